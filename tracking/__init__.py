@@ -1,0 +1,16 @@
+"""A registry of training runs, with their stats, snapshots and logs, in plain files."""
+
+from . import files, logs, runs, stats, storage
+from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
+
+__all__ = [
+    "DamageWarning",
+    "DamagedError",
+    "NotFoundError",
+    "TrackingError",
+    "files",
+    "logs",
+    "runs",
+    "stats",
+    "storage",
+]

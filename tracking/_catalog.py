@@ -1,0 +1,108 @@
+"""Reads and writes `run.json`, and finds runs by it."""
+
+from __future__ import annotations
+
+import datetime
+import operator
+import os
+import warnings
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from . import _codec, _disk, _secrets, _store
+from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
+
+MAX_INFO_BYTES = 1_000_000
+_TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
+
+
+def _problem(info: Any) -> str | None:
+    if not isinstance(info, dict):
+        return "it is not an object"
+    for key, kind in _TYPES.items():
+        if not isinstance(info.get(key), kind):
+            return f"{key!r} must be a {kind.__name__}"
+    if not all(isinstance(key, str) for key in (*info, *info["params"])):
+        return "the names of keys and params must be strings"
+    try:
+        if created(info).tzinfo is not None:
+            return None
+    except (KeyError, TypeError, ValueError):
+        pass
+    return "'_created' must be an ISO time with a zone"
+
+
+def created(info: dict[str, Any]) -> datetime.datetime:
+    return datetime.datetime.fromisoformat(info["_created"])
+
+
+def read(folder: str | Path) -> dict[str, Any]:
+    path = f"{folder}/{_store.INFO}"
+    try:
+        info = _codec.loads(_disk.read(path))
+    except ValueError as error:
+        raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
+    if isinstance(info, dict):
+        _store.check_format(info.pop("_format", None), path)
+    if problem := _problem(info):
+        raise DamagedError(f"{path} is damaged ({problem}); mend it or restore it from a backup.")
+    return info
+
+
+def encode(info: dict[str, Any]) -> bytes:
+    if problem := _problem(info):
+        raise TrackingError(f"Cannot store this run's info: {problem}.")
+    if "status" in info:
+        raise TrackingError("'status' is worked out from the run's writers; use another key.")
+    whole = {"_format": _store.FORMAT, **info}
+    text = _codec.dumps(whole, "info", max_bytes=MAX_INFO_BYTES, indent=1)
+    return _secrets.scrub_json(text).encode() + b"\n"
+
+
+def scan(folder: Path) -> dict[str, dict[str, Any]]:
+    """Reads every run in `folder`, oldest first. One that cannot be read gets a warning."""
+    found = {}
+    for name in _disk.listdir(folder):
+        path = f"{folder}/{name}"
+        try:
+            found[name] = read(path)
+        except (FileNotFoundError, NotADirectoryError):
+            if looks_like_run(path):
+                warnings.warn(f"Skipped run {name}: it has no run.json.", DamageWarning, 3)
+        except (TrackingError, OSError) as error:
+            warnings.warn(f"Skipped run {name}: {error}", DamageWarning, 3)
+    return dict(sorted(found.items(), key=lambda item: created(item[1])))
+
+
+def looks_like_run(path: str | Path) -> bool:
+    parts = (_store.INFO, "stats", "snapshots", "writers", "logs")
+    return any(os.path.exists(f"{path}/{part}") for part in parts)
+
+
+def matches(text: str, pattern: str) -> bool:
+    """Matches a glob, or the very text, so that a name with brackets in it finds itself."""
+    return text == pattern or fnmatchcase(text, pattern)
+
+
+def find(folder: Path, run: str | int) -> str:
+    """Returns the one run that a position, a glob or a part of a name stands for."""
+    if isinstance(run, str):
+        names = [n for n in _disk.listdir(folder) if os.path.exists(folder / n / _store.INFO)]
+        hits = [n for n in names if matches(n, run)] or [n for n in names if run and run in n]
+        if not hits:
+            raise _store.no_such_run(run, folder)
+        if len(hits) > 1:
+            raise TrackingError(
+                f"{run!r} matches {len(hits)} runs, such as {hits[0]} and {hits[1]}; "
+                "give more of the name."
+            )
+        return hits[0]
+    try:
+        position = operator.index(run)
+    except TypeError:
+        raise TrackingError(f"A run is a name or a position such as -1, not {run!r}.") from None
+    names = list(scan(folder))
+    if not -len(names) <= position < len(names):
+        raise NotFoundError(f"No run at position {run}: {folder.parent} holds {len(names)} runs.")
+    return names[position]

@@ -1,0 +1,17 @@
+"""The errors and warnings that the registry raises."""
+
+
+class TrackingError(ValueError):
+    """A request that the store cannot meet. The message names the cause and the fix."""
+
+
+class NotFoundError(TrackingError, LookupError):
+    """A run, channel or snapshot that the store does not hold."""
+
+
+class DamagedError(TrackingError):
+    """A file in the store that cannot be read back as it was written."""
+
+
+class DamageWarning(UserWarning):
+    """Something damaged was left out, so that the rest could be read."""

@@ -1,0 +1,100 @@
+"""Keeps tokens and passwords out of the store."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+
+HIDDEN = "[redacted]"
+# A shorter value is as likely to be an ordinary word, which must not vanish from users' text.
+_MIN_LENGTH = 8
+
+_ALLOWED = frozenset(
+    """
+    CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES CUBLAS_WORKSPACE_CONFIG
+    PYTORCH_CUDA_ALLOC_CONF OMP_NUM_THREADS MKL_NUM_THREADS OPENBLAS_NUM_THREADS NUMBA_NUM_THREADS
+    PYTHONHASHSEED CONDA_DEFAULT_ENV VIRTUAL_ENV RANK LOCAL_RANK WORLD_SIZE
+    SLURM_JOB_ID SLURM_JOB_NAME SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_JOB_PARTITION
+    JITTENS_NAME JITTENS_GPU JITTENS_PARAMS TRACKING_JOB
+    """.split()  # noqa: SIM905
+)
+_SECRET_NAME = re.compile(
+    r"(?:^|[^a-z])(?:[a-z]*(?:token|secret|password|passwd|passphrase)|(?:api|access)?key"
+    r"|secret_key_base|pass|auth|authorization|credentials?|cookie|dsn|pat)(?:[_-]?\d+)?$",
+    re.IGNORECASE,
+)
+# Names that end like a secret's, but that machine learning uses for other things.
+_INNOCENT_NAME = re.compile(
+    r"(?:^|[^a-z])(?:(?:pad|eos|bos|unk|sep|cls|mask|stop|start|end|per)[_-]token"
+    r"|(?:sort|group|metric|obs|label|text|input|target|cache)[_-]key)$",
+    re.IGNORECASE,
+)
+_SECRET_SHAPE = re.compile(
+    r"(?<=://)[^/\s\"\\]{1,512}(?=@)"  # a URL's user and password
+    r"|(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}"
+    r"|glpat-[\w-]{16,}|sk-[\w-]{32,}|xox[abprs]-[\w-]{10,}|AKIA[A-Z0-9]{16}"
+    r"|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,})"
+    r"|(?<=Bearer )[\w.~+/=-]{8,}"
+)
+_ASSIGNMENT = re.compile(r"([\w.-]{1,64})[\"']?(?:=|: ?)[\"']?(?=([^\s&\"',;}]+))")
+_QUERY = re.compile(r"([?&]([\w.-]{1,64})=)[^\s&\"'\\]+")
+
+
+def _is_secret(name: str) -> bool:
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return bool(_SECRET_NAME.search(name)) and not _INNOCENT_NAME.search(name)
+
+
+def _in_arguments(argv: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """Yields the position and value of each secret in `--token x`, `--token=x` or `token=x`."""
+    for i, word in enumerate(argv):
+        name, equals, value = word.partition("=")
+        flag = argv[i - 1] if i else ""
+        if re.fullmatch(r"-[\w.-]+", flag) and _is_secret(flag) and not word.startswith("--"):
+            yield i, word
+        elif equals and value and re.fullmatch(r"[\w.+-]+", name) and _is_secret(name):
+            yield i, value
+        else:
+            yield from ((i, m[2]) for m in _ASSIGNMENT.finditer(word) if _is_secret(m[1]))
+
+
+def known(environ: Mapping[str, str] | None = None) -> list[str]:
+    """Returns the secrets in an environment and in this process's arguments, longest first."""
+    environ = os.environ if environ is None else environ
+    values = {value for name, value in environ.items() if _is_secret(name)}
+    values.update(value for _, value in _in_arguments(sys.orig_argv))
+    values.update(value for _, value in _in_arguments(sys.argv))
+    return sorted((v for v in values if len(v) >= _MIN_LENGTH), key=len, reverse=True)
+
+
+def scrub(text: str, secrets: Sequence[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, HIDDEN)
+    text = _QUERY.sub(lambda m: m[1] + HIDDEN if _is_secret(m[2]) else m[0], text)
+    return _SECRET_SHAPE.sub(HIDDEN, text)
+
+
+def scrub_json(text: str) -> str:
+    """Scrubs the string values of a JSON text, and leaves its keys and numbers alone."""
+    secrets = known()
+
+    def clean(match: re.Match[str]) -> str:
+        return match[0] if match[1] else json.dumps(scrub(json.loads(match[0]), secrets))
+
+    return re.sub(r'"(?:[^"\\]+|\\.)*+"(:)?', clean, text)
+
+
+def command(argv: Sequence[str]) -> list[str]:
+    words = list(argv)
+    for i, value in _in_arguments(argv):
+        words[i] = words[i].replace(value, HIDDEN) if value else words[i]
+    return words
+
+
+def allowed(environ: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables that may be recorded."""
+    secrets = known(environ)
+    return {name: scrub(environ[name], secrets) for name in sorted(_ALLOWED & set(environ))}

@@ -1,0 +1,65 @@
+"""The DataFrame of runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import _catalog, _life
+
+STANDARD = ("_created", "_env", "description", "parent", "params", "status", "job")
+_NULLABLE = {bool: "boolean", int: "Int64"}
+
+
+def _row(about: dict[str, Any]) -> dict[str, Any]:
+    row = {"job": "", **about}
+    for key, value in about["params"].items():
+        row[f"params.{key}" if key in row or key in (*STANDARD, "run") else key] = value
+    return row
+
+
+def _passes(row: Mapping[str, Any], filters: Mapping[str, Any]) -> bool:
+    for key, wanted in filters.items():
+        value = row.get(key)
+        if isinstance(wanted, str) and isinstance(value, str):
+            if not _catalog.matches(value, wanted):
+                return False
+        elif value != wanted:
+            return False
+    return True
+
+
+def _column(values: list[Any]) -> Any:
+    """Gives values the narrowest dtype that changes none of them. None is missing."""
+    kinds = set(map(type, values))
+    gaps = type(None) in kinds
+    kinds.discard(type(None))
+    ints = [v for v in values if type(v) is int] if int in kinds else []
+    largest = max(map(abs, ints), default=0)
+    if kinds == {str}:
+        return values
+    if kinds in ({bool}, {int}) and largest < 2**63:
+        return pd.array(values, dtype=_NULLABLE[kinds.pop()]) if gaps else np.array(values)
+    if kinds in ({float}, {int, float}) and largest <= 2**53:
+        return np.array(values, dtype=float)
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def build(folder: Path, pattern: str, filters: Mapping[str, Any]) -> pd.DataFrame:
+    rows = {}
+    others = {key: value for key, value in filters.items() if key != "status"}
+    for name, about in _catalog.scan(folder).items():
+        row = _row(about)
+        if _catalog.matches(name, pattern) and _passes(row, others):
+            row["status"] = _life.status(f"{folder}/{name}")
+            if _passes(row, filters):
+                rows[name] = row
+    keys = dict.fromkeys([*STANDARD, *(key for row in rows.values() for key in row)])
+    columns = {key: _column([row.get(key) for row in rows.values()]) for key in keys}
+    times = [_catalog.created(row) for row in rows.values()]
+    columns["_created"] = pd.to_datetime(times, utc=True).as_unit("us")
+    return pd.DataFrame(columns, index=pd.Index(list(rows), name="run", dtype=str))

@@ -1,0 +1,94 @@
+"""Copies what `logging` reports into a run, and reads it back."""
+
+from __future__ import annotations
+
+import datetime
+import errno
+import logging
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from . import _disk, _secrets, _store
+
+__all__ = ["read", "to_run"]
+
+_handlers: list[_Handler] = []
+_innermost: ContextVar[_Handler | None] = ContextVar("tracking.logs", default=None)
+_root_level = logging.NOTSET
+_guard = threading.Lock()
+
+
+class _Handler(logging.Handler):
+    def __init__(self, folder: Path, level: int) -> None:
+        super().__init__(level)
+        self.folder = folder
+        self.secrets = _secrets.known()
+        self.file: _disk.Appender | None = None
+        self.pid = os.getpid()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # A thread with a block of its own logs to that run; any other, to the oldest open one.
+        own = _innermost.get()
+        if self is not (own if own in _handlers else next(iter(_handlers), None)):
+            return
+        try:
+            message = self.format(record)
+        except Exception:
+            self.handleError(record)
+            return
+        when = datetime.datetime.fromtimestamp(record.created, datetime.UTC)
+        text = f"{when:%Y-%m-%dT%H:%M:%S.%fZ} {record.levelname} {record.name}: {message}"
+        text = _secrets.scrub(text, self.secrets).replace("\n", "\n\t") + "\n"
+        data = text.encode(errors="backslashreplace")
+        if self.file is None or self.pid != os.getpid():
+            self.folder.mkdir(exist_ok=True)
+            self.file, self.pid = _disk.Appender(self.folder / f"{_disk.token()}.log"), os.getpid()
+        if os.write(self.file.fd, data) != len(data):
+            path, self.file = self.file.path, None
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+
+
+@contextmanager
+def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
+    """Stores every logger's records from `level` up, and the error that ends the block, if any."""
+    global _root_level
+    handler = _Handler(_store.run_folder(run) / "logs", level)
+    root = logging.getLogger()
+    with _guard:
+        if not _handlers:
+            _root_level = root.level
+        _handlers.append(handler)
+        root.addHandler(handler)
+        root.setLevel(min(root.level, level))
+    token = _innermost.set(handler)
+    try:
+        yield
+    except Exception as error:
+        failure = (type(error), error, error.__traceback__)
+        handler.handle(root.makeRecord(__name__, logging.ERROR, "", 0, "Failed", (), failure))
+        raise
+    finally:
+        _innermost.reset(token)
+        with _guard:
+            root.removeHandler(handler)
+            _handlers.remove(handler)
+            root.setLevel(min([_root_level, *(other.level for other in _handlers)]))
+        handler.file = None
+
+
+def read(run: str | int, *, tail: int | None = None) -> str:
+    """Returns the records of all the run's writers in order of time, or the last `tail`."""
+    folder = _store.run_folder(run) / "logs"
+    records = []
+    for name in _disk.listdir(folder):
+        if name.endswith(".log"):
+            text = _disk.read(folder / name).decode(errors="replace")
+            whole = text[: text.rfind("\n") + 1]
+            records += [record for record in re.split(r"(?<=\n)(?!\t)", whole) if record]
+    records.sort(key=lambda record: record[:27])
+    return "".join(records if tail is None else records[max(len(records) - tail, 0) :])

@@ -1,0 +1,50 @@
+"""Time series of numbers, per run. docs/tracking.md describes the kinds and their resampling."""
+
+from ._kinds import (
+    cumsum,
+    duty,
+    last,
+    line,
+    max,
+    max_percent,
+    maxrate,
+    mean,
+    mean_percent,
+    mean_std,
+    period,
+    quantiles,
+    rate,
+    replace,
+    silent,
+    std,
+    timeaverage,
+)
+from ._reading import channels, compare, exists, pandas, records
+from ._writing import defer, to_run
+
+__all__ = [
+    "channels",
+    "compare",
+    "cumsum",
+    "defer",
+    "duty",
+    "exists",
+    "last",
+    "line",
+    "max",
+    "max_percent",
+    "maxrate",
+    "mean",
+    "mean_percent",
+    "mean_std",
+    "pandas",
+    "period",
+    "quantiles",
+    "rate",
+    "records",
+    "replace",
+    "silent",
+    "std",
+    "timeaverage",
+    "to_run",
+]

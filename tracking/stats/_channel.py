@@ -1,0 +1,122 @@
+"""A channel on disk: a folder with `channel.json`, and files of packed records."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import struct
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import _disk
+from .._errors import DamagedError, DamageWarning, TrackingError
+
+MAX_NAME = 250
+MAX_FIELDS = 1001
+NO_STEP = -(2**63)
+# Microseconds since 1970, from 1900 to 2200. Random bytes are outside it, which shows damage.
+EARLIEST, LATEST = -2_208_988_800_000_000, 7_258_118_400_000_000
+
+FIELDS: dict[str, tuple[str, ...]] = {
+    "last": ("x",),
+    "silent": ("x",),
+    "max": ("x",),
+    "max_percent": ("x",),
+    "mean": ("total", "count"),
+    "mean_percent": ("total", "count"),
+    "std": ("x",),
+    "cumsum": ("total",),
+    "timeaverage": ("x",),
+    "duty": ("duration",),
+    "maxrate": ("duration", "count"),
+    "rate": ("count",),
+    "period": ("count",),
+    "mean_std": ("μ", "σ"),
+    "line": ("x", "y"),
+}
+
+
+class Channel(NamedTuple):
+    name: str
+    kind: str
+    fields: tuple[str, ...]
+    folder: Path
+
+
+def fields_of(kind: str, count: int) -> tuple[str, ...]:
+    if kind == "quantiles":
+        if not 2 <= count <= MAX_FIELDS:
+            raise TrackingError(f"quantiles takes 2 to {MAX_FIELDS} values, not {count}.")
+        return tuple(f"qs.{i}" for i in range(count))
+    if kind not in FIELDS:
+        raise TrackingError(f"No kind {kind!r}; the kinds are {', '.join(FIELDS)} and quantiles.")
+    if count != len(FIELDS[kind]):
+        raise TrackingError(f"A {kind} record has the values {FIELDS[kind]}, but got {count}.")
+    return FIELDS[kind]
+
+
+def layout(n_fields: int) -> struct.Struct:
+    """Returns a record's layout: time in microseconds, step, then the fields."""
+    return struct.Struct(f"<qq{n_fields}d")
+
+
+def folder_of(run: Path, name: str) -> Path:
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME:
+        raise TrackingError(
+            f"A channel's name is a string of 1 to {MAX_NAME} characters, not {name!r:.60}."
+        )
+    # The digest keeps `Loss` from `loss` on any file system; the slug is only for people.
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
+    return run / "stats" / f"{_disk.slug(name, 40) or 'channel'}-{digest}"
+
+
+def read(folder: Path) -> Channel:
+    path = folder / "channel.json"
+    try:
+        about = json.loads(_disk.read(path))
+        fields = fields_of(about["kind"], len(about["fields"]))
+        return Channel(str(about["name"]), about["kind"], fields, folder)
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise DamagedError(f"{path} is damaged or missing; restore it from a backup.") from None
+
+
+def folders(run: Path) -> list[Path]:
+    found = (run / "stats" / name for name in _disk.listdir(run / "stats"))
+    return [folder for folder in found if folder.is_dir()]
+
+
+def listing(run: Path) -> list[Channel]:
+    found = []
+    for folder in folders(run):
+        try:
+            found.append(read(folder))
+        except DamagedError as error:
+            warnings.warn(f"Skipped a channel: {error}", DamageWarning, 3)
+    return sorted(found)
+
+
+def declare(run: Path, name: str, kind: str, count: int) -> Channel:
+    """Returns a channel, making it if need be. Of two writers that race, the first sets its kind."""
+    folder = folder_of(run, name)
+    fields = fields_of(kind, count)
+    if not folder.exists():
+        folder.parent.mkdir(exist_ok=True)
+        with _disk.scratch(folder.parent) as draft:
+            draft.mkdir()
+            about = {"name": name, "kind": kind, "fields": fields}
+            _disk.write(draft / "channel.json", json.dumps(about).encode() + b"\n")
+            try:
+                os.rename(draft, folder)
+            except OSError:
+                if not folder.exists():
+                    raise
+    channel = read(folder)
+    if channel.kind != kind:
+        raise TrackingError(
+            f"Channel {name!r} is a {channel.kind}, so it cannot take a {kind}; use another name."
+        )
+    if channel.fields != fields:
+        raise TrackingError(f"Channel {name!r} has {len(channel.fields)} quantiles, not {count}.")
+    return channel

@@ -1,0 +1,119 @@
+"""Turns records into pandas objects."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import _catalog
+from .._errors import NotFoundError, TrackingError
+from . import _records, _resampling, _values
+from ._channel import NO_STEP, Channel
+
+DEFAULT_RULE = "60s"
+_ALIASES = {"mu": "μ", "sigma": "σ", "mu-": "μ-", "mu+": "μ+", "\u00b5": "μ"}
+
+
+@functools.lru_cache(typed=True)
+def _microseconds(rule: Any) -> int:
+    try:
+        if isinstance(rule, str) and rule[:1].isalpha():
+            rule = f"1{rule}"
+        bare = isinstance(rule, numbers.Real) or (isinstance(rule, str) and rule[-1:].isdigit())
+        length = pd.Timedelta(seconds=float(rule)) if bare else pd.Timedelta(rule)
+        width = length // pd.Timedelta(microseconds=1)
+        if width >= 1:
+            return int(width)
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise TrackingError(f"A rule is a time of 1us or more, such as '60s' or '5min', not {rule!r}.")
+
+
+def _steps(rule: Any) -> int:
+    if rule == DEFAULT_RULE:
+        return 1
+    if isinstance(rule, numbers.Integral) and 1 <= int(rule) < 2**63:
+        return int(rule)
+    raise TrackingError(f"With by='step', a rule is a number of steps or None, not {rule!r}.")
+
+
+def _since_creation(channel: Channel, records: _records.Records) -> np.ndarray:
+    created = _catalog.created(_catalog.read(channel.folder.parent.parent))
+    return records.times - _values.microseconds(created)
+
+
+def _time_index(microseconds: np.ndarray) -> pd.TimedeltaIndex:
+    return pd.TimedeltaIndex(microseconds.astype("m8[us]"), name="time", copy=False)
+
+
+def _columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resampling.Columns]:
+    records = _records.load(channel)
+    if channel.kind == "line":
+        xs, ys = records.values[np.argsort(records.values[:, 0], kind="stable")].T
+        return pd.Index(xs, name="x"), {_resampling.VALUE: ys}
+    if by == "time":
+        times = _since_creation(channel, records)
+        if rule is None:
+            return _time_index(times), _resampling.each(channel.kind, records.values)
+        bins = _resampling.time_bins(times, _microseconds(rule))
+        return _time_index(bins.labels), _resampling.resample(channel.kind, records.values, bins)
+
+    stepped = records.steps != NO_STEP
+    if len(stepped) and not stepped.any():
+        raise TrackingError(f"Channel {channel.name!r} was logged without step=; read it by time.")
+    records = records.take(stepped)
+    if rule is None:
+        records = records.take(np.argsort(records.steps, kind="stable"))
+        return pd.Index(records.steps, name="step"), _resampling.each(channel.kind, records.values)
+    bins = _resampling.step_bins(_since_creation(channel, records), records.steps, _steps(rule))
+    columns = _resampling.resample(channel.kind, records.values, bins)
+    return pd.Index(bins.labels, name="step"), columns
+
+
+def curve(channel: Channel, field: str | None, rule: Any, by: str) -> pd.Series | pd.DataFrame:
+    if by not in ("time", "step"):
+        raise TrackingError(f"by is 'time' or 'step', not {by!r}.")
+    index, columns = _columns(channel, rule, by)
+    if field is None and len(columns) > 1:
+        return pd.DataFrame(columns, index=index)
+    key = _resampling.VALUE if field is None else _ALIASES.get(field, str(field))
+    if key not in columns:
+        raise NotFoundError(
+            f"Channel {channel.name!r} has no field {field!r}; it has {', '.join(columns)}."
+        )
+    name = channel.name if key == _resampling.VALUE else key
+    return pd.Series(columns[key], index=index, name=name)
+
+
+def table(channel: Channel, superseded: bool) -> pd.DataFrame:
+    records = _records.load(channel, superseded=superseded)
+    return pd.DataFrame(
+        {
+            "at": pd.to_datetime(records.times.astype("M8[us]"), utc=True),
+            "step": pd.arrays.IntegerArray(records.steps.copy(), records.steps == NO_STEP),
+            **dict(zip(channel.fields, records.values.T, strict=True)),
+        },
+        index=_time_index(_since_creation(channel, records)),
+    )
+
+
+def side_by_side(curves: dict[str, pd.Series]) -> pd.DataFrame:
+    """Joins curves on their index. Records that share a label each keep a row."""
+    labels = [series.index.to_numpy() for series in curves.values()]
+    # The k-th record with a label goes in that label's k-th row.
+    ranks = [np.arange(len(x)) - np.searchsorted(x, x) for x in labels]
+    distinct, position = np.unique(np.concatenate(labels), return_inverse=True)
+    rank = np.concatenate(ranks)
+    repeats = np.zeros(len(distinct), np.int64)
+    np.maximum.at(repeats, position, rank + 1)
+    values = np.full((len(curves), repeats.sum()), np.nan)
+    column = np.repeat(np.arange(len(curves)), [len(x) for x in labels])
+    values[column, (repeats.cumsum() - repeats)[position] + rank] = np.concatenate(
+        [series.to_numpy() for series in curves.values()]
+    )
+    index = pd.Index(np.repeat(distinct, repeats), name=next(iter(curves.values())).index.name)
+    return pd.DataFrame(values.T, index, pd.Index(list(curves), name="run"), copy=False)

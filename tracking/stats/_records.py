@@ -1,0 +1,91 @@
+"""Reads a channel's files into arrays."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _disk
+from .._errors import DamageWarning
+from ._channel import EARLIEST, LATEST, NO_STEP, Channel
+
+
+class Records(NamedTuple):
+    """A channel's records in order of time."""
+
+    times: np.ndarray  # (n,) microseconds since 1970
+    steps: np.ndarray  # (n,) NO_STEP where none was given
+    values: np.ndarray  # (n, fields)
+
+    def take(self, index: np.ndarray) -> Records:
+        return Records(self.times[index], self.steps[index], self.values[index])
+
+
+def read_file(path: Path, n_fields: int) -> tuple[np.ndarray, int]:
+    """Returns a file's sound records as rows of int64, and the number of damaged ones."""
+    data = _disk.read(path)
+    width = 2 + n_fields
+    rows = np.frombuffer(data, "<i8", len(data) // (8 * width) * width).reshape(-1, width)
+    # All zeros is what a power cut leaves in the blocks that it never wrote.
+    sound = (rows[:, 0] >= EARLIEST) & (rows[:, 0] <= LATEST)
+    if not rows[:, 0].all():
+        sound &= rows.any(axis=1)
+    damaged = len(rows) - int(np.count_nonzero(sound))
+    return (rows[sound] if damaged else rows), damaged
+
+
+def _rewinds(run: Path) -> dict[int, int]:
+    found = {}
+    for name in _disk.listdir(run / "writers"):
+        if name.endswith(".resume"):
+            path = run / "writers" / name
+            try:
+                found[int(path.stem)] = int(json.loads(_disk.read(path))["step"])
+            except (ValueError, KeyError, TypeError):
+                warnings.warn(f"Ignored {path}, which is damaged.", DamageWarning, 2)
+    return found
+
+
+def _standing(attempts: dict[int, np.ndarray], rewinds: dict[int, int]) -> list[np.ndarray]:
+    """Drops the records whose steps a later attempt logged again or rewound past."""
+    kept: list[np.ndarray] = []
+    redone = np.empty(0, np.int64)
+    for attempt in sorted(attempts, reverse=True):
+        rows = attempts[attempt]
+        steps = rows[:, 1]
+        limit = min((step for later, step in rewinds.items() if later > attempt), default=None)
+        if limit is not None or len(redone):
+            hidden = np.isin(steps, redone) | (False if limit is None else steps > limit)
+            rows = rows[~hidden]
+        kept.insert(0, rows)
+        if len(kept) < len(attempts):
+            redone = np.union1d(redone, rows[rows[:, 1] != NO_STEP, 1])
+    return kept
+
+
+def load(channel: Channel, *, superseded: bool = False) -> Records:
+    logged: dict[int, list[np.ndarray]] = {}
+    parts = [np.empty((0, 2 + len(channel.fields)), np.int64)]
+    for name in _disk.listdir(channel.folder):
+        if not name.endswith(".bin"):
+            continue
+        path = channel.folder / name
+        rows, damaged = read_file(path, len(channel.fields))
+        if damaged:
+            warnings.warn(f"Skipped {damaged} damaged records in {path}.", DamageWarning, 3)
+        attempt = name.partition("-")[0]
+        if attempt.isdecimal() and not superseded:
+            logged.setdefault(int(attempt), []).append(rows)
+        else:
+            parts.append(rows)
+    if logged:
+        attempts = {attempt: np.concatenate(files) for attempt, files in logged.items()}
+        parts += _standing(attempts, _rewinds(channel.folder.parent.parent))
+    rows = np.concatenate(parts)
+    if (rows[1:, 0] < rows[:-1, 0]).any():
+        rows = rows[np.argsort(rows[:, 0], kind="stable")]
+    return Records(rows[:, 0], rows[:, 1], rows.view("<f8")[:, 2:])

@@ -1,0 +1,145 @@
+"""What each kind shows for a bin of records, or for one record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._errors import TrackingError
+
+MAX_BINS = 10_000_000
+VALUE = "value"
+
+Columns = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Bins:
+    labels: np.ndarray  # (bins,) each bin's first microsecond or step
+    of: np.ndarray  # (records,) each record's bin
+    seconds: np.ndarray  # (bins,) the time that each bin covers
+    gaps: np.ndarray  # (records,) seconds since the record before
+    by_time: bool
+
+    def sum(self, x: np.ndarray) -> np.ndarray:
+        return np.bincount(self.of, np.where(np.isnan(x), 0, x), len(self.labels))
+
+    def ratio(self, top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+        """Returns Σtop / Σbottom over the records that have both."""
+        both = ~(np.isnan(top) | np.isnan(bottom))
+        return self.sum(np.where(both, top, 0)) / self.sum(np.where(both, bottom, 0))
+
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        return self.ratio(x, np.ones_like(x))
+
+
+def _gaps(times: np.ndarray) -> np.ndarray:
+    return np.diff(times, prepend=np.minimum(times[:1], 0)) / 1e6
+
+
+def time_bins(times: np.ndarray, width: int) -> Bins:
+    """Bins times, in order and in microseconds since the run's creation."""
+    of = times // width
+    first, last = (min(int(of[0]), 0), int(of[-1])) if len(of) else (0, -1)
+    if last - first >= MAX_BINS:
+        raise TrackingError(
+            f"That rule makes {last - first + 1:,} bins, and the limit is {MAX_BINS:,}; "
+            "use a longer rule, or rule=None for the records themselves."
+        )
+    seconds = np.full(last - first + 1, width / 1e6)
+    if len(of):
+        # The last bin is only partly over. Its records tell of the time since the one before them.
+        earlier = int(np.searchsorted(of, last))
+        since = times[earlier - 1] if earlier else last * width
+        if since < (last - 1) * width:
+            since = last * width
+        if times[-1] > since:
+            seconds[-1] = min(times[-1] - since, width) / 1e6
+    return Bins(np.arange(first, last + 1) * width, of - first, seconds, _gaps(times), True)
+
+
+def step_bins(times: np.ndarray, steps: np.ndarray, width: int) -> Bins:
+    """Bins records by step. Only bins that hold a record are made."""
+    labels, of = np.unique(steps // width * width, return_inverse=True)
+    gaps = _gaps(times)
+    return Bins(labels, of, np.bincount(of, gaps, len(labels)), gaps, False)
+
+
+def _last(bins: Bins, x: np.ndarray) -> np.ndarray:
+    present = np.flatnonzero(~np.isnan(x))
+    newest = np.full(len(bins.labels), -1)
+    np.maximum.at(newest, bins.of[present], present)
+    filled = np.maximum.accumulate(np.where(newest >= 0, np.arange(len(newest)), 0))
+    return np.append(x, np.nan)[newest[filled]]
+
+
+def _max(bins: Bins, x: np.ndarray) -> np.ndarray:
+    largest = np.full(len(bins.labels), np.nan)
+    np.fmax.at(largest, bins.of, x)
+    return largest
+
+
+def _std(bins: Bins, x: np.ndarray) -> np.ndarray:
+    count = bins.sum(~np.isnan(x))
+    mean = bins.mean(x)
+    squares = bins.sum((x - mean[bins.of]) ** 2)
+    return np.where((count > 1) & np.isfinite(mean), np.sqrt(squares / (count - 1)), np.nan)
+
+
+def _duty(bins: Bins, duration: np.ndarray) -> np.ndarray:
+    share = bins.sum(duration) / bins.seconds
+    # The first bin includes the run's start-up, so its share says little.
+    return np.where(bins.labels == 0, np.nan, share) if bins.by_time else share
+
+
+_BINNED: dict[str, Callable[..., np.ndarray]] = {
+    "last": _last,
+    "max": _max,
+    "mean": Bins.ratio,
+    "std": _std,
+    "cumsum": lambda bins, total: bins.sum(total).cumsum(),
+    "timeaverage": lambda bins, x: bins.ratio(x * bins.gaps, bins.gaps),
+    "duty": _duty,
+    "maxrate": lambda bins, duration, count: bins.ratio(count, duration),
+    "rate": lambda bins, count: bins.sum(count) / bins.seconds,
+    "period": lambda bins, count: bins.seconds / bins.sum(count),
+}
+_SINGLE: dict[str, Callable[..., np.ndarray]] = {
+    "mean": np.divide,
+    "cumsum": np.nancumsum,
+    "maxrate": lambda duration, count: count / duration,
+}
+_SAME_AS = {"silent": "last", "max_percent": "max", "mean_percent": "mean"}
+
+
+def _band(mu: np.ndarray, sigma: np.ndarray) -> Columns:
+    return {"μ": mu, "σ": sigma, "μ-": mu - 2 * sigma, "μ+": mu + 2 * sigma}
+
+
+def _percentiles(columns: list[np.ndarray]) -> Columns:
+    digits = 0 if len(columns) <= 101 else 1
+    return {f"{100 * i / (len(columns) - 1):.{digits}f}": x for i, x in enumerate(columns)}
+
+
+@np.errstate(all="ignore")
+def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
+    if kind == "quantiles":
+        return _percentiles([bins.mean(x) for x in values.T])
+    if kind == "mean_std":
+        mu, sigma = values.T
+        # The floor lets an exact value (σ = 0) outweigh the rest without making ∞/∞.
+        weight = np.where(np.isnan(mu), np.nan, 1 / np.maximum(sigma**2, 1e-200))
+        spread = bins.mean(weight) ** -0.5
+        return _band(bins.ratio(weight * mu, weight), np.where(spread < 1e-90, 0, spread))
+    return {VALUE: _BINNED[_SAME_AS.get(kind, kind)](bins, *values.T)}
+
+
+@np.errstate(all="ignore")
+def each(kind: str, values: np.ndarray) -> Columns:
+    if kind == "quantiles":
+        return _percentiles(list(values.T))
+    if kind == "mean_std":
+        return _band(*values.T)
+    return {VALUE: _SINGLE.get(_SAME_AS.get(kind, kind), np.array)(*values.T)}

@@ -1,0 +1,80 @@
+"""Checks and converts the values, steps and times that users log."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import operator
+import sys
+import time
+from typing import Any
+
+from .._errors import TrackingError
+from ._channel import EARLIEST, LATEST, NO_STEP
+
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+
+class NotNumericError(TrackingError, TypeError):
+    """A logged value that is not one real number."""
+
+
+def is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def number(name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    shape = getattr(value, "shape", None)
+    if shape is not None and math.prod(shape) != 1:
+        raise NotNumericError(
+            f"Channel {name!r} takes one number, not shape {tuple(shape)}; reduce it, as by .mean()."
+        )
+    plain = value if shape is None else value.item()
+    try:
+        if not isinstance(plain, str | bytes | bytearray):
+            return float(plain)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise NotNumericError(
+        f"Channel {name!r} takes a number, not the {type(plain).__name__} {plain!r:.60}."
+    )
+
+
+def step(value: Any) -> int:
+    if value is None:
+        return NO_STEP
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    try:
+        whole = int(plain) if type(plain) is float and plain.is_integer() else operator.index(plain)
+        if NO_STEP < whole < 2**63:
+            return whole
+    except TypeError:
+        pass
+    raise TrackingError(f"A step is a whole number that fits 64 bits, not {value!r:.60}.")
+
+
+def microseconds(at: Any) -> int:
+    """Converts a datetime, ISO text or Unix seconds. A time with no zone is UTC; None is now."""
+    if at is None:
+        return time.time_ns() // 1000
+    try:
+        value = at
+        if getattr(getattr(at, "dtype", None), "kind", "") == "M":
+            value = at.astype("datetime64[us]").item()
+        elif isinstance(at, str):
+            value = datetime.datetime.fromisoformat(at)
+        if isinstance(value, datetime.datetime):
+            zoned = value if value.tzinfo else value.replace(tzinfo=datetime.UTC)
+            result = (zoned - _EPOCH) // datetime.timedelta(microseconds=1)
+        else:
+            result = round(float(value) * 1e6)
+        if EARLIEST <= result <= LATEST:
+            return result
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise TrackingError(
+        f"at= takes a datetime, ISO text or Unix seconds from 1900 to 2200, not {at!r:.60}."
+    )

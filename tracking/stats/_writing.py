@@ -1,0 +1,238 @@
+"""Gets records to disk. Each is one `write`, so a call that has returned survives SIGKILL."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from time import time_ns
+from typing import Any
+
+from .. import _disk, _life, _store
+from .._errors import TrackingError
+from . import _channel, _values
+from ._channel import NO_STEP
+
+# Well under the usual limits of 256 or 1,024 descriptors. Past it, files are reopened.
+MAX_OPEN = 128
+
+
+class Stream(_disk.Appender):
+    """One writer's open file for one channel."""
+
+    __slots__ = ("count", "kind", "pack")
+
+    def __init__(self, path: str, kind: str, count: int) -> None:
+        super().__init__(path)
+        self.kind = kind
+        self.count = count
+        self.pack = _channel.layout(count).pack
+
+
+class Writer:
+    """The files that one `to_run` block appends to. With no folder, records are discarded."""
+
+    def __init__(self, folder: Path | None, attempt: int) -> None:
+        self.folder = folder
+        self.attempt = attempt
+        self.in_main_thread = threading.current_thread() is threading.main_thread()
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self.streams: dict[str, Stream] = {}
+        self._files: dict[tuple[str, str, int], str] = {}
+        self._guard = threading.Lock()
+
+    def stream(self, name: str, kind: str, count: int) -> Stream:
+        assert self.folder is not None
+        stream = self.streams.get(name) if isinstance(name, str) else None
+        if stream is not None and stream.kind == kind and stream.count == count:
+            return stream
+        with self._guard:
+            if not isinstance(name, str) or (name, kind, count) not in self._files:
+                folder = _channel.declare(self.folder, name, kind, count).folder
+                self._files[name, kind, count] = f"{folder}/{self.attempt:04d}-{_disk.token()}.bin"
+            if len(self.streams) >= MAX_OPEN:
+                # The newest goes: loops log their channels in turn, so the oldest is needed next.
+                self.streams.popitem()
+            stream = self.streams[name] = Stream(self._files[name, kind, count], kind, count)
+        return stream
+
+    def append(self, name: str, kind: str, when: int, step: int, values: Sequence[float]) -> None:
+        if self.folder is not None:
+            stream = self.stream(name, kind, len(values))
+            record = stream.pack(when, step, *values)
+            if os.write(stream.fd, record) != len(record):
+                self.abandon(name, stream)
+
+    def abandon(self, name: str, stream: Stream) -> None:
+        """Leaves a file that ends in part of a record, since nothing after it could be read."""
+        with self._guard:
+            self.streams.pop(name, None)
+            self._files.pop((name, stream.kind, stream.count), None)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(stream.path))
+
+
+_Pending = tuple[Writer, str, str, int, int, list[Any]]
+
+_open: list[Writer] = []
+_innermost: ContextVar[Writer | None] = ContextVar("tracking.stats", default=None)
+_deferred: ContextVar[list[_Pending] | None] = ContextVar("tracking.stats.defer", default=None)
+
+
+def current() -> Writer:
+    """Returns this thread's writer. A thread that has none shares the main thread's."""
+    writer = _innermost.get()
+    if writer is not None and writer in _open:
+        return writer
+    shared = [writer for writer in _open if writer.in_main_thread] or _open[:]
+    if not shared:
+        raise TrackingError("No run to log to; log inside `with stats.to_run(run):`.")
+    if not shared[-1].in_main_thread and len({writer.folder for writer in shared}) > 1:
+        raise TrackingError("Several runs are open; give this thread its own `stats.to_run(run)`.")
+    return shared[-1]
+
+
+def record(kind: str, name: str, step: Any, at: Any, x: Any, y: Any = None, /) -> None:
+    """Logs a record of one or two values. A plain float on an open channel takes the short way."""
+    writer = _innermost.get()
+    if writer is not None and type(x) is float and at is None:
+        try:
+            stream = writer.streams[name]
+            if stream.kind == kind and (step is None or type(step) is int) and step != NO_STEP:
+                when = time_ns() // 1000
+                if stream.count == 1:
+                    data = stream.pack(when, NO_STEP if step is None else step, x)
+                elif type(y) is int or type(y) is float:
+                    data = stream.pack(when, NO_STEP if step is None else step, x, y)
+                else:
+                    raise TypeError
+                if os.write(stream.fd, data) != len(data):
+                    writer.abandon(name, stream)
+                return
+        except OSError:
+            raise
+        except Exception:  # the long way names the cause
+            pass
+    record_any(kind, name, step, at, (x, y)[: len(_channel.FIELDS[kind])])
+
+
+def record_any(kind: str, name: str, step: Any, at: Any, values: Sequence[Any]) -> None:
+    writer = current()
+    when, step = _values.microseconds(at), _values.step(step)
+    pending = _deferred.get()
+    if pending is None or not any(map(_values.is_tensor, values)):
+        writer.append(name, kind, when, step, [_values.number(name, v) for v in values])
+        return
+    held = [
+        # A copy, so that a later change in place is not logged. It does not wait for the device.
+        v.detach().reshape(()).clone()
+        if _values.is_tensor(v) and v.numel() == 1 and not v.is_complex()
+        else _values.number(name, v)
+        for v in values
+    ]
+    if writer.folder is not None:
+        writer.stream(name, kind, len(held))  # refuses a bad name or a second kind at the call
+        pending.append((writer, name, kind, when, step, held))
+
+
+def _flush(pending: list[_Pending]) -> None:
+    groups: dict[tuple[Any, Any], list[tuple[list[Any], int]]] = {}
+    for *_, values in pending:
+        for i, value in enumerate(values):
+            if type(value) is not float:
+                groups.setdefault((value.device, value.dtype), []).append((values, i))
+    for places in groups.values():
+        import torch
+
+        fetched = torch.stack([values[i] for values, i in places]).tolist()
+        for (values, i), value in zip(places, fetched, strict=True):
+            values[i] = float(value)
+    for writer, *rest in pending:
+        writer.append(*rest)  # type: ignore[arg-type]
+
+
+@contextmanager
+def defer() -> Iterator[None]:
+    """Holds back tensor values, and fetches them together when the block ends.
+
+    Reading a GPU tensor waits for the GPU, so this turns many waits into one. Records keep the
+    time of their call. Those held back are lost if the process is killed inside the block.
+    """
+    pending: list[_Pending] = []
+    token = _deferred.set(pending)
+    try:
+        yield
+    finally:
+        _deferred.reset(token)
+        _flush(pending)
+
+
+@contextmanager
+def to_run(run: str | int | None, *, resume_step: int | None = None) -> Iterator[None]:
+    """Sends the block's stats to `run`, which is running until the block ends. None discards them.
+
+    A step that an earlier attempt at the run also logged shows only its new value. With
+    `resume_step`, all that earlier attempts logged after that step is hidden at once.
+    """
+    rewind = _values.step(resume_step)
+    folder = None if run is None else _store.run_folder(run)
+    presence = _life.Presence(folder) if folder else None
+    writer = Writer(folder, presence.attempt if presence else 0)
+    _open.append(writer)
+    token = _innermost.set(writer)
+    state = "failed"
+    try:
+        if folder and resume_step is not None:
+            marker = folder / "writers" / f"{writer.attempt:04d}.resume"
+            _disk.write(marker, json.dumps({"step": rewind}).encode())
+        yield
+        state = "finished"
+    except SystemExit as stop:
+        state = "finished" if stop.code in (None, 0) else "failed"
+        raise
+    except KeyboardInterrupt:
+        state = "killed"
+        raise
+    finally:
+        _innermost.reset(token)
+        _open.remove(writer)
+        writer.streams = {}
+        if presence:
+            presence.end(state)
+
+
+def publish(
+    folder: Path, name: str, kind: str, source: str, rows: Iterable[tuple[Any, Any, Sequence[Any]]]
+) -> None:
+    """Replaces all of one source's records in a channel. A row is (at, step, values)."""
+    if not isinstance(source, str) or not source or _disk.slug(source, 40).lower() != source:
+        raise TrackingError(f"A source is up to 40 of a-z, 0-9, _ and -, not {source!r:.60}.")
+    checked = [
+        (_values.microseconds(at), _values.step(step), *(_values.number(name, v) for v in values))
+        for at, step, values in rows
+    ]
+    target = _channel.folder_of(folder, name) / f"published-{source}.bin"
+    for count in {len(row) - 2 for row in checked}:
+        _channel.declare(folder, name, kind, count)
+    if checked:
+        pack = _channel.layout(len(checked[0]) - 2).pack
+        _disk.write(target, b"".join(pack(*row) for row in checked))
+    else:
+        target.unlink(missing_ok=True)
+
+
+def _after_fork() -> None:
+    for writer in _open:
+        writer.start_afresh()
+    if pending := _deferred.get():
+        pending.clear()  # the parent writes those
+    _deferred.set(None)
+
+
+os.register_at_fork(after_in_child=_after_fork)
