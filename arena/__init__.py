@@ -1,0 +1,51 @@
+"""Trains game-playing agents, plays their snapshots against each other, and rates them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._errors import AgentError, ArenaError, IllegalMoveError
+
+if TYPE_CHECKING:
+    from . import agents, analysis, common, ratings, worlds
+    from .evaluator import ChunkEvaluator, Progress, Result, evaluate
+    from .tournament import play
+    from .training import train
+
+__all__ = [
+    "AgentError",
+    "ArenaError",
+    "ChunkEvaluator",
+    "IllegalMoveError",
+    "Progress",
+    "Result",
+    "agents",
+    "analysis",
+    "common",
+    "evaluate",
+    "play",
+    "ratings",
+    "train",
+    "worlds",
+]
+
+_HOMES = {
+    "ChunkEvaluator": "evaluator",
+    "Progress": "evaluator",
+    "Result": "evaluator",
+    "evaluate": "evaluator",
+    "play": "tournament",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that rating and plotting do not wait for torch.
+    if name in _HOMES:
+        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    if name in __all__:
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,92 @@
+"""Compiles CPU kernels, caches them on disk, and runs them on every core."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+import numba
+import torch
+from numba import types
+from numba.extending import intrinsic
+
+
+@functools.cache
+def _stamp() -> str:
+    package = Path(__file__).parent
+    sources = [Path(__file__), package / "worlds" / "hex_cpu.py"]
+    sources += sorted((package / "search" / "cpu").glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compiles a function that Python calls. It releases the GIL."""
+    # Numba notices a change to a kernel's own file, but not to those of the functions it calls.
+    function.__qualname__ += f"_{_stamp()}"
+    try:
+        return numba.njit(nogil=True, error_model="numpy", cache=True)(function)
+    except RuntimeError:  # there is no folder that the cache can be written to
+        return numba.njit(nogil=True, error_model="numpy")(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compiles a function that only kernels call."""
+    options: Any = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(error_model="numpy", **options)(function)
+
+
+@intrinsic
+def at(_: Any, base: Any, offset: Any) -> Any:
+    """Points `offset` items into a contiguous array or past a pointer.
+
+    Indexing a pointer skips the reference counts and the wrap-around of negative indices that
+    arrays pay for.
+    """
+    is_array = isinstance(base, types.Array)
+    if is_array and base.layout != "C":
+        return None
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = context.make_array(base)(context, builder, args[0]).data if is_array else args[0]
+        return builder.gep(start, [args[1]], inbounds=True)
+
+    item = types.uint8 if base.dtype == types.boolean else base.dtype  # as NumPy stores it
+    return types.CPointer(item)(base, types.intp), build
+
+
+@intrinsic
+def take_next(_: Any, counter: Any) -> Any:
+    """Returns `counter[0]` and adds one to it, atomically. Threads share out work with it."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(counter)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", data, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(counter), build
+
+
+@functools.cache
+def _pool(pid: int) -> ThreadPoolExecutor:
+    # By process, because a forked child inherits a pool but not its threads.
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="arena")
+
+
+def n_threads() -> int:
+    """Follows torch, so that `torch.set_num_threads` and OMP_NUM_THREADS govern the kernels too."""
+    return torch.get_num_threads()
+
+
+def in_threads(work: Callable[[int], object], count: int) -> None:
+    """Calls `work(0)` … `work(count - 1)` at once, the first in this thread."""
+    others = [_pool(os.getpid()).submit(work, i) for i in range(1, count)]
+    try:
+        work(0)
+    finally:
+        wait(others)
+    for other in others:
+        other.result()

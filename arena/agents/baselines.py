@@ -1,0 +1,94 @@
+"""Players that need no training: random play, and the reference player that ratings count from."""
+
+from __future__ import annotations
+
+import torch
+
+from .._errors import whole
+from ..search.cpu import general, rollouts
+from ..search.settings import GOLDEN, MAX_NODES, MIX_1, MIX_2, Settings
+from ..worlds import Hex, World
+from .protocol import Decision, seeds_for
+
+# Raise this when any move of a rung could change. It moves the zero point of every rating.
+VERSION = 1
+PLAYOUTS = 4096
+RUNGS = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, PLAYOUTS)
+_C = 1.0
+
+
+def _signed(x: int) -> int:
+    return (x + 2**63) % 2**64 - 2**63
+
+
+def _mix(x: torch.Tensor) -> torch.Tensor:
+    # torch has no unsigned shift, so the sign's copies are masked off.
+    x = (x ^ (x >> 30) & (2**34 - 1)) * _signed(MIX_1)
+    x = (x ^ (x >> 27) & (2**37 - 1)) * _signed(MIX_2)
+    return x ^ (x >> 31) & (2**33 - 1)
+
+
+def _random_actions(world: World, seeds: torch.Tensor) -> torch.Tensor:
+    counts = world.valid.cumsum(1)
+    rank = (_mix(_mix(seeds) + _signed(GOLDEN)) & (2**31 - 1)) * counts[:, -1] >> 31
+    return (counts <= rank[:, None]).sum(1)
+
+
+class RandomAgent:
+    """Plays each legal move with the same probability."""
+
+    def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
+        return Decision(_random_actions(world, seeds_for(world, seeds)))
+
+    def __repr__(self) -> str:
+        return "RandomAgent()"
+
+
+def _play_out(world: World, seeds: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Values each position by one random game from it, and prefers no move."""
+    device, movers = world.seats.device, world.seats
+    logits = torch.zeros(world.n_envs, world.n_actions)
+    rewards = torch.zeros(world.n_envs, 2, device=device)
+    live, seeds = torch.arange(world.n_envs, device=device), seeds.to(device)
+    while len(live):
+        seeds = _mix(seeds + 1)
+        world, transition = world.step(_random_actions(world, seeds))
+        rewards[live] = transition.rewards
+        going = ~transition.terminal
+        if not going.any():
+            break
+        world, live, seeds = world[going], live[going], seeds[going]
+    return logits, rewards.gather(1, movers[:, None])[:, 0]
+
+
+class ReferenceAgent:
+    """A fixed search that judges positions by random playouts. With none, it plays at random.
+
+    With the default number it is the zero point of `elo-reference`. Hex has a strong compiled
+    version; any other world gets the general search, with an even prior and one playout a leaf.
+    """
+
+    def __init__(self, playouts: int = PLAYOUTS) -> None:
+        self.playouts = whole("playouts", playouts, 0, MAX_NODES - 1)
+
+    @property
+    def name(self) -> str:
+        """`reference`, `random`, or for the rungs between them such as `reference-64`."""
+        return {0: "random", PLAYOUTS: "reference"}.get(self.playouts, f"reference-{self.playouts}")
+
+    @classmethod
+    def ladder(cls) -> dict[str, ReferenceAgent]:
+        """Returns the rungs from random play up to the reference player, by name."""
+        return {rung.name: rung for rung in map(cls, RUNGS)}
+
+    def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
+        seeds = seeds_for(world, seeds)
+        if self.playouts == 0:
+            return Decision(_random_actions(world, seeds))
+        if type(world) is Hex:
+            return Decision(rollouts.search(world, self.playouts, seeds))
+        outcome = general.search(world, _play_out, Settings(self.playouts + 1, _C), seeds)
+        return Decision(outcome.policy.argmax(1))
+
+    def __repr__(self) -> str:
+        return f"ReferenceAgent(playouts={self.playouts})"

@@ -1,0 +1,84 @@
+"""The built-in network."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from .._errors import ArenaError, whole
+from ..search.stack import Weights
+
+
+class _Block(nn.Linear):
+    def __init__(self, width: int, relu_first: bool) -> None:
+        super().__init__(width, width)
+        self.relu_first = relu_first
+        self.alpha = nn.Parameter(torch.zeros(()))
+        nn.init.kaiming_normal_(self.weight, nonlinearity="relu")
+
+    def forward(self, h: torch.Tensor) -> torch.Tensor:
+        change = super().forward(h.relu()) if self.relu_first else super().forward(h).relu()
+        return torch.addcmul(h, self.alpha, change)
+
+
+class FCModel(nn.Module):
+    """A fully connected residual network (ReZero: Bachlechner et al. 2020).
+
+    After a linear intake come `depth` blocks h + α·(W·relu(h) + b), with α starting at 0, and then
+    a linear policy head and a tanh value head. `relu_first=False` makes a block h + α·relu(W·h + b).
+    """
+
+    def __init__(
+        self,
+        obs_shape: Sequence[int],
+        n_actions: int,
+        width: int = 64,
+        depth: int = 2,
+        *,
+        relu_first: bool = True,
+    ) -> None:
+        super().__init__()
+        self.obs_shape = tuple(obs_shape)
+        self.n_actions = whole("n_actions", n_actions, 1)
+        self.width = whole("width", width, 1)
+        self.depth = whole("depth", depth, 0)
+        self.relu_first = relu_first
+        self.intake = nn.Linear(math.prod(self.obs_shape), self.width)
+        self.blocks = nn.Sequential(*(_Block(self.width, relu_first) for _ in range(self.depth)))
+        self.policy = nn.Linear(self.width, self.n_actions)
+        self.value = nn.Linear(self.width, 1)
+
+    def forward(self, obs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Returns (n, n_actions) logits, illegal actions too, and (n,) values for the mover."""
+        self._check(tuple(obs.shape[1:]), self.n_actions)
+        h = self.blocks(self.intake(obs.flatten(1)))
+        return self.policy(h), self.value(h).tanh().squeeze(-1)
+
+    def _check(self, obs_shape: tuple[int, ...], n_actions: int) -> None:
+        if (obs_shape, n_actions) != (self.obs_shape, self.n_actions):
+            raise ArenaError(
+                f"The network is for observations of shape {self.obs_shape} and {self.n_actions} "
+                f"actions, but the world's have shape {obs_shape}; "
+                "play each board size on its own."
+            )
+
+
+def weights_of(network: object) -> Weights | None:
+    """Returns a network's weights if the kernels would compute just what it does, or else None."""
+    if type(network) is not FCModel:
+        return None
+    blocks = [block for block in network.blocks if type(block) is _Block]
+    layers = [network.intake, network.policy, network.value]
+    if (
+        len(blocks) != len(network.blocks)
+        or any(type(layer) is not nn.Linear or layer.bias is None for layer in layers)
+        or any(m._forward_hooks or m._forward_pre_hooks for m in network.modules())
+        or any("forward" in vars(m) for m in network.modules())
+    ):
+        return None
+    intake, policy, value = ((layer.weight, layer.bias) for layer in layers)
+    body = [(block.weight, block.bias) for block in blocks]
+    return Weights(intake, body, [b.alpha for b in blocks], policy, value, network.relu_first)

@@ -1,0 +1,44 @@
+"""What the arena needs of a player."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+
+from .._errors import ArenaError
+from ..worlds import World
+
+
+@dataclass(frozen=True)
+class Decision:
+    """An agent's move in each game, and whatever it knows besides."""
+
+    actions: torch.Tensor
+    """(n_envs,) int64, in the mover's frame."""
+    policy: torch.Tensor | None = None
+    """(n_envs, n_actions) float32: the probability of each action."""
+    value: torch.Tensor | None = None
+    """(n_envs,) float32: the expected reward, for the mover."""
+
+
+class Agent(Protocol):
+    """Anything that picks a move in each game of a world.
+
+    An agent that also takes the keyword `seeds` is given one int64 for each game. If it draws from
+    those alone, its games come out the same however they are batched.
+    """
+
+    def __call__(self, world: Any, /) -> Decision: ...
+
+
+def seeds_for(world: World, seeds: torch.Tensor | None) -> torch.Tensor:
+    """Checks the caller's seeds, or draws some from torch's generator."""
+    device = world.seats.device
+    if seeds is None:
+        return torch.randint(2**62, (world.n_envs,), device=device)
+    seeds = torch.as_tensor(seeds, device=device)
+    if seeds.shape != (world.n_envs,) or seeds.is_floating_point():
+        raise ArenaError(f"seeds must be {world.n_envs} whole numbers, one per game.")
+    return seeds.long()

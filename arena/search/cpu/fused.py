@@ -1,0 +1,230 @@
+"""Hex and the residual network in one kernel, which searches a block of games from start to end.
+
+A block's trees and its network stay in one core's cache, and nothing returns to Python until every
+move is chosen. Only the first layer is computed differently from torch: a leaf's is its root's,
+plus one row of weights for each move between them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._errors import NetworkError
+from ..._jit import at, in_threads, inlined, kernel, n_threads, take_next
+from ...worlds import Hex
+from ...worlds.hex_cpu import flip, geometry, place
+from ..settings import Outcome, Settings
+from ..stack import Stack, padded
+from . import chance, memory, network, simd, tree
+from .simd import LANES, load, splat, store
+from .tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
+
+_TREE_BYTES = 32 << 20  # per thread
+
+
+@inlined
+def _add_row(h: Any, weights: Any, width: int) -> None:
+    for i in range(0, width, LANES):
+        store(h, i, load(h, i) + load(weights, i))
+
+
+@inlined
+def _view(board: Any, table: Any, cells: int, seat: int, intake: Any, width: int, h: Any) -> None:
+    """Writes the first layer's result for a board as one seat would see it."""
+    for i in range(0, width, LANES):
+        store(h, i, load(intake, 2 * cells * width + i))
+    for cell in range(cells):
+        if board[cell]:
+            theirs = (board[cell] < 0) != (seat == 1)
+            _add_row(h, at(intake, (2 * flip(table, cell, seat) + theirs) * width), width)
+
+
+@inlined
+def _mask(board: Any, table: Any, cells: int, seat: int, columns: int, mask: Any) -> int:
+    legal = 0
+    for action in range(columns):
+        free = action < cells and board[flip(table, action, seat)] == 0
+        mask[action] = 0 if free else ILLEGAL
+        legal += free
+    return legal
+
+
+@inlined
+def _reach(nodes: Any, row: int, index: int, table: Any, intake: Any, width: int, h: Any) -> None:
+    """Adds the moves from the root to a leaf to its first layer, and rules them out for it."""
+    leaf = node = at(nodes, index * row)
+    theirs = 1
+    while index:
+        action = flip(table, int(node[ACTION]), theirs)
+        _add_row(h, at(intake, (2 * action + theirs) * width), width)
+        leaf[PRIOR + action] = ILLEGAL
+        index, theirs = int(node[PARENT]), 1 - theirs
+        node = at(nodes, index * row)
+
+
+@inlined
+def _absorb(leaf: Any, columns: int, out: Any, cells: int) -> Any:
+    """Adds the network's logits to a leaf's mask. Returns its value for seat 0, or NaN."""
+    poison = splat(out[cells]) * 0
+    for i in range(0, columns, LANES):
+        store(leaf, PRIOR + i, load(leaf, PRIOR + i) + load(out, i))
+        poison = poison + load(out, i) * 0
+    bounded = min(max(out[cells], np.float32(-15)), np.float32(15))
+    tanh = np.float32(1) - np.float32(2) / (simd.last_lane(simd.exp(bounded * 2)) + np.float32(1))
+    return leaf[SIGN] * tanh + simd.total(poison)
+
+
+@kernel
+def _search(
+    counter: Any,
+    blocks: Any,
+    order: Any,
+    given: Any,
+    stack: Any,
+    shape: tree.Shape,
+    scratch: Any,
+    results: Any,
+) -> int:
+    """Takes blocks until none is left. Returns a game where the network failed, or -1."""
+    groups, seats, seeds, noise, share, geometry = given
+    trees, boards, views, masks, waiting, h, x, out = scratch
+    actions, policy, values = results
+    table, cells, span = at(geometry, 0), groups.shape[1], boards.shape[2]
+    width, outputs = stack[0].shape[2], stack[3].shape[2]
+    size, columns = shape.nodes * shape.row, shape.columns
+
+    while True:
+        block = take_next(counter)
+        if block >= len(blocks):
+            return -1
+        which, envs, count = blocks[block, 0], at(order, blocks[block, 1]), blocks[block, 2]
+        intake = at(stack[0], which * (2 * cells + 1) * width)
+        for game in range(count):
+            root, board = at(trees, game * size), at(boards, game * shape.nodes * span)
+            for cell in range(cells):
+                board[cell] = groups[envs[game], cell]
+            store(root, 0, splat(0))
+            root[SIGN] = 1 - 2 * seats[envs[game]]
+            for seat in range(2):
+                side = 2 * game + seat
+                _view(board, table, cells, seat, intake, width, at(views, side * width))
+                root[LEGAL] = _mask(board, table, cells, seat, columns, at(masks, side * columns))
+
+        for simulation in range(shape.nodes):
+            rows = 0
+            for game in range(count):
+                nodes, index = at(trees, game * size), 0
+                if simulation:
+                    index = tree.descend(nodes, shape, chance.mix(seeds[envs[game]]), simulation)
+                leaf = at(nodes, index * shape.row)
+                if simulation and index == simulation:
+                    above = int(leaf[PARENT])
+                    parent = at(nodes, above * shape.row)
+                    seat = int(parent[SIGN] < 0)
+                    before = at(boards, (game * shape.nodes + above) * span)
+                    after = at(boards, (game * shape.nodes + index) * span)
+                    won = place(
+                        before, after, span, table, flip(table, int(leaf[ACTION]), seat), seat
+                    )
+                    leaf[SIGN], leaf[RESULT] = 0 if won else -parent[SIGN], parent[SIGN]
+                    leaf[LEGAL] = parent[LEGAL] - 1
+                if leaf[SIGN] == 0:
+                    tree.backup(nodes, shape, index, leaf[RESULT])
+                    continue
+                side, first = 2 * game + int(leaf[SIGN] < 0), at(h, rows * width)
+                for i in range(0, width, LANES):
+                    store(first, i, load(at(views, side * width), i))
+                for i in range(0, columns, LANES):
+                    store(leaf, PRIOR + i, load(at(masks, side * columns), i))
+                _reach(nodes, shape.row, index, table, intake, width, first)
+                waiting[rows] = game
+                rows += 1
+
+            network.forward(stack, which, rows, at(h, 0), at(x, 0), at(out, 0))
+
+            for row in range(rows):
+                game = waiting[row]
+                nodes = at(trees, game * size)
+                leaf = at(nodes, simulation * shape.row)
+                value = _absorb(leaf, columns, at(out, row * outputs), cells)
+                if np.isnan(value):
+                    return envs[game]
+                tree.backup(nodes, shape, simulation, value)
+                if simulation == 0:
+                    tree.open_root(nodes, shape, at(noise, envs[game] * cells), share, cells)
+
+        for game in range(count):
+            env = envs[game]
+            actions[env], values[env] = tree.conclude(
+                at(trees, game * size),
+                shape,
+                chance.mix(seeds[env]),
+                at(policy, env * cells),
+                cells,
+            )
+
+
+def _block_size(stack: Stack, shape: tree.Shape) -> int:
+    """Small blocks keep their trees in cache; large ones share the cost of fetching weights."""
+    weights = 4 * (stack.blocks[0].numel() + stack.heads[0].numel())
+    wanted = 12 if weights < 200_000 else 48 if weights < 4_000_000 else 96
+    return max(1, min(wanted, _TREE_BYTES // (4 * shape.nodes * shape.row)))
+
+
+def _blocks(which: np.ndarray, size: int) -> np.ndarray:
+    """Cuts games, sorted by network, into rows of (network, first game, count)."""
+    counts = np.bincount(which)
+    pieces = -(-counts // size)
+    owner = np.repeat(np.arange(len(counts)), pieces)
+    offset = (np.arange(len(owner)) - (pieces.cumsum() - pieces)[owner]) * size
+    start = (counts.cumsum() - counts)[owner] + offset
+    return np.stack([owner, start, np.minimum(size, counts[owner] - offset)], 1)
+
+
+def search(
+    world: Hex,
+    stack: Stack,
+    which: torch.Tensor,
+    settings: Settings,
+    seeds: torch.Tensor,
+    noise: torch.Tensor | None = None,
+) -> Outcome:
+    """Searches each game with network `which[game]` of the stack."""
+    n, cells, owners = world.n_envs, world.n_actions, which.cpu().numpy()
+    shape = tree.shape_of(settings.nodes, cells, settings.c)
+    games = _block_size(stack, shape)
+    blocks = _blocks(owners, max(1, min(games, -(-n // n_threads()))))
+    order = np.argsort(owners, kind="stable")
+    given = (
+        *world._arrays(),
+        seeds.cpu().contiguous().numpy(),
+        np.empty((0, 0), np.float32) if noise is None else noise.cpu().contiguous().numpy(),
+        np.float32(0 if noise is None else settings.noise),
+        geometry(world.boardsize),
+    )
+    tensors = (stack.intake, stack.blocks, stack.alphas, stack.heads)
+    weights = (*(tensor.numpy() for tensor in tensors), stack.relu_first)
+    width, rows = stack.intake.shape[2], padded(games, network.ROWS)
+    specs = (
+        ((games, shape.nodes, shape.row), np.float32),
+        ((games, shape.nodes, padded(cells, 32)), np.int16),
+        ((games, 2, width), np.float32),
+        ((games, 2, shape.columns), np.float32),
+        ((games,), np.int64),
+        ((rows, width), np.float32),
+        ((rows, width), np.float32),
+        ((rows, max(width, stack.heads.shape[2])), np.float32),
+    )
+    counter, results, failed = np.zeros(1, np.int64), memory.results(n, cells), []
+
+    def work(_: int) -> None:
+        scratch = tuple(memory.reused(*specs))
+        failed.append(_search(counter, blocks, order, given, weights, shape, scratch, results))
+
+    in_threads(work, min(n_threads(), len(blocks)))
+    if max(failed) >= 0:
+        raise NetworkError(max(failed))
+    return Outcome(*(torch.from_numpy(result).to(world.device) for result in results))

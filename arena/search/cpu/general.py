@@ -1,0 +1,161 @@
+"""The search for any world and any network: compiled trees, with torch called once a simulation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._errors import NetworkError
+from ..._jit import at, in_threads, kernel, n_threads
+from ...worlds import World
+from ..settings import Outcome, Settings
+from . import chance, memory, tree
+from .simd import splat, store
+from .tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
+
+# Takes positions and a seed for each. Returns their logits, and their values for the mover.
+Judge = Callable[[World, torch.Tensor], tuple[torch.Tensor, ...]]
+
+_BATCH_BYTES = 256 << 20
+# Waking a thread costs about as much as descending this many trees.
+_GAMES_PER_THREAD = 256
+_FLOOR = np.float32(-3e38)
+
+
+@kernel
+def _descend(
+    start: int, stop: int, trees: Any, shape: tree.Shape, seeds: Any, simulation: int, steps: Any
+) -> None:
+    """Writes each game's new leaf as (parent, action), or a parent of -1 if it needs none."""
+    for game in range(start, stop):
+        nodes = at(trees, game * shape.nodes * shape.row)
+        index = tree.descend(nodes, shape, chance.mix(seeds[game]), simulation)
+        leaf = at(nodes, index * shape.row)
+        steps[0, game] = leaf[PARENT] if index == simulation else -1
+        steps[1, game] = leaf[ACTION]
+        if index != simulation:
+            tree.backup(nodes, shape, index, leaf[RESULT])
+
+
+@kernel
+def _absorb(
+    start: int, stop: int, trees: Any, shape: tree.Shape, simulation: int, leaves: Any, root: Any
+) -> int:
+    """Fills in new leaves and backs them up. Returns a game where the network failed, or -1."""
+    games, terminal, rewards, seats, valid, logits, values = leaves
+    noise, share = root
+    n_actions = valid.shape[1]
+    for i in range(start, stop):
+        nodes = at(trees, games[i] * shape.nodes * shape.row)
+        leaf = at(nodes, simulation * shape.row)
+        if simulation == 0:
+            store(leaf, 0, splat(0))
+        if terminal[i]:
+            leaf[RESULT] = rewards[i, 0]
+            tree.backup(nodes, shape, simulation, leaf[RESULT])
+            continue
+        free, given = at(valid, i * n_actions), at(logits, i * n_actions)
+        legal, broken = 0, not np.isfinite(values[i])
+        for action in range(n_actions):
+            leaf[PRIOR + action] = max(given[action], _FLOOR) if free[action] else ILLEGAL
+            legal += free[action]
+            broken |= (free[action] != 0) & (not given[action] < np.inf)
+        for action in range(n_actions, shape.columns):
+            leaf[PRIOR + action] = ILLEGAL
+        if broken:
+            return games[i]
+        leaf[SIGN], leaf[LEGAL] = 1 - 2 * seats[i], legal
+        value = min(max(values[i], np.float32(-1)), np.float32(1))
+        tree.backup(nodes, shape, simulation, leaf[SIGN] * value)
+        if simulation == 0:
+            tree.open_root(nodes, shape, at(noise, games[i] * n_actions), share, n_actions)
+    return -1
+
+
+@kernel
+def _conclude(trees: Any, shape: tree.Shape, seeds: Any, results: Any) -> None:
+    actions, policy, values = results
+    n, n_actions = policy.shape
+    for game in range(n):
+        root, key = at(trees, game * shape.nodes * shape.row), chance.mix(seeds[game])
+        row = at(policy, game * n_actions)
+        actions[game], values[game] = tree.conclude(root, shape, key, row, n_actions)
+
+
+def _spread(function: Any, n: int, *args: Any) -> list[Any]:
+    count = max(1, min(n_threads(), n // _GAMES_PER_THREAD))
+    returned = []
+    in_threads(
+        lambda i: returned.append(function(n * i // count, n * (i + 1) // count, *args)), count
+    )
+    return returned
+
+
+def _array(tensor: torch.Tensor, dtype: torch.dtype) -> np.ndarray:
+    return tensor.detach().to("cpu", dtype).contiguous().numpy()
+
+
+def _search(
+    world: World, judge: Judge, shape: tree.Shape, seeds: np.ndarray, root: Any, results: Any
+) -> int:
+    n, device = world.n_envs, world.seats.device
+    (trees,) = memory.arrays(((n, shape.nodes, shape.row), np.float32))
+    positions = world[torch.arange(n, device=device).repeat(shape.nodes)]  # by node, then game
+    steps, games, leaf = np.empty((2, n), np.int64), np.arange(n), world
+    terminal, rewards = torch.zeros(n, dtype=torch.bool), torch.zeros(n, 2)
+
+    def tensor(array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(device)
+
+    for simulation in range(shape.nodes):
+        if simulation:
+            _spread(_descend, n, trees, shape, seeds, simulation, steps)
+            games = np.flatnonzero(steps[0] >= 0)
+            if not len(games):
+                continue
+            parents = positions[tensor(steps[0, games] * n + games)]
+            leaf, transition = parents.step(tensor(steps[1, games]))
+            terminal, rewards = transition.terminal, transition.rewards
+            positions[tensor(simulation * n + games)] = leaf
+        logits, values = judge(leaf, torch.from_numpy(seeds[games] ^ (simulation << 48)))
+        leaves = (
+            games,
+            _array(terminal, torch.bool),
+            _array(rewards, torch.float32),
+            _array(leaf.seats, torch.int64),
+            _array(leaf.valid, torch.bool),
+            _array(logits, torch.float32),
+            _array(values, torch.float32),
+        )
+        failed = max(_spread(_absorb, len(games), trees, shape, simulation, leaves, root))
+        if failed >= 0:
+            return failed
+    _conclude(trees, shape, seeds, results)
+    return -1
+
+
+@torch.no_grad()
+def search(
+    world: World,
+    judge: Judge,
+    settings: Settings,
+    seeds: torch.Tensor,
+    noise: torch.Tensor | None = None,
+) -> Outcome:
+    n, device = world.n_envs, world.seats.device
+    shape = tree.shape_of(settings.nodes, world.n_actions, settings.c)
+    results, keys = memory.results(n, world.n_actions), _array(seeds, torch.int64)
+    noises = np.empty((0, 0), np.float32) if noise is None else _array(noise, torch.float32)
+    share = np.float32(0 if noise is None else settings.noise)
+    batch = max(1, _BATCH_BYTES // (4 * shape.nodes * shape.row))
+    for start in range(0, n, batch):
+        part = slice(start, min(start + batch, n))
+        games = world if n <= batch else world[torch.arange(part.start, part.stop, device=device)]
+        outputs = tuple(result[part] for result in results)
+        failed = _search(games, judge, shape, keys[part], (noises[part], share), outputs)
+        if failed >= 0:
+            raise NetworkError(start + failed)
+    return Outcome(*(torch.from_numpy(result).to(device) for result in results))

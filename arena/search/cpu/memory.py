@@ -1,0 +1,41 @@
+"""Working memory for the kernels."""
+
+from __future__ import annotations
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+
+_LINE = 64
+_KEPT_BYTES = 64 << 20
+_kept = threading.local()
+
+
+def arrays(*specs: tuple[tuple[int, ...], Any]) -> list[np.ndarray]:
+    """Returns arrays of the given shapes and dtypes, each starting on a cache line."""
+    sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in specs]
+    block = np.zeros(sum(sizes) + _LINE * len(sizes), np.uint8)
+    made, start = [], -block.ctypes.data % _LINE
+    for (shape, dtype), size in zip(specs, sizes, strict=True):
+        made.append(block[start : start + size].view(dtype).reshape(shape))
+        start += -(-size // _LINE) * _LINE
+    return made
+
+
+def reused(*specs: tuple[tuple[int, ...], Any]) -> list[np.ndarray]:
+    """As `arrays`, but gives this thread's last ones again if they fit, contents and all.
+
+    Fresh pages cost as much to touch as a small search costs to run.
+    """
+    if getattr(_kept, "specs", None) == specs:
+        return _kept.arrays
+    made = arrays(*specs)
+    if sum(array.nbytes for array in made) <= _KEPT_BYTES:
+        _kept.specs, _kept.arrays = specs, made
+    return made
+
+
+def results(n: int, n_actions: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return np.empty(n, np.int64), np.empty((n, n_actions), np.float32), np.empty(n, np.float32)

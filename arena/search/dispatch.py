@@ -1,0 +1,39 @@
+"""Picks the kernels for a world, a network and a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..worlds import World
+from .cpu import fused, general
+from .settings import Network, Outcome, Settings, outputs
+from .stack import Stack, Weights
+
+StackedSearch = Callable[[Any, torch.Tensor, Settings, torch.Tensor, torch.Tensor | None], Outcome]
+
+
+def stacked(networks: Sequence[Weights], device: torch.device) -> StackedSearch:
+    """Returns a search of Hex that takes (world, which network, settings, seeds, noise)."""
+    stack = Stack.of(networks, torch.device("cpu"))
+    return lambda world, *rest: fused.search(world, stack, *rest)
+
+
+def search(
+    world: World,
+    network: Network,
+    settings: Settings,
+    seeds: torch.Tensor,
+    noise: torch.Tensor | None,
+) -> Outcome:
+    """Searches any world with any network, which may be on another device or in half precision."""
+    weight = next(network.parameters(), None) if isinstance(network, nn.Module) else None
+
+    def call(obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        fits = weight is None or not weight.is_floating_point()
+        return outputs(network, obs if fits else obs.to(weight), world.n_actions)
+
+    return general.search(world, lambda leaves, _: call(leaves.obs), settings, seeds, noise)

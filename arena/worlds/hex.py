@@ -1,0 +1,179 @@
+"""Batched Hex."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from .. import _devices
+from .._errors import ArenaError, IllegalMoveError, whole
+from . import hex_cpu
+from .protocol import TensorWorld, Transition
+
+MIN_SIZE, MAX_SIZE = 2, 19
+# Raise this when the outcome of any game could change, so that old results are not mixed in.
+VERSION = 1
+
+
+@dataclass(eq=False, repr=False)
+class Hex(TensorWorld):
+    """Hex with no swap rule. Black is seat 0 and joins top to bottom; white joins left to right.
+
+    White sees the board transposed, so the mover always joins top to bottom, and plane 0 of `obs`
+    is always the mover's stones. Start from `Hex.initial` or `Hex.from_moves`.
+    """
+
+    _groups: torch.Tensor  # (n_envs, cells) int16, labelled as hex_cpu describes
+    seats: torch.Tensor
+    boardsize: int
+
+    @classmethod
+    def initial(cls, n_envs: int, boardsize: int, device: str | torch.device = "cpu") -> Self:
+        """Returns `n_envs` empty boards."""
+        n_envs = whole("n_envs", n_envs, 0)
+        size = whole("boardsize", boardsize, MIN_SIZE, MAX_SIZE)
+        device = _devices.resolve(device)
+        groups = torch.zeros((n_envs, size * size), dtype=torch.int16, device=device)
+        return cls(groups, torch.zeros(n_envs, dtype=torch.int64, device=device), size)
+
+    @classmethod
+    def from_moves(
+        cls, moves: str | Iterable[str], boardsize: int, device: str | torch.device = "cpu"
+    ) -> Self:
+        """Returns one unfinished game, after moves such as `"c3 b4"`."""
+        world = cls.initial(1, boardsize, device)
+        for move in moves.split() if isinstance(moves, str) else moves:
+            world, transition = world.step(world.parse_moves([move]))
+            if transition.terminal.item():
+                raise ArenaError(f"{move} ends the game; leave it out to get a position to play.")
+        return world
+
+    @property
+    def rules(self) -> str:
+        """Names the game, its size and its version."""
+        return f"hex-{self.boardsize}/v{VERSION}"
+
+    @property
+    def n_envs(self) -> int:
+        return self.seats.shape[0]
+
+    @property
+    def n_actions(self) -> int:
+        return self.boardsize**2
+
+    @property
+    def obs_shape(self) -> tuple[int, ...]:
+        return (self.boardsize, self.boardsize, 2)
+
+    @property
+    def board(self) -> torch.Tensor:
+        """(n_envs, row, column) int8, not transposed: 1 is black, -1 white and 0 empty."""
+        return self._groups.sign().to(torch.int8).view(-1, self.boardsize, self.boardsize)
+
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._groups.cpu().contiguous().numpy(), self.seats.cpu().contiguous().numpy()
+
+    def _observe(self, n_obs: int, n_valid: int) -> tuple[torch.Tensor, torch.Tensor]:
+        obs = np.empty((n_obs, *self.obs_shape), np.float32)
+        valid = np.empty((n_valid, self.n_actions), np.bool_)
+        hex_cpu.observe(*self._arrays(), hex_cpu.geometry(self.boardsize), obs, valid)
+        return torch.from_numpy(obs), torch.from_numpy(valid)
+
+    def _facing(self) -> torch.Tensor:
+        board = self.board
+        return torch.where(self.seats[:, None, None] == 0, board, -board.mT)
+
+    @property
+    def valid(self) -> torch.Tensor:
+        if self.seats.is_cpu:
+            return self._observe(0, self.n_envs)[1]
+        return (self._facing() == 0).flatten(1)
+
+    @property
+    def obs(self) -> torch.Tensor:
+        if self.seats.is_cpu:
+            return self._observe(self.n_envs, 0)[0]
+        facing = self._facing()
+        return torch.stack([facing > 0, facing < 0], -1).float()
+
+    def _checked(self, actions: Any) -> torch.Tensor:
+        actions = torch.as_tensor(actions, device=self.seats.device)
+        whole_numbers = not (actions.is_floating_point() or actions.dtype == torch.bool)
+        if actions.shape != (self.n_envs,) or not (whole_numbers or self.n_envs == 0):
+            raise IllegalMoveError(
+                f"Expected {self.n_envs} integer actions, one per game, "
+                f"but got {actions.dtype} of shape {tuple(actions.shape)}."
+            )
+        return actions.long().contiguous()
+
+    def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
+        actions = self._checked(actions)
+        outputs = (
+            torch.empty_like(self._groups),
+            torch.empty_like(self.seats),
+            torch.empty_like(self.seats, dtype=torch.bool),
+            torch.empty((self.n_envs, 2), dtype=torch.float32, device=self.seats.device),
+        )
+        illegal = self._play(actions, outputs)
+        if illegal >= 0:
+            action = int(actions[illegal])
+            fault = f"is not from 0 to {self.n_actions - 1}"
+            if 0 <= action < self.n_actions:
+                fault = f"is {self[illegal].move_names([action])[0]}, which is taken"
+            raise IllegalMoveError(
+                f"Illegal move in game {illegal}: action {action} {fault}; pick from world.valid."
+            )
+        groups, seats, terminal, rewards = outputs
+        return type(self)(groups, seats, self.boardsize), Transition(terminal, rewards)
+
+    def _play(self, actions: torch.Tensor, outputs: tuple[torch.Tensor, ...]) -> int:
+        """Fills `outputs`, and returns the first game whose move is illegal, or -1."""
+        here = [output.cpu() for output in outputs]
+        illegal = hex_cpu.step(
+            *self._arrays(),
+            actions.cpu().numpy(),
+            hex_cpu.geometry(self.boardsize),
+            *(output.numpy() for output in here),
+        )
+        if not self.seats.is_cpu:
+            for output, result in zip(outputs, here, strict=True):
+                output.copy_(result)
+        return illegal
+
+    def move_names(self, actions: Any) -> list[str]:
+        """Names each game's action as people do: `c3` is the third column and the third row."""
+        names = []
+        for action, seat in zip(self._checked(actions).tolist(), self.seats.tolist(), strict=True):
+            i, j = divmod(whole("An action", action, 0, self.n_actions - 1), self.boardsize)
+            row, column = (j, i) if seat else (i, j)
+            names.append(f"{chr(ord('a') + column)}{row + 1}")
+        return names
+
+    def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
+        """Returns the action for each game's named move."""
+        size, names = self.boardsize, list(names)
+        if len(names) != self.n_envs:
+            raise IllegalMoveError(f"Expected {self.n_envs} moves, one per game, not {len(names)}.")
+        actions = []
+        for name, seat in zip(names, self.seats.tolist(), strict=True):
+            parts = re.fullmatch(r"([a-z])([0-9]{1,2})", str(name).strip().lower())
+            row, column = (int(parts[2]) - 1, ord(parts[1]) - ord("a")) if parts else (-1, -1)
+            if not (0 <= row < size and 0 <= column < size):
+                corner = f"{chr(ord('a') + size - 1)}{size}"
+                raise IllegalMoveError(f"{name!r} is not a cell from a1 to {corner}.")
+            actions.append(column * size + row if seat else row * size + column)
+        return torch.tensor(actions, dtype=torch.int64, device=self.seats.device)
+
+    def __repr__(self) -> str:
+        lines = [f"Hex({self.n_envs} games, {self.boardsize}x{self.boardsize}, {self.device})"]
+        if self.n_envs == 1:
+            lines.append("   " + " ".join(chr(ord("a") + i) for i in range(self.boardsize)))
+            for r, row in enumerate(self.board[0].tolist()):
+                lines.append(f"{' ' * r}{r + 1:>2} " + " ".join(".XO"[stone] for stone in row))
+            lines.append("White (O) to move" if self.seats.item() else "Black (X) to move")
+        return "\n".join(lines)
