@@ -1,0 +1,91 @@
+"""Which games are still to play, and the seed of each."""
+
+from __future__ import annotations
+
+import hashlib
+import numbers
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._errors import ArenaError, whole
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A move's seed is its match's, plus the game's number shifted by this, plus the move's number.
+GAME_SHIFT = 20
+
+
+@dataclass(frozen=True)
+class Fixtures:
+    """The ordered pairs that lack games, as parallel arrays."""
+
+    players: np.ndarray  # (pairs, 2) positions in the list of names, by seat
+    start: np.ndarray  # games already played
+    wanted: np.ndarray  # games to play
+    seeds: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.wanted)
+
+    def take(self, index: np.ndarray) -> Fixtures:
+        return Fixtures(
+            self.players[index], self.start[index], self.wanted[index], self.seeds[index]
+        )
+
+
+def _portable(name: Hashable) -> object:
+    """Returns a name in a form whose repr is the same in every process, or None."""
+    if isinstance(name, tuple):
+        parts = tuple(map(_portable, name))
+        return None if None in parts else parts
+    if isinstance(name, numbers.Real):
+        return int(name) if isinstance(name, numbers.Integral) else float(name)
+    return str(name) if isinstance(name, str) else None
+
+
+def _keys(names: Sequence[Hashable], seed: int) -> np.ndarray:
+    """Returns three random words per player, which depend on its name and not on the others'."""
+    portable = (_portable(name) for name in names)
+    texts = (repr((seed, [i] if name is None else name)) for i, name in enumerate(portable))
+    digests = b"".join(hashlib.blake2b(text.encode(), digest_size=24).digest() for text in texts)
+    return np.frombuffer(digests, "<i8").reshape(-1, 3)
+
+
+def played(games: pd.DataFrame, names: Sequence[Hashable]) -> np.ndarray:
+    """Returns a table of games already played as a matrix in the order of `names`."""
+    rows, columns = list(games.index), list(games.columns)
+    if len(set(rows)) != len(rows) or len(columns) != len(rows) or set(columns) != set(rows):
+        raise ArenaError("games must be square, with each name once in its index and its columns.")
+    if strangers := set(rows) - set(names):
+        raise ArenaError(f"games names {strangers.pop()!r}, which is not one of the agents.")
+    try:
+        counts = games.to_numpy(dtype=float, na_value=0.0)
+    except (TypeError, ValueError):
+        counts = np.full((1, 1), -1.0)
+    if not (np.isfinite(counts) & (counts >= 0) & (counts == np.floor(counts))).all():
+        raise ArenaError("games must hold counts of games: whole numbers, none negative.")
+    position = {name: i for i, name in enumerate(names)}
+    matrix = np.zeros((len(names), len(names)), np.int64)
+    matrix[np.ix_([position[r] for r in rows], [position[c] for c in columns])] = counts
+    return matrix
+
+
+def round_robin(
+    names: Sequence[Hashable], games: pd.DataFrame | None, n_envs_per: int, seed: int
+) -> Fixtures:
+    """Returns what brings every ordered pair up to `n_envs_per` games."""
+    n_envs_per, seed = whole("n_envs_per", n_envs_per, 1, 2**40), whole("seed", seed, 0)
+    if len(names) < 2:
+        raise ArenaError(f"It takes at least two agents to play, and there are {len(names)}.")
+    before = np.zeros((len(names),) * 2, np.int64) if games is None else played(games, names)
+    lacking = before < n_envs_per
+    np.fill_diagonal(lacking, False)
+    first, second = lacking.nonzero()
+    start, keys = before[first, second], _keys(names, seed)
+    # `start` goes in, so that a top-up never repeats the games that came before it.
+    seeds = keys[first, 0] * (keys[second, 1] | 1) + start * (keys[first, 2] | 1)
+    return Fixtures(np.stack([first, second], 1), start, n_envs_per - start, seeds)

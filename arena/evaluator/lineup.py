@@ -1,0 +1,99 @@
+"""Asks each game's mover for its move, in as few calls as the agents allow."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from .._errors import AgentError, ArenaError, NetworkError
+from ..agents import Agent, Decision, SearchAgent
+from ..agents.searching import Team
+from ..worlds import World
+
+_Group = Callable[[World, torch.Tensor, torch.Tensor], Decision]
+
+
+def _alone(agent: Any) -> _Group:
+    try:
+        seeded = "seeds" in inspect.signature(getattr(agent, "forward", agent)).parameters
+    except (TypeError, ValueError):
+        seeded = False
+    return lambda world, _, seeds: agent(world, seeds=seeds) if seeded else agent(world)
+
+
+@contextmanager
+def blaming(name: Callable[[int], Hashable]) -> Iterator[None]:
+    """Turns an error into an AgentError. `name` gives the agent of a game in the batch."""
+    try:
+        yield
+    except (AgentError, torch.OutOfMemoryError, MemoryError):
+        raise
+    except Exception as error:
+        game = error.env if isinstance(error, NetworkError) else 0
+        plain = isinstance(error, ArenaError) or type(error).__module__.startswith("tracking")
+        reason = str(error) if plain else f"{type(error).__name__}: {error}"
+        raise AgentError(name(game), reason) from error
+
+
+class Lineup:
+    def __init__(self, agents: Mapping[Any, Agent], world: World) -> None:
+        self.names = list(agents)
+        players: list[Any] = list(agents.values())
+        members: dict[Hashable, list[int]] = {}
+        for i, agent in enumerate(players):
+            with blaming(lambda _, i=i: self.names[i]):  # type: ignore[misc]
+                if not callable(agent):
+                    raise ArenaError(f"it is a {type(agent).__name__}, which cannot be called.")
+                key = agent._team_key(world) if type(agent) is SearchAgent else None
+            members.setdefault(key or i, []).append(i)
+
+        self._groups: list[_Group] = []
+        places = torch.zeros((2, len(players)), dtype=torch.int64)
+        for number, (key, indices) in enumerate(members.items()):
+            team = [players[i] for i in indices]
+            self._groups.append(_alone(team[0]) if isinstance(key, int) else Team(team, world))
+            places[0, indices], places[1, indices] = number, torch.arange(len(indices))
+        self._group, self._rank = places.to(world.seats.device)
+
+    def _ask(
+        self, group: _Group, world: World, movers: torch.Tensor, seeds: torch.Tensor
+    ) -> torch.Tensor:
+        with blaming(lambda game: self.names[int(movers[game])]):
+            decision = group(world, self._rank[movers], seeds)
+            if not hasattr(decision, "actions"):
+                raise ArenaError(f"it returned a {type(decision).__name__}, not a Decision.")
+            actions = torch.as_tensor(decision.actions, device=movers.device)
+            if actions.shape != movers.shape or actions.is_floating_point():
+                raise ArenaError(
+                    f"it must give {len(movers)} integer actions, one per game, "
+                    f"but gave {actions.dtype} of shape {tuple(actions.shape)}."
+                )
+        actions = actions.long()
+        if not isinstance(group, Team):
+            within = actions.clamp(0, world.n_actions - 1)
+            legal = world.valid.gather(1, within[:, None])[:, 0] & (within == actions)
+            if not legal.all():
+                game = int((~legal).nonzero()[0])
+                raise AgentError(
+                    self.names[int(movers[game])],
+                    f"it played the illegal move {int(actions[game])}; pick from world.valid.",
+                )
+        return actions
+
+    def actions(self, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> torch.Tensor:
+        """Returns the legal action that agent `movers[game]` picks in each game."""
+        if len(self._groups) == 1 and isinstance(self._groups[0], Team):
+            return self._ask(self._groups[0], world, movers, seeds)
+        groups = self._group[movers]
+        sizes = torch.bincount(groups, minlength=len(self._groups)).tolist()
+        actions = torch.empty_like(movers)
+        for group, games in zip(
+            self._groups, groups.argsort(stable=True).split(sizes), strict=True
+        ):
+            if len(games):
+                actions[games] = self._ask(group, world[games], movers[games], seeds[games])
+        return actions

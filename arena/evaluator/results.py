@@ -1,0 +1,88 @@
+"""What an evaluation reports."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from tracking._meter import Meter, clock
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """The games that one ordered pair has just played."""
+
+    names: tuple[Hashable, Hashable]
+    """By seat: the first moves first."""
+    wins: tuple[int, int]
+    draws: int
+    moves: int
+    """Both players' moves, over all these games."""
+    start: int = 0
+    """How many games the pair had played before these."""
+
+    @property
+    def games(self) -> int:
+        return self.wins[0] + self.wins[1] + self.draws
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far an evaluation has got. A match is all of one ordered pair's games."""
+
+    games: int
+    total_games: int
+    matches: int
+    total_matches: int
+    moves: int
+    seconds: float
+    fraction: float
+    """The share of the work done, with an estimate for the games under way."""
+    _meter: Meter = field(default_factory=Meter, repr=False, compare=False)
+
+    @property
+    def moves_per_second(self) -> float:
+        return self.moves / self.seconds if self.seconds else 0.0
+
+    @property
+    def matches_per_minute(self) -> float:
+        return 60 * self.matches / self.seconds if self.seconds else 0.0
+
+    @property
+    def seconds_left(self) -> float | None:
+        """None until a game has ended."""
+        return self.seconds * (1 - self.fraction) / self.fraction if self.fraction else None
+
+    def __str__(self) -> str:
+        left = "?" if self.seconds_left is None else clock(self.seconds_left)
+        return (
+            f"{self.games:,}/{self.total_games:,} games, {self.moves_per_second:,.0f} moves/s, "
+            f"{self.matches_per_minute:,.0f} matches/min, {left} left"
+        )
+
+    def report(self) -> None:
+        """Shows this on one line, in place of the last report, in a terminal or in Jupyter."""
+        self._meter.show(self.fraction, str(self), last=self.fraction == 1)
+
+
+class Counts:
+    """The running totals behind `Progress`."""
+
+    def __init__(self, total_games: int, total_matches: int) -> None:
+        self.total_games, self.total_matches = total_games, total_matches
+        self.games = self.matches = self.moves = self.finished_moves = 0
+        self._started = time.perf_counter()
+        self._meter = Meter()
+
+    def progress(self) -> Progress:
+        fraction = float(self.games == self.total_games)
+        if 0 < self.games < self.total_games:
+            # Games start together and end together, so a count of ended ones moves in jumps.
+            # Those under way are longer than the mean so far, and count for at most half a game.
+            under_way = (self.moves - self.finished_moves) * self.games / self.finished_moves
+            under_way = min(under_way, (self.total_games - self.games) / 2)
+            fraction = (self.games + under_way) / self.total_games
+        games, matches = (self.games, self.total_games), (self.matches, self.total_matches)
+        seconds = time.perf_counter() - self._started
+        return Progress(*games, *matches, self.moves, seconds, fraction, self._meter)
