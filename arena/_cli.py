@@ -1,0 +1,116 @@
+"""The `arena` command. Each command imports what it needs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from tracking import _console
+from tracking._console import Format, FormatOption
+
+from ._errors import ArenaError
+
+app = _console.application("Trains agents, plays them against each other, and draws eElo curves.")
+
+Device = Annotated[str, Option(help="cpu, cuda, cuda:N, or auto for the GPU if there is one.")]
+Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
+_SELECTION = "Run names or descriptions, with * for anything: 'main/*'."
+
+
+def _optional(about: str, default: object = None) -> Any:
+    return Option(help=about + ("" if default is None else f"  [default: {default}]"))
+
+
+@app.command()
+def demo(
+    quick: Annotated[bool, Option("--quick", help="Tiny boards: checks an install.")] = False,
+    device: Device = "auto",
+) -> None:
+    """Trains eight small Hex agents, rates their snapshots and draws the curves."""
+    from . import _demo
+
+    _demo.run(quick, device)
+
+
+@app.command()
+def train(
+    boardsize: Annotated[int | None, _optional("The side of the board, 2 to 19.", 7)] = None,
+    width: Annotated[int | None, _optional("The network's width.", 64)] = None,
+    depth: Annotated[int | None, _optional("The network's residual blocks.", 2)] = None,
+    nodes: Annotated[int | None, _optional("Search nodes for each move.", 64)] = None,
+    samples: Annotated[int | None, _optional("Self-play moves to train for.", 1_000_000)] = None,
+    seconds: Annotated[float | None, _optional("Stop after this long.")] = None,
+    c: Annotated[float | None, _optional("How closely the search follows the prior.")] = None,
+    lr: Annotated[float | None, _optional("Adam's learning rate.")] = None,
+    n_envs: Annotated[int | None, _optional("Games at once.", "256; 8192 on a GPU")] = None,
+    snapshot_ratio: Annotated[float | None, _optional("Compute between snapshots.", 2)] = None,
+    seed: Annotated[int | None, _optional("Makes the run repeatable.", "random")] = None,
+    description: Annotated[str | None, _optional("To select it by.", "main/BOARDSIZE")] = None,
+    resume: Annotated[str | None, _optional("Go on with this run.")] = None,
+    parent: Annotated[str | None, _optional("Fork a new run from this one.")] = None,
+    snapshot: Annotated[int | None, _optional("The parent's snapshot.", "newest")] = None,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Trains an agent by self-play, and prints the name of its run."""
+    options = dict(locals())
+    from . import training
+
+    for key in ("resume", "parent"):
+        options[key] = _console.run_named(options[key])
+    print(training.train(progress=not options.pop("quiet"), **options))
+
+
+@app.command()
+def play(
+    selection: Annotated[list[str], Argument(help=_SELECTION)],
+    games: Annotated[int, Option(help="Games for each ordered pair.")] = 64,
+    nodes: Annotated[
+        list[int] | None, _optional("Search nodes; repeat to enter at several.", "each run's")
+    ] = None,
+    chunksize: Annotated[int, Option(help="Agents in a chunk; two are loaded at once.")] = 64,
+    seed: Annotated[int, Option(help="The same seed plays the same games.")] = 0,
+    device: Device = "auto",
+    quiet: Quiet = False,
+    style: FormatOption = Format.table,
+) -> None:
+    """Plays the games that the selected runs' snapshots lack, and publishes their ratings."""
+    options = dict(locals())
+    from . import tournament
+
+    del options["style"]
+    try:
+        _console.show(tournament.play(progress=not options.pop("quiet"), **options), style)
+    except tournament.TournamentError as error:
+        _console.show(error.table, style)
+        for name, reason in list(error.failures.items())[1:]:
+            _console.say(f"Error: {name} failed: {reason}")
+        raise
+
+
+@app.command()
+def plot(
+    selection: Annotated[list[str] | None, Argument(help=f"{_SELECTION}  [default: all]")] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="A .png, .svg or .pdf.  [default: STORE/eelo.png]"),
+    ] = None,
+    x: Annotated[str, Option(help="flops, samples or time.")] = "flops",
+    boardsize: Annotated[int | None, Option(help="Only this board size.")] = None,
+    channel: Annotated[str | None, _optional("The eElo channel.", "the one most runs hold")] = None,
+) -> None:
+    """Draws rated snapshots: a panel per board size, colour by width, line style by depth."""
+    from tracking import files
+
+    from .analysis import curves
+
+    figure = curves.blank_figure()
+    only: dict[str, Any] = {} if boardsize is None else {"boardsize": boardsize}
+    curves.grouped_curves(selection or "*", x=x, channel=channel, figure=figure, **only)
+    print(curves.save(figure, output or files.root() / "eelo.png"))
+
+
+def main() -> None:
+    _console.main(app, "arena", ArenaError)

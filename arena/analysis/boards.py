@@ -1,0 +1,182 @@
+"""eElo against time, for every run on one board."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+
+from tracking import stats
+
+from .._errors import ArenaError, whole
+from .._params import DEFAULT_GAME
+from . import tables
+from .curves import colours, dress, literal
+
+_BRIDGED_BINS = 3
+# With no more points than this to a run, as with one for each snapshot, every point is drawn.
+_FEW_POINTS = 40
+_BINS = 240
+_RULES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
+_LEGEND_RUNS, _BANDED_RUNS = 10, 40
+
+
+def _length(name: str, value: Any) -> pd.Timedelta:
+    try:
+        return (
+            pd.Timedelta(seconds=value) if isinstance(value, int | float) else pd.Timedelta(value)
+        )
+    except (ValueError, TypeError):
+        raise ArenaError(f"{name} is a length of time, such as '10min', not {value!r}.") from None
+
+
+def _rule(times: list[np.ndarray]) -> float | None:
+    """Returns a bin that is short beside the longest run, but leaves no run mostly gaps."""
+    dense = [t for t in times if len(t) > _FEW_POINTS]
+    if not dense:
+        return None
+    spacing = max(float(np.median(np.diff(t))) for t in dense)
+    wanted = max(max(t[-1] for t in times) / _BINS, spacing * 0.99)
+    return next((rule for rule in _RULES if rule >= wanted), 3600 * np.ceil(wanted / 3600))
+
+
+def _bridged(times: np.ndarray, values: np.ndarray, limit: float) -> np.ndarray:
+    """Fills each gap of at most `limit` rows that has a value on both sides."""
+    known = np.flatnonzero(~np.isnan(values))
+    if len(known) in (0, len(values)):
+        return values
+    filled = np.interp(times, times[known], values[known], np.nan, np.nan)
+    gap = np.diff(known, prepend=known[0], append=known[-1]) - 1
+    filled[gap[np.searchsorted(known, np.arange(len(values)))] > limit] = np.nan
+    filled[known] = values[known]
+    return filled
+
+
+def _draw(ax: Axes, seconds: np.ndarray, eelo: np.ndarray, error: np.ndarray) -> np.ndarray:
+    unit, name = (3600, "hours") if seconds[-1] > 10800 else (60, "minutes")
+    unit, name = (1, "seconds") if seconds[-1] <= 300 else (unit, name)
+    xs, count = seconds / unit, len(eelo)
+    shades = colours(count)
+    lines = [np.column_stack([xs, ys]) for ys in eelo]
+    ax.add_collection(LineCollection(lines, colors=shades, linewidths=1.5 if count < 20 else 0.7))
+    present = np.pad(~np.isnan(eelo), ((0, 0), (1, 1)))
+    run, place = (present[:, 1:-1] & ~present[:, :-2] & ~present[:, 2:]).nonzero()
+    if len(run):  # a point with no neighbour makes no line
+        ax.errorbar(xs[place], eelo[run, place], 2 * error[run, place], fmt="none", ecolor="0.7")
+        ax.scatter(xs[place], eelo[run, place], c=shades[run], s=10, zorder=3)
+    if count <= _BANDED_RUNS:
+        bands, owners = [], []
+        for i in range(count):
+            for start, stop in np.flatnonzero(np.diff(present[i])).reshape(-1, 2):
+                x, y, half = xs[start:stop], eelo[i, start:stop], 2 * error[i, start:stop]
+                bands.append(
+                    np.column_stack([np.r_[x, x[::-1]], np.r_[y - half, (y + half)[::-1]]])
+                )
+                owners.append(i)
+        ax.add_collection(
+            PolyCollection(bands, facecolors=shades[owners], alpha=0.18, linewidths=0)
+        )
+    ax.autoscale_view()
+    ax.set_xlabel(f"time since the run began ({name})")
+    return shades
+
+
+def _key(ax: Axes, table: pd.DataFrame, shades: np.ndarray) -> None:
+    if len(table) > _LEGEND_RUNS:
+        scale = mpl.cm.ScalarMappable(
+            mpl.colors.Normalize(1, len(table)), mpl.colors.ListedColormap(shades)
+        )
+        ax.figure.colorbar(scale, ax=ax, label="runs, oldest first")
+        return
+    names = [
+        str(run) if pd.isna(width) or pd.isna(depth) else f"width {width}, depth {depth}"
+        for run, width, depth in zip(table.index, table.width, table.depth, strict=True)
+    ]
+    if len(set(names)) < len(names):
+        names = list(table.index)
+    keys = [mpl.lines.Line2D([], [], color=shade) for shade in shades]
+    ax.legend(keys, list(map(literal, names)), frameon=False, fontsize="small", loc="lower right")
+
+
+def _roots(boardsize: int, game: str, since: Any) -> pd.DataFrame:
+    table = tables.selected("*", boardsize=boardsize, parent="")
+    table = table[table["game"] == game]
+    if since is None:
+        return table
+    try:
+        return table[table["_created"] >= pd.to_datetime(since, utc=True)]
+    except (ValueError, TypeError):
+        raise ArenaError(f"since is a time, such as '2021-03-01 12:00', not {since!r}.") from None
+
+
+def board_runs(
+    boardsize: int = 9,
+    *,
+    channel: str | None = None,
+    since: Any = None,
+    min_length: Any = 0,
+    min_points: int = 1,
+    skip: int = 0,
+    head: int | None = None,
+    rule: Any = "auto",
+    game: str = DEFAULT_GAME,
+    ax: Axes | None = None,
+) -> pd.DataFrame:
+    """Draws eElo against time for every run on a board that has no parent. Returns a column per run.
+
+    Runs are left out if created before `since`, shorter than `min_length` or rated fewer than
+    `min_points` times. `rule` is the bin; by default it suits the runs, and a few points to a run
+    are drawn as they are. Gaps of up to three bins are bridged, and no run is extended. `skip` drops
+    the first rows of the result, and `head` keeps only that many of the rest.
+    """
+    table = _roots(boardsize, game, since)
+    channel = channel or tables.commonest_channel(map(stats.channels, table.index))
+    sought = f"runs with {channel or 'eElo'} on {boardsize}x{boardsize} boards"
+    rated = [run for run in table.index if channel and stats.exists(run, channel)]
+    if not rated or channel is None:
+        raise tables.nothing_rated(sought, len(table))
+    raw = {run: stats.pandas(run, channel, rule=None) for run in rated}
+    if any("σ" not in getattr(frame, "columns", ()) for frame in raw.values()):
+        raise ArenaError(f"{channel} is not an eElo channel; those are logged by stats.mean_std.")
+    times = {run: frame.index.total_seconds().to_numpy() for run, frame in raw.items()}
+    shortest, fewest = _length("min_length", min_length).total_seconds(), max(min_points, 1)
+    kept = [
+        run for run, t in times.items() if len(t) >= fewest and (not shortest or t[-1] >= shortest)
+    ]
+    if not kept:
+        raise ArenaError(
+            f"All {len(rated)} {sought} are too short or too seldom rated; "
+            "lower min_length or min_points."
+        )
+    automatic = isinstance(rule, str) and rule == "auto"
+    if automatic:
+        rule = _rule([times[run] for run in kept])
+    frames = [stats.compare(kept, channel, field, rule) for field in ("μ", "σ")]
+    index = frames[0].index
+    seconds = index.total_seconds().to_numpy()  # type: ignore[attr-defined]
+    sparse = [rule is None or (automatic and len(times[run]) <= _FEW_POINTS) for run in kept]
+    limits = np.where(sparse, np.inf, _BRIDGED_BINS)
+    first = whole("skip", skip, 0)
+    rows = slice(first, None if head is None else first + whole("head", head, 1))
+    eelo, error = (
+        np.array(
+            [_bridged(seconds, *pair) for pair in zip(frame.to_numpy().T, limits, strict=True)]
+        )
+        for frame in frames
+    )
+    if not len(seconds[rows]):
+        raise ArenaError(f"skip={skip} leaves none of the {len(seconds)} rows; skip fewer.")
+
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(layout="constrained")
+    shades = _draw(ax, seconds[rows], eelo[:, rows], error[:, rows])
+    _key(ax, table.loc[kept], shades)
+    dress(ax, channel)
+    ax.set_title(f"all runs on {boardsize}x{boardsize} boards")
+    return pd.DataFrame(eelo[:, rows].T, index[rows], frames[0].columns)

@@ -1,0 +1,119 @@
+"""Rebuilds a run's worlds and agents from its params and snapshots.
+
+A run names its game and its network, and those names are looked up here. So loading a run never
+imports or runs anything that the program has not registered itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from tracking import runs, storage
+
+from . import _devices
+from ._errors import ArenaError
+from ._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
+from .agents import FCModel, SearchAgent
+from .search.settings import DEFAULT_C
+from .worlds import Hex, World
+
+__all__ = ["agent", "register_game", "register_network", "worlds"]
+
+GameFactory = Callable[[int, Any, torch.device], World]
+NetworkFactory = Callable[[tuple[int, ...], int, int, int], nn.Module]
+
+_games: dict[str, GameFactory] = {DEFAULT_GAME: Hex.initial}
+_networks: dict[str, NetworkFactory] = {DEFAULT_NETWORK: FCModel}
+_BUILT_IN = (*_games, *_networks)
+
+
+def _register(table: dict[str, Any], name: str, factory: Any) -> None:
+    if name in _BUILT_IN and name in table:
+        raise ArenaError(f"{name!r} is built in; register yours under another name.")
+    table[name] = factory
+
+
+def register_game(name: str, factory: GameFactory) -> None:
+    """Lets `train`, `play` and `worlds` use a game: `factory(n_envs, boardsize, device)`."""
+    _register(_games, name, factory)
+
+
+def register_network(name: str, factory: NetworkFactory) -> None:
+    """Lets `train`, `play` and `agent` use `factory(obs_shape, n_actions, width, depth)`."""
+    _register(_networks, name, factory)
+
+
+def _look_up(table: Mapping[str, Any], what: str, name: str) -> Any:
+    if name not in table:
+        raise ArenaError(
+            f"No {what} {name!r}; use {' or '.join(table)}, "
+            f"or first call arena.common.register_{what}({name!r}, ...) in Python."
+        )
+    return table[name]
+
+
+def _world(params: Mapping[str, Any], n_envs: int, device: str | torch.device) -> World:
+    factory = _look_up(_games, "game", params.get("game", DEFAULT_GAME))
+    return factory(n_envs, params.get("boardsize"), _devices.resolve(device))
+
+
+def _network(params: Mapping[str, Any], world: World) -> nn.Module:
+    factory = _look_up(_networks, "network", params.get("network", DEFAULT_NETWORK))
+    sizes = (tuple(world.obs_shape), world.n_actions, params.get("width"), params.get("depth"))
+    return factory(*sizes)
+
+
+def _params(run: str | int) -> dict[str, Any]:
+    about = runs.info(run)
+    params = {"boardsize": about.get("boardsize"), **about["params"]}
+    if params["boardsize"] is None and "game" not in params:
+        raise ArenaError(
+            f"Run {runs.resolve(run)} has no boardsize param, so its game is unknown; "
+            "add one with runs.update."
+        )
+    return params
+
+
+def _load(network: nn.Module, state: Any, where: str) -> None:
+    if not isinstance(state, Mapping) or not isinstance(state.get("agent"), Mapping):
+        raise ArenaError(f'{where} holds no agent; save {{"agent": network.state_dict()}}.')
+    try:
+        network.load_state_dict(state["agent"])
+    except RuntimeError as error:
+        cause = " ".join(str(error).split()[:40])
+        raise ArenaError(
+            f"{where} does not fit the network that its params give: {cause}"
+        ) from None
+
+
+def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> World:
+    """Returns `n_envs` new games of the kind that a run was trained on."""
+    return _world(_params(run), n_envs, device)
+
+
+def agent(
+    run: str | int,
+    idx: int | None = -1,
+    device: str | torch.device = "cpu",
+    *,
+    nodes: int | None = None,
+    c: float = DEFAULT_C,
+) -> SearchAgent:
+    """Returns a snapshot's agent: -1 is the newest snapshot, and None the run's latest state.
+
+    It searches with no noise, and with the run's own `nodes` unless told otherwise.
+    """
+    run, device = runs.resolve(run), _devices.resolve(device)
+    params = _params(run)
+    state = storage.load_latest(run) if idx is None else storage.load_snapshot(run, idx)
+    with torch.random.fork_rng(
+        devices=[]
+    ):  # the initial weights must not use up the caller's draws
+        network = _network(params, _world(params, 1, "cpu"))
+    _load(network, state, f"{'The latest state' if idx is None else f'Snapshot {idx}'} of {run}")
+    nodes = params.get("nodes", DEFAULT_NODES) if nodes is None else nodes
+    return SearchAgent(network.to(device).eval(), nodes, c=c)

@@ -1,0 +1,110 @@
+"""Self-play and gradient steps. It knows nothing of runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from ..agents import FCModel, SearchAgent
+from ..search.settings import outputs
+from ..worlds import World
+
+_NOISE = 0.25
+_BUFFER_STEPS = 64
+_BATCHES_OF_ENVS = 2  # so each position is learnt from about twice
+# A value target is this much the game's result, and the rest the search's value, which is steadier.
+_RESULT_SHARE = 0.5
+_MAX_GRADIENT_NORM = 5.0
+
+
+@dataclass(frozen=True)
+class Report:
+    """One step's figures, as tensors that are still on the device."""
+
+    policy_loss: torch.Tensor
+    value_loss: torch.Tensor
+    entropy: torch.Tensor
+    games: torch.Tensor
+    first_seat_wins: torch.Tensor
+
+
+def multiply_adds(network: nn.Module, world: World) -> int:
+    """Returns the cost of one forward pass."""
+    if type(network) is FCModel:
+        return sum(p.numel() for p in network.parameters() if p.ndim)
+    from torch.utils.flop_counter import FlopCounterMode
+
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        network.eval()(world.obs[:1])
+    return max(1, counter.get_total_flops() // 2)
+
+
+class _Buffer:
+    """The last few steps of every env. Rows are (step, env)."""
+
+    def __init__(self, world: World) -> None:
+        def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+            size = (_BUFFER_STEPS, world.n_envs, *shape)
+            return torch.zeros(size, dtype=dtype, device=world.seats.device)
+
+        self.obs = zeros(*world.obs_shape)
+        self.valid = zeros(world.n_actions, dtype=torch.bool)
+        self.policy = zeros(world.n_actions)
+        self.value = zeros()
+        self.unsettled = zeros()  # the mover's sign while the game goes on, and then 0
+        self.steps = 0
+
+    def add(self, world: World, policy: torch.Tensor, value: torch.Tensor) -> None:
+        row = self.steps % _BUFFER_STEPS
+        self.obs[row], self.valid[row] = world.obs, world.valid
+        self.policy[row], self.value[row] = policy, value
+        self.unsettled[row] = 1 - 2 * world.seats
+        self.steps += 1
+
+    def settle(self, terminal: torch.Tensor, first_seat_reward: torch.Tensor) -> None:
+        signs = self.unsettled * terminal
+        self.value.lerp_(signs * first_seat_reward, _RESULT_SHARE * signs.abs())
+        self.unsettled -= signs
+
+    def sample(self, count: int) -> list[torch.Tensor]:
+        filled = min(self.steps, _BUFFER_STEPS) * self.value.shape[1]
+        rows = torch.randint(filled, (count,), device=self.value.device)
+        fields = (self.obs, self.valid, self.policy, self.value)
+        return [field.flatten(0, 1).index_select(0, rows) for field in fields]
+
+
+class Learner:
+    """Moves once in every game, then takes one gradient step towards the search's answers."""
+
+    def __init__(self, world: World, network: nn.Module, nodes: int, c: float, lr: float) -> None:
+        self.world, self.network = world, network
+        self.agent = SearchAgent(network, nodes, c=c, noise=_NOISE)
+        self.optimizer = torch.optim.Adam(network.parameters(), lr, fused=True)
+        self._buffer = _Buffer(world)
+
+    def step(self) -> Report:
+        decision = self.agent(self.world)
+        assert decision.policy is not None and decision.value is not None
+        self._buffer.add(self.world, decision.policy, decision.value)
+        self.world, transition = self.world.step(decision.actions)
+        self._buffer.settle(transition.terminal, transition.rewards[:, 0])
+
+        obs, valid, policy, value = self._buffer.sample(_BATCHES_OF_ENVS * self.world.n_envs)
+        logits, guess = outputs(self.network.train(), obs, self.world.n_actions)
+        log_prior = logits.masked_fill(~valid, -1e9).log_softmax(1)
+        policy_loss = -(policy * log_prior).sum(1).mean()
+        value_loss = (guess - value).square().mean()
+        self.optimizer.zero_grad()
+        (policy_loss + value_loss).backward()
+        nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM, foreach=True)
+        self.optimizer.step()
+
+        return Report(
+            policy_loss.detach(),
+            value_loss.detach(),
+            torch.special.entr(decision.policy).sum(1).mean(),
+            transition.terminal.sum(),
+            (transition.rewards[:, 0] > 0).sum(),
+        )
