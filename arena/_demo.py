@@ -13,7 +13,7 @@ from . import _devices, tournament, training
 from .analysis import curves
 
 _WIDTHS, _DEPTHS = (16, 64), (1, 4)
-_SAMPLES = {5: 128_000, 7: 384_000}
+_SAMPLES = {5: 131_072, 7: 262_144}
 _QUICK_SAMPLES = {3: 4_096, 4: 8_192}
 
 
@@ -28,7 +28,7 @@ def _trained(description: str, device: Any, samples: int, **params: Any) -> str:
         samples=samples,
         description=description,
         n_envs=256,
-        snapshot_ratio=3,
+        snapshot_ratio=4,
         seed=0,
         device=device,
         **params,
@@ -58,7 +58,7 @@ def run(quick: bool, device: str) -> None:
         )
         params = {"boardsize": boardsize, "width": width, "depth": depth}
         trained[_trained(f"{group}/{boardsize}", where, budgets[boardsize], **params)] = params
-    table = tournament.play(trained, games=4 if quick else 24, device=where)
+    table = tournament.play(trained, games=4 if quick else 16, device=where)
 
     ratings, figure = files.root() / f"{group}-ratings.csv", curves.blank_figure()
     _disk.write(ratings, _console.render(table, _console.Format.csv).encode())

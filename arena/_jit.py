@@ -1,17 +1,14 @@
-"""Compiles CPU kernels, caches them on disk, and runs them on every core."""
+"""Compiles CPU kernels, and caches them on disk."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import numba
-import torch
 from numba import types
 from numba.extending import intrinsic
 
@@ -68,25 +65,3 @@ def take_next(_: Any, counter: Any) -> Any:
         return builder.atomic_rmw("add", data, context.get_constant(types.int64, 1), "monotonic")
 
     return types.int64(counter), build
-
-
-@functools.cache
-def _pool(pid: int) -> ThreadPoolExecutor:
-    # By process, because a forked child inherits a pool but not its threads.
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="arena")
-
-
-def n_threads() -> int:
-    """Follows torch, so that `torch.set_num_threads` and OMP_NUM_THREADS govern the kernels too."""
-    return torch.get_num_threads()
-
-
-def in_threads(work: Callable[[int], object], count: int) -> None:
-    """Calls `work(0)` … `work(count - 1)` at once, the first in this thread."""
-    others = [_pool(os.getpid()).submit(work, i) for i in range(1, count)]
-    try:
-        work(0)
-    finally:
-        wait(others)
-    for other in others:
-        other.result()

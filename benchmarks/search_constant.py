@@ -26,7 +26,7 @@ def main():
         for c in (1 / 8, 1 / 4, 1 / 2, 1, 2)
         for seed in (0, 1)
     }
-    table = rate({key: common.agent(run) for key, run in trained.items()}, 256)
+    table = rate({key: common.agent(run, c=1 / 8) for key, run in trained.items()}, 256)
     table.index = pd.MultiIndex.from_tuples(table.index, names=["training c", "seed"])
     print(table.eelo.unstack().round(2), f"\nstandard error {table.stderr.max():.2f}\n", flush=True)
 

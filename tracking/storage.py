@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _catalog, _codec, _disk, _store
+from . import _catalog, _codec, _disk, _secrets, _store
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ def _numbers(folder: Path, *suffixes: str) -> list[int]:
 
 
 def _encode(metadata: dict[str, Any]) -> bytes:
-    return _codec.dumps(metadata, "metadata", max_bytes=_catalog.MAX_INFO_BYTES, indent=1).encode()
+    text = _codec.dumps(metadata, "metadata", max_bytes=_catalog.MAX_INFO_BYTES, indent=1)
+    return _secrets.scrub_json(text).encode()
 
 
 def _refuse_own_keys(metadata: dict[str, Any]) -> None:

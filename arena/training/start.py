@@ -13,7 +13,6 @@ from tracking import NotFoundError, runs, storage
 from .. import common
 from .._errors import ArenaError, whole
 from .._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
-from ..search.settings import DEFAULT_C
 
 _SHAPE = ("game", "boardsize", "network", "width", "depth")
 _DEFAULTS = {
@@ -23,7 +22,7 @@ _DEFAULTS = {
     "width": 64,
     "depth": 2,
     "nodes": DEFAULT_NODES,
-    "c": DEFAULT_C,
+    "c": 0.5,  # higher than in matches, since softer targets teach more
     "lr": 5e-3,
     "n_envs": 256,
     "samples": 1_000_000,

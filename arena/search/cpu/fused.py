@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from ..._errors import NetworkError
-from ..._jit import at, in_threads, inlined, kernel, n_threads, take_next
+from ..._jit import at, inlined, kernel, take_next
+from ..._threads import in_threads, n_threads
 from ...worlds import Hex
 from ...worlds.hex_cpu import flip, geometry, place
 from ..settings import Outcome, Settings
@@ -218,13 +219,12 @@ def search(
         ((rows, width), np.float32),
         ((rows, max(width, stack.heads.shape[2])), np.float32),
     )
-    counter, results, failed = np.zeros(1, np.int64), memory.results(n, cells), []
+    counter, results = np.zeros(1, np.int64), memory.results(n, cells)
+    scratch = memory.reused(specs, min(n_threads(), len(blocks)))
 
-    def work(_: int) -> None:
-        scratch = tuple(memory.reused(*specs))
-        failed.append(_search(counter, blocks, order, given, weights, shape, scratch, results))
+    def work(i: int) -> int:
+        return _search(counter, blocks, order, given, weights, shape, scratch[i], results)
 
-    in_threads(work, min(n_threads(), len(blocks)))
-    if max(failed) >= 0:
-        raise NetworkError(max(failed))
+    if (failed := max(in_threads(work, len(scratch)), default=-1)) >= 0:
+        raise NetworkError(failed)
     return Outcome(*(torch.from_numpy(result).to(world.device) for result in results))

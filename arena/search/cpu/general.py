@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from ..._errors import NetworkError
-from ..._jit import at, in_threads, kernel, n_threads
+from ..._jit import at, kernel
+from ..._threads import in_threads, n_threads
 from ...worlds import World
 from ..settings import Outcome, Settings
 from . import chance, memory, tree
@@ -87,11 +88,7 @@ def _conclude(trees: Any, shape: tree.Shape, seeds: Any, results: Any) -> None:
 
 def _spread(function: Any, n: int, *args: Any) -> list[Any]:
     count = max(1, min(n_threads(), n // _GAMES_PER_THREAD))
-    returned = []
-    in_threads(
-        lambda i: returned.append(function(n * i // count, n * (i + 1) // count, *args)), count
-    )
-    return returned
+    return in_threads(lambda i: function(n * i // count, n * (i + 1) // count, *args), count)
 
 
 def _array(tensor: torch.Tensor, dtype: torch.dtype) -> np.ndarray:

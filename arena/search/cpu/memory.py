@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 _LINE = 64
-_KEPT_BYTES = 64 << 20
+_KEPT_BYTES = 256 << 20
 _kept = threading.local()
 
 
@@ -24,17 +24,16 @@ def arrays(*specs: tuple[tuple[int, ...], Any]) -> list[np.ndarray]:
     return made
 
 
-def reused(*specs: tuple[tuple[int, ...], Any]) -> list[np.ndarray]:
-    """As `arrays`, but gives this thread's last ones again if they fit, contents and all.
+def reused(specs: tuple[Any, ...], count: int) -> list[tuple[np.ndarray, ...]]:
+    """Returns `count` sets of `arrays`: this thread's last ones again if they fit, contents and all.
 
     Fresh pages cost as much to touch as a small search costs to run.
     """
-    if getattr(_kept, "specs", None) == specs:
-        return _kept.arrays
-    made = arrays(*specs)
-    if sum(array.nbytes for array in made) <= _KEPT_BYTES:
-        _kept.specs, _kept.arrays = specs, made
-    return made
+    sets = _kept.sets if getattr(_kept, "specs", None) == specs else []
+    sets = sets + [tuple(arrays(*specs)) for _ in range(count - len(sets))]
+    if sum(array.nbytes for made in sets for array in made) <= _KEPT_BYTES:
+        _kept.specs, _kept.sets = specs, sets
+    return sets[:count]
 
 
 def results(n: int, n_actions: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._jit import at, in_threads, inlined, kernel, n_threads, take_next
+from ..._jit import at, inlined, kernel, take_next
+from ..._threads import in_threads, n_threads
 from ...worlds import Hex
 from ...worlds.hex_cpu import COLUMNS, EDGE, flip, geometry
 from . import chance

@@ -1,0 +1,69 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+PROJECT = Path(__file__).parent.parent
+
+os.environ["MPLBACKEND"] = "Agg"
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(PROJECT), str(PROJECT / "tests"), os.environ.get("PYTHONPATH")])
+)
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    """Gives each test an empty store."""
+    monkeypatch.setenv("TRACKING_ROOT", str(tmp_path / "store"))
+    return tmp_path / "store"
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Files that other programs wrote, with their answers. They are not part of the project."""
+    folder = PROJECT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the reference data is not beside the checkout")
+    return folder
+
+
+@pytest.fixture
+def python():
+    """Runs Python in a new process, and returns what it printed."""
+
+    def run(*args, status=0, **options):
+        done = subprocess.run(
+            [sys.executable, *map(str, args)],
+            capture_output=True,
+            text=True,
+            timeout=500,
+            **options,
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def refused(python):
+    """Runs a command that must end in one line and a non-zero status, and returns the line."""
+
+    def run(*args, status=1):
+        error = python("-m", *args, status=status).stderr
+        assert error.startswith("Error: ") and error.count("\n") == 1, error
+        return error
+
+    return run

@@ -1,0 +1,165 @@
+import csv
+import io
+import json
+import shutil
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+import torch
+from toys import network
+
+import arena
+from arena import ArenaError, Result, analysis
+from arena.tournament import TournamentError
+from arena.tournament.ledger import Ledger
+from arena.worlds import Hex
+from tracking import NotFoundError, files, runs, stats, storage
+
+QUICK = {"games": 2, "progress": False, "device": "cpu"}
+
+
+def make_run(boardsize=3, width=8, snapshots=2, group="main"):
+    params = {"boardsize": boardsize, "width": width, "depth": 1, "nodes": 4}
+    run = runs.new_run(description=f"{group}/{boardsize}", params=params)
+    for _ in range(snapshots):
+        add_snapshot(run)
+    return run
+
+
+def add_snapshot(run, poison=False):
+    params, n = runs.info(run)["params"], len(storage.snapshots(run)) + 1
+    seed = n + 100 * len(runs.pandas())
+    model = network(Hex.initial(1, params["boardsize"]), params["width"], 1, seed)
+    if poison:
+        model.value.bias.data[0] = torch.nan
+    storage.save_snapshot(run, {"agent": model.state_dict()}, n_samples=n, n_flops=10**n, runtime=n)
+
+
+@pytest.fixture(autouse=True)
+def short_ladder(monkeypatch):
+    monkeypatch.setattr("arena.agents.baselines.RUNGS", (0, 16, 4096))
+    yield
+    plt.close("all")
+
+
+def test_each_board_is_its_own_tournament_and_ratings_land_at_snapshot_times():
+    small, large, other = make_run(3), make_run(4), make_run(3, group="other")
+    table = arena.play("main/*", **QUICK)
+    assert Ledger().rules() == ["hex-3/v1", "hex-4/v1"] and not stats.exists(other, "elo-reference")
+    assert table.loc["reference", "eelo"].tolist() == [0, 0]
+    for run in (small, large):
+        published, held = stats.records(run, "elo-reference"), storage.snapshots(run)
+        assert published["at"].tolist() == [pd.Timestamp(a["_created"]) for a in held.values()]
+        rows = table[table.run == run].sort_values("snapshot")
+        assert (
+            published[["μ", "σ"]].to_numpy().tolist()
+            == rows[["eelo", "stderr"]].to_numpy().tolist()
+        )
+        assert storage.thin(run, []) == []
+
+
+def test_playing_again_adds_only_what_is_missing_and_replaces_the_ratings():
+    run = make_run()
+    first = arena.play(run, **QUICK)
+    before = Ledger().path.read_bytes()
+    assert arena.play(run, **QUICK).equals(first) and Ledger().path.read_bytes() == before
+    add_snapshot(run)
+    table = arena.play(run, **QUICK | {"games": 5})
+    assert Ledger().results("hex-3/v1").games.tolist() == [5] * 30
+    expected = table[table.run == run].sort_values("snapshot").eelo.tolist()
+    assert stats.pandas(run, "elo-reference", "mu", rule=None).tolist() == expected
+
+
+def test_a_player_is_its_content_and_its_search():
+    run = make_run(snapshots=1)
+    shutil.copytree(files.path(run), files.path(run).with_name("copy"))
+    table = arena.play("main/3", nodes=[8, 2], **QUICK)
+    assert len(Ledger().results("hex-3/v1")) == 5 * 4 and len(table) == 7
+    assert stats.pandas("copy", "elo-reference", "μ", None).tolist() == [table.eelo[f"{run}:0@8"]]
+
+
+def test_a_result_counts_once(root):
+    files.root(create=True)
+    result = Result(("a", "b"), (3, 1), 0, 20)
+    assert [Ledger().record("r", seed, [result]) for seed in (0, 0, 1)] == [0, 1, 1]
+    assert Ledger().record("r", 0, [Result(("a", "b"), (0, 1), 1, 9, start=4)]) == 0
+    assert Ledger().results("r").values.tolist() == [["a", "b", 6, 3, 2, 1, 29]]
+
+
+@pytest.mark.parametrize("fault", ["missing", "damaged", "NaN"])
+def test_a_bad_snapshot_is_named_and_the_rest_are_rated(fault):
+    run = make_run()
+    add_snapshot(run, poison=fault == "NaN")
+    path = files.path(run, "snapshots/000002.safetensors")
+    if fault == "missing":
+        path.unlink()
+    elif fault == "damaged":
+        path.write_bytes(path.read_bytes()[:-1] + b"\x01")
+    with pytest.raises(TournamentError, match=f"{run}:2@4 failed: .*{fault}"):
+        arena.play(run, **QUICK)
+    assert len(stats.records(run, "elo-reference")) == 2
+    assert Ledger().results("hex-3/v1").games.tolist() == [2] * 20
+
+
+def test_bad_selections_are_named():
+    make_run(snapshots=0)
+    with pytest.raises(NotFoundError, match="'mian/\\*'.*'main/3'"):
+        arena.play("mian/*", **QUICK)
+    with pytest.raises(ArenaError, match="selection is empty"):
+        arena.play([], **QUICK)
+    with pytest.raises(ArenaError, match="none has a snapshot"):
+        arena.play("main/*", **QUICK)
+
+
+def test_plots_show_the_published_ratings():
+    made = [make_run(size, width) for size in (3, 4) for width in (8, 16)]
+    with pytest.raises(ArenaError, match="no ratings; `arena play"):
+        analysis.board_runs(3)
+    table = arena.play("main/*", **QUICK)
+
+    curves = analysis.board_runs(boardsize=3)
+    assert list(curves) == made[:2] and plt.gca().get_title() == "all runs on 3x3 boards"
+    assert curves[made[0]].dropna().iloc[-1] == table.eelo[f"{made[0]}:1@4"]
+
+    data = analysis.grouped_curves()
+    assert [ax.get_title() for ax in plt.gcf().axes] == ["3x3 Hex", "4x4 Hex"] and len(data) == 8
+    line = plt.gcf().axes[1].lines[0]
+    assert line.get_xydata().tolist() == [
+        [10**i, table.eelo[f"{made[2]}:{i - 1}@4"]] for i in (1, 2)
+    ]
+
+    means = analysis.load_field("elo-reference", "μ")
+    assert list(means) == [(3, 8, 1), (3, 16, 1), (4, 8, 1), (4, 16, 1)]
+    assert list(analysis.run_data()) == [
+        "run",
+        "description",
+        "boardsize",
+        "width",
+        "depth",
+        "nodes",
+    ]
+
+
+def test_the_commands_work_together(python, root):
+    train = "arena train --boardsize 3 --width 8 --depth 1 --nodes 4 --samples 512 --device cpu"
+    run = python("-m", *train.split(), "--description", "=main").stdout.strip()
+    played = python("-m", "arena", "play", "=main", "--games", 2, "--format", "json")
+    assert "moves/s" in played.stderr and "matches/min" in played.stderr
+    assert [row["snapshot"] for row in json.loads(played.stdout) if row["run"] == run] in (
+        [0, 1],
+        [1, 0],
+    )
+    assert python("-m", "arena", "plot").stdout.strip() == str(root / "eelo.png")
+    assert plt.imread(root / "eelo.png").std() > 0.01
+    (row,) = csv.DictReader(io.StringIO(python("-m", "tracking", "ls", "--format", "csv").stdout))
+    assert row["description"] == "'=main"
+
+
+def test_mistakes_end_in_one_line(refused):
+    assert "holds no runs" in refused("arena", "play", "main/*")
+    assert "arena demo" in refused("arena", "plot")
+    assert "No run 'nope'" in refused("arena", "train", "--resume", "nope")
+    assert "--width" in refused("arena", "train", "--width", "wide", status=2)
+    if not torch.cuda.is_available():
+        assert "Cannot use cuda" in refused("arena", "train", "--device", "cuda")

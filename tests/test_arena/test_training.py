@@ -1,0 +1,114 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from toys import Pile, finish, pile_values
+
+import arena
+from arena import ArenaError, ChunkEvaluator, common, ratings
+from arena.agents import RandomAgent
+from arena.training import learner
+from tracking import runs, stats, storage
+
+TINY = {"boardsize": 3, "width": 8, "depth": 1, "nodes": 4, "n_envs": 16}
+QUIET = {"progress": False, "device": "cpu"}
+
+
+def test_a_run_records_its_params_stats_and_log_spaced_snapshots():
+    run = arena.train(**TINY, **QUIET, samples=16 * 20)
+    row = runs.pandas().loc[run]
+    assert (row.description, row.status, row.width, row.nodes) == ("main/3", "finished", 8, 4)
+    held = list(storage.snapshots(run).values())
+    assert [about["n_samples"] // 16 for about in held] == [1, 2, 4, 8, 16, 20]
+    weights = 19 * 8 + 9 * 8 + 9 * 9 + 9
+    assert all(about["n_flops"] == about["n_samples"] * 4 * weights for about in held)
+    assert (np.diff([about["runtime"] for about in held]) > 0).all()
+    losses = stats.pandas(run, "loss.policy", rule=None, by="step")
+    assert losses.index.tolist() == list(range(16, 321, 16)) and (losses > 0).all()
+    assert stats.pandas(run, "rate.samples").iloc[0] > 0
+
+
+def test_a_seed_repeats_a_run():
+    hashes = [
+        storage.snapshots(arena.train(**TINY, **QUIET, samples=64, seed=seed))[2]["_sha256"]
+        for seed in (1, 1, 2)
+    ]
+    assert hashes[0] == hashes[1] != hashes[2]
+
+
+def test_an_interrupted_run_resumes_to_its_budget(monkeypatch):
+    step, calls = learner.Learner.step, itertools.count()
+
+    def interrupted(self):
+        if next(calls) == 6:
+            raise KeyboardInterrupt
+        return step(self)
+
+    monkeypatch.setattr(learner.Learner, "step", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        arena.train(**TINY, **QUIET, samples=160)
+    assert runs.status(-1) == "killed"
+    run = arena.train(resume=-1, **QUIET)
+    assert stats.pandas(run, "loss.value", rule=None, by="step").index.tolist() == [
+        *range(16, 161, 16)
+    ]
+    assert storage.load_snapshot(run)["moments"][0]["step"] == 10
+    with pytest.raises(ArenaError, match="has had all its 160 samples"):
+        arena.train(resume=run, **QUIET)
+    arena.train(resume=run, samples=32, **QUIET)
+    assert storage.load_latest(run)["n_samples"] == 192 and len(runs.pandas()) == 1
+
+
+def test_a_fork_starts_from_its_parents_snapshot():
+    parent = arena.train(**TINY, **QUIET, samples=160)
+    child = arena.train(parent=parent, snapshot=2, samples=16, lr=1e-9, **QUIET)
+    assert runs.lineage(child) == [parent, child] and runs.info(child)["parent_snapshot"] == 2
+    assert storage.snapshots(child)[0]["n_samples"] == 64 + 16
+    theirs, ours = storage.load_snapshot(parent, 2)["agent"], storage.load_snapshot(child)["agent"]
+    torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=0)
+    with pytest.raises(ArenaError, match="has width=8, not 9"):
+        arena.train(parent=parent, width=9, **QUIET)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"width": 0}, {"boardsize": 20}, {"nodes": 0}, {"lr": -1}, {"game": "x"}]
+)
+def test_bad_params_leave_no_run_behind(bad):
+    with pytest.raises(ArenaError, match=next(iter(bad))):
+        arena.train(**TINY | bad, **QUIET)
+    assert runs.pandas().empty
+
+
+def test_training_beats_random_play_and_more_nodes_rate_higher():
+    run = arena.train(5, 64, 2, samples=80_000, seed=0, **QUIET)
+    agents = {nodes: common.agent(run, nodes=nodes) for nodes in (1, 4, 16, 64)}
+    agents["random"] = RandomAgent()
+    results = finish(ChunkEvaluator(lambda n: common.worlds(run, n), agents, 768))
+    fit = ratings.fit(results)
+    for weak, strong in itertools.pairwise(["random", 1, 4, 16, 64]):
+        gain, error = fit.difference(strong, weak)
+        assert gain > 2 * error, (weak, strong)
+    assert sum(r.wins[r.names.index(64)] for r in results if set(r.names) == {64, "random"}) > 1460
+
+
+def test_a_users_game_and_network_are_trained_and_rated(monkeypatch):
+    class Lookup(torch.nn.Module):
+        def __init__(self, obs_shape, n_actions, width, depth):
+            super().__init__()
+            self.table = torch.nn.Linear(obs_shape[0], n_actions + 1)
+
+        def forward(self, obs):
+            out = self.table(obs)
+            return out[:, :-1], out[:, -1].tanh()
+
+    monkeypatch.setattr("arena.agents.baselines.RUNGS", (0, 4))
+    common.register_game("pile", Pile.initial)
+    common.register_network("lookup", Lookup)
+    options = {"n_envs": 32, "nodes": 16, "lr": 0.05, "seed": 0, "snapshot_ratio": 1000}
+    run = arena.train(game="pile", network="lookup", samples=3200, **options, **QUIET)
+    world = Pile(torch.arange(1, 10), torch.zeros(9, dtype=torch.long), 9)
+    best = common.agent(run, nodes=1)(world).policy.argmax(1).tolist()
+    assert all(pile_values(n)[a] == max(pile_values(n)) for n, a in enumerate(best, 1))
+    table = arena.play("main/pile", games=4, **QUIET)
+    assert set(table.rules) == {"pile"} and (table.run == run).sum() == 2

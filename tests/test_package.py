@@ -1,0 +1,51 @@
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize(
+    ("code", "spared"),
+    [
+        (
+            "from tracking import runs, stats\nwith stats.to_run(runs.new_run()): stats.mean('x', 1)",
+            ["torch", "pandas", "matplotlib", "numpy"],
+        ),
+        ("from tracking import runs; runs.new_run(); runs.pandas()", ["torch", "matplotlib"]),
+        ("from arena import ratings, analysis", ["torch", "numba"]),
+        ("import arena._cli, tracking._cli", ["torch", "pandas", "numba"]),
+        ("from arena import ChunkEvaluator", ["pandas", "matplotlib"]),
+    ],
+)
+def test_light_jobs_skip_heavy_imports(python, code, spared):
+    loaded = python("-c", f"{code}\nimport sys; print(*sys.modules)").stdout.split()
+    assert "tracking" in loaded or "arena" in loaded
+    assert not set(spared) & set(loaded)
+
+
+def test_the_built_wheel_runs_the_demo_twice(python, tmp_path, monkeypatch):
+    source, env = tmp_path / "source", tmp_path / "env"
+    skipped = shutil.ignore_patterns(".*", "__pycache__", "output", "*.egg-info", "build")
+    shutil.copytree(PROJECT, source, ignore=skipped)
+    python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
+    python("-m", "venv", "--without-pip", env)
+    monkeypatch.delenv("PYTHONPATH")
+    monkeypatch.delenv("TRACKING_ROOT")
+    (wheel,) = tmp_path.glob("eelo-*.whl")
+    python("-m", "pip", "--python", env / "bin/python", "install", "--no-deps", "--no-index", wheel)
+    # Lends this environment's dependencies. Its .pth files are not read, so the checkout stays out.
+    site = env / f"lib/python3.{sys.version_info.minor}/site-packages"
+    (site / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    assert (site / "arena/py.typed").exists() and (site / "tracking/py.typed").exists()
+
+    launch = ["-c", "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"]
+    first, second = (
+        python(*launch, env / "bin/arena", "demo", "--quick", cwd=tmp_path).stdout for _ in range(2)
+    )
+    assert first == second and list(site.glob("arena/search/cpu/__pycache__/*.nbi"))
+    assert (tmp_path / "output/quick-demo.png").stat().st_size > 10_000
+    assert python(*launch, env / "bin/tracking", "ls", cwd=tmp_path).stdout.count("finished") == 8
