@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: .venv/installed
 	$(BIN)/arena demo
@@ -16,8 +16,18 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/installed
+bench: .venv/installed .venv-arena-peers/installed
 	$(BIN)/python benchmarks/arena_speed.py
+
+# Installs nothing, so it needs no network: PYTHON must have pytest, and a CUDA build of torch.
+gpu:
+	$(PYTHON) -m pytest -q -s tests/gpu_cases.py
+	PYTHONPATH=. $(PYTHON) benchmarks/gpu_speed.py
+
+.venv-%-peers/installed: benchmarks/%-peers.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 .venv/installed: setup.cfg constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

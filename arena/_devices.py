@@ -26,3 +26,11 @@ def resolve(device: str | torch.device) -> torch.device:
     if index >= (count := torch.cuda.device_count()):
         raise ArenaError(f"Cannot use {chosen}: the GPUs here are cuda:0 to cuda:{count - 1}.")
     return torch.device("cuda", index)
+
+
+def every(device: str | torch.device) -> list[torch.device]:
+    """As `resolve`, but `cuda` and `auto` stand for all the visible GPUs."""
+    chosen = resolve(device)
+    if chosen.type == "cpu" or ":" in str(device):
+        return [chosen]
+    return [torch.device("cuda", i) for i in range(torch.cuda.device_count())]

@@ -51,7 +51,7 @@ def python():
             timeout=500,
             **options,
         )
-        assert done.returncode == status, done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
         return done
 
     return run

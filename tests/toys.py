@@ -91,3 +91,13 @@ def finish(evaluator):
     while not evaluator.finished():
         results += evaluator.step()
     return results
+
+
+def assert_agree(outcome, expected, rows=slice(None)):
+    names = ("policy", "actions", "value")
+    policy, actions, value = (getattr(outcome, name).cpu()[rows] for name in names)
+    # Rounding can tip a draw the other way, after which that game's two trees differ.
+    same = (policy - expected.policy.cpu()).abs().amax(1) < 2e-3
+    assert (~same).sum() <= 1
+    assert torch.equal(actions[same], expected.actions.cpu()[same])
+    assert torch.allclose(value[same], expected.value.cpu()[same], atol=1e-4)

@@ -78,6 +78,9 @@ class SearchAgent:
         weights = self._weights(world)
         return weights and (weights.shape, self._settings(), self.greedy)
 
+    def _gpu_bytes(self, world: World) -> int:
+        return dispatch.gpu_bytes(world, self.nodes, getattr(self.network, "width", 0))
+
     def _decide(self, outcome: dispatch.Outcome) -> Decision:
         actions = outcome.policy.argmax(1) if self.greedy else outcome.actions
         return Decision(actions, outcome.policy, outcome.value)

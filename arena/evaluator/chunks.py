@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import dataclasses
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
+from .. import _devices
 from .._errors import AgentError, ArenaError, whole
-from ..agents import Agent
+from . import devices as several
 from .fixtures import Fixtures, round_robin
-from .lineup import blaming
-from .pool import Pool, WorldFunc
+from .pool import WorldFunc
 from .results import Counts, Progress, Result
+from .runner import AgentFunc, Event, Runner, Step
 
 if TYPE_CHECKING:
     import pandas as pd
 
-AgentFunc = Callable[[Any], Agent]
 OnError = Callable[[AgentError], object] | None
 
 _QUIET_SECONDS = 0.5
@@ -39,81 +39,27 @@ def split(fixtures: Fixtures, chunksize: int, n_players: int) -> list[Fixtures]:
     return [fixtures.take(group) for group in groups if len(group)]
 
 
-class Runner:
-    """Plays groups of fixtures one after another, holding only the agents that each needs."""
-
-    def __init__(
-        self,
-        worldfunc: WorldFunc,
-        agentfunc: AgentFunc,
-        names: Sequence[Hashable],
-        counts: Counts,
-        slots: int | None,
-        on_error: OnError,
-    ) -> None:
-        self._worldfunc, self._agentfunc, self._names = worldfunc, agentfunc, names
-        self._counts, self._slots, self._on_error = counts, slots, on_error
-        self._loaded: dict[int, Agent] = {}
-        self._failed: set[int] = set()
-
-    def _fail(self, error: AgentError) -> None:
-        if self._on_error is None:
-            raise error
-        self._failed.add(self._names.index(error.name))
-        self._on_error(error)
-
-    def _pool(self, task: Fixtures) -> Pool | None:
-        while True:
-            playable = ~np.isin(task.players, list(self._failed)).any(1)
-            self._counts.total_games -= int(task.wanted[~playable].sum())
-            self._counts.total_matches -= int((~playable).sum())
-            task = task.take(playable)
-            if not len(task):
-                return None
-            needed, players = np.unique(task.players, return_inverse=True)
-            indices = needed.tolist()
-            self._loaded = {i: self._loaded[i] for i in indices if i in self._loaded}
-            try:
-                for i in indices:
-                    if i not in self._loaded:
-                        with blaming(lambda _, i=i: self._names[i]):  # type: ignore[misc]
-                            self._loaded[i] = self._agentfunc(self._names[i])
-                agents = {self._names[i]: self._loaded[i] for i in indices}
-                local = dataclasses.replace(task, players=players.reshape(-1, 2))
-                return Pool(self._worldfunc, agents, local, self._counts, self._slots)
-            except AgentError as error:
-                self._fail(error)
-
-    def _play(self, task: Fixtures) -> Iterator[list[Result]]:
-        pool = self._pool(task)
-        while pool and not pool.finished():
-            try:
-                results = pool.step()
-            except BaseException as error:
-                if not (isinstance(error, AgentError) and self._on_error):
-                    yield pool.abandon(everyone=True)
-                    raise
-                yield pool.abandon(error.name)
-                self._fail(error)
-            else:
-                yield results
-
-    def play(self, tasks: Iterable[Fixtures]) -> Iterator[list[Result]]:
-        """Yields each step's results. Before an error, it yields the games that had finished."""
-        for task in tasks:
-            yield from self._play(task)
+def _at_least(count: int, tasks: list[Fixtures]) -> list[Fixtures]:
+    """Cuts tasks up if there are too few to go round."""
+    pieces = -(-count // max(len(tasks), 1))
+    cut = (task.take(np.arange(i, len(task), pieces)) for task in tasks for i in range(pieces))
+    return [task for task in cut if len(task)]
 
 
 def _with_progress(
-    steps: Iterator[list[Result]], progress: Callable[[], Progress]
+    steps: Iterator[Step], counts: Counts, on_error: OnError
 ) -> Iterator[tuple[list[Result], Progress]]:
-    spoke, last = time.monotonic(), None
-    for results in steps:
-        if results or time.monotonic() - spoke > _QUIET_SECONDS:
-            spoke, last = time.monotonic(), progress()
-            yield results, last
+    spoke, last, failed = time.monotonic(), None, set()
+    for step in steps:
+        if isinstance(step, AgentError):
+            if on_error and step.name not in failed:
+                on_error(step)
+            failed.add(step.name)
+        elif step or time.monotonic() - spoke > _QUIET_SECONDS:
+            spoke, last = time.monotonic(), counts.progress()
+            yield step, last
     if last is not None and last.fraction < 1:  # the last games were a failed agent's
-        yield [], progress()
+        yield [], counts.progress()
 
 
 def evaluate(
@@ -126,6 +72,7 @@ def evaluate(
     *,
     slots: int | None = None,
     on_error: OnError = None,
+    devices: Sequence[str | torch.device] | None = None,
 ) -> Iterator[tuple[list[Result], Progress]]:
     """Brings every ordered pair up to `n_envs_per` games, and yields results as pairs complete.
 
@@ -135,6 +82,9 @@ def evaluate(
 
     If an agent fails, the games that had finished are yielded and an AgentError is raised. With
     `on_error`, that is called with the error instead, and the other agents play on.
+
+    With `devices`, each takes different chunks, in a thread where it is torch's current device. So
+    `worldfunc` and `agentfunc` should ask for plain "cuda".
     """
     if not hasattr(games, "columns"):
         raise ArenaError(
@@ -144,5 +94,11 @@ def evaluate(
     fixtures = round_robin(names, games, n_envs_per, seed)
     tasks = split(fixtures, whole("chunksize", chunksize, 1), len(names))
     counts = Counts(int(fixtures.wanted.sum()), len(fixtures))
-    runner = Runner(worldfunc, agentfunc, names, counts, slots, on_error)
-    return _with_progress(runner.play(tasks), counts.progress)
+    event = Event(worldfunc, agentfunc, names, slots, play_on=on_error is not None)
+    if devices is None:
+        return _with_progress(Runner(event, counts).play(tasks), counts, on_error)
+    if isinstance(devices, str) or not devices:
+        raise ArenaError(f'devices is a list such as ["cuda:0", "cuda:1"], not {devices!r}.')
+    chosen = [_devices.resolve(device) for device in devices]
+    steps = several.play(event, _at_least(len(chosen), tasks), counts, chosen)
+    return _with_progress(steps, counts, on_error)

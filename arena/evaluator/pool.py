@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .._errors import ArenaError, whole
-from ..agents import Agent
+from ..agents import Agent, SearchAgent
 from ..worlds import World
 from .fixtures import GAME_SHIFT, Fixtures
 from .lineup import Lineup
@@ -20,6 +20,18 @@ from .results import Counts, Result
 WorldFunc = Callable[[int], World]
 
 _CPU_SLOTS = 4096
+_GPU_SLOTS = 2**18  # more than fills any GPU, and a step still takes a fraction of a second
+
+
+def _default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
+    device = sample.seats.device
+    if device.type != "cuda":
+        return _CPU_SLOTS
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free = torch.cuda.mem_get_info(device)[0] + cached
+    searches = [a._gpu_bytes(sample) for a in agents.values() if isinstance(a, SearchAgent)]
+    each = 16 * sample.obs.numel() + max(searches, default=0)
+    return max(1, min(_GPU_SLOTS, int(0.8 * free) // each))
 
 
 @contextmanager
@@ -64,7 +76,7 @@ class Pool:
             sample = worldfunc(1)
         self._device, self._sizes = sample.seats.device, (tuple(sample.obs_shape), sample.n_actions)
         self._lineup = Lineup(agents, sample)
-        self.slots = _CPU_SLOTS if slots is None else whole("slots", slots, 1)
+        self.slots = _default_slots(agents, sample) if slots is None else whole("slots", slots, 1)
 
         self._players, self._wanted, self._seeds = (
             torch.from_numpy(array).to(self._device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -66,6 +67,9 @@ class Progress:
         self._meter.show(self.fraction, str(self), last=self.fraction == 1)
 
 
+_TOTALS = ("games", "total_games", "matches", "total_matches", "moves", "finished_moves")
+
+
 class Counts:
     """The running totals behind `Progress`."""
 
@@ -74,8 +78,21 @@ class Counts:
         self.games = self.matches = self.moves = self.finished_moves = 0
         self._started = time.perf_counter()
         self._meter = Meter()
+        self._parts: list[Counts] = []
+
+    def part(self) -> Counts:
+        """Returns totals for one thread to keep, which count towards these."""
+        self._parts.append(part := Counts(0, 0))
+        return part
 
     def progress(self) -> Progress:
+        whole = copy.copy(self)
+        for part in self._parts:
+            for name in _TOTALS:
+                setattr(whole, name, getattr(whole, name) + getattr(part, name))
+        return whole._progress()
+
+    def _progress(self) -> Progress:
         fraction = float(self.games == self.total_games)
         if 0 < self.games < self.total_games:
             # Games start together and end together, so a count of ended ones moves in jumps.

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..worlds import World
+from .. import _gpu
+from ..worlds import Hex, World
 from .cpu import fused, general
 from .settings import Network, Outcome, Settings, outputs
 from .stack import Stack, Weights
@@ -16,8 +17,24 @@ from .stack import Stack, Weights
 StackedSearch = Callable[[Any, torch.Tensor, Settings, torch.Tensor, torch.Tensor | None], Outcome]
 
 
+def _check_gpu_search(device: torch.device) -> None:
+    from .gpu import selfcheck
+
+    selfcheck.run(device)
+
+
+def gpu_bytes(world: World, nodes: int, width: int) -> int:
+    """Returns a little more than the device memory that one game's search takes."""
+    per_node = 6 * max(32, 2 * world.n_actions) + 32
+    return 2 * max(nodes, 16) * per_node + 16 * (width + world.n_actions)
+
+
 def stacked(networks: Sequence[Weights], device: torch.device) -> StackedSearch:
     """Returns a search of Hex that takes (world, which network, settings, seeds, noise)."""
+    if _gpu.usable(device, _check_gpu_search):
+        from .gpu import driver
+
+        return driver.Stacked(networks, device)
     stack = Stack.of(networks, torch.device("cpu"))
     return lambda world, *rest: fused.search(world, stack, *rest)
 
@@ -36,4 +53,8 @@ def search(
         fits = weight is None or not weight.is_floating_point()
         return outputs(network, obs if fits else obs.to(weight), world.n_actions)
 
+    if type(world) is Hex and _gpu.usable(world.device, _check_gpu_search):
+        from .gpu import driver
+
+        return driver.search(world, call, settings, seeds, noise)
     return general.search(world, lambda leaves, _: call(leaves.obs), settings, seeds, noise)

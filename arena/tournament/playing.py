@@ -42,7 +42,7 @@ class _Job:
     games: int
     chunksize: int
     seed: int
-    device: torch.device
+    devices: list[torch.device]
     progress: bool
 
     def _round(self, field: Field, players: dict[str, Entrant], failed: dict[str, str]) -> int:
@@ -51,14 +51,17 @@ class _Job:
         def fail(error: AgentError) -> None:
             failed[str(error.name)] = error.reason
 
+        several = len(self.devices) > 1
+        device = torch.device("cuda") if several else self.devices[0]
         steps = evaluate(
-            lambda n_envs: common._world(field.params, n_envs, self.device),
-            lambda player: players[player].load(self.device),
+            lambda n_envs: common._world(field.params, n_envs, device),
+            lambda player: players[player].load(device),
             self.ledger.games(field.rules, list(players)),
             self.chunksize,
             self.games,
             self.seed,
             on_error=fail,
+            devices=self.devices if several else None,
         )
         waiting: list[Result] = []
         refused, committed = 0, time.monotonic()
@@ -117,7 +120,7 @@ def play(
         whole("games", games, 1),
         whole("chunksize", chunksize, 1),
         whole("seed", seed, 0, 2**63 - 1),
-        _devices.resolve(device),
+        _devices.every(device),
         progress,
     )
     failures: dict[str, str] = {}

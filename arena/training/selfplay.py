@@ -34,6 +34,8 @@ def _learner(begin: start.Start, device: torch.device) -> Learner:
             learner.optimizer.load_state_dict(
                 {"state": begin.state["moments"], "param_groups": groups}
             )
+    # Compiling the kernels is no part of the run's training time.
+    world.step(learner.agent(world).actions)
     return learner
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from .. import _devices
+from .. import _devices, _gpu
 from .._errors import ArenaError, IllegalMoveError, whole
 from . import hex_cpu
 from .protocol import TensorWorld, Transition
@@ -113,13 +113,7 @@ class Hex(TensorWorld):
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         actions = self._checked(actions)
-        outputs = (
-            torch.empty_like(self._groups),
-            torch.empty_like(self.seats),
-            torch.empty_like(self.seats, dtype=torch.bool),
-            torch.empty((self.n_envs, 2), dtype=torch.float32, device=self.seats.device),
-        )
-        illegal = self._play(actions, outputs)
+        illegal, outputs = self._play(actions, _gpu.usable(actions.device, _check_gpu_rules))
         if illegal >= 0:
             action = int(actions[illegal])
             fault = f"is not from 0 to {self.n_actions - 1}"
@@ -131,19 +125,23 @@ class Hex(TensorWorld):
         groups, seats, terminal, rewards = outputs
         return type(self)(groups, seats, self.boardsize), Transition(terminal, rewards)
 
-    def _play(self, actions: torch.Tensor, outputs: tuple[torch.Tensor, ...]) -> int:
-        """Fills `outputs`, and returns the first game whose move is illegal, or -1."""
-        here = [output.cpu() for output in outputs]
-        illegal = hex_cpu.step(
-            *self._arrays(),
-            actions.cpu().numpy(),
-            hex_cpu.geometry(self.boardsize),
-            *(output.numpy() for output in here),
-        )
-        if not self.seats.is_cpu:
-            for output, result in zip(outputs, here, strict=True):
-                output.copy_(result)
-        return illegal
+    def _play(self, actions: torch.Tensor, on_gpu: bool) -> tuple[int, list[torch.Tensor]]:
+        """Returns the first illegal game or -1, and the new groups, seats, terminal and rewards."""
+        n, device = self.n_envs, actions.device
+        inputs = [x.contiguous() if on_gpu else x.cpu().contiguous() for x in (self._groups, self.seats, actions)]
+        outputs = [
+            torch.empty_like(inputs[0]),
+            torch.empty_like(inputs[1]),
+            inputs[1].new_empty(n, dtype=torch.bool),
+            inputs[1].new_empty((n, 2), dtype=torch.float32),
+        ]
+        if on_gpu:
+            from . import hex_gpu
+
+            return hex_gpu.step(inputs, outputs, self.boardsize), outputs
+        arrays = (x.numpy() for x in (*inputs, *outputs))
+        illegal = hex_cpu.step(hex_cpu.geometry(self.boardsize), *arrays)
+        return illegal, [output.to(device) for output in outputs]
 
     def move_names(self, actions: Any) -> list[str]:
         """Names each game's action as people do: `c3` is the third column and the third row."""
@@ -177,3 +175,14 @@ class Hex(TensorWorld):
                 lines.append(f"{' ' * r}{r + 1:>2} " + " ".join(".XO"[stone] for stone in row))
             lines.append("White (O) to move" if self.seats.item() else "Black (X) to move")
         return "\n".join(lines)
+
+
+def _check_gpu_rules(device: torch.device) -> None:
+    """Plays a few small games with both sets of rules."""
+    world, rng = Hex.initial(16, 3, device), torch.Generator().manual_seed(0)
+    for _ in range(10):
+        actions = torch.multinomial(world.valid.float().cpu(), 1, generator=rng)[:, 0].to(device)
+        (illegal, ours), (_, expected) = world._play(actions, True), world._play(actions, False)
+        if illegal >= 0 or not all(map(torch.equal, ours, expected)):
+            raise AssertionError("their rules of Hex disagree with the CPU's")
+        world = Hex(expected[0], expected[1], 3)

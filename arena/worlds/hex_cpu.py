@@ -75,10 +75,10 @@ def place(before: Any, after: Any, length: int, table: Any, cell: int, seat: int
 
 @kernel
 def step(
+    table: Any,
     groups: Any,
     seats: Any,
     actions: Any,
-    table: Any,
     new_groups: Any,
     new_seats: Any,
     terminal: Any,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import optimize, stats
-from toys import Pile, network, pile_values, positions
+from toys import Pile, assert_agree, network, pile_values, positions
 
 from arena import ArenaError
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
@@ -16,14 +16,6 @@ from arena.worlds import Hex
 def general(model):
     """Hides a network's type, so that it takes the general path."""
     return lambda obs: model(obs)
-
-
-def assert_agree(decision, expected):
-    # Rounding can tip a draw the other way, after which that game's two trees differ.
-    same = (decision.policy - expected.policy).abs().amax(1) < 2e-3
-    assert (~same).sum() <= 1
-    assert torch.equal(decision.actions[same], expected.actions[same])
-    assert torch.allclose(decision.value[same], expected.value[same], atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,41 @@
+"""Decides whether the Triton kernels may be used on a device."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Callable
+
+import torch
+
+Check = Callable[[torch.device], None]
+
+_passed: set[tuple[torch.device, Check]] = set()
+_failed: set[torch.device] = set()
+_lock = threading.RLock()
+
+
+def has_kernels(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def usable(device: torch.device, check: Check) -> bool:
+    """Runs `check` on first use. If it raises, warns once and rules the kernels out on `device`."""
+    if not has_kernels(device):
+        return False
+    with _lock:
+        if device not in _failed and (device, check) not in _passed:
+            try:
+                check(device)
+                _passed.add((device, check))
+            except torch.OutOfMemoryError:  # says nothing about the kernels
+                raise
+            except Exception as error:
+                _failed.add(device)
+                reason = " ".join(f"{type(error).__name__}: {error}".split())
+                warnings.warn(
+                    f"The GPU kernels cannot be used on {device} ({reason:.300}); "
+                    "searching on the CPU instead, which is slower.",
+                    stacklevel=2,
+                )
+        return device not in _failed

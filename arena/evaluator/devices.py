@@ -1,0 +1,60 @@
+"""Shares an evaluation among several devices, with a thread for each."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from .fixtures import Fixtures
+from .results import Counts
+from .runner import Event, Runner, Step
+
+
+def play(
+    event: Event, tasks: list[Fixtures], counts: Counts, devices: Sequence[torch.device]
+) -> Iterator[Step]:
+    """Yields what `Runner.play` does. A device takes the next task when it is free."""
+    steps: queue.SimpleQueue[Step | None] = queue.SimpleQueue()
+    waiting, stopping = iter(tasks), threading.Event()
+    errors: list[BaseException] = []
+
+    def work(device: torch.device, runner: Runner) -> None:
+        try:
+            with torch.cuda.device(-1 if device.index is None else device.index):
+                for step in runner.play(waiting):
+                    steps.put(step)
+                    if stopping.is_set():
+                        steps.put(runner.stop())
+                        break
+        except BaseException as error:
+            errors.append(error)
+            stopping.set()
+        finally:
+            steps.put(None)
+
+    threads = [
+        threading.Thread(target=work, args=(device, Runner(event, counts.part())))
+        for device in devices
+    ]
+    running = len(threads)
+    try:
+        for thread in threads:
+            thread.start()
+        while running:
+            try:
+                step = steps.get()
+            except KeyboardInterrupt as error:
+                errors.append(error)
+                stopping.set()
+                continue
+            if step is None:
+                running -= 1
+            else:
+                yield step
+    finally:
+        stopping.set()
+    if errors:
+        raise errors[0]

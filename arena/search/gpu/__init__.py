@@ -1,0 +1,1 @@
+"""The search as Triton kernels, for Hex. Importing this needs Triton."""

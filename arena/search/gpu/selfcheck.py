@@ -1,0 +1,41 @@
+"""A short comparison of the GPU's search with the CPU's, made before it is first trusted."""
+
+from __future__ import annotations
+
+import torch
+
+from ...worlds import Hex
+from ..cpu import fused
+from ..settings import Settings
+from ..stack import Stack, Weights
+from . import driver
+
+_SIZE, _WIDTH, _GAMES = 3, 16, 32
+
+
+def _weights(rng: torch.Generator) -> Weights:
+    def layer(outputs: int, inputs: int) -> tuple[torch.Tensor, torch.Tensor]:
+        # Multiples of 1/16 are exact in half precision, so the two searches stay close.
+        values = torch.randint(-4, 5, (outputs, inputs + 1), generator=rng) / 16
+        return values[:, :-1], values[:, -1]
+
+    cells = _SIZE**2
+    body = (layer(_WIDTH, 2 * cells), [layer(_WIDTH, _WIDTH)], [torch.tensor(0.5)])
+    return Weights(*body, layer(cells, _WIDTH), layer(1, _WIDTH), relu_first=True)
+
+
+def run(device: torch.device) -> None:
+    rng, cpu = torch.Generator().manual_seed(0), torch.device("cpu")
+    networks, settings = [_weights(rng), _weights(rng)], Settings(16, 0.5)
+    world, seeds = Hex.initial(_GAMES, _SIZE), torch.arange(_GAMES)
+    for _ in range(3):
+        actions = torch.multinomial(world.valid.float(), 1, generator=rng)[:, 0]
+        world = Hex(*world._play(actions, False)[1][:2], _SIZE)  # type: ignore[call-arg]
+    expected = fused.search(world, Stack.of(networks, cpu), seeds % 2, settings, seeds)
+    world, seeds = Hex(world._groups.to(device), world.seats.to(device), _SIZE), seeds.to(device)
+    outcome = driver.Stacked(networks, device)(world, seeds % 2, settings, seeds, None)
+    same = (outcome.policy.cpu() - expected.policy).abs().amax(1) < 0.01
+    same &= outcome.actions.cpu() == expected.actions
+    # Rounding can tip a draw the other way, after which that game's two trees differ.
+    if same.sum() < 0.9 * _GAMES:
+        raise AssertionError(f"their search disagrees with the CPU's in {(~same).sum()} of {_GAMES} games")

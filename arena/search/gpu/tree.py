@@ -1,0 +1,311 @@
+"""Descent, expansion and backup, for a few games in each program.
+
+Simulation s makes node s, or none. A game's nodes lie along one axis of small arrays, so the whole
+tree fits in registers: a node's children are the lanes whose parent it is, and a backup is one
+masked add. Each node's board is in its mover's frame, with the mover's labels positive.
+
+    visits, totals      (rows, STRIDE)  float32, with totals for seat 0
+    shares              (rows, STRIDE)  float32: the prior of the move that leads here
+    untried             (rows, STRIDE)  float32: the prior of the untried moves; -1 if the game is over
+    parents, moves      (rows, STRIDE)  int16: a parent is -1 for the root and for no node
+    paths               (rows, STRIDE)  int8: the nodes that this simulation has passed
+    priors, boards      (rows, STRIDE, SPAN), by action; a prior is 0 once its move is tried
+    envs, keys, roots   (rows,): the game (-1 in padding), its random stream, and ±its legal moves
+    leaves              (rows,) float32: the leaf's sign, or twice seat 0's result if the game is over
+"""
+
+from __future__ import annotations
+
+import triton
+import triton.language as tl
+
+from ...worlds.hex_gpu import place, transposed
+from .. import settings
+
+GOLDEN, MIX_1, MIX_2 = map(tl.constexpr, (settings.GOLDEN, settings.MIX_1, settings.MIX_2))
+LOGIT_RANGE = tl.constexpr(settings.LOGIT_RANGE)
+ENOUGH = tl.constexpr(1 + settings.TOLERANCE)
+MAX_ITERATIONS = tl.constexpr(settings.MAX_ITERATIONS)
+
+
+@triton.jit
+def _mix(x: tl.tensor) -> tl.tensor:
+    x = (x ^ (x >> 30)) * MIX_1
+    x = (x ^ (x >> 27)) * MIX_2
+    return x ^ (x >> 31)
+
+
+@triton.jit
+def _draws(key: tl.tensor, simulation: tl.tensor, depth: tl.tensor) -> tl.tensor:
+    bits = _mix(key.to(tl.uint64) + (simulation * 65536 + depth).to(tl.uint64) * GOLDEN)
+    high, low = (bits >> 40).to(tl.int32), (bits & 0xFFFFFF).to(tl.int32)
+    return high.to(tl.float32) * 2.0**-24, low.to(tl.float32) * 2.0**-24
+
+
+@triton.jit
+def _rows(envs: tl.tensor, GAMES: tl.constexpr) -> tl.tensor:
+    row = tl.program_id(0).to(tl.int64) * GAMES + tl.arange(0, GAMES)
+    return row, tl.load(envs + row)
+
+
+@triton.jit
+def _policy(
+    priors: tl.tensor,  # (games, nodes): 0 where the node is no child
+    means: tl.tensor,  # (games, nodes), for the mover
+    untried: tl.tensor,
+    own_mean: tl.tensor,
+    visits: tl.tensor,
+    legal: tl.tensor,
+    c: tl.tensor,
+    going: tl.tensor,
+) -> tl.tensor:
+    """Returns weights for the children, the weight for each unit of untried prior, and their sum."""
+    n = tl.maximum(visits - 1, 1.0)
+    lam = c * tl.sqrt(n) / (n + legal)
+    q, own_q = tl.where(priors > 0, 0.5 + 0.5 * means, -1.0), 0.5 + 0.5 * own_mean
+    own_q = tl.where(untried > 0, own_q, -1.0)
+    best = tl.maximum(tl.max(q, 1), own_q)
+    gaps, own_gap = best[:, None] - q, best - own_q
+    margin = tl.maximum(tl.max(priors * lam[:, None] - gaps, 1), untried * lam - own_gap)
+    margin = tl.where(going, margin, 1.0)
+    weights, unit, mass = priors, margin, margin
+    iteration, unsettled = 0, 1
+    while unsettled > 0:
+        inverse, unit = 1 / (margin[:, None] + gaps), 1 / (margin + own_gap)
+        weights = priors * inverse
+        mass = tl.sum(weights, 1) + untried * unit
+        slope = tl.sum(weights * inverse, 1) + untried * unit * unit
+        iteration += 1
+        again = going & (mass * lam >= ENOUGH) & (iteration < MAX_ITERATIONS)
+        # Newton's step on 1 / mass, as on the CPU.
+        margin += tl.where(again, mass * (mass * lam - 1) / tl.where(again, slope, 1.0), 0.0)
+        unsettled = tl.max(again.to(tl.int32), 0)
+    return weights, unit, mass
+
+
+@triton.jit
+def _pick(weights: tl.tensor, threshold: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    """Returns the first lane whose running total passes the threshold, or the last that has weight."""
+    lane = tl.arange(0, WIDTH)[None, :]
+    passed = tl.cumsum(weights, 1) > threshold[:, None]
+    rank = tl.where(weights > 0, tl.where(passed, lane, 2 * WIDTH - lane), 2 * WIDTH)
+    first = tl.min(rank, 1)
+    return tl.where(first < WIDTH, first, 2 * WIDTH - first)
+
+
+@triton.jit
+def plant(
+    groups: tl.tensor,
+    seats: tl.tensor,
+    seeds: tl.tensor,
+    envs: tl.tensor,
+    keys: tl.tensor,
+    roots: tl.tensor,
+    leaves: tl.tensor,
+    parents: tl.tensor,
+    boards: tl.tensor,
+    SIZE: tl.constexpr,
+    SPAN: tl.constexpr,
+    STRIDE: tl.constexpr,
+    GAMES: tl.constexpr,
+) -> None:
+    """Makes each game's root."""
+    row, env = _rows(envs, GAMES)
+    live, action = env >= 0, tl.arange(0, SPAN)[None, :]
+    sign = 1 - 2 * tl.load(seats + env, live, 0).to(tl.int32)
+    cell = tl.where(sign[:, None] < 0, transposed(action, SIZE), action)
+    on_board = live[:, None] & (action < SIZE * SIZE)
+    board = tl.load(groups + env[:, None] * SIZE * SIZE + cell, on_board, 0) * sign[:, None]
+    tl.store(boards + row[:, None] * STRIDE * SPAN + action, board.to(tl.int16))
+    tl.store(keys + row, _mix(tl.load(seeds + env, live, 0).to(tl.uint64)).to(tl.int64))
+    tl.store(roots + row, sign * tl.sum((on_board & (board == 0)).to(tl.int32), 1))
+    tl.store(leaves + row, sign.to(tl.float32))
+    tl.store(parents + row * STRIDE, tl.full((GAMES,), -1, tl.int16))
+
+
+@triton.jit
+def descend(
+    clock: tl.tensor,
+    envs: tl.tensor,
+    keys: tl.tensor,
+    roots: tl.tensor,
+    leaves: tl.tensor,
+    visits: tl.tensor,
+    totals: tl.tensor,
+    shares: tl.tensor,
+    untried: tl.tensor,
+    parents: tl.tensor,
+    moves: tl.tensor,
+    paths: tl.tensor,
+    priors: tl.tensor,
+    boards: tl.tensor,
+    c: tl.tensor,
+    SIZE: tl.constexpr,
+    SPAN: tl.constexpr,
+    STRIDE: tl.constexpr,
+    NODES: tl.constexpr,  # a power of two above the simulation's number
+    GAMES: tl.constexpr,
+) -> None:
+    """Samples a path down each tree, and adds its leaf with the leaf's board."""
+    row, env = _rows(envs, GAMES)
+    live, simulation, base = env >= 0, tl.load(clock), row * STRIDE
+    node = tl.arange(0, NODES)[None, :]
+    lanes = base[:, None] + node
+    parent = tl.where(live[:, None] & (node < simulation), tl.load(parents + lanes), -1)
+    exists = parent >= 0
+    mean = tl.where(exists, tl.load(totals + lanes), 0.0) / tl.where(exists, tl.load(visits + lanes), 1.0)
+    share = tl.load(shares + lanes)
+    key, root = tl.load(keys + row), tl.load(roots + row)
+
+    here, going, grows = tl.zeros((GAMES,), tl.int32), live, live & (env < 0)
+    sign, second = tl.where(root < 0, -1.0, 1.0), tl.zeros((GAMES,), tl.float32)
+    path = (here[:, None] == node).to(tl.int8)
+    depth, unfinished = 0, 1
+    while unfinished > 0:
+        rest = tl.load(untried + base + here, going, 0.0)
+        count = tl.load(visits + base + here, going, 1.0)
+        own = tl.load(totals + base + here, going, 0.0) / count
+        going = going & (rest >= 0)
+        children = tl.where(parent == here[:, None], share, 0.0)
+        legal = tl.maximum(tl.abs(root) - depth, 1).to(tl.float32)
+        weights, unit, mass = _policy(
+            children, mean * sign[:, None], rest, own * sign, count, legal, c, going
+        )
+        u, v = _draws(key, simulation, depth)
+        threshold = u * mass - rest * unit
+        stops = going & ((threshold < 0) | (count == 1))
+        grows, second, going = grows | stops, tl.where(stops, v * rest, second), going & ~stops
+        here = tl.where(going, _pick(weights, threshold, NODES), here)
+        sign = tl.where(going, -sign, sign)
+        path = path | (here[:, None] == node).to(tl.int8)
+        depth, unfinished = depth + 1, tl.max(going.to(tl.int32), 0)
+
+    action, above = tl.arange(0, SPAN)[None, :], (base + here) * SPAN
+    prior = tl.load(priors + above[:, None] + action, grows[:, None], 0.0)
+    move = _pick(prior, second, SPAN)
+    chosen = action == move[:, None]
+    taken, rest = tl.sum(tl.where(chosen, prior, 0.0), 1), tl.sum(tl.where(chosen, 0.0, prior), 1)
+
+    # The parent's board is read transposed, which is the order that the next mover sees.
+    source = transposed(action, SIZE)
+    on_board = grows[:, None] & (action < SIZE * SIZE)
+    labels = tl.load(boards + above[:, None] + source, on_board, 0).to(tl.int32)
+    alone = 3 + tl.where(sign < 0, transposed(move, SIZE), move)
+    joined, label, won = place(boards + above, labels, move, 1, move // SIZE, alone, grows, SIZE)
+    labels = tl.where(on_board & (joined | (source == move[:, None])), label[:, None], labels)
+
+    tl.debug_barrier()  # every thread has read the tree before any changes it
+    leaf = base + simulation
+    tl.store(boards + leaf[:, None] * SPAN + action, (-labels).to(tl.int16))
+    tl.store(priors + above + move, 0.0, grows)
+    tl.store(untried + base + here, rest, grows)
+    tl.store(untried + leaf, tl.where(won, -1.0, 1.0), grows)
+    tl.store(parents + leaf, tl.where(grows, here, -1).to(tl.int16))
+    tl.store(moves + leaf, move.to(tl.int16), grows)
+    tl.store(shares + leaf, taken, grows)
+    tl.store(paths + lanes, path)
+    # `sign` is the mover's at `here`: the winner if the leaf is new, and the loser if it is known.
+    tl.store(leaves + row, tl.where(grows, tl.where(won, 2 * sign, -sign), -2 * sign))
+
+
+@triton.jit(do_not_specialize=["logit_stride", "value_stride"])
+def backup(
+    clock: tl.tensor,
+    envs: tl.tensor,
+    leaves: tl.tensor,
+    visits: tl.tensor,
+    totals: tl.tensor,
+    untried: tl.tensor,
+    paths: tl.tensor,
+    priors: tl.tensor,
+    boards: tl.tensor,
+    failed: tl.tensor,
+    logits: tl.tensor,
+    values: tl.tensor,
+    noise: tl.tensor,
+    logit_stride: tl.tensor,
+    value_stride: tl.tensor,
+    noise_share: tl.tensor,
+    SIZE: tl.constexpr,
+    SPAN: tl.constexpr,
+    STRIDE: tl.constexpr,
+    NODES: tl.constexpr,
+    GAMES: tl.constexpr,
+) -> None:
+    """Gives each leaf its prior, and adds its value to the path."""
+    row, env = _rows(envs, GAMES)
+    live, simulation, leaf = env >= 0, tl.load(clock), tl.load(leaves + row)
+    judged, action = live & (tl.abs(leaf) == 1), tl.arange(0, SPAN)[None, :]
+    places = (row[:, None] * STRIDE + simulation) * SPAN + action
+    legal = judged[:, None] & (action < SIZE * SIZE) & (tl.load(boards + places) == 0)
+    logit = tl.load(logits + row[:, None] * logit_stride + action, legal, 0.0)
+    value = tl.load(values + row * value_stride, judged, 0.0)
+    sound, sound_value = logit < float("inf"), tl.abs(value) < float("inf")
+    broken = (tl.min(sound.to(tl.int32), 1) == 0) | ~sound_value
+    tl.atomic_max(failed + row * 0, env, broken)
+
+    logit = tl.maximum(tl.where(legal & sound, logit, -1e38), -1e38)
+    weights = tl.exp(tl.maximum(logit - tl.max(logit, 1)[:, None], -LOGIT_RANGE))
+    weights = tl.where(legal, weights, 0.0)
+    prior = weights / tl.where(judged, tl.sum(weights, 1), 1.0)[:, None]
+    if noise_share > 0:
+        drawn = tl.load(noise + env[:, None] * SIZE * SIZE + action, legal, 0.0)
+        prior = (1 - noise_share) * prior + noise_share * drawn
+    tl.store(priors + places, prior, judged[:, None])
+    tl.store(untried + row * STRIDE, 1.0, judged & (simulation == 0))
+
+    value = tl.clamp(tl.where(sound_value, value, 0.0), -1.0, 1.0)
+    value = tl.where(judged, leaf * value, leaf / 2)
+    node = tl.arange(0, NODES)[None, :]
+    lanes = row[:, None] * STRIDE + node
+    old = live[:, None] & (node < simulation) & (tl.load(paths + lanes) != 0)
+    count, total = tl.load(visits + lanes, old, 0.0), tl.load(totals + lanes, old, 0.0)
+    tl.debug_barrier()
+    tl.store(visits + lanes, count + 1, old | (node == simulation))
+    tl.store(totals + lanes, total + value[:, None], old | (node == simulation))
+
+
+@triton.jit
+def conclude(
+    clock: tl.tensor,
+    envs: tl.tensor,
+    keys: tl.tensor,
+    roots: tl.tensor,
+    visits: tl.tensor,
+    totals: tl.tensor,
+    shares: tl.tensor,
+    untried: tl.tensor,
+    parents: tl.tensor,
+    moves: tl.tensor,
+    priors: tl.tensor,
+    actions: tl.tensor,
+    policy: tl.tensor,
+    values: tl.tensor,
+    c: tl.tensor,
+    SIZE: tl.constexpr,
+    SPAN: tl.constexpr,
+    STRIDE: tl.constexpr,
+    GAMES: tl.constexpr,
+) -> None:
+    """Writes each root's policy, which must start at zero, a draw from it, and the root's value."""
+    row, env = _rows(envs, GAMES)
+    live, nodes, base, root = env >= 0, tl.load(clock), row * STRIDE, tl.load(roots + row)
+    node, action = tl.arange(0, STRIDE)[None, :], tl.arange(0, SPAN)[None, :]
+    lanes, sign = base[:, None] + node, tl.where(root < 0, -1.0, 1.0)
+    child = tl.load(parents + lanes, live[:, None] & (node < nodes), -1) == 0
+    mean = tl.load(totals + lanes, child, 0.0) / tl.load(visits + lanes, child, 1.0)
+    count, rest = tl.load(visits + base, live, 1.0), tl.load(untried + base, live, 1.0)
+    own = sign * tl.load(totals + base, live, 0.0) / count
+    share, legal = tl.load(shares + lanes, child, 0.0), tl.abs(root).to(tl.float32)
+    weights, unit, mass = _policy(share, mean * sign[:, None], rest, own, count, legal, c, live)
+
+    prior = tl.load(priors + base[:, None] * SPAN + action, live[:, None], 0.0)
+    out = policy + env[:, None] * SIZE * SIZE
+    tl.store(out + action, prior * (unit / mass)[:, None], prior > 0)
+    tl.store(out + tl.load(moves + lanes, child, 0), weights / mass[:, None], child)
+    u, v = _draws(tl.load(keys + row), nodes, 0)
+    threshold = u * mass - rest * unit
+    known = live & (threshold >= 0) & (count > 1)
+    tried = tl.load(moves + base + _pick(weights, threshold, STRIDE), known, 0)
+    tl.store(actions + env, tl.where(known, tried, _pick(prior, v * rest, SPAN)), live)
+    tl.store(values + env, own, live)

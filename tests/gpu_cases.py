@@ -1,0 +1,233 @@
+"""Tests of the Triton kernels. They run on a GPU if there is one, and else in the interpreter.
+
+Triton picks its mode when it is imported, so test_arena/test_gpu.py runs this file on its own.
+"""
+
+import os
+import sys
+
+import pandas as pd
+import pytest
+import torch
+from toys import Fixed, assert_agree, finish, network, positions
+
+import arena
+from arena import ArenaError, ChunkEvaluator, IllegalMoveError, _gpu, evaluate, ratings
+from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
+from arena.agents.networks import weights_of
+from arena.search import reference
+from arena.search.gpu import driver, selfcheck
+from arena.search.settings import Settings
+from arena.worlds import Hex, check_world, hex_gpu
+from tracking import storage
+
+REAL = os.environ.get("TRITON_INTERPRET") != "1"
+DEVICE = torch.device("cuda", 0) if REAL else torch.device("cpu")
+assert torch.cuda.is_available() or not REAL, "These tests need a GPU, or TRITON_INTERPRET=1."
+needs_gpu = pytest.mark.skipif(not REAL, reason="the interpreter cannot show this")
+# The interpreter works out both sides of a `where` in NumPy, which warns of the unused side.
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """Sends this device's work to the Triton kernels, and counts their searches."""
+    searches, grow = [], driver._Forest.grow
+    monkeypatch.setattr(_gpu, "has_kernels", lambda device: device == DEVICE)
+    monkeypatch.setattr(driver._Forest, "grow", lambda *a, **k: searches.append(1) or grow(*a, **k))
+    yield searches
+    assert not _gpu._failed
+
+
+@pytest.fixture(autouse=True)
+def wide_programs(monkeypatch):
+    if not REAL:  # the interpreter's time goes by the number of programs
+        monkeypatch.setattr(driver, "_LANES", 2048)
+
+
+def moved(world):
+    return Hex(world._groups.to(DEVICE), world.seats.to(DEVICE), world.boardsize)
+
+
+def stacked(world, models, settings, half=False, noise=None):
+    seeds = torch.arange(world.n_envs, device=DEVICE) * 7 - 20
+    search = driver.Stacked([weights_of(model) for model in models], DEVICE, half)
+    return search(moved(world), seeds % len(models), settings, seeds, noise)
+
+
+@pytest.mark.parametrize("size", [2, 7, 19] if REAL else [2, 5])
+def test_the_rules_agree_with_the_cpus(size):
+    world = positions(2000 if REAL else 40, size)
+    for _ in range(size**2):
+        actions = RandomAgent()(world).actions
+        _, expected = world._play(actions, False)
+        illegal, outputs = moved(world)._play(actions.to(DEVICE), True)
+        assert illegal == -1 and all(map(torch.equal, (x.cpu() for x in outputs), expected))
+        world = Hex(*expected[:2], size)
+
+
+def test_illegal_moves_are_caught(kernels):
+    world = Hex.from_moves("b1", 3, DEVICE)[torch.tensor([0, 0, 0])]
+    for action, complaint in [(3, "b1, which is taken"), (9, "not from 0"), (-1, "not from 0")]:
+        with pytest.raises(IllegalMoveError, match=f"game 1: .*{complaint}"):
+            world.step(torch.tensor([0, action, action]))
+
+
+@pytest.mark.parametrize(
+    ("size", "width", "depth", "nodes", "c", "relu_first"),
+    [(3, 24, 0, 1, 0.5, True), (4, 70, 3, 20, 0.05, False), (7, 24, 2, 35, 1.0, True)]
+    + REAL * [(7, 64, 2, 64, 0.05, True), (8, 256, 4, 300, 0.5, True), (19, 130, 1, 40, 0.1, True)],
+)
+def test_the_search_agrees_with_the_reference(size, width, depth, nodes, c, relu_first):
+    world, settings = positions(12, size), Settings(nodes, c, 0.25)
+    models = [network(world, width, depth, seed, relu_first=relu_first) for seed in range(2)]
+    seeds, noise = torch.arange(12) * 7 - 20, world.valid / world.valid.sum(1, keepdim=True)
+    outcome = stacked(world, models, settings, noise=noise.to(DEVICE))
+    for i, model in enumerate(models):
+        rows = seeds % 2 == i
+        expected = reference.search(world[rows], model, settings, seeds[rows], noise[rows])
+        assert_agree(outcome, expected, rows)
+
+
+def test_any_network_takes_the_general_path(kernels):
+    world, seeds = moved(positions(9, 4)), torch.arange(9)
+    model = network(world)
+    expected = reference.search(world, model, Settings(20), seeds)
+    del kernels[:]
+    assert_agree(SearchAgent(lambda obs: model(obs), 20)(world, seeds=seeds), expected)
+    assert kernels
+
+
+def test_half_precision_is_close_and_gives_way_when_it_overflows():
+    world = positions(70, 5)
+    model = network(world, 128)
+    full, half = (stacked(world, [model], Settings(1), half) for half in (False, True))
+    assert 0 < (full.policy - half.policy).abs().max() < 0.01
+    model.intake.weight.data *= 1e6
+    full, half = (stacked(world, [model], Settings(1), half) for half in (False, True))
+    assert torch.equal(full.policy, half.policy)
+
+
+@pytest.mark.parametrize("layer", ["policy", "value", "intake"])
+def test_nan_names_a_game_of_the_network_that_gave_it(layer):
+    world = positions(6, 3)
+    models = [network(world), network(world)]
+    getattr(models[1], layer).bias.data[:] = torch.nan
+    with pytest.raises(ArenaError, match="NaN") as caught:
+        stacked(world, models, Settings(3), half=True)
+    assert caught.value.env % 2 == 1
+
+
+def test_a_tournament_plays_the_games_that_the_cpu_does(request):
+    def play(device):
+        world = Hex.initial(1, 3, device)
+        agents = {i: SearchAgent(network(world, seed=i), 4) for i in range(3)} | {3: Fixed()}
+        results = finish(ChunkEvaluator(lambda n: Hex.initial(n, 3, device), agents, 4, slots=30))
+        return {(r.names, r.wins, r.moves) for r in results}
+
+    expected = play("cpu")
+    searches = request.getfixturevalue("kernels")
+    assert len(play(DEVICE) & expected) >= 11 and len(searches) > 10
+
+
+def test_training_takes_the_same_path(kernels):
+    run = arena.train(3, 8, 1, 3, n_envs=8, samples=24, device=DEVICE, progress=False)
+    assert len(kernels) >= 3 and storage.load_latest(run)["n_samples"] == 24
+
+
+@pytest.mark.parametrize("fault", ["search", "rules", "missing"])
+def test_a_failed_self_check_warns_once_and_play_goes_on(fault, monkeypatch):
+    selfcheck.run(DEVICE)
+    world, seeds = positions(5, 4), torch.arange(5)
+    expected = SearchAgent(network(world), 8)(world, seeds=seeds)
+    monkeypatch.setattr(_gpu, "has_kernels", lambda device: device == DEVICE)
+    monkeypatch.setattr(_gpu, "_passed", set())
+    monkeypatch.setattr(_gpu, "_failed", set())
+    if fault == "search":
+        monkeypatch.setattr(driver, "_repeat", lambda step, times, device: step())
+    elif fault == "rules":
+        monkeypatch.setattr(hex_gpu, "step", lambda *_: 0)
+    else:
+        monkeypatch.delattr("arena.worlds.hex_gpu")
+        monkeypatch.setitem(sys.modules, "triton", None)
+        monkeypatch.delitem(sys.modules, "arena.worlds.hex_gpu")
+    world = moved(world)
+    with pytest.warns(UserWarning, match="triton" if fault == "missing" else "disagree") as caught:
+        for _ in range(2):
+            world.step(RandomAgent()(world).actions)
+            decision = SearchAgent(network(world), 8)(world, seeds=seeds)
+    assert sum(w.category is UserWarning for w in caught) == 1
+    assert torch.equal(decision.policy.cpu(), expected.policy)
+
+
+@needs_gpu
+def test_hex_keeps_the_contract(kernels):
+    check_world(lambda n: Hex.initial(n, 5, "auto"))
+    assert Hex.initial(1, 5, "auto").device == DEVICE
+
+
+@needs_gpu
+def test_a_search_never_waits_for_the_device():
+    world, seeds = Hex.initial(1000, 7, DEVICE), torch.arange(1000, device=DEVICE)
+    search = driver.Stacked([weights_of(network(world, 64, seed=i)) for i in range(3)], DEVICE)
+    first = search(world, seeds % 3, Settings(), seeds, None)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        again, _ = search.start(world, seeds % 3, Settings(), seeds, None)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.equal(first.policy, again.policy)
+    rows = seeds[::7]
+    apart = search(world[rows], rows % 3, Settings(), rows, None)
+    assert torch.equal(apart.policy, first.policy[rows])
+
+
+@needs_gpu
+def test_really_running_out_of_memory_changes_nothing(kernels):
+    def play():
+        agents = {i: SearchAgent(network(Hex.initial(1, 7, DEVICE), 64, seed=i)) for i in range(2)}
+        return set(finish(ChunkEvaluator(lambda n: Hex.initial(n, 7, DEVICE), agents, 20_000)))
+
+    expected = play()
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(4e8 / torch.cuda.mem_get_info()[1])
+    try:
+        with pytest.warns(UserWarning, match="Out of memory"):
+            assert play() == expected
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@needs_gpu
+def test_devices_share_out_the_chunks(kernels):
+    models = [network(Hex.initial(1, 7), 64, seed=i) for i in range(6)]
+
+    def play(devices):
+        steps = evaluate(
+            lambda n: Hex.initial(n, 7, "cuda"),
+            lambda i: SearchAgent(models[i]),
+            pd.DataFrame(0, range(6), range(6)),
+            chunksize=2,
+            devices=devices,
+        )
+        return {result for results, _ in steps for result in results}
+
+    assert play([f"cuda:{i % torch.cuda.device_count()}" for i in range(2)]) == play(None)
+
+
+@needs_gpu
+def test_a_network_trained_here_is_as_strong_on_both_devices(kernels):
+    run = arena.train(7, 64, 2, samples=4_000_000, seed=0, progress=False)
+    agent = arena.common.agent(run, device=DEVICE)
+
+    def on_cpu(world, seeds):
+        return agent(Hex(world._groups.cpu(), world.seats.cpu(), 7), seeds=seeds.cpu())
+
+    def match(rival, games):
+        evaluator = ChunkEvaluator(lambda n: Hex.initial(n, 7, DEVICE), {0: agent, 1: rival}, games)
+        return ratings.fit(finish(evaluator)).difference(0, 1)
+
+    gap, error = match(on_cpu, 10_000)
+    print(f"GPU less CPU: {gap:.3f} ± {error:.3f} eElo")
+    assert abs(gap) < 3 * error
+    assert match(ReferenceAgent(64), 500)[0] > 0
