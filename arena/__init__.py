@@ -3,12 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._errors import AgentError, ArenaError, IllegalMoveError
+from ._errors import AgentError, ArenaError, IllegalMoveError, NetworkError
 
 if TYPE_CHECKING:
     from . import agents, analysis, common, ratings, worlds
     from .evaluator import ChunkEvaluator, Progress, Result, evaluate
-    from .tournament import play
+    from .tournament import TournamentError, play
     from .training import train
 
 __all__ = [
@@ -16,8 +16,10 @@ __all__ = [
     "ArenaError",
     "ChunkEvaluator",
     "IllegalMoveError",
+    "NetworkError",
     "Progress",
     "Result",
+    "TournamentError",
     "agents",
     "analysis",
     "common",
@@ -32,6 +34,7 @@ _HOMES = {
     "ChunkEvaluator": "evaluator",
     "Progress": "evaluator",
     "Result": "evaluator",
+    "TournamentError": "tournament",
     "evaluate": "evaluator",
     "play": "tournament",
     "train": "training",

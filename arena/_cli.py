@@ -59,11 +59,11 @@ def train(
     from . import training
 
     for key in ("resume", "parent"):
-        options[key] = _console.run_named(options[key])
+        options[key] = options[key] and _console.run_named(options[key])
     print(training.train(progress=not options.pop("quiet"), **options))
 
 
-@app.command()
+@app.command(**_console.TAKES_RUNS)
 def play(
     selection: Annotated[list[str], Argument(help=_SELECTION)],
     games: Annotated[int, Option(help="Games for each ordered pair.")] = 64,
@@ -81,10 +81,16 @@ def play(
     from . import tournament
 
     del options["style"]
+    options["selection"] = [_console.run_named(text) for text in selection]
+
+    def show(table: Any) -> None:
+        repeats = ["run", "snapshot", "nodes"] if style is Format.table else []  # of the name
+        _console.show(table.drop(columns=repeats), style)
+
     try:
-        _console.show(tournament.play(progress=not options.pop("quiet"), **options), style)
+        show(tournament.play(progress=not options.pop("quiet"), **options))
     except tournament.TournamentError as error:
-        _console.show(error.table, style)
+        show(error.table)
         for name, reason in list(error.failures.items())[1:]:
             _console.say(f"Error: {name} failed: {reason}")
         raise

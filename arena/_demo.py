@@ -19,7 +19,7 @@ _QUICK_SAMPLES = {3: 4_096, 4: 8_192}
 
 def _trained(description: str, device: Any, samples: int, **params: Any) -> str:
     """Returns the demo's run with these params, training only what an earlier demo has not."""
-    earlier = runs.pandas(description=description, parent="", samples=samples, **params)
+    earlier = runs.pandas(description=description, parent="", target_samples=samples, **params)
     for run in earlier.index[earlier.status != "running"]:
         if any(about["n_samples"] >= samples for about in storage.snapshots(run).values()):
             return run

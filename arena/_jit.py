@@ -10,7 +10,11 @@ from typing import Any
 
 import numba
 from numba import types
-from numba.extending import intrinsic
+from numba import extending
+
+
+# Untyped, since an intrinsic is called without the first of its parameters.
+intrinsic: Any = extending.intrinsic
 
 
 @functools.cache

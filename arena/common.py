@@ -18,6 +18,7 @@ from . import _devices
 from ._errors import ArenaError
 from ._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
 from .agents import FCModel, SearchAgent
+from .agents.networks import RELU_LAST
 from .search.settings import DEFAULT_C
 from .worlds import Hex, World
 
@@ -28,6 +29,7 @@ NetworkFactory = Callable[[tuple[int, ...], int, int, int], nn.Module]
 
 _games: dict[str, GameFactory] = {DEFAULT_GAME: Hex.initial}
 _networks: dict[str, NetworkFactory] = {DEFAULT_NETWORK: FCModel}
+_versions = {DEFAULT_NETWORK: 1}
 _BUILT_IN = (*_games, *_networks)
 
 
@@ -42,9 +44,13 @@ def register_game(name: str, factory: GameFactory) -> None:
     _register(_games, name, factory)
 
 
-def register_network(name: str, factory: NetworkFactory) -> None:
-    """Lets `train`, `play` and `agent` use `factory(obs_shape, n_actions, width, depth)`."""
+def register_network(name: str, factory: NetworkFactory, *, version: int = 1) -> None:
+    """Lets `train`, `play` and `agent` use `factory(obs_shape, n_actions, width, depth)`.
+
+    Raise `version` when the same weights would play differently, so that they are played afresh.
+    """
     _register(_networks, name, factory)
+    _versions[name] = version
 
 
 def _look_up(table: Mapping[str, Any], what: str, name: str) -> Any:
@@ -61,9 +67,17 @@ def _world(params: Mapping[str, Any], n_envs: int, device: str | torch.device) -
     return factory(n_envs, params.get("boardsize"), _devices.resolve(device))
 
 
-def _network(params: Mapping[str, Any], world: World) -> nn.Module:
+def _network(params: Mapping[str, Any], world: World, state: Any = None) -> nn.Module:
     factory = _look_up(_networks, "network", params.get("network", DEFAULT_NETWORK))
-    sizes = (tuple(world.obs_shape), world.n_actions, params.get("width"), params.get("depth"))
+    sizes: tuple[Any, ...] = (
+        tuple(world.obs_shape),
+        world.n_actions,
+        params.get("width"),
+        params.get("depth"),
+    )
+    weights = state.get("agent") if isinstance(state, Mapping) else None
+    if factory is FCModel and isinstance(weights, Mapping) and RELU_LAST in weights:
+        return factory(*sizes, relu_first=False)
     return factory(*sizes)
 
 
@@ -113,7 +127,7 @@ def agent(
     with torch.random.fork_rng(
         devices=[]
     ):  # the initial weights must not use up the caller's draws
-        network = _network(params, _world(params, 1, "cpu"))
+        network = _network(params, _world(params, 1, "cpu"), state)
     _load(network, state, f"{'The latest state' if idx is None else f'Snapshot {idx}'} of {run}")
     nodes = params.get("nodes", DEFAULT_NODES) if nodes is None else nodes
     return SearchAgent(network.to(device).eval(), nodes, c=c)

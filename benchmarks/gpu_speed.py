@@ -1,9 +1,9 @@
 """Moves per second on a GPU, beside the same network's bare forward passes there."""
 
+import os
 import statistics
 import tempfile
 import time
-import os
 
 import torch
 from workloads import BOARDSIZE, NODES, Workload, network
@@ -45,7 +45,9 @@ def main():
         os.environ["TRACKING_ROOT"] = root
         run = arena.train(BOARDSIZE, samples=4_000_000, device="cuda", progress=False)
         last = list(storage.snapshots(run).values())[-1]
-    print(f"{'self-play training, small network':52} {last['n_samples'] / last['runtime']:12,.0f} samples/s")
+    print(
+        f"{'self-play training, small network':52} {last['n_samples'] / last['runtime']:12,.0f} samples/s"
+    )
 
 
 if __name__ == "__main__":

@@ -76,7 +76,9 @@ def mctx_speed(networks):
             if not (live := int((~state.terminated).sum())):
                 return moves
             moves += live
-            state = move(networks[pair[ply % 2]], jax.random.fold_in(key, hash((pair, ply)) % 2**31), state)
+            state = move(
+                networks[pair[ply % 2]], jax.random.fold_in(key, hash((pair, ply)) % 2**31), state
+            )
 
     # XLA runs most of a search on one core, so a match on each core is its best use of the machine.
     began = time.perf_counter()
@@ -138,5 +140,7 @@ def openspiel_speed(networks):
 
 if __name__ == "__main__":
     stacked = np.load(sys.argv[2])
-    networks = [{key: stacked[key][i] for key in stacked} for i in range(len(stacked["value.bias"]))]
+    networks = [
+        {key: stacked[key][i] for key in stacked} for i in range(len(stacked["value.bias"]))
+    ]
     print({"mctx": mctx_speed, "openspiel": openspiel_speed}[sys.argv[1]](networks))

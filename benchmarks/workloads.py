@@ -35,11 +35,15 @@ class Workload:
             for i in range(self.agents)
         }
 
+    def evaluator(self, device="cpu", agents=None):
+        agents = agents or self.players(device)
+        return ChunkEvaluator(lambda n: Hex.initial(n, BOARDSIZE, device), agents, self.games)
+
     def speed(self, device="cpu"):
         """Returns moves/s for a whole round robin, with the evaluator's own set-up."""
         agents, moves = self.players(device), 0
         start = time.perf_counter()
-        evaluator = ChunkEvaluator(lambda n: Hex.initial(n, BOARDSIZE, device), agents, self.games)
+        evaluator = self.evaluator(device, agents)
         while not evaluator.finished():
             moves += sum(result.moves for result in evaluator.step())
         return moves / (time.perf_counter() - start)

@@ -20,7 +20,9 @@ compiled = set()
 def compile_instead(kernel, *args, grid, warmup, **options):
     given = list(zip(kernel.params, args, strict=True))
     constants = {p.name: value for p, value in given if p.is_constexpr}
-    signature = {p.name: "constexpr" if p.is_constexpr else mangle_type(value) for p, value in given}
+    signature = {
+        p.name: "constexpr" if p.is_constexpr else mangle_type(value) for p, value in given
+    }
     aligned = {(p.num,): [["tt.divisibility", 16]] for p, value in given if torch.is_tensor(value)}
     key = repr((kernel.__name__, signature, constants))
     if key not in compiled:

@@ -79,7 +79,7 @@ def _csv_cell(value: Any) -> Any:
 
 def _table_cell(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.3f}" if value == 0 or 0.1 <= abs(value) < 1e6 else f"{value:.3g}"
+        return f"{value:z.3f}" if abs(value) < 1e-12 or 0.1 <= abs(value) < 1e6 else f"{value:.3g}"
     return "" if value is None else printable(str(value))
 
 
@@ -124,13 +124,14 @@ def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
     # A scheduler's SIGTERM gets the same orderly end as Ctrl-C, which keeps what is finished.
     signal.signal(signal.SIGTERM, _interrupt)
+    expected = (TrackingError, OSError) + mistakes
     try:
         status = app(prog_name=name, standalone_mode=False)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
-    except (TrackingError, OSError, *mistakes) as error:
+    except expected as error:
         say(f"Error: {error}")
         status = 1
     except typer.Abort:
@@ -143,6 +144,14 @@ def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
     sys.exit(status or 0)
 
 
-def run_named(text: str | None) -> str | int | None:
+# For a command that takes runs, where `-1` is a position rather than an option.
+TAKES_RUNS: dict[str, Any] = {"context_settings": {"ignore_unknown_options": True}}
+
+
+def run_named(text: str) -> str | int:
     """Reads `-1` and the like on a command line as a position, as `runs.resolve` takes it."""
-    return int(text) if text and re.fullmatch(r"-[0-9]+", text) else text
+    if re.fullmatch(r"-[0-9]+", text):
+        return int(text)
+    if text.startswith("--"):
+        raise typer.BadParameter(f"there is no option {text}.")
+    return text

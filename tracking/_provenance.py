@@ -57,7 +57,8 @@ def _checkout() -> dict[str, Any] | None:
 
 
 def _command() -> list[str]:
-    words, size = [], 0
+    words: list[str] = []
+    size = 0
     for word in _secrets.command(sys.orig_argv):
         size += len(word) + 4
         if size > _MAX_COMMAND:

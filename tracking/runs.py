@@ -103,10 +103,10 @@ def update(run: str | int) -> Iterator[dict[str, Any]]:
             _updating.discard(holder)
 
 
-def select(*patterns: str) -> list[str]:
+def select(*patterns: str | int) -> list[str]:
     """Returns the runs whose name or description matches any of the globs, oldest first.
 
-    A unique part of a name works too. A pattern that matches nothing is an error.
+    A unique part of a name works too, and so does a position. A pattern that matches nothing is an error.
     """
     folder = _store.root() / "runs"
     found = _catalog.scan(folder)
@@ -115,7 +115,8 @@ def select(*patterns: str) -> list[str]:
         hits = [
             name
             for name, about in found.items()
-            if _catalog.matches(name, pattern) or _catalog.matches(about["description"], pattern)
+            if isinstance(pattern, str)
+            and any(_catalog.matches(text, pattern) for text in (name, about["description"]))
         ]
         try:
             chosen.update(hits or [_catalog.find(folder, pattern)])

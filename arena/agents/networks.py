@@ -11,6 +11,8 @@ from torch import nn
 from .._errors import ArenaError, whole
 from ..search.stack import Weights
 
+RELU_LAST = "relu_last"
+
 
 class _Block(nn.Linear):
     def __init__(self, width: int, relu_first: bool) -> None:
@@ -46,6 +48,8 @@ class FCModel(nn.Module):
         self.width = whole("width", width, 1)
         self.depth = whole("depth", depth, 0)
         self.relu_first = relu_first
+        if not relu_first:  # so that its state cannot be taken for the usual network's
+            self.register_buffer(RELU_LAST, torch.tensor(True))
         self.intake = nn.Linear(math.prod(self.obs_shape), self.width)
         self.blocks = nn.Sequential(*(_Block(self.width, relu_first) for _ in range(self.depth)))
         self.policy = nn.Linear(self.width, self.n_actions)

@@ -157,7 +157,7 @@ def board_runs(
         rule = _rule([times[run] for run in kept])
     frames = [stats.compare(kept, channel, field, rule) for field in ("μ", "σ")]
     index = frames[0].index
-    seconds = index.total_seconds().to_numpy()  # type: ignore[attr-defined]
+    seconds = index.total_seconds().to_numpy()
     sparse = [rule is None or (automatic and len(times[run]) <= _FEW_POINTS) for run in kept]
     limits = np.where(sparse, np.inf, _BRIDGED_BINS)
     first = whole("skip", skip, 0)

@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import NullFormatter
 
 from tracking import _disk
 
@@ -102,6 +103,10 @@ def _draw(ax: Axes, rated: pd.DataFrame, x: str, looks: dict[str, dict[Any, Any]
             marker="." if crowd <= 12 else "",
         )
     ax.set_xscale("log")
+    if np.ptp(np.log10(ax.get_xlim())) > 1:  # labels between the powers of ten would collide
+        ax.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        ax.tick_params(axis="x", which="both", labelrotation=45)
     ax.set_xlabel(_AXES[x])
 
 

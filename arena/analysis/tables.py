@@ -68,13 +68,18 @@ def run_data(selection: Selection = "*") -> pd.DataFrame:
 
 
 def snapshot_data(
-    selection: Selection = "*", *, channel: str | None = None, **filters: Any
+    selection: Selection = "*",
+    *,
+    channel: str | None = None,
+    all_nodes: bool = False,
+    **filters: Any,
 ) -> pd.DataFrame:
     """Returns a row per rated snapshot: its run's params, its compute, and its eElo and error.
 
-    `time` is the seconds spent training, and `nodes` the search that was rated.
+    `time` is the seconds spent training, and `nodes` the search that was rated: the published one,
+    or with `all_nodes` every one. `filters` pick rows by any column.
     """
-    table = selected(selection, **filters)
+    table = selected(selection)
     held = {run: storage.snapshots(run) for run in table.index}
     ratings = {
         (run, idx): about["rated"]
@@ -94,16 +99,23 @@ def snapshot_data(
             "samples": held[run][idx].get("n_samples"),
             "flops": held[run][idx].get("n_flops"),
             "time": held[run][idx].get("runtime"),
-            **rated[channel],
+            **rating,
         }
         for (run, idx), rated in ratings.items()
-        if channel in rated
+        for rating in rated.get(channel, [])[: None if all_nodes or "nodes" in filters else 1]
     ]
+    sought = f"snapshots with {channel or 'eElo'} in {' '.join(patterns(selection))}"
     if not rows:
-        where = "".join(f" with {key}={value}" for key, value in filters.items())
-        sought = f"snapshots with {channel or 'eElo'} in {' '.join(patterns(selection))}{where}"
         raise nothing_rated(sought, len(table))
     frame = pd.DataFrame(rows).astype({"flops": float, "time": float})
+    for key, wanted in filters.items():
+        if key not in frame:
+            raise ArenaError(f"No option or column {key!r}; the columns are {', '.join(frame)}.")
+        fits = frame[key].map(lambda value, wanted=wanted: value == wanted).astype(bool)
+        if not fits.any():
+            seen = ", ".join(list(dict.fromkeys(map(str, frame[key])))[:8])
+            raise ArenaError(f"No {sought} have {key}={wanted}; they have {seen}.")
+        frame = frame[fits].reset_index(drop=True)
     frame.attrs["channel"] = channel
     return frame
 

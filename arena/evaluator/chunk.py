@@ -47,7 +47,10 @@ class ChunkEvaluator:
         return self._pool.step()
 
     def stop(self) -> list[Result]:
-        """Ends early, as after an error, and returns the finished games of incomplete pairs."""
+        """Ends early, as after an error, and returns the finished games of incomplete pairs.
+
+        Those are the shorter games, which tend to favour the stronger player.
+        """
         return self._pool.abandon(everyone=True)
 
     @property

@@ -28,7 +28,8 @@ _QUIET_SECONDS = 0.5
 def split(fixtures: Fixtures, chunksize: int, n_players: int) -> list[Fixtures]:
     """Groups fixtures by their two chunks, in an order where each group shares one with the last."""
     n_chunks = -(-n_players // chunksize)
-    low, high = np.sort(fixtures.players // chunksize, axis=1).T
+    chunks = fixtures.players // chunksize
+    low, high = chunks.min(1), chunks.max(1)
     # A chunk's games within itself go with its games against a neighbour, which fills more slots.
     within = low == high
     low = np.where(within, np.minimum(low, max(n_chunks - 2, 0)), low)
@@ -80,7 +81,8 @@ def evaluate(
     `agentfunc(name)` loads an agent; at most two chunks of `chunksize` are held at once. The list
     of results is empty when there is only progress to tell.
 
-    If an agent fails, the games that had finished are yielded and an AgentError is raised. With
+    If an agent fails, the others' games under way are finished and yielded, and then an AgentError
+    is raised. With
     `on_error`, that is called with the error instead, and the other agents play on.
 
     With `devices`, each takes different chunks, in a thread where it is torch's current device. So

@@ -27,7 +27,6 @@ def play(
                 for step in runner.play(waiting):
                     steps.put(step)
                     if stopping.is_set():
-                        steps.put(runner.stop())
                         break
         except BaseException as error:
             errors.append(error)

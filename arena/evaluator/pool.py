@@ -150,7 +150,8 @@ class Pool:
             try:
                 with _seeded(self._seed, self._device), torch.no_grad():
                     self._refill()
-                    assert self._live is not None
+                    if self._live is None:  # it has wound down
+                        return self.abandon(everyone=True)
                     ids, pairs, moves = self._live.rows.T
                     world = self._live.world
                     number = self._ends[pairs] - ids
@@ -203,6 +204,10 @@ class Pool:
         self._open[pairs] = False
         self._unreported -= len(pairs)
         return results
+
+    def wind_down(self) -> None:
+        """Starts no more games. Stopping those under way instead would keep only the short ones."""
+        self._total = self._next
 
     def abandon(self, name: Hashable = None, *, everyone: bool = False) -> list[Result]:
         """Gives up one agent's matches, or all, and returns those of their games that had ended."""

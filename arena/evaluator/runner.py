@@ -41,16 +41,10 @@ class Runner:
     def __init__(self, event: Event, counts: Counts) -> None:
         self._event, self._counts = event, counts
         self._loaded: dict[int, Agent] = {}
-        self._pool: Pool | None = None
-
-    def _fail(self, error: AgentError) -> Iterator[Step]:
-        if not self._event.play_on:
-            raise error
-        self._event.failed.add(self._event.names.index(error.name))
-        yield error
+        self._fatal: AgentError | None = None
 
     def _playable(self, task: Fixtures) -> Fixtures:
-        lost = np.isin(task.players, list(self._event.failed)).any(1)
+        lost = np.isin(task.players, list(self._event.failed)).sum(1) > 0
         self._counts.total_games -= int(task.wanted[lost].sum())
         self._counts.total_matches -= int(lost.sum())
         return task.take(~lost)
@@ -68,31 +62,35 @@ class Runner:
         local = dataclasses.replace(task, players=players.reshape(-1, 2))
         return Pool(event.worldfunc, agents, local, self._counts, event.slots)
 
+    def _fail(self, error: AgentError) -> AgentError:
+        self._event.failed.add(self._event.names.index(error.name))
+        self._fatal = self._fatal or (None if self._event.play_on else error)
+        return error
+
     def _play(self, task: Fixtures) -> Iterator[Step]:
-        while self._pool is None and len(task := self._playable(task)):
+        pool = None
+        while not pool and not self._fatal and len(task := self._playable(task)):
             try:
-                self._pool = self._load(task)
+                pool = self._load(task)
             except AgentError as error:
-                yield from self._fail(error)
-        while self._pool and not self._pool.finished():
+                yield self._fail(error)
+        while pool and not pool.finished():
             try:
-                results = self._pool.step()
+                results = pool.step()
             except AgentError as error:
-                yield self._pool.abandon(error.name)
-                yield from self._fail(error)
+                yield pool.abandon(error.name)
+                yield self._fail(error)
+                if self._fatal:
+                    pool.wind_down()
+            except Exception:
+                yield pool.abandon(everyone=True)
+                raise
             else:
                 yield results
-        self._pool = None
 
     def play(self, tasks: Iterable[Fixtures]) -> Iterator[Step]:
-        """Yields each step's results, and the errors of agents that the rest play on without."""
-        try:
-            for task in tasks:
-                yield from self._play(task)
-        except (Exception, KeyboardInterrupt):
-            yield self.stop()
-            raise
-
-    def stop(self) -> list[Result]:
-        """Returns the finished games of the pairs that are under way."""
-        return self._pool.abandon(everyone=True) if self._pool else []
+        """Yields each step's results, and the error of each agent that fails."""
+        for task in tasks:
+            yield from self._play(task)
+            if self._fatal:
+                raise self._fatal

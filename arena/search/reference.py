@@ -89,7 +89,8 @@ def _choose(node: Node, c: float, u: tuple[float, float]) -> int:
 
 
 def _simulate(root: Node, network: Network, c: float, seed: int, simulation: int) -> None:
-    path, node = [], root
+    path: list[Node] = []
+    node = root
     while node.prior:
         action = _choose(node, c, draws(seed, simulation, len(path)))
         path.append(node)

@@ -7,12 +7,12 @@ import hashlib
 import json
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from tracking import runs, storage
+from tracking import DamageWarning, runs, storage
 
 from .. import common
 from .._errors import ArenaError
@@ -30,9 +30,6 @@ class Entrant:
     run: str = ""
     idx: int | None = None
     nodes: int | None = None
-    metadata: dict[str, Any] = field(default_factory=dict)
-    published: bool = False
-    """Whether its rating is the one that goes to its run's channel."""
 
     @functools.cached_property
     def id(self) -> str:
@@ -67,9 +64,12 @@ def ladder() -> list[Entrant]:
     ]
 
 
-def snapshots(run: str, params: dict[str, Any], nodes: Sequence[int]) -> list[Entrant]:
-    """Returns each of a run's snapshots at each count of nodes, or at the run's own."""
-    counts = list(dict.fromkeys(nodes)) or [params.get("nodes", DEFAULT_NODES)]
+def snapshots(
+    run: str, params: dict[str, Any], held: dict[int, Any], nodes: Sequence[int]
+) -> list[Entrant]:
+    """Returns each of a run's snapshots at each count of nodes, the one to publish first."""
+    own, network = params.get("nodes", DEFAULT_NODES), params.get("network", DEFAULT_NETWORK)
+    counts = sorted(dict.fromkeys(nodes), key=lambda count: count != own) or [own]
     searches = [settings.Settings(count) for count in counts]
     return [
         Entrant(
@@ -77,7 +77,7 @@ def snapshots(run: str, params: dict[str, Any], nodes: Sequence[int]) -> list[En
             _spec(
                 kind="snapshot",
                 sha256=metadata["_sha256"],
-                network=params.get("network", DEFAULT_NETWORK),
+                network=f"{network}/v{common._versions.get(network)}",
                 search=settings.VERSION,
                 nodes=search.nodes,
                 c=search.c,
@@ -86,37 +86,64 @@ def snapshots(run: str, params: dict[str, Any], nodes: Sequence[int]) -> list[En
             run,
             idx,
             search.nodes,
-            metadata,
-            published=search is searches[0],
         )
-        for idx, metadata in storage.snapshots(run).items()
+        for idx, metadata in held.items()
         for search in searches
     ]
 
 
 def rules_of(params: dict[str, Any]) -> str:
-    plain = f"{params.get('game', DEFAULT_GAME)}-{params['boardsize'] or ''}".removesuffix("-")
-    return getattr(common._world(params, 1, "cpu"), "rules", plain)
+    """Names a game for the ledger. A user's game never shares a name with a built-in one."""
+    game, own = (
+        params.get("game", DEFAULT_GAME),
+        getattr(common._world(params, 1, "cpu"), "rules", ""),
+    )
+    if game == DEFAULT_GAME:
+        return own
+    return (
+        f"user/{game}"
+        + (f"-{params['boardsize']}" if params["boardsize"] else "")
+        + (own and f"/{own}")
+    )
 
 
-def fields(selection: Sequence[str], nodes: Sequence[int]) -> list[Field]:
-    """Sorts the selected runs' snapshots into one field for each game and board size."""
+def _held(run: str, failures: dict[str, str]) -> dict[int, Any]:
+    with warnings.catch_warnings(record=True, action="always", category=DamageWarning) as caught:
+        held = storage.snapshots(run)
+    if caught:
+        failures[run] = " ".join(str(warning.message) for warning in caught)
+    return held
+
+
+def fields(
+    selection: Sequence[str | int], nodes: Sequence[int], failures: dict[str, str]
+) -> list[Field]:
+    """Sorts the selected snapshots into a field for each game and board size.
+
+    A run that cannot take part is added to `failures`.
+    """
     if not selection:
         raise ArenaError("The selection is empty; give a run or a description, such as 'main/*'.")
+    for count in nodes:
+        settings.Settings(count)
     found: dict[str, Field] = {}
     chosen, bare = runs.select(*selection), []
     for run in chosen:
-        if not storage.snapshots(run):
+        if not (held := _held(run, failures)):
             bare.append(run)
             continue
-        params = common._params(run)
-        rules = rules_of(params)
-        found.setdefault(rules, Field(rules, params, [])).entrants.extend(
-            snapshots(run, params, nodes)
-        )
+        try:
+            params = common._params(run)
+            rules, entered = rules_of(params), snapshots(run, params, held, nodes)
+        except ArenaError as error:
+            failures[run] = str(error)
+            continue
+        found.setdefault(rules, Field(rules, params, [])).entrants.extend(entered)
+    if not found and failures:
+        raise ArenaError("{} cannot play: {}".format(*next(iter(failures.items()))))
     if not found:
         raise ArenaError(
-            f"{' '.join(selection)} selects {len(chosen)} runs, but none has a snapshot; "
+            f"{' '.join(map(str, selection))} selects {len(chosen)} runs, but none has a snapshot; "
             "`arena train` makes some."
         )
     if bare:

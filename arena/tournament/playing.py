@@ -94,12 +94,13 @@ class _Job:
         return table.assign(rules=field.rules)
 
 
-def _several(value: Any, kind: type) -> list[Any]:
-    return [] if value is None else [value] if isinstance(value, kind) else list(value)
+def _several(value: Any) -> list[Any]:
+    alone = isinstance(value, str) or not isinstance(value, Iterable)
+    return [] if value is None else [value] if alone else list(value)
 
 
 def play(
-    selection: str | Iterable[str],
+    selection: str | int | Iterable[str | int],
     *,
     games: int = 64,
     nodes: int | Sequence[int] | None = None,
@@ -112,8 +113,8 @@ def play(
 
     Each board size is its own round robin, with the reference ladder in it, of `games` games per
     ordered pair. Only games that the store's ledger lacks are played. Each snapshot enters at each
-    count of `nodes` (default: its run's), and its rating at the first count replaces the one in its
-    run's `elo-reference` channel. Returns every entrant's rating.
+    count of `nodes` (default: its run's), and its rating at its run's count, or else at the
+    first, replaces the one in its run's `elo-reference` channel. Returns every entrant's rating.
     """
     job = _Job(
         Ledger(),
@@ -124,7 +125,7 @@ def play(
         progress,
     )
     failures: dict[str, str] = {}
-    fields = entrants.fields(_several(selection, str), _several(nodes, int))
+    fields = entrants.fields(_several(selection), _several(nodes), failures)
     table = pd.concat([job.play(field, failures) for field in fields])
     table = table[["rules", *table.columns[:-1]]]
     if failures:

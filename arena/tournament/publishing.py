@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from tracking import stats, storage
+from tracking import DamageWarning, stats, storage
 
 from .. import ratings
 from .._params import ELO_PREFIX
@@ -36,18 +36,25 @@ def rate(results: pd.DataFrame, entrants: Sequence[Entrant], anchor: Entrant) ->
 
 
 def publish(table: pd.DataFrame, entrants: Sequence[Entrant], anchor: Entrant) -> None:
-    """Replaces each run's published ratings, each at its snapshot's time."""
+    """Replaces each run's published ratings, each at its snapshot's time.
+
+    A snapshot's metadata keeps its rating at every count of nodes, with the published one first.
+    """
     channel = ELO_PREFIX + anchor.name
     rated = table[["eelo", "stderr", "games", "nodes", "bound"]].to_dict("index")
-    shown = (e for e in entrants if e.published and e.name in rated)
-    for run, group in itertools.groupby(shown, lambda entrant: entrant.run):
-        rows, held = [], storage.snapshots(run)
-        for entrant in group:
-            if entrant.idx not in held:  # thinned while the games were played
+    shown = (entrant for entrant in entrants if entrant.name in rated)
+    for run, of_run in itertools.groupby(shown, lambda entrant: entrant.run):
+        with warnings.catch_warnings(action="ignore", category=DamageWarning):  # reported already
+            rows, held = [], storage.snapshots(run)
+        for idx, group in itertools.groupby(of_run, lambda entrant: entrant.idx):
+            if idx not in held:  # thinned while the games were played
                 continue
-            about, rating = held[entrant.idx], rated[entrant.name]
-            storage.annotate(run, entrant.idx, rated={**about.get("rated", {}), channel: rating})
+            about, new = held[idx], [rated[entrant.name] for entrant in group]
+            earlier = about["rated"] if isinstance(about.get("rated"), dict) else {}
+            counts = {rating["nodes"] for rating in new}
+            kept = [rating for rating in earlier.get(channel, []) if rating["nodes"] not in counts]
+            storage.annotate(run, idx, rated={**earlier, channel: new + kept})
             rows.append(
-                (about["_created"], about.get("n_samples"), (rating["eelo"], rating["stderr"]))
+                (about["_created"], about.get("n_samples"), (new[0]["eelo"], new[0]["stderr"]))
             )
         stats.replace(run, channel, "mean_std", rows, source="tournament")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import math
+import sys
 import time
+import zlib
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ from tracking import logs, runs, stats, storage
 from tracking._meter import Meter, clock
 
 from .. import _devices, common
-from .._errors import ArenaError
+from .._errors import ArenaError, whole
 from . import start
 from .learner import Learner, Report, multiply_adds
 
@@ -23,9 +25,9 @@ _log = logging.getLogger(__name__)
 
 def _learner(begin: start.Start, device: torch.device) -> Learner:
     params = begin.params
-    torch.manual_seed(params["seed"] + begin.counters["n_samples"])
+    torch.manual_seed(zlib.crc32(f"{params['seed']} {begin.counters['n_samples']}".encode()))
     world = common._world(params, params["n_envs"], device)
-    network = common._network(params, world).to(device)
+    network = common._network(params, world, begin.state).to(device)
     learner = Learner(world, network, params["nodes"], params["c"], params["lr"])
     if begin.state is not None:
         common._load(network, begin.state, f"The checkpoint of {begin.run or begin.parent}")
@@ -41,6 +43,8 @@ def _learner(begin: start.Start, device: torch.device) -> Learner:
 
 def _new_run(begin: start.Start, description: str | None) -> str:
     params = begin.params
+    if description is None and begin.parent:
+        description = runs.info(begin.parent)["description"]
     if description is None:
         description = f"main/{params['boardsize'] or params['game']}"
     suffix = f"{params['game']}{params['boardsize'] or ''}-w{params['width']}-d{params['depth']}"
@@ -86,7 +90,7 @@ class _Recorder:
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise ArenaError(f"Run {self.run} has diverged to NaN; fork it with a lower lr.")
         moments = self.learner.optimizer.state_dict()["state"]
-        return {"agent": weights, "moments": moments, "target": self.target}
+        return {"agent": weights, "moments": moments}
 
     def save_latest(self) -> None:
         storage.save_latest(self.run, {**self._state(), **self.counters})
@@ -95,7 +99,9 @@ class _Recorder:
     def save(self, *, last: bool) -> None:
         # One that falls just short of the end would be the last one's twin.
         due = self.samples >= self.saved * self.ratio
-        if last or (due and (not self.saved or self.samples * self.ratio**0.25 <= self.target)):
+        if (last and self.saved < self.samples) or (
+            due and (not self.saved or self.samples * self.ratio**0.25 <= self.target)
+        ):
             idx = storage.save_snapshot(self.run, self._state(), **self.counters)
             self.saved = self.samples
             _log.info("Saved snapshot %d at %d samples", idx, self.samples)
@@ -153,29 +159,32 @@ def train(
         "depth": depth,
     }
     recipe = {"nodes": nodes, "c": c, "lr": lr, "n_envs": n_envs, "seed": seed}
-    budget = {"samples": samples, "snapshot_ratio": snapshot_ratio}
-    given = {key: value for key, value in (shape | recipe | budget).items() if value is not None}
+    recipe["snapshot_ratio"] = snapshot_ratio
+    given = {key: value for key, value in (shape | recipe).items() if value is not None}
     device = _devices.resolve(device)
     if seconds is not None and not seconds > 0:
         raise ArenaError(f"seconds must be above 0, not {seconds!r}.")
-    if seconds is not None and samples is None and resume is None:
-        given["samples"] = 2**53
+    more = seconds and math.inf if samples is None else whole("samples", samples, 1)
     if resume is not None and (parent not in (None, "") or description is not None):
         raise ArenaError(
             "resume goes on with a run as it is, so it takes no parent or description."
         )
     if parent not in (None, ""):
-        begin = start.fork(parent, -1 if snapshot is None else snapshot, given, device)
+        begin = start.fork(parent, -1 if snapshot is None else snapshot, given, more, device)
     elif snapshot is not None:
         raise ArenaError("snapshot says where a fork starts; name its run with parent.")
     else:
         begin = (
-            start.fresh(given, device) if resume is None else start.resume(resume, given, device)
+            start.fresh(given, more, device)
+            if resume is None
+            else start.resume(resume, given, more, device)
         )
 
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         learner = _learner(begin, device)  # before the run, so that bad params leave none behind
         run = begin.run or _new_run(begin, description)
+        with runs.update(run) as about:
+            about["target_samples"] = None if math.isinf(begin.target) else begin.target
         rewind = begin.counters["n_samples"] if begin.run else None
         with stats.to_run(run, resume_step=rewind), logs.to_run(run):
             _log.info("Training on %s with %s", device, begin.params)
@@ -185,6 +194,9 @@ def train(
             try:
                 _loop(recorder, seconds or math.inf, Meter() if progress else None)
             except KeyboardInterrupt:
+                recorder.save(last=recorder.samples >= begin.target)
                 recorder.save_latest()
+                if progress:
+                    print(f"\nStopped. To go on: arena train --resume {run}", file=sys.stderr)
                 raise
     return run

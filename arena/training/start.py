@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import secrets
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from tracking import NotFoundError, runs, storage
+from tracking import DamagedError, DamageWarning, NotFoundError, runs, storage
 
 from .. import common
 from .._errors import ArenaError, whole
@@ -25,10 +27,10 @@ _DEFAULTS = {
     "c": 0.5,  # higher than in matches, since softer targets teach more
     "lr": 5e-3,
     "n_envs": 256,
-    "samples": 1_000_000,
     "snapshot_ratio": 2.0,
 }
 _GPU_ENVS = 8192
+_SAMPLES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,14 @@ class Start:
     params: dict[str, Any]
     state: dict[str, Any] | None  # a checkpoint, or None for fresh weights
     counters: dict[str, Any]  # n_samples, n_flops and runtime so far
-    target: int  # the n_samples at which to stop
+    target: float  # the n_samples at which to stop; infinite if only time is limited
     run: str = ""  # to go on with, if not a new one
     parent: str = ""
     parent_snapshot: int | None = None
 
 
 def _checked(params: dict[str, Any]) -> dict[str, Any]:
-    for key, low in (("n_envs", 1), ("samples", 1), ("seed", 0), ("width", 1), ("depth", 0)):
+    for key, low in (("n_envs", 1), ("seed", 0), ("width", 1), ("depth", 0)):
         params[key] = whole(key, params[key], low, 2**62)
     for key, low in (("lr", 0), ("snapshot_ratio", 1)):
         if not (isinstance(params[key], int | float) and low < params[key] < math.inf):
@@ -64,18 +66,20 @@ def _inherited(run: str, given: dict[str, Any], fixed: tuple[str, ...], fix: str
 
 
 def _defaults(device: torch.device) -> dict[str, Any]:
-    seed = int(torch.randint(2**31, ()))
+    seed = secrets.randbelow(2**31)
     return {**_DEFAULTS, "seed": seed, **({"n_envs": _GPU_ENVS} if device.type == "cuda" else {})}
 
 
-def fresh(given: dict[str, Any], device: torch.device) -> Start:
+def fresh(given: dict[str, Any], more: float | None, device: torch.device) -> Start:
     params = _checked({**_defaults(device), **given})
     if params["game"] != DEFAULT_GAME and "boardsize" not in given:
         params["boardsize"] = None
-    return Start(params, None, _counters({}), params["samples"])
+    return Start(params, None, _counters({}), more or _SAMPLES)
 
 
-def fork(parent: str | int, idx: int, given: dict[str, Any], device: torch.device) -> Start:
+def fork(
+    parent: str | int, idx: int, given: dict[str, Any], more: float | None, device: torch.device
+) -> Start:
     parent = runs.resolve(parent)
     theirs = _inherited(parent, given, _SHAPE, "a fork keeps its parent's game and network")
     state, held = storage.load_snapshot(parent, idx), storage.snapshots(parent)
@@ -83,28 +87,36 @@ def fork(parent: str | int, idx: int, given: dict[str, Any], device: torch.devic
     theirs.pop("seed", None)
     params = _checked({**_defaults(device), **theirs, **given})
     counters = _counters(held[idx])
-    target = counters["n_samples"] + params["samples"]
+    target = counters["n_samples"] + (more or _SAMPLES)
     return Start(params, state, counters, target, parent=parent, parent_snapshot=idx)
 
 
-def resume(run: str | int, given: dict[str, Any], device: torch.device) -> Start:
+def resume(
+    run: str | int, given: dict[str, Any], more: float | None, device: torch.device
+) -> Start:
     run = runs.resolve(run)
     if runs.status(run) == "running":
         raise ArenaError(f"Run {run} is still running; stop it first, or fork it with parent.")
-    fixed = tuple(key for key in given if key != "samples")
-    theirs = _inherited(run, given, fixed, "to change it, fork the run with parent")
+    theirs = _inherited(run, given, tuple(given), "to change it, fork the run with parent")
     params = _checked({**_defaults(device), **theirs})
     held = storage.snapshots(run)
     try:
         state = storage.load_latest(run)
     except NotFoundError:
         state = None
+    except DamagedError as error:
+        warnings.warn(f"Resuming from the newest snapshot, since {error}", DamageWarning, 3)
+        state = None
     counters = _counters(state or {})
     if held and (state is None or _counters(held[max(held)])["n_samples"] > counters["n_samples"]):
         state, counters = storage.load_snapshot(run, max(held)), _counters(held[max(held)])
-    target = (state or {}).get("target", params["samples"])
-    if "samples" in given:
-        target = counters["n_samples"] + whole("samples", given["samples"], 1)
+    if state is None and "seed" not in theirs:
+        raise ArenaError(f"Run {run} has no checkpoint to resume from; start a new run.")
+    target = runs.info(run).get("target_samples") if more is None else counters["n_samples"] + more
+    if target is None:
+        raise ArenaError(f"Run {run} has no budget of samples to finish; give samples or seconds.")
     if target <= counters["n_samples"]:
-        raise ArenaError(f"Run {run} has had all its {target:,} samples; give samples to add more.")
+        raise ArenaError(
+            f"Run {run} has had all its {target:,} samples; give samples or seconds for more."
+        )
     return Start(params, state, counters, target, run=run)

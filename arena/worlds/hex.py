@@ -128,7 +128,10 @@ class Hex(TensorWorld):
     def _play(self, actions: torch.Tensor, on_gpu: bool) -> tuple[int, list[torch.Tensor]]:
         """Returns the first illegal game or -1, and the new groups, seats, terminal and rewards."""
         n, device = self.n_envs, actions.device
-        inputs = [x.contiguous() if on_gpu else x.cpu().contiguous() for x in (self._groups, self.seats, actions)]
+        inputs = [
+            x.contiguous() if on_gpu else x.cpu().contiguous()
+            for x in (self._groups, self.seats, actions)
+        ]
         outputs = [
             torch.empty_like(inputs[0]),
             torch.empty_like(inputs[1]),

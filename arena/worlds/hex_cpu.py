@@ -12,10 +12,14 @@ import functools
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
-from .._jit import at, inlined, kernel
+from .._jit import at, inlined, intrinsic, kernel
 
 NO_GROUP = 32767
+CHUNK = 32  # a board padded to a multiple of this is the quickest to play on
 # The columns of a `geometry` row, after the six neighbours.
 EDGE, TRANSPOSE, COLUMNS = 6, 8, 9
 
@@ -51,6 +55,32 @@ def _own(label: int, sign: int) -> int:
     return label * sign if label * sign > 0 else NO_GROUP
 
 
+@intrinsic
+def _relabel(_: Any, before: Any, after: Any, joined: Any, merged: Any) -> Any:
+    """Copies CHUNK labels as one vector, with any that are in `joined` changed to `merged`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(16), CHUNK)
+
+        def splat(label: Any) -> Any:
+            short = builder.trunc(label, kind.element)
+            first = builder.insert_element(kind(ir.Undefined), short, ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), CHUNK)(None))
+
+        source, target = (builder.bitcast(pointer, kind.as_pointer()) for pointer in args[:2])
+        labels = builder.load(source, align=2)
+        hits = (
+            builder.icmp_signed("==", labels, splat(x))
+            for x in cgutils.unpack_tuple(builder, args[2])
+        )
+        builder.store(
+            builder.select(functools.reduce(builder.or_, hits), splat(args[3]), labels), target, 2
+        )
+        return context.get_dummy_value()
+
+    return types.none(before, after, joined, merged), build
+
+
 @inlined
 def place(before: Any, after: Any, length: int, table: Any, cell: int, seat: int) -> bool:
     """Writes the board with a stone added to `after`, and tells whether the stone wins."""
@@ -61,14 +91,12 @@ def place(before: Any, after: Any, length: int, table: Any, cell: int, seat: int
     edge = row[EDGE + seat]
     lowest = min(a, b, c, d, e, f, edge, cell + 3)
     second = (a == 2) | (b == 2) | (c == 2) | (d == 2) | (e == 2) | (f == 2) | (edge == 2)
-    # 16-bit copies let the loop below work on many cells at once.
-    g, h, i = np.int16(a * sign), np.int16(b * sign), np.int16(c * sign)
-    j, k, m = np.int16(d * sign), np.int16(e * sign), np.int16(f * sign)
-    merged = np.int16(lowest * sign)
-    for n in range(length):
-        x = before[n]
-        joined = (x == g) | (x == h) | (x == i) | (x == j) | (x == k) | (x == m)
-        after[n] = merged if joined else x
+    joined, merged = (a * sign, b * sign, c * sign, d * sign, e * sign, f * sign), lowest * sign
+    whole = length - length % CHUNK
+    for start in range(0, whole, CHUNK):
+        _relabel(at(before, start), at(after, start), joined, merged)
+    for i in range(whole, length):
+        after[i] = merged if before[i] in joined else before[i]
     after[cell] = merged
     return (lowest == 1) & second
 

@@ -1,4 +1,5 @@
 import itertools
+import threading
 import weakref
 from collections import Counter
 
@@ -203,3 +204,29 @@ while not evaluator.finished():
     (output,) = nbclient.execute(notebook).cells[0].outputs
     for part in ("<progress", "18/18 games", "moves/s", "matches/min", "0:00:00 left"):
         assert part in output.data["text/html"]
+
+
+def test_the_others_finish_their_games_under_way_before_an_error():
+    agents, kept = {"a": RandomAgent(), "b": RandomAgent(), "cheat": late_cheat}, []
+    with pytest.raises(AgentError):
+        for results, _ in evaluate(hex4, agents.get, unplayed(agents), n_envs_per=50):
+            kept += results
+    assert [r.games for r in kept if "cheat" not in r.names] == [50, 50]
+
+
+@pytest.mark.parametrize("chunksize", [2, 9])
+def test_several_devices_play_the_same_games_as_one(chunksize):
+    agents, threads = {i: searcher(i) for i in range(7)}, set()
+    both = threading.Barrier(2, timeout=60)
+
+    def load(name):
+        if threading.get_ident() not in threads:
+            threads.add(threading.get_ident())
+            both.wait()
+        return agents[name]
+
+    steps = list(evaluate(hex4, load, unplayed(agents), chunksize, 6, devices=["cpu", "cpu"]))
+    assert by_pair(gather(steps)) == by_pair(finish(ChunkEvaluator(hex4, agents, 6)))
+    assert steps[-1][1].games == steps[-1][1].total_games == 42 * 6
+    with pytest.raises(AgentError, match="KeyError"):
+        list(evaluate(hex4, {}.__getitem__, unplayed(agents), 2, devices=["cpu", "cpu"]))

@@ -10,8 +10,8 @@ import torch
 from toys import network
 
 import arena
-from arena import ArenaError, Result, analysis
-from arena.tournament import TournamentError
+from arena import ArenaError, Result, analysis, common
+from arena.tournament import TournamentError, entrants
 from arena.tournament.ledger import Ledger
 from arena.worlds import Hex
 from tracking import NotFoundError, files, runs, stats, storage
@@ -163,3 +163,27 @@ def test_mistakes_end_in_one_line(refused):
     assert "--width" in refused("arena", "train", "--width", "wide", status=2)
     if not torch.cuda.is_available():
         assert "Cannot use cuda" in refused("arena", "train", "--device", "cuda")
+
+
+def test_a_run_that_cannot_play_does_not_stop_the_rest():
+    good, torn, stranger = make_run(), make_run(), runs.new_run()
+    storage.save_snapshot(stranger, {})
+    files.path(torn, "snapshots/000000.json").write_text("{")
+    with pytest.raises(TournamentError) as caught:
+        arena.play("*", **QUICK)
+    assert set(caught.value.failures) == {torn, stranger} and stats.exists(good, "elo-reference")
+
+
+def test_every_count_of_nodes_keeps_its_rating():
+    run = make_run(snapshots=1)
+    arena.play(-1, nodes=[1, 4], **QUICK)
+    assert analysis.snapshot_data(run).nodes.tolist() == [4]
+    arena.play(run, nodes=2, **QUICK)
+    assert analysis.snapshot_data(run, all_nodes=True).nodes.tolist() == [2, 4, 1]
+    with pytest.raises(ArenaError, match="have nodes=9; they have 2, 4, 1"):
+        analysis.snapshot_data(run, nodes=9)
+
+
+def test_a_variant_of_hex_has_its_own_results():
+    common.register_game("variant", type("Variant", (Hex,), {}).initial)
+    assert entrants.rules_of({"game": "variant", "boardsize": 3}) == "user/variant-3/hex-3/v1"

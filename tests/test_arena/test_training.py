@@ -3,13 +3,14 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from toys import Pile, finish, pile_values
+from toys import Pile, finish, network, pile_values
 
 import arena
 from arena import ArenaError, ChunkEvaluator, common, ratings
 from arena.agents import RandomAgent
 from arena.training import learner
-from tracking import runs, stats, storage
+from arena.worlds import Hex
+from tracking import DamageWarning, files, runs, stats, storage
 
 TINY = {"boardsize": 3, "width": 8, "depth": 1, "nodes": 4, "n_envs": 16}
 QUIET = {"progress": False, "device": "cpu"}
@@ -111,4 +112,29 @@ def test_a_users_game_and_network_are_trained_and_rated(monkeypatch):
     best = common.agent(run, nodes=1)(world).policy.argmax(1).tolist()
     assert all(pile_values(n)[a] == max(pile_values(n)) for n, a in enumerate(best, 1))
     table = arena.play("main/pile", games=4, **QUIET)
-    assert set(table.rules) == {"pile"} and (table.run == run).sum() == 2
+    assert set(table.rules) == {"user/pile"} and (table.run == run).sum() == 2
+
+
+def test_a_limit_of_time_is_not_inherited_as_no_limit():
+    run = arena.train(**TINY, **QUIET, seconds=0.05, description="timed")
+    with pytest.raises(ArenaError, match="no budget of samples"):
+        arena.train(resume=run, **QUIET)
+    before = storage.load_latest(run)["n_samples"]
+    arena.train(resume=run, seconds=0.05, **QUIET)
+    assert storage.load_latest(run)["n_samples"] > before
+    assert runs.info(arena.train(parent=run, samples=1, **QUIET))["description"] == "timed"
+
+
+def test_resuming_falls_back_on_a_snapshot():
+    run = arena.train(**TINY, **QUIET, samples=32)
+    files.path(run, "latest.safetensors").write_bytes(b"torn")
+    with pytest.warns(DamageWarning, match="newest snapshot"):
+        arena.train(resume=run, samples=16, **QUIET)
+    assert storage.load_latest(run)["n_samples"] == 48
+
+
+def test_a_snapshot_knows_its_kind_of_block():
+    run, world = runs.new_run(params=TINY), Hex.initial(1, 3)
+    model = network(world, 8, 1, relu_first=False)
+    storage.save_snapshot(run, {"agent": model.state_dict()})
+    assert torch.equal(common.agent(run).network(world.obs)[0], model(world.obs)[0])

@@ -109,4 +109,4 @@ def compare(
     if lacking:
         shown = ", ".join(lacking[:5]) + (" and more" if len(lacking) > 5 else "")
         warnings.warn(f"Left out {len(lacking)} runs with no {name!r}: {shown}.", stacklevel=2)
-    return _frames.side_by_side(curves)  # type: ignore[arg-type]
+    return _frames.side_by_side(curves)

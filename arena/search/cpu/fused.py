@@ -16,10 +16,10 @@ from ..._errors import NetworkError
 from ..._jit import at, inlined, kernel, take_next
 from ..._threads import in_threads, n_threads
 from ...worlds import Hex
-from ...worlds.hex_cpu import flip, geometry, place
+from ...worlds.hex_cpu import CHUNK, flip, geometry, place
 from ..settings import Outcome, Settings
 from ..stack import Stack, padded
-from . import chance, memory, network, simd, tree
+from . import memory, network, simd, tree
 from .simd import LANES, load, splat, store
 from .tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
 
@@ -91,7 +91,7 @@ def _search(
 ) -> int:
     """Takes blocks until none is left. Returns a game where the network failed, or -1."""
     groups, seats, seeds, noise, share, geometry = given
-    trees, boards, views, masks, waiting, h, x, out = scratch
+    trees, boards, views, masks, keys, lists, floats, waiting, h, x, out = scratch
     actions, policy, values = results
     table, cells, span = at(geometry, 0), groups.shape[1], boards.shape[2]
     width, outputs = stack[0].shape[2], stack[3].shape[2]
@@ -108,6 +108,7 @@ def _search(
             for cell in range(cells):
                 board[cell] = groups[envs[game], cell]
             store(root, 0, splat(0))
+            keys[game], lists[game] = seeds[envs[game]], 0
             root[SIGN] = 1 - 2 * seats[envs[game]]
             for seat in range(2):
                 side = 2 * game + seat
@@ -115,11 +116,13 @@ def _search(
                 root[LEGAL] = _mask(board, table, cells, seat, columns, at(masks, side * columns))
 
         for simulation in range(shape.nodes):
+            if simulation:
+                tree.descend(
+                    at(trees, 0), shape, at(keys, 0), count, simulation, at(lists, 0), at(floats, 0)
+                )
             rows = 0
             for game in range(count):
-                nodes, index = at(trees, game * size), 0
-                if simulation:
-                    index = tree.descend(nodes, shape, chance.mix(seeds[envs[game]]), simulation)
+                nodes, index = at(trees, game * size), at(lists, 0)[game]
                 leaf = at(nodes, index * shape.row)
                 if simulation and index == simulation:
                     above = int(leaf[PARENT])
@@ -141,6 +144,11 @@ def _search(
                 for i in range(0, columns, LANES):
                     store(leaf, PRIOR + i, load(at(masks, side * columns), i))
                 _reach(nodes, shape.row, index, table, intake, width, first)
+                if simulation + 1 < shape.nodes:  # it arrives while the network runs
+                    for i in range(0, PRIOR + columns, LANES):
+                        simd.prefetch(at(leaf, shape.row + i))
+                    for i in range(0, span, CHUNK):
+                        simd.prefetch(at(boards, (game * shape.nodes + simulation + 1) * span + i))
                 waiting[rows] = game
                 rows += 1
 
@@ -162,7 +170,8 @@ def _search(
             actions[env], values[env] = tree.conclude(
                 at(trees, game * size),
                 shape,
-                chance.mix(seeds[env]),
+                seeds[env],
+                at(floats, 0),
                 at(policy, env * cells),
                 cells,
             )
@@ -171,7 +180,7 @@ def _search(
 def _block_size(stack: Stack, shape: tree.Shape) -> int:
     """Small blocks keep their trees in cache; large ones share the cost of fetching weights."""
     weights = 4 * (stack.blocks[0].numel() + stack.heads[0].numel())
-    wanted = 12 if weights < 200_000 else 48 if weights < 4_000_000 else 96
+    wanted = 18 if weights < 200_000 else 48 if weights < 4_000_000 else 96
     return max(1, min(wanted, _TREE_BYTES // (4 * shape.nodes * shape.row)))
 
 
@@ -182,7 +191,8 @@ def _blocks(which: np.ndarray, size: int) -> np.ndarray:
     owner = np.repeat(np.arange(len(counts)), pieces)
     offset = (np.arange(len(owner)) - (pieces.cumsum() - pieces)[owner]) * size
     start = (counts.cumsum() - counts)[owner] + offset
-    return np.stack([owner, start, np.minimum(size, counts[owner] - offset)], 1)
+    blocks = np.stack([owner, start, np.minimum(size, counts[owner] - offset)], 1)
+    return blocks[np.argsort(-blocks[:, 2], kind="stable")]  # so that the threads end together
 
 
 def search(
@@ -211,9 +221,12 @@ def search(
     width, rows = stack.intake.shape[2], padded(games, network.ROWS)
     specs = (
         ((games, shape.nodes, shape.row), np.float32),
-        ((games, shape.nodes, padded(cells, 32)), np.int16),
+        ((games, shape.nodes, padded(cells, CHUNK)), np.int16),
         ((games, 2, width), np.float32),
         ((games, 2, shape.columns), np.float32),
+        ((games,), np.int64),
+        ((games * tree.LISTS,), np.int64),
+        ((games * tree.FLOATS,), np.float32),
         ((games,), np.int64),
         ((rows, width), np.float32),
         ((rows, width), np.float32),

@@ -13,7 +13,7 @@ from ..._jit import at, kernel
 from ..._threads import in_threads, n_threads
 from ...worlds import World
 from ..settings import Outcome, Settings
-from . import chance, memory, tree
+from . import memory, tree
 from .simd import splat, store
 from .tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
 
@@ -23,22 +23,37 @@ Judge = Callable[[World, torch.Tensor], tuple[torch.Tensor, ...]]
 _BATCH_BYTES = 256 << 20
 # Waking a thread costs about as much as descending this many trees.
 _GAMES_PER_THREAD = 256
+_BLOCK = 24
 _FLOOR = np.float32(-3e38)
 
 
 @kernel
 def _descend(
-    start: int, stop: int, trees: Any, shape: tree.Shape, seeds: Any, simulation: int, steps: Any
+    start: int,
+    stop: int,
+    trees: Any,
+    shape: tree.Shape,
+    seeds: Any,
+    simulation: int,
+    steps: Any,
+    lists: Any,
+    floats: Any,
 ) -> None:
     """Writes each game's new leaf as (parent, action), or a parent of -1 if it needs none."""
-    for game in range(start, stop):
-        nodes = at(trees, game * shape.nodes * shape.row)
-        index = tree.descend(nodes, shape, chance.mix(seeds[game]), simulation)
-        leaf = at(nodes, index * shape.row)
-        steps[0, game] = leaf[PARENT] if index == simulation else -1
-        steps[1, game] = leaf[ACTION]
-        if index != simulation:
-            tree.backup(nodes, shape, index, leaf[RESULT])
+    size = shape.nodes * shape.row
+    for first in range(start, stop, _BLOCK):
+        count, last = min(_BLOCK, stop - first), at(lists, first * tree.LISTS)
+        sought = at(floats, first * tree.FLOATS)
+        tree.descend(
+            at(trees, first * size), shape, at(seeds, first), count, simulation, last, sought
+        )
+        for game in range(first, first + count):
+            nodes, index = at(trees, game * size), last[game - first]
+            leaf = at(nodes, index * shape.row)
+            steps[0, game] = leaf[PARENT] if index == simulation else -1
+            steps[1, game] = leaf[ACTION]
+            if index != simulation:
+                tree.backup(nodes, shape, index, leaf[RESULT])
 
 
 @kernel
@@ -77,13 +92,15 @@ def _absorb(
 
 
 @kernel
-def _conclude(trees: Any, shape: tree.Shape, seeds: Any, results: Any) -> None:
+def _conclude(trees: Any, shape: tree.Shape, seeds: Any, floats: Any, results: Any) -> None:
     actions, policy, values = results
     n, n_actions = policy.shape
     for game in range(n):
-        root, key = at(trees, game * shape.nodes * shape.row), chance.mix(seeds[game])
+        root = at(trees, game * shape.nodes * shape.row)
         row = at(policy, game * n_actions)
-        actions[game], values[game] = tree.conclude(root, shape, key, row, n_actions)
+        actions[game], values[game] = tree.conclude(
+            root, shape, seeds[game], at(floats, 0), row, n_actions
+        )
 
 
 def _spread(function: Any, n: int, *args: Any) -> list[Any]:
@@ -99,7 +116,11 @@ def _search(
     world: World, judge: Judge, shape: tree.Shape, seeds: np.ndarray, root: Any, results: Any
 ) -> int:
     n, device = world.n_envs, world.seats.device
-    (trees,) = memory.arrays(((n, shape.nodes, shape.row), np.float32))
+    trees, lists, floats = memory.arrays(
+        ((n, shape.nodes, shape.row), np.float32),
+        ((n, tree.LISTS), np.int64),
+        ((n, tree.FLOATS), np.float32),
+    )
     positions = world[torch.arange(n, device=device).repeat(shape.nodes)]  # by node, then game
     steps, games, leaf = np.empty((2, n), np.int64), np.arange(n), world
     terminal, rewards = torch.zeros(n, dtype=torch.bool), torch.zeros(n, 2)
@@ -109,7 +130,7 @@ def _search(
 
     for simulation in range(shape.nodes):
         if simulation:
-            _spread(_descend, n, trees, shape, seeds, simulation, steps)
+            _spread(_descend, n, trees, shape, seeds, simulation, steps, lists, floats)
             games = np.flatnonzero(steps[0] >= 0)
             if not len(games):
                 continue
@@ -130,7 +151,7 @@ def _search(
         failed = max(_spread(_absorb, len(games), trees, shape, simulation, leaves, root))
         if failed >= 0:
             return failed
-    _conclude(trees, shape, seeds, results)
+    _conclude(trees, shape, seeds, floats, results)
     return -1
 
 

@@ -10,9 +10,8 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from ..._jit import at, inlined
+from ..._jit import at, inlined, intrinsic
 from . import simd
 from .simd import LANES, load, store
 

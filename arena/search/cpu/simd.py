@@ -12,7 +12,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+from ..._jit import intrinsic
 
 LANES = 16
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -102,6 +104,21 @@ def store(_: Any, pointer: Any, offset: Any, value: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(pointer, types.intp, vector), build
+
+
+@intrinsic
+def prefetch(_: Any, pointer: Any) -> Any:
+    """Starts to fetch a cache line that is about to be written."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(
+            function, [builder.bitcast(args[0], cgutils.voidptr_t), _INT(1), _INT(2), _INT(1)]
+        )
+        return context.get_dummy_value()
+
+    return types.none(pointer), build
 
 
 def _define(python: Any, instruction: str) -> None:

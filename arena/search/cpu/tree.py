@@ -1,4 +1,4 @@
-"""One game's search tree: descent, expansion and backup. It knows neither game nor network.
+"""Search trees: descent, expansion and backup. They know neither game nor network.
 
 Simulation s makes node s, or none. A node is a row of floats:
 
@@ -29,6 +29,10 @@ VISITS, TOTAL, SIGN, RESULT, LEGAL, SLOTS, PARENT, PLACE, ACTION = range(9)
 PRIOR = LANES
 Q, CHILD, GROUP = LANES, 2 * LANES, 3 * LANES
 
+# What a descent keeps for each game: the root-finding's state, and two random draws.
+_LAMBDA, _BEST, _MARGIN, _MASS, _U, _V, FLOATS = range(7)
+LISTS = 6
+
 ILLEGAL = np.float32(-np.inf)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _NO_Q = np.float32(-1)  # below every real Q, so an empty slot never leads
@@ -50,7 +54,7 @@ def shape_of(nodes: int, n_actions: int, c: float) -> Shape:
 
 
 @inlined
-def _open(node: Any, columns: int) -> None:
+def _open(node: Any, columns: int, index: int) -> None:
     """Turns a node's logits into priors. It waits for the first child, which most never have."""
     prior = at(node, PRIOR)
     top = load(prior, 0)
@@ -69,49 +73,61 @@ def _open(node: Any, columns: int) -> None:
     slots = at(prior, columns)
     store(slots, 0, splat(0))
     store(slots, Q, splat(_NO_Q))
-    slots[0] = _ONE
+    slots[0], slots[CHILD] = _ONE, index  # so that a descent that picks slot 0 stays here
     node[SLOTS] = 1
 
 
 @inlined
-def _solve(node: Any, columns: int, c: Any) -> tuple[Any, Any, Any]:
-    """Returns max Q, the margin for which Σ prior / (margin + max Q − Q) = 1 / λ, and that sum."""
-    slots = at(node, PRIOR + columns)
-    end = (int(node[SLOTS]) + LANES - 1) // LANES * GROUP
+def _slots_end(node: Any) -> int:
+    return (int(node[SLOTS]) + LANES - 1) // LANES * GROUP
+
+
+@inlined
+def _begin(node: Any, shape: Shape, sought: Any) -> None:
+    """Starts the search for the margin at which Σ prior / (margin + max Q − Q) = 1 / λ."""
+    slots, end = at(node, PRIOR + shape.columns), _slots_end(node)
     n = node[VISITS] - _ONE
-    lam = c * np.sqrt(n) / (n + node[LEGAL])
+    lam = shape.c * np.sqrt(n) / (n + node[LEGAL])
     top = load(slots, Q)
     for i in range(GROUP, end, GROUP):
         top = simd.maximum(top, load(slots, i + Q))
     best = simd.largest(top)
-    start = splat(0)
-    for i in range(0, end, GROUP):
+    start = load(slots, 0) * lam - (best - load(slots, Q))
+    for i in range(GROUP, end, GROUP):
         start = simd.maximum(start, load(slots, i) * lam - (best - load(slots, i + Q)))
-    margin, mass = simd.largest(start), _ZERO
-    for iteration in range(MAX_ITERATIONS):
-        sums, slopes = splat(0), splat(0)
-        for i in range(0, end, GROUP):
-            inverse = _ONE / (margin + (best - load(slots, i + Q)))
-            p = load(slots, i) * inverse
-            sums, slopes = sums + p, slopes + p * inverse
-        mass = simd.total(sums)
-        if mass * lam < _ENOUGH or iteration == MAX_ITERATIONS - 1:
-            break
-        # Newton's step on 1 / sum. That is concave and nearly straight, so it never overshoots.
-        margin += mass * (mass * lam - _ONE) / simd.total(slopes)
-    return best, margin, mass
+    sought[_LAMBDA], sought[_BEST], sought[_MARGIN] = lam, best, simd.largest(start)
 
 
 @inlined
-def _pick_slot(node: Any, columns: int, c: Any, u: Any) -> int:
+def _refine(node: Any, shape: Shape, sought: Any, last: bool) -> bool:
+    """Works out the sum at the current margin, and tells whether it had to move the margin."""
+    slots, lam, best, margin = (
+        at(node, PRIOR + shape.columns),
+        sought[_LAMBDA],
+        sought[_BEST],
+        sought[_MARGIN],
+    )
+    inverse = _ONE / (margin + (best - load(slots, Q)))
+    sums = load(slots, 0) * inverse
+    slopes = sums * inverse
+    for i in range(GROUP, _slots_end(node), GROUP):
+        inverse = _ONE / (margin + (best - load(slots, i + Q)))
+        p = load(slots, i) * inverse
+        sums, slopes = sums + p, slopes + p * inverse
+    mass = simd.total(sums)
+    again = (mass * lam >= _ENOUGH) & (not last)
+    # Newton's step on 1 / sum. That is concave and nearly straight, so it never overshoots.
+    step = mass * (mass * lam - _ONE) / simd.total(slopes)
+    sought[_MARGIN], sought[_MASS] = margin + np.float32(again) * step, mass
+    return again
+
+
+@inlined
+def _pick_slot(node: Any, columns: int, sought: Any, u: Any) -> int:
     """Draws a slot from the node's policy, and returns its offset in the row."""
-    first, count = PRIOR + columns, int(node[SLOTS])
-    if count == 1:
-        return first
-    best, margin, mass = _solve(node, columns, c)
-    remaining, place = u * mass, first
+    remaining, place, count = u * sought[_MASS], PRIOR + columns, int(node[SLOTS])
     for _ in range(0, count, LANES):
-        p = load(node, place) / (margin + (best - load(node, place + Q)))
+        p = load(node, place) / (sought[_MARGIN] + (sought[_BEST] - load(node, place + Q)))
         sums = simd.running_total(p)
         lane = simd.first_above(simd.where_above(p, 0, sums), max(remaining, _ZERO))
         if lane < LANES:
@@ -124,17 +140,17 @@ def _pick_slot(node: Any, columns: int, c: Any, u: Any) -> int:
 @inlined
 def _pick_untried(node: Any, columns: int, u: Any) -> int:
     prior = at(node, PRIOR)
-    remaining = u * prior[columns]
-    for i in range(0, columns, LANES):
+    remaining, action = u * prior[columns], columns
+    for i in range(0, columns, LANES):  # to the end, since leaving early is a branch at random
         p = load(prior, i)
         sums = simd.running_total(p)
         lane = simd.first_above(simd.where_above(p, 0, sums), max(remaining, _ZERO))
-        if lane < LANES:
-            return i + lane
+        action = min(action, i + lane + (lane // LANES) * columns)
         remaining -= simd.last_lane(sums)
-    action = columns - 1
-    while action > 0 and prior[action] == 0:  # rounding left a little over
+    if action == columns:  # rounding left a little over
         action -= 1
+        while action > 0 and prior[action] == 0:
+            action -= 1
     return action
 
 
@@ -158,26 +174,84 @@ def _adopt(node: Any, columns: int, action: int, index: int) -> int:
 
 
 @inlined
-def descend(tree: Any, shape: Shape, key: Any, simulation: int) -> int:
-    """Returns the node that a simulation reaches: a new one, or a known end of the game."""
-    index, depth = 0, 0
-    while True:
-        node = at(tree, index * shape.row)
-        if node[SIGN] == 0:
-            return index
-        if node[SLOTS] == 0:
-            _open(node, shape.columns)
-        u, v = chance.draws(key, simulation, depth)
-        place = _pick_slot(node, shape.columns, shape.c, u)
-        if place == PRIOR + shape.columns:
-            break
-        index, depth = int(node[place + CHILD]), depth + 1
-    action = _pick_untried(node, shape.columns, v)
-    leaf = at(tree, simulation * shape.row)
-    store(leaf, 0, splat(0))
-    leaf[PLACE] = _adopt(node, shape.columns, action, simulation)
-    leaf[PARENT], leaf[ACTION] = index, action
-    return simulation
+def descend(
+    trees: Any, shape: Shape, seeds: Any, count: int, simulation: int, lists: Any, floats: Any
+) -> None:
+    """Takes `count` games down their trees, and leaves each one's last node in `lists[:count]`.
+
+    That is a new node, numbered `simulation`, or a known end of the game. One descent is a chain of
+    divisions and sums that each wait for the last, so the games go a step at a time, together, and
+    the processor overlaps them. Lists are filled without branches, which it could not predict, and
+    in loops of their own, since a store to a place not yet known holds up the loads after it.
+    `lists` needs LISTS·count items, and `floats` FLOATS·count.
+    """
+    here, going, unsettled = lists, at(lists, count), at(lists, 2 * count)
+    childless, growing, found = at(lists, 3 * count), at(lists, 4 * count), at(lists, 5 * count)
+    size, first = shape.nodes * shape.row, PRIOR + shape.columns
+    n_going, n_childless, n_growing, depth = count, 0, 0, 0
+    for game in range(count):
+        here[game], going[game] = 0, game
+
+    while n_going:
+        n_choosing = 0
+        for i in range(n_going):
+            game = going[i]
+            node, sought = (
+                at(trees, game * size + here[game] * shape.row),
+                at(floats, game * FLOATS),
+            )
+            sought[_U], sought[_V] = chance.draws(chance.mix(seeds[game]), simulation, depth)
+            going[n_choosing] = unsettled[n_choosing] = childless[n_childless] = game
+            n_choosing += node[SLOTS] > 1
+            n_childless += (node[SLOTS] <= 1) & (node[SIGN] != 0)
+        for i in range(n_choosing):
+            game = going[i]
+            _begin(
+                at(trees, game * size + here[game] * shape.row), shape, at(floats, game * FLOATS)
+            )
+        n_unsettled, iteration = n_choosing, 0
+        while n_unsettled:
+            n_left, iteration = 0, iteration + 1
+            for i in range(n_unsettled):
+                game = unsettled[i]
+                node = at(trees, game * size + here[game] * shape.row)
+                found[i] = _refine(
+                    node, shape, at(floats, game * FLOATS), iteration == MAX_ITERATIONS
+                )
+            for i in range(n_unsettled):
+                unsettled[n_left] = unsettled[i]
+                n_left += found[i]
+            n_unsettled = n_left
+        for i in range(n_choosing):
+            game = going[i]
+            node, sought = (
+                at(trees, game * size + here[game] * shape.row),
+                at(floats, game * FLOATS),
+            )
+            found[i] = _pick_slot(node, shape.columns, sought, sought[_U])
+        n_going, depth = 0, depth + 1
+        for i in range(n_choosing):
+            game = going[n_going] = growing[n_growing] = going[i]
+            here[game] = trees[game * size + here[game] * shape.row + found[i] + CHILD]
+            n_going += found[i] != first
+            n_growing += found[i] == first
+
+    for i in range(n_childless):
+        game = growing[n_growing + i] = childless[i]
+        if here[game]:  # a root is open already
+            _open(at(trees, game * size + here[game] * shape.row), shape.columns, here[game])
+    for i in range(n_growing + n_childless):
+        game = growing[i]
+        node = at(trees, game * size + here[game] * shape.row)
+        going[game] = _pick_untried(node, shape.columns, floats[game * FLOATS + _V])
+    for i in range(n_growing + n_childless):
+        game = growing[i]
+        node = at(trees, game * size + here[game] * shape.row)
+        leaf = at(trees, game * size + simulation * shape.row)
+        store(leaf, 0, splat(0))
+        leaf[PLACE] = _adopt(node, shape.columns, going[game], simulation)
+        leaf[PARENT], leaf[ACTION] = here[game], going[game]
+        here[game] = simulation
 
 
 @inlined
@@ -201,30 +275,36 @@ def backup(tree: Any, shape: Shape, index: int, value: Any) -> None:
 
 @inlined
 def open_root(root: Any, shape: Shape, noise: Any, share: Any, n_actions: int) -> None:
-    _open(root, shape.columns)
+    _open(root, shape.columns, 0)
     if share > 0:
         for action in range(n_actions):
             root[PRIOR + action] = (_ONE - share) * root[PRIOR + action] + share * noise[action]
 
 
 @inlined
-def conclude(root: Any, shape: Shape, key: Any, policy: Any, n_actions: int) -> tuple[int, Any]:
+def conclude(
+    root: Any, shape: Shape, seed: int, sought: Any, policy: Any, n_actions: int
+) -> tuple[int, Any]:
     """Writes the root's policy. Returns a draw from it, and the root's value for the mover."""
     first, count = PRIOR + shape.columns, int(root[SLOTS])
-    best, margin, mass, untried = _ZERO, _ZERO, _ZERO, _ONE
+    u, v = chance.draws(chance.mix(seed), shape.nodes, 0)
+    best, margin, mass, untried, drawn = _ZERO, _ZERO, _ZERO, _ONE, first
     if count > 1:
-        best, margin, mass = _solve(root, shape.columns, shape.c)
+        _begin(root, shape, sought)
+        for iteration in range(1, MAX_ITERATIONS + 1):
+            if not _refine(root, shape, sought, iteration == MAX_ITERATIONS):
+                break
+        best, margin, mass = sought[_BEST], sought[_MARGIN], sought[_MASS]
         untried = _ONE / (mass * (margin + (best - root[first + Q])))
+        drawn = _pick_slot(root, shape.columns, sought, u)
     for action in range(n_actions):
         policy[action] = root[PRIOR + action] * untried
     for slot in range(1, count):
         place = first + slot // LANES * GROUP + slot % LANES
         action = int(root[int(root[place + CHILD]) * shape.row + ACTION])
         policy[action] = root[place] / (mass * (margin + (best - root[place + Q])))
-    u, v = chance.draws(key, shape.nodes, 0)
-    place = _pick_slot(root, shape.columns, shape.c, u)
-    if place == first:
+    if drawn == first:
         action = _pick_untried(root, shape.columns, v)
     else:
-        action = int(root[int(root[place + CHILD]) * shape.row + ACTION])
+        action = int(root[int(root[drawn + CHILD]) * shape.row + ACTION])
     return action, root[SIGN] * root[TOTAL] / root[VISITS]

@@ -83,12 +83,19 @@ class _Forest:
         widest = max(nodes, self.span)
         games = max(1, _LANES // widest)
         sizes = {"SIZE": self.world.boardsize, "SPAN": self.span, "STRIDE": self.stride}
-        known = {"c": float(self.settings.c), "NODES": nodes, "GAMES": games, **sizes}
+        known: dict[str, Any] = {
+            "c": float(self.settings.c),
+            "NODES": nodes,
+            "GAMES": games,
+            **sizes,
+        }
         known |= self.arrays | given
         arguments = [known[name] for name in kernel.arg_names]
         kernel[(self.rows // games,)](*arguments, num_warps=min(16, max(1, widest // 512)))
 
-    def _finish(self, judge: _Judge, simulation: int, nodes: int, noise: torch.Tensor | None) -> None:
+    def _finish(
+        self, judge: _Judge, simulation: int, nodes: int, noise: torch.Tensor | None
+    ) -> None:
         logits, values = judge(simulation)
         self._launch(
             tree.backup,
@@ -127,7 +134,9 @@ class _Forest:
         n, floats = world.n_envs, self.arrays["leaves"]
         policy = floats.new_zeros(n, world.n_actions)
         out = Outcome(torch.empty_like(world.seats), policy, floats.new_empty(n))
-        self._launch(tree.conclude, self.stride, actions=out.actions, policy=policy, values=out.value)
+        self._launch(
+            tree.conclude, self.stride, actions=out.actions, policy=policy, values=out.value
+        )
         return out
 
     def check(self) -> None:
@@ -152,7 +161,9 @@ def _tiles(which: torch.Tensor, networks: int) -> tuple[torch.Tensor, torch.Tens
 class Stacked:
     """Searches with residual networks of one shape, in half precision until that overflows."""
 
-    def __init__(self, networks: Sequence[Weights], device: torch.device, half: bool = True) -> None:
+    def __init__(
+        self, networks: Sequence[Weights], device: torch.device, half: bool = True
+    ) -> None:
         self._stack = stack = Stack.of(networks, device, 64)
         self._layers = (stack.intake, stack.blocks, stack.heads)
         self._weights = tuple(layer.half() for layer in self._layers) if half else self._layers
@@ -167,17 +178,36 @@ class Stacked:
     ) -> tuple[Outcome, _Forest]:
         """Queues a whole search without waiting for the device."""
         stack = self._stack
-        (networks, depth), width, outputs = stack.alphas.shape, stack.intake.shape[2], stack.heads.shape[2]
+        (networks, depth), width, outputs = (
+            stack.alphas.shape,
+            stack.intake.shape[2],
+            stack.heads.shape[2],
+        )
         envs, owners = _tiles(which, networks)
         forest = _Forest(world, envs, settings)
         hidden, out = (stack.heads.new_empty(len(envs), size) for size in (2 * width, outputs))
         inputs = (forest.arrays["clock"], owners, forest.arrays["boards"], hidden, out)
-        shape = (world.n_actions, forest.span, forest.stride, width, depth, outputs, stack.relu_first)
+        shape = (
+            world.n_actions,
+            forest.span,
+            forest.stride,
+            width,
+            depth,
+            outputs,
+            stack.relu_first,
+        )
         block = 128 if width % 128 == 0 and self._weights is not self._layers else 64
 
         def judge(_: int) -> tuple[torch.Tensor, ...]:
             network.forward[(len(owners),)](
-                *inputs, *self._weights, *self._layers, stack.alphas, *shape, TILE, block, num_stages=2
+                *inputs,
+                *self._weights,
+                *self._layers,
+                stack.alphas,
+                *shape,
+                TILE,
+                block,
+                num_stages=2,
             )
             return out, out[:, world.n_actions]
 

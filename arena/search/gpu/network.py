@@ -74,10 +74,17 @@ def forward(
             for start in range(0, CELLS, 32):
                 cell = start + tl.arange(0, 32)
                 labels = tl.load(board + cell[None, :])
-                w, real = intake + offset + 2 * cell[:, None] * WIDTH + column, cell[:, None] < CELLS
+                w, real = (
+                    intake + offset + 2 * cell[:, None] * WIDTH + column,
+                    cell[:, None] < CELLS,
+                )
                 total = _product(tl.where(labels > 0, 1.0, 0.0), tl.load(w, real, 0.0), total)
-                total = _product(tl.where(labels < 0, 1.0, 0.0), tl.load(w + WIDTH, real, 0.0), total)
-            tl.store(h + column, total + tl.load(intake_biases + offset + 2 * CELLS * WIDTH + column))
+                total = _product(
+                    tl.where(labels < 0, 1.0, 0.0), tl.load(w + WIDTH, real, 0.0), total
+                )
+            tl.store(
+                h + column, total + tl.load(intake_biases + offset + 2 * CELLS * WIDTH + column)
+            )
 
         for layer in range(DEPTH):
             tl.debug_barrier()  # the layer before is written
@@ -104,4 +111,6 @@ def forward(
             )  # fmt: skip
             tanh = 1 - 2 / (tl.exp(2 * tl.clamp(result, -15.0, 15.0)) + 1)
             # Adding 0·result turns an infinity, which tanh or softmax would hide, into NaN.
-            tl.store(out + row * OUTPUTS + place, tl.where(place == CELLS, tanh, result) + 0 * result)
+            tl.store(
+                out + row * OUTPUTS + place, tl.where(place == CELLS, tanh, result) + 0 * result
+            )

@@ -30,7 +30,8 @@ def run(device: torch.device) -> None:
     world, seeds = Hex.initial(_GAMES, _SIZE), torch.arange(_GAMES)
     for _ in range(3):
         actions = torch.multinomial(world.valid.float(), 1, generator=rng)[:, 0]
-        world = Hex(*world._play(actions, False)[1][:2], _SIZE)  # type: ignore[call-arg]
+        groups, seats, *_ = world._play(actions, False)[1]
+        world = Hex(groups, seats, _SIZE)
     expected = fused.search(world, Stack.of(networks, cpu), seeds % 2, settings, seeds)
     world, seeds = Hex(world._groups.to(device), world.seats.to(device), _SIZE), seeds.to(device)
     outcome = driver.Stacked(networks, device)(world, seeds % 2, settings, seeds, None)
@@ -38,4 +39,6 @@ def run(device: torch.device) -> None:
     same &= outcome.actions.cpu() == expected.actions
     # Rounding can tip a draw the other way, after which that game's two trees differ.
     if same.sum() < 0.9 * _GAMES:
-        raise AssertionError(f"their search disagrees with the CPU's in {(~same).sum()} of {_GAMES} games")
+        raise AssertionError(
+            f"their search disagrees with the CPU's in {(~same).sum()} of {_GAMES} games"
+        )

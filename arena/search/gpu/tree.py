@@ -153,7 +153,9 @@ def descend(
     lanes = base[:, None] + node
     parent = tl.where(live[:, None] & (node < simulation), tl.load(parents + lanes), -1)
     exists = parent >= 0
-    mean = tl.where(exists, tl.load(totals + lanes), 0.0) / tl.where(exists, tl.load(visits + lanes), 1.0)
+    mean = tl.where(exists, tl.load(totals + lanes), 0.0) / tl.where(
+        exists, tl.load(visits + lanes), 1.0
+    )
     share = tl.load(shares + lanes)
     key, root = tl.load(keys + row), tl.load(roots + row)
 
