@@ -3,6 +3,8 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test lint bench gpu
+.PRECIOUS: .venv-%-peers/installed
+.NOTPARALLEL:
 
 demo: .venv/installed
 	$(BIN)/arena demo
@@ -16,8 +18,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/installed .venv-arena-peers/installed
-	$(BIN)/python benchmarks/arena_speed.py
+bench: bench-arena bench-tracking
+
+bench-%: .venv/installed .venv-%-peers/installed
+	$(BIN)/python benchmarks/$*_speed.py
 
 # Installs nothing, so it needs no network: PYTHON must have pytest, and a CUDA build of torch.
 gpu:

@@ -66,7 +66,9 @@ def main():
     small = against_ceiling("Small workload", SMALL, 0.5)
     pairs = [(statistics.median(SMALL.speed() for _ in range(5)), peer("mctx")) for _ in range(2)]
     ours, theirs = map(statistics.mean, zip(*pairs, strict=True))
-    row("  pgx + mctx", theirs, f"eelo, timed in turn with it, is {ours / theirs:.0f}x (target 50x)")
+    row(
+        "  pgx + mctx", theirs, f"eelo, timed in turn with it, is {ours / theirs:.0f}x (target 50x)"
+    )
     row("  OpenSpiel", theirs := peer("openspiel"), f"eelo is {small / theirs:.0f}x")
     against_ceiling("Width 256, depth 4", WIDE, 0.85)
     speed = CROWD.speed()

@@ -1,6 +1,6 @@
 """A registry of training runs, with their stats, snapshots and logs, in plain files."""
 
-from . import files, logs, runs, stats, storage
+from . import files, logs, maintenance, runs, stats, storage
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "TrackingError",
     "files",
     "logs",
+    "maintenance",
     "runs",
     "stats",
     "storage",

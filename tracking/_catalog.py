@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from . import _codec, _disk, _secrets, _store
+from . import _codec, _disk, _index, _life, _secrets, _store
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 
 MAX_INFO_BYTES = 1_000_000
@@ -23,7 +23,9 @@ def _problem(info: Any) -> str | None:
     for key, kind in _TYPES.items():
         if not isinstance(info.get(key), kind):
             return f"{key!r} must be a {kind.__name__}"
-    if not all(isinstance(key, str) for key in (*info, *info["params"])):
+    try:
+        "".join([*info, *info["params"]])
+    except TypeError:
         return "the names of keys and params must be strings"
     try:
         if created(info).tzinfo is not None:
@@ -60,18 +62,33 @@ def encode(info: dict[str, Any]) -> bytes:
     return _secrets.scrub_json(text).encode() + b"\n"
 
 
+def _survey(path: str, name: str, index: _index.Index | None) -> tuple[dict[str, Any], str]:
+    stamp = index and _index.stamp(path)  # before the reading, so that a change during it shows
+    if index and (known := index.get(name, stamp)):
+        return known
+    info, status = read(path), _life.status(path)
+    if index:
+        index.put(name, stamp, info, status)
+    return info, status
+
+
 def scan(folder: Path) -> dict[str, dict[str, Any]]:
-    """Reads every run in `folder`, oldest first. One that cannot be read gets a warning."""
-    found = {}
-    for name in _disk.listdir(folder):
-        path = f"{folder}/{name}"
+    """Reads every run's info, with its status, oldest first. One that cannot be read gets a warning."""
+    found, base, names = {}, str(folder), _disk.listdir(folder)
+    index = _index.Index(base) if len(names) >= _index.MIN_RUNS else None
+    for name in names:
+        path = f"{base}/{name}"
         try:
-            found[name] = read(path)
+            info, status = _survey(path, name, index)
         except (FileNotFoundError, NotADirectoryError):
             if looks_like_run(path):
                 warnings.warn(f"Skipped run {name}: it has no run.json.", DamageWarning, 3)
         except (TrackingError, OSError) as error:
             warnings.warn(f"Skipped run {name}: {error}", DamageWarning, 3)
+        else:
+            info["status"], found[name] = status, info
+    if index:
+        index.save()
     return dict(sorted(found.items(), key=lambda item: created(item[1])))
 
 
@@ -82,7 +99,7 @@ def looks_like_run(path: str | Path) -> bool:
 
 def matches(text: str, pattern: str) -> bool:
     """Matches a glob, or the very text, so that a name with brackets in it finds itself."""
-    return text == pattern or fnmatchcase(text, pattern)
+    return pattern == "*" or text == pattern or fnmatchcase(text, pattern)
 
 
 def find(folder: Path, run: str | int) -> str:

@@ -1,29 +1,141 @@
-"""The `tracking` command."""
+"""The `tracking` command. Each command imports what it needs, so that `--help` is quick."""
 
 from __future__ import annotations
 
+import json
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Exit, Option
 
-from . import _console, runs
-from ._console import Format, FormatOption
+from . import _console, files, runs
+from ._console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
+from ._errors import TrackingError
 
-app = _console.application("Lists and looks after the runs in a store.")
+app = _console.application(
+    "Looks after the runs in a store: $TRACKING_ROOT, else the nearest at or above here, "
+    "else ./output."
+)
+
+_RUNS = "Run names or descriptions, with * for anything, or positions such as -1."
+Selection = Annotated[list[str] | None, Argument(help=f"{_RUNS}  [default: all]")]
 
 
-@app.command()
+def _selected(selection: list[str] | None) -> list[str]:
+    return runs.select(*map(run_named, selection or []))
+
+
+def _finish(problems: list[str]) -> None:
+    for problem in problems:
+        say(f"Error: {problem}")
+    if problems:
+        raise Exit(1)
+
+
+@app.command(**TAKES_RUNS)
 def ls(
-    selection: Annotated[
-        list[str] | None, Argument(help="Run names or descriptions, with * for anything.")
-    ] = None,
+    selection: Selection = None,
+    trash: Annotated[bool, Option("--trash", help="List deleted runs instead.")] = False,
     style: FormatOption = Format.table,
 ) -> None:
     """Lists runs, oldest first."""
-    table = runs.pandas()
+    from . import _summary, _table
+
+    if trash and selection:
+        raise TrackingError("--trash lists all the deleted runs, and takes no selection.")
+    folder = files.root() / ("trash" if trash else "runs")
+    table = _table.build(folder, "*", {})
     if selection:
-        table = table.loc[runs.select(*selection)]
-    _console.show(table[["status", "description", "params"]], style)
+        table = table.loc[_selected(selection)]
+    if table.empty and style is Format.table:
+        say(f"No runs in {folder}.")
+    else:
+        _console.show(_summary.listing(table, brief=style is Format.table), style)
+
+
+@app.command(**TAKES_RUNS)
+def show(
+    run: Annotated[str, Argument(help="A run's name, a part of it, or a position such as -1.")],
+    style: FormatOption = Format.table,
+) -> None:
+    """Shows a run's info, channels, snapshots and the end of its log. As CSV, its channels."""
+    import pandas as pd
+
+    from . import _summary
+
+    name = runs.resolve(run_named(run))
+    if style is Format.csv:
+        _console.show(_summary.channels(name), style)
+        return
+    about = _summary.of_run(name)
+    if style is Format.json:
+        print(json.dumps(_console.plain(about), indent=1))
+        return
+    facts = {"run": name, "status": about["status"], **about["info"]}
+    width = max(map(len, facts))
+    for key, value in facts.items():
+        print(printable(f"{key:{width}}  {value}"))
+    for rows in (about["channels"], about["snapshots"]):
+        if rows:
+            table = pd.DataFrame(rows, dtype=object).drop(columns="_sha256", errors="ignore")
+            if "rated" in table:
+                table["rated"] = ["yes" if _console.plain(cell) else "" for cell in table["rated"]]
+            print()
+            _console.show(table, style)
+    if about["log"]:
+        print("", *map(printable, about["log"].expandtabs(4).splitlines()), sep="\n")
+
+
+@app.command(**TAKES_RUNS)
+def rm(selection: Annotated[list[str], Argument(help=_RUNS)]) -> None:
+    """Moves runs to the store's trash. Running ones are refused."""
+    problems = []
+    for run in _selected(selection):
+        try:
+            runs.delete(run)
+            print(printable(f"Moved {run} to the trash"))
+        except TrackingError as error:
+            problems.append(str(error))
+    _finish(problems)
+
+
+@app.command(**TAKES_RUNS)
+def restore(
+    names: Annotated[list[str], Argument(help="Deleted runs' names, or unique parts of them.")],
+) -> None:
+    """Brings runs back from the trash."""
+    for name in names:
+        print(printable(f"Restored {runs.restore(run_named(name))}"))
+
+
+@app.command()
+def merge(other: Annotated[Path, Argument(help="The other store, which is only read.")]) -> None:
+    """Adds another store's runs and match results to this one."""
+    from . import maintenance
+
+    report = maintenance.merge(other)
+    for conflict in report.conflicts:
+        say(f"Warning: {conflict}.")
+    counts = f"{len(report.added)} new runs, {len(report.updated)} updated"
+    print(printable(f"{counts} and {report.results} new match results in {files.root()}"))
+    _finish(report.problems)
+
+
+@app.command(**TAKES_RUNS)
+def check(selection: Selection = None, style: FormatOption = Format.table) -> None:
+    """Reads everything, and names the damaged files. Exits with 1 if there are any."""
+    import pandas as pd
+
+    from . import maintenance
+
+    if not files.root().is_dir():
+        raise TrackingError(f"No store at {files.root()}; set TRACKING_ROOT to the one to check.")
+    found = maintenance.check(*(_selected(selection) if selection else ()))
+    if found or style is not Format.table:
+        rows = [(str(damage.path), damage.problem) for damage in found]
+        _console.show(pd.DataFrame(rows, columns=["path", "problem"]), style)
+    say(f"{len(found) or 'No'} damaged files in {files.root()}.")
+    raise Exit(1 if found else 0)
 
 
 def main() -> None:

@@ -6,10 +6,12 @@ A value that JSON lacks becomes an object with one key that starts with `$`.
 from __future__ import annotations
 
 import base64
+import codecs
 import datetime
 import json
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -102,20 +104,20 @@ def dumps(
     return json.dumps(encoded, indent=indent, allow_nan=False)
 
 
-def loads(text: str | bytes, extra: Mapping[str, Callable[[Any], Any]] | None = None) -> Any:
+def _untag(decoders: Mapping[str, Callable[[Any], Any]], obj: dict[str, Any]) -> Any:
+    if len(obj) == 1:
+        ((key, value),) = obj.items()
+        if key in decoders:
+            return decoders[key](value)
+    return obj
+
+
+def loads(data: str | bytes, extra: Mapping[str, Callable[[Any], Any]] | None = None) -> Any:
     """Decodes what `dumps` wrote. Raises ValueError for anything else."""
-    if isinstance(text, bytes):
-        text = text.decode("utf-8-sig")
-    decoders = {**_DECODERS, **extra} if extra else _DECODERS
-
-    def untag(obj: dict[str, Any]) -> Any:
-        if len(obj) == 1:
-            ((key, value),) = obj.items()
-            if key in decoders:
-                return decoders[key](value)
-        return obj
-
+    text = data if isinstance(data, str) else data.removeprefix(codecs.BOM_UTF8).decode()
     try:
-        return json.loads(text, object_hook=untag) if '"$' in text else json.loads(text)
+        if '"$' not in text:
+            return json.loads(text)
+        return json.loads(text, object_hook=partial(_untag, {**_DECODERS, **(extra or {})}))
     except (TypeError, KeyError, RecursionError) as error:
         raise ValueError(repr(error)) from None

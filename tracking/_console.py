@@ -51,14 +51,14 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Returns a cell as JSON has it. What is missing is None."""
     import pandas as pd
 
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if pd.isna(value):
         return None
     if isinstance(value, float) and math.isinf(value):
@@ -88,7 +88,7 @@ def render(frame: pd.DataFrame, style: Format) -> str:
     if any(frame.index.names):
         frame = frame.reset_index()
     header = [str(column) for column in frame.columns]
-    rows = [[_plain(cell) for cell in row] for row in frame.itertuples(index=False, name=None)]
+    rows = [[plain(cell) for cell in row] for row in frame.itertuples(index=False, name=None)]
     if style is Format.json:
         return json.dumps([dict(zip(header, row, strict=True)) for row in rows], indent=1) + "\n"
     if style is Format.csv:

@@ -64,6 +64,8 @@ def status(folder: str | Path) -> str:
     """Returns new, running, finished, failed or killed."""
     while True:
         entries = _entries(folder)
+        if len(entries) == 1 and entries[0].state != "running":  # as for most runs
+            return entries[0].state
         unended = [f"{folder}/writers/{e.name}" for e in entries if e.state == "running"]
         try:
             if any(_alive(path) for path in unended):

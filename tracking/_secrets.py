@@ -67,7 +67,9 @@ def known(environ: Mapping[str, str] | None = None) -> list[str]:
     values = {value for name, value in environ.items() if _is_secret(name)}
     values.update(value for _, value in _in_arguments(sys.orig_argv))
     values.update(value for _, value in _in_arguments(sys.argv))
-    return sorted((v for v in values if len(v) >= _MIN_LENGTH), key=len, reverse=True)
+    values = {value for value in values if len(value) >= _MIN_LENGTH}
+    escaped = {spell(value)[1:-1] for value in values for spell in (repr, json.dumps)}
+    return sorted(values | escaped, key=len, reverse=True)
 
 
 def scrub(text: str, secrets: Sequence[str]) -> str:

@@ -67,10 +67,10 @@ def is_name(name: object) -> bool:
     )
 
 
-def run_folder(run: str | int) -> Path:
+def run_folder(run: str | int, folder: Path | None = None) -> Path:
     """Returns the folder of a run, given anything that `runs.resolve` takes."""
-    folder = root() / "runs"
-    if isinstance(run, str) and is_name(run) and os.path.exists(folder / run / INFO):
+    folder = folder or root() / "runs"
+    if isinstance(run, str) and is_name(run) and os.path.exists(f"{folder}/{run}/{INFO}"):
         return folder / run
     from . import _catalog
 

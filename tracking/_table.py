@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import datetime
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import _catalog, _life
+from . import _catalog
 
 STANDARD = ("_created", "_env", "description", "parent", "params", "status", "job")
 _NULLABLE = {bool: "boolean", int: "Int64"}
@@ -18,7 +20,7 @@ _NULLABLE = {bool: "boolean", int: "Int64"}
 def _row(about: dict[str, Any]) -> dict[str, Any]:
     row = {"job": "", **about}
     for key, value in about["params"].items():
-        row[f"params.{key}" if key in row or key in (*STANDARD, "run") else key] = value
+        row[f"params.{key}" if key in row or key == "run" else key] = value
     return row
 
 
@@ -50,16 +52,12 @@ def _column(values: list[Any]) -> Any:
 
 
 def build(folder: Path, pattern: str, filters: Mapping[str, Any]) -> pd.DataFrame:
-    rows = {}
-    others = {key: value for key, value in filters.items() if key != "status"}
-    for name, about in _catalog.scan(folder).items():
-        row = _row(about)
-        if _catalog.matches(name, pattern) and _passes(row, others):
-            row["status"] = _life.status(f"{folder}/{name}")
-            if _passes(row, filters):
-                rows[name] = row
-    keys = dict.fromkeys([*STANDARD, *(key for row in rows.values() for key in row)])
+    found = _catalog.scan(folder).items()
+    rows = {name: _row(about) for name, about in found if _catalog.matches(name, pattern)}
+    if filters:
+        rows = {name: row for name, row in rows.items() if _passes(row, filters)}
+    keys = dict.fromkeys(itertools.chain(STANDARD, *rows.values()))
     columns = {key: _column([row.get(key) for row in rows.values()]) for key in keys}
-    times = [_catalog.created(row) for row in rows.values()]
-    columns["_created"] = pd.to_datetime(times, utc=True).as_unit("us")
-    return pd.DataFrame(columns, index=pd.Index(list(rows), name="run", dtype=str))
+    times = np.array([round(_catalog.created(row).timestamp() * 1e6) for row in rows.values()])
+    columns["_created"] = pd.DatetimeIndex(times.astype("M8[us]"), tz=datetime.UTC)
+    return pd.DataFrame(columns, index=pd.Index(list(rows), name="run", dtype=str), copy=False)

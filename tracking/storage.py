@@ -51,8 +51,10 @@ def _refuse_own_keys(metadata: dict[str, Any]) -> None:
         raise TrackingError(f"Metadata names that start with _ are eelo's; rename {own[0]!r}.")
 
 
-def _metadata(folder: Path, idx: int) -> dict[str, Any]:
+def _metadata(folder: Path, idx: int, *, removed_too: bool = False) -> dict[str, Any]:
     path = _paths(folder, idx)[0]
+    if removed_too and path.with_suffix(".removed").exists():
+        path = path.with_suffix(".removed")
     try:
         metadata = _codec.loads(_disk.read(path))
     except FileNotFoundError:

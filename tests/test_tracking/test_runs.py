@@ -10,7 +10,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracking import DamageWarning, NotFoundError, TrackingError, files, runs, stats
+from tracking import (
+    DamageWarning,
+    NotFoundError,
+    TrackingError,
+    _catalog,
+    _index,
+    files,
+    runs,
+    stats,
+)
 
 STANDARD = ["_created", "_env", "description", "parent", "params", "status", "job"]
 
@@ -174,3 +183,28 @@ def test_copying_a_run_moves_it(tmp_path, monkeypatch):
     shutil.rmtree(files.root())
     monkeypatch.setenv("TRACKING_ROOT", str(tmp_path / "other"))
     assert runs.status(run) == "finished" and stats.pandas(run, "x").tolist() == [5]
+
+
+def test_the_index_is_only_a_cache(root, monkeypatch):
+    made = [runs.new_run(params={"shape": (i, math.inf)}) for i in range(5)]
+    expected = runs.pandas()
+    monkeypatch.setattr(_index, "MIN_RUNS", 1)
+    monkeypatch.setattr(_index, "_SETTLE_NS", 0)
+    runs.pandas()
+    with monkeypatch.context() as patch:
+        patch.setattr(_catalog, "read", pytest.fail)
+        pd.testing.assert_frame_equal(runs.pandas(), expected)
+
+    with runs.update(made[0]) as info:
+        info["description"] = "updated"
+    runs.delete(made[1])
+    path = files.path(made[2], "run.json")
+    path.write_text(path.read_text().replace('"description": ""', '"description": "edited"'))
+    with stats.to_run(made[3]):
+        assert runs.pandas().status[made[3]] == "running"
+    index = root / "runs/.index"
+    for _ in range(2):
+        table = runs.pandas()
+        assert table.description.tolist() == ["updated", "edited", "", ""]
+        assert table.status.tolist() == ["new", "new", "finished", "new"]
+        index.write_bytes(index.read_bytes().replace(b"edited", b"broken"))

@@ -15,6 +15,7 @@ from . import _records, _resampling, _values
 from ._channel import NO_STEP, Channel
 
 DEFAULT_RULE = "60s"
+_MAX_CELLS = 500_000_000
 _ALIASES = {"mu": "μ", "sigma": "σ", "mu-": "μ-", "mu+": "μ+", "\u00b5": "μ"}
 
 
@@ -51,6 +52,8 @@ def _time_index(microseconds: np.ndarray) -> pd.TimedeltaIndex:
 
 
 def _columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resampling.Columns]:
+    if by not in ("time", "step"):
+        raise TrackingError(f"by is 'time' or 'step', not {by!r}.")
     records = _records.load(channel)
     if channel.kind == "line":
         xs, ys = records.values[np.argsort(records.values[:, 0], kind="stable")].T
@@ -65,28 +68,37 @@ def _columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resamplin
     stepped = records.steps != NO_STEP
     if len(stepped) and not stepped.any():
         raise TrackingError(f"Channel {channel.name!r} was logged without step=; read it by time.")
-    records = records.take(stepped)
+    records = records if stepped.all() else records.take(stepped)
     if rule is None:
-        records = records.take(np.argsort(records.steps, kind="stable"))
+        if (records.steps[1:] < records.steps[:-1]).any():
+            records = records.take(np.argsort(records.steps, kind="stable"))
         return pd.Index(records.steps, name="step"), _resampling.each(channel.kind, records.values)
     bins = _resampling.step_bins(_since_creation(channel, records), records.steps, _steps(rule))
     columns = _resampling.resample(channel.kind, records.values, bins)
     return pd.Index(bins.labels, name="step"), columns
 
 
+def _field(channel: Channel, columns: _resampling.Columns, field: str | None) -> str:
+    key = _resampling.VALUE if field is None else _ALIASES.get(field, str(field))
+    if key not in columns:
+        fault = "has several fields" if field is None else f"has no field {field!r}"
+        raise NotFoundError(f"Channel {channel.name!r} {fault}; pick from {', '.join(columns)}.")
+    return key
+
+
 def curve(channel: Channel, field: str | None, rule: Any, by: str) -> pd.Series | pd.DataFrame:
-    if by not in ("time", "step"):
-        raise TrackingError(f"by is 'time' or 'step', not {by!r}.")
     index, columns = _columns(channel, rule, by)
     if field is None and len(columns) > 1:
         return pd.DataFrame(columns, index=index)
-    key = _resampling.VALUE if field is None else _ALIASES.get(field, str(field))
-    if key not in columns:
-        raise NotFoundError(
-            f"Channel {channel.name!r} has no field {field!r}; it has {', '.join(columns)}."
-        )
-    name = channel.name if key == _resampling.VALUE else key
-    return pd.Series(columns[key], index=index, name=name)
+    key = _field(channel, columns, field)
+    return pd.Series(columns[key], index, name=channel.name if key == _resampling.VALUE else key)
+
+
+def column(channel: Channel, field: str | None, rule: Any, by: str) -> tuple[pd.Index, np.ndarray]:
+    index, columns = _columns(channel, rule, by)
+    return index, columns[
+        _field(channel, columns, "μ" if field is None and "μ" in columns else field)
+    ]
 
 
 def table(channel: Channel, superseded: bool) -> pd.DataFrame:
@@ -101,19 +113,24 @@ def table(channel: Channel, superseded: bool) -> pd.DataFrame:
     )
 
 
-def side_by_side(curves: dict[str, pd.Series]) -> pd.DataFrame:
-    """Joins curves on their index. Records that share a label each keep a row."""
-    labels = [series.index.to_numpy() for series in curves.values()]
+def side_by_side(curves: dict[str, tuple[pd.Index, np.ndarray]]) -> pd.DataFrame:
+    """Joins curves on their sorted labels. Records that share a label each keep a row."""
+    indices, columns = zip(*curves.values(), strict=True)
+    runs, labels = pd.Index(list(curves), name="run"), [index.to_numpy() for index in indices]
+    if all(np.array_equal(labels[0], other) for other in labels):
+        return pd.DataFrame(np.stack(columns).T, indices[0], runs, copy=False)
+    position, distinct = pd.factorize(np.concatenate(labels), sort=True)
     # The k-th record with a label goes in that label's k-th row.
-    ranks = [np.arange(len(x)) - np.searchsorted(x, x) for x in labels]
-    distinct, position = np.unique(np.concatenate(labels), return_inverse=True)
-    rank = np.concatenate(ranks)
+    rank = np.concatenate([np.arange(len(x)) - np.searchsorted(x, x) for x in labels])
     repeats = np.zeros(len(distinct), np.int64)
     np.maximum.at(repeats, position, rank + 1)
+    if (cells := len(curves) * int(repeats.sum())) > _MAX_CELLS:
+        raise TrackingError(
+            f"These runs share too few labels, and would make a table of {cells:,} cells; "
+            "give a longer rule, or by='step'."
+        )
     values = np.full((len(curves), repeats.sum()), np.nan)
-    column = np.repeat(np.arange(len(curves)), [len(x) for x in labels])
-    values[column, (repeats.cumsum() - repeats)[position] + rank] = np.concatenate(
-        [series.to_numpy() for series in curves.values()]
-    )
-    index = pd.Index(np.repeat(distinct, repeats), name=next(iter(curves.values())).index.name)
-    return pd.DataFrame(values.T, index, pd.Index(list(curves), name="run"), copy=False)
+    run = np.repeat(np.arange(len(curves)), [len(x) for x in labels])
+    values[run, (repeats.cumsum() - repeats)[position] + rank] = np.concatenate(columns)
+    index = pd.Index(np.repeat(distinct, repeats), name=indices[0].name)
+    return pd.DataFrame(values.T, index, runs, copy=False)

@@ -89,21 +89,16 @@ def compare(
     elif hasattr(runs, "columns"):  # the table of runs
         runs = runs.index  # type: ignore[attr-defined]
     curves, lacking = {}, []
-    for folder in map(_store.run_folder, runs):
+    home = _store.root() / "runs"
+    for folder in (_store.run_folder(run, home) for run in runs):
         place = _channel.folder_of(folder, name)
         if not place.exists():
             lacking.append(folder.name)
             continue
         try:
-            channel = _channel.read(place)
-            column = "μ" if field is None and channel.kind == "mean_std" else field
-            curve = _frames.curve(channel, column, rule, by)
+            curves[folder.name] = _frames.column(_channel.read(place), field, rule, by)
         except DamagedError as error:
             warnings.warn(f"Skipped run {folder.name}: {error}", DamageWarning, 2)
-            continue
-        if curve.ndim > 1:
-            raise TrackingError(f"Channel {name!r} has several fields; pick one with field=.")
-        curves[folder.name] = curve
     if not curves:
         raise NotFoundError(f"None of the {len(lacking)} runs given has a channel {name!r}.")
     if lacking:

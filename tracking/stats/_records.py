@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _disk
-from .._errors import DamageWarning
+from .._errors import DamagedError, DamageWarning
 from ._channel import EARLIEST, LATEST, NO_STEP, Channel
 
 
@@ -38,16 +38,23 @@ def read_file(path: Path, n_fields: int) -> tuple[np.ndarray, int]:
     return (rows[sound] if damaged else rows), damaged
 
 
+def read_rewind(path: Path) -> tuple[int, int]:
+    """Returns an attempt, and the step that it resumed from."""
+    try:
+        return int(path.stem), int(json.loads(_disk.read(path))["step"])
+    except (ValueError, KeyError, TypeError):
+        raise DamagedError(f"{path} is damaged, so the steps that it hid will show.") from None
+
+
 def _rewinds(run: Path) -> dict[int, int]:
-    found = {}
+    found = []
     for name in _disk.listdir(run / "writers"):
         if name.endswith(".resume"):
-            path = run / "writers" / name
             try:
-                found[int(path.stem)] = int(json.loads(_disk.read(path))["step"])
-            except (ValueError, KeyError, TypeError):
-                warnings.warn(f"Ignored {path}, which is damaged.", DamageWarning, 2)
-    return found
+                found.append(read_rewind(run / "writers" / name))
+            except DamagedError as error:
+                warnings.warn(str(error), DamageWarning, 2)
+    return dict(found)
 
 
 def _standing(attempts: dict[int, np.ndarray], rewinds: dict[int, int]) -> list[np.ndarray]:

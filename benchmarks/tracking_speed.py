@@ -1,0 +1,83 @@
+"""The tracker beside MLflow, Aim, Trackio and TensorBoard, in one run. Each time is the best of 3."""
+
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from machine import processor
+
+HERE = Path(__file__).parent
+PEERS_PYTHON = HERE.parent / ".venv-tracking-peers/bin/python"
+PEERS = ("MLflow", "Aim", "Trackio", "TensorBoard")
+MANY_RUNS, LONG_RUNS = (1000, 1), (100, 1000)
+# For eelo alone: a task, a store, and one with ten times as much (or with 10,000 runs).
+GROWTH = {
+    "List ten times the runs": ("list", MANY_RUNS, (10_000, 1)),
+    "Read ten times the runs": ("read", LONG_RUNS, (1000, 1000)),
+    "Read ten times the points": ("read", LONG_RUNS, (100, 10_000)),
+    "Read one run among 10,000, not 1": ("read_one", (1, 1), (10_000, 1)),
+}
+
+
+def call(name, task, folder, size):
+    folder.mkdir(exist_ok=True)
+    python = PEERS_PYTHON if name in PEERS else sys.executable
+    command = [python, HERE / "trackers.py", name, task, folder, *map(str, size)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    if done.returncode:
+        sys.exit(f"{name} failed to {task}:\n{done.stderr[-2000:]}")
+    return float(done.stdout.rpartition("Seconds:")[2].split()[0])
+
+
+def compare(title, unit, times):
+    fastest = min(PEERS, key=times.get)
+    print(f"{title}: " + ", ".join(f"{name} {time:,.4g} {unit}" for name, time in times.items()))
+    print(f"  {times[fastest] / times['Eelo']:.1f}x as fast as {fastest} (target 5x)", flush=True)
+
+
+def main(scratch):
+    print(processor())
+
+    def store(name, size):
+        return scratch / f"{name}-{size[0]}-{size[1]}"
+
+    def best(name, task, size):
+        return min(call(name, task, store(name, size), size) for _ in range(3))
+
+    def logging(name, points):
+        folders = (scratch / f"log-{name}-{points}-{i}" for i in range(3))
+        return min(call(name, "log", folder, (1, points)) for folder in folders) / points * 1e6
+
+    stores = [(name, size) for size in (MANY_RUNS, LONG_RUNS) for name in (*PEERS, "Eelo")]
+    stores += [("Eelo", size) for _, *sizes in GROWTH.values() for size in sizes]
+    with ThreadPoolExecutor(2) as pool:  # untimed
+        list(pool.map(lambda job: call(job[0], "fill", store(*job), job[1]), dict.fromkeys(stores)))
+
+    times = {name: logging(name, 500 if name == "MLflow" else 20_000) for name in ("Eelo", *PEERS)}
+    compare("Log one point", "µs", times)
+    bare = logging("Bare", 20_000)
+    print(f"  {times['Eelo'] / bare:.2f}x a bare os.write, of {bare:.2f} µs (target 2.5x at most)")
+    for title, task, size in [
+        ("List 1,000 runs", "list", MANY_RUNS),
+        ("Read 100 x 1,000 points", "read", LONG_RUNS),
+    ]:
+        compare(title, "ms", {name: 1000 * best(name, task, size) for name in ("Eelo", *PEERS)})
+
+    (store("Eelo", MANY_RUNS) / "runs/.index").unlink()
+    cold = 1000 * call("Eelo", "list", store("Eelo", MANY_RUNS), MANY_RUNS)
+    print(f"eelo's first listing of 1,000 runs, which builds its index: {cold:.0f} ms")
+    internal = 1000 * best("Trackio", "configs", MANY_RUNS)
+    print(f"Trackio's internal query for the params of 1,000 runs: {internal:.1f} ms")
+    print("Growth in eelo's cost (targets: 10x at most, and 1x for the last)")
+    print(f"  Log ten times the points: {10 * logging('Eelo', 200_000) / times['Eelo']:.1f}x")
+    for title, (task, small, large) in GROWTH.items():
+        print(
+            f"  {title}: {best('Eelo', task, large) / best('Eelo', task, small):.1f}x", flush=True
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

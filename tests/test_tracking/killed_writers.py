@@ -1,0 +1,62 @@
+"""Keeps 16 writers on one run, and kills them at random moments, 96 times in all.
+
+Each notes in a file of its own what it is about to do, and what has been acknowledged.
+"""
+
+import itertools
+import os
+import random
+import signal
+import sys
+import time
+
+import numpy as np
+
+from tracking import _tensors, runs, stats, storage  # noqa: F401  (imported once, before the forks)
+
+run, folder = sys.argv[1:]
+
+
+def write(writer):
+    notes = os.open(f"{folder}/{writer}.acks", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+    def note(*words):
+        os.write(notes, " ".join(map(str, words)).encode() + b"\n")
+
+    note("starting")
+    with stats.to_run(run):
+        for i in itertools.count():
+            stats.mean("shared", float(writer), i)
+            note("point", writer, i)
+            if i % 20 == 5:
+                note("saving")
+                state = {"who": (writer, i), "data": np.full(5000, i)}
+                note("snapshot", writer, i, storage.save_snapshot(run, state))
+            if i % 20 == 15:
+                note("updating")
+                with runs.update(run) as info:
+                    info["total"] += 1
+                    count = info[f"writer{writer}"] = info.get(f"writer{writer}", 0) + 1
+                note("update", writer, count)
+
+
+def start(writer):
+    if pid := os.fork():
+        return pid
+    try:
+        write(writer)
+    finally:
+        os._exit(1)
+
+
+rng, alive = random.Random(0), [start(writer) for writer in range(16)]
+try:
+    for writer in range(16, 96):
+        time.sleep(rng.uniform(0, 0.12))
+        os.kill(pid := alive.pop(rng.randrange(16)), signal.SIGKILL)
+        assert os.waitpid(pid, 0)[1] == signal.SIGKILL, "a writer failed by itself"
+        alive.append(start(writer))
+finally:
+    for pid in alive:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)

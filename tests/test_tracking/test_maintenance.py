@@ -1,0 +1,166 @@
+import json
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+from arena import Result
+from arena.tournament.ledger import Ledger
+from tracking import TrackingError, files, maintenance, runs, stats, storage
+
+
+def contents(folder):
+    paths = (p for p in folder.rglob("*") if p.is_file() and p.suffix != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in paths}
+
+
+@pytest.fixture
+def other(tmp_path):
+    return tmp_path / "other store?"
+
+
+@pytest.fixture
+def there(other):
+    @contextmanager
+    def switch():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TRACKING_ROOT", str(other))
+            yield
+
+    return switch
+
+
+def fill(value, run=None):
+    with stats.to_run(run := run or runs.new_run(description="main/3", params={"v": value})):
+        stats.mean("x", value)
+        storage.save_snapshot(run, value)
+        storage.save_latest(run, value)
+    return run
+
+
+def test_merging_twice_gives_the_union_once(root, other, there):
+    ours = fill(1)
+    Ledger().record("r", 0, [Result(("a", "b"), (3, 1), 0, 20), Result(("b", "a"), (1, 1), 0, 9)])
+    with there():
+        theirs = fill(2)
+        # The first is the same games as ours and four more. The others are new.
+        Ledger().record(
+            "r", 0, [Result(("a", "b"), (6, 2), 0, 40), Result(("a", "c"), (1, 0), 0, 5)]
+        )
+        Ledger().record("r", 1, [Result(("b", "a"), (0, 2), 0, 9)])
+    before = contents(other)
+    report = maintenance.merge(other)
+    assert (report.added, report.results, report.problems) == ([theirs], 3, [])
+    assert runs.pandas().status.to_dict() == {ours: "finished", theirs: "finished"}
+    assert contents(root / "runs" / theirs) == contents(other / "runs" / theirs)
+    assert Ledger().results("r").games.tolist() == [8, 1, 4]
+    once = Ledger().results("r"), contents(root / "runs")
+    assert maintenance.merge(other) == maintenance.Merged()
+    assert Ledger().results("r").equals(once[0]) and contents(root / "runs") == once[1]
+    assert contents(other) == before
+
+
+def test_copies_of_a_run_that_went_separate_ways_lose_nothing(root, other, there):
+    run = fill(0)
+    shutil.copytree(root, other)
+    fill(1, run)
+    with stats.to_run(run), runs.update(run) as info:
+        stats.max("clash", 1)
+        info["note"] = "ours"
+    with there():
+        fill(2, run)
+        with stats.to_run(run), runs.update(run) as info:
+            stats.mean("clash", 2)
+            info.update(note="theirs", extra=1)
+    report = maintenance.merge(other)
+    assert report.updated == [run] and stats.pandas(run, "x", rule=None).tolist() == [0, 1, 2]
+    assert [storage.load_snapshot(run, idx) for idx in storage.snapshots(run)] == [0, 1, 2]
+    assert (runs.info(run)["note"], runs.info(run)["extra"]) == ("ours", 1)
+    assert storage.load_latest(run) == 2 and stats.pandas(run, "clash").tolist() == [1]
+    kept = {path.name for path in contents(files.path(run, "conflicts"))}
+    assert {"run.json", "latest.safetensors", "channel.json"} < kept
+    assert maintenance.merge(other) == maintenance.Merged() and maintenance.check() == []
+
+
+def test_a_run_merged_while_it_ran_catches_up(other, there, monkeypatch, root):
+    with there():
+        run = runs.new_run()
+        writing = stats.to_run(run)
+        writing.__enter__()
+    stats.last("x", 1)
+    maintenance.merge(other)
+    stats.last("x", 2)
+    writing.__exit__(None, None, None)
+    assert maintenance.merge(other).updated == [run]
+    assert stats.pandas(run, "x", rule=None).tolist() == [1, 2] and runs.status(run) == "finished"
+
+
+def test_thinned_snapshots_stay_thinned_and_their_numbers_taken(other, there):
+    with there():
+        run = fill(2, fill(1, fill(0)))
+        storage.thin(run, [0, 1])
+    maintenance.merge(other)
+    storage.thin(run, [1])
+    maintenance.merge(other)
+    assert list(storage.snapshots(run)) == [1] and storage.save_snapshot(run, 3) == 3
+
+
+def test_a_merge_goes_on_past_damage_and_refuses_what_is_no_other_store(root, other, there):
+    with there():
+        bad, good = fill(1), fill(2)
+        files.path(bad, "run.json").write_text("{")
+        (other / "ledger.sqlite").write_text("not a database" * 20)
+    report = maintenance.merge(other)
+    assert report.added == [good] and bad in report.problems[0] and "ledger" in report.problems[1]
+    for path, complaint in [(root, "is this store"), (root / "nowhere", "is not a store")]:
+        with pytest.raises(TrackingError, match=complaint):
+            maintenance.merge(path)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "run.json",
+        "channel.json",
+        "*.bin",
+        "000000.json",
+        "0*.safetensors",
+        "latest.*",
+        "*.resume",
+        "*.sqlite",
+    ],
+)
+def test_check_names_the_damaged_file(root, pattern):
+    with stats.to_run(fill(1), resume_step=5):
+        Ledger().record("r", 0, [])
+    assert maintenance.check() == []
+    (path,) = root.rglob(pattern)
+    path.write_bytes(b"\x7f" * path.stat().st_size)
+    assert [damage.path for damage in maintenance.check()] == [path]
+
+
+def test_the_commands(python, refused, other, there):
+    def tracking(*args, **options):
+        return python("-m", "tracking", *args, **options).stdout
+
+    with there():
+        first, second = fill(1), fill(2)
+        with stats.to_run(second):
+            stats.mean_percent("\x1b[31m", 0.25)
+            stats.silent("hidden", 1)
+    assert tracking("merge", other).startswith("2 new runs")
+    assert [(r["run"], r["v"]) for r in json.loads(tracking("ls", "--format", "json"))] == [
+        (first, 1),
+        (second, 2),
+    ]
+    shown = tracking("show", "-1")
+    assert "25.0%" in shown and r"\x1b[31m" in shown and "hidden" not in shown
+    assert json.loads(tracking("show", first, "--format", "json"))["channels"][0]["last"] == 1
+    with stats.to_run(second):
+        assert f"{second} is running" in refused("tracking", "rm", "main/*")
+    assert first in tracking("ls", "--trash") and first not in tracking("ls")
+    assert first in tracking("restore", first) and tracking("check") == ""
+    files.path(first, "snapshots/000000.safetensors").unlink()
+    assert "000000.safetensors" in tracking("check", status=1)
+    assert "No run 'nope'" in refused("tracking", "show", "nope")
+    assert "no option --al" in refused("tracking", "ls", "--al", status=2)

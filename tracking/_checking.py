@@ -1,0 +1,98 @@
+"""Finds the files in a store that would not read back as they were written."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from . import _catalog, _disk, _merging, _store, storage
+from ._errors import DamagedError, TrackingError
+from .stats import _channel
+
+_Test = tuple[Path, Callable[[], object]]
+
+
+@dataclass(frozen=True)
+class Damage:
+    """One damaged file."""
+
+    path: Path
+    problem: str
+
+
+def _records_file(path: Path, n_fields: int) -> None:
+    from .stats import _records
+
+    if damaged := _records.read_file(path, n_fields)[1]:
+        raise DamagedError(f"{damaged} records are damaged; the rest can be read.")
+
+
+def _latest(path: Path) -> None:
+    import safetensors
+
+    try:
+        safetensors.deserialize(_disk.read(path))
+    except safetensors.SafetensorError as error:
+        raise DamagedError(str(error)) from None
+
+
+def _ledger(path: Path) -> None:
+    try:
+        with closing(_merging.read_only(path)) as db:
+            (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+    except sqlite3.DatabaseError as error:
+        verdict = str(error)
+    if verdict != "ok":
+        raise DamagedError(verdict)
+
+
+def _tests(run: Path) -> Iterator[_Test]:
+    from .stats import _records
+
+    yield run / _store.INFO, partial(_catalog.read, run)
+    for folder in _channel.folders(run):
+        yield folder / "channel.json", partial(_channel.read, folder)
+        try:
+            n_fields = len(_channel.read(folder).fields)
+        except (TrackingError, OSError):
+            continue
+        for path in sorted(folder.glob("[!.]*.bin")):
+            yield path, partial(_records_file, path, n_fields)
+    for path in sorted(run.glob("writers/*.resume")):
+        yield path, partial(_records.read_rewind, path)
+    for idx in storage._numbers(run, "json"):
+        about, data = storage._paths(run, idx)
+        yield about, partial(storage._metadata, run, idx)
+        try:
+            storage._metadata(run, idx)
+        except (TrackingError, OSError):
+            continue
+        yield data, partial(storage._verified, run, idx)
+    if (latest := run / storage._LATEST).exists():
+        yield latest, partial(_latest, latest)
+
+
+def check(*runs: str | int) -> list[Damage]:
+    """Reads the given runs, or the whole store, and returns the damaged files. It changes nothing.
+
+    What a kill leaves, a torn last record or an unfinished write, is no damage.
+    """
+    root = _store.root()
+    everything = (root / "runs" / name for name in _disk.listdir(root / "runs"))
+    folders = map(_store.run_folder, runs) if runs else filter(_catalog.looks_like_run, everything)
+    tests = [test for folder in folders for test in _tests(folder)]
+    if not runs and (ledger := root / _merging.LEDGER).exists():
+        tests.append((ledger, partial(_ledger, ledger)))
+    found = []
+    for path, test in tests:
+        try:
+            test()
+        except TrackingError as error:
+            found.append(Damage(path, str(error).replace(str(path), "it")))
+        except OSError as error:
+            found.append(Damage(path, error.strerror or str(error)))
+    return found
