@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba import types
-from numba import extending
-
+from numba import extending, types
 
 # Untyped, since an intrinsic is called without the first of its parameters.
 intrinsic: Any = extending.intrinsic

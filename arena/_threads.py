@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import multiprocessing
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -16,7 +17,22 @@ from typing import Any
 import torch
 
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_HOME_PID = os.getpid()
+
+# OpenMP's threads do not survive a fork, and a child that waits for them waits for ever.
+_forked = (
+    bool(multiprocessing.parent_process()) and multiprocessing.get_start_method(True) != "spawn"
+)
+_borrowed = False
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = True
+    if _borrowed:  # torch's own operations would wait for them too
+        torch.set_num_threads(1)
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 @functools.cache
@@ -43,6 +59,7 @@ def n_threads() -> int:
 
 def in_threads(work: Callable[[int], Any], count: int) -> list[Any]:
     """Calls `work(0)` … `work(count - 1)` at once, and returns what they return, in any order."""
+    global _borrowed
     if count <= 1:
         return [work(i) for i in range(count)]
     waiting, results, errors = list(range(count)), [], []
@@ -58,7 +75,8 @@ def in_threads(work: Callable[[int], Any], count: int) -> list[Any]:
         except BaseException as error:  # it cannot cross OpenMP's C frames
             errors.append(error)
 
-    if _openmp() and os.getpid() == _HOME_PID:  # OpenMP's threads do not survive a fork
+    if _openmp() and not _forked:
+        _borrowed = True
         _openmp()(_CALLBACK(take), None, n_threads(), 0)
     else:
         others = [_pool(os.getpid()).submit(take) for _ in range(count - 1)]

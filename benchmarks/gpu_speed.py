@@ -45,9 +45,8 @@ def main():
         os.environ["TRACKING_ROOT"] = root
         run = arena.train(BOARDSIZE, samples=4_000_000, device="cuda", progress=False)
         last = list(storage.snapshots(run).values())[-1]
-    print(
-        f"{'self-play training, small network':52} {last['n_samples'] / last['runtime']:12,.0f} samples/s"
-    )
+    speed = last["n_samples"] / last["runtime"]
+    print(f"{'self-play training, small network':52} {speed:12,.0f} samples/s")
 
 
 if __name__ == "__main__":

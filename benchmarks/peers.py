@@ -132,7 +132,7 @@ def _openspiel_worker(networks, seed):
 
 
 def openspiel_speed(networks):
-    """It plays one game at a time, so a sample of whole games gives its rate. One process a core."""
+    """It plays one game at a time, so a sample of whole games on each core gives its rate."""
     cores = len(os.sched_getaffinity(0))
     with ProcessPoolExecutor(cores) as pool:
         return sum(pool.map(_openspiel_worker, [networks] * cores, range(cores)))

@@ -1,4 +1,4 @@
-"""The tracker beside MLflow, Aim, Trackio and TensorBoard, in one run. Each time is the best of 3."""
+"""The tracker beside MLflow, Aim, Trackio and TensorBoard, in one run. Times are the best of 3."""
 
 import subprocess
 import sys

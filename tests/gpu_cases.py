@@ -161,6 +161,16 @@ def test_a_failed_self_check_warns_once_and_play_goes_on(fault, monkeypatch):
 
 
 @needs_gpu
+@pytest.mark.parametrize("size", [2, 5, 6, 8, 9, 12, 16, 17])
+def test_every_layout_of_the_kernels_agrees_with_the_cpu(size):
+    world, seeds = positions(200, size), torch.arange(200) * 7 - 20
+    model = network(world, 64)
+    expected = SearchAgent(model, 130, c=0.5)(world, seeds=seeds)
+    outcome = stacked(world, [model], Settings(130, 0.5))
+    assert ((outcome.policy.cpu() - expected.policy).abs().amax(1) < 2e-3).sum() >= 190
+
+
+@needs_gpu
 def test_hex_keeps_the_contract(kernels):
     check_world(lambda n: Hex.initial(n, 5, "auto"))
     assert Hex.initial(1, 5, "auto").device == DEVICE

@@ -12,7 +12,8 @@ PROJECT = Path(__file__).parent.parent
     ("code", "spared"),
     [
         (
-            "from tracking import runs, stats\nwith stats.to_run(runs.new_run()): stats.mean('x', 1)",
+            "from tracking import runs, stats\n"
+            "with stats.to_run(runs.new_run()): stats.mean('x', 1)",
             ["torch", "pandas", "matplotlib", "numpy"],
         ),
         ("from tracking import runs; runs.new_run(); runs.pandas()", ["torch", "matplotlib"]),

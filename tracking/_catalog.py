@@ -13,7 +13,6 @@ from typing import Any
 from . import _codec, _disk, _index, _life, _secrets, _store
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 
-MAX_INFO_BYTES = 1_000_000
 _TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
 
 
@@ -52,18 +51,17 @@ def read(folder: str | Path) -> dict[str, Any]:
     return info
 
 
-def encode(info: dict[str, Any]) -> bytes:
+def encode(info: dict[str, Any], stored: dict[str, Any]) -> bytes:
+    """Returns the contents of `run.json`, with no secret but any that `stored` holds already."""
     if problem := _problem(info):
         raise TrackingError(f"Cannot store this run's info: {problem}.")
-    if "status" in info:
-        raise TrackingError("'status' is worked out from the run's writers; use another key.")
-    whole = {"_format": _store.FORMAT, **info}
-    text = _codec.dumps(whole, "info", max_bytes=MAX_INFO_BYTES, indent=1)
-    return _secrets.scrub_json(text).encode() + b"\n"
+    if taken := {"status", "_format"} & set(info):
+        raise TrackingError(f"{taken.pop()!r} is worked out by eelo; use another key.")
+    return _secrets.dumps({"_format": _store.FORMAT, **info}, "info", stored)
 
 
 def _survey(path: str, name: str, index: _index.Index | None) -> tuple[dict[str, Any], str]:
-    stamp = index and _index.stamp(path)  # before the reading, so that a change during it shows
+    stamp = _index.stamp(path) if index else None  # first, so that a change while reading shows
     if index and (known := index.get(name, stamp)):
         return known
     info, status = read(path), _life.status(path)
@@ -73,7 +71,7 @@ def _survey(path: str, name: str, index: _index.Index | None) -> tuple[dict[str,
 
 
 def scan(folder: Path) -> dict[str, dict[str, Any]]:
-    """Reads every run's info, with its status, oldest first. One that cannot be read gets a warning."""
+    """Reads every run's info and status, oldest first. One that cannot be read gets a warning."""
     found, base, names = {}, str(folder), _disk.listdir(folder)
     index = _index.Index(base) if len(names) >= _index.MIN_RUNS else None
     for name in names:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import _catalog, _disk, _merging, _store, storage
+from . import _catalog, _disk, _ledger, _store, storage
 from ._errors import DamagedError, TrackingError
 from .stats import _channel
 
@@ -40,16 +38,6 @@ def _latest(path: Path) -> None:
         raise DamagedError(str(error)) from None
 
 
-def _ledger(path: Path) -> None:
-    try:
-        with closing(_merging.read_only(path)) as db:
-            (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
-    except sqlite3.DatabaseError as error:
-        verdict = str(error)
-    if verdict != "ok":
-        raise DamagedError(verdict)
-
-
 def _tests(run: Path) -> Iterator[_Test]:
     from .stats import _records
 
@@ -72,6 +60,9 @@ def _tests(run: Path) -> Iterator[_Test]:
         except (TrackingError, OSError):
             continue
         yield data, partial(storage._verified, run, idx)
+    accounted = storage._numbers(run, "json", "removed", "pending")
+    for idx in sorted(set(storage._numbers(run, "safetensors")) - set(accounted)):
+        yield storage._paths(run, idx)[0], storage._paths(run, idx)[0].stat
     if (latest := run / storage._LATEST).exists():
         yield latest, partial(_latest, latest)
 
@@ -85,8 +76,8 @@ def check(*runs: str | int) -> list[Damage]:
     everything = (root / "runs" / name for name in _disk.listdir(root / "runs"))
     folders = map(_store.run_folder, runs) if runs else filter(_catalog.looks_like_run, everything)
     tests = [test for folder in folders for test in _tests(folder)]
-    if not runs and (ledger := root / _merging.LEDGER).exists():
-        tests.append((ledger, partial(_ledger, ledger)))
+    if not runs and (ledger := root / _ledger.FILE).exists():
+        tests.append((ledger, partial(_ledger.verify, ledger)))
     found = []
     for path, test in tests:
         try:

@@ -90,6 +90,9 @@ def show(
 def rm(selection: Annotated[list[str], Argument(help=_RUNS)]) -> None:
     """Moves runs to the store's trash. Running ones are refused."""
     problems = []
+    for text in selection:
+        if text.isdecimal() and len(text) < 6:  # more likely a position than a part of a name
+            raise TrackingError(f"Too little of a name to delete by: {text}; -1 is the newest run.")
     for run in _selected(selection):
         try:
             runs.delete(run)

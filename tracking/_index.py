@@ -22,7 +22,7 @@ _SETTLE_NS = 2 * 10**9
 
 
 def stamp(run: str) -> list[int] | None:
-    """Returns numbers that change whenever a run's info or writers do, or None if it is too soon."""
+    """Returns numbers that change when a run's info or writers do, or None if it is too soon."""
     info = os.stat(f"{run}/{_store.INFO}")
     try:
         writers = os.stat(f"{run}/writers").st_ctime_ns
@@ -38,7 +38,7 @@ def _header(body: bytes) -> bytes:
 
 
 class Index:
-    """The file is a checksum, and then a line of JSON for each run: name, stamp, status and info."""
+    """The file is a checksum, then a line of JSON for each run: name, stamp, status and info."""
 
     def __init__(self, folder: str) -> None:
         self._path = f"{folder}/{FILE}"

@@ -3,7 +3,7 @@
 Each `stats.to_run` block owns one file, `writers/<attempt>-<role>-<id>.<state>`. It holds a lock
 on the file while it lives, and renames the file when it ends. So a file that is still `.running`,
 but whose lock is free, was left by a writer that was killed. Writers whose lives overlap share an
-attempt; one that finds nobody alive starts the next.
+attempt; one that finds nobody alive, or resumes from another step, starts the next.
 """
 
 from __future__ import annotations
@@ -64,7 +64,9 @@ def status(folder: str | Path) -> str:
     """Returns new, running, finished, failed or killed."""
     while True:
         entries = _entries(folder)
-        if len(entries) == 1 and entries[0].state != "running":  # as for most runs
+        if (
+            len(entries) == 1 and entries[0].state != "running" and entries[0].role == "main"
+        ):  # as for most runs
             return entries[0].state
         unended = [f"{folder}/writers/{e.name}" for e in entries if e.state == "running"]
         try:
@@ -75,24 +77,40 @@ def status(folder: str | Path) -> str:
         # A writer that ended since the listing has a free lock too, but was not killed.
         if not unended or entries == _entries(folder):
             break
-    if not entries:
+    mains = [e for e in entries if e.role == "main"]
+    if not mains:
         return "new"
-    last = max(e.attempt for e in entries)
-    states = {e.state for e in entries if e.attempt == last and e.role == "main"}
+    last = max(e.attempt for e in mains)
+    states = {e.state for e in mains if e.attempt == last}
     return "failed" if "failed" in states else "finished" if states == {"finished"} else "killed"
+
+
+def _resumed_at(folder: Path, attempt: int) -> int | None:
+    try:
+        return json.loads(_disk.read(folder / "writers" / f"{attempt:04d}.resume"))["step"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 class Presence:
     """One writer's proof of life."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, resume_step: int | None, helper: bool) -> None:
         writers = folder / "writers"
         with _disk.locked(folder, "writers"):
             writers.mkdir(exist_ok=True)
             joining = status(folder) == "running"
             last = max((e.attempt for e in _entries(folder)), default=0)
-            self.attempt = last if joining else last + 1
-            role = "helper" if joining and _is_helper(folder) else "main"
+            resuming = resume_step is not None and not (
+                joining and _resumed_at(folder, last) == resume_step
+            )
+            self.attempt = last if (joining or helper) and not resuming else last + 1
+            if resuming:
+                # Writers that are still alive go on, and what they log from now is not hidden.
+                marker = {"step": resume_step, "until": time.time_ns() // 1000 if joining else None}
+                _disk.write(writers / f"{self.attempt:04d}.resume", json.dumps(marker).encode())
+            helps = helper or (joining and not resuming and _is_helper(folder))
+            role = "helper" if helps else "main"
             self._path = writers / f"{self.attempt:04d}-{role}-{_disk.token()}.running"
             with _disk.scratch(writers) as path:
                 about = {"host": platform.node(), "pid": os.getpid(), "started": time.time()}

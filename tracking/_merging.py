@@ -7,16 +7,14 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from . import _catalog, _disk, _store, storage
+from . import _catalog, _disk, _ledger, _store, storage
 from ._errors import TrackingError
 
-LEDGER = "ledger.sqlite"
 CONFLICTS = "conflicts"
-_WAIT_SECONDS = 600
 
 
 @dataclass
@@ -66,6 +64,31 @@ def _starts(path: Path, longer: Path) -> bool:
     return True
 
 
+def _snapshots_of(
+    run: Path, problems: list[str]
+) -> dict[tuple[str, str], tuple[int, dict[str, Any]]]:
+    """Returns a run's snapshots by content and time, since two copies may use one number."""
+    found = {}
+    for idx in storage._numbers(run, "json", "removed"):
+        try:
+            about = storage._metadata(run, idx, removed_too=True)
+            found[about["_sha256"], about["_created"]] = idx, about
+        except TrackingError as error:
+            problems.append(str(error))
+    return found
+
+
+def _translated(theirs: Path, home: Path) -> dict[str, Any]:
+    """Returns their run's info, with the number that its parent's snapshot has in `home`."""
+    info = _catalog.read(theirs)
+    if info.get("parent_snapshot") is not None and _store.is_name(info["parent"]):
+        here = _snapshots_of(home / info["parent"], [])
+        for key, (idx, _) in _snapshots_of(theirs.parent / info["parent"], []).items():
+            if idx == info["parent_snapshot"] and key in here:
+                return info | {"parent_snapshot": here[key][0]}
+    return info
+
+
 class _RunMerge:
     """Gives our copy of a run whatever theirs has that it lacks."""
 
@@ -73,6 +96,7 @@ class _RunMerge:
         self.theirs, self.ours = theirs, ours
         self.changed = False
         self.conflicts: list[str] = []
+        self.problems: list[str] = []
 
     def _take(self, name: Path, target: Path | None = None) -> None:
         _copy(self.theirs / name, self.ours / (target or name))
@@ -87,45 +111,54 @@ class _RunMerge:
 
     def _info(self) -> None:
         with _disk.locked(self.ours, "info"):
-            theirs, ours = _catalog.read(self.theirs), _catalog.read(self.ours)
+            theirs, ours = _translated(self.theirs, self.ours.parent), _catalog.read(self.ours)
             if any(repr(ours.get(key, value)) != repr(value) for key, value in theirs.items()):
                 self._set_aside(self.theirs / _store.INFO, Path(_store.INFO))
             if new := {key: value for key, value in theirs.items() if key not in ours}:
-                _disk.write(self.ours / _store.INFO, _catalog.encode(ours | new))
+                _disk.write(self.ours / _store.INFO, _catalog.encode(ours | new, ours | new))
                 self.changed = True
 
+    def _annotate(self, idx: int, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+        # Where either copy spares a snapshot, it stays spared.
+        spared = {
+            key: theirs[key] for key in ("keep", "rated") if theirs.get(key) and not ours.get(key)
+        }
+        place, both = storage._paths(self.ours, idx)[0], theirs | ours | spared
+        if place.exists() and (spared or len(both) > len(ours)):
+            _disk.write(place, storage._encode(both, both))
+            self.changed = True
+
+    def _snapshot(self, idx: int) -> None:
+        source, used = (
+            storage._paths(self.theirs, idx),
+            storage._numbers(self.ours, "json", "removed"),
+        )
+        if not source[0].exists():  # thinned there, and its number must stay taken
+            if idx not in used:
+                self._take(source[0].with_suffix(".removed").relative_to(self.theirs))
+            return
+        storage._verified(self.theirs, idx)
+        number = idx
+        if idx in used:
+            number = max(*used, *storage._numbers(self.theirs, "json", "removed")) + 1
+            self.conflicts.append(
+                f"Both copies of {self.ours.name} have a snapshot {idx}; "
+                f"the other's is now {number}"
+            )
+        about, data = storage._paths(self.ours, number)
+        _copy(source[0], about.with_suffix(".pending"))
+        _copy(source[1], data)
+        os.replace(about.with_suffix(".pending"), about)
+        self.changed = True
+
     def _snapshots(self) -> None:
-        """Matches snapshots by content and time, since both copies may have used a number."""
         with _disk.locked(self.ours, "snapshots"):
-            known = {}
-            for idx in storage._numbers(self.ours, "json", "removed"):
-                about = storage._metadata(self.ours, idx, removed_too=True)
-                known[about["_sha256"], about["_created"]] = idx, about
-            for idx in storage._numbers(self.theirs, "json", "removed"):
-                about = storage._metadata(self.theirs, idx, removed_too=True)
-                source = storage._paths(self.theirs, idx)
-                number, mine = known.get((about["_sha256"], about["_created"]), (idx, None))
-                if mine is not None:
-                    place = storage._paths(self.ours, number)[0]
-                    if place.exists() and about.keys() - mine.keys():
-                        _disk.write(place, storage._encode(about | mine))
-                        self.changed = True
-                    continue
-                used = storage._numbers(self.ours, "json", "removed")
-                if not source[0].exists():  # thinned there, and its number must stay taken
-                    if idx not in used:
-                        self._take(source[0].with_suffix(".removed").relative_to(self.theirs))
-                    continue
-                if idx in used:
-                    number = max(*used, *storage._numbers(self.theirs, "json", "removed")) + 1
-                    self.conflicts.append(
-                        f"Both copies of {self.ours.name} have a snapshot {idx}; "
-                        f"the other's is now {number}"
-                    )
-                target = storage._paths(self.ours, number)
-                for part in (1, 0):  # the metadata last, since that makes the snapshot exist
-                    _copy(source[part], target[part])
-                self.changed = True
+            known = _snapshots_of(self.ours, self.problems)
+            for key, (idx, about) in _snapshots_of(self.theirs, self.problems).items():
+                try:
+                    self._annotate(*known[key], about) if key in known else self._snapshot(idx)
+                except TrackingError as error:
+                    self.problems.append(str(error))
 
     def _writer(self, name: Path) -> None:
         """Takes a writer's file, under the name that tells how it ended."""
@@ -160,11 +193,23 @@ class _RunMerge:
         else:
             self._set_aside(theirs, name)
 
+    def _attempts(self) -> None:
+        def writers(run: Path) -> set[str]:
+            return {Path(name).stem for name in _disk.listdir(run / "writers") if "-main-" in name}
+
+        theirs, ours = writers(self.theirs), writers(self.ours)
+        if theirs - ours and ours - theirs:
+            self.conflicts.append(
+                f"Both copies of {self.ours.name} were written to, so its channels now hold the "
+                "records of both; to keep two trainings apart, fork a run instead of copying it"
+            )
+
     def _other_kind(self, name: Path) -> bool:
         about = [run / name.parent / "channel.json" for run in (self.theirs, self.ours)]
         return all(map(Path.exists, about)) and not filecmp.cmp(about[0], about[1], shallow=False)
 
     def run(self) -> None:
+        self._attempts()
         self._info()
         self._snapshots()
         for name in _files(self.theirs):
@@ -178,50 +223,33 @@ class _RunMerge:
 
 
 def _run(theirs: Path, ours: Path, report: Merged) -> None:
-    _catalog.read(theirs)
+    info = _translated(theirs, ours.parent)
     if ours.exists():
         both = _RunMerge(theirs, ours)
         both.run()
-        report.conflicts += both.conflicts
         report.updated += [ours.name] * both.changed
-        return
-    with _disk.scratch(ours.parent) as draft:
-        _copy(theirs / _store.INFO, draft / _store.INFO)
-        _RunMerge(theirs, draft).run()
-        os.rename(draft, ours)
-    report.added.append(ours.name)
+    else:
+        with _disk.scratch(ours.parent) as draft:
+            draft.mkdir(parents=True)
+            _disk.write(draft / _store.INFO, _catalog.encode(info, info))
+            both = _RunMerge(theirs, draft)
+            both.run()
+            os.rename(draft, ours)
+        report.added.append(ours.name)
+    report.conflicts += both.conflicts
+    report.problems += both.problems
 
 
-def read_only(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", _WAIT_SECONDS, uri=True)
+def _parents_first(folder: Path) -> list[str]:
+    def created(name: str) -> float:
+        try:
+            return _catalog.created(_catalog.read(folder / name)).timestamp()
+        except (TrackingError, OSError):
+            return 0.0
 
-
-def _ledger(theirs: Path, ours: Path) -> int:
-    """Adds the rows that ours lacks. Every table of a ledger has a key that says what a row is."""
-    added = 0
-    with (
-        closing(read_only(theirs)) as source,
-        closing(sqlite3.connect(ours, _WAIT_SECONDS, isolation_level=None)) as target,
-    ):
-        source.execute("BEGIN")
-        target.execute("BEGIN IMMEDIATE")
-        version, held = (db.execute("PRAGMA user_version").fetchone()[0] for db in (source, target))
-        if version > _store.FORMAT or (held and version and held != version):
-            raise TrackingError(
-                f"it has format {version}, and this store's has {held}; upgrade eelo"
-            )
-        tables = source.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'")
-        for name, definition in tables.fetchall():
-            if not held:
-                target.execute(definition)
-            table = '"{}"'.format(name.replace('"', '""'))
-            rows = source.execute(f"SELECT * FROM {table}")
-            marks = ", ".join("?" * len(rows.description))
-            done = target.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
-            added += max(done.rowcount, 0) if name == "results" else 0
-        target.execute(f"PRAGMA user_version = {int(held or version)}")
-        target.execute("COMMIT")
-    return added
+    return sorted(
+        (n for n in _disk.listdir(folder) if _catalog.looks_like_run(folder / n)), key=created
+    )
 
 
 def merge(other: str | os.PathLike[str]) -> Merged:
@@ -237,15 +265,14 @@ def merge(other: str | os.PathLike[str]) -> Merged:
     root, report = _store.root(create=True), Merged()
     if source.samefile(root):
         raise TrackingError(f"{source} is this store; set TRACKING_ROOT to the one to merge into.")
-    for name in _disk.listdir(source / "runs"):
-        if _catalog.looks_like_run(source / "runs" / name):
-            try:
-                _run(source / "runs" / name, root / "runs" / name, report)
-            except (TrackingError, FileNotFoundError, PermissionError) as error:
-                report.problems.append(f"Run {name} was not merged: {error}")
-    if (source / LEDGER).exists():
+    for name in _parents_first(source / "runs"):
         try:
-            report.results = _ledger(source / LEDGER, root / LEDGER)
+            _run(source / "runs" / name, root / "runs" / name, report)
+        except (TrackingError, FileNotFoundError, PermissionError) as error:
+            report.problems.append(f"Run {name} was not merged: {error}")
+    if (source / _ledger.FILE).exists():
+        try:
+            report.results = _ledger.merge(source / _ledger.FILE, root / _ledger.FILE)
         except (sqlite3.DatabaseError, TrackingError) as error:
-            report.problems.append(f"{source / LEDGER} was not merged: {error}")
+            report.problems.append(f"{source / _ledger.FILE} was not merged: {error}")
     return report

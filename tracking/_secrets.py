@@ -6,8 +6,13 @@ import json
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
+from . import _codec
+
+MAX_BYTES = 1_000_000
 HIDDEN = "[redacted]"
 # A shorter value is as likely to be an ordinary word, which must not vanish from users' text.
 _MIN_LENGTH = 8
@@ -23,7 +28,7 @@ _ALLOWED = frozenset(
 )
 _SECRET_NAME = re.compile(
     r"(?:^|[^a-z])(?:[a-z]*(?:token|secret|password|passwd|passphrase)|(?:api|access)?key"
-    r"|secret_key_base|pass|auth|authorization|credentials?|cookie|dsn|pat)(?:[_-]?\d+)?$",
+    r"|secret_key_base|pass|auth|authorization|credentials?|cookie|dsn|pat|sig|signature)(?:[_-]?\d+)?$",
     re.IGNORECASE,
 )
 # Names that end like a secret's, but that machine learning uses for other things.
@@ -33,11 +38,16 @@ _INNOCENT_NAME = re.compile(
     re.IGNORECASE,
 )
 _SECRET_SHAPE = re.compile(
-    r"(?<=://)[^/\s\"\\]{1,512}(?=@)"  # a URL's user and password
+    r"(?<=://)[^/:\s\"]{0,256}:(?!\d+/)[^\s\"]{1,256}?(?=@[^@/\s]*(?:[/\s\"']|$))"  # user:password@
+    r"|(?:(?<=http://)|(?<=https://))[^/\s\"]{1,512}(?=@)"  # a token in the user's place
     r"|(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}"
     r"|glpat-[\w-]{16,}|sk-[\w-]{32,}|xox[abprs]-[\w-]{10,}|AKIA[A-Z0-9]{16}"
     r"|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,})"
     r"|(?<=Bearer )[\w.~+/=-]{8,}"
+)
+# A param's name must say more than an option's: `key` alone is usually a column.
+_SECRET_KEY = re.compile(
+    r"token|secret|passw|passphrase|credential|(?:api|access|private).?key", re.I
 )
 _ASSIGNMENT = re.compile(r"([\w.-]{1,64})[\"']?(?:=|: ?)[\"']?(?=([^\s&\"',;}]+))")
 _QUERY = re.compile(r"([?&]([\w.-]{1,64})=)[^\s&\"'\\]+")
@@ -79,14 +89,36 @@ def scrub(text: str, secrets: Sequence[str]) -> str:
     return _SECRET_SHAPE.sub(HIDDEN, text)
 
 
-def scrub_json(text: str) -> str:
-    """Scrubs the string values of a JSON text, and leaves its keys and numbers alone."""
-    secrets = known()
+def _cleaned(value: Any, stored: Any, key: str, secrets: Sequence[str], hidden: list[str]) -> Any:
+    """Scrubs the strings of a JSON value that differ from `stored`'s, and notes their keys."""
+    if value == stored:
+        return value
+    if isinstance(value, dict):
+        old = stored if isinstance(stored, dict) else {}
+        return {k: _cleaned(v, old.get(k), k, secrets, hidden) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_cleaned(item, None, key, secrets, hidden) for item in value]
+    if not isinstance(value, str):
+        return value
+    named = _SECRET_KEY.search(key) and _is_secret(key) and len(value) >= _MIN_LENGTH
+    clean = HIDDEN if named else scrub(value, secrets)
+    if clean != value:
+        hidden.append(key)
+    return clean
 
-    def clean(match: re.Match[str]) -> str:
-        return match[0] if match[1] else json.dumps(scrub(json.loads(match[0]), secrets))
 
-    return re.sub(r'"(?:[^"\\]+|\\.)*+"(:)?', clean, text)
+def dumps(record: dict[str, Any], what: str, stored: dict[str, Any]) -> bytes:
+    """Encodes a run's info or a snapshot's metadata, hiding secrets in what is not yet `stored`."""
+    new = json.loads(_codec.dumps(record, what, max_bytes=MAX_BYTES))
+    old, secrets = json.loads(_codec.dumps(stored, what)), known()
+    hidden: list[str] = []
+    for key, value in new.items():
+        # What eelo collects by itself is expected to hold secrets, and gets no warning.
+        new[key] = _cleaned(value, old.get(key), key, secrets, [] if key[:1] == "_" else hidden)
+    if hidden:
+        names = ", ".join(map(repr, dict.fromkeys(hidden)))
+        warnings.warn(f"Stored {HIDDEN} for what looks like a secret in {names}.", stacklevel=4)
+    return json.dumps(new, indent=1).encode() + b"\n"
 
 
 def command(argv: Sequence[str]) -> list[str]:

@@ -30,11 +30,13 @@ class _Handler(logging.Handler):
         self.secrets = _secrets.known()
         self.file: _disk.Appender | None = None
         self.pid = os.getpid()
+        self.in_main_thread = threading.current_thread() is threading.main_thread()
 
     def emit(self, record: logging.LogRecord) -> None:
-        # A thread with a block of its own logs to that run; any other, to the oldest open one.
+        # A thread with a block of its own logs to that run; any other follows the main thread.
         own = _innermost.get()
-        if self is not (own if own in _handlers else next(iter(_handlers), None)):
+        shared = [handler for handler in _handlers if handler.in_main_thread] or _handlers[:]
+        if self is not (own if own in _handlers else next(reversed(shared), None)):
             return
         try:
             message = self.format(record)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from . import _catalog, _disk, _life, _provenance, _store
+from . import _catalog, _disk, _life, _provenance, _secrets, _store, storage
 from ._errors import NotFoundError, TrackingError
 
 if TYPE_CHECKING:
@@ -49,19 +49,24 @@ def new_run(
         raise TrackingError(f"A run's suffix is a string of at most {_MAX_SUFFIX} characters.")
     if params is not None and not isinstance(params, Mapping):
         raise TrackingError(f"params must be a dict, not a {type(params).__name__}; try vars().")
+    if own := [key for key in keys if key.startswith("_") and key != "_created"]:
+        raise TrackingError(f"Keys that start with _ are eelo's; rename {own[0]!r}.")
+    parent = resolve(parent) if parent not in ("", None) else ""
+    if parent and keys.get("parent_snapshot") is not None:
+        keys["parent_snapshot"] = storage._existing(parent, keys["parent_snapshot"])
     now = datetime.datetime.now(datetime.UTC)
-    safe = _disk.slug(suffix, _MAX_SUFFIX)
+    safe = _disk.slug(_secrets.scrub(suffix, _secrets.known()), _MAX_SUFFIX)
     about = {
         "_created": now.isoformat(timespec="microseconds"),
         "description": description,
-        "parent": resolve(parent) if parent not in ("", None) else "",
+        "parent": parent,
         "params": dict(params or {}),
         "job": os.environ.get("TRACKING_JOB", ""),
         **({"_suffix": suffix} if safe != suffix else {}),
         **_provenance.collect(),
         **keys,
     }
-    data = _catalog.encode(about)
+    data = _catalog.encode(about, {})
     name = f"{now:%Y%m%d-%H%M%S}-{_disk.token()[:10]}-{safe}".removesuffix("-")
     folder = _store.root(create=True) / "runs"
     with _disk.scratch(folder) as draft:
@@ -72,7 +77,7 @@ def new_run(
 
 
 def resolve(run: str | int) -> str:
-    """Returns the full name for a name, a unique part or glob of one, or a position (-1: newest)."""
+    """Returns the full name for a name, a unique part or glob of one, or a position such as -1."""
     return _store.run_folder(run).name
 
 
@@ -98,7 +103,7 @@ def update(run: str | int) -> Iterator[dict[str, Any]]:
         try:
             about = _catalog.read(folder)
             yield about
-            _disk.write(folder / _store.INFO, _catalog.encode(about))
+            _disk.write(folder / _store.INFO, _catalog.encode(about, _catalog.read(folder)))
         finally:
             _updating.discard(holder)
 
@@ -106,12 +111,16 @@ def update(run: str | int) -> Iterator[dict[str, Any]]:
 def select(*patterns: str | int) -> list[str]:
     """Returns the runs whose name or description matches any of the globs, oldest first.
 
-    A unique part of a name works too, and so does a position. A pattern that matches nothing is an error.
+    A unique part of a name, or a position, works too. One that matches nothing is an error.
     """
     folder = _store.root() / "runs"
     found = _catalog.scan(folder)
     chosen = set()
     for pattern in patterns:
+        if pattern == "":
+            raise TrackingError(
+                "The selection is empty; give a run or a description, or * for all."
+            )
         hits = [
             name
             for name, about in found.items()

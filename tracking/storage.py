@@ -41,9 +41,8 @@ def _numbers(folder: Path, *suffixes: str) -> list[int]:
     return sorted({int(stem) for stem, _, end in parts if stem.isdecimal() and end in suffixes})
 
 
-def _encode(metadata: dict[str, Any]) -> bytes:
-    text = _codec.dumps(metadata, "metadata", max_bytes=_catalog.MAX_INFO_BYTES, indent=1)
-    return _secrets.scrub_json(text).encode()
+def _encode(metadata: dict[str, Any], stored: dict[str, Any]) -> bytes:
+    return _secrets.dumps(metadata, "metadata", stored)
 
 
 def _refuse_own_keys(metadata: dict[str, Any]) -> None:
@@ -78,6 +77,12 @@ def _number(folder: Path, idx: int) -> int:
     return held[idx] if -len(held) <= idx < 0 else idx
 
 
+def _existing(run: str, idx: int) -> int:
+    folder = _store.run_folder(run)
+    _metadata(folder, idx := _number(folder, idx))
+    return idx
+
+
 def _verified(folder: Path, idx: int) -> bytes:
     expected = _metadata(folder, idx)["_sha256"]
     path = _paths(folder, idx)[1]
@@ -109,12 +114,14 @@ def save_snapshot(run: str | int, state: Any, /, **metadata: Any) -> int:
         _tensors.save(draft, state)
         _disk.sync(draft)
         own = {"_created": now, "_sha256": _disk.sha256(draft), "_bytes": draft.stat().st_size}
-        encoded = _encode({**own, **metadata})
+        encoded = _encode(own | metadata, own)
         with _disk.locked(folder, "snapshots"):
-            idx = max(_numbers(folder, "json", "safetensors", "removed"), default=-1) + 1
+            idx = max(_numbers(folder, "json", "safetensors", "removed", "pending"), default=-1) + 1
             about, data = _paths(folder, idx)
+            # This way, data with no metadata of any kind is damage, and never the trace of a kill.
+            _disk.write(about.with_suffix(".pending"), encoded)
             os.replace(draft, data)
-            _disk.write(about, encoded)  # the snapshot exists from here on
+            os.replace(about.with_suffix(".pending"), about)
     return idx
 
 
@@ -147,7 +154,8 @@ def annotate(run: str | int, idx: int, /, **metadata: Any) -> None:
     folder = _store.run_folder(run)
     with _disk.locked(folder, "snapshots"):
         idx = _number(folder, idx)
-        _disk.write(_paths(folder, idx)[0], _encode({**_metadata(folder, idx), **metadata}))
+        stored = _metadata(folder, idx)
+        _disk.write(_paths(folder, idx)[0], _encode(stored | metadata, stored))
 
 
 def _forked_from(folder: Path, held: dict[int, dict[str, Any]]) -> set[int]:

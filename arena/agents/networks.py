@@ -30,7 +30,7 @@ class FCModel(nn.Module):
     """A fully connected residual network (ReZero: Bachlechner et al. 2020).
 
     After a linear intake come `depth` blocks h + α·(W·relu(h) + b), with α starting at 0, and then
-    a linear policy head and a tanh value head. `relu_first=False` makes a block h + α·relu(W·h + b).
+    a linear policy head and a tanh value head. `relu_first=False` gives h + α·relu(W·h + b).
     """
 
     def __init__(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,19 +20,29 @@ from .protocol import Decision, seeds_for
 # The Dirichlet noise's concentration, shared among the legal actions.
 _CONCENTRATION = 10.0
 
+# The searches under way with each module that was training, since threads may share one.
+_searches: dict[nn.Module, int] = {}
+_switching = threading.Lock()
+
 
 @contextmanager
 def _evaluating(network: Network) -> Iterator[None]:
     """Turns off dropout and batch statistics, through which one game would affect another."""
     modules = network.modules() if isinstance(network, nn.Module) else ()
-    training = [module for module in modules if module.training]
-    for module in training:
-        module.training = False
+    with _switching:
+        held = [module for module in modules if module.training or module in _searches]
+        for module in held:
+            module.training = False
+            _searches[module] = _searches.get(module, 0) + 1
     try:
         yield
     finally:
-        for module in training:
-            module.training = True
+        with _switching:
+            for module in held:
+                _searches[module] -= 1
+                if not _searches[module]:
+                    del _searches[module]
+                    module.training = True
 
 
 def _dirichlet(valid: torch.Tensor) -> torch.Tensor:

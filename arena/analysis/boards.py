@@ -126,12 +126,12 @@ def board_runs(
     game: str = DEFAULT_GAME,
     ax: Axes | None = None,
 ) -> pd.DataFrame:
-    """Draws eElo against time for every run on a board that has no parent. Returns a column per run.
+    """Draws eElo against time for each run on a board with no parent. Returns a column per run.
 
     Runs are left out if created before `since`, shorter than `min_length` or rated fewer than
     `min_points` times. `rule` is the bin; by default it suits the runs, and a few points to a run
-    are drawn as they are. Gaps of up to three bins are bridged, and no run is extended. `skip` drops
-    the first rows of the result, and `head` keeps only that many of the rest.
+    are drawn as they are. Gaps of up to three bins are bridged, and no run is extended. `skip`
+    drops the first rows of the result, and `head` keeps only that many of the rest.
     """
     table = _roots(boardsize, game, since)
     channel = channel or tables.commonest_channel(map(stats.channels, table.index))

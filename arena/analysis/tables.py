@@ -146,7 +146,7 @@ def load_field(
     if keys.empty:
         reasons = ", ".join(f"{n} with {why}" for why, n in Counter(skipped.values()).items())
         raise ArenaError(
-            f"No run in {' '.join(patterns(selection))} can be used ({reasons or 'there are none'}); "
+            f"No run in {' '.join(patterns(selection))} can be used ({reasons or 'no runs'}); "
             "`arena play` makes eElo channels, and `tracking show RUN` lists a run's."
         )
     if skipped:

@@ -26,7 +26,7 @@ _QUIET_SECONDS = 0.5
 
 
 def split(fixtures: Fixtures, chunksize: int, n_players: int) -> list[Fixtures]:
-    """Groups fixtures by their two chunks, in an order where each group shares one with the last."""
+    """Groups fixtures by their two chunks, in an order where each shares one with the last."""
     n_chunks = -(-n_players // chunksize)
     chunks = fixtures.players // chunksize
     low, high = chunks.min(1), chunks.max(1)

@@ -55,5 +55,8 @@ def play(
                 yield step
     finally:
         stopping.set()
+        for thread in threads:
+            if thread.is_alive():
+                thread.join()
     if errors:
         raise errors[0]

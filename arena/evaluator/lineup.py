@@ -13,16 +13,24 @@ from .._errors import AgentError, ArenaError, NetworkError
 from ..agents import Agent, Decision, SearchAgent
 from ..agents.searching import Team
 from ..worlds import World
+from .seeding import seeded
 
 _Group = Callable[[World, torch.Tensor, torch.Tensor], Decision]
 
 
 def _alone(agent: Any) -> _Group:
     try:
-        seeded = "seeds" in inspect.signature(getattr(agent, "forward", agent)).parameters
+        takes_seeds = "seeds" in inspect.signature(getattr(agent, "forward", agent)).parameters
     except (TypeError, ValueError):
-        seeded = False
-    return lambda world, _, seeds: agent(world, seeds=seeds) if seeded else agent(world)
+        takes_seeds = False
+
+    def ask(world: World, _: torch.Tensor, seeds: torch.Tensor) -> Decision:
+        if takes_seeds and not (isinstance(agent, SearchAgent) and agent.noise):
+            return agent(world, seeds=seeds)
+        with seeded(int(seeds.sum()), seeds.device):
+            return agent(world, seeds=seeds) if takes_seeds else agent(world)
+
+    return ask
 
 
 @contextmanager
@@ -48,7 +56,11 @@ class Lineup:
             with blaming(lambda _, i=i: self.names[i]):  # type: ignore[misc]
                 if not callable(agent):
                     raise ArenaError(f"it is a {type(agent).__name__}, which cannot be called.")
-                key = agent._team_key(world) if type(agent) is SearchAgent else None
+                key = (
+                    agent._team_key(world)
+                    if type(agent) is SearchAgent and not agent.noise
+                    else None
+                )
             members.setdefault(key or i, []).append(i)
 
         self._groups: list[_Group] = []

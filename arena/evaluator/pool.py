@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +15,7 @@ from ..worlds import World
 from .fixtures import GAME_SHIFT, Fixtures
 from .lineup import Lineup
 from .results import Counts, Result
+from .seeding import seeded
 
 WorldFunc = Callable[[int], World]
 
@@ -32,22 +32,6 @@ def _default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
     searches = [a._gpu_bytes(sample) for a in agents.values() if isinstance(a, SearchAgent)]
     each = 16 * sample.obs.numel() + max(searches, default=0)
     return max(1, min(_GPU_SLOTS, int(0.8 * free) // each))
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds torch for agents and worlds that draw from it, and then puts the caller's state back."""
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index])
-    states = [generator.get_state() for generator in generators]
-    for generator in generators:
-        generator.manual_seed(seed % 2**63)
-    try:
-        yield
-    finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
 
 
 @dataclass(frozen=True)
@@ -72,7 +56,7 @@ class Pool:
     ) -> None:
         self._worldfunc, self._fixtures, self._counts = worldfunc, fixtures, counts
         self._seed = int(fixtures.seeds[0]) if len(fixtures) else 0
-        with _seeded(self._seed, torch.device("cpu")):
+        with seeded(self._seed, torch.device("cpu")):
             sample = worldfunc(1)
         self._device, self._sizes = sample.seats.device, (tuple(sample.obs_shape), sample.n_actions)
         self._lineup = Lineup(agents, sample)
@@ -102,14 +86,15 @@ class Pool:
             ids = torch.cat([ids, torch.arange(self._next, stop, device=self._device)])
             pairs = torch.searchsorted(self._ends, ids, right=True)
             rows = torch.stack([ids, pairs, torch.zeros_like(ids)], 1)[self._open[pairs]]
-            world = self._worldfunc(len(rows)) if len(rows) else None
+            with seeded(self._seed, self._device):
+                world = self._worldfunc(len(rows)) if len(rows) else None
             self._returned, self._next = returned, stop
             if world is None:
                 continue
             if (world.n_envs, tuple(world.obs_shape), world.n_actions) != (len(rows), *self._sizes):
                 raise ArenaError(
-                    f"worldfunc({len(rows)}) must give {len(rows)} games with observations of shape "
-                    f"{self._sizes[0]}, but gave {world.n_envs} of shape {tuple(world.obs_shape)}; "
+                    f"worldfunc({len(rows)}) must give that many games, with observations of "
+                    f"shape {self._sizes[0]}, but gave {world.n_envs} of {tuple(world.obs_shape)}; "
                     "play each board size on its own."
                 )
             return _Live(world, rows)
@@ -148,7 +133,7 @@ class Pool:
         while not self.finished():
             self._seed += 1
             try:
-                with _seeded(self._seed, self._device), torch.no_grad():
+                with torch.no_grad():
                     self._refill()
                     if self._live is None:  # it has wound down
                         return self.abandon(everyone=True)

@@ -1,4 +1,4 @@
-"""Joins the evaluator and the ratings to the store: picks snapshots, keeps the ledger, publishes."""
+"""Joins the evaluator and ratings to the store: picks snapshots, keeps the ledger, publishes."""
 
 from .playing import TournamentError, play
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from tracking import files
+from tracking._ledger import FILE, WAIT_SECONDS
 
 from .._errors import ArenaError
 
@@ -18,9 +19,7 @@ if TYPE_CHECKING:
     from ..evaluator import Result
     from .entrants import Entrant
 
-FILE = "ledger.sqlite"
 FORMAT = 1
-_WAIT_SECONDS = 600
 
 # Rows are only ever added, and each has a key that says what it is, so the union of two ledgers is
 # a ledger. `tracking merge` relies on that.
@@ -54,7 +53,7 @@ class Ledger:
         """Yields a connection inside one transaction."""
         place = self.path if write or self.path.exists() else ":memory:"
         try:
-            with closing(sqlite3.connect(place, _WAIT_SECONDS, isolation_level=None)) as db:
+            with closing(sqlite3.connect(place, WAIT_SECONDS, isolation_level=None)) as db:
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 (version,) = db.execute("PRAGMA user_version").fetchone()
                 if version > FORMAT:

@@ -175,3 +175,20 @@ def test_the_reference_ladder_has_not_changed():
         [25, 24, 7, 39],
         [17, 24, 7, 39],
     ]
+
+
+@pytest.mark.parametrize("before", ["import arena.agents; play()", "torch.ones(10**6).exp()"])
+def test_a_forked_child_can_search(python, before):
+    code = f"""
+import multiprocessing, torch
+def play():
+    from arena import agents, worlds
+    world = worlds.Hex.initial(64, 3)
+    agents.SearchAgent(agents.FCModel(world.obs_shape, 9, 8, 1))(world)
+    if "arena" in {before!r}:
+        torch.ones(10**6).exp()
+{before}
+child = multiprocessing.get_context("fork").Process(target=play, daemon=True)
+child.start(), child.join(60), print(child.exitcode)
+"""
+    assert python("-c", code).stdout == "0\n"

@@ -69,6 +69,8 @@ def test_copies_of_a_run_that_went_separate_ways_lose_nothing(root, other, there
         info["note"] = "ours"
     with there():
         fill(2, run)
+        child = runs.new_run(parent=run, parent_snapshot=1)
+        storage.annotate(run, 0, keep=True)
         with stats.to_run(run), runs.update(run) as info:
             stats.mean("clash", 2)
             info.update(note="theirs", extra=1)
@@ -76,6 +78,7 @@ def test_copies_of_a_run_that_went_separate_ways_lose_nothing(root, other, there
     assert report.updated == [run] and stats.pandas(run, "x", rule=None).tolist() == [0, 1, 2]
     assert [storage.load_snapshot(run, idx) for idx in storage.snapshots(run)] == [0, 1, 2]
     assert (runs.info(run)["note"], runs.info(run)["extra"]) == ("ours", 1)
+    assert runs.info(child)["parent_snapshot"] == 2 and storage.thin(run, []) == [1]
     assert storage.load_latest(run) == 2 and stats.pandas(run, "clash").tolist() == [1]
     kept = {path.name for path in contents(files.path(run, "conflicts"))}
     assert {"run.json", "latest.safetensors", "channel.json"} < kept
@@ -136,6 +139,11 @@ def test_check_names_the_damaged_file(root, pattern):
     assert maintenance.check() == []
     (path,) = root.rglob(pattern)
     path.write_bytes(b"\x7f" * path.stat().st_size)
+    assert [damage.path for damage in maintenance.check()] == [path]
+
+
+def test_check_notices_a_snapshot_that_lost_its_metadata():
+    (path := files.path(fill(1), "snapshots/000000.json")).unlink()
     assert [damage.path for damage in maintenance.check()] == [path]
 
 

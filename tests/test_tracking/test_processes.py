@@ -78,7 +78,12 @@ workers = [fork.Process(target=make) for _ in range(50)]
 def test_status_tells_how_a_run_ended_and_a_reader_follows_it(ending, status):
     run = runs.new_run()
     assert runs.status(run) == "new"
-    code = f"with stats.to_run(run):\n for i in 1, 2: stats.last('x', i); print(flush=True); input()\n {ending}"
+    code = f"""
+with stats.to_run(run):
+    for i in 1, 2:
+        stats.last("x", i), print(flush=True), input()
+    {ending}
+"""
     with start(code, run) as writer:
         for seen in ([1], [1, 2]):
             writer.stdout.readline()
@@ -185,7 +190,8 @@ def test_a_read_only_store_can_be_read(python, root):
 import ctypes, os, pytest
 from tracking import logs, maintenance, runs, stats, storage
 if os.geteuid() == 0:  # gives up root's power to ignore permissions
-    assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0
+    header, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    assert ctypes.CDLL(None).capset(header, none) == 0
 print(runs.pandas().status.item(), stats.pandas(-1, "x").item(), storage.load_snapshot(-1))
 print(logs.read(-1), maintenance.check())
 pytest.raises(PermissionError, runs.new_run)

@@ -22,8 +22,10 @@ def test_provenance_is_recorded_and_no_secret_is(python, tmp_path, root):
     (repo / "train.py").write_text("""
 import logging, os, sys
 from tracking import logs, runs, storage
-params = {"argv": sys.argv, "nested": {"auth": os.environ["FAKE_API_TOKEN"]}, "pad_token": "<padding>"}
-run = runs.new_run(description=os.environ["DB_PASSWORD"], params=params)
+params = {"argv": sys.argv, "nested": {"auth": os.environ["FAKE_API_TOKEN"]}}
+params |= {"pad_token": "<padding>", "api_key": "SECRET-config", "db": "pg://u:SECRET/1@h/db"}
+token, password = os.environ["FAKE_API_TOKEN"], os.environ["DB_PASSWORD"]
+run = runs.new_run(token, description=password, params=params)
 with logs.to_run(run):
     logging.info("%s", dict(os.environ))
     storage.save_snapshot(run, 0, note=sys.argv)
@@ -49,6 +51,7 @@ with logs.to_run(run):
     python("train.py", *args, cwd=repo, env=os.environ | env)
 
     assert not [p for p in root.rglob("*") if p.is_file() and b"SECRET" in p.read_bytes()]
+    assert "SECRET" not in runs.resolve(-1)
     info = runs.info(-1)
     assert info["_command"][1:4] == ["train.py", "--api-key", "[redacted]"]
     assert info["_command"][-4:] == args[-4:] and info["params"]["pad_token"] == "<padding>"
@@ -92,3 +95,12 @@ def test_logs_keep_their_order_their_lines_and_the_final_error():
     ]
     assert "\n\t5%\n" in logs.read(run) and logs.read(run, tail=1).endswith("the cause\n")
     assert "elsewhere" in logs.read(other) and logging.getLogger().level == level
+
+
+def test_hiding_is_announced_and_never_touches_what_is_stored(monkeypatch):
+    params = {"model": "resnet50-base", "data": "abfss://box@store/a", "url": "http://h:80/a@b"}
+    run = runs.new_run(params=params)
+    monkeypatch.setenv("CACHE_DIR_KEY", "resnet50-base")
+    with pytest.warns(UserWarning, match="secret in 'note'"), runs.update(run) as info:
+        info["note"] = "resnet50-base!"
+    assert runs.info(run)["params"] == params and runs.info(run)["note"] == "[redacted]!"

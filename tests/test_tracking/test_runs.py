@@ -96,6 +96,8 @@ def test_runs_are_found_by_position_part_or_glob():
     for run in ("gamma", 2, "../runs", ""):
         with pytest.raises(NotFoundError):
             runs.resolve(run)
+    with pytest.raises(TrackingError, match="selection is empty"):
+        runs.select("")
     with pytest.raises(TrackingError, match="matches 2 runs"):
         runs.resolve("*")
 

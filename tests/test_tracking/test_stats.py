@@ -281,3 +281,21 @@ def test_threads_share_a_run_or_have_their_own(run):
         thread.join()
     assert stats.pandas(run, "x", rule=None).tolist() == [9] * 800
     assert all(stats.pandas(own[i], "x", rule=None).tolist() == [i] * 200 for i in range(3))
+
+
+def test_resuming_works_while_an_old_writer_still_looks_alive(run):
+    for step in range(5):
+        stats.mean("loss", 1.0, step=step)
+    with stats.to_run(run, resume_step=2):
+        log_steps(run, [3], 2.0, resume_step=2)  # another rank, which joins
+        stats.mean("loss", 4.0, step=3)
+    stats.mean("loss", 5.0, step=9)
+    assert stats.pandas(run, "loss", by="step").to_dict() == {0: 1, 1: 1, 2: 1, 3: 3, 9: 5}
+
+
+def test_a_helper_hides_nothing_and_leaves_the_status():
+    with pytest.raises(ZeroDivisionError), stats.to_run(run := runs.new_run()):
+        stats.mean("loss", 1.0, step=0)
+        raise ZeroDivisionError
+    log_steps(run, [0], 3.0, helper=True)
+    assert runs.status(run) == "failed" and stats.pandas(run, "loss", by="step").tolist() == [2]

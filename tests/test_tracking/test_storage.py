@@ -58,7 +58,7 @@ def test_thinning_spares_rated_snapshots_and_parents_and_reuses_no_number(run):
     for i in range(10):
         storage.save_snapshot(run, i)
     storage.annotate(run, 1, rated=True)
-    runs.new_run(parent=run, parent_snapshot=3)
+    runs.new_run(parent=run, parent_snapshot=-7)
     assert storage.thin(run, 2, dry_run=True) == [2, 4, 5, 6, 7, 8]
     assert len(storage.snapshots(run)) == 10
     assert storage.thin(run, [5]) == [0, 2, 4, 6, 7, 8, 9]

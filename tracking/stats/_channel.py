@@ -98,7 +98,7 @@ def listing(run: Path) -> list[Channel]:
 
 
 def declare(run: Path, name: str, kind: str, count: int) -> Channel:
-    """Returns a channel, making it if need be. Of two writers that race, the first sets its kind."""
+    """Returns a channel, making it if need be. Of two that race, the first sets its kind."""
     folder = folder_of(run, name)
     fields = fields_of(kind, count)
     if not folder.exists():

@@ -105,7 +105,7 @@ def _several(name: str, values: Any) -> list[Any]:
 
 
 def quantiles(name: str, qs: Iterable[Number], *, step: Step = None, at: Time = None) -> None:
-    """Logs evenly spaced quantiles, from the least to the greatest. A bin shows the mean of each."""
+    """Logs evenly spaced quantiles, from least to greatest. A bin shows the mean of each."""
     record_any("quantiles", name, step, at, _several(name, qs))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _store
-from .._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
+from .._errors import DamagedError, DamageWarning, NotFoundError
 from . import _channel
 
 if TYPE_CHECKING:

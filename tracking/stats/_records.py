@@ -38,15 +38,16 @@ def read_file(path: Path, n_fields: int) -> tuple[np.ndarray, int]:
     return (rows[sound] if damaged else rows), damaged
 
 
-def read_rewind(path: Path) -> tuple[int, int]:
-    """Returns an attempt, and the step that it resumed from."""
+def read_rewind(path: Path) -> tuple[int, tuple[int, int]]:
+    """Returns an attempt, with the step it resumed from and the time up to which that holds."""
     try:
-        return int(path.stem), int(json.loads(_disk.read(path))["step"])
+        marker = json.loads(_disk.read(path))
+        return int(path.stem), (int(marker["step"]), int(marker["until"] or LATEST))
     except (ValueError, KeyError, TypeError):
         raise DamagedError(f"{path} is damaged, so the steps that it hid will show.") from None
 
 
-def _rewinds(run: Path) -> dict[int, int]:
+def _rewinds(run: Path) -> dict[int, tuple[int, int]]:
     found = []
     for name in _disk.listdir(run / "writers"):
         if name.endswith(".resume"):
@@ -57,17 +58,19 @@ def _rewinds(run: Path) -> dict[int, int]:
     return dict(found)
 
 
-def _standing(attempts: dict[int, np.ndarray], rewinds: dict[int, int]) -> list[np.ndarray]:
+def _standing(
+    attempts: dict[int, np.ndarray], rewinds: dict[int, tuple[int, int]]
+) -> list[np.ndarray]:
     """Drops the records whose steps a later attempt logged again or rewound past."""
     kept: list[np.ndarray] = []
     redone = np.empty(0, np.int64)
     for attempt in sorted(attempts, reverse=True):
         rows = attempts[attempt]
-        steps = rows[:, 1]
-        limit = min((step for later, step in rewinds.items() if later > attempt), default=None)
-        if limit is not None or len(redone):
-            hidden = np.isin(steps, redone) | (False if limit is None else steps > limit)
-            rows = rows[~hidden]
+        for later, (step, until) in rewinds.items():
+            if later > attempt:
+                rows = rows[(rows[:, 1] <= step) | (rows[:, 0] > until)]
+        if len(redone):
+            rows = rows[~np.isin(rows[:, 1], redone)]
         kept.insert(0, rows)
         if len(kept) < len(attempts):
             redone = np.union1d(redone, rows[rows[:, 1] != NO_STEP, 1])

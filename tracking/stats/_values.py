@@ -30,7 +30,7 @@ def number(name: str, value: Any) -> float:
     shape = getattr(value, "shape", None)
     if shape is not None and math.prod(shape) != 1:
         raise NotNumericError(
-            f"Channel {name!r} takes one number, not shape {tuple(shape)}; reduce it, as by .mean()."
+            f"Channel {name!r} takes one number, not shape {tuple(shape)}; reduce it first."
         )
     plain = value if shape is None else value.item()
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import json
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -174,23 +173,23 @@ def defer() -> Iterator[None]:
 
 
 @contextmanager
-def to_run(run: str | int | None, *, resume_step: int | None = None) -> Iterator[None]:
+def to_run(
+    run: str | int | None, *, resume_step: int | None = None, helper: bool = False
+) -> Iterator[None]:
     """Sends the block's stats to `run`, which is running until the block ends. None discards them.
 
     A step that an earlier attempt at the run also logged shows only its new value. With
-    `resume_step`, all that earlier attempts logged after that step is hidden at once.
+    `resume_step`, all that earlier attempts logged after that step is hidden at once. A `helper`,
+    such as a script that adds an evaluation, hides nothing and leaves the run's status as it was.
     """
-    rewind = _values.step(resume_step)
+    rewind = None if resume_step is None else _values.step(resume_step)
     folder = None if run is None else _store.run_folder(run)
-    presence = _life.Presence(folder) if folder else None
+    presence = _life.Presence(folder, rewind, helper) if folder else None
     writer = Writer(folder, presence.attempt if presence else 0)
     _open.append(writer)
     token = _innermost.set(writer)
     state = "failed"
     try:
-        if folder and resume_step is not None:
-            marker = folder / "writers" / f"{writer.attempt:04d}.resume"
-            _disk.write(marker, json.dumps({"step": rewind}).encode())
         yield
         state = "finished"
     except SystemExit as stop:

@@ -25,7 +25,7 @@ def arrays(*specs: tuple[tuple[int, ...], Any]) -> list[np.ndarray]:
 
 
 def reused(specs: tuple[Any, ...], count: int) -> list[tuple[np.ndarray, ...]]:
-    """Returns `count` sets of `arrays`: this thread's last ones again if they fit, contents and all.
+    """Returns `count` sets of `arrays`: this thread's last ones if they fit, contents and all.
 
     Fresh pages cost as much to touch as a small search costs to run.
     """

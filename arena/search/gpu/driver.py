@@ -145,7 +145,7 @@ class _Forest:
 
 
 def _tiles(which: torch.Tensor, networks: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Sorts games into tiles of one network each. Returns each row's game and each tile's network."""
+    """Sorts games into tiles of one network. Returns each row's game and each tile's network."""
     n, device = len(which), which.device
     count = (n + min(n, networks) * (TILE - 1)) // TILE  # the most that there can be
     ranked, order = which.sort(stable=True)

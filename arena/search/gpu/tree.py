@@ -6,12 +6,12 @@ masked add. Each node's board is in its mover's frame, with the mover's labels p
 
     visits, totals      (rows, STRIDE)  float32, with totals for seat 0
     shares              (rows, STRIDE)  float32: the prior of the move that leads here
-    untried             (rows, STRIDE)  float32: the prior of the untried moves; -1 if the game is over
+    untried             (rows, STRIDE)  float32: the prior of the untried moves; -1 at a game's end
     parents, moves      (rows, STRIDE)  int16: a parent is -1 for the root and for no node
     paths               (rows, STRIDE)  int8: the nodes that this simulation has passed
     priors, boards      (rows, STRIDE, SPAN), by action; a prior is 0 once its move is tried
     envs, keys, roots   (rows,): the game (-1 in padding), its random stream, and ±its legal moves
-    leaves              (rows,) float32: the leaf's sign, or twice seat 0's result if the game is over
+    leaves              (rows,) float32: the leaf's sign, or twice seat 0's result at a game's end
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def _policy(
     c: tl.tensor,
     going: tl.tensor,
 ) -> tl.tensor:
-    """Returns weights for the children, the weight for each unit of untried prior, and their sum."""
+    """Returns weights for the children, a weight per unit of untried prior, and the sum."""
     n = tl.maximum(visits - 1, 1.0)
     lam = c * tl.sqrt(n) / (n + legal)
     q, own_q = tl.where(priors > 0, 0.5 + 0.5 * means, -1.0), 0.5 + 0.5 * own_mean
@@ -85,7 +85,7 @@ def _policy(
 
 @triton.jit
 def _pick(weights: tl.tensor, threshold: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
-    """Returns the first lane whose running total passes the threshold, or the last that has weight."""
+    """Returns the first lane whose running total passes the threshold, or the last with weight."""
     lane = tl.arange(0, WIDTH)[None, :]
     passed = tl.cumsum(weights, 1) > threshold[:, None]
     rank = tl.where(weights > 0, tl.where(passed, lane, 2 * WIDTH - lane), 2 * WIDTH)
