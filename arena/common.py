@@ -14,7 +14,7 @@ from torch import nn
 
 from tracking import runs, storage
 
-from . import _devices
+from . import _boardlaw, _devices
 from ._errors import ArenaError
 from ._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
 from .agents import FCModel, SearchAgent
@@ -92,6 +92,13 @@ def _params(run: str | int) -> dict[str, Any]:
     return params
 
 
+def _state(run: str, idx: int | None) -> Any:
+    state = storage.load_latest(run) if idx is None else storage.load_snapshot(run, idx)
+    about = runs.info(run)
+    built_in = about["params"].get("network", DEFAULT_NETWORK) == DEFAULT_NETWORK
+    return _boardlaw.translated(state, about["_created"]) if built_in else state
+
+
 def _load(network: nn.Module, state: Any, where: str) -> None:
     if not isinstance(state, Mapping) or not isinstance(state.get("agent"), Mapping):
         raise ArenaError(f'{where} holds no agent; save {{"agent": network.state_dict()}}.')
@@ -123,7 +130,7 @@ def agent(
     """
     run, device = runs.resolve(run), _devices.resolve(device)
     params = _params(run)
-    state = storage.load_latest(run) if idx is None else storage.load_snapshot(run, idx)
+    state = _state(run, idx)
     with torch.random.fork_rng(
         devices=[]
     ):  # the initial weights must not use up the caller's draws

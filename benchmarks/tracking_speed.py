@@ -11,6 +11,7 @@ from machine import processor
 HERE = Path(__file__).parent
 PEERS_PYTHON = HERE.parent / ".venv-tracking-peers/bin/python"
 PEERS = ("MLflow", "Aim", "Trackio", "TensorBoard")
+POINTS = {"MLflow": 500, "Aim": 20_000, "TensorBoard": 20_000}  # the slow ones log for seconds too
 MANY_RUNS, LONG_RUNS = (1000, 1), (100, 1000)
 # For eelo alone: a task, a store, and one with ten times as much (or with 10,000 runs).
 GROWTH = {
@@ -55,9 +56,9 @@ def main(scratch):
     with ThreadPoolExecutor(2) as pool:  # untimed
         list(pool.map(lambda job: call(job[0], "fill", store(*job), job[1]), dict.fromkeys(stores)))
 
-    times = {name: logging(name, 500 if name == "MLflow" else 20_000) for name in ("Eelo", *PEERS)}
+    times = {name: logging(name, POINTS.get(name, 100_000)) for name in ("Eelo", *PEERS)}
     compare("Log one point", "µs", times)
-    bare = logging("Bare", 20_000)
+    bare = logging("Bare", 100_000)
     print(f"  {times['Eelo'] / bare:.2f}x a bare os.write, of {bare:.2f} µs (target 2.5x at most)")
     for title, task, size in [
         ("List 1,000 runs", "list", MANY_RUNS),
@@ -71,7 +72,7 @@ def main(scratch):
     internal = 1000 * best("Trackio", "configs", MANY_RUNS)
     print(f"Trackio's internal query for the params of 1,000 runs: {internal:.1f} ms")
     print("Growth in eelo's cost (targets: 10x at most, and 1x for the last)")
-    print(f"  Log ten times the points: {10 * logging('Eelo', 200_000) / times['Eelo']:.1f}x")
+    print(f"  Log ten times the points: {10 * logging('Eelo', 1_000_000) / times['Eelo']:.1f}x")
     for title, (task, small, large) in GROWTH.items():
         print(
             f"  {title}: {best('Eelo', task, large) / best('Eelo', task, small):.1f}x", flush=True

@@ -1,6 +1,6 @@
 """A registry of training runs, with their stats, snapshots and logs, in plain files."""
 
-from . import files, logs, maintenance, runs, stats, storage
+from . import archive, files, logs, maintenance, migrations, runs, stats, storage
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 
 __all__ = [
@@ -8,9 +8,11 @@ __all__ = [
     "DamagedError",
     "NotFoundError",
     "TrackingError",
+    "archive",
     "files",
     "logs",
     "maintenance",
+    "migrations",
     "runs",
     "stats",
     "storage",

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import datetime
+import gc
 import operator
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -70,6 +73,19 @@ def _survey(path: str, name: str, index: _index.Index | None) -> tuple[dict[str,
     return info, status
 
 
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pauses the cycle collector, whose passes would make a listing's cost outgrow its size."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@without_collection()
 def scan(folder: Path) -> dict[str, dict[str, Any]]:
     """Reads every run's info and status, oldest first. One that cannot be read gets a warning."""
     found, base, names = {}, str(folder), _disk.listdir(folder)
@@ -80,9 +96,9 @@ def scan(folder: Path) -> dict[str, dict[str, Any]]:
             info, status = _survey(path, name, index)
         except (FileNotFoundError, NotADirectoryError):
             if looks_like_run(path):
-                warnings.warn(f"Skipped run {name}: it has no run.json.", DamageWarning, 3)
+                warnings.warn(f"Skipped run {name}: it has no run.json.", DamageWarning, 4)
         except (TrackingError, OSError) as error:
-            warnings.warn(f"Skipped run {name}: {error}", DamageWarning, 3)
+            warnings.warn(f"Skipped run {name}: {error}", DamageWarning, 4)
         else:
             info["status"], found[name] = status, info
     if index:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import _catalog, _disk, _ledger, _store, storage
+from . import _catalog, _disk, _ledger, _store, archive, storage
 from ._errors import DamagedError, TrackingError
 from .stats import _channel
 
@@ -63,6 +63,8 @@ def _tests(run: Path) -> Iterator[_Test]:
     accounted = storage._numbers(run, "json", "removed", "pending")
     for idx in sorted(set(storage._numbers(run, "safetensors")) - set(accounted)):
         yield storage._paths(run, idx)[0], storage._paths(run, idx)[0].stat
+    if (source := run / archive._FILE).exists():
+        yield source, partial(archive._verify, source)
     if (latest := run / storage._LATEST).exists():
         yield latest, partial(_latest, latest)
 

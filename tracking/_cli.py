@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from . import _console, files, runs
+from . import _cli_migrate, _console, files, runs
 from ._console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
 from ._errors import TrackingError
 
@@ -16,6 +16,8 @@ app = _console.application(
     "Looks after the runs in a store: $TRACKING_ROOT, else the nearest at or above here, "
     "else ./output."
 )
+
+app.add_typer(_cli_migrate.app, name="migrate")
 
 _RUNS = "Run names or descriptions, with * for anything, or positions such as -1."
 Selection = Annotated[list[str] | None, Argument(help=f"{_RUNS}  [default: all]")]
@@ -109,6 +111,30 @@ def restore(
     """Brings runs back from the trash."""
     for name in names:
         print(printable(f"Restored {runs.restore(run_named(name))}"))
+
+
+@app.command(**TAKES_RUNS)
+def prune(
+    selection: Selection = None,
+    before: Annotated[str | None, Option(help="Created before this date.")] = None,
+    shorter_than: Annotated[str | None, Option(help="Ran for less than, say, 10min.")] = None,
+    fewer_snapshots_than: Annotated[int | None, Option(help="Has fewer snapshots.")] = None,
+    query: Annotated[str | None, Option(help="A pandas query: 'width < 8 & seconds < 60'.")] = None,
+    yes: Annotated[bool, Option("--yes", help="Move them to the trash.")] = False,
+    dry_run: _cli_migrate.DryRun = False,
+) -> None:
+    """Shows the runs that meet every condition, and with --yes moves them to the trash."""
+    options = dict(locals())
+    from . import migrations
+
+    options["selection"] = [run_named(text) for text in selection or ["*"]]
+    options["yes"] = not options.pop("dry_run") and yes
+    report = migrations.prune(**options)
+    for run in report.changed if options["yes"] else ():
+        print(printable(f"Moved {run} to the trash"))
+    _cli_migrate.conclude(report, "move to the trash:")
+    if report.dry_run and report.changed:
+        say("Nothing was moved; add --yes to move them.")
 
 
 @app.command()

@@ -107,6 +107,12 @@ def _cleaned(value: Any, stored: Any, key: str, secrets: Sequence[str], hidden: 
     return clean
 
 
+def scrubbed(record: dict[str, Any], secrets: Sequence[str]) -> dict[str, Any]:
+    """Returns a record without the secrets of another process, such as an imported run's."""
+    plain = json.loads(_codec.dumps(record, "info", max_bytes=MAX_BYTES))
+    return _codec.loads(json.dumps(_cleaned(plain, None, "", secrets, [])))
+
+
 def dumps(record: dict[str, Any], what: str, stored: dict[str, Any]) -> bytes:
     """Encodes a run's info or a snapshot's metadata, hiding secrets in what is not yet `stored`."""
     new = json.loads(_codec.dumps(record, what, max_bytes=MAX_BYTES))

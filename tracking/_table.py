@@ -18,10 +18,11 @@ _NULLABLE = {bool: "boolean", int: "Int64"}
 
 
 def _row(about: dict[str, Any]) -> dict[str, Any]:
-    row = {"job": "", **about}
+    """Adds the params to a run's info, in place."""
+    about.setdefault("job", "")
     for key, value in about["params"].items():
-        row[f"params.{key}" if key in row or key == "run" else key] = value
-    return row
+        about[f"params.{key}" if key in about or key == "run" else key] = value
+    return about
 
 
 def _passes(row: Mapping[str, Any], filters: Mapping[str, Any]) -> bool:
@@ -51,6 +52,7 @@ def _column(values: list[Any]) -> Any:
     return np.fromiter(values, dtype=object, count=len(values))
 
 
+@_catalog.without_collection()
 def build(folder: Path, pattern: str, filters: Mapping[str, Any]) -> pd.DataFrame:
     found = _catalog.scan(folder).items()
     rows = {name: _row(about) for name, about in found if _catalog.matches(name, pattern)}

@@ -98,31 +98,41 @@ def _verified(folder: Path, idx: int) -> bytes:
     )
 
 
-def save_snapshot(run: str | int, state: Any, /, **metadata: Any) -> int:
-    """Stores `state` under the run's next number, and returns the number.
-
-    `state` is any nesting of dicts, lists, tuples, tensors, arrays and plain values. `metadata`
-    comes back from `snapshots` without loading the state.
-    """
+def _save(
+    folder: Path, state: Any, metadata: dict[str, Any], made: datetime.datetime, idx: int | None
+) -> int:
     from . import _tensors
 
-    _refuse_own_keys(metadata)
-    folder = _store.run_folder(run)
-    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
     (folder / "snapshots").mkdir(exist_ok=True)
     with _disk.scratch(folder / "snapshots") as draft:
         _tensors.save(draft, state)
         _disk.sync(draft)
-        own = {"_created": now, "_sha256": _disk.sha256(draft), "_bytes": draft.stat().st_size}
+        own = {
+            "_created": made.isoformat(timespec="microseconds"),
+            "_sha256": _disk.sha256(draft),
+            "_bytes": draft.stat().st_size,
+        }
         encoded = _encode(own | metadata, own)
         with _disk.locked(folder, "snapshots"):
-            idx = max(_numbers(folder, "json", "safetensors", "removed", "pending"), default=-1) + 1
+            if idx is None:
+                used = _numbers(folder, "json", "safetensors", "removed", "pending")
+                idx = max(used, default=-1) + 1
             about, data = _paths(folder, idx)
             # This way, data with no metadata of any kind is damage, and never the trace of a kill.
             _disk.write(about.with_suffix(".pending"), encoded)
             os.replace(draft, data)
             os.replace(about.with_suffix(".pending"), about)
     return idx
+
+
+def save_snapshot(run: str | int, state: Any, /, **metadata: Any) -> int:
+    """Stores `state` under the run's next number, and returns the number.
+
+    `state` is any nesting of dicts, lists, tuples, tensors, arrays and plain values. `metadata`
+    comes back from `snapshots` without loading the state.
+    """
+    _refuse_own_keys(metadata)
+    return _save(_store.run_folder(run), state, metadata, datetime.datetime.now(datetime.UTC), None)
 
 
 def snapshots(run: str | int) -> dict[int, dict[str, Any]]:

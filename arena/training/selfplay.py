@@ -6,12 +6,13 @@ import logging
 import math
 import sys
 import time
+import warnings
 import zlib
 from typing import Any
 
 import torch
 
-from tracking import logs, runs, stats, storage
+from tracking import TrackingError, archive, logs, runs, stats, storage
 from tracking._meter import Meter, clock
 
 from .. import _devices, common
@@ -52,6 +53,15 @@ def _new_run(begin: start.Start, description: str | None) -> str:
     return runs.new_run(
         suffix[-100:], description=description, params=params, parent=begin.parent, **origin
     )
+
+
+def _archive(run: str) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the log tells of it instead
+            made = archive.archive(run)
+        _log.info("Archived %d files, and left out %s", len(made.files), made.left_out or "none")
+    except TrackingError as error:
+        warnings.warn(f"Training without an archive of the source: {error}", stacklevel=3)
 
 
 class _Recorder:
@@ -188,6 +198,8 @@ def train(
         rewind = begin.counters["n_samples"] if begin.run else None
         with stats.to_run(run, resume_step=rewind), logs.to_run(run):
             _log.info("Training on %s with %s", device, begin.params)
+            if not begin.run:
+                _archive(run)
             recorder = _Recorder(run, learner, begin)
             if begin.parent:  # so that a fork that is killed at once still resumes from its parent
                 recorder.save_latest()

@@ -82,7 +82,7 @@ def fork(
 ) -> Start:
     parent = runs.resolve(parent)
     theirs = _inherited(parent, given, _SHAPE, "a fork keeps its parent's game and network")
-    state, held = storage.load_snapshot(parent, idx), storage.snapshots(parent)
+    state, held = common._state(parent, idx), storage.snapshots(parent)
     idx = list(held)[idx] if idx < 0 else idx
     theirs.pop("seed", None)
     params = _checked({**_defaults(device), **theirs, **given})
@@ -101,7 +101,7 @@ def resume(
     params = _checked({**_defaults(device), **theirs})
     held = storage.snapshots(run)
     try:
-        state = storage.load_latest(run)
+        state = common._state(run, None)
     except NotFoundError:
         state = None
     except DamagedError as error:
@@ -109,7 +109,7 @@ def resume(
         state = None
     counters = _counters(state or {})
     if held and (state is None or _counters(held[max(held)])["n_samples"] > counters["n_samples"]):
-        state, counters = storage.load_snapshot(run, max(held)), _counters(held[max(held)])
+        state, counters = common._state(run, max(held)), _counters(held[max(held)])
     if state is None and "seed" not in theirs:
         raise ArenaError(f"Run {run} has no checkpoint to resume from; start a new run.")
     target = runs.info(run).get("target_samples") if more is None else counters["n_samples"] + more

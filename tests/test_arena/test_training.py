@@ -10,7 +10,7 @@ from arena import ArenaError, ChunkEvaluator, common, ratings
 from arena.agents import RandomAgent
 from arena.training import learner
 from arena.worlds import Hex
-from tracking import DamageWarning, files, runs, stats, storage
+from tracking import DamageWarning, archive, files, runs, stats, storage
 
 TINY = {"boardsize": 3, "width": 8, "depth": 1, "nodes": 4, "n_envs": 16}
 QUIET = {"progress": False, "device": "cpu"}
@@ -27,6 +27,7 @@ def test_a_run_records_its_params_stats_and_log_spaced_snapshots():
     assert (np.diff([about["runtime"] for about in held]) > 0).all()
     losses = stats.pandas(run, "loss.policy", rule=None, by="step")
     assert losses.index.tolist() == list(range(16, 321, 16)) and (losses > 0).all()
+    assert "arena/_cli.py" in archive.ls(run)
     assert stats.pandas(run, "rate.samples").iloc[0] > 0
 
 

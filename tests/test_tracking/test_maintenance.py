@@ -3,15 +3,11 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
+from repos import contents
 
 from arena import Result
 from arena.tournament.ledger import Ledger
 from tracking import TrackingError, files, maintenance, runs, stats, storage
-
-
-def contents(folder):
-    paths = (p for p in folder.rglob("*") if p.is_file() and p.suffix != ".lock")
-    return {path.relative_to(folder): path.read_bytes() for path in paths}
 
 
 @pytest.fixture

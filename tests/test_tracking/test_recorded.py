@@ -1,19 +1,14 @@
 import logging
 import os
 import re
-import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import pytest
+from repos import commit, git
 
 from tracking import _secrets, logs, runs
-
-
-def git(folder, *args):
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    return subprocess.check_output(["git", *author, *args], cwd=folder, text=True).strip()
 
 
 def test_provenance_is_recorded_and_no_secret_is(python, tmp_path, root):
@@ -30,9 +25,7 @@ with logs.to_run(run):
     logging.info("%s", dict(os.environ))
     storage.save_snapshot(run, 0, note=sys.argv)
 """)
-    git(repo, "init", "-qb", "trunk")
-    git(repo, "add", ".")
-    git(repo, "commit", "-qm", "Start")
+    commit(repo)
     git(repo, "remote", "add", "origin", "https://me:SECRET-remote@example.invalid/a.git")
     hub = "hf_" + "SECRET" * 6
     env = {"FAKE_API_TOKEN": "SECRET-env", "DB_PASSWORD": 'SECRET"é\\pw', "OMP_NUM_THREADS": "1"}

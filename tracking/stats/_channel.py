@@ -62,11 +62,15 @@ def layout(n_fields: int) -> struct.Struct:
     return struct.Struct(f"<qq{n_fields}d")
 
 
-def folder_of(run: Path, name: str) -> Path:
+def check_name(name: str) -> None:
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME:
         raise TrackingError(
             f"A channel's name is a string of 1 to {MAX_NAME} characters, not {name!r:.60}."
         )
+
+
+def folder_of(run: Path, name: str) -> Path:
+    check_name(name)
     # The digest keeps `Loss` from `loss` on any file system; the slug is only for people.
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
     return run / "stats" / f"{_disk.slug(name, 40) or 'channel'}-{digest}"

@@ -19,18 +19,21 @@ from ._channel import NO_STEP
 
 # Well under the usual limits of 256 or 1,024 descriptors. Past it, files are reopened.
 MAX_OPEN = 128
+_PLAIN = frozenset({int, float})
+_write = os.write
 
 
 class Stream(_disk.Appender):
     """One writer's open file for one channel."""
 
-    __slots__ = ("count", "kind", "pack")
+    __slots__ = ("count", "kind", "pack", "size")
 
     def __init__(self, path: str, kind: str, count: int) -> None:
         super().__init__(path)
         self.kind = kind
         self.count = count
-        self.pack = _channel.layout(count).pack
+        layout = _channel.layout(count)
+        self.pack, self.size = layout.pack, layout.size
 
 
 class Writer:
@@ -97,27 +100,24 @@ def current() -> Writer:
     return shared[-1]
 
 
-def record(kind: str, name: str, step: Any, at: Any, x: Any, y: Any = None, /) -> None:
+def record(kind: str, name: str, step: Any, at: Any, x: Any, y: Any = 0, /) -> None:
     """Logs a record of one or two values. A plain float on an open channel takes the short way."""
-    writer = _innermost.get()
-    if writer is not None and type(x) is float and at is None:
-        try:
-            stream = writer.streams[name]
-            if stream.kind == kind and (step is None or type(step) is int) and step != NO_STEP:
-                when = time_ns() // 1000
-                if stream.count == 1:
-                    data = stream.pack(when, NO_STEP if step is None else step, x)
-                elif type(y) is int or type(y) is float:
-                    data = stream.pack(when, NO_STEP if step is None else step, x, y)
-                else:
-                    raise TypeError
-                if os.write(stream.fd, data) != len(data):
-                    writer.abandon(name, stream)
-                return
-        except OSError:
-            raise
-        except Exception:  # the long way names the cause
-            pass
+    try:
+        writer: Any = _innermost.get()
+        stream = writer.streams[name]
+        if type(x) is float and at is None and stream.kind == kind and type(y) in _PLAIN:
+            number = NO_STEP if step is None else step
+            if stream.count == 1:
+                data = stream.pack(time_ns() // 1000, number, x)
+            else:
+                data = stream.pack(time_ns() // 1000, number, x, y)
+            if _write(stream.fd, data) != stream.size:
+                writer.abandon(name, stream)
+            return
+    except OSError:
+        raise
+    except Exception:  # no open file, or a bad argument: the long way deals with both
+        pass
     record_any(kind, name, step, at, (x, y)[: len(_channel.FIELDS[kind])])
 
 

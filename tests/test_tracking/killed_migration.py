@@ -1,0 +1,50 @@
+"""Runs a migration on copies of a store: once unbroken, and then killed at random and run again.
+
+A kill falls just before one of the migration's operations on files, which an audit hook counts.
+"""
+
+import importlib
+import os
+import random
+import shutil
+import signal
+import sys
+
+from tracking import migrations
+
+kind, source, start, ends = sys.argv[1:]
+for module in ("_tensors", "_table", "stats._frames"):  # once, and not after each fork
+    importlib.import_module(f"tracking.{module}")
+
+
+def migrate(store, fatal):
+    """Returns the number of operations, or None if the migration was killed at number `fatal`."""
+    reading, writing = os.pipe()
+    if not (pid := os.fork()):
+        os.environ["TRACKING_ROOT"], seen = store, []
+
+        def count(event, args):
+            if event in ("open", "os.rename", "os.mkdir") and str(args[0]).startswith(store):
+                seen.append(event)
+                if len(seen) == fatal:
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+        sys.addaudithook(count)
+        if kind == "prune":
+            migrations.prune(before="2021-01-05", yes=True, progress=False)
+        else:
+            getattr(migrations, kind)(source, progress=False)
+        os.write(writing, str(len(seen)).encode())
+        os._exit(0)
+    os.close(writing)
+    assert os.waitpid(pid, 0)[1] in (0, signal.SIGKILL)
+    said = os.read(reading, 20)
+    return int(said) if said else None
+
+
+total, rng = migrate(shutil.copytree(start, f"{ends}/0"), None), random.Random(0)
+for trial in range(1, 9):
+    store = shutil.copytree(start, f"{ends}/{trial}")
+    assert migrate(store, rng.randint(total // 3, total)) is None
+    migrate(store, rng.randint(1, total))
+    assert migrate(store, None)

@@ -1,0 +1,264 @@
+import datetime
+import json
+import math
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from repos import commit, contents, git, put
+
+from tracking import TrackingError, archive, files, logs, migrations, runs, stats, storage
+
+QUIET = {"progress": False}
+KILLED = Path(__file__).parent / "killed_migration.py"
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """A dirty repository with two tags, and three runs, of which the last has no tag in it."""
+    folder = tmp_path / "repo"
+    for version in "12":
+        put(folder, {"src/a.py": version, ".gitattributes": "src export-ignore\n", ".env": "K=1"})
+        commit(folder)
+        git(folder, "tag", *(["-am", "Annotated"] if version == "2" else []), f"pavlov_v{version}")
+    put(folder, {"src/a.py": "staged"})
+    git(folder, "add", ".")
+    put(folder, {"src/a.py": "edited", "untracked": ""})
+    for tag in ("v1", "v2", "--missing"):
+        runs.new_run(tag=tag)
+    return folder
+
+
+def test_tags_become_archives_and_the_repository_is_untouched(repo, root):
+    before, stored, made = contents(repo), contents(root), runs.select("*")
+    assert migrations.tags(repo, dry_run=True, **QUIET).changed == made[:2]
+    assert contents(root) == stored
+    report = migrations.tags(repo, **QUIET)
+    assert [archive.show(run, "src/a.py") for run in made[:2]] == ["1", "2"]
+    assert (
+        "no git tag 'pavlov_--missing'" in report.failed[made[2]] and ".env" in report.problems[0]
+    )
+    assert [runs.info(run).get("tag") for run in made] == [None, None, "--missing"]
+    assert contents(repo) == before
+    stored = contents(root)
+    assert migrations.tags(repo, **QUIET).unchanged == made[:2] and contents(root) == stored
+
+
+def test_a_tag_stays_if_the_archive_does_not_read_back(repo):
+    files.path(0, "archive.tar.gz").write_bytes(b"torn")
+    assert "damaged" in migrations.tags(repo, **QUIET).failed[runs.resolve(0)]
+    assert runs.info(0)["tag"] == "v1"
+
+
+def npr(fields, rows):
+    header = repr({"descr": [("_time", "<M8[us]"), *fields], "shape": (0,)}).encode() + b"\n"
+    records = np.array(rows, [("_time", "<M8[us]"), *fields])
+    return b"\x93NUMPY\x03\x00" + struct.pack("<I", len(header)) + header + records.tobytes()
+
+
+@pytest.fixture
+def pavlov_root(tmp_path):
+    for day in (1, 2):
+        folder, time = (
+            tmp_path / f"pavlov/2021-01-0{day} 23-59-50 a-b my run",
+            f"2021-01-0{day} 23:59:5",
+        )
+        manifest = {
+            f"stats.{name}.0.npr": {"kind": "mean"} for name in ("a.b", "torn", "gone", "bad")
+        }
+        manifest["storage.snapshot.3.pkl"] = {"_created": f"{time}5"}
+        env = {"A_TOKEN": "hush-hush-hush", "JITTENS_PARAMS": "{'boardsize': 5, 'lr': 0.5}"}
+        info = {"_created": f"{time}0+00:00", "_files": manifest, "_env": env, "boardsize": 9}
+        series = npr([("count", "<i8"), ("total", "<f4")], [(f"{time}1", 2, 3), (f"{time}2", 2, 5)])
+        put(
+            folder,
+            {
+                "_info.json": json.dumps(info | {"note": "is hush-hush-hush"}),
+                "stats.a.b.0.npr": series,
+                "stats.torn.0.npr": series[:-3],
+                "stats.bad.0.npr": series[:20],
+                "logs.0.txt": b"18:59:52 INFO a: hush-hush-hush \xb1\nmore\n00:00:01 INFO a: next\n",
+                "arena.json": '[{"black_name": "a", "white_name": "b", "black_wins": 1}]',
+                "storage.named.model.pkl": "never opened",
+                "x.tmp": "",
+            },
+        )
+        torch.save(
+            {"agent": {"w": torch.ones(2)}, "n_samples": 7}, folder / "storage.snapshot.3.pkl"
+        )
+        torch.save(datetime.date(2021, 1, 1), folder / "storage.latest.pkl")
+        put(tmp_path / "code", {"a.py": "a", "conf.py": "hush-hush-hush"})
+        shutil.make_archive(str(folder / "archive"), "gztar", tmp_path / "code")
+    put(tmp_path / "pavlov", {"unborn/_lock": "", "broken/_info.json": "{"})
+    return tmp_path / "pavlov"
+
+
+def test_pavlov_imports_what_it_can_and_names_the_rest(pavlov_root, root):
+    source = contents(pavlov_root)
+    dry = migrations.pavlov(pavlov_root, before="2021-01-02", dry_run=True, **QUIET)
+    assert not root.exists()
+    report = migrations.pavlov(pavlov_root, before="2021-01-02", **QUIET)
+    assert (dry.changed, dry.problems) == (report.changed, report.problems)
+    assert str(report) == "1 runs done, 0 done before, 1 skipped, 1 failed; 6 problems with files"
+    for name in ("torn.0", "gone.0", "bad.0", "latest.pkl", "conf.py", "unborn"):
+        assert sum(name in problem for problem in report.problems) == 1
+    (run,) = report.changed
+    row = runs.pandas().loc[run]
+    assert (
+        run == "2021-01-01 23-59-50 a-b my run" and str(row._created) == "2021-01-01 23:59:50+00:00"
+    )
+    assert (row.description, row.boardsize, row.params) == ("my run", 9, {"lr": 0.5})
+    assert stats.pandas(run, "a.b").tolist() == [2] and stats.pandas(run, "torn").tolist() == [1.5]
+    assert storage.snapshots(run)[3]["_created"] == "2021-01-01T23:59:55.000000+00:00"
+    assert storage.snapshots(run)[3]["n_samples"] == storage.load_snapshot(run, 3)["n_samples"] == 7
+    assert logs.read(run).splitlines() == [
+        "2021-01-01T23:59:52.000000Z INFO a: [redacted] ±",
+        "\tmore",
+        "2021-01-02T05:00:01.000000Z INFO a: next",
+    ]
+    assert (
+        archive.ls(run) == ["a.py"] and b"black_wins" in files.path(run, "arena.json").read_bytes()
+    )
+    assert not any(b"hush" in data for data in contents(root).values())
+    stored = contents(root)
+    assert migrations.pavlov(pavlov_root, min_snapshots=2, **QUIET).unchanged == [run]
+    assert contents(root) == stored and contents(pavlov_root) == source
+    runs.delete(run)
+    assert migrations.pavlov(pavlov_root, since="2021-01-03", **QUIET).changed == []
+
+
+LINES = [
+    '{"type": "config", "timestamp": "2024-05-01T10:00:00", "config": {"lr": 0.1, "name": "é"}}',
+    '{"type": "train", "step": 1, "timestamp": "2024-05-01T10:00:30", "loss": 2.0, "acc": null}',
+    '{"type": "val", "step": 1, "timestamp": 1714557690000, "loss": 3, "val_acc": 0.5, "val/f": 1}',
+    '{"step": 2, "timestamp": "2024-05-01T12:02:00+02:00", "loss": NaN, "grad": {"norm": 4}}',
+]
+CURVES = {"loss": [2, math.nan], "val/loss": [3], "val_acc": [0.5], "val/f": [1], "grad/norm": [4]}
+
+
+def curves(run):
+    return {name: stats.pandas(run, name, rule=None).tolist() for name in stats.channels(run)}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "\n".join(LINES).encode(),
+        ("\r\n\r\n".join(LINES) + "\r\n").encode("utf-8-sig"),
+        "\n".join(LINES).encode("utf-16"),
+        "\n".join(LINES).encode("cp1252"),
+    ],
+    ids=["clean", "bom-crlf-blank", "utf-16", "windows-1252"],
+)
+def test_jsonl_reads_as_a_clean_file_does(tmp_path, data):
+    put(tmp_path / "logs", {"a/b/metrics.jsonl": data})
+    report = migrations.jsonl(tmp_path / "logs", **QUIET)
+    (run,) = report.changed
+    np.testing.assert_equal(curves(run), CURVES)
+    info = runs.info(run)
+    assert (info["params"], info["description"]) == ({"lr": 0.1, "name": "é"}, "logs/a/b")
+    assert stats.records(run, "loss").index.total_seconds().tolist() == [30, 120]
+    assert stats.records(run, "val/loss").index.total_seconds().tolist() == [90]
+    assert stats.records(run, "loss").step.tolist() == [1, 2] and not report.problems
+
+
+def test_jsonl_picks_up_a_half_written_line_and_refuses_a_rewritten_file(tmp_path, root):
+    text, folder = "\n".join(LINES), tmp_path / "logs"
+    put(folder, {"metrics.jsonl": text[:-20]})
+    assert "half written" in migrations.jsonl(folder, **QUIET).problems[0]
+    assert curves(-1)["loss"] == [2]
+    put(folder, {"metrics.jsonl": text + '\n[1]\n{"step": 0.5}\n{"note": "hello"}\n'})
+    stored = contents(root)
+    assert migrations.jsonl(folder, dry_run=True, **QUIET).changed and contents(root) == stored
+    assert len(migrations.jsonl(folder, **QUIET).problems) == 3
+    np.testing.assert_equal(curves(-1), CURVES)
+    stored = contents(root)
+    assert migrations.jsonl(folder, **QUIET).unchanged == [runs.resolve(-1)]
+    put(folder, {"metrics.jsonl": LINES[1]})
+    assert "rewritten" in migrations.jsonl(folder, **QUIET).failed[runs.resolve(-1)]
+    assert contents(root) == stored
+
+
+def test_jsonl_takes_a_timezone(tmp_path):
+    put(tmp_path / "logs", {"metrics.jsonl": LINES[1]})
+    migrations.jsonl(tmp_path / "logs", timezone="Asia/Tokyo", **QUIET)
+    assert runs.info(-1)["_created"].startswith("2024-05-01T01:00:30")
+
+
+def family():
+    def run(day, seconds, parent="", **params):
+        created = datetime.datetime(2021, 1, day, tzinfo=datetime.UTC)
+        name = runs.new_run(_created=created.isoformat(), parent=parent, params=params)
+        with stats.to_run(name):
+            stats.last("x", 1, at=created + datetime.timedelta(seconds=seconds))
+        return name
+
+    line = [run(1, 5, width=8)]
+    line += [run(2, 5, line[0])]
+    return [*line, run(3, 900, line[1], width=64), run(4, 5, width=8), run(5, 5, width=16)]
+
+
+def test_prune_shows_first_and_spares_running_runs_and_ancestors():
+    made = family()
+    storage.save_snapshot(made[4], 0)
+    for conditions, doomed in [
+        ({"before": "2021-01-05"}, made[:4]),
+        ({"before": datetime.date(2021, 1, 3)}, []),
+        ({"fewer_snapshots_than": 1}, made[:4]),
+        ({"query": "width < 20", "fewer_snapshots_than": 1}, [made[3]]),
+        ({"query": "800 < seconds < 1000"}, [made[2]]),
+    ]:
+        assert migrations.prune(**conditions, **QUIET).changed == doomed
+    with stats.to_run(made[3]):
+        assert migrations.prune(shorter_than="1min", yes=True, **QUIET).changed == []
+    report = migrations.prune(shorter_than="1min", yes=True, **QUIET)
+    assert report.changed == [made[3]] and list(report.skipped) == [made[1], made[0]]
+    assert runs.select("*") == [*made[:3], made[4]] and runs.restore(made[3])
+    for bad in ({}, {"query": "width"}, {"query": "depth > 1"}, {"before": "soon"}):
+        with pytest.raises(TrackingError):
+            migrations.prune(**bad, yes=True, **QUIET)
+
+
+@pytest.mark.parametrize("kind", ["pavlov", "jsonl", "tags", "prune"])
+def test_killed_at_random_and_run_again_it_ends_as_an_unbroken_one(
+    kind, request, python, root, tmp_path
+):
+    source = tmp_path / "logs"
+    if kind == "jsonl":  # one folder is new, and the other has grown
+        put(source, {"a/metrics.jsonl": "\n".join(LINES[:2])})
+        migrations.jsonl(source, **QUIET)
+        put(source, {f"{name}/metrics.jsonl": "\n".join(LINES) for name in "ab"})
+    elif kind == "prune":
+        family()
+    else:
+        source = request.getfixturevalue({"pavlov": "pavlov_root", "tags": "repo"}[kind])
+    files.root(create=True)
+    python(KILLED, kind, source, root, tmp_path / "ends")
+
+    def visible(folder):
+        return {k: v for k, v in contents(folder).items() if not k.name.startswith(".tmp-")}
+
+    unbroken, *broken = sorted((tmp_path / "ends").iterdir())
+    assert visible(unbroken) != visible(root) and len(broken) >= 4
+    assert all(visible(store) == visible(unbroken) for store in broken)
+
+
+def test_the_commands(python, refused, pavlov_root, repo, tmp_path):
+    def tracking(*args, **options):
+        return python("-m", "tracking", *args, **options)
+
+    done = tracking("migrate", "tags", "--repo", repo, "--prefix", "pavlov_", status=1)
+    assert (
+        "2 runs done" in done.stdout and "pavlov_--missing" in done.stderr and "100%" in done.stderr
+    )
+    shutil.rmtree(pavlov_root / "broken")
+    assert (
+        "Would import 2021-01-02" in tracking("migrate", "pavlov", pavlov_root, "--dry-run").stdout
+    )
+    assert "no metrics.jsonl" in refused("tracking", "migrate", "jsonl", repo)
+    assert "no pavlov runs" in refused("tracking", "migrate", "pavlov", repo)
+    assert "add --yes" in tracking("prune", "--query", "tag.notnull()").stderr
+    assert "1 runs done" in tracking("prune", "--query", "tag.notnull()", "--yes").stdout

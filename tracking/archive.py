@@ -1,0 +1,233 @@
+"""A run's source code, as `archive.tar.gz`."""
+
+from __future__ import annotations
+
+import difflib
+import gzip
+import io
+import json
+import os
+import tarfile
+import warnings
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import _disk, _secrets, _sources, _store
+from ._errors import DamagedError, NotFoundError, TrackingError
+
+__all__ = ["Archived", "archive", "diff", "extract", "left_out", "ls", "show"]
+
+_FILE, _NOTES = "archive.tar.gz", "archive.json"
+_MAX_BYTES, _MAX_TOTAL = 5_000_000, 200_000_000
+
+
+@dataclass(frozen=True)
+class Archived:
+    """What an archive holds."""
+
+    path: Path
+    files: list[str]
+    left_out: dict[str, str]
+    """The reason for each file or folder that is not in it."""
+
+
+class _Source(str):
+    """Text that Jupyter shows highlighted."""
+
+    name = ""
+
+    def _repr_html_(self) -> str:
+        from pygments import formatters, highlight, lexers, util
+
+        try:
+            lexer = lexers.get_lexer_for_filename(self.name)
+        except util.ClassNotFound:
+            lexer = lexers.TextLexer()
+        return highlight(str(self), lexer, formatters.HtmlFormatter(noclasses=True))
+
+
+def _source(text: str, name: str) -> str:
+    source = _Source(text)
+    source.name = name
+    return source
+
+
+def _store_entries(
+    folder: Path,
+    entries: Iterable[_sources.Entry],
+    secrets: list[str],
+    max_bytes: float = _MAX_BYTES,
+    max_total: float = _MAX_TOTAL,
+) -> Archived:
+    with _disk.scratch(folder) as draft:
+        kept, skipped = _sources.pack(entries, draft, secrets, max_bytes, max_total)
+        _disk.write(folder / _NOTES, json.dumps({"left_out": skipped}, indent=1).encode())
+        os.replace(draft, folder / _FILE)
+    return Archived(folder / _FILE, kept, skipped)
+
+
+def _describe(skipped: dict[str, str]) -> str:
+    notable = [f"{name} ({why})" for name, why in skipped.items() if why != _sources.STORE]
+    return ", ".join(notable[:8]) + (f" and {len(notable) - 8} more" if len(notable) > 8 else "")
+
+
+def archive(
+    run: str | int,
+    folder: str | os.PathLike[str] = ".",
+    *,
+    max_bytes: float = _MAX_BYTES,
+    max_total_bytes: float = _MAX_TOTAL,
+    replace: bool = False,
+) -> Archived:
+    """Stores the git working tree that holds `folder`, or outside git the folder itself.
+
+    That is the tracked files with their uncommitted edits, and untracked ones that are not ignored.
+    Stores, key and .env files and files over `max_bytes` are left out, with a warning. An archive
+    that differs from the run's present one needs `replace`.
+    """
+    place, source = _store.run_folder(run), Path(folder).expanduser().absolute()
+    if not source.is_dir():
+        raise NotFoundError(f"{source} is not a folder; name the one to archive.")
+    entries = _sources.working_tree(source, place.parent.parent)
+    with _disk.scratch(place) as draft:
+        draft.mkdir()
+        made = _store_entries(draft, entries, _secrets.known(), max_bytes, max_total_bytes)
+        if not replace and (place / _FILE).exists() and _contents(draft) != _contents(place):
+            raise TrackingError(
+                f"Run {place.name} has an archive of other code; pass replace=True to lose it."
+            )
+        for name in (_NOTES, _FILE):
+            os.replace(draft / name, place / name)
+    if notable := _describe(made.left_out):
+        warnings.warn(f"Left out of the archive: {notable}.", stacklevel=2)
+    return Archived(place / _FILE, made.files, made.left_out)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tarfile.TarFile]:
+    if not path.exists():
+        raise NotFoundError(f"Run {path.parent.name} has no archive; archive.archive makes one.")
+    try:
+        with tarfile.open(path, "r:gz") as tar:
+            yield tar
+            while tar.fileobj.read(1 << 20):  # gzip checks its checksum only at the end
+                continue
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
+
+
+def _entries(path: Path) -> Iterator[_sources.Entry]:
+    """Yields an archive's files and links. Each can be read until the next is asked for."""
+    with _opened(path) as tar:
+        for member in tar:
+            name = member.name.removeprefix("./")
+            if member.issym():
+                yield _sources.Entry(name, link=member.linkname)
+            elif member.isfile() or member.islnk():
+                try:
+                    data = tar.extractfile(member).read()  # type: ignore[union-attr]
+                except (KeyError, AttributeError):  # a hard link to no file of the archive
+                    continue
+                yield _sources.Entry(
+                    name, len(data), member.mode, int(member.mtime), lambda d=data: d
+                )  # type: ignore[misc]
+
+
+def _contents(folder: Path) -> dict[str, bytes]:
+    return {
+        entry.name: entry.read() if entry.link is None else os.fsencode(f"link to {entry.link}\n")
+        for entry in _entries(folder / _FILE)
+    }
+
+
+def _verify(path: Path) -> list[str]:
+    """Reads a whole archive, and returns its names."""
+    return [entry.name for entry in _entries(path)]
+
+
+def ls(run: str | int) -> list[str]:
+    """Returns the names of the files in a run's archive."""
+    return _verify(_store.run_folder(run) / _FILE)
+
+
+def left_out(run: str | int) -> dict[str, str]:
+    """Returns the reason for each file that was left out of a run's archive."""
+    notes = _store.run_folder(run) / _NOTES
+    try:
+        return json.loads(_disk.read(notes))["left_out"] if notes.exists() else {}
+    except (ValueError, KeyError, TypeError):
+        raise DamagedError(f"{notes} is damaged; restore it from a backup.") from None
+
+
+def show(run: str | int, name: str | os.PathLike[str]) -> str:
+    """Returns the text of one archived file, which Jupyter shows highlighted."""
+    name, contents = Path(name).as_posix(), _contents(_store.run_folder(run))
+    if name not in contents:
+        why, near = left_out(run).get(name), difflib.get_close_matches(name, contents, 1)
+        hint = f"did you mean {near[0]!r}?" if near else "archive.ls lists its files."
+        raise NotFoundError(f"The archive has no {name!r}; {f'left out: {why}.' if why else hint}")
+    return _source(contents[name].decode(errors="replace"), name)
+
+
+def extract(run: str | int, target: str | os.PathLike[str]) -> Path:
+    """Unpacks a run's archive into a new or empty folder, and returns that.
+
+    Anything that would land or point outside the folder is skipped, with a warning.
+    """
+    path, target = _store.run_folder(run) / _FILE, Path(target).expanduser()
+    _verify(path)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise TrackingError(f"{target} is not an empty folder; extract into a new one.")
+    target.mkdir(parents=True, exist_ok=True)
+    inside, unsafe = target.resolve(), []
+    entries = list(_entries(path))
+    # Links go last, and never under a link, so nothing is ever written through one.
+    for entry in sorted(entries, key=lambda entry: entry.link is not None):
+        place = inside / entry.name
+        sound = ".." not in place.parts and inside in place.parents
+        if not sound or os.path.realpath(place) != str(place) or place.is_dir():
+            unsafe.append(entry.name)
+            continue
+        try:
+            place.parent.mkdir(parents=True, exist_ok=True)
+            if entry.link is not None:
+                place.symlink_to(entry.link)
+            else:
+                place.write_bytes(entry.read())
+                place.chmod(0o755 if entry.mode & 0o100 else 0o644)
+        except (FileExistsError, NotADirectoryError):
+            unsafe.append(entry.name)
+    # Only now is it known where each link leads, since one may pass through another.
+    links = [inside / e.name for e in entries if e.link is not None and e.name not in unsafe]
+    for link in [k for k in links if not Path(os.path.realpath(k)).is_relative_to(inside)]:
+        link.unlink()
+        unsafe.append(link.relative_to(inside).as_posix())
+    if unsafe:
+        warnings.warn(f"Skipped what would leave {target}: {', '.join(unsafe)}.", stacklevel=2)
+    return target
+
+
+def _difference(name: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
+    labels = [
+        f"{side}/{name}" if data is not None else "/dev/null"
+        for side, data in (("a", old), ("b", new))
+    ]
+    if b"\0" in (old or b"") + (new or b"") or not (old or new):
+        yield f"Files {labels[0]} and {labels[1]} differ\n"
+        return
+    before, after = (
+        [line.decode(errors="replace") for line in io.BytesIO(data or b"")] for data in (old, new)
+    )
+    for line in difflib.unified_diff(before, after, *labels):
+        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+
+
+def diff(a: str | int, b: str | int) -> str:
+    """Returns a unified diff from one run's code to another's, which Jupyter shows highlighted."""
+    old, new = (_contents(_store.run_folder(run)) for run in (a, b))
+    changed = (name for name in sorted(old | new) if old.get(name) != new.get(name))
+    lines = (line for name in changed for line in _difference(name, old.get(name), new.get(name)))
+    return _source("".join(lines), "code.diff")

@@ -1,0 +1,9 @@
+"""Brings old experiments in, and tidies them. Each call can be killed and made again."""
+
+from ._job import Report
+from ._jsonl import jsonl
+from ._pavlov import pavlov
+from ._pruning import prune
+from ._tags import tags
+
+__all__ = ["Report", "jsonl", "pavlov", "prune", "tags"]

@@ -1,0 +1,123 @@
+"""Imports folders that hold a metrics.jsonl."""
+
+from __future__ import annotations
+
+import datetime
+import hashlib
+import os
+import zoneinfo
+from pathlib import Path
+from typing import Any
+
+from .. import _catalog, _disk, _store, runs
+from .._errors import TrackingError
+from ..stats import _channel
+from . import _metrics
+from ._job import Importer, Report, each, importing, moment, source_folder
+
+_FILE = "metrics.jsonl"
+
+
+def _digest(lines: list[str]) -> str:
+    return hashlib.sha256("\n".join(lines).encode(errors="surrogatepass")).hexdigest()
+
+
+def _write(run: Path, found: _metrics.Metrics, start: int) -> None:
+    for name in found.points:
+        folder = _channel.declare(run, name, "mean", 2).folder
+        _disk.write(folder / "published-jsonl.bin", found.packed(name, start))
+
+
+def _import(path: Path, name: str, description: str, zone: datetime.tzinfo, job: Importer) -> None:
+    found, report, place = _metrics.read(path.read_bytes(), zone), job.report, job.place(name)
+    origin: dict[str, Any] = {
+        "from": "jsonl",
+        "path": str(path),
+        "timezone": str(zone),
+        "lines": len(found.lines),
+        "sha256": _digest(found.lines),
+    }
+    held = _catalog.read(place) if place.exists() else None
+    earlier = held.get("_imported", {}) if held else {}
+    if earlier == origin:
+        report.unchanged.append(name)
+        return
+    report.problems += [f"{path}: {problem}" for problem in found.problems]
+    if held is None:
+        if not (found.points or found.params):
+            report.skipped[name] = f"{path} has no metrics yet"
+            return
+        start = path.stat().st_mtime_ns // 1000 if found.first is None else found.first
+
+        def fill(run: Path) -> dict[str, Any]:
+            _write(run, found, start)
+            created = moment("timestamp", start / 1e6)
+            assert created is not None
+            info = {"_created": created.isoformat(timespec="microseconds"), "_env": {}}
+            return info | {
+                "description": description,
+                "parent": "",
+                "params": found.params,
+                "_imported": origin,
+            }
+
+        job.add(name, fill)
+        return
+    if _digest(found.lines[: earlier.get("lines")]) != earlier.get("sha256"):
+        raise TrackingError(
+            f"{path} was rewritten, not added to, since it was imported; "
+            "copy its folder to a new name to import it as another run"
+        )
+    if earlier["timezone"] != origin["timezone"]:
+        raise TrackingError(f"it was imported with the timezone {earlier['timezone']}; give that")
+    if not report.dry_run:
+        _write(place, found, round(_catalog.created(held).timestamp() * 1e6))
+        known = _metrics.read("\n".join(found.lines[: earlier["lines"]]).encode(), zone).params
+        with runs.update(name) as about:  # last, so that a killed import is done again
+            about["params"] |= {
+                k: v for k, v in found.params.items() if k not in known or known[k] != v
+            }
+            about["_imported"] = origin
+    report.changed.append(name)
+
+
+def jsonl(
+    source: str | os.PathLike[str],
+    *,
+    timezone: str = "UTC",
+    dry_run: bool = False,
+    progress: bool = True,
+) -> Report:
+    """Imports each folder at or under `source` that holds a metrics.jsonl, as one run.
+
+    A later import adds the lines that a file has gained. Timestamps with no zone are in `timezone`.
+    """
+    given = Path(source).expanduser()
+    root = source_folder(given.parent if given.name == _FILE and given.is_file() else given)
+    try:
+        zone = datetime.UTC if timezone == "UTC" else zoneinfo.ZoneInfo(timezone)
+    except (KeyError, ValueError, OSError):
+        raise TrackingError(f"No timezone {timezone!r}; give one such as Europe/London.") from None
+    store = _store.root().resolve()
+    found = [root / _FILE] if given.is_file() else sorted(root.rglob(_FILE))
+    paths = [
+        path
+        for path in found
+        if path.is_file()
+        and not (path.is_relative_to(store) and (path.parent / _store.INFO).exists())
+    ]
+    if not paths:
+        raise TrackingError(
+            f"There is no {_FILE} at or under {root}; give the folder of your runs."
+        )
+    with importing(dry_run) as job:
+        for path in each(paths, "Imported", progress):
+            digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:10]
+            name = f"{_disk.slug(path.parent.name, 80) or 'run'}-{digest}"
+            description = path.parent.relative_to(root.parent).as_posix()
+            try:
+                if not job.was_deleted(name):
+                    _import(path, name, description, zone, job)
+            except (TrackingError, PermissionError) as error:
+                job.report.failed[name] = str(error)
+    return job.report

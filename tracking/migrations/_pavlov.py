@@ -1,0 +1,180 @@
+"""Imports the runs of pavlov, boardlaw's tracker."""
+
+from __future__ import annotations
+
+import ast
+import datetime
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from .. import _disk, _secrets, _store, storage
+from .._errors import TrackingError
+from ._job import Importer, Report, each, importing, moment, source_folder
+
+_INFO = "_info.json"
+_SNAPSHOT = re.compile(r"storage\.snapshot\.(\d+)\.pkl")
+_COUNTERS = ("n_samples", "n_flops", "runtime")
+
+
+def _read_info(folder: Path) -> tuple[dict[str, Any], datetime.datetime]:
+    try:
+        theirs = json.loads(_disk.read(folder / _INFO))
+        created = moment("_created", theirs["_created"])
+        parts = [theirs.get(key) or {} for key in ("_files", "_env", "params")]
+        if created and all(isinstance(part, dict) for part in (*parts, *parts[0].values())):
+            return theirs, created
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise TrackingError(f"{folder / _INFO} is damaged")
+
+
+def _launched_with(env: dict[str, str]) -> dict[str, Any]:
+    given = ast.literal_eval(env.get("JITTENS_PARAMS", "{}"))
+    if not isinstance(given, dict):
+        raise ValueError
+    return {str(key): value for key, value in given.items()}
+
+
+class _Run:
+    def __init__(self, folder: Path, report: Report) -> None:
+        self.folder, self.report = folder, report
+        self.theirs, self.created = _read_info(folder)
+        self.files: dict[str, dict[str, Any]] = self.theirs.get("_files") or {}
+        self.env = {str(k): str(v) for k, v in (self.theirs.get("_env") or {}).items()}
+        self.secrets = _secrets.known(self.env)
+        self.shapes: dict[str, int] = {}
+
+    def _problem(self, name: str, what: object) -> None:
+        self.report.problems.append(f"{self.folder / name}: {what}")
+
+    def snapshots(self) -> int:
+        return sum(bool(_SNAPSHOT.fullmatch(n)) and (self.folder / n).exists() for n in self.files)
+
+    def _checkpoint(self, path: Path, made: datetime.datetime, run: Path) -> None:
+        from .. import _tensors
+        from . import _pavlov_files
+
+        state = _pavlov_files.checkpoint(path)
+        self.shapes = self.shapes or _pavlov_files.params_of(state)
+        if not (numbered := _SNAPSHOT.fullmatch(path.name)):
+            with _disk.replacing(run / storage._LATEST) as draft:
+                _tensors.save(draft, state)
+            return
+        counters = {
+            key: state[key] for key in _COUNTERS if isinstance(state, dict) and key in state
+        }
+        storage._save(run, state, counters, made, int(numbered[1]))
+
+    def _convert(self, name: str, run: Path) -> str | None:
+        from . import _pavlov_files as convert
+
+        path, entry = self.folder / name, self.files.get(name, {})
+        made = moment("its _created", entry.get("_created")) or self.created
+        if series := re.fullmatch(r"stats\.(.+)\.(\d+)\.npr", name):
+            if "kind" not in entry:
+                raise ValueError(f"{_INFO} does not give its kind")
+            return convert.stats(path, run, series[1], entry["kind"], series[2])
+        if name == "archive.tar.gz":
+            return convert.source(path, run, self.secrets)
+        if drawn := re.fullmatch(r"stats\.(.+)\.npz", name):
+            convert.line(path, run, drawn[1])
+        elif re.fullmatch(r"logs\.\d+\.txt", name):
+            convert.log(path, run, made, self.secrets)
+        elif _SNAPSHOT.fullmatch(name) or name == "storage.latest.pkl":
+            self._checkpoint(path, made, run)
+        elif name == "arena.json":
+            json.loads(path.read_bytes())
+            convert.other(path, run / name, self.secrets)
+        else:
+            convert.other(path, run / "pavlov" / name, self.secrets)
+        return None
+
+    def _info(self) -> dict[str, Any]:
+        keys = {key: value for key, value in self.theirs.items() if not key.startswith("_")}
+        try:
+            launched = _launched_with(self.env)
+        except (ValueError, SyntaxError, TypeError):
+            launched = {}
+            self._problem(_INFO, "its JITTENS_PARAMS cannot be read")
+        suffix = "".join(self.folder.name.split(" ", 3)[3:])
+        description = keys.pop("description", None) or launched.get("desc") or suffix
+        guessed = {k: v for k, v in (self.shapes | launched).items() if k not in (*keys, "desc")}
+        params = keys.pop("params", None) or {}
+        params |= {key: value for key, value in guessed.items() if key not in params}
+        parents = keys.pop("parent", None), params.pop("parent", None)
+        info = {
+            "_created": self.created.isoformat(timespec="microseconds"),
+            "description": str(description),
+            "parent": str(parents[0] or parents[1] or ""),
+            "params": params,
+            "_host": self.theirs.get("_host"),
+            "_env": _secrets.allowed(self.env),
+            "_imported": {"from": "pavlov"},
+            **{("pavlov_status" if key == "status" else key): value for key, value in keys.items()},
+        }
+        return _secrets.scrubbed(info, self.secrets)
+
+    def fill(self, run: Path) -> dict[str, Any]:
+        present = {path.name for path in self.folder.iterdir() if path.is_file()}
+        for name in sorted({*self.files, *present} - {_INFO, "_lock"}):
+            if name.endswith((".tmp", ".tmp.npz", ".lock")):
+                continue
+            try:
+                if name not in present:
+                    raise ValueError("it is listed, but missing")
+                if not (self.folder / name).stat().st_size and not name.startswith("logs."):
+                    raise ValueError("it is empty")
+                if partly := self._convert(name, run):
+                    self._problem(name, partly)
+            except (ValueError, PermissionError) as error:
+                self._problem(name, error)
+        return self._info()
+
+
+def _import(folder: Path, job: Importer, since: Any, before: Any, min_snapshots: int) -> None:
+    name, report = folder.name, job.report
+    if not (folder / _INFO).exists():
+        report.problems.append(f"{folder}: it has no {_INFO}, so it is no run")
+    elif job.place(name).exists():
+        report.unchanged.append(name)
+    elif not job.was_deleted(name):
+        run = _Run(folder, report)
+        if (since and run.created < since) or (before and run.created >= before):
+            report.skipped[name] = f"it was created on {run.created:%Y-%m-%d}"
+        elif run.snapshots() < min_snapshots:
+            report.skipped[name] = f"it has {run.snapshots()} snapshots"
+        else:
+            job.add(name, run.fill)
+
+
+def pavlov(
+    source: str | os.PathLike[str],
+    *,
+    since: Any = None,
+    before: Any = None,
+    min_snapshots: int = 0,
+    dry_run: bool = False,
+    progress: bool = True,
+) -> Report:
+    """Imports the runs of a pavlov root, under their own names. The source is only read.
+
+    It leaves out runs created before `since`, from `before` on, or with under `min_snapshots`.
+    """
+    root, limits = source_folder(source), (moment("since", since), moment("before", before))
+    if _store.root().resolve().is_relative_to(root):
+        raise TrackingError(
+            f"The store is inside {root}; set TRACKING_ROOT to a folder outside it."
+        )
+    names = [name for name in _disk.listdir(root) if (root / name).is_dir()]
+    if not any((root / name / _INFO).exists() for name in names):
+        raise TrackingError(f"{root} holds no pavlov runs; give the folder above each {_INFO}'s.")
+    with importing(dry_run) as job:
+        for name in each(names, "Imported", progress):
+            try:
+                _import(root / name, job, *limits, min_snapshots)
+            except (TrackingError, PermissionError) as error:
+                job.report.failed[name] = str(error)
+    return job.report

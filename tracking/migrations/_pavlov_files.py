@@ -1,0 +1,136 @@
+"""Converts the files of a pavlov run. Each function raises ValueError for one it cannot read."""
+
+from __future__ import annotations
+
+import ast
+import datetime
+import math
+import re
+import shutil
+import warnings
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import _disk, _secrets, _sources, archive
+from ..stats import _channel
+
+_MAGIC = b"\x93NUMPY\x03\x00"
+_CLOCK = re.compile(r"([01]\d|2[0-3]):([0-5]\d):([0-5]\d) (?=[A-Z]+ )")
+_DAY = 86_400
+
+
+def _store_records(
+    run: Path, name: str, kind: str, times: np.ndarray, values: Sequence[np.ndarray], file: str
+) -> int:
+    """Writes a file of records, and returns how many had no usable time."""
+    micros = times.astype("M8[us]").astype(np.int64)
+    sound = (micros >= _channel.EARLIEST) & (micros <= _channel.LATEST)
+    rows = np.empty((len(times), 2 + len(values)), "<i8")
+    rows[:, 0], rows[:, 1] = micros, _channel.NO_STEP
+    rows.view("<f8")[:, 2:] = np.column_stack(values)
+    folder = _channel.declare(run, name, kind, len(values)).folder
+    _disk.write(folder / file, rows[sound].tobytes())
+    return int((~sound).sum())
+
+
+def stats(path: Path, run: Path, name: str, kind: str, writer: str) -> str | None:
+    """Converts an .npr file. Returns what was wrong with it, if only a part was lost."""
+    data = path.read_bytes()
+    start = 12 + int.from_bytes(data[8:12], "little")
+    try:
+        if not data.startswith(_MAGIC) or len(data) < start:
+            raise ValueError
+        dtype = np.dtype(ast.literal_eval(data[12:start].decode())["descr"])
+        count, left = divmod(len(data) - start, dtype.itemsize)
+        records, present = np.frombuffer(data, dtype, count, start), dtype.names or ()
+    except (ValueError, SyntaxError, KeyError, TypeError, ZeroDivisionError):
+        raise ValueError("its header is damaged") from None
+    fields = _channel.fields_of(kind, len(_channel.FIELDS.get(kind, present[1:])))
+    if missing := [f for f in ("_time", *fields) if f not in present and f != "count"]:
+        raise ValueError(f"it has no field {missing[0]}")
+    values = [records[field] if field in present else np.ones(count) for field in fields]
+    timeless = _store_records(run, name, kind, records["_time"], values, f"0001-pavlov{writer}.bin")
+    if timeless:
+        return f"{timeless} of its {count} records are damaged; the rest were imported"
+    return f"it ends in a torn record; the {count} before it were imported" if left else None
+
+
+def line(path: Path, run: Path, name: str) -> None:
+    try:
+        with open(path, "rb") as file, np.load(file, allow_pickle=False) as held:
+            xs, ys, time = held["xs"], held["ys"], held["_time"]
+    except (zipfile.BadZipFile, KeyError, EOFError, TypeError) as error:
+        raise ValueError(f"it is damaged ({error})") from None
+    _store_records(run, name, "line", np.full(len(xs), time), [xs, ys], "published-line.bin")
+
+
+def log(path: Path, run: Path, began: datetime.datetime, secrets: Sequence[str]) -> None:
+    """Dates a log's records, which have only the writer's local time of day.
+
+    The first is taken to be within minutes of when the file was made, which gives the zone.
+    """
+    data = path.read_bytes()
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        text = data.decode("latin-1")
+    lines, midnight, last = [], None, 0
+    for entry in _secrets.scrub(text, secrets).removesuffix("\n").split("\n") if text else ():
+        if not (clock := _CLOCK.match(entry)):
+            lines.append(f"\t{entry}" if lines else f"{began:%Y-%m-%dT%H:%M:%S.%fZ} {entry}")
+            continue
+        seconds = 3600 * int(clock[1]) + 60 * int(clock[2]) + int(clock[3])
+        if midnight is None:
+            midnight = 900 * round((began.timestamp() - seconds) / 900)
+        elif seconds < last - 3600:  # more than the clocks going back
+            midnight += _DAY
+        last, when = seconds, datetime.datetime.fromtimestamp(midnight + seconds, datetime.UTC)
+        lines.append(f"{when:%Y-%m-%dT%H:%M:%S.%fZ} {entry[clock.end() :]}")
+    (run / "logs").mkdir(exist_ok=True)
+    target = run / "logs" / f"pavlov-{_disk.slug(path.stem, 40)}.log"
+    _disk.write(target, "".join(f"{entry}\n" for entry in lines).encode())
+
+
+def checkpoint(path: Path) -> Any:
+    import torch
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises many kinds for a torn file
+        cause = "it holds more than tensors" if "Unsupported" in str(error) else "it is damaged"
+        raise ValueError(f"{cause} ({type(error).__name__})") from None
+
+
+def params_of(state: Any) -> dict[str, int]:
+    """Returns the params that a boardlaw checkpoint shows by its shapes."""
+    held = state.get("agent") if isinstance(state, dict) else None
+    agent = (
+        {str(key).partition(".")[2]: x for key, x in held.items()} if isinstance(held, dict) else {}
+    )
+    if getattr(agent.get("body.0.weight"), "ndim", 0) != 2:
+        return {}
+    (width, inputs), depth = agent["body.0.weight"].shape, sum(key.endswith(".α") for key in agent)
+    found = {"boardsize": math.isqrt(inputs // 2), "width": width, "depth": depth}
+    return found | ({"nodes": agent["n_nodes"]} if "n_nodes" in agent else {})
+
+
+def source(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
+    """Copies a source archive: byte for byte, unless it holds secrets."""
+    if not any(_sources.secret_in(e.name, e.read(), secrets) for e in archive._entries(path)):
+        shutil.copyfile(path, run / archive._FILE)
+        return None
+    made = archive._store_entries(run, archive._entries(path), list(secrets), math.inf, math.inf)
+    return f"left out {archive._describe(made.left_out)}"
+
+
+def other(path: Path, target: Path, secrets: Sequence[str]) -> None:
+    """Copies a file as it is, without opening it as anything."""
+    if reason := _sources.secret_in(path.name, data := path.read_bytes(), secrets):
+        raise ValueError(f"left out: {reason}")
+    target.parent.mkdir(exist_ok=True)
+    _disk.write(target, data)

@@ -1,0 +1,111 @@
+"""Moves unwanted runs to the trash."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from .. import _store, runs, storage
+from .._errors import DamageWarning, TrackingError
+from ..stats import _channel, _values
+from ._job import Report, each, moment
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _measure(run: str, created: Any) -> tuple[float, int]:
+    """Returns the seconds from a run's creation to its last record or snapshot, and its snapshots."""
+    from ..stats import _records
+
+    held = storage.snapshots(run)
+    times = [
+        _values.microseconds(when) for when in (created, *(a["_created"] for a in held.values()))
+    ]
+    for channel in _channel.listing(_store.run_folder(run)):
+        times += _records.load(channel, superseded=True).times[-1:].tolist()
+    return (max(times) - times[0]) / 1e6, len(held)
+
+
+def _matching(table: pd.DataFrame, query: str) -> pd.Series:
+    try:
+        result = table.eval(query, local_dict={}, global_dict={})
+    except Exception as error:  # pandas raises many kinds
+        raise TrackingError(
+            f"Cannot run the query {query!r} ({error}); the columns are {', '.join(table)}."
+        ) from None
+    if getattr(getattr(result, "dtype", None), "kind", "") != "b":
+        raise TrackingError(
+            f"The query {query!r} must be true or false of each run, as width > 8 is."
+        )
+    return result.fillna(False).astype(bool)
+
+
+def prune(
+    selection: str | Iterable[str | int] = "*",
+    *,
+    before: Any = None,
+    shorter_than: Any = None,
+    fewer_snapshots_than: int | None = None,
+    query: str | None = None,
+    yes: bool = False,
+    progress: bool = True,
+) -> Report:
+    """Finds the selected runs that meet every condition given. Only with `yes` do they go.
+
+    `query` is a pandas query on `runs.pandas()`, with the columns `seconds` and `snapshots` added.
+    Running runs, damaged runs and the ancestors of runs that stay are spared.
+    """
+    from ..stats import _frames
+
+    if all(given is None for given in (before, shorter_than, fewer_snapshots_than, query)):
+        raise TrackingError("Say what to prune: by date, length, number of snapshots or a query.")
+    limit = None if shorter_than is None else _frames._microseconds(shorter_than) / 1e6
+    cutoff, everyone, report = moment("before", before), runs.pandas(), Report(dry_run=not yes)
+    patterns = [selection] if isinstance(selection, str) else list(selection)
+    table = everyone if patterns == ["*"] else everyone.loc[runs.select(*patterns)]
+    if cutoff:
+        table = table[table["_created"] < cutoff]
+    if table.empty:
+        return report
+    sizes, damaged = [], set()
+    for run in each(list(table.index), "Measured", progress):
+        with warnings.catch_warnings(
+            record=True, action="always", category=DamageWarning
+        ) as caught:
+            sizes.append(_measure(run, table.at[run, "_created"]))
+        damaged |= {run} if caught else set()
+    seconds, snapshots = zip(*sizes, strict=True)
+    table = table.rename(columns={key: f"params.{key}" for key in ("seconds", "snapshots")})
+    table = table.assign(seconds=seconds, snapshots=snapshots)
+    if query is not None:
+        table = table[_matching(table, query)]
+    if limit is not None:
+        table = table[table["seconds"] < limit]
+    if fewer_snapshots_than is not None:
+        table = table[table["snapshots"] < fewer_snapshots_than]
+
+    for run, status in table["status"].items():
+        if status == "running" or run in damaged:
+            report.skipped[run] = "it is running" if status == "running" else "it is damaged"
+    doomed, parents = set(table.index) - set(report.skipped), everyone["parent"].to_dict()
+
+    def spare_ancestors(run: str) -> None:
+        while parents[run] in doomed:
+            child, run = run, parents[run]
+            doomed.remove(run)
+            report.skipped[run] = f"it is the parent of {child}"
+
+    for run in [run for run in parents if run not in doomed]:
+        spare_ancestors(run)
+    for run in reversed(table.index):  # children first, so that a kill leaves no orphan
+        try:
+            if yes and run in doomed:
+                runs.delete(run)
+        except TrackingError as error:  # it has started since
+            report.failed[run] = str(error)
+            doomed.remove(run)
+            spare_ancestors(run)
+    report.changed = [run for run in table.index if run in doomed]
+    return report

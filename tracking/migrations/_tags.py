@@ -1,0 +1,68 @@
+"""Turns runs' git tags into archives."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from .. import _catalog, _secrets, _sources, _store, archive, runs
+from .._errors import TrackingError
+from ._job import Report, each
+
+
+def _build(folder: Path, tag: Any, report: Report, run: str) -> None:
+    try:
+        entries = _sources.commit_tree(tag.commit)
+        made = archive._store_entries(folder, entries, _secrets.known(), float("inf"), float("inf"))
+    except ValueError as error:  # GitPython's word for a missing object, or a tag of no commit
+        raise TrackingError(f"git cannot read the tag {tag.name!r}: {error}") from None
+    if archive._verify(made.path) != made.files:
+        made.path.unlink()
+        raise TrackingError("its archive did not read back as it was written")
+    report.problems += [f"{run}: left out {name} ({why})" for name, why in made.left_out.items()]
+
+
+def tags(
+    repo: str | os.PathLike[str] = ".",
+    *,
+    prefix: str = "pavlov_",
+    dry_run: bool = False,
+    progress: bool = True,
+) -> Report:
+    """Gives each run with a `tag` key an archive of the git tag `prefix + tag`, and drops the key.
+
+    The key goes only once the archive has been read back. The repository is only read.
+    """
+    repository = _sources.repository(Path(repo).expanduser().absolute())
+    if repository is None:
+        raise TrackingError(f"{repo} is not in a git repository; name the one that has the tags.")
+    report, home = Report(dry_run), _store.root() / "runs"
+    found = _catalog.scan(home)
+    report.unchanged = [
+        run for run, about in found.items() if "_tag" in about and "tag" not in about
+    ]
+    with repository:
+        known = {tag.name: tag for tag in repository.tags}
+        for run in each([run for run in found if found[run].get("tag")], "Archived", progress):
+            name, folder = f"{prefix}{found[run]['tag']}", home / run
+            try:
+                if (folder / archive._FILE).exists():
+                    archive._verify(folder / archive._FILE)
+                elif name not in known:
+                    raise TrackingError(f"there is no git tag {name!r}; try `git fetch --tags`")
+                elif dry_run:
+                    with tempfile.TemporaryDirectory() as elsewhere:
+                        _build(Path(elsewhere), known[name], report, run)
+                else:
+                    _build(folder, known[name], report, run)
+            except TrackingError as error:
+                report.failed[run] = str(error)
+                continue
+            if not dry_run:
+                with runs.update(run) as about:
+                    about.pop("tag", None)
+                    about["_tag"] = name
+            report.changed.append(run)
+    return report
