@@ -177,6 +177,7 @@ def test_hex_keeps_the_contract(kernels):
 
 
 @needs_gpu
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_a_search_never_waits_for_the_device():
     world, seeds = Hex.initial(1000, 7, DEVICE), torch.arange(1000, device=DEVICE)
     search = driver.Stacked([weights_of(network(world, 64, seed=i)) for i in range(3)], DEVICE)

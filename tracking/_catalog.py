@@ -8,7 +8,7 @@ import operator
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,14 @@ def read(folder: str | Path) -> dict[str, Any]:
     if problem := _problem(info):
         raise DamagedError(f"{path} is damaged ({problem}); mend it or restore it from a backup.")
     return info
+
+
+def writable(run: str | int) -> Path:
+    """Returns a run's folder, unless it was copied in from a store of a newer format."""
+    folder = _store.run_folder(run)
+    with suppress(DamagedError):  # damaged info must not stop a run from saving its work
+        read(folder)
+    return folder
 
 
 def encode(info: dict[str, Any], stored: dict[str, Any]) -> bytes:

@@ -13,9 +13,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from . import _disk, _secrets, _sources, _store
+from . import _catalog, _disk, _secrets, _sources, _store
 from ._errors import DamagedError, NotFoundError, TrackingError
 
 __all__ = ["Archived", "archive", "diff", "extract", "left_out", "ls", "show"]
@@ -88,7 +89,7 @@ def archive(
     Stores, key and .env files and files over `max_bytes` are left out, with a warning. An archive
     that differs from the run's present one needs `replace`.
     """
-    place, source = _store.run_folder(run), Path(folder).expanduser().absolute()
+    place, source = _catalog.writable(run), Path(folder).expanduser().absolute()
     if not source.is_dir():
         raise NotFoundError(f"{source} is not a folder; name the one to archive.")
     entries = _sources.working_tree(source, place.parent.parent)
@@ -120,7 +121,7 @@ def _opened(path: Path) -> Iterator[tarfile.TarFile]:
 
 
 def _entries(path: Path) -> Iterator[_sources.Entry]:
-    """Yields an archive's files and links. Each can be read until the next is asked for."""
+    """Yields an archive's files and links."""
     with _opened(path) as tar:
         for member in tar:
             name = member.name.removeprefix("./")
@@ -132,8 +133,8 @@ def _entries(path: Path) -> Iterator[_sources.Entry]:
                 except (KeyError, AttributeError):  # a hard link to no file of the archive
                     continue
                 yield _sources.Entry(
-                    name, len(data), member.mode, int(member.mtime), lambda d=data: d
-                )  # type: ignore[misc]
+                    name, len(data), member.mode, int(member.mtime), partial(bytes, data)
+                )
 
 
 def _contents(folder: Path) -> dict[str, bytes]:
@@ -221,7 +222,7 @@ def _difference(name: str, old: bytes | None, new: bytes | None) -> Iterator[str
     before, after = (
         [line.decode(errors="replace") for line in io.BytesIO(data or b"")] for data in (old, new)
     )
-    for line in difflib.unified_diff(before, after, *labels):
+    for line in difflib.unified_diff(before, after, labels[0], labels[1]):
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 

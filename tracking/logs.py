@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from . import _disk, _secrets, _store
+from . import _catalog, _disk, _secrets, _store
 
 __all__ = ["read", "to_run"]
 
@@ -59,7 +59,7 @@ class _Handler(logging.Handler):
 def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
     """Stores every logger's records from `level` up, and the error that ends the block, if any."""
     global _root_level
-    handler = _Handler(_store.run_folder(run) / "logs", level)
+    handler = _Handler(_catalog.writable(run) / "logs", level)
     root = logging.getLogger()
     with _guard:
         if not _handlers:

@@ -132,7 +132,7 @@ def save_snapshot(run: str | int, state: Any, /, **metadata: Any) -> int:
     comes back from `snapshots` without loading the state.
     """
     _refuse_own_keys(metadata)
-    return _save(_store.run_folder(run), state, metadata, datetime.datetime.now(datetime.UTC), None)
+    return _save(_catalog.writable(run), state, metadata, datetime.datetime.now(datetime.UTC), None)
 
 
 def snapshots(run: str | int) -> dict[int, dict[str, Any]]:
@@ -161,7 +161,7 @@ def load_snapshot(run: str | int, idx: int = -1, device: str | torch.device = "c
 def annotate(run: str | int, idx: int, /, **metadata: Any) -> None:
     """Adds to a snapshot's metadata. `rated=True` or `keep=True` makes `thin` spare it."""
     _refuse_own_keys(metadata)
-    folder = _store.run_folder(run)
+    folder = _catalog.writable(run)
     with _disk.locked(folder, "snapshots"):
         idx = _number(folder, idx)
         stored = _metadata(folder, idx)
@@ -182,7 +182,7 @@ def thin(run: str | int, keep: int | Iterable[int], *, dry_run: bool = False) ->
     `keep` is the numbers to keep, or how many to keep, evenly spread and ending with the newest.
     Snapshots that are rated, are marked `keep` or are another run's parent are spared too.
     """
-    folder = _store.run_folder(run)
+    folder = _catalog.writable(run)
     with _disk.locked(folder, "snapshots"):
         held = snapshots(folder.name)
         numbers = list(held)
@@ -212,7 +212,7 @@ def save_latest(run: str | int, state: Any) -> None:
     """Replaces the run's latest state. A reader gets the old one or the new one, whole."""
     from . import _tensors
 
-    with _disk.replacing(_store.run_folder(run) / _LATEST) as path:
+    with _disk.replacing(_catalog.writable(run) / _LATEST) as path:
         _tensors.save(path, state)
 
 

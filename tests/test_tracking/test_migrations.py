@@ -80,7 +80,8 @@ def pavlov_root(tmp_path):
                 "stats.a.b.0.npr": series,
                 "stats.torn.0.npr": series[:-3],
                 "stats.bad.0.npr": series[:20],
-                "logs.0.txt": b"18:59:52 INFO a: hush-hush-hush \xb1\nmore\n00:00:01 INFO a: next\n",
+                "logs.0.txt": b"18:59:52 INFO a: hush-hush-hush \xb1\nmore\n"
+                b"00:00:01 INFO a: next\n",
                 "arena.json": '[{"black_name": "a", "white_name": "b", "black_wins": 1}]',
                 "storage.named.model.pkl": "never opened",
                 "x.tmp": "",

@@ -78,7 +78,8 @@ def log(path: Path, run: Path, began: datetime.datetime, secrets: Sequence[str])
         text = data.decode()
     except UnicodeDecodeError:
         text = data.decode("latin-1")
-    lines, midnight, last = [], None, 0
+    lines: list[str] = []
+    midnight, last = None, 0
     for entry in _secrets.scrub(text, secrets).removesuffix("\n").split("\n") if text else ():
         if not (clock := _CLOCK.match(entry)):
             lines.append(f"\t{entry}" if lines else f"{began:%Y-%m-%dT%H:%M:%S.%fZ} {entry}")

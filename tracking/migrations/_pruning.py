@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _measure(run: str, created: Any) -> tuple[float, int]:
-    """Returns the seconds from a run's creation to its last record or snapshot, and its snapshots."""
+    """Returns the seconds from creation to the last record or snapshot, and the snapshots."""
     from ..stats import _records
 
     held = storage.snapshots(run)

@@ -12,7 +12,7 @@ from pathlib import Path
 from time import time_ns
 from typing import Any
 
-from .. import _disk, _life, _store
+from .. import _catalog, _disk, _life
 from .._errors import TrackingError
 from . import _channel, _values
 from ._channel import NO_STEP
@@ -183,7 +183,7 @@ def to_run(
     such as a script that adds an evaluation, hides nothing and leaves the run's status as it was.
     """
     rewind = None if resume_step is None else _values.step(resume_step)
-    folder = None if run is None else _store.run_folder(run)
+    folder = None if run is None else _catalog.writable(run)
     presence = _life.Presence(folder, rewind, helper) if folder else None
     writer = Writer(folder, presence.attempt if presence else 0)
     _open.append(writer)
