@@ -128,9 +128,8 @@ def prune(
     from . import migrations
 
     options["selection"] = [run_named(text) for text in selection or ["*"]]
-    options["yes"] = not options.pop("dry_run") and yes
     report = migrations.prune(**options)
-    for run in report.changed if options["yes"] else ():
+    for run in () if report.dry_run else report.changed:
         print(printable(f"Moved {run} to the trash"))
     _cli_migrate.conclude(report, "move to the trash:")
     if report.dry_run and report.changed:

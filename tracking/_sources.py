@@ -52,6 +52,11 @@ def repository(folder: Path) -> Any:
         return None
 
 
+def _ignores(repo: Any, folder: Path) -> bool:
+    """Tells a folder that merely lies inside a repository, as under one that holds dotfiles."""
+    return not folder.samefile(repo.working_tree_dir) and bool(repo.ignored(folder.resolve()))
+
+
 def _tracked(top: Path) -> Iterator[str]:
     import git
 
@@ -85,7 +90,9 @@ def _walked(top: Path) -> Iterator[str]:
 def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
     """Yields a git working tree's files that are not ignored, or else a plain folder's."""
     repo = repository(folder)
-    top = Path(repo.working_tree_dir) if repo and not repo.bare else folder
+    if repo and (repo.bare or _ignores(repo, folder)):
+        repo = None
+    top = Path(repo.working_tree_dir) if repo else folder
     if not repo and top.resolve() in (Path.home(), Path(top.anchor)):
         raise TrackingError(f"{top} is no project's folder; name the one to archive.")
     stores: dict[Path, bool] = {top: False}
@@ -96,7 +103,7 @@ def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
         return stores[path]
 
     own = ("runs", "trash", _store.MARKER, "ledger.sqlite") if top.samefile(store) else ()
-    for name in _tracked(top) if repo and not repo.bare else _walked(top):
+    for name in _tracked(top) if repo else _walked(top):
         path, parts = top / name, PurePosixPath(name).parts
         if in_store(path) or parts[0] in own:
             inside = (Path(*parts[: i + 1]) for i in range(len(parts)))
@@ -110,7 +117,7 @@ def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
             yield Entry(name, link=os.readlink(path))
         elif stat.S_ISREG(about.st_mode):
             yield Entry(name, about.st_size, about.st_mode, int(about.st_mtime), path.read_bytes)
-        elif not path.name.startswith(".") and path.name not in _NOT_SOURCE:
+        elif path.name not in (".git", *_NOT_SOURCE):
             yield Entry(name, left_out="not source")
 
 

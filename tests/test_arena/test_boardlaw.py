@@ -22,7 +22,9 @@ def imported(data):
 
 def test_the_root_imports_whole_and_without_its_secret(imported, root):
     assert len(imported.changed) == 5 and not imported.failed and maintenance.check() == []
-    assert "stats.torn.0.npr" in imported.problems[0] and "pushy-comb" in imported.problems[1]
+    assert "stats.torn.0.npr" in str(imported.problems[0]) and "pushy-comb" in str(
+        imported.problems[1]
+    )
     assert len(imported.problems) == 2
     assert not any(b"not-a-real-token" in data for data in contents(root).values())
     table = runs.pandas()

@@ -62,6 +62,12 @@ def test_it_works_outside_git(project):
     assert archive.ls(run) == made.files
 
 
+def test_a_folder_that_git_ignores_is_archived_as_a_plain_one(project):
+    put(project, {"side.log/main.py": ""})
+    commit(project)
+    assert archive.archive(runs.new_run(), project / "side.log").files == ["main.py"]
+
+
 def test_a_diff_applies_and_code_is_shown_as_text(project, tmp_path):
     commit(project)
     archive.archive(old := runs.new_run())

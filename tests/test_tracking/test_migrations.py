@@ -38,9 +38,9 @@ def test_tags_become_archives_and_the_repository_is_untouched(repo, root):
     assert contents(root) == stored
     report = migrations.tags(repo, **QUIET)
     assert [archive.show(run, "src/a.py") for run in made[:2]] == ["1", "2"]
-    assert (
-        "no git tag 'pavlov_--missing'" in report.failed[made[2]] and ".env" in report.problems[0]
-    )
+    assert "no git tag 'pavlov_--missing'" in report.failed[made[2]] and report.problems[
+        0
+    ].path == Path(".env")
     assert [runs.info(run).get("tag") for run in made] == [None, None, "--missing"]
     assert contents(repo) == before
     stored = contents(root)
@@ -51,6 +51,8 @@ def test_a_tag_stays_if_the_archive_does_not_read_back(repo):
     files.path(0, "archive.tar.gz").write_bytes(b"torn")
     assert "damaged" in migrations.tags(repo, **QUIET).failed[runs.resolve(0)]
     assert runs.info(0)["tag"] == "v1"
+    shutil.copy(files.path(1, "archive.tar.gz"), files.path(2))
+    assert runs.resolve(2) in migrations.tags(repo, **QUIET).failed and "tag" in runs.info(2)
 
 
 def npr(fields, rows):
@@ -103,9 +105,9 @@ def test_pavlov_imports_what_it_can_and_names_the_rest(pavlov_root, root):
     assert not root.exists()
     report = migrations.pavlov(pavlov_root, before="2021-01-02", **QUIET)
     assert (dry.changed, dry.problems) == (report.changed, report.problems)
-    assert str(report) == "1 runs done, 0 done before, 1 skipped, 1 failed; 6 problems with files"
+    assert str(report) == "Runs: 1 done, 0 done before, 1 skipped, 1 failed. Problems with files: 6"
     for name in ("torn.0", "gone.0", "bad.0", "latest.pkl", "conf.py", "unborn"):
-        assert sum(name in problem for problem in report.problems) == 1
+        assert sum(name in str(problem) for problem in report.problems) == 1
     (run,) = report.changed
     row = runs.pandas().loc[run]
     assert (
@@ -129,6 +131,20 @@ def test_pavlov_imports_what_it_can_and_names_the_rest(pavlov_root, root):
     assert contents(root) == stored and contents(pavlov_root) == source
     runs.delete(run)
     assert migrations.pavlov(pavlov_root, since="2021-01-03", **QUIET).changed == []
+
+
+def test_pavlov_takes_a_file_that_has_turned_up_since(pavlov_root):
+    folder = min(pavlov_root.iterdir())
+    put(folder, {"plots/a.txt": "kept", "stats.line.npz": "PK\x03\x04torn"})
+    assert migrations.pavlov(pavlov_root, **QUIET).changed[0] == folder.name
+    assert files.path(folder.name, "pavlov/plots/a.txt").read_text() == "kept"
+    assert migrations.prune(before="2030-01-01", **QUIET).changed == []
+    shutil.copy(folder / "stats.a.b.0.npr", folder / "stats.gone.0.npr")
+    assert [migrations.pavlov(pavlov_root, **QUIET).changed for _ in range(2)] == [
+        [folder.name],
+        [],
+    ]
+    assert stats.pandas(folder.name, "gone").tolist() == [2]
 
 
 LINES = [
@@ -169,7 +185,7 @@ def test_jsonl_reads_as_a_clean_file_does(tmp_path, data):
 def test_jsonl_picks_up_a_half_written_line_and_refuses_a_rewritten_file(tmp_path, root):
     text, folder = "\n".join(LINES), tmp_path / "logs"
     put(folder, {"metrics.jsonl": text[:-20]})
-    assert "half written" in migrations.jsonl(folder, **QUIET).problems[0]
+    assert "half written" in migrations.jsonl(folder, **QUIET).problems[0].reason
     assert curves(-1)["loss"] == [2]
     put(folder, {"metrics.jsonl": text + '\n[1]\n{"step": 0.5}\n{"note": "hello"}\n'})
     stored = contents(root)
@@ -181,6 +197,22 @@ def test_jsonl_picks_up_a_half_written_line_and_refuses_a_rewritten_file(tmp_pat
     put(folder, {"metrics.jsonl": LINES[1]})
     assert "rewritten" in migrations.jsonl(folder, **QUIET).failed[runs.resolve(-1)]
     assert contents(root) == stored
+
+
+def test_jsonl_with_odd_times_steps_and_bytes(tmp_path):
+    texts = {
+        "a": b'{"timestamp": 0.5, "step": NaN, "\xc3\xa9": 1}\n{"\xc3\n'
+        b'{"timestamp": 12.5, "\xc3\xa9": 2}',
+        "b": '{"type": "test", "timestamp": "", "val_loss": 9}',
+        "c": '{"timestamp": "01/05/2024", "loss": 1}',
+    }
+    put(tmp_path / "logs", {f"{name}/metrics.jsonl": text for name, text in texts.items()})
+    report = migrations.jsonl(tmp_path / "logs", **QUIET)
+    elapsed, timeless = report.changed
+    assert stats.records(elapsed, "é").index.total_seconds().tolist() == [0.5, 12.5]
+    assert runs.info(elapsed)["_created"] > "2020" and curves(timeless) == {"test/val_loss": [9]}
+    assert "'01/05/2024' on line 1" in report.failed.popitem()[1]
+    assert migrations.prune(shorter_than="1min", **QUIET).changed == [elapsed]
 
 
 def test_jsonl_takes_a_timezone(tmp_path):
@@ -210,6 +242,7 @@ def test_prune_shows_first_and_spares_running_runs_and_ancestors():
         ({"before": datetime.date(2021, 1, 3)}, []),
         ({"fewer_snapshots_than": 1}, made[:4]),
         ({"query": "width < 20", "fewer_snapshots_than": 1}, [made[3]]),
+        ({"query": "width not in [8, 64]"}, [made[4]]),
         ({"query": "800 < seconds < 1000"}, [made[2]]),
     ]:
         assert migrations.prune(**conditions, **QUIET).changed == doomed
@@ -252,9 +285,7 @@ def test_the_commands(python, refused, pavlov_root, repo, tmp_path):
         return python("-m", "tracking", *args, **options)
 
     done = tracking("migrate", "tags", "--repo", repo, "--prefix", "pavlov_", status=1)
-    assert (
-        "2 runs done" in done.stdout and "pavlov_--missing" in done.stderr and "100%" in done.stderr
-    )
+    assert "2 done," in done.stdout and "pavlov_--missing" in done.stderr and "100%" in done.stderr
     shutil.rmtree(pavlov_root / "broken")
     assert (
         "Would import 2021-01-02" in tracking("migrate", "pavlov", pavlov_root, "--dry-run").stdout
@@ -262,4 +293,4 @@ def test_the_commands(python, refused, pavlov_root, repo, tmp_path):
     assert "no metrics.jsonl" in refused("tracking", "migrate", "jsonl", repo)
     assert "no pavlov runs" in refused("tracking", "migrate", "pavlov", repo)
     assert "add --yes" in tracking("prune", "--query", "tag.notnull()").stderr
-    assert "1 runs done" in tracking("prune", "--query", "tag.notnull()", "--yes").stdout
+    assert "1 done," in tracking("prune", "--query", "tag.notnull()", "--yes").stdout

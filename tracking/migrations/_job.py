@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import errno
 import os
 import shutil
 import tempfile
@@ -20,6 +21,17 @@ from ..stats import _values
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class Problem:
+    """A file that was torn, missing or left out, in whole or in part."""
+
+    path: Path
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
 @dataclass
 class Report:
     """What a migration did, or in a dry run would do."""
@@ -33,15 +45,20 @@ class Report:
     """The runs that were left alone on purpose, and why."""
     failed: dict[str, str] = field(default_factory=dict)
     """The runs that could not be done, and why."""
-    problems: list[str] = field(default_factory=list)
-    """The files that were torn, missing or left out, each by name."""
+    problems: list[Problem] = field(default_factory=list)
 
     def __str__(self) -> str:
         return (
-            f"{len(self.changed)} runs {'to do' if self.dry_run else 'done'}, "
+            f"Runs: {len(self.changed)} {'to do' if self.dry_run else 'done'}, "
             f"{len(self.unchanged)} done before, {len(self.skipped)} skipped, "
-            f"{len(self.failed)} failed; {len(self.problems)} problems with files"
+            f"{len(self.failed)} failed. Problems with files: {len(self.problems)}"
         )
+
+
+def out_of_room(error: BaseException) -> bool:
+    """Tells the errors that must stop an import from those that belong to one file or run."""
+    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return full or isinstance(error, MemoryError)
 
 
 def each(items: Sequence[T], verb: str, progress: bool) -> Iterator[T]:
@@ -85,6 +102,24 @@ class Importer:
         if deleted:
             self.report.skipped[name] = "it is in the trash"
         return deleted
+
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[None]:
+        """Lets one run fail while the others go on."""
+        try:
+            yield
+        except Exception as error:
+            if out_of_room(error):
+                raise
+            known = isinstance(error, TrackingError | OSError)
+            self.report.failed[name] = str(error) if known else repr(error)
+
+    @contextmanager
+    def changing(self, name: str) -> Iterator[Path]:
+        """Yields the folder of a run to add to, or in a dry run an empty stand-in."""
+        with _disk.scratch(self._drafts) as stand_in:
+            stand_in.mkdir()
+            yield stand_in if self.report.dry_run else self.place(name)
 
     def add(self, name: str, fill: Callable[[Path], dict[str, Any]]) -> None:
         """Makes a finished run. `fill` writes its files into a folder, and returns its info."""

@@ -13,7 +13,7 @@ from .. import _catalog, _disk, _store, runs
 from .._errors import TrackingError
 from ..stats import _channel
 from . import _metrics
-from ._job import Importer, Report, each, importing, moment, source_folder
+from ._job import Importer, Problem, Report, each, importing, moment, source_folder
 
 _FILE = "metrics.jsonl"
 
@@ -34,6 +34,7 @@ def _import(path: Path, name: str, description: str, zone: datetime.tzinfo, job:
         "from": "jsonl",
         "path": str(path),
         "timezone": str(zone),
+        "timed": found.timed,
         "lines": len(found.lines),
         "sha256": _digest(found.lines),
     }
@@ -42,7 +43,7 @@ def _import(path: Path, name: str, description: str, zone: datetime.tzinfo, job:
     if earlier == origin:
         report.unchanged.append(name)
         return
-    report.problems += [f"{path}: {problem}" for problem in found.problems]
+    report.problems += [Problem(path, problem) for problem in found.problems]
     if held is None:
         if not (found.points or found.params):
             report.skipped[name] = f"{path} has no metrics yet"
@@ -115,9 +116,7 @@ def jsonl(
             digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:10]
             name = f"{_disk.slug(path.parent.name, 80) or 'run'}-{digest}"
             description = path.parent.relative_to(root.parent).as_posix()
-            try:
+            with job.attempt(name):
                 if not job.was_deleted(name):
                     _import(path, name, description, zone, job)
-            except (TrackingError, PermissionError) as error:
-                job.report.failed[name] = str(error)
     return job.report

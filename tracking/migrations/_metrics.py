@@ -15,6 +15,8 @@ from ..stats import _channel, _values
 
 _RECORD = _channel.layout(2)
 _TIME_KEYS, _STEP_KEYS = ("timestamp", "_timestamp"), ("step", "global_step", "_step")
+_VALIDATION = {"val", "valid", "validation"}
+_ELAPSED = 10**14  # microseconds: a time under three years counts from the start, not from 1970
 _WRAPPERS = ("metrics", "config", "params")
 
 
@@ -23,41 +25,52 @@ class Metrics:
     lines: list[str]
     """The complete lines that are not blank."""
     params: dict[str, Any] = field(default_factory=dict)
-    first: int | None = None  # the first time given, in microseconds
-    points: dict[str, list[tuple[int | None, int, float]]] = field(default_factory=dict)
+    first: int | None = None  # the first date given, in microseconds
+    timed: bool = False
+    points: dict[str, list[tuple[int, int, float]]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
     def packed(self, name: str, start: int) -> bytes:
         """Returns a channel as records of a mean. Points before any timestamp are at `start`."""
-        rows = ((start if at is None else at, step, x, 1) for at, step, x in self.points[name])
+        rows = (
+            (start + at if at < _ELAPSED else at, step, x, 1) for at, step, x in self.points[name]
+        )
         return b"".join(_RECORD.pack(*row) for row in rows)
 
 
-def _text(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
+def _line(raw: bytes) -> str:
+    # Each by itself, so that one torn character does not change how the others are read.
     try:
-        # A decoder that waits for more input leaves out a character that is only half written.
-        return codecs.getincrementaldecoder("utf-8-sig")().decode(data)
+        return raw.decode()
     except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+        return raw.decode("cp1252", errors="replace")
 
 
-def _time(value: Any, zone: datetime.tzinfo) -> int:
+def _lines(data: bytes) -> list[str]:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", errors="replace").encode()
+    return [_line(raw).removeprefix("\ufeff").strip() for raw in re.split(rb"\r\n?|\n", data)]
+
+
+def _time(value: Any, zone: datetime.tzinfo, number: int) -> int:
     try:
-        if isinstance(value, str) and not re.fullmatch(r"[\d.]{9,}", value.strip()):
-            when = datetime.datetime.fromisoformat(value.strip())
+        if isinstance(value, str) and not re.fullmatch(r"[\d.]+", text := value.strip()):
+            when = datetime.datetime.fromisoformat(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text))
             return _values.microseconds(when if when.tzinfo else when.replace(tzinfo=zone))
-        number = float(value)
-        while 1e11 < number < 1e20:  # milliseconds, microseconds or nanoseconds
-            number /= 1000
-        return _values.microseconds(number)
-    except (ValueError, TypeError):
-        raise ValueError(f"its timestamp {value!r:.40} is neither ISO 8601 nor Unix time") from None
+        seconds = float(value)
+        while 1e11 < seconds < 1e20:  # milliseconds, microseconds or nanoseconds
+            seconds /= 1000
+        return _values.microseconds(seconds)
+    except (ValueError, TypeError, OverflowError):
+        raise TrackingError(
+            f"the timestamp {value!r:.40} on line {number} is neither Unix time nor ISO 8601; "
+            "write it as 2024-05-01T10:00:30"
+        ) from None
 
 
 def _take(entry: dict[str, Any], keys: tuple[str, ...]) -> Any:
-    return next((entry.pop(key) for key in keys if key in entry), None)
+    value = next((entry.pop(key) for key in keys if key in entry), None)
+    return None if value == "" or value != value else value
 
 
 def _flat(entry: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -70,45 +83,54 @@ def _flat(entry: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def _channel_name(kind: str, key: str) -> str:
     """Keeps a validation line's `loss` apart from training's, unless its name does already."""
-    says_so = re.search(rf"(^|[/_.-])({re.escape(kind)}|val|valid|validation)([/_.-]|$)", key)
+    words = re.split(r"[/_.-]", key)
+    says_so = kind in words or (kind in _VALIDATION and not _VALIDATION.isdisjoint(words))
     return key if kind in ("", "train") or says_so else f"{kind}/{key}"
 
 
 class _Reader:
     def __init__(self, zone: datetime.tzinfo) -> None:
         self.zone, self.found = zone, Metrics([])
-        self.at: int | None = None
+        self.at = 0
         self.unusable: dict[str, int] = {}
 
-    def line(self, entry: Any, number: int) -> None:
-        if not isinstance(entry, dict):
-            raise ValueError("it is not a JSON object")
-        kind = str(entry.pop("type", None) or "").strip().lower()
+    def _step(self, step: Any, number: int) -> int:
+        try:
+            return _values.step(int(step) if isinstance(step, str) and step.isdecimal() else step)
+        except TrackingError:
+            self.found.problems.append(
+                f"line {number} keeps its values, but not its step {step!r:.40}"
+            )
+            return _channel.NO_STEP
+
+    def line(self, entry: dict[str, Any], number: int) -> None:
+        found, kind = self.found, str(entry.pop("type", None) or "").strip().lower()
         if (given := _take(entry, _TIME_KEYS)) is not None:
-            self.at = _time(given, self.zone)
-            self.found.first = self.at if self.found.first is None else self.found.first
+            self.at, found.timed = _time(given, self.zone, number), True
+            if found.first is None and self.at >= _ELAPSED:
+                found.first = self.at
         if kind == "config":
             for key in _WRAPPERS:
                 entry |= entry.pop(key) if isinstance(entry.get(key), dict) else {}
-            self.found.params |= {key: value for key, value in entry.items() if key != "step"}
+            found.params |= {key: value for key, value in entry.items() if key != "step"}
             return
-        step = _take(entry, _STEP_KEYS)
-        step = _values.step(int(step) if isinstance(step, str) and step.isdecimal() else step)
-        for key, value in _flat(entry):
+        step, values = self._step(_take(entry, _STEP_KEYS), number), dict(_flat(entry))
+        for key, value in values.items():
             try:
                 name, x = _channel_name(kind, key), float(value)
+                name = f"{name} (unprefixed)" if name != key and name in values else name
                 _channel.check_name(name)
             except (ValueError, TypeError, OverflowError):
                 self.unusable.setdefault(key, number)
                 continue
-            self.found.points.setdefault(name, []).append((self.at, step, x))
+            found.points.setdefault(name, []).append((self.at, step, x))
 
 
 def read(data: bytes, zone: datetime.tzinfo) -> Metrics:
-    reader, lines = _Reader(zone), re.split(r"\r\n?|\n", _text(data))
+    reader, lines = _Reader(zone), _lines(data)
     found = reader.found
-    for number, raw in enumerate(lines, 1):
-        if not (line := raw.strip().removeprefix("\ufeff")):
+    for number, line in enumerate(lines, 1):
+        if not line:
             continue
         try:
             entry = json.loads(line)
@@ -120,10 +142,10 @@ def read(data: bytes, zone: datetime.tzinfo) -> Metrics:
                 break
             entry = None
         found.lines.append(line)
-        try:
+        if isinstance(entry, dict):
             reader.line(entry, number)
-        except (ValueError, TrackingError) as error:
-            found.problems.append(f"line {number} was left out: {error}")
+        else:
+            found.problems.append(f"line {number} is no JSON object, and was left out")
     for key, number in reader.unusable.items():
         found.problems.append(f"{key!r:.60} is no number, first on line {number}, and was left out")
     return found

@@ -10,12 +10,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .. import _disk, _secrets, _store, storage
+from .. import _catalog, _disk, _secrets, _store, runs, storage
 from .._errors import TrackingError
-from ._job import Importer, Report, each, importing, moment, source_folder
+from ._job import Importer, Problem, Report, each, importing, moment, out_of_room, source_folder
 
 _INFO = "_info.json"
 _SNAPSHOT = re.compile(r"storage\.snapshot\.(\d+)\.pkl")
+_THEIRS = ("_created", "_host", "_env", "_files")
 _COUNTERS = ("n_samples", "n_flops", "runtime")
 
 
@@ -46,9 +47,10 @@ class _Run:
         self.env = {str(k): str(v) for k, v in (self.theirs.get("_env") or {}).items()}
         self.secrets = _secrets.known(self.env)
         self.shapes: dict[str, int] = {}
+        self.incomplete: dict[str, int | None] = {}  # the size that each faulty file had
 
     def _problem(self, name: str, what: object) -> None:
-        self.report.problems.append(f"{self.folder / name}: {what}")
+        self.report.problems.append(Problem(self.folder / name, str(what)))
 
     def snapshots(self) -> int:
         return sum(bool(_SNAPSHOT.fullmatch(n)) and (self.folder / n).exists() for n in self.files)
@@ -57,7 +59,11 @@ class _Run:
         from .. import _tensors
         from . import _pavlov_files
 
-        state = _pavlov_files.checkpoint(path)
+        try:
+            state = _pavlov_files.checkpoint(path)
+        except ValueError as error:
+            _pavlov_files.other(path, run / "pavlov" / path.name, self.secrets)
+            raise ValueError(f"{error}, so it was only copied to the run's pavlov/") from None
         self.shapes = self.shapes or _pavlov_files.params_of(state)
         if not (numbered := _SNAPSHOT.fullmatch(path.name)):
             with _disk.replacing(run / storage._LATEST) as draft:
@@ -93,7 +99,7 @@ class _Run:
         return None
 
     def _info(self) -> dict[str, Any]:
-        keys = {key: value for key, value in self.theirs.items() if not key.startswith("_")}
+        keys = {key: value for key, value in self.theirs.items() if key not in _THEIRS}
         try:
             launched = _launched_with(self.env)
         except (ValueError, SyntaxError, TypeError):
@@ -112,34 +118,73 @@ class _Run:
             "params": params,
             "_host": self.theirs.get("_host"),
             "_env": _secrets.allowed(self.env),
-            "_imported": {"from": "pavlov"},
-            **{("pavlov_status" if key == "status" else key): value for key, value in keys.items()},
+            "_imported": {
+                "from": "pavlov",
+                "path": str(self.folder),
+                "incomplete": self.incomplete,
+            },
+            **{
+                (f"pavlov_{key.lstrip('_')}" if key == "status" or key[:1] == "_" else key): value
+                for key, value in keys.items()
+            },
         }
         return _secrets.scrubbed(info, self.secrets)
 
+    def _take(self, name: str, run: Path, present: bool) -> None:
+        size = _size(self.folder / name) if present else None
+        try:
+            if size is None:
+                raise ValueError("it is listed, but missing")
+            if not size and name.startswith(("stats.", "storage.")):
+                raise ValueError("it is empty")
+            fault: object = self._convert(name, run)
+        except Exception as error:  # a damaged file can make NumPy or zlib raise anything
+            if out_of_room(error):
+                raise
+            fault = error
+        if fault:
+            self._problem(name, fault)
+            self.incomplete[name] = size
+
+    def take(self, run: Path, only: list[str] | None = None) -> None:
+        paths = (path for path in self.folder.rglob("*") if path.is_file())
+        present = {path.relative_to(self.folder).as_posix() for path in paths}
+        for name in only or sorted({*self.files, *present} - {_INFO, "_lock"}):
+            if not name.endswith((".tmp", ".tmp.npz", ".lock")):
+                self._take(name, run, name in present)
+
     def fill(self, run: Path) -> dict[str, Any]:
-        present = {path.name for path in self.folder.iterdir() if path.is_file()}
-        for name in sorted({*self.files, *present} - {_INFO, "_lock"}):
-            if name.endswith((".tmp", ".tmp.npz", ".lock")):
-                continue
-            try:
-                if name not in present:
-                    raise ValueError("it is listed, but missing")
-                if not (self.folder / name).stat().st_size and not name.startswith("logs."):
-                    raise ValueError("it is empty")
-                if partly := self._convert(name, run):
-                    self._problem(name, partly)
-            except (ValueError, PermissionError) as error:
-                self._problem(name, error)
+        self.take(run)
         return self._info()
+
+
+def _size(path: Path) -> int | None:
+    return path.stat().st_size if path.is_file() else None
+
+
+def _complete(folder: Path, job: Importer) -> None:
+    """Tries again those files of an imported run that were faulty, and have changed since."""
+    name = folder.name
+    faulty = _catalog.read(job.place(name)).get("_imported", {}).get("incomplete", {})
+    if not (mended := [file for file, size in faulty.items() if _size(folder / file) != size]):
+        job.report.unchanged.append(name)
+        return
+    run = _Run(folder, job.report)
+    with job.changing(name) as place:
+        run.take(place, mended)
+    if not job.report.dry_run:
+        with runs.update(name) as about:
+            rest = {file: size for file, size in faulty.items() if file not in mended}
+            about["_imported"]["incomplete"] = rest | run.incomplete
+    job.report.changed.append(name)
 
 
 def _import(folder: Path, job: Importer, since: Any, before: Any, min_snapshots: int) -> None:
     name, report = folder.name, job.report
     if not (folder / _INFO).exists():
-        report.problems.append(f"{folder}: it has no {_INFO}, so it is no run")
+        report.problems.append(Problem(folder, f"it has no {_INFO}, so it is no run"))
     elif job.place(name).exists():
-        report.unchanged.append(name)
+        _complete(folder, job)
     elif not job.was_deleted(name):
         run = _Run(folder, report)
         if (since and run.created < since) or (before and run.created >= before):
@@ -173,8 +218,6 @@ def pavlov(
         raise TrackingError(f"{root} holds no pavlov runs; give the folder above each {_INFO}'s.")
     with importing(dry_run) as job:
         for name in each(names, "Imported", progress):
-            try:
+            with job.attempt(name):
                 _import(root / name, job, *limits, min_snapshots)
-            except (TrackingError, PermissionError) as error:
-                job.report.failed[name] = str(error)
     return job.report

@@ -133,5 +133,5 @@ def other(path: Path, target: Path, secrets: Sequence[str]) -> None:
     """Copies a file as it is, without opening it as anything."""
     if reason := _sources.secret_in(path.name, data := path.read_bytes(), secrets):
         raise ValueError(f"left out: {reason}")
-    target.parent.mkdir(exist_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
     _disk.write(target, data)

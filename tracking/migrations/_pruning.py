@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,13 @@ def _matching(table: pd.DataFrame, query: str) -> pd.Series:
         raise TrackingError(
             f"The query {query!r} must be true or false of each run, as width > 8 is."
         )
+    # Whether `lr != 0.1` holds of a run with no lr would depend on the column's dtype.
+    code = re.sub(r"\"[^\"]*\"|'[^']*'", "", query)
+    for quoted, bare, tested in re.findall(
+        r"(?:`([^`]*)`|(\w+))(\.(?:is|not)(?:na|null)\()?", code
+    ):
+        if (quoted or bare) in table and not tested:
+            result = result & table[quoted or bare].notna()
     return result.fillna(False).astype(bool)
 
 
@@ -50,6 +58,7 @@ def prune(
     fewer_snapshots_than: int | None = None,
     query: str | None = None,
     yes: bool = False,
+    dry_run: bool = False,
     progress: bool = True,
 ) -> Report:
     """Finds the selected runs that meet every condition given. Only with `yes` do they go.
@@ -61,6 +70,7 @@ def prune(
 
     if all(given is None for given in (before, shorter_than, fewer_snapshots_than, query)):
         raise TrackingError("Say what to prune: by date, length, number of snapshots or a query.")
+    yes = yes and not dry_run
     limit = None if shorter_than is None else _frames._microseconds(shorter_than) / 1e6
     cutoff, everyone, report = moment("before", before), runs.pandas(), Report(dry_run=not yes)
     patterns = [selection] if isinstance(selection, str) else list(selection)
@@ -75,7 +85,11 @@ def prune(
             record=True, action="always", category=DamageWarning
         ) as caught:
             sizes.append(_measure(run, table.at[run, "_created"]))
-        damaged |= {run} if caught else set()
+        origin = runs.info(run).get("_imported", {})
+        if origin.get("timed") is False:
+            sizes[-1] = (float("nan"), sizes[-1][1])
+        if caught or origin.get("incomplete"):
+            damaged.add(run)
     seconds, snapshots = zip(*sizes, strict=True)
     table = table.rename(columns={key: f"params.{key}" for key in ("seconds", "snapshots")})
     table = table.assign(seconds=seconds, snapshots=snapshots)

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _catalog, _secrets, _sources, _store, archive, runs
 from .._errors import TrackingError
-from ._job import Report, each
+from ._job import Problem, Report, each
 
 
 def _build(folder: Path, tag: Any, report: Report, run: str) -> None:
@@ -21,7 +21,9 @@ def _build(folder: Path, tag: Any, report: Report, run: str) -> None:
     if archive._verify(made.path) != made.files:
         made.path.unlink()
         raise TrackingError("its archive did not read back as it was written")
-    report.problems += [f"{run}: left out {name} ({why})" for name, why in made.left_out.items()]
+    report.problems += [
+        Problem(Path(name), f"left out of {run}: {why}") for name, why in made.left_out.items()
+    ]
 
 
 def tags(
@@ -48,10 +50,10 @@ def tags(
         for run in each([run for run in found if found[run].get("tag")], "Archived", progress):
             name, folder = f"{prefix}{found[run]['tag']}", home / run
             try:
+                if name not in known:
+                    raise TrackingError(f"there is no git tag {name!r}; try `git fetch --tags`")
                 if (folder / archive._FILE).exists():
                     archive._verify(folder / archive._FILE)
-                elif name not in known:
-                    raise TrackingError(f"there is no git tag {name!r}; try `git fetch --tags`")
                 elif dry_run:
                     with tempfile.TemporaryDirectory() as elsewhere:
                         _build(Path(elsewhere), known[name], report, run)

@@ -17,7 +17,9 @@ from ..stack import Stack, Weights, padded
 from . import network, tree
 
 TILE = 64  # rows that share a network
-_LANES = 256  # what one warp of a tree kernel works on: games times nodes or cells
+# What one warp of a tree kernel works on: games times nodes or cells. On an H200 with Triton 3.6,
+# 512 is 14% slower, and 128 ends in a misaligned address for a reason that is not known.
+_LANES = 256
 _FIRST_STAGE = 16
 
 # Returns each row's logits and value for the newest leaves, given the simulation's number.
