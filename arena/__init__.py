@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from ._errors import AgentError, ArenaError, IllegalMoveError, NetworkError
 
 if TYPE_CHECKING:
-    from . import agents, analysis, common, ratings, worlds
+    from . import agents, analysis, common, ratings, schedules, worlds
     from .evaluator import ChunkEvaluator, Progress, Result, evaluate
-    from .tournament import TournamentError, play
+    from .tournament import TournamentError, Watcher, play, watch
     from .training import train
 
 __all__ = [
@@ -20,13 +20,16 @@ __all__ = [
     "Progress",
     "Result",
     "TournamentError",
+    "Watcher",
     "agents",
     "analysis",
     "common",
     "evaluate",
     "play",
     "ratings",
+    "schedules",
     "train",
+    "watch",
     "worlds",
 ]
 
@@ -35,9 +38,11 @@ _HOMES = {
     "Progress": "evaluator",
     "Result": "evaluator",
     "TournamentError": "tournament",
+    "Watcher": "tournament",
     "evaluate": "evaluator",
     "play": "tournament",
     "train": "training",
+    "watch": "tournament",
 }
 
 

@@ -51,6 +51,7 @@ def train(
     resume: Annotated[str | None, _optional("Go on with this run.")] = None,
     parent: Annotated[str | None, _optional("Fork a new run from this one.")] = None,
     snapshot: Annotated[int | None, _optional("The parent's snapshot.", "newest")] = None,
+    watch: Annotated[bool, Option("--watch", help="Rate the newest weights meanwhile.")] = False,
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
@@ -70,6 +71,17 @@ def play(
     nodes: Annotated[
         list[int] | None, _optional("Search nodes; repeat to enter at several.", "each run's")
     ] = None,
+    schedule: Annotated[
+        str | None, _optional("round-robin, gauntlet or adaptive.", "what the options imply")
+    ] = None,
+    against: Annotated[list[str] | None, _optional("A gauntlet's opponents; repeatable.")] = None,
+    target_error: Annotated[float | None, _optional("Adapt until no error is above this.")] = None,
+    budget: Annotated[
+        int | None, _optional("Adapt until this many games in all.", "a round robin's")
+    ] = None,
+    openings: Annotated[Path | None, _optional("A file with an opening on each line.")] = None,
+    keep: Annotated[int, Option(help="Games of each ordered pair whose moves are kept.")] = 1,
+    scheduler: Annotated[str | None, _optional("A Dask scheduler: tcp://HOST:8786.")] = None,
     chunksize: Annotated[int, Option(help="Agents in a chunk; two are loaded at once.")] = 64,
     seed: Annotated[int, Option(help="The same seed plays the same games.")] = 0,
     device: Device = "auto",
@@ -82,6 +94,7 @@ def play(
 
     del options["style"]
     options["selection"] = [_console.run_named(text) for text in selection]
+    options["against"] = [_console.run_named(text) for text in against or ()]
 
     def show(table: Any) -> None:
         repeats = ["run", "snapshot", "nodes"] if style is Format.table else []  # of the name
@@ -94,6 +107,61 @@ def play(
         for name, reason in list(error.failures.items())[1:]:
             _console.say(f"Error: {name} failed: {reason}")
         raise
+
+
+@app.command(**_console.TAKES_RUNS)
+def watch(
+    run: Annotated[str, Argument(help="A run's name, or -1 for the newest.")],
+    games: Annotated[int, Option(help="Games from each seat against the nearest rungs.")] = 32,
+    every: Annotated[float, Option(help="The fewest seconds between ratings.")] = 5.0,
+    once: Annotated[bool, Option("--once", help="Rate the newest weights, and stop.")] = False,
+    device: Device = "cpu",
+) -> None:
+    """Rates a run's newest weights against the ladder, until it ends."""
+    from . import tournament
+
+    watcher = tournament.watch(_console.run_named(run), games=games, every=every, device=device)
+    for eelo, error in [watcher.once()] if once else watcher:
+        print(f"{eelo:.2f} ± {error:.2f}", flush=True)
+
+
+def _column(holds: str) -> Any:
+    return Option(help=f"The column of {holds}.", metavar="COLUMN")
+
+
+@app.command()
+def rate(
+    files: Annotated[
+        list[str] | None, Argument(help="PGN, CSV or JSON; - is stdin.  [default: the ledger]")
+    ] = None,
+    anchor: Annotated[str | None, _optional("The player at 0.", "the mean, or reference")] = None,
+    first_move: Annotated[bool, Option("--first-move", help="Fit its advantage too.")] = False,
+    elo: Annotated[bool, Option("--elo", help="Conventional Elo: 173.7 to the eElo.")] = False,
+    header: Annotated[str | None, _optional("For a file with none: 'white,black,result'.")] = None,
+    player1: Annotated[str | None, _column("the player who moves first")] = None,
+    player2: Annotated[str | None, _column("the other player")] = None,
+    result: Annotated[str | None, _column("results such as 1-0, or the first's score")] = None,
+    winner: Annotated[str | None, _column("the winner's name or seat")] = None,
+    wins1: Annotated[str | None, _column("the first player's wins")] = None,
+    wins2: Annotated[str | None, _column("the second player's wins")] = None,
+    draws: Annotated[str | None, _column("draws")] = None,
+    games: Annotated[str | None, _column("games played")] = None,
+    opening: Annotated[str | None, _column("openings, which pair games up")] = None,
+    style: FormatOption = Format.table,
+) -> None:
+    """Rates the results in other tools' files, or in the store's ledger."""
+    options = dict(locals())
+    from . import _rating
+
+    for key in ("files", "anchor", "first_move", "elo", "style"):
+        del options[key]
+    if files:
+        table = _rating.of_files(files, anchor, first_move, elo, **options)
+    elif given := [key for key, value in options.items() if value is not None]:
+        raise ArenaError(f"--{given[0]} describes a file; give the FILE to rate.")
+    else:
+        table = _rating.of_ledger(anchor, first_move, elo)
+    _console.show(table, style)
 
 
 @app.command()

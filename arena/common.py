@@ -62,9 +62,25 @@ def _look_up(table: Mapping[str, Any], what: str, name: str) -> Any:
     return table[name]
 
 
+def _game(params: Mapping[str, Any]) -> GameFactory:
+    return _look_up(_games, "game", params.get("game", DEFAULT_GAME))
+
+
+def _registered(params: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+    """Returns what another process must `_adopt` to load a run with these params."""
+    game, network = params.get("game", DEFAULT_GAME), params.get("network", DEFAULT_NETWORK)
+    factory = _look_up(_networks, "network", network)
+    return {game: _game(params)}, {network: factory}, {network: _versions[network]}
+
+
+def _adopt(registered: tuple[dict[str, Any], ...]) -> None:
+    tables: tuple[dict[str, Any], ...] = (_games, _networks, _versions)
+    for table, entries in zip(tables, registered, strict=True):
+        table.update(entries)
+
+
 def _world(params: Mapping[str, Any], n_envs: int, device: str | torch.device) -> World:
-    factory = _look_up(_games, "game", params.get("game", DEFAULT_GAME))
-    return factory(n_envs, params.get("boardsize"), _devices.resolve(device))
+    return _game(params)(n_envs, params.get("boardsize"), _devices.resolve(device))
 
 
 def _network(params: Mapping[str, Any], world: World, state: Any = None) -> nn.Module:
@@ -111,6 +127,22 @@ def _load(network: nn.Module, state: Any, where: str) -> None:
         ) from None
 
 
+def _agent(
+    run: str,
+    idx: int | None,
+    state: Any,
+    device: torch.device,
+    nodes: int | None = None,
+    c: float = DEFAULT_C,
+) -> SearchAgent:
+    params = _params(run)
+    with torch.random.fork_rng(devices=[]):  # the initial weights must not use the caller's draws
+        network = _network(params, _world(params, 1, "cpu"), state)
+    _load(network, state, f"{'The latest state' if idx is None else f'Snapshot {idx}'} of {run}")
+    nodes = params.get("nodes", DEFAULT_NODES) if nodes is None else nodes
+    return SearchAgent(network.to(device).eval(), nodes, c=c)
+
+
 def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> World:
     """Returns `n_envs` new games of the kind that a run was trained on."""
     return _world(_params(run), n_envs, device)
@@ -129,12 +161,4 @@ def agent(
     It searches with no noise, and with the run's own `nodes` unless told otherwise.
     """
     run, device = runs.resolve(run), _devices.resolve(device)
-    params = _params(run)
-    state = _state(run, idx)
-    with torch.random.fork_rng(
-        devices=[]
-    ):  # the initial weights must not use up the caller's draws
-        network = _network(params, _world(params, 1, "cpu"), state)
-    _load(network, state, f"{'The latest state' if idx is None else f'Snapshot {idx}'} of {run}")
-    nodes = params.get("nodes", DEFAULT_NODES) if nodes is None else nodes
-    return SearchAgent(network.to(device).eval(), nodes, c=c)
+    return _agent(run, idx, _state(run, idx), device, nodes, c)

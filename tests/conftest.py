@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,16 @@ def root(tmp_path, monkeypatch):
     """Gives each test an empty store."""
     monkeypatch.setenv("TRACKING_ROOT", str(tmp_path / "store"))
     return tmp_path / "store"
+
+
+@pytest.fixture
+def short_ladder(monkeypatch):
+    """For quick tournaments, whose boards are so small that games repeat."""
+    monkeypatch.setattr("arena.agents.baselines.RUNGS", (0, 16, 4096))
+    warnings.filterwarnings("ignore", ".* repeat another move for move")
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,10 @@ import pytest
 
 import arena
 from arena import ArenaError, analysis
-from arena.tournament.ledger import Ledger
+from arena._ledger import Ledger
 from tracking import TrackingError, archive, files, logs, maintenance, runs, stats, storage
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* repeat another move for move")
 TESTS = Path(__file__).parent
 
 
@@ -41,6 +42,7 @@ def test_format_1_keeps_its_players_and_their_games(run):
     table = arena.play(run, games=2, progress=False, device="cpu")
     assert Ledger().results("hex-2/v1").equals(games)
     assert table.eelo[f"{run}:1@2"] == pytest.approx(rated)
+    assert len(Ledger().rules()) == 2 and Ledger().details(Ledger().rules()[1]).opening.max() == 1
     decision = arena.common.agent(run, nodes=1)(arena.common.worlds(run, 1))
     assert decision.value.item() == pytest.approx(-0.1891, abs=1e-4)
 

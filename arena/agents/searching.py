@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -106,6 +106,12 @@ class SearchAgent:
         with _evaluating(self.network):
             settings, noise = self._settings(), self._noise(world)
             return self._decide(dispatch.search(world, self.network, settings, seeds, noise))
+
+    def to(self, device: str | torch.device) -> Self:
+        """Moves the network to a device."""
+        if isinstance(self.network, nn.Module):
+            self.network.to(device)
+        return self
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the network's state, as a snapshot holds it under "agent"."""

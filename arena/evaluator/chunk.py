@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._errors import ArenaError
 from ..agents import Agent
-from .fixtures import round_robin
-from .pool import Pool, WorldFunc
+from ..worlds.lines import Line
+from .fixtures import missing
+from .pool import Pool, Terms, WorldFunc
 from .results import Counts, Progress, Result
 
 if TYPE_CHECKING:
@@ -20,24 +21,27 @@ class ChunkEvaluator:
 
     `worldfunc(n)` gives n new games. `games` counts those already played, with the first mover in
     the index. At most `slots` games are under way at once; the default suits the device. Weights
-    are read when the evaluator is made.
+    are read when the evaluator is made. The other arguments are those of `evaluate`.
     """
 
     def __init__(
         self,
         worldfunc: WorldFunc,
         agents: Mapping[Any, Agent],
-        n_envs_per: int = 512,
+        n_envs_per: int | pd.DataFrame = 512,
         *,
         games: pd.DataFrame | None = None,
         seed: int = 0,
         slots: int | None = None,
+        openings: Sequence[Line] | None = None,
+        keep: int = 0,
     ) -> None:
         if not isinstance(agents, Mapping):
             raise ArenaError(f"agents must be a dict by name, not a {type(agents).__name__}.")
-        fixtures = round_robin(list(agents), games, n_envs_per, seed)
+        fixtures = missing(list(agents), games, n_envs_per, seed)
         self._counts = Counts(int(fixtures.wanted.sum()), len(fixtures))
-        self._pool = Pool(worldfunc, agents, fixtures, self._counts, slots)
+        terms = Terms.checked(slots, openings, keep)
+        self._pool = Pool(worldfunc, agents, fixtures, self._counts, terms)
 
     def finished(self) -> bool:
         return self._pool.finished()

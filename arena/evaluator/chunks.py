@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from .. import _devices
 from .._errors import AgentError, ArenaError, whole
+from ..worlds.lines import Line
 from . import devices as several
-from .fixtures import Fixtures, round_robin
-from .pool import WorldFunc
+from . import remote
+from .fixtures import Fixtures, missing
+from .pool import Terms, WorldFunc
 from .results import Counts, Progress, Result
 from .runner import AgentFunc, Event, Runner, Step
 
@@ -68,35 +70,49 @@ def evaluate(
     agentfunc: AgentFunc,
     games: pd.DataFrame,
     chunksize: int = 64,
-    n_envs_per: int = 512,
+    n_envs_per: int | pd.DataFrame = 512,
     seed: int = 0,
     *,
     slots: int | None = None,
     on_error: OnError = None,
     devices: Sequence[str | torch.device] | None = None,
+    executor: Any = None,
+    openings: Sequence[Line] | None = None,
+    keep: int = 0,
 ) -> Iterator[tuple[list[Result], Progress]]:
     """Brings every ordered pair up to `n_envs_per` games, and yields results as pairs complete.
 
     `games` is a square table of the games already played, with the first mover in the index.
     `agentfunc(name)` loads an agent; at most two chunks of `chunksize` are held at once. The list
-    of results is empty when there is only progress to tell.
+    of results is empty when there is only progress to tell. `n_envs_per` may be a table too, as
+    `arena.schedules` makes.
+
+    Each ordered pair takes its `openings` in turn; one is moves such as "c3 b4", or a list of
+    actions. The moves of each pair's first `keep` games come back in `Result.samples`.
 
     If an agent fails, the others' games under way are finished and yielded, and then an AgentError
-    is raised. With
-    `on_error`, that is called with the error instead, and the other agents play on.
+    is raised. With `on_error`, that is called with the error instead, and the rest play on.
 
     With `devices`, each takes different chunks, in a thread where it is torch's current device. So
     `worldfunc` and `agentfunc` should ask for plain "cuda".
+
+    With an `executor`, from `concurrent.futures` or a Dask client, its workers play the games.
+    Agents are loaded here and sent to them, and `worldfunc` is called there.
     """
     if not hasattr(games, "columns"):
         raise ArenaError(
             "games must be a square DataFrame: pd.DataFrame(0, names, names) to start."
         )
     names = list(games.index)
-    fixtures = round_robin(names, games, n_envs_per, seed)
+    fixtures = missing(names, games, n_envs_per, seed)
     tasks = split(fixtures, whole("chunksize", chunksize, 1), len(names))
     counts = Counts(int(fixtures.wanted.sum()), len(fixtures))
-    event = Event(worldfunc, agentfunc, names, slots, play_on=on_error is not None)
+    terms = Terms.checked(slots, openings, keep)
+    event = Event(worldfunc, agentfunc, names, terms, play_on=on_error is not None)
+    if executor is not None:
+        if devices is not None:
+            raise ArenaError("Give devices or an executor; a worker's device is worldfunc's.")
+        return _with_progress(remote.play(event, tasks, counts, executor), counts, on_error)
     if devices is None:
         return _with_progress(Runner(event, counts).play(tasks), counts, on_error)
     if isinstance(devices, str) or not devices:

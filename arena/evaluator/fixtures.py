@@ -31,7 +31,7 @@ class Fixtures:
     def __len__(self) -> int:
         return len(self.wanted)
 
-    def take(self, index: np.ndarray) -> Fixtures:
+    def take(self, index: np.ndarray | slice) -> Fixtures:
         return Fixtures(
             self.players[index], self.start[index], self.wanted[index], self.seeds[index]
         )
@@ -55,37 +55,43 @@ def _keys(names: Sequence[Hashable], seed: int) -> np.ndarray:
     return np.frombuffer(digests, "<i8").reshape(-1, 3)
 
 
-def played(games: pd.DataFrame, names: Sequence[Hashable]) -> np.ndarray:
-    """Returns a table of games already played as a matrix in the order of `names`."""
+def _matrix(what: str, games: pd.DataFrame, names: Sequence[Hashable]) -> np.ndarray:
+    """Returns a table of counts of games in the order of `names`."""
     rows, columns = list(games.index), list(games.columns)
     if len(set(rows)) != len(rows) or len(columns) != len(rows) or set(columns) != set(rows):
-        raise ArenaError("games must be square, with each name once in its index and its columns.")
+        raise ArenaError(
+            f"{what} must be square, with each name once in its index and its columns."
+        )
     if strangers := set(rows) - set(names):
-        raise ArenaError(f"games names {strangers.pop()!r}, which is not one of the agents.")
+        raise ArenaError(f"{what} names {strangers.pop()!r}, which is not one of the agents.")
     try:
         counts = games.to_numpy(dtype=float, na_value=0.0)
     except (TypeError, ValueError):
         counts = np.full((1, 1), -1.0)
     if not (np.isfinite(counts) & (counts >= 0) & (counts == np.floor(counts))).all():
-        raise ArenaError("games must hold counts of games: whole numbers, none negative.")
+        raise ArenaError(f"{what} must hold counts of games: whole numbers, none negative.")
     position = {name: i for i, name in enumerate(names)}
     matrix = np.zeros((len(names), len(names)), np.int64)
     matrix[np.ix_([position[r] for r in rows], [position[c] for c in columns])] = counts
     return matrix
 
 
-def round_robin(
-    names: Sequence[Hashable], games: pd.DataFrame | None, n_envs_per: int, seed: int
+def missing(
+    names: Sequence[Hashable], games: pd.DataFrame | None, n_envs_per: int | pd.DataFrame, seed: int
 ) -> Fixtures:
     """Returns what brings every ordered pair up to `n_envs_per` games."""
-    n_envs_per, seed = whole("n_envs_per", n_envs_per, 1, 2**40), whole("seed", seed, 0)
+    seed, shape = whole("seed", seed, 0), (len(names),) * 2
+    if hasattr(n_envs_per, "columns"):
+        totals = _matrix("n_envs_per", n_envs_per, names)
+    else:
+        totals = np.broadcast_to(whole("n_envs_per", n_envs_per, 1, 2**40), shape)
     if len(names) < 2:
         raise ArenaError(f"It takes at least two agents to play, and there are {len(names)}.")
-    before = np.zeros((len(names),) * 2, np.int64) if games is None else played(games, names)
-    lacking = before < n_envs_per
+    before = np.zeros(shape, np.int64) if games is None else _matrix("games", games, names)
+    lacking = before < totals
     np.fill_diagonal(lacking, False)
     first, second = lacking.nonzero()
     start, keys = before[first, second], _keys(names, seed)
     # `start` goes in, so that a top-up never repeats the games that came before it.
     seeds = keys[first, 0] * (keys[second, 1] | 1) + start * (keys[first, 2] | 1)
-    return Fixtures(np.stack([first, second], 1), start, n_envs_per - start, seeds)
+    return Fixtures(np.stack([first, second], 1), start, totals[first, second] - start, seeds)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,13 @@ import torch
 
 from .._errors import ArenaError, whole
 from ..agents import Agent, SearchAgent
-from ..worlds import World
+from ..worlds import World, lines
+from ..worlds.lines import WorldFunc
 from .fixtures import GAME_SHIFT, Fixtures
 from .lineup import Lineup
 from .results import Counts, Result
 from .seeding import seeded
-
-WorldFunc = Callable[[int], World]
+from .tally import LINE_FACTOR, Tally
 
 _CPU_SLOTS = 4096
 _GPU_SLOTS = 2**18  # more than fills any GPU, and a step still takes a fraction of a second
@@ -35,11 +35,25 @@ def _default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
 
 
 @dataclass(frozen=True)
+class Terms:
+    """How an evaluation's games are played."""
+
+    slots: int | None
+    openings: tuple[tuple[Any, ...], ...]
+    keep: int
+
+    @classmethod
+    def checked(cls, slots: int | None, openings: Sequence[lines.Line] | None, keep: int) -> Terms:
+        slots = None if slots is None else whole("slots", slots, 1)
+        return cls(slots, lines.checked(openings), whole("keep", keep, 0, 2**40))
+
+
+@dataclass(frozen=True)
 class _Live:
     """The games under way. A game's id is its place in the queue of all the fixtures' games."""
 
     world: World
-    rows: torch.Tensor  # (games, 3): id, pair and moves so far
+    rows: torch.Tensor  # (games, 4): id, pair, moves so far, and their hash
 
     def __getitem__(self, index: torch.Tensor) -> _Live:
         return _Live(self.world[index], self.rows[index])
@@ -52,15 +66,19 @@ class Pool:
         agents: Mapping[Any, Agent],
         fixtures: Fixtures,
         counts: Counts,
-        slots: int | None,
+        terms: Terms,
     ) -> None:
         self._worldfunc, self._fixtures, self._counts = worldfunc, fixtures, counts
         self._seed = int(fixtures.seeds[0]) if len(fixtures) else 0
         with seeded(self._seed, torch.device("cpu")):
             sample = worldfunc(1)
+            self._book: World | None = None
+            book: list[list[int]] = []
+            if terms.openings:
+                self._book, book = lines.reach(worldfunc, terms.openings)
         self._device, self._sizes = sample.seats.device, (tuple(sample.obs_shape), sample.n_actions)
         self._lineup = Lineup(agents, sample)
-        self.slots = _default_slots(agents, sample) if slots is None else whole("slots", slots, 1)
+        self.slots = terms.slots or _default_slots(agents, sample)
 
         self._players, self._wanted, self._seeds = (
             torch.from_numpy(array).to(self._device)
@@ -69,7 +87,7 @@ class Pool:
         self._ends = self._wanted.cumsum(0)
         self._total, self._next = int(fixtures.wanted.sum()), 0
         self._returned = self._ends.new_empty(0)  # ids that were started, and must start again
-        self._tally = self._ends.new_zeros((len(fixtures), 4))  # wins by seat, draws and moves
+        self._tally = Tally(fixtures, book, terms.keep, self._device)
         self._open = torch.ones(len(fixtures), dtype=torch.bool, device=self._device)
         self._live: _Live | None = None
         self._idle = self._ends.new_empty(0)  # the slots of `_live` whose games have ended
@@ -78,6 +96,16 @@ class Pool:
     def finished(self) -> bool:
         return self._unreported == 0
 
+    def _numbers(self, rows: torch.Tensor) -> torch.Tensor:
+        """Numbers each pair's games from 0."""
+        return self._ends[rows[:, 1]] - rows[:, 0] - 1
+
+    def _boards(self, rows: torch.Tensor) -> World:
+        if self._book is not None:
+            return self._book[self._tally.openings(rows[:, 1], self._numbers(rows))]
+        with seeded(self._seed, self._device):
+            return self._worldfunc(len(rows))
+
     def _fresh(self, count: int) -> _Live | None:
         """Starts up to `count` games."""
         while count > 0 and (len(self._returned) or self._next < self._total):
@@ -85,9 +113,8 @@ class Pool:
             stop = min(self._next + count - len(ids), self._total)
             ids = torch.cat([ids, torch.arange(self._next, stop, device=self._device)])
             pairs = torch.searchsorted(self._ends, ids, right=True)
-            rows = torch.stack([ids, pairs, torch.zeros_like(ids)], 1)[self._open[pairs]]
-            with seeded(self._seed, self._device):
-                world = self._worldfunc(len(rows)) if len(rows) else None
+            rows = torch.stack([ids, pairs, ids * 0, ids * 0], 1)[self._open[pairs]]
+            world = self._boards(rows) if len(rows) else None
             self._returned, self._next = returned, stop
             if world is None:
                 continue
@@ -123,7 +150,7 @@ class Pool:
         if self._live:
             busy = torch.ones(size, dtype=torch.bool, device=self._device)
             slots = busy.index_fill_(0, self._idle, False).nonzero()[:, 0]
-            ids, _, moves = self._live.rows[slots[self.slots :]].T
+            ids, _, moves, _ = self._live.rows[slots[self.slots :]].T
             self._returned = torch.cat([ids, self._returned])
             self._counts.moves -= int(moves.sum())
             self._live = self._live[slots[: self.slots]] if len(slots) else None
@@ -137,16 +164,18 @@ class Pool:
                     self._refill()
                     if self._live is None:  # it has wound down
                         return self.abandon(everyone=True)
-                    ids, pairs, moves = self._live.rows.T
-                    world = self._live.world
-                    number = self._ends[pairs] - ids
-                    seeds = self._seeds[pairs] + (number << GAME_SHIFT) + moves
+                    _, pairs, moves, line = self._live.rows.T
+                    world, numbers = self._live.world, self._numbers(self._live.rows)
+                    seeds = self._seeds[pairs] + (numbers + 1 << GAME_SHIFT) + moves
                     movers = self._players[pairs, world.seats]
-                    world, transition = world.step(self._lineup.actions(world, movers, seeds))
+                    actions = self._lineup.actions(world, movers, seeds)
+                    self._tally.trace(pairs, numbers, moves, actions)
+                    world, transition = world.step(actions)
             except (torch.OutOfMemoryError, MemoryError):
                 pass  # dealt with below, once the traceback has let go of its tensors
             else:
                 moves += 1
+                line.mul_(LINE_FACTOR).add_(actions + 1)
                 self._live = _Live(world, self._live.rows)
                 self._counts.moves += len(moves)
                 return self._score(transition.terminal.nonzero()[:, 0], transition.rewards)
@@ -158,15 +187,16 @@ class Pool:
         self._idle = ended
         if not len(ended):
             return []
-        _, pairs, moves = self._live.rows[ended].T
+        rows = self._live.rows[ended]
+        _, pairs, moves, line = rows.T
         first, second = rewards[ended].T
         if (first + second).isnan().any():
             raise ArenaError("The world gave a reward of NaN; test it with check_world.")
         scores = torch.stack([first > second, first < second, first == second, moves], 1)
-        self._tally.index_add_(0, pairs, scores)
+        self._tally.add(pairs, self._numbers(rows), scores, line)
         self._counts.games += len(ended)
         self._counts.finished_moves += int(moves.sum())
-        complete = self._tally[pairs, :3].sum(1) == self._wanted[pairs]
+        complete = self._tally.totals[pairs, :3].sum(1) == self._wanted[pairs]
         results = self._close(pairs[complete].unique())
         self._counts.matches += len(results)
         return results
@@ -174,18 +204,7 @@ class Pool:
     def _close(self, pairs: torch.Tensor) -> list[Result]:
         if not len(pairs):
             return []
-        names, which = self._lineup.names, pairs.cpu().numpy()
-        rows = zip(
-            self._fixtures.players[which].tolist(),
-            self._tally[pairs].tolist(),
-            self._fixtures.start[which].tolist(),
-            strict=True,
-        )
-        results = [
-            Result((names[i], names[j]), (won, lost), draws, moves, start)
-            for (i, j), (won, lost, draws, moves), start in rows
-            if won or lost or draws
-        ]
+        results = self._tally.results(pairs, self._lineup.names)
         self._open[pairs] = False
         self._unreported -= len(pairs)
         return results
@@ -200,7 +219,8 @@ class Pool:
         if not everyone:
             doomed &= (self._players == self._lineup.names.index(name)).any(1)
         pairs = doomed.nonzero()[:, 0]
-        self._counts.total_games -= int(self._wanted[pairs].sum() - self._tally[pairs, :3].sum())
+        ended = self._tally.totals[pairs, :3].sum()
+        self._counts.total_games -= int(self._wanted[pairs].sum() - ended)
         self._counts.total_matches -= len(pairs)
         if self._live:
             idle = doomed[self._live.rows[:, 1]].index_fill_(0, self._idle, True)

@@ -11,6 +11,29 @@ from tracking._meter import Meter, clock
 
 
 @dataclass(frozen=True, slots=True)
+class Part:
+    """Those of a result's games that began from one opening."""
+
+    opening: int | None
+    wins: tuple[int, int]
+    draws: int
+    game: str | None
+    """A hash of their moves, if they were all the same game."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One game, move by move."""
+
+    number: int
+    """Among its ordered pair's games, from 0."""
+    actions: tuple[int, ...]
+    """From the empty board, the opening's too."""
+    winner: int | None
+    """A seat, or None for a draw."""
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """The games that one ordered pair has just played."""
 
@@ -22,6 +45,10 @@ class Result:
     """Both players' moves, over all these games."""
     start: int = 0
     """How many games the pair had played before these."""
+    parts: tuple[Part, ...] = field(default=(), repr=False)
+    """The same games by opening. Empty if there were no openings and the games varied."""
+    samples: tuple[Sample, ...] = field(default=(), repr=False)
+    """The games that `keep` asked for."""
 
     @property
     def games(self) -> int:
@@ -40,6 +67,8 @@ class Progress:
     seconds: float
     fraction: float
     """The share of the work done, with an estimate for the games under way."""
+    chunks: int = 0
+    """How many groups of pairs are complete. When it rises is a good time to save results."""
     _meter: Meter = field(default_factory=Meter, repr=False, compare=False)
 
     @property
@@ -67,7 +96,7 @@ class Progress:
         self._meter.show(self.fraction, str(self), last=self.fraction == 1)
 
 
-_TOTALS = ("games", "total_games", "matches", "total_matches", "moves", "finished_moves")
+_TOTALS = ("games", "total_games", "matches", "total_matches", "moves", "finished_moves", "chunks")
 
 
 class Counts:
@@ -75,7 +104,7 @@ class Counts:
 
     def __init__(self, total_games: int, total_matches: int) -> None:
         self.total_games, self.total_matches = total_games, total_matches
-        self.games = self.matches = self.moves = self.finished_moves = 0
+        self.games = self.matches = self.moves = self.finished_moves = self.chunks = 0
         self._started = time.perf_counter()
         self._meter = Meter()
         self._parts: list[Counts] = []
@@ -85,11 +114,14 @@ class Counts:
         self._parts.append(part := Counts(0, 0))
         return part
 
+    def add(self, part: Counts) -> None:
+        for name in _TOTALS:
+            setattr(self, name, getattr(self, name) + getattr(part, name))
+
     def progress(self) -> Progress:
         whole = copy.copy(self)
         for part in self._parts:
-            for name in _TOTALS:
-                setattr(whole, name, getattr(whole, name) + getattr(part, name))
+            whole.add(part)
         return whole._progress()
 
     def _progress(self) -> Progress:
@@ -102,4 +134,4 @@ class Counts:
             fraction = (self.games + under_way) / self.total_games
         games, matches = (self.games, self.total_games), (self.matches, self.total_matches)
         seconds = time.perf_counter() - self._started
-        return Progress(*games, *matches, self.moves, seconds, fraction, self._meter)
+        return Progress(*games, *matches, self.moves, seconds, fraction, self.chunks, self._meter)

@@ -13,7 +13,7 @@ from .._errors import AgentError
 from ..agents import Agent
 from .fixtures import Fixtures
 from .lineup import blaming
-from .pool import Pool, WorldFunc
+from .pool import Pool, Terms, WorldFunc
 from .results import Counts, Result
 
 AgentFunc = Callable[[Any], Agent]
@@ -26,13 +26,21 @@ class Event:
     worldfunc: WorldFunc
     agentfunc: AgentFunc
     names: Sequence[Hashable]
-    slots: int | None
+    terms: Terms
     play_on: bool
     """Whether the others go on when an agent fails."""
     failed: set[int] = field(default_factory=set)
 
 
 Step = list[Result] | AgentError
+
+
+def playable(task: Fixtures, event: Event, counts: Counts) -> Fixtures:
+    """Leaves out the pairs of agents that have failed."""
+    lost = np.isin(task.players, list(event.failed)).sum(1) > 0
+    counts.total_games -= int(task.wanted[lost].sum())
+    counts.total_matches -= int(lost.sum())
+    return task.take(~lost)
 
 
 class Runner:
@@ -42,12 +50,6 @@ class Runner:
         self._event, self._counts = event, counts
         self._loaded: dict[int, Agent] = {}
         self._fatal: AgentError | None = None
-
-    def _playable(self, task: Fixtures) -> Fixtures:
-        lost = np.isin(task.players, list(self._event.failed)).sum(1) > 0
-        self._counts.total_games -= int(task.wanted[lost].sum())
-        self._counts.total_matches -= int(lost.sum())
-        return task.take(~lost)
 
     def _load(self, task: Fixtures) -> Pool:
         event, names = self._event, self._event.names
@@ -60,7 +62,7 @@ class Runner:
                     self._loaded[i] = event.agentfunc(names[i])
         agents = {names[i]: self._loaded[i] for i in indices}
         local = dataclasses.replace(task, players=players.reshape(-1, 2))
-        return Pool(event.worldfunc, agents, local, self._counts, event.slots)
+        return Pool(event.worldfunc, agents, local, self._counts, event.terms)
 
     def _fail(self, error: AgentError) -> AgentError:
         self._event.failed.add(self._event.names.index(error.name))
@@ -69,7 +71,9 @@ class Runner:
 
     def _play(self, task: Fixtures) -> Iterator[Step]:
         pool = None
-        while not pool and not self._fatal and len(task := self._playable(task)):
+        while (
+            not pool and not self._fatal and len(task := playable(task, self._event, self._counts))
+        ):
             try:
                 pool = self._load(task)
             except AgentError as error:
@@ -86,6 +90,7 @@ class Runner:
                 yield pool.abandon(everyone=True)
                 raise
             else:
+                self._counts.chunks += pool.finished()
                 yield results
 
     def play(self, tasks: Iterable[Fixtures]) -> Iterator[Step]:

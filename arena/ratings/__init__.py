@@ -1,5 +1,7 @@
 """Results in, ratings out. docs/ratings.md gives the method."""
 
-from .fitting import Fit, RatingWarning, fit
+from .doubts import RatingWarning
+from .fitting import Fit, fit
+from .reading import read
 
-__all__ = ["Fit", "RatingWarning", "fit"]
+__all__ = ["Fit", "RatingWarning", "fit", "read"]

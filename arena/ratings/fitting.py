@@ -2,21 +2,56 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from .._errors import ArenaError
-from . import graph, solver
-from .results import pairs_of
+from . import doubts, graph, solver, spread
+from .results import Pairs, Results, Table
+
+ELO_PER_EELO = 400 / math.log(10)
+# The errors need a dense matrix, which at this size takes 7 GB.
+_MAX_PLAYERS = 30_000
 
 
-class RatingWarning(UserWarning):
-    """A reason not to take some of the ratings at face value."""
+@dataclass(frozen=True)
+class Workings:
+    """What a fit was made from, by the players' positions in `pairs.players`."""
+
+    pairs: Pairs
+    played: Pairs  # before repeats were counted once
+    group: np.ndarray
+    origin: int | None
+    parameters: np.ndarray
+    covariance: spread.Covariance
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        """Counts values from the anchor, which is pinned at 0, or from each group's mean."""
+        if self.origin is not None:
+            return np.where(self.group == self.group[self.origin], values, np.nan)
+        return values - (np.bincount(self.group, values) / np.bincount(self.group))[self.group]
+
+    def variances(self) -> np.ndarray:
+        """Returns those of the centred ratings, and then the advantage's."""
+        variances, sizes = self.covariance.diagonal(), np.bincount(self.group)[self.group]
+        if self.origin is not None:
+            variances[:-1] = self.centred(variances[:-1])
+        else:
+            # Only the advantage ties groups together, and what comes through it is taken apart.
+            with_mean = self.covariance.times(np.append(1 / sizes, 0))[:-1]
+            if variances[-1] and self.group.any():
+                tie = self.covariance.times(np.eye(1, len(variances), len(sizes))[0])[:-1]
+                means = np.bincount(self.group, tie / sizes)
+                with_mean -= tie * (means.sum() - means[self.group]) / variances[-1]
+            of_mean = np.bincount(self.group, with_mean / sizes)[self.group]
+            variances[:-1] += of_mean - 2 * with_mean
+        return np.maximum(variances, 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,92 +67,138 @@ class Fit:
     """The players whose perfect scores make their rating only a "lower" or an "upper" bound."""
     groups: list[list[Hashable]]
     """The sets of players that games connect, largest first. Ratings compare only within one."""
-    _places: dict[Hashable, tuple[int, int]] = field(repr=False)  # row in the solution, and group
-    _solution: solver.Solution = field(repr=False)
+    cycles: list[list[Hashable]]
+    """Rings of players who each clearly beat the next."""
+    repeats: int
+    """The games that repeated another move for move, and so did not count."""
+    warnings: list[str]
+    """The text of each `RatingWarning` that the fit brought."""
+    _places: dict[Hashable, int] = field(repr=False)
+    _workings: Workings = field(repr=False)
 
     def difference(self, a: Hashable, b: Hashable) -> tuple[float, float]:
         """Returns a's rating less b's, and its standard error. Neither depends on the anchor."""
         for player in (a, b):
             if player not in self._places:
                 raise ArenaError(f"No player {player!r} in these ratings; see fit.table.index.")
-        (i, group), (j, other) = self._places[a], self._places[b]
-        if group != other:
+        i, j, inner = self._places[a], self._places[b], self._workings
+        if inner.group[i] != inner.group[j]:
             raise ArenaError(f"No games connect {a!r} and {b!r}; play some between their groups.")
-        x, covariance = self._solution.parameters, self._solution.covariance
-        variance = covariance[i, i] + covariance[j, j] - 2 * covariance[i, j]
-        return float(x[i] - x[j]), float(np.sqrt(max(variance, 0)))
+        gap = inner.parameters[i] - inner.parameters[j]
+        return float(gap), math.sqrt(inner.covariance.of_difference(i, j))
+
+    def _order(self) -> np.ndarray:
+        return np.array([self._places[player] for player in self.table.index])
+
+    def covariance(self) -> pd.DataFrame:
+        """Returns the covariance of the ratings in `table`. It is NaN between groups."""
+        inner, order = self._workings, self._order()
+        matrix = inner.covariance.full()[:-1, :-1]
+        for axis in (0, 1):
+            matrix = np.apply_along_axis(inner.centred, axis, matrix)
+        matrix[inner.group[:, None] != inner.group] = np.nan
+        return pd.DataFrame(matrix[np.ix_(order, order)], self.table.index, self.table.index)
+
+    def elo(self, offset: float = 0.0) -> pd.DataFrame:
+        """Returns `table` in conventional Elo, with the anchor or the mean at `offset`."""
+        elo, stderr = self.table.eelo * ELO_PER_EELO + offset, self.table.stderr * ELO_PER_EELO
+        return pd.DataFrame({"elo": elo, "stderr": stderr, "games": self.table.games})
+
+    def pairings(self) -> pd.DataFrame:
+        """Returns a row for each player and opponent that met, over both seats.
+
+        `score` is the player's share of the points, `expected` the share that the ratings give,
+        and `residual` their difference in standard deviations of as many coin tosses.
+        """
+        pairs, x = self._workings.pairs, self._workings.parameters
+        chances = special.expit(x[pairs.low] - x[pairs.high] + np.array([[1], [-1]]) * x[-1])
+        games, points, due = (a.sum(0) for a in (pairs.games, pairs.points, pairs.games * chances))
+        deviation = np.sqrt((pairs.games * chances * (1 - chances)).sum(0))
+        residual = (points - due) / np.maximum(deviation, 1e-9)
+        return pd.DataFrame(
+            {
+                "player": pairs.players[np.r_[pairs.low, pairs.high]],
+                "opponent": pairs.players[np.r_[pairs.high, pairs.low]],
+                "games": _whole(np.tile(self._workings.played.games.sum(0), 2)),
+                "score": np.r_[points / games, 1 - points / games],
+                "expected": np.r_[due / games, 1 - due / games],
+                "residual": np.r_[residual, -residual],
+            }
+        )
 
     def __repr__(self) -> str:
         return repr(self.table)
 
 
-def _some(names: list[Hashable]) -> str:
-    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
-    return ", ".join(map(repr, names[:4])) + more
+def _whole(counts: np.ndarray) -> np.ndarray:
+    return counts.astype(np.int64) if (counts == counts.round()).all() else counts
 
 
-def _centred(
-    solution: solver.Solution, group: np.ndarray, anchor: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns ratings and errors against the anchor, or against each group's mean."""
-    x, covariance = solution.parameters[:-1], solution.covariance[:-1, :-1]
-    if anchor is not None:  # which is pinned at 0 already
-        apart = np.where(group == group[anchor], 0, np.nan)
-        return x + apart, np.sqrt(covariance.diagonal()) + apart
-    size = np.bincount(group)[group]
-    with_mean = covariance.sum(1) / size  # groups are independent, so a row holds only its own
-    of_mean = np.bincount(group, with_mean)[group] / size
-    variance = covariance.diagonal() - 2 * with_mean + of_mean
-    return x - np.bincount(group, x)[group] / size, np.sqrt(np.maximum(variance, 0))
-
-
-def fit(
-    results: pd.DataFrame | Iterable[Any], anchor: Hashable | None = None, first_move: bool = False
-) -> Fit:
-    """Fits the Bradley-Terry model by maximum likelihood, with a draw as half a win.
-
-    `results` has the columns player1 (who moves first), player2, wins1, wins2 and, optionally,
-    draws; or it is a list of the evaluator's results. Ratings count from `anchor`, or else have
-    mean 0. `first_move` also fits an advantage for moving first.
-    """
-    pairs = pairs_of(results)
-    names, n = list(pairs.players), len(pairs.players)
-    if anchor is not None and anchor not in names:
-        raise ArenaError(f"The anchor {anchor!r} is not among the players: {_some(names)}.")
-    origin = None if anchor is None else names.index(anchor)
+def quietly(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:
+    """As `fit`, but its warnings are only listed."""
+    checked = Table(results)
+    if not len(checked):
+        raise ArenaError("results holds no games between two players, so there is nothing to rate.")
+    names, n = list(checked.players), len(checked.players)
+    if n > _MAX_PLAYERS:
+        raise ArenaError(f"{n:,} players are more than the {_MAX_PLAYERS:,} that can be rated.")
+    places = {name: i for i, name in enumerate(names)}
+    if anchor is not None and anchor not in places:
+        raise ArenaError(f"The anchor {anchor!r} is not among the players: {doubts.some(names)}.")
+    origin = None if anchor is None else places[anchor]
+    played, pairs = checked.pairs()
     found = graph.structure(pairs)
     pinned = np.unique(found.group, return_index=True)[1]
     if origin is not None:
         pinned[found.group[origin]] = origin
     extra = graph.virtual_draws(pairs, found)
-    solution = solver.solve(pairs, extra, pinned if first_move else np.append(pinned, n))
+    solution = solver.solve(pairs, extra, pinned, first_move=first_move)
+    scales = spread.dispersions(pairs, solution, extra > 0, n - len(pinned) + first_move)
+    x, covariance = solution.parameters, spread.covariance(pairs, solution, *scales)
+    inner = Workings(pairs, played, found.group, origin, x, covariance)
 
-    eelo, stderr = _centred(solution, found.group, origin)
-    games = pairs.by_player(pairs.games, pairs.games)
+    eelo, errors = inner.centred(x[:-1]), np.sqrt(inner.variances())
+    met = played.games.sum(0)
+    games, stderr = played.by_player(met, met), errors[:-1]
     eelo[games == 0] = stderr[games == 0] = np.nan
-    counted = games.astype(np.int64) if (games == games.round()).all() else games
-    table = pd.DataFrame({"eelo": eelo, "stderr": stderr, "games": counted}, index=pairs.players)
-
+    table = pd.DataFrame({"eelo": eelo, "stderr": stderr, "games": _whole(games)}, pairs.players)
     groups: list[list[Hashable]] = [[] for _ in pinned]
     for name, group in zip(names, found.group, strict=True):
         groups[group].append(name)
-    groups.sort(key=len, reverse=True)
-    if len(groups) > 1:
-        listed = "; ".join(_some(group) for group in groups[:5])
-        message = f"No games connect these {len(groups)} groups, so they do not compare: {listed}."
-        warnings.warn(message, RatingWarning, 2)
-    flagged = graph.bounds(found, solution.parameters[:-1], origin)
-    bounds = {names[i]: side for i, side in flagged.items()}
-    if bounds:
-        message = f"Perfect scores make these ratings only bounds: {_some(list(bounds))}."
-        warnings.warn(message, RatingWarning, 2)
-    advantage = float(solution.parameters[n]), float(np.sqrt(solution.covariance[n, n]))
-    return Fit(
+    repeats = met - pairs.games.sum(0)
+    result = Fit(
         table.sort_values("eelo", ascending=False, kind="stable"),
         anchor,
-        advantage if first_move else None,
-        bounds,
-        groups,
-        {name: (i, int(found.group[i])) for i, name in enumerate(names)},
-        solution,
+        (float(x[n]), float(errors[n])) if first_move else None,
+        {names[i]: side for i, side in graph.bounds(found, x[:-1], origin).items()},
+        sorted(groups, key=len, reverse=True),
+        [[names[i] for i in ring] for ring in graph.cycles(played, x[:-1], x[n])],
+        round(repeats.sum()),
+        [],
+        places,
+        inner,
     )
+    shifts = (
+        x[:-1] * 0 if first_move else np.abs(inner.centred(doubts.seat_shifts(pairs, solution)))
+    )
+    # An advantage of half an eElo is common, and this would then be more than a standard error.
+    skewed = np.flatnonzero(shifts > np.clip(2 * stderr, 1e-9, 0.45))
+    lopsided = [names[i] for i in skewed[np.argsort(-shifts[skewed], kind="stable")]]
+    repeating = [(names[pairs.low[k]], names[pairs.high[k]]) for k in np.flatnonzero(repeats > 0.5)]
+    result.warnings.extend(doubts.of(result, list(repeating), lopsided))
+    return result
+
+
+def fit(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:
+    """Fits the Bradley-Terry model by maximum likelihood, with a draw as half a win.
+
+    `results` is a list of the evaluator's results, or has the columns player1 (who moves first),
+    player2, wins1 and wins2. It may also have `draws`; `opening`, where a pair's games that share
+    a value are one sample; and `game`, where rows that share a value are one game, repeated.
+    Ratings count from `anchor`, or else have mean 0. `first_move` also fits an advantage for
+    moving first. Each reason for doubt brings a `RatingWarning`.
+    """
+    result = quietly(results, anchor, first_move)
+    for message in result.warnings:
+        warnings.warn(message, doubts.RatingWarning, 2)
+    return result

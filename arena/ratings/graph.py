@@ -5,10 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 from scipy.sparse import csgraph
 
 from .results import Pairs
+
+_FALSE_ALARMS = 0.05
+_MOST_CYCLES = 5
 
 
 @dataclass(frozen=True)
@@ -18,12 +21,17 @@ class Structure:
     took_points: sparse.csr_array  # [i, j]: i has beaten or drawn with j
 
 
+def _graph(pairs: Pairs, upward: np.ndarray, downward: np.ndarray) -> sparse.csr_array:
+    """Has an arc from low to high for the pairs in `upward`, and back for those in `downward`."""
+    tails = np.concatenate([pairs.high[downward], pairs.low[upward]], dtype=np.int32)
+    heads = np.concatenate([pairs.low[downward], pairs.high[upward]], dtype=np.int32)
+    return sparse.csr_array((np.ones(len(tails)), (tails, heads)), shape=(len(pairs.players),) * 2)
+
+
 def structure(pairs: Pairs) -> Structure:
-    forward, backward = pairs.wins + pairs.draws > 0, pairs.losses + pairs.draws > 0
-    winners = np.concatenate([pairs.first[forward], pairs.second[backward]])
-    losers = np.concatenate([pairs.second[forward], pairs.first[backward]])
-    n = len(pairs.players)
-    graph = sparse.csr_array((np.ones(len(winners)), (winners, losers)), shape=(n, n))
+    # Counts that were divided among repeats are off by rounding.
+    share = pairs.points.sum(0) / pairs.games.sum(0)
+    graph = _graph(pairs, share > 1e-12, share < 1 - 1e-12)
     count, tier = csgraph.connected_components(graph, connection="strong")
     group = tier if count == 1 else csgraph.connected_components(graph, connection="weak")[1]
     return Structure(group, tier, graph)
@@ -35,15 +43,13 @@ def virtual_draws(pairs: Pairs, found: Structure) -> np.ndarray:
     Within a tier the maximum-likelihood ratings are finite already (Ford 1957), and nothing is
     added, so the scale is left alone. Each tier gets one draw, spread over its games with the rest.
     """
-    first, second = found.tier[pairs.first], found.tier[pairs.second]
-    across = np.where(first != second, pairs.games, 0)
-    if not across.any():
-        return across
+    if not found.tier.any():
+        return np.zeros(len(pairs.low))
+    low, high = found.tier[pairs.low], found.tier[pairs.high]
+    across = np.where(low != high, pairs.games.sum(0), 0)
     n = len(pairs.players)
-    totals = np.bincount(first, across, n) + np.bincount(second, across, n)
-    return np.divide(
-        across, np.minimum(totals[first], totals[second]), across * 0, where=across > 0
-    )
+    totals = np.bincount(low, across, n) + np.bincount(high, across, n)
+    return np.divide(across, np.minimum(totals[low], totals[high]), across * 0, where=across > 0)
 
 
 def bounds(found: Structure, eelo: np.ndarray, anchor: int | None) -> dict[int, str]:
@@ -68,3 +74,32 @@ def bounds(found: Structure, eelo: np.ndarray, anchor: int | None) -> dict[int, 
                 above[csgraph.breadth_first_order(graph, start, return_predecessors=False)] = side
         flagged.update({int(i): "lower" if above[i] else "upper" for i in members[~main[members]]})
     return flagged
+
+
+def cycles(pairs: Pairs, eelo: np.ndarray, advantage: float) -> list[list[int]]:
+    """Returns rings of players who each beat the next beyond doubt, none sharing a player.
+
+    "Beyond doubt" is a sign test on the pair's games, corrected for the number of pairs.
+    """
+    decisive = pairs.games - pairs.draws
+    lead, total = 2 * pairs.wins.sum(0) - decisive.sum(0), decisive.sum(0)
+    if advantage:
+        lead -= np.tanh(advantage / 2) * (pairs.games[0] - pairs.games[1])
+    clear = lead**2 > special.ndtri(_FALSE_ALARMS / len(lead)) ** 2 * np.maximum(total, 1)
+    # Every ring has a win that the ratings do not explain.
+    upsets = np.flatnonzero(clear & (lead * (eelo[pairs.low] - eelo[pairs.high]) <= 0))
+    if not len(upsets):
+        return []
+    graph = _graph(pairs, clear & (lead > 0), clear & (lead < 0))
+    knot = csgraph.connected_components(graph, connection="strong")[1]
+    upsets = upsets[knot[pairs.low[upsets]] == knot[pairs.high[upsets]]]
+    rings: list[list[int]] = []
+    for k in upsets[np.argsort(-(lead[upsets] ** 2) / total[upsets])][: 10 * _MOST_CYCLES]:
+        winner, loser = (pairs.low[k], pairs.high[k])[:: 1 if lead[k] > 0 else -1]
+        before, ring = csgraph.breadth_first_order(graph, loser)[1], [int(winner)]
+        while ring[0] != loser:
+            ring.insert(0, int(before[ring[0]]))
+        if not any(set(ring) & set(other) for other in rings):
+            start = ring.index(min(ring))
+            rings.append(ring[start:] + ring[:start])
+    return rings[:_MOST_CYCLES]

@@ -1,82 +1,185 @@
-"""Checks a table of results, and sums it by ordered pair."""
+"""Checks a table of results, and sums it by pair of players."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from .._errors import ArenaError
 
-_COLUMNS = ("player1", "player2", "wins1", "wins2")
+COLUMNS = ("player1", "player2", "wins1", "wins2", "draws", "opening", "game")
+Results: TypeAlias = pd.DataFrame | Iterable[Any]
+
+
+@dataclass(frozen=True)
+class Openings:
+    """One entry for each opening that each pair has played, in both seats together."""
+
+    pair: np.ndarray
+    games: np.ndarray  # (2, entries), by seat as in `Pairs`
+    wins: np.ndarray
+    draws: np.ndarray
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """One entry per ordered pair that has played. Players are positions in `players`."""
+    """One entry for each two players that have met. Players are positions in `players`.
+
+    Counts have shape (2, pairs). In row 0 `low` moved first, and in row 1 `high` did.
+    """
 
     players: pd.Index
-    first: np.ndarray
-    second: np.ndarray
-    wins: np.ndarray  # the first mover's
-    losses: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    games: np.ndarray
+    wins: np.ndarray  # `low`'s, in both rows
     draws: np.ndarray
+    openings: Openings | None = None
 
     @property
-    def games(self) -> np.ndarray:
-        return self.wins + self.losses + self.draws
+    def points(self) -> np.ndarray:
+        return self.wins + self.draws / 2
 
-    def by_player(self, as_first: np.ndarray, as_second: np.ndarray) -> np.ndarray:
+    def by_player(self, as_low: np.ndarray, as_high: np.ndarray) -> np.ndarray:
         n = len(self.players)
-        return np.bincount(self.first, as_first, n) + np.bincount(self.second, as_second, n)
+        return np.bincount(self.low, as_low, n) + np.bincount(self.high, as_high, n)
 
 
-def _frame(results: pd.DataFrame | Iterable[Any]) -> pd.DataFrame:
-    if isinstance(results, pd.DataFrame):
-        return results
-    try:
-        rows = [(*result.names, *result.wins, result.draws) for result in results]
-    except (AttributeError, TypeError):
-        raise ArenaError("results must be a DataFrame, or a list of the evaluator's.") from None
-    return pd.DataFrame(rows, columns=[*_COLUMNS, "draws"])
+def from_matches(rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
+    """Tabulates the evaluator's tallies, in which `game` is set if all of a row's were the same.
+
+    Players who draw at random also repeat a game now and then, and those are fair samples. So
+    `game` is kept only where two players, from one opening, never varied in either seat.
+    """
+    frame = pd.DataFrame(list(rows), columns=list(COLUMNS), dtype=object)
+    frame = frame.astype(dict.fromkeys(COLUMNS[2:5], float))
+    if frame["game"].isna().all():
+        return frame
+    first, second = pd.factorize(pd.concat([frame.player1, frame.player2]))[0].reshape(2, -1)
+    lines = pd.Series(pd.factorize(frame["game"])[0])
+    opening = pd.factorize(frame["opening"])[0]
+    seat = lines.groupby([first, second, opening])
+    fixed = (seat.transform("min") == seat.transform("max")) & (lines >= 0)
+    pair = fixed.groupby([np.minimum(first, second), np.maximum(first, second), opening])
+    frame.loc[~pair.transform("all"), "game"] = None
+    return frame
+
+
+def _rows(result: Any) -> Iterable[tuple[Any, ...]]:
+    parts = getattr(result, "parts", None)
+    if not parts:
+        return [(*result.names, *result.wins, result.draws, None, None)]
+    return [(*result.names, *part.wins, part.draws, part.opening, part.game) for part in parts]
+
+
+def frame_of(results: Results) -> pd.DataFrame:
+    if not isinstance(results, pd.DataFrame):
+        try:
+            return from_matches(row for result in results for row in _rows(result))
+        except (AttributeError, TypeError):
+            raise ArenaError(
+                "results must be a DataFrame, or a list of the evaluator's; "
+                "ratings.read makes one from a file."
+            ) from None
+    if missing := [column for column in COLUMNS[:4] if column not in results]:
+        raise ArenaError(
+            f"results has no {', '.join(missing)}; it needs the columns {', '.join(COLUMNS[:4])}."
+        )
+    return results
 
 
 def _counts(results: pd.DataFrame, column: str) -> np.ndarray:
     if column not in results:
         return np.zeros(len(results))
-    counts = pd.to_numeric(results[column], errors="coerce").to_numpy(float, na_value=np.nan)
-    if column == "draws":
-        counts = np.where(results[column].isna(), 0, counts)
-    bad = np.flatnonzero(~(np.isfinite(counts) & (counts >= 0)))
-    if len(bad):
-        raise ArenaError(
-            f"{column} is {results[column].iloc[bad[0]]} in row {results.index[bad[0]]}; "
-            "it must be a count of 0 or more."
-        )
+    given = results[column]
+    numbers = given if given.dtype.kind in "iuf" else pd.to_numeric(given, errors="coerce")
+    counts = numbers.to_numpy(float, na_value=np.nan)
+    if len(counts) and not (counts.min() >= 0 and counts.max() < np.inf):
+        counts = np.where(given.isna(), 0, counts) if column == "draws" else counts
+        for row in np.flatnonzero(~(np.isfinite(counts) & (counts >= 0)))[:1]:
+            raise ArenaError(
+                f"{column} is {given.iloc[row]} in row {results.index[row]}; "
+                "it must be a count of 0 or more."
+            )
     return counts
 
 
-def pairs_of(results: pd.DataFrame | Iterable[Any]) -> Pairs:
-    results = _frame(results)
-    if missing := [column for column in _COLUMNS if column not in results]:
-        raise ArenaError(
-            f"results has no {', '.join(missing)}; it needs the columns {', '.join(_COLUMNS)}."
+def _labels(results: pd.DataFrame, column: str) -> np.ndarray | None:
+    """Numbers an optional column's values, with -1 for a blank."""
+    if column not in results or results[column].isna().all():
+        return None
+    return pd.factorize(results[column])[0]
+
+
+def _numbered(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each key's rank among the distinct keys, and those in order."""
+    if limit > 8 * len(keys):
+        distinct, ranks = np.unique(keys, return_inverse=True)
+        return ranks, distinct
+    seen = np.zeros(limit, bool)
+    seen[keys] = True
+    return (seen.cumsum(dtype=np.int32) - 1)[keys], np.flatnonzero(seen)
+
+
+class Table:
+    """Checked results, with the players numbered."""
+
+    def __init__(self, results: Results, players: Iterable[Hashable] = ()) -> None:
+        """`players` come first in the numbering, whether or not they have played."""
+        results = frame_of(results)
+        wins, losses, draws = (_counts(results, column) for column in COLUMNS[2:5])
+        given = pd.Series(list(players), dtype=object)
+        seats = [results["player1"], results["player2"]]
+        codes, names = pd.factorize(pd.concat([given, *seats] if len(given) else seats))
+        first, second = codes[len(given) :].reshape(2, -1)
+        if (codes < 0).any():
+            row = results.index[np.flatnonzero((first < 0) | (second < 0))[0]]
+            raise ArenaError(f"Row {row} of results has no player's name.")
+        self.players = pd.Index(list(names), name="player", tupleize_cols=False)
+
+        games = wins + losses + draws
+        useful = (first != second) & (games > 0)  # a game against oneself says nothing of ratings
+        rows = slice(None) if useful.all() else useful
+        first, second, n = first[rows], second[rows], len(names)
+        self._seat = first > second
+        keys = np.minimum(first, second) * n + np.maximum(first, second)
+        self._pair, keys = _numbered(keys, n * n)
+        self._low, self._high = np.divmod(keys, max(n, 1))
+        self._counts = [games[rows], np.where(self._seat, losses[rows], wins[rows]), draws[rows]]
+        self._opening, self._game = (
+            None if (labels := _labels(results, column)) is None else labels[rows]
+            for column in COLUMNS[5:]
         )
-    counts = np.stack([_counts(results, column) for column in ("wins1", "wins2", "draws")])
-    codes, players = pd.factorize(pd.concat([results["player1"], results["player2"]]))
-    first, second = codes.reshape(2, -1)
-    if (codes < 0).any():
-        row = results.index[np.flatnonzero((first < 0) | (second < 0))[0]]
-        raise ArenaError(f"Row {row} of results has no player's name.")
-    # A game against oneself says nothing about ratings.
-    useful = (first != second) & counts.any(0)
-    if not useful.any():
-        raise ArenaError("results holds no games between two players, so there is nothing to rate.")
-    n = len(players)
-    which, keys = pd.factorize(first[useful] * n + second[useful])
-    sums = (np.bincount(which, count[useful]) for count in counts)
-    index = pd.Index(list(players), name="player", tupleize_cols=False)
-    return Pairs(index, keys // n, keys % n, *sums)
+
+    def __len__(self) -> int:
+        return len(self._pair)
+
+    def _summed(self, entry: np.ndarray, size: int, counts: list[np.ndarray]) -> list[np.ndarray]:
+        cell = entry + self._seat * size
+        return [np.bincount(cell, count, 2 * size).reshape(2, size) for count in counts]
+
+    def _pairs(self, counts: list[np.ndarray]) -> Pairs:
+        openings = None
+        if self._opening is not None:
+            span = self._opening.max(initial=0) + 2
+            keys = self._pair * np.int64(span) + self._opening + 1
+            entry, keys = _numbered(keys, len(self._low) * span)
+            named = keys % span > 0
+            sums = (total[:, named] for total in self._summed(entry, len(keys), counts))
+            openings = Openings(keys[named] // span, *sums)
+        games, wins, draws = self._summed(self._pair, len(self._low), counts)
+        return Pairs(self.players, self._low, self._high, games, wins, draws, openings)
+
+    def pairs(self) -> tuple[Pairs, Pairs]:
+        """Returns the games as played, and then with each repeated game counted once."""
+        played = self._pairs(self._counts)
+        if self._game is None:
+            return played, played
+        opening = self._game * 0 if self._opening is None else self._opening
+        copies = pd.Series(self._counts[0]).groupby([self._pair, self._seat, opening, self._game])
+        share = np.where(self._game < 0, 1, np.maximum(copies.transform("sum"), 1))
+        return played, self._pairs([count / share for count in self._counts])

@@ -9,68 +9,146 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg, sparse
+from scipy.sparse.linalg import cg
 
 from .._errors import ArenaError
 from .results import Pairs
 
 _MAX_STEPS = 200
-_TOLERANCE = 1e-12
+# Of the squared Newton decrement. One more step is taken, which squares the error again.
+_TOLERANCE = 1e-6
 # A normal prior of this precision keeps the advantage finite when the first mover always wins.
-_ADVANTAGE_PRECISION = 0.01
+ADVANTAGE_PRECISION = 0.01
+# With more players than this, conjugate gradients find a step sooner than a factorisation does.
+_DIRECT_PLAYERS = 1500
+_BLOCK = 512
 
 
 @dataclass(frozen=True)
 class Solution:
     parameters: np.ndarray
-    covariance: np.ndarray  # zero in the rows and columns of pinned parameters
+    chances: np.ndarray  # that `low` wins: (2, pairs) by seat, or (1, pairs) with no advantage
+    information: np.ndarray  # games × p × (1 - p), in the same shape
+    inverse: np.ndarray  # of the curvature; zero in the rows and columns of pinned parameters
 
 
-def _margins(pairs: Pairs, x: np.ndarray) -> np.ndarray:
-    return x[pairs.first] - x[pairs.second] + x[-1]
+def curvature(pairs: Pairs, weights: np.ndarray, precision: float = 0.0) -> sparse.csr_array:
+    """Returns U such that U + Uᵀ = Σ weight·a·aᵀ, where a is a game's row of the design matrix.
+
+    `precision` is a prior's, on each rating.
+    """
+    n, both = len(pairs.players), weights.sum(0)
+    # The pairs are in order of `low` and then `high`, as a CSR matrix's entries are.
+    starts = np.searchsorted(pairs.low, np.arange(n + 2))
+    between = sparse.csr_array((-both, pairs.high, starts), shape=(n + 1, n + 1))
+    own = np.append(pairs.by_player(both, both) + precision, both.sum() + ADVANTAGE_PRECISION)
+    rest = sparse.diags_array(own / 2)
+    if len(weights) == 2:
+        tilt = pairs.by_player(weights[0] - weights[1], weights[1] - weights[0])
+        rest = rest + sparse.coo_array((tilt, (np.arange(n), np.full(n, n))), shape=between.shape)
+    return between + rest
 
 
-def _curvature(pairs: Pairs, weights: np.ndarray, pinned: np.ndarray) -> np.ndarray:
-    """Returns Σ weight·a·aᵀ, where a is a pair's row of the design matrix."""
-    n = len(pairs.players)
-    matrix = np.zeros((n + 1, n + 1))
-    matrix[pairs.first, pairs.second] = -weights
-    matrix[pairs.second, pairs.first] -= weights
-    matrix[np.arange(n), np.arange(n)] = pairs.by_player(weights, weights)
-    matrix[n, :n] = matrix[:n, n] = pairs.by_player(weights, -weights)
-    matrix[n, n] = weights.sum() + _ADVANTAGE_PRECISION
+def _factor(half: sparse.csr_array, pinned: np.ndarray) -> np.ndarray:
+    """Returns the lower Cholesky factor. LAPACK works on it in place, so there is one copy."""
+    matrix = half.toarray().T
+    matrix[np.diag_indices_from(matrix)] *= 2
     matrix[pinned], matrix[:, pinned] = 0, 0
     matrix[pinned, pinned] = 1
+    factor, failed = linalg.lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
+    if failed:
+        raise ArenaError("The counts differ too much in size to be rated; check them for typos.")
+    return factor
+
+
+def inverse(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
+    matrix = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+    matrix[pinned, pinned] = 0
+    for start in range(0, len(matrix), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        matrix[rows, :start] = matrix[:start, rows].T
+        matrix[rows, rows] += np.triu(matrix[rows, rows], 1).T
     return matrix
 
 
-def solve(pairs: Pairs, extra_draws: np.ndarray, pinned: np.ndarray) -> Solution:
-    games = pairs.games + extra_draws
-    points = pairs.wins + (pairs.draws + extra_draws) / 2
+def _iterated(half: sparse.csr_array, slope: np.ndarray, pinned: np.ndarray) -> np.ndarray | None:
+    free = np.setdiff1d(np.arange(len(slope)), pinned)
+    matrix = (half + half.T)[free][:, free]
+    scaling = sparse.diags_array(1 / matrix.diagonal())
+    solved, unsettled = cg(matrix, slope[free], rtol=1e-8, maxiter=3 * len(free), M=scaling)
+    step = np.zeros(len(slope))
+    step[free] = solved
+    return None if unsettled else step
 
-    def loss(x: np.ndarray) -> float:
-        margins = _margins(pairs, x)
-        prior = _ADVANTAGE_PRECISION * x[-1] ** 2 / 2
-        return games @ np.logaddexp(0, margins) - points @ margins + prior
 
-    x = np.zeros(len(pairs.players) + 1)
-    current = loss(x)
+class _Likelihood:
+    def __init__(self, pairs: Pairs, extra_draws: np.ndarray, seats: bool, precision: float):
+        self.pairs, self.precision = pairs, precision
+        self.games, self.points = pairs.games, pairs.points
+        if not seats:
+            self.games, self.points = self.games.sum(0)[None], self.points.sum(0)[None]
+        if extra_draws.any():
+            extra = extra_draws * self.games / self.games.sum(0)
+            self.games, self.points = self.games + extra, self.points + extra / 2
+        self.sides = np.array([[1], [-1]]) if seats else None
+
+    def slope(self, x: np.ndarray, surprise: np.ndarray) -> np.ndarray:
+        net, n = surprise.sum(0), len(x) - 1
+        ratings = np.bincount(self.pairs.low, net, n) - np.bincount(self.pairs.high, net, n)
+        seat = surprise[0].sum() - surprise[-1].sum() - ADVANTAGE_PRECISION * x[-1]
+        return np.append(ratings - self.precision * x[:-1], seat)
+
+    def at(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Returns the loss, the chances that `low` wins, and each pair's information."""
+        margins = (x[self.pairs.low] - x[self.pairs.high])[None]
+        if self.sides is not None:
+            margins = margins + self.sides * x[-1]
+        odds = np.exp(np.clip(margins, -300, 300))
+        total = odds + 1
+        prior = (ADVANTAGE_PRECISION * x[-1] ** 2 + self.precision * x[:-1] @ x[:-1]) / 2
+        softplus = np.maximum(np.log(total), margins)
+        loss = np.einsum("ij,ij", self.games, softplus) - np.einsum("ij,ij", self.points, margins)
+        odds /= total
+        return loss + prior, odds, self.games * odds / total
+
+
+def solve(
+    pairs: Pairs,
+    extra_draws: np.ndarray,
+    pinned: np.ndarray,
+    *,
+    first_move: bool = False,
+    precision: float = 0.0,
+) -> Solution:
+    """`pinned` players are held at 0. `precision` is that of a normal prior on each rating."""
+    n = len(pairs.players)
+    pinned = pinned if first_move else np.append(pinned, n).astype(int)
+    model = _Likelihood(pairs, extra_draws, first_move, precision)
+
+    def newton(weights: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        half, slope[pinned] = curvature(pairs, weights, precision), 0
+        if n > _DIRECT_PLAYERS and (step := _iterated(half, slope, pinned)) is not None:
+            return step, None
+        factor = _factor(half, pinned)
+        return linalg.lapack.dpotrs(factor, slope, lower=True)[0], factor
+
+    # From 0, Newton's steps widen the scale by about one eElo at a time, so each is stretched.
+    x = np.zeros(n + 1)
+    loss, chances, weights = model.at(x)
     for _ in range(_MAX_STEPS):
-        margins = _margins(pairs, x)
-        p, q = special.expit(margins), special.expit(-margins)
-        surprise = points * q - (games - points) * p
-        slope = np.append(
-            pairs.by_player(surprise, -surprise), surprise.sum() - _ADVANTAGE_PRECISION * x[-1]
-        )
-        slope[pinned] = 0
-        curvature = _curvature(pairs, games * p * q, pinned)
-        factor = linalg.cho_factor(curvature, overwrite_a=True, check_finite=False)
-        step = linalg.cho_solve(factor, slope, check_finite=False)
-        if slope @ step < _TOLERANCE:
-            covariance = linalg.cho_solve(factor, np.eye(len(x)), check_finite=False)
-            covariance[pinned, pinned] = 0
-            return Solution(x + step, covariance)
-        while (trial := loss(x + step)) > current + 1e-12 * abs(current):
+        slope = model.slope(x, model.points - model.games * chances)
+        step, factor = newton(weights, slope)
+        if (expected := slope @ step / 2) < _TOLERANCE:
+            if factor is None:
+                factor = _factor(curvature(pairs, weights, precision), pinned)
+            return Solution(x + step, chances, weights, inverse(factor, pinned))
+        del factor
+        while (trial := model.at(x + step))[0] > loss + 1e-12 * abs(loss):
             step /= 2
-        x, current = x + step, trial
+        while loss - trial[0] > 1.1 * expected > 1:
+            if (further := model.at(x + 1.5 * step))[0] >= trial[0]:
+                break
+            step, trial = 1.5 * step, further
+        x, (loss, chances, weights) = x + step, trial
     raise ArenaError(f"The ratings did not settle in {_MAX_STEPS} steps; please report this.")

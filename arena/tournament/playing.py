@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import sys
-import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 import torch
 
-from .. import _devices, common
-from .._errors import AgentError, ArenaError, whole
-from ..evaluator import Result, evaluate
-from . import entrants, publishing
+from .. import _devices, schedules
+from .._errors import ArenaError, whole
+from .._ledger import Ledger
+from ..worlds.lines import Line
+from . import cluster, entrants, publishing
+from .books import Book, Openings
 from .entrants import Entrant, Field
-from .ledger import Ledger
+from .rounds import Venue
+from .scheduling import Roles, Schedule
 
-# Results wait at most about this long for the ledger, whose every commit waits for the disk.
-_COMMIT_SECONDS = 1.0
+Selection = str | int | Iterable[str | int]
 
 
 class TournamentError(ArenaError):
@@ -36,62 +37,37 @@ class TournamentError(ArenaError):
         return f"{name} failed: {reason}{others} The rest were played and rated."
 
 
-@dataclass(frozen=True)
-class _Job:
-    ledger: Ledger
-    games: int
-    chunksize: int
-    seed: int
-    devices: list[torch.device]
-    progress: bool
+def _contest(
+    field: Field,
+    book: Book,
+    opponents: list[Entrant],
+    schedule: Schedule,
+    venue: Venue,
+    failures: dict[str, str],
+) -> pd.DataFrame:
+    ledger, rungs = venue.ledger, entrants.ladder()
+    everyone = list({e.name: e for e in (*field.entrants, *opponents, *rungs)}.values())
+    players = {entrant.id: entrant for entrant in everyone}
+    if venue.progress:
+        print(f"{book.rules}: {len(players)} players", file=sys.stderr)
+    ledger.enter(everyone)
+    if book.moves:
+        ledger.enter_book(book.rules, book.moves)
+    failed: dict[str, str] = {}
 
-    def _round(self, field: Field, players: dict[str, Entrant], failed: dict[str, str]) -> int:
-        """Plays what is missing. Returns how many results another job had recorded first."""
+    def able(group: list[Entrant]) -> list[str]:
+        return [entrant.id for entrant in group if entrant.id not in failed]
 
-        def fail(error: AgentError) -> None:
-            failed[str(error.name)] = error.reason
-
-        several = len(self.devices) > 1
-        device = torch.device("cuda") if several else self.devices[0]
-        steps = evaluate(
-            lambda n_envs: common._world(field.params, n_envs, device),
-            lambda player: players[player].load(device),
-            self.ledger.games(field.rules, list(players)),
-            self.chunksize,
-            self.games,
-            self.seed,
-            on_error=fail,
-            devices=self.devices if several else None,
-        )
-        waiting: list[Result] = []
-        refused, committed = 0, time.monotonic()
-        try:
-            for results, progress in steps:
-                waiting += results
-                if waiting and time.monotonic() - committed > _COMMIT_SECONDS:
-                    refused += self.ledger.record(field.rules, self.seed, waiting)
-                    waiting, committed = [], time.monotonic()
-                if self.progress:
-                    progress.report()
-        finally:
-            if waiting:
-                refused += self.ledger.record(field.rules, self.seed, waiting)
-        return refused
-
-    def play(self, field: Field, failures: dict[str, str]) -> pd.DataFrame:
-        rungs = entrants.ladder()
-        everyone = [*field.entrants, *rungs]
-        players = {entrant.id: entrant for entrant in everyone}
-        if self.progress:
-            print(f"{field.rules}: {len(players)} players", file=sys.stderr)
-        self.ledger.enter(everyone)
-        failed: dict[str, str] = {}
-        while self._round(field, {k: v for k, v in players.items() if k not in failed}, failed):
-            continue
-        failures.update({players[player].name: reason for player, reason in failed.items()})
-        table = publishing.rate(self.ledger.results(field.rules), everyone, rungs[-1])
-        publishing.publish(table, field.entrants, rungs[-1])
-        return table.assign(rules=field.rules)
+    # Each round starts from the ledger, and so allows for what other jobs have recorded.
+    while True:
+        roles = Roles(able(field.entrants), able(opponents), able(rungs), rungs[-1].id)
+        results = ledger.details(book.rules)
+        totals = schedule.totals(roles, results, len(book.actions))
+        if not (totals > schedules.played(totals.index, results)).any(axis=None):
+            break
+        failed |= venue.play(field, book, players, totals)
+    failures.update({players[player].name: reason for player, reason in failed.items()})
+    return publishing.settle(ledger, book.rules, everyone, field.entrants, rungs[-1])
 
 
 def _several(value: Any) -> list[Any]:
@@ -100,34 +76,60 @@ def _several(value: Any) -> list[Any]:
 
 
 def play(
-    selection: str | int | Iterable[str | int],
+    selection: Selection,
     *,
     games: int = 64,
     nodes: int | Sequence[int] | None = None,
+    schedule: str | None = None,
+    against: Selection | None = None,
+    target_error: float | None = None,
+    budget: int | None = None,
+    openings: str | os.PathLike[str] | Sequence[Line] | None = None,
+    keep: int = 1,
     chunksize: int = 64,
     seed: int = 0,
     device: str | torch.device = "auto",
+    scheduler: Any = None,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Rates the snapshots of the runs whose names or descriptions match `selection`.
 
-    Each board size is its own round robin, with the reference ladder in it, of `games` games per
-    ordered pair. Only games that the store's ledger lacks are played. Each snapshot enters at each
-    count of `nodes` (default: its run's), and its rating at its run's count, or else at the
-    first, replaces the one in its run's `elo-reference` channel. Returns every entrant's rating.
+    Each board size is its own tournament, with the reference ladder in it, and only games that the
+    store's ledger lacks are played. Each snapshot enters at each count of `nodes` (default: its
+    run's), and its rating at its run's count, or else at the first, replaces the one in its run's
+    `elo-reference` channel. Returns every entrant's rating.
+
+    A "round-robin" `schedule` has `games` games for each ordered pair. In a "gauntlet" the
+    selection meets only the ladder and the runs in `against`. An "adaptive" one picks its pairs,
+    until no error is above `target_error` or the players have had `budget` games.
+
+    `openings` is a file or a list. `scheduler` is a Dask scheduler's address, a Dask cluster or
+    client, or any executor. docs/playing.md has the rest.
     """
-    job = _Job(
-        Ledger(),
-        whole("games", games, 1),
+    rivals = _several(against)
+    plan = Schedule.checked(schedule, games, bool(rivals), target_error, budget)
+    numbers = (
         whole("chunksize", chunksize, 1),
         whole("seed", seed, 0, 2**63 - 1),
-        _devices.every(device),
-        progress,
+        whole("keep", keep, 0, 2**40),
     )
+    if scheduler is None:
+        _devices.every(device)
     failures: dict[str, str] = {}
     fields = entrants.fields(_several(selection), _several(nodes), failures)
-    table = pd.concat([job.play(field, failures) for field in fields])
-    table = table[["rules", *table.columns[:-1]]]
+    opposed = {f.rules: f.entrants for f in entrants.fields(rivals, [], failures)} if rivals else {}
+    if rivals and not any(field.rules in opposed for field in fields):
+        raise ArenaError(
+            f"The selection plays {fields[0].rules}, and its opponents {next(iter(opposed))}; "
+            "pick runs of one game and board size."
+        )
+    books = list(map(Openings(openings).on, fields))  # so that a bad one is refused before any game
+    with cluster.connected(scheduler) as executor:
+        venue = Venue(Ledger(), device, *numbers, executor, progress)
+        table = pd.concat(
+            _contest(field, book, opposed.get(field.rules, []), plan, venue, failures)
+            for field, book in zip(fields, books, strict=True)
+        )
     if failures:
         raise TournamentError(failures, table)
     return table

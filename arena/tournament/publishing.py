@@ -8,40 +8,43 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from tracking import DamageWarning, stats, storage
+from tracking import DamageWarning, _disk, stats, storage
 
-from .. import ratings
+from .._ledger import Ledger
 from .._params import ELO_PREFIX
+from ..ratings import RatingWarning, doubts, fitting
 from .entrants import Entrant
 
 COLUMNS = ["player", "run", "snapshot", "nodes", "eelo", "stderr", "games", "bound"]
 
 
-def rate(results: pd.DataFrame, entrants: Sequence[Entrant], anchor: Entrant) -> pd.DataFrame:
+def _rate(ledger: Ledger, rules: str, entrants: Sequence[Entrant], anchor: Entrant) -> pd.DataFrame:
     """Returns a row for each entrant that games connect to the anchor, best first."""
-    rows = []
-    if results.player1.eq(anchor.id).any() or results.player2.eq(anchor.id).any():
-        with warnings.catch_warnings():
-            # They would name players by their ids. The table says the same in its `bound` column.
-            warnings.simplefilter("ignore", ratings.RatingWarning)
-            fit = ratings.fit(results, anchor=anchor.id)
+    names, rows = {entrant.id: entrant.name for entrant in reversed(entrants)}, []
+    results = ledger.named(rules, names)
+    if results.player1.eq(anchor.name).any() or results.player2.eq(anchor.name).any():
+        fit = fitting.quietly(results, anchor.name)
+        for message in fit.warnings:
+            if not message.startswith(doubts.BOUNDS):  # the table has a column for those
+                warnings.warn(message, RatingWarning, 2)
         rated = fit.table.dropna().to_dict("index")
         rows = [
-            (e.name, e.run, e.idx, e.nodes, *rated[e.id].values(), fit.bounds.get(e.id, ""))
+            (e.name, e.run, e.idx, e.nodes, *rated[name].values(), fit.bounds.get(name, ""))
             for e in entrants
-            if e.id in rated
+            if (name := names[e.id]) in rated
         ]
     table = pd.DataFrame(rows, columns=COLUMNS).astype({"snapshot": "Int64", "nodes": "Int64"})
+    table.insert(1, "rules", rules)
     return table.sort_values("eelo", ascending=False, kind="stable").set_index("player")
 
 
-def publish(table: pd.DataFrame, entrants: Sequence[Entrant], anchor: Entrant) -> None:
+def _publish(table: pd.DataFrame, entrants: Sequence[Entrant], anchor: Entrant) -> None:
     """Replaces each run's published ratings, each at its snapshot's time.
 
     A snapshot's metadata keeps its rating at every count of nodes, with the published one first.
     """
     channel = ELO_PREFIX + anchor.name
-    rated = table[["eelo", "stderr", "games", "nodes", "bound"]].to_dict("index")
+    rated = table[["eelo", "stderr", "games", "nodes", "bound", "rules"]].to_dict("index")
     shown = (entrant for entrant in entrants if entrant.name in rated)
     for run, of_run in itertools.groupby(shown, lambda entrant: entrant.run):
         with warnings.catch_warnings(action="ignore", category=DamageWarning):  # reported already
@@ -58,3 +61,18 @@ def publish(table: pd.DataFrame, entrants: Sequence[Entrant], anchor: Entrant) -
                 (about["_created"], about.get("n_samples"), (new[0]["eelo"], new[0]["stderr"]))
             )
         stats.replace(run, channel, "mean_std", rows, source="tournament")
+
+
+def settle(
+    ledger: Ledger,
+    rules: str,
+    everyone: Sequence[Entrant],
+    selected: Sequence[Entrant],
+    anchor: Entrant,
+) -> pd.DataFrame:
+    """Rates everyone, and publishes the selected players' ratings."""
+    # Of two jobs, the one that publishes last is then the one that saw the most games.
+    with _disk.locked(ledger.path.parent, "ratings"):
+        table = _rate(ledger, rules, everyone, anchor)
+        _publish(table, selected, anchor)
+    return table

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
 import sys
@@ -20,7 +21,8 @@ from .._errors import ArenaError, whole
 from . import start
 from .learner import Learner, Report, multiply_adds
 
-_LATEST_SECONDS = 60.0
+# The latest state is saved after each tenth of the time so far, within these limits.
+_LATEST_SECONDS = (2.0, 60.0)
 _log = logging.getLogger(__name__)
 
 
@@ -62,6 +64,14 @@ def _archive(run: str) -> None:
         _log.info("Archived %d files, and left out %s", len(made.files), made.left_out or "none")
     except TrackingError as error:
         warnings.warn(f"Training without an archive of the source: {error}", stacklevel=3)
+
+
+def _watching(run: str, watch: bool) -> contextlib.AbstractContextManager[Any]:
+    if not watch:
+        return contextlib.nullcontext()
+    from .. import tournament  # it needs pandas, which training does not
+
+    return tournament.watch(run)
 
 
 class _Recorder:
@@ -115,7 +125,8 @@ class _Recorder:
             idx = storage.save_snapshot(self.run, self._state(), **self.counters)
             self.saved = self.samples
             _log.info("Saved snapshot %d at %d samples", idx, self.samples)
-        if last or time.monotonic() - self.latest > _LATEST_SECONDS:
+        pause = min(max(self.counters["runtime"] / 10, _LATEST_SECONDS[0]), _LATEST_SECONDS[1])
+        if last or time.monotonic() - self.latest > pause:
             self.save_latest()
 
 
@@ -153,13 +164,14 @@ def train(
     parent: str | int | None = None,
     snapshot: int | None = None,
     device: str | torch.device = "auto",
+    watch: bool = False,
     progress: bool = True,
 ) -> str:
     """Trains an agent by self-play for `samples` more moves, or `seconds`, and returns its run.
 
     `resume` goes on with a run from where it stopped. `parent` starts a new run from that run's
     `snapshot`, by default its newest. What is left as None comes from that run, or else has the
-    default in docs/training.md.
+    default in docs/training.md. `watch` rates the newest weights meanwhile, as `arena.watch` does.
     """
     shape = {
         "game": game,
@@ -196,7 +208,7 @@ def train(
         with runs.update(run) as about:
             about["target_samples"] = None if math.isinf(begin.target) else begin.target
         rewind = begin.counters["n_samples"] if begin.run else None
-        with stats.to_run(run, resume_step=rewind), logs.to_run(run):
+        with stats.to_run(run, resume_step=rewind), logs.to_run(run), _watching(run, watch):
             _log.info("Training on %s with %s", device, begin.params)
             if not begin.run:
                 _archive(run)

@@ -49,8 +49,9 @@ def test_the_first_move_is_recovered():
 
 def test_perfect_scores_are_finite_bounds_and_leave_the_rest_alone():
     middle = [("b", "c", 30, 10), ("c", "b", 10, 30)]
+    perfect = [("a", "b", 10, 0), ("b", "a", 0, 10), ("d", "c", 0, 10), ("c", "d", 10, 0)]
     with pytest.warns(ratings.RatingWarning, match="only bounds"):
-        fit = ratings.fit(table(*middle, ("a", "b", 20, 0), ("d", "c", 0, 20)))
+        fit = ratings.fit(table(*middle, *perfect))
     assert fit.bounds == {"a": "lower", "d": "upper"}
     assert fit.difference("a", "b")[0] == pytest.approx(np.log(20.5 / 0.5))
     assert fit.difference("b", "c")[0] == pytest.approx(np.log(3))
@@ -83,3 +84,48 @@ def test_names_are_any_hashable_and_a_draw_is_half_a_win():
 def test_bad_results_are_refused(results, complaint):
     with pytest.raises(ArenaError, match=complaint):
         ratings.fit(results)
+
+
+def test_the_covariance_gives_every_difference():
+    fit = ratings.fit(simulate(np.linspace(0, 2, 5), 20, np.random.default_rng(0)))
+    matrix = fit.covariance()
+    assert np.sqrt(np.diag(matrix)) == pytest.approx(fit.table.stderr)
+    variance = matrix.loc[1, 1] + matrix.loc[3, 3] - 2 * matrix.loc[1, 3]
+    assert variance**0.5 == pytest.approx(fit.difference(1, 3)[1])
+
+
+def test_conventional_elo_gives_ten_to_one_for_400_points():
+    fit = ratings.fit(table(("a", "b", 100, 10), ("b", "a", 10, 100)), anchor="b")
+    assert fit.elo(1500).elo.tolist() == pytest.approx([1900, 1500])
+    assert fit.pairings().set_index("player").expected["a"] == pytest.approx(10 / 11)
+
+
+def test_a_cycle_is_named_and_noise_is_not():
+    ring = [("rock", "scissors"), ("scissors", "paper"), ("paper", "rock")]
+    rows = [row for a, b in ring for row in ((a, b, 18, 2), (b, a, 2, 18))]
+    with pytest.warns(ratings.RatingWarning, match="'rock' beats 'scissors' beats 'paper' beats"):
+        ratings.fit(table(*rows))
+    assert not ratings.fit(simulate(np.zeros(40), 10, np.random.default_rng(0))).cycles
+
+
+def test_unbalanced_seats_bring_a_warning_unless_the_first_move_is_fitted():
+    results = table(("a", "b", 150, 50), ("b", "a", 15, 5))
+    with pytest.warns(ratings.RatingWarning, match="seats are unbalanced"):
+        ratings.fit(results)
+    assert ratings.fit(results, first_move=True).difference("a", "b")[0] == pytest.approx(
+        0, abs=0.01
+    )
+
+
+def test_repeats_of_a_game_do_not_shrink_the_errors():
+    once = table(("a", "b", 1, 0), ("b", "a", 1, 0)).assign(game=["x", "y"])
+    with pytest.warns(ratings.RatingWarning, match="198 games repeat"):
+        often = ratings.fit(pd.concat([once] * 100))
+    assert often.difference("a", "b") == pytest.approx(ratings.fit(once).difference("a", "b"))
+
+
+def test_the_iterative_solver_agrees_with_the_direct_one(monkeypatch):
+    results = simulate(np.linspace(0, 4, 30), 6, np.random.default_rng(0), advantage=0.3)
+    direct = ratings.fit(results, first_move=True).table
+    monkeypatch.setattr("arena.ratings.solver._DIRECT_PLAYERS", 0)
+    pd.testing.assert_frame_equal(ratings.fit(results, first_move=True).table, direct, atol=1e-5)

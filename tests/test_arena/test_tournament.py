@@ -7,40 +7,16 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 import torch
-from toys import network
+from stocking import QUICK, add_snapshot, make_run
 
 import arena
-from arena import ArenaError, Result, analysis, common
+from arena import ArenaError, Result, analysis, common, ratings
+from arena._ledger import Ledger
 from arena.tournament import TournamentError, entrants
-from arena.tournament.ledger import Ledger
 from arena.worlds import Hex
 from tracking import NotFoundError, files, runs, stats, storage
 
-QUICK = {"games": 2, "progress": False, "device": "cpu"}
-
-
-def make_run(boardsize=3, width=8, snapshots=2, group="main"):
-    params = {"boardsize": boardsize, "width": width, "depth": 1, "nodes": 4}
-    run = runs.new_run(description=f"{group}/{boardsize}", params=params)
-    for _ in range(snapshots):
-        add_snapshot(run)
-    return run
-
-
-def add_snapshot(run, poison=False):
-    params, n = runs.info(run)["params"], len(storage.snapshots(run)) + 1
-    seed = n + 100 * len(runs.pandas())
-    model = network(Hex.initial(1, params["boardsize"]), params["width"], 1, seed)
-    if poison:
-        model.value.bias.data[0] = torch.nan
-    storage.save_snapshot(run, {"agent": model.state_dict()}, n_samples=n, n_flops=10**n, runtime=n)
-
-
-@pytest.fixture(autouse=True)
-def short_ladder(monkeypatch):
-    monkeypatch.setattr("arena.agents.baselines.RUNGS", (0, 16, 4096))
-    yield
-    plt.close("all")
+pytestmark = pytest.mark.usefixtures("short_ladder")
 
 
 def test_each_board_is_its_own_tournament_and_ratings_land_at_snapshot_times():
@@ -187,3 +163,39 @@ def test_every_count_of_nodes_keeps_its_rating():
 def test_a_variant_of_hex_has_its_own_results():
     common.register_game("variant", type("Variant", (Hex,), {}).initial)
     assert entrants.rules_of({"game": "variant", "boardsize": 3}) == "user/variant-3/hex-3/v1"
+
+
+def test_a_gauntlet_meets_only_its_opponents_and_the_ladder():
+    new, old = make_run(group="new"), make_run(group="old")
+    table = arena.play("new/*", against="old/*", **QUICK)
+    games = table.groupby("run").games.unique().map(list).to_dict()
+    assert games == {new: [4 * 5], old: [4 * 2], "": [4 * 4]}
+    assert stats.exists(new, "elo-reference") and not stats.exists(old, "elo-reference")
+
+
+def test_an_adaptive_tournament_stops_at_its_target_or_its_budget():
+    run = make_run(4)
+    with pytest.warns(ratings.RatingWarning, match="budget of 100 games is spent"):
+        arena.play(run, target_error=0.01, budget=100, **QUICK)
+    assert Ledger().results("hex-4/v1").games.sum() == 100
+    table = arena.play(run, target_error=0.5, budget=5000, **QUICK)
+    assert 0.4 < table.stderr[table.run == run].max() <= 0.5
+    games = Ledger().games("hex-4/v1", list(Ledger().names()))
+    assert games.equals(games.T) and games.values.sum() < 5000
+    assert arena.play(run, target_error=0.5, budget=5000, **QUICK).equals(table)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"schedule": "swiss"}, "No schedule 'swiss'"),
+        ({"schedule": "gauntlet", "budget": 9}, "no target error or budget"),
+        ({"target_error": 0}, "above 0"),
+        ({"against": "main/4"}, "one game and board size"),
+        ({"scheduler": ""}, "an address such as"),
+    ],
+)
+def test_options_that_make_no_sense_are_refused(options, complaint):
+    make_run(3), make_run(4)
+    with pytest.raises(ArenaError, match=complaint):
+        arena.play("main/3", **QUICK, **options)

@@ -6,7 +6,7 @@ import pytest
 from repos import contents
 
 from arena import Result
-from arena.tournament.ledger import Ledger
+from arena._ledger import Ledger
 from tracking import TrackingError, files, maintenance, runs, stats, storage
 
 

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from tracking import files
 from tracking._ledger import FILE, WAIT_SECONDS
 
-from .._errors import ArenaError
+from ._errors import ArenaError
+from .ratings.results import from_matches
 
 if TYPE_CHECKING:
-    from ..evaluator import Result
-    from .entrants import Entrant
+    from .evaluator import Result
+    from .tournament.entrants import Entrant
 
 FORMAT = 1
+# Games from an opening book are under their rules, this, and a hash of the book.
+BOOK_MARK = "/book-"
 
 # Rows are only ever added, and each has a key that says what it is, so the union of two ledgers is
 # a ledger. `tracking merge` relies on that.
@@ -32,16 +37,26 @@ _SCHEMA = (
         rules TEXT NOT NULL, player1 TEXT NOT NULL, player2 TEXT NOT NULL,
         seed INTEGER NOT NULL, start INTEGER NOT NULL, games INTEGER NOT NULL,
         wins1 INTEGER NOT NULL, wins2 INTEGER NOT NULL, draws INTEGER NOT NULL,
-        moves INTEGER NOT NULL,
+        moves INTEGER NOT NULL, parts TEXT,
         PRIMARY KEY (rules, player1, player2, seed, start, games)
     ) WITHOUT ROWID""",
+    """CREATE TABLE games (
+        rules TEXT NOT NULL, player1 TEXT NOT NULL, player2 TEXT NOT NULL,
+        seed INTEGER NOT NULL, number INTEGER NOT NULL, winner INTEGER, moves TEXT NOT NULL,
+        PRIMARY KEY (rules, player1, player2, seed, number)
+    ) WITHOUT ROWID""",
+    "CREATE TABLE books (rules TEXT PRIMARY KEY, openings TEXT NOT NULL) WITHOUT ROWID",
 )
 # Rows that agree in seed and start hold the same games, as far as the shorter goes. So only the
 # longest counts: beside max(), SQLite gives the other columns of the row that has the maximum.
 _BATCHES = """
-    SELECT player1, player2, max(games) AS games, wins1, wins2, draws, moves FROM results
+    SELECT player1, player2, max(games) AS games, wins1, wins2, draws, moves, parts FROM results
     WHERE rules = ? {} GROUP BY player1, player2, seed, start
 """
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 class Ledger:
@@ -77,18 +92,49 @@ class Ledger:
             db.executemany("INSERT OR IGNORE INTO players VALUES (?, ?)", specs)
             db.executemany("INSERT OR IGNORE INTO names VALUES (?, ?)", names)
 
-    def record(self, rules: str, seed: int, results: Iterable[Result]) -> int:
-        """Adds results, and returns how many it refused because another job had got there first."""
-        refused = 0
+    def enter_book(self, rules: str, openings: Sequence[Any]) -> None:
+        with self._open(write=True) as db:
+            db.execute("INSERT OR IGNORE INTO books VALUES (?, ?)", (rules, _json(openings)))
+
+    def record(
+        self, rules: str, seed: int, results: Sequence[Result], moves: Sequence[Any] = ()
+    ) -> int:
+        """Adds results, and returns how many it refused because another job had got there first.
+
+        `moves` has those of all their samples, in order.
+        """
+        refused, lines = 0, iter(moves)
         held = f"SELECT total(games) FROM ({_BATCHES.format('AND player1 = ? AND player2 = ?')})"
         with self._open(write=True) as db:
             for r in results:
-                if db.execute(held, (rules, *r.names)).fetchone()[0] != r.start:
+                key = (rules, *r.names, seed)
+                kept = [(*key, s.number, s.winner, _json(next(lines))) for s in r.samples]
+                if db.execute(held, key[:3]).fetchone()[0] != r.start:
                     refused += 1
                     continue
-                row = (rules, *r.names, seed, r.start, r.games, *r.wins, r.draws, r.moves)
-                db.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+                parts = _json([(*p.wins, p.draws, p.opening, p.game) for p in r.parts])
+                row = (r.start, r.games, *r.wins, r.draws, r.moves, parts if r.parts else None)
+                db.execute(f"INSERT INTO results VALUES ({', '.join('?' * 11)})", key + row)
+                db.executemany("INSERT OR IGNORE INTO games VALUES (?, ?, ?, ?, ?, ?, ?)", kept)
         return refused
+
+    def details(self, rules: str, among: Sequence[str] | None = None) -> pd.DataFrame:
+        """Returns results by player id as `ratings.fit` takes them, with openings and repeats."""
+        query = f"SELECT player1, player2, wins1, wins2, draws, parts FROM ({_BATCHES})"
+        marks = ", ".join("?" * len(among or ()))
+        only = f"AND player1 IN ({marks}) AND player2 IN ({marks})" if among else ""
+        with self._open() as db:
+            batches = db.execute(query.format(only), (rules, *list(among or ()) * 2)).fetchall()
+        return from_matches(
+            (first, second, *part)
+            for first, second, *counts, parts in batches
+            for part in (json.loads(parts) if parts else [(*counts, None, None)])
+        )
+
+    def named(self, rules: str, names: Mapping[str, str] | None = None) -> pd.DataFrame:
+        """Returns `details` by the players' names."""
+        frame, labels = self.details(rules), self.names(names)
+        return frame.assign(player1=frame.player1.map(labels), player2=frame.player2.map(labels))
 
     def results(self, rules: str) -> pd.DataFrame:
         """Returns one game's totals for each ordered pair of player ids."""
@@ -106,9 +152,24 @@ class Ledger:
 
     def rules(self) -> list[str]:
         with self._open() as db:
-            return [rules for (rules,) in db.execute("SELECT DISTINCT rules FROM results")]
+            return [
+                rules
+                for (rules,) in db.execute(
+                    "SELECT DISTINCT rules FROM results ORDER BY length(rules), rules"
+                )
+            ]
 
-    def names(self) -> dict[str, str]:
-        """Returns a name for each player id. Of identical snapshots, the first names them all."""
+    def names(self, preferred: Mapping[str, str] | None = None) -> dict[str, str]:
+        """Returns a name for each player id, and no two alike.
+
+        Of identical snapshots, the first names them all. A name that has stood for several players,
+        as when a network's version was raised, is followed by the start of each one's id.
+        """
         with self._open() as db:
-            return dict(db.execute("SELECT player, min(name) FROM names GROUP BY player"))
+            names = dict(db.execute("SELECT player, min(name) FROM names GROUP BY player"))
+        names |= (preferred := dict(preferred or {}))
+        uses = Counter(names.values())
+        return {
+            player: name if uses[name] == 1 or player in preferred else f"{name}#{player[:6]}"
+            for player, name in names.items()
+        }

@@ -1,0 +1,165 @@
+"""Shares an evaluation among an executor's workers. Each task carries the agents that it needs."""
+
+from __future__ import annotations
+
+import concurrent.futures as futures
+import dataclasses
+import time
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from .._errors import AgentError, ArenaError
+from . import worker
+from .fixtures import Fixtures
+from .lineup import blaming
+from .results import Counts
+from .runner import Event, Step, playable
+
+# Long enough to hide the sending of weights, and short enough to be cheap to lose.
+_TASK_SECONDS = 30.0
+_FIRST_GAMES = 2048
+_POLL_SECONDS = 0.5
+_PATIENCE_SECONDS = 30.0
+_ATTEMPTS = 3
+
+
+def _compact(task: Fixtures) -> Fixtures:
+    """Puts the pairs in Z-order, in which any stretch of them needs few agents."""
+    low, high = np.sort(task.players, 1).T
+    code = sum((low >> b & 1) << 2 * b + 1 | (high >> b & 1) << 2 * b for b in range(24))
+    return task.take(np.argsort(code, kind="stable"))
+
+
+class _Workers:
+    """A `concurrent.futures` executor, or a Dask client."""
+
+    def __init__(self, executor: Any) -> None:
+        self._client = executor if hasattr(executor, "get_executor") else None
+        self._executor = executor.get_executor(pure=False) if self._client else executor
+        self._client = self._client or getattr(executor, "_client", None)
+        self._count, self._counted, self._seen = 0, -np.inf, time.monotonic()
+
+    def count(self) -> int:
+        """Returns how many tasks can run at once. A cluster may grow and shrink."""
+        if self._client is None:
+            return getattr(self._executor, "_max_workers", 16)
+        if (now := time.monotonic()) > self._counted + 2:
+            self._count, self._counted = sum(self._client.nthreads().values()), now
+            if self._count:
+                self._seen = now
+            elif now > self._seen + _PATIENCE_SECONDS:
+                self._seen = np.inf
+                warnings.warn("The cluster has no workers; waiting for one.", stacklevel=2)
+        return max(self._count, 1)
+
+    def submit(self, order: worker.Order) -> futures.Future[bytes]:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # weights have to travel
+            return self._executor.submit(worker.play, worker.versions(), cloudpickle.dumps(order))
+
+
+class _Coordinator:
+    def __init__(self, event: Event, tasks: list[Fixtures], counts: Counts, executor: Any) -> None:
+        self._event, self._counts, self._workers = event, counts, _Workers(executor)
+        self._waiting = deque((_compact(task), 0) for task in tasks)
+        self._unsent = sum(int(task.wanted.sum()) for task in tasks)
+        self._flying: dict[futures.Future[bytes], tuple[Fixtures, int]] = {}
+        self._packed: dict[int, bytes] = {}
+        self._games = _FIRST_GAMES
+        self._fatal: BaseException | None = None
+
+    def _next(self, width: int) -> tuple[Fixtures, int]:
+        """Cuts off whole pairs for one task. Tasks shrink at the end, so workers end together."""
+        task, failures = self._waiting.popleft()
+        needed = np.unique(task.players).tolist()
+        self._packed = {i: self._packed[i] for i in needed if i in self._packed}
+        games = min(self._games, max(self._unsent / (2 * width), self._games / 16))
+        size = int(np.searchsorted(task.wanted.cumsum(), games)) + 1
+        if size < len(task):
+            self._waiting.appendleft((task.take(slice(size, None)), failures))
+        task = task.take(slice(size))
+        self._unsent -= int(task.wanted.sum())
+        return task, failures
+
+    def _fail(self, error: AgentError) -> AgentError:
+        self._event.failed.add(self._event.names.index(error.name))
+        self._fatal = self._fatal or (None if self._event.play_on else error)
+        return error
+
+    def _send(self, task: Fixtures, failures: int) -> Iterator[Step]:
+        event = self._event
+        for i in set(np.unique(task.players).tolist()) - set(self._packed) - event.failed:
+            try:
+                with blaming(lambda _, i=i: event.names[i]):  # type: ignore[misc]
+                    self._packed[i] = cloudpickle.dumps(event.agentfunc(event.names[i]))
+            except AgentError as error:
+                yield self._fail(error)
+        if len(task := playable(task, event, self._counts)) and not self._fatal:
+            agents = {i: self._packed[i] for i in np.unique(task.players).tolist()}
+            order = worker.Order(event.worldfunc, agents, task, event.terms, event.play_on)
+            self._flying[self._workers.submit(order)] = task, failures
+
+    def _receive(self, future: futures.Future[bytes]) -> Iterator[Step]:
+        task, failures = self._flying.pop(future)
+        try:
+            report: worker.Report = cloudpickle.loads(future.result())
+        except Exception as error:
+            # Dask blames a task that was on a few workers as they died, but nodes get pre-empted.
+            if type(error).__name__ == "KilledWorker" and failures + 1 < _ATTEMPTS:
+                self._waiting.append((task, failures + 1))
+                self._unsent += int(task.wanted.sum())
+            else:
+                self._fatal = self._fatal or _lost(error)
+            return
+        names = self._event.names
+        self._counts.add(report.counts)
+        pace = int(task.wanted.sum()) / report.seconds
+        self._games = int(min(max(pace * _TASK_SECONDS, self._games / 4, 1), 8 * self._games))
+        yield [
+            dataclasses.replace(result, names=(names[result.names[0]], names[result.names[1]]))
+            for result in report.results
+        ]
+        for i, reason in report.failures.items():
+            yield self._fail(AgentError(names[i], reason))
+        self._fatal = self._fatal or report.error
+
+    def play(self) -> Iterator[Step]:
+        try:
+            while self._flying or (self._waiting and not self._fatal):
+                try:
+                    width = self._workers.count()
+                    while self._waiting and not self._fatal and len(self._flying) < 2 * width:
+                        yield from self._send(*self._next(width))
+                except (OSError, RuntimeError) as error:
+                    raise _lost(error) from error
+                for future in futures.wait(self._flying, _POLL_SECONDS, "FIRST_COMPLETED").done:
+                    yield from self._receive(future)
+                yield []
+        finally:
+            for future in self._flying:
+                future.cancel()
+        if self._fatal:
+            raise self._fatal
+
+
+def _lost(error: Exception) -> ArenaError:
+    if isinstance(error, ArenaError):
+        return error
+    cause = " ".join(f"{type(error).__name__} {error}".split()[:40]).rstrip(".")
+    lost = ArenaError(f"The workers failed ({cause}); see their logs, then run this again.")
+    lost.__cause__ = error
+    return lost
+
+
+def play(event: Event, tasks: list[Fixtures], counts: Counts, executor: Any) -> Iterator[Step]:
+    """Yields what `Runner.play` does, a whole task at a time."""
+    if not hasattr(executor, "submit"):
+        raise ArenaError(
+            f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}."
+        )
+    return _Coordinator(event, tasks, counts, executor).play()

@@ -1,0 +1,118 @@
+"""Counts a pool's games by pair and by opening, and keeps the moves of a few."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import torch
+
+from .fixtures import Fixtures
+from .results import Part, Result, Sample
+
+# A game's line is a polynomial hash of its actions, modulo 2⁶⁴.
+LINE_FACTOR = 6364136223846793005
+
+
+class Tally:
+    """A game is known by its pair and its `number`, which counts from 0 in this pool."""
+
+    def __init__(
+        self, fixtures: Fixtures, book: Sequence[Sequence[int]], keep: int, device: torch.device
+    ) -> None:
+        self._fixtures, self._book, self._period = fixtures, book, max(len(book), 1)
+        # A cell is the games of one pair from one opening.
+        self._cell_at = np.r_[0, np.minimum(fixtures.wanted, self._period).cumsum()]
+        self._kept_at = np.r_[0, np.clip(keep - fixtures.start, 0, fixtures.wanted).cumsum()]
+        self._cell_starts, self._kept_starts, self._start = (
+            torch.from_numpy(x).to(device) for x in (self._cell_at, self._kept_at, fixtures.start)
+        )
+        new, n_cells, self._n_kept = self._start.new_zeros, self._cell_at[-1], self._kept_at[-1]
+        self.totals = new((len(fixtures), 4))  # wins by seat, draws and moves
+        self._cells = new((n_cells, 3))
+        self._least, self._most = new(n_cells) + (2**63 - 1), new(n_cells) - (2**63 - 1)
+        # The last row takes what is written for all the games that are not kept.
+        self._trace = new((self._n_kept + 1, 0), dtype=torch.int32)
+        self._endings = new((self._n_kept + 1, 4))
+
+    def openings(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
+        return (self._start[pairs] + numbers) % self._period
+
+    def _kept(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
+        rows = self._kept_starts[pairs] + numbers
+        return rows.where(rows < self._kept_starts[pairs + 1], int(self._n_kept))
+
+    def trace(
+        self, pairs: torch.Tensor, numbers: torch.Tensor, plies: torch.Tensor, actions: torch.Tensor
+    ) -> None:
+        if self._n_kept:
+            if int(plies.max()) >= (length := self._trace.shape[1]):
+                self._trace = torch.nn.functional.pad(self._trace, (0, length + 32))
+            self._trace[self._kept(pairs, numbers), plies] = actions.int()
+
+    def add(
+        self, pairs: torch.Tensor, numbers: torch.Tensor, scores: torch.Tensor, lines: torch.Tensor
+    ) -> None:
+        """Counts games that have ended. `scores` has the columns of `totals`."""
+        cells = self._cell_starts[pairs] + numbers % self._period
+        lines = lines * LINE_FACTOR + scores[:, 0] - scores[:, 1]
+        self.totals.index_add_(0, pairs, scores)
+        self._cells.index_add_(0, cells, scores[:, :3])
+        self._least.scatter_reduce_(0, cells, lines, "amin")
+        self._most.scatter_reduce_(0, cells, lines, "amax")
+        if self._n_kept:
+            self._endings[self._kept(pairs, numbers)] = scores
+
+    def _gathered(self, at: np.ndarray, pairs: np.ndarray, *tables: torch.Tensor) -> list[list]:
+        """Returns each pair's rows of `tables`, in one fetch from the device for each table."""
+        sizes = at[pairs + 1] - at[pairs]
+        ends = sizes.cumsum()
+        index = torch.from_numpy(np.repeat(at[pairs] - ends + sizes, sizes) + np.arange(ends[-1]))
+        rows = list(zip(*(table[index.to(table.device)].tolist() for table in tables), strict=True))
+        return [rows[end - size : end] for end, size in zip(ends, sizes, strict=True)]
+
+    def _parts(self, start: int, cells: list) -> tuple[Part, ...]:
+        parts = tuple(
+            Part(
+                (start + i) % self._period if self._book else None,
+                (won, lost),
+                draws,
+                f"{least % 2**64:016x}" if least == most else None,
+            )
+            for i, ((won, lost, draws), least, most) in enumerate(cells)
+            if won or lost or draws
+        )
+        return parts if self._book or any(part.game for part in parts) else ()
+
+    def _samples(self, start: int, kept: list) -> tuple[Sample, ...]:
+        book = self._book or [()]
+        return tuple(
+            Sample(i, (*book[i % len(book)], *actions[:length]), 0 if won else 1 if lost else None)
+            for i, ((won, lost, _, length), actions) in enumerate(kept, start)
+            if length
+        )
+
+    def results(self, pairs: torch.Tensor, names: Sequence[Hashable]) -> list[Result]:
+        """Returns the results of those of these pairs that have ended a game."""
+        which = pairs.cpu().numpy()
+        rows = zip(
+            self._fixtures.players[which].tolist(),
+            self.totals[pairs].tolist(),
+            self._fixtures.start[which].tolist(),
+            self._gathered(self._cell_at, which, self._cells, self._least, self._most),
+            self._gathered(self._kept_at, which, self._endings, self._trace),
+            strict=True,
+        )
+        return [
+            Result(
+                (names[i], names[j]),
+                (won, lost),
+                draws,
+                moves,
+                start,
+                self._parts(start, cells),
+                self._samples(start, kept),
+            )
+            for (i, j), (won, lost, draws, moves), start, cells, kept in rows
+            if won or lost or draws
+        ]

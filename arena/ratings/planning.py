@@ -1,0 +1,91 @@
+"""Picks the games that would shrink the errors most: a greedy A-optimal design."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from scipy import linalg, special
+
+from . import solver
+from .results import Results, Table
+
+# Only for planning: it places players with no games or with perfect scores, which the fit cannot.
+_PRECISION = 0.01
+# The players that one pass gives games to, before the errors are worked out again.
+_SHARE_PER_PASS = 0.5
+_PASSES = 48
+# Everyone matters a little. A stepping stone helps only once it has games on both sides, which a
+# greedy choice would never see.
+_LEAST_IMPORTANCE = 0.02
+
+
+def _laplacian(weights: np.ndarray) -> np.ndarray:
+    return np.diag(weights.sum(1) + _PRECISION) - weights
+
+
+def _gaps(matrix: np.ndarray) -> np.ndarray:
+    """Returns (eᵢ - eⱼ)ᵀ·matrix·(eᵢ - eⱼ) for every i and j."""
+    own = matrix.diagonal()
+    return own[:, None] + own - 2 * matrix
+
+
+def _best_apart(gains: np.ndarray, count: int) -> list[tuple[int, int]]:
+    """Returns the best pairs that share no player, leaving out any far behind the very best."""
+    picked: list[tuple[int, int]] = []
+    least = 0.6 * gains.max()
+    for i in np.argsort(-gains.max(1), kind="stable"):
+        j = gains[i].argmax()
+        if gains[i, j] > least and len(picked) < count:
+            picked.append((i, j))
+            gains[[i, j]] = gains[:, [i, j]] = 0
+    return picked
+
+
+def plan(
+    names: Sequence[Hashable],
+    results: Results,
+    rounds: int,
+    anchor: int | None,
+    importance: np.ndarray,
+    variety: int,
+) -> np.ndarray:
+    """Shares out `rounds` games from each seat, and returns their symmetric matrix.
+
+    It minimises the sum of the variances times `importance`. A pair that only repeats itself is
+    left out once it has played from all `variety` openings.
+    """
+    n, importance = len(names), np.maximum(importance / importance.max(), _LEAST_IMPORTANCE)
+    played, pairs = Table(results, names).pairs()
+    solution = solver.solve(pairs, pairs.low * 0, np.empty(0, int), precision=_PRECISION)
+    x, size = solution.parameters[:-1], len(pairs.players)
+    counted, spent = np.zeros((size, size)), np.zeros((size, size), bool)
+    counted[pairs.low, pairs.high] = pairs.games.sum(0)
+    # Three games alike from each seat are seldom chance.
+    repeating = played.games.sum(0) >= 3 * pairs.games.sum(0)
+    spent[pairs.low, pairs.high] = repeating & (pairs.games.sum(0) > 2 * variety - 0.5)
+
+    # A game's information, allowing for the doubt in the gap (MacKay 1992).
+    flattened = 1 / np.sqrt(1 + np.pi / 8 * _gaps(solution.inverse[:-1, :-1]))
+    chances = special.expit(flattened * (x[:, None] - x))
+    worth = flattened * chances * (1 - chances)
+    weights = (counted + counted.T) * worth
+    worth = np.where(spent | spent.T | np.eye(size, dtype=bool), 0, worth)[:n, :n]
+
+    chosen, left = np.zeros((n, n), np.int64), rounds
+    per_pass = max(1, int(_SHARE_PER_PASS * n / 2))
+    batch = max(1, rounds // (per_pass * _PASSES))
+    while left > 0:
+        inverse = linalg.inv(_laplacian(weights), check_finite=False)[:n, :n]
+        centred = inverse - (inverse.mean(0) if anchor is None else inverse[anchor])
+        added = 2 * batch * worth
+        gains = added * _gaps(centred.T @ (importance[:, None] * centred))
+        picked = _best_apart(gains / (1 + added * _gaps(inverse)), per_pass)
+        if not picked:
+            break
+        for i, j in picked:
+            count = min(batch, left)
+            chosen[[i, j], [j, i]] += count
+            weights[[i, j], [j, i]] += 2 * count * worth[i, j]
+            left -= count
+    return chosen

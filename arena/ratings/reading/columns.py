@@ -1,0 +1,208 @@
+"""Works out what each column of a sheet holds, and turns its rows into results."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ..._errors import ArenaError
+from . import cells
+from .text import Found
+
+ROLES = ("player1", "player2", "result", "winner", "wins1", "wins2", "draws", "games", "opening")
+
+_NOUNS = ("player", "p", "agent", "engine", "model", "team", "bot", "name", "")
+_SIDES = [
+    *((noun + a, noun + b) for noun in _NOUNS for a, b in ("12", "ab", ("one", "two"))),
+    ("first", "second"),
+    ("white", "black"),
+    ("home", "away"),
+    ("player", "opponent"),
+]
+_PLAYER = ("{}", "{}name", "{}player", "player{}", "{}id", "{}team", "{}engine", "{}agent")
+_WINS = ("{}wins", "wins{}", "{}won", "{}win")
+_SCORE = ("{}score", "score{}", "{}points", "points{}", "{}goals")
+_OTHERS = {
+    "result": {"result", "outcome", "score", "reward", "res"},
+    "winner": {"winner", "winnername", "wonby"},
+    "loser": {"loser", "losername"},
+    "draws": {"draws", "draw", "drawn", "ties", "tied", "d"},
+    "games": {"games", "ngames", "numgames", "totalgames", "gamesplayed", "played", "total", "n"},
+    "opening": {"opening", "openingid", "fen", "pairid"},
+}
+_OWN = ({"wins", "won", "w"}, {"losses", "lost", "l"})  # of the first player
+_OUTCOMES = ({"result"}, {"winner"}, {"wins1", "wins2"}, {"score1", "score2"})
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    header: str  # where the titles are
+    titles: list[str]
+    rows: Iterable[tuple[str, list[str]]]  # where each is in the file, and a cell for each title
+    commas_in_numbers: bool  # whether 1,000 is surely a thousand
+
+
+def key(title: str) -> str:
+    return re.sub(r"[\W_]", "", title.casefold())
+
+
+def _spellings(patterns: Iterable[str], sides: Iterable[str]) -> set[str]:
+    return {pattern.format(side) for pattern in patterns for side in sides}
+
+
+_KNOWN = _spellings(_PLAYER + _WINS + _SCORE, [s for pair in _SIDES for s in pair]).union(
+    *_OTHERS.values(), *_OWN
+) - {"1", "2"}
+
+
+def known(title: str, named: dict[str, str]) -> bool:
+    return key(title) in _KNOWN or bool(title) and key(title) in map(key, named.values())
+
+
+class _Layout:
+    """The position of the column in each role."""
+
+    def __init__(self, sheet: Sheet, named: dict[str, str]) -> None:
+        self.titles, self.keys = sheet.titles, [key(title) for title in sheet.titles]
+        self.at: dict[str, int] = {}
+        self.named = named
+        for role, title in named.items():
+            if not self._take(role, {key(title)}):
+                raise ArenaError(f"there is no column {title!r} for {role}; {self._listed()}.")
+        self._players()
+        self._outcomes()
+
+    def _listed(self) -> str:
+        return f"the columns are {', '.join(repr(title) for title in self.titles[:20] if title)}"
+
+    def _ambiguous(self, places: Iterable[int], what: str, options: str) -> ArenaError:
+        titles = " and ".join(repr(self.titles[i]) for i in places)
+        return ArenaError(f"the columns {titles} could each give {what}; choose with {options}.")
+
+    def _matching(self, keys: set[str]) -> list[int]:
+        return [i for i, k in enumerate(self.keys) if k in keys and i not in self.at.values()]
+
+    def _take(self, role: str, keys: set[str]) -> bool:
+        if role not in self.at and (places := self._matching(keys)):
+            if len(places) > 1:
+                raise self._ambiguous(places, role, f"--{role}" if role in ROLES else "new names")
+            self.at[role] = places[0]
+        return role in self.at
+
+    def _players(self) -> None:
+        if ("player1" in self.at) != ("player2" in self.at):
+            raise ArenaError("name both players' columns, with --player1 and --player2.")
+        if "player1" in self.at:
+            return
+        found = {
+            (i, j): sides
+            for sides in _SIDES
+            for i in self._matching(_spellings(_PLAYER, sides[:1]) & _KNOWN)
+            for j in self._matching(_spellings(_PLAYER, sides[1:]) & _KNOWN)
+        }
+        if len(found) > 1:
+            places = sorted({i for pair in found for i in pair})
+            raise self._ambiguous(places, "a player", "--player1 and --player2")
+        for pair, sides in found.items():
+            # White starts in chess, and black in Go and Hex, so the order of the columns decides.
+            self.at["player1"], self.at["player2"] = sorted(pair) if "white" in sides else pair
+        if not found and not all(self._take(role, _OTHERS[role]) for role in ("winner", "loser")):
+            raise ArenaError(
+                f"found no columns for the players: {self._listed()}. Name them with --player1 "
+                "and --player2, or give a file with no header one with --header."
+            )
+
+    def words(self, seat: int) -> set[str]:
+        """Returns what other titles and cells may call a seat."""
+        own, other = (self.keys[self.at[f"player{s}"]] for s in (seat, 3 - seat))
+        for sides in _SIDES:
+            for ours, theirs in (sides, sides[::-1]):
+                if own in _spellings(_PLAYER, [ours]) and other in _spellings(_PLAYER, [theirs]):
+                    own, other = ours, theirs
+        endings = [
+            end for end in ("1", "2", "a", "b") if own.endswith(end) and own[:-1] == other[:-1]
+        ]
+        plain = [] if endings and endings[0] in "12" else [str(seat)]
+        return {
+            own,
+            *endings,
+            *(noun + end for noun in ("", "p", "player") for end in endings + plain),
+        }
+
+    def _outcomes(self) -> None:
+        if "player1" not in self.at:
+            return
+        chosen = {role for roles in _OUTCOMES for role in roles} & set(self.at)
+        for seat in (1, 2):
+            if not chosen or chosen & {"wins1", "wins2"}:
+                self._take(f"wins{seat}", _spellings(_WINS, self.words(seat)) | _OWN[seat - 1])
+            if not chosen:
+                self._take(f"score{seat}", _spellings(_SCORE, self.words(seat)))
+        if not chosen:
+            self._take("winner", _OTHERS["winner"])
+            # Beside counts of wins, a score is only their summary.
+            self._take("result", _OTHERS["result"] - ({"score"} if "wins1" in self.at else set()))
+        kinds = [roles & set(self.at) for roles in _OUTCOMES if roles & set(self.at)]
+        if len(kinds) > 1:
+            places = sorted(self.at[role] for roles in kinds for role in roles)
+            raise self._ambiguous(places, "the outcome", "--result, --winner or --wins1")
+        counted = bool(kinds and kinds[0] & {"wins1", "wins2"})
+        for role in ("draws", "games", "opening") if counted else ("games", "opening"):
+            self._take(role, _OTHERS[role] - (set() if counted else {"n", "total", "played"}))
+        have = set(self.at)
+        complete = len(have & {"wins1", "wins2", "games"}) > 1 or have >= {"score1", "score2"}
+        if not (complete or have & {"result", "winner"}):
+            raise ArenaError(
+                f"found no outcome: {self._listed()}. Name it with --result or --winner, or the "
+                "counts with two of --wins1, --wins2 and --games."
+            )
+        if "games" in have and not counted:
+            raise ArenaError(
+                f"the column {self.titles[self.at['games']]!r} makes each row several games, so "
+                "name the counts with --wins1, --wins2 and --draws."
+            )
+
+
+def _judge(sheet: Sheet, layout: _Layout, rows: list[list[str]]) -> Callable[..., cells.Outcome]:
+    """Returns what reads the outcome from a row, given as a dict by role."""
+    at = layout.at
+    if "loser" in at:
+        return lambda row: (1, 0, 0)
+    if "score1" in at:
+        return cells.scores
+    if "result" not in at and "winner" not in at:
+        return lambda row: cells.counts(row, sheet.commas_in_numbers)
+    role = "result" if "result" in at else "winner"
+    words = layout.words(1), layout.words(2)
+    black_first = "black" in words[0] and "player1" not in layout.named
+    verdict = cells.Verdict(role, words, {row[at[role]] for row in rows}, black_first)
+    return verdict.read
+
+
+def read(sheet: Sheet, named: dict[str, str]) -> Found:
+    try:
+        layout = _Layout(sheet, named)
+    except ArenaError as error:
+        raise ArenaError(f"{sheet.name}, {sheet.header}: {error}") from None
+    body, found = list(sheet.rows), Found(seats="loser" not in layout.at)
+    judge = _judge(sheet, layout, [row for _, row in body])
+    seats = ("player1", "player2") if found.seats else ("winner", "loser")
+    for place, texts in body:
+        row = {role: texts[i] for role, i in layout.at.items()}
+        try:
+            for seat in seats:
+                if not row[seat]:
+                    raise ArenaError(f"{sheet.titles[layout.at[seat]]!r} holds no player's name.")
+            outcome = judge(row)
+        except ArenaError as error:
+            raise ArenaError(f"{sheet.name}, {place}: {error}") from None
+        if outcome is None:
+            found.unfinished += 1
+        else:
+            names = [row[seat] for seat in seats]
+            if not found.seats and names[0] > names[1]:  # so that the order says nothing
+                names, outcome = names[::-1], (0, 1, 0)
+            found.rows.append((*names, *outcome, row.get("opening") or None, None))
+    return found

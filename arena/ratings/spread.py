@@ -1,0 +1,108 @@
+"""The covariance of the ratings.
+
+The model takes each game for a weighted coin. Real scores vary less than that: draws are in the
+middle, a strong first move makes each seat predictable, and an opening played from both seats
+cancels its own bias. So the covariance is the sandwich H⁻¹·B·H⁻¹ (Huber 1967), where H is the
+curvature, and B is H with each pair scaled by its *dispersion*: its variance over the coin's.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from . import solver
+from .results import Pairs
+
+# A few games say little about a variance. So a pair's dispersion is drawn towards that of all the
+# pairs, and that towards 1, as if by this many even games.
+_PAIR_PRIOR, _POOL_PRIOR = 10.0, 4.0
+_BLOCK = 1024
+
+
+@dataclass(frozen=True)
+class Covariance:
+    inverse: np.ndarray  # H⁻¹
+    half: sparse.csr_array  # B is this plus its transpose
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        pushed = self.inverse @ vector
+        return self.inverse @ (self.half @ pushed + self.half.T @ pushed)
+
+    def of_difference(self, i: int, j: int) -> float:
+        pushed = self.inverse[i] - self.inverse[j]
+        return max(0.0, float(2 * pushed @ (self.half @ pushed)))
+
+    def _operator(self) -> np.ndarray | sparse.csr_array:
+        return self.half.toarray() if 30 * self.half.nnz > self.inverse.size else self.half
+
+    def diagonal(self) -> np.ndarray:
+        half, starts = self._operator(), range(0, len(self.inverse), _BLOCK)
+        blocks = (self.inverse[:, start : start + _BLOCK] for start in starts)
+        return 2 * np.concatenate([np.einsum("ij,ij->j", half @ block, block) for block in blocks])
+
+    def full(self) -> np.ndarray:
+        product = self.inverse @ (self._operator() @ self.inverse)
+        return product + product.T
+
+
+def _scatter(
+    games: np.ndarray, wins: np.ndarray, draws: np.ndarray, coin: np.ndarray
+) -> np.ndarray:
+    """Estimates the variance of the points that independent games in one seating add up to."""
+    points = wins + draws / 2
+    squares = (wins + draws / 4) * games - points * points
+    # One game has no scatter to measure, but a draw still shows that there was less than a coin's.
+    return np.where(games >= 2, squares / np.maximum(games - 1, 1), games * coin - draws / 4)
+
+
+def _shrunk(variance: np.ndarray, expected: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    seen = evidence * variance / np.maximum(expected, 1e-300)
+    pooled = (max(seen.sum(), 0) + _POOL_PRIOR) / (evidence.sum() + _POOL_PRIOR)
+    least = _PAIR_PRIOR * pooled
+    return np.maximum(seen + least, least / 2) / (evidence + _PAIR_PRIOR)
+
+
+def dispersions(
+    pairs: Pairs, solution: solver.Solution, bounded: np.ndarray, rank: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each pair's dispersion in its score, and in its first movers' score.
+
+    `bounded` marks the pairs that hold virtual draws, and `rank` counts the fitted parameters.
+    """
+    chances, size = solution.chances, len(pairs.low)
+    coin, loose = chances * (1 - chances), [pairs.games, pairs.wins, pairs.draws]
+    expected = solution.information.sum(0)
+    evidence, extra = 4 * expected, [0.0, 0.0]
+    if (units := pairs.openings) is not None:
+
+        def summed(values: np.ndarray) -> np.ndarray:
+            return np.stack([np.bincount(units.pair, row, size) for row in values])
+
+        # Each opening is one sample. The fit has used up `rank` of the samples' freedom.
+        parts = (units.games, units.wins, units.draws)
+        loose = [
+            np.maximum(total - summed(part), 0) for total, part in zip(loose, parts, strict=True)
+        ]
+        free = max(0.0, 1 - rank / (len(units.pair) + loose[0].sum()))
+        surprise = units.wins + units.draws / 2 - units.games * chances[:, units.pair]
+        sums = np.stack([surprise[0] + surprise[1], surprise[0] - surprise[1]])
+        extra = list(summed(sums**2) / (free or 1))
+        telling = np.minimum(4 * (units.games * coin[:, units.pair]).sum(0), 1)
+        evidence = free * np.bincount(units.pair, telling, size) + 4 * (loose[0] * coin).sum(0)
+    variance = _scatter(loose[0], loose[1], loose[2], coin).sum(0)
+    evidence[bounded] = 0
+    score = _shrunk(variance + extra[0], expected, evidence)
+    seat = score if units is None else _shrunk(variance + extra[1], expected, evidence)
+    return np.where(bounded, 1, score), np.where(bounded, 1, seat)
+
+
+def covariance(
+    pairs: Pairs, solution: solver.Solution, score: np.ndarray, seat: np.ndarray
+) -> Covariance:
+    half = solver.curvature(pairs, solution.information * score)
+    # Openings tie a pair's two seats together. That leaves the cross terms as they are.
+    half[-1, -1] = ((solution.information * seat).sum() + solver.ADVANTAGE_PRECISION) / 2
+    return Covariance(solution.inverse, half)

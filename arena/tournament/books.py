@@ -1,0 +1,61 @@
+"""Opening books: read from a file or given as a list, and checked against each board."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import os
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from .. import common
+from .._errors import ArenaError
+from .._ledger import BOOK_MARK
+from ..ratings.reading import text
+from ..worlds import lines
+from .entrants import Field
+
+
+@dataclass(frozen=True)
+class Book:
+    """The openings on one board. With none, `rules` is the game's own."""
+
+    rules: str
+    actions: list[list[int]]
+    moves: list[list[Any]]
+
+
+class Openings:
+    def __init__(self, given: Any) -> None:
+        self._file = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+        self._numbers: list[int] = []
+        if self._file is not None:
+            rows = (row.partition("#")[0] for row in text.load(self._file).split("\n"))
+            kept = {
+                i: row.replace('"', " ") for i, row in enumerate(rows, 1) if row.strip(' \t,;"')
+            }
+            if not kept:
+                raise ArenaError(f"{self._file} holds no openings; write one to a line: c3 b4.")
+            self._numbers, given = list(kept), kept.values()
+        self._lines = lines.checked(given)
+
+    def on(self, field: Field) -> Book:
+        if not self._lines:
+            return Book(field.rules, [], [])
+        worldfunc = functools.partial(common._world, field.params, device="cpu")
+        try:
+            played = lines.reach(worldfunc, self._lines)[1]
+        except lines.OpeningError as error:
+            place = f"openings[{error.index}]"
+            if self._file is not None:
+                place = f"{self._file}, line {self._numbers[error.index]}"
+            raise ArenaError(f"{place}: in {field.rules}, {error.reason}") from None
+        actions = [list(line) for line in dict.fromkeys(map(tuple, played))]
+        if twins := len(played) - len(actions):
+            warnings.warn(
+                f"{twins} of the openings repeat another, and are left out.", stacklevel=3
+            )
+        digest = hashlib.sha256(json.dumps(actions).encode()).hexdigest()[:12]
+        return Book(field.rules + BOOK_MARK + digest, actions, lines.named(worldfunc, actions))

@@ -1,0 +1,34 @@
+"""Connects a tournament to a Dask cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tracking._extras import need
+
+from .._errors import ArenaError
+
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def connected(scheduler: Any) -> Iterator[Any]:
+    """Yields an executor for an address or a Dask cluster. An executor, or None, comes as it is."""
+    if scheduler is None or hasattr(scheduler, "submit"):
+        yield scheduler
+        return
+    if not (hasattr(scheduler, "scheduler_address") or (isinstance(scheduler, str) and scheduler)):
+        # Given no address, Dask would start a cluster, and its dashboard on every interface.
+        raise ArenaError(f"scheduler is an address such as tcp://HOST:8786, not {scheduler!r}.")
+    distributed = need("distributed", "dask", "Playing on a cluster", ArenaError)
+    try:
+        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ArenaError(
+            f"No Dask scheduler answers at {scheduler} ({str(error).splitlines()[0]}); "
+            "give the address that `dask scheduler` prints."
+        ) from None
+    with client:
+        yield client

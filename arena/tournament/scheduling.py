@@ -1,0 +1,120 @@
+"""Decides from the ledger's results what a tournament plays next."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from .. import schedules
+from .._errors import ArenaError, whole
+from ..ratings import RatingWarning, fitting
+
+KINDS = ("round-robin", "gauntlet", "adaptive")
+_GROWTH = 0.3  # an adaptive round's games, as a share of those before it
+_LEAST_PER_PLAYER = 8
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Players by their ids."""
+
+    selected: Sequence[str]
+    opponents: Sequence[str]
+    ladder: Sequence[str]
+    anchor: str
+
+    @property
+    def everyone(self) -> list[str]:
+        return list(dict.fromkeys([*self.selected, *self.opponents, *self.ladder]))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    kind: str
+    games: int
+    target_error: float | None
+    budget: int | None
+
+    @classmethod
+    def checked(
+        cls, kind: str | None, games: int, against: bool, target: float | None, budget: int | None
+    ) -> Schedule:
+        stops = target is not None or budget is not None
+        kind = kind or ("adaptive" if stops else "gauntlet" if against else "round-robin")
+        kind = str(kind).lower().replace("_", "-").replace(" ", "-")
+        if kind not in KINDS:
+            raise ArenaError(f"No schedule {kind!r}; use {', '.join(KINDS)}.")
+        if stops and kind != "adaptive":
+            raise ArenaError(f"A {kind} has no target error or budget; use the schedule adaptive.")
+        if against and kind == "round-robin":
+            raise ArenaError("A round robin has no one to be against; use the schedule gauntlet.")
+        if target is not None and not (isinstance(target, int | float) and 0 < target < math.inf):
+            raise ArenaError(f"The target error must be above 0, in eElo, not {target!r}.")
+        budget = None if budget is None else whole("budget", budget, 2, 2**40)
+        return cls(kind, whole("games", games, 1, 2**40), target, budget)
+
+    def totals(self, roles: Roles, results: pd.DataFrame, n_openings: int) -> pd.DataFrame:
+        """Returns the games that each ordered pair should have had after the next round."""
+        everyone = roles.everyone
+        if self.kind == "adaptive":
+            return self._adaptive(roles, results, n_openings)
+        if self.kind == "round-robin":
+            return schedules.round_robin(everyone, self.games)
+        table = schedules.gauntlet(roles.selected, [*roles.opponents, *roles.ladder], self.games)
+        table.loc[list(roles.ladder), list(roles.ladder)] = self.games * (
+            1 - np.eye(len(roles.ladder), dtype=np.int64)
+        )
+        return table
+
+    def _adaptive(self, roles: Roles, results: pd.DataFrame, n_openings: int) -> pd.DataFrame:
+        everyone, target = roles.everyone, self.target_error
+        played, n = schedules.played(everyone, results), len(everyone)
+        budget, spent = self.budget or self.games * n * (n - 1), int(played.to_numpy().sum())
+        # A kill can leave a pair with one seat's games and not the other's.
+        level = np.maximum(played, played.T)
+        if spent < level.to_numpy().sum() <= budget:
+            return level
+        more, weights = max(_GROWTH * spent, _LEAST_PER_PLAYER * n), None
+        if target and roles.selected:
+            errors = _errors(roles, results)
+            if errors.max() <= target:
+                return played
+            # Errors go as one over the root of the games, and well-chosen games do better.
+            needed = spent * ((min(errors.max() / target, 2)) ** 2 - 1) / 2
+            more = max(min(more, needed), more / 4)
+            weights = (errors.clip(upper=3) / min(errors.max(), 3)).pow(4).to_dict()
+        totals = played
+        if roles.selected and roles.anchor in everyone and budget - spent > 1:
+            totals = schedules.adaptive(
+                everyone,
+                results,
+                int(min(more, budget - spent)),
+                anchor=roles.anchor,
+                weights=weights or dict.fromkeys(roles.selected, 1),
+                n_openings=n_openings or 1,
+            )
+        if weights and totals.equals(played):
+            _missed(errors, budget if budget - spent <= 1 else None)
+        return totals
+
+
+def _errors(roles: Roles, results: pd.DataFrame) -> pd.Series:
+    """Returns each selected player's error. That of a mere bound is infinite."""
+    errors = pd.Series(np.inf, list(dict.fromkeys(roles.selected)))
+    if results.player1.eq(roles.anchor).any() or results.player2.eq(roles.anchor).any():
+        fit = fitting.quietly(results, roles.anchor)
+        errors.update(fit.table.stderr.drop(list(fit.bounds)))
+    return errors
+
+
+def _missed(errors: pd.Series, budget: int | None) -> None:
+    worst = f"is {errors.max():.3g}" if errors.max() < np.inf else "is unbounded"
+    why = "the games only repeat; give openings"
+    if budget:
+        why = f"the budget of {budget:,} games is spent; raise it to go on"
+    warnings.warn(f"The largest error {worst}, above the target, and {why}.", RatingWarning, 2)

@@ -1,0 +1,208 @@
+"""Rates a run's newest weights against the ladder while it trains."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+import torch
+
+from tracking import TrackingError, files, runs, stats, storage
+
+from .. import _devices, common, schedules
+from .._errors import ArenaError, whole
+from .._ledger import Ledger
+from .._params import ELO_PREFIX, REFERENCE
+from ..agents import Agent
+from ..evaluator import evaluate
+from ..ratings import fitting
+from ..ratings.results import frame_of
+from . import entrants, rounds
+from .books import Book
+
+_CHANNEL = ELO_PREFIX + REFERENCE
+_SUBJECT = "weights"
+_SCOUTING_GAMES = 2
+_NEAREST_RUNGS = 3
+_POLL_SECONDS = 0.5
+
+
+def _newest(run: str) -> tuple[pd.Timestamp, int | None] | None:
+    """Returns when the run's newest weights were saved, and their snapshot, or None for latest."""
+    found: list[tuple[pd.Timestamp, int | None]] = [
+        (pd.Timestamp(about["_created"]), idx) for idx, about in storage.snapshots(run).items()
+    ]
+    if (latest := files.path(run, storage._LATEST)).exists():
+        saved = datetime.datetime.fromtimestamp(latest.stat().st_mtime, datetime.UTC)
+        found.append((pd.Timestamp(saved), None))
+    return max(found, key=lambda entry: entry[0], default=None)
+
+
+class Watcher:
+    """Made by `watch`. As a context manager it works in a process of its own."""
+
+    def __init__(self, run: str | int, games: int, every: float, device: str | torch.device):
+        if not (isinstance(every, int | float) and every >= 0):
+            raise ArenaError(f"every must be 0 seconds or more, not {every!r}.")
+        self.run, self._games, self._every = runs.resolve(run), whole("games", games, 1), every
+        self._device, params = _devices.resolve(device), common._params(self.run)
+        self._field = entrants.Field(entrants.rules_of(params), params, [])
+        self._tried: pd.Timestamp | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def _ladder(self, rungs: dict[str, entrants.Entrant]) -> pd.DataFrame:
+        """Returns the rungs' games with each other, after playing neighbours that lack them."""
+        ledger, field, ids = Ledger(), self._field, list(rungs)
+        apart = np.abs(np.subtract.outer(range(len(ids)), range(len(ids))))
+        totals = schedules.round_robin(ids, 2 * self._games) * (apart <= 2)
+        if (ledger.games(field.rules, ids) < totals).any(axis=None):
+            ledger.enter(list(rungs.values()))
+            rounds.Venue(ledger, self._device).play(field, Book(field.rules, [], []), rungs, totals)
+        return ledger.details(field.rules, among=ids)
+
+    def _rate(self, agent: Agent, seed: int) -> tuple[float, float]:
+        """A few games against every rung find the nearest, where a game tells the most."""
+        rungs = {rung.id: rung for rung in entrants.ladder()}
+        agents = {_SUBJECT: agent, **{i: rung.load(self._device) for i, rung in rungs.items()}}
+        worldfunc, known = rounds.worldfunc(self._field, self._device), self._ladder(rungs)
+        opponents, results = list(rungs), list[Any]()
+        for games in (min(_SCOUTING_GAMES, self._games), self._games):
+            totals = schedules.gauntlet([_SUBJECT], opponents, games)
+            played = schedules.played(agents, results)
+            for some, _ in evaluate(worldfunc, agents.__getitem__, played, 64, totals, seed):
+                results += some
+            table = fitting.quietly(pd.concat([known, frame_of(results)]), list(rungs)[-1]).table
+            gaps = (table.eelo.drop(_SUBJECT) - table.eelo[_SUBJECT]).abs()
+            opponents = list(gaps.nsmallest(_NEAREST_RUNGS).index)
+        return float(table.eelo[_SUBJECT]), float(table.stderr[_SUBJECT])
+
+    def _recorded(self, saved: pd.Timestamp) -> tuple[float, float] | None:
+        if stats.exists(self.run, _CHANNEL):
+            records = stats.records(self.run, _CHANNEL)
+            for mu, sigma in records.loc[records["at"] == saved, ["μ", "σ"]].to_numpy().tolist():
+                return mu, sigma
+        return None
+
+    def once(self) -> tuple[float, float]:
+        """Returns the newest weights' eElo and error. It rates them if the run does not hold it."""
+        run = self.run
+        while True:
+            if (newest := _newest(run)) is None:
+                raise ArenaError(
+                    f"Run {run} has no weights yet; save some with "
+                    'storage.save_latest(run, {"agent": network.state_dict()}).'
+                )
+            self._tried, idx = newest
+            if rating := self._recorded(self._tried):
+                return rating
+            state = common._state(run, idx)
+            if idx is not None or _newest(run) == newest:  # else it was replaced meanwhile
+                break
+        step = (state if idx is None else storage.snapshots(run)[idx]).get("n_samples")
+        agent = common._agent(run, idx, state, self._device)
+        rating = self._rate(agent, zlib.crc32(str(self._tried).encode()))
+        # Only for a moment, since a run counts as running while anything writes to it.
+        with stats.to_run(run, helper=True):
+            stats.mean_std(_CHANNEL, *rating, at=self._tried, step=step)
+        return rating
+
+    def _follow(self, going: Callable[[], bool]) -> Iterator[tuple[float, float]]:
+        due = 0.0
+        while True:
+            last = not going()
+            newest = _newest(self.run)
+            if newest and newest[0] != self._tried and (last or time.monotonic() >= due):
+                due = time.monotonic() + self._every
+                try:
+                    yield self.once()
+                except (ArenaError, TrackingError) as error:
+                    if last:
+                        raise
+                    warnings.warn(f"Could not rate the newest weights: {error}", stacklevel=2)
+            if last:
+                return
+            time.sleep(_POLL_SECONDS)
+
+    def __iter__(self) -> Iterator[tuple[float, float]]:
+        """Yields each new eElo and error, until the run has ended and its last is rated."""
+        yield from self._follow(lambda: runs.status(self.run) in ("new", "running"))
+        if self._tried is None:
+            self.once()
+
+    def __enter__(self) -> Self:
+        if self._process is not None:
+            raise ArenaError(f"This watcher is already watching {self.run}.")
+        params = self._field.params
+        payload = cloudpickle.dumps((common._registered(params), self))
+        code = (
+            "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+            f"from {__name__} import serve; serve()"
+        )
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", code],
+            stdin=subprocess.PIPE,
+            env={**os.environ, "TRACKING_ROOT": str(files.root()), "OMP_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is the parent's to deal with
+        )
+        assert self._process.stdin
+        self._process.stdin.write(pickle.dumps(sys.path) + payload)
+        self._process.stdin.flush()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Waits for the last weights' rating, unless the block failed."""
+        process, self._process = self._process, None
+        assert process and process.stdin
+        with process:
+            try:
+                if kind is None and process.poll() is None:
+                    os.write(process.stdin.fileno(), b".")
+                    process.wait()
+            finally:
+                process.kill()
+        if kind is None and process.returncode:
+            warnings.warn(f"The watcher failed; `arena watch {self.run}` tells why.", stacklevel=2)
+
+
+def serve() -> None:
+    """The watcher's process. A byte on its input means finish, and the end of it means stop now."""
+    registered, watcher = pickle.load(sys.stdin.buffer)
+    common._adopt(registered)
+    finishing = threading.Event()
+
+    def listen() -> None:
+        while os.read(sys.stdin.fileno(), 1):
+            finishing.set()
+        os._exit(1)
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        for _ in watcher._follow(lambda: not finishing.is_set()):
+            pass
+    except (ArenaError, TrackingError) as error:
+        sys.exit(f"Could not rate the last weights of {watcher.run}: {error}")
+
+
+def watch(
+    run: str | int, *, games: int = 32, every: float = 5.0, device: str | torch.device = "cpu"
+) -> Watcher:
+    """Rates a run's newest weights against the ladder, into its `elo-reference` channel.
+
+    Nothing happens until the result is used: `with watch(run):` rates in the background,
+    `for eelo, error in watch(run):` follows a run that trains elsewhere, and `watch(run).once()`
+    rates it now. The weights play `games` from each seat against the nearest rungs, at most once
+    `every` so many seconds.
+    """
+    return Watcher(run, games, every, device)

@@ -1,0 +1,103 @@
+"""Plays given moves from the start of a game, for openings and for games that were kept."""
+
+from __future__ import annotations
+
+import numbers
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .._errors import ArenaError, IllegalMoveError
+from .protocol import World
+
+WorldFunc = Callable[[int], World]
+Line = str | Sequence[str] | Sequence[int]
+
+
+class OpeningError(ArenaError):
+    def __init__(self, index: int, reason: str) -> None:
+        super().__init__(index, reason)
+        self.index, self.reason = index, reason
+
+    def __str__(self) -> str:
+        return f"Cannot play openings[{self.index}]: {self.reason}"
+
+
+def checked(openings: Any) -> tuple[tuple[Any, ...], ...]:
+    """Returns each opening as a tuple of moves. None is no openings."""
+    if openings is None:
+        return ()
+    try:
+        lines = [] if isinstance(openings, str) else list(openings)
+        moves = (re.findall(r"[^\s,;]+", x) if isinstance(x, str) else x for x in lines)
+        result = tuple(tuple(x.tolist() if hasattr(x, "tolist") else x) for x in moves)
+    except TypeError:
+        result = ()
+    if not result:
+        raise ArenaError(f'openings is a list such as ["c3 b4", "a2"], not {openings!r:.60}.')
+    return result
+
+
+def _actions(world: Any, moves: list[Any]) -> torch.Tensor:
+    if hasattr(world, "parse_moves") and all(isinstance(move, str) for move in moves):
+        actions = world.parse_moves(moves)
+    elif all(isinstance(m, numbers.Integral) or str(m).isdecimal() for m in moves):
+        within = [min(max(int(move), -1), world.n_actions) for move in moves]
+        actions = torch.tensor(within, device=world.seats.device)
+    elif len(moves) > 1:
+        actions = torch.cat([_actions(world[_rows([i], world)], [m]) for i, m in enumerate(moves)])
+    else:
+        raise IllegalMoveError(f"{moves[0]!r} is not an action's number.")
+    inside = actions.clamp(0, world.n_actions - 1)
+    if not (world.valid.gather(1, inside[:, None])[:, 0] & (inside == actions)).all():
+        raise IllegalMoveError(f"{moves[0]!r} is not legal there.")
+    return actions
+
+
+def _rows(indices: list[int], world: World) -> torch.Tensor:
+    return torch.tensor(indices, device=world.seats.device)
+
+
+def _reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, list[list[int]]]:
+    world, played = worldfunc(len(lines)), [list[int]() for _ in lines]
+    for ply in range(max(map(len, lines))):
+        going = [i for i, line in enumerate(lines) if len(line) > ply]
+        part = world[_rows(going, world)]
+        actions = _actions(part, [lines[i][ply] for i in going])
+        world[_rows(going, world)], transition = part.step(actions)
+        if transition.terminal.any():
+            raise IllegalMoveError(f"{lines[going[0]][ply]!r} ends the game.")
+        for i, action in zip(going, actions.tolist(), strict=True):
+            played[i].append(action)
+    return world, played
+
+
+def reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, list[list[int]]]:
+    """Returns the position after each line of names or actions, and each line as actions."""
+    try:
+        return _reach(worldfunc, lines)
+    except IllegalMoveError:
+        for i, line in enumerate(lines):  # alone, so that the message is about this one
+            try:
+                _reach(worldfunc, [line])
+            except IllegalMoveError as error:
+                raise OpeningError(i, str(error)) from None
+        raise
+
+
+def named(worldfunc: WorldFunc, lines: Sequence[Sequence[int]]) -> list[list[Any]]:
+    """Returns lines of actions by the moves' names, if the world has `move_names`."""
+    world: Any = worldfunc(len(lines)) if lines else None
+    if not hasattr(world, "move_names"):
+        return [list(line) for line in lines]
+    names, going = [list[str]() for _ in lines], list(range(len(lines)))
+    for ply in range(max(map(len, lines))):
+        left = [row for row, i in enumerate(going) if len(lines[i]) > ply]
+        world, going = world[_rows(left, world)], [going[row] for row in left]
+        actions = _rows([lines[i][ply] for i in going], world)
+        for i, name in zip(going, world.move_names(actions), strict=True):
+            names[i].append(name)
+        world = world.step(actions)[0]
+    return names

@@ -1,0 +1,84 @@
+"""Simulated tournaments whose true ratings are known."""
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+from arena import ratings
+
+
+def _frame(first, second, games, wins, draws=0, **more):
+    counts = {"wins1": wins, "wins2": games - wins - draws, "draws": draws}
+    return pd.DataFrame({"player1": first, "player2": second, **counts, **more})
+
+
+def _everyone(n):
+    return np.nonzero(~np.eye(n, dtype=bool))
+
+
+def play(truth, first, second, games, rng, advantage=0.0):
+    chances = special.expit(truth[first] - truth[second] + advantage)
+    return _frame(first, second, games, rng.binomial(games, chances))
+
+
+def round_robin(rng):
+    truth = rng.uniform(0, 3, 10)
+    return truth, play(truth, *_everyone(10), 16, rng), False
+
+
+def first_move(rng):
+    truth, (first, second) = rng.uniform(0, 3, 8), _everyone(8)
+    return truth, play(truth, first, second, np.where(first < second, 30, 6), rng, 1.0), True
+
+
+def chain(rng, n=30, step=0.3):
+    truth, links = np.arange(n) * step, np.arange(n - 1)
+    return truth, play(truth, np.r_[links, links + 1], np.r_[links + 1, links], 24, rng), False
+
+
+def drawish(rng):
+    truth, (first, second) = rng.uniform(0, 2, 8), _everyone(8)
+    score = special.expit(truth[first] - truth[second])
+    draw = 1.4 * np.minimum(score, 1 - score)
+    wins, draws, _ = rng.multinomial(20, np.c_[score - draw / 2, draw, 1 - score - draw / 2]).T
+    return truth, _frame(first, second, 20, wins, draws), False
+
+
+_BIASES = np.linspace(-4, 4, 81)
+
+
+def _margin(gap):
+    """Returns the margin that, averaged over the openings, wins as often as this gap says."""
+    return optimize.brentq(
+        lambda x: special.expit(x + _BIASES).mean() - special.expit(gap), -30, 30
+    )
+
+
+def paired_openings(rng, openings=30):
+    """Each opening favours one seat by up to 4 eElo, and is played from both."""
+    truth = rng.uniform(0, 1.5, 5)
+    low, high = np.triu_indices(5, 1)
+    margins = np.repeat([_margin(gap) for gap in truth[low] - truth[high]], openings)
+    low, high, bias = (
+        np.repeat(low, openings),
+        np.repeat(high, openings),
+        rng.choice(_BIASES, len(margins)),
+    )
+    wins = rng.binomial(1, special.expit(np.r_[bias + margins, bias - margins]))
+    opening = np.tile(np.arange(len(margins)), 2)
+    return truth, _frame(np.r_[low, high], np.r_[high, low], 1, wins, opening=opening), False
+
+
+LEAGUES = (round_robin, chain, paired_openings, drawish, first_move)
+
+
+def coverage(league, trials, seed=0):
+    """Returns how often the 95% interval of the gap between two random players holds the truth."""
+    rng, hits = np.random.default_rng(seed), []
+    for _ in range(trials):
+        truth, results, seats = league(rng)
+        fit = ratings.fit(results, first_move=seats)
+        for a, b in rng.permutation(len(truth))[: len(truth) // 2 * 2].reshape(-1, 2):
+            gap, error = fit.difference(a, b)
+            hits.append(abs(gap - truth[a] + truth[b]) < 1.96 * error)
+    return np.mean(hits)

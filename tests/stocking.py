@@ -1,0 +1,26 @@
+"""Fills a store with runs of untrained networks."""
+
+import torch
+from toys import network
+
+from arena.worlds import Hex
+from tracking import runs, storage
+
+QUICK = {"games": 2, "progress": False, "device": "cpu"}
+
+
+def make_run(boardsize=3, width=8, snapshots=2, group="main"):
+    params = {"boardsize": boardsize, "width": width, "depth": 1, "nodes": 4}
+    run = runs.new_run(description=f"{group}/{boardsize}", params=params)
+    for _ in range(snapshots):
+        add_snapshot(run)
+    return run
+
+
+def add_snapshot(run, poison=False):
+    params, n = runs.info(run)["params"], len(storage.snapshots(run)) + 1
+    seed = n + 100 * len(runs.pandas())
+    model = network(Hex.initial(1, params["boardsize"]), params["width"], 1, seed)
+    if poison:
+        model.value.bias.data[0] = torch.nan
+    storage.save_snapshot(run, {"agent": model.state_dict()}, n_samples=n, n_flops=10**n, runtime=n)
