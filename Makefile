@@ -18,7 +18,12 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: bench-arena bench-tracking
+bench: bench-arena bench-tracking bench-ratings
+
+bench-ratings: .venv/installed-dev
+	$(BIN)/python benchmarks/rating_speed.py
+	$(BIN)/python benchmarks/schedule_efficiency.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/rating_coverage.py
 
 bench-%: .venv/installed .venv-%-peers/installed
 	$(BIN)/python benchmarks/$*_speed.py

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from arena import ratings
 
-REPEATS = 7
+REPEATS = 15
 
 
 def play(truth, first, second, games, rng):
@@ -22,13 +22,17 @@ def play(truth, first, second, games, rng):
     return pd.DataFrame({"player1": first, "player2": second, "wins1": wins, "wins2": games - wins})
 
 
-def round_robin(span, games=8, n=1000):
+def round_robin(span, named=False, games=8, n=1000):
     rng = np.random.default_rng(0)
     truth = rng.uniform(0, span, n)
     results = play(truth, *np.nonzero(~np.eye(n, dtype=bool)), games, rng)
     matrix = np.zeros((n, n))
     matrix[results.player1, results.player2] += results.wins1
     matrix[results.player2, results.player1] += results.wins2
+    if named:
+        results[["player1", "player2"]] = "agent-" + results[["player1", "player2"]].map(
+            "{:04}".format
+        )
     calls = (lambda: ratings.fit(results), lambda: choix.ilsr_pairwise_dense(matrix))
     seconds, answers = [[], []], [None, None]
     for _ in range(REPEATS):
@@ -39,7 +43,8 @@ def round_robin(span, games=8, n=1000):
     ours, theirs = np.median(seconds, 1)
     gap = np.abs(answers[0].table.eelo.sort_index() - answers[1]).max()
     print(
-        f"{n:,} agents spanning {span:>2} eElo: eelo {ours:.3f} s, choix {theirs:.3f} s, "
+        f"{n:,} {'named' if named else 'numbered'} agents spanning {span:>2} eElo: "
+        f"eelo {ours:.3f} s, choix {theirs:.3f} s, "
         f"{theirs / ours:.2f}x; ratings differ by at most {gap:.0e}"
     )
 
@@ -70,5 +75,6 @@ if __name__ == "__main__":
         print(processor())
         for span in (2, 5, 10, 20):
             round_robin(span)
+        round_robin(10, named=True)
         for shape in ("chain", "random"):  # each in a process of its own, for its peak memory
             subprocess.run([sys.executable, __file__, shape], check=True)

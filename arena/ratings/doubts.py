@@ -30,7 +30,7 @@ def seat_shifts(pairs: Pairs, solution: solver.Solution) -> np.ndarray:
     lean = pairs.games[0] - pairs.games[1]
     if not lean.any():
         return np.zeros(len(pairs.players))
-    tilt = solution.information[0] * lean / pairs.games.sum(0)
+    tilt = solution.information[0] * lean / pairs.met
     return (solution.inverse @ np.append(pairs.by_player(tilt, -tilt), 0))[:-1]
 
 

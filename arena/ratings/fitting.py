@@ -119,7 +119,7 @@ class Fit:
             {
                 "player": pairs.players[np.r_[pairs.low, pairs.high]],
                 "opponent": pairs.players[np.r_[pairs.high, pairs.low]],
-                "games": _whole(np.tile(self._workings.played.games.sum(0), 2)),
+                "games": _whole(np.tile(self._workings.played.met, 2)),
                 "score": np.r_[points / games, 1 - points / games],
                 "expected": np.r_[due / games, 1 - due / games],
                 "residual": np.r_[residual, -residual],
@@ -158,14 +158,14 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
     inner = Workings(pairs, played, found.group, origin, x, covariance)
 
     eelo, errors = inner.centred(x[:-1]), np.sqrt(inner.variances())
-    met = played.games.sum(0)
+    met = played.met
     games, stderr = played.by_player(met, met), errors[:-1]
     eelo[games == 0] = stderr[games == 0] = np.nan
     table = pd.DataFrame({"eelo": eelo, "stderr": stderr, "games": _whole(games)}, pairs.players)
     groups: list[list[Hashable]] = [[] for _ in pinned]
     for name, group in zip(names, found.group, strict=True):
         groups[group].append(name)
-    repeats = met - pairs.games.sum(0)
+    repeats = met - pairs.met
     result = Fit(
         table.sort_values("eelo", ascending=False, kind="stable"),
         anchor,

@@ -18,7 +18,7 @@ _MOST_CYCLES = 5
 class Structure:
     group: np.ndarray  # by player: those that games connect share a number
     tier: np.ndarray  # by player: those that each reach the other by wins or draws share a number
-    took_points: sparse.csr_array  # [i, j]: i has beaten or drawn with j
+    took_points: sparse.csr_array  # [i, j]: i has beaten or drawn with j. With one tier, only some
 
 
 def _graph(pairs: Pairs, upward: np.ndarray, downward: np.ndarray) -> sparse.csr_array:
@@ -30,9 +30,14 @@ def _graph(pairs: Pairs, upward: np.ndarray, downward: np.ndarray) -> sparse.csr
 
 def structure(pairs: Pairs) -> Structure:
     # Counts that were divided among repeats are off by rounding.
-    share = pairs.points.sum(0) / pairs.games.sum(0)
-    graph = _graph(pairs, share > 1e-12, share < 1 - 1e-12)
-    count, tier = csgraph.connected_components(graph, connection="strong")
+    share = pairs.points.sum(0) / pairs.met
+    # In a big round robin, a sample of the pairs is enough to show that all are in one tier.
+    for stride in (1 + len(share) // (64 * len(pairs.players)), 1):
+        some = np.arange(0, len(share), stride)
+        graph = _graph(pairs, some[share[some] > 1e-12], some[share[some] < 1 - 1e-12])
+        count, tier = csgraph.connected_components(graph, connection="strong")
+        if count == 1 or stride == 1:
+            break
     group = tier if count == 1 else csgraph.connected_components(graph, connection="weak")[1]
     return Structure(group, tier, graph)
 
@@ -46,7 +51,7 @@ def virtual_draws(pairs: Pairs, found: Structure) -> np.ndarray:
     if not found.tier.any():
         return np.zeros(len(pairs.low))
     low, high = found.tier[pairs.low], found.tier[pairs.high]
-    across = np.where(low != high, pairs.games.sum(0), 0)
+    across = np.where(low != high, pairs.met, 0)
     n = len(pairs.players)
     totals = np.bincount(low, across, n) + np.bincount(high, across, n)
     return np.divide(across, np.minimum(totals[low], totals[high]), across * 0, where=across > 0)
@@ -81,13 +86,13 @@ def cycles(pairs: Pairs, eelo: np.ndarray, advantage: float) -> list[list[int]]:
 
     "Beyond doubt" is a sign test on the pair's games, corrected for the number of pairs.
     """
-    decisive = pairs.games - pairs.draws
-    lead, total = 2 * pairs.wins.sum(0) - decisive.sum(0), decisive.sum(0)
+    total = pairs.met - pairs.draws[0] - pairs.draws[1]
+    lead = 2 * (pairs.wins[0] + pairs.wins[1]) - total
     if advantage:
         lead -= np.tanh(advantage / 2) * (pairs.games[0] - pairs.games[1])
     clear = lead**2 > special.ndtri(_FALSE_ALARMS / len(lead)) ** 2 * np.maximum(total, 1)
     # Every ring has a win that the ratings do not explain.
-    upsets = np.flatnonzero(clear & (lead * (eelo[pairs.low] - eelo[pairs.high]) <= 0))
+    upsets = np.flatnonzero(clear & (lead * (eelo.take(pairs.low) - eelo.take(pairs.high)) <= 0))
     if not len(upsets):
         return []
     graph = _graph(pairs, clear & (lead > 0), clear & (lead < 0))

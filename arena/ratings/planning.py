@@ -60,10 +60,10 @@ def plan(
     solution = solver.solve(pairs, pairs.low * 0, np.empty(0, int), precision=_PRECISION)
     x, size = solution.parameters[:-1], len(pairs.players)
     counted, spent = np.zeros((size, size)), np.zeros((size, size), bool)
-    counted[pairs.low, pairs.high] = pairs.games.sum(0)
+    counted[pairs.low, pairs.high] = pairs.met
     # Three games alike from each seat are seldom chance.
-    repeating = played.games.sum(0) >= 3 * pairs.games.sum(0)
-    spent[pairs.low, pairs.high] = repeating & (pairs.games.sum(0) > 2 * variety - 0.5)
+    repeating = played.met >= 3 * pairs.met
+    spent[pairs.low, pairs.high] = repeating & (pairs.met > 2 * variety - 0.5)
 
     # A game's information, allowing for the doubt in the gap (MacKay 1992).
     flattened = 1 / np.sqrt(1 + np.pi / 8 * _gaps(solution.inverse[:-1, :-1]))

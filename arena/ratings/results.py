@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,13 +41,25 @@ class Pairs:
     draws: np.ndarray
     openings: Openings | None = None
 
-    @property
+    @cached_property
     def points(self) -> np.ndarray:
-        return self.wins + self.draws / 2
+        return self.wins + self.draws / 2 if self.draws.any() else self.wins
+
+    @cached_property
+    def met(self) -> np.ndarray:
+        """Each pair's games, in both seats."""
+        return self.games[0] + self.games[1]
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each player's pairs as `low` start. They are in the order of a CSR matrix."""
+        return np.searchsorted(self.low, np.arange(len(self.players) + 1))
 
     def by_player(self, as_low: np.ndarray, as_high: np.ndarray) -> np.ndarray:
-        n = len(self.players)
-        return np.bincount(self.low, as_low, n) + np.bincount(self.high, as_high, n)
+        totals = np.bincount(self.high, as_high, len(self.players)).astype(float)
+        leading = np.flatnonzero(np.diff(self.starts))
+        totals[leading] += np.add.reduceat(as_low, self.starts[leading])
+        return totals
 
 
 def from_matches(rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
@@ -94,7 +107,7 @@ def frame_of(results: Results) -> pd.DataFrame:
 
 def _counts(results: pd.DataFrame, column: str) -> np.ndarray:
     if column not in results:
-        return np.zeros(len(results))
+        return np.broadcast_to(0.0, len(results))
     given = results[column]
     numbers = given if given.dtype.kind in "iuf" else pd.to_numeric(given, errors="coerce")
     counts = numbers.to_numpy(float, na_value=np.nan)
@@ -122,7 +135,19 @@ def _numbered(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
         return ranks, distinct
     seen = np.zeros(limit, bool)
     seen[keys] = True
+    if seen.all():
+        return keys, np.arange(limit)
     return (seen.cumsum(dtype=np.int32) - 1)[keys], np.flatnonzero(seen)
+
+
+def _factorized(*columns: pd.Series) -> tuple[np.ndarray, Any]:
+    filled = [column for column in columns if len(column)] or columns[:1]
+    if all(column.dtype == np.int64 for column in filled):
+        numbers = np.concatenate(filled)
+        if numbers.min() >= 0 and (limit := numbers.max() + 1) <= len(numbers):
+            codes, names = _numbered(numbers, limit)
+            return codes, names.tolist()
+    return pd.factorize(pd.concat(filled, ignore_index=True))
 
 
 class Table:
@@ -133,22 +158,25 @@ class Table:
         results = frame_of(results)
         wins, losses, draws = (_counts(results, column) for column in COLUMNS[2:5])
         given = pd.Series(list(players), dtype=object)
-        seats = [results["player1"], results["player2"]]
-        codes, names = pd.factorize(pd.concat([given, *seats] if len(given) else seats))
+        codes, names = _factorized(given, results["player1"], results["player2"])
         first, second = codes[len(given) :].reshape(2, -1)
         if (codes < 0).any():
             row = results.index[np.flatnonzero((first < 0) | (second < 0))[0]]
             raise ArenaError(f"Row {row} of results has no player's name.")
         self.players = pd.Index(list(names), name="player", tupleize_cols=False)
 
-        games = wins + losses + draws
+        games = wins + losses
+        games += draws
         useful = (first != second) & (games > 0)  # a game against oneself says nothing of ratings
         rows = slice(None) if useful.all() else useful
         first, second, n = first[rows], second[rows], len(names)
         self._seat = first > second
-        keys = np.minimum(first, second) * n + np.maximum(first, second)
+        keys = np.minimum(first, second, dtype=np.int64)
+        keys *= n
+        keys += np.maximum(first, second)
         self._pair, keys = _numbered(keys, n * n)
-        self._low, self._high = np.divmod(keys, max(n, 1))
+        self._low = keys // max(n, 1)
+        self._high = keys - self._low * n
         self._counts = [games[rows], np.where(self._seat, losses[rows], wins[rows]), draws[rows]]
         self._opening, self._game = (
             None if (labels := _labels(results, column)) is None else labels[rows]
@@ -159,8 +187,9 @@ class Table:
         return len(self._pair)
 
     def _summed(self, entry: np.ndarray, size: int, counts: list[np.ndarray]) -> list[np.ndarray]:
-        cell = entry + self._seat * size
-        return [np.bincount(cell, count, 2 * size).reshape(2, size) for count in counts]
+        cell, none = self._seat * size, np.broadcast_to(0.0, (2, size))
+        cell += entry
+        return [np.bincount(cell, c, 2 * size).reshape(2, -1) if c.any() else none for c in counts]
 
     def _pairs(self, counts: list[np.ndarray]) -> Pairs:
         openings = None

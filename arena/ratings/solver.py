@@ -13,16 +13,17 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import cg
 
 from .._errors import ArenaError
+from . import guessing
 from .results import Pairs
 
 _MAX_STEPS = 200
-# Of the squared Newton decrement. One more step is taken, which squares the error again.
+# Of the squared Newton decrement, per ten players. One more step then squares the error again.
 _TOLERANCE = 1e-6
 # A normal prior of this precision keeps the advantage finite when the first mover always wins.
 ADVANTAGE_PRECISION = 0.01
 # With more players than this, conjugate gradients find a step sooner than a factorisation does.
 _DIRECT_PLAYERS = 1500
-_BLOCK = 512
+_BLOCK = 128
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,7 @@ def curvature(pairs: Pairs, weights: np.ndarray, precision: float = 0.0) -> spar
     `precision` is a prior's, on each rating.
     """
     n, both = len(pairs.players), weights.sum(0)
-    # The pairs are in order of `low` and then `high`, as a CSR matrix's entries are.
-    starts = np.searchsorted(pairs.low, np.arange(n + 2))
+    starts = np.append(pairs.starts, len(both))
     between = sparse.csr_array((-both, pairs.high, starts), shape=(n + 1, n + 1))
     own = np.append(pairs.by_player(both, both) + precision, both.sum() + ADVANTAGE_PRECISION)
     rest = sparse.diags_array(own / 2)
@@ -87,30 +87,41 @@ class _Likelihood:
         self.pairs, self.precision = pairs, precision
         self.games, self.points = pairs.games, pairs.points
         if not seats:
-            self.games, self.points = self.games.sum(0)[None], self.points.sum(0)[None]
+            self.games, self.points = pairs.met[None], self.points.sum(0)[None]
         if extra_draws.any():
             extra = extra_draws * self.games / self.games.sum(0)
             self.games, self.points = self.games + extra, self.points + extra / 2
         self.sides = np.array([[1], [-1]]) if seats else None
 
     def slope(self, x: np.ndarray, surprise: np.ndarray) -> np.ndarray:
-        net, n = surprise.sum(0), len(x) - 1
-        ratings = np.bincount(self.pairs.low, net, n) - np.bincount(self.pairs.high, net, n)
+        net = surprise.sum(0)
+        ratings = self.pairs.by_player(net, -net)
         seat = surprise[0].sum() - surprise[-1].sum() - ADVANTAGE_PRECISION * x[-1]
         return np.append(ratings - self.precision * x[:-1], seat)
 
-    def at(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """Returns the loss, the chances that `low` wins, and each pair's information."""
-        margins = (x[self.pairs.low] - x[self.pairs.high])[None]
-        if self.sides is not None:
-            margins = margins + self.sides * x[-1]
-        odds = np.exp(np.clip(margins, -300, 300))
-        total = odds + 1
-        prior = (ADVANTAGE_PRECISION * x[-1] ** 2 + self.precision * x[:-1] @ x[:-1]) / 2
-        softplus = np.maximum(np.log(total), margins)
+    def _margins(self, x: np.ndarray) -> np.ndarray:
+        margins = (x.take(self.pairs.low) - x.take(self.pairs.high))[None]
+        return margins if self.sides is None else margins + self.sides * x[-1]
+
+    def _odds(self, x: np.ndarray) -> np.ndarray:
+        if np.abs(x).max() > 100:
+            return np.exp(np.clip(self._margins(x), -300, 300))
+        strength = np.exp(x)  # once for each player, and not for each pair
+        odds = (strength.take(self.pairs.low) / strength.take(self.pairs.high))[None]
+        return odds if self.sides is None else odds * strength[-1] ** self.sides
+
+    def loss(self, x: np.ndarray) -> float:
+        margins = self._margins(x)
+        softplus = np.maximum(np.log(self._odds(x) + 1), margins)
         loss = np.einsum("ij,ij", self.games, softplus) - np.einsum("ij,ij", self.points, margins)
+        return loss + (ADVANTAGE_PRECISION * x[-1] ** 2 + self.precision * x[:-1] @ x[:-1]) / 2
+
+    def at(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the chances that `low` wins, and each pair's information."""
+        odds = self._odds(x)
+        total = odds + 1
         odds /= total
-        return loss + prior, odds, self.games * odds / total
+        return odds, np.divide(self.games * odds, total, out=total)
 
 
 def solve(
@@ -133,22 +144,27 @@ def solve(
         factor = _factor(half, pinned)
         return linalg.lapack.dpotrs(factor, slope, lower=True)[0], factor
 
-    # From 0, Newton's steps widen the scale by about one eElo at a time, so each is stretched.
     x = np.zeros(n + 1)
-    loss, chances, weights = model.at(x)
+    if guessing.suits(pairs) and (pinned < n).sum() == 1:
+        guess = guessing.guess(pairs, model.games.sum(0), model.points.sum(0))
+        x[:-1] = 0 if guess is None else guess - guess[pinned[0]]
+    loss = None
     for _ in range(_MAX_STEPS):
+        chances, weights = model.at(x)
         slope = model.slope(x, model.points - model.games * chances)
         step, factor = newton(weights, slope)
-        if (expected := slope @ step / 2) < _TOLERANCE:
+        if (expected := slope @ step / 2) < _TOLERANCE * max(1, n / 10):
             if factor is None:
                 factor = _factor(curvature(pairs, weights, precision), pinned)
             return Solution(x + step, chances, weights, inverse(factor, pinned))
         del factor
-        while (trial := model.at(x + step))[0] > loss + 1e-12 * abs(loss):
+        loss = model.loss(x) if loss is None else loss
+        while (trial := model.loss(x + step)) > loss + 1e-12 * abs(loss):
             step /= 2
-        while loss - trial[0] > 1.1 * expected > 1:
-            if (further := model.at(x + 1.5 * step))[0] >= trial[0]:
+        # From 0, Newton's steps widen the scale by about one eElo at a time, so they are stretched.
+        while loss - trial > 1.1 * expected > 1:
+            if (further := model.loss(x + 1.5 * step)) >= trial:
                 break
             step, trial = 1.5 * step, further
-        x, (loss, chances, weights) = x + step, trial
+        x, loss = x + step, trial
     raise ArenaError(f"The ratings did not settle in {_MAX_STEPS} steps; please report this.")

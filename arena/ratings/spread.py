@@ -11,7 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from . import solver
 from .results import Pairs
@@ -28,23 +28,28 @@ class Covariance:
     half: sparse.csr_array  # B is this plus its transpose
 
     def times(self, vector: np.ndarray) -> np.ndarray:
-        pushed = self.inverse @ vector
-        return self.inverse @ (self.half @ pushed + self.half.T @ pushed)
+        pushed = linalg.blas.dgemv(1, self.inverse.T, vector)
+        return linalg.blas.dgemv(1, self.inverse.T, self.half @ pushed + self.half.T @ pushed)
 
     def of_difference(self, i: int, j: int) -> float:
         pushed = self.inverse[i] - self.inverse[j]
         return max(0.0, float(2 * pushed @ (self.half @ pushed)))
 
-    def _operator(self) -> np.ndarray | sparse.csr_array:
-        return self.half.toarray() if 30 * self.half.nnz > self.inverse.size else self.half
+    def _halfway(self, rows: slice) -> np.ndarray:
+        """Returns some rows of H⁻¹·halfᵀ."""
+        columns = self.inverse[rows].T
+        if 30 * self.half.nnz < self.inverse.size:
+            return (self.half @ columns).T
+        # SciPy's BLAS, as in the solver: NumPy's has its own threads, and the two would compete.
+        return linalg.blas.dtrmm(1, self.half.toarray().T, columns, lower=True, trans_a=True).T
 
     def diagonal(self) -> np.ndarray:
-        half, starts = self._operator(), range(0, len(self.inverse), _BLOCK)
-        blocks = (self.inverse[:, start : start + _BLOCK] for start in starts)
-        return 2 * np.concatenate([np.einsum("ij,ij->j", half @ block, block) for block in blocks])
+        blocks = (slice(start, start + _BLOCK) for start in range(0, len(self.inverse), _BLOCK))
+        sums = [np.einsum("ij,ij->i", self._halfway(rows), self.inverse[rows]) for rows in blocks]
+        return 2 * np.concatenate(sums)
 
     def full(self) -> np.ndarray:
-        product = self.inverse @ (self._operator() @ self.inverse)
+        product = self._halfway(slice(None)) @ self.inverse
         return product + product.T
 
 
@@ -52,10 +57,15 @@ def _scatter(
     games: np.ndarray, wins: np.ndarray, draws: np.ndarray, coin: np.ndarray
 ) -> np.ndarray:
     """Estimates the variance of the points that independent games in one seating add up to."""
-    points = wins + draws / 2
-    squares = (wins + draws / 4) * games - points * points
+    squares = games - wins
+    squares *= wins
+    if draws.any():
+        squares += draws * ((games - draws) / 4 - wins)
     # One game has no scatter to measure, but a draw still shows that there was less than a coin's.
-    return np.where(games >= 2, squares / np.maximum(games - 1, 1), games * coin - draws / 4)
+    if games.min(initial=2) < 2:
+        return np.where(games < 2, games * coin - draws / 4, squares / np.maximum(games - 1, 1))
+    squares /= games - 1
+    return squares
 
 
 def _shrunk(variance: np.ndarray, expected: np.ndarray, evidence: np.ndarray) -> np.ndarray:
@@ -92,11 +102,12 @@ def dispersions(
         extra = list(summed(sums**2) / (free or 1))
         telling = np.minimum(4 * (units.games * coin[:, units.pair]).sum(0), 1)
         evidence = free * np.bincount(units.pair, telling, size) + 4 * (loose[0] * coin).sum(0)
-    variance = _scatter(loose[0], loose[1], loose[2], coin).sum(0)
+    variance = np.add(*(_scatter(loose[0][s], loose[1][s], loose[2][s], coin[-s]) for s in (0, 1)))
     evidence[bounded] = 0
     score = _shrunk(variance + extra[0], expected, evidence)
     seat = score if units is None else _shrunk(variance + extra[1], expected, evidence)
-    return np.where(bounded, 1, score), np.where(bounded, 1, seat)
+    score[bounded] = seat[bounded] = 1
+    return score, seat
 
 
 def covariance(

@@ -24,10 +24,11 @@ def test_two_players_have_the_textbook_answer():
     assert list(fit.table.columns) == ["eelo", "stderr", "games"]
 
 
-def test_ratings_match_choix():
+@pytest.mark.parametrize("n", [15, 200])
+def test_ratings_match_choix(n):
     choix = pytest.importorskip("choix")
-    results = simulate(np.linspace(-3, 3, 15), 6, np.random.default_rng(0))
-    wins = np.zeros((15, 15))
+    results = simulate(np.linspace(-3, 3, n), 6, np.random.default_rng(0))
+    wins = np.zeros((n, n))
     wins[results.player1, results.player2] += results.wins1
     wins[results.player2, results.player1] += results.wins2
     fitted = ratings.fit(results).table.eelo.sort_index()
