@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import io
 import json
 import math
 import os
@@ -93,7 +94,6 @@ def render(frame: pd.DataFrame, style: Format) -> str:
         return json.dumps([dict(zip(header, row, strict=True)) for row in rows], indent=1) + "\n"
     if style is Format.csv:
         import csv
-        import io
 
         text = io.StringIO()
         lines = ([_csv_cell(cell) for cell in row] for row in (header, *rows))
@@ -122,6 +122,8 @@ def _interrupt(*_: object) -> None:
 def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
     """Runs a command. A user's mistake ends in one line and a non-zero status."""
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # in an ASCII locale
     # A scheduler's SIGTERM gets the same orderly end as Ctrl-C, which keeps what is finished.
     signal.signal(signal.SIGTERM, _interrupt)
     expected = (TrackingError, OSError) + mistakes

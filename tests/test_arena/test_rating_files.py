@@ -82,6 +82,11 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
     assert read(content).iloc[:, :5].values.tolist() == COUNTS
 
 
+def test_names_that_look_alike_are_pointed_out(read):
+    with pytest.warns(ratings.RatingWarning, match="'JOSÉ' and 'José' are rated as two"):
+        read(CLEAN + "JOSÉ,NA,1-0\n")
+
+
 def test_options_name_the_columns(read):
     body = CLEAN.partition("\n")[2]
     assert read(body, header="player1,player2,result").equals(read(CLEAN))

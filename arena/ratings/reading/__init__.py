@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 
@@ -26,6 +27,15 @@ def _file(name: str, content: str, header: list[str] | None, named: dict[str, st
     if suffix in (".json", ".jsonl") or _JSON.match(content):
         return columns.read(sheets.from_json(name, content), named)
     return columns.read(sheets.from_csv(name, content, header, named), named)
+
+
+def _point_out_twins(names: set[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if twin != name:
+            message = f"{twin!r} and {name!r} are rated as two players; spell them alike if not."
+            warnings.warn(message, RatingWarning, 3)
 
 
 def read(
@@ -70,5 +80,6 @@ def read(
         plural = "" if unfinished == 1 else "s"
         warnings.warn(f"Left out {unfinished:,} unfinished game{plural}.", RatingWarning, 2)
     frame = pd.DataFrame(rows, columns=list(COLUMNS))
+    _point_out_twins({*frame.player1, *frame.player2})
     frame.attrs = {"unfinished": unfinished, "seatless": seatless}
     return frame
