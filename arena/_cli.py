@@ -161,29 +161,62 @@ def rate(
         raise ArenaError(f"--{given[0]} describes a file; give the FILE to rate.")
     else:
         table = _rating.of_ledger(anchor, first_move, elo)
-    _console.show(table, style)
+    _console.show(_rating.brief(table) if style is Format.table else table, style)
 
 
-@app.command()
+Selection = Annotated[list[str] | None, Argument(help=f"{_SELECTION}  [default: all]")]
+X = Annotated[str, Option(help="flops, samples or time.")]
+Boardsize = Annotated[int | None, Option(help="Only this board size.")]
+Channel = Annotated[str | None, _optional("The eElo channel.", "the one most runs hold")]
+
+
+def _selected(selection: list[str] | None) -> list[str | int]:
+    return [_console.run_named(text) for text in selection or ["*"]]
+
+
+@app.command(**_console.TAKES_RUNS)
 def plot(
-    selection: Annotated[list[str] | None, Argument(help=f"{_SELECTION}  [default: all]")] = None,
+    selection: Selection = None,
     output: Annotated[
         Path | None,
         Option("--output", "-o", help="A .png, .svg or .pdf.  [default: STORE/eelo.png]"),
     ] = None,
-    x: Annotated[str, Option(help="flops, samples or time.")] = "flops",
-    boardsize: Annotated[int | None, Option(help="Only this board size.")] = None,
-    channel: Annotated[str | None, _optional("The eElo channel.", "the one most runs hold")] = None,
+    x: X = "flops",
+    boardsize: Boardsize = None,
+    channel: Channel = None,
+    panel: Annotated[str, Option(help="The param that makes the panels.")] = "boardsize",
+    color: Annotated[str, Option(help="The param that picks the colour.")] = "width",
+    line: Annotated[str, Option("--style", help="The param that picks the dashes.")] = "depth",
+    band: Annotated[str, Option(help="error, seeds, none or auto.")] = "auto",
 ) -> None:
     """Draws rated snapshots: a panel per board size, colour by width, line style by depth."""
     from tracking import files
 
-    from .analysis import curves
+    from .analysis import curves, style
 
-    figure = curves.blank_figure()
+    figure = style.blank_figure()
     only: dict[str, Any] = {} if boardsize is None else {"boardsize": boardsize}
-    curves.grouped_curves(selection or "*", x=x, channel=channel, figure=figure, **only)
-    print(curves.save(figure, output or files.root() / "eelo.png"))
+    only |= {"panel": panel, "color": color, "style": line, "band": band, "channel": channel}
+    curves.grouped_curves(_selected(selection), x=x, figure=figure, **only)
+    print(style.save(figure, output or files.root() / "eelo.png"))
+
+
+@app.command(**_console.TAKES_RUNS)
+def report(
+    selection: Selection = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .html file.  [default: STORE/report.html]")
+    ] = None,
+    title: Annotated[str, Option(help="The page's.")] = "eElo report",
+    x: X = "flops",
+    boardsize: Boardsize = None,
+    channel: Channel = None,
+) -> None:
+    """Writes one self-contained page: curves, leaderboards, crosstables and a few games."""
+    from . import analysis
+
+    only: dict[str, Any] = {} if boardsize is None else {"boardsize": boardsize}
+    print(analysis.report(_selected(selection), output, title=title, x=x, channel=channel, **only))
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 from tracking import _console, _disk, files, runs, storage
 
 from . import _devices, tournament, training
-from .analysis import curves
+from .analysis import curves, style
 
 _WIDTHS, _DEPTHS = (16, 64), (1, 4)
 _SAMPLES = {5: 131_072, 7: 262_144}
@@ -60,9 +60,9 @@ def run(quick: bool, device: str) -> None:
         trained[_trained(f"{group}/{boardsize}", where, budgets[boardsize], **params)] = params
     table = tournament.play(trained, games=4 if quick else 16, device=where)
 
-    ratings, figure = files.root() / f"{group}-ratings.csv", curves.blank_figure()
+    ratings, figure = files.root() / f"{group}-ratings.csv", style.blank_figure()
     _disk.write(ratings, _console.render(table, _console.Format.csv).encode())
     curves.grouped_curves(trained, figure=figure)
-    picture = curves.save(figure, files.root() / f"{group}.png")
+    picture = style.save(figure, files.root() / f"{group}.png")
     _console.show(_summary(table, trained), _console.Format.table)
     print(f"\nRatings: {ratings}\nPicture: {picture}")

@@ -173,3 +173,19 @@ class Ledger:
             player: name if uses[name] == 1 or player in preferred else f"{name}#{player[:6]}"
             for player, name in names.items()
         }
+
+    def ids(self) -> dict[str, str]:
+        """Returns the player id for each name. Of several, it is the one that played the most."""
+        query = """
+            SELECT name, player FROM names LEFT JOIN (
+                SELECT player1 AS player, sum(games) AS games FROM results GROUP BY player1
+            ) USING (player) ORDER BY games
+        """
+        with self._open() as db:
+            return dict(db.execute(query))
+
+    def kept(self, rules: str) -> list[tuple[str, str, int | None, list[Any]]]:
+        """Returns the players, the winning seat and the moves of each game that was kept."""
+        query = "SELECT player1, player2, winner, moves FROM games WHERE rules = ?"
+        with self._open() as db:
+            return [(*row, json.loads(moves)) for *row, moves in db.execute(query, (rules,))]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,23 +21,25 @@ def _table(results: pd.DataFrame, anchor: str | None, first_move: bool, elo: boo
     fit = ratings.fit(results, anchor, first_move)
     table = fit.elo() if elo else fit.table.copy()
     table["bound"] = [fit.bounds.get(player, "") for player in table.index]
-    if len(fit.groups) > 1:
-        group = {player: i for i, members in enumerate(fit.groups, 1) for player in members}
-        table = table.assign(group=table.index.map(group)).sort_values("group", kind="stable")
+    group = {player: i for i, members in enumerate(fit.groups, 1) for player in members}
+    table = table.assign(group=table.index.map(group)).sort_values("group", kind="stable")
     if fit.first_move:
         value, error = (x * (ELO_PER_EELO if elo else 1) for x in fit.first_move)
         _console.say(f"Moving first is worth {value:.3f} ± {error:.3f} {'Elo' if elo else 'eElo'}.")
+        table = table.assign(first_move=value, first_move_stderr=error)
     return table
+
+
+def brief(table: pd.DataFrame) -> pd.DataFrame:
+    """Leaves out what a person need not read on every row."""
+    same = ["first_move", "first_move_stderr", *(["group"] if table["group"].max() == 1 else [])]
+    return table.drop(columns=same, errors="ignore")
 
 
 def of_files(
     paths: Sequence[str], anchor: str | None, first_move: bool, elo: bool, **columns: Any
 ) -> pd.DataFrame:
     results = ratings.read(paths, **columns)
-    if seatless := results.attrs["seatless"]:
-        if first_move:
-            raise ArenaError(f"{seatless[0]} does not say who moved first; leave out --first-move.")
-        warnings.filterwarnings("ignore", "The seats are unbalanced", ratings.RatingWarning)
     return _table(results, anchor and tidy(anchor), first_move, elo)
 
 

@@ -1,7 +1,29 @@
 """From a store to DataFrames and figures. docs/analysis.md has examples."""
 
 from .boards import board_runs
+from .crosstables import crosstable
 from .curves import grouped_curves
+from .frontiers import FrontierFit, fit_frontier
+from .laws import scaling, tradeoff
+from .records import Game, games
+from .reporting import report
 from .tables import load_field, run_data, snapshot_data
+from .viewing import LiveView, live
 
-__all__ = ["board_runs", "grouped_curves", "load_field", "run_data", "snapshot_data"]
+__all__ = [
+    "FrontierFit",
+    "Game",
+    "LiveView",
+    "board_runs",
+    "crosstable",
+    "fit_frontier",
+    "games",
+    "grouped_curves",
+    "live",
+    "load_field",
+    "report",
+    "run_data",
+    "scaling",
+    "snapshot_data",
+    "tradeoff",
+]

@@ -15,7 +15,7 @@ from tracking import stats
 from .._errors import ArenaError, whole
 from .._params import DEFAULT_GAME
 from . import tables
-from .curves import colours, dress, literal
+from .style import axes_or_new, colours, dress, literal
 
 _BRIDGED_BINS = 3
 # With no more points than this to a run, as with one for each snapshot, every point is drawn.
@@ -171,10 +171,7 @@ def board_runs(
     if not len(seconds[rows]):
         raise ArenaError(f"skip={skip} leaves none of the {len(seconds)} rows; skip fewer.")
 
-    if ax is None:
-        from matplotlib import pyplot
-
-        _, ax = pyplot.subplots(layout="constrained")
+    ax = axes_or_new(ax)
     shades = _draw(ax, seconds[rows], eelo[:, rows], error[:, rows])
     _key(ax, table.loc[kept], shades)
     dress(ax, channel)

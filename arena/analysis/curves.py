@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import matplotlib as mpl
@@ -12,53 +11,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullFormatter
-
-from tracking import _disk
+from matplotlib.patches import Patch
 
 from .._errors import ArenaError
-from .._params import DEFAULT_GAME, ELO_PREFIX
-from . import tables
+from .._params import DEFAULT_GAME
+from . import points, tables
+from .style import FLOPS, colours, dress, figure_or_new, literal, log_x
 
-_AXES = {"flops": "training compute (FLOPs)", "samples": "samples", "time": "training time (s)"}
+_AXES = {"flops": FLOPS, "samples": "samples", "time": "training time (s)"}
+_BANDS = {"error": "± 2 standard errors", "seeds": "± 1 s.d. over seeds", "none": ""}
 _STYLES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
-_PANELS_IN_A_ROW = 3
-
-
-def literal(text: object) -> str:
-    """Keeps matplotlib from reading users' text as mathematics."""
-    return str(text).replace("$", r"\$")
-
-
-def colours(count: int) -> np.ndarray:
-    # Viridis's last yellows vanish on white.
-    return mpl.colormaps["viridis"](np.linspace(0.05, 0.75 if count < 4 else 0.9, count))
-
-
-def dress(ax: Axes, channel: str) -> None:
-    """Marks the zero point, and gives every plot the same frame."""
-    ax.axhline(0, color="0.25", linewidth=0.8, zorder=1)
-    ax.set_ylabel(literal(f"eElo ({channel.removeprefix(ELO_PREFIX)} = 0)"))
-    ax.grid(alpha=0.25)
-    ax.spines[["top", "right"]].set_visible(False)
-
-
-def blank_figure() -> Figure:
-    """Returns a figure that pyplot does not know, and so needs no screen."""
-    return Figure(layout="constrained")
-
-
-def save(figure: Figure, path: str | os.PathLike[str]) -> Path:
-    path = Path(path)
-    kind = path.suffix.removeprefix(".").lower()
-    if kind not in figure.canvas.get_supported_filetypes():
-        raise ArenaError(
-            f"Cannot tell what picture {path} should be; end it in .png, .svg or .pdf."
-        )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with _disk.replacing(path) as draft:
-        figure.savefig(draft, format=kind, dpi=130)
-    return path
+_PANELS_IN_A_ROW, _MOST_PANELS = 3, 24
+_LEGEND_COLOURS, _FEW_CURVES, _BANDED_CURVES = 10, 12, 40
+_Curve = tuple[pd.Series, np.ndarray, np.ndarray, np.ndarray]
 
 
 def _levels(values: pd.Series) -> list[Any]:
@@ -77,98 +42,135 @@ def _label(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _title(panel: str, value: Any, game: str) -> str:
-    if panel != "boardsize":
-        return f"{panel} {value}"
+def _title(panel: str | None, value: Any, game: str) -> str:
     name = "Hex" if game == DEFAULT_GAME else game
+    if panel not in (None, "boardsize"):
+        return f"{panel} {value}"
     return name if value == "none" else f"{value}x{value} {name}"
 
 
-def _draw(ax: Axes, rated: pd.DataFrame, x: str, looks: dict[str, dict[Any, Any]]) -> None:
-    (colour, palette), (style, dashes) = looks.items()
-    crowd = rated["run"].nunique()
-    for _, curve in rated.sort_values(x).groupby("run", sort=False):
-        xs, eelo, error = (curve[key].to_numpy(float) for key in (x, "eelo", "stderr"))
-        shade = palette[curve[colour].iloc[0]]
-        band = min(0.2, 2 / crowd)
-        ax.fill_between(
-            xs, eelo - 2 * error, eelo + 2 * error, color=shade, alpha=band, linewidth=0
-        )
-        ax.plot(
-            xs,
-            eelo,
-            color=shade,
-            linestyle=dashes[curve[style].iloc[0]],
-            linewidth=1.6 if crowd <= 12 else 0.8,
-            marker="." if crowd <= 12 else "",
-        )
-    ax.set_xscale("log")
-    if np.ptp(np.log10(ax.get_xlim())) > 1:  # labels between the powers of ten would collide
-        ax.xaxis.set_minor_formatter(NullFormatter())
-    else:
-        ax.tick_params(axis="x", which="both", labelrotation=45)
-    ax.set_xlabel(_AXES[x])
+def _recipes(data: pd.DataFrame) -> pd.Series:
+    """Numbers the rows so that runs which differ only in their seed share a number."""
+    own = {"run", "snapshot", "seed", "description", *tables.COUNTERS, *tables.RATING}
+    keys = [column for column in data if column not in own]
+    return data[keys].map(repr).groupby(keys).ngroup()
+
+
+def _curves(rated: pd.DataFrame, x: str, band: str) -> Iterator[_Curve]:
+    """Yields a row that stands for each curve, its xs and eElos, and half its band's height."""
+    keys = ["_recipe", "_color", "_style"] if band == "seeds" else ["run"]
+    for _, group in rated.sort_values(x).groupby(keys, sort=False):
+        runs = [run[[x, "eelo", "stderr"]].to_numpy(float).T for _, run in group.groupby("run")]
+        if len(runs) == 1:
+            xs, eelo, error = runs[0]
+            yield group.iloc[0], xs, eelo, error * (2 if band == "error" else np.nan)
+            continue
+        xs = np.unique(group[x].to_numpy(float))
+        if len(xs) > 2 * (longest := max(run.shape[1] for run in runs)):
+            xs = np.geomspace(xs[0], xs[-1], 2 * longest)
+        each = pd.DataFrame(np.interp(np.log(xs), np.log(r[0]), r[1], np.nan, np.nan) for r in runs)
+        yield group.iloc[0], xs, each.mean().to_numpy(), each.std().to_numpy()
+
+
+def _draw(ax: Axes, curves: list[_Curve], palette: dict[Any, Any], dashes: dict[Any, Any]) -> bool:
+    """Returns whether it drew any band."""
+    few, banded = len(curves) <= _FEW_CURVES, False
+    for row, xs, eelo, half in curves:
+        shade = palette[row["_color"]]
+        if len(curves) <= _BANDED_CURVES and np.isfinite(half).any():
+            alpha, banded = min(0.2, 2 / len(curves)), True
+            ax.fill_between(xs, eelo - half, eelo + half, color=shade, alpha=alpha, linewidth=0)
+        marker = "." if len(xs) == 1 or (few and len(xs) < 40) else ""
+        width = 1.6 if few else 1.1 if len(curves) <= _BANDED_CURVES else 0.6
+        ax.plot(xs, eelo, color=shade, ls=dashes[row["_style"]], linewidth=width, marker=marker)
+    return banded
+
+
+def _colour_keys(figure: Figure, name: str, palette: dict[Any, Any]) -> list[Any]:
+    if len(palette) <= _LEGEND_COLOURS:
+        return [(Line2D([], [], color=c, lw=3), f"{name} {value}") for value, c in palette.items()]
+    scale = mpl.cm.ScalarMappable(
+        mpl.colors.Normalize(-0.5, len(palette) - 0.5),
+        mpl.colors.ListedColormap(list(palette.values())),
+    )
+    bar = figure.colorbar(scale, ax=figure.axes, label=literal(name), aspect=30)
+    ticks, values = np.linspace(0, len(palette) - 1, 7).round().astype(int), list(palette)
+    shown = [f"{values[i]:.3g}" if type(values[i]) is float else values[i] for i in ticks]
+    bar.set_ticks(ticks.tolist(), labels=[literal(value, 24) for value in shown])
+    return []
+
+
+def _grouped(data: pd.DataFrame, x: str, groups: dict[str, str | None]) -> pd.DataFrame:
+    if unknown := [key for key in groups.values() if key is not None and key not in data]:
+        raise ArenaError(f"No param {unknown[0]!r} to group by; there are {', '.join(data)}.")
+    shown = data[data[x].astype(float) > 0]
+    if shown.empty:
+        raise ArenaError(f"These snapshots do not record their {x}; choose another x.")
+    labels = {to: shown[k].astype(object).map(_label) if k else "none" for to, k in groups.items()}
+    shown = shown.assign(_recipe=_recipes(shown), **labels)
+    for key, most in (("_panel", _MOST_PANELS), ("_style", len(_STYLES))):
+        if (count := shown[key].nunique()) > most and key == "_panel":
+            raise ArenaError(f"{groups[key]} would make {count} panels; give it to color instead.")
+        if count > most:  # patterns that repeat would mislead
+            shown[key] = "none"
+    return shown
 
 
 def grouped_curves(
     selection: tables.Selection = "*",
     *,
     x: str = "flops",
-    panel: str = "boardsize",
-    color: str = "width",
-    style: str = "depth",
+    panel: str | None = "boardsize",
+    color: str | None = "width",
+    style: str | None = "depth",
+    band: str | None = "auto",
     channel: str | None = None,
     figure: Figure | None = None,
     **filters: Any,
 ) -> pd.DataFrame:
-    """Draws each run's rated snapshots against `x`, with bands of two standard errors.
+    """Draws each run's ratings against `x`, which is flops, samples or time, and returns them.
 
-    `x` is flops, samples or time. `panel`, `color` and `style` are any params, and so are
-    `filters`. Returns what `snapshot_data` does.
+    `panel`, `color` and `style` are any params, and so are `filters`. `band` is "error", "none",
+    or "seeds", which averages the runs that differ only in their seed. By default it is "seeds" if
+    most runs have such a twin.
     """
     if x not in _AXES:
         raise ArenaError(f"x is flops, samples or time, not {x!r}.")
-    data = tables.snapshot_data(selection, channel=channel, **filters)
-    if unknown := [key for key in (panel, color, style) if key not in data]:
-        raise ArenaError(
-            f"No param {unknown[0]!r} to group by; there are {', '.join(data.columns)}."
-        )
-    shown = data[data[x].astype(float) > 0]
-    if shown.empty:
-        raise ArenaError(f"These snapshots do not record their {x}; choose another x.")
-    groups = {"_panel": panel, "_color": color, "_style": style}
-    shown = shown.assign(
-        **{to: shown[key].astype(object).map(_label) for to, key in groups.items()}
-    )
+    if (band := band or "none") not in ("auto", *_BANDS):
+        raise ArenaError(f"band is auto, error, seeds or none, not {band!r}.")
+    data = points.curve_points(selection, channel, filters)
+    shown = _grouped(data, x, {"_panel": panel, "_color": color, "_style": style})
+    if band == "auto":
+        twinned = shown.drop_duplicates("run")["_recipe"].duplicated(keep=False)
+        band = "seeds" if twinned.mean() > 0.5 else "error"
     shades, patterns = _levels(shown["_color"]), _levels(shown["_style"])
-    looks = {
-        "_color": dict(zip(shades, colours(len(shades)), strict=True)),
-        "_style": {value: _STYLES[i % len(_STYLES)] for i, value in enumerate(patterns)},
-    }
+    palette = dict(zip(shades, colours(len(shades)), strict=True))
+    dashes = dict(zip(patterns, _STYLES, strict=False))
     panels = [
         (game, value, rated[rated["_panel"] == value])
         for game, rated in shown.groupby("game")
         for value in _levels(rated["_panel"])
     ]
 
-    if figure is None:
-        from matplotlib import pyplot
-
-        figure = pyplot.figure(layout="constrained")
-    columns = min(len(panels), _PANELS_IN_A_ROW)
-    rows = -(-len(panels) // columns)
-    figure.set_size_inches(4.4 * columns + 1.3, 3.7 * rows)
+    figure, banded = figure_or_new(figure), False
+    rows = -(-len(panels) // _PANELS_IN_A_ROW)
+    columns = -(-len(panels) // rows)
+    figure.set_size_inches(4.4 * columns + 1.9, 3.7 * rows)
     for i, (game, value, rated) in enumerate(panels, 1):
         ax = figure.add_subplot(rows, columns, i)
-        _draw(ax, rated, x, looks)
+        banded |= _draw(ax, list(_curves(rated, x, band)), palette, dashes)
+        log_x(ax, _AXES[x])
         dress(ax, data.attrs["channel"])
         ax.set_title(literal(_title(panel, value, str(game))))
-    keys = [
-        Line2D([], [], color=shade, linewidth=3, label=literal(f"{color} {value}"))
-        for value, shade in looks["_color"].items()
-    ] + [
-        Line2D([], [], color="0.3", linestyle=dashes, label=literal(f"{style} {value}"))
-        for value, dashes in looks["_style"].items()
-    ]
-    figure.legend(handles=keys, loc="outside right center", frameon=False)
+    keys = _colour_keys(figure, str(color), palette) if shades != ["none"] else []
+    if patterns != ["none"]:
+        keys += [(Line2D([], [], color="0.3", ls=d), f"{style} {v}") for v, d in dashes.items()]
+    keys += [(Patch(color="0.85"), _BANDS[band])] if banded else []
+    if keys:
+        legend = figure.legend(
+            [key for key, _ in keys], "." * len(keys), loc="outside right center"
+        )
+        legend.set_frame_on(False)
+        for text, (_, label) in zip(legend.get_texts(), keys, strict=True):
+            text.set_text(literal(label, 32))  # a label that starts with _ would be dropped
     return data

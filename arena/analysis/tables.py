@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -15,11 +15,17 @@ from .._errors import ArenaError
 from .._params import DEFAULT_GAME, DEFAULT_NODES, ELO_PREFIX, REFERENCE
 
 KEY = ("boardsize", "width", "depth")
-Selection = str | Iterable[str]
+COUNTERS = {"samples": "n_samples", "flops": "n_flops", "time": "runtime"}
+RATING = ("eelo", "stderr", "games", "bound", "rules")
+Selection: TypeAlias = str | int | Iterable[str | int]
 
 
-def patterns(selection: Selection) -> list[str]:
-    return [selection] if isinstance(selection, str) else list(selection)
+def patterns(selection: Selection) -> list[str | int]:
+    if isinstance(selection, pd.DataFrame):  # some rows of runs.pandas() or run_data()
+        selection = selection["run"].unique() if "run" in selection else selection.index
+    if not (found := [selection] if isinstance(selection, str | int) else list(selection)):
+        raise ArenaError("The selection is empty; give a run or a description, such as 'main/*'.")
+    return found
 
 
 def selected(selection: Selection, **filters: Any) -> pd.DataFrame:
@@ -67,6 +73,78 @@ def run_data(selection: Selection = "*") -> pd.DataFrame:
     return selected(selection)[["description", *KEY, "nodes"]].reset_index()
 
 
+def about(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
+    """Returns each run's description, parent and params. One named like our columns is renamed."""
+    params = list(dict.fromkeys(["game", *KEY, "nodes", *(key for p in table.params for key in p)]))
+    columns = table[
+        list(dict.fromkeys(["description", "parent", *(p for p in params if p in table)]))
+    ]
+    taken = ("run", "snapshot", *COUNTERS, *RATING)
+    return columns.rename(columns={name: f"params.{name}" for name in taken}).to_dict("index")
+
+
+def rated_channels(snapshots: dict[int, Any]) -> set[str]:
+    ratings = (metadata.get("rated") for metadata in snapshots.values())
+    return {channel for rated in ratings if isinstance(rated, dict) for channel in rated}
+
+
+def rated_rows(
+    table: pd.DataFrame, held: dict[Any, dict[int, Any]], channel: str | None, all_nodes: bool
+) -> list[dict[str, Any]]:
+    params = about(table)
+    return [
+        {
+            "run": run,
+            "snapshot": idx,
+            **params[run],
+            **{column: metadata.get(key) for column, key in COUNTERS.items()},
+            "rules": None,
+            **rating,
+        }
+        for run, snapshots in held.items()
+        for idx, metadata in snapshots.items()
+        if isinstance(metadata.get("rated"), dict)
+        for rating in metadata["rated"].get(channel, [])[: None if all_nodes else 1]
+    ]
+
+
+def _fits(column: pd.Series, wanted: Any) -> pd.Series:
+    several = isinstance(wanted, list | set | range)
+    cells = column.astype(object).where(column.notna(), None)
+    return cells.map(lambda v: v == wanted or (several and v in list(wanted))).astype(bool)
+
+
+def narrowed(table: pd.DataFrame, filters: dict[str, Any]) -> pd.DataFrame:
+    """Returns the runs that the filters on params leave, or all if they leave none."""
+    left = table
+    for key in filters.keys() & set(table) - {"nodes"}:
+        left = left[_fits(left[key], filters[key])]
+    return table if left.empty else left
+
+
+def filtered(frame: pd.DataFrame, filters: dict[str, Any], sought: str) -> pd.DataFrame:
+    for key, wanted in filters.items():
+        if key not in frame:
+            raise ArenaError(f"No option or column {key!r}; the columns are {', '.join(frame)}.")
+        if not (fits := _fits(frame[key], wanted)).any():
+            seen = ", ".join(list(dict.fromkeys(map(str, frame[key])))[:8])
+            raise ArenaError(f"No {sought} have {key}={wanted}; they have {seen}.")
+        frame = frame[fits].reset_index(drop=True)
+    return frame
+
+
+def framed(
+    rows: list[Any], selection: Selection, channel: str | None, found: int, filters: dict[str, Any]
+) -> pd.DataFrame:
+    sought = f"snapshots with {channel or 'eElo'} in {' '.join(map(str, patterns(selection)))}"
+    if not rows:
+        raise nothing_rated(sought, found)
+    frame = pd.DataFrame(rows).astype({"flops": float, "time": float, "snapshot": "Int64"})
+    frame = filtered(frame, filters, sought)
+    frame.attrs["channel"] = channel
+    return frame
+
+
 def snapshot_data(
     selection: Selection = "*",
     *,
@@ -77,47 +155,14 @@ def snapshot_data(
     """Returns a row per rated snapshot: its run's params, its compute, and its eElo and error.
 
     `time` is the seconds spent training, and `nodes` the search that was rated: the published one,
-    or with `all_nodes` every one. `filters` pick rows by any column.
+    or with `all_nodes` every one. `filters` pick rows by any column, with a value or a list.
     """
     table = selected(selection)
     held = {run: storage.snapshots(run) for run in table.index}
-    ratings = {
-        (run, idx): about["rated"]
-        for run, snapshots in held.items()
-        for idx, about in snapshots.items()
-        if isinstance(about.get("rated"), dict)
-    }
-    channel = channel or commonest_channel(ratings.values())
-    params = list(dict.fromkeys(["game", *KEY, *(key for p in table.params for key in p)]))
-    about_runs = table[["description", "parent", *(p for p in params if p in table)]]
-    records = about_runs.loc[:, ~about_runs.columns.duplicated()].to_dict("index")
-    rows = [
-        {
-            "run": run,
-            "snapshot": idx,
-            **records[run],
-            "samples": held[run][idx].get("n_samples"),
-            "flops": held[run][idx].get("n_flops"),
-            "time": held[run][idx].get("runtime"),
-            **rating,
-        }
-        for (run, idx), rated in ratings.items()
-        for rating in rated.get(channel, [])[: None if all_nodes or "nodes" in filters else 1]
-    ]
-    sought = f"snapshots with {channel or 'eElo'} in {' '.join(patterns(selection))}"
-    if not rows:
-        raise nothing_rated(sought, len(table))
-    frame = pd.DataFrame(rows).astype({"flops": float, "time": float})
-    for key, wanted in filters.items():
-        if key not in frame:
-            raise ArenaError(f"No option or column {key!r}; the columns are {', '.join(frame)}.")
-        fits = frame[key].map(lambda value, wanted=wanted: value == wanted).astype(bool)
-        if not fits.any():
-            seen = ", ".join(list(dict.fromkeys(map(str, frame[key])))[:8])
-            raise ArenaError(f"No {sought} have {key}={wanted}; they have {seen}.")
-        frame = frame[fits].reset_index(drop=True)
-    frame.attrs["channel"] = channel
-    return frame
+    fitting = narrowed(table, filters).index
+    channel = channel or commonest_channel(rated_channels(held[run]) for run in fitting)
+    rows = rated_rows(table, held, channel, all_nodes or "nodes" in filters)
+    return framed(rows, selection, channel, len(table), filters)
 
 
 def load_field(
@@ -146,7 +191,8 @@ def load_field(
     if keys.empty:
         reasons = ", ".join(f"{n} with {why}" for why, n in Counter(skipped.values()).items())
         raise ArenaError(
-            f"No run in {' '.join(patterns(selection))} can be used ({reasons or 'no runs'}); "
+            f"No run in {' '.join(map(str, patterns(selection)))} can be used "
+            f"({reasons or 'no runs'}); "
             "`arena play` makes eElo channels, and `tracking show RUN` lists a run's."
         )
     if skipped:

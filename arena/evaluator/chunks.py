@@ -87,8 +87,8 @@ def evaluate(
     of results is empty when there is only progress to tell. `n_envs_per` may be a table too, as
     `arena.schedules` makes.
 
-    Each ordered pair takes its `openings` in turn; one is moves such as "c3 b4", or a list of
-    actions. The moves of each pair's first `keep` games come back in `Result.samples`.
+    Each pair takes `openings` in turn, from both seats; one is moves such as "c3 b4", or a
+    list of actions. The moves of each pair's first `keep` games come back in `Result.samples`.
 
     If an agent fails, the others' games under way are finished and yielded, and then an AgentError
     is raised. With `on_error`, that is called with the error instead, and the rest play on.

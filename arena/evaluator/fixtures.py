@@ -27,14 +27,13 @@ class Fixtures:
     start: np.ndarray  # games already played
     wanted: np.ndarray  # games to play
     seeds: np.ndarray
+    offsets: np.ndarray  # where the pair starts in a book of openings; the same from both seats
 
     def __len__(self) -> int:
         return len(self.wanted)
 
     def take(self, index: np.ndarray | slice) -> Fixtures:
-        return Fixtures(
-            self.players[index], self.start[index], self.wanted[index], self.seeds[index]
-        )
+        return Fixtures(*(array[index] for array in vars(self).values()))
 
 
 def _portable(name: Hashable) -> object:
@@ -94,4 +93,7 @@ def missing(
     start, keys = before[first, second], _keys(names, seed)
     # `start` goes in, so that a top-up never repeats the games that came before it.
     seeds = keys[first, 0] * (keys[second, 1] | 1) + start * (keys[first, 2] | 1)
-    return Fixtures(np.stack([first, second], 1), start, totals[first, second] - start, seeds)
+    unseeded = _keys(names, 0)[:, 0]
+    offsets = (unseeded[first] + unseeded[second]) >> 16 & 2**40 - 1
+    wanted = totals[first, second] - start
+    return Fixtures(np.stack([first, second], 1), start, wanted, seeds, offsets)

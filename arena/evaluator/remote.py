@@ -150,6 +150,10 @@ class _Coordinator:
 def _lost(error: Exception) -> ArenaError:
     if isinstance(error, ArenaError):
         return error
+    if "Cancelled" in type(error).__name__ or isinstance(error, OSError):
+        return ArenaError(
+            "Lost touch with the scheduler or executor; start it, and run this again."
+        )
     cause = " ".join(f"{type(error).__name__} {error}".split()[:40]).rstrip(".")
     lost = ArenaError(f"The workers failed ({cause}); see their logs, then run this again.")
     lost.__cause__ = error

@@ -21,13 +21,14 @@ class Tally:
         self, fixtures: Fixtures, book: Sequence[Sequence[int]], keep: int, device: torch.device
     ) -> None:
         self._fixtures, self._book, self._period = fixtures, book, max(len(book), 1)
+        self._places = fixtures.start + fixtures.offsets  # in the book
         # A cell is the games of one pair from one opening.
         self._cell_at = np.r_[0, np.minimum(fixtures.wanted, self._period).cumsum()]
         self._kept_at = np.r_[0, np.clip(keep - fixtures.start, 0, fixtures.wanted).cumsum()]
-        self._cell_starts, self._kept_starts, self._start = (
-            torch.from_numpy(x).to(device) for x in (self._cell_at, self._kept_at, fixtures.start)
+        self._cell_starts, self._kept_starts, self._place = (
+            torch.from_numpy(x).to(device) for x in (self._cell_at, self._kept_at, self._places)
         )
-        new, n_cells, self._n_kept = self._start.new_zeros, self._cell_at[-1], self._kept_at[-1]
+        new, n_cells, self._n_kept = self._place.new_zeros, self._cell_at[-1], self._kept_at[-1]
         self.totals = new((len(fixtures), 4))  # wins by seat, draws and moves
         self._cells = new((n_cells, 3))
         self._least, self._most = new(n_cells) + (2**63 - 1), new(n_cells) - (2**63 - 1)
@@ -36,7 +37,7 @@ class Tally:
         self._endings = new((self._n_kept + 1, 4))
 
     def openings(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
-        return (self._start[pairs] + numbers) % self._period
+        return (self._place[pairs] + numbers) % self._period
 
     def _kept(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
         rows = self._kept_starts[pairs] + numbers
@@ -71,10 +72,10 @@ class Tally:
         rows = list(zip(*(table[index.to(table.device)].tolist() for table in tables), strict=True))
         return [rows[end - size : end] for end, size in zip(ends, sizes, strict=True)]
 
-    def _parts(self, start: int, cells: list) -> tuple[Part, ...]:
+    def _parts(self, place: int, cells: list) -> tuple[Part, ...]:
         parts = tuple(
             Part(
-                (start + i) % self._period if self._book else None,
+                (place + i) % self._period if self._book else None,
                 (won, lost),
                 draws,
                 f"{least % 2**64:016x}" if least == most else None,
@@ -84,11 +85,15 @@ class Tally:
         )
         return parts if self._book or any(part.game for part in parts) else ()
 
-    def _samples(self, start: int, kept: list) -> tuple[Sample, ...]:
+    def _samples(self, start: int, place: int, kept: list) -> tuple[Sample, ...]:
         book = self._book or [()]
         return tuple(
-            Sample(i, (*book[i % len(book)], *actions[:length]), 0 if won else 1 if lost else None)
-            for i, ((won, lost, _, length), actions) in enumerate(kept, start)
+            Sample(
+                start + i,
+                (*book[(place + i) % len(book)], *actions[:length]),
+                0 if won else 1 if lost else None,
+            )
+            for i, ((won, lost, _, length), actions) in enumerate(kept)
             if length
         )
 
@@ -99,6 +104,7 @@ class Tally:
             self._fixtures.players[which].tolist(),
             self.totals[pairs].tolist(),
             self._fixtures.start[which].tolist(),
+            self._places[which].tolist(),
             self._gathered(self._cell_at, which, self._cells, self._least, self._most),
             self._gathered(self._kept_at, which, self._endings, self._trace),
             strict=True,
@@ -110,9 +116,9 @@ class Tally:
                 draws,
                 moves,
                 start,
-                self._parts(start, cells),
-                self._samples(start, kept),
+                self._parts(place, cells),
+                self._samples(start, place, kept),
             )
-            for (i, j), (won, lost, draws, moves), start, cells, kept in rows
+            for (i, j), (won, lost, draws, moves), start, place, cells, kept in rows
             if won or lost or draws
         ]

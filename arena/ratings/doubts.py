@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .fitting import Fit
 
 BOUNDS = "Perfect scores make these ratings only bounds"
+FIT_THE_SEATS = "fit it with first_move (--first-move)"
 
 
 class RatingWarning(UserWarning):
@@ -51,7 +52,7 @@ def of(fit: Fit, repeating: list[Hashable], lopsided: list[Hashable]) -> Iterato
     if lopsided:
         yield (
             f"The seats are unbalanced, so any advantage in moving first skews the ratings of "
-            f"{some(lopsided)}; fit it with first_move (--first-move)."
+            f"{some(lopsided)}; {FIT_THE_SEATS}."
         )
     if fit.first_move and fit.first_move[1] ** 2 * solver.ADVANTAGE_PRECISION > 0.5:
         yield (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import math
 import warnings
 from collections.abc import Hashable
@@ -13,7 +14,7 @@ from scipy import special
 
 from .._errors import ArenaError
 from . import doubts, graph, solver, spread
-from .results import Pairs, Results, Table
+from .results import SEATLESS, Pairs, Results, Table
 
 ELO_PER_EELO = 400 / math.log(10)
 # The errors need a dense matrix, which at this size takes 7 GB.
@@ -129,6 +130,20 @@ class Fit:
     def __repr__(self) -> str:
         return repr(self.table)
 
+    def _repr_html_(self) -> str:
+        table = self.table.assign(bound=[self.bounds.get(p, "") for p in self.table.index])
+        zero = "their mean" if self.anchor is None else repr(self.anchor)
+        notes = [f"Ratings count from {zero}.", *self.warnings]
+        if self.first_move:
+            notes.insert(1, "Moving first is worth {:.2f} ± {:.2f}.".format(*self.first_move))
+        shown = table if self.bounds else self.table
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            + shown.to_html(max_rows=60, float_format="{:z.2f}".format)
+            + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+            + "</div>"
+        )
+
 
 def _whole(counts: np.ndarray) -> np.ndarray:
     return counts.astype(np.int64) if (counts == counts.round()).all() else counts
@@ -136,7 +151,9 @@ def _whole(counts: np.ndarray) -> np.ndarray:
 
 def quietly(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:
     """As `fit`, but its warnings are only listed."""
-    checked = Table(results)
+    checked, seatless = Table(results), getattr(results, "attrs", {}).get(SEATLESS)
+    if first_move and seatless:
+        raise ArenaError(f"{seatless[0]} does not say who moved first, so that cannot be fitted.")
     if not len(checked):
         raise ArenaError("results holds no games between two players, so there is nothing to rate.")
     names, n = list(checked.players), len(checked.players)
@@ -179,7 +196,9 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
         inner,
     )
     shifts = (
-        x[:-1] * 0 if first_move else np.abs(inner.centred(doubts.seat_shifts(pairs, solution)))
+        x[:-1] * 0
+        if first_move or seatless
+        else np.abs(inner.centred(doubts.seat_shifts(pairs, solution)))
     )
     # An advantage of half an eElo is common, and this would then be more than a standard error.
     skewed = np.flatnonzero(shifts > np.clip(2 * stderr, 1e-9, 0.45))

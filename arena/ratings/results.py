@@ -13,6 +13,7 @@ import pandas as pd
 from .._errors import ArenaError
 
 COLUMNS = ("player1", "player2", "wins1", "wins2", "draws", "opening", "game")
+SEATLESS = "_seatless"  # in attrs: the files whose rows do not say who moved first
 Results: TypeAlias = pd.DataFrame | Iterable[Any]
 
 

@@ -52,7 +52,7 @@ class Openings:
             if self._file is not None:
                 place = f"{self._file}, line {self._numbers[error.index]}"
             raise ArenaError(f"{place}: in {field.rules}, {error.reason}") from None
-        actions = [list(line) for line in dict.fromkeys(map(tuple, played))]
+        actions = [list(line) for line in sorted(set(map(tuple, played)))]
         if twins := len(played) - len(actions):
             warnings.warn(
                 f"{twins} of the openings repeat another, and are left out.", stacklevel=3

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +13,7 @@ from tracking._extras import need
 from .._errors import ArenaError
 
 _CONNECT_SECONDS = 10
+_ADDRESS = re.compile(r"\S+:\d{1,5}/?")
 
 
 @contextmanager
@@ -19,7 +22,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
     if scheduler is None or hasattr(scheduler, "submit"):
         yield scheduler
         return
-    if not (hasattr(scheduler, "scheduler_address") or (isinstance(scheduler, str) and scheduler)):
+    if not (hasattr(scheduler, "scheduler_address") or _ADDRESS.fullmatch(str(scheduler))):
         # Given no address, Dask would start a cluster, and its dashboard on every interface.
         raise ArenaError(f"scheduler is an address such as tcp://HOST:8786, not {scheduler!r}.")
     distributed = need("distributed", "dask", "Playing on a cluster", ArenaError)
@@ -30,5 +33,10 @@ def connected(scheduler: Any) -> Iterator[Any]:
             f"No Dask scheduler answers at {scheduler} ({str(error).splitlines()[0]}); "
             "give the address that `dask scheduler` prints."
         ) from None
-    with client:
-        yield client
+    log = logging.getLogger("distributed.client")  # it would add tracebacks to our one line
+    disabled, log.disabled = log.disabled, True
+    try:
+        with client:
+            yield client
+    finally:
+        log.disabled = disabled

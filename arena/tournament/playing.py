@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -67,7 +68,12 @@ def _contest(
             break
         failed |= venue.play(field, book, players, totals)
     failures.update({players[player].name: reason for player, reason in failed.items()})
-    return publishing.settle(ledger, book.rules, everyone, field.entrants, rungs[-1])
+    table = publishing.settle(ledger, book.rules, everyone, field.entrants, rungs[-1])
+    lacking = [e.name for e in field.entrants if e.name not in table.index and e.id not in failed]
+    if lacking and rungs[-1].id not in failed:
+        message = f"No games tie {len(lacking)} snapshots, such as {lacking[0]}, to the ladder"
+        warnings.warn(f"{message}; raise the budget to rate them.", stacklevel=2)
+    return table
 
 
 def _several(value: Any) -> list[Any]:

@@ -25,8 +25,9 @@ def _rate(ledger: Ledger, rules: str, entrants: Sequence[Entrant], anchor: Entra
     if results.player1.eq(anchor.name).any() or results.player2.eq(anchor.name).any():
         fit = fitting.quietly(results, anchor.name)
         for message in fit.warnings:
+            advice = "an interrupted job left them so, and running it again evens them"
             if not message.startswith(doubts.BOUNDS):  # the table has a column for those
-                warnings.warn(message, RatingWarning, 2)
+                warnings.warn(message.replace(doubts.FIT_THE_SEATS, advice), RatingWarning, 2)
         rated = fit.table.dropna().to_dict("index")
         rows = [
             (e.name, e.run, e.idx, e.nodes, *rated[name].values(), fit.bounds.get(name, ""))

@@ -74,33 +74,43 @@ class Schedule:
     def _adaptive(self, roles: Roles, results: pd.DataFrame, n_openings: int) -> pd.DataFrame:
         everyone, target = roles.everyone, self.target_error
         played, n = schedules.played(everyone, results), len(everyone)
-        budget, spent = self.budget or self.games * n * (n - 1), int(played.to_numpy().sum())
+        # Other jobs share the games among the ladder and the opponents, so those are not charged.
+        ours = played.index.isin(roles.selected)
+        charged = (ours[:, None] | ours) & ~np.eye(n, dtype=bool)
+        budget, spent = self.budget or self.games * charged.sum(), played.to_numpy()[charged].sum()
         # A kill can leave a pair with one seat's games and not the other's.
         level = np.maximum(played, played.T)
-        if spent < level.to_numpy().sum() <= budget:
+        if not level.equals(played) and level.to_numpy()[charged].sum() <= budget:
             return level
-        more, weights = max(_GROWTH * spent, _LEAST_PER_PLAYER * n), None
-        if target and roles.selected:
+        if not roles.selected or roles.anchor not in everyone:
+            return played
+        more, weights = max(_GROWTH * spent, _LEAST_PER_PLAYER * n), pd.Series(1, roles.selected)
+        if target:
             errors = _errors(roles, results)
             if errors.max() <= target:
                 return played
             # Errors go as one over the root of the games, and well-chosen games do better.
-            needed = spent * ((min(errors.max() / target, 2)) ** 2 - 1) / 2
+            needed = spent * (min(errors.max() / target, 2) ** 2 - 1) / 2
             more = max(min(more, needed), more / 4)
-            weights = (errors.clip(upper=3) / min(errors.max(), 3)).pow(4).to_dict()
-        totals = played
-        if roles.selected and roles.anchor in everyone and budget - spent > 1:
+            weights = (errors.clip(upper=3) / min(errors.max(), 3)) ** 4
+        totals, rounds = played, (budget - spent) // 2
+        if rounds > 0:
+            options = {"anchor": roles.anchor, "weights": weights.to_dict()}
             totals = schedules.adaptive(
-                everyone,
-                results,
-                int(min(more, budget - spent)),
-                anchor=roles.anchor,
-                weights=weights or dict.fromkeys(roles.selected, 1),
-                n_openings=n_openings or 1,
+                everyone, results, int(more), n_openings=n_openings or 1, **options
             )
-        if weights and totals.equals(played):
-            _missed(errors, budget if budget - spent <= 1 else None)
+            totals = played + _within(np.triu(totals - played), charged, rounds)
+        if target and totals.equals(played):
+            _missed(errors, budget if rounds <= 0 else None)
         return totals
+
+
+def _within(added: np.ndarray, charged: np.ndarray, most: int) -> np.ndarray:
+    """Scales one seat's games down until `most` are charged, and gives the other seat the same."""
+    if (asked := added[charged].sum()) > most:
+        for part in (charged, ~charged):
+            added[part] = np.diff(added[part].cumsum() * most // asked, prepend=0)
+    return added + added.T
 
 
 def _errors(roles: Roles, results: pd.DataFrame) -> pd.Series:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from .. import _devices, _gpu
+from .. import _devices, _drawing, _gpu
 from .._errors import ArenaError, IllegalMoveError, whole
 from . import hex_cpu
 from .protocol import TensorWorld, Transition
@@ -18,6 +18,7 @@ from .protocol import TensorWorld, Transition
 MIN_SIZE, MAX_SIZE = 2, 19
 # Raise this when the outcome of any game could change, so that old results are not mixed in.
 VERSION = 1
+_SHOWN = 4  # boards, in a notebook
 
 
 @dataclass(eq=False, repr=False)
@@ -178,6 +179,15 @@ class Hex(TensorWorld):
                 lines.append(f"{' ' * r}{r + 1:>2} " + " ".join(".XO"[stone] for stone in row))
             lines.append("White (O) to move" if self.seats.item() else "Black (X) to move")
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        parts, shown = [], self[torch.arange(min(self.n_envs, _SHOWN))]
+        for board, seat in zip(shown.board.cpu(), shown.seats.tolist(), strict=True):
+            stones = [(r, c, int(board[r, c] < 0), None) for r, c in board.nonzero().tolist()]
+            picture = _drawing.hex_board(self.boardsize, stones)
+            parts.append(f"<div>{picture}<br>{('Black', 'White')[seat]} to move</div>")
+        parts += [f"<div>and {self.n_envs - _SHOWN:,} more</div>"] * (self.n_envs > _SHOWN)
+        return f'<div style="display:flex;flex-wrap:wrap;gap:1em">{"".join(parts)}</div>'
 
 
 def _check_gpu_rules(device: torch.device) -> None:

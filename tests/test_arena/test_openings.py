@@ -36,12 +36,19 @@ def test_both_seats_take_the_openings_in_turn(worldfunc, openings, starts):
     assert {result.names for result in results} == {("a", "b"), ("b", "a")}
     for result in results:
         assert [game.number for game in result.samples] == list(range(8))
-        for part, start in zip(result.parts, starts, strict=True):
-            games = result.samples[part.opening :: 3]
+        assert [part.opening for part in result.parts] == [p.opening for p in results[0].parts]
+        for i, part in enumerate(result.parts):
+            games, start = result.samples[i::3], starts[part.opening]
             assert all(game.actions[: len(start)] == start for game in games)
             winners = [replayed(worldfunc(1), game.actions) for game in games]
             assert winners == [game.winner for game in games]
             assert (*part.wins, part.draws) == tuple(map(winners.count, (0, 1, None)))
+
+
+def test_a_game_or_two_for_each_pair_still_use_the_whole_book():
+    agents = dict.fromkeys(range(12), RandomAgent())
+    results = finish(ChunkEvaluator(hex4, agents, 1, openings=[[i] for i in range(8)]))
+    assert {result.parts[0].opening for result in results} == set(range(8))
 
 
 def test_players_that_never_vary_get_no_smaller_errors_from_more_games():
@@ -59,10 +66,11 @@ def test_a_book_has_its_own_games_and_a_top_up_goes_on_through_it(tmp_path):
     book.write_bytes("# three\r\nA1, b2\r\n\r\nc3\r\nb1\r\n".encode("utf-16"))
     arena.play(run, **QUICK)
     arena.play(run, openings=book, **QUICK)
-    arena.play(run, openings=["a1 b2", "c3", "b1"], **QUICK | {"games": 3})
+    arena.play(run, openings=["c3", "a1 b2", "b1"], **QUICK | {"games": 3})
     plain, booked = Ledger().rules()
     assert Ledger().results(plain).games.tolist() == [2] * 12
-    assert Ledger().details(booked).opening.tolist() == [0, 1, 2] * 12
+    orders = Ledger().details(booked).opening.to_numpy(int).reshape(12, 3)
+    assert {tuple(order) for order in orders.tolist()} <= {(0, 1, 2), (1, 2, 0), (2, 0, 1)}
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,9 @@ def test_options_name_the_columns(read):
         ("white,black,player1,player2,result\nx,y,y,x,1-0\n", "line 1: .*could each give a player"),
         ("x,y,1-0\ny,x,1-0\n", "line 1: .*--header"),
         (CLEAN + ",y,1-0\n", "line 6: 'player1' holds no player's name"),
+        ("winner,loser,games\na,b,30\n", "is one game"),
+        ("white,black,result,count\na,b,1-0,30\n", "several games"),
+        ("a,b,wins,drawn games,games\nx,y,30,60,100\n", "may count draws"),
         (b"PK\x03\x04", "not a text file"),
         ("\n", "is empty"),
     ],
@@ -134,3 +137,15 @@ def test_the_command_rates_files(python, refused, tmp_path):
     assert table.player.tolist() == ["'=x", "007"] and table.elo.tolist() == pytest.approx([400, 0])
     assert "torch" not in done.stderr
     assert "holds no games" in refused("arena", "rate")
+
+
+def test_a_sparse_first_row_is_not_taken_for_a_title(read):
+    content = "Results\nx,y,1-0,,\ny,x,0-1,e4,adjudicated\n"
+    assert len(read(content, header="white,black,result,opening,note")) == 2
+
+
+def test_winners_and_losers_have_draws_and_no_seats(read):
+    results = read("winner,loser,result\nb,a,1-0\nb,a,1/2-1/2\na,b,*\n")
+    assert results.iloc[:, :5].values.tolist() == [["a", "b", 0, 1, 0], ["a", "b", 0, 0, 1]]
+    with pytest.raises(ArenaError, match="does not say who moved first"):
+        ratings.fit(results, first_move=True)

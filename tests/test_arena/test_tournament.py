@@ -177,7 +177,9 @@ def test_an_adaptive_tournament_stops_at_its_target_or_its_budget():
     run = make_run(4)
     with pytest.warns(ratings.RatingWarning, match="budget of 100 games is spent"):
         arena.play(run, target_error=0.01, budget=100, **QUICK)
-    assert Ledger().results("hex-4/v1").games.sum() == 100
+    games = Ledger().named("hex-4/v1")
+    ours = games[(games.player1 + games.player2).str.contains(run)]
+    assert ours[["wins1", "wins2"]].sum(axis=None) == 100
     table = arena.play(run, target_error=0.5, budget=5000, **QUICK)
     assert 0.4 < table.stderr[table.run == run].max() <= 0.5
     games = Ledger().games("hex-4/v1", list(Ledger().names()))

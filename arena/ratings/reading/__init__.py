@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..._errors import ArenaError
 from ..doubts import RatingWarning
-from ..results import COLUMNS
+from ..results import COLUMNS, SEATLESS
 from . import columns, pgn, sheets, text
 
 _PGN = re.compile(r'^\s*\[\s*(Event|White|Black|Result)\s+"', re.MULTILINE | re.IGNORECASE)
@@ -59,8 +59,10 @@ def read(
     Unfinished games are left out, with a warning, and counted in `attrs["unfinished"]`.
     """
     given = dict(locals())
-    named = {role: given[role] for role in columns.ROLES if given.get(role) is not None}
+    named = {role: str(given[role]) for role in columns.ROLES if given.get(role) is not None}
     titles = header.split(",") if isinstance(header, str) else list(header or ())
+    if hasattr(files, "read"):
+        raise ArenaError("Give a file's name, and not an open file.")
     rows, unfinished, seatless, seen = [], 0, [], dict[str, str]()
     for path in [files] if isinstance(files, str | os.PathLike) else files:
         name = os.fspath(path)
@@ -81,5 +83,5 @@ def read(
         warnings.warn(f"Left out {unfinished:,} unfinished game{plural}.", RatingWarning, 2)
     frame = pd.DataFrame(rows, columns=list(COLUMNS))
     _point_out_twins({*frame.player1, *frame.player2})
-    frame.attrs = {"unfinished": unfinished, "seatless": seatless}
+    frame.attrs = {"unfinished": unfinished, SEATLESS: seatless}
     return frame

@@ -39,7 +39,7 @@ def _count(role: str, cell: str, commas: bool) -> float:
             f"{role} is {cell!r}, which may or may not be thousands; write it plainly."
         )
     number = _number(text)
-    if number is None or number < 0 or number % 0.5:
+    if number is None or not 0 <= number < 1e15 or number % 0.5:
         raise ArenaError(f"{role} is {cell!r}; it must be a count of 0 or more.")
     return number
 
@@ -56,6 +56,22 @@ def counts(row: dict[str, str], commas: bool) -> Outcome:
     if len(given) == 3:
         draws += rest
     return given.get("wins1", rest), given.get("wins2", rest), draws
+
+
+def decided(row: dict[str, str]) -> Outcome:
+    """Reads a row that names a winner and a loser, unless another cell says that there was none."""
+    result, drawn = (_squeezed(row.get(role, "")) for role in ("result", "draws"))
+    if result in _UNFINISHED:
+        return None
+    if drawn not in ("", "0", "false", "no", "1", "true", "yes"):
+        raise ArenaError(f"the draw {row['draws']!r} is not true or false.")
+    halves = [_number(part) for part in re.split("[-:]", result)]
+    level = (
+        result in _DRAWN
+        or halves == [0.5]
+        or (len(halves) == 2 and halves[0] == halves[1] is not None)
+    )
+    return _DRAW if level or drawn in ("1", "true", "yes") else _FIRST
 
 
 def scores(row: dict[str, str]) -> Outcome:

@@ -27,8 +27,18 @@ _OTHERS = {
     "result": {"result", "outcome", "score", "reward", "res"},
     "winner": {"winner", "winnername", "wonby"},
     "loser": {"loser", "losername"},
-    "draws": {"draws", "draw", "drawn", "ties", "tied", "d"},
-    "games": {"games", "ngames", "numgames", "totalgames", "gamesplayed", "played", "total", "n"},
+    "draws": {"draws", "draw", "drawn", "ties", "tied", "d", "ndraws", "numdraws", "drawcount"},
+    "games": {
+        "games",
+        "ngames",
+        "numgames",
+        "totalgames",
+        "gamesplayed",
+        "played",
+        "total",
+        "n",
+        "count",
+    },
     "opening": {"opening", "openingid", "fen", "pairid"},
 }
 _OWN = ({"wins", "won", "w"}, {"losses", "lost", "l"})  # of the first player
@@ -133,6 +143,14 @@ class _Layout:
 
     def _outcomes(self) -> None:
         if "player1" not in self.at:
+            self._take("result", {"result", "outcome"})
+            self._take("draws", _OTHERS["draws"] - {"d"})
+            self._take("games", _OTHERS["games"] - {"n", "total", "played"})
+            if "games" in self.at or {"wins1", "wins2"} & set(self.at):
+                raise ArenaError(
+                    "a row with a winner and a loser is one game; for counts, name the columns "
+                    "with --player1, --player2, --wins1 and --wins2 or --games."
+                )
             return
         chosen = {role for roles in _OUTCOMES for role in roles} & set(self.at)
         for seat in (1, 2):
@@ -158,6 +176,9 @@ class _Layout:
                 f"found no outcome: {self._listed()}. Name it with --result or --winner, or the "
                 "counts with two of --wins1, --wins2 and --games."
             )
+        if counted and not have & {"draws"} and len(have & {"wins1", "wins2"}) == 1:
+            for i in self._matching({k for k in self.keys if "draw" in k}):
+                raise ArenaError(f"{self.titles[i]!r} may count draws; say so with --draws.")
         if "games" in have and not counted:
             raise ArenaError(
                 f"the column {self.titles[self.at['games']]!r} makes each row several games, so "
@@ -169,7 +190,7 @@ def _judge(sheet: Sheet, layout: _Layout, rows: list[list[str]]) -> Callable[...
     """Returns what reads the outcome from a row, given as a dict by role."""
     at = layout.at
     if "loser" in at:
-        return lambda row: (1, 0, 0)
+        return cells.decided
     if "score1" in at:
         return cells.scores
     if "result" not in at and "winner" not in at:
@@ -203,6 +224,6 @@ def read(sheet: Sheet, named: dict[str, str]) -> Found:
         else:
             names = [row[seat] for seat in seats]
             if not found.seats and names[0] > names[1]:  # so that the order says nothing
-                names, outcome = names[::-1], (0, 1, 0)
+                names, outcome = names[::-1], (outcome[1], outcome[0], outcome[2])
             found.rows.append((*names, *outcome, row.get("opening") or None, None))
     return found

@@ -39,8 +39,8 @@ def _filled(cells: list[str]) -> int:
 
 def from_csv(name: str, content: str, header: list[str] | None, named: dict[str, str]) -> Sheet:
     def likeness(cells: list[str]) -> float:
-        if header:  # the first row that is about as full as the header says
-            return min(_filled(cells) / _filled(header), 0.7) * (_filled(cells) > 1)
+        if header:  # the first row with room for two players and an outcome
+            return _filled(cells) >= min(_filled(header), 3)
         return len({key(cell) for cell in cells if known(cell, named)}) + (len(cells) > 1) / 2
 
     candidates = [
@@ -72,6 +72,10 @@ def from_csv(name: str, content: str, header: list[str] | None, named: dict[str,
     return Sheet(name, top, titles, body(), commas_in_numbers=separator == ",")
 
 
+def _cell(value: object) -> str:
+    return "" if value is None or isinstance(value, dict | list) else tidy(str(value))
+
+
 def from_json(name: str, content: str) -> Sheet:
     decoder, values, at = json.JSONDecoder(parse_int=str, parse_float=str), [], 0
     try:
@@ -86,7 +90,6 @@ def from_json(name: str, content: str) -> Sheet:
         raise ArenaError(f"{name} must be a list of objects, with one for each game or pair.")
     titles = list(dict.fromkeys(title for value in values for title in value))
     rows = (
-        (f"entry {i}", ["" if value.get(t) is None else tidy(str(value[t])) for t in titles])
-        for i, value in enumerate(values, 1)
+        (f"entry {i}", [_cell(value.get(t)) for t in titles]) for i, value in enumerate(values, 1)
     )
     return Sheet(name, "entry 1", titles, rows, commas_in_numbers=True)

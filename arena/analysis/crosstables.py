@@ -1,0 +1,93 @@
+"""Who scored what against whom, and where the ratings miss."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from .._errors import ArenaError, whole
+from ..ratings import Fit
+from . import standings, tables
+from .style import figure_or_new, literal
+
+_NUMBERED_PLAYERS = 12
+
+
+def _spread(ranked: list[Hashable], count: int) -> list[Hashable]:
+    places = np.linspace(0, len(ranked) - 1, min(count, len(ranked))).round().astype(int)
+    return [ranked[i] for i in places]
+
+
+def draw(
+    fit: Fit, shown: list[Hashable], labels: Mapping[Hashable, str], figure: Figure
+) -> pd.DataFrame:
+    places, rows = {player: i for i, player in enumerate(shown)}, fit.pairings()
+    at = np.array([[places.get(p, -1) for p in rows[side]] for side in ("player", "opponent")])
+    among = (at >= 0).all(0)
+    rows, n = rows[among].reset_index(drop=True), len(shown)
+    names = [literal(labels.get(player, player), 32) for player in shown]
+    side = np.clip(0.3 * n, 2.8, 9)
+    figure.set_size_inches(
+        2 * side + 2.6 + max(map(len, names)) / 16, side + 0.9 + max(map(len, names)) / 16
+    )
+    panels = (
+        ("score", "viridis", 0, 1, "the row's score against the column", "{:.2f}"),
+        ("residual", "RdBu", -4, 4, "score less the fit's, in standard deviations", "{:+z.1f}"),
+    )
+    for ax, (column, scale, low, high, title, layout) in zip(
+        figure.subplots(1, 2, sharey=True), panels, strict=True
+    ):
+        matrix = np.full((n, n), np.nan)
+        matrix[*at[:, among]] = rows[column]
+        colours = mpl.colormaps[scale].with_extremes(bad="0.85")
+        image = ax.imshow(matrix, colours, vmin=low, vmax=high, interpolation="nearest")
+        figure.colorbar(image, ax=ax, shrink=0.7, extend="both" if low else "neither")
+        ax.set_xticks(range(n), names, rotation=90, fontsize="small")
+        ax.set_yticks(range(n), names, fontsize="small")
+        ax.set_title(title, fontsize="medium")
+        for i, j in at[:, among].T if n <= _NUMBERED_PLAYERS else ():
+            dark = sum(image.to_rgba(matrix[i, j])[:3]) < 1.4
+            style: dict[str, Any] = {"ha": "center", "va": "center", "color": "w" if dark else "k"}
+            ax.text(j, i, layout.format(matrix[i, j]), fontsize=7, **style)
+    return rows
+
+
+def of_board(board: standings.Board, count: int) -> list[Hashable]:
+    """Returns the anchor, and snapshots from all through the ranking."""
+    ranked = list(board.fit.table.index)
+    chosen = {board.anchor, *_spread([p for p in ranked if p in board.snapshots.index], count - 1)}
+    return [player for player in ranked if player in chosen]
+
+
+def crosstable(
+    source: tables.Selection | Fit = "*",
+    *,
+    players: int | Sequence[Hashable] = 20,
+    figure: Figure | None = None,
+    **filters: Any,
+) -> pd.DataFrame:
+    """Draws each pair's score and the fit's residual, best player first. Returns those pairings.
+
+    `source` is a fit, or a selection of runs that `filters` narrow to one board. `players` is a
+    list, or how many to show, evenly spread through the ranking. Pairs that never met are grey.
+    """
+    if isinstance(source, Fit):
+        if filters:
+            raise ArenaError(f"{next(iter(filters))} picks runs, and does not apply to a fit.")
+        fit, board = source, None
+    else:
+        fit = (board := standings.one(source, filters)).fit
+    ranked = list(fit.table.index)
+    if isinstance(players, str) or not hasattr(players, "__iter__"):
+        count = whole("players", players, 2)
+        shown = of_board(board, count) if board else _spread(ranked, count)
+    elif strangers := set(players) - set(ranked):
+        raise ArenaError(f"No player {strangers.pop()!r}; they have names such as {ranked[0]!r}.")
+    elif len(shown := [player for player in ranked if player in set(players)]) < 2:
+        raise ArenaError("A crosstable needs at least two players.")
+    return draw(fit, shown, board.labels() if board else {}, figure_or_new(figure))

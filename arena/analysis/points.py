@@ -1,0 +1,55 @@
+"""The points of each run's curve: its rated snapshots, or else what was logged as it trained."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracking import stats, storage
+
+from . import tables
+
+_MOST = 200
+
+
+def _logged(run: str, channel: str) -> pd.DataFrame:
+    """Returns a channel's ratings, with the counters that its snapshots had at those times."""
+    records = stats.records(run, channel)
+    if not {"μ", "σ"} <= set(records):
+        return pd.DataFrame()
+    records = records.iloc[:: 1 + len(records) // _MOST]
+    points = pd.DataFrame({"eelo": records["μ"].to_numpy(), "stderr": records["σ"].to_numpy()})
+    held, steps = storage.snapshots(run).values(), records["step"].astype(float).to_numpy()
+    times = np.array([at.timestamp() for at in records["at"]])
+    for column, key in tables.COUNTERS.items():
+        known = [about for about in held if about.get(key) is not None]
+        at = [pd.Timestamp(about["_created"]).timestamp() for about in known]
+        values = [about[key] for about in known]
+        points[column] = np.interp(times, at, values, np.nan, np.nan) if known else np.nan
+        if known and known[-1].get("n_samples") and column != "time":
+            exact = steps * (values[-1] / known[-1]["n_samples"])
+            points[column] = points[column].where(np.isnan(exact) | points[column].notna(), exact)
+    if points["time"].isna().all():
+        points["time"] = records.index.total_seconds().to_numpy()
+    return points
+
+
+def curve_points(
+    selection: tables.Selection, channel: str | None, filters: dict[str, Any]
+) -> pd.DataFrame:
+    """As `snapshot_data`, with rows that have no `snapshot` for runs that only logged ratings."""
+    table = tables.selected(selection)
+    held = {run: storage.snapshots(run) for run in table.index}
+    fitting = tables.narrowed(table, filters)
+    channel = channel or tables.commonest_channel(
+        [*stats.channels(run), *tables.rated_channels(held[run])] for run in fitting.index
+    )
+    rows, about = tables.rated_rows(table, held, channel, "nodes" in filters), tables.about(table)
+    rated = {row["run"] for row in rows}
+    for run in table.index:
+        if channel and run not in rated and stats.exists(run, channel):
+            points = _logged(run, channel).to_dict("records")
+            rows += [{"run": run, "snapshot": None, **about[run], **point} for point in points]
+    return tables.framed(rows, selection, channel, len(table), filters)

@@ -1,0 +1,140 @@
+"""One HTML page that needs no other file and no network."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from tracking import _disk, files
+
+from .._errors import ArenaError
+from .._params import ELO_PREFIX
+from . import crosstables, curves, records, standings, style, tables
+
+_LEADERS, _PLAYERS, _GAMES, _DPI = 12, 20, 3, 160
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+_CSS = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #222 }
+body { max-width: 1100px; margin: 2em auto; padding: 0 1em }
+h2 { margin-top: 2em; border-bottom: 1px solid #ccc }
+img { max-width: 100%; height: auto }
+.wide { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .2em .7em; text-align: right; white-space: nowrap }
+.text { text-align: left; white-space: normal; min-width: 8em }
+tbody tr:nth-child(odd) { background: #f4f4f4 }
+summary { cursor: pointer; margin: .5em 0 }
+.games { display: flex; flex-wrap: wrap; gap: 2em }
+.eelo-game { max-width: 100%; overflow-wrap: anywhere }
+pre { white-space: pre-wrap; max-width: 22em }
+"""
+
+
+def _image(figure: Figure, about: str) -> str:
+    figure.savefig(data := io.BytesIO(), format="png", dpi=_DPI)
+    source = f"data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}"
+    return f'<img alt="{about}" width="{figure.get_figwidth() * 96:.0f}" src="{source}">'
+
+
+def _table(rows: pd.DataFrame) -> str:
+    kinds = [' class="text"' * (name in ("player", "description", "run")) for name in rows]
+
+    def line(tag: str, cells: Any) -> str:
+        texts = ("" if pd.isna(cell) else escape(str(cell)) for cell in cells)
+        return "".join(f"<{tag}{k}>{text}</{tag}>" for k, text in zip(kinds, texts, strict=True))
+
+    body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows.itertuples(index=False))
+    head = f"<thead><tr>{line('th', rows)}</tr></thead>"
+    return f'<div class="wide"><table>{head}<tbody>{body}</tbody></table></div>'
+
+
+def _leaderboard(board: standings.Board) -> Iterator[str]:
+    rows = board.snapshots.sort_values("eelo", ascending=False, kind="stable")
+    signs = rows["bound"].map({"lower": "≥ ", "upper": "≤ ", "": ""})
+    table = pd.DataFrame(
+        {
+            "rank": range(1, len(rows) + 1),
+            "player": rows.index.map(board.labels()),
+            "eElo": signs + rows["eelo"].map("{:z.2f}".format),
+            "error": rows["stderr"].map("{:.2f}".format),
+            "games": rows["games"].map("{:,}".format),
+            "FLOPs": rows["flops"].map("{:.1e}".format, na_action="ignore"),
+            "description": rows["description"],
+            "run": rows["run"],
+        }
+    )
+    yield f"<h3>Leaderboard</h3>{_table(table[:_LEADERS])}"
+    if len(rest := table[_LEADERS:]):
+        yield f"<details><summary>{len(rest)} more</summary>{_table(rest)}</details>"
+
+
+def _samples(board: standings.Board) -> Iterator[str]:
+    """Shows the games between the strongest players."""
+    kept, eelo, labels = records.kept(board), board.fit.table["eelo"], board.labels()
+    if kept.empty:
+        return
+    weaker = pd.concat([kept.player1.map(eelo), kept.player2.map(eelo)], axis=1).min(axis=1)
+    yield "<h3>Games</h3><p>The first player named moves first, and in Hex is black.</p>"
+    yield '<div class="games">'
+    for game in kept.game[weaker.nlargest(_GAMES).index]:
+        first, second = (labels.get(player, player) for player in game.players)
+        yield records.Game(game.rules, (first, second), game.moves, game.winner)._repr_html_()
+    yield "</div>"
+
+
+def _section(board: standings.Board) -> Iterator[str]:
+    yield f"<h2>{escape(board.rules)}</h2>"
+    yield from _leaderboard(board)
+    try:
+        fit = board.fit
+    except ArenaError as error:
+        yield f"<p>{escape(str(error))}</p>"
+        return
+    figure = style.blank_figure()
+    crosstables.draw(fit, crosstables.of_board(board, _PLAYERS), board.labels(), figure)
+    yield f"<h3>Crosstable</h3>{_image(figure, 'Scores and residuals by pair')}"
+    yield "<p>Grey pairs have not met.</p>"
+    yield from (f"<p><b>Take care.</b> {escape(message)}</p>" for message in fit.warnings)
+    yield from _samples(board)
+
+
+def report(
+    selection: tables.Selection = "*",
+    output: str | os.PathLike[str] | None = None,
+    *,
+    title: str = "eElo report",
+    x: str = "flops",
+    **filters: Any,
+) -> Path:
+    """Writes the curves, and each board's leaderboard, crosstable and games. Returns the path.
+
+    That is `report.html` in the store, unless `output` is given.
+    """
+    path, figure = Path(output or files.root() / "report.html"), style.blank_figure()
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ArenaError(f"A report is a web page, so end {path} in .html.")
+    data = curves.grouped_curves(selection, x=x, figure=figure, **filters)
+    channel, played = data.attrs["channel"], data["snapshot"].notna().any()
+    boards = standings.boards(selection, filters | {"channel": channel}) if played else []
+    parts = [
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{escape(title)}</title><style>{_CSS}</style></head><body><h1>{escape(title)}</h1>",
+        f"<p>{data['run'].nunique()} runs. Ratings are in eElo, of which one is 173.7 Elo, and "
+        f"count from {escape(channel.removeprefix(ELO_PREFIX))}. Errors are standard errors.</p>",
+        _image(figure, "eElo curves"),
+        *(part for board in boards for part in _section(board)),
+        "</body></html>\n",
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _disk.write(path, "\n".join(parts).encode(errors="replace"))
+    return path

@@ -1,0 +1,83 @@
+"""What the plots share."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+from tracking import _console, _disk
+
+from .._errors import ArenaError
+from .._params import ELO_PREFIX
+
+FLOPS = "training compute (FLOPs)"
+
+
+def literal(text: object, width: int = 60) -> str:
+    """Keeps matplotlib from reading users' text as mathematics, or a long one from crowding it."""
+    text = _console.printable(str(text))
+    if len(text) > width:
+        text = f"{text[: width // 3]}…{text[width // 3 - width + 1 :]}"
+    return text.replace("$", r"\$")
+
+
+def colours(count: int) -> np.ndarray:
+    # Viridis's last yellows vanish on white.
+    return mpl.colormaps["viridis"](np.linspace(0.05, 0.75 if count < 4 else 0.9, count))
+
+
+def frame(ax: Axes) -> None:
+    ax.grid(alpha=0.25)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def dress(ax: Axes, channel: str) -> None:
+    """Marks the zero point, and gives every plot the same frame."""
+    ax.axhline(0, color="0.25", linewidth=0.8, zorder=1)
+    ax.set_ylabel(literal(f"eElo ({channel.removeprefix(ELO_PREFIX)} = 0)"))
+    frame(ax)
+
+
+def log_x(ax: Axes, label: str) -> None:
+    ax.set_xscale("log")
+    if np.ptp(np.log10(ax.get_xlim())) > 1:  # labels between the powers of ten would collide
+        ax.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        ax.tick_params(axis="x", which="both", labelrotation=45)
+    ax.set_xlabel(label)
+
+
+def blank_figure() -> Figure:
+    """Returns a figure that pyplot does not know, and so needs no screen."""
+    return Figure(layout="constrained")
+
+
+def figure_or_new(figure: Figure | None) -> Figure:
+    if figure is not None:
+        return figure
+    from matplotlib import pyplot
+
+    return pyplot.figure(layout="constrained")
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    return figure_or_new(None).add_subplot() if ax is None else ax
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> Path:
+    path = Path(path)
+    kind = path.suffix.removeprefix(".").lower()
+    if kind not in figure.canvas.get_supported_filetypes():
+        raise ArenaError(
+            f"Cannot tell what picture {path} should be; end it in .png, .svg or .pdf."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _disk.replacing(path) as draft:
+        figure.savefig(draft, format=kind, dpi=130)
+    return path
