@@ -1,6 +1,6 @@
 """A registry of training runs, with their stats, snapshots and logs, in plain files."""
 
-from . import archive, files, logs, maintenance, migrations, runs, stats, storage
+from . import archive, cards, files, logs, maintenance, migrations, runs, stats, storage
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "NotFoundError",
     "TrackingError",
     "archive",
+    "cards",
     "files",
     "logs",
     "maintenance",

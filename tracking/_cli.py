@@ -166,5 +166,28 @@ def check(selection: Selection = None, style: FormatOption = Format.table) -> No
     raise Exit(1 if found else 0)
 
 
+@app.command(**TAKES_RUNS)
+def card(
+    run: Annotated[str, Argument(help="A run's name, a part of it, or a position such as -1.")],
+    snapshot: Annotated[int, Option(help="Its number; -1 is the newest.")] = -1,
+    template: Annotated[Path | None, Option(help="Your own Jinja2 template.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="[default: RUN/card.md]")] = None,
+    force: Annotated[bool, Option("--force", help="Replace a file that was edited.")] = False,
+    check: Annotated[bool, Option("--check", help="Only fail if the saved card is stale.")] = False,
+    push: Annotated[str | None, Option(help="Upload it, and the weights.", metavar="REPO")] = None,
+    private: Annotated[bool, Option("--private", help="Make a new REPO private.")] = False,
+) -> None:
+    """Writes a snapshot's Hugging Face model card, and prints its path."""
+    from . import cards
+
+    name = runs.resolve(run_named(run))
+    if not check:
+        print(cards.save(name, snapshot, template=template, output=output, force=force))
+    elif cards.stale(name, snapshot, template=template, output=output):
+        raise TrackingError("The saved card is stale or missing; run this again without --check.")
+    if push is not None:
+        print(cards.push(name, push, snapshot, template=template, private=private))
+
+
 def main() -> None:
     _console.main(app, "tracking")

@@ -1,0 +1,174 @@
+import base64
+import html
+import io
+import re
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from stocking import QUICK, make_run
+
+import arena
+from arena import ArenaError, analysis, ratings
+from arena.worlds import Hex
+from tracking import migrations, runs, stats, storage
+
+pytestmark = pytest.mark.usefixtures("short_ladder")
+NASTY = '_<script>alert("$x^$")</script> ]\\ =1'
+
+
+def logged(seconds, values, channel="elo-reference", **options):
+    run = runs.new_run(params={"boardsize": 9}, **options)
+    start = pd.Timestamp(runs.info(run)["_created"])
+    with stats.to_run(run):
+        for second, value in zip(seconds, values, strict=True):
+            stats.mean_std(channel, value, 0.1, at=start + pd.Timedelta(seconds=second))
+    return run
+
+
+def rated(eelos, **params):
+    run = runs.new_run(
+        description="main/5", params={"boardsize": 5, "width": 8, "depth": 1} | params
+    )
+    for i, eelo in enumerate(eelos):
+        rating = {"eelo": eelo, "stderr": 0.1, "games": 9, "nodes": 64, "bound": ""}
+        storage.save_snapshot(run, None, n_flops=10**i, rated={"elo-reference": [rating]})
+    return run
+
+
+def test_board_runs_bridges_short_gaps_and_extends_nothing():
+    gappy = logged([0, 4, 9, 10], [0, 4, 9, 10])
+    short, fork = logged([0, 1], [5, 6]), logged([0, 1], [0, 0], parent=gappy)
+    other = logged([0, 1], [0, 0], "elo-mohex")
+    with pytest.warns(UserWarning, match="only elo-mohex count from another zero"):
+        curves = analysis.board_runs(9, rule="1s")
+    assert list(curves) == [gappy, short] and not {fork, other} & set(curves)
+    np.testing.assert_array_equal(curves[gappy], [0, 1, 2, 3, 4, *[np.nan] * 4, 9, 10])
+    assert curves[short].dropna().tolist() == [5, 6]
+    options = {"channel": "elo-reference", "rule": "1s"}
+    assert analysis.board_runs(9, min_length="5s", skip=1, head=2, **options).values.tolist() == [
+        [1],
+        [2],
+    ]
+    with pytest.raises(ArenaError, match="7x7 boards: 0 of the 4 runs .*`arena train`"):
+        analysis.board_runs(7)
+
+
+@pytest.mark.parametrize("length", [10, 36_000])
+def test_board_runs_suits_short_and_long_runs(length):
+    logged(np.linspace(0, length, 900), np.linspace(-5, 0, 900))
+    curve = analysis.board_runs(9).squeeze()
+    assert 100 <= len(curve) <= 300 and curve.is_monotonic_increasing
+
+
+def test_runs_that_differ_only_in_seed_share_a_curve_and_a_band():
+    rated([-4, -2], seed=0), rated([-2, 0], seed=1), rated([-9, -8], seed=0, lr=1)
+    analysis.grouped_curves()
+    ax, (legend,) = plt.gcf().axes[0], plt.gcf().legends
+    assert [line.get_ydata().tolist() for line in ax.lines[:2]] == [[-3, -1], [-9, -8]]
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(-1 + 2**0.5)
+    assert "seeds" in legend.get_texts()[-1].get_text()
+    analysis.grouped_curves(band="error")
+    assert len(plt.gcf().axes[0].collections) == 3
+
+
+def test_any_param_is_a_group_and_its_text_stays_text():
+    rated([-4, -2], **{NASTY: "$a^$", "time": "noon"}), rated([-4, -2], **{NASTY: [1]})
+    data = analysis.grouped_curves(color=NASTY, panel=None, style="params.time")
+    plt.gcf().canvas.draw()
+    assert len(plt.gcf().legends[0].get_texts()) == 5 and data.time.isna().all()
+
+
+def test_imported_runs_answer_the_usual_questions(data):
+    migrations.pavlov(data / "boardlaw/pavlov", progress=False)
+    table = runs.pandas()
+    assert len(table.query('_created > "2020-12-23 09:52Z" & boardsize == 9 & parent == ""')) == 1
+    assert len(table.query("tag.notnull()")) == 1
+    assert table.params.apply(pd.Series).width.dropna().tolist() == [32, 16, 8]
+    assert stats.pandas("fancy-bat", "elo-mohex").μ.notna().any()
+    assert analysis.run_data().nodes.tolist() == [64, 64, 32, 32, 32]
+    curves = analysis.grouped_curves(x="time")
+    assert curves.eelo.tolist() == stats.records("fancy-bat", "elo-mohex").μ.tolist()
+    assert "loss.policy" in analysis.live(-1, "loss.*")._bundle()["text/html"]
+    with pytest.warns(UserWarning, match="Skipped 2 runs"):
+        assert len(analysis.load_field("loss.value", selection="*").columns) == 3
+
+
+def test_a_run_that_was_only_watched_has_a_curve_against_compute():
+    run = rated([])
+    storage.save_snapshot(run, None, n_samples=10, n_flops=500)
+    with stats.to_run(run):
+        stats.mean_std("elo-reference", -1, 0.1, step=30)
+    assert analysis.grouped_curves()[["samples", "flops", "eelo"]].values.tolist() == [
+        [30, 1500, -1]
+    ]
+
+
+def test_a_crosstable_shows_what_the_ratings_miss():
+    ring = [("a", "$b^$"), ("$b^$", "c"), ("c", "a")]
+    rows = [row for a, b in ring for row in ((a, b, 40, 10), (b, a, 10, 40))]
+    with pytest.warns(ratings.RatingWarning):
+        fit = ratings.fit(pd.DataFrame(rows, columns=["player1", "player2", "wins1", "wins2"]))
+    cells = analysis.crosstable(fit).set_index(["player", "opponent"])
+    assert cells.loc[("c", "a")].tolist() == pytest.approx([100, 0.8, 0.5, 30 / 5])
+    plt.gcf().canvas.draw()
+    scores, residuals = (ax.images[0].get_array() for ax in plt.gcf().axes[:2])
+    assert sorted(scores.compressed()) == pytest.approx([0.2] * 3 + [0.8] * 3)
+    assert (np.sign(scores - 0.5) == np.sign(residuals)).all()
+    assert "go round in a cycle" in fit._repr_html_()
+
+
+def test_kept_games_replay_to_their_results():
+    run = make_run(4)
+    make_run(3)
+    arena.play("*", **QUICK)
+    with pytest.raises(ArenaError, match="hex-3/v1, hex-4/v1; pick one"):
+        analysis.games()
+    kept = analysis.games(run)
+    assert len(kept) == 5 * 4 - 3 * 2
+    for game in kept.game:
+        world = Hex.from_moves(game.moves[:-1], 4)
+        assert world.step(world.parse_moves(game.moves[-1:]))[1].rewards[0, game.winner] == 1
+        spots = (
+            re.findall(r'<circle cx="(.*?)" cy="(.*?)" r="12" fill="(.*?)"', picture)
+            for picture in (game.svg(len(game.moves) - 1), world._repr_html_())
+        )
+        assert sorted(next(spots)) == sorted(next(spots))
+    assert set(analysis.crosstable(boardsize=4).player) == {f"{run}:0@4", f"{run}:1@4", "reference"}
+
+
+def test_sgf_keeps_names_as_text():
+    game = analysis.Game("hex-2/v1", ("a]\\", "b"), ("a1", "b1", "a2"), 0)
+    assert game.sgf() == "(;FF[4]GM[11]CA[UTF-8]SZ[2]PB[a\\]\\\\]PW[b]RE[B+]\n;B[a1];W[b1];B[a2])\n"
+    with pytest.raises(ArenaError, match="Cannot draw a game of user/nim"):
+        analysis.Game("user/nim", ("a", "b"), (1, 2), None).svg()
+
+
+def test_a_report_needs_nothing_else_and_keeps_text_as_text(python, root):
+    make_run(group=NASTY)
+    with pytest.raises(ArenaError, match="no ratings; `arena play"):
+        analysis.report()
+    arena.play("*", **QUICK)
+    assert python("-m", "arena", "report", "--title", NASTY).stdout == f"{root}/report.html\n"
+    page = (root / "report.html").read_text()
+    assert "<script" not in page and page.count(html.escape(NASTY)) == 4
+    assert page.count('type="range"') == 3
+    sources = re.findall(r'(?:src|href)="(.*?)"', page)
+    pictures = (base64.b64decode(s.removeprefix("data:image/png;base64,")) for s in sources)
+    assert [plt.imread(io.BytesIO(picture)).std() > 0.01 for picture in pictures] == [True] * 2
+
+
+def test_a_live_view_follows_its_run_in_a_notebook():
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    cells = [
+        "import logging; from tracking import *; from arena import analysis\n"
+        "run = runs.new_run(); view = analysis.live(run, every=0.05); view",
+        "with stats.to_run(run), logs.to_run(run):\n"
+        "    stats.mean('<loss>', 0.125); logging.info('<i>half')\n"
+        "view._thread.join()",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    (shown,) = nbclient.execute(notebook, timeout=60).cells[0].outputs
+    for part in ("finished", "&lt;loss&gt; <b>0.125</b>", "&lt;i&gt;half"):
+        assert part in shown.data["text/html"]

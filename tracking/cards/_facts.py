@@ -1,0 +1,120 @@
+"""Gathers from the store what a card may say about one snapshot. What is missing is left out."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from .. import _store, runs, stats, storage
+from .._errors import NotFoundError, TrackingError
+
+_ELO = "elo-"
+# These have a value only over a stretch of records, or are not one number.
+_SKIPPED = ("silent", "line", "quantiles", "rate", "period", "std", "timeaverage")
+_SOFTWARE = {
+    "torch": ("PyTorch", "Networks and training"),
+    "numpy": ("NumPy", "Arrays"),
+    "eelo": ("eelo", "Tracking and rating"),
+}
+
+
+class CardWarning(UserWarning):
+    """Something that a card should say is not in the store."""
+
+
+def weights(state: Any) -> dict[str, Any] | None:
+    """Returns a snapshot's tensors by name, if it is a state dict or has one in a usual place."""
+    import torch
+
+    places: list[Any] = (
+        [state.get(key) for key in ("agent", "model")] if isinstance(state, Mapping) else []
+    )
+    for found in (*places, state):
+        tensors = found.values() if isinstance(found, Mapping) else ()
+        if tensors and all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+            return {str(name): tensor for name, tensor in found.items()}
+    return None
+
+
+def _reading(run: str, name: str, kind: str, step: Any, created: str) -> dict[str, Any] | None:
+    """Returns a channel's last value from no later than the snapshot."""
+    import pandas as pd
+
+    records = stats.records(run, name)
+    by_step = step is not None and records["step"].notna().any()
+    curve = stats.pandas(run, name, rule=None, by="step" if by_step else "time")
+    saved = pd.Timestamp(created) - pd.Timestamp(runs.info(run)["_created"])
+    earlier = curve[curve.index <= (step if by_step else saved)]
+    if earlier.empty:
+        return None
+    last, when = earlier.iloc[-1], earlier.index[-1]
+    value, error = (last["μ"], last["σ"]) if kind == "mean_std" else (last, None)
+    own_step = when if by_step else records["step"].iloc[len(earlier) - 1]
+    return {
+        "name": name,
+        "value": None if math.isnan(value) else float(value),
+        "stderr": None if error is None else float(error),
+        "step": None if pd.isna(own_step) else int(own_step),
+        "seconds": None if by_step else when.total_seconds(),
+        "own": bool(when == (step if by_step else saved)),
+    }
+
+
+def _ratings(rated: Any, logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    found = {r["name"]: {**r, "eelo": r["value"]} for r in logged if r["name"].startswith(_ELO)}
+    if isinstance(rated, dict):
+        found |= {name: {**held[0], "own": True} for name, held in rated.items() if held}
+    return [{**rating, "anchor": name.removeprefix(_ELO)} for name, rating in sorted(found.items())]
+
+
+def _acknowledgments(info: dict[str, Any]) -> list[dict[str, str]]:
+    given = info.get("acknowledgments") or {}
+    if not isinstance(given, Mapping):
+        raise TrackingError("A run's acknowledgments must be a dict from who to what for.")
+    versions = info.get("_versions") or {}
+    used = {
+        f"{n} {versions[key]}": role for key, (n, role) in _SOFTWARE.items() if versions.get(key)
+    }
+    return [{"name": name, "role": role} for name, role in {**given, **used}.items()]
+
+
+def _present(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _present(item) for key, item in value.items() if item is not None}
+    return [_present(item) for item in value] if isinstance(value, list) else value
+
+
+def number(run: str, snapshot: int) -> int:
+    if not storage._numbers(_store.run_folder(run), "json"):
+        raise NotFoundError(f"Run {run} has no snapshots; storage.save_snapshot stores one.")
+    return storage._existing(run, snapshot)
+
+
+def gather(run: str, snapshot: int) -> dict[str, Any]:
+    idx, info = number(run, snapshot), runs.info(run)
+    about, tensors = storage.snapshots(run)[idx], weights(storage.load_snapshot(run, idx))
+    step = about.get("step", about.get("n_samples"))
+    readings = (
+        _reading(run, name, kind, step, about["_created"])
+        for name, kind in sorted(stats.channels(run).items())
+        if kind not in _SKIPPED
+    )
+    logged = [reading for reading in readings if reading]
+    ratings = _ratings(about.get("rated"), logged)
+    if not any(rating["own"] for rating in ratings):
+        warnings.warn(f"Snapshot {idx} has no eElo; `arena play {run}` rates it.", CardWarning, 3)
+    facts = {
+        "run": run,
+        "description": info["description"],
+        "params": info["params"],
+        "info": info,
+        "snapshot": {**about, "number": idx, "step": step},
+        "n_parameters": tensors
+        and sum(t.numel() for t in tensors.values() if t.is_floating_point()),
+        "metrics": [reading for reading in logged if not reading["name"].startswith(_ELO)],
+        "ratings": ratings,
+        "acknowledgments": _acknowledgments(info),
+    }
+    return _present(facts)

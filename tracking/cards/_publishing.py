@@ -1,0 +1,47 @@
+"""Uploads a card and its weights. Nothing else in eelo's tracker uses the network."""
+
+from __future__ import annotations
+
+from .. import _store, runs, storage
+from .._errors import TrackingError
+from .._extras import need
+from . import _facts, _rendering
+
+
+def _weights(run: str, idx: int) -> bytes:
+    import safetensors.torch
+
+    if tensors := _facts.weights(storage.load_snapshot(run, idx)):
+        return safetensors.torch.save(tensors, {"format": "pt"})
+    return storage._verified(_store.run_folder(run), idx)
+
+
+def push(
+    run: str | int,
+    repo: str,
+    snapshot: int = -1,
+    *,
+    template: _rendering.PathLike | None = None,
+    private: bool = False,
+) -> str:
+    """Uploads README.md and model.safetensors to the hub in one commit, and returns its address.
+
+    `repo` is made if it is missing, and is then `private` or not.
+    """
+    hub, run = need("huggingface_hub", "cards", "Pushing a card"), runs.resolve(run)
+    idx = _facts.number(run, snapshot)
+    card = _rendering.render(run, idx, template=template)
+    contents = {"README.md": card.encode(), "model.safetensors": _weights(run, idx)}
+    try:
+        api = hub.HfApi()
+        commit = api.create_commit(
+            api.create_repo(repo, private=private or None, exist_ok=True).repo_id,
+            [hub.CommitOperationAdd(name, data) for name, data in contents.items()],
+            commit_message=f"Snapshot {idx} of {run}",
+        )
+    except Exception as error:  # its HTTP library, and so its errors, differ by version
+        cause = " ".join(str(error).split()[:50]).rstrip(".")
+        raise TrackingError(
+            f"Could not push to {repo}: {cause}. Check the name, and log in with `hf auth login`."
+        ) from error
+    return commit.commit_url
