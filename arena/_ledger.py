@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tracking import files
-from tracking._ledger import FILE, WAIT_SECONDS
+from tracking import _sqlite, files
+from tracking._ledger import FILE
 
 from ._errors import ArenaError
 from .ratings.results import from_matches
@@ -63,28 +63,8 @@ class Ledger:
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or files.root() / FILE
 
-    @contextmanager
-    def _open(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """Yields a connection inside one transaction."""
-        place = self.path if write or self.path.exists() else ":memory:"
-        try:
-            with closing(sqlite3.connect(place, WAIT_SECONDS, isolation_level=None)) as db:
-                db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                (version,) = db.execute("PRAGMA user_version").fetchone()
-                if version > FORMAT:
-                    raise ArenaError(
-                        f"{self.path} has format {version}, and this eelo reads up to {FORMAT}; "
-                        "upgrade eelo."
-                    )
-                if version == 0:
-                    for statement in _SCHEMA:
-                        db.execute(statement if write else statement.replace("TABLE", "TEMP TABLE"))
-                    if write:
-                        db.execute(f"PRAGMA user_version = {FORMAT}")
-                yield db
-                db.execute("COMMIT")
-        except sqlite3.DatabaseError as error:
-            raise ArenaError(f"Cannot use the ledger {self.path}: {error}.") from error
+    def _open(self, *, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
+        return _sqlite.transaction(self.path, _SCHEMA, FORMAT, write, ArenaError)
 
     def enter(self, entrants: Sequence[Entrant]) -> None:
         with self._open(write=True) as db:

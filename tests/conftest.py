@@ -78,3 +78,18 @@ def refused(python):
         return error
 
     return run
+
+
+@pytest.fixture
+def start():
+    """Starts Python in the background, and kills it when the test ends."""
+    started = []
+
+    def run(*args, **options):
+        started.append(subprocess.Popen([sys.executable, *args], **options))
+        return started[-1]
+
+    yield run
+    for process in started:
+        with process:
+            process.kill()

@@ -1,6 +1,6 @@
 """A registry of training runs, with their stats, snapshots and logs, in plain files."""
 
-from . import archive, cards, files, logs, maintenance, migrations, runs, stats, storage
+from . import archive, cards, files, jobs, logs, maintenance, migrations, runs, stats, storage
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "archive",
     "cards",
     "files",
+    "jobs",
     "logs",
     "maintenance",
     "migrations",

@@ -78,8 +78,8 @@ def check(*runs: str | int) -> list[Damage]:
     everything = (root / "runs" / name for name in _disk.listdir(root / "runs"))
     folders = map(_store.run_folder, runs) if runs else filter(_catalog.looks_like_run, everything)
     tests = [test for folder in folders for test in _tests(folder)]
-    if not runs and (ledger := root / _ledger.FILE).exists():
-        tests.append((ledger, partial(_ledger.verify, ledger)))
+    databases = () if runs else (root / _ledger.FILE, root / _store.JOBS / _store.QUEUE)
+    tests += [(path, partial(_ledger.verify, path)) for path in databases if path.exists()]
     found = []
     for path, test in tests:
         try:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from . import _cli_migrate, _console, files, runs
+from . import _cli_jobs, _cli_migrate, _console, files, runs
 from ._console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
 from ._errors import TrackingError
 
@@ -18,6 +18,7 @@ app = _console.application(
 )
 
 app.add_typer(_cli_migrate.app, name="migrate")
+app.add_typer(_cli_jobs.app, name="jobs")
 
 _RUNS = "Run names or descriptions, with * for anything, or positions such as -1."
 Selection = Annotated[list[str] | None, Argument(help=f"{_RUNS}  [default: all]")]
@@ -187,6 +188,20 @@ def card(
         raise TrackingError("The saved card is stale or missing; run this again without --check.")
     if push is not None:
         print(cards.push(name, push, snapshot, template=template, private=private))
+
+
+@app.command()
+def mcp(
+    templates: Annotated[Path | None, Option(help="A TOML file of what may be launched.")] = None,
+    cpus: _cli_jobs.Slots = None,
+    gpus: _cli_jobs.Devices = None,
+    work: Annotated[bool, Option(help="Run the queue too, as `tracking jobs work` does.")] = True,
+) -> None:
+    """Serves the job queue to a coding assistant, over MCP on standard input and output."""
+    from .jobs import Supervisor, _mcp, _templates
+
+    allowed = _templates.load(templates) if templates else {}
+    _mcp.serve(allowed, Supervisor(cpus=cpus, gpus=_cli_jobs.devices(gpus)) if work else None)
 
 
 def main() -> None:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from . import _store
 from ._errors import DamagedError, TrackingError
+from ._sqlite import WAIT_SECONDS
 
 FILE = "ledger.sqlite"
-WAIT_SECONDS = 600
 
 
 def _read_only(path: Path) -> sqlite3.Connection:

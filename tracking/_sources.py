@@ -87,12 +87,17 @@ def _walked(top: Path) -> Iterator[str]:
         yield from ((here / name).relative_to(top).as_posix() for name in sorted(names))
 
 
+def top_of(folder: Path) -> tuple[Path, bool]:
+    """Returns the folder that an archive would start at, and whether that is a git working tree."""
+    repo = repository(folder)
+    if not repo or repo.bare or _ignores(repo, folder):
+        return folder, False
+    return Path(repo.working_tree_dir), True
+
+
 def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
     """Yields a git working tree's files that are not ignored, or else a plain folder's."""
-    repo = repository(folder)
-    if repo and (repo.bare or _ignores(repo, folder)):
-        repo = None
-    top = Path(repo.working_tree_dir) if repo else folder
+    top, repo = top_of(folder)
     if not repo and top.resolve() in (Path.home(), Path(top.anchor)):
         raise TrackingError(f"{top} is no project's folder; name the one to archive.")
     stores: dict[Path, bool] = {top: False}
@@ -102,7 +107,11 @@ def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
             stores[path] = in_store(path.parent) or (path / _store.MARKER).exists()
         return stores[path]
 
-    own = ("runs", "trash", _store.MARKER, "ledger.sqlite") if top.samefile(store) else ()
+    own = (
+        ("runs", "trash", _store.JOBS, _store.MARKER, "ledger.sqlite")
+        if top.samefile(store)
+        else ()
+    )
     for name in _tracked(top) if repo else _walked(top):
         path, parts = top / name, PurePosixPath(name).parts
         if in_store(path) or parts[0] in own:

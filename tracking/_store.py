@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -12,6 +13,7 @@ from ._errors import DamagedError, NotFoundError, TrackingError
 FORMAT = 1
 MARKER = "eelo-store.json"
 INFO = "run.json"
+JOBS, QUEUE = "jobs", "queue.sqlite"
 
 
 def locate() -> Path:
@@ -65,6 +67,14 @@ def is_name(name: object) -> bool:
         and not name.startswith(".")
         and not any(c in name for c in "/\\\0")
     )
+
+
+def mark_as_our_jobs(run: Path) -> None:
+    """If this process is a job of the run's store, lets its supervisor find the run at once."""
+    if is_name(job := os.environ.get("TRACKING_JOB", "")):
+        with contextlib.suppress(OSError):
+            (marks := run.parent.parent / JOBS / job / "runs").mkdir(exist_ok=True)
+            (marks / run.name).touch()
 
 
 def run_folder(run: str | int, folder: Path | None = None) -> Path:

@@ -178,7 +178,10 @@ def extract(run: str | int, target: str | os.PathLike[str]) -> Path:
 
     Anything that would land or point outside the folder is skipped, with a warning.
     """
-    path, target = _store.run_folder(run) / _FILE, Path(target).expanduser()
+    return _unpack(_store.run_folder(run) / _FILE, Path(target).expanduser())
+
+
+def _unpack(path: Path, target: Path) -> Path:
     _verify(path)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise TrackingError(f"{target} is not an empty folder; extract into a new one.")

@@ -73,6 +73,7 @@ def new_run(
         draft.mkdir(parents=True)
         _disk.write(draft / _store.INFO, data)
         os.rename(draft, folder / name)
+    _store.mark_as_our_jobs(folder / name)
     return name
 
 

@@ -1,5 +1,6 @@
 """From a store to DataFrames and figures. docs/analysis.md has examples."""
 
+from .activity import progress
 from .boards import board_runs
 from .crosstables import crosstable
 from .curves import grouped_curves
@@ -21,6 +22,7 @@ __all__ = [
     "grouped_curves",
     "live",
     "load_field",
+    "progress",
     "report",
     "run_data",
     "scaling",

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from queueing import wait_for
 from stocking import QUICK, make_run
 from toys import Fixed, network
 
@@ -51,27 +52,6 @@ def gathered(agentfunc, names, **options):
 
 def recorded():
     return Ledger().results(RULES).games.sum()
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
-@pytest.fixture
-def start():
-    started = []
-
-    def run(*args, **options):
-        started.append(subprocess.Popen([sys.executable, *args], **options))
-        return started[-1]
-
-    yield run
-    for process in started:
-        with process:
-            process.kill()
 
 
 def test_an_executor_plays_the_same_games(monkeypatch):

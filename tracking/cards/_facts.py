@@ -9,10 +9,9 @@ from typing import Any
 
 from .. import _store, runs, stats, storage
 from .._errors import NotFoundError, TrackingError
+from ..stats._channel import NO_LAST_VALUE
 
 _ELO = "elo-"
-# These have a value only over a stretch of records, or are not one number.
-_SKIPPED = ("silent", "line", "quantiles", "rate", "period", "std", "timeaverage")
 _SOFTWARE = {
     "torch": ("PyTorch", "Networks and training"),
     "numpy": ("NumPy", "Arrays"),
@@ -99,7 +98,7 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
     readings = (
         _reading(run, name, kind, step, about["_created"])
         for name, kind in sorted(stats.channels(run).items())
-        if kind not in _SKIPPED
+        if kind not in NO_LAST_VALUE
     )
     logged = [reading for reading in readings if reading]
     ratings = _ratings(about.get("rated"), logged)

@@ -11,7 +11,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from .. import _console, _disk, files, runs
+from .. import _console, _disk, _text, files, runs
 from .._errors import TrackingError
 from .._extras import need
 from . import _facts
@@ -73,15 +73,6 @@ def _environment(missing: list[str]) -> Any:
     return environment
 
 
-def _read(path: PathLike) -> str:
-    data = Path(path).read_bytes()
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise TrackingError(f"Cannot read {path}; save it as UTF-8.") from None
-    return re.sub(r"\r\n?", "\n", text)
-
-
 def _sealed(body: str) -> str:
     return body + _SEAL.format(hashlib.sha256(body.encode()).hexdigest()[:16])
 
@@ -89,7 +80,7 @@ def _sealed(body: str) -> str:
 def render(run: str | int, snapshot: int = -1, *, template: PathLike | None = None) -> str:
     """Returns a snapshot's card. `template` is a Jinja2 file; docs/cards.md lists its variables."""
     missing: list[str] = []
-    environment, source = _environment(missing), _read(template or _DEFAULT)
+    environment, source = _environment(missing), _text.read(template or _DEFAULT)
     facts = _facts.gather(runs.resolve(run), snapshot)
     try:
         body = environment.from_string(source).render(facts)
@@ -117,7 +108,7 @@ def save(
 ) -> Path:
     """Writes the card, by default to the run's `card.md`. Only `force` replaces an edited file."""
     card, path = render(run, snapshot, template=template), _place(run, output)
-    held = _read(path) if path.exists() and not force else ""
+    held = _text.read(path) if path.exists() and not force else ""
     if held.strip() and held != _sealed(held.rpartition(_SEAL.partition("{")[0])[0]):
         raise TrackingError(
             f"{path} was written or edited by hand; move the edits to a --template, "
@@ -137,4 +128,4 @@ def stale(
 ) -> bool:
     """Tells whether the saved card is missing, or differs from what `save` would write now."""
     path = _place(run, output)
-    return not path.exists() or _read(path) != render(run, snapshot, template=template)
+    return not path.exists() or _text.read(path) != render(run, snapshot, template=template)

@@ -15,6 +15,8 @@ from .._errors import DamagedError, DamageWarning, TrackingError
 
 MAX_NAME = 250
 MAX_FIELDS = 1001
+# These kinds have a value only over a stretch of records, or are not one number.
+NO_LAST_VALUE = ("silent", "line", "quantiles", "rate", "period", "std", "timeaverage")
 NO_STEP = -(2**63)
 # Microseconds since 1970, from 1900 to 2200. Random bytes are outside it, which shows damage.
 EARLIEST, LATEST = -2_208_988_800_000_000, 7_258_118_400_000_000

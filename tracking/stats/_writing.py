@@ -12,7 +12,7 @@ from pathlib import Path
 from time import time_ns
 from typing import Any
 
-from .. import _catalog, _disk, _life
+from .. import _catalog, _disk, _life, _store
 from .._errors import TrackingError
 from . import _channel, _values
 from ._channel import NO_STEP
@@ -185,6 +185,8 @@ def to_run(
     rewind = None if resume_step is None else _values.step(resume_step)
     folder = None if run is None else _catalog.writable(run)
     presence = _life.Presence(folder, rewind, helper) if folder else None
+    if folder:
+        _store.mark_as_our_jobs(folder)
     writer = Writer(folder, presence.attempt if presence else 0)
     _open.append(writer)
     token = _innermost.set(writer)

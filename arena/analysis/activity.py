@@ -1,0 +1,44 @@
+"""How far the queue's active jobs have got."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from tracking import jobs, runs, stats, storage
+from tracking.jobs import _queue
+
+from .tables import KEY
+
+_COLUMNS = ["job", "run", "seconds", "step", "target", "fraction", "snapshots", "warnings"]
+
+
+def _reached(run: str) -> dict[str, Any]:
+    channels = stats.channels(run)
+    names = ["count.samples"] if "count.samples" in channels else channels
+    step = pd.Series(
+        [stats.records(run, name)["step"].max() for name in names], dtype="Int64"
+    ).max()
+    target = runs.info(run).get("target_samples")
+    fraction = min(step / target, 1) if target and pd.notna(step) else None
+    found = {"step": step, "target": target, "fraction": fraction}
+    return {"run": run, **found, "snapshots": len(storage.snapshots(run))}
+
+
+def progress(key: str | Sequence[str] = KEY) -> pd.DataFrame:
+    """Returns a row for each active job, indexed by the params in `key`.
+
+    `step` is the furthest that its newest run has logged, and `target` is its `target_samples`.
+    """
+    key, rows, places = [key] if isinstance(key, str) else list(key), [], []
+    for job in jobs.jobs("active").values():
+        made = _queue.runs_of(_queue.home(), job)[-1:]
+        params = {**job.params, **(runs.info(made[0])["params"] if made else {})}
+        own = {"job": job.name, "seconds": job.seconds, "warnings": ", ".join(job.warnings)}
+        rows.append(own | (_reached(made[0]) if made else {"run": "", "snapshots": 0}))
+        places.append([str(v) if isinstance(v, list | dict) else v for v in map(params.get, key)])
+    index = pd.MultiIndex.from_frame(pd.DataFrame(places, columns=key))
+    kinds = {"step": "Int64", "target": "Int64", "fraction": float, "seconds": float}
+    return pd.DataFrame(rows, columns=_COLUMNS).astype(kinds).set_axis(index)

@@ -1,0 +1,89 @@
+"""Prepares an attempt's files, and reads from them how it ended."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import signal
+from pathlib import Path
+from typing import Any
+
+from .. import _disk, archive
+from . import _queue, _wrapper
+from ._queue import Job, Queue
+from ._submitting import SOURCES
+
+
+def lock(stem: Path) -> int:
+    """Returns a descriptor that proves the attempt alive for as long as any process holds it."""
+    stem.parent.mkdir(exist_ok=True)
+    descriptor = os.open(f"{stem}.lock", os.O_RDWR | os.O_CREAT, 0o666)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    return descriptor
+
+
+def locked(stem: Path) -> bool:
+    try:
+        with open(f"{stem}.lock", "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def read(stem: Path, suffix: str) -> dict[str, Any] | None:
+    return _wrapper.read(f"{stem}.{suffix}")
+
+
+def prepare(folder: Path, job: Job, env: dict[str, str], grace: float) -> None:
+    stem, cwd, source = _queue.stem(folder, job), Path(job.cwd), None
+    if job.archive:
+        if not (source := stem.parent / "source").exists():
+            with _disk.scratch(stem.parent) as draft:
+                archive._unpack(folder / SOURCES / job.archive, draft)
+                draft.rename(source)
+        (cwd := source / cwd).mkdir(parents=True, exist_ok=True)
+    threads = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+    env = dict.fromkeys(threads, str(job.cpus)) | env
+    env |= {
+        "PYTHONUNBUFFERED": "1",
+        "TRACKING_ROOT": str(folder.parent),
+        "TRACKING_JOB": job.name,
+        "TRACKING_PARAMS": json.dumps(job.params),
+    }
+    spec = {"command": job.command, "cwd": str(cwd), "source": source and str(source)}
+    _wrapper.write(f"{stem}.json", **spec, env=env, grace=grace)
+
+
+def give_up(stem: Path, reason: str) -> None:
+    _wrapper.write(f"{stem}.exit", reason=f"could not start: {reason}", ended=_queue.now())
+
+
+def _verdict(ending: dict[str, Any]) -> tuple[str, str]:
+    code = ending.get("code")
+    if ending.get("cancelled"):
+        return "cancelled", "was cancelled"
+    if ending.get("reason") or code is None:
+        return "failed", str(ending.get("reason"))
+    if code < 0:
+        return "failed", f"was ended by signal {-code} ({signal.strsignal(-code)})"
+    return "failed" if code else "succeeded", f"exited with {code}"
+
+
+def conclude(queue: Queue, folder: Path, job: Job, why_lost: str = "") -> None:
+    """Records the end of an active job that has written its exit, or is known to be gone."""
+    stem = _queue.stem(folder, job)
+    ending, start = read(stem, "exit"), read(stem, "started") or {}
+    facts = {key: start[key] for key in ("started", "host") if key in start}
+    if ending is not None:
+        status, reason = _verdict(ending)
+        queue.finish(
+            job, status, reason, exit_code=ending.get("code"), ended=ending["ended"], **facts
+        )
+    elif read(stem, "cancel") is not None:
+        queue.finish(job, "cancelled", "was cancelled", **facts)
+    else:
+        queue.finish(job, "lost", why_lost, **facts)

@@ -1,0 +1,111 @@
+"""Turns a command and params into the words to run. No shell ever sees a param's value."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import _secrets
+from .._errors import TrackingError
+
+Command = str | Sequence[str | os.PathLike[str]]
+BUILT_IN = ("job", "description")
+
+_PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w.-]*\})\}|(?<!\$)\{([^\W\d][\w.-]*)\}")
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "csh", "tcsh", "fish", "su", "flock"}
+_OPERATORS = re.compile(r"[;&|<>]+")
+_MAX_BYTES = 100_000  # Linux refuses a longer argument or variable
+
+
+def placeholders(*texts: str) -> list[str]:
+    return [found[2] for text in texts for found in _PLACEHOLDER.finditer(text) if found[2]]
+
+
+def _split(command: str) -> list[str]:
+    try:
+        words, bare = shlex.split(command), shlex.split(command, posix=False)
+    except ValueError as error:
+        raise TrackingError(f"Cannot split the command {command!r}: {error}.") from None
+    if operator := next(filter(_OPERATORS.fullmatch, bare), None):
+        raise TrackingError(
+            f"No shell runs the command, so {operator} would be a plain argument; use a script."
+        )
+    return words
+
+
+def _scripts(words: list[str]) -> list[str]:
+    """Returns the words that a shell in the command would read as code."""
+    found = []
+    for i, word in enumerate(words):
+        rest, program = words[i + 1 :], os.path.basename(word)
+        flags = [k for k, flag in enumerate(rest) if re.fullmatch(r"-[a-z]*c[a-z]*", flag)]
+        if program == "ssh":
+            found += rest
+        elif program in _SHELLS and flags:
+            found += [later for later in rest[flags[0] :] if not later.startswith("-")][:1]
+    return found
+
+
+def words_of(command: Command) -> list[str]:
+    if isinstance(command, os.PathLike):
+        command = [command]
+    try:
+        words = _split(command) if isinstance(command, str) else list(map(os.fsdecode, command))
+    except TypeError:
+        words = []
+    if not words or not words[0]:
+        raise TrackingError(f"A command is text or a list of words, not {command!r}.")
+    if names := placeholders(*_scripts(words)):
+        raise TrackingError(
+            f"A shell would read the value of {{{names[0]}}} as code; pass it as an argument: "
+            f"""sh -c 'echo "$1"' sh {{{names[0]}}}"""
+        )
+    return words
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+
+def checked(params: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Returns params as JSON gives them back."""
+    params = {} if params is None else params
+    if not isinstance(params, Mapping) or not all(isinstance(key, str) for key in params):
+        raise TrackingError(f"params must be a dict with names for keys, not {params!r:.60}.")
+    try:
+        text = json.dumps(dict(params), allow_nan=False, default=_plain)
+    except (TypeError, ValueError):
+        raise TrackingError(f"params must be finite JSON values, not {params!r:.80}.") from None
+    if len(text) > _MAX_BYTES:
+        raise TrackingError(f"params are over {_MAX_BYTES:,} bytes; pass a file's name instead.")
+    return json.loads(text)
+
+
+def filled(text: str, values: Mapping[str, Any]) -> str:
+    def fill(found: re.Match[str]) -> str:
+        if found[1]:
+            return found[1]
+        if found[2] not in values:
+            raise TrackingError(
+                f"No param {found[2]!r} for {found[0]}; give one, or write {{{found[0]}}} for "
+                "the braces themselves."
+            )
+        value = values[found[2]]
+        return value if isinstance(value, str) else json.dumps(value)
+
+    return _PLACEHOLDER.sub(fill, text)
+
+
+def refuse_unfit(words: list[str], params: dict[str, Any], secrets: list[str]) -> None:
+    if any("\0" in word for word in words):
+        raise TrackingError("A command cannot hold a NUL character; remove it.")
+    record = {"words": words, "params": params}
+    if _secrets.command(words) != words or _secrets.scrubbed(record, secrets) != record:
+        raise TrackingError(
+            "The command or its params hold what looks like a secret, and would be stored; "
+            "put it in the supervisor's environment instead."
+        )

@@ -1,0 +1,137 @@
+"""Looks at jobs, and stops or repeats them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from .. import _catalog, _secrets
+from .._errors import NotFoundError, TrackingError
+from . import _queue, _slurm, _supervisor
+from ._queue import Event, Job, Queue
+from ._submitting import count
+
+_TAIL_BYTES = 1_000_000
+
+
+def _current() -> Path:
+    folder = _queue.home()
+    with contextlib.suppress(TrackingError, OSError):  # a store that is only readable still reads
+        _supervisor.collect(folder)
+    return folder
+
+
+def _select(queue: Queue, pattern: str | int) -> list[Job]:
+    if isinstance(pattern, str) and (exact := queue.get(pattern)):
+        return [exact]
+    everyone = list(queue.jobs())
+    if not isinstance(pattern, str):
+        found = [everyone[pattern]] if -len(everyone) <= pattern < len(everyone) else []
+    elif not pattern:
+        found = []
+    elif not (found := [job for job in everyone if matches(job, pattern)]):
+        found = [job for job in everyone if pattern in job.name]
+        if len(found) > 1:
+            raise TrackingError(
+                f"{pattern!r} is part of {len(found)} jobs' names; give more of it."
+            )
+    if not found:
+        raise NotFoundError(f"No job matches {pattern!r}; `tracking jobs ls` lists them.")
+    return found
+
+
+def matches(job: Job, pattern: str) -> bool:
+    return _catalog.matches(job.description, pattern) or _catalog.matches(job.name, pattern)
+
+
+def jobs(status: str | None = None, description: str = "*") -> dict[str, Job]:
+    """Returns the jobs by name, oldest first: all, or those with a status or a description."""
+    if status not in (None, *_queue.STATES):
+        raise TrackingError(f"No status {status!r}; use {', '.join(_queue.STATES)}.")
+    with _queue.opened(_current()) as queue:
+        return {job.name: job for job in queue.jobs(status) if matches(job, description)}
+
+
+def job(name: str | int) -> Job:
+    """Returns one job, given its name, a unique part of that, or a position such as -1."""
+    with _queue.opened(_current()) as queue:
+        found = _select(queue, name)
+    if len(found) > 1:
+        raise TrackingError(
+            f"{name!r} matches {len(found)} jobs; name one, such as {found[0].name}."
+        )
+    return found[0]
+
+
+def cancel(selection: str | int) -> list[str]:
+    """Cancels the unfinished jobs whose name or description matches, and returns their names.
+
+    An active one gets SIGTERM and then SIGKILL, and stays active until all its processes have gone.
+    """
+    folder = _current()
+    with _queue.opened(folder, write=folder.exists()) as queue:
+        chosen = [job for job in _select(queue, selection) if job.status not in _queue.FINAL]
+        for job in chosen:
+            if job.status == "fresh":
+                queue.finish(job, "cancelled", "was cancelled before it began")
+            elif not (request := Path(f"{_queue.stem(folder, job)}.cancel")).exists():
+                request.touch()
+    for job in chosen:
+        if job.backend == "slurm":
+            _slurm.withdraw(_queue.stem(folder, job))
+    return [job.name for job in chosen]
+
+
+def retry(selection: str | int) -> list[str]:
+    """Makes the matching failed and lost jobs fresh again, and returns their names.
+
+    A cancelled job is retried too, if it is the only one that matches.
+    """
+    folder = _current()
+    with _queue.opened(folder, write=folder.exists()) as queue:
+        found = _select(queue, selection)
+        states = ("failed", "lost", "cancelled") if len(found) == 1 else ("failed", "lost")
+        chosen = [job for job in found if job.status in states]
+        for job in chosen:
+            queue.tell(job.name, "retried", f"after it {job.reason}")
+            blank = dict.fromkeys(("started", "ended", "exit_code", "backend", "host"))
+            queue.change(job, status="fresh", reason="", devices=[], warnings=[], **blank)
+    return [job.name for job in chosen]
+
+
+def log(name: str | int, *, tail: int | None = None) -> str:
+    """Returns what a job's newest attempt has printed, or its last `tail` lines."""
+    try:
+        with open(f"{_queue.stem(_queue.home(), job(name))}.log", "rb") as file:
+            if tail is not None:
+                file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+            text = file.read().decode(errors="replace")
+    except FileNotFoundError:
+        return ""
+    # Of a line that a progress bar redrew, only the last version would be on a screen.
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.removesuffix("\n").split("\n")]
+    lines = lines if tail is None else lines[max(len(lines) - count("tail", tail, 0), 0) :]
+    text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", "".join(f"{line}\n" for line in lines if text))
+    return _secrets.scrub(text, _secrets.known())
+
+
+def events(
+    after: int = 0, name: str | int | None = None, *, limit: int | None = None
+) -> list[Event]:
+    """Returns the events whose `id` is above `after`, in order: all, or one job's."""
+    only = None if name is None else job(name).name
+    with _queue.opened(_current()) as queue:
+        return queue.events(
+            count("after", after, 0), only, -1 if limit is None else count("limit", limit, 1)
+        )
+
+
+def note(text: str, name: str | int | None = None) -> Event:
+    """Adds a note to the events, about the whole queue or one job."""
+    if not isinstance(text, str) or not text.strip():
+        raise TrackingError("A note needs some text.")
+    about = "" if name is None else job(name).name
+    with _queue.opened(_queue.home(create=True), write=True) as queue:
+        return queue.tell(about, "note", _secrets.scrub(text, _secrets.known()))

@@ -1,0 +1,109 @@
+"""Runs jobs on this machine, in CPU and GPU slots."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import platform
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from .._errors import TrackingError
+from . import _attempts, _queue, _wrapper
+from ._queue import Job
+from ._submitting import count
+
+_HIP, _CUDA = "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
+
+
+def visible_gpus() -> list[str]:
+    """Asks torch in another process, which serves CUDA and ROCm alike and leaves this one light."""
+    code = "import torch; print(torch.cuda.device_count())"
+    asked = subprocess.run(
+        [sys.executable, "-c", code], stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    found = int(asked.stdout.split()[-1]) if asked.returncode == 0 else 0
+    given = os.environ.get(_HIP, os.environ.get(_CUDA))
+    return (
+        [name.strip() for name in given.split(",")][:found]
+        if given
+        else list(map(str, range(found)))
+    )
+
+
+class Local:
+    name, pause, stalled = "local", 0.25, False
+
+    def __init__(self, cpus: int | None, gpus: Sequence[int | str] | None, grace: float) -> None:
+        if isinstance(gpus, int | str):
+            raise TrackingError(f"gpus is a list of devices, such as [0, 1], not {gpus!r}.")
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        self.cpus = count("cpus", cores if cpus is None else cpus, 1)
+        self._given, self._grace = gpus, grace
+
+    @functools.cached_property
+    def gpus(self) -> Counter[str]:
+        return Counter(visible_gpus() if self._given is None else map(str, self._given))
+
+    def owns(self, job: Job) -> bool:
+        return job.backend == self.name and job.host == platform.node()
+
+    def survey(self, folder: Path, active: list[Job], wanted: bool) -> None:
+        """Does what is slow, before the queue is locked. `wanted` is whether any job wants GPUs."""
+        if wanted:
+            _ = self.gpus
+        for job in filter(self.owns, active):
+            stem = _queue.stem(folder, job)
+            # A wrapper would have ended it by now, so the wrapper must have been killed.
+            with contextlib.suppress(OSError, KeyError):
+                overdue = time.time() - os.stat(f"{stem}.cancel").st_mtime > self._grace + 1
+                if overdue and _attempts.locked(stem):
+                    os.killpg((_attempts.read(stem, "started") or {})["group"], signal.SIGKILL)
+
+    def fate(self, stem: Path, job: Job) -> str | None:
+        """For a job whose lock is free: None if it lives, "" if it never began, or how it went."""
+        began = _attempts.read(stem, "started") is not None
+        return "vanished with no exit code, as after a reboot" if began else ""
+
+    def choose(
+        self, fresh: Iterable[Job], active: list[Job]
+    ) -> Iterator[tuple[Job, list[str] | str]]:
+        """Yields jobs to launch with their devices, and those too big with the reason."""
+        mine = list(filter(self.owns, active))
+        cpus = self.cpus - sum(job.cpus for job in mine)
+        taken, gpus_awaited = Counter(device for job in mine for device in job.devices), False
+        for job in fresh:
+            if job.cpus > self.cpus:
+                yield job, f"asks for {job.cpus} CPUs, and {platform.node()} has {self.cpus}"
+            elif job.gpus and job.gpus > len(self.gpus):
+                yield job, f"asks for {job.gpus} GPUs, and {platform.node()} has {len(self.gpus)}"
+            elif job.gpus and (gpus_awaited or job.gpus > len(self.gpus - taken)):
+                gpus_awaited = True  # only jobs that need no GPU may pass it
+            elif job.cpus > cpus:
+                return
+            else:
+                free = self.gpus - taken if job.gpus else Counter[str]()
+                devices = [device for device, _ in free.most_common(job.gpus)]
+                cpus, taken = cpus - job.cpus, taken + Counter(devices)
+                yield job, devices
+
+    def launch(self, folder: Path, job: Job, lock: int) -> None:
+        names = (_CUDA, _HIP) if _HIP in os.environ else (_CUDA,)  # on ROCm, HIP's would win
+        _attempts.prepare(folder, job, dict.fromkeys(names, ",".join(job.devices)), self._grace)
+        stem = _queue.stem(folder, job)
+        with open(f"{stem}.log", "ab") as log:
+            subprocess.run(
+                [sys.executable, "-I", "-S", _wrapper.__file__, stem, str(lock)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=(lock,),
+                start_new_session=True,
+                check=True,
+            )

@@ -1,0 +1,127 @@
+"""A thin MCP server over the queue. The SDK reads these annotations, so they are not postponed."""
+
+import dataclasses
+import functools
+import json
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from .. import _console
+from .._errors import TrackingError
+from .._extras import need
+from . import _control, _results, _submitting, _suggesting
+from ._supervisor import Supervisor
+from ._templates import Template
+
+_ROWS = 100
+
+
+def _object(given: dict[str, Any] | str | None) -> dict[str, Any]:
+    try:
+        value = json.loads(given or "{}") if isinstance(given, str) else given or {}
+    except ValueError as error:
+        raise TrackingError(f"params is not JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise TrackingError('params must be an object, such as {"width": 32}.')
+    return value
+
+
+class _Tools:
+    def __init__(self, templates: dict[str, Template]) -> None:
+        self._templates = templates
+
+    def _template(self, name: str) -> Template:
+        if name not in self._templates:
+            held = ", ".join(self._templates) or "none; the user gives them with --templates"
+            raise TrackingError(f"No template {name!r}; there are {held}.")
+        return self._templates[name]
+
+    def status(self) -> dict[str, Any]:
+        """Gives the templates that can be launched, counts of jobs, and the unfinished ones."""
+        jobs = _control.jobs().values()
+        shown = ("name", "status", "description", "params", "seconds", "warnings")
+        open_jobs = [job for state in ("active", "fresh") for job in jobs if job.status == state]
+        return {
+            "templates": {name: vars(template) for name, template in self._templates.items()},
+            "counts": Counter(job.status for job in jobs),
+            "jobs": [{key: getattr(job, key) for key in shown} for job in open_jobs[:_ROWS]],
+        }
+
+    def launch(self, template: str, params: dict[str, Any] | str | None = None) -> dict[str, Any]:
+        """Queues one job from a template, with params from its space. A point runs only once."""
+        chosen = self._template(template)
+        point = chosen.point(_object(params))
+        options: dict[str, Any] = {key: getattr(chosen, key) for key in ("cpus", "gpus", "archive")}
+        for name in _submitting.sweep(chosen.command, [point], chosen.description, **options):
+            return {"job": name, "params": point}
+        raise TrackingError(f"{point} is queued or has been run already; see status or results.")
+
+    def kill(self, job: str) -> dict[str, Any]:
+        """Cancels one job. An active one stays active until its processes have gone."""
+        found = _control.job(job)
+        if not _control.cancel(found.name):
+            raise TrackingError(f"Job {found.name} has ended already: it {found.reason}.")
+        return {"job": found.name, "status": _control.job(found.name).status}
+
+    def results(self, template: str) -> dict[str, Any]:
+        """Gives a template's newest finished jobs, its Pareto front, and three points to try."""
+        chosen = self._template(template)
+        table = _results.results(chosen.pattern)
+        reply = {"results": _console.plain(table.tail(_ROWS).reset_index().to_dict("records"))}
+        goals: dict[str, Any] = {"maximize": chosen.maximize, "minimize": chosen.minimize}
+        try:
+            found = _suggesting.suggest(chosen.space, chosen.pattern, **goals)
+            reply["suggestions"] = list(map(dataclasses.asdict, found))
+            any_done = (table["status"] == "succeeded").any()
+            reply["front"] = list(_results.pareto(table, **goals).index) if any_done else []
+        except TrackingError as error:
+            reply["problem"] = str(error)
+        return reply
+
+    def events(self, after: int = 0, job: str | None = None) -> dict[str, Any]:
+        """Gives up to 100 events, warnings and notes too. Pass its cursor as `after` for more."""
+        found = _control.events(after, job, limit=_ROWS)
+        return {"events": list(map(vars, found)), "cursor": found[-1].id if found else after}
+
+    def log(self, job: str, tail: int = 50) -> dict[str, Any]:
+        """Gives the last lines that a job printed."""
+        return {"log": _control.log(job, tail=tail)[-50_000:]}
+
+    def notes(self, add: str | None = None, job: str | None = None) -> dict[str, Any]:
+        """Gives the notes, about everything or one job, after adding one if `add` is given."""
+        if add is not None:
+            _control.note(add, job)
+        return {"notes": [vars(e) for e in _control.events(0, job) if e.kind == "note"][-_ROWS:]}
+
+
+def _supervise(supervisor: Supervisor) -> None:
+    while True:
+        try:
+            supervisor.work(forever=True)
+        except (TrackingError, OSError) as error:
+            _console.say(f"Warning: {error}")
+            time.sleep(10)
+
+
+def serve(templates: dict[str, Template], supervisor: Supervisor | None) -> None:
+    sdk = need("mcp.server.mcpserver", "sweeps", "The MCP server")
+
+    def plainly(tool: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(tool)
+        def call(**arguments: Any) -> Any:
+            try:
+                return tool(**arguments)
+            except (TrackingError, OSError) as error:  # the SDK hides the text of any other kind
+                raise sdk.exceptions.ToolError(str(error)) from None
+
+        return call
+
+    server, tools = sdk.MCPServer("eelo", log_level="WARNING"), _Tools(templates)
+    for name in ("status", "launch", "kill", "results", "events", "log", "notes"):
+        server.add_tool(plainly(getattr(tools, name)))
+    if supervisor:
+        threading.Thread(target=_supervise, args=(supervisor,), daemon=True).start()
+    server.run("stdio")

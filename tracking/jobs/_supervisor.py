@@ -1,0 +1,159 @@
+"""One idempotent tick reaps, checks and launches. Recovering from a crash is just another tick."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import platform
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .._errors import TrackingError
+from . import _attempts, _health, _queue, _wrapper
+from ._local import Local
+from ._queue import Event, Job, Queue
+from ._slurm import Slurm
+
+_HEALTH_SECONDS = 10.0
+
+
+def _has_exited(folder: Path, job: Job) -> bool:
+    return os.path.exists(f"{_queue.stem(folder, job)}.exit")
+
+
+def _check(folder: Path, jobs: list[Job], silence: float) -> None:
+    """Reads outside the queue's lock, since runs can be big."""
+    for job in jobs:
+        found = _health.signs(folder, job, silence)
+        woke = "silent" in job.warnings and "silent" not in found and not _has_exited(folder, job)
+        if not woke and found.keys() <= set(job.warnings):
+            continue
+        with _queue.opened(folder, write=True) as queue:
+            now = queue.get(job.name)
+            if now and (now.status, now.attempt) == ("active", job.attempt):
+                for kind, text in found.items():
+                    now = queue.warn(now, kind, text)
+                if woke:
+                    queue.change(now, warnings=[kind for kind in now.warnings if kind != "silent"])
+
+
+def collect(folder: Path) -> None:
+    """Records the jobs that have exited. It needs no supervisor, and works from any machine."""
+    with _queue.opened(folder) as queue:
+        ended = [job for job in queue.jobs("active") if _has_exited(folder, job)]
+    if ended:
+        _check(folder, ended, math.inf)
+        with _queue.opened(folder, write=True) as queue:
+            for job in ended:
+                now = queue.get(job.name)
+                if now and (now.status, now.attempt) == ("active", job.attempt):
+                    _attempts.conclude(queue, folder, now)
+
+
+class Supervisor:
+    """Launches fresh jobs, oldest first. They run on if it stops, and several can share a queue.
+
+    Here it fills `cpus` cores and the devices in `gpus`, by default all of both. With `slurm`, a
+    dict of submitit's options, it keeps up to `limit` jobs in Slurm instead. A job is reported
+    after `silence` seconds with no output, and a cancelled one has `grace` seconds before SIGKILL.
+    """
+
+    def __init__(
+        self,
+        *,
+        cpus: int | None = None,
+        gpus: Sequence[int | str] | None = None,
+        slurm: Mapping[str, Any] | None = None,
+        limit: int = 64,
+        silence: float = 900.0,
+        grace: float = 10.0,
+    ) -> None:
+        if not (silence > 0 and 0 <= grace < math.inf):
+            raise TrackingError("silence must be above 0 seconds, and grace 0 or more.")
+        if slurm is not None and (cpus is not None or gpus is not None):
+            raise TrackingError(
+                "cpus and gpus are this machine's slots; Slurm takes limit instead."
+            )
+        self._backend = Local(cpus, gpus, grace) if slurm is None else Slurm(slurm, limit, grace)
+        self._folder, self._silence, self._checked = _queue.home(create=True), silence, -math.inf
+
+    def _reap(self, queue: Queue) -> list[Job]:
+        """Deals with our jobs that are gone with no exit code, and returns all that are active."""
+        for job in filter(self._backend.owns, list(queue.jobs("active"))):
+            stem = _queue.stem(self._folder, job)
+            # In this order: a wrapper writes its exit before it lets go of the lock.
+            if _attempts.locked(stem) or (fate := self._backend.fate(stem, job)) is None:
+                continue
+            if _has_exited(self._folder, job):
+                continue
+            if fate or _attempts.read(stem, "cancel") is not None:
+                _attempts.conclude(queue, self._folder, job, fate)
+            elif _wrapper.claim(str(stem)):  # so that a copy that Slurm did get runs nothing
+                queue.change(job, status="fresh", started=None, devices=[])
+        return list(queue.jobs("active"))
+
+    def _claim(self, queue: Queue, job: Job, devices: list[str]) -> Job:
+        where = platform.node() if self._backend.name == "local" else "Slurm"
+        queue.tell(
+            job.name, "started", f"on {where}" + f", GPU {','.join(devices)}" * bool(devices)
+        )
+        return queue.change(
+            job,
+            status="active",
+            attempt=job.attempt + 1,
+            started=_queue.now(),
+            backend=self._backend.name,
+            host=platform.node(),
+            devices=devices,
+            warnings=[],
+        )
+
+    def tick(self) -> int:
+        """Makes one pass, and returns how many of its jobs are active."""
+        folder, backend = self._folder, self._backend
+        collect(folder)
+        with _queue.opened(folder) as queue:
+            active, wanted = list(queue.jobs("active")), queue.wants_gpus()
+        backend.survey(folder, active, wanted)
+        if time.monotonic() - self._checked > min(_HEALTH_SECONDS, self._silence / 4):
+            _check(folder, active, self._silence)
+            self._checked = time.monotonic()
+        with contextlib.ExitStack() as held:
+            launches = []
+            with _queue.opened(folder, write=True) as queue:
+                active = self._reap(queue)
+                for job, place in list(backend.choose(queue.jobs("fresh"), active)):
+                    if isinstance(place, str):
+                        queue.warn(job, "too big", f"{place}, so it waits for a bigger supervisor")
+                        continue
+                    job = self._claim(queue, job, place)
+                    # Taken before the claim is committed, so no one can see it active and unheld.
+                    held.callback(os.close, lock := _attempts.lock(_queue.stem(folder, job)))
+                    launches.append((job, lock))
+            for job, lock in launches:
+                try:
+                    backend.launch(folder, job, lock)
+                except Exception as error:  # whatever it is, it is this job's failure alone
+                    _attempts.give_up(_queue.stem(folder, job), " ".join(str(error).split()[:60]))
+        return len(launches) + sum(map(backend.owns, active)) + backend.stalled
+
+    def work(
+        self, *, forever: bool = False, on_event: Callable[[Event], object] | None = None
+    ) -> None:
+        """Ticks until there is nothing left that it can run, or `forever`."""
+        with _queue.opened(self._folder) as queue:
+            cursor = queue.cursor()
+        while True:
+            busy = self.tick()
+            with _queue.opened(self._folder) as queue:
+                events = queue.events(cursor)
+            for event in events:
+                cursor = event.id
+                if on_event:
+                    on_event(event)
+            if not busy and not forever:
+                return
+            time.sleep(self._backend.pause)

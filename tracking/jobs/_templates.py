@@ -1,0 +1,70 @@
+"""The commands that a user lets the MCP server launch."""
+
+from __future__ import annotations
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .. import _text
+from .._errors import TrackingError
+from . import _commands, _submitting, _suggesting
+
+
+@dataclass(frozen=True)
+class Template:
+    command: str | list[str]
+    description: str
+    space: dict[str, Any] = field(default_factory=dict)
+    maximize: str | list[str] = field(default_factory=list)
+    minimize: str | list[str] = field(default_factory=list)
+    cpus: int = 1
+    gpus: int = 0
+    archive: bool = False
+
+    def __post_init__(self) -> None:
+        used = _commands.placeholders(*_commands.words_of(self.command), self.description)
+        if free := [name for name in used if name not in (*self.space, *_commands.BUILT_IN)]:
+            raise TrackingError(f"Its space must say what {{{free[0]}}} may be.")
+        if self.space:
+            _suggesting.axes(self.space)
+        _submitting.count("cpus", self.cpus, 1), _submitting.count("gpus", self.gpus, 0)
+
+    @property
+    def pattern(self) -> str:
+        """Matches the descriptions of its jobs."""
+        return _commands.filled(self.description, dict.fromkeys(self.space, "*"))
+
+    def point(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Returns params that lie in the space. One with a single choice may be left out."""
+        if strangers := params.keys() - self.space.keys():
+            raise TrackingError(f"No param {strangers.pop()!r}; there are {list(self.space)}.")
+        point = {}
+        for name, axis in (_suggesting.axes(self.space) if self.space else {}).items():
+            only = axis.choices[0] if axis.choices and len(axis.choices) == 1 else None
+            if (place := axis.place(params.get(name, only))) is None:
+                raise TrackingError(
+                    f"{name} must be in {self.space[name]}, not {params.get(name)!r}."
+                )
+            point[name] = (
+                axis.choices[int(place)] if axis.choices else int(place) if axis.whole else place
+            )
+        return point
+
+
+def load(path: Path) -> dict[str, Template]:
+    try:
+        tables = tomllib.loads(_text.read(path))
+    except tomllib.TOMLDecodeError as error:
+        raise TrackingError(f"{path} is not TOML: {error}.") from None
+    if not tables:
+        raise TrackingError(f"{path} has no templates; docs/mcp.md has an example.")
+    templates = {}
+    for name, table in tables.items():
+        try:
+            templates[name] = Template(**{"description": name, **table})
+        except (TypeError, TrackingError) as error:
+            cause = str(error).removeprefix("Template.__init__() ").rstrip(".")
+            raise TrackingError(f"{path}, template {name!r}: {cause}.") from None
+    return templates

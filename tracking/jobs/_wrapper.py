@@ -1,0 +1,128 @@
+"""Runs one attempt at a job, and outlives any supervisor. It needs only the standard library.
+
+An attempt's files share a stem. The supervisor writes `.json`, which says what to run. The wrapper
+claims the attempt by making `.started`, so that nothing runs twice, and writes `.exit` once the
+job's whole process group has gone. Anyone can ask it to stop by making `.cancel`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import datetime
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from typing import Any
+
+_POLL_SECONDS = 0.1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
+
+
+def write(path: str, **fields: Any) -> None:
+    with open(draft := f"{path}.{os.getpid()}.tmp", "w") as file:
+        json.dump(fields, file)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(draft, path)
+
+
+def read(path: str) -> dict[str, Any] | None:
+    try:
+        with open(path) as file:
+            return json.loads(file.read() or "{}")
+    except FileNotFoundError:
+        return None
+
+
+def claim(stem: str) -> bool:
+    try:
+        os.close(os.open(f"{stem}.started", os.O_CREAT | os.O_EXCL, 0o666))
+    except FileExistsError:
+        return False
+    return True
+
+
+def _group_lives(leader: int) -> bool:
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:  # orphans come to us, and count until they are reaped
+            continue
+    try:
+        os.killpg(leader, 0)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def _end(process: subprocess.Popen[bytes], grace: float) -> None:
+    deadline, sent = time.monotonic() + grace, None
+    while process.poll() is None or _group_lives(process.pid):
+        number = signal.SIGTERM if sent is None or time.monotonic() < deadline else signal.SIGKILL
+        if number != sent or number == signal.SIGKILL:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, sent := number)
+        time.sleep(_POLL_SECONDS / 5)
+
+
+def _attend(
+    stem: str, spec: dict[str, Any], about: dict[str, Any], lock: int | None
+) -> dict[str, Any]:
+    signalled: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda caught, _: signalled.append(caught))
+    signal.signal(signal.SIGUSR2, lambda *_: None)  # submitit would requeue on it
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if os.path.exists(f"{stem}.cancel"):
+        return {"cancelled": True}
+    env = os.environ | spec["env"]
+    if spec["source"]:  # ahead of any editable install of the same code
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [spec["source"], env.get("PYTHONPATH")]))
+    try:
+        with open(f"{stem}.log", "ab") as log:
+            process = subprocess.Popen(
+                spec["command"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=spec["cwd"],
+                env=env,
+                process_group=0,
+                # The job holds the lock too, and so keeps its slot even if this process is killed.
+                pass_fds=() if lock is None else (lock,),
+            )
+    except (OSError, ValueError) as error:
+        return {"reason": f"could not start: {error}"}
+    try:
+        write(f"{stem}.started", **about, group=process.pid)
+        while process.poll() is None and not signalled and not os.path.exists(f"{stem}.cancel"):
+            time.sleep(_POLL_SECONDS)
+        cancelled = process.returncode is None and os.path.exists(f"{stem}.cancel")
+    finally:
+        _end(process, spec["grace"])
+    stopped = f"was stopped by {signal.Signals(signalled[0]).name}" if signalled else ""
+    return {"code": process.returncode, "cancelled": cancelled, "reason": stopped}
+
+
+def attend(stem: str, lock: int | None = None) -> None:
+    about = {"started": now(), "host": os.uname().nodename, "wrapper": os.getpid()}
+    about["slurm"] = os.environ.get("SLURM_JOB_ID")
+    write(f"{stem}.started", **about)
+    ending = _attend(stem, read(f"{stem}.json") or {}, about, lock)
+    write(f"{stem}.exit", **ending, ended=now())
+
+
+def on_slurm(stem: str) -> None:
+    if claim(stem):
+        attend(stem)
+
+
+if __name__ == "__main__" and claim(sys.argv[1]) and not os.fork():
+    attend(sys.argv[1], int(sys.argv[2]))
