@@ -19,6 +19,8 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-cache
 
 bench: bench-arena bench-tracking bench-ratings
+	$(BIN)/python benchmarks/plot_speed.py
+	$(BIN)/python benchmarks/queue_speed.py
 
 bench-ratings: .venv/installed-dev
 	$(BIN)/python benchmarks/rating_speed.py
