@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from . import agents, analysis, common, ratings, schedules, worlds
     from .evaluator import ChunkEvaluator, Progress, Result, evaluate
     from .tournament import TournamentError, Watcher, play, watch
-    from .training import train
+    from .training import PolicySwitch, ppo, train
 
 __all__ = [
     "AgentError",
@@ -17,6 +17,7 @@ __all__ = [
     "ChunkEvaluator",
     "IllegalMoveError",
     "NetworkError",
+    "PolicySwitch",
     "Progress",
     "Result",
     "TournamentError",
@@ -26,6 +27,7 @@ __all__ = [
     "common",
     "evaluate",
     "play",
+    "ppo",
     "ratings",
     "schedules",
     "train",
@@ -35,12 +37,14 @@ __all__ = [
 
 _HOMES = {
     "ChunkEvaluator": "evaluator",
+    "PolicySwitch": "training",
     "Progress": "evaluator",
     "Result": "evaluator",
     "TournamentError": "tournament",
     "Watcher": "tournament",
     "evaluate": "evaluator",
     "play": "tournament",
+    "ppo": "training",
     "train": "training",
     "watch": "tournament",
 }

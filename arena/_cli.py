@@ -23,6 +23,12 @@ def _optional(about: str, default: object = None) -> Any:
     return Option(help=about + ("" if default is None else f"  [default: {default}]"))
 
 
+Game = Annotated[
+    str | None, _optional("hex, or one of OpenSpiel's: connect_four, chess, go…", "hex")
+]
+MaxMoves = Annotated[int | None, _optional("An OpenSpiel game is drawn at this length.", 400)]
+
+
 @app.command()
 def demo(
     quick: Annotated[bool, Option("--quick", help="Tiny boards: checks an install.")] = False,
@@ -37,6 +43,8 @@ def demo(
 @app.command()
 def train(
     boardsize: Annotated[int | None, _optional("The side of the board, 2 to 19.", 7)] = None,
+    game: Game = None,
+    max_moves: MaxMoves = None,
     width: Annotated[int | None, _optional("The network's width.", 64)] = None,
     depth: Annotated[int | None, _optional("The network's residual blocks.", 2)] = None,
     nodes: Annotated[int | None, _optional("Search nodes for each move.", 64)] = None,
@@ -64,9 +72,46 @@ def train(
     print(training.train(progress=not options.pop("quiet"), **options))
 
 
+@app.command()
+def ppo(
+    game: Game = None,
+    opponent: Annotated[str, Option(help="random, reference-16, or an engine.")] = "random",
+    model: Annotated[
+        str | None, _optional("A language model's name on the hub, or folder.")
+    ] = None,
+    free_text: Annotated[bool, Option("--free-text", help="It writes, and may forfeit.")] = False,
+    prompt: Annotated[str | None, _optional("With {game}, {seat}, {moves} and {legal}.")] = None,
+    width: Annotated[int | None, _optional("The network's width, with no model.", 64)] = None,
+    depth: Annotated[int | None, _optional("The network's residual blocks.", 2)] = None,
+    boardsize: Annotated[int | None, _optional("The side of the board.")] = None,
+    max_moves: MaxMoves = None,
+    samples: Annotated[
+        int | None, _optional("The learner's moves.", "500000; a model's 1024")
+    ] = None,
+    seconds: Annotated[float | None, _optional("Stop after this long.")] = None,
+    lr: Annotated[float | None, _optional("Adam's learning rate.", "1e-3; a model's 1e-5")] = None,
+    n_envs: Annotated[int | None, _optional("Games at once.", "128; a model's 4")] = None,
+    horizon: Annotated[int | None, _optional("Moves in each game between updates.", 16)] = None,
+    epochs: Annotated[int | None, _optional("Passes over those.", "4; a model's 2")] = None,
+    minibatch: Annotated[int | None, _optional("Moves in a step.", "512; a model's 16")] = None,
+    gamma: Annotated[float, Option(help="The discount.")] = 0.99,
+    lam: Annotated[float, Option(help="The advantages' lambda.")] = 0.95,
+    entropy: Annotated[float, Option(help="The weight of the entropy bonus.")] = 0.01,
+    seed: Annotated[int | None, _optional("Makes the run repeatable.", "random")] = None,
+    description: Annotated[str | None, _optional("To select it by.", "ppo/GAME")] = None,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Trains a network or a language model against a fixed opponent, and prints its run."""
+    options = {key: value for key, value in locals().items() if value is not None}
+    from . import training
+
+    print(training.ppo(progress=not options.pop("quiet"), **options))
+
+
 @app.command(**_console.TAKES_RUNS)
 def play(
-    selection: Annotated[list[str], Argument(help=_SELECTION)],
+    selection: Annotated[list[str] | None, Argument(help=_SELECTION)] = None,
     games: Annotated[int, Option(help="Games for each ordered pair.")] = 64,
     nodes: Annotated[
         list[int] | None, _optional("Search nodes; repeat to enter at several.", "each run's")
@@ -80,6 +125,14 @@ def play(
         int | None, _optional("Adapt until this many games in all.", "a round robin's")
     ] = None,
     openings: Annotated[Path | None, _optional("A file with an opening on each line.")] = None,
+    anchor: Annotated[str | None, _optional("The zero point: an engine, say.", "reference")] = None,
+    engines: Annotated[
+        list[str] | None, Option("--engine", help="Enters too: stockfish:nodes=100; repeatable.")
+    ] = None,
+    game: Annotated[str | None, _optional("What engines play, with no selection.")] = None,
+    boardsize: Annotated[int | None, _optional("That game's.")] = None,
+    max_moves: MaxMoves = None,
+    export: Annotated[Path | None, _optional("Keep every game, in a .pgn or .sgf file.")] = None,
     keep: Annotated[int, Option(help="Games of each ordered pair whose moves are kept.")] = 1,
     scheduler: Annotated[str | None, _optional("A Dask scheduler: tcp://HOST:8786.")] = None,
     chunksize: Annotated[int, Option(help="Agents in a chunk; two are loaded at once.")] = 64,
@@ -93,12 +146,12 @@ def play(
     from . import tournament
 
     del options["style"]
-    options["selection"] = [_console.run_named(text) for text in selection]
+    options["selection"] = [_console.run_named(text) for text in selection or ()] or None
     options["against"] = [_console.run_named(text) for text in against or ()]
 
     def show(table: Any) -> None:
-        repeats = ["run", "snapshot", "nodes"] if style is Format.table else []  # of the name
-        _console.show(table.drop(columns=repeats), style)
+        idle = ["run", "snapshot", "nodes", *["forfeits"] * (not table["forfeits"].any())]
+        _console.show(table.drop(columns=idle if style is Format.table else []), style)
 
     try:
         show(tournament.play(progress=not options.pop("quiet"), **options))

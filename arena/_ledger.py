@@ -43,7 +43,12 @@ _SCHEMA = (
     """CREATE TABLE games (
         rules TEXT NOT NULL, player1 TEXT NOT NULL, player2 TEXT NOT NULL,
         seed INTEGER NOT NULL, number INTEGER NOT NULL, winner INTEGER, moves TEXT NOT NULL,
-        PRIMARY KEY (rules, player1, player2, seed, number)
+        forfeit TEXT, PRIMARY KEY (rules, player1, player2, seed, number)
+    ) WITHOUT ROWID""",
+    """CREATE TABLE forfeits (
+        rules TEXT NOT NULL, player1 TEXT NOT NULL, player2 TEXT NOT NULL, seed INTEGER NOT NULL,
+        start INTEGER NOT NULL, seat INTEGER NOT NULL, reason TEXT NOT NULL, games INTEGER NOT NULL,
+        PRIMARY KEY (rules, player1, player2, seed, start, seat, reason)
     ) WITHOUT ROWID""",
     "CREATE TABLE books (rules TEXT PRIMARY KEY, openings TEXT NOT NULL) WITHOUT ROWID",
 )
@@ -88,14 +93,18 @@ class Ledger:
         with self._open(write=True) as db:
             for r in results:
                 key = (rules, *r.names, seed)
-                kept = [(*key, s.number, s.winner, _json(next(lines))) for s in r.samples]
+                kept = [
+                    (*key, s.number, s.winner, _json(next(lines)), s.forfeit) for s in r.samples
+                ]
                 if db.execute(held, key[:3]).fetchone()[0] != r.start:
                     refused += 1
                     continue
                 parts = _json([(*p.wins, p.draws, p.opening, p.game) for p in r.parts])
                 row = (r.start, r.games, *r.wins, r.draws, r.moves, parts if r.parts else None)
                 db.execute(f"INSERT INTO results VALUES ({', '.join('?' * 11)})", key + row)
-                db.executemany("INSERT OR IGNORE INTO games VALUES (?, ?, ?, ?, ?, ?, ?)", kept)
+                db.executemany("INSERT OR IGNORE INTO games VALUES (?, ?, ?, ?, ?, ?, ?, ?)", kept)
+                lost = [(*key, r.start, *forfeit) for forfeit in r.forfeits]
+                db.executemany("INSERT INTO forfeits VALUES (?, ?, ?, ?, ?, ?, ?, ?)", lost)
         return refused
 
     def details(self, rules: str, among: Sequence[str] | None = None) -> pd.DataFrame:
@@ -164,8 +173,20 @@ class Ledger:
         with self._open() as db:
             return dict(db.execute(query))
 
-    def kept(self, rules: str) -> list[tuple[str, str, int | None, list[Any]]]:
-        """Returns the players, the winning seat and the moves of each game that was kept."""
-        query = "SELECT player1, player2, winner, moves FROM games WHERE rules = ?"
+    def kept(self, rules: str) -> list[tuple[Any, ...]]:
+        """Returns each kept game's players, winning seat, reason for a forfeit, and moves."""
+        query = "SELECT player1, player2, winner, forfeit, moves FROM games WHERE rules = ?"
         with self._open() as db:
             return [(*row, json.loads(moves)) for *row, moves in db.execute(query, (rules,))]
+
+    def openings(self, rules: str) -> list[list[Any]]:
+        with self._open() as db:
+            row = db.execute("SELECT openings FROM books WHERE rules = ?", (rules,)).fetchone()
+        return json.loads(row[0]) if row else []
+
+    def forfeits(self, rules: str) -> list[tuple[str, str, int]]:
+        """Returns a player id, a reason, and the games that it lost so, the commonest first."""
+        query = """SELECT iif(seat, player2, player1), reason, sum(games) FROM forfeits
+            WHERE rules = ? GROUP BY 1, 2 ORDER BY 3 DESC"""
+        with self._open() as db:
+            return db.execute(query, (rules,)).fetchall()

@@ -6,6 +6,7 @@ imports or runs anything that the program has not registered itself.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,11 +17,12 @@ from tracking import runs, storage
 
 from . import _boardlaw, _devices
 from ._errors import ArenaError
-from ._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
-from .agents import FCModel, SearchAgent
+from ._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE
+from .agents import FCModel, LanguageAgent, SearchAgent
+from .agents.language import agent as language
 from .agents.networks import RELU_LAST
 from .search.settings import DEFAULT_C
-from .worlds import Hex, World
+from .worlds import Hex, OpenSpiel, World
 
 __all__ = ["agent", "register_game", "register_network", "worlds"]
 
@@ -29,12 +31,12 @@ NetworkFactory = Callable[[tuple[int, ...], int, int, int], nn.Module]
 
 _games: dict[str, GameFactory] = {DEFAULT_GAME: Hex.initial}
 _networks: dict[str, NetworkFactory] = {DEFAULT_NETWORK: FCModel}
-_versions = {DEFAULT_NETWORK: 1}
+_versions = {DEFAULT_NETWORK: 1, LANGUAGE: language.VERSION}
 _BUILT_IN = (*_games, *_networks)
 
 
 def _register(table: dict[str, Any], name: str, factory: Any) -> None:
-    if name in _BUILT_IN and name in table:
+    if (name in _BUILT_IN and name in table) or (name == LANGUAGE and table is _networks):
         raise ArenaError(f"{name!r} is built in; register yours under another name.")
     table[name] = factory
 
@@ -62,15 +64,31 @@ def _look_up(table: Mapping[str, Any], what: str, name: str) -> Any:
     return table[name]
 
 
+def _openspiel(game: str, max_moves: int | None, n_envs: int, size: Any, device: Any) -> World:
+    return OpenSpiel.initial(n_envs, game, device, boardsize=size, max_moves=max_moves)
+
+
 def _game(params: Mapping[str, Any]) -> GameFactory:
-    return _look_up(_games, "game", params.get("game", DEFAULT_GAME))
+    """A name that is not registered is taken for one of OpenSpiel's."""
+    name, max_moves = str(params.get("game", DEFAULT_GAME)), params.get("max_moves")
+    if name not in _games:
+        return functools.partial(_openspiel, name, max_moves)
+    if max_moves is not None:
+        raise ArenaError(f"max_moves is for OpenSpiel's games, and not for {name}; leave it out.")
+    return _games[name]
 
 
 def _registered(params: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
     """Returns what another process must `_adopt` to load a run with these params."""
     game, network = params.get("game", DEFAULT_GAME), params.get("network", DEFAULT_NETWORK)
-    factory = _look_up(_networks, "network", network)
-    return {game: _game(params)}, {network: factory}, {network: _versions[network]}
+    if network != LANGUAGE:
+        _look_up(_networks, "network", network)
+    wanted: list[tuple[dict[str, Any], str]] = [
+        (_games, game),
+        (_networks, network),
+        (_versions, network),
+    ]
+    return tuple({name: table[name]} if name in table else {} for table, name in wanted)
 
 
 def _adopt(registered: tuple[dict[str, Any], ...]) -> None:
@@ -134,11 +152,19 @@ def _agent(
     device: torch.device,
     nodes: int | None = None,
     c: float = DEFAULT_C,
-) -> SearchAgent:
+) -> Any:
     params = _params(run)
+    where = f"{'The latest state' if idx is None else f'Snapshot {idx}'} of {run}"
+    if params.get("network") == LANGUAGE:
+        if not isinstance(state, Mapping) or LANGUAGE not in state:
+            raise ArenaError(f"{where} holds no language model; `arena ppo --model` makes those.")
+        with torch.random.fork_rng(devices=[]):
+            speaker = LanguageAgent._rebuild(state[LANGUAGE])
+        _load(speaker.network, state, where)
+        return speaker.to(device)
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use the caller's draws
         network = _network(params, _world(params, 1, "cpu"), state)
-    _load(network, state, f"{'The latest state' if idx is None else f'Snapshot {idx}'} of {run}")
+    _load(network, state, where)
     nodes = params.get("nodes", DEFAULT_NODES) if nodes is None else nodes
     return SearchAgent(network.to(device).eval(), nodes, c=c)
 
@@ -155,10 +181,11 @@ def agent(
     *,
     nodes: int | None = None,
     c: float = DEFAULT_C,
-) -> SearchAgent:
+) -> SearchAgent | LanguageAgent:
     """Returns a snapshot's agent: -1 is the newest snapshot, and None the run's latest state.
 
-    It searches with no noise, and with the run's own `nodes` unless told otherwise.
+    It searches with no noise, and with the run's own `nodes` unless told otherwise. A language
+    model does not search.
     """
     run, device = runs.resolve(run), _devices.resolve(device)
     return _agent(run, idx, _state(run, idx), device, nodes, c)

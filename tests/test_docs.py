@@ -6,7 +6,9 @@ import pytest
 PROJECT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["tracking", "ratings", "playing", "extending", "archives", "jobs"])
+@pytest.mark.parametrize(
+    "page", ["tracking", "ratings", "playing", "extending", "archives", "jobs"]
+)
 def test_the_examples_run(page, python, tmp_path):
     blocks = re.findall(
         r"```python\n(.*?)```", (PROJECT / f"docs/{page}.md").read_text(), re.DOTALL

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from . import _console, jobs
 from ._console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
@@ -30,7 +30,8 @@ Maximize = Annotated[list[str] | None, Option(help="A measure, such as eelo; rep
 Minimize = Annotated[list[str] | None, Option(help="A measure, such as flops; repeatable.")]
 Slots = Annotated[int | None, Option(help="Cores to fill.  [default: all]")]
 Devices = Annotated[
-    str | None, Option(help="GPUs to fill: 0,1, or 0,0 for two jobs on one.  [default: all]")
+    str | None,
+    Option("--devices", help="GPUs to fill: 0,1, or 0,0 for two jobs on one.  [default: all]"),
 ]
 
 
@@ -43,6 +44,8 @@ def _value(text: str) -> Any:
     text = text.strip()
     if re.fullmatch(r"[+-]?(\.\d+|\d+\.)(e[+-]?\d+)?", text, re.IGNORECASE):
         return float(text)
+    if re.fullmatch(r"\d+e\+?\d\d?", text):
+        return int(float(text))
     try:
         value = json.loads(text.lower() if text in ("True", "False") else text)
     except ValueError:
@@ -50,7 +53,11 @@ def _value(text: str) -> Any:
     return text if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _values(text: str) -> list[Any]:
+def _values(text: str) -> Any:
+    if ends := re.fullmatch(r"\s*(-?\d{1,9})\.\.(-?\d{1,9})\s*", text):
+        return range(int(ends[1]), int(ends[2]) + 1)
+    if re.fullmatch(r"\s*[-.\de]+\.\.[-.\de]+(:log)?\s*", text):
+        raise TrackingError(f"A grid cannot take the range {text}; list its values with commas.")
     if isinstance(whole := _value(text), list):
         return whole
     if not all(parts := [part.strip() for part in text.split(",")]):
@@ -75,7 +82,7 @@ def _named(texts: list[str] | None, read: Callable[[str], Any]) -> dict[str, Any
 
 
 def devices(text: str | None) -> list[str] | None:
-    return None if text is None else re.findall(r"[^,\s]+", text.removeprefix("none"))
+    return None if text in (None, "all") else re.findall(r"[^,\s]+", str(text).removeprefix("none"))
 
 
 def _spelt(params: dict[str, Any]) -> str:
@@ -106,7 +113,7 @@ def submit(
 @app.command()
 def sweep(
     command: Command,
-    param: Annotated[list[str], _params("NAME=A,B,C")],
+    param: Annotated[list[str], _params("NAME=A,B,C or NAME=1..5")],
     description: Description = "",
     cpus: Cpus = 1,
     gpus: Gpus = 0,
@@ -121,7 +128,9 @@ def sweep(
     for name, params in new.items():
         print(printable(_spelt(params) if dry_run else f"{name} {_spelt(params)}"))
     total, verb = math.prod(map(len, grid.values())), "Would queue" if dry_run else "Queued"
-    rest = "; the rest are queued or have been run" * (len(new) < total)
+    rest = "; this description has had the rest, so change it to run them again" * (
+        len(new) < total
+    )
     say(f"{verb} {len(new)} of {total} points{rest}. `tracking jobs work` runs the queue.")
 
 
@@ -150,14 +159,21 @@ def work(
         silence=silence,
         grace=grace,
     )
+    kinds = Counter[str]()
+
+    def show(event: jobs.Event) -> None:
+        kinds[event.kind] += 1
+        _line(event)
+
     try:
         if once:
             supervisor.tick()
         else:
-            supervisor.work(forever=forever, on_event=_line)
+            supervisor.work(forever=forever, on_event=show)
     finally:
         counts = Counter(job.status for job in jobs.jobs().values())
         say(f"Jobs: {', '.join(f'{n} {status}' for status, n in counts.items()) or 'none'}.")
+    raise Exit(int(bool(kinds["failed"] or kinds["lost"] or (counts["fresh"] and not once))))
 
 
 @app.command()
@@ -250,6 +266,7 @@ def results(
             "seconds",
             *params,
             *(f"params.{name}" for name in params),
+            "rules",
             "eelo",
             "flops",
         ]

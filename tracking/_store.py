@@ -71,9 +71,10 @@ def is_name(name: object) -> bool:
 
 def mark_as_our_jobs(run: Path) -> None:
     """If this process is a job of the run's store, lets its supervisor find the run at once."""
-    if is_name(job := os.environ.get("TRACKING_JOB", "")):
+    job, attempt = (os.environ.get(name, "") for name in ("TRACKING_JOB", "TRACKING_ATTEMPT"))
+    if is_name(job) and attempt.isdecimal():
         with contextlib.suppress(OSError):
-            (marks := run.parent.parent / JOBS / job / "runs").mkdir(exist_ok=True)
+            (marks := run.parent.parent / JOBS / job / f"{attempt}.runs").mkdir(exist_ok=True)
             (marks / run.name).touch()
 
 

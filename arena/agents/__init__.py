@@ -1,8 +1,20 @@
 """Players."""
 
-from .baselines import RandomAgent, ReferenceAgent
+from .baselines import RandomAgent, RandomMix, ReferenceAgent
+from .engines import Engine
+from .language import LanguageAgent
 from .networks import FCModel
 from .protocol import Agent, Decision
 from .searching import SearchAgent
 
-__all__ = ["Agent", "Decision", "FCModel", "RandomAgent", "ReferenceAgent", "SearchAgent"]
+__all__ = [
+    "Agent",
+    "Decision",
+    "Engine",
+    "FCModel",
+    "LanguageAgent",
+    "RandomAgent",
+    "RandomMix",
+    "ReferenceAgent",
+    "SearchAgent",
+]

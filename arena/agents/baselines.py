@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import torch
 
-from .._errors import whole
+from .._errors import ArenaError, whole
 from ..search.cpu import general, rollouts
 from ..search.settings import GOLDEN, MAX_NODES, MIX_1, MIX_2, Settings
-from ..worlds import Hex, World
-from .protocol import Decision, seeds_for
+from ..worlds import Hex, OpenSpiel, World
+from .protocol import Agent, Decision, seeds_for, takes_seeds
 
 # Raise this when any move of a rung could change. It moves the zero point of every rating.
 VERSION = 1
@@ -44,6 +44,35 @@ class RandomAgent:
         return "RandomAgent()"
 
 
+def uniform(seeds: torch.Tensor, count: int) -> torch.Tensor:
+    """Returns (games, count) draws from 0 up to 1, which depend on each game's seed alone."""
+    streams = _mix(seeds)[:, None] + torch.arange(1, count + 1, device=seeds.device)
+    return (_mix(streams) & (2**53 - 1)).double() / 2**53
+
+
+class RandomMix:
+    """Plays as `agent` does, but makes a `share` of its moves at random."""
+
+    def __init__(self, agent: Agent, share: float) -> None:
+        if not (isinstance(share, int | float) and 0 <= share <= 1):
+            raise ArenaError(f"share must be from 0 to 1, not {share!r}.")
+        self.agent, self.share = agent, share
+
+    def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
+        seeds = seeds_for(world, seeds)
+        actions = _random_actions(world, seeds)
+        if not len(rows := (uniform(seeds, 1)[:, 0] >= self.share).nonzero()[:, 0]):
+            return Decision(actions)
+        theirs = self.agent(
+            world[rows], **({"seeds": seeds[rows]} if takes_seeds(self.agent) else {})
+        )
+        actions[rows] = theirs.actions
+        return Decision(actions, forfeits={int(rows[i]): why for i, why in theirs.forfeits.items()})
+
+    def __repr__(self) -> str:
+        return f"RandomMix({self.agent!r}, {self.share})"
+
+
 def _play_out(world: World, seeds: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Values each position by one random game from it, and prefers no move."""
     device, movers = world.seats.device, world.seats
@@ -65,7 +94,8 @@ class ReferenceAgent:
     """A fixed search that judges positions by random playouts. With none, it plays at random.
 
     With the default number it is the zero point of `elo-reference`. Hex has a strong compiled
-    version; any other world gets the general search, with an even prior and one playout a leaf.
+    version, and OpenSpiel's games have its own; any other world gets the general search, with an
+    even prior and one playout a leaf.
     """
 
     def __init__(self, playouts: int = PLAYOUTS) -> None:
@@ -87,6 +117,8 @@ class ReferenceAgent:
             return Decision(_random_actions(world, seeds))
         if type(world) is Hex:
             return Decision(rollouts.search(world, self.playouts, seeds))
+        if isinstance(world, OpenSpiel):
+            return Decision(world._searched(self.playouts, _mix(seeds)))
         outcome = general.search(world, _play_out, Settings(self.playouts + 1, _C), seeds)
         return Decision(outcome.policy.argmax(1))
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
 
 from .._errors import ArenaError
 from ..worlds import World
+
+RESIGNED = "resigned"
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Decision:
     """(n_envs, n_actions) float32: the probability of each action."""
     value: torch.Tensor | None = None
     """(n_envs,) float32: the expected reward, for the mover."""
+    forfeits: Mapping[int, str] = field(default_factory=dict)
+    """The games that it loses instead of moving, with the reason. Their actions are ignored."""
 
 
 class Agent(Protocol):
@@ -31,6 +37,13 @@ class Agent(Protocol):
     """
 
     def __call__(self, world: Any, /) -> Decision: ...
+
+
+def takes_seeds(agent: Any) -> bool:
+    try:
+        return "seeds" in inspect.signature(getattr(agent, "forward", agent)).parameters
+    except (TypeError, ValueError):
+        return False
 
 
 def seeds_for(world: World, seeds: torch.Tensor | None) -> torch.Tensor:

@@ -27,13 +27,18 @@ def _reached(run: str) -> dict[str, Any]:
     return {"run": run, **found, "snapshots": len(storage.snapshots(run))}
 
 
-def progress(key: str | Sequence[str] = KEY) -> pd.DataFrame:
+def progress(key: str | Sequence[str] | None = None) -> pd.DataFrame:
     """Returns a row for each active job, indexed by the params in `key`.
+
+    That is by default boardsize, width and depth, or the jobs' own params if they have others.
 
     `step` is the furthest that its newest run has logged, and `target` is its `target_samples`.
     """
+    active = jobs.jobs("active").values()
+    named = list(dict.fromkeys(name for job in active for name in job.params))
+    key = key or (KEY if set(named) <= set(KEY) else named)
     key, rows, places = [key] if isinstance(key, str) else list(key), [], []
-    for job in jobs.jobs("active").values():
+    for job in active:
         made = _queue.runs_of(_queue.home(), job)[-1:]
         params = {**job.params, **(runs.info(made[0])["params"] if made else {})}
         own = {"job": job.name, "seconds": job.seconds, "warnings": ", ".join(job.warnings)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import dataclasses
 import io
 import os
 from collections.abc import Iterator
@@ -86,7 +87,7 @@ def _samples(board: standings.Board) -> Iterator[str]:
     yield '<div class="games">'
     for game in kept.game[weaker.nlargest(_GAMES).index]:
         first, second = (labels.get(player, player) for player in game.players)
-        yield records.Game(game.rules, (first, second), game.moves, game.winner)._repr_html_()
+        yield dataclasses.replace(game, players=(first, second))._repr_html_()
     yield "</div>"
 
 

@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from .._errors import AgentError, ArenaError, NetworkError
+from .._errors import AgentError, ArenaError, IllegalMoveError, NetworkError
 from ..agents import Agent, Decision, SearchAgent
+from ..agents.protocol import takes_seeds
 from ..agents.searching import Team
-from ..worlds import World
+from ..worlds import Transition, World
 from .seeding import seeded
 
 _Group = Callable[[World, torch.Tensor, torch.Tensor], Decision]
+Moves = tuple[torch.Tensor, dict[int, str]]
 
 
 def _alone(agent: Any) -> _Group:
-    try:
-        takes_seeds = "seeds" in inspect.signature(getattr(agent, "forward", agent)).parameters
-    except (TypeError, ValueError):
-        takes_seeds = False
+    seedable = takes_seeds(agent)
 
     def ask(world: World, _: torch.Tensor, seeds: torch.Tensor) -> Decision:
-        if takes_seeds and not (isinstance(agent, SearchAgent) and agent.noise):
+        if seedable and not (isinstance(agent, SearchAgent) and agent.noise):
             return agent(world, seeds=seeds)
         with seeded(int(seeds.sum()), seeds.device):
-            return agent(world, seeds=seeds) if takes_seeds else agent(world)
+            return agent(world, seeds=seeds) if seedable else agent(world)
 
     return ask
 
@@ -45,6 +43,41 @@ def blaming(name: Callable[[int], Hashable]) -> Iterator[None]:
         plain = isinstance(error, ArenaError) or type(error).__module__.startswith("tracking")
         reason = str(error) if plain else f"{type(error).__name__}: {error}"
         raise AgentError(name(game), reason) from error
+
+
+def playable(decision: Any, world: World) -> torch.Tensor:
+    """Returns a decision's actions once they are known to be legal, with a filler for a forfeit."""
+    if not hasattr(decision, "actions"):
+        raise ArenaError(f"it returned a {type(decision).__name__}, not a Decision.")
+    actions, valid = torch.as_tensor(decision.actions, device=world.seats.device), world.valid
+    if actions.shape != (world.n_envs,) or actions.is_floating_point():
+        raise ArenaError(
+            f"it must give {world.n_envs} integer actions, one per game, "
+            f"but gave {actions.dtype} of shape {tuple(actions.shape)}."
+        )
+    actions = actions.long().clone()
+    if lost := list(getattr(decision, "forfeits", ())):
+        actions[lost] = valid[lost].byte().argmax(1)
+    within = actions.clamp(0, world.n_actions - 1)
+    for game in (~valid.gather(1, within[:, None])[:, 0] | (within != actions)).nonzero()[:1]:
+        raise IllegalMoveError(
+            f"it played the illegal move {int(actions[game])}; pick from world.valid."
+        )
+    return actions
+
+
+def ruled(transition: Transition, movers: torch.Tensor, forfeits: Mapping[int, str]) -> Transition:
+    """Ends each forfeited game as a loss for the seat that was to move."""
+    if not forfeits:
+        return transition
+    terminal, rewards, lost = (
+        transition.terminal.clone(),
+        transition.rewards.clone(),
+        list(forfeits),
+    )
+    terminal[lost], first = True, 2.0 * movers[lost] - 1
+    rewards[lost] = torch.stack([first, -first], 1)
+    return Transition(terminal, rewards)
 
 
 class Lineup:
@@ -71,41 +104,25 @@ class Lineup:
             places[0, indices], places[1, indices] = number, torch.arange(len(indices))
         self._group, self._rank = places.to(world.seats.device)
 
-    def _ask(
-        self, group: _Group, world: World, movers: torch.Tensor, seeds: torch.Tensor
-    ) -> torch.Tensor:
+    def _ask(self, group: _Group, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> Moves:
         with blaming(lambda game: self.names[int(movers[game])]):
             decision = group(world, self._rank[movers], seeds)
-            if not hasattr(decision, "actions"):
-                raise ArenaError(f"it returned a {type(decision).__name__}, not a Decision.")
-            actions = torch.as_tensor(decision.actions, device=movers.device)
-            if actions.shape != movers.shape or actions.is_floating_point():
-                raise ArenaError(
-                    f"it must give {len(movers)} integer actions, one per game, "
-                    f"but gave {actions.dtype} of shape {tuple(actions.shape)}."
-                )
-        actions = actions.long()
-        if not isinstance(group, Team):
-            within = actions.clamp(0, world.n_actions - 1)
-            legal = world.valid.gather(1, within[:, None])[:, 0] & (within == actions)
-            if not legal.all():
-                game = int((~legal).nonzero()[0])
-                raise AgentError(
-                    self.names[int(movers[game])],
-                    f"it played the illegal move {int(actions[game])}; pick from world.valid.",
-                )
-        return actions
+            if isinstance(group, Team):
+                return decision.actions.to(movers), {}
+            forfeits = {int(i): str(why) for i, why in getattr(decision, "forfeits", {}).items()}
+            return playable(decision, world), forfeits
 
-    def actions(self, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> torch.Tensor:
-        """Returns the legal action that agent `movers[game]` picks in each game."""
+    def actions(self, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> Moves:
+        """Returns the legal action that agent `movers[game]` picks in each game, and forfeits."""
         if len(self._groups) == 1 and isinstance(self._groups[0], Team):
             return self._ask(self._groups[0], world, movers, seeds)
         groups = self._group[movers]
         sizes = torch.bincount(groups, minlength=len(self._groups)).tolist()
-        actions = torch.empty_like(movers)
+        actions, forfeits = torch.empty_like(movers), dict[int, str]()
         for group, games in zip(
             self._groups, groups.argsort(stable=True).split(sizes), strict=True
         ):
             if len(games):
-                actions[games] = self._ask(group, world[games], movers[games], seeds[games])
-        return actions
+                actions[games], lost = self._ask(group, world[games], movers[games], seeds[games])
+                forfeits |= {int(games[i]): why for i, why in lost.items()}
+        return actions, forfeits

@@ -14,7 +14,7 @@ from ..agents import Agent, SearchAgent
 from ..worlds import World, lines
 from ..worlds.lines import WorldFunc
 from .fixtures import GAME_SHIFT, Fixtures
-from .lineup import Lineup
+from .lineup import Lineup, ruled
 from .results import Counts, Result
 from .seeding import seeded
 from .tally import LINE_FACTOR, Tally
@@ -167,8 +167,8 @@ class Pool:
                     _, pairs, moves, line = self._live.rows.T
                     world, numbers = self._live.world, self._numbers(self._live.rows)
                     seeds = self._seeds[pairs] + (numbers + 1 << GAME_SHIFT) + moves
-                    movers = self._players[pairs, world.seats]
-                    actions = self._lineup.actions(world, movers, seeds)
+                    movers = self._players[pairs, seats := world.seats]
+                    actions, forfeits = self._lineup.actions(world, movers, seeds)
                     self._tally.trace(pairs, numbers, moves, actions)
                     world, transition = world.step(actions)
             except (torch.OutOfMemoryError, MemoryError):
@@ -177,7 +177,13 @@ class Pool:
                 moves += 1
                 line.mul_(LINE_FACTOR).add_(actions + 1)
                 self._live = _Live(world, self._live.rows)
-                self._counts.moves += len(moves)
+                self._counts.moves += len(moves) - len(forfeits)
+                for game, reason in forfeits.items():
+                    moves[game] -= 1
+                    self._tally.forfeit(
+                        int(pairs[game]), int(numbers[game]), int(seats[game]), reason
+                    )
+                transition = ruled(transition, seats, forfeits)
                 return self._score(transition.terminal.nonzero()[:, 0], transition.rewards)
             self._shrink()
         return []
@@ -225,4 +231,5 @@ class Pool:
         if self._live:
             idle = doomed[self._live.rows[:, 1]].index_fill_(0, self._idle, True)
             self._idle = idle.nonzero()[:, 0]
-        return self._close(pairs)
+        # What a broken agent forfeited says nothing of its strength.
+        return [result for result in self._close(pairs) if everyone or not result.forfeits]

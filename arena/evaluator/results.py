@@ -31,6 +31,8 @@ class Sample:
     """From the empty board, the opening's too."""
     winner: int | None
     """A seat, or None for a draw."""
+    forfeit: str | None = None
+    """Why the loser gave it up, if it did."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,8 @@ class Result:
     """The same games by opening. Empty if there were no openings and the games varied."""
     samples: tuple[Sample, ...] = field(default=(), repr=False)
     """The games that `keep` asked for."""
+    forfeits: tuple[tuple[int, str, int], ...] = field(default=(), repr=False)
+    """A seat, a reason, and how many of these games that seat lost for it."""
 
     @property
     def games(self) -> int:
@@ -126,7 +130,7 @@ class Counts:
 
     def _progress(self) -> Progress:
         fraction = float(self.games == self.total_games)
-        if 0 < self.games < self.total_games:
+        if self.finished_moves and self.games < self.total_games:
             # Games start together and end together, so a count of ended ones moves in jumps.
             # Those under way are longer than the mean so far, and count for at most half a game.
             under_way = (self.moves - self.finished_moves) * self.games / self.finished_moves

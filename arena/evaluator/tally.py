@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -35,6 +36,10 @@ class Tally:
         # The last row takes what is written for all the games that are not kept.
         self._trace = new((self._n_kept + 1, 0), dtype=torch.int32)
         self._endings = new((self._n_kept + 1, 4))
+        self._forfeits: dict[int, dict[int, tuple[int, str]]] = {}
+
+    def forfeit(self, pair: int, number: int, seat: int, reason: str) -> None:
+        self._forfeits.setdefault(pair, {})[number] = seat, reason
 
     def openings(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
         return (self._place[pairs] + numbers) % self._period
@@ -85,16 +90,17 @@ class Tally:
         )
         return parts if self._book or any(part.game for part in parts) else ()
 
-    def _samples(self, start: int, place: int, kept: list) -> tuple[Sample, ...]:
+    def _samples(self, start: int, place: int, kept: list, forfeits: dict) -> tuple[Sample, ...]:
         book = self._book or [()]
         return tuple(
             Sample(
                 start + i,
                 (*book[(place + i) % len(book)], *actions[:length]),
                 0 if won else 1 if lost else None,
+                forfeits[i][1] if i in forfeits else None,
             )
-            for i, ((won, lost, _, length), actions) in enumerate(kept)
-            if length
+            for i, ((won, lost, drawn, length), actions) in enumerate(kept)
+            if won or lost or drawn
         )
 
     def results(self, pairs: torch.Tensor, names: Sequence[Hashable]) -> list[Result]:
@@ -105,6 +111,7 @@ class Tally:
             self.totals[pairs].tolist(),
             self._fixtures.start[which].tolist(),
             self._places[which].tolist(),
+            (self._forfeits.pop(pair, {}) for pair in which.tolist()),
             self._gathered(self._cell_at, which, self._cells, self._least, self._most),
             self._gathered(self._kept_at, which, self._endings, self._trace),
             strict=True,
@@ -117,8 +124,11 @@ class Tally:
                 moves,
                 start,
                 self._parts(place, cells),
-                self._samples(start, place, kept),
+                self._samples(start, place, kept, forfeits),
+                tuple(
+                    (seat, why, n) for (seat, why), n in sorted(Counter(forfeits.values()).items())
+                ),
             )
-            for (i, j), (won, lost, draws, moves), start, place, cells, kept in rows
+            for (i, j), (won, lost, draws, moves), start, place, forfeits, cells, kept in rows
             if won or lost or draws
         ]

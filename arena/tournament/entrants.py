@@ -16,8 +16,8 @@ from tracking import DamageWarning, runs, storage
 
 from .. import common
 from .._errors import ArenaError
-from .._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
-from ..agents import Agent, ReferenceAgent, baselines
+from .._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE
+from ..agents import Agent
 from ..search import settings
 
 
@@ -45,23 +45,8 @@ class Field:
     entrants: list[Entrant]
 
 
-def _spec(**fields: Any) -> str:
+def spec_of(**fields: Any) -> str:
     return json.dumps(fields, sort_keys=True)
-
-
-def _rung(playouts: int, _: torch.device) -> Agent:
-    return ReferenceAgent(playouts)
-
-
-def ladder() -> list[Entrant]:
-    return [
-        Entrant(
-            name,
-            _spec(kind="reference", version=baselines.VERSION, playouts=rung.playouts),
-            functools.partial(_rung, rung.playouts),
-        )
-        for name, rung in ReferenceAgent.ladder().items()
-    ]
 
 
 def snapshots(
@@ -70,11 +55,12 @@ def snapshots(
     """Returns each of a run's snapshots at each count of nodes, the one to publish first."""
     own, network = params.get("nodes", DEFAULT_NODES), params.get("network", DEFAULT_NETWORK)
     counts = sorted(dict.fromkeys(nodes), key=lambda count: count != own) or [own]
+    counts = [own] if network == LANGUAGE else counts  # it does not search
     searches = [settings.Settings(count) for count in counts]
     return [
         Entrant(
             f"{run}:{idx}@{search.nodes}",
-            _spec(
+            spec_of(
                 kind="snapshot",
                 sha256=metadata["_sha256"],
                 network=f"{network}/v{common._versions.get(network)}",
@@ -94,17 +80,21 @@ def snapshots(
 
 def rules_of(params: dict[str, Any]) -> str:
     """Names a game for the ledger. A user's game never shares a name with a built-in one."""
-    game, own = (
-        params.get("game", DEFAULT_GAME),
-        getattr(common._world(params, 1, "cpu"), "rules", ""),
-    )
-    if game == DEFAULT_GAME:
+    game = params.get("game", DEFAULT_GAME)
+    own = getattr(common._world(params, 1, "cpu"), "rules", "")
+    if game == DEFAULT_GAME or game not in common._games:
         return own
     return (
         f"user/{game}"
         + (f"-{params['boardsize']}" if params["boardsize"] else "")
         + (own and f"/{own}")
     )
+
+
+def bare(game: str, boardsize: int | None, max_moves: int | None) -> Field:
+    """Returns a field with no snapshots in it."""
+    params = {"game": game, "boardsize": boardsize, "max_moves": max_moves}
+    return Field(rules_of(params), params, [])
 
 
 def _held(run: str, failures: dict[str, str]) -> dict[int, Any]:
@@ -127,10 +117,10 @@ def fields(
     for count in nodes:
         settings.Settings(count)
     found: dict[str, Field] = {}
-    chosen, bare = runs.select(*selection), []
+    chosen, empty = runs.select(*selection), []
     for run in chosen:
         if not (held := _held(run, failures)):
-            bare.append(run)
+            empty.append(run)
             continue
         try:
             params = common._params(run)
@@ -146,8 +136,8 @@ def fields(
             f"{' '.join(map(str, selection))} selects {len(chosen)} runs, but none has a snapshot; "
             "`arena train` makes some."
         )
-    if bare:
+    if empty:
         warnings.warn(
-            f"Left out {len(bare)} runs with no snapshots, such as {bare[0]}.", stacklevel=3
+            f"Left out {len(empty)} runs with no snapshots, such as {empty[0]}.", stacklevel=3
         )
     return sorted(found.values(), key=lambda field: (len(field.rules), field.rules))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import warnings
@@ -11,13 +12,16 @@ from typing import Any
 import pandas as pd
 import torch
 
+from tracking import files
+
 from .. import _devices, schedules
 from .._errors import ArenaError, whole
 from .._ledger import Ledger
 from ..worlds.lines import Line
-from . import cluster, entrants, publishing
+from . import cluster, entrants, exporting, publishing
 from .books import Book, Openings
 from .entrants import Entrant, Field
+from .fixed import Fixed, Player
 from .rounds import Venue
 from .scheduling import Roles, Schedule
 
@@ -42,12 +46,15 @@ def _contest(
     field: Field,
     book: Book,
     opponents: list[Entrant],
+    fixed: Fixed,
     schedule: Schedule,
     venue: Venue,
     failures: dict[str, str],
 ) -> pd.DataFrame:
-    ledger, rungs = venue.ledger, entrants.ladder()
-    everyone = list({e.name: e for e in (*field.entrants, *opponents, *rungs)}.values())
+    ledger, rungs = venue.ledger, fixed.rungs(field)
+    selected = field.entrants or fixed.guests
+    opponents = [*opponents, *fixed.guests]
+    everyone = list({e.name: e for e in (*selected, *opponents, *rungs)}.values())
     players = {entrant.id: entrant for entrant in everyone}
     if venue.progress:
         print(f"{book.rules}: {len(players)} players", file=sys.stderr)
@@ -61,14 +68,18 @@ def _contest(
 
     # Each round starts from the ledger, and so allows for what other jobs have recorded.
     while True:
-        roles = Roles(able(field.entrants), able(opponents), able(rungs), rungs[-1].id)
+        roles = Roles(able(selected), able(opponents), able(rungs), rungs[-1].id)
         results = ledger.details(book.rules)
+        if failed and len(roles.everyone) < 2:
+            break
         totals = schedule.totals(roles, results, len(book.actions))
         if not (totals > schedules.played(totals.index, results)).any(axis=None):
             break
         failed |= venue.play(field, book, players, totals)
     failures.update({players[player].name: reason for player, reason in failed.items()})
-    table = publishing.settle(ledger, book.rules, everyone, field.entrants, rungs[-1])
+    # An engine's rungs fail with it, and nothing can be counted from an anchor that has failed.
+    sound = [e for e in everyone if e.id not in failed and rungs[-1].id not in failed]
+    table = publishing.settle(ledger, book.rules, sound, field.entrants, rungs[-1])
     lacking = [e.name for e in field.entrants if e.name not in table.index and e.id not in failed]
     if lacking and rungs[-1].id not in failed:
         message = f"No games tie {len(lacking)} snapshots, such as {lacking[0]}, to the ladder"
@@ -82,7 +93,7 @@ def _several(value: Any) -> list[Any]:
 
 
 def play(
-    selection: Selection,
+    selection: Selection | None = None,
     *,
     games: int = 64,
     nodes: int | Sequence[int] | None = None,
@@ -91,7 +102,13 @@ def play(
     target_error: float | None = None,
     budget: int | None = None,
     openings: str | os.PathLike[str] | Sequence[Line] | None = None,
+    anchor: Player | None = None,
+    engines: Player | Sequence[Player] | None = None,
+    game: str | None = None,
+    boardsize: int | None = None,
+    max_moves: int | None = None,
     keep: int = 1,
+    export: str | os.PathLike[str] | None = None,
     chunksize: int = 64,
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -109,6 +126,9 @@ def play(
     selection meets only the ladder and the runs in `against`. An "adaptive" one picks its pairs,
     until no error is above `target_error` or the players have had `budget` games.
 
+    An engine as `anchor` brings its own ladder and channel, such as `elo-mohex`. `engines` enter
+    too; with no selection they play `game` among themselves. `export` is a .pgn or .sgf file.
+
     `openings` is a file or a list. `scheduler` is a Dask scheduler's address, a Dask cluster or
     client, or any executor. docs/playing.md has the rest.
     """
@@ -117,12 +137,19 @@ def play(
     numbers = (
         whole("chunksize", chunksize, 1),
         whole("seed", seed, 0, 2**63 - 1),
-        whole("keep", keep, 0, 2**40),
+        whole("keep", keep, 0, 2**40) if export is None else 2**40,
     )
     if scheduler is None:
         _devices.every(device)
     failures: dict[str, str] = {}
-    fields = entrants.fields(_several(selection), _several(nodes), failures)
+    if selection is None and engines:
+        if game is None:
+            raise ArenaError("Say which game the engines are to play, such as game chess.")
+        fields = [entrants.bare(game, boardsize, max_moves)]
+    elif (game, boardsize, max_moves) != (None, None, None):
+        raise ArenaError("Runs play the game that they trained on; game is for engines alone.")
+    else:
+        fields = entrants.fields(_several(selection), _several(nodes), failures)
     opposed = {f.rules: f.entrants for f in entrants.fields(rivals, [], failures)} if rivals else {}
     if rivals and not any(field.rules in opposed for field in fields):
         raise ArenaError(
@@ -130,12 +157,21 @@ def play(
             "pick runs of one game and board size."
         )
     books = list(map(Openings(openings).on, fields))  # so that a bad one is refused before any game
-    with cluster.connected(scheduler) as executor:
-        venue = Venue(Ledger(), device, *numbers, executor, progress)
+    path = None if export is None else exporting.checked(export, (book.rules for book in books))
+    with contextlib.ExitStack() as stack:
+        fixed = Fixed(anchor, _several(engines), stack)
+        for field in fields:
+            fixed.check(field)
+        venue = Venue(
+            Ledger(), device, *numbers, stack.enter_context(cluster.connected(scheduler)), progress
+        )
+        files.root(create=True)
         table = pd.concat(
-            _contest(field, book, opposed.get(field.rules, []), plan, venue, failures)
+            _contest(field, book, opposed.get(field.rules, []), fixed, plan, venue, failures)
             for field, book in zip(fields, books, strict=True)
         )
+    if path:
+        exporting.write(path, venue.ledger, [book.rules for book in books])
     if failures:
         raise TournamentError(failures, table)
     return table

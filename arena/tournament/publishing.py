@@ -12,6 +12,7 @@ from tracking import DamageWarning, _disk, stats, storage
 
 from .._ledger import Ledger
 from .._params import ELO_PREFIX
+from ..agents.protocol import RESIGNED
 from ..ratings import RatingWarning, doubts, fitting
 from .entrants import Entrant
 
@@ -36,6 +37,13 @@ def _rate(ledger: Ledger, rules: str, entrants: Sequence[Entrant], anchor: Entra
         ]
     table = pd.DataFrame(rows, columns=COLUMNS).astype({"snapshot": "Int64", "nodes": "Int64"})
     table.insert(1, "rules", rules)
+    lost = [
+        (names[p], why, n) for p, why, n in ledger.forfeits(rules) if p in names and why != RESIGNED
+    ]
+    table["forfeits"] = [sum(n for name, _, n in lost if name == p) for p in table["player"]]
+    if lost:
+        told = "; ".join(f"{name} {why} in {n:,}" for name, why, n in lost[:4])
+        warnings.warn(f"Games were forfeited: {told}{' and more' * (len(lost) > 4)}.", stacklevel=2)
     return table.sort_values("eelo", ascending=False, kind="stable").set_index("player")
 
 

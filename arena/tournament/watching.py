@@ -29,7 +29,7 @@ from ..agents import Agent
 from ..evaluator import evaluate
 from ..ratings import fitting
 from ..ratings.results import frame_of
-from . import entrants, rounds
+from . import entrants, fixed, rounds
 from .books import Book
 
 _CHANNEL = ELO_PREFIX + REFERENCE
@@ -74,7 +74,7 @@ class Watcher:
 
     def _rate(self, agent: Agent, seed: int) -> tuple[float, float]:
         """A few games against every rung find the nearest, where a game tells the most."""
-        rungs = {rung.id: rung for rung in entrants.ladder()}
+        rungs = {rung.id: rung for rung in fixed.ladder()}
         agents = {_SUBJECT: agent, **{i: rung.load(self._device) for i, rung in rungs.items()}}
         worldfunc, known = rounds.worldfunc(self._field, self._device), self._ladder(rungs)
         opponents, results = list(rungs), list[Any]()

@@ -18,6 +18,7 @@ from tracking._meter import Meter, clock
 
 from .. import _devices, common
 from .._errors import ArenaError, whole
+from .._params import DEFAULT_GAME
 from . import start
 from .learner import Learner, Report, multiply_adds
 
@@ -44,12 +45,17 @@ def _learner(begin: start.Start, device: torch.device) -> Learner:
     return learner
 
 
+def _description(params: dict[str, Any]) -> str:
+    game, size = params["game"], params["boardsize"]
+    return f"main/{size}" if game == DEFAULT_GAME else f"main/{game}" + (f"-{size}" if size else "")
+
+
 def _new_run(begin: start.Start, description: str | None) -> str:
     params = begin.params
     if description is None and begin.parent:
         description = runs.info(begin.parent)["description"]
     if description is None:
-        description = f"main/{params['boardsize'] or params['game']}"
+        description = _description(params)
     suffix = f"{params['game']}{params['boardsize'] or ''}-w{params['width']}-d{params['depth']}"
     origin: dict[str, Any] = {"parent_snapshot": begin.parent_snapshot} if begin.parent else {}
     return runs.new_run(
@@ -153,6 +159,7 @@ def train(
     samples: int | None = None,
     seconds: float | None = None,
     game: str | None = None,
+    max_moves: int | None = None,
     network: str | None = None,
     c: float | None = None,
     lr: float | None = None,
@@ -176,6 +183,7 @@ def train(
     shape = {
         "game": game,
         "boardsize": boardsize,
+        "max_moves": max_moves,
         "network": network,
         "width": width,
         "depth": depth,

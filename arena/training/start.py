@@ -16,7 +16,7 @@ from .. import common
 from .._errors import ArenaError, whole
 from .._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
 
-_SHAPE = ("game", "boardsize", "network", "width", "depth")
+_SHAPE = ("game", "boardsize", "max_moves", "network", "width", "depth")
 _DEFAULTS = {
     "game": DEFAULT_GAME,
     "boardsize": 7,
@@ -59,6 +59,8 @@ def _counters(source: dict[str, Any]) -> dict[str, Any]:
 
 def _inherited(run: str, given: dict[str, Any], fixed: tuple[str, ...], fix: str) -> dict[str, Any]:
     theirs = {key: value for key, value in common._params(run).items() if value is not None}
+    if theirs.get("algorithm") == "ppo":
+        raise ArenaError(f"Run {run} was trained by PPO, which self-play cannot go on with.")
     for key in fixed:
         if key in given and given[key] != (old := theirs.get(key, _DEFAULTS.get(key))):
             raise ArenaError(f"Run {run} has {key}={old}, not {given[key]}; {fix}.")

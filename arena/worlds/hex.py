@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import torch
 from .. import _devices, _drawing, _gpu
 from .._errors import ArenaError, IllegalMoveError, whole
 from . import hex_cpu
-from .protocol import TensorWorld, Transition
+from .protocol import TensorWorld, Transition, checked_actions
 
 MIN_SIZE, MAX_SIZE = 2, 19
 # Raise this when the outcome of any game could change, so that old results are not mixed in.
@@ -103,14 +104,7 @@ class Hex(TensorWorld):
         return torch.stack([facing > 0, facing < 0], -1).float()
 
     def _checked(self, actions: Any) -> torch.Tensor:
-        actions = torch.as_tensor(actions, device=self.seats.device)
-        whole_numbers = not (actions.is_floating_point() or actions.dtype == torch.bool)
-        if actions.shape != (self.n_envs,) or not (whole_numbers or self.n_envs == 0):
-            raise IllegalMoveError(
-                f"Expected {self.n_envs} integer actions, one per game, "
-                f"but got {actions.dtype} of shape {tuple(actions.shape)}."
-            )
-        return actions.long().contiguous()
+        return checked_actions(actions, self.n_envs, self.seats.device)
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         actions = self._checked(actions)
@@ -170,6 +164,19 @@ class Hex(TensorWorld):
                 raise IllegalMoveError(f"{name!r} is not a cell from a1 to {corner}.")
             actions.append(column * size + row if seat else row * size + column)
         return torch.tensor(actions, dtype=torch.int64, device=self.seats.device)
+
+    def history(self, *, coordinates: bool = True) -> list[list[str]]:
+        """Returns moves that lead to each position. A board does not keep their true order."""
+        games = []
+        for board in self.board.cpu():
+            black, white = (
+                [f"{chr(97 + c)}{r + 1}" for r, c in (board == sign).nonzero().tolist()]
+                for sign in (1, -1)
+            )
+            games.append(
+                [move for pair in itertools.zip_longest(black, white) for move in pair if move]
+            )
+        return games
 
     def __repr__(self) -> str:
         lines = [f"Hex({self.n_envs} games, {self.boardsize}x{self.boardsize}, {self.device})"]

@@ -14,6 +14,7 @@ from .protocol import World
 
 WorldFunc = Callable[[int], World]
 Line = str | Sequence[str] | Sequence[int]
+_MOVE, _NUMBER = re.compile(r"[^\s,;]+"), re.compile(r"(?<!\S)\d+\.+")  # as in 1. e4 e5
 
 
 class OpeningError(ArenaError):
@@ -31,7 +32,7 @@ def checked(openings: Any) -> tuple[tuple[Any, ...], ...]:
         return ()
     try:
         lines = [] if isinstance(openings, str) else list(openings)
-        moves = (re.findall(r"[^\s,;]+", x) if isinstance(x, str) else x for x in lines)
+        moves = (_MOVE.findall(_NUMBER.sub(" ", x)) if isinstance(x, str) else x for x in lines)
         result = tuple(tuple(x.tolist() if hasattr(x, "tolist") else x) for x in moves)
     except TypeError:
         result = ()

@@ -8,6 +8,8 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import torch
 
+from .._errors import IllegalMoveError
+
 
 @dataclass(frozen=True)
 class Transition:
@@ -59,6 +61,17 @@ class World(Protocol):
 
     def __setitem__(self, index: torch.Tensor, other: Self) -> None:
         """Overwrites the games that a mask or a tensor of indices picks."""
+
+
+def checked_actions(actions: Any, n_envs: int, device: torch.device) -> torch.Tensor:
+    actions = torch.as_tensor(actions, device=device)
+    whole_numbers = not (actions.is_floating_point() or actions.dtype == torch.bool)
+    if actions.shape != (n_envs,) or not (whole_numbers or n_envs == 0):
+        raise IllegalMoveError(
+            f"Expected {n_envs} integer actions, one per game, "
+            f"but got {actions.dtype} of shape {tuple(actions.shape)}."
+        )
+    return actions.long().contiguous()
 
 
 class TensorWorld:

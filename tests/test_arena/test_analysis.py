@@ -140,7 +140,7 @@ def test_kept_games_replay_to_their_results():
 
 def test_sgf_keeps_names_as_text():
     game = analysis.Game("hex-2/v1", ("a]\\", "b"), ("a1", "b1", "a2"), 0)
-    assert game.sgf() == "(;FF[4]GM[11]CA[UTF-8]SZ[2]PB[a\\]\\\\]PW[b]RE[B+]\n;B[a1];W[b1];B[a2])\n"
+    assert game.sgf() == "(;FF[4]GM[11]SZ[2]CA[UTF-8]PB[a\\]\\\\]PW[b]RE[B+]\n;B[a1];W[b1];B[a2])\n"
     with pytest.raises(ArenaError, match="Cannot draw a game of user/nim"):
         analysis.Game("user/nim", ("a", "b"), (1, 2), None).svg()
 

@@ -66,6 +66,8 @@ def test_params_arrive_as_they_are_and_runs_carry_the_jobs_name():
     ("command", "params", "complaint"),
     [
         ("env bash -ec 'echo {x}'", {"x": 1}, "A shell would read"),
+        ("bash -c -o pipefail 'echo {x}'", {"x": 1}, "A shell would read"),
+        ("echo hi 2>&1", {}, "No shell runs"),
         ("echo {y}", {"x": 1}, "No param 'y'"),
         ("make && make test", {}, "No shell runs"),
         ("echo 'x", {}, "Cannot split"),
@@ -199,6 +201,17 @@ def test_an_archived_job_runs_the_source_as_it_was_submitted():
     Path("helper.py").write_text("print('now')")
     jobs.Supervisor().work()
     assert jobs.log(name) == "then\n"
+
+
+def test_a_mended_source_or_another_command_is_swept_again():
+    Path("t.sh").write_text("exit 3")
+    (broken,) = jobs.sweep("sh t.sh -c {x}", {"x": 1}, archive=True)
+    jobs.Supervisor().work()
+    assert not jobs.sweep("sh t.sh -c {x}", {"x": 1}, archive=True)
+    Path("t.sh").write_text("exit 0")
+    assert jobs.sweep("sh t.sh -c {x}", {"x": 1}, archive=True) and jobs.sweep("true", {"x": 1})
+    with pytest.raises(TrackingError, match="the same description and params"):
+        jobs.retry(broken)
 
 
 def test_a_nan_loss_and_silence_each_bring_one_warning(root):

@@ -31,6 +31,11 @@ def test_the_pareto_front_is_what_nothing_dominates(rows):
     assert sorted(jobs.pareto(table, maximize="eelo", minimize="flops").index) == expected
 
 
+def test_each_game_has_its_own_front():
+    table = pd.DataFrame({"eelo": [0, -1, -5, -6], "rules": ["hex-3", "hex-3", "hex-4", "hex-4"]})
+    assert list(jobs.pareto(table, maximize="eelo").index) == [0, 2]
+
+
 def test_suggestions_are_random_at_first_and_then_follow_the_results(monkeypatch):
     monkeypatch.setattr("tracking.jobs._local.Local.pause", 0.01)
     space = {"x": {"low": 0.0, "high": 1.0}}

@@ -52,6 +52,7 @@ def prepare(folder: Path, job: Job, env: dict[str, str], grace: float) -> None:
         "PYTHONUNBUFFERED": "1",
         "TRACKING_ROOT": str(folder.parent),
         "TRACKING_JOB": job.name,
+        "TRACKING_ATTEMPT": str(job.attempt),
         "TRACKING_PARAMS": json.dumps(job.params),
     }
     spec = {"command": job.command, "cwd": str(cwd), "source": source and str(source)}

@@ -16,8 +16,8 @@ Command = str | Sequence[str | os.PathLike[str]]
 BUILT_IN = ("job", "description")
 
 _PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w.-]*\})\}|(?<!\$)\{([^\W\d][\w.-]*)\}")
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "csh", "tcsh", "fish", "su", "flock"}
-_OPERATORS = re.compile(r"[;&|<>]+")
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "csh", "tcsh", "fish"}
+_OPERATORS = re.compile(r"[;&|]+|[\d&]?[<>].*")
 _MAX_BYTES = 100_000  # Linux refuses a longer argument or variable
 
 
@@ -37,16 +37,24 @@ def _split(command: str) -> list[str]:
     return words
 
 
+def _code(arguments: list[str]) -> list[str]:
+    """Returns a shell's first operand, if -c makes that code and not a file's name."""
+    words, inline = iter(arguments), False
+    for word in words:
+        if not word.startswith(("-", "+")):
+            return [word] * inline
+        inline |= bool(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*|--command", word))
+        if re.fullmatch(r"[-+][a-zA-Z]*[oO]|--(rcfile|init-file)", word):
+            next(words, None)
+    return []
+
+
 def _scripts(words: list[str]) -> list[str]:
     """Returns the words that a shell in the command would read as code."""
     found = []
     for i, word in enumerate(words):
         rest, program = words[i + 1 :], os.path.basename(word)
-        flags = [k for k, flag in enumerate(rest) if re.fullmatch(r"-[a-z]*c[a-z]*", flag)]
-        if program == "ssh":
-            found += rest
-        elif program in _SHELLS and flags:
-            found += [later for later in rest[flags[0] :] if not later.startswith("-")][:1]
+        found += rest if program in ("ssh", "su") else _code(rest) if program in _SHELLS else []
     return found
 
 

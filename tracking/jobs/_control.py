@@ -11,7 +11,7 @@ from .. import _catalog, _secrets
 from .._errors import NotFoundError, TrackingError
 from . import _queue, _slurm, _supervisor
 from ._queue import Event, Job, Queue
-from ._submitting import count
+from ._submitting import count, identity
 
 _TAIL_BYTES = 1_000_000
 
@@ -27,9 +27,9 @@ def _select(queue: Queue, pattern: str | int) -> list[Job]:
     if isinstance(pattern, str) and (exact := queue.get(pattern)):
         return [exact]
     everyone = list(queue.jobs())
-    if not isinstance(pattern, str):
+    if isinstance(pattern, int):
         found = [everyone[pattern]] if -len(everyone) <= pattern < len(everyone) else []
-    elif not pattern:
+    elif not pattern or not isinstance(pattern, str):
         found = []
     elif not (found := [job for job in everyone if matches(job, pattern)]):
         found = [job for job in everyone if pattern in job.name]
@@ -84,6 +84,10 @@ def cancel(selection: str | int) -> list[str]:
     return [job.name for job in chosen]
 
 
+def _point(job: Job) -> tuple[str, str]:
+    return job.description or str(job.template), identity(job.params, job.params)
+
+
 def retry(selection: str | int) -> list[str]:
     """Makes the matching failed and lost jobs fresh again, and returns their names.
 
@@ -94,6 +98,14 @@ def retry(selection: str | int) -> list[str]:
         found = _select(queue, selection)
         states = ("failed", "lost", "cancelled") if len(found) == 1 else ("failed", "lost")
         chosen = [job for job in found if job.status in states]
+        # A sweep may have queued the same point again since.
+        held = [job for job in queue.jobs() if job.status in ("fresh", "active", "succeeded")]
+        taken = {_point(job): job.name for job in held if job.params}
+        if len(chosen) == 1 and (twin := taken.get(_point(chosen[0]))):
+            raise TrackingError(
+                f"Job {twin} has the same description and params; submit a copy instead."
+            )
+        chosen = [job for job in chosen if _point(job) not in taken]
         for job in chosen:
             queue.tell(job.name, "retried", f"after it {job.reason}")
             blank = dict.fromkeys(("started", "ended", "exit_code", "backend", "host"))

@@ -62,8 +62,10 @@ class Local:
             stem = _queue.stem(folder, job)
             # A wrapper would have ended it by now, so the wrapper must have been killed.
             with contextlib.suppress(OSError, KeyError):
-                overdue = time.time() - os.stat(f"{stem}.cancel").st_mtime > self._grace + 1
-                if overdue and _attempts.locked(stem):
+                waited = time.time() - os.stat(f"{stem}.cancel").st_mtime
+                if waited > (_attempts.read(stem, "json") or {})["grace"] + 1 and _attempts.locked(
+                    stem
+                ):
                     os.killpg((_attempts.read(stem, "started") or {})["group"], signal.SIGKILL)
 
     def fate(self, stem: Path, job: Job) -> str | None:

@@ -51,12 +51,19 @@ class _Tools:
         }
 
     def launch(self, template: str, params: dict[str, Any] | str | None = None) -> dict[str, Any]:
-        """Queues one job from a template, with params from its space. A point runs only once."""
+        """Queues one job from a template, with params from its space. One that failed is retried."""
         chosen = self._template(template)
         point = chosen.point(_object(params))
         options: dict[str, Any] = {key: getattr(chosen, key) for key in ("cpus", "gpus", "archive")}
         for name in _submitting.sweep(chosen.command, [point], chosen.description, **options):
             return {"job": name, "params": point}
+        for job in _control.jobs(None, chosen.pattern).values():
+            if (
+                job.params == point
+                and job.status in ("failed", "lost")
+                and _control.retry(job.name)
+            ):
+                return {"job": job.name, "params": point, "retried": job.reason}
         raise TrackingError(f"{point} is queued or has been run already; see status or results.")
 
     def kill(self, job: str) -> dict[str, Any]:
@@ -76,7 +83,11 @@ class _Tools:
             found = _suggesting.suggest(chosen.space, chosen.pattern, **goals)
             reply["suggestions"] = list(map(dataclasses.asdict, found))
             any_done = (table["status"] == "succeeded").any()
-            reply["front"] = list(_results.pareto(table, **goals).index) if any_done else []
+            reply["front"] = (
+                list(_results.pareto(table, **goals).index)
+                if any_done and any(goals.values())
+                else []
+            )
         except TrackingError as error:
             reply["problem"] = str(error)
         return reply
@@ -112,6 +123,8 @@ def serve(templates: dict[str, Template], supervisor: Supervisor | None) -> None
     def plainly(tool: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(tool)
         def call(**arguments: Any) -> Any:
+            if arguments.get("job"):
+                arguments["job"] = _console.run_named(arguments["job"])
             try:
                 return tool(**arguments)
             except (TrackingError, OSError) as error:  # the SDK hides the text of any other kind

@@ -43,6 +43,8 @@ class Job:
     """Its words, with the placeholders filled in."""
     params: dict[str, Any] = field(default_factory=dict)
     description: str = ""
+    template: list[str] = field(default_factory=list)
+    """The words as they were given."""
     cpus: int = 1
     gpus: int = 0
     cwd: str = "."
@@ -102,8 +104,8 @@ def stem(folder: Path, job: Job) -> Path:
 
 
 def runs_of(folder: Path, job: Job) -> list[str]:
-    """Returns the runs that a job made or wrote to and that are still there, oldest first."""
-    marked = _disk.listdir(folder / job.name / "runs")
+    """Returns the runs still there that its newest attempt made or wrote to, oldest first."""
+    marked = _disk.listdir(f"{stem(folder, job)}.runs")
     return [run for run in marked if (folder.parent / "runs" / run / _store.INFO).exists()]
 
 

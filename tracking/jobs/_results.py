@@ -31,6 +31,7 @@ def _measures(run: str) -> dict[str, Any]:
         found |= {column: about[key] for column, key in _COUNTERS.items() if key in about}
         rated = about["rated"] if isinstance(about.get("rated"), dict) else {}
         found |= {channel: held[0]["eelo"] for channel, held in rated.items() if held}
+        found |= {"rules": held[0].get("rules") for held in rated.values() if held}
     return found
 
 
@@ -38,7 +39,7 @@ def results(description: str = "*") -> pd.DataFrame:
     """Returns a row for each finished job: how it ended, its wall time, params and measures.
 
     The measures are those of its newest run: `samples` and `flops` at the last snapshot, each
-    channel's last value, and `eelo`, which is the commonest eElo channel. A param named like any of
+    channel's last value, and `eelo`, which is the commonest eElo channel, in the game `rules`. A param named like any of
     these is in `params.NAME`.
     """
     import pandas as pd
@@ -100,19 +101,29 @@ def scores(table: pd.DataFrame, signs: dict[str, int]) -> pd.DataFrame:
     return values.where(table["status"] == "succeeded", axis=0) if "status" in table else values
 
 
+def leagues(table: pd.DataFrame, signs: dict[str, int]) -> Any:
+    """Numbers the rows by the game that they are rated in, if a rating is among the measures."""
+    import pandas as pd
+
+    rated = "rules" in table and any(name == "eelo" or name.startswith("elo-") for name in signs)
+    return pd.factorize(table["rules"] if rated else pd.Series(0, table.index))[0]
+
+
 def pareto(
     table: pd.DataFrame, *, maximize: Measures = (), minimize: Measures = ()
 ) -> pd.DataFrame:
     """Returns the rows that no other equals in every measure and beats in one, ties included.
 
-    Rows that lack a measure, or whose `status` is not succeeded, are left out.
+    Rows that lack a measure, or whose `status` is not succeeded, are left out. Ratings compare only
+    within one game, so each of the table's `rules` has its own front.
     """
     import numpy as np
 
-    values = scores(table, goals(maximize, minimize)).to_numpy()
+    signs = goals(maximize, minimize)
+    values, league = scores(table, signs).to_numpy(), leagues(table, signs)
     front: list[int] = []
-    for row in np.lexsort(-values.T[::-1]):  # whatever beats a row comes before it
-        ahead = values[front]
+    for row in np.lexsort([*-values.T[::-1], league]):  # whatever beats a row comes before it
+        ahead = values[front][league[front] == league[row]]
         beaten = (ahead >= values[row]).all(1) & (ahead > values[row]).any(1)
         if not (beaten.any() or np.isnan(values[row]).any()):
             front.append(row)

@@ -27,7 +27,7 @@ SOURCES = "sources"
 
 
 def count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value < 2**63:
         raise TrackingError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return operator.index(value)
 
@@ -65,7 +65,7 @@ def _drafts(
         values = {"job": name, "description": about, **params}
         filled = [_commands.filled(word, values) for word in words]
         _commands.refuse_unfit([*filled, about], params, secrets)
-        drafts.append(Job(name, "fresh", filled, params, about, **shared))
+        drafts.append(Job(name, "fresh", filled, params, about, template=words, **shared))
     return drafts
 
 
@@ -161,8 +161,13 @@ def _points(grid: Any, most: int) -> list[Any]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*axes)]
 
 
-def _same_words(old: Job, new: Job) -> bool:
-    return [word.replace(old.name, new.name) for word in old.command] == new.command
+def _stands_for(old: Job | None, new: Job) -> bool:
+    """Tells whether a job, or with None a run, that is at the same point makes `new` needless."""
+    if old is None:
+        return bool(new.description)
+    if old.status in ("failed", "lost"):  # a mended command or source has not been tried
+        return (old.template, old.archive) == (new.template, new.archive)
+    return bool(new.description) or old.template == new.template
 
 
 def _missing(drafts: list[Job], holders: list[_Holder]) -> list[Job]:
@@ -173,11 +178,7 @@ def _missing(drafts: list[Job], holders: list[_Holder]) -> list[Job]:
     missing = []
     for new in drafts:
         key = (new.description, tuple(sorted(new.params)), identity(new.params, new.params))
-        # A point that only ever failed, and with another command, has not been tried with this one.
-        if all(
-            old and old.status in ("failed", "lost") and not _same_words(old, new)
-            for old in held.get(key, [])
-        ):
+        if not any(_stands_for(old, new) for old in held.get(key, [])):
             missing.append(new)
             held[key] = [new]
     return missing

@@ -73,7 +73,7 @@ class Axis:
 def axes(space: Any) -> dict[str, Axis]:
     if not isinstance(space, Mapping) or not space:
         raise TrackingError(
-            'A space is a dict such as {"width": [16, 32], "lr": {"low": 0, "high": 1}}.'
+            'A space is a dict such as {"width": [16, 32], "lr": {"low": 0.0, "high": 1.0}}.'
         )
     return {name: Axis.of(name, given) for name, given in space.items()}
 
@@ -82,7 +82,10 @@ def _history(
     space: dict[str, Axis], description: str, signs: dict[str, int]
 ) -> list[tuple[Any, Any]]:
     table, known, found = _results.results(description), _control.jobs(None, description), []
-    if (table["status"] == "succeeded").any():
+    if signs and (table["status"] == "succeeded").any():
+        if _results.leagues(table, signs).max() > 0:
+            games = " and ".join(table["rules"].dropna().unique())
+            raise TrackingError(f"Ratings in {games} do not compare; give one's description.")
         for name, row in _results.scores(table, signs).iterrows():
             params = known[str(name)].params
             point = {key: axis.place(params.get(key)) for key, axis in space.items()}
@@ -106,7 +109,12 @@ def suggest(
     "log": True}`, which is of whole numbers if both ends are. The measures are `results`' columns.
     """
     optuna = need("optuna", "sweeps", "Suggesting")
-    ranges, signs, n = axes(space), _results.goals(maximize, minimize), _submitting.count("n", n, 1)
+    ranges, signs, n = (
+        axes(space),
+        _results.goals(maximize, minimize) if maximize or minimize else {},
+        _submitting.count("n", n, 1),
+    )
+    seed = None if seed is None else _submitting.count("seed", seed, 0) % 2**32
     history = _history(ranges, description, signs)
     seen = {
         _submitting.identity(params, ranges) for params in _submitting.acknowledged(description)
@@ -120,7 +128,9 @@ def suggest(
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         for source, sampler in samplers.items():  # the model may only repeat what has been tried
-            study = optuna.create_study(sampler=sampler, directions=["maximize"] * len(signs))
+            study = optuna.create_study(
+                sampler=sampler, directions=["maximize"] * (len(signs) or 1)
+            )
             study.add_trials(
                 optuna.trial.create_trial(params=point, distributions=shapes, values=values)
                 for point, values in history

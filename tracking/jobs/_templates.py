@@ -67,4 +67,6 @@ def load(path: Path) -> dict[str, Template]:
         except (TypeError, TrackingError) as error:
             cause = str(error).removeprefix("Template.__init__() ").rstrip(".")
             raise TrackingError(f"{path}, template {name!r}: {cause}.") from None
+    if len({template.pattern for template in templates.values()}) < len(templates):
+        raise TrackingError(f"Two templates in {path} share a description; give each its own.")
     return templates

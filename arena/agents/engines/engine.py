@@ -1,0 +1,181 @@
+"""A pool of an engine's processes, as one agent."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import re
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
+
+import torch
+
+from ..._errors import ArenaError, IllegalMoveError, whole
+from ...worlds import World
+from ..protocol import RESIGNED, Decision, seeds_for
+from . import presets
+from .dialects import GTP, LIMITS, UCI, Position
+from .process import Fault, Process
+
+# An engine is broken after this many faults in a row, or this many and one in every so many moves.
+_IN_A_ROW, _IN_ALL, _MOVES_PER_FAULT = 3, 5, 100
+
+
+class Engine:
+    """A GTP or UCI program as an agent: `Engine("stockfish", nodes=100)`, or as one string.
+
+    That is "stockfish:nodes=100".
+    The kinds are stockfish, sunfish, gnugo and mohex, or uci and gtp with a `command`. Up to
+    `processes` copies think at once, each for at most `timeout` seconds a move. Every other option
+    goes to the engine; docs/engines.md lists them. A fault loses that game, and the process is
+    replaced. `close`, or the end of a `with` block or of the program, ends them all.
+    """
+
+    def __init__(self, description: str, /, **options: Any) -> None:
+        self._kind, given = presets.parse(description)
+        self._preset, given = presets.PRESETS[self._kind], given | options
+        self._command = presets.words(self._kind, given.pop("command", None))
+        self._processes = whole("processes", given.pop("processes", torch.get_num_threads()), 1)
+        try:
+            self._timeout = float(given.pop("timeout", 60))
+        except (TypeError, ValueError):
+            self._timeout = 0
+        if not 0 < self._timeout < math.inf:
+            raise ArenaError("An engine's timeout must be a number of seconds above 0.")
+        if any(re.search(r"[\x00-\x1f]", f"{key}{value}") for key, value in given.items()):
+            raise ArenaError("An engine's option cannot hold a line break; remove it.")
+        limits = [whole(key, given[key], 1) for key in LIMITS if key in given]
+        self._options = dict(sorted((({} if limits else self._preset.defaults) | given).items()))
+        if self._preset.dialect == "uci" and not self._options.keys() & set(LIMITS):
+            raise ArenaError(f"A UCI engine needs a limit; give it {' or '.join(LIMITS)}.")
+        presets.locate(self._kind, self._command[0])
+        self._known: tuple[str, str] | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._idle: list[UCI | GTP] = []
+        self._moves = self._faults = self._streak = 0
+        self._last_fault, self._lock, self._owner = "", threading.Lock(), os.getpid()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key not in ("_idle", "_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._reset()
+
+    def _start(self) -> UCI | GTP:
+        preset, (program, *rest) = self._preset, self._command
+        options = {preset.prefix + key: value for key, value in self._options.items()}
+        process = None
+        try:
+            command = [presets.locate(self._kind, program), *rest, *preset.arguments]
+            process = Process(command, self._timeout)
+            session = (UCI if preset.dialect == "uci" else GTP)(
+                process, options, list(preset.setup)
+            )
+            self._known = self._known or (session.name, session.version)
+            if self._known != (session.name, session.version):
+                raise Fault(f"is version {session.version} here, and was {self._known[1]}")
+        except Fault as fault:
+            if process:
+                process.close()
+            raise ArenaError(f"{program} {fault}; check its install and its options.") from None
+        return session
+
+    @functools.cached_property
+    def identity(self) -> dict[str, Any]:
+        """All that decides how it plays: the name and version that it gives, and its options."""
+        if self._known is None:
+            self._idle.append(self._start())
+        assert self._known
+        arguments = [*self._command[1:], *self._preset.arguments]
+        name, version = self._known
+        return {"name": name, "version": version, "arguments": arguments, "options": self._options}
+
+    @property
+    def name(self) -> str:
+        """Such as `stockfish:nodes=100`. Options at their defaults are left out."""
+        kind = self._kind
+        if not self._preset.program:
+            kind = " ".join([self.identity["name"].lower() or kind, *self._command[1:]])
+        changed = (
+            f"{k}={v}" for k, v in self._options.items() if self._preset.defaults.get(k) != v
+        )
+        return f"{kind}:{','.join(changed)}".removesuffix(":")
+
+    def plays(self, world: World) -> bool:
+        return bool(re.match(self._preset.plays, getattr(world, "rules", "").removeprefix("user/")))
+
+    def _refuse_if_broken(self) -> None:
+        often = self._faults >= max(_IN_ALL, self._moves / _MOVES_PER_FAULT)
+        if often or self._streak >= _IN_A_ROW:
+            raise ArenaError(
+                f"{self.name} failed on {self._faults} of {self._moves} moves, and last "
+                f"{self._last_fault}; check its install, or raise its timeout."
+            )
+
+    def _move(self, game: Any, position: Position) -> int | str:
+        """Returns an action, or why the game is lost."""
+        with self._lock:
+            self._refuse_if_broken()
+            session = self._idle.pop() if self._idle else None
+        session = session or self._start()
+        try:
+            text = session.move(position)
+            try:
+                outcome: int | str = RESIGNED if text == "resign" else int(game.parse_moves([text]))
+            except IllegalMoveError:
+                outcome = -1
+            if isinstance(outcome, int) and (outcome < 0 or not game.valid[0, outcome]):
+                raise Fault(f"played the illegal move {text[:20]!r}")
+        except Fault as fault:
+            session.process.close()
+            with self._lock:
+                self._moves, self._faults, self._streak = (
+                    self._moves + 1,
+                    self._faults + 1,
+                    self._streak + 1,
+                )
+                self._last_fault = str(fault)
+                self._refuse_if_broken()
+            return str(fault)
+        with self._lock:
+            self._moves, self._streak = self._moves + 1, 0
+            self._idle.append(session)
+        return outcome
+
+    def __call__(self, world: Any, *, seeds: torch.Tensor | None = None) -> Decision:
+        if not self.plays(world):
+            raise ArenaError(f"{self.name} cannot play {getattr(world, 'rules', 'this game')}.")
+        if self._owner != os.getpid():  # a forked child must not share its parent's pipes
+            self._reset()
+        device, board = world.seats.device, (world.boardsize, getattr(world, "komi", None))
+        games = [world[torch.tensor([i], device=device)] for i in range(world.n_envs)]
+        asked = zip(world.history(coordinates=True), seeds_for(world, seeds).tolist(), strict=True)
+        positions = [Position(moves, *board, seed) for moves, seed in asked]
+        pool = ThreadPoolExecutor(self._processes)
+        try:
+            outcomes: Sequence[int | str] = list(pool.map(self._move, games, positions))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        actions = [-1 if isinstance(outcome, str) else outcome for outcome in outcomes]
+        forfeits = {i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, str)}
+        return Decision(torch.tensor(actions, dtype=torch.int64, device=device), forfeits=forfeits)
+
+    def close(self) -> None:
+        """Ends its processes. It starts more if it is asked to move again."""
+        while self._idle:
+            self._idle.pop().process.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Engine({self.name!r})"

@@ -1,0 +1,98 @@
+"""The engines that are known by name, and how a description such as `stockfish:nodes=100` reads."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..._errors import ArenaError
+
+
+@dataclass(frozen=True)
+class Preset:
+    dialect: str
+    plays: str  # a pattern for a world's rules
+    program: str = ""
+    install: str = ""
+    arguments: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    defaults: dict[str, Any] = field(default_factory=dict)
+    prefix: str = ""  # of the GTP command that sets an option
+
+
+_CHESS = r"openspiel/chess\(chess960=False"
+PRESETS = {
+    "stockfish": Preset(
+        "uci", _CHESS, "stockfish", "apt install stockfish", defaults={"nodes": 1000}
+    ),
+    "sunfish": Preset("uci", _CHESS, "sunfish-uci", "pipx install sunfish", defaults={"depth": 2}),
+    "gnugo": Preset(
+        "gtp",
+        r"openspiel/go\(.*handicap=0",
+        "gnugo",
+        "apt install gnugo",
+        # OpenSpiel scores every stone on the board as alive.
+        (
+            "--mode",
+            "gtp",
+            "--chinese-rules",
+            "--capture-all-dead",
+            "--never-resign",
+            "--positional-superko",
+        ),
+        defaults={"level": 1},
+    ),
+    "mohex": Preset(
+        "gtp",
+        "hex-",
+        "mohex",
+        "build benzene-vanilla-cmake",
+        ("--use-logfile=0", "--quiet"),
+        ("param_game allow_swap 0",),
+        {"max_games": 1000},
+        "param_mohex ",
+    ),
+    "uci": Preset("uci", _CHESS),
+    "gtp": Preset("gtp", r"hex-|openspiel/go\("),
+}
+
+
+def _value(text: str) -> Any:
+    return int(text) if re.fullmatch(r"-?[0-9]+", text) else text
+
+
+def parse(description: str) -> tuple[str, dict[str, Any]]:
+    kind, _, rest = str(description).partition(":")
+    if (kind := kind.strip().lower()) not in PRESETS:
+        raise ArenaError(
+            f"No engine {kind!r}; use {', '.join(PRESETS)}, as in stockfish:nodes=100."
+        )
+    parts = [part.partition("=") for part in re.split(r",(?=[\w\s]+=)", rest) if part.strip()]
+    if bare := [name for name, equals, _ in parts if not equals]:
+        raise ArenaError(f"An engine's option is NAME=VALUE, not {bare[0]!r}.")
+    return kind, {name.strip(): _value(value.strip()) for name, _, value in parts}
+
+
+def words(kind: str, command: str | os.PathLike[str] | Sequence[str] | None) -> list[str]:
+    if isinstance(command, os.PathLike) or (isinstance(command, str) and os.path.isfile(command)):
+        command = [os.fspath(command)]
+    try:
+        found = shlex.split(command) if isinstance(command, str) else list(map(str, command or ()))
+    except (ValueError, TypeError):
+        raise ArenaError(f"Cannot read the command {command!r}; check its quotes.") from None
+    if not found and not PRESETS[kind].program:
+        raise ArenaError(f"Say what to run, as in {kind}:command=/path/to/engine.")
+    return found or [PRESETS[kind].program]
+
+
+def locate(kind: str, program: str) -> str:
+    path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/games"])
+    if found := shutil.which(os.path.expanduser(program), path=path):
+        return found
+    install = PRESETS[kind].install and f"{PRESETS[kind].install}, or "
+    raise ArenaError(f"Cannot find the program {program}; {install}give {kind}:command=PATH.")

@@ -1,0 +1,115 @@
+"""An engine's process: lines in and out with a deadline, and an end that cannot be missed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import weakref
+from typing import IO
+
+_MAX_LINE = 1 << 20
+# Its input closes however its parent ends, SIGKILL included. A hung engine would not notice that.
+_WARDEN = """
+import os, sys
+groups = set()
+for line in sys.stdin:
+    groups ^= {int(line)}
+for group in groups:
+    try:
+        os.killpg(group, 9)
+    except OSError:
+        pass
+"""
+_wardens: dict[int, IO[bytes]] = {}
+_guard = threading.RLock()
+
+
+class Fault(Exception):
+    """What an engine did wrong, to follow its name."""
+
+
+def _tell_warden(group: int) -> None:
+    """The first mention of a group puts it in the warden's care, and the second takes it out."""
+    with _guard, contextlib.suppress(BrokenPipeError):
+        if os.getpid() not in _wardens:
+            theirs, ours = os.pipe()
+            actions = [(os.POSIX_SPAWN_DUP2, theirs, 0), (os.POSIX_SPAWN_CLOSE, 1)]
+            command = [sys.executable, "-I", "-S", "-c", _WARDEN]
+            os.posix_spawn(sys.executable, command, os.environ, file_actions=actions, setsid=True)
+            os.close(theirs)
+            _wardens[os.getpid()] = open(ours, "wb", buffering=0, closefd=False)  # noqa: SIM115
+        _wardens[os.getpid()].write(b"%d\n" % group)
+
+
+def _after_fork() -> None:
+    global _guard
+    _guard = threading.RLock()
+    while _wardens:  # a child that held the pipe open would keep its parent's engines alive
+        os.close(_wardens.popitem()[1].fileno())
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _end(process: subprocess.Popen[bytes], errors: IO[bytes], owner: int) -> None:
+    if os.getpid() == owner:
+        with errors, process:
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            _tell_warden(process.pid)
+
+
+class Process:
+    def __init__(self, command: list[str], timeout: float) -> None:
+        self._errors = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        pipe = subprocess.PIPE
+        try:
+            self._process = subprocess.Popen(
+                command, 0, stdin=pipe, stdout=pipe, stderr=self._errors, start_new_session=True
+            )
+        except OSError as error:
+            self._errors.close()
+            raise Fault(f"could not start: {error.strerror}") from None
+        _tell_warden(self._process.pid)
+        self.close = weakref.finalize(self, _end, self._process, self._errors, os.getpid())
+        self._timeout, self._deadline, self._unread = timeout, 0.0, b""
+
+    def _crash(self) -> Fault:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - 1000))
+        last = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2][:200]
+        return Fault(f"crashed with status {self._process.returncode}" + (last and f": {last}"))
+
+    def send(self, *lines: str) -> None:
+        """Starts the clock for all that these lines ask."""
+        assert self._process.stdin
+        self._deadline = time.monotonic() + self._timeout
+        if self._errors.tell() > _MAX_LINE:
+            self._errors.truncate(0)
+        try:
+            self._process.stdin.write("".join(f"{line}\n" for line in lines).encode())
+        except BrokenPipeError:
+            raise self._crash() from None
+
+    def line(self) -> str:
+        assert self._process.stdout
+        while b"\n" not in self._unread:
+            waiting, left = select.poll(), self._deadline - time.monotonic()
+            waiting.register(self._process.stdout, select.POLLIN)
+            if left <= 0 or not waiting.poll(1000 * left):
+                raise Fault(f"gave no answer in {self._timeout:g} seconds")
+            if not (more := self._process.stdout.read(65536)):
+                raise self._crash()
+            if len(self._unread) > _MAX_LINE:
+                raise Fault("printed noise with no end")
+            self._unread += more
+        line, _, self._unread = self._unread.partition(b"\n")
+        return line.decode(errors="replace").strip()

@@ -1,0 +1,5 @@
+"""Language models as players. They need `pip install 'eelo[lm]'`."""
+
+from .agent import LanguageAgent
+
+__all__ = ["LanguageAgent"]

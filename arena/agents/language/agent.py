@@ -1,0 +1,203 @@
+"""Asks a language model for its move."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+
+from ... import _devices
+from ..._errors import ArenaError, NetworkError
+from ...worlds import World
+from ..baselines import uniform
+from ..protocol import Decision, seeds_for
+from .model import LanguageModel, pick
+
+# Raise this when the same weights could play differently, so that old results are not mixed in.
+VERSION = 1
+# It gives no example of a move, since small models would copy that.
+PROMPT = (
+    "We are playing {game}, and you move {seat}.\nMoves so far: {moves}\nLegal moves: {legal}\n"
+    "Reply with one of the legal moves, and nothing else."
+)
+_FIELDS = ("game", "seat", "moves", "legal")
+_ANSWER_TOKENS = 12
+_BATCH_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What the model was shown and what it said, as tokens, so that it can be scored again."""
+
+    prompt: list[int]
+    answers: list[list[int]]
+    """Every legal move, or in free text the one answer."""
+    chosen: int = 0
+
+
+def _title(world: Any) -> str:
+    rules = getattr(world, "rules", "a board game")
+    return re.sub(r"^openspiel/|-\d+/.*|[(/].*", "", rules).replace("_", " ")
+
+
+class LanguageAgent:
+    """A transformers model as a player. `model` is its name on the hub, or its folder.
+
+    It samples among the legal moves by their log-probabilities. With `free_text` it writes what it
+    likes instead, and an answer that is not a legal move forfeits the game; `forfeits` counts those
+    by reason. `prompt` may hold {game}, {seat}, {moves} and {legal}.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | LanguageModel,
+        *,
+        free_text: bool = False,
+        prompt: str = PROMPT,
+        device: str | torch.device = "cpu",
+    ) -> None:
+        try:
+            prompt.format(**dict.fromkeys(_FIELDS, ""))
+        except (KeyError, IndexError, ValueError, AttributeError):
+            raise ArenaError(
+                f"A prompt's only fields are {', '.join(_FIELDS)}; double other braces."
+            ) from None
+        self.network = model if isinstance(model, LanguageModel) else LanguageModel.load(model)
+        self.free_text, self.prompt, self.forfeits = free_text, prompt, Counter[str]()
+        self.to(device)
+
+    def to(self, device: str | torch.device) -> Self:
+        self.network.to(_devices.resolve(device))
+        return self
+
+    def _blueprint(self) -> dict[str, Any]:
+        return {**self.network.blueprint(), "free_text": self.free_text, "prompt": self.prompt}
+
+    @classmethod
+    def _rebuild(cls, blueprint: Mapping[str, Any]) -> Self:
+        network = LanguageModel.rebuild(blueprint)
+        return cls(network, free_text=blueprint["free_text"], prompt=blueprint["prompt"])
+
+    def _legal(self, world: Any) -> list[dict[str, int]]:
+        if not (hasattr(world, "history") and hasattr(world, "move_names")):
+            raise ArenaError("A language model needs a world with history and move_names methods.")
+        games, actions = world.valid.nonzero().T
+        found: list[dict[str, int]] = [{} for _ in range(world.n_envs)]
+        names = world[games].move_names(actions)
+        for game, name, action in zip(games.tolist(), names, actions.tolist(), strict=True):
+            found[game][name] = action
+        return found
+
+    def _message(self, world: Any, seat: int, moves: list[str], legal: Sequence[str]) -> str:
+        told = {"moves": " ".join(moves) or "none", "legal": " ".join(legal)}
+        return self.prompt.format(game=_title(world), seat=("first", "second")[seat], **told)
+
+    def prompts(self, world: Any) -> list[str]:
+        """Returns what the model is asked in each game."""
+        games = zip(self._legal(world), world.seats.tolist(), world.history(), strict=True)
+        return [self._message(world, seat, moves, list(legal)) for legal, seat, moves in games]
+
+    def _tokens(self, world: Any, seat: int, moves: list[str], legal: list[str]) -> list[int]:
+        """Drops the oldest moves if there is no room for them."""
+        network, (before, after) = self.network, self.network.frame
+        while True:
+            tokens = network.encode(before + self._message(world, seat, moves, legal) + after)
+            if len(tokens) + _ANSWER_TOKENS <= network.context:
+                return tokens
+            if not moves:
+                raise ArenaError(
+                    f"The prompt is over the model's {network.context} tokens; shorten it."
+                )
+            moves = moves[1 + len(moves) // 4 :]
+
+    def _turns(self, world: Any) -> tuple[list[Turn], list[dict[str, int]]]:
+        """Returns each game's turn before it is taken, and its legal actions by name."""
+        network, legal, turns = self.network, self._legal(world), []
+        for names, seat, moves in zip(legal, world.seats.tolist(), world.history(), strict=True):
+            answers = [[*network.encode(name), network.end] for name in names]
+            prompt = self._tokens(world, seat, moves, list(names))
+            turns.append(Turn(prompt, [[]] if self.free_text else answers))
+        return turns, legal
+
+    def _batches(self, turns: Sequence[Turn]) -> list[list[int]]:
+        """Groups turns of like length, so that their answers' caches and logits fit in memory."""
+        config, batches, rows = self.network.model.config, list[list[int]](), 0
+        per_token = 8 * config.num_hidden_layers * self.network.value.in_features
+        for i in sorted(range(len(turns)), key=lambda i: len(turns[i].prompt)):
+            each = len(turns[i].prompt) * per_token + 32 * config.vocab_size
+            rows += len(turns[i].answers) + 8  # and as much again for reading the prompt
+            if not batches or rows * each > _BATCH_BYTES:
+                batches.append([])
+                rows = len(turns[i].answers) + 8
+            batches[-1].append(i)
+        return batches
+
+    def _scores(self, turns: Sequence[Turn]) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """Returns the log-probability that the agent gives each answer, and each turn's value."""
+        scores, values = self.network.score([t.prompt for t in turns], [t.answers for t in turns])
+        return [score if self.free_text else score.log_softmax(0) for score in scores], values
+
+    def _understood(self, answer: list[int], legal: dict[str, int]) -> int | str:
+        words = self.network.tokenizer.decode(answer).split()
+        said = words[0].strip("*`'\".,!?").rstrip("+#") if words else ""
+        for fold in (str, str.lower):
+            found = [
+                action for name, action in legal.items() if fold(name.rstrip("+#")) == fold(said)
+            ]
+            if len(found) == 1:
+                return found[0]
+        looks = re.fullmatch(r"[A-Za-z]{0,4}\d\S{0,6}|[a-z]|[O0](-[O0]){1,2}|pass", said)
+        return "named an illegal move" if looks else "gave an unreadable answer"
+
+    @torch.no_grad()
+    def _take_turns(
+        self, world: Any, seeds: torch.Tensor | None
+    ) -> tuple[Decision, list[Turn], torch.Tensor]:
+        """Also returns each turn, and the log-probability of what was said in it."""
+        network, (turns, legal), n = self.network, self._turns(world), world.n_envs
+        draws = uniform(seeds_for(world, seeds), _ANSWER_TOKENS).to(network.model.device)
+        outcomes: list[int | str] = [0] * n
+        policy, logs, values = torch.zeros(n, world.n_actions), torch.zeros(n), torch.zeros(n)
+        for batch in self._batches(turns):
+            if self.free_text:
+                said, totals, value = network.write([turns[i].prompt for i in batch], draws[batch])
+                logs[batch] = totals.cpu()
+                for i, answer in zip(batch, said, strict=True):
+                    turns[i], outcomes[i] = (
+                        Turn(turns[i].prompt, [answer]),
+                        self._understood(answer, legal[i]),
+                    )
+            else:
+                scores, value = self._scores([turns[i] for i in batch])
+                for i, score in zip(batch, scores, strict=True):
+                    chosen, actions = (
+                        int(pick(score.exp()[None], draws[i, :1])),
+                        list(legal[i].values()),
+                    )
+                    turns[i], outcomes[i] = (
+                        Turn(turns[i].prompt, turns[i].answers, chosen),
+                        actions[chosen],
+                    )
+                    policy[i, actions], logs[i] = score.exp().cpu(), float(score[chosen])
+            values[batch] = value.cpu()
+        if len(broken := (~(logs + values).isfinite()).nonzero()):
+            raise NetworkError(int(broken[0]))
+        forfeits = {i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, str)}
+        self.forfeits.update(forfeits.values())
+        device = world.seats.device
+        moves = torch.tensor(
+            [-1 if i in forfeits else o for i, o in enumerate(outcomes)], device=device
+        )
+        shown = None if self.free_text else policy.to(device)
+        return Decision(moves, shown, values.to(device), forfeits), turns, logs.to(device)
+
+    def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
+        return self._take_turns(world, seeds)[0]
+
+    def __repr__(self) -> str:
+        return f"LanguageAgent({self.network.model.config.model_type}, free_text={self.free_text})"

@@ -1,0 +1,90 @@
+"""What PPO needs of a learner: to act, and to score again what it did."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+
+from .._errors import NetworkError
+from ..agents import Decision, LanguageAgent
+from ..search.settings import outputs
+from ..worlds import World
+from .learner import multiply_adds
+
+Scored = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+
+
+class Policy(Protocol):
+    network: Any
+
+    def act(self, world: World) -> tuple[Decision, list[Any], torch.Tensor, int]:
+        """Returns a decision with values, each game's turn, its log-probability, and FLOPs."""
+
+    def values(self, world: World) -> torch.Tensor:
+        """Returns the learner's value of each position."""
+
+    def batches(self, turns: Sequence[Any]) -> list[list[int]]:
+        """Splits turns into as many parts as memory needs."""
+
+    def score(self, turns: Sequence[Any]) -> Scored:
+        """Returns the log-probability of what was done in each turn, its value and its entropy."""
+
+
+class NetworkPolicy:
+    def __init__(self, network: nn.Module, world: World) -> None:
+        self._cost = multiply_adds(network, world)
+        self.network = network.eval()  # with dropout, a move would score differently each time
+
+    def _logs(self, obs: torch.Tensor, valid: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        logits, values = outputs(self.network, obs, valid.shape[1])
+        return logits.masked_fill(~valid, -1e9).log_softmax(1), values
+
+    @torch.no_grad()
+    def act(self, world: World) -> tuple[Decision, list[Any], torch.Tensor, int]:
+        obs, valid = world.obs, world.valid
+        logs, values = self._logs(obs, valid)
+        if not (logs.sum() + values.sum()).isfinite():
+            raise NetworkError(0)
+        actions = torch.multinomial(logs.exp(), 1)
+        turns = list(zip(obs, valid, actions, strict=True))
+        decision = Decision(actions[:, 0], logs.exp(), values)
+        return decision, turns, logs.gather(1, actions)[:, 0], len(turns) * self._cost
+
+    def values(self, world: World) -> torch.Tensor:
+        return self._logs(world.obs, world.valid)[1]
+
+    def batches(self, turns: Sequence[Any]) -> list[list[int]]:
+        return [list(range(len(turns)))]
+
+    def score(self, turns: Sequence[Any]) -> Scored:
+        obs, valid, actions = map(torch.stack, zip(*turns, strict=True))
+        logs, values = self._logs(obs, valid)
+        return logs.gather(1, actions)[:, 0], values, -(logs.exp() * logs).sum(1)
+
+
+class LanguagePolicy:
+    def __init__(self, agent: LanguageAgent) -> None:
+        self._agent, self.network = agent, agent.network
+        self._size = sum(p.numel() for p in self.network.parameters())
+
+    def act(self, world: World) -> tuple[Decision, list[Any], torch.Tensor, int]:
+        decision, turns, logs = self._agent._take_turns(world, None)
+        tokens = sum(len(turn.prompt) + sum(map(len, turn.answers)) for turn in turns)
+        return decision, turns, logs, tokens * self._size
+
+    def values(self, world: World) -> torch.Tensor:
+        turns = self._agent._turns(world)[0]
+        return torch.cat([self.network._read([turn.prompt])[2] for turn in turns])
+
+    def batches(self, turns: Sequence[Any]) -> list[list[int]]:
+        return self._agent._batches(turns)
+
+    def score(self, turns: Sequence[Any]) -> Scored:
+        scores, values = self._agent._scores(turns)
+        logs = torch.stack([score[turn.chosen] for score, turn in zip(scores, turns, strict=True)])
+        if self._agent.free_text:  # one answer tells little of the spread over all of them
+            return logs, values, torch.zeros_like(logs)
+        return logs, values, torch.stack([-(score.exp() * score).sum() for score in scores])

@@ -1,0 +1,91 @@
+"""Turns a two-player world and an opponent into an environment for one learner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._errors import ArenaError, whole
+from ..agents import Agent, Decision
+from ..evaluator.lineup import Lineup, playable, ruled
+from ..worlds import World
+
+_OPPONENT = "opponent"
+_MAX_OPENINGS = 1000
+
+
+class PolicySwitch:
+    """`n_envs` games against `opponent`, in all of which the learner is always the one to move.
+
+    The learner has `seat`, or by default each seat in turn. The opponent moves whenever it is its
+    turn: to open, or several times running. So the learner sees, and can learn from, only its own.
+    """
+
+    def __init__(
+        self,
+        worldfunc: Callable[[int], World],
+        opponent: Agent,
+        n_envs: int,
+        *,
+        seat: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self._worldfunc, self._swapping = worldfunc, seat is None
+        self.world = worldfunc(whole("n_envs", n_envs, 1))
+        """The positions that the learner is to move in."""
+        rows = torch.arange(n_envs, device=self.world.seats.device)
+        self.seats = rows % 2 if seat is None else rows * 0 + whole("seat", seat, 0, 1)
+        """The learner's seat in each game."""
+        self._lineup = Lineup({_OPPONENT: opponent}, self.world)
+        self._rng = torch.Generator().manual_seed(whole("seed", seed, 0, 2**63 - 1))
+        self._reply(torch.zeros_like(rows, dtype=torch.float32), rows >= 0)
+
+    def _play(
+        self,
+        rows: torch.Tensor,
+        actions: torch.Tensor,
+        forfeits: dict[int, str],
+        *scores: torch.Tensor,
+    ) -> None:
+        rewards, ended = scores
+        before = self.world[rows]
+        after, transition = before.step(actions)
+        transition = ruled(transition, before.seats, forfeits)
+        if forfeits:
+            after[torch.tensor(list(forfeits), device=rows.device)] = self._worldfunc(len(forfeits))
+        self.world[rows] = after
+        # A game that the opponent ends before the learner has moved is no doing of the learner's.
+        ours = transition.rewards.gather(1, self.seats[rows, None])[:, 0]
+        rewards[rows] += ours * ~ended[rows]
+        ended[rows] |= transition.terminal
+        if self._swapping:
+            self.seats[rows] ^= transition.terminal
+
+    def _reply(self, rewards: torch.Tensor, ended: torch.Tensor) -> None:
+        for _ in range(_MAX_OPENINGS):
+            if not len(rows := (self.world.seats != self.seats).nonzero()[:, 0]):
+                return
+            seeds = torch.randint(2**62, rows.shape, generator=self._rng).to(rows.device)
+            actions, forfeits = self._lineup.actions(self.world[rows], rows * 0, seeds)
+            self._play(rows, actions, forfeits, rewards, ended)
+        raise ArenaError(
+            "The learner never gets a turn against this opponent; give it the other seat."
+        )
+
+    def step(self, move: Decision | Any) -> tuple[torch.Tensor, torch.Tensor]:
+        """Plays the learner's decision or actions, and then the opponent's replies.
+
+        Returns the learner's rewards, and which games ended. Those have started again.
+        """
+        device = self.seats.device
+        decision = (
+            move if isinstance(move, Decision) else Decision(torch.as_tensor(move, device=device))
+        )
+        rows = torch.arange(len(self.seats), device=device)
+        rewards, ended = torch.zeros(len(rows), device=device), rows < 0
+        self.world, self.seats = self.world[rows], self.seats.clone()  # the caller may hold the old
+        self._play(rows, playable(decision, self.world), dict(decision.forfeits), rewards, ended)
+        self._reply(rewards, ended)
+        return rewards, ended

@@ -1,0 +1,270 @@
+"""OpenSpiel's games as worlds. They need `pip install 'eelo[games]'`."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import re
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from tracking._extras import need
+
+from .. import _devices
+from .._errors import ArenaError, IllegalMoveError, whole
+from .protocol import Transition, checked_actions
+
+# Raise this when the outcome of any game could change, so that old results are not mixed in.
+VERSION = 1
+_MAX_MOVES = 400
+_UCT_C = 2.0
+
+
+def _pyspiel() -> Any:
+    return need("pyspiel", "games", "An OpenSpiel game", ArenaError)
+
+
+def _unfit(game: Any) -> str | None:
+    kind, kinds = game.get_type(), _pyspiel().GameType
+    faults = {
+        "does not have two players": game.num_players() != 2,
+        "is not turn-based": kind.dynamics != kinds.Dynamics.SEQUENTIAL,
+        "has chance in it": kind.chance_mode != kinds.ChanceMode.DETERMINISTIC,
+        "hides information": kind.information != kinds.Information.PERFECT_INFORMATION,
+        "is not zero-sum": kind.utility != kinds.Utility.ZERO_SUM,
+        "has no observation tensor": not kind.provides_observation_tensor,
+    }
+    return next((fault for fault, found in faults.items() if found), None)
+
+
+def _load(text: str, boardsize: int | None) -> Any:
+    pyspiel, name = _pyspiel(), text.partition("(")[0].strip()
+    known = {kind.short_name: kind for kind in pyspiel.registered_games()}
+    if name not in known:
+        near = difflib.get_close_matches(name, known, 1) or ["connect_four"]
+        raise ArenaError(
+            f"No game {name!r}; use hex or one of OpenSpiel's, such as {near[0]}, or first call "
+            f"arena.common.register_game({name!r}, ...) in Python."
+        )
+    try:
+        params = pyspiel.game_parameters_from_string(text.replace(" ", ""))
+        del params["name"]
+        if boardsize is not None:
+            params["board_size"] = whole("boardsize", boardsize, 2, 26)
+        takes = known[name].parameter_specification
+        if strangers := sorted(params.keys() - takes.keys()):
+            raise ArenaError(
+                f"{name} has no {strangers[0]}; it takes {', '.join(takes) or 'nothing'}."
+            )
+        params = {k: float(v) if type(takes[k]) is float else v for k, v in params.items()}
+        game = pyspiel.load_game(name, params)
+        fault = _unfit(game) or (game.new_initial_state().is_chance_node() and "has chance in it")
+    except (pyspiel.SpielError, TypeError, ValueError) as error:
+        if isinstance(error, ArenaError):
+            raise
+        raise ArenaError(f"OpenSpiel cannot load {text!r}: {str(error).splitlines()[0]}") from None
+    if fault:
+        raise ArenaError(
+            f"{name} {fault}; eelo plays two-player, zero-sum, turn-based games of perfect "
+            "information with no chance."
+        )
+    return game
+
+
+class _Rules:
+    """One game, and what its worlds share."""
+
+    def __init__(self, text: str, boardsize: int | None, max_moves: int | None) -> None:
+        self.arguments, self.game = (text, boardsize, max_moves), _load(text, boardsize)
+        self.start, self.params = self.game.new_initial_state(), self.game.get_parameters()
+        self.first, self.kind = self.start.current_player(), self.game.get_type().short_name
+        limit = min(self.game.max_game_length(), _MAX_MOVES) if self.kind != "go" else 2**31
+        self.limit = limit if max_moves is None else whole("max_moves", max_moves, 1)
+        self.limit = min(self.limit, self.game.max_game_length())
+        shape = self.game.observation_tensor_shape()
+        self.size = int(np.prod(shape))
+        self.obs_shape = (shape[0] + 1, *shape[1:]) if len(shape) == 3 else (self.size + 1,)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rules, self.arguments
+
+    def name(self, state: Any, action: int) -> str:
+        """Returns a move's name, with no space, comma or mark of who plays it."""
+        if self.kind == "connect_four":
+            return chr(97 + action)
+        if self.kind == "tic_tac_toe":
+            return f"{'abc'[action % 3]}{action // 3 + 1}"
+        text = state.action_to_string(state.current_player(), action)
+        return text[2:].lower() if self.kind == "go" else re.sub(r"[\s,;#]+(?=.)|\s", "_", text)
+
+    def coordinates(self, state: Any, action: int) -> str:
+        if self.kind != "chess":
+            return self.name(state, action)
+        return _pyspiel().chess.action_to_move(action, state.board()).to_lan()
+
+    def action(self, state: Any, text: str) -> int:
+        legal, bare = state.legal_actions(), text.strip().rstrip("+#!?")
+        for spell, wanted in ((self.name, bare), (self.coordinates, bare.lower())):
+            for action in legal:
+                if spell(state, action).rstrip("+#") == wanted:
+                    return action
+        some = ", ".join(self.name(state, action) for action in legal[:4])
+        raise IllegalMoveError(f"{text!r} is not a legal move there, as are {some}.")
+
+
+_rules = functools.cache(_Rules)
+
+
+def _objects(items: list[Any]) -> np.ndarray:
+    return np.fromiter(items, object, len(items))
+
+
+class OpenSpiel:
+    """A batch of one of OpenSpiel's games. Start from `OpenSpiel.initial`.
+
+    Seat 0 moves first, whatever OpenSpiel numbers that player. `obs` is its observation tensor for
+    the mover, with one more plane or entry that holds the mover's seat.
+    """
+
+    def __init__(self, rules: _Rules, states: np.ndarray, device: torch.device) -> None:
+        self._rules, self._states, self.device = rules, states, device  # states are never changed
+
+    @classmethod
+    def initial(
+        cls,
+        n_envs: int,
+        game: str,
+        device: str | torch.device = "cpu",
+        *,
+        boardsize: int | None = None,
+        max_moves: int | None = None,
+    ) -> Self:
+        """Returns new games of, say, "chess" or "go(board_size=9,komi=5.5)".
+
+        A game is drawn if it reaches `max_moves`, counting both players'. The default is 400, or
+        for Go its own limit, at which the board is scored.
+        """
+        rules = _rules(str(game), boardsize, max_moves)
+        states = _objects([rules.start] * whole("n_envs", n_envs, 0))
+        return cls(rules, states, _devices.resolve(device))
+
+    @property
+    def rules(self) -> str:
+        """Names the game, all its settings, its limit and its version."""
+        settings = ",".join(f"{key}={value}" for key, value in sorted(self._rules.params.items()))
+        return f"openspiel/{self._rules.kind}({settings})/max-{self._rules.limit}/v{VERSION}"
+
+    @property
+    def boardsize(self) -> int | None:
+        return self._rules.params.get("board_size")
+
+    @property
+    def komi(self) -> float | None:
+        return self._rules.params.get("komi")
+
+    @property
+    def n_envs(self) -> int:
+        return len(self._states)
+
+    @property
+    def n_actions(self) -> int:
+        return self._rules.game.num_distinct_actions()
+
+    @property
+    def obs_shape(self) -> tuple[int, ...]:
+        return self._rules.obs_shape
+
+    def _seats(self) -> np.ndarray:
+        players = np.array([state.current_player() for state in self._states], np.int64)
+        return players ^ self._rules.first
+
+    @property
+    def seats(self) -> torch.Tensor:
+        return torch.from_numpy(self._seats()).to(self.device)
+
+    @property
+    def valid(self) -> torch.Tensor:
+        legal = [state.legal_actions() for state in self._states]
+        mask = np.zeros((self.n_envs, self.n_actions), bool)
+        rows = np.repeat(np.arange(self.n_envs), list(map(len, legal)))
+        mask[rows, [action for actions in legal for action in actions]] = True
+        return torch.from_numpy(mask).to(self.device)
+
+    @property
+    def obs(self) -> torch.Tensor:
+        size, obs = self._rules.size, np.empty((self.n_envs, np.prod(self.obs_shape)), np.float32)
+        for row, state in zip(obs, self._states, strict=True):
+            row[:size] = state.observation_tensor()
+        obs[:, size:] = self._seats()[:, None]
+        return torch.from_numpy(obs).view(-1, *self.obs_shape).to(self.device)
+
+    def _moves(self, actions: Any) -> Iterable[tuple[Any, int]]:
+        numbers = checked_actions(actions, self.n_envs, self.device).tolist()
+        for i, (state, action) in enumerate(zip(self._states, numbers, strict=True)):
+            if action not in state.legal_actions():  # OpenSpiel would play it, or crash
+                raise IllegalMoveError(
+                    f"Illegal move in game {i}: action {action}; pick from world.valid."
+                )
+            yield state, action
+
+    def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
+        rules, states = self._rules, [state.child(action) for state, action in self._moves(actions)]
+        terminal, rewards = np.zeros(self.n_envs, bool), np.zeros((self.n_envs, 2), np.float32)
+        for i, state in enumerate(states):
+            if (over := state.is_terminal()) or state.move_number() >= rules.limit:
+                first = np.sign(state.player_return(rules.first)) if over else 0
+                terminal[i], rewards[i], states[i] = True, (first, 0 - first), rules.start
+        ends = (torch.from_numpy(array).to(self.device) for array in (terminal, rewards))
+        return type(self)(rules, _objects(states), self.device), Transition(*ends)
+
+    def _rows(self, index: Any) -> np.ndarray:
+        index = index.cpu().numpy() if isinstance(index, torch.Tensor) else index
+        if isinstance(index, np.ndarray) and index.ndim == 1:
+            return index
+        return np.arange(self.n_envs)[index].reshape(-1)
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(self._rules, self._states[self._rows(index)], self.device)
+
+    def __setitem__(self, index: Any, other: Self) -> None:
+        self._states[self._rows(index)] = other._states
+
+    def move_names(self, actions: Any) -> list[str]:
+        """Names each game's action: in SAN for chess, and as GTP does for Go."""
+        return [self._rules.name(state, action) for state, action in self._moves(actions)]
+
+    def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
+        """Returns the action for each game's named move. Chess takes `e2e4` too."""
+        if len(names := list(names)) != self.n_envs:
+            raise IllegalMoveError(f"Expected {self.n_envs} moves, one per game, not {len(names)}.")
+        actions = [self._rules.action(s, str(n)) for s, n in zip(self._states, names, strict=True)]
+        return torch.tensor(actions, dtype=torch.int64, device=self.device)
+
+    def history(self, *, coordinates: bool = False) -> list[list[str]]:
+        """Returns each game's moves so far. With `coordinates`, chess moves are like `e2e4`."""
+        spell, games = self._rules.coordinates if coordinates else self._rules.name, []
+        for final in self._states:
+            state, names = self._rules.start.clone(), []
+            for action in final.history():
+                names.append(spell(state, action))
+                state.apply_action(action)
+            games.append(names)
+        return games
+
+    def _searched(self, playouts: int, seeds: torch.Tensor) -> torch.Tensor:
+        """Returns the moves of OpenSpiel's own compiled search, with one random playout a leaf."""
+        pyspiel, actions = _pyspiel(), []
+        for state, seed in zip(self._states, (seeds % (2**31 - 1)).tolist(), strict=True):
+            judge = pyspiel.RandomRolloutEvaluator(1, seed)
+            bot = pyspiel.MCTSBot(
+                self._rules.game, judge, _UCT_C, playouts + 1, 1000, True, seed, False
+            )
+            actions.append(bot.step(state))
+        return torch.tensor(actions, dtype=torch.int64, device=self.device)
+
+    def __repr__(self) -> str:
+        title = f"OpenSpiel({self.n_envs} games of {self._rules.kind}, {self.device})"
+        return f"{title}\n{self._states[0]}" if self.n_envs == 1 else title
