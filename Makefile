@@ -9,7 +9,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: .venv/installed
 	$(BIN)/arena demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv-sunfish/installed
 	$(BIN)/python -m pytest
 
 lint: .venv/installed-dev
@@ -38,6 +38,12 @@ gpu:
 .venv-%-peers/installed: benchmarks/%-peers.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# Apart, since it pins an old python-chess.
+.venv-sunfish/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet sunfish==2026.1
 	touch $@
 
 .venv/installed: setup.cfg constraints.txt

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 
 from tracking import jobs
 
@@ -26,8 +27,8 @@ def release(root, name, code=0):
     (root / "draft").rename(root / name)
 
 
-def wait_for(condition, supervisor=None):
-    deadline = time.monotonic() + 120
+def wait_for(condition, supervisor=None, seconds=120):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         if supervisor:
@@ -38,6 +39,13 @@ def wait_for(condition, supervisor=None):
 def wait_until_up(name, supervisor=None):
     wait_for(lambda: "up" in jobs.log(name), supervisor)
     return jobs.log(name).split()[1:]
+
+
+def gone(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except OSError:
+        return True
 
 
 def kinds(name):

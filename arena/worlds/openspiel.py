@@ -115,7 +115,9 @@ class _Rules:
         raise IllegalMoveError(f"{text!r} is not a legal move there, as are {some}.")
 
 
-_rules = functools.cache(_Rules)
+@functools.cache
+def _rules(text: str, boardsize: int | None, max_moves: int | None) -> _Rules:
+    return _Rules(text, boardsize, max_moves)
 
 
 def _objects(items: list[Any]) -> np.ndarray:

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from queueing import GATED, kinds, release, script, wait_for, wait_until_up
+from queueing import GATED, gone, kinds, release, script, wait_for, wait_until_up
 
 from arena import analysis
 from tracking import TrackingError, jobs, runs
@@ -20,13 +20,6 @@ def quick(monkeypatch, tmp_path):
     monkeypatch.setattr("tracking.jobs._local.Local.pause", 0.01)
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
-
-
-def gone(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    except OSError:
-        return True
 
 
 def test_exit_codes_are_true_and_a_command_that_cannot_start_leaks_nothing():

@@ -51,7 +51,7 @@ class _Tools:
         }
 
     def launch(self, template: str, params: dict[str, Any] | str | None = None) -> dict[str, Any]:
-        """Queues one job from a template, with params from its space. One that failed is retried."""
+        """Queues one job from a template, with params in its space, or retries a failed one."""
         chosen = self._template(template)
         point = chosen.point(_object(params))
         options: dict[str, Any] = {key: getattr(chosen, key) for key in ("cpus", "gpus", "archive")}

@@ -22,7 +22,7 @@ _COUNTERS = {"samples": "n_samples", "flops": "n_flops"}
 
 def _measures(run: str) -> dict[str, Any]:
     """Returns the last snapshot's counters and ratings, and each channel's last value."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, kind in stats.channels(run).items():
         with contextlib.suppress(DamagedError):
             if kind not in NO_LAST_VALUE and len(curve := stats.pandas(run, name, rule=None)):
@@ -31,7 +31,7 @@ def _measures(run: str) -> dict[str, Any]:
         found |= {column: about[key] for column, key in _COUNTERS.items() if key in about}
         rated = about["rated"] if isinstance(about.get("rated"), dict) else {}
         found |= {channel: held[0]["eelo"] for channel, held in rated.items() if held}
-        found |= {"rules": held[0].get("rules") for held in rated.values() if held}
+        found["rules"] = next((held[0].get("rules") for held in rated.values() if held), None)
     return found
 
 
@@ -39,7 +39,8 @@ def results(description: str = "*") -> pd.DataFrame:
     """Returns a row for each finished job: how it ended, its wall time, params and measures.
 
     The measures are those of its newest run: `samples` and `flops` at the last snapshot, each
-    channel's last value, and `eelo`, which is the commonest eElo channel, in the game `rules`. A param named like any of
+    channel's last value, and `eelo`, which is the commonest eElo channel, in the game `rules`.
+    A param named like any of
     these is in `params.NAME`.
     """
     import pandas as pd

@@ -117,7 +117,7 @@ class LanguageModel(nn.Module):
     ) -> tuple[torch.Tensor, ...]:
         mask = torch.cat([seen, torch.ones_like(tokens)], 1)
         places = (mask.cumsum(1) - 1)[:, seen.shape[1] :]
-        out = self.model(tokens, attention_mask=mask, position_ids=places, past_key_values=cache)
+        out = self.model(tokens, attention_mask=mask, position_ids=places, cache=cache)
         return out.logits.log_softmax(-1), mask
 
     def score(
@@ -132,8 +132,8 @@ class LanguageModel(nn.Module):
         tokens, real = _padded([answer for some in answers for answer in some], False, seen.device)
         scores = out.logits[:, -1].log_softmax(-1)[owner, tokens[:, 0]]
         if tokens.shape[1] > 1:
-            out.past_key_values.reorder_cache(owner)
-            later = self._extend(out.past_key_values, seen[owner], tokens[:, :-1])[0]
+            out.cache.reorder_cache(owner)
+            later = self._extend(out.cache, seen[owner], tokens[:, :-1])[0]
             scores = scores + (later.gather(2, tokens[:, 1:, None])[..., 0] * real[:, 1:]).sum(1)
         return scores.split(counts), values
 
@@ -151,7 +151,7 @@ class LanguageModel(nn.Module):
                 totals[i] += logs[i, tokens[i]]
             if not (going := [i for i in going if answers[i][-1] != self.end]):
                 break
-            later, seen = self._extend(out.past_key_values, seen, tokens[:, None])
+            later, seen = self._extend(out.cache, seen, tokens[:, None])
             logs = later[:, 0]
         return answers, totals, values
 

@@ -1,0 +1,188 @@
+import pickle
+import re
+import shlex
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+from queueing import gone, wait_for
+from stocking import QUICK, make_run
+from toys import finish
+
+import arena
+from arena import ArenaError, ChunkEvaluator, TournamentError, analysis, ratings
+from arena._ledger import Ledger
+from arena.agents import Engine, RandomAgent, RandomMix
+from arena.agents.engines import dialects, process
+from arena.worlds import Hex, OpenSpiel, lines
+from tracking import stats
+
+pytestmark = pytest.mark.usefixtures("short_ladder")
+TESTS = Path(__file__).parent.parent
+SUNFISH = TESTS.parent / ".venv-sunfish/bin/sunfish-uci"
+
+
+def real(description, **options):
+    pytest.importorskip("pyspiel")
+    try:
+        return Engine(description, **options)
+    except ArenaError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def fake(tmp_path):
+    """Describes a stand-in for MoHex, and checks that none of its processes is left."""
+    pids = tmp_path / "pids"
+
+    def describe(fault="none", stones=-1):
+        words = [sys.executable, "-S", TESTS / "fake_engine.py", fault, stones, pids]
+        return f"mohex:command={shlex.join(map(str, words))}"
+
+    describe.pids = lambda: pids.read_text().split() if pids.exists() else []
+    yield describe
+    wait_for(lambda: all(map(gone, describe.pids())))
+
+
+def test_mohexs_real_answers_are_understood(data):
+    text = (data / "hex/mohex-transcript.txt").read_text()
+    said = [re.split("\n", part, maxsplit=1) for part in re.split("(?m)^> ", text)[1:]]
+    session = object.__new__(dialects.GTP)
+    for command, answer in said:
+        code = "import sys; input(); sys.stdout.write(sys.argv[1])"
+        session.process = process.Process([sys.executable, "-S", "-c", code, answer], 10)
+        if answer.startswith("?"):
+            with pytest.raises(process.Fault, match="refused"):
+                session._ask(command)
+        elif command.startswith(("genmove", "version", "boardsize")):
+            assert session._ask(command) == [answer[1:].strip()]
+        session.process.close()
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("hang", "gave no answer in 1 seconds"),
+        ("crash", "crashed with status 1: out of cheese"),
+        ("noise", "printed noise: 'thinking...'"),
+        ("illegal", "played the illegal move 'b2'"),
+        ("resign", "resigned"),
+    ],
+)
+def test_a_fault_loses_that_game_and_the_engine_plays_on(fake, fault, reason):
+    with Engine(fake(fault, 1), timeout=1, processes=1) as engine:
+        agents = {"engine": engine, "random": RandomAgent()}
+        results = finish(
+            ChunkEvaluator(lambda n: Hex.initial(n, 3), agents, 1, openings=["b2"], keep=1)
+        )
+        assert engine(Hex.initial(1, 3)).actions.tolist() == [0]
+    lost, played = sorted(results, key=lambda result: result.names[0] == "engine")
+    assert (lost.wins, lost.moves, lost.forfeits) == ((1, 0), 0, ((1, reason, 1),))
+    assert lost.samples[0].forfeit == reason and not played.forfeits and played.moves >= 4
+    assert len(fake.pids()) == (1 if fault == "resign" else 2)
+
+
+def test_a_broken_engine_is_an_error_and_no_rating(fake):
+    run = make_run()
+    with pytest.raises(TournamentError, match="mohex failed: .*out of cheese") as caught:
+        arena.play(run, engines=fake("crash"), **QUICK)
+    assert "mohex" not in caught.value.table.index and len(caught.value.table) == 5
+    assert len(Ledger().results("hex-3/v1")) == 5 * 4
+    with pytest.raises(TournamentError):
+        arena.play(run, anchor=fake("crash"), **QUICK)
+    assert not stats.exists(run, "elo-mohex")
+
+
+def test_an_engine_anchors_its_own_ladder_and_channel(fake, monkeypatch):
+    run = make_run()
+    table = arena.play(run, anchor=fake(), **QUICK)
+    assert table.eelo["mohex"] == 0 and {"random", "mohex+random-0.3"} <= set(table.index)
+    assert analysis.snapshot_data().attrs["channel"] == "elo-mohex"
+    assert not stats.exists(run, "elo-reference") and all(map(gone, fake.pids()))
+    with Engine(fake(), processes=1) as engine:
+        identity, copy = engine.identity, pickle.loads(pickle.dumps(engine))
+    monkeypatch.setenv("FAKE_VERSION", "3")
+    with Engine(fake()) as newer, Engine(fake(), max_games=5) as weaker:
+        assert identity != newer.identity != weaker.identity and weaker.name == "mohex:max_games=5"
+    with pytest.raises(ArenaError, match="is version 3 here"):
+        copy(Hex.initial(1, 3))
+
+
+def test_a_hung_engine_does_not_outlive_a_killed_job(fake, start, tmp_path):
+    code = "import sys, arena; arena.agents.Engine(sys.argv[1])(arena.worlds.Hex.initial(1, 3))"
+    job = start("-c", code, fake("hang"))
+    wait_for((tmp_path / "pids.hung").exists)
+    job.kill()
+    job.wait()
+    wait_for(lambda: gone(fake.pids()[0]), seconds=10)
+
+
+def test_a_mix_makes_its_share_of_random_moves(fake):
+    with Engine(fake()) as engine:
+        actions = RandomMix(engine, 0.3)(Hex.initial(400, 5), seeds=list(range(400))).actions
+    assert (actions != 0).float().mean().item() == pytest.approx(0.3 * 24 / 25, abs=0.06)
+
+
+def test_mistakes_say_what_to_do(fake):
+    for call, complaint in [
+        (lambda: Engine("stockfsh"), "No engine 'stockfsh'"),
+        (lambda: Engine("mohex:command=/no/such"), "Cannot find the program /no/such; build"),
+        (lambda: Engine("uci", command="true"), "needs a limit"),
+        (lambda: Engine(fake(), speed=1).identity, "Unknown parameter: speed"),
+        (lambda: Engine(fake(), max_games="1\nquit"), "line break"),
+        (lambda: arena.play(engines=fake()), "which game"),
+        (lambda: arena.play(make_run(), export="games.txt"), "end it in .pgn or .sgf"),
+    ]:
+        with pytest.raises(ArenaError, match=complaint):
+            call()
+
+
+def test_stockfishs_levels_come_out_in_order_and_the_pgn_agrees(tmp_path):
+    engines = [real("stockfish", nodes=n, Hash=1) for n in (10, 150, 2000)]
+    engines.append(real("sunfish", command=SUNFISH, depth=1))
+    book, path = ["e4 e5", "d4 d5", "c4 e5", "e4 c5", "Nf3 Nf6", "d4 Nf6"], tmp_path / "games.pgn"
+    options = {"game": "chess", "max_moves": 160, "openings": book, "export": path}
+    table = arena.play(engines=engines, **options, **QUICK | {"games": 3})
+    levels = [table.eelo[engine.name] for engine in engines[:3]]
+    assert levels == sorted(levels) and not table.forfeits.any()
+    with warnings.catch_warnings(action="ignore", category=ratings.RatingWarning):
+        again = ratings.fit(ratings.read(path), engines[0].name).table
+    assert again.loc[table.index].to_numpy() == pytest.approx(table[list(again)].to_numpy())
+    # python-chess, in sunfish's environment, knows the rules independently.
+    code = (
+        "import chess.pgn, sys\nwhile game := chess.pgn.read_game(sys.stdin):\n"
+        "    print(game.errors == [], game.end().board().is_checkmate(), game.headers['Result'])"
+    )
+    read = subprocess.run(
+        [SUNFISH.with_name("python"), "-c", code],
+        input=path.read_text(),
+        text=True,
+        capture_output=True,
+    )
+    verdicts = read.stdout.splitlines()
+    assert len(verdicts) == 36 and set(verdicts) <= {
+        "True True 1-0",
+        "True True 0-1",
+        "True False 1/2-1/2",
+    }
+    for engine in engines:
+        engine.close()
+
+
+def test_gnu_go_beats_random_play_and_reads_our_sgf(tmp_path):
+    with real("gnugo") as engine:
+        options = {"game": "go(komi=0.5)", "boardsize": 7, "export": tmp_path / "games.sgf"}
+        table = arena.play(engines=["random", engine], **options, **QUICK)
+        assert table.bound["gnugo"] == "lower" and not table.forfeits.any()
+        assert (tmp_path / "games.sgf").read_text().count("(;FF[4]GM[1]SZ[7]KM[0.5]") == 4
+
+        world = lines.reach(
+            lambda n: OpenSpiel.initial(n, "go", boardsize=9), [["j8", "pass", "a1"]]
+        )[0]
+        (tmp_path / "one.sgf").write_text(
+            analysis.Game(world.rules, ("", ""), world.history()[0], 0).sgf()
+        )
+        stones = engine._idle[0]._ask(f"loadsgf {tmp_path / 'one.sgf'}", "list_stones black")[1]
+    assert sorted(stones.split()) == ["A1", "J8"]

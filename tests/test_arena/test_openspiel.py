@@ -1,0 +1,84 @@
+import pickle
+
+import pytest
+import torch
+from stocking import QUICK
+from toys import finish
+
+import arena
+from arena import ArenaError, ChunkEvaluator, IllegalMoveError, analysis
+from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
+from arena.worlds import OpenSpiel, check_world, lines
+
+pytest.importorskip("pyspiel")
+pytestmark = pytest.mark.usefixtures("short_ladder")
+GAMES = ["tic_tac_toe", "connect_four", "othello", "go(board_size=5)", "chess", "dots_and_boxes"]
+
+
+def maker(game, **options):
+    return lambda n_envs: OpenSpiel.initial(n_envs, game, **options)
+
+
+def ending(game, moves, **options):
+    world = lines.reach(maker(game, **options), [moves.split()[:-1]])[0]
+    transition = world.step(world.parse_moves(moves.split()[-1:]))[1]
+    return transition.terminal.item(), transition.rewards[0].tolist()
+
+
+@pytest.mark.parametrize("game", GAMES)
+def test_every_game_keeps_the_contract_and_its_names(game):
+    check_world(maker(game, max_moves=70), n_envs=4)
+    world = OpenSpiel.initial(3, game)
+    assert world.seats.tolist() == [0, 0, 0]
+    for _ in range(4):
+        actions = RandomAgent()(world, seeds=torch.arange(3)).actions
+        assert torch.equal(world.parse_moves(world.move_names(actions)), actions)
+        world = world.step(actions)[0]
+    for copy in (lines.reach(maker(game), world.history())[0], pickle.loads(pickle.dumps(world))):
+        assert torch.equal(copy.obs, world.obs)
+
+
+def test_known_games_end_as_they_should():
+    assert ending("chess", "f3 e5 g2g4 Qh4#") == (True, [-1, 1])
+    assert ending("chess", "e4 e5", max_moves=2) == (True, [0, 0])
+    assert ending("connect_four", "d a d a d a d") == (True, [1, -1])
+    assert ending("tic_tac_toe", "a1 b2 c3 b1 b3 a3 c1 c2 a2") == (True, [0, 0])
+    assert ending("go(komi=0.5)", "b2 pass pass", boardsize=3) == (True, [1, -1])
+    castled = lines.reach(maker("chess"), lines.checked(["1. e4 e5 2.Nf3 Nf6 3. Bc4 Bc5 4. O-O"]))[
+        0
+    ]
+    assert castled.history(coordinates=True)[0][-1] == "e1g1"
+    with pytest.raises(IllegalMoveError, match="game 0: action 0"):
+        OpenSpiel.initial(1, "othello").step(torch.tensor([0]))
+
+
+@pytest.mark.parametrize(
+    ("game", "complaint"),
+    [
+        ("conect_four", "such as connect_four"),
+        ("backgammon", "has chance in it"),
+        ("dark_hex", "hides information"),
+        ("matrix_rps", "not turn-based"),
+        ("go(size=9)", "has no size; it takes board_size"),
+    ],
+)
+def test_an_unsupported_game_is_named(game, complaint):
+    with pytest.raises(ArenaError, match=complaint):
+        arena.train(game=game, progress=False)
+
+
+def test_search_and_the_reference_player_never_lose_at_tic_tac_toe_to_random():
+    blind = SearchAgent(lambda obs: (torch.zeros(len(obs), 9), torch.zeros(len(obs))), 1024)
+    for agent in (ReferenceAgent(), blind):
+        results = finish(ChunkEvaluator(maker("tic_tac_toe"), {0: agent, 1: RandomAgent()}, 8))
+        assert sum(result.wins[result.names.index(1)] for result in results) == 0
+
+
+def test_a_trained_run_is_rated_and_drawn():
+    run = arena.train(
+        game="tic_tac_toe", width=16, nodes=8, samples=512, progress=False, device="cpu"
+    )
+    table = arena.play("main/tic_tac_toe", **QUICK)
+    assert set(table.rules) == {"openspiel/tic_tac_toe()/max-9/v1"}
+    assert analysis.grouped_curves().run.tolist() == [run] * 2
+    assert "<pre>" in analysis.games().game[0]._repr_html_()
