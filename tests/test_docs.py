@@ -7,7 +7,7 @@ PROJECT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    "page", ["tracking", "ratings", "playing", "extending", "archives", "jobs"]
+    "page", ["tracking", "ratings", "playing", "extending", "archives", "jobs", "games", "ppo"]
 )
 def test_the_examples_run(page, python, tmp_path):
     blocks = re.findall(
