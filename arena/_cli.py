@@ -151,6 +151,7 @@ def play(
 
     def show(table: Any) -> None:
         idle = ["run", "snapshot", "nodes", *["forfeits"] * (not table["forfeits"].any())]
+        idle += ["rules"] * (table["rules"].nunique() == 1)
         _console.show(table.drop(columns=idle if style is Format.table else []), style)
 
     try:

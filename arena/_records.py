@@ -69,7 +69,7 @@ class Game:
 
     def sgf(self) -> str:
         """Returns a game of Hex or Go as SGF."""
-        if go := re.match(r"openspiel/go\(board_size=(\d+),handicap=0,komi=([^,]+)", self.rules):
+        if go := re.match(r"openspiel/go\(board_size=(\d+),komi=([^,)]+)", self.rules):
             head, moves = (
                 f"GM[1]SZ[{go[1]}]KM[{go[2]}]",
                 [_go_point(m, int(go[1])) for m in self.moves],

@@ -9,7 +9,7 @@ import pytest
 import arena
 from arena import ArenaError, analysis
 from arena._ledger import Ledger
-from tracking import TrackingError, archive, files, logs, maintenance, runs, stats, storage
+from tracking import TrackingError, archive, files, jobs, logs, maintenance, runs, stats, storage
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* repeat another move for move")
 TESTS = Path(__file__).parent
@@ -68,3 +68,10 @@ def test_the_documented_reader_needs_no_eelo(run, python, root):
     code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     printed = python("-I", "-c", code, cwd=root).stdout
     assert "a/μ [(0, 0.0, 2.0), (1, 1.0, 2.0), (2, 2.0, 2.0), (3, 3.0, 2.0)]" in printed
+
+
+def test_format_1_keeps_its_queue(run):
+    failed, fresh = jobs.jobs().values()
+    assert (failed.exit_code, jobs.log(failed.name), jobs.events()[-1].text) == (3, "out\n", "kept")
+    jobs.Supervisor().work()
+    assert jobs.log(fresh.name) == "2\n" and jobs.acknowledged("frozen")[:2] == [{"n": 1}, {"n": 2}]

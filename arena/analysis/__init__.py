@@ -6,7 +6,7 @@ from .boards import board_runs
 from .crosstables import crosstable
 from .curves import grouped_curves
 from .frontiers import FrontierFit, fit_frontier
-from .laws import scaling, tradeoff
+from .laws import Tradeoff, scaling, tradeoff
 from .records import games
 from .reporting import report
 from .tables import load_field, run_data, snapshot_data
@@ -16,6 +16,7 @@ __all__ = [
     "FrontierFit",
     "Game",
     "LiveView",
+    "Tradeoff",
     "board_runs",
     "crosstable",
     "fit_frontier",

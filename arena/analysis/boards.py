@@ -133,9 +133,10 @@ def board_runs(
     are drawn as they are. Gaps of up to three bins are bridged, and no run is extended. `skip`
     drops the first rows of the result, and `head` keeps only that many of the rest.
     """
-    table = _roots(boardsize, game, since)
+    table = _roots(whole("boardsize", boardsize, 1), game, since)
     channel = channel or tables.commonest_channel(map(stats.channels, table.index))
-    sought = f"runs with {channel or 'eElo'} on {boardsize}x{boardsize} boards"
+    which = f"{game} runs" + ("" if since is None else f" since {since}")
+    sought = f"{which} with {channel or 'eElo'} on {boardsize}x{boardsize} boards"
     rated = [run for run in table.index if channel and stats.exists(run, channel)]
     if not rated or channel is None:
         raise tables.nothing_rated(sought, len(table))

@@ -65,7 +65,7 @@ def of_board(board: standings.Board, count: int) -> list[Hashable]:
 
 
 def crosstable(
-    source: tables.Selection | Fit = "*",
+    selection: tables.Selection | Fit = "*",
     *,
     players: int | Sequence[Hashable] = 20,
     figure: Figure | None = None,
@@ -73,21 +73,25 @@ def crosstable(
 ) -> pd.DataFrame:
     """Draws each pair's score and the fit's residual, best player first. Returns those pairings.
 
-    `source` is a fit, or a selection of runs that `filters` narrow to one board. `players` is a
+    `selection` is a fit, or a selection of runs that `filters` narrow to one board. `players` is a
     list, or how many to show, evenly spread through the ranking. Pairs that never met are grey.
     """
-    if isinstance(source, Fit):
+    if isinstance(selection, Fit):
         if filters:
             raise ArenaError(f"{next(iter(filters))} picks runs, and does not apply to a fit.")
-        fit, board = source, None
+        fit, board = selection, None
     else:
-        fit = (board := standings.one(source, filters)).fit
-    ranked = list(fit.table.index)
+        fit = (board := standings.one(selection, filters)).fit
+    ranked, labels = list(fit.table.index), board.labels() if board else {}
     if isinstance(players, str) or not hasattr(players, "__iter__"):
         count = whole("players", players, 2)
         shown = of_board(board, count) if board else _spread(ranked, count)
-    elif strangers := set(players) - set(ranked):
-        raise ArenaError(f"No player {strangers.pop()!r}; they have names such as {ranked[0]!r}.")
-    elif len(shown := [player for player in ranked if player in set(players)]) < 2:
-        raise ArenaError("A crosstable needs at least two players.")
-    return draw(fit, shown, board.labels() if board else {}, figure_or_new(figure))
+    else:
+        meant: dict[Hashable, Hashable] = {label: player for player, label in labels.items()}
+        wanted = {meant.get(player, player) for player in players}
+        if strangers := wanted - set(ranked):
+            example = next(iter(meant), ranked[0])
+            raise ArenaError(f"No player {strangers.pop()!r}; they have names such as {example!r}.")
+        if len(shown := [player for player in ranked if player in wanted]) < 2:
+            raise ArenaError("A crosstable needs at least two players.")
+    return draw(fit, shown, labels, figure_or_new(figure))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,7 @@ _BANDS = {"error": "± 2 standard errors", "seeds": "± 1 s.d. over seeds", "non
 _STYLES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
 _PANELS_IN_A_ROW, _MOST_PANELS = 3, 24
 _LEGEND_COLOURS, _FEW_CURVES, _BANDED_CURVES = 10, 12, 40
-_Curve = tuple[pd.Series, np.ndarray, np.ndarray, np.ndarray]
+_Curve = tuple[pd.Series, np.ndarray, np.ndarray, np.ndarray | None]
 
 
 def _levels(values: pd.Series) -> list[Any]:
@@ -49,39 +50,53 @@ def _title(panel: str | None, value: Any, game: str) -> str:
     return name if value == "none" else f"{value}x{value} {name}"
 
 
-def _recipes(data: pd.DataFrame) -> pd.Series:
-    """Numbers the rows so that runs which differ only in their seed share a number."""
-    own = {"run", "snapshot", "seed", "description", *tables.COUNTERS, *tables.RATING}
+def _recipes(data: pd.DataFrame, *more: str) -> pd.Series:
+    """Numbers the rows so that runs which differ only in their seed, or `more`, share a number."""
+    own = {"run", "snapshot", "seed", *more, *tables.COUNTERS, *tables.RATING}
     keys = [column for column in data if column not in own]
     return data[keys].map(repr).groupby(keys).ngroup()
 
 
+def _mostly_twins(shown: pd.DataFrame) -> bool:
+    runs = shown.drop_duplicates("run")
+    return (
+        "seed" in runs and (runs.groupby("_recipe")["seed"].transform("nunique") > 1).mean() > 0.5
+    )
+
+
 def _curves(rated: pd.DataFrame, x: str, band: str) -> Iterator[_Curve]:
     """Yields a row that stands for each curve, its xs and eElos, and half its band's height."""
-    keys = ["_recipe", "_color", "_style"] if band == "seeds" else ["run"]
+    keys = ["_recipe", "_color", "_style", *([] if band == "seeds" else ["run"])]
     for _, group in rated.sort_values(x).groupby(keys, sort=False):
         runs = [run[[x, "eelo", "stderr"]].to_numpy(float).T for _, run in group.groupby("run")]
         if len(runs) == 1:
             xs, eelo, error = runs[0]
             yield group.iloc[0], xs, eelo, error * (2 if band == "error" else np.nan)
             continue
-        xs = np.unique(group[x].to_numpy(float))
+        # A mean of whichever seeds are left would jump, so past the shortest each is drawn alone.
+        low, high = max(run[0, 0] for run in runs), min(run[0, -1] for run in runs)
+        for run in runs:
+            if run[0, -1] > 1.2 * high or low > high:
+                tail = run[:, run[0] >= run[0][run[0] <= high].max(initial=0)]
+                yield group.iloc[0], tail[0], tail[1], None
+        xs = np.unique(group[x][group[x].between(low, high)].to_numpy(float))
         if len(xs) > 2 * (longest := max(run.shape[1] for run in runs)):
-            xs = np.geomspace(xs[0], xs[-1], 2 * longest)
-        each = pd.DataFrame(np.interp(np.log(xs), np.log(r[0]), r[1], np.nan, np.nan) for r in runs)
-        yield group.iloc[0], xs, each.mean().to_numpy(), each.std().to_numpy()
+            xs = np.geomspace(low, high, 2 * longest)
+        each = np.array([np.interp(np.log(xs), np.log(run[0]), run[1]) for run in runs])
+        yield group.iloc[0], xs, each.mean(0), each.std(0, ddof=1)
 
 
 def _draw(ax: Axes, curves: list[_Curve], palette: dict[Any, Any], dashes: dict[Any, Any]) -> bool:
     """Returns whether it drew any band."""
-    few, banded = len(curves) <= _FEW_CURVES, False
+    count, banded = sum(half is not None for *_, half in curves), False
     for row, xs, eelo, half in curves:
-        shade = palette[row["_color"]]
-        if len(curves) <= _BANDED_CURVES and np.isfinite(half).any():
-            alpha, banded = min(0.2, 2 / len(curves)), True
+        shade, crowded = palette[row["_color"]], half is None or count > _BANDED_CURVES
+        if half is not None and not crowded and np.isfinite(half).any():
+            alpha, banded = min(0.2, 2 / count), True
             ax.fill_between(xs, eelo - half, eelo + half, color=shade, alpha=alpha, linewidth=0)
+        few = count <= _FEW_CURVES and not crowded
         marker = "." if len(xs) == 1 or (few and len(xs) < 40) else ""
-        width = 1.6 if few else 1.1 if len(curves) <= _BANDED_CURVES else 0.6
+        width = 1.6 if few else 0.6 if crowded else 1.1
         ax.plot(xs, eelo, color=shade, ls=dashes[row["_style"]], linewidth=width, marker=marker)
     return banded
 
@@ -100,18 +115,22 @@ def _colour_keys(figure: Figure, name: str, palette: dict[Any, Any]) -> list[Any
     return []
 
 
-def _grouped(data: pd.DataFrame, x: str, groups: dict[str, str | None]) -> pd.DataFrame:
+def _grouped(data: pd.DataFrame, x: str, groups: dict[str, str | None], band: str) -> pd.DataFrame:
     if unknown := [key for key in groups.values() if key is not None and key not in data]:
         raise ArenaError(f"No param {unknown[0]!r} to group by; there are {', '.join(data)}.")
     shown = data[data[x].astype(float) > 0]
     if shown.empty:
-        raise ArenaError(f"These snapshots do not record their {x}; choose another x.")
+        raise ArenaError(
+            f"The rated runs, such as {data['run'].iloc[0]}, do not record their {x}; "
+            "use time for x, or rate others with `arena play`."
+        )
     labels = {to: shown[k].astype(object).map(_label) if k else "none" for to, k in groups.items()}
-    shown = shown.assign(_recipe=_recipes(shown), **labels)
+    shown = shown.assign(_recipe=_recipes(shown, *["description"] * (band == "seeds")), **labels)
     for key, most in (("_panel", _MOST_PANELS), ("_style", len(_STYLES))):
         if (count := shown[key].nunique()) > most and key == "_panel":
             raise ArenaError(f"{groups[key]} would make {count} panels; give it to color instead.")
-        if count > most:  # patterns that repeat would mislead
+        if count > most:
+            warnings.warn(f"{count} values of {groups[key]} are too many to dash.", stacklevel=3)
             shown[key] = "none"
     return shown
 
@@ -139,10 +158,9 @@ def grouped_curves(
     if (band := band or "none") not in ("auto", *_BANDS):
         raise ArenaError(f"band is auto, error, seeds or none, not {band!r}.")
     data = points.curve_points(selection, channel, filters)
-    shown = _grouped(data, x, {"_panel": panel, "_color": color, "_style": style})
+    shown = _grouped(data, x, {"_panel": panel, "_color": color, "_style": style}, band)
     if band == "auto":
-        twinned = shown.drop_duplicates("run")["_recipe"].duplicated(keep=False)
-        band = "seeds" if twinned.mean() > 0.5 else "error"
+        band = "seeds" if _mostly_twins(shown) else "error"
     shades, patterns = _levels(shown["_color"]), _levels(shown["_style"])
     palette = dict(zip(shades, colours(len(shades)), strict=True))
     dashes = dict(zip(patterns, _STYLES, strict=False))

@@ -16,17 +16,20 @@ from .._errors import ArenaError, whole
 from . import points, tables
 
 _STEP = 0.1  # between a frontier's points, in powers of ten
-PARAMETERS = ["incline.flops", "incline.boardsize", "incline", "plateau.boardsize", "plateau"]
+PARAMETERS = [
+    "incline.flops",
+    "incline.boardsize",
+    "incline.intercept",
+    "plateau.boardsize",
+    "plateau.intercept",
+]
 Source: TypeAlias = tables.Selection | pd.DataFrame
 Run = np.ndarray  # (3, points): log10 FLOPs in order, eElo and its error
 
 
-def rows_of(source: Source, needed: list[str], filters: dict[str, Any]) -> pd.DataFrame:
+def rows_of(selection: Source, needed: list[str], filters: dict[str, Any]) -> pd.DataFrame:
     """Returns the ratings that have all the `needed` columns, from one game."""
-    if isinstance(source, pd.DataFrame) and "eelo" in source:
-        data = tables.filtered(source, filters, "ratings")
-    else:
-        data = points.curve_points(source, filters.pop("channel", None), filters)
+    data = points.curve_points(selection, filters.pop("channel", None), filters)
     if missing := [column for column in needed if column not in data or data[column].isna().all()]:
         raise ArenaError(f"These ratings do not record their {missing[0]}, which this needs.")
     if "game" in data and data["game"].nunique() > 1:
@@ -65,8 +68,10 @@ def _table(boards: dict[Any, dict[Any, Run]]) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def boards_of(source: Source, filters: dict[str, Any]) -> tuple[dict[Any, dict[Any, Run]], str]:
-    rows = rows_of(source, ["run", "boardsize", "flops", "eelo"], filters)
+def boards_of(selection: Source, filters: dict[str, Any]) -> tuple[dict[Any, dict[Any, Run]], str]:
+    rows = rows_of(selection, ["run", "boardsize", "flops", "eelo"], filters)
+    if "nodes" in rows and rows.groupby("run")["nodes"].nunique().max() > 1:
+        raise ArenaError("A frontier is for one search; give one count of nodes, or use tradeoff.")
     boards = {size: runs_of(part) for size, part in rows.groupby("boardsize")}
     return boards, rows.attrs.get("channel", "the anchor")
 
@@ -77,9 +82,9 @@ def _law(p: np.ndarray, size: Any, log_flops: Any) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FrontierFit:
-    """eElo = clamp(incline.flops · log10 FLOPs + incline.boardsize · size + incline, plateau, 0).
+    """eElo = clamp(incline.flops · log10 FLOPs + incline.boardsize · size + incline.intercept).
 
-    The lower limit is plateau.boardsize · size + plateau.
+    The clamp is from plateau.boardsize · size + plateau.intercept up to 0.
     """
 
     table: pd.DataFrame
@@ -88,9 +93,11 @@ class FrontierFit:
     """boardsize, flops, the best eelo with at most that much, its run, and the `fitted` eElo."""
 
     def predict(self, boardsize: Any, flops: Any) -> Any:
-        """Returns the fitted frontier's eElo. Numbers or arrays will do."""
-        p = self.table["estimate"].fillna({"plateau": -np.inf}).fillna(0).to_numpy()
-        return _law(p, np.asarray(boardsize, float), np.log10(np.asarray(flops, float)))
+        """Returns the fitted frontier's eElo. A fit to one board gives NaN for any other."""
+        p = self.table["estimate"].fillna({"plateau.intercept": -np.inf}).fillna(0).to_numpy()
+        known = np.isin(boardsize, self.frontier["boardsize"]) | (p[1] != 0)
+        eelo = _law(p, np.asarray(boardsize, float), np.log10(np.asarray(flops, float)))
+        return np.where(known, eelo, np.nan)[()]
 
     def __repr__(self) -> str:
         return repr(self.table)
@@ -154,7 +161,8 @@ def fitted(named: dict[Any, dict[Any, Run]], resamples: int, seed: int) -> Front
         _solve(_stacked({size: _resampled(runs, rng) for size, runs in boards.items()}), best)[1]
         for _ in range(whole("resamples", resamples, 2))
     )
-    half = 1.96 * draws.std().to_numpy()
+    # Fewer runs than this say too little of how runs vary.
+    half = 1.96 * draws.std().to_numpy() if sum(map(len, boards.values())) >= 3 else np.nan
     columns = {"estimate": best, "low": best - half, "high": best + half}
     fit = FrontierFit(pd.DataFrame(columns, pd.Index(PARAMETERS, name="parameter")), _table(named))
     fit.frontier["fitted"] = fit.predict(fit.frontier["boardsize"], fit.frontier["flops"])
@@ -162,11 +170,11 @@ def fitted(named: dict[Any, dict[Any, Run]], resamples: int, seed: int) -> Front
 
 
 def fit_frontier(
-    source: Source = "*", *, resamples: int = 200, seed: int = 0, **filters: Any
+    selection: Source = "*", *, resamples: int = 200, seed: int = 0, **filters: Any
 ) -> FrontierFit:
     """Fits the compute frontier of every board size at once, by least squares.
 
-    `source` is a selection of runs, or a table with run, boardsize, flops, eelo and optionally
+    `selection` is a selection of runs, or a table with run, boardsize, flops, eelo and optionally
     stderr. The intervals come from resampling each board's runs, and each rating within its error.
     """
-    return fitted(boards_of(source, filters)[0], resamples, seed)
+    return fitted(boards_of(selection, filters)[0], resamples, seed)

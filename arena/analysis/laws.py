@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from .frontiers import FrontierFit, Source
 
 
 def scaling(
-    source: Source = "*",
+    selection: Source = "*",
     *,
     resamples: int = 200,
     seed: int = 0,
@@ -26,7 +27,7 @@ def scaling(
     **filters: Any,
 ) -> FrontierFit:
     """Draws every run, each board's frontier and its fit. Returns what `fit_frontier` does."""
-    boards, channel = frontiers.boards_of(source, filters)
+    boards, channel = frontiers.boards_of(selection, filters)
     fit, ax, keys = frontiers.fitted(boards, resamples, seed), style.axes_or_new(ax), []
     for (size, runs), shade in zip(boards.items(), style.colours(len(boards)), strict=True):
         for x, eelo, _ in runs.values():
@@ -39,8 +40,17 @@ def scaling(
     style.log_x(ax, style.FLOPS)
     style.dress(ax, channel)
     slope, low, high = fit.table.iloc[0] * ELO_PER_EELO
-    ax.set_title(f"{slope:.0f} Elo for each tenfold in compute (95%: {low:.0f} to {high:.0f})")
+    doubt = f" (95%: {low:.0f} to {high:.0f})" if np.isfinite(low) else ""
+    ax.set_title(f"{slope:.0f} Elo for each tenfold in compute{doubt}")
     return fit
+
+
+@dataclass(frozen=True, eq=False)
+class Tradeoff:
+    factor: float
+    """How many times less training compute ten times the nodes needs."""
+    costs: pd.DataFrame
+    """The least flops that reach each eelo with each count of nodes."""
 
 
 def _costs(rows: pd.DataFrame, levels: Sequence[float]) -> pd.DataFrame:
@@ -58,21 +68,20 @@ def _costs(rows: pd.DataFrame, levels: Sequence[float]) -> pd.DataFrame:
 
 
 def tradeoff(
-    source: Source = "*",
+    selection: Source = "*",
     *,
     levels: Sequence[float] | None = None,
     ax: Axes | None = None,
     **filters: Any,
-) -> pd.DataFrame:
+) -> Tradeoff:
     """Draws the training compute that reaches each eElo in `levels`, at each count of search nodes.
 
-    It needs one board's snapshots, rated at several counts. Returns eelo, nodes and flops.
-    `attrs["factor"]` is how many times less training compute ten times the nodes needs.
+    It needs one board's snapshots, rated at several counts.
     """
-    if not (isinstance(source, pd.DataFrame) and "eelo" in source):
-        source = tables.snapshot_data(source, all_nodes=True, **filters)
+    if not (isinstance(selection, pd.DataFrame) and "eelo" in selection):
+        selection = tables.snapshot_data(selection, all_nodes=True, **filters)
         filters = {}
-    rows = frontiers.rows_of(source, ["run", "nodes", "flops", "eelo"], filters)
+    rows = frontiers.rows_of(selection, ["run", "nodes", "flops", "eelo"], filters)
     rows = rows[rows.groupby("run")["nodes"].transform("nunique") > 1]
     if rows.empty:
         raise ArenaError(
@@ -85,15 +94,13 @@ def tradeoff(
         )
     if levels is None:
         levels = list(MaxNLocator(7).tick_values(*rows["eelo"].quantile([0.2, 0.97])))
-    if (costs := _costs(rows, levels)).empty:
+    if (costs := _costs(rows, np.atleast_1d(levels).tolist())).empty:
         raise ArenaError(
             "Training crosses none of these levels at two counts of nodes; try others."
         )
     logs = np.log10(costs[["nodes", "flops"]].astype(float))
     logs -= logs.groupby(costs["eelo"]).transform("mean")
-    costs.attrs["factor"] = factor = float(
-        10 ** -(logs.nodes @ logs.flops / (logs.nodes @ logs.nodes))
-    )
+    factor = float(10 ** -(logs.nodes @ logs.flops / (logs.nodes @ logs.nodes)))
 
     ax, lines = style.axes_or_new(ax), costs.groupby("eelo")
     for (level, line), shade in zip(lines, style.colours(len(lines)), strict=True):
@@ -106,4 +113,4 @@ def tradeoff(
     ax.yaxis.set_minor_locator(NullLocator())
     ax.legend(frameon=False, reverse=True, loc="center left", bbox_to_anchor=(1, 0.5))
     ax.set_title(f"ten times the search saves {factor:.1f} times the training")
-    return costs
+    return Tradeoff(factor, costs)

@@ -40,7 +40,13 @@ def curve_points(
     selection: tables.Selection, channel: str | None, filters: dict[str, Any]
 ) -> pd.DataFrame:
     """As `snapshot_data`, with rows that have no `snapshot` for runs that only logged ratings."""
-    table = tables.selected(selection)
+    if isinstance(selection, pd.DataFrame) and "eelo" in selection:
+        frame = tables.filtered(selection, filters, "ratings")
+        if "channel" not in frame.attrs:
+            frame = frame.copy()
+            frame.attrs["channel"] = channel or "the anchor"
+        return frame
+    table, channel = tables.selected(selection), tables.in_full(channel)
     held = {run: storage.snapshots(run) for run in table.index}
     fitting = tables.narrowed(table, filters)
     channel = channel or tables.commonest_channel(

@@ -20,7 +20,7 @@ def kept(board: standings.Board) -> pd.DataFrame:
         (*game.players, "" if game.winner is None else game.players[game.winner], len(game.moves))
         for game in found
     ]
-    frame = pd.DataFrame(rows, columns=["player1", "player2", "winner", "moves"])
+    frame = pd.DataFrame(rows, columns=["player1", "player2", "winner", "length"])
     return frame.assign(game=pd.Series(found, dtype=object))
 
 

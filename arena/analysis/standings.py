@@ -45,7 +45,7 @@ class Board:
         if rows["nodes"].nunique() > 1:
             short += "@" + rows["nodes"].astype(str)
         if rows[["width", "depth"]].notna().all(axis=None):
-            shapes = rows[["width", "depth"]].map("{:g}".format)
+            shapes = rows[["width", "depth"]].map(lambda value: str(value).removesuffix(".0"))
             if (named := "w" + shapes.width + " d" + shapes.depth + " " + short).is_unique:
                 return named.to_dict()
         return (rows["run"].str[-24:] + " " + short).to_dict()

@@ -9,7 +9,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullFormatter
 
 from tracking import _console, _disk
 
@@ -46,8 +46,11 @@ def dress(ax: Axes, channel: str) -> None:
 
 def log_x(ax: Axes, label: str) -> None:
     ax.set_xscale("log")
-    if np.ptp(np.log10(ax.get_xlim())) > 1:  # labels between the powers of ten would collide
+    if (span := np.ptp(np.log10(ax.get_xlim()))) > 2:  # more labels than this would collide
         ax.xaxis.set_minor_formatter(NullFormatter())
+    elif span > 1:
+        ax.xaxis.set_minor_locator(LogLocator(subs=(3,)))
+        ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
     else:
         ax.tick_params(axis="x", which="both", labelrotation=45)
     ax.set_xlabel(label)

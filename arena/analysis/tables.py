@@ -23,7 +23,9 @@ Selection: TypeAlias = str | int | Iterable[str | int]
 def patterns(selection: Selection) -> list[str | int]:
     if isinstance(selection, pd.DataFrame):  # some rows of runs.pandas() or run_data()
         selection = selection["run"].unique() if "run" in selection else selection.index
-    if not (found := [selection] if isinstance(selection, str | int) else list(selection)):
+    alone = isinstance(selection, str) or not isinstance(selection, Iterable)
+    found: list[Any] = [selection] if alone else list(selection)  # type: ignore[arg-type]
+    if not found:
         raise ArenaError("The selection is empty; give a run or a description, such as 'main/*'.")
     return found
 
@@ -45,10 +47,21 @@ def nothing_rated(sought: str, found: int) -> ArenaError:
     if table.empty:
         return ArenaError(f"No {sought}: {files.root()} holds no runs; `arena demo` makes some.")
     held = ", ".join(map(repr, sorted(set(table.description))[:8]))
+    sizes = (
+        ", ".join(table["boardsize"].dropna().map(str).unique()[:8]) if "boardsize" in table else ""
+    )
+    channels = {name for run in table.index[-200:] for name in stats.channels(run)}
+    anchors = ", ".join(sorted(name for name in channels if name.startswith(ELO_PREFIX)))
+    has = f"and it has the descriptions {held}" + (sizes and f" and the board sizes {sizes}")
+    if found:
+        has = (
+            f"but have no such ratings, though some runs have {anchors}"
+            if anchors
+            else "but have no ratings"
+        )
     fix = "`arena play '*'` rates them" if found else "`arena train` makes more"
     return ArenaError(
-        f"No {sought}: {found} of the {len(table)} runs in {files.root()} fit, "
-        f"{'but have no ratings' if found else 'and its descriptions are ' + held}; {fix}."
+        f"No {sought}: {found} of the {len(table)} runs in {files.root()} fit, {has}; {fix}."
     )
 
 
@@ -68,9 +81,10 @@ def commonest_channel(held: Iterable[Iterable[str]]) -> str | None:
     return best
 
 
-def run_data(selection: Selection = "*") -> pd.DataFrame:
+def run_data(selection: Selection = "*", **filters: Any) -> pd.DataFrame:
     """Returns a row per run: run, description, boardsize, width, depth and nodes."""
-    return selected(selection)[["description", *KEY, "nodes"]].reset_index()
+    table = filtered(selected(selection).reset_index(), filters, "runs")
+    return table[["run", "description", *KEY, "nodes"]]
 
 
 def about(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
@@ -109,9 +123,16 @@ def rated_rows(
 
 
 def _fits(column: pd.Series, wanted: Any) -> pd.Series:
-    several = isinstance(wanted, list | set | range)
+    """Takes a list for any of its values, unless a cell is that very list."""
+    wanted = wanted.tolist() if hasattr(wanted, "tolist") else wanted
+    options = [wanted, *(wanted if isinstance(wanted, list | tuple | set | range) else ())]
     cells = column.astype(object).where(column.notna(), None)
-    return cells.map(lambda v: v == wanted or (several and v in list(wanted))).astype(bool)
+    return cells.map(lambda value: value in options).astype(bool)
+
+
+def in_full(channel: str | None) -> str | None:
+    """Takes an anchor's name for its channel."""
+    return channel if not channel or channel.startswith(ELO_PREFIX) else ELO_PREFIX + channel
 
 
 def narrowed(table: pd.DataFrame, filters: dict[str, Any]) -> pd.DataFrame:
@@ -160,7 +181,7 @@ def snapshot_data(
     table = selected(selection)
     held = {run: storage.snapshots(run) for run in table.index}
     fitting = narrowed(table, filters).index
-    channel = channel or commonest_channel(rated_channels(held[run]) for run in fitting)
+    channel = in_full(channel) or commonest_channel(rated_channels(held[run]) for run in fitting)
     rows = rated_rows(table, held, channel, all_nodes or "nodes" in filters)
     return framed(rows, selection, channel, len(table), filters)
 
@@ -172,6 +193,7 @@ def load_field(
     *,
     selection: Selection = "main/*",
     rule: Any = "60s",
+    **filters: Any,
 ) -> pd.DataFrame:
     """Returns a channel over time, averaged over the runs that share `key`, which the columns are.
 
@@ -179,7 +201,7 @@ def load_field(
     result's `attrs["skipped"]`.
     """
     key = [key] if isinstance(key, str) else list(key)
-    table = selected(selection)
+    table = filtered(selected(selection).reset_index(), filters, "runs").set_index("run")
     keys = table.reindex(columns=key)
     skipped = {}
     for run, missing in keys.isna().iterrows():

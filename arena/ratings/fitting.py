@@ -109,13 +109,15 @@ class Fit:
         """Returns a row for each player and opponent that met, over both seats.
 
         `score` is the player's share of the points, `expected` the share that the ratings give,
-        and `residual` their difference in standard deviations of as many coin tosses.
+        and `residual` their signed deviance, which reads as so many standard deviations.
         """
         pairs, x = self._workings.pairs, self._workings.parameters
         chances = special.expit(x[pairs.low] - x[pairs.high] + np.array([[1], [-1]]) * x[-1])
         games, points, due = (a.sum(0) for a in (pairs.games, pairs.points, pairs.games * chances))
-        deviation = np.sqrt((pairs.games * chances * (1 - chances)).sum(0))
-        residual = (points - due) / np.maximum(deviation, 1e-9)
+        deviance = 2 * (
+            special.kl_div(points, due) + special.kl_div(np.abs(games - points), games - due)
+        )
+        residual = np.sign(points - due) * np.sqrt(np.maximum(deviance, 0))
         return pd.DataFrame(
             {
                 "player": pairs.players[np.r_[pairs.low, pairs.high]],

@@ -22,6 +22,8 @@ def checked(given: str | os.PathLike[str], rules: Iterable[str]) -> Path:
     """Refuses before any game is played what could not be written after."""
     if (path := Path(given)).suffix.lower() not in (".pgn", ".sgf"):
         raise ArenaError(f"Cannot tell what {path} should be; end it in .pgn or .sgf.")
+    if path.is_dir():
+        raise ArenaError(f"{path} is a folder; name a file to export to.")
     for name in rules:
         _text(Game(name, ("", ""), (), None), path)
     path.parent.mkdir(parents=True, exist_ok=True)

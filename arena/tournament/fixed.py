@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 
 import torch
 
@@ -16,7 +17,7 @@ from .entrants import Entrant, Field, spec_of
 
 # An engine's ladder: the share of random moves in each rung between random play and the engine.
 SHARES = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
-Player = str | Engine
+Player = str | Engine | ReferenceAgent
 
 
 def _given(agent: Agent, _: torch.device) -> Agent:
@@ -48,7 +49,7 @@ class Fixed:
 
     def __init__(self, anchor: Player | None, guests: Sequence[Player], stack: ExitStack) -> None:
         def made(player: Player) -> ReferenceAgent | Engine:
-            if isinstance(player, Engine):
+            if isinstance(player, Engine | ReferenceAgent):
                 return player
             agent = opponents.named(str(player))
             return stack.enter_context(agent) if isinstance(agent, Engine) else agent
@@ -56,8 +57,15 @@ class Fixed:
         self._guests = [made(guest) for guest in guests]
         self._anchor = None if anchor is None else made(anchor)
         self.guests = [_entrant(guest) for guest in self._guests]
+        seen: dict[str, Any] = {}
+        for agent in filter(None, (*self._guests, self._anchor)):
+            makeup = _entrant(agent).id, getattr(agent, "_command", None)
+            if seen.setdefault(agent.name, makeup) != makeup:
+                raise ArenaError(f"Two engines are called {agent.name}; give each a name= option.")
 
     def check(self, field: Field) -> None:
+        if not field.entrants and len({e.id for e in (*self.guests, *self.rungs(field))}) < 2:
+            raise ArenaError("It takes at least two to play; give another engine, such as random.")
         world = common._world(field.params, 1, "cpu")
         for agent in (self._anchor, *self._guests):
             if isinstance(agent, Engine) and not agent.plays(world):

@@ -39,7 +39,8 @@ class TournamentError(ArenaError):
     def __str__(self) -> str:
         name, reason = next(iter(self.failures.items()))
         others = f" So did {len(self.failures) - 1} more." if len(self.failures) > 1 else ""
-        return f"{name} failed: {reason}{others} The rest were played and rated."
+        rest = "The rest were played and rated." if len(self.table) else "Nothing could be rated."
+        return f"{name} failed: {reason}{others} {rest}"
 
 
 def _contest(
@@ -76,7 +77,8 @@ def _contest(
         if not (totals > schedules.played(totals.index, results)).any(axis=None):
             break
         failed |= venue.play(field, book, players, totals)
-    failures.update({players[player].name: reason for player, reason in failed.items()})
+    echoes = {rung.id for rung in rungs[:-1]} if rungs[-1].id in failed else set()
+    failures.update({players[p].name: why for p, why in failed.items() if p not in echoes})
     # An engine's rungs fail with it, and nothing can be counted from an anchor that has failed.
     sound = [e for e in everyone if e.id not in failed and rungs[-1].id not in failed]
     table = publishing.settle(ledger, book.rules, sound, field.entrants, rungs[-1])

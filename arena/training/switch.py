@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,8 @@ class PolicySwitch:
         rows = torch.arange(n_envs, device=self.world.seats.device)
         self.seats = rows % 2 if seat is None else rows * 0 + whole("seat", seat, 0, 1)
         """The learner's seat in each game."""
+        self.forfeits = Counter[str]()
+        """The games that the opponent has forfeited, by reason. They are the learner's wins."""
         self._lineup = Lineup({_OPPONENT: opponent}, self.world)
         self._rng = torch.Generator().manual_seed(whole("seed", seed, 0, 2**63 - 1))
         self._reply(torch.zeros_like(rows, dtype=torch.float32), rows >= 0)
@@ -69,6 +72,7 @@ class PolicySwitch:
                 return
             seeds = torch.randint(2**62, rows.shape, generator=self._rng).to(rows.device)
             actions, forfeits = self._lineup.actions(self.world[rows], rows * 0, seeds)
+            self.forfeits.update(forfeits.values())
             self._play(rows, actions, forfeits, rewards, ended)
         raise ArenaError(
             "The learner never gets a turn against this opponent; give it the other seat."

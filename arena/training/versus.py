@@ -8,7 +8,9 @@ import logging
 import math
 import os
 import secrets
+import sys
 import time
+import warnings
 from typing import Any
 
 import torch
@@ -17,10 +19,11 @@ from tracking import logs, runs, stats, storage
 from tracking._meter import Meter, clock
 
 from .. import _devices, common
-from .._errors import ArenaError, whole
+from .._errors import AgentError, ArenaError, whole
 from .._params import DEFAULT_GAME, DEFAULT_NETWORK, LANGUAGE
 from ..agents import Agent, Engine, LanguageAgent, opponents
 from ..agents.language.agent import PROMPT
+from ..agents.protocol import RESIGNED
 from . import selfplay
 from .policies import LanguagePolicy, NetworkPolicy, Policy
 from .proximal import Proximal, Rollout
@@ -57,6 +60,11 @@ class _Recorder:
         if games:
             stats.mean("score", (rollout.outcomes + 1).sum() / 2, games, step=step)
             stats.mean_percent("forfeits", rollout.forfeits, games, step=step)
+        for reason, lost in self.learner.switch.forfeits.items():
+            stats.cumsum("count.opponent-forfeits", lost, step=step)
+            if reason != RESIGNED:
+                warnings.warn(f"The opponent {reason}, and so lost a game.", stacklevel=2)
+        self.learner.switch.forfeits.clear()
         stats.cumsum("count.games", games, step=step)
         stats.rate("rate.samples", len(rollout.turns), step=step)
         stats.last("count.samples", step, step=step)
@@ -173,7 +181,9 @@ def ppo(
             recorder = _Recorder(run, Proximal(policy, switch, params), extras)
             try:
                 recorder.train(target, seconds or math.inf, Meter() if progress else None)
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, AgentError):
                 recorder.save()
+                if progress:
+                    print(f"\nStopped, and saved a last snapshot in {run}", file=sys.stderr)
                 raise
     return run

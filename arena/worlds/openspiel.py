@@ -40,7 +40,7 @@ def _unfit(game: Any) -> str | None:
     return next((fault for fault, found in faults.items() if found), None)
 
 
-def _load(text: str, boardsize: int | None) -> Any:
+def _load(text: str, boardsize: int | None, max_moves: int | None) -> Any:
     pyspiel, name = _pyspiel(), text.partition("(")[0].strip()
     known = {kind.short_name: kind for kind in pyspiel.registered_games()}
     if name not in known:
@@ -54,6 +54,8 @@ def _load(text: str, boardsize: int | None) -> Any:
         del params["name"]
         if boardsize is not None:
             params["board_size"] = whole("boardsize", boardsize, 2, 26)
+        if name == "go" and max_moves is not None:  # so that the board is scored there
+            params["max_game_length"] = whole("max_moves", max_moves, 1)
         takes = known[name].parameter_specification
         if strangers := sorted(params.keys() - takes.keys()):
             raise ArenaError(
@@ -62,7 +64,7 @@ def _load(text: str, boardsize: int | None) -> Any:
         params = {k: float(v) if type(takes[k]) is float else v for k, v in params.items()}
         game = pyspiel.load_game(name, params)
         fault = _unfit(game) or (game.new_initial_state().is_chance_node() and "has chance in it")
-    except (pyspiel.SpielError, TypeError, ValueError) as error:
+    except (pyspiel.SpielError, LookupError, TypeError, ValueError) as error:
         if isinstance(error, ArenaError):
             raise
         raise ArenaError(f"OpenSpiel cannot load {text!r}: {str(error).splitlines()[0]}") from None
@@ -78,7 +80,7 @@ class _Rules:
     """One game, and what its worlds share."""
 
     def __init__(self, text: str, boardsize: int | None, max_moves: int | None) -> None:
-        self.arguments, self.game = (text, boardsize, max_moves), _load(text, boardsize)
+        self.arguments, self.game = (text, boardsize, max_moves), _load(text, boardsize, max_moves)
         self.start, self.params = self.game.new_initial_state(), self.game.get_parameters()
         self.first, self.kind = self.start.current_player(), self.game.get_type().short_name
         limit = min(self.game.max_game_length(), _MAX_MOVES) if self.kind != "go" else 2**31
@@ -112,7 +114,7 @@ class _Rules:
                 if spell(state, action).rstrip("+#") == wanted:
                     return action
         some = ", ".join(self.name(state, action) for action in legal[:4])
-        raise IllegalMoveError(f"{text!r} is not a legal move there, as are {some}.")
+        raise IllegalMoveError(f"{text!r} is not a legal move there; those include {some}.")
 
 
 @functools.cache
@@ -146,8 +148,8 @@ class OpenSpiel:
     ) -> Self:
         """Returns new games of, say, "chess" or "go(board_size=9,komi=5.5)".
 
-        A game is drawn if it reaches `max_moves`, counting both players'. The default is 400, or
-        for Go its own limit, at which the board is scored.
+        A game is drawn if it reaches `max_moves`, counting both players'. The default is 400. Go
+        has its own default, and there the board is scored instead.
         """
         rules = _rules(str(game), boardsize, max_moves)
         states = _objects([rules.start] * whole("n_envs", n_envs, 0))
@@ -155,8 +157,15 @@ class OpenSpiel:
 
     @property
     def rules(self) -> str:
-        """Names the game, all its settings, its limit and its version."""
-        settings = ",".join(f"{key}={value}" for key, value in sorted(self._rules.params.items()))
+        """Names the game, its settings, its limit and its version."""
+        # With no defaults in it, a setting that OpenSpiel adds does not orphan old games.
+        usual = self._rules.game.get_type().parameter_specification
+        settings = ",".join(
+            f"{key}={value}"
+            for key, value in sorted(self._rules.params.items())
+            if key in ("board_size", "komi")
+            or (key != "max_game_length" and value != usual.get(key))
+        )
         return f"openspiel/{self._rules.kind}({settings})/max-{self._rules.limit}/v{VERSION}"
 
     @property

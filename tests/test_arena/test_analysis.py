@@ -73,6 +73,18 @@ def test_runs_that_differ_only_in_seed_share_a_curve_and_a_band():
     assert len(plt.gcf().axes[0].collections) == 3
 
 
+def test_only_true_seeds_are_averaged_and_only_as_far_as_all_have_got():
+    rated([-5, -4]), rated([-1, 0])
+    analysis.grouped_curves()
+    assert len(plt.gcf().axes[0].collections) == 2
+    long = rated([-6, -5, -4, -3], seed=0, lr=1)
+    analysis.grouped_curves([long, rated([-2, -1], seed=1, lr=1)])
+    drawn = [line.get_ydata().tolist() for line in plt.gcf().axes[0].lines[:2]]
+    assert drawn == [[-5, -4, -3], [-4, -3]]
+    some = analysis.snapshot_data(long, flops=np.array([1, 10]))
+    assert len(analysis.grouped_curves(some)) == 2
+
+
 def test_any_param_is_a_group_and_its_text_stays_text():
     rated([-4, -2], **{NASTY: "$a^$", "time": "noon"}), rated([-4, -2], **{NASTY: [1]})
     data = analysis.grouped_curves(color=NASTY, panel=None, style="params.time")
@@ -111,7 +123,9 @@ def test_a_crosstable_shows_what_the_ratings_miss():
     with pytest.warns(ratings.RatingWarning):
         fit = ratings.fit(pd.DataFrame(rows, columns=["player1", "player2", "wins1", "wins2"]))
     cells = analysis.crosstable(fit).set_index(["player", "opponent"])
-    assert cells.loc[("c", "a")].tolist() == pytest.approx([100, 0.8, 0.5, 30 / 5])
+    assert cells.loc[("c", "a")].tolist() == pytest.approx(
+        [100, 0.8, 0.5, (160 * np.log(1.6) + 40 * np.log(0.4)) ** 0.5]
+    )
     plt.gcf().canvas.draw()
     scores, residuals = (ax.images[0].get_array() for ax in plt.gcf().axes[:2])
     assert sorted(scores.compressed()) == pytest.approx([0.2] * 3 + [0.8] * 3)

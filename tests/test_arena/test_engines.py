@@ -95,6 +95,14 @@ def test_a_broken_engine_is_an_error_and_no_rating(fake):
     assert not stats.exists(run, "elo-mohex")
 
 
+def test_an_engine_that_has_never_moved_forfeits_nothing(fake):
+    with pytest.raises(TournamentError, match="cannot make a first move"):
+        arena.play(
+            engines=["random", fake("crash")], game="hex", boardsize=3, **QUICK | {"games": 1}
+        )
+    assert Ledger().results("hex-3/v1").empty
+
+
 def test_an_engine_anchors_its_own_ladder_and_channel(fake, monkeypatch):
     run = make_run()
     table = arena.play(run, anchor=fake(), **QUICK)
@@ -110,12 +118,14 @@ def test_an_engine_anchors_its_own_ladder_and_channel(fake, monkeypatch):
         copy(Hex.initial(1, 3))
 
 
-def test_a_hung_engine_does_not_outlive_a_killed_job(fake, start, tmp_path):
-    code = "import sys, arena; arena.agents.Engine(sys.argv[1])(arena.worlds.Hex.initial(1, 3))"
+@pytest.mark.parametrize("number", [2, 9])
+def test_a_hung_engine_does_not_outlive_a_stopped_job(fake, start, tmp_path, number):
+    code = "import signal, sys, arena; signal.signal(2, signal.default_int_handler); "
+    code += "arena.agents.Engine(sys.argv[1])(arena.worlds.Hex.initial(1, 3))"
     job = start("-c", code, fake("hang"))
     wait_for((tmp_path / "pids.hung").exists)
-    job.kill()
-    job.wait()
+    job.send_signal(number)
+    job.wait(20)
     wait_for(lambda: gone(fake.pids()[0]), seconds=10)
 
 
@@ -133,6 +143,7 @@ def test_mistakes_say_what_to_do(fake):
         (lambda: Engine(fake(), speed=1).identity, "Unknown parameter: speed"),
         (lambda: Engine(fake(), max_games="1\nquit"), "line break"),
         (lambda: arena.play(engines=fake()), "which game"),
+        (lambda: arena.play(make_run(), engines=[fake(), fake("hang")]), "a name= option"),
         (lambda: arena.play(make_run(), export="games.txt"), "end it in .pgn or .sgf"),
     ]:
         with pytest.raises(ArenaError, match=complaint):

@@ -143,16 +143,12 @@ def test_free_text_forfeits_once_and_is_counted(tiny):
     results = finish(ChunkEvaluator(chess, {"model": agent, "random": RandomAgent()}, 3))
     assert sum(agent.forfeits.values()) == sum(n for r in results for *_, n in r.forfeits) == 6
     assert {result.names[result.wins.index(3)] for result in results} == {"random"}
-    legal = {"Bc4": 0, "bxc4": 1, "Bxc4+": 2}
-    answers = ["**Bc4**, since", "bxc4", "Bxc4", "bc4.", "e5", "I resign", ""]
-    assert [agent._understood(agent.network.encode(text), legal) for text in answers] == [
-        0,
-        1,
-        2,
-        0,
-        "named an illegal move",
-        *["gave an unreadable answer"] * 2,
-    ]
+    world = chess(1)
+    (legal,) = agent._legal(world)
+    answers = ["**Nf3**, since", "1. e4", "e2e4", "B3", "e5", "I resign", ""]
+    read = [agent._understood(agent.network.encode(text), world, legal) for text in answers]
+    assert read[:3] == [legal["Nf3"], legal["e4"], legal["e4"]]
+    assert read[3:] == ["named an illegal move"] * 2 + ["gave an unreadable answer"] * 2
 
 
 def gain(run, worldfunc, games):

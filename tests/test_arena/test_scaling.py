@@ -39,6 +39,7 @@ def test_the_frontier_is_the_best_so_far_and_one_board_has_no_slope_in_size():
     fit = analysis.fit_frontier(data, resamples=2)
     assert fit.table.estimate.isna().tolist() == [False, True, False, True, False]
     assert fit.table.estimate.iloc[0] == pytest.approx(2.9, abs=0.05)
+    assert np.isnan(fit.predict([5, 6], 1e9)).tolist() == [False, True]
     for point in fit.frontier.itertuples():
         best = data.eelo[data.flops <= point.flops * 1.001].max()
         assert best - 0.01 <= point.eelo <= best + 0.75
@@ -48,7 +49,7 @@ def test_the_tradeoff_recovers_a_known_rate():
     x, nodes = (a.ravel() for a in np.meshgrid(np.arange(6, 12, 0.5), [4, 16, 64]))
     eelo = 2 * (x + np.log10(8) * np.log10(nodes)) - 25
     data = pd.DataFrame({"run": "a", "nodes": nodes, "flops": 10**x, "eelo": eelo})
-    assert analysis.tradeoff(data).attrs["factor"] == pytest.approx(8)
+    assert analysis.tradeoff(data).factor == pytest.approx(8)
     with pytest.raises(ArenaError, match="several counts of nodes"):
         analysis.tradeoff(data, nodes=4)
 

@@ -41,7 +41,7 @@ def test_every_figure_is_the_snapshots_or_has_its_own_step():
         "| reference | -1.23 ± 0.25 | this snapshot | 1,200 games",
         "| loss | 0.005 | this snapshot |",
         "| accuracy | 0.2 | step 190 |",
-        "| Parameters | 6 |",
+        "| Weights | 6 |",
         "| Open data | Openings |",
     ):
         assert row in card.text
@@ -53,6 +53,17 @@ def test_every_figure_is_the_snapshots_or_has_its_own_step():
     assert "| loss | 0.01 | this snapshot |" in earlier
 
 
+def test_a_metric_logged_later_by_another_kind_of_step_is_left_out():
+    run = runs.new_run()
+    with stats.to_run(run):
+        stats.mean("loss", 0.5, step=2)
+        storage.save_snapshot(
+            run, {"w": torch.ones(1), "n": 1}, n_samples=3000, n_flops=1, runtime=1, rated=RATED
+        )
+        stats.mean("loss", 0.1, step=99)
+    assert "| loss | 0.5 | step 2 |" in cards.render(run)
+
+
 def test_what_is_missing_is_never_shown_as_zero(tmp_path):
     run = runs.new_run()
     with pytest.raises(TrackingError, match="no snapshots"):
@@ -60,6 +71,9 @@ def test_what_is_missing_is_never_shown_as_zero(tmp_path):
     storage.save_snapshot(run, {}, n_flops=None, rated=RATED)
     with pytest.warns(cards.CardWarning, match="n_parameters, n_samples, n_flops, runtime"):
         assert "| FLOPs | not recorded |" in cards.render(run)
+    (tmp_path / "t.md").write_text("{{ params.a | round(2) }}, {{ 'v' ~ params.b | upper }}")
+    with pytest.warns(cards.CardWarning, match="lacks a, b"):
+        assert cards.render(run, template=tmp_path / "t.md").startswith("not recorded, vNOT")
     (tmp_path / "t.md").write_text("{{ snapshot.n_flops | float }}")
     with pytest.raises(TrackingError, match="t.md: .*n_flops"):
         cards.render(run, template=tmp_path / "t.md")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -31,9 +32,9 @@ def weights(state: Any) -> dict[str, Any] | None:
         [state.get(key) for key in ("agent", "model")] if isinstance(state, Mapping) else []
     )
     for found in (*places, state):
-        tensors = found.values() if isinstance(found, Mapping) else ()
-        if tensors and all(isinstance(tensor, torch.Tensor) for tensor in tensors):
-            return {str(name): tensor for name, tensor in found.items()}
+        entries = found.items() if isinstance(found, Mapping) else ()
+        if tensors := {str(k): v for k, v in entries if isinstance(v, torch.Tensor)}:
+            return tensors
     return None
 
 
@@ -46,6 +47,10 @@ def _reading(run: str, name: str, kind: str, step: Any, created: str) -> dict[st
     curve = stats.pandas(run, name, rule=None, by="step" if by_step else "time")
     saved = pd.Timestamp(created) - pd.Timestamp(runs.info(run)["_created"])
     earlier = curve[curve.index <= (step if by_step else saved)]
+    if by_step and not name.startswith(_ELO):
+        # A channel's steps may not be the snapshot's kind, so what came later does not count.
+        fair = (records["at"] <= pd.Timestamp(created)) | (records["step"] == step)
+        earlier = earlier[earlier.index.isin(records["step"][fair].dropna())]
     if earlier.empty:
         return None
     last, when = earlier.iloc[-1], earlier.index[-1]
@@ -103,7 +108,9 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
     logged = [reading for reading in readings if reading]
     ratings = _ratings(about.get("rated"), logged)
     if not any(rating["own"] for rating in ratings):
-        warnings.warn(f"Snapshot {idx} has no eElo; `arena play {run}` rates it.", CardWarning, 3)
+        warnings.warn(
+            f"Snapshot {idx} has no eElo; `arena play {shlex.quote(run)}` rates it.", CardWarning, 3
+        )
     facts = {
         "run": run,
         "description": info["description"],

@@ -40,19 +40,16 @@ def _environment(missing: list[str]) -> Any:
     jinja2 = need("jinja2", "cards", "A model card")
     sandbox = need("jinja2.sandbox", "cards", "A model card")
 
-    def absent(value: Any) -> bool:
-        if isinstance(value, jinja2.Undefined):
-            missing.append(str(value._undefined_name))
-        return isinstance(value, jinja2.Undefined)
+    class Absent(jinja2.ChainableUndefined):  # type: ignore[name-defined]
+        def __str__(self) -> str:
+            missing.append(str(self._undefined_name))
+            return MISSING
+
+        def __round__(self, _: int = 0) -> Any:
+            return self
 
     def finalize(value: Any) -> str:
-        return (
-            MISSING
-            if absent(value)
-            else value
-            if isinstance(value, _Raw)
-            else _markdown(str(value))
-        )
+        return value if isinstance(value, _Raw) else _markdown(str(value))
 
     def figure(value: Any, spec: str = "") -> Any:
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -60,10 +57,10 @@ def _environment(missing: list[str]) -> Any:
         return format(value, spec or ("," if isinstance(value, int) else ".4g"))
 
     def yaml(value: Any) -> _Raw:
-        return _Raw(json.dumps(None if absent(value) else value, default=str))  # JSON is YAML
+        return _Raw(json.dumps(value, default=str))  # JSON is YAML
 
     environment = sandbox.ImmutableSandboxedEnvironment(
-        undefined=jinja2.ChainableUndefined,
+        undefined=Absent,
         finalize=finalize,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -26,6 +26,8 @@ def placeholders(*texts: str) -> list[str]:
 
 
 def _split(command: str) -> list[str]:
+    if "\xa0" in command:
+        raise TrackingError("The command has a no-break space, as from a web page; type it again.")
     try:
         words, bare = shlex.split(command), shlex.split(command, posix=False)
     except ValueError as error:

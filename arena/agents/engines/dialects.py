@@ -31,13 +31,18 @@ class UCI:
         while (line := process.line()) != "uciok":  # a banner is usual here
             if line.startswith("id name "):
                 self.name, _, self.version = line.removeprefix("id name ").partition(" ")
-            elif option := re.match(r"option name (.*?) type ", line):
-                known[option[1].casefold().replace(" ", "_")] = option[1]
+            elif option := re.match(
+                r"option name (.*?) type (?:.* min (-?\d+) max (-?\d+))?", line
+            ):
+                known[option[1].casefold().replace(" ", "_")] = option.groups()
         limits = {key: value for key, value in options.items() if key in LIMITS}
         self._go = " ".join(["go", *(f"{key} {value}" for key, value in limits.items())])
         for key in options.keys() - limits.keys():
-            if (name := known.get(key.casefold().replace(" ", "_"))) is None:
+            if key not in known:
                 raise Fault(f"has no option {key!r}, only {', '.join([*LIMITS, *known])}")
+            name, low, high = known[key]
+            if low and not (type(options[key]) is int and int(low) <= options[key] <= int(high)):
+                raise Fault(f"takes a {key} from {low} to {high}, not {options[key]!r}")
             setup = [*setup, f"setoption name {name} value {_spelt(options[key])}"]
         process.send(*setup, "isready")
         while process.line() != "readyok":

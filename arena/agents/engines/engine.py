@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import math
 import os
 import re
 import threading
+import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
@@ -25,28 +26,31 @@ _IN_A_ROW, _IN_ALL, _MOVES_PER_FAULT = 3, 5, 100
 
 
 class Engine:
-    """A GTP or UCI program as an agent: `Engine("stockfish", nodes=100)`, or as one string.
+    """A GTP or UCI program as an agent: `Engine("stockfish", nodes=100)`.
 
-    That is "stockfish:nodes=100".
-    The kinds are stockfish, sunfish, gnugo and mohex, or uci and gtp with a `command`. Up to
-    `processes` copies think at once, each for at most `timeout` seconds a move. Every other option
-    goes to the engine; docs/engines.md lists them. A fault loses that game, and the process is
-    replaced. `close`, or the end of a `with` block or of the program, ends them all.
+    "stockfish:nodes=100" says the same. The kinds are stockfish, sunfish, gnugo and mohex, or uci
+    and gtp with a `command`. Up to `processes` copies think at once, each for at most `timeout`
+    seconds a move, and `name` tells two builds apart. Every other option goes to the engine. A
+    fault loses that game, and the process is replaced. `close`, or the end of a `with` block or of
+    the program, ends them all.
     """
 
     def __init__(self, description: str, /, **options: Any) -> None:
         self._kind, given = presets.parse(description)
         self._preset, given = presets.PRESETS[self._kind], given | options
         self._command = presets.words(self._kind, given.pop("command", None))
+        self._label = str(given.pop("name", ""))
         self._processes = whole("processes", given.pop("processes", torch.get_num_threads()), 1)
         try:
             self._timeout = float(given.pop("timeout", 60))
         except (TypeError, ValueError):
             self._timeout = 0
-        if not 0 < self._timeout < math.inf:
-            raise ArenaError("An engine's timeout must be a number of seconds above 0.")
+        if not 0 < self._timeout <= 1e6:
+            raise ArenaError("An engine's timeout must be a number of seconds from 0 to a million.")
         if any(re.search(r"[\x00-\x1f]", f"{key}{value}") for key, value in given.items()):
             raise ArenaError("An engine's option cannot hold a line break; remove it.")
+        if self._preset.dialect == "uci":
+            given = {key.casefold().replace(" ", "_"): value for key, value in given.items()}
         limits = [whole(key, given[key], 1) for key in LIMITS if key in given]
         self._options = dict(sorted((({} if limits else self._preset.defaults) | given).items()))
         if self._preset.dialect == "uci" and not self._options.keys() & set(LIMITS):
@@ -57,11 +61,17 @@ class Engine:
 
     def _reset(self) -> None:
         self._idle: list[UCI | GTP] = []
+        self._live: weakref.WeakSet[Process] = weakref.WeakSet()
+        self._stopping = False
         self._moves = self._faults = self._streak = 0
         self._last_fault, self._lock, self._owner = "", threading.Lock(), os.getpid()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("_idle", "_lock")}
+        return {
+            key: value
+            for key, value in vars(self).items()
+            if key not in ("_idle", "_live", "_lock")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -73,7 +83,7 @@ class Engine:
         process = None
         try:
             command = [presets.locate(self._kind, program), *rest, *preset.arguments]
-            process = Process(command, self._timeout)
+            self._live.add(process := Process(command, self._timeout))
             session = (UCI if preset.dialect == "uci" else GTP)(
                 process, options, list(preset.setup)
             )
@@ -83,7 +93,9 @@ class Engine:
         except Fault as fault:
             if process:
                 process.close()
-            raise ArenaError(f"{program} {fault}; check its install and its options.") from None
+            raise ArenaError(
+                f"{self._label or self._kind} ({program}) {fault}; check its install and options."
+            ) from None
         return session
 
     @functools.cached_property
@@ -94,11 +106,14 @@ class Engine:
         assert self._known
         arguments = [*self._command[1:], *self._preset.arguments]
         name, version = self._known
-        return {"name": name, "version": version, "arguments": arguments, "options": self._options}
+        known = {"name": name, "version": version, "arguments": arguments, "options": self._options}
+        return known | ({"label": self._label} if self._label else {})
 
     @property
     def name(self) -> str:
         """Such as `stockfish:nodes=100`. Options at their defaults are left out."""
+        if self._label:
+            return self._label
         kind = self._kind
         if not self._preset.program:
             kind = " ".join([self.identity["name"].lower() or kind, *self._command[1:]])
@@ -118,6 +133,17 @@ class Engine:
                 f"{self._last_fault}; check its install, or raise its timeout."
             )
 
+    def _prove(self, start: Position) -> None:
+        """One that has never moved must show that it can, before a fault may lose it a game."""
+        session = self._start()
+        try:
+            if len(move := session.move(start)) > 8 or not move:
+                raise Fault(f"answered {move[:20]!r}")
+        except Fault as fault:
+            session.process.close()
+            raise ArenaError(f"{self.name} cannot make a first move: it {fault}.") from None
+        self._idle.append(session)
+
     def _move(self, game: Any, position: Position) -> int | str:
         """Returns an action, or why the game is lost."""
         with self._lock:
@@ -134,6 +160,10 @@ class Engine:
                 raise Fault(f"played the illegal move {text[:20]!r}")
         except Fault as fault:
             session.process.close()
+            if self._stopping:
+                return ""
+            if self._moves == self._faults:
+                self._prove(dataclasses.replace(position, moves=[]))
             with self._lock:
                 self._moves, self._faults, self._streak = (
                     self._moves + 1,
@@ -160,8 +190,17 @@ class Engine:
         pool = ThreadPoolExecutor(self._processes)
         try:
             outcomes: Sequence[int | str] = list(pool.map(self._move, games, positions))
+        except BaseException:  # such as Ctrl-C, which must not wait for a move or a timeout
+            self._stopping = True
+            pool.shutdown(wait=False, cancel_futures=True)
+            for process in list(self._live):
+                process.kill()
+            raise
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown()
+            if self._stopping:
+                self.close()
+                self._stopping = False
         actions = [-1 if isinstance(outcome, str) else outcome for outcome in outcomes]
         forfeits = {i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, str)}
         return Decision(torch.tensor(actions, dtype=torch.int64, device=device), forfeits=forfeits)

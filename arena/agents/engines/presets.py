@@ -25,7 +25,8 @@ class Preset:
     prefix: str = ""  # of the GTP command that sets an option
 
 
-_CHESS = r"openspiel/chess\(chess960=False"
+_CHESS = r"openspiel/chess\(\)"
+_GO = r"openspiel/go\((?!.*handicap)"
 PRESETS = {
     "stockfish": Preset(
         "uci", _CHESS, "stockfish", "apt install stockfish", defaults={"nodes": 1000}
@@ -33,7 +34,7 @@ PRESETS = {
     "sunfish": Preset("uci", _CHESS, "sunfish-uci", "pipx install sunfish", defaults={"depth": 2}),
     "gnugo": Preset(
         "gtp",
-        r"openspiel/go\(.*handicap=0",
+        _GO,
         "gnugo",
         "apt install gnugo",
         # OpenSpiel scores every stone on the board as alive.
@@ -58,7 +59,7 @@ PRESETS = {
         "param_mohex ",
     ),
     "uci": Preset("uci", _CHESS),
-    "gtp": Preset("gtp", r"hex-|openspiel/go\("),
+    "gtp": Preset("gtp", f"hex-|{_GO}"),
 }
 
 

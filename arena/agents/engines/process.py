@@ -81,6 +81,12 @@ class Process:
         self.close = weakref.finalize(self, _end, self._process, self._errors, os.getpid())
         self._timeout, self._deadline, self._unread = timeout, 0.0, b""
 
+    def kill(self) -> None:
+        """Wakes whichever thread is waiting for it."""
+        if self.close.alive:
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
     def _crash(self) -> Fault:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections import Counter
@@ -12,7 +13,7 @@ from typing import Any, Self
 import torch
 
 from ... import _devices
-from ..._errors import ArenaError, NetworkError
+from ..._errors import ArenaError, IllegalMoveError, NetworkError
 from ...worlds import World
 from ..baselines import uniform
 from ..protocol import Decision, seeds_for
@@ -142,15 +143,15 @@ class LanguageAgent:
         scores, values = self.network.score([t.prompt for t in turns], [t.answers for t in turns])
         return [score if self.free_text else score.log_softmax(0) for score in scores], values
 
-    def _understood(self, answer: list[int], legal: dict[str, int]) -> int | str:
-        words = self.network.tokenizer.decode(answer).split()
-        said = words[0].strip("*`'\".,!?").rstrip("+#") if words else ""
-        for fold in (str, str.lower):
-            found = [
-                action for name, action in legal.items() if fold(name.rstrip("+#")) == fold(said)
-            ]
-            if len(found) == 1:
-                return found[0]
+    def _understood(self, answer: list[int], game: Any, legal: dict[str, int]) -> int | str:
+        words = re.sub(r"^\W*\d+\.+", "", self.network.tokenizer.decode(answer)).split()
+        said = words[0].strip("*`'\".,!?") if words else ""
+        said = said.replace("0", "O") if re.match(r"0-0", said) else said
+        if said in legal:
+            return legal[said]
+        with contextlib.suppress(AttributeError, IllegalMoveError):
+            if (action := int(game.parse_moves([said]))) in legal.values():
+                return action
         looks = re.fullmatch(r"[A-Za-z]{0,4}\d\S{0,6}|[a-z]|[O0](-[O0]){1,2}|pass", said)
         return "named an illegal move" if looks else "gave an unreadable answer"
 
@@ -170,7 +171,9 @@ class LanguageAgent:
                 for i, answer in zip(batch, said, strict=True):
                     turns[i], outcomes[i] = (
                         Turn(turns[i].prompt, [answer]),
-                        self._understood(answer, legal[i]),
+                        self._understood(
+                            answer, world[torch.tensor([i], device=world.seats.device)], legal[i]
+                        ),
                     )
             else:
                 scores, value = self._scores([turns[i] for i in batch])

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from torch import nn
 
 from tracking._extras import need
@@ -52,7 +53,7 @@ class LanguageModel(nn.Module):
             model = transformers.AutoModelForCausalLM.from_pretrained(
                 name, dtype=torch.float32, **options
             )
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, SafetensorError) as error:
             cause = " ".join(str(error).split()[:25]).rstrip(".")
             raise ArenaError(
                 f"Cannot load the model {name} ({cause}); give a causal language model's folder, "
