@@ -19,11 +19,12 @@ from arena.agents import RandomAgent, SearchAgent
 from arena.worlds import Hex
 
 pytestmark = pytest.mark.usefixtures("short_ladder")
-RULES, GAMES = "hex-5/v1", 24
+RULES, GAMES, SNAPSHOTS = "hex-5/v1", 24, 13
+PAIRS = (SNAPSHOTS + 3) * (SNAPSHOTS + 2)  # with the three rungs, in both seats
 # Forks its jobs, so that each starts at once. Every line that it reads starts one.
 JOBS = f"""
 import os, sys, traceback, arena.tournament, arena.agents.baselines as baselines
-baselines.RUNGS = (0, 16)
+baselines.RUNGS = (0, 16, 4096)
 for line in sys.stdin:
     if not (pid := os.fork()):
         print(os.getpid(), flush=True)
@@ -76,11 +77,8 @@ def test_failures_on_a_worker_come_back_by_name():
         gathered(searcher, range(2), executor=pool)
 
 
-def test_killed_coordinators_and_two_at_once_leave_exactly_the_games_asked_for(
-    start, root, monkeypatch
-):
-    monkeypatch.setattr("arena.agents.baselines.RUNGS", (0, 16))
-    run, rng = make_run(5, snapshots=14), random.Random(0)
+def test_killed_coordinators_and_two_at_once_leave_exactly_the_games_asked_for(start, root):
+    run, rng = make_run(5, snapshots=SNAPSHOTS), random.Random(0)
     jobs = start("-c", JOBS, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 
     def launch():
@@ -92,12 +90,12 @@ def test_killed_coordinators_and_two_at_once_leave_exactly_the_games_asked_for(
         wait_for(lambda before=before: recorded() > before)
         time.sleep(rng.random() * 0.03)
         os.kill(pid, 9)
-    assert recorded() < 16 * 15 * GAMES
+    assert recorded() < PAIRS * GAMES
     launch(), launch()
     jobs.stdin.close()
     assert jobs.stdout.read() == b""  # it ends when both jobs have
     survived = Ledger().results(RULES)
-    assert survived.games.tolist() == [GAMES] * 16 * 15
+    assert survived.games.tolist() == [GAMES] * PAIRS
 
     (root / "ledger.sqlite").unlink()
     arena.play(run, **QUICK | {"games": GAMES})
@@ -113,10 +111,9 @@ def test_a_chunk_is_in_the_ledger_before_the_next_is_loaded(monkeypatch):
     assert seen[:6] == [0] * 4 + [(4 * 3 - 2) * 2] * 2  # the second chunk's own pair comes later
 
 
-def test_a_killed_worker_loses_no_games(start, root, tmp_path, monkeypatch):
+def test_a_killed_worker_loses_no_games(start, root, tmp_path):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr("arena.agents.baselines.RUNGS", (0, 16))
-    run, loopback = make_run(5, snapshots=14), ["--dashboard-address", "127.0.0.1:0"]
+    run, loopback = make_run(5, snapshots=SNAPSHOTS), ["--dashboard-address", "127.0.0.1:0"]
     cluster = distributed.LocalCluster(
         n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", protocol="tcp"
     )
@@ -130,10 +127,10 @@ def test_a_killed_worker_loses_no_games(start, root, tmp_path, monkeypatch):
         job = pool.submit(arena.play, run, **options)
         wait_for(lambda: recorded() > 1000 or job.done())
         workers[0].kill()
-        assert recorded() < 16 * 15 * GAMES
+        assert recorded() < PAIRS * GAMES
         job.result(120)
     survived = Ledger().results(RULES)
-    assert survived.games.tolist() == [GAMES] * 16 * 15 and not (tmp_path / "none").exists()
+    assert survived.games.tolist() == [GAMES] * PAIRS and not (tmp_path / "none").exists()
 
     (root / "ledger.sqlite").unlink()
     arena.play(run, **QUICK | {"games": GAMES})
