@@ -94,6 +94,7 @@ def test_training_beats_random_play_and_more_nodes_rate_higher():
     assert sum(r.wins[r.names.index(64)] for r in results if set(r.names) == {64, "random"}) > 1460
 
 
+@pytest.mark.filterwarnings("ignore:.* repeat another move for move")  # a pile has few games
 def test_a_users_game_and_network_are_trained_and_rated(monkeypatch):
     class Lookup(torch.nn.Module):
         def __init__(self, obs_shape, n_actions, width, depth):
