@@ -14,7 +14,7 @@ PROJECT = Path(__file__).parent.parent
         (
             "from tracking import runs, stats\n"
             "with stats.to_run(runs.new_run()): stats.mean('x', 1)",
-            ["torch", "pandas", "matplotlib", "numpy"],
+            ["torch", "pandas", "matplotlib", "numpy", "typer", "tracking.jobs"],
         ),
         ("from tracking import runs; runs.new_run(); runs.pandas()", ["torch", "matplotlib"]),
         ("from arena import ratings, analysis", ["torch", "numba"]),

@@ -1,7 +1,13 @@
 """A registry of training runs, with their stats, snapshots and logs, in plain files."""
 
-from . import archive, cards, files, jobs, logs, maintenance, migrations, runs, stats, storage
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import archive, files, logs, maintenance, migrations, runs, stats, storage
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
+
+if TYPE_CHECKING:
+    from . import cards, jobs
 
 __all__ = [
     "DamageWarning",
@@ -19,3 +25,14 @@ __all__ = [
     "stats",
     "storage",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that a process that only logs does not wait for them.
+    if name in ("cards", "jobs"):
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
