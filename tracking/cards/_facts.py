@@ -38,14 +38,16 @@ def weights(state: Any) -> dict[str, Any] | None:
     return None
 
 
-def _reading(run: str, name: str, kind: str, step: Any, created: str) -> dict[str, Any] | None:
+def _reading(
+    run: str, name: str, kind: str, step: Any, created: str, began: str
+) -> dict[str, Any] | None:
     """Returns a channel's last value from no later than the snapshot."""
     import pandas as pd
 
     records = stats.records(run, name)
     by_step = step is not None and records["step"].notna().any()
     curve = stats.pandas(run, name, rule=None, by="step" if by_step else "time")
-    saved = pd.Timestamp(created) - pd.Timestamp(runs.info(run)["_created"])
+    saved = pd.Timestamp(created) - pd.Timestamp(began)
     earlier = curve[curve.index <= (step if by_step else saved)]
     if by_step and not name.startswith(_ELO):
         # A channel's steps may not be the snapshot's kind, so what came later does not count.
@@ -101,7 +103,7 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
     about, tensors = storage.snapshots(run)[idx], weights(storage.load_snapshot(run, idx))
     step = about.get("step", about.get("n_samples"))
     readings = (
-        _reading(run, name, kind, step, about["_created"])
+        _reading(run, name, kind, step, about["_created"], info["_created"])
         for name, kind in sorted(stats.channels(run).items())
         if kind not in NO_LAST_VALUE
     )

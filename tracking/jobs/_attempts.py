@@ -60,7 +60,7 @@ def prepare(folder: Path, job: Job, env: dict[str, str], grace: float) -> None:
 
 
 def give_up(stem: Path, reason: str) -> None:
-    _wrapper.write(f"{stem}.exit", reason=f"could not start: {reason}", ended=_queue.now())
+    _wrapper.write(f"{stem}.exit", reason=f"could not start: {reason}", ended=_wrapper.now())
 
 
 def _verdict(ending: dict[str, Any]) -> tuple[str, str]:

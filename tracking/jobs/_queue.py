@@ -15,6 +15,7 @@ from typing import Any
 
 from .. import _disk, _sqlite, _store
 from .._errors import DamagedError, TrackingError
+from ._wrapper import now
 
 FORMAT = 1
 FINAL = ("succeeded", "failed", "cancelled", "lost")
@@ -87,10 +88,6 @@ class Event:
 _FIELDS = {f.name for f in dataclasses.fields(Job)} - {"name", "status"}
 
 
-def now() -> str:
-    return datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
-
-
 def home(*, create: bool = False) -> Path:
     folder = _store.root(create=create) / _store.JOBS
     if create:
@@ -135,6 +132,11 @@ class Queue:
         query = "SELECT name, status, about FROM jobs WHERE name = ?"
         row = self._db.execute(query, (name,)).fetchone()
         return row and self._job(*row)
+
+    def still_active(self, job: Job) -> Job | None:
+        """Returns a job that was read earlier as it is now, if that attempt is still going."""
+        held = self.get(job.name)
+        return held if held and (held.status, held.attempt) == ("active", job.attempt) else None
 
     def add(self, job: Job) -> None:
         about = json.dumps({key: value for key, value in vars(job).items() if key in _FIELDS})

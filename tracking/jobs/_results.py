@@ -40,8 +40,7 @@ def results(description: str = "*") -> pd.DataFrame:
 
     The measures are those of its newest run: `samples` and `flops` at the last snapshot, each
     channel's last value, and `eelo`, which is the commonest eElo channel, in the game `rules`.
-    A param named like any of
-    these is in `params.NAME`.
+    A param named like any of these is in `params.NAME`.
     """
     import pandas as pd
 

@@ -18,7 +18,7 @@ from typing import Any
 from .. import _catalog, _disk, _secrets, _sources
 from .. import archive as archives
 from .._errors import TrackingError
-from . import _commands, _queue
+from . import _commands, _queue, _wrapper
 from ._commands import Command
 from ._queue import Job
 
@@ -57,7 +57,7 @@ def _drafts(
         "cpus": count("cpus", cpus, 1),
         "gpus": count("gpus", gpus, 0),
         "cwd": os.getcwd(),
-        "submitted": _queue.now(),
+        "submitted": _wrapper.now(),
     }
     for params in map(_commands.checked, points):
         name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{_disk.token()[:10]}"

@@ -32,8 +32,7 @@ def _check(folder: Path, jobs: list[Job], silence: float) -> None:
         if not woke and found.keys() <= set(job.warnings):
             continue
         with _queue.opened(folder, write=True) as queue:
-            now = queue.get(job.name)
-            if now and (now.status, now.attempt) == ("active", job.attempt):
+            if now := queue.still_active(job):
                 for kind, text in found.items():
                     now = queue.warn(now, kind, text)
                 if woke:
@@ -48,8 +47,7 @@ def collect(folder: Path) -> None:
         _check(folder, ended, math.inf)
         with _queue.opened(folder, write=True) as queue:
             for job in ended:
-                now = queue.get(job.name)
-                if now and (now.status, now.attempt) == ("active", job.attempt):
+                if now := queue.still_active(job):
                     _attempts.conclude(queue, folder, now)
 
 
@@ -104,7 +102,7 @@ class Supervisor:
             job,
             status="active",
             attempt=job.attempt + 1,
-            started=_queue.now(),
+            started=_wrapper.now(),
             backend=self._backend.name,
             host=platform.node(),
             devices=devices,
