@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -37,6 +37,15 @@ class Agent(Protocol):
     """
 
     def __call__(self, world: Any, /) -> Decision: ...
+
+
+def moves_and_forfeits(
+    outcomes: Sequence[int | str], device: torch.device
+) -> tuple[torch.Tensor, dict[int, str]]:
+    """Takes an action, or the reason for a forfeit, for each game."""
+    actions = [-1 if isinstance(outcome, str) else outcome for outcome in outcomes]
+    forfeits = {i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, str)}
+    return torch.tensor(actions, dtype=torch.int64, device=device), forfeits
 
 
 def takes_seeds(agent: Any) -> bool:

@@ -56,7 +56,7 @@ class LiveView:
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def curves(self) -> dict[str, pd.Series]:
+    def _curves(self) -> dict[str, pd.Series]:
         """Returns the channels as they are now, binned as they are shown."""
         return {
             name: _curve(self.run, name, kind)
@@ -67,7 +67,7 @@ class LiveView:
 
     def _bundle(self) -> dict[str, str]:
         title = f"{self.run}: {runs.status(self.run)}"
-        curves, log = self.curves(), logs.read(self.run, tail=self._tail)
+        curves, log = self._curves(), logs.read(self.run, tail=self._tail)
         charts = "".join(_chart(*item) for item in curves.items()) or "No such channels yet."
         values = [f"{name}: {curve.iloc[-1]:,.4g}" for name, curve in curves.items() if len(curve)]
         return {

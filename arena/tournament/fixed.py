@@ -11,7 +11,6 @@ import torch
 
 from .. import common
 from .._errors import ArenaError
-from .._params import REFERENCE
 from ..agents import Agent, Engine, RandomMix, ReferenceAgent, baselines, opponents
 from .entrants import Entrant, Field, spec_of
 
@@ -28,7 +27,7 @@ def _entrant(agent: ReferenceAgent | Engine, share: float = 0.0) -> Entrant:
     if isinstance(agent, ReferenceAgent):
         spec = spec_of(kind="reference", version=baselines.VERSION, playouts=agent.playouts)
     else:
-        spec = spec_of(kind="engine", random=share, **agent.identity)
+        spec = spec_of(kind="engine", random=share, **agent._identity)
     name = agent.name + (f"+random-{share:g}" if share else "")
     return Entrant(
         name, spec, functools.partial(_given, RandomMix(agent, share) if share else agent)
@@ -68,11 +67,11 @@ class Fixed:
             raise ArenaError("It takes at least two to play; give another engine, such as random.")
         world = common._world(field.params, 1, "cpu")
         for agent in (self._anchor, *self._guests):
-            if isinstance(agent, Engine) and not agent.plays(world):
+            if isinstance(agent, Engine) and not agent._plays(world):
                 raise ArenaError(f"{agent.name} cannot play {field.rules}; pick another engine.")
 
     def rungs(self, field: Field) -> list[Entrant]:
         """The last is the anchor. With no snapshots to place, there is no need of the rest."""
         if field.entrants:
-            return ladder(self._anchor or opponents.named(REFERENCE))
+            return ladder(self._anchor)
         return [_entrant(self._anchor) if self._anchor else self.guests[0]]

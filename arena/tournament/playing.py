@@ -70,9 +70,9 @@ def _contest(
     # Each round starts from the ledger, and so allows for what other jobs have recorded.
     while True:
         roles = Roles(able(selected), able(opponents), able(rungs), rungs[-1].id)
-        results = ledger.details(book.rules)
         if failed and len(roles.everyone) < 2:
             break
+        results = ledger.details(book.rules)
         totals = schedule.totals(roles, results, len(book.actions))
         if not (totals > schedules.played(totals.index, results)).any(axis=None):
             break

@@ -50,9 +50,9 @@ class PolicySwitch:
         rows: torch.Tensor,
         actions: torch.Tensor,
         forfeits: dict[int, str],
-        *scores: torch.Tensor,
+        rewards: torch.Tensor,
+        ended: torch.Tensor,
     ) -> None:
-        rewards, ended = scores
         before = self.world[rows]
         after, transition = before.step(actions)
         transition = ruled(transition, before.seats, forfeits)

@@ -110,10 +110,12 @@ def test_an_engine_anchors_its_own_ladder_and_channel(fake, monkeypatch):
     assert analysis.snapshot_data().attrs["channel"] == "elo-mohex"
     assert not stats.exists(run, "elo-reference") and all(map(gone, fake.pids()))
     with Engine(fake(), processes=1) as engine:
-        identity, copy = engine.identity, pickle.loads(pickle.dumps(engine))
+        identity, copy = engine._identity, pickle.loads(pickle.dumps(engine))
     monkeypatch.setenv("FAKE_VERSION", "3")
     with Engine(fake()) as newer, Engine(fake(), max_games=5) as weaker:
-        assert identity != newer.identity != weaker.identity and weaker.name == "mohex:max_games=5"
+        assert (
+            identity != newer._identity != weaker._identity and weaker.name == "mohex:max_games=5"
+        )
     with pytest.raises(ArenaError, match="is version 3 here"):
         copy(Hex.initial(1, 3))
 
@@ -140,7 +142,7 @@ def test_mistakes_say_what_to_do(fake):
         (lambda: Engine("stockfsh"), "No engine 'stockfsh'"),
         (lambda: Engine("mohex:command=/no/such"), "Cannot find the program /no/such; build"),
         (lambda: Engine("uci", command="true"), "needs a limit"),
-        (lambda: Engine(fake(), speed=1).identity, "Unknown parameter: speed"),
+        (lambda: Engine(fake(), speed=1)._identity, "Unknown parameter: speed"),
         (lambda: Engine(fake(), max_games="1\nquit"), "line break"),
         (lambda: arena.play(engines=fake()), "which game"),
         (lambda: arena.play(make_run(), engines=[fake(), fake("hang")]), "a name= option"),

@@ -16,7 +16,7 @@ import torch
 
 from ..._errors import ArenaError, IllegalMoveError, whole
 from ...worlds import World
-from ..protocol import RESIGNED, Decision, seeds_for
+from ..protocol import RESIGNED, Decision, moves_and_forfeits, seeds_for
 from . import presets
 from .dialects import GTP, LIMITS, UCI, Position
 from .process import Fault, Process
@@ -99,7 +99,7 @@ class Engine:
         return session
 
     @functools.cached_property
-    def identity(self) -> dict[str, Any]:
+    def _identity(self) -> dict[str, Any]:
         """All that decides how it plays: the name and version that it gives, and its options."""
         if self._known is None:
             self._idle.append(self._start())
@@ -116,13 +116,13 @@ class Engine:
             return self._label
         kind = self._kind
         if not self._preset.program:
-            kind = " ".join([self.identity["name"].lower() or kind, *self._command[1:]])
+            kind = " ".join([self._identity["name"].lower() or kind, *self._command[1:]])
         changed = (
             f"{k}={v}" for k, v in self._options.items() if self._preset.defaults.get(k) != v
         )
         return f"{kind}:{','.join(changed)}".removesuffix(":")
 
-    def plays(self, world: World) -> bool:
+    def _plays(self, world: World) -> bool:
         return bool(re.match(self._preset.plays, getattr(world, "rules", "").removeprefix("user/")))
 
     def _refuse_if_broken(self) -> None:
@@ -165,11 +165,9 @@ class Engine:
             if self._moves == self._faults:
                 self._prove(dataclasses.replace(position, moves=[]))
             with self._lock:
-                self._moves, self._faults, self._streak = (
-                    self._moves + 1,
-                    self._faults + 1,
-                    self._streak + 1,
-                )
+                self._moves += 1
+                self._faults += 1
+                self._streak += 1
                 self._last_fault = str(fault)
                 self._refuse_if_broken()
             return str(fault)
@@ -179,7 +177,7 @@ class Engine:
         return outcome
 
     def __call__(self, world: Any, *, seeds: torch.Tensor | None = None) -> Decision:
-        if not self.plays(world):
+        if not self._plays(world):
             raise ArenaError(f"{self.name} cannot play {getattr(world, 'rules', 'this game')}.")
         if self._owner != os.getpid():  # a forked child must not share its parent's pipes
             self._reset()
@@ -201,9 +199,8 @@ class Engine:
             if self._stopping:
                 self.close()
                 self._stopping = False
-        actions = [-1 if isinstance(outcome, str) else outcome for outcome in outcomes]
-        forfeits = {i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, str)}
-        return Decision(torch.tensor(actions, dtype=torch.int64, device=device), forfeits=forfeits)
+        actions, forfeits = moves_and_forfeits(outcomes, device)
+        return Decision(actions, forfeits=forfeits)
 
     def close(self) -> None:
         """Ends its processes. It starts more if it is asked to move again."""

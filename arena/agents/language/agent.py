@@ -16,7 +16,7 @@ from ... import _devices
 from ..._errors import ArenaError, IllegalMoveError, NetworkError
 from ...worlds import World
 from ..baselines import uniform
-from ..protocol import Decision, seeds_for
+from ..protocol import Decision, moves_and_forfeits, seeds_for
 from .model import LanguageModel, pick
 
 # Raise this when the same weights could play differently, so that old results are not mixed in.
@@ -120,9 +120,8 @@ class LanguageAgent:
         """Returns each game's turn before it is taken, and its legal actions by name."""
         network, legal, turns = self.network, self._legal(world), []
         for names, seat, moves in zip(legal, world.seats.tolist(), world.history(), strict=True):
-            answers = [[*network.encode(name), network.end] for name in names]
-            prompt = self._tokens(world, seat, moves, list(names))
-            turns.append(Turn(prompt, [[]] if self.free_text else answers))
+            answers = [[]] if self.free_text else [[*network.encode(n), network.end] for n in names]
+            turns.append(Turn(self._tokens(world, seat, moves, list(names)), answers))
         return turns, legal
 
     def _batches(self, turns: Sequence[Turn]) -> list[list[int]]:
@@ -162,6 +161,7 @@ class LanguageAgent:
         """Also returns each turn, and the log-probability of what was said in it."""
         network, (turns, legal), n = self.network, self._turns(world), world.n_envs
         draws = uniform(seeds_for(world, seeds), _ANSWER_TOKENS).to(network.model.device)
+        device = world.seats.device
         outcomes: list[int | str] = [0] * n
         policy, logs, values = torch.zeros(n, world.n_actions), torch.zeros(n), torch.zeros(n)
         for batch in self._batches(turns):
@@ -169,33 +169,22 @@ class LanguageAgent:
                 said, totals, value = network.write([turns[i].prompt for i in batch], draws[batch])
                 logs[batch] = totals.cpu()
                 for i, answer in zip(batch, said, strict=True):
-                    turns[i], outcomes[i] = (
-                        Turn(turns[i].prompt, [answer]),
-                        self._understood(
-                            answer, world[torch.tensor([i], device=world.seats.device)], legal[i]
-                        ),
-                    )
+                    turns[i] = Turn(turns[i].prompt, [answer])
+                    game = world[torch.tensor([i], device=device)]
+                    outcomes[i] = self._understood(answer, game, legal[i])
             else:
                 scores, value = self._scores([turns[i] for i in batch])
                 for i, score in zip(batch, scores, strict=True):
-                    chosen, actions = (
-                        int(pick(score.exp()[None], draws[i, :1])),
-                        list(legal[i].values()),
-                    )
-                    turns[i], outcomes[i] = (
-                        Turn(turns[i].prompt, turns[i].answers, chosen),
-                        actions[chosen],
-                    )
+                    actions = list(legal[i].values())
+                    chosen = int(pick(score.exp()[None], draws[i, :1]))
+                    turns[i] = Turn(turns[i].prompt, turns[i].answers, chosen)
+                    outcomes[i] = actions[chosen]
                     policy[i, actions], logs[i] = score.exp().cpu(), float(score[chosen])
             values[batch] = value.cpu()
         if len(broken := (~(logs + values).isfinite()).nonzero()):
             raise NetworkError(int(broken[0]))
-        forfeits = {i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, str)}
+        moves, forfeits = moves_and_forfeits(outcomes, device)
         self.forfeits.update(forfeits.values())
-        device = world.seats.device
-        moves = torch.tensor(
-            [-1 if i in forfeits else o for i, o in enumerate(outcomes)], device=device
-        )
         shown = None if self.free_text else policy.to(device)
         return Decision(moves, shown, values.to(device), forfeits), turns, logs.to(device)
 
