@@ -1,7 +1,8 @@
 """Runs CPU kernels on every core.
 
 It borrows torch's own OpenMP threads where it can. Those spin for some milliseconds after each
-operation, so a second pool would have to fight them for the cores.
+operation, so a second pool would have to fight them for the cores. So would a second process, and
+`share_cores` stops the spinning while there is one.
 """
 
 from __future__ import annotations
@@ -10,8 +11,12 @@ import ctypes
 import functools
 import multiprocessing
 import os
+import sys
+import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,6 +28,13 @@ _forked = (
     bool(multiprocessing.parent_process()) and multiprocessing.get_start_method(True) != "spawn"
 )
 _borrowed = False
+
+_POLL_SECONDS = 0.2
+_IDLE_SECONDS = 5.0
+# The share of the time that a thread spends queueing for a core, above which it has rivals.
+_CROWDED = 0.25
+_monitor: threading.Thread | None = None
+_last_work = 0.0
 
 
 def _after_fork() -> None:
@@ -57,9 +69,57 @@ def n_threads() -> int:
     return torch.get_num_threads()
 
 
+def _queued_seconds() -> float:
+    """Returns how long this process's threads have been ready to run, but had no core."""
+    tasks = Path("/proc/self/task").iterdir()
+    return sum(int((task / "schedstat").read_text().split()[1]) for task in tasks) / 1e9
+
+
+def _crowded() -> bool:
+    """Waits a moment, and tells whether other programs wanted this one's cores meanwhile."""
+    time.sleep(_POLL_SECONDS / 2)
+    try:
+        before, began = _queued_seconds(), time.monotonic()
+        time.sleep(_POLL_SECONDS / 2)
+        return _queued_seconds() - before > _CROWDED * (time.monotonic() - began)
+    except OSError:  # a thread has just ended, or the kernel does not say; sleeping is the safer
+        return True
+
+
+def _stop_spinning_while_crowded() -> None:
+    """Holds a team of sleeping OpenMP threads, which lasts until the calling thread ends.
+
+    libgomp hardly spins while it has more threads than cores (see GOMP_SPINCOUNT in its manual).
+    That is the only way to tell it so once torch has loaded it and it has read the environment.
+    """
+    while not _crowded():
+        if time.monotonic() > _last_work + _IDLE_SECONDS:
+            return
+    do_nothing = ctypes.cast(ctypes.CDLL(None).getpid, _CALLBACK)
+    _openmp()(do_nothing, None, len(os.sched_getaffinity(0)) + 1, 0)
+    while time.monotonic() < _last_work + _IDLE_SECONDS and any(_crowded() for _ in range(5)):
+        pass
+
+
+def share_cores() -> None:
+    """For the next few seconds, lets waiting threads sleep if other programs want the cores.
+
+    A thread that spins uses up its turn on a core while the one that it waits for is kept off, so
+    two such processes crawl. Alone, spinning is quicker than being woken, and it is left on.
+    """
+    global _monitor, _last_work
+    _last_work = time.monotonic()
+    if _monitor is not None and _monitor.is_alive():
+        return
+    if sys.platform == "linux" and n_threads() > 1 and _openmp() and not _forked:
+        _monitor = threading.Thread(target=_stop_spinning_while_crowded, daemon=True)
+        _monitor.start()
+
+
 def in_threads(work: Callable[[int], Any], count: int) -> list[Any]:
     """Calls `work(0)` … `work(count - 1)` at once, and returns what they return, in any order."""
     global _borrowed
+    share_cores()
     if count <= 1:
         return [work(i) for i in range(count)]
     waiting, results, errors = list(range(count)), [], []

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._threads import share_cores
 from .policies import Policy
 from .switch import PolicySwitch
 
@@ -68,6 +69,7 @@ class Proximal:
 
     def _descend(self, rollout: Rollout, gains: torch.Tensor, rows: list[int]) -> Counter[str]:
         figures, turns = Counter[Any](), [rollout.turns[i] for i in rows]
+        share_cores()
         self.optimizer.zero_grad()
         for part in self.policy.batches(turns):
             logs, values, entropy = self.policy.score([turns[i] for i in part])
