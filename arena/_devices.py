@@ -34,3 +34,9 @@ def every(device: str | torch.device) -> list[torch.device]:
     if chosen.type == "cpu" or ":" in str(device):
         return [chosen]
     return [torch.device("cuda", i) for i in range(torch.cuda.device_count())]
+
+
+def free_bytes(device: torch.device) -> int:
+    """Returns a GPU's free memory, with what torch holds but is not using."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached

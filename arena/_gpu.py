@@ -14,6 +14,10 @@ _passed: set[tuple[torch.device, Check]] = set()
 _failed: set[torch.device] = set()
 _lock = threading.RLock()
 
+# All threads share torch's random generators, which have no guard against it. Seeding uses them,
+# and so does capturing, replaying or freeing a CUDA graph, even one that draws nothing.
+generators_lock = threading.RLock()
+
 
 def has_kernels(device: torch.device) -> bool:
     return device.type == "cuda"

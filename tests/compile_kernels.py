@@ -1,43 +1,86 @@
-"""Compiles every Triton kernel for two GPUs, as the driver launches it, with no GPU at hand."""
+"""Compiles the Triton kernels exactly as their launches would, with no GPU at hand.
+
+Usage: compile_kernels.py ARCH [--fused] SIZE,WIDTH,DEPTH,NODES,HALF ...
+
+It prints a line of JSON for each variant that it had to compile. --fused lets the compiler fuse
+multiplies and adds, to show what the check below finds.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import torch
 import triton
 from toys import network
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.runtime.jit import JITFunction, mangle_type
+from triton.runtime.jit import JITFunction
 
 from arena.agents.networks import weights_of
 from arena.search.gpu import driver
 from arena.search.settings import Settings
 from arena.worlds import Hex
 
-# The most shared memory that one program may have on each.
-SHARED_BYTES = {80: 163 * 1024, 90: 227 * 1024}
-compiled = set()
+
+def fused_shuffles(cubin):
+    """Counts the multiply-adds whose addend came from another thread of a butterfly sum.
+
+    In such a sum each thread rounds differently, so they can disagree about a branch on it.
+    """
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [triton.knobs.nvidia.nvdisasm.path, "-c", file.name]
+        listing = subprocess.check_output(command, text=True)
+    writer, fused = {}, 0
+    for instruction in re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\d+\s+)?(.*?)\s*;", listing):
+        op, *registers = re.split(r"[ ,]+", instruction.replace(".reuse", ""))
+        if op.startswith("FFMA"):
+            fused += writer.get(registers[-1].lstrip("-"), "").startswith("SHFL.BFLY")
+        if registers:
+            writer[registers[1] if op.startswith("SHFL") else registers[0]] = op
+    return fused
 
 
-def compile_instead(kernel, *args, grid, warmup, **options):
-    given = list(zip(kernel.params, args, strict=True))
-    constants = {p.name: value for p, value in given if p.is_constexpr}
-    signature = {
-        p.name: "constexpr" if p.is_constexpr else mangle_type(value) for p, value in given
-    }
-    aligned = {(p.num,): [["tt.divisibility", 16]] for p, value in given if torch.is_tensor(value)}
-    key = repr((kernel.__name__, signature, constants))
-    if key not in compiled:
-        compiled.add(key)
-        for arch, limit in SHARED_BYTES.items():
-            source = ASTSource(kernel, signature, constants, aligned)
-            binary = triton.compile(source, GPUTarget("cuda", arch, 32), options)
-            assert binary.asm["cubin"] and binary.metadata.shared <= limit
-            print(kernel.__name__, arch)
+def launch_everything(size, width, depth, nodes, half):
+    world, zero = Hex.initial(1, size), torch.zeros(1, dtype=torch.int64)
+    world._play(zero, True)
+    search = driver.Stacked([weights_of(network(world, width, depth))], world.device, half)
+    search(world, zero, Settings(nodes), zero, None)
+
+
+def main(arch, *cases):
+    target, run, variants = GPUTarget("cuda", int(arch), 32), JITFunction.run, {}
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: 0,
+            get_current_stream=lambda device: 0,
+            get_current_target=lambda: target,
+        )
+    )
+
+    def compile_only(kernel, *args, grid, warmup, **options):
+        options |= {"enable_fp_fusion": True} if "--fused" in cases else {}
+        run(kernel, *args, grid=grid, warmup=True, **options)
+
+    JITFunction.run = compile_only
+    with ThreadPoolExecutor(2) as pool, triton.AsyncCompileMode(pool):
+        for case in cases:
+            if case != "--fused":
+                launch_everything(*map(int, case.split(",")))
+    JITFunction.run = run
+    for module in (driver.tree, driver.network, sys.modules["arena.worlds.hex_gpu"]):
+        for kernel in vars(module).values():
+            if isinstance(kernel, JITFunction):
+                variants |= kernel.device_caches[0][0]
+    for binary in variants.values():
+        facts = {"shared": binary.metadata.shared, "fused": fused_shuffles(binary.asm["cubin"])}
+        print(json.dumps({"kernel": binary.name, **facts}))
 
 
 if __name__ == "__main__":
-    JITFunction.run = compile_instead
-    for size, width, nodes, half in [(7, 64, 64, True), (19, 256, 2, True), (19, 24, 2, False)]:
-        world, zero = Hex.initial(1, size), torch.zeros(1, dtype=torch.int64)
-        world._play(zero, True)
-        search = driver.Stacked([weights_of(network(world, width))], world.device, half)
-        search(world, zero, Settings(nodes), zero, None)
+    main(*sys.argv[1:])

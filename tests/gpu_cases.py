@@ -1,14 +1,19 @@
 """Tests of the Triton kernels. They run on a GPU if there is one, and else in the interpreter.
 
 Triton picks its mode when it is imported, so test_arena/test_gpu.py runs this file on its own.
+The cases that are likeliest to fail on a real GPU come first.
 """
 
+import contextlib
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
 import torch
+import triton
+import triton.language as tl
 from toys import Fixed, assert_agree, finish, network, positions
 
 import arena
@@ -43,6 +48,8 @@ def kernels(monkeypatch):
 def wide_programs(monkeypatch):
     if not REAL:  # the interpreter's time goes by the number of programs
         monkeypatch.setattr(driver, "_LANES", 2048)
+        monkeypatch.setattr(selfcheck, "_NODES", 8)
+        monkeypatch.setattr(selfcheck, "_GAMES", 32)
 
 
 def moved(world):
@@ -55,6 +62,84 @@ def stacked(world, models, settings, half=False, noise=None):
     return search(moved(world), seeds % len(models), settings, seeds, noise)
 
 
+@needs_gpu
+def test_devices_share_out_the_chunks(kernels):
+    models = [network(Hex.initial(1, 7), 64, seed=i) for i in range(6)]
+
+    def play(devices):
+        steps = evaluate(
+            lambda n: Hex.initial(n, 7, "cuda"),
+            lambda i: SearchAgent(models[i]),
+            pd.DataFrame(0, range(6), range(6)),
+            chunksize=2,
+            devices=devices,
+        )
+        return {result for results, _ in steps for result in results}
+
+    assert play([f"cuda:{i % torch.cuda.device_count()}" for i in range(2)]) == play(None)
+
+
+@needs_gpu
+def test_really_running_out_of_memory_changes_nothing(kernels):
+    def play():
+        agents = {i: SearchAgent(network(Hex.initial(1, 7, DEVICE), 64, seed=i)) for i in range(2)}
+        return set(finish(ChunkEvaluator(lambda n: Hex.initial(n, 7, DEVICE), agents, 20_000)))
+
+    expected = play()
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(4e8 / torch.cuda.mem_get_info()[1])
+    try:
+        with pytest.warns(UserWarning, match="Out of memory"):
+            assert play() == expected
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@needs_gpu
+@pytest.mark.parametrize("size", [9, 13, 19, 7])
+def test_a_full_pool_gives_the_same_moves_twice(size, kernels):
+    """Tens of millions of solves, so that threads that seldom disagree would show."""
+    world = Hex.initial(1, size, DEVICE)
+    agents = {i: SearchAgent(network(world, 64, seed=i)) for i in range(2)}
+
+    def boards_after_a_few_moves():
+        evaluator = ChunkEvaluator(lambda n: Hex.initial(n, size, DEVICE), agents, 2**17)
+        for _ in range(4):
+            evaluator.step()
+        return evaluator._pool._live.world.board.cpu()
+
+    first, second = boards_after_a_few_moves(), boards_after_a_few_moves()
+    n = min(len(first), len(second))  # the pool is sized from free memory
+    assert torch.equal(first[:n], second[:n]) and (first.count_nonzero((1, 2)) == 4).all()
+
+
+@needs_gpu
+@pytest.mark.parametrize("size", [9, 11, 13, 16, 19, 2, 5, 6, 8])
+def test_every_layout_of_the_kernels_agrees_with_the_cpu(size):
+    world, seeds = positions(200, size), torch.arange(200) * 7 - 20
+    model = network(world, 64)
+    expected = SearchAgent(model, 130, c=0.5)(world, seeds=seeds)
+    outcome = stacked(world, [model], Settings(130, 0.5))
+    assert ((outcome.policy.cpu() - expected.policy).abs().amax(1) < 2e-3).sum() >= 190
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_a_search_never_waits_for_the_device():
+    world, seeds = Hex.initial(1000, 7, DEVICE), torch.arange(1000, device=DEVICE)
+    search = driver.Stacked([weights_of(network(world, 64, seed=i)) for i in range(3)], DEVICE)
+    first = search(world, seeds % 3, Settings(), seeds, None)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        again, _ = search.start(world, seeds % 3, Settings(), seeds, None)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.equal(first.policy, again.policy)
+    rows = seeds[::7]
+    apart = search(world[rows], rows % 3, Settings(), rows, None)
+    assert torch.equal(apart.policy, first.policy[rows])
+
+
 @pytest.mark.parametrize("size", [2, 7, 19] if REAL else [2, 5])
 def test_the_rules_agree_with_the_cpus(size):
     world = positions(2000 if REAL else 40, size)
@@ -64,6 +149,19 @@ def test_the_rules_agree_with_the_cpus(size):
         illegal, outputs = moved(world)._play(actions.to(DEVICE), True)
         assert illegal == -1 and all(map(torch.equal, (x.cpu() for x in outputs), expected))
         world = Hex(*expected[:2], size)
+
+
+@triton.jit
+def _rows_of_cells(out, size):
+    cells = tl.arange(0, 1024)
+    tl.store(out + cells, hex_gpu.row_of(cells, size))
+
+
+def test_division_by_the_boards_size_is_exact():
+    out = torch.empty(1024, dtype=torch.int32, device=DEVICE)
+    for size in range(2, 20):
+        _rows_of_cells[(1,)](out, size)
+        assert out.tolist() == [cell // size for cell in range(1024)]
 
 
 def test_illegal_moves_are_caught(kernels):
@@ -137,7 +235,7 @@ def test_training_takes_the_same_path(kernels):
 
 @pytest.mark.parametrize("fault", ["search", "rules", "missing"])
 def test_a_failed_self_check_warns_once_and_play_goes_on(fault, monkeypatch):
-    selfcheck.run(DEVICE)
+    selfcheck.run(DEVICE, 4)
     world, seeds = positions(5, 4), torch.arange(5)
     expected = SearchAgent(network(world), 8)(world, seeds=seeds)
     monkeypatch.setattr(_gpu, "has_kernels", lambda device: device == DEVICE)
@@ -161,69 +259,9 @@ def test_a_failed_self_check_warns_once_and_play_goes_on(fault, monkeypatch):
 
 
 @needs_gpu
-@pytest.mark.parametrize("size", [2, 5, 6, 8, 9, 12, 16, 17])
-def test_every_layout_of_the_kernels_agrees_with_the_cpu(size):
-    world, seeds = positions(200, size), torch.arange(200) * 7 - 20
-    model = network(world, 64)
-    expected = SearchAgent(model, 130, c=0.5)(world, seeds=seeds)
-    outcome = stacked(world, [model], Settings(130, 0.5))
-    assert ((outcome.policy.cpu() - expected.policy).abs().amax(1) < 2e-3).sum() >= 190
-
-
-@needs_gpu
 def test_hex_keeps_the_contract(kernels):
     check_world(lambda n: Hex.initial(n, 5, "auto"))
     assert Hex.initial(1, 5, "auto").device == DEVICE
-
-
-@needs_gpu
-@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
-def test_a_search_never_waits_for_the_device():
-    world, seeds = Hex.initial(1000, 7, DEVICE), torch.arange(1000, device=DEVICE)
-    search = driver.Stacked([weights_of(network(world, 64, seed=i)) for i in range(3)], DEVICE)
-    first = search(world, seeds % 3, Settings(), seeds, None)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        again, _ = search.start(world, seeds % 3, Settings(), seeds, None)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert torch.equal(first.policy, again.policy)
-    rows = seeds[::7]
-    apart = search(world[rows], rows % 3, Settings(), rows, None)
-    assert torch.equal(apart.policy, first.policy[rows])
-
-
-@needs_gpu
-def test_really_running_out_of_memory_changes_nothing(kernels):
-    def play():
-        agents = {i: SearchAgent(network(Hex.initial(1, 7, DEVICE), 64, seed=i)) for i in range(2)}
-        return set(finish(ChunkEvaluator(lambda n: Hex.initial(n, 7, DEVICE), agents, 20_000)))
-
-    expected = play()
-    torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(4e8 / torch.cuda.mem_get_info()[1])
-    try:
-        with pytest.warns(UserWarning, match="Out of memory"):
-            assert play() == expected
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
-
-
-@needs_gpu
-def test_devices_share_out_the_chunks(kernels):
-    models = [network(Hex.initial(1, 7), 64, seed=i) for i in range(6)]
-
-    def play(devices):
-        steps = evaluate(
-            lambda n: Hex.initial(n, 7, "cuda"),
-            lambda i: SearchAgent(models[i]),
-            pd.DataFrame(0, range(6), range(6)),
-            chunksize=2,
-            devices=devices,
-        )
-        return {result for results, _ in steps for result in results}
-
-    assert play([f"cuda:{i % torch.cuda.device_count()}" for i in range(2)]) == play(None)
 
 
 @needs_gpu
@@ -242,3 +280,25 @@ def test_a_network_trained_here_is_as_strong_on_both_devices(kernels):
     print(f"GPU less CPU: {gap:.3f} ± {error:.3f} eElo")
     assert abs(gap) < 3 * error
     assert match(ReferenceAgent(64), 500)[0] > 0
+
+
+def test_a_graph_is_captured_replayed_and_freed_while_no_other_thread_can_seed(monkeypatch):
+    events = []
+
+    def note(event):
+        with ThreadPoolExecutor(1) as other:
+            assert not other.submit(_gpu.generators_lock.acquire, blocking=False).result()
+        events.append(event)
+
+    class Graph:
+        def __getattr__(self, name):
+            return lambda **_: note(name)
+
+        def __del__(self):
+            note("free")
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
+    monkeypatch.setattr(driver, "_side_stream", lambda device: None)
+    driver._repeat(lambda: None, 3, torch.device("cuda", 0))
+    assert events == ["capture_begin", "capture_end", "replay", "replay", "free"]

@@ -44,6 +44,12 @@ class RandomAgent:
         return "RandomAgent()"
 
 
+def random_moves(world: World, ply: int) -> torch.Tensor:
+    """Returns a legal action for each game, which depends on `ply` and not on torch's generator."""
+    games = torch.arange(world.n_envs, device=world.seats.device)
+    return _random_actions(world, (games << 32) + ply)
+
+
 def uniform(seeds: torch.Tensor, count: int) -> torch.Tensor:
     """Returns (games, count) draws from 0 up to 1, which depend on each game's seed alone."""
     streams = _mix(seeds)[:, None] + torch.arange(1, count + 1, device=seeds.device)
@@ -66,7 +72,7 @@ class RandomMix:
         theirs = self.agent(
             world[rows], **({"seeds": seeds[rows]} if takes_seeds(self.agent) else {})
         )
-        actions[rows] = theirs.actions
+        actions[rows] = torch.as_tensor(theirs.actions).to(actions)
         return Decision(actions, forfeits={int(rows[i]): why for i, why in theirs.forfeits.items()})
 
     def __repr__(self) -> str:

@@ -130,7 +130,7 @@ class Team:
     def __init__(self, agents: Sequence[SearchAgent], world: World) -> None:
         self._leader = agents[0]
         weights = [weights for agent in agents if (weights := agent._weights(world))]
-        self._search = dispatch.stacked(weights, world.seats.device)
+        self._search = dispatch.stacked(weights, world)
 
     def __call__(self, world: World, which: torch.Tensor, seeds: torch.Tensor) -> Decision:
         """Moves in each game as agent `which[game]` would."""

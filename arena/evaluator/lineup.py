@@ -104,6 +104,11 @@ class Lineup:
             places[0, indices], places[1, indices] = number, torch.arange(len(indices))
         self._group, self._rank = places.to(world.seats.device)
 
+    @property
+    def is_one_batch(self) -> bool:
+        """Whether these agents, and any others of their shape, are searched together."""
+        return len(self._groups) == 1 and isinstance(self._groups[0], Team)
+
     def _ask(self, group: _Group, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> Moves:
         with blaming(lambda game: self.names[int(movers[game])]):
             decision = group(world, self._rank[movers], seeds)
@@ -114,7 +119,7 @@ class Lineup:
 
     def actions(self, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> Moves:
         """Returns the legal action that agent `movers[game]` picks in each game, and forfeits."""
-        if len(self._groups) == 1 and isinstance(self._groups[0], Team):
+        if self.is_one_batch:
             return self._ask(self._groups[0], world, movers, seeds)
         groups = self._group[movers]
         sizes = torch.bincount(groups, minlength=len(self._groups)).tolist()

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 import warnings
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from .. import _devices
 from .._errors import ArenaError, whole
 from ..agents import Agent, SearchAgent
 from ..worlds import World, lines
@@ -27,11 +30,9 @@ def _default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
     device = sample.seats.device
     if device.type != "cuda":
         return _CPU_SLOTS
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    free = torch.cuda.mem_get_info(device)[0] + cached
     searches = [a._gpu_bytes(sample) for a in agents.values() if isinstance(a, SearchAgent)]
     each = 16 * sample.obs.numel() + max(searches, default=0)
-    return max(1, min(_GPU_SLOTS, int(0.8 * free) // each))
+    return max(1, min(_GPU_SLOTS, int(0.8 * _devices.free_bytes(device)) // each))
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,13 @@ class Pool:
         )
         self._ends = self._wanted.cumsum(0)
         self._total, self._next = int(fixtures.wanted.sum()), 0
-        self._returned = self._ends.new_empty(0)  # ids that were started, and must start again
         self._tally = Tally(fixtures, book, terms.keep, self._device)
         self._open = torch.ones(len(fixtures), dtype=torch.bool, device=self._device)
         self._live: _Live | None = None
         self._idle = self._ends.new_empty(0)  # the slots of `_live` whose games have ended
         self._unreported = len(fixtures)
+        # What `counts` holds of the open pairs, which is taken back if they have to start again.
+        self._pending = Counter[str]()
 
     def finished(self) -> bool:
         return self._unreported == 0
@@ -108,16 +110,14 @@ class Pool:
 
     def _fresh(self, count: int) -> _Live | None:
         """Starts up to `count` games."""
-        while count > 0 and (len(self._returned) or self._next < self._total):
-            ids, returned = self._returned[:count], self._returned[count:]
-            stop = min(self._next + count - len(ids), self._total)
-            ids = torch.cat([ids, torch.arange(self._next, stop, device=self._device)])
+        while count > 0 and self._next < self._total:
+            stop = min(self._next + count, self._total)
+            ids, self._next = torch.arange(self._next, stop, device=self._device), stop
             pairs = torch.searchsorted(self._ends, ids, right=True)
             rows = torch.stack([ids, pairs, ids * 0, ids * 0], 1)[self._open[pairs]]
-            world = self._boards(rows) if len(rows) else None
-            self._returned, self._next = returned, stop
-            if world is None:
+            if not len(rows):
                 continue
+            world = self._boards(rows)
             if (world.n_envs, tuple(world.obs_shape), world.n_actions) != (len(rows), *self._sizes):
                 raise ArenaError(
                     f"worldfunc({len(rows)}) must give that many games, with observations of "
@@ -140,53 +140,55 @@ class Pool:
                 live = live[busy.index_fill_(0, idle, False).nonzero()[:, 0]]
         self._live, self._idle = live, idle[:0]
 
+    def _count(self, **changes: int) -> None:
+        self._pending.update(changes)
+        for name, change in changes.items():
+            setattr(self._counts, name, getattr(self._counts, name) + change)
+
     def _shrink(self) -> None:
-        """Halves the pool. The games put back start again from their seeds, so none is biased."""
-        size = len(self._live.rows) if self._live else self.slots
-        if size == 1:
+        """Halves the pool. Memory can run out halfway through any step, so the open pairs start
+        again. Their games are the same, since they come from their seeds."""
+        if (size := min(self.slots, self._total)) <= 1:
             raise ArenaError("Out of memory with one game at a time; use a smaller chunksize.")
-        self.slots = size // 2
+        self.slots, self._live, self._next = size // 2, None, 0
         warnings.warn(f"Out of memory; going on with {self.slots:,} games at a time.", stacklevel=4)
-        if self._live:
-            busy = torch.ones(size, dtype=torch.bool, device=self._device)
-            slots = busy.index_fill_(0, self._idle, False).nonzero()[:, 0]
-            ids, _, moves, _ = self._live.rows[slots[self.slots :]].T
-            self._returned = torch.cat([ids, self._returned])
-            self._counts.moves -= int(moves.sum())
-            self._live = self._live[slots[: self.slots]] if len(slots) else None
-            self._idle = self._idle[:0]
+        self._tally.clear()
+        self._count(**{name: -count for name, count in self._pending.items()})
+        gc.collect()
+        if self._device.type == "cuda":  # or a small tensor would pin a large block that is free
+            torch.cuda.empty_cache()
 
     def step(self) -> list[Result]:
         while not self.finished():
             self._seed += 1
             try:
                 with torch.no_grad():
-                    self._refill()
-                    if self._live is None:  # it has wound down
-                        return self.abandon(everyone=True)
-                    _, pairs, moves, line = self._live.rows.T
-                    world, numbers = self._live.world, self._numbers(self._live.rows)
-                    seeds = self._seeds[pairs] + (numbers + 1 << GAME_SHIFT) + moves
-                    movers = self._players[pairs, seats := world.seats]
-                    actions, forfeits = self._lineup.actions(world, movers, seeds)
-                    self._tally.trace(pairs, numbers, moves, actions)
-                    world, transition = world.step(actions)
+                    return self._step()
             except (torch.OutOfMemoryError, MemoryError):
                 pass  # dealt with below, once the traceback has let go of its tensors
-            else:
-                moves += 1
-                line.mul_(LINE_FACTOR).add_(actions + 1)
-                self._live = _Live(world, self._live.rows)
-                self._counts.moves += len(moves) - len(forfeits)
-                for game, reason in forfeits.items():
-                    moves[game] -= 1
-                    self._tally.forfeit(
-                        int(pairs[game]), int(numbers[game]), int(seats[game]), reason
-                    )
-                transition = ruled(transition, seats, forfeits)
-                return self._score(transition.terminal.nonzero()[:, 0], transition.rewards)
             self._shrink()
         return []
+
+    def _step(self) -> list[Result]:
+        self._refill()
+        if self._live is None:  # it has wound down
+            return self.abandon(everyone=True)
+        _, pairs, moves, line = self._live.rows.T
+        world, numbers = self._live.world, self._numbers(self._live.rows)
+        seeds = self._seeds[pairs] + (numbers + 1 << GAME_SHIFT) + moves
+        movers = self._players[pairs, seats := world.seats]
+        actions, forfeits = self._lineup.actions(world, movers, seeds)
+        self._tally.trace(pairs, numbers, moves, actions)
+        world, transition = world.step(actions)
+        moves += 1
+        line.mul_(LINE_FACTOR).add_(actions + 1)
+        self._live = _Live(world, self._live.rows)
+        self._count(moves=len(moves) - len(forfeits))
+        for game, reason in forfeits.items():
+            moves[game] -= 1
+            self._tally.forfeit(int(pairs[game]), int(numbers[game]), int(seats[game]), reason)
+        transition = ruled(transition, seats, forfeits)
+        return self._score(transition.terminal.nonzero()[:, 0], transition.rewards)
 
     def _score(self, ended: torch.Tensor, rewards: torch.Tensor) -> list[Result]:
         assert self._live is not None
@@ -200,8 +202,7 @@ class Pool:
             raise ArenaError("The world gave a reward of NaN; test it with check_world.")
         scores = torch.stack([first > second, first < second, first == second, moves], 1)
         self._tally.add(pairs, self._numbers(rows), scores, line)
-        self._counts.games += len(ended)
-        self._counts.finished_moves += int(moves.sum())
+        self._count(games=len(ended), finished_moves=int(moves.sum()))
         complete = self._tally.totals[pairs, :3].sum(1) == self._wanted[pairs]
         results = self._close(pairs[complete].unique())
         self._counts.matches += len(results)
@@ -213,6 +214,8 @@ class Pool:
         results = self._tally.results(pairs, self._lineup.names)
         self._open[pairs] = False
         self._unreported -= len(pairs)
+        games, moves = sum(r.games for r in results), sum(r.moves for r in results)
+        self._pending.subtract({"games": games, "moves": moves, "finished_moves": moves})
         return results
 
     def wind_down(self) -> None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
-_lock = threading.RLock()
+from .._gpu import generators_lock
 
 
 @contextmanager
@@ -17,7 +16,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     generators = [torch.default_generator]
     if device.type == "cuda":
         generators.append(torch.cuda.default_generators[device.index])
-    with _lock:
+    with generators_lock:
         states = [generator.get_state() for generator in generators]
         for generator in generators:
             generator.manual_seed(seed % 2**63)

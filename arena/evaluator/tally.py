@@ -38,6 +38,14 @@ class Tally:
         self._endings = new((self._n_kept + 1, 4))
         self._forfeits: dict[int, dict[int, tuple[int, str]]] = {}
 
+    def clear(self) -> None:
+        """Forgets every game. It needs no new memory."""
+        for table in (self.totals, self._cells, self._endings):
+            table.zero_()
+        self._least.fill_(2**63 - 1)
+        self._most.fill_(-(2**63 - 1))
+        self._forfeits.clear()
+
     def forfeit(self, pair: int, number: int, seat: int, reason: str) -> None:
         self._forfeits.setdefault(pair, {})[number] = seat, reason
 

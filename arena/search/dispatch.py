@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,10 +18,14 @@ from .stack import Stack, Weights
 StackedSearch = Callable[[Any, torch.Tensor, Settings, torch.Tensor, torch.Tensor | None], Outcome]
 
 
-def _check_gpu_search(device: torch.device) -> None:
-    from .gpu import selfcheck
+@functools.cache
+def _self_check(boardsize: int) -> _gpu.Check:
+    def check(device: torch.device) -> None:
+        from .gpu import selfcheck
 
-    selfcheck.run(device)
+        selfcheck.run(device, boardsize)
+
+    return check
 
 
 def gpu_bytes(world: World, nodes: int, width: int) -> int:
@@ -29,12 +34,12 @@ def gpu_bytes(world: World, nodes: int, width: int) -> int:
     return 2 * max(nodes, 16) * per_node + 16 * (width + world.n_actions)
 
 
-def stacked(networks: Sequence[Weights], device: torch.device) -> StackedSearch:
+def stacked(networks: Sequence[Weights], world: Any) -> StackedSearch:
     """Returns a search of Hex that takes (world, which network, settings, seeds, noise)."""
-    if _gpu.usable(device, _check_gpu_search):
+    if _gpu.usable(world.device, _self_check(world.boardsize)):
         from .gpu import driver
 
-        return driver.Stacked(networks, device)
+        return driver.Stacked(networks, world.device)
     stack = Stack.of(networks, torch.device("cpu"))
     return lambda world, *rest: fused.search(world, stack, *rest)
 
@@ -53,7 +58,7 @@ def search(
         fits = weight is None or not weight.is_floating_point()
         return outputs(network, obs if fits else obs.to(weight), world.n_actions)
 
-    if type(world) is Hex and _gpu.usable(world.device, _check_gpu_search):
+    if type(world) is Hex and _gpu.usable(world.device, _self_check(world.boardsize)):
         from .gpu import driver
 
         return driver.search(world, call, settings, seeds, noise)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Iterable
@@ -20,6 +21,11 @@ MIN_SIZE, MAX_SIZE = 2, 19
 # Raise this when the outcome of any game could change, so that old results are not mixed in.
 VERSION = 1
 _SHOWN = 4  # boards, in a notebook
+
+
+@functools.cache
+def _cell_names(size: int) -> list[str]:
+    return [f"{chr(ord('a') + column)}{row + 1}" for row in range(size) for column in range(size)]
 
 
 @dataclass(eq=False, repr=False)
@@ -107,8 +113,8 @@ class Hex(TensorWorld):
         return checked_actions(actions, self.n_envs, self.seats.device)
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
-        actions = self._checked(actions)
-        illegal, outputs = self._play(actions, _gpu.usable(actions.device, _check_gpu_rules))
+        actions, check = self._checked(actions), _rules_check(self.boardsize)
+        illegal, outputs = self._play(actions, _gpu.usable(actions.device, check))
         if illegal >= 0:
             action = int(actions[illegal])
             fault = f"is not from 0 to {self.n_actions - 1}"
@@ -143,12 +149,11 @@ class Hex(TensorWorld):
 
     def move_names(self, actions: Any) -> list[str]:
         """Names each game's action as people do: `c3` is the third column and the third row."""
-        names = []
-        for action, seat in zip(self._checked(actions).tolist(), self.seats.tolist(), strict=True):
-            i, j = divmod(whole("An action", action, 0, self.n_actions - 1), self.boardsize)
-            row, column = (j, i) if seat else (i, j)
-            names.append(f"{chr(ord('a') + column)}{row + 1}")
-        return names
+        size, actions = self.boardsize, self._checked(actions)
+        for action in actions[(actions < 0) | (actions >= self.n_actions)].tolist():
+            whole("An action", action, 0, self.n_actions - 1)
+        cells = torch.where(self.seats == 1, actions % size * size + actions // size, actions)
+        return list(map(_cell_names(size).__getitem__, cells.tolist()))
 
     def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
         """Returns the action for each game's named move."""
@@ -197,12 +202,17 @@ class Hex(TensorWorld):
         return f'<div style="display:flex;flex-wrap:wrap;gap:1em">{"".join(parts)}</div>'
 
 
-def _check_gpu_rules(device: torch.device) -> None:
-    """Plays a few small games with both sets of rules."""
-    world, rng = Hex.initial(16, 3, device), torch.Generator().manual_seed(0)
-    for _ in range(10):
+@functools.cache
+def _rules_check(size: int) -> _gpu.Check:
+    return functools.partial(_check_gpu_rules, size)
+
+
+def _check_gpu_rules(size: int, device: torch.device) -> None:
+    """Plays a few games to their ends with both sets of rules."""
+    world, rng = Hex.initial(16, size, device), torch.Generator().manual_seed(0)
+    for _ in range(size**2 + 1):
         actions = torch.multinomial(world.valid.float().cpu(), 1, generator=rng)[:, 0].to(device)
         (illegal, ours), (_, expected) = world._play(actions, True), world._play(actions, False)
         if illegal >= 0 or not all(map(torch.equal, ours, expected)):
             raise AssertionError("their rules of Hex disagree with the CPU's")
-        world = Hex(expected[0], expected[1], 3)
+        world = Hex(expected[0], expected[1], size)

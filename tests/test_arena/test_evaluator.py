@@ -141,6 +141,40 @@ def test_running_out_of_memory_shrinks_the_pool_and_changes_nothing():
     assert evaluator.progress.moves == sum(r.moves for r in expected)
 
 
+class OutOfMemoryOnce(torch.overrides.TorchFunctionMode):
+    """Fails the nth operation that gives a tensor."""
+
+    def __init__(self, n):
+        super().__init__()
+        self.left = n
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor):
+            self.left -= 1
+            if self.left == 0:
+                raise torch.OutOfMemoryError
+        return result
+
+
+@pytest.mark.filterwarnings("ignore:Out of memory")
+def test_memory_can_run_out_at_any_operation(monkeypatch):
+    def evaluator():
+        agents = {"a": RandomAgent(), "b": RandomAgent()}
+        return ChunkEvaluator(lambda n: Hex.initial(n, 2), agents, 7, slots=6, keep=7)
+
+    monkeypatch.setattr("gc.collect", lambda: None)
+    fed = evaluator()
+    with OutOfMemoryOnce(0) as counter:
+        expected = set(finish(fed))
+    assert counter.left < -1000
+    for n in range(1, -counter.left, 7):
+        hungry = evaluator()
+        with OutOfMemoryOnce(n):
+            assert set(finish(hungry)) == expected, n
+        assert (hungry.progress.games, hungry.progress.moves) == (14, fed.progress.moves)
+
+
 def late_cheat(world):
     nearly_full = world.valid.sum(1) < 3
     return Decision(torch.where(nearly_full, world.valid.int().argmin(1), Fixed()(world).actions))

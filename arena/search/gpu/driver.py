@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,24 +10,24 @@ import torch
 import triton
 
 from ..._errors import NetworkError
+from ..._gpu import generators_lock
 from ...worlds import Hex
+from ...worlds.hex_gpu import span_of
 from ..settings import Outcome, Settings
 from ..stack import Stack, Weights, padded
 from . import network, tree
 
 TILE = 64  # rows that share a network
-# What one warp of a tree kernel works on: games times nodes or cells. On an H200 with Triton 3.6,
-# 512 is 14% slower, and 128 ends in a misaligned address for a reason that is not known.
+# What one warp of a tree kernel works on: games times nodes or cells. On an H200, 512 is slower.
 _LANES = 256
 _FIRST_STAGE = 16
 
 # Returns each row's logits and value for the newest leaves, given the simulation's number.
 _Judge = Callable[[int], tuple[torch.Tensor, ...]]
-_capturing = threading.Lock()
 
 
 def _sizes(cells: int, nodes: int) -> tuple[int, int]:
-    return max(32, triton.next_power_of_2(cells)), max(_FIRST_STAGE, triton.next_power_of_2(nodes))
+    return span_of(cells), max(_FIRST_STAGE, triton.next_power_of_2(nodes))
 
 
 @functools.cache
@@ -43,16 +42,20 @@ def _repeat(step: Callable[[], None], times: int, device: torch.device) -> None:
         for _ in range(times - 1):
             step()
         return
-    graph = torch.cuda.CUDAGraph()
-    # Not `torch.cuda.graph`, which waits for the device and empties the allocator's cache.
-    with _capturing, torch.cuda.stream(_side_stream(device)):
-        graph.capture_begin(capture_error_mode="thread_local")
+    with generators_lock:
+        graph = torch.cuda.CUDAGraph()
         try:
-            step()
+            # Not `torch.cuda.graph`, which waits for the device and empties the allocator's cache.
+            with torch.cuda.stream(_side_stream(device)):
+                graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    step()
+                finally:
+                    graph.capture_end()
+            for _ in range(times - 1):
+                graph.replay()
         finally:
-            graph.capture_end()
-    for _ in range(times - 1):
-        graph.replay()
+            del graph  # here, and not whenever a traceback lets go of it
 
 
 class _Forest:
@@ -84,7 +87,7 @@ class _Forest:
         """Calls a tree kernel with the arrays and sizes that its parameters name."""
         widest = max(nodes, self.span)
         games = max(1, _LANES // widest)
-        sizes = {"SIZE": self.world.boardsize, "SPAN": self.span, "STRIDE": self.stride}
+        sizes = {"size": self.world.boardsize, "SPAN": self.span, "stride": self.stride}
         known: dict[str, Any] = {
             "c": float(self.settings.c),
             "NODES": nodes,
@@ -93,7 +96,8 @@ class _Forest:
         }
         known |= self.arrays | given
         arguments = [known[name] for name in kernel.arg_names]
-        kernel[(self.rows // games,)](*arguments, num_warps=min(16, max(1, widest // 512)))
+        warps = min(16, max(1, widest // 512))
+        kernel[(self.rows // games,)](*arguments, num_warps=warps, enable_fp_fusion=False)
 
     def _finish(
         self, judge: _Judge, simulation: int, nodes: int, noise: torch.Tensor | None
@@ -101,7 +105,7 @@ class _Forest:
         logits, values = judge(simulation)
         self._launch(
             tree.backup,
-            nodes,
+            max(nodes, self.span),  # its lanes are cheap, so the early stages share one variant
             logits=logits,
             values=values,
             logit_stride=logits.stride(0),
@@ -136,9 +140,8 @@ class _Forest:
         n, floats = world.n_envs, self.arrays["leaves"]
         policy = floats.new_zeros(n, world.n_actions)
         out = Outcome(torch.empty_like(world.seats), policy, floats.new_empty(n))
-        self._launch(
-            tree.conclude, self.stride, actions=out.actions, policy=policy, values=out.value
-        )
+        outputs = {"actions": out.actions, "policy": policy, "values": out.value}
+        self._launch(tree.conclude, max(self.stride, self.span), **outputs)
         return out
 
     def check(self) -> None:

@@ -38,7 +38,7 @@ def _layer(
     return total + tl.load(biases + WIDTH * OUTPUTS + column)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["cells", "depth"])
 def forward(
     clock: tl.tensor,
     owners: tl.tensor,  # (tiles,): each tile's network, or -1
@@ -52,11 +52,11 @@ def forward(
     block_biases: tl.tensor,
     head_biases: tl.tensor,
     alphas: tl.tensor,
-    CELLS: tl.constexpr,
+    cells: tl.tensor,
     SPAN: tl.constexpr,
-    STRIDE: tl.constexpr,
+    stride: tl.tensor,
     WIDTH: tl.constexpr,
-    DEPTH: tl.constexpr,
+    depth: tl.tensor,
     OUTPUTS: tl.constexpr,
     RELU_FIRST: tl.constexpr,
     TILE: tl.constexpr,
@@ -65,31 +65,32 @@ def forward(
     owner = tl.load(owners + tl.program_id(0))
     if owner >= 0:
         row = (tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE))[:, None]
-        board, h = boards + (row * STRIDE + tl.load(clock)) * SPAN, hidden + row * 2 * WIDTH
+        board, h = boards + (row * stride + tl.load(clock)) * SPAN, hidden + row * 2 * WIDTH
 
-        offset = owner * (2 * CELLS + 1) * WIDTH
+        offset = owner * (2 * cells + 1) * WIDTH
         for first in range(0, WIDTH, BLOCK):
             column = first + tl.arange(0, BLOCK)[None, :]
             total = tl.zeros((TILE, BLOCK), tl.float32)
-            for start in range(0, CELLS, 32):
+            for start in range(0, min(SPAN, OUTPUTS), 32):
                 cell = start + tl.arange(0, 32)
                 labels = tl.load(board + cell[None, :])
                 w, real = (
                     intake + offset + 2 * cell[:, None] * WIDTH + column,
-                    cell[:, None] < CELLS,
+                    cell[:, None] < cells,
                 )
                 total = _product(tl.where(labels > 0, 1.0, 0.0), tl.load(w, real, 0.0), total)
                 total = _product(
                     tl.where(labels < 0, 1.0, 0.0), tl.load(w + WIDTH, real, 0.0), total
                 )
             tl.store(
-                h + column, total + tl.load(intake_biases + offset + 2 * CELLS * WIDTH + column)
+                h + column, total + tl.load(intake_biases + offset + 2 * cells * WIDTH + column)
             )
 
-        for layer in range(DEPTH):
+        layer = 0
+        while layer < depth:
             tl.debug_barrier()  # the layer before is written
-            offset = (owner * DEPTH + layer) * (WIDTH + 1) * WIDTH
-            alpha = tl.load(alphas + owner * DEPTH + layer)
+            offset = (owner * depth + layer) * (WIDTH + 1) * WIDTH
+            alpha = tl.load(alphas + owner * depth + layer)
             before, after = h + layer % 2 * WIDTH, h + (layer + 1) % 2 * WIDTH
             for first in range(0, WIDTH, BLOCK):
                 column = first + tl.arange(0, BLOCK)[None, :]
@@ -100,17 +101,18 @@ def forward(
                 if not RELU_FIRST:
                     change = tl.where(change < 0, 0 * change, change)  # keeps an overflow visible
                 tl.store(after + column, tl.load(before + column) + alpha * change)
+            layer += 1
 
         tl.debug_barrier()
         offset = owner * (WIDTH + 1) * OUTPUTS
         for first in range(0, OUTPUTS, 64):
             place = first + tl.arange(0, 64)[None, :]
             result = _layer(
-                h + DEPTH % 2 * WIDTH, heads + offset, head_biases + offset, place,
+                h + depth % 2 * WIDTH, heads + offset, head_biases + offset, place,
                 WIDTH, OUTPUTS, False, TILE, 64,
             )  # fmt: skip
             tanh = 1 - 2 / (tl.exp(2 * tl.clamp(result, -15.0, 15.0)) + 1)
             # Adding 0·result turns an infinity, which tanh or softmax would hide, into NaN.
             tl.store(
-                out + row * OUTPUTS + place, tl.where(place == CELLS, tanh, result) + 0 * result
+                out + row * OUTPUTS + place, tl.where(place == cells, tanh, result) + 0 * result
             )

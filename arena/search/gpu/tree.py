@@ -4,14 +4,17 @@ Simulation s makes node s, or none. A game's nodes lie along one axis of small a
 tree fits in registers: a node's children are the lanes whose parent it is, and a backup is one
 masked add. Each node's board is in its mover's frame, with the mover's labels positive.
 
-    visits, totals      (rows, STRIDE)  float32, with totals for seat 0
-    shares              (rows, STRIDE)  float32: the prior of the move that leads here
-    untried             (rows, STRIDE)  float32: the prior of the untried moves; -1 at a game's end
-    parents, moves      (rows, STRIDE)  int16: a parent is -1 for the root and for no node
-    paths               (rows, STRIDE)  int8: the nodes that this simulation has passed
-    priors, boards      (rows, STRIDE, SPAN), by action; a prior is 0 once its move is tried
+    visits, totals      (rows, stride)  float32, with totals for seat 0
+    shares              (rows, stride)  float32: the prior of the move that leads here
+    untried             (rows, stride)  float32: the prior of the untried moves; -1 at a game's end
+    parents, moves      (rows, stride)  int16: a parent is -1 for the root and for no node
+    paths               (rows, stride)  int8: the nodes that this simulation has passed
+    priors, boards      (rows, stride, SPAN), by action; a prior is 0 once its move is tried
     envs, keys, roots   (rows,): the game (-1 in padding), its random stream, and ±its legal moves
     leaves              (rows,) float32: the leaf's sign, or twice seat 0's result at a game's end
+
+Users wait for each variant of a kernel to compile. So only the widths of arrays are constants, in
+capitals, and the board's size and the trees' stride are plain arguments.
 """
 
 from __future__ import annotations
@@ -19,7 +22,7 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from ...worlds.hex_gpu import place, transposed
+from ...worlds.hex_gpu import place, row_of, transposed
 from .. import settings
 
 GOLDEN, MIX_1, MIX_2 = map(tl.constexpr, (settings.GOLDEN, settings.MIX_1, settings.MIX_2))
@@ -73,6 +76,8 @@ def _policy(
     while unsettled > 0:
         inverse, unit = 1 / (margin[:, None] + gaps), 1 / (margin + own_gap)
         weights = priors * inverse
+        # Every thread must get the same bits from this sum, or they leave the loop at different
+        # times. So the launch forbids fusing the multiply above into it (Triton issue 7264).
         mass = tl.sum(weights, 1) + untried * unit
         slope = tl.sum(weights * inverse, 1) + untried * unit * unit
         iteration += 1
@@ -93,7 +98,7 @@ def _pick(weights: tl.tensor, threshold: tl.tensor, WIDTH: tl.constexpr) -> tl.t
     return tl.where(first < WIDTH, first, 2 * WIDTH - first)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["size"])
 def plant(
     groups: tl.tensor,
     seats: tl.tensor,
@@ -104,26 +109,26 @@ def plant(
     leaves: tl.tensor,
     parents: tl.tensor,
     boards: tl.tensor,
-    SIZE: tl.constexpr,
+    size: tl.tensor,
     SPAN: tl.constexpr,
-    STRIDE: tl.constexpr,
+    stride: tl.tensor,
     GAMES: tl.constexpr,
 ) -> None:
     """Makes each game's root."""
     row, env = _rows(envs, GAMES)
     live, action = env >= 0, tl.arange(0, SPAN)[None, :]
     sign = 1 - 2 * tl.load(seats + env, live, 0).to(tl.int32)
-    cell = tl.where(sign[:, None] < 0, transposed(action, SIZE), action)
-    on_board = live[:, None] & (action < SIZE * SIZE)
-    board = tl.load(groups + env[:, None] * SIZE * SIZE + cell, on_board, 0) * sign[:, None]
-    tl.store(boards + row[:, None] * STRIDE * SPAN + action, board.to(tl.int16))
+    cell = tl.where(sign[:, None] < 0, transposed(action, size), action)
+    on_board = live[:, None] & (action < size * size)
+    board = tl.load(groups + env[:, None] * size * size + cell, on_board, 0) * sign[:, None]
+    tl.store(boards + row[:, None] * stride * SPAN + action, board.to(tl.int16))
     tl.store(keys + row, _mix(tl.load(seeds + env, live, 0).to(tl.uint64)).to(tl.int64))
     tl.store(roots + row, sign * tl.sum((on_board & (board == 0)).to(tl.int32), 1))
     tl.store(leaves + row, sign.to(tl.float32))
-    tl.store(parents + row * STRIDE, tl.full((GAMES,), -1, tl.int16))
+    tl.store(parents + row * stride, tl.full((GAMES,), -1, tl.int16))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["size"])
 def descend(
     clock: tl.tensor,
     envs: tl.tensor,
@@ -140,15 +145,15 @@ def descend(
     priors: tl.tensor,
     boards: tl.tensor,
     c: tl.tensor,
-    SIZE: tl.constexpr,
+    size: tl.tensor,
     SPAN: tl.constexpr,
-    STRIDE: tl.constexpr,
+    stride: tl.tensor,
     NODES: tl.constexpr,  # a power of two above the simulation's number
     GAMES: tl.constexpr,
 ) -> None:
     """Samples a path down each tree, and adds its leaf with the leaf's board."""
     row, env = _rows(envs, GAMES)
-    live, simulation, base = env >= 0, tl.load(clock), row * STRIDE
+    live, simulation, base = env >= 0, tl.load(clock), row * stride
     node = tl.arange(0, NODES)[None, :]
     lanes = base[:, None] + node
     parent = tl.where(live[:, None] & (node < simulation), tl.load(parents + lanes), -1)
@@ -189,11 +194,12 @@ def descend(
     taken, rest = tl.sum(tl.where(chosen, prior, 0.0), 1), tl.sum(tl.where(chosen, 0.0, prior), 1)
 
     # The parent's board is read transposed, which is the order that the next mover sees.
-    source = transposed(action, SIZE)
-    on_board = grows[:, None] & (action < SIZE * SIZE)
+    source = transposed(action, size)
+    on_board = grows[:, None] & (action < size * size)
     labels = tl.load(boards + above[:, None] + source, on_board, 0).to(tl.int32)
-    alone = 3 + tl.where(sign < 0, transposed(move, SIZE), move)
-    joined, label, won = place(boards + above, labels, move, 1, move // SIZE, alone, grows, SIZE)
+    alone = 3 + tl.where(sign < 0, transposed(move, size), move)
+    line = row_of(move, size)
+    joined, label, won = place(boards + above, labels, move, 1, line, alone, grows, size)
     labels = tl.where(on_board & (joined | (source == move[:, None])), label[:, None], labels)
 
     tl.debug_barrier()  # every thread has read the tree before any changes it
@@ -210,7 +216,7 @@ def descend(
     tl.store(leaves + row, tl.where(grows, tl.where(won, 2 * sign, -sign), -2 * sign))
 
 
-@triton.jit(do_not_specialize=["logit_stride", "value_stride"])
+@triton.jit(do_not_specialize=["size", "values", "logit_stride", "value_stride"])
 def backup(
     clock: tl.tensor,
     envs: tl.tensor,
@@ -228,9 +234,9 @@ def backup(
     logit_stride: tl.tensor,
     value_stride: tl.tensor,
     noise_share: tl.tensor,
-    SIZE: tl.constexpr,
+    size: tl.tensor,
     SPAN: tl.constexpr,
-    STRIDE: tl.constexpr,
+    stride: tl.tensor,
     NODES: tl.constexpr,
     GAMES: tl.constexpr,
 ) -> None:
@@ -238,8 +244,8 @@ def backup(
     row, env = _rows(envs, GAMES)
     live, simulation, leaf = env >= 0, tl.load(clock), tl.load(leaves + row)
     judged, action = live & (tl.abs(leaf) == 1), tl.arange(0, SPAN)[None, :]
-    places = (row[:, None] * STRIDE + simulation) * SPAN + action
-    legal = judged[:, None] & (action < SIZE * SIZE) & (tl.load(boards + places) == 0)
+    places = (row[:, None] * stride + simulation) * SPAN + action
+    legal = judged[:, None] & (action < size * size) & (tl.load(boards + places) == 0)
     logit = tl.load(logits + row[:, None] * logit_stride + action, legal, 0.0)
     value = tl.load(values + row * value_stride, judged, 0.0)
     sound, sound_value = logit < float("inf"), tl.abs(value) < float("inf")
@@ -251,23 +257,23 @@ def backup(
     weights = tl.where(legal, weights, 0.0)
     prior = weights / tl.where(judged, tl.sum(weights, 1), 1.0)[:, None]
     if noise_share > 0:
-        drawn = tl.load(noise + env[:, None] * SIZE * SIZE + action, legal, 0.0)
+        drawn = tl.load(noise + env[:, None] * size * size + action, legal, 0.0)
         prior = (1 - noise_share) * prior + noise_share * drawn
     tl.store(priors + places, prior, judged[:, None])
-    tl.store(untried + row * STRIDE, 1.0, judged & (simulation == 0))
+    tl.store(untried + row * stride, 1.0, judged & (simulation == 0))
 
     value = tl.clamp(tl.where(sound_value, value, 0.0), -1.0, 1.0)
     value = tl.where(judged, leaf * value, leaf / 2)
     node = tl.arange(0, NODES)[None, :]
-    lanes = row[:, None] * STRIDE + node
-    old = live[:, None] & (node < simulation) & (tl.load(paths + lanes) != 0)
+    lanes = row[:, None] * stride + node
+    old = tl.load(paths + lanes, live[:, None] & (node < simulation), 0) != 0
     count, total = tl.load(visits + lanes, old, 0.0), tl.load(totals + lanes, old, 0.0)
     tl.debug_barrier()
     tl.store(visits + lanes, count + 1, old | (node == simulation))
     tl.store(totals + lanes, total + value[:, None], old | (node == simulation))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["size"])
 def conclude(
     clock: tl.tensor,
     envs: tl.tensor,
@@ -284,15 +290,16 @@ def conclude(
     policy: tl.tensor,
     values: tl.tensor,
     c: tl.tensor,
-    SIZE: tl.constexpr,
+    size: tl.tensor,
     SPAN: tl.constexpr,
-    STRIDE: tl.constexpr,
+    stride: tl.tensor,
+    NODES: tl.constexpr,
     GAMES: tl.constexpr,
 ) -> None:
     """Writes each root's policy, which must start at zero, a draw from it, and the root's value."""
     row, env = _rows(envs, GAMES)
-    live, nodes, base, root = env >= 0, tl.load(clock), row * STRIDE, tl.load(roots + row)
-    node, action = tl.arange(0, STRIDE)[None, :], tl.arange(0, SPAN)[None, :]
+    live, nodes, base, root = env >= 0, tl.load(clock), row * stride, tl.load(roots + row)
+    node, action = tl.arange(0, NODES)[None, :], tl.arange(0, SPAN)[None, :]
     lanes, sign = base[:, None] + node, tl.where(root < 0, -1.0, 1.0)
     child = tl.load(parents + lanes, live[:, None] & (node < nodes), -1) == 0
     mean = tl.load(totals + lanes, child, 0.0) / tl.load(visits + lanes, child, 1.0)
@@ -302,12 +309,12 @@ def conclude(
     weights, unit, mass = _policy(share, mean * sign[:, None], rest, own, count, legal, c, live)
 
     prior = tl.load(priors + base[:, None] * SPAN + action, live[:, None], 0.0)
-    out = policy + env[:, None] * SIZE * SIZE
+    out = policy + env[:, None] * size * size
     tl.store(out + action, prior * (unit / mass)[:, None], prior > 0)
     tl.store(out + tl.load(moves + lanes, child, 0), weights / mass[:, None], child)
     u, v = _draws(tl.load(keys + row), nodes, 0)
     threshold = u * mass - rest * unit
     known = live & (threshold >= 0) & (count > 1)
-    tried = tl.load(moves + base + _pick(weights, threshold, STRIDE), known, 0)
+    tried = tl.load(moves + base + _pick(weights, threshold, NODES), known, 0)
     tl.store(actions + env, tl.where(known, tried, _pick(prior, v * rest, SPAN)), live)
     tl.store(values + env, own, live)
