@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 
-from ..agents import FCModel, SearchAgent
+from ..agents import FCModel, RandomAgent, SearchAgent
+from ..agents.baselines import random_moves
 from ..search.settings import outputs
-from ..worlds import World
+from ..worlds import World, lines
 
 _NOISE = 0.25
-_BUFFER_STEPS = 64
+# The recipe is for this many games at once. With more, each such share gets a gradient step.
+USUAL_ENVS = 256
+# The buffer holds this many moves of each game. With many games it holds fewer, since old targets
+# hold learning back, though enough for most results to reach it.
+_LONGEST_BUFFER, _SHORTEST_BUFFER, _BUFFER_SAMPLES = 64, 16, 2**16
 _BATCHES_OF_ENVS = 2  # so each position is learnt from about twice
 # A value target is this much the game's result, and the rest the search's value, which is steadier.
 _RESULT_SHARE = 0.5
@@ -41,12 +48,38 @@ def multiply_adds(network: nn.Module, world: World) -> int:
     return max(1, counter.get_total_flops() // 2)
 
 
+def _buffer_steps(n_envs: int) -> int:
+    return min(max(_BUFFER_SAMPLES // n_envs, _SHORTEST_BUFFER), _LONGEST_BUFFER)
+
+
+def buffer_bytes(world: World, n_envs: int) -> int:
+    """Returns the memory that the buffer takes with that many games of this kind."""
+    row = 4 * math.prod(world.obs_shape) + 5 * world.n_actions + 8
+    return _buffer_steps(n_envs) * n_envs * row
+
+
+def first_positions(worldfunc: Callable[[int], World], n_envs: int) -> World:
+    """Returns the games that self-play starts with.
+
+    Games that start together stay in step for a long time, and a short buffer would then hold only
+    openings, or only endings. So many games start at every stage, after random moves.
+    """
+    world = worldfunc(n_envs)
+    if n_envs > USUAL_ENVS:
+        longest = 0.75 * lines.mean_length(worldfunc, random_moves)
+        lengths = torch.linspace(0, longest, n_envs, device=world.seats.device).long()
+        for ply in range(int(longest)):
+            some = world[lengths > ply]
+            world[lengths > ply] = some.step(RandomAgent()(some).actions)[0]
+    return world
+
+
 class _Buffer:
     """The last few steps of every env. Rows are (step, env)."""
 
     def __init__(self, world: World) -> None:
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-            size = (_BUFFER_STEPS, world.n_envs, *shape)
+            size = (_buffer_steps(world.n_envs), world.n_envs, *shape)
             return torch.zeros(size, dtype=dtype, device=world.seats.device)
 
         self.obs = zeros(*world.obs_shape)
@@ -57,7 +90,7 @@ class _Buffer:
         self.steps = 0
 
     def add(self, world: World, policy: torch.Tensor, value: torch.Tensor) -> None:
-        row = self.steps % _BUFFER_STEPS
+        row = self.steps % len(self.value)
         self.obs[row], self.valid[row] = world.obs, world.valid
         self.policy[row], self.value[row] = policy, value
         self.unsettled[row] = 1 - 2 * world.seats
@@ -69,14 +102,14 @@ class _Buffer:
         self.unsettled -= signs
 
     def sample(self, count: int) -> list[torch.Tensor]:
-        filled = min(self.steps, _BUFFER_STEPS) * self.value.shape[1]
+        filled = min(self.steps, len(self.value)) * self.value.shape[1]
         rows = torch.randint(filled, (count,), device=self.value.device)
         fields = (self.obs, self.valid, self.policy, self.value)
         return [field.flatten(0, 1).index_select(0, rows) for field in fields]
 
 
 class Learner:
-    """Moves once in every game, then takes one gradient step towards the search's answers."""
+    """Moves once in every game, then takes gradient steps towards the search's answers."""
 
     def __init__(self, world: World, network: nn.Module, nodes: int, c: float, lr: float) -> None:
         self.world, self.network = world, network
@@ -84,14 +117,9 @@ class Learner:
         self.optimizer = torch.optim.Adam(network.parameters(), lr, fused=True)
         self._buffer = _Buffer(world)
 
-    def step(self) -> Report:
-        decision = self.agent(self.world)
-        assert decision.policy is not None and decision.value is not None
-        self._buffer.add(self.world, decision.policy, decision.value)
-        self.world, transition = self.world.step(decision.actions)
-        self._buffer.settle(transition.terminal, transition.rewards[:, 0])
-
-        obs, valid, policy, value = self._buffer.sample(_BATCHES_OF_ENVS * self.world.n_envs)
+    def _learn(self, batch: int) -> torch.Tensor:
+        """Takes one gradient step, and returns the policy's loss and the value's."""
+        obs, valid, policy, value = self._buffer.sample(batch)
         logits, guess = outputs(self.network.train(), obs, self.world.n_actions)
         log_prior = logits.masked_fill(~valid, -1e9).log_softmax(1)
         policy_loss = -(policy * log_prior).sum(1).mean()
@@ -100,10 +128,21 @@ class Learner:
         (policy_loss + value_loss).backward()
         nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM, foreach=True)
         self.optimizer.step()
+        return torch.stack([policy_loss.detach(), value_loss.detach()])
 
+    def step(self) -> Report:
+        decision = self.agent(self.world)
+        assert decision.policy is not None and decision.value is not None
+        self._buffer.add(self.world, decision.policy, decision.value)
+        self.world, transition = self.world.step(decision.actions)
+        self._buffer.settle(transition.terminal, transition.rewards[:, 0])
+
+        steps = max(1, self.world.n_envs // USUAL_ENVS)
+        batch = _BATCHES_OF_ENVS * self.world.n_envs // steps
+        policy_loss, value_loss = torch.stack([self._learn(batch) for _ in range(steps)]).mean(0)
         return Report(
-            policy_loss.detach(),
-            value_loss.detach(),
+            policy_loss,
+            value_loss,
             torch.special.entr(decision.policy).sum(1).mean(),
             transition.terminal.sum(),
             (transition.rewards[:, 0] > 0).sum(),

@@ -20,7 +20,7 @@ from .. import _devices, common
 from .._errors import ArenaError, whole
 from .._params import DEFAULT_GAME
 from . import start
-from .learner import Learner, Report, multiply_adds
+from .learner import Learner, Report, first_positions, multiply_adds
 
 # The latest state is saved after each tenth of the time so far, within these limits.
 _LATEST_SECONDS = (2.0, 60.0)
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 def _learner(begin: start.Start, device: torch.device) -> Learner:
     params = begin.params
     torch.manual_seed(zlib.crc32(f"{params['seed']} {begin.counters['n_samples']}".encode()))
-    world = common._world(params, params["n_envs"], device)
+    world = first_positions(lambda n: common._world(params, n, device), params["n_envs"])
     network = common._network(params, world, begin.state).to(device)
     learner = Learner(world, network, params["nodes"], params["c"], params["lr"])
     if begin.state is not None:

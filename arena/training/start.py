@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import secrets
 import warnings
@@ -12,9 +13,13 @@ import torch
 
 from tracking import DamagedError, DamageWarning, NotFoundError, runs, storage
 
-from .. import common
+from .. import _devices, common
 from .._errors import ArenaError, whole
 from .._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
+from ..agents.baselines import random_moves
+from ..search import dispatch
+from ..worlds import lines
+from .learner import USUAL_ENVS, buffer_bytes
 
 _SHAPE = ("game", "boardsize", "max_moves", "network", "width", "depth")
 _DEFAULTS = {
@@ -26,10 +31,11 @@ _DEFAULTS = {
     "nodes": DEFAULT_NODES,
     "c": 0.5,  # higher than in matches, since softer targets teach more
     "lr": 5e-3,
-    "n_envs": 256,
     "snapshot_ratio": 2.0,
 }
 _GPU_ENVS = 8192
+# Self-play improves a generation of games at a time, so on a GPU one is held to this many moves.
+_GENERATION = 2**17
 _SAMPLES = 1_000_000
 
 
@@ -45,7 +51,7 @@ class Start:
 
 
 def _checked(params: dict[str, Any]) -> dict[str, Any]:
-    for key, low in (("n_envs", 1), ("seed", 0), ("width", 1), ("depth", 0)):
+    for key, low in (("seed", 0), ("width", 1), ("depth", 0)):
         params[key] = whole(key, params[key], low, 2**62)
     for key, low in (("lr", 0), ("snapshot_ratio", 1)):
         if not (isinstance(params[key], int | float) and low < params[key] < math.inf):
@@ -67,15 +73,32 @@ def _inherited(run: str, given: dict[str, Any], fixed: tuple[str, ...], fix: str
     return theirs
 
 
-def _defaults(device: torch.device) -> dict[str, Any]:
-    seed = secrets.randbelow(2**31)
-    return {**_DEFAULTS, "seed": seed, **({"n_envs": _GPU_ENVS} if device.type == "cuda" else {})}
+def _gpu_envs(params: dict[str, Any], device: torch.device) -> int:
+    """Returns as many games at once as suit their length and a quarter of the free memory."""
+    worldfunc = functools.partial(common._world, params, device="cpu")
+    world, length = worldfunc(1), lines.mean_length(worldfunc, random_moves)
+    search = dispatch.gpu_bytes(world, whole("nodes", params["nodes"], 1), params["width"])
+    n_envs, memory = _GPU_ENVS, _devices.free_bytes(device) / 4
+    while n_envs > USUAL_ENVS and n_envs * length > _GENERATION:
+        n_envs //= 2
+    while n_envs > 1 and buffer_bytes(world, n_envs) + n_envs * search > memory:
+        n_envs //= 2
+    return n_envs
+
+
+def _completed(given: dict[str, Any], device: torch.device) -> dict[str, Any]:
+    """Returns checked params, with a default for each that is not given."""
+    params = {**_DEFAULTS, "seed": secrets.randbelow(2**31), **given}
+    if params["game"] != DEFAULT_GAME and "boardsize" not in given:
+        params["boardsize"] = None
+    params = _checked(params)
+    if "n_envs" not in params:
+        params["n_envs"] = _gpu_envs(params, device) if device.type == "cuda" else USUAL_ENVS
+    return params | {"n_envs": whole("n_envs", params["n_envs"], 1, 2**62)}
 
 
 def fresh(given: dict[str, Any], more: float | None, device: torch.device) -> Start:
-    params = _checked({**_defaults(device), **given})
-    if params["game"] != DEFAULT_GAME and "boardsize" not in given:
-        params["boardsize"] = None
+    params = _completed(given, device)
     return Start(params, None, _counters({}), more or _SAMPLES)
 
 
@@ -87,7 +110,7 @@ def fork(
     state, held = common._state(parent, idx), storage.snapshots(parent)
     idx = list(held)[idx] if idx < 0 else idx
     theirs.pop("seed", None)
-    params = _checked({**_defaults(device), **theirs, **given})
+    params = _completed(theirs | given, device)
     counters = _counters(held[idx])
     target = counters["n_samples"] + (more or _SAMPLES)
     return Start(params, state, counters, target, parent=parent, parent_snapshot=idx)
@@ -100,7 +123,7 @@ def resume(
     if runs.status(run) == "running":
         raise ArenaError(f"Run {run} is still running; stop it first, or fork it with parent.")
     theirs = _inherited(run, given, tuple(given), "to change it, fork the run with parent")
-    params = _checked({**_defaults(device), **theirs})
+    params = _completed(theirs, device)
     held = storage.snapshots(run)
     try:
         state = common._state(run, None)

@@ -1,4 +1,4 @@
-"""Plays given moves from the start of a game, for openings and for games that were kept."""
+"""Plays games from their start: openings, games that were kept, and samples of their length."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from .protocol import World
 WorldFunc = Callable[[int], World]
 Line = str | Sequence[str] | Sequence[int]
 _MOVE, _NUMBER = re.compile(r"[^\s,;]+"), re.compile(r"(?<!\S)\d+\.+")  # as in 1. e4 e5
+_SAMPLE_GAMES, _LONGEST_GAME = 16, 1000
 
 
 class OpeningError(ArenaError):
@@ -86,6 +87,18 @@ def reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, 
             except IllegalMoveError as error:
                 raise OpeningError(i, str(error)) from None
         raise
+
+
+def mean_length(worldfunc: WorldFunc, choose: Callable[[World, int], torch.Tensor]) -> float:
+    """Returns the mean length of a few games whose actions are `choose(world, ply)`."""
+    world, moves = worldfunc(_SAMPLE_GAMES), 0
+    for ply in range(_LONGEST_GAME):
+        moves += world.n_envs
+        world, transition = world.step(choose(world, ply))
+        if transition.terminal.all():
+            break
+        world = world[~transition.terminal]
+    return moves / _SAMPLE_GAMES
 
 
 def named(worldfunc: WorldFunc, lines: Sequence[Sequence[int]]) -> list[list[Any]]:

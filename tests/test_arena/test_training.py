@@ -39,6 +39,23 @@ def test_a_seed_repeats_a_run():
     assert hashes[0] == hashes[1] != hashes[2]
 
 
+def test_many_games_at_once_take_as_many_gradient_steps_and_start_at_every_stage():
+    for n_envs in (256, 2048):
+        run = arena.train(**TINY | {"n_envs": n_envs}, **QUIET, samples=4096)
+        assert storage.load_latest(run)["moments"][0]["step"] == 16
+    world = learner.first_positions(lambda n: Hex.initial(n, 5), 2048)
+    assert torch.bincount(world.board.count_nonzero((1, 2)))[:12].min() > 100
+    buffer = vars(learner._Buffer(world)).values()
+    assert learner.buffer_bytes(world, 2048) == sum(x.nbytes for x in buffer if torch.is_tensor(x))
+
+
+def test_a_game_with_no_board_size_resumes():
+    common.register_game("sizeless", lambda n, size, device: Pile.initial(n, 5 + (size or 0)))
+    run = arena.train(**TINY | {"boardsize": None}, **QUIET, game="sizeless", samples=16)
+    assert arena.train(resume=run, samples=16, **QUIET) == run
+    assert runs.info(arena.train(parent=run, samples=16, **QUIET))["params"]["boardsize"] is None
+
+
 def test_an_interrupted_run_resumes_to_its_budget(monkeypatch):
     step, calls = learner.Learner.step, itertools.count()
 
