@@ -18,9 +18,15 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: bench-arena bench-tracking bench-ratings
+bench: bench-arena bench-play bench-tracking bench-ratings
 	$(BIN)/python benchmarks/plot_speed.py
 	$(BIN)/python benchmarks/queue_speed.py
+
+bench-play: .venv/installed
+	$(BIN)/python benchmarks/play_speed.py
+	$(BIN)/python benchmarks/sharing_speed.py
+	$(BIN)/python benchmarks/ledger_speed.py
+	$(BIN)/python benchmarks/learning_by_envs.py
 
 bench-ratings: .venv/installed-dev
 	$(BIN)/python benchmarks/rating_speed.py
@@ -32,8 +38,9 @@ bench-%: .venv/installed .venv-%-peers/installed
 
 # Installs nothing, so it needs no network: PYTHON must have pytest, and a CUDA build of torch.
 gpu:
-	$(PYTHON) -m pytest -q -s tests/gpu_cases.py
+	$(PYTHON) tests/run_gpu_cases.py tests/gpu_cases.py tests/test_arena/test_devices.py -k "not pretend"
 	PYTHONPATH=. $(PYTHON) benchmarks/gpu_speed.py
+	PYTHONPATH=. $(PYTHON) benchmarks/play_speed.py cuda
 
 .venv-%-peers/installed: benchmarks/%-peers.txt
 	$(PYTHON) -m venv $(@D)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +20,17 @@ app = _console.application("Trains agents, plays them against each other, and dr
 Device = Annotated[str, Option(help="cpu, cuda, cuda:N, or auto for the GPU if there is one.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 _SELECTION = "Run names or descriptions, with * for anything: 'main/*'."
+
+
+@contextlib.contextmanager
+def _lasting() -> Iterator[None]:
+    """Keeps the garbage collector from searching the million objects that importing torch makes."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _optional(about: str, default: object = None) -> Any:
@@ -52,7 +66,7 @@ def train(
     seconds: Annotated[float | None, _optional("Stop after this long.")] = None,
     c: Annotated[float | None, _optional("How closely the search follows the prior.")] = None,
     lr: Annotated[float | None, _optional("Adam's learning rate.")] = None,
-    n_envs: Annotated[int | None, _optional("Games at once.", "256; 8192 on a GPU")] = None,
+    n_envs: Annotated[int | None, _optional("Games at once.", "256; more on a GPU")] = None,
     snapshot_ratio: Annotated[float | None, _optional("Compute between snapshots.", 2)] = None,
     seed: Annotated[int | None, _optional("Makes the run repeatable.", "random")] = None,
     description: Annotated[str | None, _optional("To select it by.", "main/BOARDSIZE")] = None,
@@ -124,6 +138,9 @@ def play(
     budget: Annotated[
         int | None, _optional("Adapt until this many games in all.", "a round robin's")
     ] = None,
+    ladder: Annotated[
+        str, Option(help="near plays the rungs that the errors need; full plays them all.")
+    ] = "near",
     openings: Annotated[Path | None, _optional("A file with an opening on each line.")] = None,
     anchor: Annotated[str | None, _optional("The zero point: an engine, say.", "reference")] = None,
     engines: Annotated[
@@ -143,7 +160,8 @@ def play(
 ) -> None:
     """Plays the games that the selected runs' snapshots lack, and publishes their ratings."""
     options = dict(locals())
-    from . import tournament
+    with _lasting():
+        from . import tournament
 
     del options["style"]
     options["selection"] = [_console.run_named(text) for text in selection or ()] or None

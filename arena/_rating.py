@@ -47,7 +47,7 @@ def of_ledger(anchor: str | None, first_move: bool, elo: bool) -> pd.DataFrame:
     ledger, tables = Ledger(), []
     for rules in ledger.rules():
         results = ledger.named(rules)
-        players = {*results.player1, *results.player2}
+        players = results.player1.cat.categories
         if anchor is None or anchor in players:
             zero = anchor or (REFERENCE if REFERENCE in players else None)
             tables.append(_table(results, zero, first_move, elo))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -124,10 +124,16 @@ class Game:
         return f'<div class="eelo-game tex2jax_ignore mathjax_ignore">{caption}{body}</div>'
 
 
-def kept(ledger: Ledger, rules: str, preferred: Mapping[str, str] | None = None) -> list[Game]:
+def kept(
+    ledger: Ledger,
+    rules: str,
+    preferred: Mapping[str, str] | None = None,
+    among: Sequence[str] = (),
+) -> list[Game]:
+    """Returns the games whose moves were kept: all, or those between the player ids `among`."""
     names, book = ledger.names(preferred), {tuple(line) for line in ledger.openings(rules)}
     lengths, games = sorted({0, *map(len, book)}, reverse=True), []
-    for first, second, winner, forfeit, moves in ledger.kept(rules):
+    for first, second, winner, forfeit, moves in ledger.kept(rules, among):
         opening = next(n for n in lengths if not n or tuple(moves[:n]) in book)
         players = names[first], names[second]
         games.append(Game(rules, players, tuple(moves), winner, forfeit, opening))

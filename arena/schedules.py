@@ -12,7 +12,7 @@ import pandas as pd
 
 from ._errors import ArenaError, whole
 from .ratings import planning
-from .ratings.results import Results, frame_of
+from .ratings.results import Results, frame_of, numbered_players
 
 __all__ = ["adaptive", "gauntlet", "played", "round_robin"]
 
@@ -43,12 +43,12 @@ def gauntlet(
 def played(names: Iterable[Hashable], results: Results) -> pd.DataFrame:
     """Returns the games that `results` holds among these names, as `evaluate` takes `games`."""
     index, frame = _index(names), frame_of(results)
-    places = {name: i for i, name in enumerate(index)}
-    seats = [[places.get(name, -1) for name in frame[seat]] for seat in ("player1", "player2")]
-    counts = frame.filter(["wins1", "wins2", "draws"]).sum(axis=1).round().to_numpy(np.int64)
-    table = np.zeros((len(index) + 1,) * 2, np.int64)  # the last row and column take strangers
-    np.add.at(table, tuple(np.array(seats, np.int64)), counts)
-    return pd.DataFrame(table[:-1, :-1], index, index)
+    size = len(index) + 1  # the last row and column take strangers
+    seats = numbered_players(frame, index)[0]
+    first, second = np.where((seats < 0) | (seats >= size), size - 1, seats)
+    counts = sum(frame[c].fillna(0) for c in ("wins1", "wins2", "draws") if c in frame)
+    table = np.bincount(first * size + second, np.round(np.asarray(counts, float)), size * size)
+    return pd.DataFrame(table.reshape(size, size)[:-1, :-1].astype(np.int64), index, index)
 
 
 def adaptive(

@@ -7,6 +7,7 @@ from arena.worlds import Hex
 from tracking import runs, storage
 
 QUICK = {"games": 2, "progress": False, "device": "cpu"}
+FULL = QUICK | {"ladder": "full"}  # so that every pair has exactly the games asked for
 
 
 def make_run(boardsize=3, width=8, snapshots=2, group="main"):

@@ -113,10 +113,15 @@ def scrubbed(record: dict[str, Any], secrets: Sequence[str]) -> dict[str, Any]:
     return _codec.loads(json.dumps(_cleaned(plain, None, "", secrets, [])))
 
 
-def dumps(record: dict[str, Any], what: str, stored: dict[str, Any]) -> bytes:
-    """Encodes a run's info or a snapshot's metadata, hiding secrets in what is not yet `stored`."""
+def dumps(
+    record: dict[str, Any], what: str, stored: dict[str, Any], secrets: Sequence[str] | None = None
+) -> bytes:
+    """Encodes a run's info or a snapshot's metadata, hiding secrets in what is not yet `stored`.
+
+    A caller that encodes many records may find the `known` secrets once, and pass them.
+    """
     new = json.loads(_codec.dumps(record, what, max_bytes=MAX_BYTES))
-    old, secrets = json.loads(_codec.dumps(stored, what)), known()
+    old, secrets = json.loads(_codec.dumps(stored, what)), known() if secrets is None else secrets
     hidden: list[str] = []
     for key, value in new.items():
         # What eelo collects by itself is expected to hold secrets, and gets no warning.

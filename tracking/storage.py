@@ -161,11 +161,17 @@ def load_snapshot(run: str | int, idx: int = -1, device: str | torch.device = "c
 def annotate(run: str | int, idx: int, /, **metadata: Any) -> None:
     """Adds to a snapshot's metadata. `rated=True` or `keep=True` makes `thin` spare it."""
     _refuse_own_keys(metadata)
-    folder = _catalog.writable(run)
+    _annotate(run, {idx: metadata})
+
+
+def _annotate(run: str | int, changes: dict[int, dict[str, Any]]) -> None:
+    """Adds to the metadata of several snapshots, by number."""
+    folder, secrets = _catalog.writable(run), _secrets.known()
     with _disk.locked(folder, "snapshots"):
-        idx = _number(folder, idx)
-        stored = _metadata(folder, idx)
-        _disk.write(_paths(folder, idx)[0], _encode(stored | metadata, stored))
+        for idx, metadata in changes.items():
+            stored = _metadata(folder, idx := _number(folder, idx))
+            encoded = _secrets.dumps(stored | metadata, "metadata", stored, secrets)
+            _disk.write(_paths(folder, idx)[0], encoded)
 
 
 def _forked_from(folder: Path, held: dict[int, dict[str, Any]]) -> set[int]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
+
 import pandas as pd
 
 from .. import _records
@@ -10,11 +12,11 @@ from .._ledger import Ledger
 from . import standings, tables
 
 
-def kept(board: standings.Board) -> pd.DataFrame:
-    ours, everything = (
-        set(board.preferred.values()),
-        _records.kept(Ledger(), board.rules, board.preferred),
-    )
+def kept(board: standings.Board, among: Iterable[Hashable] = ()) -> pd.DataFrame:
+    """Returns the snapshots' kept games: all, or those between the players named in `among`."""
+    ledger, ours, names = Ledger(), set(board.preferred.values()), set(among)
+    ids = [player for player, name in ledger.names(board.preferred).items() if name in names]
+    everything = _records.kept(ledger, board.rules, board.preferred, ids)
     found = [game for game in everything if ours.intersection(game.players)]
     rows = [
         (*game.players, "" if game.winner is None else game.players[game.winner], len(game.moves))

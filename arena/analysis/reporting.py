@@ -79,7 +79,10 @@ def _leaderboard(board: standings.Board) -> Iterator[str]:
 
 def _samples(board: standings.Board) -> Iterator[str]:
     """Shows the games between the strongest players."""
-    kept, eelo, labels = records.kept(board), board.fit.table["eelo"], board.labels()
+    eelo, labels, leaders = board.fit.table["eelo"], board.labels(), _LEADERS
+    # A large tournament has kept millions, so only the leaders' are read.
+    while len(kept := records.kept(board, eelo.index[:leaders])) < _GAMES and leaders < len(eelo):
+        leaders *= 2
     if kept.empty:
         return
     weaker = pd.concat([kept.player1.map(eelo), kept.player2.map(eelo)], axis=1).min(axis=1)

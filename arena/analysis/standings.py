@@ -31,7 +31,7 @@ class Board:
     @functools.cached_property
     def fit(self) -> Fit:
         results = Ledger().named(self.rules, self.preferred)
-        if not {*results.player1, *results.player2} & set(self.snapshots.index):
+        if not set(results.player1.cat.categories) & set(self.snapshots.index):
             raise ArenaError(
                 f"This store's ledger has no games of these snapshots in {self.rules}; "
                 "`arena play` plays them, and `tracking merge` brings another store's."

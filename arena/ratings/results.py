@@ -64,26 +64,35 @@ class Pairs:
 
 
 def from_matches(rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
-    """Tabulates the evaluator's tallies, in which `game` is set if all of a row's were the same.
+    """Tabulates the evaluator's tallies, which have the values of COLUMNS."""
+    frame = pd.DataFrame(list(rows), columns=list(COLUMNS), dtype=object)
+    return without_chance_repeats(frame.astype(dict.fromkeys(COLUMNS[2:5], float)))
+
+
+def without_chance_repeats(frame: pd.DataFrame) -> pd.DataFrame:
+    """Takes the evaluator's tallies, in which `game` is set if all of a row's were the same.
 
     Players who draw at random also repeat a game now and then, and those are fair samples. So
     `game` is kept only where two players, from one opening, never varied in either seat.
     """
-    frame = pd.DataFrame(list(rows), columns=list(COLUMNS), dtype=object)
-    frame = frame.astype(dict.fromkeys(COLUMNS[2:5], float))
-    if frame["game"].isna().all():
+    marked = frame["game"].notna().to_numpy()
+    if not marked.any():
         return frame
-    first, second = pd.factorize(pd.concat([frame.player1, frame.player2]))[0].reshape(2, -1)
-    lines = pd.Series(pd.factorize(frame["game"])[0])
-    opening = pd.factorize(frame["opening"])[0]
-    seat = lines.groupby([first, second, opening])
+    first, second = numbered_players(frame)[0]
+    pair = np.minimum(first, second, dtype=np.int64) * (len(frame) * 2) + np.maximum(first, second)
+    rows = np.flatnonzero(pd.Series(pair).isin(pair[marked]))
+    lines = pd.Series(pd.factorize(frame["game"].iloc[rows])[0])
+    opening = pd.factorize(frame["opening"].iloc[rows])[0]
+    seat = lines.groupby([pair[rows], first[rows], opening], sort=False)
     fixed = (seat.transform("min") == seat.transform("max")) & (lines >= 0)
-    pair = fixed.groupby([np.minimum(first, second), np.maximum(first, second), opening])
-    frame.loc[~pair.transform("all"), "game"] = None
-    return frame
+    repeating = fixed.groupby([pair[rows], opening], sort=False).transform("all").to_numpy()
+    kept = np.zeros(len(frame), bool)
+    kept[rows[repeating]] = True
+    return frame.assign(game=frame["game"].where(kept))
 
 
-def _rows(result: Any) -> Iterable[tuple[Any, ...]]:
+def tallies(result: Any) -> Iterable[tuple[Any, ...]]:
+    """Returns one of the evaluator's results as rows of COLUMNS."""
     parts = getattr(result, "parts", None)
     if not parts:
         return [(*result.names, *result.wins, result.draws, None, None)]
@@ -93,7 +102,7 @@ def _rows(result: Any) -> Iterable[tuple[Any, ...]]:
 def frame_of(results: Results) -> pd.DataFrame:
     if not isinstance(results, pd.DataFrame):
         try:
-            return from_matches(row for result in results for row in _rows(result))
+            return from_matches(row for result in results for row in tallies(result))
         except (AttributeError, TypeError):
             raise ArenaError(
                 "results must be a DataFrame, or a list of the evaluator's; "
@@ -151,6 +160,20 @@ def _factorized(*columns: pd.Series) -> tuple[np.ndarray, Any]:
     return pd.factorize(pd.concat(filled, ignore_index=True))
 
 
+def numbered_players(
+    results: pd.DataFrame, first: Iterable[Hashable] = ()
+) -> tuple[np.ndarray, list[Hashable]]:
+    """Returns each row's players as (2, rows) numbers, -1 for a blank, and their names in order.
+
+    The names in `first` get the first numbers, whether or not they have played.
+    """
+    codes, found = _factorized(results["player1"], results["player2"])
+    if not (names := list(first)):
+        return codes.reshape(2, -1), list(found)
+    places = {name: i for i, name in enumerate(dict.fromkeys([*names, *found]))}
+    return np.array([*map(places.get, found), -1])[codes].reshape(2, -1), list(places)
+
+
 class Table:
     """Checked results, with the players numbered."""
 
@@ -158,13 +181,12 @@ class Table:
         """`players` come first in the numbering, whether or not they have played."""
         results = frame_of(results)
         wins, losses, draws = (_counts(results, column) for column in COLUMNS[2:5])
-        given = pd.Series(list(players), dtype=object)
-        codes, names = _factorized(given, results["player1"], results["player2"])
-        first, second = codes[len(given) :].reshape(2, -1)
+        codes, names = numbered_players(results, players)
+        first, second = codes
         if (codes < 0).any():
             row = results.index[np.flatnonzero((first < 0) | (second < 0))[0]]
             raise ArenaError(f"Row {row} of results has no player's name.")
-        self.players = pd.Index(list(names), name="player", tupleize_cols=False)
+        self.players = pd.Index(names, name="player", tupleize_cols=False)
 
         games = wins + losses
         games += draws
@@ -209,7 +231,11 @@ class Table:
         played = self._pairs(self._counts)
         if self._game is None:
             return played, played
-        opening = self._game * 0 if self._opening is None else self._opening
-        copies = pd.Series(self._counts[0]).groupby([self._pair, self._seat, opening, self._game])
-        share = np.where(self._game < 0, 1, np.maximum(copies.transform("sum"), 1))
+        rows = np.flatnonzero(self._game >= 0)
+        keys = (self._pair, self._seat, self._game, self._opening)
+        copies = pd.Series(self._counts[0][rows]).groupby([k[rows] for k in keys if k is not None])
+        if (repeats := np.maximum(copies.transform("sum").to_numpy(), 1)).max(initial=1) == 1:
+            return played, played
+        share = np.ones(len(self))
+        share[rows] = repeats
         return played, self._pairs([count / share for count in self._counts])

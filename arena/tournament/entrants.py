@@ -20,6 +20,9 @@ from .._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE
 from ..agents import Agent
 from ..search import settings
 
+# A rung whose `cost` is at most this moves about as quickly as a small network does.
+CHEAP = 64
+
 
 @dataclass(frozen=True)
 class Entrant:
@@ -27,6 +30,10 @@ class Entrant:
     spec: str
     """All that decides how it plays, as canonical JSON."""
     load: Callable[[torch.device], Agent]
+    cost: float
+    """Roughly what a move takes, in the reference player's playouts. It is not a measurement."""
+    family: str
+    """Players that share this take times in proportion to their costs."""
     run: str = ""
     idx: int | None = None
     nodes: int | None = None
@@ -69,9 +76,11 @@ def snapshots(
                 c=search.c,
             ),
             functools.partial(common.agent, run, idx, nodes=search.nodes, c=search.c),
-            run,
-            idx,
-            search.nodes,
+            cost=search.nodes / 2,
+            family=run,
+            run=run,
+            idx=idx,
+            nodes=search.nodes,
         )
         for idx, metadata in held.items()
         for search in searches

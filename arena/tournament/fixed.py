@@ -11,6 +11,7 @@ import torch
 
 from .. import common
 from .._errors import ArenaError
+from .._params import REFERENCE
 from ..agents import Agent, Engine, RandomMix, ReferenceAgent, baselines, opponents
 from .entrants import Entrant, Field, spec_of
 
@@ -26,12 +27,13 @@ def _given(agent: Agent, _: torch.device) -> Agent:
 def _entrant(agent: ReferenceAgent | Engine, share: float = 0.0) -> Entrant:
     if isinstance(agent, ReferenceAgent):
         spec = spec_of(kind="reference", version=baselines.VERSION, playouts=agent.playouts)
+        cost, family = float(agent.playouts), REFERENCE
     else:
         spec = spec_of(kind="engine", random=share, **agent._identity)
+        cost, family = (1 - share) * baselines.PLAYOUTS, f"engine {agent.name}"
     name = agent.name + (f"+random-{share:g}" if share else "")
-    return Entrant(
-        name, spec, functools.partial(_given, RandomMix(agent, share) if share else agent)
-    )
+    load = functools.partial(_given, RandomMix(agent, share) if share else agent)
+    return Entrant(name, spec, load, cost, family)
 
 
 def ladder(top: ReferenceAgent | Engine | None = None) -> list[Entrant]:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,16 +12,16 @@ import torch
 
 from tracking import files
 
-from .. import _devices, schedules
+from .. import _devices
 from .._errors import ArenaError, whole
 from .._ledger import Ledger
 from ..worlds.lines import Line
-from . import cluster, entrants, exporting, publishing
-from .books import Book, Openings
-from .entrants import Entrant, Field
+from . import cluster, entrants, exporting
+from .books import Openings
+from .contest import Contest
 from .fixed import Fixed, Player
-from .rounds import Venue
-from .scheduling import Roles, Schedule
+from .rounds import EVERY_GAME, Venue
+from .scheduling import Schedule
 
 Selection = str | int | Iterable[str | int]
 
@@ -43,52 +41,6 @@ class TournamentError(ArenaError):
         return f"{name} failed: {reason}{others} {rest}"
 
 
-def _contest(
-    field: Field,
-    book: Book,
-    opponents: list[Entrant],
-    fixed: Fixed,
-    schedule: Schedule,
-    venue: Venue,
-    failures: dict[str, str],
-) -> pd.DataFrame:
-    ledger, rungs = venue.ledger, fixed.rungs(field)
-    selected = field.entrants or fixed.guests
-    opponents = [*opponents, *fixed.guests]
-    everyone = list({e.name: e for e in (*selected, *opponents, *rungs)}.values())
-    players = {entrant.id: entrant for entrant in everyone}
-    if venue.progress:
-        print(f"{book.rules}: {len(players)} players", file=sys.stderr)
-    ledger.enter(everyone)
-    if book.moves:
-        ledger.enter_book(book.rules, book.moves)
-    failed: dict[str, str] = {}
-
-    def able(group: list[Entrant]) -> list[str]:
-        return [entrant.id for entrant in group if entrant.id not in failed]
-
-    # Each round starts from the ledger, and so allows for what other jobs have recorded.
-    while True:
-        roles = Roles(able(selected), able(opponents), able(rungs), rungs[-1].id)
-        if failed and len(roles.everyone) < 2:
-            break
-        results = ledger.details(book.rules)
-        totals = schedule.totals(roles, results, len(book.actions))
-        if not (totals > schedules.played(totals.index, results)).any(axis=None):
-            break
-        failed |= venue.play(field, book, players, totals)
-    echoes = {rung.id for rung in rungs[:-1]} if rungs[-1].id in failed else set()
-    failures.update({players[p].name: why for p, why in failed.items() if p not in echoes})
-    # An engine's rungs fail with it, and nothing can be counted from an anchor that has failed.
-    sound = [e for e in everyone if e.id not in failed and rungs[-1].id not in failed]
-    table = publishing.settle(ledger, book.rules, sound, field.entrants, rungs[-1])
-    lacking = [e.name for e in field.entrants if e.name not in table.index and e.id not in failed]
-    if lacking and rungs[-1].id not in failed:
-        message = f"No games tie {len(lacking)} snapshots, such as {lacking[0]}, to the ladder"
-        warnings.warn(f"{message}; raise the budget to rate them.", stacklevel=2)
-    return table
-
-
 def _several(value: Any) -> list[Any]:
     alone = isinstance(value, str) or not isinstance(value, Iterable)
     return [] if value is None else [value] if alone else list(value)
@@ -103,6 +55,7 @@ def play(
     against: Selection | None = None,
     target_error: float | None = None,
     budget: int | None = None,
+    ladder: str = "near",
     openings: str | os.PathLike[str] | Sequence[Line] | None = None,
     anchor: Player | None = None,
     engines: Player | Sequence[Player] | None = None,
@@ -128,6 +81,9 @@ def play(
     selection meets only the ladder and the runs in `against`. An "adaptive" one picks its pairs,
     until no error is above `target_error` or the players have had `budget` games.
 
+    The "near" `ladder` plays only the games against rungs that the errors need, and takes those
+    between rungs from the package where it has them. With "full", rungs play as any player does.
+
     An engine as `anchor` brings its own ladder and channel, such as `elo-mohex`. `engines` enter
     too; with no selection they play `game` among themselves. `export` is a .pgn or .sgf file.
 
@@ -135,11 +91,11 @@ def play(
     client, or any executor. docs/playing.md has the rest.
     """
     rivals = _several(against)
-    plan = Schedule.checked(schedule, games, bool(rivals), target_error, budget)
+    plan = Schedule.checked(schedule, games, bool(rivals), target_error, budget, ladder)
     numbers = (
         whole("chunksize", chunksize, 1),
         whole("seed", seed, 0, 2**63 - 1),
-        whole("keep", keep, 0, 2**40) if export is None else 2**40,
+        whole("keep", keep, 0, EVERY_GAME) if export is None else EVERY_GAME,
     )
     if scheduler is None:
         _devices.every(device)
@@ -168,10 +124,11 @@ def play(
             Ledger(), device, *numbers, stack.enter_context(cluster.connected(scheduler)), progress
         )
         files.root(create=True)
-        table = pd.concat(
-            _contest(field, book, opposed.get(field.rules, []), fixed, plan, venue, failures)
+        contests = [
+            Contest(field, book, opposed.get(field.rules, []), fixed, plan, venue)
             for field, book in zip(fields, books, strict=True)
-        )
+        ]
+        table = pd.concat(contest.run(failures) for contest in contests)
     if path:
         exporting.write(path, venue.ledger, [book.rules for book in books])
     if failures:

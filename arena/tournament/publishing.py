@@ -13,18 +13,43 @@ from tracking import DamageWarning, _disk, stats, storage
 from .._ledger import Ledger
 from .._params import ELO_PREFIX
 from ..agents.protocol import RESIGNED
-from ..ratings import RatingWarning, doubts, fitting
+from ..ratings import Fit, RatingWarning, doubts, fitting
 from .entrants import Entrant
 
 COLUMNS = ["player", "run", "snapshot", "nodes", "eelo", "stderr", "games", "bound"]
 
 
-def _rate(ledger: Ledger, rules: str, entrants: Sequence[Entrant], anchor: Entrant) -> pd.DataFrame:
+class Fitter:
+    """Fits the ledger's games by the players' names, and again only once there are more."""
+
+    def __init__(
+        self, ledger: Ledger, rules: str, entrants: Sequence[Entrant], anchor: Entrant
+    ) -> None:
+        self.ledger, self.rules, self.anchor = ledger, rules, anchor
+        self.names = {entrant.id: entrant.name for entrant in reversed(entrants)}
+        self._fitted: tuple[pd.DataFrame, Fit] | None = None
+
+    def fit(self) -> Fit | None:
+        """Returns None if the anchor has no games."""
+        results = self.ledger.details(self.rules)
+        if self.anchor.id not in results.player1.cat.categories:
+            return None
+        if self._fitted is None or self._fitted[0] is not results:
+            self._fitted = None  # so that the two are not in memory together
+            named = self.ledger.named(self.rules, self.names)
+            self._fitted = results, fitting.quietly(named, self.anchor.name)
+        return self._fitted[1]
+
+    def forget(self) -> None:
+        """Frees the fit's memory, when more games are about to outdate it."""
+        self._fitted = None
+
+
+def _rate(fitter: Fitter, entrants: Sequence[Entrant]) -> pd.DataFrame:
     """Returns a row for each entrant that games connect to the anchor, best first."""
-    names, rows = {entrant.id: entrant.name for entrant in reversed(entrants)}, []
-    results = ledger.named(rules, names)
-    if results.player1.eq(anchor.name).any() or results.player2.eq(anchor.name).any():
-        fit = fitting.quietly(results, anchor.name)
+    ledger, rules, rows = fitter.ledger, fitter.rules, []
+    names = {entrant.id: fitter.names[entrant.id] for entrant in entrants}
+    if entrants and (fit := fitter.fit()):
         for message in fit.warnings:
             advice = "an interrupted job left them so, and running it again evens them"
             if not message.startswith(doubts.BOUNDS):  # the table has a column for those
@@ -57,7 +82,7 @@ def _publish(table: pd.DataFrame, entrants: Sequence[Entrant], anchor: Entrant) 
     shown = (entrant for entrant in entrants if entrant.name in rated)
     for run, of_run in itertools.groupby(shown, lambda entrant: entrant.run):
         with warnings.catch_warnings(action="ignore", category=DamageWarning):  # reported already
-            rows, held = [], storage.snapshots(run)
+            rows, changes, held = [], {}, storage.snapshots(run)
         for idx, group in itertools.groupby(of_run, lambda entrant: entrant.idx):
             if idx not in held:  # thinned while the games were played
                 continue
@@ -65,23 +90,22 @@ def _publish(table: pd.DataFrame, entrants: Sequence[Entrant], anchor: Entrant) 
             earlier = about["rated"] if isinstance(about.get("rated"), dict) else {}
             counts = {rating["nodes"] for rating in new}
             kept = [rating for rating in earlier.get(channel, []) if rating["nodes"] not in counts]
-            storage.annotate(run, idx, rated={**earlier, channel: new + kept})
+            if earlier.get(channel) != new + kept:
+                changes[idx] = {"rated": {**earlier, channel: new + kept}}
             rows.append(
                 (about["_created"], about.get("n_samples"), (new[0]["eelo"], new[0]["stderr"]))
             )
+        if changes:
+            storage._annotate(run, changes)
         stats.replace(run, channel, "mean_std", rows, source="tournament")
 
 
 def settle(
-    ledger: Ledger,
-    rules: str,
-    everyone: Sequence[Entrant],
-    selected: Sequence[Entrant],
-    anchor: Entrant,
+    fitter: Fitter, everyone: Sequence[Entrant], selected: Sequence[Entrant]
 ) -> pd.DataFrame:
     """Rates everyone, and publishes the selected players' ratings."""
     # Of two jobs, the one that publishes last is then the one that saw the most games.
-    with _disk.locked(ledger.path.parent, "ratings"):
-        table = _rate(ledger, rules, everyone, anchor)
-        _publish(table, selected, anchor)
+    with _disk.locked(fitter.ledger.path.parent, "ratings"):
+        table = _rate(fitter, everyone)
+        _publish(table, selected, fitter.anchor)
     return table

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
 from .. import _devices, common
-from .._errors import AgentError
 from .._ledger import Ledger
-from ..evaluator import Result, evaluate
+from ..evaluator import Progress, Result, evaluate
 from ..worlds import World, lines
 from .books import Book
-from .entrants import Entrant, Field
+from .entrants import CHEAP, Entrant, Field
 
 # Within a chunk, results wait about this long for the ledger, whose commits wait for the disk.
 _COMMIT_SECONDS = 1.0
+EVERY_GAME = 2**40  # as `keep`
+_CPU = torch.device("cpu")
 
 
 def _world(factory: common.GameFactory, boardsize: Any, device: Any, n_envs: int) -> World:
@@ -30,6 +35,23 @@ def _world(factory: common.GameFactory, boardsize: Any, device: Any, n_envs: int
 def worldfunc(field: Field, device: str | torch.device) -> lines.WorldFunc:
     """It holds the game itself, since a worker has not registered the user's."""
     return functools.partial(_world, common._game(field.params), field.params["boardsize"], device)
+
+
+class _SharedMeter:
+    """Shows the progress of evaluations that run side by side as one line."""
+
+    def __init__(self, games: list[int]) -> None:
+        self._parts = [Progress(0, total, 0, 0, 0, 0.0, 0.0) for total in games]
+        self._first, self._lock = self._parts[0], threading.Lock()
+
+    def report(self, index: int, progress: Progress) -> None:
+        with self._lock:
+            self._parts[index] = progress
+            names = ("games", "total_games", "matches", "total_matches", "moves")
+            sums: Any = {name: sum(getattr(p, name) for p in self._parts) for name in names}
+            fraction = min(part.fraction for part in self._parts)  # the slower decides the end
+            seconds = max(part.seconds for part in self._parts)
+            dataclasses.replace(self._first, **sums, fraction=fraction, seconds=seconds).report()
 
 
 @dataclass(frozen=True)
@@ -49,43 +71,79 @@ class Venue:
         moves = lines.named(worldfunc(field, "cpu"), kept)
         self.ledger.record(book.rules, self.seed, results, moves)
 
+    @property
+    def devices(self) -> list[torch.device]:
+        """Where this process plays. With an executor it only loads the agents, onto the CPU."""
+        return _devices.every(self.device) if self.executor is None else [_CPU]
+
     def play(
-        self, field: Field, book: Book, players: Mapping[str, Entrant], totals: pd.DataFrame
+        self,
+        field: Field,
+        book: Book,
+        players: Mapping[str, Entrant],
+        played: pd.DataFrame,
+        totals: pd.DataFrame,
     ) -> dict[str, str]:
-        """Plays what `totals` has and the ledger lacks. Returns why any players failed, by id."""
+        """Brings each pair from `played` up to `totals`. Returns why any players failed, by id.
+
+        Rungs and engines think on the CPU. So with a GPU, the games that would keep it waiting for
+        them are played on the CPU, at the same time as the rest.
+        """
         failed: dict[str, str] = {}
-
-        def fail(error: AgentError) -> None:
-            failed[str(error.name)] = error.reason
-
-        remote = self.executor is not None
-        devices = [torch.device("cpu")] if remote else _devices.every(self.device)
+        devices, lacking = self.devices, (totals - played).clip(lower=0)
         home = torch.device("cuda") if len(devices) > 1 else devices[0]
-        steps = evaluate(
-            worldfunc(field, self.device if remote else home),
-            lambda player: players[player].load(home),
-            self.ledger.games(book.rules, list(totals.index)),
-            self.chunksize,
-            totals,
-            self.seed,
-            on_error=fail,
-            devices=devices if len(devices) > 1 else None,
-            executor=self.executor,
-            openings=book.actions or None,
-            keep=self.keep,
-        )
-        waiting: list[Result] = []
-        chunks, committed = 0, time.monotonic()
-        try:
-            for results, progress in steps:
-                waiting += results
-                due = progress.chunks > chunks or time.monotonic() - committed > _COMMIT_SECONDS
-                if waiting and due:
+        stopping = threading.Event()
+
+        def lane(games: Any, on_cpu: bool, report: Callable[[Progress], None]) -> None:
+            """Plays some of the games, and records them as they end."""
+            steps = evaluate(
+                worldfunc(field, _CPU if on_cpu else self.device if self.executor else home),
+                lambda player: players[player].load(home),
+                played,
+                self.chunksize,
+                played + games,
+                self.seed,
+                on_error=lambda error: failed.update({str(error.name): error.reason}),
+                devices=devices if len(devices) > 1 and not on_cpu else None,
+                executor=self.executor,
+                openings=book.actions or None,
+                keep=self.keep,
+            )
+            waiting: list[Result] = []
+            chunks, committed = 0, time.monotonic()
+            try:
+                for results, progress in steps:
+                    waiting += results
+                    due = progress.chunks > chunks or time.monotonic() - committed > _COMMIT_SECONDS
+                    if waiting and due:
+                        self._record(field, book, waiting)
+                        waiting, chunks, committed = [], progress.chunks, time.monotonic()
+                    if self.progress:
+                        report(progress)
+                    if stopping.is_set():
+                        break
+            except BaseException:
+                stopping.set()
+                raise
+            finally:
+                if waiting:
                     self._record(field, book, waiting)
-                    waiting, chunks, committed = [], progress.chunks, time.monotonic()
-                if self.progress:
-                    progress.report()
-        finally:
-            if waiting:
-                self._record(field, book, waiting)
+
+        snapshots = np.array([bool(players[player].run) for player in totals.index])
+        quick = snapshots | [players[player].cost <= CHEAP for player in totals.index]
+        for_gpu = lacking * (np.outer(snapshots, quick) | np.outer(quick, snapshots))
+        shares = [for_gpu, lacking - for_gpu]
+        counts = [int(share.to_numpy().sum()) for share in shares]
+        if home == _CPU or not all(counts):
+            lane(lacking, False, Progress.report)
+            return failed
+        meter = _SharedMeter(counts)
+        # The CPU's share stays in this thread, where Ctrl-C reaches an engine that is thinking.
+        with ThreadPoolExecutor(1) as pool:
+            background = pool.submit(lane, shares[0], False, functools.partial(meter.report, 0))
+            try:
+                lane(shares[1], True, functools.partial(meter.report, 1))
+                background.result()
+            finally:
+                stopping.set()
         return failed

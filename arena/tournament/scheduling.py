@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +12,12 @@ import pandas as pd
 
 from .. import schedules
 from .._errors import ArenaError, whole
-from ..ratings import RatingWarning, fitting
+from ..ratings import RatingWarning
+from .near_ladder import NearLadder
+from .publishing import Fitter
 
 KINDS = ("round-robin", "gauntlet", "adaptive")
+LADDERS = ("near", "full")
 _GROWTH = 0.3  # an adaptive round's games, as a share of those before it
 _LEAST_PER_PLAYER = 8
 
@@ -27,6 +30,8 @@ class Roles:
     opponents: Sequence[str]
     ladder: Sequence[str]
     anchor: str
+    costs: Mapping[str, float]
+    """Each player's `Entrant.cost`."""
 
     @property
     def everyone(self) -> list[str]:
@@ -39,11 +44,20 @@ class Schedule:
     games: int
     target_error: float | None
     budget: int | None
+    ladder: str
 
     @classmethod
     def checked(
-        cls, kind: str | None, games: int, against: bool, target: float | None, budget: int | None
+        cls,
+        kind: str | None,
+        games: int,
+        against: bool,
+        target: float | None,
+        budget: int | None,
+        ladder: str,
     ) -> Schedule:
+        if ladder not in LADDERS:
+            raise ArenaError(f"No ladder {ladder!r}; use {' or '.join(LADDERS)}.")
         stops = target is not None or budget is not None
         kind = kind or ("adaptive" if stops else "gauntlet" if against else "round-robin")
         kind = str(kind).lower().replace("_", "-").replace(" ", "-")
@@ -56,28 +70,59 @@ class Schedule:
         if target is not None and not (isinstance(target, int | float) and 0 < target < math.inf):
             raise ArenaError(f"The target error must be above 0, in eElo, not {target!r}.")
         budget = None if budget is None else whole("budget", budget, 2, 2**40)
-        return cls(kind, whole("games", games, 1, 2**40), target, budget)
+        return cls(kind, whole("games", games, 1, 2**40), target, budget, ladder)
 
-    def totals(self, roles: Roles, results: pd.DataFrame, n_openings: int) -> pd.DataFrame:
-        """Returns the games that each ordered pair should have had after the next round."""
-        everyone = roles.everyone
+    def totals(
+        self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
+    ) -> pd.DataFrame:
+        """Returns the games that each ordered pair should have had after the next round.
+
+        `played` counts the ledger's games among `roles.everyone`.
+        """
         if self.kind == "adaptive":
-            return self._adaptive(roles, results, n_openings)
+            return self._adaptive(roles, fitter, played, n_openings)
+        full = self._with_full_ladder(roles)
+        return (
+            full if self.ladder == "full" else self._with_near_ladder(roles, fitter, played, full)
+        )
+
+    def _with_full_ladder(self, roles: Roles) -> pd.DataFrame:
         if self.kind == "round-robin":
-            return schedules.round_robin(everyone, self.games)
+            return schedules.round_robin(roles.everyone, self.games)
         table = schedules.gauntlet(roles.selected, [*roles.opponents, *roles.ladder], self.games)
         table.loc[list(roles.ladder), list(roles.ladder)] = self.games * (
             1 - np.eye(len(roles.ladder), dtype=np.int64)
         )
         return table
 
-    def _adaptive(self, roles: Roles, results: pd.DataFrame, n_openings: int) -> pd.DataFrame:
-        everyone, target = roles.everyone, self.target_error
-        played, n = schedules.played(everyone, results), len(everyone)
-        # Other jobs share the games among the ladder and the opponents, so those are not charged.
-        ours = played.index.isin(roles.selected)
-        charged = (ours[:, None] | ours) & ~np.eye(n, dtype=bool)
-        budget, spent = self.budget or self.games * charged.sum(), played.to_numpy()[charged].sum()
+    def _with_near_ladder(
+        self, roles: Roles, fitter: Fitter, played: pd.DataFrame, full: pd.DataFrame
+    ) -> pd.DataFrame:
+        if (played >= full).all(axis=None):
+            return full
+        ids, before = full.index, played.to_numpy()
+        rungs, selected = ids.get_indexer(roles.ladder), ids.get_indexer(roles.selected)
+        names, costs = ids.map(fitter.names), np.array(ids.map(roles.costs))
+        near = NearLadder(names, full.to_numpy(), self.games, rungs, selected, costs)
+        totals = near.first_round(before)
+        # A rung that is entered by name as well plays all its games, as any guest does.
+        guests, others = ids.isin(roles.opponents), ~ids.isin(roles.ladder)
+        totals = np.where(np.outer(guests, others) | np.outer(others, guests), full, totals)
+        if (totals <= before).all() and roles.anchor in ids and (fit := fitter.fit()):
+            totals = near.next_round(before, fit)
+        return pd.DataFrame(totals, ids, ids)
+
+    def budget_left(self, roles: Roles, played: pd.DataFrame) -> int:
+        """Returns the most games that an adaptive schedule may still give the selected players."""
+        charged = _charged(roles)
+        return (self.budget or self.games * charged.sum()) - played.to_numpy()[charged].sum()
+
+    def _adaptive(
+        self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
+    ) -> pd.DataFrame:
+        everyone, target, charged = roles.everyone, self.target_error, _charged(roles)
+        n, spent = len(everyone), played.to_numpy()[charged].sum()
+        budget = spent + self.budget_left(roles, played)
         # A kill can leave a pair with one seat's games and not the other's.
         level = np.maximum(played, played.T)
         if not level.equals(played) and level.to_numpy()[charged].sum() <= budget:
@@ -86,7 +131,7 @@ class Schedule:
             return played
         more, weights = max(_GROWTH * spent, _LEAST_PER_PLAYER * n), pd.Series(1, roles.selected)
         if target:
-            errors = _errors(roles, results)
+            errors = _errors(roles, fitter)
             if errors.max() <= target:
                 return played
             # Errors go as one over the root of the games, and well-chosen games do better.
@@ -95,6 +140,7 @@ class Schedule:
             weights = (errors.clip(upper=3) / min(errors.max(), 3)) ** 4
         totals, rounds = played, (budget - spent) // 2
         if rounds > 0:
+            results = fitter.ledger.details(fitter.rules)
             options = {"anchor": roles.anchor, "weights": weights.to_dict()}
             totals = schedules.adaptive(
                 everyone, results, int(more), n_openings=n_openings or 1, **options
@@ -105,6 +151,12 @@ class Schedule:
         return totals
 
 
+def _charged(roles: Roles) -> np.ndarray:
+    """Marks the pairs that a budget counts. Other jobs share those with no selected player."""
+    ours = np.isin(roles.everyone, roles.selected)
+    return (ours[:, None] | ours) & ~np.eye(len(ours), dtype=bool)
+
+
 def _within(added: np.ndarray, charged: np.ndarray, most: int) -> np.ndarray:
     """Scales one seat's games down until `most` are charged, and gives the other seat the same."""
     if (asked := added[charged].sum()) > most:
@@ -113,13 +165,13 @@ def _within(added: np.ndarray, charged: np.ndarray, most: int) -> np.ndarray:
     return added + added.T
 
 
-def _errors(roles: Roles, results: pd.DataFrame) -> pd.Series:
+def _errors(roles: Roles, fitter: Fitter) -> pd.Series:
     """Returns each selected player's error. That of a mere bound is infinite."""
-    errors = pd.Series(np.inf, list(dict.fromkeys(roles.selected)))
-    if results.player1.eq(roles.anchor).any() or results.player2.eq(roles.anchor).any():
-        fit = fitting.quietly(results, roles.anchor)
-        errors.update(fit.table.stderr.drop(list(fit.bounds)))
-    return errors
+    ids = pd.Index(list(dict.fromkeys(roles.selected)))
+    if (fit := fitter.fit()) is None:
+        return pd.Series(np.inf, ids)
+    errors = fit.table.stderr.drop(list(fit.bounds)).reindex(ids.map(fitter.names))
+    return errors.fillna(np.inf).set_axis(ids)
 
 
 def _missed(errors: pd.Series, budget: int | None) -> None:

@@ -29,7 +29,7 @@ from ..agents import Agent
 from ..evaluator import evaluate
 from ..ratings import fitting
 from ..ratings.results import frame_of
-from . import entrants, fixed, rounds
+from . import entrants, fixed, rounds, shipped
 from .books import Book
 
 _CHANNEL = ELO_PREFIX + REFERENCE
@@ -69,7 +69,9 @@ class Watcher:
         totals = schedules.round_robin(ids, 2 * self._games) * (apart <= 2)
         if (ledger.games(field.rules, ids) < totals).any(axis=None):
             ledger.enter(list(rungs.values()))
-            rounds.Venue(ledger, self._device).play(field, Book(field.rules, [], []), rungs, totals)
+            shipped.add(ledger, field.rules, list(rungs.values()))
+            played, book = ledger.games(field.rules, ids), Book(field.rules, [], [])
+            rounds.Venue(ledger, self._device).play(field, book, rungs, played, totals)
         return ledger.details(field.rules, among=ids)
 
     def _rate(self, agent: Agent, seed: int) -> tuple[float, float]:

@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from stocking import QUICK, make_run
+from stocking import FULL, QUICK, make_run
 
 import arena
 from arena import ArenaError, analysis, ratings
@@ -136,7 +136,7 @@ def test_a_crosstable_shows_what_the_ratings_miss():
 def test_kept_games_replay_to_their_results():
     run = make_run(4)
     make_run(3)
-    arena.play("*", **QUICK)
+    arena.play("*", **FULL)
     with pytest.raises(ArenaError, match="hex-3/v1, hex-4/v1; pick one"):
         analysis.games()
     kept = analysis.games(run)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from queueing import wait_for
-from stocking import QUICK, make_run
+from stocking import FULL, QUICK, make_run
 from toys import Fixed, network
 
 import arena
@@ -29,7 +29,7 @@ for line in sys.stdin:
     if not (pid := os.fork()):
         print(os.getpid(), flush=True)
         try:
-            arena.play("*", games={GAMES}, chunksize=2, progress=False, device="cpu")
+            arena.play("*", **{FULL} | dict(games={GAMES}, chunksize=2))
         except BaseException:
             traceback.print_exc()
             os._exit(1)
@@ -98,7 +98,7 @@ def test_killed_coordinators_and_two_at_once_leave_exactly_the_games_asked_for(s
     assert survived.games.tolist() == [GAMES] * PAIRS
 
     (root / "ledger.sqlite").unlink()
-    arena.play(run, **QUICK | {"games": GAMES})
+    arena.play(run, **FULL | {"games": GAMES})
     assert Ledger().results(RULES).equals(survived)
 
 
@@ -107,7 +107,7 @@ def test_a_chunk_is_in_the_ledger_before_the_next_is_loaded(monkeypatch):
     monkeypatch.setattr(
         "arena.common.agent", lambda *a, **k: seen.append(recorded()) or load(*a, **k)
     )
-    arena.play(make_run(5, snapshots=6), chunksize=2, **QUICK)
+    arena.play(make_run(5, snapshots=6), chunksize=2, **FULL)
     assert seen[:6] == [0] * 4 + [(4 * 3 - 2) * 2] * 2  # the second chunk's own pair comes later
 
 
@@ -123,7 +123,7 @@ def test_a_killed_worker_loses_no_games(start, root, tmp_path):
         options = ["--nthreads", "1", "--no-nanny", "--local-directory", tmp_path, *loopback]
         workers = [start(*command, *options, env=blind) for _ in range(2)]
         wait_for(lambda: len(cluster.scheduler.workers) == 2)
-        options = QUICK | {"games": GAMES, "chunksize": 2, "scheduler": cluster.scheduler_address}
+        options = FULL | {"games": GAMES, "chunksize": 2, "scheduler": cluster.scheduler_address}
         job = pool.submit(arena.play, run, **options)
         wait_for(lambda: recorded() > 1000 or job.done())
         workers[0].kill()
@@ -133,7 +133,7 @@ def test_a_killed_worker_loses_no_games(start, root, tmp_path):
     assert survived.games.tolist() == [GAMES] * PAIRS and not (tmp_path / "none").exists()
 
     (root / "ledger.sqlite").unlink()
-    arena.play(run, **QUICK | {"games": GAMES})
+    arena.play(run, **FULL | {"games": GAMES})
     assert Ledger().results(RULES).equals(survived)
 
 

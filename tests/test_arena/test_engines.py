@@ -1,6 +1,5 @@
 import pickle
 import re
-import shlex
 import subprocess
 import sys
 import warnings
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from queueing import gone, wait_for
-from stocking import QUICK, make_run
+from stocking import FULL, QUICK, make_run
 from toys import finish
 
 import arena
@@ -30,20 +29,6 @@ def real(description, **options):
         return Engine(description, **options)
     except ArenaError as error:
         pytest.skip(str(error))
-
-
-@pytest.fixture
-def fake(tmp_path):
-    """Describes a stand-in for MoHex, and checks that none of its processes is left."""
-    pids = tmp_path / "pids"
-
-    def describe(fault="none", stones=-1):
-        words = [sys.executable, "-S", TESTS / "fake_engine.py", fault, stones, pids]
-        return f"mohex:command={shlex.join(map(str, words))}"
-
-    describe.pids = lambda: pids.read_text().split() if pids.exists() else []
-    yield describe
-    wait_for(lambda: all(map(gone, describe.pids())))
 
 
 def test_mohexs_real_answers_are_understood(data):
@@ -87,11 +72,11 @@ def test_a_fault_loses_that_game_and_the_engine_plays_on(fake, fault, reason):
 def test_a_broken_engine_is_an_error_and_no_rating(fake):
     run = make_run()
     with pytest.raises(TournamentError, match="mohex failed: .*out of cheese") as caught:
-        arena.play(run, engines=fake("crash"), **QUICK)
+        arena.play(run, engines=fake("crash"), **FULL)
     assert "mohex" not in caught.value.table.index and len(caught.value.table) == 5
     assert len(Ledger().results("hex-3/v1")) == 5 * 4
     with pytest.raises(TournamentError):
-        arena.play(run, anchor=fake("crash"), **QUICK)
+        arena.play(run, anchor=fake("crash"), **FULL)
     assert not stats.exists(run, "elo-mohex")
 
 

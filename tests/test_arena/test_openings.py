@@ -1,6 +1,6 @@
 import pytest
 import torch
-from stocking import QUICK, make_run
+from stocking import FULL, QUICK, make_run
 from toys import Fixed, Pile, finish
 
 import arena
@@ -64,9 +64,9 @@ def test_players_that_never_vary_get_no_smaller_errors_from_more_games():
 def test_a_book_has_its_own_games_and_a_top_up_goes_on_through_it(tmp_path):
     run, book = make_run(snapshots=1), tmp_path / "book.txt"
     book.write_bytes("# three\r\nA1, b2\r\n\r\nc3\r\nb1\r\n".encode("utf-16"))
-    arena.play(run, **QUICK)
-    arena.play(run, openings=book, **QUICK)
-    arena.play(run, openings=["c3", "a1 b2", "b1"], **QUICK | {"games": 3})
+    arena.play(run, **FULL)
+    arena.play(run, openings=book, **FULL)
+    arena.play(run, openings=["c3", "a1 b2", "b1"], **FULL | {"games": 3})
     plain, booked = Ledger().rules()
     assert Ledger().results(plain).games.tolist() == [2] * 12
     orders = Ledger().details(booked).opening.to_numpy(int).reshape(12, 3)

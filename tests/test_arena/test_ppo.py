@@ -32,34 +32,6 @@ def fool(world):
     return Decision(world.parse_moves([line[len(moves)] for moves in world.history()]))
 
 
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    """A small Llama with random weights, whose tokens are single characters."""
-    transformers, tokenizers = (
-        pytest.importorskip("transformers"),
-        pytest.importorskip("tokenizers"),
-    )
-    letters = ["<end>", *map(chr, range(32, 127)), "\n"]
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(letters)}, []))
-    backend.decoder = tokenizers.decoders.Fuse()
-    folder, sizes = tmp_path_factory.mktemp("tiny"), {"hidden_size": 32, "intermediate_size": 64}
-    transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend, eos_token="<end>"
-    ).save_pretrained(folder)
-    config = transformers.LlamaConfig(
-        vocab_size=len(letters),
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        initializer_range=0.1,
-        attention_dropout=0.5,
-        **sizes,
-    )
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        transformers.LlamaForCausalLM(config).save_pretrained(folder)
-    return folder
-
-
 def test_fools_mate_rewards_each_seat_from_its_own_side():
     switch = PolicySwitch(chess, fool, 2)
     assert switch.world.history() == [[], ["f3"]] and switch.seats.tolist() == [0, 1]

@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 import torch
-from stocking import QUICK, add_snapshot, make_run
+from stocking import FULL, QUICK, add_snapshot, make_run
 
 import arena
 from arena import ArenaError, Result, analysis, common, ratings
@@ -37,11 +37,11 @@ def test_each_board_is_its_own_tournament_and_ratings_land_at_snapshot_times():
 
 def test_playing_again_adds_only_what_is_missing_and_replaces_the_ratings():
     run = make_run()
-    first = arena.play(run, **QUICK)
+    first = arena.play(run, **FULL)
     before = Ledger().path.read_bytes()
-    assert arena.play(run, **QUICK).equals(first) and Ledger().path.read_bytes() == before
+    assert arena.play(run, **FULL).equals(first) and Ledger().path.read_bytes() == before
     add_snapshot(run)
-    table = arena.play(run, **QUICK | {"games": 5})
+    table = arena.play(run, **FULL | {"games": 5})
     assert Ledger().results("hex-3/v1").games.tolist() == [5] * 30
     expected = table[table.run == run].sort_values("snapshot").eelo.tolist()
     assert stats.pandas(run, "elo-reference", "mu", rule=None).tolist() == expected
@@ -50,7 +50,7 @@ def test_playing_again_adds_only_what_is_missing_and_replaces_the_ratings():
 def test_a_player_is_its_content_and_its_search():
     run = make_run(snapshots=1)
     shutil.copytree(files.path(run), files.path(run).with_name("copy"))
-    table = arena.play("main/3", nodes=[8, 2], **QUICK)
+    table = arena.play("main/3", nodes=[8, 2], **FULL)
     assert len(Ledger().results("hex-3/v1")) == 5 * 4 and len(table) == 7
     assert stats.pandas("copy", "elo-reference", "μ", None).tolist() == [table.eelo[f"{run}:0@8"]]
 
@@ -73,7 +73,7 @@ def test_a_bad_snapshot_is_named_and_the_rest_are_rated(fault):
     elif fault == "damaged":
         path.write_bytes(path.read_bytes()[:-1] + b"\x01")
     with pytest.raises(TournamentError, match=f"{run}:2@4 failed: .*{fault}"):
-        arena.play(run, **QUICK)
+        arena.play(run, **FULL)
     assert len(stats.records(run, "elo-reference")) == 2
     assert Ledger().results("hex-3/v1").games.tolist() == [2] * 20
 
@@ -167,7 +167,7 @@ def test_a_variant_of_hex_has_its_own_results():
 
 def test_a_gauntlet_meets_only_its_opponents_and_the_ladder():
     new, old = make_run(group="new"), make_run(group="old")
-    table = arena.play("new/*", against="old/*", **QUICK)
+    table = arena.play("new/*", against="old/*", **FULL)
     games = table.groupby("run").games.unique().map(list).to_dict()
     assert games == {new: [4 * 5], old: [4 * 2], "": [4 * 4]}
     assert stats.exists(new, "elo-reference") and not stats.exists(old, "elo-reference")
@@ -178,12 +178,12 @@ def test_an_adaptive_tournament_stops_at_its_target_or_its_budget():
     with pytest.warns(ratings.RatingWarning, match="budget of 100 games is spent"):
         arena.play(run, target_error=0.01, budget=100, **QUICK)
     games = Ledger().named("hex-4/v1")
-    ours = games[(games.player1 + games.player2).str.contains(run)]
+    ours = games[games.player1.str.contains(run) | games.player2.str.contains(run)]
     assert ours[["wins1", "wins2"]].sum(axis=None) == 100
     table = arena.play(run, target_error=0.5, budget=5000, **QUICK)
     assert 0.4 < table.stderr[table.run == run].max() <= 0.5
     games = Ledger().games("hex-4/v1", list(Ledger().names()))
-    assert games.equals(games.T) and games.values.sum() < 5000
+    assert games.equals(games.T) and table.games[table.run == run].sum() < 5000
     assert arena.play(run, target_error=0.5, budget=5000, **QUICK).equals(table)
 
 
@@ -194,6 +194,7 @@ def test_an_adaptive_tournament_stops_at_its_target_or_its_budget():
         ({"schedule": "gauntlet", "budget": 9}, "no target error or budget"),
         ({"target_error": 0}, "above 0"),
         ({"against": "main/4"}, "one game and board size"),
+        ({"ladder": "short"}, "No ladder 'short'; use near or full"),
         ({"scheduler": ""}, "an address such as"),
     ],
 )

@@ -1,9 +1,10 @@
-"""Every game that `arena play` has played in a store. docs/format.md describes the tables."""
+"""The ledger's tables, which docs/format.md describes."""
 
 from __future__ import annotations
 
 import json
 import sqlite3
+import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -15,12 +16,14 @@ import pandas as pd
 from tracking import _sqlite, files
 from tracking._ledger import FILE
 
-from ._errors import ArenaError
-from .ratings.results import from_matches
+from .. import schedules
+from .._errors import ArenaError
+from ..ratings.results import COLUMNS
+from .reading import Reading, condition
 
 if TYPE_CHECKING:
-    from .evaluator import Result
-    from .tournament.entrants import Entrant
+    from ..evaluator import Result
+    from ..tournament.entrants import Entrant
 
 FORMAT = 1
 # Games from an opening book are under their rules, this, and a hash of the book.
@@ -67,6 +70,12 @@ def _json(value: Any) -> str:
 class Ledger:
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or files.root() / FILE
+        self._reading: Reading | None = None
+        self._read = (
+            "",
+            0,
+        )  # the rules of that reading, and the rows of `results` that it allows for
+        self._noting = threading.Lock()
 
     def _open(self, *, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
         return _sqlite.transaction(self.path, _SCHEMA, FORMAT, write, ArenaError)
@@ -88,7 +97,7 @@ class Ledger:
 
         `moves` has those of all their samples, in order.
         """
-        refused, lines = 0, iter(moves)
+        added, lines = [], iter(moves)
         held = f"SELECT total(games) FROM ({_BATCHES.format('AND player1 = ? AND player2 = ?')})"
         with self._open(write=True) as db:
             for r in results:
@@ -97,33 +106,51 @@ class Ledger:
                     (*key, s.number, s.winner, _json(next(lines)), s.forfeit) for s in r.samples
                 ]
                 if db.execute(held, key[:3]).fetchone()[0] != r.start:
-                    refused += 1
                     continue
+                added.append(r)
                 parts = _json([(*p.wins, p.draws, p.opening, p.game) for p in r.parts])
                 row = (r.start, r.games, *r.wins, r.draws, r.moves, parts if r.parts else None)
                 db.execute(f"INSERT INTO results VALUES ({', '.join('?' * 11)})", key + row)
                 db.executemany("INSERT OR IGNORE INTO games VALUES (?, ?, ?, ?, ?, ?, ?, ?)", kept)
                 lost = [(*key, r.start, *forfeit) for forfeit in r.forfeits]
                 db.executemany("INSERT INTO forfeits VALUES (?, ?, ?, ?, ?, ?, ?, ?)", lost)
-        return refused
+        self._note(rules, added)
+        return len(results) - len(added)
 
-    def details(self, rules: str, among: Sequence[str] | None = None) -> pd.DataFrame:
-        """Returns results by player id as `ratings.fit` takes them, with openings and repeats."""
-        query = f"SELECT player1, player2, wins1, wins2, draws, parts FROM ({_BATCHES})"
-        marks = ", ".join("?" * len(among or ()))
-        only = f"AND player1 IN ({marks}) AND player2 IN ({marks})" if among else ""
+    def add(self, rules: str, seed: int, results: Sequence[Result]) -> bool:
+        """Adds games that were played elsewhere with this seed, and tells whether any were new."""
+        insert = f"INSERT OR IGNORE INTO results VALUES ({'?, ' * 10}NULL)"
+        rows = ((rules, *r.names, seed, 0, r.games, *r.wins, r.draws, r.moves) for r in results)
+        with self._open(write=True) as db:
+            return db.executemany(insert, rows).rowcount > 0
+
+    def details(self, rules: str, among: Sequence[str] = ()) -> pd.DataFrame:
+        """Returns results by player id as `ratings.fit` takes them, with openings and repeats.
+
+        The players' columns are categorical. Until a result is added, the same frame comes back.
+        """
         with self._open() as db:
-            batches = db.execute(query.format(only), (rules, *list(among or ()) * 2)).fetchall()
-        return from_matches(
-            (first, second, *part)
-            for first, second, *counts, parts in batches
-            for part in (json.loads(parts) if parts else [(*counts, None, None)])
-        )
+            if among:
+                return Reading(db, rules, among).frame()
+            # Rows are only ever added, so their count tells whether another job has added any.
+            (count,) = db.execute("SELECT count(*) FROM results").fetchone()
+            if self._reading is None or self._read != (rules, count):
+                self._reading = None  # so that the two are not in memory together
+                self._reading, self._read = Reading(db, rules, ()), (rules, count)
+        return self._reading.frame()
+
+    def _note(self, rules: str, results: Sequence[Result]) -> None:
+        """Spares `details` a second reading of the file, after this object has added results."""
+        with self._noting:
+            if self._reading and self._read[0] == rules and results:
+                self._reading.add(results)
+                self._read = rules, self._read[1] + len(results)
 
     def named(self, rules: str, names: Mapping[str, str] | None = None) -> pd.DataFrame:
         """Returns `details` by the players' names."""
         frame, labels = self.details(rules), self.names(names)
-        return frame.assign(player1=frame.player1.map(labels), player2=frame.player2.map(labels))
+        seats = {seat: frame[seat].cat.rename_categories(labels) for seat in COLUMNS[:2]}
+        return frame.assign(**seats)
 
     def results(self, rules: str) -> pd.DataFrame:
         """Returns one game's totals for each ordered pair of player ids."""
@@ -136,8 +163,7 @@ class Ledger:
 
     def games(self, rules: str, ids: Sequence[str]) -> pd.DataFrame:
         """Returns the square table of games that `evaluate` takes."""
-        table = self.results(rules).pivot(index="player1", columns="player2", values="games")
-        return table.reindex(index=ids, columns=ids).astype(float).fillna(0).astype(int)
+        return schedules.played(ids, self.details(rules, ids))
 
     def rules(self) -> list[str]:
         with self._open() as db:
@@ -166,18 +192,22 @@ class Ledger:
     def ids(self) -> dict[str, str]:
         """Returns the player id for each name. Of several, it is the one that played the most."""
         query = """
-            SELECT name, player FROM names LEFT JOIN (
-                SELECT player1 AS player, sum(games) AS games FROM results GROUP BY player1
-            ) USING (player) ORDER BY games
+            SELECT name, player FROM names
+            ORDER BY iif(
+                name IN (SELECT name FROM names GROUP BY name HAVING count(*) > 1),
+                (SELECT total(games) FROM results WHERE player1 = player),
+                0
+            )
         """
         with self._open() as db:
             return dict(db.execute(query))
 
-    def kept(self, rules: str) -> list[tuple[Any, ...]]:
+    def kept(self, rules: str, among: Sequence[str] = ()) -> list[tuple[Any, ...]]:
         """Returns each kept game's players, winning seat, reason for a forfeit, and moves."""
-        query = "SELECT player1, player2, winner, forfeit, moves FROM games WHERE rules = ?"
+        where, values = condition(rules, among)
+        query = f"SELECT player1, player2, winner, forfeit, moves FROM games WHERE {where}"
         with self._open() as db:
-            return [(*row, json.loads(moves)) for *row, moves in db.execute(query, (rules,))]
+            return [(*row, json.loads(moves)) for *row, moves in db.execute(query, values)]
 
     def openings(self, rules: str) -> list[list[Any]]:
         with self._open() as db:

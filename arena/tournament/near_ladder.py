@@ -1,0 +1,187 @@
+"""Ties the selected players to the zero point with few and cheap games against the ladder.
+
+1. Neighbouring rungs meet, and each player has a few games against cheap rungs, to place it.
+2. Each player has all its games against the cheap rungs near it. The errors alone would not need so
+   many. But networks and rungs do not quite share one scale, so the ratings depend on how much
+   these games weigh beside those between snapshots, and here they weigh as in the full ladder.
+3. Games are added where they shrink the errors most for the time that they take, until every error
+   is small, or is close to what the full ladder would give.
+
+No pair gets more games than it would in the full ladder.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, special
+
+from ..ratings import Fit
+from .entrants import CHEAP
+
+# An error is good enough within this factor of the full ladder's.
+_SLACK = 1.2
+# So is an error below this, in eElo. More than 64 games a pair lower it by their square root.
+_SMALL_ERROR, _USUAL_GAMES = 0.2, 64
+# A rung is near if it tells as much for its time as a snapshot this many eElo away would.
+_NEAR = 4.5
+# The near rungs take at most as long as this many more opponents for each snapshot would. A few
+# snapshots get the time of a larger field, which is still little.
+_ALLOWANCE, _SMALLEST_FIELD = 4.5, 8
+# A round aims this far below the variance that is needed, so that one is usually enough.
+_MARGIN = 0.85
+# What making any move costs, in playouts.
+_OVERHEAD = 8
+
+
+@dataclass(frozen=True)
+class NearLadder:
+    """Plans the ladder's games. Players are positions in `names`."""
+
+    names: pd.Index
+    """As a fit knows them."""
+    full: np.ndarray
+    """The games that each ordered pair would have with the full ladder."""
+    games: int
+    """The most that any ordered pair has there."""
+    rungs: np.ndarray
+    """From the weakest up to the anchor."""
+    selected: np.ndarray
+    costs: np.ndarray
+    """Of each player's moves, in playouts."""
+
+    def first_round(self, played: np.ndarray) -> np.ndarray:
+        """Returns the totals that do not depend on any result: all the games without a rung too."""
+        totals, rungs = self.full.copy(), self.rungs
+        totals[rungs], totals[:, rungs] = 0, 0
+        cheap = rungs[self.costs[rungs] <= CHEAP][::3]
+        totals[:, cheap] = math.ceil(self.games / 16)
+        totals[np.ix_(rungs, rungs)] = 0
+        totals[rungs[:-1], rungs[1:]] = math.ceil(self.games / 2)
+        # A kill can leave a pair with one seat's games and not the other's.
+        totals = np.maximum(totals, played)
+        return np.minimum(np.maximum(totals, totals.T), self.full)
+
+    def next_round(self, played: np.ndarray, fit: Fit) -> np.ndarray:
+        """Returns the totals after another round, which are `played` if none is needed.
+
+        Inside, a table of games has a row for each player and a column for each rung.
+        """
+        design = _Design(fit, self.names, self.rungs)
+        room = np.maximum(self.full - played, 0)[:, self.rungs]
+        room[self.rungs] = np.tril(room[self.rungs])  # a pair of rungs is in the stronger one's row
+        chosen = self._near_rungs(design, room)
+        if (goal := self._goal(design, fit)) is not None:
+            self._shrink_errors(design, room, goal, chosen)
+        added = np.zeros_like(played)
+        added[:, self.rungs] = chosen
+        return played + np.maximum(added, added.T)
+
+    @property
+    def _game_costs(self) -> np.ndarray:
+        return self.costs[:, None] + self.costs[self.rungs] + 2 * _OVERHEAD
+
+    def _near_rungs(self, design: _Design, room: np.ndarray) -> np.ndarray:
+        """Returns the games that the selected players lack against their near rungs."""
+        rows = np.unique(self.selected)
+        own = 2 * (np.maximum(self.costs[rows], CHEAP / 2) + _OVERHEAD)  # a game against its like
+        time = self._game_costs[rows] / own[:, None]
+        value = design.worth[rows] / time
+        near = value > special.expit(_NEAR) * special.expit(-_NEAR)
+        order = np.argsort(-value, None, kind="stable")
+        allowance = _ALLOWANCE * max(len(rows), _SMALLEST_FIELD)
+        near.flat[order[time.flat[order].cumsum() > allowance]] = False
+        # Ratings move with every round. One that has met most of its near rungs is left alone.
+        lacking = near & (room[rows] > 0)
+        lacking[2 * lacking.sum(1) <= near.sum(1)] = False
+        chosen = np.zeros_like(room)
+        chosen[rows] = room[rows] * lacking
+        return chosen
+
+    def _goal(self, design: _Design, fit: Fit) -> np.ndarray | None:
+        """Returns a variance for each player to come down to, or None if all are low enough."""
+        selected = self.selected[design.rated[self.selected]]
+        errors = fit.table["stderr"].drop(list(fit.bounds)).reindex(self.names[selected]).to_numpy()
+        small = _SMALL_ERROR * min(1, math.sqrt(_USUAL_GAMES / self.games))
+        if (errors <= small).all():
+            return None
+        now = design.covariance(design.information).diagonal()[selected]
+        with_full = design.covariance(2 * self.full[:, self.rungs] * design.worth)
+        # The model's variances are larger than the fit's, by a factor that `now` gives away.
+        enough = np.fmax(_SLACK**2 * with_full.diagonal()[selected], now * (small / errors) ** 2)
+        if (now <= enough).all():
+            return None
+        goal = np.full(len(self.names), np.inf)
+        goal[selected] = _MARGIN * enough
+        return goal
+
+    def _shrink_errors(
+        self, design: _Design, room: np.ndarray, goal: np.ndarray, chosen: np.ndarray
+    ) -> None:
+        """Adds games to `chosen`, the best for their time first, until they would meet `goal`."""
+        rungs, picks = self.rungs, 0
+        while True:
+            both_ways = chosen.copy()
+            both_ways[rungs] += chosen[rungs].T
+            covariance = design.covariance(design.information + 2 * both_ways * design.worth)
+            if not (over := covariance.diagonal() > goal).any():
+                return
+            batch = np.minimum(room - chosen, math.ceil(self.games / 8))
+            more = 2 * batch * design.worth
+            # By Sherman and Morrison, how far each batch would cut the variances that are too big.
+            rows = covariance[over] / np.sqrt(goal[over])[:, None]
+            cut = _between((rows**2).sum(0), rows.T @ rows[:, rungs], rungs)
+            doubt = _between(covariance.diagonal(), covariance[:, rungs], rungs)
+            gains = more * cut / (1 + more * doubt) / (np.maximum(batch, 1) * self._game_costs)
+            if not gains.max() > 0:
+                return
+            # Picking more at a time as it goes keeps the number of inversions small.
+            for i in np.argsort(-gains.max(1), kind="stable")[: 1 + picks // 8]:
+                if gains[i, (j := gains[i].argmax())] > gains.max() / 4:
+                    chosen[i, j] += batch[i, j]
+                    picks += 1
+
+
+def _between(diagonal: np.ndarray, columns: np.ndarray, rungs: np.ndarray) -> np.ndarray:
+    """Returns (eᵢ - eⱼ)ᵀ·M·(eᵢ - eⱼ) for each player i and rung j, from those parts of M."""
+    return diagonal[:, None] + diagonal[rungs] - 2 * columns
+
+
+class _Design:
+    """How much each pair's games say about the ratings, by the model: games × p × (1 - p).
+
+    The tournament's players come first, and then any others that the fit holds.
+    """
+
+    def __init__(self, fit: Fit, names: pd.Index, rungs: np.ndarray) -> None:
+        pairs, self._rungs, self._n = fit._workings.pairs, rungs, len(names)
+        everyone = pd.Index(list(dict.fromkeys([*names, *pairs.players])))
+        eelo = fit.table["eelo"].reindex(everyone).to_numpy()
+        self.rated = ~np.isnan(eelo)
+        chances = special.expit(eelo[:, None] - eelo)
+        coin = np.nan_to_num(chances * chances.T)
+        places = everyone.get_indexer(pairs.players)
+        counted, played = np.zeros((2, *coin.shape))
+        for table, met in (counted, pairs.met), (played, fit._workings.played.met):
+            table[places[pairs.low], places[pairs.high]] = met
+            table += table.T
+        self._weights, part = coin * counted, np.s_[: self._n, rungs]
+        self.information = self._weights[part]
+        """In each player's games with each rung."""
+        self.worth = coin[part] * (counted[part] + 1) / (played[part] + 1)
+        """The information in one more such game. It is less where a pair's games repeat."""
+
+    def covariance(self, information: np.ndarray) -> np.ndarray:
+        """Returns that of the players' ratings, were this the information in the rungs' games."""
+        n, rungs, weights = self._n, self._rungs, self._weights.copy()
+        weights[:n, rungs], weights[rungs, :n] = information, information.T
+        totals = weights.sum(1)
+        curvature = np.negative(weights, out=weights)
+        curvature[rungs[-1]] = curvature[:, rungs[-1]] = 0
+        np.fill_diagonal(curvature, totals + 1e-9)  # which keeps a player with no games finite
+        covariance = linalg.inv(curvature, overwrite_a=True, check_finite=False)[:n, :n]
+        covariance[rungs[-1], rungs[-1]] = 0
+        return covariance

@@ -1,0 +1,51 @@
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from queueing import gone, wait_for
+
+TESTS = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A small Llama with random weights, whose tokens are single characters."""
+    transformers, tokenizers = (
+        pytest.importorskip("transformers"),
+        pytest.importorskip("tokenizers"),
+    )
+    letters = ["<end>", *map(chr, range(32, 127)), "\n"]
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(letters)}, []))
+    backend.decoder = tokenizers.decoders.Fuse()
+    folder, sizes = tmp_path_factory.mktemp("tiny"), {"hidden_size": 32, "intermediate_size": 64}
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<end>"
+    ).save_pretrained(folder)
+    config = transformers.LlamaConfig(
+        vocab_size=len(letters),
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        initializer_range=0.1,
+        attention_dropout=0.5,
+        **sizes,
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def fake(tmp_path):
+    """Describes a stand-in for MoHex, and checks that none of its processes is left."""
+    pids = tmp_path / "pids"
+
+    def describe(fault="none", stones=-1):
+        words = [sys.executable, "-S", TESTS / "fake_engine.py", fault, stones, pids]
+        return f"mohex:command={shlex.join(map(str, words))}"
+
+    describe.pids = lambda: pids.read_text().split() if pids.exists() else []
+    yield describe
+    wait_for(lambda: all(map(gone, describe.pids())))
