@@ -26,7 +26,7 @@ _CPU_SLOTS = 4096
 _GPU_SLOTS = 2**18  # more than fills any GPU, and a step still takes a fraction of a second
 
 
-def _default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
+def default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
     device = sample.seats.device
     if device.type != "cuda":
         return _CPU_SLOTS
@@ -79,7 +79,7 @@ class Pool:
                 self._book, book = lines.reach(worldfunc, terms.openings)
         self._device, self._sizes = sample.seats.device, (tuple(sample.obs_shape), sample.n_actions)
         self._lineup = Lineup(agents, sample)
-        self.slots = terms.slots or _default_slots(agents, sample)
+        self.slots = terms.slots or default_slots(agents, sample)
 
         self._players, self._wanted, self._seeds = (
             torch.from_numpy(array).to(self._device)

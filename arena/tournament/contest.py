@@ -12,14 +12,14 @@ from .. import schedules
 from .._errors import ArenaError
 from . import forecast, publishing, shipped
 from .books import Book
-from .entrants import Entrant, Field
+from .entrants import CHEAP, Entrant, Field
 from .fixed import Fixed
 from .rounds import EVERY_GAME, Venue, worldfunc
 from .scheduling import Roles, Schedule
 
 
 def _count(games: pd.DataFrame) -> int:
-    return int(games.to_numpy().sum())
+    return round(games.to_numpy().sum())
 
 
 class Contest:
@@ -56,37 +56,44 @@ class Contest:
         costs = {player: entrant.cost for player, entrant in self._players.items()}
         return Roles(selected, opponents, rungs, self._rungs[-1].id, costs)
 
-    def _announce(self, roles: Roles, played: pd.DataFrame, new: pd.DataFrame, first: bool) -> None:
+    def _announce(
+        self, roles: Roles, played: pd.DataFrame, totals: pd.DataFrame, first: bool
+    ) -> None:
         """Says how many games are coming, and about how long they will take."""
-        schedule, games = self._schedule, _count(new)
-        if schedule.kind == "adaptive" and not first:
+        schedule, games = self._schedule, (totals - played).clip(lower=0)
+        if first:
+            later = schedule.later(roles, self._fitter, played, totals)
+            what = f"{_count(games):,} games"
+            if schedule.kind == "adaptive":
+                what = f"up to {_count(games + later):,} games"
+            elif _count(later):
+                what += f" and then about {forecast.rounded(_count(later)):,} with the ladder"
+            what, games = f"{len(self._players):,} players, {what}", games + later
+        elif schedule.kind == "adaptive":
             return
-        seconds = self._forecast.seconds(new) / len(self._venue.devices)
-        what = f"{games:,} games" if first else f"{games:,} more games with the ladder"
-        if first and schedule.ladder == "near":
-            what += " and then some with the nearest rungs"
-        if schedule.kind == "adaptive":
-            most = max(schedule.budget_left(roles, played), games)
-            what, seconds = f"up to {most:,} games", seconds * most / games
-        line = f"{self._book.rules}: " + first * f"{len(self._players):,} players, " + what
-        if seconds:
-            line += f", about {forecast.duration(seconds)}"
+        else:
+            what = f"{_count(games):,} games with the ladder"
+        line = f"{self._book.rules}: {what}"
+        if seconds := self._forecast.seconds(games) / len(self._venue.devices):
+            line += f", in about {forecast.duration(seconds)}"
             line += " on this machine alone" * (self._venue.executor is not None)
         print(line, file=sys.stderr)
-        if seconds > forecast.HOUR and first:
-            print(f"For a shorter tournament, use {self._cheaper()}.", file=sys.stderr)
+        if seconds > forecast.HOUR:
+            print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)
 
-    def _cheaper(self) -> str:
-        kind, anchor = self._schedule.kind, self._rungs[-1]
+    def _cheaper(self, games: pd.DataFrame) -> str:
+        kind, rungs = self._schedule.kind, [rung.id for rung in self._rungs]
+        without = games.drop(index=rungs, columns=rungs, errors="ignore")
+        slow_ladder = self._forecast.seconds(without) < self._forecast.seconds(games) / 2
         ways = {
             "--ladder near": self._schedule.ladder == "full" and bool(self._field.entrants),
+            "a lower zero point (--anchor reference-64)": (
+                slow_ladder and self._rungs[-1].cost > CHEAP and bool(self._field.entrants)
+            ),
             "an adaptive schedule (--target-error 0.3, or --budget GAMES)": kind != "adaptive",
             "a gauntlet (--against RUNS)": kind == "round-robin" and bool(self._field.entrants),
             "fewer --games": kind != "adaptive",
             "a smaller --budget": kind == "adaptive",
-            "a lower zero point (--anchor reference-64)": (
-                anchor.name == "reference" and not self._field.rules.startswith("hex-")
-            ),
         }
         *some, last = (way for way, helps in ways.items() if helps)
         return f"{', '.join(some)} or {last}" if some else last
@@ -100,8 +107,7 @@ class Contest:
         while len((roles := self._roles()).everyone) >= 2 or not self._failed:
             played = schedules.played(roles.everyone, ledger.details(book.rules))
             totals = self._schedule.totals(roles, self._fitter, played, len(book.actions))
-            new = (totals - played).clip(lower=0)
-            if not _count(new):
+            if not (totals > played).any(axis=None):
                 break
             self._fitter.forget()
             if may_ship:
@@ -114,7 +120,7 @@ class Contest:
                     "a row's wins and draws do not add up to its games; restore it from a backup."
                 )
             if self._venue.progress:
-                self._announce(roles, played, new, first=not rounds)
+                self._announce(roles, played, totals, first=not rounds)
             self._failed |= self._venue.play(self._field, book, self._players, played, totals)
             before, rounds = played, rounds + 1
         if self._venue.progress and not rounds:

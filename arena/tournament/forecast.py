@@ -13,13 +13,20 @@ import torch
 from .._errors import ArenaError
 from ..agents.baselines import random_moves
 from ..evaluator.lineup import Lineup, blaming
+from ..evaluator.pool import default_slots
 from ..worlds import World, lines
 from ..worlds.lines import WorldFunc
 from .entrants import CHEAP, Entrant
 
 HOUR = 3600
 _MOST_RUNS = 6  # that are timed. The others are taken to be like them
-_SAMPLE_SECONDS = 0.01
+# A batch is timed once it takes the first of these. Past the second, no larger one is tried.
+_ENOUGH_SECONDS, _TOO_MANY_SECONDS = 0.01, 0.5
+
+
+def rounded(count: int) -> int:
+    """Keeps two figures."""
+    return round(count, 2 - len(str(count)))
 
 
 def duration(seconds: float) -> str:
@@ -27,7 +34,7 @@ def duration(seconds: float) -> str:
     units = (("day", 24 * HOUR), ("hour", HOUR), ("minute", 60), ("second", 1))
     name, size = next((unit for unit in units if seconds >= 2 * unit[1]), units[-1])
     count = max(1, round(seconds / size))
-    return f"{round(count, 2 - len(str(count))):,} {name}{'s' * (count > 1)}"
+    return f"{rounded(count):,} {name}{'s' * (count > 1)}"
 
 
 def _moves(lineup: Lineup, world: World, ply: int = 0) -> torch.Tensor:
@@ -43,7 +50,8 @@ class Forecast:
         self, worldfunc: WorldFunc, players: Mapping[str, Entrant], device: torch.device
     ) -> None:
         self._worldfunc, self._players, self._device = worldfunc, players, device
-        self._per_cost: dict[str, float] = {}  # by family: a move's seconds, over its `cost`
+        # By family: the seconds for a call, and for each move in it, over the player's `cost`.
+        self._paces: dict[str, np.ndarray] = {}
         self._length = 0.0
 
     def _game_length(self, lineup: Lineup, thinking_seconds: float) -> float:
@@ -56,29 +64,31 @@ class Forecast:
 
         return lines.mean_length(self._worldfunc, choose)
 
-    def _move_seconds(self, player: Entrant, games: pd.Series) -> float:
-        """Times larger and larger batches, up to those that it would move in."""
+    def _pace(self, player: Entrant, games: pd.Series) -> np.ndarray:
+        """Returns the seconds for a call and for each move in it, from ever larger batches."""
         world = self._worldfunc(2)
         lineup = Lineup({0: player.load(self._device)}, world)
-        world.step(_moves(lineup, world))  # it may have to compile, or to start a process
-        batch = 2
-        most = max(int(games.sum() if lineup.is_one_batch else games[player.id]) // 2, batch)
-        while True:
+
+        def timed(batch: int) -> float:
             world, began = self._worldfunc(batch), time.perf_counter()
             world.step(_moves(lineup, world))
-            seconds = time.perf_counter() - began
-            if seconds > _SAMPLE_SECONDS or batch == most:
-                break
-            batch = min(4 * batch, most)
+            return time.perf_counter() - began
+
+        timed(2)  # it may have to compile, or to start a process
+        batch, most = 2, int(games.sum() if lineup.is_one_batch else games[player.id]) // 2
+        seconds = first = timed(2)
+        while batch < most and seconds < min(max(_ENOUGH_SECONDS, 3 * first), _TOO_MANY_SECONDS):
+            seconds = timed(batch := min(8 * batch, most))
+        per_move = max(seconds - first, 0) / (batch - 2) if batch > 2 else seconds / 2
         if not self._length:
-            quick = seconds / batch < _SAMPLE_SECONDS / 10
-            self._length = self._game_length(lineup, 10 * _SAMPLE_SECONDS * quick)
-        return seconds / batch
+            self._length = self._game_length(lineup, 0.1 * (first < _ENOUGH_SECONDS))
+        # Players that are searched together share their calls.
+        return np.array([0 if lineup.is_one_batch else max(first - 2 * per_move, 0), per_move])
 
     def _measure(self, games: pd.Series) -> None:
         families: dict[str, list[Entrant]] = {}
         for player in map(self._players.__getitem__, games.index):
-            if player.cost and player.family not in self._per_cost:
+            if player.cost and player.family not in self._paces:
                 families.setdefault(player.family, []).append(player)
         runs = [name for name, members in families.items() if members[0].run]
         timed = runs[::-1][:: -(-len(runs) // _MOST_RUNS) or 1]
@@ -87,9 +97,9 @@ class Forecast:
             player = max(reversed(cheap or families[name]), key=lambda member: member.cost)
             # The tournament will name a player that fails.
             with contextlib.suppress(ArenaError, torch.OutOfMemoryError), blaming(lambda _: None):
-                self._per_cost[name] = self._move_seconds(player, games) / player.cost
-        if known := [self._per_cost[name] for name in timed if name in self._per_cost]:
-            self._per_cost = dict.fromkeys(runs, float(np.mean(known))) | self._per_cost
+                self._paces[name] = self._pace(player, games) / player.cost
+        if known := [self._paces[name] for name in timed if name in self._paces]:
+            self._paces = dict.fromkeys(runs, np.array(known).mean(axis=0)) | self._paces
 
     def seconds(self, games: pd.DataFrame) -> float:
         """Returns about how long it takes to play a square table of games, by player id."""
@@ -97,6 +107,9 @@ class Forecast:
         each = each[each > 0]
         with torch.no_grad():
             self._measure(each)
-        players = map(self._players.__getitem__, each.index)
-        per_move = [self._per_cost.get(player.family, 0) * player.cost for player in players]
-        return float(each.to_numpy() @ per_move) * self._length / 2
+        players = [self._players[player] for player in each.index]
+        paces = [self._paces.get(p.family, np.zeros(2)) * p.cost for p in players]
+        moves = each.to_numpy() * self._length / 2
+        # A player is called at most once a step, and the pool takes a game's length to turn over.
+        steps = self._length * (1 + each.sum() / 2 / default_slots({}, self._worldfunc(1)))
+        return float((np.reshape(paces, (-1, 2)).T * [np.minimum(moves, steps), moves]).sum())

@@ -30,7 +30,7 @@ _SMALL_ERROR, _USUAL_GAMES = 0.2, 64
 _NEAR = 4.5
 # The near rungs take at most as long as this many more opponents for each snapshot would. A few
 # snapshots get the time of a larger field, which is still little.
-_ALLOWANCE, _SMALLEST_FIELD = 4.5, 8
+_ALLOWANCE, _SMALLEST_FIELD = 4, 8
 # A round aims this far below the variance that is needed, so that one is usually enough.
 _MARGIN = 0.85
 # What making any move costs, in playouts.
@@ -64,6 +64,15 @@ class NearLadder:
         # A kill can leave a pair with one seat's games and not the other's.
         totals = np.maximum(totals, played)
         return np.minimum(np.maximum(totals, totals.T), self.full)
+
+    def likely(self, played: np.ndarray) -> np.ndarray:
+        """Returns a rough guess, made before any result, at the totals after the last round."""
+        rungs, wanted = self.rungs, np.zeros_like(played)
+        new = self.selected[played[np.ix_(self.selected, rungs)].sum(1) < 2 * self.games]
+        wanted[np.ix_(new, rungs[self.costs[rungs] <= CHEAP][-_ALLOWANCE:])] = self.games
+        if not played[np.ix_(rungs, rungs)].any():
+            wanted[np.ix_(rungs, rungs)] = self.games * sum(np.eye(len(rungs), k=k) for k in (1, 2))
+        return np.maximum(self.first_round(played), np.minimum(wanted + wanted.T, self.full))
 
     def next_round(self, played: np.ndarray, fit: Fit) -> np.ndarray:
         """Returns the totals after another round, which are `played` if none is needed.

@@ -95,15 +95,30 @@ class Schedule:
         )
         return table
 
+    def _near(self, roles: Roles, fitter: Fitter, full: pd.DataFrame) -> NearLadder:
+        ids = full.index
+        rungs, selected = ids.get_indexer(roles.ladder), ids.get_indexer(roles.selected)
+        names, costs = ids.map(fitter.names), np.array(ids.map(roles.costs))
+        return NearLadder(names, full.to_numpy(), self.games, rungs, selected, costs)
+
+    def later(
+        self, roles: Roles, fitter: Fitter, played: pd.DataFrame, totals: pd.DataFrame
+    ) -> pd.DataFrame:
+        """Guesses at the games that will follow a first round, which goes up to `totals`."""
+        if self.kind == "adaptive":
+            new = (totals - played).clip(lower=0)
+            return new * max(self._budget_left(roles, played) / new.to_numpy().sum() - 1, 0)
+        if self.ladder == "full":
+            return totals * 0
+        near = self._near(roles, fitter, self._with_full_ladder(roles))
+        return (near.likely(played.to_numpy()) - np.maximum(totals, played)).clip(lower=0)
+
     def _with_near_ladder(
         self, roles: Roles, fitter: Fitter, played: pd.DataFrame, full: pd.DataFrame
     ) -> pd.DataFrame:
         if (played >= full).all(axis=None):
             return full
-        ids, before = full.index, played.to_numpy()
-        rungs, selected = ids.get_indexer(roles.ladder), ids.get_indexer(roles.selected)
-        names, costs = ids.map(fitter.names), np.array(ids.map(roles.costs))
-        near = NearLadder(names, full.to_numpy(), self.games, rungs, selected, costs)
+        ids, before, near = full.index, played.to_numpy(), self._near(roles, fitter, full)
         totals = near.first_round(before)
         # A rung that is entered by name as well plays all its games, as any guest does.
         guests, others = ids.isin(roles.opponents), ~ids.isin(roles.ladder)
@@ -112,7 +127,7 @@ class Schedule:
             totals = near.next_round(before, fit)
         return pd.DataFrame(totals, ids, ids)
 
-    def budget_left(self, roles: Roles, played: pd.DataFrame) -> int:
+    def _budget_left(self, roles: Roles, played: pd.DataFrame) -> int:
         """Returns the most games that an adaptive schedule may still give the selected players."""
         charged = _charged(roles)
         return (self.budget or self.games * charged.sum()) - played.to_numpy()[charged].sum()
@@ -122,7 +137,7 @@ class Schedule:
     ) -> pd.DataFrame:
         everyone, target, charged = roles.everyone, self.target_error, _charged(roles)
         n, spent = len(everyone), played.to_numpy()[charged].sum()
-        budget = spent + self.budget_left(roles, played)
+        budget = spent + self._budget_left(roles, played)
         # A kill can leave a pair with one seat's games and not the other's.
         level = np.maximum(played, played.T)
         if not level.equals(played) and level.to_numpy()[charged].sum() <= budget:

@@ -142,34 +142,43 @@ def test_the_games_and_their_time_are_told_first(capsys, monkeypatch):
         arena.play(run, **FULL | {"progress": True} | options)
         return capsys.readouterr().err.splitlines()
 
-    assert re.fullmatch(r"hex-3/v1: 5 players, 40 games, about \d+ seconds?", told()[0])
+    assert re.fullmatch(r"hex-3/v1: 5 players, 40 games, in about \d+ seconds?", told()[0])
     assert told() == ["hex-3/v1: 5 players, no games to play"]
     add_snapshot(run)
     monkeypatch.setattr(forecast.Forecast, "seconds", lambda _, games: 900.0 * games.values.sum())
     first, advice, *_ = told()
-    assert first == "hex-3/v1: 6 players, 20 games, about 5 hours"
+    assert first == "hex-3/v1: 6 players, 20 games, in about 5 hours"
     assert all(way in advice for way in ("--ladder near", "--target-error", "--against", "--games"))
     assert told(budget=148)[:2] == [
-        "hex-3/v1: 6 players, up to 100 games, about 25 hours",
-        "For a shorter tournament, use --ladder near or a smaller --budget.",
+        "hex-3/v1: 6 players, up to 100 games, in about 25 hours",
+        "For a shorter tournament, use --ladder near, a lower zero point (--anchor reference-64) "
+        "or a smaller --budget.",
     ]
+    Ledger().path.unlink()
+    first = told(ladder="near", games=16)[0]
+    assert "6 players, 102 games and then about 190 with the ladder, in about 3 days" in first
 
 
-def test_the_forecast_is_moves_times_their_cost(monkeypatch):
+@pytest.mark.parametrize(("per_call", "per_move"), [(0, 0.05), (0.1, 0), (0.02, 1e-4)])
+def test_the_forecast_is_near_the_time_that_the_games_take(monkeypatch, per_call, per_move):
     now = [0.0]
 
-    def player(name, seconds):
+    def player(cost):
         def agent(world, seeds):
-            now[0] += seconds * world.n_envs
+            now[0] += cost * (per_call + per_move * world.n_envs)
             return RandomAgent()(world, seeds=seeds)
 
-        return Entrant(name, name, lambda _: agent, cost=1, family=name)
+        return Entrant(str(cost), str(cost), lambda _: agent, cost, family="all")
+
+    def hex4(n_envs):
+        return Hex.initial(n_envs, 4)
 
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    players = {p.id: p for p in (player("slow", 3.0), player("quick", 1.0))}
-    estimate = forecast.Forecast(lambda n: Hex.initial(n, 2), players, "cpu")
-    # A game on 2x2 lasts 3 or 4 moves, half of them each player's.
-    assert 3 * 2 * 200 < estimate.seconds(schedules.round_robin(players, 100)) < 4 * 2 * 200
+    players = {p.id: p for p in map(player, (1, 2, 100))}
+    games = schedules.round_robin(players, 1000)
+    told, began = forecast.Forecast(hex4, players, "cpu").seconds(games), now[0]
+    list(evaluate(hex4, lambda name: players[name].load("cpu"), games * 0, n_envs_per=games))
+    assert 0.7 < told / (now[0] - began) < 1.4
 
 
 @pytest.mark.parametrize(
