@@ -7,7 +7,7 @@ from ._errors import AgentError, ArenaError, IllegalMoveError, NetworkError
 
 if TYPE_CHECKING:
     from . import agents, analysis, common, ratings, schedules, worlds
-    from .evaluator import ChunkEvaluator, Progress, Result, evaluate
+    from .evaluator import ChunkEvaluator, Part, Progress, Result, Sample, evaluate
     from .tournament import TournamentError, Watcher, play, watch
     from .training import PolicySwitch, ppo, train
 
@@ -17,9 +17,11 @@ __all__ = [
     "ChunkEvaluator",
     "IllegalMoveError",
     "NetworkError",
+    "Part",
     "PolicySwitch",
     "Progress",
     "Result",
+    "Sample",
     "TournamentError",
     "Watcher",
     "agents",
@@ -37,9 +39,11 @@ __all__ = [
 
 _HOMES = {
     "ChunkEvaluator": "evaluator",
+    "Part": "evaluator",
     "PolicySwitch": "training",
     "Progress": "evaluator",
     "Result": "evaluator",
+    "Sample": "evaluator",
     "TournamentError": "tournament",
     "Watcher": "tournament",
     "evaluate": "evaluator",

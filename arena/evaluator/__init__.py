@@ -2,6 +2,6 @@
 
 from .chunk import ChunkEvaluator
 from .chunks import evaluate
-from .results import Progress, Result
+from .results import Part, Progress, Result, Sample
 
-__all__ = ["ChunkEvaluator", "Progress", "Result", "evaluate"]
+__all__ = ["ChunkEvaluator", "Part", "Progress", "Result", "Sample", "evaluate"]

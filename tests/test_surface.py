@@ -1,0 +1,61 @@
+"""A program written against a release keeps working. Never change a file in tests/surfaces."""
+
+import json
+from pathlib import Path
+
+import pytest
+from surface import surface
+
+RELEASES = sorted((Path(__file__).parent / "surfaces").glob("*.json"))
+
+
+def _split(parameters):
+    """Returns the parameters that can be given by position, and then the rest."""
+    star = next((i for i, p in enumerate(parameters) if p.startswith("*")), len(parameters))
+    return parameters[:star], [p for p in parameters[star:] if p != "*"]
+
+
+def accepts_every_call(new, old):
+    (new_places, new_rest), (old_places, old_rest) = _split(new), _split(old)
+    added = {*new_places, *new_rest} - {*old_places, *old_rest}
+    return (
+        new_places[: len(old_places)] == old_places
+        and set(old_rest) <= {*new_places, *new_rest}
+        and all("=" in parameter or parameter.startswith("*") for parameter in added)
+    )
+
+
+def breaks(now, released):
+    for name, old in released.items():
+        if name not in now:
+            yield f"{name} is gone"
+        elif not (accepts_every_call(now[name], old) if isinstance(old, list) else now[name] == old):
+            yield f"{name} was {old}, and is {now[name]}"
+    for name in now.keys() - released.keys():
+        if name.rpartition(" ")[0] in released and str(now[name]).endswith(" required"):
+            yield f"{name} is new and required"
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_every_released_name_signature_default_and_flag_is_still_there(release):
+    assert list(breaks(surface(), json.loads(release.read_text()))) == []
+
+
+@pytest.mark.parametrize(
+    ("change", "broken"),
+    [
+        ({"f": ["a", "b=1", "e=0", "*", "d=3", "c=2"], "g": None, "$ x --z": "one = 1"}, False),
+        ({"f": ["b=1", "*", "c=2"]}, True),
+        ({"f": ["a", "b=2", "*", "c=2"]}, True),
+        ({"f": ["a", "*", "b=1", "c=2"]}, True),
+        ({"f": ["a", "e=0", "b=1", "*", "c=2"]}, True),
+        ({"f": ["a", "b=1"]}, True),
+        ({"f": ["a", "b=1", "*", "c=2", "d"]}, True),
+        ({"$ x --y": "one = 2"}, True),
+        ({"$ x --z": "one required"}, True),
+    ],
+)
+def test_a_break_is_told_from_an_addition(change, broken):
+    released = {"f": ["a", "b=1", "*", "c=2"], "$ x": None, "$ x --y": "one = 1"}
+    assert bool(list(breaks(released | change, released))) == broken
+    assert list(breaks({}, {"f": []})) == ["f is gone"]
