@@ -15,8 +15,9 @@ from torch import nn
 
 from tracking import runs, storage
 
-from . import _boardlaw, _devices
+from . import _boardlaw
 from ._errors import ArenaError
+from ._kernels import hardware
 from ._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE
 from .agents import FCModel, LanguageAgent, SearchAgent
 from .agents.language import agent as language
@@ -98,7 +99,7 @@ def _adopt(registered: tuple[dict[str, Any], ...]) -> None:
 
 
 def _world(params: Mapping[str, Any], n_envs: int, device: str | torch.device) -> World:
-    return _game(params)(n_envs, params.get("boardsize"), _devices.resolve(device))
+    return _game(params)(n_envs, params.get("boardsize"), hardware.resolve(device))
 
 
 def _network(params: Mapping[str, Any], world: World, state: Any = None) -> nn.Module:
@@ -187,5 +188,5 @@ def agent(
     It searches with no noise, and with the run's own `nodes` unless told otherwise. A language
     model does not search.
     """
-    run, device = runs.resolve(run), _devices.resolve(device)
+    run, device = runs.resolve(run), hardware.resolve(device)
     return _agent(run, idx, _state(run, idx), device, nodes, c)

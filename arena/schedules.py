@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ._errors import ArenaError, whole
-from .ratings import planning
+from .ratings import optimal_design
 from .ratings.results import Results, frame_of, numbered_players
 
 __all__ = ["adaptive", "gauntlet", "played", "round_robin"]
@@ -78,5 +78,5 @@ def adaptive(
         raise ArenaError("weights must be numbers of 0 or more, and one name's must be above 0.")
     origin = None if anchor is None else everyone.index(anchor)
     rounds, variety = whole("more", more, 0) // 2, whole("n_openings", n_openings, 1)
-    added = planning.plan(everyone, results, rounds, origin, importance, variety)
+    added = optimal_design.plan(everyone, results, rounds, origin, importance, variety)
     return played(everyone, results) + added

@@ -19,7 +19,7 @@ from machine import processor
 
 from arena._ledger import Ledger
 from arena.agents import FCModel
-from arena.tournament import entrants, fixed
+from arena.tournament import entering, ladders
 from tracking import runs, storage
 
 RUNS, SNAPSHOTS, GAMES = 50, 20, 2
@@ -46,8 +46,8 @@ def fill():
         run = runs.new_run(description="main/7", params=params)
         for i in range(SNAPSHOTS):
             add_snapshot(run, i)
-    (field,) = entrants.fields(["main/*"], [], {})
-    everyone, rng = [*field.entrants, *fixed.ladder()], np.random.default_rng(0)
+    (field,) = entering.fields(["main/*"], [], {})
+    everyone, rng = [*field.entrants, *ladders.ladder()], np.random.default_rng(0)
     Ledger().enter(everyone)
     eelo = np.r_[rng.uniform(-14, -6, len(field.entrants)), np.linspace(-14, 0, 12)]
     first, second = np.nonzero(1 - np.eye(len(everyone)))

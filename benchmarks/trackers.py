@@ -39,6 +39,7 @@ class Eelo(Tracker):
     def __init__(self, folder):
         os.environ["TRACKING_ROOT"] = folder
         import tracking._table
+
         import tracking.stats._frames
 
         self.runs, self.stats = tracking.runs, tracking.stats

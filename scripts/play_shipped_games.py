@@ -10,7 +10,7 @@ import sys
 import pandas as pd
 
 from arena import evaluate, schedules
-from arena.tournament import fixed, shipped
+from arena.tournament import ladders, shipped
 from arena.worlds import Hex
 
 SIZES = (3, 4, 5, 6, 7, 8, 9, 10, 11)
@@ -21,7 +21,7 @@ HOPELESS = 0.01
 
 def rows(boardsize):
     worldfunc = functools.partial(Hex.initial, boardsize=boardsize)
-    ladder = fixed.ladder()
+    ladder = ladders.ladder()
     names = {rung.id: rung.name for rung in ladder}
     agents = {rung.id: rung.load("cpu") for rung in ladder}
     for i, upper in enumerate(ladder):

@@ -17,7 +17,8 @@ import triton.language as tl
 from toys import Fixed, assert_agree, finish, network, positions
 
 import arena
-from arena import ArenaError, ChunkEvaluator, IllegalMoveError, _gpu, evaluate, ratings
+from arena import ArenaError, ChunkEvaluator, IllegalMoveError, evaluate, ratings
+from arena._kernels import gpu_guard
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
 from arena.agents.networks import weights_of
 from arena.search import reference
@@ -38,10 +39,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::Depre
 def kernels(monkeypatch):
     """Sends this device's work to the Triton kernels, and counts their searches."""
     searches, grow = [], driver._Forest.grow
-    monkeypatch.setattr(_gpu, "has_kernels", lambda device: device == DEVICE)
+    monkeypatch.setattr(gpu_guard, "has_kernels", lambda device: device == DEVICE)
     monkeypatch.setattr(driver._Forest, "grow", lambda *a, **k: searches.append(1) or grow(*a, **k))
     yield searches
-    assert not _gpu._failed
+    assert not gpu_guard._failed
 
 
 @pytest.fixture(autouse=True)
@@ -238,9 +239,9 @@ def test_a_failed_self_check_warns_once_and_play_goes_on(fault, monkeypatch):
     selfcheck.run(DEVICE, 4)
     world, seeds = positions(5, 4), torch.arange(5)
     expected = SearchAgent(network(world), 8)(world, seeds=seeds)
-    monkeypatch.setattr(_gpu, "has_kernels", lambda device: device == DEVICE)
-    monkeypatch.setattr(_gpu, "_passed", set())
-    monkeypatch.setattr(_gpu, "_failed", set())
+    monkeypatch.setattr(gpu_guard, "has_kernels", lambda device: device == DEVICE)
+    monkeypatch.setattr(gpu_guard, "_passed", set())
+    monkeypatch.setattr(gpu_guard, "_failed", set())
     if fault == "search":
         monkeypatch.setattr(driver, "_repeat", lambda step, times, device: step())
     elif fault == "rules":
@@ -287,7 +288,7 @@ def test_a_graph_is_captured_replayed_and_freed_while_no_other_thread_can_seed(m
 
     def note(event):
         with ThreadPoolExecutor(1) as other:
-            assert not other.submit(_gpu.generators_lock.acquire, blocking=False).result()
+            assert not other.submit(gpu_guard.generators_lock.acquire, blocking=False).result()
         events.append(event)
 
     class Graph:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from arena import _gpu
+from arena._kernels import gpu_guard
 
 CPU = torch.device("cpu")
 FREE_BYTES = 2**34
@@ -163,14 +163,14 @@ def pretending(count=1):
     with (
         mock.patch.multiple(torch.cuda, **cuda),
         mock.patch.object(threading.Thread, "run", run_pretending),
-        mock.patch.object(_gpu, "has_kernels", lambda device: False),
+        mock.patch.object(gpu_guard, "has_kernels", lambda device: False),
         _Mode(),
     ):
         yield
 
 
 if __name__ == "__main__":  # as the `arena` command
-    from arena._cli import main
+    from arena._cli.commands import main
 
     with pretending():
         main()

@@ -29,7 +29,9 @@ def breaks(now, released):
     for name, old in released.items():
         if name not in now:
             yield f"{name} is gone"
-        elif not (accepts_every_call(now[name], old) if isinstance(old, list) else now[name] == old):
+        elif not (
+            accepts_every_call(now[name], old) if isinstance(old, list) else now[name] == old
+        ):
             yield f"{name} was {old}, and is {now[name]}"
     for name in now.keys() - released.keys():
         if name.rpartition(" ")[0] in released and str(now[name]).endswith(" required"):

@@ -16,8 +16,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import _catalog, _disk, _secrets, _sources, _store
 from ._errors import DamagedError, NotFoundError, TrackingError
+from ._store import catalog, redaction, source_trees
+from ._support import disk
 
 __all__ = ["Archived", "archive", "diff", "extract", "left_out", "ls", "show"]
 
@@ -58,20 +59,20 @@ def _source(text: str, name: str) -> str:
 
 def _store_entries(
     folder: Path,
-    entries: Iterable[_sources.Entry],
+    entries: Iterable[source_trees.Entry],
     secrets: list[str],
     max_bytes: float = _MAX_BYTES,
     max_total: float = _MAX_TOTAL,
 ) -> Archived:
-    with _disk.scratch(folder) as draft:
-        kept, skipped = _sources.pack(entries, draft, secrets, max_bytes, max_total)
-        _disk.write(folder / _NOTES, json.dumps({"left_out": skipped}, indent=1).encode())
+    with disk.scratch(folder) as draft:
+        kept, skipped = source_trees.pack(entries, draft, secrets, max_bytes, max_total)
+        disk.write(folder / _NOTES, json.dumps({"left_out": skipped}, indent=1).encode())
         os.replace(draft, folder / _FILE)
     return Archived(folder / _FILE, kept, skipped)
 
 
 def _describe(skipped: dict[str, str]) -> str:
-    notable = [f"{name} ({why})" for name, why in skipped.items() if why != _sources.STORE]
+    notable = [f"{name} ({why})" for name, why in skipped.items() if why != source_trees.STORE]
     return ", ".join(notable[:8]) + (f" and {len(notable) - 8} more" if len(notable) > 8 else "")
 
 
@@ -89,13 +90,13 @@ def archive(
     Stores, key and .env files and files over `max_bytes` are left out, with a warning. An archive
     that differs from the run's present one needs `replace`.
     """
-    place, source = _catalog.writable(run), Path(folder).expanduser().absolute()
+    place, source = catalog.writable(run), Path(folder).expanduser().absolute()
     if not source.is_dir():
         raise NotFoundError(f"{source} is not a folder; name the one to archive.")
-    entries = _sources.working_tree(source, place.parent.parent)
-    with _disk.scratch(place) as draft:
+    entries = source_trees.working_tree(source, place.parent.parent)
+    with disk.scratch(place) as draft:
         draft.mkdir()
-        made = _store_entries(draft, entries, _secrets.known(), max_bytes, max_total_bytes)
+        made = _store_entries(draft, entries, redaction.known(), max_bytes, max_total_bytes)
         if not replace and (place / _FILE).exists() and _contents(draft) != _contents(place):
             raise TrackingError(
                 f"Run {place.name} has an archive of other code; pass replace=True to lose it."
@@ -120,19 +121,19 @@ def _opened(path: Path) -> Iterator[tarfile.TarFile]:
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
 
 
-def _entries(path: Path) -> Iterator[_sources.Entry]:
+def _entries(path: Path) -> Iterator[source_trees.Entry]:
     """Yields an archive's files and links."""
     with _opened(path) as tar:
         for member in tar:
             name = member.name.removeprefix("./")
             if member.issym():
-                yield _sources.Entry(name, link=member.linkname)
+                yield source_trees.Entry(name, link=member.linkname)
             elif member.isfile() or member.islnk():
                 try:
                     data = tar.extractfile(member).read()  # type: ignore[union-attr]
                 except (KeyError, AttributeError):  # a hard link to no file of the archive
                     continue
-                yield _sources.Entry(
+                yield source_trees.Entry(
                     name, len(data), member.mode, int(member.mtime), partial(bytes, data)
                 )
 
@@ -151,21 +152,21 @@ def _verify(path: Path) -> list[str]:
 
 def ls(run: str | int) -> list[str]:
     """Returns the names of the files in a run's archive."""
-    return _verify(_store.run_folder(run) / _FILE)
+    return _verify(catalog.run_folder(run) / _FILE)
 
 
 def left_out(run: str | int) -> dict[str, str]:
     """Returns the reason for each file that was left out of a run's archive."""
-    notes = _store.run_folder(run) / _NOTES
+    notes = catalog.run_folder(run) / _NOTES
     try:
-        return json.loads(_disk.read(notes))["left_out"] if notes.exists() else {}
+        return json.loads(disk.read(notes))["left_out"] if notes.exists() else {}
     except (ValueError, KeyError, TypeError):
         raise DamagedError(f"{notes} is damaged; restore it from a backup.") from None
 
 
 def show(run: str | int, name: str | os.PathLike[str]) -> str:
     """Returns the text of one archived file, which Jupyter shows highlighted."""
-    name, contents = Path(name).as_posix(), _contents(_store.run_folder(run))
+    name, contents = Path(name).as_posix(), _contents(catalog.run_folder(run))
     if name not in contents:
         why, near = left_out(run).get(name), difflib.get_close_matches(name, contents, 1)
         hint = f"did you mean {near[0]!r}?" if near else "archive.ls lists its files."
@@ -178,7 +179,7 @@ def extract(run: str | int, target: str | os.PathLike[str]) -> Path:
 
     Anything that would land or point outside the folder is skipped, with a warning.
     """
-    return _unpack(_store.run_folder(run) / _FILE, Path(target).expanduser())
+    return _unpack(catalog.run_folder(run) / _FILE, Path(target).expanduser())
 
 
 def _unpack(path: Path, target: Path) -> Path:
@@ -231,7 +232,7 @@ def _difference(name: str, old: bytes | None, new: bytes | None) -> Iterator[str
 
 def diff(a: str | int, b: str | int) -> str:
     """Returns a unified diff from one run's code to another's, which Jupyter shows highlighted."""
-    old, new = (_contents(_store.run_folder(run)) for run in (a, b))
+    old, new = (_contents(catalog.run_folder(run)) for run in (a, b))
     changed = (name for name in sorted(old | new) if old.get(name) != new.get(name))
     lines = (line for name in changed for line in _difference(name, old.get(name), new.get(name)))
     return _source("".join(lines), "code.diff")

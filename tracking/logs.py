@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from . import _catalog, _disk, _secrets, _store
+from ._store import catalog, redaction
+from ._support import disk
 
 __all__ = ["read", "to_run"]
 
@@ -27,8 +28,8 @@ class _Handler(logging.Handler):
     def __init__(self, folder: Path, level: int) -> None:
         super().__init__(level)
         self.folder = folder
-        self.secrets = _secrets.known()
-        self.file: _disk.Appender | None = None
+        self.secrets = redaction.known()
+        self.file: disk.Appender | None = None
         self.pid = os.getpid()
         self.in_main_thread = threading.current_thread() is threading.main_thread()
 
@@ -45,11 +46,11 @@ class _Handler(logging.Handler):
             return
         when = datetime.datetime.fromtimestamp(record.created, datetime.UTC)
         text = f"{when:%Y-%m-%dT%H:%M:%S.%fZ} {record.levelname} {record.name}: {message}"
-        text = _secrets.scrub(text, self.secrets).replace("\n", "\n\t") + "\n"
+        text = redaction.scrub(text, self.secrets).replace("\n", "\n\t") + "\n"
         data = text.encode(errors="backslashreplace")
         if self.file is None or self.pid != os.getpid():
             self.folder.mkdir(exist_ok=True)
-            self.file, self.pid = _disk.Appender(self.folder / f"{_disk.token()}.log"), os.getpid()
+            self.file, self.pid = disk.Appender(self.folder / f"{disk.token()}.log"), os.getpid()
         if os.write(self.file.fd, data) != len(data):
             path, self.file = self.file.path, None
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
@@ -59,7 +60,7 @@ class _Handler(logging.Handler):
 def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
     """Stores every logger's records from `level` up, and the error that ends the block, if any."""
     global _root_level
-    handler = _Handler(_catalog.writable(run) / "logs", level)
+    handler = _Handler(catalog.writable(run) / "logs", level)
     root = logging.getLogger()
     with _guard:
         if not _handlers:
@@ -85,11 +86,11 @@ def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
 
 def read(run: str | int, *, tail: int | None = None) -> str:
     """Returns the records of all the run's writers in order of time, or the last `tail`."""
-    folder = _store.run_folder(run) / "logs"
+    folder = catalog.run_folder(run) / "logs"
     records = []
-    for name in _disk.listdir(folder):
+    for name in disk.listdir(folder):
         if name.endswith(".log"):
-            text = _disk.read(folder / name).decode(errors="replace")
+            text = disk.read(folder / name).decode(errors="replace")
             whole = text[: text.rfind("\n") + 1]
             records += [record for record in re.split(r"(?<=\n)(?!\t)", whole) if record]
     records.sort(key=lambda record: record[:27])

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from . import _catalog, _disk, _life, _provenance, _secrets, _store, storage
 from ._errors import NotFoundError, TrackingError
+from ._store import catalog, layout, liveness, provenance, redaction, snapshot_files
+from ._support import disk
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,9 +54,9 @@ def new_run(
         raise TrackingError(f"Keys that start with _ are eelo's; rename {own[0]!r}.")
     parent = resolve(parent) if parent not in ("", None) else ""
     if parent and keys.get("parent_snapshot") is not None:
-        keys["parent_snapshot"] = storage._existing(parent, keys["parent_snapshot"])
+        keys["parent_snapshot"] = snapshot_files.existing(parent, keys["parent_snapshot"])
     now = datetime.datetime.now(datetime.UTC)
-    safe = _disk.slug(_secrets.scrub(suffix, _secrets.known()), _MAX_SUFFIX)
+    safe = disk.slug(redaction.scrub(suffix, redaction.known()), _MAX_SUFFIX)
     about = {
         "_created": now.isoformat(timespec="microseconds"),
         "description": description,
@@ -63,48 +64,48 @@ def new_run(
         "params": dict(params or {}),
         "job": os.environ.get("TRACKING_JOB", ""),
         **({"_suffix": suffix} if safe != suffix else {}),
-        **_provenance.collect(),
+        **provenance.collect(),
         **keys,
     }
-    data = _catalog.encode(about, {})
-    name = f"{now:%Y%m%d-%H%M%S}-{_disk.token()[:10]}-{safe}".removesuffix("-")
-    folder = _store.root(create=True) / "runs"
-    with _disk.scratch(folder) as draft:
+    data = catalog.encode(about, {})
+    name = f"{now:%Y%m%d-%H%M%S}-{disk.token()[:10]}-{safe}".removesuffix("-")
+    folder = layout.root(create=True) / "runs"
+    with disk.scratch(folder) as draft:
         draft.mkdir(parents=True)
-        _disk.write(draft / _store.INFO, data)
+        disk.write(draft / layout.INFO, data)
         os.rename(draft, folder / name)
-    _store.mark_as_our_jobs(folder / name)
+    layout.mark_as_our_jobs(folder / name)
     return name
 
 
 def resolve(run: str | int) -> str:
     """Returns the full name for a name, a unique part or glob of one, or a position such as -1."""
-    return _store.run_folder(run).name
+    return catalog.run_folder(run).name
 
 
 def info(run: str | int) -> dict[str, Any]:
     """Returns all that is stored about a run. Change it with `update`."""
-    return _catalog.read(_store.run_folder(run))
+    return catalog.read(catalog.run_folder(run))
 
 
 def status(run: str | int) -> str:
     """Returns new, running, finished, failed or killed, by how its `stats.to_run` blocks ended."""
-    return _life.status(_store.run_folder(run))
+    return liveness.status(catalog.run_folder(run))
 
 
 @contextmanager
 def update(run: str | int) -> Iterator[dict[str, Any]]:
     """Yields a run's info under a lock, and stores it if the block ends without an error."""
-    folder = _store.run_folder(run)
+    folder = catalog.run_folder(run)
     holder = (os.getpid(), threading.get_ident(), str(folder))
     if holder in _updating:
         raise TrackingError(f"Already inside runs.update({folder.name!r}); change that dict.")
-    with _disk.locked(folder, "info"):
+    with disk.locked(folder, "info"):
         _updating.add(holder)
         try:
-            about = _catalog.read(folder)
+            about = catalog.read(folder)
             yield about
-            _disk.write(folder / _store.INFO, _catalog.encode(about, _catalog.read(folder)))
+            disk.write(folder / layout.INFO, catalog.encode(about, catalog.read(folder)))
         finally:
             _updating.discard(holder)
 
@@ -114,8 +115,8 @@ def select(*patterns: str | int) -> list[str]:
 
     A unique part of a name, or a position, works too. One that matches nothing is an error.
     """
-    folder = _store.root() / "runs"
-    found = _catalog.scan(folder)
+    folder = layout.root() / "runs"
+    found = catalog.scan(folder)
     chosen = set()
     for pattern in patterns:
         if pattern == "":
@@ -126,10 +127,10 @@ def select(*patterns: str | int) -> list[str]:
             name
             for name, about in found.items()
             if isinstance(pattern, str)
-            and any(_catalog.matches(text, pattern) for text in (name, about["description"]))
+            and any(catalog.matches(text, pattern) for text in (name, about["description"]))
         ]
         try:
-            chosen.update(hits or [_catalog.find(folder, pattern)])
+            chosen.update(hits or [catalog.find(folder, pattern)])
         except NotFoundError:
             held = sorted({about["description"] for about in found.values()})
             raise NotFoundError(
@@ -146,9 +147,9 @@ def pandas(name: str = "*", /, **filters: Any) -> pd.DataFrame:
 
     `name` and string filters are globs: `pandas(description="main/*", boardsize=7)`.
     """
-    from . import _table
+    from ._store import run_table
 
-    return _table.build(_store.root() / "runs", name, filters)
+    return run_table.build(layout.root() / "runs", name, filters)
 
 
 def lineage(run: str | int) -> list[str]:
@@ -156,10 +157,10 @@ def lineage(run: str | int) -> list[str]:
 
     An ancestor that is no longer in the store is named, and ends the line.
     """
-    folder = _store.run_folder(run)
+    folder = catalog.run_folder(run)
     line = [folder.name]
-    while _store.is_name(line[0]) and (folder.parent / line[0] / _store.INFO).exists():
-        parent = _catalog.read(folder.parent / line[0])["parent"]
+    while layout.is_name(line[0]) and (folder.parent / line[0] / layout.INFO).exists():
+        parent = catalog.read(folder.parent / line[0])["parent"]
         if not parent or parent in line:
             break
         line.insert(0, parent)
@@ -168,23 +169,23 @@ def lineage(run: str | int) -> list[str]:
 
 def delete(run: str | int) -> None:
     """Moves a run to the store's trash, from where `restore` brings it back."""
-    folder = _store.run_folder(run)
+    folder = catalog.run_folder(run)
     trash = folder.parent.parent / "trash"
-    with _disk.locked(folder, "writers"):
-        if _life.status(folder) == "running":
+    with disk.locked(folder, "writers"):
+        if liveness.status(folder) == "running":
             raise TrackingError(f"Run {folder.name} is running; stop it, then delete it.")
         trash.mkdir(exist_ok=True)
         if (trash / folder.name).exists():  # deleted before, and since copied back in
-            os.rename(trash / folder.name, trash / f"{folder.name}~{_disk.token()}")
+            os.rename(trash / folder.name, trash / f"{folder.name}~{disk.token()}")
         os.rename(folder, trash / folder.name)
 
 
 def restore(run: str | int) -> str:
     """Brings a run back from the trash, and returns its name."""
-    root = _store.root()
+    root = layout.root()
     try:
-        exact = _store.is_name(run) and (root / "trash" / str(run)).is_dir()
-        name = str(run) if exact else _catalog.find(root / "trash", run)
+        exact = layout.is_name(run) and (root / "trash" / str(run)).is_dir()
+        name = str(run) if exact else catalog.find(root / "trash", run)
     except NotFoundError:
         raise NotFoundError(
             f"No run {run!r} in {root / 'trash'}; `tracking ls --trash` lists what is there."

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tracking import _sqlite, files
-from tracking._ledger import FILE
+from tracking import files
+from tracking._support import sqlite
+from tracking._support.ratings import FILE
 
 from .. import schedules
 from .._errors import ArenaError
@@ -23,7 +24,7 @@ from .reading import Reading, condition
 
 if TYPE_CHECKING:
     from ..evaluator import Result
-    from ..tournament.entrants import Entrant
+    from ..tournament.entering import Entrant
 
 FORMAT = 1
 # Games from an opening book are under their rules, this, and a hash of the book.
@@ -78,7 +79,7 @@ class Ledger:
         self._noting = threading.Lock()
 
     def _open(self, *, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
-        return _sqlite.transaction(self.path, _SCHEMA, FORMAT, write, ArenaError)
+        return sqlite.transaction(self.path, _SCHEMA, FORMAT, write, ArenaError)
 
     def enter(self, entrants: Sequence[Entrant]) -> None:
         with self._open(write=True) as db:

@@ -1,16 +1,16 @@
 """From a store to DataFrames and figures. docs/analysis.md has examples."""
 
-from .._records import Game
-from .activity import progress
-from .boards import board_runs
+from .._ledger.notation import Game
 from .crosstables import crosstable
 from .curves import grouped_curves
 from .frontiers import FrontierFit, fit_frontier
-from .laws import Tradeoff, scaling, tradeoff
-from .records import games
+from .job_progress import progress
+from .kept_games import games
+from .live_view import LiveView, live
 from .reporting import report
+from .scaling_laws import Tradeoff, scaling, tradeoff
 from .tables import load_field, run_data, snapshot_data
-from .viewing import LiveView, live
+from .time_curves import board_runs
 
 __all__ = [
     "FrontierFit",

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from .._errors import ArenaError, whole
 from ..ratings import Fit
-from . import standings, tables
+from . import leaderboards, tables
 from .style import figure_or_new, literal
 
 _NUMBERED_PLAYERS = 12
@@ -57,7 +57,7 @@ def draw(
     return rows
 
 
-def of_board(board: standings.Board, count: int) -> list[Hashable]:
+def of_board(board: leaderboards.Board, count: int) -> list[Hashable]:
     """Returns the anchor, and snapshots from all through the ranking."""
     ranked = list(board.fit.table.index)
     chosen = {board.anchor, *_spread([p for p in ranked if p in board.snapshots.index], count - 1)}
@@ -81,7 +81,7 @@ def crosstable(
             raise ArenaError(f"{next(iter(filters))} picks runs, and does not apply to a fit.")
         fit, board = selection, None
     else:
-        fit = (board := standings.one(selection, filters)).fit
+        fit = (board := leaderboards.one(selection, filters)).fit
     ranked, labels = list(fit.table.index), board.labels() if board else {}
     if isinstance(players, str) or not hasattr(players, "__iter__"):
         count = whole("players", players, 2)

@@ -16,7 +16,7 @@ from matplotlib.patches import Patch
 
 from .._errors import ArenaError
 from .._params import DEFAULT_GAME
-from . import points, tables
+from . import curve_data, tables
 from .style import FLOPS, colours, dress, figure_or_new, literal, log_x
 
 _AXES = {"flops": FLOPS, "samples": "samples", "time": "training time (s)"}
@@ -157,7 +157,7 @@ def grouped_curves(
         raise ArenaError(f"x is flops, samples or time, not {x!r}.")
     if (band := band or "none") not in ("auto", *_BANDS):
         raise ArenaError(f"band is auto, error, seeds or none, not {band!r}.")
-    data = points.curve_points(selection, channel, filters)
+    data = curve_data.curve_points(selection, channel, filters)
     shown = _grouped(data, x, {"_panel": panel, "_color": color, "_style": style}, band)
     if band == "auto":
         band = "seeds" if _mostly_twins(shown) else "error"

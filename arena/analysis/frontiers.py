@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import optimize
 
 from .._errors import ArenaError, whole
-from . import points, tables
+from . import curve_data, tables
 
 _STEP = 0.1  # between a frontier's points, in powers of ten
 PARAMETERS = [
@@ -29,7 +29,7 @@ Run = np.ndarray  # (3, points): log10 FLOPs in order, eElo and its error
 
 def rows_of(selection: Source, needed: list[str], filters: dict[str, Any]) -> pd.DataFrame:
     """Returns the ratings that have all the `needed` columns, from one game."""
-    data = points.curve_points(selection, filters.pop("channel", None), filters)
+    data = curve_data.curve_points(selection, filters.pop("channel", None), filters)
     if missing := [column for column in needed if column not in data or data[column].isna().all()]:
         raise ArenaError(f"These ratings do not record their {missing[0]}, which this needs.")
     if "game" in data and data["game"].nunique() > 1:

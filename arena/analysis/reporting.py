@@ -14,11 +14,12 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tracking import _disk, files
+from tracking import files
+from tracking._support import disk
 
 from .._errors import ArenaError
 from .._params import ELO_PREFIX
-from . import crosstables, curves, records, standings, style, tables
+from . import crosstables, curves, kept_games, leaderboards, style, tables
 
 _LEADERS, _PLAYERS, _GAMES, _DPI = 12, 20, 3, 160
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
@@ -57,7 +58,7 @@ def _table(rows: pd.DataFrame) -> str:
     return f'<div class="wide"><table>{head}<tbody>{body}</tbody></table></div>'
 
 
-def _leaderboard(board: standings.Board) -> Iterator[str]:
+def _leaderboard(board: leaderboards.Board) -> Iterator[str]:
     rows = board.snapshots.sort_values("eelo", ascending=False, kind="stable")
     signs = rows["bound"].map({"lower": "≥ ", "upper": "≤ ", "": ""})
     table = pd.DataFrame(
@@ -77,11 +78,13 @@ def _leaderboard(board: standings.Board) -> Iterator[str]:
         yield f"<details><summary>{len(rest)} more</summary>{_table(rest)}</details>"
 
 
-def _samples(board: standings.Board) -> Iterator[str]:
+def _samples(board: leaderboards.Board) -> Iterator[str]:
     """Shows the games between the strongest players."""
     eelo, labels, leaders = board.fit.table["eelo"], board.labels(), _LEADERS
     # A large tournament has kept millions, so only the leaders' are read.
-    while len(kept := records.kept(board, eelo.index[:leaders])) < _GAMES and leaders < len(eelo):
+    while len(kept := kept_games.kept(board, eelo.index[:leaders])) < _GAMES and leaders < len(
+        eelo
+    ):
         leaders *= 2
     if kept.empty:
         return
@@ -94,7 +97,7 @@ def _samples(board: standings.Board) -> Iterator[str]:
     yield "</div>"
 
 
-def _section(board: standings.Board) -> Iterator[str]:
+def _section(board: leaderboards.Board) -> Iterator[str]:
     yield f"<h2>{escape(board.rules)}</h2>"
     yield from _leaderboard(board)
     try:
@@ -127,7 +130,7 @@ def report(
         raise ArenaError(f"A report is a web page, so end {path} in .html.")
     data = curves.grouped_curves(selection, x=x, figure=figure, **filters)
     channel, played = data.attrs["channel"], data["snapshot"].notna().any()
-    boards = standings.boards(selection, filters | {"channel": channel}) if played else []
+    boards = leaderboards.boards(selection, filters | {"channel": channel}) if played else []
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
@@ -140,5 +143,5 @@ def report(
         "</body></html>\n",
     ]
     path.parent.mkdir(parents=True, exist_ok=True)
-    _disk.write(path, "\n".join(parts).encode(errors="replace"))
+    disk.write(path, "\n".join(parts).encode(errors="replace"))
     return path

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullFormatter
 
-from tracking import _console, _disk
+from tracking._support import console, disk
 
 from .._errors import ArenaError
 from .._params import ELO_PREFIX
@@ -21,7 +21,7 @@ FLOPS = "training compute (FLOPs)"
 
 def literal(text: object, width: int = 60) -> str:
     """Keeps matplotlib from reading users' text as mathematics, or a long one from crowding it."""
-    text = _console.printable(str(text))
+    text = console.printable(str(text))
     if len(text) > width:
         text = f"{text[: width // 3]}…{text[width // 3 - width + 1 :]}"
     return text.replace("$", r"\$")
@@ -81,6 +81,6 @@ def save(figure: Figure, path: str | os.PathLike[str]) -> Path:
             f"Cannot tell what picture {path} should be; end it in .png, .svg or .pdf."
         )
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _disk.replacing(path) as draft:
+    with disk.replacing(path) as draft:
         figure.savefig(draft, format=kind, dpi=130)
     return path

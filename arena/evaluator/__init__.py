@@ -1,7 +1,7 @@
 """Plays games between agents. It knows nothing of runs or of the disk."""
 
-from .chunk import ChunkEvaluator
-from .chunks import evaluate
+from .chunked import evaluate
+from .in_memory import ChunkEvaluator
 from .results import Part, Progress, Result, Sample
 
 __all__ = ["ChunkEvaluator", "Part", "Progress", "Result", "Sample", "evaluate"]

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from .. import _devices
 from .._errors import ArenaError, whole
+from .._kernels import hardware
 from ..agents import Agent, SearchAgent
 from ..worlds import World, lines
 from ..worlds.lines import WorldFunc
@@ -32,7 +32,7 @@ def default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
         return _CPU_SLOTS
     searches = [a._gpu_bytes(sample) for a in agents.values() if isinstance(a, SearchAgent)]
     each = 16 * sample.obs.numel() + max(searches, default=0)
-    return max(1, min(_GPU_SLOTS, int(0.8 * _devices.free_bytes(device)) // each))
+    return max(1, min(_GPU_SLOTS, int(0.8 * hardware.free_bytes(device)) // each))
 
 
 @dataclass(frozen=True)

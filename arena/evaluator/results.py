@@ -7,7 +7,7 @@ import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from tracking._meter import Meter, clock
+from tracking._support.progress import Meter, clock
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from .._gpu import generators_lock
+from .._kernels.gpu_guard import generators_lock
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Results in, ratings out. docs/ratings.md gives the method."""
 
-from .doubts import RatingWarning
+from .diagnostics import RatingWarning
 from .fitting import Fit, fit
 from .reading import read
 

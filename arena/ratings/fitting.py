@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import special
 
 from .._errors import ArenaError
-from . import doubts, graph, solver, spread
+from . import diagnostics, graph, solver, standard_errors
 from .results import SEATLESS, Pairs, Results, Table
 
 ELO_PER_EELO = 400 / math.log(10)
@@ -30,7 +30,7 @@ class Workings:
     group: np.ndarray
     origin: int | None
     parameters: np.ndarray
-    covariance: spread.Covariance
+    covariance: standard_errors.Covariance
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         """Counts values from the anchor, which is pinned at 0, or from each group's mean."""
@@ -163,7 +163,9 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
         raise ArenaError(f"{n:,} players are more than the {_MAX_PLAYERS:,} that can be rated.")
     places = {name: i for i, name in enumerate(names)}
     if anchor is not None and anchor not in places:
-        raise ArenaError(f"The anchor {anchor!r} is not among the players: {doubts.some(names)}.")
+        raise ArenaError(
+            f"The anchor {anchor!r} is not among the players: {diagnostics.some(names)}."
+        )
     origin = None if anchor is None else places[anchor]
     played, pairs = checked.pairs()
     found = graph.structure(pairs)
@@ -172,8 +174,8 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
         pinned[found.group[origin]] = origin
     extra = graph.virtual_draws(pairs, found)
     solution = solver.solve(pairs, extra, pinned, first_move=first_move)
-    scales = spread.dispersions(pairs, solution, extra > 0, n - len(pinned) + first_move)
-    x, covariance = solution.parameters, spread.covariance(pairs, solution, *scales)
+    scales = standard_errors.dispersions(pairs, solution, extra > 0, n - len(pinned) + first_move)
+    x, covariance = solution.parameters, standard_errors.covariance(pairs, solution, *scales)
     inner = Workings(pairs, played, found.group, origin, x, covariance)
 
     eelo, errors = inner.centred(x[:-1]), np.sqrt(inner.variances())
@@ -200,13 +202,13 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
     shifts = (
         x[:-1] * 0
         if first_move or seatless
-        else np.abs(inner.centred(doubts.seat_shifts(pairs, solution)))
+        else np.abs(inner.centred(diagnostics.seat_shifts(pairs, solution)))
     )
     # An advantage of half an eElo is common, and this would then be more than a standard error.
     skewed = np.flatnonzero(shifts > np.clip(2 * stderr, 1e-9, 0.45))
     lopsided = [names[i] for i in skewed[np.argsort(-shifts[skewed], kind="stable")]]
     repeating = [(names[pairs.low[k]], names[pairs.high[k]]) for k in np.flatnonzero(repeats > 0.5)]
-    result.warnings.extend(doubts.of(result, list(repeating), lopsided))
+    result.warnings.extend(diagnostics.of(result, list(repeating), lopsided))
     return result
 
 
@@ -221,5 +223,5 @@ def fit(results: Results, anchor: Hashable | None = None, first_move: bool = Fal
     """
     result = quietly(results, anchor, first_move)
     for message in result.warnings:
-        warnings.warn(message, doubts.RatingWarning, 2)
+        warnings.warn(message, diagnostics.RatingWarning, 2)
     return result

@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import cg
 
 from .._errors import ArenaError
-from . import guessing
+from . import warm_start
 from .results import Pairs
 
 _MAX_STEPS = 200
@@ -145,8 +145,8 @@ def solve(
         return linalg.lapack.dpotrs(factor, slope, lower=True)[0], factor
 
     x = np.zeros(n + 1)
-    if guessing.suits(pairs) and (pinned < n).sum() == 1:
-        guess = guessing.guess(pairs, model.games.sum(0), model.points.sum(0))
+    if warm_start.suits(pairs) and (pinned < n).sum() == 1:
+        guess = warm_start.guess(pairs, model.games.sum(0), model.points.sum(0))
         x[:-1] = 0 if guess is None else guess - guess[pinned[0]]
     loss = None
     for _ in range(_MAX_STEPS):

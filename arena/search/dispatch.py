@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .. import _gpu
+from .._kernels import gpu_guard
 from ..worlds import Hex, World
 from .cpu import fused, general
 from .settings import Network, Outcome, Settings, outputs
@@ -19,7 +19,7 @@ StackedSearch = Callable[[Any, torch.Tensor, Settings, torch.Tensor, torch.Tenso
 
 
 @functools.cache
-def _self_check(boardsize: int) -> _gpu.Check:
+def _self_check(boardsize: int) -> gpu_guard.Check:
     def check(device: torch.device) -> None:
         from .gpu import selfcheck
 
@@ -36,7 +36,7 @@ def gpu_bytes(world: World, nodes: int, width: int) -> int:
 
 def stacked(networks: Sequence[Weights], world: Any) -> StackedSearch:
     """Returns a search of Hex that takes (world, which network, settings, seeds, noise)."""
-    if _gpu.usable(world.device, _self_check(world.boardsize)):
+    if gpu_guard.usable(world.device, _self_check(world.boardsize)):
         from .gpu import driver
 
         return driver.Stacked(networks, world.device)
@@ -58,7 +58,7 @@ def search(
         fits = weight is None or not weight.is_floating_point()
         return outputs(network, obs if fits else obs.to(weight), world.n_actions)
 
-    if type(world) is Hex and _gpu.usable(world.device, _self_check(world.boardsize)):
+    if type(world) is Hex and gpu_guard.usable(world.device, _self_check(world.boardsize)):
         from .gpu import driver
 
         return driver.search(world, call, settings, seeds, noise)

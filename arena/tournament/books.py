@@ -15,7 +15,7 @@ from .._errors import ArenaError
 from .._ledger import BOOK_MARK
 from ..ratings.reading import text
 from ..worlds import lines
-from .entrants import Field
+from .entering import Field
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from .. import schedules
 from .._errors import ArenaError
 from . import forecast, publishing, shipped
 from .books import Book
-from .entrants import CHEAP, Entrant, Field
-from .fixed import Fixed
+from .entering import CHEAP, Entrant, Field
+from .ladders import Fixed
 from .rounds import EVERY_GAME, Venue, worldfunc
 from .scheduling import Roles, Schedule
 

@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tracking import _disk
+from tracking._support import disk
 
 from .._errors import ArenaError
 from .._ledger import Ledger
-from .._records import Game, kept
+from .._ledger.notation import Game, kept
 
 
 def _text(game: Game, path: Path) -> str:
@@ -32,7 +32,7 @@ def checked(given: str | os.PathLike[str], rules: Iterable[str]) -> Path:
 
 def write(path: Path, ledger: Ledger, rules: Sequence[str]) -> None:
     games = [game for name in rules for game in kept(ledger, name)]
-    _disk.write(path, "\n".join(_text(game, path) for game in games).encode(errors="replace"))
+    disk.write(path, "\n".join(_text(game, path) for game in games).encode(errors="replace"))
     if lacking := sum(ledger.results(name).games.sum() for name in rules) - len(games):
         message = f"{path} lacks {lacking:,} earlier games, whose moves were not kept."
         warnings.warn(message, stacklevel=3)

@@ -16,7 +16,7 @@ from ..evaluator.lineup import Lineup, blaming
 from ..evaluator.pool import default_slots
 from ..worlds import World, lines
 from ..worlds.lines import WorldFunc
-from .entrants import CHEAP, Entrant
+from .entering import CHEAP, Entrant
 
 HOUR = 3600
 _MOST_RUNS = 6  # that are timed. The others are taken to be like them

@@ -20,7 +20,7 @@ import pandas as pd
 from scipy import linalg, special
 
 from ..ratings import Fit
-from .entrants import CHEAP
+from .entering import CHEAP
 
 # An error is good enough within this factor of the full ladder's.
 _SLACK = 1.2

@@ -12,14 +12,14 @@ import torch
 
 from tracking import files
 
-from .. import _devices
 from .._errors import ArenaError, whole
+from .._kernels import hardware
 from .._ledger import Ledger
 from ..worlds.lines import Line
-from . import cluster, entrants, exporting
+from . import cluster, entering, exporting
 from .books import Openings
 from .contest import Contest
-from .fixed import Fixed, Player
+from .ladders import Fixed, Player
 from .rounds import EVERY_GAME, Venue
 from .scheduling import Schedule
 
@@ -98,17 +98,17 @@ def play(
         whole("keep", keep, 0, EVERY_GAME) if export is None else EVERY_GAME,
     )
     if scheduler is None:
-        _devices.every(device)
+        hardware.every(device)
     failures: dict[str, str] = {}
     if selection is None and engines:
         if game is None:
             raise ArenaError("Say which game the engines are to play, such as game chess.")
-        fields = [entrants.bare(game, boardsize, max_moves)]
+        fields = [entering.bare(game, boardsize, max_moves)]
     elif (game, boardsize, max_moves) != (None, None, None):
         raise ArenaError("Runs play the game that they trained on; game is for engines alone.")
     else:
-        fields = entrants.fields(_several(selection), _several(nodes), failures)
-    opposed = {f.rules: f.entrants for f in entrants.fields(rivals, [], failures)} if rivals else {}
+        fields = entering.fields(_several(selection), _several(nodes), failures)
+    opposed = {f.rules: f.entrants for f in entering.fields(rivals, [], failures)} if rivals else {}
     if rivals and not any(field.rules in opposed for field in fields):
         raise ArenaError(
             f"The selection plays {fields[0].rules}, and its opponents {next(iter(opposed))}; "

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from tracking import DamageWarning, _disk, stats, storage
+from tracking import DamageWarning, stats, storage
+from tracking._support import disk
 
 from .._ledger import Ledger
 from .._params import ELO_PREFIX
 from ..agents.protocol import RESIGNED
-from ..ratings import Fit, RatingWarning, doubts, fitting
-from .entrants import Entrant
+from ..ratings import Fit, RatingWarning, diagnostics, fitting
+from .entering import Entrant
 
 COLUMNS = ["player", "run", "snapshot", "nodes", "eelo", "stderr", "games", "bound"]
 
@@ -52,8 +53,8 @@ def _rate(fitter: Fitter, entrants: Sequence[Entrant]) -> pd.DataFrame:
     if entrants and (fit := fitter.fit()):
         for message in fit.warnings:
             advice = "an interrupted job left them so, and running it again evens them"
-            if not message.startswith(doubts.BOUNDS):  # the table has a column for those
-                warnings.warn(message.replace(doubts.FIT_THE_SEATS, advice), RatingWarning, 2)
+            if not message.startswith(diagnostics.BOUNDS):  # the table has a column for those
+                warnings.warn(message.replace(diagnostics.FIT_THE_SEATS, advice), RatingWarning, 2)
         rated = fit.table.dropna().to_dict("index")
         rows = [
             (e.name, e.run, e.idx, e.nodes, *rated[name].values(), fit.bounds.get(name, ""))
@@ -105,7 +106,7 @@ def settle(
 ) -> pd.DataFrame:
     """Rates everyone, and publishes the selected players' ratings."""
     # Of two jobs, the one that publishes last is then the one that saw the most games.
-    with _disk.locked(fitter.ledger.path.parent, "ratings"):
+    with disk.locked(fitter.ledger.path.parent, "ratings"):
         table = _rate(fitter, everyone)
         _publish(table, selected, fitter.anchor)
     return table

@@ -15,12 +15,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .. import _devices, common
+from .. import common
+from .._kernels import hardware
 from .._ledger import Ledger
 from ..evaluator import Progress, Result, evaluate
 from ..worlds import World, lines
 from .books import Book
-from .entrants import CHEAP, Entrant, Field
+from .entering import CHEAP, Entrant, Field
 
 # Within a chunk, results wait about this long for the ledger, whose commits wait for the disk.
 _COMMIT_SECONDS = 1.0
@@ -29,7 +30,7 @@ _CPU = torch.device("cpu")
 
 
 def _world(factory: common.GameFactory, boardsize: Any, device: Any, n_envs: int) -> World:
-    return factory(n_envs, boardsize, _devices.resolve(device))
+    return factory(n_envs, boardsize, hardware.resolve(device))
 
 
 def worldfunc(field: Field, device: str | torch.device) -> lines.WorldFunc:
@@ -74,7 +75,7 @@ class Venue:
     @property
     def devices(self) -> list[torch.device]:
         """Where this process plays. With an executor it only loads the agents, onto the CPU."""
-        return _devices.every(self.device) if self.executor is None else [_CPU]
+        return hardware.every(self.device) if self.executor is None else [_CPU]
 
     def play(
         self,

@@ -12,7 +12,7 @@ from pathlib import Path
 from .._ledger import Ledger
 from .._params import REFERENCE
 from ..evaluator import Result
-from .entrants import Entrant
+from .entering import Entrant
 
 PATH = Path(__file__).with_name("shipped.csv")
 COLUMNS = ("rules", "player1", "player2", "wins1", "wins2", "draws", "moves")

@@ -21,15 +21,16 @@ import torch
 
 from tracking import TrackingError, files, runs, stats, storage
 
-from .. import _devices, common, schedules
+from .. import common, schedules
 from .._errors import ArenaError, whole
+from .._kernels import hardware
 from .._ledger import Ledger
 from .._params import ELO_PREFIX, REFERENCE
 from ..agents import Agent
 from ..evaluator import evaluate
 from ..ratings import fitting
 from ..ratings.results import frame_of
-from . import entrants, fixed, rounds, shipped
+from . import entering, ladders, rounds, shipped
 from .books import Book
 
 _CHANNEL = ELO_PREFIX + REFERENCE
@@ -57,12 +58,12 @@ class Watcher:
         if not (isinstance(every, int | float) and every >= 0):
             raise ArenaError(f"every must be 0 seconds or more, not {every!r}.")
         self.run, self._games, self._every = runs.resolve(run), whole("games", games, 1), every
-        self._device, params = _devices.resolve(device), common._params(self.run)
-        self._field = entrants.Field(entrants.rules_of(params), params, [])
+        self._device, params = hardware.resolve(device), common._params(self.run)
+        self._field = entering.Field(entering.rules_of(params), params, [])
         self._tried: pd.Timestamp | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
-    def _ladder(self, rungs: dict[str, entrants.Entrant]) -> pd.DataFrame:
+    def _ladder(self, rungs: dict[str, entering.Entrant]) -> pd.DataFrame:
         """Returns the rungs' games with each other, after playing neighbours that lack them."""
         ledger, field, ids = Ledger(), self._field, list(rungs)
         apart = np.abs(np.subtract.outer(range(len(ids)), range(len(ids))))
@@ -76,7 +77,7 @@ class Watcher:
 
     def _rate(self, agent: Agent, seed: int) -> tuple[float, float]:
         """A few games against every rung find the nearest, where a game tells the most."""
-        rungs = {rung.id: rung for rung in fixed.ladder()}
+        rungs = {rung.id: rung for rung in ladders.ladder()}
         agents = {_SUBJECT: agent, **{i: rung.load(self._device) for i, rung in rungs.items()}}
         worldfunc, known = rounds.worldfunc(self._field, self._device), self._ladder(rungs)
         opponents, results = list(rungs), list[Any]()

@@ -1,7 +1,7 @@
 """Learners, which record what they do as runs."""
 
-from .selfplay import train
+from .ppo_training import ppo
+from .selfplay_training import train
 from .switch import PolicySwitch
-from .versus import ppo
 
 __all__ = ["PolicySwitch", "ppo", "train"]

@@ -12,7 +12,7 @@ from .._errors import NetworkError
 from ..agents import Decision, LanguageAgent
 from ..search.settings import outputs
 from ..worlds import World
-from .learner import multiply_adds
+from .selfplay_learner import multiply_adds
 
 Scored = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 

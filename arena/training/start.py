@@ -13,13 +13,14 @@ import torch
 
 from tracking import DamagedError, DamageWarning, NotFoundError, runs, storage
 
-from .. import _devices, common
+from .. import common
 from .._errors import ArenaError, whole
+from .._kernels import hardware
 from .._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
 from ..agents.baselines import random_moves
 from ..search import dispatch
 from ..worlds import lines
-from .learner import USUAL_ENVS, buffer_bytes
+from .selfplay_learner import USUAL_ENVS, buffer_bytes
 
 _SHAPE = ("game", "boardsize", "max_moves", "network", "width", "depth")
 _DEFAULTS = {
@@ -78,7 +79,7 @@ def _gpu_envs(params: dict[str, Any], device: torch.device) -> int:
     worldfunc = functools.partial(common._world, params, device="cpu")
     world, length = worldfunc(1), lines.mean_length(worldfunc, random_moves)
     search = dispatch.gpu_bytes(world, whole("nodes", params["nodes"], 1), params["width"])
-    n_envs, memory = _GPU_ENVS, _devices.free_bytes(device) / 4
+    n_envs, memory = _GPU_ENVS, hardware.free_bytes(device) / 4
     while n_envs > USUAL_ENVS and n_envs * length > _GENERATION:
         n_envs //= 2
     while n_envs > 1 and buffer_bytes(world, n_envs) + n_envs * search > memory:

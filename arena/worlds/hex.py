@@ -12,8 +12,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from .. import _devices, _drawing, _gpu
+from .. import _drawing
 from .._errors import ArenaError, IllegalMoveError, whole
+from .._kernels import gpu_guard, hardware
 from . import hex_cpu
 from .protocol import TensorWorld, Transition, checked_actions
 
@@ -45,7 +46,7 @@ class Hex(TensorWorld):
         """Returns `n_envs` empty boards."""
         n_envs = whole("n_envs", n_envs, 0)
         size = whole("boardsize", boardsize, MIN_SIZE, MAX_SIZE)
-        device = _devices.resolve(device)
+        device = hardware.resolve(device)
         groups = torch.zeros((n_envs, size * size), dtype=torch.int16, device=device)
         return cls(groups, torch.zeros(n_envs, dtype=torch.int64, device=device), size)
 
@@ -114,7 +115,7 @@ class Hex(TensorWorld):
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         actions, check = self._checked(actions), _rules_check(self.boardsize)
-        illegal, outputs = self._play(actions, _gpu.usable(actions.device, check))
+        illegal, outputs = self._play(actions, gpu_guard.usable(actions.device, check))
         if illegal >= 0:
             action = int(actions[illegal])
             fault = f"is not from 0 to {self.n_actions - 1}"
@@ -203,7 +204,7 @@ class Hex(TensorWorld):
 
 
 @functools.cache
-def _rules_check(size: int) -> _gpu.Check:
+def _rules_check(size: int) -> gpu_guard.Check:
     return functools.partial(_check_gpu_rules, size)
 
 

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .._jit import at, inlined, intrinsic, kernel
+from .._kernels.compiling import at, inlined, intrinsic, kernel
 
 NO_GROUP = 32767
 CHUNK = 32  # a board padded to a multiple of this is the quickest to play on

@@ -11,10 +11,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from tracking._extras import need
+from tracking._support.extras import need
 
-from .. import _devices
 from .._errors import ArenaError, IllegalMoveError, whole
+from .._kernels import hardware
 from .protocol import Transition, checked_actions
 
 # Raise this when the outcome of any game could change, so that old results are not mixed in.
@@ -153,7 +153,7 @@ class OpenSpiel:
         """
         rules = _rules(str(game), boardsize, max_moves)
         states = _objects([rules.start] * whole("n_envs", n_envs, 0))
-        return cls(rules, states, _devices.resolve(device))
+        return cls(rules, states, hardware.resolve(device))
 
     @property
     def rules(self) -> str:

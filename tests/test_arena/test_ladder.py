@@ -15,8 +15,8 @@ from arena import ArenaError, evaluate, ratings, schedules
 from arena._ledger import Ledger
 from arena.agents import RandomAgent, baselines
 from arena.ratings import fitting
-from arena.tournament import fixed, forecast, shipped
-from arena.tournament.entrants import Entrant
+from arena.tournament import forecast, ladders, shipped
+from arena.tournament.entering import Entrant
 from arena.tournament.near_ladder import NearLadder
 from arena.worlds import Hex
 
@@ -27,7 +27,7 @@ RUNGS = np.array([-14, -13.9, -13, -12, -9.8, -7.9, -6.2, -4.9, -3.9, -3.1, -1.5
 
 @pytest.mark.parametrize("size", range(3, 12))
 def test_a_sample_of_the_shipped_games_replays_exactly(size):
-    ladder = {rung.id: rung for rung in fixed.ladder()}
+    ladder = {rung.id: rung for rung in ladders.ladder()}
     table = shipped.results(f"hex-{size}/v1", list(ladder.values()))
     # Every rung is in the sample on the smallest board, and the quick ones on all.
     limit = {3: 4096, 4: 1024, 5: 256}.get(size, 16)

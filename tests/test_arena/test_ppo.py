@@ -9,7 +9,7 @@ import arena
 from arena import ArenaError, ChunkEvaluator, PolicySwitch, common
 from arena.agents import Decision, FCModel, LanguageAgent, RandomAgent
 from arena.agents.language.agent import PROMPT
-from arena.training import policies, proximal
+from arena.training import policies, ppo_learner
 from arena.worlds import Hex, OpenSpiel
 from tracking import runs, stats, storage
 
@@ -56,7 +56,7 @@ def test_the_switch_goes_by_whose_turn_it_is():
 
 def test_advantages_are_the_textbooks():
     rewards, ended = torch.tensor([[0.0], [0], [-1], [0]]), torch.tensor([[0], [0], [1], [0]]) > 0
-    found = proximal.advantages(rewards, rewards * 0, ended, torch.tensor([0.5]), 0.99, 0.95)
+    found = ppo_learner.advantages(rewards, rewards * 0, ended, torch.tensor([0.5]), 0.99, 0.95)
     assert found[:, 0].tolist() == pytest.approx([-0.8845, -0.9405, -1, 0.495], abs=5e-5)
 
 
@@ -77,7 +77,7 @@ def test_the_ratio_is_one_before_the_first_update_and_only_the_learner_is_scored
         "minibatch": 99,
         "entropy": 0,
     }
-    learner = proximal.Proximal(policy, PolicySwitch(noughts, RandomAgent(), 3), params)
+    learner = ppo_learner.Proximal(policy, PolicySwitch(noughts, RandomAgent(), 3), params)
     rollout = learner.collect()
     assert len(rollout.turns) == 12 and not rollout.advantages.requires_grad
     assert (policy.score(rollout.turns)[0] - rollout.logs).abs().max() < 1e-4

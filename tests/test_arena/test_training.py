@@ -8,7 +8,7 @@ from toys import Pile, finish, network, pile_values
 import arena
 from arena import ArenaError, ChunkEvaluator, common, ratings
 from arena.agents import RandomAgent
-from arena.training import learner
+from arena.training import selfplay_learner
 from arena.worlds import Hex
 from tracking import DamageWarning, archive, files, runs, stats, storage
 
@@ -43,10 +43,12 @@ def test_many_games_at_once_take_as_many_gradient_steps_and_start_at_every_stage
     for n_envs in (256, 2048):
         run = arena.train(**TINY | {"n_envs": n_envs}, **QUIET, samples=4096)
         assert storage.load_latest(run)["moments"][0]["step"] == 16
-    world = learner.first_positions(lambda n: Hex.initial(n, 5), 2048)
+    world = selfplay_learner.first_positions(lambda n: Hex.initial(n, 5), 2048)
     assert torch.bincount(world.board.count_nonzero((1, 2)))[:12].min() > 100
-    buffer = vars(learner._Buffer(world)).values()
-    assert learner.buffer_bytes(world, 2048) == sum(x.nbytes for x in buffer if torch.is_tensor(x))
+    buffer = vars(selfplay_learner._Buffer(world)).values()
+    assert selfplay_learner.buffer_bytes(world, 2048) == sum(
+        x.nbytes for x in buffer if torch.is_tensor(x)
+    )
 
 
 def test_a_game_with_no_board_size_resumes():
@@ -57,14 +59,14 @@ def test_a_game_with_no_board_size_resumes():
 
 
 def test_an_interrupted_run_resumes_to_its_budget(monkeypatch):
-    step, calls = learner.Learner.step, itertools.count()
+    step, calls = selfplay_learner.Learner.step, itertools.count()
 
     def interrupted(self):
         if next(calls) == 6:
             raise KeyboardInterrupt
         return step(self)
 
-    monkeypatch.setattr(learner.Learner, "step", interrupted)
+    monkeypatch.setattr(selfplay_learner.Learner, "step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         arena.train(**TINY, **QUIET, samples=160)
     assert runs.status(-1) == "killed"

@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 
-from tracking import _tensors, runs, stats, storage  # noqa: F401  (imported once, before the forks)
+from tracking import runs, stats, storage
 
 run, folder = sys.argv[1:]
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tracking import _life, files, logs, maintenance, runs, stats, storage
+from tracking import files, logs, maintenance, runs, stats, storage
+from tracking._store import liveness
 
 WRITERS = Path(__file__).parent / "killed_writers.py"
 
@@ -139,7 +140,7 @@ def test_an_orphan_does_not_keep_a_killed_run_running():
 
 
 def test_a_writer_on_another_machine_goes_by_its_heartbeat(monkeypatch):
-    monkeypatch.setattr(_life, "HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(liveness, "HEARTBEAT_SECONDS", 0.01)
     with stats.to_run(run := runs.new_run()):
         (path,) = files.path(run, "writers").iterdir()
         os.utime(path, (0, 0))

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from repos import commit, git
 
-from tracking import _secrets, logs, runs
+from tracking import logs, runs
+from tracking._store import redaction
 
 
 def test_provenance_is_recorded_and_no_secret_is(python, tmp_path, root):
@@ -65,7 +66,9 @@ def test_the_docs_list_all_that_is_recorded(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     info = runs.info(runs.new_run("needs tidying"))
     page = (Path(__file__).parents[2] / "docs/recorded.md").read_text()
-    assert {*info, *_secrets._ALLOWED} <= set(re.findall(r"`(\w+)`", page)) and info["_git"] is None
+    assert {*info, *redaction._ALLOWED} <= set(re.findall(r"`(\w+)`", page)) and info[
+        "_git"
+    ] is None
 
 
 def test_logs_keep_their_order_their_lines_and_the_final_error():

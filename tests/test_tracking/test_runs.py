@@ -10,16 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracking import (
-    DamageWarning,
-    NotFoundError,
-    TrackingError,
-    _catalog,
-    _index,
-    files,
-    runs,
-    stats,
-)
+from tracking import DamageWarning, NotFoundError, TrackingError, files, runs, stats
+from tracking._store import catalog, listing_cache
 
 STANDARD = ["_created", "_env", "description", "parent", "params", "status", "job"]
 
@@ -190,11 +182,11 @@ def test_copying_a_run_moves_it(tmp_path, monkeypatch):
 def test_the_index_is_only_a_cache(root, monkeypatch):
     made = [runs.new_run(params={"shape": (i, math.inf)}) for i in range(5)]
     expected = runs.pandas()
-    monkeypatch.setattr(_index, "MIN_RUNS", 1)
-    monkeypatch.setattr(_index, "_SETTLE_NS", 0)
+    monkeypatch.setattr(listing_cache, "MIN_RUNS", 1)
+    monkeypatch.setattr(listing_cache, "_SETTLE_NS", 0)
     runs.pandas()
     with monkeypatch.context() as patch:
-        patch.setattr(_catalog, "read", pytest.fail)
+        patch.setattr(catalog, "read", pytest.fail)
         pd.testing.assert_frame_equal(runs.pandas(), expected)
 
     with runs.update(made[0]) as info:

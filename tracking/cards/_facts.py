@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from .. import _store, runs, stats, storage
+from .. import runs, stats, storage
 from .._errors import NotFoundError, TrackingError
+from .._store import catalog, snapshot_files
 from ..stats._channel import NO_LAST_VALUE
 
 _ELO = "elo-"
@@ -93,9 +94,9 @@ def _present(value: Any) -> Any:
 
 
 def number(run: str, snapshot: int) -> int:
-    if not storage._numbers(_store.run_folder(run), "json"):
+    if not snapshot_files.numbers(catalog.run_folder(run), "json"):
         raise NotFoundError(f"Run {run} has no snapshots; storage.save_snapshot stores one.")
-    return storage._existing(run, snapshot)
+    return snapshot_files.existing(run, snapshot)
 
 
 def gather(run: str, snapshot: int) -> dict[str, Any]:

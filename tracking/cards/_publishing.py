@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from .. import _store, runs, storage
+from .. import runs, storage
 from .._errors import TrackingError
-from .._extras import need
+from .._store import catalog, snapshot_files
+from .._support.extras import need
 from . import _facts, _rendering
 
 
@@ -13,7 +14,7 @@ def _weights(run: str, idx: int) -> bytes:
 
     if tensors := _facts.weights(storage.load_snapshot(run, idx)):
         return safetensors.torch.save(tensors, {"format": "pt"})
-    return storage._verified(_store.run_folder(run), idx)
+    return snapshot_files.verified(catalog.run_folder(run), idx)
 
 
 def push(

@@ -11,9 +11,10 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from .. import _console, _disk, _text, files, runs
+from .. import files, runs
 from .._errors import TrackingError
-from .._extras import need
+from .._support import console, decoding, disk
+from .._support.extras import need
 from . import _facts
 
 FILE = "card.md"
@@ -29,7 +30,7 @@ class _Raw(str):
 
 def _markdown(text: str) -> str:
     """Escapes all that could be markup, in a paragraph or in a table's cell."""
-    text = _console.printable(" ".join(text.split()))
+    text = console.printable(" ".join(text.split()))
     text = re.sub(
         r"([\\`*\[\]<>|~$&#!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=/)|(?<=www)\.)", r"\\\1", text
     )
@@ -77,7 +78,7 @@ def _sealed(body: str) -> str:
 def render(run: str | int, snapshot: int = -1, *, template: PathLike | None = None) -> str:
     """Returns a snapshot's card. `template` is a Jinja2 file; docs/cards.md lists its variables."""
     missing: list[str] = []
-    environment, source = _environment(missing), _text.read(template or _DEFAULT)
+    environment, source = _environment(missing), decoding.read(template or _DEFAULT)
     facts = _facts.gather(runs.resolve(run), snapshot)
     try:
         body = environment.from_string(source).render(facts)
@@ -105,14 +106,14 @@ def save(
 ) -> Path:
     """Writes the card, by default to the run's `card.md`. Only `force` replaces an edited file."""
     card, path = render(run, snapshot, template=template), _place(run, output)
-    held = _text.read(path) if path.exists() and not force else ""
+    held = decoding.read(path) if path.exists() and not force else ""
     if held.strip() and held != _sealed(held.rpartition(_SEAL.partition("{")[0])[0]):
         raise TrackingError(
             f"{path} was written or edited by hand; move the edits to a --template, "
             "or replace it with --force."
         )
     path.parent.mkdir(parents=True, exist_ok=True)
-    _disk.write(path, card.encode())
+    disk.write(path, card.encode())
     return path
 
 
@@ -125,4 +126,4 @@ def stale(
 ) -> bool:
     """Tells whether the saved card is missing, or differs from what `save` would write now."""
     path = _place(run, output)
-    return not path.exists() or _text.read(path) != render(run, snapshot, template=template)
+    return not path.exists() or decoding.read(path) != render(run, snapshot, template=template)

@@ -9,7 +9,8 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from .. import _disk, archive
+from .. import archive
+from .._support import disk
 from . import _queue, _wrapper
 from ._queue import Job, Queue
 from ._submitting import SOURCES
@@ -42,7 +43,7 @@ def prepare(folder: Path, job: Job, env: dict[str, str], grace: float) -> None:
     stem, cwd, source = _queue.stem(folder, job), Path(job.cwd), None
     if job.archive:
         if not (source := stem.parent / "source").exists():
-            with _disk.scratch(stem.parent) as draft:
+            with disk.scratch(stem.parent) as draft:
                 archive._unpack(folder / SOURCES / job.archive, draft)
                 draft.rename(source)
         (cwd := source / cwd).mkdir(parents=True, exist_ok=True)

@@ -9,8 +9,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import _secrets
 from .._errors import TrackingError
+from .._store import redaction
 
 Command = str | Sequence[str | os.PathLike[str]]
 BUILT_IN = ("job", "description")
@@ -114,7 +114,7 @@ def refuse_unfit(words: list[str], params: dict[str, Any], secrets: list[str]) -
     if any("\0" in word for word in words):
         raise TrackingError("A command cannot hold a NUL character; remove it.")
     record = {"words": words, "params": params}
-    if _secrets.command(words) != words or _secrets.scrubbed(record, secrets) != record:
+    if redaction.command(words) != words or redaction.scrubbed(record, secrets) != record:
         raise TrackingError(
             "The command or its params hold what looks like a secret, and would be stored; "
             "put it in the supervisor's environment instead."

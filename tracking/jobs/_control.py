@@ -7,8 +7,8 @@ import os
 import re
 from pathlib import Path
 
-from .. import _catalog, _secrets
 from .._errors import NotFoundError, TrackingError
+from .._store import catalog, redaction
 from . import _queue, _slurm, _supervisor
 from ._queue import Event, Job, Queue
 from ._submitting import count, identity
@@ -43,7 +43,7 @@ def _select(queue: Queue, pattern: str | int) -> list[Job]:
 
 
 def matches(job: Job, pattern: str) -> bool:
-    return _catalog.matches(job.description, pattern) or _catalog.matches(job.name, pattern)
+    return catalog.matches(job.description, pattern) or catalog.matches(job.name, pattern)
 
 
 def jobs(status: str | None = None, description: str = "*") -> dict[str, Job]:
@@ -126,7 +126,7 @@ def log(name: str | int, *, tail: int | None = None) -> str:
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.removesuffix("\n").split("\n")]
     lines = lines if tail is None else lines[max(len(lines) - count("tail", tail, 0), 0) :]
     text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", "".join(f"{line}\n" for line in lines if text))
-    return _secrets.scrub(text, _secrets.known())
+    return redaction.scrub(text, redaction.known())
 
 
 def events(
@@ -146,4 +146,4 @@ def note(text: str, name: str | int | None = None) -> Event:
         raise TrackingError("A note needs some text.")
     about = "" if name is None else job(name).name
     with _queue.opened(_queue.home(create=True), write=True) as queue:
-        return queue.tell(about, "note", _secrets.scrub(text, _secrets.known()))
+        return queue.tell(about, "note", redaction.scrub(text, redaction.known()))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._errors import TrackingError
-from .._meter import clock
+from .._support.progress import clock
 from ..stats import _channel
 from . import _queue
 from ._queue import Job

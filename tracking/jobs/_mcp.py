@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from .. import _console
 from .._errors import TrackingError
-from .._extras import need
+from .._support import console
+from .._support.extras import need
 from . import _control, _results, _submitting, _suggesting
 from ._supervisor import Supervisor
 from ._templates import Template
@@ -77,7 +77,7 @@ class _Tools:
         """Gives a template's newest finished jobs, its Pareto front, and three points to try."""
         chosen = self._template(template)
         table = _results.results(chosen.pattern)
-        reply = {"results": _console.plain(table.tail(_ROWS).reset_index().to_dict("records"))}
+        reply = {"results": console.plain(table.tail(_ROWS).reset_index().to_dict("records"))}
         goals: dict[str, Any] = {"maximize": chosen.maximize, "minimize": chosen.minimize}
         try:
             found = _suggesting.suggest(chosen.space, chosen.pattern, **goals)
@@ -113,7 +113,7 @@ def _supervise(supervisor: Supervisor) -> None:
         try:
             supervisor.work(forever=True)
         except (TrackingError, OSError) as error:
-            _console.say(f"Warning: {error}")
+            console.say(f"Warning: {error}")
             time.sleep(10)
 
 
@@ -124,7 +124,7 @@ def serve(templates: dict[str, Template], supervisor: Supervisor | None) -> None
         @functools.wraps(tool)
         def call(**arguments: Any) -> Any:
             if arguments.get("job"):
-                arguments["job"] = _console.run_named(arguments["job"])
+                arguments["job"] = console.run_named(arguments["job"])
             try:
                 return tool(**arguments)
             except (TrackingError, OSError) as error:  # the SDK hides the text of any other kind

@@ -13,8 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .. import _disk, _sqlite, _store
 from .._errors import DamagedError, TrackingError
+from .._store import layout
+from .._support import disk, sqlite
 from ._wrapper import now
 
 FORMAT = 1
@@ -89,7 +90,7 @@ _FIELDS = {f.name for f in dataclasses.fields(Job)} - {"name", "status"}
 
 
 def home(*, create: bool = False) -> Path:
-    folder = _store.root(create=create) / _store.JOBS
+    folder = layout.root(create=create) / layout.JOBS
     if create:
         folder.mkdir(exist_ok=True)
     return folder
@@ -102,8 +103,8 @@ def stem(folder: Path, job: Job) -> Path:
 
 def runs_of(folder: Path, job: Job) -> list[str]:
     """Returns the runs still there that its newest attempt made or wrote to, oldest first."""
-    marked = _disk.listdir(f"{stem(folder, job)}.runs")
-    return [run for run in marked if (folder.parent / "runs" / run / _store.INFO).exists()]
+    marked = disk.listdir(f"{stem(folder, job)}.runs")
+    return [run for run in marked if (folder.parent / "runs" / run / layout.INFO).exists()]
 
 
 class Queue:
@@ -179,5 +180,5 @@ class Queue:
 
 @contextmanager
 def opened(folder: Path, *, write: bool = False) -> Iterator[Queue]:
-    with _sqlite.transaction(folder / _store.QUEUE, _SCHEMA, FORMAT, write, TrackingError) as db:
+    with sqlite.transaction(folder / layout.QUEUE, _SCHEMA, FORMAT, write, TrackingError) as db:
         yield Queue(db)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
-from .._extras import need
+from .._support.extras import need
 from . import _attempts, _queue, _wrapper
 from ._queue import Job
 from ._submitting import count

@@ -15,9 +15,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import _catalog, _disk, _secrets, _sources
 from .. import archive as archives
 from .._errors import TrackingError
+from .._store import catalog, redaction, source_trees
+from .._support import disk
 from . import _commands, _queue, _wrapper
 from ._commands import Command
 from ._queue import Job
@@ -36,15 +37,15 @@ def _archived(folder: Path) -> tuple[str, str]:
     """Stores the working tree once for all who submit it. Returns its name, and our place in it."""
     here, sources = Path.cwd(), folder / SOURCES
     sources.mkdir(exist_ok=True)
-    with _disk.scratch(sources) as draft:
+    with disk.scratch(sources) as draft:
         draft.mkdir()
-        entries = _sources.working_tree(here, folder.parent)
-        made = archives._store_entries(draft, entries, _secrets.known())
-        name = f"{_disk.sha256(made.path)[:16]}.tar.gz"
+        entries = source_trees.working_tree(here, folder.parent)
+        made = archives._store_entries(draft, entries, redaction.known())
+        name = f"{disk.sha256(made.path)[:16]}.tar.gz"
         os.replace(made.path, sources / name)
     if notable := archives._describe(made.left_out):
         warnings.warn(f"Left out of the archive: {notable}.", stacklevel=4)
-    return name, str(here.resolve().relative_to(_sources.top_of(here)[0].resolve()))
+    return name, str(here.resolve().relative_to(source_trees.top_of(here)[0].resolve()))
 
 
 def _drafts(
@@ -52,7 +53,7 @@ def _drafts(
 ) -> list[Job]:
     if not isinstance(description, str):
         raise TrackingError(f"description must be text, not {description!r}.")
-    words, secrets, drafts = _commands.words_of(command), _secrets.known(), []
+    words, secrets, drafts = _commands.words_of(command), redaction.known(), []
     shared: dict[str, Any] = {
         "cpus": count("cpus", cpus, 1),
         "gpus": count("gpus", gpus, 0),
@@ -60,7 +61,7 @@ def _drafts(
         "submitted": _wrapper.now(),
     }
     for params in map(_commands.checked, points):
-        name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{_disk.token()[:10]}"
+        name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{disk.token()[:10]}"
         about = _commands.filled(description, params)
         values = {"job": name, "description": about, **params}
         filled = [_commands.filled(word, values) for word in words]
@@ -132,10 +133,10 @@ def _holders(queue: _queue.Queue, runs: dict[str, dict[str, Any]]) -> list[_Hold
 def acknowledged(description: str = "*") -> list[dict[str, Any]]:
     """Returns the params of every job and run whose description matches, cancelled ones apart."""
     folder = _queue.home()
-    runs = _catalog.scan(folder.parent / "runs")
+    runs = catalog.scan(folder.parent / "runs")
     with _queue.opened(folder) as queue:
         holders = _holders(queue, runs)
-    found = (params for about, params, _ in holders if _catalog.matches(about, description))
+    found = (params for about, params, _ in holders if catalog.matches(about, description))
     return list({identity(params, params): params for params in found}.values())
 
 
@@ -203,7 +204,7 @@ def sweep(
         command, _points(grid, count("max_points", max_points, 1)), description, cpus, gpus
     )
     folder = _queue.home(create=not dry_run)
-    runs = _catalog.scan(folder.parent / "runs")
+    runs = catalog.scan(folder.parent / "runs")
     drafts = _with_source(drafts, folder) if archive and not dry_run else drafts
     with _queue.opened(folder, write=not dry_run) as queue:
         drafts = _missing(drafts, _holders(queue, runs))

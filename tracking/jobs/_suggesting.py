@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import TrackingError
-from .._extras import need
+from .._support.extras import need
 from . import _commands, _control, _results, _submitting
 from ._results import Measures
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .. import _text
 from .._errors import TrackingError
+from .._support import decoding
 from . import _commands, _submitting, _suggesting
 
 
@@ -55,7 +55,7 @@ class Template:
 
 def load(path: Path) -> dict[str, Template]:
     try:
-        tables = tomllib.loads(_text.read(path))
+        tables = tomllib.loads(decoding.read(path))
     except tomllib.TOMLDecodeError as error:
         raise TrackingError(f"{path} is not TOML: {error}.") from None
     if not tables:

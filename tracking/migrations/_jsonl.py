@@ -9,11 +9,13 @@ import zoneinfo
 from pathlib import Path
 from typing import Any
 
-from .. import _catalog, _disk, _store, runs
+from .. import runs
 from .._errors import TrackingError
+from .._store import catalog, layout
+from .._support import disk
 from ..stats import _channel
 from . import _metrics
-from ._job import Importer, Problem, Report, each, importing, moment, source_folder
+from ._running import Importer, Problem, Report, each, importing, moment, source_folder
 
 _FILE = "metrics.jsonl"
 
@@ -25,7 +27,7 @@ def _digest(lines: list[str]) -> str:
 def _write(run: Path, found: _metrics.Metrics, start: int) -> None:
     for name in found.points:
         folder = _channel.declare(run, name, "mean", 2).folder
-        _disk.write(folder / "published-jsonl.bin", found.packed(name, start))
+        disk.write(folder / "published-jsonl.bin", found.packed(name, start))
 
 
 def _import(path: Path, name: str, description: str, zone: datetime.tzinfo, job: Importer) -> None:
@@ -38,7 +40,7 @@ def _import(path: Path, name: str, description: str, zone: datetime.tzinfo, job:
         "lines": len(found.lines),
         "sha256": _digest(found.lines),
     }
-    held = _catalog.read(place) if place.exists() else None
+    held = catalog.read(place) if place.exists() else None
     earlier = held.get("_imported", {}) if held else {}
     if earlier == origin:
         report.unchanged.append(name)
@@ -72,7 +74,7 @@ def _import(path: Path, name: str, description: str, zone: datetime.tzinfo, job:
     if earlier["timezone"] != origin["timezone"]:
         raise TrackingError(f"it was imported with the timezone {earlier['timezone']}; give that")
     if not report.dry_run:
-        _write(place, found, round(_catalog.created(held).timestamp() * 1e6))
+        _write(place, found, round(catalog.created(held).timestamp() * 1e6))
         known = _metrics.read("\n".join(found.lines[: earlier["lines"]]).encode(), zone).params
         with runs.update(name) as about:  # last, so that a killed import is done again
             about["params"] |= {
@@ -99,13 +101,13 @@ def jsonl(
         zone = datetime.UTC if timezone == "UTC" else zoneinfo.ZoneInfo(timezone)
     except (KeyError, ValueError, OSError):
         raise TrackingError(f"No timezone {timezone!r}; give one such as Europe/London.") from None
-    store = _store.root().resolve()
+    store = layout.root().resolve()
     found = [root / _FILE] if given.is_file() else sorted(root.rglob(_FILE))
     paths = [
         path
         for path in found
         if path.is_file()
-        and not (path.is_relative_to(store) and (path.parent / _store.INFO).exists())
+        and not (path.is_relative_to(store) and (path.parent / layout.INFO).exists())
     ]
     if not paths:
         raise TrackingError(
@@ -114,7 +116,7 @@ def jsonl(
     with importing(dry_run) as job:
         for path in each(paths, "Imported", progress):
             digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:10]
-            name = f"{_disk.slug(path.parent.name, 80) or 'run'}-{digest}"
+            name = f"{disk.slug(path.parent.name, 80) or 'run'}-{digest}"
             description = path.parent.relative_to(root.parent).as_posix()
             with job.attempt(name):
                 if not job.was_deleted(name):

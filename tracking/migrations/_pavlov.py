@@ -10,9 +10,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .. import _catalog, _disk, _secrets, _store, runs, storage
+from .. import runs
 from .._errors import TrackingError
-from ._job import Importer, Problem, Report, each, importing, moment, out_of_room, source_folder
+from .._store import catalog, layout, redaction, snapshot_files
+from .._support import disk
+from ._running import Importer, Problem, Report, each, importing, moment, out_of_room, source_folder
 
 _INFO = "_info.json"
 _SNAPSHOT = re.compile(r"storage\.snapshot\.(\d+)\.pkl")
@@ -22,7 +24,7 @@ _COUNTERS = ("n_samples", "n_flops", "runtime")
 
 def _read_info(folder: Path) -> tuple[dict[str, Any], datetime.datetime]:
     try:
-        theirs = json.loads(_disk.read(folder / _INFO))
+        theirs = json.loads(disk.read(folder / _INFO))
         created = moment("_created", theirs["_created"])
         parts = [theirs.get(key) or {} for key in ("_files", "_env", "params")]
         if created and all(isinstance(part, dict) for part in (*parts, *parts[0].values())):
@@ -45,7 +47,7 @@ class _Run:
         self.theirs, self.created = _read_info(folder)
         self.files: dict[str, dict[str, Any]] = self.theirs.get("_files") or {}
         self.env = {str(k): str(v) for k, v in (self.theirs.get("_env") or {}).items()}
-        self.secrets = _secrets.known(self.env)
+        self.secrets = redaction.known(self.env)
         self.shapes: dict[str, int] = {}
         self.incomplete: dict[str, int | None] = {}  # the size that each faulty file had
 
@@ -56,7 +58,7 @@ class _Run:
         return sum(bool(_SNAPSHOT.fullmatch(n)) and (self.folder / n).exists() for n in self.files)
 
     def _checkpoint(self, path: Path, made: datetime.datetime, run: Path) -> None:
-        from .. import _tensors
+        from .._store import tensor_files
         from . import _pavlov_files
 
         try:
@@ -66,13 +68,13 @@ class _Run:
             raise ValueError(f"{error}, so it was only copied to the run's pavlov/") from None
         self.shapes = self.shapes or _pavlov_files.params_of(state)
         if not (numbered := _SNAPSHOT.fullmatch(path.name)):
-            with _disk.replacing(run / storage._LATEST) as draft:
-                _tensors.save(draft, state)
+            with disk.replacing(run / snapshot_files.LATEST) as draft:
+                tensor_files.save(draft, state)
             return
         counters = {
             key: state[key] for key in _COUNTERS if isinstance(state, dict) and key in state
         }
-        storage._save(run, state, counters, made, int(numbered[1]))
+        snapshot_files.save(run, state, counters, made, int(numbered[1]))
 
     def _convert(self, name: str, run: Path) -> str | None:
         from . import _pavlov_files as convert
@@ -117,7 +119,7 @@ class _Run:
             "parent": str(parents[0] or parents[1] or ""),
             "params": params,
             "_host": self.theirs.get("_host"),
-            "_env": _secrets.allowed(self.env),
+            "_env": redaction.allowed(self.env),
             "_imported": {
                 "from": "pavlov",
                 "path": str(self.folder),
@@ -128,7 +130,7 @@ class _Run:
                 for key, value in keys.items()
             },
         }
-        return _secrets.scrubbed(info, self.secrets)
+        return redaction.scrubbed(info, self.secrets)
 
     def _take(self, name: str, run: Path, present: bool) -> None:
         size = _size(self.folder / name) if present else None
@@ -165,7 +167,7 @@ def _size(path: Path) -> int | None:
 def _complete(folder: Path, job: Importer) -> None:
     """Tries again those files of an imported run that were faulty, and have changed since."""
     name = folder.name
-    faulty = _catalog.read(job.place(name)).get("_imported", {}).get("incomplete", {})
+    faulty = catalog.read(job.place(name)).get("_imported", {}).get("incomplete", {})
     if not (mended := [file for file, size in faulty.items() if _size(folder / file) != size]):
         job.report.unchanged.append(name)
         return
@@ -209,11 +211,11 @@ def pavlov(
     It leaves out runs created before `since`, from `before` on, or with under `min_snapshots`.
     """
     root, limits = source_folder(source), (moment("since", since), moment("before", before))
-    if _store.root().resolve().is_relative_to(root):
+    if layout.root().resolve().is_relative_to(root):
         raise TrackingError(
             f"The store is inside {root}; set TRACKING_ROOT to a folder outside it."
         )
-    names = [name for name in _disk.listdir(root) if (root / name).is_dir()]
+    names = [name for name in disk.listdir(root) if (root / name).is_dir()]
     if not any((root / name / _INFO).exists() for name in names):
         raise TrackingError(f"{root} holds no pavlov runs; give the folder above each {_INFO}'s.")
     with importing(dry_run) as job:

@@ -15,7 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _disk, _secrets, _sources, archive
+from .. import archive
+from .._store import redaction, source_trees
+from .._support import disk
 from ..stats import _channel
 
 _MAGIC = b"\x93NUMPY\x03\x00"
@@ -33,7 +35,7 @@ def _store_records(
     rows[:, 0], rows[:, 1] = micros, _channel.NO_STEP
     rows.view("<f8")[:, 2:] = np.column_stack(values)
     folder = _channel.declare(run, name, kind, len(values)).folder
-    _disk.write(folder / file, rows[sound].tobytes())
+    disk.write(folder / file, rows[sound].tobytes())
     return int((~sound).sum())
 
 
@@ -80,7 +82,7 @@ def log(path: Path, run: Path, began: datetime.datetime, secrets: Sequence[str])
         text = data.decode("latin-1")
     lines: list[str] = []
     midnight, last = None, 0
-    for entry in _secrets.scrub(text, secrets).removesuffix("\n").split("\n") if text else ():
+    for entry in redaction.scrub(text, secrets).removesuffix("\n").split("\n") if text else ():
         if not (clock := _CLOCK.match(entry)):
             lines.append(f"\t{entry}" if lines else f"{began:%Y-%m-%dT%H:%M:%S.%fZ} {entry}")
             continue
@@ -92,8 +94,8 @@ def log(path: Path, run: Path, began: datetime.datetime, secrets: Sequence[str])
         last, when = seconds, datetime.datetime.fromtimestamp(midnight + seconds, datetime.UTC)
         lines.append(f"{when:%Y-%m-%dT%H:%M:%S.%fZ} {entry[clock.end() :]}")
     (run / "logs").mkdir(exist_ok=True)
-    target = run / "logs" / f"pavlov-{_disk.slug(path.stem, 40)}.log"
-    _disk.write(target, "".join(f"{entry}\n" for entry in lines).encode())
+    target = run / "logs" / f"pavlov-{disk.slug(path.stem, 40)}.log"
+    disk.write(target, "".join(f"{entry}\n" for entry in lines).encode())
 
 
 def checkpoint(path: Path) -> Any:
@@ -122,7 +124,7 @@ def params_of(state: Any) -> dict[str, int]:
 
 def source(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
     """Copies a source archive: byte for byte, unless it holds secrets."""
-    if not any(_sources.secret_in(e.name, e.read(), secrets) for e in archive._entries(path)):
+    if not any(source_trees.secret_in(e.name, e.read(), secrets) for e in archive._entries(path)):
         shutil.copyfile(path, run / archive._FILE)
         return None
     made = archive._store_entries(run, archive._entries(path), list(secrets), math.inf, math.inf)
@@ -131,7 +133,7 @@ def source(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
 
 def other(path: Path, target: Path, secrets: Sequence[str]) -> None:
     """Copies a file as it is, without opening it as anything."""
-    if reason := _sources.secret_in(path.name, data := path.read_bytes(), secrets):
+    if reason := source_trees.secret_in(path.name, data := path.read_bytes(), secrets):
         raise ValueError(f"left out: {reason}")
     target.parent.mkdir(parents=True, exist_ok=True)
-    _disk.write(target, data)
+    disk.write(target, data)

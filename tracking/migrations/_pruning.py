@@ -7,10 +7,11 @@ import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from .. import _store, runs, storage
+from .. import runs, storage
 from .._errors import DamageWarning, TrackingError
+from .._store import catalog
 from ..stats import _channel, _values
-from ._job import Report, each, moment
+from ._running import Report, each, moment
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +25,7 @@ def _measure(run: str, created: Any) -> tuple[float, int]:
     times = [
         _values.microseconds(when) for when in (created, *(a["_created"] for a in held.values()))
     ]
-    for channel in _channel.listing(_store.run_folder(run)):
+    for channel in _channel.listing(catalog.run_folder(run)):
         times += _records.load(channel, superseded=True).times[-1:].tolist()
     return (max(times) - times[0]) / 1e6, len(held)
 

@@ -7,15 +7,18 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .. import _catalog, _secrets, _sources, _store, archive, runs
+from .. import archive, runs
 from .._errors import TrackingError
-from ._job import Problem, Report, each
+from .._store import catalog, layout, redaction, source_trees
+from ._running import Problem, Report, each
 
 
 def _build(folder: Path, tag: Any, report: Report, run: str) -> None:
     try:
-        entries = _sources.commit_tree(tag.commit)
-        made = archive._store_entries(folder, entries, _secrets.known(), float("inf"), float("inf"))
+        entries = source_trees.commit_tree(tag.commit)
+        made = archive._store_entries(
+            folder, entries, redaction.known(), float("inf"), float("inf")
+        )
     except ValueError as error:  # GitPython's word for a missing object, or a tag of no commit
         raise TrackingError(f"git cannot read the tag {tag.name!r}: {error}") from None
     if archive._verify(made.path) != made.files:
@@ -37,11 +40,11 @@ def tags(
 
     The key goes only once the archive has been read back. The repository is only read.
     """
-    repository = _sources.repository(Path(repo).expanduser().absolute())
+    repository = source_trees.repository(Path(repo).expanduser().absolute())
     if repository is None:
         raise TrackingError(f"{repo} is not in a git repository; name the one that has the tags.")
-    report, home = Report(dry_run), _store.root() / "runs"
-    found = _catalog.scan(home)
+    report, home = Report(dry_run), layout.root() / "runs"
+    found = catalog.scan(home)
     report.unchanged = [
         run for run, about in found.items() if "_tag" in about and "tag" not in about
     ]

@@ -10,8 +10,8 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import _disk
 from .._errors import DamagedError, DamageWarning, TrackingError
+from .._support import disk
 
 MAX_NAME = 250
 MAX_FIELDS = 1001
@@ -75,13 +75,13 @@ def folder_of(run: Path, name: str) -> Path:
     check_name(name)
     # The digest keeps `Loss` from `loss` on any file system; the slug is only for people.
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
-    return run / "stats" / f"{_disk.slug(name, 40) or 'channel'}-{digest}"
+    return run / "stats" / f"{disk.slug(name, 40) or 'channel'}-{digest}"
 
 
 def read(folder: Path) -> Channel:
     path = folder / "channel.json"
     try:
-        about = json.loads(_disk.read(path))
+        about = json.loads(disk.read(path))
         fields = fields_of(about["kind"], len(about["fields"]))
         return Channel(str(about["name"]), about["kind"], fields, folder)
     except (FileNotFoundError, ValueError, KeyError, TypeError):
@@ -89,7 +89,7 @@ def read(folder: Path) -> Channel:
 
 
 def folders(run: Path) -> list[Path]:
-    found = (run / "stats" / name for name in _disk.listdir(run / "stats"))
+    found = (run / "stats" / name for name in disk.listdir(run / "stats"))
     return [folder for folder in found if folder.is_dir()]
 
 
@@ -109,10 +109,10 @@ def declare(run: Path, name: str, kind: str, count: int) -> Channel:
     fields = fields_of(kind, count)
     if not folder.exists():
         folder.parent.mkdir(exist_ok=True)
-        with _disk.scratch(folder.parent) as draft:
+        with disk.scratch(folder.parent) as draft:
             draft.mkdir()
             about = {"name": name, "kind": kind, "fields": fields}
-            _disk.write(draft / "channel.json", json.dumps(about).encode() + b"\n")
+            disk.write(draft / "channel.json", json.dumps(about).encode() + b"\n")
             try:
                 os.rename(draft, folder)
             except OSError:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import _catalog
 from .._errors import NotFoundError, TrackingError
+from .._store import catalog
 from . import _records, _resampling, _values
 from ._channel import NO_STEP, Channel
 
@@ -43,7 +43,7 @@ def _steps(rule: Any) -> int:
 
 
 def _since_creation(channel: Channel, records: _records.Records) -> np.ndarray:
-    created = _catalog.created(_catalog.read(channel.folder.parent.parent))
+    created = catalog.created(catalog.read(channel.folder.parent.parent))
     return records.times - _values.microseconds(created)
 
 

@@ -9,8 +9,8 @@ import datetime
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsFloat, SupportsIndex
 
-from .. import _catalog
 from .._errors import TrackingError
+from .._store import catalog
 from . import _values
 from ._writing import current, publish, record, record_any
 
@@ -134,4 +134,4 @@ def replace(
     A row is (at, step, values). Logged records and other sources' stay, and so does the run's
     status. A reader sees the old rows or the new ones, never a mixture.
     """
-    publish(_catalog.writable(run), name, kind, source, rows)
+    publish(catalog.writable(run), name, kind, source, rows)

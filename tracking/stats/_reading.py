@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from .. import _store
 from .._errors import DamagedError, DamageWarning, NotFoundError
+from .._store import catalog, layout
 from . import _channel
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ Rule = str | float | datetime.timedelta | None
 
 
 def _find(run: str | int, name: str) -> _channel.Channel:
-    folder = _store.run_folder(run)
+    folder = catalog.run_folder(run)
     place = _channel.folder_of(folder, name)
     if not place.exists():
         held = [channel.name for channel in _channel.listing(folder)]
@@ -31,12 +31,12 @@ def _find(run: str | int, name: str) -> _channel.Channel:
 
 def exists(run: str | int, name: str) -> bool:
     """Tells whether a run has a channel."""
-    return _channel.folder_of(_store.run_folder(run), name).exists()
+    return _channel.folder_of(catalog.run_folder(run), name).exists()
 
 
 def channels(run: str | int) -> dict[str, str]:
     """Returns the kind of each of a run's channels, by name."""
-    return {channel.name: channel.kind for channel in _channel.listing(_store.run_folder(run))}
+    return {channel.name: channel.kind for channel in _channel.listing(catalog.run_folder(run))}
 
 
 def pandas(
@@ -89,8 +89,8 @@ def compare(
     elif hasattr(runs, "columns"):  # the table of runs
         runs = runs.index  # type: ignore[attr-defined]
     curves, lacking = {}, []
-    home = _store.root() / "runs"
-    for folder in (_store.run_folder(run, home) for run in runs):
+    home = layout.root() / "runs"
+    for folder in (catalog.run_folder(run, home) for run in runs):
         place = _channel.folder_of(folder, name)
         if not place.exists():
             lacking.append(folder.name)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _disk
 from .._errors import DamagedError, DamageWarning
+from .._support import disk
 from ._channel import EARLIEST, LATEST, NO_STEP, Channel
 
 
@@ -27,7 +27,7 @@ class Records(NamedTuple):
 
 def read_file(path: Path, n_fields: int) -> tuple[np.ndarray, int]:
     """Returns a file's sound records as rows of int64, and the number of damaged ones."""
-    data = _disk.read(path)
+    data = disk.read(path)
     width = 2 + n_fields
     rows = np.frombuffer(data, "<i8", len(data) // (8 * width) * width).reshape(-1, width)
     # All zeros is what a power cut leaves in the blocks that it never wrote.
@@ -41,7 +41,7 @@ def read_file(path: Path, n_fields: int) -> tuple[np.ndarray, int]:
 def read_rewind(path: Path) -> tuple[int, tuple[int, int]]:
     """Returns an attempt, with the step it resumed from and the time up to which that holds."""
     try:
-        marker = json.loads(_disk.read(path))
+        marker = json.loads(disk.read(path))
         return int(path.stem), (int(marker["step"]), int(marker["until"] or LATEST))
     except (ValueError, KeyError, TypeError):
         raise DamagedError(f"{path} is damaged, so the steps that it hid will show.") from None
@@ -49,7 +49,7 @@ def read_rewind(path: Path) -> tuple[int, tuple[int, int]]:
 
 def _rewinds(run: Path) -> dict[int, tuple[int, int]]:
     found = []
-    for name in _disk.listdir(run / "writers"):
+    for name in disk.listdir(run / "writers"):
         if name.endswith(".resume"):
             try:
                 found.append(read_rewind(run / "writers" / name))
@@ -80,7 +80,7 @@ def _standing(
 def load(channel: Channel, *, superseded: bool = False) -> Records:
     logged: dict[int, list[np.ndarray]] = {}
     parts = [np.empty((0, 2 + len(channel.fields)), np.int64)]
-    for name in _disk.listdir(channel.folder):
+    for name in disk.listdir(channel.folder):
         if not name.endswith(".bin"):
             continue
         path = channel.folder / name

@@ -12,8 +12,9 @@ from pathlib import Path
 from time import time_ns
 from typing import Any
 
-from .. import _catalog, _disk, _life, _store
 from .._errors import TrackingError
+from .._store import catalog, layout, liveness
+from .._support import disk
 from . import _channel, _values
 from ._channel import NO_STEP
 
@@ -23,7 +24,7 @@ _PLAIN = frozenset({int, float})
 _write = os.write
 
 
-class Stream(_disk.Appender):
+class Stream(disk.Appender):
     """One writer's open file for one channel."""
 
     __slots__ = ("count", "kind", "pack", "size")
@@ -58,7 +59,7 @@ class Writer:
         with self._guard:
             if not isinstance(name, str) or (name, kind, count) not in self._files:
                 folder = _channel.declare(self.folder, name, kind, count).folder
-                self._files[name, kind, count] = f"{folder}/{self.attempt:04d}-{_disk.token()}.bin"
+                self._files[name, kind, count] = f"{folder}/{self.attempt:04d}-{disk.token()}.bin"
             if len(self.streams) >= MAX_OPEN:
                 # The newest goes: loops log their channels in turn, so the oldest is needed next.
                 self.streams.popitem()
@@ -183,10 +184,10 @@ def to_run(
     such as a script that adds an evaluation, hides nothing and leaves the run's status as it was.
     """
     rewind = None if resume_step is None else _values.step(resume_step)
-    folder = None if run is None else _catalog.writable(run)
-    presence = _life.Presence(folder, rewind, helper) if folder else None
+    folder = None if run is None else catalog.writable(run)
+    presence = liveness.Presence(folder, rewind, helper) if folder else None
     if folder:
-        _store.mark_as_our_jobs(folder)
+        layout.mark_as_our_jobs(folder)
     writer = Writer(folder, presence.attempt if presence else 0)
     _open.append(writer)
     token = _innermost.set(writer)
@@ -212,7 +213,7 @@ def publish(
     folder: Path, name: str, kind: str, source: str, rows: Iterable[tuple[Any, Any, Sequence[Any]]]
 ) -> None:
     """Replaces all of one source's records in a channel. A row is (at, step, values)."""
-    if not isinstance(source, str) or not source or _disk.slug(source, 40).lower() != source:
+    if not isinstance(source, str) or not source or disk.slug(source, 40).lower() != source:
         raise TrackingError(f"A source is up to 40 of a-z, 0-9, _ and -, not {source!r:.60}.")
     checked = [
         (_values.microseconds(at), _values.step(step), *(_values.number(name, v) for v in values))
@@ -223,7 +224,7 @@ def publish(
         _channel.declare(folder, name, kind, count)
     if checked:
         pack = _channel.layout(len(checked[0]) - 2).pack
-        _disk.write(target, b"".join(pack(*row) for row in checked))
+        disk.write(target, b"".join(pack(*row) for row in checked))
     else:
         target.unlink(missing_ok=True)
 

@@ -12,8 +12,8 @@ from typing import Any, Self
 
 import torch
 
-from ... import _devices
 from ..._errors import ArenaError, IllegalMoveError, NetworkError
+from ..._kernels import hardware
 from ...worlds import World
 from ..baselines import uniform
 from ..protocol import Decision, moves_and_forfeits, seeds_for
@@ -73,7 +73,7 @@ class LanguageAgent:
         self.to(device)
 
     def to(self, device: str | torch.device) -> Self:
-        self.network.to(_devices.resolve(device))
+        self.network.to(hardware.resolve(device))
         return self
 
     def _blueprint(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError
 from torch import nn
 
-from tracking._extras import need
+from tracking._support.extras import need
 
 from ..._errors import ArenaError
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from ..._errors import ArenaError
-from ..doubts import RatingWarning
+from ..diagnostics import RatingWarning
 from ..results import COLUMNS, SEATLESS
 from . import columns, pgn, sheets, text
 

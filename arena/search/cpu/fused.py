@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from ..._errors import NetworkError
-from ..._jit import at, inlined, kernel, take_next
-from ..._threads import in_threads, n_threads
+from ..._kernels.compiling import at, inlined, kernel, take_next
+from ..._kernels.threads import in_threads, n_threads
 from ...worlds import Hex
 from ...worlds.hex_cpu import CHUNK, flip, geometry, place
 from ..settings import Outcome, Settings

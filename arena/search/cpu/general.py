@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from ..._errors import NetworkError
-from ..._jit import at, kernel
-from ..._threads import in_threads, n_threads
+from ..._kernels.compiling import at, kernel
+from ..._kernels.threads import in_threads, n_threads
 from ...worlds import World
 from ..settings import Outcome, Settings
 from . import memory, tree

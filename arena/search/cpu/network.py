@@ -11,7 +11,7 @@ from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
 
-from ..._jit import at, inlined, intrinsic
+from ..._kernels.compiling import at, inlined, intrinsic
 from . import simd
 from .simd import LANES, load, store
 

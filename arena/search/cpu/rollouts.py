@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._jit import at, inlined, kernel, take_next
-from ..._threads import in_threads, n_threads
+from ..._kernels.compiling import at, inlined, kernel, take_next
+from ..._kernels.threads import in_threads, n_threads
 from ...worlds import Hex
 from ...worlds.hex_cpu import COLUMNS, EDGE, flip, geometry
-from . import chance
+from . import random_bits
 
 # A node holds four rows of cells: plays and wins as the next move, and as any later move.
 _PLAYS, _WINS, _LATER_PLAYS, _LATER_WINS = range(4)
@@ -88,7 +88,7 @@ def _fill(board: Any, table: Any, cells: int, lists: Any, last: int, stone: int,
     while count:
         cell = _bridge(board, table, last, stone)
         if cell < 0:
-            cell = empty[chance.below(key, count, count)]
+            cell = empty[random_bits.below(key, count, count)]
         count -= 1
         moved = empty[count]
         empty[where[cell]], where[moved] = moved, where[cell]
@@ -130,14 +130,14 @@ def _search(counter: Any, given: Any, playouts: int, working: Any, actions: Any)
         env = take_next(counter)
         if env >= n:
             return
-        board, lists, key = at(stones, 0), at(scratch, 0), chance.mix(seeds[env])
+        board, lists, key = at(stones, 0), at(scratch, 0), random_bits.mix(seeds[env])
         stats[0], children[0], made = 0, 0, 1
         for playout in range(len(stats)):
             free = 0
             for cell in range(cells):
                 board[cell] = (groups[env, cell] > 0) - np.int32(groups[env, cell] < 0)
                 free += board[cell] == 0
-            start = chance.below(key, 2 * playout, cells)
+            start = random_bits.below(key, 2 * playout, cells)
             choosing = playout == len(stats) - 1
             if playout >= playouts and playout % ((playouts + 3) // 4) == 0:
                 choosing |= _settled(at(stats, 0), board, at(scores, 0), cells, start, free)
@@ -159,7 +159,7 @@ def _search(counter: Any, given: Any, playouts: int, working: Any, actions: Any)
                 actions[env] = flip(table, cell, seats[env])
                 break
 
-            _fill(board, table, cells, lists, cell, stone, chance.bits(key, 2 * playout + 1))
+            _fill(board, table, cells, lists, cell, stone, random_bits.bits(key, 2 * playout + 1))
             winner = _winner(board, table, size, lists)
             for level in range(depth - 1, -1, -1):
                 stone = -stone

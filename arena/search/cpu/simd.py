@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from ..._jit import intrinsic
+from ..._kernels.compiling import intrinsic
 
 LANES = 16
 VECTOR = ir.VectorType(ir.FloatType(), LANES)

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._jit import at, inlined
+from ..._kernels.compiling import at, inlined
 from ..settings import LOGIT_RANGE, MAX_ITERATIONS, TOLERANCE
 from ..stack import padded
-from . import chance, simd
+from . import random_bits, simd
 from .simd import LANES, load, splat, store
 
 # VISITS counts the node's own evaluation. TOTAL and RESULT are for seat 0. SIGN is 1 if seat 0 is
@@ -200,7 +200,9 @@ def descend(
                 at(trees, game * size + here[game] * shape.row),
                 at(floats, game * FLOATS),
             )
-            sought[_U], sought[_V] = chance.draws(chance.mix(seeds[game]), simulation, depth)
+            sought[_U], sought[_V] = random_bits.draws(
+                random_bits.mix(seeds[game]), simulation, depth
+            )
             going[n_choosing] = unsettled[n_choosing] = childless[n_childless] = game
             n_choosing += node[SLOTS] > 1
             n_childless += (node[SLOTS] <= 1) & (node[SIGN] != 0)
@@ -287,7 +289,7 @@ def conclude(
 ) -> tuple[int, Any]:
     """Writes the root's policy. Returns a draw from it, and the root's value for the mover."""
     first, count = PRIOR + shape.columns, int(root[SLOTS])
-    u, v = chance.draws(chance.mix(seed), shape.nodes, 0)
+    u, v = random_bits.draws(random_bits.mix(seed), shape.nodes, 0)
     best, margin, mass, untried, drawn = _ZERO, _ZERO, _ZERO, _ONE, first
     if count > 1:
         _begin(root, shape, sought)

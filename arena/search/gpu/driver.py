@@ -10,7 +10,7 @@ import torch
 import triton
 
 from ..._errors import NetworkError
-from ..._gpu import generators_lock
+from ..._kernels.gpu_guard import generators_lock
 from ...worlds import Hex
 from ...worlds.hex_gpu import span_of
 from ..settings import Outcome, Settings

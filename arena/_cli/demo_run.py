@@ -1,0 +1,70 @@
+"""The whole path in a few minutes: train, snapshot, play, rate and draw."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import pandas as pd
+
+from tracking import files, runs, storage
+from tracking._support import console, disk
+
+from .. import tournament, training
+from .._kernels import hardware
+from ..analysis import curves, style
+
+_WIDTHS, _DEPTHS = (16, 64), (1, 4)
+_SAMPLES = {5: 131_072, 7: 262_144}
+_QUICK_SAMPLES = {3: 4_096, 4: 8_192}
+
+
+def _trained(description: str, device: Any, samples: int, **params: Any) -> str:
+    """Returns the demo's run with these params, training only what an earlier demo has not."""
+    earlier = runs.pandas(description=description, parent="", target_samples=samples, **params)
+    for run in earlier.index[earlier.status != "running"]:
+        if any(about["n_samples"] >= samples for about in storage.snapshots(run).values()):
+            return run
+        return training.train(resume=run, device=device)
+    return training.train(
+        samples=samples,
+        description=description,
+        n_envs=256,
+        snapshot_ratio=4,
+        seed=0,
+        device=device,
+        **params,
+    )
+
+
+def _summary(table: pd.DataFrame, params: dict[str, dict[str, int]]) -> pd.DataFrame:
+    rows = []
+    for run, about in params.items():
+        rated = table[table.run == run].sort_values("snapshot")
+        first, last = (
+            f"{row.eelo:.2f} ± {row.stderr:.2f}" for row in rated.iloc[[0, -1]].itertuples()
+        )
+        rows.append({**about, "first eElo": first, "last eElo": last, "run": run})
+    return pd.DataFrame(rows)
+
+
+def run(quick: bool, device: str) -> None:
+    where = hardware.resolve(device)
+    budgets, group = (_QUICK_SAMPLES, "quick-demo") if quick else (_SAMPLES, "demo")
+    grid = list(itertools.product(budgets, _WIDTHS, _DEPTHS))
+    console.say("The first run also compiles the kernels, which takes about 20 seconds.")
+    trained = {}
+    for i, (boardsize, width, depth) in enumerate(grid, 1):
+        console.say(
+            f"Run {i} of {len(grid)}: {boardsize}x{boardsize}, width {width}, depth {depth}"
+        )
+        params = {"boardsize": boardsize, "width": width, "depth": depth}
+        trained[_trained(f"{group}/{boardsize}", where, budgets[boardsize], **params)] = params
+    table = tournament.play(trained, games=4 if quick else 16, device=where)
+
+    ratings, figure = files.root() / f"{group}-ratings.csv", style.blank_figure()
+    disk.write(ratings, console.render(table, console.Format.csv).encode())
+    curves.grouped_curves(trained, figure=figure)
+    picture = style.save(figure, files.root() / f"{group}.png")
+    console.show(_summary(table, trained), console.Format.table)
+    print(f"\nRatings: {ratings}\nPicture: {picture}")

@@ -1,0 +1,42 @@
+"""Turns what users say of a device into one that exists."""
+
+from __future__ import annotations
+
+import torch
+
+from .._errors import ArenaError
+
+
+def resolve(device: str | torch.device) -> torch.device:
+    """Takes `cpu`, `cuda`, `cuda:1` or `auto`, which is the GPU if there is one."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        chosen = torch.device(device)
+    except (RuntimeError, TypeError):
+        chosen = None
+    if chosen is None or chosen.type not in ("cpu", "cuda"):
+        raise ArenaError(f"No device {str(device)!r}; use cpu, cuda, cuda:N or auto.")
+    if chosen.type == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        why = "no GPU is visible" if torch.backends.cuda.is_built() else "torch is a CPU-only build"
+        raise ArenaError(f"Cannot use {chosen}: {why}; use the device cpu or auto.")
+    index = torch.cuda.current_device() if chosen.index is None else chosen.index
+    if index >= (count := torch.cuda.device_count()):
+        raise ArenaError(f"Cannot use {chosen}: the GPUs here are cuda:0 to cuda:{count - 1}.")
+    return torch.device("cuda", index)
+
+
+def every(device: str | torch.device) -> list[torch.device]:
+    """As `resolve`, but `cuda` and `auto` stand for all the visible GPUs."""
+    chosen = resolve(device)
+    if chosen.type == "cpu" or ":" in str(device):
+        return [chosen]
+    return [torch.device("cuda", i) for i in range(torch.cuda.device_count())]
+
+
+def free_bytes(device: torch.device) -> int:
+    """Returns a GPU's free memory, with what torch holds but is not using."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached

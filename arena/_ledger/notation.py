@@ -1,0 +1,140 @@
+"""One game, move by move: drawn, and written as SGF or PGN."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+
+from .. import _drawing
+from .._errors import ArenaError, whole
+from . import BOOK_MARK, Ledger
+
+_GO_COLUMNS = "abcdefghjklmnopqrstuvwxyz"
+# Inline, so that it needs no ids and works in a notebook and in a page alike.
+_STEP = (
+    "this.parentNode.querySelectorAll('.stone').forEach("
+    "(stone, i) => stone.style.display = i < this.value ? '' : 'none');"
+    "this.nextElementSibling.textContent = this.value"
+)
+
+
+def _sgf_text(text: str) -> str:
+    return re.sub(r"([\\\]])", r"\\\1", text)
+
+
+def _pgn_text(text: str) -> str:
+    return re.sub(r'([\\"])', r"\\\1", " ".join(text.split()))
+
+
+def _go_point(move: object, size: int) -> str:
+    """SGF counts rows from the top, and does not skip the letter i."""
+    if (name := str(move)) == "pass":
+        return ""
+    return chr(97 + _GO_COLUMNS.index(name[0])) + chr(97 + size - int(name[1:]))
+
+
+@dataclass(frozen=True, repr=False)
+class Game:
+    """One game. In Jupyter it shows as a board, with a slider that steps through it."""
+
+    rules: str
+    players: tuple[str, str]
+    """By seat: the first moves first."""
+    moves: tuple[str | int, ...]
+    """Names such as `c3`, or actions if the world has no names."""
+    winner: int | None
+    """A seat, or None for a draw."""
+    forfeit: str | None = None
+    """Why the loser gave it up, if it did."""
+    opening: int = 0
+    """How many of the moves came from a book."""
+
+    def _hex_size(self) -> int | None:
+        named = re.match(r"hex-(\d+)/", self.rules)
+        return int(named[1]) if named else None
+
+    def svg(self, moves: int | None = None) -> str:
+        """Returns a picture of the board after that many moves, by default all."""
+        size, length = self._hex_size(), len(self.moves)
+        if size is None:
+            raise ArenaError(f"Cannot draw a game of {self.rules}; see its .moves.")
+        shown = map(
+            str, self.moves[: length if moves is None else whole("moves", moves, 0, length)]
+        )
+        stones = ((int(m[1:]) - 1, ord(m[0]) - 97, i % 2, i + 1) for i, m in enumerate(shown))
+        return _drawing.hex_board(size, stones)
+
+    def sgf(self) -> str:
+        """Returns a game of Hex or Go as SGF."""
+        if go := re.match(r"openspiel/go\(board_size=(\d+),komi=([^,)]+)", self.rules):
+            head, moves = (
+                f"GM[1]SZ[{go[1]}]KM[{go[2]}]",
+                [_go_point(m, int(go[1])) for m in self.moves],
+            )
+        elif size := self._hex_size():
+            head, moves = f"GM[11]SZ[{size}]", list(map(str, self.moves))
+        else:
+            raise ArenaError(f"SGF is for Hex and Go, and this is {self.rules}; use PGN.")
+        how = "" if self.forfeit is None else "R" if self.forfeit == "resigned" else "F"
+        result = "0" if self.winner is None else f"{'BW'[self.winner]}+{how}"
+        black, white = map(_sgf_text, self.players)
+        body = "".join(f";{'BW'[i % 2]}[{move}]" for i, move in enumerate(moves))
+        note = f"GC[{_sgf_text(self.forfeit)}]" if self.forfeit else ""
+        return f"(;FF[4]{head}CA[UTF-8]PB[{black}]PW[{white}]RE[{result}]{note}\n{body})\n"
+
+    def pgn(self) -> str:
+        """Returns it as PGN, in which White moves first. A game other than chess is a `Variant`."""
+        result = {0: "1-0", 1: "0-1", None: "1/2-1/2"}[self.winner]
+        tags = {"Event": self.rules, "Site": "?", "Date": "????.??.??", "Round": "-"}
+        tags |= {"White": self.players[0], "Black": self.players[1], "Result": result}
+        if not self.rules.startswith("openspiel/chess("):
+            tags["Variant"] = self.rules.partition(BOOK_MARK)[0]
+        if self.forfeit:
+            tags["Termination"] = f"the loser {self.forfeit}"
+        words = (
+            f"{i // 2 + 1}. " * (i % 2 == 0)
+            + re.sub(r"[(){}\[\];]", "_", str(move))
+            + " {book}" * (i < self.opening)
+            for i, move in enumerate(self.moves)
+        )
+        text = textwrap.fill(" ".join([*words, result]), 79, break_on_hyphens=False)
+        return (
+            "".join(f'[{tag} "{_pgn_text(value)}"]\n' for tag, value in tags.items())
+            + f"\n{text}\n"
+        )
+
+    def __repr__(self) -> str:
+        why = f", when the loser {self.forfeit}" if self.forfeit else ""
+        verb = {0: "beat", 1: "lost to", None: "drew with"}[self.winner]
+        return f"{self.players[0]} {verb} {self.players[1]} in {len(self.moves)} moves{why}"
+
+    def _repr_html_(self) -> str:
+        count, caption = len(self.moves), f"<div>{escape(repr(self))}</div>"
+        if self._hex_size() is None:
+            body = f"<pre>{escape(' '.join(map(str, self.moves)))}</pre>"
+        else:
+            slider = f'min="0" max="{count}" value="{count}" oninput="{escape(_STEP)}"'
+            body = (
+                f'{self.svg()}<br><input type="range" aria-label="move" {slider}> '
+                f"<span>{count}</span>"
+            )
+        return f'<div class="eelo-game tex2jax_ignore mathjax_ignore">{caption}{body}</div>'
+
+
+def kept(
+    ledger: Ledger,
+    rules: str,
+    preferred: Mapping[str, str] | None = None,
+    among: Sequence[str] = (),
+) -> list[Game]:
+    """Returns the games whose moves were kept: all, or those between the player ids `among`."""
+    names, book = ledger.names(preferred), {tuple(line) for line in ledger.openings(rules)}
+    lengths, games = sorted({0, *map(len, book)}, reverse=True), []
+    for first, second, winner, forfeit, moves in ledger.kept(rules, among):
+        opening = next(n for n in lengths if not n or tuple(moves[:n]) in book)
+        players = names[first], names[second]
+        games.append(Game(rules, players, tuple(moves), winner, forfeit, opening))
+    return games

@@ -1,0 +1,39 @@
+"""The games whose moves a tournament kept, as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+import pandas as pd
+
+from .._errors import ArenaError
+from .._ledger import Ledger, notation
+from . import leaderboards, tables
+
+
+def kept(board: leaderboards.Board, among: Iterable[Hashable] = ()) -> pd.DataFrame:
+    """Returns the snapshots' kept games: all, or those between the players named in `among`."""
+    ledger, ours, names = Ledger(), set(board.preferred.values()), set(among)
+    ids = [player for player, name in ledger.names(board.preferred).items() if name in names]
+    everything = notation.kept(ledger, board.rules, board.preferred, ids)
+    found = [game for game in everything if ours.intersection(game.players)]
+    rows = [
+        (*game.players, "" if game.winner is None else game.players[game.winner], len(game.moves))
+        for game in found
+    ]
+    frame = pd.DataFrame(rows, columns=["player1", "player2", "winner", "length"])
+    return frame.assign(game=pd.Series(found, dtype=object))
+
+
+def games(selection: tables.Selection = "*", **filters: object) -> pd.DataFrame:
+    """Returns a row for each kept game of the selected runs' snapshots, with a `Game` in `game`.
+
+    `filters`, such as `boardsize=7`, must leave one game and board size.
+    """
+    frame = kept(board := leaderboards.one(selection, filters))
+    if frame.empty:
+        raise ArenaError(
+            f"The ledger holds no moves for these snapshots in {board.rules}; "
+            "`arena play` keeps those of each new pair's first game."
+        )
+    return frame

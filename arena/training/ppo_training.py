@@ -1,0 +1,190 @@
+"""Trains against a fixed opponent with PPO, and records it as a run."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import math
+import os
+import secrets
+import sys
+import time
+import warnings
+from typing import Any
+
+import torch
+
+from tracking import logs, runs, stats, storage
+from tracking._support.progress import Meter, clock
+
+from .. import common
+from .._errors import AgentError, ArenaError, whole
+from .._kernels import hardware
+from .._params import DEFAULT_GAME, DEFAULT_NETWORK, LANGUAGE
+from ..agents import Agent, Engine, LanguageAgent, opponents
+from ..agents.language.agent import PROMPT
+from ..agents.protocol import RESIGNED
+from . import selfplay_training
+from .policies import LanguagePolicy, NetworkPolicy, Policy
+from .ppo_learner import Proximal, Rollout
+from .switch import PolicySwitch
+
+_NETWORK = {"lr": 1e-3, "n_envs": 128, "horizon": 16, "epochs": 4, "minibatch": 512}
+_LANGUAGE = {"lr": 1e-5, "n_envs": 4, "horizon": 16, "epochs": 2, "minibatch": 16}
+_log = logging.getLogger(__name__)
+
+
+def _checked(params: dict[str, Any]) -> dict[str, Any]:
+    for key in ("n_envs", "horizon", "epochs", "minibatch"):
+        params[key] = whole(key, params[key], 1)
+    params["seed"] = whole("seed", params["seed"], 0, 2**62)
+    for key, high in (("lr", math.inf), ("entropy", math.inf), ("gamma", 1), ("lam", 1)):
+        if not (isinstance(params[key], int | float) and 0 <= params[key] <= high):
+            raise ArenaError(f"{key} must be from 0 to {high}, not {params[key]!r}.")
+    return params
+
+
+class _Recorder:
+    def __init__(self, run: str, learner: Proximal, extras: dict[str, Any]) -> None:
+        self.run, self.learner, self.extras = run, learner, extras
+        self.counters: dict[str, Any] = {"n_samples": 0, "n_flops": 0, "runtime": 0.0}
+        self.saved = -1
+
+    def count(self, rollout: Rollout, figures: dict[str, float], seconds: float) -> None:
+        self.counters["n_samples"] += len(rollout.turns)
+        self.counters["n_flops"] += rollout.flops
+        self.counters["runtime"] += seconds
+        step, games = self.counters["n_samples"], len(rollout.outcomes)
+        for name, value in figures.items():
+            stats.mean(name, value, step=step)
+        if games:
+            stats.mean("score", (rollout.outcomes + 1).sum() / 2, games, step=step)
+            stats.mean_percent("forfeits", rollout.forfeits, games, step=step)
+        for reason, lost in self.learner.switch.forfeits.items():
+            stats.cumsum("count.opponent-forfeits", lost, step=step)
+            if reason != RESIGNED:
+                warnings.warn(f"The opponent {reason}, and so lost a game.", stacklevel=2)
+        self.learner.switch.forfeits.clear()
+        stats.cumsum("count.games", games, step=step)
+        stats.rate("rate.samples", len(rollout.turns), step=step)
+        stats.last("count.samples", step, step=step)
+
+    def save(self) -> None:
+        weights = self.learner.policy.network.state_dict()
+        if not all(tensor.isfinite().all() for tensor in weights.values()):
+            raise ArenaError(f"Run {self.run} has diverged to NaN; train again with a lower lr.")
+        if self.saved < self.counters["n_samples"]:
+            idx = storage.save_snapshot(
+                self.run, {"agent": weights, **self.extras}, **self.counters
+            )
+            self.saved = self.counters["n_samples"]
+            _log.info("Saved snapshot %d at %d samples", idx, self.saved)
+
+    def train(self, samples: float, seconds: float, meter: Meter | None) -> None:
+        self.save()  # so that what it learns has something to be measured from
+        fraction, score = 0.0, "none yet"
+        while fraction < 1:
+            began, rollout = time.monotonic(), self.learner.collect()
+            self.count(rollout, self.learner.learn(rollout), time.monotonic() - began)
+            done, spent = self.counters["n_samples"], self.counters["runtime"]
+            fraction = min(1.0, max(done / samples, spent / seconds))
+            if fraction == 1 or done >= 2 * self.saved:
+                self.save()
+            if len(rollout.outcomes):
+                score = f"{(rollout.outcomes.mean().item() + 1) / 2:.2f}"
+            if meter:
+                text = f"{done:,} samples, score {score}, {clock(spent / fraction - spent)} left"
+                meter.show(fraction, text, last=fraction == 1)
+
+
+def ppo(
+    game: str = DEFAULT_GAME,
+    opponent: str | Agent = "random",
+    *,
+    model: str | os.PathLike[str] | None = None,
+    free_text: bool = False,
+    prompt: str | None = None,
+    network: str | None = None,
+    width: int | None = None,
+    depth: int | None = None,
+    boardsize: int | None = None,
+    max_moves: int | None = None,
+    samples: int | None = None,
+    seconds: float | None = None,
+    lr: float | None = None,
+    n_envs: int | None = None,
+    horizon: int | None = None,
+    epochs: int | None = None,
+    minibatch: int | None = None,
+    gamma: float = 0.99,
+    lam: float = 0.95,
+    entropy: float = 0.01,
+    seed: int | None = None,
+    description: str | None = None,
+    device: str | torch.device = "auto",
+    progress: bool = True,
+) -> str:
+    """Trains a network, or the language `model`, against a fixed opponent. Returns its run.
+
+    `opponent` is an agent, or a name such as "reference-16" or "sunfish:depth=1". Each update plays
+    `horizon` moves in `n_envs` games, then learns from them for `epochs`. docs/ppo.md has the rest.
+    """
+    given = {key: value for key, value in locals().items() if value is not None}
+    device, language = hardware.resolve(device), model is not None
+    foreign = ("network", "width", "depth") if language else ("prompt", "free_text")
+    if clash := [key for key in foreign if given.get(key, False) is not False]:
+        raise ArenaError(f"{clash[0]} is {'not' if language else 'only'} for a language model.")
+    if seconds is not None and not seconds > 0:
+        raise ArenaError(f"seconds must be above 0, not {seconds!r}.")
+    usual = math.inf if seconds else 1024 if language else 500_000
+    target = usual if samples is None else whole("samples", samples, 1)
+    params: dict[str, Any] = {"algorithm": "ppo", "game": game, "nodes": 1}
+    params["boardsize"] = 7 if boardsize is None and game == DEFAULT_GAME else boardsize
+    defaults = {"network": LANGUAGE, "model": "", "free_text": False, **_LANGUAGE}
+    defaults = (
+        defaults if language else {"network": DEFAULT_NETWORK, "width": 64, "depth": 2, **_NETWORK}
+    )
+    defaults |= {"gamma": gamma, "lam": lam, "entropy": entropy, "seed": secrets.randbelow(2**31)}
+    params |= {key: given.get(key, value) for key, value in defaults.items()}
+    params |= {"model": os.fspath(model)} if model is not None else {}
+    params |= {} if max_moves is None else {"max_moves": max_moves}
+    worldfunc = functools.partial(common._world, _checked(params), device=device)
+    world = worldfunc(1)
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(
+            torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
+        )
+        torch.manual_seed(params["seed"])
+        rival = opponents.named(opponent) if isinstance(opponent, str) else opponent
+        if isinstance(rival, Engine):
+            stack.enter_context(rival)
+            rival(world)  # so that one that cannot play leaves no run behind
+        params["opponent"] = str(getattr(rival, "name", type(rival).__name__))
+        policy: Policy
+        if model is not None:
+            agent = LanguageAgent(
+                model, free_text=free_text, prompt=prompt or PROMPT, device=device
+            )
+            policy, extras = LanguagePolicy(agent), {LANGUAGE: agent._blueprint()}
+        else:
+            policy, extras = NetworkPolicy(common._network(params, world).to(device), world), {}
+        switch = PolicySwitch(worldfunc, rival, params["n_envs"], seed=params["seed"])
+        description = f"ppo/{game}" if description is None else description
+        budget = None if math.isinf(target) else target
+        run = runs.new_run(
+            f"ppo-{game}"[:100], description=description, params=params, target_samples=budget
+        )
+        with stats.to_run(run), logs.to_run(run):
+            _log.info("Training on %s with %s", device, params)
+            selfplay_training._archive(run)
+            recorder = _Recorder(run, Proximal(policy, switch, params), extras)
+            try:
+                recorder.train(target, seconds or math.inf, Meter() if progress else None)
+            except (KeyboardInterrupt, AgentError):
+                recorder.save()
+                if progress:
+                    print(f"\nStopped, and saved a last snapshot in {run}", file=sys.stderr)
+                raise
+    return run

@@ -1,0 +1,211 @@
+"""The `tracking` command. Each command imports what it needs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from .. import files, runs
+from .._errors import TrackingError
+from .._support import console
+from .._support.console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
+from . import job_commands, migrate_commands
+
+app = console.application(
+    "Looks after the runs in a store: $TRACKING_ROOT, else the nearest at or above here, "
+    "else ./output."
+)
+
+app.add_typer(migrate_commands.app, name="migrate")
+app.add_typer(job_commands.app, name="jobs")
+
+_RUNS = "Run names or descriptions, with * for anything, or positions such as -1."
+Selection = Annotated[list[str] | None, Argument(help=f"{_RUNS}  [default: all]")]
+
+
+def _selected(selection: list[str] | None) -> list[str]:
+    return runs.select(*map(run_named, selection or []))
+
+
+def _finish(problems: list[str]) -> None:
+    for problem in problems:
+        say(f"Error: {problem}")
+    if problems:
+        raise Exit(1)
+
+
+@app.command(**TAKES_RUNS)
+def ls(
+    selection: Selection = None,
+    trash: Annotated[bool, Option("--trash", help="List deleted runs instead.")] = False,
+    style: FormatOption = Format.table,
+) -> None:
+    """Lists runs, oldest first."""
+    from .._store import run_table
+    from . import summaries
+
+    if trash and selection:
+        raise TrackingError("--trash lists all the deleted runs, and takes no selection.")
+    folder = files.root() / ("trash" if trash else "runs")
+    table = run_table.build(folder, "*", {})
+    if selection:
+        table = table.loc[_selected(selection)]
+    if table.empty and style is Format.table:
+        say(f"No runs in {folder}.")
+    else:
+        console.show(summaries.listing(table, brief=style is Format.table), style)
+
+
+@app.command(**TAKES_RUNS)
+def show(
+    run: Annotated[str, Argument(help="A run's name, a part of it, or a position such as -1.")],
+    style: FormatOption = Format.table,
+) -> None:
+    """Shows a run's info, channels, snapshots and the end of its log. As CSV, its channels."""
+    import pandas as pd
+
+    from . import summaries
+
+    name = runs.resolve(run_named(run))
+    if style is Format.csv:
+        console.show(summaries.channels(name), style)
+        return
+    about = summaries.of_run(name)
+    if style is Format.json:
+        print(json.dumps(console.plain(about), indent=1))
+        return
+    facts = {"run": name, "status": about["status"], **about["info"]}
+    width = max(map(len, facts))
+    for key, value in facts.items():
+        print(printable(f"{key:{width}}  {value}"))
+    for rows in (about["channels"], about["snapshots"]):
+        if rows:
+            table = pd.DataFrame(rows, dtype=object).drop(columns="_sha256", errors="ignore")
+            if "rated" in table:
+                table["rated"] = ["yes" if console.plain(cell) else "" for cell in table["rated"]]
+            print()
+            console.show(table, style)
+    if about["log"]:
+        print("", *map(printable, about["log"].expandtabs(4).splitlines()), sep="\n")
+
+
+@app.command(**TAKES_RUNS)
+def rm(selection: Annotated[list[str], Argument(help=_RUNS)]) -> None:
+    """Moves runs to the store's trash. Running ones are refused."""
+    problems = []
+    for text in selection:
+        if text.isdecimal() and len(text) < 6:  # more likely a position than a part of a name
+            raise TrackingError(f"Too little of a name to delete by: {text}; -1 is the newest run.")
+    for run in _selected(selection):
+        try:
+            runs.delete(run)
+            print(printable(f"Moved {run} to the trash"))
+        except TrackingError as error:
+            problems.append(str(error))
+    _finish(problems)
+
+
+@app.command(**TAKES_RUNS)
+def restore(
+    names: Annotated[list[str], Argument(help="Deleted runs' names, or unique parts of them.")],
+) -> None:
+    """Brings runs back from the trash."""
+    for name in names:
+        print(printable(f"Restored {runs.restore(run_named(name))}"))
+
+
+@app.command(**TAKES_RUNS)
+def prune(
+    selection: Selection = None,
+    before: Annotated[str | None, Option(help="Created before this date.")] = None,
+    shorter_than: Annotated[str | None, Option(help="Ran for less than, say, 10min.")] = None,
+    fewer_snapshots_than: Annotated[int | None, Option(help="Has fewer snapshots.")] = None,
+    query: Annotated[str | None, Option(help="A pandas query: 'width < 8 & seconds < 60'.")] = None,
+    yes: Annotated[bool, Option("--yes", help="Move them to the trash.")] = False,
+    dry_run: migrate_commands.DryRun = False,
+) -> None:
+    """Shows the runs that meet every condition, and with --yes moves them to the trash."""
+    options = dict(locals())
+    from .. import migrations
+
+    options["selection"] = [run_named(text) for text in selection or ["*"]]
+    report = migrations.prune(**options)
+    for run in () if report.dry_run else report.changed:
+        print(printable(f"Moved {run} to the trash"))
+    migrate_commands.conclude(report, "move to the trash:")
+    if report.dry_run and report.changed:
+        say("Nothing was moved; add --yes to move them.")
+
+
+@app.command()
+def merge(other: Annotated[Path, Argument(help="The other store, which is only read.")]) -> None:
+    """Adds another store's runs and match results to this one."""
+    from .. import maintenance
+
+    report = maintenance.merge(other)
+    for conflict in report.conflicts:
+        say(f"Warning: {conflict}.")
+    counts = f"{len(report.added)} new runs, {len(report.updated)} updated"
+    print(printable(f"{counts} and {report.results} new match results in {files.root()}"))
+    _finish(report.problems)
+
+
+@app.command(**TAKES_RUNS)
+def check(selection: Selection = None, style: FormatOption = Format.table) -> None:
+    """Reads everything, and names the damaged files. Exits with 1 if there are any."""
+    import pandas as pd
+
+    from .. import maintenance
+
+    if not files.root().is_dir():
+        raise TrackingError(f"No store at {files.root()}; set TRACKING_ROOT to the one to check.")
+    found = maintenance.check(*(_selected(selection) if selection else ()))
+    if found or style is not Format.table:
+        rows = [(str(damage.path), damage.problem) for damage in found]
+        console.show(pd.DataFrame(rows, columns=["path", "problem"]), style)
+    say(f"{len(found) or 'No'} damaged files in {files.root()}.")
+    raise Exit(1 if found else 0)
+
+
+@app.command(**TAKES_RUNS)
+def card(
+    run: Annotated[str, Argument(help="A run's name, a part of it, or a position such as -1.")],
+    snapshot: Annotated[int, Option(help="Its number; -1 is the newest.")] = -1,
+    template: Annotated[Path | None, Option(help="Your own Jinja2 template.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="[default: RUN/card.md]")] = None,
+    force: Annotated[bool, Option("--force", help="Replace a file that was edited.")] = False,
+    check: Annotated[bool, Option("--check", help="Only fail if the saved card is stale.")] = False,
+    push: Annotated[str | None, Option(help="Upload it, and the weights.", metavar="REPO")] = None,
+    private: Annotated[bool, Option("--private", help="Make a new REPO private.")] = False,
+) -> None:
+    """Writes a snapshot's Hugging Face model card, and prints its path."""
+    from .. import cards
+
+    name = runs.resolve(run_named(run))
+    if not check:
+        print(cards.save(name, snapshot, template=template, output=output, force=force))
+    elif cards.stale(name, snapshot, template=template, output=output):
+        raise TrackingError("The saved card is stale or missing; run this again without --check.")
+    if push is not None:
+        print(cards.push(name, push, snapshot, template=template, private=private))
+
+
+@app.command()
+def mcp(
+    templates: Annotated[Path | None, Option(help="A TOML file of what may be launched.")] = None,
+    cpus: job_commands.Slots = None,
+    gpus: job_commands.Devices = None,
+    work: Annotated[bool, Option(help="Run the queue too, as `tracking jobs work` does.")] = True,
+) -> None:
+    """Serves the job queue to a coding assistant, over MCP on standard input and output."""
+    from ..jobs import Supervisor, _mcp, _templates
+
+    allowed = _templates.load(templates) if templates else {}
+    _mcp.serve(allowed, Supervisor(cpus=cpus, gpus=job_commands.devices(gpus)) if work else None)
+
+
+def main() -> None:
+    console.main(app, "tracking")

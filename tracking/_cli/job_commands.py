@@ -1,0 +1,293 @@
+"""`tracking jobs`."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import shlex
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from .. import jobs
+from .._errors import TrackingError
+from .._support import console
+from .._support.console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
+
+app = console.application("Queues commands, and runs them here or on Slurm.")
+
+Command = Annotated[str, Argument(help="In quotes, with {name} for a param. No shell reads it.")]
+Description = Annotated[str, Option(help="To select by; it may hold {name} too.")]
+Cpus = Annotated[int, Option(help="Cores for each job.")]
+Gpus = Annotated[int, Option(help="GPUs for each job.")]
+Archive = Annotated[bool, Option("--archive", help="Run in a copy of the source as it is now.")]
+Chosen = Annotated[list[str], Argument(help="Job names or descriptions, with * for anything.")]
+Pattern = Annotated[str, Argument(help="A description or a name, with * for anything.")]
+Maximize = Annotated[list[str] | None, Option(help="A measure, such as eelo; repeatable.")]
+Minimize = Annotated[list[str] | None, Option(help="A measure, such as flops; repeatable.")]
+Slots = Annotated[int | None, Option(help="Cores to fill.  [default: all]")]
+Devices = Annotated[
+    str | None,
+    Option("--devices", help="GPUs to fill: 0,1, or 0,0 for two jobs on one.  [default: all]"),
+]
+
+
+def _params(about: str) -> Any:
+    return Option("--param", "-p", help=f"{about}; repeatable.")
+
+
+def _value(text: str) -> Any:
+    """Reads JSON, with Python's spellings of numbers and truth too. Anything else is text."""
+    text = text.strip()
+    if re.fullmatch(r"[+-]?(\.\d+|\d+\.)(e[+-]?\d+)?", text, re.IGNORECASE):
+        return float(text)
+    if re.fullmatch(r"\d+e\+?\d\d?", text):
+        return int(float(text))
+    try:
+        value = json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return text
+    return text if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _values(text: str) -> Any:
+    if ends := re.fullmatch(r"\s*(-?\d{1,9})\.\.(-?\d{1,9})\s*", text):
+        return range(int(ends[1]), int(ends[2]) + 1)
+    if re.fullmatch(r"\s*[-.\de]+\.\.[-.\de]+(:log)?\s*", text):
+        raise TrackingError(f"A grid cannot take the range {text}; list its values with commas.")
+    if isinstance(whole := _value(text), list):
+        return whole
+    if not all(parts := [part.strip() for part in text.split(",")]):
+        raise TrackingError(f"{text!r} has an empty value; write them like 16,32.")
+    return [whole] if isinstance(whole, dict) else list(map(_value, parts))
+
+
+def _range(text: str) -> Any:
+    if ends := re.fullmatch(r"\s*([-+.\de]*?\d)\.\.([-+.\de]+)(:log)?\s*", text):
+        return {"low": _value(ends[1]), "high": _value(ends[2]), "log": bool(ends[3])}
+    return _values(text)
+
+
+def _named(texts: list[str] | None, read: Callable[[str], Any]) -> dict[str, Any]:
+    found = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not (name := name.strip()) or not equals or name in found:
+            raise TrackingError(f"Write each name once, as NAME=VALUE, and not as {text!r}.")
+        found[name] = read(value)
+    return found
+
+
+def devices(text: str | None) -> list[str] | None:
+    return None if text in (None, "all") else re.findall(r"[^,\s]+", str(text).removeprefix("none"))
+
+
+def _spelt(params: dict[str, Any]) -> str:
+    return " ".join(
+        f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in params.items()
+    )
+
+
+def _line(event: jobs.Event) -> None:
+    text = f"{event.id} {event.at[:19]} {event.job} {event.kind}: {event.text}"
+    print(printable(text), flush=True)
+
+
+@app.command()
+def submit(
+    command: Command,
+    param: Annotated[list[str] | None, _params("NAME=VALUE")] = None,
+    description: Description = "",
+    cpus: Cpus = 1,
+    gpus: Gpus = 0,
+    archive: Archive = False,
+) -> None:
+    """Queues one job, and prints its name."""
+    params = _named(param, _value)
+    print(jobs.submit(command, params, description, cpus=cpus, gpus=gpus, archive=archive))
+
+
+@app.command()
+def sweep(
+    command: Command,
+    param: Annotated[list[str], _params("NAME=A,B,C or NAME=1..5")],
+    description: Description = "",
+    cpus: Cpus = 1,
+    gpus: Gpus = 0,
+    archive: Archive = False,
+    max_points: Annotated[int, Option(help="A bigger grid is refused.")] = 10_000,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what is missing.")] = False,
+) -> None:
+    """Queues each point of a grid that has not been queued or run."""
+    options = {key: value for key, value in locals().items() if key != "param"}
+    grid = _named(param, _values)
+    new = jobs.sweep(grid=grid, **options)
+    for name, params in new.items():
+        print(printable(_spelt(params) if dry_run else f"{name} {_spelt(params)}"))
+    total, verb = math.prod(map(len, grid.values())), "Would queue" if dry_run else "Queued"
+    rest = "; this description has had the rest, so change it to run them again" * (
+        len(new) < total
+    )
+    say(f"{verb} {len(new)} of {total} points{rest}. `tracking jobs work` runs the queue.")
+
+
+@app.command()
+def work(
+    cpus: Slots = None,
+    gpus: Devices = None,
+    slurm: Annotated[bool, Option("--slurm", help="Hand the jobs to Slurm.")] = False,
+    option: Annotated[
+        list[str] | None, Option(help="One of submitit's for Slurm: partition=gpu; repeatable.")
+    ] = None,
+    limit: Annotated[int, Option(help="The most jobs in Slurm at once.")] = 64,
+    silence: Annotated[float, Option(help="Warn after this many seconds with no output.")] = 900,
+    grace: Annotated[float, Option(help="Seconds from SIGTERM to SIGKILL.")] = 10,
+    once: Annotated[bool, Option("--once", help="Make one pass, and stop.")] = False,
+    forever: Annotated[bool, Option("--forever", help="Wait for more jobs.")] = False,
+) -> None:
+    """Runs the queue until it is empty. Stopping this leaves the jobs running."""
+    if option and not slurm:
+        raise TrackingError("--option is for Slurm; add --slurm.")
+    supervisor = jobs.Supervisor(
+        cpus=cpus,
+        gpus=devices(gpus),
+        slurm=_named(option, _value) if slurm else None,
+        limit=limit,
+        silence=silence,
+        grace=grace,
+    )
+    kinds = Counter[str]()
+
+    def show(event: jobs.Event) -> None:
+        kinds[event.kind] += 1
+        _line(event)
+
+    try:
+        if once:
+            supervisor.tick()
+        else:
+            supervisor.work(forever=forever, on_event=show)
+    finally:
+        counts = Counter(job.status for job in jobs.jobs().values())
+        say(f"Jobs: {', '.join(f'{n} {status}' for status, n in counts.items()) or 'none'}.")
+    raise Exit(int(bool(kinds["failed"] or kinds["lost"] or (counts["fresh"] and not once))))
+
+
+@app.command()
+def ls(
+    description: Pattern = "*",
+    status: Annotated[str | None, Option(help="Only those with this status.")] = None,
+    style: FormatOption = Format.table,
+) -> None:
+    """Lists jobs, oldest first."""
+    import pandas as pd
+
+    found, brief = jobs.jobs(status, description).values(), style is Format.table
+    columns = ["job", "status", "exit_code", "seconds", "description", "params", "reason"]
+    rows = [
+        (job.name, job.status, job.exit_code, job.seconds, job.description)
+        + (_spelt(job.params) if brief else job.params, job.reason or ", ".join(job.warnings))
+        + (shlex.join(job.command), job.submitted, job.started, job.ended, job.host)
+        for job in found
+    ]
+    table = pd.DataFrame(
+        rows, columns=[*columns, "command", "submitted", "started", "ended", "host"], dtype=object
+    )
+    console.show(table[columns] if brief else table, style)
+
+
+@app.command(**TAKES_RUNS)
+def log(
+    job: Annotated[str, Argument(help="A job's name, a part of it, or -1 for the newest.")],
+    tail: Annotated[int | None, Option(help="Only this many last lines.")] = None,
+) -> None:
+    """Prints a job's output."""
+    for line in jobs.log(run_named(job), tail=tail).expandtabs().split("\n")[:-1]:
+        print(printable(line))
+
+
+def _apply(action: Callable[[Any], list[str]], selection: list[str], done: str, needs: str) -> None:
+    names = [name for text in selection for name in action(run_named(text))]
+    if not names:
+        raise TrackingError(f"None of those jobs is {needs}; see `tracking jobs ls`.")
+    print(*(f"{done} {name}" for name in names), sep="\n")
+
+
+@app.command(**TAKES_RUNS)
+def cancel(selection: Chosen) -> None:
+    """Cancels jobs. An active one gets SIGTERM, and then SIGKILL."""
+    _apply(jobs.cancel, selection, "Cancelled", "fresh or active")
+
+
+@app.command(**TAKES_RUNS)
+def retry(selection: Chosen) -> None:
+    """Makes failed and lost jobs fresh again, or one cancelled job."""
+    _apply(jobs.retry, selection, "Queued", "failed or lost")
+
+
+@app.command()
+def events(
+    after: Annotated[int, Option(help="The last id that you have seen.")] = 0,
+    job: Annotated[str | None, Option(help="Only this job's.")] = None,
+    follow: Annotated[bool, Option("--follow", help="Print new ones as they come.")] = False,
+    style: FormatOption = Format.table,
+) -> None:
+    """Prints what has happened, with warnings and notes."""
+    import pandas as pd
+
+    name = None if job is None else jobs.job(run_named(job)).name
+    while follow:
+        for event in jobs.events(after, name):
+            after = event.id
+            print(json.dumps(vars(event)), flush=True) if style is Format.json else _line(event)
+        time.sleep(1)
+    rows = map(vars, jobs.events(after, name))
+    console.show(pd.DataFrame(rows, columns=["id", "at", "job", "kind", "text"]), style)
+
+
+@app.command()
+def results(
+    description: Pattern = "*",
+    maximize: Maximize = None,
+    minimize: Minimize = None,
+    style: FormatOption = Format.table,
+) -> None:
+    """Prints finished jobs' params and measures, or with measures to weigh, their Pareto front."""
+    table, goals = jobs.results(description), [*(maximize or ()), *(minimize or ())]
+    if goals:
+        table = jobs.pareto(table, maximize=maximize or (), minimize=minimize or ())
+    if style is Format.table:
+        params = [name for job in jobs.jobs(None, description).values() for name in job.params]
+        wanted = [
+            "status",
+            "seconds",
+            *params,
+            *(f"params.{name}" for name in params),
+            "rules",
+            "eelo",
+            "flops",
+        ]
+        table = table.filter(list(dict.fromkeys([*wanted, *goals])))
+    console.show(table, style)
+
+
+@app.command()
+def suggest(
+    param: Annotated[list[str], _params("NAME=A,B,C or NAME=LOW..HIGH[:log]")],
+    description: Pattern = "*",
+    maximize: Maximize = None,
+    minimize: Minimize = None,
+    seed: Annotated[int | None, Option(help="Makes them repeatable.")] = None,
+    style: FormatOption = Format.table,
+) -> None:
+    """Proposes three points to try next. It launches nothing."""
+    import pandas as pd
+
+    goals: dict[str, Any] = {"maximize": maximize or (), "minimize": minimize or ()}
+    found = jobs.suggest(_named(param, _range), description, seed=seed, **goals)
+    rows = [(s.source, _spelt(s.params) if style is Format.table else s.params) for s in found]
+    console.show(pd.DataFrame(rows, columns=["source", "params"]), style)

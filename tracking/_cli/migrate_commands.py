@@ -1,0 +1,71 @@
+"""The `tracking migrate` commands."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from .._support import console
+from .._support.console import printable, say
+
+if TYPE_CHECKING:
+    from ..migrations import Report
+
+app = console.application("Brings old experiments into the store. Each can be run again.")
+
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
+
+
+def conclude(report: Report, verb: str) -> None:
+    for run in report.changed if report.dry_run else ():
+        print(printable(f"Would {verb} {run}"))
+    for run, reason in report.skipped.items():
+        print(printable(f"Skipped {run}: {reason}"))
+    for problem in report.problems:
+        say(f"Warning: {problem}")
+    for run, reason in report.failed.items():
+        say(f"Error: {run}: {reason}")
+    print(report)
+    if report.failed:
+        raise Exit(1)
+
+
+@app.command()
+def pavlov(
+    source: Annotated[Path, Argument(help="The pavlov root, such as output/pavlov.")],
+    since: Annotated[str | None, Option(help="Only runs created from this date on.")] = None,
+    before: Annotated[str | None, Option(help="Only runs created before this date.")] = None,
+    min_snapshots: Annotated[int, Option(help="Only runs with this many snapshots.")] = 0,
+    dry_run: DryRun = False,
+) -> None:
+    """Imports boardlaw's runs, with their stats, logs, snapshots and archives."""
+    options = dict(locals())
+    from .. import migrations
+
+    conclude(migrations.pavlov(**options), "import")
+
+
+@app.command()
+def jsonl(
+    source: Annotated[Path, Argument(help="A folder with a metrics.jsonl in or under it.")],
+    timezone: Annotated[str, Option(help="Of timestamps that give none.")] = "UTC",
+    dry_run: DryRun = False,
+) -> None:
+    """Imports each folder that holds a metrics.jsonl, or the lines that it has gained."""
+    from .. import migrations
+
+    conclude(migrations.jsonl(source, timezone=timezone, dry_run=dry_run), "import")
+
+
+@app.command()
+def tags(
+    repo: Annotated[Path, Option(help="The git repository that has the tags.")] = Path("."),
+    prefix: Annotated[str, Option(help="What comes before a run's tag in git.")] = "pavlov_",
+    dry_run: DryRun = False,
+) -> None:
+    """Replaces each run's `tag` key with an archive of that git tag."""
+    from .. import migrations
+
+    conclude(migrations.tags(repo, prefix=prefix, dry_run=dry_run), "archive")

@@ -1,0 +1,69 @@
+"""What `tracking ls` and `tracking show` print."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import pandas as pd
+
+from .. import logs, runs, stats, storage
+from .._errors import DamagedError, DamageWarning
+from .._store import run_table
+
+_LOG_RECORDS = 10
+
+
+def listing(table: pd.DataFrame, *, brief: bool) -> pd.DataFrame:
+    """Returns the columns of the table of runs that are worth printing."""
+    keys = [key for key in table if key not in run_table.STANDARD and not key.startswith("_")]
+    if not brief:
+        return table[["_created", "status", "description", "parent", "job", *keys]]
+    # A terminal has room for the params that tell these runs apart.
+    varied = [key for key in keys if len(table) == 1 or table[key].map(repr).nunique() > 1]
+    params = {name for held in table["params"] for key in held for name in (key, f"params.{key}")}
+    shown = [key for key in varied if key in params and key != "seed"]
+    created = table["_created"].dt.strftime("%Y-%m-%d %H:%M")
+    return table.assign(_created=created)[["_created", "status", "description", *shown[:8]]]
+
+
+def _last(curve: Any, kind: str) -> Any:
+    last = curve.iloc[-1]
+    if kind == "mean_std":
+        return f"{last['μ']:.3g} ± {last['σ']:.3g}"
+    if kind == "quantiles":
+        return " ".join(f"{value:.3g}" for value in last)
+    return f"{last:.1%}" if kind.endswith("_percent") else float(last)
+
+
+def channels(run: str) -> pd.DataFrame:
+    rows = []
+    for name, kind in stats.channels(run).items():
+        if kind == "silent":
+            continue
+        try:
+            records = stats.records(run, name)
+        except DamagedError as error:
+            warnings.warn(str(error), DamageWarning, 2)
+            continue
+        step, last = None, None
+        if len(records) and kind != "line":
+            step = records["step"].iloc[-1]
+            # These have no value for one record alone, so they show the whole run's.
+            whole = kind in ("rate", "period", "std", "timeaverage")
+            rule = abs(records.index).max() + pd.Timedelta("1s") if whole else None
+            last = _last(stats.pandas(run, name, rule=rule), kind)
+        rows.append((name, kind, len(records), step, last))
+    return pd.DataFrame(rows, columns=["channel", "kind", "records", "step", "last"], dtype=object)
+
+
+def of_run(run: str) -> dict[str, Any]:
+    held = storage.snapshots(run)
+    return {
+        "run": run,
+        "status": runs.status(run),
+        "info": runs.info(run),
+        "channels": channels(run).to_dict("records"),
+        "snapshots": [{"snapshot": idx, **about} for idx, about in held.items()],
+        "log": logs.read(run, tail=_LOG_RECORDS),
+    }

@@ -1,0 +1,1 @@
+"""The store on disk: its layout, its catalog of runs, and their files."""

@@ -1,0 +1,162 @@
+"""Reads and writes `run.json`, and finds runs by it."""
+
+from __future__ import annotations
+
+import datetime
+import gc
+import operator
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from .._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
+from .._support import disk
+from . import codec, layout, listing_cache, liveness, redaction
+
+_TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
+
+
+def _problem(info: Any) -> str | None:
+    if not isinstance(info, dict):
+        return "it is not an object"
+    for key, kind in _TYPES.items():
+        if not isinstance(info.get(key), kind):
+            return f"{key!r} must be a {kind.__name__}"
+    try:
+        "".join([*info, *info["params"]])
+    except TypeError:
+        return "the names of keys and params must be strings"
+    try:
+        if created(info).tzinfo is not None:
+            return None
+    except (KeyError, TypeError, ValueError):
+        pass
+    return "'_created' must be an ISO time with a zone"
+
+
+def created(info: dict[str, Any]) -> datetime.datetime:
+    return datetime.datetime.fromisoformat(info["_created"])
+
+
+def read(folder: str | Path) -> dict[str, Any]:
+    path = f"{folder}/{layout.INFO}"
+    try:
+        info = codec.loads(disk.read(path))
+    except ValueError as error:
+        raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
+    if isinstance(info, dict):
+        layout.check_format(info.pop("_format", None), path)
+    if problem := _problem(info):
+        raise DamagedError(f"{path} is damaged ({problem}); mend it or restore it from a backup.")
+    return info
+
+
+def writable(run: str | int) -> Path:
+    """Returns a run's folder, unless it was copied in from a store of a newer format."""
+    folder = run_folder(run)
+    with suppress(DamagedError):  # damaged info must not stop a run from saving its work
+        read(folder)
+    return folder
+
+
+def encode(info: dict[str, Any], stored: dict[str, Any]) -> bytes:
+    """Returns the contents of `run.json`, with no secret but any that `stored` holds already."""
+    if problem := _problem(info):
+        raise TrackingError(f"Cannot store this run's info: {problem}.")
+    if taken := {"status", "_format"} & set(info):
+        raise TrackingError(f"{taken.pop()!r} is worked out by eelo; use another key.")
+    return redaction.dumps({"_format": layout.FORMAT, **info}, "info", stored)
+
+
+def _survey(path: str, name: str, index: listing_cache.Index | None) -> tuple[dict[str, Any], str]:
+    stamp = (
+        listing_cache.stamp(path) if index else None
+    )  # first, so that a change while reading shows
+    if index and (known := index.get(name, stamp)):
+        return known
+    info, status = read(path), liveness.status(path)
+    if index:
+        index.put(name, stamp, info, status)
+    return info, status
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pauses the cycle collector, whose passes would make a listing's cost outgrow its size."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@without_collection()
+def scan(folder: Path) -> dict[str, dict[str, Any]]:
+    """Reads every run's info and status, oldest first. One that cannot be read gets a warning."""
+    found, base, names = {}, str(folder), disk.listdir(folder)
+    index = listing_cache.Index(base) if len(names) >= listing_cache.MIN_RUNS else None
+    for name in names:
+        path = f"{base}/{name}"
+        try:
+            info, status = _survey(path, name, index)
+        except (FileNotFoundError, NotADirectoryError):
+            if looks_like_run(path):
+                warnings.warn(f"Skipped run {name}: it has no run.json.", DamageWarning, 4)
+        except (TrackingError, OSError) as error:
+            warnings.warn(f"Skipped run {name}: {error}", DamageWarning, 4)
+        else:
+            info["status"], found[name] = status, info
+    if index:
+        index.save()
+    return dict(sorted(found.items(), key=lambda item: created(item[1])))
+
+
+def looks_like_run(path: str | Path) -> bool:
+    parts = (layout.INFO, "stats", "snapshots", "writers", "logs")
+    return any(os.path.exists(f"{path}/{part}") for part in parts)
+
+
+def matches(text: str, pattern: str) -> bool:
+    """Matches a glob, or the very text, so that a name with brackets in it finds itself."""
+    return pattern == "*" or text == pattern or fnmatchcase(text, pattern)
+
+
+def find(folder: Path, run: str | int) -> str:
+    """Returns the one run that a position, a glob or a part of a name stands for."""
+    if isinstance(run, str):
+        names = [n for n in disk.listdir(folder) if os.path.exists(folder / n / layout.INFO)]
+        hits = [n for n in names if matches(n, run)] or [n for n in names if run and run in n]
+        if not hits:
+            raise NotFoundError(f"No run {run!r} in {folder.parent}; `tracking ls` lists the runs.")
+        if len(hits) > 1:
+            raise TrackingError(
+                f"{run!r} matches {len(hits)} runs, such as {hits[0]} and {hits[1]}; "
+                "give more of the name."
+            )
+        return hits[0]
+    try:
+        position = operator.index(run)
+    except TypeError:
+        raise TrackingError(f"A run is a name or a position such as -1, not {run!r}.") from None
+    names = list(scan(folder))
+    if not -len(names) <= position < len(names):
+        raise NotFoundError(f"No run at position {run}: {folder.parent} holds {len(names)} runs.")
+    return names[position]
+
+
+def run_folder(run: str | int, folder: Path | None = None) -> Path:
+    """Returns the folder of a run, given anything that `runs.resolve` takes."""
+    folder = folder or layout.root() / "runs"
+    if (
+        isinstance(run, str)
+        and layout.is_name(run)
+        and os.path.exists(f"{folder}/{run}/{layout.INFO}")
+    ):
+        return folder / run
+    return folder / find(folder, run)

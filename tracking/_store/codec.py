@@ -1,0 +1,123 @@
+"""Python values as strict JSON that reads back with the same types, and runs no code to do so.
+
+A value that JSON lacks becomes an object with one key that starts with `$`.
+"""
+
+from __future__ import annotations
+
+import base64
+import codecs
+import datetime
+import json
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path, PurePath
+from typing import Any
+
+from .._errors import TrackingError
+
+MAX_DEPTH = 32
+
+_DECODERS: dict[str, Callable[[Any], Any]] = {
+    "$float": float,
+    "$tuple": tuple,
+    "$set": set,
+    "$dict": dict,
+    "$bytes": base64.b64decode,
+    "$path": Path,
+    "$datetime": datetime.datetime.fromisoformat,
+    "$date": datetime.date.fromisoformat,
+}
+
+
+def plain(value: Any) -> Any:
+    """Turns NumPy and torch values into Python's own, without importing either."""
+    return value.tolist() if hasattr(value, "tolist") else NotImplemented
+
+
+class _Encoder:
+    def __init__(self, array: Callable[[Any], Any] | None, max_bytes: float, what: str) -> None:
+        self.array = array
+        self.max_bytes = self.room = max_bytes
+        self.what = what
+
+    def spend(self, size: int) -> None:
+        # Counted on the way, so that a huge or self-repeating value is refused early.
+        self.room -= size
+        if self.room < 0:
+            raise TrackingError(
+                f"{self.what} would take over {self.max_bytes:,.0f} bytes; "
+                "keep large values in a snapshot or a file."
+            )
+
+    def encode(self, value: Any, where: str, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise TrackingError(f"{self.what} is nested over {MAX_DEPTH} deep; flatten it.")
+        self.spend(len(value) + 2 if isinstance(value, str | bytes) else 2)
+        if value is None or isinstance(value, str | int):
+            return value
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else {"$float": str(float(value))}
+        if isinstance(value, Mapping):
+            pairs = [
+                (self.encode(k, where, depth + 1), self.encode(v, f"{where}[{k!r}]", depth + 1))
+                for k, v in value.items()
+            ]
+            if all(isinstance(k, str) and not k.startswith("$") for k, _ in pairs):
+                return dict(pairs)
+            return {"$dict": pairs}
+        if isinstance(value, list | tuple | set):
+            items = [self.encode(v, f"{where}[{i}]", depth + 1) for i, v in enumerate(value)]
+            if isinstance(value, set):
+                return {"$set": sorted(items, key=repr)}
+            return items if isinstance(value, list) else {"$tuple": items}
+        if isinstance(value, bytes):
+            return {"$bytes": base64.b64encode(value).decode()}
+        if isinstance(value, PurePath):
+            return {"$path": str(value)}
+        if isinstance(value, datetime.date):
+            tag = "$datetime" if isinstance(value, datetime.datetime) else "$date"
+            return {tag: value.isoformat()}
+        if self.array and (stored := self.array(value)) is not NotImplemented:
+            return stored
+        if hasattr(value, "shape"):
+            self.spend(math.prod(value.shape))
+        if (simple := plain(value)) is not NotImplemented:
+            return self.encode(simple, where, depth + 1)
+        raise TrackingError(
+            f"Cannot store {where}, a {type(value).__name__}, without pickling it; "
+            "pass its state_dict(), str() or fields instead."
+        )
+
+
+def dumps(
+    value: Any,
+    what: str,
+    *,
+    array: Callable[[Any], Any] | None = None,
+    max_bytes: float = math.inf,
+    indent: int | None = None,
+) -> str:
+    """Encodes `value`. `array` may stand in for arrays, and returns NotImplemented otherwise."""
+    encoded = _Encoder(array, max_bytes, what).encode(value, what, 0)
+    return json.dumps(encoded, indent=indent, allow_nan=False)
+
+
+def _untag(decoders: Mapping[str, Callable[[Any], Any]], obj: dict[str, Any]) -> Any:
+    if len(obj) == 1:
+        ((key, value),) = obj.items()
+        if key in decoders:
+            return decoders[key](value)
+    return obj
+
+
+def loads(data: str | bytes, extra: Mapping[str, Callable[[Any], Any]] | None = None) -> Any:
+    """Decodes what `dumps` wrote. Raises ValueError for anything else."""
+    text = data if isinstance(data, str) else data.removeprefix(codecs.BOM_UTF8).decode()
+    try:
+        if '"$' not in text:
+            return json.loads(text)
+        return json.loads(text, object_hook=partial(_untag, {**_DECODERS, **(extra or {})}))
+    except (TypeError, KeyError, RecursionError) as error:
+        raise ValueError(repr(error)) from None

@@ -1,0 +1,78 @@
+"""Where the store is, what version it has, and where a run lies in it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from pathlib import Path
+
+from .._errors import DamagedError, TrackingError
+from .._support import disk
+
+FORMAT = 1
+MARKER = "eelo-store.json"
+INFO = "run.json"
+JOBS, QUEUE = "jobs", "queue.sqlite"
+
+
+def locate() -> Path:
+    if given := os.environ.get("TRACKING_ROOT"):
+        return Path(given).expanduser().absolute()
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        for candidate in (folder, folder / "output"):
+            if os.path.exists(candidate / MARKER):
+                return candidate
+    return here / "output"
+
+
+def check_format(version: object, where: str | Path) -> None:
+    if type(version) is not int or version < 1:
+        raise DamagedError(f"{where} gives no format version; restore it from a backup.")
+    if version > FORMAT:
+        raise TrackingError(
+            f"{where} has format {version}, and this eelo reads up to {FORMAT}; upgrade eelo."
+        )
+
+
+def opened(folder: Path, *, create: bool = False) -> Path:
+    """Returns `folder` once its version is known to be readable."""
+    marker = folder / MARKER
+    try:
+        version = json.loads(disk.read(marker))["format"]
+    except FileNotFoundError:
+        if create:
+            (folder / "runs").mkdir(parents=True, exist_ok=True)
+            disk.write(marker, json.dumps({"format": FORMAT}).encode() + b"\n")
+        return folder
+    except NotADirectoryError:
+        raise TrackingError(f"{folder} is a file; set TRACKING_ROOT to a folder.") from None
+    except (ValueError, KeyError, TypeError):
+        version = None
+    check_format(version, marker)
+    return folder
+
+
+def root(*, create: bool = False) -> Path:
+    """Returns the store: $TRACKING_ROOT, else the nearest at or above here, else ./output."""
+    return opened(locate(), create=create)
+
+
+def is_name(name: object) -> bool:
+    """Tells whether `name` can only mean one visible entry of a folder."""
+    return (
+        isinstance(name, str)
+        and name != ""
+        and not name.startswith(".")
+        and not any(c in name for c in "/\\\0")
+    )
+
+
+def mark_as_our_jobs(run: Path) -> None:
+    """If this process is a job of the run's store, lets its supervisor find the run at once."""
+    job, attempt = (os.environ.get(name, "") for name in ("TRACKING_JOB", "TRACKING_ATTEMPT"))
+    if is_name(job) and attempt.isdecimal():
+        with contextlib.suppress(OSError):
+            (marks := run.parent.parent / JOBS / job / f"{attempt}.runs").mkdir(exist_ok=True)
+            (marks / run.name).touch()

@@ -1,0 +1,169 @@
+"""Who is writing to a run, and how its writers ended, told without a server.
+
+Each `stats.to_run` block owns one file, `writers/<attempt>-<role>-<id>.<state>`. It holds a lock
+on the file while it lives, and renames the file when it ends. So a file that is still `.running`,
+but whose lock is free, was left by a writer that was killed. Writers whose lives overlap share an
+attempt; one that finds nobody alive, or resumes from another step, starts the next.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import platform
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from .._support import disk
+
+# Some cluster file systems keep locks to one machine, so other machines go by a heartbeat.
+HEARTBEAT_SECONDS = 15.0
+SILENCE_SECONDS = 120.0
+_STATES = ("running", "finished", "failed", "killed")
+
+
+class _Entry(NamedTuple):
+    attempt: int
+    role: str
+    state: str
+    name: str
+
+
+def _entries(folder: str | Path) -> list[_Entry]:
+    entries = []
+    for name in disk.listdir(f"{folder}/writers"):
+        stem, _, state = name.partition(".")
+        parts = stem.split("-")
+        if len(parts) == 3 and parts[0].isdecimal() and state in _STATES:
+            entries.append(_Entry(int(parts[0]), parts[1], state, name))
+    return entries
+
+
+def _alive(path: str) -> bool:
+    with open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            lock_counts = True
+        except BlockingIOError:
+            return True
+        except OSError:
+            lock_counts = False
+        try:
+            lock_counts &= json.load(file)["host"] == platform.node()
+        except (ValueError, KeyError, TypeError):
+            return False
+        silence = time.time() - os.fstat(file.fileno()).st_mtime
+        return not lock_counts and silence < SILENCE_SECONDS
+
+
+def status(folder: str | Path) -> str:
+    """Returns new, running, finished, failed or killed."""
+    while True:
+        entries = _entries(folder)
+        if (
+            len(entries) == 1 and entries[0].state != "running" and entries[0].role == "main"
+        ):  # as for most runs
+            return entries[0].state
+        unended = [f"{folder}/writers/{e.name}" for e in entries if e.state == "running"]
+        try:
+            if any(_alive(path) for path in unended):
+                return "running"
+        except FileNotFoundError:
+            pass
+        # A writer that ended since the listing has a free lock too, but was not killed.
+        if not unended or entries == _entries(folder):
+            break
+    mains = [e for e in entries if e.role == "main"]
+    if not mains:
+        return "new"
+    last = max(e.attempt for e in mains)
+    states = {e.state for e in mains if e.attempt == last}
+    return "failed" if "failed" in states else "finished" if states == {"finished"} else "killed"
+
+
+def _resumed_at(folder: Path, attempt: int) -> int | None:
+    try:
+        return json.loads(disk.read(folder / "writers" / f"{attempt:04d}.resume"))["step"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+class Presence:
+    """One writer's proof of life."""
+
+    def __init__(self, folder: Path, resume_step: int | None, helper: bool) -> None:
+        writers = folder / "writers"
+        with disk.locked(folder, "writers"):
+            writers.mkdir(exist_ok=True)
+            joining = status(folder) == "running"
+            last = max((e.attempt for e in _entries(folder)), default=0)
+            resuming = resume_step is not None and not (
+                joining and _resumed_at(folder, last) == resume_step
+            )
+            self.attempt = last if (joining or helper) and not resuming else last + 1
+            if resuming:
+                # Writers that are still alive go on, and what they log from now is not hidden.
+                marker = {"step": resume_step, "until": time.time_ns() // 1000 if joining else None}
+                disk.write(writers / f"{self.attempt:04d}.resume", json.dumps(marker).encode())
+            helps = helper or (joining and not resuming and _is_helper(folder))
+            role = "helper" if helps else "main"
+            self._path = writers / f"{self.attempt:04d}-{role}-{disk.token()}.running"
+            with disk.scratch(writers) as path:
+                about = {"host": platform.node(), "pid": os.getpid(), "started": time.time()}
+                path.write_text(json.dumps(about))
+                self._file = open(path, "rb+", buffering=0)  # noqa: SIM115
+                fcntl.flock(self._file, fcntl.LOCK_EX)
+                os.replace(path, self._path)
+        self._folder = folder
+        self._ended = threading.Event()
+        _present.append(self)
+        threading.Thread(target=self._beat, name="tracking-heartbeat", daemon=True).start()
+
+    def _beat(self) -> None:
+        while not self._ended.wait(HEARTBEAT_SECONDS):
+            try:
+                os.utime(self._path)
+            except OSError:
+                continue
+
+    def end(self, state: str) -> None:
+        if self not in _present:  # a forked child, leaving its parent's block
+            return
+        _present.remove(self)
+        self._ended.set()
+        with self._file:
+            if self._path.exists():
+                os.replace(self._path, self._path.with_suffix(f".{state}"))
+
+
+_present: list[Presence] = []
+
+
+def _is_helper(folder: Path) -> bool:
+    """Tells a worker process or an inner block, whose end does not decide the run's status."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        return True
+    if any(presence._folder == folder for presence in _present):
+        return True
+    for entry in _entries(folder):
+        try:
+            about = json.loads(disk.read(folder / "writers" / entry.name))
+            if (about["host"], about["pid"]) == (platform.node(), os.getppid()):
+                return True
+        except (OSError, ValueError, KeyError, TypeError):
+            continue
+    return False
+
+
+def _disown() -> None:
+    # A child that kept the lock would keep a killed parent looking alive.
+    while _present:
+        _present.pop()._file.close()
+
+
+os.register_at_fork(after_in_child=_disown)

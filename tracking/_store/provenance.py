@@ -1,0 +1,77 @@
+"""What a new run records about the process that made it. docs/recorded.md lists it all."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+import subprocess
+import sys
+from typing import Any
+
+from . import redaction
+
+_PACKAGES = ("eelo", "torch", "numpy", "pandas", "scipy", "numba", "triton")
+_MAX_COMMAND = 100_000
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    from importlib import metadata
+
+    found = {"python": platform.python_version()}
+    for name in _PACKAGES:
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return found
+
+
+def _git(*args: str) -> str | None:
+    # Not through GitPython, whose import alone costs more than all the rest of a new run.
+    try:
+        done = subprocess.run(
+            ["git", "--no-optional-locks", *args],
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            timeout=30,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None
+
+
+def _checkout() -> dict[str, Any] | None:
+    status = _git("status", "--porcelain=v2", "--branch", "--untracked-files=no")
+    if status is None:
+        return None
+    lines = status.splitlines()
+    headers = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
+    return {
+        "commit": None if headers["branch.oid"] == "(initial)" else headers["branch.oid"],
+        "branch": None if headers["branch.head"] == "(detached)" else headers["branch.head"],
+        "dirty": len(lines) > len(headers),
+        "remote": _git("config", "--get", "remote.origin.url"),
+    }
+
+
+def _command() -> list[str]:
+    words: list[str] = []
+    size = 0
+    for word in redaction.command(sys.orig_argv):
+        size += len(word) + 4
+        if size > _MAX_COMMAND:
+            return [*words, "..."]
+        words.append(word)
+    return words
+
+
+def collect() -> dict[str, Any]:
+    return {
+        "_host": platform.node(),
+        "_command": _command(),
+        "_git": _checkout(),
+        "_versions": _versions(),
+        "_env": redaction.allowed(os.environ),
+    }

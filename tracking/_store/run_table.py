@@ -1,0 +1,65 @@
+"""The DataFrame of runs."""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import catalog
+
+STANDARD = ("_created", "_env", "description", "parent", "params", "status", "job")
+_NULLABLE = {bool: "boolean", int: "Int64"}
+
+
+def _row(about: dict[str, Any]) -> dict[str, Any]:
+    """Adds the params to a run's info, in place."""
+    about.setdefault("job", "")
+    for key, value in about["params"].items():
+        about[f"params.{key}" if key in about or key == "run" else key] = value
+    return about
+
+
+def _passes(row: Mapping[str, Any], filters: Mapping[str, Any]) -> bool:
+    for key, wanted in filters.items():
+        value = row.get(key)
+        if isinstance(wanted, str) and isinstance(value, str):
+            if not catalog.matches(value, wanted):
+                return False
+        elif value != wanted:
+            return False
+    return True
+
+
+def _column(values: list[Any]) -> Any:
+    """Gives values the narrowest dtype that changes none of them. None is missing."""
+    kinds = set(map(type, values))
+    gaps = type(None) in kinds
+    kinds.discard(type(None))
+    ints = [v for v in values if type(v) is int] if int in kinds else []
+    largest = max(map(abs, ints), default=0)
+    if kinds == {str}:
+        return values
+    if kinds in ({bool}, {int}) and largest < 2**63:
+        return pd.array(values, dtype=_NULLABLE[kinds.pop()]) if gaps else np.array(values)
+    if kinds in ({float}, {int, float}) and largest <= 2**53:
+        return np.array(values, dtype=float)
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+@catalog.without_collection()
+def build(folder: Path, pattern: str, filters: Mapping[str, Any]) -> pd.DataFrame:
+    found = catalog.scan(folder).items()
+    rows = {name: _row(about) for name, about in found if catalog.matches(name, pattern)}
+    if filters:
+        rows = {name: row for name, row in rows.items() if _passes(row, filters)}
+    keys = dict.fromkeys(itertools.chain(STANDARD, *rows.values()))
+    columns = {key: _column([row.get(key) for row in rows.values()]) for key in keys}
+    times = np.array([round(catalog.created(row).timestamp() * 1e6) for row in rows.values()])
+    columns["_created"] = pd.DatetimeIndex(times.astype("M8[us]"), tz=datetime.UTC)
+    return pd.DataFrame(columns, index=pd.Index(list(rows), name="run", dtype=str), copy=False)

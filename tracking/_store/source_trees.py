@@ -1,0 +1,204 @@
+"""Finds the files of a working tree or a commit, and packs those that may be kept."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+import re
+import stat
+import tarfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from .._errors import TrackingError
+from .._support import disk
+from . import layout
+
+STORE = "a store"
+_SECRET_FILES = (
+    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".npmrc", ".git-credentials"),
+    *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks", "credentials", "credentials.json"),
+    *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
+)
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\\n|\s)+[\w:+/ ,-]{20}")
+_NOT_SOURCE = ("__pycache__", "node_modules", "site-packages")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    size: int = 0
+    mode: int = 0o644
+    mtime: int = 0
+    read: Callable[[], bytes] = bytes
+    link: str | None = None
+    left_out: str | None = None
+    """Why it cannot be kept, if that is known without reading it."""
+
+
+def repository(folder: Path) -> Any:
+    """Returns the git repository that holds a folder, or None."""
+    try:
+        import git
+    except ImportError:  # which is also how GitPython says that git is not installed
+        return None
+    try:
+        return git.Repo(folder, search_parent_directories=True, expand_vars=False)
+    except (git.InvalidGitRepositoryError, git.NoSuchPathError):
+        return None
+
+
+def _ignores(repo: Any, folder: Path) -> bool:
+    """Tells a folder that merely lies inside a repository, as under one that holds dotfiles."""
+    return not folder.samefile(repo.working_tree_dir) and bool(repo.ignored(folder.resolve()))
+
+
+def _tracked(top: Path) -> Iterator[str]:
+    import git
+
+    try:
+        with git.Repo(top, expand_vars=False) as repo:
+            wanted = ("-z", "--cached", "--others", "--exclude-standard")
+            listing = repo.git.ls_files(*wanted, stdout_as_string=False)
+    except git.GitError as error:
+        raise TrackingError(f"git cannot list {top}: {' '.join(str(error).split())}") from None
+    for name in sorted({os.fsdecode(raw).rstrip("/") for raw in listing.split(b"\0") if raw}):
+        if (top / name / ".git").exists() and not (top / name).is_symlink():  # a submodule
+            yield from (f"{name}/{inner}" for inner in _tracked(top / name))
+        else:
+            yield name
+
+
+def _walked(top: Path) -> Iterator[str]:
+    """Yields files, and as bare names the folders that are left out."""
+    for folder, inner, names in os.walk(top):
+        here = Path(folder)
+        for name in sorted(inner):
+            path = here / name
+            marked = any((path / mark).exists() for mark in ("pyvenv.cfg", layout.MARKER))
+            if name.startswith(".") or name in _NOT_SOURCE or marked or path.is_symlink():
+                inner.remove(name)
+                names.append(name)
+        inner.sort()
+        yield from ((here / name).relative_to(top).as_posix() for name in sorted(names))
+
+
+def top_of(folder: Path) -> tuple[Path, bool]:
+    """Returns the folder that an archive would start at, and whether that is a git working tree."""
+    repo = repository(folder)
+    if not repo or repo.bare or _ignores(repo, folder):
+        return folder, False
+    return Path(repo.working_tree_dir), True
+
+
+def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
+    """Yields a git working tree's files that are not ignored, or else a plain folder's."""
+    top, repo = top_of(folder)
+    if not repo and top.resolve() in (Path.home(), Path(top.anchor)):
+        raise TrackingError(f"{top} is no project's folder; name the one to archive.")
+    stores: dict[Path, bool] = {top: False}
+
+    def in_store(path: Path) -> bool:
+        if path not in stores:
+            stores[path] = in_store(path.parent) or (path / layout.MARKER).exists()
+        return stores[path]
+
+    own = (
+        ("runs", "trash", layout.JOBS, layout.MARKER, "ledger.sqlite")
+        if top.samefile(store)
+        else ()
+    )
+    for name in _tracked(top) if repo else _walked(top):
+        path, parts = top / name, PurePosixPath(name).parts
+        if in_store(path) or parts[0] in own:
+            inside = (Path(*parts[: i + 1]) for i in range(len(parts)))
+            yield Entry(str(next(p for p in inside if own or in_store(top / p))), left_out=STORE)
+            continue
+        try:
+            about = path.lstat()
+        except (FileNotFoundError, NotADirectoryError):  # tracked, but deleted
+            continue
+        if stat.S_ISLNK(about.st_mode):
+            yield Entry(name, link=os.readlink(path))
+        elif stat.S_ISREG(about.st_mode):
+            yield Entry(name, about.st_size, about.st_mode, int(about.st_mtime), path.read_bytes)
+        elif path.name not in (".git", *_NOT_SOURCE):
+            yield Entry(name, left_out="not source")
+
+
+def commit_tree(commit: Any) -> Iterator[Entry]:
+    """Yields a commit's files straight from git's objects, so that no checkout is touched."""
+
+    def read(blob: Any) -> bytes:
+        return blob.data_stream.read()
+
+    def walk(tree: Any) -> Iterator[Entry]:
+        for item in tree:
+            if item.type == "tree":
+                yield from walk(item)
+            elif item.type != "blob":
+                yield Entry(item.path, left_out="a submodule")
+            elif stat.S_ISLNK(item.mode):
+                yield Entry(item.path, link=os.fsdecode(read(item)))
+            else:
+                yield Entry(
+                    item.path, item.size, item.mode, commit.committed_date, partial(read, item)
+                )
+
+    return walk(commit.tree)
+
+
+def secret_in(name: str, data: bytes, secrets: Sequence[str]) -> str | None:
+    """Returns why a file must stay out of the store, if it must."""
+    if any(fnmatchcase(PurePosixPath(name).name.lower(), pattern) for pattern in _SECRET_FILES):
+        return "a key or .env file"
+    if _PRIVATE_KEY.search(data) or any(os.fsencode(secret) in data for secret in secrets):
+        return "holds a secret"
+    return None
+
+
+def pack(
+    entries: Iterable[Entry],
+    target: Path,
+    secrets: Sequence[str],
+    max_bytes: float,
+    max_total: float,
+) -> tuple[list[str], dict[str, str]]:
+    """Writes a .tar.gz. Returns the names that it holds, and why each other was left out."""
+    kept, left_out, total = [], {}, 0
+    with (
+        disk.replacing(target) as draft,
+        open(draft, "wb") as file,
+        gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped,
+        tarfile.open(fileobj=zipped, mode="w") as tar,
+    ):
+        for entry in entries:
+            reason, data = entry.left_out, b""
+            if not reason and entry.size > max_bytes:
+                reason = f"over {max_bytes:,.0f} bytes"
+            try:
+                reason = reason or secret_in(entry.name, data := entry.read(), secrets)
+            except (FileNotFoundError, PermissionError) as error:
+                reason = error.strerror
+            if reason:
+                left_out[entry.name] = reason
+                continue
+            total += tarfile.BLOCKSIZE + len(data)
+            if total > max_total:
+                raise TrackingError(
+                    f"The source is over {max_total:,.0f} bytes; "
+                    "have git ignore its data, or raise max_total_bytes."
+                )
+            member = tarfile.TarInfo(entry.name)
+            member.size, member.mtime = len(data), entry.mtime
+            member.mode = 0o755 if entry.mode & 0o100 else 0o644
+            if entry.link is not None:
+                member.type, member.linkname = tarfile.SYMTYPE, entry.link
+            tar.addfile(member, io.BytesIO(data))
+            kept.append(entry.name)
+    return kept, left_out

@@ -1,0 +1,159 @@
+"""What both commands share: how they print tables, warnings and mistakes."""
+
+from __future__ import annotations
+
+import enum
+import io
+import json
+import math
+import os
+import re
+import signal
+import sys
+import warnings
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .._errors import TrackingError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Format(enum.StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print the table.")]
+
+
+def application(about: str) -> typer.Typer:
+    app = typer.Typer(
+        help=about,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+    @app.callback(invoke_without_command=True)
+    def _show_help(context: typer.Context) -> None:
+        if context.invoked_subcommand is None:
+            print(context.get_help())
+
+    return app
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that users' text cannot steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
+
+
+def plain(value: Any) -> Any:
+    """Returns a cell as JSON has it. What is missing is None."""
+    import pandas as pd
+
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [plain(item) for item in value]
+    if pd.isna(value):
+        return None
+    if isinstance(value, float) and math.isinf(value):
+        return str(value)
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    value = value.item() if hasattr(value, "item") else value
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    # A spreadsheet would run such text as a formula.
+    risky = isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r]", value) and value != "-inf"
+    return f"'{value}" if risky else value
+
+
+def _table_cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:z.3f}" if abs(value) < 1e-12 or 0.1 <= abs(value) < 1e6 else f"{value:.3g}"
+    return "" if value is None else printable(str(value))
+
+
+def render(frame: pd.DataFrame, style: Format) -> str:
+    """Returns a table as text. A named index is its first column."""
+    if any(frame.index.names):
+        frame = frame.reset_index()
+    header = [str(column) for column in frame.columns]
+    rows = [[plain(cell) for cell in row] for row in frame.itertuples(index=False, name=None)]
+    if style is Format.json:
+        return json.dumps([dict(zip(header, row, strict=True)) for row in rows], indent=1) + "\n"
+    if style is Format.csv:
+        import csv
+
+        text = io.StringIO()
+        lines = ([_csv_cell(cell) for cell in row] for row in (header, *rows))
+        csv.writer(text, lineterminator="\n").writerows(lines)
+        return text.getvalue()
+    columns = []
+    for name, *cells in zip(header, *rows, strict=True):
+        texts = [_table_cell(cell) for cell in (name, *cells)]
+        width, numeric = max(map(len, texts)), any(type(cell) in (int, float) for cell in cells)
+        columns.append([text.rjust(width) if numeric else text.ljust(width) for text in texts])
+    return "".join("  ".join(line).rstrip() + "\n" for line in zip(*columns, strict=True))
+
+
+def show(frame: pd.DataFrame, style: Format) -> None:
+    sys.stdout.write(render(frame, style))
+
+
+def say(text: object) -> None:
+    print(printable(str(text)), file=sys.stderr)
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt
+
+
+def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
+    """Runs a command. A user's mistake ends in one line and a non-zero status."""
+    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # in an ASCII locale
+    # A scheduler's SIGTERM gets the same orderly end as Ctrl-C, which keeps what is finished.
+    signal.signal(signal.SIGTERM, _interrupt)
+    expected = (TrackingError, OSError) + mistakes
+    try:
+        status = app(prog_name=name, standalone_mode=False)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    except expected as error:
+        say(f"Error: {error}")
+        status = 1
+    except typer.Abort:
+        status = 130
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # the parser's errors have no public base class
+            raise
+        say(f"Error: {error.format_message()} See `{name} --help`.")
+        status = 2
+    sys.exit(status or 0)
+
+
+# For a command that takes runs, where `-1` is a position rather than an option.
+TAKES_RUNS: dict[str, Any] = {"context_settings": {"ignore_unknown_options": True}}
+
+
+def run_named(text: str) -> str | int:
+    """Reads `-1` and the like on a command line as a position, as `runs.resolve` takes it."""
+    if re.fullmatch(r"-[0-9]+", text):
+        return int(text)
+    if text.startswith("--"):
+        raise typer.BadParameter(f"there is no option {text}.")
+    return text

@@ -1,0 +1,128 @@
+"""File operations that leave either the old state or the new one, wherever they are killed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .._errors import TrackingError
+
+TEMPORARY = ".tmp-"
+LOCK_SECONDS = 600
+_SMALL = 65_536
+
+
+def token() -> str:
+    """Returns a name that no other writer will pick, whatever `random.seed` was given."""
+    return os.urandom(6).hex()
+
+
+def slug(text: str, length: int) -> str:
+    """Returns what is safe of `text` in a file name on any system."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", text)[:length].strip("-")
+
+
+def listdir(folder: str | Path) -> list[str]:
+    """Lists a folder in order, less hidden and half-written entries. A missing one is empty."""
+    try:
+        return sorted([name for name in os.listdir(folder) if name[0] != "."])
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def read(path: str | Path) -> bytes:
+    # Through the descriptor alone, which takes half the time for the small files that are most.
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        data = os.read(fd, _SMALL)
+        if len(data) == _SMALL:
+            os.lseek(fd, 0, os.SEEK_SET)
+            with open(fd, "rb", buffering=0, closefd=False) as file:
+                return file.readall()
+        return data
+    finally:
+        os.close(fd)
+
+
+def sha256(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def scratch(folder: Path) -> Iterator[Path]:
+    """Yields an unused path in `folder`, and removes whatever is left there afterwards."""
+    path = folder / f"{TEMPORARY}{token()}"
+    try:
+        yield path
+    finally:
+        if path.is_dir():
+            import shutil
+
+            shutil.rmtree(path, ignore_errors=True)
+        elif path.exists():
+            path.unlink()
+
+
+def sync(path: Path) -> None:
+    """Waits until a file is on disk, so that a power cut cannot rename an empty one into place."""
+    with open(path, "rb+") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yields a path to write, and renames it over `target` if the block succeeds."""
+    with scratch(target.parent) as path:
+        yield path
+        sync(path)
+        os.replace(path, target)
+
+
+def write(target: Path, data: bytes) -> None:
+    with replacing(target) as path:
+        path.write_bytes(data)
+
+
+@contextmanager
+def locked(folder: Path, name: str) -> Iterator[None]:
+    """Holds one of a folder's locks against other threads, processes and machines."""
+    import filelock
+
+    path = folder / f".{name}.lock"
+    if not folder.is_dir():  # filelock would make it, and so bring a deleted run back
+        raise TrackingError(f"{folder} is gone; was the run deleted or moved?")
+    lock = filelock.FileLock(path, timeout=LOCK_SECONDS)
+    try:
+        lock.acquire(poll_interval=0.005)
+    except filelock.Timeout:
+        raise TrackingError(
+            f"Waited {LOCK_SECONDS} s for {path}; end the process that holds it."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Appender:
+    """A file that records are appended to, each by one system call.
+
+    It closes when the last reference goes. Closing it any sooner could hand its descriptor to
+    another file while a second thread is about to write.
+    """
+
+    __slots__ = ("fd", "path")
+
+    def __init__(self, path: str | Path) -> None:
+        self.fd = -1
+        self.path = path
+        self.fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+
+    def __del__(self, close=os.close) -> None:  # type: ignore[no-untyped-def]
+        if self.fd >= 0:
+            close(self.fd)

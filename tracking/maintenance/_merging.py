@@ -1,0 +1,279 @@
+"""Brings another store's runs and match results into this one. The other is only read."""
+
+from __future__ import annotations
+
+import filecmp
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._errors import TrackingError
+from .._store import catalog, layout, snapshot_files
+from .._support import disk, ratings
+
+CONFLICTS = "conflicts"
+
+
+@dataclass
+class Merged:
+    """What a merge did."""
+
+    added: list[str] = field(default_factory=list)
+    """The runs that were new."""
+    updated: list[str] = field(default_factory=list)
+    """The runs that both stores had, and that gained something."""
+    results: int = 0
+    """The new rows of match results."""
+    conflicts: list[str] = field(default_factory=list)
+    """What had changed in both stores, and where each version now is."""
+    problems: list[str] = field(default_factory=list)
+    """What could not be merged, and why."""
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_symlink():
+        target.symlink_to(os.readlink(source))
+        return
+    with disk.replacing(target) as draft:
+        stamp = source.stat().st_mtime_ns
+        shutil.copyfile(source, draft)
+        os.utime(draft, ns=(stamp, stamp))
+
+
+def _files(folder: Path, within: Path = Path()) -> Iterator[Path]:
+    """Yields the files under a folder, less locks and unfinished writes. Links are not followed."""
+    for name in sorted(os.listdir(folder / within), key=lambda name: name != "channel.json"):
+        if name.startswith(disk.TEMPORARY) or (name.startswith(".") and name.endswith(".lock")):
+            continue
+        path = folder / within / name
+        if path.is_dir() and not path.is_symlink():
+            yield from _files(folder, within / name)
+        elif path.is_symlink() or path.is_file():
+            yield within / name
+
+
+def _starts(path: Path, longer: Path) -> bool:
+    with open(path, "rb") as short, open(longer, "rb") as long:
+        while block := short.read(1 << 20):
+            if long.read(len(block)) != block:
+                return False
+    return True
+
+
+def _snapshots_of(
+    run: Path, problems: list[str]
+) -> dict[tuple[str, str], tuple[int, dict[str, Any]]]:
+    """Returns a run's snapshots by content and time, since two copies may use one number."""
+    found = {}
+    for idx in snapshot_files.numbers(run, "json", "removed"):
+        try:
+            about = snapshot_files.read_metadata(run, idx, removed_too=True)
+            found[about["_sha256"], about["_created"]] = idx, about
+        except TrackingError as error:
+            problems.append(str(error))
+    return found
+
+
+def _translated(theirs: Path, home: Path) -> dict[str, Any]:
+    """Returns their run's info, with the number that its parent's snapshot has in `home`."""
+    info = catalog.read(theirs)
+    if info.get("parent_snapshot") is not None and layout.is_name(info["parent"]):
+        here = _snapshots_of(home / info["parent"], [])
+        for key, (idx, _) in _snapshots_of(theirs.parent / info["parent"], []).items():
+            if idx == info["parent_snapshot"] and key in here:
+                return info | {"parent_snapshot": here[key][0]}
+    return info
+
+
+class _RunMerge:
+    """Gives our copy of a run whatever theirs has that it lacks."""
+
+    def __init__(self, theirs: Path, ours: Path) -> None:
+        self.theirs, self.ours = theirs, ours
+        self.changed = False
+        self.conflicts: list[str] = []
+        self.problems: list[str] = []
+
+    def _take(self, name: Path, target: Path | None = None) -> None:
+        _copy(self.theirs / name, self.ours / (target or name))
+        self.changed = True
+
+    def _set_aside(self, path: Path, name: Path) -> None:
+        kept = self.ours / CONFLICTS / disk.sha256(path)[:12] / name
+        if not kept.exists():
+            _copy(path, kept)
+            self.changed = True
+            self.conflicts.append(f"{self.ours / name} differed; the other version is {kept}")
+
+    def _info(self) -> None:
+        with disk.locked(self.ours, "info"):
+            theirs, ours = _translated(self.theirs, self.ours.parent), catalog.read(self.ours)
+            if any(repr(ours.get(key, value)) != repr(value) for key, value in theirs.items()):
+                self._set_aside(self.theirs / layout.INFO, Path(layout.INFO))
+            if new := {key: value for key, value in theirs.items() if key not in ours}:
+                disk.write(self.ours / layout.INFO, catalog.encode(ours | new, ours | new))
+                self.changed = True
+
+    def _annotate(self, idx: int, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+        # Where either copy spares a snapshot, it stays spared.
+        spared = {
+            key: theirs[key] for key in ("keep", "rated") if theirs.get(key) and not ours.get(key)
+        }
+        place, both = snapshot_files.paths(self.ours, idx)[0], theirs | ours | spared
+        if place.exists() and (spared or len(both) > len(ours)):
+            disk.write(place, snapshot_files.encode(both, both))
+            self.changed = True
+
+    def _snapshot(self, idx: int) -> None:
+        source, used = (
+            snapshot_files.paths(self.theirs, idx),
+            snapshot_files.numbers(self.ours, "json", "removed"),
+        )
+        if not source[0].exists():  # thinned there, and its number must stay taken
+            if idx not in used:
+                self._take(source[0].with_suffix(".removed").relative_to(self.theirs))
+            return
+        snapshot_files.verified(self.theirs, idx)
+        number = idx
+        if idx in used:
+            number = max(*used, *snapshot_files.numbers(self.theirs, "json", "removed")) + 1
+            self.conflicts.append(
+                f"Both copies of {self.ours.name} have a snapshot {idx}; "
+                f"the other's is now {number}"
+            )
+        about, data = snapshot_files.paths(self.ours, number)
+        _copy(source[0], about.with_suffix(".pending"))
+        _copy(source[1], data)
+        os.replace(about.with_suffix(".pending"), about)
+        self.changed = True
+
+    def _snapshots(self) -> None:
+        with disk.locked(self.ours, "snapshots"):
+            known = _snapshots_of(self.ours, self.problems)
+            for key, (idx, about) in _snapshots_of(self.theirs, self.problems).items():
+                try:
+                    self._annotate(*known[key], about) if key in known else self._snapshot(idx)
+                except TrackingError as error:
+                    self.problems.append(str(error))
+
+    def _writer(self, name: Path) -> None:
+        """Takes a writer's file, under the name that tells how it ended."""
+        running = self.ours / name.with_suffix(".running")
+        held = [n for n in disk.listdir(running.parent) if Path(n).stem == name.stem]
+        if not held:
+            self._take(name)
+        elif held == [running.name] and name.suffix != ".running":
+            os.replace(running, self.ours / name)
+            self.changed = True
+
+    def _file(self, name: Path) -> None:
+        theirs, ours = self.theirs / name, self.ours / name
+        if name.parts[0] == "stats" and not ours.parent.exists():
+            with disk.scratch(self.ours) as draft:  # a channel appears whole, with its kind
+                _copy(theirs, draft / name.name)
+                ours.parent.parent.mkdir(exist_ok=True)
+                os.rename(draft, ours.parent)
+            self.changed = True
+        elif not os.path.lexists(ours):
+            self._take(name)
+        elif theirs.is_symlink() or ours.is_symlink() or filecmp.cmp(theirs, ours, shallow=False):
+            return
+        elif name.suffix in (".bin", ".log") and not name.name.startswith("published-"):
+            if _starts(ours, theirs):
+                self._take(name)
+            elif not _starts(theirs, ours):
+                self._set_aside(theirs, name)
+        elif theirs.stat().st_mtime_ns > ours.stat().st_mtime_ns:
+            self._set_aside(ours, name)
+            self._take(name)
+        else:
+            self._set_aside(theirs, name)
+
+    def _attempts(self) -> None:
+        def writers(run: Path) -> set[str]:
+            return {Path(name).stem for name in disk.listdir(run / "writers") if "-main-" in name}
+
+        theirs, ours = writers(self.theirs), writers(self.ours)
+        if theirs - ours and ours - theirs:
+            self.conflicts.append(
+                f"Both copies of {self.ours.name} were written to, so its channels now hold the "
+                "records of both; to keep two trainings apart, fork a run instead of copying it"
+            )
+
+    def _other_kind(self, name: Path) -> bool:
+        about = [run / name.parent / "channel.json" for run in (self.theirs, self.ours)]
+        return all(map(Path.exists, about)) and not filecmp.cmp(about[0], about[1], shallow=False)
+
+    def run(self) -> None:
+        self._attempts()
+        self._info()
+        self._snapshots()
+        for name in _files(self.theirs):
+            top = name.parts[0]
+            if top == "writers" and name.suffix != ".resume":
+                self._writer(name)
+            elif top == "stats" and self._other_kind(name):
+                self._set_aside(self.theirs / name, name)
+            elif top not in (layout.INFO, "snapshots"):
+                self._file(name)
+
+
+def _run(theirs: Path, ours: Path, report: Merged) -> None:
+    info = _translated(theirs, ours.parent)
+    if ours.exists():
+        both = _RunMerge(theirs, ours)
+        both.run()
+        report.updated += [ours.name] * both.changed
+    else:
+        with disk.scratch(ours.parent) as draft:
+            draft.mkdir(parents=True)
+            disk.write(draft / layout.INFO, catalog.encode(info, info))
+            both = _RunMerge(theirs, draft)
+            both.run()
+            os.rename(draft, ours)
+        report.added.append(ours.name)
+    report.conflicts += both.conflicts
+    report.problems += both.problems
+
+
+def _parents_first(folder: Path) -> list[str]:
+    def created(name: str) -> float:
+        try:
+            return catalog.created(catalog.read(folder / name)).timestamp()
+        except (TrackingError, OSError):
+            return 0.0
+
+    return sorted(
+        (n for n in disk.listdir(folder) if catalog.looks_like_run(folder / n)), key=created
+    )
+
+
+def merge(other: str | os.PathLike[str]) -> Merged:
+    """Adds another store's runs and match results to this one. Doing it again changes nothing.
+
+    A run that both hold gets the union of their stats, logs and snapshots. Nothing is lost: of a
+    file that both have changed, one version goes to the run's `conflicts/` folder.
+    """
+    source = Path(other).expanduser()
+    if not (source / layout.MARKER).exists() and not (source / "runs").is_dir():
+        raise TrackingError(f"{source} is not a store; give the folder that holds {layout.MARKER}.")
+    layout.opened(source)
+    root, report = layout.root(create=True), Merged()
+    if source.samefile(root):
+        raise TrackingError(f"{source} is this store; set TRACKING_ROOT to the one to merge into.")
+    for name in _parents_first(source / "runs"):
+        try:
+            _run(source / "runs" / name, root / "runs" / name, report)
+        except (TrackingError, FileNotFoundError, PermissionError) as error:
+            report.problems.append(f"Run {name} was not merged: {error}")
+    if (source / ratings.FILE).exists():
+        try:
+            report.results = ratings.merge(source / ratings.FILE, root / ratings.FILE)
+        except (sqlite3.DatabaseError, TrackingError) as error:
+            report.problems.append(f"{source / ratings.FILE} was not merged: {error}")
+    return report
