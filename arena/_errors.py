@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
+
+from tracking._support import arguments
 
 
 class ArenaError(ValueError):
@@ -39,11 +42,4 @@ class AgentError(ArenaError):
         return f"Agent {self.name!r} failed: {self.reason}"
 
 
-def whole(name: str, value: object, low: int, high: int | None = None) -> int:
-    """Returns an argument as an int, or says what it should have been."""
-    if hasattr(value, "__index__") and not isinstance(value, bool):
-        number = value.__index__()
-        if low <= number and (high is None or number <= high):
-            return number
-    span = f"of at least {low}" if high is None else f"from {low} to {high}"
-    raise ArenaError(f"{name} must be a whole number {span}, not {value!r}.")
+checked_int = functools.partial(arguments.checked_int, error=ArenaError)

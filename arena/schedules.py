@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from ._errors import ArenaError, whole
+from ._errors import ArenaError, checked_int
 from .ratings import optimal_design
 from .ratings.results import Results, frame_of, numbered_players
 
@@ -27,7 +27,9 @@ def round_robin(names: Iterable[Hashable], games: int) -> pd.DataFrame:
     """Everyone plays everyone else `games` times from each seat."""
     index = _index(names)
     others = 1 - np.eye(len(index), dtype=np.int64)
-    return pd.DataFrame(whole("games", games, 1, 2**40) * others, index, index)
+    return pd.DataFrame(
+        checked_int("games", games, minimum=1, maximum=2**40) * others, index, index
+    )
 
 
 def gauntlet(
@@ -77,6 +79,9 @@ def adaptive(
     if not (np.isfinite(importance).all() and importance.min() >= 0 < importance.max()):
         raise ArenaError("weights must be numbers of 0 or more, and one name's must be above 0.")
     origin = None if anchor is None else everyone.index(anchor)
-    rounds, variety = whole("more", more, 0) // 2, whole("n_openings", n_openings, 1)
+    rounds, variety = (
+        checked_int("more", more, minimum=0) // 2,
+        checked_int("n_openings", n_openings, minimum=1),
+    )
     added = optimal_design.plan(everyone, results, rounds, origin, importance, variety)
     return played(everyone, results) + added

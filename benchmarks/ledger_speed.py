@@ -19,7 +19,7 @@ from machine import processor
 
 from arena._ledger import Ledger
 from arena.agents import FCModel
-from arena.tournament import entering, ladders
+from arena.tournament import ladders, leagues
 from tracking import runs, storage
 
 RUNS, SNAPSHOTS, GAMES = 50, 20, 2
@@ -46,10 +46,10 @@ def fill():
         run = runs.new_run(description="main/7", params=params)
         for i in range(SNAPSHOTS):
             add_snapshot(run, i)
-    (field,) = entering.fields(["main/*"], [], {})
-    everyone, rng = [*field.entrants, *ladders.ladder()], np.random.default_rng(0)
+    (league,) = leagues.of_runs(["main/*"], [], {})
+    everyone, rng = [*league.snapshots, *ladders.ladder()], np.random.default_rng(0)
     Ledger().enter(everyone)
-    eelo = np.r_[rng.uniform(-14, -6, len(field.entrants)), np.linspace(-14, 0, 12)]
+    eelo = np.r_[rng.uniform(-14, -6, len(league.snapshots)), np.linspace(-14, 0, 12)]
     first, second = np.nonzero(1 - np.eye(len(everyone)))
     wins = rng.binomial(GAMES, 1 / (1 + np.exp(eelo[second] - eelo[first]))).tolist()
     pairs = [(everyone[i].id, everyone[j].id) for i, j in zip(first, second, strict=True)]
@@ -57,9 +57,9 @@ def fill():
     with Ledger()._open(write=True) as db:
         db.executemany(
             "INSERT INTO results VALUES (?, ?, ?, 0, 0, ?, ?, ?, 0, 60, NULL)",
-            ((field.rules, *p, GAMES, w, GAMES - w) for p, w in zip(pairs, wins, strict=True)),
+            ((league.rules, *p, GAMES, w, GAMES - w) for p, w in zip(pairs, wins, strict=True)),
         )
-        kept = ((field.rules, *pair, moves) for pair in pairs)
+        kept = ((league.rules, *pair, moves) for pair in pairs)
         db.executemany("INSERT INTO games VALUES (?, ?, ?, 0, 0, 0, ?, NULL)", kept)
 
 

@@ -13,7 +13,7 @@ import tempfile
 from machine import processor
 
 USUAL = "from arena._cli import main; main()"
-SPINNING = f"from arena import _threads; _threads.share_cores = lambda: None; {USUAL}"
+SPINNING = f"from arena._kernels import threads; threads.share_cores = lambda: None; {USUAL}"
 TRAIN = ["train", "--seconds", "8", "--device", "cpu"]
 PLAY = ["play", "main/*", "--games", "24", "--device", "cpu"]
 

@@ -9,9 +9,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from . import storage
 from ._errors import NotFoundError, TrackingError
 from ._store import catalog, layout, liveness, provenance, redaction, snapshot_files
-from ._support import disk
+from ._support import disk, ratings
+from ._support.arguments import Selection
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -110,42 +112,25 @@ def update(run: str | int) -> Iterator[dict[str, Any]]:
             _updating.discard(holder)
 
 
-def select(*patterns: str | int) -> list[str]:
-    """Returns the runs whose name or description matches any of the globs, oldest first.
+def select(*patterns: Selection) -> list[str]:
+    """Returns the runs that a selection means, oldest first.
 
-    A unique part of a name, or a position, works too. One that matches nothing is an error.
+    A selection is a run's name or a unique part of one, a glob of names or descriptions, a position
+    such as -1, some rows of `pandas`, or a list of any of those. One that matches nothing is an
+    error.
     """
     folder = layout.root() / "runs"
     found = catalog.scan(folder)
-    chosen = set()
-    for pattern in patterns:
-        if pattern == "":
-            raise TrackingError(
-                "The selection is empty; give a run or a description, or * for all."
-            )
-        hits = [
-            name
-            for name, about in found.items()
-            if isinstance(pattern, str)
-            and any(catalog.matches(text, pattern) for text in (name, about["description"]))
-        ]
-        try:
-            chosen.update(hits or [catalog.find(folder, pattern)])
-        except NotFoundError:
-            held = sorted({about["description"] for about in found.values()})
-            raise NotFoundError(
-                f"No run's name or description matches {pattern!r}. {folder.parent} holds "
-                + (f"the descriptions {', '.join(map(repr, held[:8]))}" if held else "no runs")
-                + (" and more" if len(held) > 8 else "")
-                + "; `tracking ls` lists them."
-            ) from None
+    chosen = set(catalog.selected(folder, patterns, found) if patterns else ())
     return [name for name in found if name in chosen]
 
 
-def pandas(name: str = "*", /, **filters: Any) -> pd.DataFrame:
+def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
     """Returns a row per run, oldest first, with a column per key and per param.
 
-    `name` and string filters are globs: `pandas(description="main/*", boardsize=7)`.
+    `name` is a selection. Descriptions are tried only if a lone glob matches no run's name, and one
+    that matches nothing gives an empty table. A filter is a value, a glob or a list of those:
+    `pandas(description="main/*", width=[16, 64])`.
     """
     from ._store import run_table
 
@@ -193,4 +178,5 @@ def restore(run: str | int) -> str:
     if (root / "runs" / name).exists():
         raise TrackingError(f"The store already holds a run {name}; `tracking rm` that one first.")
     os.rename(root / "trash" / name, root / "runs" / name)
+    ratings.current(root, {name: storage.snapshots(name)})  # games may have been played meanwhile
     return name

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "annotate",
+    "latest_saved",
     "load_latest",
     "load_snapshot",
     "save_latest",
@@ -69,20 +70,24 @@ def load_snapshot(run: str | int, idx: int = -1, device: str | torch.device = "c
     )
 
 
-def annotate(run: str | int, idx: int, /, **metadata: Any) -> None:
-    """Adds to a snapshot's metadata. `rated=True` or `keep=True` makes `thin` spare it."""
-    _refuse_own_keys(metadata)
-    _annotate(run, {idx: metadata})
+def annotate(
+    run: str | int, idx: int | Mapping[int, Mapping[str, Any]], /, **metadata: Any
+) -> None:
+    """Adds to a snapshot's metadata. `rated=True` or `keep=True` makes `thin` spare it.
 
-
-def _annotate(run: str | int, changes: dict[int, dict[str, Any]]) -> None:
-    """Adds to the metadata of several snapshots, by number."""
+    `idx` is the snapshot's number, or a dict from several numbers to what each is to be given.
+    """
+    several = idx if isinstance(idx, Mapping) else {idx: {}}
+    changes = {number: {**own, **metadata} for number, own in several.items()}
+    for change in changes.values():
+        _refuse_own_keys(change)
     folder, secrets = catalog.writable(run), redaction.known()
     with disk.locked(folder, "snapshots"):
-        for idx, metadata in changes.items():
-            stored = snapshot_files.read_metadata(folder, idx := snapshot_files.number(folder, idx))
-            encoded = redaction.dumps(stored | metadata, "metadata", stored, secrets)
-            disk.write(snapshot_files.paths(folder, idx)[0], encoded)
+        for given, change in changes.items():
+            number = snapshot_files.number(folder, given)
+            stored = snapshot_files.read_metadata(folder, number)
+            encoded = redaction.dumps(stored | change, "metadata", stored, secrets)
+            disk.write(snapshot_files.paths(folder, number)[0], encoded)
 
 
 def _forked_from(folder: Path, held: dict[int, dict[str, Any]]) -> set[int]:
@@ -113,16 +118,17 @@ def thin(run: str | int, keep: int | Iterable[int], *, dry_run: bool = False) ->
             count = min(keep, len(numbers))
             gap = (len(numbers) - 1) / max(count - 1, 1)
             spared = {numbers[-1 - round(i * gap)] for i in range(count)}
-        spared |= {idx for idx, about in held.items() if about.get("rated") or about.get("keep")}
+        spared |= {
+            idx for idx, about in held.items() if any(map(about.get, snapshot_files.SPARING))
+        }
         spared |= _forked_from(folder, held)
         doomed = [idx for idx in numbers if idx not in spared]
         if not dry_run:
             for idx in doomed:
                 about = snapshot_files.paths(folder, idx)[0]
                 os.replace(about, about.with_suffix(".removed"))
-            for idx in snapshot_files.numbers(
-                folder, "removed"
-            ):  # with any that a killed call left
+            # These include any that a killed call left.
+            for idx in snapshot_files.numbers(folder, "removed"):
                 snapshot_files.paths(folder, idx)[1].unlink(missing_ok=True)
     return doomed
 
@@ -133,6 +139,14 @@ def save_latest(run: str | int, state: Any) -> None:
 
     with disk.replacing(catalog.writable(run) / snapshot_files.LATEST) as path:
         tensor_files.save(path, state)
+
+
+def latest_saved(run: str | int) -> datetime.datetime | None:
+    """Returns when `save_latest` last stored the run's state, in UTC, or None if it never has."""
+    path = catalog.run_folder(run) / snapshot_files.LATEST
+    if not path.exists():
+        return None
+    return datetime.datetime.fromtimestamp(path.stat().st_mtime, datetime.UTC)
 
 
 def load_latest(run: str | int, device: str | torch.device = "cpu") -> Any:

@@ -9,11 +9,12 @@ import pandas as pd
 
 from tracking import files
 from tracking._support import console
+from tracking._support.ratings import REFERENCE
 
 from .. import ratings
 from .._errors import ArenaError
 from .._ledger import Ledger
-from .._params import REFERENCE
+from .._ledger import ratings as stored_ratings
 from ..ratings.fitting import ELO_PER_EELO
 from ..ratings.reading.text import tidy
 
@@ -46,8 +47,9 @@ def of_files(
 
 def of_ledger(anchor: str | None, first_move: bool, elo: bool) -> pd.DataFrame:
     ledger, tables = Ledger(), []
+    names = stored_ratings.names(ledger)
     for rules in ledger.rules():
-        results = ledger.named(rules)
+        results = ledger.named(rules, names.get(rules))
         players = results.player1.cat.categories
         if anchor is None or anchor in players:
             zero = anchor or (REFERENCE if REFERENCE in players else None)

@@ -17,7 +17,7 @@ intrinsic: Any = extending.intrinsic
 
 @functools.cache
 def _stamp() -> str:
-    package = Path(__file__).parent
+    package = Path(__file__).parent.parent
     sources = [Path(__file__), package / "worlds" / "hex_cpu.py"]
     sources += sorted((package / "search" / "cpu").glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]

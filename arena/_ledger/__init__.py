@@ -1,5 +1,6 @@
-"""Every game that `arena play` has played in a store."""
+"""A store's games, and the ratings that follow from them. It needs no torch."""
 
-from .tables import BOOK_MARK, Ledger
+from .fitter import Fitter
+from .tables import BOOK_MARK, Identity, Ledger
 
-__all__ = ["BOOK_MARK", "Ledger"]
+__all__ = ["BOOK_MARK", "Fitter", "Identity", "Ledger"]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from html import escape
 
 from .. import _drawing
-from .._errors import ArenaError, whole
-from . import BOOK_MARK, Ledger
+from .._errors import ArenaError, checked_int
+from .tables import BOOK_MARK, Ledger
 
 _GO_COLUMNS = "abcdefghjklmnopqrstuvwxyz"
 # Inline, so that it needs no ids and works in a notebook and in a page alike.
@@ -62,7 +62,12 @@ class Game:
         if size is None:
             raise ArenaError(f"Cannot draw a game of {self.rules}; see its .moves.")
         shown = map(
-            str, self.moves[: length if moves is None else whole("moves", moves, 0, length)]
+            str,
+            self.moves[
+                : length
+                if moves is None
+                else checked_int("moves", moves, minimum=0, maximum=length)
+            ],
         )
         stones = ((int(m[1:]) - 1, ord(m[0]) - 97, i % 2, i + 1) for i, m in enumerate(shown))
         return _drawing.hex_board(size, stones)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import json
 import sqlite3
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +18,7 @@ import pandas as pd
 
 from tracking import files
 from tracking._support import sqlite
-from tracking._support.ratings import FILE
+from tracking._support.ratings import LEDGER
 
 from .. import schedules
 from .._errors import ArenaError
@@ -24,7 +27,6 @@ from .reading import Reading, condition
 
 if TYPE_CHECKING:
     from ..evaluator import Result
-    from ..tournament.entering import Entrant
 
 FORMAT = 1
 # Games from an opening book are under their rules, this, and a hash of the book.
@@ -68,22 +70,35 @@ def _json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
+@dataclass(frozen=True)
+class Identity:
+    """Who a player is in the ledger. Players with the same `spec` are one, whatever their names."""
+
+    name: str
+    spec: str
+    """All that decides how it plays, as canonical JSON."""
+
+    @functools.cached_property
+    def id(self) -> str:
+        return hashlib.sha256(self.spec.encode()).hexdigest()[:20]
+
+
 class Ledger:
+    """A store's games. Players are named by their ids, and a game by its `rules`."""
+
     def __init__(self, path: Path | None = None) -> None:
-        self.path = path or files.root() / FILE
+        self.path = path or files.root() / LEDGER
         self._reading: Reading | None = None
-        self._read = (
-            "",
-            0,
-        )  # the rules of that reading, and the rows of `results` that it allows for
+        # The rules of that reading, and the rows of `results` that it allows for.
+        self._read = ("", 0)
         self._noting = threading.Lock()
 
     def _open(self, *, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
         return sqlite.transaction(self.path, _SCHEMA, FORMAT, write, ArenaError)
 
-    def enter(self, entrants: Sequence[Entrant]) -> None:
+    def enter(self, players: Sequence[Identity]) -> None:
         with self._open(write=True) as db:
-            specs, names = ((e.id, e.spec) for e in entrants), ((e.id, e.name) for e in entrants)
+            specs, names = ((p.id, p.spec) for p in players), ((p.id, p.name) for p in players)
             db.executemany("INSERT OR IGNORE INTO players VALUES (?, ?)", specs)
             db.executemany("INSERT OR IGNORE INTO names VALUES (?, ?)", names)
 
@@ -165,6 +180,17 @@ class Ledger:
     def games(self, rules: str, ids: Sequence[str]) -> pd.DataFrame:
         """Returns the square table of games that `evaluate` takes."""
         return schedules.played(ids, self.details(rules, ids))
+
+    def fingerprint(self, rules: str) -> str:
+        """Returns a short text that changes whenever a game gains results."""
+        query = "SELECT count(*), total(moves), total(wins1) FROM results WHERE rules = ?"
+        with self._open() as db:
+            return "{}-{:.0f}-{:.0f}".format(*db.execute(query, (rules,)).fetchone())
+
+    def specs(self) -> dict[str, str]:
+        """Returns each player's `Identity.spec`, by id."""
+        with self._open() as db:
+            return dict(db.execute("SELECT id, spec FROM players"))
 
     def rules(self) -> list[str]:
         with self._open() as db:

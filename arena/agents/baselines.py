@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from .._errors import ArenaError, whole
+from .._errors import ArenaError, checked_int
 from ..search.cpu import general, rollouts
 from ..search.settings import GOLDEN, MAX_NODES, MIX_1, MIX_2, Settings
 from ..worlds import Hex, OpenSpiel, World
@@ -105,7 +105,7 @@ class ReferenceAgent:
     """
 
     def __init__(self, playouts: int = PLAYOUTS) -> None:
-        self.playouts = whole("playouts", playouts, 0, MAX_NODES - 1)
+        self.playouts = checked_int("playouts", playouts, minimum=0, maximum=MAX_NODES - 1)
 
     @property
     def name(self) -> str:

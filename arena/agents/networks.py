@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from .._errors import ArenaError, whole
+from .._errors import ArenaError, checked_int
 from ..search.stack import Weights
 
 RELU_LAST = "relu_last"
@@ -44,9 +44,9 @@ class FCModel(nn.Module):
     ) -> None:
         super().__init__()
         self.obs_shape = tuple(obs_shape)
-        self.n_actions = whole("n_actions", n_actions, 1)
-        self.width = whole("width", width, 1)
-        self.depth = whole("depth", depth, 0)
+        self.n_actions = checked_int("n_actions", n_actions, minimum=1)
+        self.width = checked_int("width", width, minimum=1)
+        self.depth = checked_int("depth", depth, minimum=0)
         self.relu_first = relu_first
         if not relu_first:  # so that its state cannot be taken for the usual network's
             self.register_buffer(RELU_LAST, torch.tensor(True))

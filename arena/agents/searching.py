@@ -102,7 +102,7 @@ class SearchAgent:
     def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
         seeds = seeds_for(world, seeds)
         if self._weights(world):
-            return Team([self], world)(world, torch.zeros_like(seeds), seeds)
+            return AgentStack([self], world)(world, torch.zeros_like(seeds), seeds)
         with _evaluating(self.network):
             settings, noise = self._settings(), self._noise(world)
             return self._decide(dispatch.search(world, self.network, settings, seeds, noise))
@@ -124,7 +124,7 @@ class SearchAgent:
         return f"SearchAgent({type(self.network).__name__}, nodes={self.nodes}, c={self.c})"
 
 
-class Team:
+class AgentStack:
     """Search agents with one `_team_key`, and their weights as they are now, stacked."""
 
     def __init__(self, agents: Sequence[SearchAgent], world: World) -> None:

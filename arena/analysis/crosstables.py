@@ -10,15 +10,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .._errors import ArenaError, whole
+from tracking._support.arguments import Selection
+
+from .._errors import ArenaError, checked_int
 from ..ratings import Fit
-from . import leaderboards, tables
+from . import leaderboards
 from .style import figure_or_new, literal
 
 _NUMBERED_PLAYERS = 12
 
 
-def _spread(ranked: list[Hashable], count: int) -> list[Hashable]:
+def _evenly_spaced(ranked: list[Hashable], count: int) -> list[Hashable]:
     places = np.linspace(0, len(ranked) - 1, min(count, len(ranked))).round().astype(int)
     return [ranked[i] for i in places]
 
@@ -36,8 +38,15 @@ def draw(
         2 * side + 2.6 + max(map(len, names)) / 16, side + 0.9 + max(map(len, names)) / 16
     )
     panels = (
-        ("score", "viridis", 0, 1, "the row's score against the column", "{:.2f}"),
-        ("residual", "RdBu", -4, 4, "score less the fit's, in standard deviations", "{:+z.1f}"),
+        ("score", "viridis", 0, 1, "The row's score against the column", "{:.2f}"),
+        (
+            "residual",
+            "RdBu",
+            -4,
+            4,
+            "Residual (observed − expected score),\nin standard deviations",
+            "{:+z.1f}",
+        ),
     )
     for ax, (column, scale, low, high, title, layout) in zip(
         figure.subplots(1, 2, sharey=True), panels, strict=True
@@ -57,15 +66,18 @@ def draw(
     return rows
 
 
-def of_board(board: leaderboards.Board, count: int) -> list[Hashable]:
+def of_leaderboard(leaderboard: leaderboards.Leaderboard, count: int) -> list[Hashable]:
     """Returns the anchor, and snapshots from all through the ranking."""
-    ranked = list(board.fit.table.index)
-    chosen = {board.anchor, *_spread([p for p in ranked if p in board.snapshots.index], count - 1)}
+    ranked = list(leaderboard.fit.table.index)
+    chosen = {
+        leaderboard.anchor,
+        *_evenly_spaced([p for p in ranked if p in leaderboard.snapshots.index], count - 1),
+    }
     return [player for player in ranked if player in chosen]
 
 
 def crosstable(
-    selection: tables.Selection | Fit = "*",
+    selection: Selection | Fit = "*",
     *,
     players: int | Sequence[Hashable] = 20,
     figure: Figure | None = None,
@@ -79,13 +91,13 @@ def crosstable(
     if isinstance(selection, Fit):
         if filters:
             raise ArenaError(f"{next(iter(filters))} picks runs, and does not apply to a fit.")
-        fit, board = selection, None
+        fit, leaderboard = selection, None
     else:
-        fit = (board := leaderboards.one(selection, filters)).fit
-    ranked, labels = list(fit.table.index), board.labels() if board else {}
+        fit = (leaderboard := leaderboards.one(selection, filters)).fit
+    ranked, labels = list(fit.table.index), leaderboard.labels() if leaderboard else {}
     if isinstance(players, str) or not hasattr(players, "__iter__"):
-        count = whole("players", players, 2)
-        shown = of_board(board, count) if board else _spread(ranked, count)
+        count = checked_int("players", players, minimum=2)
+        shown = of_leaderboard(leaderboard, count) if leaderboard else _evenly_spaced(ranked, count)
     else:
         meant: dict[Hashable, Hashable] = {label: player for player, label in labels.items()}
         wanted = {meant.get(player, player) for player in players}

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tracking import stats, storage
+from tracking._support.arguments import Selection
 
+from .._ledger import ratings
 from . import tables
 
 _MOST = 200
@@ -37,7 +39,7 @@ def _logged(run: str, channel: str) -> pd.DataFrame:
 
 
 def curve_points(
-    selection: tables.Selection, channel: str | None, filters: dict[str, Any]
+    selection: Selection, channel: str | None, filters: dict[str, Any]
 ) -> pd.DataFrame:
     """As `snapshot_data`, with rows that have no `snapshot` for runs that only logged ratings."""
     if isinstance(selection, pd.DataFrame) and "eelo" in selection:
@@ -46,16 +48,19 @@ def curve_points(
             frame = frame.copy()
             frame.attrs["channel"] = channel or "the anchor"
         return frame
-    table, channel = tables.selected(selection), tables.in_full(channel)
-    held = {run: storage.snapshots(run) for run in table.index}
+    table, channel = tables.selected(selection), tables.full_channel(channel)
+    snapshots = ratings.snapshots_of(table.index)
     fitting = tables.narrowed(table, filters)
     channel = channel or tables.commonest_channel(
-        [*stats.channels(run), *tables.rated_channels(held[run])] for run in fitting.index
+        [*stats.channels(run), *tables.rated_channels(snapshots[run])] for run in fitting.index
     )
-    rows, about = tables.rated_rows(table, held, channel, "nodes" in filters), tables.about(table)
+    rows, about = (
+        tables.rated_rows(table, snapshots, channel, "nodes" in filters),
+        tables.params_by_run(table),
+    )
     rated = {row["run"] for row in rows}
     for run in table.index:
         if channel and run not in rated and stats.exists(run, channel):
             points = _logged(run, channel).to_dict("records")
             rows += [{"run": run, "snapshot": None, **about[run], **point} for point in points]
-    return tables.framed(rows, selection, channel, len(table), filters)
+    return tables.rated_frame(rows, selection, channel, len(table), filters)

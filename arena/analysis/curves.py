@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from tracking._support.arguments import Selection
+
 from .._errors import ArenaError
 from .._params import DEFAULT_GAME
 from . import curve_data, tables
@@ -136,7 +138,7 @@ def _grouped(data: pd.DataFrame, x: str, groups: dict[str, str | None], band: st
 
 
 def grouped_curves(
-    selection: tables.Selection = "*",
+    selection: Selection = "*",
     *,
     x: str = "flops",
     panel: str | None = "boardsize",

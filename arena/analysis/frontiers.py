@@ -1,6 +1,6 @@
 """The best rating that each amount of compute can buy, and the law that it follows.
 
-After Jones 2021, "Scaling Scaling Laws with Board Games".
+After Jones 2021, "Scaling Scaling Laws with Leaderboard Games".
 """
 
 from __future__ import annotations
@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from .._errors import ArenaError, whole
-from . import curve_data, tables
+from tracking._support.arguments import Selection
+
+from .._errors import ArenaError, checked_int
+from . import curve_data
 
 _STEP = 0.1  # between a frontier's points, in powers of ten
 PARAMETERS = [
@@ -23,7 +25,7 @@ PARAMETERS = [
     "plateau.boardsize",
     "plateau.intercept",
 ]
-Source: TypeAlias = tables.Selection | pd.DataFrame
+Source: TypeAlias = Selection | pd.DataFrame
 Run = np.ndarray  # (3, points): log10 FLOPs in order, eElo and its error
 
 
@@ -149,7 +151,7 @@ def _resampled(runs: list[Run], rng: np.random.Generator) -> list[Run]:
 
 def fitted(named: dict[Any, dict[Any, Run]], resamples: int, seed: int) -> FrontierFit:
     boards = {size: list(runs.values()) for size, runs in named.items()}
-    data, rng = _stacked(boards), np.random.default_rng(whole("seed", seed, 0))
+    data, rng = _stacked(boards), np.random.default_rng(checked_int("seed", seed, minimum=0))
     solutions = [_solve(data, start) for start in _starts(data)]
     best = min(solutions, key=lambda s: s[0])[1] if solutions else np.full(5, np.nan)
     if not abs(best[0]) > 1e-6:
@@ -159,7 +161,7 @@ def fitted(named: dict[Any, dict[Any, Run]], resamples: int, seed: int) -> Front
         )
     draws = pd.DataFrame(
         _solve(_stacked({size: _resampled(runs, rng) for size, runs in boards.items()}), best)[1]
-        for _ in range(whole("resamples", resamples, 2))
+        for _ in range(checked_int("resamples", resamples, minimum=2))
     )
     # Fewer runs than this say too little of how runs vary.
     half = 1.96 * draws.std().to_numpy() if sum(map(len, boards.values())) >= 3 else np.nan

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from tracking import jobs, runs, stats, storage
-from tracking.jobs import _queue
 
 from .tables import KEY
 
@@ -39,7 +38,7 @@ def progress(key: str | Sequence[str] | None = None) -> pd.DataFrame:
     key = key or (KEY if set(named) <= set(KEY) else named)
     key, rows, places = [key] if isinstance(key, str) else list(key), [], []
     for job in active:
-        made = _queue.runs_of(_queue.home(), job)[-1:]
+        made = job.runs[-1:]
         params = {**job.params, **(runs.info(made[0])["params"] if made else {})}
         own = {"job": job.name, "seconds": job.seconds, "warnings": ", ".join(job.warnings)}
         rows.append(own | (_reached(made[0]) if made else {"run": "", "snapshots": 0}))

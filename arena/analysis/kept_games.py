@@ -6,16 +6,18 @@ from collections.abc import Hashable, Iterable
 
 import pandas as pd
 
+from tracking._support.arguments import Selection
+
 from .._errors import ArenaError
 from .._ledger import Ledger, notation
-from . import leaderboards, tables
+from . import leaderboards
 
 
-def kept(board: leaderboards.Board, among: Iterable[Hashable] = ()) -> pd.DataFrame:
+def kept(leaderboard: leaderboards.Leaderboard, among: Iterable[Hashable] = ()) -> pd.DataFrame:
     """Returns the snapshots' kept games: all, or those between the players named in `among`."""
-    ledger, ours, names = Ledger(), set(board.preferred.values()), set(among)
-    ids = [player for player, name in ledger.names(board.preferred).items() if name in names]
-    everything = notation.kept(ledger, board.rules, board.preferred, ids)
+    ledger, ours, names = Ledger(), set(leaderboard.snapshots.index), set(among)
+    ids = [player for player, name in ledger.names(leaderboard.names).items() if name in names]
+    everything = notation.kept(ledger, leaderboard.rules, leaderboard.names, ids)
     found = [game for game in everything if ours.intersection(game.players)]
     rows = [
         (*game.players, "" if game.winner is None else game.players[game.winner], len(game.moves))
@@ -25,15 +27,15 @@ def kept(board: leaderboards.Board, among: Iterable[Hashable] = ()) -> pd.DataFr
     return frame.assign(game=pd.Series(found, dtype=object))
 
 
-def games(selection: tables.Selection = "*", **filters: object) -> pd.DataFrame:
+def games(selection: Selection = "*", **filters: object) -> pd.DataFrame:
     """Returns a row for each kept game of the selected runs' snapshots, with a `Game` in `game`.
 
     `filters`, such as `boardsize=7`, must leave one game and board size.
     """
-    frame = kept(board := leaderboards.one(selection, filters))
+    frame = kept(leaderboard := leaderboards.one(selection, filters))
     if frame.empty:
         raise ArenaError(
-            f"The ledger holds no moves for these snapshots in {board.rules}; "
+            f"The ledger holds no moves for these snapshots in {leaderboard.rules}; "
             "`arena play` keeps those of each new pair's first game."
         )
     return frame

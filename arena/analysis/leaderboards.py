@@ -1,4 +1,4 @@
-"""Joins rated snapshots to the ledger's games, a board at a time."""
+"""Joins rated snapshots to the ledger's games, a league at a time."""
 
 from __future__ import annotations
 
@@ -9,28 +9,32 @@ from typing import Any
 
 import pandas as pd
 
+from tracking._support.arguments import Selection
+from tracking._support.ratings import anchor_of
+
 from .._errors import ArenaError
-from .._ledger import Ledger
-from .._params import ELO_PREFIX
+from .._ledger import Ledger, ratings
 from ..ratings import Fit, fitting
 from . import tables
 
 
 @dataclass(frozen=True)
-class Board:
+class Leaderboard:
+    """One league's selected snapshots, with the ledger's fit of that league."""
+
     rules: str
     anchor: str
     snapshots: pd.DataFrame
-    """Rows of `snapshot_data`, by their names in the ledger."""
+    """Rows of `snapshot_data`, by their players' names."""
 
     @functools.cached_property
-    def preferred(self) -> dict[str, str]:
-        ids = Ledger().ids()
-        return {ids[name]: name for name in self.snapshots.index[::-1] if name in ids}
+    def names(self) -> dict[str, str]:
+        """The name of each of the league's rated players, by id."""
+        return ratings.names(Ledger(), first=self.snapshots["run"].tolist()).get(self.rules, {})
 
     @functools.cached_property
     def fit(self) -> Fit:
-        results = Ledger().named(self.rules, self.preferred)
+        results = Ledger().named(self.rules, self.names)
         if not set(results.player1.cat.categories) & set(self.snapshots.index):
             raise ArenaError(
                 f"This store's ledger has no games of these snapshots in {self.rules}; "
@@ -51,19 +55,18 @@ class Board:
         return (rows["run"].str[-24:] + " " + short).to_dict()
 
 
-def boards(selection: tables.Selection, filters: dict[str, Any]) -> list[Board]:
+def of_selection(selection: Selection, filters: dict[str, Any]) -> list[Leaderboard]:
+    """Returns a leaderboard for each league that the selected snapshots play in."""
     data = tables.snapshot_data(selection, **filters)
-    data.index = pd.Index(
-        data["run"] + ":" + data.snapshot.astype(str) + "@" + data.nodes.astype(str)
-    )
-    anchor = data.attrs["channel"].removeprefix(ELO_PREFIX)
-    found = [Board(str(rules), anchor, rows) for rules, rows in data.groupby("rules")]
-    return sorted(found, key=lambda board: (len(board.rules), board.rules))
+    data.index = pd.Index(map(ratings.snapshot_name, data["run"], data.snapshot, data.nodes))
+    anchor = anchor_of(data.attrs["channel"])
+    found = [Leaderboard(str(rules), anchor, rows) for rules, rows in data.groupby("rules")]
+    return sorted(found, key=lambda leaderboard: (len(leaderboard.rules), leaderboard.rules))
 
 
-def one(selection: tables.Selection, filters: dict[str, Any]) -> Board:
-    found = boards(selection, filters)
+def one(selection: Selection, filters: dict[str, Any]) -> Leaderboard:
+    found = of_selection(selection, filters)
     if len(found) != 1:
-        held = ", ".join(board.rules for board in found) or "no game that the ledger knows"
+        held = ", ".join(each.rules for each in found) or "no game that the ledger knows"
         raise ArenaError(f"These runs play {held}; pick one with boardsize= or rules=.")
     return found[0]

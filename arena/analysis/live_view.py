@@ -14,7 +14,7 @@ import pandas as pd
 from tracking import TrackingError, logs, runs, stats
 from tracking._support.progress import clock, in_notebook
 
-from .._errors import ArenaError, whole
+from .._errors import ArenaError, checked_int
 
 _BINS, _WIDTH, _HEIGHT = 80, 200, 48
 _FIELDS = {"mean_std": "μ"}
@@ -129,7 +129,7 @@ def live(
     if not (isinstance(every, int | float) and every > 0):
         raise ArenaError(f"every must be above 0 seconds, not {every!r}.")
     patterns = [channels] if isinstance(channels, str) else list(channels)
-    view = LiveView(runs.resolve(run), patterns, whole("tail", tail, 0))
+    view = LiveView(runs.resolve(run), patterns, checked_int("tail", tail, minimum=0))
     if in_notebook():
         view._start(every)
     return view

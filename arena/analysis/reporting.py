@@ -16,10 +16,11 @@ from matplotlib.figure import Figure
 
 from tracking import files
 from tracking._support import disk
+from tracking._support.arguments import Selection
+from tracking._support.ratings import anchor_of
 
 from .._errors import ArenaError
-from .._params import ELO_PREFIX
-from . import crosstables, curves, kept_games, leaderboards, style, tables
+from . import crosstables, curves, kept_games, leaderboards, style
 
 _LEADERS, _PLAYERS, _GAMES, _DPI = 12, 20, 3, 160
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
@@ -58,13 +59,13 @@ def _table(rows: pd.DataFrame) -> str:
     return f'<div class="wide"><table>{head}<tbody>{body}</tbody></table></div>'
 
 
-def _leaderboard(board: leaderboards.Board) -> Iterator[str]:
-    rows = board.snapshots.sort_values("eelo", ascending=False, kind="stable")
+def _ranking(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
+    rows = leaderboard.snapshots.sort_values("eelo", ascending=False, kind="stable")
     signs = rows["bound"].map({"lower": "≥ ", "upper": "≤ ", "": ""})
     table = pd.DataFrame(
         {
             "rank": range(1, len(rows) + 1),
-            "player": rows.index.map(board.labels()),
+            "player": rows.index.map(leaderboard.labels()),
             "eElo": signs + rows["eelo"].map("{:z.2f}".format),
             "error": rows["stderr"].map("{:.2f}".format),
             "games": rows["games"].map("{:,}".format),
@@ -78,14 +79,14 @@ def _leaderboard(board: leaderboards.Board) -> Iterator[str]:
         yield f"<details><summary>{len(rest)} more</summary>{_table(rest)}</details>"
 
 
-def _samples(board: leaderboards.Board) -> Iterator[str]:
+def _samples(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
     """Shows the games between the strongest players."""
-    eelo, labels, leaders = board.fit.table["eelo"], board.labels(), _LEADERS
+    eelo, labels, leaders = leaderboard.fit.table["eelo"], leaderboard.labels(), _LEADERS
     # A large tournament has kept millions, so only the leaders' are read.
-    while len(kept := kept_games.kept(board, eelo.index[:leaders])) < _GAMES and leaders < len(
-        eelo
-    ):
+    kept = kept_games.kept(leaderboard, eelo.index[:leaders])
+    while len(kept) < _GAMES and leaders < len(eelo):
         leaders *= 2
+        kept = kept_games.kept(leaderboard, eelo.index[:leaders])
     if kept.empty:
         return
     weaker = pd.concat([kept.player1.map(eelo), kept.player2.map(eelo)], axis=1).min(axis=1)
@@ -97,24 +98,26 @@ def _samples(board: leaderboards.Board) -> Iterator[str]:
     yield "</div>"
 
 
-def _section(board: leaderboards.Board) -> Iterator[str]:
-    yield f"<h2>{escape(board.rules)}</h2>"
-    yield from _leaderboard(board)
+def _section(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
+    yield f"<h2>{escape(leaderboard.rules)}</h2>"
+    yield from _ranking(leaderboard)
     try:
-        fit = board.fit
+        fit = leaderboard.fit
     except ArenaError as error:
         yield f"<p>{escape(str(error))}</p>"
         return
     figure = style.blank_figure()
-    crosstables.draw(fit, crosstables.of_board(board, _PLAYERS), board.labels(), figure)
+    crosstables.draw(
+        fit, crosstables.of_leaderboard(leaderboard, _PLAYERS), leaderboard.labels(), figure
+    )
     yield f"<h3>Crosstable</h3>{_image(figure, 'Scores and residuals by pair')}"
     yield "<p>Grey pairs have not met.</p>"
     yield from (f"<p><b>Take care.</b> {escape(message)}</p>" for message in fit.warnings)
-    yield from _samples(board)
+    yield from _samples(leaderboard)
 
 
 def report(
-    selection: tables.Selection = "*",
+    selection: Selection = "*",
     output: str | os.PathLike[str] | None = None,
     *,
     title: str = "eElo report",
@@ -130,16 +133,16 @@ def report(
         raise ArenaError(f"A report is a web page, so end {path} in .html.")
     data = curves.grouped_curves(selection, x=x, figure=figure, **filters)
     channel, played = data.attrs["channel"], data["snapshot"].notna().any()
-    boards = leaderboards.boards(selection, filters | {"channel": channel}) if played else []
+    leagues = leaderboards.of_selection(selection, filters | {"channel": channel}) if played else []
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(title)}</title><style>{_CSS}</style></head><body><h1>{escape(title)}</h1>",
         f"<p>{data['run'].nunique()} runs. Ratings are in eElo, of which one is 173.7 Elo, and "
-        f"count from {escape(channel.removeprefix(ELO_PREFIX))}. Errors are standard errors.</p>",
+        f"count from {escape(anchor_of(channel))}. Errors are standard errors.</p>",
         _image(figure, "eElo curves"),
-        *(part for board in boards for part in _section(board)),
+        *(part for leaderboard in leagues for part in _section(leaderboard)),
         "</body></html>\n",
     ]
     path.parent.mkdir(parents=True, exist_ok=True)

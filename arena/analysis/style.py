@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullFormatter
 
 from tracking._support import console, disk
+from tracking._support.ratings import anchor_of
 
 from .._errors import ArenaError
-from .._params import ELO_PREFIX
 
 FLOPS = "training compute (FLOPs)"
 
@@ -40,7 +40,7 @@ def frame(ax: Axes) -> None:
 def dress(ax: Axes, channel: str) -> None:
     """Marks the zero point, and gives every plot the same frame."""
     ax.axhline(0, color="0.25", linewidth=0.8, zorder=1)
-    ax.set_ylabel(literal(f"eElo ({channel.removeprefix(ELO_PREFIX)} = 0)"))
+    ax.set_ylabel(literal(f"eElo ({anchor_of(channel)} = 0)"))
     frame(ax)
 
 

@@ -5,36 +5,33 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
-from tracking import files, runs, stats, storage
+from tracking import files, runs, stats
+from tracking._support import ratings as copies
+from tracking._support.arguments import Selection, passes, patterns
 
 from .._errors import ArenaError
-from .._params import DEFAULT_GAME, DEFAULT_NODES, ELO_PREFIX, REFERENCE
+from .._ledger import ratings
+from .._params import DEFAULT_GAME, DEFAULT_NODES
 
 KEY = ("boardsize", "width", "depth")
 COUNTERS = {"samples": "n_samples", "flops": "n_flops", "time": "runtime"}
 RATING = ("eelo", "stderr", "games", "bound", "rules")
-Selection: TypeAlias = str | int | Iterable[str | int]
 
 
-def patterns(selection: Selection) -> list[str | int]:
-    if isinstance(selection, pd.DataFrame):  # some rows of runs.pandas() or run_data()
-        selection = selection["run"].unique() if "run" in selection else selection.index
-    alone = isinstance(selection, str) or not isinstance(selection, Iterable)
-    found: list[Any] = [selection] if alone else list(selection)  # type: ignore[arg-type]
-    if not found:
-        raise ArenaError("The selection is empty; give a run or a description, such as 'main/*'.")
-    return found
+def described(selection: Selection) -> str:
+    """Returns a selection as text, for a message."""
+    return " ".join(map(str, patterns(selection, ArenaError)))
 
 
 def selected(selection: Selection, **filters: Any) -> pd.DataFrame:
     """Returns the selected rows of the table of runs, with every column that analysis relies on."""
     table = runs.pandas(**filters)
-    if patterns(selection) != ["*"]:
-        table = table[table.index.isin(runs.select(*patterns(selection)))]
+    if (wanted := patterns(selection, ArenaError)) != ["*"]:
+        table = table[table.index.isin(runs.select(wanted))]
     table = table.reindex(columns=list(dict.fromkeys([*table.columns, *KEY, "nodes", "game"])))
     nodes = table["nodes"].astype(object).where(table["nodes"].notna(), DEFAULT_NODES)
     game = table["game"].astype(object).where(table["game"].notna(), DEFAULT_GAME)
@@ -51,7 +48,7 @@ def nothing_rated(sought: str, found: int) -> ArenaError:
         ", ".join(table["boardsize"].dropna().map(str).unique()[:8]) if "boardsize" in table else ""
     )
     channels = {name for run in table.index[-200:] for name in stats.channels(run)}
-    anchors = ", ".join(sorted(name for name in channels if name.startswith(ELO_PREFIX)))
+    anchors = ", ".join(sorted(filter(copies.is_channel, channels)))
     has = f"and it has the descriptions {held}" + (sizes and f" and the board sizes {sizes}")
     if found:
         has = (
@@ -67,11 +64,8 @@ def nothing_rated(sought: str, found: int) -> ArenaError:
 
 def commonest_channel(held: Iterable[Iterable[str]]) -> str | None:
     """Picks one zero point, given each run's channels, and warns if that leaves runs out."""
-    by_run = [{name for name in names if name.startswith(ELO_PREFIX)} for names in held]
-    counts = Counter(name for names in by_run for name in names)
-    if not counts:
-        return None
-    best = min(counts, key=lambda name: (-counts[name], name != ELO_PREFIX + REFERENCE, name))
+    by_run = [set(filter(copies.is_channel, names)) for names in held]
+    best = copies.commonest_channel(name for names in by_run for name in names)
     if others := sorted({name for names in by_run if best not in names for name in names}):
         warnings.warn(
             f"Showing {best}. Runs that have only {', '.join(others)} count from another zero "
@@ -87,7 +81,7 @@ def run_data(selection: Selection = "*", **filters: Any) -> pd.DataFrame:
     return table[["run", "description", *KEY, "nodes"]]
 
 
-def about(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
+def params_by_run(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
     """Returns each run's description, parent and params. One named like our columns is renamed."""
     params = list(dict.fromkeys(["game", *KEY, "nodes", *(key for p in table.params for key in p)]))
     columns = table[
@@ -98,48 +92,42 @@ def about(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
 
 
 def rated_channels(snapshots: dict[int, Any]) -> set[str]:
-    ratings = (metadata.get("rated") for metadata in snapshots.values())
-    return {channel for rated in ratings if isinstance(rated, dict) for channel in rated}
+    return {channel for metadata in snapshots.values() for channel in copies.stored(metadata)}
 
 
 def rated_rows(
     table: pd.DataFrame, held: dict[Any, dict[int, Any]], channel: str | None, all_nodes: bool
 ) -> list[dict[str, Any]]:
-    params = about(table)
+    params = params_by_run(table)
     return [
         {
             "run": run,
             "snapshot": idx,
             **params[run],
             **{column: metadata.get(key) for column, key in COUNTERS.items()},
-            "rules": None,
             **rating,
         }
         for run, snapshots in held.items()
         for idx, metadata in snapshots.items()
-        if isinstance(metadata.get("rated"), dict)
-        for rating in metadata["rated"].get(channel, [])[: None if all_nodes else 1]
+        for rating in ratings.rows(metadata, channel or "")[: None if all_nodes else 1]
     ]
 
 
-def _fits(column: pd.Series, wanted: Any) -> pd.Series:
-    """Takes a list for any of its values, unless a cell is that very list."""
-    wanted = wanted.tolist() if hasattr(wanted, "tolist") else wanted
-    options = [wanted, *(wanted if isinstance(wanted, list | tuple | set | range) else ())]
+def _passing(column: pd.Series, wanted: Any) -> pd.Series:
     cells = column.astype(object).where(column.notna(), None)
-    return cells.map(lambda value: value in options).astype(bool)
+    return cells.map(lambda value: passes(value, wanted)).astype(bool)
 
 
-def in_full(channel: str | None) -> str | None:
+def full_channel(channel: str | None) -> str | None:
     """Takes an anchor's name for its channel."""
-    return channel if not channel or channel.startswith(ELO_PREFIX) else ELO_PREFIX + channel
+    return channel and copies.channel_of(copies.anchor_of(channel))
 
 
 def narrowed(table: pd.DataFrame, filters: dict[str, Any]) -> pd.DataFrame:
     """Returns the runs that the filters on params leave, or all if they leave none."""
     left = table
     for key in filters.keys() & set(table) - {"nodes"}:
-        left = left[_fits(left[key], filters[key])]
+        left = left[_passing(left[key], filters[key])]
     return table if left.empty else left
 
 
@@ -147,17 +135,17 @@ def filtered(frame: pd.DataFrame, filters: dict[str, Any], sought: str) -> pd.Da
     for key, wanted in filters.items():
         if key not in frame:
             raise ArenaError(f"No option or column {key!r}; the columns are {', '.join(frame)}.")
-        if not (fits := _fits(frame[key], wanted)).any():
+        if not (fits := _passing(frame[key], wanted)).any():
             seen = ", ".join(list(dict.fromkeys(map(str, frame[key])))[:8])
             raise ArenaError(f"No {sought} have {key}={wanted}; they have {seen}.")
         frame = frame[fits].reset_index(drop=True)
     return frame
 
 
-def framed(
+def rated_frame(
     rows: list[Any], selection: Selection, channel: str | None, found: int, filters: dict[str, Any]
 ) -> pd.DataFrame:
-    sought = f"snapshots with {channel or 'eElo'} in {' '.join(map(str, patterns(selection)))}"
+    sought = f"snapshots with {channel or 'eElo'} in {described(selection)}"
     if not rows:
         raise nothing_rated(sought, found)
     frame = pd.DataFrame(rows).astype({"flops": float, "time": float, "snapshot": "Int64"})
@@ -179,11 +167,13 @@ def snapshot_data(
     or with `all_nodes` every one. `filters` pick rows by any column, with a value or a list.
     """
     table = selected(selection)
-    held = {run: storage.snapshots(run) for run in table.index}
+    snapshots = ratings.snapshots_of(table.index)
     fitting = narrowed(table, filters).index
-    channel = in_full(channel) or commonest_channel(rated_channels(held[run]) for run in fitting)
-    rows = rated_rows(table, held, channel, all_nodes or "nodes" in filters)
-    return framed(rows, selection, channel, len(table), filters)
+    channel = full_channel(channel) or commonest_channel(
+        rated_channels(snapshots[run]) for run in fitting
+    )
+    rows = rated_rows(table, snapshots, channel, all_nodes or "nodes" in filters)
+    return rated_frame(rows, selection, channel, len(table), filters)
 
 
 def load_field(
@@ -213,13 +203,15 @@ def load_field(
     if keys.empty:
         reasons = ", ".join(f"{n} with {why}" for why, n in Counter(skipped.values()).items())
         raise ArenaError(
-            f"No run in {' '.join(map(str, patterns(selection)))} can be used "
+            f"No run in {described(selection)} can be used "
             f"({reasons or 'no runs'}); "
             "`arena play` makes eElo channels, and `tracking show RUN` lists a run's."
         )
     if skipped:
         shown = "; ".join(f"{run} ({why})" for run, why in list(skipped.items())[:5])
         warnings.warn(f"Skipped {len(skipped)} runs: {shown}.", stacklevel=2)
+    if copies.is_channel(channel):
+        ratings.update_channels(keys.index)
     curves = stats.compare(keys.index, channel, field, rule)
     curves.columns = pd.MultiIndex.from_frame(keys.loc[curves.columns].convert_dtypes())
     means = curves.T.groupby(level=key).mean().T

@@ -12,7 +12,8 @@ from matplotlib.collections import LineCollection, PolyCollection
 
 from tracking import stats
 
-from .._errors import ArenaError, whole
+from .._errors import ArenaError, checked_int
+from .._ledger import ratings
 from .._params import DEFAULT_GAME
 from . import tables
 from .style import axes_or_new, colours, dress, literal
@@ -133,13 +134,14 @@ def board_runs(
     are drawn as they are. Gaps of up to three bins are bridged, and no run is extended. `skip`
     drops the first rows of the result, and `head` keeps only that many of the rest.
     """
-    table = _roots(whole("boardsize", boardsize, 1), game, since)
+    table = _roots(checked_int("boardsize", boardsize, minimum=1), game, since)
     channel = channel or tables.commonest_channel(map(stats.channels, table.index))
     which = f"{game} runs" + ("" if since is None else f" since {since}")
     sought = f"{which} with {channel or 'eElo'} on {boardsize}x{boardsize} boards"
     rated = [run for run in table.index if channel and stats.exists(run, channel)]
     if not rated or channel is None:
         raise tables.nothing_rated(sought, len(table))
+    ratings.update_channels(rated)
     raw = {run: stats.pandas(run, channel, rule=None) for run in rated}
     if any("σ" not in getattr(frame, "columns", ()) for frame in raw.values()):
         raise ArenaError(f"{channel} is not an eElo channel; those are logged by stats.mean_std.")
@@ -161,8 +163,8 @@ def board_runs(
     seconds = index.total_seconds().to_numpy()
     sparse = [rule is None or (automatic and len(times[run]) <= _FEW_POINTS) for run in kept]
     limits = np.where(sparse, np.inf, _BRIDGED_BINS)
-    first = whole("skip", skip, 0)
-    rows = slice(first, None if head is None else first + whole("head", head, 1))
+    first = checked_int("skip", skip, minimum=0)
+    rows = slice(first, None if head is None else first + checked_int("head", head, minimum=1))
     eelo, error = (
         np.array(
             [_bridged(seconds, *pair) for pair in zip(frame.to_numpy().T, limits, strict=True)]

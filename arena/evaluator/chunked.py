@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from .._errors import AgentError, ArenaError, whole
+from .._errors import AgentError, ArenaError, checked_int
 from .._kernels import hardware
 from ..worlds.lines import Line
-from . import multi_device as several
-from . import remote
-from .fixtures import Fixtures, missing
-from .pool import Terms, WorldFunc
+from . import multi_device, remote
+from .matches import Matches, missing
+from .pool import PlayOptions, WorldFunc
 from .results import Counts, Progress, Result
-from .runner import AgentFunc, Event, Runner, Step
+from .runner import AgentFunc, Evaluation, Runner, Step
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,10 +26,10 @@ OnError = Callable[[AgentError], object] | None
 _QUIET_SECONDS = 0.5
 
 
-def split(fixtures: Fixtures, chunksize: int, n_players: int) -> list[Fixtures]:
-    """Groups fixtures by their two chunks, in an order where each shares one with the last."""
+def split(matches: Matches, chunksize: int, n_players: int) -> list[Matches]:
+    """Groups matches by their two chunks, in an order where each shares one with the last."""
     n_chunks = -(-n_players // chunksize)
-    chunks = fixtures.players // chunksize
+    chunks = matches.players // chunksize
     low, high = chunks.min(1), chunks.max(1)
     # A chunk's games within itself go with its games against a neighbour, which fills more slots.
     within = low == high
@@ -39,10 +38,10 @@ def split(fixtures: Fixtures, chunksize: int, n_players: int) -> list[Fixtures]:
     task = low * (n_chunks + 1) + np.where(low % 2, n_chunks - high, high)
     order = np.argsort(task, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(task[order])) + 1)
-    return [fixtures.take(group) for group in groups if len(group)]
+    return [matches.take(group) for group in groups if len(group)]
 
 
-def _at_least(count: int, tasks: list[Fixtures]) -> list[Fixtures]:
+def _at_least(count: int, tasks: list[Matches]) -> list[Matches]:
     """Cuts tasks up if there are too few to go round."""
     pieces = -(-count // max(len(tasks), 1))
     cut = (task.take(np.arange(i, len(task), pieces)) for task in tasks for i in range(pieces))
@@ -104,19 +103,19 @@ def evaluate(
             "games must be a square DataFrame: pd.DataFrame(0, names, names) to start."
         )
     names = list(games.index)
-    fixtures = missing(names, games, n_envs_per, seed)
-    tasks = split(fixtures, whole("chunksize", chunksize, 1), len(names))
-    counts = Counts(int(fixtures.wanted.sum()), len(fixtures))
-    terms = Terms.checked(slots, openings, keep)
-    event = Event(worldfunc, agentfunc, names, terms, play_on=on_error is not None)
+    matches = missing(names, games, n_envs_per, seed)
+    tasks = split(matches, checked_int("chunksize", chunksize, minimum=1), len(names))
+    counts = Counts(int(matches.wanted.sum()), len(matches))
+    options = PlayOptions.checked(slots, openings, keep)
+    evaluation = Evaluation(worldfunc, agentfunc, names, options, play_on=on_error is not None)
     if executor is not None:
         if devices is not None:
             raise ArenaError("Give devices or an executor; a worker's device is worldfunc's.")
-        return _with_progress(remote.play(event, tasks, counts, executor), counts, on_error)
+        return _with_progress(remote.play(evaluation, tasks, counts, executor), counts, on_error)
     if devices is None:
-        return _with_progress(Runner(event, counts).play(tasks), counts, on_error)
+        return _with_progress(Runner(evaluation, counts).play(tasks), counts, on_error)
     if isinstance(devices, str) or not devices:
         raise ArenaError(f'devices is a list such as ["cuda:0", "cuda:1"], not {devices!r}.')
     chosen = [hardware.resolve(device) for device in devices]
-    steps = several.play(event, _at_least(len(chosen), tasks), counts, chosen)
+    steps = multi_device.play(evaluation, _at_least(len(chosen), tasks), counts, chosen)
     return _with_progress(steps, counts, on_error)

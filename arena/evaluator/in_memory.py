@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from .._errors import ArenaError
 from ..agents import Agent
 from ..worlds.lines import Line
-from .fixtures import missing
-from .pool import Pool, Terms, WorldFunc
+from .matches import missing
+from .pool import PlayOptions, Pool, WorldFunc
 from .results import Counts, Progress, Result
 
 if TYPE_CHECKING:
@@ -38,10 +38,10 @@ class ChunkEvaluator:
     ) -> None:
         if not isinstance(agents, Mapping):
             raise ArenaError(f"agents must be a dict by name, not a {type(agents).__name__}.")
-        fixtures = missing(list(agents), games, n_envs_per, seed)
-        self._counts = Counts(int(fixtures.wanted.sum()), len(fixtures))
-        terms = Terms.checked(slots, openings, keep)
-        self._pool = Pool(worldfunc, agents, fixtures, self._counts, terms)
+        matches = missing(list(agents), games, n_envs_per, seed)
+        self._counts = Counts(int(matches.wanted.sum()), len(matches))
+        options = PlayOptions.checked(slots, openings, keep)
+        self._pool = Pool(worldfunc, agents, matches, self._counts, options)
 
     def finished(self) -> bool:
         return self._pool.finished()

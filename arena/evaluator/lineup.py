@@ -11,7 +11,7 @@ import torch
 from .._errors import AgentError, ArenaError, IllegalMoveError, NetworkError
 from ..agents import Agent, Decision, SearchAgent
 from ..agents.protocol import takes_seeds
-from ..agents.searching import Team
+from ..agents.searching import AgentStack
 from ..worlds import Transition, World
 from .seeding import seeded
 
@@ -100,19 +100,21 @@ class Lineup:
         places = torch.zeros((2, len(players)), dtype=torch.int64)
         for number, (key, indices) in enumerate(members.items()):
             team = [players[i] for i in indices]
-            self._groups.append(_alone(team[0]) if isinstance(key, int) else Team(team, world))
+            self._groups.append(
+                _alone(team[0]) if isinstance(key, int) else AgentStack(team, world)
+            )
             places[0, indices], places[1, indices] = number, torch.arange(len(indices))
         self._group, self._rank = places.to(world.seats.device)
 
     @property
     def is_one_batch(self) -> bool:
         """Whether these agents, and any others of their shape, are searched together."""
-        return len(self._groups) == 1 and isinstance(self._groups[0], Team)
+        return len(self._groups) == 1 and isinstance(self._groups[0], AgentStack)
 
     def _ask(self, group: _Group, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> Moves:
         with blaming(lambda game: self.names[int(movers[game])]):
             decision = group(world, self._rank[movers], seeds)
-            if isinstance(group, Team):
+            if isinstance(group, AgentStack):
                 return decision.actions.to(movers), {}
             forfeits = {int(i): str(why) for i, why in getattr(decision, "forfeits", {}).items()}
             return playable(decision, world), forfeits

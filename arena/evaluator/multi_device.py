@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from .fixtures import Fixtures
+from .matches import Matches
 from .results import Counts
-from .runner import Event, Runner, Step
+from .runner import Evaluation, Runner, Step
 
 
 def play(
-    event: Event, tasks: list[Fixtures], counts: Counts, devices: Sequence[torch.device]
+    evaluation: Evaluation, tasks: list[Matches], counts: Counts, devices: Sequence[torch.device]
 ) -> Iterator[Step]:
     """Yields what `Runner.play` does. A device takes the next task when it is free."""
     steps: queue.SimpleQueue[Step | None] = queue.SimpleQueue()
@@ -35,7 +35,7 @@ def play(
             steps.put(None)
 
     threads = [
-        threading.Thread(target=work, args=(device, Runner(event, counts.part())))
+        threading.Thread(target=work, args=(device, Runner(evaluation, counts.part())))
         for device in devices
     ]
     running = len(threads)

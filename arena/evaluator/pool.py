@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
-from .._errors import ArenaError, whole
+from .._errors import ArenaError, checked_int
 from .._kernels import hardware
 from ..agents import Agent, SearchAgent
 from ..worlds import World, lines
 from ..worlds.lines import WorldFunc
-from .fixtures import GAME_SHIFT, Fixtures
 from .lineup import Lineup, ruled
+from .matches import GAME_SHIFT, Matches
 from .results import Counts, Result
 from .seeding import seeded
 from .tally import LINE_FACTOR, Tally
@@ -36,7 +36,7 @@ def default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
 
 
 @dataclass(frozen=True)
-class Terms:
+class PlayOptions:
     """How an evaluation's games are played."""
 
     slots: int | None
@@ -44,14 +44,18 @@ class Terms:
     keep: int
 
     @classmethod
-    def checked(cls, slots: int | None, openings: Sequence[lines.Line] | None, keep: int) -> Terms:
-        slots = None if slots is None else whole("slots", slots, 1)
-        return cls(slots, lines.checked(openings), whole("keep", keep, 0, 2**40))
+    def checked(
+        cls, slots: int | None, openings: Sequence[lines.Line] | None, keep: int
+    ) -> PlayOptions:
+        slots = None if slots is None else checked_int("slots", slots, minimum=1)
+        return cls(
+            slots, lines.checked(openings), checked_int("keep", keep, minimum=0, maximum=2**40)
+        )
 
 
 @dataclass(frozen=True)
 class _Live:
-    """The games under way. A game's id is its place in the queue of all the fixtures' games."""
+    """The games under way. A game's id is its place in the queue of all the matches' games."""
 
     world: World
     rows: torch.Tensor  # (games, 4): id, pair, moves so far, and their hash
@@ -65,33 +69,33 @@ class Pool:
         self,
         worldfunc: WorldFunc,
         agents: Mapping[Any, Agent],
-        fixtures: Fixtures,
+        matches: Matches,
         counts: Counts,
-        terms: Terms,
+        options: PlayOptions,
     ) -> None:
-        self._worldfunc, self._fixtures, self._counts = worldfunc, fixtures, counts
-        self._seed = int(fixtures.seeds[0]) if len(fixtures) else 0
+        self._worldfunc, self._matches, self._counts = worldfunc, matches, counts
+        self._seed = int(matches.seeds[0]) if len(matches) else 0
         with seeded(self._seed, torch.device("cpu")):
             sample = worldfunc(1)
             self._book: World | None = None
             book: list[list[int]] = []
-            if terms.openings:
-                self._book, book = lines.reach(worldfunc, terms.openings)
+            if options.openings:
+                self._book, book = lines.reach(worldfunc, options.openings)
         self._device, self._sizes = sample.seats.device, (tuple(sample.obs_shape), sample.n_actions)
         self._lineup = Lineup(agents, sample)
-        self.slots = terms.slots or default_slots(agents, sample)
+        self.slots = options.slots or default_slots(agents, sample)
 
         self._players, self._wanted, self._seeds = (
             torch.from_numpy(array).to(self._device)
-            for array in (fixtures.players, fixtures.wanted, fixtures.seeds)
+            for array in (matches.players, matches.wanted, matches.seeds)
         )
         self._ends = self._wanted.cumsum(0)
-        self._total, self._next = int(fixtures.wanted.sum()), 0
-        self._tally = Tally(fixtures, book, terms.keep, self._device)
-        self._open = torch.ones(len(fixtures), dtype=torch.bool, device=self._device)
+        self._total, self._next = int(matches.wanted.sum()), 0
+        self._tally = Tally(matches, book, options.keep, self._device)
+        self._open = torch.ones(len(matches), dtype=torch.bool, device=self._device)
         self._live: _Live | None = None
         self._idle = self._ends.new_empty(0)  # the slots of `_live` whose games have ended
-        self._unreported = len(fixtures)
+        self._unreported = len(matches)
         # What `counts` holds of the open pairs, which is taken back if they have to start again.
         self._pending = Counter[str]()
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from .._errors import AgentError, ArenaError
 from . import worker
-from .fixtures import Fixtures
 from .lineup import blaming
+from .matches import Matches
 from .results import Counts
-from .runner import Event, Step, playable
+from .runner import Driver, Evaluation, Step
 
 # Long enough to hide the sending of weights, and short enough to be cheap to lose.
 _TASK_SECONDS = 30.0
@@ -28,7 +28,7 @@ _PATIENCE_SECONDS = 30.0
 _ATTEMPTS = 3
 
 
-def _compact(task: Fixtures) -> Fixtures:
+def _compact(task: Matches) -> Matches:
     """Puts the pairs in Z-order, in which any stretch of them needs few agents."""
     low, high = np.sort(task.players, 1).T
     code = sum((low >> b & 1) << 2 * b + 1 | (high >> b & 1) << 2 * b for b in range(24))
@@ -57,23 +57,25 @@ class _Workers:
                 warnings.warn("The cluster has no workers; waiting for one.", stacklevel=2)
         return max(self._count, 1)
 
-    def submit(self, order: worker.Order) -> futures.Future[bytes]:
+    def submit(self, request: worker.Request) -> futures.Future[bytes]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # weights have to travel
-            return self._executor.submit(worker.play, worker.versions(), cloudpickle.dumps(order))
+            return self._executor.submit(worker.play, worker.versions(), cloudpickle.dumps(request))
 
 
-class _Coordinator:
-    def __init__(self, event: Event, tasks: list[Fixtures], counts: Counts, executor: Any) -> None:
-        self._event, self._counts, self._workers = event, counts, _Workers(executor)
+class _Coordinator(Driver):
+    def __init__(
+        self, evaluation: Evaluation, tasks: list[Matches], counts: Counts, executor: Any
+    ) -> None:
+        super().__init__(evaluation, counts)
+        self._workers = _Workers(executor)
         self._waiting = deque((_compact(task), 0) for task in tasks)
         self._unsent = sum(int(task.wanted.sum()) for task in tasks)
-        self._flying: dict[futures.Future[bytes], tuple[Fixtures, int]] = {}
+        self._pending: dict[futures.Future[bytes], tuple[Matches, int]] = {}
         self._packed: dict[int, bytes] = {}
         self._games = _FIRST_GAMES
-        self._fatal: BaseException | None = None
 
-    def _next(self, width: int) -> tuple[Fixtures, int]:
+    def _next(self, width: int) -> tuple[Matches, int]:
         """Cuts off whole pairs for one task. Tasks shrink at the end, so workers end together."""
         task, failures = self._waiting.popleft()
         needed = np.unique(task.players).tolist()
@@ -86,28 +88,25 @@ class _Coordinator:
         self._unsent -= int(task.wanted.sum())
         return task, failures
 
-    def _fail(self, error: AgentError) -> AgentError:
-        self._event.failed.add(self._event.names.index(error.name))
-        self._fatal = self._fatal or (None if self._event.play_on else error)
-        return error
-
-    def _send(self, task: Fixtures, failures: int) -> Iterator[Step]:
-        event = self._event
-        for i in set(np.unique(task.players).tolist()) - set(self._packed) - event.failed:
+    def _send(self, task: Matches, failures: int) -> Iterator[Step]:
+        evaluation = self._evaluation
+        for i in set(np.unique(task.players).tolist()) - set(self._packed) - evaluation.failed:
             try:
-                with blaming(lambda _, i=i: event.names[i]):  # type: ignore[misc]
-                    self._packed[i] = cloudpickle.dumps(event.agentfunc(event.names[i]))
+                with blaming(lambda _, i=i: evaluation.names[i]):  # type: ignore[misc]
+                    self._packed[i] = cloudpickle.dumps(evaluation.agentfunc(evaluation.names[i]))
             except AgentError as error:
                 yield self._fail(error)
-        if len(task := playable(task, event, self._counts)) and not self._fatal:
+        if len(task := self._playable(task)) and not self._fatal:
             agents = {i: self._packed[i] for i in np.unique(task.players).tolist()}
-            order = worker.Order(event.worldfunc, agents, task, event.terms, event.play_on)
-            self._flying[self._workers.submit(order)] = task, failures
+            request = worker.Request(
+                evaluation.worldfunc, agents, task, evaluation.options, evaluation.play_on
+            )
+            self._pending[self._workers.submit(request)] = task, failures
 
     def _receive(self, future: futures.Future[bytes]) -> Iterator[Step]:
-        task, failures = self._flying.pop(future)
+        task, failures = self._pending.pop(future)
         try:
-            report: worker.Report = cloudpickle.loads(future.result())
+            reply: worker.Reply = cloudpickle.loads(future.result())
         except Exception as error:
             # Dask blames a task that was on a few workers as they died, but nodes get pre-empted.
             if type(error).__name__ == "KilledWorker" and failures + 1 < _ATTEMPTS:
@@ -116,32 +115,32 @@ class _Coordinator:
             else:
                 self._fatal = self._fatal or _lost(error)
             return
-        names = self._event.names
-        self._counts.add(report.counts)
-        pace = int(task.wanted.sum()) / report.seconds
+        names = self._evaluation.names
+        self._counts.add(reply.counts)
+        pace = int(task.wanted.sum()) / reply.seconds
         self._games = int(min(max(pace * _TASK_SECONDS, self._games / 4, 1), 8 * self._games))
         yield [
             dataclasses.replace(result, names=(names[result.names[0]], names[result.names[1]]))
-            for result in report.results
+            for result in reply.results
         ]
-        for i, reason in report.failures.items():
+        for i, reason in reply.failures.items():
             yield self._fail(AgentError(names[i], reason))
-        self._fatal = self._fatal or report.error
+        self._fatal = self._fatal or reply.error
 
     def play(self) -> Iterator[Step]:
         try:
-            while self._flying or (self._waiting and not self._fatal):
+            while self._pending or (self._waiting and not self._fatal):
                 try:
                     width = self._workers.count()
-                    while self._waiting and not self._fatal and len(self._flying) < 2 * width:
+                    while self._waiting and not self._fatal and len(self._pending) < 2 * width:
                         yield from self._send(*self._next(width))
                 except (OSError, RuntimeError) as error:
                     raise _lost(error) from error
-                for future in futures.wait(self._flying, _POLL_SECONDS, "FIRST_COMPLETED").done:
+                for future in futures.wait(self._pending, _POLL_SECONDS, "FIRST_COMPLETED").done:
                     yield from self._receive(future)
                 yield []
         finally:
-            for future in self._flying:
+            for future in self._pending:
                 future.cancel()
         if self._fatal:
             raise self._fatal
@@ -160,10 +159,12 @@ def _lost(error: Exception) -> ArenaError:
     return lost
 
 
-def play(event: Event, tasks: list[Fixtures], counts: Counts, executor: Any) -> Iterator[Step]:
+def play(
+    evaluation: Evaluation, tasks: list[Matches], counts: Counts, executor: Any
+) -> Iterator[Step]:
     """Yields what `Runner.play` does, a whole task at a time."""
     if not hasattr(executor, "submit"):
         raise ArenaError(
             f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}."
         )
-    return _Coordinator(event, tasks, counts, executor).play()
+    return _Coordinator(evaluation, tasks, counts, executor).play()

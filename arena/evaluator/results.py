@@ -123,10 +123,10 @@ class Counts:
             setattr(self, name, getattr(self, name) + getattr(part, name))
 
     def progress(self) -> Progress:
-        whole = copy.copy(self)
+        total = copy.copy(self)
         for part in self._parts:
-            whole.add(part)
-        return whole._progress()
+            total.add(part)
+        return total._progress()
 
     def _progress(self) -> Progress:
         fraction = float(self.games == self.total_games)

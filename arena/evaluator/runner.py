@@ -1,4 +1,4 @@
-"""Plays groups of fixtures, loading and dropping agents as it goes."""
+"""Plays groups of matches, loading and dropping agents as it goes."""
 
 from __future__ import annotations
 
@@ -11,22 +11,22 @@ import numpy as np
 
 from .._errors import AgentError
 from ..agents import Agent
-from .fixtures import Fixtures
 from .lineup import blaming
-from .pool import Pool, Terms, WorldFunc
+from .matches import Matches
+from .pool import PlayOptions, Pool, WorldFunc
 from .results import Counts, Result
 
 AgentFunc = Callable[[Any], Agent]
 
 
 @dataclass(frozen=True)
-class Event:
+class Evaluation:
     """What all the runners of one evaluation share."""
 
     worldfunc: WorldFunc
     agentfunc: AgentFunc
     names: Sequence[Hashable]
-    terms: Terms
+    options: PlayOptions
     play_on: bool
     """Whether the others go on when an agent fails."""
     failed: set[int] = field(default_factory=set)
@@ -35,45 +35,49 @@ class Event:
 Step = list[Result] | AgentError
 
 
-def playable(task: Fixtures, event: Event, counts: Counts) -> Fixtures:
-    """Leaves out the pairs of agents that have failed."""
-    lost = np.isin(task.players, list(event.failed)).sum(1) > 0
-    counts.total_games -= int(task.wanted[lost].sum())
-    counts.total_matches -= int(lost.sum())
-    return task.take(~lost)
+class Driver:
+    """What playing here and playing on workers share: how an agent's failure is dealt with."""
+
+    def __init__(self, evaluation: Evaluation, counts: Counts) -> None:
+        self._evaluation, self._counts = evaluation, counts
+        self._fatal: BaseException | None = None  # to be raised when the games under way have ended
+
+    def _fail(self, error: AgentError) -> AgentError:
+        self._evaluation.failed.add(self._evaluation.names.index(error.name))
+        self._fatal = self._fatal or (None if self._evaluation.play_on else error)
+        return error
+
+    def _playable(self, task: Matches) -> Matches:
+        """Leaves out the pairs of agents that have failed."""
+        lost = np.isin(task.players, list(self._evaluation.failed)).sum(1) > 0
+        self._counts.total_games -= int(task.wanted[lost].sum())
+        self._counts.total_matches -= int(lost.sum())
+        return task.take(~lost)
 
 
-class Runner:
-    """Holds only the agents that its current fixtures need."""
+class Runner(Driver):
+    """Holds only the agents that its current matches need."""
 
-    def __init__(self, event: Event, counts: Counts) -> None:
-        self._event, self._counts = event, counts
+    def __init__(self, evaluation: Evaluation, counts: Counts) -> None:
+        super().__init__(evaluation, counts)
         self._loaded: dict[int, Agent] = {}
-        self._fatal: AgentError | None = None
 
-    def _load(self, task: Fixtures) -> Pool:
-        event, names = self._event, self._event.names
+    def _load(self, task: Matches) -> Pool:
+        evaluation, names = self._evaluation, self._evaluation.names
         needed, players = np.unique(task.players, return_inverse=True)
         indices = needed.tolist()
         self._loaded = {i: self._loaded[i] for i in indices if i in self._loaded}
         for i in indices:
             if i not in self._loaded:
                 with blaming(lambda _, i=i: names[i]):  # type: ignore[misc]
-                    self._loaded[i] = event.agentfunc(names[i])
+                    self._loaded[i] = evaluation.agentfunc(names[i])
         agents = {names[i]: self._loaded[i] for i in indices}
         local = dataclasses.replace(task, players=players.reshape(-1, 2))
-        return Pool(event.worldfunc, agents, local, self._counts, event.terms)
+        return Pool(evaluation.worldfunc, agents, local, self._counts, evaluation.options)
 
-    def _fail(self, error: AgentError) -> AgentError:
-        self._event.failed.add(self._event.names.index(error.name))
-        self._fatal = self._fatal or (None if self._event.play_on else error)
-        return error
-
-    def _play(self, task: Fixtures) -> Iterator[Step]:
+    def _play(self, task: Matches) -> Iterator[Step]:
         pool = None
-        while (
-            not pool and not self._fatal and len(task := playable(task, self._event, self._counts))
-        ):
+        while not pool and not self._fatal and len(task := self._playable(task)):
             try:
                 pool = self._load(task)
             except AgentError as error:
@@ -93,7 +97,7 @@ class Runner:
                 self._counts.chunks += pool.finished()
                 yield results
 
-    def play(self, tasks: Iterable[Fixtures]) -> Iterator[Step]:
+    def play(self, tasks: Iterable[Matches]) -> Iterator[Step]:
         """Yields each step's results, and the error of each agent that fails."""
         for task in tasks:
             yield from self._play(task)

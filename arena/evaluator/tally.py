@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import torch
 
-from .fixtures import Fixtures
+from .matches import Matches
 from .results import Part, Result, Sample
 
 # A game's line is a polynomial hash of its actions, modulo 2⁶⁴.
@@ -19,18 +19,18 @@ class Tally:
     """A game is known by its pair and its `number`, which counts from 0 in this pool."""
 
     def __init__(
-        self, fixtures: Fixtures, book: Sequence[Sequence[int]], keep: int, device: torch.device
+        self, matches: Matches, book: Sequence[Sequence[int]], keep: int, device: torch.device
     ) -> None:
-        self._fixtures, self._book, self._period = fixtures, book, max(len(book), 1)
-        self._places = fixtures.start + fixtures.offsets  # in the book
+        self._matches, self._book, self._period = matches, book, max(len(book), 1)
+        self._places = matches.start + matches.offsets  # in the book
         # A cell is the games of one pair from one opening.
-        self._cell_at = np.r_[0, np.minimum(fixtures.wanted, self._period).cumsum()]
-        self._kept_at = np.r_[0, np.clip(keep - fixtures.start, 0, fixtures.wanted).cumsum()]
+        self._cell_at = np.r_[0, np.minimum(matches.wanted, self._period).cumsum()]
+        self._kept_at = np.r_[0, np.clip(keep - matches.start, 0, matches.wanted).cumsum()]
         self._cell_starts, self._kept_starts, self._place = (
             torch.from_numpy(x).to(device) for x in (self._cell_at, self._kept_at, self._places)
         )
         new, n_cells, self._n_kept = self._place.new_zeros, self._cell_at[-1], self._kept_at[-1]
-        self.totals = new((len(fixtures), 4))  # wins by seat, draws and moves
+        self.totals = new((len(matches), 4))  # wins by seat, draws and moves
         self._cells = new((n_cells, 3))
         self._least, self._most = new(n_cells) + (2**63 - 1), new(n_cells) - (2**63 - 1)
         # The last row takes what is written for all the games that are not kept.
@@ -115,9 +115,9 @@ class Tally:
         """Returns the results of those of these pairs that have ended a game."""
         which = pairs.cpu().numpy()
         rows = zip(
-            self._fixtures.players[which].tolist(),
+            self._matches.players[which].tolist(),
             self.totals[pairs].tolist(),
-            self._fixtures.start[which].tolist(),
+            self._matches.start[which].tolist(),
             self._places[which].tolist(),
             (self._forfeits.pop(pair, {}) for pair in which.tolist()),
             self._gathered(self._cell_at, which, self._cells, self._least, self._most),

@@ -13,27 +13,27 @@ from .._errors import AgentError, ArenaError
 from ..agents import Agent, baselines
 from ..search import settings
 from ..worlds import hex
-from .fixtures import Fixtures
-from .pool import Terms, WorldFunc
+from .matches import Matches
+from .pool import PlayOptions, WorldFunc
 from .results import Counts
-from .runner import Event, Runner
+from .runner import Evaluation, Runner
 
-# Raise this when an Order or a Report changes.
-_PROTOCOL = 1
+# Raise this when a Request or a Reply changes.
+_PROTOCOL = 2
 
 
 @dataclass(frozen=True)
-class Order:
+class Request:
     worldfunc: WorldFunc
     agents: dict[int, bytes]  # pickled one by one, so that a failure is pinned on the right one
-    fixtures: Fixtures
-    terms: Terms
+    matches: Matches
+    options: PlayOptions
     play_on: bool
 
 
 @dataclass
-class Report:
-    """Agents are named by their numbers in the order."""
+class Reply:
+    """Agents are named by their numbers in the request."""
 
     counts: Counts
     results: list[Any] = field(default_factory=list)
@@ -43,24 +43,26 @@ class Report:
 
 
 def versions() -> dict[str, int]:
-    """Returns those that decide how games go, and so must be the same on every machine."""
+    """Returns the versions of the rules and the search, which every worker must share."""
     played = {"search": settings.VERSION, "reference": baselines.VERSION, "hex": hex.VERSION}
     return {"protocol": _PROTOCOL, **played}
 
 
-def _fulfil(order: Order, report: Report) -> None:
-    device = order.worldfunc(1).seats.device
+def _play_matches(request: Request, reply: Reply) -> None:
+    device = request.worldfunc(1).seats.device
 
     def load(i: int) -> Agent:
-        agent = cloudpickle.loads(order.agents[i])
+        agent = cloudpickle.loads(request.agents[i])
         return agent.to(device) if hasattr(agent, "to") else agent
 
-    event = Event(order.worldfunc, load, range(max(order.agents) + 1), order.terms, order.play_on)
-    for step in Runner(event, report.counts).play([order.fixtures]):
+    evaluation = Evaluation(
+        request.worldfunc, load, range(max(request.agents) + 1), request.options, request.play_on
+    )
+    for step in Runner(evaluation, reply.counts).play([request.matches]):
         if isinstance(step, AgentError):
-            report.failures[step.name] = step.reason
+            reply.failures[step.name] = step.reason
         else:
-            report.results += step
+            reply.results += step
 
 
 def play(expected: dict[str, int], packed: bytes) -> bytes:
@@ -70,16 +72,16 @@ def play(expected: dict[str, int], packed: bytes) -> bytes:
             "install the same release everywhere."
         )
     try:
-        order = cloudpickle.loads(packed)
+        request = cloudpickle.loads(packed)
     except (ImportError, AttributeError) as error:
         raise ArenaError(f"A worker cannot load the game: {error}; install it there.") from None
-    began, report = time.perf_counter(), Report(Counts(0, 0))
+    began, reply = time.perf_counter(), Reply(Counts(0, 0))
     try:
-        _fulfil(order, report)
+        _play_matches(request, reply)
     except AgentError:
         pass  # it is among the failures
     except Exception as error:
         error.add_note(f"On a worker:\n{traceback.format_exc()}")
-        report.error = error
-    report.seconds = time.perf_counter() - began
-    return cloudpickle.dumps(report)
+        reply.error = error
+    reply.seconds = time.perf_counter() - began
+    return cloudpickle.dumps(reply)

@@ -1,7 +1,7 @@
 """Results in, ratings out. docs/ratings.md gives the method."""
 
-from .diagnostics import RatingWarning
+from .diagnostics import Caveat, RatingWarning
 from .fitting import Fit, fit
 from .reading import read
 
-__all__ = ["Fit", "RatingWarning", "fit", "read"]
+__all__ = ["Caveat", "Fit", "RatingWarning", "fit", "read"]

@@ -1,20 +1,30 @@
-"""Puts into words the reasons not to take a fit at face value."""
+"""Finds the reasons not to take a fit at face value."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from . import solver
 from .results import Pairs
 
-if TYPE_CHECKING:
-    from .fitting import Fit
 
-BOUNDS = "Perfect scores make these ratings only bounds"
-FIT_THE_SEATS = "fit it with first_move (--first-move)"
+@dataclass(frozen=True)
+class Caveat:
+    """A reason not to take some of a fit's ratings at face value. `str` gives it as a sentence."""
+
+    kind: Literal["groups", "bounds", "cycles", "repeats", "seats", "first_move"]
+    """What is wrong. docs/ratings.md explains each kind."""
+    problem: str
+    """The same in words, with the players that it concerns."""
+    advice: str = ""
+    """What to do about it, if anything helps."""
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.advice}." if self.advice else f"{self.problem}."
 
 
 class RatingWarning(UserWarning):
@@ -35,27 +45,40 @@ def seat_shifts(pairs: Pairs, solution: solver.Solution) -> np.ndarray:
     return (solution.inverse @ np.append(pairs.by_player(tilt, -tilt), 0))[:-1]
 
 
-def of(fit: Fit, repeating: list[Hashable], lopsided: list[Hashable]) -> Iterator[str]:
-    if len(fit.groups) > 1:
-        listed = "; ".join(some(group) for group in fit.groups[:5])
-        yield f"No games connect these {len(fit.groups)} groups, so they do not compare: {listed}."
-    if fit.bounds:
-        yield f"{BOUNDS}: {some(list(fit.bounds))}."
-    if fit.cycles:
-        rings = "; ".join(" beats ".join(map(repr, [*ring, ring[0]])) for ring in fit.cycles)
-        yield f"These results go round in a cycle, which no ratings can describe: {rings}."
-    if fit.repeats:
-        yield (
-            f"{fit.repeats:,} games repeat another move for move, and count only once, "
-            f"in the pairs {some(repeating)}; vary the openings to learn more."
+def caveats(
+    *,
+    groups: Sequence[Sequence[Hashable]],
+    bounds: Mapping[Hashable, str],
+    cycles: Sequence[Sequence[Hashable]],
+    repeats: int,
+    first_move: tuple[float, float] | None,
+    repeating: Sequence[Hashable],
+    lopsided: Sequence[Hashable],
+) -> Iterator[Caveat]:
+    """Takes a `Fit`'s fields, the pairs with repeated games, and the players with uneven seats."""
+    if len(groups) > 1:
+        listed = "; ".join(some(group) for group in groups[:5])
+        problem = f"No games connect these {len(groups)} groups, so they do not compare: {listed}"
+        yield Caveat("groups", problem)
+    if bounds:
+        problem = f"Perfect scores make these ratings only bounds: {some(list(bounds))}"
+        yield Caveat("bounds", problem)
+    if cycles:
+        rings = "; ".join(" beats ".join(map(repr, [*ring, ring[0]])) for ring in cycles)
+        problem = f"These results go round in a cycle, which no ratings can describe: {rings}"
+        yield Caveat("cycles", problem)
+    if repeats:
+        problem = (
+            f"{repeats:,} games repeat another move for move, and count only once, "
+            f"in the pairs {some(repeating)}"
         )
+        yield Caveat("repeats", problem, "vary the openings to learn more")
     if lopsided:
-        yield (
-            f"The seats are unbalanced, so any advantage in moving first skews the ratings of "
-            f"{some(lopsided)}; {FIT_THE_SEATS}."
+        problem = (
+            "The seats are unbalanced, so any advantage in moving first skews the ratings of "
+            + some(lopsided)
         )
-    if fit.first_move and fit.first_move[1] ** 2 * solver.ADVANTAGE_PRECISION > 0.5:
-        yield (
-            "The first move cannot be told apart from the ratings, hence the wide errors; "
-            "play some pairs from both seats."
-        )
+        yield Caveat("seats", problem, "fit it with first_move (--first-move)")
+    if first_move and first_move[1] ** 2 * solver.ADVANTAGE_PRECISION > 0.5:
+        problem = "The first move cannot be told apart from the ratings, hence the wide errors"
+        yield Caveat("first_move", problem, "play some pairs from both seats")

@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ _MAX_PLAYERS = 30_000
 
 
 @dataclass(frozen=True)
-class Workings:
+class FitState:
     """What a fit was made from, by the players' positions in `pairs.players`."""
 
     pairs: Pairs
@@ -75,29 +76,31 @@ class Fit:
     warnings: list[str]
     """The text of each `RatingWarning` that the fit brought."""
     _places: dict[Hashable, int] = field(repr=False)
-    _workings: Workings = field(repr=False)
+    _workings: FitState = field(repr=False)
+    caveats: list[diagnostics.Caveat] = field(default_factory=list)
+    """The same warnings as values, for a program to tell apart by their `kind`."""
 
     def difference(self, a: Hashable, b: Hashable) -> tuple[float, float]:
         """Returns a's rating less b's, and its standard error. Neither depends on the anchor."""
         for player in (a, b):
             if player not in self._places:
                 raise ArenaError(f"No player {player!r} in these ratings; see fit.table.index.")
-        i, j, inner = self._places[a], self._places[b], self._workings
-        if inner.group[i] != inner.group[j]:
+        i, j, state = self._places[a], self._places[b], self._workings
+        if state.group[i] != state.group[j]:
             raise ArenaError(f"No games connect {a!r} and {b!r}; play some between their groups.")
-        gap = inner.parameters[i] - inner.parameters[j]
-        return float(gap), math.sqrt(inner.covariance.of_difference(i, j))
+        gap = state.parameters[i] - state.parameters[j]
+        return float(gap), math.sqrt(state.covariance.of_difference(i, j))
 
     def _order(self) -> np.ndarray:
         return np.array([self._places[player] for player in self.table.index])
 
     def covariance(self) -> pd.DataFrame:
         """Returns the covariance of the ratings in `table`. It is NaN between groups."""
-        inner, order = self._workings, self._order()
-        matrix = inner.covariance.full()[:-1, :-1]
+        state, order = self._workings, self._order()
+        matrix = state.covariance.full()[:-1, :-1]
         for axis in (0, 1):
-            matrix = np.apply_along_axis(inner.centred, axis, matrix)
-        matrix[inner.group[:, None] != inner.group] = np.nan
+            matrix = np.apply_along_axis(state.centred, axis, matrix)
+        matrix[state.group[:, None] != state.group] = np.nan
         return pd.DataFrame(matrix[np.ix_(order, order)], self.table.index, self.table.index)
 
     def elo(self, offset: float = 0.0) -> pd.DataFrame:
@@ -122,7 +125,7 @@ class Fit:
             {
                 "player": pairs.players[np.r_[pairs.low, pairs.high]],
                 "opponent": pairs.players[np.r_[pairs.high, pairs.low]],
-                "games": _whole(np.tile(self._workings.played.met, 2)),
+                "games": _ints_if_exact(np.tile(self._workings.played.met, 2)),
                 "score": np.r_[points / games, 1 - points / games],
                 "expected": np.r_[due / games, 1 - due / games],
                 "residual": np.r_[residual, -residual],
@@ -147,7 +150,7 @@ class Fit:
         )
 
 
-def _whole(counts: np.ndarray) -> np.ndarray:
+def _ints_if_exact(counts: np.ndarray) -> np.ndarray:
     return counts.astype(np.int64) if (counts == counts.round()).all() else counts
 
 
@@ -176,40 +179,45 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
     solution = solver.solve(pairs, extra, pinned, first_move=first_move)
     scales = standard_errors.dispersions(pairs, solution, extra > 0, n - len(pinned) + first_move)
     x, covariance = solution.parameters, standard_errors.covariance(pairs, solution, *scales)
-    inner = Workings(pairs, played, found.group, origin, x, covariance)
+    state = FitState(pairs, played, found.group, origin, x, covariance)
 
-    eelo, errors = inner.centred(x[:-1]), np.sqrt(inner.variances())
+    eelo, errors = state.centred(x[:-1]), np.sqrt(state.variances())
     met = played.met
     games, stderr = played.by_player(met, met), errors[:-1]
     eelo[games == 0] = stderr[games == 0] = np.nan
-    table = pd.DataFrame({"eelo": eelo, "stderr": stderr, "games": _whole(games)}, pairs.players)
+    table = pd.DataFrame(
+        {"eelo": eelo, "stderr": stderr, "games": _ints_if_exact(games)}, pairs.players
+    )
     groups: list[list[Hashable]] = [[] for _ in pinned]
     for name, group in zip(names, found.group, strict=True):
         groups[group].append(name)
     repeats = met - pairs.met
-    result = Fit(
-        table.sort_values("eelo", ascending=False, kind="stable"),
-        anchor,
-        (float(x[n]), float(errors[n])) if first_move else None,
-        {names[i]: side for i, side in graph.bounds(found, x[:-1], origin).items()},
-        sorted(groups, key=len, reverse=True),
-        [[names[i] for i in ring] for ring in graph.cycles(played, x[:-1], x[n])],
-        round(repeats.sum()),
-        [],
-        places,
-        inner,
-    )
     shifts = (
         x[:-1] * 0
         if first_move or seatless
-        else np.abs(inner.centred(diagnostics.seat_shifts(pairs, solution)))
+        else np.abs(state.centred(diagnostics.seat_shifts(pairs, solution)))
     )
     # An advantage of half an eElo is common, and this would then be more than a standard error.
     skewed = np.flatnonzero(shifts > np.clip(2 * stderr, 1e-9, 0.45))
     lopsided = [names[i] for i in skewed[np.argsort(-shifts[skewed], kind="stable")]]
     repeating = [(names[pairs.low[k]], names[pairs.high[k]]) for k in np.flatnonzero(repeats > 0.5)]
-    result.warnings.extend(diagnostics.of(result, list(repeating), lopsided))
-    return result
+    findings: dict[str, Any] = {
+        "first_move": (float(x[n]), float(errors[n])) if first_move else None,
+        "bounds": {names[i]: side for i, side in graph.bounds(found, x[:-1], origin).items()},
+        "groups": sorted(groups, key=len, reverse=True),
+        "cycles": [[names[i] for i in ring] for ring in graph.cycles(played, x[:-1], x[n])],
+        "repeats": round(repeats.sum()),
+    }
+    caveats = list(diagnostics.caveats(**findings, repeating=repeating, lopsided=lopsided))
+    return Fit(
+        table=table.sort_values("eelo", ascending=False, kind="stable"),
+        anchor=anchor,
+        **findings,
+        warnings=list(map(str, caveats)),
+        caveats=caveats,
+        _places=places,
+        _workings=state,
+    )
 
 
 def fit(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from .._errors import ArenaError, whole
+from .._errors import ArenaError, checked_int
 
 # Raise this when the strength of the search could change, so that old results are not mixed in.
 VERSION = 1
@@ -36,7 +36,9 @@ class Settings:
     """The share of the root's prior that is replaced by the noise that comes with the call."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "nodes", whole("nodes", self.nodes, 1, MAX_NODES))
+        object.__setattr__(
+            self, "nodes", checked_int("nodes", self.nodes, minimum=1, maximum=MAX_NODES)
+        )
         if not (isinstance(self.c, int | float) and math.isfinite(self.c) and self.c >= 1e-4):
             raise ArenaError(f"c must be a number of at least 0.0001, not {self.c!r}.")
         if not (isinstance(self.noise, int | float) and 0 <= self.noise < 1):

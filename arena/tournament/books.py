@@ -10,12 +10,12 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from .. import common
+from .. import _registry
 from .._errors import ArenaError
 from .._ledger import BOOK_MARK
 from ..ratings.reading import text
 from ..worlds import lines
-from .entering import Field
+from .leagues import League
 
 
 @dataclass(frozen=True)
@@ -41,21 +41,21 @@ class Openings:
             self._numbers, given = list(kept), kept.values()
         self._lines = lines.checked(given)
 
-    def on(self, field: Field) -> Book:
+    def on(self, league: League) -> Book:
         if not self._lines:
-            return Book(field.rules, [], [])
-        worldfunc = functools.partial(common._world, field.params, device="cpu")
+            return Book(league.rules, [], [])
+        worldfunc = functools.partial(_registry.make_world, league.params, device="cpu")
         try:
             played = lines.reach(worldfunc, self._lines)[1]
         except lines.OpeningError as error:
             place = f"openings[{error.index}]"
             if self._file is not None:
                 place = f"{self._file}, line {self._numbers[error.index]}"
-            raise ArenaError(f"{place}: in {field.rules}, {error.reason}") from None
+            raise ArenaError(f"{place}: in {league.rules}, {error.reason}") from None
         actions = [list(line) for line in sorted(set(map(tuple, played)))]
         if twins := len(played) - len(actions):
             warnings.warn(
                 f"{twins} of the openings repeat another, and are left out.", stacklevel=3
             )
         digest = hashlib.sha256(json.dumps(actions).encode()).hexdigest()[:12]
-        return Book(field.rules + BOOK_MARK + digest, actions, lines.named(worldfunc, actions))
+        return Book(league.rules + BOOK_MARK + digest, actions, lines.named(worldfunc, actions))

@@ -16,7 +16,7 @@ from ..evaluator.lineup import Lineup, blaming
 from ..evaluator.pool import default_slots
 from ..worlds import World, lines
 from ..worlds.lines import WorldFunc
-from .entering import CHEAP, Entrant
+from .players import CHEAP, Player
 
 HOUR = 3600
 _MOST_RUNS = 6  # that are timed. The others are taken to be like them
@@ -47,7 +47,7 @@ class Forecast:
     """Times each kind of player when it is first asked about. Nothing that it plays is kept."""
 
     def __init__(
-        self, worldfunc: WorldFunc, players: Mapping[str, Entrant], device: torch.device
+        self, worldfunc: WorldFunc, players: Mapping[str, Player], device: torch.device
     ) -> None:
         self._worldfunc, self._players, self._device = worldfunc, players, device
         # By family: the seconds for a call, and for each move in it, over the player's `cost`.
@@ -64,7 +64,7 @@ class Forecast:
 
         return lines.mean_length(self._worldfunc, choose)
 
-    def _pace(self, player: Entrant, games: pd.Series) -> np.ndarray:
+    def _pace(self, player: Player, games: pd.Series) -> np.ndarray:
         """Returns the seconds for a call and for each move in it, from ever larger batches."""
         world = self._worldfunc(2)
         lineup = Lineup({0: player.load(self._device)}, world)
@@ -86,7 +86,7 @@ class Forecast:
         return np.array([0 if lineup.is_one_batch else max(first - 2 * per_move, 0), per_move])
 
     def _measure(self, games: pd.Series) -> None:
-        families: dict[str, list[Entrant]] = {}
+        families: dict[str, list[Player]] = {}
         for player in map(self._players.__getitem__, games.index):
             if player.cost and player.family not in self._paces:
                 families.setdefault(player.family, []).append(player)

@@ -20,7 +20,7 @@ import pandas as pd
 from scipy import linalg, special
 
 from ..ratings import Fit
-from .entering import CHEAP
+from .players import CHEAP
 
 # An error is good enough within this factor of the full ladder's.
 _SLACK = 1.2
@@ -29,7 +29,7 @@ _SMALL_ERROR, _USUAL_GAMES = 0.2, 64
 # A rung is near if it tells as much for its time as a snapshot this many eElo away would.
 _NEAR = 4.5
 # The near rungs take at most as long as this many more opponents for each snapshot would. A few
-# snapshots get the time of a larger field, which is still little.
+# snapshots get the time of a larger league, which is still little.
 _ALLOWANCE, _SMALLEST_FIELD = 4, 8
 # A round aims this far below the variance that is needed, so that one is usually enough.
 _MARGIN = 0.85

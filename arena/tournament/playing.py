@@ -11,23 +11,22 @@ import pandas as pd
 import torch
 
 from tracking import files
+from tracking._support.arguments import Selection, flattened
 
-from .._errors import ArenaError, whole
+from .._errors import ArenaError, checked_int
 from .._kernels import hardware
 from .._ledger import Ledger
 from ..worlds.lines import Line
-from . import cluster, entering, exporting
+from . import cluster, exporting, leagues
 from .books import Openings
-from .contest import Contest
-from .ladders import Fixed, Player
-from .rounds import EVERY_GAME, Venue
+from .ladders import FixedPlayers, Opponent
+from .league_tournament import LeagueTournament
+from .rounds import EVERY_GAME, RoundRunner
 from .scheduling import Schedule
-
-Selection = str | int | Iterable[str | int]
 
 
 class TournamentError(ArenaError):
-    """Some entrants failed. The others played on, and `table` holds their ratings."""
+    """Some players failed. The others played on, and `table` holds their ratings."""
 
     def __init__(self, failures: dict[str, str], table: pd.DataFrame) -> None:
         super().__init__(failures, table)
@@ -41,7 +40,7 @@ class TournamentError(ArenaError):
         return f"{name} failed: {reason}{others} {rest}"
 
 
-def _several(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     alone = isinstance(value, str) or not isinstance(value, Iterable)
     return [] if value is None else [value] if alone else list(value)
 
@@ -57,8 +56,8 @@ def play(
     budget: int | None = None,
     ladder: str = "near",
     openings: str | os.PathLike[str] | Sequence[Line] | None = None,
-    anchor: Player | None = None,
-    engines: Player | Sequence[Player] | None = None,
+    anchor: Opponent | None = None,
+    engines: Opponent | Sequence[Opponent] | None = None,
     game: str | None = None,
     boardsize: int | None = None,
     max_moves: int | None = None,
@@ -75,7 +74,7 @@ def play(
     Each board size is its own tournament, with the reference ladder in it, and only games that the
     store's ledger lacks are played. Each snapshot enters at each count of `nodes` (default: its
     run's), and its rating at its run's count, or else at the first, replaces the one in its run's
-    `elo-reference` channel. Returns every entrant's rating.
+    `elo-reference` channel. Returns every player's rating.
 
     A "round-robin" `schedule` has `games` games for each ordered pair. In a "gauntlet" the
     selection meets only the ladder and the runs in `against`. An "adaptive" one picks its pairs,
@@ -90,47 +89,52 @@ def play(
     `openings` is a file or a list. `scheduler` is a Dask scheduler's address, a Dask cluster or
     client, or any executor. docs/playing.md has the rest.
     """
-    rivals = _several(against)
+    rivals = [] if against is None else flattened(against)
     plan = Schedule.checked(schedule, games, bool(rivals), target_error, budget, ladder)
-    numbers = (
-        whole("chunksize", chunksize, 1),
-        whole("seed", seed, 0, 2**63 - 1),
-        whole("keep", keep, 0, EVERY_GAME) if export is None else EVERY_GAME,
-    )
+    chunksize = checked_int("chunksize", chunksize, minimum=1)
+    seed = checked_int("seed", seed, minimum=0, maximum=2**63 - 1)
+    keep = EVERY_GAME if export else checked_int("keep", keep, minimum=0, maximum=EVERY_GAME)
     if scheduler is None:
         hardware.every(device)
     failures: dict[str, str] = {}
     if selection is None and engines:
         if game is None:
             raise ArenaError("Say which game the engines are to play, such as game chess.")
-        fields = [entering.bare(game, boardsize, max_moves)]
+        found = [leagues.without_snapshots(game, boardsize, max_moves)]
     elif (game, boardsize, max_moves) != (None, None, None):
         raise ArenaError("Runs play the game that they trained on; game is for engines alone.")
     else:
-        fields = entering.fields(_several(selection), _several(nodes), failures)
-    opposed = {f.rules: f.entrants for f in entering.fields(rivals, [], failures)} if rivals else {}
-    if rivals and not any(field.rules in opposed for field in fields):
+        found = leagues.of_runs([] if selection is None else selection, _as_list(nodes), failures)
+    opposing = leagues.of_runs(rivals, [], failures) if rivals else []
+    opponents = {league.rules: league.snapshots for league in opposing}
+    if rivals and not any(league.rules in opponents for league in found):
         raise ArenaError(
-            f"The selection plays {fields[0].rules}, and its opponents {next(iter(opposed))}; "
+            f"The selection plays {found[0].rules}, and its opponents {opposing[0].rules}; "
             "pick runs of one game and board size."
         )
-    books = list(map(Openings(openings).on, fields))  # so that a bad one is refused before any game
+    books = list(map(Openings(openings).on, found))  # so that a bad one is refused before any game
     path = None if export is None else exporting.checked(export, (book.rules for book in books))
     with contextlib.ExitStack() as stack:
-        fixed = Fixed(anchor, _several(engines), stack)
-        for field in fields:
-            fixed.check(field)
-        venue = Venue(
-            Ledger(), device, *numbers, stack.enter_context(cluster.connected(scheduler)), progress
+        fixed = FixedPlayers(anchor, _as_list(engines), stack)
+        for league in found:
+            fixed.check(league)
+        runner = RoundRunner(
+            ledger=Ledger(),
+            device=device,
+            chunksize=chunksize,
+            seed=seed,
+            keep=keep,
+            executor=stack.enter_context(cluster.connected(scheduler)),
+            progress=progress,
         )
         files.root(create=True)
-        contests = [
-            Contest(field, book, opposed.get(field.rules, []), fixed, plan, venue)
-            for field, book in zip(fields, books, strict=True)
+        tournaments = [
+            LeagueTournament(league, book, opponents.get(league.rules, []), fixed, plan, runner)
+            for league, book in zip(found, books, strict=True)
         ]
-        table = pd.concat(contest.run(failures) for contest in contests)
+        table = pd.concat(tournament.run(failures) for tournament in tournaments)
     if path:
-        exporting.write(path, venue.ledger, [book.rules for book in books])
+        exporting.write(path, runner.ledger, [book.rules for book in books])
     if failures:
         raise TournamentError(failures, table)
     return table

@@ -1,4 +1,4 @@
-"""Plays a field's missing games into the ledger."""
+"""Plays a league's missing games into the ledger."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .. import common
+from .. import _registry
 from .._kernels import hardware
 from .._ledger import Ledger
 from ..evaluator import Progress, Result, evaluate
 from ..worlds import World, lines
 from .books import Book
-from .entering import CHEAP, Entrant, Field
+from .leagues import League
+from .players import CHEAP, Player
 
 # Within a chunk, results wait about this long for the ledger, whose commits wait for the disk.
 _COMMIT_SECONDS = 1.0
@@ -29,13 +30,15 @@ EVERY_GAME = 2**40  # as `keep`
 _CPU = torch.device("cpu")
 
 
-def _world(factory: common.GameFactory, boardsize: Any, device: Any, n_envs: int) -> World:
+def _world(factory: _registry.GameFactory, boardsize: Any, device: Any, n_envs: int) -> World:
     return factory(n_envs, boardsize, hardware.resolve(device))
 
 
-def worldfunc(field: Field, device: str | torch.device) -> lines.WorldFunc:
+def worldfunc(league: League, device: str | torch.device) -> lines.WorldFunc:
     """It holds the game itself, since a worker has not registered the user's."""
-    return functools.partial(_world, common._game(field.params), field.params["boardsize"], device)
+    return functools.partial(
+        _world, _registry.game_factory(league.params), league.params["boardsize"], device
+    )
 
 
 class _SharedMeter:
@@ -56,7 +59,7 @@ class _SharedMeter:
 
 
 @dataclass(frozen=True)
-class Venue:
+class RoundRunner:
     """Where and how games are played."""
 
     ledger: Ledger
@@ -67,9 +70,9 @@ class Venue:
     executor: Any = None
     progress: bool = False
 
-    def _record(self, field: Field, book: Book, results: list[Result]) -> None:
+    def _record(self, league: League, book: Book, results: list[Result]) -> None:
         kept = [sample.actions for result in results for sample in result.samples]
-        moves = lines.named(worldfunc(field, "cpu"), kept)
+        moves = lines.named(worldfunc(league, "cpu"), kept)
         self.ledger.record(book.rules, self.seed, results, moves)
 
     @property
@@ -79,9 +82,9 @@ class Venue:
 
     def play(
         self,
-        field: Field,
+        league: League,
         book: Book,
-        players: Mapping[str, Entrant],
+        players: Mapping[str, Player],
         played: pd.DataFrame,
         totals: pd.DataFrame,
     ) -> dict[str, str]:
@@ -98,7 +101,7 @@ class Venue:
         def lane(games: Any, on_cpu: bool, report: Callable[[Progress], None]) -> None:
             """Plays some of the games, and records them as they end."""
             steps = evaluate(
-                worldfunc(field, _CPU if on_cpu else self.device if self.executor else home),
+                worldfunc(league, _CPU if on_cpu else self.device if self.executor else home),
                 lambda player: players[player].load(home),
                 played,
                 self.chunksize,
@@ -117,7 +120,7 @@ class Venue:
                     waiting += results
                     due = progress.chunks > chunks or time.monotonic() - committed > _COMMIT_SECONDS
                     if waiting and due:
-                        self._record(field, book, waiting)
+                        self._record(league, book, waiting)
                         waiting, chunks, committed = [], progress.chunks, time.monotonic()
                     if self.progress:
                         report(progress)
@@ -128,7 +131,7 @@ class Venue:
                 raise
             finally:
                 if waiting:
-                    self._record(field, book, waiting)
+                    self._record(league, book, waiting)
 
         snapshots = np.array([bool(players[player].run) for player in totals.index])
         quick = snapshots | [players[player].cost <= CHEAP for player in totals.index]

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from .. import schedules
-from .._errors import ArenaError, whole
+from .._errors import ArenaError, checked_int
+from .._ledger import Fitter
 from ..ratings import RatingWarning
 from .near_ladder import NearLadder
-from .publishing import Fitter
 
 KINDS = ("round-robin", "gauntlet", "adaptive")
 LADDERS = ("near", "full")
@@ -31,7 +31,7 @@ class Roles:
     ladder: Sequence[str]
     anchor: str
     costs: Mapping[str, float]
-    """Each player's `Entrant.cost`."""
+    """Each player's `Player.cost`."""
 
     @property
     def everyone(self) -> list[str]:
@@ -69,8 +69,10 @@ class Schedule:
             raise ArenaError("A round robin has no one to be against; use the schedule gauntlet.")
         if target is not None and not (isinstance(target, int | float) and 0 < target < math.inf):
             raise ArenaError(f"The target error must be above 0, in eElo, not {target!r}.")
-        budget = None if budget is None else whole("budget", budget, 2, 2**40)
-        return cls(kind, whole("games", games, 1, 2**40), target, budget, ladder)
+        budget = None if budget is None else checked_int("budget", budget, minimum=2, maximum=2**40)
+        return cls(
+            kind, checked_int("games", games, minimum=1, maximum=2**40), target, budget, ladder
+        )
 
     def totals(
         self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
@@ -120,9 +122,9 @@ class Schedule:
             return full
         ids, before, near = full.index, played.to_numpy(), self._near(roles, fitter, full)
         totals = near.first_round(before)
-        # A rung that is entered by name as well plays all its games, as any guest does.
-        guests, others = ids.isin(roles.opponents), ~ids.isin(roles.ladder)
-        totals = np.where(np.outer(guests, others) | np.outer(others, guests), full, totals)
+        # A rung that is entered by name as well plays all its games, as any extra does.
+        extras, others = ids.isin(roles.opponents), ~ids.isin(roles.ladder)
+        totals = np.where(np.outer(extras, others) | np.outer(others, extras), full, totals)
         if (totals <= before).all() and roles.anchor in ids and (fit := fitter.fit()):
             totals = near.next_round(before, fit)
         return pd.DataFrame(totals, ids, ids)

@@ -9,10 +9,11 @@ import csv
 from collections.abc import Sequence
 from pathlib import Path
 
+from tracking._support.ratings import REFERENCE
+
 from .._ledger import Ledger
-from .._params import REFERENCE
 from ..evaluator import Result
-from .entering import Entrant
+from .players import Player
 
 PATH = Path(__file__).with_name("shipped.csv")
 COLUMNS = ("rules", "player1", "player2", "wins1", "wins2", "draws", "moves")
@@ -20,7 +21,7 @@ COLUMNS = ("rules", "player1", "player2", "wins1", "wins2", "draws", "moves")
 SEED = 2**62
 
 
-def results(rules: str, rungs: Sequence[Entrant]) -> list[Result]:
+def results(rules: str, rungs: Sequence[Player]) -> list[Result]:
     """Returns the shipped games among these rungs, by player id. Most rules have none."""
     ids = {rung.name: rung.id for rung in rungs if rung.family == REFERENCE}
     with PATH.open(encoding="ascii", newline="") as file:
@@ -32,6 +33,6 @@ def results(rules: str, rungs: Sequence[Entrant]) -> list[Result]:
     ]
 
 
-def add(ledger: Ledger, rules: str, rungs: Sequence[Entrant]) -> bool:
+def add(ledger: Ledger, rules: str, rungs: Sequence[Player]) -> bool:
     """Puts the shipped games among these rungs in the ledger, and tells whether any were new."""
     return ledger.add(rules, SEED, results(rules, rungs))

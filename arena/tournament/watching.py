@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import os
 import pickle
 import subprocess
@@ -19,21 +18,23 @@ import numpy as np
 import pandas as pd
 import torch
 
-from tracking import TrackingError, files, runs, stats, storage
+from tracking import TrackingError, files, runs, storage
+from tracking._support.ratings import REFERENCE, channel_of
 
-from .. import common, schedules
-from .._errors import ArenaError, whole
+from .. import _loading, _registry, schedules
+from .._errors import ArenaError, checked_int
 from .._kernels import hardware
-from .._ledger import Ledger
-from .._params import ELO_PREFIX, REFERENCE
+from .._ledger import Ledger, ratings
 from ..agents import Agent
 from ..evaluator import evaluate
 from ..ratings import fitting
 from ..ratings.results import frame_of
-from . import entering, ladders, rounds, shipped
+from . import ladders, rounds, shipped
 from .books import Book
+from .leagues import League
+from .players import Player
 
-_CHANNEL = ELO_PREFIX + REFERENCE
+_CHANNEL = channel_of(REFERENCE)
 _SUBJECT = "weights"
 _SCOUTING_GAMES = 2
 _NEAREST_RUNGS = 3
@@ -45,8 +46,7 @@ def _newest(run: str) -> tuple[pd.Timestamp, int | None] | None:
     found: list[tuple[pd.Timestamp, int | None]] = [
         (pd.Timestamp(about["_created"]), idx) for idx, about in storage.snapshots(run).items()
     ]
-    if (latest := files.path(run, storage._LATEST)).exists():
-        saved = datetime.datetime.fromtimestamp(latest.stat().st_mtime, datetime.UTC)
+    if saved := storage.latest_saved(run):
         found.append((pd.Timestamp(saved), None))
     return max(found, key=lambda entry: entry[0], default=None)
 
@@ -57,29 +57,34 @@ class Watcher:
     def __init__(self, run: str | int, games: int, every: float, device: str | torch.device):
         if not (isinstance(every, int | float) and every >= 0):
             raise ArenaError(f"every must be 0 seconds or more, not {every!r}.")
-        self.run, self._games, self._every = runs.resolve(run), whole("games", games, 1), every
-        self._device, params = hardware.resolve(device), common._params(self.run)
-        self._field = entering.Field(entering.rules_of(params), params, [])
+        self.run, self._games, self._every = (
+            runs.resolve(run),
+            checked_int("games", games, minimum=1),
+            every,
+        )
+        self._device, params = hardware.resolve(device), _loading.params_of(self.run)
+        self._league = League(_registry.rules_of(params), params, [])
         self._tried: pd.Timestamp | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
-    def _ladder(self, rungs: dict[str, entering.Entrant]) -> pd.DataFrame:
+    def _ladder(self, rungs: dict[str, Player]) -> pd.DataFrame:
         """Returns the rungs' games with each other, after playing neighbours that lack them."""
-        ledger, field, ids = Ledger(), self._field, list(rungs)
+        ledger, league, ids = Ledger(), self._league, list(rungs)
         apart = np.abs(np.subtract.outer(range(len(ids)), range(len(ids))))
         totals = schedules.round_robin(ids, 2 * self._games) * (apart <= 2)
-        if (ledger.games(field.rules, ids) < totals).any(axis=None):
+        if (ledger.games(league.rules, ids) < totals).any(axis=None):
             ledger.enter(list(rungs.values()))
-            shipped.add(ledger, field.rules, list(rungs.values()))
-            played, book = ledger.games(field.rules, ids), Book(field.rules, [], [])
-            rounds.Venue(ledger, self._device).play(field, book, rungs, played, totals)
-        return ledger.details(field.rules, among=ids)
+            shipped.add(ledger, league.rules, list(rungs.values()))
+            played, book = ledger.games(league.rules, ids), Book(league.rules, [], [])
+            rounds.RoundRunner(ledger, self._device).play(league, book, rungs, played, totals)
+            ratings.refresh()
+        return ledger.details(league.rules, among=ids)
 
     def _rate(self, agent: Agent, seed: int) -> tuple[float, float]:
         """A few games against every rung find the nearest, where a game tells the most."""
         rungs = {rung.id: rung for rung in ladders.ladder()}
         agents = {_SUBJECT: agent, **{i: rung.load(self._device) for i, rung in rungs.items()}}
-        worldfunc, known = rounds.worldfunc(self._field, self._device), self._ladder(rungs)
+        worldfunc, known = rounds.worldfunc(self._league, self._device), self._ladder(rungs)
         opponents, results = list(rungs), list[Any]()
         for games in (min(_SCOUTING_GAMES, self._games), self._games):
             totals = schedules.gauntlet([_SUBJECT], opponents, games)
@@ -91,13 +96,6 @@ class Watcher:
             opponents = list(gaps.nsmallest(_NEAREST_RUNGS).index)
         return float(table.eelo[_SUBJECT]), float(table.stderr[_SUBJECT])
 
-    def _recorded(self, saved: pd.Timestamp) -> tuple[float, float] | None:
-        if stats.exists(self.run, _CHANNEL):
-            records = stats.records(self.run, _CHANNEL)
-            for mu, sigma in records.loc[records["at"] == saved, ["μ", "σ"]].to_numpy().tolist():
-                return mu, sigma
-        return None
-
     def once(self) -> tuple[float, float]:
         """Returns the newest weights' eElo and error. It rates them if the run does not hold it."""
         run = self.run
@@ -108,17 +106,15 @@ class Watcher:
                     'storage.save_latest(run, {"agent": network.state_dict()}).'
                 )
             self._tried, idx = newest
-            if rating := self._recorded(self._tried):
+            if rating := ratings.at_time(run, _CHANNEL, self._tried):
                 return rating
-            state = common._state(run, idx)
+            state = _loading.state_of(run, idx)
             if idx is not None or _newest(run) == newest:  # else it was replaced meanwhile
                 break
         step = (state if idx is None else storage.snapshots(run)[idx]).get("n_samples")
-        agent = common._agent(run, idx, state, self._device)
+        agent = _loading.agent_from(run, idx, state, self._device)
         rating = self._rate(agent, zlib.crc32(str(self._tried).encode()))
-        # Only for a moment, since a run counts as running while anything writes to it.
-        with stats.to_run(run, helper=True):
-            stats.mean_std(_CHANNEL, *rating, at=self._tried, step=step)
+        ratings.log(run, _CHANNEL, rating, self._tried, step)
         return rating
 
     def _follow(self, going: Callable[[], bool]) -> Iterator[tuple[float, float]]:
@@ -147,8 +143,8 @@ class Watcher:
     def __enter__(self) -> Self:
         if self._process is not None:
             raise ArenaError(f"This watcher is already watching {self.run}.")
-        params = self._field.params
-        payload = cloudpickle.dumps((common._registered(params), self))
+        params = self._league.params
+        payload = cloudpickle.dumps((_registry.entries_for(params), self))
         code = (
             "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
             f"from {__name__} import serve; serve()"
@@ -182,7 +178,7 @@ class Watcher:
 def serve() -> None:
     """The watcher's process. A byte on its input means finish, and the end of it means stop now."""
     registered, watcher = pickle.load(sys.stdin.buffer)
-    common._adopt(registered)
+    _registry.adopt(registered)
     finishing = threading.Event()
 
     def listen() -> None:

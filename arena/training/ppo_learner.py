@@ -1,4 +1,4 @@
-"""Proximal policy optimisation (Schulman et al. 2017). It knows nothing of runs."""
+"""PPOLearner policy optimisation (Schulman et al. 2017). It knows nothing of runs."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Rollout:
     flops: int
 
 
-class Proximal:
+class PPOLearner:
     def __init__(self, policy: Policy, switch: PolicySwitch, params: dict[str, Any]) -> None:
         self.policy, self.switch, self.params = policy, switch, params
         self.optimizer = torch.optim.Adam(policy.network.parameters(), params["lr"])

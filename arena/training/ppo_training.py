@@ -8,26 +8,23 @@ import logging
 import math
 import os
 import secrets
-import sys
-import time
 import warnings
 from typing import Any
 
 import torch
 
-from tracking import logs, runs, stats, storage
-from tracking._support.progress import Meter, clock
+from tracking import logs, runs, stats
 
-from .. import common
-from .._errors import AgentError, ArenaError, whole
+from .. import _registry
+from .._errors import ArenaError, checked_int
 from .._kernels import hardware
 from .._params import DEFAULT_GAME, DEFAULT_NETWORK, LANGUAGE
 from ..agents import Agent, Engine, LanguageAgent, opponents
 from ..agents.language.agent import PROMPT
 from ..agents.protocol import RESIGNED
-from . import selfplay_training
 from .policies import LanguagePolicy, NetworkPolicy, Policy
-from .ppo_learner import Proximal, Rollout
+from .ppo_learner import PPOLearner, Rollout
+from .recording import Recorder, archive_source
 from .switch import PolicySwitch
 
 _NETWORK = {"lr": 1e-3, "n_envs": 128, "horizon": 16, "epochs": 4, "minibatch": 512}
@@ -37,65 +34,38 @@ _log = logging.getLogger(__name__)
 
 def _checked(params: dict[str, Any]) -> dict[str, Any]:
     for key in ("n_envs", "horizon", "epochs", "minibatch"):
-        params[key] = whole(key, params[key], 1)
-    params["seed"] = whole("seed", params["seed"], 0, 2**62)
+        params[key] = checked_int(key, params[key], minimum=1)
+    params["seed"] = checked_int("seed", params["seed"], minimum=0, maximum=2**62)
     for key, high in (("lr", math.inf), ("entropy", math.inf), ("gamma", 1), ("lam", 1)):
         if not (isinstance(params[key], int | float) and 0 <= params[key] <= high):
             raise ArenaError(f"{key} must be from 0 to {high}, not {params[key]!r}.")
     return params
 
 
-class _Recorder:
-    def __init__(self, run: str, learner: Proximal, extras: dict[str, Any]) -> None:
-        self.run, self.learner, self.extras = run, learner, extras
-        self.counters: dict[str, Any] = {"n_samples": 0, "n_flops": 0, "runtime": 0.0}
-        self.saved = -1
+def _log_update(
+    learner: PPOLearner, rollout: Rollout, figures: dict[str, float], step: int
+) -> None:
+    games = len(rollout.outcomes)
+    for name, value in figures.items():
+        stats.mean(name, value, step=step)
+    if games:
+        stats.mean("score", (rollout.outcomes + 1).sum() / 2, games, step=step)
+        stats.mean_percent("forfeits", rollout.forfeits, games, step=step)
+    for reason, lost in learner.switch.forfeits.items():
+        stats.cumsum("count.opponent-forfeits", lost, step=step)
+        if reason != RESIGNED:
+            warnings.warn(f"The opponent {reason}, and so lost a game.", stacklevel=2)
+    learner.switch.forfeits.clear()
+    stats.cumsum("count.games", games, step=step)
 
-    def count(self, rollout: Rollout, figures: dict[str, float], seconds: float) -> None:
-        self.counters["n_samples"] += len(rollout.turns)
-        self.counters["n_flops"] += rollout.flops
-        self.counters["runtime"] += seconds
-        step, games = self.counters["n_samples"], len(rollout.outcomes)
-        for name, value in figures.items():
-            stats.mean(name, value, step=step)
-        if games:
-            stats.mean("score", (rollout.outcomes + 1).sum() / 2, games, step=step)
-            stats.mean_percent("forfeits", rollout.forfeits, games, step=step)
-        for reason, lost in self.learner.switch.forfeits.items():
-            stats.cumsum("count.opponent-forfeits", lost, step=step)
-            if reason != RESIGNED:
-                warnings.warn(f"The opponent {reason}, and so lost a game.", stacklevel=2)
-        self.learner.switch.forfeits.clear()
-        stats.cumsum("count.games", games, step=step)
-        stats.rate("rate.samples", len(rollout.turns), step=step)
-        stats.last("count.samples", step, step=step)
 
-    def save(self) -> None:
-        weights = self.learner.policy.network.state_dict()
-        if not all(tensor.isfinite().all() for tensor in weights.values()):
-            raise ArenaError(f"Run {self.run} has diverged to NaN; train again with a lower lr.")
-        if self.saved < self.counters["n_samples"]:
-            idx = storage.save_snapshot(
-                self.run, {"agent": weights, **self.extras}, **self.counters
-            )
-            self.saved = self.counters["n_samples"]
-            _log.info("Saved snapshot %d at %d samples", idx, self.saved)
-
-    def train(self, samples: float, seconds: float, meter: Meter | None) -> None:
-        self.save()  # so that what it learns has something to be measured from
-        fraction, score = 0.0, "none yet"
-        while fraction < 1:
-            began, rollout = time.monotonic(), self.learner.collect()
-            self.count(rollout, self.learner.learn(rollout), time.monotonic() - began)
-            done, spent = self.counters["n_samples"], self.counters["runtime"]
-            fraction = min(1.0, max(done / samples, spent / seconds))
-            if fraction == 1 or done >= 2 * self.saved:
-                self.save()
-            if len(rollout.outcomes):
-                score = f"{(rollout.outcomes.mean().item() + 1) / 2:.2f}"
-            if meter:
-                text = f"{done:,} samples, score {score}, {clock(spent / fraction - spent)} left"
-                meter.show(fraction, text, last=fraction == 1)
+def _learn(learner: PPOLearner, recorder: Recorder) -> str:
+    """Makes one update, and returns its score for the progress line."""
+    rollout = learner.collect()
+    figures = learner.learn(rollout)
+    _log_update(learner, rollout, figures, recorder.count(len(rollout.turns), rollout.flops))
+    outcomes = rollout.outcomes
+    return f"score {(outcomes.mean().item() + 1) / 2:.2f}, " if len(outcomes) else ""
 
 
 def ppo(
@@ -138,7 +108,7 @@ def ppo(
     if seconds is not None and not seconds > 0:
         raise ArenaError(f"seconds must be above 0, not {seconds!r}.")
     usual = math.inf if seconds else 1024 if language else 500_000
-    target = usual if samples is None else whole("samples", samples, 1)
+    target = usual if samples is None else checked_int("samples", samples, minimum=1)
     params: dict[str, Any] = {"algorithm": "ppo", "game": game, "nodes": 1}
     params["boardsize"] = 7 if boardsize is None and game == DEFAULT_GAME else boardsize
     defaults = {"network": LANGUAGE, "model": "", "free_text": False, **_LANGUAGE}
@@ -149,7 +119,7 @@ def ppo(
     params |= {key: given.get(key, value) for key, value in defaults.items()}
     params |= {"model": os.fspath(model)} if model is not None else {}
     params |= {} if max_moves is None else {"max_moves": max_moves}
-    worldfunc = functools.partial(common._world, _checked(params), device=device)
+    worldfunc = functools.partial(_registry.make_world, _checked(params), device=device)
     world = worldfunc(1)
 
     with contextlib.ExitStack() as stack:
@@ -169,7 +139,10 @@ def ppo(
             )
             policy, extras = LanguagePolicy(agent), {LANGUAGE: agent._blueprint()}
         else:
-            policy, extras = NetworkPolicy(common._network(params, world).to(device), world), {}
+            policy, extras = (
+                NetworkPolicy(_registry.make_network(params, world).to(device), world),
+                {},
+            )
         switch = PolicySwitch(worldfunc, rival, params["n_envs"], seed=params["seed"])
         description = f"ppo/{game}" if description is None else description
         budget = None if math.isinf(target) else target
@@ -178,13 +151,11 @@ def ppo(
         )
         with stats.to_run(run), logs.to_run(run):
             _log.info("Training on %s with %s", device, params)
-            selfplay_training._archive(run)
-            recorder = _Recorder(run, Proximal(policy, switch, params), extras)
-            try:
-                recorder.train(target, seconds or math.inf, Meter() if progress else None)
-            except (KeyboardInterrupt, AgentError):
-                recorder.save()
-                if progress:
-                    print(f"\nStopped, and saved a last snapshot in {run}", file=sys.stderr)
-                raise
+            archive_source(run)
+            recorder = Recorder(
+                run, lambda: {"agent": policy.network.state_dict(), **extras}, target=target
+            )
+            recorder.save_snapshot()  # so that what it learns has something to be measured from
+            learn = functools.partial(_learn, PPOLearner(policy, switch, params), recorder)
+            recorder.train(learn, seconds, progress=progress)
     return run

@@ -27,7 +27,7 @@ _MAX_GRADIENT_NORM = 5.0
 
 
 @dataclass(frozen=True)
-class Report:
+class StepStats:
     """One step's figures, as tensors that are still on the device."""
 
     policy_loss: torch.Tensor
@@ -108,7 +108,7 @@ class _Buffer:
         return [field.flatten(0, 1).index_select(0, rows) for field in fields]
 
 
-class Learner:
+class SelfPlayLearner:
     """Moves once in every game, then takes gradient steps towards the search's answers."""
 
     def __init__(self, world: World, network: nn.Module, nodes: int, c: float, lr: float) -> None:
@@ -130,7 +130,7 @@ class Learner:
         self.optimizer.step()
         return torch.stack([policy_loss.detach(), value_loss.detach()])
 
-    def step(self) -> Report:
+    def step(self) -> StepStats:
         decision = self.agent(self.world)
         assert decision.policy is not None and decision.value is not None
         self._buffer.add(self.world, decision.policy, decision.value)
@@ -140,7 +140,7 @@ class Learner:
         steps = max(1, self.world.n_envs // USUAL_ENVS)
         batch = _BATCHES_OF_ENVS * self.world.n_envs // steps
         policy_loss, value_loss = torch.stack([self._learn(batch) for _ in range(steps)]).mean(0)
-        return Report(
+        return StepStats(
             policy_loss,
             value_loss,
             torch.special.entr(decision.policy).sum(1).mean(),

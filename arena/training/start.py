@@ -13,13 +13,14 @@ import torch
 
 from tracking import DamagedError, DamageWarning, NotFoundError, runs, storage
 
-from .. import common
-from .._errors import ArenaError, whole
+from .. import _loading, _registry
+from .._errors import ArenaError, checked_int
 from .._kernels import hardware
 from .._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
 from ..agents.baselines import random_moves
 from ..search import dispatch
 from ..worlds import lines
+from .recording import COUNTERS
 from .selfplay_learner import USUAL_ENVS, buffer_bytes
 
 _SHAPE = ("game", "boardsize", "max_moves", "network", "width", "depth")
@@ -53,7 +54,7 @@ class Start:
 
 def _checked(params: dict[str, Any]) -> dict[str, Any]:
     for key, low in (("seed", 0), ("width", 1), ("depth", 0)):
-        params[key] = whole(key, params[key], low, 2**62)
+        params[key] = checked_int(key, params[key], minimum=low, maximum=2**62)
     for key, low in (("lr", 0), ("snapshot_ratio", 1)):
         if not (isinstance(params[key], int | float) and low < params[key] < math.inf):
             raise ArenaError(f"{key} must be a number above {low}, not {params[key]!r}.")
@@ -61,11 +62,11 @@ def _checked(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def _counters(source: dict[str, Any]) -> dict[str, Any]:
-    return {key: source.get(key) or 0 for key in ("n_samples", "n_flops", "runtime")}
+    return {key: source.get(key) or 0 for key in COUNTERS}
 
 
 def _inherited(run: str, given: dict[str, Any], fixed: tuple[str, ...], fix: str) -> dict[str, Any]:
-    theirs = {key: value for key, value in common._params(run).items() if value is not None}
+    theirs = {key: value for key, value in _loading.params_of(run).items() if value is not None}
     if theirs.get("algorithm") == "ppo":
         raise ArenaError(f"Run {run} was trained by PPO, which self-play cannot go on with.")
     for key in fixed:
@@ -76,9 +77,11 @@ def _inherited(run: str, given: dict[str, Any], fixed: tuple[str, ...], fix: str
 
 def _gpu_envs(params: dict[str, Any], device: torch.device) -> int:
     """Returns as many games at once as suit their length and a quarter of the free memory."""
-    worldfunc = functools.partial(common._world, params, device="cpu")
+    worldfunc = functools.partial(_registry.make_world, params, device="cpu")
     world, length = worldfunc(1), lines.mean_length(worldfunc, random_moves)
-    search = dispatch.gpu_bytes(world, whole("nodes", params["nodes"], 1), params["width"])
+    search = dispatch.gpu_bytes(
+        world, checked_int("nodes", params["nodes"], minimum=1), params["width"]
+    )
     n_envs, memory = _GPU_ENVS, hardware.free_bytes(device) / 4
     while n_envs > USUAL_ENVS and n_envs * length > _GENERATION:
         n_envs //= 2
@@ -95,7 +98,7 @@ def _completed(given: dict[str, Any], device: torch.device) -> dict[str, Any]:
     params = _checked(params)
     if "n_envs" not in params:
         params["n_envs"] = _gpu_envs(params, device) if device.type == "cuda" else USUAL_ENVS
-    return params | {"n_envs": whole("n_envs", params["n_envs"], 1, 2**62)}
+    return params | {"n_envs": checked_int("n_envs", params["n_envs"], minimum=1, maximum=2**62)}
 
 
 def fresh(given: dict[str, Any], more: float | None, device: torch.device) -> Start:
@@ -108,7 +111,7 @@ def fork(
 ) -> Start:
     parent = runs.resolve(parent)
     theirs = _inherited(parent, given, _SHAPE, "a fork keeps its parent's game and network")
-    state, held = common._state(parent, idx), storage.snapshots(parent)
+    state, held = _loading.state_of(parent, idx), storage.snapshots(parent)
     idx = list(held)[idx] if idx < 0 else idx
     theirs.pop("seed", None)
     params = _completed(theirs | given, device)
@@ -127,7 +130,7 @@ def resume(
     params = _completed(theirs, device)
     held = storage.snapshots(run)
     try:
-        state = common._state(run, None)
+        state = _loading.state_of(run, None)
     except NotFoundError:
         state = None
     except DamagedError as error:
@@ -135,7 +138,7 @@ def resume(
         state = None
     counters = _counters(state or {})
     if held and (state is None or _counters(held[max(held)])["n_samples"] > counters["n_samples"]):
-        state, counters = common._state(run, max(held)), _counters(held[max(held)])
+        state, counters = _loading.state_of(run, max(held)), _counters(held[max(held)])
     if state is None and "seed" not in theirs:
         raise ArenaError(f"Run {run} has no checkpoint to resume from; start a new run.")
     target = runs.info(run).get("target_samples") if more is None else counters["n_samples"] + more

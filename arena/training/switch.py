@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._errors import ArenaError, whole
+from .._errors import ArenaError, checked_int
 from ..agents import Agent, Decision
 from ..evaluator.lineup import Lineup, playable, ruled
 from ..worlds import World
@@ -34,15 +34,19 @@ class PolicySwitch:
         seed: int = 0,
     ) -> None:
         self._worldfunc, self._swapping = worldfunc, seat is None
-        self.world = worldfunc(whole("n_envs", n_envs, 1))
+        self.world = worldfunc(checked_int("n_envs", n_envs, minimum=1))
         """The positions that the learner is to move in."""
         rows = torch.arange(n_envs, device=self.world.seats.device)
-        self.seats = rows % 2 if seat is None else rows * 0 + whole("seat", seat, 0, 1)
+        self.seats = (
+            rows % 2 if seat is None else rows * 0 + checked_int("seat", seat, minimum=0, maximum=1)
+        )
         """The learner's seat in each game."""
         self.forfeits = Counter[str]()
         """The games that the opponent has forfeited, by reason. They are the learner's wins."""
         self._lineup = Lineup({_OPPONENT: opponent}, self.world)
-        self._rng = torch.Generator().manual_seed(whole("seed", seed, 0, 2**63 - 1))
+        self._rng = torch.Generator().manual_seed(
+            checked_int("seed", seed, minimum=0, maximum=2**63 - 1)
+        )
         self._reply(torch.zeros_like(rows, dtype=torch.float32), rows >= 0)
 
     def _play(

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from .. import _drawing
-from .._errors import ArenaError, IllegalMoveError, whole
+from .._errors import ArenaError, IllegalMoveError, checked_int
 from .._kernels import gpu_guard, hardware
 from . import hex_cpu
 from .protocol import TensorWorld, Transition, checked_actions
@@ -44,8 +44,8 @@ class Hex(TensorWorld):
     @classmethod
     def initial(cls, n_envs: int, boardsize: int, device: str | torch.device = "cpu") -> Self:
         """Returns `n_envs` empty boards."""
-        n_envs = whole("n_envs", n_envs, 0)
-        size = whole("boardsize", boardsize, MIN_SIZE, MAX_SIZE)
+        n_envs = checked_int("n_envs", n_envs, minimum=0)
+        size = checked_int("boardsize", boardsize, minimum=MIN_SIZE, maximum=MAX_SIZE)
         device = hardware.resolve(device)
         groups = torch.zeros((n_envs, size * size), dtype=torch.int16, device=device)
         return cls(groups, torch.zeros(n_envs, dtype=torch.int64, device=device), size)
@@ -152,7 +152,7 @@ class Hex(TensorWorld):
         """Names each game's action as people do: `c3` is the third column and the third row."""
         size, actions = self.boardsize, self._checked(actions)
         for action in actions[(actions < 0) | (actions >= self.n_actions)].tolist():
-            whole("An action", action, 0, self.n_actions - 1)
+            checked_int("An action", action, minimum=0, maximum=self.n_actions - 1)
         cells = torch.where(self.seats == 1, actions % size * size + actions // size, actions)
         return list(map(_cell_names(size).__getitem__, cells.tolist()))
 

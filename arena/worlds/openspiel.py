@@ -13,7 +13,7 @@ import torch
 
 from tracking._support.extras import need
 
-from .._errors import ArenaError, IllegalMoveError, whole
+from .._errors import ArenaError, IllegalMoveError, checked_int
 from .._kernels import hardware
 from .protocol import Transition, checked_actions
 
@@ -53,9 +53,9 @@ def _load(text: str, boardsize: int | None, max_moves: int | None) -> Any:
         params = pyspiel.game_parameters_from_string(text.replace(" ", ""))
         del params["name"]
         if boardsize is not None:
-            params["board_size"] = whole("boardsize", boardsize, 2, 26)
+            params["board_size"] = checked_int("boardsize", boardsize, minimum=2, maximum=26)
         if name == "go" and max_moves is not None:  # so that the board is scored there
-            params["max_game_length"] = whole("max_moves", max_moves, 1)
+            params["max_game_length"] = checked_int("max_moves", max_moves, minimum=1)
         takes = known[name].parameter_specification
         if strangers := sorted(params.keys() - takes.keys()):
             raise ArenaError(
@@ -84,7 +84,7 @@ class _Rules:
         self.start, self.params = self.game.new_initial_state(), self.game.get_parameters()
         self.first, self.kind = self.start.current_player(), self.game.get_type().short_name
         limit = min(self.game.max_game_length(), _MAX_MOVES) if self.kind != "go" else 2**31
-        self.limit = limit if max_moves is None else whole("max_moves", max_moves, 1)
+        self.limit = limit if max_moves is None else checked_int("max_moves", max_moves, minimum=1)
         self.limit = min(self.limit, self.game.max_game_length())
         shape = self.game.observation_tensor_shape()
         self.size = int(np.prod(shape))
@@ -152,7 +152,7 @@ class OpenSpiel:
         has its own default, and there the board is scored instead.
         """
         rules = _rules(str(game), boardsize, max_moves)
-        states = _objects([rules.start] * whole("n_envs", n_envs, 0))
+        states = _objects([rules.start] * checked_int("n_envs", n_envs, minimum=0))
         return cls(rules, states, hardware.resolve(device))
 
     @property

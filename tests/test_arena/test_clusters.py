@@ -105,7 +105,7 @@ def test_killed_coordinators_and_two_at_once_leave_exactly_the_games_asked_for(s
 def test_a_chunk_is_in_the_ledger_before_the_next_is_loaded(monkeypatch):
     seen, load = [], arena.common.agent
     monkeypatch.setattr(
-        "arena.common.agent", lambda *a, **k: seen.append(recorded()) or load(*a, **k)
+        "arena._loading.agent", lambda *a, **k: seen.append(recorded()) or load(*a, **k)
     )
     arena.play(make_run(5, snapshots=6), chunksize=2, **FULL)
     assert seen[:6] == [0] * 4 + [(4 * 3 - 2) * 2] * 2  # the second chunk's own pair comes later

@@ -16,8 +16,8 @@ from arena._ledger import Ledger
 from arena.agents import RandomAgent, baselines
 from arena.ratings import fitting
 from arena.tournament import forecast, ladders, shipped
-from arena.tournament.entering import Entrant
 from arena.tournament.near_ladder import NearLadder
+from arena.tournament.players import Player
 from arena.worlds import Hex
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* repeat another move for move")
@@ -168,7 +168,7 @@ def test_the_forecast_is_near_the_time_that_the_games_take(monkeypatch, per_call
             now[0] += cost * (per_call + per_move * world.n_envs)
             return RandomAgent()(world, seeds=seeds)
 
-        return Entrant(str(cost), str(cost), lambda _: agent, cost, family="all")
+        return Player(str(cost), str(cost), lambda _: agent, cost, family="all")
 
     def hex4(n_envs):
         return Hex.initial(n_envs, 4)

@@ -77,7 +77,7 @@ def test_the_ratio_is_one_before_the_first_update_and_only_the_learner_is_scored
         "minibatch": 99,
         "entropy": 0,
     }
-    learner = ppo_learner.Proximal(policy, PolicySwitch(noughts, RandomAgent(), 3), params)
+    learner = ppo_learner.PPOLearner(policy, PolicySwitch(noughts, RandomAgent(), 3), params)
     rollout = learner.collect()
     assert len(rollout.turns) == 12 and not rollout.advantages.requires_grad
     assert (policy.score(rollout.turns)[0] - rollout.logs).abs().max() < 1e-4

@@ -8,7 +8,7 @@ import pytest
 # Prints whether the sleeping team appears beside rivals, and whether it goes once they have.
 WORK = """
 import os, subprocess, sys, time, torch
-from arena import _threads
+from arena._kernels import threads
 
 def threads():
     return len(os.listdir("/proc/self/task"))
@@ -16,12 +16,12 @@ def threads():
 def works_until(condition):
     deadline = time.monotonic() + 30
     while not condition() and time.monotonic() < deadline:
-        _threads.in_threads(lambda i: sum(range(10_000)), 2)
+        threads.in_threads(lambda i: sum(range(10_000)), 2)
     return condition()
 
 cores = len(os.sched_getaffinity(0))
 torch.set_num_threads(2)
-_threads.in_threads(abs, 2)
+threads.in_threads(abs, 2)
 alone = threads()
 rivals = [subprocess.Popen([sys.executable, "-S", "-c", "while 1: pass"]) for _ in range(cores)]
 try:
@@ -29,8 +29,8 @@ try:
 finally:
     for rival in rivals:
         rival.kill()
-_threads._IDLE_SECONDS = 0
-_threads._monitor.join(30)
+threads._IDLE_SECONDS = 0
+threads._monitor.join(30)
 time.sleep(0.2)
 print(threads() < alone)
 """

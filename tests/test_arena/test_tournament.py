@@ -10,9 +10,9 @@ import torch
 from stocking import FULL, QUICK, add_snapshot, make_run
 
 import arena
-from arena import ArenaError, Result, analysis, common, ratings
+from arena import ArenaError, Result, _registry, analysis, common, ratings
 from arena._ledger import Ledger
-from arena.tournament import TournamentError, entering
+from arena.tournament import TournamentError
 from arena.worlds import Hex
 from tracking import NotFoundError, files, runs, stats, storage
 
@@ -162,7 +162,7 @@ def test_every_count_of_nodes_keeps_its_rating():
 
 def test_a_variant_of_hex_has_its_own_results():
     common.register_game("variant", type("Variant", (Hex,), {}).initial)
-    assert entering.rules_of({"game": "variant", "boardsize": 3}) == "user/variant-3/hex-3/v1"
+    assert _registry.rules_of({"game": "variant", "boardsize": 3}) == "user/variant-3/hex-3/v1"
 
 
 def test_a_gauntlet_meets_only_its_opponents_and_the_ladder():

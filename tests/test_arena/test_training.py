@@ -27,7 +27,7 @@ def test_a_run_records_its_params_stats_and_log_spaced_snapshots():
     assert (np.diff([about["runtime"] for about in held]) > 0).all()
     losses = stats.pandas(run, "loss.policy", rule=None, by="step")
     assert losses.index.tolist() == list(range(16, 321, 16)) and (losses > 0).all()
-    assert "arena/_cli.py" in archive.ls(run)
+    assert "arena/common.py" in archive.ls(run)
     assert stats.pandas(run, "rate.samples").iloc[0] > 0
 
 

@@ -13,7 +13,11 @@ import sys
 from tracking import migrations
 
 kind, source, start, ends = sys.argv[1:]
-for module in ("_tensors", "_table", "stats._frames"):  # once, and not after each fork
+for module in (
+    "_store.tensor_files",
+    "_store.run_table",
+    "stats._frames",
+):  # once, and not after each fork
     importlib.import_module(f"tracking.{module}")
 
 

@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from .. import files, runs
 from .._errors import TrackingError
-from .._support import console
+from .._support import console, ratings
 from .._support.console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
 from . import job_commands, migrate_commands
 
@@ -84,8 +84,8 @@ def show(
     for rows in (about["channels"], about["snapshots"]):
         if rows:
             table = pd.DataFrame(rows, dtype=object).drop(columns="_sha256", errors="ignore")
-            if "rated" in table:
-                table["rated"] = ["yes" if console.plain(cell) else "" for cell in table["rated"]]
+            if (key := ratings.KEY) in table:
+                table[key] = ["yes" if console.plain(cell) else "" for cell in table[key]]
             print()
             console.show(table, style)
     if about["log"]:

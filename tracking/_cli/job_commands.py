@@ -15,7 +15,7 @@ from typer import Argument, Exit, Option
 
 from .. import jobs
 from .._errors import TrackingError
-from .._support import console
+from .._support import console, ratings
 from .._support.console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
 
 app = console.application("Queues commands, and runs them here or on Slurm.")
@@ -267,7 +267,7 @@ def results(
             "seconds",
             *params,
             *(f"params.{name}" for name in params),
-            "rules",
+            ratings.RULES,
             "eelo",
             "flops",
         ]

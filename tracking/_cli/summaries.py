@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from .. import logs, runs, stats, storage
+from .. import files, logs, runs, stats, storage
 from .._errors import DamagedError, DamageWarning
 from .._store import run_table
+from .._support import ratings
 
 _LOG_RECORDS = 10
 
@@ -58,12 +59,12 @@ def channels(run: str) -> pd.DataFrame:
 
 
 def of_run(run: str) -> dict[str, Any]:
-    held = storage.snapshots(run)
+    snapshots = ratings.current(files.root(), {run: storage.snapshots(run)})[run]
     return {
         "run": run,
         "status": runs.status(run),
         "info": runs.info(run),
         "channels": channels(run).to_dict("records"),
-        "snapshots": [{"snapshot": idx, **about} for idx, about in held.items()],
+        "snapshots": [{"snapshot": idx, **about} for idx, about in snapshots.items()],
         "log": logs.read(run, tail=_LOG_RECORDS),
     }

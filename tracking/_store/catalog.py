@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import gc
 import operator
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from .._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 from .._support import disk
+from .._support.arguments import Selection, matches, patterns
 from . import codec, layout, listing_cache, liveness, redaction
 
 _TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
@@ -73,9 +74,8 @@ def encode(info: dict[str, Any], stored: dict[str, Any]) -> bytes:
 
 
 def _survey(path: str, name: str, index: listing_cache.Index | None) -> tuple[dict[str, Any], str]:
-    stamp = (
-        listing_cache.stamp(path) if index else None
-    )  # first, so that a change while reading shows
+    # The stamp is taken first, so that a change while reading shows.
+    stamp = listing_cache.stamp(path) if index else None
     if index and (known := index.get(name, stamp)):
         return known
     info, status = read(path), liveness.status(path)
@@ -122,11 +122,6 @@ def looks_like_run(path: str | Path) -> bool:
     return any(os.path.exists(f"{path}/{part}") for part in parts)
 
 
-def matches(text: str, pattern: str) -> bool:
-    """Matches a glob, or the very text, so that a name with brackets in it finds itself."""
-    return pattern == "*" or text == pattern or fnmatchcase(text, pattern)
-
-
 def find(folder: Path, run: str | int) -> str:
     """Returns the one run that a position, a glob or a part of a name stands for."""
     if isinstance(run, str):
@@ -150,13 +145,49 @@ def find(folder: Path, run: str | int) -> str:
     return names[position]
 
 
+def _is_run(folder: Path, name: object) -> bool:
+    return layout.is_name(name) and os.path.exists(f"{folder}/{name}/{layout.INFO}")
+
+
 def run_folder(run: str | int, folder: Path | None = None) -> Path:
     """Returns the folder of a run, given anything that `runs.resolve` takes."""
     folder = folder or layout.root() / "runs"
-    if (
-        isinstance(run, str)
-        and layout.is_name(run)
-        and os.path.exists(f"{folder}/{run}/{layout.INFO}")
-    ):
-        return folder / run
-    return folder / find(folder, run)
+    return folder / (str(run) if _is_run(folder, run) else find(folder, run))
+
+
+def _matching(folder: Path, pattern: str | int, found: dict[str, dict[str, Any]]) -> list[str]:
+    if pattern == "":
+        raise TrackingError("The selection is empty; give a run or a description, or * for all.")
+    if isinstance(pattern, bool):
+        raise TrackingError("True and False select nothing; give the rows: table[mask].")
+    hits = [
+        name
+        for name, about in found.items()
+        if isinstance(pattern, str)
+        and (matches(name, pattern) or matches(about["description"], pattern))
+    ]
+    try:
+        return hits or [find(folder, pattern)]
+    except NotFoundError:
+        known = sorted({about["description"] for about in found.values()})
+        raise NotFoundError(
+            f"No run's name or description matches {pattern!r}. {folder.parent} holds "
+            + (f"the descriptions {', '.join(map(repr, known[:8]))}" if known else "no runs")
+            + (" and more" if len(known) > 8 else "")
+            + "; `tracking ls` lists them."
+        ) from None
+
+
+def selected(
+    folder: Path, selection: Selection, found: dict[str, dict[str, Any]] | None = None
+) -> list[str]:
+    """Returns the runs that a selection means, in the order that it gives them.
+
+    `found` is the folder's `scan`, if the caller has it. Full names need none.
+    """
+    everything = functools.cache(lambda: scan(folder) if found is None else found)
+    chosen = (
+        [str(pattern)] if _is_run(folder, pattern) else _matching(folder, pattern, everything())
+        for pattern in patterns(selection)
+    )
+    return list(dict.fromkeys(name for names in chosen for name in names))

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._errors import TrackingError
+from .._support.arguments import Selection, matches, passes
 from . import catalog
 
 STANDARD = ("_created", "_env", "description", "parent", "params", "status", "job")
@@ -25,15 +27,16 @@ def _row(about: dict[str, Any]) -> dict[str, Any]:
     return about
 
 
-def _passes(row: Mapping[str, Any], filters: Mapping[str, Any]) -> bool:
-    for key, wanted in filters.items():
-        value = row.get(key)
-        if isinstance(wanted, str) and isinstance(value, str):
-            if not catalog.matches(value, wanted):
-                return False
-        elif value != wanted:
-            return False
-    return True
+def _chosen(folder: Path, selection: Selection, found: dict[str, Any]) -> set[str]:
+    if not isinstance(selection, str):
+        return set(catalog.selected(folder, selection, found))
+    # Released programs rely on both of these: names come first, and no match is no error.
+    if named := {name for name in found if matches(name, selection)}:
+        return named
+    try:
+        return set(catalog.selected(folder, selection, found))
+    except TrackingError:
+        return set()
 
 
 def _column(values: list[Any]) -> Any:
@@ -53,11 +56,12 @@ def _column(values: list[Any]) -> Any:
 
 
 @catalog.without_collection()
-def build(folder: Path, pattern: str, filters: Mapping[str, Any]) -> pd.DataFrame:
-    found = catalog.scan(folder).items()
-    rows = {name: _row(about) for name, about in found if catalog.matches(name, pattern)}
-    if filters:
-        rows = {name: row for name, row in rows.items() if _passes(row, filters)}
+def build(folder: Path, selection: Selection, filters: Mapping[str, Any]) -> pd.DataFrame:
+    found = catalog.scan(folder)
+    chosen = _chosen(folder, selection, found)
+    rows = {name: _row(about) for name, about in found.items() if name in chosen}
+    for key, wanted in filters.items():
+        rows = {name: row for name, row in rows.items() if passes(row.get(key), wanted)}
     keys = dict.fromkeys(itertools.chain(STANDARD, *rows.values()))
     columns = {key: _column([row.get(key) for row in rows.values()]) for key in keys}
     times = np.array([round(catalog.created(row).timestamp() * 1e6) for row in rows.values()])

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import DamagedError, NotFoundError, TrackingError
-from .._support import disk
+from .._support import disk, ratings
 from . import catalog, codec, redaction
 
 LATEST = "latest.safetensors"
+SPARING = ("keep", ratings.KEY)  # the keys of metadata that spare a snapshot from thinning
 _OWN_KEYS = ("_created", "_sha256", "_bytes")
 
 

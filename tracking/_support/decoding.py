@@ -1,22 +1,43 @@
-"""Reads a small file that a user wrote in an editor."""
+"""Turns the bytes of a file that a user saved into text."""
 
 from __future__ import annotations
 
-import codecs
+import math
 import os
-import re
 from pathlib import Path
 
 from .._errors import TrackingError
 
+_NARROW = ["utf_8", "cp1252"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+
+
+def decode(data: bytes) -> str:
+    """Reads UTF-8, UTF-16, UTF-32 or Windows-1252. Lines end in \\n, with no byte-order mark.
+
+    A byte that fits none of them becomes U+FFFD. Data that is not text keeps its NULs.
+    """
+    import charset_normalizer
+
+    # Left alone, the library takes some short lines for UTF-16, and some UTF-8 for Windows-1252.
+    wide = b"\0" in data[:400]
+    matches = charset_normalizer.from_bytes(
+        data[: len(data) // 4 * 4] if wide else data,  # the last character may be half written
+        cp_isolation=_NARROW + _WIDE * wide,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    encoding = next((match.encoding for match in matches if match.encoding != "cp1252"), "cp1252")
+    if encoding == "cp1252" and not wide and len(lines := data.splitlines(keepends=True)) > 1:
+        # Files that were joined may differ from line to line.
+        text = "".join(line.decode() if line.isascii() else decode(line) for line in lines)
+    else:
+        text = data.decode(encoding, errors="replace")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
 
 def read(path: str | os.PathLike[str]) -> str:
-    data = Path(path).read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise TrackingError(f"Cannot read {path}; save it as UTF-8.")
-    return re.sub(r"\r\n?", "\n", text)
+    """Returns a text file's contents."""
+    if "\0" in (text := decode(Path(path).read_bytes())):
+        raise TrackingError(f"{path} is not a text file; save it as UTF-8.")
+    return text

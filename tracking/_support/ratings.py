@@ -1,33 +1,102 @@
-"""The store's file of match results, as far as it can be handled with no knowledge of games."""
+"""All that the tracker knows about ratings and the ledger, for cards, jobs and merging.
+
+A rating is a fit of the ledger's games. A run holds copies of its ratings, in its snapshots'
+metadata and in a channel, and `arena._ledger.ratings` keeps those copies current.
+"""
 
 from __future__ import annotations
 
+import importlib
 import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
-from .._errors import DamagedError, TrackingError
-from .._store import layout
-from .sqlite import WAIT_SECONDS
+from .._errors import TrackingError
+from .sqlite import WAIT_SECONDS, read_only
 
-FILE = "ledger.sqlite"
+LEDGER = "ledger.sqlite"
+KEY = "rated"  # in a snapshot's metadata
+SOURCE = "tournament"  # of the copies in a channel, as `stats.replace` takes it
+RULES = "rules"  # in a rating: the game that it was earned in
+REFERENCE = "reference"  # the usual anchor
+_PREFIX = "elo-"
+
+Snapshots = dict[str, dict[int, dict[str, Any]]]  # metadata, by run and number
 
 
-def _read_only(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", WAIT_SECONDS, uri=True)
+def channel_of(anchor: str) -> str:
+    """Returns the channel of the ratings that count from an anchor."""
+    return _PREFIX + anchor
 
 
-def merge(theirs: Path, ours: Path) -> int:
-    """Adds the rows that ours lacks. Every table of a ledger has a key that says what a row is."""
+def anchor_of(channel: str) -> str:
+    return channel.removeprefix(_PREFIX)
+
+
+def is_channel(name: str) -> bool:
+    return name.startswith(_PREFIX)
+
+
+def commonest_channel(names: Iterable[str]) -> str | None:
+    """Returns the channel of ratings that is named most. The reference player's wins a tie."""
+    counts = Counter(filter(is_channel, names))
+    usual = channel_of(REFERENCE)
+    return min(counts, key=lambda name: (-counts[name], name != usual, name), default=None)
+
+
+def stored(metadata: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    """Returns a snapshot's ratings by channel: one for each count of nodes, the published first."""
+    rated = metadata.get(KEY)  # users may set it to True, to keep the snapshot
+    return {c: some for c, some in rated.items() if some} if isinstance(rated, dict) else {}
+
+
+def published(metadata: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Returns the rating that each channel shows for a snapshot."""
+    return {channel: some[0] for channel, some in stored(metadata).items()}
+
+
+def combined(first: Mapping[str, list[Any]], second: Mapping[str, list[Any]]) -> dict[str, Any]:
+    """Joins two sets of one snapshot's ratings. Where both have one, the first set's is kept."""
+    both = dict(second)
+    for channel, ratings in first.items():
+        counts = {rating["nodes"] for rating in ratings}
+        both[channel] = ratings + [r for r in second.get(channel, []) if r["nodes"] not in counts]
+    return both
+
+
+def _owner() -> Any:
+    # The tracker's one call into the arena. It is made only in a store that has a ledger.
+    return importlib.import_module("arena._ledger.ratings")
+
+
+def current(root: Path, snapshots: Snapshots) -> Snapshots:
+    """Returns the snapshots, with the ledger's current fit as their ratings."""
+    return _owner().current(snapshots) if (root / LEDGER).exists() else snapshots
+
+
+def refresh(root: Path) -> None:
+    """Brings every run's copies up to date."""
+    if (root / LEDGER).exists():
+        _owner().refresh()
+
+
+def merge_ledgers(theirs: Path, ours: Path, known_format: int) -> int:
+    """Adds the rows that our ledger lacks, and returns how many of them are results.
+
+    Every table has a key that says what a row is, so nothing else need be known about it.
+    """
     added = 0
     with (
-        closing(_read_only(theirs)) as source,
+        closing(read_only(theirs)) as source,
         closing(sqlite3.connect(ours, WAIT_SECONDS, isolation_level=None)) as target,
     ):
         source.execute("BEGIN")
         target.execute("BEGIN IMMEDIATE")
         version, held = (db.execute("PRAGMA user_version").fetchone()[0] for db in (source, target))
-        if version > layout.FORMAT or (held and version and held != version):
+        if version > known_format or (held and version and held != version):
             raise TrackingError(
                 f"it has format {version}, and this store's has {held}; upgrade eelo"
             )
@@ -43,13 +112,3 @@ def merge(theirs: Path, ours: Path) -> int:
         target.execute(f"PRAGMA user_version = {int(held or version)}")
         target.execute("COMMIT")
     return added
-
-
-def verify(path: Path) -> None:
-    try:
-        with closing(_read_only(path)) as db:
-            (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
-    except sqlite3.DatabaseError as error:
-        verdict = str(error)
-    if verdict != "ok":
-        raise DamagedError(verdict)

@@ -7,7 +7,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from .._errors import DamagedError
+
 WAIT_SECONDS = 600
+MAX_INT = 2**63 - 1
+
+
+def read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", WAIT_SECONDS, uri=True)
+
+
+def verify(path: Path) -> None:
+    try:
+        with closing(read_only(path)) as db:
+            (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+    except sqlite3.DatabaseError as error:
+        verdict = str(error)
+    if verdict != "ok":
+        raise DamagedError(verdict)
 
 
 @contextmanager

@@ -8,12 +8,12 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from .. import runs, stats, storage
+from .. import files, runs, stats, storage
 from .._errors import NotFoundError, TrackingError
 from .._store import catalog, snapshot_files
+from .._support import ratings
 from ..stats._channel import NO_LAST_VALUE
 
-_ELO = "elo-"
 _SOFTWARE = {
     "torch": ("PyTorch", "Networks and training"),
     "numpy": ("NumPy", "Arrays"),
@@ -50,7 +50,7 @@ def _reading(
     curve = stats.pandas(run, name, rule=None, by="step" if by_step else "time")
     saved = pd.Timestamp(created) - pd.Timestamp(began)
     earlier = curve[curve.index <= (step if by_step else saved)]
-    if by_step and not name.startswith(_ELO):
+    if by_step and not ratings.is_channel(name):
         # A channel's steps may not be the snapshot's kind, so what came later does not count.
         fair = (records["at"] <= pd.Timestamp(created)) | (records["step"] == step)
         earlier = earlier[earlier.index.isin(records["step"][fair].dropna())]
@@ -69,11 +69,11 @@ def _reading(
     }
 
 
-def _ratings(rated: Any, logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    found = {r["name"]: {**r, "eelo": r["value"]} for r in logged if r["name"].startswith(_ELO)}
-    if isinstance(rated, dict):
-        found |= {name: {**held[0], "own": True} for name, held in rated.items() if held}
-    return [{**rating, "anchor": name.removeprefix(_ELO)} for name, rating in sorted(found.items())]
+def _ratings(metadata: dict[str, Any], logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns a rating for each anchor: a tournament's, or else the last that was logged."""
+    found = {r["name"]: {**r, "eelo": r["value"]} for r in logged if ratings.is_channel(r["name"])}
+    found |= {name: {**r, "own": True} for name, r in ratings.published(metadata).items()}
+    return [{**r, "anchor": ratings.anchor_of(name)} for name, r in sorted(found.items())]
 
 
 def _acknowledgments(info: dict[str, Any]) -> list[dict[str, str]]:
@@ -101,7 +101,8 @@ def number(run: str, snapshot: int) -> int:
 
 def gather(run: str, snapshot: int) -> dict[str, Any]:
     idx, info = number(run, snapshot), runs.info(run)
-    about, tensors = storage.snapshots(run)[idx], weights(storage.load_snapshot(run, idx))
+    about = ratings.current(files.root(), {run: storage.snapshots(run)})[run][idx]
+    tensors = weights(storage.load_snapshot(run, idx))
     step = about.get("step", about.get("n_samples"))
     readings = (
         _reading(run, name, kind, step, about["_created"], info["_created"])
@@ -109,8 +110,8 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
         if kind not in NO_LAST_VALUE
     )
     logged = [reading for reading in readings if reading]
-    ratings = _ratings(about.get("rated"), logged)
-    if not any(rating["own"] for rating in ratings):
+    rated = _ratings(about, logged)
+    if not any(rating["own"] for rating in rated):
         warnings.warn(
             f"Snapshot {idx} has no eElo; `arena play {shlex.quote(run)}` rates it.", CardWarning, 3
         )
@@ -122,8 +123,8 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
         "snapshot": {**about, "number": idx, "step": step},
         "n_parameters": tensors
         and sum(t.numel() for t in tensors.values() if t.is_floating_point()),
-        "metrics": [reading for reading in logged if not reading["name"].startswith(_ELO)],
-        "ratings": ratings,
+        "metrics": [reading for reading in logged if not ratings.is_channel(reading["name"])],
+        "ratings": rated,
         "acknowledgments": _acknowledgments(info),
     }
     return _present(facts)

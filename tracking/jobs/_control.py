@@ -8,10 +8,12 @@ import re
 from pathlib import Path
 
 from .._errors import NotFoundError, TrackingError
-from .._store import catalog, redaction
+from .._store import redaction
+from .._support import sqlite
+from .._support.arguments import checked_int, matches
 from . import _queue, _slurm, _supervisor
 from ._queue import Event, Job, Queue
-from ._submitting import count, identity
+from ._submitting import identity
 
 _TAIL_BYTES = 1_000_000
 
@@ -31,7 +33,7 @@ def _select(queue: Queue, pattern: str | int) -> list[Job]:
         found = [everyone[pattern]] if -len(everyone) <= pattern < len(everyone) else []
     elif not pattern or not isinstance(pattern, str):
         found = []
-    elif not (found := [job for job in everyone if matches(job, pattern)]):
+    elif not (found := [job for job in everyone if _is_selected(job, pattern)]):
         found = [job for job in everyone if pattern in job.name]
         if len(found) > 1:
             raise TrackingError(
@@ -42,8 +44,8 @@ def _select(queue: Queue, pattern: str | int) -> list[Job]:
     return found
 
 
-def matches(job: Job, pattern: str) -> bool:
-    return catalog.matches(job.description, pattern) or catalog.matches(job.name, pattern)
+def _is_selected(job: Job, pattern: str) -> bool:
+    return matches(job.description, pattern) or matches(job.name, pattern)
 
 
 def jobs(status: str | None = None, description: str = "*") -> dict[str, Job]:
@@ -51,7 +53,7 @@ def jobs(status: str | None = None, description: str = "*") -> dict[str, Job]:
     if status not in (None, *_queue.STATES):
         raise TrackingError(f"No status {status!r}; use {', '.join(_queue.STATES)}.")
     with _queue.opened(_current()) as queue:
-        return {job.name: job for job in queue.jobs(status) if matches(job, description)}
+        return {job.name: job for job in queue.jobs(status) if _is_selected(job, description)}
 
 
 def job(name: str | int) -> Job:
@@ -124,7 +126,11 @@ def log(name: str | int, *, tail: int | None = None) -> str:
         return ""
     # Of a line that a progress bar redrew, only the last version would be on a screen.
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.removesuffix("\n").split("\n")]
-    lines = lines if tail is None else lines[max(len(lines) - count("tail", tail, 0), 0) :]
+    lines = (
+        lines
+        if tail is None
+        else lines[max(len(lines) - checked_int("tail", tail, minimum=0), 0) :]
+    )
     text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", "".join(f"{line}\n" for line in lines if text))
     return redaction.scrub(text, redaction.known())
 
@@ -136,7 +142,9 @@ def events(
     only = None if name is None else job(name).name
     with _queue.opened(_current()) as queue:
         return queue.events(
-            count("after", after, 0), only, -1 if limit is None else count("limit", limit, 1)
+            checked_int("after", after, minimum=0, maximum=sqlite.MAX_INT),
+            only,
+            -1 if limit is None else checked_int("limit", limit, minimum=1, maximum=sqlite.MAX_INT),
         )
 
 

@@ -15,9 +15,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .._errors import TrackingError
+from .._support.arguments import checked_int
 from . import _attempts, _queue, _wrapper
 from ._queue import Job
-from ._submitting import count
 
 _HIP, _CUDA = "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 
@@ -44,7 +44,7 @@ class Local:
         if isinstance(gpus, int | str):
             raise TrackingError(f"gpus is a list of devices, such as [0, 1], not {gpus!r}.")
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        self.cpus = count("cpus", cores if cpus is None else cpus, 1)
+        self.cpus = checked_int("cpus", cores if cpus is None else cpus, minimum=1)
         self._given, self._grace = gpus, grace
 
     @functools.cached_property

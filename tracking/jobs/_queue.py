@@ -74,6 +74,11 @@ class Job:
         began, ended = map(datetime.datetime.fromisoformat, (self.started, self.ended or now()))
         return (ended - began).total_seconds()
 
+    @property
+    def runs(self) -> list[str]:
+        """The runs that its newest attempt has made or written to by now, oldest first."""
+        return runs_of(home(), self)
+
 
 @dataclass(frozen=True)
 class Event:

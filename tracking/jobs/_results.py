@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from .. import stats, storage
+from .. import files, stats, storage
 from .._errors import DamagedError, TrackingError
+from .._support import ratings
 from ..stats._channel import NO_LAST_VALUE
 from . import _control, _queue
 
@@ -20,18 +20,18 @@ COLUMNS = ("status", "exit_code", "seconds", "description", "run")
 _COUNTERS = {"samples": "n_samples", "flops": "n_flops"}
 
 
-def _measures(run: str) -> dict[str, Any]:
+def _measures(run: str, snapshots: dict[int, Any]) -> dict[str, Any]:
     """Returns the last snapshot's counters and ratings, and each channel's last value."""
     found: dict[str, Any] = {}
     for name, kind in stats.channels(run).items():
         with contextlib.suppress(DamagedError):
             if kind not in NO_LAST_VALUE and len(curve := stats.pandas(run, name, rule=None)):
                 found[name] = float((curve["μ"] if kind == "mean_std" else curve).iloc[-1])
-    for about in list(storage.snapshots(run).values())[-1:]:
+    for about in list(snapshots.values())[-1:]:
         found |= {column: about[key] for column, key in _COUNTERS.items() if key in about}
-        rated = about["rated"] if isinstance(about.get("rated"), dict) else {}
-        found |= {channel: held[0]["eelo"] for channel, held in rated.items() if held}
-        found["rules"] = next((held[0].get("rules") for held in rated.values() if held), None)
+        rated = ratings.published(about)
+        found |= {channel: rating["eelo"] for channel, rating in rated.items()}
+        found[ratings.RULES] = next((r.get(ratings.RULES) for r in rated.values()), None)
     return found
 
 
@@ -44,12 +44,11 @@ def results(description: str = "*") -> pd.DataFrame:
     """
     import pandas as pd
 
-    folder = _queue.home()
     ended = [job for job in _control.jobs(None, description).values() if job.status in _queue.FINAL]
-    runs = [(_queue.runs_of(folder, job) or [""])[-1] for job in ended]
-    measured = [_measures(run) if run else {} for run in runs]
-    anchors = Counter(name for found in measured for name in found if name.startswith("elo-"))
-    for channel, _ in anchors.most_common(1):
+    runs = [(job.runs or [""])[-1] for job in ended]
+    snapshots = ratings.current(files.root(), {run: storage.snapshots(run) for run in runs if run})
+    measured = [_measures(run, snapshots[run]) if run else {} for run in runs]
+    if channel := ratings.commonest_channel(name for found in measured for name in found):
         measured = [{"eelo": found.get(channel), **found} for found in measured]
     own = (*COLUMNS, "job")
     measured = [
@@ -105,8 +104,8 @@ def leagues(table: pd.DataFrame, signs: dict[str, int]) -> Any:
     """Numbers the rows by the game that they are rated in, if a rating is among the measures."""
     import pandas as pd
 
-    rated = "rules" in table and any(name == "eelo" or name.startswith("elo-") for name in signs)
-    return pd.factorize(table["rules"] if rated else pd.Series(0, table.index))[0]
+    rated = ratings.RULES in table and any(n == "eelo" or ratings.is_channel(n) for n in signs)
+    return pd.factorize(table[ratings.RULES] if rated else pd.Series(0, table.index))[0]
 
 
 def pareto(

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
+from .._support.arguments import checked_int
 from .._support.extras import need
 from . import _attempts, _queue, _wrapper
 from ._queue import Job
-from ._submitting import count
 
 # A shared file system can take this long to show a file that another machine wrote.
 LAG_SECONDS = 60.0
@@ -45,7 +45,11 @@ class Slurm:
         self._submitit = need("submitit", "slurm", "Running on Slurm")
         if not all(map(shutil.which, ("sbatch", "squeue", "srun"))):
             raise TrackingError("Slurm's commands are not on the PATH; run this on a login node.")
-        self._options, self._limit, self._grace = dict(options), count("limit", limit, 1), grace
+        self._options, self._limit, self._grace = (
+            dict(options),
+            checked_int("limit", limit, minimum=1),
+            grace,
+        )
         known = self._submitit.SlurmExecutor._valid_parameters()
         if unknown := sorted(self._options.keys() - known):
             raise TrackingError(f"No Slurm option {unknown[0]!r}; use {', '.join(sorted(known))}.")

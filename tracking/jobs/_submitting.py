@@ -7,7 +7,6 @@ import datetime
 import itertools
 import json
 import math
-import operator
 import os
 import shlex
 import warnings
@@ -19,18 +18,13 @@ from .. import archive as archives
 from .._errors import TrackingError
 from .._store import catalog, redaction, source_trees
 from .._support import disk
+from .._support.arguments import checked_int, matches
 from . import _commands, _queue, _wrapper
 from ._commands import Command
 from ._queue import Job
 
 MAX_POINTS = 10_000
 SOURCES = "sources"
-
-
-def count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value < 2**63:
-        raise TrackingError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return operator.index(value)
 
 
 def _archived(folder: Path) -> tuple[str, str]:
@@ -55,8 +49,8 @@ def _drafts(
         raise TrackingError(f"description must be text, not {description!r}.")
     words, secrets, drafts = _commands.words_of(command), redaction.known(), []
     shared: dict[str, Any] = {
-        "cpus": count("cpus", cpus, 1),
-        "gpus": count("gpus", gpus, 0),
+        "cpus": checked_int("cpus", cpus, minimum=1),
+        "gpus": checked_int("gpus", gpus, minimum=0),
         "cwd": os.getcwd(),
         "submitted": _wrapper.now(),
     }
@@ -136,7 +130,7 @@ def acknowledged(description: str = "*") -> list[dict[str, Any]]:
     runs = catalog.scan(folder.parent / "runs")
     with _queue.opened(folder) as queue:
         holders = _holders(queue, runs)
-    found = (params for about, params, _ in holders if catalog.matches(about, description))
+    found = (params for about, params, _ in holders if matches(about, description))
     return list({identity(params, params): params for params in found}.values())
 
 
@@ -201,7 +195,11 @@ def sweep(
     `grid` is a dict of each param's values, or a list of points. The rest is as for `submit`.
     """
     drafts = _drafts(
-        command, _points(grid, count("max_points", max_points, 1)), description, cpus, gpus
+        command,
+        _points(grid, checked_int("max_points", max_points, minimum=1)),
+        description,
+        cpus,
+        gpus,
     )
     folder = _queue.home(create=not dry_run)
     runs = catalog.scan(folder.parent / "runs")

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import TrackingError
+from .._support import ratings
+from .._support.arguments import checked_int
 from .._support.extras import need
 from . import _commands, _control, _results, _submitting
 from ._results import Measures
@@ -84,7 +86,7 @@ def _history(
     table, known, found = _results.results(description), _control.jobs(None, description), []
     if signs and (table["status"] == "succeeded").any():
         if _results.leagues(table, signs).max() > 0:
-            games = " and ".join(table["rules"].dropna().unique())
+            games = " and ".join(table[ratings.RULES].dropna().unique())
             raise TrackingError(f"Ratings in {games} do not compare; give one's description.")
         for name, row in _results.scores(table, signs).iterrows():
             params = known[str(name)].params
@@ -112,9 +114,9 @@ def suggest(
     ranges, signs, n = (
         axes(space),
         _results.goals(maximize, minimize) if maximize or minimize else {},
-        _submitting.count("n", n, 1),
+        checked_int("n", n, minimum=1),
     )
-    seed = None if seed is None else _submitting.count("seed", seed, 0) % 2**32
+    seed = None if seed is None else checked_int("seed", seed, minimum=0) % 2**32
     history = _history(ranges, description, signs)
     seen = {
         _submitting.identity(params, ranges) for params in _submitting.acknowledged(description)

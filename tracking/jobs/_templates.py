@@ -9,7 +9,8 @@ from typing import Any
 
 from .._errors import TrackingError
 from .._support import decoding
-from . import _commands, _submitting, _suggesting
+from .._support.arguments import checked_int
+from . import _commands, _suggesting
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Template:
             raise TrackingError(f"Its space must say what {{{free[0]}}} may be.")
         if self.space:
             _suggesting.axes(self.space)
-        _submitting.count("cpus", self.cpus, 1), _submitting.count("gpus", self.gpus, 0)
+        checked_int("cpus", self.cpus, minimum=1), checked_int("gpus", self.gpus, minimum=0)
 
     @property
     def pattern(self) -> str:

@@ -10,7 +10,8 @@ from pathlib import Path
 from .. import archive
 from .._errors import DamagedError, TrackingError
 from .._store import catalog, layout, snapshot_files
-from .._support import disk, ratings
+from .._support import disk, ratings, sqlite
+from .._support.arguments import Selection
 from ..stats import _channel
 
 _Test = tuple[Path, Callable[[], object]]
@@ -71,17 +72,17 @@ def _tests(run: Path) -> Iterator[_Test]:
         yield latest, partial(_latest, latest)
 
 
-def check(*runs: str | int) -> list[Damage]:
+def check(*runs: Selection) -> list[Damage]:
     """Reads the given runs, or the whole store, and returns the damaged files. It changes nothing.
 
     What a kill leaves, a torn last record or an unfinished write, is no damage.
     """
     root = layout.root()
-    everything = (root / "runs" / name for name in disk.listdir(root / "runs"))
-    folders = map(catalog.run_folder, runs) if runs else filter(catalog.looks_like_run, everything)
+    names = catalog.selected(root / "runs", runs) if runs else disk.listdir(root / "runs")
+    folders = filter(catalog.looks_like_run, (root / "runs" / name for name in names))
     tests = [test for folder in folders for test in _tests(folder)]
-    databases = () if runs else (root / ratings.FILE, root / layout.JOBS / layout.QUEUE)
-    tests += [(path, partial(ratings.verify, path)) for path in databases if path.exists()]
+    databases = () if runs else (root / ratings.LEDGER, root / layout.JOBS / layout.QUEUE)
+    tests += [(path, partial(sqlite.verify, path)) for path in databases if path.exists()]
     found = []
     for path, test in tests:
         try:

@@ -14,6 +14,7 @@ from typing import Any
 from .._errors import TrackingError
 from .._store import catalog, layout, snapshot_files
 from .._support import disk, ratings
+from ..stats import _channel
 
 CONFLICTS = "conflicts"
 
@@ -98,6 +99,8 @@ class _RunMerge:
         self.changed = False
         self.conflicts: list[str] = []
         self.problems: list[str] = []
+        # Their copies of ratings. Ours are made afresh from the joint ledger, so none conflict.
+        self._rating_files: set[Path] = set()
 
     def _take(self, name: Path, target: Path | None = None) -> None:
         _copy(self.theirs / name, self.ours / (target or name))
@@ -121,11 +124,13 @@ class _RunMerge:
 
     def _annotate(self, idx: int, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
         # Where either copy spares a snapshot, it stays spared.
-        spared = {
-            key: theirs[key] for key in ("keep", "rated") if theirs.get(key) and not ours.get(key)
-        }
-        place, both = snapshot_files.paths(self.ours, idx)[0], theirs | ours | spared
-        if place.exists() and (spared or len(both) > len(ours)):
+        gained = {k: theirs[k] for k in snapshot_files.SPARING if theirs.get(k) and not ours.get(k)}
+        if (rated := ratings.combined(*map(ratings.stored, (ours, theirs)))) != ratings.stored(
+            ours
+        ):
+            gained[ratings.KEY] = rated
+        place, both = snapshot_files.paths(self.ours, idx)[0], theirs | ours | gained
+        if place.exists() and (gained or len(both) > len(ours)):
             disk.write(place, snapshot_files.encode(both, both))
             self.changed = True
 
@@ -156,6 +161,10 @@ class _RunMerge:
         with disk.locked(self.ours, "snapshots"):
             known = _snapshots_of(self.ours, self.problems)
             for key, (idx, about) in _snapshots_of(self.theirs, self.problems).items():
+                self._rating_files |= {
+                    _channel.published_file(self.theirs, channel, ratings.SOURCE)
+                    for channel in ratings.stored(about)
+                }
                 try:
                     self._annotate(*known[key], about) if key in known else self._snapshot(idx)
                 except TrackingError as error:
@@ -181,7 +190,12 @@ class _RunMerge:
             self.changed = True
         elif not os.path.lexists(ours):
             self._take(name)
-        elif theirs.is_symlink() or ours.is_symlink() or filecmp.cmp(theirs, ours, shallow=False):
+        elif (
+            theirs in self._rating_files
+            or theirs.is_symlink()
+            or ours.is_symlink()
+            or filecmp.cmp(theirs, ours, shallow=False)
+        ):
             return
         elif name.suffix in (".bin", ".log") and not name.name.startswith("published-"):
             if _starts(ours, theirs):
@@ -271,9 +285,12 @@ def merge(other: str | os.PathLike[str]) -> Merged:
             _run(source / "runs" / name, root / "runs" / name, report)
         except (TrackingError, FileNotFoundError, PermissionError) as error:
             report.problems.append(f"Run {name} was not merged: {error}")
-    if (source / ratings.FILE).exists():
+    if (source / ratings.LEDGER).exists():
         try:
-            report.results = ratings.merge(source / ratings.FILE, root / ratings.FILE)
+            report.results = ratings.merge_ledgers(
+                source / ratings.LEDGER, root / ratings.LEDGER, layout.FORMAT
+            )
         except (sqlite3.DatabaseError, TrackingError) as error:
-            report.problems.append(f"{source / ratings.FILE} was not merged: {error}")
+            report.problems.append(f"{source / ratings.LEDGER} was not merged: {error}")
+    ratings.refresh(root)
     return report

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import datetime
 import json
 import re
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import TrackingError
+from .._support import decoding
 from ..stats import _channel, _values
 
 _RECORD = _channel.layout(2)
@@ -36,20 +36,6 @@ class Metrics:
             (start + at if at < _ELAPSED else at, step, x, 1) for at, step, x in self.points[name]
         )
         return b"".join(_RECORD.pack(*row) for row in rows)
-
-
-def _line(raw: bytes) -> str:
-    # Each by itself, so that one torn character does not change how the others are read.
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
-
-
-def _lines(data: bytes) -> list[str]:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", errors="replace").encode()
-    return [_line(raw).removeprefix("\ufeff").strip() for raw in re.split(rb"\r\n?|\n", data)]
 
 
 def _time(value: Any, zone: datetime.tzinfo, number: int) -> int:
@@ -127,7 +113,9 @@ class _Reader:
 
 
 def read(data: bytes, zone: datetime.tzinfo) -> Metrics:
-    reader, lines = _Reader(zone), _lines(data)
+    reader = _Reader(zone)
+    # Files that were joined have a byte-order mark at the start of each.
+    lines = [line.removeprefix("\ufeff").strip() for line in decoding.decode(data).split("\n")]
     found = reader.found
     for number, line in enumerate(lines, 1):
         if not line:

@@ -17,7 +17,7 @@ import numpy as np
 
 from .. import archive
 from .._store import redaction, source_trees
-from .._support import disk
+from .._support import decoding, disk
 from ..stats import _channel
 
 _MAGIC = b"\x93NUMPY\x03\x00"
@@ -75,11 +75,7 @@ def log(path: Path, run: Path, began: datetime.datetime, secrets: Sequence[str])
 
     The first is taken to be within minutes of when the file was made, which gives the zone.
     """
-    data = path.read_bytes()
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.decode("latin-1")
+    text = decoding.decode(path.read_bytes())
     lines: list[str] = []
     midnight, last = None, 0
     for entry in redaction.scrub(text, secrets).removesuffix("\n").split("\n") if text else ():

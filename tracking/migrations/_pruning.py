@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from .. import runs, storage
 from .._errors import DamageWarning, TrackingError
 from .._store import catalog
+from .._support.arguments import Selection, flattened
 from ..stats import _channel, _values
 from ._running import Report, each, moment
 
@@ -52,7 +52,7 @@ def _matching(table: pd.DataFrame, query: str) -> pd.Series:
 
 
 def prune(
-    selection: str | Iterable[str | int] = "*",
+    selection: Selection = "*",
     *,
     before: Any = None,
     shorter_than: Any = None,
@@ -74,8 +74,8 @@ def prune(
     yes = yes and not dry_run
     limit = None if shorter_than is None else _frames._microseconds(shorter_than) / 1e6
     cutoff, everyone, report = moment("before", before), runs.pandas(), Report(dry_run=not yes)
-    patterns = [selection] if isinstance(selection, str) else list(selection)
-    table = everyone if patterns == ["*"] else everyone.loc[runs.select(*patterns)]
+    wanted = flattened(selection)
+    table = everyone if wanted == ["*"] else everyone.loc[runs.select(*wanted)]
     if cutoff:
         table = table[table["_created"] < cutoff]
     if table.empty:

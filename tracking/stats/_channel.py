@@ -78,6 +78,11 @@ def folder_of(run: Path, name: str) -> Path:
     return run / "stats" / f"{disk.slug(name, 40) or 'channel'}-{digest}"
 
 
+def published_file(run: Path, name: str, source: str) -> Path:
+    """Returns the file of the records that `stats.replace` stores for one source."""
+    return folder_of(run, name) / f"published-{source}.bin"
+
+
 def read(folder: Path) -> Channel:
     path = folder / "channel.json"
     try:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import datetime
 import warnings
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._errors import DamagedError, DamageWarning, NotFoundError
 from .._store import catalog, layout
+from .._support.arguments import Selection
 from . import _channel
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def records(run: str | int, name: str, *, superseded: bool = False) -> pd.DataFr
 
 
 def compare(
-    runs: str | Iterable[str | int],
+    runs: Selection,
     name: str,
     field: str | None = None,
     rule: Rule = "60s",
@@ -78,19 +78,14 @@ def compare(
 ) -> pd.DataFrame:
     """Returns one channel with a column per run; otherwise as `pandas`.
 
-    `runs` is a list of runs, or a glob of names or descriptions. A run that lacks the channel is
+    `runs` is a selection, as `runs.select` takes it. A run that lacks the channel is
     left out, with a warning. A `mean_std` channel shows μ unless `field` says otherwise.
     """
-    from .. import runs as registry
     from . import _frames
 
-    if isinstance(runs, str):
-        runs = registry.select(runs)
-    elif hasattr(runs, "columns"):  # the table of runs
-        runs = runs.index  # type: ignore[attr-defined]
     curves, lacking = {}, []
     home = layout.root() / "runs"
-    for folder in (catalog.run_folder(run, home) for run in runs):
+    for folder in (home / run for run in catalog.selected(home, runs)):
         place = _channel.folder_of(folder, name)
         if not place.exists():
             lacking.append(folder.name)

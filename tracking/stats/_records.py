@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._errors import DamagedError, DamageWarning
-from .._support import disk
-from ._channel import EARLIEST, LATEST, NO_STEP, Channel
+from .._support import disk, ratings
+from ._channel import EARLIEST, LATEST, NO_STEP, Channel, published_file
 
 
 class Records(NamedTuple):
@@ -77,6 +77,15 @@ def _standing(
     return kept
 
 
+def _not_rated_since(logged: np.ndarray, channel: Channel) -> np.ndarray:
+    """Drops the ratings logged in training whose weights a tournament has rated as well."""
+    path = published_file(channel.folder.parent.parent, channel.name, ratings.SOURCE)
+    if not path.exists():
+        return logged
+    times, steps = read_file(path, len(channel.fields))[0].T[:2]
+    return logged[~np.isin(logged[:, 0], times) & ~np.isin(logged[:, 1], steps[steps != NO_STEP])]
+
+
 def load(channel: Channel, *, superseded: bool = False) -> Records:
     logged: dict[int, list[np.ndarray]] = {}
     parts = [np.empty((0, 2 + len(channel.fields)), np.int64)]
@@ -94,7 +103,10 @@ def load(channel: Channel, *, superseded: bool = False) -> Records:
             parts.append(rows)
     if logged:
         attempts = {attempt: np.concatenate(files) for attempt, files in logged.items()}
-        parts += _standing(attempts, _rewinds(channel.folder.parent.parent))
+        standing = _standing(attempts, _rewinds(channel.folder.parent.parent))
+        if ratings.is_channel(channel.name):
+            standing = [_not_rated_since(np.concatenate(standing), channel)]
+        parts += standing
     rows = np.concatenate(parts)
     if (rows[1:, 0] < rows[:-1, 0]).any():
         rows = rows[np.argsort(rows[:, 0], kind="stable")]

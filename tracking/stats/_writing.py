@@ -33,8 +33,8 @@ class Stream(disk.Appender):
         super().__init__(path)
         self.kind = kind
         self.count = count
-        layout = _channel.layout(count)
-        self.pack, self.size = layout.pack, layout.size
+        record = _channel.layout(count)
+        self.pack, self.size = record.pack, record.size
 
 
 class Writer:
@@ -219,12 +219,14 @@ def publish(
         (_values.microseconds(at), _values.step(step), *(_values.number(name, v) for v in values))
         for at, step, values in rows
     ]
-    target = _channel.folder_of(folder, name) / f"published-{source}.bin"
+    target = _channel.published_file(folder, name, source)
     for count in {len(row) - 2 for row in checked}:
         _channel.declare(folder, name, kind, count)
     if checked:
         pack = _channel.layout(len(checked[0]) - 2).pack
-        disk.write(target, b"".join(pack(*row) for row in checked))
+        data = b"".join(pack(*row) for row in checked)
+        if not target.exists() or disk.read(target) != data:
+            disk.write(target, data)
     else:
         target.unlink(missing_ok=True)
 

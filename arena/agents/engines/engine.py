@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import torch
 
-from ..._errors import ArenaError, IllegalMoveError, whole
+from ..._errors import ArenaError, IllegalMoveError, checked_int
 from ...worlds import World
 from ..protocol import RESIGNED, Decision, moves_and_forfeits, seeds_for
 from . import presets
@@ -40,7 +40,9 @@ class Engine:
         self._preset, given = presets.PRESETS[self._kind], given | options
         self._command = presets.words(self._kind, given.pop("command", None))
         self._label = str(given.pop("name", ""))
-        self._processes = whole("processes", given.pop("processes", torch.get_num_threads()), 1)
+        self._processes = checked_int(
+            "processes", given.pop("processes", torch.get_num_threads()), minimum=1
+        )
         try:
             self._timeout = float(given.pop("timeout", 60))
         except (TypeError, ValueError):
@@ -51,7 +53,7 @@ class Engine:
             raise ArenaError("An engine's option cannot hold a line break; remove it.")
         if self._preset.dialect == "uci":
             given = {key.casefold().replace(" ", "_"): value for key, value in given.items()}
-        limits = [whole(key, given[key], 1) for key in LIMITS if key in given]
+        limits = [checked_int(key, given[key], minimum=1) for key in LIMITS if key in given]
         self._options = dict(sorted((({} if limits else self._preset.defaults) | given).items()))
         if self._preset.dialect == "uci" and not self._options.keys() & set(LIMITS):
             raise ArenaError(f"A UCI engine needs a limit; give it {' or '.join(LIMITS)}.")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._errors import ArenaError, whole
+from .._errors import ArenaError, checked_int
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +20,7 @@ GAME_SHIFT = 20
 
 
 @dataclass(frozen=True)
-class Fixtures:
+class Matches:
     """The ordered pairs that lack games, as parallel arrays."""
 
     players: np.ndarray  # (pairs, 2) positions in the list of names, by seat
@@ -32,8 +32,8 @@ class Fixtures:
     def __len__(self) -> int:
         return len(self.wanted)
 
-    def take(self, index: np.ndarray | slice) -> Fixtures:
-        return Fixtures(*(array[index] for array in vars(self).values()))
+    def take(self, index: np.ndarray | slice) -> Matches:
+        return Matches(*(array[index] for array in vars(self).values()))
 
 
 def _portable(name: Hashable) -> object:
@@ -77,13 +77,15 @@ def _matrix(what: str, games: pd.DataFrame, names: Sequence[Hashable]) -> np.nda
 
 def missing(
     names: Sequence[Hashable], games: pd.DataFrame | None, n_envs_per: int | pd.DataFrame, seed: int
-) -> Fixtures:
+) -> Matches:
     """Returns what brings every ordered pair up to `n_envs_per` games."""
-    seed, shape = whole("seed", seed, 0), (len(names),) * 2
+    seed, shape = checked_int("seed", seed, minimum=0), (len(names),) * 2
     if hasattr(n_envs_per, "columns"):
         totals = _matrix("n_envs_per", n_envs_per, names)
     else:
-        totals = np.broadcast_to(whole("n_envs_per", n_envs_per, 1, 2**40), shape)
+        totals = np.broadcast_to(
+            checked_int("n_envs_per", n_envs_per, minimum=1, maximum=2**40), shape
+        )
     if len(names) < 2:
         raise ArenaError(f"It takes at least two agents to play, and there are {len(names)}.")
     before = np.zeros(shape, np.int64) if games is None else _matrix("games", games, names)
@@ -96,4 +98,4 @@ def missing(
     unseeded = _keys(names, 0)[:, 0]
     offsets = (unseeded[first] + unseeded[second]) >> 16 & 2**40 - 1
     wanted = totals[first, second] - start
-    return Fixtures(np.stack([first, second], 1), start, wanted, seeds, offsets)
+    return Matches(np.stack([first, second], 1), start, wanted, seeds, offsets)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import dataclasses
 import sys
 import warnings
+from typing import Any
 
 import pandas as pd
 
 from .. import schedules
 from .._errors import ArenaError
-from . import forecast, publishing, shipped
+from .._ledger import Fitter, ratings
+from . import forecast, shipped, standings
 from .books import Book
-from .entering import CHEAP, Entrant, Field
-from .ladders import Fixed
-from .rounds import EVERY_GAME, Venue, worldfunc
+from .ladders import FixedPlayers
+from .leagues import League
+from .players import CHEAP, Player
+from .rounds import EVERY_GAME, RoundRunner, worldfunc
 from .scheduling import Roles, Schedule
 
 
@@ -22,38 +25,41 @@ def _count(games: pd.DataFrame) -> int:
     return round(games.to_numpy().sum())
 
 
-class Contest:
+class LeagueTournament:
+    """Plays one league under one book of openings. `opponents` are the snapshots of `against`."""
+
     def __init__(
         self,
-        field: Field,
+        league: League,
         book: Book,
-        opponents: list[Entrant],
-        fixed: Fixed,
+        opponents: list[Player],
+        fixed: FixedPlayers,
         schedule: Schedule,
-        venue: Venue,
+        runner: RoundRunner,
     ) -> None:
-        self._field, self._book, self._venue = field, book, venue
-        self._selected, self._rungs = field.entrants or fixed.guests, fixed.rungs(field)
-        self._opponents = [*opponents, *fixed.guests]
+        self._league, self._book, self._runner = league, book, runner
+        self._selected, self._rungs = league.snapshots or fixed.extras, fixed.rungs(league)
+        self._opponents = [*opponents, *fixed.extras]
         # With no snapshots there is no ladder, and the anchor is one of the players.
         self._schedule = (
-            schedule if field.entrants else dataclasses.replace(schedule, ladder="full")
+            schedule if league.snapshots else dataclasses.replace(schedule, ladder="full")
         )
-        named = {e.name: e for e in (*self._selected, *self._opponents, *self._rungs)}
+        named = {p.name: p for p in (*self._selected, *self._opponents, *self._rungs)}
         self._everyone = list(named.values())
-        self._players = {entrant.id: entrant for entrant in self._everyone}
+        self._players = {player.id: player for player in self._everyone}
         self._failed: dict[str, str] = {}
-        self._fitter = publishing.Fitter(venue.ledger, book.rules, self._everyone, self._rungs[-1])
-        device = venue.devices[0]
-        self._forecast = forecast.Forecast(worldfunc(field, device), self._players, device)
+        names = {player.id: player.name for player in reversed(self._everyone)}
+        self._fitter = Fitter(runner.ledger, book.rules, self._rungs[-1].id, names)
+        device = runner.devices[0]
+        self._forecast = forecast.Forecast(worldfunc(league, device), self._players, device)
 
     def _roles(self) -> Roles:
         """Returns the players that have not failed."""
         selected, opponents, rungs = (
-            [entrant.id for entrant in group if entrant.id not in self._failed]
+            [player.id for player in group if player.id not in self._failed]
             for group in (self._selected, self._opponents, self._rungs)
         )
-        costs = {player: entrant.cost for player, entrant in self._players.items()}
+        costs = {player.id: player.cost for player in self._everyone}
         return Roles(selected, opponents, rungs, self._rungs[-1].id, costs)
 
     def _announce(
@@ -74,9 +80,9 @@ class Contest:
         else:
             what = f"{_count(games):,} games with the ladder"
         line = f"{self._book.rules}: {what}"
-        if seconds := self._forecast.seconds(games) / len(self._venue.devices):
+        if seconds := self._forecast.seconds(games) / len(self._runner.devices):
             line += f", in about {forecast.duration(seconds)}"
-            line += " on this machine alone" * (self._venue.executor is not None)
+            line += " on this machine alone" * (self._runner.executor is not None)
         print(line, file=sys.stderr)
         if seconds > forecast.HOUR:
             print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)
@@ -86,12 +92,12 @@ class Contest:
         without = games.drop(index=rungs, columns=rungs, errors="ignore")
         slow_ladder = self._forecast.seconds(without) < self._forecast.seconds(games) / 2
         ways = {
-            "--ladder near": self._schedule.ladder == "full" and bool(self._field.entrants),
+            "--ladder near": self._schedule.ladder == "full" and bool(self._league.snapshots),
             "a lower zero point (--anchor reference-64)": (
-                slow_ladder and self._rungs[-1].cost > CHEAP and bool(self._field.entrants)
+                slow_ladder and self._rungs[-1].cost > CHEAP and bool(self._league.snapshots)
             ),
             "an adaptive schedule (--target-error 0.3, or --budget GAMES)": kind != "adaptive",
-            "a gauntlet (--against RUNS)": kind == "round-robin" and bool(self._field.entrants),
+            "a gauntlet (--against RUNS)": kind == "round-robin" and bool(self._league.snapshots),
             "fewer --games": kind != "adaptive",
             "a smaller --budget": kind == "adaptive",
         }
@@ -99,9 +105,9 @@ class Contest:
         return f"{', '.join(some)} or {last}" if some else last
 
     def _play(self) -> None:
-        ledger, book, rounds = self._venue.ledger, self._book, 0
+        ledger, book, rounds = self._runner.ledger, self._book, 0
         # The shipped games have no moves, so they would leave gaps in an export.
-        may_ship = self._schedule.ladder == "near" and self._venue.keep < EVERY_GAME
+        may_ship = self._schedule.ladder == "near" and self._runner.keep < EVERY_GAME
         before = None
         # Each round starts from the ledger, and so allows for what other jobs have recorded.
         while len((roles := self._roles()).everyone) >= 2 or not self._failed:
@@ -119,31 +125,40 @@ class Contest:
                     f"{ledger.path} took none of a round's games in {book.rules}, as happens when "
                     "a row's wins and draws do not add up to its games; restore it from a backup."
                 )
-            if self._venue.progress:
+            if self._runner.progress:
                 self._announce(roles, played, totals, first=not rounds)
-            self._failed |= self._venue.play(self._field, book, self._players, played, totals)
+            self._failed |= self._runner.play(self._league, book, self._players, played, totals)
             before, rounds = played, rounds + 1
-        if self._venue.progress and not rounds:
+        if self._runner.progress and not rounds:
             print(
                 f"{book.rules}: {len(self._players):,} players, no games to play", file=sys.stderr
             )
 
+    def _publish(self, snapshots: list[Player]) -> None:
+        entries: dict[str, dict[Any, dict[Any, str]]] = {}
+        for player in snapshots:
+            entries.setdefault(player.run, {}).setdefault(player.idx, {})[player.nodes] = player.id
+        ratings.publish(self._fitter, self._rungs[-1].name, entries)
+
     def run(self, failures: dict[str, str]) -> pd.DataFrame:
         """Plays, publishes and returns the ratings. Players that fail are added to `failures`."""
-        ledger, book, failed, anchor = self._venue.ledger, self._book, self._failed, self._rungs[-1]
+        ledger, book, failed = self._runner.ledger, self._book, self._failed
         ledger.enter(self._everyone)
         if book.moves:
             ledger.enter_book(book.rules, book.moves)
         self._play()
         # An engine's rungs fail with it, and nothing can be counted from an anchor that has failed.
-        unsaid = {rung.id for rung in self._rungs[:-1]} if anchor.id in failed else set()
-        failures |= {self._players[p].name: why for p, why in failed.items() if p not in unsaid}
-        rateable = [e for e in self._everyone if e.id not in failed and anchor.id not in failed]
-        snapshots = self._field.entrants
-        table = publishing.settle(self._fitter, rateable, snapshots)
+        anchored = self._rungs[-1].id not in failed
+        failed_rungs = set() if anchored else {rung.id for rung in self._rungs[:-1]}
+        failures |= {
+            self._players[p].name: why for p, why in failed.items() if p not in failed_rungs
+        }
+        rateable = {p.id for p in self._everyone if anchored and p.id not in failed}
+        table = standings.table(self._fitter, [p for p in self._everyone if p.id in rateable])
+        snapshots = [player for player in self._league.snapshots if player.id in rateable]
+        self._publish(snapshots)
         self._fitter.forget()
-        lacking = [e.name for e in snapshots if e.name not in table.index and e.id not in failed]
-        if lacking and anchor.id not in failed:
-            message = f"No games tie {len(lacking)} snapshots, such as {lacking[0]}, to the ladder"
+        if untied := [player.name for player in snapshots if player.name not in table.index]:
+            message = f"No games tie {len(untied)} snapshots, such as {untied[0]}, to the ladder"
             warnings.warn(f"{message}; raise the budget to rate them.", stacklevel=2)
         return table

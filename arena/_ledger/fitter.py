@@ -1,0 +1,49 @@
+"""Fits ratings to the ledger's games."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from ..ratings import Fit, fitting
+from .tables import Ledger
+
+
+class Fitter:
+    """Fits one game's results, and fits them again only once there are more.
+
+    `anchor` is a player's id. `names` are those to use for some ids, in place of the ledger's own.
+    """
+
+    def __init__(self, ledger: Ledger, rules: str, anchor: str, names: Mapping[str, str]) -> None:
+        self.ledger, self.rules, self.anchor, self.names = ledger, rules, anchor, names
+        self._fitted: tuple[pd.DataFrame, Fit] | None = None
+
+    def fit(self) -> Fit | None:
+        """Returns the fit, by the players' names, or None if the anchor has no games."""
+        results = self.ledger.details(self.rules)
+        if self.anchor not in results.player1.cat.categories:
+            return None
+        if self._fitted is None or self._fitted[0] is not results:
+            self._fitted = None  # so that the two are not in memory together
+            named = self.ledger.named(self.rules, self.names)
+            anchor = self.ledger.names(self.names)[self.anchor]
+            self._fitted = results, fitting.quietly(named, anchor)
+        return self._fitted[1]
+
+    def ratings(self) -> dict[str, dict[str, Any]]:
+        """Returns eelo, stderr, games and bound, by id, for those whom games tie to the anchor."""
+        if (fit := self.fit()) is None:
+            return {}
+        rows: Any = fit.table.dropna().to_dict("index")
+        return {
+            player: rows[name] | {"bound": fit.bounds.get(name, "")}
+            for player, name in self.ledger.names(self.names).items()
+            if name in rows
+        }
+
+    def forget(self) -> None:
+        """Frees the fit's memory, when more games are about to outdate it."""
+        self._fitted = None

@@ -1,0 +1,124 @@
+"""The games and networks that a run's params can name.
+
+Loading a run looks its names up here, and so never imports or runs anything that the program has
+not registered itself.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from ._errors import ArenaError
+from ._kernels import hardware
+from ._params import DEFAULT_GAME, DEFAULT_NETWORK, LANGUAGE
+from .agents import FCModel
+from .agents.language import agent as language
+from .agents.networks import RELU_LAST
+from .worlds import Hex, OpenSpiel, World
+
+GameFactory = Callable[[int, Any, torch.device], World]
+NetworkFactory = Callable[[tuple[int, ...], int, int, int], nn.Module]
+
+_games: dict[str, GameFactory] = {DEFAULT_GAME: Hex.initial}
+_networks: dict[str, NetworkFactory] = {DEFAULT_NETWORK: FCModel}
+_versions = {DEFAULT_NETWORK: 1, LANGUAGE: language.VERSION}
+_BUILT_IN = (*_games, *_networks)
+
+
+def _register(table: dict[str, Any], name: str, factory: Any) -> None:
+    if (name in _BUILT_IN and name in table) or (name == LANGUAGE and table is _networks):
+        raise ArenaError(f"{name!r} is built in; register yours under another name.")
+    table[name] = factory
+
+
+def register_game(name: str, factory: GameFactory) -> None:
+    """Lets `train`, `play` and `worlds` use a game: `factory(n_envs, boardsize, device)`."""
+    _register(_games, name, factory)
+
+
+def register_network(name: str, factory: NetworkFactory, *, version: int = 1) -> None:
+    """Lets `train`, `play` and `agent` use `factory(obs_shape, n_actions, width, depth)`.
+
+    Raise `version` when the same weights would play differently, so that they are played afresh.
+    """
+    _register(_networks, name, factory)
+    _versions[name] = version
+
+
+def _look_up(table: Mapping[str, Any], what: str, name: str) -> Any:
+    if name not in table:
+        raise ArenaError(
+            f"No {what} {name!r}; use {' or '.join(table)}, "
+            f"or first call arena.common.register_{what}({name!r}, ...) in Python."
+        )
+    return table[name]
+
+
+def _openspiel(game: str, max_moves: int | None, n_envs: int, size: Any, device: Any) -> World:
+    return OpenSpiel.initial(n_envs, game, device, boardsize=size, max_moves=max_moves)
+
+
+def game_factory(params: Mapping[str, Any]) -> GameFactory:
+    """A name that is not registered is taken for one of OpenSpiel's."""
+    name, max_moves = str(params.get("game", DEFAULT_GAME)), params.get("max_moves")
+    if name not in _games:
+        return functools.partial(_openspiel, name, max_moves)
+    if max_moves is not None:
+        raise ArenaError(f"max_moves is for OpenSpiel's games, and not for {name}; leave it out.")
+    return _games[name]
+
+
+def entries_for(params: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+    """Returns what another process must `adopt` to load a run with these params."""
+    game, network = params.get("game", DEFAULT_GAME), params.get("network", DEFAULT_NETWORK)
+    if network != LANGUAGE:
+        _look_up(_networks, "network", network)
+    wanted: list[tuple[dict[str, Any], str]] = [
+        (_games, game),
+        (_networks, network),
+        (_versions, network),
+    ]
+    return tuple({name: table[name]} if name in table else {} for table, name in wanted)
+
+
+def adopt(registered: tuple[dict[str, Any], ...]) -> None:
+    tables: tuple[dict[str, Any], ...] = (_games, _networks, _versions)
+    for table, entries in zip(tables, registered, strict=True):
+        table.update(entries)
+
+
+def make_world(params: Mapping[str, Any], n_envs: int, device: str | torch.device) -> World:
+    return game_factory(params)(n_envs, params.get("boardsize"), hardware.resolve(device))
+
+
+def make_network(params: Mapping[str, Any], world: World, state: Any = None) -> nn.Module:
+    factory = _look_up(_networks, "network", params.get("network", DEFAULT_NETWORK))
+    sizes: tuple[Any, ...] = (
+        tuple(world.obs_shape),
+        world.n_actions,
+        params.get("width"),
+        params.get("depth"),
+    )
+    weights = state.get("agent") if isinstance(state, Mapping) else None
+    if factory is FCModel and isinstance(weights, Mapping) and RELU_LAST in weights:
+        return factory(*sizes, relu_first=False)
+    return factory(*sizes)
+
+
+def network_version(name: str) -> int | None:
+    return _versions.get(name)
+
+
+def rules_of(params: Mapping[str, Any]) -> str:
+    """Names a game for the ledger. A user's game never shares a name with a built-in one."""
+    game = params.get("game", DEFAULT_GAME)
+    own = getattr(make_world(params, 1, "cpu"), "rules", "")
+    if game == DEFAULT_GAME or game not in _games:
+        return own
+    size = f"-{params['boardsize']}" if params["boardsize"] else ""
+    return f"user/{game}{size}" + (own and f"/{own}")

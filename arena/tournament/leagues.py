@@ -1,0 +1,76 @@
+"""Sorts the selected runs' snapshots into leagues, one for each game and board size."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracking import DamageWarning, runs, storage
+from tracking._support.arguments import Selection, patterns
+
+from .. import _loading, _registry
+from .._errors import ArenaError
+from ..search import settings
+from . import players
+from .players import Player
+
+
+@dataclass(frozen=True)
+class League:
+    """The snapshots that play one game on one size of board."""
+
+    rules: str
+    params: dict[str, Any]  # enough to make its worlds
+    snapshots: list[Player]
+
+
+def without_snapshots(game: str, boardsize: int | None, max_moves: int | None) -> League:
+    """Returns a league for engines alone."""
+    params = {"game": game, "boardsize": boardsize, "max_moves": max_moves}
+    return League(_registry.rules_of(params), params, [])
+
+
+def _snapshots(run: str, failures: dict[str, str]) -> dict[int, Any]:
+    with warnings.catch_warnings(record=True, action="always", category=DamageWarning) as caught:
+        snapshots = storage.snapshots(run)
+    if caught:
+        failures[run] = " ".join(str(warning.message) for warning in caught)
+    return snapshots
+
+
+def of_runs(selection: Selection, nodes: Sequence[int], failures: dict[str, str]) -> list[League]:
+    """Returns the selection's leagues, in which each snapshot plays at each count of `nodes`.
+
+    A run that cannot take part is added to `failures`.
+    """
+    wanted = patterns(selection, ArenaError)
+    for count in nodes:
+        settings.Settings(count)
+    found: dict[str, League] = {}
+    chosen, empty = runs.select(wanted), []
+    for run in chosen:
+        if not (snapshots := _snapshots(run, failures)):
+            empty.append(run)
+            continue
+        try:
+            params = _loading.params_of(run)
+            rules = _registry.rules_of(params)
+            entered = players.of_snapshots(run, params, snapshots, nodes)
+        except ArenaError as error:
+            failures[run] = str(error)
+            continue
+        found.setdefault(rules, League(rules, params, [])).snapshots.extend(entered)
+    if not found and failures:
+        raise ArenaError("{} cannot play: {}".format(*next(iter(failures.items()))))
+    if not found:
+        raise ArenaError(
+            f"{' '.join(map(str, wanted))} selects {len(chosen)} runs, but none has a snapshot; "
+            "`arena train` makes some."
+        )
+    if empty:
+        warnings.warn(
+            f"Left out {len(empty)} runs with no snapshots, such as {empty[0]}.", stacklevel=3
+        )
+    return sorted(found.values(), key=lambda league: (len(league.rules), league.rules))

@@ -1,0 +1,48 @@
+"""The table of ratings that a tournament returns."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+
+import pandas as pd
+
+from .._ledger import Fitter
+from ..agents.protocol import RESIGNED
+from ..ratings import Fit, RatingWarning
+from .players import Player
+
+COLUMNS = ["player", "run", "snapshot", "nodes", "eelo", "stderr", "games", "bound"]
+# A tournament plays both seats alike, and has no first_move option to advise.
+_EVEN_THE_SEATS = "an interrupted job left them so, and running it again evens them"
+
+
+def _warn(fit: Fit) -> None:
+    for caveat in fit.caveats:
+        if caveat.kind == "seats":
+            caveat = dataclasses.replace(caveat, advice=_EVEN_THE_SEATS)
+        if caveat.kind != "bounds":  # the table has a column for those
+            warnings.warn(str(caveat), RatingWarning, 3)
+
+
+def table(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
+    """Returns a row for each player that games connect to the anchor, best first."""
+    ledger, rules, rows = fitter.ledger, fitter.rules, []
+    names = {player.id: fitter.names[player.id] for player in players}
+    if players and (fit := fitter.fit()):
+        _warn(fit)
+        rated = fitter.ratings()
+        rows = [
+            (p.name, p.run, p.idx, p.nodes, *rated[p.id].values()) for p in players if p.id in rated
+        ]
+    found = pd.DataFrame(rows, columns=COLUMNS).astype({"snapshot": "Int64", "nodes": "Int64"})
+    found.insert(1, "rules", rules)
+    lost = [
+        (names[p], why, n) for p, why, n in ledger.forfeits(rules) if p in names and why != RESIGNED
+    ]
+    found["forfeits"] = [sum(n for name, _, n in lost if name == p) for p in found["player"]]
+    if lost:
+        told = "; ".join(f"{name} {why} in {n:,}" for name, why, n in lost[:4])
+        warnings.warn(f"Games were forfeited: {told}{' and more' * (len(lost) > 4)}.", stacklevel=2)
+    return found.sort_values("eelo", ascending=False, kind="stable").set_index("player")

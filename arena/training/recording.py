@@ -1,0 +1,127 @@
+"""The loop that every learner is trained in, which counts its samples and saves its checkpoints."""
+
+from __future__ import annotations
+
+import logging
+import math
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from tracking import TrackingError, archive, stats, storage
+from tracking._support.progress import Meter, clock
+
+from .._errors import AgentError, ArenaError
+
+COUNTERS = ("n_samples", "n_flops", "runtime")
+# The latest state is saved after each tenth of the time so far, within these limits.
+_LATEST_SECONDS = (2.0, 60.0)
+_log = logging.getLogger(__name__)
+
+
+def archive_source(run: str) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the log tells of it instead
+            made = archive.archive(run)
+        _log.info("Archived %d files, and left out %s", len(made.files), made.left_out or "none")
+    except TrackingError as error:
+        warnings.warn(f"Training without an archive of the source: {error}", stacklevel=3)
+
+
+class Recorder:
+    """Keeps a run's counters, and saves a snapshot each time that its samples grow by `ratio`.
+
+    `state` returns the checkpoint, with the network's weights under "agent". Training ends at
+    `target` samples. A run that is `resumable` also keeps its latest state, with the counters.
+    """
+
+    def __init__(
+        self,
+        run: str,
+        state: Callable[[], dict[str, Any]],
+        *,
+        target: float,
+        ratio: float = 2.0,
+        counters: dict[str, Any] | None = None,
+        resumable: bool = False,
+    ) -> None:
+        self._run, self._state, self._resumable = run, state, resumable
+        self._target, self._ratio = target, ratio
+        self._counters = dict(counters or dict.fromkeys(COUNTERS, 0))
+        snapshots = storage.snapshots(run).values()
+        self._saved = max((metadata.get("n_samples", 0) for metadata in snapshots), default=0)
+        self._latest_at = self._counted_at = time.monotonic()
+
+    @property
+    def _samples(self) -> int:
+        return self._counters["n_samples"]
+
+    def count(self, samples: int, flops: int) -> int:
+        """Adds one step's work, and returns the samples so far, which are the step to log at."""
+        now = time.monotonic()
+        self._counters["n_samples"] += samples
+        self._counters["n_flops"] += flops
+        self._counters["runtime"] += now - self._counted_at
+        self._counted_at = now
+        stats.rate("rate.samples", samples, step=self._samples)
+        stats.last("count.samples", self._samples, step=self._samples)
+        return self._samples
+
+    def _checkpoint(self) -> dict[str, Any]:
+        state = self._state()
+        if not all(tensor.isfinite().all() for tensor in state["agent"].values()):
+            fix = "fork it" if self._resumable else "train again"
+            raise ArenaError(f"Run {self._run} has diverged to NaN; {fix} with a lower lr.")
+        return state
+
+    def save_snapshot(self) -> None:
+        idx = storage.save_snapshot(self._run, self._checkpoint(), **self._counters)
+        self._saved = self._samples
+        _log.info("Saved snapshot %d at %d samples", idx, self._samples)
+
+    def save_latest(self) -> None:
+        storage.save_latest(self._run, {**self._checkpoint(), **self._counters})
+        self._latest_at = time.monotonic()
+
+    def _save_if_due(self, *, last: bool) -> None:
+        grown = self._samples >= self._saved * self._ratio
+        # A snapshot that fell just short of the end would be the last one's twin.
+        apart = not self._saved or self._samples * self._ratio**0.25 <= self._target
+        if self._saved < self._samples and (last or (grown and apart)):
+            self.save_snapshot()
+        pause = min(max(self._counters["runtime"] / 10, _LATEST_SECONDS[0]), _LATEST_SECONDS[1])
+        if self._resumable and (last or time.monotonic() - self._latest_at > pause):
+            self.save_latest()
+
+    def _loop(self, step: Callable[[], str], seconds: float, meter: Meter | None) -> None:
+        began, first, fraction = time.monotonic(), self._samples, 0.0
+        while fraction < 1:
+            note = step()
+            spent, done = time.monotonic() - began, self._samples - first
+            fraction = min(1.0, max(done / (self._target - first), spent / seconds))
+            self._save_if_due(last=fraction == 1)
+            if meter:
+                left = clock(spent * (1 - fraction) / fraction)
+                text = (
+                    f"{self._samples:,} samples, {done / spent:,.0f} samples/s, {note}{left} left"
+                )
+                meter.show(fraction, text, last=fraction == 1)
+
+    def train(self, step: Callable[[], str], seconds: float | None, *, progress: bool) -> None:
+        """Calls `step` until the target or the time is reached. An interruption loses nothing.
+
+        `step` learns, calls `count`, and returns any text for the progress line.
+        """
+        try:
+            self._loop(step, seconds or math.inf, Meter() if progress else None)
+        except (KeyboardInterrupt, AgentError):
+            self._save_if_due(last=not self._resumable or self._samples >= self._target)
+            advice = f"Stopped, and saved a last snapshot in {self._run}"
+            if self._resumable:
+                self.save_latest()
+                advice = f"Stopped. To go on: arena train --resume {self._run}"
+            if progress:
+                print(f"\n{advice}", file=sys.stderr)
+            raise

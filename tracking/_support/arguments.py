@@ -1,0 +1,65 @@
+"""Checks and reads the arguments that mean the same in both packages."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from .._errors import NotFoundError, TrackingError
+
+# What `runs.select` takes. A table of runs is an iterable too.
+Selection: TypeAlias = "str | int | Iterable[Any]"
+
+
+def checked_int(
+    name: str,
+    value: object,
+    minimum: int,
+    maximum: int | None = None,
+    error: type[Exception] = TrackingError,
+) -> int:
+    """Returns the argument called `name` as an int, or raises `error` with what it should be."""
+    if hasattr(value, "__index__") and not isinstance(value, bool):
+        number = value.__index__()
+        if minimum <= number and (maximum is None or number <= maximum):
+            return number
+    span = f"of at least {minimum}" if maximum is None else f"from {minimum} to {maximum}"
+    raise error(f"{name} must be a whole number {span}, not {value!r}.")
+
+
+def flattened(selection: Any) -> list[Any]:
+    """Returns a selection as a flat list of names, globs and positions."""
+    if hasattr(selection, "columns"):  # rows of runs.pandas(), or of a table with a run column
+        if "run" not in selection:
+            return list(selection.index)
+        return [run for run in selection["run"].dropna().unique() if run != ""]
+    if hasattr(selection, "iloc") and "description" in selection.index:  # one such row
+        return [selection.get("run", selection.name)]
+    selection = selection.tolist() if hasattr(selection, "tolist") else selection
+    if isinstance(selection, str | bytes) or not isinstance(selection, Iterable):
+        return [selection]
+    return [pattern for part in selection for pattern in flattened(part)]
+
+
+def patterns(selection: Selection, error: type[Exception] = NotFoundError) -> list[str | int]:
+    """As `flattened`, but raises `error` if the selection is empty."""
+    if not (found := flattened(selection)):
+        raise error("The selection is empty; give a run or a description, such as 'main/*'.")
+    return found
+
+
+def matches(text: str, pattern: str) -> bool:
+    """Matches a glob, or the very text, so that a name with brackets in it finds itself."""
+    return pattern == "*" or text == pattern or fnmatch.fnmatchcase(text, pattern)
+
+
+def passes(value: Any, wanted: Any) -> bool:
+    """Tells whether a value passes a filter: a value, a glob, or a list of those to pick from."""
+    if isinstance(wanted, str):
+        return isinstance(value, str) and matches(value, wanted)
+    wanted = wanted.tolist() if hasattr(wanted, "tolist") else wanted
+    if value == wanted:  # a param may itself be a list
+        return True
+    several = isinstance(wanted, Iterable) and not isinstance(wanted, dict | bytes)
+    return several and any(passes(value, option) for option in wanted)
