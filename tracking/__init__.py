@@ -1,4 +1,9 @@
-"""A registry of training runs, with their stats, snapshots and logs, in plain files."""
+"""A registry of training runs, with their stats, snapshots and logs, in plain files.
+
+Everything lives in one folder, the store, which `files.root` finds. `runs` creates and finds runs.
+`stats`, `storage`, `logs` and `archive` write and read a run's channels, snapshots, log and source
+code. docs/tracking.md is the guide.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -28,7 +33,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # On demand, so that a process that only logs does not wait for them.
+    # These two are imported on first use, so that a process that only logs starts sooner.
     if name in ("cards", "jobs"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,7 +6,7 @@ class TrackingError(ValueError):
 
 
 class NotFoundError(TrackingError, LookupError):
-    """A run, channel or snapshot that the store does not hold."""
+    """A run, channel, snapshot, job or file that was asked for does not exist."""
 
 
 class DamagedError(TrackingError):
@@ -14,4 +14,4 @@ class DamagedError(TrackingError):
 
 
 class DamageWarning(UserWarning):
-    """Something damaged was left out, so that the rest could be read."""
+    """Something damaged was left out, so that the rest could be read. The message names it."""

@@ -1,4 +1,7 @@
-"""A run's source code, as `archive.tar.gz`."""
+"""Stores a run's source code as `archive.tar.gz`, and reads, unpacks and compares it.
+
+docs/archives.md is the guide.
+"""
 
 from __future__ import annotations
 
@@ -28,12 +31,17 @@ _MAX_BYTES, _MAX_TOTAL = 5_000_000, 200_000_000
 
 @dataclass(frozen=True)
 class Archived:
-    """What an archive holds."""
+    """What an archive holds.
+
+    Attributes:
+        path: The `archive.tar.gz` file.
+        files: The files and links in it, by their paths from the top of the archived tree.
+        left_out: The reason for each file or folder that was left out, by its path.
+    """
 
     path: Path
     files: list[str]
     left_out: dict[str, str]
-    """The reason for each file or folder that is not in it."""
 
 
 class _Source(str):
@@ -64,6 +72,7 @@ def _store_entries(
     max_bytes: float = _MAX_BYTES,
     max_total: float = _MAX_TOTAL,
 ) -> Archived:
+    """Packs `entries` into an archive in `folder`, beside a note of what was left out."""
     with disk.scratch(folder) as draft:
         kept, skipped = source_trees.pack(entries, draft, secrets, max_bytes, max_total)
         disk.write(folder / _NOTES, json.dumps({"left_out": skipped}, indent=1).encode())
@@ -72,6 +81,7 @@ def _store_entries(
 
 
 def _describe(skipped: dict[str, str]) -> str:
+    """Lists left-out files with their reasons, for a warning. Stores are not worth a mention."""
     notable = [f"{name} ({why})" for name, why in skipped.items() if why != source_trees.STORE]
     return ", ".join(notable[:8]) + (f" and {len(notable) - 8} more" if len(notable) > 8 else "")
 
@@ -84,11 +94,29 @@ def archive(
     max_total_bytes: float = _MAX_TOTAL,
     replace: bool = False,
 ) -> Archived:
-    """Stores the git working tree that holds `folder`, or outside git the folder itself.
+    """Stores the present source code in a run.
 
-    That is the tracked files with their uncommitted edits, and untracked ones that are not ignored.
-    Stores, key and .env files and files over `max_bytes` are left out, with a warning. An archive
-    that differs from the run's present one needs `replace`.
+    In a git repository, that is the whole working tree: the tracked files with their uncommitted
+    edits, and the untracked ones that are not ignored. Outside one, it is `folder` itself, less
+    hidden folders, virtual environments and caches.
+
+    Key and `.env` files, files that hold a secret and files over `max_bytes` are left out, with a
+    warning. Stores are left out without one.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        folder: Any folder in the working tree, or outside git the folder to archive.
+        max_bytes: The size of the largest file to keep.
+        max_total_bytes: The most that the kept files may add up to, before compression.
+        replace: Whether to replace the run's present archive if that holds other code.
+
+    Returns:
+        The archive's path, what it holds and what was left out.
+
+    Raises:
+        NotFoundError: `folder` is not a folder.
+        TrackingError: The source is over `max_total_bytes`, or the run has an archive of other code
+            and `replace` is false, or `folder` is the home folder or `/` and is not in git.
     """
     place, source = catalog.writable(run), Path(folder).expanduser().absolute()
     if not source.is_dir():
@@ -110,6 +138,7 @@ def archive(
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tarfile.TarFile]:
+    """Yields an open archive, and checks its gzip checksum when the block ends."""
     if not path.exists():
         raise NotFoundError(f"Run {path.parent.name} has no archive; archive.archive makes one.")
     try:
@@ -139,6 +168,7 @@ def _entries(path: Path) -> Iterator[source_trees.Entry]:
 
 
 def _contents(folder: Path) -> dict[str, bytes]:
+    """Returns the bytes of each file in the folder's archive. A link is a line with its target."""
     return {
         entry.name: entry.read() if entry.link is None else os.fsencode(f"link to {entry.link}\n")
         for entry in _entries(folder / _FILE)
@@ -146,17 +176,35 @@ def _contents(folder: Path) -> dict[str, bytes]:
 
 
 def _verify(path: Path) -> list[str]:
-    """Reads a whole archive, and returns its names."""
+    """Reads a whole archive, which raises if it is damaged, and returns its files' names."""
     return [entry.name for entry in _entries(path)]
 
 
 def ls(run: str | int) -> list[str]:
-    """Returns the names of the files in a run's archive."""
+    """Lists the files in a run's archive.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+
+    Returns:
+        The paths of its files and links, from the top of the archived tree.
+
+    Raises:
+        NotFoundError: The run has no archive.
+        DamagedError: The archive cannot be read to its end.
+    """
     return _verify(catalog.run_folder(run) / _FILE)
 
 
 def left_out(run: str | int) -> dict[str, str]:
-    """Returns the reason for each file that was left out of a run's archive."""
+    """Returns what was left out of a run's archive, and why.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+
+    Returns:
+        The reason for each file or folder, by its path. It is empty if the run has no archive.
+    """
     notes = catalog.run_folder(run) / _NOTES
     try:
         return json.loads(disk.read(notes))["left_out"] if notes.exists() else {}
@@ -165,7 +213,18 @@ def left_out(run: str | int) -> dict[str, str]:
 
 
 def show(run: str | int, name: str | os.PathLike[str]) -> str:
-    """Returns the text of one archived file, which Jupyter shows highlighted."""
+    """Returns the text of one archived file.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        name: The file's path, as `ls` lists it.
+
+    Returns:
+        The file read as UTF-8, in a string that Jupyter shows highlighted.
+
+    Raises:
+        NotFoundError: The run has no archive, or the archive has no such file.
+    """
     name, contents = Path(name).as_posix(), _contents(catalog.run_folder(run))
     if name not in contents:
         why, near = left_out(run).get(name), difflib.get_close_matches(name, contents, 1)
@@ -175,14 +234,26 @@ def show(run: str | int, name: str | os.PathLike[str]) -> str:
 
 
 def extract(run: str | int, target: str | os.PathLike[str]) -> Path:
-    """Unpacks a run's archive into a new or empty folder, and returns that.
+    """Unpacks a run's archive into a folder.
 
     Anything that would land or point outside the folder is skipped, with a warning.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        target: A new or empty folder.
+
+    Returns:
+        The folder's path.
+
+    Raises:
+        NotFoundError: The run has no archive.
+        TrackingError: `target` exists, and is not an empty folder.
     """
     return _unpack(catalog.run_folder(run) / _FILE, Path(target).expanduser())
 
 
 def _unpack(path: Path, target: Path) -> Path:
+    """Does the work of `extract`, for the archive at `path`."""
     _verify(path)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise TrackingError(f"{target} is not an empty folder; extract into a new one.")
@@ -192,8 +263,8 @@ def _unpack(path: Path, target: Path) -> Path:
     # Links go last, and never under a link, so nothing is ever written through one.
     for entry in sorted(entries, key=lambda entry: entry.link is not None):
         place = inside / entry.name
-        sound = ".." not in place.parts and inside in place.parents
-        if not sound or os.path.realpath(place) != str(place) or place.is_dir():
+        contained = ".." not in place.parts and inside in place.parents
+        if not contained or os.path.realpath(place) != str(place) or place.is_dir():
             unsafe.append(entry.name)
             continue
         try:
@@ -205,7 +276,7 @@ def _unpack(path: Path, target: Path) -> Path:
                 place.chmod(0o755 if entry.mode & 0o100 else 0o644)
         except (FileExistsError, NotADirectoryError):
             unsafe.append(entry.name)
-    # Only now is it known where each link leads, since one may pass through another.
+    # A link may lead through another, so where each leads is known only once all are made.
     links = [inside / e.name for e in entries if e.link is not None and e.name not in unsafe]
     for link in [k for k in links if not Path(os.path.realpath(k)).is_relative_to(inside)]:
         link.unlink()
@@ -216,6 +287,7 @@ def _unpack(path: Path, target: Path) -> Path:
 
 
 def _difference(name: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
+    """Yields the lines of one file's unified diff. None means that a side lacks the file."""
     labels = [
         f"{side}/{name}" if data is not None else "/dev/null"
         for side, data in (("a", old), ("b", new))
@@ -231,7 +303,19 @@ def _difference(name: str, old: bytes | None, new: bytes | None) -> Iterator[str
 
 
 def diff(a: str | int, b: str | int) -> str:
-    """Returns a unified diff from one run's code to another's, which Jupyter shows highlighted."""
+    """Compares the archived code of two runs.
+
+    Args:
+        a: The run with the old code: a name, a unique part or glob of one, or a position.
+        b: The run with the new code, given in the same way.
+
+    Returns:
+        A unified diff from `a` to `b`, in a string that Jupyter shows highlighted. It is empty if
+        the code is the same.
+
+    Raises:
+        NotFoundError: One of the runs has no archive.
+    """
     old, new = (_contents(catalog.run_folder(run)) for run in (a, b))
     changed = (name for name in sorted(old | new) if old.get(name) != new.get(name))
     lines = (line for name in changed for line in _difference(name, old.get(name), new.get(name)))

@@ -25,6 +25,8 @@ _guard = threading.Lock()
 
 
 class _Handler(logging.Handler):
+    """Appends one `to_run` block's records to a file in the run. Each process has its own file."""
+
     def __init__(self, folder: Path, level: int) -> None:
         super().__init__(level)
         self.folder = folder
@@ -34,7 +36,8 @@ class _Handler(logging.Handler):
         self.in_main_thread = threading.current_thread() is threading.main_thread()
 
     def emit(self, record: logging.LogRecord) -> None:
-        # A thread with a block of its own logs to that run; any other follows the main thread.
+        # Every open block's handler sees the record, and only one may store it: that of this
+        # thread's innermost block, or if the thread has none, that of the main thread's.
         own = _innermost.get()
         shared = [handler for handler in _handlers if handler.in_main_thread] or _handlers[:]
         if self is not (own if own in _handlers else next(reversed(shared), None)):
@@ -58,7 +61,27 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
-    """Stores every logger's records from `level` up, and the error that ends the block, if any."""
+    """Opens a `with` block whose `logging` records are stored in a run.
+
+    It stores every logger's records, and the error that ends the block, if any. Secrets are
+    redacted. A thread with no block of its own logs to the main thread's run.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        level: The lowest level to store. If the root logger's level is higher, it is lowered to
+            this until the block ends.
+
+    Example:
+        ```python
+        import logging
+        from tracking import logs, runs
+
+        run = runs.new_run()
+        with logs.to_run(run):
+            logging.info("Started")
+        print(logs.read(run))
+        ```
+    """
     global _root_level
     handler = _Handler(catalog.writable(run) / "logs", level)
     root = logging.getLogger()
@@ -85,13 +108,22 @@ def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
 
 
 def read(run: str | int, *, tail: int | None = None) -> str:
-    """Returns the records of all the run's writers in order of time, or the last `tail`."""
+    """Returns a run's log, with the records of all its writers in order of time.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        tail: How many records to return, counting from the end. None returns them all.
+
+    Returns:
+        The text, which is empty if nothing was logged. A record is `TIME LEVEL logger: message`, in
+        UTC, and any further lines of it start with a tab.
+    """
     folder = catalog.run_folder(run) / "logs"
     records = []
     for name in disk.listdir(folder):
         if name.endswith(".log"):
             text = disk.read(folder / name).decode(errors="replace")
-            whole = text[: text.rfind("\n") + 1]
-            records += [record for record in re.split(r"(?<=\n)(?!\t)", whole) if record]
+            complete = text[: text.rfind("\n") + 1]
+            records += [record for record in re.split(r"(?<=\n)(?!\t)", complete) if record]
     records.sort(key=lambda record: record[:27])
     return "".join(records if tail is None else records[max(len(records) - tail, 0) :])

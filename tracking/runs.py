@@ -1,4 +1,8 @@
-"""Creates, finds, lists, changes and deletes runs."""
+"""Creates, finds, lists, changes and deletes runs.
+
+A run is one folder in the store. Its info is a dict of its description, params, parent and any
+other keys, with a record of the process that made it. docs/recorded.md lists the keys.
+"""
 
 from __future__ import annotations
 
@@ -43,23 +47,49 @@ def new_run(
     parent: str = "",
     **keys: Any,
 ) -> str:
-    """Creates a run and returns its name: the UTC time, a random part and `suffix`.
+    """Creates a run, and the store too if there is none yet.
 
-    `parent` is the run that this one was forked from. Any other keyword is stored with the run;
-    `parent_snapshot=3` names the snapshot that it was forked from.
+    The run also records the host, command line, git commit and package versions. A value that looks
+    like a secret is stored as `[redacted]`, with a warning.
+
+    Args:
+        suffix: Up to 100 characters for the end of the run's name. In the name, anything but ASCII
+            letters, digits, `_` and `-` is replaced by `-`.
+        description: Text to select the run by, such as `"main/7"`. Runs may share one.
+        params: The run's hyperparameters, by name. They keep their types, except that NumPy and
+            torch values become Python's. None means that it has none.
+        parent: The run that this one was forked from, as `resolve` takes it. The default is none.
+        **keys: Anything else to store with the run. `parent_snapshot=3` names the parent's snapshot
+            that it was forked from.
+
+    Returns:
+        The run's name: the UTC time, a random part and `suffix`.
+
+    Raises:
+        NotFoundError: The parent, or its snapshot, does not exist.
+        TrackingError: A key is reserved (`status`, or one that starts with `_`), a value would need
+            pickling, or the info is over 1 MB.
+
+    Example:
+        ```python
+        from tracking import runs
+
+        run = runs.new_run("first", description="main/7", params={"width": 64, "lr": 1e-3})
+        print(runs.info(run)["params"])  # {'width': 64, 'lr': 0.001}
+        ```
     """
     if not isinstance(suffix, str) or len(suffix) > _MAX_SUFFIX:
         raise TrackingError(f"A run's suffix is a string of at most {_MAX_SUFFIX} characters.")
     if params is not None and not isinstance(params, Mapping):
         raise TrackingError(f"params must be a dict, not a {type(params).__name__}; try vars().")
-    if own := [key for key in keys if key.startswith("_") and key != "_created"]:
-        raise TrackingError(f"Keys that start with _ are eelo's; rename {own[0]!r}.")
+    if reserved := [key for key in keys if key.startswith("_") and key != "_created"]:
+        raise TrackingError(f"Keys that start with _ are eelo's; rename {reserved[0]!r}.")
     parent = resolve(parent) if parent not in ("", None) else ""
     if parent and keys.get("parent_snapshot") is not None:
         keys["parent_snapshot"] = snapshot_files.existing(parent, keys["parent_snapshot"])
     now = datetime.datetime.now(datetime.UTC)
     safe = disk.slug(redaction.scrub(suffix, redaction.known()), _MAX_SUFFIX)
-    about = {
+    run_info = {
         "_created": now.isoformat(timespec="microseconds"),
         "description": description,
         "parent": parent,
@@ -69,7 +99,7 @@ def new_run(
         **provenance.collect(),
         **keys,
     }
-    data = catalog.encode(about, {})
+    data = catalog.encode(run_info, {})
     name = f"{now:%Y%m%d-%H%M%S}-{disk.token()[:10]}-{safe}".removesuffix("-")
     folder = layout.root(create=True) / "runs"
     with disk.scratch(folder) as draft:
@@ -81,23 +111,78 @@ def new_run(
 
 
 def resolve(run: str | int) -> str:
-    """Returns the full name for a name, a unique part or glob of one, or a position such as -1."""
+    """Returns a run's full name.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position in order of creation: 0 is
+            the oldest run, and -1 the newest.
+
+    Returns:
+        The name, which is also that of the run's folder.
+
+    Raises:
+        NotFoundError: No run matches.
+        TrackingError: Several runs match.
+    """
     return catalog.run_folder(run).name
 
 
 def info(run: str | int) -> dict[str, Any]:
-    """Returns all that is stored about a run. Change it with `update`."""
+    """Returns all that is recorded about a run.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+
+    Returns:
+        A dict with `description`, `params`, `parent`, `_created` and the other keys that
+        docs/recorded.md lists. It is a copy: use `update` to change what is stored.
+
+    Raises:
+        DamagedError: The run's `run.json` cannot be read.
+    """
     return catalog.read(catalog.run_folder(run))
 
 
 def status(run: str | int) -> str:
-    """Returns new, running, finished, failed or killed, by how its `stats.to_run` blocks ended."""
+    """Returns a run's status, which depends on how its `stats.to_run` blocks ended.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+
+    Returns:
+        `"new"` if no block has been opened, and `"running"` while one is open in a live process.
+        Otherwise the latest attempt decides: `"finished"` if its blocks ended normally, `"failed"`
+        if one ended in an error, and `"killed"` if one was interrupted or its process died.
+    """
     return liveness.status(catalog.run_folder(run))
 
 
 @contextmanager
 def update(run: str | int) -> Iterator[dict[str, Any]]:
-    """Yields a run's info under a lock, and stores it if the block ends without an error."""
+    """Opens a `with` block in which to change a run's info.
+
+    The block holds a lock against other updates. The changes are stored only if it ends without an
+    error.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+
+    Yields:
+        The dict that `info` returns, to be changed in place.
+
+    Raises:
+        TrackingError: This thread is already updating the run, or the changed info cannot be
+            stored.
+
+    Example:
+        ```python
+        from tracking import runs
+
+        run = runs.new_run()
+        with runs.update(run) as info:
+            info["description"] = "baseline"
+        ```
+    """
     folder = catalog.run_folder(run)
     holder = (os.getpid(), threading.get_ident(), str(folder))
     if holder in _updating:
@@ -105,19 +190,37 @@ def update(run: str | int) -> Iterator[dict[str, Any]]:
     with disk.locked(folder, "info"):
         _updating.add(holder)
         try:
-            about = catalog.read(folder)
-            yield about
-            disk.write(folder / layout.INFO, catalog.encode(about, catalog.read(folder)))
+            run_info = catalog.read(folder)
+            yield run_info
+            disk.write(folder / layout.INFO, catalog.encode(run_info, catalog.read(folder)))
         finally:
             _updating.discard(holder)
 
 
 def select(*patterns: Selection) -> list[str]:
-    """Returns the runs that a selection means, oldest first.
+    """Returns the names of the runs in a selection.
 
-    A selection is a run's name or a unique part of one, a glob of names or descriptions, a position
-    such as -1, some rows of `pandas`, or a list of any of those. One that matches nothing is an
-    error.
+    Args:
+        *patterns: Any number of selections. Each is a run's name or a unique part of one, a glob of
+            names or descriptions, a position such as -1, some rows of `pandas`, or a list of any of
+            those. With no arguments, nothing is selected.
+
+    Returns:
+        The full names, oldest first, each once.
+
+    Raises:
+        NotFoundError: One of the patterns matches nothing.
+        TrackingError: A part of a name is in several runs' names.
+
+    Example:
+        ```python
+        from tracking import runs
+
+        small = runs.new_run(description="main/5")
+        large = runs.new_run(description="main/7")
+        assert runs.select("main/*") == [small, large]
+        assert runs.select(-1) == [large]
+        ```
     """
     folder = layout.root() / "runs"
     found = catalog.scan(folder)
@@ -126,11 +229,30 @@ def select(*patterns: Selection) -> list[str]:
 
 
 def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
-    """Returns a row per run, oldest first, with a column per key and per param.
+    """Returns a table of runs, with their info and params.
 
-    `name` is a selection. Descriptions are tried only if a lone glob matches no run's name, and one
-    that matches nothing gives an empty table. A filter is a value, a glob or a list of those:
-    `pandas(description="main/*", width=[16, 64])`.
+    Args:
+        name: A selection, as `select` takes it. The default is every run. A single string differs
+            in two ways: descriptions are tried only if it matches no run's name, and if it matches
+            nothing the table is empty.
+        **filters: What a column must hold for a run to be listed: a value, a glob, or a list of
+            those to pick from.
+
+    Returns:
+        A row per run, oldest first, indexed by `run`. The columns are `_created` (UTC), `_env`,
+        `description`, `parent`, `params`, `status` and `job`, and then one for each other key and
+        each param. A param that is named like one of the run's keys is in `params.NAME`. A damaged
+        run is left out, with a `DamageWarning`.
+
+    Example:
+        ```python
+        from tracking import runs
+
+        for width in (16, 32, 64):
+            runs.new_run(description="main/7", params={"width": width})
+        table = runs.pandas(description="main/*", width=[16, 64])
+        print(table[["status", "width"]])
+        ```
     """
     from ._store import run_table
 
@@ -138,9 +260,14 @@ def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
 
 
 def lineage(run: str | int) -> list[str]:
-    """Returns a run's ancestors and the run itself, oldest first.
+    """Returns the runs that a run descends from, by following each one's `parent`.
 
-    An ancestor that is no longer in the store is named, and ends the line.
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+
+    Returns:
+        The names of its ancestors and of the run itself, oldest first. If an ancestor is no longer
+        in the store, the list starts with that ancestor.
     """
     folder = catalog.run_folder(run)
     line = [folder.name]
@@ -153,7 +280,14 @@ def lineage(run: str | int) -> list[str]:
 
 
 def delete(run: str | int) -> None:
-    """Moves a run to the store's trash, from where `restore` brings it back."""
+    """Moves a run to the store's trash, from where `restore` brings it back.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+
+    Raises:
+        TrackingError: The run is running.
+    """
     folder = catalog.run_folder(run)
     trash = folder.parent.parent / "trash"
     with disk.locked(folder, "writers"):
@@ -166,7 +300,19 @@ def delete(run: str | int) -> None:
 
 
 def restore(run: str | int) -> str:
-    """Brings a run back from the trash, and returns its name."""
+    """Brings a run back from the trash.
+
+    Args:
+        run: A deleted run's name, a unique part or glob of one, or a position among the deleted
+            runs in order of creation.
+
+    Returns:
+        The run's full name.
+
+    Raises:
+        NotFoundError: No run in the trash matches.
+        TrackingError: The store already holds a run of that name.
+    """
     root = layout.root()
     try:
         exact = layout.is_name(run) and (root / "trash" / str(run)).is_dir()

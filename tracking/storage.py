@@ -1,4 +1,7 @@
-"""Numbered snapshots, and one latest state, per run. Loading never runs code from a file."""
+"""Saves and loads a run's numbered snapshots, and its one latest state.
+
+Both are safetensors files, so loading never runs code from a file.
+"""
 
 from __future__ import annotations
 
@@ -29,15 +32,34 @@ __all__ = [
 
 
 def _refuse_own_keys(metadata: dict[str, Any]) -> None:
-    if own := [key for key in metadata if key.startswith("_")]:
-        raise TrackingError(f"Metadata names that start with _ are eelo's; rename {own[0]!r}.")
+    if reserved := [key for key in metadata if key.startswith("_")]:
+        raise TrackingError(f"Metadata names that start with _ are eelo's; rename {reserved[0]!r}.")
 
 
 def save_snapshot(run: str | int, state: Any, /, **metadata: Any) -> int:
-    """Stores `state` under the run's next number, and returns the number.
+    """Stores a state as the run's next snapshot.
 
-    `state` is any nesting of dicts, lists, tuples, tensors, arrays and plain values. `metadata`
-    comes back from `snapshots` without loading the state.
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        state: Any nesting of dicts, lists, tuples, tensors, NumPy arrays and plain values.
+        **metadata: Values that `snapshots` returns without loading the state, such as `n_samples`.
+            They may take up to 1 MB.
+
+    Returns:
+        The snapshot's number. Numbers count from 0, and are never reused.
+
+    Raises:
+        TrackingError: Something would need pickling, or a metadata name starts with `_`.
+
+    Example:
+        ```python
+        import torch
+        from tracking import runs, storage
+
+        run, network = runs.new_run(), torch.nn.Linear(2, 2)
+        idx = storage.save_snapshot(run, {"agent": network.state_dict()}, n_samples=1000)
+        network.load_state_dict(storage.load_snapshot(run, idx)["agent"])
+        ```
     """
     _refuse_own_keys(metadata)
     return snapshot_files.save(
@@ -46,7 +68,16 @@ def save_snapshot(run: str | int, state: Any, /, **metadata: Any) -> int:
 
 
 def snapshots(run: str | int) -> dict[int, dict[str, Any]]:
-    """Returns each snapshot's metadata, with its `_created`, `_sha256` and `_bytes`, by number."""
+    """Returns the metadata of a run's snapshots, without loading any state.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+
+    Returns:
+        Each snapshot's metadata by its number, in rising order. Besides what was given, it has
+        `_created` (ISO 8601), and the `_sha256` and `_bytes` of the state's file. A snapshot whose
+        metadata is damaged is left out, with a `DamageWarning`.
+    """
     folder = catalog.run_folder(run)
     found = {}
     for idx in snapshot_files.numbers(folder, "json"):
@@ -60,7 +91,20 @@ def snapshots(run: str | int) -> dict[int, dict[str, Any]]:
 
 
 def load_snapshot(run: str | int, idx: int = -1, device: str | torch.device = "cpu") -> Any:
-    """Returns a snapshot's state, after checking its checksum. -1 is the newest."""
+    """Loads a snapshot's state, after checking its checksum.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        idx: The snapshot's number. A negative one counts from the end, so -1 is the newest.
+        device: The torch device to put the tensors on.
+
+    Returns:
+        The state that `save_snapshot` was given.
+
+    Raises:
+        NotFoundError: The run has no such snapshot.
+        DamagedError: One of the snapshot's files is damaged, or its state is missing.
+    """
     from ._store import tensor_files
 
     folder = catalog.run_folder(run)
@@ -73,9 +117,18 @@ def load_snapshot(run: str | int, idx: int = -1, device: str | torch.device = "c
 def annotate(
     run: str | int, idx: int | Mapping[int, Mapping[str, Any]], /, **metadata: Any
 ) -> None:
-    """Adds to a snapshot's metadata. `rated=True` or `keep=True` makes `thin` spare it.
+    """Adds to a snapshot's metadata.
 
-    `idx` is the snapshot's number, or a dict from several numbers to what each is to be given.
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        idx: The snapshot's number, with -1 for the newest. To annotate several at once, give a dict
+            from each one's number to the metadata for that snapshot.
+        **metadata: Values to store, in place of any of the same name, in every snapshot given.
+            `rated=True` or `keep=True` makes `thin` spare a snapshot.
+
+    Raises:
+        NotFoundError: The run has no such snapshot.
+        TrackingError: A name starts with `_`, or a value cannot be stored.
     """
     several = idx if isinstance(idx, Mapping) else {idx: {}}
     changes = {number: {**own, **metadata} for number, own in several.items()}
@@ -90,27 +143,43 @@ def annotate(
             disk.write(snapshot_files.paths(folder, number)[0], encoded)
 
 
-def _forked_from(folder: Path, held: dict[int, dict[str, Any]]) -> set[int]:
-    """Returns the snapshots that other runs start from: all, if a child does not say which."""
+def _forked_from(folder: Path, stored: dict[int, dict[str, Any]]) -> set[int]:
+    """Returns the numbers of the run's snapshots that other runs were forked from.
+
+    If a child run does not name its snapshot, that is all of them.
+    """
     root = folder.parent.parent
     everyone = [*catalog.scan(root / "runs").values(), *catalog.scan(root / "trash").values()]
-    starts = {about.get("parent_snapshot") for about in everyone if about["parent"] == folder.name}
-    return set(held) if None in starts else starts & set(held)  # type: ignore[return-value]
+    starts = {info.get("parent_snapshot") for info in everyone if info["parent"] == folder.name}
+    return set(stored) if None in starts else starts & set(stored)  # type: ignore[return-value]
 
 
 def thin(run: str | int, keep: int | Iterable[int], *, dry_run: bool = False) -> list[int]:
-    """Removes snapshots for good, and returns their numbers, which are never used again.
+    """Removes some of a run's snapshots for good.
 
-    `keep` is the numbers to keep, or how many to keep, evenly spread and ending with the newest.
-    Snapshots that are rated, are marked `keep` or are another run's parent are spared too.
+    Besides those in `keep`, it spares snapshots that are rated, are annotated with `keep=True`, or
+    are another run's `parent_snapshot`. A child run that names no snapshot spares them all.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        keep: The numbers of the snapshots to keep, or how many to keep, evenly spread and ending
+            with the newest.
+        dry_run: Whether only to say what would be removed.
+
+    Returns:
+        The numbers of the removed snapshots, in rising order. They are never used again.
+
+    Raises:
+        NotFoundError: `keep` lists a snapshot that the run does not have.
+        TrackingError: `keep` is a count below 1. Pass `[]` to keep none.
     """
     folder = catalog.writable(run)
     with disk.locked(folder, "snapshots"):
-        held = snapshots(folder.name)
-        numbers = list(held)
+        stored = snapshots(folder.name)
+        numbers = list(stored)
         if isinstance(keep, Iterable):
             spared = set(keep)
-            if unknown := spared - set(held):
+            if unknown := spared - set(stored):
                 raise NotFoundError(f"Run {folder.name} has no snapshot {unknown.pop()!r} to keep.")
         elif keep < 1:
             raise TrackingError(f"keep must be at least 1, not {keep}; pass [] to keep none.")
@@ -119,22 +188,32 @@ def thin(run: str | int, keep: int | Iterable[int], *, dry_run: bool = False) ->
             gap = (len(numbers) - 1) / max(count - 1, 1)
             spared = {numbers[-1 - round(i * gap)] for i in range(count)}
         spared |= {
-            idx for idx, about in held.items() if any(map(about.get, snapshot_files.SPARING))
+            idx for idx, meta in stored.items() if any(map(meta.get, snapshot_files.SPARING))
         }
-        spared |= _forked_from(folder, held)
+        spared |= _forked_from(folder, stored)
         doomed = [idx for idx in numbers if idx not in spared]
         if not dry_run:
             for idx in doomed:
-                about = snapshot_files.paths(folder, idx)[0]
-                os.replace(about, about.with_suffix(".removed"))
-            # These include any that a killed call left.
+                path = snapshot_files.paths(folder, idx)[0]
+                os.replace(path, path.with_suffix(".removed"))
+            # Deletes the state of every removed snapshot, including any that a killed call left.
             for idx in snapshot_files.numbers(folder, "removed"):
                 snapshot_files.paths(folder, idx)[1].unlink(missing_ok=True)
     return doomed
 
 
 def save_latest(run: str | int, state: Any) -> None:
-    """Replaces the run's latest state. A reader gets the old one or the new one, whole."""
+    """Replaces a run's latest state, such as a checkpoint to resume from.
+
+    A reader gets the old state or the new one, and never a part of either.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        state: Any nesting of dicts, lists, tuples, tensors, NumPy arrays and plain values.
+
+    Raises:
+        TrackingError: Something in the state would need pickling.
+    """
     from ._store import tensor_files
 
     with disk.replacing(catalog.writable(run) / snapshot_files.LATEST) as path:
@@ -142,7 +221,14 @@ def save_latest(run: str | int, state: Any) -> None:
 
 
 def latest_saved(run: str | int) -> datetime.datetime | None:
-    """Returns when `save_latest` last stored the run's state, in UTC, or None if it never has."""
+    """Returns when `save_latest` last stored a run's state.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+
+    Returns:
+        The time in UTC, or None if the run has no latest state.
+    """
     path = catalog.run_folder(run) / snapshot_files.LATEST
     if not path.exists():
         return None
@@ -150,7 +236,20 @@ def latest_saved(run: str | int) -> datetime.datetime | None:
 
 
 def load_latest(run: str | int, device: str | torch.device = "cpu") -> Any:
-    """Returns what `save_latest` last stored."""
+    """Loads a run's latest state.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        device: The torch device to put the tensors on.
+
+    Returns:
+        The state that `save_latest` last stored.
+
+    Raises:
+        NotFoundError: The run has no latest state.
+        DamagedError: The file cannot be decoded. It has no checksum, so a changed value goes
+            unnoticed.
+    """
     from ._store import tensor_files
 
     path = catalog.run_folder(run) / snapshot_files.LATEST

@@ -31,6 +31,7 @@ def _selected(selection: list[str] | None) -> list[str]:
 
 
 def _finish(problems: list[str]) -> None:
+    """Prints each problem as an error, and exits with 1 if there are any."""
     for problem in problems:
         say(f"Error: {problem}")
     if problems:
@@ -73,23 +74,23 @@ def show(
     if style is Format.csv:
         console.show(summaries.channels(name), style)
         return
-    about = summaries.of_run(name)
+    summary = summaries.of_run(name)
     if style is Format.json:
-        print(json.dumps(console.plain(about), indent=1))
+        print(json.dumps(console.plain(summary), indent=1))
         return
-    facts = {"run": name, "status": about["status"], **about["info"]}
+    facts = {"run": name, "status": summary["status"], **summary["info"]}
     width = max(map(len, facts))
     for key, value in facts.items():
         print(printable(f"{key:{width}}  {value}"))
-    for rows in (about["channels"], about["snapshots"]):
+    for rows in (summary["channels"], summary["snapshots"]):
         if rows:
             table = pd.DataFrame(rows, dtype=object).drop(columns="_sha256", errors="ignore")
             if (key := ratings.KEY) in table:
                 table[key] = ["yes" if console.plain(cell) else "" for cell in table[key]]
             print()
             console.show(table, style)
-    if about["log"]:
-        print("", *map(printable, about["log"].expandtabs(4).splitlines()), sep="\n")
+    if summary["log"]:
+        print("", *map(printable, summary["log"].expandtabs(4).splitlines()), sep="\n")
 
 
 @app.command(**TAKES_RUNS)

@@ -37,6 +37,7 @@ Devices = Annotated[
 
 
 def _params(about: str) -> Any:
+    """Returns the repeatable `--param` option, with `about` as its help."""
     return Option("--param", "-p", help=f"{about}; repeatable.")
 
 
@@ -55,24 +56,27 @@ def _value(text: str) -> Any:
 
 
 def _values(text: str) -> Any:
+    """Reads one param's values in a grid: `A,B,C`, a JSON list, or whole numbers as in `1..5`."""
     if ends := re.fullmatch(r"\s*(-?\d{1,9})\.\.(-?\d{1,9})\s*", text):
         return range(int(ends[1]), int(ends[2]) + 1)
     if re.fullmatch(r"\s*[-.\de]+\.\.[-.\de]+(:log)?\s*", text):
         raise TrackingError(f"A grid cannot take the range {text}; list its values with commas.")
-    if isinstance(whole := _value(text), list):
-        return whole
+    if isinstance(parsed := _value(text), list):
+        return parsed
     if not all(parts := [part.strip() for part in text.split(",")]):
         raise TrackingError(f"{text!r} has an empty value; write them like 16,32.")
-    return [whole] if isinstance(whole, dict) else list(map(_value, parts))
+    return [parsed] if isinstance(parsed, dict) else list(map(_value, parts))
 
 
 def _range(text: str) -> Any:
+    """Reads one param's entry in a space: `LOW..HIGH`, perhaps with `:log`, or else its choices."""
     if ends := re.fullmatch(r"\s*([-+.\de]*?\d)\.\.([-+.\de]+)(:log)?\s*", text):
         return {"low": _value(ends[1]), "high": _value(ends[2]), "log": bool(ends[3])}
     return _values(text)
 
 
 def _named(texts: list[str] | None, read: Callable[[str], Any]) -> dict[str, Any]:
+    """Reads `NAME=VALUE` options into a dict, parsing each value with `read`."""
     found = {}
     for text in texts or ():
         name, equals, value = text.partition("=")
@@ -83,16 +87,19 @@ def _named(texts: list[str] | None, read: Callable[[str], Any]) -> dict[str, Any
 
 
 def devices(text: str | None) -> list[str] | None:
+    """Reads `--devices`: None for all the GPUs, an empty list for `none`, or else their ids."""
     return None if text in (None, "all") else re.findall(r"[^,\s]+", str(text).removeprefix("none"))
 
 
 def _spelt(params: dict[str, Any]) -> str:
+    """Formats params as `NAME=VALUE` words."""
     return " ".join(
         f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in params.items()
     )
 
 
 def _line(event: jobs.Event) -> None:
+    """Prints an event on one line."""
     text = f"{event.id} {event.at[:19]} {event.job} {event.kind}: {event.text}"
     print(printable(text), flush=True)
 
@@ -211,6 +218,10 @@ def log(
 
 
 def _apply(action: Callable[[Any], list[str]], selection: list[str], done: str, needs: str) -> None:
+    """Calls `action` on each selection, and prints `done` with the name of each job it changed.
+
+    If it changed none, the error says that a job must have the status `needs`.
+    """
     names = [name for text in selection for name in action(run_named(text))]
     if not names:
         raise TrackingError(f"None of those jobs is {needs}; see `tracking jobs ls`.")

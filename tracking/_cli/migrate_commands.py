@@ -19,6 +19,7 @@ DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and c
 
 
 def conclude(report: Report, verb: str) -> None:
+    """Prints a report, and exits with 1 if a run failed. A dry run says "Would `verb` RUN"."""
     for run in report.changed if report.dry_run else ():
         print(printable(f"Would {verb} {run}"))
     for run, reason in report.skipped.items():

@@ -22,13 +22,14 @@ def listing(table: pd.DataFrame, *, brief: bool) -> pd.DataFrame:
         return table[["_created", "status", "description", "parent", "job", *keys]]
     # A terminal has room for the params that tell these runs apart.
     varied = [key for key in keys if len(table) == 1 or table[key].map(repr).nunique() > 1]
-    params = {name for held in table["params"] for key in held for name in (key, f"params.{key}")}
+    params = {name for row in table["params"] for key in row for name in (key, f"params.{key}")}
     shown = [key for key in varied if key in params and key != "seed"]
     created = table["_created"].dt.strftime("%Y-%m-%d %H:%M")
     return table.assign(_created=created)[["_created", "status", "description", *shown[:8]]]
 
 
 def _last(curve: Any, kind: str) -> Any:
+    """Returns a curve's last value, in the form that `tracking show` prints for its kind."""
     last = curve.iloc[-1]
     if kind == "mean_std":
         return f"{last['μ']:.3g} ± {last['σ']:.3g}"
@@ -38,6 +39,7 @@ def _last(curve: Any, kind: str) -> Any:
 
 
 def channels(run: str) -> pd.DataFrame:
+    """Returns a row for each channel but the silent ones: its kind, size, last step and value."""
     rows = []
     for name, kind in stats.channels(run).items():
         if kind == "silent":
@@ -50,21 +52,22 @@ def channels(run: str) -> pd.DataFrame:
         step, last = None, None
         if len(records) and kind != "line":
             step = records["step"].iloc[-1]
-            # These have no value for one record alone, so they show the whole run's.
-            whole = kind in ("rate", "period", "std", "timeaverage")
-            rule = abs(records.index).max() + pd.Timedelta("1s") if whole else None
+            # These kinds have no value for one record, so one bin covers the whole run.
+            one_bin = kind in ("rate", "period", "std", "timeaverage")
+            rule = abs(records.index).max() + pd.Timedelta("1s") if one_bin else None
             last = _last(stats.pandas(run, name, rule=rule), kind)
         rows.append((name, kind, len(records), step, last))
     return pd.DataFrame(rows, columns=["channel", "kind", "records", "step", "last"], dtype=object)
 
 
 def of_run(run: str) -> dict[str, Any]:
+    """Returns all that `tracking show` prints about a run."""
     snapshots = ratings.current(files.root(), {run: storage.snapshots(run)})[run]
     return {
         "run": run,
         "status": runs.status(run),
         "info": runs.info(run),
         "channels": channels(run).to_dict("records"),
-        "snapshots": [{"snapshot": idx, **about} for idx, about in snapshots.items()],
+        "snapshots": [{"snapshot": idx, **metadata} for idx, metadata in snapshots.items()],
         "log": logs.read(run, tail=_LOG_RECORDS),
     }

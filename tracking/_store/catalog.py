@@ -22,6 +22,7 @@ _TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
 
 
 def _problem(info: Any) -> str | None:
+    """Returns what is wrong with a run's info, or None if it is valid."""
     if not isinstance(info, dict):
         return "it is not an object"
     for key, kind in _TYPES.items():
@@ -57,7 +58,7 @@ def read(folder: str | Path) -> dict[str, Any]:
 
 
 def writable(run: str | int) -> Path:
-    """Returns a run's folder, unless it was copied in from a store of a newer format."""
+    """Returns a run's folder for writing. It raises if the run has a newer format than ours."""
     folder = run_folder(run)
     with suppress(DamagedError):  # damaged info must not stop a run from saving its work
         read(folder)
@@ -65,7 +66,7 @@ def writable(run: str | int) -> Path:
 
 
 def encode(info: dict[str, Any], stored: dict[str, Any]) -> bytes:
-    """Returns the contents of `run.json`, with no secret but any that `stored` holds already."""
+    """Returns the contents of `run.json`. Secrets are hidden in whatever differs from `stored`."""
     if problem := _problem(info):
         raise TrackingError(f"Cannot store this run's info: {problem}.")
     if taken := {"status", "_format"} & set(info):
@@ -74,6 +75,7 @@ def encode(info: dict[str, Any], stored: dict[str, Any]) -> bytes:
 
 
 def _survey(path: str, name: str, index: listing_cache.Index | None) -> tuple[dict[str, Any], str]:
+    """Returns one run's info and status, from the cache if that is up to date."""
     # The stamp is taken first, so that a change while reading shows.
     stamp = listing_cache.stamp(path) if index else None
     if index and (known := index.get(name, stamp)):
@@ -86,7 +88,7 @@ def _survey(path: str, name: str, index: listing_cache.Index | None) -> tuple[di
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """Pauses the cycle collector, whose passes would make a listing's cost outgrow its size."""
+    """Pauses the garbage collector, whose passes would make a big listing slower than linear."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -118,6 +120,7 @@ def scan(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def looks_like_run(path: str | Path) -> bool:
+    """Tells whether a folder has any part of a run, even if its `run.json` is missing."""
     parts = (layout.INFO, "stats", "snapshots", "writers", "logs")
     return any(os.path.exists(f"{path}/{part}") for part in parts)
 
@@ -156,20 +159,21 @@ def run_folder(run: str | int, folder: Path | None = None) -> Path:
 
 
 def _matching(folder: Path, pattern: str | int, found: dict[str, dict[str, Any]]) -> list[str]:
+    """Returns the runs that one pattern of a selection matches, given the folder's `scan`."""
     if pattern == "":
         raise TrackingError("The selection is empty; give a run or a description, or * for all.")
     if isinstance(pattern, bool):
         raise TrackingError("True and False select nothing; give the rows: table[mask].")
     hits = [
         name
-        for name, about in found.items()
+        for name, info in found.items()
         if isinstance(pattern, str)
-        and (matches(name, pattern) or matches(about["description"], pattern))
+        and (matches(name, pattern) or matches(info["description"], pattern))
     ]
     try:
         return hits or [find(folder, pattern)]
     except NotFoundError:
-        known = sorted({about["description"] for about in found.values()})
+        known = sorted({info["description"] for info in found.values()})
         raise NotFoundError(
             f"No run's name or description matches {pattern!r}. {folder.parent} holds "
             + (f"the descriptions {', '.join(map(repr, known[:8]))}" if known else "no runs")
@@ -183,7 +187,8 @@ def selected(
 ) -> list[str]:
     """Returns the runs that a selection means, in the order that it gives them.
 
-    `found` is the folder's `scan`, if the caller has it. Full names need none.
+    `found` is the folder's `scan`, if the caller has it. Otherwise the folder is scanned only if a
+    pattern is not a run's full name.
     """
     everything = functools.cache(lambda: scan(folder) if found is None else found)
     chosen = (

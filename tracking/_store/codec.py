@@ -37,12 +37,15 @@ def plain(value: Any) -> Any:
 
 
 class _Encoder:
+    """Turns a value into what `json` can write, within limits on its size and depth."""
+
     def __init__(self, array: Callable[[Any], Any] | None, max_bytes: float, what: str) -> None:
         self.array = array
         self.max_bytes = self.room = max_bytes
         self.what = what
 
     def spend(self, size: int) -> None:
+        """Counts `size` bytes against the limit."""
         # Counted on the way, so that a huge or self-repeating value is refused early.
         self.room -= size
         if self.room < 0:
@@ -52,6 +55,7 @@ class _Encoder:
             )
 
     def encode(self, value: Any, where: str, depth: int) -> Any:
+        """Encodes one value. `where` is its place, such as `state['agent']`, for errors."""
         if depth > MAX_DEPTH:
             raise TrackingError(f"{self.what} is nested over {MAX_DEPTH} deep; flatten it.")
         self.spend(len(value) + 2 if isinstance(value, str | bytes) else 2)
@@ -99,12 +103,17 @@ def dumps(
     max_bytes: float = math.inf,
     indent: int | None = None,
 ) -> str:
-    """Encodes `value`. `array` may stand in for arrays, and returns NotImplemented otherwise."""
+    """Returns `value` as JSON text. `what` names the value in errors.
+
+    `array` is offered each value of a type that has no encoding here. It returns the JSON to store
+    in that value's place, or NotImplemented to decline.
+    """
     encoded = _Encoder(array, max_bytes, what).encode(value, what, 0)
     return json.dumps(encoded, indent=indent, allow_nan=False)
 
 
 def _untag(decoders: Mapping[str, Callable[[Any], Any]], obj: dict[str, Any]) -> Any:
+    """Decodes an object such as `{"$tuple": [...]}`, and returns any other as it is."""
     if len(obj) == 1:
         ((key, value),) = obj.items()
         if key in decoders:
@@ -113,7 +122,7 @@ def _untag(decoders: Mapping[str, Callable[[Any], Any]], obj: dict[str, Any]) ->
 
 
 def loads(data: str | bytes, extra: Mapping[str, Callable[[Any], Any]] | None = None) -> Any:
-    """Decodes what `dumps` wrote. Raises ValueError for anything else."""
+    """Decodes what `dumps` wrote, or raises ValueError. `extra` has decoders for more `$` tags."""
     text = data if isinstance(data, str) else data.removeprefix(codecs.BOM_UTF8).decode()
     try:
         if '"$' not in text:

@@ -17,6 +17,7 @@ JOBS, QUEUE = "jobs", "queue.sqlite"
 
 
 def locate() -> Path:
+    """Returns the store's path, as `root` does, without checking its format."""
     if given := os.environ.get("TRACKING_ROOT"):
         return Path(given).expanduser().absolute()
     here = Path.cwd()
@@ -37,7 +38,7 @@ def check_format(version: object, where: str | Path) -> None:
 
 
 def opened(folder: Path, *, create: bool = False) -> Path:
-    """Returns `folder` once its version is known to be readable."""
+    """Returns a store's folder, after checking its format. `create` makes a missing store."""
     marker = folder / MARKER
     try:
         version = json.loads(disk.read(marker))["format"]
@@ -55,7 +56,7 @@ def opened(folder: Path, *, create: bool = False) -> Path:
 
 
 def root(*, create: bool = False) -> Path:
-    """Returns the store: $TRACKING_ROOT, else the nearest at or above here, else ./output."""
+    """Returns the store's folder, as `files.root` describes it."""
     return opened(locate(), create=create)
 
 
@@ -70,7 +71,11 @@ def is_name(name: object) -> bool:
 
 
 def mark_as_our_jobs(run: Path) -> None:
-    """If this process is a job of the run's store, lets its supervisor find the run at once."""
+    """Records that the job which this process belongs to, if any, has written to a run.
+
+    The mark is an empty file in the job's folder, so a supervisor finds a job's runs without
+    reading every run. Nothing is marked if the job belongs to another store.
+    """
     job, attempt = (os.environ.get(name, "") for name in ("TRACKING_JOB", "TRACKING_ATTEMPT"))
     if is_name(job) and attempt.isdecimal():
         with contextlib.suppress(OSError):

@@ -23,7 +23,10 @@ _SETTLE_NS = 2 * 10**9
 
 
 def stamp(run: str) -> list[int] | None:
-    """Returns numbers that change when a run's info or writers do, or None if it is too soon."""
+    """Returns numbers that change whenever a run's info or writers do.
+
+    It returns None if the run changed so recently that a further change might not alter them.
+    """
     info = os.stat(f"{run}/{layout.INFO}")
     try:
         writers = os.stat(f"{run}/writers").st_ctime_ns
@@ -39,7 +42,10 @@ def _header(body: bytes) -> bytes:
 
 
 class Index:
-    """The file is a checksum, then a line of JSON for each run: name, stamp, status and info."""
+    """The cache, for the length of one listing. Only entries that the listing uses are saved.
+
+    The file is a checksum, then a line of JSON for each run: name, stamp, status and info.
+    """
 
     def __init__(self, folder: str) -> None:
         self._path = f"{folder}/{FILE}"
@@ -56,6 +62,7 @@ class Index:
         }
 
     def get(self, name: str, stamp: list[int] | None) -> tuple[dict[str, Any], str] | None:
+        """Returns a run's cached info and status, or None if no entry has this stamp."""
         entry, line = self._entries.get(name, (None, b""))
         if entry is None or entry[1] != stamp:
             return None

@@ -1,9 +1,10 @@
-"""Who is writing to a run, and how its writers ended, told without a server.
+"""Tells who is writing to a run, and how its writers ended, without a server.
 
-Each `stats.to_run` block owns one file, `writers/<attempt>-<role>-<id>.<state>`. It holds a lock
-on the file while it lives, and renames the file when it ends. So a file that is still `.running`,
-but whose lock is free, was left by a writer that was killed. Writers whose lives overlap share an
-attempt; one that finds nobody alive, or resumes from another step, starts the next.
+Each `stats.to_run` block owns one file, `writers/<attempt>-<role>-<id>.<state>`. The block holds a
+lock on the file while it is open, and renames the file when it ends. So a file that is still
+`.running`, but whose lock is free, was left by a writer that was killed. Writers that overlap in
+time share an attempt. A writer that finds no other alive, or that resumes from another step, starts
+the next attempt.
 """
 
 from __future__ import annotations
@@ -27,6 +28,8 @@ _STATES = ("running", "finished", "failed", "killed")
 
 
 class _Entry(NamedTuple):
+    """A writer's file name, and its parts."""
+
     attempt: int
     role: str
     state: str
@@ -44,6 +47,7 @@ def _entries(folder: str | Path) -> list[_Entry]:
 
 
 def _alive(path: str) -> bool:
+    """Tells whether a `.running` file's writer lives, by its lock or else by its heartbeat."""
     with open(path, "rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -86,6 +90,7 @@ def status(folder: str | Path) -> str:
 
 
 def _resumed_at(folder: Path, attempt: int) -> int | None:
+    """Returns the step that an attempt resumed from, or None if it gave none."""
     try:
         return json.loads(disk.read(folder / "writers" / f"{attempt:04d}.resume"))["step"]
     except (OSError, ValueError, KeyError, TypeError):
@@ -93,7 +98,7 @@ def _resumed_at(folder: Path, attempt: int) -> int | None:
 
 
 class Presence:
-    """One writer's proof of life."""
+    """One `stats.to_run` block's file in `writers/`, kept locked and touched as a heartbeat."""
 
     def __init__(self, folder: Path, resume_step: int | None, helper: bool) -> None:
         writers = folder / "writers"
@@ -113,8 +118,8 @@ class Presence:
             role = "helper" if helps else "main"
             self._path = writers / f"{self.attempt:04d}-{role}-{disk.token()}.running"
             with disk.scratch(writers) as path:
-                about = {"host": platform.node(), "pid": os.getpid(), "started": time.time()}
-                path.write_text(json.dumps(about))
+                owner = {"host": platform.node(), "pid": os.getpid(), "started": time.time()}
+                path.write_text(json.dumps(owner))
                 self._file = open(path, "rb+", buffering=0)  # noqa: SIM115
                 fcntl.flock(self._file, fcntl.LOCK_EX)
                 os.replace(path, self._path)
@@ -131,6 +136,7 @@ class Presence:
                 continue
 
     def end(self, state: str) -> None:
+        """Renames the file to say how the block ended, and releases the lock."""
         if self not in _present:  # a forked child, leaving its parent's block
             return
         _present.remove(self)
@@ -144,7 +150,10 @@ _present: list[Presence] = []
 
 
 def _is_helper(folder: Path) -> bool:
-    """Tells a worker process or an inner block, whose end does not decide the run's status."""
+    """Tells whether a new block is in a worker process, or inside another block on the run.
+
+    The end of such a block does not decide the run's status.
+    """
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process():
         return True
@@ -152,8 +161,8 @@ def _is_helper(folder: Path) -> bool:
         return True
     for entry in _entries(folder):
         try:
-            about = json.loads(disk.read(folder / "writers" / entry.name))
-            if (about["host"], about["pid"]) == (platform.node(), os.getppid()):
+            owner = json.loads(disk.read(folder / "writers" / entry.name))
+            if (owner["host"], owner["pid"]) == (platform.node(), os.getppid()):
                 return True
         except (OSError, ValueError, KeyError, TypeError):
             continue
@@ -161,6 +170,7 @@ def _is_helper(folder: Path) -> bool:
 
 
 def _disown() -> None:
+    """Closes a forked child's copies of its parent's writer files."""
     # A child that kept the lock would keep a killed parent looking alive.
     while _present:
         _present.pop()._file.close()

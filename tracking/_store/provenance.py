@@ -29,6 +29,7 @@ def _versions() -> dict[str, str]:
 
 
 def _git(*args: str) -> str | None:
+    """Returns a git command's output, or None if it fails."""
     # Not through GitPython, whose import alone costs more than all the rest of a new run.
     try:
         done = subprocess.run(
@@ -43,6 +44,7 @@ def _git(*args: str) -> str | None:
 
 
 def _checkout() -> dict[str, Any] | None:
+    """Describes the working directory's git checkout, or returns None outside one."""
     status = _git("status", "--porcelain=v2", "--branch", "--untracked-files=no")
     if status is None:
         return None
@@ -57,6 +59,7 @@ def _checkout() -> dict[str, Any] | None:
 
 
 def _command() -> list[str]:
+    """Returns this process's command line, with secrets hidden and cut to a limit."""
     words: list[str] = []
     size = 0
     for word in redaction.command(sys.orig_argv):
@@ -68,6 +71,7 @@ def _command() -> list[str]:
 
 
 def collect() -> dict[str, Any]:
+    """Returns the keys that a new run's info gains."""
     return {
         "_host": platform.node(),
         "_command": _command(),

@@ -14,7 +14,7 @@ from . import codec
 
 MAX_BYTES = 1_000_000
 HIDDEN = "[redacted]"
-# A shorter value is as likely to be an ordinary word, which must not vanish from users' text.
+# A shorter secret may well be an ordinary word too, which must not vanish from users' text.
 _MIN_LENGTH = 8
 
 _ALLOWED = frozenset(
@@ -45,7 +45,7 @@ _SECRET_SHAPE = re.compile(
     r"|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,})"
     r"|(?<=Bearer )[\w.~+/=-]{8,}"
 )
-# A param's name must say more than an option's: `key` alone is usually a column.
+# A param counts as a secret only if its name matches this too: a plain `key` is usually a column.
 _SECRET_KEY = re.compile(
     r"token|secret|passw|passphrase|credential|(?:api|access|private).?key", re.I
 )
@@ -54,6 +54,7 @@ _QUERY = re.compile(r"([?&]([\w.-]{1,64})=)[^\s&\"'\\]+")
 
 
 def _is_secret(name: str) -> bool:
+    """Tells whether a variable, option or key is named like a secret."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
     return bool(_SECRET_NAME.search(name)) and not _INNOCENT_NAME.search(name)
 
@@ -83,6 +84,7 @@ def known(environ: Mapping[str, str] | None = None) -> list[str]:
 
 
 def scrub(text: str, secrets: Sequence[str]) -> str:
+    """Hides the given secrets in `text`, and anything shaped like a token or a URL's password."""
     for secret in secrets:
         text = text.replace(secret, HIDDEN)
     text = _QUERY.sub(lambda m: m[1] + HIDDEN if _is_secret(m[2]) else m[0], text)
@@ -90,7 +92,10 @@ def scrub(text: str, secrets: Sequence[str]) -> str:
 
 
 def _cleaned(value: Any, stored: Any, key: str, secrets: Sequence[str], hidden: list[str]) -> Any:
-    """Scrubs the strings of a JSON value that differ from `stored`'s, and notes their keys."""
+    """Returns a JSON value with secrets hidden, except in the parts that equal `stored`'s.
+
+    `key` is the name that the value is under. The key of each changed string is added to `hidden`.
+    """
     if value == stored:
         return value
     if isinstance(value, dict):
@@ -133,6 +138,7 @@ def dumps(
 
 
 def command(argv: Sequence[str]) -> list[str]:
+    """Returns a command line with the values of secret options hidden."""
     words = list(argv)
     for i, value in _in_arguments(argv):
         words[i] = words[i].replace(value, HIDDEN) if value else words[i]
@@ -140,6 +146,6 @@ def command(argv: Sequence[str]) -> list[str]:
 
 
 def allowed(environ: Mapping[str, str]) -> dict[str, str]:
-    """Returns the variables that may be recorded."""
+    """Returns the environment variables that may be recorded, with any secrets in them hidden."""
     secrets = known(environ)
     return {name: scrub(environ[name], secrets) for name in sorted(_ALLOWED & set(environ))}

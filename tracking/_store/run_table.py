@@ -19,18 +19,20 @@ STANDARD = ("_created", "_env", "description", "parent", "params", "status", "jo
 _NULLABLE = {bool: "boolean", int: "Int64"}
 
 
-def _row(about: dict[str, Any]) -> dict[str, Any]:
+def _row(info: dict[str, Any]) -> dict[str, Any]:
     """Adds the params to a run's info, in place."""
-    about.setdefault("job", "")
-    for key, value in about["params"].items():
-        about[f"params.{key}" if key in about or key == "run" else key] = value
-    return about
+    info.setdefault("job", "")
+    for key, value in info["params"].items():
+        info[f"params.{key}" if key in info or key == "run" else key] = value
+    return info
 
 
 def _chosen(folder: Path, selection: Selection, found: dict[str, Any]) -> set[str]:
+    """Returns the names that `runs.pandas` lists for a selection, given the folder's scan."""
     if not isinstance(selection, str):
         return set(catalog.selected(folder, selection, found))
-    # Released programs rely on both of these: names come first, and no match is no error.
+    # Programs written for earlier releases rely on two things: a match of names wins over one of
+    # descriptions, and a string that matches nothing gives an empty table, not an error.
     if named := {name for name in found if matches(name, selection)}:
         return named
     try:
@@ -57,9 +59,10 @@ def _column(values: list[Any]) -> Any:
 
 @catalog.without_collection()
 def build(folder: Path, selection: Selection, filters: Mapping[str, Any]) -> pd.DataFrame:
+    """Does the work of `runs.pandas`, for a folder of runs: the store's or its trash."""
     found = catalog.scan(folder)
     chosen = _chosen(folder, selection, found)
-    rows = {name: _row(about) for name, about in found.items() if name in chosen}
+    rows = {name: _row(info) for name, info in found.items() if name in chosen}
     for key, wanted in filters.items():
         rows = {name: row for name, row in rows.items() if passes(row.get(key), wanted)}
     keys = dict.fromkeys(itertools.chain(STANDARD, *rows.values()))

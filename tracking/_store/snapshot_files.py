@@ -19,11 +19,13 @@ _OWN_KEYS = ("_created", "_sha256", "_bytes")
 
 
 def paths(folder: Path, idx: int) -> tuple[Path, Path]:
+    """Returns the paths of a snapshot's metadata and of its state."""
     stem = folder / "snapshots" / f"{idx:06d}"
     return stem.with_suffix(".json"), stem.with_suffix(".safetensors")
 
 
 def numbers(folder: Path, *suffixes: str) -> list[int]:
+    """Returns, in order, the snapshot numbers that have a file with one of these suffixes."""
     parts = (name.partition(".") for name in disk.listdir(folder / "snapshots"))
     return sorted({int(stem) for stem, _, end in parts if stem.isdecimal() and end in suffixes})
 
@@ -33,15 +35,16 @@ def encode(metadata: dict[str, Any], stored: dict[str, Any]) -> bytes:
 
 
 def read_metadata(folder: Path, idx: int, *, removed_too: bool = False) -> dict[str, Any]:
+    """Returns a snapshot's metadata. With `removed_too`, it reads a thinned snapshot's as well."""
     path = paths(folder, idx)[0]
     if removed_too and path.with_suffix(".removed").exists():
         path = path.with_suffix(".removed")
     try:
         metadata = codec.loads(disk.read(path))
     except FileNotFoundError:
-        held = numbers(folder, "json")
+        present = numbers(folder, "json")
         raise NotFoundError(
-            f"Run {folder.name} has no snapshot {idx}; it has {held or 'none'}."
+            f"Run {folder.name} has no snapshot {idx}; it has {present or 'none'}."
         ) from None
     except ValueError:
         metadata = None
@@ -51,21 +54,24 @@ def read_metadata(folder: Path, idx: int, *, removed_too: bool = False) -> dict[
 
 
 def number(folder: Path, idx: int) -> int:
+    """Turns a position such as -1 into a snapshot's number, without checking that it exists."""
     try:
         idx = operator.index(idx)
     except TypeError:
         raise TrackingError(f"A snapshot's number is an integer, not {idx!r}.") from None
-    held = numbers(folder, "json") if idx < 0 else []
-    return held[idx] if -len(held) <= idx < 0 else idx
+    present = numbers(folder, "json") if idx < 0 else []
+    return present[idx] if -len(present) <= idx < 0 else idx
 
 
 def existing(run: str, idx: int) -> int:
+    """Returns a snapshot's number as `number` does, and raises if there is no such snapshot."""
     folder = catalog.run_folder(run)
     read_metadata(folder, idx := number(folder, idx))
     return idx
 
 
 def verified(folder: Path, idx: int) -> bytes:
+    """Returns the bytes of a snapshot's state, after checking their checksum."""
     expected = read_metadata(folder, idx)["_sha256"]
     path = paths(folder, idx)[1]
     try:
@@ -83,6 +89,7 @@ def verified(folder: Path, idx: int) -> bytes:
 def save(
     folder: Path, state: Any, metadata: dict[str, Any], made: datetime.datetime, idx: int | None
 ) -> int:
+    """Stores a snapshot dated `made`, and returns its number: `idx`, or for None the next one."""
     from . import tensor_files
 
     (folder / "snapshots").mkdir(exist_ok=True)
@@ -99,9 +106,10 @@ def save(
             if idx is None:
                 used = numbers(folder, "json", "safetensors", "removed", "pending")
                 idx = max(used, default=-1) + 1
-            about, data = paths(folder, idx)
-            # This way, data with no metadata of any kind is damage, and never the trace of a kill.
-            disk.write(about.with_suffix(".pending"), encoded)
+            json_path, data = paths(folder, idx)
+            # `.pending` is written first, so a kill never leaves a state with no metadata file.
+            # `maintenance.check` can then report any such state as damage.
+            disk.write(json_path.with_suffix(".pending"), encoded)
             os.replace(draft, data)
-            os.replace(about.with_suffix(".pending"), about)
+            os.replace(json_path.with_suffix(".pending"), json_path)
     return idx

@@ -31,6 +31,8 @@ _NOT_SOURCE = ("__pycache__", "node_modules", "site-packages")
 
 @dataclass(frozen=True)
 class Entry:
+    """A file or link that may go into an archive. `read` returns a file's bytes."""
+
     name: str
     size: int = 0
     mode: int = 0o644
@@ -54,11 +56,12 @@ def repository(folder: Path) -> Any:
 
 
 def _ignores(repo: Any, folder: Path) -> bool:
-    """Tells a folder that merely lies inside a repository, as under one that holds dotfiles."""
+    """Tells whether git ignores `folder`, as a repository of dotfiles does a project under it."""
     return not folder.samefile(repo.working_tree_dir) and bool(repo.ignored(folder.resolve()))
 
 
 def _tracked(top: Path) -> Iterator[str]:
+    """Yields the files that git tracks or does not ignore, in submodules too."""
     import git
 
     try:
@@ -75,7 +78,7 @@ def _tracked(top: Path) -> Iterator[str]:
 
 
 def _walked(top: Path) -> Iterator[str]:
-    """Yields files, and as bare names the folders that are left out."""
+    """Yields the files under a folder outside git, and the folders that it does not enter."""
     for folder, inner, names in os.walk(top):
         here = Path(folder)
         for name in sorted(inner):
@@ -120,13 +123,13 @@ def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
             yield Entry(str(next(p for p in inside if own or in_store(top / p))), left_out=STORE)
             continue
         try:
-            about = path.lstat()
+            info = path.lstat()
         except (FileNotFoundError, NotADirectoryError):  # tracked, but deleted
             continue
-        if stat.S_ISLNK(about.st_mode):
+        if stat.S_ISLNK(info.st_mode):
             yield Entry(name, link=os.readlink(path))
-        elif stat.S_ISREG(about.st_mode):
-            yield Entry(name, about.st_size, about.st_mode, int(about.st_mtime), path.read_bytes)
+        elif stat.S_ISREG(info.st_mode):
+            yield Entry(name, info.st_size, info.st_mode, int(info.st_mtime), path.read_bytes)
         elif path.name not in (".git", *_NOT_SOURCE):
             yield Entry(name, left_out="not source")
 
@@ -169,7 +172,7 @@ def pack(
     max_bytes: float,
     max_total: float,
 ) -> tuple[list[str], dict[str, str]]:
-    """Writes a .tar.gz. Returns the names that it holds, and why each other was left out."""
+    """Writes a .tar.gz. Returns the names in it, and the reason for each entry left out."""
     kept, left_out, total = [], {}, 0
     with (
         disk.replacing(target) as draft,

@@ -1,1 +1,1 @@
-"""What `arena` may use besides the public names: files, text, SQLite and the terminal."""
+"""Helpers for files, text, SQLite and the terminal: the only private code that `arena` may use."""

@@ -43,14 +43,14 @@ def flattened(selection: Any) -> list[Any]:
 
 
 def patterns(selection: Selection, error: type[Exception] = NotFoundError) -> list[str | int]:
-    """As `flattened`, but raises `error` if the selection is empty."""
+    """Returns a selection as `flattened` does, but raises `error` if it is empty."""
     if not (found := flattened(selection)):
         raise error("The selection is empty; give a run or a description, such as 'main/*'.")
     return found
 
 
 def matches(text: str, pattern: str) -> bool:
-    """Matches a glob, or the very text, so that a name with brackets in it finds itself."""
+    """Tells whether `text` matches a glob or equals it, so a name with brackets finds itself."""
     return pattern == "*" or text == pattern or fnmatch.fnmatchcase(text, pattern)
 
 

@@ -1,4 +1,4 @@
-"""What both commands share: how they print tables, warnings and mistakes."""
+"""What the `tracking` and `arena` commands share: how they print tables, warnings and errors."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ FormatOption = Annotated[Format, typer.Option("--format", help="How to print the
 
 
 def application(about: str) -> typer.Typer:
+    """Returns a Typer app that prints its help, headed by `about`, if it is given no command."""
     app = typer.Typer(
         help=about,
         add_completion=False,
@@ -53,7 +54,7 @@ def printable(text: str) -> str:
 
 
 def plain(value: Any) -> Any:
-    """Returns a cell as JSON has it. What is missing is None."""
+    """Returns a table's cell as a value that JSON can hold. A missing value becomes None."""
     import pandas as pd
 
     if isinstance(value, dict):
@@ -112,6 +113,7 @@ def show(frame: pd.DataFrame, style: Format) -> None:
 
 
 def say(text: object) -> None:
+    """Prints a message to standard error."""
     print(printable(str(text)), file=sys.stderr)
 
 
@@ -120,7 +122,10 @@ def _interrupt(*_: object) -> None:
 
 
 def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
-    """Runs a command. A user's mistake ends in one line and a non-zero status."""
+    """Runs a command, and exits. A user's mistake ends in one line and a non-zero status.
+
+    `mistakes` are the kinds of error to treat in that way, besides TrackingError and OSError.
+    """
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # in an ASCII locale

@@ -22,7 +22,7 @@ def token() -> str:
 
 
 def slug(text: str, length: int) -> str:
-    """Returns what is safe of `text` in a file name on any system."""
+    """Returns up to `length` characters of `text`, made safe for a file name on any system."""
     return re.sub(r"[^A-Za-z0-9_-]+", "-", text)[:length].strip("-")
 
 
@@ -35,7 +35,7 @@ def listdir(folder: str | Path) -> list[str]:
 
 
 def read(path: str | Path) -> bytes:
-    # Through the descriptor alone, which takes half the time for the small files that are most.
+    # Most files are small, and reading one without a file object takes half the time.
     fd = os.open(path, os.O_RDONLY)
     try:
         data = os.read(fd, _SMALL)
@@ -84,6 +84,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def write(target: Path, data: bytes) -> None:
+    """Replaces a file's contents atomically."""
     with replacing(target) as path:
         path.write_bytes(data)
 

@@ -9,6 +9,7 @@ from .._errors import TrackingError
 
 
 def need(module: str, extra: str, job: str, error: type[Exception] = TrackingError) -> Any:
+    """Imports `module`, or raises `error` to say that `job` needs eelo's `extra` installed."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as missing:

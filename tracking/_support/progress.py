@@ -1,4 +1,4 @@
-"""One line of progress, redrawn in place in a terminal or a notebook, and seldom in a log."""
+"""One line of progress, redrawn in a terminal or a notebook, and printed now and then to a log."""
 
 from __future__ import annotations
 
@@ -17,17 +17,21 @@ def in_notebook() -> bool:
 
 
 def clock(seconds: float) -> str:
+    """Formats seconds as H:MM:SS."""
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}"
 
 
 class Meter:
+    """A progress bar that limits how often it is redrawn."""
+
     def __init__(self) -> None:
         self._shown = -float("inf")
         self._handle: Any = None
         self._closed = False
 
     def show(self, fraction: float, text: str, *, last: bool = False) -> None:
+        """Redraws the bar, unless it is too soon. A call with `last` always draws, and ends it."""
         notebook, terminal = in_notebook(), sys.stderr.isatty()
         pause = _REDRAW_SECONDS if notebook or terminal else _LOG_SECONDS
         if self._closed or (not last and time.monotonic() - self._shown < pause):

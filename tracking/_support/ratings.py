@@ -48,7 +48,11 @@ def commonest_channel(names: Iterable[str]) -> str | None:
 
 
 def stored(metadata: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
-    """Returns a snapshot's ratings by channel: one for each count of nodes, the published first."""
+    """Returns a snapshot's ratings by channel.
+
+    Each channel has a rating for each number of search nodes. The first is the published one, which
+    the channel shows.
+    """
     rated = metadata.get(KEY)  # users may set it to True, to keep the snapshot
     return {c: some for c, some in rated.items() if some} if isinstance(rated, dict) else {}
 
@@ -59,7 +63,10 @@ def published(metadata: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def combined(first: Mapping[str, list[Any]], second: Mapping[str, list[Any]]) -> dict[str, Any]:
-    """Joins two sets of one snapshot's ratings. Where both have one, the first set's is kept."""
+    """Joins two sets of one snapshot's ratings, as `stored` returns them.
+
+    Where both have a rating for the same channel and number of nodes, `first`'s is kept.
+    """
     both = dict(second)
     for channel, ratings in first.items():
         counts = {rating["nodes"] for rating in ratings}
@@ -68,6 +75,7 @@ def combined(first: Mapping[str, list[Any]], second: Mapping[str, list[Any]]) ->
 
 
 def _owner() -> Any:
+    """Imports the module of `arena` that fits and stores ratings."""
     # The tracker's one call into the arena. It is made only in a store that has a ledger.
     return importlib.import_module("arena._ledger.ratings")
 
@@ -78,15 +86,16 @@ def current(root: Path, snapshots: Snapshots) -> Snapshots:
 
 
 def refresh(root: Path) -> None:
-    """Brings every run's copies up to date."""
+    """Brings every run's copies of its ratings up to date with the ledger."""
     if (root / LEDGER).exists():
         _owner().refresh()
 
 
 def merge_ledgers(theirs: Path, ours: Path, known_format: int) -> int:
-    """Adds the rows that our ledger lacks, and returns how many of them are results.
+    """Adds the rows that our ledger lacks, and returns how many of them are match results.
 
-    Every table has a key that says what a row is, so nothing else need be known about it.
+    Every table has a primary key that identifies a row, so tables are copied without knowing what
+    their columns mean.
     """
     added = 0
     with (
@@ -95,20 +104,20 @@ def merge_ledgers(theirs: Path, ours: Path, known_format: int) -> int:
     ):
         source.execute("BEGIN")
         target.execute("BEGIN IMMEDIATE")
-        version, held = (db.execute("PRAGMA user_version").fetchone()[0] for db in (source, target))
-        if version > known_format or (held and version and held != version):
+        version, mine = (db.execute("PRAGMA user_version").fetchone()[0] for db in (source, target))
+        if version > known_format or (mine and version and mine != version):
             raise TrackingError(
-                f"it has format {version}, and this store's has {held}; upgrade eelo"
+                f"it has format {version}, and this store's has {mine}; upgrade eelo"
             )
         tables = source.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'")
         for name, definition in tables.fetchall():
-            if not held:
+            if not mine:
                 target.execute(definition)
             table = '"{}"'.format(name.replace('"', '""'))
             rows = source.execute(f"SELECT * FROM {table}")
             marks = ", ".join("?" * len(rows.description))
             done = target.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
             added += max(done.rowcount, 0) if name == "results" else 0
-        target.execute(f"PRAGMA user_version = {int(held or version)}")
+        target.execute(f"PRAGMA user_version = {int(mine or version)}")
         target.execute("COMMIT")
     return added

@@ -18,6 +18,7 @@ def read_only(path: Path) -> sqlite3.Connection:
 
 
 def verify(path: Path) -> None:
+    """Raises DamagedError if a database fails SQLite's integrity check."""
     try:
         with closing(read_only(path)) as db:
             (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
@@ -31,7 +32,11 @@ def verify(path: Path) -> None:
 def transaction(
     path: Path, schema: Sequence[str], known: int, write: bool, error: type[Exception]
 ) -> Iterator[sqlite3.Connection]:
-    """Yields a connection inside one transaction. A file that is missing reads as empty."""
+    """Yields a connection inside one transaction. A file that is missing reads as empty.
+
+    `schema` has the statements that set up a new database, and `known` is the newest format that
+    the caller reads. A newer format, or any database error, is raised as `error`.
+    """
     try:
         place = path if write or path.exists() else ":memory:"
         with closing(sqlite3.connect(place, WAIT_SECONDS, isolation_level=None)) as db:

@@ -1,4 +1,7 @@
-"""Hugging Face model cards for snapshots. They need `pip install 'eelo[cards]'`."""
+"""Writes Hugging Face model cards for snapshots, and uploads them with the weights.
+
+They need `pip install 'eelo[cards]'`. docs/cards.md is the guide.
+"""
 
 from ._facts import CardWarning
 from ._publishing import push

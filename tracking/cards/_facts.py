@@ -26,7 +26,7 @@ class CardWarning(UserWarning):
 
 
 def weights(state: Any) -> dict[str, Any] | None:
-    """Returns a snapshot's tensors by name, if it is a state dict or has one in a usual place."""
+    """Returns a state's tensors by name: those under `agent` or `model`, or else at its top."""
     import torch
 
     places: list[Any] = (
@@ -42,7 +42,11 @@ def weights(state: Any) -> dict[str, Any] | None:
 def _reading(
     run: str, name: str, kind: str, step: Any, created: str, began: str
 ) -> dict[str, Any] | None:
-    """Returns a channel's last value from no later than the snapshot."""
+    """Returns a channel's last value from no later than a snapshot, or None if it has none.
+
+    `step` and `created` are the snapshot's, and `began` is when the run was created. The result's
+    `own` is whether the value was logged at the snapshot's very step or time.
+    """
     import pandas as pd
 
     records = stats.records(run, name)
@@ -51,7 +55,8 @@ def _reading(
     saved = pd.Timestamp(created) - pd.Timestamp(began)
     earlier = curve[curve.index <= (step if by_step else saved)]
     if by_step and not ratings.is_channel(name):
-        # A channel's steps may not be the snapshot's kind, so what came later does not count.
+        # The channel may count steps in other units than the snapshot does, so a record that was
+        # logged after the snapshot counts only if it has the snapshot's very step.
         fair = (records["at"] <= pd.Timestamp(created)) | (records["step"] == step)
         earlier = earlier[earlier.index.isin(records["step"][fair].dropna())]
     if earlier.empty:
@@ -77,6 +82,7 @@ def _ratings(metadata: dict[str, Any], logged: list[dict[str, Any]]) -> list[dic
 
 
 def _acknowledgments(info: dict[str, Any]) -> list[dict[str, str]]:
+    """Returns the run's own acknowledgments, and then the software that it used."""
     given = info.get("acknowledgments") or {}
     if not isinstance(given, Mapping):
         raise TrackingError("A run's acknowledgments must be a dict from who to what for.")
@@ -88,29 +94,32 @@ def _acknowledgments(info: dict[str, Any]) -> list[dict[str, str]]:
 
 
 def _present(value: Any) -> Any:
+    """Drops every None from nested dicts, so that a template sees those keys as undefined."""
     if isinstance(value, dict):
         return {key: _present(item) for key, item in value.items() if item is not None}
     return [_present(item) for item in value] if isinstance(value, list) else value
 
 
 def number(run: str, snapshot: int) -> int:
+    """Returns the number of an existing snapshot, given that or a position such as -1."""
     if not snapshot_files.numbers(catalog.run_folder(run), "json"):
         raise NotFoundError(f"Run {run} has no snapshots; storage.save_snapshot stores one.")
     return snapshot_files.existing(run, snapshot)
 
 
 def gather(run: str, snapshot: int) -> dict[str, Any]:
+    """Returns the variables for a card's template, which docs/cards.md lists."""
     idx, info = number(run, snapshot), runs.info(run)
-    about = ratings.current(files.root(), {run: storage.snapshots(run)})[run][idx]
+    metadata = ratings.current(files.root(), {run: storage.snapshots(run)})[run][idx]
     tensors = weights(storage.load_snapshot(run, idx))
-    step = about.get("step", about.get("n_samples"))
+    step = metadata.get("step", metadata.get("n_samples"))
     readings = (
-        _reading(run, name, kind, step, about["_created"], info["_created"])
+        _reading(run, name, kind, step, metadata["_created"], info["_created"])
         for name, kind in sorted(stats.channels(run).items())
         if kind not in NO_LAST_VALUE
     )
     logged = [reading for reading in readings if reading]
-    rated = _ratings(about, logged)
+    rated = _ratings(metadata, logged)
     if not any(rating["own"] for rating in rated):
         warnings.warn(
             f"Snapshot {idx} has no eElo; `arena play {shlex.quote(run)}` rates it.", CardWarning, 3
@@ -120,7 +129,7 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
         "description": info["description"],
         "params": info["params"],
         "info": info,
-        "snapshot": {**about, "number": idx, "step": step},
+        "snapshot": {**metadata, "number": idx, "step": step},
         "n_parameters": tensors
         and sum(t.numel() for t in tensors.values() if t.is_floating_point()),
         "metrics": [reading for reading in logged if not ratings.is_channel(reading["name"])],

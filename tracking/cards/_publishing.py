@@ -10,6 +10,7 @@ from . import _facts, _rendering
 
 
 def _weights(run: str, idx: int) -> bytes:
+    """Returns the bytes of `model.safetensors`: the snapshot's weights, or else its whole file."""
     import safetensors.torch
 
     if tensors := _facts.weights(storage.load_snapshot(run, idx)):
@@ -25,9 +26,25 @@ def push(
     template: _rendering.PathLike | None = None,
     private: bool = False,
 ) -> str:
-    """Uploads README.md and model.safetensors to the hub in one commit, and returns its address.
+    """Uploads a snapshot's card and weights to the Hugging Face Hub, in one commit.
 
-    `repo` is made if it is missing, and is then `private` or not.
+    The card is rendered afresh, and becomes `README.md`. `model.safetensors` holds the state dict
+    that the snapshot has under `agent` or `model`, or else the tensors at the top of its state. Any
+    other state is uploaded as it is stored. Log in first, with `hf auth login`.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        repo: The model repository, such as `"me/hex-5"`. It is made if it is missing.
+        snapshot: The snapshot's number. -1 is the newest.
+        template: The path of a Jinja2 template, as for `render`. None uses the default card.
+        private: Whether a new repository is made private. An existing one stays as it is.
+
+    Returns:
+        The URL of the commit.
+
+    Raises:
+        NotFoundError: The run has no such snapshot.
+        TrackingError: The template or the upload fails.
     """
     hub, run = need("huggingface_hub", "cards", "Pushing a card"), runs.resolve(run)
     idx = _facts.number(run, snapshot)

@@ -38,6 +38,7 @@ def _markdown(text: str) -> str:
 
 
 def _environment(missing: list[str]) -> Any:
+    """Returns a Jinja2 sandbox that escapes values, and adds undefined names to `missing`."""
     jinja2 = need("jinja2", "cards", "A model card")
     sandbox = need("jinja2.sandbox", "cards", "A model card")
 
@@ -72,11 +73,30 @@ def _environment(missing: list[str]) -> Any:
 
 
 def _sealed(body: str) -> str:
+    """Appends a comment with the body's checksum, by which `save` detects a card edited by hand."""
     return body + _SEAL.format(hashlib.sha256(body.encode()).hexdigest()[:16])
 
 
 def render(run: str | int, snapshot: int = -1, *, template: PathLike | None = None) -> str:
-    """Returns a snapshot's card. `template` is a Jinja2 file; docs/cards.md lists its variables."""
+    """Returns a snapshot's model card, without saving it.
+
+    Every figure comes from the store. One that is missing reads `not recorded`, and brings a
+    `CardWarning`, as does a snapshot with no rating.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        snapshot: The snapshot's number. -1 is the newest.
+        template: The path of a Jinja2 template; docs/cards.md lists its variables. None uses the
+            default card.
+
+    Returns:
+        The card as Markdown. Its last line is a comment with a checksum, by which `save` tells
+        whether a saved card has been edited.
+
+    Raises:
+        NotFoundError: The run has no such snapshot.
+        TrackingError: The template cannot be filled in.
+    """
     missing: list[str] = []
     environment, source = _environment(missing), decoding.read(template or _DEFAULT)
     facts = _facts.gather(runs.resolve(run), snapshot)
@@ -93,6 +113,7 @@ def render(run: str | int, snapshot: int = -1, *, template: PathLike | None = No
 
 
 def _place(run: str | int, path: PathLike | None) -> Path:
+    """Returns where a card is saved: `path`, or by default the run's `card.md`."""
     return files.path(run, FILE) if path is None else Path(path)
 
 
@@ -104,10 +125,26 @@ def save(
     output: PathLike | None = None,
     force: bool = False,
 ) -> Path:
-    """Writes the card, by default to the run's `card.md`. Only `force` replaces an edited file."""
+    """Writes a snapshot's model card to a file.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        snapshot: The snapshot's number. -1 is the newest.
+        template: The path of a Jinja2 template, as for `render`. None uses the default card.
+        output: The file to write. None means `card.md` in the run's folder.
+        force: Whether to replace a file that was written or edited by hand.
+
+    Returns:
+        The file's path.
+
+    Raises:
+        NotFoundError: The run has no such snapshot.
+        TrackingError: The file was written or edited by hand and `force` is false, or the template
+            cannot be filled in.
+    """
     card, path = render(run, snapshot, template=template), _place(run, output)
-    held = decoding.read(path) if path.exists() and not force else ""
-    if held.strip() and held != _sealed(held.rpartition(_SEAL.partition("{")[0])[0]):
+    saved = decoding.read(path) if path.exists() and not force else ""
+    if saved.strip() and saved != _sealed(saved.rpartition(_SEAL.partition("{")[0])[0]):
         raise TrackingError(
             f"{path} was written or edited by hand; move the edits to a --template, "
             "or replace it with --force."
@@ -124,6 +161,16 @@ def stale(
     template: PathLike | None = None,
     output: PathLike | None = None,
 ) -> bool:
-    """Tells whether the saved card is missing, or differs from what `save` would write now."""
+    """Tells whether a saved model card is out of date.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        snapshot: The snapshot's number. -1 is the newest.
+        template: The path of a Jinja2 template, as for `render`. None uses the default card.
+        output: The saved card. None means `card.md` in the run's folder.
+
+    Returns:
+        True if the file is missing, or differs from what `save` would write now.
+    """
     path = _place(run, output)
     return not path.exists() or decoding.read(path) != render(run, snapshot, template=template)

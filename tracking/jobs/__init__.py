@@ -1,4 +1,8 @@
-"""A queue of commands in the store, and a supervisor that runs them. docs/jobs.md is the guide."""
+"""A queue of commands in the store, and a supervisor that runs them.
+
+`submit` and `sweep` add jobs, a `Supervisor` runs them on this machine or on Slurm, and `results`
+tabulates the finished ones. docs/jobs.md is the guide.
+"""
 
 from ._control import cancel, events, job, jobs, log, note, retry
 from ._queue import Event, Job

@@ -25,6 +25,7 @@ def lock(stem: Path) -> int:
 
 
 def locked(stem: Path) -> bool:
+    """Tells whether any process holds an attempt's lock."""
     try:
         with open(f"{stem}.lock", "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -36,10 +37,12 @@ def locked(stem: Path) -> bool:
 
 
 def read(stem: Path, suffix: str) -> dict[str, Any] | None:
+    """Returns the JSON in one of an attempt's files, or None if the file is missing."""
     return _wrapper.read(f"{stem}.{suffix}")
 
 
 def prepare(folder: Path, job: Job, env: dict[str, str], grace: float) -> None:
+    """Writes the `.json` that tells the wrapper what to run, and unpacks any archived source."""
     stem, cwd, source = _queue.stem(folder, job), Path(job.cwd), None
     if job.archive:
         if not (source := stem.parent / "source").exists():
@@ -61,10 +64,12 @@ def prepare(folder: Path, job: Job, env: dict[str, str], grace: float) -> None:
 
 
 def give_up(stem: Path, reason: str) -> None:
+    """Writes the `.exit` of an attempt that could not be launched."""
     _wrapper.write(f"{stem}.exit", reason=f"could not start: {reason}", ended=_wrapper.now())
 
 
 def _verdict(ending: dict[str, Any]) -> tuple[str, str]:
+    """Returns the final status and the reason for it, given the contents of `.exit`."""
     code = ending.get("code")
     if ending.get("cancelled"):
         return "cancelled", "was cancelled"
@@ -76,7 +81,10 @@ def _verdict(ending: dict[str, Any]) -> tuple[str, str]:
 
 
 def conclude(queue: Queue, folder: Path, job: Job, why_lost: str = "") -> None:
-    """Records the end of an active job that has written its exit, or is known to be gone."""
+    """Records the end of an active job that has written its `.exit`, or is known to be gone.
+
+    A job that is gone with no `.exit`, and was not cancelled, is lost for the reason `why_lost`.
+    """
     stem = _queue.stem(folder, job)
     ending, start = read(stem, "exit"), read(stem, "started") or {}
     facts = {key: start[key] for key in ("started", "host") if key in start}

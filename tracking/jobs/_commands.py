@@ -22,10 +22,12 @@ _MAX_BYTES = 100_000  # Linux refuses a longer argument or variable
 
 
 def placeholders(*texts: str) -> list[str]:
+    """Returns the name in each `{name}` of the texts."""
     return [found[2] for text in texts for found in _PLACEHOLDER.finditer(text) if found[2]]
 
 
 def _split(command: str) -> list[str]:
+    """Splits a command as a shell would, and refuses operators such as `|` that need a shell."""
     if "\xa0" in command:
         raise TrackingError("The command has a no-break space, as from a web page; type it again.")
     try:
@@ -40,7 +42,7 @@ def _split(command: str) -> list[str]:
 
 
 def _code(arguments: list[str]) -> list[str]:
-    """Returns a shell's first operand, if -c makes that code and not a file's name."""
+    """Given a shell's arguments, returns the one that `-c` would run as code, if any, in a list."""
     words, inline = iter(arguments), False
     for word in words:
         if not word.startswith(("-", "+")):
@@ -61,6 +63,7 @@ def _scripts(words: list[str]) -> list[str]:
 
 
 def words_of(command: Command) -> list[str]:
+    """Returns a command as a list of words. A placeholder in code for a shell is refused."""
     if isinstance(command, os.PathLike):
         command = [command]
     try:
@@ -82,7 +85,7 @@ def _plain(value: Any) -> Any:
 
 
 def checked(params: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Returns params as JSON gives them back."""
+    """Returns params as they would read back from JSON, and refuses any that JSON cannot hold."""
     params = {} if params is None else params
     if not isinstance(params, Mapping) or not all(isinstance(key, str) for key in params):
         raise TrackingError(f"params must be a dict with names for keys, not {params!r:.60}.")
@@ -96,6 +99,8 @@ def checked(params: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def filled(text: str, values: Mapping[str, Any]) -> str:
+    """Replaces each `{name}` in `text` by its value, as JSON unless the value is text."""
+
     def fill(found: re.Match[str]) -> str:
         if found[1]:
             return found[1]
@@ -111,6 +116,7 @@ def filled(text: str, values: Mapping[str, Any]) -> str:
 
 
 def refuse_unfit(words: list[str], params: dict[str, Any], secrets: list[str]) -> None:
+    """Raises if a job's words have a NUL, or if they or its params seem to hold a secret."""
     if any("\0" in word for word in words):
         raise TrackingError("A command cannot hold a NUL character; remove it.")
     record = {"words": words, "params": params}

@@ -19,6 +19,7 @@ _TAIL_BYTES = 1_000_000
 
 
 def _current() -> Path:
+    """Returns the jobs folder, after recording the end of any job that has exited."""
     folder = _queue.home()
     with contextlib.suppress(TrackingError, OSError):  # a store that is only readable still reads
         _supervisor.collect(folder)
@@ -26,6 +27,7 @@ def _current() -> Path:
 
 
 def _select(queue: Queue, pattern: str | int) -> list[Job]:
+    """Returns the jobs that a name, a position, a glob or a unique part of a name stands for."""
     if isinstance(pattern, str) and (exact := queue.get(pattern)):
         return [exact]
     everyone = list(queue.jobs())
@@ -49,7 +51,16 @@ def _is_selected(job: Job, pattern: str) -> bool:
 
 
 def jobs(status: str | None = None, description: str = "*") -> dict[str, Job]:
-    """Returns the jobs by name, oldest first: all, or those with a status or a description."""
+    """Lists the jobs in the queue.
+
+    Args:
+        status: `"fresh"`, `"active"`, `"succeeded"`, `"failed"`, `"cancelled"` or `"lost"`, to list
+            only those jobs. None lists jobs of any status.
+        description: A glob that a job's description or name must match.
+
+    Returns:
+        The jobs by name, oldest first.
+    """
     if status not in (None, *_queue.STATES):
         raise TrackingError(f"No status {status!r}; use {', '.join(_queue.STATES)}.")
     with _queue.opened(_current()) as queue:
@@ -57,7 +68,19 @@ def jobs(status: str | None = None, description: str = "*") -> dict[str, Job]:
 
 
 def job(name: str | int) -> Job:
-    """Returns one job, given its name, a unique part of that, or a position such as -1."""
+    """Returns one job.
+
+    Args:
+        name: A job's name, a unique part of one, a position such as -1, or a glob that matches one
+            job's name or description.
+
+    Returns:
+        The job as it is now.
+
+    Raises:
+        NotFoundError: No job matches.
+        TrackingError: Several jobs match.
+    """
     with _queue.opened(_current()) as queue:
         found = _select(queue, name)
     if len(found) > 1:
@@ -68,9 +91,20 @@ def job(name: str | int) -> Job:
 
 
 def cancel(selection: str | int) -> list[str]:
-    """Cancels the unfinished jobs whose name or description matches, and returns their names.
+    """Cancels the selected jobs that have not finished.
 
-    An active one gets SIGTERM and then SIGKILL, and stays active until all its processes have gone.
+    An active job gets SIGTERM and then SIGKILL, and stays active until all its processes have gone.
+    This call does not wait for that.
+
+    Args:
+        selection: A job's name, a unique part of one, a position such as -1, or a glob of names or
+            descriptions.
+
+    Returns:
+        The names of the selected jobs that were fresh or active.
+
+    Raises:
+        NotFoundError: No job matches.
     """
     folder = _current()
     with _queue.opened(folder, write=folder.exists()) as queue:
@@ -87,13 +121,26 @@ def cancel(selection: str | int) -> list[str]:
 
 
 def _point(job: Job) -> tuple[str, str]:
+    """Returns a key that is equal for jobs that run the same point of the same experiment."""
     return job.description or str(job.template), identity(job.params, job.params)
 
 
 def retry(selection: str | int) -> list[str]:
-    """Makes the matching failed and lost jobs fresh again, and returns their names.
+    """Makes the selected failed and lost jobs fresh again.
 
-    A cancelled job is retried too, if it is the only one that matches.
+    A cancelled job is retried too, if it is the only one selected. A job with params is passed over
+    if another with the same description and params is fresh, active or has succeeded.
+
+    Args:
+        selection: A job's name, a unique part of one, a position such as -1, or a glob of names or
+            descriptions.
+
+    Returns:
+        The names of the jobs that are fresh again.
+
+    Raises:
+        NotFoundError: No job matches.
+        TrackingError: There is just one job to retry, and it would be passed over.
     """
     folder = _current()
     with _queue.opened(folder, write=folder.exists()) as queue:
@@ -101,8 +148,8 @@ def retry(selection: str | int) -> list[str]:
         states = ("failed", "lost", "cancelled") if len(found) == 1 else ("failed", "lost")
         chosen = [job for job in found if job.status in states]
         # A sweep may have queued the same point again since.
-        held = [job for job in queue.jobs() if job.status in ("fresh", "active", "succeeded")]
-        taken = {_point(job): job.name for job in held if job.params}
+        others = [job for job in queue.jobs() if job.status in ("fresh", "active", "succeeded")]
+        taken = {_point(job): job.name for job in others if job.params}
         if len(chosen) == 1 and (twin := taken.get(_point(chosen[0]))):
             raise TrackingError(
                 f"Job {twin} has the same description and params; submit a copy instead."
@@ -116,7 +163,19 @@ def retry(selection: str | int) -> list[str]:
 
 
 def log(name: str | int, *, tail: int | None = None) -> str:
-    """Returns what a job's newest attempt has printed, or its last `tail` lines."""
+    """Returns what a job's newest attempt has printed, to standard output and standard error.
+
+    Colour codes are removed, secrets are redacted, and a line that a progress bar redrew appears
+    only in its last form.
+
+    Args:
+        name: A job's name, a unique part of one, or a position such as -1.
+        tail: How many lines to return, counting from the end and within the last 1 MB. None returns
+            them all.
+
+    Returns:
+        The text, which is empty if the job has not been launched.
+    """
     try:
         with open(f"{_queue.stem(_queue.home(), job(name))}.log", "rb") as file:
             if tail is not None:
@@ -138,7 +197,16 @@ def log(name: str | int, *, tail: int | None = None) -> str:
 def events(
     after: int = 0, name: str | int | None = None, *, limit: int | None = None
 ) -> list[Event]:
-    """Returns the events whose `id` is above `after`, in order: all, or one job's."""
+    """Returns what has happened in the queue.
+
+    Args:
+        after: The `id` of the last event that you have seen. The default starts from the first.
+        name: One job, as `job` takes it, to return only its events. None returns every event.
+        limit: The most events to return, earliest first. None sets no limit.
+
+    Returns:
+        The events whose `id` is above `after`, in order.
+    """
     only = None if name is None else job(name).name
     with _queue.opened(_current()) as queue:
         return queue.events(
@@ -149,9 +217,20 @@ def events(
 
 
 def note(text: str, name: str | int | None = None) -> Event:
-    """Adds a note to the events, about the whole queue or one job."""
+    """Adds a note to the queue's events.
+
+    Args:
+        text: The note. Secrets in it are redacted.
+        name: The job that the note is about, as `job` takes it. None means the whole queue.
+
+    Returns:
+        The new event.
+
+    Raises:
+        TrackingError: The text is blank.
+    """
     if not isinstance(text, str) or not text.strip():
         raise TrackingError("A note needs some text.")
-    about = "" if name is None else job(name).name
+    job_name = "" if name is None else job(name).name
     with _queue.opened(_queue.home(create=True), write=True) as queue:
-        return queue.tell(about, "note", redaction.scrub(text, redaction.known()))
+        return queue.tell(job_name, "note", redaction.scrub(text, redaction.known()))

@@ -16,6 +16,7 @@ from ._queue import Job
 
 
 def _diverged(run: Path) -> Iterator[str]:
+    """Yields a message for each of a run's loss channels that holds NaN or infinity."""
     for channel in _channel.listing(run):
         if "loss" in channel.name.casefold():
             import numpy as np
@@ -34,13 +35,14 @@ def _diverged(run: Path) -> Iterator[str]:
 
 
 def _last_sign(stem: Path, runs: list[Path]) -> float:
+    """Returns the Unix time at which an attempt last started, printed or logged anything."""
     paths = [Path(f"{stem}.started"), Path(f"{stem}.log")]
     paths += [path for run in runs for part in ("stats/*/*", "logs/*") for path in run.glob(part)]
     return max((os.stat(path).st_mtime for path in paths if path.exists()), default=time.time())
 
 
 def signs(folder: Path, job: Job, silence: float) -> dict[str, str]:
-    """Returns the text of each kind of warning that applies now."""
+    """Returns the text of each warning that applies to a job now, by the warning's kind."""
     stem, found = _queue.stem(folder, job), {}
     runs = [folder.parent / "runs" / run for run in _queue.runs_of(folder, job)]
     with contextlib.suppress(TrackingError, OSError):  # a damaged run must not stop the queue

@@ -23,7 +23,10 @@ _HIP, _CUDA = "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 
 
 def visible_gpus() -> list[str]:
-    """Asks torch in another process, which serves CUDA and ROCm alike and leaves this one light."""
+    """Returns the ids of the GPUs that this process may use.
+
+    It asks torch, which serves CUDA and ROCm alike, in another process to avoid importing it here.
+    """
     code = "import torch; print(torch.cuda.device_count())"
     asked = subprocess.run(
         [sys.executable, "-c", code], stdin=subprocess.DEVNULL, capture_output=True, text=True
@@ -38,6 +41,12 @@ def visible_gpus() -> list[str]:
 
 
 class Local:
+    """The backend that runs jobs on this machine. `Slurm` has the same interface.
+
+    A supervisor sleeps for `pause` seconds between ticks. `stalled` is whether the backend cannot
+    tell how its jobs are doing, which never happens here.
+    """
+
     name, pause, stalled = "local", 0.25, False
 
     def __init__(self, cpus: int | None, gpus: Sequence[int | str] | None, grace: float) -> None:
@@ -49,18 +58,23 @@ class Local:
 
     @functools.cached_property
     def gpus(self) -> Counter[str]:
+        """How many jobs each device may take at once."""
         return Counter(visible_gpus() if self._given is None else map(str, self._given))
 
     def owns(self, job: Job) -> bool:
+        """Tells whether a job was launched by this kind of backend, on this machine."""
         return job.backend == self.name and job.host == platform.node()
 
     def survey(self, folder: Path, active: list[Job], wanted: bool) -> None:
-        """Does what is slow, before the queue is locked. `wanted` is whether any job wants GPUs."""
+        """Does the slow work before the queue is locked: finds GPUs, and kills overdue jobs.
+
+        `wanted` is whether a waiting job asks for a GPU.
+        """
         if wanted:
             _ = self.gpus
         for job in filter(self.owns, active):
             stem = _queue.stem(folder, job)
-            # A wrapper would have ended it by now, so the wrapper must have been killed.
+            # If a cancelled job outlives its grace, its wrapper was killed, so end the job here.
             with contextlib.suppress(OSError, KeyError):
                 waited = time.time() - os.stat(f"{stem}.cancel").st_mtime
                 if waited > (_attempts.read(stem, "json") or {})["grace"] + 1 and _attempts.locked(
@@ -69,14 +83,17 @@ class Local:
                     os.killpg((_attempts.read(stem, "started") or {})["group"], signal.SIGKILL)
 
     def fate(self, stem: Path, job: Job) -> str | None:
-        """For a job whose lock is free: None if it lives, "" if it never began, or how it went."""
+        """Says what became of an active job whose lock is free.
+
+        A backend returns None if the job lives, "" if it never began, and otherwise why it is lost.
+        """
         began = _attempts.read(stem, "started") is not None
         return "vanished with no exit code, as after a reboot" if began else ""
 
     def choose(
         self, fresh: Iterable[Job], active: list[Job]
     ) -> Iterator[tuple[Job, list[str] | str]]:
-        """Yields jobs to launch with their devices, and those too big with the reason."""
+        """Yields `(job, devices)` for each job to launch, or `(job, reason)` if it is too big."""
         mine = list(filter(self.owns, active))
         cpus = self.cpus - sum(job.cpus for job in mine)
         taken, gpus_awaited = Counter(device for job in mine for device in job.devices), False
@@ -96,7 +113,8 @@ class Local:
                 yield job, devices
 
     def launch(self, folder: Path, job: Job, lock: int) -> None:
-        names = (_CUDA, _HIP) if _HIP in os.environ else (_CUDA,)  # on ROCm, HIP's would win
+        """Starts a job's wrapper, which detaches and inherits the descriptor `lock`."""
+        names = (_CUDA, _HIP) if _HIP in os.environ else (_CUDA,)  # on ROCm, _HIP overrides _CUDA
         _attempts.prepare(folder, job, dict.fromkeys(names, ",".join(job.devices)), self._grace)
         stem = _queue.stem(folder, job)
         with open(f"{stem}.log", "ab") as log:

@@ -20,6 +20,7 @@ _ROWS = 100
 
 
 def _object(given: dict[str, Any] | str | None) -> dict[str, Any]:
+    """Returns a tool's `params` as a dict. A client may send an object or a JSON string."""
     try:
         value = json.loads(given or "{}") if isinstance(given, str) else given or {}
     except ValueError as error:
@@ -30,13 +31,15 @@ def _object(given: dict[str, Any] | str | None) -> dict[str, Any]:
 
 
 class _Tools:
+    """The server's tools. Their docstrings are the descriptions that the client sees."""
+
     def __init__(self, templates: dict[str, Template]) -> None:
         self._templates = templates
 
     def _template(self, name: str) -> Template:
         if name not in self._templates:
-            held = ", ".join(self._templates) or "none; the user gives them with --templates"
-            raise TrackingError(f"No template {name!r}; there are {held}.")
+            known = ", ".join(self._templates) or "none; the user gives them with --templates"
+            raise TrackingError(f"No template {name!r}; there are {known}.")
         return self._templates[name]
 
     def status(self) -> dict[str, Any]:
@@ -109,6 +112,7 @@ class _Tools:
 
 
 def _supervise(supervisor: Supervisor) -> None:
+    """Runs the queue for ever, and starts again after an error in the store."""
     while True:
         try:
             supervisor.work(forever=True)
@@ -118,9 +122,10 @@ def _supervise(supervisor: Supervisor) -> None:
 
 
 def serve(templates: dict[str, Template], supervisor: Supervisor | None) -> None:
+    """Serves the tools on standard input and output. A supervisor, if given, runs in a thread."""
     sdk = need("mcp.server.mcpserver", "sweeps", "The MCP server")
 
-    def plainly(tool: Callable[..., Any]) -> Callable[..., Any]:
+    def with_readable_errors(tool: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(tool)
         def call(**arguments: Any) -> Any:
             if arguments.get("job"):
@@ -134,7 +139,7 @@ def serve(templates: dict[str, Template], supervisor: Supervisor | None) -> None
 
     server, tools = sdk.MCPServer("eelo", log_level="WARNING"), _Tools(templates)
     for name in ("status", "launch", "kill", "results", "events", "log", "notes"):
-        server.add_tool(plainly(getattr(tools, name)))
+        server.add_tool(with_readable_errors(getattr(tools, name)))
     if supervisor:
         threading.Thread(target=_supervise, args=(supervisor,), daemon=True).start()
     server.run("stdio")

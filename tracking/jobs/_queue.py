@@ -36,39 +36,62 @@ _SCHEMA = (
 
 @dataclass(frozen=True)
 class Job:
-    """A job as it was when it was read. Times are ISO 8601, in UTC."""
+    """A job as it was when it was read. Times are ISO 8601, in UTC.
+
+    Attributes:
+        name: The UTC time of its submission, and a random part.
+        status: `fresh` (waiting), `active` (launched), `succeeded`, `failed`, `cancelled`, or
+            `lost` (vanished with no exit code).
+        command: The words that it runs, with the placeholders filled in.
+        params: Its params, by name.
+        description: Text to select it by, with the placeholders filled in.
+        template: The command's words as they were given.
+        cpus: How many cores it asks for.
+        gpus: How many GPUs it asks for.
+        cwd: The folder that it runs in. If it has an archive, this is relative to the archive.
+        archive: The name of its source archive in the store's `jobs/sources`, or None if it runs in
+            the folder that it was submitted from.
+        submitted: When it was queued.
+        attempt: The number of its newest attempt, from 1. It is 0 before the first launch.
+        started: When that attempt began, or None while the job is fresh or if it never ran.
+        ended: When that attempt ended, or None if no end was recorded, as for a lost job.
+        exit_code: The command's exit code, or minus the signal that ended it. None if it has none.
+        reason: Why it has its final status, such as `"exited with 1"`. Empty until it has one.
+        backend: `local` or `slurm`, or None before it is launched.
+        host: The machine that it ran on, or None before it is launched. While it is active on
+            Slurm, this is the supervisor's machine.
+        devices: The GPUs that a local supervisor gave it.
+        warnings: The kinds of warning that this attempt has brought: `diverged` or `silent`, or
+            `too big` while it waits for a bigger supervisor.
+    """
 
     name: str
     status: str
-    """fresh, active, succeeded, failed, cancelled or lost."""
     command: list[str] = field(default_factory=list)
-    """Its words, with the placeholders filled in."""
     params: dict[str, Any] = field(default_factory=dict)
     description: str = ""
     template: list[str] = field(default_factory=list)
-    """The words as they were given."""
     cpus: int = 1
     gpus: int = 0
     cwd: str = "."
-    """Within the archive, if it has one."""
     archive: str | None = None
     submitted: str | None = None
     attempt: int = 0
     started: str | None = None
     ended: str | None = None
     exit_code: int | None = None
-    """Negative for the signal that ended it."""
     reason: str = ""
     backend: str | None = None
-    """local or slurm."""
     host: str | None = None
     devices: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    """The kinds of warning that this attempt has brought."""
 
     @property
     def seconds(self) -> float | None:
-        """Wall time, so far if it is active."""
+        """The wall time of its newest attempt in seconds, or the time so far if it is active.
+
+        It is None if the job has not started, or has finished with no recorded end.
+        """
         if self.started is None or (self.ended is None and self.status != "active"):
             return None
         began, ended = map(datetime.datetime.fromisoformat, (self.started, self.ended or now()))
@@ -76,18 +99,29 @@ class Job:
 
     @property
     def runs(self) -> list[str]:
-        """The runs that its newest attempt has made or written to by now, oldest first."""
+        """The names of the runs that its newest attempt has made or written to, oldest first.
+
+        They are read from the store on each access, and deleted runs are left out.
+        """
         return runs_of(home(), self)
 
 
 @dataclass(frozen=True)
 class Event:
+    """Something that happened in the queue.
+
+    Attributes:
+        id: A number that rises with each event. Give the last that you saw to `events` as `after`.
+        at: When it was recorded, as ISO 8601 in UTC.
+        job: The job's name, or `""` for a note about the whole queue.
+        kind: `submitted`, `started`, `retried`, `warning`, `note`, or a job's final status.
+        text: The details, such as the command, the warning or the reason for the status.
+    """
+
     id: int
-    """It rises with each event. Give the last that you saw as `after`."""
     at: str
     job: str
     kind: str
-    """submitted, started, a final status, retried, warning or note."""
     text: str
 
 
@@ -95,6 +129,7 @@ _FIELDS = {f.name for f in dataclasses.fields(Job)} - {"name", "status"}
 
 
 def home(*, create: bool = False) -> Path:
+    """Returns the store's `jobs` folder, which is what `folder` means throughout this package."""
     folder = layout.root(create=create) / layout.JOBS
     if create:
         folder.mkdir(exist_ok=True)
@@ -107,13 +142,13 @@ def stem(folder: Path, job: Job) -> Path:
 
 
 def runs_of(folder: Path, job: Job) -> list[str]:
-    """Returns the runs still there that its newest attempt made or wrote to, oldest first."""
+    """Returns the runs that a job's newest attempt made or wrote to, less any deleted since."""
     marked = disk.listdir(f"{stem(folder, job)}.runs")
     return [run for run in marked if (folder.parent / "runs" / run / layout.INFO).exists()]
 
 
 class Queue:
-    """One transaction."""
+    """Reads and changes the jobs and events, within one transaction."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -131,7 +166,7 @@ class Queue:
         return (self._job(*row) for row in self._db.execute(query, values))
 
     def wants_gpus(self) -> bool:
-        """Tells whether any of the next few fresh jobs does."""
+        """Tells whether any of the next few fresh jobs asks for a GPU."""
         return any(job.gpus for job in itertools.islice(self.jobs("fresh"), 20))
 
     def get(self, name: str) -> Job | None:
@@ -140,9 +175,9 @@ class Queue:
         return row and self._job(*row)
 
     def still_active(self, job: Job) -> Job | None:
-        """Returns a job that was read earlier as it is now, if that attempt is still going."""
-        held = self.get(job.name)
-        return held if held and (held.status, held.attempt) == ("active", job.attempt) else None
+        """Returns `job` as it is stored now, or None if that attempt is no longer active."""
+        new = self.get(job.name)
+        return new if new and (new.status, new.attempt) == ("active", job.attempt) else None
 
     def add(self, job: Job) -> None:
         about = json.dumps({key: value for key, value in vars(job).items() if key in _FIELDS})
@@ -150,26 +185,31 @@ class Queue:
         self._db.execute(query, (job.name, job.status, about))
 
     def change(self, job: Job, **changes: Any) -> Job:
-        """Fields that this release does not know stay as they are."""
+        """Stores changes to a job, and returns the changed job.
+
+        Any stored fields that this release does not know stay as they are.
+        """
         job = dataclasses.replace(job, **changes)
-        (held,) = self._db.execute("SELECT about FROM jobs WHERE name = ?", (job.name,)).fetchone()
-        about = json.loads(held) | {key: changes[key] for key in changes.keys() & _FIELDS}
+        (old,) = self._db.execute("SELECT about FROM jobs WHERE name = ?", (job.name,)).fetchone()
+        about = json.loads(old) | {key: changes[key] for key in changes.keys() & _FIELDS}
         query = "UPDATE jobs SET status = ?, about = ? WHERE name = ?"
         self._db.execute(query, (job.status, json.dumps(about), job.name))
         return job
 
     def finish(self, job: Job, status: str, reason: str, **changes: Any) -> Job:
+        """Gives a job its final status, and adds the event for that."""
         self.tell(job.name, status, reason)
         return self.change(job, status=status, reason=reason, **changes)
 
     def warn(self, job: Job, kind: str, text: str) -> Job:
-        """Gives each kind of warning once to an attempt."""
+        """Adds a warning event, unless the job's attempt has had that kind of warning already."""
         if kind in job.warnings:
             return job
         self.tell(job.name, "warning", text)
         return self.change(job, warnings=[*job.warnings, kind])
 
     def tell(self, name: str, kind: str, text: str) -> Event:
+        """Adds an event about the job called `name`."""
         row = (now(), name, kind, text.encode(errors="backslashreplace").decode())
         query = "INSERT INTO events (at, job, kind, text) VALUES (?, ?, ?, ?)"
         return Event(self._db.execute(query, row).lastrowid or 0, *row)
@@ -180,6 +220,7 @@ class Queue:
         return [Event(*row) for row in self._db.execute(query, (after, name, limit))]
 
     def cursor(self) -> int:
+        """Returns the newest event's id, or 0 if there are none."""
         return self._db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
 
 

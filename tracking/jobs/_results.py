@@ -1,4 +1,4 @@
-"""What finished jobs came to, and which of them no other beats."""
+"""Tabulates finished jobs' results, and finds their Pareto front."""
 
 from __future__ import annotations
 
@@ -27,20 +27,30 @@ def _measures(run: str, snapshots: dict[int, Any]) -> dict[str, Any]:
         with contextlib.suppress(DamagedError):
             if kind not in NO_LAST_VALUE and len(curve := stats.pandas(run, name, rule=None)):
                 found[name] = float((curve["μ"] if kind == "mean_std" else curve).iloc[-1])
-    for about in list(snapshots.values())[-1:]:
-        found |= {column: about[key] for column, key in _COUNTERS.items() if key in about}
-        rated = ratings.published(about)
+    for metadata in list(snapshots.values())[-1:]:
+        found |= {column: metadata[key] for column, key in _COUNTERS.items() if key in metadata}
+        rated = ratings.published(metadata)
         found |= {channel: rating["eelo"] for channel, rating in rated.items()}
         found[ratings.RULES] = next((r.get(ratings.RULES) for r in rated.values()), None)
     return found
 
 
 def results(description: str = "*") -> pd.DataFrame:
-    """Returns a row for each finished job: how it ended, its wall time, params and measures.
+    """Returns a table of finished jobs: how each ended, with its wall time, params and measures.
 
-    The measures are those of its newest run: `samples` and `flops` at the last snapshot, each
-    channel's last value, and `eelo`, which is the commonest eElo channel, in the game `rules`.
-    A param named like any of these is in `params.NAME`.
+    A job's measures come from its newest run. They are each channel's last value, and the last
+    snapshot's `samples`, `flops` and ratings. `eelo` repeats the eElo channel that most of the jobs
+    have, and `rules` is the game that the snapshot was rated in. Channels of the kinds `silent`,
+    `line`, `quantiles`, `rate`, `period`, `std` and `timeaverage` are left out.
+
+    Args:
+        description: A glob that a job's description or name must match.
+
+    Returns:
+        A row per finished job, oldest first, indexed by `job`. The columns are `status`,
+        `exit_code`, `seconds`, `description` and `run` (empty if it has none), then the params, and
+        then the measures. A param that is named like another column is in `params.NAME`, and a
+        channel that is named `job` or like one of the first five is in `stats.NAME`.
     """
     import pandas as pd
 
@@ -82,7 +92,7 @@ def goals(maximize: Measures, minimize: Measures) -> dict[str, int]:
 
 
 def scores(table: pd.DataFrame, signs: dict[str, int]) -> pd.DataFrame:
-    """Returns the measures so that more is better. Those of a job that did not succeed are NaN."""
+    """Returns the measures, signed so that more is better. A job that did not succeed has NaNs."""
     import pandas as pd
 
     for name in signs:
@@ -101,7 +111,10 @@ def scores(table: pd.DataFrame, signs: dict[str, int]) -> pd.DataFrame:
 
 
 def leagues(table: pd.DataFrame, signs: dict[str, int]) -> Any:
-    """Numbers the rows by the game that they are rated in, if a rating is among the measures."""
+    """Returns a number for each row, which is the same for rows whose measures can be compared.
+
+    If a rating is among the measures, each game has its own number. Otherwise all are 0.
+    """
     import pandas as pd
 
     rated = ratings.RULES in table and any(n == "eelo" or ratings.is_channel(n) for n in signs)
@@ -111,10 +124,34 @@ def leagues(table: pd.DataFrame, signs: dict[str, int]) -> Any:
 def pareto(
     table: pd.DataFrame, *, maximize: Measures = (), minimize: Measures = ()
 ) -> pd.DataFrame:
-    """Returns the rows that no other equals in every measure and beats in one, ties included.
+    """Returns the Pareto front of a table of results.
 
-    Rows that lack a measure, or whose `status` is not succeeded, are left out. Ratings compare only
-    within one game, so each of the table's `rules` has its own front.
+    A row is on the front unless another is at least as good in every measure and better in one, so
+    rows that tie all stay. Rows that lack a measure, or whose `status` is not `succeeded`, are left
+    out. Ratings compare only within one game, so if a measure is a rating, each of the table's
+    `rules` has its own front.
+
+    Args:
+        table: A table from `results`, or any other with the measures as columns.
+        maximize: The column or columns in which more is better.
+        minimize: The column or columns in which less is better.
+
+    Returns:
+        The table's rows that are on the front, with all their columns. Each game's rows are
+        together, with the best in the first measure first.
+
+    Raises:
+        TrackingError: No measure is named, or one is in both arguments, is not a column or is not
+            numeric.
+
+    Example:
+        ```python
+        import pandas as pd
+        from tracking import jobs
+
+        table = pd.DataFrame({"eelo": [1.0, 2.0, 1.5], "flops": [1e9, 1e10, 1e11]})
+        print(jobs.pareto(table, maximize="eelo", minimize="flops"))  # rows 1 and 0
+        ```
     """
     import numpy as np
 

@@ -26,7 +26,10 @@ _DEFAULTS = {"time": 24 * 60, "use_srun": False, "stderr_to_stdout": True}
 
 
 def _number(stem: Path) -> str | None:
-    """The copy that claimed the attempt is the one that counts."""
+    """Returns Slurm's id for an attempt, or None if none is recorded.
+
+    If Slurm was given the attempt twice, the id is that of the copy that claimed it.
+    """
     found = ((_attempts.read(stem, suffix) or {}).get("slurm") for suffix in ("started", "slurm"))
     return next(filter(None, found), None)
 
@@ -39,6 +42,8 @@ def withdraw(stem: Path) -> None:
 
 
 class Slurm:
+    """The backend that runs jobs on Slurm. `Local` documents the methods that they share."""
+
     name, pause = "slurm", 5.0
 
     def __init__(self, options: Mapping[str, Any], limit: int, grace: float) -> None:
@@ -58,13 +63,15 @@ class Slurm:
 
     @property
     def stalled(self) -> bool:
+        """Whether the last `squeue` failed."""
         return self._queued is None
 
     def owns(self, job: Job) -> bool:
         return job.backend == self.name
 
     def survey(self, folder: Path, active: list[Job], wanted: bool) -> None:
-        # Only a job that Slurm had been given before this listing can be missing from it.
+        """Asks `squeue` which jobs Slurm still has."""
+        # A job counts as missing from this listing only if Slurm had it before the listing began.
         given = (job for job in filter(self.owns, active) if _number(_queue.stem(folder, job)))
         self._surveyed, self._queued = {(job.name, job.attempt) for job in given}, None
         command = ["squeue", "--noheader", "--all", "--format=%i", f"--user={getpass.getuser()}"]

@@ -28,7 +28,10 @@ SOURCES = "sources"
 
 
 def _archived(folder: Path) -> tuple[str, str]:
-    """Stores the working tree once for all who submit it. Returns its name, and our place in it."""
+    """Archives the working tree under its digest, so that jobs with the same source share a file.
+
+    Returns the file's name, and the working directory's path within the archive.
+    """
     here, sources = Path.cwd(), folder / SOURCES
     sources.mkdir(exist_ok=True)
     with disk.scratch(sources) as draft:
@@ -45,6 +48,7 @@ def _archived(folder: Path) -> tuple[str, str]:
 def _drafts(
     command: Command, points: Iterable[Any], description: str, cpus: int, gpus: int
 ) -> list[Job]:
+    """Returns a checked job for each point's params, without queueing any."""
     if not isinstance(description, str):
         raise TrackingError(f"description must be text, not {description!r}.")
     words, secrets, drafts = _commands.words_of(command), redaction.known(), []
@@ -56,15 +60,16 @@ def _drafts(
     }
     for params in map(_commands.checked, points):
         name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{disk.token()[:10]}"
-        about = _commands.filled(description, params)
-        values = {"job": name, "description": about, **params}
+        label = _commands.filled(description, params)
+        values = {"job": name, "description": label, **params}
         filled = [_commands.filled(word, values) for word in words]
-        _commands.refuse_unfit([*filled, about], params, secrets)
-        drafts.append(Job(name, "fresh", filled, params, about, template=words, **shared))
+        _commands.refuse_unfit([*filled, label], params, secrets)
+        drafts.append(Job(name, "fresh", filled, params, label, template=words, **shared))
     return drafts
 
 
 def _with_source(drafts: list[Job], folder: Path) -> list[Job]:
+    """Archives the source, and returns the jobs changed to run in a copy of it."""
     name, inside = _archived(folder)
     return [dataclasses.replace(job, archive=name, cwd=inside) for job in drafts]
 
@@ -85,10 +90,33 @@ def submit(
     gpus: int = 0,
     archive: bool = False,
 ) -> str:
-    """Queues a command to run in this folder, and returns the job's name.
+    """Queues a command to run in the working directory. A `Supervisor` launches it.
 
-    `{name}` in its words or in `description` stands for a param, and all the params are in
-    $TRACKING_PARAMS as JSON. With `archive`, it runs in a copy of the source as it is now.
+    Args:
+        command: A list of words, or text to split as a shell would. No shell runs it. In a word,
+            `{name}` stands for a param, `{job}` for the job's name and `{description}` for its
+            description; `{{name}}` gives the braces themselves.
+        params: JSON values by name. The job also gets them all in `$TRACKING_PARAMS`, as JSON. None
+            means that it has none.
+        description: Text to select the job by. `{name}` stands for a param here too.
+        cpus: How many cores the job needs.
+        gpus: How many GPUs the job needs.
+        archive: Whether to run the job in its own copy of the source as it is now.
+
+    Returns:
+        The job's name.
+
+    Raises:
+        TrackingError: A placeholder has no param, or is in code that a shell would run; or the
+            command is text with a shell operator such as `|`; or something looks like a secret.
+
+    Example:
+        ```python
+        from tracking import jobs
+
+        name = jobs.submit("python train.py --lr {lr}", {"lr": 0.01}, "lr/{lr}")
+        print(jobs.job(name).command)  # ['python', 'train.py', '--lr', '0.01']
+        ```
     """
     drafts = _drafts(command, [params], description, cpus, gpus)
     folder = _queue.home(create=True)
@@ -98,6 +126,7 @@ def submit(
 
 
 def _canonical(value: Any) -> Any:
+    """Rewrites a value so that equal params give equal JSON: 1.0 as 1, and a tuple as a list."""
     if isinstance(value, dict):
         return {str(key): _canonical(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -106,7 +135,10 @@ def _canonical(value: Any) -> Any:
 
 
 def identity(params: Mapping[str, Any], keys: Iterable[str]) -> str:
-    """Is the same for params that agree in `keys`. 1 and 1.0 agree, and True and 1 do not."""
+    """Returns text that is equal for any two dicts of params that agree in `keys`.
+
+    1 and 1.0 agree, and True and 1 do not.
+    """
     chosen = {key: _canonical(params[key]) for key in keys if key in params}
     return json.dumps(chosen, sort_keys=True, default=str)
 
@@ -115,7 +147,10 @@ _Holder = tuple[str, dict[str, Any], Job | None]
 
 
 def _holders(queue: _queue.Queue, runs: dict[str, dict[str, Any]]) -> list[_Holder]:
-    """Returns the description and params of each job and run that counts, and its job."""
+    """Returns `(description, params, job)` for each job and run, less the cancelled jobs' own.
+
+    These are the points that a sweep may skip. `job` is None for a run that no known job made.
+    """
     known = {job.name: job for job in queue.jobs()}
     found: list[_Holder] = [(job.description, job.params, job) for job in known.values()]
     for info in runs.values():
@@ -125,16 +160,27 @@ def _holders(queue: _queue.Queue, runs: dict[str, dict[str, Any]]) -> list[_Hold
 
 
 def acknowledged(description: str = "*") -> list[dict[str, Any]]:
-    """Returns the params of every job and run whose description matches, cancelled ones apart."""
+    """Returns the params that have been queued or run already.
+
+    Every job and run counts, except cancelled jobs and their runs. A run that a job made has the
+    job's params as well as its own.
+
+    Args:
+        description: A glob that a job's or run's description must match.
+
+    Returns:
+        Each distinct dict of params, once.
+    """
     folder = _queue.home()
     runs = catalog.scan(folder.parent / "runs")
     with _queue.opened(folder) as queue:
         holders = _holders(queue, runs)
-    found = (params for about, params, _ in holders if matches(about, description))
+    found = (params for label, params, _ in holders if matches(label, description))
     return list({identity(params, params): params for params in found}.values())
 
 
 def _points(grid: Any, most: int) -> list[Any]:
+    """Returns a grid's points as a list of dicts. A grid of over `most` points is refused."""
     if isinstance(grid, Mapping):
         lists = (v.tolist() if hasattr(v, "tolist") else v for v in grid.values())
         axes = [v if isinstance(v, list | tuple | range | set) else [v] for v in lists]
@@ -157,7 +203,10 @@ def _points(grid: Any, most: int) -> list[Any]:
 
 
 def _stands_for(old: Job | None, new: Job) -> bool:
-    """Tells whether a job, or with None a run, that is at the same point makes `new` needless."""
+    """Tells whether `old`, with the same description and params, makes `new` needless.
+
+    `old` is None for a run that no job made.
+    """
     if old is None:
         return bool(new.description)
     if old.status in ("failed", "lost"):  # a mended command or source has not been tried
@@ -166,16 +215,17 @@ def _stands_for(old: Job | None, new: Job) -> bool:
 
 
 def _missing(drafts: list[Job], holders: list[_Holder]) -> list[Job]:
+    """Returns the drafts that no earlier job, run or draft makes needless."""
     shapes = {tuple(sorted(job.params)) for job in drafts}
-    held: dict[tuple[Any, ...], list[Job | None]] = {}
-    for (about, params, job), keys in itertools.product(holders, shapes):
-        held.setdefault((about, keys, identity(params, keys)), []).append(job)
+    by_point: dict[tuple[Any, ...], list[Job | None]] = {}
+    for (description, params, job), keys in itertools.product(holders, shapes):
+        by_point.setdefault((description, keys, identity(params, keys)), []).append(job)
     missing = []
     for new in drafts:
         key = (new.description, tuple(sorted(new.params)), identity(new.params, new.params))
-        if not any(_stands_for(old, new) for old in held.get(key, [])):
+        if not any(_stands_for(old, new) for old in by_point.get(key, [])):
             missing.append(new)
-            held[key] = [new]
+            by_point[key] = [new]
     return missing
 
 
@@ -190,9 +240,40 @@ def sweep(
     max_points: int = MAX_POINTS,
     dry_run: bool = False,
 ) -> dict[str, dict[str, Any]]:
-    """Submits each point of a grid that `acknowledged` does not hold. Returns their params by job.
+    """Queues a job for each point of a grid that has not been queued or run.
 
-    `grid` is a dict of each param's values, or a list of points. The rest is as for `submit`.
+    A point is skipped if a job or run with the same description agrees with it in all the params
+    that the point gives; `acknowledged` lists those. A failed or lost job counts only while the
+    command and archive are unchanged. With no description, only jobs with the same command count.
+
+    Args:
+        command: The command, with `{name}` for each param, as for `submit`.
+        grid: A dict of each param's values, for every combination of them, or a list of points,
+            each a dict of params. In the first form, a lone value stands for a list of one.
+        description: Text that names the experiment. `{name}` in it stands for a param.
+        cpus: How many cores each job needs.
+        gpus: How many GPUs each job needs.
+        archive: Whether to run each job in its own copy of the source as it is now.
+        max_points: The most points that the grid may have.
+        dry_run: Whether only to say what is missing. Nothing is queued, so the names that come back
+            are not those of any job.
+
+    Returns:
+        The params of each new job, by the job's name.
+
+    Raises:
+        TrackingError: The grid has over `max_points` points or a param with no values, or `submit`
+            would refuse one of the jobs.
+
+    Example:
+        ```python
+        from tracking import jobs
+
+        command = "python train.py --width {width} --seed {seed}"
+        first = jobs.sweep(command, {"width": [16, 32], "seed": [1, 2]}, "widths")
+        second = jobs.sweep(command, {"width": [16, 32, 64], "seed": [1, 2]}, "widths")
+        print(len(first), len(second))  # 4 2
+        ```
     """
     drafts = _drafts(
         command,

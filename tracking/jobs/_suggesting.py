@@ -22,9 +22,15 @@ _TRIES = 50
 
 @dataclass(frozen=True)
 class Suggestion:
+    """A point to try next, from `suggest`.
+
+    Attributes:
+        params: A value for each param of the space.
+        source: `"model"` if earlier results led to it, or else `"random"`.
+    """
+
     params: dict[str, Any]
     source: str
-    """Either "model", if the results led to it, or "random"."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Axis:
 
     @classmethod
     def of(cls, name: str, given: Any) -> Axis:
+        """Reads one param's entry in a space: a list of choices, a lone value or a range."""
         if not isinstance(given, Mapping):
             values = list(given) if isinstance(given, list | tuple | range) else [given]
             if values:
@@ -54,10 +61,14 @@ class Axis:
 
     @property
     def whole(self) -> bool:
+        """Whether the range is of whole numbers."""
         return type(self.low) is type(self.high) is int
 
     def place(self, value: Any) -> float | None:
-        """Returns a value as the study has it, or None if it is outside."""
+        """Returns a value as Optuna sees it: its index among the choices, or itself in a range.
+
+        It returns None for a value that is not on this axis.
+        """
         if self.choices is not None:
             spelt = [_submitting.identity({"": item}, [""]) for item in (*self.choices, value)]
             return spelt.index(spelt[-1]) if spelt[-1] in spelt[:-1] else None
@@ -73,6 +84,7 @@ class Axis:
 
 
 def axes(space: Any) -> dict[str, Axis]:
+    """Checks a space, as `suggest` takes it, and returns an axis for each param."""
     if not isinstance(space, Mapping) or not space:
         raise TrackingError(
             'A space is a dict such as {"width": [16, 32], "lr": {"low": 0.0, "high": 1.0}}.'
@@ -83,6 +95,7 @@ def axes(space: Any) -> dict[str, Axis]:
 def _history(
     space: dict[str, Axis], description: str, signs: dict[str, int]
 ) -> list[tuple[Any, Any]]:
+    """Returns `(point, scores)` for each successful job in the space that has every measure."""
     table, known, found = _results.results(description), _control.jobs(None, description), []
     if signs and (table["status"] == "succeeded").any():
         if _results.leagues(table, signs).max() > 0:
@@ -105,10 +118,29 @@ def suggest(
     n: int = 3,
     seed: int | None = None,
 ) -> list[Suggestion]:
-    """Returns `n` points that have not been tried, or fewer if few are left. It launches nothing.
+    """Proposes params that have not been tried. It launches nothing.
 
-    In `space`, a param has a list of choices, or a range such as `{"low": 1e-4, "high": 0.1,
-    "log": True}`, which is of whole numbers if both ends are. The measures are `results`' columns.
+    The points come from Optuna's TPE sampler, given the results of the successful jobs that lie in
+    the space. They are random if there are fewer than three such results, if no measure is named,
+    or if the sampler only repeats what has been tried. It needs `pip install 'eelo[sweeps]'`.
+
+    Args:
+        space: For each param, a list of choices or a range such as
+            `{"low": 1e-4, "high": 0.1, "log": True}`. A range is of whole numbers if both its ends
+            are ints.
+        description: A glob of descriptions. It picks the jobs to learn from, and the jobs and runs
+            whose params count as tried.
+        maximize: The column or columns of `results` in which more is better.
+        minimize: The column or columns of `results` in which less is better.
+        n: How many points to propose.
+        seed: A seed that makes the points repeatable. None gives different ones on each call.
+
+    Returns:
+        `n` distinct suggestions, or fewer if few untried points are left.
+
+    Raises:
+        TrackingError: The space is invalid, the results lack a measure, or a measure is a rating
+            and the jobs were rated in different games.
     """
     optuna = need("optuna", "sweeps", "Suggesting")
     ranges, signs, n = (

@@ -1,4 +1,7 @@
-"""One idempotent tick reaps, checks and launches. Recovering from a crash is just another tick."""
+"""Runs the queue. Each tick records the jobs that ended, checks the active ones and launches more.
+
+A tick is idempotent, so recovering from a crash is just another tick.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,10 @@ def _has_exited(folder: Path, job: Job) -> bool:
 
 
 def _check(folder: Path, jobs: list[Job], silence: float) -> None:
-    """Reads outside the queue's lock, since runs can be big."""
+    """Adds the warnings that these jobs deserve, and clears `silent` from a job that has woken.
+
+    It reads the jobs' runs outside the queue's lock, since runs can be big.
+    """
     for job in jobs:
         found = _health.signs(folder, job, silence)
         woke = "silent" in job.warnings and "silent" not in found and not _has_exited(folder, job)
@@ -52,11 +58,23 @@ def collect(folder: Path) -> None:
 
 
 class Supervisor:
-    """Launches fresh jobs, oldest first. They run on if it stops, and several can share a queue.
+    """Launches fresh jobs, oldest first, on this machine or on Slurm.
 
-    Here it fills `cpus` cores and the devices in `gpus`, by default all of both. With `slurm`, a
-    dict of submitit's options, it keeps up to `limit` jobs in Slurm instead. A job is reported
-    after `silence` seconds with no output, and a cancelled one has `grace` seconds before SIGKILL.
+    Jobs run on if their supervisor stops, and several supervisors can share a queue.
+
+    Args:
+        cpus: How many of this machine's cores to fill. None means all that this process may use.
+        gpus: This machine's GPUs to fill, such as `[0, 1]`. A device that is listed twice takes two
+            jobs. None means all the visible ones.
+        slurm: Options for submitit's `SlurmExecutor`, such as `{"partition": "gpu"}`, to hand the
+            jobs to Slurm. `{}` uses the defaults, and None runs the jobs on this machine.
+        limit: The most jobs to keep in Slurm at once. It has no effect without `slurm`.
+        silence: The seconds for which a job may print and log nothing, before it gets a warning.
+        grace: The seconds that a cancelled job has between SIGTERM and SIGKILL.
+
+    Raises:
+        TrackingError: `slurm` is given with `cpus` or `gpus`, or has an unknown option, or Slurm or
+            submitit is not installed.
     """
 
     def __init__(
@@ -79,21 +97,25 @@ class Supervisor:
         self._folder, self._silence, self._checked = _queue.home(create=True), silence, -math.inf
 
     def _reap(self, queue: Queue) -> list[Job]:
-        """Deals with our jobs that are gone with no exit code, and returns all that are active."""
+        """Deals with this backend's jobs that are gone with no exit code. Returns all active jobs.
+
+        A job that never began is made fresh again, and any other is recorded as lost or cancelled.
+        """
         for job in filter(self._backend.owns, list(queue.jobs("active"))):
             stem = _queue.stem(self._folder, job)
-            # In this order: a wrapper writes its exit before it lets go of the lock.
+            # The lock is checked before `.exit`, which a wrapper writes before it lets go.
             if _attempts.locked(stem) or (fate := self._backend.fate(stem, job)) is None:
                 continue
             if _has_exited(self._folder, job):
                 continue
             if fate or _attempts.read(stem, "cancel") is not None:
                 _attempts.conclude(queue, self._folder, job, fate)
-            elif _wrapper.claim(str(stem)):  # so that a copy that Slurm did get runs nothing
+            elif _wrapper.claim(str(stem)):  # if Slurm did get this attempt, it will now not run
                 queue.change(job, status="fresh", started=None, devices=[])
         return list(queue.jobs("active"))
 
     def _claim(self, queue: Queue, job: Job, devices: list[str]) -> Job:
+        """Marks a fresh job as active, in a new attempt."""
         where = platform.node() if self._backend.name == "local" else "Slurm"
         queue.tell(
             job.name, "started", f"on {where}" + f", GPU {','.join(devices)}" * bool(devices)
@@ -110,7 +132,12 @@ class Supervisor:
         )
 
     def tick(self) -> int:
-        """Makes one pass, and returns how many of its jobs are active."""
+        """Makes one pass: records the jobs that ended, checks the active ones, and launches more.
+
+        Returns:
+            How many jobs are active on this machine, or in Slurm for a supervisor that uses it.
+            While Slurm does not answer it is one more, so that `work` keeps waiting.
+        """
         folder, backend = self._folder, self._backend
         collect(folder)
         with _queue.opened(folder) as queue:
@@ -119,7 +146,7 @@ class Supervisor:
         if time.monotonic() - self._checked > min(_HEALTH_SECONDS, self._silence / 4):
             _check(folder, active, self._silence)
             self._checked = time.monotonic()
-        with contextlib.ExitStack() as held:
+        with contextlib.ExitStack() as locks:
             launches = []
             with _queue.opened(folder, write=True) as queue:
                 active = self._reap(queue)
@@ -128,8 +155,8 @@ class Supervisor:
                         queue.warn(job, "too big", f"{place}, so it waits for a bigger supervisor")
                         continue
                     job = self._claim(queue, job, place)
-                    # Taken before the claim is committed, so no one can see it active and unheld.
-                    held.callback(os.close, lock := _attempts.lock(_queue.stem(folder, job)))
+                    # Locked before the commit, so the job is never seen active with a free lock.
+                    locks.callback(os.close, lock := _attempts.lock(_queue.stem(folder, job)))
                     launches.append((job, lock))
             for job, lock in launches:
                 try:
@@ -141,7 +168,13 @@ class Supervisor:
     def work(
         self, *, forever: bool = False, on_event: Callable[[Event], object] | None = None
     ) -> None:
-        """Ticks until there is nothing left that it can run, or `forever`."""
+        """Ticks until its jobs have ended, and there is nothing left that it can launch.
+
+        Args:
+            forever: Whether to go on waiting for new jobs instead of returning.
+            on_event: A function to call with each `Event` that the queue gains meanwhile, in order.
+                None reports nothing.
+        """
         with _queue.opened(self._folder) as queue:
             cursor = queue.cursor()
         while True:

@@ -15,6 +15,8 @@ from . import _commands, _suggesting
 
 @dataclass(frozen=True)
 class Template:
+    """One table of the templates file: a command, and the values that its params may take."""
+
     command: str | list[str]
     description: str
     space: dict[str, Any] = field(default_factory=dict)
@@ -34,11 +36,14 @@ class Template:
 
     @property
     def pattern(self) -> str:
-        """Matches the descriptions of its jobs."""
+        """A glob that matches the descriptions of this template's jobs."""
         return _commands.filled(self.description, dict.fromkeys(self.space, "*"))
 
     def point(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Returns params that lie in the space. One with a single choice may be left out."""
+        """Returns `params` after checking that they lie in the template's space.
+
+        A param that has a single choice may be left out, and is filled in.
+        """
         if strangers := params.keys() - self.space.keys():
             raise TrackingError(f"No param {strangers.pop()!r}; there are {list(self.space)}.")
         point = {}
@@ -55,6 +60,7 @@ class Template:
 
 
 def load(path: Path) -> dict[str, Template]:
+    """Reads a TOML file of templates, and returns them by name."""
     try:
         tables = tomllib.loads(decoding.read(path))
     except tomllib.TOMLDecodeError as error:

@@ -27,6 +27,7 @@ def now() -> str:
 
 
 def write(path: str, **fields: Any) -> None:
+    """Replaces a file atomically with `fields` as JSON."""
     with open(draft := f"{path}.{os.getpid()}.tmp", "w") as file:
         json.dump(fields, file)
         file.flush()
@@ -35,6 +36,7 @@ def write(path: str, **fields: Any) -> None:
 
 
 def read(path: str) -> dict[str, Any] | None:
+    """Returns a file's JSON: `{}` if the file is empty, and None if it is missing."""
     try:
         with open(path) as file:
             return json.loads(file.read() or "{}")
@@ -43,6 +45,7 @@ def read(path: str) -> dict[str, Any] | None:
 
 
 def claim(stem: str) -> bool:
+    """Makes an attempt's `.started` file, and tells whether this call was the one to make it."""
     try:
         os.close(os.open(f"{stem}.started", os.O_CREAT | os.O_EXCL, 0o666))
     except FileExistsError:
@@ -51,8 +54,9 @@ def claim(stem: str) -> bool:
 
 
 def _group_lives(leader: int) -> bool:
+    """Tells whether any process is left in the process group of `leader`."""
     with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:  # orphans come to us, and count until they are reaped
+        while os.waitpid(-1, os.WNOHANG)[0]:  # adopted orphans stay in the group until reaped
             continue
     try:
         os.killpg(leader, 0)
@@ -62,6 +66,7 @@ def _group_lives(leader: int) -> bool:
 
 
 def _end(process: subprocess.Popen[bytes], grace: float) -> None:
+    """Waits for a job's process group to go, sending SIGTERM, and after `grace` seconds SIGKILL."""
     deadline, sent = time.monotonic() + grace, None
     while process.poll() is None or _group_lives(process.pid):
         number = signal.SIGTERM if sent is None or time.monotonic() < deadline else signal.SIGKILL
@@ -72,8 +77,9 @@ def _end(process: subprocess.Popen[bytes], grace: float) -> None:
 
 
 def _attend(
-    stem: str, spec: dict[str, Any], about: dict[str, Any], lock: int | None
+    stem: str, spec: dict[str, Any], start: dict[str, Any], lock: int | None
 ) -> dict[str, Any]:
+    """Runs the command in `spec` until it ends or is stopped, and returns the fields of `.exit`."""
     signalled: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda caught, _: signalled.append(caught))
@@ -101,7 +107,7 @@ def _attend(
     except (OSError, ValueError) as error:
         return {"reason": f"could not start: {error}"}
     try:
-        write(f"{stem}.started", **about, group=process.pid)
+        write(f"{stem}.started", **start, group=process.pid)
         while process.poll() is None and not signalled and not os.path.exists(f"{stem}.cancel"):
             time.sleep(_POLL_SECONDS)
         cancelled = process.returncode is None and os.path.exists(f"{stem}.cancel")
@@ -112,14 +118,19 @@ def _attend(
 
 
 def attend(stem: str, lock: int | None = None) -> None:
-    about = {"started": now(), "host": os.uname().nodename, "wrapper": os.getpid()}
-    about["slurm"] = os.environ.get("SLURM_JOB_ID")
-    write(f"{stem}.started", **about)
-    ending = _attend(stem, read(f"{stem}.json") or {}, about, lock)
+    """Runs an attempt that has been claimed, and records its start and its end.
+
+    `lock` is the descriptor of the attempt's lock, or None on Slurm.
+    """
+    start = {"started": now(), "host": os.uname().nodename, "wrapper": os.getpid()}
+    start["slurm"] = os.environ.get("SLURM_JOB_ID")
+    write(f"{stem}.started", **start)
+    ending = _attend(stem, read(f"{stem}.json") or {}, start, lock)
     write(f"{stem}.exit", **ending, ended=now())
 
 
 def on_slurm(stem: str) -> None:
+    """Runs an attempt on a Slurm node, unless it has been claimed already."""
     if claim(stem):
         attend(stem)
 

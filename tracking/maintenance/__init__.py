@@ -1,4 +1,4 @@
-"""Work on a whole store."""
+"""Checks a store for damage, and merges another store into it."""
 
 from ._checking import Damage, check
 from ._merging import Merged, merge

@@ -19,13 +19,19 @@ _Test = tuple[Path, Callable[[], object]]
 
 @dataclass(frozen=True)
 class Damage:
-    """One damaged file."""
+    """One damaged file.
+
+    Attributes:
+        path: The file, which may be missing.
+        problem: What is wrong with it.
+    """
 
     path: Path
     problem: str
 
 
 def _records_file(path: Path, n_fields: int) -> None:
+    """Raises DamagedError if a channel's file has any damaged records."""
     from ..stats import _records
 
     if damaged := _records.read_file(path, n_fields)[1]:
@@ -33,6 +39,7 @@ def _records_file(path: Path, n_fields: int) -> None:
 
 
 def _latest(path: Path) -> None:
+    """Raises DamagedError if the latest state is not a valid safetensors file."""
     import safetensors
 
     try:
@@ -42,6 +49,7 @@ def _latest(path: Path) -> None:
 
 
 def _tests(run: Path) -> Iterator[_Test]:
+    """Yields each file to check in a run, with a function that raises if the file is damaged."""
     from ..stats import _records
 
     yield run / layout.INFO, partial(catalog.read, run)
@@ -56,8 +64,8 @@ def _tests(run: Path) -> Iterator[_Test]:
     for path in sorted(run.glob("writers/*.resume")):
         yield path, partial(_records.read_rewind, path)
     for idx in snapshot_files.numbers(run, "json"):
-        about, data = snapshot_files.paths(run, idx)
-        yield about, partial(snapshot_files.read_metadata, run, idx)
+        json_path, data = snapshot_files.paths(run, idx)
+        yield json_path, partial(snapshot_files.read_metadata, run, idx)
         try:
             snapshot_files.read_metadata(run, idx)
         except (TrackingError, OSError):
@@ -73,9 +81,18 @@ def _tests(run: Path) -> Iterator[_Test]:
 
 
 def check(*runs: Selection) -> list[Damage]:
-    """Reads the given runs, or the whole store, and returns the damaged files. It changes nothing.
+    """Reads runs' files to find the damaged ones. It changes nothing.
 
-    What a kill leaves, a torn last record or an unfinished write, is no damage.
+    Snapshots are verified by checksum. Stats and the latest state have none, so damage to their
+    structure is found, but a changed value is not. What a kill leaves, a torn last record or an
+    unfinished write, does not count as damage.
+
+    Args:
+        *runs: Selections, as `runs.select` takes them. With none, it checks every run, and the
+            ledger and the job queue too.
+
+    Returns:
+        An entry for each damaged file, so an empty list if there are none.
     """
     root = layout.root()
     names = catalog.selected(root / "runs", runs) if runs else disk.listdir(root / "runs")

@@ -1,4 +1,7 @@
-"""Brings another store's runs and match results into this one. The other is only read."""
+"""Brings another store's runs and match results into this one. The other is only read.
+
+Throughout, `ours` belongs to this store, and `theirs` to the other.
+"""
 
 from __future__ import annotations
 
@@ -21,21 +24,26 @@ CONFLICTS = "conflicts"
 
 @dataclass
 class Merged:
-    """What a merge did."""
+    """What a merge did.
+
+    Attributes:
+        added: The names of the runs that were new to this store.
+        updated: The names of the runs that both stores had, and that gained something.
+        results: How many rows of match results the ledger gained.
+        conflicts: A message for each thing that had changed in both stores, which says where each
+            version now is.
+        problems: A message for each thing that could not be merged, which says why.
+    """
 
     added: list[str] = field(default_factory=list)
-    """The runs that were new."""
     updated: list[str] = field(default_factory=list)
-    """The runs that both stores had, and that gained something."""
     results: int = 0
-    """The new rows of match results."""
     conflicts: list[str] = field(default_factory=list)
-    """What had changed in both stores, and where each version now is."""
     problems: list[str] = field(default_factory=list)
-    """What could not be merged, and why."""
 
 
 def _copy(source: Path, target: Path) -> None:
+    """Copies a link as a link, or a file atomically and with its modification time."""
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_symlink():
         target.symlink_to(os.readlink(source))
@@ -58,7 +66,8 @@ def _files(folder: Path, within: Path = Path()) -> Iterator[Path]:
             yield within / name
 
 
-def _starts(path: Path, longer: Path) -> bool:
+def _is_prefix(path: Path, longer: Path) -> bool:
+    """Tells whether the file `longer` starts with all the bytes of `path`."""
     with open(path, "rb") as short, open(longer, "rb") as long:
         while block := short.read(1 << 20):
             if long.read(len(block)) != block:
@@ -69,19 +78,22 @@ def _starts(path: Path, longer: Path) -> bool:
 def _snapshots_of(
     run: Path, problems: list[str]
 ) -> dict[tuple[str, str], tuple[int, dict[str, Any]]]:
-    """Returns a run's snapshots by content and time, since two copies may use one number."""
+    """Returns each snapshot's number and metadata, thinned ones too, by its checksum and time.
+
+    The number cannot be the key, since two copies of a run may use one for different snapshots.
+    """
     found = {}
     for idx in snapshot_files.numbers(run, "json", "removed"):
         try:
-            about = snapshot_files.read_metadata(run, idx, removed_too=True)
-            found[about["_sha256"], about["_created"]] = idx, about
+            metadata = snapshot_files.read_metadata(run, idx, removed_too=True)
+            found[metadata["_sha256"], metadata["_created"]] = idx, metadata
         except TrackingError as error:
             problems.append(str(error))
     return found
 
 
 def _translated(theirs: Path, home: Path) -> dict[str, Any]:
-    """Returns their run's info, with the number that its parent's snapshot has in `home`."""
+    """Returns their run's info, with `parent_snapshot` as numbered in our runs folder, `home`."""
     info = catalog.read(theirs)
     if info.get("parent_snapshot") is not None and layout.is_name(info["parent"]):
         here = _snapshots_of(home / info["parent"], [])
@@ -99,14 +111,17 @@ class _RunMerge:
         self.changed = False
         self.conflicts: list[str] = []
         self.problems: list[str] = []
-        # Their copies of ratings. Ours are made afresh from the joint ledger, so none conflict.
+        # Their files of published ratings. These never conflict with ours, which are written
+        # afresh from the merged ledger.
         self._rating_files: set[Path] = set()
 
     def _take(self, name: Path, target: Path | None = None) -> None:
+        """Copies one of their files into our run."""
         _copy(self.theirs / name, self.ours / (target or name))
         self.changed = True
 
     def _set_aside(self, path: Path, name: Path) -> None:
+        """Keeps a copy of the version at `path` of the file `name`, in our run's `conflicts/`."""
         kept = self.ours / CONFLICTS / disk.sha256(path)[:12] / name
         if not kept.exists():
             _copy(path, kept)
@@ -114,6 +129,7 @@ class _RunMerge:
             self.conflicts.append(f"{self.ours / name} differed; the other version is {kept}")
 
     def _info(self) -> None:
+        """Adds the keys that only their info has. If any value differs, their file is set aside."""
         with disk.locked(self.ours, "info"):
             theirs, ours = _translated(self.theirs, self.ours.parent), catalog.read(self.ours)
             if any(repr(ours.get(key, value)) != repr(value) for key, value in theirs.items()):
@@ -123,7 +139,8 @@ class _RunMerge:
                 self.changed = True
 
     def _annotate(self, idx: int, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
-        # Where either copy spares a snapshot, it stays spared.
+        """Adds their metadata and ratings to a snapshot that both copies have."""
+        # A snapshot that either copy spares from thinning stays spared.
         gained = {k: theirs[k] for k in snapshot_files.SPARING if theirs.get(k) and not ours.get(k)}
         if (rated := ratings.combined(*map(ratings.stored, (ours, theirs)))) != ratings.stored(
             ours
@@ -135,6 +152,7 @@ class _RunMerge:
             self.changed = True
 
     def _snapshot(self, idx: int) -> None:
+        """Copies a snapshot that only they have, under a new number if ours has used `idx`."""
         source, used = (
             snapshot_files.paths(self.theirs, idx),
             snapshot_files.numbers(self.ours, "json", "removed"),
@@ -151,36 +169,42 @@ class _RunMerge:
                 f"Both copies of {self.ours.name} have a snapshot {idx}; "
                 f"the other's is now {number}"
             )
-        about, data = snapshot_files.paths(self.ours, number)
-        _copy(source[0], about.with_suffix(".pending"))
+        json_path, data = snapshot_files.paths(self.ours, number)
+        _copy(source[0], json_path.with_suffix(".pending"))
         _copy(source[1], data)
-        os.replace(about.with_suffix(".pending"), about)
+        os.replace(json_path.with_suffix(".pending"), json_path)
         self.changed = True
 
     def _snapshots(self) -> None:
         with disk.locked(self.ours, "snapshots"):
             known = _snapshots_of(self.ours, self.problems)
-            for key, (idx, about) in _snapshots_of(self.theirs, self.problems).items():
+            for key, (idx, meta) in _snapshots_of(self.theirs, self.problems).items():
                 self._rating_files |= {
                     _channel.published_file(self.theirs, channel, ratings.SOURCE)
-                    for channel in ratings.stored(about)
+                    for channel in ratings.stored(meta)
                 }
                 try:
-                    self._annotate(*known[key], about) if key in known else self._snapshot(idx)
+                    self._annotate(*known[key], meta) if key in known else self._snapshot(idx)
                 except TrackingError as error:
                     self.problems.append(str(error))
 
     def _writer(self, name: Path) -> None:
-        """Takes a writer's file, under the name that tells how it ended."""
+        """Copies a writer's file that we lack, or renames ours if only theirs shows its end."""
         running = self.ours / name.with_suffix(".running")
-        held = [n for n in disk.listdir(running.parent) if Path(n).stem == name.stem]
-        if not held:
+        ours = [n for n in disk.listdir(running.parent) if Path(n).stem == name.stem]
+        if not ours:
             self._take(name)
-        elif held == [running.name] and name.suffix != ".running":
+        elif ours == [running.name] and name.suffix != ".running":
             os.replace(running, self.ours / name)
             self.changed = True
 
     def _file(self, name: Path) -> None:
+        """Merges one file.
+
+        If both copies have an appended file, and one is the start of the other, the longer wins;
+        if they diverge, ours does. Of other files the newer wins. A loser that has anything of
+        its own is set aside.
+        """
         theirs, ours = self.theirs / name, self.ours / name
         if name.parts[0] == "stats" and not ours.parent.exists():
             with disk.scratch(self.ours) as draft:  # a channel appears whole, with its kind
@@ -198,9 +222,9 @@ class _RunMerge:
         ):
             return
         elif name.suffix in (".bin", ".log") and not name.name.startswith("published-"):
-            if _starts(ours, theirs):
+            if _is_prefix(ours, theirs):
                 self._take(name)
-            elif not _starts(theirs, ours):
+            elif not _is_prefix(theirs, ours):
                 self._set_aside(theirs, name)
         elif theirs.stat().st_mtime_ns > ours.stat().st_mtime_ns:
             self._set_aside(ours, name)
@@ -208,7 +232,9 @@ class _RunMerge:
         else:
             self._set_aside(theirs, name)
 
-    def _attempts(self) -> None:
+    def _report_divergence(self) -> None:
+        """Reports a conflict if each copy of the run has a main writer that the other lacks."""
+
         def writers(run: Path) -> set[str]:
             return {Path(name).stem for name in disk.listdir(run / "writers") if "-main-" in name}
 
@@ -220,11 +246,12 @@ class _RunMerge:
             )
 
     def _other_kind(self, name: Path) -> bool:
-        about = [run / name.parent / "channel.json" for run in (self.theirs, self.ours)]
-        return all(map(Path.exists, about)) and not filecmp.cmp(about[0], about[1], shallow=False)
+        """Tells whether the two copies declare this file's channel differently."""
+        paths = [run / name.parent / "channel.json" for run in (self.theirs, self.ours)]
+        return all(map(Path.exists, paths)) and not filecmp.cmp(paths[0], paths[1], shallow=False)
 
     def run(self) -> None:
-        self._attempts()
+        self._report_divergence()
         self._info()
         self._snapshots()
         for name in _files(self.theirs):
@@ -238,6 +265,7 @@ class _RunMerge:
 
 
 def _run(theirs: Path, ours: Path, report: Merged) -> None:
+    """Merges one of their runs. A run that is new to this store appears atomically."""
     info = _translated(theirs, ours.parent)
     if ours.exists():
         both = _RunMerge(theirs, ours)
@@ -256,6 +284,8 @@ def _run(theirs: Path, ours: Path, report: Merged) -> None:
 
 
 def _parents_first(folder: Path) -> list[str]:
+    """Returns the runs in a folder in order of creation, which puts parents before children."""
+
     def created(name: str) -> float:
         try:
             return catalog.created(catalog.read(folder / name)).timestamp()
@@ -270,8 +300,21 @@ def _parents_first(folder: Path) -> list[str]:
 def merge(other: str | os.PathLike[str]) -> Merged:
     """Adds another store's runs and match results to this one. Doing it again changes nothing.
 
-    A run that both hold gets the union of their stats, logs and snapshots. Nothing is lost: of a
-    file that both have changed, one version goes to the run's `conflicts/` folder.
+    A run that both stores hold gets the union of their stats, logs, snapshots and keys. If both
+    used one number for different snapshots, the other store's gets a new number. Nothing is lost:
+    of a file that both have changed, one version goes to the run's `conflicts/` folder.
+
+    The runs' ratings are then fitted again from the merged ledger. The job queue is not merged.
+
+    Args:
+        other: The other store's folder, which is only read.
+
+    Returns:
+        What was added, what conflicted, and what could not be merged.
+
+    Raises:
+        TrackingError: `other` is not a store, is this store, or has a newer format than this eelo
+            reads.
     """
     source = Path(other).expanduser()
     if not (source / layout.MARKER).exists() and not (source / "runs").is_dir():

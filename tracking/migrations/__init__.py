@@ -1,4 +1,7 @@
-"""Brings old experiments in, and tidies them. Each call can be killed and made again."""
+"""Imports old experiments into the store, and prunes unwanted runs.
+
+Each call can be killed and made again. docs/migrations.md is the guide.
+"""
 
 from ._jsonl import jsonl
 from ._pavlov import pavlov

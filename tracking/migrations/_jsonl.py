@@ -25,12 +25,14 @@ def _digest(lines: list[str]) -> str:
 
 
 def _write(run: Path, found: _metrics.Metrics, start: int) -> None:
+    """Replaces the run's imported records with those in `found`."""
     for name in found.points:
         folder = _channel.declare(run, name, "mean", 2).folder
         disk.write(folder / "published-jsonl.bin", found.packed(name, start))
 
 
 def _import(path: Path, name: str, description: str, zone: datetime.tzinfo, job: Importer) -> None:
+    """Imports one file as a new run, or adds the lines that it has gained since the last import."""
     found, report, place = _metrics.read(path.read_bytes(), zone), job.report, job.place(name)
     origin: dict[str, Any] = {
         "from": "jsonl",
@@ -40,13 +42,13 @@ def _import(path: Path, name: str, description: str, zone: datetime.tzinfo, job:
         "lines": len(found.lines),
         "sha256": _digest(found.lines),
     }
-    held = catalog.read(place) if place.exists() else None
-    earlier = held.get("_imported", {}) if held else {}
+    stored = catalog.read(place) if place.exists() else None
+    earlier = stored.get("_imported", {}) if stored else {}
     if earlier == origin:
         report.unchanged.append(name)
         return
     report.problems += [Problem(path, problem) for problem in found.problems]
-    if held is None:
+    if stored is None:
         if not (found.points or found.params):
             report.skipped[name] = f"{path} has no metrics yet"
             return
@@ -74,13 +76,13 @@ def _import(path: Path, name: str, description: str, zone: datetime.tzinfo, job:
     if earlier["timezone"] != origin["timezone"]:
         raise TrackingError(f"it was imported with the timezone {earlier['timezone']}; give that")
     if not report.dry_run:
-        _write(place, found, round(catalog.created(held).timestamp() * 1e6))
+        _write(place, found, round(catalog.created(stored).timestamp() * 1e6))
         known = _metrics.read("\n".join(found.lines[: earlier["lines"]]).encode(), zone).params
-        with runs.update(name) as about:  # last, so that a killed import is done again
-            about["params"] |= {
+        with runs.update(name) as run_info:  # last, so that a killed import is done again
+            run_info["params"] |= {
                 k: v for k, v in found.params.items() if k not in known or known[k] != v
             }
-            about["_imported"] = origin
+            run_info["_imported"] = origin
     report.changed.append(name)
 
 
@@ -91,9 +93,23 @@ def jsonl(
     dry_run: bool = False,
     progress: bool = True,
 ) -> Report:
-    """Imports each folder at or under `source` that holds a metrics.jsonl, as one run.
+    """Imports each folder that holds a `metrics.jsonl`, as one run.
 
-    A later import adds the lines that a file has gained. Timestamps with no zone are in `timezone`.
+    A `config` line gives the run's params, and each other number is a record in a `mean` channel. A
+    later import adds the lines that a file has gained, and refuses a file that was rewritten. A run
+    is known by its file's absolute path, so a folder that has moved is imported as another run.
+
+    Args:
+        source: A folder to search, at any depth, or one `metrics.jsonl`. It is only read.
+        timezone: The zone of timestamps that give none, such as `"Europe/London"`.
+        dry_run: Whether only to report what would be done.
+        progress: Whether to show progress.
+
+    Returns:
+        What became of each run. One that cannot be imported is in `failed`, and the rest go on.
+
+    Raises:
+        TrackingError: There is no `metrics.jsonl` at or under `source`, or the timezone is unknown.
     """
     given = Path(source).expanduser()
     root = source_folder(given.parent if given.name == _FILE and given.is_file() else given)

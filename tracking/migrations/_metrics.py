@@ -22,6 +22,8 @@ _WRAPPERS = ("metrics", "config", "params")
 
 @dataclass
 class Metrics:
+    """What a metrics.jsonl holds. Each of a channel's `points` is (microseconds, step, value)."""
+
     lines: list[str]
     """The complete lines that are not blank."""
     params: dict[str, Any] = field(default_factory=dict)
@@ -31,7 +33,11 @@ class Metrics:
     problems: list[str] = field(default_factory=list)
 
     def packed(self, name: str, start: int) -> bytes:
-        """Returns a channel as records of a mean. Points before any timestamp are at `start`."""
+        """Returns a channel's points as the packed records of a `mean`.
+
+        Elapsed times count from `start`, in microseconds since 1970. Points that come before any
+        timestamp are at `start`.
+        """
         rows = (
             (start + at if at < _ELAPSED else at, step, x, 1) for at, step, x in self.points[name]
         )
@@ -39,6 +45,7 @@ class Metrics:
 
 
 def _time(value: Any, zone: datetime.tzinfo, number: int) -> int:
+    """Returns the timestamp on line `number` in microseconds. Text with no zone is in `zone`."""
     try:
         if isinstance(value, str) and not re.fullmatch(r"[\d.]+", text := value.strip()):
             when = datetime.datetime.fromisoformat(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text))
@@ -55,11 +62,13 @@ def _time(value: Any, zone: datetime.tzinfo, number: int) -> int:
 
 
 def _take(entry: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    """Pops the first of `keys` that `entry` has. A missing, empty or NaN value gives None."""
     value = next((entry.pop(key) for key in keys if key in entry), None)
     return None if value == "" or value != value else value
 
 
 def _flat(entry: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields nested values under names such as `grad/norm`, less any outer key in _WRAPPERS."""
     for key, value in entry.items():
         if isinstance(value, dict):
             yield from _flat(value, "" if not prefix and key in _WRAPPERS else f"{prefix}{key}/")
@@ -68,13 +77,18 @@ def _flat(entry: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _channel_name(kind: str, key: str) -> str:
-    """Keeps a validation line's `loss` apart from training's, unless its name does already."""
+    """Returns the channel for a key on a line of type `kind`, such as `val/loss` for `loss`.
+
+    The key stays as it is on a training line, or if it names the type already, as `val_loss` does.
+    """
     words = re.split(r"[/_.-]", key)
     says_so = kind in words or (kind in _VALIDATION and not _VALIDATION.isdisjoint(words))
     return key if kind in ("", "train") or says_so else f"{kind}/{key}"
 
 
 class _Reader:
+    """Gathers a file's lines into `found`. A line with no timestamp keeps the last one seen."""
+
     def __init__(self, zone: datetime.tzinfo) -> None:
         self.zone, self.found = zone, Metrics([])
         self.at = 0

@@ -23,6 +23,7 @@ _COUNTERS = ("n_samples", "n_flops", "runtime")
 
 
 def _read_info(folder: Path) -> tuple[dict[str, Any], datetime.datetime]:
+    """Returns a pavlov run's info and the time of its creation."""
     try:
         theirs = json.loads(disk.read(folder / _INFO))
         created = moment("_created", theirs["_created"])
@@ -35,6 +36,7 @@ def _read_info(folder: Path) -> tuple[dict[str, Any], datetime.datetime]:
 
 
 def _launched_with(env: dict[str, str]) -> dict[str, Any]:
+    """Returns the params that jittens, boardlaw's job queue, put in a run's environment."""
     given = ast.literal_eval(env.get("JITTENS_PARAMS", "{}"))
     if not isinstance(given, dict):
         raise ValueError
@@ -42,6 +44,8 @@ def _launched_with(env: dict[str, str]) -> dict[str, Any]:
 
 
 class _Run:
+    """One pavlov run, as it is being imported. In its methods, `run` is the folder to write to."""
+
     def __init__(self, folder: Path, report: Report) -> None:
         self.folder, self.report = folder, report
         self.theirs, self.created = _read_info(folder)
@@ -58,6 +62,7 @@ class _Run:
         return sum(bool(_SNAPSHOT.fullmatch(n)) and (self.folder / n).exists() for n in self.files)
 
     def _checkpoint(self, path: Path, made: datetime.datetime, run: Path) -> None:
+        """Imports a snapshot or the latest state. One that will not load is only copied."""
         from .._store import tensor_files
         from . import _pavlov_files
 
@@ -77,6 +82,7 @@ class _Run:
         snapshot_files.save(run, state, counters, made, int(numbered[1]))
 
     def _convert(self, name: str, run: Path) -> str | None:
+        """Imports one file, by the form of its name. Returns what was lost, if a part was."""
         from . import _pavlov_files as convert
 
         path, entry = self.folder / name, self.files.get(name, {})
@@ -101,6 +107,7 @@ class _Run:
         return None
 
     def _info(self) -> dict[str, Any]:
+        """Returns the run's info in eelo's form, without secrets."""
         keys = {key: value for key, value in self.theirs.items() if key not in _THEIRS}
         try:
             launched = _launched_with(self.env)
@@ -133,6 +140,7 @@ class _Run:
         return redaction.scrubbed(info, self.secrets)
 
     def _take(self, name: str, run: Path, present: bool) -> None:
+        """Imports one file, and notes any fault in the report and in `incomplete`."""
         size = _size(self.folder / name) if present else None
         try:
             if size is None:
@@ -149,6 +157,7 @@ class _Run:
             self.incomplete[name] = size
 
     def take(self, run: Path, only: list[str] | None = None) -> None:
+        """Imports the run's files, or `only` those named."""
         paths = (path for path in self.folder.rglob("*") if path.is_file())
         present = {path.relative_to(self.folder).as_posix() for path in paths}
         for name in only or sorted({*self.files, *present} - {_INFO, "_lock"}):
@@ -156,6 +165,7 @@ class _Run:
                 self._take(name, run, name in present)
 
     def fill(self, run: Path) -> dict[str, Any]:
+        """Imports every file and returns the info, for `Importer.add`."""
         self.take(run)
         return self._info()
 
@@ -175,13 +185,14 @@ def _complete(folder: Path, job: Importer) -> None:
     with job.changing(name) as place:
         run.take(place, mended)
     if not job.report.dry_run:
-        with runs.update(name) as about:
+        with runs.update(name) as info:
             rest = {file: size for file, size in faulty.items() if file not in mended}
-            about["_imported"]["incomplete"] = rest | run.incomplete
+            info["_imported"]["incomplete"] = rest | run.incomplete
     job.report.changed.append(name)
 
 
 def _import(folder: Path, job: Importer, since: Any, before: Any, min_snapshots: int) -> None:
+    """Imports, completes or skips one folder of the pavlov root, and reports which."""
     name, report = folder.name, job.report
     if not (folder / _INFO).exists():
         report.problems.append(Problem(folder, f"it has no {_INFO}, so it is no run"))
@@ -206,9 +217,27 @@ def pavlov(
     dry_run: bool = False,
     progress: bool = True,
 ) -> Report:
-    """Imports the runs of a pavlov root, under their own names. The source is only read.
+    """Imports the runs of pavlov, boardlaw's tracker, under their own names.
 
-    It leaves out runs created before `since`, from `before` on, or with under `min_snapshots`.
+    Each run comes with its stats, logs, snapshots and source archive. A later import adds new runs,
+    and tries again any faulty file whose size has changed. A run that is in this store's trash is
+    skipped.
+
+    Args:
+        source: The pavlov root, which holds a folder for each run. It is only read.
+        since: Leave out runs created before this time: a date, a datetime, ISO text or Unix
+            seconds, in UTC if it has no zone. None sets no limit.
+        before: Leave out runs created at or after this time, given in the same way. None sets no
+            limit.
+        min_snapshots: Leave out runs with fewer snapshots than this.
+        dry_run: Whether only to report what would be done.
+        progress: Whether to show progress.
+
+    Returns:
+        What became of each run. One that cannot be imported is in `failed`, and the rest go on.
+
+    Raises:
+        TrackingError: `source` holds no pavlov runs, or the store is inside it.
     """
     root, limits = source_folder(source), (moment("since", since), moment("before", before))
     if layout.root().resolve().is_relative_to(root):

@@ -30,13 +30,13 @@ def _store_records(
 ) -> int:
     """Writes a file of records, and returns how many had no usable time."""
     micros = times.astype("M8[us]").astype(np.int64)
-    sound = (micros >= _channel.EARLIEST) & (micros <= _channel.LATEST)
+    valid = (micros >= _channel.EARLIEST) & (micros <= _channel.LATEST)
     rows = np.empty((len(times), 2 + len(values)), "<i8")
     rows[:, 0], rows[:, 1] = micros, _channel.NO_STEP
     rows.view("<f8")[:, 2:] = np.column_stack(values)
     folder = _channel.declare(run, name, kind, len(values)).folder
-    disk.write(folder / file, rows[sound].tobytes())
-    return int((~sound).sum())
+    disk.write(folder / file, rows[valid].tobytes())
+    return int((~valid).sum())
 
 
 def stats(path: Path, run: Path, name: str, kind: str, writer: str) -> str | None:
@@ -62,18 +62,20 @@ def stats(path: Path, run: Path, name: str, kind: str, writer: str) -> str | Non
 
 
 def line(path: Path, run: Path, name: str) -> None:
+    """Converts the .npz file of a `line` channel."""
     try:
-        with open(path, "rb") as file, np.load(file, allow_pickle=False) as held:
-            xs, ys, time = held["xs"], held["ys"], held["_time"]
+        with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
+            xs, ys, time = arrays["xs"], arrays["ys"], arrays["_time"]
     except (zipfile.BadZipFile, KeyError, EOFError, TypeError) as error:
         raise ValueError(f"it is damaged ({error})") from None
     _store_records(run, name, "line", np.full(len(xs), time), [xs, ys], "published-line.bin")
 
 
 def log(path: Path, run: Path, began: datetime.datetime, secrets: Sequence[str]) -> None:
-    """Dates a log's records, which have only the writer's local time of day.
+    """Converts a log, giving a UTC date and time to records that have only a local time of day.
 
-    The first is taken to be within minutes of when the file was made, which gives the zone.
+    The first record is taken to be within minutes of `began`, when the file was made, which gives
+    the writer's time zone.
     """
     text = decoding.decode(path.read_bytes())
     lines: list[str] = []
@@ -95,6 +97,7 @@ def log(path: Path, run: Path, began: datetime.datetime, secrets: Sequence[str])
 
 
 def checkpoint(path: Path) -> Any:
+    """Loads a torch checkpoint without running any code from it."""
     import torch
 
     try:
@@ -107,9 +110,9 @@ def checkpoint(path: Path) -> Any:
 
 def params_of(state: Any) -> dict[str, int]:
     """Returns the params that a boardlaw checkpoint shows by its shapes."""
-    held = state.get("agent") if isinstance(state, dict) else None
+    raw = state.get("agent") if isinstance(state, dict) else None
     agent = (
-        {str(key).partition(".")[2]: x for key, x in held.items()} if isinstance(held, dict) else {}
+        {str(key).partition(".")[2]: x for key, x in raw.items()} if isinstance(raw, dict) else {}
     )
     if getattr(agent.get("body.0.weight"), "ndim", 0) != 2:
         return {}
@@ -119,7 +122,7 @@ def params_of(state: Any) -> dict[str, int]:
 
 
 def source(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
-    """Copies a source archive: byte for byte, unless it holds secrets."""
+    """Copies a source archive byte for byte, or if it holds secrets, says what was left out."""
     if not any(source_trees.secret_in(e.name, e.read(), secrets) for e in archive._entries(path)):
         shutil.copyfile(path, run / archive._FILE)
         return None
@@ -128,7 +131,7 @@ def source(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
 
 
 def other(path: Path, target: Path, secrets: Sequence[str]) -> None:
-    """Copies a file as it is, without opening it as anything."""
+    """Copies a file without parsing it. One that holds a secret is refused."""
     if reason := source_trees.secret_in(path.name, data := path.read_bytes(), secrets):
         raise ValueError(f"left out: {reason}")
     target.parent.mkdir(parents=True, exist_ok=True)

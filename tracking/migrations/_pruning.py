@@ -18,19 +18,20 @@ if TYPE_CHECKING:
 
 
 def _measure(run: str, created: Any) -> tuple[float, int]:
-    """Returns the seconds from creation to the last record or snapshot, and the snapshots."""
+    """Returns a run's length in seconds, to its last record or snapshot, and its snapshot count."""
     from ..stats import _records
 
-    held = storage.snapshots(run)
+    saved = storage.snapshots(run)
     times = [
-        _values.microseconds(when) for when in (created, *(a["_created"] for a in held.values()))
+        _values.microseconds(when) for when in (created, *(a["_created"] for a in saved.values()))
     ]
     for channel in _channel.listing(catalog.run_folder(run)):
         times += _records.load(channel, superseded=True).times[-1:].tolist()
-    return (max(times) - times[0]) / 1e6, len(held)
+    return (max(times) - times[0]) / 1e6, len(saved)
 
 
 def _matching(table: pd.DataFrame, query: str) -> pd.Series:
+    """Returns whether each run meets a query. A run that lacks a column in the query does not."""
     try:
         result = table.eval(query, local_dict={}, global_dict={})
     except Exception as error:  # pandas raises many kinds
@@ -62,10 +63,31 @@ def prune(
     dry_run: bool = False,
     progress: bool = True,
 ) -> Report:
-    """Finds the selected runs that meet every condition given. Only with `yes` do they go.
+    """Finds the runs that meet every condition given, and with `yes` moves them to the trash.
 
-    `query` is a pandas query on `runs.pandas()`, with the columns `seconds` and `snapshots` added.
-    Running runs, damaged runs and the ancestors of runs that stay are spared.
+    A condition that is None is not applied, and at least one must be given. Running runs, damaged
+    runs and the ancestors of runs that stay are spared. `runs.restore` brings a run back.
+
+    Args:
+        selection: The runs to consider: a selection, as `runs.select` takes it. The default is all.
+        before: Pick runs created before this time: a date, a datetime, ISO text or Unix seconds, in
+            UTC if it has no zone.
+        shorter_than: Pick runs whose last record or snapshot came sooner than this after their
+            creation: text such as `"10min"`, a timedelta or a number of seconds.
+        fewer_snapshots_than: Pick runs with fewer snapshots than this.
+        query: Pick runs by a pandas query on `runs.pandas()`, with the columns `seconds` (the run's
+            length) and `snapshots` (their count) added. It never picks a run that lacks a column it
+            uses, unless it asks for that, as `lr.isna()` does.
+        yes: Whether to move the runs. Without it, they are only reported.
+        dry_run: Whether only to report them, even with `yes`.
+        progress: Whether to show progress.
+
+    Returns:
+        A report with the runs that were moved, or would be, in `changed`, and the spared ones in
+        `skipped`.
+
+    Raises:
+        TrackingError: No condition is given, or the query cannot be run.
     """
     from ..stats import _frames
 

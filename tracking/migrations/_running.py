@@ -1,4 +1,4 @@
-"""What every migration shares: its report, its progress, and runs that appear whole."""
+"""What the migrations share: their report, their progress bar, and adding a run atomically."""
 
 from __future__ import annotations
 
@@ -24,7 +24,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Problem:
-    """A file that was torn, missing or left out, in whole or in part."""
+    """A file that was torn, missing or left out, in whole or in part.
+
+    Attributes:
+        path: The file or folder. From `tags`, it is a path within the git tag's tree.
+        reason: What was wrong with it.
+    """
 
     path: Path
     reason: str
@@ -35,17 +40,22 @@ class Problem:
 
 @dataclass
 class Report:
-    """What a migration did, or in a dry run would do."""
+    """What a migration did, or in a dry run would do. Printing it gives a line of counts.
+
+    Attributes:
+        dry_run: Whether the store was left as it was.
+        changed: The names of the runs that were imported, updated or moved to the trash.
+        unchanged: The names of the runs that an earlier call had done already.
+        skipped: The runs that were left alone on purpose, with the reason for each.
+        failed: The runs that could not be done, with the reason for each.
+        problems: The files that were torn, missing or left out. These do not make a run fail.
+    """
 
     dry_run: bool = False
     changed: list[str] = field(default_factory=list)
-    """The runs that were imported, updated or moved."""
     unchanged: list[str] = field(default_factory=list)
-    """The runs that were done before."""
     skipped: dict[str, str] = field(default_factory=dict)
-    """The runs that were left alone on purpose, and why."""
     failed: dict[str, str] = field(default_factory=dict)
-    """The runs that could not be done, and why."""
     problems: list[Problem] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -57,12 +67,13 @@ class Report:
 
 
 def out_of_room(error: BaseException) -> bool:
-    """Tells the errors that must stop an import from those that belong to one file or run."""
+    """Tells whether the disk or memory is full, which must stop an import and not just one run."""
     full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     return full or isinstance(error, MemoryError)
 
 
 def each(items: Sequence[T], verb: str, progress: bool) -> Iterator[T]:
+    """Yields the items, and if `progress` is true shows a line such as "Imported 3/10 runs"."""
     meter = Meter()
     for i, item in enumerate([*items, None]):
         if progress and items:
@@ -72,7 +83,7 @@ def each(items: Sequence[T], verb: str, progress: bool) -> Iterator[T]:
 
 
 def moment(name: str, value: Any) -> datetime.datetime | None:
-    """Reads a date or a time, which is UTC if it has no zone."""
+    """Reads the argument called `name` as a datetime: UTC if it has no zone, and None for None."""
     if value is None:
         return None
     try:
@@ -96,9 +107,11 @@ class Importer:
         self.root, self.report, self._drafts = layout.root(), report, drafts
 
     def place(self, name: str) -> Path:
+        """Returns the folder that a run has, or will have, in the store."""
         return self.root / "runs" / name
 
     def was_deleted(self, name: str) -> bool:
+        """Tells whether a run is only in the trash, and if so reports it as skipped."""
         deleted = (self.root / "trash" / name).exists() and not self.place(name).exists()
         if deleted:
             self.report.skipped[name] = "it is in the trash"
@@ -106,7 +119,7 @@ class Importer:
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[None]:
-        """Lets one run fail while the others go on."""
+        """Reports an error in the block as this run's failure, so that the other runs go on."""
         try:
             yield
         except Exception as error:
@@ -135,6 +148,7 @@ class Importer:
 
 @contextmanager
 def importing(dry_run: bool) -> Iterator[Importer]:
+    """Yields an Importer with a folder for its drafts. A real import holds a lock meanwhile."""
     with ExitStack() as stack:
         if dry_run:
             drafts = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -14,6 +14,7 @@ from ._running import Problem, Report, each
 
 
 def _build(folder: Path, tag: Any, report: Report, run: str) -> None:
+    """Archives a git tag's tree in `folder`, and checks that the archive reads back."""
     try:
         entries = source_trees.commit_tree(tag.commit)
         made = archive._store_entries(
@@ -36,18 +37,29 @@ def tags(
     dry_run: bool = False,
     progress: bool = True,
 ) -> Report:
-    """Gives each run with a `tag` key an archive of the git tag `prefix + tag`, and drops the key.
+    """Replaces each run's `tag` key with a source archive of the git tag that it stands for.
 
-    The key goes only once the archive has been read back. The repository is only read.
+    A run that has an archive already keeps it. The key is dropped only once the archive has been
+    read back, and the git tag's name is then stored as `_tag`.
+
+    Args:
+        repo: Any folder in the git repository that has the tags. The repository is only read.
+        prefix: What comes before a run's `tag` in the name of the git tag.
+        dry_run: Whether only to report what would be done.
+        progress: Whether to show progress.
+
+    Returns:
+        What became of each run. One whose git tag is missing is in `failed`, and keeps its key.
+
+    Raises:
+        TrackingError: `repo` is not in a git repository.
     """
     repository = source_trees.repository(Path(repo).expanduser().absolute())
     if repository is None:
         raise TrackingError(f"{repo} is not in a git repository; name the one that has the tags.")
     report, home = Report(dry_run), layout.root() / "runs"
     found = catalog.scan(home)
-    report.unchanged = [
-        run for run, about in found.items() if "_tag" in about and "tag" not in about
-    ]
+    report.unchanged = [run for run, info in found.items() if "_tag" in info and "tag" not in info]
     with repository:
         known = {tag.name: tag for tag in repository.tags}
         for run in each([run for run in found if found[run].get("tag")], "Archived", progress):
@@ -66,8 +78,8 @@ def tags(
                 report.failed[run] = str(error)
                 continue
             if not dry_run:
-                with runs.update(run) as about:
-                    about.pop("tag", None)
-                    about["_tag"] = name
+                with runs.update(run) as info:
+                    info.pop("tag", None)
+                    info["_tag"] = name
             report.changed.append(run)
     return report

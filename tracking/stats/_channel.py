@@ -15,10 +15,11 @@ from .._support import disk
 
 MAX_NAME = 250
 MAX_FIELDS = 1001
-# These kinds have a value only over a stretch of records, or are not one number.
+# Kinds whose last value is left out of cards and job results: `silent` by design, and the others
+# because they are not one number, or have a value only over a stretch of records.
 NO_LAST_VALUE = ("silent", "line", "quantiles", "rate", "period", "std", "timeaverage")
 NO_STEP = -(2**63)
-# Microseconds since 1970, from 1900 to 2200. Random bytes are outside it, which shows damage.
+# Microseconds since 1970, from 1900 to 2200. A time outside this range is a sign of damage.
 EARLIEST, LATEST = -2_208_988_800_000_000, 7_258_118_400_000_000
 
 FIELDS: dict[str, tuple[str, ...]] = {
@@ -48,6 +49,7 @@ class Channel(NamedTuple):
 
 
 def fields_of(kind: str, count: int) -> tuple[str, ...]:
+    """Returns the names of a kind's values, after checking that a record may have `count`."""
     if kind == "quantiles":
         if not 2 <= count <= MAX_FIELDS:
             raise TrackingError(f"quantiles takes 2 to {MAX_FIELDS} values, not {count}.")
@@ -86,9 +88,9 @@ def published_file(run: Path, name: str, source: str) -> Path:
 def read(folder: Path) -> Channel:
     path = folder / "channel.json"
     try:
-        about = json.loads(disk.read(path))
-        fields = fields_of(about["kind"], len(about["fields"]))
-        return Channel(str(about["name"]), about["kind"], fields, folder)
+        header = json.loads(disk.read(path))
+        fields = fields_of(header["kind"], len(header["fields"]))
+        return Channel(str(header["name"]), header["kind"], fields, folder)
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise DamagedError(f"{path} is damaged or missing; restore it from a backup.") from None
 
@@ -99,6 +101,7 @@ def folders(run: Path) -> list[Path]:
 
 
 def listing(run: Path) -> list[Channel]:
+    """Returns a run's channels in order of name. A damaged one is skipped with a warning."""
     found = []
     for folder in folders(run):
         try:
@@ -109,15 +112,15 @@ def listing(run: Path) -> list[Channel]:
 
 
 def declare(run: Path, name: str, kind: str, count: int) -> Channel:
-    """Returns a channel, making it if need be. Of two that race, the first sets its kind."""
+    """Returns a channel, making it if need be. If two writers race, the first sets its kind."""
     folder = folder_of(run, name)
     fields = fields_of(kind, count)
     if not folder.exists():
         folder.parent.mkdir(exist_ok=True)
         with disk.scratch(folder.parent) as draft:
             draft.mkdir()
-            about = {"name": name, "kind": kind, "fields": fields}
-            disk.write(draft / "channel.json", json.dumps(about).encode() + b"\n")
+            header = {"name": name, "kind": kind, "fields": fields}
+            disk.write(draft / "channel.json", json.dumps(header).encode() + b"\n")
             try:
                 os.rename(draft, folder)
             except OSError:

@@ -21,6 +21,7 @@ _ALIASES = {"mu": "μ", "sigma": "σ", "mu-": "μ-", "mu+": "μ+", "\u00b5": "μ
 
 @functools.lru_cache(typed=True)
 def _microseconds(rule: Any) -> int:
+    """Returns the width of a bin by time. A bare number is seconds, and `"min"` is `"1min"`."""
     try:
         if isinstance(rule, str) and rule[:1].isalpha():
             rule = f"1{rule}"
@@ -35,6 +36,7 @@ def _microseconds(rule: Any) -> int:
 
 
 def _steps(rule: Any) -> int:
+    """Returns the width of a bin by step. The default rule, which is a time, means one step."""
     if rule == DEFAULT_RULE:
         return 1
     if isinstance(rule, numbers.Integral) and 1 <= int(rule) < 2**63:
@@ -43,6 +45,7 @@ def _steps(rule: Any) -> int:
 
 
 def _since_creation(channel: Channel, records: _records.Records) -> np.ndarray:
+    """Returns each record's time in microseconds since the run's creation."""
     created = catalog.created(catalog.read(channel.folder.parent.parent))
     return records.times - _values.microseconds(created)
 
@@ -52,6 +55,7 @@ def _time_index(microseconds: np.ndarray) -> pd.TimedeltaIndex:
 
 
 def _columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resampling.Columns]:
+    """Reads a channel, and returns its index and each field's values, in bins of `rule`."""
     if by not in ("time", "step"):
         raise TrackingError(f"by is 'time' or 'step', not {by!r}.")
     records = _records.load(channel)
@@ -79,6 +83,7 @@ def _columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resamplin
 
 
 def _field(channel: Channel, columns: _resampling.Columns, field: str | None) -> str:
+    """Returns the key in `columns` of the field that the user named."""
     key = _resampling.VALUE if field is None else _ALIASES.get(field, str(field))
     if key not in columns:
         fault = "has several fields" if field is None else f"has no field {field!r}"
@@ -87,6 +92,7 @@ def _field(channel: Channel, columns: _resampling.Columns, field: str | None) ->
 
 
 def curve(channel: Channel, field: str | None, rule: Any, by: str) -> pd.Series | pd.DataFrame:
+    """Does the work of `stats.pandas`."""
     index, columns = _columns(channel, rule, by)
     if field is None and len(columns) > 1:
         return pd.DataFrame(columns, index=index)
@@ -95,6 +101,7 @@ def curve(channel: Channel, field: str | None, rule: Any, by: str) -> pd.Series 
 
 
 def column(channel: Channel, field: str | None, rule: Any, by: str) -> tuple[pd.Index, np.ndarray]:
+    """Returns the index and values of one run's column in `stats.compare`."""
     index, columns = _columns(channel, rule, by)
     return index, columns[
         _field(channel, columns, "μ" if field is None and "μ" in columns else field)
@@ -102,6 +109,7 @@ def column(channel: Channel, field: str | None, rule: Any, by: str) -> tuple[pd.
 
 
 def table(channel: Channel, superseded: bool) -> pd.DataFrame:
+    """Does the work of `stats.records`."""
     records = _records.load(channel, superseded=superseded)
     return pd.DataFrame(
         {
@@ -114,7 +122,7 @@ def table(channel: Channel, superseded: bool) -> pd.DataFrame:
 
 
 def side_by_side(curves: dict[str, tuple[pd.Index, np.ndarray]]) -> pd.DataFrame:
-    """Joins curves on their sorted labels. Records that share a label each keep a row."""
+    """Joins runs' curves on their sorted times or steps. Records that share one each keep a row."""
     indices, columns = zip(*curves.values(), strict=True)
     runs, labels = pd.Index(list(curves), name="run"), [index.to_numpy() for index in indices]
     if all(np.array_equal(labels[0], other) for other in labels):

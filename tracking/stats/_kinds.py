@@ -1,7 +1,4 @@
-"""The logging calls, one for each kind of stat.
-
-Each takes `step=`, a whole number, and `at=`, a datetime, ISO text or Unix seconds (default: now).
-"""
+"""The logging calls, one for each kind of channel, and `replace` for derived records."""
 
 from __future__ import annotations
 
@@ -20,82 +17,201 @@ Time = datetime.datetime | str | float | None
 
 
 def last(name: str, x: Number, *, step: Step = None, at: Time = None) -> None:
-    """Logs a level. A bin shows its last value, which holds until the next."""
+    """Logs a level, such as a learning rate. A bin shows the last value logged by its end.
+
+    Args:
+        name: The channel's name.
+        x: The value.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("last", name, step, at, x)
 
 
 def silent(name: str, x: Number, *, step: Step = None, at: Time = None) -> None:
-    """Logs as `last` does, but is left out of summaries."""
+    """Logs a value as `last` does, in a channel that summaries such as `tracking show` leave out.
+
+    Args:
+        name: The channel's name.
+        x: The value.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("silent", name, step, at, x)
 
 
 def max(name: str, x: Number, *, step: Step = None, at: Time = None) -> None:
-    """Logs a value. A bin shows the largest."""
+    """Logs a value. A bin shows the largest.
+
+    Args:
+        name: The channel's name.
+        x: The value.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("max", name, step, at, x)
 
 
 def max_percent(name: str, x: Number, *, step: Step = None, at: Time = None) -> None:
-    """Logs a fraction as `max` does. Summaries show it as a percentage."""
+    """Logs a fraction as `max` does. `tracking show` prints it as a percentage.
+
+    Args:
+        name: The channel's name.
+        x: The fraction, where 1 is 100%.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("max_percent", name, step, at, x)
 
 
 def mean(
     name: str, total: Number, count: Number = 1, *, step: Step = None, at: Time = None
 ) -> None:
-    """Logs a value, or the total of `count` values. A bin shows their mean."""
+    """Logs a value, or the total of several. A bin shows their mean, Σ total / Σ count.
+
+    Args:
+        name: The channel's name.
+        total: The value, or the sum of `count` values.
+        count: How many values `total` is the sum of.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+
+    Example:
+        ```python
+        from tracking import runs, stats
+
+        run = runs.new_run()
+        with stats.to_run(run):
+            stats.mean("loss", 2.0, step=0)
+            stats.mean("loss", 3.0, count=3, step=0)  # three values that add up to 3
+        print(stats.pandas(run, "loss", by="step")[0])  # 1.25
+        ```
+    """
     record("mean", name, step, at, total, count)
 
 
 def mean_percent(
     name: str, total: Number, count: Number = 1, *, step: Step = None, at: Time = None
 ) -> None:
-    """Logs a fraction as `mean` does. Summaries show it as a percentage."""
+    """Logs a fraction as `mean` does. `tracking show` prints it as a percentage.
+
+    Args:
+        name: The channel's name.
+        total: The fraction, where 1 is 100%, or the sum of `count` fractions.
+        count: How many fractions `total` is the sum of.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("mean_percent", name, step, at, total, count)
 
 
 def std(name: str, x: Number, *, step: Step = None, at: Time = None) -> None:
-    """Logs a value. A bin shows the sample standard deviation."""
+    """Logs a value. A bin shows the sample standard deviation of its values.
+
+    Args:
+        name: The channel's name.
+        x: The value.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("std", name, step, at, x)
 
 
 def cumsum(name: str, total: Number = 1, *, step: Step = None, at: Time = None) -> None:
-    """Logs an increase. A bin shows the running total."""
+    """Logs an increase. A bin shows the running total.
+
+    Args:
+        name: The channel's name.
+        total: The amount to add.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("cumsum", name, step, at, total)
 
 
 def timeaverage(name: str, x: Number, *, step: Step = None, at: Time = None) -> None:
-    """Logs a value. A bin weighs each by the time since the record before it."""
+    """Logs a value. A bin shows the mean, weighting each by the time since the record before it.
+
+    Args:
+        name: The channel's name.
+        x: The value.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("timeaverage", name, step, at, x)
 
 
 def duty(name: str, duration: Number, *, step: Step = None, at: Time = None) -> None:
-    """Logs seconds spent on something. A bin shows the share of time that it took."""
+    """Logs time spent on an activity. A bin shows the fraction of its length that this took.
+
+    Read by time, the first bin is NaN, since it includes the run's start-up.
+
+    Args:
+        name: The channel's name.
+        duration: The time spent, in seconds.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("duty", name, step, at, duration)
 
 
 def maxrate(
     name: str, duration: Number, count: Number = 1, *, step: Step = None, at: Time = None
 ) -> None:
-    """Logs `count` things done in `duration` seconds. A bin shows things per busy second."""
+    """Logs work done and how long it took. A bin shows the rate while busy, Σ count / Σ duration.
+
+    Args:
+        name: The channel's name.
+        duration: The time that the work took, in seconds.
+        count: How many things were done in that time.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("maxrate", name, step, at, duration, count)
 
 
 def rate(name: str, count: Number = 1, *, step: Step = None, at: Time = None) -> None:
-    """Logs `count` events. A bin shows events per second."""
+    """Logs events. A bin shows events per second.
+
+    Args:
+        name: The channel's name.
+        count: How many events have happened since the last record.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("rate", name, step, at, count)
 
 
 def period(name: str, count: Number = 1, *, step: Step = None, at: Time = None) -> None:
-    """Logs `count` events. A bin shows seconds per event."""
+    """Logs events. A bin shows seconds per event.
+
+    Args:
+        name: The channel's name.
+        count: How many events have happened since the last record.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("period", name, step, at, count)
 
 
 def mean_std(name: str, mu: Number, sigma: Number, *, step: Step = None, at: Time = None) -> None:
-    """Logs an estimate and its standard error. A bin weighs each by 1/σ²."""
+    """Logs an estimate with its standard error. A bin weights each estimate by w = 1/σ².
+
+    A bin has four fields: `μ` = Σwμ / Σw, `σ` = 1 / √mean(w), and `μ-` and `μ+` at 2σ either side.
+    `σ` does not shrink as a bin fills, since successive estimates may not be independent.
+
+    Args:
+        name: The channel's name.
+        mu: The estimate.
+        sigma: Its standard error.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record("mean_std", name, step, at, mu, sigma)
 
 
 def _several(name: str, values: Any) -> list[Any]:
+    """Returns the values given for channel `name` as a list. Text and scalars are refused."""
     try:
         if not isinstance(values, str | bytes):
             return list(values)
@@ -105,14 +221,31 @@ def _several(name: str, values: Any) -> list[Any]:
 
 
 def quantiles(name: str, qs: Iterable[Number], *, step: Step = None, at: Time = None) -> None:
-    """Logs evenly spaced quantiles, from least to greatest. A bin shows the mean of each."""
+    """Logs evenly spaced quantiles. A bin shows the mean of each, in a field named by percentile.
+
+    Args:
+        name: The channel's name.
+        qs: From 2 to 1,001 quantiles, from the least value to the greatest. Five give the fields
+            `"0"`, `"25"`, `"50"`, `"75"` and `"100"`. Every record of a channel needs the same
+            number.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     record_any("quantiles", name, step, at, _several(name, qs))
 
 
 def line(
     name: str, xs: Iterable[Number], ys: Iterable[Number], *, step: Step = None, at: Time = None
 ) -> None:
-    """Logs ys against xs, in place of the channel's earlier line."""
+    """Logs a whole curve, in place of the channel's earlier one. It is read back without bins.
+
+    Args:
+        name: The channel's name.
+        xs: The points' x values.
+        ys: Their y values, one for each x.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+    """
     xs, ys = _several(name, xs), _several(name, ys)
     if len(xs) != len(ys):
         raise TrackingError(f"Channel {name!r} got {len(xs)} xs but {len(ys)} ys.")
@@ -131,7 +264,19 @@ def replace(
 ) -> None:
     """Stores derived records, such as ratings, in place of those that `source` stored before.
 
-    A row is (at, step, values). Logged records and other sources' stay, and so does the run's
-    status. A reader sees the old rows or the new ones, never a mixture.
+    It needs no `to_run` block. Logged records and other sources' records stay, and so does the
+    run's status. A reader sees the old rows or the new ones, never a mixture.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        name: The channel's name.
+        kind: The channel's kind, which is the name of a logging call, such as `"mean_std"`.
+        rows: An `(at, step, values)` for each record. `at` and `step` are as for the logging calls,
+            and `values` has all of the kind's values, such as `(total, count)` for a mean. With no
+            rows, the source's records are removed.
+        source: A name for whatever derived the records: up to 40 of a-z, 0-9, `_` and `-`.
+
+    Raises:
+        TrackingError: The channel is of another kind, or a row does not suit the kind.
     """
     publish(catalog.writable(run), name, kind, source, rows)

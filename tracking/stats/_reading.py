@@ -21,21 +21,37 @@ def _find(run: str | int, name: str) -> _channel.Channel:
     folder = catalog.run_folder(run)
     place = _channel.folder_of(folder, name)
     if not place.exists():
-        held = [channel.name for channel in _channel.listing(folder)]
+        names = [channel.name for channel in _channel.listing(folder)]
         raise NotFoundError(
             f"Run {folder.name} has no channel {name!r}; it has "
-            f"{', '.join(map(repr, held[:20])) or 'none'}{' and more' if len(held) > 20 else ''}."
+            f"{', '.join(map(repr, names[:20])) or 'none'}{' and more' if len(names) > 20 else ''}."
         )
     return _channel.read(place)
 
 
 def exists(run: str | int, name: str) -> bool:
-    """Tells whether a run has a channel."""
+    """Tells whether a run has a channel.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        name: The channel's name.
+
+    Returns:
+        True if the run has a channel of exactly that name.
+    """
     return _channel.folder_of(catalog.run_folder(run), name).exists()
 
 
 def channels(run: str | int) -> dict[str, str]:
-    """Returns the kind of each of a run's channels, by name."""
+    """Lists a run's channels.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+
+    Returns:
+        Each channel's kind, such as `"mean"`, by its name, in order of name. A damaged channel is
+        left out, with a `DamageWarning`.
+    """
     return {channel.name: channel.kind for channel in _channel.listing(catalog.run_folder(run))}
 
 
@@ -47,11 +63,43 @@ def pandas(
     *,
     by: Literal["time", "step"] = "time",
 ) -> Any:
-    """Returns a channel in bins of `rule`, or with `rule=None` a row per record.
+    """Returns a channel's values, in bins of time or of steps.
 
-    It is a Series, or for `mean_std` and `quantiles` a DataFrame, unless `field` picks a column.
-    The index is the time since the run's creation. With `by="step"` it is the step, and `rule`
-    is a number of steps, by default 1.
+    The channel's kind decides what a bin shows. A `line` has no bins, and comes back as its ys,
+    indexed by `x`.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        name: The channel's name.
+        field: One column of a `mean_std` channel (`"μ"`, `"σ"`, `"μ-"` or `"μ+"`, also spelt with
+            `mu` and `sigma`), or of a `quantiles` channel (such as `"50"`). None gives them all.
+        rule: The width of a bin. By time, it is text such as `"5min"`, a timedelta or a number of
+            seconds. By step, it is a number of steps, and the default then means 1. None gives a
+            row per record.
+        by: `"time"` or `"step"`. By step, records that have no step are left out, and so are empty
+            bins.
+
+    Returns:
+        A Series, or a DataFrame for `mean_std` and `quantiles` unless `field` picks a column. The
+        index is `time`, a timedelta since the run's creation, or else `step`. A bin is labelled by
+        its start.
+
+    Raises:
+        NotFoundError: The run has no such channel, or the channel has no such field.
+        TrackingError: `rule` is invalid or makes over 10 million bins, or a channel that was logged
+            without steps is read by step.
+
+    Example:
+        ```python
+        from tracking import runs, stats
+
+        run = runs.new_run()
+        with stats.to_run(run):
+            for step in range(100):
+                stats.mean("loss", 1 / (step + 1), step=step)
+        print(stats.pandas(run, "loss", rule="10s"))
+        print(stats.pandas(run, "loss", rule=25, by="step"))  # steps 0, 25, 50 and 75
+        ```
     """
     from . import _frames
 
@@ -59,9 +107,21 @@ def pandas(
 
 
 def records(run: str | int, name: str, *, superseded: bool = False) -> pd.DataFrame:
-    """Returns a channel as it was logged: `at`, `step` and the kind's own fields.
+    """Returns a channel's records as they were logged.
 
-    `superseded=True` includes the records that resuming the run has hidden.
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        name: The channel's name.
+        superseded: Whether to include hidden records: those that resuming the run has hidden, and
+            ratings from training that a tournament has since replaced.
+
+    Returns:
+        A row per record in order of time, indexed by `time` since the run's creation. The columns
+        are `at` (UTC), `step` (NA if none was given) and the kind's own values, such as `total` and
+        `count` for a mean, or `μ` and `σ` for a `mean_std`.
+
+    Raises:
+        NotFoundError: The run has no such channel.
     """
     from . import _frames
 
@@ -76,10 +136,35 @@ def compare(
     *,
     by: Literal["time", "step"] = "time",
 ) -> pd.DataFrame:
-    """Returns one channel with a column per run; otherwise as `pandas`.
+    """Returns one channel of several runs, side by side.
 
-    `runs` is a selection, as `runs.select` takes it. A run that lacks the channel is
-    left out, with a warning. A `mean_std` channel shows μ unless `field` says otherwise.
+    A run that lacks the channel, or whose channel is damaged, is left out with a warning.
+
+    Args:
+        runs: A selection, as `runs.select` takes it.
+        name: The channel's name.
+        field: The field to show, as for `pandas`. None shows `μ` for a `mean_std` channel. A
+            `quantiles` channel needs one.
+        rule: The width of a bin, as for `pandas`. None gives a row per record.
+        by: `"time"` or `"step"`. Each run's time counts from its own creation.
+
+    Returns:
+        A column per run, named by the run, in the selection's order. The index is as for `pandas`,
+        and a run is NaN in any row that it lacks.
+
+    Raises:
+        NotFoundError: The selection matches no run, or none of its runs has the channel.
+
+    Example:
+        ```python
+        from tracking import runs, stats
+
+        for lr in (0.1, 0.01):
+            with stats.to_run(runs.new_run(description="lr-sweep", params={"lr": lr})):
+                for step in range(10):
+                    stats.mean("loss", (1 - lr) ** step, step=step)
+        print(stats.compare("lr-sweep", "loss", by="step"))
+        ```
     """
     from . import _frames
 

@@ -26,20 +26,24 @@ class Records(NamedTuple):
 
 
 def read_file(path: Path, n_fields: int) -> tuple[np.ndarray, int]:
-    """Returns a file's sound records as rows of int64, and the number of damaged ones."""
+    """Returns a file's intact records as rows of int64, and the number of damaged ones."""
     data = disk.read(path)
     width = 2 + n_fields
     rows = np.frombuffer(data, "<i8", len(data) // (8 * width) * width).reshape(-1, width)
     # All zeros is what a power cut leaves in the blocks that it never wrote.
-    sound = (rows[:, 0] >= EARLIEST) & (rows[:, 0] <= LATEST)
+    intact = (rows[:, 0] >= EARLIEST) & (rows[:, 0] <= LATEST)
     if not rows[:, 0].all():
-        sound &= rows.any(axis=1)
-    damaged = len(rows) - int(np.count_nonzero(sound))
-    return (rows[sound] if damaged else rows), damaged
+        intact &= rows.any(axis=1)
+    damaged = len(rows) - int(np.count_nonzero(intact))
+    return (rows[intact] if damaged else rows), damaged
 
 
 def read_rewind(path: Path) -> tuple[int, tuple[int, int]]:
-    """Returns an attempt, with the step it resumed from and the time up to which that holds."""
+    """Reads a `.resume` file, and returns `(attempt, (step, until))`.
+
+    The attempt resumed from `step`. That hides earlier attempts' records of later steps, if they
+    were logged no later than `until`, in microseconds since 1970.
+    """
     try:
         marker = json.loads(disk.read(path))
         return int(path.stem), (int(marker["step"]), int(marker["until"] or LATEST))
@@ -48,6 +52,7 @@ def read_rewind(path: Path) -> tuple[int, tuple[int, int]]:
 
 
 def _rewinds(run: Path) -> dict[int, tuple[int, int]]:
+    """Returns `(step, until)`, as `read_rewind` gives it, for each attempt that resumed the run."""
     found = []
     for name in disk.listdir(run / "writers"):
         if name.endswith(".resume"):
@@ -61,7 +66,10 @@ def _rewinds(run: Path) -> dict[int, tuple[int, int]]:
 def _standing(
     attempts: dict[int, np.ndarray], rewinds: dict[int, tuple[int, int]]
 ) -> list[np.ndarray]:
-    """Drops the records whose steps a later attempt logged again or rewound past."""
+    """Returns each attempt's rows, less those that a later attempt hides.
+
+    A later attempt hides a record by logging its step again, or by resuming from an earlier step.
+    """
     kept: list[np.ndarray] = []
     redone = np.empty(0, np.int64)
     for attempt in sorted(attempts, reverse=True):
@@ -78,7 +86,7 @@ def _standing(
 
 
 def _not_rated_since(logged: np.ndarray, channel: Channel) -> np.ndarray:
-    """Drops the ratings logged in training whose weights a tournament has rated as well."""
+    """Drops each rating logged in training that has the time or step of a tournament's rating."""
     path = published_file(channel.folder.parent.parent, channel.name, ratings.SOURCE)
     if not path.exists():
         return logged
@@ -87,6 +95,7 @@ def _not_rated_since(logged: np.ndarray, channel: Channel) -> np.ndarray:
 
 
 def load(channel: Channel, *, superseded: bool = False) -> Records:
+    """Reads all of a channel's files. Hidden records are left out, unless `superseded`."""
     logged: dict[int, list[np.ndarray]] = {}
     parts = [np.empty((0, 2 + len(channel.fields)), np.int64)]
     for name in disk.listdir(channel.folder):

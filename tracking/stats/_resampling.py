@@ -17,6 +17,8 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Bins:
+    """Which bin each record falls in, with sums and means per bin that skip NaNs."""
+
     labels: np.ndarray  # (bins,) each bin's first microsecond or step
     of: np.ndarray  # (records,) each record's bin
     seconds: np.ndarray  # (bins,) the time that each bin covers
@@ -27,7 +29,7 @@ class Bins:
         return np.bincount(self.of, np.where(np.isnan(x), 0, x), len(self.labels))
 
     def ratio(self, top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-        """Returns Σtop / Σbottom over the records that have both."""
+        """Returns each bin's Σtop / Σbottom, over the records in which neither is NaN."""
         both = ~(np.isnan(top) | np.isnan(bottom))
         return self.sum(np.where(both, top, 0)) / self.sum(np.where(both, bottom, 0))
 
@@ -36,11 +38,12 @@ class Bins:
 
 
 def _gaps(times: np.ndarray) -> np.ndarray:
+    """Returns the seconds since each record's predecessor, or for the first since the run began."""
     return np.diff(times, prepend=np.minimum(times[:1], 0)) / 1e6
 
 
 def time_bins(times: np.ndarray, width: int) -> Bins:
-    """Bins times, in order and in microseconds since the run's creation."""
+    """Bins records by time. `times` are sorted microseconds since the run's creation."""
     of = times // width
     first, last = (min(int(of[0]), 0), int(of[-1])) if len(of) else (0, -1)
     if last - first >= MAX_BINS:
@@ -50,7 +53,8 @@ def time_bins(times: np.ndarray, width: int) -> Bins:
         )
     seconds = np.full(last - first + 1, width / 1e6)
     if len(of):
-        # The last bin is only partly over. Its records tell of the time since the one before them.
+        # The last bin is only partly over, so its length runs to its last record: from the last
+        # record of the bin before, or from its own start if that bin is empty.
         earlier = int(np.searchsorted(of, last))
         since = times[earlier - 1] if earlier else last * width
         if since < (last - 1) * width:
@@ -68,6 +72,7 @@ def step_bins(times: np.ndarray, steps: np.ndarray, width: int) -> Bins:
 
 
 def _last(bins: Bins, x: np.ndarray) -> np.ndarray:
+    """Returns each bin's last value that is not NaN. An empty bin repeats the one before."""
     present = np.flatnonzero(~np.isnan(x))
     newest = np.full(len(bins.labels), -1)
     np.maximum.at(newest, bins.of[present], present)
@@ -115,29 +120,33 @@ _SAME_AS = {"silent": "last", "max_percent": "max", "mean_percent": "mean"}
 
 
 def _band(mu: np.ndarray, sigma: np.ndarray) -> Columns:
+    """Returns the four fields of a `mean_std` channel."""
     return {"μ": mu, "σ": sigma, "μ-": mu - 2 * sigma, "μ+": mu + 2 * sigma}
 
 
 def _percentiles(columns: list[np.ndarray]) -> Columns:
+    """Names evenly spaced quantiles by their percentiles, from "0" to "100"."""
     digits = 0 if len(columns) <= 101 else 1
     return {f"{100 * i / (len(columns) - 1):.{digits}f}": x for i, x in enumerate(columns)}
 
 
 @np.errstate(all="ignore")
 def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
+    """Returns each field's value per bin, given `values` of shape (records, fields)."""
     if kind == "quantiles":
         return _percentiles([bins.mean(x) for x in values.T])
     if kind == "mean_std":
         mu, sigma = values.T
         # The floor lets an exact value (σ = 0) outweigh the rest without making ∞/∞.
         weight = np.where(np.isnan(mu), np.nan, 1 / np.maximum(sigma**2, 1e-200))
-        spread = bins.mean(weight) ** -0.5
-        return _band(bins.ratio(weight * mu, weight), np.where(spread < 1e-90, 0, spread))
+        stderr = bins.mean(weight) ** -0.5
+        return _band(bins.ratio(weight * mu, weight), np.where(stderr < 1e-90, 0, stderr))
     return {VALUE: _BINNED[_SAME_AS.get(kind, kind)](bins, *values.T)}
 
 
 @np.errstate(all="ignore")
 def each(kind: str, values: np.ndarray) -> Columns:
+    """Returns each field's value per record, for reading without bins."""
     if kind == "quantiles":
         return _percentiles(list(values.T))
     if kind == "mean_std":

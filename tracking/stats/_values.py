@@ -25,6 +25,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def number(name: str, value: Any) -> float:
+    """Returns a Python, NumPy or torch scalar as a float. `name` is the channel's, for errors."""
     if type(value) is float:
         return value
     shape = getattr(value, "shape", None)
@@ -44,20 +45,24 @@ def number(name: str, value: Any) -> float:
 
 
 def step(value: Any) -> int:
+    """Returns a step as it is stored: an int, which is NO_STEP for None."""
     if value is None:
         return NO_STEP
     plain = value.tolist() if hasattr(value, "tolist") else value
     try:
-        whole = int(plain) if type(plain) is float and plain.is_integer() else operator.index(plain)
-        if NO_STEP < whole < 2**63:
-            return whole
+        count = int(plain) if type(plain) is float and plain.is_integer() else operator.index(plain)
+        if NO_STEP < count < 2**63:
+            return count
     except TypeError:
         pass
     raise TrackingError(f"A step is a whole number that fits 64 bits, not {value!r:.60}.")
 
 
 def microseconds(at: Any) -> int:
-    """Converts a datetime, ISO text or Unix seconds. A time with no zone is UTC; None is now."""
+    """Returns a datetime, ISO text or Unix seconds as microseconds since 1970.
+
+    A time with no zone is UTC, and None is now.
+    """
     if at is None:
         return time.time_ns() // 1000
     try:

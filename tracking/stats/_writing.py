@@ -47,11 +47,13 @@ class Writer:
         self.start_afresh()
 
     def start_afresh(self) -> None:
+        """Forgets the open files, so that a forked child writes to files of its own."""
         self.streams: dict[str, Stream] = {}
         self._files: dict[tuple[str, str, int], str] = {}
         self._guard = threading.Lock()
 
     def stream(self, name: str, kind: str, count: int) -> Stream:
+        """Returns the open file for a channel whose records have `count` values."""
         assert self.folder is not None
         stream = self.streams.get(name) if isinstance(name, str) else None
         if stream is not None and stream.kind == kind and stream.count == count:
@@ -61,7 +63,7 @@ class Writer:
                 folder = _channel.declare(self.folder, name, kind, count).folder
                 self._files[name, kind, count] = f"{folder}/{self.attempt:04d}-{disk.token()}.bin"
             if len(self.streams) >= MAX_OPEN:
-                # The newest goes: loops log their channels in turn, so the oldest is needed next.
+                # Closes the newest file: loops log channels in turn, so the oldest is needed next.
                 self.streams.popitem()
             stream = self.streams[name] = Stream(self._files[name, kind, count], kind, count)
         return stream
@@ -74,7 +76,10 @@ class Writer:
                 self.abandon(name, stream)
 
     def abandon(self, name: str, stream: Stream) -> None:
-        """Leaves a file that ends in part of a record, since nothing after it could be read."""
+        """Stops using a file after a short write, and raises the error for a full disk.
+
+        The file now ends in part of a record, so nothing appended to it could be read.
+        """
         with self._guard:
             self.streams.pop(name, None)
             self._files.pop((name, stream.kind, stream.count), None)
@@ -102,7 +107,7 @@ def current() -> Writer:
 
 
 def record(kind: str, name: str, step: Any, at: Any, x: Any, y: Any = 0, /) -> None:
-    """Logs a record of one or two values. A plain float on an open channel takes the short way."""
+    """Logs a record of one or two values. A plain float on an open channel takes a fast path."""
     try:
         writer: Any = _innermost.get()
         stream = writer.streams[name]
@@ -117,31 +122,33 @@ def record(kind: str, name: str, step: Any, at: Any, x: Any, y: Any = 0, /) -> N
             return
     except OSError:
         raise
-    except Exception:  # no open file, or a bad argument: the long way deals with both
+    except Exception:  # no open file, or a bad argument: record_any deals with both
         pass
     record_any(kind, name, step, at, (x, y)[: len(_channel.FIELDS[kind])])
 
 
 def record_any(kind: str, name: str, step: Any, at: Any, values: Sequence[Any]) -> None:
+    """Checks and logs a record of any values, or inside `defer` holds it back if it has tensors."""
     writer = current()
     when, step = _values.microseconds(at), _values.step(step)
     pending = _deferred.get()
     if pending is None or not any(map(_values.is_tensor, values)):
         writer.append(name, kind, when, step, [_values.number(name, v) for v in values])
         return
-    held = [
-        # A copy, so that a later change in place is not logged. It does not wait for the device.
+    copies = [
+        # A copy, so that a later change in place is not logged. Cloning does not wait for a GPU.
         v.detach().reshape(()).clone()
         if _values.is_tensor(v) and v.numel() == 1 and not v.is_complex()
         else _values.number(name, v)
         for v in values
     ]
     if writer.folder is not None:
-        writer.stream(name, kind, len(held))  # refuses a bad name or a second kind at the call
-        pending.append((writer, name, kind, when, step, held))
+        writer.stream(name, kind, len(copies))  # refuses a bad name or a second kind at the call
+        pending.append((writer, name, kind, when, step, copies))
 
 
 def _flush(pending: list[_Pending]) -> None:
+    """Writes deferred records, fetching their tensors in one transfer per device and dtype."""
     groups: dict[tuple[Any, Any], list[tuple[list[Any], int]]] = {}
     for *_, values in pending:
         for i, value in enumerate(values):
@@ -159,10 +166,11 @@ def _flush(pending: list[_Pending]) -> None:
 
 @contextmanager
 def defer() -> Iterator[None]:
-    """Holds back tensor values, and fetches them together when the block ends.
+    """Opens a `with` block that holds back logged tensors, and fetches them together at its end.
 
-    Reading a GPU tensor waits for the GPU, so this turns many waits into one. Records keep the
-    time of their call. Those held back are lost if the process is killed inside the block.
+    Reading a GPU tensor waits for the GPU, so this turns many waits into one. Records keep the time
+    of their call. A record with no tensor in it is written at once, and the records that are held
+    back are lost if the process is killed inside the block.
     """
     pending: list[_Pending] = []
     token = _deferred.set(pending)
@@ -177,11 +185,34 @@ def defer() -> Iterator[None]:
 def to_run(
     run: str | int | None, *, resume_step: int | None = None, helper: bool = False
 ) -> Iterator[None]:
-    """Sends the block's stats to `run`, which is running until the block ends. None discards them.
+    """Opens a `with` block whose stats are logged to a run.
 
-    A step that an earlier attempt at the run also logged shows only its new value. With
-    `resume_step`, all that earlier attempts logged after that step is hidden at once. A `helper`,
-    such as a script that adds an evaluation, hides nothing and leaves the run's status as it was.
+    The run's status is `running` until the block ends, and then `finished`, `failed` or `killed`.
+    Forked workers inherit the block, and a thread with no block of its own logs to the main
+    thread's run.
+
+    Blocks that overlap in time are one attempt at the run, and a block that finds the run idle
+    starts the next attempt. A step that an earlier attempt also logged shows only its new value.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1. None discards the
+            block's stats.
+        resume_step: The step that training resumes from. All that earlier attempts logged after
+            that step is hidden at once. None hides only the steps that are logged again.
+        helper: Whether the block only adds to the run, as a script that adds an evaluation does. A
+            helper joins the latest attempt, so it hides none of that attempt's records, and its end
+            leaves the run's status as it was.
+
+    Example:
+        ```python
+        from tracking import runs, stats
+
+        run = runs.new_run()
+        with stats.to_run(run):
+            stats.last("lr", 1e-3, step=0)
+            print(runs.status(run))  # running
+        print(runs.status(run))  # finished
+        ```
     """
     rewind = None if resume_step is None else _values.step(resume_step)
     folder = None if run is None else catalog.writable(run)
@@ -235,7 +266,7 @@ def _after_fork() -> None:
     for writer in _open:
         writer.start_afresh()
     if pending := _deferred.get():
-        pending.clear()  # the parent writes those
+        pending.clear()  # the parent process writes these records
     _deferred.set(None)
 
 
