@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test quick coverage lint docs notebooks bench gpu
 .PRECIOUS: .venv-%-peers/installed
 .NOTPARALLEL:
 
@@ -11,6 +11,20 @@ demo: .venv/installed
 
 test: .venv/installed-dev .venv-sunfish/installed
 	$(BIN)/python -m pytest
+
+quick: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/python -m pytest -q -m "not slow"
+
+coverage: .venv/installed-dev .venv-sunfish/installed
+	$(BIN)/python -m pytest --cov --cov-report=term-missing:skip-covered
+
+docs: .venv/installed-dev
+	$(BIN)/python scripts/write_reference.py build/docs
+
+notebooks: .venv/installed-dev
+	$(BIN)/python scripts/run_notebooks.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -30,7 +30,6 @@ from tracking import storage
 REAL = os.environ.get("TRITON_INTERPRET") != "1"
 DEVICE = torch.device("cuda", 0) if REAL else torch.device("cpu")
 assert torch.cuda.is_available() or not REAL, "These tests need a GPU, or TRITON_INTERPRET=1."
-needs_gpu = pytest.mark.skipif(not REAL, reason="the interpreter cannot show this")
 # The interpreter works out both sides of a `where` in NumPy, which warns of the unused side.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 
@@ -63,7 +62,7 @@ def stacked(world, models, settings, half=False, noise=None):
     return search(moved(world), seeds % len(models), settings, seeds, noise)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_devices_share_out_the_chunks(kernels):
     models = [network(Hex.initial(1, 7), 64, seed=i) for i in range(6)]
 
@@ -80,7 +79,7 @@ def test_devices_share_out_the_chunks(kernels):
     assert play([f"cuda:{i % torch.cuda.device_count()}" for i in range(2)]) == play(None)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_really_running_out_of_memory_changes_nothing(kernels):
     def play():
         agents = {i: SearchAgent(network(Hex.initial(1, 7, DEVICE), 64, seed=i)) for i in range(2)}
@@ -96,7 +95,7 @@ def test_really_running_out_of_memory_changes_nothing(kernels):
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("size", [9, 13, 19, 7])
 def test_a_full_pool_gives_the_same_moves_twice(size, kernels):
     """Tens of millions of solves, so that threads that seldom disagree would show."""
@@ -114,7 +113,7 @@ def test_a_full_pool_gives_the_same_moves_twice(size, kernels):
     assert torch.equal(first[:n], second[:n]) and (first.count_nonzero((1, 2)) == 4).all()
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("size", [9, 11, 13, 16, 19, 2, 5, 6, 8])
 def test_every_layout_of_the_kernels_agrees_with_the_cpu(size):
     world, seeds = positions(200, size), torch.arange(200) * 7 - 20
@@ -124,7 +123,7 @@ def test_every_layout_of_the_kernels_agrees_with_the_cpu(size):
     assert ((outcome.policy.cpu() - expected.policy).abs().amax(1) < 2e-3).sum() >= 190
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_a_search_never_waits_for_the_device():
     world, seeds = Hex.initial(1000, 7, DEVICE), torch.arange(1000, device=DEVICE)
@@ -259,13 +258,13 @@ def test_a_failed_self_check_warns_once_and_play_goes_on(fault, monkeypatch):
     assert torch.equal(decision.policy.cpu(), expected.policy)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_hex_keeps_the_contract(kernels):
     check_world(lambda n: Hex.initial(n, 5, "auto"))
     assert Hex.initial(1, 5, "auto").device == DEVICE
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_a_network_trained_here_is_as_strong_on_both_devices(kernels):
     run = arena.train(7, 64, 2, samples=4_000_000, seed=0, progress=False)
     agent = arena.common.agent(run, device=DEVICE)

@@ -1,6 +1,7 @@
-import importlib.util
 import json
 import os
+import re
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +11,7 @@ import torch
 TESTS = Path(__file__).parent.parent
 KERNELS = {"_step", "plant", "descend", "backup", "conclude", "forward"}
 SHARED_BYTES = {80: 163 * 1024, 90: 227 * 1024}  # the most that one program may have
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
 
 
 @pytest.mark.parametrize("interpret", ["1", "0"], ids=["interpreter", "gpu"])
@@ -18,8 +19,9 @@ def test_the_kernels(python, interpret):
     if interpret == "0" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     env = os.environ | {"TRITON_INTERPRET": interpret}
-    report = python("-m", "pytest", "-q", TESTS / "gpu_cases.py", env=env).stdout
-    assert " passed" in report.splitlines()[-1]
+    chosen = ["-m", "not gpu"] if interpret == "1" else []
+    report = python("-m", "pytest", "-q", *chosen, TESTS / "gpu_cases.py", env=env).stdout
+    assert re.fullmatch(r"\d+ passed(, \d+ deselected)? in .*", report.splitlines()[-1]), report
 
 
 @pytest.fixture
