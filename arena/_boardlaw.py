@@ -16,6 +16,7 @@ _HEADS = {"body.0": "intake", "policy.core": "policy", "value.core": "value"}
 
 
 def _name(key: str) -> str:
+    """Returns `FCModel`'s name for one of boardlaw's tensors."""
     layer, _, part = key.partition(".")[2].rpartition(".")
     if layer in _HEADS:
         return f"{_HEADS[layer]}.{part}"

@@ -20,6 +20,7 @@ def _centre(row: float, column: float) -> tuple[float, float]:
 
 
 def _points(cells: Iterable[tuple[int, int]], corners: Iterable[int]) -> str:
+    """Returns these corners of each cell's hexagon, as an SVG `points` attribute."""
     offsets = [_CORNERS[k] for k in corners]
     centres = (_centre(*cell) for cell in cells)
     return " ".join(f"{x + dx:.1f},{y + dy:.1f}" for x, y in centres for dx, dy in offsets)
@@ -37,6 +38,7 @@ def _stone(row: int, column: int, seat: int, number: int | None) -> str:
 
 
 def hex_board(size: int, stones: Iterable[Stone]) -> str:
+    """Returns the SVG of a board with these stones, its coloured sides and its coordinates."""
     line, last = range(size), size - 1
     sides = (
         (0, _points([(0, i) for i in line], (5, 0, 1))),

@@ -17,7 +17,11 @@ class IllegalMoveError(ArenaError):
 
 
 class NetworkError(ArenaError):
-    """A network gave NaN or infinity. `env` is the first game of the batch where it did."""
+    """A network gave NaN or infinity, as happens when its training has diverged.
+
+    Args:
+        env: The index of the first game in the batch where it did. It is kept as `.env`.
+    """
 
     def __init__(self, env: int) -> None:
         super().__init__(env)
@@ -31,7 +35,12 @@ class NetworkError(ArenaError):
 
 
 class AgentError(ArenaError):
-    """One agent of an evaluation failed. `name` is that agent's."""
+    """One agent of an evaluation failed: it could not be loaded, raised, or moved illegally.
+
+    Args:
+        name: The agent's name in the evaluation. It is kept as `.name`.
+        reason: What went wrong, in words. It is kept as `.reason`.
+    """
 
     def __init__(self, name: Hashable, reason: str) -> None:
         super().__init__(name, reason)

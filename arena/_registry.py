@@ -37,14 +37,72 @@ def _register(table: dict[str, Any], name: str, factory: Any) -> None:
 
 
 def register_game(name: str, factory: GameFactory) -> None:
-    """Lets `train`, `play` and `worlds` use a game: `factory(n_envs, boardsize, device)`."""
+    """Lets `arena.train`, `arena.play` and `worlds` use a game of your own by name.
+
+    A run stores only the name, so register the game in each program that loads the run.
+
+    Args:
+        name: What to give as `game=`. It replaces any game that was registered under that name.
+        factory: Called as `factory(n_envs, boardsize, device)`, it returns a world of `n_envs` new
+            games on a `torch.device`. `boardsize` is the run's param, or None if it has none.
+
+    Raises:
+        ArenaError: If the name is `hex`, which is built in.
+
+    Example:
+        ```python
+        import arena
+        from arena import common
+        from arena.worlds import Hex
+
+        def tiny_hex(n_envs, boardsize, device):
+            return Hex.initial(n_envs, 3, device)
+
+        common.register_game("tiny-hex", tiny_hex)
+        run = arena.train(game="tiny-hex", nodes=8, samples=1024, progress=False)
+        print(common.worlds(run, 1))
+        ```
+    """
     _register(_games, name, factory)
 
 
 def register_network(name: str, factory: NetworkFactory, *, version: int = 1) -> None:
-    """Lets `train`, `play` and `agent` use `factory(obs_shape, n_actions, width, depth)`.
+    """Lets `arena.train`, `arena.play` and `agent` use a network of your own by name.
 
-    Raise `version` when the same weights would play differently, so that they are played afresh.
+    A run stores only the name, so register the network in each program that loads the run.
+
+    Args:
+        name: What to give as `network=`. It replaces any network registered under that name.
+        factory: Called as `factory(obs_shape, n_actions, width, depth)`, it returns a module.
+            That takes (n, *obs_shape) observations, and returns (n, n_actions) logits and (n,)
+            values from -1 to 1 for the mover.
+        version: Part of each snapshot's identity in the ledger. Raise it when the same weights
+            would play differently, so that their games are played afresh.
+
+    Raises:
+        ArenaError: If the name is `fc` or `lm`, which are built in.
+
+    Example:
+        ```python
+        import math
+
+        import arena
+        import torch
+        from arena import common
+
+        class Linear(torch.nn.Module):
+            def __init__(self, obs_shape, n_actions, width, depth):
+                super().__init__()
+                self.layer = torch.nn.Linear(math.prod(obs_shape), n_actions + 1)
+
+            def forward(self, obs):
+                out = self.layer(obs.flatten(1))
+                return out[:, :-1], out[:, -1].tanh()
+
+        common.register_network("linear", Linear)
+        run = arena.train(boardsize=3, network="linear", nodes=8, samples=1024, progress=False)
+        print(common.agent(run))
+        ```
     """
     _register(_networks, name, factory)
     _versions[name] = version
@@ -64,7 +122,7 @@ def _openspiel(game: str, max_moves: int | None, n_envs: int, size: Any, device:
 
 
 def game_factory(params: Mapping[str, Any]) -> GameFactory:
-    """A name that is not registered is taken for one of OpenSpiel's."""
+    """Returns the factory of the params' game. An unregistered name is taken for OpenSpiel's."""
     name, max_moves = str(params.get("game", DEFAULT_GAME)), params.get("max_moves")
     if name not in _games:
         return functools.partial(_openspiel, name, max_moves)
@@ -74,7 +132,7 @@ def game_factory(params: Mapping[str, Any]) -> GameFactory:
 
 
 def entries_for(params: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
-    """Returns what another process must `adopt` to load a run with these params."""
+    """Returns the registry's entries that another process must `adopt` to load such a run."""
     game, network = params.get("game", DEFAULT_GAME), params.get("network", DEFAULT_NETWORK)
     if network != LANGUAGE:
         _look_up(_networks, "network", network)
@@ -87,6 +145,7 @@ def entries_for(params: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
 
 
 def adopt(registered: tuple[dict[str, Any], ...]) -> None:
+    """Registers the entries that `entries_for` returned in another process."""
     tables: tuple[dict[str, Any], ...] = (_games, _networks, _versions)
     for table, entries in zip(tables, registered, strict=True):
         table.update(entries)
@@ -97,6 +156,7 @@ def make_world(params: Mapping[str, Any], n_envs: int, device: str | torch.devic
 
 
 def make_network(params: Mapping[str, Any], world: World, state: Any = None) -> nn.Module:
+    """Builds the params' network, untrained. A checkpoint in `state` picks `FCModel`'s block."""
     factory = _look_up(_networks, "network", params.get("network", DEFAULT_NETWORK))
     sizes: tuple[Any, ...] = (
         tuple(world.obs_shape),

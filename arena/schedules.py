@@ -1,6 +1,8 @@
-"""Who plays whom. A schedule is a square table of each ordered pair's games, those played too.
+"""Schedules, which say who plays whom.
 
-The first mover is in the index. `evaluate` and `ChunkEvaluator` take one as `n_envs_per`.
+A schedule is a square table of the games that each ordered pair should have in all, counting those
+already played. The first mover is in the index. `arena.evaluate` and `arena.ChunkEvaluator` take
+one as `n_envs_per`.
 """
 
 from __future__ import annotations
@@ -24,7 +26,15 @@ def _index(names: Iterable[Hashable]) -> pd.Index:
 
 
 def round_robin(names: Iterable[Hashable], games: int) -> pd.DataFrame:
-    """Everyone plays everyone else `games` times from each seat."""
+    """Returns a schedule in which everyone plays everyone else.
+
+    Args:
+        names: The players' names.
+        games: The games for each ordered pair, so each pair plays that many from each seat.
+
+    Returns:
+        A square table of games by name, with the first mover in the index.
+    """
     index = _index(names)
     others = 1 - np.eye(len(index), dtype=np.int64)
     return pd.DataFrame(
@@ -35,7 +45,17 @@ def round_robin(names: Iterable[Hashable], games: int) -> pd.DataFrame:
 def gauntlet(
     challengers: Iterable[Hashable], opponents: Iterable[Hashable], games: int
 ) -> pd.DataFrame:
-    """Each challenger plays each opponent `games` times from each seat."""
+    """Returns a schedule in which each challenger plays each opponent, and no other pair meets.
+
+    Args:
+        challengers: The names of the players on one side.
+        opponents: The names of the players on the other side.
+        games: The games that each such pair plays from each seat.
+
+    Returns:
+        A square table of games by name, with the first mover in the index. The challengers come
+        first.
+    """
     sides = set(first := _index(challengers)), set(second := _index(opponents))
     table = round_robin([*first, *second], games)
     ours, theirs = (np.array([name in side for name in table.index], bool) for side in sides)
@@ -43,9 +63,18 @@ def gauntlet(
 
 
 def played(names: Iterable[Hashable], results: Results) -> pd.DataFrame:
-    """Returns the games that `results` holds among these names, as `evaluate` takes `games`."""
+    """Counts the games that each ordered pair has played.
+
+    Args:
+        names: The players' names. Games with any other player are left out.
+        results: A list of `arena.Result` or a table, as `arena.ratings.fit` takes it.
+
+    Returns:
+        A square table of games by name, with the first mover in the index. `arena.evaluate` takes
+        it as `games`.
+    """
     index, frame = _index(names), frame_of(results)
-    size = len(index) + 1  # the last row and column take strangers
+    size = len(index) + 1  # the last row and column take the players that are not named
     seats = numbered_players(frame, index)[0]
     first, second = np.where((seats < 0) | (seats >= size), size - 1, seats)
     counts = sum(frame[c].fillna(0) for c in ("wins1", "wins2", "draws") if c in frame)
@@ -62,12 +91,39 @@ def adaptive(
     weights: Mapping[Hashable, float] | None = None,
     n_openings: int = 1,
 ) -> pd.DataFrame:
-    """Adds `more` games to those in `results`, half from each seat, where they shrink errors most.
+    """Returns a schedule that adds games where they shrink the ratings' errors most.
 
-    It minimises the sum of the ratings' variances, counted from `anchor` or from their mean, and
-    times any `weights` (0 for a name left out). Call it again after playing, each time with about
-    a third as many games as there have been. A pair that only repeats itself gets no more, once it
-    has played from all `n_openings`; so fewer games may be added than were asked for.
+    It minimises the weighted sum of the ratings' variances. Call it again after playing, each time
+    for about a third as many games as there have been.
+
+    Args:
+        names: The players' names, at least two.
+        results: The games so far, as `arena.ratings.fit` takes them. It may be an empty list.
+        more: How many games to add, half from each seat.
+        anchor: The player that the ratings count from. With None, they count from their mean.
+        weights: How much each player's variance matters, by name, with 0 for a name left out.
+            Every player counts for at least 2% of the largest weight. None weighs all alike.
+        n_openings: The number of openings that pairs take in turn. A pair that only repeats itself
+            gets no more games once it has played them all, so fewer than `more` may be added.
+
+    Returns:
+        A square table of the games in `results` plus the new ones, with the first mover in the
+        index.
+
+    Raises:
+        ArenaError: If there are fewer than two names, the anchor is not among them, a weight is
+            negative, or all the weights are 0.
+
+    Example:
+        ```python
+        import pandas as pd
+        from arena import schedules
+
+        results = pd.DataFrame(
+            [("a", "b", 6, 4), ("b", "a", 5, 5)], columns=["player1", "player2", "wins1", "wins2"]
+        )
+        print(schedules.adaptive(["a", "b", "c"], results, more=40))
+        ```
     """
     results, index = frame_of(results), _index(names)
     everyone = list(index)

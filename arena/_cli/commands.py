@@ -23,7 +23,7 @@ _SELECTION = "Run names or descriptions, with * for anything: 'main/*'."
 
 
 @contextlib.contextmanager
-def _lasting() -> Iterator[None]:
+def _without_gc() -> Iterator[None]:
     """Keeps the garbage collector from searching the million objects that importing torch makes."""
     gc.disable()
     try:
@@ -34,6 +34,7 @@ def _lasting() -> Iterator[None]:
 
 
 def _optional(about: str, default: object = None) -> Any:
+    """Returns an option whose help shows the default that None stands for."""
     return Option(help=about + ("" if default is None else f"  [default: {default}]"))
 
 
@@ -160,7 +161,7 @@ def play(
 ) -> None:
     """Plays the games that the selected runs' snapshots lack, and publishes their ratings."""
     options = dict(locals())
-    with _lasting():
+    with _without_gc():
         from .. import tournament
 
     del options["style"]
@@ -198,6 +199,7 @@ def watch(
 
 
 def _column(holds: str) -> Any:
+    """Returns an option of `arena rate` that names a file's column."""
     return Option(help=f"The column of {holds}.", metavar="COLUMN")
 
 
@@ -243,6 +245,7 @@ Channel = Annotated[str | None, _optional("The eElo channel.", "the one most run
 
 
 def _selected(selection: list[str] | None) -> list[str | int]:
+    """Returns the command line's selection, which is every run if none is given."""
     return [console.run_named(text) for text in selection or ["*"]]
 
 

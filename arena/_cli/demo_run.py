@@ -38,6 +38,7 @@ def _trained(description: str, device: Any, samples: int, **params: Any) -> str:
 
 
 def _summary(table: pd.DataFrame, params: dict[str, dict[str, int]]) -> pd.DataFrame:
+    """Returns a row for each run, with the ratings of its first and last snapshots."""
     rows = []
     for run, about in params.items():
         rated = table[table.run == run].sort_values("snapshot")

@@ -20,6 +20,7 @@ from ..ratings.reading.text import tidy
 
 
 def _table(results: pd.DataFrame, anchor: str | None, first_move: bool, elo: bool) -> pd.DataFrame:
+    """Fits results, and returns the ratings with each player's bound and group."""
     fit = ratings.fit(results, anchor, first_move)
     table = fit.elo() if elo else fit.table.copy()
     table["bound"] = [fit.bounds.get(player, "") for player in table.index]
@@ -33,7 +34,7 @@ def _table(results: pd.DataFrame, anchor: str | None, first_move: bool, elo: boo
 
 
 def brief(table: pd.DataFrame) -> pd.DataFrame:
-    """Leaves out what a person need not read on every row."""
+    """Drops the columns that are the same on every row, for a table that a person will read."""
     same = ["first_move", "first_move_stderr", *(["group"] if table["group"].max() == 1 else [])]
     return table.drop(columns=same, errors="ignore")
 
@@ -41,11 +42,13 @@ def brief(table: pd.DataFrame) -> pd.DataFrame:
 def of_files(
     paths: Sequence[str], anchor: str | None, first_move: bool, elo: bool, **columns: Any
 ) -> pd.DataFrame:
+    """Returns the ratings of the results in files. `columns` are `ratings.read`'s keywords."""
     results = ratings.read(paths, **columns)
     return _table(results, anchor and tidy(anchor), first_move, elo)
 
 
 def of_ledger(anchor: str | None, first_move: bool, elo: bool) -> pd.DataFrame:
+    """Returns the ratings of each league in the ledger, or of each that `anchor` has played in."""
     ledger, tables = Ledger(), []
     names = stored_ratings.names(ledger)
     for rules in ledger.rules():

@@ -14,8 +14,8 @@ _passed: set[tuple[torch.device, Check]] = set()
 _failed: set[torch.device] = set()
 _lock = threading.RLock()
 
-# All threads share torch's random generators, which have no guard against it. Seeding uses them,
-# and so does capturing, replaying or freeing a CUDA graph, even one that draws nothing.
+# All threads share torch's random generators, so they must take turns with them. Seeding uses the
+# generators, and so does capturing, replaying or freeing a CUDA graph, even one that draws nothing.
 generators_lock = threading.RLock()
 
 
@@ -24,7 +24,10 @@ def has_kernels(device: torch.device) -> bool:
 
 
 def usable(device: torch.device, check: Check) -> bool:
-    """Runs `check` on first use. If it raises, warns once and rules the kernels out on `device`."""
+    """Tells whether the kernels may be used on `device`, and runs `check` the first time.
+
+    If the check raises, this warns once and rules out every kernel on that device.
+    """
     if not has_kernels(device):
         return False
     with _lock:

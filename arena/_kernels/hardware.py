@@ -8,7 +8,7 @@ from .._errors import ArenaError
 
 
 def resolve(device: str | torch.device) -> torch.device:
-    """Takes `cpu`, `cuda`, `cuda:1` or `auto`, which is the GPU if there is one."""
+    """Returns the device for `cpu`, `cuda`, `cuda:N`, or `auto`: the GPU if there is one."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:

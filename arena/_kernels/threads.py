@@ -27,11 +27,11 @@ _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _forked = (
     bool(multiprocessing.parent_process()) and multiprocessing.get_start_method(True) != "spawn"
 )
-_borrowed = False
+_borrowed = False  # whether a kernel has run on OpenMP's threads
 
 _POLL_SECONDS = 0.2
 _IDLE_SECONDS = 5.0
-# The share of the time that a thread spends queueing for a core, above which it has rivals.
+# If our threads queue for a core for over this share of the time, other programs want the cores.
 _CROWDED = 0.25
 _monitor: threading.Thread | None = None
 _last_work = 0.0
@@ -40,7 +40,7 @@ _last_work = 0.0
 def _after_fork() -> None:
     global _forked
     _forked = True
-    if _borrowed:  # torch's own operations would wait for them too
+    if _borrowed:  # torch's own operations would wait for the lost threads too
         torch.set_num_threads(1)
 
 
@@ -49,6 +49,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 @functools.cache
 def _openmp() -> Any:
+    """Returns `GOMP_parallel` from the OpenMP that torch loaded, or None if it has none."""
     try:
         parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
     except (OSError, AttributeError):
@@ -60,12 +61,13 @@ def _openmp() -> Any:
 
 @functools.cache
 def _pool(pid: int) -> ThreadPoolExecutor:
+    """Returns the threads to use where OpenMP's cannot be."""
     # By process, because a forked child inherits a pool but not its threads.
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="arena")
 
 
 def n_threads() -> int:
-    """Follows torch, so that `torch.set_num_threads` and OMP_NUM_THREADS govern the kernels too."""
+    """Returns torch's count, so `torch.set_num_threads` and OMP_NUM_THREADS govern kernels too."""
     return torch.get_num_threads()
 
 
@@ -90,7 +92,7 @@ def _stop_spinning_while_crowded() -> None:
     """Holds a team of sleeping OpenMP threads, which lasts until the calling thread ends.
 
     libgomp hardly spins while it has more threads than cores (see GOMP_SPINCOUNT in its manual).
-    That is the only way to tell it so once torch has loaded it and it has read the environment.
+    Nothing else can stop the spinning once torch has loaded libgomp, which reads its settings once.
     """
     while not _crowded():
         if time.monotonic() > _last_work + _IDLE_SECONDS:
@@ -132,7 +134,7 @@ def in_threads(work: Callable[[int], Any], count: int) -> list[Any]:
                 except IndexError:
                     return
                 results.append(work(i))
-        except BaseException as error:  # it cannot cross OpenMP's C frames
+        except BaseException as error:  # an exception cannot cross OpenMP's C frames
             errors.append(error)
 
     if _openmp() and not _forked:

@@ -12,9 +12,9 @@ from .tables import Ledger
 
 
 class Fitter:
-    """Fits one game's results, and fits them again only once there are more.
+    """Fits one league's results, and fits them again only once there are more.
 
-    `anchor` is a player's id. `names` are those to use for some ids, in place of the ledger's own.
+    `anchor` is a player's id. `names` maps some ids to names to use in place of the ledger's own.
     """
 
     def __init__(self, ledger: Ledger, rules: str, anchor: str, names: Mapping[str, str]) -> None:
@@ -34,7 +34,7 @@ class Fitter:
         return self._fitted[1]
 
     def ratings(self) -> dict[str, dict[str, Any]]:
-        """Returns eelo, stderr, games and bound, by id, for those whom games tie to the anchor."""
+        """Returns eelo, stderr, games and bound, by id, for each player tied to the anchor."""
         if (fit := self.fit()) is None:
             return {}
         rows: Any = fit.table.dropna().to_dict("index")

@@ -13,7 +13,7 @@ from .._errors import ArenaError, checked_int
 from .tables import BOOK_MARK, Ledger
 
 _GO_COLUMNS = "abcdefghjklmnopqrstuvwxyz"
-# Inline, so that it needs no ids and works in a notebook and in a page alike.
+# The slider's script. It is inline, so it needs no ids and works in a notebook and a page alike.
 _STEP = (
     "this.parentNode.querySelectorAll('.stone').forEach("
     "(stone, i) => stone.style.display = i < this.value ? '' : 'none');"
@@ -30,7 +30,7 @@ def _pgn_text(text: str) -> str:
 
 
 def _go_point(move: object, size: int) -> str:
-    """SGF counts rows from the top, and does not skip the letter i."""
+    """Returns a GTP move as an SGF point. SGF counts rows from the top, and has the letter i."""
     if (name := str(move)) == "pass":
         return ""
     return chr(97 + _GO_COLUMNS.index(name[0])) + chr(97 + size - int(name[1:]))
@@ -38,26 +38,43 @@ def _go_point(move: object, size: int) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Game:
-    """One game. In Jupyter it shows as a board, with a slider that steps through it."""
+    """One game, move by move, as `games` returns it.
+
+    In Jupyter a game of Hex shows as a board, with a slider that steps through it.
+
+    Attributes:
+        rules: The ledger's name for the game and its settings, such as `hex-7/v1`.
+        players: The players' names, by seat: the first moves first.
+        moves: Names such as `c3`, or actions if the world has no names.
+        winner: The winner's seat, or None for a draw.
+        forfeit: Why the loser gave the game up, or None if it did not.
+        opening: How many of the moves came from an opening book.
+    """
 
     rules: str
     players: tuple[str, str]
-    """By seat: the first moves first."""
     moves: tuple[str | int, ...]
-    """Names such as `c3`, or actions if the world has no names."""
     winner: int | None
-    """A seat, or None for a draw."""
     forfeit: str | None = None
-    """Why the loser gave it up, if it did."""
     opening: int = 0
-    """How many of the moves came from a book."""
 
     def _hex_size(self) -> int | None:
+        """Returns the side of the board, or None if the game is not Hex."""
         named = re.match(r"hex-(\d+)/", self.rules)
         return int(named[1]) if named else None
 
     def svg(self, moves: int | None = None) -> str:
-        """Returns a picture of the board after that many moves, by default all."""
+        """Draws the board of a game of Hex.
+
+        Args:
+            moves: How many of the moves to show. None shows them all.
+
+        Returns:
+            An SVG picture as text, with each stone numbered by its move.
+
+        Raises:
+            ArenaError: If the game is not Hex, or is shorter than `moves`.
+        """
         size, length = self._hex_size(), len(self.moves)
         if size is None:
             raise ArenaError(f"Cannot draw a game of {self.rules}; see its .moves.")
@@ -73,7 +90,11 @@ class Game:
         return _drawing.hex_board(size, stones)
 
     def sgf(self) -> str:
-        """Returns a game of Hex or Go as SGF."""
+        """Returns a game of Hex or Go as SGF text, in which Black moves first.
+
+        Raises:
+            ArenaError: If it is any other game.
+        """
         if go := re.match(r"openspiel/go\(board_size=(\d+),komi=([^,)]+)", self.rules):
             head, moves = (
                 f"GM[1]SZ[{go[1]}]KM[{go[2]}]",
@@ -91,7 +112,10 @@ class Game:
         return f"(;FF[4]{head}CA[UTF-8]PB[{black}]PW[{white}]RE[{result}]{note}\n{body})\n"
 
     def pgn(self) -> str:
-        """Returns it as PGN, in which White moves first. A game other than chess is a `Variant`."""
+        """Returns the game as PGN text, in which White moves first.
+
+        A game other than chess has a `Variant` tag. An opening's moves are commented `{book}`.
+        """
         result = {0: "1-0", 1: "0-1", None: "1/2-1/2"}[self.winner]
         tags = {"Event": self.rules, "Site": "?", "Date": "????.??.??", "Round": "-"}
         tags |= {"White": self.players[0], "Black": self.players[1], "Result": result}

@@ -36,7 +36,7 @@ def snapshot_name(run: str, idx: int, nodes: int) -> str:
 
 
 class _Refitter:
-    """Gives ratings from the ledger as it is now, and fits each game and anchor at most once."""
+    """Gives ratings from the ledger as it is now, and fits each league and anchor at most once."""
 
     def __init__(self, ledger: Ledger, fitter: Fitter | None = None) -> None:
         self.ledger, self._fitter = ledger, fitter
@@ -45,7 +45,7 @@ class _Refitter:
 
     @functools.cached_property
     def _players(self) -> dict[tuple[str, int], str]:
-        """Snapshots' ids, by checksum and nodes. Of several, it is the highest version's."""
+        """Snapshots' player ids, by checksum and nodes. Of several, the highest version's wins."""
         by_version = sorted(self.ledger.specs().items(), key=lambda item: (len(item[1]), item[1]))
         specs = ((player, json.loads(spec)) for player, spec in by_version)
         return {(s["sha256"], s["nodes"]): player for player, s in specs if "sha256" in s}
@@ -71,7 +71,7 @@ class _Refitter:
         return any(self.ledger.fingerprint(r) != seen for r, seen in self._fingerprints.items())
 
     def rating(self, rules: str, player: str, anchor: str, nodes: int) -> Rating | None:
-        """Returns None if no games tie the player to the anchor."""
+        """Returns a player's rating as a snapshot stores it, or None if not tied to the anchor."""
         # The fingerprint comes first, so that games which arrive during the fit outdate it.
         source = {"player": player, "anchor": anchor, "ledger": self._fingerprint(rules)}
         if (rules, anchor) not in self._ratings:
@@ -83,7 +83,10 @@ class _Refitter:
         return found and {**found, "nodes": nodes, copies.RULES: rules, "source": source}
 
     def _current(self, metadata: Mapping[str, Any], channel: str, rating: Rating) -> Rating:
-        """A rating whose games this ledger lacks, as in a run copied in by hand, stays as it is."""
+        """Returns a stored rating, fitted again if the ledger has changed since.
+
+        A rating whose games this ledger lacks, as in a run copied in by hand, stays as it is.
+        """
         if (rules := rating.get(copies.RULES)) is None:
             return rating
         source = self.source(metadata, channel, rating)
@@ -108,7 +111,7 @@ class _Refitter:
 
 
 def _readable(run: str) -> dict[int, dict[str, Any]]:
-    """Returns a run's snapshots, and leaves damage to be reported by those who asked for it."""
+    """Returns a run's snapshots with no warning of damage, since the user did not ask for them."""
     with warnings.catch_warnings(action="ignore", category=DamageWarning):
         return storage.snapshots(run)
 
@@ -135,6 +138,7 @@ def _write(run: str, refitter: _Refitter, new: Mapping[int, Any]) -> None:
 
 
 def _locked(ledger: Ledger) -> contextlib.AbstractContextManager[None]:
+    """Returns the store's lock on writing ratings."""
     # Of two jobs, the one that writes last is then the one that saw the most games.
     return disk.locked(ledger.path.parent, "ratings")
 

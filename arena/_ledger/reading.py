@@ -1,4 +1,4 @@
-"""Reads one game's results into arrays, quickly enough for a ledger of millions of rows."""
+"""Reads one league's results into arrays, quickly enough for a ledger of millions of rows."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ class _Numbering(dict[str, int]):
 
 
 def _array(rows: Iterable[Sequence[Any]]) -> np.ndarray:
+    """Turns rows of COLUMNS, with players as numbers, into a (columns, rows) array of floats."""
     # A float holds 13 hex digits of a game's hash, which are plenty to tell a pair's games apart.
     plain = [(*tally, game and int(game[-13:], 16)) for *tally, game in rows]
     return np.array(plain, float).reshape(-1, len(COLUMNS)).T
@@ -77,7 +78,7 @@ class Reading:
         return np.hstack([block[:, order[~has_parts]], _array(rows)])
 
     def add(self, results: Iterable[Any]) -> None:
-        """Takes the evaluator's results, by player id."""
+        """Adds the evaluator's results, whose names are player ids."""
         rows, numbers = (row for result in results for row in tallies(result)), self._numbers
         self._added.append(_array((numbers[a], numbers[b], *rest) for a, b, *rest in rows))
         self._frame = None

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ..evaluator import Result
 
 FORMAT = 1
-# Games from an opening book are under their rules, this, and a hash of the book.
+# Games from an opening book are stored under the game's rules, then this, then the book's hash.
 BOOK_MARK = "/book-"
 
 # Rows are only ever added, and each has a key that says what it is, so the union of two ledgers is
@@ -84,12 +84,12 @@ class Identity:
 
 
 class Ledger:
-    """A store's games. Players are named by their ids, and a game by its `rules`."""
+    """A store's games. Players are known by their ids, and a league by its `rules`."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or files.root() / LEDGER
         self._reading: Reading | None = None
-        # The rules of that reading, and the rows of `results` that it allows for.
+        # The rules of `_reading`, and how many rows `results` had when that was last current.
         self._read = ("", 0)
         self._noting = threading.Lock()
 
@@ -97,12 +97,14 @@ class Ledger:
         return sqlite.transaction(self.path, _SCHEMA, FORMAT, write, ArenaError)
 
     def enter(self, players: Sequence[Identity]) -> None:
+        """Adds the players' specs and names, where the ledger lacks them."""
         with self._open(write=True) as db:
             specs, names = ((p.id, p.spec) for p in players), ((p.id, p.name) for p in players)
             db.executemany("INSERT OR IGNORE INTO players VALUES (?, ?)", specs)
             db.executemany("INSERT OR IGNORE INTO names VALUES (?, ?)", names)
 
     def enter_book(self, rules: str, openings: Sequence[Any]) -> None:
+        """Adds the openings of the book that `rules` names, if the ledger lacks them."""
         with self._open(write=True) as db:
             db.execute("INSERT OR IGNORE INTO books VALUES (?, ?)", (rules, _json(openings)))
 
@@ -111,17 +113,17 @@ class Ledger:
     ) -> int:
         """Adds results, and returns how many it refused because another job had got there first.
 
-        `moves` has those of all their samples, in order.
+        `moves` has a list of moves for each of the results' samples, in order.
         """
         added, lines = [], iter(moves)
-        held = f"SELECT total(games) FROM ({_BATCHES.format('AND player1 = ? AND player2 = ?')})"
+        query = f"SELECT total(games) FROM ({_BATCHES.format('AND player1 = ? AND player2 = ?')})"
         with self._open(write=True) as db:
             for r in results:
                 key = (rules, *r.names, seed)
                 kept = [
                     (*key, s.number, s.winner, _json(next(lines)), s.forfeit) for s in r.samples
                 ]
-                if db.execute(held, key[:3]).fetchone()[0] != r.start:
+                if db.execute(query, key[:3]).fetchone()[0] != r.start:
                     continue
                 added.append(r)
                 parts = _json([(*p.wins, p.draws, p.opening, p.game) for p in r.parts])
@@ -156,7 +158,7 @@ class Ledger:
         return self._reading.frame()
 
     def _note(self, rules: str, results: Sequence[Result]) -> None:
-        """Spares `details` a second reading of the file, after this object has added results."""
+        """Adds just-recorded results to the cached reading, so `details` need not read again."""
         with self._noting:
             if self._reading and self._read[0] == rules and results:
                 self._reading.add(results)
@@ -169,7 +171,7 @@ class Ledger:
         return frame.assign(**seats)
 
     def results(self, rules: str) -> pd.DataFrame:
-        """Returns one game's totals for each ordered pair of player ids."""
+        """Returns one league's totals for each ordered pair of player ids."""
         counts = ["games", "wins1", "wins2", "draws", "moves"]
         sums = ", ".join(f"sum({count})" for count in counts)
         query = f"SELECT player1, player2, {sums} FROM ({_BATCHES.format('')}) GROUP BY 1, 2"
@@ -182,7 +184,7 @@ class Ledger:
         return schedules.played(ids, self.details(rules, ids))
 
     def fingerprint(self, rules: str) -> str:
-        """Returns a short text that changes whenever a game gains results."""
+        """Returns a short text that changes whenever a league gains results."""
         query = "SELECT count(*), total(moves), total(wins1) FROM results WHERE rules = ?"
         with self._open() as db:
             return "{}-{:.0f}-{:.0f}".format(*db.execute(query, (rules,)).fetchone())
@@ -193,6 +195,7 @@ class Ledger:
             return dict(db.execute("SELECT id, spec FROM players"))
 
     def rules(self) -> list[str]:
+        """Returns the rules of every league that has results."""
         with self._open() as db:
             return [
                 rules
@@ -217,7 +220,7 @@ class Ledger:
         }
 
     def ids(self) -> dict[str, str]:
-        """Returns the player id for each name. Of several, it is the one that played the most."""
+        """Returns the player id for each name. Of ids that share a name, the most played wins."""
         query = """
             SELECT name, player FROM names
             ORDER BY iif(
@@ -237,12 +240,13 @@ class Ledger:
             return [(*row, json.loads(moves)) for *row, moves in db.execute(query, values)]
 
     def openings(self, rules: str) -> list[list[Any]]:
+        """Returns the moves of each opening in the book that `rules` names, if it names one."""
         with self._open() as db:
             row = db.execute("SELECT openings FROM books WHERE rules = ?", (rules,)).fetchone()
         return json.loads(row[0]) if row else []
 
     def forfeits(self, rules: str) -> list[tuple[str, str, int]]:
-        """Returns a player id, a reason, and the games that it lost so, the commonest first."""
+        """Returns rows of a player id, a reason, and the games forfeited, the commonest first."""
         query = """SELECT iif(seat, player2, player1), reason, sum(games) FROM forfeits
             WHERE rules = ? GROUP BY 1, 2 ORDER BY 3 DESC"""
         with self._open() as db:

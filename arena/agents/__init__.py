@@ -1,4 +1,4 @@
-"""Players."""
+"""Agents, which pick moves: searches, baselines, engines and language models."""
 
 from .baselines import RandomAgent, RandomMix, ReferenceAgent
 from .engines import Engine

@@ -1,4 +1,4 @@
-"""Players that need no training: random play, and the reference player that ratings count from."""
+"""Agents that need no training: random play, and the reference player that ratings count from."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ _C = 1.0
 
 
 def _signed(x: int) -> int:
+    """Returns the int64 that has the same bits as an unsigned 64-bit number."""
     return (x + 2**63) % 2**64 - 2**63
 
 
 def _mix(x: torch.Tensor) -> torch.Tensor:
+    """Hashes each int64 with SplitMix64's finaliser."""
     # torch has no unsigned shift, so the sign's copies are masked off.
     x = (x ^ (x >> 30) & (2**34 - 1)) * _signed(MIX_1)
     x = (x ^ (x >> 27) & (2**37 - 1)) * _signed(MIX_2)
@@ -29,6 +31,7 @@ def _mix(x: torch.Tensor) -> torch.Tensor:
 
 
 def _random_actions(world: World, seeds: torch.Tensor) -> torch.Tensor:
+    """Returns a uniformly random legal action for each game, drawn from that game's seed alone."""
     counts = world.valid.cumsum(1)
     rank = (_mix(_mix(seeds) + _signed(GOLDEN)) & (2**31 - 1)) * counts[:, -1] >> 31
     return (counts <= rank[:, None]).sum(1)
@@ -38,6 +41,15 @@ class RandomAgent:
     """Plays each legal move with the same probability."""
 
     def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
+        """Picks a random legal move in each game.
+
+        Args:
+            world: The games to move in.
+            seeds: (n_envs,) int64, one for each game. None draws them from torch's generator.
+
+        Returns:
+            A decision that holds only `actions`.
+        """
         return Decision(_random_actions(world, seeds_for(world, seeds)))
 
     def __repr__(self) -> str:
@@ -57,7 +69,17 @@ def uniform(seeds: torch.Tensor, count: int) -> torch.Tensor:
 
 
 class RandomMix:
-    """Plays as `agent` does, but makes a `share` of its moves at random."""
+    """Plays as another agent does, but makes a share of its moves at random.
+
+    This makes a weaker rung out of any agent, as in an engine's ladder.
+
+    Args:
+        agent: The agent that makes the other moves.
+        share: The probability that a move is random, from 0 to 1.
+
+    Raises:
+        ArenaError: If `share` is not a number from 0 to 1.
+    """
 
     def __init__(self, agent: Agent, share: float) -> None:
         if not (isinstance(share, int | float) and 0 <= share <= 1):
@@ -65,6 +87,16 @@ class RandomMix:
         self.agent, self.share = agent, share
 
     def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
+        """Picks a move in each game, and asks the inner agent only for those that are not random.
+
+        Args:
+            world: The games to move in.
+            seeds: (n_envs,) int64, one for each game. None draws them from torch's generator.
+                They are passed on to the inner agent if it takes `seeds`.
+
+        Returns:
+            A decision that holds `actions`, and any `forfeits` of the inner agent.
+        """
         seeds = seeds_for(world, seeds)
         actions = _random_actions(world, seeds)
         if not len(rows := (uniform(seeds, 1)[:, 0] >= self.share).nonzero()[:, 0]):
@@ -97,11 +129,15 @@ def _play_out(world: World, seeds: torch.Tensor) -> tuple[torch.Tensor, torch.Te
 
 
 class ReferenceAgent:
-    """A fixed search that judges positions by random playouts. With none, it plays at random.
+    """A fixed search that judges positions by random playouts, and needs no network.
 
-    With the default number it is the zero point of `elo-reference`. Hex has a strong compiled
-    version, and OpenSpiel's games have its own; any other world gets the general search, with an
-    even prior and one playout a leaf.
+    With the default number of playouts it is the zero point of `elo-reference`. Hex has a strong
+    compiled version, and OpenSpiel's games use OpenSpiel's own tree search. Any other world gets
+    the general search, with an even prior and one playout a leaf.
+
+    Args:
+        playouts: Random playouts for each move, from 0 to 16,383. With 0 it plays at random. On
+            Hex it searches up to eight times as long while its choice is in doubt.
     """
 
     def __init__(self, playouts: int = PLAYOUTS) -> None:
@@ -109,15 +145,28 @@ class ReferenceAgent:
 
     @property
     def name(self) -> str:
-        """`reference`, `random`, or for the rungs between them such as `reference-64`."""
+        """Its name as a player: `reference`, `random`, or a rung's such as `reference-64`."""
         return {0: "random", PLAYOUTS: "reference"}.get(self.playouts, f"reference-{self.playouts}")
 
     @classmethod
     def ladder(cls) -> dict[str, ReferenceAgent]:
-        """Returns the rungs from random play up to the reference player, by name."""
+        """Returns the rungs of the reference ladder.
+
+        Returns:
+            The twelve agents by name, in order from `random` up to `reference`.
+        """
         return {rung.name: rung for rung in map(cls, RUNGS)}
 
     def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
+        """Searches each game, and picks its move.
+
+        Args:
+            world: The games to move in.
+            seeds: (n_envs,) int64, one for each game. None draws them from torch's generator.
+
+        Returns:
+            A decision that holds only `actions`.
+        """
         seeds = seeds_for(world, seeds)
         if self.playouts == 0:
             return Decision(_random_actions(world, seeds))

@@ -15,6 +15,8 @@ RELU_LAST = "relu_last"
 
 
 class _Block(nn.Linear):
+    """One residual block, scaled by a learnt α that starts at 0."""
+
     def __init__(self, width: int, relu_first: bool) -> None:
         super().__init__(width, width)
         self.relu_first = relu_first
@@ -30,7 +32,14 @@ class FCModel(nn.Module):
     """A fully connected residual network (ReZero: Bachlechner et al. 2020).
 
     After a linear intake come `depth` blocks h + α·(W·relu(h) + b), with α starting at 0, and then
-    a linear policy head and a tanh value head. `relu_first=False` gives h + α·relu(W·h + b).
+    a linear policy head and a tanh value head. On Hex, the search has its own kernels for it.
+
+    Args:
+        obs_shape: The shape of one game's observation, as `world.obs_shape` gives it.
+        n_actions: The number of actions, legal or not.
+        width: The size of the hidden state h.
+        depth: The number of residual blocks, which may be 0.
+        relu_first: False makes each block h + α·relu(W·h + b) instead.
     """
 
     def __init__(
@@ -56,7 +65,18 @@ class FCModel(nn.Module):
         self.value = nn.Linear(self.width, 1)
 
     def forward(self, obs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Returns (n, n_actions) logits, illegal actions too, and (n,) values for the mover."""
+        """Returns the policy's logits and the value of each position.
+
+        Args:
+            obs: (n, *obs_shape) observations.
+
+        Returns:
+            (n, n_actions) logits, for illegal actions too, and (n,) values from -1 to 1 for the
+            mover.
+
+        Raises:
+            ArenaError: If the observations have another shape, as on another size of board.
+        """
         self._check(tuple(obs.shape[1:]), self.n_actions)
         h = self.blocks(self.intake(obs.flatten(1)))
         return self.policy(h), self.value(h).tanh().squeeze(-1)

@@ -1,4 +1,4 @@
-"""Fixed players by name."""
+"""Makes an agent that needs no training from its name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .engines.presets import PRESETS
 
 
 def named(name: str) -> ReferenceAgent | Engine:
-    """Takes `random`, `reference`, a rung such as `reference-16`, or an engine's description."""
+    """Returns the agent for `random`, `reference`, a rung's name, or an engine's description."""
     if found := re.fullmatch(r"random|reference(?:-(\d+))?", name):
         return ReferenceAgent(0 if name == "random" else int(found[1] or PLAYOUTS))
     if name.partition(":")[0].strip().lower() not in PRESETS:

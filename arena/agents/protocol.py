@@ -1,4 +1,4 @@
-"""What the arena needs of a player."""
+"""What the arena needs of an agent."""
 
 from __future__ import annotations
 
@@ -17,16 +17,21 @@ RESIGNED = "resigned"
 
 @dataclass(frozen=True)
 class Decision:
-    """An agent's move in each game, and whatever it knows besides."""
+    """An agent's move in each game, and whatever it knows besides.
+
+    Attributes:
+        actions: (n_envs,) int64, in the mover's frame.
+        policy: (n_envs, n_actions) float32: the probability of each action. None if the agent
+            gives none.
+        value: (n_envs,) float32: the expected reward, for the mover. None if the agent gives none.
+        forfeits: The games that the agent loses instead of moving: the reason for each, by its
+            index in the world. Their actions are ignored.
+    """
 
     actions: torch.Tensor
-    """(n_envs,) int64, in the mover's frame."""
     policy: torch.Tensor | None = None
-    """(n_envs, n_actions) float32: the probability of each action."""
     value: torch.Tensor | None = None
-    """(n_envs,) float32: the expected reward, for the mover."""
     forfeits: Mapping[int, str] = field(default_factory=dict)
-    """The games that it loses instead of moving, with the reason. Their actions are ignored."""
 
 
 class Agent(Protocol):
@@ -36,19 +41,28 @@ class Agent(Protocol):
     those alone, its games come out the same however they are batched.
     """
 
-    def __call__(self, world: Any, /) -> Decision: ...
+    def __call__(self, world: Any, /) -> Decision:
+        """Picks a move in each game.
+
+        Args:
+            world: The games to move in.
+
+        Returns:
+            A decision with a legal action for each game that it does not forfeit.
+        """
 
 
 def moves_and_forfeits(
     outcomes: Sequence[int | str], device: torch.device
 ) -> tuple[torch.Tensor, dict[int, str]]:
-    """Takes an action, or the reason for a forfeit, for each game."""
+    """Splits each game's action or reason for a forfeit into `Decision`'s two fields."""
     actions = [-1 if isinstance(outcome, str) else outcome for outcome in outcomes]
     forfeits = {i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, str)}
     return torch.tensor(actions, dtype=torch.int64, device=device), forfeits
 
 
 def takes_seeds(agent: Any) -> bool:
+    """Tells whether an agent has a parameter called `seeds`."""
     try:
         return "seeds" in inspect.signature(getattr(agent, "forward", agent)).parameters
     except (TypeError, ValueError):

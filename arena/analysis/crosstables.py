@@ -21,6 +21,7 @@ _NUMBERED_PLAYERS = 12
 
 
 def _evenly_spaced(ranked: list[Hashable], count: int) -> list[Hashable]:
+    """Returns up to `count` players, spread evenly from the best to the worst."""
     places = np.linspace(0, len(ranked) - 1, min(count, len(ranked))).round().astype(int)
     return [ranked[i] for i in places]
 
@@ -28,6 +29,7 @@ def _evenly_spaced(ranked: list[Hashable], count: int) -> list[Hashable]:
 def draw(
     fit: Fit, shown: list[Hashable], labels: Mapping[Hashable, str], figure: Figure
 ) -> pd.DataFrame:
+    """Draws the scores and residuals among the `shown` players, and returns those pairings."""
     places, rows = {player: i for i, player in enumerate(shown)}, fit.pairings()
     at = np.array([[places.get(p, -1) for p in rows[side]] for side in ("player", "opponent")])
     among = (at >= 0).all(0)
@@ -67,7 +69,7 @@ def draw(
 
 
 def of_leaderboard(leaderboard: leaderboards.Leaderboard, count: int) -> list[Hashable]:
-    """Returns the anchor, and snapshots from all through the ranking."""
+    """Picks up to `count` players to show: the anchor, and snapshots from all over the ranking."""
     ranked = list(leaderboard.fit.table.index)
     chosen = {
         leaderboard.anchor,
@@ -83,10 +85,26 @@ def crosstable(
     figure: Figure | None = None,
     **filters: Any,
 ) -> pd.DataFrame:
-    """Draws each pair's score and the fit's residual, best player first. Returns those pairings.
+    """Draws each pair's score, and how far that is from what the ratings expect.
 
-    `selection` is a fit, or a selection of runs that `filters` narrow to one board. `players` is a
-    list, or how many to show, evenly spread through the ranking. Pairs that never met are grey.
+    The best player comes first, and pairs that never met are grey. A residual beyond about ±3 is a
+    result that the ratings do not explain.
+
+    Args:
+        selection: An `arena.ratings.Fit`, or a selection, as `tracking.runs.select` takes it. The
+            selected runs must play in one league, once `filters` are applied.
+        players: A list of the players to show, by name or by their labels in the plot. Or how many
+            to show, spread evenly through the ranking; for a selection, the anchor is one of them.
+        figure: The figure to draw on, which is resized. None makes a new pyplot figure.
+        **filters: As `snapshot_data` takes them, such as `boardsize=7`. A fit takes none.
+
+    Returns:
+        The rows of `arena.ratings.Fit.pairings` between the players shown, with the columns
+        `player`, `opponent`, `games`, `score`, `expected` and `residual`.
+
+    Raises:
+        ArenaError: If the runs are not rated or play in several leagues, or `players` has an
+            unknown name or fewer than two.
     """
     if isinstance(selection, Fit):
         if filters:

@@ -13,7 +13,7 @@ from tracking._support.arguments import Selection
 from .._ledger import ratings
 from . import tables
 
-_MOST = 200
+_MOST = 200  # points that are read from one run's channel
 
 
 def _logged(run: str, channel: str) -> pd.DataFrame:
@@ -23,10 +23,10 @@ def _logged(run: str, channel: str) -> pd.DataFrame:
         return pd.DataFrame()
     records = records.iloc[:: 1 + len(records) // _MOST]
     points = pd.DataFrame({"eelo": records["μ"].to_numpy(), "stderr": records["σ"].to_numpy()})
-    held, steps = storage.snapshots(run).values(), records["step"].astype(float).to_numpy()
+    snapshots, steps = storage.snapshots(run).values(), records["step"].astype(float).to_numpy()
     times = np.array([at.timestamp() for at in records["at"]])
     for column, key in tables.COUNTERS.items():
-        known = [about for about in held if about.get(key) is not None]
+        known = [about for about in snapshots if about.get(key) is not None]
         at = [pd.Timestamp(about["_created"]).timestamp() for about in known]
         values = [about[key] for about in known]
         points[column] = np.interp(times, at, values, np.nan, np.nan) if known else np.nan
@@ -41,7 +41,10 @@ def _logged(run: str, channel: str) -> pd.DataFrame:
 def curve_points(
     selection: Selection, channel: str | None, filters: dict[str, Any]
 ) -> pd.DataFrame:
-    """As `snapshot_data`, with rows that have no `snapshot` for runs that only logged ratings."""
+    """Returns the rows of `snapshot_data`, and rows for runs whose ratings are only in a channel.
+
+    The added rows have no `snapshot`. A table that already has an `eelo` column is only filtered.
+    """
     if isinstance(selection, pd.DataFrame) and "eelo" in selection:
         frame = tables.filtered(selection, filters, "ratings")
         if "channel" not in frame.attrs:

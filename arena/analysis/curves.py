@@ -30,6 +30,7 @@ _Curve = tuple[pd.Series, np.ndarray, np.ndarray, np.ndarray | None]
 
 
 def _levels(values: pd.Series) -> list[Any]:
+    """Returns a param's distinct values in order: numbers first, and then the rest as text."""
     distinct = list(dict.fromkeys(values))
     return sorted(
         distinct, key=lambda v: (0, v, "") if isinstance(v, int | float) else (1, 0, str(v))
@@ -53,13 +54,14 @@ def _title(panel: str | None, value: Any, game: str) -> str:
 
 
 def _recipes(data: pd.DataFrame, *more: str) -> pd.Series:
-    """Numbers the rows so that runs which differ only in their seed, or `more`, share a number."""
+    """Numbers the rows so that runs share a number if they differ only in `seed` or in `more`."""
     own = {"run", "snapshot", "seed", *more, *tables.COUNTERS, *tables.RATING}
     keys = [column for column in data if column not in own]
     return data[keys].map(repr).groupby(keys).ngroup()
 
 
 def _mostly_twins(shown: pd.DataFrame) -> bool:
+    """Tells whether most runs have another that differs from them only in its seed."""
     runs = shown.drop_duplicates("run")
     return (
         "seed" in runs and (runs.groupby("_recipe")["seed"].transform("nunique") > 1).mean() > 0.5
@@ -67,7 +69,7 @@ def _mostly_twins(shown: pd.DataFrame) -> bool:
 
 
 def _curves(rated: pd.DataFrame, x: str, band: str) -> Iterator[_Curve]:
-    """Yields a row that stands for each curve, its xs and eElos, and half its band's height."""
+    """Yields for each curve a row with its params, its xs, its eElos, and half its band."""
     keys = ["_recipe", "_color", "_style", *([] if band == "seeds" else ["run"])]
     for _, group in rated.sort_values(x).groupby(keys, sort=False):
         runs = [run[[x, "eelo", "stderr"]].to_numpy(float).T for _, run in group.groupby("run")]
@@ -89,7 +91,7 @@ def _curves(rated: pd.DataFrame, x: str, band: str) -> Iterator[_Curve]:
 
 
 def _draw(ax: Axes, curves: list[_Curve], palette: dict[Any, Any], dashes: dict[Any, Any]) -> bool:
-    """Returns whether it drew any band."""
+    """Draws one panel's curves, and returns whether any of them got a band."""
     count, banded = sum(half is not None for *_, half in curves), False
     for row, xs, eelo, half in curves:
         shade, crowded = palette[row["_color"]], half is None or count > _BANDED_CURVES
@@ -104,6 +106,7 @@ def _draw(ax: Axes, curves: list[_Curve], palette: dict[Any, Any], dashes: dict[
 
 
 def _colour_keys(figure: Figure, name: str, palette: dict[Any, Any]) -> list[Any]:
+    """Returns the legend's entries for the colours. For many, it draws a colour bar instead."""
     if len(palette) <= _LEGEND_COLOURS:
         return [(Line2D([], [], color=c, lw=3), f"{name} {value}") for value, c in palette.items()]
     scale = mpl.cm.ScalarMappable(
@@ -118,6 +121,7 @@ def _colour_keys(figure: Figure, name: str, palette: dict[Any, Any]) -> list[Any
 
 
 def _grouped(data: pd.DataFrame, x: str, groups: dict[str, str | None], band: str) -> pd.DataFrame:
+    """Returns the rows that can be drawn, with their recipe, panel, colour and style added."""
     if unknown := [key for key in groups.values() if key is not None and key not in data]:
         raise ArenaError(f"No param {unknown[0]!r} to group by; there are {', '.join(data)}.")
     shown = data[data[x].astype(float) > 0]
@@ -149,11 +153,43 @@ def grouped_curves(
     figure: Figure | None = None,
     **filters: Any,
 ) -> pd.DataFrame:
-    """Draws each run's ratings against `x`, which is flops, samples or time, and returns them.
+    """Draws each run's ratings against its training compute, grouped by params.
 
-    `panel`, `color` and `style` are any params, and so are `filters`. `band` is "error", "none",
-    or "seeds", which averages the runs that differ only in their seed. By default it is "seeds" if
-    most runs have such a twin.
+    A run with no rated snapshot, such as one that was only watched, is drawn from its eElo
+    channel. Its compute at each point is interpolated from its snapshots.
+
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it, or rows of `snapshot_data`.
+        x: `flops`, `samples` or `time`, which is drawn on a log scale.
+        panel: The param whose values get a panel each, or None. Each game has its own panels.
+        color: The param that picks the colour, or None. Over ten values get a colour bar.
+        style: The param that picks the dashes, or None. Over six values are not told apart.
+        band: `error` shows two standard errors. `seeds` averages the runs that differ only in their
+            seed, and shows one standard deviation. `auto` is `seeds` if most runs have such a
+            twin, and otherwise `error`. `none` or None shows no bands.
+        channel: The eElo channel, or its anchor's name. None is the one that most runs hold.
+        figure: The figure to draw on, which is resized. None makes a new pyplot figure.
+        **filters: Keep only some rows, by any param or column. Each is a value, a glob or a list
+            of those.
+
+    Returns:
+        A row for each rating, with the columns of `snapshot_data`. Rows that come from a channel
+        have no `snapshot`.
+
+    Raises:
+        ArenaError: If no rating is left to draw, a param is unknown, or `panel` has over 24 values.
+
+    Example:
+        ```python
+        import arena
+        from arena import analysis
+
+        for width in (8, 32):
+            arena.train(boardsize=3, width=width, nodes=8, samples=1024, progress=False)
+        arena.play("main/3", games=2, progress=False)
+        data = analysis.grouped_curves("main/3", x="samples", style=None)
+        print(data[["width", "samples", "eelo"]])
+        ```
     """
     if x not in _AXES:
         raise ArenaError(f"x is flops, samples or time, not {x!r}.")

@@ -1,6 +1,6 @@
 """The best rating that each amount of compute can buy, and the law that it follows.
 
-After Jones 2021, "Scaling Scaling Laws with Leaderboard Games".
+After Jones 2021, "Scaling Scaling Laws with Board Games".
 """
 
 from __future__ import annotations
@@ -46,13 +46,14 @@ def rows_of(selection: Source, needed: list[str], filters: dict[str, Any]) -> pd
 
 
 def runs_of(rows: pd.DataFrame) -> dict[Any, Run]:
+    """Returns each run's ratings as a `Run` array, by the run's name."""
     table = rows.assign(flops=np.log10(rows["flops"].astype(float))).sort_values("flops")
     columns = ["flops", "eelo", "stderr"]
     return {run: part[columns].to_numpy(float).T for run, part in table.groupby("run")}
 
 
 def envelope(runs: list[Run]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns a grid of log10 FLOPs, the best eElo with at most that much, and whose it is."""
+    """Returns a grid of log10 FLOPs, the best eElo with at most that much, and its run's index."""
     low, high = min(run[0, 0] for run in runs), max(run[0, -1] for run in runs)
     grid = np.linspace(low, high, 1 + round((high - low) / _STEP))
     each = np.maximum.accumulate([np.interp(grid, r[0], r[1], -np.inf) for r in runs], 1)
@@ -60,6 +61,7 @@ def envelope(runs: list[Run]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _table(boards: dict[Any, dict[Any, Run]]) -> pd.DataFrame:
+    """Returns every board size's frontier, as `FrontierFit.frontier` holds it but for `fitted`."""
     parts = []
     for size, runs in boards.items():
         grid, best, whose = envelope(list(runs.values()))
@@ -71,6 +73,7 @@ def _table(boards: dict[Any, dict[Any, Run]]) -> pd.DataFrame:
 
 
 def boards_of(selection: Source, filters: dict[str, Any]) -> tuple[dict[Any, dict[Any, Run]], str]:
+    """Returns the selected runs' ratings by board size and run, and their channel."""
     rows = rows_of(selection, ["run", "boardsize", "flops", "eelo"], filters)
     if "nodes" in rows and rows.groupby("run")["nodes"].nunique().max() > 1:
         raise ArenaError("A frontier is for one search; give one count of nodes, or use tradeoff.")
@@ -79,23 +82,38 @@ def boards_of(selection: Source, filters: dict[str, Any]) -> tuple[dict[Any, dic
 
 
 def _law(p: np.ndarray, size: Any, log_flops: Any) -> np.ndarray:
+    """Returns the eElo that `FrontierFit`'s formula gives. `p` is in the order of PARAMETERS."""
     return np.minimum(np.maximum(p[0] * log_flops + p[1] * size + p[2], p[3] * size + p[4]), 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FrontierFit:
-    """eElo = clamp(incline.flops · log10 FLOPs + incline.boardsize · size + incline.intercept).
+    """The scaling law that `fit_frontier` fits to the compute frontiers.
 
-    The clamp is from plateau.boardsize · size + plateau.intercept up to 0.
+    The law is eElo = incline.flops · log10 FLOPs + incline.boardsize · size + incline.intercept,
+    clamped from plateau.boardsize · size + plateau.intercept up to 0.
+
+    Attributes:
+        table: A row for each of those five parameters. The columns are `estimate`, and the `low`
+            and `high` ends of its 95% interval. A parameter that no point depends on is NaN, and
+            so are the intervals with fewer than three runs.
+        frontier: A row for each point that was fitted. The columns are `boardsize`, `flops`, the
+            best `eelo` with at most that much compute, its `run`, and the `fitted` eElo.
     """
 
     table: pd.DataFrame
-    """Index: parameter. Columns: estimate, and the low and high ends of its 95% interval."""
     frontier: pd.DataFrame
-    """boardsize, flops, the best eelo with at most that much, its run, and the `fitted` eElo."""
 
     def predict(self, boardsize: Any, flops: Any) -> Any:
-        """Returns the fitted frontier's eElo. A fit to one board gives NaN for any other."""
+        """Returns the eElo that the law gives.
+
+        Args:
+            boardsize: The side of the board: a number or an array.
+            flops: The training compute: a number, or an array that broadcasts with `boardsize`.
+
+        Returns:
+            A number or an array. A fit to one board size gives NaN for any other.
+        """
         p = self.table["estimate"].fillna({"plateau.intercept": -np.inf}).fillna(0).to_numpy()
         known = np.isin(boardsize, self.frontier["boardsize"]) | (p[1] != 0)
         eelo = _law(p, np.asarray(boardsize, float), np.log10(np.asarray(flops, float)))
@@ -115,7 +133,7 @@ def _stacked(boards: dict[Any, list[Run]]) -> np.ndarray:
 
 
 def _solve(data: np.ndarray, start: np.ndarray) -> tuple[float, np.ndarray]:
-    """A parameter on which no point depends comes back as NaN."""
+    """Fits the law from `start`. Returns the cost, and parameters that are NaN where unused."""
     size, x, y = data
     single = np.ptp(size) == 0
     solved = optimize.least_squares(
@@ -130,7 +148,10 @@ def _solve(data: np.ndarray, start: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 def _starts(data: np.ndarray) -> list[np.ndarray]:
-    """The clamp makes local minima, so the search starts from lines through several bands."""
+    """Returns several first guesses, since the clamp makes local minima.
+
+    Each is a line through the points within one band of eElo.
+    """
     size, x, y = data
     size = size * (np.ptp(size) > 0)
     floor = pd.Series(y).groupby(size).transform("min").to_numpy()
@@ -145,11 +166,13 @@ def _starts(data: np.ndarray) -> list[np.ndarray]:
 
 
 def _resampled(runs: list[Run], rng: np.random.Generator) -> list[Run]:
+    """Returns a bootstrap sample of the runs, with each rating redrawn within its error."""
     picked = (runs[i] for i in np.unique(rng.integers(len(runs), size=len(runs))))
     return [np.stack([x, rng.normal(eelo, error), error]) for x, eelo, error in picked]
 
 
 def fitted(named: dict[Any, dict[Any, Run]], resamples: int, seed: int) -> FrontierFit:
+    """Fits the law to the runs that `boards_of` returns, with bootstrap intervals."""
     boards = {size: list(runs.values()) for size, runs in named.items()}
     data, rng = _stacked(boards), np.random.default_rng(checked_int("seed", seed, minimum=0))
     solutions = [_solve(data, start) for start in _starts(data)]
@@ -174,9 +197,36 @@ def fitted(named: dict[Any, dict[Any, Run]], resamples: int, seed: int) -> Front
 def fit_frontier(
     selection: Source = "*", *, resamples: int = 200, seed: int = 0, **filters: Any
 ) -> FrontierFit:
-    """Fits the compute frontier of every board size at once, by least squares.
+    """Fits a scaling law to the compute frontiers of all the board sizes at once.
 
-    `selection` is a selection of runs, or a table with run, boardsize, flops, eelo and optionally
-    stderr. The intervals come from resampling each board's runs, and each rating within its error.
+    A board size's frontier is the best eElo that any run reached with at most so much compute. The
+    fit is by least squares, after Jones 2021, "Scaling Scaling Laws with Board Games". Its
+    intervals come from resampling each board size's runs, and each rating within its error.
+
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it, or a table with the columns
+            `run`, `boardsize`, `flops`, `eelo` and optionally `stderr`.
+        resamples: How many resamples the intervals come from, at least 2.
+        seed: The seed of the resampling.
+        **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
+            list of those. `channel` picks the zero point, as in `snapshot_data`.
+
+    Returns:
+        The law's parameters, and the frontiers that it was fitted to.
+
+    Raises:
+        ArenaError: If the ratings have no FLOPs, are of several games, or have several counts of
+            nodes for a run, or if the frontier does not rise while it is below the anchor.
+
+    Example:
+        ```python
+        import pandas as pd
+        from arena import analysis
+
+        flops, eelo = [1e6, 1e7, 1e8, 1e9, 1e10], [-5.0, -4.9, -3.0, -1.0, 0.0]
+        table = pd.DataFrame({"run": "a", "boardsize": 5, "flops": flops, "eelo": eelo})
+        fit = analysis.fit_frontier(table, resamples=10)
+        print(fit.predict(boardsize=5, flops=3e8))
+        ```
     """
     return fitted(boards_of(selection, filters)[0], resamples, seed)

@@ -15,6 +15,7 @@ _COLUMNS = ["job", "run", "seconds", "step", "target", "fraction", "snapshots", 
 
 
 def _reached(run: str) -> dict[str, Any]:
+    """Returns the columns of `progress` that come from a job's run."""
     channels = stats.channels(run)
     names = ["count.samples"] if "count.samples" in channels else channels
     step = pd.Series(
@@ -27,11 +28,17 @@ def _reached(run: str) -> dict[str, Any]:
 
 
 def progress(key: str | Sequence[str] | None = None) -> pd.DataFrame:
-    """Returns a row for each active job, indexed by the params in `key`.
+    """Returns how far each of the queue's active jobs has got.
 
-    That is by default boardsize, width and depth, or the jobs' own params if they have others.
+    Args:
+        key: The param, or params, to index the rows by. None is `boardsize`, `width` and `depth`,
+            or the jobs' own params if they have others.
 
-    `step` is the furthest that its newest run has logged, and `target` is its `target_samples`.
+    Returns:
+        A row for each active job, with a level of the index for each param in `key`. The columns
+        are `job`, its newest `run`, the job's `seconds`, the furthest `step` that the run has
+        logged, the run's `target_samples` as `target`, the `fraction` of that done, the number of
+        `snapshots`, and the job's `warnings`.
     """
     active = jobs.jobs("active").values()
     named = list(dict.fromkeys(name for job in active for name in job.params))

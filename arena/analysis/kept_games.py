@@ -28,9 +28,19 @@ def kept(leaderboard: leaderboards.Leaderboard, among: Iterable[Hashable] = ()) 
 
 
 def games(selection: Selection = "*", **filters: object) -> pd.DataFrame:
-    """Returns a row for each kept game of the selected runs' snapshots, with a `Game` in `game`.
+    """Returns the games of the selected runs' snapshots whose moves a tournament kept.
 
-    `filters`, such as `boardsize=7`, must leave one game and board size.
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it. The selected runs must play in
+            one league, once `filters` are applied.
+        **filters: As `snapshot_data` takes them, such as `boardsize=7`.
+
+    Returns:
+        A row for each game. The columns are `player1` (who moved first), `player2`, the `winner`'s
+        name (empty for a draw), the `length` in moves, and the `Game` itself in `game`.
+
+    Raises:
+        ArenaError: If the runs are not rated or play in several leagues, or no moves were kept.
     """
     frame = kept(leaderboard := leaderboards.one(selection, filters))
     if frame.empty:

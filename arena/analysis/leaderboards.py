@@ -34,6 +34,7 @@ class Leaderboard:
 
     @functools.cached_property
     def fit(self) -> Fit:
+        """The fit of all the ledger's games in this league, selected or not."""
         results = Ledger().named(self.rules, self.names)
         if not set(results.player1.cat.categories) & set(self.snapshots.index):
             raise ArenaError(
@@ -43,7 +44,10 @@ class Leaderboard:
         return fitting.quietly(results, self.anchor)
 
     def labels(self) -> dict[Hashable, str]:
-        """Returns a short name for each snapshot, if their params tell them apart."""
+        """Returns a short label for each snapshot, by its player's name.
+
+        A label gives the width and depth if those tell the runs apart, and else the run's name.
+        """
         rows = self.snapshots
         short = pd.Series("#" + rows["snapshot"].astype(str), rows.index)
         if rows["nodes"].nunique() > 1:
@@ -65,8 +69,9 @@ def of_selection(selection: Selection, filters: dict[str, Any]) -> list[Leaderbo
 
 
 def one(selection: Selection, filters: dict[str, Any]) -> Leaderboard:
+    """Returns the selection's leaderboard, or raises if it does not play in exactly one league."""
     found = of_selection(selection, filters)
     if len(found) != 1:
-        held = ", ".join(each.rules for each in found) or "no game that the ledger knows"
-        raise ArenaError(f"These runs play {held}; pick one with boardsize= or rules=.")
+        leagues = ", ".join(each.rules for each in found) or "no game that the ledger knows"
+        raise ArenaError(f"These runs play {leagues}; pick one with boardsize= or rules=.")
     return found[0]

@@ -21,6 +21,7 @@ _FIELDS = {"mean_std": "μ"}
 
 
 def _curve(run: str, name: str, kind: str) -> pd.Series:
+    """Returns a channel as one series, in about `_BINS` bins. Of quantiles it takes the middle."""
     times = stats.records(run, name).index.total_seconds()
     rule = max(np.ptp(times.to_numpy()) / _BINS, 0.1) if len(times) else None
     curve = stats.pandas(run, name, _FIELDS.get(kind), rule)
@@ -28,6 +29,7 @@ def _curve(run: str, name: str, kind: str) -> pd.Series:
 
 
 def _chart(name: str, curve: pd.Series) -> str:
+    """Returns a channel's last value and a small line chart of it, as HTML."""
     title = f"{escape(name)} <b>{curve.iloc[-1]:,.4g}</b>" if len(curve) else escape(name)
     curve, line, span = curve[np.isfinite(curve)], "", ""
     if len(curve):
@@ -49,7 +51,16 @@ def _chart(name: str, curve: pd.Series) -> str:
 
 
 class LiveView:
-    """Made by `live`. It stops when its run ends, at `stop()`, or at the end of a `with` block."""
+    """A view of a run's channels and log. Make one with `live`.
+
+    In a notebook it refreshes until its run ends, `stop` is called, or its `with` block ends.
+    Anywhere else, printing it shows the run as it is then.
+
+    Args:
+        run: The run's full name.
+        patterns: The names or globs of the channels to show.
+        tail: How many of the log's last lines to show.
+    """
 
     def __init__(self, run: str, patterns: list[str], tail: int) -> None:
         self.run, self._patterns, self._tail = run, patterns, tail
@@ -66,6 +77,7 @@ class LiveView:
         }
 
     def _bundle(self) -> dict[str, str]:
+        """Returns the view as text and as HTML, by MIME type, for IPython to display."""
         title = f"{self.run}: {runs.status(self.run)}"
         curves, log = self._curves(), logs.read(self.run, tail=self._tail)
         charts = "".join(_chart(*item) for item in curves.items()) or "No such channels yet."
@@ -99,12 +111,13 @@ class LiveView:
         self._thread.start()
 
     def stop(self) -> None:
-        """Refreshes one last time."""
+        """Refreshes the view one last time, and stops refreshing it."""
         self._stopping.set()
         if self._thread:
             self._thread.join()
 
     def __enter__(self) -> Self:
+        """Returns the view, which stops when the `with` block ends."""
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -114,17 +127,26 @@ class LiveView:
         return self._bundle()["text/plain"]
 
     def _ipython_display_(self) -> None:
-        if self._thread is None:  # else it is on show already
+        if self._thread is None:  # otherwise `_start` has displayed it already
             print(self)
 
 
 def live(
     run: str | int = -1, channels: str | Iterable[str] = "*", *, every: float = 2.0, tail: int = 8
 ) -> LiveView:
-    """Shows a run's channels and the `tail` of its log, and refreshes them `every` few seconds.
+    """Shows a run's channels and the end of its log in a notebook, and keeps them up to date.
 
-    It returns at once, so the notebook stays free, to train that very run if you like. `channels`
-    are names or globs. Outside a notebook, print the result.
+    It returns at once, so the notebook stays free, to train that very run if you like. Outside a
+    notebook, print the result.
+
+    Args:
+        run: A run's name, a unique part of one, or a position. The default is the newest run.
+        channels: The channels to show: a name, a glob or a list of those.
+        every: The seconds between refreshes.
+        tail: How many of the log's last lines to show.
+
+    Returns:
+        The view, which refreshes until the run ends or its `stop` is called.
     """
     if not (isinstance(every, int | float) and every > 0):
         raise ArenaError(f"every must be above 0 seconds, not {every!r}.")

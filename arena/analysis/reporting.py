@@ -60,6 +60,7 @@ def _table(rows: pd.DataFrame) -> str:
 
 
 def _ranking(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
+    """Yields the HTML of a league's leaderboard, with all but the leaders folded away."""
     rows = leaderboard.snapshots.sort_values("eelo", ascending=False, kind="stable")
     signs = rows["bound"].map({"lower": "≥ ", "upper": "≤ ", "": ""})
     table = pd.DataFrame(
@@ -80,7 +81,7 @@ def _ranking(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
 
 
 def _samples(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
-    """Shows the games between the strongest players."""
+    """Yields the HTML of a few kept games between the strongest players."""
     eelo, labels, leaders = leaderboard.fit.table["eelo"], leaderboard.labels(), _LEADERS
     # A large tournament has kept millions, so only the leaders' are read.
     kept = kept_games.kept(leaderboard, eelo.index[:leaders])
@@ -99,6 +100,7 @@ def _samples(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
 
 
 def _section(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
+    """Yields the HTML for one league: its leaderboard, crosstable and games."""
     yield f"<h2>{escape(leaderboard.rules)}</h2>"
     yield from _ranking(leaderboard)
     try:
@@ -124,9 +126,24 @@ def report(
     x: str = "flops",
     **filters: Any,
 ) -> Path:
-    """Writes the curves, and each board's leaderboard, crosstable and games. Returns the path.
+    """Writes one HTML page of results, which needs no other file and no network.
 
-    That is `report.html` in the store, unless `output` is given.
+    It has the curves, and for each league a leaderboard, a crosstable and a few games between the
+    strongest players.
+
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it.
+        output: The file to write, ending in `.html` or `.htm`. None is `report.html` in the store.
+        title: The page's title.
+        x: What the curves are drawn against: `flops`, `samples` or `time`.
+        **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
+            list of those. `channel` picks the zero point, as in `snapshot_data`.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        ArenaError: If no selected run is rated, or `output` has another ending.
     """
     path, figure = Path(output or files.root() / "report.html"), style.blank_figure()
     if path.suffix.lower() not in (".html", ".htm"):

@@ -26,7 +26,25 @@ def scaling(
     ax: Axes | None = None,
     **filters: Any,
 ) -> FrontierFit:
-    """Draws every run, each board's frontier and its fit. Returns what `fit_frontier` does."""
+    """Draws every run's curve, each board size's compute frontier, and the law fitted to those.
+
+    It is `fit_frontier` with a picture.
+
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it, or a table with the columns
+            `run`, `boardsize`, `flops`, `eelo` and optionally `stderr`.
+        resamples: How many resamples the intervals come from, at least 2.
+        seed: The seed of the resampling.
+        ax: The axes to draw on. None makes a new pyplot figure.
+        **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
+            list of those. `channel` picks the zero point, as in `snapshot_data`.
+
+    Returns:
+        The law's parameters, and the frontiers that it was fitted to.
+
+    Raises:
+        ArenaError: Where `fit_frontier` does.
+    """
     boards, channel = frontiers.boards_of(selection, filters)
     fit, ax, keys = frontiers.fitted(boards, resamples, seed), style.axes_or_new(ax), []
     for (size, runs), shade in zip(boards.items(), style.colours(len(boards)), strict=True):
@@ -47,13 +65,21 @@ def scaling(
 
 @dataclass(frozen=True, eq=False)
 class Tradeoff:
+    """What search is worth in training compute, as `tradeoff` finds it.
+
+    Attributes:
+        factor: How many times less training compute reaches the same eElo with ten times the
+            nodes. It is fitted over all the levels.
+        costs: A row for each level and count of nodes. The columns are `eelo`, `nodes`, and the
+            least training `flops` that reach that eElo with that many nodes.
+    """
+
     factor: float
-    """How many times less training compute ten times the nodes needs."""
     costs: pd.DataFrame
-    """The least flops that reach each eelo with each count of nodes."""
 
 
 def _costs(rows: pd.DataFrame, levels: Sequence[float]) -> pd.DataFrame:
+    """Returns `Tradeoff.costs`. A level is left out unless two counts of nodes cross it."""
     found = []
     for nodes, part in rows.groupby("nodes"):
         grid, best, _ = frontiers.envelope(list(frontiers.runs_of(part).values()))
@@ -74,9 +100,25 @@ def tradeoff(
     ax: Axes | None = None,
     **filters: Any,
 ) -> Tradeoff:
-    """Draws the training compute that reaches each eElo in `levels`, at each count of search nodes.
+    """Draws the training compute that reaches each level of eElo, at each count of search nodes.
 
-    It needs one board's snapshots, rated at several counts.
+    It needs snapshots of one league that were rated at several counts, as by
+    `arena.play(run, nodes=[4, 16, 64])`.
+
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it, or a table with the columns
+            `run`, `nodes`, `flops` and `eelo`.
+        levels: The eElos to reach. None picks a few round numbers that span most of the ratings.
+        ax: The axes to draw on. None makes a new pyplot figure.
+        **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
+            list of those. `channel` picks the zero point, as in `snapshot_data`.
+
+    Returns:
+        The compute for each level and count, and how much of it ten times the search saves.
+
+    Raises:
+        ArenaError: If no run is rated at several counts, the runs play several games or board
+            sizes, or training crosses no level at two counts.
     """
     if not (isinstance(selection, pd.DataFrame) and "eelo" in selection):
         selection = tables.snapshot_data(selection, all_nodes=True, **filters)

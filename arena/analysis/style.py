@@ -20,7 +20,7 @@ FLOPS = "training compute (FLOPs)"
 
 
 def literal(text: object, width: int = 60) -> str:
-    """Keeps matplotlib from reading users' text as mathematics, or a long one from crowding it."""
+    """Returns a user's text as a label: cut to `width`, and escaped so it is not read as maths."""
     text = console.printable(str(text))
     if len(text) > width:
         text = f"{text[: width // 3]}…{text[width // 3 - width + 1 :]}"
@@ -33,18 +33,20 @@ def colours(count: int) -> np.ndarray:
 
 
 def frame(ax: Axes) -> None:
+    """Gives axes a faint grid, and no top or right edge."""
     ax.grid(alpha=0.25)
     ax.spines[["top", "right"]].set_visible(False)
 
 
 def dress(ax: Axes, channel: str) -> None:
-    """Marks the zero point, and gives every plot the same frame."""
+    """Marks and labels the zero point of an eElo axis, and applies `frame`."""
     ax.axhline(0, color="0.25", linewidth=0.8, zorder=1)
     ax.set_ylabel(literal(f"eElo ({anchor_of(channel)} = 0)"))
     frame(ax)
 
 
 def log_x(ax: Axes, label: str) -> None:
+    """Makes the x axis logarithmic, with as many tick labels as fit."""
     ax.set_xscale("log")
     if (span := np.ptp(np.log10(ax.get_xlim()))) > 2:  # more labels than this would collide
         ax.xaxis.set_minor_formatter(NullFormatter())

@@ -39,17 +39,20 @@ def selected(selection: Selection, **filters: Any) -> pd.DataFrame:
 
 
 def nothing_rated(sought: str, found: int) -> ArenaError:
-    """Says what was looked for, what the store has, and the command that would make it."""
+    """Returns an error that says what was `sought`, what the store has, and how to make more.
+
+    `found` is the number of runs that the selection matched.
+    """
     table = runs.pandas()
     if table.empty:
         return ArenaError(f"No {sought}: {files.root()} holds no runs; `arena demo` makes some.")
-    held = ", ".join(map(repr, sorted(set(table.description))[:8]))
+    listed = ", ".join(map(repr, sorted(set(table.description))[:8]))
     sizes = (
         ", ".join(table["boardsize"].dropna().map(str).unique()[:8]) if "boardsize" in table else ""
     )
     channels = {name for run in table.index[-200:] for name in stats.channels(run)}
     anchors = ", ".join(sorted(filter(copies.is_channel, channels)))
-    has = f"and it has the descriptions {held}" + (sizes and f" and the board sizes {sizes}")
+    has = f"and it has the descriptions {listed}" + (sizes and f" and the board sizes {sizes}")
     if found:
         has = (
             f"but have no such ratings, though some runs have {anchors}"
@@ -62,9 +65,9 @@ def nothing_rated(sought: str, found: int) -> ArenaError:
     )
 
 
-def commonest_channel(held: Iterable[Iterable[str]]) -> str | None:
+def commonest_channel(channels: Iterable[Iterable[str]]) -> str | None:
     """Picks one zero point, given each run's channels, and warns if that leaves runs out."""
-    by_run = [set(filter(copies.is_channel, names)) for names in held]
+    by_run = [set(filter(copies.is_channel, names)) for names in channels]
     best = copies.commonest_channel(name for names in by_run for name in names)
     if others := sorted({name for names in by_run if best not in names for name in names}):
         warnings.warn(
@@ -76,13 +79,29 @@ def commonest_channel(held: Iterable[Iterable[str]]) -> str | None:
 
 
 def run_data(selection: Selection = "*", **filters: Any) -> pd.DataFrame:
-    """Returns a row per run: run, description, boardsize, width, depth and nodes."""
+    """Returns a table of the selected runs and their main params.
+
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it.
+        **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
+            glob or a list of those.
+
+    Returns:
+        A row for each run, oldest first. The columns are `run`, `description`, `boardsize`,
+        `width`, `depth` and `nodes`, which is 64 where a run does not give it.
+
+    Raises:
+        ArenaError: If a filter names no column, or leaves no run.
+    """
     table = filtered(selected(selection).reset_index(), filters, "runs")
     return table[["run", "description", *KEY, "nodes"]]
 
 
 def params_by_run(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
-    """Returns each run's description, parent and params. One named like our columns is renamed."""
+    """Returns each run's description, parent and params.
+
+    A param that has the name of another of `snapshot_data`'s columns becomes `params.NAME`.
+    """
     params = list(dict.fromkeys(["game", *KEY, "nodes", *(key for p in table.params for key in p)]))
     columns = table[
         list(dict.fromkeys(["description", "parent", *(p for p in params if p in table)]))
@@ -92,12 +111,14 @@ def params_by_run(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
 
 
 def rated_channels(snapshots: dict[int, Any]) -> set[str]:
+    """Returns the eElo channels in which any of a run's snapshots is rated."""
     return {channel for metadata in snapshots.values() for channel in copies.stored(metadata)}
 
 
 def rated_rows(
-    table: pd.DataFrame, held: dict[Any, dict[int, Any]], channel: str | None, all_nodes: bool
+    table: pd.DataFrame, by_run: dict[Any, dict[int, Any]], channel: str | None, all_nodes: bool
 ) -> list[dict[str, Any]]:
+    """Returns the rows of `snapshot_data`, from snapshots' metadata by run and number."""
     params = params_by_run(table)
     return [
         {
@@ -107,19 +128,20 @@ def rated_rows(
             **{column: metadata.get(key) for column, key in COUNTERS.items()},
             **rating,
         }
-        for run, snapshots in held.items()
+        for run, snapshots in by_run.items()
         for idx, metadata in snapshots.items()
         for rating in ratings.rows(metadata, channel or "")[: None if all_nodes else 1]
     ]
 
 
 def _passing(column: pd.Series, wanted: Any) -> pd.Series:
+    """Returns a mask of the cells that pass a filter."""
     cells = column.astype(object).where(column.notna(), None)
     return cells.map(lambda value: passes(value, wanted)).astype(bool)
 
 
 def full_channel(channel: str | None) -> str | None:
-    """Takes an anchor's name for its channel."""
+    """Returns an eElo channel's name, given that or its anchor's name."""
     return channel and copies.channel_of(copies.anchor_of(channel))
 
 
@@ -132,6 +154,7 @@ def narrowed(table: pd.DataFrame, filters: dict[str, Any]) -> pd.DataFrame:
 
 
 def filtered(frame: pd.DataFrame, filters: dict[str, Any], sought: str) -> pd.DataFrame:
+    """Returns the rows that pass every filter, or raises. `sought` names the rows in the error."""
     for key, wanted in filters.items():
         if key not in frame:
             raise ArenaError(f"No option or column {key!r}; the columns are {', '.join(frame)}.")
@@ -145,6 +168,7 @@ def filtered(frame: pd.DataFrame, filters: dict[str, Any], sought: str) -> pd.Da
 def rated_frame(
     rows: list[Any], selection: Selection, channel: str | None, found: int, filters: dict[str, Any]
 ) -> pd.DataFrame:
+    """Returns rows of ratings as a filtered table, or raises with advice if there are none."""
     sought = f"snapshots with {channel or 'eElo'} in {described(selection)}"
     if not rows:
         raise nothing_rated(sought, found)
@@ -161,10 +185,35 @@ def snapshot_data(
     all_nodes: bool = False,
     **filters: Any,
 ) -> pd.DataFrame:
-    """Returns a row per rated snapshot: its run's params, its compute, and its eElo and error.
+    """Returns a table of the rated snapshots, with their params, compute and eElo.
 
-    `time` is the seconds spent training, and `nodes` the search that was rated: the published one,
-    or with `all_nodes` every one. `filters` pick rows by any column, with a value or a list.
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it.
+        channel: The eElo channel, such as `elo-reference`, or its anchor's name. None is the one
+            that most of the runs hold, with a warning if that leaves others out.
+        all_nodes: Whether to give a row for every count of nodes that a snapshot was rated at,
+            and not only for the published one. A filter on `nodes` implies it.
+        **filters: Keep only some rows, by any column. Each is a value, a glob or a list of those.
+
+    Returns:
+        A row for each rated snapshot. `run`, `snapshot`, `description` and `parent` say which it
+        is, and each of the run's params has a column. `samples`, `flops` and `time` (in seconds)
+        are the training so far. `eelo`, `stderr`, `games` and `bound` are the rating, `nodes` the
+        search that was rated, and `rules` the game that it was earned in. `attrs["channel"]` is
+        the channel.
+
+    Raises:
+        ArenaError: If no selected snapshot is rated, or a filter names no column or leaves no row.
+
+    Example:
+        ```python
+        import arena
+        from arena import analysis
+
+        arena.train(boardsize=3, nodes=8, samples=2048, progress=False)
+        arena.play("main/3", games=2, progress=False)
+        print(analysis.snapshot_data("main/3")[["snapshot", "samples", "eelo", "stderr"]])
+        ```
     """
     table = selected(selection)
     snapshots = ratings.snapshots_of(table.index)
@@ -185,10 +234,28 @@ def load_field(
     rule: Any = "60s",
     **filters: Any,
 ) -> pd.DataFrame:
-    """Returns a channel over time, averaged over the runs that share `key`, which the columns are.
+    """Returns any channel over time, averaged over the runs that share some params.
 
-    Runs that lack the channel or a part of the key are skipped, with a warning, and listed in the
-    result's `attrs["skipped"]`.
+    Each run, a fork too, is on its own clock. Runs that lack the channel or a part of the key are
+    skipped, with a warning.
+
+    Args:
+        channel: The channel's name, such as `elo-reference` or `loss.policy`.
+        field: The column to take from a channel that has several, such as `μ` or `σ`. None takes
+            `μ` from an eElo channel.
+        key: The param, or params, that runs must share to be averaged.
+        selection: A selection, as `tracking.runs.select` takes it.
+        rule: The length of a bin, as `tracking.stats.pandas` takes it. Short runs need a shorter
+            one than the default.
+        **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
+            glob or a list of those.
+
+    Returns:
+        A row for each bin, indexed by the time since a run's creation. The columns have a level
+        for each param in `key`. `attrs["skipped"]` gives the reason for each skipped run.
+
+    Raises:
+        ArenaError: If every run is skipped, or a filter names no column or leaves no run.
     """
     key = [key] if isinstance(key, str) else list(key)
     table = filtered(selected(selection).reset_index(), filters, "runs").set_index("run")

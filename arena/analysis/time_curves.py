@@ -1,4 +1,4 @@
-"""eElo against time, for every run on one board."""
+"""eElo against time, for every run of one game and board size."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ _LEGEND_RUNS, _BANDED_RUNS = 10, 40
 
 
 def _length(name: str, value: Any) -> pd.Timedelta:
+    """Reads the argument called `name` as a length of time. A number is seconds."""
     try:
         return (
             pd.Timedelta(seconds=value) if isinstance(value, int | float) else pd.Timedelta(value)
@@ -58,6 +59,7 @@ def _bridged(times: np.ndarray, values: np.ndarray, limit: float) -> np.ndarray:
 
 
 def _draw(ax: Axes, seconds: np.ndarray, eelo: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """Draws (runs, times) ratings with their bands, and returns each run's colour."""
     unit, name = (3600, "hours") if seconds[-1] > 10800 else (60, "minutes")
     unit, name = (1, "seconds") if seconds[-1] <= 300 else (unit, name)
     xs, count = seconds / unit, len(eelo)
@@ -87,6 +89,7 @@ def _draw(ax: Axes, seconds: np.ndarray, eelo: np.ndarray, error: np.ndarray) ->
 
 
 def _key(ax: Axes, table: pd.DataFrame, shades: np.ndarray) -> None:
+    """Adds a legend that names the runs, or a colour bar if there are many."""
     if len(table) > _LEGEND_RUNS:
         scale = mpl.cm.ScalarMappable(
             mpl.colors.Normalize(1, len(table)), mpl.colors.ListedColormap(shades)
@@ -104,6 +107,7 @@ def _key(ax: Axes, table: pd.DataFrame, shades: np.ndarray) -> None:
 
 
 def _roots(boardsize: int, game: str, since: Any) -> pd.DataFrame:
+    """Returns the runs of a game and board size that have no parent, created from `since` on."""
     table = tables.selected("*", boardsize=boardsize, parent="")
     table = table[table["game"] == game]
     if since is None:
@@ -127,12 +131,31 @@ def board_runs(
     game: str = DEFAULT_GAME,
     ax: Axes | None = None,
 ) -> pd.DataFrame:
-    """Draws eElo against time for each run on a board with no parent. Returns a column per run.
+    """Draws eElo against time for every run of one game and board size that has no parent.
 
-    Runs are left out if created before `since`, shorter than `min_length` or rated fewer than
-    `min_points` times. `rule` is the bin; by default it suits the runs, and a few points to a run
-    are drawn as they are. Gaps of up to three bins are bridged, and no run is extended. `skip`
-    drops the first rows of the result, and `head` keeps only that many of the rest.
+    Gaps of up to three bins are bridged, and no run is extended past its last point.
+
+    Args:
+        boardsize: The side of the board.
+        channel: The eElo channel's full name. None is the one that most of the runs hold.
+        since: Leave out runs created before this time, such as `"2021-03-01 12:00"`. It is in UTC
+            unless it says otherwise. None leaves out none.
+        min_length: Leave out runs whose last rating came sooner than this after their creation. It
+            is a number of seconds, or text such as `"10min"`.
+        min_points: Leave out runs that were rated fewer times than this.
+        skip: How many of the first rows to drop.
+        head: How many of the remaining rows to keep. None keeps them all.
+        rule: The length of a bin, such as `"60s"`, or None to draw every point. `auto` suits the
+            bin to the runs, and uses none if no run has over 40 points.
+        game: The runs' `game` param.
+        ax: The axes to draw on. None makes a new pyplot figure.
+
+    Returns:
+        The eElos that were drawn, with a column for each run. The index is the time since a run's
+        creation.
+
+    Raises:
+        ArenaError: If no run or no row is left to draw, or the channel does not hold ratings.
     """
     table = _roots(checked_int("boardsize", boardsize, minimum=1), game, since)
     channel = channel or tables.commonest_channel(map(stats.channels, table.index))

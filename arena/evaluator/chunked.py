@@ -27,7 +27,7 @@ _QUIET_SECONDS = 0.5
 
 
 def split(matches: Matches, chunksize: int, n_players: int) -> list[Matches]:
-    """Groups matches by their two chunks, in an order where each shares one with the last."""
+    """Groups matches by their two chunks of agents. Each group shares a chunk with the last."""
     n_chunks = -(-n_players // chunksize)
     chunks = matches.players // chunksize
     low, high = chunks.min(1), chunks.max(1)
@@ -42,7 +42,7 @@ def split(matches: Matches, chunksize: int, n_players: int) -> list[Matches]:
 
 
 def _at_least(count: int, tasks: list[Matches]) -> list[Matches]:
-    """Cuts tasks up if there are too few to go round."""
+    """Cuts the tasks into pieces if there are fewer than `count`, so each device gets one."""
     pieces = -(-count // max(len(tasks), 1))
     cut = (task.take(np.arange(i, len(task), pieces)) for task in tasks for i in range(pieces))
     return [task for task in cut if len(task)]
@@ -51,14 +51,15 @@ def _at_least(count: int, tasks: list[Matches]) -> list[Matches]:
 def _with_progress(
     steps: Iterator[Step], counts: Counts, on_error: OnError
 ) -> Iterator[tuple[list[Result], Progress]]:
-    spoke, last, failed = time.monotonic(), None, set()
+    """Pairs results with the progress so far, and calls `on_error` once for each failed agent."""
+    yielded, last, failed = time.monotonic(), None, set()
     for step in steps:
         if isinstance(step, AgentError):
             if on_error and step.name not in failed:
                 on_error(step)
             failed.add(step.name)
-        elif step or time.monotonic() - spoke > _QUIET_SECONDS:
-            spoke, last = time.monotonic(), counts.progress()
+        elif step or time.monotonic() - yielded > _QUIET_SECONDS:
+            yielded, last = time.monotonic(), counts.progress()
             yield step, last
     if last is not None and last.fraction < 1:  # the last games were a failed agent's
         yield [], counts.progress()
@@ -79,24 +80,58 @@ def evaluate(
     openings: Sequence[Line] | None = None,
     keep: int = 0,
 ) -> Iterator[tuple[list[Result], Progress]]:
-    """Brings every ordered pair up to `n_envs_per` games, and yields results as pairs complete.
+    """Plays the games that each ordered pair of agents lacks, and yields matches as they complete.
 
-    `games` is a square table of the games already played, with the first mover in the index.
-    `agentfunc(name)` loads an agent; at most two chunks of `chunksize` are held at once. The list
-    of results is empty when there is only progress to tell. `n_envs_per` may be a table too, as
-    `arena.schedules` makes.
+    It needs no store, and loads only two chunks of agents at a time, so there may be more agents
+    than fit in memory. Nothing is played until the result is iterated over.
 
-    Each pair takes `openings` in turn, from both seats; one is moves such as "c3 b4", or a
-    list of actions. The moves of each pair's first `keep` games come back in `Result.samples`.
+    Args:
+        worldfunc: `worldfunc(n)` returns a world of `n` new games.
+        agentfunc: `agentfunc(name)` loads an agent. It may be called again for the same name.
+        games: A square table of the games already played, with the first mover in the index. Its
+            labels are the agents' names. To start, give `pd.DataFrame(0, names, names)`.
+        chunksize: The number of agents in a chunk.
+        n_envs_per: The games that each ordered pair should have in all, counting those in `games`.
+            It may be a square table of totals, as `arena.schedules` makes.
+        seed: The same seed plays the same games. A top-up never replays a pair's earlier games.
+        slots: The most games under way at once. None suits the device. Running out of memory
+            halves it, with a warning.
+        on_error: Called with the `AgentError` of each agent that fails, while the rest play on.
+            With None, the others' games under way are finished and yielded, and the error is
+            then raised.
+        devices: Several devices, such as `["cuda:0", "cuda:1"]`. Each takes different chunks, in a
+            thread where it is torch's current device, so `worldfunc` and `agentfunc` should ask
+            for plain `"cuda"`. None plays in this thread, on the world's device.
+        executor: A `concurrent.futures` executor or a Dask client, whose workers play the games.
+            Agents are loaded here and sent to them, and `worldfunc` is called there. None plays
+            in this process. It cannot be given with `devices`.
+        openings: Openings that each pair takes in turn, from both seats. Each is moves such as
+            `"c3 b4"`, or a list of actions. With None, games start where `worldfunc` leaves them.
+        keep: How many of each ordered pair's first games have their moves in `Result.samples`.
 
-    If an agent fails, the others' games under way are finished and yielded, and then an AgentError
-    is raised. With `on_error`, that is called with the error instead, and the rest play on.
+    Returns:
+        An iterator of `(results, progress)`. `results` is a list with a `Result` for each match
+        that has just completed, and is empty when there is only a new `Progress` to tell.
 
-    With `devices`, each takes different chunks, in a thread where it is torch's current device. So
-    `worldfunc` and `agentfunc` should ask for plain "cuda".
+    Raises:
+        AgentError: While iterating, if an agent fails and there is no `on_error`.
+        ArenaError: If a table is not square or does not hold counts, there are fewer than two
+            agents, or an opening cannot be played.
 
-    With an `executor`, from `concurrent.futures` or a Dask client, its workers play the games.
-    Agents are loaded here and sent to them, and `worldfunc` is called there.
+    Example:
+        ```python
+        import arena
+        import pandas as pd
+        from arena.agents import RandomAgent, ReferenceAgent
+        from arena.worlds import Hex
+
+        agents = {"random": RandomAgent(), "playouts": ReferenceAgent(8)}
+        games = pd.DataFrame(0, list(agents), list(agents))
+        steps = arena.evaluate(lambda n: Hex.initial(n, 3), agents.get, games, n_envs_per=16)
+        for results, progress in steps:
+            for result in results:
+                print(result.names, result.wins)
+        ```
     """
     if not hasattr(games, "columns"):
         raise ArenaError(

@@ -17,11 +17,41 @@ if TYPE_CHECKING:
 
 
 class ChunkEvaluator:
-    """Plays every ordered pair of `agents` until it has `n_envs_per` games.
+    """Plays every ordered pair of agents that are all in memory, one move at a time.
 
-    `worldfunc(n)` gives n new games. `games` counts those already played, with the first mover in
-    the index. At most `slots` games are under way at once; the default suits the device. Weights
-    are read when the evaluator is made. The other arguments are those of `evaluate`.
+    Call `step` until `finished`. Weights are read when the evaluator is made. For more agents than
+    fit in memory, or several devices, use `evaluate`.
+
+    Args:
+        worldfunc: `worldfunc(n)` returns a world of `n` new games.
+        agents: At least two agents, by name.
+        n_envs_per: The games that each ordered pair should have in all, counting those in `games`.
+            It may be a square table of totals, as `arena.schedules` makes.
+        games: A square table of the games already played, with the first mover in the index. None
+            means that there are none.
+        seed: The same seed plays the same games. A top-up never replays a pair's earlier games.
+        slots: The most games under way at once. None suits the device. Running out of memory
+            halves it, with a warning.
+        openings: Openings that each pair takes in turn, from both seats. Each is moves such as
+            `"c3 b4"`, or a list of actions. With None, games start where `worldfunc` leaves them.
+        keep: How many of each ordered pair's first games have their moves in `Result.samples`.
+
+    Raises:
+        ArenaError: If a table is not square or does not hold counts, there are fewer than two
+            agents, or an opening cannot be played.
+
+    Example:
+        ```python
+        import arena
+        from arena.agents import RandomAgent, ReferenceAgent
+        from arena.worlds import Hex
+
+        agents = {"random": RandomAgent(), "playouts": ReferenceAgent(8)}
+        evaluator, results = arena.ChunkEvaluator(lambda n: Hex.initial(n, 3), agents, 16), []
+        while not evaluator.finished():
+            results += evaluator.step()
+        print(results)
+        ```
     """
 
     def __init__(
@@ -44,21 +74,32 @@ class ChunkEvaluator:
         self._pool = Pool(worldfunc, agents, matches, self._counts, options)
 
     def finished(self) -> bool:
+        """Returns whether every match is complete, or `stop` has ended it."""
         return self._pool.finished()
 
     def step(self) -> list[Result]:
-        """Makes one move in every game under way, and returns the pairs that are now complete."""
+        """Makes one move in every game under way.
+
+        Returns:
+            A result for each match that is now complete. There are often none.
+
+        Raises:
+            AgentError: If an agent fails. `stop` then returns the games that had ended.
+        """
         return self._pool.step()
 
     def stop(self) -> list[Result]:
-        """Ends early, as after an error, and returns the finished games of incomplete pairs.
+        """Ends the evaluation early, as after an error.
 
-        Those are the shorter games, which tend to favour the stronger player.
+        Returns:
+            The finished games of the incomplete matches. Those are the shorter games, which tend
+            to favour the stronger player.
         """
         return self._pool.abandon(everyone=True)
 
     @property
     def progress(self) -> Progress:
+        """How far the evaluation has got."""
         return self._counts.progress()
 
     def report(self) -> None:

@@ -20,6 +20,7 @@ Moves = tuple[torch.Tensor, dict[int, str]]
 
 
 def _alone(agent: Any) -> _Group:
+    """Wraps one agent as a group. If it may draw from torch's generator, that is seeded first."""
     seedable = takes_seeds(agent)
 
     def ask(world: World, _: torch.Tensor, seeds: torch.Tensor) -> Decision:
@@ -81,6 +82,11 @@ def ruled(transition: Transition, movers: torch.Tensor, forfeits: Mapping[int, s
 
 
 class Lineup:
+    """The agents of a pool, in groups that are each asked for their moves in one call.
+
+    Search agents that can be stacked form one group, and any other agent is a group of its own.
+    """
+
     def __init__(self, agents: Mapping[Any, Agent], world: World) -> None:
         self.names = list(agents)
         players: list[Any] = list(agents.values())
@@ -99,9 +105,9 @@ class Lineup:
         self._groups: list[_Group] = []
         places = torch.zeros((2, len(players)), dtype=torch.int64)
         for number, (key, indices) in enumerate(members.items()):
-            team = [players[i] for i in indices]
+            group = [players[i] for i in indices]
             self._groups.append(
-                _alone(team[0]) if isinstance(key, int) else AgentStack(team, world)
+                _alone(group[0]) if isinstance(key, int) else AgentStack(group, world)
             )
             places[0, indices], places[1, indices] = number, torch.arange(len(indices))
         self._group, self._rank = places.to(world.seats.device)
@@ -112,6 +118,7 @@ class Lineup:
         return len(self._groups) == 1 and isinstance(self._groups[0], AgentStack)
 
     def _ask(self, group: _Group, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> Moves:
+        """Returns one group's actions and forfeits, and blames any error on the agent at fault."""
         with blaming(lambda game: self.names[int(movers[game])]):
             decision = group(world, self._rank[movers], seeds)
             if isinstance(group, AgentStack):

@@ -47,7 +47,7 @@ def _portable(name: Hashable) -> object:
 
 
 def _keys(names: Sequence[Hashable], seed: int) -> np.ndarray:
-    """Returns three random words per player, which depend on its name and not on the others'."""
+    """Returns three random int64s for each agent, which depend on its name and not on others'."""
     portable = (_portable(name) for name in names)
     texts = (repr((seed, [i] if name is None else name)) for i, name in enumerate(portable))
     digests = b"".join(hashlib.blake2b(text.encode(), digest_size=24).digest() for text in texts)
@@ -61,8 +61,8 @@ def _matrix(what: str, games: pd.DataFrame, names: Sequence[Hashable]) -> np.nda
         raise ArenaError(
             f"{what} must be square, with each name once in its index and its columns."
         )
-    if strangers := set(rows) - set(names):
-        raise ArenaError(f"{what} names {strangers.pop()!r}, which is not one of the agents.")
+    if unknown := set(rows) - set(names):
+        raise ArenaError(f"{what} names {unknown.pop()!r}, which is not one of the agents.")
     try:
         counts = games.to_numpy(dtype=float, na_value=0.0)
     except (TypeError, ValueError):
@@ -78,7 +78,7 @@ def _matrix(what: str, games: pd.DataFrame, names: Sequence[Hashable]) -> np.nda
 def missing(
     names: Sequence[Hashable], games: pd.DataFrame | None, n_envs_per: int | pd.DataFrame, seed: int
 ) -> Matches:
-    """Returns what brings every ordered pair up to `n_envs_per` games."""
+    """Returns the matches that bring every ordered pair from `games` up to `n_envs_per` games."""
     seed, shape = checked_int("seed", seed, minimum=0), (len(names),) * 2
     if hasattr(n_envs_per, "columns"):
         totals = _matrix("n_envs_per", n_envs_per, names)

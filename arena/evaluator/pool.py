@@ -27,6 +27,7 @@ _GPU_SLOTS = 2**18  # more than fills any GPU, and a step still takes a fraction
 
 
 def default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
+    """Returns how many games to play at once: a fixed number on a CPU, or what fits on a GPU."""
     device = sample.seats.device
     if device.type != "cuda":
         return _CPU_SLOTS
@@ -65,6 +66,12 @@ class _Live:
 
 
 class Pool:
+    """Plays some matches, with at most `slots` games under way at once.
+
+    When a game ends, the next in the queue takes its slot. A pair is *open* until its result has
+    been returned.
+    """
+
     def __init__(
         self,
         worldfunc: WorldFunc,
@@ -103,10 +110,11 @@ class Pool:
         return self._unreported == 0
 
     def _numbers(self, rows: torch.Tensor) -> torch.Tensor:
-        """Numbers each pair's games from 0."""
+        """Returns each game's number within its match, from 0."""
         return self._ends[rows[:, 1]] - rows[:, 0] - 1
 
     def _boards(self, rows: torch.Tensor) -> World:
+        """Returns the starting position of each game: its opening's, or a new game."""
         if self._book is not None:
             return self._book[self._tally.openings(rows[:, 1], self._numbers(rows))]
         with seeded(self._seed, self._device):
@@ -132,6 +140,7 @@ class Pool:
         return None
 
     def _refill(self) -> None:
+        """Starts new games in the idle slots, and drops any slots that are left over."""
         live, idle = self._live, self._idle
         if live is None or len(idle) == len(live.rows):
             live = self._fresh(self.slots)
@@ -145,13 +154,17 @@ class Pool:
         self._live, self._idle = live, idle[:0]
 
     def _count(self, **changes: int) -> None:
+        """Adds to the running totals, and notes the change so that `_shrink` can take it back."""
         self._pending.update(changes)
         for name, change in changes.items():
             setattr(self._counts, name, getattr(self._counts, name) + change)
 
     def _shrink(self) -> None:
-        """Halves the pool. Memory can run out halfway through any step, so the open pairs start
-        again. Their games are the same, since they come from their seeds."""
+        """Halves the pool after memory has run out, and starts the open pairs again.
+
+        Memory can run out halfway through any step, so their games so far cannot be kept. They are
+        replayed just as they were, since they come from their seeds.
+        """
         if (size := min(self.slots, self._total)) <= 1:
             raise ArenaError("Out of memory with one game at a time; use a smaller chunksize.")
         self.slots, self._live, self._next = size // 2, None, 0
@@ -163,6 +176,7 @@ class Pool:
             torch.cuda.empty_cache()
 
     def step(self) -> list[Result]:
+        """Makes one move in every game under way, and returns the matches that are now complete."""
         while not self.finished():
             self._seed += 1
             try:
@@ -175,9 +189,9 @@ class Pool:
 
     def _step(self) -> list[Result]:
         self._refill()
-        if self._live is None:  # it has wound down
+        if self._live is None:  # `wind_down` was called, and the last game has ended
             return self.abandon(everyone=True)
-        _, pairs, moves, line = self._live.rows.T
+        _, pairs, moves, moves_hash = self._live.rows.T
         world, numbers = self._live.world, self._numbers(self._live.rows)
         seeds = self._seeds[pairs] + (numbers + 1 << GAME_SHIFT) + moves
         movers = self._players[pairs, seats := world.seats]
@@ -185,7 +199,7 @@ class Pool:
         self._tally.trace(pairs, numbers, moves, actions)
         world, transition = world.step(actions)
         moves += 1
-        line.mul_(LINE_FACTOR).add_(actions + 1)
+        moves_hash.mul_(LINE_FACTOR).add_(actions + 1)
         self._live = _Live(world, self._live.rows)
         self._count(moves=len(moves) - len(forfeits))
         for game, reason in forfeits.items():
@@ -195,17 +209,18 @@ class Pool:
         return self._score(transition.terminal.nonzero()[:, 0], transition.rewards)
 
     def _score(self, ended: torch.Tensor, rewards: torch.Tensor) -> list[Result]:
+        """Tallies the games that have just ended, and returns the matches that they complete."""
         assert self._live is not None
         self._idle = ended
         if not len(ended):
             return []
         rows = self._live.rows[ended]
-        _, pairs, moves, line = rows.T
+        _, pairs, moves, moves_hash = rows.T
         first, second = rewards[ended].T
         if (first + second).isnan().any():
             raise ArenaError("The world gave a reward of NaN; test it with check_world.")
         scores = torch.stack([first > second, first < second, first == second, moves], 1)
-        self._tally.add(pairs, self._numbers(rows), scores, line)
+        self._tally.add(pairs, self._numbers(rows), scores, moves_hash)
         self._count(games=len(ended), finished_moves=int(moves.sum()))
         complete = self._tally.totals[pairs, :3].sum(1) == self._wanted[pairs]
         results = self._close(pairs[complete].unique())
@@ -213,6 +228,7 @@ class Pool:
         return results
 
     def _close(self, pairs: torch.Tensor) -> list[Result]:
+        """Marks pairs as no longer open, and returns their results."""
         if not len(pairs):
             return []
         results = self._tally.results(pairs, self._lineup.names)
@@ -223,11 +239,11 @@ class Pool:
         return results
 
     def wind_down(self) -> None:
-        """Starts no more games. Stopping those under way instead would keep only the short ones."""
+        """Starts no more games, but lets those under way end, or only short ones would count."""
         self._total = self._next
 
     def abandon(self, name: Hashable = None, *, everyone: bool = False) -> list[Result]:
-        """Gives up one agent's matches, or all, and returns those of their games that had ended."""
+        """Gives up one agent's matches, or all, and returns the games in them that had ended."""
         doomed = self._open.clone()
         if not everyone:
             doomed &= (self._players == self._lineup.names.index(name)).any(1)

@@ -64,6 +64,8 @@ class _Workers:
 
 
 class _Coordinator(Driver):
+    """Sends tasks to the workers, sized by their measured speed, and gathers the replies."""
+
     def __init__(
         self, evaluation: Evaluation, tasks: list[Matches], counts: Counts, executor: Any
     ) -> None:
@@ -76,7 +78,10 @@ class _Coordinator(Driver):
         self._games = _FIRST_GAMES
 
     def _next(self, width: int) -> tuple[Matches, int]:
-        """Cuts off whole pairs for one task. Tasks shrink at the end, so workers end together."""
+        """Cuts off whole pairs for one task, and returns it with the times that it has failed.
+
+        Tasks shrink towards the end, so that all `width` workers finish together.
+        """
         task, failures = self._waiting.popleft()
         needed = np.unique(task.players).tolist()
         self._packed = {i: self._packed[i] for i in needed if i in self._packed}
@@ -89,6 +94,7 @@ class _Coordinator(Driver):
         return task, failures
 
     def _send(self, task: Matches, failures: int) -> Iterator[Step]:
+        """Loads and pickles a task's agents, and submits it. Yields the errors of any that fail."""
         evaluation = self._evaluation
         for i in set(np.unique(task.players).tolist()) - set(self._packed) - evaluation.failed:
             try:
@@ -104,6 +110,7 @@ class _Coordinator(Driver):
             self._pending[self._workers.submit(request)] = task, failures
 
     def _receive(self, future: futures.Future[bytes]) -> Iterator[Step]:
+        """Yields a finished task's results and errors, or queues it again if its worker died."""
         task, failures = self._pending.pop(future)
         try:
             reply: worker.Reply = cloudpickle.loads(future.result())
@@ -147,6 +154,7 @@ class _Coordinator(Driver):
 
 
 def _lost(error: Exception) -> ArenaError:
+    """Turns a failure of the executor or its workers into an error that says what to do."""
     if isinstance(error, ArenaError):
         return error
     if "Cancelled" in type(error).__name__ or isinstance(error, OSError):

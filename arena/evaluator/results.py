@@ -12,56 +12,85 @@ from tracking._support.progress import Meter, clock
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """Those of a result's games that began from one opening."""
+    """Those of a result's games that began from one opening.
+
+    Attributes:
+        opening: The opening's index in `openings`, or None if there were no openings.
+        wins: The games won, by seat.
+        draws: The games drawn.
+        game: A hash of their moves if they were all the same game, and otherwise None.
+    """
 
     opening: int | None
     wins: tuple[int, int]
     draws: int
     game: str | None
-    """A hash of their moves, if they were all the same game."""
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One game, move by move."""
+    """One game, move by move.
+
+    Attributes:
+        number: Its place among its ordered pair's games, from 0.
+        actions: Every action from the empty board on, the opening's too.
+        winner: The winner's seat, or None for a draw.
+        forfeit: Why the loser gave the game up, or None if it did not.
+    """
 
     number: int
-    """Among its ordered pair's games, from 0."""
     actions: tuple[int, ...]
-    """From the empty board, the opening's too."""
     winner: int | None
-    """A seat, or None for a draw."""
     forfeit: str | None = None
-    """Why the loser gave it up, if it did."""
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """The games that one ordered pair has just played."""
+    """One match: the games that an ordered pair has just played.
+
+    `arena.ratings.fit` takes a list of these.
+
+    Attributes:
+        names: The two agents' names, by seat: the first moves first.
+        wins: The games won, by seat.
+        draws: The games drawn.
+        moves: The moves that both agents made, over all these games.
+        start: How many games the pair had played before these.
+        parts: The same games by opening. Empty if there were no openings and the games varied.
+        samples: The games whose moves `keep` asked for.
+        forfeits: Tuples of a seat, a reason, and how many of these games that seat lost for it.
+    """
 
     names: tuple[Hashable, Hashable]
-    """By seat: the first moves first."""
     wins: tuple[int, int]
     draws: int
     moves: int
-    """Both players' moves, over all these games."""
     start: int = 0
-    """How many games the pair had played before these."""
     parts: tuple[Part, ...] = field(default=(), repr=False)
-    """The same games by opening. Empty if there were no openings and the games varied."""
     samples: tuple[Sample, ...] = field(default=(), repr=False)
-    """The games that `keep` asked for."""
     forfeits: tuple[tuple[int, str, int], ...] = field(default=(), repr=False)
-    """A seat, a reason, and how many of these games that seat lost for it."""
 
     @property
     def games(self) -> int:
+        """The number of games, won or drawn."""
         return self.wins[0] + self.wins[1] + self.draws
 
 
 @dataclass(frozen=True)
 class Progress:
-    """How far an evaluation has got. A match is all of one ordered pair's games."""
+    """How far an evaluation has got. A match is all of one ordered pair's games.
+
+    Attributes:
+        games: The games that have ended.
+        total_games: The games to play in all. It falls when an agent fails.
+        matches: The matches that are complete.
+        total_matches: The matches to play in all. It falls when an agent fails.
+        moves: The moves made, in games under way too.
+        seconds: The time since the evaluation began.
+        fraction: The share of the work done, with an estimate for the games under way.
+        chunks: How many groups of matches `evaluate` has completed. When it rises is a good time
+            to save results.
+    """
 
     games: int
     total_games: int
@@ -70,22 +99,22 @@ class Progress:
     moves: int
     seconds: float
     fraction: float
-    """The share of the work done, with an estimate for the games under way."""
     chunks: int = 0
-    """How many groups of pairs are complete. When it rises is a good time to save results."""
     _meter: Meter = field(default_factory=Meter, repr=False, compare=False)
 
     @property
     def moves_per_second(self) -> float:
+        """The mean rate of moves since the evaluation began."""
         return self.moves / self.seconds if self.seconds else 0.0
 
     @property
     def matches_per_minute(self) -> float:
+        """The mean rate of complete matches since the evaluation began."""
         return 60 * self.matches / self.seconds if self.seconds else 0.0
 
     @property
     def seconds_left(self) -> float | None:
-        """None until a game has ended."""
+        """An estimate of the time to go, or None until a game has ended."""
         return self.seconds * (1 - self.fraction) / self.fraction if self.fraction else None
 
     def __str__(self) -> str:
@@ -114,7 +143,7 @@ class Counts:
         self._parts: list[Counts] = []
 
     def part(self) -> Counts:
-        """Returns totals for one thread to keep, which count towards these."""
+        """Returns new totals for one thread to keep, which `progress` adds to this object's."""
         self._parts.append(part := Counts(0, 0))
         return part
 
@@ -131,8 +160,9 @@ class Counts:
     def _progress(self) -> Progress:
         fraction = float(self.games == self.total_games)
         if self.finished_moves and self.games < self.total_games:
-            # Games start together and end together, so a count of ended ones moves in jumps.
-            # Those under way are longer than the mean so far, and count for at most half a game.
+            # Games start together and end together, so a count of ended ones moves in jumps. Moves
+            # in the games under way are therefore counted too, at the mean length so far. Those
+            # games are longer than that mean, so they count for at most half of what is left.
             under_way = (self.moves - self.finished_moves) * self.games / self.finished_moves
             under_way = min(under_way, (self.total_games - self.games) / 2)
             fraction = (self.games + under_way) / self.total_games

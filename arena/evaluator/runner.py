@@ -36,13 +36,14 @@ Step = list[Result] | AgentError
 
 
 class Driver:
-    """What playing here and playing on workers share: how an agent's failure is dealt with."""
+    """The base of playing here and playing on workers, which deals with agents that fail."""
 
     def __init__(self, evaluation: Evaluation, counts: Counts) -> None:
         self._evaluation, self._counts = evaluation, counts
         self._fatal: BaseException | None = None  # to be raised when the games under way have ended
 
     def _fail(self, error: AgentError) -> AgentError:
+        """Marks an agent as failed. Unless the others are to play on, its error is raised later."""
         self._evaluation.failed.add(self._evaluation.names.index(error.name))
         self._fatal = self._fatal or (None if self._evaluation.play_on else error)
         return error
@@ -56,13 +57,14 @@ class Driver:
 
 
 class Runner(Driver):
-    """Holds only the agents that its current matches need."""
+    """Plays tasks in this process, and holds only the agents that the current one needs."""
 
     def __init__(self, evaluation: Evaluation, counts: Counts) -> None:
         super().__init__(evaluation, counts)
         self._loaded: dict[int, Agent] = {}
 
     def _load(self, task: Matches) -> Pool:
+        """Loads a task's agents, drops all others, and returns a pool of its games."""
         evaluation, names = self._evaluation, self._evaluation.names
         needed, players = np.unique(task.players, return_inverse=True)
         indices = needed.tolist()

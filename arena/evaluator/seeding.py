@@ -12,7 +12,7 @@ from .._kernels.gpu_guard import generators_lock
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds torch, then puts the caller's state back. Threads share it, and so take turns."""
+    """Seeds torch's generators for a block, then restores them. Threads take turns in it."""
     generators = [torch.default_generator]
     if device.type == "cuda":
         generators.append(torch.cuda.default_generators[device.index])

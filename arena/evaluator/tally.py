@@ -11,12 +11,16 @@ import torch
 from .matches import Matches
 from .results import Part, Result, Sample
 
-# A game's line is a polynomial hash of its actions, modulo 2⁶⁴.
+# A game's *line* is a polynomial hash of its actions, with this factor, modulo 2⁶⁴.
 LINE_FACTOR = 6364136223846793005
 
 
 class Tally:
-    """A game is known by its pair and its `number`, which counts from 0 in this pool."""
+    """The counts of a pool's games, kept on the world's device.
+
+    A game is known by its pair and its `number`, which counts from 0 in this pool. If the least and
+    the greatest hash of a cell's games are equal, they were all the same game.
+    """
 
     def __init__(
         self, matches: Matches, book: Sequence[Sequence[int]], keep: int, device: torch.device
@@ -50,15 +54,18 @@ class Tally:
         self._forfeits.setdefault(pair, {})[number] = seat, reason
 
     def openings(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
+        """Returns the index in the book of each game's opening."""
         return (self._place[pairs] + numbers) % self._period
 
     def _kept(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
+        """Returns each game's row among the kept games, or the spare last row if it is not kept."""
         rows = self._kept_starts[pairs] + numbers
         return rows.where(rows < self._kept_starts[pairs + 1], int(self._n_kept))
 
     def trace(
         self, pairs: torch.Tensor, numbers: torch.Tensor, plies: torch.Tensor, actions: torch.Tensor
     ) -> None:
+        """Notes this step's action in each game whose moves are kept."""
         if self._n_kept:
             if int(plies.max()) >= (length := self._trace.shape[1]):
                 self._trace = torch.nn.functional.pad(self._trace, (0, length + 32))
@@ -86,6 +93,7 @@ class Tally:
         return [rows[end - size : end] for end, size in zip(ends, sizes, strict=True)]
 
     def _parts(self, place: int, cells: list) -> tuple[Part, ...]:
+        """Returns one pair's `Result.parts`. `place` is where it started in the book."""
         parts = tuple(
             Part(
                 (place + i) % self._period if self._book else None,
@@ -99,6 +107,7 @@ class Tally:
         return parts if self._book or any(part.game for part in parts) else ()
 
     def _samples(self, start: int, place: int, kept: list, forfeits: dict) -> tuple[Sample, ...]:
+        """Returns one pair's `Result.samples`, with each game's opening put before its actions."""
         book = self._book or [()]
         return tuple(
             Sample(
@@ -112,7 +121,7 @@ class Tally:
         )
 
     def results(self, pairs: torch.Tensor, names: Sequence[Hashable]) -> list[Result]:
-        """Returns the results of those of these pairs that have ended a game."""
+        """Returns a result for each of these pairs that has finished at least one game."""
         which = pairs.cpu().numpy()
         rows = zip(
             self._matches.players[which].tolist(),

@@ -24,6 +24,8 @@ _PROTOCOL = 2
 
 @dataclass(frozen=True)
 class Request:
+    """One task for a worker: some matches, and all that it takes to play them."""
+
     worldfunc: WorldFunc
     agents: dict[int, bytes]  # pickled one by one, so that a failure is pinned on the right one
     matches: Matches
@@ -33,7 +35,7 @@ class Request:
 
 @dataclass
 class Reply:
-    """Agents are named by their numbers in the request."""
+    """What a worker sends back. Agents are named by their numbers in the request."""
 
     counts: Counts
     results: list[Any] = field(default_factory=list)
@@ -66,6 +68,7 @@ def _play_matches(request: Request, reply: Reply) -> None:
 
 
 def play(expected: dict[str, int], packed: bytes) -> bytes:
+    """Plays a pickled `Request`, and returns a pickled `Reply`. The versions must be `expected`."""
     if expected != versions():
         raise ArenaError(
             f"A worker's eelo has the versions {versions()}, and this one {expected}; "

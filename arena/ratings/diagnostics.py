@@ -14,14 +14,20 @@ from .results import Pairs
 
 @dataclass(frozen=True)
 class Caveat:
-    """A reason not to take some of a fit's ratings at face value. `str` gives it as a sentence."""
+    """A reason not to take some of a fit's ratings at face value. `str` gives it as a sentence.
+
+    Attributes:
+        kind: What is wrong. `groups`: some players are not connected by games. `bounds`: some have
+            perfect scores. `cycles`: results go round in a ring. `repeats`: games were repeated
+            move for move. `seats`: unbalanced seats skew some ratings. `first_move`: the first
+            mover's advantage cannot be told apart from the ratings. docs/ratings.md says more.
+        problem: The same in words, with the players that it concerns.
+        advice: What to do about it. Empty if nothing helps.
+    """
 
     kind: Literal["groups", "bounds", "cycles", "repeats", "seats", "first_move"]
-    """What is wrong. docs/ratings.md explains each kind."""
     problem: str
-    """The same in words, with the players that it concerns."""
     advice: str = ""
-    """What to do about it, if anything helps."""
 
     def __str__(self) -> str:
         return f"{self.problem}; {self.advice}." if self.advice else f"{self.problem}."
@@ -32,12 +38,13 @@ class RatingWarning(UserWarning):
 
 
 def some(names: Sequence[Hashable]) -> str:
+    """Lists the first few names for a message, and counts the rest."""
     more = f" and {len(names) - 4} more" if len(names) > 4 else ""
     return ", ".join(map(repr, names[:4])) + more
 
 
 def seat_shifts(pairs: Pairs, solution: solver.Solution) -> np.ndarray:
-    """Returns how far each rating would be off, for each eElo of an advantage left unfitted."""
+    """Returns how far each rating is off, for each eElo of first-move advantage left unfitted."""
     lean = pairs.games[0] - pairs.games[1]
     if not lean.any():
         return np.zeros(len(pairs.players))
@@ -55,7 +62,11 @@ def caveats(
     repeating: Sequence[Hashable],
     lopsided: Sequence[Hashable],
 ) -> Iterator[Caveat]:
-    """Takes a `Fit`'s fields, the pairs with repeated games, and the players with uneven seats."""
+    """Yields a caveat for each thing that is wrong with a fit.
+
+    `repeating` is the pairs with repeated games, and `lopsided` the players whose ratings uneven
+    seats may skew. The other arguments are the `Fit`'s fields.
+    """
     if len(groups) > 1:
         listed = "; ".join(some(group) for group in groups[:5])
         problem = f"No games connect these {len(groups)} groups, so they do not compare: {listed}"

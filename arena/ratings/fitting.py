@@ -40,12 +40,12 @@ class FitState:
         return values - (np.bincount(self.group, values) / np.bincount(self.group))[self.group]
 
     def variances(self) -> np.ndarray:
-        """Returns those of the centred ratings, and then the advantage's."""
+        """Returns the variance of each centred rating, and then of the first-move advantage."""
         variances, sizes = self.covariance.diagonal(), np.bincount(self.group)[self.group]
         if self.origin is not None:
             variances[:-1] = self.centred(variances[:-1])
         else:
-            # Only the advantage ties groups together, and what comes through it is taken apart.
+            # Groups covary only through the advantage, so that part is taken out of `with_mean`.
             with_mean = self.covariance.times(np.append(1 / sizes, 0))[:-1]
             if variances[-1] and self.group.any():
                 tie = self.covariance.times(np.eye(1, len(variances), len(sizes))[0])[:-1]
@@ -58,30 +58,50 @@ class FitState:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """Ratings in eElo: a gap of d wins with probability 1 / (1 + e^-d)."""
+    """Ratings in eElo, as `fit` returns them: a gap of d wins with probability 1 / (1 + e^-d).
+
+    Attributes:
+        table: A row for each player, best first, indexed by name. The columns are `eelo`, `stderr`
+            and `games`. The rating is NaN for a player that no games connect to the anchor.
+        anchor: The player at 0, or None if each group's ratings have mean 0.
+        first_move: The first mover's advantage in eElo and its standard error, or None if it was
+            not fitted.
+        bounds: The players whose perfect scores make their rating only a bound, each with
+            `"lower"` or `"upper"`.
+        groups: The sets of players that games connect, largest first. Ratings compare only within
+            one.
+        cycles: Rings of players who each clearly beat the next.
+        repeats: The number of games that repeated another move for move, and so did not count.
+        warnings: The text of each `RatingWarning` that the fit brought.
+        caveats: The same warnings as values, for a program to tell apart by their `kind`.
+    """
 
     table: pd.DataFrame
-    """Index: player, best first. Columns: eelo, stderr and games."""
     anchor: Hashable | None
     first_move: tuple[float, float] | None
-    """The first mover's advantage and its standard error, if it was fitted."""
     bounds: dict[Hashable, str]
-    """The players whose perfect scores make their rating only a "lower" or an "upper" bound."""
     groups: list[list[Hashable]]
-    """The sets of players that games connect, largest first. Ratings compare only within one."""
     cycles: list[list[Hashable]]
-    """Rings of players who each clearly beat the next."""
     repeats: int
-    """The games that repeated another move for move, and so did not count."""
     warnings: list[str]
-    """The text of each `RatingWarning` that the fit brought."""
     _places: dict[Hashable, int] = field(repr=False)
     _workings: FitState = field(repr=False)
     caveats: list[diagnostics.Caveat] = field(default_factory=list)
-    """The same warnings as values, for a program to tell apart by their `kind`."""
 
     def difference(self, a: Hashable, b: Hashable) -> tuple[float, float]:
-        """Returns a's rating less b's, and its standard error. Neither depends on the anchor."""
+        """Returns the gap between two players' ratings, with its error.
+
+        Args:
+            a: A player's name.
+            b: Another player's name.
+
+        Returns:
+            The rating of `a` less that of `b`, and its standard error, in eElo. Neither depends on
+            the anchor.
+
+        Raises:
+            ArenaError: If either player is unknown, or no games connect the two.
+        """
         for player in (a, b):
             if player not in self._places:
                 raise ArenaError(f"No player {player!r} in these ratings; see fit.table.index.")
@@ -92,10 +112,16 @@ class Fit:
         return float(gap), math.sqrt(state.covariance.of_difference(i, j))
 
     def _order(self) -> np.ndarray:
+        """Returns the position in `FitState` of each row of `table`."""
         return np.array([self._places[player] for player in self.table.index])
 
     def covariance(self) -> pd.DataFrame:
-        """Returns the covariance of the ratings in `table`. It is NaN between groups."""
+        """Returns the covariance of the ratings in `table`.
+
+        Returns:
+            A square table with the players as its index and columns, best first. It is NaN between
+            groups.
+        """
         state, order = self._workings, self._order()
         matrix = state.covariance.full()[:-1, :-1]
         for axis in (0, 1):
@@ -104,15 +130,25 @@ class Fit:
         return pd.DataFrame(matrix[np.ix_(order, order)], self.table.index, self.table.index)
 
     def elo(self, offset: float = 0.0) -> pd.DataFrame:
-        """Returns `table` in conventional Elo, with the anchor or the mean at `offset`."""
+        """Returns `table` in conventional Elo, of which 173.7 make one eElo.
+
+        Args:
+            offset: The Elo of the anchor, or of the mean if there is no anchor.
+
+        Returns:
+            A row for each player, best first, with the columns `elo`, `stderr` and `games`.
+        """
         elo, stderr = self.table.eelo * ELO_PER_EELO + offset, self.table.stderr * ELO_PER_EELO
         return pd.DataFrame({"elo": elo, "stderr": stderr, "games": self.table.games})
 
     def pairings(self) -> pd.DataFrame:
-        """Returns a row for each player and opponent that met, over both seats.
+        """Returns each pair's score beside the one that the ratings expect.
 
-        `score` is the player's share of the points, `expected` the share that the ratings give,
-        and `residual` their signed deviance, which reads as so many standard deviations.
+        Returns:
+            A row for each `player` and `opponent` that met, so two for each pair. `games` counts
+            both seats. `score` is the player's share of the points, `expected` the share that the
+            ratings give, and `residual` their signed deviance, which reads as so many standard
+            deviations.
         """
         pairs, x = self._workings.pairs, self._workings.parameters
         chances = special.expit(x[pairs.low] - x[pairs.high] + np.array([[1], [-1]]) * x[-1])
@@ -155,7 +191,7 @@ def _ints_if_exact(counts: np.ndarray) -> np.ndarray:
 
 
 def quietly(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:
-    """As `fit`, but its warnings are only listed."""
+    """As `fit`, but it only lists its warnings in the result, and raises none."""
     checked, seatless = Table(results), getattr(results, "attrs", {}).get(SEATLESS)
     if first_move and seatless:
         raise ArenaError(f"{seatless[0]} does not say who moved first, so that cannot be fitted.")
@@ -197,7 +233,7 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
         if first_move or seatless
         else np.abs(state.centred(diagnostics.seat_shifts(pairs, solution)))
     )
-    # An advantage of half an eElo is common, and this would then be more than a standard error.
+    # An advantage of half an eElo is common. It would move these ratings by over a standard error.
     skewed = np.flatnonzero(shifts > np.clip(2 * stderr, 1e-9, 0.45))
     lopsided = [names[i] for i in skewed[np.argsort(-shifts[skewed], kind="stable")]]
     repeating = [(names[pairs.low[k]], names[pairs.high[k]]) for k in np.flatnonzero(repeats > 0.5)]
@@ -221,13 +257,39 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
 
 
 def fit(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:
-    """Fits the Bradley-Terry model by maximum likelihood, with a draw as half a win.
+    """Rates players from their results, by maximum likelihood for the Bradley-Terry model.
 
-    `results` is a list of the evaluator's results, or has the columns player1 (who moves first),
-    player2, wins1 and wins2. It may also have `draws`; `opening`, where a pair's games that share
-    a value are one sample; and `game`, where rows that share a value are one game, repeated.
-    Ratings count from `anchor`, or else have mean 0. `first_move` also fits an advantage for
-    moving first. Each reason for doubt brings a `RatingWarning`.
+    A draw is half a win. Each reason to doubt the ratings brings a `RatingWarning`.
+    docs/ratings.md gives the method.
+
+    Args:
+        results: A list of `arena.Result`, or a table such as `read` returns. That has the columns
+            `player1` (who moves first), `player2`, `wins1` and `wins2`. It may also have `draws`;
+            `opening`, where a pair's games that share a value are one sample; and `game`, where
+            rows that share a value are one game, repeated.
+        anchor: The player whose rating is 0. With None, the ratings have mean 0.
+        first_move: Whether to fit an advantage for moving first too.
+
+    Returns:
+        The ratings, their standard errors, and any reasons to doubt them.
+
+    Raises:
+        ArenaError: If `results` lacks a column, has a bad count, holds no games or has over 30,000
+            players; if the anchor is not among them; or if `first_move` is asked of results that
+            do not say who moved first.
+
+    Example:
+        ```python
+        import pandas as pd
+        from arena import ratings
+
+        results = pd.DataFrame(
+            [("a", "b", 30, 10), ("b", "a", 15, 25), ("b", "c", 28, 12), ("c", "b", 20, 20)],
+            columns=["player1", "player2", "wins1", "wins2"],
+        )
+        fit = ratings.fit(results, anchor="c")
+        print(fit.table, fit.difference("a", "b"))
+        ```
     """
     result = quietly(results, anchor, first_move)
     for message in result.warnings:

@@ -16,19 +16,22 @@ _MOST_CYCLES = 5
 
 @dataclass(frozen=True)
 class Structure:
-    group: np.ndarray  # by player: those that games connect share a number
-    tier: np.ndarray  # by player: those that each reach the other by wins or draws share a number
+    """How games connect the players: into groups, and within those into tiers."""
+
+    group: np.ndarray  # by player: players that games connect share a number
+    tier: np.ndarray  # by player: shared if chains of wins or draws lead both ways between them
     took_points: sparse.csr_array  # [i, j]: i has beaten or drawn with j. With one tier, only some
 
 
 def _graph(pairs: Pairs, upward: np.ndarray, downward: np.ndarray) -> sparse.csr_array:
-    """Has an arc from low to high for the pairs in `upward`, and back for those in `downward`."""
+    """Returns arcs from `low` to `high` for the pairs in `upward`, and back for `downward`."""
     tails = np.concatenate([pairs.high[downward], pairs.low[upward]], dtype=np.int32)
     heads = np.concatenate([pairs.low[downward], pairs.high[upward]], dtype=np.int32)
     return sparse.csr_array((np.ones(len(tails)), (tails, heads)), shape=(len(pairs.players),) * 2)
 
 
 def structure(pairs: Pairs) -> Structure:
+    """Finds the groups and tiers: the weak and strong components of who took points from whom."""
     # Counts that were divided among repeats are off by rounding.
     share = pairs.points.sum(0) / pairs.met
     # In a big round robin, a sample of the pairs is enough to show that all are in one tier.

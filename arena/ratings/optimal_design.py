@@ -10,17 +10,18 @@ from scipy import linalg, special
 from . import solver
 from .results import Results, Table
 
-# Only for planning: it places players with no games or with perfect scores, which the fit cannot.
+# A weak prior, only for planning. It places players with no games or with perfect scores.
 _PRECISION = 0.01
-# The players that one pass gives games to, before the errors are worked out again.
+# The share of players that one pass gives games to, before the errors are worked out again.
 _SHARE_PER_PASS = 0.5
 _PASSES = 48
-# Everyone matters a little. A stepping stone helps only once it has games on both sides, which a
-# greedy choice would never see.
+# Everyone matters a little. A player between two others links them only once it has played both,
+# and a greedy choice of one pair at a time would never see that.
 _LEAST_IMPORTANCE = 0.02
 
 
 def _laplacian(weights: np.ndarray) -> np.ndarray:
+    """Returns the ratings' precision matrix, given the information in each pair's games."""
     return np.diag(weights.sum(1) + _PRECISION) - weights
 
 
@@ -31,7 +32,7 @@ def _gaps(matrix: np.ndarray) -> np.ndarray:
 
 
 def _best_apart(gains: np.ndarray, count: int) -> list[tuple[int, int]]:
-    """Returns the best pairs that share no player, leaving out any far behind the very best."""
+    """Returns up to `count` best pairs that share no player, leaving out any far behind."""
     picked: list[tuple[int, int]] = []
     least = 0.6 * gains.max()
     for i in np.argsort(-gains.max(1), kind="stable"):

@@ -44,6 +44,7 @@ class Pairs:
 
     @cached_property
     def points(self) -> np.ndarray:
+        """The points that `low` took, by seat, with a draw as a half."""
         return self.wins + self.draws / 2 if self.draws.any() else self.wins
 
     @cached_property
@@ -57,6 +58,7 @@ class Pairs:
         return np.searchsorted(self.low, np.arange(len(self.players) + 1))
 
     def by_player(self, as_low: np.ndarray, as_high: np.ndarray) -> np.ndarray:
+        """Sums values by player. Each pair gives `as_low` to its `low`, and `as_high` to `high`."""
         totals = np.bincount(self.high, as_high, len(self.players)).astype(float)
         leading = np.flatnonzero(np.diff(self.starts))
         totals[leading] += np.add.reduceat(as_low, self.starts[leading])
@@ -70,10 +72,11 @@ def from_matches(rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
 
 
 def without_chance_repeats(frame: pd.DataFrame) -> pd.DataFrame:
-    """Takes the evaluator's tallies, in which `game` is set if all of a row's were the same.
+    """Clears `game` in the evaluator's tallies, wherever a repeated game may be mere chance.
 
-    Players who draw at random also repeat a game now and then, and those are fair samples. So
-    `game` is kept only where two players, from one opening, never varied in either seat.
+    The evaluator sets `game` if all of a row's games were the same. Players who draw at random also
+    repeat a game now and then, and those are fair samples. So `game` is kept only where two
+    players, from one opening, never varied in either seat.
     """
     marked = frame["game"].notna().to_numpy()
     if not marked.any():
@@ -100,6 +103,7 @@ def tallies(result: Any) -> Iterable[tuple[Any, ...]]:
 
 
 def frame_of(results: Results) -> pd.DataFrame:
+    """Returns results as a table that has at least the players' and the wins' columns."""
     if not isinstance(results, pd.DataFrame):
         try:
             return from_matches(row for result in results for row in tallies(result))
@@ -116,6 +120,7 @@ def frame_of(results: Results) -> pd.DataFrame:
 
 
 def _counts(results: pd.DataFrame, column: str) -> np.ndarray:
+    """Returns a column as checked counts, or zeros if there is no such column."""
     if column not in results:
         return np.broadcast_to(0.0, len(results))
     given = results[column]
@@ -139,7 +144,7 @@ def _labels(results: pd.DataFrame, column: str) -> np.ndarray | None:
 
 
 def _numbered(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each key's rank among the distinct keys, and those in order."""
+    """Returns each key's rank among the distinct keys, and those keys. All are below `limit`."""
     if limit > 8 * len(keys):
         distinct, ranks = np.unique(keys, return_inverse=True)
         return ranks, distinct
@@ -151,6 +156,7 @@ def _numbered(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _factorized(*columns: pd.Series) -> tuple[np.ndarray, Any]:
+    """As `pd.factorize` of the columns end to end, but quicker for small whole numbers."""
     filled = [column for column in columns if len(column)] or columns[:1]
     if all(column.dtype == np.int64 for column in filled):
         numbers = np.concatenate(filled)
@@ -210,11 +216,13 @@ class Table:
         return len(self._pair)
 
     def _summed(self, entry: np.ndarray, size: int, counts: list[np.ndarray]) -> list[np.ndarray]:
+        """Sums each of `counts` by seat and by each row's `entry`, into a (2, size) array."""
         cell, none = self._seat * size, np.broadcast_to(0.0, (2, size))
         cell += entry
         return [np.bincount(cell, c, 2 * size).reshape(2, -1) if c.any() else none for c in counts]
 
     def _pairs(self, counts: list[np.ndarray]) -> Pairs:
+        """Sums the rows' games, wins and draws by pair, and by opening if there are any."""
         openings = None
         if self._opening is not None:
             span = self._opening.max(initial=0) + 2

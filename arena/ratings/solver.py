@@ -17,7 +17,8 @@ from . import warm_start
 from .results import Pairs
 
 _MAX_STEPS = 200
-# Of the squared Newton decrement, per ten players. One more step then squares the error again.
+# It stops when a step would gain less log-likelihood than this for each ten players. That last step
+# is still taken, and squares the error again.
 _TOLERANCE = 1e-6
 # A normal prior of this precision keeps the advantage finite when the first mover always wins.
 ADVANTAGE_PRECISION = 0.01
@@ -28,6 +29,8 @@ _BLOCK = 128
 
 @dataclass(frozen=True)
 class Solution:
+    """The fitted parameters, and the parts of the model that their errors need."""
+
     parameters: np.ndarray
     chances: np.ndarray  # that `low` wins: (2, pairs) by seat, or (1, pairs) with no advantage
     information: np.ndarray  # games × p × (1 - p), in the same shape
@@ -63,6 +66,7 @@ def _factor(half: sparse.csr_array, pinned: np.ndarray) -> np.ndarray:
 
 
 def inverse(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
+    """Returns the inverse from a Cholesky factor, in place, with 0 for the pinned parameters."""
     matrix = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
     matrix[pinned, pinned] = 0
     for start in range(0, len(matrix), _BLOCK):
@@ -73,6 +77,7 @@ def inverse(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
 
 
 def _iterated(half: sparse.csr_array, slope: np.ndarray, pinned: np.ndarray) -> np.ndarray | None:
+    """Returns the Newton step by conjugate gradients, or None if they do not converge."""
     free = np.setdiff1d(np.arange(len(slope)), pinned)
     matrix = (half + half.T)[free][:, free]
     scaling = sparse.diags_array(1 / matrix.diagonal())
@@ -83,6 +88,8 @@ def _iterated(half: sparse.csr_array, slope: np.ndarray, pinned: np.ndarray) -> 
 
 
 class _Likelihood:
+    """The model's negative log-likelihood. With `seats` it has a first-move advantage."""
+
     def __init__(self, pairs: Pairs, extra_draws: np.ndarray, seats: bool, precision: float):
         self.pairs, self.precision = pairs, precision
         self.games, self.points = pairs.games, pairs.points
@@ -94,12 +101,14 @@ class _Likelihood:
         self.sides = np.array([[1], [-1]]) if seats else None
 
     def slope(self, x: np.ndarray, surprise: np.ndarray) -> np.ndarray:
+        """Returns the log-likelihood's gradient. `surprise` is `low`'s points less expected."""
         net = surprise.sum(0)
         ratings = self.pairs.by_player(net, -net)
         seat = surprise[0].sum() - surprise[-1].sum() - ADVANTAGE_PRECISION * x[-1]
         return np.append(ratings - self.precision * x[:-1], seat)
 
     def _margins(self, x: np.ndarray) -> np.ndarray:
+        """Returns the log-odds that `low` wins in each pair."""
         margins = (x.take(self.pairs.low) - x.take(self.pairs.high))[None]
         return margins if self.sides is None else margins + self.sides * x[-1]
 
@@ -132,7 +141,10 @@ def solve(
     first_move: bool = False,
     precision: float = 0.0,
 ) -> Solution:
-    """`pinned` players are held at 0. `precision` is that of a normal prior on each rating."""
+    """Returns the ratings of highest likelihood, with `extra_draws` added to each pair's games.
+
+    `pinned` players are held at 0. `precision` is that of a normal prior on each rating.
+    """
     n = len(pairs.players)
     pinned = pinned if first_move else np.append(pinned, n).astype(int)
     model = _Likelihood(pairs, extra_draws, first_move, precision)

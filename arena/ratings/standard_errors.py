@@ -16,14 +16,16 @@ from scipy import linalg, sparse
 from . import solver
 from .results import Pairs
 
-# A few games say little about a variance. So a pair's dispersion is drawn towards that of all the
-# pairs, and that towards 1, as if by this many even games.
+# A few games say little about a variance. So a pair's dispersion is shrunk towards the pooled one,
+# and the pooled one towards 1. These are the priors' weights, in games between equal players.
 _PAIR_PRIOR, _POOL_PRIOR = 10.0, 4.0
 _BLOCK = 1024
 
 
 @dataclass(frozen=True)
 class Covariance:
+    """The sandwich H⁻¹·B·H⁻¹, kept as its parts so that the whole need not be formed."""
+
     inverse: np.ndarray  # H⁻¹
     half: sparse.csr_array  # B is this plus its transpose
 
@@ -32,6 +34,7 @@ class Covariance:
         return linalg.blas.dgemv(1, self.inverse.T, self.half @ pushed + self.half.T @ pushed)
 
     def of_difference(self, i: int, j: int) -> float:
+        """Returns the variance of the gap between two players' ratings."""
         pushed = self.inverse[i] - self.inverse[j]
         return max(0.0, float(2 * pushed @ (self.half @ pushed)))
 
@@ -69,6 +72,7 @@ def _scatter(
 
 
 def _shrunk(variance: np.ndarray, expected: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """Returns each pair's dispersion, shrunk towards the pooled one where `evidence` is scant."""
     seen = evidence * variance / np.maximum(expected, 1e-300)
     pooled = (max(seen.sum(), 0) + _POOL_PRIOR) / (evidence.sum() + _POOL_PRIOR)
     least = _PAIR_PRIOR * pooled
@@ -113,6 +117,7 @@ def dispersions(
 def covariance(
     pairs: Pairs, solution: solver.Solution, score: np.ndarray, seat: np.ndarray
 ) -> Covariance:
+    """Returns the parameters' covariance, given the two arrays that `dispersions` returns."""
     half = solver.curvature(pairs, solution.information * score)
     # Openings tie a pair's two seats together. That leaves the cross terms as they are.
     half[-1, -1] = ((solution.information * seat).sum() + solver.ADVANTAGE_PRECISION) / 2

@@ -20,6 +20,8 @@ StackedSearch = Callable[[Any, torch.Tensor, Settings, torch.Tensor, torch.Tenso
 
 @functools.cache
 def _self_check(boardsize: int) -> gpu_guard.Check:
+    """Returns the GPU search's self-check for a board size. It is cached, so it runs only once."""
+
     def check(device: torch.device) -> None:
         from .gpu import selfcheck
 

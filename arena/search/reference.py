@@ -39,6 +39,7 @@ class Node:
 
 
 def _evaluated(world: World, network: Network) -> Node:
+    """Returns a new node for a one-game world, with the network's prior and value."""
     logits, value = network(world.obs)
     legal = {a: float(logits[0, a]) for a in world.valid[0].nonzero()[:, 0].tolist()}
     best = max(legal.values())
@@ -72,6 +73,7 @@ def policy(node: Node, c: float) -> dict[int, float]:
 
 
 def _pick(weights: dict[int, float], u: float) -> int:
+    """Returns the key that a uniform draw `u` picks, in proportion to the weights."""
     remaining = u * sum(weights.values())
     for key, weight in weights.items():
         remaining -= weight
@@ -81,7 +83,7 @@ def _pick(weights: dict[int, float], u: float) -> int:
 
 
 def _choose(node: Node, c: float, u: tuple[float, float]) -> int:
-    """Draws from the policy: first a child or the untried actions as one, then which of those."""
+    """Draws an action: first among the children and "untried", then among the untried actions."""
     p = policy(node, c)
     untried = {a: x for a, x in p.items() if a not in node.children}
     action = _pick({-1: sum(untried.values()), **{a: p[a] for a in node.children}}, u[0])
@@ -89,6 +91,7 @@ def _choose(node: Node, c: float, u: tuple[float, float]) -> int:
 
 
 def _simulate(root: Node, network: Network, c: float, seed: int, simulation: int) -> None:
+    """Descends to a new leaf or a finished game, and adds its value to each node on the way."""
     path: list[Node] = []
     node = root
     while node.prior:
@@ -118,6 +121,7 @@ def search(
     seeds: torch.Tensor,
     noise: torch.Tensor | None = None,
 ) -> Outcome:
+    """Searches each game with a fresh tree. `noise` is (n_envs, n_actions), for the root."""
     n, device = world.n_envs, world.seats.device
     out = Outcome(
         torch.zeros(n, dtype=torch.int64), torch.zeros(n, world.n_actions), torch.zeros(n)

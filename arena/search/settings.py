@@ -30,6 +30,8 @@ Network = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
 
 @dataclass(frozen=True)
 class Settings:
+    """The search's checked settings. Making one raises ArenaError if any is out of range."""
+
     nodes: int = 64
     c: float = DEFAULT_C
     noise: float = 0.0
@@ -47,6 +49,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a search finds in each game."""
+
     actions: torch.Tensor
     """(n_envs,) int64: a draw from `policy`."""
     policy: torch.Tensor

@@ -11,6 +11,7 @@ Layer = tuple[torch.Tensor, torch.Tensor]  # (outputs, inputs) weight and (outpu
 
 
 def padded(n: int, multiple: int = 16) -> int:
+    """Rounds `n` up to a multiple."""
     return -(-n // multiple) * multiple
 
 
@@ -28,14 +29,17 @@ class Weights:
 
     @property
     def shape(self) -> tuple[int, int, int, bool]:
-        """Networks that agree in this can be stacked."""
+        """The inputs, width, depth and kind of block. Networks that share it can be stacked."""
         width, inputs = self.intake[0].shape
         return inputs, width, len(self.blocks), self.relu_first
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Each layer is (inputs + 1, outputs), with the bias as its last row. Padding is zero."""
+    """Several networks' weights, in one tensor for each kind of layer.
+
+    Each layer is (inputs + 1, outputs), with the bias as its last row. Padding is zero.
+    """
 
     intake: torch.Tensor  # (networks, 2·cells + 1, width)
     blocks: torch.Tensor  # (networks, depth, width + 1, width)

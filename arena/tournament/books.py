@@ -1,4 +1,4 @@
-"""Opening books: read from a file or given as a list, and checked against each board."""
+"""Opening books: read from a file or given as a list, and checked against each league's game."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .leagues import League
 
 @dataclass(frozen=True)
 class Book:
-    """The openings on one board. With none, `rules` is the game's own."""
+    """One league's openings, as actions and as names. With none, `rules` is the game's own."""
 
     rules: str
     actions: list[list[int]]
@@ -28,6 +28,8 @@ class Book:
 
 
 class Openings:
+    """The `openings` argument of `play`: a file, a list or None, not yet checked against a game."""
+
     def __init__(self, given: Any) -> None:
         self._file = os.fspath(given) if isinstance(given, str | os.PathLike) else None
         self._numbers: list[int] = []
@@ -42,6 +44,7 @@ class Openings:
         self._lines = lines.checked(given)
 
     def on(self, league: League) -> Book:
+        """Plays the openings in a league's game, and returns a sorted book with no repeats."""
         if not self._lines:
             return Book(league.rules, [], [])
         worldfunc = functools.partial(_registry.make_world, league.params, device="cpu")

@@ -19,7 +19,7 @@ def _text(game: Game, path: Path) -> str:
 
 
 def checked(given: str | os.PathLike[str], rules: Iterable[str]) -> Path:
-    """Refuses before any game is played what could not be written after."""
+    """Returns the path to export to. It raises now, before any game, if the export would fail."""
     if (path := Path(given)).suffix.lower() not in (".pgn", ".sgf"):
         raise ArenaError(f"Cannot tell what {path} should be; end it in .pgn or .sgf.")
     if path.is_dir():
@@ -31,6 +31,7 @@ def checked(given: str | os.PathLike[str], rules: Iterable[str]) -> Path:
 
 
 def write(path: Path, ledger: Ledger, rules: Sequence[str]) -> None:
+    """Writes these leagues' kept games, and warns of any games whose moves were not kept."""
     games = [game for name in rules for game in kept(ledger, name)]
     disk.write(path, "\n".join(_text(game, path) for game in games).encode(errors="replace"))
     if lacking := sum(ledger.results(name).games.sum() for name in rules) - len(games):

@@ -19,13 +19,14 @@ from ..worlds.lines import WorldFunc
 from .players import CHEAP, Player
 
 HOUR = 3600
-_MOST_RUNS = 6  # that are timed. The others are taken to be like them
-# A batch is timed once it takes the first of these. Past the second, no larger one is tried.
+_MOST_RUNS = 6  # at most this many runs are timed, and the others are taken to be like them
+# Batches grow until one takes _ENOUGH_SECONDS, and three times as long as the smallest did. They
+# stop growing at _TOO_MANY_SECONDS in any case.
 _ENOUGH_SECONDS, _TOO_MANY_SECONDS = 0.01, 0.5
 
 
 def rounded(count: int) -> int:
-    """Keeps two figures."""
+    """Rounds to two significant figures."""
     return round(count, 2 - len(str(count)))
 
 
@@ -55,7 +56,7 @@ class Forecast:
         self._length = 0.0
 
     def _game_length(self, lineup: Lineup, thinking_seconds: float) -> float:
-        """Plays a few games, and ends them at random once the player's time is up."""
+        """Returns the mean length of a few games, which turn random after `thinking_seconds`."""
         deadline = time.monotonic() + thinking_seconds
 
         def choose(world: World, ply: int) -> torch.Tensor:
@@ -86,6 +87,7 @@ class Forecast:
         return np.array([0 if lineup.is_one_batch else max(first - 2 * per_move, 0), per_move])
 
     def _measure(self, games: pd.Series) -> None:
+        """Times a player from each family not yet timed. `games` is each player's count, by id."""
         families: dict[str, list[Player]] = {}
         for player in map(self._players.__getitem__, games.index):
             if player.cost and player.family not in self._paces:

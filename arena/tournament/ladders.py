@@ -23,10 +23,12 @@ Opponent = str | Engine | ReferenceAgent
 
 
 def _given(agent: Agent, _: torch.device) -> Agent:
+    """Returns an agent that already exists, as a `Player.load` for any device."""
     return agent
 
 
 def _player(agent: ReferenceAgent | Engine, share: float = 0.0) -> Player:
+    """Returns a rung or an engine as a player, which makes a `share` of its moves at random."""
     if isinstance(agent, ReferenceAgent):
         spec = spec_of(kind="reference", version=baselines.VERSION, playouts=agent.playouts)
         cost, family = float(agent.playouts), REFERENCE
@@ -39,7 +41,7 @@ def _player(agent: ReferenceAgent | Engine, share: float = 0.0) -> Player:
 
 
 def ladder(top: ReferenceAgent | Engine | None = None) -> list[Player]:
-    """Returns the rungs from random play up to the anchor."""
+    """Returns the rungs from random play up to the anchor `top`, by default `reference`."""
     if isinstance(top, Engine):
         return [_player(ReferenceAgent(0)), *(_player(top, share) for share in (*SHARES, 0.0))]
     top = top or ReferenceAgent()
@@ -72,6 +74,7 @@ class FixedPlayers:
                 raise ArenaError(f"Two engines are called {agent.name}; give each a name= option.")
 
     def check(self, league: League) -> None:
+        """Raises if a league would have under two players, or an engine cannot play its game."""
         if not league.snapshots and len({p.id for p in (*self.extras, *self.rungs(league))}) < 2:
             raise ArenaError("It takes at least two to play; give another engine, such as random.")
         world = _registry.make_world(league.params, 1, "cpu")
@@ -80,7 +83,7 @@ class FixedPlayers:
                 raise ArenaError(f"{agent.name} cannot play {league.rules}; pick another engine.")
 
     def rungs(self, league: League) -> list[Player]:
-        """The last is the anchor. With no snapshots to place, there is no need of the rest."""
+        """Returns a league's ladder, anchor last. With no snapshots, it is the anchor alone."""
         if league.snapshots:
             return ladder(self._anchor)
         return [_player(self._anchor) if self._anchor else self.extras[0]]

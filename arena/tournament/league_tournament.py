@@ -1,4 +1,4 @@
-"""One game and board size of a tournament: rounds until nothing is lacking, and then ratings."""
+"""One league of a tournament: rounds until no games are lacking, and then ratings."""
 
 from __future__ import annotations
 
@@ -88,6 +88,7 @@ class LeagueTournament:
             print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)
 
     def _cheaper(self, games: pd.DataFrame) -> str:
+        """Returns the options that would shorten these games, as a phrase for a message."""
         kind, rungs = self._schedule.kind, [rung.id for rung in self._rungs]
         without = games.drop(index=rungs, columns=rungs, errors="ignore")
         slow_ladder = self._forecast.seconds(without) < self._forecast.seconds(games) / 2
@@ -105,6 +106,7 @@ class LeagueTournament:
         return f"{', '.join(some)} or {last}" if some else last
 
     def _play(self) -> None:
+        """Plays rounds until the schedule asks for no more games."""
         ledger, book, rounds = self._runner.ledger, self._book, 0
         # The shipped games have no moves, so they would leave gaps in an export.
         may_ship = self._schedule.ladder == "near" and self._runner.keep < EVERY_GAME

@@ -33,6 +33,7 @@ def without_snapshots(game: str, boardsize: int | None, max_moves: int | None) -
 
 
 def _snapshots(run: str, failures: dict[str, str]) -> dict[int, Any]:
+    """Returns a run's readable snapshots, and notes any damage in `failures`."""
     with warnings.catch_warnings(record=True, action="always", category=DamageWarning) as caught:
         snapshots = storage.snapshots(run)
     if caught:

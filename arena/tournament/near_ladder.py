@@ -24,13 +24,13 @@ from .players import CHEAP
 
 # An error is good enough within this factor of the full ladder's.
 _SLACK = 1.2
-# So is an error below this, in eElo. More than 64 games a pair lower it by their square root.
+# So is an error below _SMALL_ERROR eElo. Past _USUAL_GAMES a pair, that falls with the games' root.
 _SMALL_ERROR, _USUAL_GAMES = 0.2, 64
 # A rung is near if it tells as much for its time as a snapshot this many eElo away would.
 _NEAR = 4.5
-# The near rungs take at most as long as this many more opponents for each snapshot would. A few
-# snapshots get the time of a larger league, which is still little.
-_ALLOWANCE, _SMALLEST_FIELD = 4, 8
+# The near rungs take at most as long as _ALLOWANCE more opponents for each snapshot would. A league
+# smaller than _SMALLEST_LEAGUE gets the time of one that size, which is still little.
+_ALLOWANCE, _SMALLEST_LEAGUE = 4, 8
 # A round aims this far below the variance that is needed, so that one is usually enough.
 _MARGIN = 0.85
 # What making any move costs, in playouts.
@@ -42,19 +42,19 @@ class NearLadder:
     """Plans the ladder's games. Players are positions in `names`."""
 
     names: pd.Index
-    """As a fit knows them."""
+    """The players' names, as the fit knows them."""
     full: np.ndarray
     """The games that each ordered pair would have with the full ladder."""
     games: int
-    """The most that any ordered pair has there."""
+    """The most games that any ordered pair has in `full`."""
     rungs: np.ndarray
-    """From the weakest up to the anchor."""
+    """The rungs' positions, from the weakest up to the anchor."""
     selected: np.ndarray
     costs: np.ndarray
-    """Of each player's moves, in playouts."""
+    """The cost of each player's moves, in playouts."""
 
     def first_round(self, played: np.ndarray) -> np.ndarray:
-        """Returns the totals that do not depend on any result: all the games without a rung too."""
+        """Returns the totals that depend on no result, which include all games with no rung."""
         totals, rungs = self.full.copy(), self.rungs
         totals[rungs], totals[:, rungs] = 0, 0
         cheap = rungs[self.costs[rungs] <= CHEAP][::3]
@@ -77,7 +77,7 @@ class NearLadder:
     def next_round(self, played: np.ndarray, fit: Fit) -> np.ndarray:
         """Returns the totals after another round, which are `played` if none is needed.
 
-        Inside, a table of games has a row for each player and a column for each rung.
+        Its helpers use tables of games with a row for each player and a column for each rung.
         """
         design = _Design(fit, self.names, self.rungs)
         room = np.maximum(self.full - played, 0)[:, self.rungs]
@@ -91,6 +91,7 @@ class NearLadder:
 
     @property
     def _game_costs(self) -> np.ndarray:
+        """(players, rungs): the cost of a move by each side, in playouts."""
         return self.costs[:, None] + self.costs[self.rungs] + 2 * _OVERHEAD
 
     def _near_rungs(self, design: _Design, room: np.ndarray) -> np.ndarray:
@@ -101,9 +102,9 @@ class NearLadder:
         value = design.worth[rows] / time
         near = value > special.expit(_NEAR) * special.expit(-_NEAR)
         order = np.argsort(-value, None, kind="stable")
-        allowance = _ALLOWANCE * max(len(rows), _SMALLEST_FIELD)
+        allowance = _ALLOWANCE * max(len(rows), _SMALLEST_LEAGUE)
         near.flat[order[time.flat[order].cumsum() > allowance]] = False
-        # Ratings move with every round. One that has met most of its near rungs is left alone.
+        # Ratings move with every round, so a player that has met half its near rungs is left alone.
         lacking = near & (room[rows] > 0)
         lacking[2 * lacking.sum(1) <= near.sum(1)] = False
         chosen = np.zeros_like(room)
@@ -119,7 +120,7 @@ class NearLadder:
             return None
         now = design.covariance(design.information).diagonal()[selected]
         with_full = design.covariance(2 * self.full[:, self.rungs] * design.worth)
-        # The model's variances are larger than the fit's, by a factor that `now` gives away.
+        # The model's variances are larger than the fit's, by the factor now / errors².
         enough = np.fmax(_SLACK**2 * with_full.diagonal()[selected], now * (small / errors) ** 2)
         if (now <= enough).all():
             return None
@@ -179,12 +180,12 @@ class _Design:
             table += table.T
         self._weights, part = coin * counted, np.s_[: self._n, rungs]
         self.information = self._weights[part]
-        """In each player's games with each rung."""
+        """The information in each player's games with each rung."""
         self.worth = coin[part] * (counted[part] + 1) / (played[part] + 1)
         """The information in one more such game. It is less where a pair's games repeat."""
 
     def covariance(self, information: np.ndarray) -> np.ndarray:
-        """Returns that of the players' ratings, were this the information in the rungs' games."""
+        """Returns the ratings' covariance, if the games with rungs held this `information`."""
         n, rungs, weights = self._n, self._rungs, self._weights.copy()
         weights[:n, rungs], weights[rungs, :n] = information, information.T
         totals = weights.sum(1)

@@ -23,6 +23,8 @@ CHEAP = 64
 
 @dataclass(frozen=True)
 class Player(Identity):
+    """A player in a tournament. `load` makes its agent, and only a snapshot has a `run`."""
+
     load: Callable[[torch.device], Agent]
     cost: float
     """Roughly what a move takes, in the reference player's playouts. It is not a measurement."""
@@ -34,6 +36,7 @@ class Player(Identity):
 
 
 def spec_of(**fields: Any) -> str:
+    """Returns an `Identity.spec`: the fields as canonical JSON."""
     return json.dumps(fields, sort_keys=True)
 
 
@@ -43,7 +46,7 @@ def of_snapshots(
     """Returns each of a run's snapshots at each count of nodes, the one to publish first."""
     own, network = params.get("nodes", DEFAULT_NODES), params.get("network", DEFAULT_NETWORK)
     counts = sorted(dict.fromkeys(nodes), key=lambda count: count != own) or [own]
-    counts = [own] if network == LANGUAGE else counts  # it does not search
+    counts = [own] if network == LANGUAGE else counts  # a language model does not search
     searches = [settings.Settings(count) for count in counts]
     return [
         Player(

@@ -26,7 +26,14 @@ from .scheduling import Schedule
 
 
 class TournamentError(ArenaError):
-    """Some players failed. The others played on, and `table` holds their ratings."""
+    """Some players of a tournament failed. The others played on and were rated.
+
+    Args:
+        failures: Why each failed, by the name of the player or of its run. It is kept as
+            `.failures`.
+        table: The other players' ratings, as `play` returns them. It is kept as `.table`, and has
+            no rows for a league whose anchor failed.
+    """
 
     def __init__(self, failures: dict[str, str], table: pd.DataFrame) -> None:
         super().__init__(failures, table)
@@ -69,25 +76,72 @@ def play(
     scheduler: Any = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """Rates the snapshots of the runs whose names or descriptions match `selection`.
+    """Plays a tournament among the selected runs' snapshots, and publishes their ratings.
 
-    Each board size is its own tournament, with the reference ladder in it, and only games that the
-    store's ledger lacks are played. Each snapshot enters at each count of `nodes` (default: its
-    run's), and its rating at its run's count, or else at the first, replaces the one in its run's
-    `elo-reference` channel. Returns every player's rating.
+    Each game and board size is its own league, with a ladder that ties it to the anchor. Only the
+    games that the store's ledger lacks are played, so it can be run again after a kill or after
+    more training. Each snapshot's rating replaces any earlier one in its run's eElo channel, which
+    is `elo-reference` unless there is another anchor. docs/playing.md has more.
 
-    A "round-robin" `schedule` has `games` games for each ordered pair. In a "gauntlet" the
-    selection meets only the ladder and the runs in `against`. An "adaptive" one picks its pairs,
-    until no error is above `target_error` or the players have had `budget` games.
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it. It may be None only if there
+            are `engines`, which then play `game` among themselves.
+        games: The games for each ordered pair.
+        nodes: The counts of search nodes to enter each selected snapshot at. None is its run's
+            own. The rating at the run's count is published if there is one, and else the first.
+        schedule: In a `round-robin` every ordered pair plays. In a `gauntlet` the selection meets
+            only the ladder, `against` and `engines`. An `adaptive` one picks the pairs that shrink
+            the errors most. None is `adaptive` if there is a `target_error` or a `budget`, or else
+            `gauntlet` if there is `against`, or else `round-robin`.
+        against: A selection of runs whose snapshots are opponents. Their ratings are not published.
+        target_error: An adaptive schedule stops when no selected snapshot's standard error is
+            above this, in eElo. With None it spends its budget.
+        budget: An adaptive schedule stops when the selected snapshots have had this many games in
+            a league, counting those already in the ledger. None is as many as in a round robin.
+        ladder: `near` plays only the games against rungs that the errors need, and takes those
+            between rungs from the package where it has them. With `full`, rungs play as any
+            player does.
+        openings: A file with an opening on each line, or a list such as `["c3 b4", "a2"]`. Each
+            pair takes them in turn, from both seats. A book's games are rated apart from all
+            others. With None, games begin at their start.
+        anchor: The player at 0: a rung such as `reference-64`, an engine's description, or a
+            `ReferenceAgent` or `Engine`. It has its own channel, such as `elo-mohex`, and an
+            engine brings its own ladder. None is `reference`, or with no selection the first of
+            `engines`.
+        engines: One or more extra players, each given as `anchor` is.
+        game: What `engines` play when there is no selection, such as `chess`.
+        boardsize: The side of that game's board. None is the game's own, but Hex needs one.
+        max_moves: The length at which that game is drawn, as in `arena.train`.
+        keep: How many of each ordered pair's first games have their moves kept in the ledger.
+        export: A `.pgn` or `.sgf` file to write these leagues' kept games to. With it, every new
+            game is kept. None writes no file.
+        chunksize: The number of agents in a chunk. Two chunks are loaded at a time.
+        seed: The same seed plays the same games.
+        device: `cpu`, `cuda:N`, `cuda` for every visible GPU, or `auto` for `cuda` if there is one.
+        scheduler: A Dask scheduler's address, a Dask cluster or client, or any
+            `concurrent.futures` executor, whose workers play the games. None plays them here.
+        progress: Whether to say how long the games will take, and to show their progress.
 
-    The "near" `ladder` plays only the games against rungs that the errors need, and takes those
-    between rungs from the package where it has them. With "full", rungs play as any player does.
+    Returns:
+        A row for each player that games connect to the anchor, indexed by name and best first
+        within each league. `rules` names the league. `run`, `snapshot` and `nodes` are blank for
+        rungs and engines. `eelo`, `stderr` and `games` are the rating, and `bound` is `lower` or
+        `upper` if that is only a bound. `forfeits` counts games forfeited, but not resigned.
 
-    An engine as `anchor` brings its own ladder and channel, such as `elo-mohex`. `engines` enter
-    too; with no selection they play `game` among themselves. `export` is a .pgn or .sgf file.
+    Raises:
+        TournamentError: If some players failed. It is raised after the rest have been rated, and
+            its `table` holds their ratings.
+        ArenaError: If the options conflict, no selected run can play, an opening is illegal, or an
+            engine cannot start or cannot play the game.
 
-    `openings` is a file or a list. `scheduler` is a Dask scheduler's address, a Dask cluster or
-    client, or any executor. docs/playing.md has the rest.
+    Example:
+        ```python
+        import arena
+
+        run = arena.train(boardsize=3, nodes=8, samples=2048, progress=False)
+        table = arena.play(run, games=2, progress=False)
+        print(table[["eelo", "stderr", "games"]])
+        ```
     """
     rivals = [] if against is None else flattened(against)
     plan = Schedule.checked(schedule, games, bool(rivals), target_error, budget, ladder)

@@ -35,7 +35,10 @@ def _world(factory: _registry.GameFactory, boardsize: Any, device: Any, n_envs: 
 
 
 def worldfunc(league: League, device: str | torch.device) -> lines.WorldFunc:
-    """It holds the game itself, since a worker has not registered the user's."""
+    """Returns a function that makes new games for a league.
+
+    It holds the game's factory and not its name, since a worker has not registered the user's game.
+    """
     return functools.partial(
         _world, _registry.game_factory(league.params), league.params["boardsize"], device
     )
@@ -60,7 +63,7 @@ class _SharedMeter:
 
 @dataclass(frozen=True)
 class RoundRunner:
-    """Where and how games are played."""
+    """Plays rounds of games into the ledger, with one device or executor and one seed."""
 
     ledger: Ledger
     device: str | torch.device
@@ -71,6 +74,7 @@ class RoundRunner:
     progress: bool = False
 
     def _record(self, league: League, book: Book, results: list[Result]) -> None:
+        """Adds results to the ledger, with their kept games' moves by name."""
         kept = [sample.actions for result in results for sample in result.samples]
         moves = lines.named(worldfunc(league, "cpu"), kept)
         self.ledger.record(book.rules, self.seed, results, moves)

@@ -24,7 +24,7 @@ _LEAST_PER_PLAYER = 8
 
 @dataclass(frozen=True)
 class Roles:
-    """Players by their ids."""
+    """The ids of a league's players, by the part that they play in its schedule."""
 
     selected: Sequence[str]
     opponents: Sequence[str]
@@ -40,6 +40,8 @@ class Roles:
 
 @dataclass(frozen=True)
 class Schedule:
+    """The options of `play` that decide which games are played."""
+
     kind: str
     games: int
     target_error: float | None
@@ -56,6 +58,7 @@ class Schedule:
         budget: int | None,
         ladder: str,
     ) -> Schedule:
+        """Checks the options, and works out the kind of schedule that they imply if it is None."""
         if ladder not in LADDERS:
             raise ArenaError(f"No ladder {ladder!r}; use {' or '.join(LADDERS)}.")
         stops = target is not None or budget is not None
@@ -89,6 +92,7 @@ class Schedule:
         )
 
     def _with_full_ladder(self, roles: Roles) -> pd.DataFrame:
+        """Returns the totals of a round robin or gauntlet in which every rung plays in full."""
         if self.kind == "round-robin":
             return schedules.round_robin(roles.everyone, self.games)
         table = schedules.gauntlet(roles.selected, [*roles.opponents, *roles.ladder], self.games)
@@ -118,11 +122,12 @@ class Schedule:
     def _with_near_ladder(
         self, roles: Roles, fitter: Fitter, played: pd.DataFrame, full: pd.DataFrame
     ) -> pd.DataFrame:
+        """Returns the totals after the near ladder's next round, which never exceed `full`."""
         if (played >= full).all(axis=None):
             return full
         ids, before, near = full.index, played.to_numpy(), self._near(roles, fitter, full)
         totals = near.first_round(before)
-        # A rung that is entered by name as well plays all its games, as any extra does.
+        # A rung that is entered by name as well plays all its games, as any extra player does.
         extras, others = ids.isin(roles.opponents), ~ids.isin(roles.ladder)
         totals = np.where(np.outer(extras, others) | np.outer(others, extras), full, totals)
         if (totals <= before).all() and roles.anchor in ids and (fit := fitter.fit()):
@@ -137,6 +142,7 @@ class Schedule:
     def _adaptive(
         self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
     ) -> pd.DataFrame:
+        """Returns the totals after the next adaptive round, or `played` if it is time to stop."""
         everyone, target, charged = roles.everyone, self.target_error, _charged(roles)
         n, spent = len(everyone), played.to_numpy()[charged].sum()
         budget = spent + self._budget_left(roles, played)
@@ -169,13 +175,16 @@ class Schedule:
 
 
 def _charged(roles: Roles) -> np.ndarray:
-    """Marks the pairs that a budget counts. Other jobs share those with no selected player."""
+    """Marks the ordered pairs whose games count against the budget: those with a selected player.
+
+    The games of other pairs are shared with other tournaments.
+    """
     ours = np.isin(roles.everyone, roles.selected)
     return (ours[:, None] | ours) & ~np.eye(len(ours), dtype=bool)
 
 
 def _within(added: np.ndarray, charged: np.ndarray, most: int) -> np.ndarray:
-    """Scales one seat's games down until `most` are charged, and gives the other seat the same."""
+    """Scales one seat's games down until at most `most` are charged, and adds the other seat's."""
     if (asked := added[charged].sum()) > most:
         for part in (charged, ~charged):
             added[part] = np.diff(added[part].cumsum() * most // asked, prepend=0)
@@ -183,7 +192,7 @@ def _within(added: np.ndarray, charged: np.ndarray, most: int) -> np.ndarray:
 
 
 def _errors(roles: Roles, fitter: Fitter) -> pd.Series:
-    """Returns each selected player's error. That of a mere bound is infinite."""
+    """Returns each selected player's error, which is infinite if it is unrated or only a bound."""
     ids = pd.Index(list(dict.fromkeys(roles.selected)))
     if (fit := fitter.fit()) is None:
         return pd.Series(np.inf, ids)
@@ -192,6 +201,7 @@ def _errors(roles: Roles, fitter: Fitter) -> pd.Series:
 
 
 def _missed(errors: pd.Series, budget: int | None) -> None:
+    """Warns that the target error was missed. `budget` is None if repeated games were the cause."""
     worst = f"is {errors.max():.3g}" if errors.max() < np.inf else "is unbounded"
     why = "the games only repeat; give openings"
     if budget:

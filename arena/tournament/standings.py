@@ -19,6 +19,7 @@ _EVEN_THE_SEATS = "an interrupted job left them so, and running it again evens t
 
 
 def _warn(fit: Fit) -> None:
+    """Warns of a fit's caveats, with advice that suits a tournament."""
     for caveat in fit.caveats:
         if caveat.kind == "seats":
             caveat = dataclasses.replace(caveat, advice=_EVEN_THE_SEATS)

@@ -52,7 +52,17 @@ def _newest(run: str) -> tuple[pd.Timestamp, int | None] | None:
 
 
 class Watcher:
-    """Made by `watch`. As a context manager it works in a process of its own."""
+    """Rates a run's newest weights against the ladder. Make one with `watch`.
+
+    Args:
+        run: A run's name, a unique part of one, or a position such as -1 for the newest.
+        games: The games from each seat against each of the three nearest rungs.
+        every: The fewest seconds between the starts of two ratings.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+
+    Attributes:
+        run: The run's full name.
+    """
 
     def __init__(self, run: str | int, games: int, every: float, device: str | torch.device):
         if not (isinstance(every, int | float) and every >= 0):
@@ -81,7 +91,11 @@ class Watcher:
         return ledger.details(league.rules, among=ids)
 
     def _rate(self, agent: Agent, seed: int) -> tuple[float, float]:
-        """A few games against every rung find the nearest, where a game tells the most."""
+        """Returns an agent's eElo and error.
+
+        A few games against every rung find the nearest rungs, where a game tells the most, and the
+        rest are played against those.
+        """
         rungs = {rung.id: rung for rung in ladders.ladder()}
         agents = {_SUBJECT: agent, **{i: rung.load(self._device) for i, rung in rungs.items()}}
         worldfunc, known = rounds.worldfunc(self._league, self._device), self._ladder(rungs)
@@ -97,7 +111,14 @@ class Watcher:
         return float(table.eelo[_SUBJECT]), float(table.stderr[_SUBJECT])
 
     def once(self) -> tuple[float, float]:
-        """Returns the newest weights' eElo and error. It rates them if the run does not hold it."""
+        """Rates the run's newest weights now, unless its channel already holds their rating.
+
+        Returns:
+            Their eElo and its standard error.
+
+        Raises:
+            ArenaError: If the run has saved no weights, or they cannot be played.
+        """
         run = self.run
         while True:
             if (newest := _newest(run)) is None:
@@ -118,6 +139,7 @@ class Watcher:
         return rating
 
     def _follow(self, going: Callable[[], bool]) -> Iterator[tuple[float, float]]:
+        """Yields a rating for each new set of weights while `going()`, and then for the last."""
         due = 0.0
         while True:
             last = not going()
@@ -135,12 +157,29 @@ class Watcher:
             time.sleep(_POLL_SECONDS)
 
     def __iter__(self) -> Iterator[tuple[float, float]]:
-        """Yields each new eElo and error, until the run has ended and its last is rated."""
+        """Follows the run until it has ended and its last weights are rated.
+
+        A failure to rate any weights but the last is only a warning.
+
+        Yields:
+            The eElo and standard error of each newly rated set of weights.
+        """
         yield from self._follow(lambda: runs.status(self.run) in ("new", "running"))
         if self._tried is None:
             self.once()
 
     def __enter__(self) -> Self:
+        """Starts rating in another process, on one core, until the `with` block ends.
+
+        If the block ends without an error, it waits for the last weights' rating. The process never
+        outlives this one, and its failure is only a warning.
+
+        Returns:
+            This watcher.
+
+        Raises:
+            ArenaError: If this watcher is already in a `with` block.
+        """
         if self._process is not None:
             raise ArenaError(f"This watcher is already watching {self.run}.")
         params = self._league.params
@@ -176,7 +215,11 @@ class Watcher:
 
 
 def serve() -> None:
-    """The watcher's process. A byte on its input means finish, and the end of it means stop now."""
+    """Runs in the watcher's own process, and reads the watcher from standard input.
+
+    After that, a byte on the input means "rate the last weights and finish", and the end of the
+    input means "stop now".
+    """
     registered, watcher = pickle.load(sys.stdin.buffer)
     _registry.adopt(registered)
     finishing = threading.Event()
@@ -197,11 +240,29 @@ def serve() -> None:
 def watch(
     run: str | int, *, games: int = 32, every: float = 5.0, device: str | torch.device = "cpu"
 ) -> Watcher:
-    """Rates a run's newest weights against the ladder, into its `elo-reference` channel.
+    """Makes a watcher, which rates a run's newest weights against the ladder while it trains.
 
-    Nothing happens until the result is used: `with watch(run):` rates in the background,
-    `for eelo, error in watch(run):` follows a run that trains elsewhere, and `watch(run).once()`
-    rates it now. The weights play `games` from each seat against the nearest rungs, at most once
-    `every` so many seconds.
+    The weights are those of the newest snapshot or of `tracking.storage.save_latest`, whichever is
+    later. Each rating goes to the run's `elo-reference` channel, at the time that they were saved.
+
+    Args:
+        run: A run's name, a unique part of one, or a position such as -1 for the newest.
+        games: The games from each seat against each of the three nearest rungs.
+        every: The fewest seconds between the starts of two ratings.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+
+    Returns:
+        A watcher, which does nothing until it is used. `with watch(run):` rates in the background,
+        `for eelo, error in watch(run):` follows a run that trains elsewhere, and
+        `watch(run).once()` rates it now.
+
+    Example:
+        ```python
+        import arena
+
+        run = arena.train(boardsize=3, nodes=8, samples=2048, progress=False)
+        eelo, error = arena.watch(run, games=2).once()
+        print(f"{eelo:.1f} ± {error:.1f}")
+        ```
     """
     return Watcher(run, games, every, device)

@@ -18,6 +18,8 @@ Scored = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 class Policy(Protocol):
+    """A learner as PPO sees it. A *turn* is whatever it needs to score one of its moves again."""
+
     network: Any
 
     def act(self, world: World) -> tuple[Decision, list[Any], torch.Tensor, int]:
@@ -34,11 +36,14 @@ class Policy(Protocol):
 
 
 class NetworkPolicy:
+    """A network that samples its move from its own policy, with no search."""
+
     def __init__(self, network: nn.Module, world: World) -> None:
         self._cost = multiply_adds(network, world)
         self.network = network.eval()  # with dropout, a move would score differently each time
 
     def _logs(self, obs: torch.Tensor, valid: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Returns the log-probabilities of the actions, with illegal ones masked, and values."""
         logits, values = outputs(self.network, obs, valid.shape[1])
         return logits.masked_fill(~valid, -1e9).log_softmax(1), values
 
@@ -66,6 +71,8 @@ class NetworkPolicy:
 
 
 class LanguagePolicy:
+    """A language agent as a policy. Its turns hold tokens, so none is generated twice."""
+
     def __init__(self, agent: LanguageAgent) -> None:
         self._agent, self.network = agent, agent.network
         self._size = sum(p.numel() for p in self.network.parameters())

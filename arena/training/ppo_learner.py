@@ -1,4 +1,4 @@
-"""PPOLearner policy optimisation (Schulman et al. 2017). It knows nothing of runs."""
+"""Proximal policy optimisation (Schulman et al. 2017). It knows nothing of runs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def advantages(
     gamma: float,
     lam: float,
 ) -> torch.Tensor:
-    """Generalised advantage estimates. Rows are steps in order, and `last_values` come after."""
+    """Returns generalised advantage estimates, for (steps, envs) rewards, values and endings.
+
+    `last_values` are the values of the positions after the last step.
+    """
     found, ahead, following = torch.empty_like(rewards), torch.zeros_like(last_values), last_values
     for t in reversed(range(len(rewards))):
         discount = gamma * ~ended[t]
@@ -49,12 +52,15 @@ class Rollout:
 
 
 class PPOLearner:
+    """Collects rollouts against the switch's opponent, and updates the policy from them."""
+
     def __init__(self, policy: Policy, switch: PolicySwitch, params: dict[str, Any]) -> None:
         self.policy, self.switch, self.params = policy, switch, params
         self.optimizer = torch.optim.Adam(policy.network.parameters(), params["lr"])
 
     @torch.no_grad()
     def collect(self) -> Rollout:
+        """Plays `horizon` moves in every game, and works out their advantages."""
         turns, steps, forfeits, flops = [], [], 0, 0
         for _ in range(self.params["horizon"]):
             decision, taken, logs, cost = self.policy.act(self.switch.world)
@@ -68,6 +74,7 @@ class PPOLearner:
         return Rollout(turns, logs, gains, returns, rewards[ended], forfeits, flops)
 
     def _descend(self, rollout: Rollout, gains: torch.Tensor, rows: list[int]) -> Counter[str]:
+        """Takes one gradient step on these rows of a rollout, and returns each figure's sum."""
         figures, turns = Counter[Any](), [rollout.turns[i] for i in rows]
         share_cores()
         self.optimizer.zero_grad()

@@ -45,6 +45,7 @@ def _checked(params: dict[str, Any]) -> dict[str, Any]:
 def _log_update(
     learner: PPOLearner, rollout: Rollout, figures: dict[str, float], step: int
 ) -> None:
+    """Logs one update's losses, score and forfeits to the run's channels."""
     games = len(rollout.outcomes)
     for name, value in figures.items():
         stats.mean(name, value, step=step)
@@ -95,10 +96,56 @@ def ppo(
     device: str | torch.device = "auto",
     progress: bool = True,
 ) -> str:
-    """Trains a network, or the language `model`, against a fixed opponent. Returns its run.
+    """Trains a network or a language model against a fixed opponent with PPO, as a new run.
 
-    `opponent` is an agent, or a name such as "reference-16" or "sunfish:depth=1". Each update plays
-    `horizon` moves in `n_envs` games, then learns from them for `epochs`. docs/ppo.md has the rest.
+    Each update plays `horizon` moves in `n_envs` games, and then learns from them for `epochs`. The
+    run gets a snapshot before the first update, at each doubling of samples, and at the end or at
+    Ctrl-C. It cannot be resumed. docs/ppo.md has more.
+
+    Args:
+        game: `hex`, one of OpenSpiel's such as `connect_four`, or a registered game.
+        opponent: An agent, or a name such as `random`, `reference-16` or `sunfish:depth=1`.
+        model: A language model's name on the Hugging Face hub, or its folder. With None, a
+            network is trained.
+        free_text: Whether the language model writes its move, and forfeits if that is not legal.
+        prompt: The language model's prompt, as `arena.agents.LanguageAgent` takes it. None is that
+            class's default.
+        network: A registered network's name. None is `fc`, which is `arena.agents.FCModel`.
+        width: The network's width. None is 64.
+        depth: The network's number of residual blocks. None is 2.
+        boardsize: The side of the board. None is 7 for Hex, and for another game its own.
+        max_moves: The length at which an OpenSpiel game is drawn, as in `train`.
+        samples: The learner's moves to train for, rounded up to a whole update. None is 500,000,
+            or 1,024 for a language model, or no limit if `seconds` is given.
+        seconds: Stop after this long, if `samples` is not reached first. None sets no limit.
+        lr: Adam's learning rate. None is 0.001, or 0.00001 for a language model.
+        n_envs: The games played at once. None is 128, or 4 for a language model.
+        horizon: The learner's moves in each game between updates. None is 16.
+        epochs: The passes over each update's moves. None is 4, or 2 for a language model.
+        minibatch: The moves in a gradient step. None is 512, or 16 for a language model.
+        gamma: The discount, from 0 to 1.
+        lam: The λ of the generalised advantage estimates, from 0 to 1.
+        entropy: The weight of the entropy bonus. It has no effect with `free_text`.
+        seed: Makes the run repeatable. None picks one at random, which the run records.
+        description: What selections match. None is `ppo/GAME`.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+        progress: Whether to show a progress line.
+
+    Returns:
+        The run's name.
+
+    Raises:
+        ArenaError: If `network`, `width` or `depth` is given with a `model`, or `prompt` or
+            `free_text` without one; if a value is out of range; or if training diverges.
+        AgentError: If the opponent fails. A last snapshot is saved first.
+
+    Example:
+        ```python
+        import arena
+
+        run = arena.ppo("hex", "random", boardsize=3, samples=4096, progress=False)
+        print(run)
+        ```
     """
     given = {key: value for key, value in locals().items() if value is not None}
     device, language = hardware.resolve(device), model is not None

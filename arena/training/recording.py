@@ -22,6 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 def archive_source(run: str) -> None:
+    """Archives the source code with the run. A failure is only a warning."""
     try:
         with warnings.catch_warnings(action="ignore"):  # the log tells of it instead
             made = archive.archive(run)
@@ -70,6 +71,7 @@ class Recorder:
         return self._samples
 
     def _checkpoint(self) -> dict[str, Any]:
+        """Returns the state to save, or raises if the weights are no longer finite."""
         state = self._state()
         if not all(tensor.isfinite().all() for tensor in state["agent"].values()):
             fix = "fork it" if self._resumable else "train again"
@@ -86,8 +88,9 @@ class Recorder:
         self._latest_at = time.monotonic()
 
     def _save_if_due(self, *, last: bool) -> None:
+        """Saves a snapshot, and a resumable run's latest state, when due or at the `last` step."""
         grown = self._samples >= self._saved * self._ratio
-        # A snapshot that fell just short of the end would be the last one's twin.
+        # A snapshot just short of the end would be nearly the same as the last one.
         apart = not self._saved or self._samples * self._ratio**0.25 <= self._target
         if self._saved < self._samples and (last or (grown and apart)):
             self.save_snapshot()

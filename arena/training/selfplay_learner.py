@@ -15,10 +15,10 @@ from ..search.settings import outputs
 from ..worlds import World, lines
 
 _NOISE = 0.25
-# The recipe is for this many games at once. With more, each such share gets a gradient step.
+# The defaults are tuned for this many games at once. With more, each so many get a gradient step.
 USUAL_ENVS = 256
-# The buffer holds this many moves of each game. With many games it holds fewer, since old targets
-# hold learning back, though enough for most results to reach it.
+# The buffer holds _LONGEST_BUFFER steps. With many games it holds _BUFFER_SAMPLES positions, since
+# old targets slow learning, but at least _SHORTEST_BUFFER steps, so that most get their result.
 _LONGEST_BUFFER, _SHORTEST_BUFFER, _BUFFER_SAMPLES = 64, 16, 2**16
 _BATCHES_OF_ENVS = 2  # so each position is learnt from about twice
 # A value target is this much the game's result, and the rest the search's value, which is steadier.
@@ -97,11 +97,13 @@ class _Buffer:
         self.steps += 1
 
     def settle(self, terminal: torch.Tensor, first_seat_reward: torch.Tensor) -> None:
+        """Mixes the result of each game that has just ended into its positions' value targets."""
         signs = self.unsettled * terminal
         self.value.lerp_(signs * first_seat_reward, _RESULT_SHARE * signs.abs())
         self.unsettled -= signs
 
     def sample(self, count: int) -> list[torch.Tensor]:
+        """Returns `obs`, `valid`, and the policy and value targets of random positions."""
         filled = min(self.steps, len(self.value)) * self.value.shape[1]
         rows = torch.randint(filled, (count,), device=self.value.device)
         fields = (self.obs, self.valid, self.policy, self.value)

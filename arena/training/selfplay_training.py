@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 def _learner(begin: start.Start, device: torch.device) -> SelfPlayLearner:
+    """Builds the learner that training starts with, from fresh weights or from a checkpoint."""
     params = begin.params
     torch.manual_seed(zlib.crc32(f"{params['seed']} {begin.counters['n_samples']}".encode()))
     world = first_positions(lambda n: _registry.make_world(params, n, device), params["n_envs"])
@@ -44,6 +45,7 @@ def _learner(begin: start.Start, device: torch.device) -> SelfPlayLearner:
 
 
 def _description(params: dict[str, Any]) -> str:
+    """Returns a run's default description, such as `main/7` or `main/go-9`."""
     game, size = params["game"], params["boardsize"]
     return f"main/{size}" if game == DEFAULT_GAME else f"main/{game}" + (f"-{size}" if size else "")
 
@@ -62,6 +64,7 @@ def _new_run(begin: start.Start, description: str | None) -> str:
 
 
 def _watching(run: str, watch: bool) -> contextlib.AbstractContextManager[Any]:
+    """Returns a context in which the run is watched, or one that does nothing."""
     if not watch:
         return contextlib.nullcontext()
     from .. import tournament
@@ -72,6 +75,7 @@ def _watching(run: str, watch: bool) -> contextlib.AbstractContextManager[Any]:
 def _record(
     run: str, learner: SelfPlayLearner, begin: start.Start, seconds: float | None, progress: bool
 ) -> None:
+    """Trains to the end, logging each step's figures and saving the run's checkpoints."""
     params = begin.params
     flops = params["n_envs"] * params["nodes"] * multiply_adds(learner.network, learner.world)
 
@@ -127,11 +131,59 @@ def train(
     watch: bool = False,
     progress: bool = True,
 ) -> str:
-    """Trains an agent by self-play for `samples` more moves, or `seconds`, and returns its run.
+    """Trains an agent by self-play, and records it as a run.
 
-    `resume` goes on with a run from where it stopped. `parent` starts a new run from that run's
-    `snapshot`, by default its newest. What is left as None comes from that run, or else has the
-    default in docs/training.md. `watch` rates the newest weights meanwhile, as `arena.watch` does.
+    A snapshot is saved after the first step, each time that compute has grown by `snapshot_ratio`,
+    and at the end. Ctrl-C saves a checkpoint to resume from. With `resume` or `parent`, a param
+    that is left as None comes from that run, in place of the default given here. A fork does not
+    inherit its seed. docs/training.md has more.
+
+    Args:
+        boardsize: The side of the board, from 2 to 19 for Hex. None is 7 for Hex, and for another
+            game its own.
+        width: The network's width. None is 64.
+        depth: The network's number of residual blocks. None is 2.
+        nodes: Search nodes for each move. None is 64.
+        samples: How many more self-play moves to train for, rounded up to a whole step. None is no
+            limit if `seconds` is given, and otherwise 1,000,000 or the rest of a resumed run's
+            budget.
+        seconds: Stop after this long, if `samples` is not reached first. None sets no limit.
+        game: One of OpenSpiel's games such as `connect_four`, or a registered game. None is `hex`.
+        max_moves: The length at which an OpenSpiel game is drawn, counting both players' moves.
+            None is 400. Go has its own default, and there the board is scored instead.
+        network: A registered network's name. None is `fc`, which is `arena.agents.FCModel`.
+        c: The search constant in self-play. None is 0.5.
+        lr: Adam's learning rate. None is 0.005.
+        n_envs: The games played at once, and so the samples in a step. None is 256 on a CPU. On a
+            GPU it is up to 8,192, to suit the free memory and the length of a game.
+        snapshot_ratio: The ratio of compute between one snapshot and the next, above 1. None is 2.
+        seed: Repeats the run on the same machine. None picks one at random, which the run records.
+        description: What selections match. None is `main/BOARDSIZE` for Hex, and otherwise
+            `main/GAME` or `main/GAME-BOARDSIZE`. A fork has its parent's.
+        resume: A run to go on with, from its furthest checkpoint. Its params cannot be changed. It
+            is a name, a unique part of one, or a position such as -1 for the newest.
+        parent: A run to fork a new run from, given as `resume` is. The fork keeps its parent's
+            game and the shape of its network.
+        snapshot: The parent's snapshot to start from. None is its newest.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+        watch: Whether to rate the newest weights meanwhile, as `arena.watch` does.
+        progress: Whether to show a progress line.
+
+    Returns:
+        The run's name.
+
+    Raises:
+        ArenaError: If a value is out of range or conflicts with the run in `resume` or `parent`,
+            the run to resume is still running or has no budget left, or training diverges.
+
+    Example:
+        ```python
+        import arena
+
+        run = arena.train(boardsize=3, width=16, nodes=8, samples=2048, progress=False)
+        arena.train(resume=run, samples=1024, progress=False)
+        print(run)
+        ```
     """
     shape = {
         "game": game,

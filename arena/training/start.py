@@ -36,13 +36,16 @@ _DEFAULTS = {
     "snapshot_ratio": 2.0,
 }
 _GPU_ENVS = 8192
-# Self-play improves a generation of games at a time, so on a GPU one is held to this many moves.
+# Self-play improves one generation of games at a time. So on a GPU, the number of games at once
+# times their length is held to this many moves.
 _GENERATION = 2**17
 _SAMPLES = 1_000_000
 
 
 @dataclass(frozen=True)
 class Start:
+    """Where self-play starts from, and where it is to stop."""
+
     params: dict[str, Any]
     state: dict[str, Any] | None  # a checkpoint, or None for fresh weights
     counters: dict[str, Any]  # n_samples, n_flops and runtime so far
@@ -66,6 +69,10 @@ def _counters(source: dict[str, Any]) -> dict[str, Any]:
 
 
 def _inherited(run: str, given: dict[str, Any], fixed: tuple[str, ...], fix: str) -> dict[str, Any]:
+    """Returns a run's params, and raises if `given` would change one that is `fixed`.
+
+    `fix` is the advice that ends that error.
+    """
     theirs = {key: value for key, value in _loading.params_of(run).items() if value is not None}
     if theirs.get("algorithm") == "ppo":
         raise ArenaError(f"Run {run} was trained by PPO, which self-play cannot go on with.")
@@ -102,6 +109,7 @@ def _completed(given: dict[str, Any], device: torch.device) -> dict[str, Any]:
 
 
 def fresh(given: dict[str, Any], more: float | None, device: torch.device) -> Start:
+    """Starts a new run from the `given` params, to train for `more` samples or the default."""
     params = _completed(given, device)
     return Start(params, None, _counters({}), more or _SAMPLES)
 
@@ -109,13 +117,14 @@ def fresh(given: dict[str, Any], more: float | None, device: torch.device) -> St
 def fork(
     parent: str | int, idx: int, given: dict[str, Any], more: float | None, device: torch.device
 ) -> Start:
+    """Starts a new run from snapshot `idx` of `parent`, with its params where none is `given`."""
     parent = runs.resolve(parent)
     theirs = _inherited(parent, given, _SHAPE, "a fork keeps its parent's game and network")
-    state, held = _loading.state_of(parent, idx), storage.snapshots(parent)
-    idx = list(held)[idx] if idx < 0 else idx
+    state, saved = _loading.state_of(parent, idx), storage.snapshots(parent)
+    idx = list(saved)[idx] if idx < 0 else idx
     theirs.pop("seed", None)
     params = _completed(theirs | given, device)
-    counters = _counters(held[idx])
+    counters = _counters(saved[idx])
     target = counters["n_samples"] + (more or _SAMPLES)
     return Start(params, state, counters, target, parent=parent, parent_snapshot=idx)
 
@@ -123,6 +132,7 @@ def fork(
 def resume(
     run: str | int, given: dict[str, Any], more: float | None, device: torch.device
 ) -> Start:
+    """Goes on with a run from its latest state or its newest snapshot, whichever is further on."""
     run = runs.resolve(run)
     if runs.status(run) == "running":
         raise ArenaError(f"Run {run} is still running; stop it first, or fork it with parent.")

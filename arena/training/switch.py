@@ -18,10 +18,38 @@ _MAX_OPENINGS = 1000
 
 
 class PolicySwitch:
-    """`n_envs` games against `opponent`, in all of which the learner is always the one to move.
+    """Turns a two-player world and an opponent into an environment for one learner.
 
-    The learner has `seat`, or by default each seat in turn. The opponent moves whenever it is its
-    turn: to open, or several times running. So the learner sees, and can learn from, only its own.
+    The learner is always the one to move, in every game. The opponent moves whenever it is its
+    turn, whether to open or several times running. So the learner sees, and can learn from, only
+    its own turns.
+
+    Args:
+        worldfunc: `worldfunc(n)` returns a world of `n` new games.
+        opponent: The agent to play against.
+        n_envs: The number of games played at once.
+        seat: The learner's seat, 0 or 1. With None it starts half of the games in each seat, and
+            changes seat whenever a game ends.
+        seed: The seed of the opponent's random choices.
+
+    Attributes:
+        world: The positions that the learner is to move in.
+        seats: (n_envs,) int64: the learner's seat in each game.
+        forfeits: A `Counter` of the games that the opponent has forfeited, by reason. They are the
+            learner's wins.
+
+    Example:
+        ```python
+        import arena
+        from arena.agents import RandomAgent
+        from arena.worlds import Hex
+
+        games = arena.PolicySwitch(lambda n: Hex.initial(n, 3), RandomAgent(), n_envs=4)
+        learner = RandomAgent()
+        for _ in range(5):
+            rewards, ended = games.step(learner(games.world))
+            print(rewards, ended)
+        ```
     """
 
     def __init__(
@@ -35,14 +63,11 @@ class PolicySwitch:
     ) -> None:
         self._worldfunc, self._swapping = worldfunc, seat is None
         self.world = worldfunc(checked_int("n_envs", n_envs, minimum=1))
-        """The positions that the learner is to move in."""
         rows = torch.arange(n_envs, device=self.world.seats.device)
         self.seats = (
             rows % 2 if seat is None else rows * 0 + checked_int("seat", seat, minimum=0, maximum=1)
         )
-        """The learner's seat in each game."""
         self.forfeits = Counter[str]()
-        """The games that the opponent has forfeited, by reason. They are the learner's wins."""
         self._lineup = Lineup({_OPPONENT: opponent}, self.world)
         self._rng = torch.Generator().manual_seed(
             checked_int("seed", seed, minimum=0, maximum=2**63 - 1)
@@ -57,13 +82,14 @@ class PolicySwitch:
         rewards: torch.Tensor,
         ended: torch.Tensor,
     ) -> None:
+        """Makes one move in the games `rows`, and updates `rewards` and `ended` in place."""
         before = self.world[rows]
         after, transition = before.step(actions)
         transition = ruled(transition, before.seats, forfeits)
         if forfeits:
             after[torch.tensor(list(forfeits), device=rows.device)] = self._worldfunc(len(forfeits))
         self.world[rows] = after
-        # A game that the opponent ends before the learner has moved is no doing of the learner's.
+        # If the opponent ends a new game before the learner has moved in it, there is no reward.
         ours = transition.rewards.gather(1, self.seats[rows, None])[:, 0]
         rewards[rows] += ours * ~ended[rows]
         ended[rows] |= transition.terminal
@@ -71,6 +97,7 @@ class PolicySwitch:
             self.seats[rows] ^= transition.terminal
 
     def _reply(self, rewards: torch.Tensor, ended: torch.Tensor) -> None:
+        """Lets the opponent move until it is the learner's turn in every game."""
         for _ in range(_MAX_OPENINGS):
             if not len(rows := (self.world.seats != self.seats).nonzero()[:, 0]):
                 return
@@ -83,9 +110,18 @@ class PolicySwitch:
         )
 
     def step(self, move: Decision | Any) -> tuple[torch.Tensor, torch.Tensor]:
-        """Plays the learner's decision or actions, and then the opponent's replies.
+        """Plays the learner's move in each game, and then the opponent's replies.
 
-        Returns the learner's rewards, and which games ended. Those have started again.
+        Args:
+            move: The learner's `Decision`, which may forfeit games, or its (n_envs,) actions.
+
+        Returns:
+            The learner's (n_envs,) float32 rewards, and an (n_envs,) bool mask of the games that
+            ended. Those have started again.
+
+        Raises:
+            IllegalMoveError: If one of the learner's actions is illegal.
+            AgentError: If the opponent fails.
         """
         device = self.seats.device
         decision = (

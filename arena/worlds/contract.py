@@ -18,21 +18,25 @@ def _require(condition: object, rule: str) -> None:
 
 
 def _tensor(name: str, value: object, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+    """Requires the member called `name` to be a tensor of this shape and dtype."""
     is_tensor = isinstance(value, torch.Tensor)
     got = (tuple(value.shape), value.dtype) if is_tensor else type(value).__name__  # type: ignore[attr-defined]
     _require(got == (shape, dtype), f"{name} must be a {dtype} tensor of shape {shape}, not {got}")
 
 
 def _view(world: World) -> _View:
+    """Returns a copy of all that an agent can see of a world."""
     return world.seats.clone(), world.valid.clone(), world.obs.clone()
 
 
 def _after(world: World, actions: torch.Tensor) -> _View:
+    """Returns the `_view` after a step, with the step's `terminal` and `rewards`."""
     stepped, transition = world.step(actions)
     return *_view(stepped), transition.terminal, transition.rewards
 
 
 def _same(a: _View, b: _View, rows: torch.Tensor | slice = slice(None)) -> bool:
+    """Tells whether view `a` equals these rows of view `b`."""
     return all(torch.equal(x, y[rows]) for x, y in zip(a, b, strict=True))
 
 
@@ -82,7 +86,27 @@ def _check_indexing(world: World, actions: torch.Tensor, rng: torch.Generator) -
 def check_world(
     worldfunc: Callable[[int], World], *, n_envs: int = 16, max_moves: int = 2000, seed: int = 0
 ) -> None:
-    """Plays random games of `worldfunc(n_envs)`, and raises AssertionError at a broken rule."""
+    """Plays random games, and checks that a world keeps the rules of `World`.
+
+    It checks the members' shapes and dtypes, the rewards, the restarting of games and indexing,
+    and that a step depends on that game alone and leaves the old world as it was.
+
+    Args:
+        worldfunc: `worldfunc(n)` returns a world of `n` new games.
+        n_envs: The games to play at once. It goes on until each env has finished two.
+        max_moves: The length within which every random game must end.
+        seed: The seed of the random moves.
+
+    Raises:
+        AssertionError: At the first broken rule, which the message names.
+
+    Example:
+        ```python
+        from arena.worlds import Hex, check_world
+
+        check_world(lambda n: Hex.initial(n, 3))
+        ```
+    """
     rng = torch.Generator().manual_seed(seed)
     world = worldfunc(n_envs)
     missing = [m for m in (*_MEMBERS, "__getitem__", "__setitem__") if not hasattr(world, m)]

@@ -31,10 +31,24 @@ def _cell_names(size: int) -> list[str]:
 
 @dataclass(eq=False, repr=False)
 class Hex(TensorWorld):
-    """Hex with no swap rule. Black is seat 0 and joins top to bottom; white joins left to right.
+    """A batch of games of Hex with no swap rule. Start from `Hex.initial` or `Hex.from_moves`.
 
-    White sees the board transposed, so the mover always joins top to bottom, and plane 0 of `obs`
-    is always the mover's stones. Start from `Hex.initial` or `Hex.from_moves`.
+    Black is seat 0 and joins top to bottom; white joins left to right. White sees the board
+    transposed, so the mover always joins top to bottom, and plane 0 of `obs` is always the mover's
+    stones. An action is `row * boardsize + column` on the board as the mover sees it.
+
+    Attributes:
+        seats: (n_envs,) int64: who is to move, 0 for black and 1 for white.
+        boardsize: The side of the board.
+
+    Example:
+        ```python
+        from arena.worlds import Hex
+
+        world = Hex.from_moves("c3 b4", 5)
+        world, transition = world.step(world.parse_moves(["d2"]))
+        print(world, transition.terminal)
+        ```
     """
 
     _groups: torch.Tensor  # (n_envs, cells) int16, labelled as hex_cpu describes
@@ -43,7 +57,16 @@ class Hex(TensorWorld):
 
     @classmethod
     def initial(cls, n_envs: int, boardsize: int, device: str | torch.device = "cpu") -> Self:
-        """Returns `n_envs` empty boards."""
+        """Starts new games.
+
+        Args:
+            n_envs: The number of games.
+            boardsize: The side of the board, from 2 to 19.
+            device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+
+        Returns:
+            A world of `n_envs` empty boards, with black to move.
+        """
         n_envs = checked_int("n_envs", n_envs, minimum=0)
         size = checked_int("boardsize", boardsize, minimum=MIN_SIZE, maximum=MAX_SIZE)
         device = hardware.resolve(device)
@@ -54,7 +77,20 @@ class Hex(TensorWorld):
     def from_moves(
         cls, moves: str | Iterable[str], boardsize: int, device: str | torch.device = "cpu"
     ) -> Self:
-        """Returns one unfinished game, after moves such as `"c3 b4"`."""
+        """Sets up one unfinished game from its moves.
+
+        Args:
+            moves: The moves' names, black's first: a list, or text such as `"c3 b4"`.
+            boardsize: The side of the board, from 2 to 19.
+            device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+
+        Returns:
+            A world of one game, after those moves.
+
+        Raises:
+            IllegalMoveError: If a move is not an empty cell.
+            ArenaError: If a move ends the game.
+        """
         world = cls.initial(1, boardsize, device)
         for move in moves.split() if isinstance(moves, str) else moves:
             world, transition = world.step(world.parse_moves([move]))
@@ -64,19 +100,22 @@ class Hex(TensorWorld):
 
     @property
     def rules(self) -> str:
-        """Names the game, its size and its version."""
+        """The ledger's name for the game, with its size and version, such as `hex-7/v1`."""
         return f"hex-{self.boardsize}/v{VERSION}"
 
     @property
     def n_envs(self) -> int:
+        """The number of games."""
         return self.seats.shape[0]
 
     @property
     def n_actions(self) -> int:
+        """The number of actions, which is one for each cell."""
         return self.boardsize**2
 
     @property
     def obs_shape(self) -> tuple[int, ...]:
+        """The shape of one game's observation: (boardsize, boardsize, 2)."""
         return (self.boardsize, self.boardsize, 2)
 
     @property
@@ -88,23 +127,27 @@ class Hex(TensorWorld):
         return self._groups.cpu().contiguous().numpy(), self.seats.cpu().contiguous().numpy()
 
     def _observe(self, n_obs: int, n_valid: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Returns `obs` and `valid` from the CPU kernel. Give 0 rows for one that is not wanted."""
         obs = np.empty((n_obs, *self.obs_shape), np.float32)
         valid = np.empty((n_valid, self.n_actions), np.bool_)
         hex_cpu.observe(*self._arrays(), hex_cpu.geometry(self.boardsize), obs, valid)
         return torch.from_numpy(obs), torch.from_numpy(valid)
 
     def _facing(self) -> torch.Tensor:
+        """Returns `board` as the mover sees it, with 1 for the mover's stones."""
         board = self.board
         return torch.where(self.seats[:, None, None] == 0, board, -board.mT)
 
     @property
     def valid(self) -> torch.Tensor:
+        """(n_envs, n_actions) bool: the empty cells, as the mover sees the board."""
         if self.seats.is_cpu:
             return self._observe(0, self.n_envs)[1]
         return (self._facing() == 0).flatten(1)
 
     @property
     def obs(self) -> torch.Tensor:
+        """(n_envs, boardsize, boardsize, 2) float32: the mover's stones, then the opponent's."""
         if self.seats.is_cpu:
             return self._observe(self.n_envs, 0)[0]
         facing = self._facing()
@@ -114,6 +157,18 @@ class Hex(TensorWorld):
         return checked_actions(actions, self.n_envs, self.seats.device)
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
+        """Places a stone in each game, and leaves this world as it was.
+
+        Args:
+            actions: (n_envs,) integers, in the mover's frame.
+
+        Returns:
+            The new world, in which games that ended have started again, and the `Transition`.
+
+        Raises:
+            IllegalMoveError: If there is not one action for each game, or a cell is taken or is
+                off the board.
+        """
         actions, check = self._checked(actions), _rules_check(self.boardsize)
         illegal, outputs = self._play(actions, gpu_guard.usable(actions.device, check))
         if illegal >= 0:
@@ -149,7 +204,14 @@ class Hex(TensorWorld):
         return illegal, [output.to(device) for output in outputs]
 
     def move_names(self, actions: Any) -> list[str]:
-        """Names each game's action as people do: `c3` is the third column and the third row."""
+        """Names each game's action as people do, the same for both colours.
+
+        Args:
+            actions: (n_envs,) integers, in the mover's frame.
+
+        Returns:
+            A name for each game. `c2` is the third column and the second row.
+        """
         size, actions = self.boardsize, self._checked(actions)
         for action in actions[(actions < 0) | (actions >= self.n_actions)].tolist():
             checked_int("An action", action, minimum=0, maximum=self.n_actions - 1)
@@ -157,7 +219,17 @@ class Hex(TensorWorld):
         return list(map(_cell_names(size).__getitem__, cells.tolist()))
 
     def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
-        """Returns the action for each game's named move."""
+        """Turns a named move for each game into its action.
+
+        Args:
+            names: One name for each game, such as `c3`. The cell need not be empty.
+
+        Returns:
+            (n_envs,) int64 actions, in the mover's frame.
+
+        Raises:
+            IllegalMoveError: If there is not one name for each game, or a name is not a cell's.
+        """
         size, names = self.boardsize, list(names)
         if len(names) != self.n_envs:
             raise IllegalMoveError(f"Expected {self.n_envs} moves, one per game, not {len(names)}.")
@@ -172,7 +244,15 @@ class Hex(TensorWorld):
         return torch.tensor(actions, dtype=torch.int64, device=self.seats.device)
 
     def history(self, *, coordinates: bool = True) -> list[list[str]]:
-        """Returns moves that lead to each position. A board does not keep their true order."""
+        """Returns moves that lead to each position. A board does not keep their true order.
+
+        Args:
+            coordinates: Ignored, since Hex's names are coordinates already. It is here to match
+                `OpenSpiel.history`.
+
+        Returns:
+            A list of names for each game, with black's and white's in turn.
+        """
         games = []
         for board in self.board.cpu():
             black, white = (
@@ -205,11 +285,12 @@ class Hex(TensorWorld):
 
 @functools.cache
 def _rules_check(size: int) -> gpu_guard.Check:
+    """Returns the GPU's self-check for a board size. It is cached, so that it runs only once."""
     return functools.partial(_check_gpu_rules, size)
 
 
 def _check_gpu_rules(size: int, device: torch.device) -> None:
-    """Plays a few games to their ends with both sets of rules."""
+    """Plays a few games to their ends on both the GPU and the CPU, and raises if they differ."""
     world, rng = Hex.initial(16, size, device), torch.Generator().manual_seed(0)
     for _ in range(size**2 + 1):
         actions = torch.multinomial(world.valid.float().cpu(), 1, generator=rng)[:, 0].to(device)

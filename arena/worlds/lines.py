@@ -1,4 +1,7 @@
-"""Plays games from their start: openings, games that were kept, and samples of their length."""
+"""Plays games from their start: openings, games that were kept, and samples of their length.
+
+A *line* is a sequence of moves from the start of a game, as names or as actions.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,8 @@ _SAMPLE_GAMES, _LONGEST_GAME = 16, 1000
 
 
 class OpeningError(ArenaError):
+    """The opening at `index` in a list cannot be played, for this `reason`."""
+
     def __init__(self, index: int, reason: str) -> None:
         super().__init__(index, reason)
         self.index, self.reason = index, reason
@@ -43,6 +48,7 @@ def checked(openings: Any) -> tuple[tuple[Any, ...], ...]:
 
 
 def _actions(world: Any, moves: list[Any]) -> torch.Tensor:
+    """Returns the legal action for each game's move, which is a name or an action's number."""
     if hasattr(world, "parse_moves") and all(isinstance(move, str) for move in moves):
         actions = world.parse_moves(moves)
     elif all(isinstance(m, numbers.Integral) or str(m).isdecimal() for m in moves):
@@ -63,6 +69,7 @@ def _rows(indices: list[int], world: World) -> torch.Tensor:
 
 
 def _reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, list[list[int]]]:
+    """As `reach`, but an illegal move raises without saying which line it is in."""
     world, played = worldfunc(len(lines)), [list[int]() for _ in lines]
     for ply in range(max(map(len, lines))):
         going = [i for i, line in enumerate(lines) if len(line) > ply]
@@ -81,7 +88,7 @@ def reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, 
     try:
         return _reach(worldfunc, lines)
     except IllegalMoveError:
-        for i, line in enumerate(lines):  # alone, so that the message is about this one
+        for i, line in enumerate(lines):  # one at a time, to find the line at fault
             try:
                 _reach(worldfunc, [line])
             except IllegalMoveError as error:

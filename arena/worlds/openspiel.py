@@ -28,6 +28,7 @@ def _pyspiel() -> Any:
 
 
 def _unfit(game: Any) -> str | None:
+    """Returns why eelo cannot play one of OpenSpiel's games, or None if it can."""
     kind, kinds = game.get_type(), _pyspiel().GameType
     faults = {
         "does not have two players": game.num_players() != 2,
@@ -41,6 +42,7 @@ def _unfit(game: Any) -> str | None:
 
 
 def _load(text: str, boardsize: int | None, max_moves: int | None) -> Any:
+    """Loads a game from text such as `go(komi=5.5)`, and refuses one that eelo cannot play."""
     pyspiel, name = _pyspiel(), text.partition("(")[0].strip()
     known = {kind.short_name: kind for kind in pyspiel.registered_games()}
     if name not in known:
@@ -77,7 +79,7 @@ def _load(text: str, boardsize: int | None, max_moves: int | None) -> Any:
 
 
 class _Rules:
-    """One game, and what its worlds share."""
+    """One of OpenSpiel's games with its settings and move names, which all its worlds share."""
 
     def __init__(self, text: str, boardsize: int | None, max_moves: int | None) -> None:
         self.arguments, self.game = (text, boardsize, max_moves), _load(text, boardsize, max_moves)
@@ -103,11 +105,13 @@ class _Rules:
         return text[2:].lower() if self.kind == "go" else re.sub(r"[\s,;#]+(?=.)|\s", "_", text)
 
     def coordinates(self, state: Any, action: int) -> str:
+        """Returns a move's name as engines take it: `e2e4` in chess, and otherwise `name`."""
         if self.kind != "chess":
             return self.name(state, action)
         return _pyspiel().chess.action_to_move(action, state.board()).to_lan()
 
     def action(self, state: Any, text: str) -> int:
+        """Returns the legal action that has this name, in either spelling."""
         legal, bare = state.legal_actions(), text.strip().rstrip("+#!?")
         for spell, wanted in ((self.name, bare), (self.coordinates, bare.lower())):
             for action in legal:
@@ -123,14 +127,20 @@ def _rules(text: str, boardsize: int | None, max_moves: int | None) -> _Rules:
 
 
 def _objects(items: list[Any]) -> np.ndarray:
+    """Returns states as a one-dimensional array of objects, which a mask can index."""
     return np.fromiter(items, object, len(items))
 
 
 class OpenSpiel:
-    """A batch of one of OpenSpiel's games. Start from `OpenSpiel.initial`.
+    """A batch of one of OpenSpiel's games. Start from `OpenSpiel.initial`, not this constructor.
 
-    Seat 0 moves first, whatever OpenSpiel numbers that player. `obs` is its observation tensor for
-    the mover, with one more plane or entry that holds the mover's seat.
+    It needs `pip install 'eelo[games]'`. Seat 0 moves first, whatever OpenSpiel numbers that
+    player. The games step on the CPU, one at a time.
+
+    Args:
+        rules: The loaded game and its settings, which `initial` makes.
+        states: An array with OpenSpiel's state for each game.
+        device: Where the tensors that it returns are put.
     """
 
     def __init__(self, rules: _Rules, states: np.ndarray, device: torch.device) -> None:
@@ -146,10 +156,24 @@ class OpenSpiel:
         boardsize: int | None = None,
         max_moves: int | None = None,
     ) -> Self:
-        """Returns new games of, say, "chess" or "go(board_size=9,komi=5.5)".
+        """Starts new games.
 
-        A game is drawn if it reaches `max_moves`, counting both players'. The default is 400. Go
-        has its own default, and there the board is scored instead.
+        Args:
+            n_envs: The number of games.
+            game: OpenSpiel's name for the game, with any settings in brackets: `"chess"` or
+                `"go(board_size=9,komi=5.5)"`.
+            device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+            boardsize: The game's `board_size` setting, from 2 to 26. None leaves it as it is.
+            max_moves: The length at which a game is drawn, counting both players' moves. None is
+                400. Go has its own default, and there the board is scored instead.
+
+        Returns:
+            A world of `n_envs` games, each at its start.
+
+        Raises:
+            ArenaError: If OpenSpiel is not installed, or lacks the game or a setting, or if the
+                game is not two-player, zero-sum, turn-based, of perfect information and free of
+                chance.
         """
         rules = _rules(str(game), boardsize, max_moves)
         states = _objects([rules.start] * checked_int("n_envs", n_envs, minimum=0))
@@ -157,8 +181,8 @@ class OpenSpiel:
 
     @property
     def rules(self) -> str:
-        """Names the game, its settings, its limit and its version."""
-        # With no defaults in it, a setting that OpenSpiel adds does not orphan old games.
+        """The ledger's name for the game, with its settings, limit on moves and version."""
+        # Defaults are left out, so that the name stays the same when OpenSpiel adds a setting.
         usual = self._rules.game.get_type().parameter_specification
         settings = ",".join(
             f"{key}={value}"
@@ -170,22 +194,27 @@ class OpenSpiel:
 
     @property
     def boardsize(self) -> int | None:
+        """The game's `board_size` setting, or None if it has none."""
         return self._rules.params.get("board_size")
 
     @property
     def komi(self) -> float | None:
+        """The game's `komi` setting, as in Go, or None if it has none."""
         return self._rules.params.get("komi")
 
     @property
     def n_envs(self) -> int:
+        """The number of games."""
         return len(self._states)
 
     @property
     def n_actions(self) -> int:
+        """The number of actions, legal or not."""
         return self._rules.game.num_distinct_actions()
 
     @property
     def obs_shape(self) -> tuple[int, ...]:
+        """The shape of one game's observation: planes first if it has planes, and else flat."""
         return self._rules.obs_shape
 
     def _seats(self) -> np.ndarray:
@@ -194,10 +223,12 @@ class OpenSpiel:
 
     @property
     def seats(self) -> torch.Tensor:
+        """(n_envs,) int64: who is to move, 0 or 1."""
         return torch.from_numpy(self._seats()).to(self.device)
 
     @property
     def valid(self) -> torch.Tensor:
+        """(n_envs, n_actions) bool: the legal actions."""
         legal = [state.legal_actions() for state in self._states]
         mask = np.zeros((self.n_envs, self.n_actions), bool)
         rows = np.repeat(np.arange(self.n_envs), list(map(len, legal)))
@@ -206,6 +237,10 @@ class OpenSpiel:
 
     @property
     def obs(self) -> torch.Tensor:
+        """(n_envs, *obs_shape) float32: OpenSpiel's observation tensor for the mover.
+
+        It has one more plane or entry, which holds the mover's seat.
+        """
         size, obs = self._rules.size, np.empty((self.n_envs, np.prod(self.obs_shape)), np.float32)
         for row, state in zip(obs, self._states, strict=True):
             row[:size] = state.observation_tensor()
@@ -213,6 +248,7 @@ class OpenSpiel:
         return torch.from_numpy(obs).view(-1, *self.obs_shape).to(self.device)
 
     def _moves(self, actions: Any) -> Iterable[tuple[Any, int]]:
+        """Yields each game's state and action, once the action is known to be legal."""
         numbers = checked_actions(actions, self.n_envs, self.device).tolist()
         for i, (state, action) in enumerate(zip(self._states, numbers, strict=True)):
             if action not in state.legal_actions():  # OpenSpiel would play it, or crash
@@ -222,6 +258,17 @@ class OpenSpiel:
             yield state, action
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
+        """Plays a move in each game, and leaves this world as it was.
+
+        Args:
+            actions: (n_envs,) integers, as OpenSpiel numbers them.
+
+        Returns:
+            The new world, in which games that ended have started again, and the `Transition`.
+
+        Raises:
+            IllegalMoveError: If there is not one action for each game, or an action is illegal.
+        """
         rules, states = self._rules, [state.child(action) for state, action in self._moves(actions)]
         terminal, rewards = np.zeros(self.n_envs, bool), np.zeros((self.n_envs, 2), np.float32)
         for i, state in enumerate(states):
@@ -238,24 +285,67 @@ class OpenSpiel:
         return np.arange(self.n_envs)[index].reshape(-1)
 
     def __getitem__(self, index: Any) -> Self:
+        """Copies some of the games.
+
+        Args:
+            index: A mask, indices, a slice or one index.
+
+        Returns:
+            A world of those games.
+        """
         return type(self)(self._rules, self._states[self._rows(index)], self.device)
 
     def __setitem__(self, index: Any, other: Self) -> None:
+        """Overwrites some of the games.
+
+        Args:
+            index: A mask, indices, a slice or one index.
+            other: A world with a game for each one picked.
+        """
         self._states[self._rows(index)] = other._states
 
     def move_names(self, actions: Any) -> list[str]:
-        """Names each game's action: in SAN for chess, and as GTP does for Go."""
+        """Names each game's action: in SAN for chess, and as GTP does for Go.
+
+        docs/games.md gives the names in other games.
+
+        Args:
+            actions: (n_envs,) legal actions.
+
+        Returns:
+            A name for each game.
+
+        Raises:
+            IllegalMoveError: If there is not one action for each game, or an action is illegal.
+        """
         return [self._rules.name(state, action) for state, action in self._moves(actions)]
 
     def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
-        """Returns the action for each game's named move. Chess takes `e2e4` too."""
+        """Turns a named move for each game into its action.
+
+        Args:
+            names: One name for each game, as `move_names` gives them. Chess takes `e2e4` too.
+
+        Returns:
+            (n_envs,) int64 actions.
+
+        Raises:
+            IllegalMoveError: If there is not one name for each game, or a name is no legal move's.
+        """
         if len(names := list(names)) != self.n_envs:
             raise IllegalMoveError(f"Expected {self.n_envs} moves, one per game, not {len(names)}.")
         actions = [self._rules.action(s, str(n)) for s, n in zip(self._states, names, strict=True)]
         return torch.tensor(actions, dtype=torch.int64, device=self.device)
 
     def history(self, *, coordinates: bool = False) -> list[list[str]]:
-        """Returns each game's moves so far. With `coordinates`, chess moves are like `e2e4`."""
+        """Returns each game's moves so far.
+
+        Args:
+            coordinates: Whether chess moves are written like `e2e4`, and not in SAN.
+
+        Returns:
+            A list of names for each game, in the order that they were played.
+        """
         spell, games = self._rules.coordinates if coordinates else self._rules.name, []
         for final in self._states:
             state, names = self._rules.start.clone(), []

@@ -13,12 +13,15 @@ from .._errors import IllegalMoveError
 
 @dataclass(frozen=True)
 class Transition:
-    """What a step did to each game."""
+    """What a step did to each game.
+
+    Attributes:
+        terminal: (n_envs,) bool: the game ended, and its env now holds a new one.
+        rewards: (n_envs, 2) float32, by seat: zero until the end, then (1, -1), (-1, 1) or (0, 0).
+    """
 
     terminal: torch.Tensor
-    """(n_envs,) bool: the game ended, and its env now holds a new one."""
     rewards: torch.Tensor
-    """(n_envs, 2) float32, by seat: zero until the end, then (1, -1), (-1, 1) or (0, 0)."""
 
 
 @runtime_checkable
@@ -54,16 +57,36 @@ class World(Protocol):
         """(n_envs, *obs_shape) float32: what the mover sees."""
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
-        """Plays (n_envs,) actions, and returns a new world. Games that end start again."""
+        """Plays a move in each game, and leaves this world as it was.
+
+        Args:
+            actions: (n_envs,) int64: a legal action for each game.
+
+        Returns:
+            The new world, in which games that ended have started again, and the `Transition`.
+        """
 
     def __getitem__(self, index: torch.Tensor) -> Self:
-        """Returns a copy of the games that a mask or a tensor of indices picks."""
+        """Copies some of the games.
+
+        Args:
+            index: An (n_envs,) bool mask, or a tensor of indices, which may repeat.
+
+        Returns:
+            A world of those games, which can be changed without changing this one.
+        """
 
     def __setitem__(self, index: torch.Tensor, other: Self) -> None:
-        """Overwrites the games that a mask or a tensor of indices picks."""
+        """Overwrites the whole state of some of the games.
+
+        Args:
+            index: An (n_envs,) bool mask, or a tensor of indices.
+            other: A world with a game for each one picked.
+        """
 
 
 def checked_actions(actions: Any, n_envs: int, device: torch.device) -> torch.Tensor:
+    """Returns actions as (n_envs,) int64 on `device`. It checks their form, not their legality."""
     actions = torch.as_tensor(actions, device=device)
     whole_numbers = not (actions.is_floating_point() or actions.dtype == torch.bool)
     if actions.shape != (n_envs,) or not (whole_numbers or n_envs == 0):
@@ -86,32 +109,51 @@ class TensorWorld:
         return {name: value for name, value in fields.items() if isinstance(value, torch.Tensor)}
 
     def _rows(self, index: Any) -> torch.Tensor:
+        """Turns any index into a one-dimensional tensor of games' indices."""
         if isinstance(index, torch.Tensor) and index.dtype == torch.int64 and index.ndim == 1:
             return index.to(self.device)
         return torch.arange(self.n_envs, device=self.device)[index].reshape(-1)
 
     @property
     def n_envs(self) -> int:
+        """The number of games, which is the length of the first tensor field."""
         return next(iter(self._tensors().values())).shape[0]
 
     @property
     def device(self) -> torch.device:
+        """The device of the first tensor field."""
         return next(iter(self._tensors().values())).device
 
     @property
     def n_actions(self) -> int:
+        """The number of actions, legal or not, which is the width of `valid`."""
         return self.valid.shape[1]  # type: ignore[attr-defined]
 
     @property
     def obs_shape(self) -> tuple[int, ...]:
+        """The shape of one game's observation in `obs`."""
         return tuple(self.obs.shape[1:])  # type: ignore[attr-defined]
 
     def __getitem__(self, index: Any) -> Self:
+        """Copies some of the games.
+
+        Args:
+            index: A mask, indices, a slice or one index.
+
+        Returns:
+            A world with those rows of every tensor field, and the other fields as they are.
+        """
         rows = self._rows(index)
         picked = {name: value[rows] for name, value in self._tensors().items()}
         return dataclasses.replace(self, **picked)  # type: ignore[type-var]
 
     def __setitem__(self, index: Any, other: Self) -> None:
+        """Overwrites some of the games, in every tensor field.
+
+        Args:
+            index: A mask, indices, a slice or one index.
+            other: A world with a game for each one picked.
+        """
         rows = self._rows(index)
         for name, value in self._tensors().items():
             value[rows] = getattr(other, name)

@@ -1,4 +1,4 @@
-"""Other programs as players, over GTP and UCI."""
+"""Other programs as agents, over GTP and UCI."""
 
 from .engine import Engine
 

@@ -14,6 +14,8 @@ LIMITS = ("nodes", "depth", "movetime")
 
 @dataclass(frozen=True)
 class Position:
+    """A request for a move: the game so far, its settings, and a seed for the engine."""
+
     moves: list[str]
     boardsize: int | None
     komi: float | None
@@ -21,10 +23,13 @@ class Position:
 
 
 def _spelt(value: Any) -> str:
+    """Returns an option's value as engines write it, with booleans in lower case."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 class UCI:
+    """A session with one chess engine's process. Making it does the handshake and sets options."""
+
     def __init__(self, process: Process, options: Mapping[str, Any], setup: list[str]) -> None:
         self.process, self.name, self.version, known = process, "", "", {}
         process.send("uci")
@@ -49,6 +54,7 @@ class UCI:
             continue
 
     def _until(self, word: str) -> list[str]:
+        """Skips `info` lines, and returns the words of the first line that starts with `word`."""
         while (words := self.process.line().split())[:1] != [word]:
             if words and words[0] != "info":
                 raise Fault(f"printed noise: {' '.join(words)[:60]!r}")
@@ -63,6 +69,8 @@ class UCI:
 
 
 class GTP:
+    """A session with one Go or Hex engine's process. Making it sends the setup and options."""
+
     def __init__(self, process: Process, options: Mapping[str, Any], setup: list[str]) -> None:
         self.process = process
         commands = [f"{key} {_spelt(value)}" for key, value in options.items()]
@@ -71,6 +79,7 @@ class GTP:
         self._seeded = self._answer() == "= true"
 
     def _answer(self) -> str:
+        """Reads one response, up to its blank line. It starts with `=`, or `?` for a refusal."""
         while not (line := self.process.line()):
             continue
         if line[0] not in "=?":
@@ -78,6 +87,7 @@ class GTP:
         return " ".join([line, *iter(self.process.line, "")])
 
     def _ask(self, *commands: str) -> list[str]:
+        """Sends commands, and returns the text of each answer. A refusal is a Fault."""
         self.process.send(*commands)
         answers = []
         for command in commands:

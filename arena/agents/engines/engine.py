@@ -21,18 +21,31 @@ from . import presets
 from .dialects import GTP, LIMITS, UCI, Position
 from .process import Fault, Process
 
-# An engine is broken after this many faults in a row, or this many and one in every so many moves.
+# An engine is broken after _IN_A_ROW faults in a row. It is also broken once it has _IN_ALL faults,
+# if that is at least one for every _MOVES_PER_FAULT moves.
 _IN_A_ROW, _IN_ALL, _MOVES_PER_FAULT = 3, 5, 100
 
 
 class Engine:
-    """A GTP or UCI program as an agent: `Engine("stockfish", nodes=100)`.
+    """A GTP or UCI program as an agent, such as `Engine("stockfish", nodes=100)`.
 
-    "stockfish:nodes=100" says the same. The kinds are stockfish, sunfish, gnugo and mohex, or uci
-    and gtp with a `command`. Up to `processes` copies think at once, each for at most `timeout`
-    seconds a move, and `name` tells two builds apart. Every other option goes to the engine. A
-    fault loses that game, and the process is replaced. `close`, or the end of a `with` block or of
-    the program, ends them all.
+    Processes start when they are first needed. If one hangs, crashes, breaks its protocol or plays
+    an illegal move, that game is forfeited and the process is replaced. `close`, or the end of a
+    `with` block or of the program, ends them all. docs/engines.md lists each kind's options.
+
+    Args:
+        description: The kind of engine, with any options after a colon: `"stockfish:nodes=100"`.
+            The kinds are `stockfish`, `sunfish`, `gnugo` and `mohex`, or `uci` and `gtp` with a
+            `command`.
+        **options: More options, which override the description's. `command` is the program to
+            run; by default the kind's own is looked for on the PATH and in /usr/games.
+            `processes` is the most copies that think at once, by default torch's number of
+            threads. `timeout` is the most seconds for a move, by default 60. `name` tells two
+            builds apart. Every other option goes to the engine.
+
+    Raises:
+        ArenaError: If the kind is unknown, the program cannot be found, or a `uci` engine has none
+            of the limits `nodes`, `depth` and `movetime`.
     """
 
     def __init__(self, description: str, /, **options: Any) -> None:
@@ -62,6 +75,7 @@ class Engine:
         self._reset()
 
     def _reset(self) -> None:
+        """Forgets every process and fault, as a new, unpickled or forked engine must."""
         self._idle: list[UCI | GTP] = []
         self._live: weakref.WeakSet[Process] = weakref.WeakSet()
         self._stopping = False
@@ -80,6 +94,7 @@ class Engine:
         self._reset()
 
     def _start(self) -> UCI | GTP:
+        """Starts a process, and checks that it is the same version as any before it."""
         preset, (program, *rest) = self._preset, self._command
         options = {preset.prefix + key: value for key, value in self._options.items()}
         process = None
@@ -113,7 +128,10 @@ class Engine:
 
     @property
     def name(self) -> str:
-        """Such as `stockfish:nodes=100`. Options at their defaults are left out."""
+        """Its name as a player, such as `stockfish:nodes=100`, or else the `name` option.
+
+        Options at their defaults are left out. A `uci` or `gtp` engine is started to ask its name.
+        """
         if self._label:
             return self._label
         kind = self._kind
@@ -125,6 +143,7 @@ class Engine:
         return f"{kind}:{','.join(changed)}".removesuffix(":")
 
     def _plays(self, world: World) -> bool:
+        """Tells whether this kind of engine can play the world's game."""
         return bool(re.match(self._preset.plays, getattr(world, "rules", "").removeprefix("user/")))
 
     def _refuse_if_broken(self) -> None:
@@ -136,7 +155,10 @@ class Engine:
             )
 
     def _prove(self, start: Position) -> None:
-        """One that has never moved must show that it can, before a fault may lose it a game."""
+        """Raises unless a new process can make a game's first move.
+
+        An engine that has never moved is probably set up wrongly, and should not just forfeit.
+        """
         session = self._start()
         try:
             if len(move := session.move(start)) > 8 or not move:
@@ -147,7 +169,7 @@ class Engine:
         self._idle.append(session)
 
     def _move(self, game: Any, position: Position) -> int | str:
-        """Returns an action, or why the game is lost."""
+        """Asks for one game's move. Returns its action, or the reason for a forfeit."""
         with self._lock:
             self._refuse_if_broken()
             session = self._idle.pop() if self._idle else None
@@ -179,6 +201,21 @@ class Engine:
         return outcome
 
     def __call__(self, world: Any, *, seeds: torch.Tensor | None = None) -> Decision:
+        """Asks the engine for a move in each game.
+
+        Args:
+            world: Games that this kind of engine plays: Hex, or OpenSpiel's chess or Go.
+            seeds: (n_envs,) int64, one for each game. None draws them from torch's generator. Only
+                a GTP engine that knows `set_random_seed` uses them.
+
+        Returns:
+            A decision that holds `actions`, and `forfeits` for the games where the engine resigned
+            or failed.
+
+        Raises:
+            ArenaError: If the engine cannot play this game, cannot start or make a first move, or
+                has failed three times running, or five times and on 1% of its moves.
+        """
         if not self._plays(world):
             raise ArenaError(f"{self.name} cannot play {getattr(world, 'rules', 'this game')}.")
         if self._owner != os.getpid():  # a forked child must not share its parent's pipes
@@ -205,11 +242,12 @@ class Engine:
         return Decision(actions, forfeits=forfeits)
 
     def close(self) -> None:
-        """Ends its processes. It starts more if it is asked to move again."""
+        """Ends the engine's processes. It starts more if it is asked to move again."""
         while self._idle:
             self._idle.pop().process.close()
 
     def __enter__(self) -> Self:
+        """Returns the engine, whose processes are ended when the `with` block ends."""
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -15,6 +15,8 @@ from ..._errors import ArenaError
 
 @dataclass(frozen=True)
 class Preset:
+    """How to run and talk to one kind of engine. `install` is advice for when it is missing."""
+
     dialect: str
     plays: str  # a pattern for a world's rules
     program: str = ""
@@ -68,6 +70,7 @@ def _value(text: str) -> Any:
 
 
 def parse(description: str) -> tuple[str, dict[str, Any]]:
+    """Returns the kind and the options in a description such as `stockfish:nodes=100`."""
     kind, _, rest = str(description).partition(":")
     if (kind := kind.strip().lower()) not in PRESETS:
         raise ArenaError(
@@ -80,6 +83,7 @@ def parse(description: str) -> tuple[str, dict[str, Any]]:
 
 
 def words(kind: str, command: str | os.PathLike[str] | Sequence[str] | None) -> list[str]:
+    """Returns a command as a program and its arguments. With none, it is the kind's program."""
     if isinstance(command, os.PathLike) or (isinstance(command, str) and os.path.isfile(command)):
         command = [os.fspath(command)]
     try:
@@ -92,6 +96,7 @@ def words(kind: str, command: str | os.PathLike[str] | Sequence[str] | None) -> 
 
 
 def locate(kind: str, program: str) -> str:
+    """Returns a program's path, or raises with advice on installing that kind of engine."""
     path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/games"])
     if found := shutil.which(os.path.expanduser(program), path=path):
         return found

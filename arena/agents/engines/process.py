@@ -1,4 +1,4 @@
-"""An engine's process: lines in and out with a deadline, and an end that cannot be missed."""
+"""An engine's process, which exchanges lines under a deadline and never outlives its parent."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ import weakref
 from typing import IO
 
 _MAX_LINE = 1 << 20
-# Its input closes however its parent ends, SIGKILL included. A hung engine would not notice that.
+# The warden is a small process that kills our engines once its input closes. That happens however
+# we end, SIGKILL included. A hung engine would not notice that its own input had closed.
 _WARDEN = """
 import os, sys
 groups = set()
@@ -32,11 +33,11 @@ _guard = threading.RLock()
 
 
 class Fault(Exception):
-    """What an engine did wrong, to follow its name."""
+    """What an engine did wrong. The text is worded to follow the engine's name."""
 
 
 def _tell_warden(group: int) -> None:
-    """The first mention of a group puts it in the warden's care, and the second takes it out."""
+    """Adds a process group to those that the warden will kill, or removes it if it is there."""
     with _guard, contextlib.suppress(BrokenPipeError):
         if os.getpid() not in _wardens:
             theirs, ours = os.pipe()
@@ -59,6 +60,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def _end(process: subprocess.Popen[bytes], errors: IO[bytes], owner: int) -> None:
+    """Kills an engine's process group and closes its files, except in a forked child of `owner`."""
     if os.getpid() == owner:
         with errors, process:
             with contextlib.suppress(OSError):
@@ -67,6 +69,8 @@ def _end(process: subprocess.Popen[bytes], errors: IO[bytes], owner: int) -> Non
 
 
 class Process:
+    """A running engine. Each `send` gives it `timeout` seconds to answer, and `close` ends it."""
+
     def __init__(self, command: list[str], timeout: float) -> None:
         self._errors = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         pipe = subprocess.PIPE
@@ -82,12 +86,13 @@ class Process:
         self._timeout, self._deadline, self._unread = timeout, 0.0, b""
 
     def kill(self) -> None:
-        """Wakes whichever thread is waiting for it."""
+        """Kills the process, which wakes any thread that is waiting for its answer."""
         if self.close.alive:
             with contextlib.suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def _crash(self) -> Fault:
+        """Returns a Fault with the exit status and the last line of standard error."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - 1000))
@@ -95,7 +100,7 @@ class Process:
         return Fault(f"crashed with status {self._process.returncode}" + (last and f": {last}"))
 
     def send(self, *lines: str) -> None:
-        """Starts the clock for all that these lines ask."""
+        """Writes lines to the engine, and starts one deadline for the answers to all of them."""
         assert self._process.stdin
         self._deadline = time.monotonic() + self._timeout
         if self._errors.tell() > _MAX_LINE:
@@ -106,6 +111,7 @@ class Process:
             raise self._crash() from None
 
     def line(self) -> str:
+        """Returns the next line of output, or raises a Fault at a crash or at the deadline."""
         assert self._process.stdout
         while b"\n" not in self._unread:
             waiting, left = select.poll(), self._deadline - time.monotonic()

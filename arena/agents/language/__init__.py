@@ -1,4 +1,4 @@
-"""Language models as players. They need `pip install 'eelo[lm]'`."""
+"""Language models as agents. They need `pip install 'eelo[lm]'`."""
 
 from .agent import LanguageAgent
 

@@ -42,16 +42,31 @@ class Turn:
 
 
 def _title(world: Any) -> str:
+    """Returns the game's name for a prompt, such as `hex` or `connect four`."""
     rules = getattr(world, "rules", "a board game")
     return re.sub(r"^openspiel/|-\d+/.*|[(/].*", "", rules).replace("_", " ")
 
 
 class LanguageAgent:
-    """A transformers model as a player. `model` is its name on the hub, or its folder.
+    """A causal language model from transformers, as an agent. It needs `pip install 'eelo[lm]'`.
 
-    It samples among the legal moves by their log-probabilities. With `free_text` it writes what it
-    likes instead, and an answer that is not a legal move forfeits the game; `forfeits` counts those
-    by reason. `prompt` may hold {game}, {seat}, {moves} and {legal}.
+    It scores each legal move, and samples among them by their probabilities. It plays any world
+    that has `history` and `move_names`. None of a model's own code is ever run.
+
+    Args:
+        model: The model's name on the Hugging Face hub, or its folder.
+        free_text: Whether the model instead writes what it likes, up to 12 tokens. If the first
+            word is not a legal move, it forfeits the game.
+        prompt: What the model is asked, inside its chat template. It may hold `{game}`, `{seat}`,
+            `{moves}` and `{legal}`. If it outgrows the model's context, the oldest moves go.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+
+    Attributes:
+        network: The model with a value head, as a torch module.
+        forfeits: A `Counter` of the games that it has forfeited, by reason.
+
+    Raises:
+        ArenaError: If the model cannot be loaded, or the prompt has any other field.
     """
 
     def __init__(
@@ -73,10 +88,19 @@ class LanguageAgent:
         self.to(device)
 
     def to(self, device: str | torch.device) -> Self:
+        """Moves the model to a device.
+
+        Args:
+            device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+
+        Returns:
+            This agent.
+        """
         self.network.to(hardware.resolve(device))
         return self
 
     def _blueprint(self) -> dict[str, Any]:
+        """Returns all that `_rebuild` needs, which is everything but the weights."""
         return {**self.network.blueprint(), "free_text": self.free_text, "prompt": self.prompt}
 
     @classmethod
@@ -85,6 +109,7 @@ class LanguageAgent:
         return cls(network, free_text=blueprint["free_text"], prompt=blueprint["prompt"])
 
     def _legal(self, world: Any) -> list[dict[str, int]]:
+        """Returns each game's legal actions, by their moves' names."""
         if not (hasattr(world, "history") and hasattr(world, "move_names")):
             raise ArenaError("A language model needs a world with history and move_names methods.")
         games, actions = world.valid.nonzero().T
@@ -99,12 +124,20 @@ class LanguageAgent:
         return self.prompt.format(game=_title(world), seat=("first", "second")[seat], **told)
 
     def prompts(self, world: Any) -> list[str]:
-        """Returns what the model is asked in each game."""
+        """Returns what the model is asked in each game.
+
+        Args:
+            world: The games, which must have `history` and `move_names`.
+
+        Returns:
+            Each game's prompt with its fields filled in, before the chat template is applied and
+            before any moves are dropped to fit the context.
+        """
         games = zip(self._legal(world), world.seats.tolist(), world.history(), strict=True)
         return [self._message(world, seat, moves, list(legal)) for legal, seat, moves in games]
 
     def _tokens(self, world: Any, seat: int, moves: list[str], legal: list[str]) -> list[int]:
-        """Drops the oldest moves if there is no room for them."""
+        """Returns one game's prompt as tokens, less its oldest moves if the context is full."""
         network, (before, after) = self.network, self.network.frame
         while True:
             tokens = network.encode(before + self._message(world, seat, moves, legal) + after)
@@ -143,6 +176,7 @@ class LanguageAgent:
         return [score if self.free_text else score.log_softmax(0) for score in scores], values
 
     def _understood(self, answer: list[int], game: Any, legal: dict[str, int]) -> int | str:
+        """Returns the action that a free-text answer names, or the reason for a forfeit."""
         words = re.sub(r"^\W*\d+\.+", "", self.network.tokenizer.decode(answer)).split()
         said = words[0].strip("*`'\".,!?") if words else ""
         said = said.replace("0", "O") if re.match(r"0-0", said) else said
@@ -158,7 +192,7 @@ class LanguageAgent:
     def _take_turns(
         self, world: Any, seeds: torch.Tensor | None
     ) -> tuple[Decision, list[Turn], torch.Tensor]:
-        """Also returns each turn, and the log-probability of what was said in it."""
+        """Returns the decision, each game's turn, and the log-probability of each answer given."""
         network, (turns, legal), n = self.network, self._turns(world), world.n_envs
         draws = uniform(seeds_for(world, seeds), _ANSWER_TOKENS).to(network.model.device)
         device = world.seats.device
@@ -189,6 +223,20 @@ class LanguageAgent:
         return Decision(moves, shown, values.to(device), forfeits), turns, logs.to(device)
 
     def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
+        """Asks the model for a move in each game.
+
+        Args:
+            world: The games, which must have `history` and `move_names`.
+            seeds: (n_envs,) int64, one for each game. None draws them from torch's generator.
+
+        Returns:
+            A decision that holds `actions`, `policy` and `value`. With `free_text` it has no
+            `policy`, and may have `forfeits`.
+
+        Raises:
+            NetworkError: If the model gives NaN or infinity.
+            ArenaError: If the world lacks those methods, or a prompt is too long with no moves.
+        """
         return self._take_turns(world, seeds)[0]
 
     def __repr__(self) -> str:

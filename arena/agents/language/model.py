@@ -35,7 +35,10 @@ def _padded(rows: Sequence[Tokens], left: bool, device: torch.device) -> tuple[t
 
 
 class LanguageModel(nn.Module):
-    """`frame` is the chat template's text before and after a message, and `end` ends an answer."""
+    """A transformers model, its tokenizer, and a linear head that values a prompt's position.
+
+    `frame` is the chat template's text before and after a message. The token `end` ends an answer.
+    """
 
     def __init__(self, model: Any, tokenizer: Any, frame: Sequence[str], end: int) -> None:
         super().__init__()
@@ -46,7 +49,7 @@ class LanguageModel(nn.Module):
 
     @classmethod
     def load(cls, name: str | os.PathLike[str]) -> Self:
-        """Takes a model's name on the Hugging Face hub, or its folder. None of its code is run."""
+        """Loads a model by its name on the Hugging Face hub, or its folder. Its code is not run."""
         transformers, options = _import("transformers"), {"trust_remote_code": False}
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
@@ -68,13 +71,14 @@ class LanguageModel(nn.Module):
         return cls(model, tokenizer.backend_tokenizer, text.split(_MARK), tokenizer.eos_token_id)
 
     def blueprint(self) -> dict[str, Any]:
-        """Returns all but the weights, as data alone."""
+        """Returns everything but the weights, as plain data that a snapshot can hold."""
         config = json.loads(self.model.config.to_json_string(use_diff=False))
         tokenizer = np.frombuffer(self.tokenizer.to_str().encode(), np.uint8)
         return {"config": config, "tokenizer": tokenizer, "frame": self.frame, "end": self.end}
 
     @classmethod
     def rebuild(cls, blueprint: Mapping[str, Any]) -> Self:
+        """Builds the model that a `blueprint` describes, with untrained weights."""
         transformers = _import("transformers")
         # Keys such as these can name code or kernels to fetch.
         private = (
@@ -91,13 +95,14 @@ class LanguageModel(nn.Module):
 
     @property
     def context(self) -> int:
+        """The most tokens that the model can read."""
         return getattr(self.model.config, "max_position_embeddings", None) or 2**30
 
     def encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
     def _read(self, prompts: Sequence[Tokens]) -> tuple[Any, torch.Tensor, torch.Tensor]:
-        """Returns the output with its cache, the mask of the left padding, and the values."""
+        """Runs the prompts. Returns the output with its cache, the attention mask, and values."""
         tokens, mask = _padded(prompts, True, self.model.device)
         out = self.model(
             tokens,
@@ -116,6 +121,7 @@ class LanguageModel(nn.Module):
     def _extend(
         self, cache: Any, seen: torch.Tensor, tokens: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
+        """Runs more tokens after a cache. Returns their log-probabilities and the longer mask."""
         mask = torch.cat([seen, torch.ones_like(tokens)], 1)
         places = (mask.cumsum(1) - 1)[:, seen.shape[1] :]
         out = self.model(tokens, attention_mask=mask, position_ids=places, cache=cache)
@@ -141,7 +147,10 @@ class LanguageModel(nn.Module):
     def write(
         self, prompts: Sequence[Tokens], draws: torch.Tensor
     ) -> tuple[list[list[int]], torch.Tensor, torch.Tensor]:
-        """Returns answers sampled by a uniform draw a token, their log-chances, and values."""
+        """Samples an answer to each prompt, from (prompts, most tokens) uniform `draws`.
+
+        Returns the answers, the log-probability of each, and each prompt's value.
+        """
         out, seen, values = self._read(prompts)
         logs, totals = out.logits[:, -1].log_softmax(-1), torch.zeros_like(values)
         answers, going = [list[int]() for _ in prompts], list(range(len(prompts)))

@@ -21,6 +21,7 @@ Path = str | os.PathLike[str]
 
 
 def _file(name: str, content: str, header: list[str] | None, named: dict[str, str]) -> text.Found:
+    """Reads one file as PGN, JSON or CSV, going by its name and its content."""
     suffix = os.path.splitext(name.removesuffix(".gz"))[1].lower()
     if suffix == ".pgn" or (suffix not in (".csv", ".tsv") and _PGN.search(content[:10_000])):
         return pgn.read(name, content)
@@ -29,7 +30,7 @@ def _file(name: str, content: str, header: list[str] | None, named: dict[str, st
     return columns.read(sheets.from_csv(name, content, header, named), named)
 
 
-def _point_out_twins(names: set[str]) -> None:
+def _warn_of_similar_names(names: set[str]) -> None:
     seen: dict[str, str] = {}
     for name in sorted(names):
         twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
@@ -52,11 +53,34 @@ def read(
     games: str | None = None,
     opening: str | None = None,
 ) -> pd.DataFrame:
-    """Returns the results in PGN, CSV or JSON files, as `fit` takes them. `-` is standard input.
+    """Reads other tools' results from PGN, CSV or JSON files.
 
-    `header` names the columns of a CSV file that does not: `"black,white,games,black_wins"`. Each
-    other keyword names the column that holds that thing, where its name is not a usual one.
-    Unfinished games are left out, with a warning, and counted in `attrs["unfinished"]`.
+    Columns are recognised by their usual names, which docs/rating-files.md lists. Each keyword from
+    `player1` on names a column whose name is not a usual one, and None leaves it to be recognised.
+
+    Args:
+        files: A path, or several. A file may be gzipped, and `-` is standard input. Files with the
+            same content count once, with a warning.
+        header: The columns of a CSV file that has no header, as a list or with commas between:
+            `"black,white,games,black_wins"`. With None, the file has its own.
+        player1: The column of the player who moves first.
+        player2: The column of the other player. Give both players' columns or neither.
+        result: The column of results such as `1-0`, or of the first player's score.
+        winner: The column of the winner's name or seat.
+        wins1: The column of the first player's wins.
+        wins2: The column of the second player's wins.
+        draws: The column of draws.
+        games: The column of games played.
+        opening: The column of openings. A pair's games that share one are one sample.
+
+    Returns:
+        A table that `fit` takes, with the columns `player1`, `player2`, `wins1`, `wins2`, `draws`,
+        `opening` and `game`. Unfinished games are left out, with a warning, and counted in
+        `attrs["unfinished"]`.
+
+    Raises:
+        ArenaError: If a file cannot be read, holds no games, has a negative count or an unknown
+            result, or has columns that could be read two ways. It names the file and the cause.
     """
     given = dict(locals())
     named = {role: str(given[role]) for role in columns.ROLES if given.get(role) is not None}
@@ -82,6 +106,6 @@ def read(
         plural = "" if unfinished == 1 else "s"
         warnings.warn(f"Left out {unfinished:,} unfinished game{plural}.", RatingWarning, 2)
     frame = pd.DataFrame(rows, columns=list(COLUMNS))
-    _point_out_twins({*frame.player1, *frame.player2})
+    _warn_of_similar_names({*frame.player1, *frame.player2})
     frame.attrs = {"unfinished": unfinished, SEATLESS: seatless}
     return frame

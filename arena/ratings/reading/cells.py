@@ -17,10 +17,12 @@ _LOST = dict.fromkeys(("loss", "lose", "lost", "l", "false"), _SECOND)
 
 
 def _squeezed(cell: str) -> str:
+    """Returns a cell in lower case, with no spaces and with plain hyphens for dashes."""
     return re.sub("[–—−]", "-", cell.casefold().replace(" ", ""))
 
 
 def _number(text: str) -> float | None:
+    """Reads a number, which may have a decimal comma or be a half. Anything else is None."""
     text = text.replace("½", ".5").replace("1/2", ".5").replace(",", ".")
     return float(text) if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", text) else None
 
@@ -30,6 +32,7 @@ def _higher(first: float, second: float) -> Outcome:
 
 
 def _count(role: str, cell: str, commas: bool) -> float:
+    """Reads a count of games. `commas` tells whether 1,000 is surely a thousand."""
     text = _squeezed(cell)
     grouped = re.fullmatch(r"[1-9]\d{0,2}(([,.'’])\d{3})(\2\d{3})*", text)
     if grouped and (grouped[3] or grouped[2] in ("'’," if commas else "'’")):
@@ -45,6 +48,7 @@ def _count(role: str, cell: str, commas: bool) -> float:
 
 
 def counts(row: dict[str, str], commas: bool) -> Outcome:
+    """Reads a row of a pair's counts, and works out the one of wins or draws that it lacks."""
     given = {
         role: _count(role, row[role], commas) for role in ("wins1", "wins2", "games") if role in row
     }
@@ -75,6 +79,7 @@ def decided(row: dict[str, str]) -> Outcome:
 
 
 def scores(row: dict[str, str]) -> Outcome:
+    """Reads a row that has both players' scores as one game, which the higher score wins."""
     texts = [_squeezed(row[role]) for role in ("score1", "score2")]
     if _UNFINISHED.issuperset(texts):
         return None
@@ -110,6 +115,7 @@ class Verdict:
         self._seat_numbers = {1: _FIRST, 2: _SECOND} if "1" in words[0] else {1: _SECOND, 2: _FIRST}
 
     def _numeric(self, cell: str, number: float) -> Outcome:
+        """Reads a number as a seat or as the first player's score, going by the whole column."""
         if self._role == "winner" or 2 in self._numbers:
             if (
                 self._role == "winner"

@@ -47,6 +47,8 @@ _OUTCOMES = ({"result"}, {"winner"}, {"wins1", "wins2"}, {"score1", "score2"})
 
 @dataclass(frozen=True)
 class Sheet:
+    """A CSV or JSON file as titles and rows of text, before its columns are understood."""
+
     name: str
     header: str  # where the titles are
     titles: list[str]
@@ -55,10 +57,12 @@ class Sheet:
 
 
 def key(title: str) -> str:
+    """Returns a column's title with no case, spaces or punctuation, for comparing."""
     return re.sub(r"[\W_]", "", title.casefold())
 
 
 def _spellings(patterns: Iterable[str], sides: Iterable[str]) -> set[str]:
+    """Returns every pattern filled in with every side's name, such as `whitewins`."""
     return {pattern.format(side) for pattern in patterns for side in sides}
 
 
@@ -68,11 +72,12 @@ _KNOWN = _spellings(_PLAYER + _WINS + _SCORE, [s for pair in _SIDES for s in pai
 
 
 def known(title: str, named: dict[str, str]) -> bool:
+    """Tells whether a title is a usual one, or one that the user has `named`."""
     return key(title) in _KNOWN or bool(title) and key(title) in map(key, named.values())
 
 
 class _Layout:
-    """The position of the column in each role."""
+    """Works out which column has each role, such as `player1`. `at` holds their positions."""
 
     def __init__(self, sheet: Sheet, named: dict[str, str]) -> None:
         self.titles, self.keys = sheet.titles, [key(title) for title in sheet.titles]
@@ -92,9 +97,11 @@ class _Layout:
         return ArenaError(f"the columns {titles} could each give {what}; choose with {options}.")
 
     def _matching(self, keys: set[str]) -> list[int]:
+        """Returns the positions of the columns that have one of these keys and no role yet."""
         return [i for i, k in enumerate(self.keys) if k in keys and i not in self.at.values()]
 
     def _take(self, role: str, keys: set[str]) -> bool:
+        """Gives a role to the column that has one of these keys. Tells whether the role has one."""
         if role not in self.at and (places := self._matching(keys)):
             if len(places) > 1:
                 raise self._ambiguous(places, role, f"--{role}" if role in ROLES else "new names")
@@ -102,6 +109,7 @@ class _Layout:
         return role in self.at
 
     def _players(self) -> None:
+        """Finds the two players' columns, or failing that a winner's and a loser's."""
         if ("player1" in self.at) != ("player2" in self.at):
             raise ArenaError("name both players' columns, with --player1 and --player2.")
         if "player1" in self.at:
@@ -142,6 +150,7 @@ class _Layout:
         }
 
     def _outcomes(self) -> None:
+        """Finds the columns that give the outcome, and refuses none or more than one kind."""
         if "player1" not in self.at:
             self._take("result", {"result", "outcome"})
             self._take("draws", _OTHERS["draws"] - {"d"})
@@ -187,7 +196,7 @@ class _Layout:
 
 
 def _judge(sheet: Sheet, layout: _Layout, rows: list[list[str]]) -> Callable[..., cells.Outcome]:
-    """Returns what reads the outcome from a row, given as a dict by role."""
+    """Returns the function that reads the outcome from a row, given as a dict by role."""
     at = layout.at
     if "loser" in at:
         return cells.decided
@@ -203,6 +212,7 @@ def _judge(sheet: Sheet, layout: _Layout, rows: list[list[str]]) -> Callable[...
 
 
 def read(sheet: Sheet, named: dict[str, str]) -> Found:
+    """Returns a sheet's results. `named` has the titles that the user gave, by role."""
     try:
         layout = _Layout(sheet, named)
     except ArenaError as error:

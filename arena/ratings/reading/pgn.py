@@ -35,15 +35,18 @@ class _Game:
 
 
 def _spelt(result: str) -> str:
+    """Returns a result in PGN's standard spelling."""
     result = result.replace(" ", "").replace("–", "-")
     return _SPELLINGS.get(result, result)
 
 
 def _fault(name: str, content: str, offset: int, cause: str) -> ArenaError:
+    """Returns an error that names the file, and the line that `offset` is in."""
     return ArenaError(f"{name}, line {content.count(chr(10), 0, offset) + 1}: {cause}")
 
 
 def _games(name: str, content: str) -> Iterator[_Game]:
+    """Yields each game's tags and main line, without variations, comments or move numbers."""
     game, depth = None, 0
     for token in _TOKEN.finditer(content):
         kind = token.lastgroup
@@ -58,7 +61,7 @@ def _games(name: str, content: str) -> Iterator[_Game]:
         elif game is None or game.ending:  # a title, or a note between games
             continue
         elif kind == "comment":
-            # One that was never closed runs on to the next game's, and would hide that game.
+            # An unclosed comment runs on to the } of a later game's, and would hide that game.
             if re.search(r'^\[White\s+"', token["comment"], re.MULTILINE):
                 raise _fault(name, content, token.start(), "this comment has no closing }.")
             if not depth and token["comment"].strip().startswith("book"):
@@ -73,6 +76,7 @@ def _games(name: str, content: str) -> Iterator[_Game]:
 
 
 def _outcome(game: _Game) -> tuple[int, int, int] | None:
+    """Returns White's wins, Black's wins and draws, or None for an unfinished game."""
     for tag in ("white", "black"):
         if game.tags.get(tag, "?") in ("", "?"):
             raise ArenaError(f"this game does not name its {tag.title()} player.")

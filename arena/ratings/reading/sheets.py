@@ -19,6 +19,7 @@ _Rows = Iterator[tuple[str, list[str]]]
 
 
 def _rows(name: str, content: str, separator: str, strict: bool = True) -> _Rows:
+    """Yields each row that is not blank, with its line. Unless `strict`, bad CSV just ends it."""
     reader = csv.reader(io.StringIO(content), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
@@ -38,6 +39,8 @@ def _filled(cells: list[str]) -> int:
 
 
 def from_csv(name: str, content: str, header: list[str] | None, named: dict[str, str]) -> Sheet:
+    """Reads CSV, with whichever separator and first row look most like a header."""
+
     def likeness(cells: list[str]) -> float:
         if header:  # the first row with room for two players and an outcome
             return _filled(cells) >= min(_filled(header), 3)
@@ -77,6 +80,7 @@ def _cell(value: object) -> str:
 
 
 def from_json(name: str, content: str) -> Sheet:
+    """Reads a list of objects, or one object to a line, with their keys as the titles."""
     decoder, values, at = json.JSONDecoder(parse_int=str, parse_float=str), [], 0
     try:
         while start := re.compile(r"\S").search(content, at):  # one value, or one to a line

@@ -27,11 +27,12 @@ class Found:
 
 
 def tidy(cell: str) -> str:
-    """Returns a name as it looks, so that two that look alike are one."""
+    """Collapses a name's white space, so that two names that look alike are one."""
     return " ".join(cell.split())
 
 
 def load(name: str) -> str:
+    """Returns a file's text, gunzipped and decoded, without invisible characters. `-` is stdin."""
     try:
         data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
