@@ -137,7 +137,7 @@ class ReferenceAgent:
 
     Args:
         playouts: Random playouts for each move, from 0 to 16,383. With 0 it plays at random. On
-            Hex it searches up to eight times as long while its choice is in doubt.
+            Hex, with 4,096 or more, it goes on up to eight times as long while it is in doubt.
     """
 
     def __init__(self, playouts: int = PLAYOUTS) -> None:
