@@ -14,7 +14,8 @@ import torch
 CHANNELS, POINTS, SNAPSHOTS = 5, 1000, 2
 IMPORT = """
 import re, sys, time, torch
-from tracking import _tensors, migrations
+import tracking._store.tensor_files
+from tracking import migrations
 start = time.perf_counter()
 report = migrations.pavlov(sys.argv[1], progress=False)
 assert len(report.changed) == int(sys.argv[2]) and not report.problems

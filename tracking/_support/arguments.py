@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from .._errors import NotFoundError, TrackingError
 
 # What `runs.select` takes. A table of runs is an iterable too.
-Selection: TypeAlias = "str | int | Iterable[Any]"
+Selection: TypeAlias = str | int | Iterable[Any]
 
 
 def checked_int(
