@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from machine import processor
 
+from arena import common, evaluate, schedules
 from arena._ledger import Ledger
 from arena.agents import FCModel
 from arena.tournament import ladders, leagues
@@ -72,6 +73,21 @@ def cost(checkout, store, words):
     return time.perf_counter() - began, sum(os.times()[2:4]) - before, int(peak) / 1024
 
 
+def games_alone():
+    """Returns the seconds that the bare evaluator takes over the newest snapshot's games."""
+    names = [(run, idx) for run in runs.pandas().index for idx in storage.snapshots(run)]
+    totals = schedules.gauntlet(names[-1:], names[:-1], GAMES)
+    began = time.perf_counter()
+    for _ in evaluate(
+        lambda n: common.worlds(-1, n),
+        lambda name: common.agent(*name),
+        0 * totals,
+        n_envs_per=totals,
+    ):
+        pass
+    return time.perf_counter() - began
+
+
 def main(folder, *others):
     checkouts = [Path(__file__).parent.parent, *others]
     stores = [f"{folder}/{i}" for i in range(len(checkouts))]
@@ -99,6 +115,10 @@ def main(folder, *others):
             print(
                 "; this takes {:.0%}, {:.0%} and {:.0%} of those".format(*ours / other), flush=True
             )
+        if "new" in name:
+            games = np.median([games_alone() for _ in range(3)])
+            shares = [f"{(ours[0] - games) / (other[0] - games):.0%}" for other in theirs]
+            print(f"  less the games' {games:.1f} s: {ours[0] - games:.1f} s", *shares)
 
 
 if __name__ == "__main__":
