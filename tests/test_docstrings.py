@@ -24,8 +24,10 @@ def documented():
 
 def undocumented(value):
     """Returns the arguments that are not listed under Args, or a dataclass's under Attributes."""
-    if not (text := inspect.getdoc(value)) or text.startswith(f"{getattr(value, '__name__', '')}("):
-        return ["a docstring"]
+    if not (text := inspect.getdoc(value)) or text.startswith(
+        f"{getattr(value, '__name__', None)}("
+    ):
+        return ["a docstring"]  # a dataclass that has none is given its signature
     if inspect.isclass(value) and not (dataclasses.is_dataclass(value) or is_ours(value.__init__)):
         return []
     names = inspect.signature(value).parameters if callable(value) else ()

@@ -6,6 +6,7 @@ nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbfor
 NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "pictures"), [("tour", 3), ("boards-and-scaling", 4), ("your-own-game", 0)]
 )
@@ -18,3 +19,10 @@ def test_a_notebook_runs_with_no_warning_from_a_library(name, pictures, tmp_path
     errors = "".join(output.text for output in outputs if output.get("name") == "stderr")
     assert errors.count("Warning:") == errors.count("RatingWarning:"), errors
     assert notebook.cells[-1].outputs
+
+
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_is_saved_with_its_outputs_and_no_local_paths(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    assert all(cell.execution_count for cell in cells) and cells[-1].outputs
+    assert "/tmp/" not in path.read_text() and str(NOTEBOOKS.parent) not in path.read_text()

@@ -8,6 +8,7 @@ import pytest
 PROJECT = Path(__file__).parent.parent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "spared"),
     [
@@ -28,6 +29,7 @@ def test_light_jobs_skip_heavy_imports(python, code, spared):
     assert not set(spared) & set(loaded)
 
 
+@pytest.mark.slow
 def test_the_built_wheel_runs_the_demo_twice(python, tmp_path, monkeypatch):
     source, env = tmp_path / "source", tmp_path / "env"
     skipped = shutil.ignore_patterns(".*", "__pycache__", "output", "*.egg-info", "build")

@@ -37,6 +37,7 @@ def rated(eelos, **params):
     return run
 
 
+@pytest.mark.slow
 def test_board_runs_bridges_short_gaps_and_extends_nothing():
     gappy = logged([0, 4, 9, 10], [0, 4, 9, 10])
     short, fork = logged([0, 1], [5, 6]), logged([0, 1], [0, 0], parent=gappy)
@@ -133,6 +134,7 @@ def test_a_crosstable_shows_what_the_ratings_miss():
     assert "go round in a cycle" in fit._repr_html_()
 
 
+@pytest.mark.slow
 def test_kept_games_replay_to_their_results():
     run = make_run(4)
     make_run(3)
@@ -159,6 +161,7 @@ def test_sgf_keeps_names_as_text():
         analysis.Game("user/nim", ("a", "b"), (1, 2), None).svg()
 
 
+@pytest.mark.slow
 def test_a_report_needs_nothing_else_and_keeps_text_as_text(python, root):
     make_run(group=NASTY)
     with pytest.raises(ArenaError, match="no ratings; `arena play"):
@@ -173,6 +176,7 @@ def test_a_report_needs_nothing_else_and_keeps_text_as_text(python, root):
     assert [plt.imread(io.BytesIO(picture)).std() > 0.01 for picture in pictures] == [True] * 2
 
 
+@pytest.mark.slow
 def test_a_live_view_follows_its_run_in_a_notebook():
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     cells = [

@@ -68,6 +68,7 @@ def test_the_networks_give_boardlaws_outputs(imported, data):
             assert decision.value.item() == pytest.approx(position["value"], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_snapshots_come_out_in_order(imported):
     run = runs.resolve("dreary-hush")
     agents = {idx: common.agent(run, idx) for idx in storage.snapshots(run)}

@@ -77,6 +77,7 @@ def test_failures_on_a_worker_come_back_by_name():
         gathered(searcher, range(2), executor=pool)
 
 
+@pytest.mark.slow
 def test_killed_coordinators_and_two_at_once_leave_exactly_the_games_asked_for(start, root):
     run, rng = make_run(5, snapshots=SNAPSHOTS), random.Random(0)
     jobs = start("-c", JOBS, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
@@ -102,6 +103,7 @@ def test_killed_coordinators_and_two_at_once_leave_exactly_the_games_asked_for(s
     assert Ledger().results(RULES).equals(survived)
 
 
+@pytest.mark.slow
 def test_a_chunk_is_in_the_ledger_before_the_next_is_loaded(monkeypatch):
     seen, load = [], arena.common.agent
     monkeypatch.setattr(
@@ -111,6 +113,7 @@ def test_a_chunk_is_in_the_ledger_before_the_next_is_loaded(monkeypatch):
     assert seen[:6] == [0] * 4 + [(4 * 3 - 2) * 2] * 2  # the second chunk's own pair comes later
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_no_games(start, root, tmp_path):
     distributed = pytest.importorskip("distributed")
     run, loopback = make_run(5, snapshots=SNAPSHOTS), ["--dashboard-address", "127.0.0.1:0"]

@@ -7,6 +7,7 @@ from arena import ratings
 pytestmark = pytest.mark.filterwarnings("ignore::arena.ratings.RatingWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("league", leagues.LEAGUES)
 def test_95_percent_intervals_hold_the_truth_that_often(league):
     assert 0.93 <= leagues.coverage(league, 400) <= 0.97

@@ -73,6 +73,7 @@ def test_a_mix_up_is_an_error(gpu, mistake):
         mistake(torch.ones(3, device="cuda"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("openings", [None, ["a1", "b2 c1", "c3"]])
 def test_the_evaluator_plays_the_games_that_the_cpu_does(gpu, openings):
     def play(device):
@@ -101,6 +102,7 @@ def test_a_users_game_is_searched_and_rolled_out(gpu):
     check_world(hex3("cuda"))
 
 
+@pytest.mark.slow
 def test_two_gpus_share_a_tournament():
     run = make_run(snapshots=5)
     arena.play(run, chunksize=2, **FULL)
@@ -139,6 +141,7 @@ def test_slow_rungs_play_on_the_cpu_while_the_gpu_plays_the_rest(gpu, monkeypatc
     assert capsys.readouterr().err.splitlines()[-1].startswith("100% 40/40 games")
 
 
+@pytest.mark.slow
 def test_training_resumes_and_forks_across_devices(gpu):
     run = arena.train(**TINY, samples=48, device="cuda")
     arena.train(resume=run, samples=16, device="cpu", progress=False)
@@ -149,6 +152,7 @@ def test_training_resumes_and_forks_across_devices(gpu):
     assert next(common.agent(child, device="cuda").network.parameters()).is_cuda
 
 
+@pytest.mark.slow
 def test_the_default_number_of_games_suits_the_game_and_the_memory(monkeypatch):
     pytest.importorskip("pyspiel")
 
@@ -183,6 +187,7 @@ def test_openspiels_games_train_and_play_from_a_book(gpu):
     assert list(table.run).count(run) == 1 and table.eelo["reference-16"] == 0
 
 
+@pytest.mark.slow
 def test_an_engine_anchors_a_tournament_and_forfeits(gpu, fake):
     with Engine(fake("resign", 3), processes=1) as engine:
         agents = {"engine": engine, "random": RandomAgent()}
@@ -191,6 +196,7 @@ def test_an_engine_anchors_a_tournament_and_forfeits(gpu, fake):
     assert table.eelo["mohex"] == 0 and len(table) == 11
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_text", [False, True])
 @pytest.mark.filterwarnings("ignore:Games were forfeited")
 def test_a_language_model_plays_learns_and_is_rated(gpu, tiny, free_text):
@@ -202,6 +208,7 @@ def test_a_language_model_plays_learns_and_is_rated(gpu, tiny, free_text):
     assert (arena.play(run, **ON_GPU | {"games": 1}).run == run).sum() == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_commands_run_to_a_picture(kind, python, root):
     command = ["-m", "pretend_cuda" if kind == "pretend" else "arena"]

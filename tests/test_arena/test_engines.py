@@ -46,6 +46,7 @@ def test_mohexs_real_answers_are_understood(data):
         session.process.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
@@ -105,6 +106,7 @@ def test_an_engine_anchors_its_own_ladder_and_channel(fake, monkeypatch):
         copy(Hex.initial(1, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [2, 9])
 def test_a_hung_engine_does_not_outlive_a_stopped_job(fake, start, tmp_path, number):
     code = "import signal, sys, arena; signal.signal(2, signal.default_int_handler); "
@@ -137,6 +139,7 @@ def test_mistakes_say_what_to_do(fake):
             call()
 
 
+@pytest.mark.slow
 def test_stockfishs_levels_come_out_in_order_and_the_pgn_agrees(tmp_path):
     engines = [real("stockfish", nodes=n, Hash=1) for n in (10, 150, 2000)]
     engines.append(real("sunfish", command=SUNFISH, depth=1))
@@ -169,6 +172,7 @@ def test_stockfishs_levels_come_out_in_order_and_the_pgn_agrees(tmp_path):
         engine.close()
 
 
+@pytest.mark.slow
 def test_gnu_go_beats_random_play_and_reads_our_sgf(tmp_path):
     with real("gnugo") as engine:
         options = {"game": "go(komi=0.5)", "boardsize": 7, "export": tmp_path / "games.sgf"}

@@ -35,6 +35,7 @@ def by_pair(results):
     return {r.names: (r.wins, r.draws, r.moves) for r in results}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunksize", [1, 4, 5, 7, 12, 50])
 def test_every_pair_gets_its_games_whatever_the_chunks(chunksize):
     results = gather(evaluate(hex4, searcher, unplayed(range(12)), chunksize, 6, seed=3))
@@ -80,6 +81,7 @@ def test_results_match_games_played_one_at_a_time(worldfunc):
     assert by_pair(finish(ChunkEvaluator(worldfunc, agents, 5, slots=7))) == expected
 
 
+@pytest.mark.slow
 def test_only_two_chunks_are_held_and_slots_are_bounded():
     alive, peak, batches = weakref.WeakSet(), [], []
 
@@ -127,6 +129,7 @@ def test_games_are_varied_and_a_top_up_repeats_none(monkeypatch):
     assert seen.total() == 200 and len(seen) == 200
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_shrinks_the_pool_and_changes_nothing():
     class Hungry(RandomAgent):
         def __call__(self, world, seeds=None):
@@ -157,6 +160,7 @@ class OutOfMemoryOnce(torch.overrides.TorchFunctionMode):
         return result
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Out of memory")
 def test_memory_can_run_out_at_any_operation(monkeypatch):
     def evaluator():
@@ -225,6 +229,7 @@ def test_a_bad_table_is_refused_at_the_call(games, complaint):
         evaluate(hex4, searcher, games)
 
 
+@pytest.mark.slow
 def test_progress_is_one_line_in_a_notebook():
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     code = """

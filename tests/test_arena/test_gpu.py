@@ -14,6 +14,7 @@ SHARED_BYTES = {80: 163 * 1024, 90: 227 * 1024}  # the most that one program may
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interpret", ["1", "0"], ids=["interpreter", "gpu"])
 def test_the_kernels(python, interpret):
     if interpret == "0" and not torch.cuda.is_available():
@@ -37,6 +38,7 @@ def compiled(python):
     return compile_kernels
 
 
+@pytest.mark.slow
 def test_no_sum_lets_a_warps_threads_disagree_on_any_board(compiled):
     cases = [(size, 64, 2, nodes, 1) for size in range(2, 20) for nodes in (1, 30, 64, 128)]
     variants = compiled(90, [*cases, (7, 64, 2, 1024, 1), (19, 256, 0, 2, 1), (19, 24, 1, 2, 0)])
@@ -45,11 +47,13 @@ def test_no_sum_lets_a_warps_threads_disagree_on_any_board(compiled):
     assert len(variants) <= 70  # users wait for each to compile
 
 
+@pytest.mark.slow
 def test_the_check_finds_those_sums_when_fusing_is_allowed(compiled):
     variants = compiled(90, [(9, 64, 2, 2, 1)], "--fused")
     assert "descend" in set(variants.kernel[variants.fused > 0])
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_sm_80_and_a_sweep_shares_its_variants(compiled):
     cases = [(size, 256, depth, 64, 1) for size in (9, 10, 11) for depth in (0, 1, 2, 16)]
     variants = compiled(80, cases)
@@ -57,6 +61,7 @@ def test_every_kernel_compiles_for_sm_80_and_a_sweep_shares_its_variants(compile
     assert len(variants) == 8 and variants[variants.fused > 0].empty
 
 
+@pytest.mark.slow
 def test_the_runner_goes_on_past_a_failure_a_crash_and_a_hang(python, tmp_path):
     (tmp_path / "test_some.py").write_text(
         "import os, time\n"

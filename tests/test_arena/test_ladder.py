@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* repeat another move for move"
 RUNGS = np.array([-14, -13.9, -13, -12, -9.8, -7.9, -6.2, -4.9, -3.9, -3.1, -1.5, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", range(3, 12))
 def test_a_sample_of_the_shipped_games_replays_exactly(size):
     ladder = {rung.id: rung for rung in ladders.ladder()}
@@ -91,6 +92,7 @@ def test_errors_are_small_and_true_for_a_fraction_of_the_ladders_time(truth):
     assert 0.5 < np.sqrt(np.mean(np.square(misses))) < 1.5
 
 
+@pytest.mark.slow
 def test_a_real_tournament_agrees_with_the_full_ladder_and_is_played_once():
     run, options = make_run(4, snapshots=4), QUICK | {"games": 16}
     full = arena.play(run, **FULL | {"games": 16})
@@ -117,6 +119,7 @@ def test_a_rung_that_is_asked_for_plays_every_snapshot():
     assert games.loc["reference-256", table.index[table.run == run]].tolist() == [2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:.* lacks .* earlier games")
 def test_an_export_holds_every_game_that_the_ratings_rest_on(tmp_path):
     table = arena.play(make_run(4), export=tmp_path / "all.pgn", **QUICK | {"games": 4})

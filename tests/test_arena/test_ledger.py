@@ -48,6 +48,7 @@ def rows(frame):
     return sorted(map(tuple, frame.values.tolist()))
 
 
+@pytest.mark.slow
 @given(st.lists(BATCH, max_size=12), st.lists(BATCH, max_size=4))
 def test_a_reading_is_the_same_afresh_after_own_results_and_after_anothers(
     tmp_path_factory, merged, played

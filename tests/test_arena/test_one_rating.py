@@ -124,6 +124,7 @@ class Lab:
         folder.rename(folder.with_name(f"renamed-{self.rng.randrange(10**6)}"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_every_view_gives_one_rating_after_any_order_of_events(root, monkeypatch, seed):
     lab = Lab(root, monkeypatch, seed)
@@ -152,6 +153,7 @@ def outdated(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "view",
     [

@@ -134,6 +134,7 @@ def gain(run, worldfunc, games):
     return scores[1] - scores[0], math.sqrt(2 * 0.25 / (2 * games))
 
 
+@pytest.mark.slow
 def test_a_network_learns_and_the_arena_rates_it():
     run = arena.ppo("hex", boardsize=3, width=32, depth=1, samples=30_000, lr=3e-3, **CALM)
     better, error = gain(run, lambda n: Hex.initial(n, 3), 500)
@@ -145,6 +146,7 @@ def test_a_network_learns_and_the_arena_rates_it():
         arena.train(resume=run, samples=1)
 
 
+@pytest.mark.slow
 def test_a_tiny_language_model_learns_and_its_snapshots_stand_alone(tiny, tmp_path):
     (tmp_path / "model").symlink_to(tiny)
     sizes = {"n_envs": 64, "horizon": 4, "epochs": 2, "minibatch": 128, "samples": 3072}
@@ -157,6 +159,7 @@ def test_a_tiny_language_model_learns_and_its_snapshots_stand_alone(tiny, tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_the_command_trains_and_refuses_nonsense(python):
     command = "-m arena ppo --game tic_tac_toe --opponent reference-2 --samples 1 --n-envs 2"
     run = python(*command.split()).stdout.strip()

@@ -129,6 +129,7 @@ def test_pgn_counts_unfinished_and_repeated_games(read):
         read(GAME.format(*games[0]) + GAME.format("a", "b", "2-0", ""), "games.pgn")
 
 
+@pytest.mark.slow
 def test_the_command_rates_files(python, refused, tmp_path):
     (tmp_path / "a.csv").write_text("p1,p2,wins1,wins2\n=x,007,100,10\n007,=x,10,100\n")
     command = ["-m", "arena", "rate", tmp_path / "a.csv", "--anchor", "007", "--elo"]

@@ -18,6 +18,7 @@ def general(model):
     return lambda obs: model(obs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "width", "depth", "nodes", "c", "relu_first"),
     [
@@ -177,6 +178,7 @@ def test_the_reference_ladder_has_not_changed():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", ["import arena.agents; play()", "torch.ones(10**6).exp()"])
 def test_a_forked_child_can_search(python, before):
     code = f"""

@@ -88,6 +88,7 @@ def test_bad_selections_are_named():
         arena.play("main/*", **QUICK)
 
 
+@pytest.mark.slow
 def test_plots_show_the_published_ratings():
     made = [make_run(size, width) for size in (3, 4) for width in (8, 16)]
     with pytest.raises(ArenaError, match="no ratings; `arena play"):
@@ -117,6 +118,7 @@ def test_plots_show_the_published_ratings():
     ]
 
 
+@pytest.mark.slow
 def test_the_commands_work_together(python, root):
     train = "arena train --boardsize 3 --width 8 --depth 1 --nodes 4 --samples 512 --device cpu"
     run = python("-m", *train.split(), "--description", "=main").stdout.strip()
@@ -132,6 +134,7 @@ def test_the_commands_work_together(python, root):
     assert row["description"] == "'=main"
 
 
+@pytest.mark.slow
 def test_mistakes_end_in_one_line(refused):
     assert "holds no runs" in refused("arena", "play", "main/*")
     assert "arena demo" in refused("arena", "plot")
@@ -173,6 +176,7 @@ def test_a_gauntlet_meets_only_its_opponents_and_the_ladder():
     assert stats.exists(new, "elo-reference") and not stats.exists(old, "elo-reference")
 
 
+@pytest.mark.slow
 def test_an_adaptive_tournament_stops_at_its_target_or_its_budget():
     run = make_run(4)
     with pytest.warns(ratings.RatingWarning, match="budget of 100 games is spent"):

@@ -59,14 +59,14 @@ def test_a_game_with_no_board_size_resumes():
 
 
 def test_an_interrupted_run_resumes_to_its_budget(monkeypatch):
-    step, calls = selfplay_learner.Learner.step, itertools.count()
+    step, calls = selfplay_learner.SelfPlayLearner.step, itertools.count()
 
     def interrupted(self):
         if next(calls) == 6:
             raise KeyboardInterrupt
         return step(self)
 
-    monkeypatch.setattr(selfplay_learner.Learner, "step", interrupted)
+    monkeypatch.setattr(selfplay_learner.SelfPlayLearner, "step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         arena.train(**TINY, **QUIET, samples=160)
     assert runs.status(-1) == "killed"
@@ -101,6 +101,7 @@ def test_bad_params_leave_no_run_behind(bad):
     assert runs.pandas().empty
 
 
+@pytest.mark.slow
 def test_training_beats_random_play_and_more_nodes_rate_higher():
     run = arena.train(5, 64, 2, samples=80_000, seed=0, **QUIET)
     agents = {nodes: common.agent(run, nodes=nodes) for nodes in (1, 4, 16, 64)}
@@ -113,6 +114,7 @@ def test_training_beats_random_play_and_more_nodes_rate_higher():
     assert sum(r.wins[r.names.index(64)] for r in results if set(r.names) == {64, "random"}) > 1460
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.* repeat another move for move")  # a pile has few games
 def test_a_users_game_and_network_are_trained_and_rated(monkeypatch):
     class Lookup(torch.nn.Module):

@@ -11,6 +11,7 @@ from tracking import runs, stats, storage
 pytestmark = pytest.mark.usefixtures("short_ladder")
 
 
+@pytest.mark.slow
 def test_new_weights_are_rated_once_as_a_tournament_would_rate_them():
     run = make_run(4, snapshots=0)
     with pytest.raises(ArenaError, match="no weights yet"):
@@ -24,6 +25,7 @@ def test_new_weights_are_rated_once_as_a_tournament_would_rate_them():
     assert abs(played.eelo - eelo) < 2 * error < 1.5
 
 
+@pytest.mark.slow
 def test_the_context_manager_rates_a_users_own_game_in_the_background(monkeypatch):
     common.register_game("pile", lambda n, size, device: Pile.initial(n, 5, device))
     run = runs.new_run(params={"game": "pile", "width": 8, "depth": 1, "nodes": 4})
@@ -42,6 +44,7 @@ def test_the_context_manager_rates_a_users_own_game_in_the_background(monkeypatc
     assert runs.status(run) == "finished"
 
 
+@pytest.mark.slow
 def test_train_watches_and_the_command_ends_with_the_run(python):
     run = arena.train(2, 8, 1, 2, samples=512, watch=True, progress=False, device="cpu")
     last = stats.records(run, "elo-reference").iloc[-1]

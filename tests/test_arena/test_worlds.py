@@ -9,6 +9,7 @@ from arena import ArenaError, IllegalMoveError
 from arena.worlds import Hex, Transition, World, check_world
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [2, 3, 7, 19])
 def test_hex_keeps_the_contract(size):
     check_world(lambda n: Hex.initial(n, size), n_envs=4)
@@ -73,6 +74,7 @@ def test_the_contract_names_the_broken_rule(broken, complaint):
         check_world(broken.initial, max_moves=30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", range(2, 20))
 def test_hex_agrees_with_openspiel(size):
     pyspiel = pytest.importorskip("pyspiel")

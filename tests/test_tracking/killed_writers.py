@@ -28,11 +28,12 @@ def write(writer):
         for i in itertools.count():
             stats.mean("shared", float(writer), i)
             note("point", writer, i)
-            if i % 20 == 5:
+            phase = (i + 10 * writer) % 20  # on a slow disk, few writers live to do both
+            if phase == 5:
                 note("saving")
                 state = {"who": (writer, i), "data": np.full(5000, i)}
                 note("snapshot", writer, i, storage.save_snapshot(run, state))
-            if i % 20 == 15:
+            if phase == 15:
                 note("updating")
                 with runs.update(run) as info:
                     info["total"] += 1

@@ -92,6 +92,7 @@ def test_users_text_stays_text(text):
     assert [parts[0].content for parts in inline if parts].count(text) == 3
 
 
+@pytest.mark.slow
 def test_check_sees_a_stale_card_and_edits_are_not_lost(python, refused, tmp_path):
     run, template = make(), tmp_path / "mine.md"
     template.write_bytes("{{ ratings[0].eelo | figure('.1f') }} für\r\n".encode("utf-8-sig"))
@@ -136,6 +137,7 @@ class StandInHub(http.server.BaseHTTPRequestHandler):
     do_GET = do_POST = do_PUT = answer
 
 
+@pytest.mark.slow
 def test_only_push_uploads(python, tmp_path):
     run = make()
     with http.server.HTTPServer(("127.0.0.1", 0), StandInHub) as server:

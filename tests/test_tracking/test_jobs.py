@@ -75,6 +75,7 @@ def test_a_bad_job_is_refused(command, params, complaint):
     assert not jobs.jobs()
 
 
+@pytest.mark.slow
 def test_a_cancelled_group_is_killed_and_keeps_its_slot_until_then():
     child = "import signal, os; signal.signal(15, signal.SIG_IGN)\n" + GATED
     stubborn = jobs.submit(
@@ -107,6 +108,7 @@ def test_jobs_outlive_their_supervisor(start, root, number):
     assert jobs.job(name).exit_code == 7 and kinds(name) == ["submitted", "started", "failed"]
 
 
+@pytest.mark.slow
 def test_two_supervisors_launch_each_job_once(start):
     jobs.sweep("""sh -c 'echo "$1" >> ran' sh {i}""", {"i": range(20)})
     both = [start(*WORK, "--cpus", "6", stdout=subprocess.DEVNULL) for _ in range(2)]
@@ -126,6 +128,7 @@ def test_a_supervisor_that_dies_while_launching_loses_nothing(python):
     assert jobs.job(name).status == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_job_whose_wrapper_is_killed_keeps_its_slot_and_is_then_lost(root):
     names, supervisor = (
         [jobs.submit(script(GATED)) for _ in range(2)],
@@ -207,6 +210,7 @@ def test_a_mended_source_or_another_command_is_swept_again():
         jobs.retry(broken)
 
 
+@pytest.mark.slow
 def test_a_nan_loss_and_silence_each_bring_one_warning(root):
     train = (
         "from tracking import runs, stats\n"
@@ -239,6 +243,7 @@ def test_fields_from_a_later_release_load_and_stay(root):
     assert jobs.job(name).status == "succeeded"
 
 
+@pytest.mark.slow
 def test_the_commands_work_together(python, refused):
     def run(*args):
         return python("-m", "tracking", "jobs", *args).stdout

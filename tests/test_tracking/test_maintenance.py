@@ -143,6 +143,7 @@ def test_check_notices_a_snapshot_that_lost_its_metadata():
     assert [damage.path for damage in maintenance.check()] == [path]
 
 
+@pytest.mark.slow
 def test_the_commands(python, refused, other, there):
     def tracking(*args, **options):
         return python("-m", "tracking", *args, **options).stdout

@@ -256,6 +256,7 @@ def test_prune_shows_first_and_spares_running_runs_and_ancestors():
             migrations.prune(**bad, yes=True, **QUIET)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["pavlov", "jsonl", "tags", "prune"])
 def test_killed_at_random_and_run_again_it_ends_as_an_unbroken_one(
     kind, request, python, root, tmp_path
@@ -280,6 +281,7 @@ def test_killed_at_random_and_run_again_it_ends_as_an_unbroken_one(
     assert all(visible(store) == visible(unbroken) for store in broken)
 
 
+@pytest.mark.slow
 def test_the_commands(python, refused, pavlov_root, repo, tmp_path):
     def tracking(*args, **options):
         return python("-m", "tracking", *args, **options)

@@ -22,6 +22,7 @@ def start(code, *args):
     return subprocess.Popen([sys.executable, "-c", imports + code, *args], **pipes)
 
 
+@pytest.mark.slow
 def test_sixteen_writers_killed_at_random_lose_nothing_acknowledged(python, tmp_path):
     run = runs.new_run(total=0)
     python(WRITERS, run, tmp_path)
@@ -47,6 +48,7 @@ def test_sixteen_writers_killed_at_random_lose_nothing_acknowledged(python, tmp_
     assert maintenance.check() == [] and runs.status(run) == "killed"
 
 
+@pytest.mark.slow
 def test_fifty_runs_made_at_one_moment_get_fifty_ids(python):
     code = """
 import multiprocessing, random
@@ -154,6 +156,7 @@ def test_a_writer_on_another_machine_goes_by_its_heartbeat(monkeypatch):
     assert runs.status(run) == "killed"
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_an_error_and_leaves_earlier_data_whole(python):
     # A limit on file size cuts a write short and then fails the next, as a full disk does.
     code = """
@@ -181,6 +184,7 @@ print(i)
     assert "big" not in runs.info(run) and not list(files.path(run).rglob(".tmp-*"))
 
 
+@pytest.mark.slow
 def test_a_read_only_store_can_be_read(python, root):
     with stats.to_run(run := runs.new_run()), logs.to_run(run):
         stats.mean("x", 1)

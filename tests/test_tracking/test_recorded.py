@@ -12,6 +12,7 @@ from tracking import logs, runs
 from tracking._store import redaction
 
 
+@pytest.mark.slow
 def test_provenance_is_recorded_and_no_secret_is(python, tmp_path, root):
     repo = tmp_path / "repo"
     repo.mkdir()

@@ -52,6 +52,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.dictionaries(st.text(), values, max_size=4))
 def test_params_keep_their_types(params):
     assert repr(runs.info(runs.new_run(params=params))["params"]) == repr(params)
@@ -65,6 +66,7 @@ def test_numpy_params_become_plain_and_the_file_is_strict_json():
     json.loads(files.path(run, "run.json").read_text(), parse_constant=pytest.fail)
 
 
+@pytest.mark.slow
 def test_params_past_the_limits_are_refused(root):
     loop, bomb = [], [0]
     loop.append(loop)

@@ -75,6 +75,7 @@ def slurm(tmp_path_factory, monkeypatch):
                 process.kill()
 
 
+@pytest.mark.slow
 def test_slurm_runs_fails_cancels_and_loses_jobs(slurm):
     with pytest.raises(TrackingError, match="No Slurm option 'queue'"):
         jobs.Supervisor(slurm={"queue": "all"})

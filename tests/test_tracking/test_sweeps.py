@@ -36,6 +36,7 @@ def test_each_game_has_its_own_front():
     assert list(jobs.pareto(table, maximize="eelo").index) == [0, 2]
 
 
+@pytest.mark.slow
 def test_suggestions_are_random_at_first_and_then_follow_the_results(monkeypatch):
     monkeypatch.setattr("tracking.jobs._local.Local.pause", 0.01)
     space = {"x": {"low": 0.0, "high": 1.0}}
@@ -55,6 +56,7 @@ def test_suggestions_are_random_at_first_and_then_follow_the_results(monkeypatch
         jobs.suggest(space, maximize="scroe")
 
 
+@pytest.mark.slow
 def test_the_sdks_client_runs_a_sweep(tmp_path):
     mcp = pytest.importorskip("mcp")
     (tmp_path / "t.toml").write_text(
