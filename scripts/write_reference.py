@@ -3,7 +3,6 @@
 Usage: write_reference.py FOLDER
 """
 
-import inspect
 import sys
 from pathlib import Path
 
@@ -14,15 +13,10 @@ import tracking
 
 
 def main(folder):
-    # Named one by one, since pdoc would otherwise import the private modules too.
-    names = [
-        f"{package.__name__}.{name}"
-        for package in (arena, tracking)
-        for name in package.__all__
-        if inspect.ismodule(getattr(package, name))
-    ]
+    for package in (arena, tracking):  # pdoc does not see names that are imported on demand
+        vars(package).update({name: getattr(package, name) for name in package.__all__})
     pdoc.render.configure(docformat="google", show_source=False)
-    pdoc.pdoc("arena", "tracking", *names, output_directory=Path(folder))
+    pdoc.pdoc("arena", "tracking", output_directory=Path(folder))
     print(Path(folder, "index.html"))
 
 

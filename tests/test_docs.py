@@ -82,7 +82,8 @@ def test_the_docstrings_examples_run(python, tmp_path):
 
 @pytest.mark.slow
 def test_the_reference_has_every_public_name(python, tmp_path):
-    python(PROJECT / "scripts/write_reference.py", tmp_path)
+    assert not python(PROJECT / "scripts/write_reference.py", tmp_path).stderr
+    assert "Plays a tournament" in (tmp_path / "arena.html").read_text()
     for name, value in (*public_objects(arena), *public_objects(tracking)):
         module, _, member = name.rpartition(".")
         page = (tmp_path / f"{module.replace('.', '/')}.html").read_text()
