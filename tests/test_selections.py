@@ -93,3 +93,12 @@ def test_a_full_name_is_one_run_and_compare_keeps_the_order_given(names):
 def test_the_table_of_runs_takes_a_lone_glob_for_names_first_and_may_be_empty():
     named, _ = runs.new_run("trial"), runs.new_run(description="trial")
     assert list(runs.pandas("*trial").index) == [named] and runs.pandas("none").empty
+
+
+def test_numbers_in_a_table_are_never_taken_for_positions(names):
+    table = runs.pandas()
+    for selection in (table[2:].reset_index(drop=True), table[2:].reset_index(drop=True).iloc[0]):
+        with pytest.raises(TrackingError, match="does not name its runs"):
+            runs.select(selection)
+    with pytest.raises(TrackingError, match="column depth holds no runs"):
+        runs.select(table.depth)

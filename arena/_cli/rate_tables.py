@@ -50,7 +50,7 @@ def of_files(
 def of_ledger(anchor: str | None, first_move: bool, elo: bool) -> pd.DataFrame:
     """Returns the ratings of each league in the ledger, or of each that `anchor` has played in."""
     ledger, tables = Ledger(), []
-    names = stored_ratings.names(ledger)
+    names = stored_ratings.current_names(ledger)
     for rules in ledger.rules():
         results = ledger.named(rules, names.get(rules))
         players = results.player1.cat.categories

@@ -206,7 +206,7 @@ def update_channels(names: Iterable[str]) -> None:
         current({run: _readable(run) for run in names})
 
 
-def rows(metadata: Mapping[str, Any], channel: str) -> list[Rating]:
+def as_rows(metadata: Mapping[str, Any], channel: str) -> list[Rating]:
     """Returns a snapshot's ratings as rows: one for each count of nodes, the published first."""
     ratings = copies.stored(metadata).get(channel, [])
     return [{copies.RULES: None, **{k: v for k, v in r.items() if k != "source"}} for r in ratings]
@@ -225,7 +225,7 @@ def _named(refitter: _Refitter, run: str) -> Iterator[tuple[str, str, str | None
                 yield rules, copies.anchor_of(channel), source["anchor"]
 
 
-def names(ledger: Ledger, first: Sequence[str] = ()) -> dict[str, dict[str, str]]:
+def current_names(ledger: Ledger, first: Sequence[str] = ()) -> dict[str, dict[str, str]]:
     """Returns the names that rated snapshots and their anchors have today, by rules and id.
 
     The ledger's own names are those that players had when they played, and a run's folder may have
@@ -254,7 +254,7 @@ def at_time(run: str, channel: str, saved: pd.Timestamp) -> tuple[float, float] 
     return None
 
 
-def log(run: str, channel: str, rating: tuple[float, float], saved: Any, step: Any) -> None:
+def log_watched(run: str, channel: str, rating: tuple[float, float], saved: Any, step: Any) -> None:
     """Adds a watcher's rating to a channel. A tournament's rating of those weights hides it."""
     # Only for a moment, since a run counts as running while anything writes to it.
     with stats.to_run(run, helper=True):

@@ -30,7 +30,9 @@ class Leaderboard:
     @functools.cached_property
     def names(self) -> dict[str, str]:
         """The name of each of the league's rated players, by id."""
-        return ratings.names(Ledger(), first=self.snapshots["run"].tolist()).get(self.rules, {})
+        return ratings.current_names(Ledger(), first=self.snapshots["run"].tolist()).get(
+            self.rules, {}
+        )
 
     @functools.cached_property
     def fit(self) -> Fit:

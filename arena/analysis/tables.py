@@ -61,7 +61,7 @@ def nothing_rated(sought: str, found: int) -> ArenaError:
         )
     fix = "`arena play '*'` rates them" if found else "`arena train` makes more"
     return ArenaError(
-        f"No {sought}: {found} of the {len(table)} runs in {files.root()} fit, {has}; {fix}."
+        f"No {sought}: {found} of the {len(table)} runs in {files.root()} match, {has}; {fix}."
     )
 
 
@@ -130,7 +130,7 @@ def rated_rows(
         }
         for run, snapshots in by_run.items()
         for idx, metadata in snapshots.items()
-        for rating in ratings.rows(metadata, channel or "")[: None if all_nodes else 1]
+        for rating in ratings.as_rows(metadata, channel or "")[: None if all_nodes else 1]
     ]
 
 

@@ -95,6 +95,7 @@ class Schedule:
         """Returns the totals of a round robin or gauntlet in which every rung plays in full."""
         if self.kind == "round-robin":
             return schedules.round_robin(roles.everyone, self.games)
+        assert self.kind == "gauntlet"
         table = schedules.gauntlet(roles.selected, [*roles.opponents, *roles.ladder], self.games)
         table.loc[list(roles.ladder), list(roles.ladder)] = self.games * (
             1 - np.eye(len(roles.ladder), dtype=np.int64)

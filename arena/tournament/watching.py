@@ -135,7 +135,7 @@ class Watcher:
         step = (state if idx is None else storage.snapshots(run)[idx]).get("n_samples")
         agent = _loading.agent_from(run, idx, state, self._device)
         rating = self._rate(agent, zlib.crc32(str(self._tried).encode()))
-        ratings.log(run, _CHANNEL, rating, self._tried, step)
+        ratings.log_watched(run, _CHANNEL, rating, self._tried, step)
         return rating
 
     def _follow(self, going: Callable[[], bool]) -> Iterator[tuple[float, float]]:

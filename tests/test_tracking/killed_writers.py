@@ -28,14 +28,15 @@ def write(writer):
         for i in itertools.count():
             stats.mean("shared", float(writer), i)
             note("point", writer, i)
-            phase = (i + 10 * writer) % 20  # on a slow disk, few writers live to do both
-            if phase == 5:
+            if i % 20 == 5:
                 note("saving")
                 state = {"who": (writer, i), "data": np.full(5000, i)}
                 note("snapshot", writer, i, storage.save_snapshot(run, state))
-            if phase == 15:
+            if i % 20 == 15:
                 note("updating")
                 with runs.update(run) as info:
+                    if writer % 16 == 0:  # on a slow disk, a random kill seldom lands here
+                        os.kill(os.getpid(), signal.SIGKILL)
                     info["total"] += 1
                     count = info[f"writer{writer}"] = info.get(f"writer{writer}", 0) + 1
                 note("update", writer, count)

@@ -33,8 +33,10 @@ def test_text_reads_back_however_it_was_saved(encoding, ending):
         (b'{"a": 1}\n' * 4 + b"\0" * 64, '{"a": 1}\n' * 4 + "\0" * 64),
         ("# coding: cp1252\nZoë".encode(), "# coding: cp1252\nZoë"),
         (b"", ""),
+        (b"caf\xe9\n" + b"\0" * 64 + b"\nok\n", "café\n" + "\0" * 64 + "\nok\n"),
+        ("1,ab😀".encode("utf-16"), "1,ab😀"),
+        ("李昌镐,“q”,3,0\n".encode("utf-16-le"), "李昌镐,“q”,3,0\n"),
     ],
-    ids=["joined", "torn", "torn-16", "no-such-byte", "zeros", "early-zeros", "declared", "empty"],
 )
 def test_a_flaw_spoils_only_its_own_line(data, text):
     assert decoding.decode(data) == text

@@ -31,11 +31,23 @@ def checked_int(
 def flattened(selection: Any) -> list[Any]:
     """Returns a selection as a flat list of names, globs and positions."""
     if hasattr(selection, "columns"):  # rows of runs.pandas(), or of a table with a run column
-        if "run" not in selection:
-            return list(selection.index)
-        return [run for run in selection["run"].dropna().unique() if run != ""]
+        if "run" in selection:
+            return [run for run in selection["run"].dropna().unique() if run != ""]
+        if not all(isinstance(run, str) for run in selection.index):
+            raise TrackingError(
+                "That table does not name its runs; keep runs.pandas()'s index, or a run column."
+            )
+        return list(selection.index)
     if hasattr(selection, "iloc") and "description" in selection.index:  # one such row
-        return [selection.get("run", selection.name)]
+        return flattened(selection.to_frame().T)
+    if (
+        hasattr(selection, "iloc")
+        and selection.index.name == "run"
+        and selection.dtype.kind in "iufb"
+    ):
+        raise TrackingError(
+            f"The column {selection.name} holds no runs; give the rows of its table."
+        )
     selection = selection.tolist() if hasattr(selection, "tolist") else selection
     if isinstance(selection, str | bytes) or not isinstance(selection, Iterable):
         return [selection]

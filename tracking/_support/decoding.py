@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from pathlib import Path
 
 from .._errors import TrackingError
 
 _NARROW = ["utf_8", "cp1252"]
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# A byte-order mark, or NULs between characters. A crash leaves its NULs in one long run instead.
+_WIDE_START = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|.{0,400}?[^\0]\0{1,3}[^\0]\0", re.DOTALL)
 
 
 def decode(data: bytes) -> str:
@@ -20,14 +23,18 @@ def decode(data: bytes) -> str:
     import charset_normalizer
 
     # Left alone, the library takes some short lines for UTF-16, and some UTF-8 for Windows-1252.
-    wide = b"\0" in data[:400]
+    wide = bool(_WIDE_START.match(data))
     matches = charset_normalizer.from_bytes(
-        data[: len(data) // 4 * 4] if wide else data,  # the last character may be half written
-        cp_isolation=_NARROW + _WIDE * wide,
+        data[: len(data) // 2 * 2] if wide else data,  # the last character may be half written
+        cp_isolation=_WIDE if wide else _NARROW,
         threshold=math.inf,
         preemptive_behaviour=False,
     )
-    encoding = next((match.encoding for match in matches if match.encoding != "cp1252"), "cp1252")
+    # Every format that we read is mostly ASCII, which tells the two byte orders apart.
+    found = [match.encoding for match in matches if match.encoding != "cp1252"] or ["cp1252"]
+    encoding = max(
+        found, key=lambda name: len(data[:400].decode(name, "ignore").encode("ascii", "ignore"))
+    )
     if encoding == "cp1252" and not wide and len(lines := data.splitlines(keepends=True)) > 1:
         # Files that were joined may differ from line to line.
         text = "".join(line.decode() if line.isascii() else decode(line) for line in lines)
