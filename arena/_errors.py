@@ -16,6 +16,10 @@ class IllegalMoveError(ArenaError):
     """An action that the position does not allow."""
 
 
+class RulesError(ArenaError):
+    """A mistake in the functions of a compiled game, for which no agent is to blame."""
+
+
 class NetworkError(ArenaError):
     """A network gave NaN or infinity, as happens when its training has diverged.
 

@@ -16,7 +16,7 @@ from ._kernels import hardware
 from ._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE
 from ._registry import make_network, make_world
 from .agents import LanguageAgent, SearchAgent
-from .search.settings import DEFAULT_C
+from .search.settings import DEFAULT_C, FULL_PRECISION
 from .worlds import World
 
 
@@ -60,6 +60,7 @@ def agent_from(
     device: torch.device,
     nodes: int | None = None,
     c: float = DEFAULT_C,
+    precision: str = FULL_PRECISION,
 ) -> Any:
     """Builds the agent of a checkpoint that is already loaded. `idx` only names it in errors."""
     params = params_of(run)
@@ -75,7 +76,7 @@ def agent_from(
         network = make_network(params, make_world(params, 1, "cpu"), state)
     load_weights(network, state, where)
     nodes = params.get("nodes", DEFAULT_NODES) if nodes is None else nodes
-    return SearchAgent(network.to(device).eval(), nodes, c=c)
+    return SearchAgent(network.to(device).eval(), nodes, c=c, precision=precision)
 
 
 def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> World:
@@ -102,10 +103,11 @@ def agent(
     *,
     nodes: int | None = None,
     c: float = DEFAULT_C,
+    precision: str = FULL_PRECISION,
 ) -> SearchAgent | LanguageAgent:
     """Returns the agent that one of a run's snapshots holds.
 
-    It searches with no noise. A language model does not search, and ignores `nodes` and `c`.
+    It searches with no noise. A language model does not search, and ignores the last three.
 
     Args:
         run: A run's name, a unique part of one, or a position such as -1 for the newest.
@@ -116,6 +118,7 @@ def agent(
         nodes: Search nodes for each move. None is the run's own count, or 64 if it has none.
         c: The search constant, as `arena.agents.SearchAgent` takes it. The default is the one
             that tournaments use, and not the one that the run trained with.
+        precision: `fp32` or `bf16`, as `arena.agents.SearchAgent` takes it.
 
     Returns:
         A `SearchAgent`, or a `LanguageAgent` if the run trained a language model.
@@ -135,4 +138,4 @@ def agent(
         ```
     """
     run, device = runs.resolve(run), hardware.resolve(device)
-    return agent_from(run, idx, state_of(run, idx), device, nodes, c)
+    return agent_from(run, idx, state_of(run, idx), device, nodes, c, precision)

@@ -19,7 +19,7 @@ from ._params import DEFAULT_GAME, DEFAULT_NETWORK, LANGUAGE
 from .agents import FCModel
 from .agents.language import agent as language
 from .agents.networks import RELU_LAST
-from .worlds import Hex, OpenSpiel, World
+from .worlds import Hex, OpenSpiel, World, built_in, check_world
 
 GameFactory = Callable[[int, Any, torch.device], World]
 NetworkFactory = Callable[[tuple[int, ...], int, int, int], nn.Module]
@@ -27,6 +27,7 @@ NetworkFactory = Callable[[tuple[int, ...], int, int, int], nn.Module]
 _games: dict[str, GameFactory] = {DEFAULT_GAME: Hex.initial}
 _networks: dict[str, NetworkFactory] = {DEFAULT_NETWORK: FCModel}
 _versions = {DEFAULT_NETWORK: 1, LANGUAGE: language.VERSION}
+_CHECKED_GAMES = 8
 _BUILT_IN = (*_games, *_networks)
 
 
@@ -39,12 +40,17 @@ def _register(table: dict[str, Any], name: str, factory: Any) -> None:
 def register_game(name: str, factory: GameFactory) -> None:
     """Lets `arena.train`, `arena.play` and `worlds` use a game of your own by name.
 
-    A run stores only the name, so register the game in each program that loads the run.
+    A run stores only the name, so register the game in each program that loads the run. A
+    tournament first tests the game with `arena.worlds.check_world`.
+
+    The search sees the whole state of a game, and not just `obs`. So in a game with hidden
+    information every agent cheats, and the ratings mean nothing.
 
     Args:
         name: What to give as `game=`. It replaces any game that was registered under that name.
         factory: Called as `factory(n_envs, boardsize, device)`, it returns a world of `n_envs` new
             games on a `torch.device`. `boardsize` is the run's param, or None if it has none.
+            A `CompiledGame`'s `initial` is such a function.
 
     Raises:
         ArenaError: If the name is `hex`, which is built in.
@@ -122,13 +128,25 @@ def _openspiel(game: str, max_moves: int | None, n_envs: int, size: Any, device:
 
 
 def game_factory(params: Mapping[str, Any]) -> GameFactory:
-    """Returns the factory of the params' game. An unregistered name is taken for OpenSpiel's."""
+    """Returns the factory of the params' game: one that is registered, the kit's or OpenSpiel's."""
     name, max_moves = str(params.get("game", DEFAULT_GAME)), params.get("max_moves")
     if name not in _games:
+        if name in built_in.GAMES and max_moves is None:
+            return built_in.GAMES[name].initial
         return functools.partial(_openspiel, name, max_moves)
     if max_moves is not None:
         raise ArenaError(f"max_moves is for OpenSpiel's games, and not for {name}; leave it out.")
     return _games[name]
+
+
+def check_game(params: Mapping[str, Any]) -> None:
+    """Raises if the params' game is a user's, and breaks the contract of a world."""
+    if (name := params.get("game", DEFAULT_GAME)) in _games and name != DEFAULT_GAME:
+        try:
+            with torch.random.fork_rng(devices=[]):
+                check_world(lambda n: make_world(params, n, "cpu"), n_envs=_CHECKED_GAMES)
+        except AssertionError as error:
+            raise ArenaError(f"Cannot rate games of {name}. {error}") from None
 
 
 def entries_for(params: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:

@@ -39,7 +39,7 @@ def _optional(about: str, default: object = None) -> Any:
 
 
 Game = Annotated[
-    str | None, _optional("hex, or one of OpenSpiel's: connect_four, chess, go…", "hex")
+    str | None, _optional("hex, connect_four, othello, tic_tac_toe, gomoku, or OpenSpiel's: chess, go…", "hex")
 ]
 MaxMoves = Annotated[int | None, _optional("An OpenSpiel game is drawn at this length.", 400)]
 
@@ -57,7 +57,7 @@ def demo(
 
 @app.command()
 def train(
-    boardsize: Annotated[int | None, _optional("The side of the board, 2 to 19.", 7)] = None,
+    boardsize: Annotated[int | None, _optional("The side of the board.", "7 in Hex")] = None,
     game: Game = None,
     max_moves: MaxMoves = None,
     width: Annotated[int | None, _optional("The network's width.", 64)] = None,
@@ -131,6 +131,7 @@ def play(
     nodes: Annotated[
         list[int] | None, _optional("Search nodes; repeat to enter at several.", "each run's")
     ] = None,
+    precision: Annotated[str, Option(help="The networks': fp32 or bf16.")] = "fp32",
     schedule: Annotated[
         str | None, _optional("round-robin, gauntlet or adaptive.", "what the options imply")
     ] = None,

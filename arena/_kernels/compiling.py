@@ -16,9 +16,10 @@ intrinsic: Any = extending.intrinsic
 
 
 @functools.cache
-def _stamp() -> str:
+def stamp() -> str:
+    """Returns a digest of the files whose functions are compiled into other files' kernels."""
     package = Path(__file__).parent.parent
-    sources = [Path(__file__), package / "worlds" / "hex_cpu.py"]
+    sources = [Path(__file__), package / "worlds/hex_cpu.py", package / "worlds/kit/calls.py"]
     sources += sorted((package / "search" / "cpu").glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
@@ -26,7 +27,7 @@ def _stamp() -> str:
 def kernel(function: Callable[..., Any]) -> Any:
     """Compiles a function that Python calls. It releases the GIL."""
     # Numba notices a change to a kernel's own file, but not to those of the functions it calls.
-    function.__qualname__ += f"_{_stamp()}"
+    function.__qualname__ += f"_{stamp()}"
     try:
         return numba.njit(nogil=True, error_model="numpy", cache=True)(function)
     except RuntimeError:  # there is no folder that the cache can be written to

@@ -118,17 +118,20 @@ def share_cores() -> None:
         _monitor.start()
 
 
-def in_threads(work: Callable[[int], Any], count: int) -> list[Any]:
-    """Calls `work(0)` … `work(count - 1)` at once, and returns what they return, in any order."""
+def in_threads(work: Callable[[int], Any], count: int, *, parallel: bool = True) -> list[Any]:
+    """Shares `work(0)` … `work(count - 1)` among the threads, and returns the results in any order.
+
+    No call starts after one has raised. Unless they are `parallel`, this thread makes them all.
+    """
     global _borrowed
     share_cores()
-    if count <= 1:
+    if count <= 1 or not parallel:
         return [work(i) for i in range(count)]
-    waiting, results, errors = list(range(count)), [], []
+    waiting, results, errors = list(range(count))[::-1], [], []
 
     def take(_: object = None) -> None:
         try:
-            while True:
+            while not errors:
                 try:
                     i = waiting.pop()
                 except IndexError:
@@ -141,7 +144,7 @@ def in_threads(work: Callable[[int], Any], count: int) -> list[Any]:
         _borrowed = True
         _openmp()(_CALLBACK(take), None, n_threads(), 0)
     else:
-        others = [_pool(os.getpid()).submit(take) for _ in range(count - 1)]
+        others = [_pool(os.getpid()).submit(take) for _ in range(min(count, n_threads()) - 1)]
         take()
         wait(others)
     if errors:

@@ -40,7 +40,7 @@ def _go_point(move: object, size: int) -> str:
 class Game:
     """One game, move by move, as `games` returns it.
 
-    In Jupyter a game of Hex shows as a board, with a slider that steps through it.
+    In Jupyter a built-in game shows as a board, with a slider that steps through it.
 
     Attributes:
         rules: The ledger's name for the game and its settings, such as `hex-7/v1`.
@@ -64,7 +64,7 @@ class Game:
         return int(named[1]) if named else None
 
     def svg(self, moves: int | None = None) -> str:
-        """Draws the board of a game of Hex.
+        """Draws the board of a game of Hex, Connect Four, Othello, tic-tac-toe or Gomoku.
 
         Args:
             moves: How many of the moves to show. None shows them all.
@@ -73,21 +73,13 @@ class Game:
             An SVG picture as text, with each stone numbered by its move.
 
         Raises:
-            ArenaError: If the game is not Hex, or is shorter than `moves`.
+            ArenaError: If it is any other game, or is shorter than `moves`.
         """
-        size, length = self._hex_size(), len(self.moves)
-        if size is None:
+        if not _drawing.can_draw(self.rules):
             raise ArenaError(f"Cannot draw a game of {self.rules}; see its .moves.")
-        shown = map(
-            str,
-            self.moves[
-                : length
-                if moves is None
-                else checked_int("moves", moves, minimum=0, maximum=length)
-            ],
-        )
-        stones = ((int(m[1:]) - 1, ord(m[0]) - 97, i % 2, i + 1) for i, m in enumerate(shown))
-        return _drawing.hex_board(size, stones)
+        if moves is not None:
+            moves = checked_int("moves", moves, minimum=0, maximum=len(self.moves))
+        return _drawing.as_svg(self.rules, list(map(str, self.moves[:moves])))
 
     def sgf(self) -> str:
         """Returns a game of Hex or Go as SGF text, in which Black moves first.
@@ -142,7 +134,7 @@ class Game:
 
     def _repr_html_(self) -> str:
         count, caption = len(self.moves), f"<div>{escape(repr(self))}</div>"
-        if self._hex_size() is None:
+        if not _drawing.can_draw(self.rules):
             body = f"<pre>{escape(' '.join(map(str, self.moves)))}</pre>"
         else:
             slider = f'min="0" max="{count}" value="{count}" oninput="{escape(_STEP)}"'

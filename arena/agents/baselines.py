@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+
+import numpy as np
 import torch
 
 from .._errors import ArenaError, checked_int
-from ..search.cpu import general, rollouts
-from ..search.settings import GOLDEN, MAX_NODES, MIX_1, MIX_2, Settings
-from ..worlds import Hex, OpenSpiel, World
+from ..search import dispatch
+from ..search.cpu import general
+from ..search.seeding import mix, signed
+from ..search.settings import GOLDEN, MAX_NODES, Settings
+from ..worlds import OpenSpiel, World
 from .protocol import Agent, Decision, seeds_for, takes_seeds
 
 # Raise this when any move of a rung could change. It moves the zero point of every rating.
@@ -17,23 +22,10 @@ RUNGS = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, PLAYOUTS)
 _C = 1.0
 
 
-def _signed(x: int) -> int:
-    """Returns the int64 that has the same bits as an unsigned 64-bit number."""
-    return (x + 2**63) % 2**64 - 2**63
-
-
-def _mix(x: torch.Tensor) -> torch.Tensor:
-    """Hashes each int64 with SplitMix64's finaliser."""
-    # torch has no unsigned shift, so the sign's copies are masked off.
-    x = (x ^ (x >> 30) & (2**34 - 1)) * _signed(MIX_1)
-    x = (x ^ (x >> 27) & (2**37 - 1)) * _signed(MIX_2)
-    return x ^ (x >> 31) & (2**33 - 1)
-
-
 def _random_actions(world: World, seeds: torch.Tensor) -> torch.Tensor:
     """Returns a uniformly random legal action for each game, drawn from that game's seed alone."""
     counts = world.valid.cumsum(1)
-    rank = (_mix(_mix(seeds) + _signed(GOLDEN)) & (2**31 - 1)) * counts[:, -1] >> 31
+    rank = (mix(mix(seeds) + signed(GOLDEN)) & (2**31 - 1)) * counts[:, -1] >> 31
     return (counts <= rank[:, None]).sum(1)
 
 
@@ -64,8 +56,8 @@ def random_moves(world: World, ply: int) -> torch.Tensor:
 
 def uniform(seeds: torch.Tensor, count: int) -> torch.Tensor:
     """Returns (games, count) draws from 0 up to 1, which depend on each game's seed alone."""
-    streams = _mix(seeds)[:, None] + torch.arange(1, count + 1, device=seeds.device)
-    return (_mix(streams) & (2**53 - 1)).double() / 2**53
+    streams = mix(seeds)[:, None] + torch.arange(1, count + 1, device=seeds.device)
+    return (mix(streams) & (2**53 - 1)).double() / 2**53
 
 
 class RandomMix:
@@ -111,29 +103,30 @@ class RandomMix:
         return f"RandomMix({self.agent!r}, {self.share})"
 
 
-def _play_out(world: World, seeds: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _play_out(seeds: torch.Tensor, world: World, games: np.ndarray, simulation: int) -> tuple[np.ndarray, np.ndarray]:
     """Values each position by one random game from it, and prefers no move."""
     device, movers = world.seats.device, world.seats
-    logits = torch.zeros(world.n_envs, world.n_actions)
+    logits = np.zeros((world.n_envs, world.n_actions), np.float32)
+    seeds = seeds[torch.from_numpy(games)] ^ (simulation << 48)
     rewards = torch.zeros(world.n_envs, 2, device=device)
     live, seeds = torch.arange(world.n_envs, device=device), seeds.to(device)
     while len(live):
-        seeds = _mix(seeds + 1)
+        seeds = mix(seeds + 1)
         world, transition = world.step(_random_actions(world, seeds))
         rewards[live] = transition.rewards
         going = ~transition.terminal
         if not going.any():
             break
         world, live, seeds = world[going], live[going], seeds[going]
-    return logits, rewards.gather(1, movers[:, None])[:, 0]
+    return logits, rewards.gather(1, movers[:, None])[:, 0].cpu().numpy()
 
 
 class ReferenceAgent:
     """A fixed search that judges positions by random playouts, and needs no network.
 
     With the default number of playouts it is the zero point of `elo-reference`. Hex has a strong
-    compiled version, and OpenSpiel's games use OpenSpiel's own tree search. Any other world gets
-    the general search, with an even prior and one playout a leaf.
+    version of its own. A `CompiledGame` and OpenSpiel's games have UCT with one playout a leaf. Any
+    other world gets the general search with an even prior, which steps it from Python.
 
     Args:
         playouts: Random playouts for each move, from 0 to 16,383. With 0 it plays at random. On
@@ -170,11 +163,12 @@ class ReferenceAgent:
         seeds = seeds_for(world, seeds)
         if self.playouts == 0:
             return Decision(_random_actions(world, seeds))
-        if type(world) is Hex:
-            return Decision(rollouts.search(world, self.playouts, seeds))
+        if own := dispatch.extras.of(world).reference:
+            return Decision(own(world, self.playouts, seeds))
         if isinstance(world, OpenSpiel):
-            return Decision(world._searched(self.playouts, _mix(seeds)))
-        outcome = general.search(world, _play_out, Settings(self.playouts + 1, _C), seeds)
+            return Decision(world._searched(self.playouts, mix(seeds)))
+        judge = functools.partial(_play_out, seeds.cpu())
+        outcome = general.search(world, judge, Settings(self.playouts + 1, _C), seeds)
         return Decision(outcome.policy.argmax(1))
 
     def __repr__(self) -> str:

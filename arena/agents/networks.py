@@ -32,7 +32,7 @@ class FCModel(nn.Module):
     """A fully connected residual network (ReZero: Bachlechner et al. 2020).
 
     After a linear intake come `depth` blocks h + α·(W·relu(h) + b), with α starting at 0, and then
-    a linear policy head and a tanh value head. On Hex, the search has its own kernels for it.
+    a linear policy head and a tanh value head. The search has its own kernels for it.
 
     Args:
         obs_shape: The shape of one game's observation, as `world.obs_shape` gives it.

@@ -2,48 +2,21 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
 from torch import nn
 
 from ..search import dispatch
-from ..search.settings import DEFAULT_C, Network, Settings
-from ..search.stack import Weights
-from ..worlds import Hex, World
+from ..search.models import Model
+from ..search.settings import DEFAULT_C, FULL_PRECISION, Network, Outcome, Settings, checked_precision
+from ..worlds import World
 from .networks import FCModel, weights_of
 from .protocol import Decision, seeds_for
 
 # The Dirichlet noise's concentration, shared among the legal actions.
 _CONCENTRATION = 10.0
-
-# For each module that was in training mode, the number of searches that are using it. Threads may
-# share a module, so only the last search to end puts it back in that mode.
-_searches: dict[nn.Module, int] = {}
-_switching = threading.Lock()
-
-
-@contextmanager
-def _evaluating(network: Network) -> Iterator[None]:
-    """Turns off dropout and batch statistics, through which one game would affect another."""
-    modules = network.modules() if isinstance(network, nn.Module) else ()
-    with _switching:
-        switched = [module for module in modules if module.training or module in _searches]
-        for module in switched:
-            module.training = False
-            _searches[module] = _searches.get(module, 0) + 1
-    try:
-        yield
-    finally:
-        with _switching:
-            for module in switched:
-                _searches[module] -= 1
-                if not _searches[module]:
-                    del _searches[module]
-                    module.training = True
 
 
 def _dirichlet(valid: torch.Tensor) -> torch.Tensor:
@@ -68,9 +41,11 @@ class SearchAgent:
         noise: The share of Dirichlet noise in the root's prior, at least 0 and under 1. It is for
             self-play, and is drawn from torch's generator.
         greedy: Whether to play the likeliest move of the search's policy, and not draw from it.
+        precision: `fp32`, or `bf16` to run the network under torch's autocast. That is quicker only
+            for a large network on hardware that has bf16, and it changes the moves a little.
 
     Raises:
-        ArenaError: If `nodes`, `c` or `noise` is out of range.
+        ArenaError: If `nodes`, `c`, `noise` or `precision` is out of range.
 
     Example:
         ```python
@@ -84,6 +59,8 @@ class SearchAgent:
         ```
     """
 
+    precision = FULL_PRECISION  # for an agent that an older release pickled
+
     def __init__(
         self,
         network: Network,
@@ -92,32 +69,34 @@ class SearchAgent:
         c: float = DEFAULT_C,
         noise: float = 0.0,
         greedy: bool = False,
+        precision: str = FULL_PRECISION,
     ) -> None:
         self.network = network
         self.nodes = nodes
         self.c = c
         self.noise = noise
         self.greedy = greedy
+        self.precision = checked_precision(precision)
         self._settings()
 
     def _settings(self) -> Settings:
         return Settings(self.nodes, self.c, self.noise)
 
-    def _weights(self, world: World) -> Weights | None:
-        """Returns the weights if the fused kernels can search with them here, or else None."""
+    def _model(self, world: World) -> Model:
         if isinstance(self.network, FCModel):
             self.network._check(tuple(world.obs_shape), world.n_actions)
-        return weights_of(self.network) if type(world) is Hex else None
+        weights = weights_of(self.network) if self.precision == FULL_PRECISION else None
+        return Model(self.network, weights, self.precision)
 
     def _team_key(self, world: World) -> Hashable | None:
         """Returns a key that is equal for agents that can share an `AgentStack`, or None."""
-        weights = self._weights(world)
-        return weights and (weights.shape, self._settings(), self.greedy)
+        key = dispatch.team_key(self._model(world), world)
+        return key and (key, self._settings(), self.greedy)
 
     def _gpu_bytes(self, world: World) -> int:
         return dispatch.gpu_bytes(world, self.nodes, getattr(self.network, "width", 0))
 
-    def _decide(self, outcome: dispatch.Outcome) -> Decision:
+    def _decide(self, outcome: Outcome) -> Decision:
         actions = outcome.policy.argmax(1) if self.greedy else outcome.actions
         return Decision(actions, outcome.policy, outcome.value)
 
@@ -139,11 +118,7 @@ class SearchAgent:
             ArenaError: If the network does not fit the world's observations or actions.
         """
         seeds = seeds_for(world, seeds)
-        if self._weights(world):
-            return AgentStack([self], world)(world, torch.zeros_like(seeds), seeds)
-        with _evaluating(self.network):
-            settings, noise = self._settings(), self._noise(world)
-            return self._decide(dispatch.search(world, self.network, settings, seeds, noise))
+        return AgentStack([self], world)(world, torch.zeros_like(seeds), seeds)
 
     def to(self, device: str | torch.device) -> Self:
         """Moves the network to a device, if it is a torch module.
@@ -175,15 +150,14 @@ class SearchAgent:
 
 
 class AgentStack:
-    """Searches for several agents as one batch. They must all have the same `_team_key`.
+    """Searches for one agent, or as one batch for several that have the same `_team_key`.
 
-    It stacks their weights as they are when it is made.
+    It may copy their weights, and then misses any later change to them.
     """
 
     def __init__(self, agents: Sequence[SearchAgent], world: World) -> None:
         self._leader = agents[0]
-        weights = [weights for agent in agents if (weights := agent._weights(world))]
-        self._search = dispatch.stacked(weights, world)
+        self._search = dispatch.stacked([agent._model(world) for agent in agents], world)
 
     def __call__(self, world: World, which: torch.Tensor, seeds: torch.Tensor) -> Decision:
         """Moves in each game as agent `which[game]` would."""

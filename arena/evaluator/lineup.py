@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._errors import AgentError, ArenaError, IllegalMoveError, NetworkError
+from .._errors import AgentError, ArenaError, IllegalMoveError, NetworkError, RulesError
 from ..agents import Agent, Decision, SearchAgent
 from ..agents.protocol import takes_seeds
 from ..agents.searching import AgentStack
@@ -37,7 +37,7 @@ def blaming(name: Callable[[int], Hashable]) -> Iterator[None]:
     """Turns an error into an AgentError. `name` gives the agent of a game in the batch."""
     try:
         yield
-    except (AgentError, torch.OutOfMemoryError, MemoryError):
+    except (AgentError, RulesError, torch.OutOfMemoryError, MemoryError):
         raise
     except Exception as error:
         game = error.env if isinstance(error, NetworkError) else 0
@@ -85,9 +85,10 @@ class Lineup:
     """The agents of a pool, in groups that are each asked for their moves in one call.
 
     Search agents that can be stacked form one group, and any other agent is a group of its own.
+    A stack copies weights, so give `stacked=False` for agents that may be trained meanwhile.
     """
 
-    def __init__(self, agents: Mapping[Any, Agent], world: World) -> None:
+    def __init__(self, agents: Mapping[Any, Agent], world: World, *, stacked: bool = True) -> None:
         self.names = list(agents)
         players: list[Any] = list(agents.values())
         members: dict[Hashable, list[int]] = {}
@@ -97,7 +98,7 @@ class Lineup:
                     raise ArenaError(f"it is a {type(agent).__name__}, which cannot be called.")
                 key = (
                     agent._team_key(world)
-                    if type(agent) is SearchAgent and not agent.noise
+                    if stacked and type(agent) is SearchAgent and not agent.noise
                     else None
                 )
             members.setdefault(key or i, []).append(i)

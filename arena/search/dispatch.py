@@ -1,67 +1,122 @@
-"""Picks the kernels for a world, a network and a device."""
+"""Picks the kernels for a world, its networks and a device."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
 
 from .._kernels import gpu_guard
-from ..worlds import Hex, World
-from .cpu import fused, general
-from .settings import Network, Outcome, Settings, outputs
-from .stack import Stack, Weights
+from ..worlds import Hex, OpenSpiel, World
+from ..worlds.kit import CompiledWorld
+from . import extras, hex, seeding
+from .cpu import compiled, exported, general, network, uct
+from .models import Model, evaluating
+from .settings import Evaluate, Outcome, StackedSearch
+from .stack import Stack
 
-StackedSearch = Callable[[Any, torch.Tensor, Settings, torch.Tensor, torch.Tensor | None], Outcome]
+_MOST_GPU_ACTIONS = 4096  # a node's priors must fit in one program's registers
+
+extras.register(Hex, hex.EXTRAS)
+extras.register(OpenSpiel, extras.Extras(step=OpenSpiel._step, as_tensors=lambda world: None))
+extras.register(
+    CompiledWorld,
+    extras.Extras(
+        compiled=lambda world: world,
+        fused=compiled.fused,
+        reference=lambda world, playouts, seeds: uct.search(world, playouts, seeding.mix(seeds)),
+        as_tensors=lambda world: world._board.game._as_tensors(world),
+    ),
+)
 
 
-@functools.cache
-def _self_check(boardsize: int) -> gpu_guard.Check:
-    """Returns the GPU search's self-check for a board size. It is cached, so it runs only once."""
+def _general_check(device: torch.device) -> None:
+    from .gpu import selfcheck
 
-    def check(device: torch.device) -> None:
-        from .gpu import selfcheck
-
-        selfcheck.run(device, boardsize)
-
-    return check
+    selfcheck.run(device)
 
 
 def gpu_bytes(world: World, nodes: int, width: int) -> int:
     """Returns a little more than the device memory that one game's search takes."""
     per_node = 6 * max(32, 2 * world.n_actions) + 32
+    if not extras.of(world).gpu_grow:  # each node then holds a position
+        per_node += world.obs[0].nbytes
     return 2 * max(nodes, 16) * per_node + 16 * (width + world.n_actions)
 
 
-def stacked(networks: Sequence[Weights], world: Any) -> StackedSearch:
-    """Returns a search of Hex that takes (world, which network, settings, seeds, noise)."""
-    if gpu_guard.usable(world.device, _self_check(world.boardsize)):
-        from .gpu import driver
+def _on_gpu(world: World) -> bool:
+    """Tells whether this world's trees can stay on its device."""
+    device, offered = world.seats.device, extras.of(world)
+    if not gpu_guard.has_kernels(device) or world.n_actions > _MOST_GPU_ACTIONS:
+        return False
+    if offered.gpu_check:
+        return gpu_guard.usable(device, offered.gpu_check(world))
+    return offered.as_tensors(world) is not None and gpu_guard.usable(device, _general_check)
 
-        return driver.Stacked(networks, world.device)
-    stack = Stack.of(networks, torch.device("cpu"))
-    return lambda world, *rest: fused.search(world, stack, *rest)
+
+def _in_kernels(model: Model, world: World) -> bool:
+    """Tells whether this is a residual network that our own kernels will run."""
+    offered = extras.of(world)
+    has_kernel = offered.gpu_fused if _on_gpu(world) else offered.fused or model.on_cpu()
+    return bool(model.weights and has_kernel)
 
 
-def search(
-    world: World,
-    network: Network,
-    settings: Settings,
-    seeds: torch.Tensor,
-    noise: torch.Tensor | None,
-) -> Outcome:
-    """Searches any world with any network, which may be on another device or in half precision."""
-    weight = next(network.parameters(), None) if isinstance(network, nn.Module) else None
+def team_key(model: Model, world: World) -> Hashable | None:
+    """Returns a key that is equal for models that `stacked` can take together, or None."""
+    if model.weights and _in_kernels(model, world):
+        return model.weights.shape
+    if not _on_gpu(world):
+        return exported.of(model, world) and "exported"
+    if model.module is None:
+        return None
+    with evaluating([model]):
+        model(world.obs, world.n_actions)  # so that a network that does not fit fails alone
+    return model.architecture(), model.precision
 
-    def call(obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        fits = weight is None or not weight.is_floating_point()
-        return outputs(network, obs if fits else obs.to(weight), world.n_actions)
 
-    if type(world) is Hex and gpu_guard.usable(world.device, _self_check(world.boardsize)):
-        from .gpu import driver
+def _in_torch(model: Model, world: World) -> Evaluate:
+    device, n_actions = world.seats.device, world.n_actions
 
-        return driver.search(world, call, settings, seeds, noise)
-    return general.search(world, lambda leaves, _: call(leaves.obs), settings, seeds, noise)
+    def evaluate(obs: np.ndarray) -> Any:
+        answers = model(torch.from_numpy(obs).to(device, copy=True), n_actions)
+        return tuple(answer.detach().cpu().contiguous().numpy() for answer in answers)
+
+    return evaluate
+
+
+def _with_any(networks: Sequence[Evaluate], world: World, *rest: Any, threaded: bool) -> Outcome:
+    """Searches on the CPU with networks that the kernels cannot run themselves."""
+    if as_compiled := extras.of(world).compiled:
+        return compiled.stepwise(as_compiled(world), networks, *rest, threaded=threaded)
+    return general.with_networks(world, networks, *rest, threaded=threaded)
+
+
+def stacked(models: Sequence[Model], world: World) -> StackedSearch:
+    """Returns a search with one model, or with several that share a `team_key`."""
+    offered, first = extras.of(world), models[0]
+    weights = [model.weights for model in models if model.weights]
+    if _on_gpu(world):
+        if offered.gpu_fused and first.weights:
+            return offered.gpu_fused(world, weights)
+        from .gpu.general import Search
+
+        return Search(models, world)
+    if _in_kernels(first, world):
+        stack = Stack.of(weights, torch.device("cpu"))
+        if fused := offered.fused:
+            return lambda world, *rest: fused(world, stack, *rest)
+        networks = [network.evaluator(stack, i, world.n_actions) for i in range(len(models))]
+        return functools.partial(_with_any, networks, threaded=True)
+    sessions = [exported.of(model, world) for model in models]
+    if all(sessions):
+        return functools.partial(_with_any, list(filter(None, sessions)), threaded=True)
+
+    def search(world: World, *rest: Any) -> Outcome:
+        with evaluating(models):
+            networks = [_in_torch(model, world) for model in models]
+            return _with_any(networks, world, *rest, threaded=False)
+
+    return search

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 
 from .._errors import ArenaError, checked_int
@@ -25,7 +27,18 @@ MAX_ITERATIONS = 24
 # The constants of SplitMix64 (Steele et al. 2014). A draw is a hash of seed, simulation and depth.
 GOLDEN, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
+FULL_PRECISION = "fp32"
+_PRECISIONS = (FULL_PRECISION, "bf16")
+
 Network = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+# A network on the CPU: observations in, and (n, n_actions) logits and (n,) values out, all float32.
+Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def checked_precision(precision: str) -> str:
+    if precision not in _PRECISIONS:
+        raise ArenaError(f"precision must be {' or '.join(_PRECISIONS)}, not {precision!r}.")
+    return precision
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,10 @@ class Outcome:
     """(n_envs, n_actions) float32: the root's policy after the last simulation."""
     value: torch.Tensor
     """(n_envs,) float32: the root's mean value, for the mover."""
+
+
+# Takes a world, which network moves in each game, the settings, the seeds and the root's noise.
+StackedSearch = Callable[[Any, torch.Tensor, Settings, torch.Tensor, torch.Tensor | None], Outcome]
 
 
 def outputs(network: Network, obs: torch.Tensor, n_actions: int) -> tuple[torch.Tensor, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -41,22 +42,27 @@ class Stack:
     Each layer is (inputs + 1, outputs), with the bias as its last row. Padding is zero.
     """
 
-    intake: torch.Tensor  # (networks, 2·cells + 1, width)
+    intake: torch.Tensor  # (networks, inputs + 1, width)
     blocks: torch.Tensor  # (networks, depth, width + 1, width)
     alphas: torch.Tensor  # (networks, depth)
     heads: torch.Tensor  # (networks, width + 1, columns): the logits, then the value before tanh
     relu_first: bool
 
+    def arrays(self) -> tuple[Any, ...]:
+        """Returns the fields as the CPU's kernels take them."""
+        tensors = (self.intake, self.blocks, self.alphas, self.heads)
+        return (*(tensor.numpy() for tensor in tensors), self.relu_first)
+
     @classmethod
     @torch.no_grad()
     def of(cls, networks: Sequence[Weights], device: torch.device, multiple: int = 16) -> Stack:
         inputs, width, depth, relu_first = networks[0].shape
-        cells, width, n = inputs // 2, padded(width, multiple), len(networks)
+        n_actions, width, n = len(networks[0].policy[1]), padded(width, multiple), len(networks)
         shapes = [
             (n, inputs + 1, width),
             (n, depth, width + 1, width),
             (n, depth),
-            (n, width + 1, padded(cells + 1, multiple)),
+            (n, width + 1, padded(n_actions + 1, multiple)),
         ]
         intake, blocks, alphas, heads = (
             torch.zeros(shape, dtype=torch.float32, device=device) for shape in shapes
@@ -73,5 +79,5 @@ class Stack:
                 put(blocks[i, j], block)
                 alphas[i, j] = alpha
             put(heads[i], network.policy)
-            put(heads[i, :, cells:], network.value)
+            put(heads[i, :, n_actions:], network.value)
         return cls(intake, blocks, alphas, heads, relu_first)

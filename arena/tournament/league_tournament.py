@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from tracking._support.ratings import REFERENCE
+
 from .. import schedules
 from .._errors import ArenaError
 from .._ledger import Fitter, ratings
@@ -19,6 +21,8 @@ from .leagues import League
 from .players import CHEAP, Player
 from .rounds import EVERY_GAME, RoundRunner, worldfunc
 from .scheduling import Roles, Schedule
+
+_SLOW_GAME = 60  # seconds
 
 
 def _count(games: pd.DataFrame) -> int:
@@ -84,8 +88,29 @@ class LeagueTournament:
             line += f", in about {forecast.duration(seconds)}"
             line += " on this machine alone" * (self._runner.executor is not None)
         print(line, file=sys.stderr)
+        if first:
+            self._warn_of_a_slow_ladder()
         if seconds > forecast.HOUR:
             print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)
+
+    def _warn_of_a_slow_ladder(self) -> None:
+        """Says so if one game with the top rung would take over a minute, and how to avoid that."""
+        rungs = [rung for rung in self._rungs if rung.family == REFERENCE and rung.cost]
+        if len(rungs) < 2:
+            return
+
+        def one_game(rung: Player) -> float:
+            pair = [rung.id, rungs[0].id]
+            return self._forecast.seconds(pd.DataFrame([[0, 1], [0, 0]], pair, pair))
+
+        if (seconds := one_game(rungs[-1])) > _SLOW_GAME:
+            quick = [rung for rung in rungs[1:] if one_game(rung) < _SLOW_GAME / 10] or rungs[:1]
+            print(
+                f"A game with {rungs[-1].name} will take about {forecast.duration(seconds)}. To "
+                f"avoid that, count from a lower rung (--anchor {quick[-1].name}) or from an engine, "
+                "or write the game as an arena.worlds.CompiledGame.",
+                file=sys.stderr,
+            )
 
     def _cheaper(self, games: pd.DataFrame) -> str:
         """Returns the options that would shorten these games, as a phrase for a message."""

@@ -41,7 +41,7 @@ def _snapshots(run: str, failures: dict[str, str]) -> dict[int, Any]:
     return snapshots
 
 
-def of_runs(selection: Selection, nodes: Sequence[int], failures: dict[str, str]) -> list[League]:
+def of_runs(selection: Selection, nodes: Sequence[int], precision: str, failures: dict[str, str]) -> list[League]:
     """Returns the selection's leagues, in which each snapshot plays at each count of `nodes`.
 
     A run that cannot take part is added to `failures`.
@@ -58,7 +58,7 @@ def of_runs(selection: Selection, nodes: Sequence[int], failures: dict[str, str]
         try:
             params = _loading.params_of(run)
             rules = _registry.rules_of(params)
-            entered = players.of_snapshots(run, params, snapshots, nodes)
+            entered = players.of_snapshots(run, params, snapshots, nodes, precision)
         except ArenaError as error:
             failures[run] = str(error)
             continue

@@ -41,13 +41,15 @@ def spec_of(**fields: Any) -> str:
 
 
 def of_snapshots(
-    run: str, params: dict[str, Any], snapshots: dict[int, Any], nodes: Sequence[int]
+    run: str, params: dict[str, Any], snapshots: dict[int, Any], nodes: Sequence[int], precision: str
 ) -> list[Player]:
     """Returns each of a run's snapshots at each count of nodes, the one to publish first."""
     own, network = params.get("nodes", DEFAULT_NODES), params.get("network", DEFAULT_NETWORK)
     counts = sorted(dict.fromkeys(nodes), key=lambda count: count != own) or [own]
     counts = [own] if network == LANGUAGE else counts  # a language model does not search
     searches = [settings.Settings(count) for count in counts]
+    # Only a lower precision is named, so that players keep the ids that ledgers have for them.
+    lowered = {"precision": precision} if precision != settings.FULL_PRECISION and network != LANGUAGE else {}
     return [
         Player(
             snapshot_name(run, idx, search.nodes),
@@ -58,8 +60,9 @@ def of_snapshots(
                 search=settings.VERSION,
                 nodes=search.nodes,
                 c=search.c,
+                **lowered,
             ),
-            functools.partial(_loading.agent, run, idx, nodes=search.nodes, c=search.c),
+            functools.partial(_loading.agent, run, idx, nodes=search.nodes, c=search.c, **lowered),
             cost=search.nodes / 2,
             family=run,
             run=run,

@@ -13,9 +13,11 @@ import torch
 from tracking import files
 from tracking._support.arguments import Selection, flattened
 
+from .. import _registry
 from .._errors import ArenaError, checked_int
 from .._kernels import hardware
 from .._ledger import Ledger
+from ..search.settings import FULL_PRECISION, checked_precision
 from ..worlds.lines import Line
 from . import cluster, exporting, leagues
 from .books import Openings
@@ -57,6 +59,7 @@ def play(
     *,
     games: int = 64,
     nodes: int | Sequence[int] | None = None,
+    precision: str = FULL_PRECISION,
     schedule: str | None = None,
     against: Selection | None = None,
     target_error: float | None = None,
@@ -89,6 +92,8 @@ def play(
         games: The games for each ordered pair.
         nodes: The counts of search nodes to enter each selected snapshot at. None is its run's
             own. The rating at the run's count is published if there is one, and else the first.
+        precision: `fp32` or `bf16`, for the snapshots' networks. A snapshot is another player in
+            each, with its own games, and the rating that was played last is the published one.
         schedule: In a `round-robin` every ordered pair plays. In a `gauntlet` the selection meets
             only the ladder, `against` and `engines`. An `adaptive` one picks the pairs that shrink
             the errors most. None is `adaptive` if there is a `target_error` or a `budget`, or else
@@ -150,6 +155,7 @@ def play(
     keep = EVERY_GAME if export else checked_int("keep", keep, minimum=0, maximum=EVERY_GAME)
     if scheduler is None:
         hardware.every(device)
+    checked_precision(precision)
     failures: dict[str, str] = {}
     if selection is None and engines:
         if game is None:
@@ -158,14 +164,16 @@ def play(
     elif (game, boardsize, max_moves) != (None, None, None):
         raise ArenaError("Runs play the game that they trained on; game is for engines alone.")
     else:
-        found = leagues.of_runs([] if selection is None else selection, _as_list(nodes), failures)
-    opposing = leagues.of_runs(rivals, [], failures) if rivals else []
+        found = leagues.of_runs([] if selection is None else selection, _as_list(nodes), precision, failures)
+    opposing = leagues.of_runs(rivals, [], precision, failures) if rivals else []
     opponents = {league.rules: league.snapshots for league in opposing}
     if rivals and not any(league.rules in opponents for league in found):
         raise ArenaError(
             f"The selection plays {found[0].rules}, and its opponents {opposing[0].rules}; "
             "pick runs of one game and board size."
         )
+    for league in found:
+        _registry.check_game(league.params)
     books = list(map(Openings(openings).on, found))  # so that a bad one is refused before any game
     path = None if export is None else exporting.checked(export, (book.rules for book in books))
     with contextlib.ExitStack() as stack:

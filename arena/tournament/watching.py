@@ -73,6 +73,7 @@ class Watcher:
             every,
         )
         self._device, params = hardware.resolve(device), _loading.params_of(self.run)
+        _registry.check_game(params)
         self._league = League(_registry.rules_of(params), params, [])
         self._tried: pd.Timestamp | None = None
         self._process: subprocess.Popen[bytes] | None = None

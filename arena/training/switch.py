@@ -26,7 +26,7 @@ class PolicySwitch:
 
     Args:
         worldfunc: `worldfunc(n)` returns a world of `n` new games.
-        opponent: The agent to play against.
+        opponent: The agent to play against. It plays with its weights as they are at each move.
         n_envs: The number of games played at once.
         seat: The learner's seat, 0 or 1. With None it starts half of the games in each seat, and
             changes seat whenever a game ends.
@@ -68,7 +68,7 @@ class PolicySwitch:
             rows % 2 if seat is None else rows * 0 + checked_int("seat", seat, minimum=0, maximum=1)
         )
         self.forfeits = Counter[str]()
-        self._lineup = Lineup({_OPPONENT: opponent}, self.world)
+        self._lineup = Lineup({_OPPONENT: opponent}, self.world, stacked=False)
         self._rng = torch.Generator().manual_seed(
             checked_int("seed", seed, minimum=0, maximum=2**63 - 1)
         )

@@ -2,7 +2,10 @@
 
 from .contract import check_world
 from .hex import Hex
+from .in_a_row import ConnectFour, Gomoku, TicTacToe
+from .kit import CompiledGame, CompiledWorld
 from .openspiel import OpenSpiel
+from .othello import Othello
 from .protocol import TensorWorld, Transition, World
 
-__all__ = ["Hex", "OpenSpiel", "TensorWorld", "Transition", "World", "check_world"]
+__all__ = ["CompiledGame", "CompiledWorld", "ConnectFour", "Gomoku", "Hex", "OpenSpiel", "Othello", "TensorWorld", "TicTacToe", "Transition", "World", "check_world"]

@@ -16,17 +16,12 @@ from .. import _drawing
 from .._errors import ArenaError, IllegalMoveError, checked_int
 from .._kernels import gpu_guard, hardware
 from . import hex_cpu
+from .built_in import cell_names
 from .protocol import TensorWorld, Transition, checked_actions
 
 MIN_SIZE, MAX_SIZE = 2, 19
 # Raise this when the outcome of any game could change, so that old results are not mixed in.
 VERSION = 1
-_SHOWN = 4  # boards, in a notebook
-
-
-@functools.cache
-def _cell_names(size: int) -> list[str]:
-    return [f"{chr(ord('a') + column)}{row + 1}" for row in range(size) for column in range(size)]
 
 
 @dataclass(eq=False, repr=False)
@@ -216,7 +211,7 @@ class Hex(TensorWorld):
         for action in actions[(actions < 0) | (actions >= self.n_actions)].tolist():
             checked_int("An action", action, minimum=0, maximum=self.n_actions - 1)
         cells = torch.where(self.seats == 1, actions % size * size + actions // size, actions)
-        return list(map(_cell_names(size).__getitem__, cells.tolist()))
+        return list(map(cell_names(size).__getitem__, cells.tolist()))
 
     def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
         """Turns a named move for each game into its action.
@@ -274,13 +269,15 @@ class Hex(TensorWorld):
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        parts, shown = [], self[torch.arange(min(self.n_envs, _SHOWN))]
-        for board, seat in zip(shown.board.cpu(), shown.seats.tolist(), strict=True):
-            stones = [(r, c, int(board[r, c] < 0), None) for r, c in board.nonzero().tolist()]
-            picture = _drawing.hex_board(self.boardsize, stones)
-            parts.append(f"<div>{picture}<br>{('Black', 'White')[seat]} to move</div>")
-        parts += [f"<div>and {self.n_envs - _SHOWN:,} more</div>"] * (self.n_envs > _SHOWN)
-        return f'<div style="display:flex;flex-wrap:wrap;gap:1em">{"".join(parts)}</div>'
+        shown = self[: _drawing.SHOWN]
+        pictures = [
+            _drawing.hex_board(
+                self.boardsize,
+                [(r, c, int(board[r, c] < 0), None) for r, c in board.nonzero().tolist()],
+            )
+            for board in shown.board.cpu()
+        ]
+        return _drawing.gallery(pictures, shown.seats.tolist(), self.n_envs)
 
 
 @functools.cache

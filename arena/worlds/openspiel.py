@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any, Self
@@ -20,7 +21,8 @@ from .protocol import Transition, checked_actions
 # Raise this when the outcome of any game could change, so that old results are not mixed in.
 VERSION = 1
 _MAX_MOVES = 400
-_UCT_C = 2.0
+# The reference player's exploration constant, and the bound on its seeds.
+UCT_C, SEEDS = 2.0, 2**31 - 1
 
 
 def _pyspiel() -> Any:
@@ -48,7 +50,7 @@ def _load(text: str, boardsize: int | None, max_moves: int | None) -> Any:
     if name not in known:
         near = difflib.get_close_matches(name, known, 1) or ["connect_four"]
         raise ArenaError(
-            f"No game {name!r}; use hex or one of OpenSpiel's, such as {near[0]}, or first call "
+            f"No game {name!r}; use hex, gomoku or one of OpenSpiel's, such as {near[0]}, or first call "
             f"arena.common.register_game({name!r}, ...) in Python."
         )
     try:
@@ -89,7 +91,7 @@ class _Rules:
         self.limit = limit if max_moves is None else checked_int("max_moves", max_moves, minimum=1)
         self.limit = min(self.limit, self.game.max_game_length())
         shape = self.game.observation_tensor_shape()
-        self.size = int(np.prod(shape))
+        self.size, self.observer = int(np.prod(shape)), self.game.make_observer({})
         self.obs_shape = (shape[0] + 1, *shape[1:]) if len(shape) == 3 else (self.size + 1,)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -145,6 +147,7 @@ class OpenSpiel:
 
     def __init__(self, rules: _Rules, states: np.ndarray, device: torch.device) -> None:
         self._rules, self._states, self.device = rules, states, device  # states are never changed
+        self._known_players: np.ndarray | None = None
 
     @classmethod
     def initial(
@@ -217,9 +220,18 @@ class OpenSpiel:
         """The shape of one game's observation: planes first if it has planes, and else flat."""
         return self._rules.obs_shape
 
+    def _each(self, method: str, *arguments: Iterable[Any]) -> Iterable[Any]:
+        """Calls a method of every state, with no Python between the calls."""
+        return map(getattr(type(self._rules.start), method), self._states, *arguments)
+
+    def _players(self) -> np.ndarray:
+        """Returns OpenSpiel's number for each mover, which is negative once a game is over."""
+        if self._known_players is None:
+            self._known_players = np.fromiter(self._each("current_player"), np.int64, self.n_envs)
+        return self._known_players
+
     def _seats(self) -> np.ndarray:
-        players = np.array([state.current_player() for state in self._states], np.int64)
-        return players ^ self._rules.first
+        return self._players() ^ self._rules.first
 
     @property
     def seats(self) -> torch.Tensor:
@@ -229,10 +241,10 @@ class OpenSpiel:
     @property
     def valid(self) -> torch.Tensor:
         """(n_envs, n_actions) bool: the legal actions."""
-        legal = [state.legal_actions() for state in self._states]
+        legal = list(self._each("legal_actions"))
         mask = np.zeros((self.n_envs, self.n_actions), bool)
         rows = np.repeat(np.arange(self.n_envs), list(map(len, legal)))
-        mask[rows, [action for actions in legal for action in actions]] = True
+        mask[rows, np.fromiter(itertools.chain.from_iterable(legal), np.int64, len(rows))] = True
         return torch.from_numpy(mask).to(self.device)
 
     @property
@@ -242,8 +254,11 @@ class OpenSpiel:
         It has one more plane or entry, which holds the mover's seat.
         """
         size, obs = self._rules.size, np.empty((self.n_envs, np.prod(self.obs_shape)), np.float32)
-        for row, state in zip(obs, self._states, strict=True):
-            row[:size] = state.observation_tensor()
+        observation = _pyspiel()._Observation(self._rules.game, self._rules.observer)
+        written, observe = np.frombuffer(observation, np.float32), observation.set_from
+        for row, state, player in zip(obs[:, :size], self._states, self._players().tolist(), strict=True):
+            observe(state, player)  # far quicker than the list that `observation_tensor` makes
+            row[:] = written
         obs[:, size:] = self._seats()[:, None]
         return torch.from_numpy(obs).view(-1, *self.obs_shape).to(self.device)
 
@@ -269,14 +284,21 @@ class OpenSpiel:
         Raises:
             IllegalMoveError: If there is not one action for each game, or an action is illegal.
         """
-        rules, states = self._rules, [state.child(action) for state, action in self._moves(actions)]
-        terminal, rewards = np.zeros(self.n_envs, bool), np.zeros((self.n_envs, 2), np.float32)
-        for i, state in enumerate(states):
-            if (over := state.is_terminal()) or state.move_number() >= rules.limit:
-                first = np.sign(state.player_return(rules.first)) if over else 0
-                terminal[i], rewards[i], states[i] = True, (first, 0 - first), rules.start
+        return self._step(torch.tensor([action for _, action in self._moves(actions)]))
+
+    def _step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
+        """As `step`, for actions that are known to be legal."""
+        rules, n = self._rules, self.n_envs
+        states = np.fromiter(self._each("child", actions.tolist()), object, n)
+        world, rewards = type(self)(rules, states, self.device), np.zeros((n, 2), np.float32)
+        terminal = world._players() < 0
+        for i in np.flatnonzero(terminal).tolist():
+            first = np.sign(states[i].player_return(rules.first))
+            rewards[i] = first, 0 - first
+        terminal |= np.fromiter(world._each("move_number"), np.int64, n) >= rules.limit
+        states[terminal], world._players()[terminal] = _objects([rules.start]), rules.first
         ends = (torch.from_numpy(array).to(self.device) for array in (terminal, rewards))
-        return type(self)(rules, _objects(states), self.device), Transition(*ends)
+        return world, Transition(*ends)
 
     def _rows(self, index: Any) -> np.ndarray:
         index = index.cpu().numpy() if isinstance(index, torch.Tensor) else index
@@ -302,7 +324,7 @@ class OpenSpiel:
             index: A mask, indices, a slice or one index.
             other: A world with a game for each one picked.
         """
-        self._states[self._rows(index)] = other._states
+        self._states[self._rows(index)], self._known_players = other._states, None
 
     def move_names(self, actions: Any) -> list[str]:
         """Names each game's action: in SAN for chess, and as GTP does for Go.
@@ -358,10 +380,10 @@ class OpenSpiel:
     def _searched(self, playouts: int, seeds: torch.Tensor) -> torch.Tensor:
         """Returns the moves of OpenSpiel's own compiled search, with one random playout a leaf."""
         pyspiel, actions = _pyspiel(), []
-        for state, seed in zip(self._states, (seeds % (2**31 - 1)).tolist(), strict=True):
+        for state, seed in zip(self._states, (seeds % SEEDS).tolist(), strict=True):
             judge = pyspiel.RandomRolloutEvaluator(1, seed)
             bot = pyspiel.MCTSBot(
-                self._rules.game, judge, _UCT_C, playouts + 1, 1000, True, seed, False
+                self._rules.game, judge, UCT_C, playouts + 1, 1000, True, seed, False
             )
             actions.append(bot.step(state))
         return torch.tensor(actions, dtype=torch.int64, device=self.device)

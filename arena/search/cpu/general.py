@@ -1,8 +1,8 @@
-"""The search for any world and any network: compiled trees, with torch called once a simulation."""
+"""The search for any world and any network: compiled trees, with Python called once a simulation."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,19 +12,20 @@ from ..._errors import NetworkError
 from ..._kernels.compiling import at, kernel
 from ..._kernels.threads import in_threads, n_threads
 from ...worlds import World
-from ..settings import Outcome, Settings
-from . import memory, tree
+from .. import extras
+from ..settings import Evaluate, Outcome, Settings
+from . import blocks, leaves, memory, tree
 from .simd import splat, store
 from .tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
 
-# Takes positions and a seed for each. Returns their logits, and their values for the mover.
-Judge = Callable[[World, torch.Tensor], tuple[torch.Tensor, ...]]
+# Takes leaves, the game that each is from, and the simulation. Returns float32 arrays of their
+# logits, and of their values for the mover.
+Judge = Callable[[World, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
-_BATCH_BYTES = 256 << 20
 # Waking a thread costs about as much as descending this many trees.
 _GAMES_PER_THREAD = 256
 _BLOCK = 24
-_FLOOR = np.float32(-3e38)
+_ROWS = 32  # that a thread gives its network at once
 
 
 @kernel
@@ -58,10 +59,10 @@ def _descend(
 
 @kernel
 def _absorb(
-    start: int, stop: int, trees: Any, shape: tree.Shape, simulation: int, leaves: Any, root: Any
+    start: int, stop: int, trees: Any, shape: tree.Shape, simulation: int, found: Any, root: Any
 ) -> int:
     """Fills in new leaves and backs them up. Returns a game where the network failed, or -1."""
-    games, terminal, rewards, seats, valid, logits, values = leaves
+    games, terminal, rewards, seats, valid, logits, values = found
     noise, share = root
     n_actions = valid.shape[1]
     for i in range(start, stop):
@@ -73,19 +74,17 @@ def _absorb(
             leaf[RESULT] = rewards[i, 0]
             tree.backup(nodes, shape, simulation, leaf[RESULT])
             continue
-        free, given = at(valid, i * n_actions), at(logits, i * n_actions)
-        legal, broken = 0, not np.isfinite(values[i])
+        free, legal = at(valid, i * n_actions), 0
         for action in range(n_actions):
-            leaf[PRIOR + action] = max(given[action], _FLOOR) if free[action] else ILLEGAL
+            leaf[PRIOR + action] = 0 if free[action] else ILLEGAL
             legal += free[action]
-            broken |= (free[action] != 0) & (not given[action] < np.inf)
         for action in range(n_actions, shape.columns):
             leaf[PRIOR + action] = ILLEGAL
-        if broken:
-            return games[i]
         leaf[SIGN], leaf[LEGAL] = 1 - 2 * seats[i], legal
-        value = min(max(values[i], np.float32(-1)), np.float32(1))
-        tree.backup(nodes, shape, simulation, leaf[SIGN] * value)
+        value = leaves.from_outputs(leaf, at(logits, i * n_actions), values[i], n_actions)
+        if np.isnan(value):
+            return games[i]
+        tree.backup(nodes, shape, simulation, value)
         if simulation == 0:
             tree.open_root(nodes, shape, at(noise, games[i] * n_actions), share, n_actions)
     return -1
@@ -115,6 +114,8 @@ def _array(tensor: torch.Tensor, dtype: torch.dtype) -> np.ndarray:
 def _search(
     world: World, judge: Judge, shape: tree.Shape, seeds: np.ndarray, root: Any, results: Any
 ) -> int:
+    """Searches one batch. Returns a game where the network failed, or -1."""
+    step = extras.of(world).step or (lambda parents, actions: parents.step(actions))
     n, device = world.n_envs, world.seats.device
     trees, lists, floats = memory.arrays(
         ((n, shape.nodes, shape.row), np.float32),
@@ -135,20 +136,18 @@ def _search(
             if not len(games):
                 continue
             parents = positions[tensor(steps[0, games] * n + games)]
-            leaf, transition = parents.step(tensor(steps[1, games]))
+            leaf, transition = step(parents, tensor(steps[1, games]))
             terminal, rewards = transition.terminal, transition.rewards
             positions[tensor(simulation * n + games)] = leaf
-        logits, values = judge(leaf, torch.from_numpy(seeds[games] ^ (simulation << 48)))
-        leaves = (
+        found = (
             games,
             _array(terminal, torch.bool),
             _array(rewards, torch.float32),
             _array(leaf.seats, torch.int64),
             _array(leaf.valid, torch.bool),
-            _array(logits, torch.float32),
-            _array(values, torch.float32),
+            *judge(leaf, games, simulation),
         )
-        failed = max(_spread(_absorb, len(games), trees, shape, simulation, leaves, root))
+        failed = max(_spread(_absorb, len(games), trees, shape, simulation, found, root))
         if failed >= 0:
             return failed
     _conclude(trees, shape, seeds, floats, results)
@@ -165,15 +164,45 @@ def search(
 ) -> Outcome:
     n, device = world.n_envs, world.seats.device
     shape = tree.shape_of(settings.nodes, world.n_actions, settings.c)
-    results, keys = memory.results(n, world.n_actions), _array(seeds, torch.int64)
-    noises = np.empty((0, 0), np.float32) if noise is None else _array(noise, torch.float32)
-    share = np.float32(0 if noise is None else settings.noise)
-    batch = max(1, _BATCH_BYTES // (4 * shape.nodes * shape.row))
+    results, batch = memory.results(n, world.n_actions), tree.batch_size(shape)
+    keys, noises, share = memory.seeds_and_noise(settings, seeds, noise)
     for start in range(0, n, batch):
         part = slice(start, min(start + batch, n))
         games = world if n <= batch else world[torch.arange(part.start, part.stop, device=device)]
+
+        def ask(leaf: World, rows: np.ndarray, simulation: int, start: int = start) -> Any:
+            return judge(leaf, start + rows, simulation)
+
         outputs = tuple(result[part] for result in results)
-        failed = _search(games, judge, shape, keys[part], (noises[part], share), outputs)
+        failed = _search(games, ask, shape, keys[part], (noises[part], share), outputs)
         if failed >= 0:
             raise NetworkError(start + failed)
-    return Outcome(*(torch.from_numpy(result).to(device) for result in results))
+    return memory.outcome(results, device)
+
+
+def with_networks(
+    world: World,
+    networks: Sequence[Evaluate],
+    which: torch.Tensor,
+    *rest: Any,
+    threaded: bool,
+) -> Outcome:
+    """Searches each game with `networks[which[game]]`. The rest is as `compiled.stepwise` takes."""
+    owners, n_actions = which.cpu().numpy(), world.n_actions
+
+    def judge(leaf: World, games: np.ndarray, _: int) -> tuple[np.ndarray, np.ndarray]:
+        obs, n = _array(leaf.obs, torch.float32), len(games)
+        if len(networks) == 1 and (n <= _ROWS or not threaded):
+            return networks[0](obs)
+        order, pieces = blocks.cut(owners[games], *((_ROWS, 0) if threaded else (n, 1)))
+        logits, values = np.empty((n, n_actions), np.float32), np.empty(n, np.float32)
+
+        def evaluate(block: int) -> None:
+            owner, first, count = pieces[block].tolist()
+            rows = order[first : first + count]
+            logits[rows], values[rows] = networks[owner](obs[rows])
+
+        in_threads(evaluate, len(pieces), parallel=threaded)
+        return logits, values
+
+    return search(world, judge, *rest)

@@ -1,4 +1,4 @@
-"""Working memory for the kernels."""
+"""The kernels' working memory, inputs and results."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ import threading
 from typing import Any
 
 import numpy as np
+import torch
+
+from ..settings import Outcome, Settings
 
 _LINE = 64
 _KEPT_BYTES = 256 << 20
@@ -34,6 +37,20 @@ def reused(specs: tuple[Any, ...], count: int) -> list[tuple[np.ndarray, ...]]:
     if sum(array.nbytes for made in sets for array in made) <= _KEPT_BYTES:
         _kept.specs, _kept.sets = specs, sets
     return sets[:count]
+
+
+def seeds_and_noise(
+    settings: Settings, seeds: torch.Tensor, noise: torch.Tensor | None
+) -> tuple[np.ndarray, np.ndarray, np.float32]:
+    """Returns the seeds, the root's noise and its share, as the kernels take them."""
+    keys = seeds.cpu().contiguous().numpy()
+    if noise is None:
+        return keys, np.empty((0, 0), np.float32), np.float32(0)
+    return keys, noise.float().cpu().contiguous().numpy(), np.float32(settings.noise)
+
+
+def outcome(results: tuple[np.ndarray, ...], device: torch.device) -> Outcome:
+    return Outcome(*(torch.from_numpy(result).to(device) for result in results))
 
 
 def results(n: int, n_actions: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
 
-from ..._kernels.compiling import at, inlined, intrinsic
+from ..._kernels.compiling import at, inlined, intrinsic, kernel
+from ..settings import Evaluate
+from ..stack import Stack, padded
 from . import simd
 from .simd import LANES, load, store
 
@@ -99,3 +102,79 @@ def forward(stack: Any, which: int, rows: int, h: Any, x: Any, out: Any) -> None
             change = load(out, i) if relu_first else simd.maximum(0, load(out, i))
             store(h, i, load(h, i) + change * alpha)
     _linear(h, at(heads, which * (width + 1) * columns), out, rows, width, columns)
+
+
+SPAN = 4 * LANES  # an observation is padded with zeros to a multiple of this
+
+
+@inlined
+def first_layer(intake: Any, width: int, seen: Any, base: Any, changed: Any, h: Any) -> None:
+    """Writes the first layer's result for an observation, given the result for a similar one.
+
+    `seen` is (observation, its padded length), and `base` is (the other observation, its result).
+    Only the weights of the inputs that differ are read. `changed` is scratch, with a place for each.
+    """
+    (obs, length), (other, start), count = seen, base, 0
+    for first in range(0, length, SPAN):
+        bits = 0
+        for i in range(0, SPAN, LANES):
+            bits |= simd.differing(load(obs, first + i), load(other, first + i)) << i
+        while bits:
+            changed[count] = first + simd.lowest_bit(bits)
+            bits, count = bits & (bits - 1), count + 1
+    wide = width - width % SPAN
+    for j in range(0, wide, SPAN):  # four sums at once, since each waits for its last addition
+        a, b = load(start, j), load(start, j + LANES)
+        c, d = load(start, j + 2 * LANES), load(start, j + 3 * LANES)
+        for k in range(count):
+            i = changed[k]
+            w, by = at(intake, i * width + j), obs[i] - other[i]
+            a, b = a + load(w, 0) * by, b + load(w, LANES) * by
+            c, d = c + load(w, 2 * LANES) * by, d + load(w, 3 * LANES) * by
+        store(h, j, a)
+        store(h, j + LANES, b)
+        store(h, j + 2 * LANES, c)
+        store(h, j + 3 * LANES, d)
+    for j in range(wide, width, LANES):
+        a = load(start, j)
+        for k in range(count):
+            i = changed[k]
+            a = a + load(intake, i * width + j) * (obs[i] - other[i])
+        store(h, j, a)
+
+
+@kernel
+def _evaluate(stack: Any, which: int, obs: Any, scratch: Any, logits: Any, values: Any) -> None:
+    seen, changed, h, x, out = scratch
+    (n, inputs), n_actions = obs.shape, logits.shape[1]
+    width, columns = stack[0].shape[2], stack[3].shape[2]
+    intake = at(stack[0], which * (inputs + 1) * width)
+    row, nothing = (at(seen, 0), seen.shape[1]), (at(seen, seen.shape[1]), at(intake, inputs * width))
+    for game in range(n):
+        given = at(obs, game * inputs)
+        for i in range(inputs):
+            row[0][i] = given[i]
+        first_layer(intake, width, row, nothing, at(changed, 0), at(h, game * width))
+    forward(stack, which, n, at(h, 0), at(x, 0), at(out, 0))
+    for game in range(n):
+        heads, written = at(out, game * columns), at(logits, game * n_actions)
+        for action in range(n_actions):
+            written[action] = heads[action]
+        values[game] = simd.tanh(heads[n_actions]) + heads[n_actions] * 0
+
+
+def evaluator(stack: Stack, which: int, n_actions: int) -> Evaluate:
+    """Returns a function that runs one network of a stack on rows of observations."""
+    arrays, width = stack.arrays(), stack.intake.shape[2]
+
+    def evaluate(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        n, obs = len(obs), obs.reshape(len(obs), -1)
+        rows, length = padded(n, ROWS), padded(obs.shape[1], SPAN)
+        widths = (width, width, max(width, stack.heads.shape[2]))
+        floats = (np.zeros((rows, columns), np.float32) for columns in widths)
+        scratch = np.zeros((2, length), np.float32), np.empty(length, np.int64), *floats
+        logits, values = np.empty((n, n_actions), np.float32), np.empty(n, np.float32)
+        _evaluate(arrays, which, obs, scratch, logits, values)
+        return logits, values
+
+    return evaluate

@@ -9,12 +9,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from ..._kernels.compiling import intrinsic
+from ..._kernels.compiling import inlined, intrinsic
 
 LANES = 16
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -226,3 +227,44 @@ def exp(_: Any, x: Any) -> Any:
         return builder.bitcast(builder.add(builder.bitcast(series, _INTS), exponent), VECTOR)
 
     return _lower(vector, (x,), emit)
+
+
+@intrinsic
+def where_set(_: Any, flags: Any, offset: Any, yes: Any, no: Any) -> Any:
+    """Reads LANES bytes, and returns `yes` in the lanes where they are not 0, and else `no`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(8), LANES)
+        place = builder.bitcast(builder.gep(args[0], [args[1]]), kind.as_pointer())
+        is_set = builder.icmp_unsigned("!=", builder.load(place, align=1), kind(None))
+        return builder.select(is_set, args[2], args[3])
+
+    return vector(flags, types.intp, vector, vector), build
+
+
+@inlined
+def tanh(x: Any) -> Any:
+    """Returns the hyperbolic tangent of one float32."""
+    bounded = min(max(x, np.float32(-15)), np.float32(15))
+    return np.float32(1) - np.float32(2) / (last_lane(exp(bounded * 2)) + np.float32(1))
+
+
+@intrinsic
+def differing(_: Any, a: Any, b: Any) -> Any:
+    """Returns a bit for each lane where a and b differ."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_unordered("!=", a, b), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return _lower(types.int64, (a, b), emit)
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """Returns the place of the lowest bit that is set."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), build

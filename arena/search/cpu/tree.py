@@ -37,6 +37,7 @@ ILLEGAL = np.float32(-np.inf)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _NO_Q = np.float32(-1)  # below every real Q, so an empty slot never leads
 _ENOUGH = np.float32(1 + TOLERANCE)
+_BATCH_BYTES = 256 << 20
 
 
 class Shape(NamedTuple):
@@ -51,6 +52,18 @@ def shape_of(nodes: int, n_actions: int, c: float) -> Shape:
     row = LANES + columns + 3 * padded(min(nodes, n_actions + 1))
     # An odd number of cache lines spreads the nodes over all of the cache's sets.
     return Shape(nodes, columns, (row // LANES | 1) * LANES, np.float32(c))
+
+
+def batch_size(shape: Shape) -> int:
+    """Returns the most games to search in one batch, where large batches suit the network."""
+    return max(1, _BATCH_BYTES // (4 * shape.nodes * shape.row))
+
+
+@inlined
+def write_mask(leaf: Any, columns: int, legal: Any) -> None:
+    """Sets a new leaf's logits to 0 or ILLEGAL, from `columns` bytes."""
+    for i in range(0, columns, LANES):
+        store(leaf, PRIOR + i, simd.where_set(legal, i, splat(0), splat(ILLEGAL)))
 
 
 @inlined

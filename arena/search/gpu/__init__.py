@@ -1,1 +1,1 @@
-"""The search as Triton kernels, for Hex. Importing this needs Triton."""
+"""The search as Triton kernels. Importing this needs Triton."""

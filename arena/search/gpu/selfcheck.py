@@ -1,47 +1,53 @@
-"""A short comparison of the GPU's search with the CPU's, made before it is first trusted.
-
-It is made on each size of board that is played, and so with the kernels that the games will use.
-"""
+"""A short comparison of the GPU's general search with the CPU's, made before it is first trusted."""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+
+import numpy as np
 import torch
 
-from ...worlds import Hex
-from ..cpu import fused
-from ..settings import Settings
-from ..stack import Stack, Weights
-from . import driver
+from ...worlds import TicTacToe
+from .. import extras
+from ..cpu import compiled
+from ..settings import Outcome, Settings
+from . import general, graphs
 
-_WIDTH, _GAMES = 16, 64
-_NODES = 34  # enough to reach each stage of a search with the usual 64
-
-
-def _weights(rng: torch.Generator, cells: int) -> Weights:
-    def layer(outputs: int, inputs: int) -> tuple[torch.Tensor, torch.Tensor]:
-        # Multiples of 1/16 are exact in half precision, so the two searches stay close.
-        values = torch.randint(-4, 5, (outputs, inputs + 1), generator=rng) / 16
-        return values[:, :-1], values[:, -1]
-
-    body = (layer(_WIDTH, 2 * cells), [layer(_WIDTH, _WIDTH)], [torch.tensor(0.5)])
-    return Weights(*body, layer(cells, _WIDTH), layer(1, _WIDTH), relu_first=True)
+GAMES = 64
+NODES = 34  # enough to reach each stage of a search with the usual 64
 
 
-def run(device: torch.device, size: int) -> None:
-    rng, cpu = torch.Generator().manual_seed(0), torch.device("cpu")
-    networks, settings = [_weights(rng, size**2) for _ in range(2)], Settings(_NODES, 0.5)
-    world, seeds = Hex.initial(_GAMES, size), torch.arange(_GAMES)
-    for _ in range(size):
-        actions = torch.multinomial(world.valid.float(), 1, generator=rng)[:, 0]
-        groups, seats, *_ = world._play(actions, False)[1]
-        world = Hex(groups, seats, size)
-    expected = fused.search(world, Stack.of(networks, cpu), seeds % 2, settings, seeds)
-    world, seeds = Hex(world._groups.to(device), world.seats.to(device), size), seeds.to(device)
-    outcome = driver.Stacked(networks, device)(world, seeds % 2, settings, seeds, None)
+def compare(outcome: Outcome, expected: Outcome) -> None:
+    """Raises unless a GPU's search of GAMES games agrees with the CPU's."""
     same = (outcome.policy.cpu() - expected.policy).abs().amax(1) < 0.01
     same &= outcome.actions.cpu() == expected.actions
     # Rounding can tip a draw the other way, after which that game's two trees differ.
-    if same.sum() < 0.9 * _GAMES:
+    if same.sum() < 0.9 * GAMES:
         raise AssertionError(
-            f"their search disagrees with the CPU's in {(~same).sum()} of {_GAMES} games"
+            f"their search disagrees with the CPU's in {(~same).sum()} of {GAMES} games"
         )
+
+
+def _network(weights: torch.Tensor, obs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    out = (obs.flatten(1)[:, :, None] * weights).sum(1)
+    return out[:, :-1], out[:, -1].tanh()
+
+
+def run(device: torch.device) -> None:
+    rng, settings, seeds = torch.Generator().manual_seed(0), Settings(NODES, 0.5), torch.arange(GAMES)
+    world, weights = TicTacToe.initial(GAMES), torch.randint(-4, 5, (36, 10), generator=rng) / 16
+    for _ in range(3):
+        world = world.step(torch.multinomial(world.valid.float(), 1, generator=rng)[:, 0])[0]
+
+    def on_cpu(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits, values = _network(weights, torch.from_numpy(obs))
+        return logits.contiguous().numpy(), values.numpy()
+
+    expected = compiled.stepwise(world, [on_cpu], seeds * 0, settings, seeds, threaded=False)
+    there = dataclasses.replace(world, _positions=world._positions.to(device))
+    tensors, call = extras.of(there).as_tensors(there), functools.partial(_network, weights.to(device))
+    assert tensors is not None
+    with torch.cuda.device_of(tensors.seats):
+        repeat = functools.partial(graphs.repeat, allocates=True)
+        compare(general.grow(tensors, call, settings, seeds.to(device), None, repeat), expected)

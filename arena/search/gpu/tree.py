@@ -2,19 +2,20 @@
 
 Simulation s makes node s, or none. A game's nodes lie along one axis of small arrays, so the whole
 tree fits in registers: a node's children are the lanes whose parent it is, and a backup is one
-masked add. Each node's board is in its mover's frame, with the mover's labels positive.
+masked add. These parts know no game: `general_tree` and Hex each make their kernels of them.
 
     visits, totals      (rows, stride)  float32, with totals for seat 0
     shares              (rows, stride)  float32: the prior of the move that leads here
     untried             (rows, stride)  float32: the prior of the untried moves; -1 at a game's end
     parents, moves      (rows, stride)  int16: a parent is -1 for the root and for no node
     paths               (rows, stride)  int8: the nodes that this simulation has passed
-    priors, boards      (rows, stride, SPAN), by action; a prior is 0 once its move is tried
-    envs, keys, roots   (rows,): the game (-1 in padding), its random stream, and ±its legal moves
+    priors              (rows, stride, SPAN), by action; a prior is 0 once its move is tried
+    marks               (rows, stride)  int32: the number of legal moves, times the mover's sign
+    envs, keys, roots   (rows,): the game (-1 in padding), its random stream, and its root's mark
     leaves              (rows,) float32: the leaf's sign, or twice seat 0's result at a game's end
 
 Users wait for each variant of a kernel to compile. So only the widths of arrays are constants, in
-capitals, and the board's size and the trees' stride are plain arguments.
+capitals, and the number of actions and the trees' stride are plain arguments.
 """
 
 from __future__ import annotations
@@ -22,7 +23,6 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from ...worlds.hex_gpu import place, row_of, transposed
 from .. import settings
 
 GOLDEN, MIX_1, MIX_2 = map(tl.constexpr, (settings.GOLDEN, settings.MIX_1, settings.MIX_2))
@@ -32,7 +32,7 @@ MAX_ITERATIONS = tl.constexpr(settings.MAX_ITERATIONS)
 
 
 @triton.jit
-def _mix(x: tl.tensor) -> tl.tensor:
+def mix(x: tl.tensor) -> tl.tensor:
     x = (x ^ (x >> 30)) * MIX_1
     x = (x ^ (x >> 27)) * MIX_2
     return x ^ (x >> 31)
@@ -40,13 +40,13 @@ def _mix(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _draws(key: tl.tensor, simulation: tl.tensor, depth: tl.tensor) -> tl.tensor:
-    bits = _mix(key.to(tl.uint64) + (simulation * 65536 + depth).to(tl.uint64) * GOLDEN)
+    bits = mix(key.to(tl.uint64) + (simulation * 65536 + depth).to(tl.uint64) * GOLDEN)
     high, low = (bits >> 40).to(tl.int32), (bits & 0xFFFFFF).to(tl.int32)
     return high.to(tl.float32) * 2.0**-24, low.to(tl.float32) * 2.0**-24
 
 
 @triton.jit
-def _rows(envs: tl.tensor, GAMES: tl.constexpr) -> tl.tensor:
+def rows_of(envs: tl.tensor, GAMES: tl.constexpr) -> tl.tensor:
     row = tl.program_id(0).to(tl.int64) * GAMES + tl.arange(0, GAMES)
     return row, tl.load(envs + row)
 
@@ -98,63 +98,27 @@ def _pick(weights: tl.tensor, threshold: tl.tensor, WIDTH: tl.constexpr) -> tl.t
     return tl.where(first < WIDTH, first, 2 * WIDTH - first)
 
 
-@triton.jit(do_not_specialize=["size"])
-def plant(
-    groups: tl.tensor,
-    seats: tl.tensor,
-    seeds: tl.tensor,
-    envs: tl.tensor,
-    keys: tl.tensor,
-    roots: tl.tensor,
-    leaves: tl.tensor,
-    parents: tl.tensor,
-    boards: tl.tensor,
-    size: tl.tensor,
-    SPAN: tl.constexpr,
-    stride: tl.tensor,
-    GAMES: tl.constexpr,
-) -> None:
-    """Makes each game's root."""
-    row, env = _rows(envs, GAMES)
-    live, action = env >= 0, tl.arange(0, SPAN)[None, :]
-    sign = 1 - 2 * tl.load(seats + env, live, 0).to(tl.int32)
-    cell = tl.where(sign[:, None] < 0, transposed(action, size), action)
-    on_board = live[:, None] & (action < size * size)
-    board = tl.load(groups + env[:, None] * size * size + cell, on_board, 0) * sign[:, None]
-    tl.store(boards + row[:, None] * stride * SPAN + action, board.to(tl.int16))
-    tl.store(keys + row, _mix(tl.load(seeds + env, live, 0).to(tl.uint64)).to(tl.int64))
-    tl.store(roots + row, sign * tl.sum((on_board & (board == 0)).to(tl.int32), 1))
-    tl.store(leaves + row, sign.to(tl.float32))
-    tl.store(parents + row * stride, tl.full((GAMES,), -1, tl.int16))
-
-
-@triton.jit(do_not_specialize=["size"])
-def descend(
-    clock: tl.tensor,
-    envs: tl.tensor,
-    keys: tl.tensor,
-    roots: tl.tensor,
-    leaves: tl.tensor,
-    visits: tl.tensor,
-    totals: tl.tensor,
-    shares: tl.tensor,
-    untried: tl.tensor,
-    parents: tl.tensor,
-    moves: tl.tensor,
-    paths: tl.tensor,
-    priors: tl.tensor,
-    boards: tl.tensor,
+@triton.jit
+def walk(
+    row: tl.tensor,
+    live: tl.tensor,
+    simulation: tl.tensor,
+    arrays: tl.tensor,  # a tuple of keys, roots, visits, totals, shares, untried, parents and priors
+    marks: tl.tensor,
     c: tl.tensor,
-    size: tl.tensor,
     SPAN: tl.constexpr,
     stride: tl.tensor,
     NODES: tl.constexpr,  # a power of two above the simulation's number
     GAMES: tl.constexpr,
-) -> None:
-    """Samples a path down each tree, and adds its leaf with the leaf's board."""
-    row, env = _rows(envs, GAMES)
-    live, simulation, base = env >= 0, tl.load(clock), row * stride
-    node = tl.arange(0, NODES)[None, :]
+    FILLING: tl.constexpr,  # whether turns alternate and each move uses up one, so no marks are kept
+) -> tl.tensor:
+    """Samples a path down each tree, to an untried move or to a known end of the game.
+
+    It returns the last node, whether that grows a leaf, its mover's sign, the path, the move, the
+    move's prior, and the prior that is left untried.
+    """
+    keys, roots, visits, totals, shares, untried, parents, priors = arrays
+    base, node = row * stride, tl.arange(0, NODES)[None, :]
     lanes = base[:, None] + node
     parent = tl.where(live[:, None] & (node < simulation), tl.load(parents + lanes), -1)
     exists = parent >= 0
@@ -164,7 +128,7 @@ def descend(
     share = tl.load(shares + lanes)
     key, root = tl.load(keys + row), tl.load(roots + row)
 
-    here, going, grows = tl.zeros((GAMES,), tl.int32), live, live & (env < 0)
+    here, going, grows = tl.zeros((GAMES,), tl.int32), live, live & (row < 0)
     sign, second = tl.where(root < 0, -1.0, 1.0), tl.zeros((GAMES,), tl.float32)
     path = (here[:, None] == node).to(tl.int8)
     depth, unfinished = 0, 1
@@ -174,7 +138,11 @@ def descend(
         own = tl.load(totals + base + here, going, 0.0) / count
         going = going & (rest >= 0)
         children = tl.where(parent == here[:, None], share, 0.0)
-        legal = tl.maximum(tl.abs(root) - depth, 1).to(tl.float32)
+        if FILLING:
+            legal = tl.maximum(tl.abs(root) - depth, 1).to(tl.float32)
+        else:
+            mark = tl.load(marks + base + here, going, 1)
+            sign, legal = tl.where(mark < 0, -1.0, 1.0), tl.abs(mark).to(tl.float32)
         weights, unit, mass = _policy(
             children, mean * sign[:, None], rest, own * sign, count, legal, c, going
         )
@@ -192,60 +160,54 @@ def descend(
     move = _pick(prior, second, SPAN)
     chosen = action == move[:, None]
     taken, rest = tl.sum(tl.where(chosen, prior, 0.0), 1), tl.sum(tl.where(chosen, 0.0, prior), 1)
-
-    # The parent's board is read transposed, which is the order that the next mover sees.
-    source = transposed(action, size)
-    on_board = grows[:, None] & (action < size * size)
-    labels = tl.load(boards + above[:, None] + source, on_board, 0).to(tl.int32)
-    alone = 3 + tl.where(sign < 0, transposed(move, size), move)
-    line = row_of(move, size)
-    joined, label, won = place(boards + above, labels, move, 1, line, alone, grows, size)
-    labels = tl.where(on_board & (joined | (source == move[:, None])), label[:, None], labels)
-
-    tl.debug_barrier()  # every thread has read the tree before any changes it
-    leaf = base + simulation
-    tl.store(boards + leaf[:, None] * SPAN + action, (-labels).to(tl.int16))
-    tl.store(priors + above + move, 0.0, grows)
-    tl.store(untried + base + here, rest, grows)
-    tl.store(untried + leaf, tl.where(won, -1.0, 1.0), grows)
-    tl.store(parents + leaf, tl.where(grows, here, -1).to(tl.int16))
-    tl.store(moves + leaf, move.to(tl.int16), grows)
-    tl.store(shares + leaf, taken, grows)
-    tl.store(paths + lanes, path)
-    # `sign` is the mover's at `here`: the winner if the leaf is new, and the loser if it is known.
-    tl.store(leaves + row, tl.where(grows, tl.where(won, 2 * sign, -sign), -2 * sign))
+    return here, grows, sign, path, move, taken, rest
 
 
-@triton.jit(do_not_specialize=["size", "values", "logit_stride", "value_stride"])
-def backup(
-    clock: tl.tensor,
-    envs: tl.tensor,
-    leaves: tl.tensor,
-    visits: tl.tensor,
-    totals: tl.tensor,
-    untried: tl.tensor,
-    paths: tl.tensor,
-    priors: tl.tensor,
-    boards: tl.tensor,
-    failed: tl.tensor,
-    logits: tl.tensor,
-    values: tl.tensor,
-    noise: tl.tensor,
-    logit_stride: tl.tensor,
-    value_stride: tl.tensor,
-    noise_share: tl.tensor,
-    size: tl.tensor,
+@triton.jit
+def attach(
+    row: tl.tensor,
+    simulation: tl.tensor,
+    walked: tl.tensor,  # what `walk` returned
+    arrays: tl.tensor,  # a tuple of shares, untried, parents, moves, paths and priors
     SPAN: tl.constexpr,
     stride: tl.tensor,
     NODES: tl.constexpr,
-    GAMES: tl.constexpr,
+) -> None:
+    """Hangs each new leaf on its tree. Every thread must have finished reading the tree."""
+    here, grows, _, path, move, taken, rest = walked
+    shares, untried, parents, moves, paths, priors = arrays
+    base = row * stride
+    leaf = base + simulation
+    tl.store(priors + (base + here) * SPAN + move, 0.0, grows)
+    tl.store(untried + base + here, rest, grows)
+    tl.store(parents + leaf, tl.where(grows, here, -1).to(tl.int16))
+    tl.store(moves + leaf, move.to(tl.int16), grows)
+    tl.store(shares + leaf, taken, grows)
+    tl.store(paths + base[:, None] + tl.arange(0, NODES)[None, :], path)
+
+
+@triton.jit
+def absorb(
+    row: tl.tensor,
+    env: tl.tensor,
+    simulation: tl.tensor,
+    leaf: tl.tensor,  # as `leaves` holds it
+    legal: tl.tensor,  # (games, SPAN), and false throughout at a game's end
+    arrays: tl.tensor,  # a tuple of visits, totals, untried, paths, priors and failed
+    answers: tl.tensor,  # a tuple of logits, values, and the strides of their rows
+    noise: tl.tensor,
+    noise_share: tl.tensor,
+    n_actions: tl.tensor,
+    SPAN: tl.constexpr,
+    stride: tl.tensor,
+    NODES: tl.constexpr,
 ) -> None:
     """Gives each leaf its prior, and adds its value to the path."""
-    row, env = _rows(envs, GAMES)
-    live, simulation, leaf = env >= 0, tl.load(clock), tl.load(leaves + row)
-    judged, action = live & (tl.abs(leaf) == 1), tl.arange(0, SPAN)[None, :]
+    visits, totals, untried, paths, priors, failed = arrays
+    logits, values, logit_stride, value_stride = answers
+    live, action = env >= 0, tl.arange(0, SPAN)[None, :]
+    judged = live & (tl.abs(leaf) == 1)
     places = (row[:, None] * stride + simulation) * SPAN + action
-    legal = judged[:, None] & (action < size * size) & (tl.load(boards + places) == 0)
     logit = tl.load(logits + row[:, None] * logit_stride + action, legal, 0.0)
     value = tl.load(values + row * value_stride, judged, 0.0)
     sound, sound_value = logit < float("inf"), tl.abs(value) < float("inf")
@@ -257,7 +219,7 @@ def backup(
     weights = tl.where(legal, weights, 0.0)
     prior = weights / tl.where(judged, tl.sum(weights, 1), 1.0)[:, None]
     if noise_share > 0:
-        drawn = tl.load(noise + env[:, None] * size * size + action, legal, 0.0)
+        drawn = tl.load(noise + env[:, None] * n_actions + action, legal, 0.0)
         prior = (1 - noise_share) * prior + noise_share * drawn
     tl.store(priors + places, prior, judged[:, None])
     tl.store(untried + row * stride, 1.0, judged & (simulation == 0))
@@ -273,7 +235,7 @@ def backup(
     tl.store(totals + lanes, total + value[:, None], old | (node == simulation))
 
 
-@triton.jit(do_not_specialize=["size"])
+@triton.jit(do_not_specialize=["n_actions"])
 def conclude(
     clock: tl.tensor,
     envs: tl.tensor,
@@ -290,14 +252,14 @@ def conclude(
     policy: tl.tensor,
     values: tl.tensor,
     c: tl.tensor,
-    size: tl.tensor,
+    n_actions: tl.tensor,
     SPAN: tl.constexpr,
     stride: tl.tensor,
     NODES: tl.constexpr,
     GAMES: tl.constexpr,
 ) -> None:
     """Writes each root's policy, which must start at zero, a draw from it, and the root's value."""
-    row, env = _rows(envs, GAMES)
+    row, env = rows_of(envs, GAMES)
     live, nodes, base, root = env >= 0, tl.load(clock), row * stride, tl.load(roots + row)
     node, action = tl.arange(0, NODES)[None, :], tl.arange(0, SPAN)[None, :]
     lanes, sign = base[:, None] + node, tl.where(root < 0, -1.0, 1.0)
@@ -309,7 +271,7 @@ def conclude(
     weights, unit, mass = _policy(share, mean * sign[:, None], rest, own, count, legal, c, live)
 
     prior = tl.load(priors + base[:, None] * SPAN + action, live[:, None], 0.0)
-    out = policy + env[:, None] * size * size
+    out = policy + env[:, None] * n_actions
     tl.store(out + action, prior * (unit / mass)[:, None], prior > 0)
     tl.store(out + tl.load(moves + lanes, child, 0), weights / mass[:, None], child)
     u, v = _draws(tl.load(keys + row), nodes, 0)

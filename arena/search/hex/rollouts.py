@@ -16,7 +16,7 @@ from ..._kernels.compiling import at, inlined, kernel, take_next
 from ..._kernels.threads import in_threads, n_threads
 from ...worlds import Hex
 from ...worlds.hex_cpu import COLUMNS, EDGE, flip, geometry
-from . import random_bits
+from ..cpu import random_bits
 
 # A node holds four rows of cells: plays and wins as the next move, and as any later move.
 _PLAYS, _WINS, _LATER_PLAYS, _LATER_WINS = range(4)

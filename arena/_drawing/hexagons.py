@@ -1,4 +1,4 @@
-"""Hex boards as SVG, for notebooks and reports."""
+"""Hex boards as SVG."""
 
 from __future__ import annotations
 

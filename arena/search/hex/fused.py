@@ -19,11 +19,9 @@ from ...worlds import Hex
 from ...worlds.hex_cpu import CHUNK, flip, geometry, place
 from ..settings import Outcome, Settings
 from ..stack import Stack, padded
-from . import memory, network, simd, tree
-from .simd import LANES, load, splat, store
-from .tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
-
-_TREE_BYTES = 32 << 20  # per thread
+from ..cpu import blocks, leaves, memory, network, simd, tree
+from ..cpu.simd import LANES, load, splat, store
+from ..cpu.tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
 
 
 @inlined
@@ -66,22 +64,10 @@ def _reach(nodes: Any, row: int, index: int, table: Any, intake: Any, width: int
         node = at(nodes, index * row)
 
 
-@inlined
-def _absorb(leaf: Any, columns: int, out: Any, cells: int) -> Any:
-    """Adds the network's logits to a leaf's mask. Returns its value for seat 0, or NaN."""
-    poison = splat(out[cells]) * 0
-    for i in range(0, columns, LANES):
-        store(leaf, PRIOR + i, load(leaf, PRIOR + i) + load(out, i))
-        poison = poison + load(out, i) * 0
-    bounded = min(max(out[cells], np.float32(-15)), np.float32(15))
-    tanh = np.float32(1) - np.float32(2) / (simd.last_lane(simd.exp(bounded * 2)) + np.float32(1))
-    return leaf[SIGN] * tanh + simd.total(poison)
-
-
 @kernel
 def _search(
     counter: Any,
-    blocks: Any,
+    pieces: Any,
     order: Any,
     given: Any,
     stack: Any,
@@ -99,9 +85,9 @@ def _search(
 
     while True:
         block = take_next(counter)
-        if block >= len(blocks):
+        if block >= len(pieces):
             return -1
-        which, envs, count = blocks[block, 0], at(order, blocks[block, 1]), blocks[block, 2]
+        which, envs, count = pieces[block, 0], at(order, pieces[block, 1]), pieces[block, 2]
         intake = at(stack[0], which * (2 * cells + 1) * width)
         for game in range(count):
             root, board = at(trees, game * size), at(boards, game * shape.nodes * span)
@@ -158,7 +144,7 @@ def _search(
                 game = waiting[row]
                 nodes = at(trees, game * size)
                 leaf = at(nodes, simulation * shape.row)
-                value = _absorb(leaf, columns, at(out, row * outputs), cells)
+                value = leaves.from_heads(leaf, columns, at(out, row * outputs), cells)
                 if np.isnan(value):
                     return envs[game]
                 tree.backup(nodes, shape, simulation, value)
@@ -177,24 +163,6 @@ def _search(
             )
 
 
-def _block_size(stack: Stack, shape: tree.Shape) -> int:
-    """Small blocks keep their trees in cache; large ones share the cost of fetching weights."""
-    weights = 4 * (stack.blocks[0].numel() + stack.heads[0].numel())
-    wanted = 18 if weights < 200_000 else 48 if weights < 4_000_000 else 96
-    return max(1, min(wanted, _TREE_BYTES // (4 * shape.nodes * shape.row)))
-
-
-def _blocks(which: np.ndarray, size: int) -> np.ndarray:
-    """Cuts games, sorted by network, into rows of (network, first game, count)."""
-    counts = np.bincount(which)
-    pieces = -(-counts // size)
-    owner = np.repeat(np.arange(len(counts)), pieces)
-    offset = (np.arange(len(owner)) - (pieces.cumsum() - pieces)[owner]) * size
-    start = (counts.cumsum() - counts)[owner] + offset
-    blocks = np.stack([owner, start, np.minimum(size, counts[owner] - offset)], 1)
-    return blocks[np.argsort(-blocks[:, 2], kind="stable")]  # so that the threads end together
-
-
 def search(
     world: Hex,
     stack: Stack,
@@ -206,18 +174,10 @@ def search(
     """Searches each game with network `which[game]` of the stack."""
     n, cells, owners = world.n_envs, world.n_actions, which.cpu().numpy()
     shape = tree.shape_of(settings.nodes, cells, settings.c)
-    games = _block_size(stack, shape)
-    blocks = _blocks(owners, max(1, min(games, -(-n // n_threads()))))
-    order = np.argsort(owners, kind="stable")
-    given = (
-        *world._arrays(),
-        seeds.cpu().contiguous().numpy(),
-        np.empty((0, 0), np.float32) if noise is None else noise.cpu().contiguous().numpy(),
-        np.float32(0 if noise is None else settings.noise),
-        geometry(world.boardsize),
-    )
-    tensors = (stack.intake, stack.blocks, stack.alphas, stack.heads)
-    weights = (*(tensor.numpy() for tensor in tensors), stack.relu_first)
+    games, weights = blocks.fused_size(stack, shape), stack.arrays()
+    order, pieces = blocks.cut(owners, games)
+    draws = memory.seeds_and_noise(settings, seeds, noise)
+    given = (*world._arrays(), *draws, geometry(world.boardsize))
     width, rows = stack.intake.shape[2], padded(games, network.ROWS)
     specs = (
         ((games, shape.nodes, shape.row), np.float32),
@@ -233,11 +193,11 @@ def search(
         ((rows, max(width, stack.heads.shape[2])), np.float32),
     )
     counter, results = np.zeros(1, np.int64), memory.results(n, cells)
-    scratch = memory.reused(specs, min(n_threads(), len(blocks)))
+    scratch = memory.reused(specs, min(n_threads(), len(pieces)))
 
     def work(i: int) -> int:
-        return _search(counter, blocks, order, given, weights, shape, scratch[i], results)
+        return _search(counter, pieces, order, given, weights, shape, scratch[i], results)
 
     if (failed := max(in_threads(work, len(scratch)), default=-1)) >= 0:
         raise NetworkError(failed)
-    return Outcome(*(torch.from_numpy(result).to(world.device) for result in results))
+    return memory.outcome(results, world.device)

@@ -1,0 +1,246 @@
+"""The search of a game whose rules are compiled. Each thread searches blocks of games on its own.
+
+`fused` runs stacked residual networks inside the kernel, which returns only when every move is
+chosen. `stepwise` serves any other network, and leaves the kernel just to call it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._errors import NetworkError
+from ..._kernels.compiling import at, inlined, kernel, take_next
+from ..._kernels.threads import in_threads, n_threads
+from ...worlds.kit import CompiledWorld, calls
+from ...worlds.kit.calls import GOING, SEAT, Handle
+from ..settings import Evaluate, Outcome, Settings
+from ..stack import Stack, padded
+from . import blocks, leaves, memory, network, tree
+from .simd import LANES, load, splat, store
+from .tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
+
+_LOOK = calls.LEGAL | calls.OBSERVE
+# A thread's network runs on this many games at once, which keeps its layers in cache.
+_STEPWISE_GAMES = 32
+
+
+def _work_specs(rules: Handle, shape: tree.Shape, games: int, inputs: int) -> tuple[Any, ...]:
+    """Describes the arrays that a block of games is searched in, which the kernels call `work`."""
+    return (
+        ((games, shape.nodes, shape.row), np.float32),  # trees
+        ((games, shape.nodes, rules.words), np.int64),  # positions
+        ((games,), np.int64),  # keys
+        ((games * tree.LISTS,), np.int64),
+        ((games * tree.FLOATS,), np.float32),
+        ((games,), np.int64),  # waiting: the game of each row of obs
+        ((shape.columns,), np.bool_),  # mask
+        ((games, inputs), np.float32),  # obs
+    )
+
+
+@inlined
+def _expand(
+    rules: Handle, shape: tree.Shape, work: Any, given: Any, envs: Any, count: int, simulation: int
+) -> int:
+    """Makes each game's next leaf, and returns how many of them wait for the network."""
+    trees, positions, keys, lists, floats, waiting, masks, obs = work
+    roots, seeds = given[0], given[1]
+    size, words, mask, rows = shape.nodes * shape.row, rules.words, at(masks, 0), 0
+    if simulation:
+        tree.descend(at(trees, 0), shape, at(keys, 0), count, simulation, at(lists, 0), at(floats, 0))
+    for game in range(count):
+        nodes, held = at(trees, game * size), at(positions, game * shape.nodes * words)
+        index = at(lists, 0)[game] if simulation else 0
+        leaf, after = at(nodes, index * shape.row), at(held, index * words)
+        if index == simulation:
+            ops, before = _LOOK | calls.PLAY, at(held, int(leaf[PARENT]) * words)
+            if simulation == 0:
+                store(leaf, 0, splat(0))
+                ops, before, keys[game] = _LOOK, at(roots, envs[game] * words), seeds[envs[game]]
+            seen = at(obs, rows * obs.shape[1])
+            status = calls.call(rules, ops, int(leaf[ACTION]), before, after, mask, seen)
+            leaf[SIGN] = 1 - 2 * after[SEAT] if status >= GOING else 0
+            leaf[RESULT], leaf[LEGAL] = status, status - GOING
+        if leaf[SIGN] == 0:
+            tree.backup(nodes, shape, index, leaf[RESULT])
+            continue
+        tree.write_mask(leaf, shape.columns, mask)
+        at(waiting, 0)[rows] = game
+        rows += 1
+    return rows
+
+
+@inlined
+def _back_up(shape: tree.Shape, nodes: Any, given: Any, env: int, simulation: int, value: Any) -> None:
+    tree.backup(nodes, shape, simulation, value)
+    if simulation == 0:
+        noise, share = given[2], given[3]
+        tree.open_root(nodes, shape, at(noise, env * noise.shape[1]), share, noise.shape[1])
+
+
+@inlined
+def _conclude(shape: tree.Shape, work: Any, envs: Any, count: int, results: Any) -> None:
+    (actions, policy, values), keys = results, work[2]
+    for game in range(count):
+        env, root = envs[game], at(work[0], game * shape.nodes * shape.row)
+        row = at(policy, env * policy.shape[1])
+        actions[env], values[env] = tree.conclude(
+            root, shape, keys[game], at(work[4], 0), row, policy.shape[1]
+        )
+
+
+@kernel
+def _fused(
+    counter: Any, cut: Any, rules: Handle, shape: tree.Shape, stack: Any, memory: Any, io: Any
+) -> int:
+    """Takes blocks until none is left. Returns a game where the network failed, or -1."""
+    (order, pieces), (work, scratch), (given, results) = cut, memory, io
+    bases, views, known, nothing, changed, h, x, out = scratch
+    trees, waiting, obs = work[0], work[5], work[7]
+    length, width, outputs = obs.shape[1], stack[0].shape[2], stack[3].shape[2]
+    inputs, size = stack[0].shape[1] - 1, shape.nodes * shape.row
+    obs[:] = 0  # the padding may hold another game's numbers
+
+    while True:
+        block = take_next(counter)
+        if block >= len(pieces):
+            return -1
+        which, envs, count = pieces[block, 0], at(order, pieces[block, 1]), pieces[block, 2]
+        intake = at(stack[0], which * (inputs + 1) * width)
+        known[:] = False
+        for simulation in range(shape.nodes):
+            rows = _expand(rules, shape, work, given, envs, count, simulation)
+            # A leaf's first layer is worked out from that of its tree's first leaf for that seat.
+            for row in range(rows):
+                game, seen = at(waiting, 0)[row], (at(obs, row * length), length)
+                side = 2 * game + (at(trees, game * size + simulation * shape.row)[SIGN] < 0)
+                base, view = at(bases, side * length), at(views, side * width)
+                if not known[side]:
+                    known[side], blank = True, (at(nothing, 0), at(intake, inputs * width))
+                    network.first_layer(intake, width, seen, blank, at(changed, 0), view)
+                    for i in range(0, length, LANES):
+                        store(base, i, load(seen[0], i))
+                first = at(h, row * width)
+                network.first_layer(intake, width, seen, (base, view), at(changed, 0), first)
+            network.forward(stack, which, rows, at(h, 0), at(x, 0), at(out, 0))
+            for row in range(rows):
+                game = at(waiting, 0)[row]
+                nodes, heads = at(trees, game * size), at(out, row * outputs)
+                leaf = at(nodes, simulation * shape.row)
+                value = leaves.from_heads(leaf, shape.columns, heads, rules.n_actions)
+                if np.isnan(value):
+                    return envs[game]
+                _back_up(shape, nodes, given, envs[game], simulation, value)
+        _conclude(shape, work, envs, count, results)
+
+
+@kernel
+def _advance(
+    rules: Handle, shape: tree.Shape, work: Any, io: Any, games: Any, answers: Any, simulation: int
+) -> tuple[int, int]:
+    """Takes in the network's answers for a simulation, and goes on until it is needed again.
+
+    It returns that simulation, and the rows of `obs` to evaluate, which are 0 at the end. If the
+    network failed, it returns -1 and the game.
+    """
+    (given, results), (logits, values), envs = io, answers, at(games, 0)
+    for row in range(len(values)):
+        game = work[5][row]
+        nodes, row_logits = at(work[0], game * shape.nodes * shape.row), at(logits, row * rules.n_actions)
+        leaf = at(nodes, simulation * shape.row)
+        value = leaves.from_outputs(leaf, row_logits, values[row], rules.n_actions)
+        if np.isnan(value):
+            return -1, envs[game]
+        _back_up(shape, nodes, given, envs[game], simulation, value)
+    for following in range(simulation + 1, shape.nodes):
+        if rows := _expand(rules, shape, work, given, envs, len(games), following):
+            return following, rows
+    _conclude(shape, work, envs, len(games), results)
+    return shape.nodes, 0
+
+
+def _io(world: CompiledWorld, settings: Settings, seeds: torch.Tensor, noise: torch.Tensor | None) -> Any:
+    """Returns what the kernels are given, and the arrays for their results."""
+    given = world._array(), *memory.seeds_and_noise(settings, seeds, noise)
+    return given, memory.results(world.n_envs, world.n_actions)
+
+
+def fused(
+    world: CompiledWorld,
+    stack: Stack,
+    which: torch.Tensor,
+    settings: Settings,
+    seeds: torch.Tensor,
+    noise: torch.Tensor | None = None,
+) -> Outcome:
+    """Searches each game with network `which[game]` of the stack."""
+    shape = tree.shape_of(settings.nodes, world.n_actions, settings.c)
+    games, io = blocks.fused_size(stack, shape), _io(world, settings, seeds, noise)
+    cut, counter = blocks.cut(which.cpu().numpy(), games), np.zeros(1, np.int64)
+    length, width = padded(math.prod(world.obs_shape), network.SPAN), stack.intake.shape[2]
+    rows, weights = padded(games, network.ROWS), stack.arrays()
+    scratch = (
+        ((2 * games, length), np.float32),
+        ((2 * games, width), np.float32),
+        ((2 * games,), np.bool_),
+        ((length,), np.float32),
+        ((length,), np.int64),
+        ((rows, width), np.float32),
+        ((rows, width), np.float32),
+        ((rows, max(width, stack.heads.shape[2])), np.float32),
+    )
+    with world._board.rules.handle() as rules:
+        work = _work_specs(rules, shape, games, length)
+        arrays = memory.reused(work + scratch, min(n_threads(), len(cut[1])))
+
+        def search(i: int) -> int:
+            own = arrays[i][: len(work)], arrays[i][len(work) :]
+            return _fused(counter, cut, rules, shape, weights, own, io)
+
+        if (failed := max(in_threads(search, len(arrays)), default=-1)) >= 0:
+            raise NetworkError(failed)
+    return memory.outcome(io[1], world.device)
+
+
+def stepwise(
+    world: CompiledWorld,
+    networks: Sequence[Evaluate],
+    which: torch.Tensor,
+    settings: Settings,
+    seeds: torch.Tensor,
+    noise: torch.Tensor | None = None,
+    *,
+    threaded: bool,
+) -> Outcome:
+    """Searches each game with `networks[which[game]]`.
+
+    If they are not `threaded`, they are called from this thread alone, on large batches.
+    """
+    shape = tree.shape_of(settings.nodes, world.n_actions, settings.c)
+    io, owners = _io(world, settings, seeds, noise), which.cpu().numpy()
+    if threaded:
+        order, pieces = blocks.cut(owners, blocks.most_games(shape, _STEPWISE_GAMES), 2 * n_threads())
+    else:
+        order, pieces = blocks.cut(owners, tree.batch_size(shape), 1)
+
+    def search(block: int) -> None:
+        owner, first, count = pieces[block].tolist()
+        work = tuple(memory.arrays(*_work_specs(rules, shape, count, math.prod(world.obs_shape))))
+        obs, games = work[-1].reshape(count, *world.obs_shape), order[first : first + count]
+        answers, simulation = (np.empty((0, 0), np.float32), np.empty(0, np.float32)), -1
+        while True:
+            simulation, rows = _advance(rules, shape, work, io, games, answers, simulation)
+            if simulation < 0:
+                raise NetworkError(rows)
+            if not rows:
+                return
+            answers = networks[owner](obs[:rows])
+
+    with world._board.rules.handle() as rules:
+        in_threads(search, len(pieces), parallel=threaded)
+    return memory.outcome(io[1], world.device)

@@ -1,0 +1,191 @@
+"""Runs any module in ONNX Runtime, on one thread, so that each core can run its own.
+
+An architecture is exported once, with its weights as inputs. Each network then gets a session with
+its own weights as constants, which lets the runtime fold batch norms and pick memory layouts.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from ...worlds import World, lines
+from ..models import Model, agree, evaluating
+from ..settings import FULL_PRECISION, Evaluate, outputs
+from . import evaluations
+
+_TRACED = 8  # the rows that a module is traced with
+# A trace would keep the values that these hand to Python as constants.
+_READS = {"item", "tolist", "numpy", "__array__", "__bool__", "__int__", "__float__", "__index__"}
+
+
+class _UnfitError(Exception):
+    """The module has to run in torch, for this reason."""
+
+
+@dataclass(frozen=True)
+class _Graph:
+    onnx: bytes
+    fixed: bool  # whether it takes _TRACED rows and no other number, as after `len(obs)`
+
+
+_lock = threading.RLock()  # torch's exporter has global state
+_graphs: dict[Hashable, _Graph | None] = {}  # by architecture. None runs in torch
+_sessions: weakref.WeakKeyDictionary[nn.Module, tuple[Hashable, Evaluate, Evaluate]]
+_sessions = weakref.WeakKeyDictionary()
+
+
+@functools.cache
+def _runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to Microsoft
+    import onnxruntime
+
+    return onnxruntime
+
+
+class _Watch(TorchFunctionMode):
+    """Notes whether a module's Python code reads the value of any tensor."""
+
+    reads = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.reads |= getattr(func, "__name__", "") in _READS
+        return func(*args, **kwargs or {})
+
+
+class _Wrapper(nn.Module):
+    """Holds a module for the exporter, which would otherwise set its mode and leave it changed."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network, self.training = network, False
+
+    def train(self, mode: bool = True) -> _Wrapper:
+        return self
+
+    def forward(self, obs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        logits, values = self.network(obs)
+        return logits.float(), values.float().reshape(-1)
+
+
+def _export(network: nn.Module, obs: torch.Tensor, *, fixed: bool) -> _Graph:
+    # The tracing exporter takes a fifth of a second, and the newer one several seconds.
+    file, names = io.BytesIO(), ["obs", "logits", "values"]
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            _Wrapper(network),
+            (obs[:_TRACED],),
+            file,  # type: ignore[arg-type]
+            input_names=names[:1],
+            output_names=names[1:],
+            dynamic_axes=None if fixed else {name: {0: "rows"} for name in names},
+            export_params=False,
+            do_constant_folding=False,
+            dynamo=False,
+        )
+    return _Graph(file.getvalue(), fixed)
+
+
+def _session(graph: _Graph, network: nn.Module) -> Evaluate:
+    """Returns a function that runs the graph with this network's weights."""
+    import onnx
+
+    runtime, model = _runtime(), onnx.load_from_string(graph.onnx)
+    state = _Wrapper(network).state_dict()
+    for name in [entry.name for entry in model.graph.input[1:]]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(state[name].numpy(), name))
+    del model.graph.input[1:]
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    # Otherwise each of many sessions would keep its own working memory.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    run = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]).run
+
+    def evaluate(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        n = len(obs)
+        if graph.fixed:
+            rows = np.arange(-(-n // _TRACED) * _TRACED).reshape(-1, _TRACED) % n
+            parts = [run(None, {"obs": obs[some]}) for some in rows]
+            logits, values = map(np.concatenate, zip(*parts, strict=True))
+        else:  # one row alone would take other code, which rounds differently
+            logits, values = run(None, {"obs": obs if n > 1 else obs.repeat(2, 0)})
+        return logits[:n], values[:n]
+
+    return evaluate
+
+
+def _checked(model: Model, world: World, key: Hashable) -> Evaluate | None:
+    """Returns a session that agrees with the module on real positions. It exports if it must."""
+    network, obs = model.module, lines.sample_observations(world).cpu()
+    assert network is not None
+    with _Watch() as watch:
+        expected = outputs(network, obs.clone(), world.n_actions)
+    if any(output.isnan().any() for output in expected):  # the search will say so
+        return None
+    if watch.reads:
+        raise _UnfitError("its Python code reads tensors' values")
+    if model.architecture() != key:
+        raise _UnfitError("a call changes its attributes")
+    reason = ""
+    for fixed in (None, False, True) if key in _graphs else (False, True):
+        try:
+            graph = _graphs[key] if fixed is None else _export(network, obs, fixed=fixed)
+            assert graph is not None
+            if agree((session := _session(graph, network))(obs.numpy()), expected):
+                _graphs[key] = graph
+                return session
+            reason = "its export gives other outputs"
+        except MemoryError:
+            raise
+        except Exception as error:
+            reason = f"it will not export ({' '.join(str(error).split()):.150})"
+    raise _UnfitError(reason)
+
+
+def of(model: Model, world: World) -> Evaluate | None:
+    """Returns a function that runs the network as it is now, or None if that takes torch.
+
+    Any thread may call the function, and it remembers its answers.
+    """
+    network, tensors = model.module, model.tensors().values()
+    if (
+        network is None
+        or model.precision != FULL_PRECISION
+        or torch.is_autocast_enabled("cpu")
+        or not all(t.is_cpu and (t.dtype == torch.float32 or not t.is_floating_point()) for t in tensors)
+        or not world.n_envs
+    ):
+        return None
+    with _lock, evaluating([model]):
+        sizes = tuple(world.obs_shape), world.n_actions
+        if (type(network), sizes) in _graphs or _graphs.get(key := model.architecture(), True) is None:
+            return None
+        version = key, sizes, model.checksum()
+        if network in _sessions and _sessions[network][0] == version:
+            # Its result may also depend on something that cannot be seen, such as a global.
+            obs, (_, session, remembering) = world[torch.arange(1)].obs.cpu(), _sessions[network]
+            if agree(session(obs.numpy()), model(obs.clone(), world.n_actions)):
+                return remembering
+        try:
+            if (fresh := _checked(model, world, key)) is None:
+                return None
+        except _UnfitError as error:
+            # By its class, if its attributes change and it would never have this key again.
+            _graphs[key if model.architecture() == key else (type(network), sizes)] = None
+            message = f"{type(network).__name__} runs in torch, which is slower, since {error}."
+            warnings.warn(message, stacklevel=2)
+            return None
+        _sessions[network] = version, fresh, evaluations.remembering(fresh, world.n_actions)
+        return _sessions[network][2]

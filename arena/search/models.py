@@ -1,0 +1,140 @@
+"""A user's network, and what can be told about it without running it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import zlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .settings import FULL_PRECISION, Network, outputs
+from .stack import Weights
+
+_OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
+_DEEPEST = 4  # levels of a module's attributes that tell architectures apart
+
+# For each module that was in training mode, the number of searches that are using it. Threads may
+# share a module, so only the last search to end puts it back in that mode.
+_searches: dict[nn.Module, int] = {}
+_switching = threading.Lock()
+
+
+def _checksum(value: torch.Tensor | np.ndarray, start: int = 0) -> int:
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+    return zlib.crc32(np.ascontiguousarray(value).data, start)
+
+
+def _described(value: Any, depth: int = 0) -> Hashable:
+    """Returns something that is equal for two attributes if they would have the same effect."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return tuple(value.shape), _checksum(value)
+    if isinstance(value, int | float | str | torch.dtype | torch.Size | type | None):
+        return repr(value)
+    if isinstance(value, nn.Module) or depth == _DEEPEST:
+        return type(value)
+    if isinstance(value, Mapping):
+        return _described(list(value.items()), depth)
+    if isinstance(value, list | tuple):
+        return tuple(_described(item, depth + 1) for item in value)
+    if isinstance(value, FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return value.__code__, _described([cells, value.__defaults__], depth)
+    name = getattr(value, "__name__", None)
+    return type(value), str(name), _described(getattr(value, "__dict__", None), depth + 1)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A network as a search takes it."""
+
+    network: Network
+    weights: Weights | None
+    """Its weights, if the kernels for residual networks would compute just what it does."""
+    precision: str = FULL_PRECISION
+
+    @property
+    def module(self) -> nn.Module | None:
+        """The network, if it is a module with no hooks, which must see every call."""
+        if not isinstance(self.network, nn.Module):
+            return None
+        hooked = any(m._forward_hooks or m._forward_pre_hooks for m in self.network.modules())
+        return None if hooked else self.network
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """Returns the parameters and buffers by name."""
+        if not isinstance(network := self.network, nn.Module):
+            return {}
+        return dict(network.named_parameters()) | dict(network.named_buffers())
+
+    def on_cpu(self) -> bool:
+        return all(tensor.is_cpu for tensor in self.tensors().values())
+
+    def architecture(self) -> Hashable:
+        """Returns a key that is equal for modules that differ only in parameters and buffers."""
+        assert isinstance(self.network, nn.Module)
+        layers = tuple(
+            (name, type(m), _described({k: v for k, v in vars(m).items() if k not in _OWN_ATTRIBUTES}))
+            for name, m in self.network.named_modules()
+        )
+        return layers, tuple((name, t.shape, t.dtype, t.device) for name, t in self.tensors().items())
+
+    def checksum(self) -> int:
+        """Returns a number that changes when the parameters or buffers do."""
+        total = 0
+        for tensor in self.tensors().values():
+            total = _checksum(tensor, total)
+        return total
+
+    def __call__(self, obs: torch.Tensor, n_actions: int) -> tuple[torch.Tensor, ...]:
+        """Runs it in torch, on its own device and in its own dtype. Returns logits and values."""
+        is_module = isinstance(self.network, nn.Module)
+        weight = next(self.network.parameters(), None) if is_module else None  # type: ignore[attr-defined]
+        obs = obs.to(weight) if weight is not None and weight.is_floating_point() else obs
+        with self.casting(obs.device):
+            return outputs(self.network, obs, n_actions)
+
+    def casting(self, device: torch.device) -> contextlib.AbstractContextManager[Any]:
+        """Returns the context in which torch computes in this model's precision."""
+        if self.precision == FULL_PRECISION:
+            return contextlib.nullcontext()
+        return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+
+
+@contextlib.contextmanager
+def evaluating(models: Sequence[Model]) -> Iterator[None]:
+    """Turns off gradients, dropout and batch statistics, by which one game would affect another."""
+    networks = (model.network for model in models if isinstance(model.network, nn.Module))
+    modules = dict.fromkeys(module for network in networks for module in network.modules())
+    with _switching:
+        switched = [module for module in modules if module.training or module in _searches]
+        for module in switched:
+            module.training = False
+            _searches[module] = _searches.get(module, 0) + 1
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        with _switching:
+            for module in switched:
+                _searches[module] -= 1
+                if not _searches[module]:
+                    del _searches[module]
+                    module.training = True
+
+
+def agree(ours: Any, theirs: Any) -> bool:
+    """Tells whether two pairs of logits and values are the same, but for rounding in fp32."""
+    for a, b in zip(ours, theirs, strict=True):
+        a, b = torch.as_tensor(a).cpu(), torch.as_tensor(b).cpu()
+        scale = float(b.nan_to_num(0, 0, 0).abs().max())
+        if a.shape != b.shape or not torch.allclose(a, b, rtol=0, atol=1e-4 * max(scale, 1)):
+            return False
+    return True

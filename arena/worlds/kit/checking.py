@@ -1,0 +1,136 @@
+"""Runs a game's rules as plain Python, to say which function is wrong and how."""
+
+from __future__ import annotations
+
+import linecache
+import numbers
+import os
+import random
+import re
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..._errors import RulesError
+
+_TRIAL_GAMES, _TRIAL_MOVES = 20, 100  # the trial ends with the game that reaches either
+_SHOWN_ITEMS = 100  # a larger state is left out of a message
+
+
+def _place(path: str, line: int) -> str:
+    source = linecache.getline(path, line).strip()
+    return f"{os.path.basename(path)}, line {line}" + (source and f": `{source}`")
+
+
+@dataclass(frozen=True)
+class PlainRules:
+    """A game on one size of board, as its author wrote it. Each method checks what it is given."""
+
+    name: str
+    start: np.ndarray
+    functions: dict[str, Callable[..., Any]]  # legal, play, result and observe
+    n_actions: int
+    obs_shape: tuple[int, ...]
+    max_moves: int
+
+    def fail(self, role: str, problem: str, state: np.ndarray | None = None) -> NoReturn:
+        """Raises the error for the function that has this role."""
+        own = getattr(self.functions[role], "__name__", role)
+        called = "" if own in (role, "<lambda>") else f" ({own})"
+        shown = state is not None and state.size <= _SHOWN_ITEMS
+        where = f" The state was {state.tolist()}." if state is not None and shown else ""
+        raise RulesError(f"In the rules of {self.name}, {role}{called} {problem}.{where}") from None
+
+    def _call(self, role: str, state: np.ndarray, seat: int, last: Any) -> Any:
+        function, before = self.functions[role], state.copy()
+        function = getattr(function, "py_func", function)
+        try:
+            with np.errstate(all="ignore"):
+                returned = function(state, seat, last)
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)[1:]
+            ours = [f for f in frames if f.filename == frames[0].filename]
+            where = f", at {_place(ours[-1].filename, ours[-1].lineno or 0)}" if ours else ""
+            self.fail(role, f"raised {type(error).__name__}: {error}{where}", before)
+        if role != "play" and not np.array_equal(state, before):
+            self.fail(role, "changed the state, which only play may do", before)
+        return returned
+
+    def _filled(self, role: str, state: np.ndarray, seat: int, out: np.ndarray) -> np.ndarray:
+        returned = self._call(role, state, seat, out)
+        if returned is not None and returned is not out:
+            self.fail(role, "returned a value; it must fill in its last argument instead")
+        return out
+
+    def look(self, state: np.ndarray, seat: int) -> list[int]:
+        """Calls `legal` and `observe`, and returns the legal actions."""
+        mask = self._filled("legal", state, seat, np.zeros(self.n_actions, bool))
+        if not mask.any():
+            advice = "add an action that passes, or have result end the game there"
+            self.fail("legal", f"found no action for seat {seat}; {advice}", state)
+        obs = self._filled("observe", state, seat, np.zeros(self.obs_shape, np.float32))
+        if not np.isfinite(obs).all():
+            self.fail("observe", "gave NaN or infinity", state)
+        return np.flatnonzero(mask).tolist()
+
+    def move(self, state: np.ndarray, seat: int, action: int) -> int | None:
+        """Calls `play` and `result`. Returns the next seat, or None if the game has ended."""
+        following = self._call("play", state, seat, action)
+        score = self._call("result", state, seat, action)
+        is_number = isinstance(score, numbers.Real) and not isinstance(score, bool)
+        if score is not None and not (is_number and score in (1, 0, -1)):
+            wanted = "None while the game goes on, and then 1, 0 or -1 for the seat that moved"
+            self.fail("result", f"returned {score!r:.40}; it must return {wanted}", state)
+        if not isinstance(following, numbers.Integral) or (score is None and following not in (0, 1)):  # fmt: skip
+            got = "an array" if isinstance(following, np.ndarray) else f"{following!r:.40}"
+            wanted = "change the state in place, and return the seat that moves next, 0 or 1"
+            self.fail("play", f"returned {got}; it must {wanted}")
+        return int(following) if score is None else None
+
+    def try_out(self) -> None:
+        """Plays a few random games, and raises at the first mistake."""
+        rng, moves = random.Random(0), 0
+        for _ in range(_TRIAL_GAMES):
+            state, seat = self.start.copy(), 0
+            for _ in range(self.max_moves):
+                moves += 1
+                following = self.move(state, seat, rng.choice(self.look(state, seat)))
+                if following is None:
+                    break
+                seat = following
+            if moves >= _TRIAL_MOVES:
+                return
+        if moves == _TRIAL_GAMES and self.max_moves > 1:
+            self.fail("result", "ends every game at once; it must return None until the end")
+
+    def explain_fault(self, state: np.ndarray, seat: int, action: int) -> NoReturn:
+        """Repeats a call that failed when it was compiled. `action` is -1 if it made no move."""
+        before = state.copy()
+        following = seat if action < 0 else self.move(state, seat, action)
+        if following is not None:
+            self.look(state, following)
+        raise RulesError(
+            f"The rules of {self.name} failed when compiled, but not in Python, for seat {seat} "
+            f"and action {action} in the state {before.tolist()}; compiled whole numbers have 64 "
+            "bits, so look for one that overflows in only one of the two."
+        ) from None
+
+    def explain_compile_error(self, role: str, error: Exception) -> NoReturn:
+        """Boils one of Numba's errors down to its innermost cause and place."""
+        text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+        lines = (line.strip() for line in text.splitlines())
+        useful = [line for line in lines if line and not line.startswith("Failed in ")]
+        cause = useful[0] if useful else type(error).__name__
+        if "No implementation of function" in cause and len(useful) > 1:
+            cause = f"it has no {useful[1].removeprefix('>>> ')}"
+        places = re.findall(r'File "([^"]+)", line (\d+)', text)
+        own = [place for place in places if "numba" not in place[0].split(os.sep)]
+        where = f" at {_place(own[0][0], int(own[0][1]))}" if own else ""
+        self.fail(
+            role,
+            f"cannot be compiled{where}. Numba says: {cause.rstrip('.:'):.200}. Keep to numbers, "
+            "tuples, loops, NumPy arrays and other plain functions",
+        )

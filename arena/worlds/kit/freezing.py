@@ -1,0 +1,100 @@
+"""Copies a user's functions for Numba, with all the helpers and constants that they use.
+
+Numba compiles only functions that are marked for it, and its cache overlooks a change to a helper
+or a constant. So the copies are marked, and are named by a digest of everything that they reach.
+"""
+
+from __future__ import annotations
+
+import enum
+import hashlib
+import sys
+from collections.abc import Iterator
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+
+# Numba has its own versions of what these hold.
+_LIBRARIES = {"numpy", "numba", "scipy", "torch", *sys.stdlib_module_names}
+
+
+def _is_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _LIBRARIES
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    """Yields a function's code, and that of each function and comprehension inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+class Freezer:
+    """Makes the copies for one game. Call `copy` on each function, and then `seal`."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+        self._copies: dict[FunctionType, Any] = {}
+
+    def note(self, *facts: object) -> None:
+        """Adds facts to the digest, by their `repr`."""
+        self._hash.update(repr(facts).encode())
+
+    def copy(self, value: Any, names: tuple[str, ...] = ()) -> Any:
+        """Returns a value as compiled code can use it. Of a module, only `names` are needed."""
+        value = getattr(value, "py_func", value) if numba.extending.is_jitted(value) else value
+        if isinstance(value, FunctionType) and not _is_library(value.__module__):
+            return self._function(value)
+        if isinstance(value, ModuleType) and not _is_library(value.__name__):
+            module = ModuleType(value.__name__)
+            for name in (name for name in names if name in vars(value)):
+                others = tuple(other for other in names if other != name)  # modules form cycles
+                setattr(module, name, self.copy(vars(value)[name], others))
+            return module
+        if isinstance(value, list | tuple):  # Numba takes a constant list only as a tuple
+            self.note(type(value).__name__, getattr(value, "_fields", ()), len(value))
+            items = [self.copy(item, names) for item in value]
+            return value._make(items) if hasattr(value, "_make") else tuple(items)
+        if isinstance(value, np.ndarray):
+            self.note(value.dtype, value.shape, value.tobytes())
+            return value.copy()
+        if isinstance(value, enum.EnumMeta):
+            self.note(list(value))
+        elif isinstance(value, FunctionType):  # whose `repr` has an address in it
+            self.note(value.__module__, value.__qualname__)
+        else:
+            self.note(value)
+        return value
+
+    def _function(self, function: FunctionType) -> Any:
+        if function in self._copies:
+            self.note("function", list(self._copies).index(function))
+            return self._copies[function]
+        code, scope = function.__code__, {"__name__": __name__, "__builtins__": __builtins__}
+        cells = tuple(CellType() for _ in code.co_freevars)
+        copy = FunctionType(code, scope, function.__name__, None, cells)
+        options: Any = {"boundscheck": True, "forceinline": True, "no_cpython_wrapper": True}
+        self._copies[function] = numba.njit(no_cfunc_wrapper=True, **options)(copy)
+        for part in _nested(code):
+            constants = [c for c in part.co_consts if not isinstance(c, CodeType)]
+            self.note(part.co_code, part.co_names, part.co_varnames, constants)
+        names = tuple(dict.fromkeys(name for part in _nested(code) for name in part.co_names))
+        for name in (name for name in names if name in function.__globals__):
+            scope[name] = self.copy(function.__globals__[name], names)
+        for cell, original in zip(cells, function.__closure__ or (), strict=True):
+            cell.cell_contents = self.copy(original.cell_contents, names)
+        copy.__defaults__ = self.copy(function.__defaults__)
+        copy.__kwdefaults__ = function.__kwdefaults__
+        self.note(function.__kwdefaults__)
+        return self._copies[function]
+
+    def seal(self) -> str:
+        """Returns the digest of all that was copied, and names the copies by it."""
+        digest = self._hash.hexdigest()[:16]
+        # Compiled functions are told apart by name, across processes too.
+        for number, copy in enumerate(self._copies.values()):
+            copy.py_func.__qualname__ = f"{copy.py_func.__name__}_{number}_{digest}"
+        return digest

@@ -1,0 +1,107 @@
+"""Compiles a game's rules, and lends them to kernels."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import threading
+import warnings
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from ..._kernels.compiling import stamp
+from . import calls, entry
+from .checking import PlainRules
+from .freezing import Freezer
+
+# By digest. They are never dropped, since a kernel may hold one's address.
+_compiled: dict[str, Any] = {}
+_lock = threading.Lock()
+
+
+def _blame(plain: PlainRules, copies: dict[str, Any], error: Exception) -> None:
+    """Compiles the functions one by one, and raises the error of the first that fails."""
+    state = numba.typeof(plain.start)
+    lasts = {
+        "legal": types.Array(types.boolean, 1, "C"),
+        "observe": types.Array(types.float32, len(plain.obs_shape), "C"),
+    }
+    for role, copy in copies.items():
+        try:
+            copy.compile((state, types.int64, lasts.get(role, types.int64)))
+        except Exception as own:
+            plain.explain_compile_error(role, own)
+    # Each compiles alone, so one returns something unusable on a path that the trial did not take.
+    following = copies["play"].nopython_signatures[0].return_type
+    plain.explain_compile_error("result" if isinstance(following, types.Number) else "play", error)
+
+
+def _compile(plain: PlainRules, words: int) -> Any:
+    """Returns the C function of a game's rules, from the cache on disk if they have not changed."""
+    freezer = Freezer()
+    copies = {role: freezer.copy(function) for role, function in plain.functions.items()}
+    sizes = {
+        "STATE_SHAPE": plain.start.shape,
+        "OBS_SHAPE": plain.obs_shape,
+        "WORDS": words,
+        "N_ACTIONS": plain.n_actions,
+        "MASK_SIZE": calls.mask_size(plain.n_actions),
+        "OBS_SIZE": math.prod(plain.obs_shape),
+        "MAX_MOVES": plain.max_moves,
+    }
+    freezer.note(sizes, plain.start.dtype, stamp())
+    if (digest := freezer.seal()) in _compiled:
+        return _compiled[digest]
+    function = FunctionType(entry.entry.__code__, vars(entry) | copies | sizes)
+    function.__qualname__ += f"_{digest}"
+    items = (types.int64, types.int64, numba.from_dtype(plain.start.dtype), types.boolean)
+    signature = types.int64(types.int64, types.int64, *map(types.CPointer, (*items, types.float32)))
+    try:
+        with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):
+            try:
+                _compiled[digest] = numba.cfunc(signature, cache=True)(function)
+            except RuntimeError:  # there is no folder that the cache can be written to
+                _compiled[digest] = numba.cfunc(signature)(function)
+    except Exception as error:
+        _blame(plain, copies, error)
+    return _compiled[digest]
+
+
+class CompiledRules:
+    """One game's rules on one size of board, for kernels to call."""
+
+    def __init__(self, plain: PlainRules) -> None:
+        self.plain = plain
+        self.words = calls.STATE + -(-plain.start.nbytes // 8)
+        with _lock:
+            self._function = _compile(plain, self.words)
+
+    def states(self, positions: np.ndarray) -> np.ndarray:
+        """Returns the games' own states in rows of positions, as a view that can be written to."""
+        start = self.plain.start
+        flat = positions[:, calls.STATE :].view(start.dtype)[:, : start.size]
+        return flat.reshape(len(positions), *start.shape)
+
+    @functools.cached_property
+    def start(self) -> np.ndarray:
+        """The position that every game starts in."""
+        position = np.zeros((1, self.words), np.int64)
+        self.states(position)[:] = self.plain.start
+        return position[0]
+
+    @contextlib.contextmanager
+    def handle(self) -> Iterator[calls.Handle]:
+        """Yields what a kernel needs, and turns a fault in the rules into a RulesError."""
+        fault = np.zeros(calls.POSITION + self.words, np.int64)
+        try:
+            yield calls.Handle(self._function.address, self.words, self.plain.n_actions, fault)
+        except calls.FaultError:
+            position = fault[None, calls.POSITION :]
+            seat, action = int(position[0, calls.SEAT]), int(fault[calls.ACTION])
+            self.plain.explain_fault(self.states(position)[0], seat, action)
