@@ -1,23 +1,33 @@
-"""The arena on the CPU, beside the network ceiling, pgx + mctx and OpenSpiel, in one run."""
+"""The arena on the CPU, beside the network ceiling, pgx + mctx and OpenSpiel, in one run.
+
+Usage: arena_speed.py [hex | games]
+"""
 
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from machine import processor
-from workloads import Workload, ceiling, network
+from users_code import connect_four
+from workloads import Workload, ceiling
+
+from arena.agents import ReferenceAgent
 
 HERE = Path(__file__).parent
 PEERS = HERE.parent / ".venv-arena-peers/bin/python"
 SMALL = Workload()
 WIDE = replace(SMALL, width=256, depth=4)
 CROWD = replace(SMALL, agents=100, games=2)
+CONNECT_FOUR = replace(SMALL, game="connect_four")
+OTHELLO = replace(SMALL, game="othello", games=16)
+RESNET = replace(CONNECT_FOUR, games=16, width=32, resnet=True)
 
 # VmHWM, since ru_maxrss counts the parent's memory too.
 FRESH = """
@@ -39,12 +49,13 @@ def fresh(work):
     return json.loads(subprocess.check_output(command, cwd=HERE))
 
 
-def peer(name):
-    states = [network(SMALL.width, SMALL.depth, i).state_dict() for i in range(SMALL.agents)]
+def peer(name, work=SMALL):
+    states = [work.network(i).state_dict() for i in range(work.agents)]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "weights.npz"
         np.savez(path, **{key: np.stack([state[key] for state in states]) for key in states[0]})
-        return float(subprocess.check_output([PEERS, HERE / "peers.py", name, path]))
+        command = [PEERS, HERE / "peers.py", name, path, work.game, str(work.games)]
+        return float(subprocess.check_output(command))
 
 
 def row(name, speed, note=""):
@@ -53,15 +64,14 @@ def row(name, speed, note=""):
 
 def against_ceiling(name, work, target):
     # Taken in turn, so that a change in the machine's load falls on both.
-    pairs = [(work.speed(), ceiling(work.width, work.depth)) for _ in range(3)]
+    pairs = [(work.speed(), ceiling(work)) for _ in range(3)]
     speed, limit = map(statistics.median, zip(*pairs, strict=True))
     row(name, speed, f"{speed / limit:.0%} of the ceiling (target {target:.0%})")
     row("  its network ceiling", limit)
     return speed
 
 
-def main():
-    print(f"{processor()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+def hex_rows():
     replace(SMALL, games=2).speed()
     small = against_ceiling("Small workload", SMALL, 0.5)
     pairs = [(statistics.median(SMALL.speed() for _ in range(5)), peer("mctx")) for _ in range(2)]
@@ -88,5 +98,54 @@ def main():
         row(f"  {name}", speed, f"peak {peak:,.0f} MB, first move {first:.2f} s after torch")
 
 
+def in_turn(*works):
+    """Returns each workload's median speed. They are taken in turn, after a round that compiles."""
+    rounds = [[work.speed() for work in works] for _ in range(6)]
+    return map(statistics.median, zip(*rounds[1:], strict=True))
+
+
+def against_peer(name, work, speed, target, note=""):
+    theirs = peer("mctx", work)
+    row(name, speed, f"{speed / theirs:.1f}x the peer (target {target}x){note}")
+    row("  pgx + mctx", theirs)
+
+
+def game_rows():
+    kalah = replace(SMALL, game="kalah")
+    on_hex, on_connect_four, on_othello, on_kalah = in_turn(SMALL, CONNECT_FOUR, OTHELLO, kalah)
+    share = f", {on_connect_four / on_hex:.0%} of Hex's {on_hex:,.0f} (target 60%)"
+    against_peer("Connect Four", CONNECT_FOUR, on_connect_four, 10, share)
+    against_peer("Othello", OTHELLO, on_othello, 20)
+    row(
+        "Kalah, from the docs",
+        on_kalah,
+        f"{on_kalah / on_connect_four:.0%} of Connect Four (target 50%)",
+    )
+
+    # Each is in a new process, so that importing ONNX Runtime and exporting are counted.
+    replace(RESNET, games=1).speed()  # compiles
+    crowd = replace(RESNET, agents=12, games=1)
+    trials = [(*fresh(RESNET)[1:], *fresh(crowd)[1:], ceiling(RESNET)) for _ in range(3)]
+    speed, peak, crowded, crowd_peak, limit = map(statistics.median, zip(*trials, strict=True))
+    share = f", {speed / limit:.0%} of its ceiling (target 150%), peak {peak:,.0f} MB"
+    against_peer("Connect Four, ResNet", RESNET, speed, 2, share)
+    row("  its network ceiling", limit)
+    row(
+        "  12 agents, 1 game a pair",
+        crowded,
+        f"{crowded / limit:.0%} of it (target 80%), peak {crowd_peak:,.0f} MB",
+    )
+
+    world, agent, times = connect_four.initial(1), ReferenceAgent(), []
+    for _ in range(21):
+        start = time.perf_counter()
+        agent(world)
+        times.append(time.perf_counter() - start)
+    milliseconds = 1000 * statistics.median(times)
+    print(f"A reference move on a user's Connect Four: {milliseconds:.1f} ms (target 30)")
+
+
 if __name__ == "__main__":
-    main()
+    print(f"{processor()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    for part in sys.argv[1:] or ("hex", "games"):
+        {"hex": hex_rows, "games": game_rows}[part]()

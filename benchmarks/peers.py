@@ -1,7 +1,7 @@
-"""The small workload in pgx + mctx and in OpenSpiel. Runs in the peers' own environment.
+"""The workloads in pgx + mctx and in OpenSpiel. Runs in the peers' own environment.
 
-Usage: peers.py NAME WEIGHTS.npz. It prints moves/s, leaving out compile time and counting only
-the moves of unfinished games.
+Usage: peers.py NAME WEIGHTS.npz GAME GAMES. It prints moves/s, leaving out compile time and
+counting only the moves of unfinished games.
 """
 
 import itertools
@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 
-BOARDSIZE, NODES, GAMES = 7, 64, 64
+BOARDSIZE, NODES = 7, 64
 OPENSPIEL_SECONDS = 15
 
 
@@ -25,28 +25,90 @@ def forward(xp, weights, obs):
     return h @ weights["policy.weight"].T + weights["policy.bias"], value
 
 
-def mctx_speed(networks):
+def folded(weights):
+    """Returns a ResNet's weights with each batch norm folded in, and laid out as XLA likes."""
+    result = {
+        key: value for key, value in weights.items() if ".conv" not in key and ".norm" not in key
+    }
+    for layer in (
+        key.removesuffix(".conv.weight") for key in weights if key.endswith("conv.weight")
+    ):
+        scale = weights[f"{layer}.norm.weight"] / np.sqrt(
+            weights[f"{layer}.norm.running_var"] + 1e-5
+        )
+        result[f"{layer}.kernel"] = weights[f"{layer}.conv.weight"].transpose(2, 3, 1, 0) * scale
+        result[f"{layer}.bias"] = (
+            weights[f"{layer}.norm.bias"] - weights[f"{layer}.norm.running_mean"] * scale
+        )
+    return result
+
+
+def resnet_forward(weights, obs):
+    import jax
+
+    def conv(layer, x):
+        layout = ("NHWC", "HWIO", "NHWC")
+        y = jax.lax.conv_general_dilated(
+            x, weights[f"{layer}.kernel"], (1, 1), "SAME", dimension_numbers=layout
+        )
+        return y + weights[f"{layer}.bias"]
+
+    def head(name, h):
+        flat = jax.nn.relu(conv(f"{name}_planes", h)).transpose(0, 3, 1, 2).reshape(len(h), -1)
+        return flat @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
+
+    h = jax.nn.relu(conv("stem", obs.transpose(0, 2, 3, 1)))
+    for i in range(sum(key.endswith("first.kernel") for key in weights)):
+        h = jax.nn.relu(h + conv(f"blocks.{i}.second", jax.nn.relu(conv(f"blocks.{i}.first", h))))
+    return head("policy", h), jax.numpy.tanh(head("value", h))[:, 0]
+
+
+def pgx_game(game):
+    """Returns pgx's environment, its first state, and a function from states to eelo's `obs`."""
     import jax
     import jax.numpy as jnp
-    import mctx
+    import pgx
     from pgx._src.games.hex import GameState
     from pgx.hex import Hex, State
 
-    env, cells = Hex(size=BOARDSIZE), BOARDSIZE**2
-    # pgx's own initial state is always 11x11. Its last action is the swap, which stays illegal.
-    no_swap = jnp.arange(cells + 1) < cells
-    empty = State(
-        observation=jnp.zeros((BOARDSIZE, BOARDSIZE, 4), bool),
-        legal_action_mask=no_swap,
-        _player_order=jnp.int32([0, 1]),
-        _x=GameState(board=jnp.zeros(cells, jnp.int32)),
-    )
+    if game == "hex":
+        # pgx's own initial state is always 11x11. Its last action is the swap, which stays illegal.
+        empty = State(
+            observation=jnp.zeros((BOARDSIZE, BOARDSIZE, 4), bool),
+            legal_action_mask=jnp.arange(BOARDSIZE**2 + 1) < BOARDSIZE**2,
+            _player_order=jnp.int32([0, 1]),
+            _x=GameState(board=jnp.zeros(BOARDSIZE**2, jnp.int32)),
+        )
+        return Hex(size=BOARDSIZE), empty, lambda state: state.observation[..., :2]
+
+    def observe(state):
+        mine, theirs = state.observation[..., 0], state.observation[..., 1]
+        second = jnp.broadcast_to(state._step_count[:, None, None] % 2 == 1, mine.shape)
+        if game == "othello":
+            return jnp.stack([~(mine | theirs), mine, theirs, second], 1)
+        seats = jnp.where(second, theirs, mine), jnp.where(second, mine, theirs)
+        return jnp.stack([*seats, ~(mine | theirs), second], 1)[:, :, ::-1]
+
+    env = pgx.make(game)
+    return env, env.init(jax.random.key(0)), observe
+
+
+def mctx_speed(networks, game, games):
+    import jax
+    import jax.numpy as jnp
+    import mctx
+
+    env, empty, observe = pgx_game(game)
+    if resnet := "stem.conv.weight" in networks[0]:
+        networks = [folded(weights) for weights in networks]
 
     def judge(weights, state):
-        obs = state.observation[..., :2].reshape(-1, 2 * cells).astype(jnp.float32)
-        logits, value = forward(jnp, weights, obs)
-        legal = state.legal_action_mask & no_swap
-        return jnp.where(legal, jnp.pad(logits, ((0, 0), (0, 1))), -1e9), value, legal
+        obs, legal = observe(state).astype(jnp.float32), state.legal_action_mask
+        flat = obs.reshape(len(obs), -1)
+        logits, value = resnet_forward(weights, obs) if resnet else forward(jnp, weights, flat)
+        if game == "hex":
+            logits, legal = jnp.pad(logits, ((0, 0), (0, 1))), legal.at[:, -1].set(False)
+        return jnp.where(legal, logits, -1e9), value, legal
 
     def expand(weights, _, action, state):
         mover, state = state.current_player, jax.vmap(env.step)(state, action)
@@ -65,7 +127,7 @@ def mctx_speed(networks):
         return jax.vmap(env.step)(state, found.action)
 
     def start():
-        return jax.tree.map(lambda x: jnp.repeat(jnp.asarray(x)[None], GAMES, 0), empty)
+        return jax.tree.map(lambda x: jnp.repeat(jnp.asarray(x)[None], games, 0), empty)
 
     networks, key = jax.tree.map(jnp.asarray, networks), jax.random.key(0)
     jax.block_until_ready(move(networks[0], key, move(networks[0], key, start())))
@@ -131,7 +193,7 @@ def _openspiel_worker(networks, seed):
             return moves / (time.perf_counter() - began)
 
 
-def openspiel_speed(networks):
+def openspiel_speed(networks, *_):
     """It plays one game at a time, so a sample of whole games on each core gives its rate."""
     cores = len(os.sched_getaffinity(0))
     with ProcessPoolExecutor(cores) as pool:
@@ -143,4 +205,8 @@ if __name__ == "__main__":
     networks = [
         {key: stacked[key][i] for key in stacked} for i in range(len(stacked["value.bias"]))
     ]
-    print({"mctx": mctx_speed, "openspiel": openspiel_speed}[sys.argv[1]](networks))
+    print(
+        {"mctx": mctx_speed, "openspiel": openspiel_speed}[sys.argv[1]](
+            networks, sys.argv[3], int(sys.argv[4])
+        )
+    )

@@ -6,20 +6,34 @@ import time
 from dataclasses import dataclass
 
 import torch
+from users_code import ResNet, kalah
 
 from arena import ChunkEvaluator
 from arena.agents import FCModel, SearchAgent
-from arena.worlds import Hex
+from arena.worlds import ConnectFour, Hex, OpenSpiel, Othello
 
-BOARDSIZE, NODES, CEILING_BATCH = 7, 64, 768
+BOARDSIZE, NODES = 7, 64
+GAMES = {
+    "hex": lambda n, device: Hex.initial(n, BOARDSIZE, device),
+    "connect_four": lambda n, device: ConnectFour.initial(n, None, device),
+    "othello": lambda n, device: Othello.initial(n, None, device),
+    "kalah": lambda n, device: kalah().initial(n, None, device),
+}
 
 
-def network(width, depth, seed=0):
+def network(width, depth, seed=0, game="hex", resnet=False):
+    world = worlds(game, 1, "cpu")
     torch.manual_seed(seed)
-    model = FCModel((BOARDSIZE, BOARDSIZE, 2), BOARDSIZE**2, width, depth)
+    if resnet:
+        return ResNet(world.obs_shape, world.n_actions, width, depth).eval()
+    model = FCModel(world.obs_shape, world.n_actions, width, depth)
     for block in model.blocks:
         block.alpha.data.fill_(0.5)
     return model.eval()
+
+
+def worlds(game, n, device):
+    return GAMES[game](n, device) if game in GAMES else OpenSpiel.initial(n, game, device)
 
 
 @dataclass(frozen=True)
@@ -28,16 +42,18 @@ class Workload:
     games: int = 64
     width: int = 64
     depth: int = 2
+    game: str = "hex"
+    resnet: bool = False
+
+    def network(self, seed=0):
+        return network(self.width, self.depth, seed, self.game, self.resnet)
 
     def players(self, device):
-        return {
-            i: SearchAgent(network(self.width, self.depth, i).to(device), NODES)
-            for i in range(self.agents)
-        }
+        return {i: SearchAgent(self.network(i).to(device), NODES) for i in range(self.agents)}
 
     def evaluator(self, device="cpu", agents=None):
         agents = agents or self.players(device)
-        return ChunkEvaluator(lambda n: Hex.initial(n, BOARDSIZE, device), agents, self.games)
+        return ChunkEvaluator(lambda n: worlds(self.game, n, device), agents, self.games)
 
     def speed(self, device="cpu"):
         """Returns moves/s for a whole round robin, with the evaluator's own set-up."""
@@ -49,8 +65,7 @@ class Workload:
         return moves / (time.perf_counter() - start)
 
 
-def _passes(model, threads, callers, seconds):
-    obs = (torch.rand(CEILING_BATCH, BOARDSIZE, BOARDSIZE, 2) < 0.2).float()
+def _passes(model, obs, threads, callers, seconds):
     counts, start = [], time.perf_counter()
 
     def call():
@@ -59,7 +74,7 @@ def _passes(model, threads, callers, seconds):
         with torch.inference_mode():
             while time.perf_counter() - start < seconds:
                 model(obs)
-                count += CEILING_BATCH
+                count += len(obs)
         counts.append(count)
 
     workers = [threading.Thread(target=call) for _ in range(callers)]
@@ -70,14 +85,16 @@ def _passes(model, threads, callers, seconds):
     return sum(counts) / (time.perf_counter() - start)
 
 
-def ceiling(width, depth):
+def ceiling(work):
     """Returns the moves/s that plain fp32 PyTorch would allow if all but the network were free.
 
-    It is the better of one caller with a thread per core, and one single-threaded caller per core.
+    It is the best of two sizes of batch, for one caller with a thread per core and for one
+    single-threaded caller per core.
     """
-    model, cores = network(width, depth), torch.get_num_threads()
+    model, cores = work.network(), torch.get_num_threads()
+    obs = (torch.rand(768, *worlds(work.game, 1, "cpu").obs_shape) < 0.2).float()
     try:
-        ways = [(cores, 1), (1, cores)]
+        ways = [(batch, *way) for batch in (obs, obs[:64]) for way in [(cores, 1), (1, cores)]]
         rates = [statistics.median(_passes(model, *way, 0.3) for _ in range(3)) for way in ways]
     finally:
         torch.set_num_threads(cores)

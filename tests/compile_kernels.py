@@ -2,6 +2,7 @@
 
 Usage: compile_kernels.py ARCH [--fused] SIZE,WIDTH,DEPTH,NODES,HALF ...
 
+A SIZE of 0 stands for the kernels of any world, and WIDTH is then its number of actions.
 It prints a line of JSON for each variant that it had to compile. --fused lets the compiler fuse
 multiplies and adds, to show what the check below finds.
 """
@@ -13,15 +14,17 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import triton
-from toys import network
+from toys import Pile, network
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from arena.agents.networks import weights_of
-from arena.search.gpu import driver
+from arena.search.gpu import forest, general, general_tree, tree
+from arena.search.hex import gpu_driver, gpu_network, gpu_tree
 from arena.search.settings import Settings
 from arena.worlds import Hex
 
@@ -46,10 +49,25 @@ def fused_shuffles(cubin):
     return fused
 
 
+def launch_general(n_actions, nodes):
+    class Wide(Pile):
+        valid = property(lambda self: torch.ones(self.n_envs, n_actions, dtype=torch.bool))
+
+    def blank(obs):
+        return torch.zeros(len(obs), n_actions), torch.zeros(len(obs))
+
+    empty = forest.Forest.empty  # no kernel runs, so the steps have to start as legal ones
+    with mock.patch.object(forest.Forest, "empty", lambda *args: empty(*args).zero_()):
+        seeds = torch.zeros(1, dtype=torch.int64)
+        general.grow(Wide.initial(1), blank, Settings(nodes), seeds, None, forest.one_by_one)
+
+
 def launch_everything(size, width, depth, nodes, half):
+    if size == 0:
+        return launch_general(width, nodes)
     world, zero = Hex.initial(1, size), torch.zeros(1, dtype=torch.int64)
     world._play(zero, True)
-    search = driver.Stacked([weights_of(network(world, width, depth))], world.device, half)
+    search = gpu_driver.Stacked([weights_of(network(world, width, depth))], world.device, half)
     search(world, zero, Settings(nodes), zero, None)
 
 
@@ -73,7 +91,7 @@ def main(arch, *cases):
             if case != "--fused":
                 launch_everything(*map(int, case.split(",")))
     JITFunction.run = run
-    for module in (driver.tree, driver.network, sys.modules["arena.worlds.hex_gpu"]):
+    for module in (tree, general_tree, gpu_tree, gpu_network, sys.modules["arena.worlds.hex_gpu"]):
         for kernel in vars(module).values():
             if isinstance(kernel, JITFunction):
                 variants |= kernel.device_caches[0][0]

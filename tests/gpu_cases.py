@@ -10,21 +10,24 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
+import pretend_cuda
 import pytest
 import torch
 import triton
 import triton.language as tl
-from toys import Fixed, assert_agree, finish, network, positions
+from toys import Fixed, Pile, assert_agree, conv_net, finish, midgames, network, positions
 
 import arena
 from arena import ArenaError, ChunkEvaluator, IllegalMoveError, evaluate, ratings
 from arena._kernels import gpu_guard
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
 from arena.agents.networks import weights_of
+from arena.agents.searching import AgentStack
 from arena.search import reference
-from arena.search.gpu import driver, selfcheck
+from arena.search.gpu import forest, graphs, selfcheck
+from arena.search.hex import gpu_driver, gpu_selfcheck
 from arena.search.settings import Settings
-from arena.worlds import Hex, check_world, hex_gpu
+from arena.worlds import ConnectFour, Gomoku, Hex, Othello, TicTacToe, check_world, hex_gpu
 from tracking import storage
 
 REAL = os.environ.get("TRITON_INTERPRET") != "1"
@@ -37,9 +40,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::Depre
 @pytest.fixture
 def kernels(monkeypatch):
     """Sends this device's work to the Triton kernels, and counts their searches."""
-    searches, grow = [], driver._Forest.grow
+    searches, grow = [], forest.Forest.grow
     monkeypatch.setattr(gpu_guard, "has_kernels", lambda device: device == DEVICE)
-    monkeypatch.setattr(driver._Forest, "grow", lambda *a, **k: searches.append(1) or grow(*a, **k))
+    monkeypatch.setattr(forest.Forest, "grow", lambda *a, **k: searches.append(1) or grow(*a, **k))
     yield searches
     assert not gpu_guard._failed
 
@@ -47,9 +50,9 @@ def kernels(monkeypatch):
 @pytest.fixture(autouse=True)
 def wide_programs(monkeypatch):
     if not REAL:  # the interpreter's time goes by the number of programs
-        monkeypatch.setattr(driver, "_LANES", 2048)
-        monkeypatch.setattr(selfcheck, "_NODES", 8)
-        monkeypatch.setattr(selfcheck, "_GAMES", 32)
+        monkeypatch.setattr(forest, "_LANES", 2048)
+        monkeypatch.setattr(selfcheck, "NODES", 8)
+        monkeypatch.setattr(selfcheck, "GAMES", 32)
 
 
 def moved(world):
@@ -58,7 +61,7 @@ def moved(world):
 
 def stacked(world, models, settings, half=False, noise=None):
     seeds = torch.arange(world.n_envs, device=DEVICE) * 7 - 20
-    search = driver.Stacked([weights_of(model) for model in models], DEVICE, half)
+    search = gpu_driver.Stacked([weights_of(model) for model in models], DEVICE, half)
     return search(moved(world), seeds % len(models), settings, seeds, noise)
 
 
@@ -127,7 +130,7 @@ def test_every_layout_of_the_kernels_agrees_with_the_cpu(size):
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_a_search_never_waits_for_the_device():
     world, seeds = Hex.initial(1000, 7, DEVICE), torch.arange(1000, device=DEVICE)
-    search = driver.Stacked([weights_of(network(world, 64, seed=i)) for i in range(3)], DEVICE)
+    search = gpu_driver.Stacked([weights_of(network(world, 64, seed=i)) for i in range(3)], DEVICE)
     first = search(world, seeds % 3, Settings(), seeds, None)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -196,6 +199,80 @@ def test_any_network_takes_the_general_path(kernels):
     assert kernels
 
 
+def pile(device):
+    return Pile(torch.arange(1, 10, device=device), torch.arange(9, device=device) % 2, 9)
+
+
+WORLDS = {
+    "pile": pile,
+    "hex": lambda device: positions(9, 3, device),
+    "tic-tac-toe": lambda device: midgames(TicTacToe.initial(9, None, device), 8),
+    "connect four": lambda device: midgames(ConnectFour.initial(9, None, device), 30),
+    "othello": lambda device: midgames(Othello.initial(9, 4, device), 12),
+    "gomoku": lambda device: midgames(Gomoku.initial(9, 6, device), 30),
+}
+
+
+@pytest.mark.parametrize("game", WORLDS)
+def test_any_world_of_tensors_keeps_its_trees_on_the_device(game, kernels):
+    world, seeds = WORLDS[game](DEVICE), torch.arange(9, device=DEVICE)
+    nodes, make = 70 if REAL else 18, network if game in ("pile", "gomoku") else conv_net
+    models = [make(world, seed=seed) for seed in range(2)]
+    agents = [SearchAgent(model, nodes, c=0.5) for model in models]
+    assert agents[0]._team_key(world) == agents[1]._team_key(world)
+    del kernels[:]
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        outcome = AgentStack(agents, world)(world, seeds % 2, seeds)
+        for i, model in enumerate(models):
+            rows = seeds % 2 == i
+            expected = reference.search(world[rows], model, Settings(nodes, 0.5), seeds[rows])
+            assert_agree(outcome, expected, rows.cpu())
+    assert len(kernels) == 1
+
+
+def test_nan_in_any_world_names_a_game_of_the_network_that_gave_it(kernels):
+    world, seeds = pile(DEVICE), torch.arange(9, device=DEVICE)
+    agents = [SearchAgent(network(world, seed=seed), 3) for seed in range(2)]
+    agents[1].network.value.bias.data[:] = torch.nan
+    with pytest.raises(ArenaError, match="NaN") as caught:
+        AgentStack(agents, world)(world, seeds % 2, seeds)
+    assert caught.value.env % 2 == 1
+
+
+@pytest.mark.parametrize("game", ["hex", "connect four", "othello", "gomoku"])
+def test_a_simulation_is_captured_unless_the_network_asks_the_host(game, kernels, monkeypatch):
+    world, captured, repeat = WORLDS[game](DEVICE), [], graphs.repeat
+    model = network(world)
+    SearchAgent(lambda obs: model(obs), 1)(world)  # the self-check
+    monkeypatch.setattr(graphs, "repeat", lambda *a, **k: captured.append(1) or repeat(*a, **k))
+
+    class Asking(torch.nn.Sequential):
+        def forward(self, obs):
+            return super().forward(obs / max(1, obs.max().item()))
+
+    seeds = torch.arange(9)
+    stepped = SearchAgent(Asking(model), 5)(world, seeds=seeds)
+    assert not captured
+    assert_agree(SearchAgent(torch.nn.Sequential(model), 5)(world, seeds=seeds), stepped)
+    assert captured
+
+
+@pytest.mark.skipif(REAL, reason="the real device shows this")
+@pytest.mark.parametrize("game", ["pile", "hex", "tic-tac-toe", "othello"])
+def test_the_general_search_mixes_up_no_devices(game, monkeypatch):
+    def decide(device):
+        world, seeds = WORLDS[game](device), torch.arange(9, device=device)
+        agents = [SearchAgent(torch.nn.Sequential(network(world, seed=i)), 3) for i in range(2)]
+        return AgentStack(agents, world)(world, seeds % 2, seeds)
+
+    expected, grown, grow = decide("cpu"), [], forest.Forest.grow
+    monkeypatch.setattr(forest.Forest, "grow", lambda *a: grown.append(1) or grow(*a))
+    with pretend_cuda.pretending(kernels=True):
+        decision = decide("cuda")
+        assert decision.actions.is_cuda and grown and not gpu_guard._failed
+        assert_agree(decision, expected)
+
+
 def test_half_precision_is_close_and_gives_way_when_it_overflows():
     world = positions(70, 5)
     model = network(world, 128)
@@ -235,14 +312,14 @@ def test_training_takes_the_same_path(kernels):
 
 @pytest.mark.parametrize("fault", ["search", "rules", "missing"])
 def test_a_failed_self_check_warns_once_and_play_goes_on(fault, monkeypatch):
-    selfcheck.run(DEVICE, 4)
+    gpu_selfcheck.run(DEVICE, 4)
     world, seeds = positions(5, 4), torch.arange(5)
     expected = SearchAgent(network(world), 8)(world, seeds=seeds)
     monkeypatch.setattr(gpu_guard, "has_kernels", lambda device: device == DEVICE)
     monkeypatch.setattr(gpu_guard, "_passed", set())
     monkeypatch.setattr(gpu_guard, "_failed", set())
     if fault == "search":
-        monkeypatch.setattr(driver, "_repeat", lambda step, times, device: step())
+        monkeypatch.setattr(graphs, "repeat", lambda step, times, device: step())
     elif fault == "rules":
         monkeypatch.setattr(hex_gpu, "step", lambda *_: 0)
     else:
@@ -299,6 +376,6 @@ def test_a_graph_is_captured_replayed_and_freed_while_no_other_thread_can_seed(m
 
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
-    monkeypatch.setattr(driver, "_side_stream", lambda device: None)
-    driver._repeat(lambda: None, 3, torch.device("cuda", 0))
+    monkeypatch.setattr(graphs, "_side_stream", lambda device: None)
+    graphs.repeat(lambda: None, 3, torch.device("cuda", 0))
     assert events == ["capture_begin", "capture_end", "replay", "replay", "free"]

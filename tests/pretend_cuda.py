@@ -1,7 +1,7 @@
 """A pretend `cuda`, which catches mixed-up devices on a machine that has no GPU.
 
 The data stays on the CPU, and a mark on each storage says which device it is meant to be on. An
-operation that real CUDA would refuse raises here too. The Triton kernels are not used.
+operation that real CUDA would refuse raises here too.
 """
 
 import contextlib
@@ -138,8 +138,37 @@ def _on_device(index):
 
 
 @contextlib.contextmanager
-def pretending(count=1):
-    """Gives torch this many GPUs, in this thread and in any that start meanwhile."""
+def _interpreting():
+    """Checks that each kernel gets tensors of one GPU, and then lets it see them as they are."""
+    from triton.runtime.interpreter import GridExecutor
+
+    from arena.search.gpu import forest, graphs
+
+    launch = GridExecutor.__call__
+
+    def checked(executor, *args, **options):
+        homes = {_home(arg) for arg in args if isinstance(arg, Tensor)}
+        if homes != {torch.device("cuda", _current())}:
+            raise RuntimeError(f"a kernel was given tensors on {homes}")
+        with torch._C.DisableTorchFunction():
+            launch(executor, *args, **options)
+
+    def repeat(*args, **_):
+        forest.one_by_one(*args)
+
+    with (
+        mock.patch.object(GridExecutor, "__call__", checked),
+        mock.patch.object(graphs, "repeat", repeat),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def pretending(count=1, kernels=False):
+    """Gives torch this many GPUs, in this thread and in any that start meanwhile.
+
+    With `kernels`, Triton's interpreter is to run them, and nothing is captured as a graph.
+    """
     run, generators = threading.Thread.run, tuple(torch.Generator() for _ in range(count))
 
     def run_pretending(thread):
@@ -163,7 +192,8 @@ def pretending(count=1):
     with (
         mock.patch.multiple(torch.cuda, **cuda),
         mock.patch.object(threading.Thread, "run", run_pretending),
-        mock.patch.object(gpu_guard, "has_kernels", lambda device: False),
+        mock.patch.object(gpu_guard, "has_kernels", lambda device: kernels and device != CPU),
+        _interpreting() if kernels else contextlib.nullcontext(),
         _Mode(),
     ):
         yield

@@ -29,6 +29,7 @@ PAGES = [
     "jobs",
     "games",
     "ppo",
+    "kit",
     "tutorial",
 ]
 END = "<end of block>"

@@ -75,10 +75,42 @@ def network(world, width=24, depth=2, seed=0, **options):
     return model.to(world.seats.device)
 
 
+class ConvNet(torch.nn.Module):
+    """A network such as users bring: convolutions, batch norm, dropout and a skip."""
+
+    def __init__(self, obs_shape, n_actions, width=8, depth=None):
+        super().__init__()
+        nn, (planes, rows, columns) = torch.nn, obs_shape
+        self.stem = nn.Conv2d(planes, width, 3, padding=1)
+        self.block = nn.Sequential(
+            nn.Conv2d(width, width, 3, padding=1), nn.BatchNorm2d(width), nn.Dropout(0.5)
+        )
+        self.heads, self.gain = nn.Linear(width * rows * columns, n_actions + 1), 3
+
+    def forward(self, obs):
+        h = self.stem(obs).relu()
+        out = self.heads((h + self.block(h)).relu().flatten(1)) * self.gain
+        return out[:, :-1], out[:, -1:].tanh()
+
+
+def conv_net(world, seed=0, kind=ConvNet):
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(seed)
+        model = kind(world.obs_shape, world.n_actions)
+        model.block[1].running_mean.normal_()
+        model.block[1].running_var.uniform_(0.5, 2)
+    return model.to(world.seats.device).eval()
+
+
 def positions(n_envs, boardsize, device="cpu"):
     """Returns Hex games at every stage, with both seats to move."""
-    world = Hex.initial(n_envs, boardsize, device)
-    lengths = torch.linspace(0, boardsize**2 * 0.9, n_envs, device=device).long()
+    return midgames(Hex.initial(n_envs, boardsize, device), boardsize**2 * 0.9)
+
+
+def midgames(world, longest):
+    """Plays from none to `longest` random moves in a world's games."""
+    n_envs, device = world.n_envs, world.seats.device
+    lengths = torch.linspace(0, longest, n_envs, device=device).long()
     for move in range(int(lengths.max())):
         going = lengths > move
         seeds = torch.arange(n_envs, device=device)[going] * 1000 + move

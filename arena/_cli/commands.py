@@ -39,7 +39,8 @@ def _optional(about: str, default: object = None) -> Any:
 
 
 Game = Annotated[
-    str | None, _optional("hex, connect_four, othello, tic_tac_toe, gomoku, or OpenSpiel's: chess, go…", "hex")
+    str | None,
+    _optional("hex, connect_four, othello, tic_tac_toe, gomoku, or OpenSpiel's: chess, go…", "hex"),
 ]
 MaxMoves = Annotated[int | None, _optional("An OpenSpiel game is drawn at this length.", 400)]
 

@@ -48,7 +48,11 @@ class _Refitter:
         """Snapshots' player ids, by checksum and nodes. Of several, the highest version's wins."""
         by_version = sorted(self.ledger.specs().items(), key=lambda item: (len(item[1]), item[1]))
         specs = ((player, json.loads(spec)) for player, spec in by_version)
-        return {(s["sha256"], s["nodes"]): player for player, s in specs if "sha256" in s and "precision" not in s}
+        return {
+            (s["sha256"], s["nodes"]): player
+            for player, s in specs
+            if "sha256" in s and "precision" not in s
+        }
 
     @functools.cached_property
     def _ids(self) -> dict[str, str]:

@@ -103,7 +103,9 @@ class RandomMix:
         return f"RandomMix({self.agent!r}, {self.share})"
 
 
-def _play_out(seeds: torch.Tensor, world: World, games: np.ndarray, simulation: int) -> tuple[np.ndarray, np.ndarray]:
+def _play_out(
+    seeds: torch.Tensor, world: World, games: np.ndarray, simulation: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Values each position by one random game from it, and prefers no move."""
     device, movers = world.seats.device, world.seats
     logits = np.zeros((world.n_envs, world.n_actions), np.float32)

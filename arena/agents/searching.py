@@ -10,7 +10,14 @@ from torch import nn
 
 from ..search import dispatch
 from ..search.models import Model
-from ..search.settings import DEFAULT_C, FULL_PRECISION, Network, Outcome, Settings, checked_precision
+from ..search.settings import (
+    DEFAULT_C,
+    FULL_PRECISION,
+    Network,
+    Outcome,
+    Settings,
+    checked_precision,
+)
 from ..worlds import World
 from .networks import FCModel, weights_of
 from .protocol import Decision, seeds_for

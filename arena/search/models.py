@@ -81,10 +81,16 @@ class Model:
         """Returns a key that is equal for modules that differ only in parameters and buffers."""
         assert isinstance(self.network, nn.Module)
         layers = tuple(
-            (name, type(m), _described({k: v for k, v in vars(m).items() if k not in _OWN_ATTRIBUTES}))
+            (
+                name,
+                type(m),
+                _described({k: v for k, v in vars(m).items() if k not in _OWN_ATTRIBUTES}),
+            )
             for name, m in self.network.named_modules()
         )
-        return layers, tuple((name, t.shape, t.dtype, t.device) for name, t in self.tensors().items())
+        return layers, tuple(
+            (name, t.shape, t.dtype, t.device) for name, t in self.tensors().items()
+        )
 
     def checksum(self) -> int:
         """Returns a number that changes when the parameters or buffers do."""

@@ -107,8 +107,8 @@ class LeagueTournament:
             quick = [rung for rung in rungs[1:] if one_game(rung) < _SLOW_GAME / 10] or rungs[:1]
             print(
                 f"A game with {rungs[-1].name} will take about {forecast.duration(seconds)}. To "
-                f"avoid that, count from a lower rung (--anchor {quick[-1].name}) or from an engine, "
-                "or write the game as an arena.worlds.CompiledGame.",
+                f"avoid that, count from a lower rung (--anchor {quick[-1].name}) or from an "
+                "engine, or write the game as an arena.worlds.CompiledGame.",
                 file=sys.stderr,
             )
 

@@ -41,7 +41,9 @@ def _snapshots(run: str, failures: dict[str, str]) -> dict[int, Any]:
     return snapshots
 
 
-def of_runs(selection: Selection, nodes: Sequence[int], precision: str, failures: dict[str, str]) -> list[League]:
+def of_runs(
+    selection: Selection, nodes: Sequence[int], precision: str, failures: dict[str, str]
+) -> list[League]:
     """Returns the selection's leagues, in which each snapshot plays at each count of `nodes`.
 
     A run that cannot take part is added to `failures`.

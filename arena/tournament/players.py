@@ -41,7 +41,11 @@ def spec_of(**fields: Any) -> str:
 
 
 def of_snapshots(
-    run: str, params: dict[str, Any], snapshots: dict[int, Any], nodes: Sequence[int], precision: str
+    run: str,
+    params: dict[str, Any],
+    snapshots: dict[int, Any],
+    nodes: Sequence[int],
+    precision: str,
 ) -> list[Player]:
     """Returns each of a run's snapshots at each count of nodes, the one to publish first."""
     own, network = params.get("nodes", DEFAULT_NODES), params.get("network", DEFAULT_NETWORK)
@@ -49,7 +53,11 @@ def of_snapshots(
     counts = [own] if network == LANGUAGE else counts  # a language model does not search
     searches = [settings.Settings(count) for count in counts]
     # Only a lower precision is named, so that players keep the ids that ledgers have for them.
-    lowered = {"precision": precision} if precision != settings.FULL_PRECISION and network != LANGUAGE else {}
+    lowered = (
+        {"precision": precision}
+        if precision != settings.FULL_PRECISION and network != LANGUAGE
+        else {}
+    )
     return [
         Player(
             snapshot_name(run, idx, search.nodes),

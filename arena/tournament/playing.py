@@ -164,7 +164,9 @@ def play(
     elif (game, boardsize, max_moves) != (None, None, None):
         raise ArenaError("Runs play the game that they trained on; game is for engines alone.")
     else:
-        found = leagues.of_runs([] if selection is None else selection, _as_list(nodes), precision, failures)
+        found = leagues.of_runs(
+            [] if selection is None else selection, _as_list(nodes), precision, failures
+        )
     opposing = leagues.of_runs(rivals, [], precision, failures) if rivals else []
     opponents = {league.rules: league.snapshots for league in opposing}
     if rivals and not any(league.rules in opponents for league in found):

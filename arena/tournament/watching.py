@@ -73,8 +73,8 @@ class Watcher:
             every,
         )
         self._device, params = hardware.resolve(device), _loading.params_of(self.run)
-        _registry.check_game(params)
         self._league = League(_registry.rules_of(params), params, [])
+        self._checked = False
         self._tried: pd.Timestamp | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -97,6 +97,9 @@ class Watcher:
         A few games against every rung find the nearest rungs, where a game tells the most, and the
         rest are played against those.
         """
+        if not self._checked:
+            _registry.check_game(self._league.params)
+            self._checked = True
         rungs = {rung.id: rung for rung in ladders.ladder()}
         agents = {_SUBJECT: agent, **{i: rung.load(self._device) for i, rung in rungs.items()}}
         worldfunc, known = rounds.worldfunc(self._league, self._device), self._ladder(rungs)

@@ -8,4 +8,17 @@ from .openspiel import OpenSpiel
 from .othello import Othello
 from .protocol import TensorWorld, Transition, World
 
-__all__ = ["CompiledGame", "CompiledWorld", "ConnectFour", "Gomoku", "Hex", "OpenSpiel", "Othello", "TensorWorld", "TicTacToe", "Transition", "World", "check_world"]
+__all__ = [
+    "CompiledGame",
+    "CompiledWorld",
+    "ConnectFour",
+    "Gomoku",
+    "Hex",
+    "OpenSpiel",
+    "Othello",
+    "TensorWorld",
+    "TicTacToe",
+    "Transition",
+    "World",
+    "check_world",
+]

@@ -33,7 +33,9 @@ def _game(size: int) -> CompiledGame:
             mask[action] = state[cell(action, seat)] == 0
 
     def play(state: Any, seat: int, action: int) -> int:
-        state[cells] = place(at(state, 0), at(state, 0), cells, at(table, 0), cell(action, seat), seat)
+        state[cells] = place(
+            at(state, 0), at(state, 0), cells, at(table, 0), cell(action, seat), seat
+        )
         return 1 - seat
 
     def result(state: Any, seat: int, action: int) -> int | None:

@@ -172,7 +172,9 @@ class _Tensors(TensorWorld):
         over = won | (board != 0).all(1)
         first = (won * (1 - 2 * self.seats)).float()
         board, seats = (board * ~over[:, None]).view_as(self.board), (1 - self.seats) * ~over
-        return replace(self, board=board, seats=seats), Transition(over, torch.stack([first, -first], 1))
+        return replace(self, board=board, seats=seats), Transition(
+            over, torch.stack([first, -first], 1)
+        )
 
 
 def _tensors(length: int, falls: bool, see: Any, world: CompiledWorld) -> World:

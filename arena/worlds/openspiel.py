@@ -50,7 +50,7 @@ def _load(text: str, boardsize: int | None, max_moves: int | None) -> Any:
     if name not in known:
         near = difflib.get_close_matches(name, known, 1) or ["connect_four"]
         raise ArenaError(
-            f"No game {name!r}; use hex, gomoku or one of OpenSpiel's, such as {near[0]}, or first call "
+            f"No game {name!r}; use hex or one of OpenSpiel's, such as {near[0]}, or first call "
             f"arena.common.register_game({name!r}, ...) in Python."
         )
     try:
@@ -256,7 +256,9 @@ class OpenSpiel:
         size, obs = self._rules.size, np.empty((self.n_envs, np.prod(self.obs_shape)), np.float32)
         observation = _pyspiel()._Observation(self._rules.game, self._rules.observer)
         written, observe = np.frombuffer(observation, np.float32), observation.set_from
-        for row, state, player in zip(obs[:, :size], self._states, self._players().tolist(), strict=True):
+        for row, state, player in zip(
+            obs[:, :size], self._states, self._players().tolist(), strict=True
+        ):
             observe(state, player)  # far quicker than the list that `observation_tensor` makes
             row[:] = written
         obs[:, size:] = self._seats()[:, None]

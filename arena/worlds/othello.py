@@ -22,7 +22,12 @@ from .protocol import TensorWorld, Transition, World
 _CELLS, _SIZE = 2, 3
 # For each line, the bits in a step along it, and the cells that can lie between two others on it.
 # None is in the top bit, so a run can be shifted right with no copies of the sign.
-_LINES = ((1, 0x7E7E7E7E7E7E7E7E), (8, 0x00FFFFFFFFFFFF00), (7, 0x007E7E7E7E7E7E00), (9, 0x007E7E7E7E7E7E00))
+_LINES = (
+    (1, 0x7E7E7E7E7E7E7E7E),
+    (8, 0x00FFFFFFFFFFFF00),
+    (7, 0x007E7E7E7E7E7E00),
+    (9, 0x007E7E7E7E7E7E00),
+)
 
 # These four take whole numbers in the kernels, and tensors on a GPU.
 
@@ -53,9 +58,10 @@ def _flips(disc: Any, mine: Any, theirs: Any) -> Any:
 
 
 def _count(discs: Any) -> Any:
-    pairs = (discs & 0x5555555555555555) + (discs >> 1 & 0x5555555555555555)
-    fours = (pairs & 0x3333333333333333) + (pairs >> 2 & 0x3333333333333333)
-    return ((fours + (fours >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56
+    by_row = discs & 0
+    for column in range(8):
+        by_row = by_row + (discs >> column & 0x0101010101010101)
+    return by_row % 255  # the sum of its bytes
 
 
 def _start(size: int) -> np.ndarray:
@@ -127,7 +133,9 @@ class _Tensors(TensorWorld):
         start, rows = _start(self.size).tolist(), actions // self.size
         disc = (rows < self.size).long() << (8 * rows + actions % self.size).clamp(max=63)
         flips = _flips(disc, self.mine, self.theirs)
-        sides = torch.stack([self.theirs & ~flips, self.mine | disc | flips])  # the next mover first
+        sides = torch.stack(
+            [self.theirs & ~flips, self.mine | disc | flips]
+        )  # the next mover first
         moves, counts = _moves(sides, sides.flip(0), start[_CELLS]), _count(sides)
         over = (moves == 0).all(0)
         first = (over * (counts[1] - counts[0]).sign() * (1 - 2 * self.seats)).float()
@@ -159,7 +167,9 @@ Othello = BuiltInGame(
     move_names=lambda size: [*cell_names(size), "pass"],
     boardsize=8,
     longest=lambda size: 2 * size**2,
-    ledger_name=lambda size: "openspiel/othello()/max-128/v1" if size == 8 else f"othello-{size}/v1",
+    ledger_name=lambda size: (
+        "openspiel/othello()/max-128/v1" if size == 8 else f"othello-{size}/v1"
+    ),
     as_tensors=_tensors,
 )
 """Othello, as a `CompiledGame`, on 8x8, 6x6 or 4x4. A move is a cell such as `d3`, or `pass`."""

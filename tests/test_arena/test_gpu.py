@@ -48,6 +48,13 @@ def test_no_sum_lets_a_warps_threads_disagree_on_any_board(compiled):
 
 
 @pytest.mark.slow
+def test_the_kernels_for_any_world_compile_with_no_such_sum(compiled):
+    variants = compiled(90, [(0, n_actions, 0, 64, 0) for n_actions in (7, 65, 225, 4096)])
+    assert set(variants.kernel) == {"plant", "descend", "backup", "conclude"}
+    assert variants[variants.fused > 0].empty and variants.shared.max() <= SHARED_BYTES[80]
+
+
+@pytest.mark.slow
 def test_the_check_finds_those_sums_when_fusing_is_allowed(compiled):
     variants = compiled(90, [(9, 64, 2, 2, 1)], "--fused")
     assert "descend" in set(variants.kernel[variants.fused > 0])

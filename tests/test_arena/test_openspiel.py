@@ -81,4 +81,4 @@ def test_a_trained_run_is_rated_and_drawn():
     table = arena.play("main/tic_tac_toe", **QUICK)
     assert set(table.rules) == {"openspiel/tic_tac_toe()/max-9/v1"}
     assert analysis.grouped_curves().run.tolist() == [run] * 2
-    assert "<pre>" in analysis.games().game[0]._repr_html_()
+    assert "<svg" in analysis.games().game[0]._repr_html_()

@@ -22,7 +22,7 @@ from ..settings import Evaluate, Outcome, Settings
 from ..stack import Stack, padded
 from . import blocks, leaves, memory, network, tree
 from .simd import LANES, load, splat, store
-from .tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
+from .tree import ACTION, LEGAL, PARENT, RESULT, SIGN
 
 _LOOK = calls.LEGAL | calls.OBSERVE
 # A thread's network runs on this many games at once, which keeps its layers in cache.
@@ -52,7 +52,9 @@ def _expand(
     roots, seeds = given[0], given[1]
     size, words, mask, rows = shape.nodes * shape.row, rules.words, at(masks, 0), 0
     if simulation:
-        tree.descend(at(trees, 0), shape, at(keys, 0), count, simulation, at(lists, 0), at(floats, 0))
+        tree.descend(
+            at(trees, 0), shape, at(keys, 0), count, simulation, at(lists, 0), at(floats, 0)
+        )
     for game in range(count):
         nodes, held = at(trees, game * size), at(positions, game * shape.nodes * words)
         index = at(lists, 0)[game] if simulation else 0
@@ -76,7 +78,9 @@ def _expand(
 
 
 @inlined
-def _back_up(shape: tree.Shape, nodes: Any, given: Any, env: int, simulation: int, value: Any) -> None:
+def _back_up(
+    shape: tree.Shape, nodes: Any, given: Any, env: int, simulation: int, value: Any
+) -> None:
     tree.backup(nodes, shape, simulation, value)
     if simulation == 0:
         noise, share = given[2], given[3]
@@ -151,20 +155,26 @@ def _advance(
     (given, results), (logits, values), envs = io, answers, at(games, 0)
     for row in range(len(values)):
         game = work[5][row]
-        nodes, row_logits = at(work[0], game * shape.nodes * shape.row), at(logits, row * rules.n_actions)
+        nodes, row_logits = (
+            at(work[0], game * shape.nodes * shape.row),
+            at(logits, row * rules.n_actions),
+        )
         leaf = at(nodes, simulation * shape.row)
         value = leaves.from_outputs(leaf, row_logits, values[row], rules.n_actions)
         if np.isnan(value):
             return -1, envs[game]
         _back_up(shape, nodes, given, envs[game], simulation, value)
     for following in range(simulation + 1, shape.nodes):
-        if rows := _expand(rules, shape, work, given, envs, len(games), following):
+        rows = _expand(rules, shape, work, given, envs, len(games), following)
+        if rows:
             return following, rows
     _conclude(shape, work, envs, len(games), results)
     return shape.nodes, 0
 
 
-def _io(world: CompiledWorld, settings: Settings, seeds: torch.Tensor, noise: torch.Tensor | None) -> Any:
+def _io(
+    world: CompiledWorld, settings: Settings, seeds: torch.Tensor, noise: torch.Tensor | None
+) -> Any:
     """Returns what the kernels are given, and the arrays for their results."""
     given = world._array(), *memory.seeds_and_noise(settings, seeds, noise)
     return given, memory.results(world.n_envs, world.n_actions)
@@ -224,7 +234,9 @@ def stepwise(
     shape = tree.shape_of(settings.nodes, world.n_actions, settings.c)
     io, owners = _io(world, settings, seeds, noise), which.cpu().numpy()
     if threaded:
-        order, pieces = blocks.cut(owners, blocks.most_games(shape, _STEPWISE_GAMES), 2 * n_threads())
+        order, pieces = blocks.cut(
+            owners, blocks.most_games(shape, _STEPWISE_GAMES), 2 * n_threads()
+        )
     else:
         order, pieces = blocks.cut(owners, tree.batch_size(shape), 1)
 

@@ -65,7 +65,8 @@ def _remember(table: Any, answers: Any, outputs: Any, keys: Any, sources: Any) -
     """Fills the other outputs from the network's answers, and adds those to the table."""
     (logits, values), fresh = outputs, np.empty(table.shape[1], np.uint32)
     for row in range(len(keys)):
-        if (source := sources[row]) >= 0:
+        source = sources[row]
+        if source >= 0:
             logits[row] = fresh[_CHECK:-1] = answers[0][source]
             values[row] = fresh[-1] = answers[1][source]
             check = _hash(keys[row], at(fresh, _CHECK), len(fresh) - _CHECK)

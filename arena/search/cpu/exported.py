@@ -164,13 +164,17 @@ def of(model: Model, world: World) -> Evaluate | None:
         network is None
         or model.precision != FULL_PRECISION
         or torch.is_autocast_enabled("cpu")
-        or not all(t.is_cpu and (t.dtype == torch.float32 or not t.is_floating_point()) for t in tensors)
+        or not all(
+            t.is_cpu and (t.dtype == torch.float32 or not t.is_floating_point()) for t in tensors
+        )
         or not world.n_envs
     ):
         return None
     with _lock, evaluating([model]):
         sizes = tuple(world.obs_shape), world.n_actions
-        if (type(network), sizes) in _graphs or _graphs.get(key := model.architecture(), True) is None:
+        if (type(network), sizes) in _graphs or _graphs.get(
+            key := model.architecture(), True
+        ) is None:
             return None
         version = key, sizes, model.checksum()
         if network in _sessions and _sessions[network][0] == version:

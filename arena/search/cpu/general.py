@@ -1,4 +1,4 @@
-"""The search for any world and any network: compiled trees, with Python called once a simulation."""
+"""The search for any world and any network: compiled trees, and Python once a simulation."""
 
 from __future__ import annotations
 

@@ -112,7 +112,7 @@ def first_layer(intake: Any, width: int, seen: Any, base: Any, changed: Any, h: 
     """Writes the first layer's result for an observation, given the result for a similar one.
 
     `seen` is (observation, its padded length), and `base` is (the other observation, its result).
-    Only the weights of the inputs that differ are read. `changed` is scratch, with a place for each.
+    Only the weights of the inputs that differ are read. `changed` is scratch, one for each.
     """
     (obs, length), (other, start), count = seen, base, 0
     for first in range(0, length, SPAN):
@@ -149,7 +149,10 @@ def _evaluate(stack: Any, which: int, obs: Any, scratch: Any, logits: Any, value
     (n, inputs), n_actions = obs.shape, logits.shape[1]
     width, columns = stack[0].shape[2], stack[3].shape[2]
     intake = at(stack[0], which * (inputs + 1) * width)
-    row, nothing = (at(seen, 0), seen.shape[1]), (at(seen, seen.shape[1]), at(intake, inputs * width))
+    row, nothing = (
+        (at(seen, 0), seen.shape[1]),
+        (at(seen, seen.shape[1]), at(intake, inputs * width)),
+    )
     for game in range(n):
         given = at(obs, game * inputs)
         for i in range(inputs):

@@ -27,7 +27,10 @@ def seed(rng: Any, value: int) -> None:
 def _next(rng: Any) -> int:
     """Returns 32 bits. A word is renewed as it is used, which gives the same as all at once."""
     i = np.int64(rng[_WORDS])
-    following, far = i + 1 - _WORDS * (i == _WORDS - 1), i + _MIDDLE - _WORDS * (i >= _WORDS - _MIDDLE)
+    following, far = (
+        i + 1 - _WORDS * (i == _WORDS - 1),
+        i + _MIDDLE - _WORDS * (i >= _WORDS - _MIDDLE),
+    )
     joined = np.int64(rng[i]) & 0x80000000 | np.int64(rng[following]) & 0x7FFFFFFF
     x = np.int64(rng[far]) ^ joined >> 1 ^ 0x9908B0DF * (joined & 1)
     rng[i], rng[_WORDS] = x, following
@@ -65,4 +68,6 @@ def choice(rng: Any, count: int) -> int:
     Abseil draws again less than once in 10¹⁴ times, and this does not.
     """
     high, low = _next(rng), _next(rng)
-    return low & (count - 1) if count & (count - 1) == 0 else high * count + (low * count >> 32) >> 32
+    return (
+        low & (count - 1) if count & (count - 1) == 0 else high * count + (low * count >> 32) >> 32
+    )

@@ -23,15 +23,21 @@ from . import twister
 # seat 0, and PROVED is UNKNOWN until the result under perfect play is known.
 _ACTION, _FIRST, _COUNT, _VISITS, _TOTAL, _PROVED, _FIELDS = range(7)
 _UNKNOWN = 2
-_BYTE_SUM = 0x0101010101010101
+
+
+@inlined
+def _count(flags: int) -> int:
+    """Adds up a word's eight bytes."""
+    return np.int64(np.uint64(flags) * np.uint64(0x0101010101010101) >> np.uint64(56))
 
 
 @inlined
 def _nth_legal(mask: Any, words: Any, rank: int) -> int:
     """Returns the legal action of this rank. `words` is the mask, read eight bytes at a time."""
     word = 0
-    while rank >= (held := words[word] * _BYTE_SUM >> 56):
-        word, rank = word + 1, rank - held
+    while rank >= _count(words[word]):
+        rank -= _count(words[word])
+        word += 1
     action = 8 * word
     for i in range(8 * word, 8 * word + 8):
         rank -= mask[i]
@@ -57,7 +63,7 @@ def _select(nodes: Any, node: Any, sign: int) -> int:
 
 @inlined
 def _prove(nodes: Any, node: Any, sign: int) -> bool:
-    """Settles a node if the mover has a proved win or every child is proved, and tells if it did."""
+    """Proves a node if the mover has a proved win or all children are proved. Tells if it did."""
     best, every = -1, True
     for index in range(node[_FIRST], node[_FIRST] + node[_COUNT]):
         proved = nodes[index * _FIELDS + _PROVED]
@@ -88,12 +94,17 @@ def _blank(node: Any, action: int) -> None:
 
 
 @kernel
-def _search(counter: Any, rules: Handle, given: Any, playouts: int, work: Any, actions: Any) -> None:
+def _search(
+    counter: Any, rules: Handle, given: Any, playouts: int, work: Any, actions: Any
+) -> None:
     roots, seeds = given
     tree, path, positions, masks, words, legal, rngs, no_obs = work
     nodes, mask, obs = at(tree, 0), at(masks, 0), at(no_obs, 0)
     shuffling, playing = at(rngs, 0), at(rngs, twister.SIZE)
-    while (env := take_next(counter)) < len(roots):
+    while True:
+        env = take_next(counter)
+        if env >= len(roots):
+            return
         twister.seed(shuffling, seeds[env])
         twister.seed(playing, seeds[env])
         _blank(nodes, 0)
@@ -101,7 +112,8 @@ def _search(counter: Any, rules: Handle, given: Any, playouts: int, work: Any, a
         for _ in range(playouts + 1):
             here, other = at(positions, 0), at(positions, rules.words)
             status, index, depth = call(rules, 0, 0, root, here, mask, obs), 0, 0
-            while status >= GOING and (node := at(nodes, index * _FIELDS))[_VISITS]:
+            while status >= GOING and nodes[index * _FIELDS + _VISITS]:
+                node = at(nodes, index * _FIELDS)
                 if node[_COUNT] == 0:
                     count = 0
                     call(rules, LEGAL, 0, here, other, mask, obs)

@@ -54,7 +54,9 @@ class Networks:
 
         weight = next(iter(self._tensors.values()))
         with self._models[0].casting(obs.device):
-            return torch.vmap(one)(self._tensors, obs.to(weight) if weight.is_floating_point() else obs)
+            return torch.vmap(one)(
+                self._tensors, obs.to(weight) if weight.is_floating_point() else obs
+            )
 
     def on(self, which: torch.Tensor) -> Call:
         """Returns a function that runs network `which[game]` on each game's observation."""
@@ -70,11 +72,17 @@ class Networks:
             return tuple(torch.cat(parts).to(device)[back] for parts in zip(*answers, strict=True))
 
         most = max(sizes)
-        if self._tensors is None or most >= _ENOUGH_GAMES or most * len(models) > 4 * n + _ENOUGH_GAMES:
+        if (
+            self._tensors is None
+            or most >= _ENOUGH_GAMES
+            or most * len(models) > 4 * n + _ENOUGH_GAMES
+        ):
             return in_turn
         # Every network gets as many rows as the busiest, and the spare rows repeat game 0.
         places = which * most + back - (counts.cumsum(0) - counts)[which]
-        games = which.new_zeros(len(models) * most).scatter_(0, places, torch.arange(n, device=device))
+        games = which.new_zeros(len(models) * most).scatter_(
+            0, places, torch.arange(n, device=device)
+        )
 
         def together(obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
             outputs = self._together(obs[games].unflatten(0, (len(models), most)))

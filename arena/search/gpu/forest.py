@@ -41,7 +41,9 @@ def in_order(n: int, device: torch.device) -> torch.Tensor:
 class Forest:
     """One move's trees. `kernels` has `plant`, `descend` and `backup`, and `tree` the arrays."""
 
-    def __init__(self, kernels: ModuleType, envs: torch.Tensor, n_actions: int, settings: Settings) -> None:
+    def __init__(
+        self, kernels: ModuleType, envs: torch.Tensor, n_actions: int, settings: Settings
+    ) -> None:
         self._kernels, self._envs, self._settings = kernels, envs, settings
         self.span = max(32, triton.next_power_of_2(n_actions))
         self.stride = max(_FIRST_STAGE, triton.next_power_of_2(settings.nodes))
@@ -77,7 +79,9 @@ class Forest:
         warps = min(16, max(1, widest // 512))
         kernel[(len(self._envs) // games,)](*arguments, num_warps=warps, enable_fp_fusion=False)
 
-    def _finish(self, answers: dict[str, torch.Tensor], nodes: int, noise: torch.Tensor | None) -> None:
+    def _finish(
+        self, answers: dict[str, torch.Tensor], nodes: int, noise: torch.Tensor | None
+    ) -> None:
         self._launch(
             self._kernels.backup,
             max(nodes, self.span),  # its lanes are cheap, so the early stages share one variant
@@ -93,7 +97,9 @@ class Forest:
         self._launch(self._kernels.descend, nodes)
         self._finish(judge(False), nodes, None)
 
-    def grow(self, judge: Judge, seeds: torch.Tensor, noise: torch.Tensor | None, repeat: Repeat) -> Outcome:
+    def grow(
+        self, judge: Judge, seeds: torch.Tensor, noise: torch.Tensor | None, repeat: Repeat
+    ) -> Outcome:
         """Queues the whole search, without waiting for the device."""
         self._launch(self._kernels.plant, 1, seeds=seeds.contiguous())
         self._finish(judge(True), _FIRST_STAGE, noise)

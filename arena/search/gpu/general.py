@@ -27,7 +27,10 @@ def grow(
     """Searches each game. Torch steps the world, between a descent and a backup."""
     n, device = world.n_envs, seeds.device
     trees = forest.Forest(general_tree, forest.in_order(n, device), world.n_actions, settings)
-    trees.known |= {"marks": trees.empty(torch.int32, trees.stride), "steps": trees.empty(torch.int64, 2)}
+    trees.known |= {
+        "marks": trees.empty(torch.int32, trees.stride),
+        "steps": trees.empty(torch.int64, 2),
+    }
     games, any_legal = torch.arange(n, device=device), world.valid.byte().argmax(1)
     positions = world[games.repeat(settings.nodes)]  # by node, then game
 
@@ -39,9 +42,16 @@ def grow(
             actions = torch.where(actions < 0, any_legal, actions)
             leaf, transition = positions[parents * n + games].step(actions)
             positions[trees.known["clock"] * n + games] = leaf
-            kinds = torch.where(transition.terminal, 2 * transition.rewards[:, 0], 1 - 2 * leaf.seats)
+            kinds = torch.where(
+                transition.terminal, 2 * transition.rewards[:, 0], 1 - 2 * leaf.seats
+            )
         logits, values = call(leaf.obs)
-        answers = {"kinds": kinds.float(), "valid": leaf.valid.byte(), "logits": logits, "values": values}
+        answers = {
+            "kinds": kinds.float(),
+            "valid": leaf.valid.byte(),
+            "logits": logits,
+            "values": values,
+        }
         return {name: tensor.to(device).contiguous() for name, tensor in answers.items()}
 
     outcome = trees.grow(judge, seeds, noise, repeat)

@@ -62,7 +62,15 @@ def descend(
     # Every visit to a game's end adds the same result, so that is their mean.
     result = tl.load(totals + last, live, 0.0) / tl.load(visits + last, live, 1.0)
     tl.debug_barrier()  # every thread has read the tree before any changes it
-    attach(row, simulation, walked, (shares, untried, parents, moves, paths, priors), SPAN, stride, NODES)
+    attach(
+        row,
+        simulation,
+        walked,
+        (shares, untried, parents, moves, paths, priors),
+        SPAN,
+        stride,
+        NODES,
+    )
     tl.store(steps + 2 * row, tl.where(grows, here, 0).to(tl.int64))
     tl.store(steps + 2 * row + 1, tl.where(grows, move, -1).to(tl.int64))
     tl.store(leaves + row, 2 * result)

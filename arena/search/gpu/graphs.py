@@ -1,4 +1,4 @@
-"""Replays a simulation as a CUDA graph, which saves the cost of launching its kernels one by one."""
+"""Replays a simulation as a CUDA graph, which saves launching its kernels one by one."""
 
 from __future__ import annotations
 
@@ -42,7 +42,9 @@ class _Watch(TorchDispatchMode):
         # A copy has to come from the device, even if it is of one number.
         copies = name in ("_to_copy", "copy_", "lift_fresh", *_INDEXING)
         elsewhere = any(t.device != self.device and (t.ndim or copies) for t in tensors)
-        constant = name == "lift_fresh" and tensors[0].device == self.device  # as torch.tensor makes
+        constant = (
+            name == "lift_fresh" and tensors[0].device == self.device
+        )  # as torch.tensor makes
         self.repeatable &= not (waits or elsewhere or constant or _UNREPEATABLE & set(func.tags))
         return result
 

@@ -1,4 +1,4 @@
-"""A short comparison of the GPU's general search with the CPU's, made before it is first trusted."""
+"""A short comparison of the GPU's general search with the CPU's, before it is first trusted."""
 
 from __future__ import annotations
 
@@ -35,7 +35,11 @@ def _network(weights: torch.Tensor, obs: torch.Tensor) -> tuple[torch.Tensor, to
 
 
 def run(device: torch.device) -> None:
-    rng, settings, seeds = torch.Generator().manual_seed(0), Settings(NODES, 0.5), torch.arange(GAMES)
+    rng, settings, seeds = (
+        torch.Generator().manual_seed(0),
+        Settings(NODES, 0.5),
+        torch.arange(GAMES),
+    )
     world, weights = TicTacToe.initial(GAMES), torch.randint(-4, 5, (36, 10), generator=rng) / 16
     for _ in range(3):
         world = world.step(torch.multinomial(world.valid.float(), 1, generator=rng)[:, 0])[0]
@@ -46,7 +50,10 @@ def run(device: torch.device) -> None:
 
     expected = compiled.stepwise(world, [on_cpu], seeds * 0, settings, seeds, threaded=False)
     there = dataclasses.replace(world, _positions=world._positions.to(device))
-    tensors, call = extras.of(there).as_tensors(there), functools.partial(_network, weights.to(device))
+    tensors, call = (
+        extras.of(there).as_tensors(there),
+        functools.partial(_network, weights.to(device)),
+    )
     assert tensors is not None
     with torch.cuda.device_of(tensors.seats):
         repeat = functools.partial(graphs.repeat, allocates=True)

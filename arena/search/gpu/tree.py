@@ -103,14 +103,14 @@ def walk(
     row: tl.tensor,
     live: tl.tensor,
     simulation: tl.tensor,
-    arrays: tl.tensor,  # a tuple of keys, roots, visits, totals, shares, untried, parents and priors
+    arrays: tl.tensor,  # a tuple, as it is unpacked below
     marks: tl.tensor,
     c: tl.tensor,
     SPAN: tl.constexpr,
     stride: tl.tensor,
     NODES: tl.constexpr,  # a power of two above the simulation's number
     GAMES: tl.constexpr,
-    FILLING: tl.constexpr,  # whether turns alternate and each move uses up one, so no marks are kept
+    FILLING: tl.constexpr,  # if turns alternate and each fills a cell, no marks are needed
 ) -> tl.tensor:
     """Samples a path down each tree, to an untried move or to a known end of the game.
 

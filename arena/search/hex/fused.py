@@ -17,11 +17,11 @@ from ..._kernels.compiling import at, inlined, kernel, take_next
 from ..._kernels.threads import in_threads, n_threads
 from ...worlds import Hex
 from ...worlds.hex_cpu import CHUNK, flip, geometry, place
-from ..settings import Outcome, Settings
-from ..stack import Stack, padded
 from ..cpu import blocks, leaves, memory, network, simd, tree
 from ..cpu.simd import LANES, load, splat, store
 from ..cpu.tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
+from ..settings import Outcome, Settings
+from ..stack import Stack, padded
 
 
 @inlined

@@ -68,7 +68,10 @@ def descend(
 ) -> None:
     """Samples a path down each tree, and adds its leaf with the leaf's board."""
     row, env = rows_of(envs, GAMES)
-    simulation, arrays = tl.load(clock), (keys, roots, visits, totals, shares, untried, parents, priors)
+    simulation, arrays = (
+        tl.load(clock),
+        (keys, roots, visits, totals, shares, untried, parents, priors),
+    )
     walked = walk(row, env >= 0, simulation, arrays, roots, c, SPAN, stride, NODES, GAMES, True)
     here, grows, sign, move = walked[0], walked[1], walked[2], walked[4]
     action, above = tl.arange(0, SPAN)[None, :], (row * stride + here) * SPAN
@@ -86,7 +89,15 @@ def descend(
     leaf = row * stride + simulation
     tl.store(boards + leaf[:, None] * SPAN + action, (-labels).to(tl.int16))
     tl.store(untried + leaf, tl.where(won, -1.0, 1.0), grows)
-    attach(row, simulation, walked, (shares, untried, parents, moves, paths, priors), SPAN, stride, NODES)
+    attach(
+        row,
+        simulation,
+        walked,
+        (shares, untried, parents, moves, paths, priors),
+        SPAN,
+        stride,
+        NODES,
+    )
     # `sign` is the mover's at `here`: the winner if the leaf is new, and the loser if it is known.
     tl.store(leaves + row, tl.where(grows, tl.where(won, 2 * sign, -sign), -2 * sign))
 

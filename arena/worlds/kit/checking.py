@@ -84,7 +84,8 @@ class PlainRules:
         if score is not None and not (is_number and score in (1, 0, -1)):
             wanted = "None while the game goes on, and then 1, 0 or -1 for the seat that moved"
             self.fail("result", f"returned {score!r:.40}; it must return {wanted}", state)
-        if not isinstance(following, numbers.Integral) or (score is None and following not in (0, 1)):  # fmt: skip
+        is_whole = isinstance(following, numbers.Integral)
+        if not is_whole or (score is None and following not in (0, 1)):
             got = "an array" if isinstance(following, np.ndarray) else f"{following!r:.40}"
             wanted = "change the state in place, and return the seat that moves next, 0 or 1"
             self.fail("play", f"returned {got}; it must {wanted}")
@@ -127,7 +128,7 @@ class PlainRules:
         if "No implementation of function" in cause and len(useful) > 1:
             cause = f"it has no {useful[1].removeprefix('>>> ')}"
         places = re.findall(r'File "([^"]+)", line (\d+)', text)
-        own = [place for place in places if "numba" not in place[0].split(os.sep)]
+        own = [place for place in places if not re.search(r"/numba/|worlds/kit/", place[0])]
         where = f" at {_place(own[0][0], int(own[0][1]))}" if own else ""
         self.fail(
             role,

@@ -9,7 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 import numba
+import numpy as np
 
+from ..._kernels.compiling import inlined
 from .calls import FAULT, GOING, LEGAL, MOVES, OBSERVE, PLAY, SEAT
 
 legal: Any = None
@@ -17,20 +19,29 @@ play: Any = None
 result: Any = None
 observe: Any = None
 STATE_SHAPE: Any = None
+STATE_DTYPE: Any = None
 OBS_SHAPE: Any = None
 WORDS = N_ACTIONS = MASK_SIZE = OBS_SIZE = MAX_MOVES = 0
 
 
-def entry(ops: int, action: int, before: Any, after: Any, bytes_: Any, mask: Any, obs: Any) -> int:
+@inlined
+def _status(score: float | None, seat: int) -> int:
+    if score is None:
+        return GOING
+    return int(score) * (1 - 2 * seat) if score * score == abs(score) else FAULT
+
+
+def entry(ops: int, action: int, before: Any, after: Any, own: Any, flags: Any, obs: Any) -> int:
+    mask = numba.carray(flags, MASK_SIZE, np.uint8)
     for i in range(WORDS):
         after[i] = before[i]
-    state, seat, count = numba.carray(bytes_, STATE_SHAPE), after[SEAT], 0
+    state, seat, count = numba.carray(own, STATE_SHAPE, STATE_DTYPE), after[SEAT], 0
     try:
         if ops & PLAY:
             following = play(state, seat, action)
-            score = result(state, seat, action)
-            if score is not None:
-                return int(score) * (1 - 2 * seat) if score * score == abs(score) else FAULT
+            status = _status(result(state, seat, action), seat)
+            if status != GOING:
+                return status
             if following != 0 and following != 1:
                 return FAULT
             seat = after[SEAT] = int(following)
@@ -39,8 +50,8 @@ def entry(ops: int, action: int, before: Any, after: Any, bytes_: Any, mask: Any
                 return 0
         if ops & LEGAL:
             for i in range(MASK_SIZE):
-                mask[i] = False
-            legal(state, seat, numba.carray(mask, N_ACTIONS))
+                mask[i] = 0
+            legal(state, seat, numba.carray(flags, N_ACTIONS, np.bool_))
             for i in range(MASK_SIZE):
                 count += mask[i]
             if count == 0:

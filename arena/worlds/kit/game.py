@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
@@ -153,7 +154,8 @@ class CompiledGame:
         except Exception as error:
             problem = f"start raised {type(error).__name__}: {error}"
             raise RulesError(f"In the rules of {self._name}, {problem}.") from error
-        if not (isinstance(start, np.ndarray) and start.dtype.char in "?bBhHiIlLqQfd" and start.ndim):  # fmt: skip
+        is_array = isinstance(start, np.ndarray) and start.ndim > 0
+        if not (is_array and start.dtype.char in "?bBhHiIlLqQfd"):
             raise RulesError(
                 f"In the rules of {self._name}, start returned {start!r:.40}; it must return a "
                 "NumPy array of numbers, such as np.zeros((6, 7), np.int8)."
@@ -193,7 +195,7 @@ class Board:
         self.game, self.size, self.max_moves = game, size, plain.max_moves
         self.names = [str(name) for name in (range(plain.n_actions) if names is None else names)]
         self.actions = {name: action for action, name in enumerate(self.names)}
-        spaced = any(len(name.replace(",", " ").replace(";", " ").split()) != 1 for name in self.names)  # fmt: skip
+        spaced = not all(re.fullmatch(r"[^\s,;]+", name) for name in self.names)
         if spaced or not len(self.actions) == len(self.names) == plain.n_actions:
             raise ArenaError(
                 f"move_names must be {plain.n_actions} different names, one for each action, with "

@@ -48,6 +48,7 @@ def _compile(plain: PlainRules, words: int) -> Any:
     copies = {role: freezer.copy(function) for role, function in plain.functions.items()}
     sizes = {
         "STATE_SHAPE": plain.start.shape,
+        "STATE_DTYPE": plain.start.dtype,
         "OBS_SHAPE": plain.obs_shape,
         "WORDS": words,
         "N_ACTIONS": plain.n_actions,
@@ -55,13 +56,14 @@ def _compile(plain: PlainRules, words: int) -> Any:
         "OBS_SIZE": math.prod(plain.obs_shape),
         "MAX_MOVES": plain.max_moves,
     }
-    freezer.note(sizes, plain.start.dtype, stamp())
+    freezer.note(sizes, stamp())
     if (digest := freezer.seal()) in _compiled:
         return _compiled[digest]
     function = FunctionType(entry.entry.__code__, vars(entry) | copies | sizes)
     function.__qualname__ += f"_{digest}"
-    items = (types.int64, types.int64, numba.from_dtype(plain.start.dtype), types.boolean)
-    signature = types.int64(types.int64, types.int64, *map(types.CPointer, (*items, types.float32)))
+    position, obs = types.CPointer(types.int64), types.CPointer(types.float32)
+    pointers = position, position, types.voidptr, types.voidptr, obs
+    signature = types.int64(types.int64, types.int64, *pointers)
     try:
         with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):
             try:
