@@ -127,7 +127,7 @@ def in_threads(work: Callable[[int], Any], count: int, *, parallel: bool = True)
     share_cores()
     if count <= 1 or not parallel:
         return [work(i) for i in range(count)]
-    waiting, results, errors = list(range(count))[::-1], [], []
+    waiting, results, errors = list(range(count))[::-1], [], list[BaseException]()
 
     def take(_: object = None) -> None:
         try:

@@ -28,7 +28,7 @@ extras.register(
         compiled=lambda world: world,
         fused=compiled.fused,
         reference=lambda world, playouts, seeds: uct.search(world, playouts, seeding.mix(seeds)),
-        as_tensors=lambda world: world._board.game._as_tensors(world),
+        as_tensors=lambda world: world._board.as_tensors(world),
     ),
 )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import zlib
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -32,7 +32,7 @@ def _checksum(value: torch.Tensor | np.ndarray, start: int = 0) -> int:
     return zlib.crc32(np.ascontiguousarray(value).data, start)
 
 
-def _described(value: Any, depth: int = 0) -> Hashable:
+def _described(value: Any, depth: int = 0) -> Any:
     """Returns something that is equal for two attributes if they would have the same effect."""
     if isinstance(value, torch.Tensor | np.ndarray):
         return tuple(value.shape), _checksum(value)
@@ -77,7 +77,7 @@ class Model:
     def on_cpu(self) -> bool:
         return all(tensor.is_cpu for tensor in self.tensors().values())
 
-    def architecture(self) -> Hashable:
+    def architecture(self) -> Any:
         """Returns a key that is equal for modules that differ only in parameters and buffers."""
         assert isinstance(self.network, nn.Module)
         layers = tuple(

@@ -14,6 +14,8 @@ from arena._ledger import Ledger
 from arena.agents import SearchAgent
 from arena.search import reference
 from arena.search.cpu import evaluations, exported
+from arena.search.gpu.batching import Networks
+from arena.search.models import Model
 from arena.search.settings import Settings
 from arena.worlds import ConnectFour, OpenSpiel, TicTacToe
 
@@ -77,9 +79,9 @@ def test_a_change_to_the_network_is_never_missed(monkeypatch):
     model = conv_net(world, kind=Scaled)
     assert_searches_as_torch_does(model, world, 1)
     for change in (
-        lambda: model.heads.bias.data[3].add_(2),
+        lambda: model.heads.bias.data[3].add_(0.2),
         lambda: model.block[1].running_mean.add_(1),
-        lambda: setattr(model, "gain", 9),
+        lambda: setattr(model, "gain", 1),
         lambda: monkeypatch.setitem(globals(), "SCALE", 3),
         lambda: model.heads.register_forward_hook(lambda _, __, out: -out),
     ):
@@ -207,3 +209,16 @@ def test_a_lower_precision_is_another_player():
     )
     with pytest.raises(ArenaError, match="fp32 or bf16"):
         arena.play(run, precision="int4")
+
+
+@pytest.mark.parametrize(("kind", "passes"), [(ConvNet, 1), (Branching, 3)])
+def test_a_gpu_runs_one_architectures_networks_in_one_pass_if_they_allow(kind, passes, monkeypatch):
+    world, which = WORLDS["kit"](), torch.tensor([3, 0, 0, 2, 0, 3, 0, 0, 2])
+    models = [conv_net(world, seed, kind) for seed in range(4)]
+    expected = [models[i](obs[None]) for i, obs in zip(which, world.obs, strict=True)]
+    call = Networks([Model(model, None) for model in models], world).on(which)
+    calls, forward = [], ConvNet.forward
+    monkeypatch.setattr(ConvNet, "forward", lambda *args: calls.append(1) or forward(*args))
+    for got, parts in zip(call(world.obs), zip(*expected, strict=True), strict=True):
+        assert torch.allclose(got, torch.cat(parts).view_as(got), atol=1e-4)
+    assert len(calls) == passes

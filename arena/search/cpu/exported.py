@@ -42,7 +42,7 @@ class _Graph:
 
 
 _lock = threading.RLock()  # torch's exporter has global state
-_graphs: dict[Hashable, _Graph | None] = {}  # by architecture. None runs in torch
+_graphs: dict[Any, _Graph | None] = {}  # by architecture. None runs in torch
 _sessions: weakref.WeakKeyDictionary[nn.Module, tuple[Hashable, Evaluate, Evaluate]]
 _sessions = weakref.WeakKeyDictionary()
 

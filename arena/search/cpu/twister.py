@@ -24,7 +24,7 @@ def seed(rng: Any, value: int) -> None:
 
 
 @inlined
-def _next(rng: Any) -> int:
+def _next(rng: Any) -> Any:
     """Returns 32 bits. A word is renewed as it is used, which gives the same as all at once."""
     i = np.int64(rng[_WORDS])
     following, far = (

@@ -26,7 +26,7 @@ _UNKNOWN = 2
 
 
 @inlined
-def _count(flags: int) -> int:
+def _count(flags: int) -> Any:
     """Adds up a word's eight bytes."""
     return np.int64(np.uint64(flags) * np.uint64(0x0101010101010101) >> np.uint64(56))
 
@@ -77,7 +77,7 @@ def _prove(nodes: Any, node: Any, sign: int) -> bool:
 @inlined
 def _choose(nodes: Any, sign: int) -> int:
     """Returns the root's first best action: by proved result, then visits, and then total."""
-    action, top = 0, (-2, 0, 0)
+    action, top = 0, (np.int64(-2), np.int64(0), 0)
     for index in range(nodes[_FIRST], nodes[_FIRST] + nodes[_COUNT]):
         child = at(nodes, index * _FIELDS)
         proved = 0 if child[_PROVED] == _UNKNOWN else sign * child[_PROVED]

@@ -77,7 +77,8 @@ class Freezer:
         cells = tuple(CellType() for _ in code.co_freevars)
         copy = FunctionType(code, scope, function.__name__, None, cells)
         options: Any = {"boundscheck": True, "forceinline": True, "no_cpython_wrapper": True}
-        self._copies[function] = numba.njit(no_cfunc_wrapper=True, **options)(copy)
+        options["no_cfunc_wrapper"] = True
+        self._copies[function] = numba.njit(**options)(copy)
         for part in _nested(code):
             constants = [c for c in part.co_consts if not isinstance(c, CodeType)]
             self.note(part.co_code, part.co_names, part.co_varnames, constants)

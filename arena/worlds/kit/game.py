@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
@@ -13,8 +12,8 @@ import torch
 from ..._errors import ArenaError, RulesError, checked_int
 from ..._kernels import hardware
 from ..protocol import World
+from .board import Board
 from .checking import PlainRules
-from .rules import CompiledRules
 from .world import CompiledWorld
 
 _MOST = 2**15 - 1  # actions and moves, which are stored as int16
@@ -134,7 +133,7 @@ class CompiledGame:
         n_envs, device = checked_int("n_envs", n_envs, minimum=0), hardware.resolve(device)
         board = self._board(boardsize)
         positions = torch.from_numpy(np.tile(board.rules.start, (n_envs, 1))).to(device)
-        moves = torch.zeros((n_envs, board.max_moves), dtype=torch.int16, device=device)
+        moves = torch.zeros((n_envs, board.rules.plain.max_moves), dtype=torch.int16, device=device)
         return CompiledWorld(positions, moves, board)
 
     def _board(self, size: int | None) -> Board:
@@ -142,7 +141,9 @@ class CompiledGame:
             raise ArenaError(f"{self._name} has one size of board; leave boardsize out.")
         size = self._boardsize if size is None else checked_int("boardsize", size, minimum=1)
         if size not in self._boards:
-            self._boards[size] = Board(self, size)
+            self._try_out(plain := self._plain(size))
+            names, rules = self._of("move_names", size), self._ledger_name(size)
+            self._boards[size] = Board(plain, size, names, rules, self._as_tensors, self._board)
         return self._boards[size]
 
     def _plain(self, size: int | None) -> PlainRules:
@@ -185,24 +186,3 @@ class CompiledGame:
     def _as_tensors(self, world: CompiledWorld) -> World | None:
         """Returns the games as a world that steps by tensor operations, if there is one."""
         return None
-
-
-class Board:
-    """A game on one size of board: what all its worlds share."""
-
-    def __init__(self, game: CompiledGame, size: int | None) -> None:
-        plain, names = game._plain(size), game._of("move_names", size)
-        self.game, self.size, self.max_moves = game, size, plain.max_moves
-        self.names = [str(name) for name in (range(plain.n_actions) if names is None else names)]
-        self.actions = {name: action for action, name in enumerate(self.names)}
-        spaced = not all(re.fullmatch(r"[^\s,;]+", name) for name in self.names)
-        if spaced or not len(self.actions) == len(self.names) == plain.n_actions:
-            raise ArenaError(
-                f"move_names must be {plain.n_actions} different names, one for each action, with "
-                f"no spaces, commas or semicolons, not {self.names!r:.60}."
-            )
-        game._try_out(plain)
-        self.rules = CompiledRules(plain)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.game._board, (self.size,)

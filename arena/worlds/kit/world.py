@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,10 +14,8 @@ from ... import _drawing
 from ..._errors import IllegalMoveError
 from ..._kernels.compiling import at, kernel
 from ..protocol import TensorWorld, Transition, checked_actions
+from .board import Board
 from .calls import GOING, LEGAL, MOVES, OBSERVE, PLAY, SEAT, Handle, call, mask_size
-
-if TYPE_CHECKING:
-    from .game import Board
 
 
 @kernel
@@ -58,7 +56,7 @@ class CompiledWorld(TensorWorld):
     @property
     def rules(self) -> str:
         """The ledger's name for the game, with its size, limit on moves and version."""
-        return self._board.game._ledger_name(self._board.size)
+        return self._board.ledger_name
 
     @property
     def boardsize(self) -> int | None:
@@ -198,7 +196,9 @@ class CompiledWorld(TensorWorld):
         return [[self._board.names[action] for action in moves[:n]] for moves, n in games]
 
     def __repr__(self) -> str:
-        title = f"CompiledWorld({self.n_envs} games of {self._board.game._name}, {self.device})"
+        title = (
+            f"CompiledWorld({self.n_envs} games of {self._board.rules.plain.name}, {self.device})"
+        )
         if self.n_envs != 1:
             return title
         board = _drawing.as_text(self.rules, self.history()[0]) or self.states[0]
