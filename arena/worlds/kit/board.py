@@ -13,7 +13,7 @@ from .rules import CompiledRules
 
 
 class Board:
-    """Compiles the rules, and holds the moves' names. `remake(size)` makes it in another process."""
+    """Holds the compiled rules and the moves' names. `remake(size)` makes it in a new process."""
 
     def __init__(
         self,
