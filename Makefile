@@ -32,7 +32,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: bench-arena bench-play bench-tracking bench-ratings
+bench: bench-arena bench-games bench-play bench-tracking bench-ratings
 	$(BIN)/python benchmarks/plot_speed.py
 	$(BIN)/python benchmarks/queue_speed.py
 
@@ -41,6 +41,10 @@ bench-play: .venv/installed
 	$(BIN)/python benchmarks/sharing_speed.py
 	$(BIN)/python benchmarks/ledger_speed.py
 	$(BIN)/python benchmarks/learning_by_envs.py
+
+bench-games: .venv/installed-dev
+	$(BIN)/python benchmarks/openspiel_speed.py
+	$(BIN)/python benchmarks/ladder_parity.py
 
 bench-ratings: .venv/installed-dev
 	$(BIN)/python benchmarks/rating_speed.py

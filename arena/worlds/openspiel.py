@@ -91,7 +91,7 @@ class _Rules:
         self.limit = limit if max_moves is None else checked_int("max_moves", max_moves, minimum=1)
         self.limit = min(self.limit, self.game.max_game_length())
         shape = self.game.observation_tensor_shape()
-        self.size, self.observer = int(np.prod(shape)), self.game.make_observer({})
+        self.size = int(np.prod(shape))
         self.obs_shape = (shape[0] + 1, *shape[1:]) if len(shape) == 3 else (self.size + 1,)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -145,9 +145,10 @@ class OpenSpiel:
         device: Where the tensors that it returns are put.
     """
 
+    _known_players: np.ndarray | None = None
+
     def __init__(self, rules: _Rules, states: np.ndarray, device: torch.device) -> None:
         self._rules, self._states, self.device = rules, states, device  # states are never changed
-        self._known_players: np.ndarray | None = None
 
     @classmethod
     def initial(
@@ -253,9 +254,11 @@ class OpenSpiel:
 
         It has one more plane or entry, which holds the mover's seat.
         """
+        from open_spiel.python.observation import make_observation
+
         size, obs = self._rules.size, np.empty((self.n_envs, np.prod(self.obs_shape)), np.float32)
-        observation = _pyspiel()._Observation(self._rules.game, self._rules.observer)
-        written, observe = np.frombuffer(observation, np.float32), observation.set_from
+        observation = make_observation(self._rules.game)
+        written, observe = observation.tensor, observation.set_from
         for row, state, player in zip(
             obs[:, :size], self._states, self._players().tolist(), strict=True
         ):

@@ -10,7 +10,7 @@ from arena import ArenaError, ChunkEvaluator, IllegalMoveError, analysis
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
 from arena.worlds import OpenSpiel, check_world, lines
 
-pytest.importorskip("pyspiel")
+pyspiel = pytest.importorskip("pyspiel")
 pytestmark = pytest.mark.usefixtures("short_ladder")
 GAMES = ["tic_tac_toe", "connect_four", "othello", "go(board_size=5)", "chess", "dots_and_boxes"]
 
@@ -36,6 +36,26 @@ def test_every_game_keeps_the_contract_and_its_names(game):
         world = world.step(actions)[0]
     for copy in (lines.reach(maker(game), world.history())[0], pickle.loads(pickle.dumps(world))):
         assert torch.equal(copy.obs, world.obs)
+
+
+@pytest.mark.slow
+def test_every_game_that_we_take_shows_what_its_states_do():
+    taken = 0
+    for kind in pyspiel.registered_games():
+        if not kind.default_loadable:
+            continue
+        try:
+            world = OpenSpiel.initial(3, kind.short_name, max_moves=5)
+        except ArenaError:
+            continue
+        taken += 1
+        for ply in range(7):
+            for obs, valid, state in zip(world.obs, world.valid, world._states, strict=True):
+                expected = torch.tensor(state.observation_tensor())
+                assert torch.equal(obs.flatten()[: len(expected)], expected), kind.short_name
+                assert valid.nonzero()[:, 0].tolist() == sorted(state.legal_actions())
+            world = world.step(RandomAgent()(world, seeds=torch.arange(3) + 9 * ply).actions)[0]
+    assert taken >= 25
 
 
 def test_known_games_end_as_they_should():
