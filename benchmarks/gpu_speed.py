@@ -18,6 +18,15 @@ WORK = {
     "small workload (768 games)": Workload(),
     "width 256, depth 4, 4 agents x 32,768 games a pair": Workload(4, 32_768, 256, 4),
 }
+# The search with torch between its kernels, which has no bare network to be compared with.
+GENERAL = {
+    "Connect Four, small network": Workload(games=8192, game="connect_four"),
+    "Othello, small network": Workload(games=4096, game="othello"),
+    "Connect Four, ResNet": Workload(4, 1024, 32, game="connect_four", resnet=True),
+    "Connect Four, ResNet, 100 agents x 2 games": Workload(
+        100, 2, 32, game="connect_four", resnet=True
+    ),
+}
 
 
 def bare(width, depth, batch=2**18):
@@ -41,6 +50,8 @@ def main():
         speed = statistics.median(work.speed("cuda") for _ in range(3))
         share = speed / bare(work.width, work.depth)
         print(f"{name:52} {speed:12,.0f} moves/s  {share:4.0%} of the bare network", flush=True)
+    for name, work in GENERAL.items():
+        print(f"{name:52} {max(work.speed('cuda') for _ in range(2)):12,.0f} moves/s", flush=True)
     with tempfile.TemporaryDirectory() as root:
         os.environ["TRACKING_ROOT"] = root
         run = arena.train(BOARDSIZE, samples=4_000_000, device="cuda", progress=False)

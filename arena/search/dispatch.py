@@ -19,6 +19,7 @@ from .settings import Evaluate, Outcome, StackedSearch
 from .stack import Stack
 
 _MOST_GPU_ACTIONS = 4096  # a node's priors must fit in one program's registers
+_WEIGHTS_WORTH_THREADS = 100_000  # a smaller network runs in less time than it takes to hand over
 
 extras.register(Hex, hex.EXTRAS)
 extras.register(OpenSpiel, extras.Extras(step=OpenSpiel._step, as_tensors=lambda world: None))
@@ -109,7 +110,8 @@ def stacked(models: Sequence[Model], world: World) -> StackedSearch:
         if fused := offered.fused:
             return lambda world, *rest: fused(world, stack, *rest)
         networks = [network.evaluator(stack, i, world.n_actions) for i in range(len(models))]
-        return functools.partial(_with_any, networks, threaded=True)
+        size = sum(tensor[0].numel() for tensor in (stack.intake, stack.blocks, stack.heads))
+        return functools.partial(_with_any, networks, threaded=size > _WEIGHTS_WORTH_THREADS)
     sessions = [exported.of(model, world) for model in models]
     if all(sessions):
         return functools.partial(_with_any, list(filter(None, sessions)), threaded=True)

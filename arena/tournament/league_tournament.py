@@ -88,10 +88,10 @@ class LeagueTournament:
             line += f", in about {forecast.duration(seconds)}"
             line += " on this machine alone" * (self._runner.executor is not None)
         print(line, file=sys.stderr)
-        if first:
-            self._warn_of_a_slow_ladder()
         if seconds > forecast.HOUR:
             print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)
+        if first:
+            self._warn_of_a_slow_ladder()
 
     def _warn_of_a_slow_ladder(self) -> None:
         """Says so if one game with the top rung would take over a minute, and how to avoid that."""

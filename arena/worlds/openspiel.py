@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import difflib
 import functools
-import itertools
 import re
 from collections.abc import Iterable
 from typing import Any, Self
@@ -242,10 +242,12 @@ class OpenSpiel:
     @property
     def valid(self) -> torch.Tensor:
         """(n_envs, n_actions) bool: the legal actions."""
-        legal = list(self._each("legal_actions"))
+        flat, counts = array.array("q"), []
+        for actions in self._each("legal_actions"):  # not kept, or the garbage collector would run
+            flat.fromlist(actions)
+            counts.append(len(actions))
         mask = np.zeros((self.n_envs, self.n_actions), bool)
-        rows = np.repeat(np.arange(self.n_envs), list(map(len, legal)))
-        mask[rows, np.fromiter(itertools.chain.from_iterable(legal), np.int64, len(rows))] = True
+        mask[np.repeat(np.arange(self.n_envs), counts), np.frombuffer(flat, np.int64)] = True
         return torch.from_numpy(mask).to(self.device)
 
     @property
@@ -302,7 +304,7 @@ class OpenSpiel:
             rewards[i] = first, 0 - first
         terminal |= np.fromiter(world._each("move_number"), np.int64, n) >= rules.limit
         states[terminal], world._players()[terminal] = _objects([rules.start]), rules.first
-        ends = (torch.from_numpy(array).to(self.device) for array in (terminal, rewards))
+        ends = (torch.from_numpy(end).to(self.device) for end in (terminal, rewards))
         return world, Transition(*ends)
 
     def _rows(self, index: Any) -> np.ndarray:

@@ -162,18 +162,16 @@ def test_the_games_and_their_time_are_told_first(capsys, monkeypatch):
     assert "6 players, 102 games and then about 190 with the ladder, in about 3 days" in first
 
 
-@pytest.mark.parametrize(("slowness", "told"), [(0.2, True), (0.001, False)])
-def test_a_ladder_that_takes_over_a_minute_a_game_is_told_first(
-    capsys, monkeypatch, slowness, told
-):
-    paces = {"reference": np.array([slowness, 0])}
-    monkeypatch.setattr(
-        forecast.Forecast, "_measure", lambda self, _: vars(self).update(_paces=paces, _length=1)
-    )
+@pytest.mark.parametrize(("pace", "told"), [(0.2, True), (0.001, False)])
+def test_a_ladder_that_takes_over_a_minute_a_game_is_told_first(capsys, monkeypatch, pace, told):
+    def measure(self, games):
+        self._paces, self._length = {"reference": np.array([pace, 0])}, 1
+
+    monkeypatch.setattr(forecast.Forecast, "_measure", measure)
     arena.play(make_run(), **FULL | {"progress": True})
-    second = capsys.readouterr().err.splitlines()[1]
-    assert ("A game with reference will take about 7 minutes" in second) == told
-    assert ("--anchor reference-16" in second and "CompiledGame" in second) == told
+    said = capsys.readouterr().err.partition("%")[0]
+    assert ("A game with reference will take about 7 minutes" in said) == told
+    assert ("--anchor reference-32" in said and "CompiledGame" in said) == told
 
 
 @pytest.mark.parametrize(("per_call", "per_move"), [(0, 0.05), (0.1, 0), (0.02, 1e-4)])
