@@ -103,7 +103,7 @@ def ppo(
     Ctrl-C. It cannot be resumed. docs/ppo.md has more.
 
     Args:
-        game: `hex`, one of OpenSpiel's such as `connect_four`, or a registered game.
+        game: A built-in game such as `hex`, one of OpenSpiel's, or a registered game.
         opponent: An agent, or a name such as `random`, `reference-16` or `sunfish:depth=1`.
         model: A language model's name on the Hugging Face hub, or its folder. With None, a
             network is trained.

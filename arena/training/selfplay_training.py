@@ -148,7 +148,8 @@ def train(
             limit if `seconds` is given, and otherwise 1,000,000 or the rest of a resumed run's
             budget.
         seconds: Stop after this long, if `samples` is not reached first. None sets no limit.
-        game: One of OpenSpiel's games such as `connect_four`, or a registered game. None is `hex`.
+        game: A built-in game such as `connect_four`, one of OpenSpiel's, or a registered game. None
+            is `hex`.
         max_moves: The length at which an OpenSpiel game is drawn, counting both players' moves.
             None is 400. Go has its own default, and there the board is scored instead.
         network: A registered network's name. None is `fc`, which is `arena.agents.FCModel`.

@@ -79,6 +79,7 @@ def test_every_rung_makes_the_moves_of_openspiels_search(name):
         )
 
 
+@pytest.mark.slow
 def test_the_compiled_ladder_has_not_changed():
     # If this fails, the zero point of every compiled game has moved.
     world, seeds = midgames(ConnectFour.initial(4), 12), torch.arange(4)
@@ -103,6 +104,7 @@ def test_the_fast_searches_agree_with_the_plain_one(name):
         )
 
 
+@pytest.mark.slow
 def test_small_othello_has_its_known_counts_of_positions():
     world, counts = Othello.initial(1, 6), []
     for _ in range(5):
@@ -136,6 +138,7 @@ def shown_discs(svg, moves):
 
 
 @pytest.mark.parametrize("name", GAMES)
+@pytest.mark.slow
 def test_a_board_is_drawn_as_it_stands_after_each_move(name):
     world = midgames(ours(name, 9), GAMES[name][2] - 3)
     for i, moves in enumerate(world.history()):

@@ -73,12 +73,14 @@ def test_it_is_the_same_world_as_one_written_in_tensors():
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda model: lambda obs: model(obs)])
+@pytest.mark.slow
 def test_the_fast_search_agrees_with_the_plain_one(wrap):
     world, seeds = midgames(pile().initial(12), 4), torch.arange(12)
     expected = reference.search(world, model := network(world), Settings(40), seeds)
     assert_agree(SearchAgent(wrap(model), 40)(world, seeds=seeds), expected)
 
 
+@pytest.mark.slow
 def test_its_reference_player_plays_a_small_game_perfectly():
     world = midgames(pile().initial(40), 4)
     actions = ReferenceAgent()(world, seeds=torch.arange(40)).actions.tolist()

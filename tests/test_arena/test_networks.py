@@ -70,6 +70,7 @@ def test_an_architecture_is_exported_once_and_games_are_the_same_in_any_batch(ex
     assert len(exports) == 2
 
 
+@pytest.mark.slow
 def test_a_change_to_the_network_is_never_missed(monkeypatch):
     class Scaled(ConvNet):
         def forward(self, obs):
@@ -137,6 +138,7 @@ def test_a_network_that_will_not_export_or_differs_runs_in_torch_with_one_notice
     assert len(caught) == 1
 
 
+@pytest.mark.slow
 def test_a_network_that_counts_its_rows_in_python_is_exported_too():
     class Viewing(ConvNet):
         def forward(self, obs):
@@ -194,6 +196,7 @@ def test_a_switchs_opponent_plays_with_its_newest_weights():
 
 
 @pytest.mark.usefixtures("short_ladder")
+@pytest.mark.slow
 def test_a_lower_precision_is_another_player():
     world = positions(9, 4)
     full, half = (

@@ -44,7 +44,7 @@ class Turn:
 def _title(world: Any) -> str:
     """Returns the game's name for a prompt, such as `hex` or `connect four`."""
     rules = getattr(world, "rules", "a board game")
-    return re.sub(r"^openspiel/|-\d+/.*|[(/].*", "", rules).replace("_", " ")
+    return re.sub(r"^openspiel/|^kit/|-\d+/.*|[(/].*", "", rules).replace("_", " ")
 
 
 class LanguageAgent:
