@@ -19,7 +19,7 @@ from ._params import DEFAULT_GAME, DEFAULT_NETWORK, LANGUAGE
 from .agents import FCModel
 from .agents.language import agent as language
 from .agents.networks import RELU_LAST
-from .worlds import Hex, OpenSpiel, World, built_in, check_world
+from .worlds import CompiledGame, Hex, OpenSpiel, World, built_in, check_world
 
 GameFactory = Callable[[int, Any, torch.device], World]
 NetworkFactory = Callable[[tuple[int, ...], int, int, int], nn.Module]
@@ -37,7 +37,7 @@ def _register(table: dict[str, Any], name: str, factory: Any) -> None:
     table[name] = factory
 
 
-def register_game(name: str, factory: GameFactory) -> None:
+def register_game(name: str, factory: GameFactory | CompiledGame) -> None:
     """Lets `arena.train`, `arena.play` and `worlds` use a game of your own by name.
 
     A run stores only the name, so register the game in each program that loads the run. A
@@ -50,7 +50,7 @@ def register_game(name: str, factory: GameFactory) -> None:
         name: What to give as `game=`. It replaces any game that was registered under that name.
         factory: Called as `factory(n_envs, boardsize, device)`, it returns a world of `n_envs` new
             games on a `torch.device`. `boardsize` is the run's param, or None if it has none.
-            A `CompiledGame`'s `initial` is such a function.
+            It may also be a `CompiledGame`.
 
     Raises:
         ArenaError: If the name is `hex`, which is built in.
@@ -69,7 +69,7 @@ def register_game(name: str, factory: GameFactory) -> None:
         print(common.worlds(run, 1))
         ```
     """
-    _register(_games, name, factory)
+    _register(_games, name, factory.initial if isinstance(factory, CompiledGame) else factory)
 
 
 def register_network(name: str, factory: NetworkFactory, *, version: int = 1) -> None:
@@ -198,5 +198,6 @@ def rules_of(params: Mapping[str, Any]) -> str:
     own = getattr(make_world(params, 1, "cpu"), "rules", "")
     if game == DEFAULT_GAME or game not in _games:
         return own
-    size = f"-{params['boardsize']}" if params["boardsize"] else ""
+    sized = params["boardsize"] and not str(own).startswith("kit/")  # the kit names the size itself
+    size = f"-{params['boardsize']}" if sized else ""
     return f"user/{game}{size}" + (own and f"/{own}")

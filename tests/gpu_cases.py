@@ -256,6 +256,13 @@ def test_a_simulation_is_captured_unless_the_network_asks_the_host(game, kernels
     assert_agree(SearchAgent(torch.nn.Sequential(model), 5)(world, seeds=seeds), stepped)
     assert captured
 
+    def refuse(*_, **__):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(graphs, "repeat", refuse)
+    with pytest.warns(UserWarning, match="no CUDA graph"):
+        assert_agree(SearchAgent(torch.nn.Sequential(model), 5)(world, seeds=seeds), stepped)
+
 
 @pytest.mark.skipif(REAL, reason="the real device shows this")
 @pytest.mark.parametrize("game", ["pile", "hex", "tic-tac-toe", "othello"])

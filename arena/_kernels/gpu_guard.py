@@ -11,7 +11,7 @@ import torch
 Check = Callable[[torch.device], None]
 
 _passed: set[tuple[torch.device, Check]] = set()
-_failed: set[torch.device] = set()
+_failed: set[tuple[torch.device, str]] = set()
 _lock = threading.RLock()
 
 # All threads share torch's random generators, so they must take turns with them. Seeding uses the
@@ -23,26 +23,26 @@ def has_kernels(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def usable(device: torch.device, check: Check) -> bool:
+def usable(device: torch.device, check: Check, family: str) -> bool:
     """Tells whether the kernels may be used on `device`, and runs `check` the first time.
 
-    If the check raises, this warns once and rules out every kernel on that device.
+    If the check raises, this warns once and rules out that `family` of kernels on the device.
     """
     if not has_kernels(device):
         return False
     with _lock:
-        if device not in _failed and (device, check) not in _passed:
+        if (device, family) not in _failed and (device, check) not in _passed:
             try:
                 check(device)
                 _passed.add((device, check))
             except torch.OutOfMemoryError:  # says nothing about the kernels
                 raise
             except Exception as error:
-                _failed.add(device)
+                _failed.add((device, family))
                 reason = " ".join(f"{type(error).__name__}: {error}".split())
                 warnings.warn(
                     f"The GPU kernels cannot be used on {device} ({reason:.300}); "
                     "searching on the CPU instead, which is slower.",
                     stacklevel=2,
                 )
-        return device not in _failed
+        return (device, family) not in _failed

@@ -54,8 +54,10 @@ def _on_gpu(world: World) -> bool:
     if not gpu_guard.has_kernels(device) or world.n_actions > _MOST_GPU_ACTIONS:
         return False
     if offered.gpu_check:
-        return gpu_guard.usable(device, offered.gpu_check(world))
-    return offered.as_tensors(world) is not None and gpu_guard.usable(device, _general_check)
+        return gpu_guard.usable(device, offered.gpu_check(world), type(world).__name__)
+    return offered.as_tensors(world) is not None and gpu_guard.usable(
+        device, _general_check, "general"
+    )
 
 
 def _in_kernels(model: Model, world: World) -> bool:

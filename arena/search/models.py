@@ -18,6 +18,21 @@ from .settings import FULL_PRECISION, Network, outputs
 from .stack import Weights
 
 _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
+_PLAIN = (
+    int
+    | float
+    | str
+    | bytes
+    | set
+    | frozenset
+    | slice
+    | range
+    | np.generic
+    | torch.dtype
+    | type
+    | None
+)
+_MASKED = 1e3  # a logit this large only rules a move out, and says nothing of the others' rounding
 _DEEPEST = 4  # levels of a module's attributes that tell architectures apart
 
 # For each module that was in training mode, the number of searches that are using it. Threads may
@@ -36,7 +51,7 @@ def _described(value: Any, depth: int = 0) -> Any:
     """Returns something that is equal for two attributes if they would have the same effect."""
     if isinstance(value, torch.Tensor | np.ndarray):
         return tuple(value.shape), _checksum(value)
-    if isinstance(value, int | float | str | torch.dtype | torch.Size | type | None):
+    if isinstance(value, _PLAIN):
         return repr(value)
     if isinstance(value, nn.Module) or depth == _DEEPEST:
         return type(value)
@@ -140,7 +155,7 @@ def agree(ours: Any, theirs: Any) -> bool:
     """Tells whether two pairs of logits and values are the same, but for rounding in fp32."""
     for a, b in zip(ours, theirs, strict=True):
         a, b = torch.as_tensor(a).cpu(), torch.as_tensor(b).cpu()
-        scale = float(b.nan_to_num(0, 0, 0).abs().max())
-        if a.shape != b.shape or not torch.allclose(a, b, rtol=0, atol=1e-4 * max(scale, 1)):
+        scale = float(b.where(b.abs() < _MASKED, 0).abs().max())
+        if a.shape != b.shape or not torch.allclose(a, b, rtol=1e-4, atol=1e-4 * max(scale, 1)):
             return False
     return True

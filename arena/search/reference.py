@@ -46,7 +46,7 @@ def _evaluated(world: World, network: Network) -> Node:
     weights = {a: math.exp(max(x - best, -LOGIT_RANGE)) for a, x in legal.items()}
     total = sum(weights.values())
     node = Node(world, 0.0, {a: w / total for a, w in weights.items()})
-    node.total = node.sign * max(-1.0, min(1.0, float(value[0])))
+    node.total = node.sign * max(-1.0, min(1.0, float(value)))
     return node
 
 

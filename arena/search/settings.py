@@ -81,7 +81,7 @@ def outputs(network: Network, obs: torch.Tensor, n_actions: int) -> tuple[torch.
     result, n = network(obs), obs.shape[0]
     if isinstance(result, tuple | list) and len(result) == 2:
         logits, value = result
-        if logits.shape == (n, n_actions) and value.shape in ((n,), (n, 1)):
+        if logits.shape == (n, n_actions) and value.numel() == n and value.shape[1:] in ((), (1,)):
             return logits.float(), value.float().reshape(n)
         got = f"shapes {tuple(logits.shape)} and {tuple(value.shape)}"
     else:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from .kit import CompiledGame, CompiledWorld
-from .kit.checking import PlainRules
 from .protocol import World
 
 GAMES: dict[str, BuiltInGame] = {}
@@ -30,6 +29,8 @@ class BuiltInGame(CompiledGame):
     ledger's name is that of OpenSpiel's, so that the games which it holds still count.
     """
 
+    _trusted = True
+
     def __init__(
         self,
         *args: Any,
@@ -47,9 +48,6 @@ class BuiltInGame(CompiledGame):
 
     def _limit(self, size: Any) -> int:
         return self._longest(size)
-
-    def _try_out(self, plain: PlainRules) -> None:
-        """Does nothing, since the tests play these games."""
 
     def _ledger_name(self, size: Any) -> str:
         return self._named(size)

@@ -165,7 +165,7 @@ class Hex(TensorWorld):
                 off the board.
         """
         actions, check = self._checked(actions), _rules_check(self.boardsize)
-        illegal, outputs = self._play(actions, gpu_guard.usable(actions.device, check))
+        illegal, outputs = self._play(actions, gpu_guard.usable(actions.device, check, "Hex"))
         if illegal >= 0:
             action = int(actions[illegal])
             fault = f"is not from 0 to {self.n_actions - 1}"

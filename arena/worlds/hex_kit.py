@@ -13,12 +13,10 @@ from .hex import Hex
 from .hex_cpu import TRANSPOSE, geometry, place
 from .kit import CompiledGame, CompiledWorld
 from .kit.calls import SEAT
-from .kit.checking import PlainRules
 
 
 class _Tested(CompiledGame):
-    def _try_out(self, plain: PlainRules) -> None:
-        """Does nothing, since these rules run only when compiled."""
+    _trusted = True  # these rules run only when compiled
 
 
 @functools.cache

@@ -35,7 +35,7 @@ _LINES = (
 def _runs(start: Any, theirs: Any, step: int, between: int) -> tuple[Any, Any]:
     """Returns the unbroken runs of their discs that lead from `start`, up a line and down it."""
     inner = theirs & between
-    up, down = inner & (start << step), inner & (start >> step) & (1 << 64 - step) - 1
+    up, down = inner & (start << step), inner & (start >> step) & 0x7FFFFFFFFFFFFFFF >> step - 1
     for _ in range(5):
         up, down = up | inner & (up << step), down | inner & (down >> step)
     return up, down

@@ -132,6 +132,10 @@ def overruns(state, seat, mask):
     mask[state[0]] = True
 
 
+def overflows(state, seat, obs):
+    obs[0] = state[0] * np.int16(30_000)
+
+
 def calls_what_numba_lacks(state, seat, obs):
     obs[:] = np.pad(state, (0, 9))
 
@@ -162,6 +166,9 @@ def calls_what_numba_lacks(state, seat, obs):
         ),
         ({"observe": scribbles}, r"observe \(scribbles\) changed the state"),
         ({"observe": calls_what_numba_lacks}, r"observe .* cannot be compiled at .*np\.pad"),
+        ({"observe": lambda state, seat, obs: None}, r"observe leaves obs as zeros.*obs\[:\] ="),
+        ({"play": lambda state, seat, action: 1 - seat}, "play never changes the state"),
+        ({"observe": overflows}, "overflows. gives another answer when it is compiled"),
         ({"observe": print}, "observe must be a plain function"),
         ({"start": lambda: [9]}, r"start returned \[9\]; it must return a NumPy array"),
         ({"start": lambda: 1 / 0}, "start raised ZeroDivisionError"),
@@ -173,6 +180,21 @@ def test_a_mistake_is_named_in_a_line(changes, complaint):
     with pytest.raises(ArenaError, match=complaint) as caught:
         pile(**changes).initial(1)
     assert "\n" not in str(caught.value) and len(str(caught.value)) < 500
+
+
+ORDER, RAGGED = [[0, 1], [1, 0]], [[1], [2, 3]]
+
+
+def uses_lists(state, seat, obs):
+    obs[:2] = np.array([state[0], 1])[ORDER[seat]]
+    for place in RAGGED[seat]:
+        obs[2 + place] = 1
+
+
+@pytest.mark.slow
+def test_constant_lists_index_as_they_do_in_python():
+    world = pile(observe=uses_lists).initial(1).step(torch.tensor([0]))[0]
+    assert world.obs[0, :6].tolist() == [1, 8, 0, 0, 1, 1]
 
 
 def fails_late(state, seat, obs):
@@ -192,7 +214,7 @@ MAIN = """
 import numpy as np, helpers
 from arena.worlds import CompiledGame
 def legal(state, seat, mask): mask[0] = True
-def play(state, seat, action): return 1 - seat
+def play(state, seat, action): state[0] += 1; return 1 - seat
 def result(state, seat, action): return None
 def observe(state, seat, obs): obs[0] = helpers.shown(2)
 def start(): return np.zeros(1)
@@ -251,9 +273,10 @@ def test_the_docs_kalah_is_openspiels():
 @pytest.mark.slow
 @pytest.mark.usefixtures("short_ladder")
 def test_it_is_trained_rated_and_watched_by_name():
-    common.register_game("kit-pile", pile(move_names="xyz").initial)
+    common.register_game("kit-pile", pile(move_names="xyz", boardsize=9))
     run = arena.train(game="kit-pile", nodes=8, samples=2048, snapshot_ratio=8, progress=False)
-    assert set(arena.play(run, **QUICK).rules) == {"user/kit-pile/kit/pile/max-400/v1"}
+    arena.train(game="kit-pile", boardsize=9, nodes=8, samples=1, progress=False)
+    assert set(arena.play("*", **QUICK).rules) == {"user/kit-pile/kit/pile-9/max-400/v1"}
     assert set(analysis.games().game[0].moves) <= set("xyz")
     assert arena.watch(run, games=2).once()[1] > 0
 

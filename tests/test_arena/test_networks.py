@@ -1,5 +1,6 @@
 """Users' own networks in the search: exported where they can be, and in torch where not."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -74,7 +75,8 @@ def test_an_architecture_is_exported_once_and_games_are_the_same_in_any_batch(ex
 def test_a_change_to_the_network_is_never_missed(monkeypatch):
     class Scaled(ConvNet):
         def forward(self, obs):
-            return super().forward(obs * SCALE)
+            logits, values = super().forward(obs * SCALE)
+            return logits.masked_fill(obs[:, 2, -1] == 0, -1e9), values.squeeze()
 
     world = WORLDS["kit"]()
     model = conv_net(world, kind=Scaled)
@@ -82,7 +84,7 @@ def test_a_change_to_the_network_is_never_missed(monkeypatch):
     for change in (
         lambda: model.heads.bias.data[3].add_(0.2),
         lambda: model.block[1].running_mean.add_(1),
-        lambda: setattr(model, "gain", 1),
+        lambda: setattr(model, "gain", np.float32(1)),
         lambda: monkeypatch.setitem(globals(), "SCALE", 3),
         lambda: model.heads.register_forward_hook(lambda _, __, out: -out),
     ):
@@ -129,13 +131,32 @@ class TwoFaced(ConvNet):
     ],
 )
 def test_a_network_that_will_not_export_or_differs_runs_in_torch_with_one_notice(
-    kind, reason, exports
+    kind, reason, exports, capfd
 ):
     world = WORLDS["kit"]()
     with pytest.warns(UserWarning, match=f"{kind.__name__} runs in torch.*{reason}") as caught:
         for seed in (0, 0, 1):
             assert_searches_as_torch_does(conv_net(world, seed, kind), world, 8)
-    assert len(caught) == 1
+    assert len(caught) == 1 and capfd.readouterr().out == ""
+
+
+@pytest.mark.slow
+def test_attention_and_torchscript_are_exported_in_silence(capfd):
+    class Attending(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.TransformerEncoderLayer(42, 2, 16, batch_first=True)
+
+        def forward(self, obs):
+            out = self.layer(obs.flatten(2)).mean(1)
+            return out[:, :7], out[:, 7].tanh()
+
+    world = WORLDS["kit"]()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        traced = [torch.jit.trace(conv_net(world, seed), world.obs) for seed in range(2)]
+    for model in (Attending(), *traced):
+        assert_searches_as_torch_does(model, world, 8)
+    assert capfd.readouterr().out == ""
 
 
 @pytest.mark.slow

@@ -6,13 +6,14 @@ its own weights as constants, which lets the runtime fold batch norms and pick m
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import os
 import threading
 import warnings
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,27 +66,26 @@ class _Watch(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-class _Wrapper(nn.Module):
-    """Holds a module for the exporter, which would otherwise set its mode and leave it changed."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network, self.training = network, False
-
-    def train(self, mode: bool = True) -> _Wrapper:
-        return self
-
-    def forward(self, obs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits, values = self.network(obs)
-        return logits.float(), values.float().reshape(-1)
+@contextlib.contextmanager
+def _for_export() -> Iterator[None]:
+    """Turns off attention's fused path, which has no export, and all that the exporter prints."""
+    fused, log = torch.backends.mha.get_fastpath_enabled(), torch._C._jit_onnx_log
+    torch.backends.mha.set_fastpath_enabled(False)
+    torch._C._jit_onnx_log = lambda *_: None  # it ignores the switch that is meant for this
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
+        torch._C._jit_onnx_log = log
 
 
 def _export(network: nn.Module, obs: torch.Tensor, *, fixed: bool) -> _Graph:
     # The tracing exporter takes a fifth of a second, and the newer one several seconds.
     file, names = io.BytesIO(), ["obs", "logits", "values"]
-    with warnings.catch_warnings(action="ignore"):
+    with _for_export():
         torch.onnx.export(
-            _Wrapper(network),
+            network,
             (obs[:_TRACED],),
             file,  # type: ignore[arg-type]
             input_names=names[:1],
@@ -103,7 +103,7 @@ def _session(graph: _Graph, network: nn.Module) -> Evaluate:
     import onnx
 
     runtime, model = _runtime(), onnx.load_from_string(graph.onnx)
-    state = _Wrapper(network).state_dict()
+    state = network.state_dict()
     for name in [entry.name for entry in model.graph.input[1:]]:
         model.graph.initializer.append(onnx.numpy_helper.from_array(state[name].numpy(), name))
     del model.graph.input[1:]
@@ -121,7 +121,7 @@ def _session(graph: _Graph, network: nn.Module) -> Evaluate:
             logits, values = map(np.concatenate, zip(*parts, strict=True))
         else:  # one row alone would take other code, which rounds differently
             logits, values = run(None, {"obs": obs if n > 1 else obs.repeat(2, 0)})
-        return logits[:n], values[:n]
+        return logits[:n].astype(np.float32, copy=False), values.reshape(-1)[:n].astype(np.float32)
 
     return evaluate
 
@@ -179,7 +179,10 @@ def of(model: Model, world: World) -> Evaluate | None:
         version = key, sizes, model.checksum()
         if network in _sessions and _sessions[network][0] == version:
             # Its result may also depend on something that cannot be seen, such as a global.
-            obs, (_, session, remembering) = world[torch.arange(1)].obs.cpu(), _sessions[network]
+            obs, (_, session, remembering) = (
+                world[torch.tensor([0, 0], device=world.seats.device)].obs.cpu(),
+                _sessions[network],
+            )
             if agree(session(obs.numpy()), model(obs.clone(), world.n_actions)):
                 return remembering
         try:

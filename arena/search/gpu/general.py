@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import warnings
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +16,9 @@ from ..models import Model, evaluating
 from ..settings import Outcome, Settings
 from . import forest, general_tree, graphs
 from .batching import Call, Networks
+
+# For each network, whether a graph can hold a simulation, by the class of the world.
+_verdicts: weakref.WeakKeyDictionary[Any, dict[type, bool]] = weakref.WeakKeyDictionary()
 
 
 def grow(
@@ -69,7 +74,12 @@ class Search:
 
     def __init__(self, models: Sequence[Model], world: World) -> None:
         self._models, self._networks = models, Networks(models, world)
-        self._capture: bool | None = None if all(m.module is not None for m in models) else False
+        # With hooks or a plain function, Python must see every call.
+        self._verdicts = (
+            _verdicts.setdefault(models[0].module, {})
+            if all(m.module is not None for m in models)
+            else None
+        )
 
     def _can_capture(self, world: World, call: Call, *, stepped: bool) -> bool:
         """Tries a simulation's torch operations. They include the world's if it is `stepped`."""
@@ -90,8 +100,18 @@ class Search:
         settings, seeds, noise = rest
         with torch.cuda.device_of(which), evaluating(self._models):
             call = self._networks.on(which)
-            if self._capture is None:
-                self._capture = self._can_capture(tensors, call, stepped=not own)
-            captured = functools.partial(graphs.repeat, allocates=True)
-            repeat = captured if self._capture else forest.one_by_one
-            return (own or grow)(tensors, call, settings, seeds, noise, repeat)
+            search = functools.partial(own or grow, tensors, call, settings, seeds, noise)
+            verdicts, kind = self._verdicts, type(tensors)
+            if verdicts is not None and kind not in verdicts:
+                verdicts[kind] = self._can_capture(tensors, call, stepped=not own)
+            if verdicts is not None and verdicts[kind]:
+                try:
+                    return search(functools.partial(graphs.repeat, allocates=True))
+                except torch.OutOfMemoryError:
+                    raise
+                except RuntimeError as error:  # a wait that the trial could not see
+                    verdicts[kind], cause = False, str(error).partition("\n")[0]
+                    warnings.warn(
+                        f"Searching with no CUDA graph, which is slower: {cause}", stacklevel=2
+                    )
+            return search(forest.one_by_one)

@@ -13,7 +13,6 @@ from torch.utils._pytree import tree_leaves
 from ..._kernels.gpu_guard import generators_lock
 
 Step = Callable[[], None]
-_UNREPEATABLE = {torch.Tag.data_dependent_output, torch.Tag.nondeterministic_seeded}
 _INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 # By device, the last graph whose step took memory. The next one shares its pool, since torch frees
 # a pool only when memory runs out, and cannot do that during a capture.
@@ -45,7 +44,8 @@ class _Watch(TorchDispatchMode):
         constant = (
             name == "lift_fresh" and tensors[0].device == self.device
         )  # as torch.tensor makes
-        self.repeatable &= not (waits or elsewhere or constant or _UNREPEATABLE & set(func.tags))
+        reads = torch.Tag.data_dependent_output in func.tags
+        self.repeatable &= not (waits or reads or elsewhere or constant)
         return result
 
 

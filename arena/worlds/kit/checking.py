@@ -10,7 +10,7 @@ import re
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -23,6 +23,18 @@ _SHOWN_ITEMS = 100  # a larger state is left out of a message
 def _place(path: str, line: int) -> str:
     source = linecache.getline(path, line).strip()
     return f"{os.path.basename(path)}, line {line}" + (source and f": `{source}`")
+
+
+class Turn(NamedTuple):
+    """One move of a trial game, and the position that it was made in."""
+
+    state: np.ndarray
+    seat: int
+    mask: np.ndarray
+    obs: np.ndarray
+    action: int
+    reward: int  # the mover's
+    last: bool
 
 
 @dataclass(frozen=True)
@@ -65,19 +77,19 @@ class PlainRules:
             self.fail(role, "returned a value; it must fill in its last argument instead")
         return out
 
-    def look(self, state: np.ndarray, seat: int) -> list[int]:
-        """Calls `legal` and `observe`, and returns the legal actions."""
+    def look(self, state: np.ndarray, seat: int) -> tuple[np.ndarray, np.ndarray]:
+        """Calls `legal` and `observe`, and returns the mask and the observation."""
         mask = self._filled("legal", state, seat, np.zeros(self.n_actions, bool))
         if not mask.any():
-            advice = "add an action that passes, or have result end the game there"
+            advice = "write into the mask, as in mask[:] = …, and make a pass an action too"
             self.fail("legal", f"found no action for seat {seat}; {advice}", state)
         obs = self._filled("observe", state, seat, np.zeros(self.obs_shape, np.float32))
         if not np.isfinite(obs).all():
             self.fail("observe", "gave NaN or infinity", state)
-        return np.flatnonzero(mask).tolist()
+        return mask, obs
 
-    def move(self, state: np.ndarray, seat: int, action: int) -> int | None:
-        """Calls `play` and `result`. Returns the next seat, or None if the game has ended."""
+    def move(self, state: np.ndarray, seat: int, action: int) -> tuple[int | None, int]:
+        """Calls `play` and `result`. Returns the next seat or None, and the mover's reward."""
         following = self._call("play", state, seat, action)
         score = self._call("result", state, seat, action)
         is_number = isinstance(score, numbers.Real) and not isinstance(score, bool)
@@ -89,28 +101,54 @@ class PlainRules:
             got = "an array" if isinstance(following, np.ndarray) else f"{following!r:.40}"
             wanted = "change the state in place, and return the seat that moves next, 0 or 1"
             self.fail("play", f"returned {got}; it must {wanted}")
-        return int(following) if score is None else None
+        return (int(following), 0) if score is None else (None, int(score))
 
-    def try_out(self) -> None:
+    def try_out(self) -> list[Turn]:
         """Plays a few random games, and raises at the first mistake."""
-        rng, moves = random.Random(0), 0
+        rng, turns = random.Random(0), list[Turn]()
         for _ in range(_TRIAL_GAMES):
             state, seat = self.start.copy(), 0
-            for _ in range(self.max_moves):
-                moves += 1
-                following = self.move(state, seat, rng.choice(self.look(state, seat)))
+            for number in range(1, self.max_moves + 1):
+                before, (mask, obs) = state.copy(), self.look(state, seat)
+                action = rng.choice(np.flatnonzero(mask).tolist())
+                following, reward = self.move(state, seat, action)
+                last = following is None or number == self.max_moves
+                turns.append(Turn(before, seat, mask, obs, action, reward, last))
                 if following is None:
                     break
                 seat = following
-            if moves >= _TRIAL_MOVES:
-                return
-        if moves == _TRIAL_GAMES and self.max_moves > 1:
-            self.fail("result", "ends every game at once; it must return None until the end")
+            if len(turns) >= _TRIAL_MOVES:
+                break
+        if self.max_moves > 1:
+            if all(turn.last for turn in turns):
+                self.fail("result", "ends every game at once; it must return None until the end")
+            if all(np.array_equal(turn.state, self.start) for turn in turns):
+                self.fail("play", "never changes the state; write into it, as in state[i] = …")
+            if not any(turn.obs.any() for turn in turns):
+                self.fail("observe", "leaves obs as zeros; write into it, as in obs[:] = …")
+        return turns
+
+    def compare(self, turns: list[Turn], world: Any) -> None:
+        """Plays the trial's games again in a compiled world, and raises if they differ."""
+        for turn in turns:
+            alike = {
+                "play": world.seats.item() == turn.seat
+                and np.allclose(world.states[0], turn.state),
+                "legal": np.array_equal(world.valid[0], turn.mask),
+                "observe": np.allclose(world.obs[0].numpy(), turn.obs, atol=1e-6),
+            }
+            if all(alike.values()):
+                world, ending = world.step([turn.action])
+                got = ending.terminal.item(), ending.rewards[0, turn.seat].item()
+                alike["result"] = got == (turn.last, turn.reward)
+            for role in (role for role, same in alike.items() if not same):
+                cause = "look for a number that overflows, or a list that should be a NumPy array"
+                self.fail(role, f"gives another answer when it is compiled; {cause}", turn.state)
 
     def explain_fault(self, state: np.ndarray, seat: int, action: int) -> NoReturn:
         """Repeats a call that failed when it was compiled. `action` is -1 if it made no move."""
         before = state.copy()
-        following = seat if action < 0 else self.move(state, seat, action)
+        following = seat if action < 0 else self.move(state, seat, action)[0]
         if following is not None:
             self.look(state, following)
         raise RulesError(
@@ -125,6 +163,10 @@ class PlainRules:
         lines = (line.strip() for line in text.splitlines())
         useful = [line for line in lines if line and not line.startswith("Failed in ")]
         cause = useful[0] if useful else type(error).__name__
+        if "yield" in cause:
+            cause = "it has no generator expressions"
+        if "Resolution failure" in cause:
+            cause = "it has no such method for these arguments"
         if "No implementation of function" in cause and len(useful) > 1:
             cause = f"it has no {useful[1].removeprefix('>>> ')}"
         places = re.findall(r'File "([^"]+)", line (\d+)', text)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import hashlib
+import numbers
 import sys
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -54,7 +55,10 @@ class Freezer:
                 others = tuple(other for other in names if other != name)  # modules form cycles
                 setattr(module, name, self.copy(vars(value)[name], others))
             return module
-        if isinstance(value, list | tuple):  # Numba takes a constant list only as a tuple
+        # Numba takes no constant lists. A list of numbers indexes as an array does.
+        if isinstance(value, list) and all(isinstance(item, numbers.Real) for item in value):
+            value = np.array(value, None if value else np.int64)
+        if isinstance(value, list | tuple):
             self.note(type(value).__name__, getattr(value, "_fields", ()), len(value))
             items = [self.copy(item, names) for item in value]
             return value._make(items) if hasattr(value, "_make") else tuple(items)

@@ -20,6 +20,12 @@ _MOST = 2**15 - 1  # actions and moves, which are stored as int16
 Rule = Callable[[Any, int, Any], Any]
 
 
+def _new_games(board: Board, n_envs: int, device: torch.device) -> CompiledWorld:
+    positions = torch.from_numpy(np.tile(board.rules.start, (n_envs, 1))).to(device)
+    moves = torch.zeros((n_envs, board.rules.plain.max_moves), dtype=torch.int16, device=device)
+    return CompiledWorld(positions, moves, board)
+
+
 class CompiledGame:
     """A game whose rules are plain functions, which eelo compiles for its fastest search.
 
@@ -115,7 +121,7 @@ class CompiledGame:
     def initial(
         self, n_envs: int, boardsize: int | None = None, device: str | torch.device = "cpu"
     ) -> CompiledWorld:
-        """Starts new games. Give this method to `arena.common.register_game`.
+        """Starts new games.
 
         The first call for each size compiles the rules, or finds them in the cache on disk.
 
@@ -131,19 +137,19 @@ class CompiledGame:
             ArenaError: If the game has no such size, or there is a mistake in its rules.
         """
         n_envs, device = checked_int("n_envs", n_envs, minimum=0), hardware.resolve(device)
-        board = self._board(boardsize)
-        positions = torch.from_numpy(np.tile(board.rules.start, (n_envs, 1))).to(device)
-        moves = torch.zeros((n_envs, board.rules.plain.max_moves), dtype=torch.int16, device=device)
-        return CompiledWorld(positions, moves, board)
+        return _new_games(self._board(boardsize), n_envs, device)
 
     def _board(self, size: int | None) -> Board:
         if size is not None and self._boardsize is None:
             raise ArenaError(f"{self._name} has one size of board; leave boardsize out.")
         size = self._boardsize if size is None else checked_int("boardsize", size, minimum=1)
         if size not in self._boards:
-            self._try_out(plain := self._plain(size))
+            plain = self._plain(size)
+            turns = [] if self._trusted else plain.try_out()
             names, rules = self._of("move_names", size), self._ledger_name(size)
-            self._boards[size] = Board(plain, size, names, rules, self._as_tensors, self._board)
+            board = Board(plain, size, names, rules, self._as_tensors, self._board)
+            plain.compare(turns, _new_games(board, 1, torch.device("cpu")))
+            self._boards[size] = board
         return self._boards[size]
 
     def _plain(self, size: int | None) -> PlainRules:
@@ -173,11 +179,10 @@ class CompiledGame:
 
     # The built-in games override these four.
 
+    _trusted = False  # whether to skip the trial games
+
     def _limit(self, size: Any) -> int:
         return self._max_moves
-
-    def _try_out(self, plain: PlainRules) -> None:
-        plain.try_out()
 
     def _ledger_name(self, size: Any) -> str:
         board = "" if size is None else f"-{size}"
