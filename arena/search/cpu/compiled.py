@@ -26,7 +26,7 @@ from .tree import ACTION, LEGAL, PARENT, RESULT, SIGN
 
 _LOOK = calls.LEGAL | calls.OBSERVE
 # A thread's network runs on this many games at once, which keeps its layers in cache.
-_STEPWISE_GAMES = 32
+_STEPWISE_GAMES = 64
 
 
 def _work_specs(rules: Handle, shape: tree.Shape, games: int, inputs: int) -> tuple[Any, ...]:
@@ -234,9 +234,7 @@ def stepwise(
     shape = tree.shape_of(settings.nodes, world.n_actions, settings.c)
     io, owners = _io(world, settings, seeds, noise), which.cpu().numpy()
     if threaded:
-        order, pieces = blocks.cut(
-            owners, blocks.most_games(shape, _STEPWISE_GAMES), 2 * n_threads()
-        )
+        order, pieces = blocks.cut(owners, blocks.most_games(shape, _STEPWISE_GAMES))
     else:
         order, pieces = blocks.cut(owners, tree.batch_size(shape), 1)
 
