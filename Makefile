@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/arena demo
 
 test: .venv/installed-dev .venv-sunfish/installed
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 quick: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -49,6 +49,6 @@ def test_the_built_wheel_runs_the_demo_twice(python, tmp_path, monkeypatch):
     first, second = (
         python(*launch, env / "bin/arena", "demo", "--quick", cwd=tmp_path).stdout for _ in range(2)
     )
-    assert first == second and list(site.glob("arena/search/cpu/__pycache__/*.nbi"))
+    assert first == second and list(site.glob("arena/search/**/*.nbi"))
     assert (tmp_path / "output/quick-demo.png").stat().st_size > 10_000
     assert python(*launch, env / "bin/tracking", "ls", cwd=tmp_path).stdout.count("finished") == 8

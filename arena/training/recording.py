@@ -56,7 +56,7 @@ class Recorder:
         self._latest_at = self._counted_at = time.monotonic()
 
     @property
-    def _samples(self) -> int:
+    def samples(self) -> int:
         return self._counters["n_samples"]
 
     def count(self, samples: int, flops: int) -> int:
@@ -66,9 +66,9 @@ class Recorder:
         self._counters["n_flops"] += flops
         self._counters["runtime"] += now - self._counted_at
         self._counted_at = now
-        stats.rate("rate.samples", samples, step=self._samples)
-        stats.last("count.samples", self._samples, step=self._samples)
-        return self._samples
+        stats.rate("rate.samples", samples, step=self.samples)
+        stats.last("count.samples", self.samples, step=self.samples)
+        return self.samples
 
     def _checkpoint(self) -> dict[str, Any]:
         """Returns the state to save, or raises if the weights are no longer finite."""
@@ -80,8 +80,8 @@ class Recorder:
 
     def save_snapshot(self) -> None:
         idx = storage.save_snapshot(self._run, self._checkpoint(), **self._counters)
-        self._saved = self._samples
-        _log.info("Saved snapshot %d at %d samples", idx, self._samples)
+        self._saved = self.samples
+        _log.info("Saved snapshot %d at %d samples", idx, self.samples)
 
     def save_latest(self) -> None:
         storage.save_latest(self._run, {**self._checkpoint(), **self._counters})
@@ -89,27 +89,25 @@ class Recorder:
 
     def _save_if_due(self, *, last: bool) -> None:
         """Saves a snapshot, and a resumable run's latest state, when due or at the `last` step."""
-        grown = self._samples >= self._saved * self._ratio
+        grown = self.samples >= self._saved * self._ratio
         # A snapshot just short of the end would be nearly the same as the last one.
-        apart = not self._saved or self._samples * self._ratio**0.25 <= self._target
-        if self._saved < self._samples and (last or (grown and apart)):
+        apart = not self._saved or self.samples * self._ratio**0.25 <= self._target
+        if self._saved < self.samples and (last or (grown and apart)):
             self.save_snapshot()
         pause = min(max(self._counters["runtime"] / 10, _LATEST_SECONDS[0]), _LATEST_SECONDS[1])
         if self._resumable and (last or time.monotonic() - self._latest_at > pause):
             self.save_latest()
 
     def _loop(self, step: Callable[[], str], seconds: float, meter: Meter | None) -> None:
-        began, first, fraction = time.monotonic(), self._samples, 0.0
+        began, first, fraction = time.monotonic(), self.samples, 0.0
         while fraction < 1:
             note = step()
-            spent, done = time.monotonic() - began, self._samples - first
+            spent, done = time.monotonic() - began, self.samples - first
             fraction = min(1.0, max(done / (self._target - first), spent / seconds))
             self._save_if_due(last=fraction == 1)
             if meter:
                 left = clock(spent * (1 - fraction) / fraction)
-                text = (
-                    f"{self._samples:,} samples, {done / spent:,.0f} samples/s, {note}{left} left"
-                )
+                text = f"{self.samples:,} samples, {done / spent:,.0f} samples/s, {note}{left} left"
                 meter.show(fraction, text, last=fraction == 1)
 
     def train(self, step: Callable[[], str], seconds: float | None, *, progress: bool) -> None:
@@ -120,7 +118,7 @@ class Recorder:
         try:
             self._loop(step, seconds or math.inf, Meter() if progress else None)
         except (KeyboardInterrupt, AgentError):
-            self._save_if_due(last=not self._resumable or self._samples >= self._target)
+            self._save_if_due(last=not self._resumable or self.samples >= self._target)
             advice = f"Stopped, and saved a last snapshot in {self._run}"
             if self._resumable:
                 self.save_latest()

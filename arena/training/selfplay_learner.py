@@ -24,6 +24,7 @@ _BATCHES_OF_ENVS = 2  # so each position is learnt from about twice
 # A value target is this much the game's result, and the rest the search's value, which is steadier.
 _RESULT_SHARE = 0.5
 _MAX_GRADIENT_NORM = 5.0
+_SAMPLES_AT_FULL_RATE = 2**19
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,15 @@ def multiply_adds(network: nn.Module, world: World) -> int:
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         network.eval()(world.obs[:1])
     return max(1, counter.get_total_flops() // 2)
+
+
+def learning_rate(first: float, final: float, samples: int) -> float:
+    """Returns the rate after so many samples. It holds at `first`, then falls as 1/samples.
+
+    A high rate learns quickly at first, but its noise later caps the agent's strength. The schedule
+    does not depend on the budget, so a run's snapshots are those that a shorter run would give.
+    """
+    return max(final, first * min(1, _SAMPLES_AT_FULL_RATE / max(samples, 1)))
 
 
 def _buffer_steps(n_envs: int) -> int:

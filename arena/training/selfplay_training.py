@@ -18,7 +18,7 @@ from .._kernels import hardware
 from .._params import DEFAULT_GAME
 from . import start
 from .recording import Recorder, archive_source
-from .selfplay_learner import SelfPlayLearner, first_positions, multiply_adds
+from .selfplay_learner import SelfPlayLearner, first_positions, learning_rate, multiply_adds
 
 _log = logging.getLogger(__name__)
 
@@ -84,6 +84,8 @@ def _record(
         return {"agent": learner.network.state_dict(), "moments": moments}
 
     def learn() -> str:
+        rate = learning_rate(params["lr"], params["final_lr"], recorder.samples)
+        learner.optimizer.param_groups[0]["lr"] = rate
         figures = learner.step()
         step = recorder.count(params["n_envs"], flops)
         with stats.defer():
@@ -120,6 +122,7 @@ def train(
     network: str | None = None,
     c: float | None = None,
     lr: float | None = None,
+    final_lr: float | None = None,
     n_envs: int | None = None,
     snapshot_ratio: float | None = None,
     seed: int | None = None,
@@ -155,6 +158,8 @@ def train(
         network: A registered network's name. None is `fc`, which is `arena.agents.FCModel`.
         c: The search constant in self-play. None is 0.5.
         lr: Adam's learning rate. None is 0.005.
+        final_lr: After 524,288 samples, the rate falls in inverse proportion to the samples until
+            it reaches this. None is 0.001, but if `lr` is given it is `lr`, for a constant rate.
         n_envs: The games played at once, and so the samples in a step. None is 256 on a CPU. On a
             GPU it is up to 8,192, to suit the free memory and the length of a game.
         snapshot_ratio: The ratio of compute between one snapshot and the next, above 1. None is 2.
@@ -195,7 +200,7 @@ def train(
         "depth": depth,
     }
     recipe = {"nodes": nodes, "c": c, "lr": lr, "n_envs": n_envs, "seed": seed}
-    recipe["snapshot_ratio"] = snapshot_ratio
+    recipe |= {"snapshot_ratio": snapshot_ratio, "final_lr": final_lr}
     given = {key: value for key, value in (shape | recipe).items() if value is not None}
     device = hardware.resolve(device)
     if seconds is not None and not seconds > 0:

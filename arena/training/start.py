@@ -33,6 +33,7 @@ _DEFAULTS = {
     "nodes": DEFAULT_NODES,
     "c": 0.5,  # higher than in matches, since softer targets teach more
     "lr": 5e-3,
+    "final_lr": 1e-3,
     "snapshot_ratio": 2.0,
 }
 _GPU_ENVS = 8192
@@ -58,10 +59,19 @@ class Start:
 def _checked(params: dict[str, Any]) -> dict[str, Any]:
     for key, low in (("seed", 0), ("width", 1), ("depth", 0)):
         params[key] = checked_int(key, params[key], minimum=low, maximum=2**62)
-    for key, low in (("lr", 0), ("snapshot_ratio", 1)):
+    for key, low in (("lr", 0), ("final_lr", 0), ("snapshot_ratio", 1)):
         if not (isinstance(params[key], int | float) and low < params[key] < math.inf):
             raise ArenaError(f"{key} must be a number above {low}, not {params[key]!r}.")
+    if params["final_lr"] > params["lr"]:
+        raise ArenaError(f"final_lr must be at most lr, which is {params['lr']}.")
     return params
+
+
+def _with_final_lr(params: dict[str, Any]) -> dict[str, Any]:
+    """Makes the learning rate constant, if the params have an `lr` and no `final_lr`."""
+    return (
+        {**params, "final_lr": params.get("final_lr", params["lr"])} if "lr" in params else params
+    )
 
 
 def _counters(source: dict[str, Any]) -> dict[str, Any]:
@@ -74,6 +84,7 @@ def _inherited(run: str, given: dict[str, Any], fixed: tuple[str, ...], fix: str
     `fix` is the advice that ends that error.
     """
     theirs = {key: value for key, value in _loading.params_of(run).items() if value is not None}
+    theirs = _with_final_lr(theirs)
     if theirs.get("algorithm") == "ppo":
         raise ArenaError(f"Run {run} was trained by PPO, which self-play cannot go on with.")
     for key in fixed:
@@ -99,7 +110,7 @@ def _gpu_envs(params: dict[str, Any], device: torch.device) -> int:
 
 def _completed(given: dict[str, Any], device: torch.device) -> dict[str, Any]:
     """Returns checked params, with a default for each that is not given."""
-    params = {**_DEFAULTS, "seed": secrets.randbelow(2**31), **given}
+    params = {**_DEFAULTS, "seed": secrets.randbelow(2**31), **_with_final_lr(given)}
     if params["game"] != DEFAULT_GAME and "boardsize" not in given:
         params["boardsize"] = None
     params = _checked(params)
@@ -123,7 +134,7 @@ def fork(
     state, saved = _loading.state_of(parent, idx), storage.snapshots(parent)
     idx = list(saved)[idx] if idx < 0 else idx
     theirs.pop("seed", None)
-    params = _completed(theirs | given, device)
+    params = _completed(theirs | _with_final_lr(given), device)
     counters = _counters(saved[idx])
     target = counters["n_samples"] + (more or _SAMPLES)
     return Start(params, state, counters, target, parent=parent, parent_snapshot=idx)

@@ -51,6 +51,29 @@ def test_many_games_at_once_take_as_many_gradient_steps_and_start_at_every_stage
     )
 
 
+@pytest.mark.parametrize(
+    ("first", "then", "expected"),
+    [
+        ({}, {}, [5, 5, 5, 10 / 3, 2.5, 2, 5 / 3, 10 / 7]),
+        ({"lr": 4e-3}, {}, [4] * 8),
+        ({"lr": 4e-3, "final_lr": 2e-3}, {}, [4, 4, 4, 8 / 3, 2, 2, 2, 2]),
+        ({}, {"lr": 3e-3}, [5, 5, 5, 10 / 3, 3, 3, 3, 3]),
+    ],
+)
+def test_the_learning_rate_falls_unless_it_is_given(first, then, expected, monkeypatch):
+    step, rates = selfplay_learner.SelfPlayLearner.step, []
+
+    def noted(self):
+        rates.append(1000 * self.optimizer.param_groups[0]["lr"])
+        return step(self)
+
+    monkeypatch.setattr(selfplay_learner.SelfPlayLearner, "step", noted)
+    monkeypatch.setattr(selfplay_learner, "_SAMPLES_AT_FULL_RATE", 32)
+    run = arena.train(**TINY, **QUIET, **first, samples=64)
+    arena.train(**{"parent" if then else "resume": run}, **QUIET, **then, samples=64)
+    assert rates == pytest.approx(expected)
+
+
 def test_a_game_with_no_board_size_resumes():
     common.register_game("sizeless", lambda n, size, device: Pile.initial(n, 5 + (size or 0)))
     run = arena.train(**TINY | {"boardsize": None}, **QUIET, game="sizeless", samples=16)
