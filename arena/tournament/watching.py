@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import pickle
 import subprocess
 import sys
 import threading
@@ -11,6 +11,7 @@ import time
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, Self
 
 import cloudpickle
@@ -77,6 +78,7 @@ class Watcher:
         self._checked = False
         self._tried: pd.Timestamp | None = None
         self._process: subprocess.Popen[bytes] | None = None
+        self._pipe: Connection | None = None
 
     def _ladder(self, rungs: dict[str, Player]) -> pd.DataFrame:
         """Returns the rungs' games with each other, after playing neighbours that lack them."""
@@ -189,28 +191,32 @@ class Watcher:
         params = self._league.params
         payload = cloudpickle.dumps((_registry.entries_for(params), self))
         code = (
-            "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-            f"from {__name__} import serve; serve()"
+            "import sys; from multiprocessing.connection import Connection; "
+            "parent = Connection(0, writable=False); sys.path[:] = parent.recv(); "
+            f"from {__name__} import serve; serve(parent)"
         )
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", code],
-            stdin=subprocess.PIPE,
-            env={**os.environ, "TRACKING_ROOT": str(files.root()), "OMP_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is the parent's to deal with
-        )
-        assert self._process.stdin
-        self._process.stdin.write(pickle.dumps(sys.path) + payload)
-        self._process.stdin.flush()
+        theirs, self._pipe = Pipe(duplex=False)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", code],
+                stdin=theirs.fileno(),
+                env={**os.environ, "TRACKING_ROOT": str(files.root()), "OMP_NUM_THREADS": "1"},
+                start_new_session=True,  # Ctrl-C is the parent's to deal with
+            )
+        with contextlib.suppress(BrokenPipeError):  # the block's end tells of its failure
+            self._pipe.send(sys.path)
+            self._pipe.send_bytes(payload)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         """Waits for the last weights' rating, unless the block failed."""
-        process, self._process = self._process, None
-        assert process and process.stdin
-        with process:
+        process, pipe, self._process, self._pipe = self._process, self._pipe, None, None
+        assert process and pipe
+        with pipe, process:
             try:
-                if kind is None and process.poll() is None:
-                    os.write(process.stdin.fileno(), b".")
+                if kind is None:
+                    with contextlib.suppress(BrokenPipeError):
+                        pipe.send_bytes(b"finish")
                     process.wait()
             finally:
                 process.kill()
@@ -218,19 +224,20 @@ class Watcher:
             warnings.warn(f"The watcher failed; `arena watch {self.run}` tells why.", stacklevel=2)
 
 
-def serve() -> None:
-    """Runs in the watcher's own process, and reads the watcher from standard input.
+def serve(parent: Connection) -> None:
+    """Runs in the watcher's own process, and receives the watcher from `parent`.
 
-    After that, a byte on the input means "rate the last weights and finish", and the end of the
-    input means "stop now".
+    After that, a message means "rate the last weights and finish", and the pipe's closing means
+    "stop now".
     """
-    registered, watcher = pickle.load(sys.stdin.buffer)
+    registered, watcher = parent.recv()
     _registry.adopt(registered)
     finishing = threading.Event()
 
     def listen() -> None:
-        while os.read(sys.stdin.fileno(), 1):
-            finishing.set()
+        with contextlib.suppress(EOFError):
+            while parent.recv_bytes():
+                finishing.set()
         os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()

@@ -57,3 +57,10 @@ def test_a_failing_block_ends_its_watcher():
         process = watcher._process
         raise KeyError
     assert process.returncode == -9
+
+
+@pytest.mark.slow
+def test_a_block_that_ends_before_its_watcher_has_started_still_gets_a_rating(python):
+    run = make_run(2, snapshots=1)
+    python("-c", f"import arena\nwith arena.watch({run!r}, games=1): pass")
+    assert stats.records(run, "elo-reference").step.tolist() == [1]
