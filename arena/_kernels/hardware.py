@@ -1,6 +1,8 @@
-"""Turns what users say of a device into one that exists."""
+"""Turns what users say of a device into one that exists, and tells how much memory it has."""
 
 from __future__ import annotations
+
+import os
 
 import torch
 
@@ -40,3 +42,16 @@ def free_bytes(device: torch.device) -> int:
     """Returns a GPU's free memory, with what torch holds but is not using."""
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def check_fits(what: str, n_bytes: int, device: torch.device, fix: str) -> None:
+    """Raises at once if `what` needs more memory than the device has in all. `fix` is the advice."""
+    if device.type == "cuda":
+        total = torch.cuda.mem_get_info(device)[1]
+    else:
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if n_bytes > total:
+        raise ArenaError(
+            f"{what} would take at least {n_bytes / 1e9:,.0f} GB, and {device} has "
+            f"{total / 1e9:,.0f} GB; {fix}."
+        )

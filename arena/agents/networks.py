@@ -9,9 +9,18 @@ import torch
 from torch import nn
 
 from .._errors import ArenaError, checked_int
+from .._kernels import hardware
 from ..search.stack import Weights
 
 RELU_LAST = "relu_last"
+_MAX_DEPTH = 10_000
+
+
+def weight_bytes(obs_shape: Sequence[int], n_actions: int, width: int, depth: int) -> int:
+    """Returns the size of an `FCModel`'s matrices, or raises if a size is out of range."""
+    width = checked_int("width", width, minimum=1)
+    depth = checked_int("depth", depth, minimum=0, maximum=_MAX_DEPTH)
+    return 4 * width * (math.prod(obs_shape) + depth * width + n_actions + 1)
 
 
 class _Block(nn.Linear):
@@ -38,8 +47,11 @@ class FCModel(nn.Module):
         obs_shape: The shape of one game's observation, as `world.obs_shape` gives it.
         n_actions: The number of actions, legal or not.
         width: The size of the hidden state h.
-        depth: The number of residual blocks, which may be 0.
+        depth: The number of residual blocks, from 0 to 10,000.
         relu_first: False makes each block h + α·relu(W·h + b) instead.
+
+    Raises:
+        ArenaError: If a size is out of range, or the weights would not fit in memory.
     """
 
     def __init__(
@@ -54,8 +66,13 @@ class FCModel(nn.Module):
         super().__init__()
         self.obs_shape = tuple(obs_shape)
         self.n_actions = checked_int("n_actions", n_actions, minimum=1)
-        self.width = checked_int("width", width, minimum=1)
-        self.depth = checked_int("depth", depth, minimum=0)
+        hardware.check_fits(
+            f"A network of width {width} and depth {depth}",
+            weight_bytes(self.obs_shape, self.n_actions, width, depth),
+            torch.device("cpu"),
+            "use a smaller width or depth",
+        )
+        self.width, self.depth = int(width), int(depth)
         self.relu_first = relu_first
         if not relu_first:  # so that its state cannot be taken for the usual network's
             self.register_buffer(RELU_LAST, torch.tensor(True))

@@ -22,6 +22,7 @@ from .._params import DEFAULT_GAME, DEFAULT_NETWORK, LANGUAGE
 from ..agents import Agent, Engine, LanguageAgent, opponents
 from ..agents.language.agent import PROMPT
 from ..agents.protocol import RESIGNED
+from . import limits
 from .policies import LanguagePolicy, NetworkPolicy, Policy
 from .ppo_learner import PPOLearner, Rollout
 from .recording import Recorder, archive_source
@@ -33,7 +34,8 @@ _log = logging.getLogger(__name__)
 
 
 def _checked(params: dict[str, Any]) -> dict[str, Any]:
-    for key in ("n_envs", "horizon", "epochs", "minibatch"):
+    params["n_envs"] = checked_int("n_envs", params["n_envs"], minimum=1, maximum=limits.MAX_ENVS)
+    for key in ("horizon", "epochs", "minibatch"):
         params[key] = checked_int(key, params[key], minimum=1)
     params["seed"] = checked_int("seed", params["seed"], minimum=0, maximum=2**62)
     for key, high in (("lr", math.inf), ("entropy", math.inf), ("gamma", 1), ("lam", 1)):
@@ -168,6 +170,8 @@ def ppo(
     params |= {} if max_moves is None else {"max_moves": max_moves}
     worldfunc = functools.partial(_registry.make_world, _checked(params), device=device)
     world = worldfunc(1)
+    rollout_bytes = params["n_envs"] * params["horizon"] * 4 * math.prod(world.obs_shape)
+    limits.check_memory(params, world, rollout_bytes, device)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(

@@ -16,9 +16,15 @@ from .. import _loading, _registry
 from .._errors import ArenaError, checked_int
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
-from . import start
+from . import limits, start
 from .recording import Recorder, archive_source
-from .selfplay_learner import SelfPlayLearner, first_positions, learning_rate, multiply_adds
+from .selfplay_learner import (
+    SelfPlayLearner,
+    buffer_bytes,
+    first_positions,
+    learning_rate,
+    multiply_adds,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -26,6 +32,8 @@ _log = logging.getLogger(__name__)
 def _learner(begin: start.Start, device: torch.device) -> SelfPlayLearner:
     """Builds the learner that training starts with, from fresh weights or from a checkpoint."""
     params = begin.params
+    sample = _registry.make_world(params, 1, "cpu")
+    limits.check_memory(params, sample, buffer_bytes(sample, params["n_envs"]), device)
     torch.manual_seed(zlib.crc32(f"{params['seed']} {begin.counters['n_samples']}".encode()))
     world = first_positions(lambda n: _registry.make_world(params, n, device), params["n_envs"])
     network = _registry.make_network(params, world, begin.state).to(device)
@@ -180,7 +188,8 @@ def train(
 
     Raises:
         ArenaError: If a value is out of range or conflicts with the run in `resume` or `parent`,
-            the run to resume is still running or has no budget left, or training diverges.
+            the run to resume is still running or has no budget left, the network and the replay
+            buffer cannot fit in memory, or training diverges.
 
     Example:
         ```python

@@ -20,6 +20,7 @@ from .._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
 from ..agents.baselines import random_moves
 from ..search import dispatch
 from ..worlds import lines
+from .limits import MAX_ENVS
 from .recording import COUNTERS
 from .selfplay_learner import USUAL_ENVS, buffer_bytes
 
@@ -116,7 +117,8 @@ def _completed(given: dict[str, Any], device: torch.device) -> dict[str, Any]:
     params = _checked(params)
     if "n_envs" not in params:
         params["n_envs"] = _gpu_envs(params, device) if device.type == "cuda" else USUAL_ENVS
-    return params | {"n_envs": checked_int("n_envs", params["n_envs"], minimum=1, maximum=2**62)}
+    params["n_envs"] = checked_int("n_envs", params["n_envs"], minimum=1, maximum=MAX_ENVS)
+    return params
 
 
 def fresh(given: dict[str, Any], more: float | None, device: torch.device) -> Start:

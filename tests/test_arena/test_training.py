@@ -124,6 +124,29 @@ def test_bad_params_leave_no_run_behind(bad):
     assert runs.pandas().empty
 
 
+@pytest.mark.parametrize("learn", [arena.train, arena.ppo])
+@pytest.mark.parametrize(
+    ("huge", "complaint"),
+    [
+        ({"width": 10**6}, r"width=1000000 and depth=2 would take at least 32,0\d\d GB"),
+        ({"depth": 10**8}, "depth must be a whole number from 0 to 10000"),
+        ({"n_envs": 10**10}, "n_envs must be a whole number from 1 to 16777216"),
+        ({"n_envs": 2**24, "game": "go", "boardsize": 19}, "GB; use a smaller n_envs"),
+    ],
+)
+def test_sizes_that_cannot_fit_are_refused(learn, huge, complaint):
+    with pytest.raises(ArenaError, match=complaint):
+        learn(**huge, **QUIET)
+    assert runs.pandas().empty
+
+
+def test_a_run_that_names_a_huge_network_is_refused_when_it_is_loaded():
+    run = runs.new_run(params=TINY | {"width": 10**7})
+    storage.save_snapshot(run, {"agent": {}})
+    with pytest.raises(ArenaError, match="width 10000000 and depth 1 would take at least"):
+        common.agent(run)
+
+
 @pytest.mark.slow
 def test_training_beats_random_play_and_more_nodes_rate_higher():
     run = arena.train(5, 64, 2, samples=80_000, seed=0, **QUIET)

@@ -1,0 +1,34 @@
+"""Refuses training that cannot fit in memory, before anything is allocated."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from .._kernels import hardware
+from .._params import DEFAULT_NETWORK
+from ..agents.networks import weight_bytes
+from ..worlds import World
+
+MAX_ENVS = 2**24
+_COPIES_OF_WEIGHTS = 4  # the weights, their gradients and Adam's two moments
+
+
+def check_memory(
+    params: Mapping[str, Any], world: World, position_bytes: int, device: torch.device
+) -> None:
+    """Raises if the built-in network and the `position_bytes` that a learner keeps cannot fit."""
+    network = 0
+    if params["network"] == DEFAULT_NETWORK:
+        sizes = world.obs_shape, world.n_actions, params["width"], params["depth"]
+        network = _COPIES_OF_WEIGHTS * weight_bytes(*sizes)
+    culprits = ["width", "depth"] if network > position_bytes else ["n_envs", "horizon"]
+    culprits = [key for key in culprits if key in params]
+    hardware.check_fits(
+        "Training with " + " and ".join(f"{key}={params[key]}" for key in culprits),
+        network + position_bytes,
+        device,
+        f"use a smaller {' or '.join(culprits)}",
+    )
