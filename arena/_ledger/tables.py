@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import operator
 import sqlite3
 import threading
 from collections import Counter
@@ -22,7 +23,7 @@ from tracking._support.ratings import LEDGER
 
 from .. import schedules
 from .._errors import ArenaError
-from ..ratings.results import COLUMNS
+from ..ratings.results import COLUMNS, tallies
 from .reading import Reading, condition
 
 if TYPE_CHECKING:
@@ -70,6 +71,29 @@ def _json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
+def _open_series(db: sqlite3.Connection, key: tuple[Any, ...], games: int) -> list[Any]:
+    """Returns the row that a pair's next games extend, from `start` on.
+
+    `key` is the rules, the players and the seed. The row is the one that ends where the pair's
+    `games` do. If those end with another seed's, it is an empty row that starts there.
+    """
+    query = """SELECT start, games, wins1, wins2, draws, moves, parts FROM results
+        WHERE (rules, player1, player2, seed) = (?, ?, ?, ?) AND start + games = ?"""
+    row = games and db.execute(query, (*key, games)).fetchone()
+    return list(row or (games, 0, 0, 0, 0, 0, None))
+
+
+def _extended(row: Sequence[Any], result: Result) -> tuple[Any, ...]:
+    """Returns a row, from `start` on, that has the games of `row` and then those of `result`."""
+    start, *counts, text = row
+    more = (result.games, *result.wins, result.draws, result.moves)
+    parts = None
+    if text or result.parts:
+        earlier = json.loads(text) if text else [(*counts[1:4], None, None)] * (counts[0] > 0)
+        parts = _json([*earlier, *(tally[2:] for tally in tallies(result))])
+    return start, *map(operator.add, counts, more), parts
+
+
 @dataclass(frozen=True)
 class Identity:
     """Who a player is in the ledger. Players with the same `spec` are one, whatever their names."""
@@ -108,12 +132,20 @@ class Ledger:
         with self._open(write=True) as db:
             db.execute("INSERT OR IGNORE INTO books VALUES (?, ?)", (rules, _json(openings)))
 
+    def series_starts(
+        self, rules: str, seed: int, pairs: Sequence[tuple[str, str, int]]
+    ) -> list[int]:
+        """Returns where each pair's series began. A pair is two ids and its games so far."""
+        with self._open() as db:
+            return [_open_series(db, (rules, *ids, seed), games)[0] for *ids, games in pairs]
+
     def record(
         self, rules: str, seed: int, results: Sequence[Result], moves: Sequence[Any] = ()
     ) -> int:
         """Adds results, and returns how many it refused because another job had got there first.
 
-        `moves` has a list of moves for each of the results' samples, in order.
+        `moves` has a list of moves for each of the results' samples, in order. A top-up's row holds
+        its whole series so far, so a merged ledger that has the same games counts them once.
         """
         added, lines = [], iter(moves)
         query = f"SELECT total(games) FROM ({_BATCHES.format('AND player1 = ? AND player2 = ?')})"
@@ -126,8 +158,7 @@ class Ledger:
                 if db.execute(query, key[:3]).fetchone()[0] != r.start:
                     continue
                 added.append(r)
-                parts = _json([(*p.wins, p.draws, p.opening, p.game) for p in r.parts])
-                row = (r.start, r.games, *r.wins, r.draws, r.moves, parts if r.parts else None)
+                row = _extended(_open_series(db, key, r.start), r)
                 db.execute(f"INSERT INTO results VALUES ({', '.join('?' * 11)})", key + row)
                 db.executemany("INSERT OR IGNORE INTO games VALUES (?, ?, ?, ?, ?, ?, ?, ?)", kept)
                 lost = [(*key, r.start, *forfeit) for forfeit in r.forfeits]

@@ -93,7 +93,7 @@ def evaluate(
         chunksize: The number of agents in a chunk.
         n_envs_per: The games that each ordered pair should have in all, counting those in `games`.
             It may be a square table of totals, as `arena.schedules` makes.
-        seed: The same seed plays the same games. A top-up never replays a pair's earlier games.
+        seed: The same seed plays the same games, whether at once or in several top-ups.
         slots: The most games under way at once. None suits the device. Running out of memory
             halves it, with a warning.
         on_error: Called with the `AgentError` of each agent that fails, while the rest play on.
@@ -139,10 +139,22 @@ def evaluate(
         )
     names = list(games.index)
     matches = missing(names, games, n_envs_per, seed)
-    tasks = split(matches, checked_int("chunksize", chunksize, minimum=1), len(names))
-    counts = Counts(int(matches.wanted.sum()), len(matches))
     options = PlayOptions.checked(slots, openings, keep)
     evaluation = Evaluation(worldfunc, agentfunc, names, options, play_on=on_error is not None)
+    return play(evaluation, matches, chunksize, on_error, devices, executor)
+
+
+def play(
+    evaluation: Evaluation,
+    matches: Matches,
+    chunksize: int,
+    on_error: OnError,
+    devices: Sequence[str | torch.device] | None,
+    executor: Any,
+) -> Iterator[tuple[list[Result], Progress]]:
+    """Does the work of `evaluate`, for matches that are already chosen."""
+    tasks = split(matches, checked_int("chunksize", chunksize, minimum=1), len(evaluation.names))
+    counts = Counts(int(matches.wanted.sum()), len(matches))
     if executor is not None:
         if devices is not None:
             raise ArenaError("Give devices or an executor; a worker's device is worldfunc's.")

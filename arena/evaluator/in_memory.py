@@ -29,7 +29,7 @@ class ChunkEvaluator:
             It may be a square table of totals, as `arena.schedules` makes.
         games: A square table of the games already played, with the first mover in the index. None
             means that there are none.
-        seed: The same seed plays the same games. A top-up never replays a pair's earlier games.
+        seed: The same seed plays the same games, whether at once or in several top-ups.
         slots: The most games under way at once. None suits the device. Running out of memory
             halves it, with a warning.
         openings: Openings that each pair takes in turn, from both seats. Each is moves such as
@@ -93,7 +93,8 @@ class ChunkEvaluator:
 
         Returns:
             The finished games of the incomplete matches. Those are the shorter games, which tend
-            to favour the stronger player.
+            to favour the stronger player. They are not a pair's first games, so a top-up that
+            counts them in `games` needs another `seed`, or it may play some of them again.
         """
         return self._pool.abandon(everyone=True)
 

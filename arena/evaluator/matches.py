@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import numbers
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 # A move's seed is its match's, plus the game's number shifted by this, plus the move's number.
 GAME_SHIFT = 20
+
+# A *series* is games of one ordered pair whose seeds follow each other. It is known by its start:
+# how many games the pair had before it. This is given the two names and the games so far of some
+# pairs, and returns the start of the series that each pair's next games belong to.
+SeriesStarts = Callable[[list[tuple[Any, Any, int]]], Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -76,9 +81,16 @@ def _matrix(what: str, games: pd.DataFrame, names: Sequence[Hashable]) -> np.nda
 
 
 def missing(
-    names: Sequence[Hashable], games: pd.DataFrame | None, n_envs_per: int | pd.DataFrame, seed: int
+    names: Sequence[Hashable],
+    games: pd.DataFrame | None,
+    n_envs_per: int | pd.DataFrame,
+    seed: int,
+    series_starts: SeriesStarts | None = None,
 ) -> Matches:
-    """Returns the matches that bring every ordered pair from `games` up to `n_envs_per` games."""
+    """Returns the matches that bring every ordered pair from `games` up to `n_envs_per` games.
+
+    Without `series_starts`, all of a pair's games are one series.
+    """
     seed, shape = checked_int("seed", seed, minimum=0), (len(names),) * 2
     if hasattr(n_envs_per, "columns"):
         totals = _matrix("n_envs_per", n_envs_per, names)
@@ -93,8 +105,12 @@ def missing(
     np.fill_diagonal(lacking, False)
     first, second = lacking.nonzero()
     start, keys = before[first, second], _keys(names, seed)
-    # `start` goes in, so that a top-up never repeats the games that came before it.
-    seeds = keys[first, 0] * (keys[second, 1] | 1) + start * (keys[first, 2] | 1)
+    series = np.zeros_like(start)
+    if series_starts and (begun := start > 0).any():
+        pairs = np.stack([first, second, start], 1)[begun].tolist()
+        series[begun] = series_starts([(names[i], names[j], count) for i, j, count in pairs])
+    seeds = keys[first, 0] * (keys[second, 1] | 1) + series * (keys[first, 2] | 1)
+    seeds += start - series << GAME_SHIFT
     unseeded = _keys(names, 0)[:, 0]
     offsets = (unseeded[first] + unseeded[second]) >> 16 & 2**40 - 1
     wanted = totals[first, second] - start

@@ -97,6 +97,7 @@ class Pool:
             for array in (matches.players, matches.wanted, matches.seeds)
         )
         self._ends = self._wanted.cumsum(0)
+        self._first_ids = self._ends - self._wanted
         self._total, self._next = int(matches.wanted.sum()), 0
         self._tally = Tally(matches, book, options.keep, self._device)
         self._open = torch.ones(len(matches), dtype=torch.bool, device=self._device)
@@ -111,7 +112,7 @@ class Pool:
 
     def _numbers(self, rows: torch.Tensor) -> torch.Tensor:
         """Returns each game's number within its match, from 0."""
-        return self._ends[rows[:, 1]] - rows[:, 0] - 1
+        return rows[:, 0] - self._first_ids[rows[:, 1]]
 
     def _boards(self, rows: torch.Tensor) -> World:
         """Returns the starting position of each game: its opening's, or a new game."""

@@ -18,7 +18,10 @@ import torch
 from .. import _registry
 from .._kernels import hardware
 from .._ledger import Ledger
-from ..evaluator import Progress, Result, evaluate
+from ..evaluator import Progress, Result, chunked
+from ..evaluator.matches import missing
+from ..evaluator.pool import PlayOptions
+from ..evaluator.runner import Evaluation
 from ..worlds import World, lines
 from .books import Book
 from .leagues import League
@@ -73,11 +76,22 @@ class RoundRunner:
     executor: Any = None
     progress: bool = False
 
-    def _record(self, league: League, book: Book, results: list[Result]) -> None:
-        """Adds results to the ledger, with their kept games' moves by name."""
-        kept = [sample.actions for result in results for sample in result.samples]
-        moves = lines.named(worldfunc(league, "cpu"), kept)
-        self.ledger.record(book.rules, self.seed, results, moves)
+    def _record(
+        self, league: League, book: Book, results: list[Result], totals: pd.DataFrame
+    ) -> None:
+        """Adds results to the ledger, with their kept games' moves by name.
+
+        A match that a failure has cut short of `totals` lacks its longer games. It goes under the
+        complement of the seed, so that no top-up takes it for the first games of a series.
+        """
+        wanted, place = totals.to_numpy(), {player: i for i, player in enumerate(totals.index)}
+        by_seed: dict[int, list[Result]] = {}
+        for r in results:
+            complete = r.start + r.games == wanted[place[r.names[0]], place[r.names[1]]]
+            by_seed.setdefault(self.seed if complete else ~self.seed, []).append(r)
+        for seed, some in by_seed.items():
+            kept = [sample.actions for result in some for sample in result.samples]
+            self.ledger.record(book.rules, seed, some, lines.named(worldfunc(league, "cpu"), kept))
 
     @property
     def devices(self) -> list[torch.device]:
@@ -104,18 +118,23 @@ class RoundRunner:
 
         def lane(games: Any, on_cpu: bool, report: Callable[[Progress], None]) -> None:
             """Plays some of the games, and records them as they end."""
-            steps = evaluate(
+            ids = list(played.index)
+            wanted = (played + games).loc[ids, ids]
+            series_starts = functools.partial(self.ledger.series_starts, book.rules, self.seed)
+            evaluation = Evaluation(
                 worldfunc(league, _CPU if on_cpu else self.device if self.executor else home),
                 lambda player: players[player].load(home),
-                played,
+                ids,
+                PlayOptions.checked(None, book.actions or None, self.keep),
+                play_on=True,
+            )
+            steps = chunked.play(
+                evaluation,
+                missing(ids, played, wanted, self.seed, series_starts),
                 self.chunksize,
-                played + games,
-                self.seed,
                 on_error=lambda error: failed.update({str(error.name): error.reason}),
                 devices=devices if len(devices) > 1 and not on_cpu else None,
                 executor=self.executor,
-                openings=book.actions or None,
-                keep=self.keep,
             )
             waiting: list[Result] = []
             chunks, committed = 0, time.monotonic()
@@ -124,7 +143,7 @@ class RoundRunner:
                     waiting += results
                     due = progress.chunks > chunks or time.monotonic() - committed > _COMMIT_SECONDS
                     if waiting and due:
-                        self._record(league, book, waiting)
+                        self._record(league, book, waiting, wanted)
                         waiting, chunks, committed = [], progress.chunks, time.monotonic()
                     if self.progress:
                         report(progress)
@@ -135,7 +154,7 @@ class RoundRunner:
                 raise
             finally:
                 if waiting:
-                    self._record(league, book, waiting)
+                    self._record(league, book, waiting, wanted)
 
         snapshots = np.array([bool(players[player].run) for player in totals.index])
         quick = snapshots | [players[player].cost <= CHEAP for player in totals.index]

@@ -46,7 +46,8 @@ def plainly(ledger):
 
 def rows(frame):
     frame = frame.assign(game=frame.game.notna(), opening=frame.opening.astype(float).fillna(-1))
-    return sorted(map(tuple, frame.values.tolist()))
+    sums = frame.groupby(["player1", "player2", "opening", "game"], observed=True).sum()
+    return sorted(map(tuple, sums.reset_index().values.tolist()))
 
 
 @pytest.mark.slow
