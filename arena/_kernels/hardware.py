@@ -45,7 +45,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 def check_fits(what: str, n_bytes: int, device: torch.device, fix: str) -> None:
-    """Raises at once if `what` needs more memory than the device has in all. `fix` is the advice."""
+    """Raises if `what` needs more memory than the device has in all. `fix` is the advice."""
     if device.type == "cuda":
         total = torch.cuda.mem_get_info(device)[1]
     else:
