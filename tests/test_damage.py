@@ -1,0 +1,156 @@
+"""Whatever file of a store is damaged, every command ends cleanly, and `check` names the file.
+
+DAMAGE_SEEDS=100 tries that many kinds of damage on each file, rather than one.
+"""
+
+import contextlib
+import faulthandler
+import io
+import os
+import random
+import shutil
+import signal
+import sys
+import warnings
+
+import pytest
+from damaging import damage, edit_cell
+from queueing import script
+from repos import commit, put
+from stocking import FULL, make_run
+
+import arena
+import arena._cli
+import tracking._cli
+from tracking import archive, cards, jobs, logs, maintenance, runs, stats, storage
+
+FILES = [
+    "eelo-store.json",
+    "ledger.sqlite",
+    *(f"ledger.sqlite:{table}" for table in ("players", "names", "results", "games", "books")),
+    "jobs/queue.sqlite",
+    "jobs/queue.sqlite:jobs",
+    "jobs/queue.sqlite:events",
+    *(f"jobs/*/1.{suffix}" for suffix in ("json", "started", "exit", "log")),
+    "trash/*/run.json",
+    "runs/.index",
+    "runs/*/run.json",
+    "runs/*/writers/*.finished",
+    "runs/*/writers/*.resume",
+    "runs/*/stats/*/channel.json",
+    "runs/*/stats/loss*/*.bin",
+    "runs/*/stats/*/published-*.bin",
+    "runs/*/snapshots/*.json",
+    "runs/*/snapshots/*.removed",
+    "runs/*/snapshots/*.safetensors",
+    "runs/*/latest.safetensors",
+    "runs/*/logs/*.log",
+    "runs/*/archive.tar.gz",
+    "runs/*/archive.json",
+    "runs/*/card.md",
+]
+COMMANDS = [
+    "tracking ls",
+    "tracking ls --trash --format json",
+    "tracking show RUN",
+    "tracking card RUN --force",
+    "tracking prune --shorter-than 1s",
+    "tracking jobs ls",
+    "tracking jobs log -1",
+    "tracking jobs events",
+    "tracking jobs results",
+    "tracking jobs work",
+    "tracking jobs cancel -1",
+    "arena rate",
+    "arena report",
+    "arena plot --x time",
+    "arena watch RUN --once --games 1",
+    "arena play main/* --games 3 --ladder full --quiet",
+    "arena train --resume RUN --samples 16 --quiet",
+    "tracking merge SOUND",
+    "tracking rm RUN",
+    "tracking restore -1",
+]
+SECONDS = 300
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_ladder")]
+
+
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    """A store that has every kind of file, and the name of its trained run."""
+    folder = tmp_path_factory.mktemp("sound")
+    put(folder / "code", {"train.py": "pass"})
+    commit(folder / "code")
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
+        patch.setenv("TRACKING_ROOT", str(folder / "store"))
+        patch.setattr("arena.agents.baselines.RUNGS", (0, 16, 4096))
+        patch.chdir(folder / "code")
+        runs.delete(make_run(snapshots=0))
+        run = arena.train(3, 8, 1, 2, n_envs=16, samples=32, seed=0, progress=False, device="cpu")
+        arena.train(resume=run, samples=16, progress=False, device="cpu")
+        storage.thin(run, [1, 2])
+        arena.play(run, openings=["a1", "b2"], **FULL)
+        arena.play(run, **FULL)
+        cards.save(run)
+        jobs.submit(script("print(1)"), {"lr": 1})
+        jobs.Supervisor().work()
+        assert archive.ls(run) and logs.read(run) and stats.exists(run, "elo-reference")
+        runs.pandas()
+    return folder / "store", run
+
+
+def complaints(command):
+    """Runs a command in this process, and returns the errors and warnings that it printed."""
+    name, *words = command
+    errors, handler = io.StringIO(), signal.getsignal(signal.SIGTERM)
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        warnings.catch_warnings(action="always"),
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(errors),
+        pytest.raises(SystemExit),
+    ):
+        patch.setattr(sys, "argv", command)
+        patch.setattr("gc.freeze", lambda: None)
+        faulthandler.dump_traceback_later(SECONDS, exit=True, file=sys.__stderr__)
+        try:
+            {"arena": arena._cli, "tracking": tracking._cli}[name].main()
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+            signal.signal(signal.SIGTERM, handler)
+    return [line for line in errors.getvalue().splitlines() if line.startswith(("Error", "Warn"))]
+
+
+def run_everything(sound, root, tmp_path):
+    """Returns the complaints of all the commands, and of merging `root` into a new store."""
+    names = {"SOUND": str(sound[0]), "RUN": sound[1]}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRACKING_ROOT", str(tmp_path / "merged"))
+        found = complaints(["tracking", "merge", str(root)])
+    for command in COMMANDS:
+        found += complaints([names.get(word, word) for word in command.split()])
+    return found
+
+
+def test_the_sound_store_works(sound, root, tmp_path):
+    shutil.copytree(sound[0], root)
+    assert maintenance.check() == []
+    errors = [line for line in run_everything(sound, root, tmp_path) if line.startswith("Error")]
+    assert len(errors) == 1 and "cancel" in errors[0], errors
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DAMAGE_SEEDS", 1))))
+@pytest.mark.parametrize("kind", FILES)
+def test_damage_gives_no_traceback_and_check_names_it(kind, seed, sound, root, tmp_path):
+    shutil.copytree(sound[0], root)
+    rng, (pattern, _, table) = random.Random(f"{kind} {seed}"), kind.partition(":")
+    path = rng.choice(sorted(root.glob(pattern)))
+    print(path, edit_cell(path, table, rng) if table else damage(path, rng))
+    try:
+        named = [damaged.path for damaged in maintenance.check()]
+    except tracking.TrackingError as error:  # a store of an unknown format is refused whole
+        named = [path] * (str(path) in str(error) or "newer" in str(error))
+    complaints(["tracking", "check"])
+    found = run_everything(sound, root, tmp_path)
+    if unreadable := [line for line in found if str(path) in line or "damaged" in line]:
+        assert path in named, unreadable
