@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -19,6 +19,11 @@ _STEP = (
     "(stone, i) => stone.style.display = i < this.value ? '' : 'none');"
     "this.nextElementSibling.textContent = this.value"
 )
+
+
+_CHESS = "openspiel/chess("
+# PGN's `Termination` for each way that a forfeit's reason starts. Any other is a rules infraction.
+_TERMINATIONS = {"resigned": "normal", "gave no answer": "time forfeit", "crashed": "abandoned"}
 
 
 def _sgf_text(text: str) -> str:
@@ -44,11 +49,12 @@ class Game:
 
     Attributes:
         rules: The ledger's name for the game and its settings, such as `hex-7/v1`.
-        players: The players' names, by seat: the first moves first.
+        players: The players' names, by seat: the first moves first, or in chess is White.
         moves: Names such as `c3`, or actions if the world has no names.
         winner: The winner's seat, or None for a draw.
         forfeit: Why the loser gave the game up, or None if it did not.
         opening: How many of the moves came from an opening book.
+        fen: The chess position that the moves start from, or None for the game's usual start.
     """
 
     rules: str
@@ -57,6 +63,7 @@ class Game:
     winner: int | None
     forfeit: str | None = None
     opening: int = 0
+    fen: str | None = None
 
     def _hex_size(self) -> int | None:
         """Returns the side of the board, or None if the game is not Hex."""
@@ -103,25 +110,47 @@ class Game:
         note = f"GC[{_sgf_text(self.forfeit)}]" if self.forfeit else ""
         return f"(;FF[4]{head}CA[UTF-8]PB[{black}]PW[{white}]RE[{result}]{note}\n{body})\n"
 
-    def pgn(self) -> str:
-        """Returns the game as PGN text, in which White moves first.
+    def _termination(self) -> str | None:
+        """Returns PGN's word for how the game ended, or None if it was played out."""
+        if self.forfeit:
+            known = (word for how, word in _TERMINATIONS.items() if self.forfeit.startswith(how))
+            return next(known, "rules infraction")
+        too_long = self.rules.startswith(_CHESS) and f"/max-{len(self.moves)}/" in self.rules
+        return "adjudication" if too_long and self.winner is None else None
 
-        A game other than chess has a `Variant` tag. An opening's moves are commented `{book}`.
+    def _movetext(self) -> Iterator[str]:
+        """Yields PGN's numbered moves and comments."""
+        fields = (self.fen or "").split()
+        number = int(fields[5]) if fields[5:] else 1
+        first = 2 * number + (fields[1:2] == ["b"])
+        for i, move in enumerate(self.moves):
+            number, black = divmod(first + i, 2)
+            if (
+                not black or i <= self.opening
+            ):  # Black's move is numbered at first, or after a comment
+                yield f"{number}{'...' if black else '.'}"
+            yield re.sub(r"[(){}\[\];]", "_", str(move)) + " {book}" * (i < self.opening)
+        if self.forfeit:
+            yield "{the loser " + " ".join(re.sub(r"[{}\[\]%]", "_", self.forfeit).split()) + "}"
+
+    def pgn(self) -> str:
+        """Returns the game as PGN text, in which the first player is White.
+
+        A game other than chess has a `Variant` tag, and one from a position has `SetUp` and `FEN`.
+        An opening's moves are commented `{book}`. A forfeit has a standard `Termination`, and its
+        reason is the last comment.
         """
         result = {0: "1-0", 1: "0-1", None: "1/2-1/2"}[self.winner]
         tags = {"Event": self.rules, "Site": "?", "Date": "????.??.??", "Round": "-"}
         tags |= {"White": self.players[0], "Black": self.players[1], "Result": result}
-        if not self.rules.startswith("openspiel/chess("):
+        if not self.rules.startswith(_CHESS):
             tags["Variant"] = self.rules.partition(BOOK_MARK)[0]
-        if self.forfeit:
-            tags["Termination"] = f"the loser {self.forfeit}"
-        words = (
-            f"{i // 2 + 1}. " * (i % 2 == 0)
-            + re.sub(r"[(){}\[\];]", "_", str(move))
-            + " {book}" * (i < self.opening)
-            for i, move in enumerate(self.moves)
-        )
-        text = textwrap.fill(" ".join([*words, result]), 79, break_on_hyphens=False)
+        if self.fen:
+            tags |= {"SetUp": "1", "FEN": self.fen}
+        if termination := self._termination():
+            tags["Termination"] = termination
+        words = " ".join([*self._movetext(), result])
+        text = textwrap.fill(words, 79, break_long_words=False, break_on_hyphens=False)
         return (
             "".join(f'[{tag} "{_pgn_text(value)}"]\n' for tag, value in tags.items())
             + f"\n{text}\n"
@@ -135,7 +164,8 @@ class Game:
     def _repr_html_(self) -> str:
         count, caption = len(self.moves), f"<div>{escape(repr(self))}</div>"
         if not _drawing.can_draw(self.rules):
-            body = f"<pre>{escape(' '.join(map(str, self.moves)))}</pre>"
+            start = f"From {self.fen}\n" if self.fen else ""
+            body = f"<pre>{escape(start + ' '.join(map(str, self.moves)))}</pre>"
         else:
             slider = f'min="0" max="{count}" value="{count}" oninput="{escape(_STEP)}"'
             body = (
@@ -156,6 +186,10 @@ def kept(
     lengths, games = sorted({0, *map(len, book)}, reverse=True), []
     for first, second, winner, forfeit, moves in ledger.kept(rules, among):
         opening = next(n for n in lengths if not n or tuple(moves[:n]) in book)
-        players = names[first], names[second]
-        games.append(Game(rules, players, tuple(moves), winner, forfeit, opening))
+        players, fen = (names[first], names[second]), None
+        if (
+            moves and str(moves[0]).count("/") == 7 and " " in moves[0]
+        ):  # no move's name has a space
+            fen, moves, opening = moves[0], moves[1:], max(opening - 1, 0)
+        games.append(Game(rules, players, tuple(moves), winner, forfeit, opening, fen))
     return games

@@ -36,8 +36,9 @@ def games(selection: Selection = "*", **filters: object) -> pd.DataFrame:
         **filters: As `snapshot_data` takes them, such as `boardsize=7`.
 
     Returns:
-        A row for each game. The columns are `player1` (who moved first), `player2`, the `winner`'s
-        name (empty for a draw), the `length` in moves, and the `Game` itself in `game`.
+        A row for each game. The columns are `player1` (who moved first, or in chess was White),
+        `player2`, the `winner`'s name (empty for a draw), the `length` in moves, and the `Game`
+        itself in `game`.
 
     Raises:
         ArenaError: If the runs are not rated or play in several leagues, or no moves were kept.

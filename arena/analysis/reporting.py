@@ -91,7 +91,9 @@ def _samples(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
     if kept.empty:
         return
     weaker = pd.concat([kept.player1.map(eelo), kept.player2.map(eelo)], axis=1).min(axis=1)
-    yield "<h3>Games</h3><p>The first player named moves first, and on a board is black.</p>"
+    chess = leaderboard.rules.startswith("openspiel/chess(")
+    role = "is White" if chess else "moves first, and on a board is black"
+    yield f"<h3>Games</h3><p>The first player named {role}.</p>"
     yield '<div class="games">'
     for game in kept.game[weaker.nlargest(_GAMES).index]:
         first, second = (labels.get(player, player) for player in game.players)

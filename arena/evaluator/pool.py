@@ -43,15 +43,15 @@ class PlayOptions:
     slots: int | None
     openings: tuple[tuple[Any, ...], ...]
     keep: int
+    sorted_book: bool = False  # whether the openings came as a `lines.SortedBook`
 
     @classmethod
     def checked(
         cls, slots: int | None, openings: Sequence[lines.Line] | None, keep: int
     ) -> PlayOptions:
         slots = None if slots is None else checked_int("slots", slots, minimum=1)
-        return cls(
-            slots, lines.checked(openings), checked_int("keep", keep, minimum=0, maximum=2**40)
-        )
+        keep = checked_int("keep", keep, minimum=0, maximum=2**40)
+        return cls(slots, lines.checked(openings), keep, isinstance(openings, lines.SortedBook))
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,8 @@ class Pool:
         self._seed = int(matches.seeds[0]) if len(matches) else 0
         with seeded(self._seed, torch.device("cpu")):
             sample = worldfunc(1)
-            self._book: World | None = None
-            book: list[list[int]] = []
-            if options.openings:
-                self._book, book = lines.reach(worldfunc, options.openings)
         self._device, self._sizes = sample.seats.device, (tuple(sample.obs_shape), sample.n_actions)
+        self._open_book(options)
         self._lineup = Lineup(agents, sample)
         self.slots = options.slots or default_slots(agents, sample)
 
@@ -99,13 +96,27 @@ class Pool:
         self._ends = self._wanted.cumsum(0)
         self._first_ids = self._ends - self._wanted
         self._total, self._next = int(matches.wanted.sum()), 0
-        self._tally = Tally(matches, book, options.keep, self._device)
         self._open = torch.ones(len(matches), dtype=torch.bool, device=self._device)
         self._live: _Live | None = None
         self._idle = self._ends.new_empty(0)  # the slots of `_live` whose games have ended
         self._unreported = len(matches)
         # What `counts` holds of the open pairs, which is taken back if they have to start again.
         self._pending = Counter[str]()
+
+    def _open_book(self, options: PlayOptions) -> None:
+        """Makes the tally, and sets up a position in `_book` for each opening in `_set_up`."""
+        self._book: World | None = None
+        book: Sequence[Sequence[Any]] = options.openings
+        with seeded(self._seed, torch.device("cpu")):
+            if book and not options.sorted_book:  # all are played, to check them
+                self._book, book = lines.reach(self._worldfunc, book)
+            self._tally = Tally(
+                self._matches, book, options.keep, self._device, is_sorted=options.sorted_book
+            )
+            indices = list(range(len(book)))
+            if options.sorted_book and (indices := self._tally.needed().tolist()):
+                self._book = lines.reach(self._worldfunc, [book[i] for i in indices])[0]
+        self._set_up = torch.tensor(indices, dtype=torch.int64, device=self._device)
 
     def finished(self) -> bool:
         return self._unreported == 0
@@ -117,7 +128,8 @@ class Pool:
     def _boards(self, rows: torch.Tensor) -> World:
         """Returns the starting position of each game: its opening's, or a new game."""
         if self._book is not None:
-            return self._book[self._tally.openings(rows[:, 1], self._numbers(rows))]
+            openings = self._tally.openings(rows[:, 1], self._numbers(rows))
+            return self._book[torch.searchsorted(self._set_up, openings)]
         with seeded(self._seed, self._device):
             return self._worldfunc(len(rows))
 

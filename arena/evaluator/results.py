@@ -6,6 +6,7 @@ import copy
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from tracking._support.progress import Meter, clock
 
@@ -33,13 +34,14 @@ class Sample:
 
     Attributes:
         number: Its place among its ordered pair's games, from 0.
-        actions: Every action from the empty board on, the opening's too.
+        actions: Every action from the empty board on, the opening's too. If the opening starts
+            from a chess position, its FEN comes first.
         winner: The winner's seat, or None for a draw.
         forfeit: Why the loser gave the game up, or None if it did not.
     """
 
     number: int
-    actions: tuple[int, ...]
+    actions: tuple[Any, ...]
     winner: int | None
     forfeit: str | None = None
 
@@ -51,7 +53,7 @@ class Result:
     `arena.ratings.fit` takes a list of these.
 
     Attributes:
-        names: The two agents' names, by seat: the first moves first.
+        names: The two agents' names, by seat: the first moves first, or in chess is White.
         wins: The games won, by seat.
         draws: The games drawn.
         moves: The moves that both agents made, over all these games.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,20 +15,37 @@ from .results import Part, Result, Sample
 
 # A game's *line* is a polynomial hash of its actions, with this factor, modulo 2⁶⁴.
 LINE_FACTOR = 6364136223846793005
+_SMALL_BOOK = 100
+
+
+def _stride(size: int) -> int:
+    """Returns a step that visits all of a sorted book, and spreads any few turns evenly over it."""
+    golden = round(size * (math.sqrt(5) - 1) / 2)
+    return (
+        1 if size <= _SMALL_BOOK else next(n for n in range(golden, size) if math.gcd(n, size) == 1)
+    )
 
 
 class Tally:
     """The counts of a pool's games, kept on the world's device.
 
     A game is known by its pair and its `number`, which counts from 0 in this pool. If the least and
-    the greatest hash of a cell's games are equal, they were all the same game.
+    the greatest hash of a cell's games are equal, they were all the same game. `is_sorted` tells
+    that neighbours in the book are alike.
     """
 
     def __init__(
-        self, matches: Matches, book: Sequence[Sequence[int]], keep: int, device: torch.device
+        self,
+        matches: Matches,
+        book: Sequence[Sequence[Any]],
+        keep: int,
+        device: torch.device,
+        *,
+        is_sorted: bool,
     ) -> None:
         self._matches, self._book, self._period = matches, book, max(len(book), 1)
-        self._places = matches.start + matches.offsets  # in the book
+        self._stride = _stride(self._period) if is_sorted else 1
+        self._places = matches.start + matches.offsets  # each pair's first turn at the book
         # A cell is the games of one pair from one opening.
         self._cell_at = np.r_[0, np.minimum(matches.wanted, self._period).cumsum()]
         self._kept_at = np.r_[0, np.clip(keep - matches.start, 0, matches.wanted).cumsum()]
@@ -53,9 +72,19 @@ class Tally:
     def forfeit(self, pair: int, number: int, seat: int, reason: str) -> None:
         self._forfeits.setdefault(pair, {})[number] = seat, reason
 
+    def _opening(self, turn: Any) -> Any:
+        """Returns the index in the book for a turn at it, or for an array or a tensor of turns."""
+        return turn % self._period * self._stride % self._period
+
+    def needed(self) -> np.ndarray:
+        """Returns the indices of the openings that any game starts from, in order."""
+        sizes = np.diff(self._cell_at)
+        turns = np.repeat(self._places - self._cell_at[:-1], sizes) + np.arange(self._cell_at[-1])
+        return np.unique(self._opening(turns))
+
     def openings(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
         """Returns the index in the book of each game's opening."""
-        return (self._place[pairs] + numbers) % self._period
+        return self._opening(self._place[pairs] + numbers)
 
     def _kept(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
         """Returns each game's row among the kept games, or the spare last row if it is not kept."""
@@ -93,10 +122,10 @@ class Tally:
         return [rows[end - size : end] for end, size in zip(ends, sizes, strict=True)]
 
     def _parts(self, place: int, cells: list) -> tuple[Part, ...]:
-        """Returns one pair's `Result.parts`. `place` is where it started in the book."""
+        """Returns one pair's `Result.parts`. `place` is its first turn at the book."""
         parts = tuple(
             Part(
-                (place + i) % self._period if self._book else None,
+                self._opening(place + i) if self._book else None,
                 (won, lost),
                 draws,
                 f"{least % 2**64:016x}" if least == most else None,
@@ -112,7 +141,7 @@ class Tally:
         return tuple(
             Sample(
                 start + i,
-                (*book[(place + i) % len(book)], *actions[:length]),
+                (*book[self._opening(place + i)], *actions[:length]),
                 0 if won else 1 if lost else None,
                 forfeits[i][1] if i in forfeits else None,
             )

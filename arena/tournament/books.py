@@ -13,17 +13,22 @@ from typing import Any
 from .. import _registry
 from .._errors import ArenaError
 from .._ledger import BOOK_MARK
-from ..ratings.reading import text
 from ..worlds import lines
+from . import book_files
 from .leagues import League
+
+_BLOCK = 512  # openings that are checked at once, so that a large book needs little memory
 
 
 @dataclass(frozen=True)
 class Book:
-    """One league's openings, as actions and as names. With none, `rules` is the game's own."""
+    """One league's openings, as actions and as names. With none, `rules` is the game's own.
+
+    An opening that starts from a position has its FEN before its moves.
+    """
 
     rules: str
-    actions: list[list[int]]
+    actions: list[list[Any]]
     moves: list[list[Any]]
 
 
@@ -34,13 +39,7 @@ class Openings:
         self._file = os.fspath(given) if isinstance(given, str | os.PathLike) else None
         self._numbers: list[int] = []
         if self._file is not None:
-            rows = (row.partition("#")[0] for row in text.load(self._file).split("\n"))
-            kept = {
-                i: row.replace('"', " ") for i, row in enumerate(rows, 1) if row.strip(' \t,;"')
-            }
-            if not kept:
-                raise ArenaError(f"{self._file} holds no openings; write one to a line: c3 b4.")
-            self._numbers, given = list(kept), kept.values()
+            self._numbers, given = book_files.read(self._file)
         self._lines = lines.checked(given)
 
     def on(self, league: League) -> Book:
@@ -48,17 +47,22 @@ class Openings:
         if not self._lines:
             return Book(league.rules, [], [])
         worldfunc = functools.partial(_registry.make_world, league.params, device="cpu")
-        try:
-            played = lines.reach(worldfunc, self._lines)[1]
-        except lines.OpeningError as error:
-            place = f"openings[{error.index}]"
-            if self._file is not None:
-                place = f"{self._file}, line {self._numbers[error.index]}"
-            raise ArenaError(f"{place}: in {league.rules}, {error.reason}") from None
-        actions = [list(line) for line in sorted(set(map(tuple, played)))]
-        if twins := len(played) - len(actions):
+        names: dict[tuple[Any, ...], list[Any]] = {}
+        for start in range(0, len(self._lines), _BLOCK):
+            try:
+                played = lines.reach(worldfunc, self._lines[start : start + _BLOCK])[1]
+            except lines.OpeningError as error:
+                place = f"openings[{start + error.index}]"
+                if self._file is not None:
+                    place = f"{self._file}, line {self._numbers[start + error.index]}"
+                raise ArenaError(f"{place}: in {league.rules}, {error.reason}") from None
+            names.update(zip(map(tuple, played), lines.named(worldfunc, played), strict=True))
+        if twins := len(self._lines) - len(names):
             warnings.warn(
                 f"{twins} of the openings repeat another, and are left out.", stacklevel=3
             )
+        # Ledgers hold the digest and each opening's place, so neither may change.
+        order = sorted(names, key=lines.split)
+        actions = lines.SortedBook(map(list, order))
         digest = hashlib.sha256(json.dumps(actions).encode()).hexdigest()[:12]
-        return Book(league.rules + BOOK_MARK + digest, actions, lines.named(worldfunc, actions))
+        return Book(league.rules + BOOK_MARK + digest, actions, [names[line] for line in order])

@@ -106,9 +106,10 @@ def play(
         ladder: `near` plays only the games against rungs that the errors need, and takes those
             between rungs from the package where it has them. With `full`, rungs play as any
             player does.
-        openings: A file with an opening on each line, or a list such as `["c3 b4", "a2"]`. Each
-            pair takes them in turn, from both seats. A book's games are rated apart from all
-            others. With None, games begin at their start.
+        openings: A list such as `["c3 b4", "a2"]`, a file with such an opening on each line, or a
+            PGN or EPD file. In chess an opening may start with a FEN. Each pair takes them in turn,
+            from both seats. A book's games are rated apart from all others. With None, games begin
+            at their start.
         anchor: The player at 0: a rung such as `reference-64`, an engine's description, or a
             `ReferenceAgent` or `Engine`. It has its own channel, such as `elo-mohex`, and an
             engine brings its own ladder. None is `reference`, or with no selection the first of

@@ -1,6 +1,7 @@
 """Plays games from their start: openings, games that were kept, and samples of their length.
 
-A *line* is a sequence of moves from the start of a game, as names or as actions.
+A *line* is a sequence of moves from the start of a game, as names or as actions. In chess its first
+item may be a FEN, and the moves then go on from that position.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 
 from .._errors import ArenaError, IllegalMoveError
+from . import chess_notation
 from .protocol import World
 
 WorldFunc = Callable[[int], World]
@@ -32,13 +34,31 @@ class OpeningError(ArenaError):
         return f"Cannot play openings[{self.index}]: {self.reason}"
 
 
+class SortedBook(list[list[Any]]):
+    """Lines of actions that are sorted, and known to be legal.
+
+    The evaluator sets up only those that it needs, and does not take neighbours in turn if there
+    are many, since those are nearly alike.
+    """
+
+
+def split(line: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """Returns a line's FEN, which is empty if it has none, and its moves."""
+    return (line[0], line[1:]) if line and chess_notation.is_position(line[0]) else ("", line)
+
+
+def _items(text: str) -> list[str]:
+    fen, moves = chess_notation.split(text)
+    return ([fen] if fen else []) + _MOVE.findall(_NUMBER.sub(" ", moves))
+
+
 def checked(openings: Any) -> tuple[tuple[Any, ...], ...]:
     """Returns each opening as a tuple of moves. None is no openings."""
     if openings is None:
         return ()
     try:
         lines = [] if isinstance(openings, str) else list(openings)
-        moves = (_MOVE.findall(_NUMBER.sub(" ", x)) if isinstance(x, str) else x for x in lines)
+        moves = (_items(x) if isinstance(x, str) else x for x in lines)
         result = tuple(tuple(x.tolist() if hasattr(x, "tolist") else x) for x in moves)
     except TypeError:
         result = ()
@@ -68,9 +88,26 @@ def _rows(indices: list[int], world: World) -> torch.Tensor:
     return torch.tensor(indices, device=world.seats.device)
 
 
-def _reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, list[list[int]]]:
+def _started(
+    worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]
+) -> tuple[Any, list[list[Any]], Sequence[Sequence[Any]]]:
+    """Returns the position that each line starts from, its FEN in a list, and its moves.
+
+    A FEN comes back in one standard spelling, and is left out if it is the game's usual start.
+    """
+    world: Any = worldfunc(len(lines))
+    fens, moves = zip(*map(split, lines), strict=True)
+    if not any(fens):
+        return world, [[] for _ in lines], moves
+    if not hasattr(world, "_set_up"):
+        raise IllegalMoveError("only chess can start from a position; give moves.")
+    world = world._set_up(fens)
+    return world, world.history(), moves
+
+
+def _reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, list[list[Any]]]:
     """As `reach`, but an illegal move raises without saying which line it is in."""
-    world, played = worldfunc(len(lines)), [list[int]() for _ in lines]
+    world, played, lines = _started(worldfunc, lines)
     for ply in range(max(map(len, lines))):
         going = [i for i, line in enumerate(lines) if len(line) > ply]
         part = world[_rows(going, world)]
@@ -83,7 +120,7 @@ def _reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World,
     return world, played
 
 
-def reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, list[list[int]]]:
+def reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, list[list[Any]]]:
     """Returns the position after each line of names or actions, and each line as actions."""
     try:
         return _reach(worldfunc, lines)
@@ -119,12 +156,14 @@ def sample_observations(world: World) -> torch.Tensor:
     return torch.cat(seen)
 
 
-def named(worldfunc: WorldFunc, lines: Sequence[Sequence[int]]) -> list[list[Any]]:
+def named(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> list[list[Any]]:
     """Returns lines of actions by the moves' names, if the world has `move_names`."""
-    world: Any = worldfunc(len(lines)) if lines else None
+    if not lines:
+        return []
+    world, names, lines = _started(worldfunc, lines)
     if not hasattr(world, "move_names"):
         return [list(line) for line in lines]
-    names, going = [list[str]() for _ in lines], list(range(len(lines)))
+    going = list(range(len(lines)))
     for ply in range(max(map(len, lines))):
         left = [row for row, i in enumerate(going) if len(lines[i]) > ply]
         world, going = world[_rows(left, world)], [going[row] for row in left]

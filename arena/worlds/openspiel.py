@@ -16,6 +16,7 @@ from tracking._support.extras import need
 
 from .._errors import ArenaError, IllegalMoveError, checked_int
 from .._kernels import hardware
+from . import chess_notation
 from .protocol import Transition, checked_actions
 
 # Raise this when the outcome of any game could change, so that old results are not mixed in.
@@ -72,12 +73,26 @@ def _load(text: str, boardsize: int | None, max_moves: int | None) -> Any:
         if isinstance(error, ArenaError):
             raise
         raise ArenaError(f"OpenSpiel cannot load {text!r}: {str(error).splitlines()[0]}") from None
+    sizes = game.get_parameters()
+    if name == "hex" and sizes["swap"] and sizes["num_cols"] > sizes["num_rows"]:
+        raise ArenaError("OpenSpiel's swap puts a stone off a board this wide; use a square one.")
     if fault:
         raise ArenaError(
             f"{name} {fault}; eelo plays two-player, zero-sum, turn-based games of perfect "
             "information with no chance."
         )
     return game
+
+
+def _longest(game: Any) -> int:
+    """Returns the most moves in a game. OpenSpiel's own figure is too low for some."""
+    kind, params = game.get_type().short_name, game.get_parameters()
+    missed = 0
+    if kind == "hex":
+        missed = int(params.get("swap", False))
+    elif kind == "dots_and_boxes":
+        missed = max(params["num_rows"] - params["num_cols"], 0)
+    return game.max_game_length() + missed
 
 
 class _Rules:
@@ -87,15 +102,32 @@ class _Rules:
         self.arguments, self.game = (text, boardsize, max_moves), _load(text, boardsize, max_moves)
         self.start, self.params = self.game.new_initial_state(), self.game.get_parameters()
         self.first, self.kind = self.start.current_player(), self.game.get_type().short_name
-        limit = min(self.game.max_game_length(), _MAX_MOVES) if self.kind != "go" else 2**31
-        self.limit = limit if max_moves is None else checked_int("max_moves", max_moves, minimum=1)
-        self.limit = min(self.limit, self.game.max_game_length())
+        limit = _MAX_MOVES if self.kind != "go" else 2**31
+        limit = limit if max_moves is None else checked_int("max_moves", max_moves, minimum=1)
+        # This is in the ledger's name for the game, so games under another limit are kept apart.
+        self.limit = min(limit, _longest(self.game))
+        self._chess = _pyspiel().chess if self.kind == "chess" else None
         shape = self.game.observation_tensor_shape()
         self.size = int(np.prod(shape))
         self.obs_shape = (shape[0] + 1, *shape[1:]) if len(shape) == 3 else (self.size + 1,)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rules, self.arguments
+
+    def position(self, fen: str) -> Any:
+        """Returns a state of chess that starts from a position."""
+        if self.kind != "chess":
+            raise IllegalMoveError("only chess can start from a position; give moves.")
+        state = self.game.new_initial_state(chess_notation.checked(fen))
+        if state.is_terminal():
+            raise IllegalMoveError(f"the game is already over in {fen!r}.")
+        return state
+
+    def origin(self, state: Any) -> tuple[Any, list[str]]:
+        """Returns a copy of a game's first state, and a list with its FEN if that is unusual."""
+        if self.kind == "chess" and (fen := state.start_fen()) != chess_notation.START:
+            return self.game.new_initial_state(fen), [fen]
+        return self.start.clone(), []
 
     def name(self, state: Any, action: int) -> str:
         """Returns a move's name, with no space, comma or mark of who plays it."""
@@ -108,13 +140,20 @@ class _Rules:
 
     def coordinates(self, state: Any, action: int) -> str:
         """Returns a move's name as engines take it: `e2e4` in chess, and otherwise `name`."""
-        if self.kind != "chess":
+        if not self._chess:
             return self.name(state, action)
-        return _pyspiel().chess.action_to_move(action, state.board()).to_lan()
+        return self._chess.action_to_move(action, state.board()).to_lan()
 
     def action(self, state: Any, text: str) -> int:
         """Returns the legal action that has this name, in either spelling."""
-        legal, bare = state.legal_actions(), text.strip().rstrip("+#!?")
+        bare = text.strip().rstrip("+#!?")
+        if self._chess:
+            if (
+                found := chess_notation.action(state, bare, self._chess.action_to_move)
+            ) is not None:
+                return found
+            bare = bare.replace("0", "O")  # as some write castling
+        legal = state.legal_actions()
         for spell, wanted in ((self.name, bare), (self.coordinates, bare.lower())):
             for action in legal:
                 if spell(state, action).rstrip("+#") == wanted:
@@ -307,6 +346,11 @@ class OpenSpiel:
         ends = (torch.from_numpy(end).to(self.device) for end in (terminal, rewards))
         return world, Transition(*ends)
 
+    def _set_up(self, fens: Iterable[str]) -> Self:
+        """Returns new games of chess from these positions. An empty one is the usual start."""
+        states = [self._rules.position(fen) if fen else self._rules.start for fen in fens]
+        return type(self)(self._rules, _objects(states), self.device)
+
     def _rows(self, index: Any) -> np.ndarray:
         index = index.cpu().numpy() if isinstance(index, torch.Tensor) else index
         if isinstance(index, np.ndarray) and index.ndim == 1:
@@ -373,11 +417,12 @@ class OpenSpiel:
             coordinates: Whether chess moves are written like `e2e4`, and not in SAN.
 
         Returns:
-            A list of names for each game, in the order that they were played.
+            A list of names for each game, in the order that they were played. A game of chess
+            that an opening started from a position has that position's FEN first.
         """
         spell, games = self._rules.coordinates if coordinates else self._rules.name, []
         for final in self._states:
-            state, names = self._rules.start.clone(), []
+            state, names = self._rules.origin(final)
             for action in final.history():
                 names.append(spell(state, action))
                 state.apply_action(action)

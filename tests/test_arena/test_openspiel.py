@@ -58,6 +58,29 @@ def test_every_game_that_we_take_shows_what_its_states_do():
     assert taken >= 25
 
 
+@pytest.mark.parametrize(
+    ("game", "longest"),
+    [
+        ("hex(board_size=2,swap=True)", 5),
+        ("hex(board_size=3,swap=True)", 10),
+        ("hex(board_size=3)", 9),
+        ("dots_and_boxes(num_rows=3,num_cols=1)", 10),
+        ("dots_and_boxes(num_rows=1,num_cols=3)", 12),
+    ],
+)
+def test_no_game_is_cut_short_of_its_own_end(game, longest):
+    agents, theirs = dict.fromkeys("ab", RandomAgent()), pyspiel.load_game(game)
+    for result in finish(ChunkEvaluator(maker(game), agents, 200, keep=200)):
+        assert result.draws == 0
+        for sample in result.samples:
+            state = theirs.new_initial_state()
+            for action in sample.actions:
+                state.apply_action(action)
+            assert state.returns()[sample.winner] == 1
+    # The limit is in the ledger's name, which keeps games that were cut short apart from these.
+    assert f"/max-{longest}/" in OpenSpiel.initial(1, game).rules
+
+
 def test_known_games_end_as_they_should():
     assert ending("chess", "f3 e5 g2g4 Qh4#") == (True, [-1, 1])
     assert ending("chess", "e4 e5", max_moves=2) == (True, [0, 0])
@@ -79,6 +102,7 @@ def test_known_games_end_as_they_should():
         ("backgammon", "has chance in it"),
         ("dark_hex", "hides information"),
         ("matrix_rps", "not turn-based"),
+        ("hex(swap=True,num_rows=2,num_cols=4)", "use a square one"),
         ("go(size=9)", "has no size; it takes board_size"),
     ],
 )
