@@ -21,7 +21,7 @@ for line in sys.stdin:
         size, stones = int(arguments[0]), []
     elif command == "play":
         stones.append(arguments[1])
-    elif command == "param_mohex" and arguments[0] != "max_games":
+    elif command == "param_mohex" and arguments[0] not in ("max_games", "reuse_subtree"):
         print(f"? Unknown parameter: {arguments[0]}\n", flush=True)
         continue
     elif command == "genmove":

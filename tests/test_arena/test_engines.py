@@ -188,3 +188,102 @@ def test_gnu_go_beats_random_play_and_reads_our_sgf(tmp_path):
         )
         stones = engine._idle[0]._ask(f"loadsgf {tmp_path / 'one.sgf'}", "list_stones black")[1]
     assert sorted(stones.split()) == ["A1", "J8"]
+
+
+@pytest.mark.slow
+def test_a_weakened_stockfish_is_weak_however_true_is_spelt():
+    """At full strength it gives one answer to a position, and when weakened it picks at random."""
+    world, identities = OpenSpiel.initial(16, "chess"), []
+    for spelling in ("True", "true"):
+        description = f"stockfish:UCI_LimitStrength={spelling},UCI_Elo=1350,Hash=1"
+        with real(description, processes=1) as engine:
+            assert len(engine(world).actions.unique()) > 1
+            identities.append(engine._identity)
+    assert identities[0] == identities[1]
+
+
+UCI_ENGINE = """
+import sys
+for line in sys.stdin:
+    if line == "uci\\n":
+        print("option name Own Book type check default false")
+        print("option name Style type combo default Solid var Solid var Very Risky")
+        print("option name Contempt type spin default 0 min -9 max 9")
+        print("option name Clear Hash type button")
+        print("option name Log type string default min 1 max 2")
+        print("option name UCI_LimitStrength type check default false")
+        print("option name UCI_Elo type spin default 1000")
+        print("uciok", flush=True)
+    elif line == "isready\\n":
+        print("readyok", flush=True)
+    else:
+        print(line, end="", file=open(sys.argv[1], "a"), flush=True)
+"""
+
+
+def test_uci_options_are_checked_against_their_types(tmp_path):
+    def start(options):
+        command = [sys.executable, "-S", "-c", UCI_ENGINE, tmp_path / "heard"]
+        with Engine(f"uci:depth=1,{options}", command=command) as engine:
+            return engine._identity
+
+    start("Own_Book=TRUE,style=very risky,Contempt=-3,Clear_Hash=true,Log=True")
+    assert (tmp_path / "heard").read_text().replace("setoption name ", "").splitlines() == [
+        "Clear Hash",
+        "Contempt value -3",
+        "Log value True",
+        "Own Book value true",
+        "Style value Very Risky",
+    ]
+    for options, complaint in [
+        ("Own_Book=1", "own_book of true or false, not 1"),
+        ("Style=Wild", "Solid or Very Risky, not 'Wild'"),
+        ("Contempt=10", "from -9 to 9"),
+        ("Clear_Hash=false", "of true, not"),
+        ("UCI_Elo=high", "whole number"),
+        ("UCI_Elo=1500", "unless it is also given UCI_LimitStrength=true"),
+        ("UCI_Elo=1500,UCI_LimitStrength=False", "unless it is also given"),
+    ]:
+        with pytest.raises(ArenaError, match=complaint):
+            start(options)
+
+
+@pytest.mark.parametrize(
+    ("fault", "advice"), [("crash", "build .* f888938"), ("hang", "raise its timeout")]
+)
+def test_a_broken_engines_error_gives_the_position_and_advice_that_fits(fake, fault, advice):
+    world = lines.reach(lambda n: Hex.initial(n, 3), [["b2", "c1"]] * 3)[0]
+    engine = Engine(fake(fault, 2), processes=1, timeout=0.5 if fault == "hang" else 60)
+    with engine, pytest.raises(ArenaError, match=f"after b2 c1 on a board of size 3; {advice}"):
+        engine(world)
+
+
+def test_mohex_is_told_not_to_reuse_its_tree(fake, monkeypatch):
+    sent, send = [], process.Process.send
+    monkeypatch.setattr(process.Process, "send", lambda p, *x: sent.extend(x) or send(p, *x))
+    with Engine(fake()) as engine:
+        engine(Hex.initial(1, 3))
+    assert "param_mohex reuse_subtree 0" in sent and engine.name == "mohex"
+
+
+@pytest.mark.slow
+def test_a_generic_go_engine_captures_dead_stones_before_it_passes(monkeypatch):
+    # Black has five columns of seven, but White's stone on b4 spoils three of them if it counts.
+    walls = [move for row in range(1, 8) for move in (f"e{row}", f"f{row}")]
+    line = [*walls, "pass", "b4"]
+    start = lines.reach(lambda n: OpenSpiel.initial(n, "go(komi=0.5)", boardsize=7), [line])[0]
+
+    def rewards():
+        with real("gtp", command="gnugo --mode gtp --level 1") as engine:
+            world = start
+            while True:
+                passing = world.parse_moves(["pass"])
+                world, transition = world.step(passing if world.seats else engine(world).actions)
+                if transition.terminal:
+                    return transition.rewards[0].tolist()
+
+    assert rewards() == [1, -1]
+    knows = dialects.GTP._knows
+    monkeypatch.setattr(dialects.GTP, "_knows", lambda s, c: "cleanup" not in c and knows(s, c))
+    with pytest.warns(UserWarning, match="dead stones"):
+        assert rewards() == [-1, 1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from .process import Fault, Process
 
 LIMITS = ("nodes", "depth", "movetime")
+_OPTION = re.compile(r"option\s+name\s+(.*?)\s+type\s+(\w+)(.*)")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,13 @@ class Position:
     boardsize: int | None
     komi: float | None
     seed: int
+    fen: str = ""  # the chess position that the moves start from, if it is not the usual one
+
+    def __str__(self) -> str:
+        board = f" on a board of size {self.boardsize}" if self.boardsize else ""
+        if not self.moves:
+            return f"in the position {self.fen}" if self.fen else f"at the first move{board}"
+        return f"after {' '.join(self.moves)}{board}" + (self.fen and f" from {self.fen}")
 
 
 def _spelt(value: Any) -> str:
@@ -27,8 +36,32 @@ def _spelt(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def _checked(key: str, value: Any, kind: str, details: str) -> Any:
+    """Returns a UCI option's value as the engine spells it. Engines ignore others in silence.
+
+    `kind` is the option's declared type, and `details` the rest of its declaration.
+    """
+    if kind == "spin":
+        low, high = (re.search(rf"\b{end}\s+(-?\d+)", details) for end in ("min", "max"))
+        if type(value) is not int or (low and high and not int(low[1]) <= value <= int(high[1])):
+            span = f"from {low[1]} to {high[1]}" if low and high else "that is a whole number"
+            raise Fault(f"takes a {key} {span}, not {value!r}")
+        return value
+    listed = [word.strip() for word in re.split(r"\svar\s", details)[1:]]
+    choices = {"check": ["true", "false"], "button": ["true"], "combo": listed}.get(kind)
+    if not choices or _spelt(value) in choices:
+        return value
+    for choice in choices:
+        if choice.casefold() == str(value).casefold():
+            return choice
+    raise Fault(f"takes a {key} of {' or '.join(choices)}, not {value!r}")
+
+
 class UCI:
-    """A session with one chess engine's process. Making it does the handshake and sets options."""
+    """A session with one chess engine's process. Making it does the handshake and sets options.
+
+    `identity` has what the handshake adds to the engine's identity, or corrects in it.
+    """
 
     def __init__(self, process: Process, options: Mapping[str, Any], setup: list[str]) -> None:
         self.process, self.name, self.version, known = process, "", "", {}
@@ -36,19 +69,23 @@ class UCI:
         while (line := process.line()) != "uciok":  # a banner is usual here
             if line.startswith("id name "):
                 self.name, _, self.version = line.removeprefix("id name ").partition(" ")
-            elif option := re.match(
-                r"option name (.*?) type (?:.* min (-?\d+) max (-?\d+))?", line
-            ):
+            elif option := _OPTION.match(line):
                 known[option[1].casefold().replace(" ", "_")] = option.groups()
         limits = {key: value for key, value in options.items() if key in LIMITS}
         self._go = " ".join(["go", *(f"{key} {value}" for key, value in limits.items())])
-        for key in options.keys() - limits.keys():
+        settings = {}
+        for key in (key for key in options if key not in limits):
             if key not in known:
                 raise Fault(f"has no option {key!r}, only {', '.join([*LIMITS, *known])}")
-            name, low, high = known[key]
-            if low and not (type(options[key]) is int and int(low) <= options[key] <= int(high)):
-                raise Fault(f"takes a {key} from {low} to {high}, not {options[key]!r}")
-            setup = [*setup, f"setoption name {name} value {_spelt(options[key])}"]
+            name, kind, details = known[key]
+            settings[key] = _checked(key, options[key], kind, details)
+            value = "" if kind == "button" else f" value {_spelt(settings[key])}"
+            setup = [*setup, f"setoption name {name}{value}"]
+        if "uci_elo" in settings and (switch := known.get("uci_limitstrength")):
+            limited = settings.get("uci_limitstrength", "true" in switch[2].lower())
+            if _spelt(limited) != "true":
+                raise Fault("ignores UCI_Elo unless it is also given UCI_LimitStrength=true")
+        self.identity: dict[str, Any] = {"options": dict(options) | settings}
         process.send(*setup, "isready")
         while process.line() != "readyok":
             continue
@@ -64,19 +101,36 @@ class UCI:
         self.process.send("ucinewgame", "isready")  # so that no other game's search is remembered
         self._until("readyok")
         moves = ["moves", *position.moves] if position.moves else []
-        self.process.send(" ".join(["position startpos", *moves]), self._go)
+        start = f"fen {position.fen}" if position.fen else "startpos"
+        self.process.send(" ".join(["position", start, *moves]), self._go)
         return "".join(self._until("bestmove")[1:2])
 
 
 class GTP:
-    """A session with one Go or Hex engine's process. Making it sends the setup and options."""
+    """A session with one Go or Hex engine's process. Making it sends the setup and options.
 
-    def __init__(self, process: Process, options: Mapping[str, Any], setup: list[str]) -> None:
+    Our Go scores every stone as alive. So with `leaves_dead_stones`, an engine that passes is asked
+    to capture the dead ones first. `identity` is as in `UCI`.
+    """
+
+    def __init__(
+        self,
+        process: Process,
+        options: Mapping[str, Any],
+        setup: list[str],
+        leaves_dead_stones: bool = False,
+    ) -> None:
         self.process = process
         commands = [f"{key} {_spelt(value)}" for key, value in options.items()]
         self.name, self.version, *_ = self._ask("name", "version", *setup, *commands)
-        process.send("known_command set_random_seed")
-        self._seeded = self._answer() == "= true"
+        self._seeded = self._knows("set_random_seed")
+        self._cleans_up = leaves_dead_stones and self._knows("kgs-genmove_cleanup")
+        self._lists_dead = leaves_dead_stones and self._knows("final_status_list")
+        self.identity: dict[str, Any] = {"cleanup": True} if self._cleans_up else {}
+
+    def _knows(self, command: str) -> bool:
+        self.process.send(f"known_command {command}")
+        return self._answer() == "= true"
 
     def _answer(self) -> str:
         """Reads one response, up to its blank line. It starts with `=`, or `?` for a refusal."""
@@ -101,4 +155,23 @@ class GTP:
         commands += [] if position.komi is None else [f"komi {position.komi}"]
         commands += [f"play {'bw'[i % 2]} {move}" for i, move in enumerate(position.moves)]
         commands += [f"set_random_seed {position.seed % (2**31 - 1) + 1}"] * self._seeded
-        return self._ask(*commands, f"genmove {'bw'[len(position.moves) % 2]}")[-1].lower()
+        colour = "bw"[len(position.moves) % 2]
+        move = self._ask(*commands, f"genmove {colour}")[-1].lower()
+        if move == "pass" and self._cleans_up:
+            return self._ask(*commands, f"kgs-genmove_cleanup {colour}")[-1].lower()
+        if move == "pass" and self._lists_dead:
+            self._warn_of_dead_stones(position.moves)
+        return move
+
+    def _warn_of_dead_stones(self, moves: list[str]) -> None:
+        """Warns, once, if the engine that has just passed takes an opponent's stone for dead."""
+        self.process.send("final_status_list dead")
+        status, *dead = self._answer().lower().split()
+        seats = {move: i % 2 for i, move in enumerate(moves)}
+        if status == "=" and any(seats.get(stone) == 1 - len(moves) % 2 for stone in dead):
+            self._lists_dead = False
+            warnings.warn(
+                f"{self.name} passes with dead stones on the board, which are scored as alive; "
+                "set it to capture them, as under Tromp-Taylor rules.",
+                stacklevel=2,
+            )

@@ -15,11 +15,11 @@ from typing import Any, Self
 import torch
 
 from ..._errors import ArenaError, IllegalMoveError, checked_int
-from ...worlds import World
+from ...worlds import World, lines
 from ..protocol import RESIGNED, Decision, moves_and_forfeits, seeds_for
 from . import presets
 from .dialects import GTP, LIMITS, UCI, Position
-from .process import Fault, Process
+from .process import Crash, Fault, Process, Timeout
 
 # An engine is broken after _IN_A_ROW faults in a row. It is also broken once it has _IN_ALL faults,
 # if that is at least one for every _MOVES_PER_FAULT moves.
@@ -41,7 +41,8 @@ class Engine:
             run; by default the kind's own is looked for on the PATH and in /usr/games.
             `processes` is the most copies that think at once, by default torch's number of
             threads. `timeout` is the most seconds for a move, by default 60. `name` tells two
-            builds apart. Every other option goes to the engine.
+            builds apart. Every other option goes to the engine, and a UCI engine's are checked
+            against the types that it declares.
 
     Raises:
         ArenaError: If the kind is unknown, the program cannot be found, or a `uci` engine has none
@@ -72,6 +73,7 @@ class Engine:
             raise ArenaError(f"A UCI engine needs a limit; give it {' or '.join(LIMITS)}.")
         presets.locate(self._kind, self._command[0])
         self._known: tuple[str, str] | None = None
+        self._learnt: dict[str, Any] = {}  # what the handshake adds to `_identity`
         self._reset()
 
     def _reset(self) -> None:
@@ -101,9 +103,12 @@ class Engine:
         try:
             command = [presets.locate(self._kind, program), *rest, *preset.arguments]
             self._live.add(process := Process(command, self._timeout))
-            session = (UCI if preset.dialect == "uci" else GTP)(
-                process, options, list(preset.setup)
+            session = (
+                UCI(process, options, list(preset.setup))
+                if preset.dialect == "uci"
+                else GTP(process, options, list(preset.setup), preset.leaves_dead_stones)
             )
+            self._learnt = session.identity
             self._known = self._known or (session.name, session.version)
             if self._known != (session.name, session.version):
                 raise Fault(f"is version {session.version} here, and was {self._known[1]}")
@@ -124,7 +129,7 @@ class Engine:
         arguments = [*self._command[1:], *self._preset.arguments]
         name, version = self._known
         known = {"name": name, "version": version, "arguments": arguments, "options": self._options}
-        return known | ({"label": self._label} if self._label else {})
+        return known | self._learnt | ({"label": self._label} if self._label else {})
 
     @property
     def name(self) -> str:
@@ -146,12 +151,19 @@ class Engine:
         """Tells whether this kind of engine can play the world's game."""
         return bool(re.match(self._preset.plays, getattr(world, "rules", "").removeprefix("user/")))
 
+    def _advice(self, fault: Fault) -> str:
+        if isinstance(fault, Timeout):
+            return "raise its timeout"
+        return (
+            self._preset.on_crash if isinstance(fault, Crash) else "check its install and options"
+        )
+
     def _refuse_if_broken(self) -> None:
         often = self._faults >= max(_IN_ALL, self._moves / _MOVES_PER_FAULT)
         if often or self._streak >= _IN_A_ROW:
             raise ArenaError(
                 f"{self.name} failed on {self._faults} of {self._moves} moves, and last "
-                f"{self._last_fault}; check its install, or raise its timeout."
+                f"{self._last_fault}."
             )
 
     def _prove(self, start: Position) -> None:
@@ -165,7 +177,9 @@ class Engine:
                 raise Fault(f"answered {move[:20]!r}")
         except Fault as fault:
             session.process.close()
-            raise ArenaError(f"{self.name} cannot make a first move: it {fault}.") from None
+            raise ArenaError(
+                f"{self.name} cannot make a first move: it {fault}; {self._advice(fault)}."
+            ) from None
         self._idle.append(session)
 
     def _move(self, game: Any, position: Position) -> int | str:
@@ -187,12 +201,12 @@ class Engine:
             if self._stopping:
                 return ""
             if self._moves == self._faults:
-                self._prove(dataclasses.replace(position, moves=[]))
+                self._prove(dataclasses.replace(position, moves=[], fen=""))
             with self._lock:
                 self._moves += 1
                 self._faults += 1
                 self._streak += 1
-                self._last_fault = str(fault)
+                self._last_fault = f"{fault}, {position}; {self._advice(fault)}"
                 self._refuse_if_broken()
             return str(fault)
         with self._lock:
@@ -222,8 +236,9 @@ class Engine:
             self._reset()
         device, board = world.seats.device, (world.boardsize, getattr(world, "komi", None))
         games = [world[torch.tensor([i], device=device)] for i in range(world.n_envs)]
-        asked = zip(world.history(coordinates=True), seeds_for(world, seeds).tolist(), strict=True)
-        positions = [Position(moves, *board, seed) for moves, seed in asked]
+        histories = map(lines.split, world.history(coordinates=True))
+        asked = zip(histories, seeds_for(world, seeds).tolist(), strict=True)
+        positions = [Position(list(moves), *board, seed, fen) for (fen, moves), seed in asked]
         pool = ThreadPoolExecutor(self._processes)
         try:
             outcomes: Sequence[int | str] = list(pool.map(self._move, games, positions))

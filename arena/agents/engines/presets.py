@@ -25,6 +25,8 @@ class Preset:
     setup: tuple[str, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)
     prefix: str = ""  # of the GTP command that sets an option
+    on_crash: str = "check its install"
+    leaves_dead_stones: bool = False  # whether it may pass in Go before it has captured them
 
 
 _CHESS = r"openspiel/chess\(\)"
@@ -54,14 +56,16 @@ PRESETS = {
         "gtp",
         "hex-",
         "mohex",
-        "build benzene-vanilla-cmake",
+        "build benzene-vanilla-cmake at commit f888938",
         ("--use-logfile=0", "--quiet"),
         ("param_game allow_swap 0",),
-        {"max_games": 1000},
+        # Otherwise it keeps its tree through `clear_board`, and one game affects another.
+        {"max_games": 1000, "reuse_subtree": 0},
         "param_mohex ",
+        "build benzene-vanilla-cmake at commit f888938, as later ones crash in decided positions",
     ),
     "uci": Preset("uci", _CHESS),
-    "gtp": Preset("gtp", f"hex-|{_GO}"),
+    "gtp": Preset("gtp", f"hex-|{_GO}", leaves_dead_stones=True),
 }
 
 

@@ -36,6 +36,14 @@ class Fault(Exception):
     """What an engine did wrong. The text is worded to follow the engine's name."""
 
 
+class Timeout(Fault):
+    """The engine did not answer in time."""
+
+
+class Crash(Fault):
+    """The engine's process ended."""
+
+
 def _tell_warden(group: int) -> None:
     """Adds a process group to those that the warden will kill, or removes it if it is there."""
     with _guard, contextlib.suppress(BrokenPipeError):
@@ -91,13 +99,13 @@ class Process:
             with contextlib.suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    def _crash(self) -> Fault:
-        """Returns a Fault with the exit status and the last line of standard error."""
+    def _crash(self) -> Crash:
+        """Returns a fault with the exit status and the last line of standard error."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - 1000))
         last = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2][:200]
-        return Fault(f"crashed with status {self._process.returncode}" + (last and f": {last}"))
+        return Crash(f"crashed with status {self._process.returncode}" + (last and f": {last}"))
 
     def send(self, *lines: str) -> None:
         """Writes lines to the engine, and starts one deadline for the answers to all of them."""
@@ -117,7 +125,7 @@ class Process:
             waiting, left = select.poll(), self._deadline - time.monotonic()
             waiting.register(self._process.stdout, select.POLLIN)
             if left <= 0 or not waiting.poll(1000 * left):
-                raise Fault(f"gave no answer in {self._timeout:g} seconds")
+                raise Timeout(f"gave no answer in {self._timeout:g} seconds")
             if not (more := self._process.stdout.read(65536)):
                 raise self._crash()
             if len(self._unread) > _MAX_LINE:
