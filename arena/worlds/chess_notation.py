@@ -40,7 +40,9 @@ def split(text: str) -> tuple[str | None, str]:
     operations = dict(re.findall(r"\b(hmvc|fmvn)\s+(\d+)", rest))
     counters = found[2] or f" {operations.get('hmvc', 0)} {operations.get('fmvn', 1)}"
     moves, marked = re.subn(r"^\s*moves\b", "", rest)
-    return " ".join((found[1] + counters).split()), moves if marked or ";" not in rest else ""
+    # Operations end in semicolons. Numbered moves or a second position must not be taken for them.
+    is_epd = ";" in rest and not marked and not re.search(rf"^\s*\d+\.|{_RANKS}", rest)
+    return " ".join((found[1] + counters).split()), "" if is_epd else moves
 
 
 def _attacked(board: str, square: int) -> bool:

@@ -90,6 +90,7 @@ def test_a_position_is_the_same_in_every_form(read):
         (f"{FRENCH}\n" * 600 + FRENCH.replace("4p3", "4p2"), "line 601: .*eight ranks"),
         (FRENCH.replace(" b ", " "), "is not like"),
         (f"{FRENCH} e4", "'e4' is not a legal"),
+        (f"{FRENCH};{FRENCH}", "not a legal move"),
         ("8/8/8/8/8/8/8/R3K3 w - -", "one king"),
         ("P3k3/8/8/8/8/8/8/4K3 w - -", "back rank"),
         ("4k3/8/8/8/8/8/8/R4K2 w Q -", "castling right Q"),
