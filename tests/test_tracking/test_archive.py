@@ -109,3 +109,22 @@ def test_a_damaged_archive_is_named(project, harm):
     with pytest.raises(DamagedError, match="archive.tar.gz is damaged"):
         archive.ls(run)
     assert [damage.path for damage in maintenance.check()] == [path]
+
+
+@pytest.mark.slow
+def test_a_repository_of_dubious_ownership_is_not_read_and_the_fix_works(project, monkeypatch):
+    import arena
+
+    commit(project)
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")  # git's own switch for tests
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(project.parent / "gitconfig"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    with pytest.warns(UserWarning) as caught:
+        run = arena.train(boardsize=3, width=4, nodes=2, samples=64, n_envs=8, progress=False)
+    commit_note, archive_note = (str(warning.message) for warning in caught)
+    assert "commit is not recorded" in commit_note and "without an archive" in archive_note
+    assert runs.status(run) == "finished" and runs.info(run)["_git"] is None
+    with pytest.raises(TrackingError, match="^Cannot read .* distrusts .*`.$"):
+        archive.archive(run, project)
+    subprocess.run(archive_note.split("`")[1], shell=True, check=True)
+    assert "train.py" in archive.archive(run).files and runs.info(runs.new_run())["_git"]

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import os
 import platform
+import re
 import subprocess
 import sys
+import warnings
 from typing import Any
 
 from . import redaction
@@ -28,8 +30,15 @@ def _versions() -> dict[str, str]:
     return found
 
 
+def distrust(complaint: str) -> str | None:
+    """Returns the cause and the fix, if git's complaint is of a repository's dubious ownership."""
+    # The command that git advises is the one part of its message that is never translated.
+    advice = re.search(r"git config --global --add safe\.directory .*", complaint)
+    return advice and f"git distrusts the repository's owner; if you trust it, run `{advice[0]}`."
+
+
 def _git(*args: str) -> str | None:
-    """Returns a git command's output, or None if it fails."""
+    """Returns a git command's output, or None if it fails. Dubious ownership gets a warning."""
     # Not through GitPython, whose import alone costs more than all the rest of a new run.
     try:
         done = subprocess.run(
@@ -40,6 +49,8 @@ def _git(*args: str) -> str | None:
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
+    if done.returncode and (cause := distrust(done.stderr.decode(errors="replace"))):
+        warnings.warn(f"The run's git commit is not recorded, since {cause}", stacklevel=5)
     return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None
 
 

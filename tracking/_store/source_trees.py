@@ -17,7 +17,7 @@ from typing import Any
 
 from .._errors import TrackingError
 from .._support import disk
-from . import layout
+from . import layout, provenance
 
 STORE = "a store"
 _SECRET_FILES = (
@@ -43,21 +43,39 @@ class Entry:
     """Why it cannot be kept, if that is known without reading it."""
 
 
+def _ask(repo: Any, *args: str, fine: tuple[int, ...] = (0,)) -> bytes:
+    """Returns a git command's output, or raises with git's reason if its status is not `fine`."""
+    status, output, complaint = repo.git.execute(
+        [repo.git.GIT_PYTHON_GIT_EXECUTABLE, *args],
+        with_extended_output=True,
+        with_exceptions=False,
+        stdout_as_string=False,
+    )
+    if status not in fine:
+        cause = provenance.distrust(complaint) or f"git says: {' '.join(complaint.split())}"
+        raise TrackingError(f"Cannot read {repo.working_dir}, since {cause}")
+    return output
+
+
 def repository(folder: Path) -> Any:
-    """Returns the git repository that holds a folder, or None."""
+    """Returns the git repository that holds a folder, or None. It raises if git refuses it."""
     try:
         import git
     except ImportError:  # which is also how GitPython says that git is not installed
         return None
     try:
-        return git.Repo(folder, search_parent_directories=True, expand_vars=False)
+        repo = git.Repo(folder, search_parent_directories=True, expand_vars=False)
     except (git.InvalidGitRepositoryError, git.NoSuchPathError):
         return None
+    _ask(repo, "rev-parse", "--git-dir")  # GitPython opens a repository that git would not
+    return repo
 
 
 def _ignores(repo: Any, folder: Path) -> bool:
     """Tells whether git ignores `folder`, as a repository of dotfiles does a project under it."""
-    return not folder.samefile(repo.working_tree_dir) and bool(repo.ignored(folder.resolve()))
+    if folder.samefile(repo.working_tree_dir):
+        return False
+    return bool(_ask(repo, "check-ignore", "--", str(folder.resolve()), fine=(0, 1)))
 
 
 def _tracked(top: Path) -> Iterator[str]:
@@ -66,8 +84,7 @@ def _tracked(top: Path) -> Iterator[str]:
 
     try:
         with git.Repo(top, expand_vars=False) as repo:
-            wanted = ("-z", "--cached", "--others", "--exclude-standard")
-            listing = repo.git.ls_files(*wanted, stdout_as_string=False)
+            listing = _ask(repo, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     except git.GitError as error:
         raise TrackingError(f"git cannot list {top}: {' '.join(str(error).split())}") from None
     for name in sorted({os.fsdecode(raw).rstrip("/") for raw in listing.split(b"\0") if raw}):
