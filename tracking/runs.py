@@ -18,6 +18,7 @@ from ._errors import NotFoundError, TrackingError
 from ._store import catalog, layout, liveness, provenance, redaction, snapshot_files
 from ._support import disk, ratings
 from ._support.arguments import Selection
+from ._support.params import simplified
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +44,7 @@ def new_run(
     suffix: str = "",
     *,
     description: str = "",
-    params: Mapping[str, Any] | None = None,
+    params: Any = None,
     parent: str = "",
     **keys: Any,
 ) -> str:
@@ -56,8 +57,10 @@ def new_run(
         suffix: Up to 100 characters for the end of the run's name. In the name, anything but ASCII
             letters, digits, `_` and `-` is replaced by `-`.
         description: Text to select the run by, such as `"main/7"`. Runs may share one.
-        params: The run's hyperparameters, by name. They keep their types, except that NumPy and
-            torch values become Python's. None means that it has none.
+        params: The run's hyperparameters, by name: a dict, an OmegaConf config, a dataclass or an
+            `argparse.Namespace`. Any of those is stored as a dict, at any depth. NumPy and torch
+            values become Python's, and enums, devices and dtypes become their names. None means
+            that it has none.
         parent: The run that this one was forked from, as `resolve` takes it. The default is none.
         **keys: Anything else to store with the run. `parent_snapshot=3` names the parent's snapshot
             that it was forked from.
@@ -68,7 +71,7 @@ def new_run(
     Raises:
         NotFoundError: The parent, or its snapshot, does not exist.
         TrackingError: A key is reserved (`status`, or one that starts with `_`), a value would need
-            pickling, or the info is over 1 MB.
+            pickling, a config cannot be resolved, or the info is over 1 MB or nested over 32 deep.
 
     Example:
         ```python
@@ -80,8 +83,11 @@ def new_run(
     """
     if not isinstance(suffix, str) or len(suffix) > _MAX_SUFFIX:
         raise TrackingError(f"A run's suffix is a string of at most {_MAX_SUFFIX} characters.")
-    if params is not None and not isinstance(params, Mapping):
-        raise TrackingError(f"params must be a dict, not a {type(params).__name__}; try vars().")
+    if not isinstance(params := simplified(params), Mapping | None):
+        raise TrackingError(
+            "params must be a dict, an OmegaConf config, a dataclass or an argparse.Namespace, "
+            f"not a {type(params).__name__}; try vars()."
+        )
     if reserved := [key for key in keys if key.startswith("_") and key != "_created"]:
         raise TrackingError(f"Keys that start with _ are eelo's; rename {reserved[0]!r}.")
     parent = resolve(parent) if parent not in ("", None) else ""
@@ -236,13 +242,14 @@ def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
             in two ways: descriptions are tried only if it matches no run's name, and if it matches
             nothing the table is empty.
         **filters: What a column must hold for a run to be listed: a value, a glob, or a list of
-            those to pick from.
+            those to pick from. A nested param is given as `**{"model.width": 64}`.
 
     Returns:
         A row per run, oldest first, indexed by `run`. The columns are `_created` (UTC), `_env`,
         `description`, `parent`, `params`, `status` and `job`, and then one for each other key and
-        each param. A param that is named like one of the run's keys is in `params.NAME`. A damaged
-        run is left out, with a `DamageWarning`.
+        each param. A param inside another has a column such as `model.width`. A param that is
+        named like one of the run's keys is in `params.NAME`. A damaged run is left out, with a
+        `DamageWarning`.
 
     Example:
         ```python

@@ -23,7 +23,11 @@ def _logged(run: str, channel: str) -> pd.DataFrame:
         return pd.DataFrame()
     records = records.iloc[:: 1 + len(records) // _MOST]
     points = pd.DataFrame({"eelo": records["μ"].to_numpy(), "stderr": records["σ"].to_numpy()})
-    snapshots, steps = storage.snapshots(run).values(), records["step"].astype(float).to_numpy()
+    snapshots = [
+        about | {key: tables.counter(run, idx, about, key) for key in tables.COUNTERS.values()}
+        for idx, about in storage.snapshots(run).items()
+    ]
+    steps = records["step"].astype(float).to_numpy()
     times = np.array([at.timestamp() for at in records["at"]])
     for column, key in tables.COUNTERS.items():
         known = [about for about in snapshots if about.get(key) is not None]

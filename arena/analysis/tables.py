@@ -9,9 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from tracking import files, runs, stats
+from tracking import DamageWarning, files, runs, stats
 from tracking._support import ratings as copies
 from tracking._support.arguments import Selection, passes, patterns
+from tracking._support.params import nested
 
 from .._errors import ArenaError
 from .._ledger import ratings
@@ -35,6 +36,7 @@ def selected(selection: Selection, **filters: Any) -> pd.DataFrame:
     table = table.reindex(columns=list(dict.fromkeys([*table.columns, *KEY, "nodes", "game"])))
     nodes = table["nodes"].astype(object).where(table["nodes"].notna(), DEFAULT_NODES)
     game = table["game"].astype(object).where(table["game"].notna(), DEFAULT_GAME)
+    game = game.map(lambda name: str(name) if isinstance(name, dict | list | set) else name)
     return table.assign(nodes=nodes.infer_objects(), game=game)
 
 
@@ -102,7 +104,8 @@ def params_by_run(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
 
     A param that has the name of another of `snapshot_data`'s columns becomes `params.NAME`.
     """
-    params = list(dict.fromkeys(["game", *KEY, "nodes", *(key for p in table.params for key in p)]))
+    names = (name for of_run in table.params for name in (*of_run, *nested(of_run)))
+    params = list(dict.fromkeys(["game", *KEY, "nodes", *names]))
     columns = table[
         list(dict.fromkeys(["description", "parent", *(p for p in params if p in table)]))
     ]
@@ -115,6 +118,17 @@ def rated_channels(snapshots: dict[int, Any]) -> set[str]:
     return {channel for metadata in snapshots.values() for channel in copies.stored(metadata)}
 
 
+def counter(run: str, idx: int, metadata: dict[str, Any], key: str) -> Any:
+    """Returns one of a snapshot's counters. One that is no number is None, with a warning."""
+    try:
+        value = metadata.get(key)
+        return value if value is None or (number := float(value)) == value else number
+    except (TypeError, ValueError, OverflowError):
+        path = files.path(run, f"snapshots/{idx:06d}.json")
+        warnings.warn(f"Left out {key} in {path}, which is not a number.", DamageWarning, 2)
+        return None
+
+
 def rated_rows(
     table: pd.DataFrame, by_run: dict[Any, dict[int, Any]], channel: str | None, all_nodes: bool
 ) -> list[dict[str, Any]]:
@@ -125,7 +139,7 @@ def rated_rows(
             "run": run,
             "snapshot": idx,
             **params[run],
-            **{column: metadata.get(key) for column, key in COUNTERS.items()},
+            **{column: counter(run, idx, metadata, key) for column, key in COUNTERS.items()},
             **rating,
         }
         for run, snapshots in by_run.items()
@@ -197,10 +211,10 @@ def snapshot_data(
 
     Returns:
         A row for each rated snapshot. `run`, `snapshot`, `description` and `parent` say which it
-        is, and each of the run's params has a column. `samples`, `flops` and `time` (in seconds)
-        are the training so far. `eelo`, `stderr`, `games` and `bound` are the rating, `nodes` the
-        search that was rated, and `rules` the game that it was earned in. `attrs["channel"]` is
-        the channel.
+        is, and each of the run's params has a column, such as `width` or `model.width`. `samples`,
+        `flops` and `time` (in seconds) are the training so far. `eelo`, `stderr`, `games` and
+        `bound` are the rating, `nodes` the search that was rated, and `rules` the game that it was
+        earned in. `attrs["channel"]` is the channel.
 
     Raises:
         ArenaError: If no selected snapshot is rated, or a filter names no column or leaves no row.

@@ -190,3 +190,19 @@ def test_a_live_view_follows_its_run_in_a_notebook():
     (shown,) = nbclient.execute(notebook, timeout=60).cells[0].outputs
     for part in ("finished", "&lt;loss&gt; <b>0.125</b>", "&lt;i&gt;half"):
         assert part in shown.data["text/html"]
+
+
+@pytest.mark.slow
+def test_nested_params_are_columns_to_filter_and_plot_by():
+    made = [rated([0, 1], model={"width": w, "act": "relu"}, game={"id": 1}) for w in (8, 16, 32)]
+    data = analysis.grouped_curves(color="model.width", **{"model.width": [8, 32]})
+    assert data["model.width"].tolist() == [8, 8, 32, 32] and set(data["model.act"]) == {"relu"}
+    labels = [text.get_text() for text in plt.gcf().legends[0].get_texts()]
+    assert labels[:2] == ["model.width 8", "model.width 32"]
+    assert analysis.run_data(**{"model.width": 16}).run.tolist() == [made[1]]
+
+
+def test_a_counter_that_is_no_number_is_named():
+    storage.annotate(rated([0, 1]), 1, n_flops=["many"])
+    with pytest.warns(UserWarning, match="n_flops in .*000001.json"):
+        np.testing.assert_array_equal(analysis.snapshot_data().flops, [1, np.nan])

@@ -10,9 +10,14 @@ import pandas as pd
 from .. import files, logs, runs, stats, storage
 from .._errors import DamagedError, DamageWarning
 from .._store import run_table
-from .._support import ratings
+from .._support import params, ratings
 
 _LOG_RECORDS = 10
+
+
+def _innermost(of_run: dict[str, Any]) -> list[str]:
+    """Returns the names of a run's params, with those inside a dict in place of the dict's."""
+    return [name for key, value in of_run.items() for name in params.nested({key: value}) or [key]]
 
 
 def listing(table: pd.DataFrame, *, brief: bool) -> pd.DataFrame:
@@ -22,8 +27,9 @@ def listing(table: pd.DataFrame, *, brief: bool) -> pd.DataFrame:
         return table[["_created", "status", "description", "parent", "job", *keys]]
     # A terminal has room for the params that tell these runs apart.
     varied = [key for key in keys if len(table) == 1 or table[key].map(repr).nunique() > 1]
-    params = {name for row in table["params"] for key in row for name in (key, f"params.{key}")}
-    shown = [key for key in varied if key in params and key != "seed"]
+    names = {name for row in table["params"] for name in _innermost(row)}
+    names |= {f"params.{name}" for name in names}
+    shown = [key for key in varied if key in names and key != "seed"]
     created = table["_created"].dt.strftime("%Y-%m-%d %H:%M")
     return table.assign(_created=created)[["_created", "status", "description", *shown[:8]]]
 

@@ -10,14 +10,21 @@ import codecs
 import datetime
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
 from .._errors import TrackingError
+from .._support import params
 
 MAX_DEPTH = 32
+_TOO_DEEP = f"it is nested over {MAX_DEPTH} deep"
+# The forms that Python and pandas read alike. Python alone takes any character in place of the T.
+_TIME = re.compile(
+    r"\d{4}-?\d\d-?\d\d[T ]\d\d(?::?\d\d){0,2}(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?[0-5]\d)?)"
+)
 
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$float": float,
@@ -33,7 +40,17 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 
 def plain(value: Any) -> Any:
     """Turns NumPy and torch values into Python's own, without importing either."""
-    return value.tolist() if hasattr(value, "tolist") else NotImplemented
+    convertible = hasattr(value, "tolist") and not isinstance(value, type)
+    return value.tolist() if convertible else NotImplemented
+
+
+def _hashable(encoded: Any) -> bool:
+    """Tells whether an encoded value would read back as one that a key or a set can hold."""
+    if not isinstance(encoded, dict):
+        return not isinstance(encoded, list)
+    if "$tuple" in encoded:
+        return all(map(_hashable, encoded["$tuple"]))
+    return any(tag.startswith("$") and tag not in ("$set", "$dict", "$array") for tag in encoded)
 
 
 class _Encoder:
@@ -54,10 +71,23 @@ class _Encoder:
                 "keep large values in a snapshot or a file."
             )
 
+    def key(self, value: Any, where: str, depth: int) -> Any:
+        """Encodes a dict's key or a set's member."""
+        if not _hashable(encoded := self.encode(value, where, depth)):
+            raise TrackingError(
+                f"Cannot store a {type(value).__name__} as a key or a set's member, in {where}; "
+                "use text, a number or a tuple."
+            )
+        return encoded
+
     def encode(self, value: Any, where: str, depth: int) -> Any:
         """Encodes one value. `where` is its place, such as `state['agent']`, for errors."""
         if depth > MAX_DEPTH:
-            raise TrackingError(f"{self.what} is nested over {MAX_DEPTH} deep; flatten it.")
+            raise TrackingError(
+                f"{where:.60}... is nested over {MAX_DEPTH} deep, or contains itself; flatten it."
+            )
+        if not self.array:  # a state must load with the types that it was saved with
+            value = params.simplified(value)
         self.spend(len(value) + 2 if isinstance(value, str | bytes) else 2)
         if value is None or isinstance(value, str | int):
             return value
@@ -65,16 +95,16 @@ class _Encoder:
             return float(value) if math.isfinite(value) else {"$float": str(float(value))}
         if isinstance(value, Mapping):
             pairs = [
-                (self.encode(k, where, depth + 1), self.encode(v, f"{where}[{k!r}]", depth + 1))
+                (self.key(k, where, depth + 1), self.encode(v, f"{where}[{k!r}]", depth + 1))
                 for k, v in value.items()
             ]
             if all(isinstance(k, str) and not k.startswith("$") for k, _ in pairs):
                 return dict(pairs)
             return {"$dict": pairs}
-        if isinstance(value, list | tuple | set):
+        if isinstance(value, set):
+            return {"$set": sorted((self.key(v, where, depth + 1) for v in value), key=repr)}
+        if isinstance(value, list | tuple):
             items = [self.encode(v, f"{where}[{i}]", depth + 1) for i, v in enumerate(value)]
-            if isinstance(value, set):
-                return {"$set": sorted(items, key=repr)}
             return items if isinstance(value, list) else {"$tuple": items}
         if isinstance(value, bytes):
             return {"$bytes": base64.b64encode(value).decode()}
@@ -85,7 +115,7 @@ class _Encoder:
             return {tag: value.isoformat()}
         if self.array and (stored := self.array(value)) is not NotImplemented:
             return stored
-        if hasattr(value, "shape"):
+        if isinstance(getattr(value, "shape", None), tuple):
             self.spend(math.prod(value.shape))
         if (simple := plain(value)) is not NotImplemented:
             return self.encode(simple, where, depth + 1)
@@ -106,7 +136,8 @@ def dumps(
     """Returns `value` as JSON text. `what` names the value in errors.
 
     `array` is offered each value of a type that has no encoding here. It returns the JSON to store
-    in that value's place, or NotImplemented to decline.
+    in that value's place, or NotImplemented to decline. Without it, configs, enums, devices and
+    dtypes are stored as `params.simplified` gives them.
     """
     encoded = _Encoder(array, max_bytes, what).encode(value, what, 0)
     return json.dumps(encoded, indent=indent, allow_nan=False)
@@ -128,5 +159,36 @@ def loads(data: str | bytes, extra: Mapping[str, Callable[[Any], Any]] | None = 
         if '"$' not in text:
             return json.loads(text)
         return json.loads(text, object_hook=partial(_untag, {**_DECODERS, **(extra or {})}))
-    except (TypeError, KeyError, RecursionError) as error:
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except (TypeError, KeyError, OverflowError) as error:
         raise ValueError(repr(error)) from None
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list | tuple | set)]
+        level = [item for container in containers for item in container]
+        level += [item for each in containers if isinstance(each, dict) for item in each.values()]
+    return bool(level)
+
+
+def load_record(data: bytes) -> dict[str, Any]:
+    """Decodes a run's info or a snapshot's metadata, or raises ValueError with what is wrong."""
+    record = loads(data)
+    if not isinstance(record, dict) or not all(isinstance(key, str) for key in record):
+        raise ValueError("it is not an object")
+    # Most records have too few brackets to need the walk.
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH and _too_deep(record):
+        raise ValueError(_TOO_DEEP)
+    return record
+
+
+def is_time(value: Any) -> bool:
+    """Tells whether a value is ISO text for a time with a zone, in the years that stats take."""
+    try:
+        year = datetime.datetime.fromisoformat(value).year
+    except (TypeError, ValueError):
+        return False
+    return 1900 <= year <= 2200 and bool(_TIME.fullmatch(value))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from .._errors import TrackingError
+from .._support import params
 from .._support.arguments import Selection, matches, passes
 from . import catalog
 
@@ -24,6 +25,8 @@ def _row(info: dict[str, Any]) -> dict[str, Any]:
     info.setdefault("job", "")
     for key, value in info["params"].items():
         info[f"params.{key}" if key in info or key == "run" else key] = value
+    for key, value in params.nested(info["params"]).items():
+        info.setdefault(f"params.{key}" if key in info else key, value)
     return info
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from .._errors import NotFoundError, TrackingError
+from .params import simplified
 
 # What `runs.select` takes. A table of runs is an iterable too.
 Selection: TypeAlias = str | int | Iterable[Any]
@@ -68,7 +69,7 @@ def matches(text: str, pattern: str) -> bool:
 
 def passes(value: Any, wanted: Any) -> bool:
     """Tells whether a value passes a filter: a value, a glob, or a list of those to pick from."""
-    if isinstance(wanted, str):
+    if isinstance(wanted := simplified(wanted), str):
         return isinstance(value, str) and matches(value, wanted)
     wanted = wanted.tolist() if hasattr(wanted, "tolist") else wanted
     if value == wanted:  # a param may itself be a list

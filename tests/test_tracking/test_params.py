@@ -1,0 +1,133 @@
+import argparse
+import dataclasses
+import enum
+import json
+
+import numpy as np
+import pytest
+from omegaconf import OmegaConf
+
+from tracking import TrackingError, runs, storage
+
+
+class Optimizer(enum.Enum):
+    ADAM = enum.auto()
+    SGD = enum.auto()
+
+
+class Level(enum.IntEnum):
+    HIGH = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    width: int = 64
+    optimizer: Optimizer = Optimizer.ADAM
+
+
+@dataclasses.dataclass
+class Config:
+    model: Model = Model()
+    lr: float = 0.1
+
+
+def stored(params):
+    return runs.info(runs.new_run(params=params))["params"]
+
+
+def test_configs_become_dicts_wherever_they_are():
+    expected = {"model": {"width": 64, "optimizer": "ADAM"}, "lr": 0.1}
+    interpolated = OmegaConf.create({"model": {"width": 64, "optimizer": "ADAM"}, "lr": 0})
+    interpolated.lr = "${oc.decode:'0.1'}"
+    for config in (Config(), argparse.Namespace(model=Model(), lr=0.1), interpolated):
+        assert stored(config) == expected and stored({"all": [config]}) == {"all": [expected]}
+        with runs.update(run := runs.new_run()) as info:
+            info["params"] = config
+        assert runs.info(run)["params"] == expected
+
+
+def test_omegaconf_is_resolved_or_refused_by_name():
+    config = OmegaConf.create({"a": 2, "sizes": [1, "${a}"], "unset": "???"})
+    assert repr(stored(config)) == "{'a': 2, 'sizes': [1, 2], 'unset': '???'}"
+    for broken in ("${nowhere}", "${model.width}"):
+        with pytest.raises(TrackingError, match=r"^Cannot resolve model.width .*unresolved.$"):
+            stored(OmegaConf.create({"model": {"width": broken}}))
+
+
+@pytest.mark.slow
+def test_devices_dtypes_and_enums_become_names_that_filters_take():
+    import torch
+
+    params = {"device": torch.device("cuda:1"), "dtype": torch.bfloat16, "opt": Optimizer.SGD}
+    params |= {"kind": np.float32, "layout": np.dtype("int8"), "level": Level.HIGH}
+    names = ["cuda:1", "torch.bfloat16", "SGD", "float32", "int8", 3]
+    assert list(stored(params).values()) == names
+    runs.new_run()
+    for key, value in params.items():
+        assert len(runs.pandas(**{key: value})) == len(runs.pandas(**{key: [value]})) == 1
+    with pytest.raises(TrackingError, match=r"state\['config'\], a Config"):
+        storage.save_latest(-1, {"config": Config()})  # it would load as another type
+
+
+@pytest.mark.slow
+def test_params_import_nothing(python):
+    code = """
+import dataclasses, sys
+from tracking import runs
+runs.new_run(params=dataclasses.make_dataclass("Config", ["a"])(frozenset([1])))
+print({"torch", "omegaconf", "numpy"} & set(sys.modules), runs.info(-1)["params"])
+"""
+    assert python("-c", code).stdout == "set() {'a': {1}}\n"
+
+
+def test_what_would_not_read_back_is_refused(root):
+    loop = argparse.Namespace()
+    loop.again = loop
+    deep = []
+    for _ in range(5000):
+        deep = [deep]
+    for value, complaint in [
+        (loop, r"\['x'\]\['again'\].* contains itself"),
+        (deep, "nested over 32 deep"),
+        ({Model()}, "a Model as a key or a set's member"),
+        ({(1, frozenset()): 1}, "a tuple as a key"),
+        (Config, "a type"),
+        (np.ndarray.sum, "without pickling"),
+    ]:
+        with pytest.raises(TrackingError, match=complaint):
+            runs.new_run(params={"x": value})
+    assert not root.exists()
+
+
+def test_the_deepest_params_that_are_stored_read_back():
+    value = 1
+    for _ in range(30):
+        value = {0: value}
+    assert stored({"x": value}) == {"x": value}
+    with pytest.raises(TrackingError, match="nested over 32 deep"):
+        stored({"x": [value]})
+
+
+def test_nested_params_get_typed_columns():
+    small = runs.new_run(params={"model": {"width": 8, "head": {"bias": True}}, "job": {"n": 1}})
+    large = runs.new_run(params=Config())
+    clash = runs.new_run(params={"model": {"width": 1}, "model.width": 2})
+    runs.new_run(params={"vocabulary": {str(i): i for i in range(1001)}})
+    table = runs.pandas()
+    assert table["model.width"].dropna().to_dict() == {small: 8, large: 64, clash: 2}
+    assert table["params.model.width"][clash] == 1 and table["job.n"][small] == 1
+    assert table["model.head.bias"].dtype == "boolean" and table["model"][clash] == {"width": 1}
+    assert "vocabulary" in table and "vocabulary.0" not in table
+    assert runs.pandas(**{"model.width": [8, 64], "model.optimizer": "A*"}).index.tolist() == [
+        large
+    ]
+
+
+@pytest.mark.slow
+def test_ls_shows_the_nested_params_that_differ(python):
+    for width in (8, 64):
+        runs.new_run(params=Config(Model(width)))
+    header = python("-m", "tracking", "ls").stdout.splitlines()[0]
+    assert header.split() == ["run", "_created", "status", "description", "model.width"]
+    rows = json.loads(python("-m", "tracking", "ls", "--format", "json").stdout)
+    assert [(row["model.width"], row["model"]["width"]) for row in rows] == [(8, 8), (64, 64)]

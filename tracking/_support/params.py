@@ -1,0 +1,78 @@
+"""Turns params as programs hold them into plain values, and names the nested ones."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import itertools
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .._errors import TrackingError
+
+# A larger dict is data, such as a vocabulary, and would swamp a table.
+MAX_COLUMNS = 1000
+
+
+def _is_a(value: Any, module: str, name: str) -> bool:
+    """Does `isinstance` with no import: a module that was never imported has made no values."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _resolved(config: Any) -> Any:
+    """Returns an OmegaConf config as dicts and lists, with its interpolations filled in."""
+    omegaconf = sys.modules["omegaconf"]
+    try:
+        return omegaconf.OmegaConf.to_container(config, resolve=True)
+    except (omegaconf.errors.OmegaConfBaseException, RecursionError) as error:
+        where, cause = getattr(error, "full_key", None), str(error).partition("\n")[0]
+        raise TrackingError(
+            f"Cannot resolve {where or 'a value'} in the config ({cause:.200}); "
+            "set it, or pass OmegaConf.to_container(config) to store it unresolved."
+        ) from None
+
+
+def simplified(value: Any) -> Any:
+    """Returns a config object as a dict or a list, and an enum, a device or a dtype as text.
+
+    Any other value is returned as it is. The values inside a container are not simplified.
+    """
+    if isinstance(value, str | int | float | list | tuple | dict):  # IntEnum and StrEnum too
+        return value
+    if _is_a(value, "omegaconf", "Container"):
+        return _resolved(value)
+    if isinstance(value, enum.Enum):
+        return value.name or str(value)  # an empty Flag has no name
+    if isinstance(value, type):
+        return value.__name__ if value.__module__ == "numpy" else value  # as in dtype=np.float32
+    if isinstance(value, Mapping) or hasattr(value, "tolist"):
+        return value
+    if dataclasses.is_dataclass(value):
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: getattr(value, name) for name in names if hasattr(value, name)}
+    if isinstance(value, types.SimpleNamespace) or _is_a(value, "argparse", "Namespace"):
+        return dict(vars(value))
+    named = (("torch", "device"), ("torch", "dtype"), ("numpy", "dtype"))
+    if any(_is_a(value, *kind) for kind in named):
+        return str(value)
+    return set(value) if isinstance(value, frozenset) else value
+
+
+def _leaves(name: str, group: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in group.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(f"{name}.{key}", value)
+        else:
+            yield f"{name}.{key}", value
+
+
+def nested(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the values inside params that are dicts, by names such as `model.width`."""
+    found: dict[str, Any] = {}
+    for name, value in params.items():
+        if isinstance(value, dict):
+            leaves = list(itertools.islice(_leaves(name, value), MAX_COLUMNS + 1))
+            found.update(leaves if len(leaves) <= MAX_COLUMNS else ())
+    return found
