@@ -43,7 +43,7 @@ def save_snapshot(run: str | int, state: Any, /, **metadata: Any) -> int:
         run: A run's name, a unique part or glob of one, or a position such as -1.
         state: Any nesting of dicts, lists, tuples, tensors, NumPy arrays and plain values.
         **metadata: Values that `snapshots` returns without loading the state, such as `n_samples`.
-            They may take up to 1 MB.
+            They are stored as a run's params are, and may take up to 1 MB.
 
     Returns:
         The snapshot's number. Numbers count from 0, and are never reused.
@@ -108,10 +108,8 @@ def load_snapshot(run: str | int, idx: int = -1, device: str | torch.device = "c
     from ._store import tensor_files
 
     folder = catalog.run_folder(run)
-    idx = snapshot_files.number(folder, idx)
-    return tensor_files.load(
-        snapshot_files.paths(folder, idx)[1], snapshot_files.verified(folder, idx), device
-    )
+    with snapshot_files.opened(folder, snapshot_files.number(folder, idx)) as file:
+        return tensor_files.load(file, device)
 
 
 def annotate(
@@ -139,7 +137,7 @@ def annotate(
         for given, change in changes.items():
             number = snapshot_files.number(folder, given)
             stored = snapshot_files.read_metadata(folder, number)
-            encoded = redaction.dumps(stored | change, "metadata", stored, secrets)
+            encoded = snapshot_files.encode(stored | change, stored, secrets)
             disk.write(snapshot_files.paths(folder, number)[0], encoded)
 
 
@@ -150,8 +148,9 @@ def _forked_from(folder: Path, stored: dict[int, dict[str, Any]]) -> set[int]:
     """
     root = folder.parent.parent
     everyone = [*catalog.scan(root / "runs").values(), *catalog.scan(root / "trash").values()]
-    starts = {info.get("parent_snapshot") for info in everyone if info["parent"] == folder.name}
-    return set(stored) if None in starts else starts & set(stored)  # type: ignore[return-value]
+    starts = [info.get("parent_snapshot") for info in everyone if info["parent"] == folder.name]
+    named = {start for start in starts if isinstance(start, int)}
+    return named if all(isinstance(start, int) for start in starts) else set(stored)
 
 
 def thin(run: str | int, keep: int | Iterable[int], *, dry_run: bool = False) -> list[int]:
@@ -253,10 +252,9 @@ def load_latest(run: str | int, device: str | torch.device = "cpu") -> Any:
     from ._store import tensor_files
 
     path = catalog.run_folder(run) / snapshot_files.LATEST
-    try:
-        data = disk.read(path)
-    except FileNotFoundError:
+    if not path.exists():
         raise NotFoundError(
             f"Run {path.parent.name} has no latest state; storage.save_latest stores one."
-        ) from None
-    return tensor_files.load(path, data, device)
+        )
+    with open(path, "rb") as file:
+        return tensor_files.load(file, device)

@@ -1,5 +1,9 @@
+import json
+import random
+
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 from tracking import DamagedError, DamageWarning, NotFoundError, TrackingError, files, runs, storage
@@ -67,3 +71,52 @@ def test_thinning_spares_rated_snapshots_and_parents_and_reuses_no_number(run):
     assert storage.save_snapshot(run, None) == 10
     runs.new_run(parent=run)
     assert storage.thin(run, []) == []
+
+
+def test_a_file_is_byte_for_byte_what_safetensors_writes(run):
+    dtypes = [dtype for dtype in safetensors.torch._TYPES.values() if dtype is not None]
+    generator = torch.Generator().manual_seed(0)
+    state = [(9 * torch.rand(3, 4, generator=generator)).to(dtype) for dtype in dtypes * 2]
+    block = torch.rand(2, 3, 4, 5, generator=generator)
+    state += [block.transpose(0, 2), block[1, 1:], block[0, 0, :1, 1], block[0, 0, 0, 0], block[:0]]
+    state += [block.to(memory_format=torch.channels_last), torch.ones(1).expand(3, 2)]
+    state += [torch.nn.Parameter(block), *(v.conj() for v in state if v.is_complex())]
+    arrays = [np.arange(6, dtype=">u2").reshape(2, 3).T, np.array(1.5), np.ones((0, 2), bool)]
+    path = files.path(run, "latest.safetensors")
+    storage.save_latest(run, [state, arrays, 'é"\\\x7f'])
+    copies = [v.detach().clone(memory_format=torch.contiguous_format) for v in state]
+    copies += [torch.from_numpy(a.astype(a.dtype.newbyteorder("="), order="C")) for a in arrays]
+    tags = [{"$tensor" if i < len(state) else "$array": str(i)} for i in range(len(copies))]
+    structure = json.dumps([tags[: len(state)], tags[len(state) :], 'é"\\\x7f'])
+    named = {str(i): tensor for i, tensor in enumerate(copies)}
+    assert path.read_bytes() == safetensors.torch.save(named, {"eelo": structure})
+    tensors, loaded, _ = storage.load_latest(run)
+    for ours, theirs in zip([*tensors, *map(torch.from_numpy, loaded)], copies, strict=True):
+        assert (ours.dtype, ours.shape, ours.tolist()) == (
+            theirs.dtype,
+            theirs.shape,
+            theirs.tolist(),
+        )
+
+
+def test_tensors_that_the_format_lacks_are_refused(run):
+    odd = [torch.eye(2).to_sparse(), torch.ones(1, device="meta"), np.ones(1, np.complex128)]
+    for value in odd:
+        with pytest.raises(TrackingError, match="^Cannot store one of these tensors .*dtype.$"):
+            storage.save_snapshot(run, value)
+    assert not list(files.path(run, "snapshots").iterdir())
+
+
+def test_a_damaged_latest_state_is_named(run):
+    storage.save_latest(run, {"a": torch.ones(2, 3), "b": np.arange(3)})
+    path, rng = files.path(run, "latest.safetensors"), random.Random(0)
+    data = path.read_bytes()
+    header = data[8 : 8 + int.from_bytes(data[:8], "little")]
+    headers = [b"[]", b"[" * 10**5, header.replace(b"[2,3]", b"[2,3000000000000]")]
+    headers += [header.replace(b"[2,3]", shape) for shape in (b"[-2,-3]", b"null", b"[2.0,3]")]
+    broken = [len(h).to_bytes(8, "little") + h + data[8 + len(header) :] for h in headers]
+    broken += [data[:length] for length in range(len(data))] + [data + b"\0", rng.randbytes(99)]
+    for content in broken:
+        path.write_bytes(content)
+        with pytest.raises(DamagedError, match="latest.safetensors is damaged"):
+            storage.load_latest(run)

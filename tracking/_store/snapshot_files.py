@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import datetime
 import hashlib
+import io
 import operator
 import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +19,6 @@ from . import catalog, codec, redaction
 
 LATEST = "latest.safetensors"
 SPARING = ("keep", ratings.KEY)  # the keys of metadata that spare a snapshot from thinning
-_OWN_KEYS = ("_created", "_sha256", "_bytes")
 
 
 def paths(folder: Path, idx: int) -> tuple[Path, Path]:
@@ -30,8 +33,49 @@ def numbers(folder: Path, *suffixes: str) -> list[int]:
     return sorted({int(stem) for stem, _, end in parts if stem.isdecimal() and end in suffixes})
 
 
-def encode(metadata: dict[str, Any], stored: dict[str, Any]) -> bytes:
-    return redaction.dumps(metadata, "metadata", stored)
+def _is_rating(rating: Any) -> bool:
+    """Tells whether a stored rating has all that its readers rely on."""
+    if not isinstance(rating, dict):
+        return False
+    source = rating.get("source") or {"player": None, "anchor": None}
+    # A rating that a user gave, unlike a tournament's, may be an eElo alone.
+    defaults = {} if rating.keys() & {"source", ratings.RULES} else {"stderr": 0, "nodes": 0}
+    figures = [(defaults | rating).get(key) for key in ("eelo", "stderr", "nodes")]
+    return (
+        all(isinstance(figure, int | float) for figure in figures)
+        and isinstance(rating.get(ratings.RULES), str | None)
+        and isinstance(source, dict)
+        and all(isinstance(source.get(key, 0), str | None) for key in ("player", "anchor"))
+    )
+
+
+def _decode(data: bytes) -> dict[str, Any]:
+    """Returns the metadata in a file's bytes, or raises ValueError with what is wrong."""
+    metadata = codec.load_record(data)
+    if not codec.is_time(metadata.get("_created")):
+        raise ValueError("'_created' must be an ISO time with a zone, in the years 1900 to 2200")
+    digest = metadata.get("_sha256")
+    if not isinstance(digest, str) or not re.fullmatch("[0-9a-f]{64}", digest):
+        raise ValueError("'_sha256' must be a checksum")
+    if not isinstance(metadata.get("_bytes"), int):
+        raise ValueError("'_bytes' must be a whole number")
+    for channel, some in ratings.stored(metadata).items():
+        ours = isinstance(channel, str) and ratings.is_channel(channel)
+        if ours and not (isinstance(some, list) and all(map(_is_rating, some))):
+            raise ValueError(f"{channel!r} in {ratings.KEY!r} must be a list of ratings")
+    return metadata
+
+
+def encode(
+    metadata: dict[str, Any], stored: dict[str, Any], secrets: Sequence[str] | None = None
+) -> bytes:
+    """Encodes metadata as `redaction.dumps` does, and refuses what would not read back."""
+    data = redaction.dumps(metadata, "metadata", stored, secrets)
+    try:
+        _decode(data)
+    except ValueError as error:
+        raise TrackingError(f"Cannot store this snapshot's metadata: {error}.") from None
+    return data
 
 
 def read_metadata(folder: Path, idx: int, *, removed_too: bool = False) -> dict[str, Any]:
@@ -40,17 +84,14 @@ def read_metadata(folder: Path, idx: int, *, removed_too: bool = False) -> dict[
     if removed_too and path.with_suffix(".removed").exists():
         path = path.with_suffix(".removed")
     try:
-        metadata = codec.loads(disk.read(path))
+        return _decode(disk.read(path))
     except FileNotFoundError:
         present = numbers(folder, "json")
         raise NotFoundError(
             f"Run {folder.name} has no snapshot {idx}; it has {present or 'none'}."
         ) from None
-    except ValueError:
-        metadata = None
-    if not isinstance(metadata, dict) or any(key not in metadata for key in _OWN_KEYS):
-        raise DamagedError(f"{path} is damaged; restore it from a backup.")
-    return metadata
+    except (ValueError, IsADirectoryError) as error:
+        raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
 
 
 def number(folder: Path, idx: int) -> int:
@@ -70,20 +111,27 @@ def existing(run: str, idx: int) -> int:
     return idx
 
 
-def verified(folder: Path, idx: int) -> bytes:
-    """Returns the bytes of a snapshot's state, after checking their checksum."""
+@contextmanager
+def opened(folder: Path, idx: int) -> Iterator[io.BufferedReader]:
+    """Yields the file of a snapshot's state, open at its start, after checking its checksum."""
     expected = read_metadata(folder, idx)["_sha256"]
-    path = paths(folder, idx)[1]
-    try:
-        data = disk.read(path)
-        if hashlib.sha256(data).hexdigest() == expected:
-            return data
+    path, fault = paths(folder, idx)[1], "is missing"
+    if path.is_file():
+        with open(path, "rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() == expected:
+                file.seek(0)
+                yield file
+                return
         fault = "is damaged: its checksum is wrong"
-    except FileNotFoundError:
-        fault = "is missing"
     raise DamagedError(
         f"Snapshot {idx} of run {folder.name} {fault}; restore {path} from a backup."
     )
+
+
+def verified(folder: Path, idx: int) -> bytes:
+    """Returns the bytes of a snapshot's state, after checking their checksum."""
+    with opened(folder, idx) as file:
+        return file.read()
 
 
 def save(

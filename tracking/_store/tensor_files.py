@@ -1,57 +1,168 @@
-"""Nested state as one safetensors file: the tensors, and the structure as JSON in its header."""
+"""Nested state as one safetensors file: the tensors, and the structure as JSON in its header.
+
+The file is the header's length in 8 bytes, the header as JSON, and then each tensor's bytes. It is
+written and read here a tensor at a time, since the safetensors package copies the whole state or
+maps the file, which breaks on cluster file systems. A snapshot's checksum identifies it as a
+player, so the bytes must stay exactly those that the package would write.
+"""
 
 from __future__ import annotations
 
+import io
+import json
+import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.torch
 import torch
 
 from .._errors import DamagedError, TrackingError
 from . import codec
 
-_KEY = "eelo"
+_KEY, _METADATA = "eelo", "__metadata__"
+_MAX_HEADER = 100_000_000  # the format's own limit
+# The format's name for each dtype, in the order that a file holds its tensors.
+_CODES = {
+    "uint64": "U64",
+    "int64": "I64",
+    "float64": "F64",
+    "complex64": "C64",
+    "float32": "F32",
+    "uint32": "U32",
+    "int32": "I32",
+    "bfloat16": "BF16",
+    "float16": "F16",
+    "uint16": "U16",
+    "int16": "I16",
+    "float8_e5m2fnuz": "F8_E5M2FNUZ",
+    "float8_e4m3fnuz": "F8_E4M3FNUZ",
+    "float8_e8m0fnu": "F8_E8M0",
+    "float8_e4m3fn": "F8_E4M3",
+    "float8_e5m2": "F8_E5M2",
+    "int8": "I8",
+    "uint8": "U8",
+    "bool": "BOOL",
+}
+_DTYPES = {code: getattr(torch, name) for name, code in _CODES.items()}
+_RANKS = {code: rank for rank, code in enumerate(_DTYPES)}
+
+_Array = torch.Tensor | np.ndarray
+
+
+def _refusal(cause: object) -> TrackingError:
+    return TrackingError(
+        f"Cannot store one of these tensors ({cause}); make it dense and of a usual dtype."
+    )
+
+
+def _code(value: _Array) -> str:
+    """Returns the format's name for a value's dtype, or raises if the format cannot hold it."""
+    if isinstance(value, np.ndarray):
+        name = value.dtype.name
+    elif value.layout != torch.strided or value.is_nested:
+        raise _refusal("it is sparse or nested")
+    else:
+        name = str(value.dtype).removeprefix("torch.")
+    if name not in _CODES:
+        raise _refusal(f"it is {name}")
+    return _CODES[name]
+
+
+def _memory(value: _Array) -> memoryview:
+    """Returns a value's bytes in row-major order. They are copied only if they do not lie so."""
+    if isinstance(value, np.ndarray):
+        return np.asarray(value, value.dtype.newbyteorder("<"), "C").reshape(-1).view(np.uint8).data
+    dense = value.detach().to("cpu", memory_format=torch.contiguous_format).contiguous()
+    dense = dense.resolve_conj().resolve_neg()
+    # Not `reshape`, which leaves a single element with any stride that it had.
+    return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy().data
+
+
+def _header(structure: str, arrays: dict[str, _Array]) -> dict[str, Any]:
+    """Returns a file's header, with the arrays in the order that their bytes must follow it."""
+    header: dict[str, Any] = {_METADATA: {_KEY: structure}}
+    codes, end = {key: _code(value) for key, value in arrays.items()}, 0
+    for key in sorted(arrays, key=lambda key: (_RANKS[codes[key]], key)):
+        start, end = end, end + arrays[key].nbytes
+        shape = list(arrays[key].shape)
+        header[key] = {"dtype": codes[key], "shape": shape, "data_offsets": [start, end]}
+    return header
 
 
 def save(path: Path, state: Any) -> None:
-    tensors: dict[str, torch.Tensor] = {}
+    """Writes a state. At most one of its tensors is copied at a time."""
+    arrays: dict[str, _Array] = {}
 
     def set_aside(value: Any) -> Any:
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-            native = np.array(value, dtype=value.dtype.newbyteorder("="), order="C")
-            tag, tensor = "$array", torch.from_numpy(native)
-        elif isinstance(value, torch.Tensor):
-            # Always a copy, since safetensors refuses tied weights and views.
-            tensor = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-            tag = "$tensor"
-        else:
+        numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+        if not numeric and not isinstance(value, torch.Tensor):
             return NotImplemented
-        key = str(len(tensors))
-        tensors[key] = tensor
-        return {tag: key}
+        key = str(len(arrays))
+        arrays[key] = value
+        return {"$array" if numeric else "$tensor": key}
 
-    try:
-        structure = codec.dumps(state, "state", array=set_aside)
-        data = safetensors.torch.save(tensors, {_KEY: structure})
-    except (KeyError, RuntimeError, safetensors.SafetensorError) as error:
+    header = _header(codec.dumps(state, "state", array=set_aside), arrays)
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > _MAX_HEADER:
         raise TrackingError(
-            f"Cannot store one of these tensors ({error}); make it dense and of a usual dtype."
-        ) from None
-    path.write_bytes(data)
+            f"The state's plain values take over {_MAX_HEADER:,} bytes; "
+            "hold the large ones in tensors or arrays."
+        )
+    with open(path, "wb") as file:
+        file.write(len(text).to_bytes(8, "little"))
+        file.write(text)
+        try:
+            for key in list(header)[1:]:
+                file.write(_memory(arrays[key]))
+        except RuntimeError as error:  # such as a tensor on the meta device, which has no data
+            raise _refusal(str(error).partition("\n")[0]) from None
 
 
-def load(path: Path, data: bytes, device: str | torch.device) -> Any:
-    """Decodes `data`, which was read from `path`. Reading it whole avoids safetensors' mmap."""
+def _read_header(file: io.BufferedReader) -> tuple[str, dict[str, tuple[int, torch.Tensor]]]:
+    """Returns a file's structure, and each tensor's position with a model of it that has no data.
+
+    It raises ValueError unless the tensors fill the rest of the file exactly.
+    """
+    total, size = os.fstat(file.fileno()).st_size, int.from_bytes(file.read(8), "little")
+    if size > min(total - 8, _MAX_HEADER):
+        raise ValueError("its header is cut short")
+    places, position = {}, 0
     try:
-        tensors = safetensors.torch.load(data)
-        size = int.from_bytes(data[:8], "little")
-        structure = codec.loads(data[8 : 8 + size])["__metadata__"][_KEY]
+        header = json.loads(file.read(size))
+        structure = header.pop(_METADATA)[_KEY]
+        for key, about in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+            model = torch.empty(about["shape"], dtype=_DTYPES[about["dtype"]], device="meta")
+            if about["data_offsets"] != [position, position + model.nbytes]:
+                raise ValueError("its tensors overlap or leave gaps")
+            places[key] = 8 + size + position, model
+            position += model.nbytes
+    except (AttributeError, KeyError, TypeError, RuntimeError):
+        structure = None
+    if not isinstance(structure, str):
+        raise ValueError("its header does not describe a state")
+    if 8 + size + position != total:
+        raise ValueError("its length is wrong")
+    return structure, places
+
+
+def load(file: io.BufferedReader, device: str | torch.device) -> Any:
+    """Reads a state from a file that is open at its start. Each tensor is read into its place."""
+
+    def tensor(key: str) -> torch.Tensor:
+        position, model = places[key]
+        value = torch.empty(model.shape, dtype=model.dtype, device="cpu")
+        file.seek(position)
+        if file.readinto(_memory(value)) != value.nbytes:
+            raise ValueError("it is cut short")
+        return value
+
+    try:
+        structure, places = _read_header(file)
         return codec.loads(
             structure,
-            {"$tensor": lambda k: tensors[k].to(device), "$array": lambda k: tensors[k].numpy()},
+            {"$tensor": lambda k: tensor(k).to(device), "$array": lambda k: tensor(k).numpy()},
         )
-    except (ValueError, KeyError, safetensors.SafetensorError) as error:
-        raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
+    except ValueError as error:
+        raise DamagedError(f"{file.name} is damaged ({error}); restore it from a backup.") from None
