@@ -8,14 +8,14 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from . import codec
+from .secret_names import MIN_LENGTH, is_secret_key, is_secret_label, is_secret_option, named_values
 
 MAX_BYTES = 1_000_000
 HIDDEN = "[redacted]"
-# A shorter secret may well be an ordinary word too, which must not vanish from users' text.
-_MIN_LENGTH = 8
 
 _ALLOWED = frozenset(
     """
@@ -26,17 +26,6 @@ _ALLOWED = frozenset(
     JITTENS_NAME JITTENS_GPU JITTENS_PARAMS TRACKING_JOB
     """.split()  # noqa: SIM905
 )
-_SECRET_NAME = re.compile(
-    r"(?:^|[^a-z])(?:[a-z]*(?:token|secret|password|passwd|passphrase)|(?:api|access)?key"
-    r"|secret_key_base|pass|auth|authorization|credentials?|cookie|dsn|pat|sig|signature)(?:[_-]?\d+)?$",
-    re.IGNORECASE,
-)
-# Names that end like a secret's, but that machine learning uses for other things.
-_INNOCENT_NAME = re.compile(
-    r"(?:^|[^a-z])(?:(?:pad|eos|bos|unk|sep|cls|mask|stop|start|end|per)[_-]token"
-    r"|(?:sort|group|metric|obs|label|text|input|target|cache)[_-]key)$",
-    re.IGNORECASE,
-)
 _SECRET_SHAPE = re.compile(
     r"(?<=://)[^/:\s\"]{0,256}:(?!\d+/)[^\s\"]{1,256}?(?=@[^@/\s]*(?:[/\s\"']|$))"  # user:password@
     r"|(?:(?<=http://)|(?<=https://))[^/\s\"]{1,512}(?=@)"  # a token in the user's place
@@ -45,18 +34,8 @@ _SECRET_SHAPE = re.compile(
     r"|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,})"
     r"|(?<=Bearer )[\w.~+/=-]{8,}"
 )
-# A param counts as a secret only if its name matches this too: a plain `key` is usually a column.
-_SECRET_KEY = re.compile(
-    r"token|secret|passw|passphrase|credential|(?:api|access|private).?key", re.I
-)
 _ASSIGNMENT = re.compile(r"([\w.-]{1,64})[\"']?(?:=|: ?)[\"']?(?=([^\s&\"',;}]+))")
 _QUERY = re.compile(r"([?&]([\w.-]{1,64})=)[^\s&\"'\\]+")
-
-
-def _is_secret(name: str) -> bool:
-    """Tells whether a variable, option or key is named like a secret."""
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    return bool(_SECRET_NAME.search(name)) and not _INNOCENT_NAME.search(name)
 
 
 def _in_arguments(argv: Sequence[str]) -> Iterator[tuple[int, str]]:
@@ -64,58 +43,106 @@ def _in_arguments(argv: Sequence[str]) -> Iterator[tuple[int, str]]:
     for i, word in enumerate(argv):
         name, equals, value = word.partition("=")
         flag = argv[i - 1] if i else ""
-        if re.fullmatch(r"-[\w.-]+", flag) and _is_secret(flag) and not word.startswith("--"):
+        if re.fullmatch(r"-[\w.-]+", flag) and is_secret_option(flag) and not word.startswith("--"):
             yield i, word
-        elif equals and value and re.fullmatch(r"[\w.+-]+", name) and _is_secret(name):
+        elif equals and value and re.fullmatch(r"[\w.+-]+", name) and is_secret_option(name):
             yield i, value
         else:
-            yield from ((i, m[2]) for m in _ASSIGNMENT.finditer(word) if _is_secret(m[1]))
+            yield from ((i, m[2]) for m in _ASSIGNMENT.finditer(word) if is_secret_option(m[1]))
 
 
 def known(environ: Mapping[str, str] | None = None) -> list[str]:
     """Returns the secrets in an environment and in this process's arguments, longest first."""
     environ = os.environ if environ is None else environ
-    values = {value for name, value in environ.items() if _is_secret(name)}
+    values = {value for name, value in environ.items() if is_secret_option(name)}
     values.update(value for _, value in _in_arguments(sys.orig_argv))
     values.update(value for _, value in _in_arguments(sys.argv))
-    values = {value for value in values if len(value) >= _MIN_LENGTH}
+    values = {value for value in values if len(value) >= MIN_LENGTH}
     escaped = {spell(value)[1:-1] for value in values for spell in (repr, json.dumps)}
+    escaped |= {repr(value.encode(errors="replace"))[2:-1] for value in values}
     return sorted(values | escaped, key=len, reverse=True)
 
 
 def scrub(text: str, secrets: Sequence[str]) -> str:
-    """Hides the given secrets in `text`, and anything shaped like a token or a URL's password."""
+    """Hides the given secrets in `text`, and whatever is shaped or named like a secret."""
     for secret in secrets:
         text = text.replace(secret, HIDDEN)
-    text = _QUERY.sub(lambda m: m[1] + HIDDEN if _is_secret(m[2]) else m[0], text)
-    return _SECRET_SHAPE.sub(HIDDEN, text)
+    text = _QUERY.sub(lambda m: m[1] + HIDDEN if is_secret_option(m[2]) else m[0], text)
+    text = _SECRET_SHAPE.sub(HIDDEN, text)
+    edges = [0, *(edge for span in named_values(text) for edge in span), len(text)]
+    return HIDDEN.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
-def _cleaned(value: Any, stored: Any, key: str, secrets: Sequence[str], hidden: list[str]) -> Any:
-    """Returns a JSON value with secrets hidden, except in the parts that equal `stored`'s.
+def _as_text(value: Any) -> str:
+    """Returns the text in a string, a path or bytes. Any other value has none."""
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return str(value) if isinstance(value, str | PurePath) else ""
 
-    `key` is the name that the value is under. The key of each changed string is added to `hidden`.
-    """
-    if value == stored:
-        return value
-    if isinstance(value, dict):
-        old = stored if isinstance(stored, dict) else {}
-        return {k: _cleaned(v, old.get(k), k, secrets, hidden) for k, v in value.items()}
-    if isinstance(value, list):
-        return [_cleaned(item, None, key, secrets, hidden) for item in value]
-    if not isinstance(value, str):
-        return value
-    named = _SECRET_KEY.search(key) and _is_secret(key) and len(value) >= _MIN_LENGTH
-    clean = HIDDEN if named else scrub(value, secrets)
-    if clean != value:
-        hidden.append(key)
-    return clean
+
+class _Cleaner:
+    """Hides the secrets in plain values, and lists in `hidden` the keys that they were under."""
+
+    def __init__(self, secrets: Sequence[str]) -> None:
+        self.secrets = secrets
+        self.hidden: list[str] = []
+
+    def clean(self, value: Any, stored: Any = None, key: str = "", named: bool = False) -> Any:
+        """Returns `value` with secrets hidden, except in the parts that equal `stored`'s.
+
+        `key` is the name that the value is under, and `named` tells whether that name or one
+        further out is a secret's.
+        """
+        if value == stored:
+            return value
+        if isinstance(value, dict):
+            return self._dict(value, stored if isinstance(stored, dict) else {}, key, named)
+        if isinstance(value, list | tuple):
+            old = dict(enumerate(stored)) if isinstance(stored, list | tuple) else {}
+            return type(value)(
+                self.clean(item, old.get(i), key, named or self._labelled(value, i))
+                for i, item in enumerate(value)
+            )
+        if isinstance(value, set):
+            kept = value & stored if isinstance(stored, set) else set()
+            return kept | {self.clean(item, None, key, named) for item in value - kept}
+        # YAML reads a password that is all digits as a number.
+        digits = named and type(value) is int and "passw" in key.lower()
+        if not (text := str(value) if digits else _as_text(value)):
+            return value
+        clean = HIDDEN if named and len(text) >= MIN_LENGTH else scrub(text, self.secrets)
+        if clean == text:
+            return value
+        self.hidden.append(key)
+        if isinstance(value, bytes):
+            return clean.encode(errors="surrogateescape")
+        return type(value)(clean) if isinstance(value, PurePath) else clean
+
+    @staticmethod
+    def _labelled(items: Sequence[Any], i: int) -> bool:
+        """Tells whether an item follows a secret's name, in a pair or in a command line."""
+        before = _as_text(items[i - 1]) if i else ""
+        return (len(items) == 2 or before.startswith("--")) and is_secret_label(before)
+
+    def _dict(self, value: dict[Any, Any], stored: dict[Any, Any], key: str, named: bool) -> Any:
+        cleaned: dict[Any, Any] = {}
+        for name, item in value.items():
+            safe = name if name in stored else self.clean(name, None, key)
+            if safe != name and (safe in cleaned or safe in value):  # two secrets, now alike
+                safe = f"{HIDDEN} {len(cleaned)}"
+            secret = named or is_secret_key(_as_text(name))
+            cleaned[safe] = self.clean(item, stored.get(name), _as_text(safe) or key, secret)
+        return cleaned
+
+
+def _plain(record: dict[str, Any], what: str) -> dict[str, Any]:
+    """Returns a record as it would read back, so that it holds only the types that are stored."""
+    return codec.loads(codec.dumps(record, what, max_bytes=MAX_BYTES))
 
 
 def scrubbed(record: dict[str, Any], secrets: Sequence[str]) -> dict[str, Any]:
     """Returns a record without the secrets of another process, such as an imported run's."""
-    plain = json.loads(codec.dumps(record, "info", max_bytes=MAX_BYTES))
-    return codec.loads(json.dumps(_cleaned(plain, None, "", secrets, [])))
+    return _Cleaner(secrets).clean(_plain(record, "info"))
 
 
 def dumps(
@@ -125,16 +152,17 @@ def dumps(
 
     A caller that encodes many records may find the `known` secrets once, and pass them.
     """
-    new = json.loads(codec.dumps(record, what, max_bytes=MAX_BYTES))
-    old, secrets = json.loads(codec.dumps(stored, what)), known() if secrets is None else secrets
-    hidden: list[str] = []
-    for key, value in new.items():
+    new, secrets = _plain(record, what), known() if secrets is None else secrets
+    for key in filter(lambda key: key.startswith("_"), new):
         # What eelo collects by itself is expected to hold secrets, and gets no warning.
-        new[key] = _cleaned(value, old.get(key), key, secrets, [] if key[:1] == "_" else hidden)
-    if hidden:
-        names = ", ".join(map(repr, dict.fromkeys(hidden)))
+        new[key] = _Cleaner(secrets).clean(new[key], stored.get(key), key)
+        stored = stored | {key: new[key]}
+    cleaner = _Cleaner(secrets)
+    new = cleaner.clean(new, stored, what)
+    if cleaner.hidden:
+        names = ", ".join(map(repr, dict.fromkeys(cleaner.hidden)))
         warnings.warn(f"Stored {HIDDEN} for what looks like a secret in {names}.", stacklevel=4)
-    return json.dumps(new, indent=1).encode() + b"\n"
+    return codec.dumps(new, what, indent=1).encode() + b"\n"
 
 
 def command(argv: Sequence[str]) -> list[str]:
