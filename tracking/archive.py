@@ -116,7 +116,8 @@ def archive(
     Raises:
         NotFoundError: `folder` is not a folder.
         TrackingError: The source is over `max_total_bytes`, or the run has an archive of other code
-            and `replace` is false, or `folder` is the home folder or `/` and is not in git.
+            and `replace` is false, or `folder` is the home folder or `/` and is not in git, or git
+            refuses the repository, as it does one that another user owns.
     """
     place, source = catalog.writable(run), Path(folder).expanduser().absolute()
     if not source.is_dir():
@@ -146,7 +147,7 @@ def _opened(path: Path) -> Iterator[tarfile.TarFile]:
             yield tar
             while tar.fileobj.read(1 << 20):  # gzip checks its checksum only at the end
                 continue
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, IsADirectoryError) as error:
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
 
 
@@ -204,12 +205,18 @@ def left_out(run: str | int) -> dict[str, str]:
 
     Returns:
         The reason for each file or folder, by its path. It is empty if the run has no archive.
+
+    Raises:
+        DamagedError: The run's `archive.json` cannot be read.
     """
     notes = catalog.run_folder(run) / _NOTES
     try:
-        return json.loads(disk.read(notes))["left_out"] if notes.exists() else {}
-    except (ValueError, KeyError, TypeError):
-        raise DamagedError(f"{notes} is damaged; restore it from a backup.") from None
+        reasons = json.loads(disk.read(notes))["left_out"] if notes.exists() else {}
+    except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
+        reasons = None
+    if not isinstance(reasons, dict):
+        raise DamagedError(f"{notes} is damaged; restore it from a backup.")
+    return reasons
 
 
 def show(run: str | int, name: str | os.PathLike[str]) -> str:

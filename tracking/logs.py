@@ -8,11 +8,13 @@ import logging
 import os
 import re
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from ._errors import DamageWarning
 from ._store import catalog, redaction
 from ._support import disk
 
@@ -22,6 +24,8 @@ _handlers: list[_Handler] = []
 _innermost: ContextVar[_Handler | None] = ContextVar("tracking.logs", default=None)
 _root_level = logging.NOTSET
 _guard = threading.Lock()
+_HEAD = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z ")
+_SOME_HEAD = "2000-01-01T00:00:00.000000Z "
 
 
 class _Handler(logging.Handler):
@@ -48,8 +52,12 @@ class _Handler(logging.Handler):
             self.handleError(record)
             return
         when = datetime.datetime.fromtimestamp(record.created, datetime.UTC)
-        text = f"{when:%Y-%m-%dT%H:%M:%S.%fZ} {record.levelname} {record.name}: {message}"
-        text = redaction.scrub(text, self.secrets).replace("\n", "\n\t") + "\n"
+        # Scrubbed apart, so that a logger called `auth` does not name its message as a secret.
+        name, message = (
+            redaction.scrub(part, self.secrets) for part in (str(record.name), message)
+        )
+        text = f"{when:%Y-%m-%dT%H:%M:%S.%fZ} {record.levelname} {name}: {message}"
+        text = text.replace("\n", "\n\t") + "\n"
         data = text.encode(errors="backslashreplace")
         if self.file is None or self.pid != os.getpid():
             self.folder.mkdir(exist_ok=True)
@@ -107,6 +115,23 @@ def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
         handler.file = None
 
 
+def _records(path: Path) -> list[str]:
+    """Returns one file's records, less a torn last line. It warns if the file is damaged."""
+    try:
+        complete, newline, torn = disk.read(path).rpartition(b"\n")
+    except OSError as error:
+        warnings.warn(f"Skipped {path}: {error.strerror}.", DamageWarning, 3)
+        return []
+    text = (complete + newline).decode(errors="replace")
+    records = [record for record in re.split(r"(?<=\n)(?!\t)", text) if record]
+    # A write that was cut short leaves the start of a record, or of one's later line.
+    start = torn[: len(_SOME_HEAD)].decode("latin-1")
+    cut_short = start.startswith("\t") or _HEAD.match(start + _SOME_HEAD[len(start) :])
+    if not (cut_short and all(map(_HEAD.match, records)) and text.encode() == complete + newline):
+        warnings.warn(f"{path} is damaged; some of its records are garbled.", DamageWarning, 3)
+    return records
+
+
 def read(run: str | int, *, tail: int | None = None) -> str:
     """Returns a run's log, with the records of all its writers in order of time.
 
@@ -116,14 +141,13 @@ def read(run: str | int, *, tail: int | None = None) -> str:
 
     Returns:
         The text, which is empty if nothing was logged. A record is `TIME LEVEL logger: message`, in
-        UTC, and any further lines of it start with a tab.
+        UTC, and any further lines of it start with a tab. A damaged file is read as far as it can
+        be, with a `DamageWarning`.
     """
     folder = catalog.run_folder(run) / "logs"
     records = []
     for name in disk.listdir(folder):
         if name.endswith(".log"):
-            text = disk.read(folder / name).decode(errors="replace")
-            complete = text[: text.rfind("\n") + 1]
-            records += [record for record in re.split(r"(?<=\n)(?!\t)", complete) if record]
+            records += _records(folder / name)
     records.sort(key=lambda record: record[:27])
     return "".join(records if tail is None else records[max(len(records) - tail, 0) :])

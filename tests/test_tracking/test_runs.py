@@ -199,8 +199,9 @@ def test_the_index_is_only_a_cache(root, monkeypatch):
     with stats.to_run(made[3]):
         assert runs.pandas().status[made[3]] == "running"
     index = root / "runs/.index"
-    for _ in range(2):
-        table = runs.pandas()
-        assert table.description.tolist() == ["updated", "edited", "", ""]
-        assert table.status.tolist() == ["new", "new", "finished", "new"]
-        index.write_bytes(index.read_bytes().replace(b"edited", b"broken"))
+    table = runs.pandas()
+    assert table.description.tolist() == ["updated", "edited", "", ""]
+    assert table.status.tolist() == ["new", "new", "finished", "new"]
+    index.write_bytes(index.read_bytes().replace(b"edited", b"broken"))
+    with pytest.warns(DamageWarning, match="only a cache"):
+        pd.testing.assert_frame_equal(runs.pandas(), table)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
-from .._support import disk
+from .._support import disk, params
 from .._support.arguments import Selection, matches, patterns
 from . import codec, layout, listing_cache, liveness, redaction
 
@@ -32,12 +32,11 @@ def _problem(info: Any) -> str | None:
         "".join([*info, *info["params"]])
     except TypeError:
         return "the names of keys and params must be strings"
-    try:
-        if created(info).tzinfo is not None:
-            return None
-    except (KeyError, TypeError, ValueError):
-        pass
-    return "'_created' must be an ISO time with a zone"
+    if not isinstance(info.get("_imported", {}), dict):
+        return "'_imported' must be a dict"
+    if not codec.is_time(info.get("_created")):
+        return "'_created' must be an ISO time with a zone, in the years 1900 to 2200"
+    return None
 
 
 def created(info: dict[str, Any]) -> datetime.datetime:
@@ -45,13 +44,13 @@ def created(info: dict[str, Any]) -> datetime.datetime:
 
 
 def read(folder: str | Path) -> dict[str, Any]:
+    """Returns a run's info, or raises DamagedError with the file's name."""
     path = f"{folder}/{layout.INFO}"
     try:
-        info = codec.loads(disk.read(path))
-    except ValueError as error:
+        info = codec.load_record(disk.read(path))
+    except (ValueError, IsADirectoryError) as error:
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
-    if isinstance(info, dict):
-        layout.check_format(info.pop("_format", None), path)
+    layout.check_format(info.pop("_format", None), path)
     if problem := _problem(info):
         raise DamagedError(f"{path} is damaged ({problem}); mend it or restore it from a backup.")
     return info
@@ -67,6 +66,8 @@ def writable(run: str | int) -> Path:
 
 def encode(info: dict[str, Any], stored: dict[str, Any]) -> bytes:
     """Returns the contents of `run.json`. Secrets are hidden in whatever differs from `stored`."""
+    if "params" in info:
+        info = info | {"params": params.simplified(info["params"])}
     if problem := _problem(info):
         raise TrackingError(f"Cannot store this run's info: {problem}.")
     if taken := {"status", "_format"} & set(info):
@@ -78,7 +79,7 @@ def _survey(path: str, name: str, index: listing_cache.Index | None) -> tuple[di
     """Returns one run's info and status, from the cache if that is up to date."""
     # The stamp is taken first, so that a change while reading shows.
     stamp = listing_cache.stamp(path) if index else None
-    if index and (known := index.get(name, stamp)):
+    if index and (known := index.get(name, stamp)) and not _problem(known[0]):
         return known
     info, status = read(path), liveness.status(path)
     if index:

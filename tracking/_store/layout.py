@@ -49,7 +49,7 @@ def opened(folder: Path, *, create: bool = False) -> Path:
         return folder
     except NotADirectoryError:
         raise TrackingError(f"{folder} is a file; set TRACKING_ROOT to a folder.") from None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
         version = None
     check_format(version, marker)
     return folder

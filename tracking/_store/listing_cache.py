@@ -9,10 +9,12 @@ from __future__ import annotations
 import json
 import os
 import time
+import warnings
 import zlib
 from pathlib import Path
 from typing import Any
 
+from .._errors import DamageWarning
 from .._support import disk
 from . import codec, layout
 
@@ -41,6 +43,19 @@ def _header(body: bytes) -> bytes:
     return b"%d %d" % (layout.FORMAT, zlib.crc32(body))
 
 
+def _entries(data: bytes) -> dict[str, tuple[list[Any], bytes]]:
+    """Returns each run's entry and its line, or raises ValueError or TypeError for damage."""
+    header, _, body = data.partition(b"\n")
+    if header != _header(body):
+        raise ValueError("its checksum is wrong")
+    lines = body.splitlines()
+    entries = codec.loads(b"[%b]" % b",".join(lines))
+    return {
+        name: ([stamp, status, info], line)
+        for (name, stamp, status, info), line in zip(entries, lines, strict=True)
+    }
+
+
 class Index:
     """The cache, for the length of one listing. Only entries that the listing uses are saved.
 
@@ -50,33 +65,33 @@ class Index:
     def __init__(self, folder: str) -> None:
         self._path = f"{folder}/{FILE}"
         self._kept: list[bytes] = []
-        self._added = False
+        self._changed = False
+        self._entries = {}
         try:
-            header, _, body = disk.read(self._path).partition(b"\n")
-        except OSError:
-            header = body = b""
-        lines = body.splitlines() if header == _header(body) else []
-        entries = codec.loads(b"[%b]" % b",".join(lines))
-        self._entries = {
-            entry[0]: (entry, line) for entry, line in zip(entries, lines, strict=True)
-        }
+            self._entries = _entries(disk.read(self._path))
+        except OSError:  # there is none yet, or it is another user's
+            pass
+        except (ValueError, TypeError):
+            self._changed = True
+            message = f"{self._path} is damaged; it is only a cache, and may be deleted."
+            warnings.warn(message, DamageWarning, 5)
 
     def get(self, name: str, stamp: list[int] | None) -> tuple[dict[str, Any], str] | None:
         """Returns a run's cached info and status, or None if no entry has this stamp."""
         entry, line = self._entries.get(name, (None, b""))
-        if entry is None or entry[1] != stamp:
+        if entry is None or entry[0] != stamp:
             return None
         self._kept.append(line)
-        return entry[3], entry[2]
+        return entry[2], entry[1]
 
     def put(self, name: str, stamp: list[int] | None, info: dict[str, Any], status: str) -> None:
         if stamp and status != "running":  # a process can die without touching a file
             head = json.dumps([name, stamp, status])[:-1]
             self._kept.append(f"{head},{codec.dumps(info, 'info')}]".encode())
-            self._added = True
+            self._changed = True
 
     def save(self) -> None:
-        if self._added or len(self._kept) != len(self._entries):
+        if self._changed or len(self._kept) != len(self._entries):
             body = b"\n".join(self._kept)
             try:
                 disk.write(Path(self._path), _header(body) + b"\n" + body)
