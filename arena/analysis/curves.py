@@ -63,9 +63,10 @@ def _recipes(data: pd.DataFrame, *more: str) -> pd.Series:
 def _mostly_twins(shown: pd.DataFrame) -> bool:
     """Tells whether most runs have another that differs from them only in its seed."""
     runs = shown.drop_duplicates("run")
-    return (
-        "seed" in runs and (runs.groupby("_recipe")["seed"].transform("nunique") > 1).mean() > 0.5
-    )
+    if "seed" not in runs:
+        return False
+    seeds = runs["seed"].map(repr, na_action="ignore")  # a seed may be a list
+    return (seeds.groupby(runs["_recipe"]).transform("nunique") > 1).mean() > 0.5
 
 
 def _curves(rated: pd.DataFrame, x: str, band: str) -> Iterator[_Curve]:

@@ -194,7 +194,8 @@ def test_a_live_view_follows_its_run_in_a_notebook():
 
 @pytest.mark.slow
 def test_nested_params_are_columns_to_filter_and_plot_by():
-    made = [rated([0, 1], model={"width": w, "act": "relu"}, game={"id": 1}) for w in (8, 16, 32)]
+    others = {"game": {"id": 1}, "seed": [1, 2]}
+    made = [rated([0, 1], model={"width": w, "act": "relu"}, **others) for w in (8, 16, 32)]
     data = analysis.grouped_curves(color="model.width", **{"model.width": [8, 32]})
     assert data["model.width"].tolist() == [8, 8, 32, 32] and set(data["model.act"]) == {"relu"}
     labels = [text.get_text() for text in plt.gcf().legends[0].get_texts()]
