@@ -19,7 +19,7 @@ from .results import Counts
 from .runner import Evaluation, Runner
 
 # Raise this when a Request or a Reply changes.
-_PROTOCOL = 2
+_PROTOCOL = 3
 
 
 @dataclass(frozen=True)
