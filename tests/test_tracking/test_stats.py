@@ -1,6 +1,8 @@
 import datetime
 import math
 import threading
+import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracking import DamageWarning, NotFoundError, TrackingError, files, runs, stats
+from tracking import DamagedError, DamageWarning, NotFoundError, TrackingError, files, runs, stats
 
 START = datetime.datetime(2021, 3, 1, 12, 0, 17, tzinfo=datetime.UTC)
 nan, inf = math.nan, math.inf
@@ -40,7 +42,8 @@ TIMES = (10, 40, 130, 150)
 @pytest.mark.parametrize(
     ("kind", "records", "expected"),
     [
-        ("last", [1, 2, 3, nan], [2, 2, 3]),
+        ("last", [1, 2, 3, nan], [2, 2, nan]),
+        ("last", [1, nan, nan, 3], [nan, nan, 3]),
         ("silent", [nan, nan, 3, 4], [nan, nan, 4]),
         ("max", [1, nan, -3, -4], [1, nan, -3]),
         ("max_percent", [0.1, 0.2, inf, 0], [0.2, nan, inf]),
@@ -109,7 +112,11 @@ def test_resampling_agrees_with_pandas(points):
     series = pd.Series([v for _, v in points], pd.to_timedelta([at(s) - START for s, _ in points]))
     bins = series.sort_index(kind="stable").resample("45s")
     for kind in ("mean", "max", "std", "last"):
-        expected = bins.last().ffill() if kind == "last" else getattr(bins, kind)()
+        expected = getattr(bins, kind)()
+        if kind == "last":
+            expected = bins.last(skipna=False)[bins.size() > 0].reindex(
+                expected.index, method="ffill"
+            )
         np.testing.assert_allclose(stats.pandas(run, kind, rule="45s"), expected, 1e-9, 1e-6)
 
 
@@ -299,3 +306,112 @@ def test_a_helper_hides_nothing_and_leaves_the_status():
         raise ZeroDivisionError
     log_steps(run, [0], 3.0, helper=True)
     assert runs.status(run) == "failed" and stats.pandas(run, "loss", by="step").tolist() == [2]
+
+
+def test_a_channel_that_diverges_shows_it(run):
+    for step, value in enumerate([2, 1, nan, nan]):
+        stats.last("x", value, step=step, at=at(60 * step))
+    for by in ("time", "step"):
+        same(stats.pandas(run, "x", by=by), [2, 1, nan, nan])
+
+
+def test_steps_keep_records_in_order_when_the_clock_steps_back():
+    run, seconds = dated_run(), [10, 130, 20, 30, 5]
+    for steps in ([0, 1, 2, 3], [4]):  # the second attempt's machine is further behind
+        with stats.to_run(run):
+            for step in steps:
+                stats.last("x", step, step=step, at=at(seconds[step]))
+                stats.rate("r", 60, step=step, at=at(seconds[step]))
+    assert stats.pandas(run, "x").tolist() == [0, 0, 4]
+    assert stats.pandas(run, "x", rule=None).tolist() == [0, 1, 2, 3, 4]
+    assert stats.pandas(run, "x", by="step", rule=3).tolist() == [2, 4]
+    assert stats.records(run, "x")["at"].tolist() == [at(s) for s in seconds]
+    assert stats.pandas(run, "r").iloc[0] == 4
+
+
+def test_a_bin_of_steps_ends_at_its_highest_step(run):
+    for step in (1, 9, 4):
+        stats.last("x", step, step=step)
+    assert stats.pandas(run, "x", by="step", rule=10).tolist() == [9]
+
+
+def test_records_with_no_step_stay_in_order_when_the_clock_steps_back(run, monkeypatch):
+    for value, behind in [(1.0, 0), (2.0, 0), (3.0, 3600), (4, 7200)]:
+        monkeypatch.setattr(
+            "tracking.stats._writing.time_ns", lambda behind=behind: time.time_ns() - behind * 10**9
+        )
+        stats.last("x", value)
+    assert stats.pandas(run, "x", rule=None).tolist() == [1, 2, 3, 4]
+
+
+def test_unsorted_quantiles_are_read_as_a_sample(run):
+    sample = [7, -1, 3, 9, 4]
+    stats.quantiles("q", sample, step=0)
+    stats.quantiles("q", [5, nan, 4, 2, 1], step=1)
+    expected = [np.percentile(sample, [0, 25, 50, 75, 100]), [1, nan, 2, 4, 5]]
+    for rule in (None, 1):
+        same(stats.pandas(run, "q", rule=rule, by="step"), expected)
+
+
+STEPS = st.none() | st.integers(-2, 9)
+
+
+@given(st.lists(st.tuples(STEPS, st.lists(STEPS, max_size=8), st.lists(STEPS, max_size=3))))
+def test_attempts_hide_what_a_plain_reading_of_the_rules_hides(attempts):
+    run, everything = runs.new_run(), []
+    with stats.to_run(run):
+        stats.last("x", -1)
+    for number, (resume_step, steps, helpers) in enumerate(attempts):
+        for part, options in [(steps, {"resume_step": resume_step}), (helpers, {"helper": True})]:
+            with stats.to_run(run, **options):
+                for step in part:
+                    stats.last("x", len(everything), step=step)
+                    everything.append((number, step))
+
+    def shows(number, step):
+        return step is None or not any(
+            step in steps + helpers or (resume_step is not None and step > resume_step)
+            for resume_step, steps, helpers in attempts[number + 1 :]
+        )
+
+    expected = [i for i, record in enumerate(everything) if shows(*record)]
+    assert sorted(stats.records(run, "x").x) == [-1, *expected]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["stats/*/channel.json", "writers/*.resume", "writers/*.running"]
+)
+def test_a_damaged_channel_or_writer_file_is_named(pattern):
+    log_steps(run := runs.new_run(), [1, 2], 1.0)
+    log_steps(run, [2], 2.0, resume_step=1)
+    (ended,) = files.path(run).glob("writers/0002-*")
+    ended.rename(ended.with_suffix(".running"))
+    (path,) = files.path(run).glob(pattern)
+    wrong = (
+        b'{"name": %s, "kind": "mean", "fields": ["a", "b"], "step": %s, "until": null, "host": 1}'
+    )
+    values = (b"1e999", b'"1"', b"null", b"[]", b"9" * 30)
+    damage = [b"", path.read_bytes()[:-9], b"\xff\0\x9c", b"[]", b"7", b"null", b"[" * 100_000]
+    for data in damage + [wrong % (value, value) for value in values]:
+        path.write_bytes(data)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                runs.status(run), stats.channels(run), stats.pandas(run, "loss", by="step")
+            except DamagedError as error:
+                assert str(path) in str(error)
+        assert caught and all(
+            w.category is DamageWarning and str(path) in str(w.message) for w in caught
+        )
+
+
+@pytest.mark.parametrize("kind", ["last", "mean", "std", "cumsum", "rate", "duty", "timeaverage"])
+def test_a_channel_with_no_sound_record_reads_as_empty(run, kind):
+    getattr(stats, kind)("x", 1, step=1)
+    (path,) = files.path(run).rglob("*.bin")
+    for data in (b"", b"torn", b"garbage!" * 12):
+        path.write_bytes(data)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            for options in ({}, {"rule": None}, {"by": "step"}, {"by": "step", "rule": None}):
+                assert stats.pandas(run, "x", **options).empty
+                assert stats.compare(run, "x", **options).empty
+        assert [str(path) in str(w.message) for w in caught] == [True] * 8 * (len(data) > 4)

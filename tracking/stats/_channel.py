@@ -21,6 +21,7 @@ NO_LAST_VALUE = ("silent", "line", "quantiles", "rate", "period", "std", "timeav
 NO_STEP = -(2**63)
 # Microseconds since 1970, from 1900 to 2200. A time outside this range is a sign of damage.
 EARLIEST, LATEST = -2_208_988_800_000_000, 7_258_118_400_000_000
+_NOT_A_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 FIELDS: dict[str, tuple[str, ...]] = {
     "last": ("x",),
@@ -73,11 +74,15 @@ def check_name(name: str) -> None:
         )
 
 
-def folder_of(run: Path, name: str) -> Path:
+def _folder_name(name: str) -> str:
     check_name(name)
     # The digest keeps `Loss` from `loss` on any file system; the slug is only for people.
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
-    return run / "stats" / f"{disk.slug(name, 40) or 'channel'}-{digest}"
+    return f"{disk.slug(name, 40) or 'channel'}-{digest}"
+
+
+def folder_of(run: Path, name: str) -> Path:
+    return run / "stats" / _folder_name(name)
 
 
 def published_file(run: Path, name: str, source: str) -> Path:
@@ -89,10 +94,12 @@ def read(folder: Path) -> Channel:
     path = folder / "channel.json"
     try:
         header = json.loads(disk.read(path))
-        fields = fields_of(header["kind"], len(header["fields"]))
-        return Channel(str(header["name"]), header["kind"], fields, folder)
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        raise DamagedError(f"{path} is damaged or missing; restore it from a backup.") from None
+        name, kind, listed = header["name"], header["kind"], header["fields"]
+        if isinstance(listed, list) and _folder_name(name) == folder.name:
+            return Channel(name, kind, fields_of(kind, len(listed)), folder)
+    except (*_NOT_A_FILE, ValueError, KeyError, TypeError, RecursionError):
+        pass
+    raise DamagedError(f"{path} is damaged or missing; restore it from a backup.")
 
 
 def folders(run: Path) -> list[Path]:

@@ -58,7 +58,8 @@ def _columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resamplin
     """Reads a channel, and returns its index and each field's values, in bins of `rule`."""
     if by not in ("time", "step"):
         raise TrackingError(f"by is 'time' or 'step', not {by!r}.")
-    records = _records.load(channel)
+    # A sum over a bin is no better for holding the clock still, and a rate would be worse.
+    records = _records.load(channel, steady=rule is None or channel.kind in ("last", "silent"))
     if channel.kind == "line":
         xs, ys = records.values[np.argsort(records.values[:, 0], kind="stable")].T
         return pd.Index(xs, name="x"), {_resampling.VALUE: ys}
@@ -113,7 +114,7 @@ def table(channel: Channel, superseded: bool) -> pd.DataFrame:
     records = _records.load(channel, superseded=superseded)
     return pd.DataFrame(
         {
-            "at": pd.to_datetime(records.times.astype("M8[us]"), utc=True),
+            "at": pd.to_datetime(records.stamps.astype("M8[us]"), utc=True),
             "step": pd.arrays.IntegerArray(records.steps.copy(), records.steps == NO_STEP),
             **dict(zip(channel.fields, records.values.T, strict=True)),
         },

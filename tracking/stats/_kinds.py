@@ -19,6 +19,8 @@ Time = datetime.datetime | str | float | None
 def last(name: str, x: Number, *, step: Step = None, at: Time = None) -> None:
     """Logs a level, such as a learning rate. A bin shows the last value logged by its end.
 
+    A NaN counts as a value. By step, a bin's last value is that of its highest step.
+
     Args:
         name: The channel's name.
         x: The value.
@@ -225,9 +227,9 @@ def quantiles(name: str, qs: Iterable[Number], *, step: Step = None, at: Time = 
 
     Args:
         name: The channel's name.
-        qs: From 2 to 1,001 quantiles, from the least value to the greatest. Five give the fields
-            `"0"`, `"25"`, `"50"`, `"75"` and `"100"`. Every record of a channel needs the same
-            number.
+        qs: From 2 to 1,001 quantiles, from the least value to the greatest. Values in any other
+            order are read back sorted. Five give the fields `"0"`, `"25"`, `"50"`, `"75"` and
+            `"100"`. Every record of a channel needs the same number.
         step: The training step, a whole number. None logs the record without one.
         at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
     """

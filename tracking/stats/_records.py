@@ -17,12 +17,24 @@ from ._channel import EARLIEST, LATEST, NO_STEP, Channel, published_file
 class Records(NamedTuple):
     """A channel's records in order of time."""
 
-    times: np.ndarray  # (n,) microseconds since 1970
+    times: np.ndarray  # (n,) microseconds since 1970, which never go back
+    stamps: np.ndarray  # (n,) the times as logged, which differ only where a clock stepped back
     steps: np.ndarray  # (n,) NO_STEP where none was given
     values: np.ndarray  # (n, fields)
 
     def take(self, index: np.ndarray) -> Records:
-        return Records(self.times[index], self.steps[index], self.values[index])
+        return Records(*(array[index] for array in self))
+
+
+class _File(NamedTuple):
+    attempt: int | None  # None for published records
+    rows: np.ndarray  # (n, 2 + fields) as `read_file` gives them
+
+    def only(self, kept: np.ndarray) -> _File:
+        count = np.count_nonzero(kept)
+        if kept[:count].all():  # resuming usually hides only a file's end, which needs no copy
+            return _File(self.attempt, self.rows[:count])
+        return _File(self.attempt, self.rows.compress(kept, axis=0))
 
 
 def read_file(path: Path, n_fields: int) -> tuple[np.ndarray, int]:
@@ -46,13 +58,16 @@ def read_rewind(path: Path) -> tuple[int, tuple[int, int]]:
     """
     try:
         marker = json.loads(disk.read(path))
-        return int(path.stem), (int(marker["step"]), int(marker["until"] or LATEST))
-    except (ValueError, KeyError, TypeError):
-        raise DamagedError(f"{path} is damaged, so the steps that it hid will show.") from None
+        step, until = marker["step"], LATEST if marker["until"] is None else marker["until"]
+        if all(type(number) is int and NO_STEP <= number < 2**63 for number in (step, until)):
+            return int(path.stem), (step, until)
+    except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
+        pass
+    raise DamagedError(f"{path} is damaged, so the steps that it hid will show.")
 
 
-def _rewinds(run: Path) -> dict[int, tuple[int, int]]:
-    """Returns `(step, until)`, as `read_rewind` gives it, for each attempt that resumed the run."""
+def _rewinds(run: Path) -> list[tuple[int, tuple[int, int]]]:
+    """Returns what `read_rewind` gives for each attempt that resumed the run, in order."""
     found = []
     for name in disk.listdir(run / "writers"):
         if name.endswith(".resume"):
@@ -60,63 +75,122 @@ def _rewinds(run: Path) -> dict[int, tuple[int, int]]:
                 found.append(read_rewind(run / "writers" / name))
             except DamagedError as error:
                 warnings.warn(str(error), DamageWarning, 2)
-    return dict(found)
+    return sorted(found)
 
 
-def _standing(
-    attempts: dict[int, np.ndarray], rewinds: dict[int, tuple[int, int]]
-) -> list[np.ndarray]:
-    """Returns each attempt's rows, less those that a later attempt hides.
-
-    A later attempt hides a record by logging its step again, or by resuming from an earlier step.
-    """
-    kept: list[np.ndarray] = []
-    redone = np.empty(0, np.int64)
-    for attempt in sorted(attempts, reverse=True):
-        rows = attempts[attempt]
-        for later, (step, until) in rewinds.items():
-            if later > attempt:
-                rows = rows[(rows[:, 1] <= step) | (rows[:, 0] > until)]
-        if len(redone):
-            rows = rows[~np.isin(rows[:, 1], redone)]
-        kept.insert(0, rows)
-        if len(kept) < len(attempts):
-            redone = np.union1d(redone, rows[rows[:, 1] != NO_STEP, 1])
-    return kept
+def _not_rewound(logged: list[_File], run: Path) -> list[_File]:
+    """Drops the records that a later attempt hid by resuming from an earlier step."""
+    rewinds, kept = _rewinds(run), []
+    lowest: dict[int, int] = {}  # for each `until`, the lowest step that was resumed from
+    for file in reversed(logged):
+        while rewinds and rewinds[-1][0] > (file.attempt or 0):
+            step, until = rewinds.pop()[1]
+            lowest[until] = min(step, lowest.get(until, step))
+        for until, step in sorted(lowest.items(), key=lambda item: item[1]):
+            if (early := file.rows[:, 1] <= step).all():
+                break
+            file = file.only(early if until == LATEST else early | (file.rows[:, 0] > until))
+        kept.append(file)
+    return kept[::-1]
 
 
-def _not_rated_since(logged: np.ndarray, channel: Channel) -> np.ndarray:
+def _not_redone(logged: list[_File]) -> list[_File]:
+    """Drops the records whose step a later attempt logged again."""
+    if logged[0].attempt == logged[-1].attempt:
+        return logged
+    steps = np.concatenate([file.rows[:, 1] for file in logged])
+    if (steps[1:] > steps[:-1]).all():
+        return logged
+    sizes = [len(file.rows) for file in logged]
+    ranks = np.unique([file.attempt or 0 for file in logged], return_inverse=True)[1]
+    # A stable sort merges the files' sorted stretches in about linear time, and leaves each step's
+    # latest attempt last.
+    order = np.argsort(steps, kind="stable")
+    steps = steps[order]
+    same = np.concatenate([[False], steps[1:] == steps[:-1], [False]])  # as the record before
+    same[: np.searchsorted(steps, NO_STEP, "right")] = False
+    repeated = np.flatnonzero(same[:-1] | same[1:])
+    places = order[repeated]
+    attempts = np.repeat(ranks.astype(np.min_scalar_type(len(ranks))), sizes)[places]
+    ends = np.flatnonzero(~same[1:][repeated])
+    kept = np.ones(len(steps), bool)
+    kept[places] = attempts == np.repeat(attempts[ends], np.diff(ends, prepend=-1))
+    parts = np.split(kept, np.cumsum(sizes)[:-1])
+    return [file.only(part) for file, part in zip(logged, parts, strict=True)]
+
+
+def _not_rated_since(logged: list[_File], channel: Channel) -> list[_File]:
     """Drops each rating logged in training that has the time or step of a tournament's rating."""
     path = published_file(channel.folder.parent.parent, channel.name, ratings.SOURCE)
-    if not path.exists():
+    if not path.is_file():
         return logged
     times, steps = read_file(path, len(channel.fields))[0].T[:2]
-    return logged[~np.isin(logged[:, 0], times) & ~np.isin(logged[:, 1], steps[steps != NO_STEP])]
+    steps = steps[steps != NO_STEP]
+    return [f.only(~np.isin(f.rows[:, 0], times) & ~np.isin(f.rows[:, 1], steps)) for f in logged]
 
 
-def load(channel: Channel, *, superseded: bool = False) -> Records:
-    """Reads all of a channel's files. Hidden records are left out, unless `superseded`."""
-    logged: dict[int, list[np.ndarray]] = {}
-    parts = [np.empty((0, 2 + len(channel.fields)), np.int64)]
+def _steady_times(files: list[_File]) -> np.ndarray:
+    """Returns the records' times, holding the clock still wherever it stepped back.
+
+    A file whose steps never fall is in the order of training, whatever its times say. So is an
+    attempt that starts after the last step of the earlier ones.
+    """
+    parts, attempt = [], None
+    earlier = reached = (EARLIEST, NO_STEP)  # the latest time and step: before this attempt; so far
+    for file in files:
+        times, steps = file.rows[:, 0], file.rows[:, 1]
+        if file.attempt != attempt:
+            attempt, earlier = file.attempt, reached
+        if len(steps) and steps[0] != NO_STEP and (steps[1:] >= steps[:-1]).all():
+            times = np.maximum.accumulate(times)
+            if attempt is not None and steps[0] > earlier[1] > NO_STEP:
+                times = np.maximum(times, earlier[0])
+        if len(steps) and attempt is not None:
+            reached = (max(reached[0], times.max()), max(reached[1], steps.max()))
+        parts.append(times)
+    return np.concatenate(parts)
+
+
+def _files(channel: Channel) -> list[_File]:
+    """Reads those of a channel's files that hold any records."""
+    files = []
     for name in disk.listdir(channel.folder):
         if not name.endswith(".bin"):
             continue
-        path = channel.folder / name
-        rows, damaged = read_file(path, len(channel.fields))
+        path, attempt = channel.folder / name, name.partition("-")[0]
+        try:
+            rows, damaged = read_file(path, len(channel.fields))
+        except FileNotFoundError:  # published records that have just been withdrawn
+            continue
+        except IsADirectoryError:
+            warnings.warn(f"Skipped {path}, which is a folder.", DamageWarning, 4)
+            continue
         if damaged:
-            warnings.warn(f"Skipped {damaged} damaged records in {path}.", DamageWarning, 3)
-        attempt = name.partition("-")[0]
-        if attempt.isdecimal() and not superseded:
-            logged.setdefault(int(attempt), []).append(rows)
-        else:
-            parts.append(rows)
-    if logged:
-        attempts = {attempt: np.concatenate(files) for attempt, files in logged.items()}
-        standing = _standing(attempts, _rewinds(channel.folder.parent.parent))
+            warnings.warn(f"Skipped {damaged} damaged records in {path}.", DamageWarning, 4)
+        if len(rows):
+            files.append(_File(int(attempt) if attempt.isdecimal() else None, rows))
+    return files
+
+
+def load(channel: Channel, *, superseded: bool = False, steady: bool = True) -> Records:
+    """Reads all of a channel's files. Hidden records are left out, unless `superseded`.
+
+    Unless `steady`, the records go by their times as logged, even where a clock stepped back.
+    """
+    files = _files(channel)
+    logged = [file for file in files if file.attempt is not None]
+    logged.sort(key=lambda file: file.attempt or 0)
+    published = [file for file in files if file.attempt is None]
+    if logged and not superseded:
+        logged = _not_redone(_not_rewound(logged, channel.folder.parent.parent))
         if ratings.is_channel(channel.name):
-            standing = [_not_rated_since(np.concatenate(standing), channel)]
-        parts += standing
-    rows = np.concatenate(parts)
-    if (rows[1:, 0] < rows[:-1, 0]).any():
-        rows = rows[np.argsort(rows[:, 0], kind="stable")]
-    return Records(rows[:, 0], rows[:, 1], rows.view("<f8")[:, 2:])
+            logged = _not_rated_since(logged, channel)
+    files = logged + published if superseded else published + logged
+    empty = np.empty((0, 2 + len(channel.fields)), np.int64)
+    rows = np.concatenate([empty, *(file.rows for file in files)])
+    times = rows[:, 0]
+    if (times[1:] < times[:-1]).any():
+        times = _steady_times(files) if steady else times
+        order = np.argsort(times, kind="stable")
+        rows, times = rows.take(order, axis=0), times[order]
+    return Records(times, rows[:, 0], rows[:, 1], rows.view("<f8")[:, 2:])

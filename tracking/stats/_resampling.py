@@ -23,6 +23,7 @@ class Bins:
     of: np.ndarray  # (records,) each record's bin
     seconds: np.ndarray  # (bins,) the time that each bin covers
     gaps: np.ndarray  # (records,) seconds since the record before
+    last: np.ndarray  # (bins,) the last record by each bin's end, or -1 if there is none yet
     by_time: bool
 
     def sum(self, x: np.ndarray) -> np.ndarray:
@@ -61,23 +62,24 @@ def time_bins(times: np.ndarray, width: int) -> Bins:
             since = last * width
         if times[-1] > since:
             seconds[-1] = min(times[-1] - since, width) / 1e6
-    return Bins(np.arange(first, last + 1) * width, of - first, seconds, _gaps(times), True)
+    numbers = np.arange(first, last + 1)
+    newest = np.searchsorted(of, numbers, "right") - 1
+    return Bins(numbers * width, of - first, seconds, _gaps(times), newest, True)
 
 
 def step_bins(times: np.ndarray, steps: np.ndarray, width: int) -> Bins:
-    """Bins records by step. Only bins that hold a record are made."""
-    labels, of = np.unique(steps // width * width, return_inverse=True)
-    gaps = _gaps(times)
-    return Bins(labels, of, np.bincount(of, gaps, len(labels)), gaps, False)
+    """Bins records by step. Only bins that hold a record are made; each ends at its top step."""
+    order = np.argsort(steps, kind="stable")
+    starts = steps[order] // width * width
+    ends = np.flatnonzero(np.append(starts[1:] != starts[:-1], True)[: len(starts)])
+    of, gaps = np.empty_like(order), _gaps(times)
+    of[order] = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=-1))
+    return Bins(starts[ends], of, np.bincount(of, gaps, len(ends)), gaps, order[ends], False)
 
 
 def _last(bins: Bins, x: np.ndarray) -> np.ndarray:
-    """Returns each bin's last value that is not NaN. An empty bin repeats the one before."""
-    present = np.flatnonzero(~np.isnan(x))
-    newest = np.full(len(bins.labels), -1)
-    np.maximum.at(newest, bins.of[present], present)
-    filled = np.maximum.accumulate(np.where(newest >= 0, np.arange(len(newest)), 0))
-    return np.append(x, np.nan)[newest[filled]]
+    """Returns each bin's last value, even if that is NaN. An empty bin repeats the one before."""
+    return np.append(x, np.nan)[bins.last]
 
 
 def _max(bins: Bins, x: np.ndarray) -> np.ndarray:
@@ -124,6 +126,13 @@ def _band(mu: np.ndarray, sigma: np.ndarray) -> Columns:
     return {"μ": mu, "σ": sigma, "μ-": mu - 2 * sigma, "μ+": mu + 2 * sigma}
 
 
+def _ascending(values: np.ndarray) -> np.ndarray:
+    """Sorts each record, since sorted values are their own quantiles. NaNs keep their places."""
+    result, ordered = values.copy(), np.sort(values)
+    result[~np.isnan(values)] = ordered[~np.isnan(ordered)]
+    return result
+
+
 def _percentiles(columns: list[np.ndarray]) -> Columns:
     """Names evenly spaced quantiles by their percentiles, from "0" to "100"."""
     digits = 0 if len(columns) <= 101 else 1
@@ -134,7 +143,7 @@ def _percentiles(columns: list[np.ndarray]) -> Columns:
 def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
     """Returns each field's value per bin, given `values` of shape (records, fields)."""
     if kind == "quantiles":
-        return _percentiles([bins.mean(x) for x in values.T])
+        return _percentiles([bins.mean(x) for x in _ascending(values).T])
     if kind == "mean_std":
         mu, sigma = values.T
         # The floor lets an exact value (σ = 0) outweigh the rest without making ∞/∞.
@@ -148,7 +157,7 @@ def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
 def each(kind: str, values: np.ndarray) -> Columns:
     """Returns each field's value per record, for reading without bins."""
     if kind == "quantiles":
-        return _percentiles(list(values.T))
+        return _percentiles(list(_ascending(values).T))
     if kind == "mean_std":
         return _band(*values.T)
     return {VALUE: _SINGLE.get(_SAME_AS.get(kind, kind), np.array)(*values.T)}

@@ -21,6 +21,7 @@ from ._channel import NO_STEP
 # Well under the usual limits of 256 or 1,024 descriptors. Past it, files are reopened.
 MAX_OPEN = 128
 _PLAIN = frozenset({int, float})
+_PER_SECOND = frozenset({"rate", "period", "duty", "timeaverage"})
 _write = os.write
 
 
@@ -44,7 +45,20 @@ class Writer:
         self.folder = folder
         self.attempt = attempt
         self.in_main_thread = threading.current_thread() is threading.main_thread()
+        self._latest = 0
         self.start_afresh()
+
+    def now(self, kind: str) -> int:
+        """Returns the time for a record with no step, in microseconds.
+
+        Only its time can put such a record in order, so that stands still if the clock steps back.
+        It does not for a kind that is divided by time.
+        """
+        now = time_ns() // 1000
+        if now < self._latest:
+            return now if kind in _PER_SECOND else self._latest
+        self._latest = now
+        return now
 
     def start_afresh(self) -> None:
         """Forgets the open files, so that a forked child writes to files of its own."""
@@ -112,11 +126,14 @@ def record(kind: str, name: str, step: Any, at: Any, x: Any, y: Any = 0, /) -> N
         writer: Any = _innermost.get()
         stream = writer.streams[name]
         if type(x) is float and at is None and stream.kind == kind and type(y) in _PLAIN:
-            number = NO_STEP if step is None else step
-            if stream.count == 1:
-                data = stream.pack(time_ns() // 1000, number, x)
+            if step is None:
+                when, number = writer.now(kind), NO_STEP
             else:
-                data = stream.pack(time_ns() // 1000, number, x, y)
+                when, number = time_ns() // 1000, step
+            if stream.count == 1:
+                data = stream.pack(when, number, x)
+            else:
+                data = stream.pack(when, number, x, y)
             if _write(stream.fd, data) != stream.size:
                 writer.abandon(name, stream)
             return
@@ -130,7 +147,8 @@ def record(kind: str, name: str, step: Any, at: Any, x: Any, y: Any = 0, /) -> N
 def record_any(kind: str, name: str, step: Any, at: Any, values: Sequence[Any]) -> None:
     """Checks and logs a record of any values, or inside `defer` holds it back if it has tensors."""
     writer = current()
-    when, step = _values.microseconds(at), _values.step(step)
+    when = writer.now(kind) if at is None and step is None else _values.microseconds(at)
+    step = _values.step(step)
     pending = _deferred.get()
     if pending is None or not any(map(_values.is_tensor, values)):
         writer.append(name, kind, when, step, [_values.number(name, v) for v in values])
