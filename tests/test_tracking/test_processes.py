@@ -206,3 +206,30 @@ pytest.raises(PermissionError, runs.new_run)
     finally:
         for path in [root, *root.rglob("*")]:
             path.chmod(0o755)
+
+
+def test_a_new_writer_does_not_look_through_the_earlier_ones(monkeypatch):
+    with start("with stats.to_run(run): os.kill(os.getpid(), 9)", run := runs.new_run()):
+        pass
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "listdir", None)
+        for _ in range(2):
+            with stats.to_run(run), stats.to_run(run):
+                pass
+    names = sorted(path.name.rpartition("-")[0] for path in files.path(run, "writers").iterdir())
+    assert names == ["0001-main", "0002-helper", "0002-main", "0003-helper", "0003-main"]
+
+
+@pytest.mark.parametrize("cache", [None, b"", b"[1, 2, 3]", b"{}", b"[" * 100_000])
+def test_a_new_writer_sees_one_that_was_copied_in(cache):
+    with stats.to_run(run := runs.new_run()):
+        pass
+    writers = files.path(run, "writers")
+    before = writers.stat().st_ctime_ns
+    while writers.stat().st_ctime_ns == before:  # a file system's clock may be coarse
+        (writers / "0007-main-copied.failed").write_text("{}")
+        writers.touch()
+    if cache is not None:
+        (writers.parent / ".writers-cache.lock").write_bytes(cache)
+    with stats.to_run(run):
+        assert list(writers.glob("0008-main-*.running"))

@@ -9,6 +9,7 @@ the next attempt.
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import json
 import os
@@ -16,10 +17,13 @@ import platform
 import sys
 import threading
 import time
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+from .._errors import DamagedError, DamageWarning
 from .._support import disk
+from . import writer_cache
 
 # Some cluster file systems keep locks to one machine, so other machines go by a heartbeat.
 HEARTBEAT_SECONDS = 15.0
@@ -46,6 +50,19 @@ def _entries(folder: str | Path) -> list[_Entry]:
     return entries
 
 
+def read_owner(path: str | Path) -> tuple[str, int]:
+    """Returns the host and the process id in a `.running` file."""
+    try:
+        owner = json.loads(disk.read(path))
+        if isinstance(owner["host"], str) and isinstance(owner["pid"], int):
+            return owner["host"], owner["pid"]
+    except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
+        pass
+    raise DamagedError(
+        f"{path} is damaged, so its writer counts as killed; rename it to end in .killed."
+    )
+
+
 def _alive(path: str) -> bool:
     """Tells whether a `.running` file's writer lives, by its lock or else by its heartbeat."""
     with open(path, "rb") as file:
@@ -57,8 +74,9 @@ def _alive(path: str) -> bool:
         except OSError:
             lock_counts = False
         try:
-            lock_counts &= json.load(file)["host"] == platform.node()
-        except (ValueError, KeyError, TypeError):
+            lock_counts &= read_owner(path)[0] == platform.node()
+        except DamagedError as error:
+            warnings.warn(str(error), DamageWarning, 2)
             return False
         silence = time.time() - os.fstat(file.fileno()).st_mtime
         return not lock_counts and silence < SILENCE_SECONDS
@@ -93,8 +111,22 @@ def _resumed_at(folder: Path, attempt: int) -> int | None:
     """Returns the step that an attempt resumed from, or None if it gave none."""
     try:
         return json.loads(disk.read(folder / "writers" / f"{attempt:04d}.resume"))["step"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
+
+
+def _survey(folder: Path) -> tuple[int, list[str]]:
+    """Returns a run's latest attempt, and the names of its live writers' files."""
+    if not (known := writer_cache.take(folder)):
+        entries = _entries(folder)
+        unended = [e.name for e in entries if e.state == "running"]
+        known = writer_cache.Writers(max((e.attempt for e in entries), default=0), unended)
+    live = []
+    for name in known.unended:
+        with contextlib.suppress(FileNotFoundError):  # it has ended since
+            if _alive(f"{folder}/writers/{name}"):
+                live.append(name)
+    return known.attempt, live
 
 
 class Presence:
@@ -104,8 +136,8 @@ class Presence:
         writers = folder / "writers"
         with disk.locked(folder, "writers"):
             writers.mkdir(exist_ok=True)
-            joining = status(folder) == "running"
-            last = max((e.attempt for e in _entries(folder)), default=0)
+            last, live = _survey(folder)
+            joining = bool(live)
             resuming = resume_step is not None and not (
                 joining and _resumed_at(folder, last) == resume_step
             )
@@ -114,7 +146,7 @@ class Presence:
                 # Writers that are still alive go on, and what they log from now is not hidden.
                 marker = {"step": resume_step, "until": time.time_ns() // 1000 if joining else None}
                 disk.write(writers / f"{self.attempt:04d}.resume", json.dumps(marker).encode())
-            helps = helper or (joining and not resuming and _is_helper(folder))
+            helps = helper or (joining and not resuming and _is_helper(folder, live))
             role = "helper" if helps else "main"
             self._path = writers / f"{self.attempt:04d}-{role}-{disk.token()}.running"
             with disk.scratch(writers) as path:
@@ -123,6 +155,7 @@ class Presence:
                 self._file = open(path, "rb+", buffering=0)  # noqa: SIM115
                 fcntl.flock(self._file, fcntl.LOCK_EX)
                 os.replace(path, self._path)
+            writer_cache.put(folder, writer_cache.Writers(self.attempt, [*live, self._path.name]))
         self._folder = folder
         self._ended = threading.Event()
         _present.append(self)
@@ -141,15 +174,21 @@ class Presence:
             return
         _present.remove(self)
         self._ended.set()
-        with self._file:
+        with self._file, contextlib.ExitStack() as stack:
+            known = None
+            with contextlib.suppress(Exception):  # the cache must never stop the renaming
+                stack.enter_context(disk.locked(self._folder, "writers"))
+                known = writer_cache.take(self._folder)
             if self._path.exists():
                 os.replace(self._path, self._path.with_suffix(f".{state}"))
+            if known:
+                writer_cache.put(self._folder, known)
 
 
 _present: list[Presence] = []
 
 
-def _is_helper(folder: Path) -> bool:
+def _is_helper(folder: Path, live: list[str]) -> bool:
     """Tells whether a new block is in a worker process, or inside another block on the run.
 
     The end of such a block does not decide the run's status.
@@ -159,13 +198,10 @@ def _is_helper(folder: Path) -> bool:
         return True
     if any(presence._folder == folder for presence in _present):
         return True
-    for entry in _entries(folder):
-        try:
-            owner = json.loads(disk.read(folder / "writers" / entry.name))
-            if (owner["host"], owner["pid"]) == (platform.node(), os.getppid()):
+    for name in live:
+        with contextlib.suppress(OSError, DamagedError):
+            if read_owner(folder / "writers" / name) == (platform.node(), os.getppid()):
                 return True
-        except (OSError, ValueError, KeyError, TypeError):
-            continue
     return False
 
 
