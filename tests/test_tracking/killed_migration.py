@@ -36,6 +36,8 @@ def migrate(store, fatal):
         sys.addaudithook(count)
         if kind == "prune":
             migrations.prune(before="2021-01-05", yes=True, progress=False)
+        elif kind == "afresh":
+            migrations.jsonl(source, afresh=True, progress=False)
         else:
             getattr(migrations, kind)(source, progress=False)
         os.write(writing, str(len(seen)).encode())

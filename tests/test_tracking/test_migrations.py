@@ -1,4 +1,5 @@
 import datetime
+import hashlib
 import json
 import math
 import shutil
@@ -221,6 +222,202 @@ def test_jsonl_takes_a_timezone(tmp_path):
     assert runs.info(-1)["_created"].startswith("2024-05-01T01:00:30")
 
 
+def write_lines(folder, lines):
+    put(folder, {"metrics.jsonl": "".join(f"{json.dumps(line)}\n" for line in lines)})
+    return folder
+
+
+def by_step(run):
+    return {name: stats.pandas(run, name, by="step").to_dict() for name in stats.channels(run)}
+
+
+def rows(keys, *values):
+    return [
+        {key: x for key, x in zip(keys.split(), row, strict=True) if x is not None}
+        for row in values
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected", "said"),
+    [
+        *(
+            (rows(f"{key} x", (1, 5), (2, 6)), {"x": {1: 5, 2: 6}}, f"steps from '{key}'")
+            for key in ("iter", "update", "episode", "Epoch")
+        ),
+        *(
+            (
+                rows(f"step {key} x", (1, "train", 5), (1, "Val", 7), (2, None, 6)),
+                {"x": {1: 5, 2: 6}, "val/x": {1: 7}},
+                f"types from '{key}'",
+            )
+            for key in ("split", "phase", "mode")
+        ),
+        (
+            rows("step type split x", (1, "log", "train", 5), (1, "log", "test", 7)),
+            {"log/x": {1: 5}, "log/test/x": {1: 7}},
+            "types from 'type' and 'split'",
+        ),
+        (
+            rows("step mode phase x", (1, "fp16", 1, 5), (2, "fp16", 2, 6)),
+            {"x": {1: 5, 2: 6}, "phase": {1: 1, 2: 2}},
+            "steps from 'step'",
+        ),
+        (
+            rows("epoch time", (0.5, 9), (1, 8)),
+            {"epoch": {1: 0.5, 2: 1}, "time": {1: 9, 2: 8}},
+            "steps by counting lines; no times",
+        ),
+        (rows("iter time x", (3, 1.7e9, 5)), {"x": {3: 5}}, "times from 'time'"),
+        (
+            rows("epoch step x", (1, 0, 8), (1, 1, 6), (2, 0, 4), (2, 1, 2)),
+            {"x": {1: 7, 2: 3}, "step": {1: 0.5, 2: 0.5}},
+            "steps from 'epoch'",
+        ),
+        (  # evaluations that come late, and out of order, are no resume
+            rows("step x e", (1, 1, None), (2, 2, None), (2, None, 8), (3, 3, None), (1, None, 9)),
+            {"x": {1: 1, 2: 2, 3: 3}, "e": {1: 9, 2: 8}},
+            "steps from 'step'",
+        ),
+        (  # a resume reaches no further back than its own phase
+            rows("step phase x", (9, "pre", 1), (1, "", 2), (3, "", 3), (2, "", 4)),
+            {"pre/x": {9: 1}, "x": {1: 2, 2: 4}},
+            "resumed on line 4; superseded values: 1",
+        ),
+    ],
+)
+def test_jsonl_finds_steps_times_and_types_and_says_which(tmp_path, lines, expected, said):
+    report = migrations.jsonl(write_lines(tmp_path / "logs", lines), **QUIET)
+    assert by_step(-1) == expected and said in report.notes[runs.resolve(-1)]
+
+
+def test_jsonl_that_resumed_reads_as_a_live_run_that_did(tmp_path):
+    attempts = [
+        [(1, "x"), (2, "x"), (2, "val/x"), (3, "x"), (4, "x"), (4, "val/x"), (5, "x")],
+        [(2, "val/x"), (3, "x"), (4, "x"), (5, "x"), (6, "x"), (6, "val/x")],
+        [(5, "x")],
+    ]
+    live, lines = runs.new_run(), []
+    for attempt, resume_step in zip(attempts, [None, 2, 4], strict=True):
+        with stats.to_run(live, resume_step=resume_step):
+            for step, name in attempt:
+                stats.mean(name, len(lines), step=step)
+                lines.append({"step": step, name: len(lines)})
+        report = migrations.jsonl(write_lines(tmp_path / "logs", lines), **QUIET)
+        assert by_step(run := report.changed[0]) == by_step(live)
+    assert len(stats.records(run, "x", superseded=True)) == 10
+    with stats.to_run(run):
+        stats.mean("x", -1, step=6)
+    assert by_step(run)["x"] == by_step(live)["x"] | {6: -1}
+
+
+def test_jsonl_takes_named_keys_and_remembers_them(tmp_path):
+    lines = rows("n step t fold x", (1, 7, 5, 0, 1), (2, 7, 9, 0, 2), (3, 7, 12, 0, 3))
+    folder, keys = tmp_path / "logs", {"step_key": "n", "time_key": "t", "type_key": "fold"}
+    failed = migrations.jsonl(write_lines(folder, lines), step_key="m", **QUIET).failed
+    assert "no line has the step key 'm'; give --step-key one of 'n'," in failed.popitem()[1]
+    (run,) = migrations.jsonl(folder, **keys, **QUIET).changed
+    lines += rows("n t fold x", (2, 1, 0, 4), (3, 3, 0, 5))  # its clock starts again too
+    assert migrations.jsonl(write_lines(folder, lines), **QUIET).changed == [run]
+    assert by_step(run)["0/x"] == {1: 1, 2: 4, 3: 5}
+    assert stats.records(run, "0/x").index.total_seconds().tolist() == [5, 12, 14]
+    assert "add --afresh" in migrations.jsonl(folder, type_key="", **QUIET).failed[run]
+    with pytest.raises(TrackingError, match="different names"):
+        migrations.jsonl(folder, step_key="n", time_key="n")
+
+
+def imported_before_keys_were_chosen(folder):
+    """Returns a run as the first release imported it, from a file that has since grown."""
+    lines = rows("iter split x", (1, "train", 5), (1, "val", 7))
+    (run,) = migrations.jsonl(write_lines(folder, lines), **QUIET).changed
+    shutil.rmtree(files.path(run, "stats"))
+    for name, values in {"iter": [1, 1], "x": [5, 7]}.items():
+        old = [(runs.info(run)["_created"], None, (value, 1)) for value in values]
+        stats.replace(run, name, "mean", old, source="jsonl")
+    with runs.update(run) as info:
+        info["note"] = "mine"
+        info["_imported"] = {
+            "from": "jsonl",
+            "path": str(folder / "metrics.jsonl"),
+            "timezone": "UTC",
+            "timed": False,
+            "lines": 2,
+            "sha256": hashlib.sha256("\n".join(map(json.dumps, lines)).encode()).hexdigest(),
+        }
+    return run, lines
+
+
+def test_jsonl_leaves_an_earlier_import_as_it_was_until_asked(tmp_path, root):
+    run, lines = imported_before_keys_were_chosen(folder := tmp_path / "logs")
+    with stats.to_run(run, helper=True):
+        stats.mean("mine", 1, step=0)
+    stored = contents(root)
+    report = migrations.jsonl(folder, **QUIET)
+    assert report.unchanged == [run] and "--afresh" in report.notes[run]
+    assert "--afresh" in migrations.jsonl(folder, step_key="iter", **QUIET).failed[run]
+    assert migrations.jsonl(folder, afresh=True, dry_run=True, **QUIET).changed == [run]
+    assert contents(root) == stored
+    migrations.jsonl(write_lines(folder, [*lines, {"iter": 2, "x": 6}]), **QUIET)
+    assert curves(run) == {"iter": [1, 1, 2], "x": [5, 7, 6], "mine": [1]}
+    assert migrations.jsonl(folder, afresh=True, **QUIET).changed == [run]
+    assert by_step(run) == {"x": {1: 5, 2: 6}, "val/x": {1: 7}, "mine": {0: 1}}
+    assert runs.info(run)["note"] == "mine"
+    assert migrations.jsonl(folder, afresh=True, **QUIET).unchanged == [run]
+
+
+def test_jsonl_names_what_is_past_its_limits(tmp_path):
+    def nested(depth):
+        return '{"metrics": ' * depth + "1" + "}" * depth
+
+    lines = [
+        nested(100_000),
+        nested(900),
+        '{"x": "' + "y" * 10_000_000 + '"}',
+        '{"type": "config", "lr": 2, "deep": ' + nested(40) + "}",
+        '{"step": 1, "x": 3}',
+        *["garbage"] * 50,
+        "[" * 100_000,
+    ]
+    wide = json.dumps({f"c{i}": 1 for i in range(10_001)})
+    texts = {"a": "\n".join(lines), "b": wide, "c": ""}
+    put(tmp_path / "logs", {f"{name}/metrics.jsonl": text for name, text in texts.items()})
+    with open(tmp_path / "logs/c/metrics.jsonl", "wb") as sparse:
+        sparse.truncate(4 * 10**9)
+    report = migrations.jsonl(tmp_path / "logs", **QUIET)
+    reasons = [problem.reason for problem in report.problems]
+    assert reasons[:3] == [
+        "line 1 is nested over 128 deep, and was left out",
+        "line 2 is nested over 128 deep, and was left out",
+        "line 3 is over 10,000,000 characters long, and was left out",
+    ]
+    assert (
+        "'deep'" in reasons[3] and "34 more" in reasons[-2] and "line 56 is nested" in reasons[-1]
+    )
+    assert by_step(-1) == {"x": {1: 3}} and runs.info(-1)["params"] == {"lr": 2}
+    channels, size = report.failed.values()
+    assert "over 10,000 channels" in channels and "the limit is 1,000,000,000" in size
+
+
+def test_pavlov_names_files_that_are_nested_too_deeply(tmp_path):
+    deep, signs = "[" * 100_000, "-" * 100_000 + "1"
+    files_of_b = {"stats.x.0.npr": {"kind": "mean"}}
+    info = {"_created": "2021-01-01", "_env": {"JITTENS_PARAMS": signs}, "_files": files_of_b}
+    texts = {
+        "a/_info.json": deep,
+        "b/_info.json": json.dumps(info),
+        "b/arena.json": deep,
+        "b/stats.x.0.npr": b"\x93NUMPY\x03\x00" + struct.pack("<I", len(signs)) + signs.encode(),
+    }
+    put(tmp_path / "pavlov", texts)
+    report = migrations.pavlov(tmp_path / "pavlov", **QUIET)
+    assert report.changed == ["b"] and "_info.json is damaged" in report.failed["a"]
+    assert [problem.reason for problem in report.problems] == [
+        "it is nested too deeply",
+        "its header is damaged",
+        "its JITTENS_PARAMS cannot be read",
+    ]
+
+
 def family():
     def run(day, seconds, parent="", **params):
         created = datetime.datetime(2021, 1, day, tzinfo=datetime.UTC)
@@ -257,7 +454,7 @@ def test_prune_shows_first_and_spares_running_runs_and_ancestors():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["pavlov", "jsonl", "tags", "prune"])
+@pytest.mark.parametrize("kind", ["pavlov", "jsonl", "afresh", "tags", "prune"])
 def test_killed_at_random_and_run_again_it_ends_as_an_unbroken_one(
     kind, request, python, root, tmp_path
 ):
@@ -266,6 +463,9 @@ def test_killed_at_random_and_run_again_it_ends_as_an_unbroken_one(
         put(source, {"a/metrics.jsonl": "\n".join(LINES[:2])})
         migrations.jsonl(source, **QUIET)
         put(source, {f"{name}/metrics.jsonl": "\n".join(LINES) for name in "ab"})
+    elif kind == "afresh":
+        lines = imported_before_keys_were_chosen(source)[1]
+        write_lines(source, lines + rows("iter x", (3, 1), (2, 2)))
     elif kind == "prune":
         family()
     else:
@@ -274,7 +474,7 @@ def test_killed_at_random_and_run_again_it_ends_as_an_unbroken_one(
     python(KILLED, kind, source, root, tmp_path / "ends")
 
     def visible(folder):
-        return {k: v for k, v in contents(folder).items() if not k.name.startswith(".tmp-")}
+        return {k: v for k, v in contents(folder).items() if ".tmp-" not in str(k)}
 
     unbroken, *broken = sorted((tmp_path / "ends").iterdir())
     assert visible(unbroken) != visible(root) and len(broken) >= 4
@@ -293,6 +493,8 @@ def test_the_commands(python, refused, pavlov_root, repo, tmp_path):
         "Would import 2021-01-02" in tracking("migrate", "pavlov", pavlov_root, "--dry-run").stdout
     )
     assert "no metrics.jsonl" in refused("tracking", "migrate", "jsonl", repo)
+    folder = write_lines(tmp_path / "logs", [{"n": 1, "x": 2}])
+    assert "steps from 'n'" in tracking("migrate", "jsonl", folder, "--step-key", "n").stdout
     assert "no pavlov runs" in refused("tracking", "migrate", "pavlov", repo)
     assert "add --yes" in tracking("prune", "--query", "tag.notnull()").stderr
     assert "1 done," in tracking("prune", "--query", "tag.notnull()", "--yes").stdout

@@ -22,6 +22,8 @@ def conclude(report: Report, verb: str) -> None:
     """Prints a report, and exits with 1 if a run failed. A dry run says "Would `verb` RUN"."""
     for run in report.changed if report.dry_run else ():
         print(printable(f"Would {verb} {run}"))
+    for run, note in report.notes.items():
+        print(printable(f"{run}: {note}"))
     for run, reason in report.skipped.items():
         print(printable(f"Skipped {run}: {reason}"))
     for problem in report.problems:
@@ -51,13 +53,27 @@ def pavlov(
 @app.command()
 def jsonl(
     source: Annotated[Path, Argument(help="A folder with a metrics.jsonl in or under it.")],
+    step_key: Annotated[
+        str | None, Option(help="The key of the step. By default step, iter, epoch or the like.")
+    ] = None,
+    time_key: Annotated[
+        str | None, Option(help="The key of the date or elapsed seconds. By default timestamp.")
+    ] = None,
+    type_key: Annotated[
+        str | None,
+        Option(help="The key that marks train and val lines. By default type, split, phase, mode."),
+    ] = None,
     timezone: Annotated[str, Option(help="Of timestamps that give none.")] = "UTC",
+    afresh: Annotated[
+        bool, Option("--afresh", help="Read runs that were imported before as if they were new.")
+    ] = False,
     dry_run: DryRun = False,
 ) -> None:
     """Imports each folder that holds a metrics.jsonl, or the lines that it has gained."""
+    options = dict(locals())
     from .. import migrations
 
-    conclude(migrations.jsonl(source, timezone=timezone, dry_run=dry_run), "import")
+    conclude(migrations.jsonl(**options), "import")
 
 
 @app.command()

@@ -1,153 +1,268 @@
-"""Reads a metrics.jsonl."""
+"""Turns lines of metrics into params and channels. It knows nothing of files or runs."""
 
 from __future__ import annotations
 
 import datetime
-import json
+import itertools
+import math
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import TrackingError
-from .._support import decoding
-from ..stats import _channel, _values
+from .._store import codec, redaction
+from ..stats import _channel
+from ..stats._channel import NO_STEP
+from . import _keys
+from ._keys import Keys
+from ._lines import Entry
 
+MAX_CHANNELS = 10_000
+_MAX_PROBLEMS = 20  # that are spelt out, about a file's lines and again about its keys
 _RECORD = _channel.layout(2)
-_TIME_KEYS, _STEP_KEYS = ("timestamp", "_timestamp"), ("step", "global_step", "_step")
-_VALIDATION = {"val", "valid", "validation"}
 _ELAPSED = 10**14  # microseconds: a time under three years counts from the start, not from 1970
 _WRAPPERS = ("metrics", "config", "params")
 
 
+class Point(NamedTuple):
+    line: int
+    at: int  # microseconds, since 1970 or elapsed
+    step: int
+    value: float
+
+
 @dataclass
 class Metrics:
-    """What a metrics.jsonl holds. Each of a channel's `points` is (microseconds, step, value)."""
+    """What some lines of metrics hold."""
 
-    lines: list[str]
-    """The complete lines that are not blank."""
+    keys: Keys
     params: dict[str, Any] = field(default_factory=dict)
     first: int | None = None  # the first date given, in microseconds
     timed: bool = False
-    points: dict[str, list[tuple[int, int, float]]] = field(default_factory=dict)
+    points: dict[str, list[Point]] = field(default_factory=dict)
+    superseded: dict[str, list[Point]] = field(default_factory=dict)  # by resuming
+    resumed: list[int] = field(default_factory=list)  # the lines on which training resumed
     problems: list[str] = field(default_factory=list)
 
-    def packed(self, name: str, start: int) -> bytes:
-        """Returns a channel's points as the packed records of a `mean`.
+    def summary(self) -> str:
+        """Returns a sentence on how the lines were read."""
+        step, time, kind = (" and ".join(f"{key!r:.40}" for key in keys) for keys in self.keys)
+        parts = [
+            f"steps from {step}" if step else "no steps" if time else "steps by counting lines",
+            f"times from {time}" if time else "no times, so read it by step",
+            *([f"types from {kind}"] if kind else []),
+        ]
+        if self.resumed:
+            more = f" and {len(self.resumed) - 1:,} more" if len(self.resumed) > 1 else ""
+            parts.append(f"resumed on line {self.resumed[0]}{more}")
+        if hidden := sum(map(len, self.superseded.values())):
+            parts.append(f"superseded values: {hidden:,}")
+        return "; ".join(parts)
 
-        Elapsed times count from `start`, in microseconds since 1970. Points that come before any
-        timestamp are at `start`.
-        """
-        rows = (
-            (start + at if at < _ELAPSED else at, step, x, 1) for at, step, x in self.points[name]
-        )
-        return b"".join(_RECORD.pack(*row) for row in rows)
 
+def packed(points: list[Point], start: int) -> bytes:
+    """Returns points as the packed records of a `mean`.
 
-def _time(value: Any, zone: datetime.tzinfo, number: int) -> int:
-    """Returns the timestamp on line `number` in microseconds. Text with no zone is in `zone`."""
-    try:
-        if isinstance(value, str) and not re.fullmatch(r"[\d.]+", text := value.strip()):
-            when = datetime.datetime.fromisoformat(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text))
-            return _values.microseconds(when if when.tzinfo else when.replace(tzinfo=zone))
-        seconds = float(value)
-        while 1e11 < seconds < 1e20:  # milliseconds, microseconds or nanoseconds
-            seconds /= 1000
-        return _values.microseconds(seconds)
-    except (ValueError, TypeError, OverflowError):
-        raise TrackingError(
-            f"the timestamp {value!r:.40} on line {number} is neither Unix time nor ISO 8601; "
-            "write it as 2024-05-01T10:00:30"
-        ) from None
+    Elapsed times count from `start`, in microseconds since 1970. Points that come before any
+    timestamp are at `start`.
+    """
+    rows = ((start + at if at < _ELAPSED else at, step, x, 1) for _, at, step, x in points)
+    return b"".join(_RECORD.pack(*row) for row in rows)
 
 
 def _take(entry: dict[str, Any], keys: tuple[str, ...]) -> Any:
     """Pops the first of `keys` that `entry` has. A missing, empty or NaN value gives None."""
     value = next((entry.pop(key) for key in keys if key in entry), None)
-    return None if value == "" or value != value else value
+    return None if _keys.is_blank(value) else value
 
 
 def _flat(entry: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yields nested values under names such as `grad/norm`, less any outer key in _WRAPPERS."""
     for key, value in entry.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and len(prefix) + len(key) < _channel.MAX_NAME:
             yield from _flat(value, "" if not prefix and key in _WRAPPERS else f"{prefix}{key}/")
         elif value is not None:
             yield f"{prefix}{key}", value
 
 
-def _channel_name(kind: str, key: str) -> str:
-    """Returns the channel for a key on a line of type `kind`, such as `val/loss` for `loss`.
+def _channel_name(kinds: tuple[str, ...], key: str) -> str:
+    """Returns the channel for a key on a line of some types, such as `val/loss` for `loss`.
 
-    The key stays as it is on a training line, or if it names the type already, as `val_loss` does.
+    A type is left out if the key names it already, as `val_loss` does.
     """
-    words = re.split(r"[/_.-]", key)
-    says_so = kind in words or (kind in _VALIDATION and not _VALIDATION.isdisjoint(words))
-    return key if kind in ("", "train") or says_so else f"{kind}/{key}"
+    if not kinds:
+        return key
+    words = set(re.split(r"[/_.-]", key))
+    if not words.isdisjoint(_keys.VALIDATION):
+        words |= _keys.VALIDATION
+    return "/".join([*(kind for kind in kinds if kind not in words), key])
+
+
+def _capped(problems: list[str]) -> list[str]:
+    more = len(problems) - _MAX_PROBLEMS
+    return problems[:_MAX_PROBLEMS] + [f"there are {more:,} more such problems"] * (more > 0)
 
 
 class _Reader:
-    """Gathers a file's lines into `found`. A line with no timestamp keeps the last one seen."""
+    """Gathers lines into `found`. A line with no timestamp keeps the last one seen."""
 
-    def __init__(self, zone: datetime.tzinfo) -> None:
-        self.zone, self.found = zone, Metrics([])
+    def __init__(self, keys: Keys, zone: datetime.tzinfo, resumes: bool) -> None:
+        self.keys, self.zone, self.resumes, self.found = keys, zone, resumes, Metrics(keys)
         self.at = 0
+        self.step = NO_STEP
+        self.earlier_attempts = 0  # the microseconds that they took, if times are elapsed ones
+        self.counted: Counter[tuple[str, ...]] = Counter()
+        self.training: set[str] = set()  # the channels of training lines
         self.unusable: dict[str, int] = {}
 
-    def _step(self, step: Any, number: int) -> int:
-        try:
-            return _values.step(int(step) if isinstance(step, str) and step.isdecimal() else step)
-        except TrackingError:
-            self.found.problems.append(
-                f"line {number} keeps its values, but not its step {step!r:.40}"
+    def _time(self, given: Any, number: int, went_back: bool) -> None:
+        if (at := _keys.time(given, self.zone)) is None:
+            raise TrackingError(
+                f"the timestamp {given!r:.40} on line {number} is neither Unix time nor ISO 8601; "
+                "write it as 2024-05-01T10:00:30, or give another --time-key"
             )
-            return _channel.NO_STEP
+        if at < _ELAPSED:
+            if self.resumes and went_back and at + self.earlier_attempts < self.at < _ELAPSED:
+                self.earlier_attempts = self.at - at
+            at += self.earlier_attempts
+        elif self.found.first is None:
+            self.found.first = at
+        self.at, self.found.timed = at, True
+
+    def _step(self, entry: dict[str, Any], kinds: tuple[str, ...], number: int) -> int:
+        if not (self.keys.step or self.keys.time):
+            self.counted[kinds] += 1
+            return self.counted[kinds]
+        given = _take(entry, self.keys.step)
+        if (step := _keys.step(given)) is None and given is not None:
+            self.found.problems.append(
+                f"line {number} keeps its values, but not its step {given!r:.40}"
+            )
+        return NO_STEP if step is None else step
+
+    def _config(self, entry: dict[str, Any], number: int) -> None:
+        for key in ("type", *self.keys.type):
+            if _keys.word(entry.get(key)) == "config":
+                del entry[key]
+        # A key that is called `time` may be a param here, though it is a date on other lines.
+        clocks = tuple(
+            key
+            for key in self.keys.time
+            if key in _keys.STANDARD.time or _keys.time(entry.get(key), self.zone) is not None
+        )
+        if (given := _take(entry, clocks)) is not None:
+            self._time(given, number, False)
+        for key in _WRAPPERS:
+            entry |= entry.pop(key) if isinstance(entry.get(key), dict) else {}
+        entry.pop("step", None)
+        for key, value in entry.items():
+            try:
+                codec.dumps({"params": {key: value}}, "it", max_bytes=redaction.MAX_BYTES)
+                self.found.params[key] = value
+            except TrackingError as error:
+                self.found.problems.append(f"line {number} loses the param {key!r:.60}: {error}")
 
     def line(self, entry: dict[str, Any], number: int) -> None:
-        found, kind = self.found, str(entry.pop("type", None) or "").strip().lower()
-        if (given := _take(entry, _TIME_KEYS)) is not None:
-            self.at, found.timed = _time(given, self.zone, number), True
-            if found.first is None and self.at >= _ELAPSED:
-                found.first = self.at
-        if kind == "config":
-            for key in _WRAPPERS:
-                entry |= entry.pop(key) if isinstance(entry.get(key), dict) else {}
-            found.params |= {key: value for key, value in entry.items() if key != "step"}
+        if _keys.is_config(entry, self.keys.type):
+            self._config(entry, number)
             return
-        step, values = self._step(_take(entry, _STEP_KEYS), number), dict(_flat(entry))
+        words = (_keys.word(entry.pop(key, None)) for key in self.keys.type)
+        kinds = tuple(dict.fromkeys(word for word in words if word not in ("", "train")))
+        step = self._step(entry, kinds, number)
+        if (given := _take(entry, self.keys.time)) is not None:
+            self._time(given, number, NO_STEP < step < self.step)
+        self.step = self.step if step == NO_STEP else step
+        values, points = dict(_flat(entry)), self.found.points
         for key, value in values.items():
             try:
-                name, x = _channel_name(kind, key), float(value)
+                name, x = _channel_name(kinds, key), float(value)
                 name = f"{name} (unprefixed)" if name != key and name in values else name
                 _channel.check_name(name)
             except (ValueError, TypeError, OverflowError):
                 self.unusable.setdefault(key, number)
                 continue
-            found.points.setdefault(name, []).append((self.at, step, x))
+            points.setdefault(name, []).append(Point(number, self.at, step, x))
+            if not kinds:
+                self.training.add(name)
+        if len(points) > MAX_CHANNELS:
+            raise TrackingError(
+                f"by line {number} it has over {MAX_CHANNELS:,} channels, which is the limit; "
+                "remove the keys that are not metrics, or give another --type-key"
+            )
 
 
-def read(data: bytes, zone: datetime.tzinfo) -> Metrics:
-    reader = _Reader(zone)
-    # Files that were joined have a byte-order mark at the start of each.
-    lines = [line.removeprefix("\ufeff").strip() for line in decoding.decode(data).split("\n")]
+def _falls(points: list[Point]) -> list[Point]:
+    """Returns the points whose step is lower than the one before."""
+    stepped = [point for point in points if point.step != NO_STEP]
+    return [b for a, b in itertools.pairwise(stepped) if b.step < a.step]
+
+
+def _split(points: list[Point], resumes: list[Point], since: int) -> tuple[list[Point], ...]:
+    """Returns one channel's standing points, and those that resuming has superseded.
+
+    As in a live run, a later attempt hides the steps that it logs again, and all after the step
+    that it resumed from. `resumes` reach back only to line `since`, where their channel began.
+    """
+    standing: list[Point] = []
+    hidden: list[Point] = []
+    starts = sorted({point.line for point in (*resumes, *_falls(points))})
+    pending, floor = list(resumes), math.inf
+    redone: set[int] = set()
+    attempt: set[int] = set()
+    for point in reversed(points):
+        while starts and starts[-1] > point.line:
+            starts.pop()
+            redone |= attempt
+            attempt = set()
+        while pending and pending[-1].line > point.line:
+            floor = min(floor, pending.pop().step)
+        gone = point.step in redone or (point.step > floor and point.line >= since)
+        (hidden if gone else standing).append(point)
+        if not gone and point.step != NO_STEP:
+            attempt.add(point.step)
+    return standing[::-1], hidden[::-1]
+
+
+def _set_aside_abandoned(found: Metrics, training: set[str]) -> None:
+    """Moves the points of abandoned attempts to `found.superseded`.
+
+    Training has resumed where its longest channel goes back to an earlier step. Other channels may
+    go back by themselves, as late evaluations do, and then hide only their own repeated steps.
+    """
+
+    def weight(name: str) -> tuple[bool, int]:
+        count = sum(point.step != NO_STEP for point in found.points[name])
+        return name in training and count > 1, count
+
+    longest = found.points[max(found.points, key=weight)]
+    resumes = _falls(longest)
+    found.resumed = [point.line for point in resumes]
+    for name, points in found.points.items():
+        found.points[name], found.superseded[name] = _split(points, resumes, longest[0].line)
+
+
+def read(
+    entries: Iterable[Entry], keys: Keys, zone: datetime.tzinfo, *, resumes: bool = True
+) -> Metrics:
+    """Reads lines by the keys that `_keys.choose` gave. It uses up the lines' objects.
+
+    Timestamps that give no zone are in `zone`. Unless `resumes`, no point is superseded.
+    """
+    reader = _Reader(keys, zone, resumes)
     found = reader.found
-    for number, line in enumerate(lines, 1):
-        if not line:
-            continue
-        try:
-            entry = json.loads(line)
-        except (ValueError, RecursionError):
-            if number == len(lines):
-                found.problems.append(
-                    f"line {number} is half written, and waits for a later import"
-                )
-                break
-            entry = None
-        found.lines.append(line)
+    for number, entry in entries:
         if isinstance(entry, dict):
             reader.line(entry, number)
         else:
-            found.problems.append(f"line {number} is no JSON object, and was left out")
-    for key, number in reader.unusable.items():
-        found.problems.append(f"{key!r:.60} is no number, first on line {number}, and was left out")
+            found.problems.append(f"line {number} {entry}, and was left out")
+    found.problems = _capped(found.problems) + _capped(
+        [
+            f"{key!r:.60} is no number, first on line {number}, and was left out"
+            for key, number in reader.unusable.items()
+        ]
+    )
+    if resumes and found.points:
+        _set_aside_abandoned(found, reader.training)
     return found

@@ -30,7 +30,7 @@ def _read_info(folder: Path) -> tuple[dict[str, Any], datetime.datetime]:
         parts = [theirs.get(key) or {} for key in ("_files", "_env", "params")]
         if created and all(isinstance(part, dict) for part in (*parts, *parts[0].values())):
             return theirs, created
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         pass
     raise TrackingError(f"{folder / _INFO} is damaged")
 
@@ -111,7 +111,7 @@ class _Run:
         keys = {key: value for key, value in self.theirs.items() if key not in _THEIRS}
         try:
             launched = _launched_with(self.env)
-        except (ValueError, SyntaxError, TypeError):
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):  # too deep
             launched = {}
             self._problem(_INFO, "its JITTENS_PARAMS cannot be read")
         suffix = "".join(self.folder.name.split(" ", 3)[3:])
@@ -151,7 +151,7 @@ class _Run:
         except Exception as error:  # a damaged file can make NumPy or zlib raise anything
             if out_of_room(error):
                 raise
-            fault = error
+            fault = "it is nested too deeply" if isinstance(error, RecursionError) else error
         if fault:
             self._problem(name, fault)
             self.incomplete[name] = size

@@ -23,6 +23,7 @@ from ..stats import _channel
 _MAGIC = b"\x93NUMPY\x03\x00"
 _CLOCK = re.compile(r"([01]\d|2[0-3]):([0-5]\d):([0-5]\d) (?=[A-Z]+ )")
 _DAY = 86_400
+_MAX_LINE_BYTES = 250_000_000
 
 
 def _store_records(
@@ -49,7 +50,8 @@ def stats(path: Path, run: Path, name: str, kind: str, writer: str) -> str | Non
         dtype = np.dtype(ast.literal_eval(data[12:start].decode())["descr"])
         count, left = divmod(len(data) - start, dtype.itemsize)
         records, present = np.frombuffer(data, dtype, count, start), dtype.names or ()
-    except (ValueError, SyntaxError, KeyError, TypeError, ZeroDivisionError):
+    except (ValueError, SyntaxError, KeyError, TypeError, ZeroDivisionError, MemoryError):
+        # Python's parser raises MemoryError for text that is nested too deeply.
         raise ValueError("its header is damaged") from None
     fields = _channel.fields_of(kind, len(_channel.FIELDS.get(kind, present[1:])))
     if missing := [f for f in ("_time", *fields) if f not in present and f != "count"]:
@@ -65,6 +67,8 @@ def line(path: Path, run: Path, name: str) -> None:
     """Converts the .npz file of a `line` channel."""
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
+            if sum(part.file_size for part in arrays.zip.infolist()) > _MAX_LINE_BYTES:
+                raise ValueError(f"it expands to over {_MAX_LINE_BYTES:,} bytes")
             xs, ys, time = arrays["xs"], arrays["ys"], arrays["_time"]
     except (zipfile.BadZipFile, KeyError, EOFError, TypeError) as error:
         raise ValueError(f"it is damaged ({error})") from None

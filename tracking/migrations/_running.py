@@ -49,6 +49,7 @@ class Report:
         skipped: The runs that were left alone on purpose, with the reason for each.
         failed: The runs that could not be done, with the reason for each.
         problems: The files that were torn, missing or left out. These do not make a run fail.
+        notes: How each run's file was read, where there was a choice, such as the key of its steps.
     """
 
     dry_run: bool = False
@@ -57,6 +58,7 @@ class Report:
     skipped: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    notes: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return (
