@@ -356,6 +356,7 @@ def test_unsorted_quantiles_are_read_as_a_sample(run):
 STEPS = st.none() | st.integers(-2, 9)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(STEPS, st.lists(STEPS, max_size=8), st.lists(STEPS, max_size=3))))
 def test_attempts_hide_what_a_plain_reading_of_the_rules_hides(attempts):
     run, everything = runs.new_run(), []
