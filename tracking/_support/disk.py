@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import fcntl
+import functools
 import hashlib
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .._errors import TrackingError
+from . import locks
 
 TEMPORARY = ".tmp-"
+# The name of an unfinished write: a token, then the machine and process id if it gives its writer.
+DRAFT = re.compile(r"\.tmp-[0-9a-f]{12}(?:-([0-9a-f]{12})-([0-9]{1,9}))?")
 LOCK_SECONDS = 600
 _SMALL = 65_536
 
@@ -53,10 +58,32 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+@functools.cache
+def _machine() -> str:
+    """Returns a name that is shared only by processes that see the same process ids."""
+    facts = [os.uname().nodename]
+    with suppress(OSError):  # two containers, or two machines, may have one host name
+        facts += [os.readlink("/proc/self/ns/pid"), read("/proc/sys/kernel/random/boot_id").hex()]
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:12]
+
+
+def writer_lives(name: str) -> bool | None:
+    """Tells whether the process that named a `scratch` path lives. None if that cannot be known."""
+    parts = DRAFT.fullmatch(name)
+    if not parts or parts[1] != _machine():
+        return None
+    try:
+        with suppress(PermissionError):  # another user's
+            os.kill(int(parts[2]), 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
 @contextmanager
 def scratch(folder: Path) -> Iterator[Path]:
     """Yields an unused path in `folder`, and removes whatever is left there afterwards."""
-    path = folder / f"{TEMPORARY}{token()}"
+    path = folder / f"{TEMPORARY}{token()}-{_machine()}-{os.getpid()}"
     try:
         yield path
     finally:
@@ -97,9 +124,15 @@ def locked(folder: Path, name: str) -> Iterator[None]:
     path = folder / f".{name}.lock"
     if not folder.is_dir():  # filelock would make it, and so bring a deleted run back
         raise TrackingError(f"{folder} is gone; was the run deleted or moved?")
+    # Where there is no flock, filelock may wait, or use a marker that a kill would leave locked.
+    with suppress(FileExistsError):
+        path.touch(exist_ok=False)
+    with suppress(FileNotFoundError):  # some versions of filelock delete it on release
+        locks.probe(path, fcntl.flock)
     lock = filelock.FileLock(path, timeout=LOCK_SECONDS)
     try:
-        lock.acquire(poll_interval=0.005)
+        with locks.explained(path):
+            lock.acquire(poll_interval=0.005)
     except filelock.Timeout:
         raise TrackingError(
             f"Waited {LOCK_SECONDS} s for {path}; end the process that holds it."

@@ -7,15 +7,10 @@ metadata and in a channel, and `arena._ledger.ratings` keeps those copies curren
 from __future__ import annotations
 
 import importlib
-import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any
-
-from .._errors import TrackingError
-from .sqlite import WAIT_SECONDS, read_only
 
 LEDGER = "ledger.sqlite"
 KEY = "rated"  # in a snapshot's metadata
@@ -89,35 +84,3 @@ def refresh(root: Path) -> None:
     """Brings every run's copies of its ratings up to date with the ledger."""
     if (root / LEDGER).exists():
         _owner().refresh()
-
-
-def merge_ledgers(theirs: Path, ours: Path, known_format: int) -> int:
-    """Adds the rows that our ledger lacks, and returns how many of them are match results.
-
-    Every table has a primary key that identifies a row, so tables are copied without knowing what
-    their columns mean.
-    """
-    added = 0
-    with (
-        closing(read_only(theirs)) as source,
-        closing(sqlite3.connect(ours, WAIT_SECONDS, isolation_level=None)) as target,
-    ):
-        source.execute("BEGIN")
-        target.execute("BEGIN IMMEDIATE")
-        version, mine = (db.execute("PRAGMA user_version").fetchone()[0] for db in (source, target))
-        if version > known_format or (mine and version and mine != version):
-            raise TrackingError(
-                f"it has format {version}, and this store's has {mine}; upgrade eelo"
-            )
-        tables = source.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'")
-        for name, definition in tables.fetchall():
-            if not mine:
-                target.execute(definition)
-            table = '"{}"'.format(name.replace('"', '""'))
-            rows = source.execute(f"SELECT * FROM {table}")
-            marks = ", ".join("?" * len(rows.description))
-            done = target.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
-            added += max(done.rowcount, 0) if name == "results" else 0
-        target.execute(f"PRAGMA user_version = {int(mine or version)}")
-        target.execute("COMMIT")
-    return added

@@ -2,30 +2,121 @@
 
 from __future__ import annotations
 
+import fcntl
+import filecmp
+import functools
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from .._errors import DamagedError
+from . import locks
 
 WAIT_SECONDS = 600
 MAX_INT = 2**63 - 1
+_ACCESS = {"write": "rwc", "read": "rw", "untouched": "ro"}
 
 
-def read_only(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", WAIT_SECONDS, uri=True)
+@functools.cache
+def _require_locks(folder: Path) -> None:
+    """Raises if a database's folder has no locks, which SQLite may take for a busy database."""
+    # The store's marker is tried, since closing the database would drop this process's locks on it.
+    for marker in [*folder.glob("*.json"), *folder.parent.glob("*.json")][:1]:
+        with suppress(FileNotFoundError, PermissionError):
+            locks.probe(marker, fcntl.lockf)
 
 
-def verify(path: Path) -> None:
-    """Raises DamagedError if a database fails SQLite's integrity check."""
+@contextmanager
+def _begun(place: str, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+    """Yields a connection to a URI, in a transaction that has its lock and has read the schema."""
+    with closing(sqlite3.connect(place, WAIT_SECONDS, isolation_level=None, uri=True)) as db:
+        try:
+            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            (entries,) = db.execute("SELECT count(*) FROM sqlite_master").fetchone()
+        except UnicodeDecodeError:  # SQLite's own message quotes the damaged bytes
+            raise sqlite3.DatabaseError("malformed database schema") from None
+        if entries and version(db) < 1:
+            raise sqlite3.DatabaseError("its format version is damaged")
+        yield db
+
+
+def _journal(path: Path) -> Path:
+    return Path(f"{path.resolve()}-journal")
+
+
+def _cannot_roll_back(path: Path, error: sqlite3.OperationalError) -> bool:
+    """Tells whether SQLite may not write a database, open its journal or delete that."""
+    if error.sqlite_errorname == "SQLITE_CANTOPEN":
+        return _journal(path).exists()
+    return error.sqlite_errorname in ("SQLITE_READONLY_ROLLBACK", "SQLITE_IOERR_DELETE")
+
+
+def _copied(path: Path, copy: Path) -> bool:
+    """Copies a database and its journal, and tells whether the copies belong together."""
     try:
-        with closing(read_only(path)) as db:
+        shutil.copyfile(_journal(path), _journal(copy))
+        shutil.copyfile(path, copy)
+        return filecmp.cmp(_journal(path), _journal(copy), shallow=False)
+    except FileNotFoundError:  # another process has rolled it back
+        return False
+
+
+@contextmanager
+def connected(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
+    """Yields a connection inside a transaction, which the caller commits if it writes.
+
+    A kill in mid-commit leaves a journal, which must be rolled back before anything is read.
+
+    Args:
+        path: The database.
+        mode: `"write"` writes, and makes a missing database. `"read"` rolls a journal back in place
+            if it may, and otherwise in a temporary copy. `"untouched"` always does so in a copy.
+    """
+    _require_locks((path := path.absolute()).parent)
+    place = f"{path.as_uri()}?mode={_ACCESS[mode]}"
+    with ExitStack() as stack:
+        while True:
+            try:
+                db = stack.enter_context(_begun(place, write=mode == "write"))
+                break
+            except sqlite3.OperationalError as error:
+                if mode == "write" or not (path.is_file() and _cannot_roll_back(path, error)):
+                    raise
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), path.name).absolute()
+            if _copied(path, copy):
+                db = stack.enter_context(_begun(copy.as_uri()))
+                break
+        yield db
+
+
+def version(db: sqlite3.Connection) -> int:
+    """Returns a database's format, which is 0 until its first commit."""
+    return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+@contextmanager
+def verified(path: Path, known: int) -> Iterator[sqlite3.Connection]:
+    """Yields a connection that changes nothing, once the database passes SQLite's integrity check.
+
+    A failure of that, a format above `known` or any database error is raised as DamagedError.
+    """
+    try:
+        with connected(path, "untouched") as db:
+            if (found := version(db)) > known:
+                raise DamagedError(_too_new(path, found, known))
             (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+            if verdict != "ok":
+                raise sqlite3.DatabaseError(" ".join(verdict.split()))
+            yield db
     except sqlite3.DatabaseError as error:
-        verdict = str(error)
-    if verdict != "ok":
-        raise DamagedError(verdict)
+        raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
+
+
+def _too_new(path: Path, found: int, known: int) -> str:
+    return f"{path} has format {found}, and this eelo reads up to {known}; upgrade eelo."
 
 
 @contextmanager
@@ -38,20 +129,18 @@ def transaction(
     the caller reads. A newer format, or any database error, is raised as `error`.
     """
     try:
-        place = path if write or path.exists() else ":memory:"
-        with closing(sqlite3.connect(place, WAIT_SECONDS, isolation_level=None)) as db:
-            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            (version,) = db.execute("PRAGMA user_version").fetchone()
-            if version > known:
-                raise error(
-                    f"{path} has format {version}, and this eelo reads up to {known}; upgrade eelo."
-                )
-            if version == 0:
+        stored = write or path.exists()
+        with connected(path, "write" if write else "read") if stored else _begun(":memory:") as db:
+            if (found := version(db)) > known:
+                raise error(_too_new(path, found, known))
+            if found < 1:
                 for statement in schema:
                     db.execute(statement if write else statement.replace("TABLE", "TEMP TABLE"))
                 if write:
                     db.execute(f"PRAGMA user_version = {known}")
             yield db
             db.execute("COMMIT")
+    except locks.NoLocksError as fault:
+        raise error(str(fault)) from None
     except sqlite3.DatabaseError as fault:
         raise error(f"Cannot use {path}: {fault}.") from fault

@@ -8,7 +8,6 @@ from __future__ import annotations
 import filecmp
 import os
 import shutil
-import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +17,7 @@ from .._errors import TrackingError
 from .._store import catalog, layout, snapshot_files
 from .._support import disk, ratings
 from ..stats import _channel
+from . import _ledger
 
 CONFLICTS = "conflicts"
 
@@ -304,7 +304,8 @@ def merge(other: str | os.PathLike[str]) -> Merged:
     used one number for different snapshots, the other store's gets a new number. Nothing is lost:
     of a file that both have changed, one version goes to the run's `conflicts/` folder.
 
-    The runs' ratings are then fitted again from the merged ledger. The job queue is not merged.
+    The runs' ratings are then fitted again from the merged ledger. Damaged rows of the other
+    ledger are left out, and named among the problems. The job queue is not merged.
 
     Args:
         other: The other store's folder, which is only read.
@@ -330,10 +331,9 @@ def merge(other: str | os.PathLike[str]) -> Merged:
             report.problems.append(f"Run {name} was not merged: {error}")
     if (source / ratings.LEDGER).exists():
         try:
-            report.results = ratings.merge_ledgers(
-                source / ratings.LEDGER, root / ratings.LEDGER, layout.FORMAT
-            )
-        except (sqlite3.DatabaseError, TrackingError) as error:
+            report.results, left_out = _ledger.merge(source / ratings.LEDGER, root / ratings.LEDGER)
+            report.problems += left_out
+        except (TrackingError, PermissionError) as error:
             report.problems.append(f"{source / ratings.LEDGER} was not merged: {error}")
     ratings.refresh(root)
     return report

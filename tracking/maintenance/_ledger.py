@@ -1,0 +1,202 @@
+"""Checks a ledger's rows against docs/format.md, and copies the sound ones to another ledger."""
+
+from __future__ import annotations
+
+import json
+import re
+import sqlite3
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from .._errors import DamagedError, TrackingError
+from .._store import layout
+from .._support import sqlite
+
+_HEX = re.compile(r"[0-9a-f]+")
+_NULL = type(None)
+_PAIR = {"rules": (str,), "player1": (str,), "player2": (str,), "seed": (int,)}
+
+
+def _json(text: str) -> Any:
+    """Returns the value that `text` holds, or None if it is not JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value <= sqlite.MAX_INT
+
+
+def _is_line(moves: Any) -> bool:
+    return isinstance(moves, list) and all(type(move) in (str, int) for move in moves)
+
+
+def _is_part(part: Any) -> bool:
+    if not isinstance(part, list) or len(part) != 5:
+        return False
+    *counts, opening, game = part
+    hashed = game is None or (isinstance(game, str) and bool(_HEX.fullmatch(game)))
+    return hashed and all(map(_is_count, counts)) and (opening is None or _is_count(opening))
+
+
+def _player(row: tuple[Any, ...]) -> str | None:
+    spec = _json(row[1])
+    if not isinstance(spec, dict):
+        return "its spec is not a JSON object"
+    if "sha256" in spec and (type(spec["sha256"]), type(spec.get("nodes"))) != (str, int):
+        return "its spec lacks a snapshot's checksum or nodes"
+    return None
+
+
+def _result(row: tuple[Any, ...]) -> str | None:
+    _, first, second, _, start, games, wins1, wins2, draws, moves, text = row
+    if min(start, wins1, wins2, draws, moves) < 0:
+        return "a count is negative"
+    if wins1 + wins2 + draws != games:
+        return f"its wins and draws add up to {wins1 + wins2 + draws}, not its {games} games"
+    if "," in first + second:
+        return "a player's id is damaged"
+    if text is None:
+        return None
+    if not isinstance(parts := _json(text), list) or not all(map(_is_part, parts)):
+        return "its parts are damaged"
+    if [sum(part[i] for part in parts) for i in range(3)] != [wins1, wins2, draws]:
+        return "its parts do not add up to its wins and draws"
+    return None
+
+
+def _game(row: tuple[Any, ...]) -> str | None:
+    *_, winner, moves, _ = row
+    if winner not in (None, 0, 1):
+        return "its winner is not a seat"
+    return None if _is_line(_json(moves)) else "its moves are damaged"
+
+
+def _forfeit(row: tuple[Any, ...]) -> str | None:
+    *_, seat, _, games = row
+    return None if seat in (0, 1) and games >= 0 else "its seat or its count is damaged"
+
+
+def _book(row: tuple[Any, ...]) -> str | None:
+    lines = _json(row[1])
+    return None if isinstance(lines, list) and all(map(_is_line, lines)) else "it is damaged"
+
+
+def _typed(kind: type, *columns: str) -> dict[str, tuple[type, ...]]:
+    return dict.fromkeys(columns, (kind,))
+
+
+# Each table's columns with their types, and what says why a row of those types is damaged.
+_TABLES: dict[str, tuple[dict[str, Any], Callable[[tuple[Any, ...]], str | None]]] = {
+    "players": (_typed(str, "id", "spec"), _player),
+    "names": (_typed(str, "player", "name"), lambda row: None),
+    "results": (
+        _PAIR
+        | _typed(int, "start", "games", "wins1", "wins2", "draws", "moves")
+        | {"parts": (str, _NULL)},
+        _result,
+    ),
+    "games": (
+        _PAIR
+        | {"number": (int,), "winner": (int, _NULL), "moves": (str,), "forfeit": (str, _NULL)},
+        _game,
+    ),
+    "forfeits": (
+        _PAIR | {"start": (int,), "seat": (int,), "reason": (str,), "games": (int,)},
+        _forfeit,
+    ),
+    "books": (_typed(str, "rules", "openings"), _book),
+}
+
+
+def _text(data: bytes) -> str | bytes:
+    """Decodes a cell. One that is not UTF-8 stays as bytes, and so fails only its own row."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+def _quoted(table: str) -> str:
+    return '"{}"'.format(table.replace('"', '""'))
+
+
+def _sound_rows(db: sqlite3.Connection, table: str, faults: list[str]) -> Iterator[Any]:
+    """Yields a table's sound rows, and adds a description of each other row to `faults`."""
+    columns, fault_of = _TABLES.get(table, ({}, lambda row: None))
+    named = {player for (player,) in db.execute("SELECT player FROM names")}
+    rows = db.execute(f"SELECT * FROM {_quoted(table)}")
+    if [column[0] for column in rows.description[: len(columns)]] != list(columns):
+        raise sqlite3.DatabaseError(f"the columns of `{table}` have changed")
+    for row in rows:
+        if not all(map(isinstance, row, columns.values())):
+            fault: str | None = "a value has the wrong type"
+        elif table == "games" and not named.issuperset(row[1:3]):
+            fault = "a player has no name"
+        else:
+            fault = fault_of(row[: len(columns)])
+        if fault:
+            key = ", ".join(f"{value!r:.60}" for value in row[: 5 if len(row) > 2 else 1])
+            faults.append(f"in `{table}`, ({key}): {fault}")
+        else:
+            yield row
+
+
+def _definitions(db: sqlite3.Connection) -> dict[str, str]:
+    """Returns the statement that made each table, and sets the connection up for `_sound_rows`."""
+    found = dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
+    if sqlite.version(db) and (missing := sorted(_TABLES.keys() - found.keys())):
+        raise sqlite3.DatabaseError(f"it has no table `{missing[0]}`")
+    db.text_factory = _text
+    return found
+
+
+def _summary(faults: list[str]) -> str:
+    more = f"; and {len(faults) - 3:,} more" * (len(faults) > 3)
+    return f"{len(faults):,} damaged row{'s' * (len(faults) > 1)}: {'; '.join(faults[:3])}{more}"
+
+
+def verify(path: Path) -> None:
+    """Raises DamagedError if a ledger, or any row of it, is damaged."""
+    faults: list[str] = []
+    with sqlite.verified(path, layout.FORMAT) as db:
+        for table in _definitions(db):
+            for _ in _sound_rows(db, table, faults):
+                continue
+    if faults:
+        raise DamagedError(
+            f"{path} has {_summary(faults)}. Delete them, or restore the file from a backup."
+        )
+
+
+def merge(theirs: Path, ours: Path) -> tuple[int, list[str]]:
+    """Adds the sound rows that our ledger lacks. Every table has a key that identifies a row.
+
+    Returns how many of them are match results, and a message about any rows that were left out.
+    """
+    added, faults = 0, list[str]()
+    with sqlite.verified(theirs, layout.FORMAT) as source:
+        definitions = _definitions(source)
+        try:
+            with sqlite.connected(ours, "write") as target:
+                version, mine = sqlite.version(source), sqlite.version(target)
+                if mine and version and mine != version:
+                    raise TrackingError(
+                        f"it has format {version}, and this store's has {mine}; upgrade eelo"
+                    )
+                for name, definition in definitions.items():
+                    if not mine:
+                        target.execute(definition)
+                    width = len(source.execute(f"SELECT * FROM {_quoted(name)}").description)
+                    marks = ", ".join("?" * width)
+                    insert = f"INSERT OR IGNORE INTO {_quoted(name)} VALUES ({marks})"
+                    done = target.executemany(insert, _sound_rows(source, name, faults))
+                    added += max(done.rowcount, 0) if name == "results" else 0
+                target.execute(f"PRAGMA user_version = {int(mine or version)}")
+                target.execute("COMMIT")
+        except sqlite3.DatabaseError as error:
+            raise TrackingError(f"{error}; run `tracking check` on both stores") from None
+    return added, [f"{theirs} was merged without {_summary(faults)}."] if faults else []
