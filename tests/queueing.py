@@ -1,7 +1,9 @@
 """Small real jobs, and ways to wait for them."""
 
+import sqlite3
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 from tracking import jobs
@@ -46,6 +48,11 @@ def gone(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
     except OSError:
         return True
+
+
+def edit_queue(root, statement, *values):
+    with closing(sqlite3.connect(root / "jobs/queue.sqlite", isolation_level=None)) as db:
+        db.execute(statement, values)
 
 
 def kinds(name):

@@ -1,13 +1,14 @@
 """Runs jobs through a real Slurm of one node, which listens on loopback alone."""
 
 import getpass
+import json
 import os
 import shutil
 import socket
 import subprocess
 
 import pytest
-from queueing import GATED, kinds, script, wait_for, wait_until_up
+from queueing import GATED, kinds, release, script, wait_for, wait_until_up
 
 from tracking import TrackingError, jobs
 
@@ -22,7 +23,7 @@ SlurmdPort={ports[1]}
 SlurmUser={user}
 SlurmdUser={user}
 AuthType=auth/munge
-AuthInfo=socket={folder}/munge.socket
+AuthInfo=socket={folder}/munge.socket,cred_expire=5
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
@@ -98,3 +99,107 @@ def test_slurm_runs_fails_cancels_and_loses_jobs(slurm):
         "started",
         "failed",
     ]
+
+
+def scontrol(*words):
+    subprocess.run(["scontrol", *words], check=True)
+
+
+@pytest.mark.slow
+def test_a_job_waits_out_a_drained_partition_and_runs_again_when_requeued(slurm, monkeypatch, root):
+    monkeypatch.setattr("tracking.jobs._slurm.RETRY_SECONDS", 0)
+    orderly = "import os, signal; signal.signal(15, lambda *_: os._exit(0))"
+    name, supervisor = jobs.submit(script(orderly + GATED)), jobs.Supervisor(slurm={})
+    scontrol("update", "PartitionName=all", "State=DRAIN")
+    assert [supervisor.tick() for _ in range(2)] == [1, 1] and jobs.job(name).status == "fresh"
+    scontrol("update", "PartitionName=all", "State=UP")
+    wait_until_up(name, supervisor)
+    number = json.loads((root / "jobs" / name / "1.slurm").read_text())["slurm"]
+    scontrol("requeue", number)
+
+    def ran_twice():
+        assert jobs.job(name).status == "active"
+        return jobs.log(name).count("up") == 2
+
+    wait_for(ran_twice, supervisor)
+    release(root, name)
+    supervisor.work()
+    assert (jobs.job(name).status, jobs.job(name).attempt) == ("succeeded", 1)
+    assert kinds(name) == ["submitted", "warning", "started", "warning", "succeeded"]
+
+
+@pytest.fixture
+def pretend(tmp_path, monkeypatch):
+    """Gives a folder whose `answer` is the body of sbatch, and whose `queued` squeue prints."""
+    (folder := tmp_path / "bin").mkdir()
+    (folder / "queued").write_text("")
+    (folder / "answer").write_text("echo Submitted batch job 7")
+    bodies = {"sbatch": f". {folder}/answer", "squeue": f"cat {folder}/queued"}
+    for name in ("sbatch", "squeue", "srun", "scancel"):
+        (folder / name).write_text(f"#!/bin/sh\n{bodies.get(name, '')}\n")
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    monkeypatch.setattr("tracking.jobs._slurm.LAG_SECONDS", 0)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("refusal", "status"),
+    [
+        ("QOSMaxSubmitJobPerUserLimit", "fresh"),
+        ("AssocGrpSubmitJobsLimit", "fresh"),
+        ("Socket timed out on send/recv operation", "fresh"),
+        ("QOSMaxWallDurationPerJobLimit", "failed"),
+    ],
+)
+def test_only_a_lasting_refusal_fails_jobs(pretend, monkeypatch, root, refusal, status):
+    policy = "Job violates accounting/QOS policy (job submit limit, size and/or time limits)"
+    calls = pretend / "calls"
+    (pretend / "answer").write_text(f"echo >> {calls}; echo '{refusal}\n{policy}' >&2; exit 1")
+    names, supervisor = [jobs.submit("true") for _ in range(3)], jobs.Supervisor(slurm={})
+    supervisor.tick()
+    assert supervisor.tick() == (status == "fresh")
+    assert [job.status for job in jobs.jobs().values()] == [status] * 3
+    assert len(calls.read_text()) == (1 if status == "fresh" else 3)
+    if status == "fresh":
+        assert not list((root / "jobs").glob("*/slurm/*"))
+        monkeypatch.setattr("tracking.jobs._slurm.RETRY_SECONDS", 0)
+        supervisor.tick()
+        (pretend / "answer").write_text("echo Submitted batch job 7")
+        assert supervisor.tick() == 3
+        assert [job.attempt for job in jobs.jobs().values()] == [1, 1, 1]
+        assert kinds(names[0]) == ["submitted", "warning", "started"]
+
+
+def on_a_node(start, stem, **variables):
+    code = "import sys; from tracking.jobs import _wrapper; _wrapper.on_slurm(sys.argv[1])"
+    return start("-c", code, stem, env=os.environ | variables)
+
+
+@pytest.mark.slow
+def test_a_stopped_job_fails_only_when_slurm_drops_it_and_never_runs_after(pretend, start, root):
+    name, supervisor = jobs.submit(script(GATED)), jobs.Supervisor(slurm={})
+    (pretend / "queued").write_text("7")
+    supervisor.tick()
+    node = on_a_node(start, stem := root / "jobs" / name / "1", SLURM_JOB_ID="7")
+    wait_until_up(name)
+    node.terminate(), node.wait()
+    release(root, name)
+    assert on_a_node(start, stem, SLURM_JOB_ID="8", SLURM_RESTART_COUNT="1").wait() == 0
+    assert supervisor.tick() == 1
+    (pretend / "queued").write_text("")
+    assert supervisor.tick() == 0 and jobs.job(name).reason == "was stopped by SIGTERM"
+    assert on_a_node(start, stem, SLURM_JOB_ID="7", SLURM_RESTART_COUNT="1").wait() == 0
+    assert jobs.log(name).count("up") == 1
+
+
+@pytest.mark.filterwarnings("ignore::tracking.DamageWarning")
+def test_a_job_whose_slurm_id_is_torn_is_followed_to_its_end(pretend, root):
+    name, supervisor = jobs.submit("true"), jobs.Supervisor(slurm={})
+    (pretend / "queued").write_text("7")
+    supervisor.tick()
+    for suffix in ("slurm", "started"):
+        (root / "jobs" / name / f"1.{suffix}").write_text('{"slu')
+    assert supervisor.tick() == 1
+    (pretend / "queued").write_text("")
+    assert supervisor.tick() == 0 and jobs.job(name).status == "lost"

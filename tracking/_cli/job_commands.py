@@ -17,6 +17,7 @@ from .. import jobs
 from .._errors import TrackingError
 from .._support import console, ratings
 from .._support.console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
+from ..jobs import _commands
 
 app = console.application("Queues commands, and runs them here or on Slurm.")
 
@@ -52,6 +53,8 @@ def _value(text: str) -> Any:
         value = json.loads(text.lower() if text in ("True", "False") else text)
     except ValueError:
         return text
+    except RecursionError:
+        raise _commands.nested_too_deep("A value") from None
     return text if isinstance(value, float) and not math.isfinite(value) else value
 
 

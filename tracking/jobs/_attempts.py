@@ -6,12 +6,14 @@ import fcntl
 import json
 import os
 import signal
+import warnings
 from pathlib import Path
 from typing import Any
 
 from .. import archive
-from .._support import disk
-from . import _queue, _wrapper
+from .._errors import DamagedError, DamageWarning
+from .._support import disk, locks
+from . import _fields, _queue, _wrapper
 from ._queue import Job, Queue
 from ._submitting import SOURCES
 
@@ -20,7 +22,11 @@ def lock(stem: Path) -> int:
     """Returns a descriptor that proves the attempt alive for as long as any process holds it."""
     stem.parent.mkdir(exist_ok=True)
     descriptor = os.open(f"{stem}.lock", os.O_RDWR | os.O_CREAT, 0o666)
-    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    try:
+        locks.flock(descriptor, fcntl.LOCK_EX, f"{stem}.lock")
+    except BaseException:
+        os.close(descriptor)
+        raise
     return descriptor
 
 
@@ -28,7 +34,7 @@ def locked(stem: Path) -> bool:
     """Tells whether any process holds an attempt's lock."""
     try:
         with open(f"{stem}.lock", "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            locks.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB, file.name)
     except BlockingIOError:
         return True
     except FileNotFoundError:
@@ -36,9 +42,35 @@ def locked(stem: Path) -> bool:
     return False
 
 
-def read(stem: Path, suffix: str) -> dict[str, Any] | None:
-    """Returns the JSON in one of an attempt's files, or None if the file is missing."""
-    return _wrapper.read(f"{stem}.{suffix}")
+def has(stem: Path, suffix: str) -> bool:
+    """Tells whether an attempt has one of its files."""
+    return os.path.exists(f"{stem}.{suffix}")
+
+
+def verified(stem: Path, suffix: str) -> dict[str, Any]:
+    """Returns the JSON in one of an attempt's files, or {} if it is missing.
+
+    Raises DamagedError if the file is torn, or holds what no wrapper or supervisor writes.
+    """
+    try:
+        if (found := _wrapper.read(f"{stem}.{suffix}")) is None:
+            return {}
+    except ValueError:
+        found = None
+    if (fault := _fields.fault(found, _fields.ATTEMPT[suffix])) or found is None:
+        raise DamagedError(
+            f"{stem}.{suffix} is damaged ({fault}); delete it once the job has ended."
+        )
+    return found
+
+
+def read(stem: Path, suffix: str) -> dict[str, Any]:
+    """Returns what `verified` does, or for a damaged file {}, with a warning."""
+    try:
+        return verified(stem, suffix)
+    except DamagedError as error:
+        warnings.warn(str(error), DamageWarning, stacklevel=1)  # so that it shows once
+        return {}
 
 
 def prepare(folder: Path, job: Job, env: dict[str, str], grace: float) -> None:
@@ -74,7 +106,7 @@ def _verdict(ending: dict[str, Any]) -> tuple[str, str]:
     if ending.get("cancelled"):
         return "cancelled", "was cancelled"
     if ending.get("reason") or code is None:
-        return "failed", str(ending.get("reason"))
+        return "failed", ending.get("reason") or "ended with no exit code"
     if code < 0:
         return "failed", f"was ended by signal {-code} ({signal.strsignal(-code)})"
     return "failed" if code else "succeeded", f"exited with {code}"
@@ -83,17 +115,22 @@ def _verdict(ending: dict[str, Any]) -> tuple[str, str]:
 def conclude(queue: Queue, folder: Path, job: Job, why_lost: str = "") -> None:
     """Records the end of an active job that has written its `.exit`, or is known to be gone.
 
-    A job that is gone with no `.exit`, and was not cancelled, is lost for the reason `why_lost`.
+    A job that is gone with no word of its end, and was not cancelled, is lost for the reason
+    `why_lost`. So is one whose `.exit` is damaged.
     """
     stem = _queue.stem(folder, job)
-    ending, start = read(stem, "exit"), read(stem, "started") or {}
-    facts = {key: start[key] for key in ("started", "host") if key in start}
-    if ending is not None:
+    start, exited = read(stem, "started"), has(stem, "exit")
+    facts = {key: start[key] for key in ("started", "host") if start.get(key)}
+    if ending := read(stem, "exit" if exited else "stopped"):
+        if not exited and has(stem, "cancel"):  # while it waited in Slurm to run again
+            ending["cancelled"] = True
         status, reason = _verdict(ending)
         queue.finish(
             job, status, reason, exit_code=ending.get("code"), ended=ending["ended"], **facts
         )
-    elif read(stem, "cancel") is not None:
+    elif has(stem, "cancel"):
         queue.finish(job, "cancelled", "was cancelled", **facts)
+    elif exited:
+        queue.finish(job, "lost", f"ended with no exit code, since {stem}.exit is damaged", **facts)
     else:
         queue.finish(job, "lost", why_lost, **facts)

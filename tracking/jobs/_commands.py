@@ -11,6 +11,7 @@ from typing import Any
 
 from .._errors import TrackingError
 from .._store import redaction
+from . import _fields
 
 Command = str | Sequence[str | os.PathLike[str]]
 BUILT_IN = ("job", "description")
@@ -84,13 +85,26 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
 
 
+def nested_too_deep(what: str) -> TrackingError:
+    return TrackingError(f"{what} is nested over {_fields.MAX_DEPTH} deep; flatten it.")
+
+
+def refuse_deep(value: Any, what: str) -> None:
+    """Raises if a value is nested too deep to store, compare or print. `what` names it."""
+    if _fields.too_deep(value):
+        raise nested_too_deep(what)
+
+
 def checked(params: Mapping[str, Any] | None) -> dict[str, Any]:
     """Returns params as they would read back from JSON, and refuses any that JSON cannot hold."""
     params = {} if params is None else params
+    refuse_deep(params, "A param")
     if not isinstance(params, Mapping) or not all(isinstance(key, str) for key in params):
         raise TrackingError(f"params must be a dict with names for keys, not {params!r:.60}.")
     try:
         text = json.dumps(dict(params), allow_nan=False, default=_plain)
+    except RecursionError:
+        raise nested_too_deep("A param") from None
     except (TypeError, ValueError):
         raise TrackingError(f"params must be finite JSON values, not {params!r:.80}.") from None
     if len(text) > _MAX_BYTES:

@@ -113,6 +113,7 @@ def cancel(selection: str | int) -> list[str]:
             if job.status == "fresh":
                 queue.finish(job, "cancelled", "was cancelled before it began")
             elif not (request := Path(f"{_queue.stem(folder, job)}.cancel")).exists():
+                request.parent.mkdir(exist_ok=True)
                 request.touch()
     for job in chosen:
         if job.backend == "slurm":

@@ -11,7 +11,7 @@ from pathlib import Path
 from .._errors import TrackingError
 from .._support.progress import clock
 from ..stats import _channel
-from . import _queue
+from . import _attempts, _queue
 from ._queue import Job
 
 
@@ -49,7 +49,10 @@ def signs(folder: Path, job: Job, silence: float) -> dict[str, str]:
         for run in runs if "diverged" not in job.warnings else ():
             if text := next(_diverged(run), None):
                 found["diverged"] = text
-        if not os.path.exists(f"{stem}.exit") and os.path.exists(f"{stem}.started"):
+        if job.backend == "slurm" and _attempts.read(stem, "started").get("requeued"):
+            found["requeued"] = "was requeued by Slurm, and ran its command again"
+        ended = _attempts.has(stem, "exit") or _attempts.has(stem, "stopped")
+        if _attempts.has(stem, "started") and not ended:
             quiet = time.time() - _last_sign(stem, runs)
             if quiet > silence:
                 found["silent"] = f"has printed and logged nothing for {clock(quiet)}"

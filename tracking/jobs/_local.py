@@ -44,7 +44,7 @@ class Local:
     """The backend that runs jobs on this machine. `Slurm` has the same interface.
 
     A supervisor sleeps for `pause` seconds between ticks. `stalled` is whether the backend cannot
-    tell how its jobs are doing, which never happens here.
+    tell how its jobs are doing, or take more for now, which never happens here.
     """
 
     name, pause, stalled = "local", 0.25, False
@@ -75,19 +75,18 @@ class Local:
         for job in filter(self.owns, active):
             stem = _queue.stem(folder, job)
             # If a cancelled job outlives its grace, its wrapper was killed, so end the job here.
-            with contextlib.suppress(OSError, KeyError):
+            with contextlib.suppress(OSError, KeyError, TypeError):
                 waited = time.time() - os.stat(f"{stem}.cancel").st_mtime
-                if waited > (_attempts.read(stem, "json") or {})["grace"] + 1 and _attempts.locked(
-                    stem
-                ):
-                    os.killpg((_attempts.read(stem, "started") or {})["group"], signal.SIGKILL)
+                grace = _attempts.read(stem, "json").get("grace", self._grace)
+                if waited > grace + 1 and _attempts.locked(stem):
+                    os.killpg(_attempts.read(stem, "started")["group"], signal.SIGKILL)
 
     def fate(self, stem: Path, job: Job) -> str | None:
         """Says what became of an active job whose lock is free.
 
         A backend returns None if the job lives, "" if it never began, and otherwise why it is lost.
         """
-        began = _attempts.read(stem, "started") is not None
+        began = _attempts.has(stem, "started")
         return "vanished with no exit code, as after a reboot" if began else ""
 
     def choose(

@@ -12,7 +12,7 @@ from typing import Any
 from .._errors import TrackingError
 from .._support import console
 from .._support.extras import need
-from . import _control, _results, _submitting, _suggesting
+from . import _commands, _control, _results, _submitting, _suggesting
 from ._supervisor import Supervisor
 from ._templates import Template
 
@@ -25,6 +25,9 @@ def _object(given: dict[str, Any] | str | None) -> dict[str, Any]:
         value = json.loads(given or "{}") if isinstance(given, str) else given or {}
     except ValueError as error:
         raise TrackingError(f"params is not JSON: {error}.") from None
+    except RecursionError:
+        raise _commands.nested_too_deep("A param") from None
+    _commands.refuse_deep(value, "A param")
     if not isinstance(value, dict):
         raise TrackingError('params must be an object, such as {"width": 32}.')
     return value

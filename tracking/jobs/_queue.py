@@ -7,15 +7,17 @@ import datetime
 import itertools
 import json
 import sqlite3
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._errors import DamagedError, TrackingError
+from .._errors import DamagedError, DamageWarning, TrackingError
 from .._store import layout
 from .._support import disk, sqlite
+from . import _fields
 from ._wrapper import now
 
 FORMAT = 1
@@ -61,8 +63,8 @@ class Job:
         host: The machine that it ran on, or None before it is launched. While it is active on
             Slurm, this is the supervisor's machine.
         devices: The GPUs that a local supervisor gave it.
-        warnings: The kinds of warning that this attempt has brought: `diverged` or `silent`, or
-            `too big` while it waits for a bigger supervisor.
+        warnings: The kinds of warning that this attempt has brought: `diverged`, `silent` or
+            `requeued`; or while it is fresh, `too big` for its supervisor or `deferred` by Slurm.
     """
 
     name: str
@@ -126,6 +128,7 @@ class Event:
 
 
 _FIELDS = {f.name for f in dataclasses.fields(Job)} - {"name", "status"}
+_SELECT_JOBS = "SELECT name, status, CAST(about AS BLOB) FROM jobs"
 
 
 def home(*, create: bool = False) -> Path:
@@ -150,33 +153,52 @@ def runs_of(folder: Path, job: Job) -> list[str]:
 class Queue:
     """Reads and changes the jobs and events, within one transaction."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+        self._db, self._path = db, path
+        db.text_factory = lambda data: data.decode(errors="replace")
 
-    def _job(self, name: str, status: str, about: str) -> Job:
+    def _job(self, name: str, status: str, about: bytes) -> Job:
+        """Returns the job in a row, or raises DamagedError."""
         try:
-            known = {key: value for key, value in json.loads(about).items() if key in _FIELDS}
-        except (ValueError, AttributeError):
-            raise DamagedError(f"Job {name} is damaged; restore the queue from a backup.") from None
-        return Job(name, status, **known)
+            fields = json.loads(about.decode())
+        except (ValueError, AttributeError, RecursionError):
+            fields = None
+        fault = _fields.fault(fields, _fields.JOB)
+        if not layout.is_name(name) or not (name.isascii() and name.isprintable()):
+            fault = "its name is invalid"
+        elif status not in STATES:
+            fault = "its status is invalid"
+        elif not fault and status == "active" and not fields.get("backend"):
+            fault = "it is active on no backend"
+        if fault:
+            raise DamagedError(
+                f"Job {name} is damaged ({fault}); mend or delete its row in {self._path}."
+            )
+        return Job(name, status, **{key: fields[key] for key in _FIELDS & fields.keys()})
 
     def jobs(self, status: str | None = None) -> Iterator[Job]:
+        """Yields the jobs, oldest first. A damaged one is left out, with a warning."""
         where, values = ("WHERE status = ?", [status]) if status else ("", [])
-        query = f"SELECT name, status, about FROM jobs {where} ORDER BY number"
-        return (self._job(*row) for row in self._db.execute(query, values))
+        for row in self._db.execute(f"{_SELECT_JOBS} {where} ORDER BY number", values):
+            try:
+                yield self._job(*row)
+            except DamagedError as error:
+                warnings.warn(str(error), DamageWarning, stacklevel=1)  # so that it shows once
 
     def wants_gpus(self) -> bool:
         """Tells whether any of the next few fresh jobs asks for a GPU."""
         return any(job.gpus for job in itertools.islice(self.jobs("fresh"), 20))
 
     def get(self, name: str) -> Job | None:
-        query = "SELECT name, status, about FROM jobs WHERE name = ?"
-        row = self._db.execute(query, (name,)).fetchone()
+        row = self._db.execute(f"{_SELECT_JOBS} WHERE name = ?", (name,)).fetchone()
         return row and self._job(*row)
 
     def still_active(self, job: Job) -> Job | None:
         """Returns `job` as it is stored now, or None if that attempt is no longer active."""
-        new = self.get(job.name)
+        try:
+            new = self.get(job.name)
+        except DamagedError:
+            return None
         return new if new and (new.status, new.attempt) == ("active", job.attempt) else None
 
     def add(self, job: Job) -> None:
@@ -215,7 +237,8 @@ class Queue:
         return Event(self._db.execute(query, row).lastrowid or 0, *row)
 
     def events(self, after: int, name: str | None = None, limit: int = -1) -> list[Event]:
-        query = """SELECT id, at, job, kind, text FROM events
+        texts = ", ".join(f"CAST(ifnull({c}, '') AS TEXT)" for c in ("at", "job", "kind", "text"))
+        query = f"""SELECT id, {texts} FROM events
             WHERE id > ? AND job = coalesce(?, job) ORDER BY id LIMIT ?"""
         return [Event(*row) for row in self._db.execute(query, (after, name, limit))]
 
@@ -227,4 +250,4 @@ class Queue:
 @contextmanager
 def opened(folder: Path, *, write: bool = False) -> Iterator[Queue]:
     with sqlite.transaction(folder / layout.QUEUE, _SCHEMA, FORMAT, write, TrackingError) as db:
-        yield Queue(db)
+        yield Queue(db, folder / layout.QUEUE)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import getpass
 import itertools
+import math
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -15,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
+from .._support import disk
 from .._support.arguments import checked_int
 from .._support.extras import need
 from . import _attempts, _queue, _wrapper
@@ -22,7 +25,20 @@ from ._queue import Job
 
 # A shared file system can take this long to show a file that another machine wrote.
 LAG_SECONDS = 60.0
+# How long to leave Slurm alone after it has deferred a job.
+RETRY_SECONDS = 30.0
+# What sbatch says when the same job may be taken later: a limit on the number of jobs, such as
+# QOSMaxSubmitJobPerUserLimit, a drained partition, or a controller that is full, busy or down.
+_PASSING = re.compile(
+    r"\w*(Max|Grp)SubmitJob\w*|Required partition not available|Resource temporarily unavailable"
+    r"|Unable to create job record|Unable to contact slurm controller|Socket timed out"
+    r"|Zero Bytes were transmitted|in standby mode|Communication connection failure"
+)
 _DEFAULTS = {"time": 24 * 60, "use_srun": False, "stderr_to_stdout": True}
+
+
+class DeferredError(Exception):
+    """Slurm will not take a job now, through no fault of the job's. The message is its reason."""
 
 
 def _number(stem: Path) -> str | None:
@@ -30,13 +46,25 @@ def _number(stem: Path) -> str | None:
 
     If Slurm was given the attempt twice, the id is that of the copy that claimed it.
     """
-    found = ((_attempts.read(stem, suffix) or {}).get("slurm") for suffix in ("started", "slurm"))
+    found = (_attempts.read(stem, suffix).get("slurm") for suffix in ("started", "slurm"))
     return next(filter(None, found), None)
 
 
+def _was_given(stem: Path) -> bool:
+    """Tells whether Slurm is known to have taken an attempt."""
+    return _attempts.has(stem, "started") or _number(stem) is not None
+
+
+def _numbers(stem: Path) -> set[str]:
+    """Returns an attempt's id, or if its record is damaged, the ids of all the job's attempts."""
+    if number := _number(stem):
+        return {number}
+    return {name.partition("_")[0] for name in disk.listdir(stem.parent / "slurm") if "_" in name}
+
+
 def withdraw(stem: Path) -> None:
-    """Takes a job that has not begun out of Slurm's queue. One that has begun stops itself."""
-    if (number := _number(stem)) and _attempts.read(stem, "started") is None:
+    """Takes a job that is waiting out of Slurm's queue. One that is running stops itself."""
+    if (number := _number(stem)) and number.isdecimal():
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             subprocess.run(["scancel", "--state=PENDING", number], capture_output=True, timeout=60)
 
@@ -60,11 +88,12 @@ class Slurm:
             raise TrackingError(f"No Slurm option {unknown[0]!r}; use {', '.join(sorted(known))}.")
         self._queued: set[str] | None = set()
         self._surveyed: set[tuple[str, int]] = set()
+        self._deferred_at: float | None = None
 
     @property
     def stalled(self) -> bool:
-        """Whether the last `squeue` failed."""
-        return self._queued is None
+        """Whether the last `squeue` failed, or a job is waiting for Slurm to take it."""
+        return self._queued is None or self._deferred_at is not None
 
     def owns(self, job: Job) -> bool:
         return job.backend == self.name
@@ -72,7 +101,8 @@ class Slurm:
     def survey(self, folder: Path, active: list[Job], wanted: bool) -> None:
         """Asks `squeue` which jobs Slurm still has."""
         # A job counts as missing from this listing only if Slurm had it before the listing began.
-        given = (job for job in filter(self.owns, active) if _number(_queue.stem(folder, job)))
+        stems = ((job, _queue.stem(folder, job)) for job in filter(self.owns, active))
+        given = (job for job, stem in stems if _was_given(stem))
         self._surveyed, self._queued = {(job.name, job.attempt) for job in given}, None
         command = ["squeue", "--noheader", "--all", "--format=%i", f"--user={getpass.getuser()}"]
         try:
@@ -84,25 +114,31 @@ class Slurm:
             warnings.warn("Slurm does not answer squeue; waiting for it.", stacklevel=2)
 
     def fate(self, stem: Path, job: Job) -> str | None:
-        if (number := _number(stem)) is None:
-            return "" if _attempts.read(stem, "started") is None else None
-        surveyed = (job.name, job.attempt) in self._surveyed
-        if self._queued is None or number in self._queued or not surveyed:
+        if not _was_given(stem):
+            return ""
+        if self._queued is None or (job.name, job.attempt) not in self._surveyed:
             return None
-        if _attempts.read(stem, "gone") is None:
-            Path(f"{stem}.gone").touch()
-        withdrawn = _attempts.read(stem, "cancel") is not None and not _attempts.read(
-            stem, "started"
-        )
-        if not withdrawn and time.time() - os.stat(f"{stem}.gone").st_mtime < LAG_SECONDS:
+        numbers, gone = _numbers(stem), Path(f"{stem}.gone")
+        if numbers & self._queued:
+            gone.unlink(missing_ok=True)
             return None
-        return f"left Slurm, as its job {number}, with no exit code; see {stem.parent / 'slurm'}"
+        if not gone.exists():
+            gone.touch()
+        withdrawn = _attempts.has(stem, "cancel") and not _attempts.has(stem, "started")
+        if not withdrawn and time.time() - os.stat(gone).st_mtime < LAG_SECONDS:
+            return None
+        which = f", as its job {min(numbers)}," if len(numbers) == 1 else ""
+        return f"left Slurm{which} with no exit code; see {stem.parent / 'slurm'}"
 
     def choose(
         self, fresh: Iterable[Job], active: list[Job]
     ) -> Iterator[tuple[Job, list[str] | str]]:
         room = 0 if self._queued is None else self._limit - sum(map(self.owns, active))
-        return ((job, []) for job in itertools.islice(fresh, max(room, 0)))
+        chosen = list(itertools.islice(fresh, max(room, 0)))
+        if chosen and time.monotonic() < (self._deferred_at or -math.inf) + RETRY_SECONDS:
+            return iter(())
+        self._deferred_at = None
+        return ((job, []) for job in chosen)
 
     def launch(self, folder: Path, job: Job, lock: int) -> None:
         _attempts.prepare(folder, job, {}, self._grace)
@@ -110,5 +146,15 @@ class Slurm:
         executor = self._submitit.SlurmExecutor(stem.parent / "slurm", max_num_timeout=0)
         asked = {"job_name": job.name, "cpus_per_task": job.cpus, "gpus_per_node": job.gpus or None}
         executor.update_parameters(**_DEFAULTS | asked | self._options)
-        number = executor.submit(_wrapper.on_slurm, str(stem)).job_id
+        before = set(executor.folder.glob("*"))
+        try:
+            number = executor.submit(_wrapper.on_slurm, str(stem)).job_id
+        except self._submitit.core.utils.FailedJobError as error:
+            if not (passing := _PASSING.search(str(error))):
+                raise
+            # If Slurm took the job after all, that copy finds no pickle of the call to run.
+            for path in set(executor.folder.glob("*")) - before:
+                path.unlink(missing_ok=True)
+            self._deferred_at = time.monotonic()
+            raise DeferredError(passing[0]) from None
         _wrapper.write(f"{stem}.slurm", slurm=number)

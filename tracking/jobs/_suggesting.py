@@ -89,6 +89,7 @@ def axes(space: Any) -> dict[str, Axis]:
         raise TrackingError(
             'A space is a dict such as {"width": [16, 32], "lr": {"low": 0.0, "high": 1.0}}.'
         )
+    _commands.refuse_deep(space, "The space")
     return {name: Axis.of(name, given) for name, given in space.items()}
 
 

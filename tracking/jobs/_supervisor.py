@@ -18,7 +18,7 @@ from .._errors import TrackingError
 from . import _attempts, _health, _queue, _wrapper
 from ._local import Local
 from ._queue import Event, Job, Queue
-from ._slurm import Slurm
+from ._slurm import DeferredError, Slurm
 
 _HEALTH_SECONDS = 10.0
 
@@ -103,12 +103,15 @@ class Supervisor:
         """
         for job in filter(self._backend.owns, list(queue.jobs("active"))):
             stem = _queue.stem(self._folder, job)
+            if not stem.parent.is_dir():
+                queue.finish(job, "lost", f"cannot be followed, since {stem.parent} is gone")
+                continue
             # The lock is checked before `.exit`, which a wrapper writes before it lets go.
             if _attempts.locked(stem) or (fate := self._backend.fate(stem, job)) is None:
                 continue
             if _has_exited(self._folder, job):
                 continue
-            if fate or _attempts.read(stem, "cancel") is not None:
+            if fate or _attempts.has(stem, "cancel"):
                 _attempts.conclude(queue, self._folder, job, fate)
             elif _wrapper.claim(str(stem)):  # if Slurm did get this attempt, it will now not run
                 queue.change(job, status="fresh", started=None, devices=[])
@@ -116,10 +119,9 @@ class Supervisor:
 
     def _claim(self, queue: Queue, job: Job, devices: list[str]) -> Job:
         """Marks a fresh job as active, in a new attempt."""
-        where = platform.node() if self._backend.name == "local" else "Slurm"
-        queue.tell(
-            job.name, "started", f"on {where}" + f", GPU {','.join(devices)}" * bool(devices)
-        )
+        if self._backend.name == "local":  # Slurm may yet defer it, so `_launch` tells of those
+            gpus = f", GPU {','.join(devices)}" * bool(devices)
+            queue.tell(job.name, "started", f"on {platform.node()}{gpus}")
         return queue.change(
             job,
             status="active",
@@ -131,12 +133,47 @@ class Supervisor:
             warnings=[],
         )
 
+    def _put_back(self, jobs: list[tuple[Job, Job]], reason: str) -> None:
+        """Makes jobs that Slurm deferred as they were. Each is given as it was, and as claimed."""
+        # One transaction, since another supervisor may then wait for a lock that we still hold.
+        with _queue.opened(self._folder, write=True) as queue:
+            for i, (old, claimed) in enumerate(jobs):
+                if not (job := queue.still_active(claimed)):
+                    continue
+                fields = ("status", "attempt", "started", "backend", "host", "warnings")
+                job = queue.change(job, **{name: getattr(old, name) for name in fields})
+                if _attempts.has(_queue.stem(self._folder, claimed), "cancel"):
+                    # The attempt's number stays taken, or its `.cancel` would stop a retry.
+                    why = "was cancelled before it began"
+                    queue.finish(job, "cancelled", why, attempt=claimed.attempt)
+                elif i == 0:
+                    queue.warn(job, "deferred", f"waits, as Slurm takes no job for now: {reason}")
+
+    def _launch(self, launches: list[tuple[Job, Job, int]]) -> int:
+        """Launches jobs, each given as it was, as claimed and with its lock. Returns how many."""
+        for done, (_, job, lock) in enumerate(launches):
+            failure = None
+            try:
+                self._backend.launch(self._folder, job, lock)
+            except DeferredError as error:
+                self._put_back([launch[:2] for launch in launches[done:]], str(error))
+                return done
+            except Exception as error:  # whatever it is, it is this job's failure alone
+                failure = " ".join(str(error).split()[:60])
+            if self._backend.name == "slurm":
+                with _queue.opened(self._folder, write=True) as queue:
+                    if queue.still_active(job):
+                        queue.tell(job.name, "started", "on Slurm")
+            if failure is not None:
+                _attempts.give_up(_queue.stem(self._folder, job), failure)
+        return len(launches)
+
     def tick(self) -> int:
         """Makes one pass: records the jobs that ended, checks the active ones, and launches more.
 
         Returns:
             How many jobs are active on this machine, or in Slurm for a supervisor that uses it.
-            While Slurm does not answer it is one more, so that `work` keeps waiting.
+            While Slurm does not answer, or defers a job, it is one more, so that `work` waits.
         """
         folder, backend = self._folder, self._backend
         collect(folder)
@@ -154,16 +191,12 @@ class Supervisor:
                     if isinstance(place, str):
                         queue.warn(job, "too big", f"{place}, so it waits for a bigger supervisor")
                         continue
-                    job = self._claim(queue, job, place)
+                    claimed = self._claim(queue, job, place)
                     # Locked before the commit, so the job is never seen active with a free lock.
-                    locks.callback(os.close, lock := _attempts.lock(_queue.stem(folder, job)))
-                    launches.append((job, lock))
-            for job, lock in launches:
-                try:
-                    backend.launch(folder, job, lock)
-                except Exception as error:  # whatever it is, it is this job's failure alone
-                    _attempts.give_up(_queue.stem(folder, job), " ".join(str(error).split()[:60]))
-        return len(launches) + sum(map(backend.owns, active)) + backend.stalled
+                    locks.callback(os.close, lock := _attempts.lock(_queue.stem(folder, claimed)))
+                    launches.append((job, claimed, lock))
+            launched = self._launch(launches)
+        return launched + sum(map(backend.owns, active)) + backend.stalled
 
     def work(
         self, *, forever: bool = False, on_event: Callable[[Event], object] | None = None

@@ -63,8 +63,13 @@ def load(path: Path) -> dict[str, Template]:
     """Reads a TOML file of templates, and returns them by name."""
     try:
         tables = tomllib.loads(decoding.read(path))
-    except tomllib.TOMLDecodeError as error:
+    except TrackingError:
+        raise
+    except ValueError as error:  # a number that is too long is no TOMLDecodeError
         raise TrackingError(f"{path} is not TOML: {error}.") from None
+    except RecursionError:
+        raise _commands.nested_too_deep(str(path)) from None
+    _commands.refuse_deep(tables, str(path))
     if not tables:
         raise TrackingError(f"{path} has no templates; docs/mcp.md has an example.")
     templates = {}

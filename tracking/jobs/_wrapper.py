@@ -3,6 +3,9 @@
 An attempt's files share a stem. The supervisor writes `.json`, which says what to run. The wrapper
 claims the attempt by making `.started`, so that nothing runs twice, and writes `.exit` once the
 job's whole process group has gone. Anyone can ask it to stop by making `.cancel`.
+
+Slurm may requeue a job that it stops. So there the wrapper writes `.stopped` in place of `.exit`,
+and the attempt goes on until Slurm either runs it again or drops it.
 """
 
 from __future__ import annotations
@@ -19,6 +22,7 @@ import time
 from typing import Any
 
 _POLL_SECONDS = 0.1
+_SIGNAL_LAG_SECONDS = 1.0
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -36,12 +40,20 @@ def write(path: str, **fields: Any) -> None:
 
 
 def read(path: str) -> dict[str, Any] | None:
-    """Returns a file's JSON: `{}` if the file is empty, and None if it is missing."""
+    """Returns a file's JSON object: `{}` if the file is empty, and None if it is missing.
+
+    Raises ValueError if it holds anything else.
+    """
     try:
-        with open(path) as file:
-            return json.loads(file.read() or "{}")
+        with open(path, "rb") as file:
+            found = json.loads(file.read().decode() or "{}")
     except FileNotFoundError:
         return None
+    except (ValueError, RecursionError, IsADirectoryError):
+        found = None
+    if not isinstance(found, dict):
+        raise ValueError(f"{path} is damaged")
+    return found
 
 
 def claim(stem: str) -> bool:
@@ -88,6 +100,8 @@ def _attend(
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if os.path.exists(f"{stem}.cancel"):
         return {"cancelled": True}
+    if not spec.keys() >= {"command", "cwd", "source", "env", "grace"}:
+        return {"reason": f"could not start: {stem}.json is damaged"}
     env = os.environ | spec["env"]
     if spec["source"]:  # ahead of any editable install of the same code
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [spec["source"], env.get("PYTHONPATH")]))
@@ -113,26 +127,52 @@ def _attend(
         cancelled = process.returncode is None and os.path.exists(f"{stem}.cancel")
     finally:
         _end(process, spec["grace"])
+    if lock is None and not (signalled or cancelled):
+        # Slurm signals each process in turn, so the command can end before our own signal comes.
+        time.sleep(_SIGNAL_LAG_SECONDS)
     stopped = f"was stopped by {signal.Signals(signalled[0]).name}" if signalled else ""
     return {"code": process.returncode, "cancelled": cancelled, "reason": stopped}
 
 
-def attend(stem: str, lock: int | None = None) -> None:
+def _salvaged(path: str) -> dict[str, Any]:
+    """Returns a file's JSON object, or {} if the file is missing or damaged."""
+    try:
+        return read(path) or {}
+    except ValueError:
+        return {}
+
+
+def attend(stem: str, lock: int | None = None, *, requeued: bool = False) -> None:
     """Runs an attempt that has been claimed, and records its start and its end.
 
-    `lock` is the descriptor of the attempt's lock, or None on Slurm.
+    `lock` is the descriptor of the attempt's lock, or None on Slurm. `requeued` is whether it has
+    begun before.
     """
     start = {"started": now(), "host": os.uname().nodename, "wrapper": os.getpid()}
     start["slurm"] = os.environ.get("SLURM_JOB_ID")
+    start["requeued"] = requeued
     write(f"{stem}.started", **start)
-    ending = _attend(stem, read(f"{stem}.json") or {}, start, lock)
-    write(f"{stem}.exit", **ending, ended=now())
+    ending = _attend(stem, _salvaged(f"{stem}.json"), start, lock)
+    may_return = lock is None and "code" in ending and ending["reason"] and not ending["cancelled"]
+    write(f"{stem}.{'stopped' if may_return else 'exit'}", **ending, ended=now())
+
+
+def _requeued(stem: str) -> bool:
+    """Tells whether this is the Slurm job that claimed an attempt, back to finish it."""
+    if any(os.path.exists(f"{stem}.{suffix}") for suffix in ("exit", "gone")):
+        return False
+    owner = _salvaged(f"{stem}.started").get("slurm") or _salvaged(f"{stem}.slurm").get("slurm")
+    return "SLURM_RESTART_COUNT" in os.environ and owner == os.environ["SLURM_JOB_ID"]
 
 
 def on_slurm(stem: str) -> None:
-    """Runs an attempt on a Slurm node, unless it has been claimed already."""
+    """Runs an attempt on a Slurm node, unless it has ended or another Slurm job has claimed it."""
     if claim(stem):
         attend(stem)
+    elif _requeued(stem):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{stem}.stopped")
+        attend(stem, requeued=True)
 
 
 if __name__ == "__main__" and claim(sys.argv[1]) and not os.fork():

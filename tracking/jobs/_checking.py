@@ -1,0 +1,58 @@
+"""The queue's part of `maintenance.check`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from .. import archive
+from .._errors import DamagedError, DamageWarning
+from .._store import layout
+from .._support import sqlite
+from . import _attempts, _fields, _queue
+from ._queue import Job, Queue
+from ._submitting import SOURCES
+
+
+def _read_rows(path: Path, sound: list[Job]) -> None:
+    """Adds the queue's sound jobs to `sound`, and raises DamagedError if any row is damaged."""
+    with sqlite.verified(path, _queue.FORMAT) as db:
+        if not sqlite.version(db):
+            return
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            sound += Queue(db, path).jobs()
+        faults = [str(w.message) for w in caught if w.category is DamageWarning]
+        db.text_factory = str
+        for number, *texts in db.execute("SELECT id, at, job, kind, text FROM events"):
+            if not all(isinstance(text, str) for text in texts):
+                faults.append(f"Event {number} is damaged; delete its row.")
+    if faults:
+        more = f" So are {len(faults) - 3:,} more rows." * (len(faults) > 3)
+        raise DamagedError(" ".join(faults[:3]) + more)
+
+
+def _source(path: Path) -> None:
+    if not path.exists():
+        raise DamagedError(f"{path} is missing; submit its jobs again.")
+    archive._verify(path)
+
+
+def tests(folder: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
+    """Yields each file to check, with a function that raises if it is damaged.
+
+    Each function must be called before the next is asked for.
+    """
+    found: list[Job] = []
+    if (path := folder / layout.QUEUE).exists():
+        yield path, partial(_read_rows, path, found)
+    for job in found:
+        stem = _queue.stem(folder, job)
+        for suffix in _fields.ATTEMPT:
+            if _attempts.has(stem, suffix):
+                yield Path(f"{stem}.{suffix}"), partial(_attempts.verified, stem, suffix)
+    # Only a job that has not unpacked its source will read the archive.
+    waiting = (job for job in found if not (folder / job.name / "source").exists())
+    for name in sorted({job.archive for job in waiting if job.archive and job.status == "fresh"}):
+        yield folder / SOURCES / name, partial(_source, folder / SOURCES / name)
