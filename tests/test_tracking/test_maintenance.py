@@ -1,6 +1,7 @@
 import json
 import shutil
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 
 import pytest
 from repos import contents
@@ -169,3 +170,73 @@ def test_the_commands(python, refused, other, there):
     assert "000000.safetensors" in tracking("check", status=1)
     assert "No run 'nope'" in refused("tracking", "show", "nope")
     assert "no option --al" in refused("tracking", "ls", "--al", status=2)
+
+
+def fill_ledger():
+    """Stores overlapping rows, a negative seed, parts, a kept game, a forfeit and a book."""
+    Ledger().enter([])
+    with closing(sqlite3.connect(Ledger().path)) as db:
+        db.executescript("""
+            INSERT INTO players VALUES ('a', '{"sha256": "00", "nodes": 8}'), ('b', '{}');
+            INSERT INTO names VALUES ('a', 'A'), ('b', 'B');
+            INSERT INTO results VALUES ('r', 'a', 'b', 0, 0, 2, 1, 1, 0, 9, NULL),
+                ('r', 'a', 'b', 0, 0, 4, 2, 1, 1, 20, '[[1,1,0,null,null],[1,0,1,3,"0f"]]'),
+                ('r', 'b', 'a', -1, 0, 1, 1, 0, 0, 5, NULL);
+            INSERT INTO games VALUES ('r', 'a', 'b', 0, 0, NULL, '["a1",7]', NULL);
+            INSERT INTO forfeits VALUES ('r', 'a', 'b', 0, 0, 1, 'resigned', 1);
+            INSERT INTO books VALUES ('r/book-0', '[["a1"]]');
+        """)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ("results SET wins1 = 1 WHERE games = 4", "add up to 3, not its 4 games"),
+        ("results SET wins1 = 4, draws = -1 WHERE games = 4", "negative"),
+        ("results SET moves = 'many' WHERE games = 4", "wrong type"),
+        ("results SET parts = substr(parts, 1, 9)", "parts are damaged"),
+        ("results SET parts = replace(parts, '0f', 'zz')", "parts are damaged"),
+        ("results SET parts = replace(parts, '[1,0,1', '[1,1,0')", "parts do not add up"),
+        ("games SET moves = '[[1]]'", "moves are damaged"),
+        ("games SET moves = CAST(x'ff' AS TEXT)", "wrong type"),
+        ("games SET winner = 2", "not a seat"),
+        ("games SET player2 = 'c'", "no name"),
+        ("forfeits SET seat = 5", "seat"),
+        ("books SET openings = '[1]'", "`books`"),
+        ("players SET spec = '[' WHERE id = 'b'", "spec"),
+    ],
+)
+def test_a_damaged_ledger_row_is_named_and_is_not_merged(other, there, change, complaint):
+    with there():
+        runs.new_run(), fill_ledger()
+        assert maintenance.check() == []
+        with closing(sqlite3.connect(Ledger().path)) as db:
+            db.executescript(f"UPDATE {change}")
+        (damage,) = maintenance.check()
+    assert damage.path == other / "ledger.sqlite" and complaint in damage.problem
+    report = maintenance.merge(other)
+    assert report.results == 3 - change.startswith("results") and complaint in report.problems[0]
+    assert maintenance.check() == []
+
+
+@pytest.mark.parametrize(
+    ("pattern", "change"),
+    [
+        ("run.json", {"_created": "0001-01-01T00:00:00+09:00"}),
+        ("000000.json", {"_created": "yesterday"}),
+        ("000000.json", {"_created": "2026-01-01"}),
+        ("000000.json", {"rated": {"elo-reference": [{"eelo": "high"}]}}),
+        ("channel.json", {"name": "y"}),
+    ],
+)
+def test_check_names_valid_json_that_a_command_cannot_use(root, pattern, change):
+    fill(1)
+    (path,) = root.rglob(pattern)
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    assert [damage.path for damage in maintenance.check()] == [path]
+
+
+@pytest.mark.parametrize("name", ["logs/a.log", "archive.json", "snapshots/000009.removed"])
+def test_check_names_a_folder_that_stands_in_for_a_file(name):
+    (path := files.path(fill(1)) / name).mkdir(parents=True)
+    assert [damage.path for damage in maintenance.check()] == [path]

@@ -154,8 +154,26 @@ def merge(other: Annotated[Path, Argument(help="The other store, which is only r
     _finish(report.problems)
 
 
+def _tell_of_leftovers(chosen: list[str], clean: bool) -> None:
+    """Names the unfinished writes in some runs or the store. `clean` removes the abandoned ones."""
+    from ..maintenance import _cleaning
+
+    drafts, abandoned = _cleaning.drafts(*chosen), set(_cleaning.clean(*chosen, dry_run=not clean))
+    for path in sorted(abandoned):
+        say(f"Removed {path}" if clean else f"Left by a killed writer; --clean removes it: {path}")
+    for path in drafts:
+        if path not in abandoned and path.exists():
+            say(f"Unfinished, but its writer may be alive: {path}")
+
+
 @app.command(**TAKES_RUNS)
-def check(selection: Selection = None, style: FormatOption = Format.table) -> None:
+def check(
+    selection: Selection = None,
+    style: FormatOption = Format.table,
+    clean: Annotated[
+        bool, Option("--clean", help="Remove the .tmp-* files that killed writers left.")
+    ] = False,
+) -> None:
     """Reads everything, and names the damaged files. Exits with 1 if there are any."""
     import pandas as pd
 
@@ -163,10 +181,12 @@ def check(selection: Selection = None, style: FormatOption = Format.table) -> No
 
     if not files.root().is_dir():
         raise TrackingError(f"No store at {files.root()}; set TRACKING_ROOT to the one to check.")
-    found = maintenance.check(*(_selected(selection) if selection else ()))
+    chosen = _selected(selection) if selection else []
+    found = maintenance.check(*chosen)
     if found or style is not Format.table:
         rows = [(str(damage.path), damage.problem) for damage in found]
         console.show(pd.DataFrame(rows, columns=["path", "problem"]), style)
+    _tell_of_leftovers(chosen, clean)
     say(f"{len(found) or 'No'} damaged files in {files.root()}.")
     raise Exit(1 if found else 0)
 

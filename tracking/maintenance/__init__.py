@@ -1,6 +1,7 @@
-"""Checks a store for damage, and merges another store into it."""
+"""Checks a store for damage, clears what killed writers left, and merges another store into it."""
 
 from ._checking import Damage, check
+from ._cleaning import clean
 from ._merging import Merged, merge
 
-__all__ = ["Damage", "Merged", "check", "merge"]
+__all__ = ["Damage", "Merged", "check", "clean", "merge"]

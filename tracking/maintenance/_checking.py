@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from .. import archive
-from .._errors import DamagedError, TrackingError
-from .._store import catalog, layout, snapshot_files
-from .._support import disk, ratings, sqlite
+from .. import archive, logs, stats
+from .._errors import DamagedError, DamageWarning, TrackingError
+from .._store import catalog, codec, layout, liveness, snapshot_files
+from .._support import disk, locks, ratings
 from .._support.arguments import Selection
 from ..stats import _channel
+from . import _ledger
 
+# A file, with a function that raises or warns if it is damaged. For a folder, the function reads
+# several files, and its message names the one at fault.
 _Test = tuple[Path, Callable[[], object]]
 
 
@@ -22,7 +27,7 @@ class Damage:
     """One damaged file.
 
     Attributes:
-        path: The file, which may be missing.
+        path: The file, which may be missing, or a folder that cannot be read.
         problem: What is wrong with it.
     """
 
@@ -39,57 +44,119 @@ def _records_file(path: Path, n_fields: int) -> None:
 
 
 def _latest(path: Path) -> None:
-    """Raises DamagedError if the latest state is not a valid safetensors file."""
+    """Raises DamagedError if the latest state would not load. It needs no torch."""
     import safetensors
 
+    data = disk.read(path)
     try:
-        safetensors.deserialize(disk.read(path))
-    except safetensors.SafetensorError as error:
-        raise DamagedError(str(error)) from None
+        names = {name: None for name, _ in safetensors.deserialize(data)}
+        header = codec.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        tags = dict.fromkeys(("$tensor", "$array"), names.__getitem__)
+        codec.loads(header["__metadata__"]["eelo"], tags)
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
 
 
-def _tests(run: Path) -> Iterator[_Test]:
-    """Yields each file to check in a run, with a function that raises if the file is damaged."""
+def _passes(test: Callable[[], object]) -> bool:
+    return not _problems(test)
+
+
+def _channel_tests(run: Path, readable: bool) -> Iterator[_Test]:
+    """Yields the tests of a run's stats. `readable` is whether the run's info can be read."""
     from ..stats import _records
 
-    yield run / layout.INFO, partial(catalog.read, run)
-    for folder in _channel.folders(run):
-        yield folder / "channel.json", partial(_channel.read, folder)
-        try:
-            n_fields = len(_channel.read(folder).fields)
-        except (TrackingError, OSError):
-            continue
-        for path in sorted(folder.glob("[!.]*.bin")):
-            yield path, partial(_records_file, path, n_fields)
     for path in sorted(run.glob("writers/*.resume")):
         yield path, partial(_records.read_rewind, path)
+    for folder in _channel.folders(run):
+        yield folder / "channel.json", (header := partial(_channel.read, folder))
+        if not _passes(header):
+            continue
+        channel = _channel.read(folder)
+        for path in sorted(folder.glob("[!.]*.bin")):
+            yield path, partial(_records_file, path, len(channel.fields))
+        if readable:
+            yield folder, partial(stats.records, run.name, channel.name)
+
+
+def _snapshot_tests(run: Path) -> Iterator[_Test]:
     for idx in snapshot_files.numbers(run, "json"):
         json_path, data = snapshot_files.paths(run, idx)
-        yield json_path, partial(snapshot_files.read_metadata, run, idx)
-        try:
-            snapshot_files.read_metadata(run, idx)
-        except (TrackingError, OSError):
-            continue
-        yield data, partial(snapshot_files.verified, run, idx)
+        yield json_path, (metadata := partial(snapshot_files.read_metadata, run, idx))
+        if _passes(metadata):
+            yield data, partial(snapshot_files.verified, run, idx)
+    for idx in snapshot_files.numbers(run, "removed"):
+        path = snapshot_files.paths(run, idx)[0].with_suffix(".removed")
+        yield path, partial(snapshot_files.read_metadata, run, idx, removed_too=True)
     accounted = snapshot_files.numbers(run, "json", "removed", "pending")
     for idx in sorted(set(snapshot_files.numbers(run, "safetensors")) - set(accounted)):
         yield snapshot_files.paths(run, idx)[0], snapshot_files.paths(run, idx)[0].stat
-    if (source := run / archive._FILE).exists():
-        yield source, partial(archive._verify, source)
     if (latest := run / snapshot_files.LATEST).exists():
         yield latest, partial(_latest, latest)
+
+
+def _run_tests(run: Path) -> Iterator[_Test]:
+    """Yields the tests of a run's files."""
+    yield run / layout.INFO, (info := partial(catalog.read, run))
+    yield run / "writers", partial(liveness.status, run)
+    yield from _channel_tests(run, _passes(info))
+    yield from _snapshot_tests(run)
+    if (source := run / archive._FILE).exists():
+        yield source, partial(archive._verify, source)
+    if (run / layout.INFO).exists():
+        yield run / archive._NOTES, partial(archive.left_out, run.name)
+        yield run / "logs", partial(logs.read, run.name)
+
+
+def _problems(test: Callable[[], object]) -> list[str]:
+    """Runs a test, and returns the text of its warnings of damage and of any error."""
+    failure = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", DamageWarning)
+        try:
+            test()
+        except (locks.NoLocksError, MemoryError):  # the file may be sound
+            raise
+        except (TrackingError, OSError) as error:
+            failure = [str(error)]
+        except Exception as error:  # whatever stops a reader here would stop a command
+            failure = [f"It cannot be read ({error!r:.200}); restore it from a backup."]
+    return [str(w.message) for w in caught if issubclass(w.category, DamageWarning)] + failure
+
+
+def _damage(path: Path, problem: str, home: Path) -> Damage:
+    """Returns a test's finding. For a folder, it is pinned on the file in `home` that it names."""
+    if os.path.isdir(path):
+        path = max((p for p in home.rglob("*") if str(p) in problem), key=str, default=path)
+    return Damage(path, problem.replace(str(path), "it"))
+
+
+def _damaged(home: Path, tests: Iterator[_Test]) -> list[Damage]:
+    """Runs the tests of the files in a folder, and returns the first problem of each file."""
+    found: dict[Path, Damage] = {}
+
+    def run_all() -> None:
+        for path, test in tests:
+            for problem in _problems(test):
+                damage = _damage(path, problem, home)
+                found.setdefault(damage.path, damage)
+
+    for problem in _problems(run_all):  # such as a folder that cannot be listed
+        damage = _damage(home, problem, home)
+        found.setdefault(damage.path, damage)
+    return list(found.values())
 
 
 def check(*runs: Selection) -> list[Damage]:
     """Reads runs' files to find the damaged ones. It changes nothing.
 
-    Snapshots are verified by checksum. Stats and the latest state have none, so damage to their
-    structure is found, but a changed value is not. What a kill leaves, a torn last record or an
-    unfinished write, does not count as damage.
+    Files go through the readers that commands use. Snapshots are verified by checksum. Stats and
+    the latest state have none, so damage to their structure is found, but a changed value is not.
+    What a kill leaves does not count as damage: a torn last record, a database's journal, or an
+    unfinished write, which `clean` removes.
 
     Args:
         *runs: Selections, as `runs.select` takes them. With none, it checks every run, and the
-            ledger and the job queue too.
+            rows of the ledger, the job queue and the jobs' files too.
 
     Returns:
         An entry for each damaged file, so an empty list if there are none.
@@ -97,15 +164,11 @@ def check(*runs: Selection) -> list[Damage]:
     root = layout.root()
     names = catalog.selected(root / "runs", runs) if runs else disk.listdir(root / "runs")
     folders = filter(catalog.looks_like_run, (root / "runs" / name for name in names))
-    tests = [test for folder in folders for test in _tests(folder)]
-    databases = () if runs else (root / ratings.LEDGER, root / layout.JOBS / layout.QUEUE)
-    tests += [(path, partial(sqlite.verify, path)) for path in databases if path.exists()]
-    found = []
-    for path, test in tests:
-        try:
-            test()
-        except TrackingError as error:
-            found.append(Damage(path, str(error).replace(str(path), "it")))
-        except OSError as error:
-            found.append(Damage(path, error.strerror or str(error)))
+    found = [damage for folder in folders for damage in _damaged(folder, _run_tests(folder))]
+    if not runs:
+        from ..jobs import _checking as queue_checks
+
+        if (ledger := root / ratings.LEDGER).exists():
+            found += _damaged(root, iter([(ledger, partial(_ledger.verify, ledger))]))
+        found += _damaged(root / layout.JOBS, queue_checks.tests(root / layout.JOBS))
     return found

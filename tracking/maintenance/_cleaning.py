@@ -1,0 +1,73 @@
+"""Finds and removes the unfinished writes that killed processes left."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from .._store import catalog, layout
+from .._support import disk
+from .._support.arguments import Selection
+
+# A writer on another machine cannot be asked whether it lives, so it gets this long.
+IDLE_SECONDS = 24 * 3600
+
+
+def _drafts_in(folder: Path, *, deep: bool) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        drafts = set(filter(disk.DRAFT.fullmatch, folders + files))
+        yield from (Path(parent, name) for name in sorted(drafts))
+        folders[:] = sorted(set(folders) - drafts) if deep else []
+
+
+def drafts(*runs: Selection) -> list[Path]:
+    """Returns the unfinished writes, live or not, in these runs or else in the whole store."""
+    root = layout.root()
+
+    def inside(name: str) -> list[Path]:
+        return [root / name / entry for entry in disk.listdir(root / name)]
+
+    if runs:
+        deep, shallow = [root / "runs" / run for run in catalog.selected(root / "runs", runs)], []
+    else:  # a job's own files, below its folder, are not ours to look through
+        deep, shallow = (
+            inside("runs") + inside("trash"),
+            [root, root / "runs", *inside(layout.JOBS)],
+        )
+    found = [path for folder in shallow for path in _drafts_in(folder, deep=False)]
+    return found + [path for folder in deep for path in _drafts_in(folder, deep=True)]
+
+
+def _abandoned(draft: Path) -> bool:
+    if (lives := disk.writer_lives(draft.name)) is not None:
+        return not lives and os.path.lexists(draft)  # it may have finished since the listing
+    try:
+        # ctime, since a copy that is being made may have been given its original's mtime.
+        changed = max(path.lstat().st_ctime for path in (draft, *draft.rglob("*")))
+    except FileNotFoundError:
+        return False
+    return time.time() - changed > IDLE_SECONDS
+
+
+def clean(*runs: Selection, dry_run: bool = False) -> list[Path]:
+    """Removes the `.tmp-*` files and folders that killed writers left. No reader uses them.
+
+    One that a live process is writing stays. So does one from another machine, another container
+    or an earlier boot, until it has not changed for a day.
+
+    Args:
+        *runs: Selections, as `runs.select` takes them. With none, it cleans the whole store.
+        dry_run: Whether only to say what would be removed.
+
+    Returns:
+        What was removed, or would be.
+    """
+    found = list(filter(_abandoned, drafts(*runs)))
+    for path in () if dry_run else found:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    return found
