@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from queueing import GATED, edit_queue, release, script, wait_for, wait_until_up
+from queueing import GATED, edit_queue, script, wait_for, wait_until_up
 
 from tracking import DamagedError, DamageWarning, TrackingError, jobs, maintenance
 from tracking.jobs import _mcp, _templates
@@ -64,7 +64,6 @@ def test_a_running_job_with_torn_files_keeps_its_slot_and_can_be_cancelled(root)
     assert supervisor.tick() == 1 and jobs.cancel(name) == [name]
     supervisor.work()
     assert jobs.job(name).status == "cancelled"
-    release(root, name)
 
 
 def test_a_job_whose_folder_was_deleted_is_lost(root):
@@ -106,6 +105,15 @@ def test_a_damaged_job_is_refused_by_name_and_a_damaged_event_still_prints(root)
     edit_queue(root, "UPDATE jobs SET about = '7'")
     with pytest.raises(DamagedError, match="mend or delete its row"):
         jobs.cancel(name)
+
+
+def test_a_damaged_index_is_one_line(root):
+    name = jobs.submit("true")
+    before, _, after = (path := root / "jobs/queue.sqlite").read_bytes().partition(name.encode())
+    path.write_bytes(before + b"9" + name[1:].encode() + after)
+    with pytest.raises(TrackingError, match="its index has lost"):
+        jobs.cancel("*")
+    assert [damage.path for damage in maintenance.check()] == [path]
 
 
 def test_a_queue_that_lost_its_version_does_not_read_as_empty(root):

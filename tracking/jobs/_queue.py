@@ -212,8 +212,10 @@ class Queue:
         Any stored fields that this release does not know stay as they are.
         """
         job = dataclasses.replace(job, **changes)
-        (old,) = self._db.execute("SELECT about FROM jobs WHERE name = ?", (job.name,)).fetchone()
-        about = json.loads(old) | {key: changes[key] for key in changes.keys() & _FIELDS}
+        row = self._db.execute(f"{_SELECT_JOBS} WHERE name = ?", (job.name,)).fetchone()
+        if row is None:
+            raise sqlite3.DatabaseError(f"its index has lost job {job.name}")
+        about = json.loads(row[2]) | {key: changes[key] for key in changes.keys() & _FIELDS}
         query = "UPDATE jobs SET status = ?, about = ? WHERE name = ?"
         self._db.execute(query, (job.status, json.dumps(about), job.name))
         return job
