@@ -79,12 +79,12 @@ class LanguagePolicy:
 
     def act(self, world: World) -> tuple[Decision, list[Any], torch.Tensor, int]:
         decision, turns, logs = self._agent._take_turns(world, None)
-        tokens = sum(len(turn.prompt) + sum(map(len, turn.answers)) for turn in turns)
+        reader, written = self.network.reader, self._agent.free_text
+        tokens = sum(reader.tokens_read(turn.prompt, turn.answers, written) for turn in turns)
         return decision, turns, logs, tokens * self._size
 
     def values(self, world: World) -> torch.Tensor:
-        turns = self._agent._turns(world)[0]
-        return torch.cat([self.network._read([turn.prompt])[2] for turn in turns])
+        return self.network.values([turn.prompt for turn in self._agent._turns(world)[0]])
 
     def batches(self, turns: Sequence[Any]) -> list[list[int]]:
         return self._agent._batches(turns)

@@ -20,7 +20,7 @@ from ..protocol import Decision, moves_and_forfeits, seeds_for
 from .model import LanguageModel, pick
 
 # Raise this when the same weights could play differently, so that old results are not mixed in.
-VERSION = 1
+VERSION = 2
 # It gives no example of a move, since small models would copy that.
 PROMPT = (
     "We are playing {game}, and you move {seat}.\nMoves so far: {moves}\nLegal moves: {legal}\n"
@@ -66,7 +66,8 @@ class LanguageAgent:
         forfeits: A `Counter` of the games that it has forfeited, by reason.
 
     Raises:
-        ArenaError: If the model cannot be loaded, or the prompt has any other field.
+        ArenaError: If the model cannot be loaded, or fails a short trial that checks its scores
+            against plain passes; or if the prompt has any other field.
     """
 
     def __init__(
@@ -159,7 +160,7 @@ class LanguageAgent:
 
     def _batches(self, turns: Sequence[Turn]) -> list[list[int]]:
         """Groups turns of like length, so that their answers' caches and logits fit in memory."""
-        config, batches, rows = self.network.model.config, list[list[int]](), 0
+        config, batches, rows = self.network.text_config, list[list[int]](), 0
         per_token = 8 * config.num_hidden_layers * self.network.value.in_features
         for i in sorted(range(len(turns)), key=lambda i: len(turns[i].prompt)):
             each = len(turns[i].prompt) * per_token + 32 * config.vocab_size
@@ -177,7 +178,7 @@ class LanguageAgent:
 
     def _understood(self, answer: list[int], game: Any, legal: dict[str, int]) -> int | str:
         """Returns the action that a free-text answer names, or the reason for a forfeit."""
-        words = re.sub(r"^\W*\d+\.+", "", self.network.tokenizer.decode(answer)).split()
+        words = re.sub(r"^\W*\d+\.+", "", self.network.decode(answer)).split()
         said = words[0].strip("*`'\".,!?") if words else ""
         said = said.replace("0", "O") if re.match(r"0-0", said) else said
         if said in legal:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -9,40 +10,52 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from torch import nn
 
 from tracking._support.extras import need
 
 from ..._errors import ArenaError
+from . import chat, readers
+from .readers import Tokens
 
-Tokens = Sequence[int]
-_MARK = "\ue000"
+_TRIAL = "Moves so far: a1 b2. Legal moves: c3 d4 e5"
+# Keys of a config that can name code or kernels to fetch, as can any that starts with `_`.
+_UNSAFE = ("auto_map", "quantization_config", "attn_implementation", "experts_implementation")
 
 
 def _import(module: str) -> Any:
     return need(module, "lm", "A language model", ArenaError)
 
 
-def _padded(rows: Sequence[Tokens], left: bool, device: torch.device) -> tuple[torch.Tensor, ...]:
-    """Returns the tokens, and a mask of those that are not padding."""
-    lengths = torch.tensor([len(row) for row in rows], device=device)
-    mask = torch.arange(int(lengths.max()), device=device) < lengths[:, None]
-    mask = mask.flip(1) if left else mask
-    tokens = torch.zeros_like(mask, dtype=torch.int64)
-    tokens[mask] = torch.tensor([token for row in rows for token in row], device=device)
-    return tokens, mask.long()
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).split()[:25]).rstrip(".") or type(error).__name__
+
+
+def _restored(config: Any) -> Any:
+    """Returns a stored config without its unsafe keys, and with its infinities as floats again."""
+    if isinstance(config, list):
+        return [_restored(item) for item in config]
+    if not isinstance(config, Mapping):
+        return config
+    if set(config) == {"__float__"}:  # how transformers writes them in JSON
+        return float(config["__float__"])
+    return {k: _restored(v) for k, v in config.items() if k[:1] != "_" and k not in _UNSAFE}
 
 
 class LanguageModel(nn.Module):
     """A transformers model, its tokenizer, and a linear head that values a prompt's position.
 
-    `frame` is the chat template's text before and after a message. The token `end` ends an answer.
+    `frame` is the chat template's text before and after a message, and `end` is the token that
+    ends its turn. An answer in free text also stops at `eos`, the end of the whole text.
     """
 
-    def __init__(self, model: Any, tokenizer: Any, frame: Sequence[str], end: int) -> None:
+    def __init__(
+        self, model: Any, tokenizer: Any, frame: Sequence[str], end: int, eos: int
+    ) -> None:
         super().__init__()
-        self.model, self.tokenizer, self.frame, self.end = model, tokenizer, tuple(frame), end
+        self.model, self.tokenizer, self.frame = model, tokenizer, tuple(frame)
+        self.end, self.eos = end, eos
+        tokenizer.no_truncation(), tokenizer.no_padding()  # a tokenizer.json may turn these on
         self.value = nn.Linear(model.get_input_embeddings().embedding_dim, 1, device=model.device)
         nn.init.zeros_(self.value.weight), nn.init.zeros_(self.value.bias)
         self.eval()  # dropout would make a move score differently each time
@@ -53,96 +66,100 @@ class LanguageModel(nn.Module):
         transformers, options = _import("transformers"), {"trust_remote_code": False}
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+            if tokenizer.eos_token_id is None or not hasattr(tokenizer, "backend_tokenizer"):
+                raise ValueError("it needs a tokenizer.json and an end token")
             model = transformers.AutoModelForCausalLM.from_pretrained(
                 name, dtype=torch.float32, **options
             )
-        except (OSError, ValueError, SafetensorError) as error:
-            cause = " ".join(str(error).split()[:25]).rstrip(".")
+            frame, end = chat.frame(tokenizer), chat.end_of_turn(tokenizer)
+            loaded = cls(model, tokenizer.backend_tokenizer, frame, end, tokenizer.eos_token_id)
+        except Exception as error:  # each architecture and chat template fails in its own way
             raise ArenaError(
-                f"Cannot load the model {name} ({cause}); give a causal language model's folder, "
-                "or its name on the hub."
+                f"Cannot load the model {name} ({_cause(error)}); give a causal language model's "
+                "folder, or its name on the hub."
             ) from error
-        if tokenizer.eos_token_id is None or not hasattr(tokenizer, "backend_tokenizer"):
-            raise ArenaError(f"{name} needs a tokenizer.json and an end token; use another model.")
-        text = f"{tokenizer.bos_token or ''}{_MARK}\n"
-        if tokenizer.chat_template:
-            chat = [{"role": "user", "content": _MARK}]
-            text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
-        return cls(model, tokenizer.backend_tokenizer, text.split(_MARK), tokenizer.eos_token_id)
+        _ = loaded.reader  # so that a model is refused before a run is made for it
+        return loaded
 
     def blueprint(self) -> dict[str, Any]:
-        """Returns everything but the weights, as plain data that a snapshot can hold."""
+        """Returns everything but the weights, as plain data that a snapshot can hold.
+
+        Raises:
+            ArenaError: If `rebuild` could not make this model from it.
+        """
         config = json.loads(self.model.config.to_json_string(use_diff=False))
         tokenizer = np.frombuffer(self.tokenizer.to_str().encode(), np.uint8)
-        return {"config": config, "tokenizer": tokenizer, "frame": self.frame, "end": self.end}
+        ends = {"end": self.end, "eos": self.eos}
+        blueprint = {"config": config, "tokenizer": tokenizer, "frame": self.frame, **ends}
+        try:
+            with torch.device("meta"):
+                self.rebuild(blueprint).load_state_dict(self.state_dict(), assign=True)
+        except Exception as error:  # as in `load`
+            raise self._refusal("Could not load a snapshot of", error) from error
+        return blueprint
+
+    def _refusal(self, failure: str, error: Exception) -> ArenaError:
+        return ArenaError(
+            f"{failure} this {self.model.config.model_type} model ({_cause(error)}); "
+            "use a causal language model of another architecture."
+        )
 
     @classmethod
     def rebuild(cls, blueprint: Mapping[str, Any]) -> Self:
         """Builds the model that a `blueprint` describes, with untrained weights."""
         transformers = _import("transformers")
-        # Keys such as these can name code or kernels to fetch.
-        private = (
-            "auto_map",
-            "quantization_config",
-            "attn_implementation",
-            "experts_implementation",
-        )
-        given = {k: v for k, v in blueprint["config"].items() if k[0] != "_" and k not in private}
-        config = transformers.AutoConfig.for_model(**given)
+        config = transformers.AutoConfig.for_model(**_restored(blueprint["config"]))
         model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
         tokenizer = _import("tokenizers").Tokenizer.from_str(bytes(blueprint["tokenizer"]).decode())
-        return cls(model.float(), tokenizer, blueprint["frame"], blueprint["end"])
+        end = blueprint["end"]
+        return cls(model.float(), tokenizer, blueprint["frame"], end, blueprint.get("eos", end))
+
+    @functools.cached_property
+    def reader(self) -> readers.Reader:
+        """How the model is run. It is chosen at first use, when a snapshot's weights are in."""
+        try:
+            text = [*(self.encode(_TRIAL) * 15)[:15], self.end]
+            reader = readers.choose(self.model, text)
+            with torch.no_grad():
+                self._valued(reader.start([text])[1])
+        except Exception as error:  # an architecture that we cannot run can fail in any way
+            raise self._refusal("Cannot score moves with", error) from error
+        return reader
+
+    @property
+    def text_config(self) -> Any:
+        """The config of the part that writes text, where a model also takes images or sound."""
+        return self.model.config.get_text_config()
 
     @property
     def context(self) -> int:
         """The most tokens that the model can read."""
-        return getattr(self.model.config, "max_position_embeddings", None) or 2**30
+        names = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+        limits = (getattr(self.text_config, name, None) or 0 for name in names)
+        return next((limit for limit in limits if limit > 0), 2**30)
 
     def encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
-    def _read(self, prompts: Sequence[Tokens]) -> tuple[Any, torch.Tensor, torch.Tensor]:
-        """Runs the prompts. Returns the output with its cache, the attention mask, and values."""
-        tokens, mask = _padded(prompts, True, self.model.device)
-        out = self.model(
-            tokens,
-            attention_mask=mask,
-            position_ids=(mask.cumsum(1) - 1).clamp(min=0),
-            use_cache=True,
-            output_hidden_states=True,
-            logits_to_keep=1,
-        )
-        # Detached, so that learning values cannot disturb the language.
-        state = nn.functional.layer_norm(
-            out.hidden_states[-1][:, -1].detach(), self.value.weight.shape[1:]
-        )
-        return out, mask, self.value(state).tanh()[:, 0]
+    def decode(self, answer: Tokens) -> str:
+        """Returns an answer's text, without the token that ended it."""
+        return self.tokenizer.decode([token for token in answer if token != self.end])
 
-    def _extend(
-        self, cache: Any, seen: torch.Tensor, tokens: torch.Tensor
-    ) -> tuple[torch.Tensor, ...]:
-        """Runs more tokens after a cache. Returns their log-probabilities and the longer mask."""
-        mask = torch.cat([seen, torch.ones_like(tokens)], 1)
-        places = (mask.cumsum(1) - 1)[:, seen.shape[1] :]
-        out = self.model(tokens, attention_mask=mask, position_ids=places, cache=cache)
-        return out.logits.log_softmax(-1), mask
+    def _valued(self, states: torch.Tensor) -> torch.Tensor:
+        # Detached, so that learning values cannot disturb the language.
+        states = nn.functional.layer_norm(states.detach(), self.value.weight.shape[1:])
+        return self.value(states).tanh()[:, 0]
+
+    def values(self, prompts: Sequence[Tokens]) -> torch.Tensor:
+        """Returns each prompt's value."""
+        return torch.cat([self._valued(self.reader.start([prompt])[1]) for prompt in prompts])
 
     def score(
         self, prompts: Sequence[Tokens], answers: Sequence[Sequence[Tokens]]
     ) -> tuple[tuple[torch.Tensor, ...], torch.Tensor]:
-        """Returns the log-probabilities of each prompt's answers, and each prompt's value.
-
-        A prompt is read once, and its answers share its cache.
-        """
-        (out, seen, values), counts = self._read(prompts), [len(some) for some in answers]
-        owner = torch.repeat_interleave(torch.tensor(counts, device=seen.device))
-        tokens, real = _padded([answer for some in answers for answer in some], False, seen.device)
-        scores = out.logits[:, -1].log_softmax(-1)[owner, tokens[:, 0]]
-        if tokens.shape[1] > 1:
-            out.cache.reorder_cache(owner)
-            later = self._extend(out.cache, seen[owner], tokens[:, :-1])[0]
-            scores = scores + (later.gather(2, tokens[:, 1:, None])[..., 0] * real[:, 1:]).sum(1)
-        return scores.split(counts), values
+        """Returns the log-probabilities of each prompt's answers, and each prompt's value."""
+        scores, states = self.reader.score(prompts, answers)
+        return scores.split([len(some) for some in answers]), self._valued(states)
 
     def write(
         self, prompts: Sequence[Tokens], draws: torch.Tensor
@@ -151,18 +168,19 @@ class LanguageModel(nn.Module):
 
         Returns the answers, the log-probability of each, and each prompt's value.
         """
-        out, seen, values = self._read(prompts)
-        logs, totals = out.logits[:, -1].log_softmax(-1), torch.zeros_like(values)
+        logits, states, advance = self.reader.start(prompts)
+        values = self._valued(states)
+        totals = torch.zeros_like(values)
         answers, going = [list[int]() for _ in prompts], list(range(len(prompts)))
         for draw in draws.T:
+            logs = logits.log_softmax(-1)
             tokens = pick(logs.exp(), draw)
             for i in going:
                 answers[i].append(int(tokens[i]))
                 totals[i] += logs[i, tokens[i]]
-            if not (going := [i for i in going if answers[i][-1] != self.end]):
+            if not (going := [i for i in going if answers[i][-1] not in (self.end, self.eos)]):
                 break
-            later, seen = self._extend(out.cache, seen, tokens[:, None])
-            logs = later[:, 0]
+            logits = advance(tokens)
         return answers, totals, values
 
 
