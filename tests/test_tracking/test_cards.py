@@ -113,7 +113,10 @@ class StandInHub(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.seen[self.path.partition("?")[0]] = body
         base, reply = f"http://127.0.0.1:{self.server.server_port}", {}
-        if self.path.endswith("/repos/create"):
+        if self.path.endswith("/validate-yaml"):
+            if hub.ModelCard(json.loads(body)["content"]).data.license not in (None, "mit"):
+                reply = {"errors": [{"message": '"license" must be one of [mit]'}]}
+        elif self.path.endswith("/repos/create"):
             reply = {"url": f"{base}/me/hex"}
         elif "/preupload/" in self.path:
             paths = [file["path"] for file in json.loads(body)["files"]]
@@ -129,7 +132,7 @@ class StandInHub(http.server.BaseHTTPRequestHandler):
         elif "/commit/" in self.path:
             reply = {"commitUrl": f"{base}/me/hex/commit/{'a' * 40}", "commitOid": "a" * 40}
         data = json.dumps(reply).encode()
-        self.send_response(200)
+        self.send_response(400 if "errors" in reply else 200)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
@@ -138,8 +141,8 @@ class StandInHub(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.mark.slow
-def test_only_push_uploads(python, tmp_path):
-    run = make()
+def test_only_push_uploads_and_a_bad_licence_makes_no_repository(python, tmp_path):
+    run = make(license="MIT licence")
     with http.server.HTTPServer(("127.0.0.1", 0), StandInHub) as server:
         server.seen = {}
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -153,7 +156,13 @@ def test_only_push_uploads(python, tmp_path):
         }
         python("-m", "tracking", "card", run, env=env)
         assert not server.seen
-        done = python("-m", "tracking", "card", run, "--push", "me/hex", "--private", env=env)
+        push = ["-m", "tracking", "card", run, "--push", "me/hex", "--private"]
+        error = python(*push, env=env, status=1).stderr.splitlines()[-1]
+        assert '"license" must be one of' in error and "runs.update" in error
+        assert [path for path in server.seen if "/repos/" in path or "me/hex" in path] == []
+        with runs.update(run) as info:
+            info["license"] = "mit"
+        done = python(*push, env=env)
         server.shutdown()
     assert "/me/hex/commit/" in done.stdout and b"private" in server.seen["/api/repos/create"]
     lines = map(json.loads, server.seen["/api/models/me/hex/commit/main"].splitlines())

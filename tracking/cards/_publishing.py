@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .. import runs, storage
 from .._errors import TrackingError
 from .._store import catalog, snapshot_files
@@ -18,6 +20,26 @@ def _weights(run: str, idx: int) -> bytes:
     return snapshot_files.verified(catalog.run_folder(run), idx)
 
 
+def _objections(hub: Any, api: Any, card: str) -> str:
+    """Returns what the Hub finds wrong with a card's front matter, such as its licence id.
+
+    `ModelCard.validate` would do, but it sends no token, and older versions ignore `HF_ENDPOINT`.
+    """
+    response = hub.get_session().post(
+        f"{api.endpoint}/api/validate-yaml",
+        json={"content": card, "repoType": "model"},
+        headers=hub.utils.build_hf_headers(),
+    )
+    if response.status_code == 400:
+        return "; ".join(error["message"] for error in response.json()["errors"])
+    hub.utils.hf_raise_for_status(response)
+    return ""
+
+
+def _brief(cause: object, words: int) -> str:
+    return " ".join(str(cause).split()[:words]).rstrip(".,")
+
+
 def push(
     run: str | int,
     repo: str,
@@ -32,6 +54,9 @@ def push(
     that the snapshot has under `agent` or `model`, or else the tensors at the top of its state. Any
     other state is uploaded as it is stored. Log in first, with `hf auth login`.
 
+    The Hub first checks the card's licence id and other metadata, and if it refuses them, no
+    repository is made.
+
     Args:
         run: A run's name, a unique part or glob of one, or a position such as -1.
         repo: The model repository, such as `"me/hex-5"`. It is made if it is missing.
@@ -44,7 +69,7 @@ def push(
 
     Raises:
         NotFoundError: The run has no such snapshot.
-        TrackingError: The template or the upload fails.
+        TrackingError: The template or the upload fails, or the Hub refuses the card's metadata.
     """
     hub, run = need("huggingface_hub", "cards", "Pushing a card"), runs.resolve(run)
     idx = _facts.number(run, snapshot)
@@ -52,14 +77,19 @@ def push(
     contents = {"README.md": card.encode(), "model.safetensors": _weights(run, idx)}
     try:
         api = hub.HfApi()
-        commit = api.create_commit(
-            api.create_repo(repo, private=private or None, exist_ok=True).repo_id,
-            [hub.CommitOperationAdd(name, data) for name, data in contents.items()],
-            commit_message=f"Snapshot {idx} of {run}",
-        )
+        if not (objections := _objections(hub, api, card)):
+            return api.create_commit(
+                api.create_repo(repo, private=private or None, exist_ok=True).repo_id,
+                [hub.CommitOperationAdd(name, data) for name, data in contents.items()],
+                commit_message=f"Snapshot {idx} of {run}",
+            ).commit_url
     except Exception as error:  # its HTTP library, and so its errors, differ by version
-        cause = " ".join(str(error).split()[:50]).rstrip(".")
         raise TrackingError(
-            f"Could not push to {repo}: {cause}. Check the name, and log in with `hf auth login`."
+            f"Could not push to {repo}: {_brief(error, 50)}. "
+            "Check the name, and log in with `hf auth login`."
         ) from error
-    return commit.commit_url
+    raise TrackingError(
+        f"The Hub refuses the card's metadata, so nothing was pushed: {_brief(objections, 20)}. "
+        "Correct the template, or use runs.update to set the run's license to an id from "
+        "https://huggingface.co/docs/hub/repositories-licenses."
+    )
