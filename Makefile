@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: demo test quick coverage lint docs notebooks bench gpu
+.PHONY: demo test quick lowest coverage lint docs notebooks bench gpu
 .PRECIOUS: .venv-%-peers/installed
 .NOTPARALLEL:
 
@@ -16,6 +17,16 @@ quick: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -m pytest -q -m "not slow"
+
+# Plug-ins stay off, since those of the newer packages in .venv may be missing from the older ones.
+LOWEST_PYTEST := -m pytest -q -p xdist -W ignore::DeprecationWarning --disable-warnings
+lowest: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
+lowest: export PYTHONDONTWRITEBYTECODE =
+lowest: export NUMBA_CACHE_DIR = $(CURDIR)/.venv-lowest/numba
+lowest: .venv-lowest/installed .venv-lowest-lm/installed
+	.venv-lowest/bin/python $(LOWEST_PYTEST) --numprocesses 2 --dist worksteal \
+		$$(grep '^tests/' tests/lowest.txt)
+	.venv-lowest-lm/bin/python $(LOWEST_PYTEST) tests/test_arena/test_language_models.py -k "gemma or qwen"
 
 coverage: .venv/installed-dev .venv-sunfish/installed
 	$(BIN)/python -m pytest --cov --cov-report=term-missing:skip-covered
@@ -63,6 +74,17 @@ gpu:
 .venv-%-peers/installed: benchmarks/%-peers.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# Each borrows from .venv all that it does not pin, such as torch and pytest. transformers is apart,
+# since it needs a newer safetensors and huggingface_hub than eelo does.
+.venv-lowest/installed: PINNED = all -lm
+.venv-lowest-lm/installed: PINNED = lm
+.venv-lowest/installed .venv-lowest-lm/installed: .venv/installed-dev scripts/lower_bounds.py
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(BIN)/python -c '$(SITE)' > "$$($(@D)/bin/python -c '$(SITE)')/borrowed.pth"
+	$(BIN)/python scripts/lower_bounds.py $(PINNED) > $(@D)/pins.txt
+	$(@D)/bin/python -m pip install --quiet --no-compile --no-warn-conflicts --requirement $(@D)/pins.txt
 	touch $@
 
 # Apart, since it pins an old python-chess.

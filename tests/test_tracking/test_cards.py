@@ -118,6 +118,8 @@ class StandInHub(http.server.BaseHTTPRequestHandler):
                 reply = {"errors": [{"message": '"license" must be one of [mit]'}]}
         elif self.path.endswith("/repos/create"):
             reply = {"url": f"{base}/me/hex"}
+        elif "/revision/" in self.path:  # which older clients ask for
+            reply = {"id": "me/hex"}
         elif "/preupload/" in self.path:
             paths = [file["path"] for file in json.loads(body)["files"]]
             modes = {path: "regular" if path == "README.md" else "lfs" for path in paths}
