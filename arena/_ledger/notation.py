@@ -125,9 +125,8 @@ class Game:
         first = 2 * number + (fields[1:2] == ["b"])
         for i, move in enumerate(self.moves):
             number, black = divmod(first + i, 2)
-            if (
-                not black or i <= self.opening
-            ):  # Black's move is numbered at first, or after a comment
+            # Black's move is numbered only if it is the first, or follows a comment.
+            if not black or i <= self.opening:
                 yield f"{number}{'...' if black else '.'}"
             yield re.sub(r"[(){}\[\];]", "_", str(move)) + " {book}" * (i < self.opening)
         if self.forfeit:
@@ -175,6 +174,11 @@ class Game:
         return f'<div class="eelo-game tex2jax_ignore mathjax_ignore">{caption}{body}</div>'
 
 
+def _is_fen(item: object) -> bool:
+    """Tells a chess position from a move, whose name never has a space."""
+    return isinstance(item, str) and item.count("/") == 7 and " " in item
+
+
 def kept(
     ledger: Ledger,
     rules: str,
@@ -182,14 +186,15 @@ def kept(
     among: Sequence[str] = (),
 ) -> list[Game]:
     """Returns the games whose moves were kept: all, or those between the player ids `among`."""
-    names, book = ledger.names(preferred), {tuple(line) for line in ledger.openings(rules)}
-    lengths, games = sorted({0, *map(len, book)}, reverse=True), []
-    for first, second, winner, forfeit, moves in ledger.kept(rules, among):
-        opening = next(n for n in lengths if not n or tuple(moves[:n]) in book)
-        players, fen = (names[first], names[second]), None
-        if (
-            moves and str(moves[0]).count("/") == 7 and " " in moves[0]
-        ):  # no move's name has a space
-            fen, moves, opening = moves[0], moves[1:], max(opening - 1, 0)
-        games.append(Game(rules, players, tuple(moves), winner, forfeit, opening, fen))
+    with ledger.blamed():
+        names, book = ledger.names(preferred), {tuple(line) for line in ledger.openings(rules)}
+        lengths, games = sorted({0, *map(len, book)}, reverse=True), []
+        for first, second, winner, forfeit, moves in ledger.kept(rules, among):
+            if winner not in (None, 0, 1) or not isinstance(moves, list):
+                raise ValueError("a kept game has no winner or no moves")
+            opening = next(n for n in lengths if not n or tuple(moves[:n]) in book)
+            players, fen = (names[first], names[second]), None
+            if moves and _is_fen(moves[0]):
+                fen, moves, opening = moves[0], moves[1:], max(opening - 1, 0)
+            games.append(Game(rules, players, tuple(moves), winner, forfeit, opening, fen))
     return games

@@ -17,7 +17,8 @@ from ..ratings.results import COLUMNS, tallies, without_chance_repeats
 # than the fit does.
 _BY_FIRST_MOVER = """
     SELECT player1, group_concat(player2), group_concat(ifnull(parts, 0)), group_concat(seed),
-        group_concat(start), group_concat(wins1), group_concat(wins2), group_concat(draws)
+        group_concat(start), group_concat(wins1), group_concat(wins2), group_concat(draws),
+        min(wins1 + wins2 + draws = games AND min(wins1, wins2, draws) >= 0)
     FROM results WHERE {} GROUP BY player1
 """
 
@@ -53,7 +54,9 @@ class Reading:
         where, values = condition(rules, among)
         # COLUMNS, with players as numbers and NaN for a blank. A buffer grows in place.
         buffers = [bytearray() for _ in COLUMNS]
-        for group in db.execute(_BY_FIRST_MOVER.format(where), values):
+        for *group, adds_up in db.execute(_BY_FIRST_MOVER.format(where), values):
+            if not adds_up:
+                raise ValueError("a result's wins and draws do not add up to its games")
             for buffer, part in zip(buffers, self._block(*group), strict=True):
                 buffer += part.tobytes()
         self._columns = [np.frombuffer(buffer) for buffer in buffers]

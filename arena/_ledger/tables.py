@@ -9,15 +9,15 @@ import operator
 import sqlite3
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tracking import files
+from tracking import TrackingError, files
 from tracking._support import sqlite
 from tracking._support.ratings import LEDGER
 
@@ -117,8 +117,22 @@ class Ledger:
         self._read = ("", 0)
         self._noting = threading.Lock()
 
-    def _open(self, *, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
-        return sqlite.transaction(self.path, _SCHEMA, FORMAT, write, ArenaError)
+    @contextmanager
+    def _open(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        with self.blamed(), sqlite.transaction(self.path, _SCHEMA, FORMAT, write, ArenaError) as db:
+            yield db
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns a failure to make sense of the rows, within the block, into an error for users."""
+        try:
+            yield
+        except (ArenaError, TrackingError):
+            raise
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+            raise ArenaError(
+                f"{self.path} has a damaged row ({error!s:.80}); `tracking check` names it."
+            ) from error
 
     def enter(self, players: Sequence[Identity]) -> None:
         """Adds the players' specs and names, where the ledger lacks them."""

@@ -25,7 +25,8 @@ def _curve(run: str, name: str, kind: str) -> pd.Series:
     times = stats.records(run, name).index.total_seconds()
     rule = max(np.ptp(times.to_numpy()) / _BINS, 0.1) if len(times) else None
     curve = stats.pandas(run, name, _FIELDS.get(kind), rule)
-    return (curve.iloc[:, curve.shape[1] // 2] if curve.ndim == 2 else curve).dropna()
+    curve = curve.iloc[:, curve.shape[1] // 2] if curve.ndim == 2 else curve
+    return curve if kind == "last" else curve.dropna()  # there a NaN was logged, and is no gap
 
 
 def _chart(name: str, curve: pd.Series) -> str:

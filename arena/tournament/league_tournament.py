@@ -149,8 +149,8 @@ class LeagueTournament:
                     continue
             if played.equals(before):
                 raise ArenaError(
-                    f"{ledger.path} took none of a round's games in {book.rules}, as happens when "
-                    "a row's wins and draws do not add up to its games; restore it from a backup."
+                    f"{ledger.path} took none of a round's games in {book.rules}; "
+                    "run `tracking check`."
                 )
             if self._runner.progress:
                 self._announce(roles, played, totals, first=not rounds)

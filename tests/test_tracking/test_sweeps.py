@@ -67,7 +67,7 @@ def test_the_sdks_client_runs_a_sweep(tmp_path):
     server = mcp.StdioServerParameters(command=sys.executable, args=args, env=dict(os.environ))
 
     async def session():
-        async with mcp.Client(server) as client:
+        async with mcp.Client(mcp.stdio_client(server)) as client:
 
             async def call(tool, fails=False, **arguments):
                 reply = await client.call_tool(tool, arguments)

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._errors import DamagedError, DamageWarning
-from .._support import disk
+from .._support import disk, locks
 from . import writer_cache
 
 # Some cluster file systems keep locks to one machine, so other machines go by a heartbeat.
@@ -153,7 +153,7 @@ class Presence:
                 owner = {"host": platform.node(), "pid": os.getpid(), "started": time.time()}
                 path.write_text(json.dumps(owner))
                 self._file = open(path, "rb+", buffering=0)  # noqa: SIM115
-                fcntl.flock(self._file, fcntl.LOCK_EX)
+                locks.flock(self._file, fcntl.LOCK_EX, writers)
                 os.replace(path, self._path)
             writer_cache.put(folder, writer_cache.Writers(self.attempt, [*live, self._path.name]))
         self._folder = folder

@@ -49,7 +49,9 @@ def stored(metadata: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
     the channel shows.
     """
     rated = metadata.get(KEY)  # users may set it to True, to keep the snapshot
-    return {c: some for c, some in rated.items() if some} if isinstance(rated, dict) else {}
+    if not isinstance(rated, dict):
+        return {}
+    return {c: some for c, some in rated.items() if some and is_channel(str(c))}
 
 
 def published(metadata: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
