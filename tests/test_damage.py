@@ -34,6 +34,7 @@ FILES = [
     *(f"jobs/*/1.{suffix}" for suffix in ("json", "started", "exit", "log")),
     "trash/*/run.json",
     "runs/.index",
+    "runs/*/.writers-cache.lock",
     "runs/*/run.json",
     "runs/*/writers/*.finished",
     "runs/*/writers/*.resume",
@@ -95,6 +96,8 @@ def sound(tmp_path_factory):
         jobs.submit(script("print(1)"), {"lr": 1})
         jobs.Supervisor().work()
         assert archive.ls(run) and logs.read(run) and stats.exists(run, "elo-reference")
+        patch.setattr("tracking._store.listing_cache.MIN_RUNS", 1)
+        patch.setattr("tracking._store.listing_cache._SETTLE_NS", 0)
         runs.pandas()
     return folder / "store", run
 
@@ -136,12 +139,13 @@ def test_the_sound_store_works(sound, root, tmp_path):
     shutil.copytree(sound[0], root)
     assert maintenance.check() == []
     errors = [line for line in run_everything(sound, root, tmp_path) if line.startswith("Error")]
-    assert len(errors) == 1 and "cancel" in errors[0], errors
+    assert len(errors) == 1 and "fresh or active" in errors[0], errors
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("DAMAGE_SEEDS", 1))))
 @pytest.mark.parametrize("kind", FILES)
-def test_damage_gives_no_traceback_and_check_names_it(kind, seed, sound, root, tmp_path):
+def test_damage_gives_no_traceback_and_check_names_it(kind, seed, sound, root, tmp_path, monkeypatch):
+    monkeypatch.setattr("tracking._store.listing_cache.MIN_RUNS", 1)
     shutil.copytree(sound[0], root)
     rng, (pattern, _, table) = random.Random(f"{kind} {seed}"), kind.partition(":")
     path = rng.choice(sorted(root.glob(pattern)))
@@ -152,5 +156,6 @@ def test_damage_gives_no_traceback_and_check_names_it(kind, seed, sound, root, t
         named = [path] * (str(path) in str(error) or "newer" in str(error))
     complaints(["tracking", "check"])
     found = run_everything(sound, root, tmp_path)
+    found = [line for line in found if "/conflicts/" not in line]  # a merge can read both versions
     if unreadable := [line for line in found if str(path) in line or "damaged" in line]:
-        assert path in named, unreadable
+        assert path in named or path.name == ".index", unreadable  # which is just made again

@@ -27,6 +27,8 @@ __all__ = ["Archived", "archive", "diff", "extract", "left_out", "ls", "show"]
 
 _FILE, _NOTES = "archive.tar.gz", "archive.json"
 _MAX_BYTES, _MAX_TOTAL = 5_000_000, 200_000_000
+# An archive is refused if it unpacks to over 1 GB and to over this many times its own size.
+_ALWAYS_READ, _MAX_RATIO = 10**9, 100
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,13 @@ def _opened(path: Path) -> Iterator[tarfile.TarFile]:
 def _entries(path: Path) -> Iterator[source_trees.Entry]:
     """Yields an archive's files and links."""
     with _opened(path) as tar:
+        limit = max(_ALWAYS_READ, _MAX_RATIO * path.stat().st_size)
         for member in tar:
+            if member.offset_data + member.size > limit:
+                raise DamagedError(
+                    f"{path} unpacks to over {limit:,} bytes, which is too much for source code; "
+                    "open it with tar if you trust it."
+                )
             name = member.name.removeprefix("./")
             if member.issym():
                 yield source_trees.Entry(name, link=member.linkname)

@@ -1,3 +1,4 @@
+import gzip
 import io
 import os
 import subprocess
@@ -128,3 +129,11 @@ def test_a_repository_of_dubious_ownership_is_not_read_and_the_fix_works(project
         archive.archive(run, project)
     subprocess.run(archive_note.split("`")[1], shell=True, check=True)
     assert "train.py" in archive.archive(run).files and runs.info(runs.new_run())["_git"]
+
+
+def test_an_archive_that_unpacks_to_gigabytes_is_refused_unread():
+    run, member = runs.new_run(), tarfile.TarInfo("zeros")
+    member.size = 4 * 10**9
+    files.path(run, "archive.tar.gz").write_bytes(gzip.compress(member.tobuf() + bytes(10**6)))
+    with pytest.raises(DamagedError, match="unpacks to over 1,000,000,000 bytes"):
+        archive.ls(run)

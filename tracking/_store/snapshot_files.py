@@ -128,6 +128,12 @@ def opened(folder: Path, idx: int) -> Iterator[io.BufferedReader]:
     )
 
 
+def verify(folder: Path, idx: int) -> None:
+    """Checks a snapshot's checksum, without holding its state in memory."""
+    with opened(folder, idx):
+        pass
+
+
 def verified(folder: Path, idx: int) -> bytes:
     """Returns the bytes of a snapshot's state, after checking their checksum."""
     with opened(folder, idx) as file:

@@ -161,7 +161,7 @@ class _RunMerge:
             if idx not in used:
                 self._take(source[0].with_suffix(".removed").relative_to(self.theirs))
             return
-        snapshot_files.verified(self.theirs, idx)
+        snapshot_files.verify(self.theirs, idx)
         number = idx
         if idx in used:
             number = max(*used, *snapshot_files.numbers(self.theirs, "json", "removed")) + 1
