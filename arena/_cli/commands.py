@@ -209,7 +209,8 @@ def _column(holds: str) -> Any:
 @app.command()
 def rate(
     files: Annotated[
-        list[str] | None, Argument(help="PGN, CSV or JSON; - is stdin.  [default: the ledger]")
+        list[str] | None,
+        Argument(help="PGN, SGF, CSV, JSON or twogtp's; - is stdin.  [default: the ledger]"),
     ] = None,
     anchor: Annotated[str | None, _optional("The player at 0.", "the mean, or reference")] = None,
     first_move: Annotated[bool, Option("--first-move", help="Fit its advantage too.")] = False,
@@ -224,6 +225,9 @@ def rate(
     draws: Annotated[str | None, _column("draws")] = None,
     games: Annotated[str | None, _column("games played")] = None,
     opening: Annotated[str | None, _column("openings, which pair games up")] = None,
+    outcomes: Annotated[
+        str | None, _optional("What results mean for the first player: '0=draw,crash=loss'.")
+    ] = None,
     style: FormatOption = Format.table,
 ) -> None:
     """Rates the results in other tools' files, or in the store's ledger."""

@@ -228,9 +228,11 @@ class Table:
             span = self._opening.max(initial=0) + 2
             keys = self._pair * np.int64(span) + self._opening + 1
             entry, keys = _numbered(keys, len(self._low) * span)
-            named = keys % span > 0
-            sums = (total[:, named] for total in self._summed(entry, len(keys), counts))
-            openings = Openings(keys[named] // span, *sums)
+            pair, sums = keys // span, self._summed(entry, len(keys), counts)
+            # A position that starts all of a pair's many games is their rules, and not a sample.
+            only = (np.bincount(pair)[pair] == 1) & (sums[0].max(0) > 1.5)
+            if (named := (keys % span > 0) & ~only).any():
+                openings = Openings(pair[named], *(total[:, named] for total in sums))
         games, wins, draws = self._summed(self._pair, len(self._low), counts)
         return Pairs(self.players, self._low, self._high, games, wins, draws, openings)
 

@@ -1,11 +1,19 @@
+import csv
 import gzip
 import io
 import json
+import math
+import random
+import tracemalloc
+import warnings
 
 import pandas as pd
 import pytest
 
 from arena import ArenaError, ratings
+from arena._ledger.notation import Game
+from arena.ratings.reading import text as loading
+from tracking._support import decoding
 
 pytestmark = pytest.mark.filterwarnings("ignore::arena.ratings.RatingWarning")
 LEELA = {"header": "black,white,speed,games,black_wins"}
@@ -24,6 +32,19 @@ def read(tmp_path):
     def run(content, name="games.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return ratings.read(tmp_path / name, **options)
+
+    return run
+
+
+@pytest.fixture
+def heard(read):
+    """Returns a file's rows as text, such as `a b 100` for a win of a's, and its warnings."""
+
+    def run(*args, **options):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            rows = read(*args, **options).iloc[:, :5].values.tolist()
+        said = " ".join(str(warning.message) for warning in caught)
+        return ", ".join("{} {} {:g}{:g}{:g}".format(*row) for row in rows), said
 
     return run
 
@@ -105,6 +126,10 @@ def test_options_name_the_columns(read):
         ("winner,loser,games\na,b,30\n", "is one game"),
         ("white,black,result,count\na,b,1-0,30\n", "several games"),
         ("a,b,wins,drawn games,games\nx,y,30,60,100\n", "may count draws"),
+        ('a,b,result,note\nx,y,1-0,"oops\ny,x,1-0,ok\n', "line 2: a quote is never closed"),
+        ('a,b,result,note\nx,y,1-0,"oops\ny,x,1-0,"ok"\n', "line 2: a quote is never closed"),
+        ("a,b,winner\nx,y,remis\n", "--outcomes 'remis=draw'"),
+        ("a,b,winner\nx,y,\n", "--outcomes '=draw'"),
         (b"PK\x03\x04", "not a text file"),
         ("\n", "is empty"),
     ],
@@ -150,3 +175,238 @@ def test_winners_and_losers_have_draws_and_no_seats(read):
     assert results.iloc[:, :5].values.tolist() == [["a", "b", 0, 1, 0], ["a", "b", 0, 0, 1]]
     with pytest.raises(ArenaError, match="does not say who moved first"):
         ratings.fit(results, first_move=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "gap", "games"),
+    [
+        ("tie-column.csv", 0.336, 24),
+        ("zero-is-a-draw.csv", 0.405, 10),
+        ("long-cell.csv", 0.693, 3),
+        ("placeholder.pgn", 1.099, 2),
+        ("both-bad.jsonl", 0.511, 4),
+        ("home-away.csv", 0.511, 4),
+        ("left-right.csv", 0.511, 4),
+        ("match.sgfs", 0.693, 3),
+        ("match.dat", 0.693, 3),
+    ],
+)
+def test_the_reference_cases(data, name, gap, games):
+    table = ratings.fit(ratings.read(data / "cases" / name)).table
+    assert table.eelo.iloc[0] - table.eelo.iloc[1] == pytest.approx(gap, abs=1e-3)
+    assert table.games.tolist() == [games] * 2 and table.index[0] in ("ash", "Ash", "deep")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "rows"),
+    [
+        ("a,b,wins1,wins2,Tie\nx,y,3,1,8", {}, "x y 318"),
+        ("a,b,wins1,wins2,seed,elo\nx,y,3,1,8,190.8", {}, "x y 310"),
+        ("winner,loser,tie\nx,y,0\nx,y,1", {}, "x y 100, x y 001"),
+        (
+            "a,b,result,even\nx,y,1,no\nx,y,0,yes\nx,y,0,",
+            {"draws": "even"},
+            "x y 100, x y 001, x y 010",
+        ),
+        ("home,away,FTR\nA,B,A\nA,B,H\nB,D,D", {}, "A B 010, A B 100, B D 001"),
+        ("away,home,x\np,q,H\np,q,A", {"winner": "x"}, "q p 100, q p 010"),
+        ("left,right,winner\nx,y,right\nx,y,both_bad", {}, "x y 010, x y 001"),
+        ("left,right,white,black,result\n5,6,x,y,1-0", {}, "x y 100"),
+        ("a,b,result\nx,y,1\nx,y,0.0", {"outcomes": "0=draw"}, "x y 100, x y 001"),
+        ("a,b,result\nx,y,1\nx,y,0", {"outcomes": {0: "loss"}}, "x y 100, x y 010"),
+        ("a,b,result\nx,y,2\nx,y,1", {"outcomes": "2=win, 1=Draw"}, "x y 100, x y 001"),
+        ("a,b,winner\nx,y,\nx,y,Time Out", {"outcomes": "=draw,timeout=loss"}, "x y 001, x y 010"),
+        ("winner,loser,result\nx,y,remis", {"outcomes": "remis=draw"}, "x y 001"),
+    ],
+)
+def test_words_and_columns_are_read_with_no_warning(heard, content, options, rows):
+    assert heard(content, **options) == (rows, "")
+
+
+@pytest.mark.parametrize(
+    ("content", "rows", "warning"),
+    [
+        ("a,b,wins1,wins2,remis\nx,y,3,1,8", "x y 310", "'remis' were not used; if"),
+        ("a,b,wins,losses,draws,crashes\nx,y,3,1,0,2", "x y 310", "'crashes' were not used"),
+        ("a,b,result,n\nx,y,1-0,30", "x y 100", "'n' were not used"),
+        ("a,b,winner,tie\nx,y,x,true", "x y 100", "'tie' were not used"),
+        ("a,b,wins1,wins2\nx,y,1,0\nx,y,0,0", "x y 100, x y 000", "no games (line 3)"),
+        ("a,b,result\nx,y,1\nx,y,0", "x y 100, x y 010", "--outcomes 0=draw"),
+        ("a,b,result\nx,y,1-0\n,,?\nx,y,", "x y 100", "2 unfinished games"),
+        ("a,b,score1,score2\nx,y,2,0\ny,x,,", "x y 100", "1 unfinished game"),
+        ("a,b,result\nx,x,1-0", "x x 100", "itself do not count: 'x'"),
+        ("y,x,1-0\na,b,result\nx,y,1-0", "x y 100", "above the header (line 1)"),
+    ],
+)
+def test_what_is_not_counted_is_named(heard, content, rows, warning):
+    found, said = heard(content)
+    assert found == rows and warning in said
+
+
+@pytest.mark.parametrize("outcomes", ["draw", "0=even", "0=win,0.0=loss", {"x": 1}, 5])
+def test_bad_outcomes_are_refused(read, outcomes):
+    with pytest.raises(ArenaError, match="--outcomes"):
+        read(CLEAN, outcomes=outcomes)
+
+
+def test_a_long_cell_is_only_text(heard):
+    answer = 'See:\n| a | b | winner | opening |\n| p | q | p | "e4" |\n' + "word, word\n" * 20_000
+    table, limit = io.StringIO(), csv.field_size_limit()
+    csv.writer(table).writerows([["a", "b", "text", "winner"], ["x", "y", answer, "y"]])
+    assert heard(table.getvalue()) == ("x y 010", "") and csv.field_size_limit() == limit
+
+
+def test_pgn_leaves_out_placeholders_and_names_games_with_no_tags(heard, read):
+    played = GAME.format("a", "b", "1-0", "1. e4 e5 1-0")
+    rows, said = heard(GAME.format("?", "?", "?", "") + played + "1. d4 d5 0-1\n", "games.pgn")
+    assert rows == "a b 100" and "1 unfinished" in said and "no tags" in said
+    with pytest.raises(ArenaError, match="line 7: .* its Black player"):
+        read(played + GAME.format("a", "?", "1-0", ""), "games.pgn")
+    forfeit = GAME.format("a", "b", "-/+", "")
+    assert heard(forfeit, "games.pgn", outcomes="-/+=loss") == ("a b 010", "")
+
+
+@pytest.mark.parametrize("size", [12, 40, 150, 2**19])
+def test_pgn_reads_the_same_through_any_clutter_and_in_any_blocks(read, monkeypatch, size):
+    monkeypatch.setattr(decoding, "_BLOCK_BYTES", size)
+    clutter = ["", "\n", "$14", "{0-1 ; (\n\n[%clk 0:01] {book\n}", '; { [Black "z"]\n', "\n% (\n"]
+    clutter += ["(1... h5 {book} (1... a5 $2) 1-0)"]
+    rng, bare, cluttered = random.Random(size), "", ""
+    for _ in range(12):
+        moves = rng.choices(["e4", "Nf3", "O-O"], k=4)
+        bare += GAME.format("a{", "b;", "1-0", "{} {} {{book}} {} {} 1-0".format(*moves))
+        words = [f"1.{moves[0]}!", f"1... {moves[1]}", "{\nbook\n}", f"2. {moves[2]}+", moves[3]]
+        line = " ".join(f"{word} {rng.choice(clutter)}" for word in words)
+        cluttered += GAME.format("a{", "b;", "1-0", f"{line} 1-0")
+    results = read(cluttered, "games.pgn")
+    assert results.equals(read(bare, "games.pgn")) and len(results) == 12
+    assert results.opening.iloc[-1] == " ".join(moves[:2])
+    lines = cluttered.count("\n")
+    with pytest.raises(ArenaError, match=f"line {lines + 1}: the result '2-0'"):
+        read(cluttered + GAME.format("a", "b", "2-0", ""), "games.pgn")
+    with pytest.raises(ArenaError, match=f"line {lines + 7}: a comment above"):
+        read(cluttered + GAME.format("a", "b", "1-0", "1. e4 {oops") + bare, "games.pgn")
+
+
+def test_pgn_comments_take_no_memory(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "_BLOCK_BYTES", 2**15)
+    read(GAME.format("a", "b", "1-0", "e4 {" + ("x" * 999 + "\n") * 4000 + "} e5"), "games.pgn")
+    tracemalloc.start()
+    try:
+        assert len(ratings.read(tmp_path / "games.pgn")) == 1
+        assert tracemalloc.get_traced_memory()[1] < 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_one_position_for_every_game_is_not_one_sample(read):
+    results = ["1-0", "0-1", *["1/2-1/2"] * 8] * 10
+    games = [
+        GAME.format(*"ab"[:: (-1) ** (i // 10)], result, "") for i, result in enumerate(results)
+    ]
+    odds = '[FEN "4k3/8/8/8/8/8/4P3/4K3 w - - 0 1"]\n'
+    fit = ratings.fit(read("".join(odds + game for game in games), "games.pgn"))
+    # A game's score has the variance 0.05, and at even odds a rating moves 4 times as far.
+    assert fit.difference("a", "b")[1] == pytest.approx(4 * math.sqrt(0.05 / 100), rel=0.05)
+    assert fit.table.equals(ratings.fit(read("".join(games), "games.pgn")).table)
+
+
+def test_our_own_exports_read_back(heard):
+    players = ("run]:3@64\\", '(;Zoë "[x')
+    games = [
+        Game("hex-3/v1", players, ("a1", "b2"), 0),
+        Game("hex-3/v1", players[::-1], ("a1",), 1, "played [z9]"),
+        Game("openspiel/go(board_size=9,komi=7.0)", players, ("c3", "pass"), None),
+    ]
+    expected = "{0} {1} 100, {1} {0} 010, {0} {1} 001".format(*players), ""
+    assert heard("".join(game.sgf() for game in games), "games.sgf") == expected
+    assert heard("".join(game.pgn() for game in games), "games.pgn") == expected
+
+
+SGF = r"""Saved by a viewer (version 2)
+(;FF[4]C[not PB[z\] nor RE[W+R\] :) \\]
+  PB [a] PW[b\
+] RE[B+0.5]AB[aa]
+[bb](;B[cc]C[(;](;W[dd])(;W[ee]))(;B[ff];W[gg]))
+(;FF[4]PB[a]PW[b]RE[B+R]AB[aa][bb];B[cc]C[0.51 0.49 v=600];W[dd]C[result=B+R])(;GM[1];PlayerBlack[b]
+PlayerWhite[a]REsult[Draw])
+(;PB[b]PW[a]RE[Void])
+(;SZ[9])
+(;PB[b]PW[a]HA[2]RE[W+T];W[cc])
+"""
+
+
+@pytest.mark.parametrize("name", ["games.sgf", "games.sgfs", "games.txt"])
+def test_sgf_collections(heard, read, name):
+    rows, said = heard(SGF, name)
+    assert rows == "a b 100, a b 100, b a 001, b a 010"
+    assert "2 unfinished" in said and "even one (line 10)" in said
+    assert ratings.fit(read(SGF, name)).repeats == 1
+
+
+@pytest.mark.parametrize(
+    ("game", "complaint"),
+    [
+        ("(;PB[a]PW[b]RE[B+];B[c", "line 11: this game is cut short"),
+        ("(;PB[a]PW[b]RE[B+];B[cc]\n(;PB[b]PW[a]RE[B+])", "from line 11 has a second PB"),
+        ("(;(;PB[a]PW[b]RE[B+])(;PB[a]PW[b]RE[B+]))", "has a second PB"),
+        ("(;C[a [1k]: hi]PB[a]PW[b]RE[B+])", "line 11: .* has a ]"),
+        ("PB[a]PW[b]RE[B+])", "line 11: this game does not start"),
+        ("(;PB[a]RE[B+])", "line 11: .* both its players"),
+        ("(;PB[a]PW[b]RE[Both lose])", "line 11: the result 'Both lose'"),
+    ],
+)
+def test_bad_sgf_is_refused_with_its_line(read, game, complaint):
+    with pytest.raises(ArenaError, match=complaint):
+        read(SGF + game, "games.sgf")
+
+
+TWOGTP = """# Black: GNU Go
+# BlackLabel: new
+# White: GNU Go
+# WhiteLabel: old
+#
+#GAME RES_B RES_W RES_R ALT DUP LEN ERR ERR_MSG
+0 B+R B+R B+R 0 - 50 0
+1 B+2.5 B+4.5 ? 1 - 50 0
+2 B+1.5 B+1.5 W+0.5 0 0? 50 0
+3 B+1.5 W+1.5 ? 1 - 50 0
+4 ? ? ? 0 - 9 1 died
+5 ? 0 ? 1 - 50 0
+6 B+R B+R B+R 0 0 50 0
+"""
+
+
+def test_twogtp_results_name_programs_and_not_colours(heard, read):
+    top, rows = TWOGTP.split("#\n")
+    table = top + rows.replace(" ", "\t")
+    rows, said = heard(table, "match.dat")
+    assert rows == "new old 100, old new 010, new old 010, old new 001, new old 100"
+    assert "no referee (line 9)" in said and "1 unfinished" in said
+    assert ratings.fit(read(table, "match.dat")).repeats == 1
+    assert (
+        heard(table + TWOGTP.replace("new", "x"), "m.dat")[0]
+        == f"{rows}, {rows.replace('new', 'x')}"
+    )
+    with pytest.raises(ArenaError, match="line 13: this row needs"):
+        read(table + "7\tB+R\tB", "match.dat")
+
+
+def test_limits_are_stated_in_one_line(read, monkeypatch):
+    nested = '{{"a": "x", "b": "y", "result": "1-0", "more": {}{}}}'.format
+    assert len(read(nested("[" * 499, "]" * 499), "games.json")) == 1
+    with pytest.raises(ArenaError, match="nested too deeply"):
+        read(nested("[" * 10**6, "]" * 10**6), "games.json")
+    with pytest.raises(ArenaError, match="expands to over 100 MB"):
+        read(gzip.compress(b"x,y,1-0\n" * 10**6) * 500, "games.csv.gz")
+    monkeypatch.setattr(loading, "_WHOLE_CHARACTERS", 20)
+    with pytest.raises(ArenaError, match="split it"):
+        read(CLEAN)
+
+
+@pytest.mark.slow
+def test_the_command_maps_outcomes_from_a_gzipped_pipe(python):
+    packed = gzip.compress(b"a,b,result\nx,y,1\nx,y,0\n").decode("latin-1")
+    options = ["--outcomes", "0=draw", "--anchor", "y", "--format", "json"]
+    done = python("-m", "arena", "rate", "-", *options, input=packed, encoding="latin-1")
+    assert json.loads(done.stdout)[0]["eelo"] == pytest.approx(math.log(3), abs=1e-4)

@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 from tracking import TrackingError
@@ -40,6 +42,15 @@ def test_text_reads_back_however_it_was_saved(encoding, ending):
 )
 def test_a_flaw_spoils_only_its_own_line(data, text):
     assert decoding.decode(data) == text
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_blocks_never_split_a_character_or_a_line_end(encoding, monkeypatch):
+    text = "white,black\nZoë,€\n\nnaïve–1,ÀÉ\nend"
+    for size in range(12, 30):
+        monkeypatch.setattr(decoding, "_BLOCK_BYTES", size)
+        blocks = list(decoding.blocks(io.BytesIO(text.replace("\n", "\r\n").encode(encoding))))
+        assert "".join(blocks) == text and all(block.endswith("\n") for block in blocks[:-1])
 
 
 def test_what_is_not_text_is_refused(tmp_path):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from .._errors import TrackingError
 
@@ -13,6 +15,7 @@ _NARROW = ["utf_8", "cp1252"]
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 # A byte-order mark, or NULs between characters. A crash leaves its NULs in one long run instead.
 _WIDE_START = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|.{0,400}?[^\0]\0{1,3}[^\0]\0", re.DOTALL)
+_BLOCK_BYTES = 2**19
 
 
 def decode(data: bytes) -> str:
@@ -41,6 +44,15 @@ def decode(data: bytes) -> str:
     else:
         text = data.decode(encoding, errors="replace")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def blocks(file: IO[bytes]) -> Iterator[str]:
+    """Yields a file's text as `decode` reads it, in runs of whole lines that take little memory.
+
+    UTF-16 and UTF-32 come as one run, since only their start tells the byte order.
+    """
+    while data := file.read(_BLOCK_BYTES):
+        yield decode(data + (file.read() if _WIDE_START.match(data) else file.readline()))
 
 
 def read(path: str | os.PathLike[str]) -> str:

@@ -2,32 +2,58 @@
 
 from __future__ import annotations
 
+import hashlib
+import itertools
 import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
 from ..._errors import ArenaError
-from ..diagnostics import RatingWarning
+from ..diagnostics import RatingWarning, some
 from ..results import COLUMNS, SEATLESS
-from . import columns, pgn, sheets, text
+from . import cells, columns, pgn, sgf, sheets, text, twogtp
 
-_PGN = re.compile(r'^\s*\[\s*(Event|White|Black|Result)\s+"', re.MULTILINE | re.IGNORECASE)
+_PGN = re.compile(r'^[ \t]*\[\s*(Event|White|Black|Result)\s+"', re.MULTILINE | re.IGNORECASE)
+_SGF = re.compile(r"^[ \t]*\(\s*;\s*[A-Za-z]+\s*\[", re.MULTILINE)
+_TWOGTP = re.compile(r"^[ \t]*#\s*GAME\s+RES_B\s", re.MULTILINE)
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{])')
 Path = str | os.PathLike[str]
 
 
-def _file(name: str, content: str, header: list[str] | None, named: dict[str, str]) -> text.Found:
-    """Reads one file as PGN, JSON or CSV, going by its name and its content."""
-    suffix = os.path.splitext(name.removesuffix(".gz"))[1].lower()
-    if suffix == ".pgn" or (suffix not in (".csv", ".tsv") and _PGN.search(content[:10_000])):
-        return pgn.read(name, content)
+def _file(
+    name: str,
+    blocks: Iterator[str],
+    header: list[str] | None,
+    named: dict[str, str],
+    meanings: cells.Meanings,
+) -> text.Found:
+    """Reads one file in its format, going by its name and its content."""
+    suffix = os.path.splitext(name.lower().removesuffix(".gz"))[1]
+    first = next(blocks)
+    blocks, start = itertools.chain([first], blocks), first[:10_000]
+    by_content = suffix not in (".csv", ".tsv", ".sgf", ".sgfs")  # a cell may hold a whole game
+    if suffix == ".pgn" or (by_content and _PGN.search(start)):
+        return pgn.read(name, blocks, meanings)
+    content = text.joined(name, blocks)
+    if suffix in (".sgf", ".sgfs") or (by_content and _SGF.search(start)):
+        return sgf.read(name, content, meanings)
+    if _TWOGTP.search(start):
+        return twogtp.read(name, content, meanings)
     if suffix in (".json", ".jsonl") or _JSON.match(content):
-        return columns.read(sheets.from_json(name, content), named)
-    return columns.read(sheets.from_csv(name, content, header, named), named)
+        return columns.read(sheets.from_json(name, content), named, meanings)
+    return columns.read(sheets.from_csv(name, content, header, named), named, meanings)
+
+
+def _hashed(blocks: Iterator[str], digest: Any) -> Iterator[str]:
+    """Passes blocks on, and adds each to a digest."""
+    for block in blocks:
+        digest.update(block.encode())
+        yield block
 
 
 def _warn_of_similar_names(names: set[str]) -> None:
@@ -52,11 +78,13 @@ def read(
     draws: str | None = None,
     games: str | None = None,
     opening: str | None = None,
+    outcomes: str | Mapping[Any, str] | None = None,
 ) -> pd.DataFrame:
-    """Reads other tools' results from PGN, CSV or JSON files.
+    """Reads other tools' results from PGN, SGF, CSV, JSON or gogui-twogtp's files.
 
     Columns are recognised by their usual names, which docs/rating-files.md lists. Each keyword from
-    `player1` on names a column whose name is not a usual one, and None leaves it to be recognised.
+    `player1` to `opening` names a column whose name is not a usual one, and None leaves it to be
+    recognised. A `RatingWarning` names whatever was left out or could mean something else.
 
     Args:
         files: A path, or several. A file may be gzipped, and `-` is standard input. Files with the
@@ -69,9 +97,12 @@ def read(
         winner: The column of the winner's name or seat.
         wins1: The column of the first player's wins.
         wins2: The column of the second player's wins.
-        draws: The column of draws.
+        draws: The column that counts draws, or that marks a row of one game as drawn.
         games: The column of games played.
         opening: The column of openings. A pair's games that share one are one sample.
+        outcomes: What results or winners mean for the first player, where they are not the usual
+            words or scale: `{0: "draw", "crash": "loss"}`, or `"0=draw,crash=loss"`. A meaning is
+            `win`, `draw`, `loss` or `unfinished`.
 
     Returns:
         A table that `fit` takes, with the columns `player1`, `player2`, `wins1`, `wins2`, `draws`,
@@ -79,32 +110,37 @@ def read(
         `attrs["unfinished"]`.
 
     Raises:
-        ArenaError: If a file cannot be read, holds no games, has a negative count or an unknown
-            result, or has columns that could be read two ways. It names the file and the cause.
+        ArenaError: If a file cannot be read, is past a limit, holds no games, has a negative count
+            or an unknown result, or has columns that could be read two ways. It names the file and
+            the cause.
     """
     given = dict(locals())
     named = {role: str(given[role]) for role in columns.ROLES if given.get(role) is not None}
     titles = header.split(",") if isinstance(header, str) else list(header or ())
+    meanings = cells.meanings(outcomes)
     if hasattr(files, "read"):
         raise ArenaError("Give a file's name, and not an open file.")
-    rows, unfinished, seatless, seen = [], 0, [], dict[str, str]()
+    rows, unfinished, seatless, seen = [], 0, [], dict[bytes, str]()
     for path in [files] if isinstance(files, str | os.PathLike) else files:
-        name = os.fspath(path)
-        content = text.load(name)
-        if content in seen:
-            message = f"{name} is the same as {seen[content]}, and counts only once."
-            warnings.warn(message, RatingWarning, 2)
+        name, digest = os.fspath(path), hashlib.sha256()
+        found = _file(name, _hashed(text.blocks(name), digest), titles or None, named, meanings)
+        if twin := seen.get(digest.digest()):
+            warnings.warn(f"{name} is the same as {twin}, and counts only once.", RatingWarning, 2)
             continue
-        seen[content] = name
-        found = _file(name, content, titles or None, named)
-        if not found.rows and not found.unfinished:
+        seen[digest.digest()] = name
+        if not (found.rows or found.unfinished or found.doubts):
             raise ArenaError(f"{name} holds no games.")
+        for doubt in found.doubts:
+            warnings.warn(f"{name}: {doubt}", RatingWarning, 2)
         rows += found.rows
         unfinished += found.unfinished
         seatless += [] if found.seats else [name]
     if unfinished:
         plural = "" if unfinished == 1 else "s"
         warnings.warn(f"Left out {unfinished:,} unfinished game{plural}.", RatingWarning, 2)
+    if alone := sorted({row[0] for row in rows if row[0] == row[1]}):
+        message = f"Games between a player and itself do not count: {some(alone)}."
+        warnings.warn(message, RatingWarning, 2)
     frame = pd.DataFrame(rows, columns=list(COLUMNS))
     _warn_of_similar_names({*frame.player1, *frame.player2})
     frame.attrs = {"unfinished": unfinished, SEATLESS: seatless}

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from ..._errors import ArenaError
 
 # The first player's wins, the second's, and draws. None is an unfinished game.
 Outcome = tuple[float, float, float] | None
-_FIRST, _SECOND, _DRAW = (1, 0, 0), (0, 1, 0), (0, 0, 1)
+FIRST, SECOND, DRAW = (1, 0, 0), (0, 1, 0), (0, 0, 1)
+# What the user says that a file's words mean, by their `plain` spelling.
+Meanings = dict[str, Outcome]
 
-_UNFINISHED = {"*", "unfinished", "ongoing", "aborted", "void"}
-_DRAWN = {"draw", "drawn", "drew", "tie", "tied", "tie(bothbad)", "d", "=", "jigo", "stalemate"}
-_WON = dict.fromkeys(("win", "won", "w", "true"), _FIRST)
-_LOST = dict.fromkeys(("loss", "lose", "lost", "l", "false"), _SECOND)
+UNFINISHED = {"*", "?", "unfinished", "ongoing", "aborted", "void"}
+DRAWN = {"draw", "drawn", "drew", "tie", "tied", "d", "=", "jigo", "stalemate"}
+DRAWN |= {"tie(bothbad)", "both_bad", "bothbad"}
+_MEANINGS: Meanings = {"win": FIRST, "draw": DRAW, "loss": SECOND, "unfinished": None}
+_WON = dict.fromkeys(("win", "won", "w", "true"), FIRST)
+_LOST = dict.fromkeys(("loss", "lose", "lost", "l", "false"), SECOND)
 
 
 def _squeezed(cell: str) -> str:
@@ -24,11 +29,46 @@ def _squeezed(cell: str) -> str:
 def _number(text: str) -> float | None:
     """Reads a number, which may have a decimal comma or be a half. Anything else is None."""
     text = text.replace("½", ".5").replace("1/2", ".5").replace(",", ".")
-    return float(text) if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", text) else None
+    return float(text) if re.fullmatch(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?", text) else None
+
+
+def plain(cell: str) -> str:
+    """Returns a cell in one spelling for comparing, in which 1.0 is 1."""
+    number = _number(text := _squeezed(cell))
+    return text if number is None else f"{number:z.15g}"
+
+
+def meanings(given: str | Mapping[object, str] | None) -> Meanings:
+    """Checks the `outcomes` option, which is a mapping or is written as `H=win,A=loss`."""
+    if isinstance(given, str):
+        entries = [entry.rpartition("=") for entry in given.split(",")]
+    elif given is None or isinstance(given, Mapping):
+        entries = [(str(word), "=", str(meaning)) for word, meaning in (given or {}).items()]
+    else:
+        entries = [("", "", str(given))]
+    found: Meanings = {}
+    for word, sign, meaning in entries:
+        if not sign or (key := _squeezed(meaning)) not in _MEANINGS:
+            raise ArenaError(
+                f"--outcomes has {word + sign + meaning!r}; write WORD=win, draw, loss or "
+                "unfinished, with commas between."
+            )
+        if found.setdefault(plain(word), _MEANINGS[key]) != _MEANINGS[key]:
+            raise ArenaError(f"--outcomes gives {word!r} two meanings; keep one.")
+    return found
+
+
+def unknown(role: str, cell: str, expected: str) -> ArenaError:
+    """Returns the error for a result or a winner that is not understood."""
+    cell = cell if len(cell) < 60 else cell[:50] + "…"
+    return ArenaError(
+        f"the {role} {cell!r} is not {expected}; say what it means for the first player, as in "
+        f"--outcomes {cell + '=draw'!r}."
+    )
 
 
 def _higher(first: float, second: float) -> Outcome:
-    return _FIRST if first > second else _SECOND if first < second else _DRAW
+    return FIRST if first > second else SECOND if first < second else DRAW
 
 
 def _count(role: str, cell: str, commas: bool) -> float:
@@ -62,26 +102,34 @@ def counts(row: dict[str, str], commas: bool) -> Outcome:
     return given.get("wins1", rest), given.get("wins2", rest), draws
 
 
-def decided(row: dict[str, str]) -> Outcome:
-    """Reads a row that names a winner and a loser, unless another cell says that there was none."""
-    result, drawn = (_squeezed(row.get(role, "")) for role in ("result", "draws"))
-    if result in _UNFINISHED:
-        return None
+def marked_drawn(row: dict[str, str]) -> bool:
+    """Tells whether a row of one game has a cell that marks it as a draw."""
+    drawn = plain(row.get("draws", ""))
     if drawn not in ("", "0", "false", "no", "1", "true", "yes"):
         raise ArenaError(f"the draw {row['draws']!r} is not true or false.")
+    return drawn in ("1", "true", "yes")
+
+
+def decided(row: dict[str, str], given: Meanings) -> Outcome:
+    """Reads a row that names a winner and a loser, unless its result says that there was none."""
+    result = plain(row.get("result", ""))
+    if "result" in row and result in given:
+        return given[result]
+    if result in UNFINISHED:
+        return None
     halves = [_number(part) for part in re.split("[-:]", result)]
     level = (
-        result in _DRAWN
+        result in DRAWN
         or halves == [0.5]
         or (len(halves) == 2 and halves[0] == halves[1] is not None)
     )
-    return _DRAW if level or drawn in ("1", "true", "yes") else _FIRST
+    return DRAW if level else FIRST
 
 
 def scores(row: dict[str, str]) -> Outcome:
     """Reads a row that has both players' scores as one game, which the higher score wins."""
     texts = [_squeezed(row[role]) for role in ("score1", "score2")]
-    if _UNFINISHED.issuperset(texts):
+    if UNFINISHED.issuperset(texts) or not any(texts):
         return None
     first, second = map(_number, texts)
     if first is None or second is None:
@@ -93,17 +141,33 @@ class Verdict:
     """Reads a column of results or of winners. What 0 means depends on the column's other cells."""
 
     def __init__(
-        self, role: str, words: tuple[set[str], set[str]], column: set[str], black_first: bool
+        self,
+        role: str,
+        words: tuple[set[str], set[str]],
+        column: set[str],
+        black_first: bool,
+        given: Meanings,
     ) -> None:
         self._role, self._black_first = role, black_first
         self._numbers = {_number(_squeezed(cell)) for cell in column}
         self._seats = {
             word + ending: outcome
-            for seat, outcome in zip(words, (_FIRST, _SECOND), strict=True)
+            for seat, outcome in zip(words, (FIRST, SECOND), strict=True)
             for word in seat
             for ending in ("", "wins", "win", "won")
             if not (word + ending).isdigit()
         }
+        spellings = set(map(plain, column))
+        # H, D and A go before names, since a team may be called A.
+        letters = {side[0]: self._seats[side] for side in ("home", "away") if side in self._seats}
+        lettered = spellings <= {*letters, *given, "d", "", *UNFINISHED}
+        self._given = (
+            letters | given if lettered and (role == "result" or "h" in spellings) else given
+        )
+        # Whether 0 is read as a loss, though nothing shows that it is not a draw.
+        self.zero_in_doubt = "0" in spellings - given.keys() and not (
+            role == "winner" or spellings & {"-1", "0.5", "2", *DRAWN} or DRAW in given.values()
+        )
         self._initials = {c[0]: self._seats[c] for c in ("black", "white") if c in self._seats}
         # A bare W is white beside a B, and a win beside an L.
         self._bare_initials = role == "winner" or "b" in map(_squeezed, column)
@@ -112,7 +176,7 @@ class Verdict:
             re.search(r"^[2-9]\d*[-:]|[-:][2-9]", _squeezed(cell)) and "/" not in cell
             for cell in column
         )
-        self._seat_numbers = {1: _FIRST, 2: _SECOND} if "1" in words[0] else {1: _SECOND, 2: _FIRST}
+        self._seat_numbers = {1: FIRST, 2: SECOND} if "1" in words[0] else {1: SECOND, 2: FIRST}
 
     def _numeric(self, cell: str, number: float) -> Outcome:
         """Reads a number as a seat or as the first player's score, going by the whole column."""
@@ -124,17 +188,17 @@ class Verdict:
             ):
                 return self._seat_numbers[int(number)]
             if self._role == "winner" and number == 0 and 2 in self._numbers:
-                return _DRAW
+                return DRAW
             raise ArenaError(
                 f"{cell!r} could be a seat or a score; use names, or give the first player's "
-                "score (1, 0.5 or 0) as --result."
+                "score (1, 0.5 or 0) as --result, or map each, as in --outcomes 1=win,2=loss."
             )
-        meanings: dict[float, Outcome] = {1: _FIRST, 0: _DRAW, -1: _SECOND}
+        meanings: dict[float, Outcome] = {1: FIRST, 0: DRAW, -1: SECOND}
         scale: dict[float, Outcome] = (
-            meanings if -1 in self._numbers else {1: _FIRST, 0.5: _DRAW, 0: _SECOND}
+            meanings if -1 in self._numbers else {1: FIRST, 0.5: DRAW, 0: SECOND}
         )
         if number not in scale:
-            raise ArenaError(f"the score {cell!r} is not one of {', '.join(map(str, scale))}.")
+            raise unknown("score", cell, f"one of {', '.join(map(str, scale))}")
         return scale[number]
 
     def read(self, row: dict[str, str]) -> Outcome:
@@ -142,15 +206,19 @@ class Verdict:
         names = row["player1"], row["player2"]
         text = _squeezed(cell)
         number = _number(text)
-        if self._role == "winner" or (number is None and text not in _DRAWN | {*_WON, *_LOST}):
+        if self._given and (key := plain(cell)) in self._given:
+            return self._given[key]
+        if not text and self._role == "result":  # a blank winner may be a draw, and is refused
+            return None
+        if self._role == "winner" or (number is None and text not in DRAWN | {*_WON, *_LOST}):
             for spelt in (names, [name.casefold() for name in names]):
-                for name, win in zip(spelt, (_FIRST, _SECOND), strict=True):
+                for name, win in zip(spelt, (FIRST, SECOND), strict=True):
                     if name == (cell if spelt is names else cell.casefold()):
                         return win
-        if text in _UNFINISHED:
+        if text in UNFINISHED:
             return None
-        if text in _DRAWN:
-            return _DRAW
+        if text in DRAWN:
+            return DRAW
         if (word := re.sub("[_.-]", "", text)) in self._seats:
             return self._seats[word]
         if text[:1] in self._initials and (
@@ -167,10 +235,8 @@ class Verdict:
             outcome = (_WON | _LOST).get(text)
         if outcome is None:
             expected = "either player" if self._role == "winner" else "1-0, 0-1, 1/2-1/2"
-            raise ArenaError(
-                f"the {self._role} {cell!r} is not {expected}, draw, or * for unfinished."
-            )
-        if self._black_first and outcome != _DRAW:
+            raise unknown(self._role, cell, f"{expected}, draw, or * for unfinished")
+        if self._black_first and outcome != DRAW:
             raise ArenaError(
                 f"{cell!r} could be from black's side or from white's; say whose with --player1 "
                 "and --player2."

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..._errors import ArenaError
+from ..diagnostics import some
 from . import cells
 from .text import Found
 
@@ -19,6 +20,7 @@ _SIDES = [
     ("white", "black"),
     ("home", "away"),
     ("player", "opponent"),
+    ("left", "right"),
 ]
 _PLAYER = ("{}", "{}name", "{}player", "player{}", "{}id", "{}team", "{}engine", "{}agent")
 _WINS = ("{}wins", "wins{}", "{}won", "{}win")
@@ -42,6 +44,12 @@ _OTHERS = {
     "opening": {"opening", "openingid", "fen", "pairid"},
 }
 _OWN = ({"wins", "won", "w"}, {"losses", "lost", "l"})  # of the first player
+_TIES = {"tie", "nties", "numties", "tiecount"}
+# Columns of whole numbers that are not used are named in a warning. Beside a game's result, only
+# the first of these are. Beside counts, all are but the second.
+_MAY_COUNT = {"weight", "frequency", "freq", "isdraw", "istie", *_TIES, *_OTHERS["draws"]}
+_MAY_COUNT |= _OTHERS["games"]
+_NEVER_COUNT = {"", "id", "index", "round", "seed", "step", "year", "boardsize", "moves", "times"}
 _OUTCOMES = ({"result"}, {"winner"}, {"wins1", "wins2"}, {"score1", "score2"})
 
 
@@ -54,6 +62,7 @@ class Sheet:
     titles: list[str]
     rows: Iterable[tuple[str, list[str]]]  # where each is in the file, and a cell for each title
     commas_in_numbers: bool  # whether 1,000 is surely a thousand
+    skipped: list[str] = field(default_factory=list)  # where rows above the titles could be games
 
 
 def key(title: str) -> str:
@@ -67,7 +76,7 @@ def _spellings(patterns: Iterable[str], sides: Iterable[str]) -> set[str]:
 
 
 _KNOWN = _spellings(_PLAYER + _WINS + _SCORE, [s for pair in _SIDES for s in pair]).union(
-    *_OTHERS.values(), *_OWN
+    *_OTHERS.values(), *_OWN, _TIES
 ) - {"1", "2"}
 
 
@@ -79,10 +88,11 @@ def known(title: str, named: dict[str, str]) -> bool:
 class _Layout:
     """Works out which column has each role, such as `player1`. `at` holds their positions."""
 
-    def __init__(self, sheet: Sheet, named: dict[str, str]) -> None:
-        self.titles, self.keys = sheet.titles, [key(title) for title in sheet.titles]
+    def __init__(self, titles: list[str], named: dict[str, str]) -> None:
+        self.titles, self.keys = titles, [key(title) for title in titles]
         self.at: dict[str, int] = {}
         self.named = named
+        self.counted = False  # whether a row is a pair's counts, and not one game
         for role, title in named.items():
             if not self._take(role, {key(title)}):
                 raise ArenaError(f"there is no column {title!r} for {role}; {self._listed()}.")
@@ -120,6 +130,7 @@ class _Layout:
             for i in self._matching(_spellings(_PLAYER, sides[:1]) & _KNOWN)
             for j in self._matching(_spellings(_PLAYER, sides[1:]) & _KNOWN)
         }
+        found = {pair: sides for pair, sides in found.items() if "left" not in sides} or found
         if len(found) > 1:
             places = sorted({i for pair in found for i in pair})
             raise self._ambiguous(places, "a player", "--player1 and --player2")
@@ -154,6 +165,7 @@ class _Layout:
         if "player1" not in self.at:
             self._take("result", {"result", "outcome"})
             self._take("draws", _OTHERS["draws"] - {"d"})
+            self._take("draws", _TIES)
             self._take("games", _OTHERS["games"] - {"n", "total", "played"})
             if "games" in self.at or {"wins1", "wins2"} & set(self.at):
                 raise ArenaError(
@@ -171,6 +183,8 @@ class _Layout:
             self._take("winner", _OTHERS["winner"])
             # Beside counts of wins, a score is only their summary.
             self._take("result", _OTHERS["result"] - ({"score"} if "wins1" in self.at else set()))
+        if not any(roles & set(self.at) for roles in _OUTCOMES):
+            self._take("result", {"ftr"})  # football's full-time result
         kinds = [roles & set(self.at) for roles in _OUTCOMES if roles & set(self.at)]
         if len(kinds) > 1:
             places = sorted(self.at[role] for roles in kinds for role in roles)
@@ -178,7 +192,9 @@ class _Layout:
         counted = bool(kinds and kinds[0] & {"wins1", "wins2"})
         for role in ("draws", "games", "opening") if counted else ("games", "opening"):
             self._take(role, _OTHERS[role] - (set() if counted else {"n", "total", "played"}))
-        have = set(self.at)
+        if counted:
+            self._take("draws", _TIES)
+        self.counted, have = counted, set(self.at)
         complete = len(have & {"wins1", "wins2", "games"}) > 1 or have >= {"score1", "score2"}
         if not (complete or have & {"result", "winner"}):
             raise ArenaError(
@@ -195,45 +211,83 @@ class _Layout:
             )
 
 
-def _judge(sheet: Sheet, layout: _Layout, rows: list[list[str]]) -> Callable[..., cells.Outcome]:
+def usable(titles: list[str], named: dict[str, str]) -> bool:
+    """Tells whether titles give the players and the outcome."""
+    try:
+        _Layout(titles, named)
+    except ArenaError:
+        return False
+    return True
+
+
+def _unused_counts(layout: _Layout, rows: list[list[str]]) -> list[str]:
+    """Returns the titles of the columns that were not used, but may count games or mark draws."""
+    unused = []
+    for i, k in enumerate(layout.keys):
+        suspect = k not in _NEVER_COUNT if layout.counted else k in _MAY_COUNT
+        if suspect and i not in layout.at.values():
+            values = {cells.plain(cell) for cell in {row[i] for row in rows}}
+            values -= {"", "0", "false", "no", "-", "na", "n/a", "nan"}
+            if values and all(v.isdigit() or v in ("true", "yes") for v in values):
+                unused.append(layout.titles[i])
+    return unused
+
+
+def _judge(
+    sheet: Sheet, layout: _Layout, rows: list[list[str]], meanings: cells.Meanings, found: Found
+) -> Callable[[dict[str, str]], cells.Outcome]:
     """Returns the function that reads the outcome from a row, given as a dict by role."""
     at = layout.at
     if "loser" in at:
-        return cells.decided
+        return lambda row: cells.decided(row, meanings)
     if "score1" in at:
         return cells.scores
-    if "result" not in at and "winner" not in at:
+    if layout.counted:
         return lambda row: cells.counts(row, sheet.commas_in_numbers)
     role = "result" if "result" in at else "winner"
     words = layout.words(1), layout.words(2)
     black_first = "black" in words[0] and "player1" not in layout.named
-    verdict = cells.Verdict(role, words, {row[at[role]] for row in rows}, black_first)
+    verdict = cells.Verdict(role, words, {row[at[role]] for row in rows}, black_first, meanings)
+    if verdict.zero_in_doubt and "draws" not in at:
+        found.doubts.append(
+            f"0 in {sheet.titles[at[role]]!r} is read as the first player's loss; give --outcomes "
+            "0=draw if it is a draw, or 0=loss to confirm."
+        )
     return verdict.read
 
 
-def read(sheet: Sheet, named: dict[str, str]) -> Found:
+def read(sheet: Sheet, named: dict[str, str], meanings: cells.Meanings) -> Found:
     """Returns a sheet's results. `named` has the titles that the user gave, by role."""
     try:
-        layout = _Layout(sheet, named)
+        layout = _Layout(sheet.titles, named)
     except ArenaError as error:
         raise ArenaError(f"{sheet.name}, {sheet.header}: {error}") from None
-    body, found = list(sheet.rows), Found(seats="loser" not in layout.at)
-    judge = _judge(sheet, layout, [row for _, row in body])
+    body, found, gameless = list(sheet.rows), Found(seats="loser" not in layout.at), []
+    rows = [row for _, row in body]
+    judge = _judge(sheet, layout, rows, meanings, found)
     seats = ("player1", "player2") if found.seats else ("winner", "loser")
+    marks_draws = "draws" in layout.at and not layout.counted
     for place, texts in body:
         row = {role: texts[i] for role, i in layout.at.items()}
         try:
+            outcome = cells.DRAW if marks_draws and cells.marked_drawn(row) else judge(row)
             for seat in seats:
-                if not row[seat]:
+                if outcome and not row[seat]:
                     raise ArenaError(f"{sheet.titles[layout.at[seat]]!r} holds no player's name.")
-            outcome = judge(row)
         except ArenaError as error:
             raise ArenaError(f"{sheet.name}, {place}: {error}") from None
         if outcome is None:
             found.unfinished += 1
-        else:
-            names = [row[seat] for seat in seats]
-            if not found.seats and names[0] > names[1]:  # so that the order says nothing
-                names, outcome = names[::-1], (outcome[1], outcome[0], outcome[2])
-            found.rows.append((*names, *outcome, row.get("opening") or None, None))
+            continue
+        if not any(outcome):
+            gameless.append(place)
+        names = [row[seat] for seat in seats]
+        if not found.seats and names[0] > names[1]:  # so that the order says nothing
+            names, outcome = names[::-1], (outcome[1], outcome[0], outcome[2])
+        found.rows.append((*names, *outcome, row.get("opening") or None, None))
+    found.doubt("skipped a row above the header", sheet.skipped)
+    found.doubt("a row counts no games", gameless)
+    if unused := _unused_counts(layout, rows):
+        advice = "" if "draws" in layout.at else "; if a column holds draws, name it with --draws"
+        found.doubts.append(f"the counts in {some(unused)} were not used{advice}.")
     return found

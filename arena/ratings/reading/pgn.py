@@ -1,37 +1,48 @@
-"""Reads the players, results and openings of PGN games. Moves are compared, and never played."""
+"""Reads the players, results and openings of PGN games. Moves are compared, and never played.
+
+The file is read a block at a time, and comments are dropped as they come. A game's moves and
+comments are one token, since a step of Python for each would take most of the time.
+"""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ..._errors import ArenaError
+from . import cells
 from .text import Found, tidy
 
 _TOKEN = re.compile(
-    r"""\[[ \t]*(?P<tag>\w+)[ \t]*"(?P<value>(?:[^"\\\n]|\\.|"(?![ \t]*\]))*)"[ \t]*\]
-    | \{(?P<comment>[^}]*)\} | (?:;|^%)[^\n]*
-    | (?P<broken>\[[^\n]*|\{)
-    | (?P<open>\() | (?P<close>\))
-    | (?P<moves>[^\[{;()\n]+)""",
-    re.VERBOSE | re.MULTILINE,
+    r"""\[[ \t]*(?P<tag>\w+)[ \t]*"(?P<value>(?:[^"\\\n]++|\\.|"(?![ \t]*\]))*)"[ \t]*\][ \t\n]*
+    | (?P<moves>(?:[^\[{;%]+ | \{[^}]*\} | ;.* | (?<=.)%)+)
+    | %.* | (?P<broken>\[.*) | (?P<unclosed>\{[^}]*)""",
+    re.VERBOSE,
 )
-_NOT_MOVES = re.compile(r"\b\d+\.+|\$\d+|[!?+#]")
-_OUTCOMES = {"1-0": (1, 0, 0), "0-1": (0, 1, 0), "1/2-1/2": (0, 0, 1), "*": None}
-_SPELLINGS = {"½-½": "1/2-1/2", "1/2": "1/2-1/2", "0.5-0.5": "1/2-1/2"}
+_COMMENT = re.compile(r"\{[^}]*\}|;.*")
+_BOOK = re.compile(r"\{(?=\s*book)")
+_BOOK_MARK = "\0"  # stands for a {book} comment. No text file holds it
+# An unclosed comment runs on to the } of a later game's, and would hide that game.
+_HIDDEN_GAME = re.compile(r'\n\[White\s+"')
+_NOT_MOVES = re.compile(r"\b\d+\.|^\.|\$\d+|[!?+#]")
+_OUTCOMES = {"1-0": cells.FIRST, "0-1": cells.SECOND, "1/2-1/2": cells.DRAW, "*": None}
+_SPELLINGS = {"½-½": "1/2-1/2", "1/2": "1/2-1/2", "0.5-0.5": "1/2-1/2", "?": "*"}
 _START = "rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq -"
 
 
 @dataclass
 class _Game:
-    offset: int
-    tags: dict[str, str] = field(default_factory=dict)
-    moves: list[str] = field(default_factory=list)
-    book: int = 0  # how many of the moves came from an opening book
-    ending: str | None = None
+    line: int
+    tags: dict[str, str] = field(default_factory=dict)  # as written, by their names in lower case
+    text: str = ""  # all that follows the tags, without comments
+
+    def tag(self, name: str) -> str:
+        value = self.tags.get(name, "")
+        return tidy(re.sub(r'\\([\\"])', r"\1", value) if "\\" in value else value)
 
 
 def _spelt(result: str) -> str:
@@ -40,72 +51,103 @@ def _spelt(result: str) -> str:
     return _SPELLINGS.get(result, result)
 
 
-def _fault(name: str, content: str, offset: int, cause: str) -> ArenaError:
-    """Returns an error that names the file, and the line that `offset` is in."""
-    return ArenaError(f"{name}, line {content.count(chr(10), 0, offset) + 1}: {cause}")
+def _games(name: str, blocks: Iterable[str]) -> Iterator[_Game]:
+    """Yields the games, after one with no tags that holds whatever comes before the first."""
+    game, line, comment = _Game(1), 1, ""
+    for block in blocks:
+        block, comment, counted = comment + block, "", 0
+        for token in _TOKEN.finditer(block):
+            kind = token.lastgroup
+            if kind == "value":
+                tag = token["tag"].lower()
+                if not game.tags or game.text or tag in game.tags:
+                    yield game
+                    line += block.count("\n", counted, token.start())
+                    game, counted = _Game(line), token.start()
+                game.tags[tag] = token["value"]
+            elif kind == "broken" and re.match(r'\[\s*\w+\s*"', token[0]):
+                line += block.count("\n", counted, token.start())
+                raise ArenaError(f'{name}, line {line}: this tag is not like [White "name"].')
+            elif hidden := _HIDDEN_GAME.search(token[0]):
+                line += block.count("\n", counted, token.start() + hidden.start()) + 1
+                raise ArenaError(f"{name}, line {line}: a comment above this has no closing }}.")
+            elif kind == "moves":
+                text = _COMMENT.sub(" ", _BOOK.sub(_BOOK_MARK + "{", token[0])).strip()
+                game.text += text and text + "\n"
+            elif kind == "unclosed":  # it goes on in the next block, which needs only its start
+                comment = "{" + tidy(token[0][1:200]) + "\n"
+        line += block.count("\n", counted) - bool(comment)
+    yield game
 
 
-def _games(name: str, content: str) -> Iterator[_Game]:
-    """Yields each game's tags and main line, without variations, comments or move numbers."""
-    game, depth = None, 0
-    for token in _TOKEN.finditer(content):
-        kind = token.lastgroup
-        if kind == "value":
-            tag = token["tag"].lower()
-            if game is None or game.moves or game.ending or tag in game.tags:
-                yield from [game] if game else []
-                game, depth = _Game(token.start()), 0
-            game.tags[tag] = tidy(re.sub(r'\\([\\"])', r"\1", token["value"]))
-        elif kind == "broken" and re.match(r'\[\s*\w+\s*"', token[0]):
-            raise _fault(name, content, token.start(), 'this tag is not like [White "name"].')
-        elif game is None or game.ending:  # a title, or a note between games
-            continue
-        elif kind == "comment":
-            # An unclosed comment runs on to the } of a later game's, and would hide that game.
-            if re.search(r'^\[White\s+"', token["comment"], re.MULTILINE):
-                raise _fault(name, content, token.start(), "this comment has no closing }.")
-            if not depth and token["comment"].strip().startswith("book"):
-                game.book = len(game.moves)
-        elif kind in ("open", "close"):
-            depth = max(0, depth + (1 if kind == "open" else -1))
-        elif kind == "moves" and not depth:
-            game.moves += _NOT_MOVES.sub(" ", token[0]).split()
-            if game.moves and _spelt(game.moves[-1]) in _OUTCOMES:
-                game.ending = _spelt(game.moves.pop())
-    yield from [game] if game else []
+@functools.lru_cache(maxsize=8192)
+def _bare(word: str) -> str:
+    """Returns a move without its number and annotations, or a result in its standard spelling."""
+    word = _NOT_MOVES.sub("", word)
+    return _spelt(word) if _spelt(word) in _OUTCOMES else word
 
 
-def _outcome(game: _Game) -> tuple[int, int, int] | None:
+def _words(text: str) -> list[str]:
+    return list(filter(None, map(_bare, text.replace(".", ". ").split())))
+
+
+def _main_line(text: str) -> tuple[list[str], int, str | None, list[str]]:
+    """Returns the moves, how many are from a book, the result after them, and any further words."""
+    if "(" in text or ")" in text:
+        depth, kept = 0, []
+        for part in re.split("([()])", text):
+            if part in ("(", ")"):
+                depth = max(0, depth + (1 if part == "(" else -1))
+            elif not depth:
+                kept.append(part)
+        text = " ".join(kept)
+    opening, _, rest = text.rpartition(_BOOK_MARK)
+    book = _words(opening.replace(_BOOK_MARK, " "))
+    words = book + _words(rest)
+    end = min(map(words.index, _OUTCOMES.keys() & words), default=len(words))
+    return words[:end], len(book), words[end] if words[end:] else None, words[end + 1 :]
+
+
+def _outcome(game: _Game, ending: str | None, meanings: cells.Meanings) -> cells.Outcome:
     """Returns White's wins, Black's wins and draws, or None for an unfinished game."""
-    for tag in ("white", "black"):
-        if game.tags.get(tag, "?") in ("", "?"):
-            raise ArenaError(f"this game does not name its {tag.title()} player.")
-    stated = _spelt(game.tags.get("result") or game.ending or "*")
-    if stated not in _OUTCOMES:
-        raise ArenaError(f"the result {stated!r} is not one of {', '.join(_OUTCOMES)}.")
-    if game.ending not in (None, "*", stated):
-        raise ArenaError(f"this game's Result is {stated}, but its moves end in {game.ending}.")
+    written = game.tag("result") or ending or "*"
+    if (key := cells.plain(written)) in meanings:
+        return meanings[key]
+    if (stated := _spelt(written)) not in _OUTCOMES:
+        raise cells.unknown("result", stated, ", ".join(_OUTCOMES))
+    if ending not in (None, "*", stated):
+        raise ArenaError(f"this game's Result is {written}, but its moves end in {ending}.")
     return _OUTCOMES[stated]
 
 
-def read(name: str, content: str) -> Found:
-    found, rounds = Found(), []
-    for game in _games(name, content):
+def read(name: str, blocks: Iterable[str], meanings: cells.Meanings) -> Found:
+    """Returns the results in a file's blocks of whole lines."""
+    found, rounds, tagless = Found(), [], []
+    for game in _games(name, blocks):
+        moves, book, ending, further = _main_line(game.text)
+        if any(map(_OUTCOMES.get, further if game.tags else [ending or "*", *further])):
+            tagless.append(f"after line {game.line}")
+        if not game.tags:
+            continue
+        players = game.tag("white"), game.tag("black")
         try:
-            outcome = _outcome(game)
+            outcome = _outcome(game, ending, meanings)
+            for colour, player in zip(("White", "Black"), players, strict=True):
+                if outcome and player in ("", "?"):
+                    raise ArenaError(f"this game does not name its {colour} player.")
         except ArenaError as error:
-            raise _fault(name, content, game.offset, str(error)) from None
+            raise ArenaError(f"{name}, line {game.line}: {error}") from None
         if outcome is None:
             found.unfinished += 1
             continue
-        tags = game.tags
-        position = " ".join(tags.get("fen", "").split()[:4]).replace(_START, "")
-        opening = " ".join([position, *game.moves[: game.book]]).strip()
-        line = f"{position} {game.moves} {outcome}".encode()
-        identity = hashlib.blake2b(line, digest_size=8).hexdigest() if game.moves[1:] else None
-        found.rows.append((tags["white"], tags["black"], *outcome, opening or None, identity))
-        known = tags.get("round", "?") not in ("", "?", "-")
-        rounds.append(f"{name}: {tags.get('event', '')}, round {tags['round']}" if known else None)
+        position = " ".join(game.tag("fen").split()[:4]).replace(_START, "")
+        opening = " ".join([position, *moves[:book]]).strip()
+        line = f"{position}; {' '.join(moves)}; {outcome}".encode()
+        identity = hashlib.blake2b(line, digest_size=8).hexdigest() if moves[1:] else None
+        found.rows.append((*players, *outcome, opening or None, identity))
+        known = (number := game.tag("round")) not in ("", "?", "-")
+        rounds.append(f"{name}: {game.tag('event')}, round {number}" if known else None)
+    found.doubt("left out a result that has no tags to name its players", tagless)
 
     # With no opening given, two players' only games in a round, one from each seat, are a pair.
     seats = Counter((*row[:2], label) for row, label in zip(found.rows, rounds, strict=True))

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
+import io
+import shutil
 import sys
+import tempfile
 import unicodedata
 import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from tracking._support import decoding
 
 from ..._errors import ArenaError
 
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u2060\x1a"))
+_INVISIBLE = "\ufeff\u200b\u2060\x1a"
+# A gzip may expand to so many times its size, or to so many bytes if that is more.
+_GZIP_RATIO, _GZIP_BYTES = 100, 100_000_000
+_WHOLE_CHARACTERS = 2_000_000_000
 
 
 @dataclass
@@ -24,6 +32,13 @@ class Found:
     rows: list[tuple[Any, ...]] = field(default_factory=list)  # in the order of results.COLUMNS
     unfinished: int = 0
     seats: bool = True  # whether it tells who moved first
+    doubts: list[str] = field(default_factory=list)  # what was not used, or may have been misread
+
+    def doubt(self, problem: str, places: list[str]) -> None:
+        """Notes a problem with the places that have it, such as `line 3`, if there are any."""
+        if places:
+            more = f" and {len(places) - 1:,} more" if places[1:] else ""
+            self.doubts.append(f"{problem} ({places[0]}{more}).")
 
 
 def tidy(cell: str) -> str:
@@ -31,18 +46,67 @@ def tidy(cell: str) -> str:
     return " ".join(cell.split())
 
 
-def load(name: str) -> str:
-    """Returns a file's text, gunzipped and decoded, without invisible characters. `-` is stdin."""
+def _gunzipped(name: str, file: IO[bytes], stack: contextlib.ExitStack) -> gzip.GzipFile:
+    """Opens a gzip, having first measured it, which is far quicker than parsing it."""
+    if not file.seekable():
+        pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+        shutil.copyfileobj(pipe, file)
+    limit = max(_GZIP_BYTES, _GZIP_RATIO * file.seek(0, io.SEEK_END))
+    file.seek(0)
+    unpacked = gzip.GzipFile(fileobj=file, mode="rb")
+    while unpacked.read(2**20):
+        if unpacked.tell() > limit:
+            raise ArenaError(
+                f"{name} expands to over {_GZIP_BYTES // 10**6} MB and {_GZIP_RATIO} times its "
+                "size; unpack it yourself if you trust it."
+            )
+    unpacked.rewind()
+    return unpacked
+
+
+def blocks(name: str) -> Iterator[str]:
+    """Yields a file's text in runs of whole lines, gunzipped and decoded. `-` is standard input.
+
+    Invisible characters are dropped.
+    """
+    empty = True
     try:
-        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        with contextlib.ExitStack() as stack:
+            file: Any = (
+                sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
+            )
+            file = file if hasattr(file, "peek") else io.BufferedReader(file)
+            if file.peek(2).startswith(b"\x1f\x8b"):
+                file = _gunzipped(name, file, stack)
+            packed = file.peek(4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+            for block in decoding.blocks(file):
+                if packed or "\0" in block:
+                    raise ArenaError(
+                        f"{name} is not a text file; unpack it, or save the sheet as CSV."
+                    )
+                block = unicodedata.normalize("NFC", block)
+                for character in _INVISIBLE:
+                    block = block.replace(character, "")
+                empty = empty and not block.strip()
+                yield block
     except (OSError, EOFError, zlib.error) as error:
         raise ArenaError(f"Cannot read {name}: {getattr(error, 'strerror', 0) or error}.") from None
-    content = decoding.decode(data)
-    if "\0" in content or data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise ArenaError(f"{name} is not a text file; unpack it, or save the sheet as CSV.")
-    if not content.isascii() or "\x1a" in content:
-        content = unicodedata.normalize("NFC", content).translate(_INVISIBLE)
-    if not content.strip():
+    if empty:
         raise ArenaError(f"{name} is empty.")
-    return content
+
+
+def joined(name: str, parts: Iterable[str]) -> str:
+    """Returns a file's blocks as one text, for a format that is read whole."""
+    kept, size = [], 0
+    for part in parts:
+        if (size := size + len(part)) > _WHOLE_CHARACTERS:
+            raise ArenaError(
+                f"{name} holds over {_WHOLE_CHARACTERS // 10**9} GB of text; split it."
+            )
+        kept.append(part)
+    return "".join(kept)
+
+
+def load(name: str) -> str:
+    """Returns the whole of what `blocks` yields."""
+    return joined(name, blocks(name))

@@ -1,0 +1,109 @@
+"""Reads the players and results of SGF games, whether a file has one, or many in any layout."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..._errors import ArenaError
+from . import cells
+from .text import Found, tidy
+
+_START = re.compile(r"\(\s*;|P[BW]\[")  # the latter finds a game whose start is missing
+_VALUE = r"\[[^\\\]]*+(?:\\.[^\\\]]*+)*\]"
+_TOKEN = re.compile(rf"[\s;]*+(?:([A-Za-z]++)((?:\s*+{_VALUE})+)|(.?))", re.DOTALL)
+_ABOUT = ("PB", "PW", "RE")
+_PLAY = {"B", "W", "AB", "AW", "SZ", "KM"}
+_READABLE = re.compile(r"utf.*|.*ascii|.*8859-1|latin.*|.*1252|", re.IGNORECASE)
+
+
+@dataclass
+class _Game:
+    line: int
+    properties: dict[str, str] = field(default_factory=dict)  # as written, in their brackets
+    play: list[str] = field(default_factory=list)  # the main line's moves, and how it was set up
+
+    def text(self, name: str) -> str:
+        return tidy(re.sub(r"\\\n|\\(.)", r"\1", self.properties.get(name, "").strip()[1:-1]))
+
+
+def _games(name: str, content: str) -> Iterator[_Game]:
+    """Yields each game tree's main line, which takes the first variation at each fork."""
+
+    def fault(offset: int, cause: str) -> ArenaError:
+        return ArenaError(f"{name}, line {content.count(chr(10), 0, offset) + 1}: {cause}")
+
+    at, counted, line = 0, 0, 1
+    while start := _START.search(content, at):
+        line, counted = line + content.count("\n", counted, start.start()), start.start()
+        if start[0][0] != "(":
+            raise fault(counted, "this game does not start with '(;'.")
+        game, depth, main = _Game(line), 1, True
+        for token in _TOKEN.finditer(content, start.end()):
+            key, values, mark = token.groups()
+            if key:
+                # Old files pad a property's name with small letters, as in PlayerBlack.
+                key = key if key.isupper() else re.sub("[a-z]", "", key) or key.upper()
+                if key in _ABOUT and (not main or game.properties.get(key, values) != values):
+                    raise fault(
+                        token.end(), f"the game from line {line} has a second {key}; end it with )."
+                    )
+                if main and key in _PLAY:
+                    game.play.append(key + values)
+                elif main:
+                    game.properties.setdefault(key, values)
+            elif mark == "(":
+                depth += 1
+            elif mark == ")":
+                depth, main, at = depth - 1, False, token.end()
+                if not depth:
+                    break
+            else:
+                raise fault(
+                    token.end() if mark else counted,
+                    "this game is cut short, or has a ] in its text with no \\ before it.",
+                )
+        yield game
+
+
+def outcome(result: str, meanings: cells.Meanings) -> cells.Outcome:
+    """Reads a result such as B+R, as Black's wins, White's and draws. None is no result."""
+    key = cells.plain(result)
+    if key in meanings:
+        return meanings[key]
+    if won := re.fullmatch(r"(b|w|black|white)(\+.*)?", key):
+        return cells.FIRST if won[1][0] == "b" else cells.SECOND
+    if key == "0" or key in cells.DRAWN:
+        return cells.DRAW
+    if key and key not in cells.UNFINISHED:
+        raise cells.unknown("result", result, "B+, W+, 0 for a draw, or ?")
+    return None
+
+
+def read(name: str, content: str, meanings: cells.Meanings) -> Found:
+    """Returns a file's results, with Black as the first player."""
+    found, handicapped, foreign = Found(), [], []
+    for game in _games(name, content):
+        place, players = f"line {game.line}", (game.text("PB"), game.text("PW"))
+        try:
+            result = outcome(game.text("RE"), meanings)
+            if result and not {"", "?"}.isdisjoint(players):
+                raise ArenaError("this game does not name both its players, in PB and PW.")
+        except ArenaError as error:
+            raise ArenaError(f"{name}, {place}: {error}") from None
+        if result is None:
+            found.unfinished += 1
+            continue
+        if game.text("HA") not in ("", "0", "1"):
+            handicapped.append(place)
+        if not "".join(players).isascii() and not _READABLE.fullmatch(game.text("CA")):
+            foreign.append(place)
+        moves = sum(step.startswith(("B", "W")) for step in game.play)
+        line = "".join(f"{''.join(game.play)} {result}".split()).encode()
+        identity = hashlib.blake2b(line, digest_size=8).hexdigest() if moves > 1 else None
+        found.rows.append((*players, *result, None, identity))
+    found.doubt("a game with a handicap counts as an even one", handicapped)
+    found.doubt("CA names an encoding that is not read; if names are garbled, use UTF-8", foreign)
+    return found
