@@ -10,17 +10,17 @@ import json
 import os
 import random
 import re
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from pathlib import Path
 
 from machine import processor
 
-REPEATS = 2
-GAMES = 6000
+REPEATS = 3
+GAMES = 6600
 SQUARES = [file + rank for file in "abcdefgh" for rank in "12345678"]
 
 
@@ -57,22 +57,18 @@ def plain(path):
     return outcomes.count("1-0")
 
 
-def eelo(path):
+def measure(reader, path):
+    """Prints the answer, the least CPU time, and how far reading raises the peak of memory."""
     from arena import ratings
 
-    return int(ratings.read(path).wins1.sum())
-
-
-def measure(reader, path):
-    """Prints the answer, the least CPU time, and the most memory that a reading holds."""
-    seconds = []
-    for _ in range(REPEATS + 1):  # the first also imports
+    read = plain if reader == "plain" else lambda path: int(ratings.read(path).wins1.sum())
+    seconds, before = [], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    for _ in range(REPEATS):
         began = time.process_time()
-        wins = reader(path)
+        wins = read(path)
         seconds.append(time.process_time() - began)
-    tracemalloc.start()
-    reader(path)
-    print(json.dumps([wins, min(seconds[1:]), tracemalloc.get_traced_memory()[1] / 1e6]))
+    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    print(json.dumps([wins, min(seconds), growth / 1024]))
 
 
 def run(reader, path, checkout):
@@ -85,20 +81,20 @@ def main(checkout=None):
     print(processor())
     here = Path(__file__).resolve().parent.parent
     with tempfile.TemporaryDirectory() as folder:
-        for pv in (0, 32):
+        for pv in (0, 16):
             write(path := Path(folder, "games.pgn"), pv)
             wins, seconds, peak = run("eelo", path, here)
             other = run("eelo", path, checkout) if checkout else run("plain", path, here)
             assert wins == other[0]
             print(
                 f"{path.stat().st_size / 1e6:.0f} MB, {GAMES:,} games: {seconds:.2f} s and "
-                f"{peak:.0f} MB at peak; {checkout or 'a plain reader'} {other[1]:.2f} s and "
+                f"{peak:.0f} MB more memory; {checkout or 'a plain reader'} {other[1]:.2f} s and "
                 f"{other[2]:.0f} MB; {other[1] / seconds:.1f}x"
             )
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
-        measure({"eelo": eelo, "plain": plain}[sys.argv[2]], sys.argv[3])
+        measure(*sys.argv[2:])
     else:
         main(*sys.argv[1:])

@@ -211,6 +211,7 @@ def test_the_reference_cases(data, name, gap, games):
         ("home,away,FTR\nA,B,A\nA,B,H\nB,D,D", {}, "A B 010, A B 100, B D 001"),
         ("away,home,x\np,q,H\np,q,A", {"winner": "x"}, "q p 100, q p 010"),
         ("left,right,winner\nx,y,right\nx,y,both_bad", {}, "x y 010, x y 001"),
+        ("left,right,winner,loser\n5,6,x,y", {}, "x y 100"),
         ("left,right,white,black,result\n5,6,x,y,1-0", {}, "x y 100"),
         ("a,b,result\nx,y,1\nx,y,0.0", {"outcomes": "0=draw"}, "x y 100, x y 001"),
         ("a,b,result\nx,y,1\nx,y,0", {"outcomes": {0: "loss"}}, "x y 100, x y 010"),
@@ -388,6 +389,7 @@ def test_twogtp_results_name_programs_and_not_colours(heard, read):
         heard(table + TWOGTP.replace("new", "x"), "m.dat")[0]
         == f"{rows}, {rows.replace('new', 'x')}"
     )
+    assert "starts with # (line 8)" in heard(table.replace("\n2\t", "\n#2\t"), "match.dat")[1]
     with pytest.raises(ArenaError, match="line 13: this row needs"):
         read(table + "7\tB+R\tB", "match.dat")
 

@@ -107,7 +107,7 @@ def marked_drawn(row: dict[str, str]) -> bool:
     drawn = plain(row.get("draws", ""))
     if drawn not in ("", "0", "false", "no", "1", "true", "yes"):
         raise ArenaError(f"the draw {row['draws']!r} is not true or false.")
-    return drawn in ("1", "true", "yes")
+    return drawn in ("1", "true", "yes") and plain(row.get("result", "")) not in UNFINISHED
 
 
 def decided(row: dict[str, str], given: Meanings) -> Outcome:

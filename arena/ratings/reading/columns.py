@@ -130,7 +130,9 @@ class _Layout:
             for i in self._matching(_spellings(_PLAYER, sides[:1]) & _KNOWN)
             for j in self._matching(_spellings(_PLAYER, sides[1:]) & _KNOWN)
         }
-        found = {pair: sides for pair, sides in found.items() if "left" not in sides} or found
+        # Left and right may hold something else, so any other columns of players go first.
+        others = {pair: sides for pair, sides in found.items() if "left" not in sides}
+        found = others if others or self._matching(_OTHERS["loser"]) else found
         if len(found) > 1:
             places = sorted({i for pair in found for i in pair})
             raise self._ambiguous(places, "a player", "--player1 and --player2")

@@ -6,7 +6,6 @@ comments are one token, since a step of Python for each would take most of the t
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import re
 from collections import Counter
@@ -19,18 +18,23 @@ from .text import Found, tidy
 
 _TOKEN = re.compile(
     r"""\[[ \t]*(?P<tag>\w+)[ \t]*"(?P<value>(?:[^"\\\n]++|\\.|"(?![ \t]*\]))*)"[ \t]*\][ \t\n]*
-    | (?P<moves>(?:[^\[{;%]+ | \{[^}]*\} | ;.* | (?<=.)%)+)
-    | %.* | (?P<broken>\[.*) | (?P<unclosed>\{[^}]*)""",
+    | (?P<unclosed>\{[^}]*+\Z)
+    | (?P<moves>(?=[^\[%])[^\[{;%]*+ (?:(?:\{[^}]*+\} | ;.* | (?<=.)%) [^\[{;%]*+)*)
+    | %.* | (?P<broken>\[.*)""",
     re.VERBOSE,
 )
-_COMMENT = re.compile(r"\{[^}]*\}|;.*")
+_BRACES = re.compile(r"\{[^}]*+\}")
+_COMMENT = re.compile(_BRACES.pattern + "|;.*")
 _BOOK = re.compile(r"\{(?=\s*book)")
 _BOOK_MARK = "\0"  # stands for a {book} comment. No text file holds it
 # An unclosed comment runs on to the } of a later game's, and would hide that game.
 _HIDDEN_GAME = re.compile(r'\n\[White\s+"')
-_NOT_MOVES = re.compile(r"\b\d+\.|^\.|\$\d+|[!?+#]")
+# Each of these starts with a fixed character, which makes it several times quicker to find.
+_MOVE_NUMBER, _GLYPH = re.compile(r" [0-9]++\.+"), re.compile(r"\$[0-9]+")
+_PLAIN = str.maketrans("\n\t\xa0–" + _BOOK_MARK, "   - ", "!?+#")
 _OUTCOMES = {"1-0": cells.FIRST, "0-1": cells.SECOND, "1/2-1/2": cells.DRAW, "*": None}
 _SPELLINGS = {"½-½": "1/2-1/2", "1/2": "1/2-1/2", "0.5-0.5": "1/2-1/2", "?": "*"}
+_ENDINGS = {*_OUTCOMES, *_SPELLINGS}
 _START = "rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq -"
 
 
@@ -72,7 +76,8 @@ def _games(name: str, blocks: Iterable[str]) -> Iterator[_Game]:
                 line += block.count("\n", counted, token.start() + hidden.start()) + 1
                 raise ArenaError(f"{name}, line {line}: a comment above this has no closing }}.")
             elif kind == "moves":
-                text = _COMMENT.sub(" ", _BOOK.sub(_BOOK_MARK + "{", token[0])).strip()
+                text = _BOOK.sub(_BOOK_MARK + "{", token[0])
+                text = (_COMMENT if ";" in text else _BRACES).sub(" ", text).strip()
                 game.text += text and text + "\n"
             elif kind == "unclosed":  # it goes on in the next block, which needs only its start
                 comment = "{" + tidy(token[0][1:200]) + "\n"
@@ -80,15 +85,9 @@ def _games(name: str, blocks: Iterable[str]) -> Iterator[_Game]:
     yield game
 
 
-@functools.lru_cache(maxsize=8192)
-def _bare(word: str) -> str:
-    """Returns a move without its number and annotations, or a result in its standard spelling."""
-    word = _NOT_MOVES.sub("", word)
-    return _spelt(word) if _spelt(word) in _OUTCOMES else word
-
-
 def _words(text: str) -> list[str]:
-    return list(filter(None, map(_bare, text.replace(".", ". ").split())))
+    """Returns moves and results, without move numbers and annotations."""
+    return _MOVE_NUMBER.sub(" ", " " + _GLYPH.sub(" ", text).translate(_PLAIN)).split()
 
 
 def _main_line(text: str) -> tuple[list[str], int, str | None, list[str]]:
@@ -102,10 +101,11 @@ def _main_line(text: str) -> tuple[list[str], int, str | None, list[str]]:
                 kept.append(part)
         text = " ".join(kept)
     opening, _, rest = text.rpartition(_BOOK_MARK)
-    book = _words(opening.replace(_BOOK_MARK, " "))
+    book = _words(opening)
     words = book + _words(rest)
-    end = min(map(words.index, _OUTCOMES.keys() & words), default=len(words))
-    return words[:end], len(book), words[end] if words[end:] else None, words[end + 1 :]
+    end = min(map(words.index, _ENDINGS.intersection(words)), default=len(words))
+    after = list(map(_spelt, words[end:]))
+    return words[:end], len(book), after[0] if after else None, after[1:]
 
 
 def _outcome(game: _Game, ending: str | None, meanings: cells.Meanings) -> cells.Outcome:

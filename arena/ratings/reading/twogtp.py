@@ -29,7 +29,7 @@ def _verdicts(row: dict[str, str], meanings: cells.Meanings) -> set[cells.Outcom
 
 def read(name: str, content: str, meanings: cells.Meanings) -> Found:
     """Returns the results of one table, or of several that were joined."""
-    found, disputed = Found(), []
+    found, disputed, commented = Found(), [], []
     properties: dict[str, str] = {}
     titles: list[str] = []
     for number, line in enumerate(content.split("\n"), 1):
@@ -44,6 +44,8 @@ def read(name: str, content: str, meanings: cells.Meanings) -> Found:
                     "and '# White: NAME'."
                 )
         elif line.lstrip().startswith("#"):
+            if titles and len(parts) >= len(titles) - 1 and "\t" in line.strip():
+                commented.append(f"line {number}")
             key, _, value = line.partition(":")
             properties[key.strip("# \t")] = tidy(value)
         elif any(parts) and (titles or parts[0].isdigit()):
@@ -61,5 +63,6 @@ def read(name: str, content: str, meanings: cells.Meanings) -> Found:
                 # DUP is the number of the game that this repeats, with a ? if it only nearly does.
                 game = f"{name}:{table}, game {row['DUP'] if row['DUP'].isdigit() else row['GAME']}"
                 found.rows.append((*players[::step], *result[:2][::step], result[2], None, game))
+    found.doubt("left out a row that starts with #", commented)
     found.doubt("left out a game whose programs disagree on the winner, with no referee", disputed)
     return found
