@@ -18,12 +18,13 @@ from .text import Found, tidy
 
 _TOKEN = re.compile(
     r"""\[[ \t]*(?P<tag>\w+)[ \t]*"(?P<value>(?:[^"\\\n]++|\\.|"(?![ \t]*\]))*)"[ \t]*\][ \t\n]*
+      (?:\[(?!(?i:white|black|result|fen|event|round)[ ])\w++[ ]"[^"\\\n]*+"\]\n)*  # unused tags
     | (?P<unclosed>\{[^}]*+\Z)
     | (?P<moves>(?=[^\[%])[^\[{;%]*+ (?:(?:\{[^}]*+\} | ;.* | (?<=.)%) [^\[{;%]*+)*)
     | %.* | (?P<broken>\[.*)""",
     re.VERBOSE,
 )
-_BRACES = re.compile(r"\{[^}]*+\}")
+_BRACES = re.compile(r"\{[^}]*+\}[ \n]*+(?:[0-9]++\.++|)")  # and the move number after them
 _COMMENT = re.compile(_BRACES.pattern + "|;.*")
 _BOOK = re.compile(r"\{(?=\s*book)")
 _BOOK_MARK = "\0"  # stands for a {book} comment. No text file holds it
@@ -34,7 +35,7 @@ _MOVE_NUMBER, _GLYPH = re.compile(r" [0-9]++\.+"), re.compile(r"\$[0-9]+")
 _PLAIN = str.maketrans("\n\t\xa0–" + _BOOK_MARK, "   - ", "!?+#")
 _OUTCOMES = {"1-0": cells.FIRST, "0-1": cells.SECOND, "1/2-1/2": cells.DRAW, "*": None}
 _SPELLINGS = {"½-½": "1/2-1/2", "1/2": "1/2-1/2", "0.5-0.5": "1/2-1/2", "?": "*"}
-_ENDINGS = {*_OUTCOMES, *_SPELLINGS}
+_ENDING = re.compile(f" ({'|'.join(map(re.escape, _OUTCOMES | _SPELLINGS))})(?= )")
 _START = "rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq -"
 
 
@@ -72,26 +73,27 @@ def _games(name: str, blocks: Iterable[str]) -> Iterator[_Game]:
             elif kind == "broken" and re.match(r'\[\s*\w+\s*"', token[0]):
                 line += block.count("\n", counted, token.start())
                 raise ArenaError(f'{name}, line {line}: this tag is not like [White "name"].')
-            elif hidden := _HIDDEN_GAME.search(token[0]):
+            elif "[" in (text := token[0]) and (hidden := _HIDDEN_GAME.search(text)):
                 line += block.count("\n", counted, token.start() + hidden.start()) + 1
                 raise ArenaError(f"{name}, line {line}: a comment above this has no closing }}.")
             elif kind == "moves":
-                text = _BOOK.sub(_BOOK_MARK + "{", token[0])
+                if cut := text.rfind("book") + 1:  # book moves come first, so the rest is spared
+                    text = _BOOK.sub(_BOOK_MARK + "{", text[: cut + 3]) + text[cut + 3 :]
                 text = (_COMMENT if ";" in text else _BRACES).sub(" ", text).strip()
                 game.text += text and text + "\n"
             elif kind == "unclosed":  # it goes on in the next block, which needs only its start
-                comment = "{" + tidy(token[0][1:200]) + "\n"
+                comment = "{" + tidy(text[1:200]) + "\n"
         line += block.count("\n", counted) - bool(comment)
     yield game
 
 
-def _words(text: str) -> list[str]:
-    """Returns moves and results, without move numbers and annotations."""
-    return _MOVE_NUMBER.sub(" ", " " + _GLYPH.sub(" ", text).translate(_PLAIN)).split()
+def _bare(text: str) -> str:
+    """Returns moves and results between spaces, without move numbers and annotations."""
+    return _MOVE_NUMBER.sub(" ", f" {_GLYPH.sub(' ', text).translate(_PLAIN)} ")
 
 
-def _main_line(text: str) -> tuple[list[str], int, str | None, list[str]]:
-    """Returns the moves, how many are from a book, the result after them, and any further words."""
+def _main_line(text: str) -> tuple[list[str], int, list[str]]:
+    """Returns the moves, how many are from a book, and the results that follow."""
     if "(" in text or ")" in text:
         depth, kept = 0, []
         for part in re.split("([()])", text):
@@ -101,17 +103,15 @@ def _main_line(text: str) -> tuple[list[str], int, str | None, list[str]]:
                 kept.append(part)
         text = " ".join(kept)
     opening, _, rest = text.rpartition(_BOOK_MARK)
-    book = _words(opening)
-    words = book + _words(rest)
-    end = min(map(words.index, _ENDINGS.intersection(words)), default=len(words))
-    after = list(map(_spelt, words[end:]))
-    return words[:end], len(book), after[0] if after else None, after[1:]
+    book, rest = _bare(opening), _bare(rest)
+    moves, *after = _ENDING.split(book + rest)
+    return moves.split(), len(book.split()), list(map(_spelt, after[::2]))
 
 
 def _outcome(game: _Game, ending: str | None, meanings: cells.Meanings) -> cells.Outcome:
     """Returns White's wins, Black's wins and draws, or None for an unfinished game."""
     written = game.tag("result") or ending or "*"
-    if (key := cells.plain(written)) in meanings:
+    if meanings and (key := cells.plain(written)) in meanings:
         return meanings[key]
     if (stated := _spelt(written)) not in _OUTCOMES:
         raise cells.unknown("result", stated, ", ".join(_OUTCOMES))
@@ -124,14 +124,14 @@ def read(name: str, blocks: Iterable[str], meanings: cells.Meanings) -> Found:
     """Returns the results in a file's blocks of whole lines."""
     found, rounds, tagless = Found(), [], []
     for game in _games(name, blocks):
-        moves, book, ending, further = _main_line(game.text)
-        if any(map(_OUTCOMES.get, further if game.tags else [ending or "*", *further])):
+        moves, book, endings = _main_line(game.text)
+        if any(map(_OUTCOMES.get, endings[1:] if game.tags else endings)):
             tagless.append(f"after line {game.line}")
         if not game.tags:
             continue
         players = game.tag("white"), game.tag("black")
         try:
-            outcome = _outcome(game, ending, meanings)
+            outcome = _outcome(game, endings[0] if endings else None, meanings)
             for colour, player in zip(("White", "Black"), players, strict=True):
                 if outcome and player in ("", "?"):
                     raise ArenaError(f"this game does not name its {colour} player.")

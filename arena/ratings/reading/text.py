@@ -12,7 +12,6 @@ import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO, Any
 
 from tracking._support import decoding
@@ -46,10 +45,21 @@ def tidy(cell: str) -> str:
     return " ".join(cell.split())
 
 
+def _opened(name: str) -> contextlib.AbstractContextManager[Any]:
+    """Opens a file, or standard input, so that its start can be peeked at."""
+    if name != "-":
+        return open(name, "rb")
+    stream = sys.stdin.buffer
+    peekable = hasattr(stream, "peek")
+    return (
+        contextlib.nullcontext(stream) if peekable else io.BufferedReader(io.BytesIO(stream.read()))
+    )
+
+
 def _gunzipped(name: str, file: IO[bytes], stack: contextlib.ExitStack) -> gzip.GzipFile:
     """Opens a gzip, having first measured it, which is far quicker than parsing it."""
     if not file.seekable():
-        pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+        pipe, file = file, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(pipe, file)
     limit = max(_GZIP_BYTES, _GZIP_RATIO * file.seek(0, io.SEEK_END))
     file.seek(0)
@@ -72,10 +82,7 @@ def blocks(name: str) -> Iterator[str]:
     empty = True
     try:
         with contextlib.ExitStack() as stack:
-            file: Any = (
-                sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
-            )
-            file = file if hasattr(file, "peek") else io.BufferedReader(file)
+            file = stack.enter_context(_opened(name))
             if file.peek(2).startswith(b"\x1f\x8b"):
                 file = _gunzipped(name, file, stack)
             packed = file.peek(4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
