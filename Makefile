@@ -46,6 +46,8 @@ lint: .venv/installed-dev
 bench: bench-arena bench-games bench-play bench-tracking bench-ratings
 	$(BIN)/python benchmarks/plot_speed.py
 	$(BIN)/python benchmarks/queue_speed.py
+	$(BIN)/python benchmarks/attempts_speed.py
+	$(BIN)/python benchmarks/snapshot_memory.py
 
 bench-play: .venv/installed
 	$(BIN)/python benchmarks/play_speed.py
@@ -59,6 +61,7 @@ bench-games: .venv/installed-dev
 
 bench-ratings: .venv/installed-dev
 	$(BIN)/python benchmarks/rating_speed.py
+	$(BIN)/python benchmarks/reading_speed.py
 	$(BIN)/python benchmarks/schedule_efficiency.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/rating_coverage.py
 

@@ -145,7 +145,7 @@ def play(
     ladder: Annotated[
         str, Option(help="near plays the rungs that the errors need; full plays them all.")
     ] = "near",
-    openings: Annotated[Path | None, _optional("A file with an opening on each line.")] = None,
+    openings: Annotated[Path | None, _optional("PGN, EPD, or an opening on each line.")] = None,
     anchor: Annotated[str | None, _optional("The zero point: an engine, say.", "reference")] = None,
     engines: Annotated[
         list[str] | None, Option("--engine", help="Enters too: stockfish:nodes=100; repeatable.")

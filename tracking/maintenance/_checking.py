@@ -155,8 +155,8 @@ def check(*runs: Selection) -> list[Damage]:
     unfinished write, which `clean` removes.
 
     Args:
-        *runs: Selections, as `runs.select` takes them. With none, it checks every run, and the
-            rows of the ledger, the job queue and the jobs' files too.
+        *runs: Selections, as `runs.select` takes them. With none, it checks every run, the
+            rows of the ledger, the job queue, the jobs' files, and the info of deleted runs.
 
     Returns:
         An entry for each damaged file, so an empty list if there are none.
@@ -168,6 +168,8 @@ def check(*runs: Selection) -> list[Damage]:
     if not runs:
         from ..jobs import _checking as queue_checks
 
+        for folder in filter(catalog.looks_like_run, sorted(root.glob("trash/*"))):
+            found += _damaged(folder, iter([(folder / layout.INFO, partial(_info, folder))]))
         if (ledger := root / ratings.LEDGER).exists():
             found += _damaged(root, iter([(ledger, partial(_ledger.verify, ledger))]))
         found += _damaged(root / layout.JOBS, queue_checks.tests(root / layout.JOBS))
