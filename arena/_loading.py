@@ -29,6 +29,11 @@ def params_of(run: str | int) -> dict[str, Any]:
             f"Run {runs.resolve(run)} has no boardsize param, so its game is unknown; "
             "add one with runs.update."
         )
+    if not isinstance(network := params.get("network", DEFAULT_NETWORK), str):
+        raise ArenaError(
+            f"The network param of {runs.resolve(run)} must be a network's name, not "
+            f"{network!r:.60}; change it with runs.update."
+        )
     return params
 
 

@@ -144,7 +144,9 @@ def test_the_sound_store_works(sound, root, tmp_path):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("DAMAGE_SEEDS", 1))))
 @pytest.mark.parametrize("kind", FILES)
-def test_damage_gives_no_traceback_and_check_names_it(kind, seed, sound, root, tmp_path, monkeypatch):
+def test_damage_gives_no_traceback_and_check_names_it(
+    kind, seed, sound, root, tmp_path, monkeypatch
+):
     monkeypatch.setattr("tracking._store.listing_cache.MIN_RUNS", 1)
     shutil.copytree(sound[0], root)
     rng, (pattern, _, table) = random.Random(f"{kind} {seed}"), kind.partition(":")
@@ -159,3 +161,14 @@ def test_damage_gives_no_traceback_and_check_names_it(kind, seed, sound, root, t
     found = [line for line in found if "/conflicts/" not in line]  # a merge can read both versions
     if unreadable := [line for line in found if str(path) in line or "damaged" in line]:
         assert path in named or path.name == ".index", unreadable  # which is just made again
+
+
+@pytest.mark.parametrize(("key", "value"), [("n_samples", "many"), ("network", {"width": 8})])
+def test_a_users_own_meaning_for_one_of_our_keys_is_named(key, value, sound, root, tmp_path):
+    shutil.copytree(sound[0], root)
+    if key == "n_samples":
+        storage.annotate(sound[1], {2: {key: value}})
+    else:
+        with runs.update(sound[1]) as about:
+            about["params"][key] = value
+    assert any(f"{key} " in line for line in run_everything(sound, root, tmp_path))

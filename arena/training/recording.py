@@ -21,6 +21,18 @@ _LATEST_SECONDS = (2.0, 60.0)
 _log = logging.getLogger(__name__)
 
 
+def counters_of(source: dict[str, Any]) -> dict[str, Any]:
+    """Returns the counters in a checkpoint or in a snapshot's metadata. A missing one is 0."""
+    counters = {key: source.get(key) or 0 for key in COUNTERS}
+    for key, value in counters.items():
+        if not (isinstance(value, int | float) and 0 <= value < math.inf):
+            raise ArenaError(
+                f"A checkpoint's {key} must be a count, not {value!r:.60}; "
+                "correct it with storage.annotate."
+            )
+    return counters
+
+
 def archive_source(run: str) -> None:
     """Archives the source code with the run. A failure is only a warning."""
     try:
@@ -52,7 +64,7 @@ class Recorder:
         self._target, self._ratio = target, ratio
         self._counters = dict(counters or dict.fromkeys(COUNTERS, 0))
         snapshots = storage.snapshots(run).values()
-        self._saved = max((metadata.get("n_samples", 0) for metadata in snapshots), default=0)
+        self._saved = max((counters_of(about)["n_samples"] for about in snapshots), default=0)
         self._latest_at = self._counted_at = time.monotonic()
 
     @property

@@ -21,7 +21,7 @@ from ..agents.baselines import random_moves
 from ..search import dispatch
 from ..worlds import lines
 from .limits import MAX_ENVS
-from .recording import COUNTERS
+from .recording import counters_of
 from .selfplay_learner import USUAL_ENVS, buffer_bytes
 
 _SHAPE = ("game", "boardsize", "max_moves", "network", "width", "depth")
@@ -75,10 +75,6 @@ def _with_final_lr(params: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def _counters(source: dict[str, Any]) -> dict[str, Any]:
-    return {key: source.get(key) or 0 for key in COUNTERS}
-
-
 def _inherited(run: str, given: dict[str, Any], fixed: tuple[str, ...], fix: str) -> dict[str, Any]:
     """Returns a run's params, and raises if `given` would change one that is `fixed`.
 
@@ -124,7 +120,7 @@ def _completed(given: dict[str, Any], device: torch.device) -> dict[str, Any]:
 def fresh(given: dict[str, Any], more: float | None, device: torch.device) -> Start:
     """Starts a new run from the `given` params, to train for `more` samples or the default."""
     params = _completed(given, device)
-    return Start(params, None, _counters({}), more or _SAMPLES)
+    return Start(params, None, counters_of({}), more or _SAMPLES)
 
 
 def fork(
@@ -137,7 +133,7 @@ def fork(
     idx = list(saved)[idx] if idx < 0 else idx
     theirs.pop("seed", None)
     params = _completed(theirs | _with_final_lr(given), device)
-    counters = _counters(saved[idx])
+    counters = counters_of(saved[idx])
     target = counters["n_samples"] + (more or _SAMPLES)
     return Start(params, state, counters, target, parent=parent, parent_snapshot=idx)
 
@@ -159,9 +155,11 @@ def resume(
     except DamagedError as error:
         warnings.warn(f"Resuming from the newest snapshot, since {error}", DamageWarning, 3)
         state = None
-    counters = _counters(state or {})
-    if held and (state is None or _counters(held[max(held)])["n_samples"] > counters["n_samples"]):
-        state, counters = _loading.state_of(run, max(held)), _counters(held[max(held)])
+    counters = counters_of(state or {})
+    if held and (
+        state is None or counters_of(held[max(held)])["n_samples"] > counters["n_samples"]
+    ):
+        state, counters = _loading.state_of(run, max(held)), counters_of(held[max(held)])
     if state is None and "seed" not in theirs:
         raise ArenaError(f"Run {run} has no checkpoint to resume from; start a new run.")
     target = runs.info(run).get("target_samples") if more is None else counters["n_samples"] + more

@@ -113,6 +113,7 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
     metadata = ratings.current(files.root(), {run: storage.snapshots(run)})[run][idx]
     tensors = weights(storage.load_snapshot(run, idx))
     step = metadata.get("step", metadata.get("n_samples"))
+    step = step if isinstance(step, int | float) else None  # users' metadata may hold anything
     readings = (
         _reading(run, name, kind, step, metadata["_created"], info["_created"])
         for name, kind in sorted(stats.channels(run).items())
