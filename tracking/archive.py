@@ -27,6 +27,8 @@ __all__ = ["Archived", "archive", "diff", "extract", "left_out", "ls", "show"]
 
 _FILE, _NOTES = "archive.tar.gz", "archive.json"
 _MAX_BYTES, _MAX_TOTAL = 5_000_000, 200_000_000
+# An archive is refused if it unpacks to over 1 GB and to over this many times its own size.
+_ALWAYS_READ, _MAX_RATIO = 10**9, 100
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,8 @@ def archive(
     Raises:
         NotFoundError: `folder` is not a folder.
         TrackingError: The source is over `max_total_bytes`, or the run has an archive of other code
-            and `replace` is false, or `folder` is the home folder or `/` and is not in git.
+            and `replace` is false, or `folder` is the home folder or `/` and is not in git, or git
+            refuses the repository, as it does one that another user owns.
     """
     place, source = catalog.writable(run), Path(folder).expanduser().absolute()
     if not source.is_dir():
@@ -146,14 +149,20 @@ def _opened(path: Path) -> Iterator[tarfile.TarFile]:
             yield tar
             while tar.fileobj.read(1 << 20):  # gzip checks its checksum only at the end
                 continue
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, IsADirectoryError) as error:
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
 
 
 def _entries(path: Path) -> Iterator[source_trees.Entry]:
     """Yields an archive's files and links."""
     with _opened(path) as tar:
+        limit = max(_ALWAYS_READ, _MAX_RATIO * path.stat().st_size)
         for member in tar:
+            if member.offset_data + member.size > limit:
+                raise DamagedError(
+                    f"{path} unpacks to over {limit:,} bytes, which is too much for source code; "
+                    "open it with tar if you trust it."
+                )
             name = member.name.removeprefix("./")
             if member.issym():
                 yield source_trees.Entry(name, link=member.linkname)
@@ -204,12 +213,18 @@ def left_out(run: str | int) -> dict[str, str]:
 
     Returns:
         The reason for each file or folder, by its path. It is empty if the run has no archive.
+
+    Raises:
+        DamagedError: The run's `archive.json` cannot be read.
     """
     notes = catalog.run_folder(run) / _NOTES
     try:
-        return json.loads(disk.read(notes))["left_out"] if notes.exists() else {}
-    except (ValueError, KeyError, TypeError):
-        raise DamagedError(f"{notes} is damaged; restore it from a backup.") from None
+        reasons = json.loads(disk.read(notes))["left_out"] if notes.exists() else {}
+    except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
+        reasons = None
+    if not isinstance(reasons, dict):
+        raise DamagedError(f"{notes} is damaged; restore it from a backup.")
+    return reasons
 
 
 def show(run: str | int, name: str | os.PathLike[str]) -> str:

@@ -5,24 +5,25 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import operator
 import sqlite3
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tracking import files
+from tracking import TrackingError, files
 from tracking._support import sqlite
 from tracking._support.ratings import LEDGER
 
 from .. import schedules
 from .._errors import ArenaError
-from ..ratings.results import COLUMNS
+from ..ratings.results import COLUMNS, tallies
 from .reading import Reading, condition
 
 if TYPE_CHECKING:
@@ -70,6 +71,29 @@ def _json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
+def _open_series(db: sqlite3.Connection, key: tuple[Any, ...], games: int) -> list[Any]:
+    """Returns the row that a pair's next games extend, from `start` on.
+
+    `key` is the rules, the players and the seed. The row is the one that ends where the pair's
+    `games` do. If those end with another seed's, it is an empty row that starts there.
+    """
+    query = """SELECT start, games, wins1, wins2, draws, moves, parts FROM results
+        WHERE (rules, player1, player2, seed) = (?, ?, ?, ?) AND start + games = ?"""
+    row = games and db.execute(query, (*key, games)).fetchone()
+    return list(row or (games, 0, 0, 0, 0, 0, None))
+
+
+def _extended(row: Sequence[Any], result: Result) -> tuple[Any, ...]:
+    """Returns a row, from `start` on, that has the games of `row` and then those of `result`."""
+    start, *counts, text = row
+    more = (result.games, *result.wins, result.draws, result.moves)
+    parts = None
+    if text or result.parts:
+        earlier = json.loads(text) if text else [(*counts[1:4], None, None)] * (counts[0] > 0)
+        parts = _json([*earlier, *(tally[2:] for tally in tallies(result))])
+    return start, *map(operator.add, counts, more), parts
+
+
 @dataclass(frozen=True)
 class Identity:
     """Who a player is in the ledger. Players with the same `spec` are one, whatever their names."""
@@ -93,8 +117,22 @@ class Ledger:
         self._read = ("", 0)
         self._noting = threading.Lock()
 
-    def _open(self, *, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
-        return sqlite.transaction(self.path, _SCHEMA, FORMAT, write, ArenaError)
+    @contextmanager
+    def _open(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        with self.blamed(), sqlite.transaction(self.path, _SCHEMA, FORMAT, write, ArenaError) as db:
+            yield db
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns a failure to make sense of the rows, within the block, into an error for users."""
+        try:
+            yield
+        except (ArenaError, TrackingError):
+            raise
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+            raise ArenaError(
+                f"{self.path} has a damaged row ({error!s:.80}); `tracking check` names it."
+            ) from error
 
     def enter(self, players: Sequence[Identity]) -> None:
         """Adds the players' specs and names, where the ledger lacks them."""
@@ -108,12 +146,20 @@ class Ledger:
         with self._open(write=True) as db:
             db.execute("INSERT OR IGNORE INTO books VALUES (?, ?)", (rules, _json(openings)))
 
+    def series_starts(
+        self, rules: str, seed: int, pairs: Sequence[tuple[str, str, int]]
+    ) -> list[int]:
+        """Returns where each pair's series began. A pair is two ids and its games so far."""
+        with self._open() as db:
+            return [_open_series(db, (rules, *ids, seed), games)[0] for *ids, games in pairs]
+
     def record(
         self, rules: str, seed: int, results: Sequence[Result], moves: Sequence[Any] = ()
     ) -> int:
         """Adds results, and returns how many it refused because another job had got there first.
 
-        `moves` has a list of moves for each of the results' samples, in order.
+        `moves` has a list of moves for each of the results' samples, in order. A top-up's row holds
+        its whole series so far, so a merged ledger that has the same games counts them once.
         """
         added, lines = [], iter(moves)
         query = f"SELECT total(games) FROM ({_BATCHES.format('AND player1 = ? AND player2 = ?')})"
@@ -126,8 +172,7 @@ class Ledger:
                 if db.execute(query, key[:3]).fetchone()[0] != r.start:
                     continue
                 added.append(r)
-                parts = _json([(*p.wins, p.draws, p.opening, p.game) for p in r.parts])
-                row = (r.start, r.games, *r.wins, r.draws, r.moves, parts if r.parts else None)
+                row = _extended(_open_series(db, key, r.start), r)
                 db.execute(f"INSERT INTO results VALUES ({', '.join('?' * 11)})", key + row)
                 db.executemany("INSERT OR IGNORE INTO games VALUES (?, ?, ?, ?, ?, ?, ?, ?)", kept)
                 lost = [(*key, r.start, *forfeit) for forfeit in r.forfeits]
