@@ -169,7 +169,8 @@ def check(*runs: Selection) -> list[Damage]:
         from ..jobs import _checking as queue_checks
 
         for folder in filter(catalog.looks_like_run, sorted(root.glob("trash/*"))):
-            found += _damaged(folder, iter([(folder / layout.INFO, partial(_info, folder))]))
+            info: _Test = folder / layout.INFO, partial(catalog.read, folder)
+            found += _damaged(folder, iter([info]))
         if (ledger := root / ratings.LEDGER).exists():
             found += _damaged(root, iter([(ledger, partial(_ledger.verify, ledger))]))
         found += _damaged(root / layout.JOBS, queue_checks.tests(root / layout.JOBS))
