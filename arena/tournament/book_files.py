@@ -70,8 +70,10 @@ def _games(name: str, content: str) -> Iterator[_Game]:
         raise fault("the last variation is still open; close it with ).")
     yield from [game] if game else []
     if variations:
-        message = f"Left out {variations:,} variations in {name}; an opening is a game's main line."
-        warnings.warn(message, stacklevel=2)
+        count = f"{variations:,} variation{'s' * (variations > 1)}"
+        warnings.warn(
+            f"Left out {count} in {name}; an opening is a game's main line.", stacklevel=2
+        )
 
 
 def _pgn(name: str, content: str) -> Iterator[tuple[int, Line]]:

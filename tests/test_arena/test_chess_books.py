@@ -58,7 +58,7 @@ Nb8-c6 3. Bc4 Bc5 4. 0-0 1/2-1/2
 [Event "?"]
 1. c4 *
 """
-    with pytest.warns(UserWarning, match="Left out 1 variations"):
+    with pytest.warns(UserWarning, match="Left out 1 variation in"):
         book = read(pgn)
     assert sorted(map(" ".join, book.moves)) == ["c4", "d4 d5", "e4 e5 Nf3 Nc6 Bc4 Bc5 O-O"]
     assert book == read("c2c4\ne4 e5 Nf3 Nc6 Bc4 Bc5 O-O\n1. d4 d5", "book.txt")

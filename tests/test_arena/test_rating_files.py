@@ -123,13 +123,13 @@ def test_options_name_the_columns(read):
         ("white,black,player1,player2,result\nx,y,y,x,1-0\n", "line 1: .*could each give a player"),
         ("x,y,1-0\ny,x,1-0\n", "line 1: .*--header"),
         (CLEAN + ",y,1-0\n", "line 6: 'player1' holds no player's name"),
-        ("winner,loser,games\na,b,30\n", "is one game"),
+        ("winner,loser,games\na,b,30\n", "give --games .games. if"),
         ("white,black,result,count\na,b,1-0,30\n", "several games"),
         ("a,b,wins,drawn games,games\nx,y,30,60,100\n", "may count draws"),
         ('a,b,result,note\nx,y,1-0,"oops\ny,x,1-0,ok\n', "line 2: a quote is never closed"),
         ('a,b,result,note\nx,y,1-0,"oops\ny,x,1-0,"ok"\n', "line 2: a quote is never closed"),
-        ("a,b,winner\nx,y,remis\n", "--outcomes 'remis=draw'"),
-        ("a,b,winner\nx,y,\n", "--outcomes '=draw'"),
+        ("a,b,winner\nx,y,remis\n", r"--outcomes 'remis=win\|draw\|loss'"),
+        ("a,b,winner\nx,y,\n", r"--outcomes '=win\|draw\|loss'"),
         (b"PK\x03\x04", "not a text file"),
         ("\n", "is empty"),
     ],
@@ -217,6 +217,8 @@ def test_the_reference_cases(data, name, gap, games):
         ("a,b,result\nx,y,1\nx,y,0", {"outcomes": {0: "loss"}}, "x y 100, x y 010"),
         ("a,b,result\nx,y,2\nx,y,1", {"outcomes": "2=win, 1=Draw"}, "x y 100, x y 001"),
         ("a,b,winner\nx,y,\nx,y,Time Out", {"outcomes": "=draw,timeout=loss"}, "x y 001, x y 010"),
+        ("a,b,result,freq\nx,y,1-0,3\nx,y,draw,2", {"games": "freq"}, "x y 300, x y 002"),
+        ("winner,loser,count\nx,y,3\ny,x,2", {"games": "count"}, "x y 300, x y 020"),
         ("winner,loser,result\nx,y,remis", {"outcomes": "remis=draw"}, "x y 001"),
     ],
 )
@@ -242,6 +244,11 @@ def test_words_and_columns_are_read_with_no_warning(heard, content, options, row
 def test_what_is_not_counted_is_named(heard, content, rows, warning):
     found, said = heard(content)
     assert found == rows and warning in said
+
+
+def test_a_match_score_is_not_repeated_as_one_game(heard):
+    with pytest.raises(ArenaError, match="'6-4' may be a match's score"):
+        heard("a,b,result,n\nx,y,6-4,10", games="n")
 
 
 @pytest.mark.parametrize("outcomes", ["draw", "0=even", "0=win,0.0=loss", {"x": 1}, 5])

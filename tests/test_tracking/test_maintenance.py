@@ -1,9 +1,11 @@
 import json
 import shutil
 import sqlite3
+import tracemalloc
 from contextlib import closing, contextmanager
 
 import pytest
+import torch
 from repos import contents
 
 from arena import Result
@@ -170,6 +172,25 @@ def test_the_commands(python, refused, other, there):
     assert "000000.safetensors" in tracking("check", status=1)
     assert "No run 'nope'" in refused("tracking", "show", "nope")
     assert "no option --al" in refused("tracking", "ls", "--al", status=2)
+
+
+def test_the_words_that_name_a_damaged_row_select_it_alone():
+    runs.new_run(), fill_ledger()
+    with closing(sqlite3.connect(Ledger().path)) as db:
+        db.executescript("UPDATE results SET wins1 = 1 WHERE games = 4")
+        where = maintenance.check()[0].problem.partition(" where ")[2].partition(":")[0]
+        db.executescript(f"DELETE FROM results WHERE {where}")
+        assert sorted(db.execute("SELECT games FROM results")) == [(1,), (2,)]
+    assert maintenance.check() == []
+
+
+def test_checking_the_latest_state_does_not_load_it():
+    storage.save_latest(runs.new_run(), {"x": torch.zeros(5_000_000)})
+    maintenance.check()  # so that its imports are not counted
+    tracemalloc.start()
+    found, peak = maintenance.check(), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == [] and peak < 5_000_000
 
 
 def fill_ledger():

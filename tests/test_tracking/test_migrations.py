@@ -274,6 +274,16 @@ def rows(keys, *values):
             {"x": {1: 7, 2: 3}, "step": {1: 0.5, 2: 0.5}},
             "steps from 'epoch'",
         ),
+        (
+            rows("epoch step x", (0, 0, 8), (0.5, 1, 6), (1, 0, 4)),
+            {"x": {1: 8, 2: 6, 3: 4}, "step": {1: 0, 2: 1, 3: 0}, "epoch": {1: 0, 2: 0.5, 3: 1}},
+            "steps by counting lines",
+        ),
+        (
+            rows("iter x v", (None, None, 9), (100, 3, None), (None, None, 8), (200, 2, None)),
+            {"x": {100: 3, 200: 2}, "v": {0: 9, 100: 8}},
+            "steps from 'iter'",
+        ),
         (  # evaluations that come late, and out of order, are no resume
             rows("step x e", (1, 1, None), (2, 2, None), (2, None, 8), (3, 3, None), (1, None, 9)),
             {"x": {1: 1, 2: 2, 3: 3}, "e": {1: 9, 2: 8}},
@@ -309,6 +319,17 @@ def test_jsonl_that_resumed_reads_as_a_live_run_that_did(tmp_path):
     with stats.to_run(run):
         stats.mean("x", -1, step=6)
     assert by_step(run)["x"] == by_step(live)["x"] | {6: -1}
+
+
+def test_jsonl_warns_when_resuming_hides_most_and_can_hide_nothing(tmp_path):
+    lines, folder = rows("step x", (1, 4), (2, 3), (3, 2), (0, 9)), tmp_path / "logs"
+    report = migrations.jsonl(write_lines(folder, lines), **QUIET)
+    (run,), (problem,) = report.changed, report.problems
+    assert "hides 3 of the 4 values of 'x'" in problem.reason and by_step(run) == {"x": {0: 9}}
+    assert "add --afresh" in migrations.jsonl(folder, resumes=False, **QUIET).failed[run]
+    assert migrations.jsonl(folder, resumes=False, afresh=True, **QUIET).problems == []
+    migrations.jsonl(write_lines(folder, [*lines, {"step": 4, "x": 1}]), **QUIET)
+    assert by_step(run) == {"x": {0: 9, 1: 4, 2: 3, 3: 2, 4: 1}}
 
 
 def test_jsonl_takes_named_keys_and_remembers_them(tmp_path):

@@ -19,6 +19,7 @@ from omegaconf import OmegaConf
 from tracking import logs, runs, storage
 
 NAMES = ["api_key", "password", "hfToken", "client_secret", "Authorization", "X-Api-Key", "auth"]
+NAMES += ["secrets", "api_keys", "passwords", "access_tokens", "wandb_key"]
 
 
 def fields(name, value):
@@ -50,6 +51,9 @@ NAMERS = [
     lambda name, value: ["train.py", f"--{name}", value],
     lambda name, value: argparse.Namespace(**{name.replace("-", "_"): value}),
     lambda name, value: types.SimpleNamespace(**{name: value}),
+    lambda name, value: collections.namedtuple("Db", ["a", name.replace("-", "_"), "b"])(
+        1, value, 2
+    ),
     fields,
 ]
 WRAPPERS = [
@@ -153,11 +157,33 @@ def test_a_logged_config_loses_its_secrets_and_nothing_else(spell):
         "next_token=tensor([[15496, 11, 995]]) if token == 'something'",
         "Namespace(authorization=None, model='resnet50-base')",
         "embeddings ['token', 'position'] in /data/token=wordpiece/a",
+        "loss per token: 0.12345678, ms/token: 12.345678ms {'sec/token': 1.23456e-05}",
+        "Unexpected token: identifier",
+        "Epoch 3\ntoken: 17 acc 0.9 loss 1.2",
+        "image_token='<|image_pad|>' special_tokens=['something'] image_key='observation'",
     ],
 )
 def test_ordinary_text_is_kept(message):
     assert logged(message, "auth") == message
     assert runs.info(runs.new_run(params={"x": message}))["params"] == {"x": message}
+
+
+def test_what_describes_a_secret_is_kept():
+    login = collections.namedtuple("Login", "user password host")
+    params = {
+        "auth": {"method": "kerberos-v5", "ticket": "abcd1234abcd"},
+        "env": [{"name": "API_KEY", "value": "abcd1234"}, {"name": "CITY", "value": "Amsterdam"}],
+        "db": {login("somebody", "abcd1234", "localhost")},
+        "image_token": "<|image_pad|>",
+    }
+    with pytest.warns(UserWarning, match="in 'ticket', 'value', 'db'"):
+        run = runs.new_run(params=params)
+    assert runs.info(run)["params"] == {
+        "auth": {"method": "kerberos-v5", "ticket": "[redacted]"},
+        "env": [{"name": "API_KEY", "value": "[redacted]"}, params["env"][1]],
+        "db": {("somebody", "[redacted]", "localhost")},
+        "image_token": "<|image_pad|>",
+    }
 
 
 def test_hidden_values_keep_their_containers_and_the_warning_holds_no_secret():

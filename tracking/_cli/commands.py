@@ -187,7 +187,7 @@ def check(
         rows = [(str(damage.path), damage.problem) for damage in found]
         console.show(pd.DataFrame(rows, columns=["path", "problem"]), style)
     _tell_of_leftovers(chosen, clean)
-    say(f"{len(found) or 'No'} damaged files in {files.root()}.")
+    say(f"{len(found) or 'No'} damaged file{'s' * (len(found) != 1)} in {files.root()}.")
     raise Exit(1 if found else 0)
 
 

@@ -63,6 +63,9 @@ def jsonl(
         str | None,
         Option(help="The key that marks train and val lines. By default type, split, phase, mode."),
     ] = None,
+    resumes: Annotated[
+        bool, Option(help="Whether going back to an earlier step hides the values after it.")
+    ] = True,
     timezone: Annotated[str, Option(help="Of timestamps that give none.")] = "UTC",
     afresh: Annotated[
         bool, Option("--afresh", help="Read runs that were imported before as if they were new.")

@@ -17,7 +17,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from .._errors import TrackingError
-from .._support import params
+from .._support import nesting, params
 
 MAX_DEPTH = 32
 _TOO_DEEP = f"it is nested over {MAX_DEPTH} deep"
@@ -50,14 +50,18 @@ def _hashable(encoded: Any) -> bool:
         return not isinstance(encoded, list)
     if "$tuple" in encoded:
         return all(map(_hashable, encoded["$tuple"]))
+    if "$fields" in encoded:
+        return all(map(_hashable, encoded["$fields"][0]))
     return any(tag.startswith("$") and tag not in ("$set", "$dict", "$array") for tag in encoded)
 
 
 class _Encoder:
     """Turns a value into what `json` can write, within limits on its size and depth."""
 
-    def __init__(self, array: Callable[[Any], Any] | None, max_bytes: float, what: str) -> None:
-        self.array = array
+    def __init__(
+        self, array: Callable[[Any], Any] | None, max_bytes: float, what: str, fields: bool
+    ) -> None:
+        self.array, self.fields = array, fields
         self.max_bytes = self.room = max_bytes
         self.what = what
 
@@ -105,6 +109,8 @@ class _Encoder:
             return {"$set": sorted((self.key(v, where, depth + 1) for v in value), key=repr)}
         if isinstance(value, list | tuple):
             items = [self.encode(v, f"{where}[{i}]", depth + 1) for i, v in enumerate(value)]
+            if self.fields and hasattr(value, "_fields"):
+                return {"$fields": [items, list(map(str, value._fields))]}
             return items if isinstance(value, list) else {"$tuple": items}
         if isinstance(value, bytes):
             return {"$bytes": base64.b64encode(value).decode()}
@@ -121,7 +127,7 @@ class _Encoder:
             return self.encode(simple, where, depth + 1)
         raise TrackingError(
             f"Cannot store {where}, a {type(value).__name__}, without pickling it; "
-            "pass its state_dict(), str() or fields instead."
+            "pass its name, state_dict(), str() or fields instead."
         )
 
 
@@ -132,14 +138,16 @@ def dumps(
     array: Callable[[Any], Any] | None = None,
     max_bytes: float = math.inf,
     indent: int | None = None,
+    fields: bool = False,
 ) -> str:
     """Returns `value` as JSON text. `what` names the value in errors.
 
     `array` is offered each value of a type that has no encoding here. It returns the JSON to store
     in that value's place, or NotImplemented to decline. Without it, configs, enums, devices and
-    dtypes are stored as `params.simplified` gives them.
+    dtypes are stored as `params.simplified` gives them. With `fields`, a named tuple is written as
+    `{"$fields": [items, names]}`, which no stored file may hold.
     """
-    encoded = _Encoder(array, max_bytes, what).encode(value, what, 0)
+    encoded = _Encoder(array, max_bytes, what, fields).encode(value, what, 0)
     return json.dumps(encoded, indent=indent, allow_nan=False)
 
 
@@ -165,22 +173,13 @@ def loads(data: str | bytes, extra: Mapping[str, Callable[[Any], Any]] | None = 
         raise ValueError(repr(error)) from None
 
 
-def _too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        containers = [item for item in level if isinstance(item, dict | list | tuple | set)]
-        level = [item for container in containers for item in container]
-        level += [item for each in containers if isinstance(each, dict) for item in each.values()]
-    return bool(level)
-
-
 def load_record(data: bytes) -> dict[str, Any]:
     """Decodes a run's info or a snapshot's metadata, or raises ValueError with what is wrong."""
     record = loads(data)
     if not isinstance(record, dict) or not all(isinstance(key, str) for key in record):
         raise ValueError("it is not an object")
     # Most records have too few brackets to need the walk.
-    if data.count(b"[") + data.count(b"{") > MAX_DEPTH and _too_deep(record):
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH and nesting.too_deep(record, MAX_DEPTH + 1):
         raise ValueError(_TOO_DEEP)
     return record
 

@@ -8,10 +8,10 @@ import os
 from pathlib import Path
 
 from .._errors import DamagedError, TrackingError
-from .._support import disk
+from .._support import STORE_MARKER, disk
 
 FORMAT = 1
-MARKER = "eelo-store.json"
+MARKER = STORE_MARKER
 INFO = "run.json"
 JOBS, QUEUE = "jobs", "queue.sqlite"
 

@@ -12,7 +12,14 @@ from pathlib import PurePath
 from typing import Any
 
 from . import codec
-from .secret_names import MIN_LENGTH, is_secret_key, is_secret_label, is_secret_option, named_values
+from .secret_names import (
+    DESCRIBING_KEYS,
+    is_secret_key,
+    is_secret_label,
+    is_secret_option,
+    may_be_secret,
+    named_values,
+)
 
 MAX_BYTES = 1_000_000
 HIDDEN = "[redacted]"
@@ -57,7 +64,7 @@ def known(environ: Mapping[str, str] | None = None) -> list[str]:
     values = {value for name, value in environ.items() if is_secret_option(name)}
     values.update(value for _, value in _in_arguments(sys.orig_argv))
     values.update(value for _, value in _in_arguments(sys.argv))
-    values = {value for value in values if len(value) >= MIN_LENGTH}
+    values = set(filter(may_be_secret, values))
     escaped = {spell(value)[1:-1] for value in values for spell in (repr, json.dumps)}
     escaped |= {repr(value.encode(errors="replace"))[2:-1] for value in values}
     return sorted(values | escaped, key=len, reverse=True)
@@ -80,6 +87,18 @@ def _as_text(value: Any) -> str:
     return str(value) if isinstance(value, str | PurePath) else ""
 
 
+class _NamedTuple(tuple[Any, ...]):
+    """A named tuple on its way to the store, where it becomes a plain one."""
+
+    names: list[str]
+
+    @classmethod
+    def decode(cls, encoded: list[list[Any]]) -> _NamedTuple:
+        made = cls(encoded[0])
+        made.names = encoded[1]
+        return made
+
+
 class _Cleaner:
     """Hides the secrets in plain values, and lists in `hidden` the keys that they were under."""
 
@@ -99,7 +118,7 @@ class _Cleaner:
             return self._dict(value, stored if isinstance(stored, dict) else {}, key, named)
         if isinstance(value, list | tuple):
             old = dict(enumerate(stored)) if isinstance(stored, list | tuple) else {}
-            return type(value)(
+            return (list if isinstance(value, list) else tuple)(
                 self.clean(item, old.get(i), key, named or self._labelled(value, i))
                 for i, item in enumerate(value)
             )
@@ -110,7 +129,7 @@ class _Cleaner:
         digits = named and type(value) is int and "passw" in key.lower()
         if not (text := str(value) if digits else _as_text(value)):
             return value
-        clean = HIDDEN if named and len(text) >= MIN_LENGTH else scrub(text, self.secrets)
+        clean = HIDDEN if named and may_be_secret(text) else scrub(text, self.secrets)
         if clean == text:
             return value
         self.hidden.append(key)
@@ -120,7 +139,9 @@ class _Cleaner:
 
     @staticmethod
     def _labelled(items: Sequence[Any], i: int) -> bool:
-        """Tells whether an item follows a secret's name, in a pair or in a command line."""
+        """Tells whether an item has a secret's name, or follows one in a pair or a command line."""
+        if isinstance(items, _NamedTuple) and any(map(is_secret_key, items.names[i : i + 1])):
+            return True
         before = _as_text(items[i - 1]) if i else ""
         return (len(items) == 2 or before.startswith("--")) and is_secret_label(before)
 
@@ -130,14 +151,17 @@ class _Cleaner:
             safe = name if name in stored else self.clean(name, None, key)
             if safe != name and (safe in cleaned or safe in value):  # two secrets, now alike
                 safe = f"{HIDDEN} {len(cleaned)}"
-            secret = named or is_secret_key(_as_text(name))
+            # Kubernetes lists variables as {"name": ..., "value": ...}.
+            label = value.get("name") if name == "value" else name
+            secret = (named and name not in DESCRIBING_KEYS) or is_secret_key(_as_text(label))
             cleaned[safe] = self.clean(item, stored.get(name), _as_text(safe) or key, secret)
         return cleaned
 
 
 def _plain(record: dict[str, Any], what: str) -> dict[str, Any]:
     """Returns a record as it would read back, so that it holds only the types that are stored."""
-    return codec.loads(codec.dumps(record, what, max_bytes=MAX_BYTES))
+    text = codec.dumps(record, what, max_bytes=MAX_BYTES, fields=True)
+    return codec.loads(text, {"$fields": _NamedTuple.decode})
 
 
 def scrubbed(record: dict[str, Any], secrets: Sequence[str]) -> dict[str, Any]:

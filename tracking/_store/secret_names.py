@@ -9,8 +9,9 @@ from collections.abc import Iterator
 MIN_LENGTH = 8
 
 _SECRET_NAME = re.compile(
-    r"(?:^|[^a-z])(?:[a-z]*(?:token|secret|password|passwd|passphrase)|(?:api|access)?key"
-    r"|secret_key_base|pass|auth|authorization|credentials?|cookie|dsn|pat|sig|signature)(?:[_-]?\d+)?$",
+    r"(?:^|[^a-z])(?:[a-z]*(?:token|(?:secret|password|passwd|passphrase)s?)|key"
+    r"|(?:api|access)key|(?:api|access|auth|private|secret)[_-]?(?:keys|tokens)|secret_key_base"
+    r"|pass|auth|authorization|credentials?|cookies?|dsn|pat|sig|signature)(?:[_-]?\d+)?$",
     re.IGNORECASE,
 )
 # Names that end like a secret's, but that machine learning uses for other things.
@@ -21,9 +22,16 @@ _INNOCENT_NAME = re.compile(
 )
 _SECRET_WORD = re.compile(
     r"token|secret|passw|passphrase|credential|cookie|auth(?:orization)?(?![a-z])"
-    r"|(?:api|access|private).?key",
+    r"|(?:api|access|private|license|signing|encryption|ssh|aws|azure|hf|wandb|comet|neptune|openai"
+    r"|anthropic).?key",
     re.IGNORECASE,
 )
+# A decimal number, as in `loss per token: 0.123456`, or a tokenizer's `<|image_pad|>`.
+_INNOCENT_VALUE = re.compile(r"[+-]?\d+\.\d+(?:e[+-]?\d+)?[a-zµ]{0,2}|<[\w|/▁-]+>")
+# What follows a plain `token` in a sentence: a word, or a small number and then other things.
+_NO_TOKEN = re.compile(r"[a-z]{1,15}|\d{1,7} .*")
+# Keys that describe what they are in, as in `auth={"method": "kerberos"}`.
+DESCRIBING_KEYS = frozenset({"type", "kind", "method", "mode", "provider", "path", "file"})
 
 # Such as `api_key=`, `'api_key': `, `--api-key ` and the first half of `('api_key', ...)`.
 _LABEL = re.compile(
@@ -58,6 +66,11 @@ def is_secret_label(item: str) -> bool:
     """Tells whether an item of a sequence names the next as a secret, as in a list of headers."""
     # A plain `token` is more often one of a list of words, as in `["token", "position"]`.
     return item != "token" and bool(re.fullmatch(r"[\w.-]{1,64}", item)) and is_secret_key(item)
+
+
+def may_be_secret(value: str) -> bool:
+    """Tells whether text that is under a secret's name could be one."""
+    return len(value) >= MIN_LENGTH and not _INNOCENT_VALUE.fullmatch(value)
 
 
 def _unquoted(string: re.Match[str]) -> tuple[int, int]:
@@ -113,5 +126,7 @@ def named_values(text: str) -> Iterator[tuple[int, int]]:
         position, name = label.end(), label["name"]
         if is_secret_key(name) if name else is_secret_label(label["first"] or label["option"]):
             for start, position in _value_spans(text, label):
-                if position - start >= MIN_LENGTH:
+                value = text[start:position]
+                in_sentence = label[0].lower() == "token: " and _NO_TOKEN.fullmatch(value)
+                if may_be_secret(value) and not in_sentence:
                     yield start, position

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import io
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -18,34 +17,10 @@ import numpy as np
 import torch
 
 from .._errors import DamagedError, TrackingError
-from . import codec
+from . import codec, tensor_headers
 
-_KEY, _METADATA = "eelo", "__metadata__"
-_MAX_HEADER = 100_000_000  # the format's own limit
-# The format's name for each dtype, in the order that a file holds its tensors.
-_CODES = {
-    "uint64": "U64",
-    "int64": "I64",
-    "float64": "F64",
-    "complex64": "C64",
-    "float32": "F32",
-    "uint32": "U32",
-    "int32": "I32",
-    "bfloat16": "BF16",
-    "float16": "F16",
-    "uint16": "U16",
-    "int16": "I16",
-    "float8_e5m2fnuz": "F8_E5M2FNUZ",
-    "float8_e4m3fnuz": "F8_E4M3FNUZ",
-    "float8_e8m0fnu": "F8_E8M0",
-    "float8_e4m3fn": "F8_E4M3",
-    "float8_e5m2": "F8_E5M2",
-    "int8": "I8",
-    "uint8": "U8",
-    "bool": "BOOL",
-}
-_DTYPES = {code: getattr(torch, name) for name, code in _CODES.items()}
-_RANKS = {code: rank for rank, code in enumerate(_DTYPES)}
+_CODES = {name: code for name, (code, _) in tensor_headers.DTYPES.items()}
+_RANKS = {code: rank for rank, code in enumerate(_CODES.values())}
 
 _Array = torch.Tensor | np.ndarray
 
@@ -81,7 +56,7 @@ def _memory(value: _Array) -> memoryview:
 
 def _header(structure: str, arrays: dict[str, _Array]) -> dict[str, Any]:
     """Returns a file's header, with the arrays in the order that their bytes must follow it."""
-    header: dict[str, Any] = {_METADATA: {_KEY: structure}}
+    header: dict[str, Any] = {tensor_headers.METADATA: {tensor_headers.KEY: structure}}
     codes, end = {key: _code(value) for key, value in arrays.items()}, 0
     for key in sorted(arrays, key=lambda key: (_RANKS[codes[key]], key)):
         start, end = end, end + arrays[key].nbytes
@@ -105,9 +80,9 @@ def save(path: Path, state: Any) -> None:
     header = _header(codec.dumps(state, "state", array=set_aside), arrays)
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    if len(text) > _MAX_HEADER:
+    if len(text) > tensor_headers.MAX_BYTES:
         raise TrackingError(
-            f"The state's plain values take over {_MAX_HEADER:,} bytes; "
+            f"The state's plain values take over {tensor_headers.MAX_BYTES:,} bytes; "
             "hold the large ones in tensors or arrays."
         )
     with open(path, "wb") as file:
@@ -120,46 +95,19 @@ def save(path: Path, state: Any) -> None:
             raise _refusal(str(error).partition("\n")[0]) from None
 
 
-def _read_header(file: io.BufferedReader) -> tuple[str, dict[str, tuple[int, torch.Tensor]]]:
-    """Returns a file's structure, and each tensor's position with a model of it that has no data.
-
-    It raises ValueError unless the tensors fill the rest of the file exactly.
-    """
-    total, size = os.fstat(file.fileno()).st_size, int.from_bytes(file.read(8), "little")
-    if size > min(total - 8, _MAX_HEADER):
-        raise ValueError("its header is cut short")
-    places, position = {}, 0
-    try:
-        header = json.loads(file.read(size))
-        structure = header.pop(_METADATA)[_KEY]
-        for key, about in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
-            model = torch.empty(about["shape"], dtype=_DTYPES[about["dtype"]], device="meta")
-            if about["data_offsets"] != [position, position + model.nbytes]:
-                raise ValueError("its tensors overlap or leave gaps")
-            places[key] = 8 + size + position, model
-            position += model.nbytes
-    except (AttributeError, KeyError, TypeError, RuntimeError):
-        structure = None
-    if not isinstance(structure, str):
-        raise ValueError("its header does not describe a state")
-    if 8 + size + position != total:
-        raise ValueError("its length is wrong")
-    return structure, places
-
-
 def load(file: io.BufferedReader, device: str | torch.device) -> Any:
     """Reads a state from a file that is open at its start. Each tensor is read into its place."""
 
     def tensor(key: str) -> torch.Tensor:
-        position, model = places[key]
-        value = torch.empty(model.shape, dtype=model.dtype, device="cpu")
+        position, dtype, shape = entries[key]
+        value = torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
         file.seek(position)
         if file.readinto(_memory(value)) != value.nbytes:
             raise ValueError("it is cut short")
         return value
 
     try:
-        structure, places = _read_header(file)
+        structure, entries = tensor_headers.read(file)
         return codec.loads(
             structure,
             {"$tensor": lambda k: tensor(k).to(device), "$array": lambda k: tensor(k).numpy()},

@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from .._errors import DamagedError
-from . import locks
+from . import STORE_MARKER, locks
 
 WAIT_SECONDS = 600
 MAX_INT = 2**63 - 1
@@ -24,9 +24,9 @@ _ACCESS = {"write": "rwc", "read": "rw", "untouched": "ro"}
 def _require_locks(folder: Path) -> None:
     """Raises if a database's folder has no locks, which SQLite may take for a busy database."""
     # The store's marker is tried, since closing the database would drop this process's locks on it.
-    for marker in [*folder.glob("*.json"), *folder.parent.glob("*.json")][:1]:
+    for root in (folder, folder.parent):  # the ledger's folder, or the one above the queue's
         with suppress(FileNotFoundError, PermissionError):
-            locks.probe(marker, fcntl.lockf)
+            locks.probe(root / STORE_MARKER, fcntl.lockf)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._errors import TrackingError
 from .._store import redaction
+from .._support import nesting
 from . import _fields
 
 Command = str | Sequence[str | os.PathLike[str]]
@@ -91,7 +92,7 @@ def nested_too_deep(what: str) -> TrackingError:
 
 def refuse_deep(value: Any, what: str) -> None:
     """Raises if a value is nested too deep to store, compare or print. `what` names it."""
-    if _fields.too_deep(value):
+    if nesting.too_deep(value, _fields.MAX_DEPTH):
         raise nested_too_deep(what)
 
 

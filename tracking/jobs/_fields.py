@@ -8,20 +8,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._store import layout
+from .._support import nesting
 
 MAX_DEPTH = 100
 Test = Callable[[Any], bool]
-
-
-def too_deep(value: Any) -> bool:
-    """Tells whether lists and dicts are nested over MAX_DEPTH deep, without recursion."""
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        nests = {id(item): item for item in level if isinstance(item, dict | list | tuple)}
-        if not nests:
-            return False
-        level = [v for n in nests.values() for v in (n.values() if isinstance(n, dict) else n)]
-    return True
 
 
 def _text(value: Any) -> bool:
@@ -51,7 +41,7 @@ _exit_code = _optional(_whole(1 - signal.NSIG, 255))
 
 JOB: dict[str, Test] = {
     "command": lambda value: _texts(value) and bool(value),
-    "params": lambda value: isinstance(value, dict) and not too_deep(value),
+    "params": lambda value: isinstance(value, dict) and not nesting.too_deep(value, MAX_DEPTH),
     "description": _text,
     "template": _texts,
     "cpus": _whole(1),

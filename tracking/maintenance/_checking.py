@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .. import archive, logs, stats
 from .._errors import DamagedError, DamageWarning, TrackingError
-from .._store import catalog, codec, layout, liveness, snapshot_files
+from .._store import catalog, codec, layout, liveness, snapshot_files, tensor_headers
 from .._support import disk, locks, ratings
 from .._support.arguments import Selection
 from ..stats import _channel
@@ -45,15 +45,11 @@ def _records_file(path: Path, n_fields: int) -> None:
 
 def _latest(path: Path) -> None:
     """Raises DamagedError if the latest state would not load. It needs no torch."""
-    import safetensors
-
-    data = disk.read(path)
     try:
-        names = {name: None for name, _ in safetensors.deserialize(data)}
-        header = codec.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-        tags = dict.fromkeys(("$tensor", "$array"), names.__getitem__)
-        codec.loads(header["__metadata__"]["eelo"], tags)
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        with open(path, "rb") as file:
+            structure, entries = tensor_headers.read(file)
+        codec.loads(structure, dict.fromkeys(("$tensor", "$array"), entries.__getitem__))
+    except ValueError as error:
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
 
 

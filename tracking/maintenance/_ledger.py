@@ -128,6 +128,7 @@ def _sound_rows(db: sqlite3.Connection, table: str, faults: list[str]) -> Iterat
     """Yields a table's sound rows, and adds a description of each other row to `faults`."""
     columns, fault_of = _TABLES.get(table, ({}, lambda row: None))
     named = {player for (player,) in db.execute("SELECT player FROM names")}
+    key = db.execute("SELECT cid, name FROM pragma_table_info(?) WHERE pk", [table]).fetchall()
     rows = db.execute(f"SELECT * FROM {_quoted(table)}")
     if [column[0] for column in rows.description[: len(columns)]] != list(columns):
         raise sqlite3.DatabaseError(f"the columns of `{table}` have changed")
@@ -139,8 +140,8 @@ def _sound_rows(db: sqlite3.Connection, table: str, faults: list[str]) -> Iterat
         else:
             fault = fault_of(row[: len(columns)])
         if fault:
-            key = ", ".join(f"{value!r:.60}" for value in row[: 5 if len(row) > 2 else 1])
-            faults.append(f"in `{table}`, ({key}): {fault}")
+            where = " AND ".join(f"{name} = {row[i]!r:.200}" for i, name in key)
+            faults.append(f"in `{table}` where {where}: {fault}")
         else:
             yield row
 

@@ -53,8 +53,8 @@ def _iso(microseconds: int) -> str:
 
 
 def _remembered(
-    stored: dict[str, Any], zone: datetime.tzinfo, options: dict[str, str]
-) -> dict[str, str] | None:
+    stored: dict[str, Any], zone: datetime.tzinfo, options: dict[str, Any]
+) -> dict[str, Any] | None:
     """Returns the options that a run was imported with. Raises if this call asks for others."""
     earlier = stored.get("_imported", {})
     if earlier.get("timezone", str(zone)) != str(zone):
@@ -63,20 +63,19 @@ def _remembered(
         )
     for role, key in options.items():
         if earlier.get("options", {}).get(role) != key:
-            raise TrackingError(
-                f"it was imported without --{role}-key {key!r}; add --afresh to read it that way"
-            )
+            flag = "--no-resumes" if role == "resumes" else f"--{role}-key {key!r}"
+            raise TrackingError(f"it was imported without {flag}; add --afresh to read it that way")
     return earlier.get("options")
 
 
 class _File:
     """One metrics.jsonl, and how to read it.
 
-    `options` are the keys that the user named. They are None for a run that was imported before
-    keys were chosen, which goes on being read as it was then.
+    `options` are the keys that the user named, and `resumes` if that is off. They are None for a
+    run that was imported before keys were chosen, which goes on being read as it was then.
     """
 
-    def __init__(self, path: Path, zone: datetime.tzinfo, options: dict[str, str] | None) -> None:
+    def __init__(self, path: Path, zone: datetime.tzinfo, options: dict[str, Any] | None) -> None:
         self.path, self.zone, self.options = path, zone, options
         self.lines = _lines.Lines(path, _lines.MAX_BYTES if options is None else _lines.MAX_LINE)
         self.origin: dict[str, Any] = {
@@ -93,8 +92,10 @@ class _File:
         if self.options is None:
             found = _metrics.read(self.lines.entries(), _keys.STANDARD, self.zone, resumes=False)
         else:
-            keys = _keys.choose(self.lines.entries(), self.options)
-            found = _metrics.read(self.lines.entries(), keys, self.zone)
+            named = dict(self.options)
+            resumes = named.pop("resumes", True)
+            keys = _keys.choose(self.lines.entries(), named)
+            found = _metrics.read(self.lines.entries(), keys, self.zone, resumes=resumes)
             if found.points:
                 report.notes[name] = found.summary()
         problems = filter(None, [*found.problems, self.lines.waiting])
@@ -164,6 +165,7 @@ def jsonl(
     step_key: str | None = None,
     time_key: str | None = None,
     type_key: str | None = None,
+    resumes: bool = True,
     timezone: str = "UTC",
     afresh: bool = False,
     dry_run: bool = False,
@@ -184,6 +186,8 @@ def jsonl(
             `timestamp` and the like, and `""` uses no key.
         type_key: The key that tells sorts of line apart, so that `loss` on a `val` line becomes
             `val/loss`. None looks for `type`, `split`, `phase` and `mode`, and `""` uses no key.
+        resumes: Whether going back to an earlier step means that training resumed. If not, no
+            record is hidden, and the run remembers that.
         timezone: The zone of timestamps that give none, such as `"Europe/London"`.
         afresh: Whether to read runs that were imported before as if they were new, with this call's
             keys and timezone. Each keeps its name, and whatever has been added to it since.
@@ -198,10 +202,11 @@ def jsonl(
         TrackingError: There is no `metrics.jsonl` at or under `source`, or the timezone is unknown.
     """
     named = {"step": step_key, "time": time_key, "type": type_key}
-    options = {role: key for role, key in named.items() if key is not None}
+    options: dict[str, Any] = {role: key for role, key in named.items() if key is not None}
     keys = [key for key in options.values() if key != ""]
     if not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
         raise TrackingError(f"The step, time and type keys must be different names, not {keys}.")
+    options |= {} if resumes else {"resumes": False}
     given = Path(source).expanduser()
     root = source_folder(given.parent if given.name == _FILE and given.is_file() else given)
     try:

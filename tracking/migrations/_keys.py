@@ -78,19 +78,19 @@ class _Survey:
         self.moving: set[str] = set()
         self.cycling: set[str] = set()  # counters that start again in each epoch or episode
         self.words: dict[str, Counter[str]] = defaultdict(Counter)
-        self._latest: dict[tuple[str, ...], dict[str, int]] = {}
+        self._latest: dict[tuple[str, ...], dict[str, float]] = {}
 
     def line(self, entry: dict[str, Any]) -> None:
         self.lines += 1
-        counts, kinds = {}, []
+        counts, kinds = dict[str, float](), []
         for key, value in entry.items():
             if is_blank(value):
                 continue
             self.seen[key] += 1
             name, fits = _plain(key), True
             if name in _COUNTERS:
-                if (count := step(value)) is not None:
-                    counts[key] = count
+                if (count := step(value)) is not None or isinstance(value, float):
+                    counts[key] = value if count is None else count
                 fits = count is not None or name in STANDARD.step
             elif name in _CLOCKS and name not in STANDARD.time:
                 fits = (time(value, datetime.UTC) or 0) >= _YEAR_2001
@@ -115,7 +115,7 @@ class _Survey:
         found = self._spelt(_COUNTERS)
         if found and found[0] in self.cycling:
             lines = self.seen[found[0]]
-            found = [k for k in found if k not in self.cycling and self.seen[k] >= lines] or found
+            found = [k for k in found if k not in self.cycling and self.seen[k] >= lines]
         if standard := tuple(key for key in found if _plain(key) in STANDARD.step):
             return standard
         return tuple([key for key in found if key in self.moving] or found)[:1]

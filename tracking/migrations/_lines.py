@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
-from .._support import decoding
+from .._support import decoding, nesting
 
 MAX_BYTES = 1_000_000_000
 MAX_LINE = 10_000_000  # characters
@@ -18,14 +18,6 @@ _NO_OBJECT = "is no JSON object"
 
 # A line's number, and its object, or else the reason why it has none.
 Entry = tuple[int, dict[str, Any] | str]
-
-
-def _too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        items = (part.values() if isinstance(part, dict) else part for part in level)
-        level = [item for part in items for item in part if isinstance(item, dict | list)]
-    return bool(level)
 
 
 class Lines:
@@ -69,7 +61,7 @@ class Lines:
         try:
             value = json.loads(text)
             may_be_deep = isinstance(value, dict) and text.count("{") + text.count("[") > MAX_DEPTH
-            if not (may_be_deep and _too_deep(value)):
+            if not (may_be_deep and nesting.too_deep(value, MAX_DEPTH)):
                 return value
         except RecursionError:
             pass

@@ -136,6 +136,8 @@ class _Reader:
             self.counted[kinds] += 1
             return self.counted[kinds]
         given = _take(entry, self.keys.step)
+        if given is None and not self.keys.time:  # with neither, a channel would be one point
+            return max(self.step, 0)
         if (step := _keys.step(given)) is None and given is not None:
             self.found.problems.append(
                 f"line {number} keeps its values, but not its step {given!r:.40}"
@@ -236,11 +238,17 @@ def _set_aside_abandoned(found: Metrics, training: set[str]) -> None:
         count = sum(point.step != NO_STEP for point in found.points[name])
         return name in training and count > 1, count
 
-    longest = found.points[max(found.points, key=weight)]
+    longest = found.points[leader := max(found.points, key=weight)]
     resumes = _falls(longest)
     found.resumed = [point.line for point in resumes]
     for name, points in found.points.items():
         found.points[name], found.superseded[name] = _split(points, resumes, longest[0].line)
+    if (hidden := len(found.superseded[leader])) > len(found.points[leader]):
+        found.problems.append(
+            f"going back on line {found.resumed[0]} is read as resuming, which hides {hidden:,} of "
+            f"the {len(longest):,} values of {leader!r:.60}; to keep them all, import it again "
+            "with --afresh --no-resumes"
+        )
 
 
 def read(

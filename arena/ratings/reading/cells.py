@@ -62,8 +62,8 @@ def unknown(role: str, cell: str, expected: str) -> ArenaError:
     """Returns the error for a result or a winner that is not understood."""
     cell = cell if len(cell) < 60 else cell[:50] + "…"
     return ArenaError(
-        f"the {role} {cell!r} is not {expected}; say what it means for the first player, as in "
-        f"--outcomes {cell + '=draw'!r}."
+        f"the {role} {cell!r} is not {expected}; say what it means for the first player, with one "
+        f"of these three: --outcomes {cell + '=win|draw|loss'!r}."
     )
 
 
@@ -100,6 +100,20 @@ def counts(row: dict[str, str], commas: bool) -> Outcome:
     if len(given) == 3:
         draws += rest
     return given.get("wins1", rest), given.get("wins2", rest), draws
+
+
+def repeated(outcome: Outcome, row: dict[str, str], commas: bool) -> Outcome:
+    """Returns one game's outcome as many times as the row's `games` says."""
+    if outcome is None:
+        return None
+    points = [_number(part) for part in re.split("[-:]", _squeezed(row.get("result", "")))]
+    if len(points) == 2 and None not in points and sum(filter(None, points)) > 1:
+        raise ArenaError(
+            f"the result {row['result']!r} may be a match's score, so --games cannot repeat it; "
+            "give the counts as --wins1, --wins2 and --draws."
+        )
+    games = _count("games", row["games"], commas)
+    return outcome[0] * games, outcome[1] * games, outcome[2] * games
 
 
 def marked_drawn(row: dict[str, str]) -> bool:

@@ -169,7 +169,8 @@ class _Layout:
             self._take("draws", _OTHERS["draws"] - {"d"})
             self._take("draws", _TIES)
             self._take("games", _OTHERS["games"] - {"n", "total", "played"})
-            if "games" in self.at or {"wins1", "wins2"} & set(self.at):
+            self._require_named_weights()
+            if {"wins1", "wins2"} & set(self.at):
                 raise ArenaError(
                     "a row with a winner and a loser is one game; for counts, name the columns "
                     "with --player1, --player2, --wins1 and --wins2 or --games."
@@ -206,10 +207,17 @@ class _Layout:
         if counted and not have & {"draws"} and len(have & {"wins1", "wins2"}) == 1:
             for i in self._matching({k for k in self.keys if "draw" in k}):
                 raise ArenaError(f"{self.titles[i]!r} may count draws; say so with --draws.")
-        if "games" in have and not counted:
+        if not counted:
+            self._require_named_weights()
+
+    def _require_named_weights(self) -> None:
+        """Refuses a count beside one result, which may be a mean, unless the user has named it."""
+        if "games" in self.at and ("games" not in self.named or "score1" in self.at):
+            title = self.titles[self.at["games"]]
+            weights = f", or give --games {title!r} if all of a row's games have its result"
             raise ArenaError(
-                f"the column {self.titles[self.at['games']]!r} makes each row several games, so "
-                "name the counts with --wins1, --wins2 and --draws."
+                f"the column {title!r} makes each row several games, so name the counts with "
+                f"--wins1, --wins2 and --draws{'' if 'score1' in self.at else weights}."
             )
 
 
@@ -273,6 +281,8 @@ def read(sheet: Sheet, named: dict[str, str], meanings: cells.Meanings) -> Found
         row = {role: texts[i] for role, i in layout.at.items()}
         try:
             outcome = cells.DRAW if marks_draws and cells.marked_drawn(row) else judge(row)
+            if "games" in row and not layout.counted:
+                outcome = cells.repeated(outcome, row, sheet.commas_in_numbers)
             for seat in seats:
                 if outcome and not row[seat]:
                     raise ArenaError(f"{sheet.titles[layout.at[seat]]!r} holds no player's name.")
@@ -291,5 +301,7 @@ def read(sheet: Sheet, named: dict[str, str], meanings: cells.Meanings) -> Found
     found.doubt("a row counts no games", gameless)
     if unused := _unused_counts(layout, rows):
         advice = "" if "draws" in layout.at else "; if a column holds draws, name it with --draws"
+        if not layout.counted and "games" not in layout.at:
+            advice += "; if one says how many games had the row's result, name it with --games"
         found.doubts.append(f"the counts in {some(unused)} were not used{advice}.")
     return found
