@@ -159,6 +159,8 @@ def test_damage_gives_no_traceback_and_check_names_it(
     complaints(["tracking", "check"])
     found = run_everything(sound, root, tmp_path)
     found = [line for line in found if "/conflicts/" not in line]  # a merge can read both versions
+    # Metadata may hold any value, so such a counter is no damage. The next test covers it.
+    found = [line for line in found if "which is not a number" not in line]
     if unreadable := [line for line in found if str(path) in line or "damaged" in line]:
         assert path in named or path.name == ".index", unreadable  # which is just made again
 
