@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from .._support import console
+from .._support import assignments, console
 from .._support.console import printable, say
 
 if TYPE_CHECKING:
@@ -33,6 +33,37 @@ def conclude(report: Report, verb: str) -> None:
     print(report)
     if report.failed:
         raise Exit(1)
+
+
+@app.command()
+def folders(
+    source: Annotated[Path, Argument(help="A run's folder, or one with runs at any depth.")],
+    description: Annotated[
+        str | None, Option(help="Text to select the runs by. By default each one's path.")
+    ] = None,
+    params: Annotated[
+        list[str] | None, assignments.option("A param of every run, such as game=connect_four")
+    ] = None,
+    checkpoints: Annotated[
+        str, Option(help="A glob of the checkpoints to read, such as 'actor_*' or '*.onnx'.")
+    ] = "*",
+    weights: Annotated[
+        str | None, Option(help="The key of the weights, in a checkpoint that has several.")
+    ] = None,
+    strip: Annotated[
+        str | None, Option(help="A prefix to take off the tensors' names, such as 'model.'.")
+    ] = None,
+    allow_pickle: Annotated[
+        bool,
+        Option("--allow-pickle", help="Read checkpoints that need pickle. It runs their code."),
+    ] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Imports each folder of checkpoints or logs, or what it has gained."""
+    options = dict(locals(), params=assignments.parsed(params))
+    from .. import migrations
+
+    conclude(migrations.folders(**options), "import")
 
 
 @app.command()

@@ -8,8 +8,10 @@ player, so the bytes must stay exactly those that the package would write.
 
 from __future__ import annotations
 
+import hashlib
 import io
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -65,8 +67,8 @@ def _header(structure: str, arrays: dict[str, _Array]) -> dict[str, Any]:
     return header
 
 
-def save(path: Path, state: Any) -> None:
-    """Writes a state. At most one of its tensors is copied at a time."""
+def _encode(state: Any, write: Callable[[bytes | memoryview], object]) -> None:
+    """Passes a state's file to `write` in parts. At most one of its tensors is copied at a time."""
     arrays: dict[str, _Array] = {}
 
     def set_aside(value: Any) -> Any:
@@ -85,14 +87,25 @@ def save(path: Path, state: Any) -> None:
             f"The state's plain values take over {tensor_headers.MAX_BYTES:,} bytes; "
             "hold the large ones in tensors or arrays."
         )
+    write(len(text).to_bytes(8, "little"))
+    write(text)
+    try:
+        for key in list(header)[1:]:
+            write(_memory(arrays[key]))
+    except RuntimeError as error:  # such as a tensor on the meta device, which has no data
+        raise _refusal(str(error).partition("\n")[0]) from None
+
+
+def save(path: Path, state: Any) -> None:
     with open(path, "wb") as file:
-        file.write(len(text).to_bytes(8, "little"))
-        file.write(text)
-        try:
-            for key in list(header)[1:]:
-                file.write(_memory(arrays[key]))
-        except RuntimeError as error:  # such as a tensor on the meta device, which has no data
-            raise _refusal(str(error).partition("\n")[0]) from None
+        _encode(state, file.write)
+
+
+def checksum(state: Any) -> str:
+    """Returns the SHA-256 of the file that `save` would write."""
+    digest = hashlib.sha256()
+    _encode(state, digest.update)
+    return digest.hexdigest()
 
 
 def load(file: io.BufferedReader, device: str | torch.device) -> Any:

@@ -3,10 +3,11 @@
 Each call can be killed and made again. docs/migrations.md is the guide.
 """
 
+from ._folders import folders
 from ._jsonl import jsonl
 from ._pavlov import pavlov
 from ._pruning import prune
 from ._running import Problem, Report
 from ._tags import tags
 
-__all__ = ["Problem", "Report", "jsonl", "pavlov", "prune", "tags"]
+__all__ = ["Problem", "Report", "folders", "jsonl", "pavlov", "prune", "tags"]

@@ -1,0 +1,65 @@
+"""Reads the scalars in TensorBoard's event files, with TensorBoard's own reader."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from ..._support import extras
+from ...stats import _channel
+from .. import _keys, _metrics
+from .._metrics import Point
+from .finding import File
+
+_FRAME_BYTES = 16  # around each record: its length, and two checksums
+
+
+class Scalars(NamedTuple):
+    """One file's scalars.
+
+    Attributes:
+        restarts: The steps that the writer was told to purge from, each with its record's number.
+        unread: How many bytes are left after the last record that is whole.
+    """
+
+    points: dict[str, list[Point]]
+    restarts: list[tuple[int, int]]
+    unread: int
+
+
+def _module(name: str) -> Any:
+    extras.need("tensorboard", "tensorboard", "Reading TensorBoard's event files")
+    return extras.need(f"tensorboard.{name}", "tensorboard", "Reading TensorBoard's event files")
+
+
+def _channel_name(prefix: str, tag: str) -> str:
+    """Names a second writer's channel: `loss/val` from `add_scalars`, or Keras's `val/loss`."""
+    for stem in (f"{tag.replace('/', '_')}_", f"{tag}/"):  # torch's folders, and tensorboardX's
+        if prefix.startswith(stem):
+            return f"{tag}/{prefix.removeprefix(stem)}"
+    kinds = (_keys.word(part) for part in prefix.split("/"))
+    return _metrics._channel_name(tuple(kind for kind in kinds if kind not in ("", "train")), tag)
+
+
+def read(file: File) -> Scalars:
+    """Reads a file as far as it is whole. Images, histograms and the like are passed over."""
+    loader = _module("backend.event_processing.event_file_loader")
+    protos, tensors = _module("compat.proto.event_pb2"), _module("util.tensor_util")
+    unread, plugins = file.path.stat().st_size, dict[str, str]()
+    tags, restarts = defaultdict[str, list[Point]](list), []
+    for number, record in zip(itertools.count(1), loader.RawEventFileLoader(str(file.path)).Load()):
+        unread -= len(record) + _FRAME_BYTES
+        event = protos.Event.FromString(record)
+        if event.session_log.status == protos.SessionLog.START:
+            restarts.append((number, event.step))
+        at = round(event.wall_time * 1e6) if 0 < event.wall_time * 1e6 < _channel.LATEST else 0
+        for value in event.summary.value:
+            # Only a tag's first value need say which plug-in shows it.
+            plugin = plugins.setdefault(value.tag, value.metadata.plugin_data.plugin_name)
+            if value.HasField("simple_value"):
+                tags[value.tag].append(Point(number, at, event.step, value.simple_value))
+            elif plugin == "scalars" and (array := tensors.make_ndarray(value.tensor)).size == 1:
+                tags[value.tag].append(Point(number, at, event.step, float(array.item())))
+    points = {_channel_name(file.prefix, tag): some for tag, some in tags.items()}
+    return Scalars(points, restarts, max(unread, 0))

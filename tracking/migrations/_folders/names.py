@@ -1,0 +1,173 @@
+"""What the names of files and folders say: a file's kind, a checkpoint's step, and its series."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+TORCH, ONNX, CONFIG = "torch", "onnx", "config"
+EVENTS, WANDB, JSONL, CSV, TRAINER = "events", "wandb", "jsonl", "csv", "trainer"
+LOGS = (EVENTS, WANDB, JSONL, CSV, TRAINER)  # if two log one channel, the earlier kind is read
+
+_KINDS = {
+    EVENTS: r".*tfevents.*(?<!\.profile-empty)(?<!\.gz)",
+    WANDB: r"wandb-history\.jsonl",
+    JSONL: r"metrics\.jsonl",
+    CSV: r"(metrics|progress)\.csv",
+    TRAINER: r"trainer_state\.json",
+    CONFIG: r"((train|training|run|model|experiment)[_-])?"
+    r"(config|cfg|hparams|hyperparameters|params|args)\.(json|ya?ml)",
+    ONNX: r".+\.onnx",
+    TORCH: r".+\.(pt|pth|pth?\.tar|ckpt|safetensors|distcp|zip)|(pytorch|adapter)_model.*\.bin",
+}
+_SUFFIX = re.compile(r"\.pth?\.tar$|(-v\d+)?\.ckpt$|\.\w+$")  # Lightning adds -v1 to a taken name
+SHARD = re.compile(r"-(\d+)-of-(\d+)(?=\.\w+$)")
+RANK = re.compile(r"(?<![a-z])(rank|shard)[_-]?\d+|^__\d+_\d+(?=\.distcp$)", re.IGNORECASE)
+
+_SAVES = "checkpoint checkpoints ckpt ckpts chkpt snapshot snapshots save saves saved weights"
+SAVES = frozenset(f"{_SAVES} model models net nets network networks".split())
+_COPIES = frozenset({"best", "last", "latest", "final", "current"})
+_STORES = (
+    "log logs logdir tb tensorboard events summary summaries metrics csv lightning wandb files "
+    "runs output outputs results temp tmp dir onnx export exports pytorch hydra config configs"
+)
+# Words that say what a folder or a file holds, and not which run it belongs to.
+_ROLES = SAVES | _COPIES | frozenset(_STORES.split())
+_NOT_WEIGHTS = re.compile(
+    r"(?<![a-z])(?<!and.)(?<!with.)"
+    r"(optim|optimi[sz]ers?|schedulers?|scaler|rng|random_states?|examples|replay|buffer|dataset"
+    r"|pytorch_variables)(?![a-z]|=|[_-](adam|sgd|rms|lion|muon))"
+)
+
+_NUMBER = r"(?<![\d.])(\d{1,18}(?:\.\d+(?=[km](?![a-z])))?)([km](?![a-z]))?(?!\.?\d)"
+_COUNTERS = {
+    "step": r"(?:global|train|time|env)?[_-]?steps?",
+    "iteration": r"iter(?:ation)?s?|itr?|updates?|gen(?:eration)?",
+    "epoch": r"epochs?|ep|episodes?",
+}
+_DATE = re.compile(r"(?<!\d)20\d\d([_-]?)[01]\d\1[0-3]\d([_t -]\d\d[_:-]?\d\d([_:-]?\d\d)?)?(?!\d)")
+_SEED = re.compile(r"seed[=_-]?\d+")
+
+
+def kind(name: str) -> str | None:
+    """Returns the kind of file that a name suggests, or None for one that is not imported."""
+    return next((kind for kind, form in _KINDS.items() if re.fullmatch(form, name.lower())), None)
+
+
+def words(name: str) -> list[str]:
+    """Splits a name at punctuation, other than a decimal point."""
+    return re.findall(r"(?:[^\W_]|(?<=\d)\.(?=\d))+", name.lower())
+
+
+def own_words(name: str) -> tuple[str, ...]:
+    """Returns the words of a name that may tell one run from another: `a` of `a_logs`."""
+    return tuple(word for word in words(name) if word not in _ROLES)
+
+
+def natural(path: Path) -> list[Any]:
+    """A sort key that puts `9` before `10`."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def is_not_weights(name: str) -> bool:
+    """Tells whether a file's name or a checkpoint's key is that of an optimizer or the like."""
+    return bool(_NOT_WEIGHTS.search(name.lower()))
+
+
+def is_temporary(name: str) -> bool:
+    return not {"temp", "tmp"}.isdisjoint(words(re.sub(r"(?i)temp[=_-]?\d+\.\d", "", name)))
+
+
+def _value(number: re.Match[str]) -> int:
+    scale = {"k": 10**3, "m": 10**6, None: 1}[number[2]]
+    return round(float(number[1]) * scale) if "." in number[1] else int(number[1]) * scale
+
+
+def _stem(name: str) -> str:
+    return _DATE.sub("", RANK.sub("", _SUFFIX.sub("", SHARD.sub("", name.lower()))))
+
+
+def _labelled(text: str) -> dict[str, re.Match[str]]:
+    """Finds the numbers that say what they count, as in `epoch=3-step=100` or `100_steps`."""
+    found = {}
+    for counter, label in _COUNTERS.items():
+        before = re.search(rf"(?<![a-z])(?:{label})[=_ -]?{_NUMBER}", text)
+        if number := before or re.search(rf"{_NUMBER}[_-]?(?:{label})(?![a-z])", text):
+            found[counter] = number
+    return found
+
+
+def folder_counters(folder: Path) -> dict[str, int]:
+    """Returns the counters in a name such as `checkpoint-100` or `epoch_3`, if that is all it has.
+
+    A number alone counts only in a folder such as `checkpoints`, as Hydra numbers its jobs.
+    """
+    text = folder.name.lower().removesuffix(".ckpt")
+    found = _labelled(text)
+    if not found and (number := re.search(_NUMBER, text)):
+        rest = words(text.replace(number[0], " ")) or words(folder.parent.name)[-1:]
+        found = {"number": number} if rest and set(rest) <= set(_SAVES.split()) else {}
+    for number in found.values():
+        text = text.replace(number[0], " ")
+    return {} if own_words(text) else {key: _value(number) for key, number in found.items()}
+
+
+@dataclass(frozen=True)
+class Name:
+    """What a checkpoint's name says.
+
+    Attributes:
+        counters: Any of `step`, `iteration` and `epoch`, or else a `number` with no label.
+        series: What is left to tell it from other networks in its folder, such as `actor`.
+        copy: Whether it is called `best`, `last` or the like.
+    """
+
+    counters: dict[str, int]
+    series: str
+    copy: bool
+
+
+def _unlabelled(stems: list[str]) -> list[dict[str, re.Match[str]]]:
+    """Picks the number that is the step, in names that differ only in their numbers."""
+    rows = [list(re.finditer(_NUMBER, _SEED.sub(lambda m: " " * len(m[0]), s))) for s in stems]
+
+    def merit(i: int) -> tuple[int, bool, int]:
+        values = len({row[i][0] for row in rows})
+        glued = re.search(r"[a-z]*$", stems[0][: rows[0][i].start()])
+        apart = glued is not None and glued[0] in ("", *SAVES)  # unlike the 18 of `resnet18`
+        return values if values > 1 or apart else 0, apart, -i if values > 1 else i
+
+    best = max(range(min(map(len, rows))), key=merit, default=None)
+    return [{"number": row[best]} if best is not None and merit(best)[0] else {} for row in rows]
+
+
+def _series(stem: str, numbers: Iterable[re.Match[str]]) -> str:
+    spans = [number.span() for number in numbers] or [(len(stem), len(stem))]
+    before, after = stem[: min(spans)[0]], stem[max(spans)[1] :]
+    # A number after the step is a score, as in `100-val_loss=0.3`, unless it is a seed.
+    kept = _SEED.findall(after) if re.search(r"\d", after) else [after]
+    return "-".join(own_words(" ".join([before, *kept])))
+
+
+def parse(file_names: Iterable[str]) -> dict[str, Name]:
+    """Reads the names of one run's checkpoints, which together show which number is the step."""
+    stems = {name: _stem(name) for name in file_names}
+    numbers = {name: _labelled(stem) for name, stem in stems.items()}
+    alike = defaultdict(list)
+    for name, stem in stems.items():
+        if not numbers[name]:
+            alike[re.sub(r"\d+[km]?", "#", stem)].append(name)
+    for group in alike.values():
+        numbers.update(zip(group, _unlabelled([stems[name] for name in group]), strict=True))
+    return {
+        name: Name(
+            {counter: _value(number) for counter, number in numbers[name].items()},
+            _series(stem, numbers[name].values()),
+            not _COPIES.isdisjoint(words(stem)),
+        )
+        for name, stem in stems.items()
+    }

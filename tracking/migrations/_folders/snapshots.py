@@ -1,0 +1,288 @@
+"""Decides which of a run's checkpoints are new, and stores them as snapshots in order."""
+
+from __future__ import annotations
+
+import datetime
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..._store import snapshot_files
+from ..._support import disk, ratings
+from ...stats import _values
+from .. import _keys
+from .._running import Problem, out_of_room
+from . import names
+from .series import Checkpoint
+
+_STEPS = ("global_step", "step", "steps", "total_steps", "num_steps", "n_steps", "num_timesteps")
+_ITERATIONS = ("iteration", "iter", "iter_num", "iterations", "update", "generation")
+_MAX_NUMBERS = 100
+_MAX_NAME = 100
+_SOURCE = "_source"  # in metadata: a digest of the file's path, size and time
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to read a checkpoint.
+
+    Attributes:
+        weights: The keys that the user has named for the weights, the latest first.
+    """
+
+    weights: Sequence[str]
+    strip: str
+    allow_pickle: bool
+
+
+@dataclass
+class _Snapshot:
+    """A snapshot that is stored, or a file that may become one. A new one has no `idx`."""
+
+    metadata: dict[str, Any]
+    sha256: str
+    made: int  # microseconds since 1970
+    idx: int | None
+
+    @property
+    def step(self) -> int | None:
+        return _keys.step(self.metadata.get("step"))
+
+
+@dataclass
+class _Candidate(_Snapshot):
+    source: Checkpoint
+    stamp: list[list[int]]
+
+    def is_copy(self) -> bool:
+        return self.source.name.copy or not self.source.name.counters
+
+    def order(self) -> tuple[Any, ...]:
+        """Sorts by step, and then those with none by time."""
+        counters, name = self.source.name.counters.values(), names.natural(self.source.paths[0])
+        return self.step is None, self.step, tuple(counters), self.made, name
+
+
+def _first(numbers: dict[str, Any], keys: Sequence[str]) -> int | None:
+    steps = (_keys.step(numbers.get(key)) for key in keys)
+    return next((step for step in steps if step is not None), None)
+
+
+def _metadata(checkpoint: Checkpoint, numbers: dict[str, Any]) -> dict[str, Any]:
+    """Returns a snapshot's step, other numbers and file. The finest counter is the step."""
+    named = checkpoint.name.counters
+    choices = [
+        _first(numbers, _STEPS[:2]),
+        named.get("step"),
+        _first(numbers, (*_STEPS[2:], *_ITERATIONS)),
+        _first(named, ("iteration", "number", "epoch")),
+    ]
+    step = next((choice for choice in choices if choice is not None), None)
+    taken = ("step", "number", "file", *snapshot_files.SPARING)
+    others = [
+        (key, value)
+        for key, value in (named | numbers).items()
+        if key not in taken and not key.startswith("_") and len(key) <= _MAX_NAME
+    ]
+    stepped = {} if step is None else {"step": step}
+    return {**stepped, **dict(others[:_MAX_NUMBERS]), "file": checkpoint.label}
+
+
+def _trainer_epoch(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Returns the counters that Hugging Face's Trainer saves beside a checkpoint."""
+    with suppress(OSError, ValueError, KeyError, TypeError):  # the logs' reader reports these
+        state = json.loads((checkpoint.paths[0].parent / "trainer_state.json").read_bytes())
+        if state["global_step"] in checkpoint.name.counters.values():
+            return {"epoch": state["epoch"]}
+    return {}
+
+
+def _read(checkpoint: Checkpoint, options: Options) -> tuple[Any, dict[str, Any], list[str]]:
+    """Returns a snapshot's state, its metadata, and remarks. An optimizer's has no state."""
+    from . import loading, weights
+
+    contents, beside = loading.load(checkpoint.paths, options.allow_pickle)
+    numbers = weights.numbers(_trainer_epoch(checkpoint) | beside, {})
+    if names.kind(checkpoint.paths[0].name) == names.ONNX:
+        return {"onnx": contents}, _metadata(checkpoint, numbers), []
+    if not (chosen := weights.choose(contents, options.weights)):
+        return None, {}, []
+    key, state = chosen
+    numbers |= weights.numbers(contents, state)
+    state, remark = weights.stripped(state, options.strip)
+    remarks = ["" if key == weights.TOP else f"weights from {key!r:.60}", remark]
+    return {"agent": state}, _metadata(checkpoint, numbers), list(filter(None, remarks))
+
+
+def _stored(run: Path) -> list[_Snapshot]:
+    """Returns a run's snapshots. Thinned ones count, so that they are not imported again."""
+    found = []
+    for idx in snapshot_files.numbers(run, "json", "removed"):
+        metadata = snapshot_files.read_metadata(run, idx, removed_too=True)
+        made = _values.microseconds(metadata["_created"])
+        found.append(_Snapshot(metadata, metadata["_sha256"], made, idx))
+    return found
+
+
+class Plan:
+    """What one import does to a run's snapshots. Making it reads the new files, and writes nothing.
+
+    Attributes:
+        done: The stamp of each file that needs no reading again until it changes.
+        faulty: The files that could not be imported.
+        writes: The snapshots to store, in order.
+        labels: Metadata for stored snapshots, by number, whose step has only now come to light.
+    """
+
+    def __init__(
+        self,
+        run: Path,
+        checkpoints: list[Checkpoint],
+        options: Options,
+        done: dict[str, Any],
+        problems: list[Problem],
+    ) -> None:
+        self.options, self.problems = options, problems
+        self.done, self.faulty, self._remarks = dict[str, Any](), list[Path](), list[str]()
+        self.writes, self.labels = list[_Candidate](), dict[int, dict[str, Any]]()
+        self._stored, self._thinned = _stored(run), set(snapshot_files.numbers(run, "removed"))
+        self._by_source = {snapshot.metadata.get(_SOURCE): snapshot for snapshot in self._stored}
+        self._by_weights = defaultdict[str, list[_Snapshot]](list)
+        for snapshot in self._stored:
+            self._by_weights[snapshot.sha256].append(snapshot)
+        read = [c for checkpoint in checkpoints if (c := self._survey(checkpoint, done))]
+        self._step_by_epoch(read)
+        # Originals go first, so that their copies are seen to be copies.
+        new = [candidate for candidate in read if not self._replace(candidate)]
+        for candidate in sorted(new, key=lambda c: (c.is_copy(), c.order())):
+            self._add(candidate)
+        self.writes.sort(key=_Candidate.order)
+        self._warn_of_repeated_steps()
+
+    def _fault(self, checkpoint: Checkpoint, error: Exception) -> None:
+        if out_of_room(error):
+            raise error
+        reason = error.strerror if isinstance(error, OSError) else str(error)
+        known = isinstance(error, OSError | ValueError) and reason
+        self.problems.append(Problem(checkpoint.paths[0], known or f"{error!r:.200}"))
+        self.faulty.append(checkpoint.paths[0])
+        self.done.pop(str(checkpoint.paths[0]), None)
+
+    def _survey(self, checkpoint: Checkpoint, done: dict[str, Any]) -> _Candidate | None:
+        """Reads a file that is new or has changed. Its tensors are not kept, to save memory."""
+        key = str(checkpoint.paths[0])
+        try:
+            self.done[key] = stamp = checkpoint.stamp()
+            if done.get(key) == stamp:
+                return None
+            from ..._store import tensor_files
+
+            state, metadata, remarks = _read(checkpoint, self.options)
+            if state is None:
+                return None
+            sha256 = tensor_files.checksum(state)
+        except Exception as error:  # an unpickled object can make anything go wrong
+            self._fault(checkpoint, error)
+            return None
+        self._remarks += [remark for remark in remarks if remark not in self._remarks]
+        metadata[_SOURCE] = hashlib.sha256(json.dumps([key, stamp]).encode()).hexdigest()[:16]
+        return _Candidate(metadata, sha256, max(made for _, made in stamp), None, checkpoint, stamp)
+
+    def _step_by_epoch(self, read: list[_Candidate]) -> None:
+        """Lets an epoch stand for a missing step, unless the run's steps count something finer."""
+        pairs = [(s.step, _keys.step(s.metadata.get("epoch"))) for s in (*self._stored, *read)]
+        if all(step is None or (e is not None and abs(step - e) <= 1) for step, e in pairs):
+            for candidate in read:
+                if (epoch := _keys.step(candidate.metadata.get("epoch"))) is not None:
+                    candidate.metadata = {"step": epoch} | candidate.metadata
+
+    def _replace(self, candidate: _Candidate) -> bool:
+        """Tells whether this very file is a snapshot, and if options change it, plans that."""
+        if (earlier := self._by_source.get(candidate.metadata[_SOURCE])) is None:
+            return False
+        if earlier.sha256 != candidate.sha256 and earlier.idx not in self._thinned:
+            if earlier.metadata.get(ratings.KEY):
+                reason = (
+                    f"snapshot {earlier.idx} is rated, so it keeps the weights that it has; to "
+                    "read the file in another way, copy its folder and import the copy"
+                )
+                self.problems.append(Problem(candidate.source.paths[0], reason))
+            else:
+                candidate.idx = earlier.idx
+                candidate.metadata |= {k: v for k, v in earlier.metadata.items() if k[:1] != "_"}
+                self.writes.append(candidate)
+        self._by_weights[candidate.sha256].append(earlier)
+        return True
+
+    def _add(self, candidate: _Candidate) -> None:
+        """Plans a new snapshot, unless it is a copy. Equal weights at two steps are not copies."""
+        twins, step = self._by_weights[candidate.sha256], candidate.step
+        if any(candidate.source.name.copy or step in (None, twin.step) for twin in twins):
+            return
+        for twin in twins:
+            if twin.step is None and twin.idx is not None:  # its copy was imported before it
+                twin.metadata |= candidate.metadata
+                if twin.idx not in self._thinned:
+                    self.labels[twin.idx] = candidate.metadata
+                return
+        twins.append(candidate)
+        self.writes.append(candidate)
+
+    def _warn_of_repeated_steps(self) -> None:
+        files = {snapshot.step: snapshot.metadata.get("file") for snapshot in self._stored}
+        for candidate in self.writes:
+            if candidate.idx is None and candidate.step is not None and candidate.step in files:
+                reason = (
+                    f"an earlier snapshot, from {files[candidate.step]}, has other weights at "
+                    f"step {candidate.step}; the run has both"
+                )
+                self.problems.append(Problem(candidate.source.paths[0], reason))
+            files[candidate.step] = candidate.metadata["file"]
+
+    def summary(self) -> list[str]:
+        """Returns remarks on what is new, and on how it was read."""
+        new = [candidate for candidate in self.writes if candidate.idx is None]
+        counts = {
+            "new snapshots": len(new),
+            "with no step": sum(candidate.step is None for candidate in new),
+            "snapshots replaced": len(self.writes) - len(new),
+        }
+        counted = [f"{what}: {count:,}" for what, count in counts.items() if count]
+        return [*counted, *self._remarks] if counted else []
+
+    def times(self) -> list[int]:
+        """Returns the times of the snapshots that the run will have."""
+        return [snapshot.made for snapshot in (*self._stored, *self.writes)]
+
+    def carry_out(self, run: Path) -> None:
+        """Writes the snapshots. After a kill, a new plan finds those that are left."""
+        if self._stored or snapshot_files.numbers(run, "pending"):
+            self._mend(run)
+        for candidate in self.writes:
+            try:
+                state = _read(candidate.source, self.options)[0]
+                if candidate.source.stamp() != candidate.stamp:
+                    raise ValueError("it is being written; a later import will try it again")
+            except Exception as error:  # it may have been changed or removed since it was read
+                self._fault(candidate.source, error)
+                continue
+            made = _values._EPOCH + datetime.timedelta(microseconds=candidate.made)
+            snapshot_files.save(run, state, candidate.metadata, made, candidate.idx)
+
+    def _mend(self, run: Path) -> None:
+        """Frees the number of a snapshot whose saving was killed, and stores `labels`."""
+        with disk.locked(run, "snapshots"):
+            for idx in snapshot_files.numbers(run, "pending"):
+                about, state = snapshot_files.paths(run, idx)
+                if not about.exists():
+                    state.unlink(missing_ok=True)
+                    about.with_suffix(".pending").unlink()
+            for idx, label in self.labels.items():
+                stored = snapshot_files.read_metadata(run, idx)
+                encoded = snapshot_files.encode(stored | label, stored)
+                disk.write(snapshot_files.paths(run, idx)[0], encoded)
