@@ -10,6 +10,9 @@ import shutil
 import signal
 import sys
 
+import charset_normalizer  # noqa: F401
+import filelock  # noqa: F401
+
 from tracking import migrations
 
 kind, source, start, ends = sys.argv[1:]
@@ -17,6 +20,7 @@ for module in (
     "_store.tensor_files",
     "_store.run_table",
     "stats._frames",
+    "migrations._folders.loading",
 ):  # once, and not after each fork
     importlib.import_module(f"tracking.{module}")
 

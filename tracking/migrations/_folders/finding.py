@@ -55,7 +55,8 @@ class Group:
 
     def kinds(self) -> set[str]:
         """Returns its kinds of log, and TORCH if it has checkpoints of any kind."""
-        return {TORCH if file.kind == ONNX else file.kind for file in self.files} - {CONFIG}
+        found = {TORCH if file.kind == ONNX else file.kind for file in self.files}
+        return found - {CONFIG, names.IGNORED}
 
 
 def _is_sb3(path: Path) -> bool:
@@ -66,40 +67,44 @@ def _is_sb3(path: Path) -> bool:
         return path.name.endswith("_steps.zip")  # so that a half-written one is reported
 
 
-def _is_wanted(path: Path, kind: str) -> bool:
-    if kind in (TORCH, ONNX) and (names.is_not_weights(path.name) or names.is_temporary(path.name)):
-        return False
+def _is_wanted(path: Path) -> bool:
     if not path.is_file():  # a broken link is wanted, to be reported
         return not path.exists()
     return path.suffix.lower() != ".zip" or _is_sb3(path)
 
 
-def _walk(root: Path, problems: list[Problem]) -> Iterator[tuple[Path, list[File]]]:
+def _is_stored(folder: Path) -> bool:
+    """Tells whether a folder is part of a store. A script may save to `output/runs` as well."""
+    if folder.name in ("trash", layout.JOBS):
+        return os.path.exists(folder.parent / layout.MARKER)
+    return os.path.exists(folder / layout.INFO) and os.path.exists(
+        folder.parent.parent / layout.MARKER
+    )
+
+
+def _walk(root: Path, pattern: str, problems: list[Problem]) -> Iterator[tuple[Path, list[File]]]:
     """Yields each folder with its files, parents first. Links are followed out of `root`, once."""
 
     def unreadable(error: OSError) -> None:
         problems.append(Problem(Path(error.filename), f"it cannot be listed ({error.strerror})"))
 
-    store, seen = layout.root().resolve(), set[Path]()
+    seen = set[Path]()
 
     def is_searched(folder: Path) -> bool:
         real = folder.resolve()
         hidden = folder.name.startswith(".") and folder.name != ".hydra"
         loops = folder.is_symlink() and (real.is_relative_to(root) or root.is_relative_to(real))
-        ours = real in (store / "runs", store / "trash", store / layout.JOBS)
         if hidden or loops or real in seen or folder.name in _NOT_SEARCHED:
             return False
         seen.add(real)
-        # A script may have saved to output/runs too, so there only eelo's own runs are left out.
-        ours = (ours and real.name != "runs") or os.path.exists(folder / "pyvenv.cfg")
-        return not ours and not (real.parent == store / "runs" and (real / layout.INFO).exists())
+        return not (_is_stored(real) or os.path.exists(folder / "pyvenv.cfg"))
 
     for top, subfolders, entries in os.walk(root, onerror=unreadable, followlinks=True):
         folder = Path(top)
         subfolders[:] = [name for name in sorted(subfolders) if is_searched(folder / name)]
         paths = sorted((folder / name for name in entries if name[0] != "."), key=names.natural)
-        kinds = ((path, names.kind(path.name)) for path in paths)
-        yield folder, [File(path, kind) for path, kind in kinds if kind and _is_wanted(path, kind)]
+        kinds = ((path, names.kind(path, pattern)) for path in paths)
+        yield folder, [File(path, kind) for path, kind in kinds if kind and _is_wanted(path)]
 
 
 def _writers(files: list[File]) -> set[tuple[str, ...]]:
@@ -122,29 +127,34 @@ def _main_writer(folder: Path, root: Path, tree: dict[Path, list[File]]) -> Path
 
 
 def _is_one_save(folder: Path, files: list[File]) -> bool:
-    """Tells whether a folder is a single checkpoint, and not a run called `epochs_10` or `0`."""
-    if not names.folder_counters(folder) or any(f.kind in names.LOGS[:-1] for f in files):
+    """Tells by all the files under a folder whether it is one checkpoint, or a run such as `0`."""
+    if any(file.kind in names.LOGS and file.kind != names.TRAINER for file in files):
         return False
     saved = names.parse(file.path.name for file in files if file.kind in (TORCH, ONNX))
     numbers = {tuple(name.counters.values()) for name in saved.values()}
     return numbers <= {(), tuple(names.folder_counters(folder).values())}
 
 
-def _by_home(root: Path, problems: list[Problem]) -> dict[Path, Group]:
+def _by_home(root: Path, pattern: str, problems: list[Problem]) -> dict[Path, Group]:
     """Gives each file to its nearest folder that is not named for what it holds, as `logs` is."""
-    tree, groups = dict(_walk(root, problems)), dict[Path, Group]()
+    tree, groups = dict(_walk(root, pattern, problems)), dict[Path, Group]()
+    under = defaultdict[Path, list[File]](list)
+    for folder, files in tree.items():
+        for above in (folder, *folder.parents[: len(folder.parts) - len(root.parts)]):
+            under[above] += files
+    saves = {f for f in tree if names.folder_counters(f) and _is_one_save(f, under[f])}
     for folder, files in tree.items():
         if not files:
             continue
         home = main = _main_writer(folder, root, tree)
         prefix, step_folder = "/".join(folder.relative_to(main).parts), None
         while home != root:
-            if main == folder and _is_one_save(home, files):
+            if home in saves:
                 step_folder = step_folder or home
             elif names.own_words(home.name) or not names.words(home.name):
                 break
             home = home.parent
-        if home == root and not step_folder and _is_one_save(root, files):
+        if home in saves and not step_folder:
             step_folder = root
         group = groups.setdefault(home, Group(home, folders=[home]))
         group.files += [file._replace(step_folder=step_folder, prefix=prefix) for file in files]
@@ -203,9 +213,9 @@ def _join_nested(groups: dict[Path, Group]) -> None:
             _join([group, *inner], groups)
 
 
-def find(root: Path, problems: list[Problem]) -> list[Group]:
-    """Returns the runs at or under `root`, in the order of their folders' names."""
-    groups = _by_home(root, problems)
+def find(root: Path, pattern: str, problems: list[Problem]) -> list[Group]:
+    """Returns the runs at or under `root`, in order. `pattern` is the glob of checkpoints."""
+    groups = _by_home(root, pattern, problems)
     configs = {home: group.of(CONFIG) for home, group in groups.items()}
     _join_parallel(groups)
     _join_nested(groups)

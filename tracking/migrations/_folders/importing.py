@@ -138,6 +138,8 @@ class _Run:
         remarks = self.plan.summary()
         if self.new_records:
             remarks += [f"channels: {len(self.logs.found.points):,}", *self.logs.remarks]
+        if (ignored := self.group.of(names.IGNORED)) and not self.stored:
+            remarks.append(f"ignored by name: {len(ignored):,}, such as {ignored[0].path.name}")
         if self.config_files and not self.stored:
             paths = (os.path.relpath(path, self.group.home) for path in self.config_files)
             remarks.append(f"params from {', '.join(paths)}")
@@ -226,6 +228,7 @@ def folders(
         params: Params for every run, as `runs.new_run` takes them, such as its `game` and
             `network`. A config's value that one displaces is kept as `config_NAME`.
         checkpoints: A glob that chooses the checkpoints by name, such as `"actor_*"` or `"*.onnx"`.
+            One with another suffix, such as `"*.model"`, reads those files with torch.
         weights: The key of the weights in a checkpoint that holds several state dicts, such as
             `"ema"` or `"agent.actor"`. A checkpoint that holds only one need not have it.
         strip: A prefix to take off the tensors' names, such as `"model."`. Tensors outside it are
@@ -264,10 +267,11 @@ def folders(
         raise TrackingError(f"checkpoints must be a glob such as '*.pt', not {checkpoints!r:.60}.")
     root, problems = source_folder(source), list[Problem]()
     call = _Call(root, description, _checked_params(params), weights, strip, allow_pickle)
-    if not (groups := finding.find(root, problems)):
+    if not (groups := finding.find(root, checkpoints, problems)):
         raise TrackingError(
             f"There are no checkpoints or logs at or under {root}; eelo reads .pt, .pth, .ckpt, "
-            ".safetensors, .onnx, TensorBoard's events, metrics.csv and metrics.jsonl."
+            ".safetensors, .onnx, TensorBoard's events, metrics.csv and metrics.jsonl; name "
+            "checkpoints of another suffix with --checkpoints '*.SUFFIX'."
         )
     files = (file for group in groups for file in group.files)
     if checkpoints != "*" and not any(series.is_chosen(file, checkpoints) for file in files):

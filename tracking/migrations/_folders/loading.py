@@ -23,6 +23,7 @@ from .finding import SB3_WEIGHTS
 # A file's contents, and any numbers that are stored beside them.
 Loaded = tuple[Any, dict[str, Any]]
 
+_COMMON = ("builtins.", "collections.", "typing.")
 _TORN = "it is half written or damaged; a later import will try it again"
 _PICKLED = "{}, so reading it would run its code; if you trust the file, add --allow-pickle"
 
@@ -52,7 +53,8 @@ def _code_in(path: Path, refusal: ValueError) -> str | None:
             return "it is a TorchScript program"
     with suppress(Exception):  # torch cannot list those of a newer pickle protocol
         if classes := torch.serialization.get_unsafe_globals_in_checkpoint(path):
-            return f"it holds a pickled {min(classes):.100}"
+            telling = min(classes, key=lambda name: (name.startswith(_COMMON), name))
+            return f"it holds a pickled {telling:.100}"
     return "it holds more than tensors" if "UnpicklingError" in str(refusal) else None
 
 
@@ -69,7 +71,8 @@ def _torch(path: Path, allow_pickle: bool) -> Any:
             return torch.load(path, map_location="cpu", weights_only=False)
     except (ImportError, AttributeError) as error:
         raise ValueError(
-            f"unpickling it needs your code ({error!s:.200}); put that on PYTHONPATH"
+            f"unpickling it needs your code ({error!s:.200}); put its module on PYTHONPATH, or "
+            "call tracking.migrations.folders from the script that defines it"
         ) from None
     except Exception as error:  # the file's own code may raise anything
         raise ValueError(f"unpickling it failed with {error!r:.200}") from None

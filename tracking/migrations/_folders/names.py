@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 TORCH, ONNX, CONFIG = "torch", "onnx", "config"
+IGNORED = "ignored"  # a checkpoint by its suffix, but an optimizer or the like by its name
 EVENTS, WANDB, JSONL, CSV, TRAINER = "events", "wandb", "jsonl", "csv", "trainer"
 LOGS = (EVENTS, WANDB, JSONL, CSV, TRAINER)  # if two log one channel, the earlier kind is read
 
@@ -26,7 +27,7 @@ _KINDS = {
 }
 _SUFFIX = re.compile(r"\.pth?\.tar$|(-v\d+)?\.ckpt$|\.\w+$")  # Lightning adds -v1 to a taken name
 SHARD = re.compile(r"-(\d+)-of-(\d+)(?=\.\w+$)")
-RANK = re.compile(r"(?<![a-z])(rank|shard)[_-]?\d+|^__\d+_\d+(?=\.distcp$)", re.IGNORECASE)
+RANK = re.compile(r"(?<![a-z])(rank|shard)[_-]?\d+|^__\d+_\d+(?=\.distcp$|$)", re.IGNORECASE)
 
 _SAVES = "checkpoint checkpoints ckpt ckpts chkpt snapshot snapshots save saves saved weights"
 SAVES = frozenset(f"{_SAVES} model models net nets network networks".split())
@@ -53,9 +54,18 @@ _DATE = re.compile(r"(?<!\d)20\d\d([_-]?)[01]\d\1[0-3]\d([_t -]\d\d[_:-]?\d\d([_
 _SEED = re.compile(r"seed[=_-]?\d+")
 
 
-def kind(name: str) -> str | None:
-    """Returns the kind of file that a name suggests, or None for one that is not imported."""
-    return next((kind for kind, form in _KINDS.items() if re.fullmatch(form, name.lower())), None)
+def kind(path: Path, pattern: str) -> str | None:
+    """Returns the kind of file that a name suggests, or None for one that is not imported.
+
+    The user's glob of checkpoints can name another suffix, or a word that would be ignored.
+    """
+    name = path.name.lower()
+    found = next((kind for kind, form in _KINDS.items() if re.fullmatch(form, name)), None)
+    if not found and re.search(r"\.\w+$", pattern) and path.match(pattern):
+        found = TORCH
+    if found in (TORCH, ONNX) and _is_ignored(name):
+        return found if _is_ignored(pattern) and path.match(pattern) else IGNORED
+    return found
 
 
 def words(name: str) -> list[str]:
@@ -78,8 +88,9 @@ def is_not_weights(name: str) -> bool:
     return bool(_NOT_WEIGHTS.search(name.lower()))
 
 
-def is_temporary(name: str) -> bool:
-    return not {"temp", "tmp"}.isdisjoint(words(re.sub(r"(?i)temp[=_-]?\d+\.\d", "", name)))
+def _is_ignored(name: str) -> bool:
+    rest = re.sub(r"temp(=|[_-]\d+\.\d)", "", name.lower())  # a temperature
+    return is_not_weights(name) or not {"temp", "tmp"}.isdisjoint(words(rest))
 
 
 def _value(number: re.Match[str]) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter, defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,9 +53,10 @@ def stamp(path: Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns // 1000]
 
 
-def _checkpoints(files: list[File]) -> list[Checkpoint]:
+def _checkpoints(files: list[File], chosen: Container[Path]) -> list[Checkpoint]:
+    """Gathers the `chosen` files' shards. The other files' names help to find the steps."""
     parsed, shards = names.parse({file.path.name for file in files}), defaultdict(list)
-    for file in files:
+    for file in (file for file in files if file.path in chosen):
         whole = names.RANK.sub("", names.SHARD.sub(r"-of-\2", file.path.name))
         shards[file.path.parent, whole].append(file)
     found = []
@@ -99,9 +101,8 @@ def split(group: Group, pattern: str, problems: list[Problem]) -> list[Series]:
             "there are torch checkpoints too; --checkpoints '*.onnx' makes a run of them"
         )
         problems.append(Problem(exported[0], reason))
-    everything = _checkpoints(group.of(kind))
-    known = _series_names(everything)
-    wanted = [c for c in everything if not chosen.keys().isdisjoint(c.paths)]
+    known = _series_names(_checkpoints(group.of(kind), {file.path for file in group.files}))
+    wanted = _checkpoints(group.of(kind), chosen)
     if len(known) < 2:
         return [Series(kind, known[0] if known else None, True, wanted)]
     members = defaultdict(list)

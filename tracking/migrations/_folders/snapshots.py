@@ -65,7 +65,7 @@ class _Candidate(_Snapshot):
     def order(self) -> tuple[Any, ...]:
         """Sorts by step, and then those with none by time."""
         counters, name = self.source.name.counters.values(), names.natural(self.source.paths[0])
-        return self.step is None, self.step, tuple(counters), self.made, name
+        return self.step is None, self.step, not counters, tuple(counters), self.made, name
 
 
 def _first(numbers: dict[str, Any], keys: Sequence[str]) -> int | None:
@@ -108,7 +108,7 @@ def _read(checkpoint: Checkpoint, options: Options) -> tuple[Any, dict[str, Any]
 
     contents, beside = loading.load(checkpoint.paths, options.allow_pickle)
     numbers = weights.numbers(_trainer_epoch(checkpoint) | beside, {})
-    if names.kind(checkpoint.paths[0].name) == names.ONNX:
+    if checkpoint.paths[0].suffix.lower() == ".onnx":
         return {"onnx": contents}, _metadata(checkpoint, numbers), []
     if not (chosen := weights.choose(contents, options.weights)):
         return None, {}, []
