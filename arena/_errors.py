@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import functools
+import os
+import sysconfig
+import traceback
 from collections.abc import Hashable
 
 from tracking._support import arguments
+
+OUR_PACKAGES = ("arena", "tracking")
+# Where Python's own modules and installed packages are.
+LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 class ArenaError(ValueError):
@@ -17,7 +24,7 @@ class IllegalMoveError(ArenaError):
 
 
 class RulesError(ArenaError):
-    """A mistake in the functions of a compiled game, for which no agent is to blame."""
+    """A mistake in the functions of a user's game, for which no agent is to blame."""
 
 
 class NetworkError(ArenaError):
@@ -56,3 +63,24 @@ class AgentError(ArenaError):
 
 
 checked_int = functools.partial(arguments.checked_int, error=ArenaError)
+
+
+def _place(error: BaseException) -> str:
+    """Returns the innermost line of the user's own code that an error passed through."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f" at {error.filename}, line {error.lineno}"
+    top = os.path.dirname(os.path.dirname(__file__))
+    ours = ("<frozen", *(os.path.join(top, name, "") for name in OUR_PACKAGES))
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
+    ]
+    theirs = [frame for frame in frames if not frame.filename.startswith(LIBRARIES)]
+    theirs = theirs or [frame for frame in frames if frame.name == "<module>"][:1]
+    return f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
+
+
+def failure(error: BaseException) -> str:
+    """Returns what follows "failed" in a message about a user's code: its line, and its error."""
+    text = error.msg if isinstance(error, SyntaxError) else " ".join(str(error).split())
+    kind = "" if isinstance(error, ArenaError) else f"{type(error).__name__}: "
+    return f"{_place(error)}: {kind}{text:.600}"

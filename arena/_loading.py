@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import nn
 
 from tracking import runs, storage
 
-from . import _boardlaw
-from ._errors import ArenaError
+from . import _boardlaw, _registry
+from ._errors import ArenaError, failure
 from ._kernels import hardware
-from ._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE
-from ._registry import make_network, make_world
-from .agents import LanguageAgent, SearchAgent
+from ._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE, ONNX
+from ._registry import AGENT, GAME, NETWORK, Entry, make_network, make_world
+from ._weights import load_weights
+from .agents import Agent, LanguageAgent, SearchAgent
+from .search.cpu.onnx_network import OnnxNetwork
 from .search.settings import DEFAULT_C, FULL_PRECISION
 from .worlds import World
 
@@ -27,14 +29,14 @@ def params_of(run: str | int) -> dict[str, Any]:
     if params["boardsize"] is None and "game" not in params:
         raise ArenaError(
             f"Run {runs.resolve(run)} has no boardsize param, so its game is unknown; "
-            "add one with runs.update."
+            "add the param game or boardsize with runs.update, or with -p when you import it."
         )
     if not isinstance(network := params.get("network", DEFAULT_NETWORK), str):
         raise ArenaError(
             f"The network param of {runs.resolve(run)} must be a network's name, not "
             f"{network!r:.60}; change it with runs.update."
         )
-    return params
+    return _registry.with_providers(params, about)
 
 
 def state_of(run: str, idx: int | None) -> Any:
@@ -45,17 +47,53 @@ def state_of(run: str, idx: int | None) -> Any:
     return _boardlaw.translated(state, about["_created"]) if built_in else state
 
 
-def load_weights(network: nn.Module, state: Any, where: str) -> None:
-    """Loads a checkpoint's weights into `network`. `where` names the checkpoint in errors."""
-    if not isinstance(state, Mapping) or not isinstance(state.get("agent"), Mapping):
-        raise ArenaError(f'{where} holds no agent; save {{"agent": network.state_dict()}}.')
+def users_agent(params: Mapping[str, Any]) -> Entry | None:
+    """Returns the registered agent that plays a run's snapshots, or None if eelo's search does."""
+    if (entry := _registry.find(AGENT, params)) or not isinstance(params.get(AGENT), str):
+        return entry
+    if params.get(NETWORK) is None and params.get("width") is None:
+        raise _registry.missing(AGENT, params)
+    # Runs may have a param of this name for their own reasons, and those have always played.
+    warnings.warn(f"Using eelo's search. {_registry.missing(AGENT, params)}", stacklevel=2)
+    return None
+
+
+def made_by(entry: Entry, state: Any, params: Mapping[str, Any], device: torch.device) -> Agent:
+    """Calls a registered agent's factory."""
     try:
-        network.load_state_dict(state["agent"])
-    except RuntimeError as error:
-        cause = " ".join(str(error).split()[:40])
-        raise ArenaError(
-            f"{where} does not fit the network that its params give: {cause}"
-        ) from None
+        with torch.random.fork_rng(devices=[]):
+            made = entry.factory(state, _registry.without_providers(params), device)
+    except (torch.OutOfMemoryError, MemoryError):
+        raise
+    except Exception as error:
+        raise ArenaError(f"The agent's factory failed{failure(error)}") from error
+    _registry.plugins.send_by_value()
+    return made
+
+
+def _other_game(params: Mapping[str, Any]) -> str:
+    """Returns advice for weights that do not fit, if they may be for a user's game of that name."""
+    if GAME not in params or _registry.recorded(GAME, params) or _registry.find(GAME, params):
+        return ""
+    whose = "OpenSpiel's" if _registry.is_openspiel(params) else "eelo's"
+    return f" The game was taken to be {whose} {params[GAME]}; for your own, pass --plugin FILE."
+
+
+def _network(params: Mapping[str, Any], state: Any, where: str) -> Any:
+    """Returns the network that a checkpoint holds."""
+    world = make_world(params, 1, "cpu")
+    if _registry.network_of(params).factory is OnnxNetwork:
+        if not isinstance(state, Mapping) or ONNX not in state:
+            raise ArenaError(f"{where} holds no ONNX model; `tracking migrate folders` adds those.")
+        try:
+            model = torch.as_tensor(state[ONNX]).numpy().tobytes()
+            return OnnxNetwork(model, world.obs_shape, world.n_actions)
+        except ArenaError as error:
+            raise ArenaError(f"{where} cannot play, since {error}{_other_game(params)}") from None
+    with torch.random.fork_rng(devices=[]):  # the initial weights must not use the caller's draws
+        network = make_network(params, world, state)
+    load_weights(network, state, where, _other_game(params))
+    return network
 
 
 def agent_from(
@@ -70,6 +108,9 @@ def agent_from(
     """Builds the agent of a checkpoint that is already loaded. `idx` only names it in errors."""
     params = params_of(run)
     where = f"{'The latest state' if idx is None else f'Snapshot {idx}'} of {run}"
+    nodes = params.get("nodes", DEFAULT_NODES) if nodes is None else nodes
+    if entry := users_agent(params):
+        return made_by(entry, state, {**params, "nodes": nodes}, device)
     if params.get("network") == LANGUAGE:
         if not isinstance(state, Mapping) or LANGUAGE not in state:
             raise ArenaError(f"{where} holds no language model; `arena ppo --model` makes those.")
@@ -77,11 +118,10 @@ def agent_from(
             language = LanguageAgent._rebuild(state[LANGUAGE])
         load_weights(language.network, state, where)
         return language.to(device)
-    with torch.random.fork_rng(devices=[]):  # the initial weights must not use the caller's draws
-        network = make_network(params, make_world(params, 1, "cpu"), state)
-    load_weights(network, state, where)
-    nodes = params.get("nodes", DEFAULT_NODES) if nodes is None else nodes
-    return SearchAgent(network.to(device).eval(), nodes, c=c, precision=precision)
+    network = _network(params, state, where)
+    if not isinstance(network, OnnxNetwork):
+        network = network.to(device).eval()
+    return SearchAgent(network, nodes, c=c, precision=precision)
 
 
 def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> World:
@@ -109,10 +149,11 @@ def agent(
     nodes: int | None = None,
     c: float = DEFAULT_C,
     precision: str = FULL_PRECISION,
-) -> SearchAgent | LanguageAgent:
+) -> Any:
     """Returns the agent that one of a run's snapshots holds.
 
-    It searches with no noise. A language model does not search, and ignores the last three.
+    It searches with no noise. A language model does not search, and ignores the last three. An
+    agent from `register_agent` ignores the last two.
 
     Args:
         run: A run's name, a unique part of one, or a position such as -1 for the newest.
@@ -126,7 +167,8 @@ def agent(
         precision: `fp32` or `bf16`, as `arena.agents.SearchAgent` takes it.
 
     Returns:
-        A `SearchAgent`, or a `LanguageAgent` if the run trained a language model.
+        A `SearchAgent`. For a run that trained a language model it is a `LanguageAgent`, and for
+        one whose param `agent` is registered, it is what that factory returns.
 
     Raises:
         ArenaError: If the run's game or network is not registered, or the checkpoint holds no

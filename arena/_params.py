@@ -1,7 +1,15 @@
-"""What a run's params are when it does not give them."""
+"""What a run's params, and some arguments, are when they are not given."""
 
 DEFAULT_GAME = "hex"
 DEFAULT_NETWORK = "fc"
 DEFAULT_NODES = 64
 # The network of a language model, and the key of a snapshot that says how to rebuild it.
 LANGUAGE = "lm"
+# The network of a run whose checkpoints are ONNX files, and the key of a snapshot that holds one.
+ONNX = "onnx"
+
+
+class Default(str):
+    """An argument's default, which can be told from the same text when a caller gives that."""
+
+    __slots__ = ()

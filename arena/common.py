@@ -1,10 +1,10 @@
 """Rebuilds a run's worlds and agents from its params and snapshots.
 
-A run names its game and its network, and those names are looked up here. So loading a run never
-imports or runs anything that the program has not registered itself.
+A run names its game, its network and perhaps its agent, and those names are looked up here. So
+loading a run never imports or runs anything but what the program or a plug-in has registered.
 """
 
 from ._loading import agent, worlds
-from ._registry import register_game, register_network
+from ._registry import register_agent, register_game, register_network
 
-__all__ = ["agent", "register_game", "register_network", "worlds"]
+__all__ = ["agent", "register_agent", "register_game", "register_network", "worlds"]

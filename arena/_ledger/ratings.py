@@ -30,9 +30,15 @@ Rating = dict[str, Any]
 Entries = Mapping[str, Mapping[int, Mapping[int, str]]]
 
 
-def snapshot_name(run: str, idx: int, nodes: int) -> str:
+def snapshot_name(run: str, idx: int | None, nodes: int) -> str:
     """Returns the name of a snapshot that plays with so many nodes."""
     return f"{run}:{idx}@{nodes}"
+
+
+def step_of(metadata: Mapping[str, Any]) -> Any:
+    """Returns the step at which a checkpoint's rating goes in a channel, or None."""
+    step = metadata.get("step")
+    return metadata.get("n_samples", step if type(step) is int and 0 <= step < 2**63 else None)
 
 
 class _Refitter:
@@ -51,7 +57,7 @@ class _Refitter:
         return {
             (s["sha256"], s["nodes"]): player
             for player, s in specs
-            if "sha256" in s and "precision" not in s
+            if "sha256" in s and not s.keys() & {"precision", "agent"}
         }
 
     @functools.cached_property
@@ -133,7 +139,7 @@ def _write(run: str, refitter: _Refitter, new: Mapping[int, Any]) -> None:
     for idx, metadata in snapshots.items():
         for channel, rating in copies.published(changes.get(idx, metadata)).items():
             values = rating["eelo"], rating["stderr"]
-            row = metadata["_created"], metadata.get("n_samples"), values
+            row = metadata["_created"], step_of(metadata), values
             channels.setdefault(channel, []).append(row)
     for channel, rows in channels.items():
         stats.replace(run, channel, "mean_std", rows, source=copies.SOURCE)

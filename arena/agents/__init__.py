@@ -5,6 +5,7 @@ from .engines import Engine
 from .language import LanguageAgent
 from .networks import FCModel
 from .protocol import Agent, Decision
+from .resnet import ResNet
 from .searching import SearchAgent
 
 __all__ = [
@@ -16,5 +17,6 @@ __all__ = [
     "RandomAgent",
     "RandomMix",
     "ReferenceAgent",
+    "ResNet",
     "SearchAgent",
 ]

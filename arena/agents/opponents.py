@@ -9,14 +9,30 @@ from .baselines import PLAYOUTS, ReferenceAgent
 from .engines import Engine
 from .engines.presets import PRESETS
 
+_RUNG = re.compile(r"random|reference(?:-(\d+))?")
+
+
+def is_rung(name: str) -> bool:
+    return bool(_RUNG.fullmatch(name))
+
+
+def is_named(name: str) -> bool:
+    """Tells whether this is a rung's name or an engine's description."""
+    return is_rung(name) or name.partition(":")[0].strip().lower() in PRESETS
+
+
+def unknown(name: str, others: str = "") -> ArenaError:
+    """Returns the error for a name that is no player's. `others` are more kinds that would do."""
+    return ArenaError(
+        f"No player {name!r}; use random, reference, a rung such as reference-16, "
+        f"{others and f'{others}, '}or an engine: {', '.join(PRESETS)}."
+    )
+
 
 def named(name: str) -> ReferenceAgent | Engine:
     """Returns the agent for `random`, `reference`, a rung's name, or an engine's description."""
-    if found := re.fullmatch(r"random|reference(?:-(\d+))?", name):
+    if found := _RUNG.fullmatch(name):
         return ReferenceAgent(0 if name == "random" else int(found[1] or PLAYOUTS))
-    if name.partition(":")[0].strip().lower() not in PRESETS:
-        raise ArenaError(
-            f"No player {name!r}; use random, reference, a rung such as reference-16, "
-            f"or an engine: {', '.join(PRESETS)}."
-        )
+    if not is_named(name):
+        raise unknown(name)
     return Engine(name)

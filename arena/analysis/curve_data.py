@@ -16,7 +16,7 @@ from . import tables
 _MOST = 200  # points that are read from one run's channel
 
 
-def _logged(run: str, channel: str) -> pd.DataFrame:
+def _logged(run: str, channel: str, step_column: str) -> pd.DataFrame:
     """Returns a channel's ratings, with the counters that its snapshots had at those times."""
     records = stats.records(run, channel)
     if not {"μ", "σ"} <= set(records):
@@ -37,6 +37,8 @@ def _logged(run: str, channel: str) -> pd.DataFrame:
         if known and known[-1].get("n_samples") and column != "time":
             exact = steps * (values[-1] / known[-1]["n_samples"])
             points[column] = points[column].where(np.isnan(exact) | points[column].notna(), exact)
+    if points["samples"].isna().all() and not np.isnan(steps).all():
+        points[step_column] = steps
     if points["time"].isna().all():
         points["time"] = records.index.total_seconds().to_numpy()
     return points
@@ -68,6 +70,7 @@ def curve_points(
     rated = {row["run"] for row in rows}
     for run in table.index:
         if channel and run not in rated and stats.exists(run, channel):
-            points = _logged(run, channel).to_dict("records")
+            step_column = tables.METADATA * ("step" in about[run]) + "step"
+            points = _logged(run, channel, step_column).to_dict("records")
             rows += [{"run": run, "snapshot": None, **about[run], **point} for point in points]
-    return tables.rated_frame(rows, selection, channel, len(table), filters)
+    return tables.rated_frame(rows, selection, channel, table, filters)

@@ -15,13 +15,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tracking._support.arguments import Selection
+from tracking._support.params import paths_to
 
 from .._errors import ArenaError
 from .._params import DEFAULT_GAME
-from . import curve_data, tables
-from .style import FLOPS, colours, dress, figure_or_new, literal, log_x
+from . import curve_data, tables, x_axes
+from .style import colours, dress, figure_or_new, linear_x, literal, log_x
+from .x_axes import Axis
 
-_AXES = {"flops": FLOPS, "samples": "samples", "time": "training time (s)"}
 _BANDS = {"error": "± 2 standard errors", "seeds": "± 1 s.d. over seeds", "none": ""}
 _STYLES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
 _PANELS_IN_A_ROW, _MOST_PANELS = 3, 24
@@ -56,6 +57,7 @@ def _title(panel: str | None, value: Any, game: str) -> str:
 def _recipes(data: pd.DataFrame, *more: str) -> pd.Series:
     """Numbers the rows so that runs share a number if they differ only in `seed` or in `more`."""
     own = {"run", "snapshot", "seed", *more, *tables.COUNTERS, *tables.RATING}
+    own.update(tables.metadata_columns(data))
     keys = [column for column in data if column not in own]
     return data[keys].map(repr).groupby(keys).ngroup()
 
@@ -69,8 +71,12 @@ def _mostly_twins(shown: pd.DataFrame) -> bool:
     return (seeds.groupby(runs["_recipe"]).transform("nunique") > 1).mean() > 0.5
 
 
-def _curves(rated: pd.DataFrame, x: str, band: str) -> Iterator[_Curve]:
+def _curves(rated: pd.DataFrame, axis: Axis, band: str) -> Iterator[_Curve]:
     """Yields for each curve a row with its params, its xs, its eElos, and half its band."""
+    x, (scale, spaced) = (
+        axis.column,
+        (np.log, np.geomspace) if axis.log else (np.positive, np.linspace),
+    )
     keys = ["_recipe", "_color", "_style", *([] if band == "seeds" else ["run"])]
     for _, group in rated.sort_values(x).groupby(keys, sort=False):
         runs = [run[[x, "eelo", "stderr"]].to_numpy(float).T for _, run in group.groupby("run")]
@@ -82,12 +88,12 @@ def _curves(rated: pd.DataFrame, x: str, band: str) -> Iterator[_Curve]:
         low, high = max(run[0, 0] for run in runs), min(run[0, -1] for run in runs)
         for run in runs:
             if run[0, -1] > 1.2 * high or low > high:
-                tail = run[:, run[0] >= run[0][run[0] <= high].max(initial=0)]
+                tail = run[:, run[0] >= run[0][run[0] <= high].max(initial=-np.inf)]
                 yield group.iloc[0], tail[0], tail[1], None
         xs = np.unique(group[x][group[x].between(low, high)].to_numpy(float))
         if len(xs) > 2 * (longest := max(run.shape[1] for run in runs)):
-            xs = np.geomspace(low, high, 2 * longest)
-        each = np.array([np.interp(np.log(xs), np.log(run[0]), run[1]) for run in runs])
+            xs = spaced(low, high, 2 * longest)
+        each = np.array([np.interp(scale(xs), scale(run[0]), run[1]) for run in runs])
         yield group.iloc[0], xs, each.mean(0), each.std(0, ddof=1)
 
 
@@ -121,16 +127,27 @@ def _colour_keys(figure: Figure, name: str, palette: dict[Any, Any]) -> list[Any
     return []
 
 
-def _grouped(data: pd.DataFrame, x: str, groups: dict[str, str | None], band: str) -> pd.DataFrame:
+def _column(data: pd.DataFrame, param: str | None) -> str | None:
+    """Returns the column of a param to group by, which may be inside another param."""
+    if param is None or (param in data and data[param].notna().any()):
+        return param
+    known = [name for name in data if data[name].notna().any()]
+    paths = paths_to(str(param), known)
+    if any(not data[path].equals(data[paths[0]]) for path in paths):
+        raise ArenaError(f"{param} could be {' or '.join(paths)}; write it in full.")
+    if not paths and param not in data:
+        params = [
+            name for name in map(str, known) if name not in (*tables.RATING, *tables.COUNTERS)
+        ]
+        raise ArenaError(f"No param {param!r} to group by; there are {', '.join(params)}.")
+    return paths[0] if paths else param
+
+
+def _grouped(
+    data: pd.DataFrame, axis: Axis, asked: dict[str, str | None], band: str
+) -> pd.DataFrame:
     """Returns the rows that can be drawn, with their recipe, panel, colour and style added."""
-    if unknown := [key for key in groups.values() if key is not None and key not in data]:
-        raise ArenaError(f"No param {unknown[0]!r} to group by; there are {', '.join(data)}.")
-    shown = data[data[x].astype(float) > 0]
-    if shown.empty:
-        raise ArenaError(
-            f"The rated runs, such as {data['run'].iloc[0]}, do not record their {x}; "
-            "use time for x, or rate others with `arena play`."
-        )
+    groups, shown = {to: _column(data, key) for to, key in asked.items()}, data[axis.holds(data)]
     labels = {to: shown[k].astype(object).map(_label) if k else "none" for to, k in groups.items()}
     shown = shown.assign(_recipe=_recipes(shown, *["description"] * (band == "seeds")), **labels)
     for key, most in (("_panel", _MOST_PANELS), ("_style", len(_STYLES))):
@@ -145,7 +162,7 @@ def _grouped(data: pd.DataFrame, x: str, groups: dict[str, str | None], band: st
 def grouped_curves(
     selection: Selection = "*",
     *,
-    x: str = "flops",
+    x: str = x_axes.USUAL,
     panel: str | None = "boardsize",
     color: str | None = "width",
     style: str | None = "depth",
@@ -154,15 +171,19 @@ def grouped_curves(
     figure: Figure | None = None,
     **filters: Any,
 ) -> pd.DataFrame:
-    """Draws each run's ratings against its training compute, grouped by params.
+    """Draws each run's ratings against its compute, steps or time, grouped by params.
 
     A run with no rated snapshot, such as one that was only watched, is drawn from its eElo
     channel. Its compute at each point is interpolated from its snapshots.
 
     Args:
         selection: A selection, as `tracking.runs.select` takes it, or rows of `snapshot_data`.
-        x: `flops`, `samples` or `time`, which is drawn on a log scale.
+        x: `flops`, `samples`, `time`, `snapshot`, or any number in the snapshots' metadata, such as
+            `step`. If it is not given, it is the first of `flops`, `samples`, `step` and `time`
+            that the most runs have. Compute, samples and time have a log scale. The others have one
+            only if most of their values are under a tenth of the largest.
         panel: The param whose values get a panel each, or None. Each game has its own panels.
+            Here and in the next two, `channels` also finds a param such as `model.channels`.
         color: The param that picks the colour, or None. Over ten values get a colour bar.
         style: The param that picks the dashes, or None. Over six values are not told apart.
         band: `error` shows two standard errors. `seeds` averages the runs that differ only in their
@@ -178,7 +199,8 @@ def grouped_curves(
         have no `snapshot`.
 
     Raises:
-        ArenaError: If no rating is left to draw, a param is unknown, or `panel` has over 24 values.
+        ArenaError: If no rating is left to draw, `x` or a param is unknown, or `panel` has over 24
+            values.
 
     Example:
         ```python
@@ -192,12 +214,11 @@ def grouped_curves(
         print(data[["width", "samples", "eelo"]])
         ```
     """
-    if x not in _AXES:
-        raise ArenaError(f"x is flops, samples or time, not {x!r}.")
     if (band := band or "none") not in ("auto", *_BANDS):
         raise ArenaError(f"band is auto, error, seeds or none, not {band!r}.")
     data = curve_data.curve_points(selection, channel, filters)
-    shown = _grouped(data, x, {"_panel": panel, "_color": color, "_style": style}, band)
+    axis = x_axes.chosen(data, x)
+    shown = _grouped(data, axis, {"_panel": panel, "_color": color, "_style": style}, band)
     if band == "auto":
         band = "seeds" if _mostly_twins(shown) else "error"
     shades, patterns = _levels(shown["_color"]), _levels(shown["_style"])
@@ -215,8 +236,8 @@ def grouped_curves(
     figure.set_size_inches(4.4 * columns + 1.9, 3.7 * rows)
     for i, (game, value, rated) in enumerate(panels, 1):
         ax = figure.add_subplot(rows, columns, i)
-        banded |= _draw(ax, list(_curves(rated, x, band)), palette, dashes)
-        log_x(ax, _AXES[x])
+        banded |= _draw(ax, list(_curves(rated, axis, band)), palette, dashes)
+        (log_x if axis.log else linear_x)(ax, literal(axis.label))
         dress(ax, data.attrs["channel"])
         ax.set_title(literal(_title(panel, value, str(game))))
     keys = _colour_keys(figure, str(color), palette) if shades != ["none"] else []

@@ -20,7 +20,8 @@ from tracking._support.arguments import Selection
 from tracking._support.ratings import anchor_of
 
 from .._errors import ArenaError
-from . import crosstables, curves, kept_games, leaderboards, style
+from . import crosstables, curves, kept_games, leaderboards, tables, x_axes
+from .style import blank_figure
 
 _LEADERS, _PLAYERS, _GAMES, _DPI = 12, 20, 3, 160
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
@@ -59,6 +60,13 @@ def _table(rows: pd.DataFrame) -> str:
     return f'<div class="wide"><table>{head}<tbody>{body}</tbody></table></div>'
 
 
+def _training(rows: pd.DataFrame) -> dict[str, pd.Series]:
+    """Returns the column that says how far each snapshot has trained."""
+    if rows["flops"].isna().all() and "step" in tables.metadata_columns(rows):
+        return {"step": rows["step"].map("{:,.0f}".format, na_action="ignore")}
+    return {"FLOPs": rows["flops"].map("{:.1e}".format, na_action="ignore")}
+
+
 def _ranking(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
     """Yields the HTML of a league's leaderboard, with all but the leaders folded away."""
     rows = leaderboard.snapshots.sort_values("eelo", ascending=False, kind="stable")
@@ -70,7 +78,7 @@ def _ranking(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
             "eElo": signs + rows["eelo"].map("{:z.2f}".format),
             "error": rows["stderr"].map("{:.2f}".format),
             "games": rows["games"].map("{:,}".format),
-            "FLOPs": rows["flops"].map("{:.1e}".format, na_action="ignore"),
+            **_training(rows),
             "description": rows["description"],
             "run": rows["run"],
         }
@@ -110,7 +118,7 @@ def _section(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
     except ArenaError as error:
         yield f"<p>{escape(str(error))}</p>"
         return
-    figure = style.blank_figure()
+    figure = blank_figure()
     crosstables.draw(
         fit, crosstables.of_leaderboard(leaderboard, _PLAYERS), leaderboard.labels(), figure
     )
@@ -125,7 +133,11 @@ def report(
     output: str | os.PathLike[str] | None = None,
     *,
     title: str = "eElo report",
-    x: str = "flops",
+    x: str = x_axes.USUAL,
+    panel: str | None = "boardsize",
+    color: str | None = "width",
+    style: str | None = "depth",
+    band: str | None = "auto",
     **filters: Any,
 ) -> Path:
     """Writes one HTML page of results, which needs no other file and no network.
@@ -137,7 +149,11 @@ def report(
         selection: A selection, as `tracking.runs.select` takes it.
         output: The file to write, ending in `.html` or `.htm`. None is `report.html` in the store.
         title: The page's title.
-        x: What the curves are drawn against: `flops`, `samples` or `time`.
+        x: What the curves are drawn against, as `grouped_curves` takes it.
+        panel: The param whose values get a panel of curves each, or None.
+        color: The param that picks a curve's colour, or None.
+        style: The param that picks a curve's dashes, or None.
+        band: `error`, `seeds`, `auto` or `none`, as `grouped_curves` takes it.
         **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
             list of those. `channel` picks the zero point, as in `snapshot_data`.
 
@@ -147,10 +163,12 @@ def report(
     Raises:
         ArenaError: If no selected run is rated, or `output` has another ending.
     """
-    path, figure = Path(output or files.root() / "report.html"), style.blank_figure()
+    path, figure = Path(output or files.root() / "report.html"), blank_figure()
     if path.suffix.lower() not in (".html", ".htm"):
         raise ArenaError(f"A report is a web page, so end {path} in .html.")
-    data = curves.grouped_curves(selection, x=x, figure=figure, **filters)
+    data = curves.grouped_curves(
+        selection, x=x, panel=panel, color=color, style=style, band=band, figure=figure, **filters
+    )
     channel, played = data.attrs["channel"], data["snapshot"].notna().any()
     leagues = leaderboards.of_selection(selection, filters | {"channel": channel}) if played else []
     parts = [

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullFormatter
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator, MaxNLocator, NullFormatter
 
 from tracking._support import console, disk
 from tracking._support.ratings import anchor_of
@@ -41,7 +42,9 @@ def frame(ax: Axes) -> None:
 def dress(ax: Axes, channel: str) -> None:
     """Marks and labels the zero point of an eElo axis, and applies `frame`."""
     ax.axhline(0, color="0.25", linewidth=0.8, zorder=1)
-    ax.set_ylabel(literal(f"eElo ({anchor_of(channel)} = 0)"))
+    # A snapshot's name starts with its run's time and random part, which no label has room for.
+    anchor = re.sub(r"^\d{8}-\d{6}-[0-9a-f]+-(?=.+:\d+@\d+$)", "", anchor_of(channel))
+    ax.set_ylabel(f"eElo ({literal(anchor, 34)} = 0)")
     frame(ax)
 
 
@@ -55,6 +58,12 @@ def log_x(ax: Axes, label: str) -> None:
         ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
     else:
         ax.tick_params(axis="x", which="both", labelrotation=45)
+    ax.set_xlabel(label)
+
+
+def linear_x(ax: Axes, label: str) -> None:
+    """Labels a linear x axis, with few enough ticks for long numbers, and whole ones if it can."""
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     ax.set_xlabel(label)
 
 

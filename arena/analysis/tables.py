@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -21,6 +21,8 @@ from .._params import DEFAULT_GAME, DEFAULT_NODES
 KEY = ("boardsize", "width", "depth")
 COUNTERS = {"samples": "n_samples", "flops": "n_flops", "time": "runtime"}
 RATING = ("eelo", "stderr", "games", "bound", "rules")
+# Goes before the name of a number in snapshots' metadata, if another column has that name.
+METADATA = "metadata."
 
 
 def described(selection: Selection) -> str:
@@ -99,8 +101,8 @@ def run_data(selection: Selection = "*", **filters: Any) -> pd.DataFrame:
     return table[["run", "description", *KEY, "nodes"]]
 
 
-def params_by_run(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
-    """Returns each run's description, parent and params.
+def _param_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the runs' descriptions, parents and params.
 
     A param that has the name of another of `snapshot_data`'s columns becomes `params.NAME`.
     """
@@ -110,7 +112,12 @@ def params_by_run(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
         list(dict.fromkeys(["description", "parent", *(p for p in params if p in table)]))
     ]
     taken = ("run", "snapshot", *COUNTERS, *RATING)
-    return columns.rename(columns={name: f"params.{name}" for name in taken}).to_dict("index")
+    return columns.rename(columns={name: f"params.{name}" for name in taken})
+
+
+def params_by_run(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
+    """Returns each run's description, parent and params, by their columns in `snapshot_data`."""
+    return _param_columns(table).to_dict("index")
 
 
 def rated_channels(snapshots: dict[int, Any]) -> set[str]:
@@ -129,23 +136,55 @@ def counter(run: str, idx: int, metadata: dict[str, Any], key: str) -> Any:
         return None
 
 
+def _numbers(metadata: dict[str, Any], taken: Collection[str]) -> dict[str, float]:
+    """Returns the other numbers in a snapshot's metadata, such as `step`, by their columns."""
+    return {
+        METADATA * (key in taken) + key: value
+        for key, value in metadata.items()
+        if isinstance(key, str) and not key.startswith("_") and key not in COUNTERS.values()
+        if type(value) is float or (type(value) is int and abs(value) < 2**63)
+    }
+
+
+def _progress(run: str, snapshots: dict[int, Any], created: Any) -> dict[int, dict[str, Any]]:
+    """Returns each snapshot's counters. If a run keeps none, time counts from its creation."""
+    found = {
+        idx: {column: counter(run, idx, metadata, key) for column, key in COUNTERS.items()}
+        for idx, metadata in snapshots.items()
+    }
+    if not any(key in metadata for metadata in snapshots.values() for key in COUNTERS.values()):
+        for idx, metadata in snapshots.items():
+            found[idx]["time"] = (pd.Timestamp(metadata["_created"]) - created).total_seconds()
+    return found
+
+
 def rated_rows(
     table: pd.DataFrame, by_run: dict[Any, dict[int, Any]], channel: str | None, all_nodes: bool
 ) -> list[dict[str, Any]]:
     """Returns the rows of `snapshot_data`, from snapshots' metadata by run and number."""
-    params = params_by_run(table)
-    return [
-        {
-            "run": run,
-            "snapshot": idx,
-            **params[run],
-            **{column: counter(run, idx, metadata, key) for column, key in COUNTERS.items()},
-            **rating,
-        }
-        for run, snapshots in by_run.items()
-        for idx, metadata in snapshots.items()
-        for rating in ratings.as_rows(metadata, channel or "")[: None if all_nodes else 1]
-    ]
+    params, rows = params_by_run(table), []
+    for run, snapshots in by_run.items():
+        rated = {idx: ratings.as_rows(about, channel or "") for idx, about in snapshots.items()}
+        snapshots = {idx: snapshots[idx] for idx in rated if rated[idx]}
+        taken = {"run", "snapshot", *COUNTERS, *RATING, *params[run]}
+        for idx, counters in _progress(run, snapshots, table.at[run, "_created"]).items():
+            row = {"run": run, "snapshot": idx, **params[run], **counters}
+            numbers = _numbers(snapshots[idx], taken)
+            rows += [row | rating | numbers for rating in rated[idx][: None if all_nodes else 1]]
+    return rows
+
+
+def metadata_columns(data: pd.DataFrame) -> list[str]:
+    """Returns the columns of `snapshot_data` that come from snapshots' metadata.
+
+    In a table that has lost its `attrs`, they are the other numbers that change within a run.
+    """
+    if "params" in data.attrs:
+        known = {"run", "snapshot", *COUNTERS, *RATING, *data.attrs["params"]}
+        return [c for c in data.select_dtypes("number") if isinstance(c, str) and c not in known]
+    numbers = data.select_dtypes("number").groupby(data["run"]).nunique().max()
+    known = {"snapshot", "nodes", *COUNTERS, *RATING}
+    return [c for c, most in numbers.items() if isinstance(c, str) and most > 1 and c not in known]
 
 
 def _passing(column: pd.Series, wanted: Any) -> pd.Series:
@@ -180,15 +219,23 @@ def filtered(frame: pd.DataFrame, filters: dict[str, Any], sought: str) -> pd.Da
 
 
 def rated_frame(
-    rows: list[Any], selection: Selection, channel: str | None, found: int, filters: dict[str, Any]
+    rows: list[Any],
+    selection: Selection,
+    channel: str | None,
+    table: pd.DataFrame,
+    filters: dict[str, Any],
 ) -> pd.DataFrame:
-    """Returns rows of ratings as a filtered table, or raises with advice if there are none."""
+    """Returns rows of ratings as a filtered table, or raises with advice if there are none.
+
+    `table` holds the selected runs.
+    """
     sought = f"snapshots with {channel or 'eElo'} in {described(selection)}"
     if not rows:
-        raise nothing_rated(sought, found)
+        raise nothing_rated(sought, len(table))
     frame = pd.DataFrame(rows).astype({"flops": float, "time": float, "snapshot": "Int64"})
     frame = filtered(frame, filters, sought)
     frame.attrs["channel"] = channel
+    frame.attrs["params"] = tuple(_param_columns(table))
     return frame
 
 
@@ -214,7 +261,8 @@ def snapshot_data(
         is, and each of the run's params has a column, such as `width` or `model.width`. `samples`,
         `flops` and `time` (in seconds) are the training so far. `eelo`, `stderr`, `games` and
         `bound` are the rating, `nodes` the search that was rated, and `rules` the game that it was
-        earned in. `attrs["channel"]` is the channel.
+        earned in. Each other number in the snapshots' metadata has a column too, such as `step`, or
+        `metadata.step` if that name is taken. `attrs["channel"]` is the channel.
 
     Raises:
         ArenaError: If no selected snapshot is rated, or a filter names no column or leaves no row.
@@ -236,7 +284,7 @@ def snapshot_data(
         rated_channels(snapshots[run]) for run in fitting
     )
     rows = rated_rows(table, snapshots, channel, all_nodes or "nodes" in filters)
-    return rated_frame(rows, selection, channel, len(table), filters)
+    return rated_frame(rows, selection, channel, table, filters)
 
 
 def load_field(

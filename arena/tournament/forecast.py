@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 import torch
+
+from tracking._support.ratings import REFERENCE
 
 from .._errors import ArenaError
 from ..agents.baselines import random_moves
@@ -19,6 +21,7 @@ from ..worlds.lines import WorldFunc
 from .players import CHEAP, Player
 
 HOUR = 3600
+_SLOW_GAME = 60  # seconds
 _MOST_RUNS = 6  # at most this many runs are timed, and the others are taken to be like them
 # Batches grow until one takes _ENOUGH_SECONDS, and three times as long as the smallest did. They
 # stop growing at _TOO_MANY_SECONDS in any case.
@@ -115,3 +118,22 @@ class Forecast:
         # A player is called at most once a step, and the pool takes a game's length to turn over.
         steps = self._length * (1 + each.sum() / 2 / default_slots({}, self._worldfunc(1)))
         return float((np.reshape(paces, (-1, 2)).T * [np.minimum(moves, steps), moves]).sum())
+
+    def slow_ladder(self, ladder: Sequence[Player], limit: float = _SLOW_GAME) -> str:
+        """Returns advice if one game with the top rung would take over `limit` seconds."""
+        rungs = [rung for rung in ladder if rung.family == REFERENCE and rung.cost]
+        if len(rungs) < 2:
+            return ""
+
+        def one_game(rung: Player) -> float:
+            pair = [rung.id, rungs[0].id]
+            return self.seconds(pd.DataFrame([[0, 1], [0, 0]], pair, pair))
+
+        if (seconds := one_game(rungs[-1])) <= limit:
+            return ""
+        quick = [rung for rung in rungs[1:] if one_game(rung) < limit / 10] or rungs[:1]
+        return (
+            f"A game with {rungs[-1].name} will take about {duration(seconds)}. To avoid that, "
+            f"count from a lower rung (--anchor {quick[-1].name}), from the first snapshot "
+            "(--ladder off) or from an engine, or write the game as an arena.worlds.CompiledGame."
+        )

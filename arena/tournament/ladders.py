@@ -1,89 +1,108 @@
-"""The players that are not snapshots: ladders and engines."""
+"""The players that a tournament adds to the selected snapshots: its anchor, ladder and extras."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import torch
-
-from tracking._support.ratings import REFERENCE
-
 from .. import _registry
 from .._errors import ArenaError
-from ..agents import Agent, Engine, RandomMix, ReferenceAgent, baselines, opponents
+from ..agents import Engine, ReferenceAgent
+from ..search.settings import FULL_PRECISION
+from . import entrants
+from .entrants import Entrant, rung
 from .leagues import League
-from .players import Player, spec_of
+from .players import Player
 
 # An engine's ladder: the share of random moves in each rung between random play and the engine.
 SHARES = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
 Opponent = str | Engine | ReferenceAgent
-
-
-def _given(agent: Agent, _: torch.device) -> Agent:
-    """Returns an agent that already exists, as a `Player.load` for any device."""
-    return agent
-
-
-def _player(agent: ReferenceAgent | Engine, share: float = 0.0) -> Player:
-    """Returns a rung or an engine as a player, which makes a `share` of its moves at random."""
-    if isinstance(agent, ReferenceAgent):
-        spec = spec_of(kind="reference", version=baselines.VERSION, playouts=agent.playouts)
-        cost, family = float(agent.playouts), REFERENCE
-    else:
-        spec = spec_of(kind="engine", random=share, **agent._identity)
-        cost, family = (1 - share) * baselines.PLAYOUTS, f"engine {agent.name}"
-    name = agent.name + (f"+random-{share:g}" if share else "")
-    load = functools.partial(_given, RandomMix(agent, share) if share else agent)
-    return Player(name, spec, load, cost, family)
+Players = Mapping[str, Any] | Opponent | Sequence[Opponent]
 
 
 def ladder(top: ReferenceAgent | Engine | None = None) -> list[Player]:
     """Returns the rungs from random play up to the anchor `top`, by default `reference`."""
     if isinstance(top, Engine):
-        return [_player(ReferenceAgent(0)), *(_player(top, share) for share in (*SHARES, 0.0))]
+        return [rung(ReferenceAgent(0)), *(rung(top, share) for share in (*SHARES, 0.0))]
     top = top or ReferenceAgent()
-    below = [rung for rung in ReferenceAgent.ladder().values() if rung.playouts < top.playouts]
-    return [_player(rung) for rung in (*below, top)]
+    below = [agent for agent in ReferenceAgent.ladder().values() if agent.playouts < top.playouts]
+    return [rung(agent) for agent in (*below, top)]
+
+
+def named(players: Players | None) -> list[tuple[Any, Any]]:
+    """Returns each of `players` after the name that it was given, which may be None."""
+    if isinstance(players, Mapping):
+        return list(players.items())
+    alone = isinstance(players, str) or not hasattr(players, "__iter__")
+    return [] if players is None else [(None, p) for p in ([players] if alone else players)]  # type: ignore[union-attr]
 
 
 class FixedPlayers:
-    """A tournament's anchor, and the extra players that `engines=` enters.
+    """A tournament's anchor and ladder, and its extra players, each as `named` gives it.
 
     Engines that it starts end with `stack`.
     """
 
     def __init__(
-        self, anchor: Opponent | None, extras: Sequence[Opponent], stack: ExitStack
+        self,
+        anchor: Any,
+        extras: Sequence[tuple[Any, Any]],
+        ladder: str,
+        stack: ExitStack,
+        precision: str = FULL_PRECISION,
     ) -> None:
-        def made(player: Opponent) -> ReferenceAgent | Engine:
-            if isinstance(player, Engine | ReferenceAgent):
-                return player
-            agent = opponents.named(str(player))
-            return stack.enter_context(agent) if isinstance(agent, Engine) else agent
-
-        self._extras = [made(extra) for extra in extras]
-        self._anchor = None if anchor is None else made(anchor)
-        self.extras = [_player(extra) for extra in self._extras]
+        self._ladder = ladder
+        self._extras = [entrants.of(extra, precision, stack, name) for name, extra in extras]
+        self.anchor: Entrant | None = None
+        for (name, given), extra in zip(extras, self._extras, strict=True):
+            if anchor is not None and (anchor in (name, given) or anchor is extra.agent):
+                self.anchor = extra
+        if anchor is not None and self.anchor is None:
+            self.anchor = entrants.of(anchor, precision, stack)
         seen: dict[str, Any] = {}
-        for agent in filter(None, (*self._extras, self._anchor)):
-            makeup = _player(agent).id, getattr(agent, "_command", None)
-            if seen.setdefault(agent.name, makeup) != makeup:
-                raise ArenaError(f"Two engines are called {agent.name}; give each a name= option.")
+        for entrant in self.entrants:
+            makeup = entrant.player.id, getattr(entrant.agent, "_command", None)
+            if seen.setdefault(name := entrant.player.name, makeup) != makeup:
+                engines = isinstance(entrant.agent, Engine)
+                kind, fix = (
+                    ("engines", "a name= option") if engines else ("players", "its own name")
+                )
+                raise ArenaError(f"Two {kind} are called {name}; give each {fix}.")
 
-    def check(self, league: League) -> None:
-        """Raises if a league would have under two players, or an engine cannot play its game."""
-        if not league.snapshots and len({p.id for p in (*self.extras, *self.rungs(league))}) < 2:
-            raise ArenaError("It takes at least two to play; give another engine, such as random.")
-        world = _registry.make_world(league.params, 1, "cpu")
-        for agent in (self._anchor, *self._extras):
-            if isinstance(agent, Engine) and not agent._plays(world):
-                raise ArenaError(f"{agent.name} cannot play {league.rules}; pick another engine.")
+    @property
+    def entrants(self) -> list[Entrant]:
+        return [*self._extras, *filter(None, [self.anchor])]
 
-    def rungs(self, league: League) -> list[Player]:
-        """Returns a league's ladder, anchor last. With no snapshots, it is the anchor alone."""
-        if league.snapshots:
-            return ladder(self._anchor)
-        return [_player(self._anchor) if self._anchor else self.extras[0]]
+    def is_extra(self, entrant: Entrant) -> bool:
+        return any(entrant is extra for extra in self._extras)
+
+    def check(self, leagues: Sequence[League]) -> None:
+        """Raises if the anchor cannot play in every league, or an extra player in any."""
+        for entrant in self.entrants:
+            name, rules = entrant.player.name, entrant.rules
+            others = [league.rules for league in leagues if rules not in (None, league.rules)]
+            if others and (entrant is self.anchor or len(others) == len(leagues)):
+                raise ArenaError(
+                    f"{name} plays {rules}, and so cannot meet the players of {others[0]}; "
+                    "pick runs of its game and board size."
+                )
+            for league in leagues if isinstance(entrant.agent, Engine) else ():
+                if not entrant.agent._plays(_registry.make_world(league.params, 1, "cpu")):
+                    raise ArenaError(f"{name} cannot play {league.rules}; pick another engine.")
+
+    def extras(self, league: League) -> list[Player]:
+        """Returns the extra players of a league."""
+        return [e.playing(league) for e in self._extras if e.rules in (None, league.rules)]
+
+    def rungs(self, league: League, first: Callable[[], Player]) -> list[Player]:
+        """Returns a league's ladder, anchor last. `first` gives the default when it is off."""
+        if self.anchor is None:
+            return [first()] if self._ladder == "off" else ladder()
+        top = self.anchor.playing(league)
+        if self._ladder == "off":
+            return [top]
+        if isinstance(self.anchor.agent, Engine | ReferenceAgent):
+            return [*ladder(self.anchor.agent)[:-1], top]
+        # The ladder leads up to no other kind of anchor, so its rungs play only on request.
+        return [*ladder() * (self._ladder == "full"), top]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from tracking._support.ratings import REFERENCE
 
-from .. import schedules
+from .. import _loading, _registry, schedules
 from .._errors import ArenaError
 from .._ledger import Fitter, ratings
 from . import forecast, shipped, standings
@@ -21,8 +21,6 @@ from .leagues import League
 from .players import CHEAP, Player
 from .rounds import EVERY_GAME, RoundRunner, worldfunc
 from .scheduling import Roles, Schedule
-
-_SLOW_GAME = 60  # seconds
 
 
 def _count(games: pd.DataFrame) -> int:
@@ -42,13 +40,22 @@ class LeagueTournament:
         runner: RoundRunner,
     ) -> None:
         self._league, self._book, self._runner = league, book, runner
-        self._selected, self._rungs = league.snapshots or fixed.extras, fixed.rungs(league)
-        self._opponents = [*opponents, *fixed.extras]
-        # With no snapshots there is no ladder, and the anchor is one of the players.
+        extras = fixed.extras(league)
+        self._selected, self._opponents = league.snapshots or extras, [*opponents, *extras]
+        self._rungs = fixed.rungs(league, lambda: (opponents or self._selected)[0])
+        # With no ladder, the anchor is one of the players.
+        laddered = len(self._rungs) > 1 or self._rungs[0].family == REFERENCE
+        self._laddered = laddered and schedule.ladder != "off" and bool(league.snapshots)
         self._schedule = (
-            schedule if league.snapshots else dataclasses.replace(schedule, ladder="full")
+            schedule if self._laddered else dataclasses.replace(schedule, ladder="full")
         )
-        named = {p.name: p for p in (*self._selected, *self._opponents, *self._rungs)}
+        named: dict[str, Player] = {}
+        for player in (*self._selected, *self._opponents, *self._rungs):
+            if named.setdefault(player.name, player).id != player.id:
+                raise ArenaError(f"Two players are called {player.name}; give each its own name.")
+        if len({player.id for player in named.values()}) < 2:
+            more = "player, or turn the ladder on" if league.snapshots else "engine, such as random"
+            raise ArenaError(f"It takes at least two to play; give another {more}.")
         self._everyone = list(named.values())
         self._players = {player.id: player for player in self._everyone}
         self._failed: dict[str, str] = {}
@@ -90,27 +97,8 @@ class LeagueTournament:
         print(line, file=sys.stderr)
         if seconds > forecast.HOUR:
             print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)
-        if first:
-            self._warn_of_a_slow_ladder()
-
-    def _warn_of_a_slow_ladder(self) -> None:
-        """Says so if one game with the top rung would take over a minute, and how to avoid that."""
-        rungs = [rung for rung in self._rungs if rung.family == REFERENCE and rung.cost]
-        if len(rungs) < 2:
-            return
-
-        def one_game(rung: Player) -> float:
-            pair = [rung.id, rungs[0].id]
-            return self._forecast.seconds(pd.DataFrame([[0, 1], [0, 0]], pair, pair))
-
-        if (seconds := one_game(rungs[-1])) > _SLOW_GAME:
-            quick = [rung for rung in rungs[1:] if one_game(rung) < _SLOW_GAME / 10] or rungs[:1]
-            print(
-                f"A game with {rungs[-1].name} will take about {forecast.duration(seconds)}. To "
-                f"avoid that, count from a lower rung (--anchor {quick[-1].name}) or from an "
-                "engine, or write the game as an arena.worlds.CompiledGame.",
-                file=sys.stderr,
-            )
+        if first and (advice := self._forecast.slow_ladder(self._rungs)):
+            print(advice, file=sys.stderr)
 
     def _cheaper(self, games: pd.DataFrame) -> str:
         """Returns the options that would shorten these games, as a phrase for a message."""
@@ -118,9 +106,9 @@ class LeagueTournament:
         without = games.drop(index=rungs, columns=rungs, errors="ignore")
         slow_ladder = self._forecast.seconds(without) < self._forecast.seconds(games) / 2
         ways = {
-            "--ladder near": self._schedule.ladder == "full" and bool(self._league.snapshots),
+            "--ladder near": self._schedule.ladder == "full" and self._laddered,
             "a lower zero point (--anchor reference-64)": (
-                slow_ladder and self._rungs[-1].cost > CHEAP and bool(self._league.snapshots)
+                slow_ladder and self._rungs[-1].cost > CHEAP and self._laddered
             ),
             "an adaptive schedule (--target-error 0.3, or --budget GAMES)": kind != "adaptive",
             "a gauntlet (--against RUNS)": kind == "round-robin" and bool(self._league.snapshots),
@@ -165,7 +153,10 @@ class LeagueTournament:
         entries: dict[str, dict[Any, dict[Any, str]]] = {}
         for player in snapshots:
             entries.setdefault(player.run, {}).setdefault(player.idx, {})[player.nodes] = player.id
-        ratings.publish(self._fitter, self._rungs[-1].name, entries)
+        anchor = self._rungs[-1]
+        ratings.publish(self._fitter, anchor.zero or anchor.name, entries)
+        for run in entries:
+            _registry.record_users(run, _loading.params_of(run))
 
     def run(self, failures: dict[str, str]) -> pd.DataFrame:
         """Plays, publishes and returns the ratings. Players that fail are added to `failures`."""

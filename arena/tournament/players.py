@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import json
-from collections.abc import Callable, Sequence
+import pprint
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,11 +35,36 @@ class Player(Identity):
     run: str = ""
     idx: int | None = None
     nodes: int | None = None
+    zero: str = ""
+    """What the channel is named after when it is the anchor, if not its name."""
 
 
 def spec_of(**fields: Any) -> str:
     """Returns an `Identity.spec`: the fields as canonical JSON."""
     return json.dumps(fields, sort_keys=True)
+
+
+def _digest(params: Mapping[str, Any]) -> str:
+    """Returns a short checksum of params, which is the same in every process."""
+    text = pprint.pformat(dict(params), width=2**30)  # which sorts dicts' keys and sets
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def _makeup(params: dict[str, Any], precision: str) -> tuple[dict[str, Any], bool]:
+    """Returns what decides a run's play, but for weights and nodes, and whether it searches."""
+    if agent := _loading.users_agent(params):
+        # Its factory may read any of the params.
+        others = {k: v for k, v in _registry.without_providers(params).items() if k != "nodes"}
+        return {"agent": f"{params['agent']}/v{agent.version}", "params": _digest(others)}, True
+    name, network = params.get("network", DEFAULT_NETWORK), _registry.network_of(params)
+    makeup = {"network": f"{name}/v{network.version}", "search": settings.VERSION}
+    makeup["c"] = settings.DEFAULT_C
+    # These are named only where they apply, so that players keep the ids that ledgers have.
+    if network.params is not None:
+        makeup["params"] = _digest(_registry.network_arguments(params))
+    if precision != settings.FULL_PRECISION and not _registry.is_stored(network):
+        makeup["precision"] = precision
+    return makeup, name != LANGUAGE
 
 
 def of_snapshots(
@@ -48,35 +75,21 @@ def of_snapshots(
     precision: str,
 ) -> list[Player]:
     """Returns each of a run's snapshots at each count of nodes, the one to publish first."""
-    own, network = params.get("nodes", DEFAULT_NODES), params.get("network", DEFAULT_NETWORK)
-    counts = sorted(dict.fromkeys(nodes), key=lambda count: count != own) or [own]
-    counts = [own] if network == LANGUAGE else counts  # a language model does not search
-    searches = [settings.Settings(count) for count in counts]
-    # Only a lower precision is named, so that players keep the ids that ledgers have for them.
-    lowered = (
-        {"precision": precision}
-        if precision != settings.FULL_PRECISION and network != LANGUAGE
-        else {}
-    )
+    own, (makeup, searches) = params.get("nodes", DEFAULT_NODES), _makeup(params, precision)
+    asked = sorted(dict.fromkeys(nodes if searches else ()), key=lambda count: count != own)
+    counts = [settings.Settings(count).nodes for count in asked or [own]]
+    options = {key: makeup[key] for key in ("c", "precision") if key in makeup}
     return [
         Player(
-            snapshot_name(run, idx, search.nodes),
-            spec_of(
-                kind="snapshot",
-                sha256=metadata["_sha256"],
-                network=f"{network}/v{_registry.network_version(network)}",
-                search=settings.VERSION,
-                nodes=search.nodes,
-                c=search.c,
-                **lowered,
-            ),
-            functools.partial(_loading.agent, run, idx, nodes=search.nodes, c=search.c, **lowered),
-            cost=search.nodes / 2,
+            snapshot_name(run, idx, count),
+            spec_of(kind="snapshot", sha256=metadata["_sha256"], nodes=count, **makeup),
+            functools.partial(_loading.agent, run, idx, nodes=count, **options),
+            cost=count / 2,
             family=run,
             run=run,
             idx=idx,
-            nodes=search.nodes,
+            nodes=count,
         )
         for idx, metadata in snapshots.items()
-        for search in searches
+        for count in counts
     ]

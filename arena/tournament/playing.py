@@ -21,7 +21,7 @@ from ..search.settings import FULL_PRECISION, checked_precision
 from ..worlds.lines import Line
 from . import cluster, exporting, leagues
 from .books import Openings
-from .ladders import FixedPlayers, Opponent
+from .ladders import FixedPlayers, Opponent, Players, named
 from .league_tournament import LeagueTournament
 from .rounds import EVERY_GAME, RoundRunner
 from .scheduling import Schedule
@@ -68,6 +68,7 @@ def play(
     openings: str | os.PathLike[str] | Sequence[Line] | None = None,
     anchor: Opponent | None = None,
     engines: Opponent | Sequence[Opponent] | None = None,
+    players: Players | None = None,
     game: str | None = None,
     boardsize: int | None = None,
     max_moves: int | None = None,
@@ -88,16 +89,16 @@ def play(
 
     Args:
         selection: A selection, as `tracking.runs.select` takes it. It may be None only if there
-            are `engines`, which then play `game` among themselves.
+            are `engines` or `players`, which then play `game` among themselves.
         games: The games for each ordered pair.
         nodes: The counts of search nodes to enter each selected snapshot at. None is its run's
             own. The rating at the run's count is published if there is one, and else the first.
         precision: `fp32` or `bf16`, for the snapshots' networks. A snapshot is another player in
             each, with its own games, and the rating that was played last is the published one.
         schedule: In a `round-robin` every ordered pair plays. In a `gauntlet` the selection meets
-            only the ladder, `against` and `engines`. An `adaptive` one picks the pairs that shrink
-            the errors most. None is `adaptive` if there is a `target_error` or a `budget`, or else
-            `gauntlet` if there is `against`, or else `round-robin`.
+            only the ladder, `against` and the extra players. An `adaptive` one picks the pairs that
+            shrink the errors most. None is `adaptive` if there is a `target_error` or a `budget`,
+            or else `gauntlet` if there is `against`, or else `round-robin`.
         against: A selection of runs whose snapshots are opponents. Their ratings are not published.
         target_error: An adaptive schedule stops when no selected snapshot's standard error is
             above this, in eElo. With None it spends its budget.
@@ -105,17 +106,24 @@ def play(
             a league, counting those already in the ledger. None is as many as in a round robin.
         ladder: `near` plays only the games against rungs that the errors need, and takes those
             between rungs from the package where it has them. With `full`, rungs play as any
-            player does.
+            player does. With `off` there are no rungs but the anchor.
         openings: A list such as `["c3 b4", "a2"]`, a file with such an opening on each line, or a
             PGN or EPD file. In chess an opening may start with a FEN. Each pair takes them in turn,
             from both seats. A book's games are rated apart from all others. With None, games begin
             at their start.
-        anchor: The player at 0: a rung such as `reference-64`, an engine's description, or a
-            `ReferenceAgent` or `Engine`. It has its own channel, such as `elo-mohex`, and an
-            engine brings its own ladder. None is `reference`, or with no selection the first of
-            `engines`.
-        engines: One or more extra players, each given as `anchor` is.
-        game: What `engines` play when there is no selection, such as `chess`.
+        anchor: The player at 0: a rung such as `reference-64`, an engine's description, a snapshot
+            such as `RUN:3`, one of `players`, or a `ReferenceAgent` or `Engine`. It has its own
+            channel, such as `elo-mohex`. A rung or an engine brings a ladder, and any other anchor
+            has one only if `ladder` is `full`. None is `reference`. With the ladder off it is the
+            oldest run's first snapshot, of `against` if that is given, and with no selection it is
+            the first extra player.
+        engines: One or more extra players: rungs, engines' descriptions or `Engine`s.
+        players: More extra players. A dict gives each a name, and holds any agent, or a pair of an
+            agent and its version. The name and version are its identity in the ledger, so change
+            one when it would play differently. A lone agent's version is its `version` attribute,
+            or 1. A list holds snapshots such as `RUN:3@16`, names from
+            `arena.common.register_agent`, `lm:MODEL` for a language model, or engines.
+        game: What the extra players play when there is no selection, such as `chess`.
         boardsize: The side of that game's board. None is the game's own, but Hex needs one.
         max_moves: The length at which that game is drawn, as in `arena.train`.
         keep: How many of each ordered pair's first games have their moves kept in the ledger.
@@ -131,7 +139,7 @@ def play(
     Returns:
         A row for each player that games connect to the anchor, indexed by name and best first
         within each league. `rules` names the league. `run`, `snapshot` and `nodes` are blank for
-        rungs and engines. `eelo`, `stderr` and `games` are the rating, and `bound` is `lower` or
+        other players. `eelo`, `stderr` and `games` are the rating, and `bound` is `lower` or
         `upper` if that is only a bound. `forfeits` counts games forfeited, but not resigned.
 
     Raises:
@@ -158,9 +166,11 @@ def play(
         hardware.every(device)
     checked_precision(precision)
     failures: dict[str, str] = {}
-    if selection is None and engines:
+    _registry.plugins.load_ambient()
+    extras = [*named(engines), *named(players)]
+    if selection is None and extras:
         if game is None:
-            raise ArenaError("Say which game the engines are to play, such as game chess.")
+            raise ArenaError("Say which game they are to play, such as game chess.")
         found = [leagues.without_snapshots(game, boardsize, max_moves)]
     elif (game, boardsize, max_moves) != (None, None, None):
         raise ArenaError("Runs play the game that they trained on; game is for engines alone.")
@@ -180,9 +190,10 @@ def play(
     books = list(map(Openings(openings).on, found))  # so that a bad one is refused before any game
     path = None if export is None else exporting.checked(export, (book.rules for book in books))
     with contextlib.ExitStack() as stack:
-        fixed = FixedPlayers(anchor, _as_list(engines), stack)
-        for league in found:
-            fixed.check(league)
+        fixed = FixedPlayers(
+            anchor, extras, ladder if found[0].snapshots else "off", stack, precision
+        )
+        fixed.check(found)
         runner = RoundRunner(
             ledger=Ledger(),
             device=device,

@@ -17,9 +17,15 @@ from ..ratings import RatingWarning
 from .near_ladder import NearLadder
 
 KINDS = ("round-robin", "gauntlet", "adaptive")
-LADDERS = ("near", "full")
+LADDERS = ("near", "full", "off")
 _GROWTH = 0.3  # an adaptive round's games, as a share of those before it
 _LEAST_PER_PLAYER = 8
+
+
+def checked_ladder(ladder: str) -> str:
+    if ladder not in LADDERS:
+        raise ArenaError(f"No ladder {ladder!r}; use near or full, or off for none.")
+    return ladder
 
 
 @dataclass(frozen=True)
@@ -59,8 +65,7 @@ class Schedule:
         ladder: str,
     ) -> Schedule:
         """Checks the options, and works out the kind of schedule that they imply if it is None."""
-        if ladder not in LADDERS:
-            raise ArenaError(f"No ladder {ladder!r}; use {' or '.join(LADDERS)}.")
+        checked_ladder(ladder)
         stops = target is not None or budget is not None
         kind = kind or ("adaptive" if stops else "gauntlet" if against else "round-robin")
         kind = str(kind).lower().replace("_", "-").replace(" ", "-")

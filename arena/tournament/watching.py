@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -12,33 +13,26 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, Self
+from typing import Self
 
 import cloudpickle
-import numpy as np
 import pandas as pd
 import torch
 
 from tracking import TrackingError, files, runs, storage
-from tracking._support.ratings import REFERENCE, channel_of
+from tracking._support.ratings import channel_of
 
-from .. import _loading, _registry, schedules
+from .. import _loading, _registry
 from .._errors import ArenaError, checked_int
 from .._kernels import hardware
-from .._ledger import Ledger, ratings
-from ..agents import Agent
-from ..evaluator import evaluate
-from ..ratings import fitting
-from ..ratings.results import frame_of
-from . import ladders, rounds, shipped
-from .books import Book
+from .._ledger import ratings
+from .._params import DEFAULT_NODES
+from ..search.settings import FULL_PRECISION
+from .ladders import Opponent, Players
 from .leagues import League
-from .players import Player
+from .players import Player, of_snapshots
+from .quick_ratings import Rater
 
-_CHANNEL = channel_of(REFERENCE)
-_SUBJECT = "weights"
-_SCOUTING_GAMES = 2
-_NEAREST_RUNGS = 3
 _POLL_SECONDS = 0.5
 
 
@@ -60,12 +54,25 @@ class Watcher:
         games: The games from each seat against each of the three nearest rungs.
         every: The fewest seconds between the starts of two ratings.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+        anchor: The player at 0, as `watch` takes it.
+        ladder: `near`, `full` or `off`, as `watch` takes it.
+        players: Extra opponents, as `watch` takes them.
 
     Attributes:
         run: The run's full name.
     """
 
-    def __init__(self, run: str | int, games: int, every: float, device: str | torch.device):
+    def __init__(
+        self,
+        run: str | int,
+        games: int,
+        every: float,
+        device: str | torch.device,
+        *,
+        anchor: Opponent | None = None,
+        ladder: str = "near",
+        players: Players | None = None,
+    ):
         if not (isinstance(every, int | float) and every >= 0):
             raise ArenaError(f"every must be 0 seconds or more, not {every!r}.")
         self.run, self._games, self._every = (
@@ -75,46 +82,18 @@ class Watcher:
         )
         self._device, params = hardware.resolve(device), _loading.params_of(self.run)
         self._league = League(_registry.rules_of(params), params, [])
-        self._checked = False
+        self._nodes = params.get("nodes", DEFAULT_NODES)
+        self._rater = Rater(self._league, self._games, self._device, anchor, ladder, players)
         self._tried: pd.Timestamp | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._pipe: Connection | None = None
 
-    def _ladder(self, rungs: dict[str, Player]) -> pd.DataFrame:
-        """Returns the rungs' games with each other, after playing neighbours that lack them."""
-        ledger, league, ids = Ledger(), self._league, list(rungs)
-        apart = np.abs(np.subtract.outer(range(len(ids)), range(len(ids))))
-        totals = schedules.round_robin(ids, 2 * self._games) * (apart <= 2)
-        if (ledger.games(league.rules, ids) < totals).any(axis=None):
-            ledger.enter(list(rungs.values()))
-            shipped.add(ledger, league.rules, list(rungs.values()))
-            played, book = ledger.games(league.rules, ids), Book(league.rules, [], [])
-            rounds.RoundRunner(ledger, self._device).play(league, book, rungs, played, totals)
-            ratings.refresh()
-        return ledger.details(league.rules, among=ids)
-
-    def _rate(self, agent: Agent, seed: int) -> tuple[float, float]:
-        """Returns an agent's eElo and error.
-
-        A few games against every rung find the nearest rungs, where a game tells the most, and the
-        rest are played against those.
-        """
-        if not self._checked:
-            _registry.check_game(self._league.params)
-            self._checked = True
-        rungs = {rung.id: rung for rung in ladders.ladder()}
-        agents = {_SUBJECT: agent, **{i: rung.load(self._device) for i, rung in rungs.items()}}
-        worldfunc, known = rounds.worldfunc(self._league, self._device), self._ladder(rungs)
-        opponents, results = list(rungs), list[Any]()
-        for games in (min(_SCOUTING_GAMES, self._games), self._games):
-            totals = schedules.gauntlet([_SUBJECT], opponents, games)
-            played = schedules.played(agents, results)
-            for some, _ in evaluate(worldfunc, agents.__getitem__, played, 64, totals, seed):
-                results += some
-            table = fitting.quietly(pd.concat([known, frame_of(results)]), list(rungs)[-1]).table
-            gaps = (table.eelo.drop(_SUBJECT) - table.eelo[_SUBJECT]).abs()
-            opponents = list(gaps.nsmallest(_NEAREST_RUNGS).index)
-        return float(table.eelo[_SUBJECT]), float(table.stderr[_SUBJECT])
+    def _first_snapshot(self) -> Player:
+        """Returns the run's first snapshot, which is the anchor if the ladder is off."""
+        saved = dict(itertools.islice(storage.snapshots(self.run).items(), 1))
+        if not saved:
+            raise ArenaError(f"Run {self.run} has no snapshot yet to count from; give an anchor.")
+        return of_snapshots(self.run, self._league.params, saved, [], FULL_PRECISION)[0]
 
     def once(self) -> tuple[float, float]:
         """Rates the run's newest weights now, unless its channel already holds their rating.
@@ -125,23 +104,28 @@ class Watcher:
         Raises:
             ArenaError: If the run has saved no weights, or they cannot be played.
         """
-        run = self.run
-        while True:
-            if (newest := _newest(run)) is None:
-                raise ArenaError(
-                    f"Run {run} has no weights yet; save some with "
-                    'storage.save_latest(run, {"agent": network.state_dict()}).'
-                )
-            self._tried, idx = newest
-            if rating := ratings.at_time(run, _CHANNEL, self._tried):
-                return rating
-            state = _loading.state_of(run, idx)
-            if idx is not None or _newest(run) == newest:  # else it was replaced meanwhile
-                break
-        step = (state if idx is None else storage.snapshots(run)[idx]).get("n_samples")
-        agent = _loading.agent_from(run, idx, state, self._device)
-        rating = self._rate(agent, zlib.crc32(str(self._tried).encode()))
-        ratings.log_watched(run, _CHANNEL, rating, self._tried, step)
+        with self._rater.opponents(self._first_snapshot) as opponents:
+            run, anchor = self.run, opponents[-1]
+            channel = channel_of(anchor.zero or anchor.name)
+            while True:
+                if (newest := _newest(run)) is None:
+                    raise ArenaError(
+                        f"Run {run} has no weights yet; save some with "
+                        'storage.save_latest(run, {"agent": network.state_dict()}).'
+                    )
+                self._tried, idx = newest
+                if rating := ratings.at_time(run, channel, self._tried):
+                    return rating
+                state = _loading.state_of(run, idx)
+                if idx is not None or _newest(run) == newest:  # else it was replaced meanwhile
+                    break
+            agent = _loading.agent_from(run, idx, state, self._device)
+            if anchor.name == ratings.snapshot_name(run, idx, self._nodes):
+                rating = 0.0, 0.0
+            else:
+                rating = self._rater.rate(agent, opponents, zlib.crc32(str(self._tried).encode()))
+        step = ratings.step_of(state if idx is None else storage.snapshots(run)[idx])
+        ratings.log_watched(run, channel, rating, self._tried, step)
         return rating
 
     def _follow(self, going: Callable[[], bool]) -> Iterator[tuple[float, float]]:
@@ -188,8 +172,9 @@ class Watcher:
         """
         if self._process is not None:
             raise ArenaError(f"This watcher is already watching {self.run}.")
-        params = self._league.params
-        payload = cloudpickle.dumps((_registry.entries_for(params), self))
+        if not _loading.users_agent(self._league.params):
+            _registry.network_of(self._league.params)  # so that an unknown one is an error here
+        payload = cloudpickle.dumps((_registry.entries_for(*self._rater.params), self))
         code = (
             "import sys; from multiprocessing.connection import Connection; "
             "parent = Connection(0, writable=False); sys.path[:] = parent.recv(); "
@@ -249,18 +234,31 @@ def serve(parent: Connection) -> None:
 
 
 def watch(
-    run: str | int, *, games: int = 32, every: float = 5.0, device: str | torch.device = "cpu"
+    run: str | int,
+    *,
+    games: int = 32,
+    every: float = 5.0,
+    device: str | torch.device = "cpu",
+    anchor: Opponent | None = None,
+    ladder: str = "near",
+    players: Players | None = None,
 ) -> Watcher:
     """Makes a watcher, which rates a run's newest weights against the ladder while it trains.
 
     The weights are those of the newest snapshot or of `tracking.storage.save_latest`, whichever is
-    later. Each rating goes to the run's `elo-reference` channel, at the time that they were saved.
+    later. Each rating goes to the anchor's channel, such as `elo-reference`, at the time that they
+    were saved.
 
     Args:
         run: A run's name, a unique part of one, or a position such as -1 for the newest.
         games: The games from each seat against each of the three nearest rungs.
         every: The fewest seconds between the starts of two ratings.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+        anchor: The player at 0, as `arena.play` takes it. The reference player is slow on a game
+            whose rules are not compiled, so there give a lower rung or a snapshot.
+        ladder: With `off` there are no rungs but the anchor, which by default is then the run's
+            first snapshot. `full` adds the reference ladder to an anchor that has none.
+        players: Extra opponents, as `arena.play` takes them. They serve as rungs do.
 
     Returns:
         A watcher, which does nothing until it is used. `with watch(run):` rates in the background,
@@ -276,4 +274,4 @@ def watch(
         print(f"{eelo:.1f} ± {error:.1f}")
         ```
     """
-    return Watcher(run, games, every, device)
+    return Watcher(run, games, every, device, anchor=anchor, ladder=ladder, players=players)

@@ -7,8 +7,9 @@ import functools
 import logging
 import math
 import os
-import secrets
 import warnings
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -16,32 +17,21 @@ import torch
 from tracking import logs, runs, stats
 
 from .. import _registry
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError
 from .._kernels import hardware
-from .._params import DEFAULT_GAME, DEFAULT_NETWORK, LANGUAGE
+from .._params import DEFAULT_GAME, LANGUAGE, Default
 from ..agents import Agent, Engine, LanguageAgent, opponents
 from ..agents.language.agent import PROMPT
 from ..agents.protocol import RESIGNED
-from . import limits
+from ..worlds import World
+from . import limits, network_params, ppo_start, start
 from .policies import LanguagePolicy, NetworkPolicy, Policy
 from .ppo_learner import PPOLearner, Rollout
-from .recording import Recorder, archive_source
+from .recording import Recorder, archive_source, resume_command
 from .switch import PolicySwitch
 
-_NETWORK = {"lr": 1e-3, "n_envs": 128, "horizon": 16, "epochs": 4, "minibatch": 512}
-_LANGUAGE = {"lr": 1e-5, "n_envs": 4, "horizon": 16, "epochs": 2, "minibatch": 16}
+_HEX, _RANDOM = Default(DEFAULT_GAME), Default("random")
 _log = logging.getLogger(__name__)
-
-
-def _checked(params: dict[str, Any]) -> dict[str, Any]:
-    params["n_envs"] = checked_int("n_envs", params["n_envs"], minimum=1, maximum=limits.MAX_ENVS)
-    for key in ("horizon", "epochs", "minibatch"):
-        params[key] = checked_int(key, params[key], minimum=1)
-    params["seed"] = checked_int("seed", params["seed"], minimum=0, maximum=2**62)
-    for key, high in (("lr", math.inf), ("entropy", math.inf), ("gamma", 1), ("lam", 1)):
-        if not (isinstance(params[key], int | float) and 0 <= params[key] <= high):
-            raise ArenaError(f"{key} must be from 0 to {high}, not {params[key]!r}.")
-    return params
 
 
 def _log_update(
@@ -71,9 +61,54 @@ def _learn(learner: PPOLearner, recorder: Recorder) -> str:
     return f"score {(outcomes.mean().item() + 1) / 2:.2f}, " if len(outcomes) else ""
 
 
+def _opponent(given: str | Agent, begin: start.Start) -> tuple[Agent, str]:
+    """Returns the opponent and its name. A resumed run's must be the one that it had."""
+    had = begin.params["opponent"] if begin.run else None
+    if had is not None and isinstance(given, Default):
+        if not opponents.is_rung(had):  # what a run names is never started
+            raise ArenaError(f"Run {begin.run} played against {had}; give that opponent again.")
+        given = had
+    agent = opponents.named(str(given)) if isinstance(given, str) else given
+    name = str(getattr(agent, "name", type(agent).__name__))
+    if had not in (None, name):
+        raise ArenaError(f"Run {begin.run} played against {had}, not {name}; give that opponent.")
+    return agent, name
+
+
+def _policy(
+    begin: start.Start, prompt: str | None, world: World, device: torch.device
+) -> tuple[Policy, dict[str, Any]]:
+    """Returns the learner before any checkpoint is loaded, and what else its snapshots hold."""
+    params = begin.params
+    if params["network"] != LANGUAGE:
+        network = _registry.make_network(params, world, begin.state)
+        return NetworkPolicy(network.to(device), world), {}
+    if begin.state is not None:
+        agent = LanguageAgent._rebuild(begin.state[LANGUAGE]).to(device)
+        return LanguagePolicy(agent), {LANGUAGE: begin.state[LANGUAGE]}
+    options = {"free_text": params["free_text"], "prompt": prompt or PROMPT, "device": device}
+    agent = LanguageAgent(params["model"], **options)
+    return LanguagePolicy(agent), {LANGUAGE: agent._blueprint()}
+
+
+def _run_for(begin: start.Start, opponent: str, description: str | None) -> str:
+    """Returns the run to train in, which is new unless it is resumed, and notes its budget."""
+    params, budget = begin.params, None if math.isinf(begin.target) else begin.target
+    if begin.run:
+        with runs.update(begin.run) as about:
+            about["target_samples"] = budget
+        return begin.run
+    return runs.new_run(
+        f"ppo-{params['game']}"[:100],
+        description=f"ppo/{params['game']}" if description is None else description,
+        target_samples=budget,
+        **_registry.as_recorded(params | {"opponent": opponent}),
+    )
+
+
 def ppo(
-    game: str = DEFAULT_GAME,
-    opponent: str | Agent = "random",
+    game: str = _HEX,
+    opponent: str | Agent = _RANDOM,
     *,
     model: str | os.PathLike[str] | None = None,
     free_text: bool = False,
@@ -81,6 +116,7 @@ def ppo(
     network: str | None = None,
     width: int | None = None,
     depth: int | None = None,
+    params: Mapping[str, Any] | None = None,
     boardsize: int | None = None,
     max_moves: int | None = None,
     samples: int | None = None,
@@ -95,14 +131,15 @@ def ppo(
     entropy: float = 0.01,
     seed: int | None = None,
     description: str | None = None,
+    resume: str | int | None = None,
     device: str | torch.device = "auto",
     progress: bool = True,
 ) -> str:
-    """Trains a network or a language model against a fixed opponent with PPO, as a new run.
+    """Trains a network or a language model against a fixed opponent with PPO, as a run.
 
     Each update plays `horizon` moves in `n_envs` games, and then learns from them for `epochs`. The
     run gets a snapshot before the first update, at each doubling of samples, and at the end or at
-    Ctrl-C. It cannot be resumed. docs/ppo.md has more.
+    Ctrl-C. It also keeps its latest state, to resume from. docs/ppo.md has more.
 
     Args:
         game: A built-in game such as `hex`, one of OpenSpiel's, or a registered game.
@@ -112,13 +149,15 @@ def ppo(
         free_text: Whether the language model writes its move, and forfeits if that is not legal.
         prompt: The language model's prompt, as `arena.agents.LanguageAgent` takes it. None is that
             class's default.
-        network: A registered network's name. None is `fc`, which is `arena.agents.FCModel`.
+        network: `fc`, `resnet` or a registered network's name. None is `fc`.
         width: The network's width. None is 64.
         depth: The network's number of residual blocks. None is 2.
+        params: The network's own params, as in `train`.
         boardsize: The side of the board. None is 7 for Hex, and for another game its own.
         max_moves: The length at which an OpenSpiel game is drawn, as in `train`.
         samples: The learner's moves to train for, rounded up to a whole update. None is 500,000,
-            or 1,024 for a language model, or no limit if `seconds` is given.
+            or 1,024 for a language model, or no limit if `seconds` is given. A resumed run trains
+            for this many more, and with None for the rest of its budget.
         seconds: Stop after this long, if `samples` is not reached first. None sets no limit.
         lr: Adam's learning rate. None is 0.001, or 0.00001 for a language model.
         n_envs: The games played at once. None is 128, or 4 for a language model.
@@ -130,6 +169,8 @@ def ppo(
         entropy: The weight of the entropy bonus. It has no effect with `free_text`.
         seed: Makes the run repeatable. None picks one at random, which the run records.
         description: What selections match. None is `ppo/GAME`.
+        resume: A run to go on with, from its furthest checkpoint, as in `train`. It keeps its
+            params. An opponent that is not a rung of the ladder must be given again.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
         progress: Whether to show a progress line.
 
@@ -138,7 +179,8 @@ def ppo(
 
     Raises:
         ArenaError: If `network`, `width` or `depth` is given with a `model`, or `prompt` or
-            `free_text` without one; if a value is out of range; or if training diverges.
+            `free_text` without one; if a value is out of range or conflicts with the run in
+            `resume`; or if training diverges.
         AgentError: If the opponent fails. A last snapshot is saved first.
 
     Example:
@@ -146,67 +188,65 @@ def ppo(
         import arena
 
         run = arena.ppo("hex", "random", boardsize=3, samples=4096, progress=False)
+        arena.ppo(resume=run, samples=2048, progress=False)
         print(run)
         ```
     """
-    given = {key: value for key, value in locals().items() if value is not None}
-    device, language = hardware.resolve(device), model is not None
-    foreign = ("network", "width", "depth") if language else ("prompt", "free_text")
-    if clash := [key for key in foreign if given.get(key, False) is not False]:
-        raise ArenaError(f"{clash[0]} is {'not' if language else 'only'} for a language model.")
-    if seconds is not None and not seconds > 0:
-        raise ArenaError(f"seconds must be above 0, not {seconds!r}.")
-    usual = math.inf if seconds else 1024 if language else 500_000
-    target = usual if samples is None else checked_int("samples", samples, minimum=1)
-    params: dict[str, Any] = {"algorithm": "ppo", "game": game, "nodes": 1}
-    params["boardsize"] = 7 if boardsize is None and game == DEFAULT_GAME else boardsize
-    defaults = {"network": LANGUAGE, "model": "", "free_text": False, **_LANGUAGE}
-    defaults = (
-        defaults if language else {"network": DEFAULT_NETWORK, "width": 64, "depth": 2, **_NETWORK}
-    )
-    defaults |= {"gamma": gamma, "lam": lam, "entropy": entropy, "seed": secrets.randbelow(2**31)}
-    params |= {key: given.get(key, value) for key, value in defaults.items()}
-    params |= {"model": os.fspath(model)} if model is not None else {}
-    params |= {} if max_moves is None else {"max_moves": max_moves}
-    worldfunc = functools.partial(_registry.make_world, _checked(params), device=device)
+    options = {k: v for k, v in locals().items() if v is not None and not isinstance(v, Default)}
+    options |= {} if model is None else {"model": os.fspath(model)}
+    usual = {**ppo_start.SHARED, "free_text": False}
+    given = {
+        key: options[key]
+        for key in (*ppo_start.OPTIONS, "width", "depth")
+        if key in options and options[key] != usual.get(key)
+    }
+    given = network_params.joined(given, params, (*ppo_start.OPTIONS, "opponent", "nodes"))
+    device, more = hardware.resolve(device), start.budget(samples, seconds)
+    if resume is not None and description is not None:
+        raise ArenaError("resume goes on with a run as it is, so it takes no description.")
+    if resume is None:
+        begin = ppo_start.fresh(given, prompt, more)
+    else:
+        begin = ppo_start.resume(resume, given, prompt, more)
+    settings, done = begin.params, begin.counters["n_samples"]
+    worldfunc = functools.partial(_registry.make_world, settings, device=device)
     world = worldfunc(1)
-    rollout_bytes = params["n_envs"] * params["horizon"] * 4 * math.prod(world.obs_shape)
-    limits.check_memory(params, world, rollout_bytes, device)
+    rollout_bytes = settings["n_envs"] * settings["horizon"] * 4 * math.prod(world.obs_shape)
+    limits.check_memory(settings, world, rollout_bytes, device)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(
             torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
         )
-        torch.manual_seed(params["seed"])
-        rival = opponents.named(opponent) if isinstance(opponent, str) else opponent
+        # A resumed run must not play its first games again.
+        seed = zlib.crc32(f"{settings['seed']} {done}".encode()) if done else int(settings["seed"])
+        torch.manual_seed(seed)
+        rival, name = _opponent(opponent, begin)
         if isinstance(rival, Engine):
             stack.enter_context(rival)
             rival(world)  # so that one that cannot play leaves no run behind
-        params["opponent"] = str(getattr(rival, "name", type(rival).__name__))
-        policy: Policy
-        if model is not None:
-            agent = LanguageAgent(
-                model, free_text=free_text, prompt=prompt or PROMPT, device=device
-            )
-            policy, extras = LanguagePolicy(agent), {LANGUAGE: agent._blueprint()}
-        else:
-            policy, extras = (
-                NetworkPolicy(_registry.make_network(params, world).to(device), world),
-                {},
-            )
-        switch = PolicySwitch(worldfunc, rival, params["n_envs"], seed=params["seed"])
-        description = f"ppo/{game}" if description is None else description
-        budget = None if math.isinf(target) else target
-        run = runs.new_run(
-            f"ppo-{game}"[:100], description=description, params=params, target_samples=budget
+        policy, blueprint = _policy(begin, prompt, world, device)
+        switch = PolicySwitch(worldfunc, rival, settings["n_envs"], seed=seed)
+        learner = PPOLearner(policy, switch, settings)
+        start.restore(begin, policy.network, learner.optimizer)
+        run = _run_for(begin, name, description)
+        again = (
+            ("--opponent", opponent) if isinstance(rival, Engine) and rival is not opponent else ()
         )
-        with stats.to_run(run), logs.to_run(run):
-            _log.info("Training on %s with %s", device, params)
-            archive_source(run)
+        with stats.to_run(run, resume_step=done if begin.run else None), logs.to_run(run):
+            _log.info("Training on %s with %s", device, runs.info(run)["params"])
+            if not begin.run:
+                archive_source(run)
             recorder = Recorder(
-                run, lambda: {"agent": policy.network.state_dict(), **extras}, target=target
+                run,
+                lambda: {"agent": policy.network.state_dict(), **blueprint},
+                target=begin.target,
+                counters=begin.counters,
+                resuming=resume_command("ppo", run, settings, *map(str, again)),
+                extras=lambda: {"moments": learner.optimizer.state_dict()["state"]},
+                snapshot_at_stop=True,
             )
-            recorder.save_snapshot()  # so that what it learns has something to be measured from
-            learn = functools.partial(_learn, PPOLearner(policy, switch, params), recorder)
-            recorder.train(learn, seconds, progress=progress)
+            if begin.state is None:  # so that what it learns has something to be measured from
+                recorder.save_snapshot()
+            recorder.train(functools.partial(_learn, learner, recorder), seconds, progress=progress)
     return run

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import shlex
 import sys
 import time
 import warnings
@@ -13,6 +14,7 @@ from typing import Any
 from tracking import TrackingError, archive, stats, storage
 from tracking._support.progress import Meter, clock
 
+from .. import _registry
 from .._errors import AgentError, ArenaError
 
 COUNTERS = ("n_samples", "n_flops", "runtime")
@@ -33,6 +35,13 @@ def counters_of(source: dict[str, Any]) -> dict[str, Any]:
     return counters
 
 
+def resume_command(command: str, run: str, params: dict[str, Any], *more: str) -> str:
+    """Returns the command line that goes on with a run, with the plug-ins that it needs."""
+    plugins = dict.fromkeys(e.origin.name for e in _registry.entries_for(params).values())
+    flags = [word for name in plugins if name for word in ("--plugin", name)]
+    return shlex.join(["arena", command, "--resume", run, *flags, *more])
+
+
 def archive_source(run: str) -> None:
     """Archives the source code with the run. A failure is only a warning."""
     try:
@@ -47,7 +56,9 @@ class Recorder:
     """Keeps a run's counters, and saves a snapshot each time that its samples grow by `ratio`.
 
     `state` returns the checkpoint, with the network's weights under "agent". Training ends at
-    `target` samples. A run that is `resumable` also keeps its latest state, with the counters.
+    `target` samples. The run also keeps its latest state, with the counters, and `resuming` is the
+    command that goes on from that. `extras` returns what the latest state holds and snapshots do
+    not.
     """
 
     def __init__(
@@ -58,14 +69,18 @@ class Recorder:
         target: float,
         ratio: float = 2.0,
         counters: dict[str, Any] | None = None,
-        resumable: bool = False,
+        resuming: str,
+        extras: Callable[[], dict[str, Any]] = dict,
+        snapshot_at_stop: bool = False,
     ) -> None:
-        self._run, self._state, self._resumable = run, state, resumable
+        self._run, self._state, self._extras = run, state, extras
+        self._resuming, self._snapshot_at_stop = resuming, snapshot_at_stop
         self._target, self._ratio = target, ratio
         self._counters = dict(counters or dict.fromkeys(COUNTERS, 0))
         snapshots = storage.snapshots(run).values()
         self._saved = max((counters_of(about)["n_samples"] for about in snapshots), default=0)
         self._latest_at = self._counted_at = time.monotonic()
+        self._saving_seconds = 0.0
 
     @property
     def samples(self) -> int:
@@ -86,8 +101,7 @@ class Recorder:
         """Returns the state to save, or raises if the weights are no longer finite."""
         state = self._state()
         if not all(tensor.isfinite().all() for tensor in state["agent"].values()):
-            fix = "fork it" if self._resumable else "train again"
-            raise ArenaError(f"Run {self._run} has diverged to NaN; {fix} with a lower lr.")
+            raise ArenaError(f"Run {self._run} has diverged to NaN; train again with a lower lr.")
         return state
 
     def save_snapshot(self) -> None:
@@ -96,18 +110,21 @@ class Recorder:
         _log.info("Saved snapshot %d at %d samples", idx, self.samples)
 
     def save_latest(self) -> None:
-        storage.save_latest(self._run, {**self._checkpoint(), **self._counters})
+        began = time.monotonic()
+        storage.save_latest(self._run, {**self._checkpoint(), **self._extras(), **self._counters})
         self._latest_at = time.monotonic()
+        self._saving_seconds = self._latest_at - began
 
     def _save_if_due(self, *, last: bool) -> None:
-        """Saves a snapshot, and a resumable run's latest state, when due or at the `last` step."""
+        """Saves a snapshot, and the latest state, when due or at the `last` step."""
         grown = self.samples >= self._saved * self._ratio
         # A snapshot just short of the end would be nearly the same as the last one.
         apart = not self._saved or self.samples * self._ratio**0.25 <= self._target
         if self._saved < self.samples and (last or (grown and apart)):
             self.save_snapshot()
         pause = min(max(self._counters["runtime"] / 10, _LATEST_SECONDS[0]), _LATEST_SECONDS[1])
-        if self._resumable and (last or time.monotonic() - self._latest_at > pause):
+        pause = max(pause, 10 * self._saving_seconds)  # a language model's state is large
+        if last or time.monotonic() - self._latest_at > pause:
             self.save_latest()
 
     def _loop(self, step: Callable[[], str], seconds: float, meter: Meter | None) -> None:
@@ -130,11 +147,9 @@ class Recorder:
         try:
             self._loop(step, seconds or math.inf, Meter() if progress else None)
         except (KeyboardInterrupt, AgentError):
-            self._save_if_due(last=not self._resumable or self.samples >= self._target)
-            advice = f"Stopped, and saved a last snapshot in {self._run}"
-            if self._resumable:
+            self._save_if_due(last=(last := self._snapshot_at_stop or self.samples >= self._target))
+            if not last:
                 self.save_latest()
-                advice = f"Stopped. To go on: arena train --resume {self._run}"
             if progress:
-                print(f"\n{advice}", file=sys.stderr)
+                print(f"\nStopped. To go on: {self._resuming}", file=sys.stderr)
             raise

@@ -6,18 +6,19 @@ import contextlib
 import logging
 import math
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from tracking import logs, runs, stats
 
-from .. import _loading, _registry
-from .._errors import ArenaError, checked_int
+from .. import _registry
+from .._errors import ArenaError
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
-from . import limits, start
-from .recording import Recorder, archive_source
+from . import limits, network_params, start
+from .recording import Recorder, archive_source, resume_command
 from .selfplay_learner import (
     SelfPlayLearner,
     buffer_bytes,
@@ -38,15 +39,7 @@ def _learner(begin: start.Start, device: torch.device) -> SelfPlayLearner:
     world = first_positions(lambda n: _registry.make_world(params, n, device), params["n_envs"])
     network = _registry.make_network(params, world, begin.state).to(device)
     learner = SelfPlayLearner(world, network, params["nodes"], params["c"], params["lr"])
-    if begin.state is not None:
-        _loading.load_weights(
-            network, begin.state, f"The checkpoint of {begin.run or begin.parent}"
-        )
-        if "moments" in begin.state:
-            groups = learner.optimizer.state_dict()["param_groups"]
-            learner.optimizer.load_state_dict(
-                {"state": begin.state["moments"], "param_groups": groups}
-            )
+    start.restore(begin, network, learner.optimizer)
     # Compiling the kernels is no part of the run's training time.
     world.step(learner.agent(world).actions)
     return learner
@@ -64,20 +57,20 @@ def _new_run(begin: start.Start, description: str | None) -> str:
         description = runs.info(begin.parent)["description"]
     if description is None:
         description = _description(params)
-    suffix = f"{params['game']}{params['boardsize'] or ''}-w{params['width']}-d{params['depth']}"
+    sizes = (f"-{key[0]}{params[key]}" for key in ("width", "depth") if key in params)
+    suffix = f"{params['game']}{params['boardsize'] or ''}{''.join(sizes)}"
     origin: dict[str, Any] = {"parent_snapshot": begin.parent_snapshot} if begin.parent else {}
-    return runs.new_run(
-        suffix[-100:], description=description, params=params, parent=begin.parent, **origin
-    )
+    origin |= _registry.as_recorded(params)
+    return runs.new_run(suffix[-100:], description=description, parent=begin.parent, **origin)
 
 
-def _watching(run: str, watch: bool) -> contextlib.AbstractContextManager[Any]:
+def _watching(run: str, watch: bool, anchor: Any) -> contextlib.AbstractContextManager[Any]:
     """Returns a context in which the run is watched, or one that does nothing."""
     if not watch:
         return contextlib.nullcontext()
     from .. import tournament
 
-    return tournament.watch(run)
+    return tournament.watch(run, anchor=anchor)
 
 
 def _record(
@@ -110,7 +103,7 @@ def _record(
         target=begin.target,
         ratio=params["snapshot_ratio"],
         counters=begin.counters,
-        resumable=True,
+        resuming=resume_command("train", run, params),
     )
     if begin.parent:  # so that a fork that is killed at once still resumes from its parent
         recorder.save_latest()
@@ -128,6 +121,7 @@ def train(
     game: str | None = None,
     max_moves: int | None = None,
     network: str | None = None,
+    params: Mapping[str, Any] | None = None,
     c: float | None = None,
     lr: float | None = None,
     final_lr: float | None = None,
@@ -140,6 +134,7 @@ def train(
     snapshot: int | None = None,
     device: str | torch.device = "auto",
     watch: bool = False,
+    anchor: str | None = None,
     progress: bool = True,
 ) -> str:
     """Trains an agent by self-play, and records it as a run.
@@ -152,7 +147,7 @@ def train(
     Args:
         boardsize: The side of the board, from 2 to 19 for Hex. None is 7 for Hex, and for another
             game its own.
-        width: The network's width. None is 64.
+        width: The network's width, which for `resnet` is its channels. None is 64.
         depth: The network's number of residual blocks. None is 2.
         nodes: Search nodes for each move. None is 64.
         samples: How many more self-play moves to train for, rounded up to a whole step. None is no
@@ -163,7 +158,10 @@ def train(
             is `hex`.
         max_moves: The length at which an OpenSpiel game is drawn, counting both players' moves.
             None is 400. Go has its own default, and there the board is scored instead.
-        network: A registered network's name. None is `fc`, which is `arena.agents.FCModel`.
+        network: `fc`, `resnet` or a registered network's name. None is `fc`. Those two are
+            `arena.agents.FCModel` and `ResNet`.
+        params: The network's own params, by the names that it was registered with. They become
+            params of the run. One that is left out has its constructor's default.
         c: The search constant in self-play. None is 0.5.
         lr: Adam's learning rate. None is 0.005.
         final_lr: After 524,288 samples, the rate falls in inverse proportion to the samples until
@@ -181,6 +179,7 @@ def train(
         snapshot: The parent's snapshot to start from. None is its newest.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
         watch: Whether to rate the newest weights meanwhile, as `arena.watch` does.
+        anchor: The watcher's zero point, as `arena.watch` takes it. None is `reference`.
         progress: Whether to show a progress line.
 
     Returns:
@@ -200,21 +199,12 @@ def train(
         print(run)
         ```
     """
-    shape = {
-        "game": game,
-        "boardsize": boardsize,
-        "max_moves": max_moves,
-        "network": network,
-        "width": width,
-        "depth": depth,
-    }
-    recipe = {"nodes": nodes, "c": c, "lr": lr, "n_envs": n_envs, "seed": seed}
-    recipe |= {"snapshot_ratio": snapshot_ratio, "final_lr": final_lr}
-    given = {key: value for key, value in (shape | recipe).items() if value is not None}
-    device = hardware.resolve(device)
-    if seconds is not None and not seconds > 0:
-        raise ArenaError(f"seconds must be above 0, not {seconds!r}.")
-    more = seconds and math.inf if samples is None else checked_int("samples", samples, minimum=1)
+    options = {key: value for key, value in locals().items() if value is not None}
+    given = {key: options[key] for key in (*start.OPTIONS, "width", "depth") if key in options}
+    given = network_params.joined(given, params, start.OPTIONS)
+    device, more = hardware.resolve(device), start.budget(samples, seconds)
+    if anchor is not None and not watch:
+        raise ArenaError("anchor is the watcher's zero point; give watch too.")
     if resume is not None and (parent not in (None, "") or description is not None):
         raise ArenaError(
             "resume goes on with a run as it is, so it takes no parent or description."
@@ -236,8 +226,8 @@ def train(
         with runs.update(run) as about:
             about["target_samples"] = None if math.isinf(begin.target) else begin.target
         rewind = begin.counters["n_samples"] if begin.run else None
-        with stats.to_run(run, resume_step=rewind), logs.to_run(run), _watching(run, watch):
-            _log.info("Training on %s with %s", device, begin.params)
+        with stats.to_run(run, resume_step=rewind), logs.to_run(run), _watching(run, watch, anchor):
+            _log.info("Training on %s with %s", device, _registry.without_providers(begin.params))
             if not begin.run:
                 archive_source(run)
             _record(run, learner, begin, seconds, progress)

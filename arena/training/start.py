@@ -6,10 +6,12 @@ import functools
 import math
 import secrets
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import nn
 
 from tracking import DamagedError, DamageWarning, NotFoundError, runs, storage
 
@@ -17,20 +19,22 @@ from .. import _loading, _registry
 from .._errors import ArenaError, checked_int
 from .._kernels import hardware
 from .._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES
+from .._weights import load_weights
 from ..agents.baselines import random_moves
 from ..search import dispatch
 from ..worlds import lines
+from . import network_params
 from .limits import MAX_ENVS
 from .recording import counters_of
 from .selfplay_learner import USUAL_ENVS, buffer_bytes
 
-_SHAPE = ("game", "boardsize", "max_moves", "network", "width", "depth")
+_RECIPE = ("nodes", "c", "lr", "final_lr", "n_envs", "snapshot_ratio", "seed")
+# The arguments of `train` that are a run's params, but for the network's own.
+OPTIONS = ("game", "boardsize", "max_moves", "network", *_RECIPE)
 _DEFAULTS = {
     "game": DEFAULT_GAME,
     "boardsize": 7,
     "network": DEFAULT_NETWORK,
-    "width": 64,
-    "depth": 2,
     "nodes": DEFAULT_NODES,
     "c": 0.5,  # higher than in matches, since softer targets teach more
     "lr": 5e-3,
@@ -46,7 +50,7 @@ _SAMPLES = 1_000_000
 
 @dataclass(frozen=True)
 class Start:
-    """Where self-play starts from, and where it is to stop."""
+    """Where training starts from, and where it is to stop."""
 
     params: dict[str, Any]
     state: dict[str, Any] | None  # a checkpoint, or None for fresh weights
@@ -58,7 +62,8 @@ class Start:
 
 
 def _checked(params: dict[str, Any]) -> dict[str, Any]:
-    for key, low in (("seed", 0), ("width", 1), ("depth", 0)):
+    sizes = _registry.network_of(params).params is None
+    for key, low in (("seed", 0), *[("width", 1), ("depth", 0)] * sizes):
         params[key] = checked_int(key, params[key], minimum=low, maximum=2**62)
     for key, low in (("lr", 0), ("final_lr", 0), ("snapshot_ratio", 1)):
         if not (isinstance(params[key], int | float) and low < params[key] < math.inf):
@@ -83,9 +88,14 @@ def _inherited(run: str, given: dict[str, Any], fixed: tuple[str, ...], fix: str
     theirs = {key: value for key, value in _loading.params_of(run).items() if value is not None}
     theirs = _with_final_lr(theirs)
     if theirs.get("algorithm") == "ppo":
-        raise ArenaError(f"Run {run} was trained by PPO, which self-play cannot go on with.")
+        raise ArenaError(
+            f"Run {run} was trained by PPO, which self-play cannot go on with; "
+            "use `arena ppo --resume`."
+        )
+    whole = _registry.with_network_defaults(_DEFAULTS | theirs)
+    whole |= _registry.network_arguments(whole)
     for key in fixed:
-        if key in given and given[key] != (old := theirs.get(key, _DEFAULTS.get(key))):
+        if given[key] != (old := whole.get(key)):
             raise ArenaError(f"Run {run} has {key}={old}, not {given[key]}; {fix}.")
     return theirs
 
@@ -94,9 +104,8 @@ def _gpu_envs(params: dict[str, Any], device: torch.device) -> int:
     """Returns as many games at once as suit their length and a quarter of the free memory."""
     worldfunc = functools.partial(_registry.make_world, params, device="cpu")
     world, length = worldfunc(1), lines.mean_length(worldfunc, random_moves)
-    search = dispatch.gpu_bytes(
-        world, checked_int("nodes", params["nodes"], minimum=1), params["width"]
-    )
+    width = params["width"] if isinstance(params.get("width"), int) else 0
+    search = dispatch.gpu_bytes(world, checked_int("nodes", params["nodes"], minimum=1), width)
     n_envs, memory = _GPU_ENVS, hardware.free_bytes(device) / 4
     while n_envs > USUAL_ENVS and n_envs * length > _GENERATION:
         n_envs //= 2
@@ -105,12 +114,17 @@ def _gpu_envs(params: dict[str, Any], device: torch.device) -> int:
     return n_envs
 
 
-def _completed(given: dict[str, Any], device: torch.device) -> dict[str, Any]:
-    """Returns checked params, with a default for each that is not given."""
+def _completed(
+    given: dict[str, Any], device: torch.device, own: Collection[str] = ()
+) -> dict[str, Any]:
+    """Returns checked params, with a default for each that is not given.
+
+    `own` are those that were asked for as the network's.
+    """
     params = {**_DEFAULTS, "seed": secrets.randbelow(2**31), **_with_final_lr(given)}
     if params["game"] != DEFAULT_GAME and "boardsize" not in given:
         params["boardsize"] = None
-    params = _checked(params)
+    params = _checked(network_params.completed(params, own))
     if "n_envs" not in params:
         params["n_envs"] = _gpu_envs(params, device) if device.type == "cuda" else USUAL_ENVS
     params["n_envs"] = checked_int("n_envs", params["n_envs"], minimum=1, maximum=MAX_ENVS)
@@ -119,7 +133,7 @@ def _completed(given: dict[str, Any], device: torch.device) -> dict[str, Any]:
 
 def fresh(given: dict[str, Any], more: float | None, device: torch.device) -> Start:
     """Starts a new run from the `given` params, to train for `more` samples or the default."""
-    params = _completed(given, device)
+    params = _completed(given, device, [key for key in given if key not in OPTIONS])
     return Start(params, None, counters_of({}), more or _SAMPLES)
 
 
@@ -128,7 +142,8 @@ def fork(
 ) -> Start:
     """Starts a new run from snapshot `idx` of `parent`, with its params where none is `given`."""
     parent = runs.resolve(parent)
-    theirs = _inherited(parent, given, _SHAPE, "a fork keeps its parent's game and network")
+    shape = tuple(key for key in given if key not in _RECIPE)
+    theirs = _inherited(parent, given, shape, "a fork keeps its parent's game and network")
     state, saved = _loading.state_of(parent, idx), storage.snapshots(parent)
     idx = list(saved)[idx] if idx < 0 else idx
     theirs.pop("seed", None)
@@ -138,29 +153,38 @@ def fork(
     return Start(params, state, counters, target, parent=parent, parent_snapshot=idx)
 
 
+def stopped(run: str | int) -> str:
+    """Returns the full name of a run to resume, or raises if it is still running."""
+    if runs.status(run := runs.resolve(run)) == "running":
+        raise ArenaError(f"Run {run} is still running; stop it first.")
+    return run
+
+
 def resume(
     run: str | int, given: dict[str, Any], more: float | None, device: torch.device
 ) -> Start:
-    """Goes on with a run from its latest state or its newest snapshot, whichever is further on."""
-    run = runs.resolve(run)
-    if runs.status(run) == "running":
-        raise ArenaError(f"Run {run} is still running; stop it first, or fork it with parent.")
+    """Goes on with a run of self-play."""
+    run = stopped(run)
     theirs = _inherited(run, given, tuple(given), "to change it, fork the run with parent")
-    params = _completed(theirs, device)
+    return from_checkpoint(run, _completed(theirs, device), more)
+
+
+def from_checkpoint(run: str, params: dict[str, Any], more: float | None) -> Start:
+    """Goes on with a run from its latest state or its newest snapshot, whichever is further on."""
     held = storage.snapshots(run)
     try:
         state = _loading.state_of(run, None)
     except NotFoundError:
         state = None
     except DamagedError as error:
-        warnings.warn(f"Resuming from the newest snapshot, since {error}", DamageWarning, 3)
+        warnings.warn(f"Resuming from the newest snapshot, since {error}", DamageWarning, 4)
         state = None
     counters = counters_of(state or {})
     if held and (
         state is None or counters_of(held[max(held)])["n_samples"] > counters["n_samples"]
     ):
         state, counters = _loading.state_of(run, max(held)), counters_of(held[max(held)])
-    if state is None and "seed" not in theirs:
+    if state is None and runs.info(run)["params"].get("seed") is None:
         raise ArenaError(f"Run {run} has no checkpoint to resume from; start a new run.")
     target = runs.info(run).get("target_samples") if more is None else counters["n_samples"] + more
     if target is None:
@@ -170,3 +194,19 @@ def resume(
             f"Run {run} has had all its {target:,} samples; give samples or seconds for more."
         )
     return Start(params, state, counters, target, run=run)
+
+
+def budget(samples: int | None, seconds: float | None) -> float | None:
+    """Checks a trainer's limits, and returns the samples to add. None leaves that to the run."""
+    if seconds is not None and not seconds > 0:
+        raise ArenaError(f"seconds must be above 0, not {seconds!r}.")
+    return seconds and math.inf if samples is None else checked_int("samples", samples, minimum=1)
+
+
+def restore(begin: Start, network: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    """Loads the weights that training starts from, and the optimizer's moments if they are kept."""
+    if begin.state is not None:
+        load_weights(network, begin.state, f"The checkpoint of {begin.run or begin.parent}")
+        if "moments" in begin.state:
+            groups = optimizer.state_dict()["param_groups"]
+            optimizer.load_state_dict({"state": begin.state["moments"], "param_groups": groups})

@@ -7,6 +7,7 @@ from .kit import CompiledGame, CompiledWorld
 from .openspiel import OpenSpiel
 from .othello import Othello
 from .protocol import TensorWorld, Transition, World
+from .python_game import PythonGame, PythonWorld
 
 __all__ = [
     "CompiledGame",
@@ -16,6 +17,8 @@ __all__ = [
     "Hex",
     "OpenSpiel",
     "Othello",
+    "PythonGame",
+    "PythonWorld",
     "TensorWorld",
     "TicTacToe",
     "Transition",

@@ -38,13 +38,17 @@ def _unfit(game: Any) -> str | None:
 
 def _load(text: str, boardsize: int | None, max_moves: int | None) -> Any:
     """Loads a game from text such as `go(komi=5.5)`, and refuses one that eelo cannot play."""
-    pyspiel, name = import_pyspiel(), text.partition("(")[0].strip()
+    name = text.partition("(")[0].strip()
+    try:
+        pyspiel = import_pyspiel()
+    except ArenaError as error:
+        raise ArenaError(f"{error} If {name!r} is a game of yours, pass --plugin FILE.") from None
     known = {kind.short_name: kind for kind in pyspiel.registered_games()}
     if name not in known:
         near = difflib.get_close_matches(name, known, 1) or ["connect_four"]
         raise ArenaError(
-            f"No game {name!r}; use hex or one of OpenSpiel's, such as {near[0]}, or first call "
-            f"arena.common.register_game({name!r}, ...) in Python."
+            f"No game {name!r}; use hex or one of OpenSpiel's, such as {near[0]}, or pass "
+            f"--plugin FILE, where FILE calls arena.common.register_game({name!r}, ...)."
         )
     try:
         params = pyspiel.game_parameters_from_string(text.replace(" ", ""))

@@ -15,9 +15,8 @@ from typer import Argument, Exit, Option
 
 from .. import jobs
 from .._errors import TrackingError
-from .._support import console, ratings
+from .._support import assignments, console, ratings
 from .._support.console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
-from ..jobs import _commands
 
 app = console.application("Queues commands, and runs them here or on Slurm.")
 
@@ -37,56 +36,28 @@ Devices = Annotated[
 ]
 
 
-def _params(about: str) -> Any:
-    """Returns the repeatable `--param` option, with `about` as its help."""
-    return Option("--param", "-p", help=f"{about}; repeatable.")
-
-
-def _value(text: str) -> Any:
-    """Reads JSON, with Python's spellings of numbers and truth too. Anything else is text."""
-    text = text.strip()
-    if re.fullmatch(r"[+-]?(\.\d+|\d+\.)(e[+-]?\d+)?", text, re.IGNORECASE):
-        return float(text)
-    if re.fullmatch(r"\d+e\+?\d\d?", text):
-        return int(float(text))
-    try:
-        value = json.loads(text.lower() if text in ("True", "False") else text)
-    except ValueError:
-        return text
-    except RecursionError:
-        raise _commands.nested_too_deep("A value") from None
-    return text if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def _values(text: str) -> Any:
     """Reads one param's values in a grid: `A,B,C`, a JSON list, or whole numbers as in `1..5`."""
     if ends := re.fullmatch(r"\s*(-?\d{1,9})\.\.(-?\d{1,9})\s*", text):
         return range(int(ends[1]), int(ends[2]) + 1)
     if re.fullmatch(r"\s*[-.\de]+\.\.[-.\de]+(:log)?\s*", text):
         raise TrackingError(f"A grid cannot take the range {text}; list its values with commas.")
-    if isinstance(parsed := _value(text), list):
+    if isinstance(parsed := assignments.value(text), list):
         return parsed
     if not all(parts := [part.strip() for part in text.split(",")]):
         raise TrackingError(f"{text!r} has an empty value; write them like 16,32.")
-    return [parsed] if isinstance(parsed, dict) else list(map(_value, parts))
+    return [parsed] if isinstance(parsed, dict) else list(map(assignments.value, parts))
 
 
 def _range(text: str) -> Any:
     """Reads one param's entry in a space: `LOW..HIGH`, perhaps with `:log`, or else its choices."""
     if ends := re.fullmatch(r"\s*([-+.\de]*?\d)\.\.([-+.\de]+)(:log)?\s*", text):
-        return {"low": _value(ends[1]), "high": _value(ends[2]), "log": bool(ends[3])}
+        return {
+            "low": assignments.value(ends[1]),
+            "high": assignments.value(ends[2]),
+            "log": bool(ends[3]),
+        }
     return _values(text)
-
-
-def _named(texts: list[str] | None, read: Callable[[str], Any]) -> dict[str, Any]:
-    """Reads `NAME=VALUE` options into a dict, parsing each value with `read`."""
-    found = {}
-    for text in texts or ():
-        name, equals, value = text.partition("=")
-        if not (name := name.strip()) or not equals or name in found:
-            raise TrackingError(f"Write each name once, as NAME=VALUE, and not as {text!r}.")
-        found[name] = read(value)
-    return found
 
 
 def devices(text: str | None) -> list[str] | None:
@@ -110,21 +81,21 @@ def _line(event: jobs.Event) -> None:
 @app.command()
 def submit(
     command: Command,
-    param: Annotated[list[str] | None, _params("NAME=VALUE")] = None,
+    param: Annotated[list[str] | None, assignments.option("NAME=VALUE")] = None,
     description: Description = "",
     cpus: Cpus = 1,
     gpus: Gpus = 0,
     archive: Archive = False,
 ) -> None:
     """Queues one job, and prints its name."""
-    params = _named(param, _value)
+    params = assignments.parsed(param)
     print(jobs.submit(command, params, description, cpus=cpus, gpus=gpus, archive=archive))
 
 
 @app.command()
 def sweep(
     command: Command,
-    param: Annotated[list[str], _params("NAME=A,B,C or NAME=1..5")],
+    param: Annotated[list[str], assignments.option("NAME=A,B,C or NAME=1..5")],
     description: Description = "",
     cpus: Cpus = 1,
     gpus: Gpus = 0,
@@ -134,7 +105,7 @@ def sweep(
 ) -> None:
     """Queues each point of a grid that has not been queued or run."""
     options = {key: value for key, value in locals().items() if key != "param"}
-    grid = _named(param, _values)
+    grid = assignments.parsed(param, _values)
     new = jobs.sweep(grid=grid, **options)
     for name, params in new.items():
         print(printable(_spelt(params) if dry_run else f"{name} {_spelt(params)}"))
@@ -165,7 +136,7 @@ def work(
     supervisor = jobs.Supervisor(
         cpus=cpus,
         gpus=devices(gpus),
-        slurm=_named(option, _value) if slurm else None,
+        slurm=assignments.parsed(option) if slurm else None,
         limit=limit,
         silence=silence,
         grace=grace,
@@ -291,7 +262,7 @@ def results(
 
 @app.command()
 def suggest(
-    param: Annotated[list[str], _params("NAME=A,B,C or NAME=LOW..HIGH[:log]")],
+    param: Annotated[list[str], assignments.option("NAME=A,B,C or NAME=LOW..HIGH[:log]")],
     description: Pattern = "*",
     maximize: Maximize = None,
     minimize: Minimize = None,
@@ -302,6 +273,6 @@ def suggest(
     import pandas as pd
 
     goals: dict[str, Any] = {"maximize": maximize or (), "minimize": minimize or ()}
-    found = jobs.suggest(_named(param, _range), description, seed=seed, **goals)
+    found = jobs.suggest(assignments.parsed(param, _range), description, seed=seed, **goals)
     rows = [(s.source, _spelt(s.params) if style is Format.table else s.params) for s in found]
     console.show(pd.DataFrame(rows, columns=["source", "params"]), style)

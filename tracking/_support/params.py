@@ -7,7 +7,7 @@ import enum
 import itertools
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._errors import TrackingError
@@ -76,3 +76,9 @@ def nested(params: Mapping[str, Any]) -> dict[str, Any]:
             leaves = list(itertools.islice(_leaves(name, value), MAX_COLUMNS + 1))
             found.update(leaves if len(leaves) <= MAX_COLUMNS else ())
     return found
+
+
+def paths_to(name: str, names: Iterable[Any]) -> list[str]:
+    """Returns the params that `name` may mean: itself, or else those such as `model.NAME`."""
+    known = [other for other in names if isinstance(other, str)]
+    return [name] if name in known else [other for other in known if other.endswith(f".{name}")]

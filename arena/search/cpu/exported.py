@@ -7,9 +7,7 @@ its own weights as constants, which lets the runtime fold batch norms and pick m
 from __future__ import annotations
 
 import contextlib
-import functools
 import io
-import os
 import threading
 import warnings
 import weakref
@@ -26,6 +24,8 @@ from ...worlds import World, lines
 from ..models import Model, agree, evaluating
 from ..settings import FULL_PRECISION, Evaluate, outputs
 from . import evaluations
+from .onnx_network import OnnxNetwork
+from .onnx_sessions import session_of
 
 _TRACED = 8  # the rows that a module is traced with
 # A trace would keep the values that these hand to Python as constants.
@@ -46,14 +46,6 @@ _lock = threading.RLock()  # torch's exporter has global state
 _graphs: dict[Any, _Graph | None] = {}  # by architecture. None runs in torch
 _sessions: weakref.WeakKeyDictionary[nn.Module, tuple[Hashable, Evaluate, Evaluate]]
 _sessions = weakref.WeakKeyDictionary()
-
-
-@functools.cache
-def _runtime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to Microsoft
-    import onnxruntime
-
-    return onnxruntime
 
 
 class _Watch(TorchFunctionMode):
@@ -102,16 +94,12 @@ def _session(graph: _Graph, network: nn.Module) -> Evaluate:
     """Returns a function that runs the graph with this network's weights."""
     import onnx
 
-    runtime, model = _runtime(), onnx.load_from_string(graph.onnx)
+    model = onnx.load_from_string(graph.onnx)
     state = network.state_dict()
     for name in [entry.name for entry in model.graph.input[1:]]:
         model.graph.initializer.append(onnx.numpy_helper.from_array(state[name].numpy(), name))
     del model.graph.input[1:]
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    # Otherwise each of many sessions would keep its own working memory.
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    run = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]).run
+    run = session_of(model.SerializeToString()).run
 
     def evaluate(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         n = len(obs)
@@ -159,6 +147,9 @@ def of(model: Model, world: World) -> Evaluate | None:
 
     Any thread may call the function, and it remembers its answers.
     """
+    if isinstance(model.network, OnnxNetwork):
+        fits = model.network.fits(world.obs_shape, world.n_actions)
+        return model.network.evaluate if fits else None
     network, tensors = model.module, model.tensors().values()
     if (
         network is None

@@ -1,0 +1,51 @@
+"""The options that several of the commands take."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from typer import Context, Option
+
+SELECTION = "Run names or descriptions, with * for anything: 'main/*'."
+
+
+def optional(about: str, default: object = None) -> Any:
+    """Returns an option whose help shows the default that None stands for."""
+    return Option(help=about + ("" if default is None else f"  [default: {default}]"))
+
+
+Game = Annotated[
+    str | None,
+    optional("hex, connect_four, othello, tic_tac_toe, gomoku, or OpenSpiel's: chess, go…", "hex"),
+]
+MaxMoves = Annotated[int | None, optional("An OpenSpiel game is drawn at this length.", 400)]
+Device = Annotated[str, Option(help="cpu, cuda, cuda:N, or auto for the GPU if there is one.")]
+Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
+Plugins = Annotated[
+    list[str] | None,
+    Option(
+        "--plugin",
+        metavar="FILE",
+        help="A .py file or a module that registers games, networks or agents; repeatable. "
+        "ARENA_PLUGINS may list more.",
+    ),
+]
+Anchor = Annotated[
+    str | None, optional("The zero point: a rung, an engine, or a snapshot as RUN:3.", "reference")
+]
+
+
+def load(plugins: list[str] | None) -> None:
+    """Imports the plug-ins that `--plugin` names."""
+    if plugins:
+        from .. import _registry
+
+        _registry.plugins.load(plugins)
+
+
+def given(context: Context) -> dict[str, Any]:
+    """Returns the options that were on the command line, after loading any plug-ins."""
+    sources = {key: context.get_parameter_source(key) for key in context.params}
+    options = {k: context.params[k] for k, s in sources.items() if s and s.name != "DEFAULT"}
+    load(options.pop("plugins", None))
+    return options

@@ -1,0 +1,96 @@
+"""The commands that train: `arena train` and `arena ppo`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from typer import Context, Option
+
+from tracking._support import assignments, console
+
+from . import options
+from .options import Anchor, Device, Game, MaxMoves, Plugins, Quiet, optional
+
+Network = Annotated[str | None, optional("fc, resnet, or one that a plug-in registers.", "fc")]
+Params = Annotated[list[str] | None, assignments.option("The network's own param, as NAME=VALUE")]
+Resume = Annotated[str | None, optional("Go on with this run.")]
+
+
+def _arguments(context: Context) -> dict[str, Any]:
+    """Returns a trainer's arguments, from the options that were given."""
+    given = options.given(context)
+    runs = {key: console.run_named(given[key]) for key in ("resume", "parent") if given.get(key)}
+    params, quiet = assignments.parsed(given.pop("params", None)), given.pop("quiet", False)
+    return given | runs | {"params": params, "progress": not quiet}
+
+
+def train(
+    context: Context,
+    boardsize: Annotated[int | None, optional("The side of the board.", "7 in Hex")] = None,
+    game: Game = None,
+    max_moves: MaxMoves = None,
+    network: Network = None,
+    params: Params = None,
+    width: Annotated[int | None, optional("The network's width, or channels.", 64)] = None,
+    depth: Annotated[int | None, optional("The network's residual blocks.", 2)] = None,
+    nodes: Annotated[int | None, optional("Search nodes for each move.", 64)] = None,
+    samples: Annotated[int | None, optional("Self-play moves to train for.", 1_000_000)] = None,
+    seconds: Annotated[float | None, optional("Stop after this long.")] = None,
+    c: Annotated[float | None, optional("How closely the search follows the prior.")] = None,
+    lr: Annotated[float | None, optional("Adam's learning rate.", 0.005)] = None,
+    final_lr: Annotated[float | None, optional("It falls to this.", "0.001, or --lr")] = None,
+    n_envs: Annotated[int | None, optional("Games at once.", "256; more on a GPU")] = None,
+    snapshot_ratio: Annotated[float | None, optional("Compute between snapshots.", 2)] = None,
+    seed: Annotated[int | None, optional("Makes the run repeatable.", "random")] = None,
+    description: Annotated[str | None, optional("To select it by.", "main/BOARDSIZE")] = None,
+    resume: Resume = None,
+    parent: Annotated[str | None, optional("Fork a new run from this one.")] = None,
+    snapshot: Annotated[int | None, optional("The parent's snapshot.", "newest")] = None,
+    watch: Annotated[bool, Option("--watch", help="Rate the newest weights meanwhile.")] = False,
+    anchor: Anchor = None,
+    plugins: Plugins = None,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Trains an agent by self-play, and prints the name of its run."""
+    from .. import training
+
+    print(training.train(**_arguments(context)))
+
+
+def ppo(
+    context: Context,
+    game: Game = None,
+    opponent: Annotated[str, Option(help="random, reference-16, or an engine.")] = "random",
+    model: Annotated[str | None, optional("A language model's name on the hub, or folder.")] = None,
+    free_text: Annotated[bool, Option("--free-text", help="It writes, and may forfeit.")] = False,
+    prompt: Annotated[str | None, optional("With {game}, {seat}, {moves} and {legal}.")] = None,
+    network: Network = None,
+    params: Params = None,
+    width: Annotated[int | None, optional("The network's width, with no model.", 64)] = None,
+    depth: Annotated[int | None, optional("The network's residual blocks.", 2)] = None,
+    boardsize: Annotated[int | None, optional("The side of the board.")] = None,
+    max_moves: MaxMoves = None,
+    samples: Annotated[
+        int | None, optional("The learner's moves.", "500000; a model's 1024")
+    ] = None,
+    seconds: Annotated[float | None, optional("Stop after this long.")] = None,
+    lr: Annotated[float | None, optional("Adam's learning rate.", "1e-3; a model's 1e-5")] = None,
+    n_envs: Annotated[int | None, optional("Games at once.", "128; a model's 4")] = None,
+    horizon: Annotated[int | None, optional("Moves in each game between updates.", 16)] = None,
+    epochs: Annotated[int | None, optional("Passes over those.", "4; a model's 2")] = None,
+    minibatch: Annotated[int | None, optional("Moves in a step.", "512; a model's 16")] = None,
+    gamma: Annotated[float, Option(help="The discount.")] = 0.99,
+    lam: Annotated[float, Option(help="The advantages' lambda.")] = 0.95,
+    entropy: Annotated[float, Option(help="The weight of the entropy bonus.")] = 0.01,
+    seed: Annotated[int | None, optional("Makes the run repeatable.", "random")] = None,
+    description: Annotated[str | None, optional("To select it by.", "ppo/GAME")] = None,
+    resume: Resume = None,
+    plugins: Plugins = None,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Trains a network or a language model against a fixed opponent, and prints its run."""
+    from .. import training
+
+    print(training.ppo(**_arguments(context)))

@@ -1,0 +1,65 @@
+"""The games, networks and agents that a run's params can name.
+
+Loading a run looks its names up here. So it never imports or runs anything but what the program has
+registered, or the user has named or installed as a plug-in.
+"""
+
+from . import plugins
+from .games import GameFactory, check_game, game_factory, is_openspiel, make_world, rules_of
+from .networks import (
+    is_stored,
+    make_network,
+    network_arguments,
+    network_of,
+    own_params,
+    with_network_defaults,
+)
+from .providers import as_recorded, record_users, with_providers, without_providers
+from .registering import register_agent, register_game, register_network
+from .tables import (
+    AGENT,
+    GAME,
+    NETWORK,
+    Entry,
+    adopt,
+    entries_for,
+    find,
+    missing,
+    name_in,
+    names,
+    recorded,
+)
+
+__all__ = [
+    "AGENT",
+    "GAME",
+    "NETWORK",
+    "Entry",
+    "GameFactory",
+    "adopt",
+    "as_recorded",
+    "check_game",
+    "entries_for",
+    "find",
+    "game_factory",
+    "is_openspiel",
+    "is_stored",
+    "make_network",
+    "make_world",
+    "missing",
+    "name_in",
+    "names",
+    "network_arguments",
+    "network_of",
+    "own_params",
+    "plugins",
+    "record_users",
+    "recorded",
+    "register_agent",
+    "register_game",
+    "register_network",
+    "rules_of",
+    "with_network_defaults",
+    "with_providers",
+    "without_providers",
+]

@@ -1,0 +1,67 @@
+"""Makes the worlds of the game that a run names: a user's, a built-in one or OpenSpiel's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from .._errors import ArenaError
+from .._kernels import hardware
+from .._params import DEFAULT_GAME
+from ..worlds import Hex, OpenSpiel, World, built_in, check_world
+from . import plugins, tables
+from .tables import GAME
+
+GameFactory = Callable[[int, Any, torch.device], World]
+_CHECKED_GAMES = 8
+
+
+def _openspiel(game: str, max_moves: int | None, n_envs: int, size: Any, device: Any) -> World:
+    return OpenSpiel.initial(n_envs, game, device, boardsize=size, max_moves=max_moves)
+
+
+def is_openspiel(params: Mapping[str, Any]) -> bool:
+    """Tells whether the params' game is left to OpenSpiel."""
+    name = str(tables.name_in(GAME, params))
+    in_the_kit = name in built_in.GAMES and params.get("max_moves") is None
+    return not (tables.find(GAME, params) or name == DEFAULT_GAME or in_the_kit)
+
+
+def game_factory(params: Mapping[str, Any]) -> GameFactory:
+    """Returns the factory of the params' game."""
+    name, max_moves = str(tables.name_in(GAME, params)), params.get("max_moves")
+    if is_openspiel(params):
+        return functools.partial(_openspiel, name, max_moves)
+    if max_moves is not None:
+        raise ArenaError(f"max_moves is for OpenSpiel's games, and not for {name}; leave it out.")
+    if entry := tables.find(GAME, params):
+        return entry.factory
+    return Hex.initial if name == DEFAULT_GAME else built_in.GAMES[name].initial
+
+
+def make_world(params: Mapping[str, Any], n_envs: int, device: str | torch.device) -> World:
+    return game_factory(params)(n_envs, params.get("boardsize"), hardware.resolve(device))
+
+
+def check_game(params: Mapping[str, Any]) -> None:
+    """Raises if the params' game is a user's, and breaks the contract of a world."""
+    if tables.find(GAME, params):
+        try:
+            with torch.random.fork_rng(devices=[]):
+                check_world(lambda n: make_world(params, n, "cpu"), n_envs=_CHECKED_GAMES)
+        except AssertionError as error:
+            raise ArenaError(f"Cannot rate games of {params[GAME]}. {error}") from None
+        plugins.send_by_value()
+
+
+def rules_of(params: Mapping[str, Any]) -> str:
+    """Names a game for the ledger. A user's game never shares a name with a built-in one."""
+    own = getattr(make_world(params, 1, "cpu"), "rules", "")
+    if not tables.find(GAME, params):
+        return own
+    sized = params["boardsize"] and not str(own).startswith("kit/")  # the kit names the size itself
+    size = f"-{params['boardsize']}" if sized else ""
+    return f"user/{params[GAME]}{size}" + (own and f"/{own}")

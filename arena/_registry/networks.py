@@ -1,0 +1,126 @@
+"""Builds the network that a run names, from the run's params."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from tracking._support.params import nested, paths_to
+
+from .._errors import ArenaError, failure
+from .._params import DEFAULT_NETWORK, LANGUAGE, ONNX
+from ..agents import FCModel, LanguageAgent, ResNet
+from ..agents.language import agent as language
+from ..agents.networks import RELU_LAST
+from ..search.cpu.onnx_network import OnnxNetwork
+from ..worlds import World
+from . import constructors, plugins, tables
+from .constructors import USUAL
+from .tables import NETWORK, Entry
+
+_TRAINABLE = {DEFAULT_NETWORK: Entry(FCModel), "resnet": Entry(ResNet)}
+_STORED = {LANGUAGE: Entry(LanguageAgent, language.VERSION), ONNX: Entry(OnnxNetwork)}
+_USUAL_VALUES = {"width": 64, "depth": 2}
+
+
+def network_of(params: Mapping[str, Any]) -> Entry:
+    """Returns the entry of the params' network, or raises an error that says what to pass."""
+    name = tables.name_in(NETWORK, params)
+    if entry := tables.find(NETWORK, params) or (_TRAINABLE | _STORED).get(name):
+        return entry
+    known = dict.fromkeys([*_TRAINABLE, *tables.names(NETWORK)])
+    raise tables.missing(NETWORK, params, " or ".join(known))
+
+
+def is_stored(entry: Entry) -> bool:
+    """Tells whether a network is whole in its checkpoints, as ONNX and language models are."""
+    return entry in _STORED.values()
+
+
+def own_params(params: Mapping[str, Any]) -> tuple[str, ...]:
+    """Returns the names of the params that the params' network takes."""
+    return USUAL if (names := network_of(params).params) is None else names
+
+
+def with_network_defaults(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a new run's params, with the default of each that its network takes and they lack."""
+    entry, defaults, known = network_of(params), _USUAL_VALUES, {**nested(params), **params}
+    if entry.params is None:
+        return {**params, **{name: params.get(name, defaults[name]) for name in USUAL}}
+    defaults = defaults | constructors.defaults(entry.factory)
+    lacking = {
+        n: defaults.get(constructors.keyword(n)) for n in entry.params if not paths_to(n, known)
+    }
+    return {**params, **{n: v for n, v in lacking.items() if isinstance(v, int | float | str)}}
+
+
+def network_arguments(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the run's value of each param that its network was registered with.
+
+    One that the run lacks is left out, if the constructor has a default for it.
+    """
+    entry, found = network_of(params), {}
+    known = {**nested(params), **params}
+    for name in entry.params or ():
+        paths = paths_to(name, known)
+        if any(known[path] != known[paths[0]] for path in paths):
+            raise ArenaError(
+                f"The param {name} could be {' or '.join(paths)}; in register_network's params, "
+                f"write it in full, as {paths[0]!r}."
+            )
+        if paths:
+            found[name] = known[paths[0]]
+        elif constructors.keyword(name) not in constructors.defaults(entry.factory):
+            has = ", ".join(k for k, v in known.items() if v is not None and k != tables.PROVIDERS)
+            raise ArenaError(
+                f"The network {params[NETWORK]} needs the param {name}, but the run has only "
+                f"{has:.300}; give it with -p {name}=VALUE."
+            )
+    return found
+
+
+def _lacks_sizes(params: Mapping[str, Any], entry: Entry) -> str:
+    """Returns advice for a network that takes width and depth, if the run lacks either."""
+    if entry.params is not None or all(params.get(name) is not None for name in USUAL):
+        return ""
+    name = tables.name_in(NETWORK, params)
+    if tables.find(NETWORK, params):
+        own = constructors.own_arguments(entry.factory)[-2:]
+        return f"The run has no width or depth; register {name} with params={own}."
+    return (
+        f"eelo's own network {name} needs a width and a depth, which the run lacks; for a network "
+        "of yours, import the run with -p network=NAME, and pass --plugin FILE."
+    )
+
+
+def make_network(params: Mapping[str, Any], world: World, state: Any = None) -> nn.Module:
+    """Builds the params' network, untrained. A checkpoint in `state` picks `FCModel`'s block."""
+    entry, sizes = network_of(params), (tuple(world.obs_shape), world.n_actions)
+    if is_stored(entry):
+        raise ArenaError(f"A network of the kind {params[NETWORK]} cannot be trained in this way.")
+    args, kwargs = (*sizes, *map(params.get, USUAL)), dict[str, Any]()
+    if entry.params is not None:
+        args, kwargs = constructors.call_of(entry.factory, sizes, network_arguments(params))
+    weights = state.get("agent") if isinstance(state, Mapping) else None
+    if entry.factory is FCModel and isinstance(weights, Mapping) and RELU_LAST in weights:
+        kwargs["relu_first"] = False
+    try:
+        network = entry.factory(*args, **kwargs)
+    except Exception as error:
+        advice = _lacks_sizes(params, entry)
+        if not tables.find(NETWORK, params):
+            if advice:
+                raise ArenaError(advice) from None
+            raise
+        given = ", ".join([*map(repr, args), *(f"{k}={v!r}" for k, v in kwargs.items())])
+        call = f"{constructors.title(entry.factory)}({given:.200})"
+        raise ArenaError(f"{call} failed{failure(error)}. {advice}".strip()) from error
+    if not isinstance(network, nn.Module) and not hasattr(network, "load_state_dict"):
+        raise ArenaError(
+            f"The factory of {params[NETWORK]} returned a {type(network).__name__}; "
+            "it must return a torch module."
+        )
+    plugins.send_by_value()  # a factory may import more
+    return network

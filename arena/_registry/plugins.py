@@ -1,0 +1,166 @@
+"""Imports plug-ins: the modules in which users register their games, networks and agents."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import re
+import sys
+import threading
+import warnings
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from .._errors import LIBRARIES, OUR_PACKAGES, ArenaError, failure
+
+VARIABLE = "ARENA_PLUGINS"
+GROUP = "eelo.plugins"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The plug-in that is being imported."""
+
+    name: str = ""
+    """As the user gave it. It is empty if the program itself is registering."""
+    ambient: bool = False
+    """Whether it comes from the environment, and so gives way to what the program registers."""
+
+
+_lock = threading.RLock()
+_origins = [Origin()]
+_ambient_loaded: set[str] = set()  # the variable's values, and GROUP
+_folders: set[Path] = set()  # those that were put on sys.path for plug-ins
+
+
+def origin() -> Origin:
+    return _origins[-1]
+
+
+@contextlib.contextmanager
+def _searching(folder: Path) -> Iterator[None]:
+    """Lets a plug-in import its neighbours, as a script can. Afterwards they hide no library."""
+    before = list(sys.path)
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        added = [path for path in sys.path if path not in before]
+        with contextlib.suppress(ValueError):
+            sys.path.remove(str(folder))
+        sys.path += [] if str(folder) in sys.path else [str(folder)]
+        shared = {
+            Path(path).resolve() for path in os.getenv("PYTHONPATH", "").split(os.pathsep) if path
+        }
+        _folders.update({folder, *(Path(path).resolve() for path in added)} - shared)
+
+
+def _run_file(path: Path) -> None:
+    """Imports a file under its own name, or another if that is taken, unless it has been run."""
+    spare = f"plugin_{zlib.crc32(os.fsencode(path)):08x}"
+    for name in ("__main__", path.stem, spare):
+        if Path(getattr(sys.modules.get(name), "__file__", None) or "").resolve() == path:
+            return
+    taken = not path.stem.isidentifier() or path.stem in {*sys.modules, *sys.stdlib_module_names}
+    spec = importlib.util.spec_from_file_location(spare if taken else path.stem, path)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[spec.name]
+        raise
+
+
+def _import(source: str) -> None:
+    """Imports a plug-in that is given as a file's path or a module's name."""
+    path = Path(source).expanduser().resolve()
+    if source.endswith(".py") and path.is_file():
+        with _searching(path.parent):
+            return _run_file(path)
+    if source.endswith(".py") or not all(map(str.isidentifier, source.split("."))):
+        raise ModuleNotFoundError(name=source)
+    with _searching(Path.cwd().resolve()):
+        if (
+            not hasattr(module := importlib.import_module(source), "__file__")
+            or not module.__file__
+        ):
+            raise ModuleNotFoundError(name=source)  # a folder with no __init__.py runs nothing
+
+
+def _load(plugin: Origin, run: Callable[[], Any], about: str = "") -> None:
+    """Runs a plug-in's import, and turns its failure into one line."""
+    arguments, sys.argv = sys.argv, [plugin.name]  # a script may parse them as it is imported
+    _origins.append(plugin)
+    try:
+        run()
+    except (Exception, SystemExit) as error:
+        name = plugin.name
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise ArenaError(
+                f"No plug-in {name!r}{about}; give a .py file's path, or the name of a module "
+                f"that is installed or in {Path.cwd()}."
+            ) from None
+        raise ArenaError(f"The plug-in {name}{about} failed{failure(error)}") from error
+    finally:
+        sys.argv = arguments
+        _origins.pop()
+    send_by_value()
+
+
+def load(sources: Iterable[str]) -> None:
+    """Imports plug-ins, each a file's path or a module's name, and then the environment's."""
+    with _lock:
+        for source in sources:
+            _load(Origin(source), lambda: _import(source))  # noqa: B023
+        load_ambient()
+
+
+def _load_installed() -> None:
+    """Imports the plug-ins of installed packages. A broken one must not stop all other work."""
+    for point in importlib.metadata.entry_points(group=GROUP):
+
+        def run(point: Any = point) -> None:
+            if callable(found := point.load()):
+                found()
+
+        try:
+            _load(Origin(point.module, ambient=True), run, f" of the entry point {point.name}")
+        except ArenaError as error:
+            warnings.warn(str(error), stacklevel=2)
+
+
+def load_ambient() -> None:
+    """Imports, once, the plug-ins in the environment variable and those of installed packages."""
+    with _lock:
+        if len(_origins) > 1:  # a plug-in is using the registry as it is imported
+            return
+        if (listed := os.environ.get(VARIABLE, "")) not in _ambient_loaded:
+            for source in filter(None, map(str.strip, re.split(f"[,{os.pathsep}]", listed))):
+                _load(Origin(source, ambient=True), lambda: _import(source), f" in {VARIABLE}")  # noqa: B023
+            _ambient_loaded.add(listed)
+        if GROUP not in _ambient_loaded:
+            _ambient_loaded.add(GROUP)
+            _load_installed()
+
+
+def send_by_value() -> None:
+    """Has the modules beside plug-ins pickled whole, since a worker could not import them."""
+    for name, module in list(sys.modules.items()) if _folders else ():
+        file, top = getattr(module, "__dict__", {}).get("__file__") or "", name.partition(".")[0]
+        if not file.endswith(".py") or top in (*OUR_PACKAGES, "__main__", "__mp_main__"):
+            continue
+        root = file
+        for _ in range(name.count(".") + 1 + file.endswith(f"{os.sep}__init__.py")):
+            root = os.path.dirname(root)
+        if not root.startswith(LIBRARIES) and Path(root).resolve() in _folders:
+            cloudpickle.register_pickle_by_value(module)

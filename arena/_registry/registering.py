@@ -1,0 +1,167 @@
+"""The calls by which users register their games, networks and agents."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._errors import ArenaError
+from .._params import DEFAULT_GAME, DEFAULT_NETWORK, LANGUAGE
+from ..agents import Agent
+from ..worlds import CompiledGame, PythonGame
+from . import constructors, tables
+from .games import GameFactory
+
+
+def _refuse(name: str, *built_in: str) -> None:
+    if name in built_in:
+        raise ArenaError(f"{name!r} is built in; register yours under another name.")
+
+
+def register_game(name: str, factory: GameFactory | CompiledGame | PythonGame) -> None:
+    """Lets `arena.train`, `arena.play` and `worlds` use a game of your own by name.
+
+    A run stores only the name. So call this in each program that loads the run, or in a plug-in,
+    as docs/extending.md describes. A tournament first tests the game with
+    `arena.worlds.check_world`.
+
+    The search sees the whole state of a game, and not just `obs`. So in a game with hidden
+    information every agent cheats, and the ratings mean nothing.
+
+    Args:
+        name: What to give as `game=`. It replaces any game that was registered under that name.
+        factory: Called as `factory(n_envs, boardsize, device)`, it returns a world of `n_envs` new
+            games on a `torch.device`. `boardsize` is the run's param, or None if it has none.
+            It may also be a `CompiledGame` or a `PythonGame`.
+
+    Raises:
+        ArenaError: If the name is `hex`, which is built in.
+
+    Example:
+        ```python
+        import arena
+        from arena import common
+        from arena.worlds import Hex
+
+        def tiny_hex(n_envs, boardsize, device):
+            return Hex.initial(n_envs, 3, device)
+
+        common.register_game("tiny-hex", tiny_hex)
+        run = arena.train(game="tiny-hex", nodes=8, samples=1024, progress=False)
+        print(common.worlds(run, 1))
+        ```
+    """
+    _refuse(name, DEFAULT_GAME)
+    described = isinstance(factory, CompiledGame | PythonGame)
+    tables.add(tables.GAME, name, factory.initial if described else factory)  # type: ignore[union-attr]
+
+
+def register_network(
+    name: str,
+    factory: Callable[..., nn.Module],
+    *,
+    version: int = 1,
+    params: Sequence[str] | None = None,
+) -> None:
+    """Lets `arena.train`, `arena.play` and `agent` use a network of your own by name.
+
+    A run stores only the name. So call this in each program that loads the run, or in a plug-in,
+    as docs/extending.md describes.
+
+    Args:
+        name: What to give as `network=`. It replaces any network registered under that name.
+        factory: A class or a function that returns a module. The module takes (n, *obs_shape)
+            observations, and returns (n, n_actions) logits and (n,) values from -1 to 1 for the
+            mover.
+        version: Part of each snapshot's identity in the ledger. Raise it when the same weights
+            would play differently, so that their games are played afresh.
+        params: The names of the run's params that the factory takes. With `("channels", "blocks")`
+            the call is `factory(obs_shape, n_actions, channels=…, blocks=…)`, and a factory may
+            leave out the first two. A param is also found inside another, as `model.channels`. With
+            None the call is `factory(obs_shape, n_actions, width, depth)`.
+
+    Raises:
+        ArenaError: If the name is `fc` or `lm`, which are built in, or the factory does not take
+            those arguments.
+
+    Example:
+        ```python
+        import math
+
+        import arena
+        import torch
+        from arena import common
+
+        class Linear(torch.nn.Module):
+            def __init__(self, obs_shape, n_actions, bias=True):
+                super().__init__()
+                self.layer = torch.nn.Linear(math.prod(obs_shape), n_actions + 1, bias)
+
+            def forward(self, obs):
+                out = self.layer(obs.flatten(1))
+                return out[:, :-1], out[:, -1].tanh()
+
+        common.register_network("linear", Linear, params=("bias",))
+        run = arena.train(
+            3, nodes=8, network="linear", params={"bias": False}, samples=1024, progress=False
+        )
+        print(common.agent(run))
+        ```
+    """
+    _refuse(name, DEFAULT_NETWORK, LANGUAGE)
+    if params is not None:
+        params = (params,) if isinstance(params, str) else tuple(params)
+        if not all(isinstance(param, str) for param in params):
+            raise ArenaError(f'params holds names, such as ("channels", "blocks"), not {params}.')
+    if isinstance(factory, nn.Module):
+        raise ArenaError(f"Register the class {type(factory).__name__}, and not one network of it.")
+    if callable(factory):
+        constructors.check(factory, params)
+    tables.add(tables.NETWORK, name, factory, version, params)
+
+
+def register_agent(
+    name: str, factory: Callable[[Any, dict[str, Any], torch.device], Agent], *, version: int = 1
+) -> None:
+    """Lets snapshots be played by an agent of your own, such as your own search.
+
+    It plays for each run whose param `agent` is this name. `arena.play` also takes the name among
+    its `players`, for an agent that needs no checkpoint.
+
+    Args:
+        name: The value of the param `agent`. It replaces any agent registered under that name.
+        factory: Called as `factory(state, params, device)`, it returns an `arena.agents.Agent`.
+            `state` is the checkpoint, with a network's weights under "agent". `params` are the
+            run's, with `nodes` set to the count that is being rated. For one of `players`, `state`
+            is None, and `params` holds `game` and `boardsize`.
+        version: Part of the agent's identity in the ledger, as the run's params are. Raise it when
+            the agent would play differently, so that its games are played afresh.
+
+    Raises:
+        ArenaError: If the factory does not take those arguments.
+
+    Example:
+        ```python
+        import arena
+        from arena import common
+        from arena.agents import FCModel, SearchAgent
+        from tracking import runs
+
+        def greedy(state, params, device):
+            network = FCModel((3, 3, 2), 9, params["width"], params["depth"])
+            network.load_state_dict(state["agent"])
+            return SearchAgent(network.to(device), params["nodes"], greedy=True)
+
+        common.register_agent("greedy", greedy)
+        run = arena.train(boardsize=3, nodes=8, samples=1024, progress=False)
+        with runs.update(run) as info:
+            info["params"]["agent"] = "greedy"
+        print(common.agent(run).greedy)
+        ```
+    """
+    if callable(factory):
+        constructors.check_positions(factory, ("state", "params", "device"))
+    tables.add(tables.AGENT, name, factory, version)

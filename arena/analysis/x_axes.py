@@ -1,0 +1,77 @@
+"""What eElo can be drawn against: compute, samples, time, or a number in snapshots' metadata."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import pandas as pd
+
+from .._errors import ArenaError
+from .._params import Default
+from . import tables
+from .style import FLOPS
+
+USUAL = Default("flops")
+_LABELS = {"flops": FLOPS, "samples": "samples", "time": "training time (s)"}
+_PREFERRED = ("flops", "samples", "step", "time")
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An x axis: the table's column that holds it, its label, and whether its scale is log."""
+
+    column: str
+    label: str
+    log: bool
+
+    def holds(self, data: pd.DataFrame) -> pd.Series:
+        """Returns a mask of the rows that have a place on the axis."""
+        values = data[self.column].astype(float)
+        return (values.abs() < float("inf")) & ((values > 0) | (not self.log))
+
+
+def _axis(data: pd.DataFrame, column: str) -> Axis:
+    if column in _LABELS:
+        return Axis(column, _LABELS[column], log=True)
+    # Checkpoints that were saved ever further apart would crowd one end of a linear scale.
+    values = data[column].astype(float)
+    log = bool(values.min() > 0 and values.median() < values.max() / 10)
+    return Axis(column, column.removeprefix(tables.METADATA), log)
+
+
+def _available(data: pd.DataFrame) -> dict[str, Axis]:
+    """Returns the axes that any of the rows have, by the name that `x` takes."""
+    found: dict[str, Axis] = {}
+    for column in (*_LABELS, *tables.metadata_columns(data), "snapshot"):
+        if column in data and (axis := _axis(data, column)).holds(data).any():
+            name = column.removeprefix(tables.METADATA)
+            found[column if name in found else name] = axis
+    return found
+
+
+def chosen(data: pd.DataFrame, x: str) -> Axis:
+    """Returns the axis that `x` names, and warns of runs that lack it.
+
+    For `USUAL` it is the first of flops, samples, step and time that the most runs have.
+    """
+    axes, everyone = _available(data), set(data["run"])
+
+    def lacking(name: str) -> set[str]:
+        return everyone - set(data["run"][data[axes[name].column].notna()])
+
+    if isinstance(x, Default) and axes:
+        x = min(
+            [name for name in _PREFERRED if name in axes] or axes, key=lambda n: len(lacking(n))
+        )
+    if (x := x if x in axes else str(x).removeprefix(tables.METADATA)) not in axes:
+        raise ArenaError(
+            f"The rated runs, such as {data['run'].iloc[0]}, do not record their {x}; "
+            f"x can be {', '.join(axes) or 'nothing that they have'}."
+        )
+    if without := sorted(lacking(x)):
+        message = (
+            f"Left out {len(without)} runs that do not record their {x}, such as {without[0]}."
+        )
+        warnings.warn(message, stacklevel=3)
+    return axes[x]

@@ -1,0 +1,165 @@
+"""Makes a player from what a user gives as an anchor or an extra player."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tracking import runs, storage
+from tracking._support import console
+from tracking._support.ratings import REFERENCE
+
+from .. import _loading, _registry
+from .._errors import ArenaError
+from .._params import LANGUAGE
+from ..agents import Agent, Engine, LanguageAgent, RandomMix, ReferenceAgent, baselines, opponents
+from ..agents.language import agent as language
+from . import players
+from .leagues import League
+from .players import Player, spec_of
+
+_SNAPSHOT = re.compile(r"(?P<run>.+):(?P<idx>-?\d{1,9})(?:@(?P<nodes>\d{1,9}))?")
+_KINDS = (
+    "a snapshot such as RUN:3, lm:MODEL for a language model, an agent that a --plugin registers"
+)
+
+
+def _registered(name: str | None) -> _registry.Entry | None:
+    return _registry.find(_registry.AGENT, {_registry.AGENT: name})
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """An anchor or an extra player, before it is put in a league."""
+
+    player: Player
+    agent: Any = None
+    """The agent, if it exists already."""
+    params: Mapping[str, Any] | None = None
+    """A snapshot's run's params, which say what game it plays."""
+    registered: str | None = None
+    """A registered agent's name. Its factory is called with each league's params."""
+
+    @property
+    def rules(self) -> str | None:
+        """The one league that it can play in, if it is a snapshot."""
+        return self.params and _registry.rules_of(self.params)  # type: ignore[return-value]
+
+    def playing(self, league: League) -> Player:
+        if not (entry := _registered(self.registered)):
+            return self.player
+        game = {key: league.params.get(key) for key in ("boardsize", "max_moves")}
+        game["game"] = _registry.name_in(_registry.GAME, league.params)
+        load = functools.partial(_loading.made_by, entry, None, game)
+        return dataclasses.replace(self.player, load=load)
+
+
+def _given(agent: Agent, _: torch.device) -> Agent:
+    """Returns an agent that already exists, as a `Player.load` for any device."""
+    return agent
+
+
+def rung(agent: ReferenceAgent | Engine, share: float = 0.0) -> Player:
+    """Returns a rung or an engine as a player, which makes a `share` of its moves at random."""
+    if isinstance(agent, ReferenceAgent):
+        spec = spec_of(kind="reference", version=baselines.VERSION, playouts=agent.playouts)
+        cost, family = float(agent.playouts), REFERENCE
+    else:
+        spec = spec_of(kind="engine", random=share, **agent._identity)
+        cost, family = (1 - share) * baselines.PLAYOUTS, f"engine {agent.name}"
+    name = agent.name + (f"+random-{share:g}" if share else "")
+    load = functools.partial(_given, RandomMix(agent, share) if share else agent)
+    return Player(name, spec, load, cost, family)
+
+
+def _python_player(name: str, version: Any, agent: Any = None) -> Player:
+    """Returns a user's agent as a player. Its name and version are all of its identity."""
+    if not isinstance(version, int | str):
+        raise ArenaError(f"The version of {name} must be a whole number or text, not {version!r}.")
+    spec, load = spec_of(kind="agent", name=name, version=version), functools.partial(_given, agent)
+    zero = "" if version == 1 else f"{name}-v{version}"
+    return Player(name, spec, load, baselines.PLAYOUTS, f"agent {name}", zero=zero)
+
+
+def _language_model(name: str, model: str) -> Entrant:
+    """Returns a stock language model, which is known by its weights wherever it came from."""
+    with torch.random.fork_rng(devices=[]):
+        agent, digest = LanguageAgent(model), hashlib.sha256()
+    for tensor in agent.network.state_dict().values():
+        digest.update(tensor.contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    asked = {"prompt": agent.prompt, "frame": agent.network.frame}
+    spec = spec_of(kind=LANGUAGE, version=language.VERSION, weights=digest.hexdigest(), **asked)
+    return Entrant(Player(name, spec, agent.to, players.CHEAP, name), agent)
+
+
+def _snapshot(found: re.Match[str], precision: str) -> Entrant:
+    """Returns the snapshot that `RUN:SNAPSHOT@NODES` names."""
+    if len(chosen := runs.select(console.run_named(found["run"]))) != 1:
+        raise ArenaError(
+            f"{found['run']} selects {len(chosen)} runs, so {found[0]} is no one snapshot; "
+            f"name one, as in {chosen[0]}:{found['idx']}."
+        )
+    run, idx = chosen[0], int(found["idx"])
+    saved = storage.snapshots(run)
+    idx = list(saved)[idx] if -len(saved) <= idx < 0 else idx
+    if idx not in saved:
+        has = f"they go from {min(saved)} to {max(saved)}" if saved else "it has none"
+        raise ArenaError(f"Run {run} has no snapshot {idx}; {has}.")
+    params, nodes = _loading.params_of(run), [int(found["nodes"])] if found["nodes"] else []
+    (player,) = players.of_snapshots(run, params, {idx: saved[idx]}, nodes, precision)
+    return Entrant(player, params=params)
+
+
+def _described(text: str, precision: str, stack: ExitStack) -> Entrant:
+    """Returns the player that a name or a description stands for."""
+    snapshot = _SNAPSHOT.fullmatch(text)
+    # An engine's options have = in them, so mohex:3 can only be a snapshot.
+    if opponents.is_named(text) and ("=" in text or not snapshot):
+        agent = opponents.named(text)
+        return Entrant(
+            rung(stack.enter_context(agent) if isinstance(agent, Engine) else agent), agent
+        )
+    if entry := _registered(text):
+        return Entrant(_python_player(text, entry.version), registered=text)
+    if snapshot:
+        return _snapshot(snapshot, precision)
+    if text.startswith(f"{LANGUAGE}:"):
+        return _language_model(text, text.partition(":")[2])
+    raise opponents.unknown(text, _KINDS)
+
+
+def of(given: Any, precision: str, stack: ExitStack, name: Any = None) -> Entrant:
+    """Returns an entrant, under `name` if that is given. A new engine ends with `stack`.
+
+    `given` is a description, a `ReferenceAgent` or an `Engine`. With a name, it may also be any
+    agent, or a pair of an agent and its version.
+    """
+    if name is not None and not (isinstance(name, str) and name.strip()):
+        raise ArenaError(f"A player's name must be text, not {name!r}.")
+    if isinstance(given, str):
+        entrant = _described(given, precision, stack)
+    elif isinstance(given, Engine | ReferenceAgent):
+        entrant = Entrant(rung(given), given)
+    else:
+        pair = isinstance(given, tuple) and len(given) == 2
+        agent, version = given if pair else (given, getattr(given, "version", 1))
+        if not callable(agent) or isinstance(agent, type):
+            raise ArenaError(f"{name or 'A player'} must be an agent or a name, not {agent!r:.60}.")
+        if name is None:
+            raise ArenaError(
+                f'The agent {agent!r:.60} needs a name; give it as players={{"NAME": agent}}, and '
+                'to count from it, anchor="NAME".'
+            )
+        if opponents.is_rung(name):
+            raise ArenaError(f"{name} is a rung of the ladder; give your agent another name.")
+        return Entrant(_python_player(name, version, agent), agent)
+    named = dataclasses.replace(entrant.player, name=name or entrant.player.name)
+    return dataclasses.replace(entrant, player=named)
