@@ -145,7 +145,7 @@ LIGHTNING = "epoch,step,loss,val_loss\n0,1,0.5,\n0,1,,2.5\n1,3,0.25,\n0,0,,\n"
     [
         LIGHTNING,
         LIGHTNING.replace("\n", "\r\n").encode("utf-16"),
-        LIGHTNING.replace(",", ";").replace(".", ",") + ";;;\n",
+        "My run;;;\n" + LIGHTNING.replace(",", ";").replace(".", ",") + ";;;\n",
         "\n" + LIGHTNING.replace(",", ", ").strip(),
     ],
     ids=["plain", "windows", "spreadsheet", "typed"],

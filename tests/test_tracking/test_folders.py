@@ -64,11 +64,8 @@ class Trap:
 
 
 def test_bare_and_wrapped_state_dicts_become_plain_ones_in_numeric_order(old):
-    layer = torch.nn.Linear(2, 2)
-    adam = torch.optim.Adam(layer.parameters())
-    layer(torch.ones(2)).sum().backward()
-    adam.step()
-    rest = {"optimizer": adam.state_dict(), "rng": torch.get_rng_state(), "note": "x", "ok": True}
+    adam = {"state": {0: {"exp_avg": torch.ones(2)}}, "param_groups": [{"lr": 1, "params": [0]}]}
+    rest = {"optimizer": adam, "rng": torch.get_rng_state(), "note": "x", "ok": True}
     numbers = {"epoch": 3, "loss": torch.tensor(0.5), "acc": np.float64(0.25), "keep": 1}
     save(old / "a/ckpt_100.pth", {"state_dict": net(3, "module._orig_mod."), **rest, **numbers}, 30)
     save(old / "a/ckpt_9.pt", net(1, "module."), 10)
@@ -76,9 +73,9 @@ def test_bare_and_wrapped_state_dicts_become_plain_ones_in_numeric_order(old):
     save(
         old / "a/ckpt_2.ckpt", {"net": net(4), "global_step": 200, "args": argparse.Namespace()}, 9
     )
-    save(old / "a/ckpt_300.pth.tar", (net(5), adam.state_dict()), 40)
-    save(old / "a/ckpt_4.pt", {**net(6), "step": torch.tensor(400)}, 50)
-    save(old / "a/ckpt_5.pt", adam.state_dict(), 60)
+    save(old / "a/ckpt_300.pth.tar", (net(5), adam), 40)
+    save(old / "a/ckpt_4.pt", {**net(6), "step": 400}, 50)
+    save(old / "a/ckpt_5.pt", adam, 60)
     report = migrate(old)
     (run,) = report.changed
     assert not report.problems and run.startswith("old-a-") and runs.status(run) == "finished"

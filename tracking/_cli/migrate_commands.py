@@ -60,7 +60,8 @@ def folders(
     dry_run: DryRun = False,
 ) -> None:
     """Imports each folder of checkpoints or logs, or what it has gained."""
-    options = dict(locals(), params=assignments.parsed(params))
+    options = dict(locals())
+    options["params"] = assignments.parsed(params)
     from .. import migrations
 
     conclude(migrations.folders(**options), "import")

@@ -113,16 +113,13 @@ class _Run:
             "timed": self.logs.found.timed or self.origin.get("timed", False),
             "incomplete": faulty[:100],
         }
-        wording = {} if self.call.description is None else {"description": self.call.description}
-        return (
-            info
-            | wording
-            | {
-                "_created": _jsonl._iso(self.start),
-                "params": info["params"] | fresh,
-                "_imported": origin,
-            }
-        )
+        description = self.call.description
+        return info | {
+            "_created": _jsonl._iso(self.start),
+            "description": info["description"] if description is None else description,
+            "params": info["params"] | fresh,
+            "_imported": origin,
+        }
 
     def _write(self, run: Path) -> None:
         """Stores the records and the snapshots, and last the note that they are stored."""
@@ -169,11 +166,9 @@ class _Run:
 
     def update(self) -> None:
         """Adds what is new to the run that an earlier import made."""
-        info, report = (
-            redaction.scrubbed(self._described(self.stored), redaction.known()),
-            self.job.report,
-        )
-        before = redaction.scrubbed(self.stored, redaction.known())
+        report, secrets = self.job.report, redaction.known()
+        before = redaction.scrubbed(self.stored, secrets)
+        info = redaction.scrubbed(self._described(self.stored), secrets)
         differs = [k for k in info if codec.dumps(info[k], k) != codec.dumps(before.get(k), k)]
         if not report.dry_run:
             if differs:  # first, so that any later import finishes a killed one in the same way
@@ -287,6 +282,9 @@ def folders(
             if name and not job.was_deleted(name):
                 with job.attempt(name):
                     run = _Run(name, group, saved, call, job)
-                    run.update() if run.stored else run.add()
+                    if run.stored:
+                        run.update()
+                    else:
+                        run.add()
     job.report.problems = _once_each(job.report.problems)
     return job.report

@@ -209,7 +209,8 @@ def keep_earlier(run: Path, found: Metrics, start: int) -> bool:
         kept = [p for p in new if p.step < later[0].step] if later else new
         found.points[name] = [point for point in lost if point.step < first] + kept + later
         # A killed import may have left a point in both files.
-        extra = [point for point in _lost(hidden, now) if point not in lost]
+        twice = set(lost)
+        extra = [point for point in _lost(hidden, now) if point not in twice]
         found.superseded[name] = sorted(
             [*extra, *replaced, *gone, *new[len(kept) :]], key=lambda point: point[1:3]
         )

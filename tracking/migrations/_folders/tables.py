@@ -6,6 +6,7 @@ import csv
 import datetime
 import io
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from .._keys import Keys
 from .._lines import Entry
 from .._metrics import Metrics
 
+_MAX_TITLE_LINES = 10
 _SB3_STEP = "time/total_timesteps"
 _JSONL_OPTIONS = " (an option of `tracking migrate jsonl`)"
 
@@ -29,6 +31,15 @@ def _cell(text: str, delimiter: str) -> Any:
         except ValueError:
             continue
     return {"true": 1, "false": 0}.get(text.lower(), text)
+
+
+def _without_title(text: str) -> str:
+    """Blanks the lines above the first that names a step. Each line keeps its number."""
+    for i, line in enumerate(lines := text.split("\n", _MAX_TITLE_LINES)):
+        cells = {cell.strip(' "').lower() for cell in re.split("[,;\t]", line[:10_000])}
+        if i < _MAX_TITLE_LINES and not cells.isdisjoint((*_keys._COUNTERS, _SB3_STEP)):
+            return "\n" * i + "\n".join(lines[i:])
+    return text
 
 
 def _rows(text: str) -> Iterator[Entry]:
@@ -51,9 +62,9 @@ def _rows(text: str) -> Iterator[Entry]:
 
 def read_csv(path: Path) -> Metrics:
     """Reads Lightning's `metrics.csv` or Stable-Baselines3's `progress.csv`."""
-    text = decoding.read(path)
+    text = _without_title(decoding.read(path))
     try:
-        named = {"step": _SB3_STEP} if _SB3_STEP in text.partition("\n")[0] else {}
+        named = {"step": _SB3_STEP} if _SB3_STEP in text.lstrip().partition("\n")[0] else {}
         keys = _keys.choose(_rows(text), named)
         return _metrics.read(_rows(text), keys, datetime.UTC, resumes=False)
     except csv.Error as error:

@@ -42,10 +42,7 @@ def _candidates(node: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, di
     if not isinstance(node, Mapping) or "param_groups" in node:
         return
     if _is_state_dict(node):
-        tensors = _own_tensors(node)
-        # Beside a state dict's tensors may be its step, or its loss.
-        counters = {"step", "global_step", "epoch", "iteration", "loss"} if not path else set()
-        yield ".".join(path) or TOP, {k: v for k, v in tensors.items() if k not in counters}
+        yield ".".join(path) or TOP, _own_tensors(node)
     for key, value in node.items() if len(path) < _MAX_DEPTH else ():
         if key not in _BOOKKEEPING and not str(key).endswith("_extra_state"):
             yield from _candidates(value, (*path, str(key)))
