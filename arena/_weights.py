@@ -52,7 +52,7 @@ def load_weights(network: nn.Module, state: Any, where: str, advice: str = "") -
     elif prefixes:
         advice = (
             f" Its keys are there after the prefix {' or '.join(prefixes)}, among others; register "
-            "the module that holds them all, or import the run with --weights KEY."
+            f"the module that holds them all, or import the run again with --strip {prefixes[0]}"
         )
     try:
         network.load_state_dict(weights)

@@ -177,6 +177,6 @@ class LeagueTournament:
         self._publish(snapshots)
         self._fitter.forget()
         if untied := [player.name for player in snapshots if player.name not in table.index]:
-            message = f"No games tie {len(untied)} snapshots, such as {untied[0]}, to the ladder"
+            message = f"No games tie {len(untied)} snapshots, such as {untied[0]}, to the anchor"
             warnings.warn(f"{message}; raise the budget to rate them.", stacklevel=2)
         return table

@@ -23,7 +23,9 @@ def _warn(fit: Fit) -> None:
     for caveat in fit.caveats:
         if caveat.kind == "seats":
             caveat = dataclasses.replace(caveat, advice=_EVEN_THE_SEATS)
-        if caveat.kind != "bounds":  # the table has a column for those
+        # The table has a column for bounds. Other groups are other tournaments' with no ladder, or
+        # players that this one warns of itself.
+        if caveat.kind not in ("bounds", "groups"):
             warnings.warn(str(caveat), RatingWarning, 3)
 
 

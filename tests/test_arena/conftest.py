@@ -49,3 +49,12 @@ def fake(tmp_path):
     describe.pids = lambda: pids.read_text().split() if pids.exists() else []
     yield describe
     wait_for(lambda: all(map(gone, describe.pids())))
+
+
+@pytest.fixture
+def registry(monkeypatch):
+    """Starts with nothing registered, leaves nothing behind, and returns the users' entries."""
+    monkeypatch.setattr("arena._registry.tables._entries", entries := {})
+    monkeypatch.setattr("arena._registry.plugins._ambient_loaded", set())
+    monkeypatch.setattr("arena._registry.plugins._folders", set())
+    return entries

@@ -1,0 +1,103 @@
+"""Curves by the user's own terms: any number for x, and any param for a group."""
+
+import datetime
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from arena import ArenaError, analysis
+from arena._cli import app
+from tracking import runs, stats, storage
+
+pytestmark = pytest.mark.usefixtures("short_ladder")
+START = datetime.datetime(2024, 5, 1, tzinfo=datetime.UTC)
+
+
+def rated(eelos, params=None, **numbers):
+    params = {"game": "connect_four"} | (params or {})
+    run = runs.new_run(description="old", params=params, _created=START.isoformat())
+    for i, eelo in enumerate(eelos):
+        rating = {"eelo": eelo, "stderr": 0.1, "games": 9, "nodes": 64, "bound": ""}
+        metadata = {key: values[i] for key, values in numbers.items()}
+        storage.save_snapshot(run, None, rated={"elo-reference": [rating]}, **metadata)
+    return run
+
+
+def seconds(run):
+    times = (about["_created"] for about in storage.snapshots(run).values())
+    return [pytest.approx((pd.Timestamp(at) - START).total_seconds(), abs=1e-5) for at in times]
+
+
+def drawn(selection="*", **options):
+    """Returns the x axis's label and scale, and each curve's points."""
+    analysis.grouped_curves(selection, **options)
+    (ax,) = plt.gcf().axes
+    return ax.get_xlabel(), ax.get_xscale(), [line.get_xydata().tolist() for line in ax.lines[:-1]]
+
+
+def test_x_is_any_number_and_by_default_one_that_the_runs_have():
+    numbers = {"games": [1, 30, 4000], "$\\x$": [0.5, -1, np.nan], "file": "abc", "ok": [True] * 3}
+    run = rated([-3, -1, -2], {"step": "yes"}, step=[0, 200, 100], **numbers)
+    assert drawn() == drawn(x="step") == ("step", "linear", [[[0, -3], [100, -2], [200, -1]]])
+    assert drawn(x="games") == ("games", "log", [[[1, -3], [30, -1], [4000, -2]]])
+    assert drawn(x="$\\x$")[2] == [[[-1, -1], [0.5, -3]]] and plt.gcf().canvas.draw() is None
+    assert [x for x, _ in drawn(x="time")[2][0]] == seconds(run)
+    data = analysis.snapshot_data()
+    assert (set(data.step), set(data.games)) == ({"yes"}, {9})
+    data.attrs.clear()
+    assert drawn(data, x="games") == drawn(x="games")
+    for x in ("flops", "file", "ok"):
+        with pytest.raises(
+            ArenaError, match=f"their {x}; x can be time, step, games, .*, snapshot"
+        ):
+            drawn(x=x)
+
+
+def test_runs_that_lack_the_axis_are_named_and_the_default_leaves_none_out():
+    ours = rated([1, 2], n_flops=[10, 100], n_samples=[1, 10], runtime=[1, 2])
+    assert drawn()[0] == "training compute (FLOPs)"
+    theirs = rated([3, 4], step=[1, 2])
+    first, second = seconds(theirs)
+    assert drawn()[::2] == ("training time (s)", [[[1, 1], [2, 2]], [[first, 3], [second, 4]]])
+    for x, without in [("flops", theirs), ("step", ours)]:
+        with pytest.warns(UserWarning, match=f"Left out 1 runs .* {x}, such as {without}"):
+            assert len(drawn(x=x)[2]) == 1
+
+
+def test_seeds_are_averaged_by_step_whatever_else_their_snapshots_hold():
+    rated([0, 2, 4], {"seed": 1}, step=[0, 50, 100], loss=[3, 2, 1], host=[1] * 3)
+    rated([2, 10], {"seed": 2}, step=[0, 100], loss=[5, 4], host=[2] * 2)
+    assert drawn()[2] == [[[0, 1], [50, 4], [100, 7]]]
+
+
+def test_a_run_that_was_only_watched_is_drawn_by_its_steps():
+    with stats.to_run(runs.new_run(params={"game": "go"})):
+        for step in (5, 9):
+            stats.mean_std("elo-random", step / 2, 0.1, step=step)
+    assert drawn() == ("step", "linear", [[[5, 2.5], [9, 4.5]]])
+
+
+def test_plot_and_report_group_by_nested_params(root, monkeypatch):
+    for channels, blocks in [(8, 1), (16, 2)]:
+        model = {"channels": channels, "blocks": blocks, "size": 1}
+        rated([0, 1], {"model": model, "head": {"size": channels}}, step=[0, 1])
+    with pytest.raises(ArenaError, match=r"size could be (model|head)\.size or"):
+        drawn(color="size")
+    with pytest.raises(ArenaError, match=r"No param 'chanels' .* model\.channels"):
+        drawn(color="chanels")
+    legends, save = [], plt.Figure.savefig
+
+    def noting(figure, *args, **options):
+        legends.append([text.get_text() for text in figure.legends[0].get_texts()])
+        save(figure, *args, **options)
+
+    monkeypatch.setattr(plt.Figure, "savefig", noting)
+    for command in ("plot", "report"):
+        words = [command, "old", "--color", "channels", "--style", "blocks", "--band", "none"]
+        assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+    assert legends == [["channels 8", "channels 16", "blocks 1", "blocks 2"]] * 2
+    error = CliRunner().invoke(app, ["plot", "--x", "flops"]).exception
+    assert "x can be time, step" in str(error)
