@@ -18,6 +18,7 @@ from ._registry import AGENT, GAME, NETWORK, Entry, make_network, make_world
 from ._weights import load_weights
 from .agents import Agent, LanguageAgent, SearchAgent
 from .search.cpu.onnx_network import OnnxNetwork
+from .search.models import Model, evaluating
 from .search.settings import DEFAULT_C, FULL_PRECISION
 from .worlds import World
 
@@ -66,7 +67,10 @@ def made_by(entry: Entry, state: Any, params: Mapping[str, Any], device: torch.d
     except (torch.OutOfMemoryError, MemoryError):
         raise
     except Exception as error:
-        raise ArenaError(f"The agent's factory failed{failure(error)}") from error
+        alone = " An extra player has no state or run; for a snapshot, give RUN:3." * (
+            state is None
+        )
+        raise ArenaError(f"The agent's factory failed{failure(error)}.{alone}") from error
     _registry.plugins.send_by_value()
     return made
 
@@ -77,6 +81,22 @@ def _other_game(params: Mapping[str, Any]) -> str:
         return ""
     whose = "OpenSpiel's" if _registry.is_openspiel(params) else "eelo's"
     return f" The game was taken to be {whose} {params[GAME]}; for your own, pass --plugin FILE."
+
+
+def _warn_of_odd_outputs(network: Any, world: World, name: str) -> None:
+    """Warns if what a user's network says of the first position cannot be logits and a value."""
+    try:
+        with evaluating([model := Model(network, None)]):
+            logits, values = model(world[torch.tensor([0, 0])].obs, world.n_actions)
+    except Exception:  # the search names any such fault
+        return
+    if logits.min() >= 0 and abs(logits[0].sum() - 1) < 1e-5:
+        fault = "gives probabilities, which flatten its policy; return their logs"
+    elif values.abs().max() > 1.01:
+        fault = "gives values beyond -1 to 1, which drown its policy; scale them"
+    else:
+        return
+    warnings.warn(f"The network {name} {fault} from its forward.", stacklevel=2)
 
 
 def _network(params: Mapping[str, Any], state: Any, where: str) -> Any:
@@ -93,6 +113,8 @@ def _network(params: Mapping[str, Any], state: Any, where: str) -> Any:
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use the caller's draws
         network = make_network(params, world, state)
     load_weights(network, state, where, _other_game(params))
+    if _registry.find(NETWORK, params):
+        _warn_of_odd_outputs(network, world, params[NETWORK])
     return network
 
 

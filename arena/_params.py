@@ -9,7 +9,13 @@ LANGUAGE = "lm"
 ONNX = "onnx"
 
 
-class Default(str):
-    """An argument's default, which can be told from the same text when a caller gives that."""
+class Default:
+    """An argument's default, which can be told from the same value when a caller gives that."""
 
-    __slots__ = ()
+
+class DefaultText(str, Default):
+    pass
+
+
+class DefaultNumber(float, Default):
+    pass

@@ -20,7 +20,7 @@ from machine import processor
 from arena import common, evaluate, schedules
 from arena._ledger import Ledger
 from arena.agents import FCModel
-from arena.tournament import ladders, leagues
+from arena.tournament import ladders, leagues, players
 from tracking import runs, storage
 
 RUNS, SNAPSHOTS, GAMES = 50, 20, 2
@@ -47,7 +47,7 @@ def fill():
         run = runs.new_run(description="main/7", params=params)
         for i in range(SNAPSHOTS):
             add_snapshot(run, i)
-    (league,) = leagues.of_runs(["main/*"], [], {})
+    (league,) = leagues.of_runs(["main/*"], players.USUAL_SEARCH, {})
     everyone, rng = [*league.snapshots, *ladders.ladder()], np.random.default_rng(0)
     Ledger().enter(everyone)
     eelo = np.r_[rng.uniform(-14, -6, len(league.snapshots)), np.linspace(-14, 0, 12)]

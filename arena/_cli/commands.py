@@ -16,13 +16,10 @@ from tracking._support.console import Format, FormatOption
 
 from .._errors import ArenaError
 from . import figure_commands, training_commands
-from .options import SELECTION, Anchor, Device, MaxMoves, Plugins, Quiet, load, optional
+from .options import SELECTION, Anchor, Device, Ladder, MaxMoves, Plugins, Quiet, load, optional
 
 app = console.application("Trains agents, plays them against each other, and draws eElo curves.")
 
-Ladder = Annotated[
-    str, Option(help="near plays the rungs that the errors need, full plays all, and off none.")
-]
 Players = Annotated[
     list[str] | None,
     Option("--player", help="Enters too: a plug-in's agent, RUN:3 or lm:MODEL; repeatable."),

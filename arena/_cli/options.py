@@ -33,6 +33,9 @@ Plugins = Annotated[
 Anchor = Annotated[
     str | None, optional("The zero point: a rung, an engine, or a snapshot as RUN:3.", "reference")
 ]
+Ladder = Annotated[
+    str, Option(help="near plays the rungs that the errors need, full plays all, and off none.")
+]
 
 
 def load(plugins: list[str] | None) -> None:

@@ -15,6 +15,7 @@ from .. import ratings
 from .._errors import ArenaError
 from .._ledger import Ledger
 from .._ledger import ratings as stored_ratings
+from .._ledger.names import among
 from ..ratings.fitting import ELO_PER_EELO
 from ..ratings.reading.text import tidy
 
@@ -54,8 +55,9 @@ def of_ledger(anchor: str | None, first_move: bool, elo: bool) -> pd.DataFrame:
     for rules in ledger.rules():
         results = ledger.named(rules, names.get(rules))
         players = results.player1.cat.categories
-        if anchor is None or anchor in players:
-            zero = anchor or (REFERENCE if REFERENCE in players else None)
+        if (zero := among(anchor or REFERENCE, list(players))) or anchor is None:
+            if not zero:
+                console.say(f"The ratings in {rules} count from their mean; --anchor picks a zero.")
             tables.append(_table(results, zero, first_move, elo))
             tables[-1].insert(0, "rules", rules)
     if not tables:

@@ -9,7 +9,7 @@ from typer import Context, Option
 from tracking._support import assignments, console
 
 from . import options
-from .options import Anchor, Device, Game, MaxMoves, Plugins, Quiet, optional
+from .options import Anchor, Device, Game, Ladder, MaxMoves, Plugins, Quiet, optional
 
 Network = Annotated[str | None, optional("fc, resnet, or one that a plug-in registers.", "fc")]
 Params = Annotated[list[str] | None, assignments.option("The network's own param, as NAME=VALUE")]
@@ -48,6 +48,7 @@ def train(
     snapshot: Annotated[int | None, optional("The parent's snapshot.", "newest")] = None,
     watch: Annotated[bool, Option("--watch", help="Rate the newest weights meanwhile.")] = False,
     anchor: Anchor = None,
+    ladder: Ladder = "near",
     plugins: Plugins = None,
     device: Device = "auto",
     quiet: Quiet = False,

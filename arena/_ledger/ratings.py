@@ -23,16 +23,12 @@ from tracking._support.ratings import Snapshots
 
 from .._errors import ArenaError
 from .fitter import Fitter
+from .names import snapshot_name
 from .tables import Ledger
 
 Rating = dict[str, Any]
 # By run and snapshot, the id of the player at each count of nodes. The first is to be published.
 Entries = Mapping[str, Mapping[int, Mapping[int, str]]]
-
-
-def snapshot_name(run: str, idx: int | None, nodes: int) -> str:
-    """Returns the name of a snapshot that plays with so many nodes."""
-    return f"{run}:{idx}@{nodes}"
 
 
 def step_of(metadata: Mapping[str, Any]) -> Any:
@@ -111,11 +107,13 @@ class _Refitter:
         found = {}
         for idx, metadata in snapshots.items():
             stored = copies.stored(metadata)
+            fresh = new.get(idx, {})
+            both = copies.combined(fresh, stored)
             rated = {
-                channel: [self._current(metadata, channel, rating) for rating in ratings]
-                for channel, ratings in copies.combined(new.get(idx, {}), stored).items()
+                channel: [self._current(metadata, channel, rating) for rating in both[channel]]
+                for channel in sorted(both, key=fresh.__contains__)  # the newest goes last
             }
-            if rated != stored:
+            if list(rated.items()) != list(stored.items()):
                 found[idx] = {copies.KEY: rated}
         return found
 

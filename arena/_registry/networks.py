@@ -63,8 +63,9 @@ def network_arguments(params: Mapping[str, Any]) -> dict[str, Any]:
     """
     entry, found = network_of(params), {}
     known = {**nested(params), **params}
+    valued = [name for name, value in known.items() if value is not None]
     for name in entry.params or ():
-        paths = paths_to(name, known)
+        paths = paths_to(name, valued) or paths_to(name, known)
         if any(known[path] != known[paths[0]] for path in paths):
             raise ArenaError(
                 f"The param {name} could be {' or '.join(paths)}; in register_network's params, "

@@ -18,11 +18,12 @@ from tracking._support.arguments import Selection
 from tracking._support.params import paths_to
 
 from .._errors import ArenaError
-from .._params import DEFAULT_GAME
+from .._params import DEFAULT_GAME, Default, DefaultText
 from . import curve_data, tables, x_axes
 from .style import colours, dress, figure_or_new, linear_x, literal, log_x
 from .x_axes import Axis
 
+WIDTH, DEPTH = DefaultText("width"), DefaultText("depth")
 _BANDS = {"error": "± 2 standard errors", "seeds": "± 1 s.d. over seeds", "none": ""}
 _STYLES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
 _PANELS_IN_A_ROW, _MOST_PANELS = 3, 24
@@ -143,6 +144,27 @@ def _column(data: pd.DataFrame, param: str | None) -> str | None:
     return paths[0] if paths else param
 
 
+def _stand_ins(data: pd.DataFrame, groups: dict[str, Any]) -> dict[str, Any]:
+    """Returns the groups, with params that differ in place of default ones that no run has."""
+    absent = [to for to, key in groups.items() if isinstance(key, Default) and key in data]
+    absent = [to for to in absent if data[groups[to]].isna().all()]
+    if "_color" not in absent:
+        return groups
+    runs, taken = data.drop_duplicates("run"), {"seed", "game", "parent", "description"}
+    taken |= {_column(data, key) or "" for key in groups.values()}
+    params = [key for key in data.attrs.get("params", ()) if key in data and key not in taken]
+    values = {key: runs[key].dropna() for key in params}
+    values = {k: v for k, v in values.items() if not v.map(lambda x: isinstance(x, dict)).any()}
+    counts = {key: held.map(repr).nunique() for key, held in values.items()}
+    # Numbers come first, since text such as a folder's name differs in every run.
+    differing = [key for key in counts if counts[key] > 1]
+    differing.sort(key=lambda key: values[key].dtype.kind not in "iuf")
+    lone = "run" if len(runs) > 1 and "seed" not in data else groups["_color"]
+    found = {"_color": differing[0] if differing else lone}
+    dashable = [key for key in differing[1:] if counts[key] <= len(_STYLES)]
+    return groups | found | ({"_style": dashable[0]} if dashable and "_style" in absent else {})
+
+
 def _grouped(
     data: pd.DataFrame, axis: Axis, asked: dict[str, str | None], band: str
 ) -> pd.DataFrame:
@@ -164,8 +186,8 @@ def grouped_curves(
     *,
     x: str = x_axes.USUAL,
     panel: str | None = "boardsize",
-    color: str | None = "width",
-    style: str | None = "depth",
+    color: str | None = WIDTH,
+    style: str | None = DEPTH,
     band: str | None = "auto",
     channel: str | None = None,
     figure: Figure | None = None,
@@ -180,12 +202,14 @@ def grouped_curves(
         selection: A selection, as `tracking.runs.select` takes it, or rows of `snapshot_data`.
         x: `flops`, `samples`, `time`, `snapshot`, or any number in the snapshots' metadata, such as
             `step`. If it is not given, it is the first of `flops`, `samples`, `step` and `time`
-            that the most runs have. Compute, samples and time have a log scale. The others have one
+            that the runs have. Compute, samples and time have a log scale. The others have one
             only if most of their values are under a tenth of the largest.
         panel: The param whose values get a panel each, or None. Each game has its own panels.
             Here and in the next two, `channels` also finds a param such as `model.channels`.
-        color: The param that picks the colour, or None. Over ten values get a colour bar.
-        style: The param that picks the dashes, or None. Over six values are not told apart.
+        color: The param that picks the colour, or None. Over ten values get a colour bar. If it
+            is not given and no run has a width, it is a param that differs, or else `run`.
+        style: The param that picks the dashes, or None. Over six values are not told apart. If
+            it is not given and the runs have neither width nor depth, it is another that differs.
         band: `error` shows two standard errors. `seeds` averages the runs that differ only in their
             seed, and shows one standard deviation. `auto` is `seeds` if most runs have such a
             twin, and otherwise `error`. `none` or None shows no bands.
@@ -218,7 +242,8 @@ def grouped_curves(
         raise ArenaError(f"band is auto, error, seeds or none, not {band!r}.")
     data = curve_data.curve_points(selection, channel, filters)
     axis = x_axes.chosen(data, x)
-    shown = _grouped(data, axis, {"_panel": panel, "_color": color, "_style": style}, band)
+    groups = _stand_ins(data, {"_panel": panel, "_color": color, "_style": style})
+    shown, color, style = _grouped(data, axis, groups, band), groups["_color"], groups["_style"]
     if band == "auto":
         band = "seeds" if _mostly_twins(shown) else "error"
     shades, patterns = _levels(shown["_color"]), _levels(shown["_style"])

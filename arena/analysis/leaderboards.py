@@ -14,6 +14,7 @@ from tracking._support.ratings import anchor_of
 
 from .._errors import ArenaError
 from .._ledger import Ledger, ratings
+from .._ledger.names import snapshot_name
 from ..ratings import Fit, fitting
 from . import tables
 
@@ -64,7 +65,7 @@ class Leaderboard:
 def of_selection(selection: Selection, filters: dict[str, Any]) -> list[Leaderboard]:
     """Returns a leaderboard for each league that the selected snapshots play in."""
     data = tables.snapshot_data(selection, **filters)
-    data.index = pd.Index(map(ratings.snapshot_name, data["run"], data.snapshot, data.nodes))
+    data.index = pd.Index(map(snapshot_name, data["run"], data.snapshot, data.nodes))
     anchor = anchor_of(data.attrs["channel"])
     found = [Leaderboard(str(rules), anchor, rows) for rules, rows in data.groupby("rules")]
     return sorted(found, key=lambda leaderboard: (len(leaderboard.rules), leaderboard.rules))

@@ -135,8 +135,8 @@ def report(
     title: str = "eElo report",
     x: str = x_axes.USUAL,
     panel: str | None = "boardsize",
-    color: str | None = "width",
-    style: str | None = "depth",
+    color: str | None = curves.WIDTH,
+    style: str | None = curves.DEPTH,
     band: str | None = "auto",
     **filters: Any,
 ) -> Path:

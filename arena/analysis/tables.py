@@ -70,15 +70,28 @@ def nothing_rated(sought: str, found: int) -> ArenaError:
 
 
 def commonest_channel(channels: Iterable[Iterable[str]]) -> str | None:
-    """Picks one zero point, given each run's channels, and warns if that leaves runs out."""
-    by_run = [set(filter(copies.is_channel, names)) for names in channels]
-    best = copies.commonest_channel(name for names in by_run for name in names)
+    """Picks one zero point, and warns if that leaves runs or snapshots out.
+
+    `channels` has each run's, oldest first, with a name for each rating where that is known. The
+    one that most runs have wins, then the reference player's, then the fullest, then the newest.
+    """
+    by_run = [listed for names in channels if (listed := list(filter(copies.is_channel, names)))]
+    holders = Counter(name for names in by_run for name in set(names))
+    sizes, newest = Counter(n for names in by_run for n in names), Counter(n[-1] for n in by_run)
+    usual = copies.channel_of(copies.REFERENCE)
+    ranked = sorted(holders, key=lambda n: (-holders[n], n != usual, -sizes[n], -newest[n], n))
+    if not ranked:
+        return None
+    best = ranked[0]
     if others := sorted({name for names in by_run if best not in names for name in names}):
         warnings.warn(
             f"Showing {best}. Runs that have only {', '.join(others)} count from another zero "
             "point, and are left out; choose with channel.",
             stacklevel=3,
         )
+    elif sizes[fullest := max(ranked, key=sizes.__getitem__)] > sizes[best]:
+        message = f"Showing {best}, but {fullest} has more snapshots; choose with channel."
+        warnings.warn(message, stacklevel=3)
     return best
 
 
@@ -120,9 +133,25 @@ def params_by_run(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
     return _param_columns(table).to_dict("index")
 
 
-def rated_channels(snapshots: dict[int, Any]) -> set[str]:
-    """Returns the eElo channels in which any of a run's snapshots is rated."""
-    return {channel for metadata in snapshots.values() for channel in copies.stored(metadata)}
+def rated_channels(snapshots: dict[int, Any]) -> list[str]:
+    """Returns the channel of each of a run's ratings. The newest is last."""
+    return [channel for metadata in snapshots.values() for channel in copies.stored(metadata)]
+
+
+def _warn_of_mixed_anchors(by_run: dict[Any, dict[int, Any]], channel: str) -> None:
+    """Warns if one league's ratings count from several players who have had the anchor's name."""
+    anchors: dict[Any, dict[Any, str]] = {}
+    for run, snapshots in by_run.items():
+        for metadata in snapshots.values():
+            rating = copies.published(metadata).get(channel, {})
+            if anchor := rating.get("source", {}).get("anchor"):
+                anchors.setdefault(rating.get(copies.RULES), {}).setdefault(anchor, run)
+    for first, second, *_ in (list(one.values()) for one in anchors.values() if len(one) > 1):
+        warnings.warn(
+            f"Ratings in {first} and {second} count from different versions of "
+            f"{copies.anchor_of(channel)}; play them again, to give them one zero point.",
+            stacklevel=4,
+        )
 
 
 def counter(run: str, idx: int, metadata: dict[str, Any], key: str) -> Any:
@@ -163,6 +192,7 @@ def rated_rows(
 ) -> list[dict[str, Any]]:
     """Returns the rows of `snapshot_data`, from snapshots' metadata by run and number."""
     params, rows = params_by_run(table), []
+    _warn_of_mixed_anchors(by_run, channel or "")
     for run, snapshots in by_run.items():
         rated = {idx: ratings.as_rows(about, channel or "") for idx, about in snapshots.items()}
         snapshots = {idx: snapshots[idx] for idx in rated if rated[idx]}

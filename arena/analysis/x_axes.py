@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from .._errors import ArenaError
-from .._params import Default
+from .._params import Default, DefaultText
 from . import tables
 from .style import FLOPS
 
-USUAL = Default("flops")
+USUAL = DefaultText("flops")
 _LABELS = {"flops": FLOPS, "samples": "samples", "time": "training time (s)"}
 _PREFERRED = ("flops", "samples", "step", "time")
 
@@ -51,27 +51,26 @@ def _available(data: pd.DataFrame) -> dict[str, Axis]:
 
 
 def chosen(data: pd.DataFrame, x: str) -> Axis:
-    """Returns the axis that `x` names, and warns of runs that lack it.
+    """Returns the axis that `x` names, and warns of ratings that lack it.
 
-    For `USUAL` it is the first of flops, samples, step and time that the most runs have.
+    For `USUAL` it is the first of flops, samples, step and time that any of them has.
     """
-    axes, everyone = _available(data), set(data["run"])
-
-    def lacking(name: str) -> set[str]:
-        return everyone - set(data["run"][data[axes[name].column].notna()])
-
-    if isinstance(x, Default) and axes:
-        x = min(
-            [name for name in _PREFERRED if name in axes] or axes, key=lambda n: len(lacking(n))
-        )
+    axes = _available(data)
+    if isinstance(x, Default):
+        x = next((name for name in (*_PREFERRED, *axes) if name in axes), x)
     if (x := x if x in axes else str(x).removeprefix(tables.METADATA)) not in axes:
         raise ArenaError(
             f"The rated runs, such as {data['run'].iloc[0]}, do not record their {x}; "
             f"x can be {', '.join(axes) or 'nothing that they have'}."
         )
-    if without := sorted(lacking(x)):
-        message = (
-            f"Left out {len(without)} runs that do not record their {x}, such as {without[0]}."
-        )
-        warnings.warn(message, stacklevel=3)
+    lacking = data[axes[x].column].isna()
+    whole = lacking.groupby(data["run"]).all()
+    examples = {"runs": list(whole.index[whole])}
+    if "snapshot" in data:
+        some = data[lacking & ~data["run"].map(whole) & data["snapshot"].notna()]
+        examples["snapshots"] = list(some["run"].astype(str) + ":" + some["snapshot"].astype(str))
+    for kind, names in examples.items():
+        if names:
+            told = f"Left out {len(names)} {kind} that do not record their {x}, such as {names[0]}"
+            warnings.warn(f"{told}; x can be {', '.join(axes)}.", stacklevel=3)
     return axes[x]

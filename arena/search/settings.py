@@ -84,9 +84,13 @@ def outputs(network: Network, obs: torch.Tensor, n_actions: int) -> tuple[torch.
         if logits.shape == (n, n_actions) and value.numel() == n and value.shape[1:] in ((), (1,)):
             return logits.float(), value.float().reshape(n)
         got = f"shapes {tuple(logits.shape)} and {tuple(value.shape)}"
+        fix = "swap them" if value.shape == (n, n_actions) else "check its game and board size"
     else:
-        got = f"a {type(result).__name__}"
+        got = (
+            f"{len(result)} outputs" if isinstance(result, tuple) else f"a {type(result).__name__}"
+        )
+        fix = "give it a subclass whose forward returns just those two"
     raise ArenaError(
         f"A network must return logits of shape {(n, n_actions)} and values of shape {(n,)}, "
-        f"but this one returned {got}; is it for another game or board size?"
+        f"but this one returned {got}; {fix}."
     )

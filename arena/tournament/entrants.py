@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,20 +12,19 @@ from typing import Any
 
 import torch
 
-from tracking import runs, storage
-from tracking._support import console
+from tracking import storage
 from tracking._support.ratings import REFERENCE
 
 from .. import _loading, _registry
 from .._errors import ArenaError
+from .._ledger import names
 from .._params import LANGUAGE
 from ..agents import Agent, Engine, LanguageAgent, RandomMix, ReferenceAgent, baselines, opponents
 from ..agents.language import agent as language
 from . import players
 from .leagues import League
-from .players import Player, spec_of
+from .players import Player, SearchOptions, spec_of
 
-_SNAPSHOT = re.compile(r"(?P<run>.+):(?P<idx>-?\d{1,9})(?:@(?P<nodes>\d{1,9}))?")
 _KINDS = (
     "a snapshot such as RUN:3, lm:MODEL for a language model, an agent that a --plugin registers"
 )
@@ -100,27 +98,17 @@ def _language_model(name: str, model: str) -> Entrant:
     return Entrant(Player(name, spec, agent.to, players.CHEAP, name), agent)
 
 
-def _snapshot(found: re.Match[str], precision: str) -> Entrant:
-    """Returns the snapshot that `RUN:SNAPSHOT@NODES` names."""
-    if len(chosen := runs.select(console.run_named(found["run"]))) != 1:
-        raise ArenaError(
-            f"{found['run']} selects {len(chosen)} runs, so {found[0]} is no one snapshot; "
-            f"name one, as in {chosen[0]}:{found['idx']}."
-        )
-    run, idx = chosen[0], int(found["idx"])
-    saved = storage.snapshots(run)
-    idx = list(saved)[idx] if -len(saved) <= idx < 0 else idx
-    if idx not in saved:
-        has = f"they go from {min(saved)} to {max(saved)}" if saved else "it has none"
-        raise ArenaError(f"Run {run} has no snapshot {idx}; {has}.")
-    params, nodes = _loading.params_of(run), [int(found["nodes"])] if found["nodes"] else []
-    (player,) = players.of_snapshots(run, params, {idx: saved[idx]}, nodes, precision)
-    return Entrant(player, params=params)
+def _snapshot(text: str, search: SearchOptions) -> Entrant:
+    """Returns the snapshot that text names. With no count, it plays as a selected one would."""
+    run, idx, nodes = names.snapshot(text)
+    search = search if nodes is None else dataclasses.replace(search, nodes=[nodes])
+    params, saved = _loading.params_of(run), {idx: storage.snapshots(run)[idx]}
+    return Entrant(players.of_snapshots(run, params, saved, search)[0], params=params)
 
 
-def _described(text: str, precision: str, stack: ExitStack) -> Entrant:
+def _described(text: str, search: SearchOptions, stack: ExitStack) -> Entrant:
     """Returns the player that a name or a description stands for."""
-    snapshot = _SNAPSHOT.fullmatch(text)
+    snapshot = names.is_snapshot(text)
     # An engine's options have = in them, so mohex:3 can only be a snapshot.
     if opponents.is_named(text) and ("=" in text or not snapshot):
         agent = opponents.named(text)
@@ -130,13 +118,13 @@ def _described(text: str, precision: str, stack: ExitStack) -> Entrant:
     if entry := _registered(text):
         return Entrant(_python_player(text, entry.version), registered=text)
     if snapshot:
-        return _snapshot(snapshot, precision)
+        return _snapshot(text, search)
     if text.startswith(f"{LANGUAGE}:"):
         return _language_model(text, text.partition(":")[2])
     raise opponents.unknown(text, _KINDS)
 
 
-def of(given: Any, precision: str, stack: ExitStack, name: Any = None) -> Entrant:
+def of(given: Any, search: SearchOptions, stack: ExitStack, name: Any = None) -> Entrant:
     """Returns an entrant, under `name` if that is given. A new engine ends with `stack`.
 
     `given` is a description, a `ReferenceAgent` or an `Engine`. With a name, it may also be any
@@ -145,7 +133,7 @@ def of(given: Any, precision: str, stack: ExitStack, name: Any = None) -> Entran
     if name is not None and not (isinstance(name, str) and name.strip()):
         raise ArenaError(f"A player's name must be text, not {name!r}.")
     if isinstance(given, str):
-        entrant = _described(given, precision, stack)
+        entrant = _described(given, search, stack)
     elif isinstance(given, Engine | ReferenceAgent):
         entrant = Entrant(rung(given), given)
     else:
@@ -158,8 +146,12 @@ def of(given: Any, precision: str, stack: ExitStack, name: Any = None) -> Entran
                 f'The agent {agent!r:.60} needs a name; give it as players={{"NAME": agent}}, and '
                 'to count from it, anchor="NAME".'
             )
-        if opponents.is_rung(name):
-            raise ArenaError(f"{name} is a rung of the ladder; give your agent another name.")
-        return Entrant(_python_player(name, version, agent), agent)
-    named = dataclasses.replace(entrant.player, name=name or entrant.player.name)
-    return dataclasses.replace(entrant, player=named)
+        entrant = Entrant(_python_player(name, version, agent), agent)
+    player = entrant.player
+    if name is None:
+        return entrant
+    if opponents.is_rung(name) and (player.family, player.name) != (REFERENCE, name):
+        raise ArenaError(f"{name} is a rung of the ladder; give your player another name.")
+    # Its channel keeps the name that says who it is, so that no other zero point can share it.
+    player = dataclasses.replace(player, name=name, zero=player.zero or player.name)
+    return dataclasses.replace(entrant, player=player)

@@ -9,11 +9,10 @@ from typing import Any
 from .. import _registry
 from .._errors import ArenaError
 from ..agents import Engine, ReferenceAgent
-from ..search.settings import FULL_PRECISION
 from . import entrants
 from .entrants import Entrant, rung
 from .leagues import League
-from .players import Player
+from .players import USUAL_SEARCH, Player, SearchOptions
 
 # An engine's ladder: the share of random moves in each rung between random play and the engine.
 SHARES = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
@@ -50,16 +49,16 @@ class FixedPlayers:
         extras: Sequence[tuple[Any, Any]],
         ladder: str,
         stack: ExitStack,
-        precision: str = FULL_PRECISION,
+        search: SearchOptions = USUAL_SEARCH,
     ) -> None:
         self._ladder = ladder
-        self._extras = [entrants.of(extra, precision, stack, name) for name, extra in extras]
+        self._extras = [entrants.of(extra, search, stack, name) for name, extra in extras]
         self.anchor: Entrant | None = None
         for (name, given), extra in zip(extras, self._extras, strict=True):
             if anchor is not None and (anchor in (name, given) or anchor is extra.agent):
                 self.anchor = extra
         if anchor is not None and self.anchor is None:
-            self.anchor = entrants.of(anchor, precision, stack)
+            self.anchor = entrants.of(anchor, search, stack)
         seen: dict[str, Any] = {}
         for entrant in self.entrants:
             makeup = entrant.player.id, getattr(entrant.agent, "_command", None)

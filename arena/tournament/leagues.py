@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +11,8 @@ from tracking._support.arguments import Selection, patterns
 
 from .. import _loading, _registry
 from .._errors import ArenaError
-from ..search import settings
 from . import players
-from .players import Player
+from .players import Player, SearchOptions
 
 
 @dataclass(frozen=True)
@@ -41,16 +39,21 @@ def _snapshots(run: str, failures: dict[str, str]) -> dict[int, Any]:
     return snapshots
 
 
-def of_runs(
-    selection: Selection, nodes: Sequence[int], precision: str, failures: dict[str, str]
-) -> list[League]:
-    """Returns the selection's leagues, in which each snapshot plays at each count of `nodes`.
+def _to_remove(run: str, error: ArenaError) -> str:
+    """Returns how to remove an imported run's param, if that is what the error asks for."""
+    named = [
+        key for key in ("max_moves", "boardsize") if key in str(error) and "leave" in str(error)
+    ]
+    imported = named and "_imported" in runs.info(run)
+    return f" To remove it, import again with -p {named[0]}=null." if imported else ""
+
+
+def of_runs(selection: Selection, search: SearchOptions, failures: dict[str, str]) -> list[League]:
+    """Returns the selection's leagues, in which each snapshot plays at each count of nodes.
 
     A run that cannot take part is added to `failures`.
     """
     wanted = patterns(selection, ArenaError)
-    for count in nodes:
-        settings.Settings(count)
     found: dict[str, League] = {}
     chosen, empty = runs.select(wanted), []
     for run in chosen:
@@ -60,9 +63,9 @@ def of_runs(
         try:
             params = _loading.params_of(run)
             rules = _registry.rules_of(params)
-            entered = players.of_snapshots(run, params, snapshots, nodes, precision)
+            entered = players.of_snapshots(run, params, snapshots, search)
         except ArenaError as error:
-            failures[run] = str(error)
+            failures[run] = str(error) + _to_remove(run, error)
             continue
         found.setdefault(rules, League(rules, params, [])).snapshots.extend(entered)
     if not found and failures:

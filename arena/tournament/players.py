@@ -14,7 +14,7 @@ import torch
 
 from .. import _loading, _registry
 from .._ledger import Identity
-from .._ledger.ratings import snapshot_name
+from .._ledger.names import snapshot_name
 from .._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE
 from ..agents import Agent
 from ..search import settings
@@ -39,6 +39,22 @@ class Player(Identity):
     """What the channel is named after when it is the anchor, if not its name."""
 
 
+@dataclass(frozen=True)
+class SearchOptions:
+    """How a tournament's snapshots search. With no `nodes`, each has its run's own count."""
+
+    nodes: Sequence[int] = ()
+    precision: str = settings.FULL_PRECISION
+
+    def __post_init__(self) -> None:
+        settings.checked_precision(self.precision)
+        for count in self.nodes:
+            settings.Settings(count)
+
+
+USUAL_SEARCH = SearchOptions()
+
+
 def spec_of(**fields: Any) -> str:
     """Returns an `Identity.spec`: the fields as canonical JSON."""
     return json.dumps(fields, sort_keys=True)
@@ -50,7 +66,7 @@ def _digest(params: Mapping[str, Any]) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
-def _makeup(params: dict[str, Any], precision: str) -> tuple[dict[str, Any], bool]:
+def _makeup(params: dict[str, Any], search: SearchOptions) -> tuple[dict[str, Any], bool]:
     """Returns what decides a run's play, but for weights and nodes, and whether it searches."""
     if agent := _loading.users_agent(params):
         # Its factory may read any of the params.
@@ -62,8 +78,8 @@ def _makeup(params: dict[str, Any], precision: str) -> tuple[dict[str, Any], boo
     # These are named only where they apply, so that players keep the ids that ledgers have.
     if network.params is not None:
         makeup["params"] = _digest(_registry.network_arguments(params))
-    if precision != settings.FULL_PRECISION and not _registry.is_stored(network):
-        makeup["precision"] = precision
+    if search.precision != settings.FULL_PRECISION and not _registry.is_stored(network):
+        makeup["precision"] = search.precision
     return makeup, name != LANGUAGE
 
 
@@ -71,12 +87,11 @@ def of_snapshots(
     run: str,
     params: dict[str, Any],
     snapshots: dict[int, Any],
-    nodes: Sequence[int],
-    precision: str,
+    search: SearchOptions = USUAL_SEARCH,
 ) -> list[Player]:
     """Returns each of a run's snapshots at each count of nodes, the one to publish first."""
-    own, (makeup, searches) = params.get("nodes", DEFAULT_NODES), _makeup(params, precision)
-    asked = sorted(dict.fromkeys(nodes if searches else ()), key=lambda count: count != own)
+    own, (makeup, searches) = params.get("nodes", DEFAULT_NODES), _makeup(params, search)
+    asked = sorted(dict.fromkeys(search.nodes if searches else ()), key=lambda count: count != own)
     counts = [settings.Settings(count).nodes for count in asked or [own]]
     options = {key: makeup[key] for key in ("c", "precision") if key in makeup}
     return [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -17,12 +18,13 @@ from .. import _registry
 from .._errors import ArenaError, checked_int
 from .._kernels import hardware
 from .._ledger import Ledger
-from ..search.settings import FULL_PRECISION, checked_precision
+from ..search.settings import FULL_PRECISION
 from ..worlds.lines import Line
 from . import cluster, exporting, leagues
 from .books import Openings
 from .ladders import FixedPlayers, Opponent, Players, named
 from .league_tournament import LeagueTournament
+from .players import SearchOptions
 from .rounds import EVERY_GAME, RoundRunner
 from .scheduling import Schedule
 
@@ -164,7 +166,7 @@ def play(
     keep = EVERY_GAME if export else checked_int("keep", keep, minimum=0, maximum=EVERY_GAME)
     if scheduler is None:
         hardware.every(device)
-    checked_precision(precision)
+    search = SearchOptions(_as_list(nodes), precision)
     failures: dict[str, str] = {}
     _registry.plugins.load_ambient()
     extras = [*named(engines), *named(players)]
@@ -175,10 +177,10 @@ def play(
     elif (game, boardsize, max_moves) != (None, None, None):
         raise ArenaError("Runs play the game that they trained on; game is for engines alone.")
     else:
-        found = leagues.of_runs(
-            [] if selection is None else selection, _as_list(nodes), precision, failures
-        )
-    opposing = leagues.of_runs(rivals, [], precision, failures) if rivals else []
+        found = leagues.of_runs([] if selection is None else selection, search, failures)
+    opposing = (
+        leagues.of_runs(rivals, dataclasses.replace(search, nodes=()), failures) if rivals else []
+    )
     opponents = {league.rules: league.snapshots for league in opposing}
     if rivals and not any(league.rules in opponents for league in found):
         raise ArenaError(
@@ -190,9 +192,7 @@ def play(
     books = list(map(Openings(openings).on, found))  # so that a bad one is refused before any game
     path = None if export is None else exporting.checked(export, (book.rules for book in books))
     with contextlib.ExitStack() as stack:
-        fixed = FixedPlayers(
-            anchor, extras, ladder if found[0].snapshots else "off", stack, precision
-        )
+        fixed = FixedPlayers(anchor, extras, ladder if found[0].snapshots else "off", stack, search)
         fixed.check(found)
         runner = RoundRunner(
             ledger=Ledger(),

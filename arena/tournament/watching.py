@@ -26,8 +26,8 @@ from .. import _loading, _registry
 from .._errors import ArenaError, checked_int
 from .._kernels import hardware
 from .._ledger import ratings
+from .._ledger.names import snapshot_name
 from .._params import DEFAULT_NODES
-from ..search.settings import FULL_PRECISION
 from .ladders import Opponent, Players
 from .leagues import League
 from .players import Player, of_snapshots
@@ -93,7 +93,7 @@ class Watcher:
         saved = dict(itertools.islice(storage.snapshots(self.run).items(), 1))
         if not saved:
             raise ArenaError(f"Run {self.run} has no snapshot yet to count from; give an anchor.")
-        return of_snapshots(self.run, self._league.params, saved, [], FULL_PRECISION)[0]
+        return of_snapshots(self.run, self._league.params, saved)[0]
 
     def once(self) -> tuple[float, float]:
         """Rates the run's newest weights now, unless its channel already holds their rating.
@@ -120,7 +120,7 @@ class Watcher:
                 if idx is not None or _newest(run) == newest:  # else it was replaced meanwhile
                     break
             agent = _loading.agent_from(run, idx, state, self._device)
-            if anchor.name == ratings.snapshot_name(run, idx, self._nodes):
+            if anchor.name == snapshot_name(run, idx, self._nodes):
                 rating = 0.0, 0.0
             else:
                 rating = self._rater.rate(agent, opponents, zlib.crc32(str(self._tried).encode()))

@@ -19,7 +19,7 @@ from tracking import logs, runs, stats
 from .. import _registry
 from .._errors import ArenaError
 from .._kernels import hardware
-from .._params import DEFAULT_GAME, LANGUAGE, Default
+from .._params import DEFAULT_GAME, LANGUAGE, Default, DefaultNumber, DefaultText
 from ..agents import Agent, Engine, LanguageAgent, opponents
 from ..agents.language.agent import PROMPT
 from ..agents.protocol import RESIGNED
@@ -30,7 +30,8 @@ from .ppo_learner import PPOLearner, Rollout
 from .recording import Recorder, archive_source, resume_command
 from .switch import PolicySwitch
 
-_HEX, _RANDOM = Default(DEFAULT_GAME), Default("random")
+_HEX, _RANDOM = DefaultText(DEFAULT_GAME), DefaultText("random")
+_GAMMA, _LAM, _ENTROPY = map(DefaultNumber, ppo_start.SHARED.values())
 _log = logging.getLogger(__name__)
 
 
@@ -126,9 +127,9 @@ def ppo(
     horizon: int | None = None,
     epochs: int | None = None,
     minibatch: int | None = None,
-    gamma: float = 0.99,
-    lam: float = 0.95,
-    entropy: float = 0.01,
+    gamma: float = _GAMMA,
+    lam: float = _LAM,
+    entropy: float = _ENTROPY,
     seed: int | None = None,
     description: str | None = None,
     resume: str | int | None = None,
@@ -194,12 +195,8 @@ def ppo(
     """
     options = {k: v for k, v in locals().items() if v is not None and not isinstance(v, Default)}
     options |= {} if model is None else {"model": os.fspath(model)}
-    usual = {**ppo_start.SHARED, "free_text": False}
-    given = {
-        key: options[key]
-        for key in (*ppo_start.OPTIONS, "width", "depth")
-        if key in options and options[key] != usual.get(key)
-    }
+    keys = (*ppo_start.OPTIONS, "width", "depth")
+    given = {key: options[key] for key in keys if options.get(key, False) is not False}
     given = network_params.joined(given, params, (*ppo_start.OPTIONS, "opponent", "nodes"))
     device, more = hardware.resolve(device), start.budget(samples, seconds)
     if resume is not None and description is not None:

@@ -64,13 +64,13 @@ def _new_run(begin: start.Start, description: str | None) -> str:
     return runs.new_run(suffix[-100:], description=description, parent=begin.parent, **origin)
 
 
-def _watching(run: str, watch: bool, anchor: Any) -> contextlib.AbstractContextManager[Any]:
+def _watching(run: str, watch: bool, **zero: Any) -> contextlib.AbstractContextManager[Any]:
     """Returns a context in which the run is watched, or one that does nothing."""
     if not watch:
         return contextlib.nullcontext()
     from .. import tournament
 
-    return tournament.watch(run, anchor=anchor)
+    return tournament.watch(run, **zero)
 
 
 def _record(
@@ -135,6 +135,7 @@ def train(
     device: str | torch.device = "auto",
     watch: bool = False,
     anchor: str | None = None,
+    ladder: str = "near",
     progress: bool = True,
 ) -> str:
     """Trains an agent by self-play, and records it as a run.
@@ -180,6 +181,7 @@ def train(
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
         watch: Whether to rate the newest weights meanwhile, as `arena.watch` does.
         anchor: The watcher's zero point, as `arena.watch` takes it. None is `reference`.
+        ladder: The watcher's ladder. With `off` and no anchor, it counts from the first snapshot.
         progress: Whether to show a progress line.
 
     Returns:
@@ -203,8 +205,8 @@ def train(
     given = {key: options[key] for key in (*start.OPTIONS, "width", "depth") if key in options}
     given = network_params.joined(given, params, start.OPTIONS)
     device, more = hardware.resolve(device), start.budget(samples, seconds)
-    if anchor is not None and not watch:
-        raise ArenaError("anchor is the watcher's zero point; give watch too.")
+    if (anchor, ladder) != (None, "near") and not watch:
+        raise ArenaError("anchor and ladder are the watcher's; give watch too.")
     if resume is not None and (parent not in (None, "") or description is not None):
         raise ArenaError(
             "resume goes on with a run as it is, so it takes no parent or description."
@@ -226,7 +228,8 @@ def train(
         with runs.update(run) as about:
             about["target_samples"] = None if math.isinf(begin.target) else begin.target
         rewind = begin.counters["n_samples"] if begin.run else None
-        with stats.to_run(run, resume_step=rewind), logs.to_run(run), _watching(run, watch, anchor):
+        watching = _watching(run, watch, anchor=anchor, ladder=ladder)
+        with stats.to_run(run, resume_step=rewind), logs.to_run(run), watching:
             _log.info("Training on %s with %s", device, _registry.without_providers(begin.params))
             if not begin.run:
                 archive_source(run)

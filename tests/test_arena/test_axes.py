@@ -39,7 +39,7 @@ def drawn(selection="*", **options):
 
 
 def test_x_is_any_number_and_by_default_one_that_the_runs_have():
-    numbers = {"games": [1, 30, 4000], "$\\x$": [0.5, -1, np.nan], "file": "abc", "ok": [True] * 3}
+    numbers = {"games": [1, 30, 4000], "$\\x$": [0.5, -1, np.inf], "file": "abc", "ok": [True] * 3}
     run = rated([-3, -1, -2], {"step": "yes"}, step=[0, 200, 100], **numbers)
     assert drawn() == drawn(x="step") == ("step", "linear", [[[0, -3], [100, -2], [200, -1]]])
     assert drawn(x="games") == ("games", "log", [[[1, -3], [30, -1], [4000, -2]]])
@@ -56,15 +56,25 @@ def test_x_is_any_number_and_by_default_one_that_the_runs_have():
             drawn(x=x)
 
 
-def test_runs_that_lack_the_axis_are_named_and_the_default_leaves_none_out():
-    ours = rated([1, 2], n_flops=[10, 100], n_samples=[1, 10], runtime=[1, 2])
-    assert drawn()[0] == "training compute (FLOPs)"
-    theirs = rated([3, 4], step=[1, 2])
-    first, second = seconds(theirs)
-    assert drawn()[::2] == ("training time (s)", [[[1, 1], [2, 2]], [[first, 3], [second, 4]]])
-    for x, without in [("flops", theirs), ("step", ours)]:
-        with pytest.warns(UserWarning, match=f"Left out 1 runs .* {x}, such as {without}"):
-            assert len(drawn(x=x)[2]) == 1
+def test_runs_and_snapshots_that_lack_the_axis_are_named():
+    theirs = rated([3, 4, 5], step=[1, 2, None])
+    with pytest.warns(UserWarning, match=f"Left out 1 snapshots .* step, such as {theirs}:2"):
+        assert drawn()[2] == [[[1, 3], [2, 4]]]
+    rated([1, 2], n_flops=[10, 100], n_samples=[1, 10], runtime=[1, 2])
+    with pytest.warns(UserWarning, match=f"Left out 1 runs .* flops, such as {theirs}; x can be"):
+        assert drawn()[::2] == ("training compute (FLOPs)", [[[10, 1], [100, 2]]])
+    assert len(drawn(x="time")[2]) == 2
+
+
+def test_runs_with_no_width_are_told_apart_by_what_differs():
+    def keys(selection, **options):
+        drawn(selection, band=None, **options)
+        return [text.get_text().split()[0] for old in plt.gcf().legends for text in old.get_texts()]
+
+    sweep = [{"dir": f"/{n}", "model": {"n": n, "k": 1}, "lr": n / 8} for n in (1, 2)]
+    chosen = [rated([0], params, step=[1]) for params in sweep]
+    assert set(keys(chosen)) == {"lr", "model.n"} and keys(chosen, color="width") == []
+    assert keys([rated([0], step=[1]), rated([1], step=[1])]) == ["run", "run"]
 
 
 def test_seeds_are_averaged_by_step_whatever_else_their_snapshots_hold():

@@ -12,6 +12,7 @@ from toys import Fixed, conv_net, midgames
 
 import arena
 from arena import ArenaError, TournamentError, analysis, common
+from arena._cli import rate_tables
 from arena._ledger import Ledger
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
 from arena.worlds import ConnectFour
@@ -72,7 +73,7 @@ def test_agents_play_among_themselves_and_the_gap_is_the_log_odds():
         ({"players": {3: Fixed()}}, "name must be text"),
         ({"players": {"x": (Fixed(), [1])}}, "version of x must be"),
         ({"players": {"x": Fixed()}, "engines": {"x": "random"}}, "Two players are called x"),
-        ({"players": {"reference-16": "random"}}, "Two players are called reference-16"),
+        ({"players": {"reference": "main/3:0"}}, "reference is a rung of the ladder"),
         ({"players": "minimax"}, "No player 'minimax'; .* RUN:3, .* --plugin"),
         ({"anchor": "main/3:2"}, "has no snapshot 2; they go from 0 to 1"),
         ({"anchor": "main/*:0"}, "selects 2 runs"),
@@ -103,6 +104,32 @@ def test_a_snapshot_is_a_zero_point_that_shifts_every_rating_alike():
     assert data.eelo.tolist() == pytest.approx([shifted[f"{old}:{i}@4"] for i in (0, 1)], abs=1e-3)
     assert set(stats.channels(old)) == {f"elo-{old}:0@4", f"elo-{new}:1@4"}
     assert "#0" in analysis.report(old).read_text()
+
+
+def test_plots_follow_the_latest_tournament_and_mixed_zeros_are_named():
+    def shown():
+        return [
+            call(run).attrs["channel"] for call in (analysis.snapshot_data, analysis.grouped_curves)
+        ]
+
+    run = make_run()
+    for nodes in (3, 2, 3):
+        assert len(arena.play(run, nodes=nodes, anchor=f"{run}:0", **QUICK)) == 2
+        assert shown() == [f"elo-{run}:0@{nodes}"] * 2
+    with pytest.warns(UserWarning, match="2 groups"):
+        assert rate_tables.of_ledger("-1:1@2", False, False).eelo[f"{run}:1@2"] == 0
+    with pytest.raises(ArenaError, match=r"has played as .*@\d and .*@\d"):
+        rate_tables.of_ledger("main/3:0", False, False)
+    arena.play(run, players={"base": "reference"}, anchor="base", **OFF)
+    assert shown() == ["elo-reference"] * 2
+    add_snapshot(run)
+    arena.play(run, **OFF)
+    with pytest.warns(UserWarning, match=f"Showing elo-reference, but elo-{run}:0@4 has more"):
+        shown()
+    other = make_run()
+    arena.play(other, anchor=f"{run}:0", precision="bf16", **QUICK)
+    with pytest.warns(UserWarning, match=f"{run} and {other} count from different versions"):
+        analysis.snapshot_data()
 
 
 def test_the_ladder_follows_the_anchor():

@@ -16,7 +16,7 @@ from arena import ArenaError, TournamentError, _registry, common
 from arena._registry import plugins
 from arena.agents import FCModel, ResNet
 from arena.worlds import Hex
-from tracking import runs, storage
+from tracking import migrations, runs, storage
 
 pytestmark = pytest.mark.usefixtures("short_ladder", "registry")
 TINY = {"nodes": 2, "samples": 32, "n_envs": 16, "progress": False, "device": "cpu"}
@@ -240,6 +240,31 @@ def test_params_and_weights_that_do_not_fit_are_named():
     weights = net()
     agent = common.agent(saved({f"model.{k}": v for k, v in weights.items()}, channels=5))
     assert torch.equal(agent.network.head.weight, weights["head.weight"])
+
+
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [(lambda p, v: (p.softmax(1), v), "gives probabilities"), (lambda p, v: (p, v + 9), "beyond")],
+)
+def test_outputs_that_would_weaken_a_network_in_silence_are_named(change, told):
+    class Odd(Net):
+        def forward(self, obs):
+            return change(*super().forward(obs))
+
+    common.register_network("mine", Odd, params=("channels",))
+    with pytest.warns(UserWarning, match=told):
+        common.agent(saved(net(), channels=None, model={"channels": 5}))
+
+
+def test_an_imported_param_that_blocks_play_can_be_removed_as_the_error_says(tmp_path):
+    (folder := tmp_path / "old").mkdir()
+    (folder / "config.json").write_text('{"boardsize": 3, "width": 4, "depth": 0, "nodes": 2}')
+    torch.save(FCModel((4, 3, 3), 9, 4, 0).state_dict(), folder / "1.pt")
+    migrations.folders(folder, params={"game": "tic_tac_toe"}, progress=False)
+    with pytest.raises(ArenaError, match="import again with -p boardsize=null"):
+        arena.play(-1, anchor="random", **QUICK)
+    migrations.folders(folder, params={"boardsize": None}, progress=False)
+    assert len(arena.play(-1, anchor="random", **QUICK)) == 2
 
 
 def test_one_set_of_weights_under_other_params_is_another_player():

@@ -47,6 +47,8 @@ def test_an_interrupted_run_finishes_its_budget_with_its_optimizer(monkeypatch, 
     moved = (common.agent(run).state_dict()["policy.weight"] - stopped["policy.weight"]).abs()
     assert 0 < moved.max() < 5 * 2e-3  # Adam moves a weight by about lr at each of five steps
     assert runs.info(run)["params"] == params and "moments" not in storage.load_snapshot(run, -1)
+    with pytest.raises(ArenaError, match=r"has gamma=0\.5, not 0\.99"):
+        arena.ppo(resume=run, gamma=0.99, samples=1)
     with pytest.raises(ArenaError, match="has had all its 256 samples"):
         arena.ppo(resume=run, **QUIET)
     arena.ppo("hex", "reference-2", resume=run, samples=32, gamma=0.5, **SMALL)
