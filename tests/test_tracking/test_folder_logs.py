@@ -17,6 +17,7 @@ from repos import put
 from torch.utils.tensorboard import SummaryWriter
 
 from tracking import migrations, runs, stats
+from tracking._cli import migrate_commands
 
 NOON = 1_700_000_000
 CSV = "step,loss\n1,0.5\n"
@@ -336,3 +337,15 @@ def test_a_configs_secret_is_not_stored(old, root):
         run, _ = imported(old, {"metrics.csv": CSV, "config.yaml": f"token: {secret}"})
     assert not any(secret in path.read_text("latin1") for path in root.rglob("*.json"))
     assert migrate(old).unchanged == [run]
+
+
+@pytest.mark.parametrize("nothing", ["null", "None"])
+def test_a_param_can_be_removed(old, nothing):
+    texts = {"metrics.csv": CSV, "config.json": '{"max_moves": 9, "net": {"a": 1, "b": 2}}'}
+    run, _ = imported(old, texts, params={"hidden": 4, "never": None})
+    names = ("hidden", "max_moves", "net.a")
+    migrate_commands.folders(old, params=[f"{name}={nothing}" for name in names])
+    left = {"net": {"b": 2}, "config_max_moves": 9, "config_net.a": 1}
+    assert migrate(old).unchanged == [run] and runs.info(run)["params"] == left
+    migrate(old, params={"hidden": 8})
+    assert runs.info(run)["params"] == left | {"hidden": 8}

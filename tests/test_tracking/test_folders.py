@@ -89,39 +89,6 @@ def test_bare_and_wrapped_state_dicts_become_plain_ones_in_numeric_order(old):
     assert runs.info(run)["_created"] == "2023-11-14T22:13:25.000000+00:00"
 
 
-@pytest.mark.parametrize(
-    ("names", "steps"),
-    [
-        ("epoch=1-step=20.ckpt epoch=1-step=30-v1.ckpt", [20, 30]),
-        ("val_loss=0.32-epoch=2.ckpt val_loss=0.11-epoch=10.ckpt", [2, 10]),
-        ("connect4_500k.pt connect4_1.5M.pt", [500_000, 1_500_000]),
-        ("az9.pt az10.pt", [9, 10]),
-        ("model_64_900.pt model_64_1000.pt", [900, 1000]),
-        ("ckpt_9_elo_1500.pt ckpt_10_elo_1400.pt", [9, 10]),
-        ("net_20240101_120000_7.pt net_20240101_130000_8.pt", [7, 8]),
-        ("rl_model_64_steps.pt rl_model_128_steps.pt", [64, 128]),
-        ("global_step9/model.pt global_step10/model.pt", [9, 10]),
-        ("checkpoints/9/model.pt checkpoints/10/model.pt", [9, 10]),
-        ("model_rank0_3.pt model_rank0_4.pt", [3, 4]),
-        ("model_and_optimizer_3.pt", [3]),
-        ("resnet18.pt best_0.93.pt", [None, None]),
-        ("seed_2.pt seed_1.pt", [None, None]),
-    ],
-)
-def test_the_step_comes_from_the_name(old, names, steps):
-    for i, name in enumerate(names.split()):
-        save(old / name, net(i), i)
-    (run,) = migrate(old).changed
-    assert held(run) == [(step, i) for i, step in enumerate(steps)]
-
-
-def test_an_epoch_is_the_step_only_where_the_others_count_epochs(old):
-    for folder, number in (("epochs", 1), ("steps", 1000)):
-        save(old / f"by_{folder}/ckpt_{number}.pt", {"model": net(1), "epoch": 1})
-        save(old / f"by_{folder}/last.pt", {"model": net(2), "epoch": 2})
-    assert list(map(held, migrate(old).changed)) == [[(1, 1), (2, 2)], [(1000, 1), (None, 2)]]
-
-
 def test_copies_are_not_imported_and_later_calls_never_renumber(old):
     folder = old / "temp"  # as alpha-zero-general leaves it
     for name, x in {"checkpoint_2": 2, "checkpoint_10": 10, "best": 10, "temp": 0}.items():

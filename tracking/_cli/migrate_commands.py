@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -35,6 +35,10 @@ def conclude(report: Report, verb: str) -> None:
         raise Exit(1)
 
 
+def _param(text: str) -> Any:
+    return None if text.strip() == "None" else assignments.value(text)
+
+
 @app.command()
 def folders(
     source: Annotated[Path, Argument(help="A run's folder, or one with runs at any depth.")],
@@ -42,7 +46,8 @@ def folders(
         str | None, Option(help="Text to select the runs by. By default each one's path.")
     ] = None,
     params: Annotated[
-        list[str] | None, assignments.option("A param of every run, such as game=connect_four")
+        list[str] | None,
+        assignments.option("A param of every run, such as game=connect_four; NAME=null removes it"),
     ] = None,
     checkpoints: Annotated[
         str, Option(help="A glob of the checkpoints to read, such as 'actor_*' or '*.onnx'.")
@@ -61,7 +66,7 @@ def folders(
 ) -> None:
     """Imports each folder of checkpoints or logs, or what it has gained."""
     options = dict(locals())
-    options["params"] = assignments.parsed(params)
+    options["params"] = assignments.parsed(params, _param)
     from .. import migrations
 
     conclude(migrations.folders(**options), "import")

@@ -123,7 +123,8 @@ def read(group: Group, problems: list[Problem]) -> tuple[dict[str, Any], list[Pa
 def combined(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Returns a config with the `given` params laid over it. `model.width` reaches into `model`.
 
-    A value that is displaced, or that the arena would misread, moves to `config_NAME`.
+    A value that is displaced, or that the arena would misread, moves to `config_NAME`. A given
+    None leaves its param out.
     """
     params = copy.deepcopy(config)
     for name, kind in _TYPES.items():
@@ -139,5 +140,7 @@ def combined(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         holder, key = (holder, key) if isinstance(holder, dict) else (params, name)
         if key in holder and holder[key] != value:
             params[f"config_{name}"] = holder[key]
-        holder[key] = value
+        holder[key] = copy.deepcopy(value)
+        if value is None:
+            del holder[key]
     return params

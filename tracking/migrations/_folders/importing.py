@@ -101,6 +101,7 @@ class _Run:
         marks = {name: _fingerprint(name, value, secrets) for name, value in params.items()}
         named = {*self.call.params, *(name.partition(".")[0] for name in self.call.params)}
         fresh = {k: v for k, v in params.items() if marks[k] not in seen.items() or k in named}
+        removed = {name for name, value in self.call.params.items() if value is None}
         faulty = [str(path) for path in (*self.plan.faulty, *self.logs.faulty)]
         origin = {
             "from": "folders",
@@ -117,7 +118,7 @@ class _Run:
         return info | {
             "_created": _jsonl._iso(self.start),
             "description": info["description"] if description is None else description,
-            "params": info["params"] | fresh,
+            "params": {k: v for k, v in info["params"].items() if k not in removed} | fresh,
             "_imported": origin,
         }
 
@@ -137,6 +138,8 @@ class _Run:
             remarks += [f"channels: {len(self.logs.found.points):,}", *self.logs.remarks]
         if (ignored := self.group.of(names.IGNORED)) and not self.stored:
             remarks.append(f"ignored by name: {len(ignored):,}, such as {ignored[0].path.name}")
+        if (data := self.saved.data) and not self.stored:
+            remarks.append(f"files with no weights: {len(data):,}, such as {data[0].label}")
         if self.config_files and not self.stored:
             paths = (os.path.relpath(path, self.group.home) for path in self.config_files)
             remarks.append(f"params from {', '.join(paths)}")
@@ -221,7 +224,8 @@ def folders(
         description: Text to select the runs by, such as `"old"`. None gives a new run its path from
             `source`'s own name down, and leaves the others as they are.
         params: Params for every run, as `runs.new_run` takes them, such as its `game` and
-            `network`. A config's value that one displaces is kept as `config_NAME`.
+            `network`. None removes a param. A config's value that is displaced or removed is kept
+            as `config_NAME`.
         checkpoints: A glob that chooses the checkpoints by name, such as `"actor_*"` or `"*.onnx"`.
             One with another suffix, such as `"*.model"`, reads those files with torch.
         weights: The key of the weights in a checkpoint that holds several state dicts, such as

@@ -44,7 +44,11 @@ _NOT_WEIGHTS = re.compile(
     r"|pytorch_variables)(?![a-z]|=|[_-](adam|sgd|rms|lion|muon))"
 )
 
-_NUMBER = r"(?<![\d.])(\d{1,18}(?:\.\d+(?=[km](?![a-z])))?)([km](?![a-z]))?(?!\.?\d)"
+_UNIT = r"(?:[km]|e\+?0?[3-9])(?![a-z])"
+_NUMBER = (
+    rf"(?<!\d)(?<![^a-z]\.)(\d{{1,3}}(?:,\d{{3}}){{1,5}}|\d{{1,18}}(?:\.\d+(?={_UNIT}))?)"
+    rf"({_UNIT})?(?!\.?\d)"
+)
 _COUNTERS = {
     "step": r"(?:global|train|time|env)?[_-]?steps?",
     "iteration": r"iter(?:ation)?s?|itr?|updates?|gen(?:eration)?",
@@ -52,6 +56,13 @@ _COUNTERS = {
 }
 _DATE = re.compile(r"(?<!\d)20\d\d([_-]?)[01]\d\1[0-3]\d([_t -]\d\d[_:-]?\d\d([_:-]?\d\d)?)?(?!\d)")
 _SEED = re.compile(r"seed[=_-]?\d+")
+_INITIAL = re.compile(r"(?<![a-z])(init|initial|untrained)(?![a-z])")
+_HEX = re.compile(r"(?<![a-z\d])[a-f\d]{6,}(?:(?:-[a-f\d]{4}){3}-[a-f\d]{12})?(?![a-z\d])")
+# What may be `100_000`. The first branch passes over a number that is never in the thousands.
+_GROUPED = re.compile(
+    r"(?:epochs?|gen|generation|seed)[=_-]?\d+|(?:(?<![a-z\d])(?<!\d\.)|steps?|iter|ckpt)"
+    r"([1-9]\d{0,2}(?:_\d{3})+)(?!\.?\d)"
+)
 
 
 def kind(path: Path, pattern: str) -> str | None:
@@ -93,9 +104,51 @@ def _is_ignored(name: str) -> bool:
     return is_not_weights(name) or not {"temp", "tmp"}.isdisjoint(words(rest))
 
 
+def is_copy(name: str) -> bool:
+    return not _COPIES.isdisjoint(words(name))
+
+
 def _value(number: re.Match[str]) -> int:
-    scale = {"k": 10**3, "m": 10**6, None: 1}[number[2]]
-    return round(float(number[1]) * scale) if "." in number[1] else int(number[1]) * scale
+    if number.re is _INITIAL:
+        return 0
+    digits, unit = number[1].replace(",", ""), number[2] or "0"
+    scale: int = 10 ** int({"k": "3", "m": "6"}.get(unit, unit[-1]))
+    return round(float(digits) * scale) if "." in digits else int(digits) * scale
+
+
+def _with_commas(stems: dict[str, str]) -> dict[str, str]:
+    """Writes `100_000` as `100,000`, where the names show that it is not two numbers.
+
+    It follows `step`, or ends in `_000` in some name. And it does not count up in ones, as the
+    padded numbers of `run_1_000` and `run_1_001` do.
+    """
+    alike = defaultdict[str, dict[str, re.Match[str]]](dict)
+    for name, stem in stems.items():
+        if number := next((m for m in _GROUPED.finditer(stem) if m[1]), None):
+            alike[re.sub(r"\d+", "#", stem[: number.start(1)])][name] = number
+    joined = dict(stems)
+    for before, numbers in alike.items():
+        values = {int(number[1]) for number in numbers.values()}
+        likely = re.search(r"steps?[=_-]?$", before) or any(v % 1000 == 0 for v in values)
+        if likely and not any(value + 1 in values for value in values):
+            for name, m in numbers.items():
+                joined[name] = f"{m.string[: m.start(1)]}{int(m[1]):,}{m.string[m.end(1) :]}"
+    return joined
+
+
+def _without_ids(stems: dict[str, str]) -> dict[str, str]:
+    """Blanks seeds and hashes. A hash of digits alone is known by those in its place elsewhere."""
+
+    def place(word: re.Match[str]) -> tuple[int, int, int]:
+        return len(words(word.string[: word.start()])), len(word[0]), len(words(word.string))
+
+    found = (word for stem in stems.values() for word in _HEX.finditer(stem))
+    hashes = {place(word) for word in found if re.search(r"\d[a-f]", word[0])}
+
+    def blank(word: re.Match[str]) -> str:
+        return " " * len(word[0]) if word.re is _SEED or place(word) in hashes else word[0]
+
+    return {name: _SEED.sub(blank, _HEX.sub(blank, stem)) for name, stem in stems.items()}
 
 
 def _stem(name: str) -> str:
@@ -106,7 +159,7 @@ def _labelled(text: str) -> dict[str, re.Match[str]]:
     """Finds the numbers that say what they count, as in `epoch=3-step=100` or `100_steps`."""
     found = {}
     for counter, label in _COUNTERS.items():
-        before = re.search(rf"(?<![a-z])(?:{label})[=_ -]?{_NUMBER}", text)
+        before = re.search(rf"(?<![a-z])(?:{label})[=_ .-]?{_NUMBER}", text)
         if number := before or re.search(rf"{_NUMBER}[_-]?(?:{label})(?![a-z])", text):
             found[counter] = number
     return found
@@ -117,7 +170,8 @@ def folder_counters(folder: Path) -> dict[str, int]:
 
     A number alone counts only in a folder such as `checkpoints`, as Hydra numbers its jobs.
     """
-    text = folder.name.lower().removesuffix(".ckpt")
+    text = _INITIAL.sub("0", folder.name.lower().removesuffix(".ckpt"))
+    text = _with_commas({text: text})[text]
     found = _labelled(text)
     if not found and (number := re.search(_NUMBER, text)):
         rest = words(text.replace(number[0], " ")) or words(folder.parent.name)[-1:]
@@ -134,7 +188,7 @@ class Name:
     Attributes:
         counters: Any of `step`, `iteration` and `epoch`, or else a `number` with no label.
         series: What is left to tell it from other networks in its folder, such as `actor`.
-        copy: Whether it is called `best`, `last` or the like.
+        copy: Whether it is called `best`, `last`, `init` or the like.
     """
 
     counters: dict[str, int]
@@ -144,7 +198,7 @@ class Name:
 
 def _unlabelled(stems: list[str]) -> list[dict[str, re.Match[str]]]:
     """Picks the number that is the step, in names that differ only in their numbers."""
-    rows = [list(re.finditer(_NUMBER, _SEED.sub(lambda m: " " * len(m[0]), s))) for s in stems]
+    rows = [list(re.finditer(_NUMBER, stem)) for stem in stems]
 
     def merit(i: int) -> tuple[int, bool, int]:
         values = len({row[i][0] for row in rows})
@@ -166,19 +220,24 @@ def _series(stem: str, numbers: Iterable[re.Match[str]]) -> str:
 
 def parse(file_names: Iterable[str]) -> dict[str, Name]:
     """Reads the names of one run's checkpoints, which together show which number is the step."""
-    stems = {name: _stem(name) for name in file_names}
+    stems = _with_commas({name: _stem(name) for name in file_names})
     numbers = {name: _labelled(stem) for name, stem in stems.items()}
-    alike = defaultdict(list)
-    for name, stem in stems.items():
+    alike, plain, initial = defaultdict(list), _without_ids(stems), set()
+    for name, stem in plain.items():
         if not numbers[name]:
-            alike[re.sub(r"\d+[km]?", "#", stem)].append(name)
+            alike[re.sub(rf"{_NUMBER}|\d+", "#", " ".join(stem.split()))].append(name)
     for group in alike.values():
-        numbers.update(zip(group, _unlabelled([stems[name] for name in group]), strict=True))
+        for name, found in zip(group, _unlabelled([plain[name] for name in group]), strict=True):
+            numbers[name], number = found, found.get("number")
+            word = _INITIAL.search(stems[name])  # as in `net_64_init`, but not `zero_init_100`
+            if word and (not number or (len(group) == 1 and number.end() <= word.start())):
+                numbers[name] = {"step": word}
+                initial.add(name)
     return {
         name: Name(
             {counter: _value(number) for counter, number in numbers[name].items()},
             _series(stem, numbers[name].values()),
-            not _COPIES.isdisjoint(words(stem)),
+            is_copy(stem) or name in initial,
         )
         for name, stem in stems.items()
     }

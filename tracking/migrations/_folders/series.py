@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,12 +40,14 @@ class Series:
         kind: TORCH or ONNX, or None if there are no checkpoints.
         name: What their names share, or None if that does not show yet.
         alone: Whether the folder has no other series of this kind.
+        data: The files that were left out, as their series holds no weights.
     """
 
     kind: str | None
     name: str | None
     alone: bool
     checkpoints: list[Checkpoint]
+    data: Sequence[Checkpoint] = ()
 
 
 def stamp(path: Path) -> list[int]:
@@ -84,6 +87,19 @@ def _series_names(checkpoints: list[Checkpoint]) -> list[str]:
     return sorted(found or (sizes if len(sizes) == 1 else ()))
 
 
+def _is_data(checkpoints: list[Checkpoint]) -> bool:
+    """Tells by its first files whether a series holds no weights, as self-play games do not."""
+    from . import loading, weights
+
+    read = False
+    for checkpoint in checkpoints[:2]:
+        with suppress(Exception):  # importing it will report this
+            if weights.are_in(loading.load(checkpoint.paths, allow_pickle=False)[0]):
+                return False
+            read = True
+    return read
+
+
 def is_chosen(file: File, pattern: str) -> bool:
     """Tells whether a file is a checkpoint whose name, or the end of whose path, matches a glob."""
     return file.kind in (TORCH, ONNX) and file.path.match(pattern)
@@ -101,11 +117,16 @@ def split(group: Group, pattern: str, problems: list[Problem]) -> list[Series]:
             "there are torch checkpoints too; --checkpoints '*.onnx' makes a run of them"
         )
         problems.append(Problem(exported[0], reason))
-    known = _series_names(_checkpoints(group.of(kind), {file.path for file in group.files}))
-    wanted = _checkpoints(group.of(kind), chosen)
+    every = _checkpoints(group.of(kind), {file.path for file in group.files})
+    known, wanted, data = _series_names(every), _checkpoints(group.of(kind), chosen), []
+    if len(known) > 1 and kind == TORCH:
+        bare = {name for name in known if _is_data([c for c in every if c.name.series == name])}
+        if kept := [c for c in wanted if c.name.series not in bare]:
+            data = [c for c in wanted if c.name.series in bare]
+            known, wanted = [name for name in known if name not in bare], kept
     if len(known) < 2:
-        return [Series(kind, known[0] if known else None, True, wanted)]
+        return [Series(kind, known[0] if known else None, True, wanted, data)]
     members = defaultdict(list)
     for checkpoint in wanted:
         members[checkpoint.name.series].append(checkpoint)
-    return [Series(kind, name, False, some) for name, some in sorted(members.items())]
+    return [Series(kind, name, False, some, data) for name, some in sorted(members.items())]

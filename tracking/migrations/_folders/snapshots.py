@@ -22,9 +22,13 @@ from .series import Checkpoint
 
 _STEPS = ("global_step", "step", "steps", "total_steps", "num_steps", "n_steps", "num_timesteps")
 _ITERATIONS = ("iteration", "iter", "iter_num", "iterations", "update", "generation")
+# Where a step may come from, the finest first. `name:` marks a counter in the file's name.
+_NAMED = ("name:step", "name:iteration", "name:number", "name:epoch")
+_CHOICES = (*_STEPS[:2], _NAMED[0], *_STEPS[2:], *_ITERATIONS, *_NAMED[1:])
 _MAX_NUMBERS = 100
 _MAX_NAME = 100
 _SOURCE = "_source"  # in metadata: a digest of the file's path, size and time
+_COUNTERS = "_counters"  # in metadata: the file's `_CHOICES`, to compare with those of later files
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ class _Snapshot:
     def step(self) -> int | None:
         return _keys.step(self.metadata.get("step"))
 
+    @property
+    def counters(self) -> dict[str, int]:
+        return self.metadata.get(_COUNTERS, {})
+
 
 @dataclass
 class _Candidate(_Snapshot):
@@ -68,29 +76,33 @@ class _Candidate(_Snapshot):
         return self.step is None, self.step, not counters, tuple(counters), self.made, name
 
 
-def _first(numbers: dict[str, Any], keys: Sequence[str]) -> int | None:
-    steps = (_keys.step(numbers.get(key)) for key in keys)
-    return next((step for step in steps if step is not None), None)
+def _is_setting(key: str, snapshots: Sequence[_Snapshot]) -> bool:
+    """Tells whether a counter stands still while the names count on, as a planned total does.
+
+    A total may be raised when training resumes, so one repeat is enough. `step` may well repeat
+    in a sound run, so it must never change.
+    """
+    holders, seen = [s for s in snapshots if key in s.counters], defaultdict(set)
+    for snapshot in holders:
+        named = {k: snapshot.counters[k] for k in _NAMED if k in snapshot.counters}
+        copy = names.is_copy(str(snapshot.metadata.get("file")))
+        seen[snapshot.counters[key], copy, *named].add(tuple(named.values()))
+    trusted = key in (*_STEPS[:2], *_NAMED) and len({s.counters[key] for s in holders}) > 1
+    return not trusted and any(len(some) > 1 for some in seen.values())
 
 
 def _metadata(checkpoint: Checkpoint, numbers: dict[str, Any]) -> dict[str, Any]:
-    """Returns a snapshot's step, other numbers and file. The finest counter is the step."""
+    """Returns a snapshot's numbers and file. `Plan` chooses its step among the counters."""
     named = checkpoint.name.counters
-    choices = [
-        _first(numbers, _STEPS[:2]),
-        named.get("step"),
-        _first(numbers, (*_STEPS[2:], *_ITERATIONS)),
-        _first(named, ("iteration", "number", "epoch")),
-    ]
-    step = next((choice for choice in choices if choice is not None), None)
+    both = numbers | {f"name:{key}": value for key, value in named.items()}
+    counters = {key: step for key in _CHOICES if (step := _keys.step(both.get(key))) is not None}
     taken = ("step", "number", "file", *snapshot_files.SPARING)
     others = [
         (key, value)
         for key, value in (named | numbers).items()
         if key not in taken and not key.startswith("_") and len(key) <= _MAX_NAME
     ]
-    stepped = {} if step is None else {"step": step}
-    return {**stepped, **dict(others[:_MAX_NUMBERS]), "file": checkpoint.label}
+    return {**dict(others[:_MAX_NUMBERS]), "file": checkpoint.label, _COUNTERS: counters}
 
 
 def _trainer_epoch(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -103,7 +115,7 @@ def _trainer_epoch(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _read(checkpoint: Checkpoint, options: Options) -> tuple[Any, dict[str, Any], list[str]]:
-    """Returns a snapshot's state, its metadata, and remarks. An optimizer's has no state."""
+    """Returns a snapshot's state, its metadata, and remarks. A file of data has no state."""
     from . import loading, weights
 
     contents, beside = loading.load(checkpoint.paths, options.allow_pickle)
@@ -156,6 +168,7 @@ class Plan:
         for snapshot in self._stored:
             self._by_weights[snapshot.sha256].append(snapshot)
         read = [c for checkpoint in checkpoints if (c := self._survey(checkpoint, done))]
+        self._choose_steps(read)
         self._step_by_epoch(read)
         # Originals go first, so that their copies are seen to be copies.
         new = [candidate for candidate in read if not self._replace(candidate)]
@@ -193,10 +206,21 @@ class Plan:
         metadata[_SOURCE] = hashlib.sha256(json.dumps([key, stamp]).encode()).hexdigest()[:16]
         return _Candidate(metadata, sha256, max(made for _, made in stamp), None, checkpoint, stamp)
 
+    def _choose_steps(self, read: list[_Candidate]) -> None:
+        """Makes each file's finest counter its step, and corrects those that took a setting."""
+        keys = [key for key in _CHOICES if not _is_setting(key, [*self._stored, *read])]
+        for snapshot in (*self._stored, *read) if read else ():
+            step = next((snapshot.counters[key] for key in keys if key in snapshot.counters), None)
+            ours = snapshot.idx is None or snapshot.step in snapshot.counters.values()
+            if ours and step != snapshot.step:  # a step that the user set stays
+                snapshot.metadata = {"step": step} | snapshot.metadata | {"step": step}
+                if snapshot.idx is not None and snapshot.idx not in self._thinned:
+                    self.labels[snapshot.idx] = {"step": step}
+
     def _step_by_epoch(self, read: list[_Candidate]) -> None:
         """Lets an epoch stand for a missing step, unless the run's steps count something finer."""
         pairs = [(s.step, _keys.step(s.metadata.get("epoch"))) for s in (*self._stored, *read)]
-        if all(step is None or (e is not None and abs(step - e) <= 1) for step, e in pairs):
+        if all(not step or (e is not None and abs(step - e) <= 1) for step, e in pairs):
             for candidate in read:
                 if (epoch := _keys.step(candidate.metadata.get("epoch"))) is not None:
                     candidate.metadata = {"step": epoch} | candidate.metadata
@@ -247,12 +271,16 @@ class Plan:
     def summary(self) -> list[str]:
         """Returns remarks on what is new, and on how it was read."""
         new = [candidate for candidate in self.writes if candidate.idx is None]
+        steps = sorted({candidate.step for candidate in new if candidate.step is not None})
         counts = {
             "new snapshots": len(new),
             "with no step": sum(candidate.step is None for candidate in new),
             "snapshots replaced": len(self.writes) - len(new),
+            "steps corrected": len(self.labels),
         }
         counted = [f"{what}: {count:,}" for what, count in counts.items() if count]
+        if steps:
+            counted.insert(1, f"steps: {steps[0]:,}" + f" to {steps[-1]:,}" * (len(steps) > 1))
         return [*counted, *self._remarks] if counted else []
 
     def times(self) -> list[int]:
@@ -284,5 +312,6 @@ class Plan:
                     about.with_suffix(".pending").unlink()
             for idx, label in self.labels.items():
                 stored = snapshot_files.read_metadata(run, idx)
-                encoded = snapshot_files.encode(stored | label, stored)
+                mended = {k: v for k, v in (stored | label).items() if (k, v) != ("step", None)}
+                encoded = snapshot_files.encode(mended, stored)
                 disk.write(snapshot_files.paths(run, idx)[0], encoded)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ TOP = "."  # the key of weights that are under no key
 _MAX_DEPTH = 4
 _MAX_TUPLE = 8  # as in torch.save((model, optimizer)); a longer one is data
 _BOOKKEEPING = ("callbacks", "loops", "hyper_parameters", "param_groups")  # Lightning's, torch's
+_PARAMETER = re.compile(r"weight|bias|embed|kernel|^[wb](\d|_|$)", re.IGNORECASE)
+_EXAMPLE = re.compile(r"obs|(observation|state|board|action|reward|input|label)s?", re.IGNORECASE)
 
 
 def _own_tensors(node: Mapping[Any, Any]) -> dict[str, Any]:
@@ -33,6 +36,15 @@ def _is_state_dict(node: Mapping[Any, Any]) -> bool:
     return layers or (bool(arrays) and len(tensors) == len(node))
 
 
+def _is_data(state: dict[str, Any]) -> bool:
+    """Tells training examples, such as `{obs, pi, z}`, from a network's parameters."""
+    if any("." in key for key in state):
+        return False
+    lengths = [value.shape[0] for value in state.values() if getattr(value, "ndim", 0)]
+    rows = len(lengths) > 1 and len(set(lengths)) == 1
+    return any(map(_EXAMPLE.fullmatch, state)) or (rows and not any(map(_PARAMETER.search, state)))
+
+
 def _candidates(node: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields each state dict, with the keys that lead to it joined by dots."""
     if isinstance(node, torch.nn.Module):
@@ -48,10 +60,19 @@ def _candidates(node: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, di
             yield from _candidates(value, (*path, str(key)))
 
 
+def _networks(found: dict[str, dict[str, Any]]) -> list[str]:
+    return [key for key in found if not (names.is_not_weights(key) or _is_data(found[key]))]
+
+
+def are_in(contents: Any) -> bool:
+    """Tells whether a file holds any network's weights."""
+    return bool(_networks(dict(_candidates(contents))))
+
+
 def choose(contents: Any, preferred: Sequence[str]) -> tuple[str, dict[str, Any]] | None:
     """Returns the key and state dict of the first of `preferred`, or else of the only candidate.
 
-    It returns None for an optimizer's state, and raises ValueError if there are none or several.
+    It returns None for an optimizer or examples. It raises ValueError if there are none or several.
     """
     found = dict(_candidates(contents))
     for wanted in preferred:
@@ -59,7 +80,7 @@ def choose(contents: Any, preferred: Sequence[str]) -> tuple[str, dict[str, Any]
         if wanted in found or len(inside) == 1:
             key = wanted if wanted in found else inside[0]
             return key, found[key]
-    keys = [key for key in found if not names.is_not_weights(key)]
+    keys = _networks(found)
     if len(keys) == 1:
         return keys[0], found[keys[0]]
     if keys:
