@@ -18,6 +18,8 @@ from .._errors import ArenaError, checked_int
 from . import curve_data
 
 _STEP = 0.1  # between a frontier's points, in powers of ten
+FEWEST_RUNS = 3  # to resample, since fewer say too little of how runs vary
+_PLATEAU_POINTS = 5  # fewer than this at a frontier's end are a wobble, and not a floor or a top
 PARAMETERS = [
     "incline.flops",
     "incline.boardsize",
@@ -86,17 +88,29 @@ def _law(p: np.ndarray, size: Any, log_flops: Any) -> np.ndarray:
     return np.minimum(np.maximum(p[0] * log_flops + p[1] * size + p[2], p[3] * size + p[4]), 0)
 
 
+def _per_board_law(p: np.ndarray, sizes: np.ndarray, size: Any, log_flops: Any) -> np.ndarray:
+    """As `_law`, but after the incline `p` holds a floor and a top for each of the sorted `sizes`.
+
+    A floor or a top that is NaN does not clamp.
+    """
+    floor, top = p[3:].reshape(-1, 2).T[:, np.searchsorted(sizes, size).clip(0, len(sizes) - 1)]
+    incline = p[0] * log_flops + np.nan_to_num(p[1]) * size + p[2]
+    return np.fmin(np.fmax(incline, floor), top)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class FrontierFit:
     """The scaling law that `fit_frontier` fits to the compute frontiers.
 
     The law is eElo = incline.flops · log10 FLOPs + incline.boardsize · size + incline.intercept,
-    clamped from plateau.boardsize · size + plateau.intercept up to 0.
+    clamped from plateau.boardsize · size + plateau.intercept up to 0. With `per_board` it is
+    clamped between each board size's own two parameters, such as `floor.5` and `top.5`.
 
     Attributes:
-        table: A row for each of those five parameters. The columns are `estimate`, and the `low`
-            and `high` ends of its 95% interval. A parameter that no point depends on is NaN, and
-            so are the intervals with fewer than three runs.
+        table: A row for each of those parameters. The columns are `estimate`, and the `low` and
+            `high` ends of its 95% interval. A parameter that no point depends on is NaN, such as
+            the top of a frontier that is still rising. So are the intervals with under three runs.
+            If over 5% of the resamples lack a floor or a top, its interval's far end is infinite.
         frontier: A row for each point that was fitted. The columns are `boardsize`, `flops`, the
             best `eelo` with at most that much compute, its `run`, and the `fitted` eElo.
     """
@@ -112,12 +126,17 @@ class FrontierFit:
             flops: The training compute: a number, or an array that broadcasts with `boardsize`.
 
         Returns:
-            A number or an array. A fit to one board size gives NaN for any other.
+            A number or an array. A fit to one board size gives NaN for any other, and a fit with
+            `per_board` gives NaN for any size that it was not fitted to.
         """
+        size, log_flops = np.asarray(boardsize, float), np.log10(np.asarray(flops, float))
+        if "plateau.intercept" not in self.table.index:
+            sizes = np.unique(self.frontier["boardsize"].to_numpy(float))
+            eelo = _per_board_law(self.table["estimate"].to_numpy(), sizes, size, log_flops)
+            return np.where(np.isin(size, sizes) & ~np.isnan(log_flops), eelo, np.nan)[()]
         p = self.table["estimate"].fillna({"plateau.intercept": -np.inf}).fillna(0).to_numpy()
         known = np.isin(boardsize, self.frontier["boardsize"]) | (p[1] != 0)
-        eelo = _law(p, np.asarray(boardsize, float), np.log10(np.asarray(flops, float)))
-        return np.where(known, eelo, np.nan)[()]
+        return np.where(known, _law(p, size, log_flops), np.nan)[()]
 
     def __repr__(self) -> str:
         return repr(self.table)
@@ -165,37 +184,131 @@ def _starts(data: np.ndarray) -> list[np.ndarray]:
     return starts
 
 
+def _ranges(data: np.ndarray) -> np.ndarray:
+    """Returns (sizes, 2): the lowest and the highest eElo of each board size's frontier."""
+    size, _, y = data
+    return np.array([(y[size == one].min(), y[size == one].max()) for one in np.unique(size)])
+
+
+def _solve_per_board(data: np.ndarray, start: np.ndarray) -> tuple[float, np.ndarray]:
+    """As `_solve`, for the law in which each board size has its own floor and top."""
+    size, x, y = data
+    (sizes, board), ranges = np.unique(size, return_inverse=True), _ranges(data)
+
+    def jacobian(p: np.ndarray) -> np.ndarray:
+        incline, (floor, top) = p[0] * x + p[1] * size + p[2], p[3:].reshape(-1, 2)[board].T
+        at_top = np.fmax(incline, floor) > top
+        flat = at_top | (incline < floor)
+        slopes = np.zeros((len(x), len(p)))
+        slopes[:, :3] = np.c_[x, size, np.ones(len(x))] * ~flat[:, None]
+        slopes[flat, (3 + 2 * board + at_top)[flat]] = 1
+        return slopes
+
+    # A limit that clamps no point has no gradient, so each starts within its frontier's range.
+    limits = np.where(np.isnan(start[3:]), ranges.ravel(), start[3:]).reshape(-1, 2)
+    p = np.r_[np.nan_to_num(start[:3]), limits.clip(ranges[:, :1], ranges[:, 1:]).ravel()]
+    free = np.ones(len(p), bool)
+
+    def placed(values: np.ndarray) -> np.ndarray:
+        every = np.full(len(free), np.nan)
+        every[free] = values
+        return every
+
+    while True:
+        solved = optimize.least_squares(
+            lambda values: _per_board_law(placed(values), sizes, size, x) - y,
+            p[free],
+            lambda values: jacobian(placed(values))[:, free],
+            ftol=1e-6,
+        )
+        slopes = jacobian(p := placed(solved.x))
+        if not (brief := free[3:] & (slopes[:, 3:].sum(0) < _PLATEAU_POINTS)).any():
+            break
+        free[3:] &= ~brief
+    rising = np.unique(board[slopes[:, 2] != 0])
+    if len(rising) == 1:  # a slope in size needs two sizes, and any others are flat
+        p[1:3] = np.nan, p[2] + p[1] * sizes[rising[0]]
+        for flat in set(board) - set(rising):
+            p[3 + 2 * flat : 5 + 2 * flat] = y[board == flat].mean()
+    return solved.cost, p if len(rising) else p * np.nan
+
+
+def _starts_per_board(data: np.ndarray) -> list[np.ndarray]:
+    """As `_starts`, with each band of eElo a part of its own frontier's range."""
+    size, x, y = data
+    ranges, board = _ranges(data), np.unique(size, return_inverse=True)[1]
+    floor, rise = ranges[board, 0], np.ptp(ranges, axis=1)[board]
+    starts = []
+    for low, high in ((0, 1), (0.1, 0.9), (0.3, 0.95), (0.05, 0.7), (0.3, 0.7)):
+        on = (y >= floor + rise * low) & (y <= floor + rise * high) & (rise > 0)
+        if on.sum() > 2:
+            incline = np.linalg.lstsq(np.c_[x, size, x * 0 + 1][on], y[on])[0]
+            for inset in (0.0, 0.15):
+                limits = ranges + inset * np.ptp(ranges, axis=1)[:, None] * [1, -1]
+                starts.append(np.r_[incline, limits.ravel()])
+    return starts
+
+
+def picked(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Returns the indices of a bootstrap sample of runs. A repeat would not move a frontier."""
+    return np.unique(rng.integers(count, size=count))
+
+
+def redrawn(run: Run, rng: np.random.Generator) -> Run:
+    """Returns a run with each rating redrawn within its error."""
+    x, eelo, error = run
+    return np.stack([x, rng.normal(eelo, error), error])
+
+
 def _resampled(runs: list[Run], rng: np.random.Generator) -> list[Run]:
-    """Returns a bootstrap sample of the runs, with each rating redrawn within its error."""
-    picked = (runs[i] for i in np.unique(rng.integers(len(runs), size=len(runs))))
-    return [np.stack([x, rng.normal(eelo, error), error]) for x, eelo, error in picked]
+    return [redrawn(runs[i], rng) for i in picked(len(runs), rng)]
 
 
-def fitted(named: dict[Any, dict[Any, Run]], resamples: int, seed: int) -> FrontierFit:
+def fitted(
+    named: dict[Any, dict[Any, Run]], per_board: bool, resamples: int, seed: int
+) -> FrontierFit:
     """Fits the law to the runs that `boards_of` returns, with bootstrap intervals."""
     boards = {size: list(runs.values()) for size, runs in named.items()}
     data, rng = _stacked(boards), np.random.default_rng(checked_int("seed", seed, minimum=0))
-    solutions = [_solve(data, start) for start in _starts(data)]
+    if not isinstance(per_board, bool | np.bool_):
+        raise ArenaError(f"per_board is True or False, not {per_board!r:.60}.")
+    solve, starts, names = _solve, _starts, PARAMETERS
+    if per_board:
+        limits = [f"{limit}.{size:g}" for size in np.unique(data[0]) for limit in ("floor", "top")]
+        solve, starts, names = _solve_per_board, _starts_per_board, [*PARAMETERS[:3], *limits]
+    solutions = [solve(data, start) for start in starts(data)]
     best = min(solutions, key=lambda s: s[0])[1] if solutions else np.full(5, np.nan)
     if not abs(best[0]) > 1e-6:
         raise ArenaError(
-            "The frontier does not rise below the anchor, so it has no slope to fit; "
-            "rate snapshots from a wider range of compute."
+            f"The frontier does not rise{'' if per_board else ' below the anchor'}, so it has no "
+            "slope to fit; rate snapshots from a wider range of compute"
+            + ("." if per_board else ", or give per_board=True if it rises above the anchor.")
         )
     draws = pd.DataFrame(
-        _solve(_stacked({size: _resampled(runs, rng) for size, runs in boards.items()}), best)[1]
+        solve(_stacked({size: _resampled(runs, rng) for size, runs in boards.items()}), best)[1]
         for _ in range(checked_int("resamples", resamples, minimum=2))
     )
-    # Fewer runs than this say too little of how runs vary.
-    half = 1.96 * draws.std().to_numpy() if sum(map(len, boards.values())) >= 3 else np.nan
+    half = (
+        1.96 * draws.std().to_numpy() if sum(map(len, boards.values())) >= FEWEST_RUNS else np.nan
+    )
     columns = {"estimate": best, "low": best - half, "high": best + half}
-    fit = FrontierFit(pd.DataFrame(columns, pd.Index(PARAMETERS, name="parameter")), _table(named))
+    table = pd.DataFrame(columns, pd.Index(names, name="parameter"))
+    # The spread of the resamples that have a limit says nothing of those in which there is none.
+    unsure = table["low"].notna() & (draws.isna().mean().to_numpy() > 0.05)
+    table.loc[unsure & table.index.str.startswith("floor."), "low"] = -np.inf
+    table.loc[unsure & table.index.str.startswith("top."), "high"] = np.inf
+    fit = FrontierFit(table, _table(named))
     fit.frontier["fitted"] = fit.predict(fit.frontier["boardsize"], fit.frontier["flops"])
     return fit
 
 
 def fit_frontier(
-    selection: Source = "*", *, resamples: int = 200, seed: int = 0, **filters: Any
+    selection: Source = "*",
+    *,
+    per_board: bool = False,
+    resamples: int = 200,
+    seed: int = 0,
+    **filters: Any,
 ) -> FrontierFit:
     """Fits a scaling law to the compute frontiers of all the board sizes at once.
 
@@ -206,6 +319,8 @@ def fit_frontier(
     Args:
         selection: A selection, as `tracking.runs.select` takes it, or a table with the columns
             `run`, `boardsize`, `flops`, `eelo` and optionally `stderr`.
+        per_board: Whether each board size has its own floor and top. Otherwise the floor is linear
+            in the size and the top is 0, which suits only an anchor that plays perfectly.
         resamples: How many resamples the intervals come from, at least 2.
         seed: The seed of the resampling.
         **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
@@ -216,7 +331,8 @@ def fit_frontier(
 
     Raises:
         ArenaError: If the ratings have no FLOPs, are of several games, or have several counts of
-            nodes for a run, or if the frontier does not rise while it is below the anchor.
+            nodes for a run, or if the frontier does not rise. Without `per_board` it must rise
+            while it is below the anchor.
 
     Example:
         ```python
@@ -229,4 +345,4 @@ def fit_frontier(
         print(fit.predict(boardsize=5, flops=3e8))
         ```
     """
-    return fitted(boards_of(selection, filters)[0], resamples, seed)
+    return fitted(boards_of(selection, filters)[0], per_board, resamples, seed)

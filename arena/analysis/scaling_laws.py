@@ -12,15 +12,18 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from .._errors import ArenaError
+from .._errors import ArenaError, checked_int
 from ..ratings.fitting import ELO_PER_EELO
 from . import frontiers, style, tables
-from .frontiers import FrontierFit, Source
+from .frontiers import FrontierFit, Run, Source
+
+_Searches = dict[Any, dict[Any, Run]]  # ratings, by count of nodes and then by run
 
 
 def scaling(
     selection: Source = "*",
     *,
+    per_board: bool = False,
     resamples: int = 200,
     seed: int = 0,
     ax: Axes | None = None,
@@ -33,6 +36,8 @@ def scaling(
     Args:
         selection: A selection, as `tracking.runs.select` takes it, or a table with the columns
             `run`, `boardsize`, `flops`, `eelo` and optionally `stderr`.
+        per_board: Whether each board size has its own floor and top. Otherwise the floor is linear
+            in the size and the top is 0, which suits only an anchor that plays perfectly.
         resamples: How many resamples the intervals come from, at least 2.
         seed: The seed of the resampling.
         ax: The axes to draw on. None makes a new pyplot figure.
@@ -46,7 +51,8 @@ def scaling(
         ArenaError: Where `fit_frontier` does.
     """
     boards, channel = frontiers.boards_of(selection, filters)
-    fit, ax, keys = frontiers.fitted(boards, resamples, seed), style.axes_or_new(ax), []
+    fit = frontiers.fitted(boards, per_board, resamples, seed)
+    ax, keys = style.axes_or_new(ax), []
     for (size, runs), shade in zip(boards.items(), style.colours(len(boards)), strict=True):
         for x, eelo, _ in runs.values():
             ax.plot(10**x, eelo, color=shade, alpha=min(0.25, 5 / len(runs)), linewidth=0.7)
@@ -72,54 +78,95 @@ class Tradeoff:
             nodes. It is fitted over all the levels.
         costs: A row for each level and count of nodes. The columns are `eelo`, `nodes`, and the
             least training `flops` that reach that eElo with that many nodes.
+        low: The low end of the factor's 95% interval. It is NaN if there are under three runs and
+            their ratings have no errors.
+        high: The high end of that interval.
     """
 
     factor: float
     costs: pd.DataFrame
+    low: float = float("nan")
+    high: float = float("nan")
 
 
-def _costs(rows: pd.DataFrame, levels: Sequence[float]) -> pd.DataFrame:
-    """Returns `Tradeoff.costs`. A level is left out unless two counts of nodes cross it."""
-    found = []
-    for nodes, part in rows.groupby("nodes"):
-        grid, best, _ = frontiers.envelope(list(frontiers.runs_of(part).values()))
-        for level in levels:
-            if best[0] < level <= best[-1]:  # else the crossing was not seen
-                i = int(np.searchsorted(best, level))
-                cost = np.interp(level, best[i - 1 : i + 1], grid[i - 1 : i + 1])
-                found.append((level, nodes, 10**cost))
-    costs = pd.DataFrame(found, columns=["eelo", "nodes", "flops"])
-    costs = costs[costs["eelo"].duplicated(keep=False)]
-    return costs.sort_values(["eelo", "nodes"], ignore_index=True)
+def _costs(searches: _Searches, levels: np.ndarray) -> np.ndarray:
+    """Returns (levels, counts of nodes): the least log10 FLOPs that reach each level, or NaN.
+
+    A level is all NaN unless two counts of nodes cross it.
+    """
+    costs = np.full((len(levels), len(searches)), np.nan)
+    for column, runs in enumerate(searches.values()):
+        if runs:
+            grid, best, _ = frontiers.envelope(list(runs.values()))
+            seen = (best[0] < levels) & (levels <= best[-1])
+            i = np.searchsorted(best, levels[seen])
+            short = (best[i] - levels[seen]) / (best[i] - best[i - 1])
+            costs[seen, column] = grid[i] - short * (grid[i] - grid[i - 1])
+    costs[np.isfinite(costs).sum(1) < 2] = np.nan
+    return costs
+
+
+def _log_factor(costs: np.ndarray, counts: list[Any]) -> float:
+    """Returns minus the slope of log10 FLOPs on log10 nodes, with an intercept for each level."""
+    if not len(costs := costs[np.isfinite(costs).any(1)]):
+        return np.nan
+    nodes = np.where(np.isnan(costs), np.nan, np.log10(np.array(counts, float)))
+    nodes -= np.nanmean(nodes, axis=1, keepdims=True)
+    return float(-np.nansum(nodes * costs) / np.nansum(nodes**2))
+
+
+def _half_width(searches: _Searches, levels: np.ndarray, resamples: int) -> float:
+    """Returns half of the 95% interval of the factor's log10, by the bootstrap."""
+    names = list(dict.fromkeys(name for runs in searches.values() for name in runs))
+    enough = len(names) >= frontiers.FEWEST_RUNS
+    if not enough and not any(run[2].any() for runs in searches.values() for run in runs.values()):
+        return np.nan
+    # There is no argument for the seed, since `seed=` filters on the runs' param.
+    rng, draws = np.random.default_rng(0), []
+    for _ in range(resamples):
+        # A run is in or out at every count of nodes, since they rate the same snapshots.
+        kept = [names[i] for i in frontiers.picked(len(names), rng)] if enough else names
+        sample = {
+            nodes: {name: frontiers.redrawn(runs[name], rng) for name in kept if name in runs}
+            for nodes, runs in searches.items()
+        }
+        draws.append(_log_factor(_costs(sample, levels), list(searches)))
+    # Resampling n runs understates their variance by (n - 1) / n, which matters when they are few.
+    return float(1.96 * np.sqrt(pd.Series(draws).var() * len(names) / (len(names) - enough)))
 
 
 def tradeoff(
     selection: Source = "*",
     *,
     levels: Sequence[float] | None = None,
+    resamples: int = 200,
     ax: Axes | None = None,
     **filters: Any,
 ) -> Tradeoff:
     """Draws the training compute that reaches each level of eElo, at each count of search nodes.
 
     It needs snapshots of one league that were rated at several counts, as by
-    `arena.play(run, nodes=[4, 16, 64])`.
+    `arena.play(run, nodes=[4, 16, 64])`. The interval comes from redrawing each rating within its
+    error, and from resampling the runs if there are at least three.
 
     Args:
         selection: A selection, as `tracking.runs.select` takes it, or a table with the columns
-            `run`, `nodes`, `flops` and `eelo`.
+            `run`, `nodes`, `flops`, `eelo` and optionally `stderr`.
         levels: The eElos to reach. None picks a few round numbers that span most of the ratings.
+        resamples: How many resamples the interval comes from, at least 2.
         ax: The axes to draw on. None makes a new pyplot figure.
         **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
             list of those. `channel` picks the zero point, as in `snapshot_data`.
 
     Returns:
-        The compute for each level and count, and how much of it ten times the search saves.
+        The compute for each level and count, and how much of it ten times the search saves, with
+        a 95% interval.
 
     Raises:
         ArenaError: If no run is rated at several counts, the runs play several games or board
             sizes, or training crosses no level at two counts.
     """
+    resamples = checked_int("resamples", resamples, minimum=2)
     if not (isinstance(selection, pd.DataFrame) and "eelo" in selection):
         selection = tables.snapshot_data(selection, all_nodes=True, **filters)
         filters = {}
@@ -136,13 +183,18 @@ def tradeoff(
         )
     if levels is None:
         levels = list(MaxNLocator(7).tick_values(*rows["eelo"].quantile([0.2, 0.97])))
-    if (costs := _costs(rows, np.atleast_1d(levels).tolist())).empty:
+    searches = {nodes: frontiers.runs_of(part) for nodes, part in rows.groupby("nodes")}
+    counts, targets = list(searches), np.unique(levels)
+    if np.isnan(log_factor := _log_factor(found := _costs(searches, targets), counts)):
         raise ArenaError(
             "Training crosses none of these levels at two counts of nodes; try others."
         )
-    logs = np.log10(costs[["nodes", "flops"]].astype(float))
-    logs -= logs.groupby(costs["eelo"]).transform("mean")
-    factor = float(10 ** -(logs.nodes @ logs.flops / (logs.nodes @ logs.nodes)))
+    half = _half_width(searches, targets, resamples)
+    factor, low, high = (10 ** (log_factor + np.array([0, -half, half]))).tolist()
+    costs = pd.DataFrame(
+        [(targets[i], counts[j], 10 ** found[i, j]) for i, j in np.argwhere(np.isfinite(found))],
+        columns=["eelo", "nodes", "flops"],
+    )
 
     ax, lines = style.axes_or_new(ax), costs.groupby("eelo")
     for (level, line), shade in zip(lines, style.colours(len(lines)), strict=True):
@@ -154,5 +206,6 @@ def tradeoff(
     ax.set_yticks(counts, [f"{count:g}" for count in counts])
     ax.yaxis.set_minor_locator(NullLocator())
     ax.legend(frameon=False, reverse=True, loc="center left", bbox_to_anchor=(1, 0.5))
-    ax.set_title(f"ten times the search saves {factor:.1f} times the training")
-    return Tradeoff(factor, costs)
+    doubt = f"\n(95%: {low:.1f} to {high:.1f})" if np.isfinite(low) else ""
+    ax.set_title(f"ten times the search saves {factor:.1f} times the training{doubt}")
+    return Tradeoff(factor, costs, low, high)
