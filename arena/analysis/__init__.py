@@ -1,12 +1,16 @@
 """From a store to DataFrames and figures. docs/analysis.md has examples."""
 
 from .._ledger.notation import Game
+from .comparing import compare
 from .crosstables import crosstable
 from .curves import grouped_curves
 from .frontiers import FrontierFit, fit_frontier
 from .job_progress import progress
 from .kept_games import games
+from .ledger_fits import fit, results
 from .live_view import LiveView, live
+from .peaks import best_snapshots
+from .predecessors import forgetting
 from .reporting import report
 from .scaling_laws import Tradeoff, scaling, tradeoff
 from .tables import load_field, run_data, snapshot_data
@@ -17,15 +21,20 @@ __all__ = [
     "Game",
     "LiveView",
     "Tradeoff",
+    "best_snapshots",
     "board_runs",
+    "compare",
     "crosstable",
+    "fit",
     "fit_frontier",
+    "forgetting",
     "games",
     "grouped_curves",
     "live",
     "load_field",
     "progress",
     "report",
+    "results",
     "run_data",
     "scaling",
     "snapshot_data",

@@ -9,14 +9,15 @@ from typing import Any
 
 import pandas as pd
 
+from tracking import storage
 from tracking._support.arguments import Selection
-from tracking._support.ratings import anchor_of
+from tracking._support.ratings import anchor_of, channel_of, stored
 
 from .._errors import ArenaError
 from .._ledger import Ledger, ratings
 from .._ledger.names import snapshot_name
 from ..ratings import Fit, fitting
-from . import tables
+from . import ledger_fits, tables
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,15 @@ class Leaderboard:
                 "`arena play` plays them, and `tracking merge` brings another store's."
             )
         return fitting.quietly(results, self.anchor)
+
+    def named_fit(self) -> Fit:
+        """Returns `fit`, in which identical snapshots each have their own name too."""
+        aliases, rows = {}, self.snapshots[~self.snapshots.index.isin(self.fit.table.index)]
+        for alias, run, idx, nodes in rows[["run", "snapshot", "nodes"]].itertuples():
+            for rating in stored(storage.snapshots(run)[idx])[channel_of(self.anchor)]:
+                if rating["nodes"] == nodes:
+                    aliases[alias] = self.names.get(rating.get("source", {}).get("player"), "")
+        return ledger_fits.with_aliases(self.fit, aliases)
 
     def labels(self) -> dict[Hashable, str]:
         """Returns a short label for each snapshot, by its player's name.

@@ -6,6 +6,7 @@ import base64
 import dataclasses
 import io
 import os
+import warnings
 from collections.abc import Iterator
 from html import escape
 from pathlib import Path
@@ -20,10 +21,11 @@ from tracking._support.arguments import Selection
 from tracking._support.ratings import anchor_of
 
 from .._errors import ArenaError
-from . import crosstables, curves, kept_games, leaderboards, tables, x_axes
+from . import crosstables, curves, kept_games, leaderboards, peaks, tables, x_axes
 from .style import blank_figure
 
 _LEADERS, _PLAYERS, _GAMES, _DPI = 12, 20, 3, 160
+_SIGNS = {"lower": "≥ ", "upper": "≤ ", "": ""}
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 _CSS = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222 }
@@ -60,6 +62,14 @@ def _table(rows: pd.DataFrame) -> str:
     return f'<div class="wide"><table>{head}<tbody>{body}</tbody></table></div>'
 
 
+def _folded(rows: pd.DataFrame) -> str:
+    """Returns the HTML of a table, with all but the leaders folded away."""
+    leaders, rest = _table(rows[:_LEADERS]), rows[_LEADERS:]
+    if rest.empty:
+        return leaders
+    return f"{leaders}\n<details><summary>{len(rest)} more</summary>{_table(rest)}</details>"
+
+
 def _training(rows: pd.DataFrame) -> dict[str, pd.Series]:
     """Returns the column that says how far each snapshot has trained."""
     if rows["flops"].isna().all() and "step" in tables.metadata_columns(rows):
@@ -68,14 +78,13 @@ def _training(rows: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def _ranking(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
-    """Yields the HTML of a league's leaderboard, with all but the leaders folded away."""
+    """Yields the HTML of a league's leaderboard."""
     rows = leaderboard.snapshots.sort_values("eelo", ascending=False, kind="stable")
-    signs = rows["bound"].map({"lower": "≥ ", "upper": "≤ ", "": ""})
     table = pd.DataFrame(
         {
             "rank": range(1, len(rows) + 1),
             "player": rows.index.map(leaderboard.labels()),
-            "eElo": signs + rows["eelo"].map("{:z.2f}".format),
+            "eElo": rows["bound"].map(_SIGNS) + rows["eelo"].map("{:z.2f}".format),
             "error": rows["stderr"].map("{:.2f}".format),
             "games": rows["games"].map("{:,}".format),
             **_training(rows),
@@ -83,9 +92,37 @@ def _ranking(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
             "run": rows["run"],
         }
     )
-    yield f"<h3>Leaderboard</h3>{_table(table[:_LEADERS])}"
-    if len(rest := table[_LEADERS:]):
-        yield f"<details><summary>{len(rest)} more</summary>{_table(rest)}</details>"
+    yield f"<h3>Leaderboard</h3>{_folded(table)}"
+
+
+def _best(leaderboard: leaderboards.Leaderboard, x: str) -> Iterator[str]:
+    """Yields the HTML of each run's best snapshot and its last gain, if the ledger has them."""
+    try:
+        fit, rows = leaderboard.named_fit(), leaderboard.snapshots
+        with warnings.catch_warnings(action="ignore"):  # the curves have warned already
+            axis = x_axes.chosen(rows, x)
+    except ArenaError:
+        return
+    if (rows := rows[fit.table["eelo"].reindex(rows.index).notna()]).empty:
+        return
+    found = peaks.of_runs(rows, fit, axis, stretch=0.5)
+    gains = found["gain"].map("{:+z.2f} ± ".format) + found["gain_stderr"].map("{:.2f}".format)
+    table = pd.DataFrame(
+        {
+            "run": found["run"],
+            "nodes": found["nodes"],
+            "best": found["best"],
+            "eElo": found["bound"].map(_SIGNS) + found["eelo"].map("{:z.2f}".format),
+            "rivals": found["rivals"],
+            "last half's gain": gains.where(found["gain"].notna()),
+            "trend": found["trend"],
+        }
+    )
+    yield f"<h3>Best of each run</h3>{_folded(table)}"
+    yield (
+        "<p>Rivals are the run's snapshots that the games cannot tell from its best. The more "
+        "there are, the more the best one's rating is biased up.</p>"
+    )
 
 
 def _samples(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
@@ -109,8 +146,8 @@ def _samples(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
     yield "</div>"
 
 
-def _section(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
-    """Yields the HTML for one league: its leaderboard, crosstable and games."""
+def _section(leaderboard: leaderboards.Leaderboard, x: str) -> Iterator[str]:
+    """Yields the HTML for one league: its leaderboard, best snapshots, crosstable and games."""
     yield f"<h2>{escape(leaderboard.rules)}</h2>"
     yield from _ranking(leaderboard)
     try:
@@ -118,6 +155,7 @@ def _section(leaderboard: leaderboards.Leaderboard) -> Iterator[str]:
     except ArenaError as error:
         yield f"<p>{escape(str(error))}</p>"
         return
+    yield from _best(leaderboard, x)
     figure = blank_figure()
     crosstables.draw(
         fit, crosstables.of_leaderboard(leaderboard, _PLAYERS), leaderboard.labels(), figure
@@ -142,8 +180,8 @@ def report(
 ) -> Path:
     """Writes one HTML page of results, which needs no other file and no network.
 
-    It has the curves, and for each league a leaderboard, a crosstable and a few games between the
-    strongest players.
+    It has the curves, and for each league a leaderboard, each run's best snapshot, a crosstable and
+    a few games between the strongest players.
 
     Args:
         selection: A selection, as `tracking.runs.select` takes it.
@@ -179,7 +217,7 @@ def report(
         f"<p>{data['run'].nunique()} runs. Ratings are in eElo, of which one is 173.7 Elo, and "
         f"count from {escape(anchor_of(channel))}. Errors are standard errors.</p>",
         _image(figure, "eElo curves"),
-        *(part for leaderboard in leagues for part in _section(leaderboard)),
+        *(part for leaderboard in leagues for part in _section(leaderboard, x)),
         "</body></html>\n",
     ]
     path.parent.mkdir(parents=True, exist_ok=True)

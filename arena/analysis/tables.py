@@ -187,21 +187,32 @@ def _progress(run: str, snapshots: dict[int, Any], created: Any) -> dict[int, di
     return found
 
 
-def rated_rows(
-    table: pd.DataFrame, by_run: dict[Any, dict[int, Any]], channel: str | None, all_nodes: bool
+def snapshot_rows(
+    table: pd.DataFrame, by_run: dict[Any, dict[int, Any]], cells: dict[Any, dict[int, list[Any]]]
 ) -> list[dict[str, Any]]:
-    """Returns the rows of `snapshot_data`, from snapshots' metadata by run and number."""
+    """Returns a row for each dict in `cells`, with its snapshot's params and counters."""
     params, rows = params_by_run(table), []
-    _warn_of_mixed_anchors(by_run, channel or "")
-    for run, snapshots in by_run.items():
-        rated = {idx: ratings.as_rows(about, channel or "") for idx, about in snapshots.items()}
-        snapshots = {idx: snapshots[idx] for idx in rated if rated[idx]}
+    for run, own in cells.items():
+        snapshots = {idx: by_run[run][idx] for idx in own if own[idx]}
         taken = {"run", "snapshot", *COUNTERS, *RATING, *params[run]}
         for idx, counters in _progress(run, snapshots, table.at[run, "_created"]).items():
             row = {"run": run, "snapshot": idx, **params[run], **counters}
             numbers = _numbers(snapshots[idx], taken)
-            rows += [row | rating | numbers for rating in rated[idx][: None if all_nodes else 1]]
+            rows += [row | more | numbers for more in own[idx]]
     return rows
+
+
+def rated_rows(
+    table: pd.DataFrame, by_run: dict[Any, dict[int, Any]], channel: str | None, all_nodes: bool
+) -> list[dict[str, Any]]:
+    """Returns the rows of `snapshot_data`, from snapshots' metadata by run and number."""
+    _warn_of_mixed_anchors(by_run, channel or "")
+    most = None if all_nodes else 1
+    rated = {
+        run: {idx: ratings.as_rows(about, channel or "")[:most] for idx, about in of_run.items()}
+        for run, of_run in by_run.items()
+    }
+    return snapshot_rows(table, by_run, rated)
 
 
 def metadata_columns(data: pd.DataFrame) -> list[str]:

@@ -1,0 +1,88 @@
+"""Sorts runs into groups by their params, and finds what else tells the runs apart."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from tracking._support.params import paths_to
+
+from .._errors import ArenaError
+
+
+def _params(rows: pd.DataFrame) -> list[Any]:
+    return [key for key in rows.attrs["params"] if key in rows and rows[key].notna().any()]
+
+
+def columns(rows: pd.DataFrame, by: str | Sequence[str]) -> list[str]:
+    """Returns the column of each param in `by`, which may be inside another param."""
+    wanted = list(by) if isinstance(by, list | tuple) else [by]
+    if not wanted or not all(isinstance(name, str) for name in wanted):
+        raise ArenaError(f'by must be a param or a list of params, such as "width", not {by!r}.')
+    known, found = ["run", *_params(rows)], []
+    for name in map(str, wanted):
+        paths = [name] if name in known else paths_to(name, known)
+        if not paths:
+            listed = ", ".join(map(str, known))
+            raise ArenaError(f"No param {name!r} to group by; there are {listed}.")
+        if any(not rows[path].equals(rows[paths[0]]) for path in paths):
+            raise ArenaError(f"{name} could be {' or '.join(paths)}; write it in full.")
+        found.append(paths[0])
+    return list(dict.fromkeys(found))
+
+
+def _plain(value: Any) -> Hashable:
+    """Returns a param's value in a form that can be grouped by and shown."""
+    if not pd.api.types.is_scalar(value):
+        return str(value)
+    if pd.isna(value):
+        return "none"
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+    return int(value) if whole else value
+
+
+def _rank(values: tuple[Any, ...]) -> list[tuple[bool, Any]]:
+    """Orders numbers first, and then the rest as text."""
+    return [(False, v) if isinstance(v, int | float) else (True, str(v)) for v in values]
+
+
+def split(rows: pd.DataFrame, keys: list[str]) -> dict[Hashable, pd.DataFrame]:
+    """Returns each group's rows, in order of its value: a tuple, if there are several keys."""
+    places: dict[tuple[Any, ...], list[int]] = {}
+    for i, values in enumerate(rows[keys].itertuples(index=False, name=None)):
+        places.setdefault(tuple(map(_plain, values)), []).append(i)
+    ordered = sorted(places, key=_rank)
+    return {value if len(keys) > 1 else value[0]: rows.iloc[places[value]] for value in ordered}
+
+
+def other_differences(rows: pd.DataFrame, keys: list[str]) -> Iterator[str]:
+    """Yields a note on the params, other than `keys` and seeds, that differ among these runs."""
+    rows = rows.drop_duplicates(["run", "nodes"])
+    groups, confounded, mixed = list(split(rows, keys).values()), [], []
+    for key in _params(rows):
+        skipped = key in ("description", "parent") or str(key).rpartition(".")[2] == "seed"
+        if skipped or any(f"{key}.".startswith(f"{by}.") for by in keys):
+            continue
+        if any(isinstance(value, dict) for value in rows[key]):  # its parts have their own columns
+            continue
+        # Text that is different in every run, such as a folder's name, is only a label.
+        text = all(isinstance(value, str) for value in rows[key])
+        if text and rows[key].nunique() == len(rows) > len(groups):
+            continue
+        shares = [g[key].map(_plain).value_counts(normalize=True).to_dict() for g in groups]
+        if any(len(share) > 1 for share in shares):
+            mixed.append(str(key))
+        if any(share != shares[0] for share in shares):
+            confounded.append(str(key))
+    if confounded and "run" not in keys:
+        yield (
+            f"The groups also differ in {', '.join(confounded)}, so a gap may not be due to "
+            f"{' and '.join(keys)}; a filter such as {confounded[0]}=VALUE holds one fixed."
+        )
+    if mixed:
+        yield (
+            f"Runs within a group differ in {', '.join(mixed)}, which the interval counts as "
+            "scatter between seeds; fix each with a filter, or add it to by."
+        )
