@@ -1,7 +1,9 @@
-"""The points of each run's curve: its rated snapshots, or else what was logged as it trained."""
+"""The points of each run's curve: its rated or probed snapshots, or what was logged in training."""
 
 from __future__ import annotations
 
+import warnings
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,12 @@ import pandas as pd
 from tracking import stats, storage
 from tracking._support.arguments import Selection
 
+from .._errors import ArenaError
 from .._ledger import ratings
 from . import tables
 
 _MOST = 200  # points that are read from one run's channel
+_PROBE = "probe-"  # starts the channels that `arena.probe` writes
 
 
 def _logged(run: str, channel: str, step_column: str) -> pd.DataFrame:
@@ -73,4 +77,52 @@ def curve_points(
             step_column = tables.METADATA * ("step" in about[run]) + "step"
             points = _logged(run, channel, step_column).to_dict("records")
             rows += [{"run": run, "snapshot": None, **about[run], **point} for point in points]
+    return tables.rated_frame(rows, selection, channel, table, filters)
+
+
+def is_probe(channel: str | None) -> bool:
+    """Tells whether a channel holds the results of `arena.probe`, and not ratings."""
+    return isinstance(channel, str) and channel.startswith(_PROBE)
+
+
+def _probed(run: str, channel: str, snapshots: dict[int, Any]) -> dict[int, tuple[float, float]]:
+    """Returns each snapshot's accuracy and error, from the record that has its time and step."""
+    records = stats.records(run, channel)
+    if not {"μ", "σ"} <= set(records):
+        raise ArenaError(f"{channel} of {run} was not made by `arena probe`; pick another channel.")
+    numbers, scores = defaultdict(list), defaultdict(list)
+    for idx, about in snapshots.items():
+        numbers[pd.Timestamp(about["_created"]), ratings.step_of(about)].append(idx)
+    for at, step, *score in records[["at", "step", "μ", "σ"]].itertuples(index=False):
+        scores[at, None if pd.isna(step) else step].append(tuple(score))
+    # Snapshots that share a time and a step can be told apart only if each still has its record.
+    clear = [key for key in numbers if len(numbers[key]) == len(scores[key])]
+    if any(scores[key] for key in numbers.keys() - clear):
+        message = f"Left out snapshots of {run} that {channel} cannot tell apart; probe it again."
+        warnings.warn(message, stacklevel=4)
+    return {
+        idx: score for key in clear for idx, score in zip(numbers[key], scores[key], strict=True)
+    }
+
+
+def probe_points(selection: Selection, channel: str, filters: dict[str, Any]) -> pd.DataFrame:
+    """Returns rows like those of `snapshot_data`, with a probe's accuracy in the column `eelo`."""
+    table, rows = tables.selected(selection), []
+    about, (_, at, count) = tables.params_by_run(table), channel.rpartition("@")
+    search = {"nodes": int(count)} if at and count.isdecimal() else {}
+    for run in (run for run in table.index if stats.exists(run, channel)):
+        scores = _probed(run, channel, snapshots := storage.snapshots(run))
+        taken = {"run", "snapshot", "accuracy", *tables.COUNTERS, *tables.RATING, *about[run]}
+        for idx, counters in tables._progress(run, snapshots, table.at[run, "_created"]).items():
+            if idx in scores:
+                row = {"run": run, "snapshot": idx, **about[run], **search, **counters}
+                row["eelo"], row["stderr"] = scores[idx]
+                rows.append(row | tables._numbers(snapshots[idx], taken))
+    if not rows:
+        others = sorted({name for run in table.index for name in stats.channels(run)})
+        has = ", ".join(filter(is_probe, others)) or "no probes"
+        raise ArenaError(
+            f"No snapshots with {channel} in {tables.described(selection)}: its {len(table)} runs "
+            f"have {has}; `arena probe SELECTION FILE` makes such a channel."
+        )
     return tables.rated_frame(rows, selection, channel, table, filters)

@@ -1,4 +1,4 @@
-"""eElo against compute, grouped by params."""
+"""eElo, or a probe's accuracy, against compute, grouped by params."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tracking._support.params import paths_to
 from .._errors import ArenaError
 from .._params import DEFAULT_GAME, Default, DefaultText
 from . import curve_data, tables, x_axes
-from .style import colours, dress, figure_or_new, linear_x, literal, log_x
+from .style import colours, dress, dress_share, figure_or_new, linear_x, literal, log_x
 from .x_axes import Axis
 
 WIDTH, DEPTH = DefaultText("width"), DefaultText("depth")
@@ -213,14 +213,15 @@ def grouped_curves(
         band: `error` shows two standard errors. `seeds` averages the runs that differ only in their
             seed, and shows one standard deviation. `auto` is `seeds` if most runs have such a
             twin, and otherwise `error`. `none` or None shows no bands.
-        channel: The eElo channel, or its anchor's name. None is the one that most runs hold.
+        channel: The eElo channel, or its anchor's name. None is the one that most runs hold. A
+            channel from `arena.probe`, such as `probe-solved`, draws its accuracy in place of eElo.
         figure: The figure to draw on, which is resized. None makes a new pyplot figure.
         **filters: Keep only some rows, by any param or column. Each is a value, a glob or a list
             of those.
 
     Returns:
         A row for each rating, with the columns of `snapshot_data`. Rows that come from a channel
-        have no `snapshot`.
+        have no `snapshot`. For a probe's channel, `accuracy` and `stderr` replace the rating.
 
     Raises:
         ArenaError: If no rating is left to draw, `x` or a param is unknown, or `panel` has over 24
@@ -240,7 +241,9 @@ def grouped_curves(
     """
     if (band := band or "none") not in ("auto", *_BANDS):
         raise ArenaError(f"band is auto, error, seeds or none, not {band!r}.")
-    data = curve_data.curve_points(selection, channel, filters)
+    probed = curve_data.is_probe(channel)
+    points: Any = curve_data.probe_points if probed else curve_data.curve_points
+    data = points(selection, channel, filters)
     axis = x_axes.chosen(data, x)
     groups = _stand_ins(data, {"_panel": panel, "_color": color, "_style": style})
     shown, color, style = _grouped(data, axis, groups, band), groups["_color"], groups["_style"]
@@ -263,7 +266,7 @@ def grouped_curves(
         ax = figure.add_subplot(rows, columns, i)
         banded |= _draw(ax, list(_curves(rated, axis, band)), palette, dashes)
         (log_x if axis.log else linear_x)(ax, literal(axis.label))
-        dress(ax, data.attrs["channel"])
+        (dress_share if probed else dress)(ax, data.attrs["channel"])
         ax.set_title(literal(_title(panel, value, str(game))))
     keys = _colour_keys(figure, str(color), palette) if shades != ["none"] else []
     if patterns != ["none"]:
@@ -276,4 +279,6 @@ def grouped_curves(
         legend.set_frame_on(False)
         for text, (_, label) in zip(legend.get_texts(), keys, strict=True):
             text.set_text(literal(label, 32))  # a label that starts with _ would be dropped
-    return data
+    return data.rename(
+        columns={"accuracy": "params.accuracy", "eelo": "accuracy"} if probed else {}
+    )

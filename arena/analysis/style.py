@@ -48,6 +48,14 @@ def dress(ax: Axes, channel: str) -> None:
     frame(ax)
 
 
+def dress_share(ax: Axes, channel: str) -> None:
+    """Labels the axis of a probe's accuracy, keeps it within 0 to 1, and applies `frame`."""
+    low, high = ax.get_ylim()
+    ax.set_ylim(max(low, -0.02), min(high, 1.02))
+    ax.set_ylabel(f"share of won positions solved\n({literal(channel, 34)})")
+    frame(ax)
+
+
 def log_x(ax: Axes, label: str) -> None:
     """Makes the x axis logarithmic, with as many tick labels as fit."""
     ax.set_xscale("log")

@@ -1,0 +1,145 @@
+"""Sets up a file's won positions in each league's game, with a mask of their winning actions."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import _registry
+from .._errors import ArenaError, IllegalMoveError
+from ..worlds import World, lines
+from .leagues import League
+from .probe_files import Solved
+from .rounds import worldfunc
+
+_BLOCK = 512  # positions that are set up and searched at once
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some won positions."""
+
+    world: World
+    winning: torch.Tensor  # (n_envs, n_actions) bool
+    seeds: torch.Tensor  # (n_envs,) int64
+
+
+def _board(league: League) -> tuple[str, int | None]:
+    """Returns a league's game, with none of OpenSpiel's settings, and the side of its board."""
+    game, size = str(_registry.name_in(_registry.GAME, league.params)), league.params["boardsize"]
+    return game.partition("(")[0], size or getattr(worldfunc(league, "cpu")(1), "boardsize", None)
+
+
+def _described(game: str | None, size: int | None) -> str:
+    return " ".join(filter(None, [game, f"size {size}" if size else None])) or "any game"
+
+
+def by_league(name: str, solved: list[Solved], leagues: list[League]) -> dict[str, list[Solved]]:
+    """Returns the positions of each league that has a won one, by its rules."""
+    boards = {league.rules: _board(league) for league in leagues}
+    found: dict[str, list[Solved]] = {rules: [] for rules in boards}
+    for one in solved:
+        suited = [
+            rules
+            for rules, (game, size) in boards.items()
+            if one.game in (None, game) and one.size in (None, size)
+        ]
+        # The same moves are often legal in another game, where other moves win.
+        if len(apart := {boards[rules]: rules for rules in suited}) > 1:
+            raise ArenaError(
+                f"{name}, line {one.number}: this could be for {' or '.join(apart.values())}; "
+                'select runs of one game and board, or give each line its "game" and "size".'
+            )
+        for rules in suited:
+            found[rules].append(one)
+    won = {rules: some for rules, some in found.items() if any(one.winning != () for one in some)}
+    if lacking := ", ".join(_described(*boards[rules]) for rules in found if rules not in won):
+        held = dict.fromkeys(_described(one.game, one.size) for one in solved if one.winning != ())
+        has = f"it has them for {', '.join(list(held)[:8])}" if held else "all of them are lost"
+        message = f"{name} has no won positions for {lacking}; {has}"
+        if not won:
+            raise ArenaError(f"{message}, so select other runs or another file.")
+        warnings.warn(f"Left out some runs, since {message}.", stacklevel=3)
+    return won
+
+
+def _mask(world: World, moves: list[tuple[Any, ...]]) -> torch.Tensor:
+    """Returns a mask of each game's listed moves. `lines.OpeningError` says which is illegal."""
+    mask = torch.zeros_like(world.valid)
+    if not (listed := [(row, move) for row, some in enumerate(moves) for move in some]):
+        return mask
+    rows = torch.tensor([row for row, _ in listed], device=mask.device)
+    try:
+        mask[rows, lines._actions(world[rows], [move for _, move in listed])] = True
+    except IllegalMoveError:
+        for i, (row, move) in enumerate(listed):  # one at a time, to find the move at fault
+            try:
+                lines._actions(world[rows[i : i + 1]], [move])
+            except IllegalMoveError as error:
+                raise lines.OpeningError(row, str(error)) from None
+        raise
+    return mask
+
+
+def _batches(solved: list[Solved]) -> Iterator[tuple[Solved, ...]]:
+    """Splits positions into batches. Names and numbers go apart, as "4" need not be action 4."""
+    for numbered in (False, True):
+        alike = (one for one in solved if one.numbered == numbered)
+        while batch := tuple(itertools.islice(alike, _BLOCK)):
+            yield batch
+
+
+def _hashed(*parts: Any) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 2
+
+
+def blocks(
+    name: str, solved: list[Solved], league: League, device: torch.device, seed: int
+) -> list[Block]:
+    """Checks a league's positions, lost ones too, and returns those that are won, once each."""
+    found, repeats = [], 0
+    answers: dict[tuple[Any, ...], tuple[list[int], int]] = {}  # by line: winning actions, number
+    seen: set[int] = set()
+    for batch in _batches(solved):
+        try:
+            world, played = lines.reach(worldfunc(league, device), [one.moves for one in batch])
+            winning = _mask(world, [one.winning or () for one in batch])
+            losing = _mask(world, [one.losing for one in batch])
+        except lines.OpeningError as error:
+            place = f"{name}, line {batch[error.index].number}"
+            raise ArenaError(f"{place}: in {league.rules}, {error.reason}") from None
+        valid, obs, seats, kept = world.valid, world.obs.cpu().numpy(), world.seats.tolist(), []
+        for row, one in enumerate(batch):
+            if one.winning is None:
+                winning[row] = valid[row] & ~losing[row]
+            if (winning[row] & losing[row]).any():
+                raise ArenaError(f"{name}, line {one.number}: a move is in bm and am; keep one.")
+            actions = winning[row].nonzero()[:, 0].tolist()
+            before, number = answers.setdefault(tuple(played[row]), (actions, one.number))
+            if before != actions:
+                raise ArenaError(
+                    f"{name}, line {one.number}: line {number} has this position with other "
+                    "winning moves; list them all on one line."
+                )
+            # Moves in another order may reach the same position, which would shrink the error.
+            key = _hashed(hashlib.sha256(obs[row].tobytes()).digest(), seats[row], actions)
+            repeats += bool(actions) and key in seen
+            kept += [row] * (bool(actions) and key not in seen)
+            seen.add(key)
+        if kept:
+            # A position's seed is its own, so that the file's order and length change nothing.
+            rows = torch.tensor(kept, device=winning.device)
+            seeds = torch.tensor([_hashed(seed, played[row]) for row in kept], device=rows.device)
+            found.append(Block(world[rows], winning[rows], seeds))
+    if not found:
+        raise ArenaError(f"{name} leaves no winning move in {league.rules}; add some with bm.")
+    if repeats:
+        message = f"Left out {repeats} of the positions in {name}, which repeat another."
+        warnings.warn(message, stacklevel=3)
+    return found

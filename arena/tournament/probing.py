@@ -1,0 +1,209 @@
+"""Asks snapshots for their moves in solved positions, and stores the share that they get right."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from tracking import TrackingError, stats, storage
+from tracking._support.arguments import Selection
+
+from .. import _loading, _registry
+from .._errors import AgentError, ArenaError, checked_int
+from .._kernels import hardware
+from .._ledger import ratings
+from ..agents import Agent, Decision, LanguageAgent, SearchAgent
+from ..evaluator.lineup import Lineup, blaming
+from ..worlds import World
+from . import leagues, probe_files, probe_positions
+from .players import Player, SearchOptions
+from .playing import TournamentError
+from .probe_positions import Block
+
+_COLUMNS = {"run": str, "snapshot": int, "accuracy": float, "stderr": float, "positions": int}
+_SOURCE = "probe"  # of the records in a channel, as `stats.replace` takes it
+
+
+class _ProbeError(TournamentError):
+    """Some snapshots of a probe failed, and `table` holds the others' results."""
+
+    def __str__(self) -> str:
+        rest = "The rest were probed." if len(self.table) else "Nothing could be probed."
+        (name, reason), more = next(iter(self.failures.items())), len(self.failures) - 1
+        return f"{name} failed: {reason}{f' So did {more} more.' * bool(more)} {rest}"
+
+
+def standard_error(found: int, positions: int) -> float:
+    """Returns a share's standard error after Agresti and Coull, which is not 0 at 0 or 1."""
+    share = (found + 2) / (positions + 4)
+    return math.sqrt(share * (1 - share) / (positions + 4))
+
+
+def _channel(name: str, nodes: int | None) -> str:
+    """Returns the channel of a file's results. `analysis.curve_data` knows it by its prefix."""
+    stem = "stdin" if name == "-" else Path(name.removesuffix(".gz")).stem
+    return f"probe-{stem[:200]}" + ("" if nodes is None else f"@{nodes}")
+
+
+def _likeliest(agent: LanguageAgent, world: World, *, seeds: torch.Tensor) -> Decision:
+    """Returns a language model's likeliest move, or what it wrote if it gives no policy."""
+    decision = agent(world, seeds=seeds)
+    return decision if decision.policy is None else Decision(decision.policy.argmax(1))
+
+
+def _agent(player: Player, device: torch.device) -> Agent:
+    """Loads a snapshot to play its likeliest move. A registered agent is left as it was made."""
+    agent = player.load(device)
+    if _loading.users_agent(_loading.params_of(player.run)):
+        return agent
+    if isinstance(agent, LanguageAgent):
+        return functools.partial(_likeliest, agent)
+    assert isinstance(agent, SearchAgent)
+    agent.greedy = True
+    return agent
+
+
+@torch.no_grad()
+def _found(player: Player, blocks: list[Block], device: torch.device) -> int:
+    """Returns the number of positions in which a snapshot plays a winning move."""
+    with blaming(lambda _: player.name):
+        lineup = Lineup({player.name: _agent(player, device)}, blocks[0].world)
+    found = 0
+    for block in blocks:
+        actions, forfeits = lineup.actions(block.world, torch.zeros_like(block.seeds), block.seeds)
+        wins = block.winning.gather(1, actions[:, None])[:, 0]
+        wins[list(forfeits)] = False
+        found += int(wins.sum())
+    return found
+
+
+def _probe_run(
+    players: list[Player], blocks: list[Block], device: torch.device, failures: dict[str, str]
+) -> list[tuple[Any, ...]]:
+    """Returns the table's rows for a run's snapshots. Those that fail are added to `failures`."""
+    rows, positions = [], sum(len(block.seeds) for block in blocks)
+    for player in players:
+        try:
+            found = _found(player, blocks, device)
+        except AgentError as error:
+            failures[player.name] = error.reason
+        except (torch.OutOfMemoryError, MemoryError):
+            failures[player.name] = "It ran out of memory; give it fewer nodes."
+        else:
+            score = found / positions, standard_error(found, positions)
+            rows.append((player.run, player.idx, *score, positions))
+    return rows
+
+
+def _store(run: str, channel: str, rows: list[tuple[Any, ...]]) -> None:
+    """Replaces a run's channel, with each result at its snapshot's time and step."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # any damage is already a failure
+            saved = storage.snapshots(run)
+        records = [
+            (saved[idx]["_created"], ratings.step_of(saved[idx]), (accuracy, stderr))
+            for _, idx, accuracy, stderr, _ in rows
+            if idx in saved
+        ]
+        stats.replace(run, channel, "mean_std", records, source=_SOURCE)
+    except (TrackingError, OSError) as error:
+        warnings.warn(f"Could not store {channel} in {run}: {error}", stacklevel=3)
+
+
+def _announce(rules: str, snapshots: int, blocks: list[Block], channel: str) -> None:
+    chances = torch.cat([block.winning.sum(1) / block.world.valid.sum(1) for block in blocks])
+    print(
+        f"{rules}: {snapshots:,} snapshots, {len(chances):,} won positions, where random moves "
+        f"score {chances.mean():.2f}; the channel is {channel}",
+        file=sys.stderr,
+    )
+
+
+def probe(
+    selection: Selection,
+    file: str | os.PathLike[str],
+    *,
+    nodes: int | None = None,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Measures the share of won positions in which each selected snapshot finds a winning move.
+
+    A snapshot plays the likeliest move of its search, and does not draw one. An agent from
+    `register_agent` plays whichever move it returns. Each run is asked the positions of its own
+    game and board size, and lost ones are left out. Its results replace any earlier ones in a
+    channel that is named after the file: `probe-solved` for `solved.jsonl`.
+    docs/probes.md has more.
+
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it.
+        file: A file with a position on each line: either JSON such as
+            `{"size": 5, "moves": ["c3", "b4"], "winning": ["c4"]}`, or chess in EPD with `bm`.
+        nodes: Search nodes for each move. None is each run's own count. A count that is given has
+            its own channel, such as `probe-solved@16`.
+        seed: The same seed gives the same searches.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+        progress: Whether to say, for each game and board size, how many positions there are and
+            what random moves would score.
+
+    Returns:
+        A row for each snapshot, with its `run` and `snapshot`. `accuracy` is its share of the won
+        `positions`, and `stderr` is that share's standard error, with the file taken as a random
+        sample of positions. `attrs["channel"]` is the channel.
+
+    Raises:
+        TournamentError: If some snapshots failed. It is raised after the rest have been probed, and
+            its `table` holds their rows.
+        ArenaError: If a line of the file is malformed or has an illegal move, no selected run has a
+            snapshot, or the file has no won position for any of them.
+
+    Example:
+        ```python
+        from pathlib import Path
+
+        import arena
+
+        Path("first.jsonl").write_text('{"moves": ["a1"], "winning": ["b2"]}')
+        run = arena.train(boardsize=3, nodes=8, samples=2048, progress=False)
+        print(arena.probe(run, "first.jsonl", progress=False))
+        ```
+    """
+    if not isinstance(file, str | os.PathLike):
+        raise ArenaError(f"file is the path of a .jsonl or .epd file, not {file!r:.60}.")
+    nodes = None if nodes is None else checked_int("nodes", nodes, minimum=1)
+    search = SearchOptions([] if nodes is None else [nodes])
+    seed, device = checked_int("seed", seed, minimum=0), hardware.resolve(device)
+    solved, failures = probe_files.read(name := os.fspath(file)), dict[str, str]()
+    _registry.plugins.load_ambient()
+    found = leagues.of_runs(selection, search, failures)
+    suited, prepared = probe_positions.by_league(name, solved, found), []
+    for league in found:  # all are set up first, so that a bad line is refused before any search
+        if league.rules in suited:
+            _registry.check_game(league.params)
+            blocks = probe_positions.blocks(name, suited[league.rules], league, device, seed)
+            prepared.append((league, blocks))
+
+    channel, rows = _channel(name, nodes), []
+    for league, blocks in prepared:
+        if progress:
+            _announce(league.rules, len(league.snapshots), blocks, channel)
+        for run in dict.fromkeys(player.run for player in league.snapshots):
+            players = [player for player in league.snapshots if player.run == run]
+            # A run that fails throughout, as with no plug-in, keeps the results that it had.
+            if of_run := _probe_run(players, blocks, device, failures):
+                _store(run, channel, of_run)
+            rows += of_run
+    table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    table.attrs["channel"] = channel
+    if failures:
+        raise _ProbeError(failures, table)
+    return table
