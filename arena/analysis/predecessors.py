@@ -81,8 +81,8 @@ def _draw(ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str) -> AxesI
     image = ax.imshow(matrix, "RdBu", vmin=0, vmax=1, interpolation="nearest")
     for x, y, score, forgot in zip(xs, ys, rows["score"], rows["forgot"], strict=True):
         if forgot:
-            thin = {"linewidth": min(2, 30 / n)}
-            ax.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, clip_on=False, **_MARK | thin))
+            mark: dict[str, Any] = _MARK | {"linewidth": min(2, 30 / n)}
+            ax.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, clip_on=False, **mark))
         if n <= _NUMBERED:
             shade = "w" if abs(score - 0.5) > 0.3 else "k"
             size = 8 if n < 8 else 6

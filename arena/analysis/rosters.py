@@ -62,7 +62,7 @@ class _Finder:
 
     def players(self, run: str, idx: int, metadata: dict[str, Any]) -> dict[tuple[str, int], str]:
         """Returns a snapshot's id for each league and count of nodes that it has games at."""
-        found = {}
+        found: dict[tuple[str, int], str] = {}
         same = self._by_weights.get(metadata["_sha256"], [])
         # Later ones win: the id that entered under this name, and else the one at full precision.
         for entered, _, player, spec in sorted(
@@ -104,7 +104,7 @@ def _one_league(
     """Returns the rows' league. For a rated run, only those that it is rated in count."""
     leagues: set[str] = set()
     for run, played in rows.groupby("run")["rules"]:
-        published = {rating.get(copies.RULES) for rating in rated[run]} & set(played)
+        published = {rating.get(copies.RULES, "") for rating in rated[run]} & set(played)
         leagues |= set(played) if "rules" in filters or not published else published
     if len(leagues) > 1:
         listed = ", ".join(sorted(leagues, key=lambda rules: (len(rules), rules)))

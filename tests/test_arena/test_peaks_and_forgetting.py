@@ -19,6 +19,7 @@ def store(monkeypatch):
     return fields.Store(monkeypatch)
 
 
+@pytest.mark.slow
 def test_each_run_has_its_best_snapshot_and_its_trend(store):
     flops = [1, 50, 80, 100]
     rising, falling = store.run([0, 1, 1.5, 2], flops), store.run([0, 3, 2, 1], flops)
@@ -52,6 +53,7 @@ def test_a_gains_error_is_that_of_the_gap_and_unrated_runs_are_named(store):
     assert row.trend == "gaining" and row.stderr > row.gain
 
 
+@pytest.mark.slow
 def test_the_report_has_each_runs_best_snapshot(store, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", lambda *args, **options: None)  # for speed
     store.run([2], weights=[-1]), store.run([0, 2, 1], weights=[-2, -1, -3])
