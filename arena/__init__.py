@@ -8,7 +8,7 @@ from ._errors import AgentError, ArenaError, IllegalMoveError, NetworkError
 if TYPE_CHECKING:
     from . import agents, analysis, common, ratings, schedules, worlds
     from .evaluator import ChunkEvaluator, Part, Progress, Result, Sample, evaluate
-    from .tournament import TournamentError, Watcher, play, watch
+    from .tournament import Match, TournamentError, Watcher, match, play, probe, watch
     from .training import PolicySwitch, ppo, train
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "ArenaError",
     "ChunkEvaluator",
     "IllegalMoveError",
+    "Match",
     "NetworkError",
     "Part",
     "PolicySwitch",
@@ -28,8 +29,10 @@ __all__ = [
     "analysis",
     "common",
     "evaluate",
+    "match",
     "play",
     "ppo",
+    "probe",
     "ratings",
     "schedules",
     "train",
@@ -39,6 +42,7 @@ __all__ = [
 
 _HOMES = {
     "ChunkEvaluator": "evaluator",
+    "Match": "tournament",
     "Part": "evaluator",
     "PolicySwitch": "training",
     "Progress": "evaluator",
@@ -47,8 +51,10 @@ _HOMES = {
     "TournamentError": "tournament",
     "Watcher": "tournament",
     "evaluate": "evaluator",
+    "match": "tournament",
     "play": "tournament",
     "ppo": "training",
+    "probe": "tournament",
     "train": "training",
     "watch": "tournament",
 }

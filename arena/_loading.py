@@ -126,6 +126,7 @@ def agent_from(
     nodes: int | None = None,
     c: float = DEFAULT_C,
     precision: str = FULL_PRECISION,
+    greedy: bool = False,
 ) -> Any:
     """Builds the agent of a checkpoint that is already loaded. `idx` only names it in errors."""
     params = params_of(run)
@@ -143,7 +144,7 @@ def agent_from(
     network = _network(params, state, where)
     if not isinstance(network, OnnxNetwork):
         network = network.to(device).eval()
-    return SearchAgent(network, nodes, c=c, precision=precision)
+    return SearchAgent(network, nodes, c=c, precision=precision, greedy=greedy)
 
 
 def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> World:
@@ -171,11 +172,12 @@ def agent(
     nodes: int | None = None,
     c: float = DEFAULT_C,
     precision: str = FULL_PRECISION,
+    greedy: bool = False,
 ) -> Any:
     """Returns the agent that one of a run's snapshots holds.
 
-    It searches with no noise. A language model does not search, and ignores the last three. An
-    agent from `register_agent` ignores the last two.
+    It searches with no noise. A language model does not search, and ignores the last four. An
+    agent from `register_agent` ignores the last three.
 
     Args:
         run: A run's name, a unique part of one, or a position such as -1 for the newest.
@@ -187,6 +189,7 @@ def agent(
         c: The search constant, as `arena.agents.SearchAgent` takes it. The default is the one
             that tournaments use, and not the one that the run trained with.
         precision: `fp32` or `bf16`, as `arena.agents.SearchAgent` takes it.
+        greedy: Whether it plays its search's likeliest move, and does not draw one.
 
     Returns:
         A `SearchAgent`. For a run that trained a language model it is a `LanguageAgent`, and for
@@ -207,4 +210,4 @@ def agent(
         ```
     """
     run, device = runs.resolve(run), hardware.resolve(device)
-    return agent_from(run, idx, state_of(run, idx), device, nodes, c, precision)
+    return agent_from(run, idx, state_of(run, idx), device, nodes, c, precision, greedy)

@@ -1,4 +1,4 @@
-"""How often 95% intervals hold the truth, in the tests' simulated leagues but with more trials."""
+"""How often 95% intervals hold the truth, and a misfit is falsely found, in simulated leagues."""
 
 import warnings
 
@@ -9,4 +9,6 @@ from arena import ratings
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ratings.RatingWarning)
     for league in leagues.LEAGUES:
-        print(f"{league.__name__}: {leagues.coverage(league, 4000, seed=1):.1%}")
+        covered = leagues.coverage(league, 4000, seed=1)
+        misfit, warned = leagues.false_alarms(league, 2000, seed=2)
+        print(f"{league.__name__}: {covered:.1%} covered, misfit {misfit:.2f}, {warned:.1%} warned")

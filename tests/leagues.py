@@ -82,3 +82,55 @@ def coverage(league, trials, seed=0):
             gap, error = fit.difference(a, b)
             hits.append(abs(gap - truth[a] + truth[b]) < 1.96 * error)
     return np.mean(hits)
+
+
+def false_alarms(league, trials, seed=0):
+    """Returns the mean misfit, and how often it brings a warning."""
+    rng = np.random.default_rng(seed)
+    fits = [
+        ratings.fit(r, first_move=seats) for _, r, seats in (league(rng) for _ in range(trials))
+    ]
+    warned = [any(caveat.kind == "misfit" for caveat in fit.caveats) for fit in fits]
+    return np.mean([fit.misfit for fit in fits]), np.mean(warned)
+
+
+def pair_chances(gap, draws, lopsided):
+    """Returns the chances of 0 to 2 points in a pair of games, by opening, for this true gap.
+
+    `draws` is the share of games drawn between equals, and an opening favours one seat by up to
+    `lopsided` eElo.
+    """
+    biases = np.linspace(-lopsided, lopsided, 21)
+    target = special.expit(gap)
+    margin = optimize.brentq(lambda x: special.expit(x + biases).mean() - target, -30, 30)
+
+    def outcomes(score):
+        drawn = 2 * draws * min(score, 1 - score)
+        return [1 - score - drawn / 2, drawn, score - drawn / 2]
+
+    seats = special.expit([margin + biases, margin - biases]).T
+    return np.mean([np.convolve(outcomes(first), outcomes(second)) for first, second in seats], 0)
+
+
+def sequential_trials(test, gap, draws, lopsided, trials, seed=0):
+    """Returns how often a test accepts H1, and its mean games over those of a test of fixed size.
+
+    That one has the same error rates, and knows the pairs' true variance.
+    """
+    rng, chances, scores = (
+        np.random.default_rng(seed),
+        pair_chances(gap, draws, lopsided),
+        np.linspace(0, 1, 5),
+    )
+    accepted, pairs = 0, 0
+    for _ in range(trials):
+        counts, verdict = np.zeros(5), None
+        while verdict is None:
+            done = int(counts.sum())
+            counts += rng.multinomial(test.next_look(done) - done, chances)
+            verdict = test.verdict(test.llr(counts))
+        accepted, pairs = accepted + (verdict == "H1"), pairs + counts.sum()
+    spread = np.sqrt(chances @ scores**2 - (chances @ scores) ** 2)
+    apart = special.expit(test.high) - special.expit(test.low)
+    fixed = (special.ndtri([test.alpha, test.beta]).sum() * spread / apart) ** 2
+    return accepted / trials, pairs / trials / fixed

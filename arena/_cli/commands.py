@@ -15,8 +15,20 @@ from tracking._support import console
 from tracking._support.console import Format, FormatOption
 
 from .._errors import ArenaError
-from . import figure_commands, training_commands
-from .options import SELECTION, Anchor, Device, Ladder, MaxMoves, Plugins, Quiet, load, optional
+from . import figure_commands, match_command, training_commands
+from .match_command import Alpha, Beta, Sprt
+from .options import (
+    SELECTION,
+    Anchor,
+    Device,
+    Greedy,
+    Ladder,
+    MaxMoves,
+    Plugins,
+    Quiet,
+    load,
+    optional,
+)
 
 app = console.application("Trains agents, plays them against each other, and draws eElo curves.")
 
@@ -70,6 +82,7 @@ def play(
         list[int] | None, optional("Search nodes; repeat to enter at several.", "each run's")
     ] = None,
     precision: Annotated[str, Option(help="The networks': fp32 or bf16.")] = "fp32",
+    greedy: Greedy = False,
     schedule: Annotated[
         str | None, optional("round-robin, gauntlet or adaptive.", "what the options imply")
     ] = None,
@@ -122,6 +135,9 @@ def play(
         raise
 
 
+app.command(**console.TAKES_RUNS)(match_command.match)
+
+
 @app.command(**console.TAKES_RUNS)
 def watch(
     run: Annotated[str, Argument(help="A run's name, or -1 for the newest.")],
@@ -146,6 +162,33 @@ def watch(
         print(f"{eelo:.2f} ± {error:.2f}", flush=True)
 
 
+@app.command(**console.TAKES_RUNS)
+def probe(
+    selection: Annotated[list[str], Argument(help=SELECTION)],
+    file: Annotated[str, Argument(help="Solved positions: JSON lines, or EPD with bm.")],
+    nodes: Annotated[int | None, optional("Search nodes.", "each run's")] = None,
+    seed: Annotated[int, Option(help="The same seed gives the same searches.")] = 0,
+    plugins: Plugins = None,
+    device: Device = "auto",
+    quiet: Quiet = False,
+    style: FormatOption = Format.table,
+) -> None:
+    """Gives each snapshot's share of won positions in which it finds a winning move."""
+    with _without_gc():
+        from .. import tournament
+
+    load(plugins)
+    options: dict[str, Any] = {"nodes": nodes, "seed": seed, "device": device}
+    runs = list(map(console.run_named, selection))
+    try:
+        console.show(tournament.probe(runs, file, progress=not quiet, **options), style)
+    except tournament.TournamentError as error:
+        console.show(error.table, style)
+        for line in _other_failures(error.failures):
+            console.say(line)
+        raise
+
+
 def _column(holds: str) -> Any:
     """Returns an option of `arena rate` that names a file's column."""
     return Option(help=f"The column of {holds}.", metavar="COLUMN")
@@ -160,6 +203,10 @@ def rate(
     anchor: Annotated[str | None, optional("The player at 0.", "the mean, or reference")] = None,
     first_move: Annotated[bool, Option("--first-move", help="Fit its advantage too.")] = False,
     elo: Annotated[bool, Option("--elo", help="Conventional Elo: 173.7 to the eElo.")] = False,
+    nash: Annotated[bool, Option("--nash", help="Add Nash averages, for cycles.")] = False,
+    sprt: Sprt = None,
+    alpha: Alpha = 0.05,
+    beta: Beta = 0.05,
     header: Annotated[str | None, optional("For a file with none: 'white,black,result'.")] = None,
     player1: Annotated[str | None, _column("the player who moves first")] = None,
     player2: Annotated[str | None, _column("the other player")] = None,
@@ -179,14 +226,18 @@ def rate(
     options = dict(locals())
     from . import rate_tables
 
-    for key in ("files", "anchor", "first_move", "elo", "style"):
+    view = rate_tables.View(first_move, elo, nash)
+    for key in ("files", "anchor", "first_move", "elo", "nash", "sprt", "alpha", "beta", "style"):
         del options[key]
+    if sprt is not None:
+        found = rate_tables.tested(files, anchor, view, (sprt, alpha, beta), **options)
+        return match_command.finish(found, style, view.unit)
     if files:
-        table = rate_tables.of_files(files, anchor, first_move, elo, **options)
+        table = rate_tables.of_files(files, anchor, view, **options)
     elif given := [key for key, value in options.items() if value is not None]:
         raise ArenaError(f"--{given[0]} describes a file; give the FILE to rate.")
     else:
-        table = rate_tables.of_ledger(anchor, first_move, elo)
+        table = rate_tables.of_ledger(anchor, view)
     console.show(rate_tables.brief(table) if style is Format.table else table, style)
 
 

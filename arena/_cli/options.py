@@ -33,6 +33,7 @@ Plugins = Annotated[
 Anchor = Annotated[
     str | None, optional("The zero point: a rung, an engine, or a snapshot as RUN:3.", "reference")
 ]
+Greedy = Annotated[bool, Option("--greedy", help="Snapshots play their search's likeliest move.")]
 Ladder = Annotated[
     str, Option(help="near plays the rungs that the errors need, full plays all, and off none.")
 ]

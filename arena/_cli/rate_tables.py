@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -16,19 +17,37 @@ from .._errors import ArenaError
 from .._ledger import Ledger
 from .._ledger import ratings as stored_ratings
 from .._ledger.names import among
+from ..ratings import head_to_head, sequential
+from ..ratings.diagnostics import some
 from ..ratings.fitting import ELO_PER_EELO
 from ..ratings.reading.text import tidy
 
 
-def _table(results: pd.DataFrame, anchor: str | None, first_move: bool, elo: bool) -> pd.DataFrame:
+@dataclass(frozen=True)
+class View:
+    """The options of `arena rate` that say what to fit and show."""
+
+    first_move: bool = False
+    elo: bool = False
+    nash: bool = False
+
+    @property
+    def unit(self) -> float:
+        return ELO_PER_EELO if self.elo else 1.0
+
+
+def _table(results: pd.DataFrame, anchor: str | None, view: View) -> pd.DataFrame:
     """Fits results, and returns the ratings with each player's bound and group."""
-    fit = ratings.fit(results, anchor, first_move)
+    fit, elo = ratings.fit(results, anchor, view.first_move), view.elo
     table = fit.elo() if elo else fit.table.copy()
+    if view.nash:
+        nash = fit.nash()
+        table = table.assign(nash_average=nash["average"] * view.unit, nash_weight=nash["weight"])
     table["bound"] = [fit.bounds.get(player, "") for player in table.index]
     group = {player: i for i, members in enumerate(fit.groups, 1) for player in members}
     table = table.assign(group=table.index.map(group)).sort_values("group", kind="stable")
     if fit.first_move:
-        value, error = (x * (ELO_PER_EELO if elo else 1) for x in fit.first_move)
+        value, error = (x * view.unit for x in fit.first_move)
         console.say(f"Moving first is worth {value:.3f} ± {error:.3f} {'Elo' if elo else 'eElo'}.")
         table = table.assign(first_move=value, first_move_stderr=error)
     return table
@@ -40,15 +59,39 @@ def brief(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns=same, errors="ignore")
 
 
-def of_files(
-    paths: Sequence[str], anchor: str | None, first_move: bool, elo: bool, **columns: Any
-) -> pd.DataFrame:
+def of_files(paths: Sequence[str], anchor: str | None, view: View, **columns: Any) -> pd.DataFrame:
     """Returns the ratings of the results in files. `columns` are `ratings.read`'s keywords."""
     results = ratings.read(paths, **columns)
-    return _table(results, anchor and tidy(anchor), first_move, elo)
+    return _table(results, anchor and tidy(anchor), view)
 
 
-def of_ledger(anchor: str | None, first_move: bool, elo: bool) -> pd.DataFrame:
+def tested(
+    paths: Sequence[str] | None, anchor: str | None, view: View, options: Any, **columns: Any
+) -> head_to_head.Match:
+    """Runs the sequential test on two players' files, of the other player against `anchor`.
+
+    `options` are the test's bounds, alpha and beta.
+    """
+    test = sequential.SequentialTest.checked(options[0], options[1], options[2], view.unit)
+    if not paths or view.first_move or view.nash:
+        raise ArenaError(
+            "--sprt takes a FILE, and no --first-move or --nash; or use `arena match`."
+        )
+    results = ratings.read(paths, **columns)
+    results = results[results["player1"] != results["player2"]]
+    if len(players := list(pd.unique(results[["player1", "player2"]].to_numpy().ravel()))) != 2:
+        raise ArenaError(
+            f"--sprt needs the games of two players, and these have {some(players) or 'none'}."
+        )
+    if (base := anchor and tidy(anchor)) not in players:
+        raise ArenaError(f"Say with --anchor which is the baseline: {players[0]} or {players[1]}.")
+    player = players[1 - players.index(base)]
+    if not sequential.pair_counts(results, player).any():
+        raise ArenaError("--sprt needs games from both seats, and these are all from one.")
+    return head_to_head.summary(results, player, base, test)
+
+
+def of_ledger(anchor: str | None, view: View) -> pd.DataFrame:
     """Returns the ratings of each league in the ledger, or of each that `anchor` has played in."""
     ledger, tables = Ledger(), []
     names = stored_ratings.current_names(ledger)
@@ -58,7 +101,7 @@ def of_ledger(anchor: str | None, first_move: bool, elo: bool) -> pd.DataFrame:
         if (zero := among(anchor or REFERENCE, list(players))) or anchor is None:
             if not zero:
                 console.say(f"The ratings in {rules} count from their mean; --anchor picks a zero.")
-            tables.append(_table(results, zero, first_move, elo))
+            tables.append(_table(results, zero, view))
             tables[-1].insert(0, "rules", rules)
     if not tables:
         lacks = "no games" if anchor is None else f"no games of {anchor!r}"

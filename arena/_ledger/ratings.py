@@ -53,7 +53,7 @@ class _Refitter:
         return {
             (s["sha256"], s["nodes"]): player
             for player, s in specs
-            if "sha256" in s and not s.keys() & {"precision", "agent"}
+            if "sha256" in s and not s.keys() & {"precision", "agent", "greedy"}
         }
 
     @functools.cached_property

@@ -290,9 +290,10 @@ class Ledger:
             row = db.execute("SELECT openings FROM books WHERE rules = ?", (rules,)).fetchone()
         return json.loads(row[0]) if row else []
 
-    def forfeits(self, rules: str) -> list[tuple[str, str, int]]:
+    def forfeits(self, rules: str, among: Sequence[str] = ()) -> list[tuple[str, str, int]]:
         """Returns rows of a player id, a reason, and the games forfeited, the commonest first."""
-        query = """SELECT iif(seat, player2, player1), reason, sum(games) FROM forfeits
-            WHERE rules = ? GROUP BY 1, 2 ORDER BY 3 DESC"""
+        where, values = condition(rules, among)
+        query = f"""SELECT iif(seat, player2, player1), reason, sum(games) FROM forfeits
+            WHERE {where} GROUP BY 1, 2 ORDER BY 3 DESC"""
         with self._open() as db:
-            return db.execute(query, (rules,)).fetchall()
+            return db.execute(query, values).fetchall()

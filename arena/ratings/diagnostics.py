@@ -9,7 +9,10 @@ from typing import Literal
 import numpy as np
 
 from . import solver
+from .misfit import Misfit
 from .results import Pairs
+
+_WORST_PAIRS = 3
 
 
 @dataclass(frozen=True)
@@ -20,12 +23,13 @@ class Caveat:
         kind: What is wrong. `groups`: some players are not connected by games. `bounds`: some have
             perfect scores. `cycles`: results go round in a ring. `repeats`: games were repeated
             move for move. `seats`: unbalanced seats skew some ratings. `first_move`: the first
-            mover's advantage cannot be told apart from the ratings. docs/ratings.md says more.
+            mover's advantage cannot be told apart from the ratings. `misfit`: one scale does not
+            fit the results. docs/ratings.md says more.
         problem: The same in words, with the players that it concerns.
         advice: What to do about it. Empty if nothing helps.
     """
 
-    kind: Literal["groups", "bounds", "cycles", "repeats", "seats", "first_move"]
+    kind: Literal["groups", "bounds", "cycles", "repeats", "seats", "first_move", "misfit"]
     problem: str
     advice: str = ""
 
@@ -50,6 +54,22 @@ def seat_shifts(pairs: Pairs, solution: solver.Solution) -> np.ndarray:
         return np.zeros(len(pairs.players))
     tilt = solution.information[0] * lean / pairs.met
     return (solution.inverse @ np.append(pairs.by_player(tilt, -tilt), 0))[:-1]
+
+
+def of_misfit(pairs: Pairs, found: Misfit) -> Iterator[Caveat]:
+    """Yields the caveat for a clear misfit, with the pairs that the ratings miss most."""
+    if found.is_clear:
+        worst = []
+        for k in np.argsort(-np.abs(found.residuals), kind="stable")[:_WORST_PAIRS]:
+            better, worse = pairs.players[[pairs.low[k], pairs.high[k]]]
+            better, worse = (better, worse) if found.residuals[k] > 0 else (worse, better)
+            worst.append(f"{better!r} against {worse!r} ({abs(found.residuals[k]):.1f}σ)")
+        yield Caveat(
+            "misfit",
+            f"One scale does not fit these results (misfit {found.ratio:.1f}), so a rating depends "
+            "on the opponents, as the errors allow for. Doing better than rated: "
+            + ", ".join(worst),
+        )
 
 
 def caveats(

@@ -6,7 +6,7 @@ import html
 import math
 import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import special
 
 from .._errors import ArenaError
-from . import diagnostics, graph, solver, standard_errors
+from . import diagnostics, graph, misfit, nash, solver, standard_errors
 from .results import SEATLESS, Pairs, Results, Table
 
 ELO_PER_EELO = 400 / math.log(10)
@@ -38,6 +38,11 @@ class FitState:
         if self.origin is not None:
             return np.where(self.group == self.group[self.origin], values, np.nan)
         return values - (np.bincount(self.group, values) / np.bincount(self.group))[self.group]
+
+    def chance_errors(self) -> pd.Series:
+        """Returns the errors that more games of the same pairs would shrink, by player."""
+        alone = replace(self, covariance=replace(self.covariance, extra=None))
+        return pd.Series(np.sqrt(alone.variances()[:-1]), self.pairs.players)
 
     def variances(self) -> np.ndarray:
         """Returns the variance of each centred rating, and then of the first-move advantage."""
@@ -74,6 +79,8 @@ class Fit:
         repeats: The number of games that repeated another move for move, and so did not count.
         warnings: The text of each `RatingWarning` that the fit brought.
         caveats: The same warnings as values, for a program to tell apart by their `kind`.
+        misfit: The pairs' mean squared residual, over what chance alone would give. It is about 1
+            where one scale fits, and NaN if the pairs that met form no ring to check that by.
     """
 
     table: pd.DataFrame
@@ -87,6 +94,7 @@ class Fit:
     _places: dict[Hashable, int] = field(repr=False)
     _workings: FitState = field(repr=False)
     caveats: list[diagnostics.Caveat] = field(default_factory=list)
+    misfit: float = math.nan
 
     def difference(self, a: Hashable, b: Hashable) -> tuple[float, float]:
         """Returns the gap between two players' ratings, with its error.
@@ -168,6 +176,44 @@ class Fit:
             }
         )
 
+    def nash(self) -> pd.DataFrame:
+        """Returns a second ranking, for fields with cycles: Nash averaging (Balduzzi et al. 2018).
+
+        Each player is judged against the mixture of players that no one beats, so adding copies of
+        a player changes nothing. A pair's log-odds is its score's, with one more game as the
+        ratings expect, so a pair that never met has the gap in its ratings.
+
+        Returns:
+            A row for each player of the anchor's group, or else of the largest, best first.
+            `weight` is its share of that mixture. `average` is its mean log-odds against the
+            mixture, in eElo: 0 for the mixture's members, and below 0 for the rest.
+
+        Raises:
+            ArenaError: If the group has over 2,000 players.
+        """
+        state = self._workings
+        pairs, x = state.pairs, state.parameters[:-1]
+        first = self._places[self.groups[0][0]] if state.origin is None else state.origin
+        members = np.flatnonzero(state.group == state.group[first])
+        if len(members) > nash.MOST_PLAYERS:
+            raise ArenaError(
+                f"Nash averaging takes up to {nash.MOST_PLAYERS:,} players; fit fewer."
+            )
+        place = np.full(len(x), -1)
+        place[members] = np.arange(len(members))
+        inside, gaps = place[pairs.low] >= 0, x[pairs.low] - x[pairs.high]
+        points = pairs.points.sum(0)
+        lost = np.maximum(pairs.met - points, 0)
+        odds = np.log((points + special.expit(gaps)) / (lost + special.expit(-gaps)))[inside]
+        low, high = place[pairs.low[inside]], place[pairs.high[inside]]
+        payoffs = x[members, None] - x[members]
+        payoffs[low, high], payoffs[high, low] = odds, -odds
+        weights = nash.equilibrium(payoffs)
+        table = pd.DataFrame(
+            {"weight": weights, "average": payoffs @ weights}, pairs.players[members]
+        )
+        return table.round(4).add(0.0).sort_values(["average", "weight"], ascending=False)
+
     def __repr__(self) -> str:
         return repr(self.table)
 
@@ -214,7 +260,14 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
     extra = graph.virtual_draws(pairs, found)
     solution = solver.solve(pairs, extra, pinned, first_move=first_move)
     scales = standard_errors.dispersions(pairs, solution, extra > 0, n - len(pinned) + first_move)
-    x, covariance = solution.parameters, standard_errors.covariance(pairs, solution, *scales)
+    x, fault = solution.parameters, misfit.measure(pairs, solution, scales[0], extra > 0)
+    covariance = standard_errors.covariance(pairs, solution, *scales)
+    if fault.matchup_variance and n <= misfit.DENSE_PLAYERS:
+        added = fault.matchup_variance * misfit.of_opponents(pairs, solution, found.group, pinned)
+        covariance = replace(covariance, extra=np.pad(added, (0, 1)))
+    elif fault.matchup_variance:
+        widened = scales[0] + fault.matchup_variance * solution.information.sum(0)
+        covariance = standard_errors.covariance(pairs, solution, widened, scales[1])
     state = FitState(pairs, played, found.group, origin, x, covariance)
 
     eelo, errors = state.centred(x[:-1]), np.sqrt(state.variances())
@@ -245,12 +298,14 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
         "repeats": round(repeats.sum()),
     }
     caveats = list(diagnostics.caveats(**findings, repeating=repeating, lopsided=lopsided))
+    caveats += diagnostics.of_misfit(pairs, fault)
     return Fit(
         table=table.sort_values("eelo", ascending=False, kind="stable"),
         anchor=anchor,
         **findings,
         warnings=list(map(str, caveats)),
         caveats=caveats,
+        misfit=fault.ratio,
         _places=places,
         _workings=state,
     )

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from scipy import linalg, special
 
-from . import solver
+from . import misfit, solver
 from .results import Results, Table
 
 # A weak prior, only for planning. It places players with no games or with perfect scores.
@@ -70,16 +70,23 @@ def plan(
     flattened = 1 / np.sqrt(1 + np.pi / 8 * _gaps(solution.inverse[:-1, :-1]))
     chances = special.expit(flattened * (x[:, None] - x))
     worth = flattened * chances * (1 - chances)
-    weights = (counted + counted.T) * worth
+    games, per_game = counted + counted.T, worth
+    # However often a pair plays, its matchup stays. So where one scale does not fit, later games
+    # tell less and less, and a long tournament comes to resemble a round robin.
+    matchups = misfit.measure(pairs, solution, pairs.met * 0 + 1, pairs.met < 0).matchup_variance
+
+    def telling(games: np.ndarray) -> np.ndarray:
+        return games / (1 + matchups * games / 4)
+
     worth = np.where(spent | spent.T | np.eye(size, dtype=bool), 0, worth)[:n, :n]
 
     chosen, left = np.zeros((n, n), np.int64), rounds
     per_pass = max(1, int(_SHARE_PER_PASS * n / 2))
     batch = max(1, rounds // (per_pass * _PASSES))
     while left > 0:
-        inverse = linalg.inv(_laplacian(weights), check_finite=False)[:n, :n]
+        inverse = linalg.inv(_laplacian(telling(games) * per_game), check_finite=False)[:n, :n]
         centred = inverse - (inverse.mean(0) if anchor is None else inverse[anchor])
-        added = 2 * batch * worth
+        added = (telling(games[:n, :n] + 2 * batch) - telling(games[:n, :n])) * worth
         gains = added * _gaps(centred.T @ (importance[:, None] * centred))
         picked = _best_apart(gains / (1 + added * _gaps(inverse)), per_pass)
         if not picked:
@@ -87,6 +94,6 @@ def plan(
         for i, j in picked:
             count = min(batch, left)
             chosen[[i, j], [j, i]] += count
-            weights[[i, j], [j, i]] += 2 * count * worth[i, j]
+            games[[i, j], [j, i]] += 2 * count
             left -= count
     return chosen

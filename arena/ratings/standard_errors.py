@@ -28,15 +28,18 @@ class Covariance:
 
     inverse: np.ndarray  # H⁻¹
     half: sparse.csr_array  # B is this plus its transpose
+    extra: np.ndarray | None = None  # added to the whole, for the choice of opponents
 
     def times(self, vector: np.ndarray) -> np.ndarray:
         pushed = linalg.blas.dgemv(1, self.inverse.T, vector)
-        return linalg.blas.dgemv(1, self.inverse.T, self.half @ pushed + self.half.T @ pushed)
+        product = linalg.blas.dgemv(1, self.inverse.T, self.half @ pushed + self.half.T @ pushed)
+        return product if self.extra is None else product + self.extra @ vector
 
     def of_difference(self, i: int, j: int) -> float:
         """Returns the variance of the gap between two players' ratings."""
         pushed = self.inverse[i] - self.inverse[j]
-        return max(0.0, float(2 * pushed @ (self.half @ pushed)))
+        more = 0.0 if (e := self.extra) is None else e[i, i] + e[j, j] - 2 * e[i, j]
+        return max(0.0, float(2 * pushed @ (self.half @ pushed) + more))
 
     def _halfway(self, rows: slice) -> np.ndarray:
         """Returns some rows of H⁻¹·halfᵀ."""
@@ -49,11 +52,11 @@ class Covariance:
     def diagonal(self) -> np.ndarray:
         blocks = (slice(start, start + _BLOCK) for start in range(0, len(self.inverse), _BLOCK))
         sums = [np.einsum("ij,ij->i", self._halfway(rows), self.inverse[rows]) for rows in blocks]
-        return 2 * np.concatenate(sums)
+        return 2 * np.concatenate(sums) + (0 if self.extra is None else self.extra.diagonal())
 
     def full(self) -> np.ndarray:
         product = self._halfway(slice(None)) @ self.inverse
-        return product + product.T
+        return product + product.T + (0 if self.extra is None else self.extra)
 
 
 def _scatter(

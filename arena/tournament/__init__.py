@@ -1,6 +1,9 @@
 """Joins the evaluator and ratings to the store: picks snapshots, keeps the ledger, publishes."""
 
+from ..ratings.head_to_head import Match
+from .matching import match
 from .playing import TournamentError, play
+from .probing import probe
 from .watching import Watcher, watch
 
-__all__ = ["TournamentError", "Watcher", "play", "watch"]
+__all__ = ["Match", "TournamentError", "Watcher", "match", "play", "probe", "watch"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from typing import Any
 
 import torch
 
-from tracking import storage
+from tracking import NotFoundError, runs, storage
+from tracking._support import console
 from tracking._support.ratings import REFERENCE
 
 from .. import _loading, _registry
@@ -25,9 +27,7 @@ from . import players
 from .leagues import League
 from .players import Player, SearchOptions, spec_of
 
-_KINDS = (
-    "a snapshot such as RUN:3, lm:MODEL for a language model, an agent that a --plugin registers"
-)
+_KINDS = "a run, a snapshot such as RUN:3, lm:MODEL, an agent that a --plugin registers"
 
 
 def _registered(name: str | None) -> _registry.Entry | None:
@@ -43,6 +43,8 @@ class Entrant:
     """The agent, if it exists already."""
     params: Mapping[str, Any] | None = None
     """A snapshot's run's params, which say what game it plays."""
+    mixed: bool = False
+    """Whether it is an engine that makes some of its moves at random."""
     registered: str | None = None
     """A registered agent's name. Its factory is called with each league's params."""
 
@@ -110,18 +112,27 @@ def _described(text: str, search: SearchOptions, stack: ExitStack) -> Entrant:
     """Returns the player that a name or a description stands for."""
     snapshot = names.is_snapshot(text)
     # An engine's options have = in them, so mohex:3 can only be a snapshot.
-    if opponents.is_named(text) and ("=" in text or not snapshot):
-        agent = opponents.named(text)
-        return Entrant(
-            rung(stack.enter_context(agent) if isinstance(agent, Engine) else agent), agent
-        )
+    stem, _, tail = text.partition("+random-")
+    if opponents.is_named(text if opponents.is_rung(stem) and tail else stem) and (
+        "=" in text or not snapshot
+    ):
+        mixed = re.fullmatch(r"(.+)\+random-(0\.\d+)", text)
+        agent = opponents.named(mixed[1] if mixed else text)
+        if not isinstance(agent, Engine):
+            return Entrant(rung(agent), agent)
+        share = float(mixed[2]) if mixed else 0.0
+        return Entrant(rung(stack.enter_context(agent), share), agent, mixed=bool(mixed))
     if entry := _registered(text):
         return Entrant(_python_player(text, entry.version), registered=text)
     if snapshot:
         return _snapshot(text, search)
     if text.startswith(f"{LANGUAGE}:"):
         return _language_model(text, text.partition(":")[2])
-    raise opponents.unknown(text, _KINDS)
+    try:
+        runs.select(console.run_named(text))
+    except NotFoundError:
+        raise opponents.unknown(text, _KINDS) from None
+    return _snapshot(f"{text}:-1", search)
 
 
 def of(given: Any, search: SearchOptions, stack: ExitStack, name: Any = None) -> Entrant:
@@ -132,8 +143,8 @@ def of(given: Any, search: SearchOptions, stack: ExitStack, name: Any = None) ->
     """
     if name is not None and not (isinstance(name, str) and name.strip()):
         raise ArenaError(f"A player's name must be text, not {name!r}.")
-    if isinstance(given, str):
-        entrant = _described(given, search, stack)
+    if isinstance(given, str | int):
+        entrant = _described(str(given), search, stack)
     elif isinstance(given, Engine | ReferenceAgent):
         entrant = Entrant(rung(given), given)
     else:

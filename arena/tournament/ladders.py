@@ -101,7 +101,7 @@ class FixedPlayers:
         top = self.anchor.playing(league)
         if self._ladder == "off":
             return [top]
-        if isinstance(self.anchor.agent, Engine | ReferenceAgent):
+        if isinstance(self.anchor.agent, Engine | ReferenceAgent) and not self.anchor.mixed:
             return [*ladder(self.anchor.agent)[:-1], top]
         # The ladder leads up to no other kind of anchor, so its rungs play only on request.
         return [*ladder() * (self._ladder == "full"), top]

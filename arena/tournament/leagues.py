@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tracking import DamageWarning, runs, storage
@@ -11,6 +11,7 @@ from tracking._support.arguments import Selection, patterns
 
 from .. import _loading, _registry
 from .._errors import ArenaError
+from .._ledger import names
 from . import players
 from .players import Player, SearchOptions
 
@@ -48,6 +49,16 @@ def _to_remove(run: str, error: ArenaError) -> str:
     return f" To remove it, import again with -p {named[0]}=null." if imported else ""
 
 
+def _chosen(wanted: list[Any]) -> list[tuple[str, int | None, int | None]]:
+    """Returns each selected run, and then each named snapshot with its number and nodes."""
+    whole, single = list[Any](), list[str]()
+    for pattern in wanted:
+        # A description such as lr:3 comes first, as in any selection.
+        alone = names.is_snapshot(pattern) and runs.pandas(pattern).empty
+        (single if alone else whole).append(pattern)
+    return [*((run, None, None) for run in runs.select(*whole)), *map(names.snapshot, single)]
+
+
 def of_runs(selection: Selection, search: SearchOptions, failures: dict[str, str]) -> list[League]:
     """Returns the selection's leagues, in which each snapshot plays at each count of nodes.
 
@@ -55,15 +66,17 @@ def of_runs(selection: Selection, search: SearchOptions, failures: dict[str, str
     """
     wanted = patterns(selection, ArenaError)
     found: dict[str, League] = {}
-    chosen, empty = runs.select(wanted), []
-    for run in chosen:
+    chosen, empty = _chosen(wanted), []
+    for run, idx, nodes in chosen:
         if not (snapshots := _snapshots(run, failures)):
             empty.append(run)
             continue
+        snapshots = snapshots if idx is None else {idx: snapshots[idx]}
+        options = search if nodes is None else replace(search, nodes=[nodes])
         try:
             params = _loading.params_of(run)
             rules = _registry.rules_of(params)
-            entered = players.of_snapshots(run, params, snapshots, search)
+            entered = players.of_snapshots(run, params, snapshots, options)
         except ArenaError as error:
             failures[run] = str(error) + _to_remove(run, error)
             continue

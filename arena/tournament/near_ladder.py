@@ -114,7 +114,8 @@ class NearLadder:
     def _goal(self, design: _Design, fit: Fit) -> np.ndarray | None:
         """Returns a variance for each player to come down to, or None if all are low enough."""
         selected = self.selected[design.rated[self.selected]]
-        errors = fit.table["stderr"].drop(list(fit.bounds)).reindex(self.names[selected]).to_numpy()
+        by_name = fit._workings.chance_errors().drop(list(fit.bounds))
+        errors = by_name.reindex(self.names[selected]).to_numpy()
         small = _SMALL_ERROR * min(1, math.sqrt(_USUAL_GAMES / self.games))
         if (errors <= small).all():
             return None

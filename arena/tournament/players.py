@@ -45,6 +45,7 @@ class SearchOptions:
 
     nodes: Sequence[int] = ()
     precision: str = settings.FULL_PRECISION
+    greedy: bool = False
 
     def __post_init__(self) -> None:
         settings.checked_precision(self.precision)
@@ -80,6 +81,8 @@ def _makeup(params: dict[str, Any], search: SearchOptions) -> tuple[dict[str, An
         makeup["params"] = _digest(_registry.network_arguments(params))
     if search.precision != settings.FULL_PRECISION and not _registry.is_stored(network):
         makeup["precision"] = search.precision
+    if search.greedy and name != LANGUAGE:
+        makeup["greedy"] = True
     return makeup, name != LANGUAGE
 
 
@@ -93,7 +96,7 @@ def of_snapshots(
     own, (makeup, searches) = params.get("nodes", DEFAULT_NODES), _makeup(params, search)
     asked = sorted(dict.fromkeys(search.nodes if searches else ()), key=lambda count: count != own)
     counts = [settings.Settings(count).nodes for count in asked or [own]]
-    options = {key: makeup[key] for key in ("c", "precision") if key in makeup}
+    options = {key: makeup[key] for key in ("c", "precision", "greedy") if key in makeup}
     return [
         Player(
             snapshot_name(run, idx, count),

@@ -62,6 +62,7 @@ def play(
     games: int = 64,
     nodes: int | Sequence[int] | None = None,
     precision: str = FULL_PRECISION,
+    greedy: bool = False,
     schedule: str | None = None,
     against: Selection | None = None,
     target_error: float | None = None,
@@ -90,13 +91,16 @@ def play(
     is `elo-reference` unless there is another anchor. docs/playing.md has more.
 
     Args:
-        selection: A selection, as `tracking.runs.select` takes it. It may be None only if there
-            are `engines` or `players`, which then play `game` among themselves.
+        selection: A selection, as `tracking.runs.select` takes it, which may also hold snapshots
+            such as `RUN:3@16`. It may be None only if there are `engines` or `players`, which then
+            play `game` among themselves.
         games: The games for each ordered pair.
         nodes: The counts of search nodes to enter each selected snapshot at. None is its run's
             own. The rating at the run's count is published if there is one, and else the first.
         precision: `fp32` or `bf16`, for the snapshots' networks. A snapshot is another player in
             each, with its own games, and the rating that was played last is the published one.
+        greedy: Whether snapshots play their search's likeliest move, and do not draw one. That too
+            makes them other players. Language models and registered agents ignore both.
         schedule: In a `round-robin` every ordered pair plays. In a `gauntlet` the selection meets
             only the ladder, `against` and the extra players. An `adaptive` one picks the pairs that
             shrink the errors most. None is `adaptive` if there is a `target_error` or a `budget`,
@@ -166,7 +170,7 @@ def play(
     keep = EVERY_GAME if export else checked_int("keep", keep, minimum=0, maximum=EVERY_GAME)
     if scheduler is None:
         hardware.every(device)
-    search = SearchOptions(_as_list(nodes), precision)
+    search = SearchOptions(_as_list(nodes), precision, greedy)
     failures: dict[str, str] = {}
     _registry.plugins.load_ambient()
     extras = [*named(engines), *named(players)]

@@ -1,4 +1,4 @@
-"""Rates one agent with a few games against the rungs nearest to it. The watcher uses this."""
+"""Rates one agent with a few games against the players nearest to it. The watcher uses this."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from tracking import TrackingError
+
 from .. import _registry, schedules
-from .._errors import ArenaError
+from .._errors import AgentError, ArenaError
 from .._ledger import Ledger, ratings
 from ..agents import Agent
 from ..evaluator import evaluate
@@ -28,7 +30,7 @@ from .scheduling import checked_ladder
 
 _SUBJECT = "weights"
 _SCOUTING_GAMES = 2
-_NEAREST_RUNGS = 3
+_NEAREST_RUNGS, _NEAREST_SNAPSHOTS, _MOST_SNAPSHOTS = 3, 2, 6
 _SLOW_GAME = 2.0  # seconds. A first rating takes some hundreds of games with the top rungs
 
 
@@ -67,49 +69,100 @@ class Rater:
             everyone = {p.id: p for p in (*rungs[:-1], *fixed.extras(self._league))}
             yield [*(p for p in everyone.values() if p.id != rungs[-1].id), rungs[-1]]
 
-    def _known(self, rungs: dict[str, Player]) -> list[pd.DataFrame]:
-        """Returns the rungs' games with each other, after playing neighbours that lack them."""
-        ledger, league, ids = Ledger(), self._league, list(rungs)
-        if len(ids) == 1:
-            return []
+    def _record(self, ledger: Ledger, players: dict[str, Player], totals: pd.DataFrame) -> None:
+        """Plays into the ledger the games of `totals` that it lacks."""
+        rules, runner = self._league.rules, rounds.RoundRunner(ledger, self._device)
+        if ((played := ledger.games(rules, list(totals.index))) < totals).any(axis=None):
+            ledger.enter([players[player] for player in totals.index])
+            failed = runner.play(self._league, Book(rules, [], []), players, played, totals)
+            for player, reason in failed.items():
+                raise AgentError(players[player].name, reason)
+
+    def _join_rungs(self, ledger: Ledger, rungs: dict[str, Player]) -> None:
+        """Plays the neighbouring rungs that lack games with each other."""
+        league, ids = self._league, list(rungs)
         apart = np.abs(np.subtract.outer(range(len(ids)), range(len(ids))))
         totals = schedules.round_robin(ids, 2 * self._games) * (apart <= 2)
         if (ledger.games(league.rules, ids) < totals).any(axis=None):
             ledger.enter(list(rungs.values()))
             shipped.add(ledger, league.rules, list(rungs.values()))
-            played, book = ledger.games(league.rules, ids), Book(league.rules, [], [])
-            if (played < totals).any(axis=None):
+            if (ledger.games(league.rules, ids) < totals).any(axis=None):
                 self._warn_if_slow(rungs)
-            runner = rounds.RoundRunner(ledger, self._device)
-            for player, reason in runner.play(league, book, rungs, played, totals).items():
-                raise ArenaError(f"{rungs[player].name} failed: {reason}")
-            ratings.refresh()
-        return [ledger.details(league.rules, among=ids)]
+            self._record(ledger, rungs, totals)
 
     def _warn_if_slow(self, rungs: dict[str, Player]) -> None:
         forecast = Forecast(rounds.worldfunc(self._league, self._device), rungs, self._device)
         if advice := forecast.slow_ladder(list(rungs.values()), _SLOW_GAME):
             print(f"The first rating waits for the ladder's own games. {advice}", file=sys.stderr)
 
-    def rate(self, agent: Agent, opponents: Sequence[Player], seed: int) -> tuple[float, float]:
-        """Returns an agent's eElo and error.
+    def _place(
+        self,
+        subject: str,
+        rungs: list[str],
+        snapshots: list[str],
+        play: Callable[[pd.DataFrame], pd.DataFrame],
+    ) -> tuple[float, float]:
+        """Returns a player's eElo and error. `play` plays a schedule, and returns all the results.
 
-        A few games against every rung find the nearest rungs, where a game tells the most, and the
+        A few games against every opponent find the nearest, where a game tells the most, and the
         rest are played against those.
+        """
+        nearest = [*rungs, *snapshots]
+        for games in (min(_SCOUTING_GAMES, self._games), self._games):
+            table = fitting.quietly(
+                play(schedules.gauntlet([subject], nearest, games)), rungs[-1]
+            ).table
+            gaps = (table.eelo - table.eelo[subject]).abs()
+            nearest = [*gaps[rungs].nsmallest(_NEAREST_RUNGS).index]
+            nearest += [*gaps[snapshots].nsmallest(_NEAREST_SNAPSHOTS).index]
+        return float(table.eelo[subject]), float(table.stderr[subject])
+
+    def _placed(
+        self, ledger: Ledger, rungs: dict[str, Player], earlier: Sequence[Player]
+    ) -> dict[str, Player]:
+        """Returns the latest `earlier` snapshots that have games, after giving the newest some."""
+        rules, others = self._league.rules, {p.id: p for p in earlier if p.id not in rungs}
+        known = set(ledger.details(rules).player1.cat.categories)
+        placed = [player for player in others if player in known][-_MOST_SNAPSHOTS:]
+        for newest in [player for player in list(others)[-1:] if player not in known]:
+
+            def play(totals: pd.DataFrame) -> pd.DataFrame:
+                self._record(ledger, rungs | others, totals)
+                return ledger.details(rules)
+
+            with contextlib.suppress(AgentError):  # a damaged snapshot is not these weights' fault
+                self._place(newest, list(rungs), placed, play)
+                placed.append(newest)
+        return {player: others[player] for player in placed}
+
+    def rate(
+        self, agent: Agent, opponents: Sequence[Player], earlier: Sequence[Player], seed: int
+    ) -> tuple[float, float]:
+        """Returns an agent's eElo and error, from games with `opponents` and `earlier` snapshots.
+
+        Rungs and networks do not quite share one scale, so a rating from rungs alone would differ
+        from a tournament's. The fit takes in all of the league's games, as a tournament's does.
         """
         if not self._checked:
             _registry.check_game(self._league.params)
             self._checked = True
-        rungs = {rung.id: rung for rung in opponents}
-        agents = {_SUBJECT: agent, **{i: rung.load(self._device) for i, rung in rungs.items()}}
-        worldfunc, known = rounds.worldfunc(self._league, self._device), self._known(rungs)
-        nearest, results = list(rungs), list[Any]()
-        for games in (min(_SCOUTING_GAMES, self._games), self._games):
-            totals = schedules.gauntlet([_SUBJECT], nearest, games)
+        ledger, rules, rungs = Ledger(), self._league.rules, {rung.id: rung for rung in opponents}
+        before, agents = ledger.fingerprint(rules), {_SUBJECT: agent}
+        self._join_rungs(ledger, rungs)
+        snapshots = self._placed(ledger, rungs, earlier)
+        if ledger.fingerprint(rules) != before:
+            ratings.refresh()
+        agents |= {player: rung.load(self._device) for player, rung in rungs.items()}
+        for player, snapshot in snapshots.items():
+            with contextlib.suppress(ArenaError, TrackingError):
+                agents[player] = snapshot.load(self._device)
+        worldfunc, results = rounds.worldfunc(self._league, self._device), list[Any]()
+
+        def play(totals: pd.DataFrame) -> pd.DataFrame:
             played = schedules.played(agents, results)
             for some, _ in evaluate(worldfunc, agents.__getitem__, played, 64, totals, seed):
-                results += some
-            table = fitting.quietly(pd.concat([*known, frame_of(results)]), opponents[-1].id).table
-            gaps = (table.eelo.drop(_SUBJECT) - table.eelo[_SUBJECT]).abs()
-            nearest = list(gaps.nsmallest(_NEAREST_RUNGS).index)
-        return float(table.eelo[_SUBJECT]), float(table.stderr[_SUBJECT])
+                results.extend(some)
+            known = [frame for frame in [ledger.details(rules)] if len(frame)]
+            return pd.concat([*known, frame_of(results)])
+
+        return self._place(_SUBJECT, list(rungs), [p for p in snapshots if p in agents], play)

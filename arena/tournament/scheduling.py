@@ -20,6 +20,7 @@ KINDS = ("round-robin", "gauntlet", "adaptive")
 LADDERS = ("near", "full", "off")
 _GROWTH = 0.3  # an adaptive round's games, as a share of those before it
 _LEAST_PER_PLAYER = 8
+_HOPELESS = 4  # a target is given up when the errors' part from chance is this many times smaller
 
 
 def checked_ladder(ladder: str) -> str:
@@ -163,6 +164,9 @@ class Schedule:
             errors = _errors(roles, fitter)
             if errors.max() <= target:
                 return played
+            if _errors(roles, fitter, by_chance=True).max() <= target / _HOPELESS:
+                _missed(errors, "one scale does not fit these players; more games will not help")
+                return played
             # Errors go as one over the root of the games, and well-chosen games do better.
             needed = spent * (min(errors.max() / target, 2) ** 2 - 1) / 2
             more = max(min(more, needed), more / 4)
@@ -176,7 +180,8 @@ class Schedule:
             )
             totals = played + _within(np.triu(totals - played), charged, rounds)
         if target and totals.equals(played):
-            _missed(errors, budget if rounds <= 0 else None)
+            spent_all = f"the budget of {budget:,} games is spent; raise it to go on"
+            _missed(errors, spent_all if rounds <= 0 else "the games only repeat; give openings")
         return totals
 
 
@@ -197,19 +202,20 @@ def _within(added: np.ndarray, charged: np.ndarray, most: int) -> np.ndarray:
     return added + added.T
 
 
-def _errors(roles: Roles, fitter: Fitter) -> pd.Series:
-    """Returns each selected player's error, which is infinite if it is unrated or only a bound."""
+def _errors(roles: Roles, fitter: Fitter, *, by_chance: bool = False) -> pd.Series:
+    """Returns each selected player's error, which is infinite if it is unrated or only a bound.
+
+    With `by_chance`, it is without the part that comes from the choice of opponents.
+    """
     ids = pd.Index(list(dict.fromkeys(roles.selected)))
     if (fit := fitter.fit()) is None:
         return pd.Series(np.inf, ids)
-    errors = fit.table.stderr.drop(list(fit.bounds)).reindex(ids.map(fitter.names))
+    errors = fit._workings.chance_errors() if by_chance else fit.table.stderr
+    errors = errors.drop(list(fit.bounds)).reindex(ids.map(fitter.names))
     return errors.fillna(np.inf).set_axis(ids)
 
 
-def _missed(errors: pd.Series, budget: int | None) -> None:
-    """Warns that the target error was missed. `budget` is None if repeated games were the cause."""
+def _missed(errors: pd.Series, why: str) -> None:
+    """Warns that the target error was missed."""
     worst = f"is {errors.max():.3g}" if errors.max() < np.inf else "is unbounded"
-    why = "the games only repeat; give openings"
-    if budget:
-        why = f"the budget of {budget:,} games is spent; raise it to go on"
     warnings.warn(f"The largest error {worst}, above the target, and {why}.", RatingWarning, 2)

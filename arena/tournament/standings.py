@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from .._ledger import Fitter
+from .._ledger import Fitter, Ledger
 from ..agents.protocol import RESIGNED
 from ..ratings import Fit, RatingWarning
 from .players import Player
@@ -29,6 +29,21 @@ def _warn(fit: Fit) -> None:
             warnings.warn(str(caveat), RatingWarning, 3)
 
 
+def forfeits(
+    ledger: Ledger, rules: str, names: Mapping[str, str], *, among: bool = False
+) -> list[tuple[str, str, int]]:
+    """Warns of the games that these players forfeited, or with `among` forfeited to each other.
+
+    Returns rows of a name, a reason and a count.
+    """
+    rows = ledger.forfeits(rules, list(names) if among else ())
+    lost = [(names[p], why, n) for p, why, n in rows if p in names and why != RESIGNED]
+    if lost:
+        told = "; ".join(f"{name} {why} in {n:,}" for name, why, n in lost[:4])
+        warnings.warn(f"Games were forfeited: {told}{' and more' * (len(lost) > 4)}.", stacklevel=3)
+    return lost
+
+
 def table(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
     """Returns a row for each player that games connect to the anchor, best first."""
     ledger, rules, rows = fitter.ledger, fitter.rules, []
@@ -41,11 +56,6 @@ def table(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
         ]
     found = pd.DataFrame(rows, columns=COLUMNS).astype({"snapshot": "Int64", "nodes": "Int64"})
     found.insert(1, "rules", rules)
-    lost = [
-        (names[p], why, n) for p, why, n in ledger.forfeits(rules) if p in names and why != RESIGNED
-    ]
+    lost = forfeits(ledger, rules, names)
     found["forfeits"] = [sum(n for name, _, n in lost if name == p) for p in found["player"]]
-    if lost:
-        told = "; ".join(f"{name} {why} in {n:,}" for name, why, n in lost[:4])
-        warnings.warn(f"Games were forfeited: {told}{' and more' * (len(lost) > 4)}.", stacklevel=2)
     return found.sort_values("eelo", ascending=False, kind="stable").set_index("player")

@@ -51,7 +51,8 @@ class Watcher:
 
     Args:
         run: A run's name, a unique part of one, or a position such as -1 for the newest.
-        games: The games from each seat against each of the three nearest rungs.
+        games: The games from each seat against each of the three nearest rungs, and of the two
+            nearest earlier snapshots.
         every: The fewest seconds between the starts of two ratings.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
         anchor: The player at 0, as `watch` takes it.
@@ -95,6 +96,11 @@ class Watcher:
             raise ArenaError(f"Run {self.run} has no snapshot yet to count from; give an anchor.")
         return of_snapshots(self.run, self._league.params, saved)[0]
 
+    def _earlier(self, idx: int | None) -> list[Player]:
+        """Returns the run's snapshots, but for number `idx`, in order."""
+        saved = {i: about for i, about in storage.snapshots(self.run).items() if i != idx}
+        return of_snapshots(self.run, self._league.params, saved)
+
     def once(self) -> tuple[float, float]:
         """Rates the run's newest weights now, unless its channel already holds their rating.
 
@@ -123,7 +129,8 @@ class Watcher:
             if anchor.name == snapshot_name(run, idx, self._nodes):
                 rating = 0.0, 0.0
             else:
-                rating = self._rater.rate(agent, opponents, zlib.crc32(str(self._tried).encode()))
+                seed = zlib.crc32(str(self._tried).encode())
+                rating = self._rater.rate(agent, opponents, self._earlier(idx), seed)
         step = ratings.step_of(state if idx is None else storage.snapshots(run)[idx])
         ratings.log_watched(run, channel, rating, self._tried, step)
         return rating
@@ -251,7 +258,8 @@ def watch(
 
     Args:
         run: A run's name, a unique part of one, or a position such as -1 for the newest.
-        games: The games from each seat against each of the three nearest rungs.
+        games: The games from each seat against each of the three nearest rungs, and of the two
+            nearest earlier snapshots.
         every: The fewest seconds between the starts of two ratings.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
         anchor: The player at 0, as `arena.play` takes it. The reference player is slow on a game

@@ -59,7 +59,7 @@ def from_snapshot_data():
 
 def from_arena_rate():
     with warnings.catch_warnings(action="ignore", category=ratings.RatingWarning):
-        table = rate_tables.of_ledger(None, False, False)
+        table = rate_tables.of_ledger(None, rate_tables.View())
     return {(run, idx): table.eelo[f"{run}:{idx}@4"] for run, idx in truth()}
 
 

@@ -117,9 +117,9 @@ def test_plots_follow_the_latest_tournament_and_mixed_zeros_are_named():
         assert len(arena.play(run, nodes=nodes, anchor=f"{run}:0", **QUICK)) == 2
         assert shown() == [f"elo-{run}:0@{nodes}"] * 2
     with pytest.warns(UserWarning, match="2 groups|Perfect scores"):
-        assert rate_tables.of_ledger("-1:1@2", False, False).eelo[f"{run}:1@2"] == 0
+        assert rate_tables.of_ledger("-1:1@2", rate_tables.View()).eelo[f"{run}:1@2"] == 0
     with pytest.raises(ArenaError, match=r"has played as .*@\d and .*@\d"):
-        rate_tables.of_ledger("main/3:0", False, False)
+        rate_tables.of_ledger("main/3:0", rate_tables.View())
     arena.play(run, players={"base": "reference"}, anchor="base", **OFF)
     assert shown() == ["elo-reference"] * 2
     add_snapshot(run)

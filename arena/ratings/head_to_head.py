@@ -1,0 +1,75 @@
+"""What two players' games with each other say of which is better."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import asdict, dataclass
+
+import pandas as pd
+from scipy import special
+
+from . import fitting, sequential
+from .results import COLUMNS
+from .sequential import SequentialTest
+
+
+@dataclass(frozen=True)
+class Match:
+    """The outcome of `arena.match`. Every figure is for `a`, and from these two's games alone.
+
+    Attributes:
+        a: The first player's name.
+        b: The second player's name.
+        eelo: The gap: the log-odds of `a`'s share of the points.
+        stderr: Its standard error.
+        bound: `lower` or `upper` if a perfect score makes the gap only a bound, and else empty.
+        games: The games played, from both seats.
+        wins: The games that `a` won.
+        draws: The games drawn.
+        losses: The games that `a` lost.
+        superiority: The likelihood that `a` is the stronger, from 0 to 1. It holds for a number of
+            games that was fixed beforehand, and not for one that was chosen by looking at it.
+        llr: The sequential test's log-likelihood ratio, or None if there was no test.
+        verdict: `H1` if the test accepted its higher gap, `H0` if its lower one, and None if it
+            reached neither or there was no test.
+    """
+
+    a: Hashable
+    b: Hashable
+    eelo: float
+    stderr: float
+    bound: str
+    games: int
+    wins: int
+    draws: int
+    losses: int
+    superiority: float
+    llr: float | None
+    verdict: str | None
+
+    def _table(self) -> pd.DataFrame:
+        return pd.DataFrame([asdict(self)])
+
+
+def summary(results: pd.DataFrame, a: Hashable, b: Hashable, test: SequentialTest | None) -> Match:
+    """Sums up results that are all between `a` and `b`."""
+    fit, first = fitting.quietly(results, b), results["player1"] == a
+    eelo, stderr = fit.difference(a, b)
+    won, lost, draws = (results[column].fillna(0) for column in COLUMNS[2:5])
+    counts = [round(c.sum()) for c in (won.where(first, lost), draws, lost.where(first, won))]
+    llr = test.llr(sequential.pair_counts(results, a)) if test else None
+    return Match(
+        a,
+        b,
+        eelo,
+        stderr,
+        fit.bounds.get(a, ""),
+        sum(counts),
+        counts[0],
+        counts[1],
+        counts[2],
+        superiority=float(special.ndtr(eelo / stderr)) if stderr else math.nan,
+        llr=llr,
+        verdict=test.verdict(llr) if test and llr is not None else None,
+    )

@@ -1,0 +1,242 @@
+"""Plays two players against each other, for so many games or until a sequential test decides."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from tracking import files
+from tracking._support.progress import Meter
+from tracking._support.ratings import LEDGER
+
+from .. import _registry, schedules
+from .._errors import ArenaError, checked_int
+from .._kernels import hardware
+from .._ledger import Ledger, ratings
+from ..agents import Engine, ReferenceAgent
+from ..ratings import RatingWarning, head_to_head, sequential
+from ..ratings.head_to_head import Match
+from ..ratings.sequential import SequentialTest
+from ..search.settings import FULL_PRECISION
+from ..worlds.lines import Line
+from . import cluster, leagues, standings
+from .books import Book, Openings
+from .ladders import FixedPlayers
+from .leagues import League
+from .players import Player, SearchOptions
+from .rounds import RoundRunner
+
+_GAMES = 128  # from each seat
+_BUDGET_IN_FIXED_TESTS = 5
+_MOST_GAMES = 2**40
+
+
+def _is_nameless(given: Any) -> bool:
+    return callable(given) and not isinstance(given, Engine | ReferenceAgent)
+
+
+def _entry(given: Any, side: str) -> tuple[Any, Any]:
+    """Returns a player's name, which may be None, and the player, as `FixedPlayers` takes them."""
+    if not isinstance(given, Mapping):
+        return side if _is_nameless(given) else None, given
+    if len(given) != 1:
+        raise ArenaError(f'{side} must be one player, such as {{"minimax": agent}}.')
+    return next(iter(given.items()))
+
+
+def _league(fixed: FixedPlayers, asked: dict[str, Any]) -> League:
+    """Returns the players' league: a snapshot's own, which must agree with any game `asked` for."""
+    for entrant in fixed.entrants:
+        if params := entrant.params:
+            own = {**params, "game": _registry.name_in(_registry.GAME, params)}
+            own["boardsize"] = own["boardsize"] or asked["boardsize"]
+            if any(value not in (None, own.get(key)) for key, value in asked.items()):
+                raise ArenaError(
+                    f"{entrant.player.name} plays {entrant.rules}; leave the game out."
+                )
+            return League(_registry.rules_of(params), dict(params), [])
+    if asked["game"] is None:
+        raise ArenaError("Say which game they are to play, such as game chess.")
+    return leagues.without_snapshots(**asked)
+
+
+class _Series:
+    """Two players' games with each other in the ledger, and the playing of more."""
+
+    def __init__(self, league: League, book: Book, pair: list[Player], runner: RoundRunner) -> None:
+        self._league, self._book, self._runner = league, book, runner
+        # Each batch would otherwise load the two again.
+        self._players = {p.id: dataclasses.replace(p, load=functools.cache(p.load)) for p in pair}
+        self._ids, self._names = list(self._players), [player.name for player in pair]
+        runner.ledger.enter(pair)
+        if book.moves:
+            runner.ledger.enter_book(book.rules, book.moves)
+
+    def _results(self) -> pd.DataFrame:
+        return self._runner.ledger.details(self._book.rules, self._ids)
+
+    def played(self) -> tuple[int, int]:
+        """Returns the games from each seat."""
+        table = schedules.played(self._ids, self._results()).to_numpy()
+        return int(table[0, 1]), int(table[1, 0])
+
+    def pairs(self) -> float:
+        """Returns the pairs of games that count, which repeats do not."""
+        return float(sequential.pair_counts(self._results(), self._ids[0]).sum())
+
+    def play(self, games: int) -> None:
+        """Brings both seats up to `games`, or to as many as either has had."""
+        totals = schedules.round_robin(self._ids, max(games, *self.played()))
+        before = schedules.played(self._ids, self._results())
+        if (before < totals).any(axis=None):
+            failed = self._runner.play(self._league, self._book, self._players, before, totals)
+            for player, reason in failed.items():
+                raise ArenaError(f"{self._players[player].name} failed: {reason}")
+            if before.equals(schedules.played(self._ids, self._results())):
+                path = self._runner.ledger.path
+                raise ArenaError(f"{path} took none of the games; run `tracking check`.")
+
+    def summary(self, test: SequentialTest | None) -> Match:
+        found = head_to_head.summary(self._results(), self._ids[0], self._ids[1], test)
+        return dataclasses.replace(found, a=self._names[0], b=self._names[1])
+
+
+def _test(series: _Series, test: SequentialTest, most: int, meter: Meter | None) -> Match:
+    """Plays batches until the test decides, each seat has had `most` games, or games only repeat.
+
+    A batch counts only once all of its games have ended, since the short ones end first.
+    """
+    games, counted = max(series.played()) or min(test.next_look(0), most), -1.0
+    while True:
+        series.play(games)
+        found, games = series.summary(test), max(series.played())
+        repeating, counted = series.pairs() <= counted, series.pairs()
+        last = bool(found.verdict) or games >= most or repeating
+        if meter and found.llr is not None:
+            (low, high), gap = test.limits, f"{found.eelo:+.3f} ± {found.stderr:.3f} eElo"
+            text = f"{found.games:,} games, {gap}, LLR {found.llr:+.2f} ({low:.2f} to {high:.2f})"
+            meter.show(1 if last else max(found.llr / low, found.llr / high), text, last=last)
+        if last:
+            return found
+        games = min(test.next_look(games), most)
+
+
+def match(
+    a: Any,
+    b: Any,
+    *,
+    games: int | None = None,
+    sprt: tuple[float, float] | str | None = None,
+    alpha: float = 0.05,
+    beta: float = 0.05,
+    budget: int | None = None,
+    nodes: int | None = None,
+    precision: str = FULL_PRECISION,
+    greedy: bool = False,
+    openings: str | os.PathLike[str] | Sequence[Line] | None = None,
+    game: str | None = None,
+    boardsize: int | None = None,
+    max_moves: int | None = None,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    scheduler: Any = None,
+    progress: bool = True,
+) -> Match:
+    """Plays two players against each other from both seats, and tells how much better `a` is.
+
+    All of their games with each other in the store's ledger count, and only those that it lacks are
+    played. So it goes on after a kill, and more `games` top it up. docs/matches.md has more.
+
+    Args:
+        a: The player that is in question: a snapshot such as `RUN:3` or `RUN:3@16`, a run for its
+            newest snapshot, a rung, an engine, a registered agent's name, or any agent. A Python
+            agent's games are kept only if it has a name, as in `{"minimax": agent}`.
+        b: The player that it is measured against, given in the same way.
+        games: The games from each seat, if there is no `sprt`. None is 128.
+        sprt: Two gaps in eElo, such as `(0, 0.2)`. It plays until a sequential test accepts that
+            `a` leads by the lower one (H0) or by the higher one (H1). None plays `games`.
+        alpha: The test's chance of accepting H1 when H0 is true.
+        beta: Its chance of accepting H0 when H1 is true.
+        budget: The test stops undecided at this many games in all. None is five times as many as a
+            test of fixed size would need.
+        nodes: The search nodes of a snapshot that gives none after `@`. None is its run's own.
+        precision: `fp32` or `bf16`, for snapshots' networks.
+        greedy: Whether snapshots play their search's likeliest move, and do not draw one.
+        openings: A book, as `play` takes it. Each opening is played from both seats.
+        game: What they play, such as `chess`. With a snapshot it is that one's own.
+        boardsize: The side of that game's board. None is the game's own, but Hex needs one.
+        max_moves: The length at which that game is drawn, as in `arena.train`.
+        seed: The same seed plays the same games.
+        device: `cpu`, `cuda:N`, `cuda` for every visible GPU, or `auto` for `cuda` if there is one.
+        scheduler: A cluster or an executor to play on, as `play` takes it. None plays here.
+        progress: Whether to show progress, with the test's running log-likelihood ratio.
+
+    Returns:
+        The gap of `a` over `b`, its error, the likelihood of superiority, and any verdict.
+
+    Raises:
+        ArenaError: If the options conflict, a player is unknown or fails, the two are one player,
+            or they play different games.
+
+    Example:
+        ```python
+        import arena
+
+        found = arena.match("reference-16", "random", sprt=(0, 0.5), game="hex", boardsize=4)
+        print(found.verdict, found.games, found.eelo)
+        ```
+    """
+    test = None if sprt is None else SequentialTest.checked(sprt, alpha, beta)
+    if (games if test else budget) is not None:
+        raise ArenaError("games is for a match of fixed size, and budget is for one with sprt.")
+    most = _BUDGET_IN_FIXED_TESTS * max(test.fixed_pairs, test.next_look(0)) if test else _GAMES
+    if games is not None:
+        most = checked_int("games", games, minimum=1, maximum=_MOST_GAMES)
+    if budget is not None:
+        most = checked_int("budget", budget, minimum=2, maximum=_MOST_GAMES) // 2
+    seed = checked_int("seed", seed, minimum=0, maximum=2**63 - 1)
+    search = SearchOptions([] if nodes is None else [nodes], precision, greedy)
+    if scheduler is None:
+        hardware.every(device)
+    with contextlib.ExitStack() as stack:
+        fixed = FixedPlayers(None, [_entry(a, "a"), _entry(b, "b")], "off", stack, search)
+        league = _league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
+        fixed.check([league])
+        pair = fixed.extras(league)
+        if pair[0].id == pair[1].id:
+            raise ArenaError(f"{pair[0].name} and {pair[1].name} are the same player; give two.")
+        _registry.check_game(league.params)
+        book, kept = Openings(openings).on(league), not any(map(_is_nameless, (a, b)))
+        folder = (
+            files.root(create=True) if kept else stack.enter_context(tempfile.TemporaryDirectory())
+        )
+        runner = RoundRunner(
+            ledger=Ledger(Path(folder) / LEDGER),
+            device=device,
+            seed=seed,
+            executor=stack.enter_context(cluster.connected(scheduler)),
+            progress=progress and not test,
+        )
+        series = _Series(league, book, pair, runner)
+        if test:
+            found = _test(series, test, most, Meter() if progress else None)
+        else:
+            series.play(most)
+            found = series.summary(None)
+        if repeats := found.games - round(2 * series.pairs()):
+            message = f"{repeats:,} games repeat another move for move, and count only once"
+            warnings.warn(f"{message}; give more openings to learn more.", RatingWarning, 2)
+        standings.forfeits(runner.ledger, book.rules, {p.id: p.name for p in pair}, among=True)
+    if kept:
+        ratings.refresh()
+    return found

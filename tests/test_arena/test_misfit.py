@@ -1,0 +1,129 @@
+"""Fields that one scale does not fit."""
+
+from types import SimpleNamespace
+
+import leagues
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special
+
+from arena import ratings, schedules
+from arena.ratings import fitting, misfit
+from arena.tournament.scheduling import Roles, Schedule
+
+
+def from_odds(odds, games, rng=None):
+    """Returns results from a matrix of log-odds. With no `rng` they are just as expected."""
+    games = np.broadcast_to(games, odds.shape) * (1 - np.eye(len(odds), dtype=int))
+    first, second = np.nonzero(games)
+    games, chances = games[first, second], special.expit(odds[first, second])
+    wins = rng.binomial(games, chances) if rng else games * chances
+    return pd.DataFrame({"player1": first, "player2": second, "wins1": wins, "wins2": games - wins})
+
+
+def field(rng, n=12):
+    """Returns the log-odds among players with matchups, and with steep or shallow curves."""
+    x, noise, steep = (
+        np.linspace(0, 4, n),
+        np.triu(rng.normal(0, 0.3, (n, n)), 1),
+        rng.normal(0, 0.3, n),
+    )
+    gaps = x[:, None] - x
+    return gaps + noise - noise.T + (steep[:, None] + steep) * np.tanh(gaps / 2)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::arena.ratings.RatingWarning")
+@pytest.mark.parametrize("league", [leagues.round_robin, leagues.drawish, leagues.first_move])
+def test_where_one_scale_fits_the_misfit_is_about_1_and_seldom_warns(league):
+    mean, warned = leagues.false_alarms(league, 150)
+    assert 0.85 < mean < 1.15 and warned <= 0.05
+
+
+def test_a_chain_has_no_misfit_to_measure_and_a_bad_matchup_is_named():
+    assert np.isnan(fitting.quietly(leagues.chain(np.random.default_rng(0))[1]).misfit)
+    odds = np.subtract.outer(np.arange(6), np.arange(6)) / 3
+    assert ratings.fit(from_odds(odds, 100)).misfit == pytest.approx(0, abs=1e-6)
+    odds[1, 4], odds[4, 1] = odds[1, 4] + 1, odds[4, 1] - 1
+    with pytest.warns(ratings.RatingWarning, match="does not fit.*than rated: 1 against 4 "):
+        fit = ratings.fit(from_odds(odds, 100))
+    squares = fit.pairings().residual.pow(2).sum() / 2
+    assert fit.misfit == pytest.approx(squares / (15 - 5), rel=0.15)
+
+
+@pytest.mark.parametrize("dense", [2000, 0])
+def test_errors_cover_a_round_robins_ratings_whoever_the_opponents_were(dense, monkeypatch):
+    monkeypatch.setattr(misfit, "DENSE_PLAYERS", dense)
+    rng, apart = np.random.default_rng(0), np.abs(np.subtract.outer(range(12), range(12)))
+    hits = []
+    for _ in range(40):
+        truth = fitting.quietly(from_odds(odds := field(rng), 1000), 0).table.eelo
+        fit = fitting.quietly(from_odds(odds, 200 * (apart <= 3), rng), 0)
+        off = (fit.table.eelo - truth).abs().drop(0)
+        errors = fit.table.stderr, fit._workings.chance_errors()
+        hits.append([(off < 2 * error.drop(0).loc[off.index]).mean() for error in errors])
+    covered, by_chance_alone = np.mean(hits, 0)
+    assert 0.88 < covered < 0.995 and (by_chance_alone < 0.65 or not dense)
+    variances = pd.Series(np.diag(covariance := fit.covariance()), covariance.index)
+    assert variances.to_numpy() == pytest.approx(fit.table.stderr.to_numpy() ** 2)
+    assert fit.difference(5, 0)[1] == pytest.approx(fit.table.stderr[5])
+
+
+def test_a_round_robin_has_no_error_from_its_choice_of_opponents():
+    fit = fitting.quietly(from_odds(field(np.random.default_rng(0)), 200))
+    alone = fit._workings.chance_errors().loc[fit.table.index]
+    assert fit.misfit > 3 and fit.table.stderr.to_numpy() == pytest.approx(alone, rel=1e-3)
+
+
+def test_an_adaptive_schedule_spreads_its_games_where_matchups_matter():
+    rng, gaps = np.random.default_rng(0), np.subtract.outer(*[np.linspace(0, 4, 12)] * 2)
+    busiest = [
+        schedules.adaptive(range(12), from_odds(odds, 50, rng), 20_000, anchor=11).max(axis=None)
+        for odds in (gaps, field(rng))
+    ]
+    assert busiest[1] < 0.7 * busiest[0]
+
+
+def test_nash_averages_ignore_copies_and_find_the_cycle():
+    # Rock, paper and scissors, a copy of the last, and one who loses to them all.
+    ring = np.array(
+        [
+            [0, 2, -2, -2, 1],
+            [-2, 0, 2, 2, 1],
+            [2, -2, 0, 0, 1],
+            [2, -2, 0, 0, 1],
+            [-1, -1, -1, -1, 0],
+        ]
+    )
+    fit = fitting.quietly(from_odds(ring, 10**6))
+    assert fit.table.eelo[1] > fit.table.eelo[0] + 0.5
+    table = fit.nash().sort_index()
+    assert table.weight.tolist() == pytest.approx([1 / 3, 1 / 3, 1 / 6, 1 / 6, 0], abs=1e-3)
+    assert table.average.tolist() == pytest.approx([0, 0, 0, 0, -1], abs=1e-3)
+    chain = fitting.quietly(leagues.chain(np.random.default_rng(0), 60)[1])
+    assert (chain.nash().average - chain.table.eelo + chain.table.eelo.max()).abs().max() < 0.01
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_nash_mixture_is_a_linear_programs(seed):
+    noise = np.triu(np.random.default_rng(seed).normal(size=(15, 15)), 1)
+    odds = noise - noise.T
+    solved = optimize.linprog(np.zeros(15), odds, np.zeros(15), np.ones((1, 15)), [1]).x
+    table = fitting.quietly(from_odds(odds, 10**7)).nash().sort_index()
+    assert table.weight.to_numpy() == pytest.approx(solved, abs=2e-3)
+
+
+def test_a_target_that_misfit_puts_out_of_reach_is_given_up():
+    results = from_odds(
+        field(np.random.default_rng(0)), 10**5 * (np.arange(12)[:, None] % 2 != np.arange(12) % 2)
+    )
+    fitter = SimpleNamespace(
+        fit=lambda: fitting.quietly(results, 0), names=dict(enumerate(range(12)))
+    )
+    roles, played = Roles([5, 6], [], [0], 0, {}), schedules.played([5, 6, 0], results)
+    with pytest.warns(ratings.RatingWarning, match="more games will not help"):
+        totals = Schedule.checked(None, 1, False, 0.05, 10**9, "near").totals(
+            roles, fitter, played, 0
+        )
+    assert totals.equals(played)
