@@ -65,6 +65,7 @@ bench-ratings: .venv/installed-dev
 	$(BIN)/python benchmarks/schedule_efficiency.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/rating_coverage.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/sequential_errors.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/compare_errors.py
 
 bench-%: .venv/installed .venv-%-peers/installed
 	$(BIN)/python benchmarks/$*_speed.py

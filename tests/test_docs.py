@@ -31,6 +31,8 @@ PAGES = [
     "ppo",
     "kit",
     "tutorial",
+    "matches",
+    "probes",
 ]
 END = "<end of block>"
 
