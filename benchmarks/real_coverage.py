@@ -6,6 +6,7 @@ The field is the demo's. Its runs and round robin stay in the store, so a second
 import contextlib
 import itertools
 import os
+import sys
 import tempfile
 import warnings
 
@@ -68,12 +69,21 @@ def watched(saved, original):
             yield original, idx, *arena.watch(run).once()
 
 
+def watched_once(saved, original):
+    """Yields the watcher's rating of a finished run's latest state, which nothing has rated."""
+    with new_store():
+        params, states = saved[original]
+        storage.save_latest(run := copied(params, states), states[-1])
+        yield original, len(states) - 1, *arena.watch(run).once()
+
+
 def trials(saved, seed):
     names = list(saved)
     for i, run in enumerate(names):
         yield "One run", played(saved, [run], seed=seed)
         yield "A gauntlet", played(saved, [run], names[i - seed], seed=seed)
         yield "The watcher", watched(saved, run)
+        yield "The watcher, once on a finished run", watched_once(saved, run)
     yield "Adaptive, 8,000 games", played(saved, names, budget=8000, seed=seed)
     yield "Adaptive, to an error of 0.2", played(saved, names, target_error=0.2, seed=seed)
 
@@ -81,15 +91,12 @@ def trials(saved, seed):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     saved, truth = field()
-    rows = pd.DataFrame(
-        [
-            (kind, eelo - truth[run, idx], error)
-            for seed in SEEDS
-            for kind, rated in trials(saved, seed)
-            for run, idx, eelo, error in rated
-        ],
-        columns=["schedule", "offset", "error"],
-    )
+    found = []
+    for seed in SEEDS:
+        for kind, rated in trials(saved, seed):
+            found += [(kind, eelo - truth[run, idx], error) for run, idx, eelo, error in rated]
+            print(f"Seed {seed}: {kind}", found[-1][1:], file=sys.stderr)
+    rows = pd.DataFrame(found, columns=["schedule", "offset", "error"])
     print("| Schedule | Ratings | Within two errors | Mean offset | RMS offset | Mean error |")
     for kind, some in rows.groupby("schedule", sort=False):
         within, rms = (some.offset.abs() < 2 * some.error).mean(), (some.offset**2).mean() ** 0.5

@@ -4,7 +4,7 @@ import leagues
 
 from arena.ratings.sequential import SequentialTest
 
-TRIALS = 4000
+TRIALS = 2000
 CASES = [
     ("No draws, even openings", 0.2, 0.0, 0.0),
     ("70% draws", 0.2, 0.7, 0.0),

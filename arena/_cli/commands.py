@@ -232,6 +232,8 @@ def rate(
     if sprt is not None:
         found = rate_tables.tested(files, anchor, view, (sprt, alpha, beta), **options)
         return match_command.finish(found, style, view.unit)
+    if (alpha, beta) != (0.05, 0.05):
+        raise ArenaError("--alpha and --beta are a sequential test's; give --sprt too.")
     if files:
         table = rate_tables.of_files(files, anchor, view, **options)
     elif given := [key for key, value in options.items() if value is not None]:

@@ -22,7 +22,9 @@ X = Annotated[
     ),
 ]
 Boardsize = Annotated[int | None, Option(help="Only this board size.")]
-Channel = Annotated[str | None, optional("The eElo channel, or to plot a probe's.", "the one most runs hold")]
+Channel = Annotated[
+    str | None, optional("The eElo channel, or to plot a probe's.", "the one most runs hold")
+]
 Panel = Annotated[str, Option(help="The param that makes the panels.")]
 Color = Annotated[str, Option(help="The param that picks the colour.")]
 Style = Annotated[str, Option(help="The param that picks the dashes.")]

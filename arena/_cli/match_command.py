@@ -20,8 +20,8 @@ Sprt = Annotated[
     str | None,
     Option(
         metavar="LOW,HIGH",
-        help="Test whether the gap is LOW or HIGH. Exits with 0 if HIGH is accepted, 3 if it is "
-        "rejected, and 4 if undecided.",
+        help="Test whether the gap is LOW or HIGH, in eElo. Exits with 0 if HIGH is accepted, 3 if "
+        "it is rejected, and 4 if undecided.",
     ),
 ]
 Alpha = Annotated[float, Option(help="The test's chance of accepting when the gap is LOW.")]
@@ -40,7 +40,11 @@ def finish(found: Any, style: Format, unit: float = 1.0) -> None:
         print(f"{found.games:,} games: {tally}")
         print(f"Likelihood of superiority: {found.superiority:.1%}")
         if found.llr is not None:
-            print(f"{_VERDICTS[found.verdict]}, with a log-likelihood ratio of {found.llr:.3f}")
+            low, high = (gap * unit for gap in found.sprt)
+            test = f"{low:g} against {high:g} {name.replace('elo', 'Elo')}"
+            print(
+                f"{_VERDICTS[found.verdict]}: {test} has a log-likelihood ratio of {found.llr:.3f}"
+            )
     else:
         console.show(table.rename(columns={"eelo": name}), style)
     if found.llr is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tracking import runs, storage
 from tracking._support import console
@@ -29,6 +29,11 @@ def snapshot_name(run: str, idx: int | None, nodes: int) -> str:
 def is_snapshot(text: object) -> bool:
     """Tells whether text has the form `RUN:SNAPSHOT`, with or without `@NODES`."""
     return isinstance(text, str) and bool(_SNAPSHOT.fullmatch(text))
+
+
+def selects_snapshot(pattern: Any) -> bool:
+    """Tells whether part of a selection names a snapshot. A description such as lr:3 does not."""
+    return is_snapshot(pattern) and runs.pandas(pattern).empty
 
 
 def snapshot(text: str) -> Snapshot:

@@ -57,6 +57,12 @@ class _Refitter:
         }
 
     @functools.cached_property
+    def _greedy(self) -> set[str]:
+        specs = self.ledger.specs().items()
+        with self.ledger.blamed():
+            return {player for player, spec in specs if json.loads(spec).get("greedy")}
+
+    @functools.cached_property
     def _ids(self) -> dict[str, str]:
         return self.ledger.ids()
 
@@ -86,7 +92,8 @@ class _Refitter:
                 fitter = Fitter(self.ledger, rules, anchor, {})
             self._ratings[rules, anchor] = fitter.ratings()
         found = self._ratings[rules, anchor].get(player)
-        return found and {**found, "nodes": nodes, copies.RULES: rules, "source": source}
+        greedy = {"greedy": True} if player in self._greedy else {}
+        return found and {**found, "nodes": nodes, **greedy, copies.RULES: rules, "source": source}
 
     def _current(self, metadata: Mapping[str, Any], channel: str, rating: Rating) -> Rating:
         """Returns a stored rating, fitted again if the ledger has changed since.

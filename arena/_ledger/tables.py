@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from ..evaluator import Result
 
 FORMAT = 1
+# Raise this when the same games would get other ratings or errors, so that stored ones are redone.
+_FIT = 2
 # Games from an opening book are stored under the game's rules, then this, then the book's hash.
 BOOK_MARK = "/book-"
 
@@ -232,7 +234,7 @@ class Ledger:
         """Returns a short text that changes whenever a league gains results."""
         query = "SELECT count(*), total(moves), total(wins1) FROM results WHERE rules = ?"
         with self._open() as db:
-            return "{}-{:.0f}-{:.0f}".format(*db.execute(query, (rules,)).fetchone())
+            return "{}-{:.0f}-{:.0f}-v{}".format(*db.execute(query, (rules,)).fetchone(), _FIT)
 
     def specs(self) -> dict[str, str]:
         """Returns each player's `Identity.spec`, by id."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._support.arguments import Selection
+from tracking._support.arguments import Selection, patterns
 from tracking._support.ratings import REFERENCE, anchor_of
 
 from .._errors import ArenaError
@@ -133,12 +133,21 @@ def placed(rows: pd.DataFrame, axis: x_axes.Axis) -> pd.DataFrame:
     return rows.sort_values([axis.column, "snapshot"], kind="stable")
 
 
+def _runs(selection: Selection) -> list[Any]:
+    """Returns a selection with each snapshot's name replaced by its run's."""
+    return [
+        names.snapshot(pattern).run if names.selects_snapshot(pattern) else pattern
+        for pattern in patterns(selection, ArenaError)
+    ]
+
+
 def results(selection: Selection = "*", *, others: bool = True, **filters: Any) -> pd.DataFrame:
     """Returns the ledger's games in the selected runs' league, as `arena.ratings.fit` takes them.
 
     Args:
         selection: A selection, as `tracking.runs.select` takes it. The selected runs must play in
             one league, once `filters` are applied. They need games, but no published ratings.
+            A snapshot's name selects its run.
         others: Whether to give all of the league's games, which the published ratings rest on.
             False keeps only those between two selected snapshots.
         **filters: Select only some snapshots, by a param, a counter, `snapshot`, `nodes` or
@@ -155,7 +164,7 @@ def results(selection: Selection = "*", *, others: bool = True, **filters: Any) 
             column or leaves no snapshot.
     """
     channel = filters.pop("channel", None)
-    field = Field(selection, channel, filters, others=others)
+    field = Field(_runs(selection), channel, filters, others=others)
     games = field.games.copy()
     games.attrs.update(rules=field.roster.rules, anchor=field.anchor, aliases=field.aliases)
     return games
@@ -177,6 +186,7 @@ def fit(
     Args:
         selection: A selection, as `tracking.runs.select` takes it. The selected runs must play in
             one league, once `filters` are applied. They need games, but no published ratings.
+            A snapshot's name selects its run.
         channel: The zero point: an eElo channel, or the name of any player. None is the channel
             that most of the runs hold. If they hold none it is the reference player, and if no
             games lead to that, the ratings have mean 0.
@@ -204,7 +214,7 @@ def fit(
         print(analysis.fit(run).difference(f"{run}:1@8", f"{run}:0@8"))
         ```
     """
-    found = Field(selection, channel, filters, others=others, first_move=first_move).fit
+    found = Field(_runs(selection), channel, filters, others=others, first_move=first_move).fit
     for message in found.warnings:
         warnings.warn(message, RatingWarning, 2)
     return found

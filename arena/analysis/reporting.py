@@ -21,7 +21,7 @@ from tracking._support.arguments import Selection
 from tracking._support.ratings import anchor_of
 
 from .._errors import ArenaError
-from . import crosstables, curves, kept_games, leaderboards, peaks, tables, x_axes
+from . import crosstables, curve_data, curves, kept_games, leaderboards, peaks, tables, x_axes
 from .style import blank_figure
 
 _LEADERS, _PLAYERS, _GAMES, _DPI = 12, 20, 3, 160
@@ -204,6 +204,8 @@ def report(
     path, figure = Path(output or files.root() / "report.html"), blank_figure()
     if path.suffix.lower() not in (".html", ".htm"):
         raise ArenaError(f"A report is a web page, so end {path} in .html.")
+    if curve_data.is_probe(filters.get("channel")):
+        raise ArenaError("A report is of ratings; draw a probe's channel with `arena plot`.")
     data = curves.grouped_curves(
         selection, x=x, panel=panel, color=color, style=style, band=band, figure=figure, **filters
     )

@@ -18,7 +18,7 @@ from tracking._support.arguments import Selection, passes
 from .._errors import ArenaError
 from .._ledger import Ledger
 from .._ledger.names import snapshot_name
-from . import tables
+from . import mixtures, tables
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Roster:
     channel: str | None
     anchor: str | None
     """The id of the player that the channel's published ratings count from, if there are any."""
+
+
+def _is_usual(spec: dict[str, Any]) -> bool:
+    return not spec.keys() & {"precision", "greedy"}
 
 
 class _Finder:
@@ -64,9 +68,9 @@ class _Finder:
         """Returns a snapshot's id for each league and count of nodes that it has games at."""
         found: dict[tuple[str, int], str] = {}
         same = self._by_weights.get(metadata["_sha256"], [])
-        # Later ones win: the id that entered under this name, and else the one at full precision.
+        # Later ones win: the id that entered under this name, and else the one with usual settings.
         for entered, _, player, spec in sorted(
-            (self._ids.get(snapshot_name(run, idx, s["nodes"])) == p, "precision" not in s, p, s)
+            (self._ids.get(snapshot_name(run, idx, s["nodes"])) == p, _is_usual(s), p, s)
             for p, s in same
         ):
             # Where params decide how weights play, another run's player may not be this one's.
@@ -143,6 +147,7 @@ def of(selection: Selection, channel: str | None, filters: dict[str, Any]) -> Ro
         raise tables.nothing_rated(sought, 0)
     by_run = {run: storage.snapshots(run) for run in table.index}
     channel = tables.full_channel(channel) or _commonest_channel(by_run, filters.get("rules", "*"))
+    mixtures.warn_of_greedy(by_run, channel or "")
     finder, ids = _Finder(ledger), dict[tuple[str, str], str]()
     cells: dict[str, dict[int, list[Any]]] = {run: {} for run in by_run}
     for run, snapshots in by_run.items():

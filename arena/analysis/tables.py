@@ -17,6 +17,7 @@ from tracking._support.params import nested
 from .._errors import ArenaError
 from .._ledger import ratings
 from .._params import DEFAULT_GAME, DEFAULT_NODES
+from . import mixtures
 
 KEY = ("boardsize", "width", "depth")
 COUNTERS = {"samples": "n_samples", "flops": "n_flops", "time": "runtime"}
@@ -138,22 +139,6 @@ def rated_channels(snapshots: dict[int, Any]) -> list[str]:
     return [channel for metadata in snapshots.values() for channel in copies.stored(metadata)]
 
 
-def _warn_of_mixed_anchors(by_run: dict[Any, dict[int, Any]], channel: str) -> None:
-    """Warns if one league's ratings count from several players who have had the anchor's name."""
-    anchors: dict[Any, dict[Any, str]] = {}
-    for run, snapshots in by_run.items():
-        for metadata in snapshots.values():
-            rating = copies.published(metadata).get(channel, {})
-            if anchor := rating.get("source", {}).get("anchor"):
-                anchors.setdefault(rating.get(copies.RULES), {}).setdefault(anchor, run)
-    for first, second, *_ in (list(one.values()) for one in anchors.values() if len(one) > 1):
-        warnings.warn(
-            f"Ratings in {first} and {second} count from different versions of "
-            f"{copies.anchor_of(channel)}; play them again, to give them one zero point.",
-            stacklevel=4,
-        )
-
-
 def counter(run: str, idx: int, metadata: dict[str, Any], key: str) -> Any:
     """Returns one of a snapshot's counters. One that is no number is None, with a warning."""
     try:
@@ -206,7 +191,8 @@ def rated_rows(
     table: pd.DataFrame, by_run: dict[Any, dict[int, Any]], channel: str | None, all_nodes: bool
 ) -> list[dict[str, Any]]:
     """Returns the rows of `snapshot_data`, from snapshots' metadata by run and number."""
-    _warn_of_mixed_anchors(by_run, channel or "")
+    mixtures.warn_of_anchors(by_run, channel or "")
+    mixtures.warn_of_greedy(by_run, channel or "")
     most = None if all_nodes else 1
     rated = {
         run: {idx: ratings.as_rows(about, channel or "")[:most] for idx, about in of_run.items()}

@@ -67,8 +67,7 @@ def of_misfit(pairs: Pairs, found: Misfit) -> Iterator[Caveat]:
         yield Caveat(
             "misfit",
             f"One scale does not fit these results (misfit {found.ratio:.1f}), so a rating depends "
-            "on the opponents, as the errors allow for. Doing better than rated: "
-            + ", ".join(worst),
+            "on the opponents. Doing better than rated: " + ", ".join(worst),
         )
 
 

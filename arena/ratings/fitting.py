@@ -268,6 +268,12 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
     elif fault.matchup_variance:
         widened = scales[0] + fault.matchup_variance * solution.information.sum(0)
         covariance = standard_errors.covariance(pairs, solution, widened, scales[1])
+    if fault.is_clear and not (first_move or seatless):
+        # One scale does fit, if the first move's advantage is all that the ratings leave out.
+        seated = solver.solve(pairs, extra, pinned, first_move=True)
+        spread = standard_errors.dispersions(pairs, seated, extra > 0, n - len(pinned) + 1)[0]
+        rest = misfit.measure(pairs, seated, spread, extra > 0)
+        fault = fault if rest.is_clear else rest
     state = FitState(pairs, played, found.group, origin, x, covariance)
 
     eelo, errors = state.centred(x[:-1]), np.sqrt(state.variances())

@@ -30,6 +30,7 @@ class Match:
         losses: The games that `a` lost.
         superiority: The likelihood that `a` is the stronger, from 0 to 1. It holds for a number of
             games that was fixed beforehand, and not for one that was chosen by looking at it.
+        sprt: The sequential test's lower and higher gap, or None if there was no test.
         llr: The sequential test's log-likelihood ratio, or None if there was no test.
         verdict: `H1` if the test accepted its higher gap, `H0` if its lower one, and None if it
             reached neither or there was no test.
@@ -45,11 +46,12 @@ class Match:
     draws: int
     losses: int
     superiority: float
+    sprt: tuple[float, float] | None
     llr: float | None
     verdict: str | None
 
     def _table(self) -> pd.DataFrame:
-        return pd.DataFrame([asdict(self)])
+        return pd.DataFrame([asdict(self)]).drop(columns="sprt")
 
 
 def summary(results: pd.DataFrame, a: Hashable, b: Hashable, test: SequentialTest | None) -> Match:
@@ -70,6 +72,7 @@ def summary(results: pd.DataFrame, a: Hashable, b: Hashable, test: SequentialTes
         counts[1],
         counts[2],
         superiority=float(special.ndtr(eelo / stderr)) if stderr else math.nan,
+        sprt=(test.low, test.high) if test else None,
         llr=llr,
         verdict=test.verdict(llr) if test and llr is not None else None,
     )

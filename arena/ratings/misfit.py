@@ -18,10 +18,11 @@ from . import solver
 from .results import Pairs
 
 # The chances, where one scale does fit, of a warning and of wider errors.
-_FALSE_ALARMS, _FALSE_WIDENINGS = 0.01, 0.1
+_FALSE_ALARMS, _FALSE_WIDENINGS = 0.001, 0.1
 _TOLERATED = 1.2  # a smaller misfit is not worth a warning, however sure it is
 # A few upsets would give a wild variance, so it is shrunk as if by 80 even games that fit.
 _PRIOR_INFORMATION = 20.0
+_FULL_SHARE = 0.1  # a player with this much of the usual games counts in full in the round robin
 # Past this many players, the comparison with a round robin is too slow, and only matchups count.
 DENSE_PLAYERS = 2000
 
@@ -46,6 +47,8 @@ def measure(
     information, inverse = solution.information.sum(0), solution.inverse
     surprise = (pairs.points - pairs.games * solution.chances).sum(0)
     squares = np.square(surprise) / np.maximum(information, 1e-300)
+    # A pair with an extreme score also has little scatter, which must not count against it twice.
+    dispersion = np.maximum(dispersion, dispersion @ information / max(information.sum(), 1e-300))
     own = inverse.diagonal()
     doubt = own.take(pairs.low) + own.take(pairs.high) - 2 * inverse[pairs.low, pairs.high]
     free = np.maximum(1 - information * doubt, 0)  # the share that the fit has not absorbed
@@ -58,13 +61,23 @@ def measure(
     chance = special.chdtrc(freedom, ratio * freedom)
     # The estimator of DerSimonian and Laird 1986.
     variance = float(weight @ (squares - dispersion * free))
-    variance /= float(weight @ (information * free)) + _PRIOR_INFORMATION
+    variance /= (evidence := float(weight @ (information * free))) + _PRIOR_INFORMATION
     variance = max(variance, 0.0) if chance < _FALSE_WIDENINGS else 0.0
-    return Misfit(ratio, variance, bool(ratio > _TOLERATED and chance < _FALSE_ALARMS), residuals)
+    is_clear = ratio > _TOLERATED and chance < _FALSE_ALARMS and evidence > _PRIOR_INFORMATION / 4
+    return Misfit(ratio, variance, bool(is_clear), residuals)
 
 
 def _laplacian(weights: np.ndarray) -> np.ndarray:
     return np.diag(weights.sum(1)) - weights
+
+
+def _shares(games: np.ndarray) -> np.ndarray:
+    """Returns how far each player is part of the field, so that a few stray games change little."""
+    ordered = np.sort(games)
+    usual = ordered[
+        np.searchsorted(ordered.cumsum(), games.sum() / 2)
+    ]  # of a typical game's player
+    return np.minimum(games / (_FULL_SHARE * usual), 1)
 
 
 def of_opponents(
@@ -79,7 +92,12 @@ def of_opponents(
     ours, inverse = np.zeros((n, n)), solution.inverse[:-1, :-1]
     ours[pairs.low, pairs.high] = ours[pairs.high, pairs.low] = solution.information.sum(0)
     chances = special.expit(x[:, None] - x)
-    even = np.maximum(chances * chances.T, 1e-12) * (group[:, None] == group) * (1 - np.eye(n))
+    shares = _shares(pairs.by_player(pairs.met, pairs.met))
+    even = (
+        np.maximum(chances * chances.T * np.outer(shares, shares), 1e-12)
+        * (group[:, None] == group)
+        * (1 - np.eye(n))
+    )
     curvature = _laplacian(even)
     curvature[pinned] = curvature[:, pinned] = 0
     curvature[pinned, pinned] = 1

@@ -73,7 +73,8 @@ def plan(
     games, per_game = counted + counted.T, worth
     # However often a pair plays, its matchup stays. So where one scale does not fit, later games
     # tell less and less, and a long tournament comes to resemble a round robin.
-    matchups = misfit.measure(pairs, solution, pairs.met * 0 + 1, pairs.met < 0).matchup_variance
+    fault = misfit.measure(pairs, solution, pairs.met * 0 + 1, pairs.met < 0)
+    matchups = fault.matchup_variance * fault.is_clear
 
     def telling(games: np.ndarray) -> np.ndarray:
         return games / (1 + matchups * games / 4)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +12,14 @@ import numpy as np
 from scipy import optimize, special
 
 from .._errors import ArenaError
+from .fitting import ELO_PER_EELO
 from .results import SEATLESS, Results, Table
 
 _SCORES = np.linspace(0, 1, 5)  # of a pair of games, as a share of its two points
 _UNSEEN = 1e-3  # the count that an outcome gets if it has not happened, as in fishtest
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 512  # in a batch
 _WIDEST = 10  # eElo
+_SUSPECT = 1  # bounds further apart than this many eElo were probably meant as Elo
 
 
 def _paired(outcomes: np.ndarray) -> np.ndarray:
@@ -89,6 +92,9 @@ class SequentialTest:
         for name, rate in (("alpha", alpha), ("beta", beta)):
             if not (isinstance(rate, int | float) and 0 < rate < 0.5):
                 raise ArenaError(f"{name} must be above 0 and under 0.5, not {rate!r}.")
+        if high - low > _SUSPECT:
+            message = f"These bounds are {low * ELO_PER_EELO:.0f} and {high * ELO_PER_EELO:.0f} Elo"
+            warnings.warn(f"{message}; for bounds in Elo, divide them by 173.7.", stacklevel=3)
         return cls(low, high, alpha, beta)
 
     @property

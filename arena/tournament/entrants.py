@@ -128,11 +128,12 @@ def _described(text: str, search: SearchOptions, stack: ExitStack) -> Entrant:
         return _snapshot(text, search)
     if text.startswith(f"{LANGUAGE}:"):
         return _language_model(text, text.partition(":")[2])
+    run, nodes = re.fullmatch(r"(.*?)(@\d+|)", text, re.DOTALL).groups()  # type: ignore[union-attr]
     try:
-        runs.select(console.run_named(text))
+        runs.select(console.run_named(run))
     except NotFoundError:
         raise opponents.unknown(text, _KINDS) from None
-    return _snapshot(f"{text}:-1", search)
+    return _snapshot(f"{run}:-1{nodes}", search)
 
 
 def of(given: Any, search: SearchOptions, stack: ExitStack, name: Any = None) -> Entrant:

@@ -151,7 +151,7 @@ class LeagueTournament:
 
     def _publish(self, snapshots: list[Player]) -> None:
         entries: dict[str, dict[Any, dict[Any, str]]] = {}
-        for player in snapshots:
+        for player in (player for player in snapshots if player.published):
             entries.setdefault(player.run, {}).setdefault(player.idx, {})[player.nodes] = player.id
         anchor = self._rungs[-1]
         ratings.publish(self._fitter, anchor.zero or anchor.name, entries)

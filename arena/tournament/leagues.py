@@ -12,6 +12,7 @@ from tracking._support.arguments import Selection, patterns
 from .. import _loading, _registry
 from .._errors import ArenaError
 from .._ledger import names
+from .._params import DEFAULT_NODES
 from . import players
 from .players import Player, SearchOptions
 
@@ -51,11 +52,8 @@ def _to_remove(run: str, error: ArenaError) -> str:
 
 def _chosen(wanted: list[Any]) -> list[tuple[str, int | None, int | None]]:
     """Returns each selected run, and then each named snapshot with its number and nodes."""
-    whole, single = list[Any](), list[str]()
-    for pattern in wanted:
-        # A description such as lr:3 comes first, as in any selection.
-        alone = names.is_snapshot(pattern) and runs.pandas(pattern).empty
-        (single if alone else whole).append(pattern)
+    single = list(filter(names.selects_snapshot, wanted))
+    whole = [pattern for pattern in wanted if pattern not in single]
     return [*((run, None, None) for run in runs.select(*whole)), *map(names.snapshot, single)]
 
 
@@ -80,6 +78,9 @@ def of_runs(selection: Selection, search: SearchOptions, failures: dict[str, str
         except ArenaError as error:
             failures[run] = str(error) + _to_remove(run, error)
             continue
+        # One point at another count would be out of place on the run's published curve.
+        if nodes not in (None, params.get("nodes", DEFAULT_NODES)):
+            entered = [replace(player, published=False) for player in entered]
         found.setdefault(rules, League(rules, params, [])).snapshots.extend(entered)
     if not found and failures:
         raise ArenaError("{} cannot play: {}".format(*next(iter(failures.items()))))

@@ -38,10 +38,12 @@ from .rounds import RoundRunner
 
 _GAMES = 128  # from each seat
 _BUDGET_IN_FIXED_TESTS = 5
+_RATE = 0.05  # of each kind of error
 _MOST_GAMES = 2**40
 
 
 def _is_nameless(given: Any) -> bool:
+    given = given[0] if isinstance(given, tuple) and given else given
     return callable(given) and not isinstance(given, Engine | ReferenceAgent)
 
 
@@ -66,7 +68,7 @@ def _league(fixed: FixedPlayers, asked: dict[str, Any]) -> League:
                 )
             return League(_registry.rules_of(params), dict(params), [])
     if asked["game"] is None:
-        raise ArenaError("Say which game they are to play, such as game chess.")
+        raise ArenaError("Say which game they are to play, as in --game chess.")
     return leagues.without_snapshots(**asked)
 
 
@@ -137,8 +139,8 @@ def match(
     *,
     games: int | None = None,
     sprt: tuple[float, float] | str | None = None,
-    alpha: float = 0.05,
-    beta: float = 0.05,
+    alpha: float = _RATE,
+    beta: float = _RATE,
     budget: int | None = None,
     nodes: int | None = None,
     precision: str = FULL_PRECISION,
@@ -199,6 +201,8 @@ def match(
     test = None if sprt is None else SequentialTest.checked(sprt, alpha, beta)
     if (games if test else budget) is not None:
         raise ArenaError("games is for a match of fixed size, and budget is for one with sprt.")
+    if not test and (alpha, beta) != (_RATE, _RATE):
+        raise ArenaError("alpha and beta are a sequential test's; give sprt too.")
     most = _BUDGET_IN_FIXED_TESTS * max(test.fixed_pairs, test.next_look(0)) if test else _GAMES
     if games is not None:
         most = checked_int("games", games, minimum=1, maximum=_MOST_GAMES)
@@ -213,6 +217,8 @@ def match(
         league = _league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
         fixed.check([league])
         pair = fixed.extras(league)
+        if search != SearchOptions([]) and not any(player.run for player in pair):
+            raise ArenaError("nodes, precision and greedy are for snapshots; leave them out.")
         if pair[0].id == pair[1].id:
             raise ArenaError(f"{pair[0].name} and {pair[1].name} are the same player; give two.")
         _registry.check_game(league.params)

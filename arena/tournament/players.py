@@ -35,6 +35,8 @@ class Player(Identity):
     run: str = ""
     idx: int | None = None
     nodes: int | None = None
+    published: bool = True
+    """Whether a selected snapshot's rating is stored with its run."""
     zero: str = ""
     """What the channel is named after when it is the anchor, if not its name."""
 

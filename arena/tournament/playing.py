@@ -176,7 +176,7 @@ def play(
     extras = [*named(engines), *named(players)]
     if selection is None and extras:
         if game is None:
-            raise ArenaError("Say which game they are to play, such as game chess.")
+            raise ArenaError("Say which game they are to play, as in --game chess.")
         found = [leagues.without_snapshots(game, boardsize, max_moves)]
     elif (game, boardsize, max_moves) != (None, None, None):
         raise ArenaError("Runs play the game that they trained on; game is for engines alone.")

@@ -14,12 +14,12 @@ import pandas as pd
 import torch
 
 from tracking import TrackingError, stats, storage
-from tracking._support.arguments import Selection
+from tracking._support.arguments import Selection, flattened
 
 from .. import _loading, _registry
 from .._errors import AgentError, ArenaError, checked_int
 from .._kernels import hardware
-from .._ledger import ratings
+from .._ledger import names, ratings
 from ..agents import Agent, Decision, LanguageAgent, SearchAgent
 from ..evaluator.lineup import Lineup, blaming
 from ..worlds import World
@@ -103,8 +103,8 @@ def _probe_run(
     return rows
 
 
-def _store(run: str, channel: str, rows: list[tuple[Any, ...]]) -> None:
-    """Replaces a run's channel, with each result at its snapshot's time and step."""
+def _store(run: str, channel: str, rows: list[tuple[Any, ...]], asked: set[Any]) -> None:
+    """Replaces the results of the snapshots `asked`, with each at its snapshot's time and step."""
     try:
         with warnings.catch_warnings(action="ignore"):  # any damage is already a failure
             saved = storage.snapshots(run)
@@ -113,6 +113,10 @@ def _store(run: str, channel: str, rows: list[tuple[Any, ...]]) -> None:
             for _, idx, accuracy, stderr, _ in rows
             if idx in saved
         ]
+        if (others := saved.keys() - asked) and stats.exists(run, channel):
+            times = {pd.Timestamp(saved[idx]["_created"]): saved[idx] for idx in others}
+            old = stats.records(run, channel)[["at", "μ", "σ"]].itertuples(index=False)
+            records += [(at, ratings.step_of(times[at]), tuple(v)) for at, *v in old if at in times]
         stats.replace(run, channel, "mean_std", records, source=_SOURCE)
     except (TrackingError, OSError) as error:
         warnings.warn(f"Could not store {channel} in {run}: {error}", stacklevel=3)
@@ -185,6 +189,12 @@ def probe(
     solved, failures = probe_files.read(name := os.fspath(file)), dict[str, str]()
     _registry.plugins.load_ambient()
     found = leagues.of_runs(selection, search, failures)
+    if named := [
+        p for p in flattened(selection) if names.selects_snapshot(p) and names.snapshot(p).nodes
+    ]:
+        raise ArenaError(
+            f"A probe has one count of nodes; give it as nodes, and not in {named[0]}."
+        )
     suited, prepared = probe_positions.by_league(name, solved, found), []
     for league in found:  # all are set up first, so that a bad line is refused before any search
         if league.rules in suited:
@@ -200,7 +210,7 @@ def probe(
             players = [player for player in league.snapshots if player.run == run]
             # A run that fails throughout, as with no plug-in, keeps the results that it had.
             if of_run := _probe_run(players, blocks, device, failures):
-                _store(run, channel, of_run)
+                _store(run, channel, of_run, {player.idx for player in players})
             rows += of_run
     table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
     table.attrs["channel"] = channel

@@ -120,11 +120,13 @@ class Rater:
     def _placed(
         self, ledger: Ledger, rungs: dict[str, Player], earlier: Sequence[Player]
     ) -> dict[str, Player]:
-        """Returns the latest `earlier` snapshots that have games, after giving the newest some."""
+        """Returns the latest `earlier` snapshots that have games, after placing the last two."""
         rules, others = self._league.rules, {p.id: p for p in earlier if p.id not in rungs}
         known = set(ledger.details(rules).player1.cat.categories)
         placed = [player for player in others if player in known][-_MOST_SNAPSHOTS:]
-        for newest in [player for player in list(others)[-1:] if player not in known]:
+        for newest in [
+            player for player in list(others)[-_NEAREST_SNAPSHOTS:] if player not in known
+        ]:
 
             def play(totals: pd.DataFrame) -> pd.DataFrame:
                 self._record(ledger, rungs | others, totals)

@@ -13,7 +13,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
-from typing import Self
+from typing import Any, Self
 
 import cloudpickle
 import pandas as pd
@@ -96,9 +96,13 @@ class Watcher:
             raise ArenaError(f"Run {self.run} has no snapshot yet to count from; give an anchor.")
         return of_snapshots(self.run, self._league.params, saved)[0]
 
-    def _earlier(self, idx: int | None) -> list[Player]:
-        """Returns the run's snapshots, but for number `idx`, in order."""
-        saved = {i: about for i, about in storage.snapshots(self.run).items() if i != idx}
+    def _earlier(self, idx: int | None, step: Any) -> list[Player]:
+        """Returns the run's snapshots in order, but for any that hold the weights to be rated."""
+        saved = {
+            i: about
+            for i, about in storage.snapshots(self.run).items()
+            if i != idx and (step is None or ratings.step_of(about) != step)
+        }
         return of_snapshots(self.run, self._league.params, saved)
 
     def once(self) -> tuple[float, float]:
@@ -126,12 +130,12 @@ class Watcher:
                 if idx is not None or _newest(run) == newest:  # else it was replaced meanwhile
                     break
             agent = _loading.agent_from(run, idx, state, self._device)
+            step = ratings.step_of(state if idx is None else storage.snapshots(run)[idx])
             if anchor.name == snapshot_name(run, idx, self._nodes):
                 rating = 0.0, 0.0
             else:
                 seed = zlib.crc32(str(self._tried).encode())
-                rating = self._rater.rate(agent, opponents, self._earlier(idx), seed)
-        step = ratings.step_of(state if idx is None else storage.snapshots(run)[idx])
+                rating = self._rater.rate(agent, opponents, self._earlier(idx, step), seed)
         ratings.log_watched(run, channel, rating, self._tried, step)
         return rating
 

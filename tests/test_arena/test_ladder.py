@@ -44,7 +44,7 @@ def test_a_sample_of_the_shipped_games_replays_exactly(size):
         seed=shipped.SEED,
     )
     assert {result for results, _ in steps for result in results} == sample
-    fit = ratings.fit(table, list(ladder)[-1])
+    fit = ratings.fitting.quietly(table, list(ladder)[-1])
     assert len(fit.table) == 12 and not fit.bounds and fit.table.stderr.max() < 0.5
 
 

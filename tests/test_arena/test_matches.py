@@ -7,7 +7,7 @@ import leagues
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special
 from stocking import QUICK, make_run
 from toys import Fixed
 from typer.testing import CliRunner
@@ -21,6 +21,7 @@ from arena.ratings import RatingWarning
 from arena.ratings.fitting import ELO_PER_EELO
 from arena.ratings.sequential import SequentialTest, pair_counts
 from arena.tournament import rounds
+from tracking import stats
 
 pytestmark = pytest.mark.usefixtures("short_ladder", "registry")
 CALM = {"progress": False, "device": "cpu"}
@@ -86,7 +87,7 @@ def test_a_match_is_topped_up_from_the_ledger_and_gives_the_log_odds(root):
     assert found.stderr == pytest.approx((1 / found.wins + 1 / found.losses) ** 0.5, rel=0.1)
     back = arena.match("random", "reference-2", games=1, **HEX)
     assert (back.eelo, back.wins) == (pytest.approx(-found.eelo), found.losses)
-    assert back.superiority == pytest.approx(stats.norm.cdf(back.eelo / back.stderr))
+    assert back.superiority == pytest.approx(special.ndtr(back.eelo / back.stderr))
     assert (found.a, found.b, found.verdict, found.llr) == ("reference-2", "random", None, None)
 
 
@@ -138,13 +139,17 @@ def test_players_who_only_repeat_themselves_decide_nothing_without_a_book(root):
     assert found.games == 32 and "/book-" in Ledger().rules()[0]
 
 
+@pytest.mark.filterwarnings("ignore:Perfect scores", "ignore:No games connect")
 def test_a_match_and_a_tournament_share_their_games_and_their_names():
     run, other = make_run(4), make_run(4, group="new")
     table = arena.play([f"{run}:0@2", "new/4:1"], against=f"{run}:1", ladder="off", **QUICK)
     assert set(table.index) == {f"{run}:0@2", f"{other}:1@4", f"{run}:1@4"}
+    assert not stats.channels(run) and arena.match(f"{run}@3", "random", games=1).a == f"{run}:1@3"
     found = arena.match(-1, run, games=1, **HEX)
     assert (found.a, found.b, found.games) == (f"{other}:1@4", f"{run}:1@4", 4)
     found = arena.match(found.a, found.b, games=40, **CALM)
+    gap = analysis.fit([found.a, found.b]).difference(found.a, found.b)
+    assert gap == pytest.approx((found.eelo, found.stderr), rel=0.05)
     (rated,) = analysis.snapshot_data(other).itertuples()
     assert (rated.eelo, rated.games) == (pytest.approx(found.eelo, abs=1e-3), 80)
 
@@ -155,6 +160,10 @@ def test_greedy_snapshots_are_other_players_who_play_their_likeliest_move():
         arena.match(f"{run}:0", f"{run}:1", games=8, nodes=1, greedy=True, **CALM)
     arena.play(run, nodes=1, ladder="off", **QUICK)
     assert sorted(in_ledger()) == [2, 2, 8, 8]
+    arena.play(other := make_run(4), anchor=f"{run}:0@1", greedy=True, **QUICK)
+    assert analysis.snapshot_data(other).greedy.all()
+    with pytest.warns(UserWarning, match=f"greedy play, as in {other}, .* as in {run}|versions"):
+        analysis.snapshot_data()
     decision = common.agent(run, greedy=True)(common.worlds(run, 8))
     assert decision.actions.tolist() == decision.policy.argmax(1).tolist()
 
@@ -179,6 +188,8 @@ def test_an_engines_rung_is_a_player_by_the_name_in_the_table(fake):
         (("main/3", "random"), {"sprt": 0.2}, "sprt is two gaps"),
         (("main/3", "random"), {"sprt": (0, 1), "beta": 5}, "beta must be above 0"),
         (("main/3", "random"), {"sprt": (0, 1), "games": 5}, "games is for a match of fixed"),
+        (("main/3", "random"), {"alpha": 0.1}, "give sprt too"),
+        (("random", "reference"), HEX | {"nodes": 3}, "are for snapshots"),
         ((lambda world: 1 / 0, "main/3"), CALM, "a failed: ZeroDivisionError"),
     ],
 )
@@ -213,3 +224,8 @@ def test_a_pgn_gets_the_published_ratio_in_whatever_order_its_games_ended(tmp_pa
     assert row["llr"] == pytest.approx(-0.538, abs=0.005) and -45 < row["elo"] < -40
     assert command("rate", path, "--sprt", "0,0.2", "--anchor", "new").exit_code == 0
     assert "which is the baseline" in str(command("rate", path, "--sprt", "0,1").exception)
+
+
+def test_bounds_that_were_meant_as_elo_bring_a_warning():
+    with pytest.warns(UserWarning, match="These bounds are 0 and 869 Elo"):
+        SequentialTest.checked("0,5", 0.05, 0.05)

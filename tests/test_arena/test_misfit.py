@@ -127,3 +127,19 @@ def test_a_target_that_misfit_puts_out_of_reach_is_given_up():
             roles, fitter, played, 0
         )
     assert totals.equals(played)
+
+
+def test_stray_games_by_other_players_leave_a_round_robins_errors_nearly_alone():
+    odds, games = field(np.random.default_rng(0), 30), np.zeros((30, 30), int)
+    games[::3, ::3] = 200
+    before = fitting.quietly(from_odds(odds, games), 0).table.stderr
+    games[0] = games[:, 0] = np.maximum(games[0], 2)
+    after = fitting.quietly(from_odds(odds, games), 0).table.stderr
+    assert (after / before).max() < 1.1
+
+
+def test_an_advantage_for_moving_first_is_no_misfit():
+    rng = np.random.default_rng(0)
+    pairs = np.nonzero(~np.eye(12, dtype=bool))
+    results = [leagues.play(np.linspace(0, 4, 12), *pairs, 200, rng, 1.5) for _ in range(5)]
+    assert all(ratings.fit(some).misfit < 1.5 for some in results)

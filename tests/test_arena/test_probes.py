@@ -256,3 +256,13 @@ def test_mohexs_positions_are_all_legal_and_only_the_won_ones_count(data):
     table = probe("*", file)
     won = [sum(r["size"] == made[run] and bool(r["winning"]) for r in rows) for run in table.run]
     assert table.positions.tolist() == won and len(won) == 4
+
+
+def test_probing_one_snapshot_keeps_the_others_results(tmp_path):
+    (path := tmp_path / "one.jsonl").write_text('{"moves": ["a1"], "winning": ["b2"]}')
+    probe(run := make_run(snapshots=3), path)
+    before = stats.records(run, "probe-one")
+    assert probe(f"{run}:1", path).snapshot.tolist() == [1]
+    assert stats.records(run, "probe-one").equals(before)
+    with pytest.raises(ArenaError, match="give it as nodes"):
+        probe(f"{run}:1@2", path)

@@ -104,8 +104,9 @@ def test_conventional_elo_gives_ten_to_one_for_400_points():
 def test_a_cycle_is_named_and_noise_is_not():
     ring = [("rock", "scissors"), ("scissors", "paper"), ("paper", "rock")]
     rows = [row for a, b in ring for row in ((a, b, 18, 2), (b, a, 2, 18))]
-    with pytest.warns(ratings.RatingWarning, match="'rock' beats 'scissors' beats 'paper' beats"):
-        ratings.fit(table(*rows))
+    with pytest.warns(ratings.RatingWarning, match="cycle|One scale"):
+        fit = ratings.fit(table(*rows))
+    assert "'rock' beats 'scissors' beats 'paper' beats" in fit.warnings[0]
     assert not ratings.fit(simulate(np.zeros(40), 10, np.random.default_rng(0))).cycles
 
 
