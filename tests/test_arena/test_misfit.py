@@ -141,5 +141,5 @@ def test_stray_games_by_other_players_leave_a_round_robins_errors_nearly_alone()
 def test_an_advantage_for_moving_first_is_no_misfit():
     rng = np.random.default_rng(0)
     pairs = np.nonzero(~np.eye(12, dtype=bool))
-    results = [leagues.play(np.linspace(0, 4, 12), *pairs, 200, rng, 1.5) for _ in range(5)]
-    assert all(ratings.fit(some).misfit < 1.5 for some in results)
+    results = [leagues.play(np.linspace(0, 4, 12), *pairs, 1000, rng, 1.5) for _ in range(5)]
+    assert not any(fitting.quietly(some).warnings for some in results)
