@@ -124,5 +124,5 @@ class SequentialTest:
         """Returns the count of pairs at which to look next. Every match looks at the same ones."""
         look = 0
         while look <= pairs:
-            look += min(max(_FEWEST_PAIRS, self.fixed_pairs // 50, look // 10), _MOST_PAIRS)
+            look += min(max(_FEWEST_PAIRS, self.fixed_pairs // 100, look // 16), _MOST_PAIRS)
         return look
