@@ -1,6 +1,7 @@
 """How often ratings from each schedule lie within two errors of a large round robin's, on 5x5 Hex.
 
 The field is the demo's. Its runs and round robin stay in the store, so a second call is quicker.
+An argument, such as `watcher`, picks the schedules that have it in their names.
 """
 
 import contextlib
@@ -94,8 +95,10 @@ if __name__ == "__main__":
     found = []
     for seed in SEEDS:
         for kind, rated in trials(saved, seed):
+            if "".join(sys.argv[1:]) not in kind:
+                continue
             found += [(kind, eelo - truth[run, idx], error) for run, idx, eelo, error in rated]
-            print(f"Seed {seed}: {kind}", found[-1][1:], file=sys.stderr)
+            print(f"Seed {seed}: {kind}", file=sys.stderr)
     rows = pd.DataFrame(found, columns=["schedule", "offset", "error"])
     print("| Schedule | Ratings | Within two errors | Mean offset | RMS offset | Mean error |")
     for kind, some in rows.groupby("schedule", sort=False):

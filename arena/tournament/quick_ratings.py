@@ -30,7 +30,7 @@ from .scheduling import checked_ladder
 
 _SUBJECT = "weights"
 _SCOUTING_GAMES = 2
-_NEAREST_RUNGS, _NEAREST_SNAPSHOTS, _MOST_SNAPSHOTS = 3, 2, 6
+_NEAREST_RUNGS, _NEAREST_SNAPSHOTS, _MOST_SNAPSHOTS = 5, 2, 6
 _SLOW_GAME = 2.0  # seconds. A first rating takes some hundreds of games with the top rungs
 
 

@@ -51,7 +51,7 @@ class Watcher:
 
     Args:
         run: A run's name, a unique part of one, or a position such as -1 for the newest.
-        games: The games from each seat against each of the three nearest rungs, and of the two
+        games: The games from each seat against each of the five nearest rungs, and of the two
             nearest earlier snapshots.
         every: The fewest seconds between the starts of two ratings.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
@@ -262,7 +262,7 @@ def watch(
 
     Args:
         run: A run's name, a unique part of one, or a position such as -1 for the newest.
-        games: The games from each seat against each of the three nearest rungs, and of the two
+        games: The games from each seat against each of the five nearest rungs, and of the two
             nearest earlier snapshots.
         every: The fewest seconds between the starts of two ratings.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
