@@ -23,6 +23,7 @@ _TOLERATED = 1.2  # a smaller misfit is not worth a warning, however sure it is
 # A few upsets would give a wild variance, so it is shrunk as if by 80 even games that fit.
 _PRIOR_INFORMATION = 20.0
 _FULL_SHARE = 0.1  # a player with this much of the usual games counts in full in the round robin
+_SAMPLED_PAIRS = 20_000
 # Past this many players, the comparison with a round robin is too slow, and only matchups count.
 DENSE_PLAYERS = 2000
 
@@ -37,20 +38,36 @@ class Misfit:
     """In eElo squared. It is 0 unless the misfit is unlikely to be chance."""
     is_clear: bool
     residuals: np.ndarray
-    """Each pair's, for its `low` player, in standard deviations."""
+    """Each pair's, for its `low` player, in standard deviations. If it is not clear, only some."""
 
 
 def measure(
     pairs: Pairs, solution: solver.Solution, dispersion: np.ndarray, bounded: np.ndarray
 ) -> Misfit:
     """Compares the scores with the fit. `bounded` marks the pairs that hold virtual draws."""
-    information, inverse = solution.information.sum(0), solution.inverse
-    surprise = (pairs.points - pairs.games * solution.chances).sum(0)
+    # In a large league, a sample of the pairs is enough to show that one scale fits.
+    if (stride := len(pairs.low) // _SAMPLED_PAIRS) > 1:
+        sample = _measure(pairs, solution, dispersion, bounded, slice(None, None, stride))
+        if sample.ratio < _TOLERATED and not sample.matchup_variance:
+            return sample
+    return _measure(pairs, solution, dispersion, bounded, slice(None))
+
+
+def _measure(
+    pairs: Pairs,
+    solution: solver.Solution,
+    dispersion: np.ndarray,
+    bounded: np.ndarray,
+    some: slice,
+) -> Misfit:
+    low, high, dispersion, bounded = (x[some] for x in (pairs.low, pairs.high, dispersion, bounded))
+    information, inverse = solution.information[:, some].sum(0), solution.inverse
+    surprise = (pairs.points[:, some] - pairs.games[:, some] * solution.chances[:, some]).sum(0)
     squares = np.square(surprise) / np.maximum(information, 1e-300)
     # A pair with an extreme score also has little scatter, which must not count against it twice.
     dispersion = np.maximum(dispersion, dispersion @ information / max(information.sum(), 1e-300))
     own = inverse.diagonal()
-    doubt = own.take(pairs.low) + own.take(pairs.high) - 2 * inverse[pairs.low, pairs.high]
+    doubt = own.take(low) + own.take(high) - 2 * inverse[low, high]
     free = np.maximum(1 - information * doubt, 0)  # the share that the fit has not absorbed
     # One upset in a lopsided pair is a huge residual, so such pairs count for less.
     weight = np.where(bounded, 0, information / (information + 0.5))

@@ -143,3 +143,13 @@ def test_an_advantage_for_moving_first_is_no_misfit():
     pairs = np.nonzero(~np.eye(12, dtype=bool))
     results = [leagues.play(np.linspace(0, 4, 12), *pairs, 1000, rng, 1.5) for _ in range(5)]
     assert not any(fitting.quietly(some).warnings for some in results)
+
+
+def test_a_sample_of_a_large_leagues_pairs_hides_no_misfit(monkeypatch):
+    rng = np.random.default_rng(0)
+    results = [from_odds(odds, 50, rng) for odds in (field(rng, 40), np.zeros((40, 40)))]
+    whole = [fitting.quietly(some) for some in results]
+    monkeypatch.setattr(misfit, "_SAMPLED_PAIRS", 200)
+    bad, good = (fitting.quietly(some) for some in results)
+    assert bad.warnings == whole[0].warnings != []
+    assert good.misfit != whole[1].misfit and good.misfit == pytest.approx(1, abs=0.25)
