@@ -136,7 +136,7 @@ def placed(rows: pd.DataFrame, axis: x_axes.Axis) -> pd.DataFrame:
 def _runs(selection: Selection) -> list[Any]:
     """Returns a selection with each snapshot's name replaced by its run's."""
     return [
-        names.snapshot(pattern).run if names.selects_snapshot(pattern) else pattern
+        names.snapshot(str(pattern)).run if names.selects_snapshot(pattern) else pattern
         for pattern in patterns(selection, ArenaError)
     ]
 
