@@ -58,9 +58,7 @@ class _Refitter:
 
     @functools.cached_property
     def _greedy(self) -> set[str]:
-        specs = self.ledger.specs().items()
-        with self.ledger.blamed():
-            return {player for player, spec in specs if json.loads(spec).get("greedy")}
+        return {p for p, spec in self.ledger.specs().items() if '"greedy": true' in str(spec)}
 
     @functools.cached_property
     def _ids(self) -> dict[str, str]:
