@@ -26,7 +26,6 @@ from .tables import (
     find,
     missing,
     name_in,
-    names,
     recorded,
 )
 
@@ -48,7 +47,6 @@ __all__ = [
     "make_world",
     "missing",
     "name_in",
-    "names",
     "network_arguments",
     "network_of",
     "own_params",

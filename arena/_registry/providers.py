@@ -9,7 +9,7 @@ from typing import Any
 from tracking import TrackingError, runs
 
 from . import games, tables
-from .tables import AGENT, GAME, NETWORK, PROVIDERS, USER
+from .tables import GAME, NETWORK, PROVIDERS, USER
 
 _KEY = "providers"  # in a run's info
 
@@ -40,10 +40,7 @@ def as_recorded(params: Mapping[str, Any]) -> dict[str, Any]:
 
 def record_users(run: str, params: Mapping[str, Any]) -> None:
     """Notes, in a run that another trainer made, what users' code it has been played with."""
-    used = _users(params)
-    new = {
-        k: used[k] for k in (GAME, NETWORK, AGENT) if k in used and not tables.recorded(k, params)
-    }
+    new = {k: record for k, record in _users(params).items() if not tables.recorded(k, params)}
     if new and isinstance(params.get(PROVIDERS, {}), dict):  # else the key is the user's own
         with contextlib.suppress(TrackingError, OSError), runs.update(run) as about:
             about[_KEY] = about.get(_KEY, {}) | new

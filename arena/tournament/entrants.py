@@ -111,13 +111,11 @@ def _snapshot(text: str, search: SearchOptions) -> Entrant:
 def _described(text: str, search: SearchOptions, stack: ExitStack) -> Entrant:
     """Returns the player that a name or a description stands for."""
     snapshot = names.is_snapshot(text)
+    mixed = re.fullmatch(r"(.+)\+random-(0\.\d+)", text)
+    plain = mixed[1] if mixed and not opponents.is_rung(mixed[1]) else text
     # An engine's options have = in them, so mohex:3 can only be a snapshot.
-    stem, _, tail = text.partition("+random-")
-    if opponents.is_named(text if opponents.is_rung(stem) and tail else stem) and (
-        "=" in text or not snapshot
-    ):
-        mixed = re.fullmatch(r"(.+)\+random-(0\.\d+)", text)
-        agent = opponents.named(mixed[1] if mixed else text)
+    if opponents.is_named(plain) and ("=" in text or not snapshot):
+        agent = opponents.named(plain)
         if not isinstance(agent, Engine):
             return Entrant(rung(agent), agent)
         share = float(mixed[2]) if mixed else 0.0

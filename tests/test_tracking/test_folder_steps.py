@@ -4,8 +4,9 @@ import os
 
 import pytest
 import torch
+from importing import held, migrate
 
-from tracking import migrations, runs, storage
+from tracking import runs
 
 NOON = 1_700_000_000
 GAMES = {"obs": torch.zeros(5, 3, 3), "pi": torch.zeros(5, 9), "z": torch.zeros(5)}
@@ -24,18 +25,6 @@ def save(path, value, at=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     torch.save(value, path)
     os.utime(path, (NOON + at, NOON + at))
-
-
-def migrate(source, **options):
-    return migrations.folders(source, progress=False, **options)
-
-
-def held(run):
-    """Returns each snapshot's step, and the number that its weights were made from."""
-    return [
-        (about.get("step"), storage.load_snapshot(run, idx)["agent"]["fc.weight"][0, 0].item())
-        for idx, about in storage.snapshots(run).items()
-    ]
 
 
 @pytest.mark.parametrize(

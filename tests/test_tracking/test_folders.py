@@ -12,6 +12,7 @@ import onnx
 import pytest
 import safetensors.torch
 import torch
+from importing import held, migrate
 from repos import contents, put
 
 from tracking import TrackingError, files, maintenance, migrations, runs, stats, storage
@@ -30,18 +31,6 @@ def save(path, value, at=None):
     if at is not None:
         os.utime(path, (NOON + at, NOON + at))
     return path
-
-
-def migrate(source, **options):
-    return migrations.folders(source, progress=False, **options)
-
-
-def held(run):
-    """Returns each snapshot's step, and the number that its weights were made from."""
-    return [
-        (about.get("step"), storage.load_snapshot(run, idx)["agent"]["fc.weight"][0, 0].item())
-        for idx, about in storage.snapshots(run).items()
-    ]
 
 
 def reasons(report):
