@@ -17,7 +17,7 @@ from tracking._support.progress import clock, in_notebook
 from .._errors import ArenaError, checked_int
 
 _BINS, _WIDTH, _HEIGHT = 80, 200, 48
-_FIELDS = {"mean_std": "μ"}
+_FIELDS = {"mean_std": "μ", "histogram": "mean"}
 
 
 def _curve(run: str, name: str, kind: str) -> pd.Series:

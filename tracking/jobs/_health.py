@@ -24,8 +24,12 @@ def _diverged(run: Path) -> Iterator[str]:
             from ..stats import _records
 
             records = _records.load(channel)
-            for row in np.flatnonzero(~np.isfinite(records.values).all(1))[:1]:
-                value = next(v for v in records.values[row] if not np.isfinite(v))
+            values = records.values
+            if channel.kind == "histogram":  # it counts such values, and is itself NaN when empty
+                values = np.where(values[:, [channel.fields.index("nonfinite")]] > 0, np.nan, 0)
+            for row in np.flatnonzero(~np.isfinite(values).all(1))[:1]:
+                value = next(v for v in values[row] if not np.isfinite(v))
+                value = "not all finite" if channel.kind == "histogram" else value
                 step = (
                     ""
                     if records.steps[row] == _channel.NO_STEP

@@ -41,7 +41,7 @@ def results(description: str = "*") -> pd.DataFrame:
     A job's measures come from its newest run. They are each channel's last value, and the last
     snapshot's `samples`, `flops` and ratings. `eelo` repeats the eElo channel that most of the jobs
     have, and `rules` is the game that the snapshot was rated in. Channels of the kinds `silent`,
-    `line`, `quantiles`, `rate`, `period`, `std` and `timeaverage` are left out.
+    `line`, `quantiles`, `histogram`, `rate`, `period`, `std` and `timeaverage` are left out.
 
     Args:
         description: A glob that a job's description or name must match.

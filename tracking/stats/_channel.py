@@ -11,17 +11,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._errors import DamagedError, DamageWarning, TrackingError
+from .._store import steps
 from .._support import disk
 
 MAX_NAME = 250
 MAX_FIELDS = 1001
 # Kinds whose last value is left out of cards and job results: `silent` by design, and the others
 # because they are not one number, or have a value only over a stretch of records.
-NO_LAST_VALUE = ("silent", "line", "quantiles", "rate", "period", "std", "timeaverage")
-NO_STEP = -(2**63)
+NO_LAST_VALUE = ("silent", "line", "quantiles", "histogram", "rate", "period", "std", "timeaverage")
+NO_STEP = steps.NO_STEP
 # Microseconds since 1970, from 1900 to 2200. A time outside this range is a sign of damage.
 EARLIEST, LATEST = -2_208_988_800_000_000, 7_258_118_400_000_000
 _NOT_A_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+# A histogram's record is this summary, then the counts in BINS equal bins from `min` to `max`.
+SUMMARY, BINS = ("min", "max", "mean", "std", "nonfinite"), 64
 
 FIELDS: dict[str, tuple[str, ...]] = {
     "last": ("x",),
@@ -39,6 +42,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "period": ("count",),
     "mean_std": ("μ", "σ"),
     "line": ("x", "y"),
+    "histogram": (*SUMMARY, *(f"counts.{i}" for i in range(BINS))),
 }
 
 

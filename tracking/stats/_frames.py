@@ -11,11 +11,12 @@ import pandas as pd
 
 from .._errors import NotFoundError, TrackingError
 from .._store import catalog
-from . import _records, _resampling, _values
-from ._channel import NO_STEP, Channel
+from . import _histograms, _records, _resampling, _values
+from ._channel import NO_STEP, SUMMARY, Channel
 
 DEFAULT_RULE = "60s"
 _MAX_CELLS = 500_000_000
+_MAIN_FIELD = {"mean_std": "μ", "histogram": "mean"}
 _ALIASES = {"mu": "μ", "sigma": "σ", "mu-": "μ-", "mu+": "μ+", "\u00b5": "μ"}
 
 
@@ -104,9 +105,21 @@ def curve(channel: Channel, field: str | None, rule: Any, by: str) -> pd.Series 
 def column(channel: Channel, field: str | None, rule: Any, by: str) -> tuple[pd.Index, np.ndarray]:
     """Returns the index and values of one run's column in `stats.compare`."""
     index, columns = _columns(channel, rule, by)
-    return index, columns[
-        _field(channel, columns, "μ" if field is None and "μ" in columns else field)
-    ]
+    field = _MAIN_FIELD.get(channel.kind) if field is None else field
+    return index, columns[_field(channel, columns, field)]
+
+
+def _logged(channel: Channel, values: np.ndarray) -> dict[str, Any]:
+    """Returns a column for each field. A histogram's counts and edges are an array a record."""
+    if channel.kind != "histogram":
+        return dict(zip(channel.fields, values.T, strict=True))
+    with np.errstate(invalid="ignore"):  # a damaged count may be NaN
+        counts = _histograms.counts(values).astype(np.int64)
+    return {
+        **dict(zip(SUMMARY, values.T, strict=False)),
+        "counts": np.fromiter(counts, object, len(values)),
+        "edges": np.fromiter(_histograms.edges(values), object, len(values)),
+    }
 
 
 def table(channel: Channel, superseded: bool) -> pd.DataFrame:
@@ -116,7 +129,7 @@ def table(channel: Channel, superseded: bool) -> pd.DataFrame:
         {
             "at": pd.to_datetime(records.stamps.astype("M8[us]"), utc=True),
             "step": pd.arrays.IntegerArray(records.steps.copy(), records.steps == NO_STEP),
-            **dict(zip(channel.fields, records.values.T, strict=True)),
+            **_logged(channel, records.values),
         },
         index=_time_index(_since_creation(channel, records)),
     )

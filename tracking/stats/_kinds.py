@@ -8,7 +8,7 @@ from typing import Any, SupportsFloat, SupportsIndex
 
 from .._errors import TrackingError
 from .._store import catalog
-from . import _values
+from . import _counting, _values
 from ._writing import current, publish, record, record_any
 
 Number = SupportsFloat
@@ -236,6 +236,35 @@ def quantiles(name: str, qs: Iterable[Number], *, step: Step = None, at: Time = 
     record_any("quantiles", name, step, at, _several(name, qs))
 
 
+def histogram(name: str, values: Any, *, step: Step = None, at: Time = None) -> None:
+    """Logs how values are distributed, as counts in 64 equal bins from the least to the greatest.
+
+    `records` gives each call's `counts` and `edges`. `pandas` pools the values of the calls in a
+    bin of time or steps, and gives their `count`, `mean`, `std`, `min` and `max`, and estimates of
+    the percentiles `"5"`, `"25"`, `"50"`, `"75"` and `"95"`. NaN and ±inf count only in `nonfinite`.
+
+    Args:
+        name: The channel's name.
+        values: A list, array or tensor of any shape, or a list of those. Tensors are counted on
+            their device, and inside `defer` without waiting for it.
+        step: The training step, a whole number. None logs the record without one.
+        at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
+
+    Example:
+        ```python
+        from tracking import runs, stats
+
+        run = runs.new_run()
+        with stats.to_run(run):
+            stats.histogram("lengths", [9, 11, 11, 25], step=0)
+        record = stats.records(run, "lengths").iloc[-1]
+        print(record["counts"].sum(), record["edges"][:3])  # 4 [9. 9.25 9.5]
+        print(stats.pandas(run, "lengths", "mean", by="step")[0])  # 14.0
+        ```
+    """
+    record_any("histogram", name, step, at, _counting.record(name, values))
+
+
 def line(
     name: str, xs: Iterable[Number], ys: Iterable[Number], *, step: Step = None, at: Time = None
 ) -> None:
@@ -274,11 +303,13 @@ def replace(
         name: The channel's name.
         kind: The channel's kind, which is the name of a logging call, such as `"mean_std"`.
         rows: An `(at, step, values)` for each record. `at` and `step` are as for the logging calls,
-            and `values` has all of the kind's values, such as `(total, count)` for a mean. With no
-            rows, the source's records are removed.
+            and `values` has all of the kind's values, such as `(total, count)` for a mean. For a
+            histogram it has the values to count. With no rows, the source's records are removed.
         source: A name for whatever derived the records: up to 40 of a-z, 0-9, `_` and `-`.
 
     Raises:
         TrackingError: The channel is of another kind, or a row does not suit the kind.
     """
+    if kind == "histogram":
+        rows = ((at, step, _counting.record(name, values)) for at, step, values in rows)
     publish(catalog.writable(run), name, kind, source, rows)

@@ -72,7 +72,8 @@ def pandas(
         run: A run's name, a unique part or glob of one, or a position such as -1.
         name: The channel's name.
         field: One column of a `mean_std` channel (`"μ"`, `"σ"`, `"μ-"` or `"μ+"`, also spelt with
-            `mu` and `sigma`), or of a `quantiles` channel (such as `"50"`). None gives them all.
+            `mu` and `sigma`), of a `quantiles` channel (such as `"50"`) or of a `histogram` (such
+            as `"max"`). None gives them all.
         rule: The width of a bin. By time, it is text such as `"5min"`, a timedelta or a number of
             seconds. By step, it is a number of steps, and the default then means 1. None gives a
             row per record.
@@ -80,9 +81,9 @@ def pandas(
             bins.
 
     Returns:
-        A Series, or a DataFrame for `mean_std` and `quantiles` unless `field` picks a column. The
-        index is `time`, a timedelta since the run's creation, or else `step`. A bin is labelled by
-        its start.
+        A Series, or a DataFrame for `mean_std`, `quantiles` and `histogram` unless `field` picks a
+        column. The index is `time`, a timedelta since the run's creation, or else `step`. A bin is
+        labelled by its start.
 
     Raises:
         NotFoundError: The run has no such channel, or the channel has no such field.
@@ -118,7 +119,8 @@ def records(run: str | int, name: str, *, superseded: bool = False) -> pd.DataFr
     Returns:
         A row per record in order of time, indexed by `time` since the run's creation. The columns
         are `at` (UTC), `step` (NA if none was given) and the kind's own values, such as `total` and
-        `count` for a mean, or `μ` and `σ` for a `mean_std`.
+        `count` for a mean, or `μ` and `σ` for a `mean_std`. A histogram has `min`, `max`, `mean`,
+        `std` and `nonfinite`, and the arrays `counts` and `edges`, as `numpy.histogram` gives them.
 
     Raises:
         NotFoundError: The run has no such channel.
@@ -143,8 +145,8 @@ def compare(
     Args:
         runs: A selection, as `runs.select` takes it.
         name: The channel's name.
-        field: The field to show, as for `pandas`. None shows `μ` for a `mean_std` channel. A
-            `quantiles` channel needs one.
+        field: The field to show, as for `pandas`. None shows `μ` for a `mean_std` channel, and
+            `mean` for a `histogram`. A `quantiles` channel needs one.
         rule: The width of a bin, as for `pandas`. None gives a row per record.
         by: `"time"` or `"step"`. Each run's time counts from its own creation.
 

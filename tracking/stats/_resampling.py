@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._errors import TrackingError
+from . import _histograms
 
 MAX_BINS = 10_000_000
 VALUE = "value"
@@ -144,6 +145,8 @@ def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
     """Returns each field's value per bin, given `values` of shape (records, fields)."""
     if kind == "quantiles":
         return _percentiles([bins.mean(x) for x in _ascending(values).T])
+    if kind == "histogram":
+        return _histograms.pooled(values, bins.of, len(bins.labels))
     if kind == "mean_std":
         mu, sigma = values.T
         # The floor lets an exact value (σ = 0) outweigh the rest without making ∞/∞.
@@ -158,6 +161,8 @@ def each(kind: str, values: np.ndarray) -> Columns:
     """Returns each field's value per record, for reading without bins."""
     if kind == "quantiles":
         return _percentiles(list(_ascending(values).T))
+    if kind == "histogram":
+        return _histograms.pooled(values, np.arange(len(values)), len(values))
     if kind == "mean_std":
         return _band(*values.T)
     return {VALUE: _SINGLE.get(_SAME_AS.get(kind, kind), np.array)(*values.T)}

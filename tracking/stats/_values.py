@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import datetime
 import math
-import operator
 import sys
 import time
 from typing import Any
 
 from .._errors import TrackingError
+from .._store import steps
 from ._channel import EARLIEST, LATEST, NO_STEP
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -46,16 +46,7 @@ def number(name: str, value: Any) -> float:
 
 def step(value: Any) -> int:
     """Returns a step as it is stored: an int, which is NO_STEP for None."""
-    if value is None:
-        return NO_STEP
-    plain = value.tolist() if hasattr(value, "tolist") else value
-    try:
-        count = int(plain) if type(plain) is float and plain.is_integer() else operator.index(plain)
-        if NO_STEP < count < 2**63:
-            return count
-    except TypeError:
-        pass
-    raise TrackingError(f"A step is a whole number that fits 64 bits, not {value!r:.60}.")
+    return NO_STEP if value is None else steps.checked(value)
 
 
 def microseconds(at: Any) -> int:

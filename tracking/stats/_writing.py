@@ -144,22 +144,29 @@ def record(kind: str, name: str, step: Any, at: Any, x: Any, y: Any = 0, /) -> N
     record_any(kind, name, step, at, (x, y)[: len(_channel.FIELDS[kind])])
 
 
-def record_any(kind: str, name: str, step: Any, at: Any, values: Sequence[Any]) -> None:
-    """Checks and logs a record of any values, or inside `defer` holds it back if it has tensors."""
+def _held(name: str, value: Any) -> Any:
+    """Returns a value as `defer` holds it: a float, or a tensor that is still on its device."""
+    if _values.is_tensor(value) and value.numel() == 1 and not value.is_complex():
+        # A copy, so that a later change in place is not logged. Cloning does not wait for a GPU.
+        return value.detach().reshape(()).clone()
+    return _values.number(name, value)
+
+
+def record_any(kind: str, name: str, step: Any, at: Any, values: Any) -> None:
+    """Checks and logs a record of any values, or inside `defer` holds it back if it has tensors.
+
+    `values` is a sequence, or one tensor of them all that nothing else will change.
+    """
     writer = current()
     when = writer.now(kind) if at is None and step is None else _values.microseconds(at)
     step = _values.step(step)
     pending = _deferred.get()
-    if pending is None or not any(map(_values.is_tensor, values)):
-        writer.append(name, kind, when, step, [_values.number(name, v) for v in values])
+    whole = _values.is_tensor(values)
+    if pending is None or not (whole or any(map(_values.is_tensor, values))):
+        numbers = values.tolist() if whole else [_values.number(name, v) for v in values]
+        writer.append(name, kind, when, step, numbers)
         return
-    copies = [
-        # A copy, so that a later change in place is not logged. Cloning does not wait for a GPU.
-        v.detach().reshape(()).clone()
-        if _values.is_tensor(v) and v.numel() == 1 and not v.is_complex()
-        else _values.number(name, v)
-        for v in values
-    ]
+    copies = list(values) if whole else [_held(name, v) for v in values]
     if writer.folder is not None:
         writer.stream(name, kind, len(copies))  # refuses a bad name or a second kind at the call
         pending.append((writer, name, kind, when, step, copies))
