@@ -12,6 +12,7 @@ describes the kinds and their resampling.
 from ._kinds import (
     cumsum,
     duty,
+    histogram,
     last,
     line,
     max,
@@ -38,6 +39,7 @@ __all__ = [
     "defer",
     "duty",
     "exists",
+    "histogram",
     "last",
     "line",
     "max",

@@ -241,7 +241,7 @@ def histogram(name: str, values: Any, *, step: Step = None, at: Time = None) -> 
 
     `records` gives each call's `counts` and `edges`. `pandas` pools the values of the calls in a
     bin of time or steps, and gives their `count`, `mean`, `std`, `min` and `max`, and estimates of
-    the percentiles `"5"`, `"25"`, `"50"`, `"75"` and `"95"`. NaN and ±inf count only in `nonfinite`.
+    the percentiles `"5"`, `"25"`, `"50"`, `"75"` and `"95"`. NaN and ±inf are only in `nonfinite`.
 
     Args:
         name: The channel's name.
