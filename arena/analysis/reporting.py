@@ -7,7 +7,7 @@ import dataclasses
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tracking import files
+from tracking import files, runs
 from tracking._support import disk
 from tracking._support.arguments import Selection
 from tracking._support.ratings import anchor_of
@@ -51,7 +51,7 @@ def _image(figure: Figure, about: str) -> str:
 
 
 def _table(rows: pd.DataFrame) -> str:
-    kinds = [' class="text"' * (name in ("player", "description", "run")) for name in rows]
+    kinds = [' class="text"' * (name in ("player", "description", "run", "file")) for name in rows]
 
     def line(tag: str, cells: Any) -> str:
         texts = ("" if pd.isna(cell) else escape(str(cell)) for cell in cells)
@@ -166,6 +166,18 @@ def _section(leaderboard: leaderboards.Leaderboard, x: str) -> Iterator[str]:
     yield from _samples(leaderboard)
 
 
+def _files(names: Iterable[str]) -> Iterator[str]:
+    """Yields the HTML of a table of the files that were added to some runs, if there are any."""
+    rows = [
+        (run, file.name, file.step, file.media_type, f"{file.bytes:,}")
+        for run in names
+        for file in files.ls(run)["file"]
+    ]
+    if rows:
+        table = pd.DataFrame(rows, columns=["run", "file", "step", "type", "bytes"], dtype=object)
+        yield f"<h2>Files</h2>{_folded(table)}"
+
+
 def report(
     selection: Selection = "*",
     output: str | os.PathLike[str] | None = None,
@@ -181,7 +193,7 @@ def report(
     """Writes one HTML page of results, which needs no other file and no network.
 
     It has the curves, and for each league a leaderboard, each run's best snapshot, a crosstable and
-    a few games between the strongest players.
+    a few games between the strongest players. It ends with a list of the runs' files.
 
     Args:
         selection: A selection, as `tracking.runs.select` takes it.
@@ -211,6 +223,7 @@ def report(
     )
     channel, played = data.attrs["channel"], data["snapshot"].notna().any()
     leagues = leaderboards.of_selection(selection, filters | {"channel": channel}) if played else []
+    narrowed = filters.keys() - {"channel"}
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
@@ -220,6 +233,7 @@ def report(
         f"count from {escape(anchor_of(channel))}. Errors are standard errors.</p>",
         _image(figure, "eElo curves"),
         *(part for leaderboard in leagues for part in _section(leaderboard, x)),
+        *_files(data["run"].unique() if narrowed else runs.select(selection)),
         "</body></html>\n",
     ]
     path.parent.mkdir(parents=True, exist_ok=True)

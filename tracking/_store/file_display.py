@@ -1,0 +1,58 @@
+"""Shows a stored file as HTML that needs no other file, and in which nothing of the file's runs."""
+
+from __future__ import annotations
+
+import base64
+from html import escape
+from pathlib import Path
+
+from .._support import decoding
+
+MAX_BYTES, MAX_CHARACTERS = 10_000_000, 10_000
+_LEGIBLE = 256  # pixels
+_IMAGES = {f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp", "bmp", "svg+xml")}
+_OTHER_TEXT = {"application/json", "application/xml", "application/yaml"}
+
+
+def is_text(media_type: str) -> bool:
+    return media_type.startswith("text/") or media_type in _OTHER_TEXT
+
+
+def _enlarged(path: Path) -> str:
+    """Returns the style that makes a tiny image, such as a board with a pixel a cell, legible."""
+    from PIL import Image
+
+    try:
+        with Image.open(path) as image:
+            scale = _LEGIBLE // max(image.size)
+            return f"width:{image.width * scale}px;image-rendering:pixelated" if scale > 1 else ""
+    except (OSError, ValueError, Image.DecompressionBombError):  # such as an SVG
+        return ""
+
+
+def _body(path: Path, media_type: str) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        return ""
+    if media_type in _IMAGES:  # a browser runs no script of an SVG that is in an <img>
+        source = f"data:{media_type};base64,{base64.b64encode(path.read_bytes()).decode()}"
+        return f'<img alt="" style="max-width:100%;{_enlarged(path)}" src="{source}">'
+    if not is_text(media_type):
+        return ""
+    with open(path, "rb") as file:
+        text = next(decoding.blocks(file), "")
+    shown = text[:MAX_CHARACTERS] + "…" * (len(text) > MAX_CHARACTERS)
+    style = "white-space:pre-wrap;max-width:100%"
+    # A browser drops the first newline in a <pre>.
+    return "" if "\0" in text else f'<pre style="{style}">\n{escape(shown)}</pre>'
+
+
+def html(path: Path, media_type: str, caption: str) -> str:
+    """Returns a caption, and below it the image or text, if the file is one and is not large."""
+    try:
+        body = _body(path, media_type)
+    except OSError as error:
+        body = f"<div>It cannot be read: {escape(error.strerror or '')}.</div>"
+    return (
+        '<div class="eelo-file tex2jax_ignore mathjax_ignore" style="overflow-wrap:anywhere">'
+        f"<div>{escape(caption)}</div>{body}</div>"
+    )
