@@ -147,6 +147,7 @@ def test_jupyter_shows_content_and_runs_none_of_it(run):
     assert "<img" in html("a.png", PIXELS) and "<img" not in html("a.png", bytes(10_000_001))
 
 
+@pytest.mark.slow
 def test_the_report_lists_files(run):
     from arena.analysis import reporting
 

@@ -39,6 +39,10 @@ def _last(curve: Any, kind: str) -> Any:
     last = curve.iloc[-1]
     if kind == "mean_std":
         return f"{last['μ']:.3g} ± {last['σ']:.3g}"
+    if kind == "histogram":
+        finite = "mean {mean:.3g}, std {std:.3g}, {min:.3g} to {max:.3g}".format_map(last)
+        others = f", {last['nonfinite']:,.0f} not finite" if last["nonfinite"] else ""
+        return (finite if last["count"] else "no finite values") + others
     if kind == "quantiles":
         return " ".join(f"{value:.3g}" for value in last)
     return f"{last:.1%}" if kind.endswith("_percent") else float(last)
@@ -75,5 +79,6 @@ def of_run(run: str) -> dict[str, Any]:
         "info": runs.info(run),
         "channels": channels(run).to_dict("records"),
         "snapshots": [{"snapshot": idx, **metadata} for idx, metadata in snapshots.items()],
+        "files": files.ls(run).drop(columns="file").to_dict("records"),
         "log": logs.read(run, tail=_LOG_RECORDS),
     }
