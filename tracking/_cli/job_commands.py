@@ -159,6 +159,7 @@ def work(
 
 
 @app.command()
+@console.any_text()
 def ls(
     description: Pattern = "*",
     status: Annotated[str | None, Option(help="Only those with this status.")] = None,
@@ -215,6 +216,7 @@ def retry(selection: Chosen) -> None:
 
 
 @app.command()
+@console.any_text()
 def events(
     after: Annotated[int, Option(help="The last id that you have seen.")] = 0,
     job: Annotated[str | None, Option(help="Only this job's.")] = None,
@@ -235,6 +237,7 @@ def events(
 
 
 @app.command()
+@console.any_text()
 def results(
     description: Pattern = "*",
     maximize: Maximize = None,
@@ -261,6 +264,7 @@ def results(
 
 
 @app.command()
+@console.any_text()
 def suggest(
     param: Annotated[list[str], assignments.option("NAME=A,B,C or NAME=LOW..HIGH[:log]")],
     description: Pattern = "*",

@@ -11,6 +11,8 @@ import re
 import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -53,6 +55,18 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
 
 
+@contextmanager
+def any_text() -> Iterator[None]:
+    """Opens a block in which pandas takes text with lone surrogates, as in undecodable file names.
+
+    Where pyarrow is installed, pandas otherwise keeps text as UTF-8, which cannot hold those.
+    """
+    import pandas as pd
+
+    with pd.option_context("mode.string_storage", "python"):
+        yield
+
+
 def plain(value: Any) -> Any:
     """Returns a table's cell as a value that JSON can hold. A missing value becomes None."""
     import pandas as pd
@@ -71,7 +85,8 @@ def plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else str(value)
 
 
-def _csv_cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
+    """Returns what to write in a CSV file for a value that `plain` has returned."""
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False)
     # A spreadsheet would run such text as a formula.
@@ -88,7 +103,8 @@ def _table_cell(value: Any) -> str:
 def render(frame: pd.DataFrame, style: Format) -> str:
     """Returns a table as text. A named index is its first column."""
     if any(frame.index.names):
-        frame = frame.reset_index()
+        with any_text():
+            frame = frame.reset_index()
     header = [str(column) for column in frame.columns]
     rows = [[plain(cell) for cell in row] for row in frame.itertuples(index=False, name=None)]
     if style is Format.json:
@@ -97,7 +113,7 @@ def render(frame: pd.DataFrame, style: Format) -> str:
         import csv
 
         text = io.StringIO()
-        lines = ([_csv_cell(cell) for cell in row] for row in (header, *rows))
+        lines = ([csv_cell(cell) for cell in row] for row in (header, *rows))
         csv.writer(text, lineterminator="\n").writerows(lines)
         return text.getvalue()
     columns = []

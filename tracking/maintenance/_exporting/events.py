@@ -1,0 +1,166 @@
+"""An export as TensorBoard's event files. Importing this needs the `tensorboard` extra."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.histogram_pb2 import HistogramProto
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.plugins.text.summary_v2 import text_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from ..._store import added_files, catalog, portable
+from ..._support import disk, params
+from ...stats import _channel, _records, _values
+from . import curves
+from .output import Output, safe_name
+
+# The same name each time, so that a new export replaces the file and never adds a second one.
+_FILE = "events.out.tfevents.0.eelo"
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/bmp", "image/webp")
+_TEXTS = ("application/json", "application/yaml")
+_MAX_BYTES = 10_000_000  # TensorBoard holds what it shows in memory
+
+
+class _Events:
+    """One run's event file."""
+
+    def __init__(self, file: BinaryIO, created: int) -> None:
+        # TensorBoard's EventFileWriter would put the clock and the host in the name and the file.
+        self._writer = RecordWriter(file)
+        self._tags: set[str] = set()
+        self.created = created
+        self._writer.write(
+            Event(wall_time=created / 1e6, file_version="brain.Event:2").SerializeToString()
+        )
+
+    def new_tag(self, name: str) -> str:
+        """Returns a tag that nothing else in the run has, since a tag holds one kind of data."""
+        self._tags.add(tag := portable.unused(name, self._tags))
+        return tag
+
+    def add(self, summary: Any, at: int, step: int = 0) -> None:
+        """Adds a summary. `at` is in microseconds since 1970."""
+        event = Event(wall_time=at / 1e6, step=step, summary=summary)
+        self._writer.write(event.SerializeToString(deterministic=True))
+
+
+def _verbatim(tag: str, text: str) -> Any:
+    """Returns a summary of text as a code block, which TensorBoard does not read as Markdown."""
+    lines = "\n".join(portable.encodable(text).splitlines())
+    return text_pb(tag, textwrap.indent(lines, "    "))
+
+
+def _hparam(value: Any) -> Any:
+    """Returns a value as a bool, a number that JSON and a float can hold, or else text."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    return value if isinstance(value, int) and abs(value) <= 2**53 else portable.as_text(value)
+
+
+def _add_hparams(events: _Events, run: str, info: dict[str, Any]) -> None:
+    flat: dict[str, Any] = {}
+    for key, value in info["params"].items():
+        for name, leaf in (params.nested({key: value}) or {key: value}).items():
+            flat[portable.unused(name, flat)] = _hparam(leaf)
+    summary = hparams_pb(flat, portable.encodable(run), events.created / 1e6)
+    events.add(summary, events.created)
+    events.new_tag(summary.value[0].tag)
+
+
+def _add_keys(events: _Events, info: dict[str, Any]) -> None:
+    """Adds a run's description, tags, note and other keys as text."""
+    for key, value in info.items():
+        if not key.startswith("_") and value not in ("", {}, []):
+            text = portable.as_text(value)
+            events.add(_verbatim(events.new_tag(f"run/{key}"), text), events.created)
+
+
+def _add_scalars(events: _Events, channel: _channel.Channel) -> None:
+    for name, times, steps, values in curves.scalars(channel, events.created):
+        summary = Summary(value=[Summary.Value(tag=events.new_tag(name))])
+        for at, step, value in zip(times.tolist(), steps.tolist(), values.tolist(), strict=True):
+            summary.value[0].simple_value = value
+            events.add(summary, at, step)
+
+
+def _add_histograms(events: _Events, channel: _channel.Channel) -> None:
+    records = _records.load(channel)
+    for name, places, steps in curves.series(channel.name, records.steps):
+        tag, part = events.new_tag(name), records.take(places)
+        for step, last, edges, counts in curves.histograms(part.values, steps):
+            histogram = HistogramProto(
+                min=edges[0], max=edges[-1], num=counts.sum(), bucket_limit=edges[1:], bucket=counts
+            )
+            summary = Summary(value=[Summary.Value(tag=tag, histo=histogram)])
+            events.add(summary, int(part.stamps[last]), step)
+
+
+def _shown_files(run: Path) -> dict[tuple[str, bool], list[added_files.File]]:
+    """Returns the files that TensorBoard can show, by name and by whether they are images."""
+    found = defaultdict(list)
+    for file in added_files.listing(run):
+        image = file.media_type in _IMAGES
+        if not (image or file.media_type.startswith("text/") or file.media_type in _TEXTS):
+            continue
+        if file.bytes > _MAX_BYTES:
+            warnings.warn(
+                f"Left out {file.name!r} of run {run.name}, which is over 10 MB.", stacklevel=2
+            )
+        else:
+            found[file.name, image].append(file)
+    return found
+
+
+def _add_files(events: _Events, run: Path) -> None:
+    for (name, image), some in _shown_files(run).items():
+        given = np.array([_channel.NO_STEP if file.step is None else file.step for file in some])
+        for part, places, steps in curves.series(name, given):
+            tag, latest = events.new_tag(part), dict(zip(steps.tolist(), places, strict=True))
+            for step in sorted(latest):
+                file = some[latest[step]]
+                data = disk.read(file.path)
+                if image:
+                    picture = Summary.Image(encoded_image_string=data)
+                    summary = Summary(value=[Summary.Value(tag=tag, image=picture)])
+                else:
+                    summary = _verbatim(tag, data.decode(errors="replace"))
+                events.add(summary, _values.microseconds(file.added), step)
+
+
+def _add_line(events: _Events, channel: _channel.Channel) -> None:
+    """Adds a `line` as a table, since TensorBoard's curves all have steps for their x."""
+    records = _records.load(channel)
+    if len(records.steps):
+        rows = (f"{x!r} | {y!r}" for x, y in records.values.tolist())
+        summary = text_pb(events.new_tag(channel.name), "\n".join(["x | y", "--- | ---", *rows]))
+        step = int(records.steps[-1])
+        events.add(summary, int(records.stamps[-1]), 0 if step == _channel.NO_STEP else step)
+
+
+def _write_run(path: Path, folder: Path, info: dict[str, Any]) -> None:
+    with open(path, "wb") as file:
+        events = _Events(file, _values.microseconds(catalog.created(info)))
+        _add_hparams(events, folder.name, info)
+        for channel in _channel.listing(folder):
+            special = {"line": _add_line, "histogram": _add_histograms}
+            special.get(channel.kind, _add_scalars)(events, channel)
+        _add_files(events, folder)
+        _add_keys(events, info)
+
+
+def write(output: Output, rated: Iterable[tuple[str, Any]]) -> None:
+    """Writes a folder for each run, which `rated` yields once its ratings are current."""
+    for run, _ in rated:
+        info = catalog.read(folder := catalog.run_folder(run))
+        parts = [disk.slug(info["description"], 60), safe_name(run), _FILE]
+        _write_run(output.draft("/".join(filter(None, parts))), folder, info)

@@ -1,0 +1,194 @@
+"""The tables of an export as Parquet or CSV."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from ... import runs
+from ..._store import added_files, catalog, layout, portable
+from ..._support import disk, ratings, results
+from ...stats import _channel, _histograms, _records, _resampling, _values
+from . import table_files
+from .output import Output, safe_name
+from .table_files import Part
+
+Snapshots = dict[int, dict[str, Any]]
+
+_LOGGED = ("total", "count", "duration")  # the values behind a mean or a rate
+_RATING = {
+    "rules": "string",
+    "nodes": "int64",
+    "eelo": "float64",
+    "stderr": "float64",
+    "games": "float64",
+    "bound": "string",
+}
+_RECORD = {"at": "time", "seconds": "float64", "step": "int64"}
+COLUMNS = {
+    "stats": {
+        **dict.fromkeys(("run", "channel", "kind"), "string"),
+        **_RECORD,
+        "field": "string",
+        **dict.fromkeys(("value", "x", *_LOGGED), "float64"),
+    },
+    "histograms": {
+        **dict.fromkeys(("run", "channel"), "string"),
+        **_RECORD,
+        **dict.fromkeys(("low", "high"), "float64"),
+        "count": "int64",
+    },
+    "files": {
+        **dict.fromkeys(("run", "name"), "string"),
+        "at": "time",
+        **dict.fromkeys(("step", "bytes"), "int64"),
+        **dict.fromkeys(("media_type", "sha256", "path"), "string"),
+    },
+    "snapshots": {
+        "run": "string",
+        "snapshot": "int64",
+        "at": "time",
+        "step": "int64",
+        "metadata": "string",
+    },
+    "ratings": {
+        "run": "string",
+        "snapshot": "int64",
+        "player": "string",
+        "anchor": "string",
+        "published": "bool",
+        "greedy": "bool",
+        **_RATING,
+    },
+}
+_RESULTS = {
+    **dict.fromkeys(("rules", "player1", "player2"), "string"),
+    **dict.fromkeys(("wins1", "wins2", "draws", "opening", "times"), "int64"),
+}
+
+
+def _bins(shared: Part, values: np.ndarray) -> Iterator[Part]:
+    """Yields the bins that hold anything, of a histogram's records. `shared` describes those."""
+    size = max(table_files.ROWS // _channel.BINS, 1)
+    for start in range(0, len(values), size):
+        some = values[start : start + size]
+        edges, counts = _histograms.edges(some), _histograms.counts(some)
+        record, place = np.nonzero(counts > 0)
+        yield {
+            **shared,
+            **{name: shared[name][start + record] for name in _RECORD},
+            "low": edges[record, place],
+            "high": edges[record, place + 1],
+            "count": counts[record, place].astype(np.int64),
+        }
+
+
+def _stats(run: str) -> Iterator[tuple[str, Part]]:
+    """Yields a table's name and some rows of it, for each field of each of a run's channels."""
+    folder = catalog.run_folder(run)
+    created = _values.microseconds(catalog.created(catalog.read(folder)))
+    for channel in _channel.listing(folder):
+        records = _records.load(channel)
+        logged = dict(zip(channel.fields, records.values.T, strict=True))
+        shared = {
+            "run": run,
+            "channel": channel.name,
+            "kind": channel.kind,
+            "at": records.stamps,
+            "seconds": (records.times - created) / 1e6,
+            "step": np.ma.masked_equal(records.steps, _channel.NO_STEP),
+            **{name: logged[name] for name in _LOGGED if name in logged},
+        }
+        if channel.kind == "line":
+            points = {"field": _resampling.VALUE, "value": logged["y"], "x": logged["x"]}
+            yield "stats", shared | points
+            continue
+        for field, values in _resampling.each(channel.kind, records.values).items():
+            yield "stats", shared | {"field": field, "value": values}
+        if channel.kind == "histogram":
+            yield from (("histograms", part) for part in _bins(shared, records.values))
+
+
+def _copy_files(output: Output, run: str) -> Part:
+    """Copies a run's files into the export, and returns their rows."""
+    rows = []
+    for file in added_files.listing(catalog.run_folder(run)):
+        path = f"files/{safe_name(run)}/{safe_name(file.path.parent.name)}{file.path.suffix}"
+        shutil.copyfile(file.path, output.draft(path))
+        at = _values.microseconds(file.added)
+        rows.append((run, file.name, at, file.step, file.bytes, file.media_type, file.sha256, path))
+    return {name: [row[i] for row in rows] for i, name in enumerate(COLUMNS["files"])}
+
+
+def _step(metadata: dict[str, Any]) -> int | None:
+    """Returns the step at which a snapshot's rating is in its eElo channel."""
+    steps = (metadata.get(key) for key in ("n_samples", "step"))
+    return next((step for step in steps if type(step) is int and abs(step) < 2**63), None)
+
+
+def _snapshots(run: str, snapshots: Snapshots) -> Part:
+    own = (
+        {
+            key: v
+            for key, v in metadata.items()
+            if key != ratings.KEY or not ratings.stored(metadata)
+        }
+        for metadata in snapshots.values()
+    )
+    return {
+        "run": run,
+        "snapshot": list(snapshots),
+        "at": [_values.microseconds(metadata["_created"]) for metadata in snapshots.values()],
+        "step": list(map(_step, snapshots.values())),
+        "metadata": list(map(portable.as_json, own)),
+    }
+
+
+def _ratings(run: str, snapshots: Snapshots) -> Part:
+    rows = [
+        {
+            **rating,
+            "run": run,
+            "snapshot": idx,
+            "player": f"{run}:{idx}@{rating['nodes']}",
+            "anchor": ratings.anchor_of(channel),
+            "published": place == 0,
+            "greedy": bool(rating.get("greedy")),
+        }
+        for idx, metadata in snapshots.items()
+        for channel, some in ratings.stored(metadata).items()
+        for place, rating in enumerate(some)
+    ]
+    return {name: [row.get(name) for row in rows] for name in COLUMNS["ratings"]}
+
+
+def _write_results(output: Output, names: list[str]) -> None:
+    """Writes a table for each league, since one fit must never mix two."""
+    taken = set()
+    for rules, games in results.by_league(layout.root(), names):
+        name = disk.slug(rules, 100).lower()
+        name = safe_name(f"{rules}/", 100) if name in taken or not name else name
+        taken.add(name)
+        with table_files.table(output, f"results/{name}", _RESULTS) as append:
+            append({"rules": rules, **games})
+
+
+def write(output: Output, names: list[str], rated: Iterable[tuple[str, Snapshots]]) -> None:
+    """Writes every table of these runs. `rated` yields each of them with its snapshots."""
+    table_files.write_frame(output, "runs", portable.table(runs.pandas(names), index_as="run"))
+    with ExitStack() as stack:
+        append = {
+            name: stack.enter_context(table_files.table(output, name, columns))
+            for name, columns in COLUMNS.items()
+        }
+        for run, snapshots in rated:
+            for name, part in _stats(run):
+                append[name](part)
+            append["files"](_copy_files(output, run))
+            append["snapshots"](_snapshots(run, snapshots))
+            append["ratings"](_ratings(run, snapshots))
+    _write_results(output, names)
