@@ -124,7 +124,7 @@ def get(run: str | int, name: str, *, step: SupportsIndex | None = None) -> File
     named = [file for file in found if file.name == name]
     if wanted := [file for file in named if number in (None, file.step)]:
         return wanted[-1]
-    others = list(dict.fromkeys([f.step for f in named] or [f.name for f in found]))
+    others = list(dict.fromkeys(file.step if named else file.name for file in named or found))
     shown = ", ".join(f"{other!r:.60}" for other in others[-10:]) + " and more" * (len(others) > 10)
     fault = f" at step {number}; its steps are" if named else "; it has"
     raise NotFoundError(f"Run {folder.name} has no file {name!r:.200}{fault} {shown or 'none'}.")

@@ -142,6 +142,7 @@ def test_jupyter_shows_content_and_runs_none_of_it(run):
     assert f'src="data:image/svg+xml;base64,{encoded}"' in html("a.svg", svg)
     assert "&lt;script&gt;" in html("a.html", svg) and "<script" not in html("a.html", svg)
     assert "café" in html("a.log", io.BytesIO("café".encode("utf-16")))
+    assert "\nok</pre>" in html("a.log", "\x1b[32mok\x1b[0m")
     assert len(html("long", "x" * 50_000)) < 11_000
     assert "1,500 bytes" in (line := html("a.zip", b"zip" * 500)) and "zipzip" not in line
     assert "<img" in html("a.png", PIXELS) and "<img" not in html("a.png", bytes(10_000_001))

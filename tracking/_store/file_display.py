@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from html import escape
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from .._support import decoding
 
 MAX_BYTES, MAX_CHARACTERS = 10_000_000, 10_000
 _LEGIBLE = 256  # pixels
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")  # of a terminal
 _IMAGES = {f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp", "bmp", "svg+xml")}
 _OTHER_TEXT = {"application/json", "application/xml", "application/yaml"}
 
@@ -39,7 +41,7 @@ def _body(path: Path, media_type: str) -> str:
     if not is_text(media_type):
         return ""
     with open(path, "rb") as file:
-        text = next(decoding.blocks(file), "")
+        text = _COLOURS.sub("", next(decoding.blocks(file), ""))
     shown = text[:MAX_CHARACTERS] + "…" * (len(text) > MAX_CHARACTERS)
     style = "white-space:pre-wrap;max-width:100%"
     # A browser drops the first newline in a <pre>.
