@@ -22,10 +22,16 @@ from .search.models import Model, evaluating
 from .search.settings import DEFAULT_C, FULL_PRECISION
 from .worlds import World
 
+_CPU = torch.device("cpu")
+
 
 def params_of(run: str | int) -> dict[str, Any]:
     """Returns a run's params, which always have the key `boardsize`, though it may be None."""
-    about = runs.info(run)
+    return params_in(run, runs.info(run))
+
+
+def params_in(run: str | int, about: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns what `params_of` would for a run that had this info."""
     params = {"boardsize": about.get("boardsize"), **about["params"]}
     if params["boardsize"] is None and "game" not in params:
         raise ArenaError(
@@ -129,8 +135,20 @@ def agent_from(
     greedy: bool = False,
 ) -> Any:
     """Builds the agent of a checkpoint that is already loaded. `idx` only names it in errors."""
-    params = params_of(run)
     where = f"{'The latest state' if idx is None else f'Snapshot {idx}'} of {run}"
+    search = {"c": c, "precision": precision, "greedy": greedy}
+    return agent_with(params_of(run), state, where, device, nodes, **search)
+
+
+def agent_with(
+    params: Mapping[str, Any],
+    state: Any,
+    where: str,
+    device: torch.device = _CPU,
+    nodes: int | None = None,
+    **search: Any,
+) -> Any:
+    """Builds the agent of a checkpoint under these params. `where` names it in errors."""
     nodes = params.get("nodes", DEFAULT_NODES) if nodes is None else nodes
     if entry := users_agent(params):
         return made_by(entry, state, {**params, "nodes": nodes}, device)
@@ -144,7 +162,7 @@ def agent_from(
     network = _network(params, state, where)
     if not isinstance(network, OnnxNetwork):
         network = network.to(device).eval()
-    return SearchAgent(network, nodes, c=c, precision=precision, greedy=greedy)
+    return SearchAgent(network, nodes, **search)
 
 
 def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> World:

@@ -9,13 +9,23 @@ from __future__ import annotations
 import datetime
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from . import storage
-from ._errors import NotFoundError, TrackingError
-from ._store import catalog, layout, liveness, provenance, redaction, snapshot_files
+from ._errors import TrackingError
+from ._store import (
+    catalog,
+    layout,
+    liveness,
+    planning,
+    provenance,
+    redaction,
+    snapshot_files,
+    tagging,
+    trash,
+)
 from ._support import disk, ratings
 from ._support.arguments import Selection
 from ._support.params import simplified
@@ -33,6 +43,7 @@ __all__ = [
     "restore",
     "select",
     "status",
+    "tag",
     "update",
 ]
 
@@ -62,8 +73,8 @@ def new_run(
             values become Python's, and enums, devices and dtypes become their names. None means
             that it has none.
         parent: The run that this one was forked from, as `resolve` takes it. The default is none.
-        **keys: Anything else to store with the run. `parent_snapshot=3` names the parent's snapshot
-            that it was forked from.
+        **keys: Anything else to store with the run. `tags=["paper"]` tags it, `note` is for free
+            text, and `parent_snapshot=3` names the parent's snapshot that it was forked from.
 
     Returns:
         The run's name: the UTC time, a random part and `suffix`.
@@ -81,6 +92,7 @@ def new_run(
         print(runs.info(run)["params"])  # {'width': 64, 'lr': 0.001}
         ```
     """
+    planning.refuse_writing()
     if not isinstance(suffix, str) or len(suffix) > _MAX_SUFFIX:
         raise TrackingError(f"A run's suffix is a string of at most {_MAX_SUFFIX} characters.")
     if not isinstance(params := simplified(params), Mapping | None):
@@ -189,6 +201,7 @@ def update(run: str | int) -> Iterator[dict[str, Any]]:
             info["description"] = "baseline"
         ```
     """
+    planning.refuse_writing()
     folder = catalog.run_folder(run)
     holder = (os.getpid(), threading.get_ident(), str(folder))
     if holder in _updating:
@@ -203,13 +216,64 @@ def update(run: str | int) -> Iterator[dict[str, Any]]:
             _updating.discard(holder)
 
 
+def tag(
+    selection: Selection,
+    add: str | Iterable[str] = (),
+    remove: str | Iterable[str] = (),
+    *,
+    rename: Mapping[str, str] | None = None,
+    dry_run: bool = False,
+) -> dict[str, list[str]]:
+    """Adds, removes and renames the tags of some runs. Doing it again changes nothing.
+
+    A run's tags are a list under the key `tags` of its info. A tag is any text of up to 250
+    characters. Running runs can be tagged.
+
+    Args:
+        selection: A selection, as `select` takes it.
+        add: A tag, or several, to give to each run.
+        remove: A tag, or several, to take from each run that has it.
+        rename: The new name of each tag that is to have one, by its old name.
+        dry_run: Whether only to say what would change.
+
+    Returns:
+        The new tags of each run that changed, or would, by the run's name.
+
+    Raises:
+        TrackingError: A tag is not text or is given two jobs, or a run keeps something other than
+            tags under `tags`. No run is then changed.
+
+    Example:
+        ```python
+        from tracking import runs
+
+        run = runs.new_run(description="main/7", tags=["draft"])
+        runs.tag("main/*", add=["paper"], remove=["draft"])
+        assert runs.select("tags=paper") == list(runs.pandas(tags="paper").index) == [run]
+        ```
+    """
+    change = tagging.Change.checked(add, remove, rename)
+    folder, changed = layout.root() / "runs", {}
+    for run in select(selection):
+        old = tagging.of_run(run, catalog.read(folder / run))
+        if (new := change.applied_to(old)) != old:
+            changed[run] = new
+    for run in () if dry_run else changed:
+        with update(run) as stored:  # read again, as another process may have tagged it since
+            changed[run] = change.applied_to(tagging.of_run(run, stored))
+            tagging.put(stored, changed[run])
+    return changed
+
+
 def select(*patterns: Selection) -> list[str]:
     """Returns the names of the runs in a selection.
 
     Args:
         *patterns: Any number of selections. Each is a run's name or a unique part of one, a glob of
-            names or descriptions, a position such as -1, some rows of `pandas`, or a list of any of
-            those. With no arguments, nothing is selected.
+            names or descriptions, a position such as -1, a condition on a column of `pandas` such
+            as `"tags=paper"` or `"width=64"`, some rows of that table, or a list of any of those.
+            `"main/* & tags=paper"` means the runs that match both. With no arguments, nothing is
+            selected.
 
     Returns:
         The full names, oldest first, each once.
@@ -242,7 +306,8 @@ def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
             in two ways: descriptions are tried only if it matches no run's name, and if it matches
             nothing the table is empty.
         **filters: What a column must hold for a run to be listed: a value, a glob, or a list of
-            those to pick from. A nested param is given as `**{"model.width": 64}`.
+            those to pick from. A nested param is given as `**{"model.width": 64}`. For `tags`, it
+            is enough that one of a run's tags passes.
 
     Returns:
         A row per run, oldest first, indexed by `run`. The columns are `_created` (UTC), `_env`,
@@ -295,15 +360,8 @@ def delete(run: str | int) -> None:
     Raises:
         TrackingError: The run is running.
     """
-    folder = catalog.run_folder(run)
-    trash = folder.parent.parent / "trash"
-    with disk.locked(folder, "writers"):
-        if liveness.status(folder) == "running":
-            raise TrackingError(f"Run {folder.name} is running; stop it, then delete it.")
-        trash.mkdir(exist_ok=True)
-        if (trash / folder.name).exists():  # deleted before, and since copied back in
-            os.rename(trash / folder.name, trash / f"{folder.name}~{disk.token()}")
-        os.rename(folder, trash / folder.name)
+    planning.refuse_writing()
+    trash.put(catalog.run_folder(run))
 
 
 def restore(run: str | int) -> str:
@@ -311,25 +369,17 @@ def restore(run: str | int) -> str:
 
     Args:
         run: A deleted run's name, a unique part or glob of one, or a position among the deleted
-            runs in order of creation.
+            runs in order of creation. A description or a condition will do if only one has it.
 
     Returns:
         The run's full name.
 
     Raises:
         NotFoundError: No run in the trash matches.
-        TrackingError: The store already holds a run of that name.
+        TrackingError: Several do, or the store already holds a run of that name.
     """
+    planning.refuse_writing()
     root = layout.root()
-    try:
-        exact = layout.is_name(run) and (root / "trash" / str(run)).is_dir()
-        name = str(run) if exact else catalog.find(root / "trash", run)
-    except NotFoundError:
-        raise NotFoundError(
-            f"No run {run!r} in {root / 'trash'}; `tracking ls --trash` lists what is there."
-        ) from None
-    if (root / "runs" / name).exists():
-        raise TrackingError(f"The store already holds a run {name}; `tracking rm` that one first.")
-    os.rename(root / "trash" / name, root / "runs" / name)
+    trash.take(root, name := trash.find(root, run))
     ratings.current(root, {name: storage.snapshots(name)})  # games may have been played meanwhile
     return name

@@ -5,6 +5,7 @@ Both are safetensors files, so loading never runs code from a file.
 
 from __future__ import annotations
 
+import copy
 import datetime
 import os
 import warnings
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
-from ._store import catalog, redaction, snapshot_files
+from ._store import catalog, planning, redaction, snapshot_files
 from ._support import disk
 
 if TYPE_CHECKING:
@@ -87,6 +88,8 @@ def snapshots(run: str | int) -> dict[int, dict[str, Any]]:
             continue
         except DamagedError as error:
             warnings.warn(f"Skipped a snapshot: {error}", DamageWarning, 2)
+    if plan := planning.of(folder):
+        return {idx: metadata | plan.annotations.get(idx, {}) for idx, metadata in found.items()}
     return found
 
 
@@ -132,6 +135,11 @@ def annotate(
     changes = {number: {**own, **metadata} for number, own in several.items()}
     for change in changes.values():
         _refuse_own_keys(change)
+    if plan := planning.of(catalog.run_folder(run)):
+        for given, change in changes.items():
+            number = snapshot_files.existing(plan.folder.name, given)
+            plan.annotations.setdefault(number, {}).update(copy.deepcopy(change))
+        return
     folder, secrets = catalog.writable(run), redaction.known()
     with disk.locked(folder, "snapshots"):
         for given, change in changes.items():

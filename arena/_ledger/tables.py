@@ -19,6 +19,7 @@ import pandas as pd
 
 from tracking import TrackingError, files
 from tracking._support import sqlite
+from tracking._support.ledger_schema import SCHEMA
 from tracking._support.ratings import LEDGER
 
 from .. import schedules
@@ -35,32 +36,6 @@ _FIT = 2
 # Games from an opening book are stored under the game's rules, then this, then the book's hash.
 BOOK_MARK = "/book-"
 
-# Rows are only ever added, and each has a key that says what it is, so the union of two ledgers is
-# a ledger. `tracking merge` relies on that.
-_SCHEMA = (
-    "CREATE TABLE players (id TEXT PRIMARY KEY, spec TEXT NOT NULL) WITHOUT ROWID",
-    """CREATE TABLE names (
-        player TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (player, name)
-    ) WITHOUT ROWID""",
-    """CREATE TABLE results (
-        rules TEXT NOT NULL, player1 TEXT NOT NULL, player2 TEXT NOT NULL,
-        seed INTEGER NOT NULL, start INTEGER NOT NULL, games INTEGER NOT NULL,
-        wins1 INTEGER NOT NULL, wins2 INTEGER NOT NULL, draws INTEGER NOT NULL,
-        moves INTEGER NOT NULL, parts TEXT,
-        PRIMARY KEY (rules, player1, player2, seed, start, games)
-    ) WITHOUT ROWID""",
-    """CREATE TABLE games (
-        rules TEXT NOT NULL, player1 TEXT NOT NULL, player2 TEXT NOT NULL,
-        seed INTEGER NOT NULL, number INTEGER NOT NULL, winner INTEGER, moves TEXT NOT NULL,
-        forfeit TEXT, PRIMARY KEY (rules, player1, player2, seed, number)
-    ) WITHOUT ROWID""",
-    """CREATE TABLE forfeits (
-        rules TEXT NOT NULL, player1 TEXT NOT NULL, player2 TEXT NOT NULL, seed INTEGER NOT NULL,
-        start INTEGER NOT NULL, seat INTEGER NOT NULL, reason TEXT NOT NULL, games INTEGER NOT NULL,
-        PRIMARY KEY (rules, player1, player2, seed, start, seat, reason)
-    ) WITHOUT ROWID""",
-    "CREATE TABLE books (rules TEXT PRIMARY KEY, openings TEXT NOT NULL) WITHOUT ROWID",
-)
 # Rows that agree in seed and start hold the same games, as far as the shorter goes. So only the
 # longest counts: beside max(), SQLite gives the other columns of the row that has the maximum.
 _BATCHES = """
@@ -121,7 +96,7 @@ class Ledger:
 
     @contextmanager
     def _open(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        with self.blamed(), sqlite.transaction(self.path, _SCHEMA, FORMAT, write, ArenaError) as db:
+        with self.blamed(), sqlite.transaction(self.path, SCHEMA, FORMAT, write, ArenaError) as db:
             yield db
 
     @contextmanager

@@ -12,7 +12,8 @@ from .. import files, runs
 from .._errors import TrackingError
 from .._support import console, ratings
 from .._support.console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
-from . import job_commands, migrate_commands
+from . import export_command, job_commands, migrate_commands, pack_commands
+from .options import RUNS, Selection, finish, selected
 
 app = console.application(
     "Looks after the runs in a store: $TRACKING_ROOT, else the nearest at or above here, "
@@ -22,23 +23,9 @@ app = console.application(
 app.add_typer(migrate_commands.app, name="migrate")
 app.add_typer(job_commands.app, name="jobs")
 
-_RUNS = "Run names or descriptions, with * for anything, or positions such as -1."
-Selection = Annotated[list[str] | None, Argument(help=f"{_RUNS}  [default: all]")]
-
-
-def _selected(selection: list[str] | None) -> list[str]:
-    return runs.select(*map(run_named, selection or []))
-
-
-def _finish(problems: list[str]) -> None:
-    """Prints each problem as an error, and exits with 1 if there are any."""
-    for problem in problems:
-        say(f"Error: {problem}")
-    if problems:
-        raise Exit(1)
-
 
 @app.command(**TAKES_RUNS)
+@console.any_text()
 def ls(
     selection: Selection = None,
     trash: Annotated[bool, Option("--trash", help="List deleted runs instead.")] = False,
@@ -53,7 +40,7 @@ def ls(
     folder = files.root() / ("trash" if trash else "runs")
     table = run_table.build(folder, "*", {})
     if selection:
-        table = table.loc[_selected(selection)]
+        table = table.loc[selected(selection)]
     if table.empty and style is Format.table:
         say(f"No runs in {folder}.")
     else:
@@ -61,11 +48,12 @@ def ls(
 
 
 @app.command(**TAKES_RUNS)
+@console.any_text()
 def show(
     run: Annotated[str, Argument(help="A run's name, a part of it, or a position such as -1.")],
     style: FormatOption = Format.table,
 ) -> None:
-    """Shows a run's info, channels, snapshots and the end of its log. As CSV, its channels."""
+    """Shows a run's info, channels, snapshots, files and its log's end. As CSV, its channels."""
     import pandas as pd
 
     from . import summaries
@@ -82,7 +70,8 @@ def show(
     width = max(map(len, facts))
     for key, value in facts.items():
         print(printable(f"{key:{width}}  {value}"))
-    for rows in (summary["channels"], summary["snapshots"]):
+    added = [row | {"added": f"{row['added']:%Y-%m-%d %H:%M}"} for row in summary["files"]]
+    for rows in (summary["channels"], summary["snapshots"], added):
         if rows:
             table = pd.DataFrame(rows, dtype=object).drop(columns="_sha256", errors="ignore")
             if (key := ratings.KEY) in table:
@@ -94,19 +83,19 @@ def show(
 
 
 @app.command(**TAKES_RUNS)
-def rm(selection: Annotated[list[str], Argument(help=_RUNS)]) -> None:
+def rm(selection: Annotated[list[str], Argument(help=RUNS)]) -> None:
     """Moves runs to the store's trash. Running ones are refused."""
     problems = []
     for text in selection:
         if text.isdecimal() and len(text) < 6:  # more likely a position than a part of a name
             raise TrackingError(f"Too little of a name to delete by: {text}; -1 is the newest run.")
-    for run in _selected(selection):
+    for run in selected(selection):
         try:
             runs.delete(run)
             print(printable(f"Moved {run} to the trash"))
         except TrackingError as error:
             problems.append(str(error))
-    _finish(problems)
+    finish(problems)
 
 
 @app.command(**TAKES_RUNS)
@@ -141,17 +130,9 @@ def prune(
         say("Nothing was moved; add --yes to move them.")
 
 
-@app.command()
-def merge(other: Annotated[Path, Argument(help="The other store, which is only read.")]) -> None:
-    """Adds another store's runs and match results to this one."""
-    from .. import maintenance
-
-    report = maintenance.merge(other)
-    for conflict in report.conflicts:
-        say(f"Warning: {conflict}.")
-    counts = f"{len(report.added)} new runs, {len(report.updated)} updated"
-    print(printable(f"{counts} and {report.results} new match results in {files.root()}"))
-    _finish(report.problems)
+app.command(**TAKES_RUNS)(pack_commands.pack)
+app.command()(pack_commands.merge)
+app.command(**TAKES_RUNS)(export_command.export)
 
 
 def _tell_of_leftovers(chosen: list[str], clean: bool) -> None:
@@ -181,7 +162,7 @@ def check(
 
     if not files.root().is_dir():
         raise TrackingError(f"No store at {files.root()}; set TRACKING_ROOT to the one to check.")
-    chosen = _selected(selection) if selection else []
+    chosen = selected(selection) if selection else []
     found = maintenance.check(*chosen)
     if found or style is not Format.table:
         rows = [(str(damage.path), damage.problem) for damage in found]

@@ -16,7 +16,7 @@ from typing import Any
 from .._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 from .._support import disk, params
 from .._support.arguments import Selection, matches, patterns
-from . import codec, layout, listing_cache, liveness, redaction
+from . import codec, layout, listing_cache, liveness, planning, redaction, run_rows
 
 _TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
 
@@ -58,6 +58,7 @@ def read(folder: str | Path) -> dict[str, Any]:
 
 def writable(run: str | int) -> Path:
     """Returns a run's folder for writing. It raises if the run has a newer format than ours."""
+    planning.refuse_writing()
     folder = run_folder(run)
     with suppress(DamagedError):  # damaged info must not stop a run from saving its work
         read(folder)
@@ -171,16 +172,37 @@ def _matching(folder: Path, pattern: str | int, found: dict[str, dict[str, Any]]
         if isinstance(pattern, str)
         and (matches(name, pattern) or matches(info["description"], pattern))
     ]
-    try:
+    with suppress(NotFoundError):
         return hits or [find(folder, pattern)]
-    except NotFoundError:
-        known = sorted({info["description"] for info in found.values()})
-        raise NotFoundError(
-            f"No run's name or description matches {pattern!r}. {folder.parent} holds "
-            + (f"the descriptions {', '.join(map(repr, known[:8]))}" if known else "no runs")
-            + (" and more" if len(known) > 8 else "")
-            + "; `tracking ls` lists them."
-        ) from None
+    if isinstance(pattern, str):
+        if hits := run_rows.meeting(pattern, found):
+            return hits
+        if len(parts := run_rows.parts_of(pattern)) > 1:
+            first, *others = (_matching(folder, part, found) for part in parts)
+            common = set(first).intersection(*others)
+            if not common:
+                raise NotFoundError(f"Each part of {pattern!r} matches runs, but none matches all.")
+            return [name for name in first if name in common]
+    raise _no_match(folder, pattern, found)
+
+
+def _no_match(folder: Path, pattern: str | int, found: dict[str, dict[str, Any]]) -> NotFoundError:
+    """Returns the error for a pattern that matches nothing, which says what there is."""
+    in_trash = folder.name == layout.TRASH
+    place, command = (folder, "tracking ls --trash") if in_trash else (folder.parent, "tracking ls")
+    column, equals, _ = str(pattern).partition("=")
+    known, kind = sorted({info["description"] for info in found.values()}), "descriptions"
+    fault = f"No run's name or description matches {pattern!r}"
+    if equals and (values := run_rows.values_in(column.strip(), found)):
+        known, kind, fault = values, column.strip(), f"No run has {pattern}"
+    elif equals:
+        fault += f", and no run has a param or key {column.strip()!r}"
+    return NotFoundError(
+        f"{fault}. {place} holds "
+        + (f"the {kind} {', '.join(map(repr, known[:8]))}" if known else "no runs")
+        + (" and more" if len(known) > 8 else "")
+        + f"; `{command}` lists them."
+    )
 
 
 def selected(

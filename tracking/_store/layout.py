@@ -13,6 +13,7 @@ from .._support import STORE_MARKER, disk
 FORMAT = 1
 MARKER = STORE_MARKER
 INFO = "run.json"
+TRASH = "trash"
 JOBS, QUEUE = "jobs", "queue.sqlite"
 
 

@@ -12,22 +12,11 @@ import numpy as np
 import pandas as pd
 
 from .._errors import TrackingError
-from .._support import params
+from .._support import console
 from .._support.arguments import Selection, matches, passes
-from . import catalog
+from . import catalog, portable, run_rows
 
 STANDARD = ("_created", "_env", "description", "parent", "params", "status", "job")
-_NULLABLE = {bool: "boolean", int: "Int64"}
-
-
-def _row(info: dict[str, Any]) -> dict[str, Any]:
-    """Adds the params to a run's info, in place."""
-    info.setdefault("job", "")
-    for key, value in info["params"].items():
-        info[f"params.{key}" if key in info or key == "run" else key] = value
-    for key, value in params.nested(info["params"]).items():
-        info.setdefault(f"params.{key}" if key in info else key, value)
-    return info
 
 
 def _chosen(folder: Path, selection: Selection, found: dict[str, Any]) -> set[str]:
@@ -44,20 +33,32 @@ def _chosen(folder: Path, selection: Selection, found: dict[str, Any]) -> set[st
         return set()
 
 
-def _column(values: list[Any]) -> Any:
-    """Gives values the narrowest dtype that changes none of them. None is missing."""
-    kinds = set(map(type, values))
-    gaps = type(None) in kinds
-    kinds.discard(type(None))
-    ints = [v for v in values if type(v) is int] if int in kinds else []
-    largest = max(map(abs, ints), default=0)
-    if kinds == {str}:
-        return values
-    if kinds in ({bool}, {int}) and largest < 2**63:
-        return pd.array(values, dtype=_NULLABLE[kinds.pop()]) if gaps else np.array(values)
-    if kinds in ({float}, {int, float}) and largest <= 2**53:
-        return np.array(values, dtype=float)
-    return np.fromiter(values, dtype=object, count=len(values))
+class _AnyFrame(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        # `pd.testing.assert_frame_equal(plain, table)` asks whether `plain` is of the table's type.
+        return isinstance(instance, pd.DataFrame)
+
+
+class RunTable(pd.DataFrame, metaclass=_AnyFrame):
+    """A DataFrame that can be written as Parquet, whatever the params in it."""
+
+    @property
+    def _constructor(self) -> type[RunTable]:
+        return RunTable
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles it as a plain DataFrame, which loads where eelo is not installed."""
+        return object.__new__, (pd.DataFrame,), self.__getstate__()
+
+    def to_parquet(self, *args: Any, **options: Any) -> Any:
+        """As pandas' own, but dicts and columns of mixed types are written as JSON text."""
+        if options.get("schema") is not None:  # the caller has chosen the columns' types
+            return super().to_parquet(*args, **options)
+        return portable.table(self).to_parquet(*args, **options)
+
+
+def _frame(columns: dict[str, Any], names: list[str]) -> pd.DataFrame:
+    return RunTable(columns, index=pd.Index(names, name="run", dtype=str), copy=False)
 
 
 @catalog.without_collection()
@@ -65,11 +66,19 @@ def build(folder: Path, selection: Selection, filters: Mapping[str, Any]) -> pd.
     """Does the work of `runs.pandas`, for a folder of runs: the store's or its trash."""
     found = catalog.scan(folder)
     chosen = _chosen(folder, selection, found)
-    rows = {name: _row(info) for name, info in found.items() if name in chosen}
+    rows = {name: run_rows.row_of(info) for name, info in found.items() if name in chosen}
     for key, wanted in filters.items():
-        rows = {name: row for name, row in rows.items() if passes(row.get(key), wanted)}
+        rows = {name: row for name, row in rows.items() if passes(row.get(key), wanted, key)}
     keys = dict.fromkeys(itertools.chain(STANDARD, *rows.values()))
-    columns = {key: _column([row.get(key) for row in rows.values()]) for key in keys}
+    columns = {key: portable.narrowed([row.get(key) for row in rows.values()]) for key in keys}
     times = np.array([round(catalog.created(row).timestamp() * 1e6) for row in rows.values()])
     columns["_created"] = pd.DatetimeIndex(times.astype("M8[us]"), tz=datetime.UTC)
-    return pd.DataFrame(columns, index=pd.Index(list(rows), name="run", dtype=str), copy=False)
+    try:
+        return _frame(columns, list(rows))
+    except UnicodeEncodeError:
+        with console.any_text():
+            table = _frame(columns, list(rows))
+        # To look up a label, pandas would convert labels of a string dtype to pyarrow's.
+        return table.set_axis(table.columns.astype(object), axis=1).set_axis(
+            table.index.astype(object)
+        )

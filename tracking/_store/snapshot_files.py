@@ -27,6 +27,16 @@ def paths(folder: Path, idx: int) -> tuple[Path, Path]:
     return stem.with_suffix(".json"), stem.with_suffix(".safetensors")
 
 
+def absence_mark(folder: Path, idx: int) -> Path:
+    """Returns the path of the empty file which says that a pack left out a snapshot's state."""
+    return paths(folder, idx)[0].with_suffix(".absent")
+
+
+def is_absent(folder: Path, idx: int) -> bool:
+    """Tells whether a snapshot came in a pack without its state, and still lacks it."""
+    return absence_mark(folder, idx).exists() and not paths(folder, idx)[1].exists()
+
+
 def numbers(folder: Path, *suffixes: str) -> list[int]:
     """Returns, in order, the snapshot numbers that have a file with one of these suffixes."""
     parts = (name.partition(".") for name in disk.listdir(folder / "snapshots"))
@@ -49,7 +59,7 @@ def _is_rating(rating: Any) -> bool:
     )
 
 
-def _decode(data: bytes) -> dict[str, Any]:
+def decode(data: bytes) -> dict[str, Any]:
     """Returns the metadata in a file's bytes, or raises ValueError with what is wrong."""
     metadata = codec.load_record(data)
     if not codec.is_time(metadata.get("_created")):
@@ -72,7 +82,7 @@ def encode(
     """Encodes metadata as `redaction.dumps` does, and refuses what would not read back."""
     data = redaction.dumps(metadata, "metadata", stored, secrets)
     try:
-        _decode(data)
+        decode(data)
     except ValueError as error:
         raise TrackingError(f"Cannot store this snapshot's metadata: {error}.") from None
     return data
@@ -84,7 +94,7 @@ def read_metadata(folder: Path, idx: int, *, removed_too: bool = False) -> dict[
     if removed_too and path.with_suffix(".removed").exists():
         path = path.with_suffix(".removed")
     try:
-        return _decode(disk.read(path))
+        return decode(disk.read(path))
     except FileNotFoundError:
         present = numbers(folder, "json")
         raise NotFoundError(
@@ -123,6 +133,11 @@ def opened(folder: Path, idx: int) -> Iterator[io.BufferedReader]:
                 yield file
                 return
         fault = "is damaged: its checksum is wrong"
+    elif is_absent(folder, idx):
+        raise NotFoundError(
+            f"Snapshot {idx} of run {folder.name} was packed without its weights; "
+            "`tracking merge` a pack or a store that has them."
+        )
     raise DamagedError(
         f"Snapshot {idx} of run {folder.name} {fault}; restore {path} from a backup."
     )

@@ -11,6 +11,7 @@ from .params import simplified
 
 # What `runs.select` takes. A table of runs is an iterable too.
 Selection: TypeAlias = str | int | Iterable[Any]
+TAGS = "tags"  # the key of a run's info, and the column of a table, that lists its tags
 
 
 def checked_int(
@@ -67,8 +68,13 @@ def matches(text: str, pattern: str) -> bool:
     return pattern == "*" or text == pattern or fnmatch.fnmatchcase(text, pattern)
 
 
-def passes(value: Any, wanted: Any) -> bool:
-    """Tells whether a value passes a filter: a value, a glob, or a list of those to pick from."""
+def passes(value: Any, wanted: Any, column: str = "") -> bool:
+    """Tells whether a value passes a filter: a value, a glob, or a list of those to pick from.
+
+    In the column of tags, it is enough that one of a run's tags passes.
+    """
+    if column == TAGS and isinstance(value, list | tuple | set):
+        return any(passes(each, wanted) for each in (value, *value))
     if isinstance(wanted := simplified(wanted), str):
         return isinstance(value, str) and matches(value, wanted)
     wanted = wanted.tolist() if hasattr(wanted, "tolist") else wanted

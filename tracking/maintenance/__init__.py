@@ -1,7 +1,9 @@
-"""Checks a store for damage, clears what killed writers left, and merges another store into it."""
+"""Looks after a store: checks and tidies it, packs and exports runs, and merges others in."""
 
 from ._checking import Damage, check
 from ._cleaning import clean
+from ._exporting import export
 from ._merging import Merged, merge
+from ._packing import Packed, pack
 
-__all__ = ["Damage", "Merged", "check", "clean", "merge"]
+__all__ = ["Damage", "Merged", "Packed", "check", "clean", "export", "merge", "pack"]

@@ -78,7 +78,7 @@ def _snapshot_tests(run: Path) -> Iterator[_Test]:
     for idx in snapshot_files.numbers(run, "json"):
         json_path, data = snapshot_files.paths(run, idx)
         yield json_path, (metadata := partial(snapshot_files.read_metadata, run, idx))
-        if _passes(metadata):
+        if _passes(metadata) and not snapshot_files.is_absent(run, idx):
             yield data, partial(snapshot_files.verify, run, idx)
     for idx in snapshot_files.numbers(run, "removed"):
         path = snapshot_files.paths(run, idx)[0].with_suffix(".removed")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import re
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from .._errors import DamagedError, TrackingError
 from .._store import layout
 from .._support import sqlite
+from .._support.ledger_schema import SCHEMA
 
 _HEX = re.compile(r"[0-9a-f]+")
 _NULL = type(None)
@@ -90,7 +91,7 @@ def _typed(kind: type, *columns: str) -> dict[str, tuple[type, ...]]:
 
 
 # Each table's columns with their types, and what says why a row of those types is damaged.
-_TABLES: dict[str, tuple[dict[str, Any], Callable[[tuple[Any, ...]], str | None]]] = {
+TABLES: dict[str, tuple[dict[str, Any], Callable[[tuple[Any, ...]], str | None]]] = {
     "players": (_typed(str, "id", "spec"), _player),
     "names": (_typed(str, "player", "name"), lambda row: None),
     "results": (
@@ -124,15 +125,20 @@ def _quoted(table: str) -> str:
     return '"{}"'.format(table.replace('"', '""'))
 
 
-def _sound_rows(db: sqlite3.Connection, table: str, faults: list[str]) -> Iterator[Any]:
-    """Yields a table's sound rows, and adds a description of each other row to `faults`."""
-    columns, fault_of = _TABLES.get(table, ({}, lambda row: None))
+def sound_rows(
+    db: sqlite3.Connection,
+    table: str,
+    faults: list[str],
+    wanted: Callable[[Any], bool] | None = None,
+) -> Iterator[Any]:
+    """Yields a table's sound rows, or the `wanted` ones. Each other is described in `faults`."""
+    columns, fault_of = TABLES.get(table, ({}, lambda row: None))
     named = {player for (player,) in db.execute("SELECT player FROM names")}
     key = db.execute("SELECT cid, name FROM pragma_table_info(?) WHERE pk", [table]).fetchall()
     rows = db.execute(f"SELECT * FROM {_quoted(table)}")
     if [column[0] for column in rows.description[: len(columns)]] != list(columns):
         raise sqlite3.DatabaseError(f"the columns of `{table}` have changed")
-    for row in rows:
+    for row in filter(wanted, rows):
         if not all(map(isinstance, row, columns.values())):
             fault: str | None = "a value has the wrong type"
         elif table == "games" and not named.issuperset(row[1:3]):
@@ -146,16 +152,16 @@ def _sound_rows(db: sqlite3.Connection, table: str, faults: list[str]) -> Iterat
             yield row
 
 
-def _definitions(db: sqlite3.Connection) -> dict[str, str]:
-    """Returns the statement that made each table, and sets the connection up for `_sound_rows`."""
+def opened_tables(db: sqlite3.Connection) -> dict[str, str]:
+    """Returns the statement that made each table, and sets the connection up for `sound_rows`."""
     found = dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
-    if sqlite.version(db) and (missing := sorted(_TABLES.keys() - found.keys())):
+    if sqlite.version(db) and (missing := sorted(TABLES.keys() - found.keys())):
         raise sqlite3.DatabaseError(f"it has no table `{missing[0]}`")
     db.text_factory = _text
     return found
 
 
-def _summary(faults: list[str]) -> str:
+def summary(faults: list[str]) -> str:
     more = f"; and {len(faults) - 3:,} more" * (len(faults) > 3)
     return f"{len(faults):,} damaged row{'s' * (len(faults) > 1)}: {'; '.join(faults[:3])}{more}"
 
@@ -164,13 +170,59 @@ def verify(path: Path) -> None:
     """Raises DamagedError if a ledger, or any row of it, is damaged."""
     faults: list[str] = []
     with sqlite.verified(path, layout.FORMAT) as db:
-        for table in _definitions(db):
-            for _ in _sound_rows(db, table, faults):
+        for table in opened_tables(db):
+            for _ in sound_rows(db, table, faults):
                 continue
     if faults:
         raise DamagedError(
-            f"{path} has {_summary(faults)}. Delete them, or restore the file from a backup."
+            f"{path} has {summary(faults)}. Delete them, or restore the file from a backup."
         )
+
+
+def verify_plain(path: Path) -> None:
+    """As `verify`, but the ledger may hold nothing besides eelo's tables and their columns."""
+    # The schema is checked first: reading a view or a generated column runs the file's own SQL.
+    try:
+        with sqlite.connected(path, "untouched") as db:
+            layout.check_format(sqlite.version(db), path)
+            query = "SELECT name, type = 'table' AND rootpage > 0 FROM sqlite_master"
+            if sorted(db.execute(query)) != [(table, 1) for table in sorted(TABLES)]:
+                raise sqlite3.DatabaseError("its tables are not a ledger's")
+            for table, (columns, _) in TABLES.items():
+                found = db.execute("SELECT name, hidden FROM pragma_table_xinfo(?)", [table])
+                if found.fetchall() != [(column, 0) for column in columns]:
+                    raise sqlite3.DatabaseError(f"the columns of `{table}` have changed")
+            faults: list[str] = []
+            for table in opened_tables(db):
+                for _ in sound_rows(db, table, faults):
+                    continue
+    except sqlite3.DatabaseError as error:
+        raise DamagedError(f"{path} is damaged ({error})") from None
+    if faults:
+        raise DamagedError(f"{path} has {summary(faults)}")
+
+
+def add_packed(theirs: Path, ours: Path) -> int:
+    """Adds the rows of a ledger that passed `verify_plain`, and counts the new match results.
+
+    None of its own statements is run: a new ledger gets eelo's schema.
+    """
+    added = 0
+    with (
+        sqlite.transaction(theirs, SCHEMA, layout.FORMAT, False, TrackingError) as source,
+        sqlite.transaction(ours, SCHEMA, layout.FORMAT, True, TrackingError) as target,
+    ):
+        for table in TABLES:
+            count = insert(target, table, source.execute(f"SELECT * FROM {table}"))
+            added += count if table == "results" else 0
+    return added
+
+
+def insert(db: sqlite3.Connection, table: str, rows: Iterable[Any]) -> int:
+    """Adds the rows that one of eelo's tables lacks, and returns how many those are."""
+    width = len(TABLES[table][0])
+    statement = f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * width)})"
+    return max(db.executemany(statement, (row[:width] for row in rows)).rowcount, 0)
 
 
 def merge(theirs: Path, ours: Path) -> tuple[int, list[str]]:
@@ -180,7 +232,7 @@ def merge(theirs: Path, ours: Path) -> tuple[int, list[str]]:
     """
     added, faults = 0, list[str]()
     with sqlite.verified(theirs, layout.FORMAT) as source:
-        definitions = _definitions(source)
+        definitions = opened_tables(source)
         try:
             with sqlite.connected(ours, "write") as target:
                 version, mine = sqlite.version(source), sqlite.version(target)
@@ -193,11 +245,11 @@ def merge(theirs: Path, ours: Path) -> tuple[int, list[str]]:
                         target.execute(definition)
                     width = len(source.execute(f"SELECT * FROM {_quoted(name)}").description)
                     marks = ", ".join("?" * width)
-                    insert = f"INSERT OR IGNORE INTO {_quoted(name)} VALUES ({marks})"
-                    done = target.executemany(insert, _sound_rows(source, name, faults))
+                    statement = f"INSERT OR IGNORE INTO {_quoted(name)} VALUES ({marks})"
+                    done = target.executemany(statement, sound_rows(source, name, faults))
                     added += max(done.rowcount, 0) if name == "results" else 0
                 target.execute(f"PRAGMA user_version = {int(mine or version)}")
                 target.execute("COMMIT")
         except sqlite3.DatabaseError as error:
             raise TrackingError(f"{error}; run `tracking check` on both stores") from None
-    return added, [f"{theirs} was merged without {_summary(faults)}."] if faults else []
+    return added, [f"{theirs} was merged without {summary(faults)}."] if faults else []

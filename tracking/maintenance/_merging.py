@@ -1,25 +1,30 @@
-"""Brings another store's runs and match results into this one. The other is only read.
+"""Brings the runs and match results of a pack or another store into this one.
 
 Throughout, `ours` belongs to this store, and `theirs` to the other.
 """
 
 from __future__ import annotations
 
-import filecmp
 import os
-import shutil
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from .._errors import TrackingError
-from .._store import catalog, layout, snapshot_files
+from .._store import catalog, layout
 from .._support import disk, ratings
-from ..stats import _channel
-from . import _ledger
+from .._support.arguments import checked_int
+from . import _ledger, _pack_file, _unpacking
+from ._run_merging import RunMerge, translated
 
-CONFLICTS = "conflicts"
+# Unlike a full disk, these say nothing of the next run.
+_ONE_RUNS_FAULTS = (
+    TrackingError,
+    FileNotFoundError,
+    FileExistsError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+)
 
 
 @dataclass
@@ -42,240 +47,18 @@ class Merged:
     problems: list[str] = field(default_factory=list)
 
 
-def _copy(source: Path, target: Path) -> None:
-    """Copies a link as a link, or a file atomically and with its modification time."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_symlink():
-        target.symlink_to(os.readlink(source))
-        return
-    with disk.replacing(target) as draft:
-        stamp = source.stat().st_mtime_ns
-        shutil.copyfile(source, draft)
-        os.utime(draft, ns=(stamp, stamp))
-
-
-def _files(folder: Path, within: Path = Path()) -> Iterator[Path]:
-    """Yields the files under a folder, less locks and unfinished writes. Links are not followed."""
-    for name in sorted(os.listdir(folder / within), key=lambda name: name != "channel.json"):
-        if name.startswith(disk.TEMPORARY) or (name.startswith(".") and name.endswith(".lock")):
-            continue
-        path = folder / within / name
-        if path.is_dir() and not path.is_symlink():
-            yield from _files(folder, within / name)
-        elif path.is_symlink() or path.is_file():
-            yield within / name
-
-
-def _is_prefix(path: Path, longer: Path) -> bool:
-    """Tells whether the file `longer` starts with all the bytes of `path`."""
-    with open(path, "rb") as short, open(longer, "rb") as long:
-        while block := short.read(1 << 20):
-            if long.read(len(block)) != block:
-                return False
-    return True
-
-
-def _snapshots_of(
-    run: Path, problems: list[str]
-) -> dict[tuple[str, str], tuple[int, dict[str, Any]]]:
-    """Returns each snapshot's number and metadata, thinned ones too, by its checksum and time.
-
-    The number cannot be the key, since two copies of a run may use one for different snapshots.
-    """
-    found = {}
-    for idx in snapshot_files.numbers(run, "json", "removed"):
-        try:
-            metadata = snapshot_files.read_metadata(run, idx, removed_too=True)
-            found[metadata["_sha256"], metadata["_created"]] = idx, metadata
-        except TrackingError as error:
-            problems.append(str(error))
-    return found
-
-
-def _translated(theirs: Path, home: Path) -> dict[str, Any]:
-    """Returns their run's info, with `parent_snapshot` as numbered in our runs folder, `home`."""
-    info = catalog.read(theirs)
-    if info.get("parent_snapshot") is not None and layout.is_name(info["parent"]):
-        here = _snapshots_of(home / info["parent"], [])
-        for key, (idx, _) in _snapshots_of(theirs.parent / info["parent"], []).items():
-            if idx == info["parent_snapshot"] and key in here:
-                return info | {"parent_snapshot": here[key][0]}
-    return info
-
-
-class _RunMerge:
-    """Gives our copy of a run whatever theirs has that it lacks."""
-
-    def __init__(self, theirs: Path, ours: Path) -> None:
-        self.theirs, self.ours = theirs, ours
-        self.changed = False
-        self.conflicts: list[str] = []
-        self.problems: list[str] = []
-        # Their files of published ratings. These never conflict with ours, which are written
-        # afresh from the merged ledger.
-        self._rating_files: set[Path] = set()
-
-    def _take(self, name: Path, target: Path | None = None) -> None:
-        """Copies one of their files into our run."""
-        _copy(self.theirs / name, self.ours / (target or name))
-        self.changed = True
-
-    def _set_aside(self, path: Path, name: Path) -> None:
-        """Keeps a copy of the version at `path` of the file `name`, in our run's `conflicts/`."""
-        kept = self.ours / CONFLICTS / disk.sha256(path)[:12] / name
-        if not kept.exists():
-            _copy(path, kept)
-            self.changed = True
-            self.conflicts.append(f"{self.ours / name} differed; the other version is {kept}")
-
-    def _info(self) -> None:
-        """Adds the keys that only their info has. If any value differs, their file is set aside."""
-        with disk.locked(self.ours, "info"):
-            theirs, ours = _translated(self.theirs, self.ours.parent), catalog.read(self.ours)
-            if any(repr(ours.get(key, value)) != repr(value) for key, value in theirs.items()):
-                self._set_aside(self.theirs / layout.INFO, Path(layout.INFO))
-            if new := {key: value for key, value in theirs.items() if key not in ours}:
-                disk.write(self.ours / layout.INFO, catalog.encode(ours | new, ours | new))
-                self.changed = True
-
-    def _annotate(self, idx: int, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
-        """Adds their metadata and ratings to a snapshot that both copies have."""
-        # A snapshot that either copy spares from thinning stays spared.
-        gained = {k: theirs[k] for k in snapshot_files.SPARING if theirs.get(k) and not ours.get(k)}
-        if (rated := ratings.combined(*map(ratings.stored, (ours, theirs)))) != ratings.stored(
-            ours
-        ):
-            gained[ratings.KEY] = rated
-        place, both = snapshot_files.paths(self.ours, idx)[0], theirs | ours | gained
-        if place.exists() and (gained or len(both) > len(ours)):
-            disk.write(place, snapshot_files.encode(both, both))
-            self.changed = True
-
-    def _snapshot(self, idx: int) -> None:
-        """Copies a snapshot that only they have, under a new number if ours has used `idx`."""
-        source, used = (
-            snapshot_files.paths(self.theirs, idx),
-            snapshot_files.numbers(self.ours, "json", "removed"),
-        )
-        if not source[0].exists():  # thinned there, and its number must stay taken
-            if idx not in used:
-                self._take(source[0].with_suffix(".removed").relative_to(self.theirs))
-            return
-        snapshot_files.verify(self.theirs, idx)
-        number = idx
-        if idx in used:
-            number = max(*used, *snapshot_files.numbers(self.theirs, "json", "removed")) + 1
-            self.conflicts.append(
-                f"Both copies of {self.ours.name} have a snapshot {idx}; "
-                f"the other's is now {number}"
-            )
-        json_path, data = snapshot_files.paths(self.ours, number)
-        _copy(source[0], json_path.with_suffix(".pending"))
-        _copy(source[1], data)
-        os.replace(json_path.with_suffix(".pending"), json_path)
-        self.changed = True
-
-    def _snapshots(self) -> None:
-        with disk.locked(self.ours, "snapshots"):
-            known = _snapshots_of(self.ours, self.problems)
-            for key, (idx, meta) in _snapshots_of(self.theirs, self.problems).items():
-                self._rating_files |= {
-                    _channel.published_file(self.theirs, channel, ratings.SOURCE)
-                    for channel in ratings.stored(meta)
-                }
-                try:
-                    self._annotate(*known[key], meta) if key in known else self._snapshot(idx)
-                except TrackingError as error:
-                    self.problems.append(str(error))
-
-    def _writer(self, name: Path) -> None:
-        """Copies a writer's file that we lack, or renames ours if only theirs shows its end."""
-        running = self.ours / name.with_suffix(".running")
-        ours = [n for n in disk.listdir(running.parent) if Path(n).stem == name.stem]
-        if not ours:
-            self._take(name)
-        elif ours == [running.name] and name.suffix != ".running":
-            os.replace(running, self.ours / name)
-            self.changed = True
-
-    def _file(self, name: Path) -> None:
-        """Merges one file.
-
-        If both copies have an appended file, and one is the start of the other, the longer wins;
-        if they diverge, ours does. Of other files the newer wins. A loser that has anything of
-        its own is set aside.
-        """
-        theirs, ours = self.theirs / name, self.ours / name
-        if name.parts[0] == "stats" and not ours.parent.exists():
-            with disk.scratch(self.ours) as draft:  # a channel appears whole, with its kind
-                _copy(theirs, draft / name.name)
-                ours.parent.parent.mkdir(exist_ok=True)
-                os.rename(draft, ours.parent)
-            self.changed = True
-        elif not os.path.lexists(ours):
-            self._take(name)
-        elif (
-            theirs in self._rating_files
-            or theirs.is_symlink()
-            or ours.is_symlink()
-            or filecmp.cmp(theirs, ours, shallow=False)
-        ):
-            return
-        elif name.suffix in (".bin", ".log") and not name.name.startswith("published-"):
-            if _is_prefix(ours, theirs):
-                self._take(name)
-            elif not _is_prefix(theirs, ours):
-                self._set_aside(theirs, name)
-        elif theirs.stat().st_mtime_ns > ours.stat().st_mtime_ns:
-            self._set_aside(ours, name)
-            self._take(name)
-        else:
-            self._set_aside(theirs, name)
-
-    def _report_divergence(self) -> None:
-        """Reports a conflict if each copy of the run has a main writer that the other lacks."""
-
-        def writers(run: Path) -> set[str]:
-            return {Path(name).stem for name in disk.listdir(run / "writers") if "-main-" in name}
-
-        theirs, ours = writers(self.theirs), writers(self.ours)
-        if theirs - ours and ours - theirs:
-            self.conflicts.append(
-                f"Both copies of {self.ours.name} were written to, so its channels now hold the "
-                "records of both; to keep two trainings apart, fork a run instead of copying it"
-            )
-
-    def _other_kind(self, name: Path) -> bool:
-        """Tells whether the two copies declare this file's channel differently."""
-        paths = [run / name.parent / "channel.json" for run in (self.theirs, self.ours)]
-        return all(map(Path.exists, paths)) and not filecmp.cmp(paths[0], paths[1], shallow=False)
-
-    def run(self) -> None:
-        self._report_divergence()
-        self._info()
-        self._snapshots()
-        for name in _files(self.theirs):
-            top = name.parts[0]
-            if top == "writers" and name.suffix != ".resume":
-                self._writer(name)
-            elif top == "stats" and self._other_kind(name):
-                self._set_aside(self.theirs / name, name)
-            elif top not in (layout.INFO, "snapshots"):
-                self._file(name)
-
-
-def _run(theirs: Path, ours: Path, report: Merged) -> None:
+def _run(theirs: Path, ours: Path, report: Merged, *, unpacked: bool) -> None:
     """Merges one of their runs. A run that is new to this store appears atomically."""
-    info = _translated(theirs, ours.parent)
+    info = translated(theirs, ours.parent)
     if ours.exists():
-        both = _RunMerge(theirs, ours)
+        both = RunMerge(theirs, ours, unpacked=unpacked)
         both.run()
         report.updated += [ours.name] * both.changed
     else:
         with disk.scratch(ours.parent) as draft:
             draft.mkdir(parents=True)
             disk.write(draft / layout.INFO, catalog.encode(info, info))
-            both = _RunMerge(theirs, draft)
+            both = RunMerge(theirs, draft, unpacked=unpacked)
             both.run()
             os.rename(draft, ours)
         report.added.append(ours.name)
@@ -297,43 +80,78 @@ def _parents_first(folder: Path) -> list[str]:
     )
 
 
-def merge(other: str | os.PathLike[str]) -> Merged:
-    """Adds another store's runs and match results to this one. Doing it again changes nothing.
-
-    A run that both stores hold gets the union of their stats, logs, snapshots and keys. If both
-    used one number for different snapshots, the other store's gets a new number. Nothing is lost:
-    of a file that both have changed, one version goes to the run's `conflicts/` folder.
-
-    The runs' ratings are then fitted again from the merged ledger. Damaged rows of the other
-    ledger are left out, and named among the problems. The job queue is not merged.
-
-    Args:
-        other: The other store's folder, which is only read.
-
-    Returns:
-        What was added, what conflicted, and what could not be merged.
-
-    Raises:
-        TrackingError: `other` is not a store, is this store, or has a newer format than this eelo
-            reads.
-    """
-    source = Path(other).expanduser()
-    if not (source / layout.MARKER).exists() and not (source / "runs").is_dir():
-        raise TrackingError(f"{source} is not a store; give the folder that holds {layout.MARKER}.")
-    layout.opened(source)
-    root, report = layout.root(create=True), Merged()
-    if source.samefile(root):
-        raise TrackingError(f"{source} is this store; set TRACKING_ROOT to the one to merge into.")
+def _runs(source: Path, root: Path, *, unpacked: bool = False) -> Merged:
+    report = Merged()
     for name in _parents_first(source / "runs"):
         try:
-            _run(source / "runs" / name, root / "runs" / name, report)
-        except (TrackingError, FileNotFoundError, PermissionError) as error:
+            _run(source / "runs" / name, root / "runs" / name, report, unpacked=unpacked)
+        except _ONE_RUNS_FAULTS as error:
             report.problems.append(f"Run {name} was not merged: {error}")
+    return report
+
+
+def _store(source: Path) -> Merged:
+    if not (source / layout.MARKER).exists() and not (source / "runs").is_dir():
+        raise TrackingError(
+            f"{source} is not a store or a pack; give the folder that holds {layout.MARKER}, "
+            "or a file that `tracking pack` wrote."
+        )
+    layout.opened(source)
+    if source.samefile(root := layout.root(create=True)):
+        raise TrackingError(f"{source} is this store; set TRACKING_ROOT to the one to merge into.")
+    report = _runs(source, root)
     if (source / ratings.LEDGER).exists():
         try:
             report.results, left_out = _ledger.merge(source / ratings.LEDGER, root / ratings.LEDGER)
             report.problems += left_out
         except (TrackingError, PermissionError) as error:
             report.problems.append(f"{source / ratings.LEDGER} was not merged: {error}")
-    ratings.refresh(root)
+    return report
+
+
+def _pack(file: Path, max_bytes: int | None) -> Merged:
+    root = layout.root()
+    with _pack_file.Reader(file) as pack:
+        _unpacking.require_room(pack, root / "runs", max_bytes)
+        _unpacking.inspect(pack)
+        (layout.root(create=True) / "runs").mkdir(exist_ok=True)
+        with disk.scratch(root / "runs") as source:
+            _unpacking.unpack(pack, source)
+            report = _runs(source, root, unpacked=True)
+            if (ledger := source / ratings.LEDGER).exists():
+                try:
+                    report.results = _ledger.add_packed(ledger, root / ratings.LEDGER)
+                except (TrackingError, PermissionError) as error:
+                    report.problems.append(f"The games in {file} were not merged: {error}")
+    return report
+
+
+def merge(other: str | os.PathLike[str], *, max_bytes: int | None = None) -> Merged:
+    """Adds the runs and match results of a pack or another store. Doing it again changes nothing.
+
+    A run that both hold gets the union of their stats, logs, snapshots, keys and tags. If both
+    used one number for different snapshots, the other's gets a new number. Nothing is lost:
+    of a file that both have changed, one version goes to the run's `conflicts/` folder.
+
+    The runs' ratings are then fitted again from the merged ledger. Damaged rows of another store's
+    ledger are left out, and named among the problems. The job queue is not merged. A pack is read
+    to its end and checked before anything is written to the store.
+
+    Args:
+        other: A file that `pack` wrote, or another store's folder. It is only read.
+        max_bytes: The most that a pack's files may add up to. With None, the only limit is the free
+            space on the store's disk. It does not apply to a folder.
+
+    Returns:
+        What was added, what conflicted, and what could not be merged.
+
+    Raises:
+        DamagedError: The pack is cut short or altered.
+        TrackingError: `other` is neither a pack nor a store, is this store, has a newer format than
+            this eelo reads, or would unpack to too much.
+    """
+    source = Path(other).expanduser()
+    limit = None if max_bytes is None else checked_int("max_bytes", max_bytes, minimum=0)
+    report = _pack(source, limit) if source.is_file() else _store(source)
+    ratings.refresh(layout.root())
     return report

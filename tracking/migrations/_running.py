@@ -50,6 +50,7 @@ class Report:
         failed: The runs that could not be done, with the reason for each.
         problems: The files that were torn, missing or left out. These do not make a run fail.
         notes: How each run's file was read, where there was a choice, such as the key of its steps.
+        diffs: From `apply` and `undo`, what changed in each run, as lines that start with - and +.
     """
 
     dry_run: bool = False
@@ -59,8 +60,12 @@ class Report:
     failed: dict[str, str] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)
+    diffs: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
+        return self._counts()
+
+    def _counts(self) -> str:
         return (
             f"Runs: {len(self.changed)} {'to do' if self.dry_run else 'done'}, "
             f"{len(self.unchanged)} done before, {len(self.skipped)} skipped, "

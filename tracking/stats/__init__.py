@@ -9,6 +9,7 @@ A value is a Python, NumPy or torch scalar, and is stored as a 64-bit float. doc
 describes the kinds and their resampling.
 """
 
+from ._editing import delete, rename, restore
 from ._kinds import (
     cumsum,
     duty,
@@ -37,6 +38,7 @@ __all__ = [
     "compare",
     "cumsum",
     "defer",
+    "delete",
     "duty",
     "exists",
     "histogram",
@@ -53,7 +55,9 @@ __all__ = [
     "quantiles",
     "rate",
     "records",
+    "rename",
     "replace",
+    "restore",
     "silent",
     "std",
     "timeaverage",

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import datetime
 import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._errors import DamagedError, DamageWarning, NotFoundError
-from .._store import catalog, layout
+from .._store import catalog, layout, planning
 from .._support.arguments import Selection
 from . import _channel
 
@@ -17,16 +18,27 @@ if TYPE_CHECKING:
 Rule = str | float | datetime.timedelta | None
 
 
-def _find(run: str | int, name: str) -> _channel.Channel:
-    folder = catalog.run_folder(run)
-    place = _channel.folder_of(folder, name)
-    if not place.exists():
-        names = [channel.name for channel in _channel.listing(folder)]
+def _folder(run: Path, name: str) -> Path | None:
+    """Returns a channel's folder, or None. Within a migration, its renamings count as made."""
+    stored = plan.stored_name(name) if (plan := planning.of(run)) else name
+    _channel.check_name(name)
+    folder = None if stored is None else _channel.folder_of(run, stored)
+    return folder if folder and folder.exists() else None
+
+
+def existing_folder(run: Path, name: str) -> Path:
+    """Returns a channel's folder, or raises an error that lists the run's channels."""
+    if not (folder := _folder(run, name)):
+        names = list(channels(run.name))
         raise NotFoundError(
-            f"Run {folder.name} has no channel {name!r}; it has "
+            f"Run {run.name} has no channel {name!r}; it has "
             f"{', '.join(map(repr, names[:20])) or 'none'}{' and more' if len(names) > 20 else ''}."
         )
-    return _channel.read(place)
+    return folder
+
+
+def _find(run: str | int, name: str) -> _channel.Channel:
+    return _channel.read(existing_folder(catalog.run_folder(run), name))._replace(name=name)
 
 
 def exists(run: str | int, name: str) -> bool:
@@ -39,7 +51,7 @@ def exists(run: str | int, name: str) -> bool:
     Returns:
         True if the run has a channel of exactly that name.
     """
-    return _channel.folder_of(catalog.run_folder(run), name).exists()
+    return _folder(catalog.run_folder(run), name) is not None
 
 
 def channels(run: str | int) -> dict[str, str]:
@@ -52,7 +64,12 @@ def channels(run: str | int) -> dict[str, str]:
         Each channel's kind, such as `"mean"`, by its name, in order of name. A damaged channel is
         left out, with a `DamageWarning`.
     """
-    return {channel.name: channel.kind for channel in _channel.listing(catalog.run_folder(run))}
+    folder = catalog.run_folder(run)
+    kinds = {channel.name: channel.kind for channel in _channel.listing(folder)}
+    if plan := planning.of(folder):
+        moved = ((plan.moves.get(name, name), kind) for name, kind in kinds.items())
+        return dict(sorted((name, kind) for name, kind in moved if name is not None))
+    return kinds
 
 
 def pandas(
@@ -173,8 +190,7 @@ def compare(
     curves, lacking = {}, []
     home = layout.root() / "runs"
     for folder in (home / run for run in catalog.selected(home, runs)):
-        place = _channel.folder_of(folder, name)
-        if not place.exists():
+        if not (place := _folder(folder, name)):
             lacking.append(folder.name)
             continue
         try:

@@ -1,0 +1,88 @@
+"""Tells whether a change to a run's params would stop its snapshots from playing as they did.
+
+`tracking.migrations.apply` asks before it changes a run. Torch is imported only if a param that may
+matter has changed, and names alone cannot settle it.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from tracking import storage
+from tracking._support.params import nested
+
+from ._errors import ArenaError
+from ._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE, ONNX
+
+# The params that the arena reads, each with the value that it has in a run that lacks it.
+_READ = {
+    "game": DEFAULT_GAME,
+    "boardsize": None,
+    "max_moves": None,
+    "network": DEFAULT_NETWORK,
+    "nodes": DEFAULT_NODES,
+}
+_SIZES = {"width": None, "depth": None}
+
+
+def _params(info: Mapping[str, Any]) -> dict[str, Any]:
+    return {"boardsize": info.get("boardsize"), **nested(info["params"]), **info["params"]}
+
+
+def _defaults(params: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Returns the params that decide how a run plays, or None if that is up to users' code."""
+    network = params.get("network", DEFAULT_NETWORK)
+    if isinstance(params.get("agent"), str) or network not in (DEFAULT_NETWORK, LANGUAGE, ONNX):
+        return None
+    return _READ | (_SIZES if network == DEFAULT_NETWORK else {})
+
+
+def _lost(old: Mapping[str, Any], new: Mapping[str, Any], needed: Mapping[str, Any]) -> list[str]:
+    return [key for key, usual in needed.items() if old.get(key, usual) != usual and key not in new]
+
+
+def _loading_fails(run: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
+    """Loads a run's newest weights under both infos, and says what goes wrong only afterwards."""
+    from . import _loading, _registry
+
+    idx = max(storage.snapshots(run), default=None)
+    try:
+        state, old = _loading.state_of(run, idx), _loading.params_in(run, before)
+        _loading.agent_with(old, state, "It")
+    except ArenaError as error:  # so this may well be a repair
+        if set(_params(before)) - set(_params(after)) and _defaults(_params(before)) is None:
+            warnings.warn(f"Cannot tell whether the arena needs a removed param: {error}", stacklevel=2)
+        return None
+    try:
+        new = _loading.params_in(run, after)
+        if _registry.find(_registry.AGENT, old):
+            lost = [_registry.AGENT] * (not _registry.find(_registry.AGENT, new))
+        else:  # a constructor's default would stand in for a lost param, in silence
+            lost = sorted(set(_registry.network_arguments(old)) - set(_registry.network_arguments(new)))
+        _loading.agent_with(new, state, "Its newest snapshot")
+    except ArenaError as error:
+        return f"The arena could no longer play this run ({str(error).partition(';')[0].rstrip('.')})"
+    return _needed(lost) if lost else None
+
+
+def _needed(lost: list[str]) -> str:
+    return f"The arena needs the param {' and '.join(lost)} to play this run's snapshots"
+
+
+def harm_of(run: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
+    """Returns what the arena would lose if a run's info changed in this way, or None."""
+    old, new = _params(before), _params(after)
+    if old["boardsize"] is None and "game" not in old:
+        return None  # it plays no game
+    if new["boardsize"] is None:
+        del new["boardsize"]
+    needed = _defaults(old)
+    if lost := _lost(old, new, _READ if needed is None else needed):
+        return _needed(lost)
+    watched = old.keys() | {"network", "game"} if needed is None else {*needed, "agent"}
+    same = all(repr(old.get(key)) == repr(new.get(key)) for key in watched)
+    if same or not (storage.snapshots(run) or storage.latest_saved(run)):
+        return None
+    return _loading_fails(run, before, after)

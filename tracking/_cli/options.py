@@ -1,0 +1,28 @@
+"""What several of the commands share: their selection, `--dry-run`, and how they end."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from .. import runs
+from .._support.console import run_named, say
+
+RUNS = "Run names or descriptions, with * for anything; positions such as -1; or tags=paper."
+Selection = Annotated[list[str] | None, Argument(help=f"{RUNS}  [default: all]")]
+RequiredSelection = Annotated[list[str], Argument(help=RUNS)]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
+
+
+def selected(selection: list[str] | None) -> list[str]:
+    """Returns the runs that a command's selection means. With none, that is every run."""
+    return runs.select(*map(run_named, selection or ["*"]))
+
+
+def finish(problems: list[str]) -> None:
+    """Prints each problem as an error, and exits with 1 if there are any."""
+    for problem in problems:
+        say(f"Error: {problem}")
+    if problems:
+        raise Exit(1)

@@ -1,0 +1,90 @@
+"""A change to a run's info or a snapshot's metadata, which can be shown, made and taken back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .._support.arguments import TAGS
+from . import codec
+
+_ABSENT: Any = object()
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Compares values as they are stored, so NaN equals itself, and 1 differs from 1.0 and True."""
+    if first is _ABSENT or second is _ABSENT:
+        return first is second
+    return codec.dumps(first, "info") == codec.dumps(second, "info")
+
+
+def _all_dicts(*values: Any) -> bool:
+    return all(isinstance(value, dict) for value in values)
+
+
+def _own(record: dict[Any, Any], other: dict[Any, Any]) -> dict[Any, Any]:
+    """Returns a record with None in place of each value that the other record shares."""
+
+    def own(value: Any, theirs: Any) -> Any:
+        if _same(value, theirs):
+            return None
+        return _own(value, theirs) if _all_dicts(value, theirs) else value
+
+    return {key: own(value, other.get(key, _ABSENT)) for key, value in record.items()}
+
+
+class Change(NamedTuple):
+    """Two versions of a record. What they share is None in both, and only keeps its key's place."""
+
+    before: dict[Any, Any]
+    after: dict[Any, Any]
+
+    @classmethod
+    def between(cls, before: dict[Any, Any], after: dict[Any, Any]) -> Change:
+        return cls(_own(before, after), _own(after, before))
+
+    def reversed(self) -> Change:
+        return Change(self.after, self.before)
+
+    def lines(self, path: str = "") -> Iterator[str]:
+        """Yields the change as the lines of a diff, such as `- params.lr: 0.1`."""
+        for key in self.before | self.after:
+            old, new = self.before.get(key, _ABSENT), self.after.get(key, _ABSENT)
+            if _all_dicts(old, new):
+                yield from Change(old, new).lines(f"{path}{key}.")
+            elif not _same(old, new):
+                sides = (("-", old), ("+", new))
+                yield from (f"{sign} {path}{key}: {v!r}" for sign, v in sides if v is not _ABSENT)
+
+    def applied_to(self, record: dict[Any, Any], path: str = "") -> tuple[dict[Any, Any], list[str]]:
+        """Returns a record with this change made, and the keys where it could not be.
+
+        Those are the keys that have been changed in another way since, and they keep their values.
+        Making a change twice is the same as making it once.
+        """
+        result, clashes = {}, []
+        for key in self.after | record | self.before:
+            value, old, new = (each.get(key, _ABSENT) for each in (record, *self))
+            if _same(old, new):
+                pass
+            elif _all_dicts(value, old, new):
+                value, more = Change(old, new).applied_to(value, f"{path}{key}.")
+                clashes += more
+            elif _same(value, old) or _same(value, new):
+                value = new
+            elif f"{path}{key}" == TAGS and (tags := _retagged(value, old, new)) is not None:
+                value = tags or _ABSENT
+            else:
+                clashes.append(f"{path}{key}")
+            if value is not _ABSENT:
+                result[key] = value
+        return result, clashes
+
+
+def _retagged(*versions: Any) -> list[Any] | None:
+    """Returns the first list of tags, changed as the second was to the third. None if not lists."""
+    current, old, new = lists = [[] if tags is _ABSENT else tags for tags in versions]
+    if not all(isinstance(tags, list) for tags in lists):
+        return None
+    kept = [tag for tag in current if tag in new or tag not in old]
+    return kept + [tag for tag in new if tag not in old and tag not in kept]

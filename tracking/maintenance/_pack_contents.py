@@ -1,0 +1,160 @@
+"""Chooses which of a run's files go in a pack, and says what is left out."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from .. import archive
+from .._errors import TrackingError
+from .._store import catalog, layout, snapshot_files
+from .._support import ratings
+from . import _pack_file
+from ._pack_file import Member
+from ._pack_owners import Owners, run_of
+from ._run_merging import CONFLICTS, files_in
+
+_CARD = "card.md"
+# An imported pavlov run keeps the checkpoints that would not load as they were.
+_WEIGHTS = re.compile(r"latest\.safetensors|snapshots/.*\.safetensors|pavlov/storage\..*")
+
+
+def _place(name: str) -> str:
+    """Returns a file's path in its run, or the one that it had before a merge set it aside."""
+    while name.startswith(f"{CONFLICTS}/") and name.count("/") > 1:
+        name = name.split("/", 2)[2]
+    return name
+
+
+class Contents:
+    """What a pack holds of one run.
+
+    Attributes:
+        notes: A message for each thing that was left out without being asked.
+    """
+
+    def __init__(
+        self, folder: Path, owners: Owners, *, snapshots: bool = True, source: bool = True
+    ) -> None:
+        self.notes: list[str] = []
+        self._folder, self._owners = folder, owners
+        self._files: dict[str, Member] = {}  # by path in the run
+        self._foreign: set[str] = set()  # channels of ratings that count from other runs
+        self._list()
+        if layout.INFO not in self._files:
+            raise TrackingError(f"{folder / layout.INFO} is a link; put the file in its place.")
+        catalog.read(folder)
+        for name in list(self._files):
+            weights = _WEIGHTS.fullmatch(place := _place(name))
+            code = place in (archive._FILE, archive._NOTES)
+            if (weights and not snapshots) or (code and not source):
+                del self._files[name]
+        self._snapshots()
+        self._channels()
+
+    def members(self) -> list[Member]:
+        return list(self._files.values())
+
+    def digests(self) -> dict[str, str]:
+        """Returns the SHA-256 that each file must have in a pack, by its name there."""
+
+        def of(member: Member) -> str:
+            digest = hashlib.sha256()
+            for block in member.blocks():
+                digest.update(block)
+            return digest.hexdigest()
+
+        return {member.name: member.sha256 or of(member) for member in self._files.values()}
+
+    def _packed_name(self, name: str) -> str:
+        return f"runs/{self._folder.name}/{name}"
+
+    def _list(self) -> None:
+        """Finds the run's files. A link to another of them counts as that file."""
+        home = os.path.realpath(self._folder)
+        for name in map(str, files_in(self._folder)):
+            path = f"{home}/{name}"
+            if os.path.islink(path):
+                path = os.path.realpath(path)
+                if not (path.startswith(f"{home}/") and os.path.isfile(path)):
+                    link = self._folder / name
+                    self.notes.append(f"Left out {link}, a link to no file of its run")
+                    continue
+            if not _pack_file.is_path(packed := self._packed_name(name)):
+                raise TrackingError(f"The path {path} is too long for a pack; shorten it.")
+            found = os.stat(path)
+            self._files[name] = Member(packed, path, found.st_size, found.st_mtime_ns)
+
+    def _read(self, name: str) -> bytes:
+        return b"".join(self._files[name].blocks())
+
+    def _snapshots(self) -> None:
+        """Keeps the snapshots that exist, and marks those whose state is not packed."""
+        listed = {n: member for n, member in self._files.items() if n.startswith("snapshots/")}
+        for name in listed:
+            if name.endswith((".pending", ".safetensors", ".absent")):
+                del self._files[name]
+        for name in listed:
+            stem, suffix = os.path.splitext(name)
+            if not re.fullmatch(r"snapshots/\d+", stem):
+                continue
+            if suffix in (".json", ".removed"):
+                self._metadata(name)
+            elif suffix == ".safetensors" and not any(
+                f"{stem}.{end}" in listed for end in ("json", "removed", "pending")
+            ):
+                self.notes.append(f"Left out {self._folder / name}, which has no metadata")
+            if suffix == ".json":
+                self._state(stem, listed.get(f"{stem}.safetensors"))
+
+    def _state(self, stem: str, state: Member | None) -> None:
+        idx = int(stem.partition("/")[2])
+        if state:
+            checksum = snapshot_files.read_metadata(self._folder, idx)["_sha256"]
+            self._files[f"{stem}.safetensors"] = replace(state, sha256=checksum)
+            return
+        lost = not os.path.lexists(snapshot_files.paths(self._folder, idx)[1])
+        if lost and not snapshot_files.is_absent(self._folder, idx):
+            self.notes.append(f"Snapshot {idx} of run {self._folder.name} has lost its weights")
+        self._files[f"{stem}.absent"] = Member.of_bytes(self._packed_name(f"{stem}.absent"), b"")
+
+    def _metadata(self, name: str) -> None:
+        """Drops the ratings that count from another run's snapshot, whose name they hold."""
+        member, idx = self._files[name], int(Path(name).stem)
+        metadata = snapshot_files.read_metadata(self._folder, idx, removed_too=True)
+        foreign = {c for c in ratings.stored(metadata) if not self._owners.may_name(c)}
+        if foreign:
+            self._foreign |= foreign
+            rated = {c: some for c, some in metadata[ratings.KEY].items() if c not in foreign}
+            metadata[ratings.KEY] = rated
+            if not rated:
+                del metadata[ratings.KEY]
+            data = snapshot_files.encode(metadata, metadata)
+            self._files[name] = Member.of_bytes(member.name, data, member.mtime_ns)
+
+    def _channels(self) -> None:
+        """Drops the channels of such ratings, wherever they lie, and a card that shows them."""
+        doomed = []
+        for name in self._files:
+            if name.endswith("/channel.json") and not _place(name).startswith("files/"):
+                with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                    if not self._owners.may_name(channel := json.loads(self._read(name))["name"]):
+                        self._foreign.add(channel)
+                        doomed.append(name.removesuffix("channel.json"))
+        others = {run_of(channel) or "" for channel in self._foreign}
+        for name in list(self._files) if others else ():
+            card = self._read(name).decode(errors="replace") if _place(name) == _CARD else ""
+            # A card's Markdown has backslashes before some characters of a name.
+            if shows := any(run in card.replace("\\", "") for run in others):
+                self.notes.append(f"Left out {self._folder / name}, which names another run")
+            if shows or name.startswith(tuple(doomed)):
+                del self._files[name]
+        self.notes += [
+            f"Left out {channel} of run {self._folder.name}, whose anchor's run is not in the pack"
+            for channel in sorted(self._foreign)
+        ]

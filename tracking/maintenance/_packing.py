@@ -1,0 +1,238 @@
+"""Writes some runs, with their games, to one file, and may then move them to the trash."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import runs
+from .._errors import NotFoundError, TrackingError
+from .._store import catalog, layout, liveness
+from .._support import disk, ratings
+from .._support.arguments import Selection, patterns
+from . import _pack_file, _pack_games, _unpacking
+from ._pack_contents import Contents
+from ._pack_file import Member
+from ._pack_owners import Owners
+from ._unpacking import Digests
+
+
+@dataclass
+class Packed:
+    """What `pack` did.
+
+    Attributes:
+        path: The pack.
+        runs: The names of the runs in it.
+        size: The pack's size in bytes.
+        unpacked_size: What its files add up to, which `merge` compares with `max_bytes`.
+        removed: The names of the runs that this call moved to the trash.
+        notes: A message for each thing that was left out without being asked, and for each parent
+            that the pack names but does not hold.
+        problems: A message for each run that was to be removed and was not, which says why.
+    """
+
+    path: Path
+    runs: list[str]
+    size: int
+    unpacked_size: int
+    removed: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def _target(file: str | os.PathLike[str], root: Path) -> Path:
+    """Returns where the pack goes, after checking that it can go there."""
+    path = Path(os.path.realpath(Path(file).expanduser()))
+    if not path.parent.is_dir():
+        raise TrackingError(f"There is no folder {path.parent} for the pack; make it first.")
+    if path.exists() and not path.is_file():
+        raise TrackingError(f"{path} is not a file; give the pack a name such as paper.tar.gz.")
+    if any(path.is_relative_to(os.path.realpath(root / part)) for part in ("runs", "trash")):
+        raise TrackingError(f"{path} is among the store's runs; put the pack somewhere else.")
+    return path
+
+
+def _read(path: Path) -> tuple[Digests, int]:
+    """Reads all of a pack, and returns its files' checksums and their total size."""
+    with _pack_file.Reader(path) as reader:
+        return _unpacking.inspect(reader), reader.size
+
+
+def _earlier(path: Path) -> tuple[Digests, int]:
+    """Reads the pack that is already at `path`, if there is a file there."""
+    try:
+        return _read(path) if path.exists() else ({}, 0)
+    except TrackingError:
+        raise TrackingError(
+            f"{path} exists, and is no pack that this eelo reads; delete it, or give another name."
+        ) from None
+
+
+def _selected(root: Path, selection: Selection, trashed: Collection[str]) -> list[str]:
+    """Returns what a selection meant before these runs were moved to the trash, oldest first."""
+    present = catalog.scan(root / "runs")
+    gone = (
+        {n: i for n, i in catalog.scan(root / "trash").items() if n in trashed} if trashed else {}
+    )
+    everyone = sorted(both := present | gone, key=lambda name: catalog.created(both[name]))
+    chosen = list[str]()
+    for pattern in patterns(selection):
+        if type(pattern) is int and -len(everyone) <= pattern < len(everyone):
+            chosen.append(everyone[pattern])
+            continue
+        earlier = []
+        with suppress(TrackingError):
+            earlier = catalog.selected(root / "trash", pattern, gone) if gone else []
+        chosen += (earlier := [name for name in earlier if name in gone])
+        try:
+            chosen += catalog.selected(root / "runs", pattern, present)
+        except NotFoundError:
+            if not earlier:
+                raise
+    places = {name: place for place, name in enumerate(everyone)}
+    return sorted(set(chosen), key=lambda name: (places.get(name, -1), name))
+
+
+def _refuse_running(folders: list[Path]) -> None:
+    for folder in folders:
+        if liveness.status(folder) == "running":
+            raise TrackingError(f"Run {folder.name} is running; stop it, or leave it out.")
+
+
+def _parents(folders: list[Path]) -> list[str]:
+    """Returns a note for each parent that is not among these runs."""
+    names = {"", *(folder.name for folder in folders)}
+    return [
+        f"Run {folder.name} names its parent {parent}, which is not in the pack"
+        for folder in folders
+        if (parent := catalog.read(folder)["parent"]) not in names
+    ]
+
+
+def _write(
+    path: Path, folders: list[Path], earlier: Digests, *, snapshots: bool, source: bool
+) -> tuple[Packed, Digests]:
+    """Writes a pack and reads it back. Only then does it replace the `earlier` one."""
+    root, names = layout.root(), [folder.name for folder in folders]
+    owners, members, notes = Owners(root, folders), list[Member](), list[str]()
+    for folder in folders:
+        contents = Contents(folder, owners, snapshots=snapshots, source=source)
+        members += contents.members()
+        notes += contents.notes
+    held = {name for files in earlier.values() for name in files if not name.endswith(".absent")}
+    if lost := held - {member.name for member in members}:
+        raise TrackingError(
+            f"{path} holds {min(lost)}, which the new pack would not; give another name."
+        )
+    _unpacking.remove_abandoned(path.parent)
+    with disk.replacing(path) as draft, disk.scratch(path.parent) as games:
+        if (root / ratings.LEDGER).exists():
+            notes += _pack_games.write(root / ratings.LEDGER, owners, games)
+        if games.exists():
+            os.utime(games, ns=(0, 0))
+            members.append(Member(ratings.LEDGER, str(games), games.stat().st_size))
+        _pack_file.write(draft, names, members)
+        del members
+        try:
+            digests, unpacked_size = _read(draft)
+        except TrackingError as error:
+            raise type(error)(str(error).replace(str(draft), str(path))) from None
+        _refuse_running(folders)
+    report = Packed(path, names, path.stat().st_size, unpacked_size)
+    report.notes = notes + _parents(folders)
+    return report, digests
+
+
+def _remove(folders: list[Path], digests: Digests, report: Packed) -> None:
+    """Moves each run to the trash, if the pack holds it as it is now."""
+    root = layout.root()
+    descriptor = os.open(report.path.parent, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)  # so that a power cut cannot keep the removal and lose the pack
+    finally:
+        os.close(descriptor)
+    places = ([root / part / name for part in ("runs", "trash")] for name in digests)
+    owners = Owners(root, [kept if kept.exists() else deleted for kept, deleted in places])
+    notes = dict.fromkeys(report.notes)
+    for folder in folders:
+        try:
+            contents = Contents(folder, owners)
+            if contents.digests() != digests[folder.name]:
+                raise TrackingError(
+                    f"it differs from its copy in {report.path}; pack it to another file."
+                )
+            runs.delete(folder.name)
+        except (TrackingError, OSError) as error:
+            report.problems.append(f"Run {folder.name} was not removed: {error}")
+        else:
+            report.removed.append(folder.name)
+            if contents.notes:
+                only = f"What was left out of run {folder.name} is now only in the trash"
+                notes |= dict.fromkeys([*contents.notes, only])
+    report.notes = list(notes)
+
+
+def pack(
+    selection: Selection,
+    file: str | os.PathLike[str],
+    *,
+    snapshots: bool = True,
+    source: bool = True,
+    remove: bool = False,
+) -> Packed:
+    """Writes runs and their games to one checksummed file, which `merge` brings into any store.
+
+    The pack has the runs' games with each other, and with the ladder and other players that are no
+    run's snapshot. It has no games of any other run. It is read back before it gets its name, and
+    it replaces an existing file only if that is a pack whose every file it holds too.
+    docs/packs.md has the details.
+
+    Args:
+        selection: The runs to pack: a selection, as `runs.select` takes it.
+        file: Where to write the pack, which is a gzipped tar.
+        snapshots: Whether to include the snapshots' weights and the latest state. Their metadata
+            and ratings are packed either way.
+        source: Whether to include each run's archive of its source.
+        remove: Whether then to move each run to the trash, if it has not changed since. The ledger
+            keeps its games. After a kill, the same call removes the rest and keeps the pack.
+
+    Returns:
+        The pack's runs and size, what was left out, and which runs were removed.
+
+    Raises:
+        DamagedError: A run's info or one of its snapshots is damaged.
+        TrackingError: A run is running, `file` holds something that would be lost, or `remove` is
+            asked for with the snapshots or the source left out.
+
+    Example:
+        ```python
+        from tracking import maintenance, runs
+
+        run = runs.new_run(description="main/7")
+        maintenance.pack("main/7", "paper.tar.gz", remove=True)
+        assert maintenance.merge("paper.tar.gz").added == [run]
+        ```
+    """
+    if remove and not (snapshots and source):
+        raise TrackingError(
+            "A pack without snapshots or source cannot bring its runs back whole; "
+            "pack everything, or pack without removing and then use `tracking rm`."
+        )
+    path = _target(file, root := layout.root())
+    digests, unpacked_size = _earlier(path)
+    gone = {name for name in digests if remove and not (root / "runs" / name).exists()}
+    names = _selected(root, selection, gone)
+    folders = [root / "runs" / name for name in names if name not in gone]
+    _refuse_running(folders)
+    if gone and digests.keys() >= set(names):  # an earlier call had begun to remove them
+        held = [*names, *sorted(digests.keys() - set(names))]
+        report = Packed(path, held, path.stat().st_size, unpacked_size)
+    else:
+        report, digests = _write(path, folders, digests, snapshots=snapshots, source=source)
+    if remove:
+        _remove(folders, digests, report)
+    return report

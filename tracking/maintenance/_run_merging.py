@@ -1,0 +1,297 @@
+"""Gives this store's copy of one run whatever another copy has that it lacks.
+
+Throughout, `ours` belongs to this store, and `theirs` to the other.
+"""
+
+from __future__ import annotations
+
+import filecmp
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .._errors import TrackingError
+from .._store import catalog, layout, snapshot_files
+from .._support import disk, ratings
+from ..stats import _channel
+
+CONFLICTS = "conflicts"
+_TAGS = "tags"
+_APPENDED = {("stats", ".bin"), ("logs", ".log")}  # by a file's top folder and suffix
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Copies a link as a link, or a file atomically and with its modification time."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_symlink():
+        target.symlink_to(os.readlink(source))
+        return
+    with disk.replacing(target) as draft:
+        stamp = source.stat().st_mtime_ns
+        shutil.copyfile(source, draft)
+        os.utime(draft, ns=(stamp, stamp))
+
+
+def files_in(folder: Path, within: Path = Path()) -> Iterator[Path]:
+    """Yields the files under a folder, less locks and unfinished writes. Links are not followed."""
+    for name in sorted(os.listdir(folder / within), key=lambda name: name != "channel.json"):
+        if name.startswith(disk.TEMPORARY) or (name.startswith(".") and name.endswith(".lock")):
+            continue
+        path = folder / within / name
+        if path.is_dir() and not path.is_symlink():
+            yield from files_in(folder, within / name)
+        elif path.is_symlink() or path.is_file():
+            yield within / name
+
+
+def _is_prefix(path: Path, longer: Path) -> bool:
+    """Tells whether the file `longer` starts with all the bytes of `path`."""
+    with open(path, "rb") as short, open(longer, "rb") as long:
+        while block := short.read(1 << 20):
+            if long.read(len(block)) != block:
+                return False
+    return True
+
+
+def _snapshots_of(
+    run: Path, problems: list[str]
+) -> dict[tuple[str, str], tuple[int, dict[str, Any]]]:
+    """Returns each snapshot's number and metadata, thinned ones too, by its checksum and time.
+
+    The number cannot be the key, since two copies of a run may use one for different snapshots.
+    """
+    found = {}
+    for idx in snapshot_files.numbers(run, "json", "removed"):
+        try:
+            metadata = snapshot_files.read_metadata(run, idx, removed_too=True)
+            found[metadata["_sha256"], metadata["_created"]] = idx, metadata
+        except TrackingError as error:
+            problems.append(str(error))
+    return found
+
+
+def translated(theirs: Path, home: Path) -> dict[str, Any]:
+    """Returns their run's info, with `parent_snapshot` as numbered in our runs folder, `home`."""
+    info = catalog.read(theirs)
+    if info.get("parent_snapshot") is not None and layout.is_name(info["parent"]):
+        here = _snapshots_of(home / info["parent"], [])
+        for key, (idx, _) in _snapshots_of(theirs.parent / info["parent"], []).items():
+            if idx == info["parent_snapshot"] and key in here:
+                return info | {"parent_snapshot": here[key][0]}
+    return info
+
+
+def _is_tags(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(tag, str) for tag in value)
+
+
+class RunMerge:
+    """Gives our copy of a run whatever theirs has that it lacks.
+
+    If theirs was `unpacked` for this merge, its weights are moved and not copied.
+    """
+
+    def __init__(self, theirs: Path, ours: Path, *, unpacked: bool = False) -> None:
+        self.theirs, self.ours, self._unpacked = theirs, ours, unpacked
+        self.changed = False
+        self.conflicts: list[str] = []
+        self.problems: list[str] = []
+        # Their files of published ratings. These never conflict with ours, which are written
+        # afresh from the merged ledger.
+        self._rating_files: set[Path] = set()
+
+    def _take(self, name: Path, target: Path | None = None) -> None:
+        """Copies one of their files into our run."""
+        source, place = self.theirs / name, self.ours / (target or name)
+        if self._unpacked and name.suffix == ".safetensors":
+            place.parent.mkdir(parents=True, exist_ok=True)
+            disk.sync(source)
+            os.replace(source, place)
+        else:
+            _copy(source, place)
+        self.changed = True
+
+    def _set_aside(self, path: Path, name: Path) -> None:
+        """Keeps a copy of the version at `path` of the file `name`, in our run's `conflicts/`."""
+        kept = self.ours / CONFLICTS / disk.sha256(path)[:12] / name
+        if not kept.exists():
+            _copy(path, kept)
+            self.changed = True
+            self.conflicts.append(f"{self.ours / name} differed; the other version is {kept}")
+
+    def _info(self) -> None:
+        """Adds the keys and tags that only they have. If a value differs, theirs is set aside."""
+        with disk.locked(self.ours, "info"):
+            theirs, ours = translated(self.theirs, self.ours.parent), catalog.read(self.ours)
+            new = {key: value for key, value in theirs.items() if key not in ours}
+            if _is_tags(ours.get(_TAGS)) and _is_tags(theirs.get(_TAGS)):
+                tags = {*ours[_TAGS], *theirs.pop(_TAGS)}
+                if tags != set(ours[_TAGS]):
+                    new[_TAGS] = sorted(tags)
+            if any(repr(ours.get(key, value)) != repr(value) for key, value in theirs.items()):
+                self._set_aside(self.theirs / layout.INFO, Path(layout.INFO))
+            if new:
+                disk.write(self.ours / layout.INFO, catalog.encode(ours | new, ours | new))
+                self.changed = True
+
+    def _annotate(self, idx: int, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+        """Adds their metadata and ratings to a snapshot that both copies have."""
+        # A snapshot that either copy spares from thinning stays spared.
+        gained = {k: theirs[k] for k in snapshot_files.SPARING if theirs.get(k) and not ours.get(k)}
+        if (rated := ratings.combined(*map(ratings.stored, (ours, theirs)))) != ratings.stored(
+            ours
+        ):
+            gained[ratings.KEY] = rated
+        place, both = snapshot_files.paths(self.ours, idx)[0], theirs | ours | gained
+        if place.exists() and (gained or len(both) > len(ours)):
+            disk.write(place, snapshot_files.encode(both, both))
+            self.changed = True
+
+    def _verify(self, idx: int) -> None:
+        if not self._unpacked:  # a pack's were checked before it was unpacked
+            snapshot_files.verify(self.theirs, idx)
+
+    def _fill_in(self, number: int, idx: int) -> None:
+        """Gives our snapshot `number` the state of their `idx`, if a pack left ours without it."""
+        json_path, data = snapshot_files.paths(self.ours, number)
+        source = snapshot_files.paths(self.theirs, idx)[1]
+        lacking = json_path.exists() and snapshot_files.is_absent(self.ours, number)
+        if lacking and source.exists() and source.with_suffix(".json").exists():
+            self._verify(idx)
+            self._take(source.relative_to(self.theirs), data.relative_to(self.ours))
+        if (mark := snapshot_files.absence_mark(self.ours, number)).exists() and data.exists():
+            mark.unlink()
+
+    def _snapshot(self, idx: int) -> None:
+        """Copies a snapshot that only they have, under a new number if ours has used `idx`."""
+        source, used = (
+            snapshot_files.paths(self.theirs, idx),
+            snapshot_files.numbers(self.ours, "json", "removed"),
+        )
+        if not source[0].exists():  # thinned there, and its number must stay taken
+            if idx not in used:
+                self._take(source[0].with_suffix(".removed").relative_to(self.theirs))
+            return
+        if not (absent := snapshot_files.is_absent(self.theirs, idx)):
+            self._verify(idx)
+        number = idx
+        if idx in used:
+            number = max(*used, *snapshot_files.numbers(self.theirs, "json", "removed")) + 1
+            self.conflicts.append(
+                f"Both copies of {self.ours.name} have a snapshot {idx}; "
+                f"the other's is now {number}"
+            )
+        json_path, data = snapshot_files.paths(self.ours, number)
+        _copy(source[0], json_path.with_suffix(".pending"))
+        if absent:
+            data.unlink(missing_ok=True)  # a killed save may have left another state there
+            snapshot_files.absence_mark(self.ours, number).touch()
+        else:
+            self._take(source[1].relative_to(self.theirs), data.relative_to(self.ours))
+        os.replace(json_path.with_suffix(".pending"), json_path)
+        self.changed = True
+
+    def _snapshots(self) -> None:
+        with disk.locked(self.ours, "snapshots"):
+            known = _snapshots_of(self.ours, self.problems)
+            for key, (idx, meta) in _snapshots_of(self.theirs, self.problems).items():
+                self._rating_files |= {
+                    _channel.published_file(self.theirs, channel, ratings.SOURCE)
+                    for channel in ratings.stored(meta)
+                }
+                try:
+                    if key in known:
+                        self._annotate(*known[key], meta)
+                        self._fill_in(known[key][0], idx)
+                    else:
+                        self._snapshot(idx)
+                except TrackingError as error:
+                    self.problems.append(str(error))
+
+    def _writer(self, name: Path) -> None:
+        """Copies a writer's file that we lack, or renames ours if only theirs shows its end."""
+        running = self.ours / name.with_suffix(".running")
+        ours = [n for n in disk.listdir(running.parent) if Path(n).stem == name.stem]
+        if not ours:
+            self._take(name)
+        elif ours == [running.name] and name.suffix != ".running":
+            os.replace(running, self.ours / name)
+            self.changed = True
+
+    def _file(self, name: Path) -> None:
+        """Merges one file.
+
+        If both copies have an appended file, and one is the start of the other, the longer wins;
+        if they diverge, ours does. Of other files the newer wins. A loser that has anything of
+        its own is set aside.
+        """
+        theirs, ours = self.theirs / name, self.ours / name
+        if name.parts[0] == "stats" and not ours.parent.exists():
+            with disk.scratch(self.ours) as draft:  # a channel appears whole, with its kind
+                _copy(theirs, draft / name.name)
+                ours.parent.parent.mkdir(exist_ok=True)
+                os.rename(draft, ours.parent)
+            self.changed = True
+        elif not os.path.lexists(ours):
+            self._take(name)
+        elif (
+            theirs in self._rating_files
+            or theirs.is_symlink()
+            or ours.is_symlink()
+            or filecmp.cmp(theirs, ours, shallow=False)
+        ):
+            return
+        elif (name.parts[0], name.suffix) in _APPENDED and not name.name.startswith("published-"):
+            if _is_prefix(ours, theirs):
+                self._take(name)
+            elif not _is_prefix(theirs, ours):
+                self._set_aside(theirs, name)
+        elif theirs.stat().st_mtime_ns > ours.stat().st_mtime_ns:
+            self._set_aside(ours, name)
+            self._take(name)
+        else:
+            self._set_aside(theirs, name)
+
+    def _report_divergence(self) -> None:
+        """Reports a conflict if each copy of the run has a main writer that the other lacks."""
+
+        def writers(run: Path) -> set[str]:
+            return {Path(name).stem for name in disk.listdir(run / "writers") if "-main-" in name}
+
+        theirs, ours = writers(self.theirs), writers(self.ours)
+        if theirs - ours and ours - theirs:
+            self.conflicts.append(
+                f"Both copies of {self.ours.name} were written to, so its channels now hold the "
+                "records of both; to keep two trainings apart, fork a run instead of copying it"
+            )
+
+    def _other_kind(self, name: Path) -> bool:
+        """Tells whether the two copies declare this file's channel differently."""
+        paths = [run / name.parent / "channel.json" for run in (self.theirs, self.ours)]
+        return all(map(Path.exists, paths)) and not filecmp.cmp(paths[0], paths[1], shallow=False)
+
+    def _refuse_links(self) -> None:
+        """Raises if one of their files would be written through a link that leaves our run."""
+        home = os.path.realpath(self.ours)
+        for folder in sorted({Path(CONFLICTS), *(name.parent for name in files_in(self.theirs))}):
+            if not Path(os.path.realpath(self.ours / folder)).is_relative_to(home):
+                raise TrackingError(
+                    f"{self.ours / folder} leads out of the run; put a folder in the link's place."
+                )
+
+    def run(self) -> None:
+        if self._unpacked:
+            self._refuse_links()
+        self._report_divergence()
+        self._info()
+        self._snapshots()
+        for name in files_in(self.theirs):
+            top = name.parts[0]
+            if top == "writers" and name.suffix != ".resume":
+                self._writer(name)
+            elif top == "stats" and self._other_kind(name):
+                self._set_aside(self.theirs / name, name)
+            elif top not in (layout.INFO, "snapshots"):
+                self._file(name)

@@ -1,0 +1,141 @@
+"""Checks that a pack's files would make a sound store, and unpacks them."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from .._errors import DamagedError, TrackingError
+from .._store import catalog, codec, layout, snapshot_files
+from .._support import disk, ratings
+from . import _ledger
+from ._pack_file import MAX_JSON, Entry, Reader
+
+# The SHA-256 of each file of each run, by the run's name and the file's name in the pack.
+Digests = dict[str, dict[str, str]]
+
+_SNAPSHOT = re.compile(r"(runs/[^/]+/snapshots/\d+)\.(json|removed)")
+_DISK_BLOCK = 4096
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Removes the drafts in a folder whose writers are known to have died. They may be huge."""
+    for path in folder.glob(f"{disk.TEMPORARY}*"):
+        if disk.writer_lives(path.name) is False:
+            with suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _require_free(pack: Reader, folder: Path, needed: int, fix: str) -> None:
+    free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+    if needed > free:
+        raise TrackingError(
+            f"{pack.path} needs {needed:,} bytes in {folder}, which has {free:,} free; {fix}."
+        )
+
+
+def require_room(pack: Reader, folder: Path, max_bytes: int | None) -> None:
+    """Raises unless a pack's files are within `max_bytes`, and fit on the disk of `folder`."""
+    if max_bytes is not None and pack.size > max_bytes:
+        raise TrackingError(
+            f"{pack.path} would unpack to {pack.size:,} bytes, over the limit of {max_bytes:,}; "
+            "raise the limit if you trust it."
+        )
+    remove_abandoned(folder)
+    _require_free(pack, folder, pack.size + _DISK_BLOCK * pack.files, "make room there")
+
+
+def _save(entry: Entry, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "xb") as file:
+        file.writelines(entry.blocks)
+    os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns))
+
+
+def _check_ledger(pack: Reader, entry: Entry) -> None:
+    """Checks the ledger in a temporary copy, since SQLite cannot read a stream."""
+    temporary = Path(tempfile.gettempdir())
+    remove_abandoned(temporary)
+    _require_free(pack, temporary, entry.size, "set TMPDIR to a folder with room")
+    with disk.scratch(temporary) as folder:
+        folder.mkdir(mode=0o700)
+        _save(entry, copy := folder / ratings.LEDGER)
+        try:
+            _ledger.verify_plain(copy)
+        except DamagedError as error:
+            raise pack.damaged(str(error).replace(str(copy), "its ledger")) from None
+        except TrackingError as error:
+            message = str(error).replace(str(copy), f"The ledger in {pack.path}")
+            raise TrackingError(message) from None
+
+
+def _check_record(pack: Reader, name: str, data: bytes) -> str | None:
+    """Checks the store's marker, a run's info or a snapshot's metadata.
+
+    For the last, it returns the checksum that the snapshot's state must have.
+    """
+    try:
+        if _SNAPSHOT.fullmatch(name):
+            return snapshot_files.decode(data)["_sha256"]
+        record = codec.load_record(data)
+    except ValueError as error:
+        raise pack.damaged(f"{name}: {error}") from None
+    version = record.pop("format" if name == layout.MARKER else "_format", None)
+    layout.check_format(version, f"{name} in {pack.path}")
+    if name != layout.MARKER and (problem := catalog._problem(record)):
+        raise pack.damaged(f"{name}: {problem}")
+    return None
+
+
+def _check_states(pack: Reader, digests: Digests, expected: dict[str, str]) -> None:
+    """Checks each snapshot's state. `expected` has their checksums, by name less the suffix."""
+    for stem, checksum in expected.items():
+        files = digests[stem.split("/")[1]]
+        found = files.get(f"{stem}.safetensors")
+        if found != checksum and (found or f"{stem}.absent" not in files):
+            raise DamagedError(
+                f"{stem}.safetensors is missing or has the wrong checksum, so {pack.path} cannot "
+                "hold it; run `tracking check` on the store that it is from."
+            )
+
+
+def inspect(pack: Reader) -> Digests:
+    """Reads all of a pack, and raises if it is damaged or any part of it has a newer format."""
+    digests: Digests = {run: {} for run in pack.runs}
+    expected: dict[str, str] = {}
+    for entry in pack.entries():
+        parts, digest = entry.name.split("/"), hashlib.sha256()
+        snapshot = _SNAPSHOT.fullmatch(entry.name)
+        if entry.name == ratings.LEDGER:
+            _check_ledger(pack, entry)
+        elif snapshot or entry.name == layout.MARKER or parts[2:] == [layout.INFO]:
+            if entry.size > MAX_JSON:
+                raise pack.damaged(f"{entry.name} is too large")
+            digest.update(data := b"".join(entry.blocks))
+            checksum = _check_record(pack, entry.name, data)
+            if checksum and snapshot and snapshot[2] == "json":
+                expected[snapshot[1]] = checksum
+        else:
+            for block in entry.blocks:
+                digest.update(block)
+        if parts[0] == "runs":
+            if parts[1] not in digests:
+                raise pack.damaged(f"it does not list the run {parts[1]!r}")
+            digests[parts[1]][entry.name] = digest.hexdigest()
+    for run, files in digests.items():
+        if f"runs/{run}/{layout.INFO}" not in files:
+            raise pack.damaged(f"the run {run!r} has no {layout.INFO}")
+    _check_states(pack, digests, expected)
+    return digests
+
+
+def unpack(pack: Reader, folder: Path) -> None:
+    """Writes the files of a pack that has passed `inspect` to a new folder, as a store."""
+    folder.mkdir()
+    for entry in pack.entries():
+        _save(entry, folder / entry.name)

@@ -1,0 +1,256 @@
+"""Applies users' own migrations to runs, and undoes them."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import runs
+from .._errors import NotFoundError, TrackingError
+from .._store import catalog, codec, edits, layout, planning, snapshot_files
+from .._store.changes import Change
+from .._support import playability
+from .._support.arguments import Selection
+from .._support.console import printable
+from ..stats import _editing
+from ._running import Report, each, out_of_room
+
+Function = Callable[[str, dict[str, Any]], object]
+_MAX_NAME, _SHOWN_RUNS = 250, 20
+
+
+@dataclass(repr=False)
+class _Migrated(Report):
+    """The report of a user's migration. It prints with the first runs' diffs and failures."""
+
+    def _counts(self) -> str:
+        return (
+            f"Runs: {len(self.changed)} {'to change' if self.dry_run else 'changed'}, "
+            f"{len(self.unchanged)} with nothing to do, {len(self.skipped)} skipped, "
+            f"{len(self.failed)} failed"
+        )
+
+    def __str__(self) -> str:
+        told = [
+            *(f"Error: {run}: {printable(why)}" for run, why in self.failed.items()),
+            *(f"Skipped {run}: {why}" for run, why in self.skipped.items()),
+            *(f"{run}\n{diff}" for run, diff in self.diffs.items() if self.dry_run),
+        ]
+        more = [f"and {len(told) - _SHOWN_RUNS:,} more"] * (len(told) > _SHOWN_RUNS)
+        return "\n".join([*told[:_SHOWN_RUNS], *more, self._counts()])
+
+    __repr__ = __str__
+
+    def record(self, edit: edits.Edit, *, undo: bool = False) -> None:
+        """Counts a run as changed by an edit, or as unchanged if the edit is empty."""
+        if lines := edit.lines(undo=undo):
+            self.changed.append(edit.run.name)
+            self.diffs[edit.run.name] = "\n".join(map(printable, lines))
+        else:
+            self.unchanged.append(edit.run.name)
+
+
+def _failure(error: Exception, function: Any) -> str:
+    """Returns why a run failed, with the line of the user's function at which it did."""
+    known = isinstance(error, TrackingError | OSError)
+    reason = str(error) if known else f"{type(error).__name__}: {error}"
+    file = getattr(getattr(function, "__code__", None), "co_filename", None)
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+    return f"{reason} (line {lines[-1]} of {Path(str(file)).name})" if lines else reason
+
+
+@contextmanager
+def _attempt(report: Report, run: str, function: Any = None) -> Iterator[None]:
+    """Reports an error in the block as this run's, so that the other runs go on."""
+    try:
+        yield
+    except edits.RunningError:
+        report.skipped[run] = "it is running"
+    except Exception as error:
+        if out_of_room(error):
+            raise
+        report.failed[run] = _failure(error, function)
+
+
+@contextmanager
+def _opened(folder: Path, dry_run: bool) -> Iterator[list[edits.Edit]]:
+    """Does as `edits.editing` does. A dry run takes no lock, and so works in a read-only store."""
+    if dry_run:
+        edits.refuse_running(folder)
+        yield edits.unfinished(folder)
+    else:
+        with edits.editing(folder, info=True) as cut_short:
+            yield cut_short
+
+
+def _folders(name: str, selection: Selection | None) -> list[Path]:
+    """Checks the arguments that `apply` and `undo` share, and returns the runs' folders."""
+    planning.refuse_writing()
+    if not isinstance(name, str) or not 0 < len(name.strip()) <= _MAX_NAME:
+        raise TrackingError(
+            f"Give the migration's name first, as up to {_MAX_NAME} characters, not {name!r:.60}."
+        )
+    home = layout.root() / "runs"
+    return [home / run for run in runs.select("*" if selection is None else selection)]
+
+
+def _annotated(plan: planning.Plan) -> dict[int, Change]:
+    """Returns the change to each snapshot's metadata that a plan would make."""
+    found = {}
+    for idx, more in plan.annotations.items():
+        stored = snapshot_files.read_metadata(plan.folder, idx)
+        found[idx] = Change.between(stored, codec.loads(snapshot_files.encode(stored | more, stored)))
+    return found
+
+
+def _planned(folder: Path, name: str, function: Function, force: bool) -> edits.Edit:
+    """Calls the user's function, and returns the edit that it asks for. Nothing is written."""
+    before = catalog.read(folder)
+    with planning.collecting(folder) as plan:
+        returned = function(folder.name, info := copy.deepcopy(before))
+    # Reading back what would be stored also checks it, and hides any secrets in it.
+    after = codec.loads(catalog.encode(info, before))
+    del after["_format"]
+    if isinstance(returned, dict) and "params" in returned and returned != info:
+        raise TrackingError("The function returned new info; change the dict that it is given.")
+    change = Change.between(before, after)
+    if not force and any(change.lines()):
+        with planning.collecting(folder):
+            harm = playability.harm_of(folder.name, before, after)
+        if harm:
+            raise TrackingError(f"{harm}; leave that as it is, or migrate with force (--force).")
+    edit = edits.Edit(folder, name, change, _annotated(plan), _editing.moves_of(plan))
+    edits.encode(edit)  # so that a dry run fails where a real one would
+    return edit
+
+
+def apply(
+    name: str,
+    function: Function,
+    selection: Selection | None = None,
+    dry_run: bool = False,
+    *,
+    force: bool = False,
+    progress: bool = True,
+) -> Report:
+    """Runs a migration of your own on each selected run that has not had it yet.
+
+    Nothing is written until the function returns, so a run is migrated whole or not at all. A run
+    that fails, or is running, is left as it was, and the others go on. The call can be killed and
+    made again, and `undo` takes it back.
+
+    Args:
+        name: The migration's name. A run has a migration of one name only once.
+        function: Called as `function(run, info)`, with a run's name and the dict that `runs.info`
+            returns. It changes `info` in place, and may call `stats.rename`, `stats.delete` and
+            `storage.annotate` on that run. It may read anything, but other writes are refused.
+        selection: A selection, as `runs.select` takes it. None is every run.
+        dry_run: Whether only to report what would change.
+        force: Whether to go on even if the arena could then no longer play a run's snapshots, as
+            when its `width` is renamed.
+        progress: Whether to show progress.
+
+    Returns:
+        What became of each run, with each one's changes in `diffs`. A run that has had the
+        migration, or that the function leaves as it is, is in `unchanged`.
+
+    Example:
+        ```python
+        from tracking import migrations, runs
+
+        def lr_to_rate(run, info):
+            info["params"]["rate"] = info["params"].pop("lr")
+
+        run = runs.new_run(params={"lr": 0.1})
+        print(migrations.apply("lr-to-rate", lr_to_rate, dry_run=True, progress=False))
+        migrations.apply("lr-to-rate", lr_to_rate, progress=False)
+        assert runs.info(run)["params"] == {"rate": 0.1}
+        ```
+    """
+    folders, report = _folders(name, selection), _Migrated(dry_run)
+    _check_function(function)
+    for folder in each(folders, "Migrated", progress):
+        with _attempt(report, folder.name, function), _opened(folder, dry_run) as cut_short:
+            if ours := [e for e in cut_short if e.migration == name and not e.undoing]:
+                report.record(ours[0])
+            elif name in edits.migrations_of(folder):
+                report.unchanged.append(folder.name)
+            else:
+                edit = _planned(folder, name, function, force)
+                if not dry_run:
+                    edits.make(edit)
+                report.record(edit)
+    return report
+
+
+def _check_function(function: Any) -> None:
+    """Raises unless calling `function(run, info)` would run its body."""
+    lazy = inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function)
+    try:
+        inspect.signature(function).bind("run", {})
+    except (TypeError, ValueError):
+        lazy = True
+    if lazy:
+        raise TrackingError(
+            f"A migration is a plain function of (run, info), not {function!r:.80}."
+        )
+
+
+def _refuse_undoing(edit: edits.Edit, history: list[edits.Edit]) -> None:
+    """Raises if a run has changed, since an edit, in a way that undoing the edit would spoil."""
+    later = [e.migration for e in history if e.number > edit.number and e.migration and e.lines()]
+    if later and edit.lines():
+        raise TrackingError(f"it has had the migration {later[-1]!r} since; undo that one first.")
+    if changed := edits.obstacles(edit):
+        raise TrackingError(f"{', '.join(changed)} has changed since; put that back first.")
+
+
+def undo(
+    name: str, selection: Selection | None = None, dry_run: bool = False, *, progress: bool = True
+) -> Report:
+    """Takes back a migration that `apply` made, so that it can be applied again.
+
+    Other changes that a run has had since, such as new tags or records, are kept. A run fails, and
+    is left as it is, if one of those is to something that the migration changed, or if a later
+    migration has changed the run. The call can be killed and made again.
+
+    Args:
+        name: The name that the migration was applied under.
+        selection: A selection, as `runs.select` takes it. None is every run.
+        dry_run: Whether only to report what would change.
+        progress: Whether to show progress.
+
+    Returns:
+        What became of each run, with each one's changes in `diffs`. A run that has not had the
+        migration is in `unchanged`.
+
+    Raises:
+        NotFoundError: None of the runs has had the migration.
+    """
+    folders, report = _folders(name, selection), _Migrated(dry_run)
+    known: dict[str | None, None] = {}
+    for folder in each(folders, "Undone", progress):
+        with _attempt(report, folder.name):
+            known |= dict.fromkeys(migrations := edits.migrations_of(folder))
+            if name not in migrations:
+                report.unchanged.append(folder.name)
+                continue
+            with _opened(folder, dry_run) as cut_short:
+                history = edits.history(folder)
+                undone = [edit for edit in cut_short if edit.undoing]
+                edit = next(e for e in (*undone, *history) if e.migration == name)
+                if edit.state == edits.DONE:
+                    _refuse_undoing(edit, history)
+                    if not dry_run:
+                        edits.take_back(edit)
+                report.record(edit, undo=True)
+    if name not in known and not report.failed:
+        had = ", ".join(map(repr, known)) or "none"
+        raise NotFoundError(f"None of these runs has had a migration {name!r}; they have had {had}.")
+    return report

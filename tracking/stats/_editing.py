@@ -1,0 +1,124 @@
+"""Renames, deletes and restores channels."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from .._errors import NotFoundError, TrackingError
+from .._store import catalog, edits, planning
+from .._store.changes import Change
+from .._support import ratings
+from . import _channel, _reading
+
+
+def _name(run: Path, channel: str) -> edits.Name:
+    return edits.Name(channel, _channel.folder_of(run, channel).name)
+
+
+def moves_of(plan: planning.Plan) -> list[edits.Move]:
+    """Returns a plan's renamings and deletions, as an edit records them."""
+    return [
+        edits.Move(_name(plan.folder, old), None if new is None else _name(plan.folder, new))
+        for old, new in plan.moves.items()
+        if old != new
+    ]
+
+
+def _add_to(plan: planning.Plan, name: str, new: str | None) -> None:
+    """Adds one renaming or deletion to a plan, after checking that it can be done."""
+    run, folder = plan.folder.name, _reading.existing_folder(plan.folder, name)
+    stored = str(plan.stored_name(name))
+    if _channel.published_file(plan.folder, stored, ratings.SOURCE).exists():
+        raise TrackingError(
+            f"{name!r} is a copy of the ledger's ratings of {run}, and would be written again; "
+            "leave it as it is."
+        )
+    if new is not None:
+        _channel.read(folder)  # a damaged channel can be deleted, but not renamed
+        if new != name and _reading.exists(run, new):
+            raise TrackingError(f"Run {run} has a channel {new!r}; rename or delete that first.")
+    plan.moves[stored] = new
+
+
+def _move(run: str | int, name: str, new: str | None) -> None:
+    if plan := planning.of(catalog.run_folder(run)):
+        _add_to(plan, name, new)
+        return
+    folder = catalog.writable(run)
+    with edits.editing(folder) as finished, planning.collecting(folder) as plan:
+        asked = moves_of(planning.Plan(folder, {name: new}))
+        if not any(edit.moves == asked for edit in finished):  # by a call that was killed
+            _add_to(plan, name, new)
+        if moves := moves_of(plan):
+            edits.make(edits.Edit(folder, None, Change({}, {}), {}, moves))
+
+
+def rename(run: str | int, name: str, new_name: str) -> None:
+    """Gives a channel another name. It keeps its kind and all its records.
+
+    Inside a function that `migrations.apply` runs, it becomes part of that migration.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        name: The channel's name.
+        new_name: The name to give it, which no other channel of the run may have.
+
+    Raises:
+        NotFoundError: The run has no such channel.
+        TrackingError: The new name is taken, the run is running, or the channel holds a
+            tournament's ratings.
+
+    Example:
+        ```python
+        from tracking import runs, stats
+
+        run = runs.new_run()
+        with stats.to_run(run):
+            stats.mean("loss", 0.5, step=0)
+        stats.rename(run, "loss", "loss/train")
+        print(stats.channels(run))  # {'loss/train': 'mean'}
+        ```
+    """
+    _channel.check_name(new_name)
+    _move(run, name, new_name)
+
+
+def delete(run: str | int, name: str) -> None:
+    """Removes a channel from a run. Its files are kept, so `restore` can bring it back.
+
+    Inside a function that `migrations.apply` runs, it becomes part of that migration.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        name: The channel's name.
+
+    Raises:
+        NotFoundError: The run has no such channel.
+        TrackingError: The run is running, or the channel holds a tournament's ratings.
+    """
+    _move(run, name, None)
+
+
+def restore(run: str | int, name: str) -> None:
+    """Brings back a channel that `delete` removed. Of several with one name, it is the latest.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        name: The name that the channel had.
+
+    Raises:
+        NotFoundError: No channel of that name was deleted. The message lists those that were.
+        TrackingError: The run is running, or has gained another channel of that name.
+    """
+    folder = catalog.writable(run)
+    with edits.editing(folder):
+        target, deleted = _channel.folder_of(folder, name), edits.deleted_channels(folder)
+        if name not in deleted:
+            listed = ", ".join(map(repr, deleted)) or "none"
+            raise NotFoundError(
+                f"Run {folder.name} has no deleted channel {name!r}; it has {listed}."
+            )
+        if target.exists():
+            raise TrackingError(f"Run {folder.name} has a new channel {name!r}; rename that first.")
+        os.rename(deleted[name], target)
