@@ -48,6 +48,8 @@ bench: bench-arena bench-games bench-play bench-tracking bench-ratings
 	$(BIN)/python benchmarks/queue_speed.py
 	$(BIN)/python benchmarks/attempts_speed.py
 	$(BIN)/python benchmarks/snapshot_memory.py
+	$(BIN)/python benchmarks/pack_memory.py
+	$(BIN)/python benchmarks/editing_speed.py
 
 bench-play: .venv/installed
 	$(BIN)/python benchmarks/play_speed.py

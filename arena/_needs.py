@@ -53,17 +53,23 @@ def _loading_fails(run: str, before: Mapping[str, Any], after: Mapping[str, Any]
         _loading.agent_with(old, state, "It")
     except ArenaError as error:  # so this may well be a repair
         if set(_params(before)) - set(_params(after)) and _defaults(_params(before)) is None:
-            warnings.warn(f"Cannot tell whether the arena needs a removed param: {error}", stacklevel=2)
+            warnings.warn(
+                f"Cannot tell whether the arena needs a removed param: {error}", stacklevel=2
+            )
         return None
     try:
         new = _loading.params_in(run, after)
         if _registry.find(_registry.AGENT, old):
             lost = [_registry.AGENT] * (not _registry.find(_registry.AGENT, new))
         else:  # a constructor's default would stand in for a lost param, in silence
-            lost = sorted(set(_registry.network_arguments(old)) - set(_registry.network_arguments(new)))
+            lost = sorted(
+                set(_registry.network_arguments(old)) - set(_registry.network_arguments(new))
+            )
         _loading.agent_with(new, state, "Its newest snapshot")
     except ArenaError as error:
-        return f"The arena could no longer play this run ({str(error).partition(';')[0].rstrip('.')})"
+        return (
+            f"The arena could no longer play this run ({str(error).partition(';')[0].rstrip('.')})"
+        )
     return _needed(lost) if lost else None
 
 

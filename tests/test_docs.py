@@ -22,6 +22,11 @@ import tracking
 PROJECT = Path(__file__).parent.parent
 PAGES = [
     "tracking",
+    "tags",
+    "own-migrations",
+    "export",
+    "files",
+    "packs",
     "ratings",
     "playing",
     "extending",

@@ -19,7 +19,7 @@ from tracking._support.params import paths_to
 
 from .._errors import ArenaError
 from .._params import DEFAULT_GAME, Default, DefaultText
-from . import curve_data, tables, x_axes
+from . import curve_data, groupings, tables, x_axes
 from .style import colours, dress, dress_share, figure_or_new, linear_x, literal, log_x
 from .x_axes import Axis
 
@@ -39,15 +39,6 @@ def _levels(values: pd.Series) -> list[Any]:
     )
 
 
-def _label(value: Any) -> Any:
-    """Returns a param's value in a form that can be grouped by and shown."""
-    if isinstance(value, list | tuple | dict | set):
-        return str(value)
-    if pd.isna(value):
-        return "none"
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 def _title(panel: str | None, value: Any, game: str) -> str:
     name = "Hex" if game == DEFAULT_GAME else game
     if panel not in (None, "boardsize"):
@@ -58,7 +49,7 @@ def _title(panel: str | None, value: Any, game: str) -> str:
 def _recipes(data: pd.DataFrame, *more: str) -> pd.Series:
     """Numbers the rows so that runs share a number if they differ only in `seed` or in `more`."""
     own = {"run", "snapshot", "seed", *more, *tables.COUNTERS, *tables.RATING}
-    own.update(tables.metadata_columns(data))
+    own.update(tables.metadata_columns(data), tables.keys_in(data))
     keys = [column for column in data if column not in own]
     return data[keys].map(repr).groupby(keys).ngroup()
 
@@ -170,7 +161,7 @@ def _grouped(
 ) -> pd.DataFrame:
     """Returns the rows that can be drawn, with their recipe, panel, colour and style added."""
     groups, shown = {to: _column(data, key) for to, key in asked.items()}, data[axis.holds(data)]
-    labels = {to: shown[k].astype(object).map(_label) if k else "none" for to, k in groups.items()}
+    labels = {to: groupings.labels(shown[k]) if k else "none" for to, k in groups.items()}
     shown = shown.assign(_recipe=_recipes(shown, *["description"] * (band == "seeds")), **labels)
     for key, most in (("_panel", _MOST_PANELS), ("_style", len(_STYLES))):
         if (count := shown[key].nunique()) > most and key == "_panel":

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from tracking._support.arguments import TAGS
 from tracking._support.params import paths_to
 
 from .._errors import ArenaError
@@ -21,7 +22,7 @@ def columns(rows: pd.DataFrame, by: str | Sequence[str]) -> list[str]:
     wanted = list(by) if isinstance(by, list | tuple) else [by]
     if not wanted or not all(isinstance(name, str) for name in wanted):
         raise ArenaError(f'by must be a param or a list of params, such as "width", not {by!r}.')
-    known, found = ["run", *_params(rows)], []
+    known, found = ["run", *_params(rows), *rows.attrs.get("keys", ())], []
     for name in map(str, wanted):
         paths = [name] if name in known else paths_to(name, known)
         if not paths:
@@ -43,6 +44,16 @@ def _plain(value: Any) -> Hashable:
     return int(value) if whole else value
 
 
+def labels(column: pd.Series) -> pd.Series:
+    """Returns each cell as what it is grouped by. Runs with the same tags, in any order, agree."""
+
+    def tags(cell: Any) -> Any:
+        listed = column.name == TAGS and isinstance(cell, list | tuple | set)
+        return (", ".join(sorted(map(str, cell))) or None) if listed else cell
+
+    return pd.Series([_plain(tags(cell)) for cell in column], column.index, dtype=object)
+
+
 def _rank(values: tuple[Any, ...]) -> list[tuple[bool, Any]]:
     """Orders numbers first, and then the rest as text."""
     return [(False, v) if isinstance(v, int | float) else (True, str(v)) for v in values]
@@ -51,8 +62,8 @@ def _rank(values: tuple[Any, ...]) -> list[tuple[bool, Any]]:
 def split(rows: pd.DataFrame, keys: list[str]) -> dict[Hashable, pd.DataFrame]:
     """Returns each group's rows, in order of its value: a tuple, if there are several keys."""
     places: dict[tuple[Any, ...], list[int]] = {}
-    for i, values in enumerate(rows[keys].itertuples(index=False, name=None)):
-        places.setdefault(tuple(map(_plain, values)), []).append(i)
+    for i, values in enumerate(zip(*(labels(rows[key]) for key in keys), strict=True)):
+        places.setdefault(values, []).append(i)
     ordered = sorted(places, key=_rank)
     return {value if len(keys) > 1 else value[0]: rows.iloc[places[value]] for value in ordered}
 

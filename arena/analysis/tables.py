@@ -11,19 +11,21 @@ import pandas as pd
 
 from tracking import DamageWarning, files, runs, stats
 from tracking._support import ratings as copies
-from tracking._support.arguments import Selection, passes, patterns
+from tracking._support.arguments import TAGS, Selection, passes, patterns
 from tracking._support.params import nested
 
 from .._errors import ArenaError
 from .._ledger import ratings
 from .._params import DEFAULT_GAME, DEFAULT_NODES
-from . import mixtures
+from . import groupings, mixtures
 
 KEY = ("boardsize", "width", "depth")
 COUNTERS = {"samples": "n_samples", "flops": "n_flops", "time": "runtime"}
 RATING = ("eelo", "stderr", "games", "bound", "rules")
 # Goes before the name of a number in snapshots' metadata, if another column has that name.
 METADATA = "metadata."
+# Columns of the table of runs that eelo fills, and so are not among a user's own keys.
+_OUR_KEYS = ("params", "status", "job", "providers", "target_samples", "parent_snapshot")
 
 
 def described(selection: Selection) -> str:
@@ -129,6 +131,18 @@ def _param_columns(table: pd.DataFrame) -> pd.DataFrame:
     return columns.rename(columns={name: f"params.{name}" for name in taken})
 
 
+def key_columns(table: pd.DataFrame) -> list[str]:
+    """Returns the columns of the runs' tags, notes and other keys that users have stored."""
+    params = {*_param_columns(table), *(name for of_run in table.params for name in of_run)}
+    theirs = [key for key in table if key not in params and key not in _OUR_KEYS]
+    return [key for key in theirs if not key.startswith("_") and table[key].notna().any()]
+
+
+def keys_in(data: pd.DataFrame) -> tuple[str, ...]:
+    """Returns the columns of `snapshot_data` that label runs, and do not say how they trained."""
+    return data.attrs.get("keys", (TAGS, "note"))
+
+
 def params_by_run(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
     """Returns each run's description, parent and params, by their columns in `snapshot_data`."""
     return _param_columns(table).to_dict("index")
@@ -207,7 +221,7 @@ def metadata_columns(data: pd.DataFrame) -> list[str]:
     In a table that has lost its `attrs`, they are the other numbers that change within a run.
     """
     if "params" in data.attrs:
-        known = {"run", "snapshot", *COUNTERS, *RATING, *data.attrs["params"]}
+        known = {"run", "snapshot", *COUNTERS, *RATING, *data.attrs["params"], *keys_in(data)}
         return [c for c in data.select_dtypes("number") if isinstance(c, str) and c not in known]
     numbers = data.select_dtypes("number").groupby(data["run"]).nunique().max()
     known = {"snapshot", "nodes", *COUNTERS, *RATING}
@@ -217,7 +231,7 @@ def metadata_columns(data: pd.DataFrame) -> list[str]:
 def _passing(column: pd.Series, wanted: Any) -> pd.Series:
     """Returns a mask of the cells that pass a filter."""
     cells = column.astype(object).where(column.notna(), None)
-    return cells.map(lambda value: passes(value, wanted)).astype(bool)
+    return cells.map(lambda value: passes(value, wanted, str(column.name))).astype(bool)
 
 
 def full_channel(channel: str | None) -> str | None:
@@ -260,7 +274,9 @@ def rated_frame(
     if not rows:
         raise nothing_rated(sought, len(table))
     frame = pd.DataFrame(rows).astype({"flops": float, "time": float, "snapshot": "Int64"})
-    frame = filtered(frame, filters, sought)
+    keys = [key for key in key_columns(table) if key not in frame]
+    frame = filtered(frame.join(table[keys], on="run"), filters, sought)
+    frame.attrs["keys"] = tuple(keys)
     frame.attrs["channel"] = channel
     frame.attrs["params"] = tuple(_param_columns(table))
     return frame
@@ -289,7 +305,8 @@ def snapshot_data(
         `flops` and `time` (in seconds) are the training so far. `eelo`, `stderr`, `games` and
         `bound` are the rating, `nodes` the search that was rated, and `rules` the game that it was
         earned in. Each other number in the snapshots' metadata has a column too, such as `step`, or
-        `metadata.step` if that name is taken. `attrs["channel"]` is the channel.
+        `metadata.step` if that name is taken. So do the runs' `tags` and other keys of your own.
+        `attrs["channel"]` is the channel.
 
     Raises:
         ArenaError: If no selected snapshot is rated, or a filter names no column or leaves no row.
@@ -369,6 +386,8 @@ def load_field(
     if copies.is_channel(channel):
         ratings.update_channels(keys.index)
     curves = stats.compare(keys.index, channel, field, rule)
+    if TAGS in key:
+        keys[TAGS] = groupings.labels(keys[TAGS])
     curves.columns = pd.MultiIndex.from_frame(keys.loc[curves.columns].convert_dtypes())
     means = curves.T.groupby(level=key).mean().T
     if len(key) == 1:

@@ -9,11 +9,14 @@ import random
 import shutil
 import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import charset_normalizer  # noqa: F401
 import filelock  # noqa: F401
 
-from tracking import migrations
+from tracking import NotFoundError, maintenance, migrations, runs, stats
+from tracking.migrations import _scripts
 
 kind, source, start, ends = sys.argv[1:]
 for module in (
@@ -40,6 +43,19 @@ def migrate(store, fatal):
         sys.addaudithook(count)
         if kind == "prune":
             migrations.prune(before="2021-01-05", yes=True, progress=False)
+        elif kind == "apply":
+            assert not migrations.apply("m", _scripts.load(Path(source)), progress=False).failed
+        elif kind == "undo":
+            with suppress(NotFoundError):  # the killed call had finished
+                assert not migrations.undo("m", progress=False).failed
+        elif kind == "rename":
+            for run in runs.select("*"):
+                with suppress(NotFoundError):
+                    stats.rename(run, "loss", "loss/train")
+        elif kind == "tag":
+            runs.tag("*", add="paper")
+        elif kind == "empty":
+            maintenance.empty_trash(0)
         elif kind == "afresh":
             migrations.jsonl(source, afresh=True, progress=False)
         else:

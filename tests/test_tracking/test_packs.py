@@ -42,8 +42,8 @@ def put(run, name, data):
 def test_pack_remove_and_merge_give_back_every_file(root, file, tmp_path):
     first, second, other = fill(), fill(weights=(3, 4, 5)), fill("other")
     storage.thin(second, [2])
-    for name in ("files/é <b>\n" + "x" * 150, "edits/0001.done", "edits/0001-0/0001-a.bin"):
-        put(first, name, name.encode())
+    put(first, "notes/é <b>\n" + "x" * 150, b"odd")
+    stats.delete(first, next(iter(stats.channels(first))))
     before, saved = kept(root / "runs"), storage.latest_saved(first)
     report = maintenance.pack("main/7", file, remove=True)
     assert report.runs == report.removed == [first, second] and report.notes == []

@@ -10,10 +10,17 @@ from typer import Argument, Exit, Option
 
 from .. import files, runs
 from .._errors import TrackingError
-from .._support import console, ratings
+from .._support import assignments, console, ratings
 from .._support.console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
-from . import export_command, job_commands, migrate_commands, pack_commands
-from .options import RUNS, Selection, finish, selected
+from . import (
+    export_command,
+    job_commands,
+    migrate_commands,
+    pack_commands,
+    tag_commands,
+    trash_commands,
+)
+from .options import Selection, selected
 
 app = console.application(
     "Looks after the runs in a store: $TRACKING_ROOT, else the nearest at or above here, "
@@ -30,21 +37,34 @@ def ls(
     selection: Selection = None,
     trash: Annotated[bool, Option("--trash", help="List deleted runs instead.")] = False,
     style: FormatOption = Format.table,
+    tag: Annotated[list[str] | None, Option(help="Only runs with this tag; repeatable.")] = None,
+    params: Annotated[
+        list[str] | None, assignments.option("Only runs with this value, such as width=64")
+    ] = None,
+    metric: Annotated[
+        list[str] | None, Option(help="Show this channel's last value, or a glob's; repeatable.")
+    ] = None,
+    sort: Annotated[str | None, Option(help="A param, key or channel to sort by.")] = None,
+    reverse: Annotated[
+        bool, Option("--reverse", help="Put the largest, or newest, first.")
+    ] = False,
 ) -> None:
     """Lists runs, oldest first."""
-    from .._store import run_table
-    from . import summaries
+    from .._store import catalog, run_table
+    from . import listing
 
-    if trash and selection:
-        raise TrackingError("--trash lists all the deleted runs, and takes no selection.")
+    if trash and metric:
+        raise TrackingError("--metric cannot read deleted runs; `tracking restore` them first.")
     folder = files.root() / ("trash" if trash else "runs")
-    table = run_table.build(folder, "*", {})
+    everything = table = run_table.build(folder, "*", {})
     if selection:
-        table = table.loc[selected(selection)]
+        table = table[table.index.isin(catalog.selected(folder, map(run_named, selection)))]
+    table = listing.filtered(table, tag or [], assignments.parsed(params, str.strip))
     if table.empty and style is Format.table:
-        say(f"No runs in {folder}.")
+        say(f"No runs in {folder}{' pass those filters' if len(everything) else ''}.")
     else:
-        console.show(summaries.listing(table, brief=style is Format.table), style)
+        brief = style is Format.table
+        console.show(listing.build(table, folder, metric or [], sort, reverse, brief), style)
 
 
 @app.command(**TAKES_RUNS)
@@ -67,6 +87,7 @@ def show(
         print(json.dumps(console.plain(summary), indent=1))
         return
     facts = {"run": name, "status": summary["status"], **summary["info"]}
+    facts |= {key: summary[key] for key in ("migrations", "deleted_channels") if summary[key]}
     width = max(map(len, facts))
     for key, value in facts.items():
         print(printable(f"{key:{width}}  {value}"))
@@ -82,54 +103,13 @@ def show(
         print("", *map(printable, summary["log"].expandtabs(4).splitlines()), sep="\n")
 
 
-@app.command(**TAKES_RUNS)
-def rm(selection: Annotated[list[str], Argument(help=RUNS)]) -> None:
-    """Moves runs to the store's trash. Running ones are refused."""
-    problems = []
-    for text in selection:
-        if text.isdecimal() and len(text) < 6:  # more likely a position than a part of a name
-            raise TrackingError(f"Too little of a name to delete by: {text}; -1 is the newest run.")
-    for run in selected(selection):
-        try:
-            runs.delete(run)
-            print(printable(f"Moved {run} to the trash"))
-        except TrackingError as error:
-            problems.append(str(error))
-    finish(problems)
-
-
-@app.command(**TAKES_RUNS)
-def restore(
-    names: Annotated[list[str], Argument(help="Deleted runs' names, or unique parts of them.")],
-) -> None:
-    """Brings runs back from the trash."""
-    for name in names:
-        print(printable(f"Restored {runs.restore(run_named(name))}"))
-
-
-@app.command(**TAKES_RUNS)
-def prune(
-    selection: Selection = None,
-    before: Annotated[str | None, Option(help="Created before this date.")] = None,
-    shorter_than: Annotated[str | None, Option(help="Ran for less than, say, 10min.")] = None,
-    fewer_snapshots_than: Annotated[int | None, Option(help="Has fewer snapshots.")] = None,
-    query: Annotated[str | None, Option(help="A pandas query: 'width < 8 & seconds < 60'.")] = None,
-    yes: Annotated[bool, Option("--yes", help="Move them to the trash.")] = False,
-    dry_run: migrate_commands.DryRun = False,
-) -> None:
-    """Shows the runs that meet every condition, and with --yes moves them to the trash."""
-    options = dict(locals())
-    from .. import migrations
-
-    options["selection"] = [run_named(text) for text in selection or ["*"]]
-    report = migrations.prune(**options)
-    for run in () if report.dry_run else report.changed:
-        print(printable(f"Moved {run} to the trash"))
-    migrate_commands.conclude(report, "move to the trash:")
-    if report.dry_run and report.changed:
-        say("Nothing was moved; add --yes to move them.")
-
-
+app.command(**TAKES_RUNS)(tag_commands.tag)
+app.command(**TAKES_RUNS)(tag_commands.edit)
+app.command(**TAKES_RUNS)(trash_commands.rm)
+app.command(**TAKES_RUNS)(trash_commands.restore)
+app.command(**TAKES_RUNS)(trash_commands.prune)
+app.command()(trash_commands.empty_trash)
+app.command(**TAKES_RUNS)(trash_commands.du)
 app.command(**TAKES_RUNS)(pack_commands.pack)
 app.command()(pack_commands.merge)
 app.command(**TAKES_RUNS)(export_command.export)

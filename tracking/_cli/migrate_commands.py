@@ -8,20 +8,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from .._support import assignments, console
-from .._support.console import printable, say
+from .._support.console import TAKES_RUNS, printable, run_named, say
+from .options import DryRun, Selection
 
 if TYPE_CHECKING:
     from ..migrations import Report
 
-app = console.application("Brings old experiments into the store. Each can be run again.")
-
-DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
+app = console.application(
+    "Brings old experiments into the store, or applies your own migration. Each can be run again."
+)
 
 
 def conclude(report: Report, verb: str) -> None:
     """Prints a report, and exits with 1 if a run failed. A dry run says "Would `verb` RUN"."""
     for run in report.changed if report.dry_run else ():
         print(printable(f"Would {verb} {run}"))
+        for line in report.diffs.get(run, "").splitlines():
+            print(f"  {line}")
     for run, note in report.notes.items():
         print(printable(f"{run}: {note}"))
     for run, reason in report.skipped.items():
@@ -30,7 +33,7 @@ def conclude(report: Report, verb: str) -> None:
         say(f"Warning: {problem}")
     for run, reason in report.failed.items():
         say(f"Error: {run}: {reason}")
-    print(report)
+    print(report._counts())
     if report.failed:
         raise Exit(1)
 
@@ -126,3 +129,36 @@ def tags(
     from .. import migrations
 
     conclude(migrations.tags(repo, prefix=prefix, dry_run=dry_run), "archive")
+
+
+@app.command(**TAKES_RUNS)
+def script(
+    file: Annotated[Path, Argument(help="A Python file that defines migrate(run, info).")],
+    selection: Selection = None,
+    name: Annotated[
+        str | None, Option(help="The migration's name.  [default: the file's, less .py]")
+    ] = None,
+    force: Annotated[
+        bool, Option("--force", help="Go on even if the arena could then not play a run.")
+    ] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Runs your own migration on each run that has not had it. A dry run shows the diffs."""
+    from .. import migrations
+    from ..migrations import _scripts
+
+    chosen, name = list(map(run_named, selection or ["*"])), file.stem if name is None else name
+    report = migrations.apply(name, _scripts.load(file), chosen, dry_run, force=force)
+    conclude(report, "change")
+
+
+@app.command(**TAKES_RUNS)
+def undo(
+    name: Annotated[str, Argument(help="The migration's name, as `tracking show` lists it.")],
+    selection: Selection = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Takes back one of your own migrations."""
+    from .. import migrations
+
+    conclude(migrations.undo(name, list(map(run_named, selection or ["*"])), dry_run), "change")

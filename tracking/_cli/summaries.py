@@ -1,4 +1,4 @@
-"""What `tracking ls` and `tracking show` print."""
+"""What `tracking show` prints."""
 
 from __future__ import annotations
 
@@ -9,29 +9,11 @@ import pandas as pd
 
 from .. import files, logs, runs, stats, storage
 from .._errors import DamagedError, DamageWarning
-from .._store import run_table
-from .._support import params, ratings
+from .._store import edits
+from .._support import ratings
+from ..stats._channel import NEED_BINS
 
 _LOG_RECORDS = 10
-
-
-def _innermost(of_run: dict[str, Any]) -> list[str]:
-    """Returns the names of a run's params, with those inside a dict in place of the dict's."""
-    return [name for key, value in of_run.items() for name in params.nested({key: value}) or [key]]
-
-
-def listing(table: pd.DataFrame, *, brief: bool) -> pd.DataFrame:
-    """Returns the columns of the table of runs that are worth printing."""
-    keys = [key for key in table if key not in run_table.STANDARD and not key.startswith("_")]
-    if not brief:
-        return table[["_created", "status", "description", "parent", "job", *keys]]
-    # A terminal has room for the params that tell these runs apart.
-    varied = [key for key in keys if len(table) == 1 or table[key].map(repr).nunique() > 1]
-    names = {name for row in table["params"] for name in _innermost(row)}
-    names |= {f"params.{name}" for name in names}
-    shown = [key for key in varied if key in names and key != "seed"]
-    created = table["_created"].dt.strftime("%Y-%m-%d %H:%M")
-    return table.assign(_created=created)[["_created", "status", "description", *shown[:8]]]
 
 
 def _last(curve: Any, kind: str) -> Any:
@@ -62,8 +44,7 @@ def channels(run: str) -> pd.DataFrame:
         step, last = None, None
         if len(records) and kind != "line":
             step = records["step"].iloc[-1]
-            # These kinds have no value for one record, so one bin covers the whole run.
-            one_bin = kind in ("rate", "period", "std", "timeaverage")
+            one_bin = kind in NEED_BINS  # which then covers the whole run
             rule = abs(records.index).max() + pd.Timedelta("1s") if one_bin else None
             last = _last(stats.pandas(run, name, rule=rule), kind)
         rows.append((name, kind, len(records), step, last))
@@ -80,5 +61,7 @@ def of_run(run: str) -> dict[str, Any]:
         "channels": channels(run).to_dict("records"),
         "snapshots": [{"snapshot": idx, **metadata} for idx, metadata in snapshots.items()],
         "files": files.ls(run).drop(columns="file").to_dict("records"),
+        "migrations": edits.migrations_of(files.path(run)),
+        "deleted_channels": list(edits.deleted_channels(files.path(run))),
         "log": logs.read(run, tail=_LOG_RECORDS),
     }

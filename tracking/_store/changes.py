@@ -56,7 +56,9 @@ class Change(NamedTuple):
                 sides = (("-", old), ("+", new))
                 yield from (f"{sign} {path}{key}: {v!r}" for sign, v in sides if v is not _ABSENT)
 
-    def applied_to(self, record: dict[Any, Any], path: str = "") -> tuple[dict[Any, Any], list[str]]:
+    def applied_to(
+        self, record: dict[Any, Any], path: str = ""
+    ) -> tuple[dict[Any, Any], list[str]]:
         """Returns a record with this change made, and the keys where it could not be.
 
         Those are the keys that have been changed in another way since, and they keep their values.

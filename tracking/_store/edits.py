@@ -14,9 +14,10 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -123,6 +124,19 @@ def unfinished(run: Path) -> list[Edit]:
     return [_read(run, *record) for record in _records(run) if record[1] != DONE]
 
 
+def _verify(run: Path, number: int, state: str, path: Path) -> None:
+    edit = _read(run, number, state, path)
+    if state != DONE:
+        what = "A channel's renaming" if edit.migration is None else repr(edit.migration)
+        raise DamagedError(f"{what} is under way, or was cut short; run that command again.")
+
+
+def tests(run: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
+    """Yields each record for `maintenance.check`, with a function that raises if it is unsound."""
+    for record in _records(run):
+        yield record[2], partial(_verify, run, *record)
+
+
 def migrations_of(run: Path) -> list[str]:
     """Returns the names of the migrations that a run has had, oldest first."""
     return [edit.migration for edit in history(run) if edit.migration is not None]
@@ -204,10 +218,11 @@ def editing(run: Path, *, info: bool = False) -> Iterator[list[Edit]]:
 
 def settle(run: Path) -> None:
     """Finishes any edit that was cut short, so that a new writer finds its channels in place."""
-    if unfinished(run) and liveness.status(run) != "running":
-        with disk.locked(run, "writers"), disk.locked(run, "info"):
-            for edit in unfinished(run):
-                _finish(edit)
+    with suppress(DamagedError):  # damage must not stop a run from saving its work
+        if unfinished(run) and liveness.status(run) != "running":
+            with disk.locked(run, "writers"), disk.locked(run, "info"):
+                for edit in unfinished(run):
+                    _finish(edit)
 
 
 def encode(edit: Edit) -> bytes:

@@ -94,6 +94,12 @@ def csv_cell(value: Any) -> Any:
     return f"'{value}" if risky else value
 
 
+def size(count: int) -> str:
+    """Returns a number of bytes for people, such as `1.5 MB`."""
+    power = min((len(str(int(count))) - 1) // 3, 4)
+    return f"{count / 1000**power:.1f} {' kMGT'[power]}B" if power else f"{int(count)} B"
+
+
 def _table_cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:z.3f}" if abs(value) < 1e-12 or 0.1 <= abs(value) < 1e6 else f"{value:.3g}"

@@ -73,7 +73,7 @@ def combined(first: Mapping[str, list[Any]], second: Mapping[str, list[Any]]) ->
 
 def _owner() -> Any:
     """Imports the module of `arena` that fits and stores ratings."""
-    # The tracker's one call into the arena. It is made only in a store that has a ledger.
+    # This call into the arena is made only in a store that has a ledger.
     return importlib.import_module("arena._ledger.ratings")
 
 

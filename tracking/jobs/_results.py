@@ -10,6 +10,7 @@ from .. import files, stats, storage
 from .._errors import DamagedError, TrackingError
 from .._support import ratings
 from ..stats._channel import NO_LAST_VALUE
+from ..stats._reading import last_value
 from . import _control, _queue
 
 if TYPE_CHECKING:
@@ -25,8 +26,8 @@ def _measures(run: str, snapshots: dict[int, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, kind in stats.channels(run).items():
         with contextlib.suppress(DamagedError):
-            if kind not in NO_LAST_VALUE and len(curve := stats.pandas(run, name, rule=None)):
-                found[name] = float((curve["μ"] if kind == "mean_std" else curve).iloc[-1])
+            if kind not in NO_LAST_VALUE and (last := last_value(run, name)) is not None:
+                found[name] = last
     for metadata in list(snapshots.values())[-1:]:
         found |= {column: metadata[key] for column, key in _COUNTERS.items() if key in metadata}
         rated = ratings.published(metadata)

@@ -5,5 +5,17 @@ from ._cleaning import clean
 from ._exporting import export
 from ._merging import Merged, merge
 from ._packing import Packed, pack
+from ._space import empty_trash, usage
 
-__all__ = ["Damage", "Merged", "Packed", "check", "clean", "export", "merge", "pack"]
+__all__ = [
+    "Damage",
+    "Merged",
+    "Packed",
+    "check",
+    "clean",
+    "empty_trash",
+    "export",
+    "merge",
+    "pack",
+    "usage",
+]

@@ -11,7 +11,16 @@ from pathlib import Path
 
 from .. import archive, logs, stats
 from .._errors import DamagedError, DamageWarning, TrackingError
-from .._store import catalog, codec, layout, liveness, snapshot_files, tensor_headers
+from .._store import (
+    added_files,
+    catalog,
+    codec,
+    edits,
+    layout,
+    liveness,
+    snapshot_files,
+    tensor_headers,
+)
 from .._support import disk, locks, ratings
 from .._support.arguments import Selection
 from ..stats import _channel
@@ -96,6 +105,8 @@ def _run_tests(run: Path) -> Iterator[_Test]:
     yield run / "writers", partial(liveness.status, run)
     yield from _channel_tests(run, _passes(info))
     yield from _snapshot_tests(run)
+    yield from added_files.tests(run)
+    yield from edits.tests(run)
     if (source := run / archive._FILE).exists():
         yield source, partial(archive._verify, source)
     if (run / layout.INFO).exists():

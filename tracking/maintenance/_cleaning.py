@@ -36,7 +36,7 @@ def drafts(*runs: Selection) -> list[Path]:
     else:  # a job's own files, below its folder, are not ours to look through
         deep, shallow = (
             inside("runs") + inside("trash"),
-            [root, root / "runs", *inside(layout.JOBS)],
+            [root, root / "runs", root / layout.TRASH, *inside(layout.JOBS)],
         )
     found = [path for folder in shallow for path in _drafts_in(folder, deep=False)]
     return found + [path for folder in deep for path in _drafts_in(folder, deep=True)]
@@ -51,6 +51,16 @@ def _abandoned(draft: Path) -> bool:
     except FileNotFoundError:
         return False
     return time.time() - changed > IDLE_SECONDS
+
+
+def _remove(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+
+
+def remove_if_abandoned(draft: Path) -> None:
+    if disk.DRAFT.fullmatch(draft.name) and _abandoned(draft):
+        _remove(draft)
 
 
 def clean(*runs: Selection, dry_run: bool = False) -> list[Path]:
@@ -68,6 +78,5 @@ def clean(*runs: Selection, dry_run: bool = False) -> list[Path]:
     """
     found = list(filter(_abandoned, drafts(*runs)))
     for path in () if dry_run else found:
-        with suppress(FileNotFoundError):
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        _remove(path)
     return found

@@ -59,7 +59,7 @@ def _run(theirs: Path, ours: Path, report: Merged, *, unpacked: bool) -> None:
             draft.mkdir(parents=True)
             disk.write(draft / layout.INFO, catalog.encode(info, info))
             both = RunMerge(theirs, draft, unpacked=unpacked)
-            both.run()
+            both.run(new=True)
             os.rename(draft, ours)
         report.added.append(ours.name)
     report.conflicts += both.conflicts

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
-from .._store import catalog, layout, snapshot_files
+from .._store import catalog, edits, layout, snapshot_files
 from .._support import disk, ratings
+from .._support.arguments import TAGS
 from ..stats import _channel
 
 CONFLICTS = "conflicts"
-_TAGS = "tags"
 _APPENDED = {("stats", ".bin"), ("logs", ".log")}  # by a file's top folder and suffix
 
 
@@ -87,6 +87,12 @@ def _is_tags(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(tag, str) for tag in value)
 
 
+def _declaration(channel: Path) -> bytes | None:
+    """Returns what a channel's header says, other than its name. None if it has no header."""
+    path = channel / "channel.json"
+    return disk.read(path).rpartition(b'"kind"')[2] if path.is_file() else None
+
+
 class RunMerge:
     """Gives our copy of a run whatever theirs has that it lacks.
 
@@ -126,10 +132,9 @@ class RunMerge:
         with disk.locked(self.ours, "info"):
             theirs, ours = translated(self.theirs, self.ours.parent), catalog.read(self.ours)
             new = {key: value for key, value in theirs.items() if key not in ours}
-            if _is_tags(ours.get(_TAGS)) and _is_tags(theirs.get(_TAGS)):
-                tags = {*ours[_TAGS], *theirs.pop(_TAGS)}
-                if tags != set(ours[_TAGS]):
-                    new[_TAGS] = sorted(tags)
+            tagged = _is_tags(ours.get(TAGS)) and _is_tags(theirs.get(TAGS))
+            if tagged and (gained := [tag for tag in theirs.pop(TAGS) if tag not in ours[TAGS]]):
+                new[TAGS] = ours[TAGS] + gained
             if any(repr(ours.get(key, value)) != repr(value) for key, value in theirs.items()):
                 self._set_aside(self.theirs / layout.INFO, Path(layout.INFO))
             if new:
@@ -220,14 +225,14 @@ class RunMerge:
             os.replace(running, self.ours / name)
             self.changed = True
 
-    def _file(self, name: Path) -> None:
-        """Merges one file.
+    def _file(self, name: Path, target: Path) -> None:
+        """Merges their file `name` into our file `target`.
 
         If both copies have an appended file, and one is the start of the other, the longer wins;
         if they diverge, ours does. Of other files the newer wins. A loser that has anything of
         its own is set aside.
         """
-        theirs, ours = self.theirs / name, self.ours / name
+        theirs, ours = self.theirs / name, self.ours / target
         if name.parts[0] == "stats" and not ours.parent.exists():
             with disk.scratch(self.ours) as draft:  # a channel appears whole, with its kind
                 _copy(theirs, draft / name.name)
@@ -235,7 +240,7 @@ class RunMerge:
                 os.rename(draft, ours.parent)
             self.changed = True
         elif not os.path.lexists(ours):
-            self._take(name)
+            self._take(name, target)
         elif (
             theirs in self._rating_files
             or theirs.is_symlink()
@@ -245,12 +250,12 @@ class RunMerge:
             return
         elif (name.parts[0], name.suffix) in _APPENDED and not name.name.startswith("published-"):
             if _is_prefix(ours, theirs):
-                self._take(name)
+                self._take(name, target)
             elif not _is_prefix(theirs, ours):
                 self._set_aside(theirs, name)
         elif theirs.stat().st_mtime_ns > ours.stat().st_mtime_ns:
-            self._set_aside(ours, name)
-            self._take(name)
+            self._set_aside(ours, target)
+            self._take(name, target)
         else:
             self._set_aside(theirs, name)
 
@@ -267,10 +272,36 @@ class RunMerge:
                 "records of both; to keep two trainings apart, fork a run instead of copying it"
             )
 
-    def _other_kind(self, name: Path) -> bool:
-        """Tells whether the two copies declare this file's channel differently."""
-        paths = [run / name.parent / "channel.json" for run in (self.theirs, self.ours)]
-        return all(map(Path.exists, paths)) and not filecmp.cmp(paths[0], paths[1], shallow=False)
+    def _channel_file(self, name: Path, moved: set[str]) -> None:
+        """Merges a file of a channel, which our copy may have renamed or deleted.
+
+        `moved` has the folders that their copy has itself renamed or deleted.
+        """
+        folder, theirs = name.parts[1], self.theirs / name.parent
+        home = self.ours / name.parent if folder in moved else edits.home_of(self.ours, folder)
+        headers = [_declaration(place) for place in (theirs, home)]
+        if None not in headers and headers[0] != headers[1]:
+            self._set_aside(self.theirs / name, name)
+        elif name.name != "channel.json" or headers[1] is None:
+            self._file(name, home.relative_to(self.ours) / name.name)
+
+    def _refuse_other_migrations(self) -> None:
+        """Raises if a migration has changed only one copy, since the union would be half done."""
+        theirs, ours = (
+            {edit.migration for edit in edits.history(run) if edit.migration and edit.lines()}
+            for run in (self.theirs, self.ours)
+        )
+        had = {*edits.migrations_of(self.theirs)} & {*edits.migrations_of(self.ours)}
+        if name := min(ours - had, default=None):
+            raise TrackingError(
+                f"only this store's copy has had the migration {name!r}; undo it on that run, "
+                "merge again, and then apply it again."
+            )
+        if name := min(theirs - had, default=None):
+            raise TrackingError(
+                f"only the other copy has had the migration {name!r}; apply it here too, or "
+                "`tracking rm` this store's copy, and merge again."
+            )
 
     def _refuse_links(self) -> None:
         """Raises if one of their files would be written through a link that leaves our run."""
@@ -281,17 +312,23 @@ class RunMerge:
                     f"{self.ours / folder} leads out of the run; put a folder in the link's place."
                 )
 
-    def run(self) -> None:
+    def run(self, *, new: bool = False) -> None:
+        """Merges the copies. If ours is `new`, and so empty, it gets their edits' records too."""
         if self._unpacked:
             self._refuse_links()
+        if not new:
+            edits.settle(self.ours)
+            self._refuse_other_migrations()
         self._report_divergence()
         self._info()
         self._snapshots()
+        history = [] if new else edits.history(self.theirs)
+        moved = {move.old.folder for edit in history for move in edit.moves}
         for name in files_in(self.theirs):
             top = name.parts[0]
             if top == "writers" and name.suffix != ".resume":
                 self._writer(name)
-            elif top == "stats" and self._other_kind(name):
-                self._set_aside(self.theirs / name, name)
-            elif top not in (layout.INFO, "snapshots"):
-                self._file(name)
+            elif top == "stats" and len(name.parts) == 3 and not new:
+                self._channel_file(name, moved)
+            elif top not in (layout.INFO, "snapshots") and (new or top != edits.FOLDER):
+                self._file(name, name)

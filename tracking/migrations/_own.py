@@ -56,11 +56,10 @@ class _Migrated(Report):
             self.unchanged.append(edit.run.name)
 
 
-def _failure(error: Exception, function: Any) -> str:
-    """Returns why a run failed, with the line of the user's function at which it did."""
+def failure(error: Exception, file: str | None) -> str:
+    """Returns an error as text, with the line of the user's file at which it came."""
     known = isinstance(error, TrackingError | OSError)
     reason = str(error) if known else f"{type(error).__name__}: {error}"
-    file = getattr(getattr(function, "__code__", None), "co_filename", None)
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
     return f"{reason} (line {lines[-1]} of {Path(str(file)).name})" if lines else reason
 
@@ -75,7 +74,8 @@ def _attempt(report: Report, run: str, function: Any = None) -> Iterator[None]:
     except Exception as error:
         if out_of_room(error):
             raise
-        report.failed[run] = _failure(error, function)
+        file = getattr(getattr(function, "__code__", None), "co_filename", None)
+        report.failed[run] = failure(error, file)
 
 
 @contextmanager
@@ -105,7 +105,9 @@ def _annotated(plan: planning.Plan) -> dict[int, Change]:
     found = {}
     for idx, more in plan.annotations.items():
         stored = snapshot_files.read_metadata(plan.folder, idx)
-        found[idx] = Change.between(stored, codec.loads(snapshot_files.encode(stored | more, stored)))
+        found[idx] = Change.between(
+            stored, codec.loads(snapshot_files.encode(stored | more, stored))
+        )
     return found
 
 
@@ -252,5 +254,7 @@ def undo(
                 report.record(edit, undo=True)
     if name not in known and not report.failed:
         had = ", ".join(map(repr, known)) or "none"
-        raise NotFoundError(f"None of these runs has had a migration {name!r}; they have had {had}.")
+        raise NotFoundError(
+            f"None of these runs has had a migration {name!r}; they have had {had}."
+        )
     return report

@@ -16,9 +16,10 @@ from .._support import disk
 
 MAX_NAME = 250
 MAX_FIELDS = 1001
+NEED_BINS = ("rate", "period", "std", "timeaverage")  # kinds with no value for one record
 # Kinds whose last value is left out of cards and job results: `silent` by design, and the others
 # because they are not one number, or have a value only over a stretch of records.
-NO_LAST_VALUE = ("silent", "line", "quantiles", "histogram", "rate", "period", "std", "timeaverage")
+NO_LAST_VALUE = ("silent", "line", "quantiles", "histogram", *NEED_BINS)
 NO_STEP = steps.NO_STEP
 # Microseconds since 1970, from 1900 to 2200. A time outside this range is a sign of damage.
 EARLIEST, LATEST = -2_208_988_800_000_000, 7_258_118_400_000_000

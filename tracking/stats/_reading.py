@@ -124,6 +124,20 @@ def pandas(
     return _frames.curve(_find(run, name), field, rule, by)
 
 
+def last_value(run: str, name: str) -> float | None:
+    """Returns a channel's last value as one number, or None if it has no records or no such number.
+
+    A kind that has no value for one record, such as a rate, gives its value over the whole run.
+    """
+    from . import _frames
+
+    if (channel := _find(run, name)).kind in ("line", "quantiles"):
+        return None
+    whole = datetime.timedelta(days=365 * 200) if channel.kind in _channel.NEED_BINS else None
+    _, values = _frames.column(channel, None, whole, "time")
+    return float(values[-1]) if len(values) else None
+
+
 def records(run: str | int, name: str, *, superseded: bool = False) -> pd.DataFrame:
     """Returns a channel's records as they were logged.
 

@@ -1,0 +1,127 @@
+"""The table that `tracking ls` prints."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .. import stats
+from .._errors import TrackingError
+from .._store import run_table
+from .._support import assignments, params, ratings
+from .._support.arguments import TAGS, matches, passes
+from ..stats import _reading
+
+_MOST_PARAMS = 8
+
+
+def _innermost(of_run: dict[str, Any]) -> list[str]:
+    """Returns the names of a run's params, with those inside a dict in place of the dict's."""
+    return [name for key, value in of_run.items() for name in params.nested({key: value}) or [key]]
+
+
+def _unknown(name: str, kind: str, known: Iterable[str]) -> TrackingError:
+    names = [other for other in known if not other.startswith("_")]
+    close = difflib.get_close_matches(name, names, cutoff=0.5) or names[:8]
+    return TrackingError(f"No run has the {kind} {name!r}; they have {', '.join(close) or 'none'}.")
+
+
+def _column(table: pd.DataFrame, name: str) -> str:
+    """Returns the column that a name means. It may be the end of one, such as `model.width`."""
+    if name in table or (name := {"created": "_created"}.get(name, name)) in table:
+        return name
+    if len(paths := params.paths_to(name, list(table))) > 1:
+        raise TrackingError(f"{name} could be {' or '.join(paths)}; write it in full.")
+    if not paths:
+        raise _unknown(name, "param or key", table)
+    return paths[0]
+
+
+def filtered(table: pd.DataFrame, tags: list[str], conditions: dict[str, str]) -> pd.DataFrame:
+    """Returns the runs that have all the tags, and meet every condition as it was typed."""
+    if table.empty:
+        return table
+    wanted = [(TAGS, [tag]) for tag in tags]
+    wanted += [
+        (_column(table, k), [text, assignments.value(text)]) for k, text in conditions.items()
+    ]
+    for column, readings in wanted:
+        cells = table.reindex(columns=[column])[column].astype(object)
+        cells = cells.where(cells.notna(), None)
+        table = table.loc[[any(passes(cell, r, column) for r in readings) for cell in cells]]
+    return table
+
+
+def with_metrics(table: pd.DataFrame, wanted: list[str], folder: Path) -> pd.DataFrame:
+    """Returns the last values of the channels that some names or globs match, for each run."""
+    channels = {run: stats.channels(run) for run in table.index if wanted}
+    known = sorted({name for names in channels.values() for name in names})
+    chosen = []
+    for pattern in wanted if len(table) else ():
+        if not (hits := [name for name in known if matches(name, pattern)]):
+            raise _unknown(pattern, "channel", known)
+        chosen += hits
+    if any(map(ratings.is_channel, chosen)):
+        ratings.refresh(folder.parent)
+    columns = {
+        f"stats.{name}" if name in table or name == "run" else name: [
+            _reading.last_value(run, name) if name in channels[run] else None for run in table.index
+        ]
+        for name in dict.fromkeys(chosen)
+    }
+    return pd.DataFrame(columns, index=table.index, dtype=float)
+
+
+def ordered(table: pd.DataFrame, by: str | None, reverse: bool) -> pd.DataFrame:
+    """Sorts by a column: numbers first, then the rest as text. Runs that lack it come last."""
+    if by is None or table.empty:
+        return table.iloc[::-1] if reverse else table
+    cells = table.index.to_series() if by == "run" else table[_column(table, by)].dropna()
+    ranks = {
+        run: (0, cell, "") if isinstance(cell, int | float) else (1, 0, str(cell))
+        for run, cell in cells.astype(object).items()
+    }
+    having = sorted(ranks, key=ranks.__getitem__, reverse=reverse)
+    return table.loc[having + [run for run in table.index if run not in ranks]]
+
+
+def printed(table: pd.DataFrame, asked: list[str], *, brief: bool) -> pd.DataFrame:
+    """Returns the columns that are worth printing. Those that were `asked` for always are."""
+    keys = [key for key in table if key not in run_table.STANDARD and not key.startswith("_")]
+    if not brief:
+        return table[["_created", "status", "description", "parent", "job", *keys]]
+    # A terminal has room for the params that tell these runs apart.
+    varied = [key for key in keys if len(table) == 1 or table[key].map(repr).nunique() > 1]
+    names = {name for row in table["params"] for name in _innermost(row)}
+    names |= {f"params.{name}" for name in names}
+    shown = [key for key in varied if key in names and key != "seed"][:_MOST_PARAMS]
+    table = table.assign(_created=table["_created"].dt.strftime("%Y-%m-%d %H:%M"))
+    if tagged := TAGS in table and table[TAGS].notna().any():
+        joined = [", ".join(map(str, c)) if isinstance(c, list) else c for c in table[TAGS]]
+        table = table.assign(**{TAGS: joined})
+    more = [_column(table, name) for name in asked if name != "run"]
+    first = ["_created", "status", "description", *([TAGS] if tagged else [])]
+    return table[list(dict.fromkeys([*first, *shown, *more]))]
+
+
+def build(
+    table: pd.DataFrame,
+    folder: Path,
+    metrics: list[str],
+    by: str | None,
+    reverse: bool,
+    brief: bool,
+) -> pd.DataFrame:
+    """Returns what to print for some runs: sorted, and with the metrics that were asked for."""
+    readable = folder.name == "runs" and not params.paths_to(
+        by or "run", [*table, "run", "created"]
+    )
+    if by and readable and any(stats.exists(run, by) for run in table.index):
+        metrics = [*metrics, by]
+    measured = with_metrics(table, metrics, folder)
+    table = ordered(table.join(measured), by, reverse)
+    return printed(table, [*([by] if by and len(table) else []), *measured], brief=brief)
