@@ -85,8 +85,9 @@ class Change(NamedTuple):
 
 def _retagged(*versions: Any) -> list[Any] | None:
     """Returns the first list of tags, changed as the second was to the third. None if not lists."""
-    current, old, new = lists = [[] if tags is _ABSENT else tags for tags in versions]
+    lists: list[Any] = [[] if tags is _ABSENT else tags for tags in versions]
     if not all(isinstance(tags, list) for tags in lists):
         return None
+    current, old, new = lists
     kept = [tag for tag in current if tag in new or tag not in old]
     return kept + [tag for tag in new if tag not in old and tag not in kept]
