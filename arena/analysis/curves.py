@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,28 +14,18 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tracking._support.arguments import Selection
-from tracking._support.params import paths_to
 
-from .._errors import ArenaError
-from .._params import DEFAULT_GAME, Default, DefaultText
-from . import curve_data, groupings, tables, x_axes
+from .._params import DEFAULT_GAME
+from . import curve_data, curve_groups, x_axes
+from .curve_groups import DEPTH, WIDTH, levels
 from .style import colours, dress, dress_share, figure_or_new, linear_x, literal, log_x
 from .x_axes import Axis
 
-WIDTH, DEPTH = DefaultText("width"), DefaultText("depth")
 _BANDS = {"error": "± 2 standard errors", "seeds": "± 1 s.d. over seeds", "none": ""}
 _STYLES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
-_PANELS_IN_A_ROW, _MOST_PANELS = 3, 24
+_PANELS_IN_A_ROW = 3
 _LEGEND_COLOURS, _FEW_CURVES, _BANDED_CURVES = 10, 12, 40
 _Curve = tuple[pd.Series, np.ndarray, np.ndarray, np.ndarray | None]
-
-
-def _levels(values: pd.Series) -> list[Any]:
-    """Returns a param's distinct values in order: numbers first, and then the rest as text."""
-    distinct = list(dict.fromkeys(values))
-    return sorted(
-        distinct, key=lambda v: (0, v, "") if isinstance(v, int | float) else (1, 0, str(v))
-    )
 
 
 def _title(panel: str | None, value: Any, game: str) -> str:
@@ -44,23 +33,6 @@ def _title(panel: str | None, value: Any, game: str) -> str:
     if panel not in (None, "boardsize"):
         return f"{panel} {value}"
     return name if value == "none" else f"{value}x{value} {name}"
-
-
-def _recipes(data: pd.DataFrame, *more: str) -> pd.Series:
-    """Numbers the rows so that runs share a number if they differ only in `seed` or in `more`."""
-    own = {"run", "snapshot", "seed", *more, *tables.COUNTERS, *tables.RATING}
-    own.update(tables.metadata_columns(data), tables.keys_in(data))
-    keys = [column for column in data if column not in own]
-    return data[keys].map(repr).groupby(keys).ngroup()
-
-
-def _mostly_twins(shown: pd.DataFrame) -> bool:
-    """Tells whether most runs have another that differs from them only in its seed."""
-    runs = shown.drop_duplicates("run")
-    if "seed" not in runs:
-        return False
-    seeds = runs["seed"].map(repr, na_action="ignore")  # a seed may be a list
-    return (seeds.groupby(runs["_recipe"]).transform("nunique") > 1).mean() > 0.5
 
 
 def _curves(rated: pd.DataFrame, axis: Axis, band: str) -> Iterator[_Curve]:
@@ -117,59 +89,6 @@ def _colour_keys(figure: Figure, name: str, palette: dict[Any, Any]) -> list[Any
     shown = [f"{values[i]:.3g}" if type(values[i]) is float else values[i] for i in ticks]
     bar.set_ticks(ticks.tolist(), labels=[literal(value, 24) for value in shown])
     return []
-
-
-def _column(data: pd.DataFrame, param: str | None) -> str | None:
-    """Returns the column of a param to group by, which may be inside another param."""
-    if param is None or (param in data and data[param].notna().any()):
-        return param
-    known = [name for name in data if data[name].notna().any()]
-    paths = paths_to(str(param), known)
-    if any(not data[path].equals(data[paths[0]]) for path in paths):
-        raise ArenaError(f"{param} could be {' or '.join(paths)}; write it in full.")
-    if not paths and param not in data:
-        params = [
-            name for name in map(str, known) if name not in (*tables.RATING, *tables.COUNTERS)
-        ]
-        raise ArenaError(f"No param {param!r} to group by; there are {', '.join(params)}.")
-    return paths[0] if paths else param
-
-
-def _stand_ins(data: pd.DataFrame, groups: dict[str, Any]) -> dict[str, Any]:
-    """Returns the groups, with params that differ in place of default ones that no run has."""
-    absent = [to for to, key in groups.items() if isinstance(key, Default) and key in data]
-    absent = [to for to in absent if data[groups[to]].isna().all()]
-    if "_color" not in absent:
-        return groups
-    runs, taken = data.drop_duplicates("run"), {"seed", "game", "parent", "description"}
-    taken |= {_column(data, key) or "" for key in groups.values()}
-    params = [key for key in data.attrs.get("params", ()) if key in data and key not in taken]
-    values = {key: runs[key].dropna() for key in params}
-    values = {k: v for k, v in values.items() if not v.map(lambda x: isinstance(x, dict)).any()}
-    counts = {key: held.map(repr).nunique() for key, held in values.items()}
-    # Numbers come first, since text such as a folder's name differs in every run.
-    differing = [key for key in counts if counts[key] > 1]
-    differing.sort(key=lambda key: values[key].dtype.kind not in "iuf")
-    lone = "run" if len(runs) > 1 and "seed" not in data else groups["_color"]
-    found = {"_color": differing[0] if differing else lone}
-    dashable = [key for key in differing[1:] if counts[key] <= len(_STYLES)]
-    return groups | found | ({"_style": dashable[0]} if dashable and "_style" in absent else {})
-
-
-def _grouped(
-    data: pd.DataFrame, axis: Axis, asked: dict[str, str | None], band: str
-) -> pd.DataFrame:
-    """Returns the rows that can be drawn, with their recipe, panel, colour and style added."""
-    groups, shown = {to: _column(data, key) for to, key in asked.items()}, data[axis.holds(data)]
-    labels = {to: groupings.labels(shown[k]) if k else "none" for to, k in groups.items()}
-    shown = shown.assign(_recipe=_recipes(shown, *["description"] * (band == "seeds")), **labels)
-    for key, most in (("_panel", _MOST_PANELS), ("_style", len(_STYLES))):
-        if (count := shown[key].nunique()) > most and key == "_panel":
-            raise ArenaError(f"{groups[key]} would make {count} panels; give it to color instead.")
-        if count > most:
-            warnings.warn(f"{count} values of {groups[key]} are too many to dash.", stacklevel=3)
-            shown[key] = "none"
-    return shown
 
 
 def grouped_curves(
@@ -230,23 +149,19 @@ def grouped_curves(
         print(data[["width", "samples", "eelo"]])
         ```
     """
-    if (band := band or "none") not in ("auto", *_BANDS):
-        raise ArenaError(f"band is auto, error, seeds or none, not {band!r}.")
     probed = curve_data.is_probe(channel)
     points: Any = curve_data.probe_points if probed else curve_data.curve_points
     data = points(selection, channel, filters)
     axis = x_axes.chosen(data, x)
-    groups = _stand_ins(data, {"_panel": panel, "_color": color, "_style": style})
-    shown, color, style = _grouped(data, axis, groups, band), groups["_color"], groups["_style"]
-    if band == "auto":
-        band = "seeds" if _mostly_twins(shown) else "error"
-    shades, patterns = _levels(shown["_color"]), _levels(shown["_style"])
+    groups = curve_groups.choose(shown := data[axis.holds(data)], panel, color, style, band)
+    shown, band, style = curve_groups.assigned(shown, groups), groups.band, groups.style
+    shades, patterns = levels(shown["_color"]), levels(shown["_style"])
     palette = dict(zip(shades, colours(len(shades)), strict=True))
     dashes = dict(zip(patterns, _STYLES, strict=False))
     panels = [
         (game, value, rated[rated["_panel"] == value])
         for game, rated in shown.groupby("game")
-        for value in _levels(rated["_panel"])
+        for value in levels(rated["_panel"])
     ]
 
     figure, banded = figure_or_new(figure), False
@@ -259,7 +174,8 @@ def grouped_curves(
         (log_x if axis.log else linear_x)(ax, literal(axis.label))
         (dress_share if probed else dress)(ax, data.attrs["channel"])
         ax.set_title(literal(_title(panel, value, str(game))))
-    keys = _colour_keys(figure, str(color), palette) if shades != ["none"] else []
+    named = {", ".join(map(str, values)): shade for values, shade in palette.items()}
+    keys = _colour_keys(figure, ", ".join(groups.color), named) if groups.color else []
     if patterns != ["none"]:
         keys += [(Line2D([], [], color="0.3", ls=d), f"{style} {v}") for v, d in dashes.items()]
     keys += [(Patch(color="0.85"), _BANDS[band])] if banded else []

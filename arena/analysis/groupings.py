@@ -54,7 +54,7 @@ def labels(column: pd.Series) -> pd.Series:
     return pd.Series([_plain(tags(cell)) for cell in column], column.index, dtype=object)
 
 
-def _rank(values: tuple[Any, ...]) -> list[tuple[bool, Any]]:
+def rank(values: tuple[Any, ...]) -> list[tuple[bool, Any]]:
     """Orders numbers first, and then the rest as text."""
     return [(False, v) if isinstance(v, int | float) else (True, str(v)) for v in values]
 
@@ -64,7 +64,7 @@ def split(rows: pd.DataFrame, keys: list[str]) -> dict[Hashable, pd.DataFrame]:
     places: dict[tuple[Any, ...], list[int]] = {}
     for i, values in enumerate(zip(*(labels(rows[key]) for key in keys), strict=True)):
         places.setdefault(values, []).append(i)
-    ordered = sorted(places, key=_rank)
+    ordered = sorted(places, key=rank)
     return {value if len(keys) > 1 else value[0]: rows.iloc[places[value]] for value in ordered}
 
 

@@ -73,7 +73,7 @@ def test_runs_with_no_width_are_told_apart_by_what_differs():
 
     sweep = [{"dir": f"/{n}", "model": {"n": n, "k": 1}, "lr": n / 8} for n in (1, 2)]
     chosen = [rated([0], params, step=[1]) for params in sweep]
-    assert set(keys(chosen)) == {"lr", "model.n"} and keys(chosen, color="width") == []
+    assert set(keys(chosen)) == {"lr"} and keys(chosen, color="width") == []
     assert keys([rated([0], step=[1]), rated([1], step=[1])]) == ["run", "run"]
 
 
@@ -108,6 +108,9 @@ def test_plot_and_report_group_by_nested_params(root, monkeypatch):
     for command in ("plot", "report"):
         words = [command, "old", "--color", "channels", "--style", "blocks", "--band", "none"]
         assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
-    assert legends == [["channels 8", "channels 16", "blocks 1", "blocks 2"]] * 2
+    assert (
+        legends
+        == [["model.channels 8", "model.channels 16", "model.blocks 1", "model.blocks 2"]] * 2
+    )
     error = CliRunner().invoke(app, ["plot", "--x", "flops"]).exception
     assert "x can be time, step" in str(error)

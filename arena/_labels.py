@@ -1,0 +1,106 @@
+"""Short labels for runs and snapshots, made of what differs among them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tracking._support.params import nested
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Params = Mapping[str, Mapping[str, Any]]  # by run, and then by the param's name
+
+_NAME = re.compile(r"\d{8}-\d{6}-(?P<random>[0-9a-f]{6})[0-9a-f]*-?(?P<suffix>.*)", re.DOTALL)
+_LONG = 32  # characters of a value, past which it is likely a path or a whole config
+
+
+def params_of(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """Returns each run's params, with those inside a dict under names such as `model.width`."""
+    return {
+        str(run): {str(k): v for k, v in params.items() if not isinstance(v, dict)} | nested(params)
+        for run, params in table["params"].items()
+    }
+
+
+def is_seed(name: str) -> bool:
+    return name.rpartition(".")[2] == "seed"
+
+
+def text(value: Any, digits: int = 15) -> str:
+    """Returns a param's value as it is shown. 2.0 and 2 read alike."""
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() and abs(value) < 1e6 else f"{value:.{digits}g}"
+    return "none" if value is None else str(value)
+
+
+def _texts(values: list[Any]) -> list[str]:
+    """Returns values as text, with floats cut to three digits if that merges none of them."""
+    full, short = [text(value) for value in values], [text(value, 3) for value in values]
+    return short if len(set(short)) == len(set(full)) else full
+
+
+def differing(params: Params) -> dict[str, list[str]]:
+    """Returns each param that differs among the runs, with every run's value as text.
+
+    Numbers come first, then text, and then seeds.
+    """
+    found, ranks = {}, {}
+    for name in dict.fromkeys(name for own in params.values() for name in own):
+        values = [own.get(name) for own in params.values()]
+        if len(set(shown := _texts(values))) > 1:
+            numbers = all(value is None or isinstance(value, int | float) for value in values)
+            found[name], ranks[name] = shown, (is_seed(name), not numbers)
+    return {name: found[name] for name in sorted(found, key=ranks.__getitem__)}
+
+
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """Returns each param's last part, as `width` for `model.width`, unless another shares it."""
+    ends = {name: name.rpartition(".")[2] for name in names}
+    counts = Counter(ends.values())
+    return {name: end if end and counts[end] == 1 else name for name, end in ends.items()}
+
+
+def _told_apart(labels: list[str], runs: list[str]) -> list[str]:
+    """Adds a part of the run's name to each label that is empty or not unique."""
+    parts = [_NAME.fullmatch(run) for run in runs]
+    for piece in ("suffix", "random", None):
+        counts = Counter(labels)
+        extras = [m[piece] if m and piece else run for m, run in zip(parts, runs, strict=True)]
+        longer = [
+            label if label and counts[label] == 1 else f"{label} ({extra})" if label else extra
+            for label, extra in zip(labels, extras, strict=True)
+        ]
+        if len(set(longer)) == len(runs) and all(longer):
+            break
+    return longer
+
+
+def of_runs(table: pd.DataFrame) -> dict[str, str]:
+    """Returns a different label for each row of `tracking.runs.pandas`, such as `lr=0.01 seed=2`.
+
+    A label has as few params as tell the runs apart. Where they cannot, it also has the description
+    or a part of the run's name. A lone run goes by its description.
+    """
+    runs, varied = list(map(str, table.index)), differing(params_of(table))
+    descriptions, short = list(map(str, table["description"])), short_names(varied)
+    words = {name: [f"{short[name]}={v}" for v in values] for name, values in varied.items()}
+    usable = [words[name] for name, values in varied.items() if max(map(len, values)) <= _LONG]
+    labels = descriptions if len(runs) == 1 else [""] * len(runs)
+    for more in (*usable, descriptions):
+        if len(set(zip(labels, more, strict=True))) > len(set(labels)):
+            labels = [f"{label} {word}".strip() for label, word in zip(labels, more, strict=True)]
+    return dict(zip(runs, _told_apart(labels, runs), strict=True))
+
+
+def of_snapshots(snapshots: Iterable[tuple[str, int, int]], runs: Mapping[str, str]) -> list[str]:
+    """Returns a label such as `lr=0.01 #3` for each run, snapshot and count of nodes.
+
+    `runs` has the runs' labels. Nodes are added, as in `#3@64`, if a run has played with several.
+    """
+    listed = list(snapshots)
+    counts = Counter(run for run, _ in {(run, nodes) for run, _, nodes in listed})
+    return [f"{runs[run]} #{idx}" + f"@{nodes}" * (counts[run] > 1) for run, idx, nodes in listed]

@@ -1,0 +1,156 @@
+"""Decides which panel, colour and dashes each run's curve gets, and which runs are seeds of one."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from tracking._support.params import paths_to
+
+from .. import _labels
+from .._errors import ArenaError
+from .._params import Default, DefaultText
+from . import groupings, tables
+
+WIDTH, DEPTH = DefaultText("width"), DefaultText("depth")
+MOST_PANELS, MOST_STYLES, LEGEND_COLOURS = 24, 6, 10
+NONE = "none"  # the value of a run that lacks the param
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The columns that pick a curve's panel, colour and dashes. Several may share the colour."""
+
+    panel: str | None
+    color: tuple[str, ...]
+    style: str | None
+    band: str
+    """`error`, `seeds` or `none`."""
+    untold: tuple[str, ...]
+    """The params that differ among curves which are drawn alike."""
+
+
+def levels(values: pd.Series) -> list[Any]:
+    """Returns distinct values, or tuples of them, in order: numbers, and then the rest as text."""
+    return sorted(set(values), key=lambda v: groupings.rank(v if isinstance(v, tuple) else (v,)))
+
+
+def _settings(data: pd.DataFrame) -> list[str]:
+    """Returns the columns that say how a run trained, and so are the same in all of its rows."""
+    own = {"run", "snapshot", *tables.COUNTERS, *tables.RATING}
+    own.update(tables.metadata_columns(data), tables.keys_in(data))
+    return [column for column in data if column not in own]
+
+
+def _varied(data: pd.DataFrame) -> list[str]:
+    """Returns the params that differ among the runs, numbers first.
+
+    Seeds are left out, and so is text that is different in each of many runs or seeds, such as a
+    folder's name.
+    """
+    runs = data.drop_duplicates("run")
+    names = [n for n in _settings(data) if n not in ("game", "parent", "description")]
+    names = [n for n in names if not any(isinstance(value, dict) for value in runs[n])]
+    values = {name: groupings.labels(runs[name]) for name in names}
+    seeded = any(_labels.is_seed(str(name)) and values[name].nunique() > 1 for name in names)
+    numbers, texts = [], []
+    for name, held in values.items():
+        if held.nunique() > 1 and not _labels.is_seed(str(name)):
+            if all(isinstance(value, int | float) for value in held[held != NONE]):
+                numbers.append(name)
+            elif held.nunique() < len(runs) or not (seeded or len(runs) > LEGEND_COLOURS):
+                texts.append(name)
+    return numbers + texts
+
+
+def recipes(data: pd.DataFrame, *ignored: str) -> pd.Series:
+    """Numbers the rows so that runs share a number if they differ only in seeds or in `ignored`."""
+    keys = [*_varied(data), *({"game", "parent", "description", "nodes"} & set(data))]
+    keys = [key for key in dict.fromkeys(keys) if key not in ignored]
+    return data[keys].map(repr).groupby(keys).ngroup()
+
+
+def mostly_twins(data: pd.DataFrame) -> bool:
+    """Tells whether most runs have another that differs from them only in its seed."""
+    runs = data.drop_duplicates("run")
+    if not (names := [name for name in _settings(data) if _labels.is_seed(str(name))]):
+        return False
+    seeds = runs[names[0]].map(repr, na_action="ignore")  # a seed may be a list
+    return (seeds.groupby(recipes(runs)).transform("nunique") > 1).mean() > 0.5
+
+
+def _column(data: pd.DataFrame, param: str | None) -> str | None:
+    """Returns the column of a param to group by, which may be inside another param."""
+    if param is None or (param in data and data[param].notna().any()):
+        return param
+    known = [name for name in data if data[name].notna().any()]
+    paths = paths_to(str(param), known)
+    if any(not data[path].equals(data[paths[0]]) for path in paths):
+        raise ArenaError(f"{param} could be {' or '.join(paths)}; write it in full.")
+    if not paths and param not in data and not isinstance(param, Default):
+        params = [
+            name for name in map(str, known) if name not in (*tables.RATING, *tables.COUNTERS)
+        ]
+        raise ArenaError(f"No param {param!r} to group by; there are {', '.join(params)}.")
+    return paths[0] if paths else param if param in data else None
+
+
+def _count(runs: pd.DataFrame, keys: list[Any]) -> int:
+    """Returns the number of groups that some columns split the runs into. None is no column."""
+    return len(groupings.split(runs, named)) if (named := [k for k in keys if k]) else 1
+
+
+def _untold(runs: pd.DataFrame, varied: list[str], used: list[Any]) -> list[str]:
+    """Returns the fewest of the `varied` params that tell apart the runs which `used` does not."""
+    found: list[str] = []
+    for name in varied:
+        if _count(runs, ["game", *used, *found, name]) > _count(runs, ["game", *used, *found]):
+            found.append(name)
+    return found
+
+
+def choose(
+    data: pd.DataFrame, panel: str | None, color: str | None, style: str | None, band: str | None
+) -> Groups:
+    """Returns the groups for a table with a `run` column and the runs' params.
+
+    A colour or style that the caller left at its default goes to a param that differs.
+    """
+    if (band := band or "none") not in ("auto", "error", "seeds", "none"):
+        raise ArenaError(f"band is auto, error, seeds or none, not {band!r}.")
+    band = band if band != "auto" else "seeds" if mostly_twins(data) else "error"
+    runs, varied = data.drop_duplicates("run"), _varied(data)
+    free_color, free_style = isinstance(color, Default), isinstance(style, Default)
+    panel, color, style = (_column(data, key) for key in (panel, color, style))
+    if (count := _count(runs, [panel])) > MOST_PANELS:
+        raise ArenaError(f"{panel} would make {count} panels; give it to color instead.")
+    if free_color and _count(runs, [color]) == 1:
+        color = next(iter(_untold(runs, varied, [panel, None if free_style else style])), color)
+    if free_style and (_count(runs, [style]) == 1 or style == color):
+        left = _untold(runs, varied, [panel, color])
+        dashable = (name for name in left if _count(runs, [name]) <= MOST_STYLES)
+        style = next(dashable, None if style == color else style)
+    if (count := _count(runs, [style])) > MOST_STYLES:
+        warnings.warn(f"{count} values of {style} are too many to dash.", stacklevel=3)
+        style = None
+    colors = [color] if color and runs[color].notna().any() else []
+    left = _untold(runs, varied, [panel, *colors, style])
+    if free_color and _count(runs, colors + left) <= LEGEND_COLOURS:
+        colors, left = colors + left, []
+    if free_color and not colors and band != "seeds" and len(runs) > _count(runs, [panel, style]):
+        colors = ["run"]
+    return Groups(panel, tuple(colors), style, band, tuple(left))
+
+
+def assigned(data: pd.DataFrame, groups: Groups) -> pd.DataFrame:
+    """Returns the rows with `_panel`, `_color` (a tuple), `_style` and `_recipe` added."""
+    colors = [groupings.labels(data[key]) for key in groups.color]
+    return data.assign(
+        _recipe=recipes(data, "description"),
+        _panel=groupings.labels(data[groups.panel]) if groups.panel else NONE,
+        _color=list(zip(*colors, strict=True)) if colors else [()] * len(data),
+        _style=groupings.labels(data[groups.style]) if groups.style else NONE,
+    )
