@@ -73,7 +73,7 @@ def test_runs_with_no_width_are_told_apart_by_what_differs():
 
     sweep = [{"dir": f"/{n}", "model": {"n": n, "k": 1}, "lr": n / 8} for n in (1, 2)]
     chosen = [rated([0], params, step=[1]) for params in sweep]
-    assert set(keys(chosen)) == {"lr"} and keys(chosen, color="width") == []
+    assert set(keys(chosen)) == {"lr"} and keys(chosen, color="width", style=None) == []
     assert keys([rated([0], step=[1]), rated([1], step=[1])]) == ["run", "run"]
 
 

@@ -30,7 +30,7 @@ from ._kinds import (
     std,
     timeaverage,
 )
-from ._reading import channels, compare, exists, pandas, records
+from ._reading import channels, compare, exists, pandas, points, records
 from ._writing import defer, to_run
 
 __all__ = [
@@ -52,6 +52,7 @@ __all__ = [
     "mean_std",
     "pandas",
     "period",
+    "points",
     "quantiles",
     "rate",
     "records",

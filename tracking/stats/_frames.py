@@ -12,10 +12,11 @@ import pandas as pd
 from .._errors import NotFoundError, TrackingError
 from .._store import catalog
 from . import _histograms, _records, _resampling, _values
-from ._channel import NO_STEP, SUMMARY, Channel
+from ._channel import NEED_BINS, NO_STEP, SUMMARY, Channel
 
 DEFAULT_RULE = "60s"
 _MAX_CELLS = 500_000_000
+_STRETCHES = 200
 _MAIN_FIELD = {"mean_std": "μ", "histogram": "mean"}
 _ALIASES = {"mu": "μ", "sigma": "σ", "mu-": "μ-", "mu+": "μ+", "\u00b5": "μ"}
 
@@ -107,6 +108,34 @@ def column(channel: Channel, field: str | None, rule: Any, by: str) -> tuple[pd.
     index, columns = _columns(channel, rule, by)
     field = _MAIN_FIELD.get(channel.kind) if field is None else field
     return index, columns[_field(channel, columns, field)]
+
+
+def _stretches(kind: str, times: np.ndarray) -> _resampling.Bins:
+    """Bins records by their count, so that each bin has a value of a kind that needs several."""
+    size = max(-(-len(times) // _STRETCHES), 2 if kind == "std" else 1)
+    numbers = np.minimum(np.arange(len(times)) // size, max(len(times) // size - 1, 0))
+    if kind != "std":  # records of one instant stay together, since a rate needs time to pass
+        numbers = np.maximum.accumulate(numbers * (np.diff(times, prepend=times[:1]) > 0))
+    return _resampling.step_bins(times, numbers, 1)
+
+
+def points(channel: Channel, field: str | None) -> dict[str, np.ndarray]:
+    """Does the work of `stats.points`."""
+    if channel.kind == "line":
+        xs, ys = column(channel, field, None, "time")
+        return {"time": np.full(len(ys), np.nan), "step": xs.to_numpy(), "value": ys}
+    records = _records.load(channel)
+    times, steps = _since_creation(channel, records), records.steps
+    if channel.kind in (*NEED_BINS, "duty"):
+        bins = _stretches(channel.kind, times)
+        columns = _resampling.resample(channel.kind, records.values, bins)
+        times, steps = times[bins.last], steps[bins.last]
+    else:
+        columns = _resampling.each(channel.kind, records.values)
+    middle = list(columns)[len(columns) // 2]
+    key = _field(channel, columns, field or _MAIN_FIELD.get(channel.kind, middle))
+    found = {"time": times / 1e6, "step": np.where(steps == NO_STEP, np.nan, steps)}
+    return found | {"value": columns[key]} | ({"stderr": columns["σ"]} if key == "μ" else {})
 
 
 def _logged(channel: Channel, values: np.ndarray) -> dict[str, Any]:

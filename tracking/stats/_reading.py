@@ -13,6 +13,7 @@ from .._support.arguments import Selection
 from . import _channel
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
 
 Rule = str | float | datetime.timedelta | None
@@ -122,6 +123,30 @@ def pandas(
     from . import _frames
 
     return _frames.curve(_find(run, name), field, rule, by)
+
+
+def points(run: str | int, name: str, field: str | None = None) -> dict[str, np.ndarray]:
+    """Returns a channel of any kind as one curve, with the time and the step of each point.
+
+    A point is a record. A kind that has no value for one record, such as a rate, gives a point for
+    each of up to 200 stretches of records. A `line` gives its xs as steps, and has no times.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        name: The channel's name.
+        field: The field to take, as for `pandas`. None takes `μ` from a `mean_std`, `mean` from a
+            `histogram`, and the middle one of `quantiles`.
+
+    Returns:
+        Arrays of floats, in order of time: `time` in seconds since the run's creation, `step` (NaN
+        where none was given) and `value`. The `μ` of a `mean_std` comes with its `σ`, as `stderr`.
+
+    Raises:
+        NotFoundError: The run has no such channel, or the channel has no such field.
+    """
+    from . import _frames
+
+    return _frames.points(_find(run, name), field)
 
 
 def last_value(run: str, name: str) -> float | None:
