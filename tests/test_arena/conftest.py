@@ -1,4 +1,5 @@
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -58,3 +59,16 @@ def registry(monkeypatch):
     monkeypatch.setattr("arena._registry.plugins._ambient_loaded", set())
     monkeypatch.setattr("arena._registry.plugins._folders", set())
     return entries
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """Headless Chromium, as Playwright drives it."""
+    api = pytest.importorskip("playwright.sync_api")
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    quiet = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with api.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=program, args=quiet)
+        yield browser
+        browser.close()
