@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatterSciNotation, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import (
+    LogFormatterSciNotation,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    NullLocator,
+)
 
 from tracking._support import console, disk
 from tracking._support.ratings import anchor_of
 
 from .._errors import ArenaError
+from . import markup
 
 FLOPS = "training compute (FLOPs)"
 
@@ -25,10 +34,15 @@ def literal(text: object, width: int = 60) -> str:
     text = console.printable(str(text))
     if len(text) > width:
         text = f"{text[: width // 3]}…{text[width // 3 - width + 1 :]}"
-    return text.replace("$", r"\$")
+    if mpl.rcParams["text.usetex"]:
+        return markup.latex(text)
+    return text.replace("$", r"\$") if mpl.rcParams["text.parse_math"] else text
 
 
-def colours(count: int) -> np.ndarray:
+def colours(count: int, ordered: bool = True) -> np.ndarray:
+    """Returns (count, 4) colours: a ramp, or distinct hues for a few things that have no order."""
+    if not ordered and count <= 10:
+        return mpl.colormaps["tab10"](np.arange(count))
     # Viridis's last yellows vanish on white.
     return mpl.colormaps["viridis"](np.linspace(0.05, 0.75 if count < 4 else 0.9, count))
 
@@ -56,6 +70,21 @@ def dress_share(ax: Axes, channel: str) -> None:
     frame(ax)
 
 
+def _scientific(value: float, _: int | None = None) -> str:
+    if 1e-3 <= value < 1e4 or value <= 0:
+        return f"{value:.10g}"
+    digits, power = f"{value:.9e}".split("e")
+    return rf"$\mathdefault{{{float(digits):.10g}\times10^{{{int(power)}}}}}$"
+
+
+def _abbreviated(value: float, _: int | None = None) -> str:
+    """Returns a number such as `250k`. An axis's usual multiplier would run into its label."""
+    for unit, letter in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if 1e15 > abs(value) >= unit and (abs(value) >= 1e4 or value % 100 == 0):
+            return f"{value / unit:.12g}{letter}"
+    return f"{value:z.10g}"
+
+
 def log_x(ax: Axes, label: str) -> None:
     """Makes the x axis logarithmic, with as many tick labels as fit."""
     ax.set_xscale("log")
@@ -65,19 +94,41 @@ def log_x(ax: Axes, label: str) -> None:
         ax.xaxis.set_minor_locator(LogLocator(subs=(3,)))
         ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
     else:
-        ax.tick_params(axis="x", which="both", labelrotation=45)
+        ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_formatter(_scientific)
+        ax.xaxis.set_minor_locator(NullLocator())
     ax.set_xlabel(label)
 
 
 def linear_x(ax: Axes, label: str) -> None:
     """Labels a linear x axis, with few enough ticks for long numbers, and whole ones if it can."""
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_formatter(_abbreviated)
     ax.set_xlabel(label)
 
 
+class BlankFigure(Figure):
+    """A figure that takes the size of whatever plot is drawn on it."""
+
+
 def blank_figure() -> Figure:
-    """Returns a figure that pyplot does not know, and so needs no screen."""
-    return Figure(layout="constrained")
+    """Returns a figure that a plot may resize. Pyplot does not know it, so it needs no screen."""
+    return BlankFigure(layout="constrained")
+
+
+def _savefig(figure: Figure, fname: Any, **options: Any) -> None:
+    # PdfPages writes its fonts when it closes, and by then the setting would be back at Type 3.
+    paged = any(kind.__name__ == "PdfPages" for kind in type(fname).__mro__)
+    with mpl.rc_context({} if paged else {"pdf.fonttype": 42, "ps.fonttype": 42}):
+        type(figure).savefig(figure, fname, **options)
+
+
+def embed_fonts(figure: Figure) -> None:
+    """Makes a figure's `savefig` embed TrueType fonts, since publishers refuse Type 3.
+
+    Matplotlib has only a global setting for this, which is the user's to change.
+    """
+    vars(figure).setdefault("savefig", functools.partial(_savefig, figure))
 
 
 def figure_or_new(figure: Figure | None) -> Figure:
@@ -100,6 +151,7 @@ def save(figure: Figure, path: str | os.PathLike[str]) -> Path:
             f"Cannot tell what picture {path} should be; end it in .png, .svg or .pdf."
         )
     path.parent.mkdir(parents=True, exist_ok=True)
+    embed_fonts(figure)
     with disk.replacing(path) as draft:
         figure.savefig(draft, format=kind, dpi=130)
     return path

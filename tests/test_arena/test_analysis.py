@@ -199,7 +199,7 @@ def test_nested_params_are_columns_to_filter_and_plot_by():
     data = analysis.grouped_curves(color="model.width", **{"model.width": [8, 32]})
     assert data["model.width"].tolist() == [8, 8, 32, 32] and set(data["model.act"]) == {"relu"}
     labels = [text.get_text() for text in plt.gcf().legends[0].get_texts()]
-    assert labels[:2] == ["model.width 8", "model.width 32"]
+    assert labels[:2] == ["width 8", "width 32"]
     assert analysis.run_data(**{"model.width": 16}).run.tolist() == [made[1]]
 
 

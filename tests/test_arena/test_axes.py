@@ -73,8 +73,9 @@ def test_runs_with_no_width_are_told_apart_by_what_differs():
 
     sweep = [{"dir": f"/{n}", "model": {"n": n, "k": 1}, "lr": n / 8} for n in (1, 2)]
     chosen = [rated([0], params, step=[1]) for params in sweep]
-    assert set(keys(chosen)) == {"lr"} and keys(chosen, color="width", style=None) == []
-    assert keys([rated([0], step=[1]), rated([1], step=[1])]) == ["run", "run"]
+    assert set(keys(chosen)) == {"lr"}
+    assert keys(chosen, color="width", style=None) == ["curves"]  # "also differ in lr"
+    assert len(set(keys([rated([0], step=[1]), rated([1], step=[1])]))) == 2
 
 
 def test_seeds_are_averaged_by_step_whatever_else_their_snapshots_hold():
@@ -108,9 +109,6 @@ def test_plot_and_report_group_by_nested_params(root, monkeypatch):
     for command in ("plot", "report"):
         words = [command, "old", "--color", "channels", "--style", "blocks", "--band", "none"]
         assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
-    assert (
-        legends
-        == [["model.channels 8", "model.channels 16", "model.blocks 1", "model.blocks 2"]] * 2
-    )
+    assert legends == [["channels 8", "channels 16", "blocks 1", "blocks 2"]] * 2
     error = CliRunner().invoke(app, ["plot", "--x", "flops"]).exception
     assert "x can be time, step" in str(error)
