@@ -19,7 +19,9 @@ _STEP = (
     "(stone, i) => stone.style.display = i < this.value ? '' : 'none');"
     "this.nextElementSibling.textContent = this.value"
 )
-
+# A notebook has its own uses for the keys that move a slider. It still gets all the others.
+_KEEP_KEYS = "/^(Arrow|Page|Home|End)/.test(event.key) && event.stopPropagation()"
+_FOCUS = "this.parentNode.querySelector('input').focus({preventScroll: true})"
 
 _CHESS = "openspiel/chess("
 # PGN's `Termination` for each way that a forfeit's reason starts. Any other is a rules infraction.
@@ -45,7 +47,8 @@ def _go_point(move: object, size: int) -> str:
 class Game:
     """One game, move by move, as `games` returns it.
 
-    In Jupyter a built-in game shows as a board, with a slider that steps through it.
+    In Jupyter a built-in game shows as a board, with a slider that steps through it. After a click
+    on either, so do the arrow keys.
 
     Attributes:
         rules: The ledger's name for the game and its settings, such as `hex-7/v1`.
@@ -166,10 +169,10 @@ class Game:
             start = f"From {self.fen}\n" if self.fen else ""
             body = f"<pre>{escape(start + ' '.join(map(str, self.moves)))}</pre>"
         else:
-            slider = f'min="0" max="{count}" value="{count}" oninput="{escape(_STEP)}"'
             body = (
-                f'{self.svg()}<br><input type="range" aria-label="move" {slider}> '
-                f"<span>{count}</span>"
+                f'<div onclick="{escape(_FOCUS)}">{self.svg()}</div>'
+                f'<input type="range" aria-label="move" min="0" max="{count}" value="{count}" '
+                f'oninput="{escape(_STEP)}" onkeydown="{escape(_KEEP_KEYS)}"> <span>{count}</span>'
             )
         return f'<div class="eelo-game tex2jax_ignore mathjax_ignore">{caption}{body}</div>'
 
