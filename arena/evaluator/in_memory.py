@@ -104,5 +104,8 @@ class ChunkEvaluator:
         return self._counts.progress()
 
     def report(self) -> None:
-        """Shows moves/s, matches/min and the time left, in place, in a terminal or in Jupyter."""
+        """Shows moves/s, matches/min and the time left, in place, in a terminal or in Jupyter.
+
+        In Jupyter, each cell that calls it has its own line.
+        """
         self.progress.report()

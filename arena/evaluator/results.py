@@ -127,7 +127,10 @@ class Progress:
         )
 
     def report(self) -> None:
-        """Shows this on one line, in place of the last report, in a terminal or in Jupyter."""
+        """Shows this on one line, in place of the last report, in a terminal or in Jupyter.
+
+        In Jupyter, each cell that calls it has its own line.
+        """
         self._meter.show(self.fraction, str(self), last=self.fraction == 1)
 
 
