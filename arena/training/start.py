@@ -92,6 +92,12 @@ def _inherited(run: str, given: dict[str, Any], fixed: tuple[str, ...], fix: str
             f"Run {run} was trained by PPO, which self-play cannot go on with; "
             "use `arena ppo --resume`."
         )
+    lost = [key for key in ("lr", "c", "n_envs") if key not in theirs and key not in given]
+    if lost and "snapshot_ratio" in theirs:  # eelo trained it, and stored its whole recipe
+        raise ArenaError(
+            f"Run {run} no longer has the param {lost[0]}, which it was trained with; "
+            "undo the migration that removed it, or fork the run and give a value."
+        )
     whole = _registry.with_network_defaults(_DEFAULTS | theirs)
     whole |= _registry.network_arguments(whole)
     for key in fixed:

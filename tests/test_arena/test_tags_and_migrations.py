@@ -4,7 +4,7 @@ from stocking import QUICK, make_run
 
 import arena
 from arena import analysis
-from tracking import migrations, runs
+from tracking import TrackingError, maintenance, migrations, runs
 
 pytestmark = pytest.mark.slow
 
@@ -43,3 +43,21 @@ def test_tables_and_plots_filter_and_group_by_tags_and_keys(short_ladder):
     assert (
         len(analysis.load_field("elo-reference", key="tags", selection="tags=paper").columns) == 1
     )
+
+
+def test_a_run_whose_rate_was_renamed_is_not_resumed_at_another():
+    options = {"samples": 256, "progress": False, "device": "cpu"}
+    run = arena.train(boardsize=3, nodes=2, width=4, n_envs=8, lr=5e-4, **options)
+    assert migrations.apply("m", renaming("lr", "rate"), progress=False).changed == [run]
+    with pytest.raises(arena.ArenaError, match="no longer has the param lr"):
+        arena.train(resume=run, **options)
+
+
+def test_a_pack_with_games_is_not_replaced_by_one_without(root, tmp_path, short_ladder):
+    make_run(snapshots=1)
+    arena.play("main/3", **QUICK)
+    maintenance.pack("*", tmp_path / "p.tar.gz")
+    for path in root.glob("ledger.sqlite*"):
+        path.unlink()
+    with pytest.raises(TrackingError, match="holds games"):
+        maintenance.pack("*", tmp_path / "p.tar.gz")

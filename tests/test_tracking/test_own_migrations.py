@@ -203,3 +203,49 @@ def test_killed_and_run_again_ends_as_an_unbroken_one_does(kind, root, tmp_path,
             ends.append((seen(), len(list(end.glob("trash/*")))))
             assert not maintenance.check()
     assert ends[0] != before and ends == ends[:1] * 9
+
+
+def totals(run):
+    return {name: list(stats.records(run, name)["total"]) for name in stats.channels(run)}
+
+
+def swap(run):
+    for old, new in (("loss", "spare"), ("value", "loss"), ("spare", "value")):
+        stats.rename(run, old, new)
+
+
+def reuse(run):
+    stats.delete(run, "loss")
+    with stats.to_run(run, helper=True):
+        stats.mean("loss", 9, step=0)
+
+
+@pytest.mark.parametrize("edit", [swap, reuse])
+@pytest.mark.parametrize("edited", ["here", "there"])
+def test_a_merge_never_mixes_two_channels_that_have_had_one_name(root, tmp_path, edit, edited):
+    run = make()
+    other = shutil.copytree(root, tmp_path / "other")
+    with store(root if edited == "here" else other):
+        edit(run)
+    before, report = totals(run), maintenance.merge(other)
+    assert totals(run) == before and not report.problems
+    assert bool(report.conflicts) == (edit is reuse and edited == "there")
+
+
+def test_a_second_try_says_that_the_runs_have_had_the_migration():
+    make(lr=0.1)
+    assert "already" not in str(apply(function=lambda run, info: None))
+    assert "1 had it already" in str(apply())
+
+
+def test_a_migration_cannot_pack_or_export(tmp_path):
+    run = make()
+    for call in (maintenance.pack, maintenance.export):
+        report = apply(function=lambda run, _, call=call: call(run, tmp_path / "out"), dry_run=True)
+        assert "may change only" in report.failed[run] and not (tmp_path / "out").exists()
+
+
+def test_a_pack_says_that_it_holds_deleted_channels(tmp_path):
+    stats.delete(run := make(), "junk")
+    (note,) = maintenance.pack(run, tmp_path / "p.tar.gz").notes
+    assert "deleted channel 'junk'" in note

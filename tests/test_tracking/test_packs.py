@@ -46,7 +46,8 @@ def test_pack_remove_and_merge_give_back_every_file(root, file, tmp_path):
     stats.delete(first, next(iter(stats.channels(first))))
     before, saved = kept(root / "runs"), storage.latest_saved(first)
     report = maintenance.pack("main/7", file, remove=True)
-    assert report.runs == report.removed == [first, second] and report.notes == []
+    assert report.runs == report.removed == [first, second]
+    assert ["deleted channel" in note for note in report.notes] == [True]
     assert runs.select("*") == [other] and report.size == file.stat().st_size
     assert maintenance.merge(file) == maintenance.Merged(added=[first, second])
     assert kept(root / "runs") == before and storage.latest_saved(first) == saved

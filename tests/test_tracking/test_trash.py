@@ -72,3 +72,28 @@ def test_restore_undoes_rm(root, python, refused):
     *_, trash, total = tracking("du").splitlines()
     assert total.startswith("total") and total.endswith("kB")
     assert tracking("empty-trash", "--older-than", "0").startswith(f"Removed {other}\n1 run, ")
+
+
+@pytest.mark.parametrize("selection", [-1, 0, "main"])
+def test_restoring_takes_the_copy_that_was_deleted_last(tmp_path, selection):
+    run = runs.new_run(description="main")
+    maintenance.pack(run, tmp_path / "p.tar.gz", remove=True)
+    maintenance.merge(tmp_path / "p.tar.gz")
+    runs.tag(run, add=["final"])
+    runs.delete(run)
+    assert runs.restore(selection) == run and runs.info(run)["tags"] == ["final"]
+
+
+def test_two_formats_share_a_folder_and_its_files(tmp_path):
+    files.add(run := runs.new_run(), "a.txt", "text")
+    other, out = runs.new_run(), tmp_path / "out"
+    pytest.importorskip("pyarrow")
+    maintenance.export(run, out, "parquet")
+    maintenance.export(run, out, "csv")
+    maintenance.export(other, out, "csv")
+    assert [path.read_text() for path in out.glob("files/**/*.txt")] == ["text"]
+
+
+def test_a_list_in_a_selection_needs_no_quotes():
+    made = [runs.new_run(params={"net": net}) for net in ("fc", "resnet", 7)]
+    assert runs.select("net=[fc, 7]") == [made[0], made[2]]

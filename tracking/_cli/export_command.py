@@ -21,7 +21,7 @@ class ExportFormat(enum.StrEnum):
 def export(
     output: Annotated[
         Path,
-        Option("--output", metavar="FOLDER", help="An earlier export there is replaced."),
+        Option("--output", "-o", metavar="FOLDER", help="An earlier export there is replaced."),
     ],
     selection: Selection = None,
     style: Annotated[

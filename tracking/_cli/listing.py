@@ -46,9 +46,7 @@ def filtered(table: pd.DataFrame, tags: list[str], conditions: dict[str, str]) -
     if table.empty:
         return table
     wanted = [(TAGS, [tag]) for tag in tags]
-    wanted += [
-        (_column(table, k), [text, assignments.value(text)]) for k, text in conditions.items()
-    ]
+    wanted += [(_column(table, k), assignments.readings(text)) for k, text in conditions.items()]
     for column, readings in wanted:
         cells = table.reindex(columns=[column])[column].astype(object)
         cells = cells.where(cells.notna(), None)

@@ -34,8 +34,8 @@ def pack(
     """Writes runs and their games to one file, which `tracking merge` brings into a store."""
     from .. import maintenance
 
-    # A mistyped option, or a position with the file forgotten, would otherwise name the pack.
-    if isinstance(run_named(str(file)), int):
+    # A mistyped option, or a selection with the file forgotten, would otherwise name the pack.
+    if isinstance(run_named(str(file)), int) or (not file.suffix and "=" in file.name):
         raise TrackingError(f"The last argument is the pack's file, not {file}; add its name.")
     chosen = list(map(run_named, selection))
     report = maintenance.pack(chosen, file, snapshots=snapshots, source=source, remove=remove)

@@ -277,13 +277,53 @@ def deleted_channels(run: Path) -> dict[str, Path]:
     }
 
 
-def home_of(run: Path, folder: str) -> Path:
-    """Returns where a channel now lies, given the name that its folder had before any edits."""
-    for edit in history(run) if not (run / "stats" / folder).exists() else ():
-        for place, (old, new) in enumerate(edit.moves):
-            if old.folder == folder:
-                if edit.holding(place).exists():
-                    return edit.holding(place)
-                folder = new.folder if new else folder
-                break
+def _apart(ours: list[Edit], theirs: list[Edit]) -> list[Edit]:
+    """Returns the edits of one history that the other lacks."""
+    shared, found = [edit.moves for edit in theirs], []
+    for edit in ours:
+        if edit.moves in shared:
+            shared.remove(edit.moves)
+        else:
+            found.append(edit)
+    return found
+
+
+def _origin(folder: str, history: list[Edit]) -> str | None:
+    """Returns a channel's folder before some edits, or None if it took a name that they freed."""
+    for edit in reversed(history):
+        if came := [old for old, new in edit.moves if new and new.folder == folder]:
+            folder = came[0].folder
+        elif any(
+            old.folder == folder and (new or edit.holding(place).exists())
+            for place, (old, new) in enumerate(edit.moves)
+        ):
+            return None
+    return folder
+
+
+def _destination(run: Path, folder: str, history: list[Edit]) -> Path | None:
+    """Returns where some edits took a channel, or None if they gave its name to another."""
+    for edit in history:
+        places = [place for place, move in enumerate(edit.moves) if move.old.folder == folder]
+        if not places:
+            if any(new and new.folder == folder for _, new in edit.moves):
+                return None
+        elif edit.holding(places[0]).exists():
+            return edit.holding(places[0])
+        elif new := edit.moves[places[0]].new:
+            folder = new.folder
     return run / "stats" / folder
+
+
+def home_of(run: Path, other: Path, folder: str) -> Path | None:
+    """Returns where `run` keeps the channel that its `other` copy has in `stats/FOLDER`.
+
+    Either copy may have renamed or deleted channels. The result is None if `run` lacks the channel,
+    and has a different one under its name.
+    """
+    ours, theirs = history(run), history(other)
+    origin = _origin(folder, _apart(theirs, ours))
+    home = origin and _destination(run, origin, _apart(ours, theirs))
+    if home and home.exists():
+        return home
+    return None if (same := run / "stats" / folder).exists() else same

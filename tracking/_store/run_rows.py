@@ -32,7 +32,7 @@ def meeting(condition: str, found: Mapping[str, dict[str, Any]]) -> list[str]:
         return []
     from .._support import assignments
 
-    readings = text, assignments.value(text)
+    readings = assignments.readings(text)
     return [
         name
         for name, row in rows.items()

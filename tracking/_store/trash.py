@@ -48,12 +48,21 @@ def age(folder: Path) -> datetime.timedelta:
     return _now() - datetime.datetime.fromtimestamp(folder.stat().st_ctime, datetime.UTC)
 
 
+def _matching(trash: Path, pattern: str | int) -> list[str]:
+    if not isinstance(pattern, int) or isinstance(pattern, bool):
+        return catalog.selected(trash, pattern)
+    names = [name for name in catalog.scan(trash) if not _DISPLACED.search(name)]
+    if not -len(names) <= pattern < len(names):
+        raise NotFoundError(f"No run at position {pattern}: {trash} holds {len(names)} runs.")
+    return [names[pattern]]
+
+
 def selected(root: Path, selection: Selection) -> list[str]:
     """Returns the deleted runs that a selection means. A displaced copy must be asked for alone."""
     trash, found = root / layout.TRASH, list[str]()
     for pattern in patterns(selection):
         exact = layout.is_name(pattern) and (trash / str(pattern)).is_dir()
-        names = [str(pattern)] if exact else catalog.selected(trash, pattern)
+        names = [str(pattern)] if exact else _matching(trash, pattern)
         found += [name for name in names if not _DISPLACED.search(name)] or names
     return list(dict.fromkeys(found))
 
@@ -64,7 +73,7 @@ def find(root: Path, run: str | int) -> str:
     if layout.is_name(run) and (trash / str(run)).is_dir():
         return str(run)
     with suppress(NotFoundError):
-        return catalog.find(trash, run)
+        return _matching(trash, run)[0] if isinstance(run, int) else catalog.find(trash, run)
     try:
         first, *others = selected(root, run)
     except NotFoundError:

@@ -34,6 +34,12 @@ def value(text: str) -> Any:
     return text if isinstance(found, float) and not math.isfinite(found) else found
 
 
+def readings(text: str) -> list[Any]:
+    """Returns what a filter's value may mean: itself, what it spells, or a list of bare words."""
+    words = text[1:-1].split(",") if text[:1] + text[-1:] == "[]" and value(text) == text else []
+    return [text, value(text), *(each for word in words for each in (word.strip(), value(word)))]
+
+
 def parsed(texts: Iterable[str] | None, read: Callable[[str], Any] = value) -> dict[str, Any]:
     """Reads `NAME=VALUE` options into a dict, parsing each value with `read`."""
     found = {}

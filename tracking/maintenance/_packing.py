@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .. import runs
 from .._errors import NotFoundError, TrackingError
-from .._store import catalog, layout, liveness
+from .._store import catalog, edits, layout, liveness, planning
 from .._support import disk, ratings
 from .._support.arguments import Selection, patterns
 from . import _pack_file, _pack_games, _unpacking
@@ -113,6 +113,20 @@ def _parents(folders: list[Path]) -> list[str]:
     ]
 
 
+def _deleted_channels(folders: list[Path]) -> list[str]:
+    return [
+        f"Run {folder.name} is packed with its deleted channel {name!r}, so that it can be restored"
+        for folder in folders
+        for name in edits.deleted_channels(folder)
+    ]
+
+
+def _has_games(path: Path) -> bool:
+    with _pack_file.Reader(path) as reader:  # the ledger comes before any run's file
+        first = next(entry.name for entry in reader.entries() if entry.name != layout.MARKER)
+    return first == ratings.LEDGER
+
+
 def _write(
     path: Path, folders: list[Path], earlier: Digests, *, snapshots: bool, source: bool
 ) -> tuple[Packed, Digests]:
@@ -135,6 +149,10 @@ def _write(
         if games.exists():
             os.utime(games, ns=(0, 0))
             members.append(Member(ratings.LEDGER, str(games), games.stat().st_size))
+        elif earlier and _has_games(path):
+            raise TrackingError(
+                f"{path} holds games, and the new pack would not; give another name."
+            )
         _pack_file.write(draft, names, members)
         del members
         try:
@@ -143,7 +161,7 @@ def _write(
             raise type(error)(str(error).replace(str(draft), str(path))) from None
         _refuse_running(folders)
     report = Packed(path, names, path.stat().st_size, unpacked_size)
-    report.notes = notes + _parents(folders)
+    report.notes = notes + _parents(folders) + _deleted_channels(folders)
     return report, digests
 
 
@@ -217,6 +235,7 @@ def pack(
         assert maintenance.merge("paper.tar.gz").added == [run]
         ```
     """
+    planning.refuse_writing()
     if remove and not (snapshots and source):
         raise TrackingError(
             "A pack without snapshots or source cannot bring its runs back whole; "

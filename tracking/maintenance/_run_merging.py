@@ -272,15 +272,10 @@ class RunMerge:
                 "records of both; to keep two trainings apart, fork a run instead of copying it"
             )
 
-    def _channel_file(self, name: Path, moved: set[str]) -> None:
-        """Merges a file of a channel, which our copy may have renamed or deleted.
-
-        `moved` has the folders that their copy has itself renamed or deleted.
-        """
-        folder, theirs = name.parts[1], self.theirs / name.parent
-        home = self.ours / name.parent if folder in moved else edits.home_of(self.ours, folder)
-        headers = [_declaration(place) for place in (theirs, home)]
-        if None not in headers and headers[0] != headers[1]:
+    def _channel_file(self, name: Path, home: Path | None) -> None:
+        """Merges a file of a channel into `home`, which is where our copy keeps that channel."""
+        headers = [_declaration(place) for place in (self.theirs / name.parent, home) if place]
+        if not home or (None not in headers and headers[0] != headers[1]):
             self._set_aside(self.theirs / name, name)
         elif name.name != "channel.json" or headers[1] is None:
             self._file(name, home.relative_to(self.ours) / name.name)
@@ -322,13 +317,13 @@ class RunMerge:
         self._report_divergence()
         self._info()
         self._snapshots()
-        history = [] if new else edits.history(self.theirs)
-        moved = {move.old.folder for edit in history for move in edit.moves}
+        folders = [] if new else disk.listdir(self.theirs / "stats")
+        homes = {folder: edits.home_of(self.ours, self.theirs, folder) for folder in folders}
         for name in files_in(self.theirs):
             top = name.parts[0]
             if top == "writers" and name.suffix != ".resume":
                 self._writer(name)
             elif top == "stats" and len(name.parts) == 3 and not new:
-                self._channel_file(name, moved)
+                self._channel_file(name, homes.get(name.parts[1]))
             elif top not in (layout.INFO, "snapshots") and (new or top != edits.FOLDER):
                 self._file(name, name)

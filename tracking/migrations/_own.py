@@ -29,11 +29,14 @@ _MAX_NAME, _SHOWN_RUNS = 250, 20
 class _Migrated(Report):
     """The report of a user's migration. It prints with the first runs' diffs and failures."""
 
+    repeats: int = 0  # of the unchanged runs, those that had the migration before
+
     def _counts(self) -> str:
+        hint = f". {self.repeats} had it already; undo it first, or give it another name"
         return (
             f"Runs: {len(self.changed)} {'to change' if self.dry_run else 'changed'}, "
             f"{len(self.unchanged)} with nothing to do, {len(self.skipped)} skipped, "
-            f"{len(self.failed)} failed"
+            f"{len(self.failed)} failed{hint if self.repeats else ''}"
         )
 
     def __str__(self) -> str:
@@ -119,8 +122,9 @@ def _planned(folder: Path, name: str, function: Function, force: bool) -> edits.
     # Reading back what would be stored also checks it, and hides any secrets in it.
     after = codec.loads(catalog.encode(info, before))
     del after["_format"]
-    if isinstance(returned, dict) and "params" in returned and returned != info:
-        raise TrackingError("The function returned new info; change the dict that it is given.")
+    copied = isinstance(returned, dict) and returned.keys() & {"params", *before["params"]}
+    if copied and after == before and returned not in (info, info.get("params")):
+        raise TrackingError("The function returned a new dict; change the one that it is given.")
     change = Change.between(before, after)
     if not force and any(change.lines()):
         with planning.collecting(folder):
@@ -183,6 +187,7 @@ def apply(
                 report.record(ours[0])
             elif name in edits.migrations_of(folder):
                 report.unchanged.append(folder.name)
+                report.repeats += 1
             else:
                 edit = _planned(folder, name, function, force)
                 if not dry_run:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ... import runs, storage
 from ..._errors import TrackingError
-from ..._store import layout
+from ..._store import layout, planning
 from ..._support import extras, ratings
 from ..._support.arguments import Selection, patterns
 from .output import replacing
@@ -60,6 +60,7 @@ def export(
         print(pd.read_csv("tables/stats.csv")[["channel", "step", "value"]])
         ```
     """
+    planning.refuse_writing()
     if format not in FORMATS:
         raise TrackingError(f"No format {format!r}; the formats are {', '.join(FORMATS)}.")
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):

@@ -29,6 +29,16 @@ def _is_inside(name: object) -> bool:
     return isinstance(name, str) and not {"", ".", ".."} & set(name.split("/")) and "\0" not in name
 
 
+def _read_list(path: Path) -> set[str]:
+    if not path.exists():
+        return set()
+    with suppress(ValueError, RecursionError):
+        names = json.loads(disk.read(path))
+        if isinstance(names, list) and all(map(_is_inside, names)):
+            return set(names)
+    raise TrackingError(f"{path} is damaged; export to a new folder.")
+
+
 class Output:
     """An export's files. They are drafts until all are written, and then replace the last export.
 
@@ -40,16 +50,10 @@ class Output:
         self.folder, self.format = folder, format
         self._list = folder / f".eelo-export-{format}.json"
         self._drafts: dict[str, Path] = {}
-        self._earlier = self._read_list()
-
-    def _read_list(self) -> set[str]:
-        if not self._list.exists():
-            return set()
-        with suppress(ValueError, RecursionError):
-            names = json.loads(disk.read(self._list))
-            if isinstance(names, list) and all(map(_is_inside, names)):
-                return set(names)
-        raise TrackingError(f"{self._list} is damaged; export to a new folder.")
+        self._earlier = _read_list(self._list)
+        # Parquet and CSV both export the runs' own files, to the same places.
+        others = (path for path in folder.glob(".eelo-export-*.json") if path != self._list)
+        self._shared = {name for path in others for name in _read_list(path)}
 
     def _write_list(self, names: Iterable[str]) -> None:
         draft = self.folder / _DRAFTS / "list"
@@ -61,7 +65,9 @@ class Output:
         target = self.folder / name
         parents = (self.folder / parent for parent in PurePosixPath(name).parents[:-1])
         in_the_way = [path for path in parents if os.path.lexists(path) and not path.is_dir()]
-        if target.is_dir() or (os.path.lexists(target) and name not in self._earlier):
+        if target.is_dir() or (
+            os.path.lexists(target) and name not in self._earlier and name not in self._shared
+        ):
             in_the_way.append(target)
         if in_the_way:
             raise TrackingError(
@@ -74,7 +80,7 @@ class Output:
     def commit(self) -> None:
         """Removes the last export's files, and moves the drafts into place."""
         self._write_list({*self._earlier, *self._drafts})
-        for name in self._earlier - set(self._drafts):
+        for name in self._earlier - set(self._drafts) - self._shared:
             if not (self.folder / name).is_dir():
                 with suppress(FileNotFoundError, NotADirectoryError):
                     (self.folder / name).unlink()
