@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from tracking._support import console
+from tracking._support import console, disk
 
+from .._errors import ArenaError
 from . import options
 from .options import SELECTION, Plugins, optional
 
@@ -17,14 +18,15 @@ X = Annotated[
     str,
     Option(
         help="flops, samples, time, step, or another number in the snapshots' metadata.  "
-        "[default: the first that the runs have]",
+        "[default: the first that the runs have; for a channel, step]",
         show_default=False,
     ),
 ]
 Boardsize = Annotated[int | None, Option(help="Only this board size.")]
 Channel = Annotated[
-    str | None, optional("The eElo channel, or to plot a probe's.", "the one most runs hold")
+    str | None, optional("Any channel, such as loss.value.", "the eElo that most runs hold")
 ]
+Smooth = Annotated[float, Option(help="The weight of a moving average, such as 0.9.")]
 Panel = Annotated[str, Option(help="The param that makes the panels.")]
 Color = Annotated[str, Option(help="The param that picks the colour.")]
 Style = Annotated[str, Option(help="The param that picks the dashes.")]
@@ -38,12 +40,28 @@ def _arguments(context: Context) -> dict[str, Any]:
     return given | {"selection": list(map(console.run_named, given.get("selection") or ["*"]))}
 
 
+def _is_logged(channel: str | None, selection: list[Any]) -> bool:
+    """Tells whether `--channel` means a logged channel, and not ratings or a probe's results."""
+    from tracking import runs, stats
+    from tracking._support import ratings
+
+    from ..analysis import curve_data
+
+    if not channel or ratings.is_channel(channel) or curve_data.is_probe(channel):
+        return False
+    return not any(stats.exists(run, ratings.channel_of(channel)) for run in runs.select(selection))
+
+
 def plot(
     context: Context,
     selection: Selection = None,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="A .png, .svg or .pdf.  [default: STORE/eelo.png]"),
+        Option(
+            "--output",
+            "-o",
+            help="A .png, .svg or .pdf.  [default: STORE/eelo.png, or CHANNEL.png]",
+        ),
     ] = None,
     x: X = "flops",
     boardsize: Boardsize = None,
@@ -53,15 +71,27 @@ def plot(
     style: Style = "depth",
     band: Band = "auto",
     plugins: Plugins = None,
+    smooth: Smooth = 0,
+    field: Annotated[str | None, Option(help="The field of a channel that has several.")] = None,
+    logy: Annotated[bool, Option("--logy", help="Give a channel a log scale.")] = False,
 ) -> None:
-    """Draws rated snapshots: a panel per board size, colour by width, line style by depth."""
+    """Draws eElo or any channel: a panel per board size, and colours and dashes by what differs."""
     from tracking import files
 
-    from ..analysis import curves
+    from .. import analysis
     from ..analysis.style import blank_figure, save
 
-    curves.grouped_curves(figure=(figure := blank_figure()), **_arguments(context))
-    print(save(figure, output or files.root() / "eelo.png"))
+    arguments, figure, name = _arguments(context), blank_figure(), "eelo"
+    if arguments.keys() & {"smooth", "field", "logy"} and not channel:
+        raise ArenaError("--smooth, --field and --logy are for a channel; add --channel NAME.")
+    if arguments.keys() & {"smooth", "field", "logy"} or _is_logged(
+        channel, arguments["selection"]
+    ):
+        analysis.channel_curves(figure=figure, **arguments)
+        name = disk.slug(str(channel), 100) or "channel"
+    else:
+        analysis.grouped_curves(figure=figure, **arguments)
+    print(save(figure, output or files.root() / f"{name}.png"))
 
 
 def report(
@@ -79,8 +109,9 @@ def report(
     style: Style = "depth",
     band: Band = "auto",
     plugins: Plugins = None,
+    smooth: Smooth = 0,
 ) -> None:
-    """Writes one self-contained page: curves, leaderboards, crosstables and a few games."""
+    """Writes the run browser as one file: runs, curves, leaderboards, crosstables and games."""
     from .. import analysis
 
     print(analysis.report(output=output, **_arguments(context)))
