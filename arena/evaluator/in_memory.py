@@ -80,6 +80,8 @@ class ChunkEvaluator:
     def step(self) -> list[Result]:
         """Makes one move in every game under way.
 
+        After an interrupt, call it again to go on. The incomplete matches may then start again.
+
         Returns:
             A result for each match that is now complete. There are often none.
 

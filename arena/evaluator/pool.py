@@ -102,6 +102,8 @@ class Pool:
         self._unreported = len(matches)
         # What `counts` holds of the open pairs, which is taken back if they have to start again.
         self._pending = Counter[str]()
+        self._thinking = False  # the agents are choosing moves, and nothing here is half changed
+        self._torn = False  # an interrupt came at any other time in a step
 
     def _open_book(self, options: PlayOptions) -> None:
         """Makes the tally, and sets up a position in `_book` for each opening in `_set_up`."""
@@ -167,34 +169,45 @@ class Pool:
         self._live, self._idle = live, idle[:0]
 
     def _count(self, **changes: int) -> None:
-        """Adds to the running totals, and notes the change so that `_shrink` can take it back."""
+        """Adds to the running totals, and notes the change so that `_restart` can take it back."""
         self._pending.update(changes)
         for name, change in changes.items():
             setattr(self._counts, name, getattr(self._counts, name) + change)
 
-    def _shrink(self) -> None:
-        """Halves the pool after memory has run out, and starts the open pairs again.
+    def _restart(self) -> None:
+        """Starts the open pairs again, after a step that ended halfway.
 
-        Memory can run out halfway through any step, so their games so far cannot be kept. They are
-        replayed just as they were, since they come from their seeds.
+        Their games so far cannot be kept. They are replayed just as they were, since they come from
+        their seeds.
         """
-        if (size := min(self.slots, self._total)) <= 1:
-            raise ArenaError("Out of memory with one game at a time; use a smaller chunksize.")
-        self.slots, self._live, self._next = size // 2, None, 0
-        warnings.warn(f"Out of memory; going on with {self.slots:,} games at a time.", stacklevel=4)
+        self._live, self._next = None, 0
         self._tally.clear()
         self._count(**{name: -count for name, count in self._pending.items()})
+        self._torn = False
+
+    def _shrink(self) -> None:
+        """Halves the pool after memory has run out, and starts the open pairs again."""
+        if (size := min(self.slots, self._total)) <= 1:
+            raise ArenaError("Out of memory with one game at a time; use a smaller chunksize.")
+        self.slots = size // 2
+        warnings.warn(f"Out of memory; going on with {self.slots:,} games at a time.", stacklevel=4)
+        self._restart()
         gc.collect()
         if self._device.type == "cuda":  # or a small tensor would pin a large block that is free
             torch.cuda.empty_cache()
 
     def step(self) -> list[Result]:
         """Makes one move in every game under way, and returns the matches that are now complete."""
+        if self._torn:
+            self._restart()
         while not self.finished():
-            self._seed += 1
+            self._seed, self._thinking = self._seed + 1, False
             try:
                 with torch.no_grad():
                     return self._step()
+            except KeyboardInterrupt:
+                self._torn = not self._thinking
+                raise
             except (torch.OutOfMemoryError, MemoryError):
                 pass  # dealt with below, once the traceback has let go of its tensors
             self._shrink()
@@ -208,7 +221,9 @@ class Pool:
         world, numbers = self._live.world, self._numbers(self._live.rows)
         seeds = self._seeds[pairs] + (numbers + 1 << GAME_SHIFT) + moves
         movers = self._players[pairs, seats := world.seats]
+        self._thinking = True
         actions, forfeits = self._lineup.actions(world, movers, seeds)
+        self._thinking = False
         self._tally.trace(pairs, numbers, moves, actions)
         world, transition = world.step(actions)
         moves += 1

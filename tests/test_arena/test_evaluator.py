@@ -269,3 +269,28 @@ def test_several_devices_play_the_same_games_as_one(chunksize):
     assert steps[-1][1].games == steps[-1][1].total_games == 42 * 6
     with pytest.raises(AgentError, match="KeyError"):
         list(evaluate(hex4, {}.__getitem__, unplayed(agents), 2, devices=["cpu", "cpu"]))
+
+
+@pytest.mark.parametrize("place", ["agent", "world", "new game"])
+def test_an_evaluator_goes_on_after_an_interrupt(place, monkeypatch):
+    agents = {"a": RandomAgent(), "b": RandomAgent()}
+    whole = ChunkEvaluator(hex4, agents, 8, slots=3)
+    expected = by_pair(finish(whole))
+    evaluator, results = ChunkEvaluator(hex4, agents, 8, slots=3), []
+    while evaluator.progress.games < 10:
+        results += evaluator.step()
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    owner, name = {"agent": (RandomAgent, "__call__"), "world": (Hex, "step")}.get(
+        place, (Hex, "initial")
+    )
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(owner, name, interrupt)
+        while not evaluator.finished():
+            results += evaluator.step()
+    results += evaluator.step()
+    assert place != "agent" or evaluator.progress.games >= 10  # so nothing is played again
+    assert by_pair(results + finish(evaluator)) == expected
+    assert (evaluator.progress.games, evaluator.progress.moves) == (16, whole.progress.moves)
