@@ -122,9 +122,11 @@ def play(
     options["against"] = [console.run_named(text) for text in against or ()]
 
     def show(table: Any) -> None:
-        idle = ["run", "snapshot", "nodes", *["forfeits"] * (not table["forfeits"].any())]
-        idle += ["rules"] * (table["rules"].nunique() == 1)
-        console.show(table.drop(columns=idle if style is Format.table else []), style)
+        if style is Format.table:
+            idle = ["run", "snapshot", "nodes", *["forfeits"] * (not table["forfeits"].any())]
+            idle += ["rules"] * (table["rules"].nunique() == 1)
+            table = table.drop(columns=idle).set_index("label").rename_axis("player")
+        console.show(table, style)
 
     try:
         show(tournament.play(progress=not options.pop("quiet"), **options))

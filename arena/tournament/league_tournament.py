@@ -64,6 +64,12 @@ class LeagueTournament:
         device = runner.devices[0]
         self._forecast = forecast.Forecast(worldfunc(league, device), self._players, device)
 
+    @property
+    def ladder(self) -> set[str]:
+        """The names of the rungs, other than snapshots and those that the user entered."""
+        entered = {player.name for player in (*self._selected, *self._opponents)}
+        return {rung.name for rung in self._rungs if not rung.run} - entered
+
     def _roles(self) -> Roles:
         """Returns the players that have not failed."""
         selected, opponents, rungs = (

@@ -20,7 +20,7 @@ from .._kernels import hardware
 from .._ledger import Ledger
 from ..search.settings import FULL_PRECISION
 from ..worlds.lines import Line
-from . import cluster, exporting, leagues
+from . import cluster, exporting, leagues, standings
 from .books import Openings
 from .ladders import FixedPlayers, Opponent, Players, named
 from .league_tournament import LeagueTournament
@@ -143,10 +143,12 @@ def play(
         progress: Whether to say how long the games will take, and to show their progress.
 
     Returns:
-        A row for each player that games connect to the anchor, indexed by name and best first
-        within each league. `rules` names the league. `run`, `snapshot` and `nodes` are blank for
-        other players. `eelo`, `stderr` and `games` are the rating, and `bound` is `lower` or
-        `upper` if that is only a bound. `forfeits` counts games forfeited, but not resigned.
+        A row for each player that games connect to the anchor, indexed by name. Snapshots and
+        extra players come first, and then the ladder's rungs; both go by league, best first.
+        `rules` names the league. `run`, `snapshot` and `nodes` are blank for other players.
+        `eelo`, `stderr` and `games` are the rating, and `bound` is `lower` or `upper` if that is
+        only a bound. `forfeits` counts games forfeited, but not resigned. `label` is a short name
+        such as `lr=0.01 #3`, made of what differs among this table's runs.
 
     Raises:
         TournamentError: If some players failed. It is raised after the rest have been rated, and
@@ -160,7 +162,7 @@ def play(
 
         run = arena.train(boardsize=3, nodes=8, samples=2048, progress=False)
         table = arena.play(run, games=2, progress=False)
-        print(table[["eelo", "stderr", "games"]])
+        print(table.set_index("label")[["eelo", "stderr", "games"]])
         ```
     """
     rivals = [] if against is None else flattened(against)
@@ -212,7 +214,7 @@ def play(
             LeagueTournament(league, book, opponents.get(league.rules, []), fixed, plan, runner)
             for league, book in zip(found, books, strict=True)
         ]
-        table = pd.concat(tournament.run(failures) for tournament in tournaments)
+        table = standings.joined([(each.run(failures), each.ladder) for each in tournaments])
     if path:
         exporting.write(path, runner.ledger, [book.rules for book in books])
     if failures:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
+from tracking import runs
+
+from .. import _labels
 from .._ledger import Fitter, Ledger
 from ..agents.protocol import RESIGNED
 from ..ratings import Fit, RatingWarning
@@ -59,3 +63,19 @@ def table(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
     lost = forfeits(ledger, rules, names)
     found["forfeits"] = [sum(n for name, _, n in lost if name == p) for p in found["player"]]
     return found.sort_values("eelo", ascending=False, kind="stable").set_index("player")
+
+
+def joined(leagues: Sequence[tuple[pd.DataFrame, Collection[str]]]) -> pd.DataFrame:
+    """Returns the leagues' tables as one, with the ladders last and a label for each player.
+
+    Each table comes with the names of its ladder's rungs.
+    """
+    found = pd.concat(table for table, _ in leagues)
+    is_rung = np.concatenate([table.index.isin(rungs) for table, rungs in leagues])
+    found = found.iloc[np.argsort(is_rung, kind="stable")]
+    labels, is_snapshot = found.index.to_numpy(object, copy=True), (found["run"] != "").to_numpy()
+    if len(snapshots := found.loc[is_snapshot, ["run", "snapshot", "nodes"]]):
+        names = {run: run for run in snapshots["run"]}
+        names |= _labels.of_runs(runs.pandas(list(names)))
+        labels[is_snapshot] = _labels.of_snapshots(snapshots.itertuples(index=False), names)
+    return found.assign(label=list(labels))

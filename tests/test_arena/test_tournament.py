@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 
 import matplotlib.pyplot as plt
@@ -11,7 +12,9 @@ from stocking import FULL, QUICK, add_snapshot, make_run
 
 import arena
 from arena import ArenaError, Result, _registry, analysis, common, ratings
+from arena._cli import app
 from arena._ledger import Ledger
+from arena.agents import RandomAgent
 from arena.tournament import TournamentError
 from arena.worlds import Hex
 from tracking import NotFoundError, files, runs, stats, storage
@@ -116,6 +119,23 @@ def test_plots_show_the_published_ratings():
         "depth",
         "nodes",
     ]
+
+
+@pytest.mark.slow
+def test_the_users_players_come_first_under_short_names(capsys):
+    made = [make_run(size, width, snapshots=1) for size, width in [(3, 8), (3, 16), (4, 8)]]
+    table = arena.play("main/*", players={"mine": RandomAgent()}, **QUICK)
+    labels = ["boardsize=3 width=8 #0", "boardsize=3 width=16 #0", "boardsize=4 width=8 #0"]
+    assert table.label[[f"{run}:0@4" for run in made]].tolist() == labels
+    assert sorted(table.label[:5]) == sorted([*labels, "mine", "mine"])
+    assert set(table.index[5:]) == set(table.label[5:]) == {"random", "reference-16", "reference"}
+    for part in (table[:5], table[5:]):
+        assert part.equals(part.sort_values(["rules", "eelo"], ascending=[True, False]))
+
+    app(["play", "main/3", "--games", "2", "--quiet", "--device", "cpu"], standalone_mode=False)
+    header, *rows = (re.split(" {2,}", line) for line in capsys.readouterr().out.splitlines())
+    assert header == ["player", "eelo", "stderr", "games", "bound"]
+    assert {row[0] for row in rows[:2]} == {"width=8 #0", "width=16 #0"} and len(rows) == 5
 
 
 @pytest.mark.slow
