@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import pandas as pd
@@ -17,7 +17,7 @@ from tracking._support.params import nested
 from .._errors import ArenaError
 from .._ledger import ratings
 from .._params import DEFAULT_GAME, DEFAULT_NODES
-from . import groupings, mixtures
+from . import mixtures
 
 KEY = ("boardsize", "width", "depth")
 COUNTERS = {"samples": "n_samples", "flops": "n_flops", "time": "runtime"}
@@ -329,68 +329,3 @@ def snapshot_data(
     )
     rows = rated_rows(table, snapshots, channel, all_nodes or "nodes" in filters)
     return rated_frame(rows, selection, channel, table, filters)
-
-
-def load_field(
-    channel: str,
-    field: str | None = None,
-    key: str | Sequence[str] = KEY,
-    *,
-    selection: Selection = "main/*",
-    rule: Any = "60s",
-    **filters: Any,
-) -> pd.DataFrame:
-    """Returns any channel over time, averaged over the runs that share some params.
-
-    Each run, a fork too, is on its own clock. Runs that lack the channel or a part of the key are
-    skipped, with a warning.
-
-    Args:
-        channel: The channel's name, such as `elo-reference` or `loss.policy`.
-        field: The column to take from a channel that has several, such as `μ` or `σ`. None takes
-            `μ` from an eElo channel.
-        key: The param, or params, that runs must share to be averaged.
-        selection: A selection, as `tracking.runs.select` takes it.
-        rule: The length of a bin, as `tracking.stats.pandas` takes it. Short runs need a shorter
-            one than the default.
-        **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
-            glob or a list of those.
-
-    Returns:
-        A row for each bin, indexed by the time since a run's creation. The columns have a level
-        for each param in `key`. `attrs["skipped"]` gives the reason for each skipped run.
-
-    Raises:
-        ArenaError: If every run is skipped, or a filter names no column or leaves no run.
-    """
-    key = [key] if isinstance(key, str) else list(key)
-    table = filtered(selected(selection).reset_index(), filters, "runs").set_index("run")
-    keys = table.reindex(columns=key)
-    skipped = {}
-    for run, missing in keys.isna().iterrows():
-        if missing.any():
-            skipped[run] = f"no {missing.idxmax()}"
-        elif not stats.exists(str(run), channel):
-            skipped[run] = f"no {channel}"
-    keys = keys.drop(index=list(skipped))
-    if keys.empty:
-        reasons = ", ".join(f"{n} with {why}" for why, n in Counter(skipped.values()).items())
-        raise ArenaError(
-            f"No run in {described(selection)} can be used "
-            f"({reasons or 'no runs'}); "
-            "`arena play` makes eElo channels, and `tracking show RUN` lists a run's."
-        )
-    if skipped:
-        shown = "; ".join(f"{run} ({why})" for run, why in list(skipped.items())[:5])
-        warnings.warn(f"Skipped {len(skipped)} runs: {shown}.", stacklevel=2)
-    if copies.is_channel(channel):
-        ratings.update_channels(keys.index)
-    curves = stats.compare(keys.index, channel, field, rule)
-    if TAGS in key:
-        keys[TAGS] = groupings.labels(keys[TAGS])
-    curves.columns = pd.MultiIndex.from_frame(keys.loc[curves.columns].convert_dtypes())
-    means = curves.T.groupby(level=key).mean().T
-    if len(key) == 1:
-        means.columns = pd.MultiIndex.from_arrays([means.columns])
-    means.attrs["skipped"] = skipped
-    return means

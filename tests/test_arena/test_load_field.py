@@ -1,0 +1,91 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from arena import ArenaError, analysis
+from tracking import runs, stats
+
+OURS = {"boardsize": 5, "width": 8, "depth": 1}
+
+
+def logged(xs, ys, *, kind=stats.mean, stepped=True, description="main/5", **params):
+    """Makes a run whose channel has each y at x seconds, and at step x."""
+    run = runs.new_run(description=description, params=params)
+    start = pd.Timestamp(runs.info(run)["_created"])
+    with stats.to_run(run):
+        for x, y in zip(xs, ys, strict=True):
+            kind("y", y, step=int(x) if stepped else None, at=start + pd.Timedelta(seconds=x))
+    return run
+
+
+@pytest.mark.parametrize("length", [5, 600, 200_000])
+def test_the_bins_suit_the_runs_unless_a_rule_is_given(length):
+    xs = np.linspace(0, length, 500)
+    run = logged(xs, xs / length, **OURS)
+    curve = analysis.load_field("y")[5, 8, 1]
+    assert 50 <= len(curve) <= 241
+    assert curve.to_numpy() == pytest.approx(curve.index.total_seconds() / length, abs=0.02)
+    given = analysis.load_field("y", rule="60s")[5, 8, 1]
+    assert len(given) == length // 60 + 1
+    np.testing.assert_array_equal(given, stats.pandas(run, "y"))
+
+
+def test_a_seldom_logged_rate_is_not_cut_into_spikes():
+    logged(range(10, 310, 10), [50] * 30, kind=stats.rate, **OURS)
+    assert analysis.load_field("y").iloc[1:-1, 0].tolist() == pytest.approx([5] * 4)
+
+
+@pytest.mark.parametrize("options", [{"by": "step"}, {"by": "step", "rule": None}, {}])
+def test_runs_that_log_at_different_steps_are_both_in_every_mean(options):
+    low, high = np.arange(0, 121, 20), np.array([0, 7, 50, 120, 150])
+    logged(low, low, seed=0, **OURS)
+    logged(high, high + 1000, seed=1, **OURS)
+    curve = analysis.load_field("y", **options)[5, 8, 1]
+    xs = curve.index if options else curve.index.total_seconds()
+    assert curve.to_numpy() == pytest.approx(np.where(xs <= 120, xs + 500, xs + 1000))
+    assert not options or (xs.name, xs.tolist()) == ("step", sorted({*low, *high}))
+
+
+def test_long_runs_are_binned_by_step():
+    for gap in (70, 110):
+        xs = np.arange(10**6, 10**6 + 77_001, gap)
+        logged(xs, xs + gap * 100, **OURS)
+    curve = analysis.load_field("y", by="step")[5, 8, 1]
+    assert set(np.diff(curve.index)) == {500}
+    assert curve.to_numpy()[:-1] == pytest.approx(curve.index[:-1] + 250 + 9000, abs=55)
+    assert len(analysis.load_field("y", by="step", rule=10_000)) == 8
+
+
+def test_a_logged_nan_is_not_bridged():
+    logged([0, 2, 4], [0, np.nan, 4], lr=1)
+    logged([0, 1, 4], [0, 1, 4], lr=2)
+    means = analysis.load_field("y", by="step")
+    np.testing.assert_array_equal(means.T, [[0, np.nan, np.nan, 4], [0, 1, 2, 4]])
+
+
+def test_the_default_key_of_other_runs_is_what_differs_among_them():
+    logged([0], [1], opt={"lr": 0.1}, seed=0)
+    logged([0], [3], opt={"lr": 0.1}, seed=1)
+    assert analysis.load_field("y").to_dict("list") == {("main/5",): [2]}
+    logged([0], [5], opt={"lr": 0.01}, layers=[8, 8])
+    runs.new_run(description="main/5", params={"other": 1})
+    with pytest.warns(UserWarning, match=r"Skipped 1 runs: \S+ \(no y\)"):
+        means = analysis.load_field("y")
+    assert means.columns.names == ["opt.lr", "layers"]
+    assert means.to_dict("list") == {(0.1, "none"): [2], (0.01, "[8, 8]"): [5]}
+    with pytest.raises(ArenaError, match="4 with no boardsize"):
+        analysis.load_field("y", key=("boardsize", "width", "depth"))
+    with pytest.raises(ArenaError, match="4 with no z"):
+        analysis.load_field("z")
+
+
+def test_runs_without_steps_are_named():
+    stepless = logged([0], [1], stepped=False, **OURS)
+    with pytest.raises(ArenaError, match=r"1 with no steps\); read it by time"):
+        analysis.load_field("y", by="step")
+    logged([3], [5], **OURS)
+    with pytest.warns(UserWarning, match=stepless):
+        means = analysis.load_field("y", by="step")
+    assert means[5, 8, 1].to_dict() == {3: 5} and means.attrs["skipped"] == {stepless: "no steps"}
+    with pytest.raises(ArenaError, match="by is 'time' or 'step'"):
+        analysis.load_field("y", by="flops")
