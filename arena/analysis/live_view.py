@@ -1,121 +1,176 @@
-"""A view of a run's channels and log that keeps itself up to date in a notebook."""
+"""A view of some runs' channels and logs that keeps itself up to date in a notebook."""
 
 from __future__ import annotations
 
-import fnmatch
+import re
 import threading
+import time
 from collections.abc import Iterable
 from html import escape
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-import numpy as np
 import pandas as pd
 
-from tracking import TrackingError, logs, runs, stats
-from tracking._support.progress import clock, in_notebook
+from tracking import TrackingError, files, runs
+from tracking._support import progress
+from tracking._support.arguments import Selection
 
+from .. import _labels
 from .._errors import ArenaError, checked_int
+from . import live_charts
+from .live_charts import COLOURS
+from .live_runs import Following, Reading
 
-_BINS, _WIDTH, _HEIGHT = 80, 200, 48
-_FIELDS = {"mean_std": "μ", "histogram": "mean"}
-
-
-def _curve(run: str, name: str, kind: str) -> pd.Series:
-    """Returns a channel as one series, in about `_BINS` bins. Of quantiles it takes the middle."""
-    times = stats.records(run, name).index.total_seconds()
-    rule = max(np.ptp(times.to_numpy()) / _BINS, 0.1) if len(times) else None
-    curve = stats.pandas(run, name, _FIELDS.get(kind), rule)
-    curve = curve.iloc[:, curve.shape[1] // 2] if curve.ndim == 2 else curve
-    return curve if kind == "last" else curve.dropna()  # there a NaN was logged, and is no gap
-
-
-def _chart(name: str, curve: pd.Series) -> str:
-    """Returns a channel's last value and a small line chart of it, as HTML."""
-    title = f"{escape(name)} <b>{curve.iloc[-1]:,.4g}</b>" if len(curve) else escape(name)
-    curve, line, span = curve[np.isfinite(curve)], "", ""
-    if len(curve):
-        xs, ys = curve.index.total_seconds().to_numpy(), curve.to_numpy()
-        span = f"{ys.min():,.4g} to {ys.max():,.4g}, up to {clock(max(xs[-1], 0))}"
-        xs, ys = ((v - v.min()) / np.ptp(v) if np.ptp(v) else v * 0 + 0.5 for v in (xs, ys))
-        spots = [
-            f"{2 + x * (_WIDTH - 4):.0f},{2 + (1 - y) * (_HEIGHT - 4):.1f}"
-            for x, y in zip(xs, ys, strict=True)
-        ]
-        line = (
-            f'<polyline points="{" ".join([spots[0], *spots])}" fill="none" stroke="#2a788e" '
-            'stroke-width="2" stroke-linecap="round" stroke-linejoin="round"/>'
-        )
-    return (
-        f'<div style="width:{_WIDTH}px;overflow-wrap:anywhere">{title}<br>'
-        f'<svg width="{_WIDTH}" height="{_HEIGHT}">{line}</svg><br><small>{span}</small></div>'
-    )
+# A view rests for this many times as long as it has worked, so as not to slow training beside it.
+_REST = 9
+_refreshing: list[LiveView] = []
 
 
 class LiveView:
-    """A view of a run's channels and log. Make one with `live`.
+    """A view of some runs' channels and logs. Make one with `live`.
 
-    In a notebook it refreshes until its run ends, `stop` is called, or its `with` block ends.
-    Anywhere else, printing it shows the run as it is then.
+    In a notebook it refreshes until `stop` is called, its `with` block ends, or its cell makes a
+    new view. Anywhere else, printing it shows the runs as they are then.
 
     Args:
-        run: The run's full name.
+        run: A run, or a selection of several. The first one's full name is kept as `.run`.
         patterns: The names or globs of the channels to show.
-        tail: How many of the log's last lines to show.
+        tail: How many of the logs' last lines to show.
+        by: `step` or `time`, as `live` takes it.
     """
 
-    def __init__(self, run: str, patterns: list[str], tail: int) -> None:
-        self.run, self._patterns, self._tail = run, patterns, tail
-        self._stopping = threading.Event()
+    def __init__(self, run: Selection, patterns: list[str], tail: int, *, by: str = "step") -> None:
+        self._following = Following(run)
+        self.run, self._patterns, self._tail = self._following.names[0], patterns, tail
+        self._by = by
+        self._readings: dict[str, Reading] = {}
+        self._labels: dict[str, str] = {}
+        self._latest: tuple[int, dict[str, str]] = (0, {})  # a count of runs, and their view
+        self._lock, self._stopping = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
+        self._handle: Any = None
+        self._cells: list[progress.Cell] = []  # where it is shown
 
-    def _curves(self) -> dict[str, pd.Series]:
-        """Returns the channels as they are now, binned as they are shown."""
+    @property
+    def runs(self) -> list[str]:
+        """The full names of the runs that it follows."""
+        return list(self._following.statuses())
+
+    def _read(self, statuses: dict[str, str]) -> dict[str, Reading]:
+        """Returns the runs to draw: as many as there are colours, the running and newest first."""
+        ranked = sorted(statuses, key=lambda run: statuses[run] == "running")
+        readings = {}
+        for run in filter(set(ranked[-len(COLOURS) :]).__contains__, statuses):
+            old, status = self._readings.get(run), statuses[run]
+            if old and old.is_current(status):
+                readings[run] = old
+            else:
+                readings[run] = Reading(run, status, self._patterns, self._tail)
+        return readings
+
+    def _curves(self, readings: dict[str, Reading], name: str) -> tuple[str, dict[str, pd.Series]]:
+        """Returns what a channel is drawn against, and the curve of each run that has it."""
+        rules = {run: found for run, reading in readings.items() if (found := reading.rules(name))}
+        stepped = all("step" in found for found in rules.values())
+        by = "step" if stepped and self._by == "step" else "time"
+        curves = {run: readings[run].curve(name, by) for run in rules}
+        return by, {run: curve for run, curve in curves.items() if len(curve)}
+
+    def _log(self, readings: dict[str, Reading]) -> str:
+        """Returns the logs' last records in order of time, each after its run's label."""
+        if len(readings) == 1:
+            return next(iter(readings.values())).log
+        records = []
+        for run, reading in readings.items():
+            # A record starts with its time, and its further lines with a tab.
+            records += [(r, self._labels[run]) for r in re.split(r"\n(?!\t)", reading.log) if r]
+        return "".join(f"[{label}] {record}\n" for record, label in sorted(records)[-self._tail :])
+
+    def _render(self, readings: dict[str, Reading], total: int) -> dict[str, str]:
+        several, colours = len(readings) > 1, dict(zip(readings, COLOURS, strict=False))
+        titles = {run: f"{self._labels[run]}: {each.status}" for run, each in readings.items()}
+        key = [
+            f'<span title="{escape(run)}">{live_charts.swatch(colours[run]) * several} '
+            f"<b>{escape(title)}</b></span>"
+            for run, title in titles.items()
+        ]
+        lines, charts = list(titles.values()), []
+        if total > len(readings):
+            lines.append(f"Showing {len(readings)} of {total:,} runs: the running and the newest.")
+            key.append(f"<span>{lines[-1]}</span>")
+        for name in sorted({name for reading in readings.values() for name in reading.kinds}):
+            by, curves = self._curves(readings, name)
+            if curves:
+                lasts = (
+                    live_charts.number(curve.iloc[-1]) + f" ({self._labels[run]})" * several
+                    for run, curve in curves.items()
+                )
+                lines.append(f"{name}: {', '.join(lasts)}")
+                coloured = {colours[run]: curve for run, curve in curves.items()}
+                charts.append(live_charts.chart(name, coloured, by, several=several))
+        log, row = self._log(readings), "display:flex;flex-wrap:wrap;gap:4px 16px;margin:8px 0"
         return {
-            name: _curve(self.run, name, kind)
-            for name, kind in sorted(stats.channels(self.run).items())
-            if kind not in ("silent", "line")
-            and any(name == p or fnmatch.fnmatchcase(name, p) for p in self._patterns)
+            "text/plain": "\n".join([*lines, log]),
+            "text/html": (
+                '<div class="eelo-live tex2jax_ignore mathjax_ignore">'
+                f'<div style="{row}">{"".join(key)}</div>'
+                f'<div style="{row}">{"".join(charts) or "No such channels yet."}</div>'
+                f'<pre style="white-space:pre-wrap;margin:0">{escape(log)}</pre></div>'
+            ),
         }
 
     def _bundle(self) -> dict[str, str]:
         """Returns the view as text and as HTML, by MIME type, for IPython to display."""
-        title = f"{self.run}: {runs.status(self.run)}"
-        curves, log = self._curves(), logs.read(self.run, tail=self._tail)
-        charts = "".join(_chart(*item) for item in curves.items()) or "No such channels yet."
-        values = [f"{name}: {curve.iloc[-1]:,.4g}" for name, curve in curves.items() if len(curve)]
-        return {
-            "text/plain": "\n".join([title, *values, log]),
-            "text/html": (
-                f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(title)}</b>'
-                f'<div style="display:flex;flex-wrap:wrap;gap:16px;margin:8px 0">{charts}</div>'
-                f'<pre style="white-space:pre-wrap">{escape(log)}</pre></div>'
-            ),
-        }
+        with self._lock:
+            if not (statuses := self._following.statuses()):
+                raise ArenaError(f"{self.run} is no longer in {files.root()}.")
+            readings = self._read(statuses)
+            if readings != self._readings or len(statuses) != self._latest[0]:
+                if len(readings) == 1:
+                    self._labels = {run: run for run in readings}
+                elif readings.keys() != self._labels.keys():
+                    labels = _labels.of_runs(runs.pandas(list(readings)))
+                    self._labels = {run: labels.get(run, run) for run in readings}
+                self._latest = len(statuses), self._render(readings, len(statuses))
+                self._readings = readings
+            return self._latest[1]
 
-    def _refresh(self, handle: Any, every: float) -> None:
-        try:
-            going = True
-            while going:
-                going = not self._stopping.wait(every) and runs.status(self.run) in (
-                    "new",
-                    "running",
-                )
-                handle.update(self._bundle(), raw=True)
-        except (TrackingError, OSError) as error:
-            handle.update({"text/plain": f"Stopped: {error}"}, raw=True)
+    def _refresh(self, shown: dict[str, str], every: float) -> None:
+        """Updates the display whenever the runs change, until the view is stopped."""
+        going, worked = True, 0.0
+        while going:
+            going = not self._stopping.wait(max(every, _REST * worked))
+            began = time.thread_time()
+            try:
+                bundle = self._bundle()
+            except (ArenaError, TrackingError, OSError) as error:  # which may pass
+                text = f"Cannot refresh: {error}"
+                block = f'<pre class="tex2jax_ignore mathjax_ignore">{escape(text)}</pre>'
+                bundle = {"text/plain": text, "text/html": block}
+            if bundle != shown:
+                self._handle.update(shown := bundle, raw=True)
+            worked = time.thread_time() - began
 
     def _start(self, every: float) -> None:
         from IPython.display import display
 
-        handle = display(self._bundle(), raw=True, display_id=True)
-        self._thread = threading.Thread(target=self._refresh, args=(handle, every), daemon=True)
+        cell, bundle = progress.current_cell(), self._bundle()
+        for view in _refreshing[:]:
+            view._cells = [other for other in view._cells if not cell.replaces(other)]
+            if not view._cells:
+                view.stop()
+        self._handle, self._cells = display(bundle, raw=True, display_id=True), [cell]
+        self._thread = threading.Thread(target=self._refresh, args=(bundle, every), daemon=True)
         self._thread.start()
+        _refreshing.append(self)
 
     def stop(self) -> None:
         """Refreshes the view one last time, and stops refreshing it."""
         self._stopping.set()
         if self._thread:
             self._thread.join()
+        if self in _refreshing:
+            _refreshing.remove(self)
 
     def __enter__(self) -> Self:
         """Returns the view, which stops when the `with` block ends."""
@@ -128,31 +183,50 @@ class LiveView:
         return self._bundle()["text/plain"]
 
     def _ipython_display_(self) -> None:
-        if self._thread is None:  # otherwise `_start` has displayed it already
+        from IPython.display import display
+
+        if self._thread is None:
             print(self)
+        elif (cell := progress.current_cell()) not in self._cells:
+            self._cells.append(cell)
+            show = display if self._stopping.is_set() else self._handle.display
+            show(self._bundle(), raw=True)
 
 
 def live(
-    run: str | int = -1, channels: str | Iterable[str] = "*", *, every: float = 2.0, tail: int = 8
+    run: Selection = -1,
+    channels: str | Iterable[str] = "*",
+    *,
+    every: float = 2.0,
+    tail: int = 8,
+    by: Literal["step", "time"] = "step",
 ) -> LiveView:
-    """Shows a run's channels and the end of its log in a notebook, and keeps them up to date.
+    """Shows runs' channels and the end of their logs in a notebook, and keeps them up to date.
 
-    It returns at once, so the notebook stays free, to train that very run if you like. Outside a
-    notebook, print the result.
+    It returns at once, so the notebook stays free, to train those very runs if you like. A run that
+    has stopped is still followed, in case it resumes, and is read again only if its files change.
+    Outside a notebook, print the result.
 
     Args:
-        run: A run's name, a unique part of one, or a position. The default is the newest run.
+        run: A run, or any selection, as `tracking.runs.select` takes it. The default is the newest
+            run. Runs that are made later join the view if they match a glob, a description or a
+            condition. Of over ten runs, it shows those that are running and then the newest.
         channels: The channels to show: a name, a glob or a list of those.
-        every: The seconds between refreshes.
-        tail: How many of the log's last lines to show.
+        every: The seconds between refreshes. They are further apart if reading would otherwise
+            take over a tenth of the time.
+        tail: How many of the logs' last lines to show.
+        by: The x axis: `step`, or the `time` since each run's creation. A channel that some run
+            logs without steps is always drawn by time.
 
     Returns:
-        The view, which refreshes until the run ends or its `stop` is called.
+        The view, which refreshes until its `stop` is called or its cell makes a new view.
     """
     if not (isinstance(every, int | float) and every > 0):
         raise ArenaError(f"every must be above 0 seconds, not {every!r}.")
+    if by not in ("time", "step"):
+        raise ArenaError(f"by is 'time' or 'step', not {by!r}.")
     patterns = [channels] if isinstance(channels, str) else list(channels)
-    view = LiveView(runs.resolve(run), patterns, checked_int("tail", tail, minimum=0))
-    if in_notebook():
+    view = LiveView(run, patterns, checked_int("tail", tail, minimum=0), by=by)
+    if progress.in_notebook():
         view._start(every)
     return view

@@ -184,7 +184,7 @@ def test_a_live_view_follows_its_run_in_a_notebook():
         "run = runs.new_run(); view = analysis.live(run, every=0.05); view",
         "with stats.to_run(run), logs.to_run(run):\n"
         "    stats.mean('<loss>', 0.125); logging.info('<i>half')\n"
-        "view._thread.join()",
+        "view.stop()",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     (shown,) = nbclient.execute(notebook, timeout=60).cells[0].outputs
@@ -199,7 +199,7 @@ def test_nested_params_are_columns_to_filter_and_plot_by():
     data = analysis.grouped_curves(color="model.width", **{"model.width": [8, 32]})
     assert data["model.width"].tolist() == [8, 8, 32, 32] and set(data["model.act"]) == {"relu"}
     labels = [text.get_text() for text in plt.gcf().legends[0].get_texts()]
-    assert labels[:2] == ["width 8", "width 32"]
+    assert labels[:2] == ["model.width 8", "model.width 32"]
     assert analysis.run_data(**{"model.width": 16}).run.tolist() == [made[1]]
 
 

@@ -1,0 +1,218 @@
+import html
+import logging
+import math
+import queue
+import re
+import time
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from arena import ArenaError, analysis
+from tracking import logs, runs, stats
+
+NASTY = '</script><img src="x"> $a^$ \\(b\\)'
+
+
+class Notebook:
+    """A real kernel, and its cells' outputs as a front end keeps them."""
+
+    def __init__(self, manager, client):
+        self.manager, self.client = manager, client
+        self.outputs, self.updates, self._cells, self._idle = {}, 0, {}, set()
+
+    def _receive(self):
+        try:
+            message = self.client.get_iopub_msg(timeout=0.02)
+        except queue.Empty:
+            return
+        kind, content = message["msg_type"], message["content"]
+        request = message["parent_header"].get("msg_id")
+        if kind in ("display_data", "execute_result"):
+            self.outputs[self._cells[request]].append(content)
+        elif kind == "update_display_data":
+            self.updates += 1
+            for output in sum(self.outputs.values(), []):
+                if output.get("transient") == content["transient"]:
+                    output["data"] = content["data"]
+        elif kind == "error":
+            assert content["ename"] == "KeyboardInterrupt", "\n".join(content["traceback"])
+        elif content.get("execution_state") == "idle":
+            self._idle.add(request)
+
+    def until(self, condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline, self.outputs
+            self._receive()
+
+    def run(self, cell, code, interrupt_when=None):
+        content = {"code": code, "silent": False, "stop_on_error": False}
+        request = self.client.session.msg("execute_request", content, metadata={"cellId": cell})
+        self.outputs[cell], self._cells[request["msg_id"]] = [], cell
+        self.client.shell_channel.send(request)
+        if interrupt_when:
+            self.until(interrupt_when)
+            self.manager.interrupt_kernel()
+        self.until(lambda: request["msg_id"] in self._idle)
+        return self.shown(cell)
+
+    def shown(self, cell):
+        return [output["data"]["text/plain"] for output in self.outputs[cell]]
+
+
+@pytest.fixture
+def notebook():
+    manager, client = pytest.importorskip("jupyter_client.manager").start_new_kernel()
+    yield Notebook(manager, client)
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+def trained(values, *, steps=True, description="sweep", name="loss", **params):
+    run = runs.new_run(description=description, params=params)
+    with stats.to_run(run):
+        for step, value in values.items():
+            stats.mean(name, value, step=step if steps else None)
+    return run
+
+
+def charts(view):
+    pictures = re.findall("<svg.*?</svg>", view._bundle()["text/html"])
+    return [ElementTree.fromstring(picture) for picture in pictures]
+
+
+def read_off(chart):
+    """Returns each line's points, as a reader would take them from the axes' labels."""
+    scales = []
+    for axis in "xy":
+        ticks = chart.findall(f"text[@class='{axis}']")
+        values = [float(tick.text.replace("k", "e3").replace("M", "e6")) for tick in ticks]
+        scales.append(np.polyfit([float(tick.get(axis)) for tick in ticks], values, 1))
+    lines = (re.split("[ ,]", line.get("points")) for line in chart.findall("polyline"))
+    pixels = (np.array(line, float).reshape(-1, 2).T for line in lines)
+    return [np.c_[np.polyval(scales[0], xs), np.polyval(scales[1], ys)] for xs, ys in pixels]
+
+
+@pytest.mark.slow
+def test_the_slider_keeps_its_keys_from_the_page_around_it(chromium):
+    game = analysis.Game("hex-3/v1", (NASTY, "b"), ("a1", "b1", "a2", "b2", "a3"), 0)
+    page = chromium.new_page()
+    # As JupyterLab does with the keys that it has commands for.
+    greedy = "taken = []; onkeydown = event => { taken.push(event.key); event.preventDefault() }"
+    page.set_content(f"<script>{greedy}</script>{game._repr_html_() * 2}")
+    first, second = page.locator(".eelo-game").all()
+    second.locator("svg").click()
+    for key, stones in [("ArrowLeft", 4), ("ArrowDown", 3), ("Home", 0), ("ArrowRight", 1)]:
+        page.keyboard.press(key)
+        assert second.locator(".stone:visible").count() == stones
+    page.keyboard.press("Enter")
+    assert page.evaluate("taken") == ["Enter"] and first.locator(".stone:visible").count() == 5
+    assert NASTY in first.inner_text() and not page.locator("img").count()
+
+
+@pytest.mark.slow
+def test_a_report_shows_in_the_cell_that_calls_it(notebook):
+    notebook.run(
+        "setup",
+        "import threading, time, arena\n"
+        "from arena.agents import RandomAgent\n"
+        "from arena.worlds import Hex\n"
+        "agents = {'a': RandomAgent(), 'b': RandomAgent()}\n"
+        "e = arena.ChunkEvaluator(lambda n: Hex.initial(n, 3), agents, 4, slots=1)",
+    )
+    waiting = "e.report(); time.sleep(60)"
+    (first,) = notebook.run("first", waiting, interrupt_when=lambda: notebook.shown("first"))
+    assert "0/8 games" in first
+    (second,) = notebook.run("second", "while e.progress.games < 3: e.step(); e.report()")
+    assert "3/8 games" in second
+    assert not notebook.run("thread", "t = threading.Thread(target=e.report); t.start(); t.join()")
+    for cell in ("last", "again", "again"):
+        (line,) = notebook.run(cell, "while not e.finished(): e.step(); e.report()\ne.report()")
+        assert "8/8 games" in line
+    assert notebook.shown("first") == [first] and "3/8 games" in notebook.shown("second")[0]
+
+
+@pytest.mark.slow
+def test_a_live_view_follows_a_run_that_resumes(notebook):
+    run = runs.new_run()
+    with pytest.raises(KeyboardInterrupt), stats.to_run(run):
+        stats.mean("loss", 4, step=1)
+        raise KeyboardInterrupt
+    start = "from arena import analysis; view = analysis.live(every=0.02); view"
+    for _ in range(2):
+        assert notebook.run("view", start) == [f"{run}: killed\nloss: 4\n"]
+    count = "import threading; sum('_refresh' in t.name for t in threading.enumerate())"
+    assert notebook.run("count", count) == ["1"]
+
+    trained({2: 9}, description="newer")
+    notebook.run("idle", "import time; time.sleep(0.2)")
+    assert notebook.updates == 0
+    assert notebook.run("copy", "view") == notebook.shown("view")
+    with stats.to_run(run, resume_step=1):
+        stats.mean("loss", 3, step=2)
+        notebook.until(lambda: notebook.shown("view") == [f"{run}: running\nloss: 3\n"])
+    notebook.until(lambda: notebook.shown("copy") == [f"{run}: finished\nloss: 3\n"])
+
+    runs.delete(run)
+    notebook.until(lambda: "is no longer in" in notebook.shown("view")[0])
+    runs.restore(run)
+    notebook.until(lambda: "loss: 3" in notebook.shown("view")[0])
+    assert notebook.run("stop", f"view.stop(); {count}") == ["0"]
+
+
+def test_values_can_be_read_off_a_live_views_axes():
+    curves = [{0: 5, 20_000: 3, 50_000: 2.5}, {10_000: -1, 30_000: 4}]
+    made = [trained(curve, lr=lr) for curve, lr in zip(curves, (0.1, 0.01), strict=True)]
+    view = analysis.live("sweep")
+    assert (view.run, view.runs) == (made[0], made)
+    assert repr(view) == "lr=0.1: finished\nlr=0.01: finished\nloss: 2.5 (lr=0.1), 4 (lr=0.01)\n"
+    (chart,) = charts(view)
+    for points, curve in zip(read_off(chart), curves, strict=True):
+        assert points[:, 0] == pytest.approx(list(curve), abs=50)
+        assert points[:, 1] == pytest.approx(list(curve.values()), abs=0.02)
+    assert "step" in chart.itertext()
+    assert "seconds" in charts(analysis.live("sweep", by="time"))[0].itertext()
+    trained({0: 1}, steps=False, lr=1)
+    assert "seconds" in charts(view)[0].itertext()
+
+
+@pytest.mark.parametrize(
+    "values", [[0], [7, 7], [math.nan], [1, math.inf, 2], [-1e308, 1e308], [1e-320, 0], [1e299, 1]]
+)
+def test_any_values_can_be_drawn(values):
+    (chart,) = charts(analysis.live(trained(dict(enumerate(values)))))
+    assert not re.search(r"\b(nan|inf)\b", ElementTree.tostring(chart, "unicode"))
+    assert ("not finite" in chart.itertext()) != all(abs(value) < 1e300 for value in values)
+
+
+def test_a_live_view_takes_in_new_runs_and_reads_only_those_that_changed(monkeypatch):
+    oldest = trained({0: 1}, lr=0)
+    view = analysis.live("sweep")
+    for lr in range(1, 12):
+        trained({0: lr}, lr=lr)
+    trained({0: 1}, description="other")
+    assert "Showing 10 of 12 runs" in repr(view) and "lr=0:" not in repr(view)
+    read, real = [], stats.records
+    monkeypatch.setattr(stats, "records", lambda run, name: read.append(run) or real(run, name))
+    with stats.to_run(oldest):
+        assert repr(view).startswith("lr=0: running\nlr=3: finished")
+        stats.mean("loss", 0.5, step=1)
+        assert "0.5 (lr=0)" in repr(view) and set(read) == {oldest}
+    with pytest.raises(ArenaError, match="by is 'time' or 'step'"):
+        analysis.live(by="flops")
+
+
+def test_a_live_view_keeps_text_as_text():
+    made = [trained({0: 1}, name=NASTY, description=text) for text in (NASTY, "plain")]
+    for run, text in [(made[1], "first"), (made[0], f"\x1b[31m{NASTY}\nmore"), (made[1], "last")]:
+        with logs.to_run(run):
+            logging.info(text)
+    view = analysis.live(made, tail=2)
+    page = view._bundle()["text/html"]
+    assert "<img" not in page and "</script" not in page and "mathjax_ignore" in page
+    log = re.sub(
+        r"\S+ INFO root: ", "", html.unescape(re.search("(?s)<pre.*?>(.*)</pre>", page)[1])
+    )
+    assert log == f"[{NASTY}] {NASTY}\n\tmore\n[plain] last\n"
