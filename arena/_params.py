@@ -17,5 +17,9 @@ class DefaultText(str, Default):
     pass
 
 
+class DefaultInt(int, Default):
+    pass
+
+
 class DefaultNumber(float, Default):
     pass

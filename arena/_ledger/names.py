@@ -31,6 +31,14 @@ def is_snapshot(text: object) -> bool:
     return isinstance(text, str) and bool(_SNAPSHOT.fullmatch(text))
 
 
+def parts(name: object) -> tuple[str, int, int] | None:
+    """Returns the run, snapshot and nodes in a player's name, or None if it has another form."""
+    found = _SNAPSHOT.fullmatch(name) if isinstance(name, str) else None
+    if not (found and found["nodes"]):
+        return None
+    return found["run"], int(found["idx"]), int(found["nodes"])
+
+
 def selects_snapshot(pattern: Any) -> bool:
     """Tells whether part of a selection names a snapshot. A description such as lr:3 does not."""
     return is_snapshot(pattern) and runs.pandas(pattern).empty

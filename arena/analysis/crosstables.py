@@ -2,100 +2,169 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+from matplotlib.patches import Patch
 
 from tracking._support.arguments import Selection
 
 from .._errors import ArenaError, checked_int
+from .._params import Default, DefaultInt
 from ..ratings import Fit
-from . import leaderboards
-from .style import figure_or_new, literal
+from . import leaderboards, lettering, run_labels, sheets
+from .style import literal
 
+_PLAYERS = DefaultInt(20)
 _NUMBERED_PLAYERS = 12
+_UNMET = "0.85"
+_LINE = 1.25  # the height of a row, over the size of its label
+# For each panel: its column, colours, range, format, title, and title in a small figure.
+_PANELS = (
+    ("score", "viridis", 0, 1, "{:.2f}", "The row's score against the column", "Row's score"),
+    (
+        "residual",
+        "RdBu",
+        -4,
+        4,
+        "{:+z.1f}",
+        "Residual (observed − expected score), in standard deviations",
+        "Residual (s.d.)",
+    ),
+)
 
 
-def _evenly_spaced(ranked: list[Hashable], count: int) -> list[Hashable]:
-    """Returns up to `count` players, spread evenly from the best to the worst."""
-    places = np.linspace(0, len(ranked) - 1, min(count, len(ranked))).round().astype(int)
-    return [ranked[i] for i in places]
+def _sheet(target: sheets.Target, players: int, longest: int) -> sheets.Sheet:
+    """Returns a panel for the scores and one for the residuals. Lone axes get only the scores."""
+    side = float(np.clip(0.3 * players, 3, 9))
+    count = 1 if len(sheets.listed_axes(target)) == 1 else 2
+    return sheets.Sheet(target, count, (side, side), margin=(2.2 + longest / 14, 0.9))
+
+
+def _most_players(target: sheets.Target) -> int:
+    """Returns about how many players the caller's figure or axes has room to name."""
+    if (size := sheets.inches_of(target)) is None:
+        return _PLAYERS
+    width, height = size
+    if not sheets.listed_axes(target):  # less the titles, ticks, colour bars and legend
+        height = (height - 0.2) / 2 - 0.45 if height > width else height - 0.95
+    return int(np.clip(72 * height / (_LINE * lettering.SMALLEST), 2, _PLAYERS))
+
+
+def _name_rows(sheet: sheets.Sheet, names: list[str]) -> None:
+    """Labels each row with its player and its number, in type that the rows have room for."""
+    sheet.arrange()
+    row = 72 * sheet.axes[0].bbox.height / sheet.root.dpi / len(names)
+    # The names may take about a third of the figure, and a letter is about 0.6 of its size wide.
+    ems = np.inf if sheet.grows else 72 * sheet.width * (0.36 if sheet.columns > 1 else 0.45) / 0.6
+    size = max(min(sheet.font - 1.5, row / _LINE, ems / max(map(len, names))), lettering.SMALLEST)
+    if row < 1.1 * size:
+        message = f"The figure has no room to name {len(names)} players; give fewer as players."
+        warnings.warn(message, stacklevel=4)
+    longest = int(np.clip(ems / size + 0.5, 12, 60))
+    numbers = [str(i + 1) for i in range(len(names))]
+    named = [f"{literal(name, longest)}  {i}" for i, name in zip(numbers, names, strict=True)]
+    for i, ax in enumerate(sheet.axes):
+        beside = i > 0 and (sheet.borrowed or sheet.columns > 1)
+        ax.set_yticks(range(len(names)), numbers if beside else named)
+        ax.set_xticks(range(len(names)), numbers)
+        ax.tick_params(labelsize=size, length=0)
+
+
+def _write_cells(ax: Axes, layout: str) -> None:
+    """Writes each cell's value in it, if there is room."""
+    (image,), matrix = ax.images, np.ma.asarray(ax.images[0].get_array())
+    size = min(7, lettering.cell_size(ax, len(matrix)))
+    if len(matrix) <= _NUMBERED_PLAYERS and size >= lettering.SMALLEST:
+        for i, j in np.argwhere(~np.ma.getmaskarray(matrix)):
+            shade = "w" if sum(image.to_rgba(matrix[i, j])[:3]) < 1.4 else "k"
+            text = layout.format(matrix[i, j])
+            ax.text(j, i, text, fontsize=size, ha="center", va="center", color=shade)
 
 
 def draw(
-    fit: Fit, shown: list[Hashable], labels: Mapping[Hashable, str], figure: Figure
+    fit: Fit, shown: list[Hashable], labels: Mapping[Hashable, str], target: sheets.Target
 ) -> pd.DataFrame:
     """Draws the scores and residuals among the `shown` players, and returns those pairings."""
     places, rows = {player: i for i, player in enumerate(shown)}, fit.pairings()
     at = np.array([[places.get(p, -1) for p in rows[side]] for side in ("player", "opponent")])
     among = (at >= 0).all(0)
     rows, n = rows[among].reset_index(drop=True), len(shown)
-    names = [literal(labels.get(player, player), 32) for player in shown]
-    side = np.clip(0.3 * n, 2.8, 9)
-    figure.set_size_inches(
-        2 * side + 2.6 + max(map(len, names)) / 16, side + 0.9 + max(map(len, names)) / 16
-    )
-    panels = (
-        ("score", "viridis", 0, 1, "The row's score against the column", "{:.2f}"),
-        (
-            "residual",
-            "RdBu",
-            -4,
-            4,
-            "Residual (observed − expected score),\nin standard deviations",
-            "{:+z.1f}",
-        ),
-    )
-    for ax, (column, scale, low, high, title, layout) in zip(
-        figure.subplots(1, 2, sharey=True), panels, strict=True
-    ):
+    names = [str(labels.get(player, player)) for player in shown]
+    sheet = _sheet(target, n, min(max(map(len, names)), 60))
+    for ax, (column, scale, low, high, _, title, brief) in zip(sheet.axes, _PANELS, strict=False):
         matrix = np.full((n, n), np.nan)
         matrix[*at[:, among]] = rows[column]
-        colours = mpl.colormaps[scale].with_extremes(bad="0.85")
-        image = ax.imshow(matrix, colours, vmin=low, vmax=high, interpolation="nearest")
-        figure.colorbar(image, ax=ax, shrink=0.7, extend="both" if low else "neither")
-        ax.set_xticks(range(n), names, rotation=90, fontsize="small")
-        ax.set_yticks(range(n), names, fontsize="small")
-        ax.set_title(title, fontsize="medium")
-        for i, j in at[:, among].T if n <= _NUMBERED_PLAYERS else ():
-            dark = sum(image.to_rgba(matrix[i, j])[:3]) < 1.4
-            style: dict[str, Any] = {"ha": "center", "va": "center", "color": "w" if dark else "k"}
-            ax.text(j, i, layout.format(matrix[i, j]), fontsize=7, **style)
+        colours = mpl.colormaps[scale].with_extremes(bad=_UNMET)
+        image = ax.imshow(
+            matrix, colours, vmin=low, vmax=high, interpolation="nearest", aspect="auto"
+        )
+        under = sheet.cramped and sheet.columns > 1
+        sheet.colour_bar(image, [ax], under, extend="both" if low else "neither")
+        ax.set_title(literal(brief if sheet.cramped else title), fontsize="medium")
+    unmet = len(rows) < n * (n - 1)
+    sheet.legend([(Patch(color=_UNMET), "no games")] * unmet, under=True)
+    _name_rows(sheet, names)
+    sheet.finish()
+    for ax, panel in zip(sheet.axes, _PANELS, strict=False):
+        _write_cells(ax, panel[4])
     return rows
 
 
 def of_leaderboard(leaderboard: leaderboards.Leaderboard, count: int) -> list[Hashable]:
-    """Picks up to `count` players to show: the anchor, and snapshots from all over the ranking."""
+    """Picks up to `count` players to show, best first: the best snapshots, and the anchor."""
     ranked = list(leaderboard.fit.table.index)
-    chosen = {
-        leaderboard.anchor,
-        *_evenly_spaced([p for p in ranked if p in leaderboard.snapshots.index], count - 1),
-    }
+    selected = [player for player in ranked if player in leaderboard.snapshots.index]
+    anchor = [leaderboard.anchor] if leaderboard.anchor in ranked else []
+    chosen = set(list(dict.fromkeys([*anchor, *selected]))[:count])
     return [player for player in ranked if player in chosen]
+
+
+def _named(
+    players: Sequence[Hashable], ranked: list[Hashable], *labels: Mapping[Hashable, str]
+) -> list[Hashable]:
+    """Returns the players that a list names, best first. It may use any of the `labels`."""
+    meant: dict[Hashable, Hashable] = {
+        label: player for each in reversed(labels) for player, label in each.items()
+    }
+    known = set(ranked)
+    wanted = {player if player in known else meant.get(player, player) for player in players}
+    if strangers := wanted - known:
+        example = labels[0].get(ranked[0], ranked[0])
+        raise ArenaError(f"No player {strangers.pop()!r}; they have names such as {example!r}.")
+    if len(wanted) < 2:
+        raise ArenaError("A crosstable needs at least two players.")
+    return [player for player in ranked if player in wanted]
 
 
 def crosstable(
     selection: Selection | Fit = "*",
     *,
-    players: int | Sequence[Hashable] = 20,
-    figure: Figure | None = None,
+    players: int | Sequence[Hashable] = _PLAYERS,
+    figure: FigureBase | None = None,
+    ax: sheets.SomeAxes | None = None,
     **filters: Any,
 ) -> pd.DataFrame:
     """Draws each pair's score, and how far that is from what the ratings expect.
 
-    The best player comes first, and pairs that never met are grey. A residual beyond about ±3 is a
-    result that the ratings do not explain.
+    The best player comes first, and a column has the number of its player's row. Pairs that never
+    met are grey. A residual beyond about ±3 is a result that the ratings do not explain.
 
     Args:
         selection: An `arena.ratings.Fit`, or a selection, as `tracking.runs.select` takes it. The
             selected runs must play in one league, once `filters` are applied.
         players: A list of the players to show, by name or by their labels in the plot. Or how many
-            to show, spread evenly through the ranking; for a selection, the anchor is one of them.
-        figure: The figure to draw on, which is resized. None makes a new pyplot figure.
+            of the best to show; for a selection, the anchor is one of them. If it is not given,
+            a small figure shows only as many as it has room to name.
+        figure: The figure or subfigure to draw on, which keeps its size. None makes a new pyplot
+            figure.
+        ax: The axes to draw the scores on in place of a figure, or two for the residuals too.
         **filters: As `snapshot_data` takes them, such as `boardsize=7`. A fit takes none.
 
     Returns:
@@ -112,16 +181,14 @@ def crosstable(
         fit, leaderboard = selection, None
     else:
         fit = (leaderboard := leaderboards.one(selection, filters)).fit
-    ranked, labels = list(fit.table.index), leaderboard.labels() if leaderboard else {}
+    ranked, target = list(fit.table.index), sheets.given(figure, ax)
+    labels = leaderboard.labels() if leaderboard else run_labels.of_players(ranked)
     if isinstance(players, str) or not hasattr(players, "__iter__"):
         count = checked_int("players", players, minimum=2)
-        shown = of_leaderboard(leaderboard, count) if leaderboard else _evenly_spaced(ranked, count)
+        count = _most_players(target) if isinstance(players, Default) else count
+        shown = of_leaderboard(leaderboard, count) if leaderboard else ranked[:count]
     else:
-        meant: dict[Hashable, Hashable] = {label: player for player, label in labels.items()}
-        wanted = {meant.get(player, player) for player in players}
-        if strangers := wanted - set(ranked):
-            example = next(iter(meant), ranked[0])
-            raise ArenaError(f"No player {strangers.pop()!r}; they have names such as {example!r}.")
-        if len(shown := [player for player in ranked if player in wanted]) < 2:
-            raise ArenaError("A crosstable needs at least two players.")
-    return draw(fit, shown, labels, figure_or_new(figure))
+        shown = _named(players, ranked, labels, leaderboard.shape_labels() if leaderboard else {})
+    if leaderboard and not labels.keys() >= run_labels.of_players(shown).keys():
+        labels = run_labels.of_players([*labels, *shown])  # such as an anchor from another run
+    return draw(fit, shown, labels, target)

@@ -136,7 +136,10 @@ def choose(
     if (count := _count(runs, [style])) > MOST_STYLES:
         warnings.warn(f"{count} values of {style} are too many to dash.", stacklevel=3)
         style = None
-    colors = [color] if color and runs[color].notna().any() else []
+    panel, color, style = (
+        k if k and runs[k].notna().any() else None for k in (panel, color, style)
+    )
+    colors = [color] if color else []
     left = _untold(runs, varied, [panel, *colors, style])
     if free_color and _count(runs, colors + left) <= LEGEND_COLOURS:
         colors, left = colors + left, []

@@ -12,11 +12,14 @@ from matplotlib.figure import FigureBase
 
 from tracking._support.arguments import Selection
 
+from .._params import DefaultText
 from . import curve_data, curve_groups, panels, sheets, x_axes
 from .curve_groups import DEPTH, WIDTH
 from .panels import Curve
 from .style import dress, dress_share, linear_x, literal, log_x
 from .x_axes import Axis
+
+_BOARDSIZE = DefaultText("boardsize")
 
 
 def _alone(row: pd.Series, run: np.ndarray, band: str, thin: bool = False) -> Curve:
@@ -55,7 +58,7 @@ def grouped_curves(
     selection: Selection = "*",
     *,
     x: str = x_axes.USUAL,
-    panel: str | None = "boardsize",
+    panel: str | None = _BOARDSIZE,
     color: str | None = WIDTH,
     style: str | None = DEPTH,
     band: str | None = "auto",

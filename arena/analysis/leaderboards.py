@@ -13,11 +13,12 @@ from tracking import storage
 from tracking._support.arguments import Selection
 from tracking._support.ratings import anchor_of, channel_of, stored
 
+from .. import _labels
 from .._errors import ArenaError
 from .._ledger import Ledger, ratings
 from .._ledger.names import snapshot_name
 from ..ratings import Fit, fitting
-from . import ledger_fits, tables
+from . import ledger_fits, run_labels, tables
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,14 @@ class Leaderboard:
         return ledger_fits.with_aliases(self.fit, aliases)
 
     def labels(self) -> dict[Hashable, str]:
-        """Returns a short label for each snapshot, by its player's name.
+        """Returns a label such as `lr=0.01 #3` for each snapshot, by its player's name."""
+        rows = self.snapshots
+        snapshots = rows[["run", "snapshot", "nodes"]].itertuples(index=False, name=None)
+        labels = _labels.of_snapshots(snapshots, run_labels.of_rows(rows))
+        return dict(zip(rows.index, labels, strict=True))
+
+    def shape_labels(self) -> dict[Hashable, str]:
+        """Returns a second label for each snapshot, such as `w32 d2 #2`, to select it by.
 
         A label gives the width and depth if those tell the runs apart, and else the run's name.
         """

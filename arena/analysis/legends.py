@@ -49,17 +49,19 @@ def _flattest(owner: Any, keys: Sequence[Key], loc: str, size: float, share: flo
     width, height = owner.bbox.size
     while True:
         em = size * owner.figure.dpi / 72
-        single = _made(owner, keys, loc, size, width - 4 * em)
+        room = (width - 3 * em) / lettering.STRETCH
+        single = _made(owner, keys, loc, size, room)
         lengths = np.array([text.get_window_extent().width for text in single.get_texts()])
+        lengths *= lettering.STRETCH
         single.remove()
         # A sample and the gaps beside it take 3.5 ems.
         columns = max(
             count
             for count in range(1, min(len(keys), _MOST_COLUMNS) + 1)
             if count == 1
-            or sum(part.max() + 3.5 * em for part in np.array_split(lengths, count)) <= width
+            or sum(part.max() + 3.5 * em for part in np.array_split(lengths, count)) <= width + em
         )
-        legend = _made(owner, keys, loc, size, width - 4 * em, columns)
+        legend = _made(owner, keys, loc, size, room, columns)
         if legend.get_window_extent().height <= share * height or size <= lettering.SMALLEST:
             return legend
         legend.remove()
@@ -94,7 +96,7 @@ def _crosses(path: Path, legend: Legend) -> bool:
 
 
 def inside(ax: Axes, keys: Sequence[Key], size: float) -> Legend:
-    """Adds a legend in a free corner of axes, or else lowers their floor to make room for it."""
+    """Adds a legend in a free corner of axes, or else widens their y range to make room."""
     if not ax.images and len(paths := _paths(ax)) <= _MOST_PATHS:
         legend = _made(ax, keys, _CORNERS[0], size, 0.6 * ax.bbox.width)
         for corner in _CORNERS if legend.get_window_extent().height < ax.bbox.height * 0.9 else ():
@@ -102,11 +104,13 @@ def inside(ax: Axes, keys: Sequence[Key], size: float) -> Legend:
             if not any(_crosses(path, legend) for path in paths):
                 return legend
         legend.remove()
-    legend = _flattest(ax, keys, "lower center", size, 0.3)
-    share = min((legend.get_window_extent().y1 - ax.bbox.y0) / ax.bbox.height + 0.02, 0.8)
-    floor = ax.bbox.y1 - ax.bbox.height / (1 - share)
-    bottom = ax.get_ylim()[0]
-    ax.set_ylim(bottom=ax.transData.inverted().transform((ax.bbox.x0, floor))[1])
-    if not ax.images:  # ticks beside the legend would be of values that nothing has
-        ax.set_yticks([y for y in ax.get_yticks() if bottom <= y <= ax.get_ylim()[1]])
+    # Under a matrix, the legend would come between its columns and their labels.
+    legend = _flattest(ax, keys, "upper center" if ax.images else "lower center", size, 0.3)
+    share = min(legend.get_window_extent().height / ax.bbox.height + 0.04, 0.8)
+    extra, (bottom, top) = ax.bbox.height * share / (1 - share), ax.get_ylim()
+    edge = ax.bbox.y1 + extra if ax.images else ax.bbox.y0 - extra
+    limit = ax.transData.inverted().transform((ax.bbox.x0, edge))[1]
+    ax.set_ylim((bottom, limit) if ax.images else (limit, top), auto=None)
+    if not ax.images and limit < -0.05 * top < bottom:  # as a share or a loss is never negative
+        ax.set_yticks([y for y in ax.get_yticks() if 0 <= y <= top])
     return legend

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -10,6 +11,8 @@ from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, NullFormatter
 
 SMALLEST = 5.0  # points; smaller text is unreadable in print
+# Letters snap to pixels, so small text may be this much longer when it is saved at another dpi.
+STRETCH = 1.1
 
 
 def shrink(ax: Axes, size: float) -> None:
@@ -22,6 +25,12 @@ def shrink(ax: Axes, size: float) -> None:
         axis.set_tick_params(which="both", labelsize=ticks, pad=size / 4)
         axis.get_offset_text().set_fontsize(ticks)
         axis.labelpad = size / 4
+
+
+def cell_size(ax: Axes, cells: int) -> float:
+    """Returns the largest type, in points, in which `0.00` fits a cell of a square matrix."""
+    width, height = (72 * side / ax.figure.dpi / cells for side in ax.bbox.size)
+    return float(min(width / 2.9, height / 1.3))
 
 
 def _length(text: Text) -> float:
@@ -38,8 +47,11 @@ def wrap(text: Text, room: float, most_lines: int = 3) -> bool:
     if not text.get_text() or _length(text) <= room:
         return False
     words = text.get_text().split()
+    phrases = re.findall(r"\([^()]*\)(?!\S)|\S+", " ".join(words))  # keeps brackets whole
     while True:
-        lines = _filled(text, words, " ", room)
+        lines = _filled(text, phrases, " ", room)
+        if _length(text) > room and float(text.get_fontsize()) <= SMALLEST + 1:
+            lines = _filled(text, words, " ", room)
         size = float(text.get_fontsize())
         if (len(lines) <= most_lines and _length(text) <= room) or size <= SMALLEST:
             break
@@ -104,11 +116,11 @@ def fit(ax: Axes) -> bool:
     """Fits the title, labels and ticks to the size that axes have now. Returns if any changed."""
     ax.apply_aspect()
     width, height = ax.bbox.size
-    slack = 0.2 * ax.figure.dpi  # text may reach this far into the margins, which hold the ticks
+    slack = 0.12 * ax.figure.dpi  # text may reach this far past the ends, into the margins
     changes = [
-        wrap(ax.title, width + slack / 2),
-        wrap(ax.xaxis.label, width + slack / 2, most_lines=2),
-        wrap(ax.yaxis.label, height + slack, most_lines=2),
+        wrap(ax.title, width / STRETCH + slack),
+        wrap(ax.xaxis.label, width / STRETCH + slack, most_lines=2),
+        wrap(ax.yaxis.label, height / STRETCH + 1.5 * slack, most_lines=2),
         thin_ticks(ax.xaxis),
         thin_ticks(ax.yaxis),
     ]

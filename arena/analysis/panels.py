@@ -228,5 +228,6 @@ def draw(
     if groups.untold:
         untold = ", ".join(short.get(name, name) for name in groups.untold)
         found.append((Line2D([], [], linestyle=""), f"curves also differ in {untold}"))
-    sheet.finish(found)
+    sheet.legend(found)
+    sheet.finish()
     return sheet.axes

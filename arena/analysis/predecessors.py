@@ -10,7 +10,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import FigureBase
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch, Rectangle
 from scipy import special
@@ -20,12 +20,13 @@ from tracking._support.arguments import Selection
 from .._errors import ArenaError
 from ..ratings.diagnostics import some
 from ..ratings.results import Pairs, Table
-from . import ledger_fits
-from .style import figure_or_new, literal
+from . import ledger_fits, lettering, run_labels, sheets
+from .style import literal
 
 _FALSE_ALARMS = 0.05  # the most that a run which never gets worse is marked
 _MOST_PANELS, _IN_A_ROW, _NUMBERED, _TICKS = 24, 4, 10, 12
 _UNMET = "0.7"
+_CELLS: dict[str, Any] = {"interpolation": "nearest", "aspect": "auto"}
 _MARK: dict[str, Any] = {"fill": False, "edgecolor": "k", "linewidth": 2}
 
 
@@ -77,43 +78,54 @@ def _draw(ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str) -> AxesI
     matrix = np.full((n, n), np.nan)
     matrix[ys, xs] = rows["score"]
     unmet = np.where(np.tri(n, dtype=bool), 0, np.nan)
-    ax.imshow(unmet, mpl.colors.ListedColormap([_UNMET]), interpolation="nearest")
-    image = ax.imshow(matrix, "RdBu", vmin=0, vmax=1, interpolation="nearest")
-    for x, y, score, forgot in zip(xs, ys, rows["score"], rows["forgot"], strict=True):
+    ax.imshow(unmet, mpl.colors.ListedColormap([_UNMET]), **_CELLS)
+    image = ax.imshow(matrix, "RdBu", vmin=0, vmax=1, **_CELLS)
+    for x, y, forgot in zip(xs, ys, rows["forgot"], strict=True):
         if forgot:
             mark: dict[str, Any] = _MARK | {"linewidth": min(2, 30 / n)}
             ax.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, clip_on=False, **mark))
-        if n <= _NUMBERED:
-            shade = "w" if abs(score - 0.5) > 0.3 else "k"
-            size = 8 if n < 8 else 6
-            ax.text(x, y, f"{score:.2f}", ha="center", va="center", color=shade, fontsize=size)
     ticks = range(0, n, math.ceil(n / _TICKS))
-    ax.set_xticks(ticks, [str(numbers[i]) for i in ticks], fontsize="small")
-    ax.set_yticks(ticks, [str(numbers[i + 1]) for i in ticks], fontsize="small")
+    ax.set_xticks(ticks, [str(numbers[i]) for i in ticks])
+    ax.set_yticks(ticks, [str(numbers[i + 1]) for i in ticks])
     ax.set(xlabel="predecessor", ylabel="snapshot")
-    ax.set_title(title, fontsize="small")
+    ax.tick_params(labelsize="small")
+    ax.set_title(literal(title), fontsize="medium")
     ax.spines[:].set_visible(False)
     return image
 
 
-def _panels(figure: Figure, panels: list[tuple[pd.DataFrame, list[int], str]]) -> None:
-    high = math.ceil(len(panels) / _IN_A_ROW)
-    wide = math.ceil(len(panels) / high)
+def _write_cells(ax: Axes, image: AxesImage) -> None:
+    """Writes each score in its cell, if there is room."""
+    matrix = np.ma.asarray(image.get_array())
+    size = min(8, lettering.cell_size(ax, len(matrix) + 1))
+    if len(matrix) <= _NUMBERED and size >= lettering.SMALLEST:
+        for y, x in np.argwhere(~np.ma.getmaskarray(matrix)):
+            shade = "w" if abs((score := matrix[y, x]) - 0.5) > 0.3 else "k"
+            ax.text(x, y, f"{score:.2f}", ha="center", va="center", color=shade, fontsize=size)
+
+
+def _panels(target: sheets.Target, panels: list[tuple[pd.DataFrame, list[int], str]]) -> None:
     side = 4.6 if len(panels) == 1 else 3.3
-    figure.set_size_inches(side * wide + 1.2, side * high + 0.7)
-    axes = [figure.add_subplot(high, wide, i + 1) for i in range(len(panels))]
-    images = [_draw(ax, *panel) for ax, panel in zip(axes, panels, strict=True)]
+    sheet = sheets.Sheet(target, len(panels), (side, side), _IN_A_ROW, margin=(1.2, 0.6))
+    images = [_draw(ax, *panel) for ax, panel in zip(sheet.axes, panels, strict=True)]
     label = "The snapshot's score against its predecessor"
-    figure.colorbar(images[0], ax=axes, label=label, shrink=0.9 / math.sqrt(high))
-    keys = [
-        Patch(label="forgot: clearly below 0.5 or an earlier score", **_MARK),
-        Patch(label="no games", color=_UNMET),
-    ]
-    figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
+    sheet.colour_bar(images[0], sheet.axes, label="score" if sheet.cramped else label)
+    forgot = any(rows["forgot"].any() for rows, *_ in panels)
+    unmet = any(len(rows) < math.comb(len(numbers), 2) for rows, numbers, _ in panels)
+    keys = [(Patch(**_MARK), "forgot: clearly below 0.5 or an earlier score")] * forgot
+    keys += [(Patch(color=_UNMET), "no games")] * unmet
+    sheet.legend(keys, under=True)
+    sheet.finish()
+    for ax, image in zip(sheet.axes, images, strict=True):
+        _write_cells(ax, image)
 
 
 def forgetting(
-    selection: Selection = "*", *, figure: Figure | None = None, **filters: Any
+    selection: Selection = "*",
+    *,
+    figure: FigureBase | None = None,
+    ax: sheets.SomeAxes | None = None,
+    **filters: Any,
 ) -> pd.DataFrame:
     """Draws each snapshot's score against its run's earlier snapshots, with a panel for each run.
 
@@ -124,7 +136,9 @@ def forgetting(
     Args:
         selection: A selection of up to 24 runs, as `tracking.runs.select` takes it. They must play
             in one league, once `filters` are applied.
-        figure: The figure to draw on, which is resized. None makes a new pyplot figure.
+        figure: The figure or subfigure to draw on, which keeps its size. None makes a new pyplot
+            figure.
+        ax: The axes to draw on in place of a figure, or a list with one for each run.
         **filters: As `fit` takes them, such as `width=64`.
 
     Returns:
@@ -145,12 +159,13 @@ def forgetting(
     if len(curves) > _MOST_PANELS:
         raise ArenaError(f"{len(curves)} runs are too many to draw; select up to {_MOST_PANELS}.")
     pairs, panels = Table(field.games).pairs()[1], []
+    labels, searches = run_labels.of_rows(field.snapshots()), field.snapshots()["nodes"].nunique()
     for (run, nodes), of_run in curves:
         players, numbers = [field.aliases.get(p, p) for p in of_run.index], list(of_run.snapshot)
         if len(rows := _against_predecessors(pairs, players, numbers)):
             rows.insert(0, "run", run)
             rows.insert(1, "nodes", nodes)
-            panels.append((rows, numbers, f"{literal(run, 40)}\n{nodes} nodes"))
+            panels.append((rows, numbers, labels[str(run)] + f", {nodes} nodes" * (searches > 1)))
     if not panels:
         raise ArenaError(
             "No snapshot has played another of its own run; `arena play RUN` plays them all."
@@ -159,5 +174,5 @@ def forgetting(
     if unmet := [run for run in field.roster.runs if run not in set(table["run"])]:
         message = f"Left out runs whose snapshots have not met each other: {some(unmet)}"
         warnings.warn(f"{message}; `arena play RUN` plays them.", stacklevel=2)
-    _panels(figure_or_new(figure), panels)
+    _panels(sheets.given(figure, ax), panels)
     return table

@@ -1,12 +1,16 @@
-"""Readable labels for the runs in a table of snapshots or points, from its own columns."""
+"""Readable labels for the runs in a table of snapshots, and for the players in a fit."""
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import pandas as pd
 
+from tracking import runs
+
 from .. import _labels
+from .._ledger import names
 from . import curve_groups
 
 _NOT_PARAMS = ("description", "parent", "_panel", "_color", "_style", "_recipe")
@@ -18,13 +22,25 @@ def _value(cell: Any) -> Any:
 
 def of_rows(rows: pd.DataFrame) -> dict[str, str]:
     """Returns a label for each run of a table that has a `run` column and the runs' params."""
-    names = [name for name in curve_groups._settings(rows) if name not in _NOT_PARAMS]
+    params = [name for name in curve_groups._settings(rows) if name not in _NOT_PARAMS]
     firsts = rows.drop_duplicates("run").to_dict("records")
     table = pd.DataFrame(
         {
-            "params": [{name: _value(row[name]) for name in names} for row in firsts],
+            "params": [{name: _value(row[name]) for name in params} for row in firsts],
             "description": [_value(row.get("description")) or "" for row in firsts],
         },
         [row["run"] for row in firsts],
     )
     return _labels.of_runs(table)
+
+
+def of_players(players: Iterable[Hashable]) -> dict[Hashable, str]:
+    """Returns a label for each of these players that is a snapshot of a run in the store."""
+    snapshots = {player: parts for player in players if (parts := names.parts(player))}
+    if not snapshots:
+        return {}
+    table = runs.pandas()
+    table = table[table.index.isin([run for run, *_ in snapshots.values()])]
+    known = {player: parts for player, parts in snapshots.items() if parts[0] in table.index}
+    labels = _labels.of_snapshots(known.values(), _labels.of_runs(table)) if known else []
+    return dict(zip(known, labels, strict=True))

@@ -9,15 +9,45 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from .._errors import ArenaError, checked_int
-from ..ratings.fitting import ELO_PER_EELO
-from . import frontiers, style, tables
+from . import frontiers, legends, sheets, style, tables
 from .frontiers import FrontierFit, Run, Source
 
+_PANEL = (5.6, 4.4)  # inches
 _Searches = dict[Any, dict[Any, Run]]  # ratings, by count of nodes and then by run
+
+
+def _draw_frontiers(
+    target: sheets.Target, boards: dict[Any, dict[Any, Run]], fit: FrontierFit, channel: str
+) -> None:
+    sheet = sheets.Sheet(target, panel=_PANEL)
+    (ax,), scale = sheet.axes, min(sheet.font / 10, 1)
+    keys: list[legends.Key] = []
+    for (size, runs), shade in zip(boards.items(), style.colours(len(boards)), strict=True):
+        for x, eelo, _ in runs.values():
+            ax.plot(10**x, eelo, color=shade, alpha=min(0.25, 5 / len(runs)), linewidth=0.7)
+        rows, name = fit.frontier[fit.frontier["boardsize"] == size], f"{size:g}x{size:g}"
+        keys.append(
+            (ax.plot(rows.flops, rows.eelo, color=shade, lw=2 * scale, label=name)[0], name)
+        )
+        ax.plot(rows.flops, rows.fitted, color=shade, linestyle="--", linewidth=1.2 * scale)
+    keys.append((Line2D([], [], color="0.3", linestyle="--", linewidth=1.2 * scale), "fit"))
+    keys.append((Line2D([], [], color="0.3", alpha=0.3, linewidth=0.7), "one run"))
+    style.log_x(ax, style.FLOPS)
+    style.dress(ax, channel)
+    slope, low, high = fit.table.iloc[0]
+    doubt = f"(95%: {low:.2f} to {high:.2f})" if np.isfinite(low) else ""
+    _set_title(ax, f"{slope:.2f} eElo for each tenfold in compute", doubt)
+    sheet.legend(keys)
+    sheet.finish()
+
+
+def _set_title(ax: Axes, finding: str, interval: str) -> None:
+    ax.set_title("\n".join(style.literal(line, 80) for line in (finding, interval) if line))
 
 
 def scaling(
@@ -27,6 +57,7 @@ def scaling(
     resamples: int = 200,
     seed: int = 0,
     ax: Axes | None = None,
+    figure: FigureBase | None = None,
     **filters: Any,
 ) -> FrontierFit:
     """Draws every run's curve, each board size's compute frontier, and the law fitted to those.
@@ -40,7 +71,8 @@ def scaling(
             in the size and the top is 0, which suits only an anchor that plays perfectly.
         resamples: How many resamples the intervals come from, at least 2.
         seed: The seed of the resampling.
-        ax: The axes to draw on. None makes a new pyplot figure.
+        ax: The axes to draw on, which keep their size. None makes a new pyplot figure.
+        figure: A figure or subfigure to draw on in place of axes, which keeps its size.
         **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
             list of those. `channel` picks the zero point, as in `snapshot_data`.
 
@@ -52,20 +84,7 @@ def scaling(
     """
     boards, channel = frontiers.boards_of(selection, filters)
     fit = frontiers.fitted(boards, per_board, resamples, seed)
-    ax, keys = style.axes_or_new(ax), []
-    for (size, runs), shade in zip(boards.items(), style.colours(len(boards)), strict=True):
-        for x, eelo, _ in runs.values():
-            ax.plot(10**x, eelo, color=shade, alpha=min(0.25, 5 / len(runs)), linewidth=0.7)
-        rows = fit.frontier[fit.frontier["boardsize"] == size]
-        keys += ax.plot(rows.flops, rows.eelo, color=shade, lw=2, label=f"{size:g}x{size:g}")
-        ax.plot(rows.flops, rows.fitted, color=shade, linestyle="--", linewidth=1.2)
-    keys += [Line2D([], [], color="0.3", linestyle="--", linewidth=1.2, label="fit")]
-    ax.legend(handles=keys, frameon=False, loc="lower right")
-    style.log_x(ax, style.FLOPS)
-    style.dress(ax, channel)
-    slope, low, high = fit.table.iloc[0] * ELO_PER_EELO
-    doubt = f" (95%: {low:.0f} to {high:.0f})" if np.isfinite(low) else ""
-    ax.set_title(f"{slope:.0f} Elo for each tenfold in compute{doubt}")
+    _draw_frontiers(sheets.given(figure, ax), boards, fit, channel)
     return fit
 
 
@@ -135,12 +154,32 @@ def _half_width(searches: _Searches, levels: np.ndarray, resamples: int) -> floa
     return float(1.96 * np.sqrt(pd.Series(draws).var() * len(names) / (len(names) - enough)))
 
 
+def _draw_costs(target: sheets.Target, found: Tradeoff) -> None:
+    sheet, lines = sheets.Sheet(target, panel=_PANEL), found.costs.groupby("eelo")
+    (ax,) = sheet.axes
+    keys: list[legends.Key] = []
+    for (level, line), shade in zip(lines, style.colours(len(lines)), strict=True):
+        name = f"{level:zg} eElo".replace("-", "−")
+        keys.append((ax.plot(line.flops, line.nodes, color=shade, marker=".", label=name)[0], name))
+    style.log_x(ax, style.FLOPS)
+    style.frame(ax)
+    ax.set(yscale="log", ylabel="search nodes for each move")
+    counts = sorted({*found.costs["nodes"]})
+    ax.set_yticks(counts, [f"{count:g}" for count in counts])
+    ax.yaxis.set_minor_locator(NullLocator())
+    doubt = f"(95%: {found.low:.1f} to {found.high:.1f})" if np.isfinite(found.low) else ""
+    _set_title(ax, f"ten times the search saves {found.factor:.1f} times the training", doubt)
+    sheet.legend(keys[::-1])
+    sheet.finish()
+
+
 def tradeoff(
     selection: Source = "*",
     *,
     levels: Sequence[float] | None = None,
     resamples: int = 200,
     ax: Axes | None = None,
+    figure: FigureBase | None = None,
     **filters: Any,
 ) -> Tradeoff:
     """Draws the training compute that reaches each level of eElo, at each count of search nodes.
@@ -154,7 +193,8 @@ def tradeoff(
             `run`, `nodes`, `flops`, `eelo` and optionally `stderr`.
         levels: The eElos to reach. None picks a few round numbers that span most of the ratings.
         resamples: How many resamples the interval comes from, at least 2.
-        ax: The axes to draw on. None makes a new pyplot figure.
+        ax: The axes to draw on, which keep their size. None makes a new pyplot figure.
+        figure: A figure or subfigure to draw on in place of axes, which keeps its size.
         **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
             list of those. `channel` picks the zero point, as in `snapshot_data`.
 
@@ -195,17 +235,6 @@ def tradeoff(
         [(targets[i], counts[j], 10 ** found[i, j]) for i, j in np.argwhere(np.isfinite(found))],
         columns=["eelo", "nodes", "flops"],
     )
-
-    ax, lines = style.axes_or_new(ax), costs.groupby("eelo")
-    for (level, line), shade in zip(lines, style.colours(len(lines)), strict=True):
-        ax.plot(line.flops, line.nodes, color=shade, marker=".", label=f"{level:zg} eElo")
-    style.log_x(ax, style.FLOPS)
-    style.frame(ax)
-    ax.set(yscale="log", ylabel="search nodes for each move")
-    counts = sorted({*costs["nodes"]})
-    ax.set_yticks(counts, [f"{count:g}" for count in counts])
-    ax.yaxis.set_minor_locator(NullLocator())
-    ax.legend(frameon=False, reverse=True, loc="center left", bbox_to_anchor=(1, 0.5))
-    doubt = f"\n(95%: {low:.1f} to {high:.1f})" if np.isfinite(low) else ""
-    ax.set_title(f"ten times the search saves {factor:.1f} times the training{doubt}")
-    return Tradeoff(factor, costs, low, high)
+    result = Tradeoff(factor, costs, low, high)
+    _draw_costs(sheets.given(figure, ax), result)
+    return result

@@ -6,6 +6,7 @@ A new figure grows to suit the plot. What the caller gives keeps its size, and t
 from __future__ import annotations
 
 import math
+import textwrap
 import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -17,7 +18,6 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
-from matplotlib.legend import Legend
 from matplotlib.transforms import Bbox
 
 from .._errors import ArenaError
@@ -43,6 +43,14 @@ def listed_axes(target: Target) -> list[Axes]:
     if not found or not all(isinstance(ax, Axes) for ax in found):
         raise ArenaError(f"Draw on a matplotlib figure, subfigure or axes, not {target!r:.60}.")
     return found
+
+
+def inches_of(target: Target) -> np.ndarray | None:
+    """Returns the size of the caller's figure or first axes, or None if the plot may choose."""
+    if target is None or isinstance(target, style.BlankFigure):
+        return None
+    given: Any = next(iter(listed_axes(target)), target)
+    return np.asarray(given.bbox.size / _root(given).dpi)
 
 
 def _root(figure: Any) -> Figure:
@@ -78,11 +86,13 @@ class Sheet:
         self.borrowed = bool(self.axes)  # the axes are the caller's
         self.grows = target is None or isinstance(target, style.BlankFigure)
         self.bars: list[Axes] = []
+        self._inner_keys: Sequence[legends.Key] = ()
         if target is None:
             from matplotlib import pyplot
 
             target = pyplot.figure(layout="constrained")
-        self.figure: Any = self.axes[0].figure if self.borrowed else target
+        owner: Any = self.axes[0].figure if self.borrowed else target
+        self.figure = owner
         self.root = _root(self.figure)
         if self.borrowed:
             if len(self.axes) != count:
@@ -91,12 +101,16 @@ class Sheet:
                     "each, or a figure or subfigure, or select fewer runs."
                 )
             self.rows, self.columns = count, 1
-            width, height = self.axes[0].bbox.size / self.root.dpi / 0.78  # with their margins
+            width, height = np.divide(self.axes[0].bbox.size, 0.78 * self.root.dpi)  # with margins
         else:
+            if isinstance(self.root.get_layout_engine(), TightLayoutEngine) and not self.root.axes:
+                self.root.set_layout_engine("constrained")  # tight leaves no room for a legend
             self.rows, self.columns = self._grid(count, panel, in_a_row, margin)
             grid = self.figure.add_gridspec(self.rows, self.columns)
             self.axes = [self.figure.add_subplot(grid[i]) for i in range(count)]
             width, height = self.inches / (self.columns, self.rows)
+        self.width: float = width * self.columns
+        """The inches across that the plot has, with its labels."""
         usual = float(mpl.rcParams["font.size"])
         fitting = round(2 * (4 + 1.2 * min(width, 1.6 * height))) / 2
         self.font: float = usual if self.grows else min(usual, max(fitting, 6))
@@ -139,9 +153,11 @@ class Sheet:
         norm = mpl.colors.Normalize(-0.5, len(labels) - 0.5)
         scale = ScalarMappable(norm, mpl.colors.ListedColormap(shades))
         bar = self.colour_bar(scale, self.axes, label=style.literal(title))
-        ticks = np.unique(np.linspace(0, len(labels) - 1, 7).round().astype(int)).tolist()
-        longest = 14 if self.cramped else 24
-        bar.set_ticks(ticks, labels=[style.literal(labels[i], longest) for i in ticks])
+        width = 14 if self.cramped else 24
+        count = 4 if max(map(len, labels)) > width else 7
+        ticks = np.unique(np.linspace(0, len(labels) - 1, count).round().astype(int)).tolist()
+        lines = (textwrap.wrap(labels[i], width, max_lines=3, placeholder="…") for i in ticks)
+        bar.set_ticks(ticks, labels=["\n".join(map(style.literal, each)) for each in lines])
         if self.grows:
             self.root.set_figwidth(self.root.get_figwidth() + 0.9)
 
@@ -155,26 +171,18 @@ class Sheet:
             if same_y and i % self.columns:
                 ax.set_ylabel("")
 
-    def _legend(self, keys: Sequence[legends.Key], under: bool) -> Legend:
+    def _outer_legend(self, keys: Sequence[legends.Key], under: bool) -> None:
         """Adds the legend of a whole figure or subfigure."""
         size = min(self.font, max(self.font - 1, 6))
         if not under and (self.grows or self.inches[0] >= _WIDE):
             legend = legends.beside(self.figure, keys, size)
-            width, height = legend.get_window_extent().size / self.root.dpi
+            width, height = np.divide(legend.get_window_extent().size, self.root.dpi)
             if self.grows:
                 self.root.set_size_inches(self.inches[0] + width, max(self.inches[1], height + 0.2))
             if self.grows or (width < 0.3 * self.inches[0] and height < self.inches[1]):
-                self._reserve((0, 0, 1 - (width + 0.1) / self.inches[0], 1))
-                return legend
+                return
             legend.remove()
-        legend = legends.below(self.figure, keys, size)
-        self._reserve((0, (legend.get_window_extent().height + 5) / self.root.bbox.height, 1, 1))
-        return legend
-
-    def _reserve(self, rect: tuple[float, float, float, float]) -> None:
-        """Keeps the panels off the legend in a tight layout, which does not know of legends."""
-        if isinstance(engine := self.root.get_layout_engine(), TightLayoutEngine):
-            engine.set(rect=rect)
+        legends.below(self.figure, keys, size)
 
     def arrange(self) -> None:
         """Puts the panels where they will be drawn, so that their sizes can be read."""
@@ -193,43 +201,56 @@ class Sheet:
         others = [ax for ax in self.root.axes if ax not in (*self.axes, *self.bars)]
         places = [(ax, ax.get_position(original=True), ax.get_in_layout()) for ax in others]
         boxes = [(sub, sub.bbox_relative.get_points().copy()) for sub in _subfigures(self.root)]
-        ConstrainedLayoutEngine().execute(self.root)
+        # Nothing will lay them out again when they are saved, so the margins allow for that.
+        margin = max(ax.bbox.x0 - _extent(ax).x0 for ax in self.axes) / self.root.dpi
+        pad = 0.02 + (lettering.STRETCH - 1) * margin
+        ConstrainedLayoutEngine(w_pad=pad, h_pad=0.06).execute(self.root)
         for ax, position, in_layout in places:
             ax.set_position(position)
             ax.set_in_layout(in_layout)
         for sub, points in boxes:
             sub.bbox_relative.set_points(points)
 
-    def finish(self, keys: Sequence[legends.Key] = (), under: bool = False) -> None:
-        """Adds the legend, beside the panels or `under` them, and fits all the text."""
+    def legend(self, keys: Sequence[legends.Key], under: bool = False) -> None:
+        """Adds a legend beside the panels or `under` them. In the caller's axes it goes inside."""
+        if self.borrowed:
+            self._inner_keys = keys  # which wait until the axes have their final size
+        elif keys:
+            self._outer_legend(keys, under or (bool(self.bars) and len(keys) < 3))
+
+    def finish(self) -> None:
+        """Fits all the text to the room that it has."""
         if self.cramped:
             for ax in (*self.axes, *self.bars):
                 lettering.shrink(ax, self.font)
             if not self.borrowed:
                 self._share_labels()
-        if keys and not self.borrowed:
-            self._legend(keys, under)
         for _ in range(4):  # a wrapped title leaves less room for the label beside it
             self.arrange()
             changes = [lettering.fit(ax) for ax in (*self.axes, *self.bars)]
             if not any(changes):
                 break
-        if keys and self.borrowed:
-            legends.inside(self.axes[-1], keys, max(self.font - 1.5, lettering.SMALLEST))
+        if self._inner_keys:
+            size = max(self.font - 1.5, lettering.SMALLEST)
+            legends.inside(self.axes[-1], self._inner_keys, size)
+            self.arrange()  # a wider range may have longer ticks
             lettering.thin_ticks(self.axes[-1].yaxis)
+
+
+def _extent(ax: Axes) -> Bbox:
+    """Returns the box of axes and their text, but for the length of labels, which are wrapped."""
+    return ax.get_tightbbox(for_layout_only=True) or ax.bbox
 
 
 def _keep_on_page(ax: Axes) -> None:
     """Draws in the sides of a subplot, only as far as its text would otherwise be cut off."""
-    if ax.get_subplotspec() is None or (drawn := ax.get_tightbbox()) is None:
-        return  # the caller placed these axes by hand
-    page = ax.figure.bbox
-    # A title that is too long is wrapped instead.
-    drawn = ax.get_tightbbox(for_layout_only=True) or drawn
-    over = np.array([page.p0 - drawn.p0, drawn.p1 - page.p1])
-    if (over > 0).any():
-        inward = np.where(over > 0, over + 0.03 * ax.figure.dpi, 0) * [[1], [-1]] / page.size
-        points = ax.get_position(original=True).get_points() + inward
-        if (points[1] > points[0]).all():
-            ax.set_position(Bbox(points))
-            ax.set_in_layout(True)
+    if ax.get_subplotspec() is None:  # the caller placed these axes by hand
+        return
+    page, box, drawn = ax.figure.bbox, ax.bbox, _extent(ax)
+    needed = np.array([box.p0 - drawn.p0, drawn.p1 - box.p1]) * lettering.STRETCH
+    needed += 0.02 * ax.figure.dpi
+    over = (needed - [box.p0 - page.p0, page.p1 - box.p1]).clip(min=0)
+    points = ax.get_position(original=True).get_points() + over * [[1], [-1]] / page.size
+    if over.any() and (points[1] > points[0]).all():
+        ax.set_position(Bbox(points))
+        ax.set_in_layout(True)

@@ -131,18 +131,6 @@ def embed_fonts(figure: Figure) -> None:
     vars(figure).setdefault("savefig", functools.partial(_savefig, figure))
 
 
-def figure_or_new(figure: Figure | None) -> Figure:
-    if figure is not None:
-        return figure
-    from matplotlib import pyplot
-
-    return pyplot.figure(layout="constrained")
-
-
-def axes_or_new(ax: Axes | None) -> Axes:
-    return figure_or_new(None).add_subplot() if ax is None else ax
-
-
 def save(figure: Figure, path: str | os.PathLike[str]) -> Path:
     path = Path(path)
     kind = path.suffix.removeprefix(".").lower()

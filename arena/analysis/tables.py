@@ -33,11 +33,22 @@ def described(selection: Selection) -> str:
     return " ".join(map(str, patterns(selection, ArenaError)))
 
 
+def _encodable(value: Any) -> Any:
+    """Spells out the undecodable bytes of a file name in a param, which pandas cannot hold."""
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(item) for key, item in value.items()}
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
 def selected(selection: Selection, **filters: Any) -> pd.DataFrame:
     """Returns the selected rows of the table of runs, with every column that analysis relies on."""
     table = runs.pandas(**filters)
     if (wanted := patterns(selection, ArenaError)) != ["*"]:
         table = table[table.index.isin(runs.select(wanted))]
+    table = table.rename(columns=_encodable)
+    for name, column in table.select_dtypes([object, "string"]).items():
+        if (cells := list(map(_encodable, column))) != list(column):
+            table[name] = pd.Series(cells, table.index, column.dtype)
     table = table.reindex(columns=list(dict.fromkeys([*table.columns, *KEY, "nodes", "game"])))
     nodes = table["nodes"].astype(object).where(table["nodes"].notna(), DEFAULT_NODES)
     game = table["game"].astype(object).where(table["game"].notna(), DEFAULT_GAME)

@@ -1,23 +1,28 @@
-"""eElo against time, for every run of one game and board size."""
+"""eElo against time, for the runs of one game and board size."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.figure import FigureBase
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from tracking import stats
+from tracking._support.arguments import Selection
 
+from .. import _labels
 from .._errors import ArenaError, checked_int
 from .._ledger import ratings
-from .._params import DEFAULT_GAME
-from . import tables
-from .style import axes_or_new, colours, dress, literal
+from .._params import DEFAULT_GAME, Default, DefaultInt, DefaultText
+from . import legends, panels, sheets, tables
+from .style import colours, dress, literal
 
+_BOARDSIZE, _GAME = DefaultInt(9), DefaultText(DEFAULT_GAME)
 _BRIDGED_BINS = 3
 # With no more points than this to a run, as with one for each snapshot, every point is drawn.
 _FEW_POINTS = 40
@@ -63,13 +68,15 @@ def _draw(ax: Axes, seconds: np.ndarray, eelo: np.ndarray, error: np.ndarray) ->
     unit, name = (3600, "hours") if seconds[-1] > 10800 else (60, "minutes")
     unit, name = (1, "seconds") if seconds[-1] <= 300 else (unit, name)
     xs, count = seconds / unit, len(eelo)
-    shades = colours(count)
+    shades = colours(count, ordered=False)
     lines = [np.column_stack([xs, ys]) for ys in eelo]
     ax.add_collection(LineCollection(lines, colors=shades, linewidths=1.5 if count < 20 else 0.7))
     present = np.pad(~np.isnan(eelo), ((0, 0), (1, 1)))
     run, place = (present[:, 1:-1] & ~present[:, :-2] & ~present[:, 2:]).nonzero()
     if len(run):  # a point with no neighbour makes no line
-        ax.errorbar(xs[place], eelo[run, place], 2 * error[run, place], fmt="none", ecolor="0.7")
+        if count <= _BANDED_RUNS:
+            y, half = eelo[run, place], 2 * error[run, place]
+            ax.vlines(xs[place], y - half, y + half, colors=shades[run], alpha=0.3, linewidth=3)
         ax.scatter(xs[place], eelo[run, place], c=shades[run], s=10, zorder=3)
     if count <= _BANDED_RUNS:
         bands, owners = [], []
@@ -88,28 +95,46 @@ def _draw(ax: Axes, seconds: np.ndarray, eelo: np.ndarray, error: np.ndarray) ->
     return shades
 
 
-def _key(ax: Axes, table: pd.DataFrame, shades: np.ndarray) -> None:
-    """Adds a legend that names the runs, or a colour bar if there are many."""
+def _keys(sheet: sheets.Sheet, table: pd.DataFrame, shades: np.ndarray) -> list[legends.Key]:
+    """Returns the legend's entries for the runs and bands. Many runs get a colour bar instead."""
+    labels = list(_labels.of_runs(table).values())
+    band = [(Patch(facecolor="0.3", alpha=0.18), panels.BANDS["error"])]
     if len(table) > _LEGEND_RUNS:
-        scale = mpl.cm.ScalarMappable(
-            mpl.colors.Normalize(1, len(table)), mpl.colors.ListedColormap(shades)
-        )
-        ax.figure.colorbar(scale, ax=ax, label="runs, oldest first")
-        return
-    names = [
-        str(run) if pd.isna(width) or pd.isna(depth) else f"width {width}, depth {depth}"
-        for run, width, depth in zip(table.index, table.width, table.depth, strict=True)
-    ]
-    if len(set(names)) < len(names):
-        names = list(table.index)
-    keys = [mpl.lines.Line2D([], [], color=shade) for shade in shades]
-    ax.legend(keys, list(map(literal, names)), frameon=False, fontsize="small", loc="lower right")
+        sheet.colour_scale("runs, oldest first", labels, shades)
+        return [*band] if len(table) <= _BANDED_RUNS else []
+    lines = [Line2D([], [], color=shade) for shade in shades]
+    return [*zip(lines, labels, strict=True), *band]
 
 
-def _roots(boardsize: int, game: str, since: Any) -> pd.DataFrame:
-    """Returns the runs of a game and board size that have no parent, created from `since` on."""
-    table = tables.selected("*", boardsize=boardsize, parent="")
-    table = table[table["game"] == game]
+def _chosen(
+    selection: Selection | None, boardsize: Any, game: str, filters: dict[str, Any]
+) -> pd.DataFrame:
+    """Returns the runs to draw. A selection needs no board size or game, if its runs share them."""
+    table = tables.selected("*", parent="") if selection is None else tables.selected(selection)
+    if selection is None or not isinstance(boardsize, Default):
+        table = table[table["boardsize"] == checked_int("boardsize", boardsize, minimum=1)]
+    if selection is None or not isinstance(game, Default):
+        table = table[table["game"] == game]
+    if filters and len(table):
+        table = table.loc[list(tables.filtered(table.reset_index(), filters, "runs")["run"])]
+    return table
+
+
+def _where(table: pd.DataFrame) -> str:
+    """Returns the board or game that these runs play, or raises if they play several."""
+    for column in ("game", "boardsize"):
+        if len(values := sorted(set(map(_labels.text, table[column].dropna())))) > 1:
+            raise ArenaError(
+                f"These runs have {column} {', '.join(values)}, and their ratings do not compare; "
+                f"pick one with {column}=."
+            )
+    if values:
+        return f" on {values[0]}x{values[0]} boards"
+    return "" if (game := table["game"].iloc[0]) == DEFAULT_GAME else f" of {game}"
+
+
+def _since(table: pd.DataFrame, since: Any) -> pd.DataFrame:
+    """Returns the runs that were created from `since` on."""
     if since is None:
         return table
     try:
@@ -119,8 +144,9 @@ def _roots(boardsize: int, game: str, since: Any) -> pd.DataFrame:
 
 
 def board_runs(
-    boardsize: int = 9,
+    boardsize: int | Selection = _BOARDSIZE,
     *,
+    selection: Selection | None = None,
     channel: str | None = None,
     since: Any = None,
     min_length: Any = 0,
@@ -128,15 +154,20 @@ def board_runs(
     skip: int = 0,
     head: int | None = None,
     rule: Any = "auto",
-    game: str = DEFAULT_GAME,
+    game: str = _GAME,
     ax: Axes | None = None,
+    figure: FigureBase | None = None,
+    **filters: Any,
 ) -> pd.DataFrame:
-    """Draws eElo against time for every run of one game and board size that has no parent.
+    """Draws eElo against time for a selection, or for every run on a board that has no parent.
 
-    Gaps of up to three bins are bridged, and no run is extended past its last point.
+    Bands are two standard errors, for up to 40 runs. Gaps of up to three bins are bridged, and
+    no run is extended past its last point.
 
     Args:
-        boardsize: The side of the board.
+        boardsize: The side of the board. Text or a list here is taken as `selection`.
+        selection: The runs to draw, forks too, as `tracking.runs.select` takes them. They must
+            share a game and a board size, which then need not be given.
         channel: The eElo channel's full name. None is the one that most of the runs hold.
         since: Leave out runs created before this time, such as `"2021-03-01 12:00"`. It is in UTC
             unless it says otherwise. None leaves out none.
@@ -148,22 +179,32 @@ def board_runs(
         rule: The length of a bin, such as `"60s"`, or None to draw every point. `auto` suits the
             bin to the runs, and uses none if no run has over 40 points.
         game: The runs' `game` param.
-        ax: The axes to draw on. None makes a new pyplot figure.
+        ax: The axes to draw on, which keep their size. None makes a new pyplot figure.
+        figure: A figure or subfigure to draw on in place of axes, which keeps its size.
+        **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
+            glob or a list of those.
 
     Returns:
         The eElos that were drawn, with a column for each run. The index is the time since a run's
         creation.
 
     Raises:
-        ArenaError: If no run or no row is left to draw, or the channel does not hold ratings.
+        ArenaError: If no run or no row is left to draw, the runs play several games or board
+            sizes, or the channel does not hold ratings.
     """
-    table = _roots(checked_int("boardsize", boardsize, minimum=1), game, since)
+    if selection is None and (isinstance(boardsize, str) or np.iterable(boardsize)):
+        selection, boardsize = boardsize, _BOARDSIZE
+    table = _since(_chosen(selection, boardsize, game, filters), since)
     channel = channel or tables.commonest_channel(map(stats.channels, table.index))
-    which = f"{game} runs" + ("" if since is None else f" since {since}")
-    sought = f"{which} with {channel or 'eElo'} on {boardsize}x{boardsize} boards"
+    sought = f"runs{'' if since is None else f' since {since}'} with {channel or 'eElo'}"
+    if selection is None:
+        sought = f"{game} {sought} on {boardsize}x{boardsize} boards"
+    else:
+        sought = f"{sought} in {tables.described(selection)}"
     rated = [run for run in table.index if channel and stats.exists(run, channel)]
     if not rated or channel is None:
         raise tables.nothing_rated(sought, len(table))
+    where = _where(table.loc[rated])
     ratings.update_channels(rated)
     raw = {run: stats.pandas(run, channel, rule=None) for run in rated}
     if any("σ" not in getattr(frame, "columns", ()) for frame in raw.values()):
@@ -197,9 +238,13 @@ def board_runs(
     if not len(seconds[rows]):
         raise ArenaError(f"skip={skip} leaves none of the {len(seconds)} rows; skip fewer.")
 
-    ax = axes_or_new(ax)
+    sheet = sheets.Sheet(sheets.given(figure, ax), panel=(5.8, 4.4))
+    (ax,) = sheet.axes
     shades = _draw(ax, seconds[rows], eelo[:, rows], error[:, rows])
-    _key(ax, table.loc[kept], shades)
     dress(ax, channel)
-    ax.set_title(f"all runs on {boardsize}x{boardsize} boards")
+    ax.set_title(
+        literal(f"{'all' if selection is None and not filters else 'selected'} runs{where}")
+    )
+    sheet.legend(_keys(sheet, table.loc[kept], shades))
+    sheet.finish()
     return pd.DataFrame(eelo[:, rows].T, index[rows], frames[0].columns)

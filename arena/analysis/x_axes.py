@@ -40,7 +40,7 @@ def _axis(data: pd.DataFrame, column: str) -> Axis:
     return Axis(column, column.removeprefix(tables.METADATA), log)
 
 
-def _available(data: pd.DataFrame) -> dict[str, Axis]:
+def available(data: pd.DataFrame) -> dict[str, Axis]:
     """Returns the axes that any of the rows have, by the name that `x` takes."""
     found: dict[str, Axis] = {}
     for column in (*_LABELS, *tables.metadata_columns(data), "snapshot"):
@@ -55,7 +55,7 @@ def chosen(data: pd.DataFrame, x: str) -> Axis:
 
     For `USUAL` it is the first of flops, samples, step and time that any of them has.
     """
-    axes = _available(data)
+    axes = available(data)
     if isinstance(x, Default):
         x = next((name for name in (*_PREFERRED, *axes) if name in axes), x)
     if (x := x if x in axes else str(x).removeprefix(tables.METADATA)) not in axes:

@@ -91,7 +91,7 @@ def test_a_run_that_was_only_watched_is_drawn_by_its_steps():
     assert drawn() == ("step", "linear", [[[5, 2.5], [9, 4.5]]])
 
 
-def test_plot_and_report_group_by_nested_params(root, monkeypatch):
+def test_plot_groups_by_nested_params(root, monkeypatch):
     for channels, blocks in [(8, 1), (16, 2)]:
         model = {"channels": channels, "blocks": blocks, "size": 1}
         rated([0, 1], {"model": model, "head": {"size": channels}}, step=[0, 1])
@@ -106,9 +106,8 @@ def test_plot_and_report_group_by_nested_params(root, monkeypatch):
         save(figure, *args, **options)
 
     monkeypatch.setattr(plt.Figure, "savefig", noting)
-    for command in ("plot", "report"):
-        words = [command, "old", "--color", "channels", "--style", "blocks", "--band", "none"]
-        assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
-    assert legends == [["channels 8", "channels 16", "blocks 1", "blocks 2"]] * 2
+    words = ["plot", "old", "--color", "channels", "--style", "blocks", "--band", "none"]
+    assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+    assert legends == [["channels 8", "channels 16", "blocks 1", "blocks 2"]]
     error = CliRunner().invoke(app, ["plot", "--x", "flops"]).exception
     assert "x can be time, step" in str(error)

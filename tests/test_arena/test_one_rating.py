@@ -73,7 +73,7 @@ def check_the_report_and_jobs():
     page = analysis.report().read_text()
     rows = re.findall(r"#(\d+)</td><td>[≤≥ ]*(-?[\d.]+)</td>.*?\"text\">([^<]*)</td></tr>", page)
     shown = {(run, int(idx)): float(eelo) for idx, eelo, run in rows}
-    assert shown == pytest.approx(expected, abs=0.00501) and "<h3>Crosstable" in page
+    assert shown == pytest.approx(expected, abs=0.00501) and 'class="cross"' in page
     for job in jobs.results().itertuples():
         if (key := (job.run, max(storage.snapshots(job.run)) if job.run else 0)) in expected:
             assert job.eelo == pytest.approx(expected[key])

@@ -54,14 +54,13 @@ def test_a_gains_error_is_that_of_the_gap_and_unrated_runs_are_named(store):
 
 
 @pytest.mark.slow
-def test_the_report_has_each_runs_best_snapshot(store, monkeypatch):
-    monkeypatch.setattr(Figure, "savefig", lambda *args, **options: None)  # for speed
+def test_the_report_has_each_runs_best_snapshot(store):
     store.run([2], weights=[-1]), store.run([0, 2, 1], weights=[-2, -1, -3])
     store.player("reference", 0)
     store.play()
     store.publish("reference")
     page = analysis.report().read_text().partition("Best of each run")[2]
-    assert "<td>2.00</td>" in page and "<td>-1.00 ± 0.01</td><td>falling</td>" in page
+    assert "<td>2.00</td>" in page and '<td>-1.00 ± 0.01</td><td class="text">falling</td>' in page
 
 
 def test_forgetting_marks_a_loss_and_a_fall_in_score(store, root):

@@ -39,7 +39,7 @@ def test_the_frontier_fit_recovers_known_parameters():
     assert (fit.table.low < TRUTH).all() and (fit.table.high > TRUTH).all()
     assert fit.table.high.iloc[0] - fit.table.low.iloc[0] < 0.6
     assert fit.predict(5, [1e3, 1e9, 1e20]) == pytest.approx(law(5, np.array([3, 9, 20])), abs=0.2)
-    assert f"{fit.table.estimate.iloc[0] * 173.72:.0f} Elo" in plt.gca().get_title()
+    assert f"{fit.table.estimate.iloc[0]:.2f} eElo" in plt.gca().get_title()
 
 
 def test_the_frontier_is_the_best_so_far_and_one_board_has_no_slope_in_size():
@@ -134,9 +134,9 @@ def searched(rng, runs=1, noise=0.25, spread=0.0):
 
 @pytest.mark.slow
 def test_the_tradeoffs_interval_covers_and_is_no_wider_than_it_must_be():
-    rng, ax = np.random.default_rng(0), mock.Mock()  # drawing would take most of the time
-    ax.get_xlim.return_value, ax.spines = (1, 1e9), mock.MagicMock()
-    found = [analysis.tradeoff(searched(rng), resamples=20, ax=ax) for _ in range(40)]
+    rng = np.random.default_rng(0)
+    with mock.patch("arena.analysis.scaling_laws._draw_costs"):  # which would take most of the time
+        found = [analysis.tradeoff(searched(rng), resamples=20) for _ in range(40)]
     assert np.mean([one.low < 3 < one.high for one in found]) >= 0.875
     errors = [np.log(one.high / one.factor) / 1.96 for one in found]
     assert 0.8 < np.mean(errors) / np.std([np.log(one.factor) for one in found]) < 1.3

@@ -148,15 +148,6 @@ def test_jupyter_shows_content_and_runs_none_of_it(run):
     assert "<img" in html("a.png", PIXELS) and "<img" not in html("a.png", bytes(10_000_001))
 
 
-@pytest.mark.slow
-def test_the_report_lists_files(run):
-    from arena.analysis import reporting
-
-    assert not list(reporting._files([run]))
-    files.add(run, "<b>.txt", "abc", step=7)
-    assert "&lt;b&gt;.txt</td><td>7</td>" in "".join(reporting._files([run]))
-
-
 def test_merging_gives_the_files_of_both_copies(run, root, tmp_path, monkeypatch):
     files.add(run, "a.log", "both", step=1)
     other = shutil.copytree(root, tmp_path / "other")

@@ -73,13 +73,14 @@ function tracesOf(curves, look, keys) {
       ? JSON.stringify([runs[run].recipe, look.colour.get(run).values, look.dash.get(run).values])
       : run,
   );
+  const weight = state.channel.rating ? 0 : state.smooth; // a rating would no longer match its error
   const few = sets.size <= FEW_CURVES;
   const width = sets.size <= 12 ? 2 : 1.2;
   const [below, above] = [[], []];
   for (const seeds of sets.values()) {
     const { colour } = look.colour.get(seeds[0].run);
     const [dash] = look.dash.get(seeds[0].run).dash;
-    const lines = seeds.map((curve) => ({ ...curve, y: smoothed(curve, state.smooth) }));
+    const lines = seeds.map((curve) => ({ ...curve, y: smoothed(curve, weight) }));
     const mean = seeds.length > 1 ? averaged(lines) : null;
     const addBand = (kind, curve) => {
       if (!few || state.band === "none") return;
@@ -92,12 +93,12 @@ function tracesOf(curves, look, keys) {
         above.push(marks(curve, colour));
         keys.add("✕ NaN or infinite");
       }
-      if (mean || (state.smooth && few)) {
-        below.push(line(few ? rawLine(curve) : lines[i], label, faded(colour, 0.25), "solid", 1));
-        keys.add(`Faint: each run${few ? ", unsmoothed" : ""}`);
+      if (mean || (weight && few)) {
+        below.push(line(few || !weight ? rawLine(curve) : lines[i], label, faded(colour, 0.25), "solid", 1));
+        keys.add(`Faint: each run${few && weight ? ", unsmoothed" : ""}`);
       }
       if (mean) return;
-      above.push(line(state.smooth ? lines[i] : rawLine(curve), label, colour, dash, curve.low && !state.smooth ? 1 : width));
+      above.push(line(weight ? lines[i] : rawLine(curve), label, colour, dash, curve.x.length > 60 && !weight ? 1 : width));
       if (curve.stderr) addBand("error", { ...lines[i], half: curve.stderr.map((error) => 2 * error) });
     });
     if (mean) {

@@ -91,6 +91,13 @@ def _best(leaderboard: Leaderboard, x: str, labels: Mapping[str, str]) -> Iterat
     )
 
 
+def _caution(text: str, leaderboard: Leaderboard) -> str:
+    """Returns a warning of the fit as HTML, with labels in place of the players' names."""
+    for player, label in leaderboard.labels().items():
+        text = text.replace(repr(player), repr(label))
+    return f"<p><b>Take care.</b> {escape(text)}</p>"
+
+
 def _square(shade: tuple[float, ...], text: str, hint: str) -> str:
     ink = "#fff" if sum(shade[:3]) < 1.4 else "#000"
     style = f"background:{mpl.colors.to_hex(shade)};color:{ink}"
@@ -102,6 +109,7 @@ def _crosstables(leaderboard: Leaderboard) -> Iterator[str]:
     shown, labels = crosstables.of_leaderboard(leaderboard, _PLAYERS), leaderboard.labels()
     rows = leaderboard.fit.pairings()
     rows = rows[rows["player"].isin(shown) & rows["opponent"].isin(shown)]
+    shown = [player for player in shown if player in set(rows["player"])]
     pairs: dict[Any, Any] = {(row.player, row.opponent): row for row in rows.itertuples()}
     names = {player: str(labels.get(player, player)) for player in shown}
     head = "".join(f'<th title="{escape(names[p])}">{i}</th>' for i, p in enumerate(shown, 1))
@@ -167,7 +175,7 @@ def tabs(boards: list[Leaderboard], x: str, labels: Mapping[str, str]) -> dict[s
             for name in ("crosstable", "games"):
                 parts[name].append(f"<p>{escape(str(error))}</p>")
             continue
-        parts["leaderboard"] += (f"<p><b>Take care.</b> {escape(text)}</p>" for text in cautions)
+        parts["leaderboard"] += (_caution(text, leaderboard) for text in cautions)
         parts["leaderboard"] += _best(leaderboard, x, labels)
         parts["crosstable"] += _crosstables(leaderboard)
         parts["games"] += _games(leaderboard)

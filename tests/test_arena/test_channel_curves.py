@@ -1,0 +1,128 @@
+"""`analysis.channel_curves`, and `arena plot --channel`."""
+
+import math
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from lettered import faults
+from matplotlib.figure import Figure
+from typer.testing import CliRunner
+
+from arena import ArenaError, analysis
+from arena._cli import app
+from arena.analysis import channel_data
+from tracking import runs, stats, storage
+
+
+def logged(values, steps=None, name="loss", **params):
+    with stats.to_run(run := runs.new_run(description="sweep", params=params)):
+        for step, value in zip(steps or range(len(values)), values, strict=True):
+            stats.mean(name, value, step=step)
+    return run
+
+
+def drawn(channel="loss", **options):
+    data = analysis.channel_curves(channel, figure=(figure := Figure()), **options)
+    return data, figure.axes[0], [text.get_text() for old in figure.legends for text in old.texts]
+
+
+def test_smoothing_is_tensorboards_and_passes_over_nans():
+    values, expected, total, count = [3, 1, math.nan, 4, math.inf, 9], [], 0, 0
+    for value in values:
+        if math.isfinite(value):
+            total, count = 0.6 * total + 0.4 * value, count + 1
+        expected.append(total / (1 - 0.6**count) if math.isfinite(value) else math.nan)
+    logged(values)
+    data, ax, keys = drawn(smooth=0.6)
+    assert list(data.smoothed) == pytest.approx(expected, nan_ok=True)
+    assert list(ax.lines[0].get_ydata()) == pytest.approx(expected, nan_ok=True)
+    assert list(ax.lines[-1].get_xdata()) == [2, 4] and keys == ["unsmoothed", "NaN or infinite"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_thinning_keeps_the_ends_every_lone_spike_and_a_nan(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(count := rng.integers(301, 50_000)))
+    up, down, gap = places = rng.choice(count, 3, replace=False)
+    values[places] = 99, -99, rng.choice([np.nan, np.inf])
+    kept = channel_data.extremes(values, 300)
+    assert len(kept) <= 300 and {0, count - 1, up, down, gap} <= set(kept)
+    points = channel_data.summarised({"value": values, "step": np.arange(count)}, 300)
+    assert len(points["value"]) <= 300 and len(points["broken"]) == 1
+    assert (np.nanmin(points["low"]), np.nanmax(points["high"])) == (-99, 99)
+    total = np.nansum(points["value"] * points["count"])
+    assert total == pytest.approx(values[np.isfinite(values)].sum())
+
+
+def test_a_long_channel_is_drawn_thinned_with_its_spike():
+    values = np.random.default_rng(0).random(8000)
+    values[4321] = 50
+    logged(values)
+    data, ax, _ = drawn()
+    assert len(data) <= 3000 and [4321, 50] in ax.lines[0].get_xydata().tolist()
+
+
+def test_seeds_are_averaged_as_far_as_all_have_got():
+    logged([0, 2, 4, 6], [0, 10, 20, 30], lr=1, seed=0)
+    logged([2, 10], [0, 20], lr=1, seed=1)
+    _, ax, keys = drawn()
+    longest, mean = (line.get_xydata().tolist() for line in ax.lines)
+    assert mean == [[0, 1], [10, 4], [20, 7]] and longest == [[20, 4], [30, 6]]
+    top = ax.collections[0].get_paths()[0].vertices[:, 1].max()
+    assert top == pytest.approx(7 + np.std([4, 10], ddof=1)) and "± 1 s.d. over seeds" in keys
+
+
+def test_runs_that_lack_the_channel_or_the_axis_are_named():
+    counted, plain, other = logged([3, 2, 1], [0, 50, 150]), logged([5]), logged([1], name="gain")
+    storage.save_snapshot(counted, None, step=100, n_flops=1000, n_samples=10)
+    with pytest.warns(UserWarning, match="Left out the runs with no") as caught:
+        data, ax, _ = drawn(x="flops")
+    assert data.attrs["skipped"] == {other: "no loss", plain: "no flops for loss"}
+    assert other in str(caught[0].message) and plain in str(caught[1].message)
+    assert ax.lines[0].get_xydata().tolist() == [[500, 2], [1500, 1]] and ax.get_xscale() == "log"
+
+
+def test_a_channel_with_no_steps_goes_by_time_and_a_mean_std_has_a_band():
+    with stats.to_run(run := runs.new_run()):
+        stats.mean_std("score", 1, 0.25), stats.mean_std("score", 2, 0.5)
+    data, ax, keys = drawn("score")
+    seconds = stats.records(run, "score").index.total_seconds()
+    assert list(data.time) == pytest.approx(list(seconds)) and keys == ["± 2 standard errors"]
+    heights = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert (heights.min(), heights.max()) == (0.5, 3)
+    assert list(drawn("score", field="sigma")[0].value) == [0.25, 0.5]
+
+
+def test_mistakes_are_named():
+    logged([1], lr=1)
+    for options, message in [
+        ({"channel": "los"}, "has a channel 'los'; they have loss"),
+        ({"channel": ["loss"]}, "Give a channel's name first"),
+        ({"x": "epoch"}, "step, time, flops, samples, and not 'epoch'"),
+        ({"x": "flops"}, "No run records its flops"),
+        ({"field": "σ"}, "σ"),
+        ({"smooth": 10}, "from 0 to below 1"),
+        ({"color": "rl"}, "No param 'rl'"),
+        ({"lr": 2}, "lr"),
+    ]:
+        with pytest.raises(ArenaError, match=message):
+            drawn(**options)
+
+
+@pytest.mark.slow
+def test_a_sweep_fits_a_column_whatever_its_names():
+    name = r"_<b>$x^$ \bad{/loss"
+    for lr, seed in np.ndindex(3, 2):
+        logged([100 / (1 + lr + seed), math.nan, 0.5, 0.1], name=name, lr=10.0**-lr, seed=seed)
+    analysis.channel_curves(name, smooth=0.5, logy=True, figure=(figure := Figure((3.3, 2.5))))
+    assert faults(figure) == [] and figure.axes[0].get_yscale() == "log"
+
+
+@pytest.mark.slow
+def test_the_command_draws_a_channel_into_a_file_of_the_store(root):
+    logged([3, 2, 1], name="../train/loss")
+    result = CliRunner().invoke(app, ["plot", "--channel", "../train/loss"], catch_exceptions=False)
+    (picture,) = root.glob("*loss.png")
+    assert result.stdout == f"{picture}\n" and plt.imread(picture).std() > 0.01
+    assert "add --channel" in str(CliRunner().invoke(app, ["plot", "--logy"]).exception)
