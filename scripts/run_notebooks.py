@@ -13,5 +13,9 @@ if __name__ == "__main__":
         notebook = nbformat.read(path, 4)
         with tempfile.TemporaryDirectory() as folder:
             nbclient.execute(notebook, cwd=folder, record_timing=False, coalesce_streams=True)
+        for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+            # The run browser is megabytes, and shows only once its cell has been run or trusted.
+            if "<iframe" in output.get("data", {}).get("text/html", ""):
+                del output.data["text/html"]
         nbformat.write(notebook, path)
         print(path.name)

@@ -38,6 +38,7 @@ PAGES = [
     "tutorial",
     "matches",
     "probes",
+    "figures",
 ]
 END = "<end of block>"
 

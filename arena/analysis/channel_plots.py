@@ -67,7 +67,7 @@ def _placed(points: Points, x: str, smooth: float, log: bool) -> Points:
     xs = points.get(x, np.empty(0))
     order = np.flatnonzero(np.isfinite(xs) & ((xs > 0) | (not log)))
     order = order[np.argsort(xs[order], kind="stable")]
-    found = {key: points[key][order] for key in ("value", "stderr") if key in points}
+    found: Points = {key: points[key][order] for key in ("value", "stderr") if key in points}
     found |= {"x": xs[order], "smoothed": channel_data.smoothed(found["value"], smooth)}
     kept = (channel_data.extremes(found[key], _POINTS // 2) for key in ("value", "smoothed"))
     return found | {"kept": np.union1d(*kept)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -79,7 +79,8 @@ def _name_rows(sheet: sheets.Sheet, names: list[str]) -> None:
 
 def _write_cells(ax: Axes, layout: str) -> None:
     """Writes each cell's value in it, if there is room."""
-    (image,), matrix = ax.images, np.ma.asarray(ax.images[0].get_array())
+    (image,) = ax.images
+    matrix: np.ndarray = np.ma.asarray(image.get_array())
     size = min(7, lettering.cell_size(ax, len(matrix)))
     if len(matrix) <= _NUMBERED_PLAYERS and size >= lettering.SMALLEST:
         for i, j in np.argwhere(~np.ma.getmaskarray(matrix)):
@@ -127,7 +128,7 @@ def of_leaderboard(leaderboard: leaderboards.Leaderboard, count: int) -> list[Ha
 
 
 def _named(
-    players: Sequence[Hashable], ranked: list[Hashable], *labels: Mapping[Hashable, str]
+    players: Iterable[Hashable], ranked: list[Hashable], *labels: Mapping[Hashable, str]
 ) -> list[Hashable]:
     """Returns the players that a list names, best first. It may use any of the `labels`."""
     meant: dict[Hashable, Hashable] = {
@@ -183,7 +184,7 @@ def crosstable(
         fit = (leaderboard := leaderboards.one(selection, filters)).fit
     ranked, target = list(fit.table.index), sheets.given(figure, ax)
     labels = leaderboard.labels() if leaderboard else run_labels.of_players(ranked)
-    if isinstance(players, str) or not hasattr(players, "__iter__"):
+    if isinstance(players, str) or not isinstance(players, Iterable):
         count = checked_int("players", players, minimum=2)
         count = _most_players(target) if isinstance(players, Default) else count
         shown = of_leaderboard(leaderboard, count) if leaderboard else ranked[:count]

@@ -16,7 +16,7 @@ from . import lettering
 from .style import literal
 
 Key = tuple[Artist, str]  # a sample of what is drawn, and what it means, as plain text
-_CORNERS = ("lower right", "upper left", "upper right", "lower left")
+_CORNERS: tuple[Any, ...] = ("lower right", "upper left", "upper right", "lower left")
 _MOST_COLUMNS, _LONGEST = 5, 90
 _MOST_PATHS = 100  # to look among for a free corner; more than this leave none
 

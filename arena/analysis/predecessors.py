@@ -96,7 +96,7 @@ def _draw(ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str) -> AxesI
 
 def _write_cells(ax: Axes, image: AxesImage) -> None:
     """Writes each score in its cell, if there is room."""
-    matrix = np.ma.asarray(image.get_array())
+    matrix: np.ndarray = np.ma.asarray(image.get_array())
     size = min(8, lettering.cell_size(ax, len(matrix) + 1))
     if len(matrix) <= _NUMBERED and size >= lettering.SMALLEST:
         for y, x in np.argwhere(~np.ma.getmaskarray(matrix)):

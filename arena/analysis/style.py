@@ -70,14 +70,14 @@ def dress_share(ax: Axes, channel: str) -> None:
     frame(ax)
 
 
-def _scientific(value: float, _: int | None = None) -> str:
+def _scientific(value: float, _: float | None = None) -> str:
     if 1e-3 <= value < 1e4 or value <= 0:
         return f"{value:.10g}"
     digits, power = f"{value:.9e}".split("e")
     return rf"$\mathdefault{{{float(digits):.10g}\times10^{{{int(power)}}}}}$"
 
 
-def _abbreviated(value: float, _: int | None = None) -> str:
+def _abbreviated(value: float, _: float | None = None) -> str:
     """Returns a number such as `250k`. An axis's usual multiplier would run into its label."""
     for unit, letter in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
         if 1e15 > abs(value) >= unit and (abs(value) >= 1e4 or value % 100 == 0):

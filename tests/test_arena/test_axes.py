@@ -111,3 +111,12 @@ def test_plot_groups_by_nested_params(root, monkeypatch):
     assert legends == [["channels 8", "channels 16", "blocks 1", "blocks 2"]]
     error = CliRunner().invoke(app, ["plot", "--x", "flops"]).exception
     assert "x can be time, step" in str(error)
+
+
+def test_a_param_that_is_not_valid_unicode_is_spelt_out():
+    for name in ("caf\udce9", "tea"):  # as Python reads a Latin-1 path
+        rated([0, 1], {"data": name, "model": {"from": name}, "caf\udce9": 1}, step=[0, 1])
+    data = analysis.grouped_curves(color="data", style=None, band=None)
+    assert set(data["data"]) == set(data["model.from"]) == {r"caf\udce9", "tea"}
+    assert r"caf\udce9" in data and plt.gcf().canvas.draw() is None
+    assert plt.gcf().legends[0].get_texts()[0].get_text() == r"data caf\udce9"

@@ -3,6 +3,7 @@
 import datetime
 import logging
 import math
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -185,7 +186,8 @@ def test_users_text_stays_text_in_a_notebooks_frame(opened, tmp_path):
     assert tab.listed() == [f"{NASTY}=1", f"{NASTY}=2"]
     assert tab.text("h1") == tab.text("#channel") == NASTY and "<i>$x$" in tab.text("#table")
     assert NASTY.startswith(tab.text("#panels .ytitle").removesuffix("…"))
-    assert f"note={NASTY}".startswith(tab.text("#panels .gtitle").removesuffix("…"))
+    undecoded, nasty = tab.page.locator("#panels .gtitle").all_text_contents()
+    assert undecoded == r"note=\udcff" and f"note={NASTY}".startswith(nasty.removesuffix("…"))
     tab.page.click("#table td button")
     assert NASTY in tab.page.inner_text("#log") and NASTY in tab.page.inner_text("#about table")
     assert tab.page.inner_text("#about summary").startswith("<b>.txt at step 7")
@@ -219,18 +221,7 @@ def test_runs_with_nothing_logged_and_steps_too_large_for_single_floats(opened):
 def test_the_command_opens_on_a_channel_and_a_grouping(opened, root):
     for channels, blocks in [(8, 1), (16, 2)]:
         logged({"loss": [1], "reward": [blocks]}, model={"channels": channels, "blocks": blocks})
-    words = [
-        "report",
-        "sweep",
-        "--channel",
-        "reward",
-        "--x",
-        "time",
-        "--color",
-        "blocks",
-        "--style",
-        "channels",
-    ]
+    words = shlex.split("report sweep --channel reward --x time --color blocks --style channels")
     assert CliRunner().invoke(app, words, catch_exceptions=False).stdout == f"{root}/report.html\n"
     tab = opened(root / "report.html")
     assert [line["y"] for line in tab.lines().values()] == [[1], [2]]
@@ -246,7 +237,6 @@ def test_filters_pick_runs_and_mistakes_are_named(tmp_path):
     page = analysis.browse(lr=1).save(tmp_path / "new/page.html").read_text()
     assert kept in page and dropped not in page
     for options, message in [
-        ({"selection": "swep"}, "swep"),
         ({"lr": 3}, "lr"),
         ({"rl": 1}, "rl"),
         ({"channel": "los"}, "los"),

@@ -5,6 +5,7 @@ import itertools
 import pickle
 import re
 import shutil
+import subprocess
 
 import fields
 import matplotlib as mpl
@@ -173,11 +174,17 @@ def test_pdfs_embed_truetype_and_the_users_settings_stay(store, tmp_path):
     for name in "abc":
         assert font_kinds((tmp_path / f"{name}.pdf").read_bytes()) == {b"CIDFontType2"}
     assert mpl.rcParams["pdf.fonttype"] == 3
-    # PdfPages embeds its fonts later, so text in TrueType's two-byte codes would be garbage there.
-    with mpl.rc_context({"pdf.compression": 0}), PdfPages(paged := io.BytesIO()) as pages:
-        figure.savefig(single := io.BytesIO(), format="pdf")
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs Poppler")
+def test_a_reader_finds_the_text_in_a_pdf_of_one_page_or_many(tmp_path):
+    analysis.grouped_curves(ratings(lr=[1, 2]), figure=(figure := Figure()))
+    figure.savefig(tmp_path / "one.pdf")
+    with PdfPages(tmp_path / "many.pdf") as pages:  # which embeds its fonts only when it closes
         pages.savefig(figure)
-    assert b"(\0s\0n" in single.getvalue() and b"(\0s\0n" not in paged.getvalue()
+    for name in ("one.pdf", "many.pdf"):
+        text = subprocess.check_output(["pdftotext", tmp_path / name, "-"], text=True)
+        assert "training compute (FLOPs)" in text
 
 
 def test_a_lone_seed_beside_averaged_ones_shows_its_error_and_both_bands_are_named():

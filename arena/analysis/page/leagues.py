@@ -98,7 +98,7 @@ def _caution(text: str, leaderboard: Leaderboard) -> str:
     return f"<p><b>Take care.</b> {escape(text)}</p>"
 
 
-def _square(shade: tuple[float, ...], text: str, hint: str) -> str:
+def _square(shade: tuple[float, float, float, float], text: str, hint: str) -> str:
     ink = "#fff" if sum(shade[:3]) < 1.4 else "#000"
     style = f"background:{mpl.colors.to_hex(shade)};color:{ink}"
     return f'<td style="{style}" title="{escape(hint)}">{text}</td>'
