@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import datetime
+import difflib
 import functools
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tracking import storage
+from tracking import stats, storage
 
 from .._errors import ArenaError
 from . import tables
@@ -156,3 +157,12 @@ def summarised(points: Points, most: int) -> Points:
         )
     found |= {"low": np.fmin.reduceat(values, starts), "high": np.fmax.reduceat(values, starts)}
     return found | {"count": counts} | ({} if whole else {"broken": np.flatnonzero(counts < sizes)})
+
+
+def no_channel(channel: str, table: pd.DataFrame) -> ArenaError:
+    """Returns the error for a channel that the runs lack, with the names that are most like it."""
+    names = sorted({name for run in table.index for name in stats.channels(run)})
+    close = difflib.get_close_matches(channel, names, 10, 0) if len(names) > 10 else names
+    has = f"they have {', '.join(close)}" if names else "they have logged none"
+    more = f" and {len(names) - len(close)} more" * (len(names) > len(close))
+    return ArenaError(f"None of the {len(table)} runs has a channel {channel!r}; {has}{more}.")

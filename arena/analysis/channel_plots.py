@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -30,14 +29,6 @@ from .panels import Curve
 STEP = DefaultText("step")
 _POINTS, _FAINT_CURVES = 3_000, 12
 _BROKEN = "NaN or infinite"
-
-
-def _no_channel(channel: str, table: pd.DataFrame) -> ArenaError:
-    names = sorted({name for run in table.index for name in stats.channels(run)})
-    close = difflib.get_close_matches(channel, names, 10, 0) if len(names) > 10 else names
-    has = f"they have {', '.join(close)}" if names else "they have logged none"
-    more = f" and {len(names) - len(close)} more" * (len(names) > len(close))
-    return ArenaError(f"None of the {len(table)} runs has a channel {channel!r}; {has}{more}.")
 
 
 def _read(
@@ -203,7 +194,7 @@ def channel_curves(
         ratings.update_channels(table.index)
     skipped: dict[str, str] = {}
     if not (logged := _read(table, channel, field, x, skipped)):
-        raise _no_channel(channel, table)
+        raise channel_data.no_channel(channel, table)
     if isinstance(x, Default):
         x = "time" if all(np.isnan(own["step"]).all() for own in logged.values()) else "step"
     log = x == "flops" if logx is None else logx

@@ -118,13 +118,16 @@ def draw(
     return rows
 
 
-def of_leaderboard(leaderboard: leaderboards.Leaderboard, count: int) -> list[Hashable]:
-    """Picks up to `count` players to show, best first: the best snapshots, and the anchor."""
-    ranked = list(leaderboard.fit.table.index)
-    selected = [player for player in ranked if player in leaderboard.snapshots.index]
-    anchor = [leaderboard.anchor] if leaderboard.anchor in ranked else []
-    chosen = set(list(dict.fromkeys([*anchor, *selected]))[:count])
-    return [player for player in ranked if player in chosen]
+def best_players(
+    leaderboard: leaderboards.Leaderboard, pairings: pd.DataFrame, count: int
+) -> list[Hashable]:
+    """Picks up to `count` players, best first: the best snapshots, and the anchor if it met one."""
+    ranked, anchor = list(leaderboard.fit.table.index), leaderboard.anchor
+    chosen = [player for player in ranked if player in leaderboard.snapshots.index][:count]
+    met = pairings["opponent"][pairings["player"] == anchor].isin(chosen[: count - 1]).any()
+    if anchor in ranked and anchor not in chosen and (met or len(chosen) == 1):
+        chosen = [anchor, *chosen[: count - 1]]
+    return [player for player in ranked if player in set(chosen)]
 
 
 def _named(
@@ -161,8 +164,8 @@ def crosstable(
         selection: An `arena.ratings.Fit`, or a selection, as `tracking.runs.select` takes it. The
             selected runs must play in one league, once `filters` are applied.
         players: A list of the players to show, by name or by their labels in the plot. Or how many
-            of the best to show; for a selection, the anchor is one of them. If it is not given,
-            a small figure shows only as many as it has room to name.
+            of the best to show; for a selection, the anchor is one if it has met another. If it is
+            not given, a small figure shows only as many as it has room to name.
         figure: The figure or subfigure to draw on, which keeps its size. None makes a new pyplot
             figure.
         ax: The axes to draw the scores on in place of a figure, or two for the residuals too.
@@ -187,7 +190,7 @@ def crosstable(
     if isinstance(players, str) or not isinstance(players, Iterable):
         count = checked_int("players", players, minimum=2)
         count = _most_players(target) if isinstance(players, Default) else count
-        shown = of_leaderboard(leaderboard, count) if leaderboard else ranked[:count]
+        shown = best_players(leaderboard, fit.pairings(), count) if leaderboard else ranked[:count]
     else:
         shown = _named(players, ranked, labels, leaderboard.shape_labels() if leaderboard else {})
     if leaderboard and not labels.keys() >= run_labels.of_players(shown).keys():

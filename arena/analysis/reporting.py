@@ -63,7 +63,7 @@ class Page:
 def browse(
     selection: Selection = "*",
     *,
-    title: str = "Runs",
+    title: str = "Run browser",
     x: str = x_axes.USUAL,
     panel: str | None = "boardsize",
     color: str | None = WIDTH,

@@ -30,7 +30,8 @@ _OUR_KEYS = ("params", "status", "job", "providers", "target_samples", "parent_s
 
 def described(selection: Selection) -> str:
     """Returns a selection as text, for a message."""
-    return " ".join(map(str, patterns(selection, ArenaError)))
+    words = list(map(str, patterns(selection, ArenaError)))
+    return " ".join(words[:4]) + f" and {len(words) - 4:,} more" * (len(words) > 4)
 
 
 def _encodable(value: Any) -> Any:

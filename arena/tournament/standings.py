@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,14 @@ COLUMNS = ["player", "run", "snapshot", "nodes", "eelo", "stderr", "games", "bou
 _EVEN_THE_SEATS = "an interrupted job left them so, and running it again evens them"
 
 
-def _warn(fit: Fit) -> None:
+def _labelled(snapshots: Sequence[tuple[str, int, int]]) -> list[str]:
+    """Returns a label for each run, snapshot and count of nodes."""
+    names = {run: run for run, _, _ in snapshots}
+    names |= _labels.of_runs(runs.pandas(list(names))) if names else {}
+    return _labels.of_snapshots(snapshots, names)
+
+
+def _warn(fit: Fit, rules: str, players: Sequence[Player]) -> None:
     """Warns of a fit's caveats, with advice that suits a tournament."""
     for caveat in fit.caveats:
         if caveat.kind == "seats":
@@ -30,7 +38,9 @@ def _warn(fit: Fit) -> None:
         # The table has a column for bounds. Other groups are other tournaments' with no ladder, or
         # players that this one warns of itself.
         if caveat.kind not in ("bounds", "groups"):
-            warnings.warn(str(caveat), RatingWarning, 3)
+            snapshots: dict[str, Any] = {p.name: (p.run, p.idx, p.nodes) for p in players if p.run}
+            labels = dict(zip(snapshots, _labelled(list(snapshots.values())), strict=True))
+            warnings.warn(f"{rules}: {_labels.put_in(str(caveat), labels)}", RatingWarning, 3)
 
 
 def forfeits(
@@ -53,7 +63,7 @@ def table(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
     ledger, rules, rows = fitter.ledger, fitter.rules, []
     names = {player.id: fitter.names[player.id] for player in players}
     if players and (fit := fitter.fit()):
-        _warn(fit)
+        _warn(fit, rules, players)
         rated = fitter.ratings()
         rows = [
             (p.name, p.run, p.idx, p.nodes, *rated[p.id].values()) for p in players if p.id in rated
@@ -74,8 +84,6 @@ def joined(leagues: Sequence[tuple[pd.DataFrame, Collection[str]]]) -> pd.DataFr
     is_rung = np.concatenate([table.index.isin(rungs) for table, rungs in leagues])
     found = found.iloc[np.argsort(is_rung, kind="stable")]
     labels, is_snapshot = found.index.to_numpy(object, copy=True), (found["run"] != "").to_numpy()
-    if len(snapshots := found.loc[is_snapshot, ["run", "snapshot", "nodes"]]):
-        names = {run: run for run in snapshots["run"]}
-        names |= _labels.of_runs(runs.pandas(list(names)))
-        labels[is_snapshot] = _labels.of_snapshots(snapshots.itertuples(index=False), names)
+    snapshots = found.loc[is_snapshot, ["run", "snapshot", "nodes"]]
+    labels[is_snapshot] = _labelled(list(snapshots.itertuples(index=False, name=None)))
     return found.assign(label=list(labels))

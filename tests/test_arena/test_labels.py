@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
+import fields
 import pandas as pd
 import pytest
 
-from arena import _labels
+from arena import _labels, ratings
+from arena.tournament import standings
 
 
 def labels(*params, descriptions=None, suffixes=None):
@@ -41,3 +45,19 @@ def test_runs_with_the_same_params_go_by_description_or_name():
 def test_nodes_are_named_only_where_a_run_has_several():
     found = _labels.of_snapshots([("a", 0, 8), ("a", 0, 64), ("b", 3, 16)], {"a": "A", "b": "B"})
     assert found == ["A #0@8", "A #0@64", "B #3"]
+
+
+def test_a_tournaments_warnings_name_the_league_and_use_labels(monkeypatch):
+    store = fields.Store(monkeypatch)
+    made = [store.run([0], lr=lr) for lr in (1, 2, 3)]
+    a, b, c = names = [f"{run}:0@64" for run in made]
+    ring = pd.DataFrame([(a, b, 90, 10), (b, c, 90, 10), (c, a, 90, 10)])
+    ring.columns = ["player1", "player2", "wins1", "wins2"]
+    with pytest.warns(ratings.RatingWarning):
+        fit = ratings.fit(ring)
+    players = [SimpleNamespace(name=n, run=n[:-5], idx=0, nodes=64) for n in names]
+    with pytest.warns(ratings.RatingWarning) as caught:
+        standings._warn(fit, "hex-5/v1", players)
+    told = "\n".join(str(warning.message) for warning in caught)
+    assert told.startswith("hex-5/v1: ") and "'lr=1 #0' beats 'lr=2 #0'" in told
+    assert not any(run in told for run in made)

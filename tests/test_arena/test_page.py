@@ -115,7 +115,8 @@ def test_a_user_sorts_filters_ticks_and_changes_the_channel(opened):
     assert [line["y"] for line in tab.lines().values()] == [pytest.approx([0.1, 0.2])]
     assert tab.text("#remarks") == "No accuracy: lr=0.002."
 
-    tab.page.check("#tick-all"), tab.page.check("#log-y")
+    tab.page.check("#tick-all"), tab.page.check("#log-y"), tab.page.select_option("#color", "none")
+    assert tab.text("#remarks").endswith("Curves also differ in lr.")
     tab.page.select_option("#panel", label="lr")
     assert len(tab.lines()) == 2
     assert tab.page.locator("#panels .gtitle").all_text_contents() == ["lr=0.01", "lr=0.1"]
@@ -238,8 +239,8 @@ def test_filters_pick_runs_and_mistakes_are_named(tmp_path):
     assert kept in page and dropped not in page
     for options, message in [
         ({"lr": 3}, "lr"),
-        ({"rl": 1}, "rl"),
-        ({"channel": "los"}, "los"),
+        ({"rl": 1}, "No option or column 'rl'"),
+        ({"channel": "los"}, "has a channel 'los'; they have loss"),
         ({"color": "rl"}, "No param 'rl'"),
         ({"x": "epochs"}, "x can be step, time"),
         ({"smooth": 1}, "from 0 to below 1"),

@@ -237,6 +237,15 @@ def test_the_default_crosstable_keeps_the_best_players(store):
         analysis.crosstable(players=25, figure=Figure((3.3, 2)))
 
 
+def test_an_anchor_that_met_none_of_the_best_gets_no_empty_row(store):
+    run = store.run([0, 1, 2, 3])
+    store.play()
+    store.play([store.player("reference", 0), f"{run}:0@64"])
+    store.publish("reference")
+    assert set(analysis.crosstable(players=3).player) == {f"{run}:{i}@64" for i in (1, 2, 3)}
+    assert "reference" in set(analysis.crosstable().player)
+
+
 def test_a_crosstable_takes_players_by_any_of_their_labels(store):
     small, large = (store.run([0, 1], width=width, depth=2) for width in (8, 32))
     store.player("reference", 0)

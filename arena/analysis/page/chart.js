@@ -155,6 +155,17 @@ function leftOut(members, reason) {
   return members.length ? [`${reason}: ${names}${members.length > NAMED ? ` and ${members.length - NAMED} more` : ""}.`] : [];
 }
 
+// Returns the params that differ among curves which the `used` columns draw alike. Seeds do not count.
+function untold(used, drawn) {
+  const recipes = [...new Map(drawn.map((run) => [runs[run].recipe, run])).values()];
+  const count = (columns) => groupsOf([...used, ...columns], recipes).length;
+  const found = [];
+  for (const column of settings.filter(({ name }) => !/^(status|tags|description|(.*\.)?seed)$/.test(name))) {
+    if (count([...found, column]) > count(found)) found.push(column);
+  }
+  return found.map((column) => shortened(column.name, 30));
+}
+
 async function drawCharts() {
   const wanted = state.listed.filter((run) => state.ticked.has(run)).sort(compare);
   const stored = new Map(state.channel?.curves.map((curve) => [curve[0], curve]));
@@ -172,6 +183,8 @@ async function drawCharts() {
     : ["These runs have logged no channels."];
   if (state.channel && !wanted.length) remarks.push("Tick some runs to draw them.");
   if (look.dashes.length > DASHES.length) remarks.push(`${look.dashes.length} values are too many to dash.`);
+  const alike = untold([...splitters, ...state.color, ...state.style], drawn);
+  if (alike.length) remarks.push(`Curves also differ in ${alike.join(", ")}.`);
   if (panels.length > MOST_PANELS) remarks.push(`These are the first ${MOST_PANELS} of ${panels.length} panels.`);
   if (state.logY && drawn.some((run) => curves.get(run).y.some((y) => y <= 0))) remarks.push("A log axis hides values of 0 or less.");
   byId("remarks").textContent = remarks.join(" ");

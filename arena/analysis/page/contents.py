@@ -41,18 +41,6 @@ class Contents:
     notes: list[str]
 
 
-def _ratings(
-    selection: Selection, channel: str | None, filters: dict[str, Any], required: bool
-) -> pd.DataFrame | None:
-    """Returns the points of the eElo curves, or None if there are none and none is `required`."""
-    try:
-        return curve_data.curve_points(selection, channel, filters)
-    except ArenaError:
-        if required:
-            raise
-        return None
-
-
 def _selected(selection: Selection, filters: dict[str, Any]) -> tuple[pd.DataFrame, bool]:
     """Returns the runs that pass the filters on runs, and whether other filters are on ratings."""
     if (table := tables.selected(selection)).empty:
@@ -83,7 +71,16 @@ def _gathered(selection: Selection, view: View, filters: dict[str, Any]) -> Cont
     if not (isinstance(selection, pd.DataFrame) and "eelo" in selection):
         selection = list(table.index)
         filters = {k: v for k, v in filters.items() if k == "nodes" or k not in table}
-    rated = _ratings(selection, anchor, filters, required=of_ratings or bool(anchor))
+    try:
+        rated = curve_data.curve_points(selection, anchor, filters)
+    except ArenaError:
+        if anchor and not copies.is_channel(anchor) and tables.full_channel(anchor) not in names:
+            raise channel_data.no_channel(anchor, table) from None
+        if of_ratings and not any(map(copies.is_channel, names)):
+            tables.filtered(table.reset_index(), filters, "runs")  # names the unknown filter
+        if of_ratings or anchor:
+            raise
+        rated = None
     if of_ratings and rated is not None:
         table = table[table.index.isin(rated["run"])]
 

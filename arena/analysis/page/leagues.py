@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib as mpl
 import pandas as pd
 
+from ... import _labels
 from ..._errors import ArenaError
 from .. import crosstables, kept_games, peaks, tables, x_axes
 from ..leaderboards import Leaderboard
@@ -93,9 +94,7 @@ def _best(leaderboard: Leaderboard, x: str, labels: Mapping[str, str]) -> Iterat
 
 def _caution(text: str, leaderboard: Leaderboard) -> str:
     """Returns a warning of the fit as HTML, with labels in place of the players' names."""
-    for player, label in leaderboard.labels().items():
-        text = text.replace(repr(player), repr(label))
-    return f"<p><b>Take care.</b> {escape(text)}</p>"
+    return f"<p><b>Take care.</b> {escape(_labels.put_in(text, leaderboard.labels()))}</p>"
 
 
 def _square(shade: tuple[float, float, float, float], text: str, hint: str) -> str:
@@ -106,8 +105,8 @@ def _square(shade: tuple[float, float, float, float], text: str, hint: str) -> s
 
 def _crosstables(leaderboard: Leaderboard) -> Iterator[str]:
     """Yields the HTML of the best players' scores against each other, and of their residuals."""
-    shown, labels = crosstables.of_leaderboard(leaderboard, _PLAYERS), leaderboard.labels()
-    rows = leaderboard.fit.pairings()
+    rows, labels = leaderboard.fit.pairings(), leaderboard.labels()
+    shown = crosstables.best_players(leaderboard, rows, _PLAYERS)
     rows = rows[rows["player"].isin(shown) & rows["opponent"].isin(shown)]
     shown = [player for player in shown if player in set(rows["player"])]
     pairs: dict[Any, Any] = {(row.player, row.opponent): row for row in rows.itertuples()}

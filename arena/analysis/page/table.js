@@ -95,7 +95,7 @@ function drawTable() {
   const rows = state.listed.slice(0, tableState.rows).map((run) => {
     const { label, name } = runs[run];
     const box = element("input", { type: "checkbox", ariaLabel: `Draw ${label}`, onchange: () => tick([run], box.checked) });
-    const link = element("button", { title: name, onclick: () => showRun(run) }, label);
+    const link = element("button", { title: `${label}\n${name}`, onclick: () => showRun(run) }, label);
     const cells = columns.map(({ values, metric }, i) => {
       const parts = i ? [values[run] == null ? "" : shown(values[run], metric ? 4 : 6)] : [box, element("span", { className: "swatch" }), link];
       return element("td", { className: classes[i] }, ...parts);
