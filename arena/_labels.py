@@ -27,7 +27,8 @@ def params_of(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
 
 
 def is_seed(name: str) -> bool:
-    return name.rpartition(".")[2] == "seed"
+    """Tells whether a param is a seed, as `seed`, `train.seed` and `random_seed` are."""
+    return re.split("[._-]", name)[-1] == "seed"
 
 
 def text(value: Any, digits: int = 15) -> str:
@@ -46,14 +47,15 @@ def _texts(values: list[Any]) -> list[str]:
 def differing(params: Params) -> dict[str, list[str]]:
     """Returns each param that differs among the runs, with every run's value as text.
 
-    Numbers come first, then text, and then seeds.
+    Numbers come first, then text, then seeds, and then paths.
     """
     found, ranks = {}, {}
     for name in dict.fromkeys(name for own in params.values() for name in own):
         values = [own.get(name) for own in params.values()]
         if len(set(shown := _texts(values))) > 1:
             numbers = all(value is None or isinstance(value, int | float) for value in values)
-            found[name], ranks[name] = shown, (is_seed(name), not numbers)
+            paths = all(value.startswith("/") for value in shown)
+            found[name], ranks[name] = shown, (paths, is_seed(name), not numbers)
     return {name: found[name] for name in sorted(found, key=ranks.__getitem__)}
 
 
@@ -79,21 +81,52 @@ def _told_apart(labels: list[str], runs: list[str]) -> list[str]:
     return longer
 
 
+def _told_by_params(params: Params, descriptions: list[str], forks: list[str]) -> list[str]:
+    """Returns labels of the params, and then the other words, that each tell more runs apart."""
+    short = short_names(varied := differing(params))
+    words = {name: [f"{short[name]}={v}" for v in values] for name, values in varied.items()}
+    usable = [words[name] for name, values in varied.items() if max(map(len, values)) <= _LONG]
+    labels = [""] * len(params)
+    for more in (*usable, descriptions, forks):
+        if len(set(zip(labels, more, strict=True))) > len(set(labels)):
+            labels = [f"{label} {word}".strip() for label, word in zip(labels, more, strict=True)]
+    return labels
+
+
+def _are_experiments(groups: Mapping[str, Params]) -> bool:
+    """Tells whether some runs' descriptions say more than their params could.
+
+    That is so if the descriptions' runs have other sets of params, or cannot be told by them.
+    """
+    names = {frozenset(name for own in runs.values() for name in own) for runs in groups.values()}
+    recipes = [
+        {repr(sorted(p for p in own.items() if not is_seed(p[0]))) for own in runs.values()}
+        for runs in groups.values()
+    ]
+    shared = len(set().union(*recipes)) < sum(map(len, recipes))
+    return max(map(len, groups), default=0) <= _LONG and (shared or len(names) > 1)
+
+
 def of_runs(table: pd.DataFrame) -> dict[str, str]:
     """Returns a different label for each row of `tracking.runs.pandas`, such as `lr=0.01 seed=2`.
 
-    A label has as few params as tell the runs apart. Where they cannot, it also has the description
-    or a part of the run's name. A lone run goes by its description.
+    A label has the params that tell the runs apart. Runs of several experiments go first by their
+    descriptions, as does a lone run. Where all that fails, a label has a part of the run's name.
     """
-    runs, varied = list(map(str, table.index)), differing(params_of(table))
-    descriptions, short = list(map(str, table["description"])), short_names(varied)
-    words = {name: [f"{short[name]}={v}" for v in values] for name, values in varied.items()}
-    usable = [words[name] for name, values in varied.items() if max(map(len, values)) <= _LONG]
-    labels = descriptions if len(runs) == 1 else [""] * len(runs)
-    for more in (*usable, descriptions):
-        if len(set(zip(labels, more, strict=True))) > len(set(labels)):
-            labels = [f"{label} {word}".strip() for label, word in zip(labels, more, strict=True)]
-    return dict(zip(runs, _told_apart(labels, runs), strict=True))
+    params = params_of(table)
+    descriptions = dict(zip(params, map(str, table["description"]), strict=True))
+    parents = dict(zip(params, table.get("parent", ()), strict=False))
+    groups: dict[str, dict[str, Any]] = {}
+    for run, own in params.items():
+        groups.setdefault(descriptions[run], {})[run] = own
+    if len(params) > 1 and not _are_experiments(groups):
+        groups = {"": params}
+    labels: dict[str, str] = {}
+    for heading, own in groups.items():
+        forks = ["fork" if parents.get(run) else "" for run in own]
+        words = _told_by_params(own, [descriptions[run] for run in own], forks)
+        labels |= {run: f"{heading} {word}".strip() for run, word in zip(own, words, strict=True)}
+    return dict(zip(params, _told_apart([labels[r] for r in params], list(params)), strict=True))
 
 
 def of_snapshots(snapshots: Iterable[tuple[str, int, int]], runs: Mapping[str, str]) -> list[str]:

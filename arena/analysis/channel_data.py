@@ -34,6 +34,10 @@ def run_rows(table: pd.DataFrame) -> pd.DataFrame:
     keys = [key for key in tables.key_columns(table) if key not in params and key != "run"]
     playing = [bool({"game", "boardsize"} & set(own)) for own in table["params"]]
     rows = params.join(table[keys]).assign(game=table["game"].where(playing, "")).reset_index()
+    searching = [
+        plays or "nodes" in own for plays, own in zip(playing, table["params"], strict=True)
+    ]
+    rows["nodes"] = rows["nodes"].astype(object).where(searching, None)
     rows.attrs = {"params": tuple(params), "keys": tuple(keys)}
     return rows
 

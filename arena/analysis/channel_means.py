@@ -31,12 +31,13 @@ _KEY, _RULE = _DefaultKey(tables.KEY), DefaultText("60s")
 
 def _own_keys(table: pd.DataFrame) -> pd.DataFrame:
     """Returns the params that differ among runs, other than seeds, or else their descriptions."""
-    params, columns = _labels.params_of(table), {}
-    for name, texts in _labels.differing(params).items():
-        if not _labels.is_seed(name):
-            values = [own.get(name) for own in params.values()]
-            numbers = all(isinstance(value, int | float) and value == value for value in values)
-            columns[name] = values if numbers else texts
+    params = pd.DataFrame(list(_labels.params_of(table).values()), table.index, dtype=object)
+    columns = {
+        name: list(
+            held if all(isinstance(v, int | float) for v in held) else held.map(_labels.text)
+        )
+        for name, held in groupings.differences(params).items()
+    }
     return pd.DataFrame(columns, table.index) if columns else table[["description"]]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -36,9 +36,10 @@ def _read(
 ) -> dict[str, Points]:
     """Returns each run's points. A run that has none goes in `skipped`, with the reason."""
     found = {}
+    by: Literal["time", "step"] = "time" if x == "time" else "step"
     for run, created, parent in table[["_created", "parent"]].itertuples():
         try:
-            points = stats.points(run, channel, field) if stats.exists(run, channel) else {}
+            points = stats.points(run, channel, field, by=by) if stats.exists(run, channel) else {}
         except DamagedError as error:
             warnings.warn(f"Skipped run {run}: {error}", DamageWarning, 3)
             points = {}
@@ -71,17 +72,22 @@ def _alone(row: pd.Series, run: Points, band: str, start: float = -np.inf) -> Cu
     return Curve(row, run["x"][kept], run["smoothed"][kept], half, "error", start > -np.inf)
 
 
+def _end(run: Points) -> float:
+    """Returns the x of a run's last finite value. A run that diverges has got only that far."""
+    return float(run["x"][np.isfinite(run["value"])].max(initial=-np.inf))
+
+
 def _curves(rows: pd.DataFrame, points: dict[str, Points], band: str) -> Iterator[Curve]:
     """Yields a curve for each run, or for each recipe if `band` is `seeds`."""
     keys = ["_recipe", "_color", "_style", *([] if band == "seeds" else ["run"])]
     for _, group in rows.groupby(keys, sort=False):
         row, runs = group.iloc[0], [points[run] for run in group["run"]]
-        low, high = max(run["x"][0] for run in runs), min(run["x"][-1] for run in runs)
+        low, high = max(run["x"][0] for run in runs), min(map(_end, runs))
         if len(runs) == 1 or low > high:
             yield from (_alone(row, run, band) for run in runs)
             continue
         # A mean of whichever seeds are left would jump, so past the shortest each is drawn alone.
-        yield from (_alone(row, run, band, high) for run in runs if run["x"][-1] > 1.05 * high)
+        yield from (_alone(row, run, band, high) for run in runs if _end(run) > 1.05 * high)
         xs = np.unique(np.concatenate([run["x"][run["kept"]] for run in runs]))
         xs = xs[(xs >= low) & (xs <= high)]
         each = np.array([np.interp(xs, run["x"], run["smoothed"]) for run in runs])
@@ -138,6 +144,7 @@ def channel_curves(
 
     Runs that lack the channel or `x` are named in a warning. A long curve is thinned to 3,000
     points that keep its spikes. A NaN or an infinity is a gap in the line, and a cross above it.
+    Records that share a step are one point, unless `x` is `time`.
 
     Args:
         channel: The channel's name, such as `loss.value`.

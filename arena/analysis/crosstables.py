@@ -68,6 +68,8 @@ def _name_rows(sheet: sheets.Sheet, names: list[str]) -> None:
         message = f"The figure has no room to name {len(names)} players; give fewer as players."
         warnings.warn(message, stacklevel=4)
     longest = int(np.clip(ems / size + 0.5, 12, 60))
+    while len({literal(name, longest) for name in names}) < len(set(names)) and longest < 60:
+        longest += 1
     numbers = [str(i + 1) for i in range(len(names))]
     named = [f"{literal(name, longest)}  {i}" for i, name in zip(numbers, names, strict=True)]
     for i, ax in enumerate(sheet.axes):
@@ -106,7 +108,7 @@ def draw(
         image = ax.imshow(
             matrix, colours, vmin=low, vmax=high, interpolation="nearest", aspect="auto"
         )
-        under = sheet.cramped and sheet.columns > 1
+        under = len(sheet.axes) > 1 if sheet.borrowed else sheet.cramped and sheet.columns > 1
         sheet.colour_bar(image, [ax], under, extend="both" if low else "neither")
         ax.set_title(literal(brief if sheet.cramped else title), fontsize="medium")
     unmet = len(rows) < n * (n - 1)

@@ -45,32 +45,31 @@ def _settings(data: pd.DataFrame) -> list[str]:
     return [column for column in data if column not in own]
 
 
+def _differences(data: pd.DataFrame) -> dict[str, pd.Series]:
+    """Returns the settings that differ among the runs by more than their seeds, indexed by run."""
+    return groupings.differences(data.drop_duplicates("run").set_index("run")[_settings(data)])
+
+
 def _varied(data: pd.DataFrame) -> list[str]:
-    """Returns the params that differ among the runs, numbers first.
+    """Returns what may tell curves apart: params with numbers, the others, description and parent.
 
-    Seeds are left out, and so is text that is different in each of many runs or seeds, such as a
-    folder's name.
+    Text that is different in each of many runs is left out, since no legend could list it.
     """
-    runs = data.drop_duplicates("run")
-    names = [n for n in _settings(data) if n not in ("game", "parent", "description")]
-    names = [n for n in names if not any(isinstance(value, dict) for value in runs[n])]
-    values = {name: groupings.labels(runs[name]) for name in names}
-    seeded = any(_labels.is_seed(str(name)) and values[name].nunique() > 1 for name in names)
-    numbers, texts = [], []
-    for name, held in values.items():
-        if held.nunique() > 1 and not _labels.is_seed(str(name)):
-            if all(isinstance(value, int | float) for value in held[held != NONE]):
-                numbers.append(name)
-            elif held.nunique() < len(runs) or not (seeded or len(runs) > LEGEND_COLOURS):
-                texts.append(name)
-    return numbers + texts
+    ranks = {}
+    for name, held in _differences(data).items():
+        if all(isinstance(value, int | float) for value in held[held != NONE]):
+            ranks[name] = 0
+        elif name != "game" and not (held.is_unique and len(held) > LEGEND_COLOURS):
+            ranks[name] = {"description": 2, "parent": 3}.get(name, 1)
+    return sorted(ranks, key=ranks.__getitem__)
 
 
-def recipes(data: pd.DataFrame, *ignored: str) -> pd.Series:
-    """Numbers the rows so that runs share a number if they differ only in seeds or in `ignored`."""
-    keys = [*_varied(data), *({"game", "parent", "description", "nodes"} & set(data))]
-    keys = [key for key in dict.fromkeys(keys) if key not in ignored]
-    return data[keys].map(repr).groupby(keys).ngroup()
+def recipes(data: pd.DataFrame) -> pd.Series:
+    """Numbers the rows so that runs share a number if they differ only in their seeds."""
+    of_runs = _differences(data.drop(columns="nodes", errors="ignore"))
+    keys = [data["run"].map(column.map(repr)) for column in of_runs.values()]
+    keys += [data["nodes"].map(repr)] if "nodes" in data else []  # a run may be rated at several
+    return data.groupby(keys).ngroup() if keys else pd.Series(0, data.index)
 
 
 def mostly_twins(data: pd.DataFrame) -> bool:
@@ -84,6 +83,8 @@ def mostly_twins(data: pd.DataFrame) -> bool:
 
 def _column(data: pd.DataFrame, param: str | None) -> str | None:
     """Returns the column of a param to group by, which may be inside another param."""
+    if isinstance(param, list | set | dict):
+        raise ArenaError(f"panel, color and style each take one param, not {param!r:.60}.")
     if param is None or (param in data and data[param].notna().any()):
         return param
     known = [name for name in data if data[name].notna().any()]
@@ -152,7 +153,7 @@ def assigned(data: pd.DataFrame, groups: Groups) -> pd.DataFrame:
     """Returns the rows with `_panel`, `_color` (a tuple), `_style` and `_recipe` added."""
     colors = [groupings.labels(data[key]) for key in groups.color]
     return data.assign(
-        _recipe=recipes(data, "description"),
+        _recipe=recipes(data),
         _panel=groupings.labels(data[groups.panel]) if groups.panel else NONE,
         _color=list(zip(*colors, strict=True)) if colors else [()] * len(data),
         _style=groupings.labels(data[groups.style]) if groups.style else NONE,

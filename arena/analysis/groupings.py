@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,14 @@ import pandas as pd
 from tracking._support.arguments import TAGS
 from tracking._support.params import paths_to
 
+from .. import _labels
 from .._errors import ArenaError
+
+# Params that say where a run wrote, or which job it was, and not how it trained.
+_PLACE = re.compile(
+    r"(.*[._-])?((out|output|log|save|run|work)[._-]?(dir|folder|path)|(run|job)[._-]?id)"
+    r"|(ckpt|checkpoint)[_-]?dir|dir|folder|id|out|output"
+)
 
 
 def _params(rows: pd.DataFrame) -> list[Any]:
@@ -68,19 +76,40 @@ def split(rows: pd.DataFrame, keys: list[str]) -> dict[Hashable, pd.DataFrame]:
     return {value if len(keys) > 1 else value[0]: rows.iloc[places[value]] for value in ordered}
 
 
+def _without(value: Any, seed: Any) -> Any:
+    """Returns text with `*` where it last names the seed, as `resnet-*` for `resnet-2`."""
+    if not (isinstance(value, str) and isinstance(seed, int)):
+        return value
+    return re.sub(rf"(.*)(?<!\d)0*{seed}(?!\d)", r"\1*", value, count=1)
+
+
+def differences(runs: pd.DataFrame) -> dict[str, pd.Series]:
+    """Returns the columns in which runs differ by more than their seeds, given a row for each run.
+
+    This is the one rule for which runs are seeds of one recipe. It leaves out seeds, and a place
+    such as `out_dir` that is each run's own. Where every run's text names its seed, that is `*`.
+    """
+    plain = [name for name in runs if not any(isinstance(value, dict) for value in runs[name])]
+    values = {name: labels(runs[name]) for name in plain}
+    values = {name: column for name, column in values.items() if column.nunique() > 1}
+    seeds = [values.pop(name) for name in list(values) if _labels.is_seed(str(name))]
+    found = {}
+    for name, column in values.items():
+        for seed in seeds:
+            blanked = pd.Series(list(map(_without, column, seed)), column.index, dtype=object)
+            column = blanked if (blanked != column).all() else column
+        own_place = _PLACE.fullmatch(str(name)) and values[name].is_unique
+        if column.nunique() > 1 and not own_place:
+            found[name] = column
+    return found
+
+
 def other_differences(rows: pd.DataFrame, keys: list[str]) -> Iterator[str]:
     """Yields a note on the params, other than `keys` and seeds, that differ among these runs."""
     rows = rows.drop_duplicates(["run", "nodes"])
     groups, confounded, mixed = list(split(rows, keys).values()), [], []
-    for key in _params(rows):
-        skipped = key in ("description", "parent") or str(key).rpartition(".")[2] == "seed"
-        if skipped or any(f"{key}.".startswith(f"{by}.") for by in keys):
-            continue
-        if any(isinstance(value, dict) for value in rows[key]):  # its parts have their own columns
-            continue
-        # Text that is different in every run, such as a folder's name, is only a label.
-        text = all(isinstance(value, str) for value in rows[key])
-        if text and rows[key].nunique() == len(rows) > len(groups):
+    for key in differences(rows[_params(rows)]):
+        if key in ("description", "parent") or any(f"{key}.".startswith(f"{by}.") for by in keys):
             continue
         shares = [g[key].map(_plain).value_counts(normalize=True).to_dict() for g in groups]
         if any(len(share) > 1 for share in shares):

@@ -18,6 +18,7 @@ from . import leaderboards, markup, run_labels
 _SIGNS = {"lower": "≥ ", "upper": "≤ "}
 # The measures of training, with their headings. A table has the first that its snapshots record.
 _TRAINING = {"flops": "FLOPs", "samples": "Samples", "step": "Step", "time": "Time (s)"}
+_PLAYER = "Player"  # the one column of text
 _RATING = ["eelo", "stderr", "bound", "games"]
 
 
@@ -39,7 +40,10 @@ def _padded(rows: list[list[str]]) -> list[list[str]]:
     """Pads each column to one width: the players' on the right, and numbers on the left."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        [(cell.ljust if i == 1 else cell.rjust)(widths[i]) for i, cell in enumerate(row)]
+        [
+            (cell.ljust if rows[0][i] == _PLAYER else cell.rjust)(widths[i])
+            for i, cell in enumerate(row)
+        ]
         for row in rows
     ]
 
@@ -61,7 +65,9 @@ class LeaderboardTable:
     rules: str
     anchor: str
 
-    def _cells(self, escape: Callable[[str], str], latex: bool = False) -> list[list[str]]:
+    def _cells(
+        self, escape: Callable[[str], str], wanted: Sequence[str] | None = None, latex: bool = False
+    ) -> list[list[str]]:
         """Returns the headings and then the rows, as text."""
         table = self.table
         ratings = [
@@ -70,7 +76,7 @@ class LeaderboardTable:
         ]
         columns = {
             "Rank": _shown(table["rank"], str),
-            "Player": _shown(table["player"], escape),
+            _PLAYER: _shown(table["player"], escape),
             "eElo": [_latex_number(text) if latex and text else text for text in ratings],
             "Std. error": _shown(table["stderr"], "{:.2f}".format),
             "Games": _shown(table["games"], "{:,.0f}".format),
@@ -79,6 +85,10 @@ class LeaderboardTable:
             power = _latex_power if latex else "{:.1e}".format
             layout = power if name == "flops" else "{:,.0f}".format
             columns[_TRAINING[name]] = _shown(table[name], layout)
+        if wanted is not None:
+            if isinstance(wanted, str) or not wanted or not columns.keys() >= set(wanted):
+                raise ArenaError(f"columns is a list of some of {list(columns)}, not {wanted!r}.")
+            columns = {name: columns[name] for name in wanted}
         return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
     def _note(self) -> str:
@@ -86,19 +96,28 @@ class LeaderboardTable:
         bounds = " A rating with ≥ or ≤ is only a bound, from a perfect score." * bool(bounded)
         return f"Ratings in {self.rules} count from {self.anchor}.{bounds}"
 
-    def to_latex(self, *, caption: str | None = None, label: str | None = None) -> str:
+    def to_latex(
+        self,
+        *,
+        caption: str | None = None,
+        label: str | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> str:
         """Returns a LaTeX `tabular`, for a document that uses the package `booktabs`.
 
         Args:
             caption: The caption, in LaTeX. With this or `label`, the result is a `table` float.
             label: The key to refer to the table by.
+            columns: The headings to keep, in order, such as `["Player", "eElo", "Std. error"]`,
+                which fit one column of a page. None keeps them all.
 
         Returns:
             The LaTeX, in which the players' labels are escaped.
         """
-        head, *rows = _padded(self._cells(markup.latex, latex=True))
+        head, *rows = _padded(self._cells(markup.latex, columns, latex=True))
+        sides = "".join("l" if cell.strip() == _PLAYER else "r" for cell in head)
         lines = [
-            rf"\begin{{tabular}}{{rl{'r' * (len(head) - 2)}}}",
+            rf"\begin{{tabular}}{{{sides}}}",
             r"\toprule",
             " & ".join(head) + r" \\",
             r"\midrule",
@@ -112,11 +131,14 @@ class LeaderboardTable:
             lines = [*top, *([rf"\label{{{label}}}"] if label else []), *lines, r"\end{table}"]
         return "\n".join(lines) + "\n"
 
-    def to_markdown(self) -> str:
-        """Returns a Markdown table, in which the players' labels are escaped."""
-        head, *rows = _padded(self._cells(markup.markdown))
-        dashes = ["-" * (len(cell) - 1) for cell in head]
-        rule = [f":{dash}" if i == 1 else f"{dash}:" for i, dash in enumerate(dashes)]
+    def to_markdown(self, *, columns: Sequence[str] | None = None) -> str:
+        """Returns a Markdown table, in which the players' labels are escaped.
+
+        Args:
+            columns: The headings to keep, in order. None keeps them all.
+        """
+        head, *rows = _padded(self._cells(markup.markdown, columns))
+        rule = [(":".ljust if h.strip() == _PLAYER else ":".rjust)(len(h), "-") for h in head]
         return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *rows))
 
     def __repr__(self) -> str:

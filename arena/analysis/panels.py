@@ -113,10 +113,10 @@ def _texts(values: Sequence[Any]) -> list[str]:
 
 
 def _values(rows: pd.DataFrame, column: str | None, values: Sequence[Any]) -> list[str]:
-    if column != "run":
+    if column not in ("run", "parent"):
         return _texts(values)
     labels = run_labels.of_rows(rows)
-    return [labels[str(run)] for run in values]
+    return [labels.get(run, str(run or NONE)) for run in values]
 
 
 def _named(name: str, value: str) -> str:

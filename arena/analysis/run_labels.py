@@ -28,6 +28,7 @@ def of_rows(rows: pd.DataFrame) -> dict[str, str]:
         {
             "params": [{name: _value(row[name]) for name in params} for row in firsts],
             "description": [_value(row.get("description")) or "" for row in firsts],
+            "parent": [_value(row.get("parent")) for row in firsts],
         },
         [row["run"] for row in firsts],
     )

@@ -139,7 +139,12 @@ class Sheet:
         """Adds a colour bar to the right of some of the panels, or `under` them."""
         bar: Colorbar
         if self.borrowed:  # matplotlib's own placing would take the room from the caller's axes
-            strip = axes[-1].inset_axes((1.03, 0, 0.04, 1))
+            inch = self.root.dpi / axes[-1].bbox.height
+            place = (0, -0.26 * inch, 1, 0.06 * inch) if under else (1.03, 0, 0.04, 1)
+            strip, options = (
+                axes[-1].inset_axes(place),
+                options | ({"location": "bottom"} if under else {}),
+            )
             bar = self.figure.colorbar(scale, cax=strip, **options)
         else:
             side, pad = ("bottom", 0.03) if under else ("right", 0.03 / self.columns)

@@ -12,7 +12,7 @@ import pandas as pd
 from tracking import DamageWarning, files, runs, stats
 from tracking._support import ratings as copies
 from tracking._support.arguments import TAGS, Selection, passes, patterns
-from tracking._support.params import nested
+from tracking._support.params import nested, paths_to
 
 from .._errors import ArenaError
 from .._ledger import ratings
@@ -79,6 +79,8 @@ def nothing_rated(sought: str, found: int) -> ArenaError:
             else "but have no ratings"
         )
     fix = "`arena play '*'` rates them" if found else "`arena train` makes more"
+    if found and channels and not anchors:
+        fix += ", and `arena plot --channel NAME` draws what they logged"
     return ArenaError(
         f"No {sought}: {found} of the {len(table)} runs in {files.root()} match, {has}; {fix}."
     )
@@ -262,8 +264,13 @@ def narrowed(table: pd.DataFrame, filters: dict[str, Any]) -> pd.DataFrame:
 def filtered(frame: pd.DataFrame, filters: dict[str, Any], sought: str) -> pd.DataFrame:
     """Returns the rows that pass every filter, or raises. `sought` names the rows in the error."""
     for key, wanted in filters.items():
+        if key not in frame or frame[key].isna().all():
+            held = [name for name in frame if name != key and frame[name].notna().any()]
+            if wanted is not None and (paths := paths_to(key, held)):
+                raise ArenaError(f"A filter needs a param's whole name: {' or '.join(paths)}.")
         if key not in frame:
-            raise ArenaError(f"No option or column {key!r}; the columns are {', '.join(frame)}.")
+            listed = ", ".join(name for name in frame if not name.startswith("_"))
+            raise ArenaError(f"No option or column {key!r}; the columns are {listed}.")
         if not (fits := _passing(frame[key], wanted)).any():
             seen = ", ".join(list(dict.fromkeys(map(str, frame[key])))[:8])
             raise ArenaError(f"No {sought} have {key}={wanted}; they have {seen}.")

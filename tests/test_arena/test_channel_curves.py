@@ -73,6 +73,48 @@ def test_seeds_are_averaged_as_far_as_all_have_got():
     assert top == pytest.approx(7 + np.std([4, 10], ddof=1)) and "± 1 s.d. over seeds" in keys
 
 
+@pytest.mark.parametrize(
+    ("params", "curves"),
+    [
+        ([{"arch": "resnet"}, {"arch": "vit"}, {"arch": "mlp"}], [1, 2, 3]),
+        ([{"arch": "resnet18"}, {"arch": "resnet34"}, {"arch": "resnet50"}], [1, 2, 3]),
+        ([{"data": "/sets/a"}, {"data": "/sets/b"}, {"data": "/sets/c"}], [1, 2, 3]),
+        ([{"env": {"id": game}} for game in ("pong", "go", "hex")], [1, 2, 3]),
+        ([{"out_dir": "/out/a"}, {"out_dir": "/out/b"}, {"out_dir": "/out/c"}], [2]),
+        ([{"title": "lr0.1-0"}, {"title": "lr0.1-1"}, {"title": "lr0.1-2"}], [2]),
+        ([{"job_id": 71}, {"job_id": 72}, {"job_id": 75}], [2]),
+    ],
+)
+def test_curves_and_load_field_agree_on_which_runs_are_seeds(params, curves):
+    for seed, own in enumerate(params):
+        logged([seed + 1], random_seed=seed, **own)
+    assert sorted(line.get_ydata()[0] for line in drawn()[1].lines) == curves
+    assert sorted(analysis.load_field("loss", selection="*", by="step").iloc[0]) == curves
+
+
+def test_experiments_that_differ_only_in_description_are_not_seeds_of_one():
+    for seed, (description, loss) in enumerate([("old", 1), ("old", 3), ("new", 7), ("new", 9)]):
+        with stats.to_run(runs.new_run(description=description, params={"seed": seed})):
+            stats.mean("loss", loss, step=0)
+    _, ax, keys = drawn()
+    assert [line.get_ydata()[0] for line in ax.lines] == [2, 8]
+    assert keys[:2] == ["description new", "description old"]
+
+
+def test_a_seed_that_diverges_hides_no_other():
+    logged([4, 3, 2, 1], seed=0), logged([6, 5, math.nan, math.nan], seed=1)
+    healthy, mean, crosses = (line.get_xydata().tolist() for line in drawn()[1].lines)
+    assert healthy == [[1, 3], [2, 2], [3, 1]] and mean == [[0, 5], [1, 4]] and len(crosses) == 2
+
+
+def test_records_of_one_step_are_one_point_except_by_time():
+    with stats.to_run(runs.new_run()):
+        for total, count, step in [(10, 10, 0), (4, 1, 1), (12, 1, 0), (math.nan, 1, 1), (3, 1, 2)]:
+            stats.mean("loss", total, count, step=step)
+    assert list(drawn()[0].value) == pytest.approx([2, math.nan, 3], nan_ok=True)
+    assert len(drawn(x="time")[0]) == 5
+
+
 def test_runs_that_lack_the_channel_or_the_axis_are_named():
     counted, plain, other = logged([3, 2, 1], [0, 50, 150]), logged([5]), logged([1], name="gain")
     storage.save_snapshot(counted, None, step=100, n_flops=1000, n_samples=10)
@@ -95,7 +137,7 @@ def test_a_channel_with_no_steps_goes_by_time_and_a_mean_std_has_a_band():
 
 
 def test_mistakes_are_named():
-    logged([1], lr=1)
+    logged([1], lr=1, model={"blocks": 2})
     for options, message in [
         ({"channel": "los"}, "has a channel 'los'; they have loss"),
         ({"channel": ["loss"]}, "Give a channel's name first"),
@@ -105,6 +147,8 @@ def test_mistakes_are_named():
         ({"smooth": 10}, "from 0 to below 1"),
         ({"color": "rl"}, "No param 'rl'"),
         ({"lr": 2}, "lr"),
+        ({"blocks": 2}, "whole name: model.blocks"),
+        ({"color": ["lr", "seed"]}, "each take one param"),
     ]:
         with pytest.raises(ArenaError, match=message):
             drawn(**options)

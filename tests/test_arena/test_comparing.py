@@ -142,7 +142,7 @@ def test_other_params_that_differ_are_named(store):
         store.run([i / 4], width=width, depth=depth, lr=width / 10, out=f"folder-{i}", seed=i)
     store.play()
     compared(by="width", notes=["also differ in lr, so", "within a group differ in depth, which"])
-    table = compared(by=["width", "lr"], depth=1, notes=["differ in out", "has one seed"])
+    table = compared(by=["width", "lr"], depth=1, notes=["has one seed"])  # `out` is only a place
     assert (table.a[0], table.eelo[0]) == ((2, 0.2), pytest.approx(0.5, abs=0.01))
 
 

@@ -29,6 +29,7 @@ def labels(*params, descriptions=None, suffixes=None):
         ([{"lr": 0.123456}, {"lr": 0.123457}], ["lr=0.123456", "lr=0.123457"]),
         ([{"lr": 1}, {"lr": 1}, {"lr": 2}], ["lr=1 (0bcdef)", "lr=1 (1bcdef)", "lr=2"]),
         ([{"out": "/a" * 20}, {"out": "/b" * 20}], ["0bcdef", "1bcdef"]),
+        ([{"out": "/a", "seed": 0}, {"out": "/b", "seed": 1}], ["seed=0", "seed=1"]),
         ([{"lr": 1}], ["main/3"]),
     ],
 )
@@ -40,6 +41,21 @@ def test_runs_with_the_same_params_go_by_description_or_name():
     assert labels({}, {}, descriptions=["old", "new"]) == ["old", "new"]
     assert labels({}, {}, suffixes=["tuesday", "friday"]) == ["tuesday", "friday"]
     assert labels({}, descriptions=[""]) == ["hex3"]
+
+
+def test_experiments_go_by_description_and_then_by_their_own_params():
+    mixed = [{"lr": 1}, {"lr": 2}, {"depth": 1}, {"depth": 2}, {}]
+    expected = ["a lr=1", "a lr=2", "b depth=1", "b depth=2", "c"]
+    assert labels(*mixed, descriptions=list("aabbc")) == expected
+    seeds = ({"seed": seed} for seed in range(3))
+    assert labels(*seeds, descriptions=list("aab")) == ["a seed=0", "a seed=1", "b"]
+    assert labels({"size": 5}, {"size": 7}, descriptions=["main/5", "main/7"])[0] == "size=5"
+
+
+def test_a_fork_with_its_parents_params_says_so():
+    params = [{"lr": 1}, {"lr": 1}, {"lr": 2}]
+    table = pd.DataFrame({"params": params, "description": "", "parent": ["", "a", ""]}, [*"abc"])
+    assert _labels.of_runs(table) == {"a": "lr=1", "b": "lr=1 fork", "c": "lr=2"}
 
 
 def test_nodes_are_named_only_where_a_run_has_several():

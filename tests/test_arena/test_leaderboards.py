@@ -46,6 +46,10 @@ def test_snapshots_are_ranked_under_what_differs_among_their_runs(store):
         board.to_latex()
     )
     assert repr(board).endswith("Ratings in hex-5/v1 count from reference.")
+    narrow = board.to_latex(columns=["Player", "eElo"])
+    assert r"{tabular}{lr}" in narrow and r"lr=0.01 \#0 & $0.50$ \\" in narrow
+    with pytest.raises(ArenaError, match=r"some of .*'Std\. error'.*not \['elo'\]"):
+        board.to_markdown(columns=["elo"])
     for options, message in [
         ({"snapshots": "first"}, "all, best or last"),
         ({"top": 0}, "top"),

@@ -125,6 +125,23 @@ def test_a_user_sorts_filters_ticks_and_changes_the_channel(opened):
     assert "no rated snapshots" in tab.page.inner_text("#games")
 
 
+def test_a_filter_finds_the_column_that_is_meant_or_says_why_not(opened):
+    for k, mine, theirs in [(1, 1, 9), (2, 9, 1)]:
+        channels = {"eval.gain": [theirs], "gain": [mine], "loss": [k], "a/top": [k], "b/top": [0]}
+        logged(channels, k=k, loss=f"l{k}", flag=True, opt={"decay": 0.5})
+    tab, both = opened(analysis.report()), ["k=1", "k=2"]
+    for words, kept, hint in [
+        ("gain>5", ["k=2"], ""),
+        ("loss<1.5", ["k=1"], ""),
+        ("loss=l2", ["k=2"], ""),
+        ("top=2", ["k=2"], "top is taken as the channel a/top, and not b/top"),
+        ("decay<1 flag=true description=sweep tags!=paper status=Finished", both, ""),
+        ("kk>0", [], "no column is called kk"),
+    ]:
+        tab.page.fill("#filter", words)
+        assert (tab.listed(), tab.text("#hints")) == (kept, hint), words
+
+
 def test_smoothing_seeds_hover_and_zoom(opened):
     values = np.random.default_rng(0).normal(size=(2, 30))
     for seed, own in enumerate(values):
@@ -242,7 +259,7 @@ def test_filters_pick_runs_and_mistakes_are_named(tmp_path):
         ({"rl": 1}, "No option or column 'rl'"),
         ({"channel": "los"}, "has a channel 'los'; they have loss"),
         ({"color": "rl"}, "No param 'rl'"),
-        ({"x": "epochs"}, "x can be step, time"),
+        ({"x": "flops"}, r"x can be step, time\."),
         ({"smooth": 1}, "from 0 to below 1"),
         ({"output": "page.pdf"}, "end page.pdf in .html"),
     ]:

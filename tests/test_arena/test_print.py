@@ -237,6 +237,17 @@ def test_the_default_crosstable_keeps_the_best_players(store):
         analysis.crosstable(players=25, figure=Figure((3.3, 2)))
 
 
+def test_a_crosstable_fits_two_axes_in_a_column_and_names_each_player_apart(store):
+    for width, depth in itertools.product((16, 64), (1, 4)):
+        store.run([0, width / 64 + depth / 9], width=width, depth=depth)
+    store.player("reference", 0)
+    store.play()
+    store.publish("reference")
+    analysis.crosstable(ax=(axes := Figure(COLUMN).subplots(1, 2)), players=6)
+    names = {label.get_text().rpartition("  ")[0] for label in axes[0].get_yticklabels()}
+    assert faults(axes[0].figure) == [] and len(names) == 6
+
+
 def test_an_anchor_that_met_none_of_the_best_gets_no_empty_row(store):
     run = store.run([0, 1, 2, 3])
     store.play()

@@ -56,10 +56,14 @@ def _time_index(microseconds: np.ndarray) -> pd.TimedeltaIndex:
     return pd.TimedeltaIndex(microseconds.astype("m8[us]"), name="time", copy=False)
 
 
-def _columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resampling.Columns]:
-    """Reads a channel, and returns its index and each field's values, in bins of `rule`."""
+def _check_axis(by: str) -> None:
     if by not in ("time", "step"):
         raise TrackingError(f"by is 'time' or 'step', not {by!r}.")
+
+
+def _columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resampling.Columns]:
+    """Reads a channel, and returns its index and each field's values, in bins of `rule`."""
+    _check_axis(by)
     # A sum over a bin is no better for holding the clock still, and a rate would be worse.
     records = _records.load(channel, steady=rule is None or channel.kind in ("last", "silent"))
     if channel.kind == "line":
@@ -119,8 +123,15 @@ def _stretches(kind: str, times: np.ndarray) -> _resampling.Bins:
     return _resampling.step_bins(times, numbers, 1)
 
 
-def points(channel: Channel, field: str | None) -> dict[str, np.ndarray]:
+def _repeats(steps: np.ndarray) -> bool:
+    """Tells whether every record has a step, and some share one."""
+    rising = (steps[1:] > steps[:-1]).all()
+    return not rising and NO_STEP not in steps and len(np.unique(steps)) < len(steps)
+
+
+def points(channel: Channel, field: str | None, by: str) -> dict[str, np.ndarray]:
     """Does the work of `stats.points`."""
+    _check_axis(by)
     if channel.kind == "line":
         xs, ys = column(channel, field, None, "time")
         return {"time": np.full(len(ys), np.nan), "step": xs.to_numpy(), "value": ys}
@@ -132,6 +143,14 @@ def points(channel: Channel, field: str | None) -> dict[str, np.ndarray]:
         times, steps = times[bins.last], steps[bins.last]
     else:
         columns = _resampling.each(channel.kind, records.values)
+        if by == "step" and _repeats(steps):
+            bins = _resampling.step_bins(times, steps, 1)
+            # A bin passes over NaNs, which a curve must show.
+            columns = {
+                key: np.where(bins.sum(np.isnan(columns[key])), np.nan, binned)
+                for key, binned in _resampling.resample(channel.kind, records.values, bins).items()
+            }
+            times, steps = times[bins.last], steps[bins.last]
     middle = list(columns)[len(columns) // 2]
     key = _field(channel, columns, field or _MAIN_FIELD.get(channel.kind, middle))
     found = {"time": times / 1e6, "step": np.where(steps == NO_STEP, np.nan, steps)}

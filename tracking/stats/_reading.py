@@ -125,7 +125,9 @@ def pandas(
     return _frames.curve(_find(run, name), field, rule, by)
 
 
-def points(run: str | int, name: str, field: str | None = None) -> dict[str, np.ndarray]:
+def points(
+    run: str | int, name: str, field: str | None = None, *, by: Literal["time", "step"] = "time"
+) -> dict[str, np.ndarray]:
     """Returns a channel of any kind as one curve, with the time and the step of each point.
 
     A point is a record. A kind that has no value for one record, such as a rate, gives a point for
@@ -136,17 +138,20 @@ def points(run: str | int, name: str, field: str | None = None) -> dict[str, np.
         name: The channel's name.
         field: The field to take, as for `pandas`. None takes `μ` from a `mean_std`, `mean` from a
             `histogram`, and the middle one of `quantiles`.
+        by: With `step`, records that share a step are one point, as `pandas` bins them, at the
+            time of the last. The point is NaN if any of them is.
 
     Returns:
-        Arrays of floats, in order of time: `time` in seconds since the run's creation, `step` (NaN
-        where none was given) and `value`. The `μ` of a `mean_std` comes with its `σ`, as `stderr`.
+        Arrays of floats: `time` in seconds since the run's creation, `step` (NaN where none was
+        given) and `value`. They are in order of time, or of step if any were joined.
+        The `μ` of a `mean_std` comes with its `σ`, as `stderr`.
 
     Raises:
         NotFoundError: The run has no such channel, or the channel has no such field.
     """
     from . import _frames
 
-    return _frames.points(_find(run, name), field)
+    return _frames.points(_find(run, name), field, by)
 
 
 def last_value(run: str, name: str) -> float | None:

@@ -160,7 +160,7 @@ function untold(used, drawn) {
   const recipes = [...new Map(drawn.map((run) => [runs[run].recipe, run])).values()];
   const count = (columns) => groupsOf([...used, ...columns], recipes).length;
   const found = [];
-  for (const column of settings.filter(({ name }) => !/^(status|tags|description|(.*\.)?seed)$/.test(name))) {
+  for (const column of settings.filter(({ name }) => !/^(status|tags|(.*[._-])?seed)$/.test(name))) {
     if (count([...found, column]) > count(found)) found.push(column);
   }
   return found.map((column) => shortened(column.name, 30));

@@ -85,7 +85,7 @@ class Charts:
             compute = channel_data.Compute(run, created, bool(parent))
             for name in (name for name in wanted[run] if name != self._rated):
                 try:
-                    points = stats.points(run, name)
+                    points = stats.points(run, name, by="step")
                 except TrackingError as error:
                     warnings.warn(f"Skipped {name} of {run}: {error}", DamageWarning, 2)
                     continue
@@ -98,6 +98,11 @@ class Charts:
     def _names(self) -> list[str]:
         """Returns the channels in the page's order: the ratings, the losses, and then the rest."""
         return sorted(self._channels, key=lambda n: (n != self._rated, "loss" not in n.lower(), n))
+
+    def recorded_axes(self) -> list[str]:
+        """Returns the axes that some curve can be drawn against."""
+        held = {x for each in self._channels.values() for *_, xs, _ in each["curves"] for x in xs}
+        return [axis for axis in self.axes if axis in held]
 
     def place(self, name: str | None) -> int:
         """Returns a channel's place on the page, or 0 for one that has no curves."""

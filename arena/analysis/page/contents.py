@@ -90,8 +90,8 @@ def _gathered(selection: Selection, view: View, filters: dict[str, Any]) -> Cont
         drawn.add_ratings(rated)
         x = x if opened else x_axes.chosen(rated, x).column
     drawn.add_channels(kinds, always=opened)
-    if not isinstance(x, Default) and x not in drawn.axes:
-        raise ArenaError(f"These runs do not record their {x}; x can be {', '.join(drawn.axes)}.")
+    if not isinstance(x, Default) and x not in (axes := drawn.recorded_axes() or ["step", "time"]):
+        raise ArenaError(f"These runs do not record their {x}; x can be {', '.join(axes)}.")
 
     rows, labels = channel_data.run_rows(table), _labels.of_runs(table)
     groups = curve_groups.choose(rows, view.panel, view.color, view.style, view.band)

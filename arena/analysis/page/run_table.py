@@ -91,7 +91,7 @@ def data(
     own = pd.DataFrame({key: groupings.labels(rows[key]) for key in keys}).to_dict("records")
     runs = []
     for run, created, recipe, about in zip(
-        table.index, table["_created"], curve_groups.recipes(rows, "description"), own, strict=True
+        table.index, table["_created"], curve_groups.recipes(rows), own, strict=True
     ):
         about = {key: value for key, value in about.items() if value not in ("", curve_groups.NONE)}
         about = {"created": f"{created:%Y-%m-%d %H:%M:%S} UTC", **about}

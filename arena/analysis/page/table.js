@@ -21,13 +21,32 @@ function tableColumns() {
   return [RUN, ...settings, ...[...channels].map((channel) => channel.last)];
 }
 
+// Returns the columns that a name may mean: those that have it, or else those that end in it.
+// A param that all runs share is not in the table, so it is read from their details.
+function columnsNamed(name) {
+  const listed = [...data.columns, ...data.channels.map((channel) => channel.last)];
+  const others = new Set(["tags", ...runs.flatMap((run) => run.facts.map(([key]) => key))]);
+  for (const column of listed) others.delete(column.name);
+  const fromDetails = (key) => {
+    const texts = runs.map((run) => run.facts.find((fact) => fact[0] === key)?.[1]);
+    return { name: key, values: texts.map((text) => (text && Number.isFinite(Number(text)) ? Number(text) : text)) };
+  };
+  const fitting = (fits) => [...listed.filter((column) => fits(column.name)), ...[...others].filter(fits).map(fromDetails)];
+  const exact = fitting((key) => key === name);
+  return exact.length ? exact : fitting((key) => key.endsWith(`.${name}`) || key.endsWith(`/${name}`));
+}
+
 // Returns the test for one word of the filter: a condition on a column, or else text to look for.
-function testOf(word) {
+// What is wrong with the word goes in `hints`.
+function testOf(word, hints) {
   const [, name, sign, wanted] = word.match(/^(.+?)(<=|>=|!=|=|<|>)(.+)$/s) ?? [];
-  const column = [...data.columns, ...data.channels.map((channel) => channel.last)].find(
-    (column) => column.name === name || column.name.endsWith(`.${name}`),
-  );
-  if (!name || !column) {
+  const named = name ? columnsNamed(name) : [];
+  const numeric = !Number.isNaN(Number(wanted));
+  const suited = named.filter((column) => isText(column) !== numeric);
+  const [column, ...rivals] = suited.length ? suited : named;
+  if (rivals.length) hints.push(`${name} is taken as ${column.metric ? "the channel" : "the param"} ${column.name}, and not ${rivals[0].name}`);
+  if (!column) {
+    if (name) hints.push(`no column is called ${name}`);
     const texts = (run) => [runs[run].name, runs[run].label, ...settings.map((column) => column.values[run] ?? "")];
     return (run) => texts(run).some((text) => String(text).toLowerCase().includes(word.toLowerCase()));
   }
@@ -35,14 +54,16 @@ function testOf(word) {
     const value = column.values[run];
     if (typeof value === "number") return TESTS[sign](value - Number(wanted));
     if (sign !== "=" && sign !== "!=") return false;
-    const options = name === "tags" ? shown(value).split(", ") : [shown(value)];
-    return options.includes(wanted) === (sign === "=");
+    const text = shown(value).toLowerCase();
+    return (name === "tags" ? text.split(", ") : [text]).includes(wanted.toLowerCase()) === (sign === "=");
   };
 }
 
 function listRuns() {
   const words = byId("filter").value.replace(/\s*(<=|>=|!=|=|<|>)\s*/g, "$1").match(/(?:"[^"]*"|\S)+/g) ?? [];
-  const tests = words.map((word) => testOf(word.replaceAll('"', "")));
+  const hints = [];
+  const tests = words.map((word) => testOf(word.replaceAll('"', ""), hints));
+  byId("hints").textContent = hints.join("; ");
   state.listed = everyRun.filter((run) => tests.every((test) => test(run)));
   const { sortBy, descending } = tableState;
   if (!sortBy) return;
