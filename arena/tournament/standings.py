@@ -40,7 +40,8 @@ def _warn(fit: Fit, rules: str, players: Sequence[Player]) -> None:
         if caveat.kind not in ("bounds", "groups"):
             snapshots: dict[str, Any] = {p.name: (p.run, p.idx, p.nodes) for p in players if p.run}
             labels = dict(zip(snapshots, _labelled(list(snapshots.values())), strict=True))
-            warnings.warn(f"{rules}: {_labels.put_in(str(caveat), labels)}", RatingWarning, 3)
+            message = _labels.put_in(str(caveat), labels)
+            warnings.warn(f"{message} The league is {rules}.", RatingWarning, 3)
 
 
 def forfeits(

@@ -75,5 +75,5 @@ def test_a_tournaments_warnings_name_the_league_and_use_labels(monkeypatch):
     with pytest.warns(ratings.RatingWarning) as caught:
         standings._warn(fit, "hex-5/v1", players)
     told = "\n".join(str(warning.message) for warning in caught)
-    assert told.startswith("hex-5/v1: ") and "'lr=1 #0' beats 'lr=2 #0'" in told
+    assert told.endswith("The league is hex-5/v1.") and "'lr=1 #0' beats 'lr=2 #0'" in told
     assert not any(run in told for run in made)
