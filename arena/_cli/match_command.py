@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
-from tracking._support import console
+from tracking._support import console, escapes
 from tracking._support.console import Format, FormatOption
 
 from . import options
@@ -35,7 +35,7 @@ def finish(found: Any, style: Format, unit: float = 1.0) -> None:
     if style is Format.table:
         sign = {"lower": "at least ", "upper": "at most ", "": ""}[found.bound]
         gap = f"{found.eelo * unit:+.3f} ± {found.stderr * unit:.3f} {name.replace('elo', 'Elo')}"
-        print(console.printable(f"{found.a} against {found.b}: {sign}{gap}"))
+        print(escapes.printable(f"{found.a} against {found.b}: {sign}{gap}"))
         tally = f"{found.wins:,} won, {found.draws:,} drawn, {found.losses:,} lost"
         print(f"{found.games:,} games: {tally}")
         print(f"Likelihood of superiority: {found.superiority:.1%}")

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._support import console
+from tracking._support import escapes
 from tracking._support.arguments import Selection
 
 from .._errors import ArenaError, checked_int
@@ -142,8 +142,8 @@ class LeaderboardTable:
         return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *rows))
 
     def __repr__(self) -> str:
-        rows = ["  ".join(row).rstrip() for row in _padded(self._cells(console.printable))]
-        return "\n".join([*rows, console.printable(self._note())])
+        rows = ["  ".join(row).rstrip() for row in _padded(self._cells(escapes.printable))]
+        return "\n".join([*rows, escapes.printable(self._note())])
 
     def _repr_html_(self) -> str:
         def line(tag: str, row: list[str]) -> str:
@@ -151,12 +151,12 @@ class LeaderboardTable:
             cells = zip(sides, row, strict=True)
             return "".join(f'<{tag} style="text-align:{s}">{cell}</{tag}>' for s, cell in cells)
 
-        head, *rows = self._cells(lambda text: html.escape(console.printable(text)))
+        head, *rows = self._cells(lambda text: html.escape(escapes.printable(text)))
         body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
             f"<table><thead><tr>{line('th', head)}</tr></thead><tbody>{body}</tbody></table>"
-            f"<p>{html.escape(console.printable(self._note()))}</p></div>"
+            f"<p>{html.escape(escapes.printable(self._note()))}</p></div>"
         )
 
 

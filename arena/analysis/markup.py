@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from tracking._support import console
+from tracking._support import escapes
 
 
 def _greek(letter: str) -> str:
@@ -44,7 +44,7 @@ _MARKDOWN = str.maketrans(
 
 
 def _one_line(text: object) -> str:
-    return console.printable(re.sub(r"[\r\n\t]+", " ", str(text)))
+    return escapes.printable(re.sub(r"[\r\n\t]+", " ", str(text)))
 
 
 def latex(text: object) -> str:

@@ -20,7 +20,7 @@ from matplotlib.ticker import (
     NullLocator,
 )
 
-from tracking._support import console, disk
+from tracking._support import disk, escapes
 from tracking._support.ratings import anchor_of
 
 from .._errors import ArenaError
@@ -31,7 +31,7 @@ FLOPS = "training compute (FLOPs)"
 
 def literal(text: object, width: int = 60) -> str:
     """Returns a user's text as a label: cut to `width`, and escaped so it is not read as maths."""
-    text = console.printable(str(text))
+    text = escapes.printable(str(text))
     if len(text) > width:
         text = f"{text[: width // 3]}…{text[width // 3 - width + 1 :]}"
     if mpl.rcParams["text.usetex"]:

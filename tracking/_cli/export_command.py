@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from .._support.console import printable
+from .._support.escapes import printable
 from .options import Selection, selected
 
 

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .._errors import TrackingError
+from .escapes import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,11 +49,6 @@ def application(about: str) -> typer.Typer:
             print(context.get_help())
 
     return app
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that users' text cannot steer a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import Any
 
 from .. import files, runs
 from .._errors import TrackingError
-from .._support import console, decoding, disk
+from .._support import decoding, disk, escapes
 from .._support.extras import need
 from . import _facts
 
@@ -30,7 +30,7 @@ class _Raw(str):
 
 def _markdown(text: str) -> str:
     """Escapes all that could be markup, in a paragraph or in a table's cell."""
-    text = console.printable(" ".join(text.split()))
+    text = escapes.printable(" ".join(text.split()))
     text = re.sub(
         r"([\\`*\[\]<>|~$&#!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=/)|(?<=www)\.)", r"\\\1", text
     )

@@ -17,7 +17,7 @@ from .._store import catalog, codec, edits, layout, planning, snapshot_files
 from .._store.changes import Change
 from .._support import playability
 from .._support.arguments import Selection
-from .._support.console import printable
+from .._support.escapes import printable
 from ..stats import _editing
 from ._running import Report, each, out_of_room
 

@@ -10,7 +10,7 @@ from html import escape
 from importlib import resources
 from string import Template
 
-from tracking._support import console
+from tracking._support import escapes
 
 from .contents import Contents
 
@@ -39,7 +39,7 @@ def html(title: str, contents: Contents) -> str:
     data = json.dumps(contents.data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     page = Template(_asset("page.html")).substitute(
         contents.tabs,
-        title=escape(console.printable(title)),
+        title=escape(escapes.printable(title)),
         summary=escape(contents.summary),
         notes="".join(f"<li>{escape(note)}</li>" for note in notes),
         style=_asset("page.css"),
