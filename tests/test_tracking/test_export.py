@@ -317,7 +317,8 @@ def test_mistakes_are_refused_before_anything_changes(root, out, monkeypatch):
     run = logged()
     out.mkdir()
     (out / "stats.csv").write_text("mine")
-    (out / ".eelo-export-tensorboard.json").write_text('["../store/eelo-store.json"]')
+    (damaged := out / "damaged").mkdir()
+    (damaged / ".eelo-export-tensorboard.json").write_text('["../../store/eelo-store.json"]')
     before = contents(out)
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "pyarrow", None)
@@ -325,7 +326,7 @@ def test_mistakes_are_refused_before_anything_changes(root, out, monkeypatch):
             maintenance.export(run, out)
     for folder, format, message in [
         (out, "csv", "stats.csv is in the way"),
-        (out, "tensorboard", "is damaged"),
+        (damaged, "tensorboard", "is damaged"),
         (out, "xlsx", "the formats are parquet"),
         (out / "stats.csv", "csv", "is a file"),
         (root / "runs" / "out", "csv", "in the store's runs/"),

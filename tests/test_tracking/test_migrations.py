@@ -495,7 +495,9 @@ def test_killed_at_random_and_run_again_it_ends_as_an_unbroken_one(
     python(KILLED, kind, source, root, tmp_path / "ends")
 
     def visible(folder):
-        return {k: v for k, v in contents(folder).items() if ".tmp-" not in str(k)}
+        """Leaves out drafts, and the time at which a run went to the trash."""
+        found = contents(folder).items()
+        return {k: v for k, v in found if ".tmp-" not in str(k) and k.name != ".deleted"}
 
     unbroken, *broken = sorted((tmp_path / "ends").iterdir())
     assert visible(unbroken) != visible(root) and len(broken) >= 4

@@ -212,10 +212,12 @@ def test_a_new_writer_does_not_look_through_the_earlier_ones(monkeypatch):
     with start("with stats.to_run(run): os.kill(os.getpid(), 9)", run := runs.new_run()):
         pass
     with monkeypatch.context() as patch:
-        patch.setattr(os, "listdir", None)
+        listed, listdir = [], os.listdir
+        patch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
         for _ in range(2):
             with stats.to_run(run), stats.to_run(run):
                 pass
+    assert "writers" not in map(os.path.basename, listed)
     names = sorted(path.name.rpartition("-")[0] for path in files.path(run, "writers").iterdir())
     assert names == ["0001-main", "0002-helper", "0002-main", "0003-helper", "0003-main"]
 
