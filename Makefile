@@ -10,6 +10,8 @@ SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 demo: .venv/installed
 	$(BIN)/arena demo
 
+# The tests start hundreds of processes, each of which would otherwise compile eelo's source again.
+test lowest: export PYTHONDONTWRITEBYTECODE =
 test: .venv/installed-dev .venv-sunfish/installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
@@ -21,7 +23,6 @@ quick: .venv/installed-dev
 # Plug-ins stay off, since those of the newer packages in .venv may be missing from the older ones.
 LOWEST_PYTEST := -m pytest -q -p xdist -W ignore::DeprecationWarning --disable-warnings
 lowest: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
-lowest: export PYTHONDONTWRITEBYTECODE =
 lowest: export NUMBA_CACHE_DIR = $(CURDIR)/.venv-lowest/numba
 lowest: .venv-lowest/installed .venv-lowest-lm/installed
 	.venv-lowest/bin/python $(LOWEST_PYTEST) --numprocesses 2 --dist worksteal \

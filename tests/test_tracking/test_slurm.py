@@ -70,6 +70,8 @@ def slurm(tmp_path_factory, monkeypatch):
         started += [subprocess.Popen([daemon, "-D"]) for daemon in DAEMONS]
         wait_for(lambda: b"idle" in subprocess.run(["sinfo"], capture_output=True).stdout)
         yield
+        # A job's step would wait for ever to report to a controller that had gone.
+        wait_for(lambda: not subprocess.check_output(["squeue", "--noheader"]))
     finally:
         for process in started:
             with process:
