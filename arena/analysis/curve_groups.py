@@ -72,6 +72,12 @@ def recipes(data: pd.DataFrame) -> pd.Series:
     return data.groupby(keys).ngroup() if keys else pd.Series(0, data.index)
 
 
+def _for_band(data: pd.DataFrame, band: str) -> pd.DataFrame:
+    """Drops the description if seeds are to be averaged, and each run has one of its own."""
+    held = _differences(data).get("description") if band == "seeds" else None
+    return data.drop(columns="description") if held is not None and held.is_unique else data
+
+
 def mostly_twins(data: pd.DataFrame) -> bool:
     """Tells whether most runs have another that differs from them only in its seed."""
     runs = data.drop_duplicates("run")
@@ -123,7 +129,7 @@ def choose(
     if (band := band or "none") not in ("auto", "error", "seeds", "none"):
         raise ArenaError(f"band is auto, error, seeds or none, not {band!r}.")
     band = band if band != "auto" else "seeds" if mostly_twins(data) else "error"
-    runs, varied = data.drop_duplicates("run"), _varied(data)
+    runs, varied = data.drop_duplicates("run"), _varied(_for_band(data, band))
     free_color, free_style = isinstance(color, Default), isinstance(style, Default)
     panel, color, style = (_column(data, key) for key in (panel, color, style))
     if (count := _count(runs, [panel])) > MOST_PANELS:
@@ -153,7 +159,7 @@ def assigned(data: pd.DataFrame, groups: Groups) -> pd.DataFrame:
     """Returns the rows with `_panel`, `_color` (a tuple), `_style` and `_recipe` added."""
     colors = [groupings.labels(data[key]) for key in groups.color]
     return data.assign(
-        _recipe=recipes(data),
+        _recipe=recipes(_for_band(data, groups.band)),
         _panel=groupings.labels(data[groups.panel]) if groups.panel else NONE,
         _color=list(zip(*colors, strict=True)) if colors else [()] * len(data),
         _style=groupings.labels(data[groups.style]) if groups.style else NONE,

@@ -101,6 +101,14 @@ def test_experiments_that_differ_only_in_description_are_not_seeds_of_one():
     assert keys[:2] == ["description new", "description old"]
 
 
+def test_runs_with_a_description_each_are_averaged_only_when_asked():
+    for seed, description in enumerate(["first try", "again"]):
+        with stats.to_run(runs.new_run(description=description, params={"seed": seed})):
+            stats.mean("loss", 2 * seed, step=0)
+    assert len(drawn()[1].lines) == 2
+    assert [line.get_ydata()[0] for line in drawn(band="seeds")[1].lines] == [1]
+
+
 def test_a_seed_that_diverges_hides_no_other():
     logged([4, 3, 2, 1], seed=0), logged([6, 5, math.nan, math.nan], seed=1)
     healthy, mean, crosses = (line.get_xydata().tolist() for line in drawn()[1].lines)

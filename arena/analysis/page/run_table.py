@@ -89,9 +89,9 @@ def data(
     params, count = _labels.params_of(table), len(table)
     keys = ["description", "parent", *tables.keys_in(rows)]
     own = pd.DataFrame({key: groupings.labels(rows[key]) for key in keys}).to_dict("records")
-    runs = []
+    runs, recipes = [], curve_groups.assigned(rows, groups)["_recipe"]
     for run, created, recipe, about in zip(
-        table.index, table["_created"], curve_groups.recipes(rows), own, strict=True
+        table.index, table["_created"], recipes, own, strict=True
     ):
         about = {key: value for key, value in about.items() if value not in ("", curve_groups.NONE)}
         about = {"created": f"{created:%Y-%m-%d %H:%M:%S} UTC", **about}
