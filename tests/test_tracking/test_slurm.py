@@ -1,11 +1,13 @@
 """Runs jobs through a real Slurm of one node, which listens on loopback alone."""
 
+import contextlib
 import getpass
 import json
 import os
 import shutil
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 from queueing import GATED, kinds, release, script, wait_for, wait_until_up
@@ -44,6 +46,17 @@ def free_port():
         return server.getsockname()[1]
 
 
+def end_steps(config):
+    """Ends the job steps of our cluster, which can outlive its daemons."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            ours = f"SLURM_CONF={config}".encode() in (process / "environ").read_bytes().split(
+                b"\0"
+            )
+            if ours and (process / "comm").read_text() == "slurmstepd\n":
+                os.kill(int(process.name), 9)
+
+
 @pytest.fixture
 def slurm(tmp_path_factory, monkeypatch):
     host = socket.gethostname().partition(".")[0]
@@ -70,12 +83,11 @@ def slurm(tmp_path_factory, monkeypatch):
         started += [subprocess.Popen([daemon, "-D"]) for daemon in DAEMONS]
         wait_for(lambda: b"idle" in subprocess.run(["sinfo"], capture_output=True).stdout)
         yield
-        # A job's step would wait for ever to report to a controller that had gone.
-        wait_for(lambda: not subprocess.check_output(["squeue", "--noheader"]))
     finally:
         for process in started:
             with process:
                 process.kill()
+        end_steps(folder / "slurm.conf")
 
 
 @pytest.mark.slow
