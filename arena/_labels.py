@@ -139,7 +139,7 @@ def of_snapshots(snapshots: Iterable[tuple[str, int, int]], runs: Mapping[str, s
     return [f"{runs[run]} #{idx}" + f"@{nodes}" * (counts[run] > 1) for run, idx, nodes in listed]
 
 
-def put_in(message: str, labels: Mapping[Any, str]) -> str:
+def relabelled(message: str, labels: Mapping[Any, str]) -> str:
     """Returns a message with a label in place of each player's name that it quotes."""
     for player, label in labels.items():
         message = message.replace(repr(player), repr(label))

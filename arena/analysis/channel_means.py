@@ -146,8 +146,8 @@ def load_field(
     """
     if by not in ("time", "step"):
         raise ArenaError(f"by is 'time' or 'step', not {by!r}.")
-    table = tables.filtered(tables.selected(selection).reset_index(), filters, "runs")
-    keys, skipped = _keys(table.set_index("run"), key, channel)
+    table = tables.filtered_runs(tables.selected(selection), filters)
+    keys, skipped = _keys(table, key, channel)
     if copies.is_channel(channel) and len(keys):
         ratings.update_channels(keys.index)
     aligned = by == "step" or isinstance(rule, Default)

@@ -196,7 +196,7 @@ def channel_curves(
         raise ArenaError(f"A channel's x is {', '.join(AXES)}, and not {x!r}.")
     if (table := tables.selected(selection)).empty:
         raise tables.nothing_rated(f"runs in {tables.described(selection)}", 0)
-    table = table[table.index.isin(tables.filtered(table.reset_index(), filters, "runs")["run"])]
+    table = tables.filtered_runs(table, filters)
     if rating := copies.is_channel(channel):
         ratings.update_channels(table.index)
     skipped: dict[str, str] = {}

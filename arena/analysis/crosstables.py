@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.patches import Patch
 
@@ -25,10 +25,31 @@ _PLAYERS = DefaultInt(20)
 _NUMBERED_PLAYERS = 12
 _UNMET = "0.85"
 _LINE = 1.25  # the height of a row, over the size of its label
-# For each panel: its column, colours, range, format, title, and title in a small figure.
-_PANELS = (
-    ("score", "viridis", 0, 1, "{:.2f}", "The row's score against the column", "Row's score"),
-    (
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """How a crosstable shows one column of the pairings, in a figure or in the run browser."""
+
+    column: str
+    colormap: str
+    low: float
+    high: float
+    layout: str
+    title: str
+    short_title: str
+
+    def colour(self, value: float) -> tuple[float, float, float, float]:
+        return mpl.colormaps[self.colormap]((value - self.low) / (self.high - self.low))
+
+    def is_dark(self, value: float) -> bool:
+        """Tells whether a value's cell needs white text."""
+        return sum(self.colour(value)[:3]) < 1.4
+
+
+MATRICES = (
+    Matrix("score", "viridis", 0, 1, "{:.2f}", "The row's score against the column", "Row's score"),
+    Matrix(
         "residual",
         "RdBu",
         -4,
@@ -79,44 +100,41 @@ def _name_rows(sheet: sheets.Sheet, names: list[str]) -> None:
         ax.tick_params(labelsize=size, length=0)
 
 
-def _write_cells(ax: Axes, layout: str) -> None:
-    """Writes each cell's value in it, if there is room."""
-    (image,) = ax.images
-    matrix: np.ndarray = np.ma.asarray(image.get_array())
-    size = min(7, lettering.cell_size(ax, len(matrix)))
-    if len(matrix) <= _NUMBERED_PLAYERS and size >= lettering.SMALLEST:
-        for i, j in np.argwhere(~np.ma.getmaskarray(matrix)):
-            shade = "w" if sum(image.to_rgba(matrix[i, j])[:3]) < 1.4 else "k"
-            text = layout.format(matrix[i, j])
-            ax.text(j, i, text, fontsize=size, ha="center", va="center", color=shade)
-
-
-def draw(
-    fit: Fit, shown: list[Hashable], labels: Mapping[Hashable, str], target: sheets.Target
+def _draw(
+    rows: pd.DataFrame, shown: list[Hashable], labels: Mapping[Hashable, str], target: sheets.Target
 ) -> pd.DataFrame:
-    """Draws the scores and residuals among the `shown` players, and returns those pairings."""
-    places, rows = {player: i for i, player in enumerate(shown)}, fit.pairings()
+    """Draws the pairings in `rows` that are among the `shown` players, and returns those."""
+    places = {player: i for i, player in enumerate(shown)}
     at = np.array([[places.get(p, -1) for p in rows[side]] for side in ("player", "opponent")])
     among = (at >= 0).all(0)
     rows, n = rows[among].reset_index(drop=True), len(shown)
     names = [str(labels.get(player, player)) for player in shown]
     sheet = _sheet(target, n, min(max(map(len, names)), 60))
-    for ax, (column, scale, low, high, _, title, brief) in zip(sheet.axes, _PANELS, strict=False):
-        matrix = np.full((n, n), np.nan)
-        matrix[*at[:, among]] = rows[column]
-        colours = mpl.colormaps[scale].with_extremes(bad=_UNMET)
+    panels = list(zip(sheet.axes, MATRICES, strict=False))
+    under = len(sheet.axes) > 1 if sheet.borrowed else sheet.cramped and sheet.columns > 1
+    for ax, matrix in panels:
+        values = np.full((n, n), np.nan)
+        values[*at[:, among]] = rows[matrix.column]
+        colours = mpl.colormaps[matrix.colormap].with_extremes(bad=_UNMET)
         image = ax.imshow(
-            matrix, colours, vmin=low, vmax=high, interpolation="nearest", aspect="auto"
+            values,
+            colours,
+            vmin=matrix.low,
+            vmax=matrix.high,
+            interpolation="nearest",
+            aspect="auto",
         )
-        under = len(sheet.axes) > 1 if sheet.borrowed else sheet.cramped and sheet.columns > 1
-        sheet.colour_bar(image, [ax], under, extend="both" if low else "neither")
-        ax.set_title(literal(brief if sheet.cramped else title), fontsize="medium")
+        sheet.colour_bar(image, [ax], under, extend="both" if matrix.low else "neither")
+        title = matrix.short_title if sheet.cramped else matrix.title
+        ax.set_title(literal(title), fontsize="medium")
     unmet = len(rows) < n * (n - 1)
     sheet.legend([(Patch(color=_UNMET), "no games")] * unmet, under=True)
     _name_rows(sheet, names)
     sheet.finish()
-    for ax, panel in zip(sheet.axes, _PANELS, strict=False):
-        _write_cells(ax, panel[4])
+    if n <= _NUMBERED_PLAYERS:
+        for ax, matrix in panels:
+            size = min(7, lettering.cell_size(ax, n))
+            lettering.write_cells(ax, ax.images[0], matrix.layout, size, matrix.is_dark)
     return rows
 
 
@@ -129,7 +147,7 @@ def best_players(
     met = pairings["opponent"][pairings["player"] == anchor].isin(chosen[: count - 1]).any()
     if anchor in ranked and anchor not in chosen and (met or len(chosen) == 1):
         chosen = [anchor, *chosen[: count - 1]]
-    return [player for player in ranked if player in set(chosen)]
+    return [player for player in ranked if player in chosen]
 
 
 def _named(
@@ -187,14 +205,14 @@ def crosstable(
         fit, leaderboard = selection, None
     else:
         fit = (leaderboard := leaderboards.one(selection, filters)).fit
-    ranked, target = list(fit.table.index), sheets.given(figure, ax)
+    ranked, pairings, target = list(fit.table.index), fit.pairings(), sheets.given(figure, ax)
     labels = leaderboard.labels() if leaderboard else run_labels.of_players(ranked)
     if isinstance(players, str) or not isinstance(players, Iterable):
         count = checked_int("players", players, minimum=2)
         count = _most_players(target) if isinstance(players, Default) else count
-        shown = best_players(leaderboard, fit.pairings(), count) if leaderboard else ranked[:count]
+        shown = best_players(leaderboard, pairings, count) if leaderboard else ranked[:count]
     else:
         shown = _named(players, ranked, labels, leaderboard.shape_labels() if leaderboard else {})
-    if leaderboard and not labels.keys() >= run_labels.of_players(shown).keys():
-        labels = run_labels.of_players([*labels, *shown])  # such as an anchor from another run
-    return draw(fit, shown, labels, target)
+    if leaderboard:
+        labels = run_labels.including(labels, shown)  # such as an anchor from another run
+    return _draw(pairings, shown, labels, target)

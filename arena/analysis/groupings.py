@@ -76,7 +76,7 @@ def split(rows: pd.DataFrame, keys: list[str]) -> dict[Hashable, pd.DataFrame]:
     return {value if len(keys) > 1 else value[0]: rows.iloc[places[value]] for value in ordered}
 
 
-def _without(value: Any, seed: Any) -> Any:
+def _without_seed(value: Any, seed: Any) -> Any:
     """Returns text with `*` where it last names the seed, as `resnet-*` for `resnet-2`."""
     if not (isinstance(value, str) and isinstance(seed, int)):
         return value
@@ -96,7 +96,7 @@ def differences(runs: pd.DataFrame) -> dict[str, pd.Series]:
     found = {}
     for name, column in values.items():
         for seed in seeds:
-            blanked = pd.Series(list(map(_without, column, seed)), column.index, dtype=object)
+            blanked = pd.Series(list(map(_without_seed, column, seed)), column.index, dtype=object)
             column = blanked if (blanked != column).all() else column
         own_place = _PLACE.fullmatch(str(name)) and values[name].is_unique
         if column.nunique() > 1 and not own_place:

@@ -15,7 +15,6 @@ from tracking._support.arguments import Selection
 from .._errors import ArenaError, checked_int
 from . import leaderboards, markup, run_labels
 
-_SIGNS = {"lower": "≥ ", "upper": "≤ "}
 # The measures of training, with their headings. A table has the first that its snapshots record.
 _TRAINING = {"flops": "FLOPs", "samples": "Samples", "step": "Step", "time": "Time (s)"}
 _PLAYER = "Player"  # the one column of text
@@ -71,7 +70,7 @@ class LeaderboardTable:
         """Returns the headings and then the rows, as text."""
         table = self.table
         ratings = [
-            "" if pd.isna(eelo) else f"{_SIGNS.get(bound, '')}{eelo:z.2f}"
+            "" if pd.isna(eelo) else leaderboards.rating_text(eelo, bound)
             for eelo, bound in zip(table["eelo"], table["bound"], strict=True)
         ]
         columns = {
@@ -92,7 +91,7 @@ class LeaderboardTable:
         return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
     def _note(self) -> str:
-        bounded = self.table["bound"].isin(list(_SIGNS)).any()
+        bounded = self.table["bound"].isin(list(leaderboards.BOUND_SIGNS)).any()
         bounds = " A rating with ≥ or ≤ is only a bound, from a perfect score." * bool(bounded)
         return f"Ratings in {self.rules} count from {self.anchor}.{bounds}"
 
@@ -226,9 +225,7 @@ def leaderboard(
         rows = ordered[~ordered.duplicated(["run", "nodes"]) | ordered.index.isin(others)]
     rows = rows.sort_values("eelo", ascending=False, kind="stable")[:count]
 
-    labels, named = league.labels(), [*others, league.anchor]
-    if not labels.keys() >= run_labels.of_players(named).keys():
-        labels = run_labels.of_players([*labels, *named])  # some are of runs that are not selected
+    labels = run_labels.including(league.labels(), [*others, league.anchor])
     training = [name for name in _TRAINING if name in rows and rows[name].notna().any()][:1]
     table = rows[[*_RATING, *training, "run", "snapshot"]].rename_axis("name")
     table.insert(0, "rank", rows["eelo"].rank(method="min", ascending=False).astype("Int64"))

@@ -20,6 +20,13 @@ from .._ledger.names import snapshot_name
 from ..ratings import Fit, fitting
 from . import ledger_fits, run_labels, tables
 
+BOUND_SIGNS = {"lower": "≥ ", "upper": "≤ "}
+
+
+def rating_text(eelo: float, bound: str) -> str:
+    """Returns a rating as a table shows it, with a sign if it is only a bound."""
+    return f"{BOUND_SIGNS.get(bound, '')}{eelo:z.2f}"
+
 
 @dataclass(frozen=True)
 class Leaderboard:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Callable
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.image import AxesImage
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, NullFormatter
 
@@ -25,6 +28,16 @@ def shrink(ax: Axes, size: float) -> None:
         axis.set_tick_params(which="both", labelsize=ticks, pad=size / 4)
         axis.get_offset_text().set_fontsize(ticks)
         axis.labelpad = size / 4
+
+
+def write_cells(
+    ax: Axes, image: AxesImage, layout: str, size: float, is_dark: Callable[[float], bool]
+) -> None:
+    """Writes each value of a matrix in its cell, unless type of this size is too small to read."""
+    matrix: np.ndarray = np.ma.asarray(image.get_array())
+    for y, x in np.argwhere(~np.ma.getmaskarray(matrix)) if size >= SMALLEST else ():
+        text, shade = layout.format(matrix[y, x]), "w" if is_dark(matrix[y, x]) else "k"
+        ax.text(x, y, text, fontsize=size, ha="center", va="center", color=shade)
 
 
 def cell_size(ax: Axes, cells: int) -> float:

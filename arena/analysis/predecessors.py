@@ -94,16 +94,6 @@ def _draw(ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str) -> AxesI
     return image
 
 
-def _write_cells(ax: Axes, image: AxesImage) -> None:
-    """Writes each score in its cell, if there is room."""
-    matrix: np.ndarray = np.ma.asarray(image.get_array())
-    size = min(8, lettering.cell_size(ax, len(matrix) + 1))
-    if len(matrix) <= _NUMBERED and size >= lettering.SMALLEST:
-        for y, x in np.argwhere(~np.ma.getmaskarray(matrix)):
-            shade = "w" if abs((score := matrix[y, x]) - 0.5) > 0.3 else "k"
-            ax.text(x, y, f"{score:.2f}", ha="center", va="center", color=shade, fontsize=size)
-
-
 def _panels(target: sheets.Target, panels: list[tuple[pd.DataFrame, list[int], str]]) -> None:
     side = 4.6 if len(panels) == 1 else 3.3
     sheet = sheets.Sheet(target, len(panels), (side, side), _IN_A_ROW, margin=(1.2, 0.6))
@@ -116,8 +106,10 @@ def _panels(target: sheets.Target, panels: list[tuple[pd.DataFrame, list[int], s
     keys += [(Patch(color=_UNMET), "no games")] * unmet
     sheet.legend(keys, under=True)
     sheet.finish()
-    for ax, image in zip(sheet.axes, images, strict=True):
-        _write_cells(ax, image)
+    for ax, image, (_, numbers, _) in zip(sheet.axes, images, panels, strict=True):
+        if len(numbers) - 1 <= _NUMBERED:
+            size = min(8, lettering.cell_size(ax, len(numbers)))
+            lettering.write_cells(ax, image, "{:.2f}", size, lambda score: abs(score - 0.5) > 0.3)
 
 
 def forgetting(
@@ -159,7 +151,8 @@ def forgetting(
     if len(curves) > _MOST_PANELS:
         raise ArenaError(f"{len(curves)} runs are too many to draw; select up to {_MOST_PANELS}.")
     pairs, panels = Table(field.games).pairs()[1], []
-    labels, searches = run_labels.of_rows(field.snapshots()), field.snapshots()["nodes"].nunique()
+    snapshots = field.snapshots()
+    labels, searches = run_labels.of_rows(snapshots), snapshots["nodes"].nunique()
     for (run, nodes), of_run in curves:
         players, numbers = [field.aliases.get(p, p) for p in of_run.index], list(of_run.snapshot)
         if len(rows := _against_predecessors(pairs, players, numbers)):

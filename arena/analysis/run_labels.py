@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -45,3 +45,9 @@ def of_players(players: Iterable[Hashable]) -> dict[Hashable, str]:
     known = {player: parts for player, parts in snapshots.items() if parts[0] in table.index}
     labels = _labels.of_snapshots(known.values(), _labels.of_runs(table)) if known else []
     return dict(zip(known, labels, strict=True))
+
+
+def including(labels: dict[Hashable, str], players: Sequence[Hashable]) -> dict[Hashable, str]:
+    """Returns labels that also cover `players`. A snapshot of another run changes them all."""
+    covered = labels.keys() >= of_players(players).keys()
+    return labels if covered else of_players([*labels, *players])

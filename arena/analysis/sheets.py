@@ -141,11 +141,8 @@ class Sheet:
         if self.borrowed:  # matplotlib's own placing would take the room from the caller's axes
             inch = self.root.dpi / axes[-1].bbox.height
             place = (0, -0.26 * inch, 1, 0.06 * inch) if under else (1.03, 0, 0.04, 1)
-            strip, options = (
-                axes[-1].inset_axes(place),
-                options | ({"location": "bottom"} if under else {}),
-            )
-            bar = self.figure.colorbar(scale, cax=strip, **options)
+            options |= {"location": "bottom"} if under else {}
+            bar = self.figure.colorbar(scale, cax=axes[-1].inset_axes(place), **options)
         else:
             side, pad = ("bottom", 0.03) if under else ("right", 0.03 / self.columns)
             options = {"location": side, "pad": pad, "aspect": 20 if under else 30} | options

@@ -278,6 +278,11 @@ def filtered(frame: pd.DataFrame, filters: dict[str, Any], sought: str) -> pd.Da
     return frame
 
 
+def filtered_runs(table: pd.DataFrame, filters: dict[str, Any]) -> pd.DataFrame:
+    """Returns the rows of `selected` that pass every filter, still indexed by run, or raises."""
+    return table[table.index.isin(filtered(table.reset_index(), filters, "runs")["run"])]
+
+
 def rated_frame(
     rows: list[Any],
     selection: Selection,

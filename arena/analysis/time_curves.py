@@ -116,7 +116,7 @@ def _chosen(
     if selection is None or not isinstance(game, Default):
         table = table[table["game"] == game]
     if filters and len(table):
-        table = table.loc[list(tables.filtered(table.reset_index(), filters, "runs")["run"])]
+        table = tables.filtered_runs(table, filters)
     return table
 
 

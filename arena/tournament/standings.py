@@ -32,16 +32,17 @@ def _labelled(snapshots: Sequence[tuple[str, int, int]]) -> list[str]:
 
 def _warn(fit: Fit, rules: str, players: Sequence[Player]) -> None:
     """Warns of a fit's caveats, with advice that suits a tournament."""
-    for caveat in fit.caveats:
+    # The table has a column for bounds. Other groups are other tournaments' with no ladder, or
+    # players that this one warns of itself.
+    if not (caveats := [c for c in fit.caveats if c.kind not in ("bounds", "groups")]):
+        return
+    snapshots: dict[str, Any] = {p.name: (p.run, p.idx, p.nodes) for p in players if p.run}
+    labels = dict(zip(snapshots, _labelled(list(snapshots.values())), strict=True))
+    for caveat in caveats:
         if caveat.kind == "seats":
             caveat = dataclasses.replace(caveat, advice=_EVEN_THE_SEATS)
-        # The table has a column for bounds. Other groups are other tournaments' with no ladder, or
-        # players that this one warns of itself.
-        if caveat.kind not in ("bounds", "groups"):
-            snapshots: dict[str, Any] = {p.name: (p.run, p.idx, p.nodes) for p in players if p.run}
-            labels = dict(zip(snapshots, _labelled(list(snapshots.values())), strict=True))
-            message = _labels.put_in(str(caveat), labels)
-            warnings.warn(f"{message} The league is {rules}.", RatingWarning, 3)
+        message = _labels.relabelled(str(caveat), labels)
+        warnings.warn(f"{message} The league is {rules}.", RatingWarning, 3)
 
 
 def forfeits(

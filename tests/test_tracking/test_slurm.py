@@ -50,9 +50,8 @@ def end_steps(config):
     """Ends the job steps of our cluster, which can outlive its daemons."""
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            ours = f"SLURM_CONF={config}".encode() in (process / "environ").read_bytes().split(
-                b"\0"
-            )
+            variables = (process / "environ").read_bytes().split(b"\0")
+            ours = f"SLURM_CONF={config}".encode() in variables
             if ours and (process / "comm").read_text() == "slurmstepd\n":
                 os.kill(int(process.name), 9)
 

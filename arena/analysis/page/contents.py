@@ -47,8 +47,7 @@ def _selected(selection: Selection, filters: dict[str, Any]) -> tuple[pd.DataFra
         raise tables.nothing_rated(f"runs in {tables.described(selection)}", 0)
     rows = table.reset_index()
     ours = {k: v for k, v in filters.items() if k in rows and k not in ("nodes", *tables.COUNTERS)}
-    table = table[table.index.isin(tables.filtered(rows, ours, "runs")["run"])]
-    return table, len(ours) < len(filters)
+    return tables.filtered_runs(table, ours), len(ours) < len(filters)
 
 
 def _summary(table: pd.DataFrame, rated: pd.DataFrame | None) -> str:
@@ -77,7 +76,7 @@ def _gathered(selection: Selection, view: View, filters: dict[str, Any]) -> Cont
         if anchor and not copies.is_channel(anchor) and tables.full_channel(anchor) not in names:
             raise channel_data.no_channel(anchor, table) from None
         if of_ratings and not any(map(copies.is_channel, names)):
-            tables.filtered(table.reset_index(), filters, "runs")  # names the unknown filter
+            tables.filtered_runs(table, filters)  # names the unknown filter
         if of_ratings or anchor:
             raise
         rated = None

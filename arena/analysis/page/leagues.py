@@ -14,10 +14,9 @@ import pandas as pd
 from ... import _labels
 from ..._errors import ArenaError
 from .. import crosstables, kept_games, peaks, tables, x_axes
-from ..leaderboards import Leaderboard
+from ..leaderboards import Leaderboard, rating_text
 
 _RANKED, _LEADERS, _PLAYERS, _GAMES = 2_000, 12, 20, 12
-_SIGNS = {"lower": "≥ ", "upper": "≤ ", "": ""}
 _TEXT = ("player", "description", "run", "trend")
 
 
@@ -35,7 +34,7 @@ def _table(rows: pd.DataFrame) -> str:
 
 
 def _eelo(rows: pd.DataFrame) -> pd.Series:
-    return rows["bound"].map(_SIGNS) + rows["eelo"].map("{:z.2f}".format)
+    return pd.Series(list(map(rating_text, rows["eelo"], rows["bound"])), rows.index)
 
 
 def _training(rows: pd.DataFrame) -> dict[str, pd.Series]:
@@ -94,13 +93,13 @@ def _best(leaderboard: Leaderboard, x: str, labels: Mapping[str, str]) -> Iterat
 
 def _caution(text: str, leaderboard: Leaderboard) -> str:
     """Returns a warning of the fit as HTML, with labels in place of the players' names."""
-    return f"<p><b>Take care.</b> {escape(_labels.put_in(text, leaderboard.labels()))}</p>"
+    return f"<p><b>Take care.</b> {escape(_labels.relabelled(text, leaderboard.labels()))}</p>"
 
 
-def _square(shade: tuple[float, float, float, float], text: str, hint: str) -> str:
-    ink = "#fff" if sum(shade[:3]) < 1.4 else "#000"
-    style = f"background:{mpl.colors.to_hex(shade)};color:{ink}"
-    return f'<td style="{style}" title="{escape(hint)}">{text}</td>'
+def _square(matrix: crosstables.Matrix, value: float, hint: str) -> str:
+    ink = "#fff" if matrix.is_dark(value) else "#000"
+    style = f"background:{mpl.colors.to_hex(matrix.colour(value))};color:{ink}"
+    return f'<td style="{style}" title="{escape(hint)}">{matrix.layout.format(value)}</td>'
 
 
 def _crosstables(leaderboard: Leaderboard) -> Iterator[str]:
@@ -108,34 +107,24 @@ def _crosstables(leaderboard: Leaderboard) -> Iterator[str]:
     rows, labels = leaderboard.fit.pairings(), leaderboard.labels()
     shown = crosstables.best_players(leaderboard, rows, _PLAYERS)
     rows = rows[rows["player"].isin(shown) & rows["opponent"].isin(shown)]
-    shown = [player for player in shown if player in set(rows["player"])]
+    met = set(rows["player"])
+    shown = [player for player in shown if player in met]
     pairs: dict[Any, Any] = {(row.player, row.opponent): row for row in rows.itertuples()}
     names = {player: str(labels.get(player, player)) for player in shown}
     head = "".join(f'<th title="{escape(names[p])}">{i}</th>' for i, p in enumerate(shown, 1))
-    for title, column, scale, low, high, layout in (
-        ("The row's score against the column", "score", "viridis", 0, 1, "{:.2f}"),
-        (
-            "Residual (observed − expected score), in standard deviations",
-            "residual",
-            "RdBu",
-            -4,
-            4,
-            "{:+z.1f}",
-        ),
-    ):
-        colours, body = mpl.colormaps[scale], ""
+    for matrix in crosstables.MATRICES:
+        body = ""
         for i, player in enumerate(shown, 1):
             body += f'<tr><th class="text">{i}. {escape(names[player])}</th>'
             for opponent in shown:
                 if (pair := pairs.get((player, opponent))) is None:
                     body += '<td class="unmet"></td>'
                     continue
-                value = getattr(pair, column)
                 hint = f"{names[player]} against {names[opponent]}: {pair.games:g} games"
-                body += _square(colours((value - low) / (high - low)), layout.format(value), hint)
+                body += _square(matrix, getattr(pair, matrix.column), hint)
             body += "</tr>"
         table = f'<table class="cross"><tr><th></th>{head}</tr>{body}</table>'
-        yield f'<h3>{escape(title)}</h3><div class="scroll">{table}</div>'
+        yield f'<h3>{escape(matrix.title)}</h3><div class="scroll">{table}</div>'
     yield "<p>Grey pairs have not met. A residual beyond about ±3 is one that the ratings miss.</p>"
 
 
