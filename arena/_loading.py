@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from tracking import runs, storage
@@ -17,12 +17,14 @@ from ._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE, ONNX
 from ._registry import AGENT, GAME, NETWORK, Entry, make_network, make_world
 from ._weights import load_weights
 from .agents import Agent, LanguageAgent, SearchAgent
+from .networks.outputs import Reading
+from .networks.positions import Positions, sample_positions
 from .search.cpu.onnx_network import OnnxNetwork
-from .search.models import Model, evaluating
 from .search.settings import DEFAULT_C, FULL_PRECISION
 from .worlds import World
 
 _CPU = torch.device("cpu")
+_positions: dict[Any, Positions] = {}  # by game
 
 
 def params_of(run: str | int) -> dict[str, Any]:
@@ -58,11 +60,10 @@ def users_agent(params: Mapping[str, Any]) -> Entry | None:
     """Returns the registered agent that plays a run's snapshots, or None if eelo's search does."""
     if (entry := _registry.find(AGENT, params)) or not isinstance(params.get(AGENT), str):
         return entry
-    if params.get(NETWORK) is None and params.get("width") is None:
-        raise _registry.missing(AGENT, params)
-    # Runs may have a param of this name for their own reasons, and those have always played.
-    warnings.warn(f"Using eelo's search. {_registry.missing(AGENT, params)}", stacklevel=2)
-    return None
+    raise ArenaError(
+        f"{_registry.missing(AGENT, params)} If the param means something else, as in an imported "
+        "config, remove it with runs.update, or import again with -p agent=null."
+    )
 
 
 def made_by(entry: Entry, state: Any, params: Mapping[str, Any], device: torch.device) -> Agent:
@@ -89,20 +90,52 @@ def _other_game(params: Mapping[str, Any]) -> str:
     return f" The game was taken to be {whose} {params[GAME]}; for your own, pass --plugin FILE."
 
 
-def _warn_of_odd_outputs(network: Any, world: World, name: str) -> None:
-    """Warns if what a user's network says of the first position cannot be logits and a value."""
+def identify_game(params: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Returns a key that is equal, within this process, for params that make the same worlds."""
+    named = repr([params.get(key) for key in (GAME, "boardsize", "max_moves")])
+    return named, _registry.find(GAME, params)
+
+
+def has_foreign_network(params: Mapping[str, Any]) -> bool:
+    """Tells whether eelo's search plays a run with a user's network or an ONNX model."""
+    return not users_agent(params) and bool(
+        _registry.find(NETWORK, params) or params.get(NETWORK) == ONNX
+    )
+
+
+def _examine(
+    agent: SearchAgent, params: Mapping[str, Any], where: str, device: torch.device
+) -> None:
+    """Has an agent find how to read its network now, so that a refusal names the snapshot."""
+    if (game := identify_game(params)) not in _positions:
+        _positions[game] = sample_positions(make_world(params, 1, "cpu"))
+    positions = _positions[game]
     try:
-        with evaluating([model := Model(network, None)]):
-            logits, values = model(world[torch.tensor([0, 0])].obs, world.n_actions)
-    except Exception:  # the search names any such fault
-        return
-    if logits.min() >= 0 and abs(logits[0].sum() - 1) < 1e-5:
-        fault = "gives probabilities, which flatten its policy; return their logs"
-    elif values.abs().max() > 1.01:
-        fault = "gives values beyond -1 to 1, which drown its policy; scale them"
-    else:
-        return
-    warnings.warn(f"The network {name} {fault} from its forward.", stacklevel=2)
+        with torch.random.fork_rng(devices=[]):
+            agent._examine(Positions(positions.obs.to(device), positions.valid))
+    except (torch.OutOfMemoryError, MemoryError):
+        raise
+    except ArenaError as error:
+        raise ArenaError(f"{where} cannot play. {error}") from None
+    except Exception as error:
+        raise ArenaError(f"{where} cannot play. Its network failed{failure(error)}") from error
+
+
+def was_misread(agent: Any) -> bool:
+    """Tells whether games of a loaded snapshot that have no record of its behaviour are void.
+
+    The release that stored those took a module's policy for logits, and an ONNX model's for
+    probabilities only if it added up to 1 on three arrays of random bits.
+    """
+    if not isinstance(agent, SearchAgent) or not agent._examined:
+        return False
+    network, (obs_shape, _), reading = agent._examined
+    guess = False
+    if isinstance(network, OnnxNetwork):
+        bits = np.random.default_rng(0).integers(0, 2, (3, *obs_shape))
+        policy = network(torch.from_numpy(bits))[0].numpy()
+        guess = bool(policy.min() >= 0 and np.allclose(policy.sum(1), 1, atol=0.01))
+    return reading != Reading(policy_probabilities=guess)
 
 
 def _network(params: Mapping[str, Any], state: Any, where: str) -> Any:
@@ -119,8 +152,6 @@ def _network(params: Mapping[str, Any], state: Any, where: str) -> Any:
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use the caller's draws
         network = make_network(params, world, state)
     load_weights(network, state, where, _other_game(params))
-    if _registry.find(NETWORK, params):
-        _warn_of_odd_outputs(network, world, params[NETWORK])
     return network
 
 
@@ -159,10 +190,12 @@ def agent_with(
             language = LanguageAgent._rebuild(state[LANGUAGE])
         load_weights(language.network, state, where)
         return language.to(device)
-    network = _network(params, state, where)
+    agent = SearchAgent(network := _network(params, state, where), nodes, **search)
     if not isinstance(network, OnnxNetwork):
-        network = network.to(device).eval()
-    return SearchAgent(network, nodes, **search)
+        network.to(device).eval()
+    if has_foreign_network(params):
+        _examine(agent, params, where, device)
+    return agent
 
 
 def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> World:
@@ -214,8 +247,8 @@ def agent(
         one whose param `agent` is registered, it is what that factory returns.
 
     Raises:
-        ArenaError: If the run's game or network is not registered, or the checkpoint holds no
-            weights that fit the network.
+        ArenaError: If the run's game, network or agent is not registered, the checkpoint holds no
+            weights that fit the network, its values go beyond ±1, or its rows affect each other.
 
     Example:
         ```python

@@ -26,6 +26,7 @@ from .options import (
     MaxMoves,
     Plugins,
     Quiet,
+    SkipTrial,
     load,
     optional,
 )
@@ -106,6 +107,7 @@ def play(
     scheduler: Annotated[str | None, optional("A Dask scheduler: tcp://HOST:8786.")] = None,
     chunksize: Annotated[int, Option(help="Agents in a chunk; two are loaded at once.")] = 64,
     seed: Annotated[int, Option(help="The same seed plays the same games.")] = 0,
+    skip_trial: SkipTrial = False,
     plugins: Plugins = None,
     device: Device = "auto",
     quiet: Quiet = False,
@@ -149,6 +151,7 @@ def watch(
     anchor: Anchor = None,
     ladder: Ladder = "near",
     players: Players = None,
+    skip_trial: SkipTrial = False,
     plugins: Plugins = None,
     device: Device = "cpu",
 ) -> None:
@@ -158,7 +161,12 @@ def watch(
     load(plugins)
     zero: dict[str, Any] = {"anchor": anchor, "ladder": ladder, "players": players}
     watcher = tournament.watch(
-        console.run_named(run), games=games, every=every, device=device, **zero
+        console.run_named(run),
+        games=games,
+        every=every,
+        device=device,
+        skip_trial=skip_trial,
+        **zero,
     )
     for eelo, error in [watcher.once()] if once else watcher:
         print(f"{eelo:.2f} ± {error:.2f}", flush=True)

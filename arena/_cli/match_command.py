@@ -11,7 +11,7 @@ from tracking._support import console, escapes
 from tracking._support.console import Format, FormatOption
 
 from . import options
-from .options import Device, Greedy, MaxMoves, Plugins, Quiet, optional
+from .options import Device, Greedy, MaxMoves, Plugins, Quiet, SkipTrial, optional
 
 # 1 is an error, and 2 a mistake in the command line.
 _STATUSES = {"H1": 0, "H0": 3, None: 4}
@@ -71,6 +71,7 @@ def match(
     max_moves: MaxMoves = None,
     scheduler: Annotated[str | None, optional("A Dask scheduler: tcp://HOST:8786.")] = None,
     seed: Annotated[int, Option(help="The same seed plays the same games.")] = 0,
+    skip_trial: SkipTrial = False,
     plugins: Plugins = None,
     device: Device = "auto",
     quiet: Quiet = False,

@@ -10,14 +10,10 @@ from torch import nn
 
 from .._errors import ArenaError, checked_int
 from .._kernels import hardware
+from ..networks.boards import has_planes_last
 
 _MAX_DEPTH = 10_000
 _POLICY_PLANES, _VALUE_PLANES = 2, 1
-
-
-def _planes_last(shape: tuple[int, ...]) -> bool:
-    """Tells whether three sides are (rows, columns, planes), and not (planes, rows, columns)."""
-    return shape[1] != shape[2] and (shape[0] == shape[1] or shape[2] < shape[0])
 
 
 def _convolution(inputs: int, outputs: int, side: int) -> nn.Sequential:
@@ -79,7 +75,7 @@ class ResNet(nn.Module):
             torch.device("cpu"),
             "use a smaller width or depth",
         )
-        self._last = len(shape) == 3 and _planes_last(shape)
+        self._last = len(shape) == 3 and has_planes_last(shape)
         self._planes = {1: (*shape, 1, 1), 2: (1, *shape), 3: shape}[len(shape)]
         planes = shape[2] if self._last else self._planes[0]
         cells = math.prod(shape) // planes

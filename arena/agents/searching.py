@@ -8,6 +8,8 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from ..networks.outputs import Reading
+from ..networks.positions import Positions, sample_positions
 from ..search import dispatch
 from ..search.models import Model
 from ..search.settings import (
@@ -40,8 +42,10 @@ class SearchAgent:
     algorithm.
 
     Args:
-        network: Takes (n, *obs_shape) observations, and returns (n, n_actions) logits and (n,)
-            values from -1 to 1 for the mover. The search masks the illegal actions.
+        network: Takes (n, *obs_shape) observations, and returns a policy and a value for the mover.
+            The policy is (n, n_actions) logits or probabilities, and the search masks the illegal
+            actions. The value is (n,) numbers from -1 to 1, or (n, 3) logits or probabilities of a
+            win, a draw and a loss. Which they are is found on real positions, at the first move.
         nodes: Search nodes for each move, from 1 to 16,384. With 1 it plays the network's policy.
         c: The search constant, at least 0.0001. A higher one holds the search closer to the
             network's policy.
@@ -67,6 +71,8 @@ class SearchAgent:
     """
 
     precision = FULL_PRECISION  # for an agent that an older release pickled
+    # The network that was examined, the sizes of its game, and how its outputs are read.
+    _examined: tuple[Any, Any, Reading] | None = None
 
     def __init__(
         self,
@@ -89,11 +95,23 @@ class SearchAgent:
     def _settings(self) -> Settings:
         return Settings(self.nodes, self.c, self.noise)
 
+    def _examine(self, positions: Positions) -> Reading:
+        """Finds how the network's outputs are read, and raises if it cannot be searched with."""
+        if reading := Model(self.network, None).examine(positions):
+            sizes = tuple(positions.obs.shape[1:]), positions.valid.shape[1]
+            self._examined = self.network, sizes, reading
+        return reading or Reading()
+
     def _model(self, world: World) -> Model:
+        sizes, known = (tuple(world.obs_shape), world.n_actions), self._examined
         if isinstance(self.network, FCModel):
-            self.network._check(tuple(world.obs_shape), world.n_actions)
-        weights = weights_of(self.network) if self.precision == FULL_PRECISION else None
-        return Model(self.network, weights, self.precision)
+            self.network._check(*sizes)
+        if (weights := weights_of(self.network)) or not world.n_envs:
+            full = self.precision == FULL_PRECISION
+            return Model(self.network, weights if full else None, self.precision)
+        if known and known[0] is self.network and known[1] == sizes:
+            return Model(self.network, None, self.precision, known[2])
+        return Model(self.network, None, self.precision, self._examine(sample_positions(world)))
 
     def _team_key(self, world: World) -> Hashable | None:
         """Returns a key that is equal for agents that can share an `AgentStack`, or None."""
@@ -122,7 +140,8 @@ class SearchAgent:
 
         Raises:
             NetworkError: If the network gives NaN or infinity.
-            ArenaError: If the network does not fit the world's observations or actions.
+            ArenaError: If the network does not fit the world's observations or actions, its values
+                go beyond ±1, or the rows of its batch affect each other.
         """
         seeds = seeds_for(world, seeds)
         return AgentStack([self], world)(world, torch.zeros_like(seeds), seeds)
@@ -151,6 +170,7 @@ class SearchAgent:
             state: The network's state, as `state_dict` returns it.
         """
         self.network.load_state_dict(state)  # type: ignore[attr-defined]
+        self._examined = None
 
     def __repr__(self) -> str:
         return f"SearchAgent({type(self.network).__name__}, nodes={self.nodes}, c={self.c})"

@@ -77,7 +77,7 @@ def team_key(model: Model, world: World) -> Hashable | None:
         return None
     with evaluating([model]):
         model(world.obs, world.n_actions)  # so that a network that does not fit fails alone
-    return model.architecture(), model.precision
+    return model.architecture(), model.precision, model.reading
 
 
 def _in_torch(model: Model, world: World) -> Evaluate:

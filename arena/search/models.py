@@ -1,8 +1,9 @@
-"""A user's network, and what can be told about it without running it."""
+"""A user's network, as a search takes it."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +15,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from .settings import FULL_PRECISION, Network, outputs
+from ..networks import examining
+from ..networks.outputs import Reading, split_heads
+from ..networks.positions import Positions
+from .settings import FULL_PRECISION, Network
 from .stack import Weights
 
 _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
@@ -32,7 +36,8 @@ _PLAIN = (
     | type
     | None
 )
-_MASKED = 1e3  # a logit this large only rules a move out, and says nothing of the others' rounding
+# By how much a position's outputs may depend on its batch: in fp32 on a CPU, and otherwise.
+_FINE, _COARSE = 1e-3, 0.05
 _DEEPEST = 4  # levels of a module's attributes that tell architectures apart
 
 # For each module that was in training mode, the number of searches that are using it. Threads may
@@ -74,6 +79,7 @@ class Model:
     weights: Weights | None
     """Its weights, if the kernels for residual networks would compute just what it does."""
     precision: str = FULL_PRECISION
+    reading: Reading = Reading()  # noqa: RUF009
 
     @property
     def module(self) -> nn.Module | None:
@@ -114,13 +120,34 @@ class Model:
             total = _checksum(tensor, total)
         return total
 
+    @property
+    def rounding(self) -> float:
+        """The share by which its outputs may differ from one batch to another, and mean nothing."""
+        coarse = getattr(self.network, "is_coarse", False) or any(
+            not t.is_cpu or (t.is_floating_point() and t.element_size() < 4)
+            for t in self.tensors().values()
+        )
+        return _COARSE if coarse else _FINE
+
+    def examine(self, positions: Positions) -> Reading | None:
+        """Tries the network on real positions, as `examining.examine` does."""
+        heads = functools.partial(self.run_heads, n_actions=positions.valid.shape[1])
+        with evaluating([self]):
+            return examining.examine(
+                heads, positions, self.rounding if positions.obs.is_cpu else _COARSE
+            )
+
     def __call__(self, obs: torch.Tensor, n_actions: int) -> tuple[torch.Tensor, ...]:
-        """Runs it in torch, on its own device and in its own dtype. Returns logits and values."""
+        """Returns (n, n_actions) logits and (n,) values, as the search sees them."""
+        return self.reading.apply(*self.run_heads(obs, n_actions))
+
+    def run_heads(self, obs: torch.Tensor, n_actions: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Runs it in torch, on its own device and in its own dtype. Returns its heads, unread."""
         is_module = isinstance(self.network, nn.Module)
         weight = next(self.network.parameters(), None) if is_module else None  # type: ignore[attr-defined]
         obs = obs.to(weight) if weight is not None and weight.is_floating_point() else obs
         with self.casting(obs.device):
-            return outputs(self.network, obs, n_actions)
+            return split_heads(self.network(obs), obs.shape[0], n_actions)
 
     def casting(self, device: torch.device) -> contextlib.AbstractContextManager[Any]:
         """Returns the context in which torch computes in this model's precision."""
@@ -149,13 +176,3 @@ def evaluating(models: Sequence[Model]) -> Iterator[None]:
                 if not _searches[module]:
                     del _searches[module]
                     module.training = True
-
-
-def agree(ours: Any, theirs: Any) -> bool:
-    """Tells whether two pairs of logits and values are the same, but for rounding in fp32."""
-    for a, b in zip(ours, theirs, strict=True):
-        a, b = torch.as_tensor(a).cpu(), torch.as_tensor(b).cpu()
-        scale = float(b.where(b.abs() < _MASKED, 0).abs().max())
-        if a.shape != b.shape or not torch.allclose(a, b, rtol=1e-4, atol=1e-4 * max(scale, 1)):
-            return False
-    return True

@@ -74,23 +74,3 @@ class Outcome:
 
 # Takes a world, which network moves in each game, the settings, the seeds and the root's noise.
 StackedSearch = Callable[[Any, torch.Tensor, Settings, torch.Tensor, torch.Tensor | None], Outcome]
-
-
-def outputs(network: Network, obs: torch.Tensor, n_actions: int) -> tuple[torch.Tensor, ...]:
-    """Calls a user's network, and returns (n, n_actions) logits and (n,) values in fp32."""
-    result, n = network(obs), obs.shape[0]
-    if isinstance(result, tuple | list) and len(result) == 2:
-        logits, value = result
-        if logits.shape == (n, n_actions) and value.numel() == n and value.shape[1:] in ((), (1,)):
-            return logits.float(), value.float().reshape(n)
-        got = f"shapes {tuple(logits.shape)} and {tuple(value.shape)}"
-        fix = "swap them" if value.shape == (n, n_actions) else "check its game and board size"
-    else:
-        got = (
-            f"{len(result)} outputs" if isinstance(result, tuple) else f"a {type(result).__name__}"
-        )
-        fix = "give it a subclass whose forward returns just those two"
-    raise ArenaError(
-        f"A network must return logits of shape {(n, n_actions)} and values of shape {(n,)}, "
-        f"but this one returned {got}; {fix}."
-    )

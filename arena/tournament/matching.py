@@ -152,6 +152,7 @@ def match(
     seed: int = 0,
     device: str | torch.device = "auto",
     scheduler: Any = None,
+    skip_trial: bool = False,
     progress: bool = True,
 ) -> Match:
     """Plays two players against each other from both seats, and tells how much better `a` is.
@@ -181,6 +182,7 @@ def match(
         seed: The same seed plays the same games.
         device: `cpu`, `cuda:N`, `cuda` for every visible GPU, or `auto` for `cuda` if there is one.
         scheduler: A cluster or an executor to play on, as `play` takes it. None plays here.
+        skip_trial: Whether to go on even if a snapshot's network seems to have a usual mistake.
         progress: Whether to show progress, with the test's running log-likelihood ratio.
 
     Returns:
@@ -232,6 +234,7 @@ def match(
             seed=seed,
             executor=stack.enter_context(cluster.connected(scheduler)),
             progress=progress and not test,
+            skip_trial=skip_trial,
         )
         series = _Series(league, book, pair, runner)
         if test:

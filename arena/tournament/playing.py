@@ -81,6 +81,7 @@ def play(
     seed: int = 0,
     device: str | torch.device = "auto",
     scheduler: Any = None,
+    skip_trial: bool = False,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Plays a tournament among the selected runs' snapshots, and publishes their ratings.
@@ -140,6 +141,8 @@ def play(
         device: `cpu`, `cuda:N`, `cuda` for every visible GPU, or `auto` for `cuda` if there is one.
         scheduler: A Dask scheduler's address, a Dask cluster or client, or any
             `concurrent.futures` executor, whose workers play the games. None plays them here.
+        skip_trial: Whether to go on even if a user's network or an ONNX model seems to have one of
+            the usual mistakes, such as a negated value. docs/checkpoints.md lists them.
         progress: Whether to say how long the games will take, and to show their progress.
 
     Returns:
@@ -153,8 +156,8 @@ def play(
     Raises:
         TournamentError: If some players failed. It is raised after the rest have been rated, and
             its `table` holds their ratings.
-        ArenaError: If the options conflict, no selected run can play, an opening is illegal, or an
-            engine cannot start or cannot play the game.
+        ArenaError: If the options conflict, no selected run can play, an opening is illegal, an
+            engine cannot start or cannot play the game, or a network fails its trial.
 
     Example:
         ```python
@@ -208,6 +211,7 @@ def play(
             keep=keep,
             executor=stack.enter_context(cluster.connected(scheduler)),
             progress=progress,
+            skip_trial=skip_trial,
         )
         files.root(create=True)
         tournaments = [

@@ -71,7 +71,10 @@ class Rater:
 
     def _record(self, ledger: Ledger, players: dict[str, Player], totals: pd.DataFrame) -> None:
         """Plays into the ledger the games of `totals` that it lacks."""
-        rules, runner = self._league.rules, rounds.RoundRunner(ledger, self._device)
+        rules, runner = (
+            self._league.rules,
+            rounds.RoundRunner(ledger, self._device, skip_trial=True),
+        )
         if ((played := ledger.games(rules, list(totals.index))) < totals).any(axis=None):
             ledger.enter([players[player] for player in totals.index])
             failed = runner.play(self._league, Book(rules, [], []), players, played, totals)

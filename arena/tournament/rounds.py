@@ -23,6 +23,7 @@ from ..evaluator.matches import missing
 from ..evaluator.pool import PlayOptions
 from ..evaluator.runner import Evaluation
 from ..worlds import World, lines
+from . import trial
 from .books import Book
 from .leagues import League
 from .players import CHEAP, Player
@@ -75,6 +76,8 @@ class RoundRunner:
     keep: int = 1
     executor: Any = None
     progress: bool = False
+    skip_trial: bool = False
+    _tried: set[str] = dataclasses.field(default_factory=set, init=False)
 
     def _record(
         self, league: League, book: Book, results: list[Result], totals: pd.DataFrame
@@ -98,6 +101,14 @@ class RoundRunner:
         """Where this process plays. With an executor it only loads the agents, onto the CPU."""
         return hardware.every(self.device) if self.executor is None else [_CPU]
 
+    def _try_networks(self, players: Mapping[str, Player], games: pd.DataFrame) -> None:
+        """Tries the network of each run that is about to play for the first time."""
+        playing = games.index[games.any(axis=0) | games.any(axis=1)]
+        for run in dict.fromkeys(players[player].run for player in playing):
+            if run and run not in self._tried and not self.skip_trial:
+                trial.try_network(run, self.devices[0])
+                self._tried.add(run)
+
     def play(
         self,
         league: League,
@@ -115,6 +126,7 @@ class RoundRunner:
         devices, lacking = self.devices, (totals - played).clip(lower=0)
         home = torch.device("cuda") if len(devices) > 1 else devices[0]
         stopping = threading.Event()
+        self._try_networks(players, lacking)
 
         def lane(games: Any, on_cpu: bool, report: Callable[[Progress], None]) -> None:
             """Plays some of the games, and records them as they end."""

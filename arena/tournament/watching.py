@@ -28,6 +28,7 @@ from .._kernels import hardware
 from .._ledger import ratings
 from .._ledger.names import snapshot_name
 from .._params import DEFAULT_NODES
+from . import trial
 from .ladders import Opponent, Players
 from .leagues import League
 from .players import Player, of_snapshots
@@ -58,6 +59,7 @@ class Watcher:
         anchor: The player at 0, as `watch` takes it.
         ladder: `near`, `full` or `off`, as `watch` takes it.
         players: Extra opponents, as `watch` takes them.
+        skip_trial: Whether to go on even if a network seems to have a usual mistake.
 
     Attributes:
         run: The run's full name.
@@ -73,6 +75,7 @@ class Watcher:
         anchor: Opponent | None = None,
         ladder: str = "near",
         players: Players | None = None,
+        skip_trial: bool = False,
     ):
         if not (isinstance(every, int | float) and every >= 0):
             raise ArenaError(f"every must be 0 seconds or more, not {every!r}.")
@@ -85,6 +88,7 @@ class Watcher:
         self._league = League(_registry.rules_of(params), params, [])
         self._nodes = params.get("nodes", DEFAULT_NODES)
         self._rater = Rater(self._league, self._games, self._device, anchor, ladder, players)
+        self._skip_trial = skip_trial
         self._tried: pd.Timestamp | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._pipe: Connection | None = None
@@ -130,6 +134,8 @@ class Watcher:
                 if idx is not None or _newest(run) == newest:  # else it was replaced meanwhile
                     break
             agent = _loading.agent_from(run, idx, state, self._device)
+            for each in () if self._skip_trial else {run, *(p.run for p in opponents if p.run)}:
+                trial.try_network(each, self._device, agent if each == run else None)
             step = ratings.step_of(state if idx is None else storage.snapshots(run)[idx])
             if anchor.name == snapshot_name(run, idx, self._nodes):
                 rating = 0.0, 0.0
@@ -150,7 +156,7 @@ class Watcher:
                 try:
                     yield self.once()
                 except (ArenaError, TrackingError) as error:
-                    if last:
+                    if last or isinstance(error, trial.MistakeError):
                         raise
                     warnings.warn(f"Could not rate the newest weights: {error}", stacklevel=2)
             if last:
@@ -160,7 +166,7 @@ class Watcher:
     def __iter__(self) -> Iterator[tuple[float, float]]:
         """Follows the run until it has ended and its last weights are rated.
 
-        A failure to rate any weights but the last is only a warning.
+        A failure to rate any weights but the last is only a warning, unless they fail their trial.
 
         Yields:
             The eElo and standard error of each newly rated set of weights.
@@ -253,6 +259,7 @@ def watch(
     anchor: Opponent | None = None,
     ladder: str = "near",
     players: Players | None = None,
+    skip_trial: bool = False,
 ) -> Watcher:
     """Makes a watcher, which rates a run's newest weights against the ladder while it trains.
 
@@ -271,6 +278,7 @@ def watch(
         ladder: With `off` there are no rungs but the anchor, which by default is then the run's
             first snapshot. `full` adds the reference ladder to an anchor that has none.
         players: Extra opponents, as `arena.play` takes them. They serve as rungs do.
+        skip_trial: Whether to go on even if a network seems to have a usual mistake.
 
     Returns:
         A watcher, which does nothing until it is used. `with watch(run):` rates in the background,
@@ -286,4 +294,13 @@ def watch(
         print(f"{eelo:.1f} ± {error:.1f}")
         ```
     """
-    return Watcher(run, games, every, device, anchor=anchor, ladder=ladder, players=players)
+    return Watcher(
+        run,
+        games,
+        every,
+        device,
+        anchor=anchor,
+        ladder=ladder,
+        players=players,
+        skip_trial=skip_trial,
+    )

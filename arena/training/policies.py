@@ -9,8 +9,7 @@ import torch
 from torch import nn
 
 from .._errors import NetworkError
-from ..agents import Decision, LanguageAgent
-from ..search.settings import outputs
+from ..agents import Decision, LanguageAgent, SearchAgent
 from ..worlds import World
 from .selfplay_learner import multiply_adds
 
@@ -41,10 +40,11 @@ class NetworkPolicy:
     def __init__(self, network: nn.Module, world: World) -> None:
         self._cost = multiply_adds(network, world)
         self.network = network.eval()  # with dropout, a move would score differently each time
+        self._model = SearchAgent(network)._model(world)  # read as it will be when it is rated
 
     def _logs(self, obs: torch.Tensor, valid: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns the log-probabilities of the actions, with illegal ones masked, and values."""
-        logits, values = outputs(self.network, obs, valid.shape[1])
+        logits, values = self._model(obs, valid.shape[1])
         return logits.masked_fill(~valid, -1e9).log_softmax(1), values
 
     @torch.no_grad()

@@ -11,7 +11,6 @@ from torch import nn
 
 from ..agents import FCModel, RandomAgent, SearchAgent
 from ..agents.baselines import random_moves
-from ..search.settings import outputs
 from ..worlds import World, lines
 
 _NOISE = 0.25
@@ -126,13 +125,15 @@ class SelfPlayLearner:
     def __init__(self, world: World, network: nn.Module, nodes: int, c: float, lr: float) -> None:
         self.world, self.network = world, network
         self.agent = SearchAgent(network, nodes, c=c, noise=_NOISE)
+        self._model = self.agent._model(world)
         self.optimizer = torch.optim.Adam(network.parameters(), lr, fused=True)
         self._buffer = _Buffer(world)
 
     def _learn(self, batch: int) -> torch.Tensor:
         """Takes one gradient step, and returns the policy's loss and the value's."""
         obs, valid, policy, value = self._buffer.sample(batch)
-        logits, guess = outputs(self.network.train(), obs, self.world.n_actions)
+        self.network.train()
+        logits, guess = self._model(obs, self.world.n_actions)
         log_prior = logits.masked_fill(~valid, -1e9).log_softmax(1)
         policy_loss = -(policy * log_prior).sum(1).mean()
         value_loss = (guess - value).square().mean()

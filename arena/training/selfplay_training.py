@@ -70,7 +70,7 @@ def _watching(run: str, watch: bool, **zero: Any) -> contextlib.AbstractContextM
         return contextlib.nullcontext()
     from .. import tournament
 
-    return tournament.watch(run, **zero)
+    return tournament.watch(run, skip_trial=True, **zero)  # it learns on this game's own encoding
 
 
 def _record(

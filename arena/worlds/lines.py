@@ -145,17 +145,6 @@ def mean_length(worldfunc: WorldFunc, choose: Callable[[World, int], torch.Tenso
     return moves / _SAMPLE_GAMES
 
 
-def sample_observations(world: World) -> torch.Tensor:
-    """Returns a few dozen observations from random games that go on from this world's."""
-    rng, device = torch.Generator().manual_seed(0), world.seats.device
-    world, seen = world[torch.arange(4, device=device) % world.n_envs], []
-    for ply in range(19):
-        seen += [world.obs] * (ply % 3 == 0)
-        actions = torch.multinomial(world.valid.float().cpu(), 1, generator=rng)[:, 0]
-        world = world.step(actions.to(device))[0]
-    return torch.cat(seen)
-
-
 def named(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> list[list[Any]]:
     """Returns lines of actions by the moves' names, if the world has `move_names`."""
     if not lines:

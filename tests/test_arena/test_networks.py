@@ -99,7 +99,17 @@ SCALE = 1
 
 class Branching(ConvNet):
     def forward(self, obs):
-        return super().forward(obs if obs[:, 0].sum() < 1e6 else -obs)
+        """Doubles the rows whose first column is full, but looks for them only if there are any."""
+        full = obs[:, 2, -1, 0] == 0
+        if not torch.equal(full, torch.zeros_like(full)):
+            obs = obs * (1 + full.view(-1, 1, 1, 1))
+        return super().forward(obs)
+
+
+class Late(ConvNet):
+    def forward(self, obs):
+        stones = obs[:, :2].sum((1, 2, 3), keepdim=True)
+        return super().forward(obs * (1 + (stones > 41)) if stones.max().item() > 41 else obs)
 
 
 class Counting(ConvNet):
@@ -124,7 +134,8 @@ class TwoFaced(ConvNet):
 @pytest.mark.parametrize(
     ("kind", "reason"),
     [
-        (Branching, "reads tensors"),
+        (Branching, "branches on a tensor"),
+        (Late, "branches on a tensor"),
         (Counting, "changes its attributes"),
         (Exotic, "will not export"),
         (TwoFaced, "other outputs"),

@@ -8,7 +8,7 @@ import sys
 import cloudpickle
 import pytest
 import torch
-from stocking import QUICK, make_run
+from stocking import QUICK
 from toys import Fixed, Pile
 
 import arena
@@ -192,11 +192,11 @@ def test_a_constructor_gets_its_params_and_the_sizes_that_it_takes(factory, expe
     calls = []
 
     def spy(*args, **kwargs):
-        return calls.append(factory(*args, **kwargs)) or torch.nn.Identity()
+        return calls.append(factory(*args, **kwargs)) or Net((3, 3, 2), 9, 5)
 
     spy.__wrapped__ = factory
     common.register_network("mine", spy, params=("a", "net.b"))
-    common.agent(saved({}, model={"a": 1}, net={"b": 2}, other={"b": 3}))
+    common.agent(saved(net(), model={"a": 1}, net={"b": 2}, other={"b": 3}))
     assert calls == [expected | {"a": 1, "b": 2}]
 
 
@@ -240,20 +240,6 @@ def test_params_and_weights_that_do_not_fit_are_named():
     weights = net()
     agent = common.agent(saved({f"model.{k}": v for k, v in weights.items()}, channels=5))
     assert torch.equal(agent.network.head.weight, weights["head.weight"])
-
-
-@pytest.mark.parametrize(
-    ("change", "told"),
-    [(lambda p, v: (p.softmax(1), v), "gives probabilities"), (lambda p, v: (p, v + 9), "beyond")],
-)
-def test_outputs_that_would_weaken_a_network_in_silence_are_named(change, told):
-    class Odd(Net):
-        def forward(self, obs):
-            return change(*super().forward(obs))
-
-    common.register_network("mine", Odd, params=("channels",))
-    with pytest.warns(UserWarning, match=told):
-        common.agent(saved(net(), channels=None, model={"channels": 5}))
 
 
 def test_an_imported_param_that_blocks_play_can_be_removed_as_the_error_says(tmp_path):
@@ -358,8 +344,14 @@ def test_a_registered_agent_plays_a_runs_snapshots(registry):
         arena.play(run, nodes=9, **NO_LADDER)
 
 
-def test_a_param_called_agent_that_means_something_else_still_plays():
-    with runs.update(run := make_run()) as about:
-        about["params"]["agent"] = "alphazero"
-    with pytest.warns(UserWarning, match="Using eelo's search. No agent 'alphazero'"):
-        assert len(arena.play(run, **NO_LADDER)) == 2
+def test_a_run_whose_agent_is_not_registered_is_refused_until_the_param_goes(tmp_path):
+    (folder := tmp_path / "old").mkdir()
+    config = '{"boardsize": 3, "width": 4, "depth": 0, "nodes": 2, "agent": "alphazero"}'
+    (folder / "config.json").write_text(config)
+    torch.save(FCModel((3, 3, 2), 9, 4, 0).state_dict(), folder / "1.pt")
+    migrations.folders(folder, progress=False)
+    for call in (arena.play, common.agent, lambda run: arena.watch(run).once()):
+        with pytest.raises(ArenaError, match=r"register_agent\('alphazero'.* -p agent=null"):
+            call(-1)
+    migrations.folders(folder, params={"agent": None}, progress=False)
+    assert len(arena.play(-1, anchor="random", **QUICK)) == 2

@@ -2,11 +2,15 @@
 
 An architecture is exported once, with its weights as inputs. Each network then gets a session with
 its own weights as constants, which lets the runtime fold batch norms and pick memory layouts.
+
+An export keeps only the branches that its example took. So it is compared with the module on many
+positions, together and alone, before it is trusted.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import threading
 import warnings
@@ -18,18 +22,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
-from ...worlds import World, lines
-from ..models import Model, agree, evaluating
-from ..settings import FULL_PRECISION, Evaluate, outputs
+from ...networks.examining import check_rows
+from ...networks.outputs import agree
+from ...networks.positions import Positions, sample_positions
+from ...worlds import World
+from ..models import Model, evaluating
+from ..settings import FULL_PRECISION, Evaluate
 from . import evaluations
 from .onnx_network import OnnxNetwork
 from .onnx_sessions import session_of
 
 _TRACED = 8  # the rows that a module is traced with
-# A trace would keep the values that these hand to Python as constants.
-_READS = {"item", "tolist", "numpy", "__array__", "__bool__", "__int__", "__float__", "__index__"}
+_GAMES, _POSITIONS, _ALONE = 16, 512, 64  # that a new export is tried on
 
 
 class _UnfitError(Exception):
@@ -39,23 +44,14 @@ class _UnfitError(Exception):
 @dataclass(frozen=True)
 class _Graph:
     onnx: bytes
+    obs: torch.Tensor  # real positions, on which each network's session is checked
     fixed: bool  # whether it takes _TRACED rows and no other number, as after `len(obs)`
 
 
 _lock = threading.RLock()  # torch's exporter has global state
-_graphs: dict[Any, _Graph | None] = {}  # by architecture. None runs in torch
+_graphs: dict[Any, _Graph | None] = {}  # by architecture and game. None runs in torch
 _sessions: weakref.WeakKeyDictionary[nn.Module, tuple[Hashable, Evaluate, Evaluate]]
 _sessions = weakref.WeakKeyDictionary()
-
-
-class _Watch(TorchFunctionMode):
-    """Notes whether a module's Python code reads the value of any tensor."""
-
-    reads = False
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.reads |= getattr(func, "__name__", "") in _READS
-        return func(*args, **kwargs or {})
 
 
 @contextlib.contextmanager
@@ -78,7 +74,7 @@ def _export(network: nn.Module, obs: torch.Tensor, *, fixed: bool) -> _Graph:
     with _for_export():
         torch.onnx.export(
             network,
-            (obs[:_TRACED],),
+            (obs[torch.arange(_TRACED) % len(obs)],),
             file,  # type: ignore[arg-type]
             input_names=names[:1],
             output_names=names[1:],
@@ -87,19 +83,20 @@ def _export(network: nn.Module, obs: torch.Tensor, *, fixed: bool) -> _Graph:
             do_constant_folding=False,
             dynamo=False,
         )
-    return _Graph(file.getvalue(), fixed)
+    return _Graph(file.getvalue(), obs, fixed)
 
 
-def _session(graph: _Graph, network: nn.Module) -> Evaluate:
+def _session(graph: _Graph, model: Model) -> Evaluate:
     """Returns a function that runs the graph with this network's weights."""
     import onnx
 
-    model = onnx.load_from_string(graph.onnx)
-    state = network.state_dict()
-    for name in [entry.name for entry in model.graph.input[1:]]:
-        model.graph.initializer.append(onnx.numpy_helper.from_array(state[name].numpy(), name))
-    del model.graph.input[1:]
-    run = session_of(model.SerializeToString()).run
+    assert model.module is not None
+    proto, state = onnx.load_from_string(graph.onnx), model.module.state_dict()
+    reading = model.reading  # the session must not hold the network, which would then never go
+    for name in [entry.name for entry in proto.graph.input[1:]]:
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(state[name].numpy(), name))
+    del proto.graph.input[1:]
+    run = session_of(proto.SerializeToString()).run
 
     def evaluate(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         n = len(obs)
@@ -109,36 +106,65 @@ def _session(graph: _Graph, network: nn.Module) -> Evaluate:
             logits, values = map(np.concatenate, zip(*parts, strict=True))
         else:  # one row alone would take other code, which rounds differently
             logits, values = run(None, {"obs": obs if n > 1 else obs.repeat(2, 0)})
-        return logits[:n].astype(np.float32, copy=False), values.reshape(-1)[:n].astype(np.float32)
+        values = values.reshape(len(logits), -1)[:n].astype(np.float32)
+        return reading.apply(logits[:n].astype(np.float32, copy=False), values)
 
     return evaluate
 
 
-def _checked(model: Model, world: World, key: Hashable) -> Evaluate | None:
+def _spread_rows(positions: Positions) -> list[int]:
+    n = len(positions.obs)
+    return sorted({*range(min(n, _TRACED)), *np.linspace(0, n - 1, _ALONE).astype(int).tolist()})
+
+
+def _follows_branches(session: Evaluate, model: Model, positions: Positions) -> bool:
+    """Tells whether a session does as the module does, on batches that may take other branches."""
+    obs, n_actions = positions.obs, positions.valid.shape[1]
+    batches = [*obs.split(4 * _TRACED), *(obs[[row, row]] for row in _spread_rows(positions))]
+    if not all(agree(session(b.numpy()), model(b.clone(), n_actions)) for b in batches):
+        return False
+    # These lie beyond any threshold that random games do not reach, such as that of a full board.
+    for extreme in (obs.amin(0), obs.amax(0)):
+        batch = torch.stack([extreme, extreme])
+        with contextlib.suppress(Exception):  # a network need not take what is no position
+            if not agree(session(batch.numpy()), model(batch.clone(), n_actions)):
+                return False
+    return True
+
+
+def _checked(model: Model, world: World, key: tuple[Any, Any]) -> Evaluate | None:
     """Returns a session that agrees with the module on real positions. It exports if it must."""
-    network, obs = model.module, lines.sample_observations(world).cpu()
+
+    def sample(*sizes: int) -> Positions:
+        found = sample_positions(world, *sizes)
+        return Positions(found.obs.cpu(), found.valid.cpu())
+
+    network, known = model.module, _graphs.get(key)
     assert network is not None
-    with _Watch() as watch:
-        expected = outputs(network, obs.clone(), world.n_actions)
+    obs = known.obs if known else sample().obs
+    expected = model(obs.clone(), world.n_actions)
     if any(output.isnan().any() for output in expected):  # the search will say so
         return None
-    if watch.reads:
-        raise _UnfitError("its Python code reads tensors' values")
-    if model.architecture() != key:
+    if model.architecture() != key[0]:
         raise _UnfitError("a call changes its attributes")
-    reason = ""
-    for fixed in (None, False, True) if key in _graphs else (False, True):
+    reason, many = "", functools.cache(lambda: sample(_GAMES, _POSITIONS))
+    for fixed in (None, False, True) if known else (False, True):
         try:
-            graph = _graphs[key] if fixed is None else _export(network, obs, fixed=fixed)
+            graph = known if fixed is None else _export(network, obs, fixed=fixed)
             assert graph is not None
-            if agree((session := _session(graph, network))(obs.numpy()), expected):
+            session = _session(graph, model)
+            if agree(session(obs.numpy()), expected) and (
+                graph is known or _follows_branches(session, model, many())
+            ):
                 _graphs[key] = graph
                 return session
-            reason = "its export gives other outputs"
+            reason = "its export gives other outputs, as when its Python code branches on a tensor"
         except MemoryError:
             raise
         except Exception as error:
             reason = f"it will not export ({' '.join(str(error).split()):.150})"
+    heads = functools.partial(model.run_heads, n_actions=world.n_actions)
+    check_rows(heads, model.reading, many(), _spread_rows(many()), model.rounding)
     raise _UnfitError(reason)
 
 
@@ -149,7 +175,7 @@ def of(model: Model, world: World) -> Evaluate | None:
     """
     if isinstance(model.network, OnnxNetwork):
         fits = model.network.fits(world.obs_shape, world.n_actions)
-        return model.network.evaluate if fits else None
+        return model.network.make_evaluator(model.reading) if fits else None
     network, tensors = model.module, model.tensors().values()
     if (
         network is None
@@ -163,11 +189,12 @@ def of(model: Model, world: World) -> Evaluate | None:
         return None
     with _lock, evaluating([model]):
         sizes = tuple(world.obs_shape), world.n_actions
-        if (type(network), sizes) in _graphs or _graphs.get(
-            key := model.architecture(), True
-        ) is None:
+        if (type(network), sizes) in _graphs:
             return None
-        version = key, sizes, model.checksum()
+        key = model.architecture(), (sizes, type(world), getattr(world, "rules", ""))
+        if _graphs.get(key, True) is None:
+            return None
+        version = key, model.reading, model.checksum()
         if network in _sessions and _sessions[network][0] == version:
             # Its result may also depend on something that cannot be seen, such as a global.
             obs, (_, session, remembering) = (
@@ -181,7 +208,7 @@ def of(model: Model, world: World) -> Evaluate | None:
                 return None
         except _UnfitError as error:
             # By its class, if its attributes change and it would never have this key again.
-            _graphs[key if model.architecture() == key else (type(network), sizes)] = None
+            _graphs[key if model.architecture() == key[0] else (type(network), sizes)] = None
             message = f"{type(network).__name__} runs in torch, which is slower, since {error}."
             warnings.warn(message, stacklevel=2)
             return None

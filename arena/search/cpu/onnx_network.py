@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from ..._errors import ArenaError
+from ...networks.outputs import OUTCOMES, Reading
+from ..settings import Evaluate
 from . import evaluations
 from .onnx_sessions import session_of
 
 _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
-_TRIAL_ROWS = 3
 
 
 def _input_shape(declared: Sequence[Any], obs_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -34,7 +35,7 @@ def _input_shape(declared: Sequence[Any], obs_shape: tuple[int, ...]) -> tuple[i
 class OnnxNetwork:
     """An ONNX model with one input, and a policy and a value among its outputs, in any order.
 
-    The policy may be logits or probabilities. The model runs on the CPU, wherever the games are.
+    The model runs on the CPU, wherever the games are.
     """
 
     def __init__(self, model: bytes, obs_shape: Sequence[int], n_actions: int) -> None:
@@ -46,7 +47,9 @@ class OnnxNetwork:
             raise
         except Exception as error:  # the runtime's errors have no base class of their own
             raise ArenaError(f"ONNX Runtime says: {' '.join(str(error).split()):.300}") from None
-        self.evaluate = evaluations.remembering(self._evaluate, n_actions)
+        # Dynamic quantisation rounds every row by the range of the whole batch.
+        self.is_coarse = b"DynamicQuantize" in model or self._dtype == np.float16
+        self._evaluators: dict[Reading, Evaluate] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._model, self._obs_shape, self._n_actions)
@@ -60,17 +63,20 @@ class OnnxNetwork:
         self._name, self._shape = entry.name, _input_shape(entry.shape, self._obs_shape)
         self._dtype = np.dtype(_DTYPES.get(entry.type, entry.type[len("tensor(") : -1]))
         self._rows = entry.shape[0] if entry.shape and isinstance(entry.shape[0], int) else 0
-        trial = np.random.default_rng(0).integers(0, 2, (_TRIAL_ROWS, *self._obs_shape))
-        outputs = self._run(trial)
-        widths = [output.shape[1] for output in outputs]
-        if widths.count(self._n_actions) != 1 or widths.count(1) != 1:
+        widths = [output.shape[1] for output in self._run(np.zeros((2, *self._obs_shape)))]
+        names = [output.name for output in self._session.get_outputs()]
+        policies = [i for i, width in enumerate(widths) if width == self._n_actions]
+        policies = [i for i in policies if names[i] == "policy"] or policies
+        values = [i for i, width in enumerate(widths) if width == 1] or [
+            i for i, width in enumerate(widths) if width == OUTCOMES and i not in policies
+        ]
+        if len(policies) != 1 or len(values) != 1:
+            fix = "; name its policy's output `policy`" * (len(policies) > 1)
             raise ArenaError(
                 f"its outputs have {' and '.join(map(str, widths))} numbers for a position, where "
-                f"one policy of {self._n_actions} and one value are needed."
+                f"one policy of {self._n_actions} and one value of 1 or {OUTCOMES} are needed{fix}."
             )
-        self._policy, self._value = widths.index(self._n_actions), widths.index(1)
-        policy = outputs[self._policy]
-        self._probabilities = policy.min() >= 0 and np.allclose(policy.sum(1), 1, atol=0.01)
+        self._policy, self._value = policies[0], values[0]
 
     def _run(self, obs: np.ndarray) -> list[np.ndarray]:
         """Returns each output with a row for each observation, whatever batch the model takes."""
@@ -84,22 +90,27 @@ class OnnxNetwork:
             for output in zip(*parts, strict=True)
         ]
 
-    def _evaluate(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _run_heads(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         outputs = self._run(obs)
-        logits = outputs[self._policy]
-        if self._probabilities:
-            logits = np.log(np.maximum(logits, np.finfo(np.float32).tiny))
-        return logits, outputs[self._value].reshape(-1)
+        return outputs[self._policy], outputs[self._value]
+
+    def make_evaluator(self, reading: Reading) -> Evaluate:
+        """Returns a function that runs and reads the model, and remembers its answers."""
+        if reading not in self._evaluators:
+            self._evaluators[reading] = evaluations.remembering(
+                lambda obs: reading.apply(*self._run_heads(obs)), self._n_actions
+            )
+        return self._evaluators[reading]
 
     def fits(self, obs_shape: Sequence[int], n_actions: int) -> bool:
         return (tuple(obs_shape), n_actions) == (self._obs_shape, self._n_actions)
 
     def __call__(self, obs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Returns (n, n_actions) logits and (n,) values, on the observations' device."""
+        """Returns the policy and the value as the model gives them, on the observations' device."""
         if not self.fits(obs.shape[1:], self._n_actions):
             raise ArenaError(
                 f"The network is for observations of shape {self._obs_shape}, but the world's have "
                 f"shape {tuple(obs.shape[1:])}; play each board size on its own."
             )
-        logits, values = self._evaluate(obs.cpu().numpy())
-        return torch.from_numpy(logits).to(obs.device), torch.from_numpy(values).to(obs.device)
+        policy, value = map(torch.from_numpy, self._run_heads(obs.cpu().numpy()))
+        return policy.to(obs.device), value.squeeze(1).to(obs.device)

@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ...worlds import World, lines
+from ...networks.outputs import split_heads
+from ...networks.positions import sample_positions
+from ...worlds import World
 from ..models import Model, evaluating
 
 # Takes an observation for each game, and returns its network's logits and values.
@@ -24,7 +26,7 @@ class Networks:
         self._tensors: dict[str, torch.Tensor] | None = None
         if len(models) > 1:
             with evaluating(models):
-                self._stack(lines.sample_observations(world))
+                self._stack(sample_positions(world).obs)
 
     def _stack(self, obs: torch.Tensor) -> None:
         """Stacks the weights, unless `vmap` cannot run the networks or gives other outputs."""
@@ -49,8 +51,8 @@ class Networks:
         assert self._tensors is not None
 
         def one(tensors: dict[str, torch.Tensor], obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            logits, values = torch.func.functional_call(self._skeleton, tensors, obs)  # type: ignore[arg-type]
-            return logits.float(), values.float().flatten()
+            result = torch.func.functional_call(self._skeleton, tensors, obs)  # type: ignore[arg-type]
+            return self._models[0].reading.apply(*split_heads(result, len(obs), self._n_actions))
 
         weight = next(iter(self._tensors.values()))
         with self._models[0].casting(obs.device):

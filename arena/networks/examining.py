@@ -1,0 +1,87 @@
+"""Finds how a network's outputs are to be read, and refuses one that a search cannot use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import torch
+
+from .._errors import ArenaError
+from .outputs import OUTCOMES, Reading, agree
+from .positions import Positions
+
+# Takes observations, and returns a network's heads as `outputs.split_heads` does.
+Heads = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+
+_SLACK = 0.01  # by which half precision may miss a total of 1, or overshoot a value of 1
+_REPEATS = 32
+_BEYOND_CHANCE = 25  # a squared gap between two means, in its own variances: five standard errors
+
+
+def _are_probabilities(head: torch.Tensor, valid: torch.Tensor) -> bool:
+    """Tells whether each row adds up to 1, or to less after its illegal entries were masked."""
+    totals, illegal = head.clamp(min=0).sum(1), ~valid
+    masked = illegal.any(1) & ((head <= 0) | valid).all(1)
+    whole = (totals - 1).abs() <= _SLACK
+    return bool((head[valid] >= 0).all() and (whole | masked & (totals < 1)).all() and totals.any())
+
+
+def check_rows(
+    heads: Heads, reading: Reading, positions: Positions, rows: Iterable[int], rounding: float
+) -> None:
+    """Raises if any of these positions gets another answer alone than among the others."""
+
+    def answer(some: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        logits, values = reading.apply(*heads(positions.obs[some.to(positions.obs.device)]))
+        return logits.cpu().where(positions.valid.cpu()[some], 0).clamp(min=-1e4), values.cpu()
+
+    everyone, picked = torch.arange(len(positions.obs)), torch.tensor(list(rows))
+
+    def among_others() -> list[torch.Tensor]:
+        return [output[picked] for output in answer(everyone)]
+
+    def alone() -> list[torch.Tensor]:
+        # Twice over, since batch statistics fail outright on one row.
+        answers = zip(*(answer(row.repeat(2)) for row in picked), strict=True)
+        return [torch.stack(output)[:, 0] for output in answers]
+
+    if agree(alone(), first := among_others(), rounding):
+        return
+    if not agree(among_others(), first, rounding):  # it draws at random, so compare its means
+        (spread, mean), (lone_spread, lone_mean) = (
+            torch.var_mean(torch.stack([torch.column_stack(ask()) for _ in range(_REPEATS)]), 0)
+            for ask in (among_others, alone)
+        )
+        variance = (spread + lone_spread).sum() / _REPEATS
+        if (mean - lone_mean).square().sum() < _BEYOND_CHANCE * variance:
+            return
+    raise ArenaError(
+        "The network's answer for a position depends on the other rows of its batch, so games "
+        "would affect each other; export it in eval mode, and let no statistic, softmax or `if` "
+        "span the batch."
+    )
+
+
+def examine(heads: Heads, positions: Positions, rounding: float) -> Reading | None:
+    """Returns how to read a network, or None if it gives NaN, which the search will report.
+
+    Raises:
+        ArenaError: If its values go beyond ±1, or its rows affect each other by over `rounding`.
+    """
+    policy, value = (head.cpu() for head in heads(positions.obs.clone()))
+    valid, n = positions.valid.cpu(), len(policy)
+    if policy[valid].isnan().any() or value.isnan().any():
+        return None
+    reading = Reading(
+        _are_probabilities(policy.nan_to_num(0), valid),
+        value.shape[1] == OUTCOMES and _are_probabilities(value, torch.ones_like(value).bool()),
+    )
+    if not (values := reading.apply(policy, value)[1]).isfinite().all():
+        return None
+    check_rows(heads, reading, positions, sorted({0, 1, n // 2, n - 1}), rounding)
+    if (extreme := values[values.abs().argmax()]).abs() > 1 + _SLACK:
+        raise ArenaError(
+            f"The network gives values such as {extreme:.3g}, which are beyond -1 to 1; scale them "
+            "to that range, or end its value head with the tanh or clamp that your search applies."
+        )
+    return reading

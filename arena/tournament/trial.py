@@ -1,0 +1,59 @@
+"""Tries a run's network for the usual mistakes, before it is rated."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from tracking import TrackingError, storage
+
+from .. import _loading, _registry
+from .._errors import ArenaError
+from ..networks.mistakes import Mistake, find_mistake
+from ..networks.quiz import Quiz, make_quiz
+from ..search.models import evaluating
+
+_CPU = torch.device("cpu")
+_quizzes: dict[Any, Quiz] = {}  # by game
+
+
+class MistakeError(ArenaError):
+    """A run's network seems to be joined wrongly to its game."""
+
+
+def _describe_mistake(run: str, mistake: Mistake) -> str:
+    faults, fixes = (" and ".join(words) for words in zip(*mistake.faults, strict=True))
+    return (
+        f"It seems that the network of {run} {faults}: with that undone, its score for predicting "
+        f"short games goes from {mistake.score:.2f} to {mistake.mended:.2f}. In its forward, "
+        f"{fixes}; or to rate it as it is, pass --skip-trial (skip_trial=True)."
+    )
+
+
+def try_network(run: str, device: torch.device = _CPU, agent: Any = None) -> None:
+    """Raises MistakeError if a run's network predicts far better with a usual mistake undone.
+
+    It tries `agent`, or else the newest snapshot that can play. Whatever else is wrong with a
+    snapshot is left for its games to report. eelo's own networks are not tried.
+    """
+    params = _loading.params_of(run)
+    if not _loading.has_foreign_network(params):
+        return
+    world = _registry.make_world(params, 1, _CPU)
+    if (game := _loading.identify_game(params)) not in _quizzes:
+        _registry.check_game(params)
+        _quizzes[game] = make_quiz(world)
+    for idx in [None] if agent else reversed(storage.snapshots(run)):
+        try:
+            tried = agent or _loading.agent(run, idx, device)
+            model = tried._model(world)
+            heads = functools.partial(model.run_heads, n_actions=world.n_actions)
+            with evaluating([model]), torch.random.fork_rng(devices=[]):
+                mistake = find_mistake(heads, model.reading, _quizzes[game])
+        except (ArenaError, TrackingError, torch.OutOfMemoryError, MemoryError):
+            continue
+        if mistake:
+            raise MistakeError(_describe_mistake(run, mistake))
+        return
