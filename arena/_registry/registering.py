@@ -74,8 +74,8 @@ def register_network(
     Args:
         name: What to give as `network=`. It replaces any network registered under that name.
         factory: A class or a function that returns a module. The module takes (n, *obs_shape)
-            observations, and returns (n, n_actions) logits and (n,) values from -1 to 1 for the
-            mover.
+            observations, and returns a policy and a value, as `arena.agents.SearchAgent` takes
+            them.
         version: Part of each snapshot's identity in the ledger. Raise it when the same weights
             would play differently, so that their games are played afresh.
         params: The names of the run's params that the factory takes. With `("channels", "blocks")`

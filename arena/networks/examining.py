@@ -78,7 +78,7 @@ def examine(heads: Heads, positions: Positions, rounding: float) -> Reading | No
     )
     if not (values := reading.apply(policy, value)[1]).isfinite().all():
         return None
-    check_rows(heads, reading, positions, sorted({0, 1, n // 2, n - 1}), rounding)
+    check_rows(heads, reading, positions, {0, min(1, n - 1), n // 2, n - 1}, rounding)
     if (extreme := values[values.abs().argmax()]).abs() > 1 + _SLACK:
         raise ArenaError(
             f"The network gives values such as {extreme:.3g}, which are beyond -1 to 1; scale them "

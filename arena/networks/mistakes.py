@@ -22,7 +22,7 @@ from .quiz import Quiz
 
 # By benchmarks/network_trial.py. A trained network's score is above both of the first two.
 _LEAST_SCORE, _TIMES_LUCK = 0.45, 3.5
-_LEAST_GAIN, _MOST_SHARE = 0.3, 0.8  # between a network's score as it is and when mended
+_LEAST_GAIN = 0.25  # from a network's score as it is to its score when mended
 _SECOND_MISTAKE = 0.1  # what naming two mistakes must gain over naming one
 _ROUNDS = ((48, 32), (160, 6), (512, 1))  # a shortened quiz's size, and the reshapings that pass it
 _LIKELIEST = 3  # reshapings, which are listed first and need not pass those
@@ -173,6 +173,6 @@ def find_mistake(heads: Heads, reading: Reading, quiz: Quiz) -> Mistake | None:
     mistakes = [
         Mistake(faults, as_it_is, mended)
         for faults, mended in found
-        if mended >= max(trained, as_it_is + _LEAST_GAIN, as_it_is / _MOST_SHARE)
+        if mended >= max(trained, as_it_is + _LEAST_GAIN)
     ]
     return max(mistakes, key=lambda m: m.mended - _SECOND_MISTAKE * len(m.faults), default=None)

@@ -10,7 +10,6 @@ import torch
 from ..worlds import Transition, World
 
 _LONGEST = 400  # plies
-_OPENING = 3  # positions, so that the start and both seats' first moves are always there
 
 
 @dataclass(frozen=True)
@@ -58,13 +57,7 @@ def sample_positions(world: World, games: int = 4, most: int = 32) -> Positions:
     stages = [
         (going.obs, going.valid) for going, _, _ in play_randomly(_restart_game(world), games)
     ]
-    stages[:_OPENING] = [
-        (obs[:1], valid[:1]) if len(stages) > 2 * _OPENING else (obs, valid)
-        for obs, valid in stages[:_OPENING]
-    ]
+    stages[0] = stages[0][0][:1], stages[0][1][:1]  # every game has the same start
     obs, valid = map(torch.cat, zip(*stages, strict=True))
-    rows = torch.arange(len(obs))
-    if len(obs) > most:
-        later = torch.linspace(_OPENING, len(obs) - 1, most - _OPENING).long()
-        rows = torch.cat([rows[:_OPENING], later])
-    return Positions(obs[rows.to(obs.device)], valid[rows.to(obs.device)])
+    rows = torch.linspace(0, len(obs) - 1, min(len(obs), most)).long().to(obs.device)
+    return Positions(obs[rows], valid[rows])

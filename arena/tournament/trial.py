@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from tracking import TrackingError, storage
+from tracking import storage
 
 from .. import _loading, _registry
-from .._errors import ArenaError
+from .._errors import ArenaError, NetworkError
 from ..networks.mistakes import Mistake, find_mistake
 from ..networks.quiz import Quiz, make_quiz
 from ..search.models import evaluating
@@ -47,12 +47,14 @@ def try_network(run: str, device: torch.device = _CPU, agent: Any = None) -> Non
         _quizzes[game] = make_quiz(world)
     for idx in [None] if agent else reversed(storage.snapshots(run)):
         try:
-            tried = agent or _loading.agent(run, idx, device)
-            model = tried._model(world)
-            heads = functools.partial(model.run_heads, n_actions=world.n_actions)
+            model = (agent or _loading.agent(run, idx, device))._model(world)
+        except Exception:  # a user's code may raise anything
+            continue
+        heads = functools.partial(model.run_heads, n_actions=world.n_actions)
+        try:
             with evaluating([model]), torch.random.fork_rng(devices=[]):
                 mistake = find_mistake(heads, model.reading, _quizzes[game])
-        except (ArenaError, TrackingError, torch.OutOfMemoryError, MemoryError):
+        except (NetworkError, torch.OutOfMemoryError, MemoryError):
             continue
         if mistake:
             raise MistakeError(_describe_mistake(run, mistake))

@@ -109,7 +109,7 @@ class Branching(ConvNet):
 class Late(ConvNet):
     def forward(self, obs):
         stones = obs[:, :2].sum((1, 2, 3), keepdim=True)
-        return super().forward(obs * (1 + (stones > 41)) if stones.max().item() > 41 else obs)
+        return super().forward(obs * (1 + (stones > 41)) if stones.numpy().max() > 41 else obs)
 
 
 class Counting(ConvNet):
@@ -134,8 +134,8 @@ class TwoFaced(ConvNet):
 @pytest.mark.parametrize(
     ("kind", "reason"),
     [
-        (Branching, "branches on a tensor"),
-        (Late, "branches on a tensor"),
+        (Branching, "reads tensors"),
+        (Late, "reads tensors"),
         (Counting, "changes its attributes"),
         (Exotic, "will not export"),
         (TwoFaced, "other outputs"),
@@ -171,10 +171,15 @@ def test_attention_and_torchscript_are_exported_in_silence(capfd):
 
 
 @pytest.mark.slow
-def test_a_network_that_counts_its_rows_in_python_is_exported_too():
+def test_a_network_that_counts_its_rows_or_writes_in_place_is_exported_too():
     class Viewing(ConvNet):
         def forward(self, obs):
-            return super().forward(obs.flatten().view(len(obs), *obs.shape[1:]))
+            assert obs.shape[1] == 4
+            planes = torch.zeros(len(obs), *obs.shape[1:])
+            planes[:, :2] = obs[:, :2] * torch.tensor([1.0, -1.0]).view(2, 1, 1)
+            logits, values = super().forward(planes)
+            logits[obs[:, 2, -1] == 0] = -1e9
+            return logits, values
 
     world = WORLDS["kit"]()
     assert_searches_as_torch_does(conv_net(world, kind=Viewing), world)

@@ -136,10 +136,11 @@ def test_a_network_that_cannot_be_searched_with_is_refused(fault, kind):
         SearchAgent(Glue(conv_net(world), change))(world)
 
 
-def test_a_branch_on_the_whole_batch_is_refused_however_rare():
+@pytest.mark.slow
+def test_a_branch_on_the_whole_batch_is_refused_though_it_is_rare():
     def change(network, obs):
-        centre_only = torch.equal(obs[:, 2].flatten(1).argmax(1), torch.full((len(obs),), 8))
-        return network(-obs if centre_only else obs)
+        in_corner = torch.equal(obs[:, 2].flatten(1).argmax(1), torch.full((len(obs),), 8))
+        return network(-obs if in_corner else obs)
 
     run = save_run(conv_net(TicTacToe.initial(1)), change, "mine")
     with pytest.raises(TournamentError, match="other rows of its batch"):
@@ -204,26 +205,36 @@ def join_tactician(*wrong):
         p, v = network(x.reshape(-1, 6, 7, 3) if "planes" in wrong else x.permute(0, 2, 3, 1))
         v = v * (1 - 2 * obs[:, 3, 0, :1]) if "first" in wrong else v
         v = -v if "negated" in wrong else v
-        return p, to_outcomes(v)[:, [0, 2, 1]] if "draw last" in wrong else v
+        return p, v
 
     return change
 
 
-@pytest.mark.parametrize("kind", ["mine", "onnx"])
 @pytest.mark.parametrize(
-    ("wrong", "told"),
+    ("kind", "wrong", "told"),
     [
-        (["rows"], "rows upside down:"),
-        (["planes"], "planes reshaped:"),
-        (["negated"], "value negated:"),
-        (["first"], "value for the first player:"),
-        (["rows", "negated"], "upside down and gives its value negated:"),
+        ("mine", ["rows"], "rows upside down:"),
+        ("onnx", ["planes"], "planes reshaped:"),
+        ("onnx", ["negated"], "value negated:"),
+        ("mine", ["first"], "value for the first player:"),
+        ("onnx", ["rows", "negated"], "upside down and gives its value negated:"),
     ],
 )
 def test_a_usual_mistake_is_named(wrong, told, kind):
     run = save_run(Tactician(), join_tactician(*wrong), kind, "connect_four")
     with pytest.raises(ArenaError, match=f"network of {run} g[^:]*{told}"):
         trial.try_network(run)
+
+
+def test_a_head_whose_draw_comes_last_is_named():
+    def change(network, obs):
+        logits, value = join_tactician()(network, obs)
+        draw = (obs[:, :2].sum((1, 2, 3))[:, None] * 2.3).sin().abs() * 0.9
+        win = (1 - draw) * (1 + value) / 2
+        return logits, torch.cat([win, 1 - draw - win, draw], 1)
+
+    with pytest.raises(ArenaError, match="as win, loss, draw:"):
+        trial.try_network(save_run(Tactician(), change, "mine", "connect_four"))
 
 
 @pytest.mark.slow

@@ -2,9 +2,6 @@
 
 An architecture is exported once, with its weights as inputs. Each network then gets a session with
 its own weights as constants, which lets the runtime fold batch norms and pick memory layouts.
-
-An export keeps only the branches that its example took. So it is compared with the module on many
-positions, together and alone, before it is trusted.
 """
 
 from __future__ import annotations
@@ -25,7 +22,7 @@ from torch import nn
 
 from ...networks.examining import check_rows
 from ...networks.outputs import agree
-from ...networks.positions import Positions, sample_positions
+from ...networks.positions import sample_positions
 from ...worlds import World
 from ..models import Model, evaluating
 from ..settings import FULL_PRECISION, Evaluate
@@ -34,7 +31,7 @@ from .onnx_network import OnnxNetwork
 from .onnx_sessions import session_of
 
 _TRACED = 8  # the rows that a module is traced with
-_GAMES, _POSITIONS, _ALONE = 16, 512, 64  # that a new export is tried on
+_GAMES, _POSITIONS = 32, 512  # on which a module that runs in torch is checked, row by row
 
 
 class _UnfitError(Exception):
@@ -112,60 +109,57 @@ def _session(graph: _Graph, model: Model) -> Evaluate:
     return evaluate
 
 
-def _spread_rows(positions: Positions) -> list[int]:
-    n = len(positions.obs)
-    return sorted({*range(min(n, _TRACED)), *np.linspace(0, n - 1, _ALONE).astype(int).tolist()})
+def _reads_values(network: nn.Module, obs: torch.Tensor) -> bool:
+    """Tells whether a module's Python code needs a tensor's values, which a trace would freeze.
 
+    It does if it cannot run on tensors that hide them. Each of two kinds also fails in a few
+    harmless cases, so one success is enough. The second takes a second or two to import.
+    """
+    with _for_export():
+        with contextlib.suppress(Exception):
+            torch.vmap(network, randomness="different")(obs.clone()[None])
+            return False
+        from torch._subclasses import FakeTensorMode
 
-def _follows_branches(session: Evaluate, model: Model, positions: Positions) -> bool:
-    """Tells whether a session does as the module does, on batches that may take other branches."""
-    obs, n_actions = positions.obs, positions.valid.shape[1]
-    batches = [*obs.split(4 * _TRACED), *(obs[[row, row]] for row in _spread_rows(positions))]
-    if not all(agree(session(b.numpy()), model(b.clone(), n_actions)) for b in batches):
-        return False
-    # These lie beyond any threshold that random games do not reach, such as that of a full board.
-    for extreme in (obs.amin(0), obs.amax(0)):
-        batch = torch.stack([extreme, extreme])
-        with contextlib.suppress(Exception):  # a network need not take what is no position
-            if not agree(session(batch.numpy()), model(batch.clone(), n_actions)):
-                return False
+        with contextlib.suppress(Exception), FakeTensorMode(allow_non_fake_inputs=True) as mode:
+            network(mode.from_tensor(obs))
+            return False
     return True
 
 
 def _checked(model: Model, world: World, key: tuple[Any, Any]) -> Evaluate | None:
     """Returns a session that agrees with the module on real positions. It exports if it must."""
-
-    def sample(*sizes: int) -> Positions:
-        found = sample_positions(world, *sizes)
-        return Positions(found.obs.cpu(), found.valid.cpu())
-
     network, known = model.module, _graphs.get(key)
     assert network is not None
-    obs = known.obs if known else sample().obs
+    obs = known.obs if known else sample_positions(world).obs.cpu()
     expected = model(obs.clone(), world.n_actions)
     if any(output.isnan().any() for output in expected):  # the search will say so
         return None
     if model.architecture() != key[0]:
         raise _UnfitError("a call changes its attributes")
-    reason, many = "", functools.cache(lambda: sample(_GAMES, _POSITIONS))
+    reason = ""
     for fixed in (None, False, True) if known else (False, True):
+        if fixed is False and _reads_values(network, obs):
+            raise _UnfitError("its Python code reads tensors' values")
         try:
             graph = known if fixed is None else _export(network, obs, fixed=fixed)
             assert graph is not None
-            session = _session(graph, model)
-            if agree(session(obs.numpy()), expected) and (
-                graph is known or _follows_branches(session, model, many())
-            ):
+            if agree((session := _session(graph, model))(obs.numpy()), expected):
                 _graphs[key] = graph
                 return session
-            reason = "its export gives other outputs, as when its Python code branches on a tensor"
+            reason = "its export gives other outputs"
         except MemoryError:
             raise
         except Exception as error:
             reason = f"it will not export ({' '.join(str(error).split()):.150})"
-    heads = functools.partial(model.run_heads, n_actions=world.n_actions)
-    check_rows(heads, model.reading, many(), _spread_rows(many()), model.rounding)
     raise _UnfitError(reason)
+
+
+def _check_every_row(model: Model, world: World) -> None:
+    """Raises if rows affect each other in any of many positions, as by a branch that is rare."""
+    positions = sample_positions(world, _GAMES, _POSITIONS)
+    heads = functools.partial(model.run_heads, n_actions=world.n_actions)
+    check_rows(heads, model.reading, positions, range(len(positions.obs)), model.rounding)
 
 
 def of(model: Model, world: World) -> Evaluate | None:
@@ -207,6 +201,7 @@ def of(model: Model, world: World) -> Evaluate | None:
             if (fresh := _checked(model, world, key)) is None:
                 return None
         except _UnfitError as error:
+            _check_every_row(model, world)
             # By its class, if its attributes change and it would never have this key again.
             _graphs[key if model.architecture() == key[0] else (type(network), sizes)] = None
             message = f"{type(network).__name__} runs in torch, which is slower, since {error}."
