@@ -63,7 +63,7 @@ class OnnxNetwork:
         self._name, self._shape = entry.name, _input_shape(entry.shape, self._obs_shape)
         self._dtype = np.dtype(_DTYPES.get(entry.type, entry.type[len("tensor(") : -1]))
         self._rows = entry.shape[0] if entry.shape and isinstance(entry.shape[0], int) else 0
-        widths = [output.shape[1] for output in self._run(np.zeros((2, *self._obs_shape)))]
+        widths = [output.shape[1] for output in self._run(np.zeros((3, *self._obs_shape)))]
         titles = [output.name for output in self._session.get_outputs()]
         policies = [i for i, width in enumerate(widths) if width == self._n_actions]
         policies = [i for i in policies if titles[i] == "policy"] or policies
