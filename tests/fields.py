@@ -76,8 +76,8 @@ class Store:
     def publish(self, anchor, names=None, rules=RULES):
         entries = {}
         for name in names or self.snapshots:
-            run, idx, nodes = self.snapshots[name]
-            entries.setdefault(run, {}).setdefault(idx, {})[nodes] = self.players[name].id
+            run, idx, _ = self.snapshots[name]
+            entries.setdefault(run, {}).setdefault(idx, []).append(self.players[name].id)
         published.publish(Fitter(Ledger(), rules, self.players[anchor].id, {}), anchor, entries)
 
 

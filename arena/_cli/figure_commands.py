@@ -31,12 +31,19 @@ Panel = Annotated[str, Option(help="The param that makes the panels.")]
 Color = Annotated[str, Option(help="The param that picks the colour.")]
 Style = Annotated[str, Option(help="The param that picks the dashes.")]
 Band = Annotated[str, Option(help="error, seeds, none or auto.")]
+Nodes = Annotated[list[int] | None, optional("Ratings at these nodes; repeatable.", "each run's")]
+Greedy = Annotated[
+    bool | None, Option("--greedy/--no-greedy", help="Ratings of greedy play.", show_default=False)
+]
+Openings = Annotated[str | None, optional("Ratings from this book of openings.")]
+Precision = Annotated[str | None, optional("Ratings in fp32 or bf16.")]
 
 
 def _arguments(context: Context) -> dict[str, Any]:
     """Returns the arguments that say what to draw. With no selection, that is every run."""
     given = options.given(context)
     given.pop("output", None)
+    given |= {"nodes": list(given["nodes"])} if "nodes" in given else {}
     return given | {"selection": list(map(console.run_named, given.get("selection") or ["*"]))}
 
 
@@ -74,6 +81,10 @@ def plot(
     smooth: Smooth = 0,
     field: Annotated[str | None, Option(help="The field of a channel that has several.")] = None,
     logy: Annotated[bool, Option("--logy", help="Give a channel a log scale.")] = False,
+    nodes: Nodes = None,
+    greedy: Greedy = None,
+    openings: Openings = None,
+    precision: Precision = None,
 ) -> None:
     """Draws eElo or any channel: a panel per board size, and colours and dashes by what differs."""
     from tracking import files
@@ -110,6 +121,10 @@ def report(
     band: Band = "auto",
     plugins: Plugins = None,
     smooth: Smooth = 0,
+    nodes: Nodes = None,
+    greedy: Greedy = None,
+    openings: Openings = None,
+    precision: Precision = None,
 ) -> None:
     """Writes the run browser as one file: runs, curves, leaderboards, crosstables and games."""
     from .. import analysis

@@ -1,6 +1,8 @@
 """A store's games, and the ratings that follow from them. It needs no torch."""
 
+from tracking._support.ratings import BOOK_MARK
+
 from .fitter import Fitter
-from .tables import BOOK_MARK, Identity, Ledger
+from .tables import Identity, Ledger
 
 __all__ = ["BOOK_MARK", "Fitter", "Identity", "Ledger"]

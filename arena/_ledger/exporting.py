@@ -21,7 +21,7 @@ _COUNTS = ["wins1", "wins2", "draws"]
 
 def _run_of(name: str) -> str | None:
     """Returns the run of a player who is a snapshot."""
-    name = re.sub("#[0-9a-f]{6}$", "", name)  # as `Ledger.names` tells two players apart
+    name = re.sub(r"#[-\w]+$", "", name)  # which tells apart two players of one name
     return name.rpartition(":")[0] if "@" in name and names.is_snapshot(name) else None
 
 

@@ -8,9 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
+from tracking._support.ratings import BOOK_MARK
+
 from .. import _drawing
 from .._errors import ArenaError, checked_int
-from .tables import BOOK_MARK, Ledger
+from .tables import Ledger
 
 _GO_COLUMNS = "abcdefghjklmnopqrstuvwxyz"
 # The slider's script. It is inline, so it needs no ids and works in a notebook and a page alike.

@@ -19,8 +19,8 @@ import pandas as pd
 
 from tracking import TrackingError, files
 from tracking._support import sqlite
-from tracking._support.ledger_schema import SCHEMA
-from tracking._support.ratings import LEDGER
+from tracking._support.ledger_schema import FORMATS
+from tracking._support.ratings import BOOK_MARK, LEDGER
 
 from .. import schedules
 from .._errors import ArenaError
@@ -30,11 +30,8 @@ from .reading import Reading, condition
 if TYPE_CHECKING:
     from ..evaluator import Result
 
-FORMAT = 1
 # Raise this when the same games would get other ratings or errors, so that stored ones are redone.
 _FIT = 2
-# Games from an opening book are stored under the game's rules, then this, then the book's hash.
-BOOK_MARK = "/book-"
 
 # Rows that agree in seed and start hold the same games, as far as the shorter goes. So only the
 # longest counts: beside max(), SQLite gives the other columns of the row that has the maximum.
@@ -84,6 +81,11 @@ class Identity:
         return hashlib.sha256(self.spec.encode()).hexdigest()[:20]
 
 
+def spec_of(**fields: Any) -> str:
+    """Returns an `Identity.spec`: the fields as canonical JSON."""
+    return json.dumps(fields, sort_keys=True)
+
+
 class Ledger:
     """A store's games. Players are known by their ids, and a league by its `rules`."""
 
@@ -96,7 +98,7 @@ class Ledger:
 
     @contextmanager
     def _open(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        with self.blamed(), sqlite.transaction(self.path, SCHEMA, FORMAT, write, ArenaError) as db:
+        with self.blamed(), sqlite.transaction(self.path, FORMATS, write, ArenaError) as db:
             yield db
 
     @contextmanager
@@ -122,6 +124,27 @@ class Ledger:
         """Adds the openings of the book that `rules` names, if the ledger lacks them."""
         with self._open(write=True) as db:
             db.execute("INSERT OR IGNORE INTO books VALUES (?, ?)", (rules, _json(openings)))
+
+    def enter_behaviours(self, rules: str, rows: Sequence[tuple[str, str, Any]]) -> None:
+        """Adds rows of a subject, a label and a sample, unless the ledger has them."""
+        with self._open(write=True) as db:
+            values = ((rules, subject, label, _json(sample)) for subject, label, sample in rows)
+            db.executemany("INSERT OR IGNORE INTO behaviours VALUES (?, ?, ?, ?)", values)
+
+    def behaviours(self, rules: str) -> dict[str, dict[str, str]]:
+        """Returns the JSON of the samples of a game and its players, by subject and label."""
+        found: dict[str, dict[str, str]] = {}
+        query = "SELECT subject, label, sample FROM behaviours WHERE rules = ?"
+        with self._open() as db:
+            for subject, label, sample in db.execute(query, (rules,)):
+                found.setdefault(subject, {})[label] = sample
+        return found
+
+    def has_league(self, rules: str) -> bool:
+        """Tells whether a game has results, with a book of openings or without."""
+        query = "SELECT 1 FROM results WHERE rules = ?1 OR rules BETWEEN ?2 AND ?2 || '~' LIMIT 1"
+        with self._open() as db:
+            return bool(db.execute(query, (rules, rules + BOOK_MARK)).fetchone())
 
     def series_starts(
         self, rules: str, seed: int, pairs: Sequence[tuple[str, str, int]]
@@ -240,6 +263,11 @@ class Ledger:
             player: name if uses[name] == 1 or player in preferred else f"{name}#{player[:6]}"
             for player, name in names.items()
         }
+
+    def entries(self) -> list[tuple[str, str]]:
+        """Returns each player's id with each name that it has played under."""
+        with self._open() as db:
+            return db.execute("SELECT player, name FROM names").fetchall()
 
     def ids(self) -> dict[str, str]:
         """Returns the player id for each name. Of ids that share a name, the most played wins."""

@@ -12,14 +12,12 @@ import numpy as np
 import pandas as pd
 
 from tracking import DamagedError, stats
-from tracking._support import ratings as copies
 from tracking._support.arguments import TAGS, Selection
 
 from .. import _labels
 from .._errors import ArenaError
-from .._ledger import ratings
 from .._params import Default, DefaultText
-from . import bins, groupings, tables
+from . import bins, groupings, rating_channels, tables
 
 
 class _DefaultKey(tuple[str, ...], Default):
@@ -122,12 +120,12 @@ def load_field(
             interpolated: a bin is the mean of the runs that have a value in it.
         by: `time` or `step`.
         **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
-            glob or a list of those.
+            glob or a list of those. An eElo channel's conditions are picked as in `snapshot_data`.
 
     Returns:
         A row for each bin, indexed by its first step, or by the time since a run's creation. The
-        columns have a level for each param in `key`. `attrs["skipped"]` gives the reason for each
-        skipped run.
+        columns have a level for each param in `key`, and one for `conditions` if any are not the
+        runs' own. `attrs["skipped"]` gives the reason for each skipped run.
 
     Raises:
         ArenaError: If every run is skipped, or a filter names no column or leaves no run.
@@ -146,10 +144,23 @@ def load_field(
     """
     if by not in ("time", "step"):
         raise ArenaError(f"by is 'time' or 'step', not {by!r}.")
-    table = tables.filtered_runs(tables.selected(selection), filters)
-    keys, skipped = _keys(table, key, channel)
-    if copies.is_channel(channel) and len(keys):
-        ratings.update_channels(keys.index)
+    shown = rating_channels.choose(tables.selected(selection), channel, filters)
+    with shown.reading():
+        return _average(shown, channel, field, key, selection, rule, by)
+
+
+def _average(
+    shown: rating_channels.RatingChannel,
+    channel: str,
+    field: str | None,
+    key: str | Sequence[str],
+    selection: Selection,
+    rule: Any,
+    by: str,
+) -> pd.DataFrame:
+    """Returns the table of `load_field`. Runs in unlike conditions have columns of their own."""
+    keys, skipped = _keys(shown.runs, key, channel)
+    keys = shown.label(keys, keys.index)
     aligned = by == "step" or isinstance(rule, Default)
     places = _positions(keys.index, channel, by) if aligned else {}
     stepless = [run for run, steps in places.items() if by == "step" and not len(steps)]
@@ -162,8 +173,8 @@ def load_field(
             f"{'read it by time' if stepless else fix}."
         )
     if skipped:
-        shown = "; ".join(f"{run} ({why})" for run, why in list(skipped.items())[:5])
-        warnings.warn(f"Skipped {len(skipped)} runs: {shown}.", stacklevel=2)
+        listed = "; ".join(f"{run} ({why})" for run, why in list(skipped.items())[:5])
+        warnings.warn(f"Skipped {len(skipped)} runs: {listed}.", stacklevel=3)
     curves = _side_by_side(keys.index, channel, field, rule, by, places)
     if TAGS in keys and not isinstance(key, Default):
         keys[TAGS] = groupings.labels(keys[TAGS])

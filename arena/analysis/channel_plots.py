@@ -17,10 +17,9 @@ from tracking._support import ratings as copies
 from tracking._support.arguments import Selection
 
 from .._errors import ArenaError
-from .._ledger import ratings
 from .._params import Default, DefaultText
 from ..ratings.diagnostics import some
-from . import channel_data, curve_groups, legends, panels, sheets, tables
+from . import channel_data, curve_groups, legends, panels, rating_channels, sheets, tables
 from . import style as looks
 from .channel_data import AXES, COMPUTE, Points
 from .curve_groups import DEPTH, WIDTH
@@ -167,7 +166,7 @@ def channel_curves(
             figure.
         ax: The axes to draw on in place of a figure, or a list with one for each panel.
         **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
-            glob or a list of those.
+            glob or a list of those. An eElo channel's conditions are picked as in `snapshot_data`.
 
     Returns:
         A row for each of the runs' points after thinning: `run`, `x` by its name, `value`,
@@ -196,12 +195,11 @@ def channel_curves(
         raise ArenaError(f"A channel's x is {', '.join(AXES)}, and not {x!r}.")
     if (table := tables.selected(selection)).empty:
         raise tables.nothing_rated(f"runs in {tables.described(selection)}", 0)
-    table = tables.filtered_runs(table, filters)
-    if rating := copies.is_channel(channel):
-        ratings.update_channels(table.index)
-    skipped: dict[str, str] = {}
-    if not (logged := _read(table, channel, field, x, skipped)):
-        raise channel_data.no_channel(channel, table)
+    chosen, rating = rating_channels.choose(table, channel, filters), copies.is_channel(channel)
+    table, skipped = chosen.runs, dict[str, str]()
+    with chosen.reading():
+        if not (logged := _read(table, channel, field, x, skipped)):
+            raise channel_data.no_channel(channel, table)
     if isinstance(x, Default):
         x = "time" if all(np.isnan(own["step"]).all() for own in logged.values()) else "step"
     log = x == "flops" if logx is None else logx
@@ -214,6 +212,7 @@ def channel_curves(
         warnings.warn(f"Left out the runs with {reason}: {some(lacking)}.", stacklevel=2)
 
     rows = channel_data.run_rows(table[table.index.isin(list(points))])
+    rows = chosen.label(rows, rows["run"])
     groups, keys = curve_groups.choose(rows, panel, color, style, band), list[legends.Key]()
     lined = all(np.isnan(own["time"]).all() for own in logged.values())  # of the kind `line`
 

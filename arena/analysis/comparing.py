@@ -17,7 +17,7 @@ from tracking._support.arguments import Selection
 
 from .._errors import ArenaError
 from ..ratings.diagnostics import some
-from . import contrasts, groupings, ledger_fits, lineages, tables, x_axes
+from . import contrasts, groupings, ledger_fits, lineages, tables, variants, x_axes
 
 _CLOSE = 1e-9  # a snapshot that misses the point by this share of it is at the point
 _Seeds = dict[str, np.ndarray]  # a group's seeds by founder, each as weights on the players
@@ -242,7 +242,7 @@ def compare(
     channel = filters.pop("channel", None)
     field = ledger_fits.Field(selection, channel, filters)
     keys = groupings.columns(field.snapshots(), by)
-    rows = field.rated(all_nodes="nodes" in keys)
+    rows = variants.keep_alike(field.rated(all_nodes="nodes" in keys))
     groups, axis = groupings.split(rows, keys), _axis(rows, name)
     if len(groups) < 2:
         raise ArenaError(
@@ -250,7 +250,8 @@ def compare(
             "nothing to compare; give by a param that differs, or select more runs."
         )
     played = set(rows["run"])
-    left_out = {run: "has no games" for run in field.roster.runs if run not in played}
+    why = dict.fromkeys(field.snapshots()["run"], "was rated only in other conditions")
+    left_out = {run: why.get(run, "has no games") for run in field.roster.runs if run not in played}
     several = bool(rows.groupby("run")["nodes"].nunique().max() > 1)
     if not (everyone := list(_curves(groups, axis, several, left_out))):
         raise ArenaError(f"No rated snapshot records its {axis.column}; choose another at.")
@@ -280,6 +281,7 @@ def compare(
     table[tables.METADATA * (axis.column in table) + axis.column] = point
     by_run = {curve.name: float(x) for curve, x in zip(curves, weights @ eelo, strict=True)}
     table.attrs.update(runs=by_run, left_out=left_out, notes=notes)
+    table.attrs["conditions"] = variants.name_shared(rows) or variants.OWN
     field.warn()
     for note in notes:
         warnings.warn(note, stacklevel=2)

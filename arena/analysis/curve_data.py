@@ -20,11 +20,11 @@ _MOST = 200  # points that are read from one run's channel
 _PROBE = "probe-"  # starts the channels that `arena.probe` writes
 
 
-def _logged(run: str, channel: str, step_column: str) -> pd.DataFrame:
+def _logged(run: str, channel: str, params: dict[Any, Any]) -> list[Any]:
     """Returns a channel's ratings, with the counters that its snapshots had at those times."""
     records = stats.records(run, channel)
     if not {"μ", "σ"} <= set(records):
-        return pd.DataFrame()
+        return []
     records = records.iloc[:: 1 + len(records) // _MOST]
     points = pd.DataFrame({"eelo": records["μ"].to_numpy(), "stderr": records["σ"].to_numpy()})
     snapshots = [
@@ -42,10 +42,10 @@ def _logged(run: str, channel: str, step_column: str) -> pd.DataFrame:
             exact = steps * (values[-1] / known[-1]["n_samples"])
             points[column] = points[column].where(np.isnan(exact) | points[column].notna(), exact)
     if points["samples"].isna().all() and not np.isnan(steps).all():
-        points[step_column] = steps
+        points[tables.METADATA * ("step" in params) + "step"] = steps
     if points["time"].isna().all():
         points["time"] = records.index.total_seconds().to_numpy()
-    return points
+    return points.to_dict("records")
 
 
 def curve_points(
@@ -61,23 +61,8 @@ def curve_points(
             frame = frame.copy()
             frame.attrs["channel"] = channel or "the anchor"
         return frame
-    table, channel = tables.selected(selection), tables.full_channel(channel)
-    snapshots = ratings.snapshots_of(table.index)
-    fitting = tables.narrowed(table, filters)
-    channel = channel or tables.commonest_channel(
-        [*stats.channels(run), *tables.rated_channels(snapshots[run])] for run in fitting.index
-    )
-    rows, about = (
-        tables.rated_rows(table, snapshots, channel, "nodes" in filters),
-        tables.params_by_run(table),
-    )
-    rated = {row["run"] for row in rows}
-    for run in table.index:
-        if channel and run not in rated and stats.exists(run, channel):
-            step_column = tables.METADATA * ("step" in about[run]) + "step"
-            points = _logged(run, channel, step_column).to_dict("records")
-            rows += [{"run": run, "snapshot": None, **about[run], **point} for point in points]
-    return tables.rated_frame(rows, selection, channel, table, filters)
+    found = tables.gather_ratings(selection, channel, filters, read_logged=_logged)
+    return found.drop(columns=tables.IDS, errors="ignore")
 
 
 def is_probe(channel: str | None) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from tracking._support.params import paths_to
+from tracking._support.ratings import CONDITIONS
 
 from .. import _labels
 from .._errors import ArenaError
@@ -41,6 +42,7 @@ def levels(values: pd.Series) -> list[Any]:
 def _settings(data: pd.DataFrame) -> list[str]:
     """Returns the columns that say how a run trained, and so are the same in all of its rows."""
     own = {"run", "snapshot", *tables.COUNTERS, *tables.RATING}
+    own |= {"greedy", "precision", "openings"} - set(data.attrs.get("params", data))
     own.update(tables.metadata_columns(data), tables.keys_in(data))
     return [column for column in data if column not in own]
 
@@ -51,7 +53,7 @@ def _differences(data: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def _varied(data: pd.DataFrame) -> list[str]:
-    """Returns what may tell curves apart: params with numbers, the others, description and parent.
+    """Returns what may tell curves apart: conditions, then params with numbers first.
 
     Text that is different in each of many runs is left out, since no legend could list it.
     """
@@ -61,6 +63,8 @@ def _varied(data: pd.DataFrame) -> list[str]:
             ranks[name] = 0
         elif name != "game" and not (held.is_unique and len(held) > LEGEND_COLOURS):
             ranks[name] = {"description": 2, "parent": 3}.get(name, 1)
+    if CONDITIONS in data and data[CONDITIONS].nunique() > 1:
+        ranks[CONDITIONS] = -1
     return sorted(ranks, key=ranks.__getitem__)
 
 
@@ -68,7 +72,9 @@ def recipes(data: pd.DataFrame) -> pd.Series:
     """Numbers the rows so that runs share a number if they differ only in their seeds."""
     of_runs = _differences(data.drop(columns="nodes", errors="ignore"))
     keys = [data["run"].map(column.map(repr)) for column in of_runs.values()]
-    keys += [data["nodes"].map(repr)] if "nodes" in data else []  # a run may be rated at several
+    keys += [
+        data[key].map(repr) for key in ("nodes", CONDITIONS) if key in data
+    ]  # within a run too
     return data.groupby(keys).ngroup() if keys else pd.Series(0, data.index)
 
 
@@ -129,7 +135,8 @@ def choose(
     if (band := band or "none") not in ("auto", "error", "seeds", "none"):
         raise ArenaError(f"band is auto, error, seeds or none, not {band!r}.")
     band = band if band != "auto" else "seeds" if mostly_twins(data) else "error"
-    runs, varied = data.drop_duplicates("run"), _varied(_for_band(data, band))
+    runs = data.drop_duplicates([key for key in ("run", CONDITIONS) if key in data])
+    varied = _varied(_for_band(data, band))
     free_color, free_style = isinstance(color, Default), isinstance(style, Default)
     panel, color, style = (_column(data, key) for key in (panel, color, style))
     if (count := _count(runs, [panel])) > MOST_PANELS:

@@ -94,7 +94,8 @@ def grouped_curves(
             figure.
         ax: The axes to draw on in place of a figure, or a list with one for each panel.
         **filters: Keep only some rows, by any param or column. Each is a value, a glob or a list
-            of those.
+            of those. `nodes`, `greedy`, `precision` and `openings` pick the conditions, as in
+            `snapshot_data`, and the figure names any that are not the runs' own.
 
     Returns:
         A row for each rating, with the columns of `snapshot_data`. Rows that come from a channel

@@ -15,7 +15,7 @@ from scipy import optimize
 from tracking._support.arguments import Selection
 
 from .._errors import ArenaError, checked_int
-from . import curve_data
+from . import curve_data, variants
 
 _STEP = 0.1  # between a frontier's points, in powers of ten
 FEWEST_RUNS = 3  # to resample, since fewer say too little of how runs vary
@@ -40,7 +40,7 @@ def rows_of(selection: Source, needed: list[str], filters: dict[str, Any]) -> pd
         raise ArenaError(
             f"These runs play {', '.join(data['game'].unique())}; pick one with game=."
         )
-    data = data.dropna(subset=needed)
+    data = variants.keep_alike(data).dropna(subset=needed)
     data = data[np.isfinite(data["eelo"]) & (data["flops"] > 0)]
     if data.empty:
         raise ArenaError("None of these ratings has FLOPs above 0; save snapshots with n_flops=.")
@@ -74,13 +74,15 @@ def _table(boards: dict[Any, dict[Any, Run]]) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def boards_of(selection: Source, filters: dict[str, Any]) -> tuple[dict[Any, dict[Any, Run]], str]:
-    """Returns the selected runs' ratings by board size and run, and their channel."""
+def boards_of(
+    selection: Source, filters: dict[str, Any]
+) -> tuple[dict[Any, dict[Any, Run]], pd.DataFrame]:
+    """Returns the selected runs' ratings by board size and run, and as rows."""
     rows = rows_of(selection, ["run", "boardsize", "flops", "eelo"], filters)
     if "nodes" in rows and rows.groupby("run")["nodes"].nunique().max() > 1:
         raise ArenaError("A frontier is for one search; give one count of nodes, or use tradeoff.")
     boards = {size: runs_of(part) for size, part in rows.groupby("boardsize")}
-    return boards, rows.attrs.get("channel", "the anchor")
+    return boards, rows
 
 
 def _law(p: np.ndarray, size: Any, log_flops: Any) -> np.ndarray:
@@ -324,7 +326,7 @@ def fit_frontier(
         resamples: How many resamples the intervals come from, at least 2.
         seed: The seed of the resampling.
         **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
-            list of those. `channel` picks the zero point, as in `snapshot_data`.
+            list of those. `channel` and the conditions are picked as in `snapshot_data`.
 
     Returns:
         The law's parameters, and the frontiers that it was fitted to.

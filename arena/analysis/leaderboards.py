@@ -9,16 +9,15 @@ from typing import Any
 
 import pandas as pd
 
-from tracking import storage
 from tracking._support.arguments import Selection
-from tracking._support.ratings import anchor_of, channel_of, stored
+from tracking._support.ratings import anchor_of
 
 from .. import _labels
 from .._errors import ArenaError
 from .._ledger import Ledger, ratings
 from .._ledger.names import snapshot_name
 from ..ratings import Fit, fitting
-from . import ledger_fits, run_labels, tables
+from . import ledger_fits, run_labels, tables, variants
 
 BOUND_SIGNS = {"lower": "≥ ", "upper": "≤ "}
 
@@ -36,13 +35,18 @@ class Leaderboard:
     anchor: str
     snapshots: pd.DataFrame
     """Rows of `snapshot_data`, by their players' names."""
+    ids: dict[str, str]
+    """The ledger's id of the anchor and of each of those players, where it is known."""
 
     @functools.cached_property
     def names(self) -> dict[str, str]:
         """The name of each of the league's rated players, by id."""
-        return ratings.current_names(Ledger(), first=self.snapshots["run"].tolist()).get(
-            self.rules, {}
-        )
+        today = ratings.current_names(Ledger(), first=self.snapshots["run"].tolist())
+        others = {
+            player: f"{name}#{player[:6]}" if self.ids.get(name, player) != player else name
+            for player, name in today.get(self.rules, {}).items()
+        }
+        return others | {player: name for name, player in reversed(self.ids.items())}
 
     @functools.cached_property
     def fit(self) -> Fit:
@@ -57,11 +61,7 @@ class Leaderboard:
 
     def named_fit(self) -> Fit:
         """Returns `fit`, in which identical snapshots each have their own name too."""
-        aliases, rows = {}, self.snapshots[~self.snapshots.index.isin(self.fit.table.index)]
-        for alias, run, idx, nodes in rows[["run", "snapshot", "nodes"]].itertuples():
-            for rating in stored(storage.snapshots(run)[idx])[channel_of(self.anchor)]:
-                if rating["nodes"] == nodes:
-                    aliases[alias] = self.names.get(rating.get("source", {}).get("player"), "")
+        aliases = {name: self.names[p] for name, p in self.ids.items() if self.names[p] != name}
         return ledger_fits.with_aliases(self.fit, aliases)
 
     def labels(self) -> dict[Hashable, str]:
@@ -89,10 +89,16 @@ class Leaderboard:
 
 def of_selection(selection: Selection, filters: dict[str, Any]) -> list[Leaderboard]:
     """Returns a leaderboard for each league that the selected snapshots play in."""
-    data = tables.snapshot_data(selection, **filters)
+    filters = dict(filters)
+    channel, all_nodes = filters.pop("channel", None), filters.pop("all_nodes", False)
+    data = tables.gather_ratings(selection, channel, filters, all_nodes=all_nodes)
     data.index = pd.Index(map(snapshot_name, data["run"], data.snapshot, data.nodes))
-    anchor = anchor_of(data.attrs["channel"])
-    found = [Leaderboard(str(rules), anchor, rows) for rules, rows in data.groupby("rules")]
+    anchor, found = anchor_of(data.attrs["channel"]), []
+    for rules, rows in data.groupby("rules"):
+        variants.check_players(rows)
+        ids = dict(zip([anchor], rows["_anchor"].mode(), strict=False))
+        ids |= rows["_player"].dropna().to_dict()
+        found.append(Leaderboard(str(rules), anchor, rows.drop(columns=tables.IDS), ids))
     return sorted(found, key=lambda leaderboard: (len(leaderboard.rules), leaderboard.rules))
 
 
@@ -101,5 +107,7 @@ def one(selection: Selection, filters: dict[str, Any]) -> Leaderboard:
     found = of_selection(selection, filters)
     if len(found) != 1:
         leagues = ", ".join(each.rules for each in found) or "no game that the ledger knows"
-        raise ArenaError(f"These runs play {leagues}; pick one with boardsize= or rules=.")
+        raise ArenaError(
+            f"These runs play {leagues}; pick one with boardsize=, openings= or rules=."
+        )
     return found[0]

@@ -51,7 +51,7 @@ class Field:
         first_move: bool = False,
     ) -> None:
         self.roster = roster = rosters.of(selection, channel, filters)
-        self._first_move, self._all_nodes = first_move, "nodes" in filters
+        self._first_move = first_move
         own = {player: name for name, player in reversed(roster.ids.items())}
         self.aliases = {name: own[p] for name, p in roster.ids.items() if own[p] != name}
         """For each snapshot that is identical to an earlier one, that one's name."""
@@ -105,7 +105,7 @@ class Field:
     def snapshots(self, all_nodes: bool = False) -> pd.DataFrame:
         """Returns the roster's rows: at one count of nodes for each run, unless more are asked."""
         rows = self.roster.snapshots
-        return rows if all_nodes or self._all_nodes else rows.loc[self.roster.usual]
+        return rows if all_nodes else rows.loc[self.roster.usual]
 
     def rated(self, all_nodes: bool = False) -> pd.DataFrame:
         """Returns `snapshots` with their ratings, which are NaN off the scale that most share."""
@@ -150,8 +150,7 @@ def results(selection: Selection = "*", *, others: bool = True, **filters: Any) 
             A snapshot's name selects its run.
         others: Whether to give all of the league's games, which the published ratings rest on.
             False keeps only those between two selected snapshots.
-        **filters: Select only some snapshots, by a param, a counter, `snapshot`, `nodes` or
-            `rules`. Each is a value, a glob or a list of those. `channel` is as in `fit`.
+        **filters: Select only some snapshots, as `fit` does. `channel` is as there too.
 
     Returns:
         Rows of `player1` (who moved first), `player2`, `wins1`, `wins2`, `draws`, `opening` and
@@ -193,8 +192,8 @@ def fit(
         others: Whether to fit all of the league's games. False keeps only those between two
             selected snapshots, and their ratings have mean 0 unless one is the anchor.
         first_move: Whether to fit an advantage for moving first, which published ratings lack.
-        **filters: Select only some snapshots, by a param, a counter, `snapshot`, `nodes` or
-            `rules`. Each is a value, a glob or a list of those.
+        **filters: Select only some snapshots, by a param, a counter, `snapshot` or `rules`. Each
+            is a value, a glob or a list of those. Conditions are picked as in `snapshot_data`.
 
     Returns:
         The fit, in which a snapshot is named `RUN:SNAPSHOT@NODES`. Identical snapshots each have a

@@ -13,9 +13,11 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from tracking._support.ratings import CONDITIONS
+
 from .. import _labels
 from .._params import DEFAULT_GAME
-from . import run_labels, sheets
+from . import run_labels, sheets, variants
 from .curve_groups import LEGEND_COLOURS, NONE, Groups, levels
 from .legends import Key
 from .style import colours, literal
@@ -120,6 +122,8 @@ def _values(rows: pd.DataFrame, column: str | None, values: Sequence[Any]) -> li
 
 
 def _named(name: str, value: str) -> str:
+    if name == CONDITIONS:
+        return "own conditions" if value == variants.OWN else value
     return value if name == "run" else f"{name} {value}"
 
 
@@ -195,6 +199,8 @@ def draw(
         for game, played in games
         for value in levels(played["_panel"])
     ]
+    if CONDITIONS in groups.untold:  # unlike ratings are never drawn alike in one panel
+        parts = [(g, value, one) for g, value, part in parts for _, one in part.groupby(CONDITIONS)]
     curves = [list(curves_of(part)) for *_, part in parts]
     kinds = sorted({curve.band for panel in curves for curve in _banded(panel)})
     outlined = set(kinds[:-1] if "seeds" not in kinds else set(kinds) - {"seeds"})
@@ -209,7 +215,8 @@ def draw(
         else:
             name = groups.panel if name == "boardsize" else name
             title = _title(name, value, game, part, len(games))
-        ax.set_title(literal(title))
+        lines = [title, "" if groups.panel in ("run", CONDITIONS) else variants.name_shared(part)]
+        ax.set_title("\n".join(map(literal, filter(None, lines))))
         dress(ax, part, drawn)
 
     names = {column: short[column] for column in groups.color}
@@ -225,8 +232,7 @@ def draw(
     for kind in kinds:
         found.append((Patch(**_band_look("0.3", 0.2, kind in outlined)), BANDS.get(kind, kind)))
     found += keys
-    if groups.untold:
-        untold = ", ".join(short.get(name, name) for name in groups.untold)
+    if untold := ", ".join(short.get(n, n) for n in groups.untold if n != CONDITIONS):
         found.append((Line2D([], [], linestyle=""), f"curves also differ in {untold}"))
     sheet.legend(found)
     sheet.finish()

@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 
 from tracking._support.arguments import Selection
+from tracking._support.ratings import CONDITIONS
 
 from .._errors import ArenaError
 from ..ratings import Fit
 from ..ratings.diagnostics import some
-from . import ledger_fits, x_axes
+from . import ledger_fits, variants, x_axes
 
 _CLEAR = 1.96  # standard errors
 
@@ -71,7 +72,8 @@ def best_snapshots(
         highest rating, which is `eelo`, `stderr` and `bound`. `rivals` counts the run's other
         snapshots whose gap to it is within 1.96 errors. `gain` is the gap of the snapshot `last`
         over the snapshot `since`, and `gain_stderr` its error from the covariance. `trend` is
-        `gaining` or `falling` if that is beyond 1.96 errors, and else `unclear`.
+        `gaining` or `falling` if that is beyond 1.96 errors, and else `unclear`. If any ratings
+        are not in their run's own conditions, `conditions` names them.
 
     Raises:
         ArenaError: If the runs have no games, play in several leagues or do not record `x`, or
@@ -84,6 +86,9 @@ def best_snapshots(
     rows = field.rated()
     untied, rows = list(rows.index[rows["eelo"].isna()]), rows[rows["eelo"].notna()]
     table = of_runs(rows, field.fit, x_axes.chosen(rows, x), stretch)
+    if (rows[CONDITIONS] != variants.OWN).any():
+        labels = rows.groupby(["run", "nodes"])[CONDITIONS].first()
+        table = table.join(labels, on=["run", "nodes"])
     field.warn()
     if untied:
         message = f"Left out snapshots that no games tie to the others: {some(untied)}"

@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from tracking import runs
+from tracking._support.ratings import CONDITIONS
 
 from .. import _labels
 from .._ledger import names
-from . import curve_groups
+from . import curve_groups, variants
 
 _NOT_PARAMS = ("description", "parent", "_panel", "_color", "_style", "_recipe")
 
@@ -32,7 +33,12 @@ def of_rows(rows: pd.DataFrame) -> dict[str, str]:
         },
         [row["run"] for row in firsts],
     )
-    return _labels.of_runs(table)
+    labels = _labels.of_runs(table)
+    if CONDITIONS in rows and (rows[CONDITIONS] != variants.OWN).any():
+        for run, of_run in rows.groupby("run"):
+            if shared := variants.name_shared(of_run):
+                labels[str(run)] += f" ({shared})"
+    return labels
 
 
 def of_players(players: Iterable[Hashable]) -> dict[Hashable, str]:

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from .._errors import ArenaError, checked_int
-from . import frontiers, legends, sheets, style, tables
+from . import frontiers, legends, sheets, style, tables, variants
 from .frontiers import FrontierFit, Run, Source
 
 _PANEL = (5.6, 4.4)  # inches
@@ -22,7 +22,7 @@ _Searches = dict[Any, dict[Any, Run]]  # ratings, by count of nodes and then by 
 
 
 def _draw_frontiers(
-    target: sheets.Target, boards: dict[Any, dict[Any, Run]], fit: FrontierFit, channel: str
+    target: sheets.Target, boards: dict[Any, dict[Any, Run]], fit: FrontierFit, rated: pd.DataFrame
 ) -> None:
     sheet = sheets.Sheet(target, panel=_PANEL)
     (ax,), scale = sheet.axes, min(sheet.font / 10, 1)
@@ -38,16 +38,18 @@ def _draw_frontiers(
     keys.append((Line2D([], [], color="0.3", linestyle="--", linewidth=1.2 * scale), "fit"))
     keys.append((Line2D([], [], color="0.3", alpha=0.3, linewidth=0.7), "one run"))
     style.log_x(ax, style.FLOPS)
-    style.dress(ax, channel)
+    style.dress(ax, rated.attrs.get("channel", "the anchor"))
     slope, low, high = fit.table.iloc[0]
     doubt = f"(95%: {low:.2f} to {high:.2f})" if np.isfinite(low) else ""
-    _set_title(ax, f"{slope:.2f} eElo for each tenfold in compute", doubt)
+    _set_title(
+        ax, f"{slope:.2f} eElo for each tenfold in compute", doubt, variants.name_shared(rated)
+    )
     sheet.legend(keys)
     sheet.finish()
 
 
-def _set_title(ax: Axes, finding: str, interval: str) -> None:
-    ax.set_title("\n".join(style.literal(line, 80) for line in (finding, interval) if line))
+def _set_title(ax: Axes, *lines: str) -> None:
+    ax.set_title("\n".join(style.literal(line, 80) for line in lines if line))
 
 
 def scaling(
@@ -74,7 +76,7 @@ def scaling(
         ax: The axes to draw on, which keep their size. None makes a new pyplot figure.
         figure: A figure or subfigure to draw on in place of axes, which keeps its size.
         **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
-            list of those. `channel` picks the zero point, as in `snapshot_data`.
+            list of those. `channel` and the conditions are picked as in `snapshot_data`.
 
     Returns:
         The law's parameters, and the frontiers that it was fitted to.
@@ -82,9 +84,9 @@ def scaling(
     Raises:
         ArenaError: Where `fit_frontier` does.
     """
-    boards, channel = frontiers.boards_of(selection, filters)
+    boards, rated = frontiers.boards_of(selection, filters)
     fit = frontiers.fitted(boards, per_board, resamples, seed)
-    _draw_frontiers(sheets.given(figure, ax), boards, fit, channel)
+    _draw_frontiers(sheets.given(figure, ax), boards, fit, rated)
     return fit
 
 
@@ -154,7 +156,7 @@ def _half_width(searches: _Searches, levels: np.ndarray, resamples: int) -> floa
     return float(1.96 * np.sqrt(pd.Series(draws).var() * len(names) / (len(names) - enough)))
 
 
-def _draw_costs(target: sheets.Target, found: Tradeoff) -> None:
+def _draw_costs(target: sheets.Target, found: Tradeoff, conditions: str) -> None:
     sheet, lines = sheets.Sheet(target, panel=_PANEL), found.costs.groupby("eelo")
     (ax,) = sheet.axes
     keys: list[legends.Key] = []
@@ -168,7 +170,8 @@ def _draw_costs(target: sheets.Target, found: Tradeoff) -> None:
     ax.set_yticks(counts, [f"{count:g}" for count in counts])
     ax.yaxis.set_minor_locator(NullLocator())
     doubt = f"(95%: {found.low:.1f} to {found.high:.1f})" if np.isfinite(found.low) else ""
-    _set_title(ax, f"ten times the search saves {found.factor:.1f} times the training", doubt)
+    finding = f"ten times the search saves {found.factor:.1f} times the training"
+    _set_title(ax, finding, doubt, conditions)
     sheet.legend(keys[::-1])
     sheet.finish()
 
@@ -196,7 +199,7 @@ def tradeoff(
         ax: The axes to draw on, which keep their size. None makes a new pyplot figure.
         figure: A figure or subfigure to draw on in place of axes, which keeps its size.
         **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
-            list of those. `channel` picks the zero point, as in `snapshot_data`.
+            list of those. `channel` and the conditions are picked as in `snapshot_data`.
 
     Returns:
         The compute for each level and count, and how much of it ten times the search saves, with
@@ -236,5 +239,5 @@ def tradeoff(
         columns=["eelo", "nodes", "flops"],
     )
     result = Tradeoff(factor, costs, low, high)
-    _draw_costs(sheets.given(figure, ax), result)
+    _draw_costs(sheets.given(figure, ax), result, variants.name_shared(rows, nodes=False))
     return result

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -17,11 +18,12 @@ from tracking._support.params import nested, paths_to
 from .._errors import ArenaError
 from .._ledger import ratings
 from .._params import DEFAULT_GAME, DEFAULT_NODES
-from . import mixtures
+from . import variants
 
 KEY = ("boardsize", "width", "depth")
 COUNTERS = {"samples": "n_samples", "flops": "n_flops", "time": "runtime"}
-RATING = ("eelo", "stderr", "games", "bound", "rules")
+RATING = ("eelo", "stderr", "games", "bound", "rules", copies.CONDITIONS)
+IDS = ["_player", "_anchor"]  # columns with the ledger's ids, which users are not shown
 # Goes before the name of a number in snapshots' metadata, if another column has that name.
 METADATA = "metadata."
 # Columns of the table of runs that eelo fills, and so are not among a user's own keys.
@@ -162,11 +164,6 @@ def params_by_run(table: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
     return _param_columns(table).to_dict("index")
 
 
-def rated_channels(snapshots: dict[int, Any]) -> list[str]:
-    """Returns the channel of each of a run's ratings. The newest is last."""
-    return [channel for metadata in snapshots.values() for channel in copies.stored(metadata)]
-
-
 def counter(run: str, idx: int, metadata: dict[str, Any], key: str) -> Any:
     """Returns one of a snapshot's counters. One that is no number is None, with a warning."""
     try:
@@ -215,18 +212,45 @@ def snapshot_rows(
     return rows
 
 
-def rated_rows(
-    table: pd.DataFrame, by_run: dict[Any, dict[int, Any]], channel: str | None, all_nodes: bool
-) -> list[dict[str, Any]]:
-    """Returns the rows of `snapshot_data`, from snapshots' metadata by run and number."""
-    mixtures.warn_of_anchors(by_run, channel or "")
-    mixtures.warn_of_greedy(by_run, channel or "")
-    most = None if all_nodes else 1
-    rated = {
-        run: {idx: ratings.as_rows(about, channel or "")[:most] for idx, about in of_run.items()}
-        for run, of_run in by_run.items()
+def _list_watched(run: str, snapshots: dict[int, Any], rated: Collection[str]) -> list[str]:
+    """Returns a run's eElo channels, other than the `rated`, that a watcher has logged to."""
+    played = any(metadata.get(copies.KEY) for metadata in snapshots.values())
+    names = (name for name in stats.channels(run) if copies.is_channel(name) and name not in rated)
+    return [name for name in names if not played or ratings.is_watched(run, name)]
+
+
+def choose_ratings(
+    table: pd.DataFrame,
+    by_run: copies.Snapshots,
+    channel: str | None,
+    request: variants.Request,
+    *,
+    logged: bool = False,
+) -> tuple[str | None, variants.Choice, list[Any]]:
+    """Returns the channel that a view of these runs shows, and their ratings in it.
+
+    With `logged`, it also returns the runs that have only a watcher's ratings to show.
+    """
+    own, rated, watched = variants.own_conditions(table), {}, {}
+    for run in table.index:
+        plain, varied = variants.list_channels(by_run[run], own[run], request)
+        usable = logged and request.admits({}, own[run])
+        watched[run] = _list_watched(run, by_run[run], plain) if usable else []
+        rated[run] = [*watched[run], *plain] or varied
+    channel = channel or commonest_channel(rated.values())
+    everything = (
+        c for of_run in by_run.values() for m in of_run.values() for c in copies.stored(m)
+    )
+    name = channel or next(everything, "")  # so that an error says what conditions there are
+    stored = {
+        run: {idx: copies.stored(about).get(name, []) for idx, about in by_run[run].items()}
+        for run in table.index
     }
-    return snapshot_rows(table, by_run, rated)
+    unrated = [run for run in table.index if channel in watched[run]]
+    choice = variants.choose(stored, table, request, unrated)
+    choice.warn()
+    variants.warn_of_anchors(choice, name)
+    return channel, choice, unrated
 
 
 def metadata_columns(data: pd.DataFrame) -> list[str]:
@@ -256,7 +280,7 @@ def full_channel(channel: str | None) -> str | None:
 def narrowed(table: pd.DataFrame, filters: dict[str, Any]) -> pd.DataFrame:
     """Returns the runs that the filters on params leave, or all if they leave none."""
     left = table
-    for key in filters.keys() & set(table) - {"nodes"}:
+    for key in filters.keys() & set(table):
         left = left[_passing(left[key], filters[key])]
     return table if left.empty else left
 
@@ -289,10 +313,11 @@ def rated_frame(
     channel: str | None,
     table: pd.DataFrame,
     filters: dict[str, Any],
+    choice: variants.Choice | None = None,
 ) -> pd.DataFrame:
     """Returns rows of ratings as a filtered table, or raises with advice if there are none.
 
-    `table` holds the selected runs.
+    `table` holds the selected runs, and `choice` is where the ratings came from.
     """
     sought = f"snapshots with {channel or 'eElo'} in {described(selection)}"
     if not rows:
@@ -303,7 +328,38 @@ def rated_frame(
     frame.attrs["keys"] = tuple(keys)
     frame.attrs["channel"] = channel
     frame.attrs["params"] = tuple(_param_columns(table))
+    frame.attrs["variants"] = choice.variants if choice else {}
     return frame
+
+
+def gather_ratings(
+    selection: Selection,
+    channel: str | None,
+    filters: dict[str, Any],
+    *,
+    all_nodes: bool = False,
+    read_logged: Callable[[str, str, dict[Any, Any]], list[dict[str, Any]]] | None = None,
+) -> pd.DataFrame:
+    """Returns `snapshot_data`, with the columns `IDS`.
+
+    `read_logged` gives more rows for a run that was only watched, from its channel and params.
+    """
+    table = selected(selection)
+    request, filters = variants.split_filters(filters, table)
+    request, fitting = replace(request, all_nodes=all_nodes), narrowed(table, filters)
+    snapshots = ratings.snapshots_of(table.index)
+    channel, choice, watched = choose_ratings(
+        fitting, snapshots, full_channel(channel), request, logged=bool(read_logged)
+    )
+    rows = snapshot_rows(table, snapshots, variants.as_cells(choice, table))
+    about = params_by_run(table) if watched else {}
+    for run in watched:
+        assert read_logged and channel
+        with copies.substituting({(run, channel): copies.Substitute([], with_logged=True)}):
+            points = read_logged(run, channel, about[run])
+        named = {"run": run, "snapshot": None, **about[run], copies.CONDITIONS: variants.OWN}
+        rows += [named | point for point in points]
+    return rated_frame(rows, selection, channel, table, filters, choice)
 
 
 def snapshot_data(
@@ -320,16 +376,21 @@ def snapshot_data(
         channel: The eElo channel, such as `elo-reference`, or its anchor's name. None is the one
             that most of the runs hold, with a warning if that leaves others out.
         all_nodes: Whether to give a row for every count of nodes that a snapshot was rated at,
-            and not only for the published one. A filter on `nodes` implies it.
+            and not only for its run's own.
         **filters: Keep only some rows, by any column. Each is a value, a glob or a list of those.
+            `nodes`, `greedy`, `precision` and `openings` pick the ratings that `arena.play` made
+            with those options, and `openings` may also be True or False. Otherwise a run has the
+            ratings of its own conditions, or with a warning those of a variant if it has no others.
+            If one of these words also names a param that matches, write `rating.precision`.
 
     Returns:
         A row for each rated snapshot. `run`, `snapshot`, `description` and `parent` say which it
         is, and each of the run's params has a column, such as `width` or `model.width`. `samples`,
         `flops` and `time` (in seconds) are the training so far. `eelo`, `stderr`, `games` and
         `bound` are the rating, `nodes` the search that was rated, and `rules` the game that it was
-        earned in. Each other number in the snapshots' metadata has a column too, such as `step`, or
-        `metadata.step` if that name is taken. So do the runs' `tags` and other keys of your own.
+        earned in. `conditions` is `own`, or a label such as `128 nodes, greedy`. Each other number
+        in the snapshots' metadata has a column too, such as `step`, or `metadata.step` if that name
+        is taken. So do the runs' `tags` and other keys of your own.
         `attrs["channel"]` is the channel.
 
     Raises:
@@ -345,11 +406,4 @@ def snapshot_data(
         print(analysis.snapshot_data("main/3")[["snapshot", "samples", "eelo", "stderr"]])
         ```
     """
-    table = selected(selection)
-    snapshots = ratings.snapshots_of(table.index)
-    fitting = narrowed(table, filters).index
-    channel = full_channel(channel) or commonest_channel(
-        rated_channels(snapshots[run]) for run in fitting
-    )
-    rows = rated_rows(table, snapshots, channel, all_nodes or "nodes" in filters)
-    return rated_frame(rows, selection, channel, table, filters)
+    return gather_ratings(selection, channel, filters, all_nodes=all_nodes).drop(columns=IDS)

@@ -17,9 +17,8 @@ from tracking._support.arguments import Selection
 
 from .. import _labels
 from .._errors import ArenaError, checked_int
-from .._ledger import ratings
 from .._params import DEFAULT_GAME, Default, DefaultInt, DefaultText
-from . import legends, panels, sheets, tables
+from . import legends, panels, rating_channels, sheets, tables, variants
 from .style import colours, dress, literal
 
 _BOARDSIZE, _GAME = DefaultInt(9), DefaultText(DEFAULT_GAME)
@@ -95,9 +94,12 @@ def _draw(ax: Axes, seconds: np.ndarray, eelo: np.ndarray, error: np.ndarray) ->
     return shades
 
 
-def _keys(sheet: sheets.Sheet, table: pd.DataFrame, shades: np.ndarray) -> list[legends.Key]:
+def _keys(
+    sheet: sheets.Sheet, table: pd.DataFrame, shades: np.ndarray, conditions: dict[Any, str]
+) -> list[legends.Key]:
     """Returns the legend's entries for the runs and bands. Many runs get a colour bar instead."""
-    labels = list(_labels.of_runs(table).values())
+    told = {run: f" ({label})" for run, label in conditions.items() if label != variants.OWN}
+    labels = [label + told.get(run, "") for run, label in _labels.of_runs(table).items()]
     band = [(Patch(facecolor="0.3", alpha=0.18), panels.BANDS["error"])]
     if len(table) > _LEGEND_RUNS:
         sheet.colour_scale("runs, oldest first", labels, shades)
@@ -106,17 +108,13 @@ def _keys(sheet: sheets.Sheet, table: pd.DataFrame, shades: np.ndarray) -> list[
     return [*zip(lines, labels, strict=True), *band]
 
 
-def _chosen(
-    selection: Selection | None, boardsize: Any, game: str, filters: dict[str, Any]
-) -> pd.DataFrame:
+def _chosen(selection: Selection | None, boardsize: Any, game: str) -> pd.DataFrame:
     """Returns the runs to draw. A selection needs no board size or game, if its runs share them."""
     table = tables.selected("*", parent="") if selection is None else tables.selected(selection)
     if selection is None or not isinstance(boardsize, Default):
         table = table[table["boardsize"] == checked_int("boardsize", boardsize, minimum=1)]
     if selection is None or not isinstance(game, Default):
         table = table[table["game"] == game]
-    if filters and len(table):
-        table = tables.filtered_runs(table, filters)
     return table
 
 
@@ -182,7 +180,7 @@ def board_runs(
         ax: The axes to draw on, which keep their size. None makes a new pyplot figure.
         figure: A figure or subfigure to draw on in place of axes, which keeps its size.
         **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
-            glob or a list of those.
+            glob or a list of those. Conditions are picked as in `snapshot_data`.
 
     Returns:
         The eElos that were drawn, with a column for each run. The index is the time since a run's
@@ -194,8 +192,9 @@ def board_runs(
     """
     if selection is None and (isinstance(boardsize, str) or np.iterable(boardsize)):
         selection, boardsize = boardsize, _BOARDSIZE
-    table = _since(_chosen(selection, boardsize, game, filters), since)
-    channel = channel or tables.commonest_channel(map(stats.channels, table.index))
+    table = _since(_chosen(selection, boardsize, game), since)
+    shown = rating_channels.choose(table, channel, filters)
+    table, channel = shown.runs, shown.name
     sought = f"runs{'' if since is None else f' since {since}'} with {channel or 'eElo'}"
     if selection is None:
         sought = f"{game} {sought} on {boardsize}x{boardsize} boards"
@@ -205,8 +204,8 @@ def board_runs(
     if not rated or channel is None:
         raise tables.nothing_rated(sought, len(table))
     where = _where(table.loc[rated])
-    ratings.update_channels(rated)
-    raw = {run: stats.pandas(run, channel, rule=None) for run in rated}
+    with shown.reading():
+        raw = {run: stats.pandas(run, channel, rule=None) for run in rated}
     if any("σ" not in getattr(frame, "columns", ()) for frame in raw.values()):
         raise ArenaError(f"{channel} is not an eElo channel; those are logged by stats.mean_std.")
     times = {run: frame.index.total_seconds().to_numpy() for run, frame in raw.items()}
@@ -222,7 +221,8 @@ def board_runs(
     automatic = isinstance(rule, str) and rule == "auto"
     if automatic:
         rule = _rule([times[run] for run in kept])
-    frames = [stats.compare(kept, channel, field, rule) for field in ("μ", "σ")]
+    with shown.reading():
+        frames = [stats.compare(kept, channel, field, rule) for field in ("μ", "σ")]
     index = frames[0].index
     seconds = index.total_seconds().to_numpy()
     sparse = [rule is None or (automatic and len(times[run]) <= _FEW_POINTS) for run in kept]
@@ -242,9 +242,9 @@ def board_runs(
     (ax,) = sheet.axes
     shades = _draw(ax, seconds[rows], eelo[:, rows], error[:, rows])
     dress(ax, channel)
-    ax.set_title(
-        literal(f"{'all' if selection is None and not filters else 'selected'} runs{where}")
-    )
-    sheet.legend(_keys(sheet, table.loc[kept], shades))
+    title = f"{'all' if selection is None and not filters else 'selected'} runs{where}"
+    shared = variants.name_shared(shown.label(table.loc[kept], kept))
+    ax.set_title("\n".join(map(literal, filter(None, [title, shared]))))
+    sheet.legend(_keys(sheet, table.loc[kept], shades, {} if shared else shown.labels))
     sheet.finish()
     return pd.DataFrame(eelo[:, rows].T, index[rows], frames[0].columns)

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from tracking._support.ratings import FULL_PRECISION
+
 from .._errors import ArenaError, checked_int
 
 # Raise this when the strength of the search could change, so that old results are not mixed in.
@@ -27,7 +29,6 @@ MAX_ITERATIONS = 24
 # The constants of SplitMix64 (Steele et al. 2014). A draw is a hash of seed, simulation and depth.
 GOLDEN, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
-FULL_PRECISION = "fp32"
 _PRECISIONS = (FULL_PRECISION, "bf16")
 
 Network = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]

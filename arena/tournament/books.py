@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import _registry
 from .._errors import ArenaError
-from .._ledger import BOOK_MARK
+from .._ledger import BOOK_MARK, conditions
 from ..worlds import lines
 from . import book_files
 from .leagues import League
@@ -30,6 +30,8 @@ class Book:
     rules: str
     actions: list[list[Any]]
     moves: list[list[Any]]
+    source: tuple[str, str] = ("", "")
+    """Its file's name, and a checksum of it as it was given, by which views are asked for it."""
 
 
 class Openings:
@@ -41,11 +43,13 @@ class Openings:
         if self._file is not None:
             self._numbers, given = book_files.read(self._file)
         self._lines = lines.checked(given)
+        name = os.path.basename(self._file or "")
+        self._source = name, conditions.digest_book(self._file or self._lines)
 
     def on(self, league: League) -> Book:
         """Plays the openings in a league's game, and returns a sorted book with no repeats."""
         if not self._lines:
-            return Book(league.rules, [], [])
+            return Book(league.ledger_rules, [], [])
         worldfunc = functools.partial(_registry.make_world, league.params, device="cpu")
         names: dict[tuple[Any, ...], list[Any]] = {}
         for start in range(0, len(self._lines), _BLOCK):
@@ -65,4 +69,5 @@ class Openings:
         order = sorted(names, key=lines.split)
         actions = lines.SortedBook(map(list, order))
         digest = hashlib.sha256(json.dumps(actions).encode()).hexdigest()[:12]
-        return Book(league.rules + BOOK_MARK + digest, actions, [names[line] for line in order])
+        rules = league.ledger_rules + BOOK_MARK + digest
+        return Book(rules, actions, [names[line] for line in order], self._source)

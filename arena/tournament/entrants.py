@@ -20,12 +20,13 @@ from tracking._support.ratings import REFERENCE
 from .. import _loading, _registry
 from .._errors import ArenaError
 from .._ledger import names
+from .._ledger.tables import spec_of
 from .._params import LANGUAGE
 from ..agents import Agent, Engine, LanguageAgent, RandomMix, ReferenceAgent, baselines, opponents
 from ..agents.language import agent as language
 from . import players
 from .leagues import League
-from .players import Player, SearchOptions, spec_of
+from .players import Player, SearchOptions
 
 _KINDS = "a run, a snapshot such as RUN:3, lm:MODEL, an agent that a --plugin registers"
 
@@ -81,7 +82,7 @@ def rung(agent: ReferenceAgent | Engine, share: float = 0.0) -> Player:
 
 
 def _python_player(name: str, version: Any, agent: Any = None) -> Player:
-    """Returns a user's agent as a player. Its name and version are all of its identity."""
+    """Returns a user's agent as a player."""
     if not isinstance(version, int | str):
         raise ArenaError(f"The version of {name} must be a whole number or text, not {version!r}.")
     spec, load = spec_of(kind="agent", name=name, version=version), functools.partial(_given, agent)

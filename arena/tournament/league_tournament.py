@@ -19,6 +19,7 @@ from .books import Book
 from .ladders import FixedPlayers
 from .leagues import League
 from .players import CHEAP, Player
+from .recognition import Recognizer
 from .rounds import EVERY_GAME, RoundRunner, worldfunc
 from .scheduling import Roles, Schedule
 
@@ -38,11 +39,16 @@ class LeagueTournament:
         fixed: FixedPlayers,
         schedule: Schedule,
         runner: RoundRunner,
+        recognizer: Recognizer,
     ) -> None:
-        self._league, self._book, self._runner = league, book, runner
         extras = fixed.extras(league)
-        self._selected, self._opponents = league.snapshots or extras, [*opponents, *extras]
-        self._rungs = fixed.rungs(league, lambda: (opponents or self._selected)[0])
+        rungs = fixed.rungs(league, lambda: (opponents or league.snapshots or extras)[0])
+        groups = (league.snapshots, opponents, extras, rungs)
+        known = iter(recognizer.identify_players(league, [p for group in groups for p in group]))
+        snapshots, opponents, extras, self._rungs = ([next(known) for _ in g] for g in groups)
+        self._league, self._book = dataclasses.replace(league, snapshots=snapshots), book
+        self._runner, self._versions = runner, recognizer.versions
+        self._selected, self._opponents = snapshots or extras, [*opponents, *extras]
         # With no ladder, the anchor is one of the players.
         laddered = len(self._rungs) > 1 or self._rungs[0].family == REFERENCE
         self._laddered = laddered and schedule.ladder != "off" and bool(league.snapshots)
@@ -156,11 +162,12 @@ class LeagueTournament:
             )
 
     def _publish(self, snapshots: list[Player]) -> None:
-        entries: dict[str, dict[Any, dict[Any, str]]] = {}
+        entries: dict[str, dict[Any, list[str]]] = {}
         for player in (player for player in snapshots if player.published):
-            entries.setdefault(player.run, {}).setdefault(player.idx, {})[player.nodes] = player.id
+            entries.setdefault(player.run, {}).setdefault(player.idx, []).append(player.id)
         anchor = self._rungs[-1]
-        ratings.publish(self._fitter, anchor.zero or anchor.name, entries)
+        zero = anchor.zero or anchor.name
+        ratings.publish(self._fitter, zero, entries, self._versions, self._book.source)
         for run in entries:
             _registry.record_users(run, _loading.params_of(run))
 

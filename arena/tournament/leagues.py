@@ -24,6 +24,13 @@ class League:
     rules: str
     params: dict[str, Any]  # enough to make its worlds
     snapshots: list[Player]
+    label: str = ""
+    """Of a user's game's behaviour, once `Recognizer.identify_game` has found it."""
+
+    @property
+    def ledger_rules(self) -> str:
+        """The name of its games in the ledger."""
+        return f"{self.rules}/{self.label}" if self.label else self.rules
 
 
 def without_snapshots(game: str, boardsize: int | None, max_moves: int | None) -> League:

@@ -34,6 +34,7 @@ from .books import Book, Openings
 from .ladders import FixedPlayers
 from .leagues import League
 from .players import Player, SearchOptions
+from .recognition import Recognizer
 from .rounds import RoundRunner
 
 _GAMES = 128  # from each seat
@@ -221,8 +222,7 @@ def match(
             raise ArenaError("nodes, precision and greedy are for snapshots; leave them out.")
         if pair[0].id == pair[1].id:
             raise ArenaError(f"{pair[0].name} and {pair[1].name} are the same player; give two.")
-        _registry.check_game(league.params)
-        book, kept = Openings(openings).on(league), not any(map(_is_nameless, (a, b)))
+        kept = not any(map(_is_nameless, (a, b)))
         folder = (
             files.root(create=True) if kept else stack.enter_context(tempfile.TemporaryDirectory())
         )
@@ -233,6 +233,13 @@ def match(
             executor=stack.enter_context(cluster.connected(scheduler)),
             progress=progress and not test,
         )
+        if kept:
+            recognizer = Recognizer(runner.ledger, runner.devices[0])
+            pair = recognizer.identify_players(league := recognizer.identify_game(league), pair)
+            recognizer.withdraw_outdated()
+        else:
+            _registry.check_game(league.params)
+        book = Openings(openings).on(league)
         series = _Series(league, book, pair, runner)
         if test:
             found = _test(series, test, most, Meter() if progress else None)
@@ -244,5 +251,5 @@ def match(
             warnings.warn(f"{message}; give more openings to learn more.", RatingWarning, 2)
         standings.forfeits(runner.ledger, book.rules, {p.id: p.name for p in pair}, among=True)
     if kept:
-        ratings.refresh()
+        ratings.refresh(recognizer.versions)
     return found

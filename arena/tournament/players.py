@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import json
 import pprint
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import torch
 from .. import _loading, _registry
 from .._ledger import Identity
 from .._ledger.names import snapshot_name
+from .._ledger.tables import spec_of
 from .._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE
 from ..agents import Agent
 from ..search import settings
@@ -58,11 +58,6 @@ class SearchOptions:
 USUAL_SEARCH = SearchOptions()
 
 
-def spec_of(**fields: Any) -> str:
-    """Returns an `Identity.spec`: the fields as canonical JSON."""
-    return json.dumps(fields, sort_keys=True)
-
-
 def _digest(params: Mapping[str, Any]) -> str:
     """Returns a short checksum of params, which is the same in every process."""
     text = pprint.pformat(dict(params), width=2**30)  # which sorts dicts' keys and sets
@@ -91,10 +86,10 @@ def _makeup(params: dict[str, Any], search: SearchOptions) -> tuple[dict[str, An
 def of_snapshots(
     run: str,
     params: dict[str, Any],
-    snapshots: dict[int, Any],
+    snapshots: Mapping[Any, Any],
     search: SearchOptions = USUAL_SEARCH,
 ) -> list[Player]:
-    """Returns each of a run's snapshots at each count of nodes, the one to publish first."""
+    """Returns each of a run's snapshots at each count of nodes, with the run's own first."""
     own, (makeup, searches) = params.get("nodes", DEFAULT_NODES), _makeup(params, search)
     asked = sorted(dict.fromkeys(search.nodes if searches else ()), key=lambda count: count != own)
     counts = [settings.Settings(count).nodes for count in asked or [own]]

@@ -13,6 +13,7 @@ import torch
 
 from tracking import files
 from tracking._support.arguments import Selection, flattened
+from tracking._support.ratings import LEDGER
 
 from .. import _registry
 from .._errors import ArenaError, checked_int
@@ -25,6 +26,7 @@ from .books import Openings
 from .ladders import FixedPlayers, Opponent, Players, named
 from .league_tournament import LeagueTournament
 from .players import SearchOptions
+from .recognition import Recognizer
 from .rounds import EVERY_GAME, RoundRunner
 from .scheduling import Schedule
 
@@ -87,8 +89,10 @@ def play(
 
     Each game and board size is its own league, with a ladder that ties it to the anchor. Only the
     games that the store's ledger lacks are played, so it can be run again after a kill or after
-    more training. Each snapshot's rating replaces any earlier one in its run's eElo channel, which
-    is `elo-reference` unless there is another anchor. docs/playing.md has more.
+    more training. A user's game, network, agent or engine whose behaviour has changed plays afresh.
+    The ratings go to each run's eElo channel, which is `elo-reference` unless there is another
+    anchor. Those with other `nodes`, `precision`, `greedy` or `openings` than the run's own are
+    kept beside them, and `arena.analysis` takes the same keywords. docs/playing.md has more.
 
     Args:
         selection: A selection, as `tracking.runs.select` takes it, which may also hold snapshots
@@ -96,11 +100,10 @@ def play(
             play `game` among themselves.
         games: The games for each ordered pair.
         nodes: The counts of search nodes to enter each selected snapshot at. None is its run's
-            own. The rating at the run's count is published if there is one, and else the first.
-        precision: `fp32` or `bf16`, for the snapshots' networks. A snapshot is another player in
-            each, with its own games, and the rating that was played last is the published one.
-        greedy: Whether snapshots play their search's likeliest move, and do not draw one. That too
-            makes them other players. Language models and registered agents ignore both.
+            own.
+        precision: `fp32` or `bf16`, for the snapshots' networks.
+        greedy: Whether snapshots play their search's likeliest move, and do not draw one.
+            Language models and registered agents ignore this and `precision`.
         schedule: In a `round-robin` every ordered pair plays. In a `gauntlet` the selection meets
             only the ladder, `against` and the extra players. An `adaptive` one picks the pairs that
             shrink the errors most. None is `adaptive` if there is a `target_error` or a `budget`,
@@ -125,9 +128,9 @@ def play(
             the first extra player.
         engines: One or more extra players: rungs, engines' descriptions or `Engine`s.
         players: More extra players. A dict gives each a name, and holds any agent, or a pair of an
-            agent and its version. The name and version are its identity in the ledger, so change
-            one when it would play differently. A lone agent's version is its `version` attribute,
-            or 1. A list holds snapshots such as `RUN:3@16`, names from
+            agent and its version. It is known by its name, its version and its moves, so raise the
+            version for a change that a hundred positions may not show. A lone agent's version is
+            its `version` attribute, or 1. A list holds snapshots such as `RUN:3@16`, names from
             `arena.common.register_agent`, `lm:MODEL` for a language model, or engines.
         game: What the extra players play when there is no selection, such as `chess`.
         boardsize: The side of that game's board. None is the game's own, but Hex needs one.
@@ -193,15 +196,16 @@ def play(
             f"The selection plays {found[0].rules}, and its opponents {opposing[0].rules}; "
             "pick runs of one game and board size."
         )
-    for league in found:
-        _registry.check_game(league.params)
+    ledger = Ledger(files.root(create=True) / LEDGER)
+    recognizer = Recognizer(ledger, hardware.every("cpu" if scheduler else device)[0])
+    found = list(map(recognizer.identify_game, found))
     books = list(map(Openings(openings).on, found))  # so that a bad one is refused before any game
     path = None if export is None else exporting.checked(export, (book.rules for book in books))
     with contextlib.ExitStack() as stack:
         fixed = FixedPlayers(anchor, extras, ladder if found[0].snapshots else "off", stack, search)
         fixed.check(found)
         runner = RoundRunner(
-            ledger=Ledger(),
+            ledger=ledger,
             device=device,
             chunksize=chunksize,
             seed=seed,
@@ -209,11 +213,13 @@ def play(
             executor=stack.enter_context(cluster.connected(scheduler)),
             progress=progress,
         )
-        files.root(create=True)
         tournaments = [
-            LeagueTournament(league, book, opponents.get(league.rules, []), fixed, plan, runner)
+            LeagueTournament(
+                league, book, opponents.get(league.rules, []), fixed, plan, runner, recognizer
+            )
             for league, book in zip(found, books, strict=True)
         ]
+        recognizer.withdraw_outdated()
         table = standings.joined([(each.run(failures), each.ladder) for each in tournaments])
     if path:
         exporting.write(path, runner.ledger, [book.rules for book in books])

@@ -13,7 +13,7 @@ import torch
 
 from tracking import TrackingError
 
-from .. import _registry, schedules
+from .. import schedules
 from .._errors import AgentError, ArenaError
 from .._ledger import Ledger, ratings
 from ..agents import Agent
@@ -26,6 +26,7 @@ from .forecast import Forecast
 from .ladders import FixedPlayers, Players, named
 from .leagues import League
 from .players import Player
+from .recognition import Recognizer
 from .scheduling import checked_ladder
 
 _SUBJECT = "weights"
@@ -48,7 +49,6 @@ class Rater:
     ) -> None:
         self._league, self._games, self._device = league, games, device
         self._anchor, self._ladder, self._extras = anchor, checked_ladder(ladder), named(players)
-        self._checked = False
         with contextlib.ExitStack() as stack:
             fixed = FixedPlayers(anchor, self._extras, ladder, stack)
             fixed.check([league])
@@ -69,9 +69,21 @@ class Rater:
             everyone = {p.id: p for p in (*rungs[:-1], *fixed.extras(self._league))}
             yield [*(p for p in everyone.values() if p.id != rungs[-1].id), rungs[-1]]
 
+    def identify(self, players: Sequence[Player], subject: Player) -> list[Player]:
+        """Returns players as the ledger knows them, and withdraws any ratings of other code.
+
+        `subject` has the weights that are to be rated.
+        """
+        recognizer = Recognizer(Ledger(), self._device)
+        self._league = recognizer.identify_game(self._league)
+        latest = subject if subject.idx is None else None
+        *known, _ = recognizer.identify_players(self._league, [*players, subject], latest)
+        recognizer.withdraw_outdated()
+        return known
+
     def _record(self, ledger: Ledger, players: dict[str, Player], totals: pd.DataFrame) -> None:
         """Plays into the ledger the games of `totals` that it lacks."""
-        rules, runner = self._league.rules, rounds.RoundRunner(ledger, self._device)
+        rules, runner = self._league.ledger_rules, rounds.RoundRunner(ledger, self._device)
         if ((played := ledger.games(rules, list(totals.index))) < totals).any(axis=None):
             ledger.enter([players[player] for player in totals.index])
             failed = runner.play(self._league, Book(rules, [], []), players, played, totals)
@@ -83,10 +95,10 @@ class Rater:
         league, ids = self._league, list(rungs)
         apart = np.abs(np.subtract.outer(range(len(ids)), range(len(ids))))
         totals = schedules.round_robin(ids, 2 * self._games) * (apart <= 2)
-        if (ledger.games(league.rules, ids) < totals).any(axis=None):
+        if (ledger.games(league.ledger_rules, ids) < totals).any(axis=None):
             ledger.enter(list(rungs.values()))
-            shipped.add(ledger, league.rules, list(rungs.values()))
-            if (ledger.games(league.rules, ids) < totals).any(axis=None):
+            shipped.add(ledger, league.ledger_rules, list(rungs.values()))
+            if (ledger.games(league.ledger_rules, ids) < totals).any(axis=None):
                 self._warn_if_slow(rungs)
             self._record(ledger, rungs, totals)
 
@@ -121,7 +133,7 @@ class Rater:
         self, ledger: Ledger, rungs: dict[str, Player], earlier: Sequence[Player]
     ) -> dict[str, Player]:
         """Returns the latest `earlier` snapshots that have games, after placing the last two."""
-        rules, others = self._league.rules, {p.id: p for p in earlier if p.id not in rungs}
+        rules, others = self._league.ledger_rules, {p.id: p for p in earlier if p.id not in rungs}
         known = set(ledger.details(rules).player1.cat.categories)
         placed = [player for player in others if player in known][-_MOST_SNAPSHOTS:]
         for newest in [
@@ -145,10 +157,11 @@ class Rater:
         Rungs and networks do not quite share one scale, so a rating from rungs alone would differ
         from a tournament's. The fit takes in all of the league's games, as a tournament's does.
         """
-        if not self._checked:
-            _registry.check_game(self._league.params)
-            self._checked = True
-        ledger, rules, rungs = Ledger(), self._league.rules, {rung.id: rung for rung in opponents}
+        ledger, rules, rungs = (
+            Ledger(),
+            self._league.ledger_rules,
+            {rung.id: rung for rung in opponents},
+        )
         before, agents = ledger.fingerprint(rules), {_SUBJECT: agent}
         self._join_rungs(ledger, rungs)
         snapshots = self._placed(ledger, rungs, earlier)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import itertools
 import os
 import subprocess
@@ -124,18 +126,25 @@ class Watcher:
                         'storage.save_latest(run, {"agent": network.state_dict()}).'
                     )
                 self._tried, idx = newest
-                if rating := ratings.at_time(run, channel, self._tried):
-                    return rating
                 state = _loading.state_of(run, idx)
                 if idx is not None or _newest(run) == newest:  # else it was replaced meanwhile
                     break
-            agent = _loading.agent_from(run, idx, state, self._device)
-            step = ratings.step_of(state if idx is None else storage.snapshots(run)[idx])
+            about = {"_sha256": f"{run} at {self._tried}"}
+            about = about if idx is None else storage.snapshots(run)[idx]
+            step = ratings.step_of(state if idx is None else about)
+            load = functools.partial(_loading.agent_from, run, idx, state)
+            (subject,) = of_snapshots(run, self._league.params, {idx: about})
+            everyone = [*opponents, *self._earlier(idx, step)]
+            known = self._rater.identify(everyone, dataclasses.replace(subject, load=load))
+            opponents, earlier = known[: len(opponents)], known[len(opponents) :]
+            if rating := ratings.at_time(run, channel, self._tried):
+                return rating
+            agent = load(self._device)
             if anchor.name == snapshot_name(run, idx, self._nodes):
                 rating = 0.0, 0.0
             else:
                 seed = zlib.crc32(str(self._tried).encode())
-                rating = self._rater.rate(agent, opponents, self._earlier(idx, step), seed)
+                rating = self._rater.rate(agent, opponents, earlier, seed)
         ratings.log_watched(run, channel, rating, self._tried, step)
         return rating
 

@@ -23,30 +23,19 @@ OFF = QUICK | {"ladder": "off"}
 ALONE = QUICK | {"game": "hex", "boardsize": 3}
 
 
-class Counting(RandomAgent):
-    calls = 0
-
-    def __call__(self, world, *, seeds=None):
-        self.calls += 1
-        return super().__call__(world, seeds=seeds)
-
-
 def test_a_python_agent_is_known_by_its_name_and_version():
     run = make_run()
 
-    def plays(name="mine", version=None, **more):
-        agent = Counting()
-        vars(agent).update(more)
+    def plays(name="mine", version=None, attribute=1):
+        agent, before = RandomAgent(), len(Ledger().results("hex-3/v1"))
+        agent.version = attribute
         table = arena.play(run, players={name: (agent, version) if version else agent}, **OFF)
         assert table.games[name] == 8 and table.run[name] == ""
-        return agent.calls > 0
+        return len(Ledger().results("hex-3/v1")) > before
 
     assert [plays(), plays(), plays(version=1)] == [True, False, False]
     assert [plays("other"), plays(version="b"), plays(version="b")] == [True, True, False]
-    agent = Counting()
-    agent.version = "b"
-    arena.play(run, players={"mine": agent}, **OFF)
-    assert not agent.calls
+    assert not plays(attribute="b")
     assert any("other" in game.players for game in analysis.games(run).game)
 
 
@@ -106,7 +95,7 @@ def test_a_snapshot_is_a_zero_point_that_shifts_every_rating_alike():
     assert "#0" in analysis.report(old).read_text()
 
 
-def test_plots_follow_the_latest_tournament_and_mixed_zeros_are_named():
+def test_plots_keep_their_zero_point_through_side_experiments():
     def shown():
         return [
             call(run).attrs["channel"] for call in (analysis.snapshot_data, analysis.grouped_curves)
@@ -115,7 +104,9 @@ def test_plots_follow_the_latest_tournament_and_mixed_zeros_are_named():
     run = make_run()
     for nodes in (3, 2, 3):
         assert len(arena.play(run, nodes=nodes, anchor=f"{run}:0", **QUICK)) == 2
-        assert shown() == [f"elo-{run}:0@{nodes}"] * 2
+        with pytest.warns(UserWarning, match="Showing ratings with 3 nodes"):
+            assert shown() == [f"elo-{run}:0@3"] * 2
+    assert analysis.snapshot_data(run, nodes=2).attrs["channel"] == f"elo-{run}:0@2"
     with pytest.warns(UserWarning, match="2 groups|Perfect scores"):
         assert rate_tables.of_ledger("-1:1@2", rate_tables.View()).eelo[f"{run}:1@2"] == 0
     with pytest.raises(ArenaError, match=r"has played as .*@\d and .*@\d"):
@@ -128,8 +119,9 @@ def test_plots_follow_the_latest_tournament_and_mixed_zeros_are_named():
         shown()
     other = make_run()
     arena.play(other, anchor=f"{run}:0", precision="bf16", **QUICK)
-    with pytest.warns(UserWarning, match=f"{run} and {other} count from different versions"):
-        analysis.snapshot_data()
+    with pytest.warns(UserWarning, match=f"Showing ratings with bf16 for '{other}'"):
+        data = analysis.snapshot_data()
+    assert data.groupby("run").conditions.first().to_dict() == {run: "own", other: "bf16"}
 
 
 def test_the_ladder_follows_the_anchor():

@@ -256,6 +256,7 @@ def results(
             *params,
             *(f"params.{name}" for name in params),
             ratings.RULES,
+            ratings.CONDITIONS,
             "eelo",
             "flops",
         ]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import difflib
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from .. import stats
+from .. import stats, storage
 from .._errors import TrackingError
 from .._store import run_table
 from .._support import assignments, params, ratings
@@ -54,6 +55,16 @@ def filtered(table: pd.DataFrame, tags: list[str], conditions: dict[str, str]) -
     return table
 
 
+def _name_variants(names: pd.Index, channels: list[str]) -> None:
+    """Warns of a run whose channel of ratings was earned in other conditions than its own."""
+    for run in names:
+        for metadata in storage.snapshots(run).values():
+            for channel, rating in ratings.published(metadata).items():
+                if channel in channels and (variant := rating.get(ratings.CONDITIONS)):
+                    message = f"Some runs were rated only as a variant, such as {run} ({variant})."
+                    return warnings.warn(message, stacklevel=2)
+
+
 def with_metrics(table: pd.DataFrame, wanted: list[str], folder: Path) -> pd.DataFrame:
     """Returns the last values of the channels that some names or globs match, for each run."""
     channels = {run: stats.channels(run) for run in table.index if wanted}
@@ -65,6 +76,7 @@ def with_metrics(table: pd.DataFrame, wanted: list[str], folder: Path) -> pd.Dat
         chosen += hits
     if any(map(ratings.is_channel, chosen)):
         ratings.refresh(folder.parent)
+        _name_variants(table.index, chosen)
     columns = {
         f"stats.{name}" if name in table or name == "run" else name: [
             _reading.last_value(run, name) if name in channels[run] else None for run in table.index

@@ -29,12 +29,12 @@ def locate() -> Path:
     return here / "output"
 
 
-def check_format(version: object, where: str | Path) -> None:
+def check_format(version: object, where: str | Path, known: int = FORMAT) -> None:
     if type(version) is not int or version < 1:
         raise DamagedError(f"{where} gives no format version; restore it from a backup.")
-    if version > FORMAT:
+    if version > known:
         raise TrackingError(
-            f"{where} has format {version}, and this eelo reads up to {FORMAT}; upgrade eelo."
+            f"{where} has format {version}, and this eelo reads up to {known}; upgrade eelo."
         )
 
 

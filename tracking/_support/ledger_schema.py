@@ -1,8 +1,15 @@
 """The statements that set up a ledger. docs/format.md describes its tables."""
 
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
 # Rows are only ever added, and each has a key that says what it is, so the union of two ledgers is
 # a ledger. `tracking merge` relies on that.
-SCHEMA = (
+_FIRST = (
     "CREATE TABLE players (id TEXT PRIMARY KEY, spec TEXT NOT NULL) WITHOUT ROWID",
     """CREATE TABLE names (
         player TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (player, name)
@@ -26,3 +33,22 @@ SCHEMA = (
     ) WITHOUT ROWID""",
     "CREATE TABLE books (rules TEXT PRIMARY KEY, openings TEXT NOT NULL) WITHOUT ROWID",
 )
+_SECOND = (
+    """CREATE TABLE behaviours (
+        rules TEXT NOT NULL, subject TEXT NOT NULL, label TEXT NOT NULL, sample TEXT NOT NULL,
+        PRIMARY KEY (rules, subject, label)
+    ) WITHOUT ROWID""",
+)
+FORMATS = (_FIRST, _SECOND)  # what each format adds to the one before
+SCHEMA = (*_FIRST, *_SECOND)
+
+GAME = "game"  # the subject of a game's own behaviour
+LABEL = "behaviour"  # in a player's spec
+# The fields of a spec that say how a player was asked to play, and not who it is.
+CONDITIONS = ("nodes", "greedy", "precision", "random")
+
+
+def subject_of(spec: Mapping[str, Any]) -> str:
+    """Returns the key of a player's rows in `behaviours`, which is the same in any conditions."""
+    fields = {key: value for key, value in spec.items() if key not in (LABEL, *CONDITIONS)}
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:20]

@@ -6,16 +6,25 @@ metadata and in a channel, and `arena._ledger.ratings` keeps those copies curren
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 LEDGER = "ledger.sqlite"
 KEY = "rated"  # in a snapshot's metadata
 SOURCE = "tournament"  # of the copies in a channel, as `stats.replace` takes it
+# The source that lists a channel's logged ratings of other code, which hides them. In place of a
+# snapshot's channels, it says that all its ratings were withdrawn.
+OUTDATED = "outdated"
 RULES = "rules"  # in a rating: the game that it was earned in
+CONDITIONS = "conditions"  # in a rating: how they differ from its run's own, if they do
+# Games from an opening book are stored under the game's rules, then this, then the book's hash.
+BOOK_MARK = "/book-"
+FULL_PRECISION = "fp32"
 REFERENCE = "reference"  # the usual anchor
 _PREFIX = "elo-"
 
@@ -45,8 +54,7 @@ def commonest_channel(names: Iterable[str]) -> str | None:
 def stored(metadata: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
     """Returns a snapshot's ratings by channel.
 
-    Each channel has a rating for each number of search nodes. The first is the published one, which
-    the channel shows.
+    Each channel has a rating for each set of conditions. The one that the channel shows is first.
     """
     rated = metadata.get(KEY)  # users may set it to True, to keep the snapshot
     if not isinstance(rated, dict):
@@ -55,20 +63,65 @@ def stored(metadata: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
 
 
 def published(metadata: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Returns the rating that each channel shows for a snapshot."""
-    return {channel: some[0] for channel, some in stored(metadata).items()}
+    """Returns the rating that each channel shows for a snapshot, if it shows one."""
+    return {c: some[0] for c, some in stored(metadata).items() if some[0].get("published", True)}
+
+
+class Conditions(NamedTuple):
+    """How a snapshot played for a rating. `book` is the hash of its openings, or empty."""
+
+    nodes: Any
+    greedy: bool = False
+    precision: str = FULL_PRECISION
+    book: str = ""
+
+
+def conditions_of(rating: Mapping[str, Any]) -> Conditions:
+    return Conditions(
+        rating.get("nodes"),
+        bool(rating.get("greedy")),
+        rating.get("precision", FULL_PRECISION),
+        (rating.get(RULES) or "").partition(BOOK_MARK)[2],
+    )
 
 
 def combined(first: Mapping[str, list[Any]], second: Mapping[str, list[Any]]) -> dict[str, Any]:
     """Joins two sets of one snapshot's ratings, as `stored` returns them.
 
-    Where both have a rating for the same channel and number of nodes, `first`'s is kept.
+    Where both have a rating in the same channel and conditions, `first`'s is kept.
     """
     both = dict(second)
     for channel, ratings in first.items():
-        counts = {rating["nodes"] for rating in ratings}
-        both[channel] = ratings + [r for r in second.get(channel, []) if r["nodes"] not in counts]
+        held = set(map(conditions_of, ratings))
+        both[channel] = ratings + [
+            r for r in second.get(channel, []) if conditions_of(r) not in held
+        ]
     return both
+
+
+class Substitute(NamedTuple):
+    """Ratings to read in place of a channel's stored ones."""
+
+    rows: Sequence[Any]
+    """As `stats.replace` takes them."""
+    with_logged: bool
+    """Whether the ratings that were logged in training belong with them."""
+
+
+# By run and channel.
+substitutes: ContextVar[Mapping[tuple[str, str], Substitute] | None] = ContextVar(
+    "substitutes", default=None
+)
+
+
+@contextlib.contextmanager
+def substituting(ratings: Mapping[tuple[str, str], Substitute]) -> Iterator[None]:
+    """Has the readers of `stats` find these ratings within the block. Nothing is written."""
+    token = substitutes.set(ratings)
+    try:
+        yield
+    finally:
+        substitutes.reset(token)
 
 
 def _owner() -> Any:

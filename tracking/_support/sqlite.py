@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import filecmp
 import functools
+import itertools
 import shutil
 import sqlite3
 import tempfile
@@ -119,25 +120,34 @@ def _too_new(path: Path, found: int, known: int) -> str:
     return f"{path} has format {found}, and this eelo reads up to {known}; upgrade eelo."
 
 
+def upgrade(db: sqlite3.Connection, formats: Sequence[Sequence[str]], found: int) -> None:
+    """Adds to a database of format `found` what the later `formats` have."""
+    if found < len(formats):
+        for statement in itertools.chain(*formats[found:]):
+            db.execute(statement)
+        db.execute(f"PRAGMA user_version = {len(formats)}")
+
+
 @contextmanager
 def transaction(
-    path: Path, schema: Sequence[str], known: int, write: bool, error: type[Exception]
+    path: Path, formats: Sequence[Sequence[str]], write: bool, error: type[Exception]
 ) -> Iterator[sqlite3.Connection]:
     """Yields a connection inside one transaction. A file that is missing reads as empty.
 
-    `schema` has the statements that set up a new database, and `known` is the newest format that
-    the caller reads. A newer format, or any database error, is raised as `error`.
+    `formats` has the statements that each format adds. A write brings an older database up to the
+    newest, and a read finds the tables that it lacks empty. A newer format, or any database error,
+    is raised as `error`.
     """
     try:
         stored = write or path.exists()
         with connected(path, "write" if write else "read") if stored else _begun(":memory:") as db:
-            if (found := version(db)) > known:
-                raise error(_too_new(path, found, known))
-            if found < 1:
-                for statement in schema:
-                    db.execute(statement if write else statement.replace("TABLE", "TEMP TABLE"))
-                if write:
-                    db.execute(f"PRAGMA user_version = {known}")
+            if (found := version(db)) > len(formats):
+                raise error(_too_new(path, found, len(formats)))
+            if write:
+                upgrade(db, formats, found)
+            else:
+                for statement in itertools.chain(*formats[found:]):
+                    db.execute(statement.replace("TABLE", "TEMP TABLE"))
             yield db
             db.execute("COMMIT")
     except locks.NoLocksError as fault:

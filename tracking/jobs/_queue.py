@@ -251,5 +251,5 @@ class Queue:
 
 @contextmanager
 def opened(folder: Path, *, write: bool = False) -> Iterator[Queue]:
-    with sqlite.transaction(folder / layout.QUEUE, _SCHEMA, FORMAT, write, TrackingError) as db:
+    with sqlite.transaction(folder / layout.QUEUE, [_SCHEMA], write, TrackingError) as db:
         yield Queue(db, folder / layout.QUEUE)

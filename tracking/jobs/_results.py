@@ -33,6 +33,8 @@ def _measures(run: str, snapshots: dict[int, Any]) -> dict[str, Any]:
         rated = ratings.published(metadata)
         found |= {channel: rating["eelo"] for channel, rating in rated.items()}
         found[ratings.RULES] = next((r.get(ratings.RULES) for r in rated.values()), None)
+        if variant := next((r.get(ratings.CONDITIONS) for r in rated.values()), None):
+            found[ratings.CONDITIONS] = variant
     return found
 
 
@@ -41,8 +43,9 @@ def results(description: str = "*") -> pd.DataFrame:
 
     A job's measures come from its newest run. They are each channel's last value, and the last
     snapshot's `samples`, `flops` and ratings. `eelo` repeats the eElo channel that most of the jobs
-    have, and `rules` is the game that the snapshot was rated in. Channels of the kinds `silent`,
-    `line`, `quantiles`, `histogram`, `rate`, `period`, `std` and `timeaverage` are left out.
+    have, and `rules` is the game that the snapshot was rated in. If a run was rated only in other
+    ways than its own, `conditions` names them. Channels of the kinds `silent`, `line`,
+    `quantiles`, `histogram`, `rate`, `period`, `std` and `timeaverage` are left out.
 
     Args:
         description: A glob that a job's description or name must match.
@@ -111,15 +114,14 @@ def scores(table: pd.DataFrame, signs: dict[str, int]) -> pd.DataFrame:
     return values.where(table["status"] == "succeeded", axis=0) if "status" in table else values
 
 
-def leagues(table: pd.DataFrame, signs: dict[str, int]) -> Any:
-    """Returns a number for each row, which is the same for rows whose measures can be compared.
+def leagues(table: pd.DataFrame, signs: dict[str, int]) -> pd.Series:
+    """Returns a name for each row, which is the same for rows whose measures can be compared.
 
-    If a rating is among the measures, each game has its own number. Otherwise all are 0.
+    If a rating is among the measures, it is of the game and any variant. Otherwise it is empty.
     """
-    import pandas as pd
-
-    rated = ratings.RULES in table and any(n == "eelo" or ratings.is_channel(n) for n in signs)
-    return pd.factorize(table[ratings.RULES] if rated else pd.Series(0, table.index))[0]
+    rated = any(name == "eelo" or ratings.is_channel(name) for name in signs)
+    named = table.reindex(columns=[ratings.RULES, ratings.CONDITIONS]).astype(object).fillna("")
+    return (named[ratings.RULES] + " " + named[ratings.CONDITIONS]).map(lambda n: n.strip() * rated)
 
 
 def pareto(
@@ -157,7 +159,7 @@ def pareto(
     import numpy as np
 
     signs = goals(maximize, minimize)
-    values, league = scores(table, signs).to_numpy(), leagues(table, signs)
+    values, league = scores(table, signs).to_numpy(), leagues(table, signs).factorize()[0]
     front: list[int] = []
     for row in np.lexsort([*-values.T[::-1], league]):  # whatever beats a row comes before it
         ahead = values[front][league[front] == league[row]]

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import TrackingError
-from .._support import ratings
 from .._support.arguments import checked_int
 from .._support.extras import need
 from . import _commands, _control, _results, _submitting
@@ -99,8 +98,8 @@ def _history(
     """Returns `(point, scores)` for each successful job in the space that has every measure."""
     table, known, found = _results.results(description), _control.jobs(None, description), []
     if signs and (table["status"] == "succeeded").any():
-        if _results.leagues(table, signs).max() > 0:
-            games = " and ".join(table[ratings.RULES].dropna().unique())
+        if len(leagues := list(filter(None, _results.leagues(table, signs).unique()))) > 1:
+            games = " and ".join(leagues)
             raise TrackingError(f"Ratings in {games} do not compare; give one's description.")
         for name, row in _results.scores(table, signs).iterrows():
             params = known[str(name)].params

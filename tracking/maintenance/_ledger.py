@@ -12,7 +12,7 @@ from typing import Any
 from .._errors import DamagedError, TrackingError
 from .._store import layout
 from .._support import sqlite
-from .._support.ledger_schema import SCHEMA
+from .._support.ledger_schema import FORMATS
 
 _HEX = re.compile(r"[0-9a-f]+")
 _NULL = type(None)
@@ -86,6 +86,10 @@ def _book(row: tuple[Any, ...]) -> str | None:
     return None if isinstance(lines, list) and all(map(_is_line, lines)) else "it is damaged"
 
 
+def _behaviour(row: tuple[Any, ...]) -> str | None:
+    return None if isinstance(_json(row[3]), dict) else "its sample is damaged"
+
+
 def _typed(kind: type, *columns: str) -> dict[str, tuple[type, ...]]:
     return dict.fromkeys(columns, (kind,))
 
@@ -110,7 +114,13 @@ TABLES: dict[str, tuple[dict[str, Any], Callable[[tuple[Any, ...]], str | None]]
         _forfeit,
     ),
     "books": (_typed(str, "rules", "openings"), _book),
+    "behaviours": (_typed(str, "rules", "subject", "label", "sample"), _behaviour),
 }
+
+
+def _tables_of(db: sqlite3.Connection) -> list[str]:
+    """Returns the names of the tables that a ledger of its format has."""
+    return list(TABLES)[: sum(map(len, FORMATS[: sqlite.version(db)]))]
 
 
 def _text(data: bytes) -> str | bytes:
@@ -155,7 +165,7 @@ def sound_rows(
 def opened_tables(db: sqlite3.Connection) -> dict[str, str]:
     """Returns the statement that made each table, and sets the connection up for `sound_rows`."""
     found = dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
-    if sqlite.version(db) and (missing := sorted(TABLES.keys() - found.keys())):
+    if missing := sorted(_tables_of(db) - found.keys()):
         raise sqlite3.DatabaseError(f"it has no table `{missing[0]}`")
     db.text_factory = _text
     return found
@@ -169,7 +179,7 @@ def summary(faults: list[str]) -> str:
 def verify(path: Path) -> None:
     """Raises DamagedError if a ledger, or any row of it, is damaged."""
     faults: list[str] = []
-    with sqlite.verified(path, layout.FORMAT) as db:
+    with sqlite.verified(path, len(FORMATS)) as db:
         for table in opened_tables(db):
             for _ in sound_rows(db, table, faults):
                 continue
@@ -184,13 +194,13 @@ def verify_plain(path: Path) -> None:
     # The schema is checked first: reading a view or a generated column runs the file's own SQL.
     try:
         with sqlite.connected(path, "untouched") as db:
-            layout.check_format(sqlite.version(db), path)
+            layout.check_format(sqlite.version(db), path, len(FORMATS))
             query = "SELECT name, type = 'table' AND rootpage > 0 FROM sqlite_master"
-            if sorted(db.execute(query)) != [(table, 1) for table in sorted(TABLES)]:
+            if sorted(db.execute(query)) != [(table, 1) for table in sorted(_tables_of(db))]:
                 raise sqlite3.DatabaseError("its tables are not a ledger's")
-            for table, (columns, _) in TABLES.items():
+            for table in _tables_of(db):
                 found = db.execute("SELECT name, hidden FROM pragma_table_xinfo(?)", [table])
-                if found.fetchall() != [(column, 0) for column in columns]:
+                if found.fetchall() != [(column, 0) for column in TABLES[table][0]]:
                     raise sqlite3.DatabaseError(f"the columns of `{table}` have changed")
             faults: list[str] = []
             for table in opened_tables(db):
@@ -209,8 +219,8 @@ def add_packed(theirs: Path, ours: Path) -> int:
     """
     added = 0
     with (
-        sqlite.transaction(theirs, SCHEMA, layout.FORMAT, False, TrackingError) as source,
-        sqlite.transaction(ours, SCHEMA, layout.FORMAT, True, TrackingError) as target,
+        sqlite.transaction(theirs, FORMATS, False, TrackingError) as source,
+        sqlite.transaction(ours, FORMATS, True, TrackingError) as target,
     ):
         for table in TABLES:
             count = insert(target, table, source.execute(f"SELECT * FROM {table}"))
@@ -231,24 +241,22 @@ def merge(theirs: Path, ours: Path) -> tuple[int, list[str]]:
     Returns how many of them are match results, and a message about any rows that were left out.
     """
     added, faults = 0, list[str]()
-    with sqlite.verified(theirs, layout.FORMAT) as source:
+    with sqlite.verified(theirs, len(FORMATS)) as source:
         definitions = opened_tables(source)
         try:
             with sqlite.connected(ours, "write") as target:
                 version, mine = sqlite.version(source), sqlite.version(target)
-                if mine and version and mine != version:
-                    raise TrackingError(
-                        f"it has format {version}, and this store's has {mine}; upgrade eelo"
-                    )
-                for name, definition in definitions.items():
-                    if not mine:
-                        target.execute(definition)
+                layout.check_format(mine or 1, ours, len(FORMATS))
+                for definition in () if mine else definitions.values():
+                    target.execute(definition)
+                target.execute(f"PRAGMA user_version = {int(mine or version)}")
+                sqlite.upgrade(target, FORMATS, mine or version)
+                for name in definitions:
                     width = len(source.execute(f"SELECT * FROM {_quoted(name)}").description)
                     marks = ", ".join("?" * width)
                     statement = f"INSERT OR IGNORE INTO {_quoted(name)} VALUES ({marks})"
                     done = target.executemany(statement, sound_rows(source, name, faults))
                     added += max(done.rowcount, 0) if name == "results" else 0
-                target.execute(f"PRAGMA user_version = {int(mine or version)}")
                 target.execute("COMMIT")
         except sqlite3.DatabaseError as error:
             raise TrackingError(f"{error}; run `tracking check` on both stores") from None

@@ -8,9 +8,8 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from .._store import layout
 from .._support import sqlite
-from .._support.ledger_schema import SCHEMA
+from .._support.ledger_schema import FORMATS, GAME, SCHEMA, subject_of
 from . import _ledger
 from ._pack_owners import Owners
 
@@ -62,8 +61,8 @@ def write(ledger: Path, owners: Owners, path: Path) -> list[str]:
     Returns a note about any rows that were left out because they are damaged.
     """
     faults: list[str] = []
-    with sqlite.verified(ledger, layout.FORMAT) as source:
-        if not _ledger.opened_tables(source):
+    with sqlite.verified(ledger, len(FORMATS)) as source:
+        if not (tables := _ledger.opened_tables(source)):
             return []
         names, own = _allowed(source, owners)
         if not own:
@@ -76,16 +75,23 @@ def write(ledger: Path, owners: Owners, path: Path) -> list[str]:
         def between(row: tuple[str, ...]) -> bool:
             return (row[0], row[1]) in seats and (row[0], row[2]) in seats
 
+        specs = list(_ledger.sound_rows(source, "players", faults, lambda r: r[0] in players))
+        subjects = {GAME, *(subject_of(json.loads(row[1])) for row in specs)}
+
+        def observed(row: tuple[str, ...]) -> bool:
+            return row[1] in subjects and any(f"{r}/".startswith(f"{row[0]}/") for r in leagues)
+
         rows = {
-            "players": _ledger.sound_rows(source, "players", faults, lambda r: r[0] in players),
+            "players": iter(specs),
+            "behaviours": _ledger.sound_rows(source, "behaviours", faults, observed),
             "names": ((player, name) for player in sorted(players) for name in names[player]),
             "books": _ledger.sound_rows(source, "books", faults, lambda r: r[0] in leagues),
         }
         with closing(sqlite3.connect(path)) as target:
             # The file is a draft, so it needs no journal.
-            setup = ("PRAGMA journal_mode = OFF", f"PRAGMA user_version = {layout.FORMAT}", *SCHEMA)
+            setup = ("PRAGMA journal_mode = OFF", f"PRAGMA user_version = {len(FORMATS)}", *SCHEMA)
             target.executescript(";".join(setup))
-            for table in _ledger.TABLES:
+            for table in filter(tables.__contains__, _ledger.TABLES):
                 some = rows.get(table) or _ledger.sound_rows(source, table, faults, between)
                 _ledger.insert(target, table, some)
             target.commit()

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._errors import DamagedError, DamageWarning
 from .._support import disk, ratings
-from ._channel import EARLIEST, LATEST, NO_STEP, Channel, published_file
+from . import _values
+from ._channel import EARLIEST, LATEST, NO_STEP, Channel, layout
 
 
 class Records(NamedTuple):
@@ -119,14 +121,26 @@ def _not_redone(logged: list[_File]) -> list[_File]:
     return [file.only(part) for file, part in zip(logged, parts, strict=True)]
 
 
-def _not_rated_since(logged: list[_File], channel: Channel) -> list[_File]:
-    """Drops each rating logged in training that has the time or step of a tournament's rating."""
-    path = published_file(channel.folder.parent.parent, channel.name, ratings.SOURCE)
-    if not path.is_file():
-        return logged
-    times, steps = read_file(path, len(channel.fields))[0].T[:2]
-    steps = steps[steps != NO_STEP]
-    return [f.only(~np.isin(f.rows[:, 0], times) & ~np.isin(f.rows[:, 1], steps)) for f in logged]
+def _not_rated_since(logged: list[_File], published: dict[str, _File]) -> list[_File]:
+    """Drops each rating logged in training that a tournament has replaced, or that is outdated."""
+    if ratings.SOURCE in published:
+        times, steps = published[ratings.SOURCE].rows.T[:2]
+        steps = steps[steps != NO_STEP]
+        logged = [
+            f.only(~np.isin(f.rows[:, 0], times) & ~np.isin(f.rows[:, 1], steps)) for f in logged
+        ]
+    if ratings.OUTDATED in published:
+        hidden = set(map(tuple, published[ratings.OUTDATED].rows.tolist()))
+        kept = ([tuple(row) not in hidden for row in f.rows.tolist()] for f in logged)
+        logged = [f.only(np.array(mask, bool)) for f, mask in zip(logged, kept, strict=True)]
+    return logged
+
+
+def _file_of(rows: Sequence[Any]) -> _File:
+    """Returns rows of a time, a step, an eElo and its error as if they had been stored."""
+    pack = layout(2).pack
+    data = b"".join(pack(_values.microseconds(at), _values.step(n), *v) for at, n, v in rows)
+    return _File(None, np.frombuffer(data, "<i8").reshape(-1, 4))
 
 
 def _steady_times(files: list[_File]) -> np.ndarray:
@@ -151,9 +165,9 @@ def _steady_times(files: list[_File]) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _files(channel: Channel) -> list[_File]:
-    """Reads those of a channel's files that hold any records."""
-    files = []
+def _files(channel: Channel) -> tuple[list[_File], dict[str, _File]]:
+    """Reads a channel's files that hold any records: the logged, and the published by source."""
+    logged, published = [], {}
     for name in disk.listdir(channel.folder):
         if not name.endswith(".bin"):
             continue
@@ -167,9 +181,15 @@ def _files(channel: Channel) -> list[_File]:
             continue
         if damaged:
             warnings.warn(f"Skipped {damaged} damaged records in {path}.", DamageWarning, 4)
-        if len(rows):
-            files.append(_File(int(attempt) if attempt.isdecimal() else None, rows))
-    return files
+        if len(rows) and attempt.isdecimal():
+            logged.append(_File(int(attempt), rows))
+        elif len(rows):
+            published[path.stem.removeprefix("published-")] = _File(None, rows)
+    key = channel.folder.parent.parent.name, channel.name
+    if substitute := (ratings.substitutes.get() or {}).get(key):
+        published[ratings.SOURCE] = _file_of(substitute.rows)
+        logged = logged if substitute.with_logged else []
+    return logged, published
 
 
 def load(channel: Channel, *, superseded: bool = False, steady: bool = True) -> Records:
@@ -177,14 +197,14 @@ def load(channel: Channel, *, superseded: bool = False, steady: bool = True) -> 
 
     Unless `steady`, the records go by their times as logged, even where a clock stepped back.
     """
-    files = _files(channel)
-    logged = [file for file in files if file.attempt is not None]
+    logged, by_source = _files(channel)
     logged.sort(key=lambda file: file.attempt or 0)
-    published = [file for file in files if file.attempt is None]
+    rating = ratings.is_channel(channel.name)
+    published = [f for name, f in by_source.items() if not (rating and name == ratings.OUTDATED)]
     if logged and not superseded:
         logged = _not_redone(_not_rewound(logged, channel.folder.parent.parent))
-        if ratings.is_channel(channel.name):
-            logged = _not_rated_since(logged, channel)
+        if rating:
+            logged = _not_rated_since(logged, by_source)
     files = logged + published if superseded else published + logged
     empty = np.empty((0, 2 + len(channel.fields)), np.int64)
     rows = np.concatenate([empty, *(file.rows for file in files)])

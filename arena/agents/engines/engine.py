@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import os
 import re
 import threading
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -24,6 +26,8 @@ from .process import Crash, Fault, Process, Timeout
 # An engine is broken after _IN_A_ROW faults in a row. It is also broken once it has _IN_ALL faults,
 # if that is at least one for every _MOVES_PER_FAULT moves.
 _IN_A_ROW, _IN_ALL, _MOVES_PER_FAULT = 3, 5, 100
+# Options that name a file which the engine writes, and which so differs after every game.
+_WRITTEN = re.compile(r"log|output|trace|cache|hash|^-o$", re.IGNORECASE)
 
 
 class Engine:
@@ -74,6 +78,7 @@ class Engine:
         presets.locate(self._kind, self._command[0])
         self._known: tuple[str, str] | None = None
         self._learnt: dict[str, Any] = {}  # what the handshake adds to `_identity`
+        self._read: dict[str, int] = {}  # as `_stamp_files`, but for those that starting writes to
         self._reset()
 
     def _reset(self) -> None:
@@ -99,7 +104,7 @@ class Engine:
         """Starts a process, and checks that it is the same version as any before it."""
         preset, (program, *rest) = self._preset, self._command
         options = {preset.prefix + key: value for key, value in self._options.items()}
-        process = None
+        process, before = None, self._stamp_files()
         try:
             command = [presets.locate(self._kind, program), *rest, *preset.arguments]
             self._live.add(process := Process(command, self._timeout))
@@ -108,7 +113,8 @@ class Engine:
                 if preset.dialect == "uci"
                 else GTP(process, options, list(preset.setup), preset.leaves_dead_stones)
             )
-            self._learnt = session.identity
+            self._learnt, after = session.identity, self._stamp_files()
+            self._read = {name: stamp for name, stamp in before.items() if after.get(name) == stamp}
             self._known = self._known or (session.name, session.version)
             if self._known != (session.name, session.version):
                 raise Fault(f"is version {session.version} here, and was {self._known[1]}")
@@ -146,6 +152,24 @@ class Engine:
             f"{k}={v}" for k, v in self._options.items() if self._preset.defaults.get(k) != v
         )
         return f"{kind}:{','.join(changed)}".removesuffix(":")
+
+    def _stamp_files(self) -> dict[str, int]:
+        """Returns when its program was written, and each file that an argument or option names."""
+        named = [(key, str(value)) for key, value in self._options.items()]
+        for before, word in itertools.pairwise(self._command):
+            flag, _, text = word.rpartition("=")
+            named.append((flag or before * before.startswith("-"), text))
+        given = (os.path.expanduser(text) for key, text in named if not _WRITTEN.search(key))
+        files = filter(os.path.isfile, (presets.locate(self._kind, self._command[0]), *given))
+        return {name: os.stat(name).st_mtime_ns for name in files}
+
+    def _find_files(self) -> list[Path]:
+        """Returns its program and the files that it reads. Processes that predate them are ended."""
+        now = self._stamp_files()
+        if not self._read or any(now.get(name) != stamp for name, stamp in self._read.items()):
+            self.close()
+            self._idle.append(self._start())
+        return list(map(Path, self._read))
 
     def _plays(self, world: World) -> bool:
         """Tells whether this kind of engine can play the world's game."""

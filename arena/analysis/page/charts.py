@@ -12,7 +12,7 @@ import pandas as pd
 from tracking import DamageWarning, TrackingError, stats
 from tracking._support.ratings import anchor_of
 
-from .. import channel_data, x_axes
+from .. import channel_data, variants, x_axes
 from ..channel_data import Points
 from . import run_table
 
@@ -65,9 +65,10 @@ class Charts:
         for run, rows in rated.groupby("run").indices.items():
             own = ({key: values[rows] for key, values in part.items()} for part in (xs, ys))
             self._add(name, str(run), next(own), next(own), ys["value"][rows][-1])
+        shared = variants.name_shared(rated)
         self._channels[name] |= {
             "name": "eElo",
-            "label": f"eElo ({anchor_of(name)} = 0)",
+            "label": ", ".join(filter(None, [f"eElo ({anchor_of(name)} = 0)", shared])),
             "rating": True,
             "logs": [column for column, axis in axes.items() if axis.log],
             "axes": [(column, axis.label) for column, axis in axes.items()],

@@ -11,11 +11,12 @@ import pandas as pd
 from tracking import stats
 from tracking._support import ratings as copies
 from tracking._support.arguments import Selection
+from tracking._support.ratings import CONDITIONS
 
 from ... import _labels
 from ..._errors import ArenaError
 from ..._params import Default
-from .. import channel_data, curve_data, curve_groups, leaderboards, tables, x_axes
+from .. import channel_data, curve_data, curve_groups, leaderboards, tables, variants, x_axes
 from . import charts, leagues, run_table
 
 
@@ -41,13 +42,13 @@ class Contents:
     notes: list[str]
 
 
-def _selected(selection: Selection, filters: dict[str, Any]) -> tuple[pd.DataFrame, bool]:
-    """Returns the runs that pass the filters on runs, and whether other filters are on ratings."""
+def _selected(selection: Selection, filters: dict[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Returns the runs that pass the filters on runs, and the filters that are on ratings."""
     if (table := tables.selected(selection)).empty:
         raise tables.nothing_rated(f"runs in {tables.described(selection)}", 0)
-    rows = table.reset_index()
-    ours = {k: v for k, v in filters.items() if k in rows and k not in ("nodes", *tables.COUNTERS)}
-    return tables.filtered_runs(table, ours), len(ours) < len(filters)
+    rows, others = table.reset_index(), variants.split_filters(filters, table)[1]
+    ours = {k: v for k, v in others.items() if k in rows and k not in tables.COUNTERS}
+    return tables.filtered_runs(table, ours), {k: v for k, v in filters.items() if k not in ours}
 
 
 def _summary(table: pd.DataFrame, rated: pd.DataFrame | None) -> str:
@@ -68,8 +69,7 @@ def _gathered(selection: Selection, view: View, filters: dict[str, Any]) -> Cont
     names = {name for own in kinds.values() for name in own}
     anchor = channel if channel not in names or tables.full_channel(channel) in names else None
     if not (isinstance(selection, pd.DataFrame) and "eelo" in selection):
-        selection = list(table.index)
-        filters = {k: v for k, v in filters.items() if k == "nodes" or k not in table}
+        selection, filters = list(table.index), of_ratings
     try:
         rated = curve_data.curve_points(selection, anchor, filters)
     except ArenaError:
@@ -93,6 +93,10 @@ def _gathered(selection: Selection, view: View, filters: dict[str, Any]) -> Cont
         raise ArenaError(f"These runs do not record their {x}; x can be {', '.join(axes)}.")
 
     rows, labels = channel_data.run_rows(table), _labels.of_runs(table)
+    if rated is not None and CONDITIONS in rated and (rated[CONDITIONS] != variants.OWN).any():
+        variants.check_single(dict(list(by_run := rated.groupby("run")[CONDITIONS])))
+        rows[CONDITIONS] = rows["run"].map(by_run.first()).fillna(variants.OWN)
+        rows.attrs["params"] += (CONDITIONS,)
     groups = curve_groups.choose(rows, view.panel, view.color, view.style, view.band)
     data = run_table.data(table, rows, labels, groups) | drawn.data()
     data["view"] = {

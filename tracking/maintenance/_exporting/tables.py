@@ -62,6 +62,8 @@ COLUMNS = {
         "anchor": "string",
         "published": "bool",
         "greedy": "bool",
+        "precision": "string",
+        "openings": "string",
         **_RATING,
     },
 }
@@ -156,8 +158,8 @@ def _ratings(run: str, snapshots: Snapshots) -> Part:
             "snapshot": idx,
             "player": f"{run}:{idx}@{rating['nodes']}",
             "anchor": ratings.anchor_of(channel),
-            "published": place == 0,
-            "greedy": bool(rating.get("greedy")),
+            "published": place == 0 and rating.get("published", True),
+            **ratings.conditions_of(rating)._asdict(),
         }
         for idx, metadata in snapshots.items()
         for channel, some in ratings.stored(metadata).items()

@@ -1,0 +1,49 @@
+"""The conditions that a rating was earned in: its nodes, greediness, precision and openings."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tracking._support import ratings as copies
+from tracking._support.ratings import FULL_PRECISION, Conditions
+
+OPENINGS = "openings"  # in a rating: its book's file name, if the book was a file
+
+
+def of_rating(rating: Mapping[str, Any], own: Conditions) -> Conditions:
+    """Returns a rating's conditions. One that a user stored with no nodes has its run's."""
+    found = copies.conditions_of(rating)
+    return found._replace(nodes=own.nodes) if found.nodes is None else found
+
+
+def name_book(rating: Mapping[str, Any]) -> str:
+    """Returns the name of a rating's book of openings, which is empty if it has none."""
+    book = copies.conditions_of(rating).book
+    given = (rating.get("source") or {}).get("book")  # which is the same on every size of board
+    return book and (rating.get(OPENINGS) or f"book-{(given or book)[:6]}")
+
+
+def digest_book(given: str | os.PathLike[str] | Iterable[Any]) -> str:
+    """Returns a checksum of a file or a list of openings as it was given, which needs no game."""
+    if isinstance(given, str | os.PathLike):
+        data = Path(given).read_bytes()
+    else:
+        lines = (line.split() if isinstance(line, str) else line for line in given)
+        words = ([str(getattr(move, "item", lambda m=move: m)()) for move in x] for x in lines)
+        data = repr(sorted(words)).encode()
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+def describe(conditions: Conditions, book: str, *, nodes: bool) -> str:
+    """Returns conditions in words, such as `128 nodes, greedy`. `book` is their book's name."""
+    words = [
+        f"{conditions.nodes} nodes" * nodes,
+        "greedy" * conditions.greedy,
+        conditions.precision * (conditions.precision != FULL_PRECISION),
+        book and f"openings {book}",
+    ]
+    return ", ".join(filter(None, words))

@@ -1,0 +1,236 @@
+"""Observes what a game, a network, an agent or an engine does, and compares that with a record.
+
+Ledgers hold these samples, so a change to the positions or to a sample's form replays users' games.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import random
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from .. import _loading
+from .._errors import NetworkError
+from ..agents import Agent, Engine, SearchAgent
+from ..agents.baselines import random_moves, uniform
+from ..evaluator.lineup import Lineup
+from ..evaluator.seeding import seeded
+from ..search.models import evaluating
+from ..worlds import World
+from ..worlds.lines import WorldFunc
+
+Sample = dict[str, Any]
+ROUNDED = ("observations", "values", "policy")  # the keys of samples that rounding may move
+
+_GAMES, _LONGEST, _FEWEST_GAMES, _HALF_LIFE = 100, 2_000, 8, 100  # the second and last in moves
+_OPENING, _ENDING = 3, 5  # so many positions are the start, and one in so many is a game's last
+_NETWORK_STRIDE = 3  # a network gives numbers, and so needs fewer positions than an agent does
+_SEEDS, _DRAWS = 4, 12  # an agent's moves in each position, if it repeats itself and if not
+# Differences up to these shares are rounding. A network may compute in 16 bits.
+_GAME_ROUNDING, _NETWORK_ROUNDING, _MOVES_ROUNDING = 1e-4, 0.02, 0.01
+_LEAST_LOG = -10.0  # a rarer move is never played, and its logit is rounded coarsely
+_SHUFFLES, _CLEAR = 200, 5.0  # the second in standard deviations
+
+
+class Behaviour(Protocol):
+    """What something does now."""
+
+    @property
+    def sample(self) -> Sample:
+        """The record of it, as JSON."""
+
+    def matches(self, recorded: Sample) -> bool:
+        """Tells whether an earlier `sample` was of the same behaviour."""
+
+
+def _draw_weights(seed: int, count: int) -> torch.Tensor:
+    """Returns numbers from -1 to 1, which are the same on every machine."""
+    return 2 * uniform(torch.tensor([seed]), count)[0] - 1
+
+
+def round_numbers(values: Any, digits: int) -> list[float]:
+    return [float(f"{value:.{digits}g}") for value in np.ravel(values).tolist()]
+
+
+def _measure_gap(a: Any, b: Any) -> float:
+    """Returns the root mean square of two lists' difference, as a share of their size."""
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    if a.shape != b.shape:
+        return np.inf
+    return float(np.linalg.norm(a - b) / (max(np.linalg.norm(a), np.linalg.norm(b)) + 1e-2))
+
+
+@contextlib.contextmanager
+def _seed_everything(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds the global generators of Python, NumPy and torch for a block, then restores them."""
+    with seeded(seed, device), torch.no_grad():
+        python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)  # noqa: NPY002
+
+
+def _play_at_random(worldfunc: WorldFunc) -> Iterator[tuple[int, torch.Tensor, World, Any]]:
+    """Yields each ply of some seeded games, with their numbers, their world and its transition."""
+    world, games = worldfunc(_GAMES), torch.arange(_GAMES)
+    for ply in range(_LONGEST):
+        after, transition = world.step(random_moves(world, ply))
+        yield ply, games, world, transition
+        going = ~transition.terminal.cpu()
+        if (ply + 1) % _HALF_LIFE == 0 and going.sum() > _FEWEST_GAMES:
+            going &= going.cumsum(0) % 2 == 0
+        if not going.any():
+            return
+        world, games = after if going.all() else after[going.to(after.seats.device)], games[going]
+
+
+def choose_positions(worldfunc: WorldFunc) -> World:
+    """Returns positions from every stage of a game, which are the same on every call."""
+    chosen = worldfunc(_GAMES)
+    for ply, games, world, transition in _play_at_random(worldfunc):
+        drawn = uniform((games << 32) + ply, 1)[:, 0] * (ply + 1) < 1  # a reservoir of one
+        last = (games % _ENDING == 0) & transition.terminal.cpu()
+        if (taken := (drawn | last) & (games >= _OPENING)).any():
+            device = world.seats.device
+            chosen[games[taken].to(device)] = world[taken.to(device)]
+    return chosen
+
+
+class GameBehaviour:
+    """The turns, legal moves, results and observations of seeded random games."""
+
+    def __init__(self, worldfunc: WorldFunc) -> None:
+        steps, seen = hashlib.sha256(), torch.zeros(_GAMES, dtype=torch.float64)
+        for ply, games, world, transition in _play_at_random(worldfunc):
+            for tensor in (world.seats, world.valid, transition.terminal, transition.rewards):
+                steps.update(tensor.cpu().to(torch.int8).contiguous().numpy().tobytes())
+            obs = world.obs.cpu().flatten(1).double()
+            seen[games] += obs @ _draw_weights(ply, obs.shape[1])
+        self.sample = {"steps": steps.hexdigest()[:16], "observations": round_numbers(seen, 6)}
+
+    def matches(self, recorded: Sample) -> bool:
+        gap = _measure_gap(self.sample["observations"], recorded.get("observations"))
+        return self.sample["steps"] == recorded.get("steps") and gap <= _GAME_ROUNDING
+
+
+class NetworkBehaviour:
+    """A network's values, and a projection of its policy, as the search reads them."""
+
+    def __init__(self, agent: SearchAgent, positions: World) -> None:
+        self._agent, self._positions = agent, positions
+        self.sample = self._observe()
+
+    @property
+    def was_misread(self) -> bool:
+        return _loading.was_misread(self._agent)
+
+    def _observe(self) -> Sample:
+        world, rows = self._positions, slice(None, None, _NETWORK_STRIDE)
+        model, valid = self._agent._model(world), world.valid[rows].cpu()
+        with evaluating([model]), _seed_everything(0, world.seats.device):
+            logits, values = (x.cpu() for x in model(world.obs[rows].clone(), world.n_actions))
+        logs = logits.masked_fill(~valid, -torch.inf).log_softmax(1).clamp(min=_LEAST_LOG) * valid
+        logs = (logs - logs.sum(1, keepdim=True) / valid.sum(1, keepdim=True)) * valid
+        policy = (logs * _draw_weights(0, logs.numel()).view_as(logs)).sum(1)
+        if not (policy + values).isfinite().all():
+            raise NetworkError(0)
+        return {"values": round_numbers(values, 4), "policy": round_numbers(policy, 4)}
+
+    def matches(self, recorded: Sample) -> bool:
+        gaps = {key: _measure_gap(now, recorded.get(key)) for key, now in self.sample.items()}
+        if max(gaps.values()) <= _NETWORK_ROUNDING:
+            return True
+        again = self._observe()  # it may add noise of its own, which no seed holds still
+        return all(
+            gap <= _NETWORK_ROUNDING + 2 * _measure_gap(self.sample[key], again[key])
+            for key, gap in gaps.items()
+        )
+
+
+def draw_alike(a: np.ndarray, b: np.ndarray) -> bool:
+    """Tells whether two (draws, positions) arrays of moves could come from one random player.
+
+    It is a permutation test, of whether each array agrees with itself more than with the other,
+    and of whether one agrees with itself more than the other does.
+    """
+    moves, n = np.concatenate([a, b]).T, len(a)
+    rng, halves = np.random.default_rng(0), np.repeat([1, -1], n)
+    shuffled = rng.permuted(np.tile(halves, (_SHUFFLES, 1)), axis=1)
+    sides = np.vstack([halves, shuffled])
+    same = moves[:, :, None] == moves[:, None, :]
+    apart = np.einsum("pij,si,sj->ps", same, sides, sides, optimize=True) / n**2
+    narrower = same.sum(2) @ sides.T / n**2
+    for statistic in (apart, narrower):  # by position, and then by split
+        chance = statistic[:, 1:]
+        spread = np.sqrt(chance.var(1).sum() + 0.25)  # a few odd positions prove nothing
+        if abs(statistic[:, 0].sum() - chance.mean(1).sum()) > _CLEAR * spread:
+            return False
+    return True
+
+
+class AgentBehaviour:
+    """An agent's moves under several seeds, and whether the same seeds give the same moves."""
+
+    def __init__(self, load: Callable[[], Agent], positions: World) -> None:
+        self._load, self._positions = load, positions
+        self._first = self._draw(0)
+
+    def _draw(self, number: int, agent: Agent | None = None) -> list[int]:
+        """Returns a move for each position, or -1 for a forfeit. With no agent, it makes one."""
+        games = torch.arange(self._positions.n_envs, device=self._positions.seats.device)
+        world = self._positions[games]  # an agent may write to the one that it is given
+        with _seed_everything(number, games.device):
+            lineup = Lineup({0: agent or self._load()}, world)
+            moves, forfeits = lineup.actions(world, games * 0, (games << 32) + number)
+        moves[list(forfeits)] = -1
+        return moves.tolist()
+
+    @functools.cached_property
+    def sample(self) -> Sample:
+        repeats = self._draw(0) == self._first
+        draws = [self._first, self._draw(1)]
+        if repeats and draws[1] == self._first:
+            return {"moves": [self._first], "repeats": True}
+        agent = self._load() if repeats else None  # or its randomness may come with each making
+        draws += [self._draw(number, agent) for number in range(2, _SEEDS if repeats else _DRAWS)]
+        return {"moves": draws, "repeats": repeats}
+
+    def matches(self, recorded: Sample) -> bool:
+        if "moves" not in recorded:
+            return False
+        if recorded["moves"][0] == self._first:
+            return True
+        shape = _SEEDS if recorded["repeats"] or self.sample["repeats"] else _DRAWS, _GAMES
+        then, now = (np.resize(each["moves"], shape) for each in (recorded, self.sample))
+        if recorded["repeats"] and self.sample["repeats"]:
+            return bool((then != now).mean() <= _MOVES_ROUNDING)
+        return draw_alike(then, now)
+
+
+def _digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+class EngineBehaviour:
+    """The checksums of an engine's program, and of the files that its arguments and options name.
+
+    Its moves would not do, since they may depend on the clock.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self.sample = {"files": [_digest_file(path) for path in engine._find_files()]}
+
+    def matches(self, recorded: Sample) -> bool:
+        return self.sample == recorded
