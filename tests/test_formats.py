@@ -95,7 +95,7 @@ PLAYED = {"games": 4, "progress": False, "anchor": "reference-2", "ladder": "ful
 
 @pytest.fixture(params=["store", "pack"])
 def plugin(request, root, monkeypatch):
-    """Opens what release 2652a13 wrote, and returns the names of the plug-in that it played with."""
+    """Opens what release 2652a13 wrote, and returns the names in its plug-in."""
     if request.param == "store":
         shutil.copytree(TESTS / "stores/2652a13", root)
     else:

@@ -23,7 +23,7 @@ from tracking import maintenance, runs, stats, storage
 
 pytestmark = pytest.mark.usefixtures("short_ladder", "registry")
 SIZE = 14
-OPTIONS = {"anchor": "random", "games": 16, "progress": False, "device": "cpu"}
+OPTIONS = {"anchor": "random", "games": 16, "progress": False, "device": "cpu", "skip_trial": True}
 CHANGED = "behaviour of the {} has changed"
 
 
@@ -122,7 +122,7 @@ def test_ratings_of_the_old_code_are_withdrawn_everywhere():
     old, watched = make_run(1, 2), make_run(1.5, 2.5)
     arena.play(old, **OPTIONS)
     arena.play(old, nodes=4, **OPTIONS)
-    watcher = arena.watch(watched, games=8, anchor="random")
+    watcher = arena.watch(watched, games=8, anchor="random", skip_trial=True)
     assert watcher.once()[0] < 0
     register(Table)
     with pytest.warns(UserWarning, match="2 other runs, such as .* have no ratings until"):

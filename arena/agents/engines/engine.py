@@ -164,7 +164,7 @@ class Engine:
         return {name: os.stat(name).st_mtime_ns for name in files}
 
     def _find_files(self) -> list[Path]:
-        """Returns its program and the files that it reads. Processes that predate them are ended."""
+        """Returns its program and the files that it reads. Older processes are ended."""
         now = self._stamp_files()
         if not self._read or any(now.get(name) != stamp for name, stamp in self._read.items()):
             self.close()
