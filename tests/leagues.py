@@ -112,6 +112,17 @@ def pair_chances(gap, draws, lopsided):
     return np.mean([np.convolve(outcomes(first), outcomes(second)) for first, second in seats], 0)
 
 
+def gap_of_nelo(nelo, draws, lopsided):
+    """Returns the true gap, in eElo, at which `pair_chances` has this normalised Elo."""
+
+    def excess(gap):
+        chances, scores = pair_chances(gap, draws, lopsided), np.linspace(0, 1, 5)
+        deviation = np.sqrt(2 * chances @ (scores - chances @ scores) ** 2)
+        return (chances @ scores - 0.5) / deviation * 800 / np.log(10) - nelo
+
+    return optimize.brentq(excess, -2, 2)
+
+
 def sequential_trials(test, gap, draws, lopsided, trials, seed=0):
     """Returns how often a test accepts H1, and its mean games over those of a test of fixed size.
 
@@ -131,6 +142,9 @@ def sequential_trials(test, gap, draws, lopsided, trials, seed=0):
             verdict = test.verdict(test.llr(counts))
         accepted, pairs = accepted + (verdict == "H1"), pairs + counts.sum()
     spread = np.sqrt(chances @ scores**2 - (chances @ scores) ** 2)
-    apart = special.expit(test.high) - special.expit(test.low)
+    gaps = [test.low, test.high]
+    if test.unit == "nElo":
+        gaps = [gap_of_nelo(nelo, draws, lopsided) for nelo in gaps]
+    apart = special.expit(gaps[1]) - special.expit(gaps[0])
     fixed = (special.ndtri([test.alpha, test.beta]).sum() * spread / apart) ** 2
     return accepted / trials, pairs / trials / fixed

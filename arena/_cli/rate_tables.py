@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +18,11 @@ from .._errors import ArenaError
 from .._ledger import Ledger
 from .._ledger import ratings as stored_ratings
 from .._ledger.names import among
-from ..ratings import head_to_head, sequential
+from ..ratings import fitting, head_to_head, sequential
 from ..ratings.diagnostics import some
 from ..ratings.fitting import ELO_PER_EELO
 from ..ratings.reading.text import tidy
+from ..ratings.results import SEATLESS, TOTALS
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ def tested(
 
     `options` are the test's bounds, alpha and beta.
     """
-    test = sequential.SequentialTest.checked(options[0], options[1], options[2], view.unit)
+    bounds, alpha, beta = options
+    test = sequential.SequentialTest.checked(bounds, alpha, beta, "Elo" if view.elo else None)
     if not paths or view.first_move or view.nash:
         raise ArenaError(
             "--sprt takes a FILE, and no --first-move or --nash; or use `arena match`."
@@ -86,8 +89,18 @@ def tested(
     if (base := anchor and tidy(anchor)) not in players:
         raise ArenaError(f"Say with --anchor which is the baseline: {players[0]} or {players[1]}.")
     player = players[1 - players.index(base)]
-    if not sequential.pair_counts(results, player).any():
-        raise ArenaError("--sprt needs games from both seats, and these are all from one.")
+    caveats = fitting.quietly(results).caveats
+    if results.attrs[TOTALS]:
+        console.say("The counts are taken for totals over both seats, so the games are not paired.")
+        results.attrs[SEATLESS] = list(paths)
+    if not sequential.count_outcomes(results, player).any():
+        raise ArenaError(
+            "--sprt needs games from both seats, and these are all from one; for totals over both, "
+            "give a row under the titles player,opponent,wins,losses,draws."
+        )
+    for caveat in caveats:
+        if caveat.kind == "repeats":
+            warnings.warn(str(caveat), ratings.RatingWarning, stacklevel=2)
     return head_to_head.summary(results, player, base, test)
 
 

@@ -30,10 +30,11 @@ class Match:
         losses: The games that `a` lost.
         superiority: The likelihood that `a` is the stronger, from 0 to 1. It holds for a number of
             games that was fixed beforehand, and not for one that was chosen by looking at it.
-        sprt: The sequential test's lower and higher gap, or None if there was no test.
+        sprt: The sequential test's lower and higher gap, in `sprt_unit`, or None with no test.
         llr: The sequential test's log-likelihood ratio, or None if there was no test.
         verdict: `H1` if the test accepted its higher gap, `H0` if its lower one, and None if it
             reached neither or there was no test.
+        sprt_unit: The unit that `sprt` was given in: `eElo`, `Elo` or `nElo`. None with no test.
     """
 
     a: Hashable
@@ -49,9 +50,12 @@ class Match:
     sprt: tuple[float, float] | None
     llr: float | None
     verdict: str | None
+    sprt_unit: str | None = None
 
     def _table(self) -> pd.DataFrame:
-        return pd.DataFrame([asdict(self)]).drop(columns="sprt")
+        row = asdict(self)
+        row["sprt_low"], row["sprt_high"] = row.pop("sprt") or (None, None)
+        return pd.DataFrame([row])
 
 
 def summary(results: pd.DataFrame, a: Hashable, b: Hashable, test: SequentialTest | None) -> Match:
@@ -60,7 +64,7 @@ def summary(results: pd.DataFrame, a: Hashable, b: Hashable, test: SequentialTes
     eelo, stderr = fit.difference(a, b)
     won, lost, draws = (results[column].fillna(0) for column in COLUMNS[2:5])
     counts = [round(c.sum()) for c in (won.where(first, lost), draws, lost.where(first, won))]
-    llr = test.llr(sequential.pair_counts(results, a)) if test else None
+    llr = test.llr(sequential.count_outcomes(results, a)) if test else None
     return Match(
         a,
         b,
@@ -75,4 +79,5 @@ def summary(results: pd.DataFrame, a: Hashable, b: Hashable, test: SequentialTes
         sprt=(test.low, test.high) if test else None,
         llr=llr,
         verdict=test.verdict(llr) if test and llr is not None else None,
+        sprt_unit=test.unit if test else None,
     )

@@ -14,6 +14,7 @@ from .._errors import ArenaError
 
 COLUMNS = ("player1", "player2", "wins1", "wins2", "draws", "opening", "game")
 SEATLESS = "_seatless"  # in attrs: the files whose rows do not say who moved first
+TOTALS = "_totals"  # in attrs: whether some rows may sum up two players' games from both seats
 Results: TypeAlias = pd.DataFrame | Iterable[Any]
 
 

@@ -1,9 +1,9 @@
-"""The generalised sequential probability ratio test (Li, Liu and Ying 2014), on pairs of games."""
+"""The generalised sequential probability ratio test (Li, Liu and Ying 2014), as fishtest has it."""
 
 from __future__ import annotations
 
 import math
-import warnings
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +15,19 @@ from .._errors import ArenaError
 from .fitting import ELO_PER_EELO
 from .results import SEATLESS, Results, Table
 
-_SCORES = np.linspace(0, 1, 5)  # of a pair of games, as a share of its two points
 _UNSEEN = 1e-3  # the count that an outcome gets if it has not happened, as in fishtest
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 512  # in a batch
-_WIDEST = 10  # eElo
-_SUSPECT = 1  # bounds further apart than this many eElo were probably meant as Elo
+_MOST_ROUNDS = 100
+_SUSPECT = 1  # bounds with no unit that are further apart than this may not be meant as eElo
+# Each unit's count to the eElo, and its widest bound. Past 230, `_fit_nelo` has no first tangent.
+_UNITS = {"eElo": (1.0, 10), "Elo": (ELO_PER_EELO, 1738), "nElo": (ELO_PER_EELO, 200)}
+_SPELLINGS = {unit.lower(): unit for unit in _UNITS}
+_BOUND = re.compile(r"^[\s\[(]*(.*?)[\s\])]*([a-z]*)[\s\])]*$")
+
+
+def _split_outcomes(held: Any) -> np.ndarray:
+    """Returns the losses, draws and wins in `Pairs` or `Openings`, as (2 seats, 3, entries)."""
+    return np.stack([held.games - held.wins - held.draws, held.draws, held.wins], 1).clip(0)
 
 
 def _paired(outcomes: np.ndarray) -> np.ndarray:
@@ -42,60 +50,104 @@ def pair_counts(results: Results, player: Hashable) -> np.ndarray:
     if not len(table := Table(results, [player])):
         return np.zeros(5)
     pairs = table.pairs()[1]
-
-    def outcomes(held: Any) -> np.ndarray:
-        return np.stack([held.games - held.wins - held.draws, held.draws, held.wins], 1).clip(0)
-
-    loose, counts = outcomes(pairs), np.zeros(5)
+    loose, counts = _split_outcomes(pairs), np.zeros(5)
     if pairs.openings is not None:
-        named = outcomes(pairs.openings)
+        named = _split_outcomes(pairs.openings)
         whole = named.sum(1).min(0) > 0
         # A few openings with one seat's game are pairs under way. If most are so, none was paired.
         taken = whole | (whole.mean() >= 0.5)
         counts, loose = _paired(named), (loose - named[..., taken].sum(2, keepdims=True)).clip(0)
-    if getattr(results, "attrs", {}).get(SEATLESS):
-        loose = np.stack([loose.mean(0)] * 2)
     return counts + _paired(loose)
 
 
-def _log_likelihood(counts: np.ndarray, score: float) -> float:
-    """Returns the most log-likelihood, less a constant, of any distribution with this mean."""
-    offsets, margin = _SCORES - score, 1 - 1e-13
-    tilt = optimize.brentq(
-        lambda t: counts @ (offsets / (1 + t * offsets)), -margin / (1 - score), margin / score
+def count_outcomes(results: Results, player: Hashable) -> np.ndarray:
+    """Returns `pair_counts`, or `player`'s losses, draws and wins if the seats are not known."""
+    if not getattr(results, "attrs", {}).get(SEATLESS):
+        return pair_counts(results, player)
+    return _split_outcomes(Table(results, [player]).pairs()[1]).sum((0, 2))
+
+
+def _tilt(counts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Returns the counts' shares over the likeliest chances under which `offsets` have mean 0."""
+    ends = -(1 - 1e-13) / np.array([offsets.max(), offsets.min()])
+    return 1 + offsets * optimize.brentq(lambda t: counts @ (offsets / (1 + t * offsets)), *ends)
+
+
+def _fit_gap(counts: np.ndarray, eelo: float) -> float:
+    """Returns the most log-likelihood, less a constant, of any distribution with this gap."""
+    scores = np.linspace(0, 1, len(counts))
+    return float(-counts @ np.log(_tilt(counts, scores - special.expit(eelo))))
+
+
+def _fit_nelo(counts: np.ndarray, nelo: float) -> float:
+    """As `_fit_gap`, for a normalised Elo (Van den Bergh, Comments on normalized Elo, 4.1).
+
+    That is 800 / ln 10 times (mean score - ½) / σ, where σ is a game's deviation, or √2 times that
+    of a pair's mean score. The constraint is not linear, so each round takes its tangent.
+    """
+    scores, games = np.linspace(0, 1, len(counts)), len(counts) // 2
+    lead = nelo * math.sqrt(games) / (2 * ELO_PER_EELO)  # in deviations of one outcome
+    chances = np.full(len(counts), 1 / len(counts))
+    for _ in range(_MOST_ROUNDS):
+        squares = (scores - chances @ scores) ** 2
+        variance = chances @ squares
+        tilt = _tilt(counts, scores - 0.5 - lead * (variance + squares) / (2 * variance**0.5))
+        before, chances = chances, counts / counts.sum() / tilt
+        if np.abs(chances - before).max() < 1e-10:
+            break
+    return float(-counts @ np.log(tilt))
+
+
+def _parse_bounds(bounds: Any) -> tuple[float, float, str | None]:
+    """Returns the two numbers in `LOW,HIGH` or in a pair, and any unit that follows them."""
+    try:
+        parts = bounds.split(",") if isinstance(bounds, str) else map(str, bounds)
+        (low, first), (high, unit) = (_BOUND.findall(part.lower())[0] for part in parts)
+        if first in ("", unit):
+            return float(low), float(high), _SPELLINGS[unit] if unit else None
+    except (TypeError, ValueError, LookupError):
+        pass
+    raise ArenaError(
+        f"sprt is two gaps and one unit, such as 0,5elo, 0,2nelo or 0,0.2eelo, and not {bounds!r}."
     )
-    return float(-counts @ np.log1p(tilt * offsets))
 
 
 @dataclass(frozen=True)
 class SequentialTest:
-    """A test of whether a gap is `low` (H0) or `high` (H1), in eElo, with these error rates."""
+    """A test of whether a gap is `low` (H0) or `high` (H1), in `unit`, with these error rates."""
 
     low: float
     high: float
     alpha: float
     beta: float
+    unit: str = "eElo"
 
     @classmethod
-    def checked(cls, bounds: Any, alpha: float, beta: float, unit: float = 1.0) -> SequentialTest:
-        """Checks a test's options. `bounds` is a pair or `LOW,HIGH`, with `unit` to the eElo."""
-        try:
-            parts = bounds.strip("[]() ").split(",") if isinstance(bounds, str) else bounds
-            low, high = (float(part) / unit for part in parts)
-        except (TypeError, ValueError):
-            raise ArenaError(f"sprt is two gaps, such as 0,0.2, and not {bounds!r}.") from None
-        if not -_WIDEST <= low < high <= _WIDEST or high - low < 1e-4:
+    def checked(
+        cls, bounds: Any, alpha: float, beta: float, usual_unit: str | None = None
+    ) -> SequentialTest:
+        """Checks a test's options. Bounds with no unit have `usual_unit`, or if narrow eElo."""
+        low, high, unit = _parse_bounds(bounds)
+        if not (unit := unit or usual_unit) and high - low > _SUSPECT:
+            given = f"{low:g},{high:g}"
             raise ArenaError(
-                f"sprt needs a lower gap and then a higher, within ±{_WIDEST} eElo, not {bounds}. "
-                "One eElo is 173.7 Elo."
+                f"sprt {given} needs a unit, since one eElo is 173.7 Elo; write {given}elo, or "
+                f"{given}nelo for fishtest's and fastchess's normalised Elo, or {given}eelo."
+            )
+        scale, widest = _UNITS[unit := unit or "eElo"]
+        if not -widest <= low < high <= widest or (high - low) / scale < 1e-4:
+            raise ArenaError(
+                f"sprt needs a lower gap and then a higher, within ±{widest} {unit}, not {bounds}."
             )
         for name, rate in (("alpha", alpha), ("beta", beta)):
             if not (isinstance(rate, int | float) and 0 < rate < 0.5):
                 raise ArenaError(f"{name} must be above 0 and under 0.5, not {rate!r}.")
-        if high - low > _SUSPECT:
-            message = f"These bounds are {low * ELO_PER_EELO:.0f} and {high * ELO_PER_EELO:.0f} Elo"
-            warnings.warn(f"{message}; for bounds in Elo, divide them by 173.7.", stacklevel=3)
-        return cls(low, high, alpha, beta)
+        return cls(low, high, alpha, beta, unit)
+
+    @property
+    def _gaps(self) -> np.ndarray:
+        """The bounds in eElo. For normalised Elo this holds only roughly, and with no draws."""
+        return np.array([self.low, self.high]) / _UNITS[self.unit][0]
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -105,17 +157,18 @@ class SequentialTest:
     @property
     def fixed_pairs(self) -> int:
         """The pairs that a test of fixed size would need for these error rates, with no draws."""
-        scores = special.expit([self.low, self.high])
+        scores = special.expit(self._gaps)
         spread = -special.ndtri([self.alpha, self.beta]) @ np.sqrt(scores * (1 - scores) / 2)
         return math.ceil((spread / (scores[1] - scores[0])) ** 2)
 
     def llr(self, counts: np.ndarray) -> float:
-        """Returns the log-likelihood ratio of H1 to H0, for what `pair_counts` gives."""
+        """Returns the log-likelihood ratio of H1 to H0, for what `count_outcomes` gives."""
         if not counts.any():
             return 0.0
         counts = np.maximum(counts, _UNSEEN)
-        low, high = (_log_likelihood(counts, special.expit(gap)) for gap in (self.low, self.high))
-        return high - low
+        if self.unit == "nElo":
+            return _fit_nelo(counts, self.high) - _fit_nelo(counts, self.low)
+        return _fit_gap(counts, self._gaps[1]) - _fit_gap(counts, self._gaps[0])
 
     def verdict(self, llr: float) -> str | None:
         return "H0" if llr <= self.limits[0] else "H1" if llr >= self.limits[1] else None

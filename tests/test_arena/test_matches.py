@@ -18,7 +18,6 @@ from arena._cli import app
 from arena._ledger import Ledger
 from arena.agents import RandomAgent, ReferenceAgent
 from arena.ratings import RatingWarning
-from arena.ratings.fitting import ELO_PER_EELO
 from arena.ratings.sequential import SequentialTest, pair_counts
 from arena.tournament import rounds
 from tracking import stats
@@ -38,7 +37,7 @@ def in_ledger():
 
 
 def test_the_likelihood_ratio_is_the_published_one_and_a_general_solvers():
-    test = SequentialTest.checked("0,2.716", 0.05, 0.05, ELO_PER_EELO)
+    test = SequentialTest.checked("0,2.716elo", 0.05, 0.05)
     assert test.llr(PUBLISHED) == pytest.approx(-0.538, abs=5e-4)
     assert test.limits == pytest.approx((-2.944, 2.944), abs=1e-3)
 
@@ -184,7 +183,7 @@ def test_an_engines_rung_is_a_player_by_the_name_in_the_table(fake):
         (("main/*", "random"), {}, "selects 2 runs"),
         (({}, "random"), HEX, "a must be one player"),
         (("main/3", "random"), {"sprt": (0.2, 0)}, "a lower gap and then a higher"),
-        (("main/3", "random"), {"sprt": "0,35"}, "One eElo is 173.7 Elo"),
+        (("main/3", "random"), {"sprt": "0,35"}, "needs a unit.* write 0,35elo"),
         (("main/3", "random"), {"sprt": 0.2}, "sprt is two gaps"),
         (("main/3", "random"), {"sprt": (0, 1), "beta": 5}, "beta must be above 0"),
         (("main/3", "random"), {"sprt": (0, 1), "games": 5}, "games is for a match of fixed"),
@@ -226,6 +225,12 @@ def test_a_pgn_gets_the_published_ratio_in_whatever_order_its_games_ended(tmp_pa
     assert "which is the baseline" in str(command("rate", path, "--sprt", "0,1").exception)
 
 
-def test_bounds_that_were_meant_as_elo_bring_a_warning():
-    with pytest.warns(UserWarning, match="These bounds are 0 and 869 Elo"):
-        SequentialTest.checked("0,5", 0.05, 0.05)
+def test_a_match_takes_its_bounds_in_any_unit():
+    def test(bounds):
+        return arena.match("reference-16", "random", sprt=bounds, **HEX)
+
+    plain, elo, nelo = test((0, 0.5)), test(f"0,{200 / math.log(10)}elo"), test("0,80nelo")
+    assert (elo.games, elo.llr) == (plain.games, pytest.approx(plain.llr))
+    assert (nelo.verdict, nelo.sprt, nelo.sprt_unit) == ("H1", (0, 80), "nElo")
+    done = command("match", nelo.a, nelo.b, "--game", "hex", "--boardsize", 4, "--sprt", "0,80nelo")
+    assert f"0 against 80 nElo has a log-likelihood ratio of {nelo.llr:.3f}" in done.stdout

@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..._errors import ArenaError
 from ..diagnostics import RatingWarning, some
-from ..results import COLUMNS, SEATLESS
+from ..results import COLUMNS, SEATLESS, TOTALS
 from . import cells, columns, pgn, sgf, sheets, text, twogtp
 
 _PGN = re.compile(r'^[ \t]*\[\s*(Event|White|Black|Result)\s+"', re.MULTILINE | re.IGNORECASE)
@@ -121,6 +121,7 @@ def read(
     if hasattr(files, "read"):
         raise ArenaError("Give a file's name, and not an open file.")
     rows, unfinished, seatless, seen = [], 0, [], dict[bytes, str]()
+    summed: set[tuple[Any, ...]] = set()  # the ordered pairs in files that may hold totals
     for path in [files] if isinstance(files, str | os.PathLike) else files:
         name, digest = os.fspath(path), hashlib.sha256()
         found = _file(name, _hashed(text.blocks(name), digest), titles or None, named, meanings)
@@ -135,6 +136,7 @@ def read(
         rows += found.rows
         unfinished += found.unfinished
         seatless += [] if found.seats else [name]
+        summed |= {row[:2] for row in found.rows if row[0] != row[1]} if found.totals else set()
     if unfinished:
         plural = "" if unfinished == 1 else "s"
         warnings.warn(f"Left out {unfinished:,} unfinished game{plural}.", RatingWarning, 2)
@@ -143,5 +145,7 @@ def read(
         warnings.warn(message, RatingWarning, 2)
     frame = pd.DataFrame(rows, columns=list(COLUMNS))
     _warn_of_similar_names({*frame.player1, *frame.player2})
-    frame.attrs = {"unfinished": unfinished, SEATLESS: seatless}
+    # Rows in both orders are one for each seat.
+    totals = any(pair[::-1] not in summed for pair in summed)
+    frame.attrs = {"unfinished": unfinished, SEATLESS: seatless, TOTALS: totals}
     return frame

@@ -50,6 +50,7 @@ _TIES = {"tie", "nties", "numties", "tiecount"}
 _MAY_COUNT = {"weight", "frequency", "freq", "isdraw", "istie", *_TIES, *_OTHERS["draws"]}
 _MAY_COUNT |= _OTHERS["games"]
 _NEVER_COUNT = {"", "id", "index", "round", "seed", "step", "year", "boardsize", "moves", "times"}
+_SEAT = re.compile("white|black|home|away|first|second")
 _OUTCOMES = ({"result"}, {"winner"}, {"wins1", "wins2"}, {"score1", "score2"})
 
 
@@ -161,6 +162,12 @@ class _Layout:
             *endings,
             *(noun + end for noun in ("", "p", "player") for end in endings + plain),
         }
+
+    def names_seats(self) -> bool:
+        """Tells whether the titles name a seat, as `white` and `wins1` do, and `wins` does not."""
+        players = "".join(self.keys[i] for role, i in self.at.items() if role.startswith("player"))
+        wins = "".join(self.keys[i] for role, i in self.at.items() if role.startswith("wins"))
+        return bool(_SEAT.search(players + wins) or re.search("[12]", wins))
 
     def _outcomes(self) -> None:
         """Finds the columns that give the outcome, and refuses none or more than one kind."""
@@ -297,6 +304,8 @@ def read(sheet: Sheet, named: dict[str, str], meanings: cells.Meanings) -> Found
         if not found.seats and names[0] > names[1]:  # so that the order says nothing
             names, outcome = names[::-1], (outcome[1], outcome[0], outcome[2])
         found.rows.append((*names, *outcome, row.get("opening") or None, None))
+    if layout.counted and not layout.names_seats():
+        found.totals = any(sum(row[2:5]) > 1 for row in found.rows)
     found.doubt("skipped a row above the header", sheet.skipped)
     found.doubt("a row counts no games", gameless)
     if unused := _unused_counts(layout, rows):

@@ -31,6 +31,7 @@ class Found:
     rows: list[tuple[Any, ...]] = field(default_factory=list)  # in the order of results.COLUMNS
     unfinished: int = 0
     seats: bool = True  # whether it tells who moved first
+    totals: bool = False  # whether its rows count games, under titles that name no seat
     doubts: list[str] = field(default_factory=list)  # what was not used, or may have been misread
 
     def doubt(self, problem: str, places: list[str]) -> None:
