@@ -6,9 +6,11 @@ import functools
 import os
 import sysconfig
 import traceback
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 from tracking._support import arguments
+from tracking._support.exits import describe_error, is_from_signal
 
 OUR_PACKAGES = ("arena", "tracking")
 # Where Python's own modules and installed packages are.
@@ -81,6 +83,22 @@ def _place(error: BaseException) -> str:
 
 def failure(error: BaseException) -> str:
     """Returns what follows "failed" in a message about a user's code: its line, and its error."""
+    if isinstance(error, SystemExit):
+        return f"{_place(error)}: {describe_error(error):.600}"
     text = error.msg if isinstance(error, SyntaxError) else " ".join(str(error).split())
     kind = "" if isinstance(error, ArenaError) else f"{type(error).__name__}: "
     return f"{_place(error)}: {kind}{text:.600}"
+
+
+@contextmanager
+def refuse_exits() -> Iterator[None]:
+    """Turns `sys.exit` in a block, or in a function that this decorates, into an ArenaError.
+
+    It belongs around all that runs users' code. A signal handler's exit goes through.
+    """
+    try:
+        yield
+    except SystemExit as stop:
+        if is_from_signal(stop):
+            raise
+        raise ArenaError(f"Your code failed{failure(stop)}.") from stop

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from tracking import runs, storage
+from tracking._support.exits import get_user_errors
 
 from . import _boardlaw, _registry
-from ._errors import ArenaError, failure
+from ._errors import ArenaError, failure, refuse_exits
 from ._kernels import hardware
 from ._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE, ONNX
 from ._registry import AGENT, GAME, NETWORK, Entry, make_network, make_world
@@ -72,7 +73,7 @@ def made_by(entry: Entry, state: Any, params: Mapping[str, Any], device: torch.d
             made = entry.factory(state, _registry.without_providers(params), device)
     except (torch.OutOfMemoryError, MemoryError):
         raise
-    except Exception as error:
+    except get_user_errors() as error:
         alone = " An extra player has no state or run; for a snapshot, give RUN:3." * (
             state is None
         )
@@ -140,6 +141,7 @@ def agent_from(
     return agent_with(params_of(run), state, where, device, nodes, **search)
 
 
+@refuse_exits()
 def agent_with(
     params: Mapping[str, Any],
     state: Any,

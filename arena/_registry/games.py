@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._errors import ArenaError
+from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
 from ..worlds import Hex, OpenSpiel, World, built_in, check_world
@@ -42,6 +42,7 @@ def game_factory(params: Mapping[str, Any]) -> GameFactory:
     return Hex.initial if name == DEFAULT_GAME else built_in.GAMES[name].initial
 
 
+@refuse_exits()
 def make_world(params: Mapping[str, Any], n_envs: int, device: str | torch.device) -> World:
     return game_factory(params)(n_envs, params.get("boardsize"), hardware.resolve(device))
 

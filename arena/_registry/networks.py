@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from tracking._support.exits import get_user_errors
 from tracking._support.params import nested, paths_to
 
 from .._errors import ArenaError, failure
@@ -109,7 +110,7 @@ def make_network(params: Mapping[str, Any], world: World, state: Any = None) -> 
         kwargs["relu_first"] = False
     try:
         network = entry.factory(*args, **kwargs)
-    except Exception as error:
+    except get_user_errors() as error:
         advice = _lacks_sizes(params, entry)
         if not tables.find(NETWORK, params):
             if advice:

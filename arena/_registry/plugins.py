@@ -19,6 +19,8 @@ from typing import Any
 
 import cloudpickle
 
+from tracking._support.exits import get_user_errors
+
 from .._errors import LIBRARIES, OUR_PACKAGES, ArenaError, failure
 
 VARIABLE = "ARENA_PLUGINS"
@@ -103,7 +105,7 @@ def _load(plugin: Origin, run: Callable[[], Any], about: str = "") -> None:
     _origins.append(plugin)
     try:
         run()
-    except (Exception, SystemExit) as error:
+    except get_user_errors() as error:
         name = plugin.name
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise ArenaError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._errors import ArenaError
+from .._errors import ArenaError, refuse_exits
 from ..agents import Agent
 from ..worlds.lines import Line
 from .matches import missing
@@ -54,6 +54,7 @@ class ChunkEvaluator:
         ```
     """
 
+    @refuse_exits()
     def __init__(
         self,
         worldfunc: WorldFunc,
@@ -77,6 +78,7 @@ class ChunkEvaluator:
         """Returns whether every match is complete, or `stop` has ended it."""
         return self._pool.finished()
 
+    @refuse_exits()
     def step(self) -> list[Result]:
         """Makes one move in every game under way.
 

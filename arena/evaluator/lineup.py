@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
-from .._errors import AgentError, ArenaError, IllegalMoveError, NetworkError, RulesError
+from tracking._support.exits import get_user_errors
+
+from .._errors import AgentError, ArenaError, IllegalMoveError, NetworkError, RulesError, failure
 from ..agents import Agent, Decision, SearchAgent
 from ..agents.protocol import takes_seeds
 from ..agents.searching import AgentStack
@@ -39,10 +41,12 @@ def blaming(name: Callable[[int], Hashable]) -> Iterator[None]:
         yield
     except (AgentError, RulesError, torch.OutOfMemoryError, MemoryError):
         raise
-    except Exception as error:
+    except get_user_errors() as error:
         game = error.env if isinstance(error, NetworkError) else 0
         plain = isinstance(error, ArenaError) or type(error).__module__.startswith("tracking")
         reason = str(error) if plain else f"{type(error).__name__}: {error}"
+        if isinstance(error, SystemExit):  # so that it has its line, as a traceback would
+            reason = failure(error).lstrip(": ")
         raise AgentError(name(game), reason) from error
 
 

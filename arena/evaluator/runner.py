@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import AgentError
+from .._errors import AgentError, refuse_exits
 from ..agents import Agent
 from .lineup import blaming
 from .matches import Matches
@@ -63,6 +63,7 @@ class Runner(Driver):
         super().__init__(evaluation, counts)
         self._loaded: dict[int, Agent] = {}
 
+    @refuse_exits()
     def _load(self, task: Matches) -> Pool:
         """Loads a task's agents, drops all others, and returns a pool of its games."""
         evaluation, names = self._evaluation, self._evaluation.names
@@ -86,7 +87,8 @@ class Runner(Driver):
                 yield self._fail(error)
         while pool and not pool.finished():
             try:
-                results = pool.step()
+                with refuse_exits():
+                    results = pool.step()
             except AgentError as error:
                 yield pool.abandon(error.name)
                 yield self._fail(error)

@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from .._errors import AgentError, ArenaError
+from .._errors import AgentError, ArenaError, refuse_exits
 from ..agents import Agent, baselines
 from ..search import settings
 from ..worlds import hex
@@ -67,6 +67,7 @@ def _play_matches(request: Request, reply: Reply) -> None:
             reply.results += step
 
 
+@refuse_exits()
 def play(expected: dict[str, int], packed: bytes) -> bytes:
     """Plays a pickled `Request`, and returns a pickled `Reply`. The versions must be `expected`."""
     if expected != versions():

@@ -20,7 +20,7 @@ from tracking._support.progress import Meter
 from tracking._support.ratings import LEDGER
 
 from .. import _registry, schedules
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, checked_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger, ratings
 from ..agents import Engine, ReferenceAgent
@@ -165,8 +165,9 @@ def match(
             agent's games are kept only if it has a name, as in `{"minimax": agent}`.
         b: The player that it is measured against, given in the same way.
         games: The games from each seat, if there is no `sprt`. None is 128.
-        sprt: Two gaps in eElo, such as `(0, 0.2)`. It plays until a sequential test accepts that
-            `a` leads by the lower one (H0) or by the higher one (H1). None plays `games`.
+        sprt: Two gaps: `(0, 0.2)` in eElo, `"0,5elo"` in Elo, or `"0,2nelo"` in normalised Elo. It
+            plays until a sequential test accepts that `a` leads by the lower one (H0) or by the
+            higher one (H1). Gaps over 1 apart need a unit, as in `"0,2eelo"`. None plays `games`.
         alpha: The test's chance of accepting H1 when H0 is true.
         beta: Its chance of accepting H0 when H1 is true.
         budget: The test stops undecided at this many games in all. None is five times as many as a
@@ -212,7 +213,7 @@ def match(
     search = SearchOptions([] if nodes is None else [nodes], precision, greedy)
     if scheduler is None:
         hardware.every(device)
-    with contextlib.ExitStack() as stack:
+    with refuse_exits(), contextlib.ExitStack() as stack:
         fixed = FixedPlayers(None, [_entry(a, "a"), _entry(b, "b")], "off", stack, search)
         league = _league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
         fixed.check([league])

@@ -15,7 +15,7 @@ from tracking import files
 from tracking._support.arguments import Selection, flattened
 
 from .. import _registry
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, checked_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger
 from ..search.settings import FULL_PRECISION
@@ -56,6 +56,7 @@ def _as_list(value: Any) -> list[Any]:
     return [] if value is None else [value] if alone else list(value)
 
 
+@refuse_exits()
 def play(
     selection: Selection | None = None,
     *,

@@ -17,7 +17,7 @@ from tracking import TrackingError, stats, storage
 from tracking._support.arguments import Selection, flattened
 
 from .. import _loading, _registry
-from .._errors import AgentError, ArenaError, checked_int
+from .._errors import AgentError, ArenaError, checked_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import names, ratings
 from ..agents import Agent, Decision, LanguageAgent, SearchAgent
@@ -131,6 +131,7 @@ def _announce(rules: str, snapshots: int, blocks: list[Block], channel: str) -> 
     )
 
 
+@refuse_exits()
 def probe(
     selection: Selection,
     file: str | os.PathLike[str],

@@ -23,7 +23,7 @@ from tracking import TrackingError, files, runs, storage
 from tracking._support.ratings import channel_of
 
 from .. import _loading, _registry
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, checked_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import ratings
 from .._ledger.names import snapshot_name
@@ -105,6 +105,7 @@ class Watcher:
         }
         return of_snapshots(self.run, self._league.params, saved)
 
+    @refuse_exits()
     def once(self) -> tuple[float, float]:
         """Rates the run's newest weights now, unless its channel already holds their rating.
 
@@ -141,17 +142,19 @@ class Watcher:
 
     def _follow(self, going: Callable[[], bool]) -> Iterator[tuple[float, float]]:
         """Yields a rating for each new set of weights while `going()`, and then for the last."""
-        due = 0.0
+        due, failed = 0.0, False
         while True:
             last = not going()
             newest = _newest(self.run)
-            if newest and newest[0] != self._tried and (last or time.monotonic() >= due):
-                due = time.monotonic() + self._every
+            unrated = newest and (newest[0] != self._tried or (last and failed))
+            if unrated and (last or time.monotonic() >= due):
+                due, failed = time.monotonic() + self._every, False
                 try:
                     yield self.once()
                 except (ArenaError, TrackingError) as error:
                     if last:
                         raise
+                    failed = True
                     warnings.warn(f"Could not rate the newest weights: {error}", stacklevel=2)
             if last:
                 return

@@ -17,7 +17,7 @@ import torch
 from tracking import logs, runs, stats
 
 from .. import _registry
-from .._errors import ArenaError
+from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME, LANGUAGE, Default, DefaultNumber, DefaultText
 from ..agents import Agent, Engine, LanguageAgent, opponents
@@ -107,6 +107,7 @@ def _run_for(begin: start.Start, opponent: str, description: str | None) -> str:
     )
 
 
+@refuse_exits()
 def ppo(
     game: str = _HEX,
     opponent: str | Agent = _RANDOM,
@@ -230,7 +231,8 @@ def ppo(
         again = (
             ("--opponent", opponent) if isinstance(rival, Engine) and rival is not opponent else ()
         )
-        with stats.to_run(run, resume_step=done if begin.run else None), logs.to_run(run):
+        rewind = done if begin.run else None
+        with stats.to_run(run, resume_step=rewind), logs.to_run(run), refuse_exits():
             _log.info("Training on %s with %s", device, runs.info(run)["params"])
             if not begin.run:
                 archive_source(run)

@@ -49,7 +49,7 @@ def archive_source(run: str) -> None:
             made = archive.archive(run)
         _log.info("Archived %d files, and left out %s", len(made.files), made.left_out or "none")
     except TrackingError as error:
-        warnings.warn(f"Training without an archive of the source: {error}", stacklevel=3)
+        warnings.warn(f"Training without an archive of the source: {error}", stacklevel=4)
 
 
 class Recorder:

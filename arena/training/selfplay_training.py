@@ -14,7 +14,7 @@ import torch
 from tracking import logs, runs, stats
 
 from .. import _registry
-from .._errors import ArenaError
+from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
 from . import limits, network_params, start
@@ -73,6 +73,7 @@ def _watching(run: str, watch: bool, **zero: Any) -> contextlib.AbstractContextM
     return tournament.watch(run, **zero)
 
 
+@refuse_exits()  # within the run's block, which would take status 0 for a finish
 def _record(
     run: str, learner: SelfPlayLearner, begin: start.Start, seconds: float | None, progress: bool
 ) -> None:
@@ -110,6 +111,7 @@ def _record(
     recorder.train(learn, seconds, progress=progress)
 
 
+@refuse_exits()
 def train(
     boardsize: int | None = None,
     width: int | None = None,

@@ -183,7 +183,7 @@ def from_checkpoint(run: str, params: dict[str, Any], more: float | None) -> Sta
     except NotFoundError:
         state = None
     except DamagedError as error:
-        warnings.warn(f"Resuming from the newest snapshot, since {error}", DamageWarning, 4)
+        warnings.warn(f"Resuming from the newest snapshot, since {error}", DamageWarning, 5)
         state = None
     counters = counters_of(state or {})
     if held and (

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, checked_int, refuse_exits
 from ..agents import Agent, Decision
 from ..evaluator.lineup import Lineup, playable, ruled
 from ..worlds import World
@@ -52,6 +52,7 @@ class PolicySwitch:
         ```
     """
 
+    @refuse_exits()
     def __init__(
         self,
         worldfunc: Callable[[int], World],
@@ -109,6 +110,7 @@ class PolicySwitch:
             "The learner never gets a turn against this opponent; give it the other seat."
         )
 
+    @refuse_exits()
     def step(self, move: Decision | Any) -> tuple[torch.Tensor, torch.Tensor]:
         """Plays the learner's move in each game, and then the opponent's replies.
 

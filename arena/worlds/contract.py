@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 
+from .._errors import refuse_exits
 from .protocol import Transition, World
 
 _MEMBERS = ("n_envs", "n_actions", "obs_shape", "seats", "valid", "obs", "step")
@@ -83,6 +84,7 @@ def _check_indexing(world: World, actions: torch.Tensor, rng: torch.Generator) -
     )
 
 
+@refuse_exits()
 def check_world(
     worldfunc: Callable[[int], World], *, n_envs: int = 16, max_moves: int = 2000, seed: int = 0
 ) -> None:

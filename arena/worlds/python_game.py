@@ -10,6 +10,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from tracking._support.exits import get_user_errors
+
 from .._errors import ArenaError, IllegalMoveError, RulesError, checked_int, failure
 from .._kernels import hardware
 from .protocol import Transition, checked_actions
@@ -131,7 +133,7 @@ class PythonGame:
     def _call(self, role: str, *args: Any) -> Any:
         try:
             return self._rules[role](*args)
-        except Exception as error:
+        except get_user_errors() as error:
             raise RulesError(f"The game's {role} failed{failure(error)}") from error
 
     def _array(self, role: str, position: _Position, like: np.ndarray | None) -> np.ndarray:

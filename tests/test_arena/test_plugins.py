@@ -92,7 +92,7 @@ def test_plugins_of_one_name_or_a_librarys_name_hide_nothing(here):
         ("x = 1\ndef f(:", "bad.py, line 2: SyntaxError: invalid syntax"),
         ("import helper", "helper.py, line 2: ZeroDivisionError: division by zero"),
         ("import json\njson.loads('{')", "bad.py, line 2: JSONDecodeError: Expecting"),
-        ("raise SystemExit('usage')", "bad.py, line 1: SystemExit: usage"),
+        ("raise SystemExit('usage')", "bad.py, line 1: it called sys.exit"),
         ("import arena\narena.common.register_game('hex', max)", "line 2: 'hex' is built in"),
     ],
 )

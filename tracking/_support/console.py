@@ -10,6 +10,7 @@ import os
 import re
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ import typer
 
 from .._errors import TrackingError
 from .escapes import printable
+from .exits import describe_error, is_from_signal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -139,6 +141,16 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
+def _report_exit(stop: SystemExit) -> Any:
+    """Returns the status, which is never 0, for a `sys.exit` that cut a command short."""
+    if is_from_signal(stop):
+        return stop.code or 130
+    if not (stop.code and isinstance(stop.__context__, BrokenPipeError)):  # as Typer exits
+        *_, last = (f for f in traceback.extract_tb(stop.__traceback__) if f.filename[0] != "<")
+        say(f"Error: {last.filename} failed at line {last.lineno}: {describe_error(stop)}.")
+    return 1
+
+
 def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
     """Runs a command, and exits. A user's mistake ends in one line and a non-zero status.
 
@@ -161,6 +173,8 @@ def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
         status = 1
     except typer.Abort:
         status = 130
+    except SystemExit as stop:  # our own commands raise typer.Exit
+        status = _report_exit(stop)
     except Exception as error:
         if not hasattr(error, "format_message"):  # the parser's errors have no public base class
             raise

@@ -18,6 +18,7 @@ from .._store.changes import Change
 from .._support import playability
 from .._support.arguments import Selection
 from .._support.escapes import printable
+from .._support.exits import describe_error, get_user_errors
 from ..stats import _editing
 from ._running import Report, each, out_of_room
 
@@ -59,10 +60,10 @@ class _Migrated(Report):
             self.unchanged.append(edit.run.name)
 
 
-def failure(error: Exception, file: str | None) -> str:
+def failure(error: BaseException, file: str | None) -> str:
     """Returns an error as text, with the line of the user's file at which it came."""
     known = isinstance(error, TrackingError | OSError)
-    reason = str(error) if known else f"{type(error).__name__}: {error}"
+    reason = str(error) if known else describe_error(error)
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
     return f"{reason} (line {lines[-1]} of {Path(str(file)).name})" if lines else reason
 
@@ -74,7 +75,7 @@ def _attempt(report: Report, run: str, function: Any = None) -> Iterator[None]:
         yield
     except edits.RunningError:
         report.skipped[run] = "it is running"
-    except Exception as error:
+    except get_user_errors() as error:
         if out_of_room(error):
             raise
         file = getattr(getattr(function, "__code__", None), "co_filename", None)

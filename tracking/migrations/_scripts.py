@@ -9,6 +9,7 @@ from pathlib import Path
 from .._errors import TrackingError
 from .._store import planning
 from .._support import decoding
+from .._support.exits import get_user_errors
 from ._own import Function, failure
 
 _MODULE = "__migration__"
@@ -23,7 +24,7 @@ def load(file: Path) -> Function:
     try:
         with planning.collecting(Path()):  # so that a dry run cannot write from the top level
             exec(compile(source, str(file), "exec"), vars(module))
-    except Exception as error:
+    except get_user_errors() as error:
         raise TrackingError(f"Cannot run {file}: {failure(error, str(file))}") from None
     if not callable(function := getattr(module, "migrate", None)):
         raise TrackingError(f"{file} must define a function migrate(run, info).")

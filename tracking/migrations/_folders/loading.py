@@ -15,6 +15,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from ..._support.exits import get_user_errors
 from .. import _pavlov_files
 from .._running import out_of_room
 from . import names
@@ -74,7 +75,7 @@ def _torch(path: Path, allow_pickle: bool) -> Any:
             f"unpickling it needs your code ({error!s:.200}); put its module on PYTHONPATH, or "
             "call tracking.migrations.folders from the script that defines it"
         ) from None
-    except Exception as error:  # the file's own code may raise anything
+    except get_user_errors() as error:  # the file's own code may raise anything
         raise ValueError(f"unpickling it failed with {error!r:.200}") from None
 
 
