@@ -46,7 +46,7 @@ def blaming(name: Callable[[int], Hashable]) -> Iterator[None]:
         plain = isinstance(error, ArenaError) or type(error).__module__.startswith("tracking")
         reason = str(error) if plain else f"{type(error).__name__}: {error}"
         if isinstance(error, SystemExit):  # so that it has its line, as a traceback would
-            reason = failure(error).lstrip(": ")
+            reason = failure(error).lstrip(": ") + "."
         raise AgentError(name(game), reason) from error
 
 
