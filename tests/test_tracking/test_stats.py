@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracking import DamagedError, DamageWarning, NotFoundError, TrackingError, files, runs, stats
+from tracking.stats._channel import FIELDS
 
 START = datetime.datetime(2021, 3, 1, 12, 0, 17, tzinfo=datetime.UTC)
 nan, inf = math.nan, math.inf
@@ -104,7 +105,7 @@ def test_quantiles_and_lines(run):
 
 @given(st.lists(st.tuples(st.floats(0, 900), st.floats(-1e6, 1e6) | st.just(nan)), min_size=1))
 def test_resampling_agrees_with_pandas(points):
-    points = [(0, 0.0), *points]
+    points = [(0, 0.0), *points, (max(points)[0], 0.0)]  # pandas skips even a final NaN
     with stats.to_run(run := dated_run()):
         for seconds, value in points:
             for kind in ("mean", "max", "std", "last"):
@@ -306,6 +307,43 @@ def test_a_helper_hides_nothing_and_leaves_the_status():
         raise ZeroDivisionError
     log_steps(run, [0], 3.0, helper=True)
     assert runs.status(run) == "failed" and stats.pandas(run, "loss", by="step").tolist() == [2]
+
+
+@pytest.mark.parametrize("kind", sorted({*FIELDS, "quantiles"} - {"line"}))
+def test_every_kind_shows_a_nan_that_it_does_not_recover_from(run, kind):
+    def log(step, x):
+        values = {"mean_std": (x, 1), "quantiles": ([x, x],), "histogram": ([x],)}.get(kind, (x,))
+        getattr(stats, kind)("x", *values, step=step, at=at(61 + 20 * step))
+
+    def nans():
+        field = {"quantiles": "0"}.get(kind)
+        by_time = stats.compare(run, "x", field)[run].iloc[1:]
+        by_step = stats.compare(run, "x", field, 3, by="step")[run]
+        assert by_time.isna().tolist() == by_step.isna().tolist()
+        return by_step.isna().tolist()
+
+    for step, x in enumerate([1, nan, 2, 3, 4, nan, nan, nan, nan]):
+        log(step, x)
+    assert nans() == [False, True, True]
+    log(9, 5), log(10, 6)
+    assert nans() == [False, kind in ("last", "silent"), True, False]
+
+
+def test_a_mean_of_no_values_is_no_nan_and_no_recovery(run):
+    for step, record in enumerate([(3, 2), (nan, 0), (0, 0)]):
+        stats.mean("x", *record, step=step)
+    assert stats.pandas(run, "x", rule=9, by="step").tolist() == [1.5]
+    assert stats.points(run, "x")["value"].tolist() == [1.5]
+    stats.mean("x", nan, step=3), stats.mean("x", 0, 0, step=4)
+    same(stats.pandas(run, "x", rule=9, by="step"), [nan])
+
+
+def test_a_tournaments_rating_hides_no_other_step_that_shares_its_time(run):
+    stats.mean_std("elo-reference", 1, 0.1, step=10, at=at(5))
+    stats.mean_std("elo-reference", 2, 0.1, step=20, at=at(5))
+    stats.mean_std("elo-reference", 3, 0.1, at=at(5))
+    stats.replace(run, "elo-reference", "mean_std", [(at(5), 10, (9, 0.1))], source="tournament")
+    assert stats.records(run, "elo-reference")["μ"].tolist() == [9, 2]
 
 
 def test_a_channel_that_diverges_shows_it(run):

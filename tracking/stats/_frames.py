@@ -136,6 +136,8 @@ def points(channel: Channel, field: str | None, by: str) -> dict[str, np.ndarray
         xs, ys = column(channel, field, None, "time")
         return {"time": np.full(len(ys), np.nan), "step": xs.to_numpy(), "value": ys}
     records = _records.load(channel)
+    if (empty := _resampling.is_empty(channel.kind, records.values)).any():
+        records = records.take(~empty)
     times, steps = _since_creation(channel, records), records.steps
     if channel.kind in (*NEED_BINS, "duty"):
         bins = _stretches(channel.kind, times)
@@ -145,7 +147,7 @@ def points(channel: Channel, field: str | None, by: str) -> dict[str, np.ndarray
         columns = _resampling.each(channel.kind, records.values)
         if by == "step" and _repeats(steps):
             bins = _resampling.step_bins(times, steps, 1)
-            # A bin passes over NaNs, which a curve must show.
+            # A bin passes over a NaN that the channel recovers from, which a curve must show.
             columns = {
                 key: np.where(bins.sum(np.isnan(columns[key])), np.nan, binned)
                 for key, binned in _resampling.resample(channel.kind, records.values, bins).items()

@@ -83,8 +83,9 @@ def pandas(
 ) -> Any:
     """Returns a channel's values, in bins of time or of steps.
 
-    The channel's kind decides what a bin shows. A `line` has no bins, and comes back as its ys,
-    indexed by `x`.
+    The channel's kind decides what a bin shows. It is NaN if the bin has only NaNs, or a NaN that
+    no number follows, so a run that diverged ends in NaN. Other NaNs are left out, except by `last`
+    and `silent`. A `line` has no bins, and comes back as its ys, indexed by `x`.
 
     Args:
         run: A run's name, a unique part or glob of one, or a position such as -1.
@@ -130,8 +131,9 @@ def points(
 ) -> dict[str, np.ndarray]:
     """Returns a channel of any kind as one curve, with the time and the step of each point.
 
-    A point is a record. A kind that has no value for one record, such as a rate, gives a point for
-    each of up to 200 stretches of records. A `line` gives its xs as steps, and has no times.
+    A point is a record, other than a `mean` of no values. A kind that has no value for one record,
+    such as a rate, gives a point for each of up to 200 stretches of records. A `line` gives its xs
+    as steps, and has no times.
 
     Args:
         run: A run's name, a unique part or glob of one, or a position such as -1.

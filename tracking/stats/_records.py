@@ -120,13 +120,21 @@ def _not_redone(logged: list[_File]) -> list[_File]:
 
 
 def _not_rated_since(logged: list[_File], channel: Channel) -> list[_File]:
-    """Drops each rating logged in training that has the time or step of a tournament's rating."""
+    """Drops each rating logged in training that has the step of a tournament's rating.
+
+    Time decides only where either has no step, since imported snapshots may share a time.
+    """
     path = published_file(channel.folder.parent.parent, channel.name, ratings.SOURCE)
     if not path.is_file():
         return logged
     times, steps = read_file(path, len(channel.fields))[0].T[:2]
-    steps = steps[steps != NO_STEP]
-    return [f.only(~np.isin(f.rows[:, 0], times) & ~np.isin(f.rows[:, 1], steps)) for f in logged]
+    stepped = steps != NO_STEP
+
+    def is_rated(at: np.ndarray, step: np.ndarray) -> np.ndarray:
+        alike = np.isin(step, steps[stepped]) | np.isin(at, times[~stepped])
+        return np.where(step == NO_STEP, np.isin(at, times), alike)
+
+    return [file.only(~is_rated(*file.rows.T[:2])) for file in logged]
 
 
 def _steady_times(files: list[_File]) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._errors import TrackingError
 from . import _histograms
+from ._channel import SUMMARY
 
 MAX_BINS = 10_000_000
 VALUE = "value"
@@ -25,7 +26,7 @@ class Bins:
     seconds: np.ndarray  # (bins,) the time that each bin covers
     gaps: np.ndarray  # (records,) seconds since the record before
     last: np.ndarray  # (bins,) the last record by each bin's end, or -1 if there is none yet
-    by_time: bool
+    order: np.ndarray | None  # (records,) the records in order of step, or None if binned by time
 
     def sum(self, x: np.ndarray) -> np.ndarray:
         return np.bincount(self.of, np.where(np.isnan(x), 0, x), len(self.labels))
@@ -37,6 +38,19 @@ class Bins:
 
     def mean(self, x: np.ndarray) -> np.ndarray:
         return self.ratio(x, np.ones_like(x))
+
+    def show_nans(self, binned: np.ndarray, nan: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        """Makes a bin NaN if it has only NaNs, or one that the channel never recovers from.
+
+        `nan` and `valid` are masks of the records. One that holds no values is in neither.
+        """
+        if not nan.any():
+            return binned
+        order = np.arange(len(nan)) if self.order is None else self.order
+        tail = order[np.flatnonzero(valid[order]).max(initial=-1) + 1 :]
+        broken = (self.sum(nan) > 0) & (self.sum(valid) == 0)
+        broken[self.of[tail[nan[tail]]]] = True
+        return np.where(broken, np.nan, binned)
 
 
 def _gaps(times: np.ndarray) -> np.ndarray:
@@ -65,7 +79,7 @@ def time_bins(times: np.ndarray, width: int) -> Bins:
             seconds[-1] = min(times[-1] - since, width) / 1e6
     numbers = np.arange(first, last + 1)
     newest = np.searchsorted(of, numbers, "right") - 1
-    return Bins(numbers * width, of - first, seconds, _gaps(times), newest, True)
+    return Bins(numbers * width, of - first, seconds, _gaps(times), newest, None)
 
 
 def step_bins(times: np.ndarray, steps: np.ndarray, width: int) -> Bins:
@@ -75,7 +89,7 @@ def step_bins(times: np.ndarray, steps: np.ndarray, width: int) -> Bins:
     ends = np.flatnonzero(np.append(starts[1:] != starts[:-1], True)[: len(starts)])
     of, gaps = np.empty_like(order), _gaps(times)
     of[order] = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=-1))
-    return Bins(starts[ends], of, np.bincount(of, gaps, len(ends)), gaps, order[ends], False)
+    return Bins(starts[ends], of, np.bincount(of, gaps, len(ends)), gaps, order[ends], order)
 
 
 def _last(bins: Bins, x: np.ndarray) -> np.ndarray:
@@ -99,7 +113,7 @@ def _std(bins: Bins, x: np.ndarray) -> np.ndarray:
 def _duty(bins: Bins, duration: np.ndarray) -> np.ndarray:
     share = bins.sum(duration) / bins.seconds
     # The first bin includes the run's start-up, so its share says little.
-    return np.where(bins.labels == 0, np.nan, share) if bins.by_time else share
+    return np.where(bins.labels == 0, np.nan, share) if bins.order is None else share
 
 
 _BINNED: dict[str, Callable[..., np.ndarray]] = {
@@ -116,7 +130,7 @@ _BINNED: dict[str, Callable[..., np.ndarray]] = {
 }
 _SINGLE: dict[str, Callable[..., np.ndarray]] = {
     "mean": np.divide,
-    "cumsum": np.nancumsum,
+    "cumsum": lambda total: np.where(np.isnan(total), np.nan, np.nancumsum(total)),
     "maxrate": lambda duration, count: count / duration,
 }
 _SAME_AS = {"silent": "last", "max_percent": "max", "mean_percent": "mean"}
@@ -140,13 +154,16 @@ def _percentiles(columns: list[np.ndarray]) -> Columns:
     return {f"{100 * i / (len(columns) - 1):.{digits}f}": x for i, x in enumerate(columns)}
 
 
-@np.errstate(all="ignore")
-def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
-    """Returns each field's value per bin, given `values` of shape (records, fields)."""
-    if kind == "quantiles":
-        return _percentiles([bins.mean(x) for x in _ascending(values).T])
-    if kind == "histogram":
-        return _histograms.pooled(values, bins.of, len(bins.labels))
+def is_empty(kind: str, values: np.ndarray) -> np.ndarray:
+    """Returns a mask of the records that are the mean of no values, as when no game has ended."""
+    if _SAME_AS.get(kind, kind) != "mean":
+        return np.zeros(len(values), bool)
+    total, count = values.T
+    return np.asarray((count == 0) & ~(np.abs(total) > 0))
+
+
+def _combine_numbers(kind: str, values: np.ndarray, bins: Bins) -> Columns:
+    """Returns each field's value per bin, from the records that hold no NaN."""
     if kind == "mean_std":
         mu, sigma = values.T
         # The floor lets an exact value (σ = 0) outweigh the rest without making ∞/∞.
@@ -154,6 +171,28 @@ def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
         stderr = bins.mean(weight) ** -0.5
         return _band(bins.ratio(weight * mu, weight), np.where(stderr < 1e-90, 0, stderr))
     return {VALUE: _BINNED[_SAME_AS.get(kind, kind)](bins, *values.T)}
+
+
+@np.errstate(all="ignore")
+def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
+    """Returns each field's value per bin, given `values` of shape (records, fields)."""
+    if kind == "quantiles":
+        fields = _ascending(values).T
+        return _percentiles([bins.show_nans(bins.mean(x), np.isnan(x), x == x) for x in fields])
+    if kind == "histogram":
+        columns = _histograms.pooled(values, bins.of, len(bins.labels))
+        valid = _histograms.counts(values).sum(axis=1) > 0
+        nan = ~valid & (values[:, SUMMARY.index("nonfinite")] > 0)
+    else:
+        columns = _combine_numbers(kind, values, bins)
+        if not np.isnan(values).any():
+            return columns
+        nan, empty = np.isnan(values).any(axis=1), is_empty(kind, values)
+        nan, valid = nan & ~empty, ~nan & ~empty
+    return {
+        key: x if key in ("count", "nonfinite") else bins.show_nans(x, nan, valid)
+        for key, x in columns.items()
+    }
 
 
 @np.errstate(all="ignore")
