@@ -84,7 +84,9 @@ class Compute:
         (basis, places), found = self._basis(points), {}
         for axis in COMPUTE:
             usable = np.isfinite(places) & np.isfinite(self._known[axis])
-            xs, first = np.unique(places[usable], return_index=True)
+            xs, first, counts = np.unique(places[usable], return_index=True, return_counts=True)
+            if basis == "time":  # files that were copied together do not say when each was saved
+                xs, first = xs[counts == 1], first[counts == 1]
             values = self._known[axis][usable][first]
             if len(xs) and xs[0] > 0 and (basis == "step" or not self._forked):
                 xs, values = np.append(0, xs), np.append(0, values)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ import pandas as pd
 from tracking import stats, storage
 from tracking._support.arguments import Selection
 
+from .. import _probe_records
 from .._errors import ArenaError
 from .._ledger import ratings
 from . import tables
@@ -20,12 +19,32 @@ _MOST = 200  # points that are read from one run's channel
 _PROBE = "probe-"  # starts the channels that `arena.probe` writes
 
 
+def _interpolate_counter(
+    snapshots: list[Any], values: list[Any], times: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
+    """Returns a counter at some records' times and steps, given its `values` at some snapshots.
+
+    It goes by time, unless the snapshots' times are those of files that were copied together.
+    """
+    at = np.array([pd.Timestamp(about["_created"]).timestamp() for about in snapshots])
+    if (np.diff(at) > 0).all():
+        return np.interp(times, at, values, np.nan, np.nan)
+    recorded = ({k: v for k, v in about.items() if v is not None} for about in snapshots)
+    own = np.array([ratings.step_of(about) for about in recorded], float)
+    if (np.diff(own) > 0).all():
+        return np.interp(steps, own, values, np.nan, np.nan)
+    return np.full(len(times), np.nan)
+
+
 def _logged(run: str, channel: str, step_column: str) -> pd.DataFrame:
     """Returns a channel's ratings, with the counters that its snapshots had at those times."""
     records = stats.records(run, channel)
     if not {"μ", "σ"} <= set(records):
         return pd.DataFrame()
-    records = records.iloc[:: 1 + len(records) // _MOST]
+    # Thinning keeps the last record, and each at which the ratings turn to NaN or recover.
+    kept = np.diff(records["μ"].isna().to_numpy(), prepend=False)
+    kept[:: 1 + len(records) // _MOST] = kept[-1:] = True
+    records = records[kept]
     points = pd.DataFrame({"eelo": records["μ"].to_numpy(), "stderr": records["σ"].to_numpy()})
     snapshots = [
         about | {key: tables.counter(run, idx, about, key) for key in tables.COUNTERS.values()}
@@ -35,9 +54,8 @@ def _logged(run: str, channel: str, step_column: str) -> pd.DataFrame:
     times = np.array([at.timestamp() for at in records["at"]])
     for column, key in tables.COUNTERS.items():
         known = [about for about in snapshots if about.get(key) is not None]
-        at = [pd.Timestamp(about["_created"]).timestamp() for about in known]
         values = [about[key] for about in known]
-        points[column] = np.interp(times, at, values, np.nan, np.nan) if known else np.nan
+        points[column] = _interpolate_counter(known, values, times, steps) if known else np.nan
         if known and known[-1].get("n_samples") and column != "time":
             exact = steps * (values[-1] / known[-1]["n_samples"])
             points[column] = points[column].where(np.isnan(exact) | points[column].notna(), exact)
@@ -85,33 +103,13 @@ def is_probe(channel: str | None) -> bool:
     return isinstance(channel, str) and channel.startswith(_PROBE)
 
 
-def _probed(run: str, channel: str, snapshots: dict[int, Any]) -> dict[int, tuple[float, float]]:
-    """Returns each snapshot's accuracy and error, from the record that has its time and step."""
-    records = stats.records(run, channel)
-    if not {"μ", "σ"} <= set(records):
-        raise ArenaError(f"{channel} of {run} was not made by `arena probe`; pick another channel.")
-    numbers, scores = defaultdict(list), defaultdict(list)
-    for idx, about in snapshots.items():
-        numbers[pd.Timestamp(about["_created"]), ratings.step_of(about)].append(idx)
-    for at, step, *score in records[["at", "step", "μ", "σ"]].itertuples(index=False):
-        scores[at, None if pd.isna(step) else step].append(tuple(score))
-    # Snapshots that share a time and a step can be told apart only if each still has its record.
-    clear = [key for key in numbers if len(numbers[key]) == len(scores[key])]
-    if any(scores[key] for key in numbers.keys() - clear):
-        message = f"Left out snapshots of {run} that {channel} cannot tell apart; probe it again."
-        warnings.warn(message, stacklevel=4)
-    return {
-        idx: score for key in clear for idx, score in zip(numbers[key], scores[key], strict=True)
-    }
-
-
 def probe_points(selection: Selection, channel: str, filters: dict[str, Any]) -> pd.DataFrame:
     """Returns rows like those of `snapshot_data`, with a probe's accuracy in the column `eelo`."""
     table, rows = tables.selected(selection), []
     about, (_, at, count) = tables.params_by_run(table), channel.rpartition("@")
     search = {"nodes": int(count)} if at and count.isdecimal() else {}
     for run in (run for run in table.index if stats.exists(run, channel)):
-        scores = _probed(run, channel, snapshots := storage.snapshots(run))
+        scores = _probe_records.read_scores(run, channel, snapshots := storage.snapshots(run))
         taken = {"run", "snapshot", "accuracy", *tables.COUNTERS, *tables.RATING, *about[run]}
         for idx, counters in tables._progress(run, snapshots, table.at[run, "_created"]).items():
             if idx in scores:

@@ -16,10 +16,10 @@ import torch
 from tracking import TrackingError, stats, storage
 from tracking._support.arguments import Selection, flattened
 
-from .. import _loading, _registry
+from .. import _loading, _probe_records, _registry
 from .._errors import AgentError, ArenaError, checked_int
 from .._kernels import hardware
-from .._ledger import names, ratings
+from .._ledger import names
 from ..agents import Agent, Decision, LanguageAgent, SearchAgent
 from ..evaluator.lineup import Lineup, blaming
 from ..worlds import World
@@ -29,7 +29,6 @@ from .playing import TournamentError
 from .probe_positions import Block
 
 _COLUMNS = {"run": str, "snapshot": int, "accuracy": float, "stderr": float, "positions": int}
-_SOURCE = "probe"  # of the records in a channel, as `stats.replace` takes it
 
 
 class _ProbeError(TournamentError):
@@ -104,21 +103,16 @@ def _probe_run(
 
 
 def _store(run: str, channel: str, rows: list[tuple[Any, ...]], asked: set[Any]) -> None:
-    """Replaces the results of the snapshots `asked`, with each at its snapshot's time and step."""
+    """Replaces the results of the snapshots `asked`, and keeps those of the others."""
     try:
         with warnings.catch_warnings(action="ignore"):  # any damage is already a failure
             saved = storage.snapshots(run)
-        records = [
-            (saved[idx]["_created"], ratings.step_of(saved[idx]), (accuracy, stderr))
-            for _, idx, accuracy, stderr, _ in rows
-            if idx in saved
-        ]
+        scores = {idx: (accuracy, stderr) for _, idx, accuracy, stderr, _ in rows}
         if (others := saved.keys() - asked) and stats.exists(run, channel):
-            times = {pd.Timestamp(saved[idx]["_created"]): saved[idx] for idx in others}
-            old = stats.records(run, channel)[["at", "μ", "σ"]].itertuples(index=False)
-            records += [(at, ratings.step_of(times[at]), tuple(v)) for at, *v in old if at in times]
-        stats.replace(run, channel, "mean_std", records, source=_SOURCE)
-    except (TrackingError, OSError) as error:
+            old = _probe_records.read_scores(run, channel, saved)
+            scores |= {idx: old[idx] for idx in others & old.keys()}
+        _probe_records.write_scores(run, channel, saved, scores)
+    except (ArenaError, TrackingError, OSError) as error:
         warnings.warn(f"Could not store {channel} in {run}: {error}", stacklevel=3)
 
 

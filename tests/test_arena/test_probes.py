@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import binom
-from stocking import add_snapshot, make_run
+from stocking import add_snapshot, make_run, share_a_time
 from toys import Pile, pile_values
 from typer.testing import CliRunner
 
@@ -266,3 +266,40 @@ def test_probing_one_snapshot_keeps_the_others_results(tmp_path):
     assert stats.records(run, "probe-one").equals(before)
     with pytest.raises(ArenaError, match="give it as nodes"):
         probe(f"{run}:1@2", path)
+
+
+def run_with_one_time(steps, tmp_path):
+    """Returns a file, and a run whose snapshots share a time and score 0, 1/2 and 1 on it."""
+    rows = [{"moves": ["a1"], "winning": ["b2", "c2"]}, {"moves": ["b1"], "winning": ["c2"]}]
+    common.register_agent("scripted", lambda state, *_: playing(state["move"]))
+    run = runs.new_run(params={"agent": "scripted", "boardsize": 3})
+    for move, step in zip(["c3", "b2", "c2"], steps, strict=True):
+        storage.save_snapshot(run, {"move": move}, **{} if step is None else {"step": step})
+    share_a_time(run)
+    return run, write(tmp_path / "two.jsonl", *rows)
+
+
+def drawn_scores():
+    data = analysis.grouped_curves(channel="probe-two", x="snapshot", figure=style.blank_figure())
+    return dict(zip(data.snapshot, data.accuracy, strict=True))
+
+
+@pytest.mark.parametrize("steps", [(10, 20, 30), (None,) * 3, (10, 10, 30)])
+def test_snapshots_that_share_a_time_keep_their_own_results(steps, tmp_path):
+    (run, path), expected = run_with_one_time(steps, tmp_path), {}
+    for idx in (1, 2, 0, 0, 1):
+        probe(f"{run}:{idx}", path)
+        expected[idx] = idx / 2
+        assert drawn_scores() == expected and len(stats.records(run, "probe-two")) == len(expected)
+
+
+def test_records_at_one_time_are_read_in_order_unless_some_are_missing(tmp_path):
+    run, path = run_with_one_time([None] * 3, tmp_path)
+    rows = [(share_a_time(run), None, (share, 0.1)) for share in (0.1, 0.2, 0.3)]
+    stats.replace(run, "probe-two", "mean_std", rows, source="probe")
+    probe(f"{run}:0", path)
+    assert drawn_scores() == {0: 0, 1: 0.2, 2: 0.3}
+    stats.replace(run, "probe-two", "mean_std", rows[1:], source="probe")
+    with pytest.warns(UserWarning, match="cannot tell apart; probe it again"):
+        probe(f"{run}:0", path)
+    assert drawn_scores() == {0: 0}

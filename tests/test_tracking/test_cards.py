@@ -7,6 +7,7 @@ import threading
 import pytest
 import safetensors.torch
 import torch
+from stocking import share_a_time
 
 from tracking import TrackingError, cards, runs, stats, storage
 
@@ -51,6 +52,15 @@ def test_every_figure_is_the_snapshots_or_has_its_own_step():
         earlier = cards.render(run, 0)
     assert "| mohex | -3.00 ± 0.50 | step 40 |" in earlier and "-1.23" not in earlier
     assert "| loss | 0.01 | this snapshot |" in earlier
+
+
+def test_a_snapshot_gets_no_figure_of_another_that_shares_its_time():
+    run = runs.new_run()
+    storage.save_snapshot(run, {}), storage.save_snapshot(run, {})
+    rows = [(share_a_time(run), None, (-1.23, 0.25))]
+    stats.replace(run, "elo-reference", "mean_std", rows, source="tournament")
+    with pytest.warns(cards.CardWarning, match="Snapshot 0 has no eElo"):
+        assert "-1.23" not in cards.render(run, 0)
 
 
 def test_a_metric_logged_later_by_another_kind_of_step_is_left_out():

@@ -40,17 +40,20 @@ def weights(state: Any) -> dict[str, Any] | None:
 
 
 def _reading(
-    run: str, name: str, kind: str, step: Any, created: str, began: str
+    run: str, name: str, kind: str, step: Any, created: str, began: str, *, timed: bool
 ) -> dict[str, Any] | None:
     """Returns a channel's last value from no later than a snapshot, or None if it has none.
 
     `step` and `created` are the snapshot's, and `began` is when the run was created. The result's
-    `own` is whether the value was logged at the snapshot's very step or time.
+    `own` is whether the value was logged at the snapshot's very step or time. The snapshot is not
+    `timed` if another shares its time, as files that were copied together do.
     """
     import pandas as pd
 
     records = stats.records(run, name)
     by_step = step is not None and records["step"].notna().any()
+    if not (by_step or timed):
+        return None
     curve = stats.pandas(run, name, rule=None, by="step" if by_step else "time")
     saved = pd.Timestamp(created) - pd.Timestamp(began)
     earlier = curve[curve.index <= (step if by_step else saved)]
@@ -110,12 +113,14 @@ def number(run: str, snapshot: int) -> int:
 def gather(run: str, snapshot: int) -> dict[str, Any]:
     """Returns the variables for a card's template, which docs/cards.md lists."""
     idx, info = number(run, snapshot), runs.info(run)
-    metadata = ratings.current(files.root(), {run: storage.snapshots(run)})[run][idx]
+    saved = ratings.current(files.root(), {run: storage.snapshots(run)})[run]
+    metadata = saved[idx]
+    timed = [about["_created"] for about in saved.values()].count(metadata["_created"]) == 1
     tensors = weights(storage.load_snapshot(run, idx))
     step = metadata.get("step", metadata.get("n_samples"))
     step = step if isinstance(step, int | float) else None  # users' metadata may hold anything
     readings = (
-        _reading(run, name, kind, step, metadata["_created"], info["_created"])
+        _reading(run, name, kind, step, metadata["_created"], info["_created"], timed=timed)
         for name, kind in sorted(stats.channels(run).items())
         if kind not in NO_LAST_VALUE
     )
