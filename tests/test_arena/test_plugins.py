@@ -320,11 +320,12 @@ def test_the_resnet_finds_the_planes(shape, planes):
 
 @pytest.mark.slow
 def test_the_resnet_learns_and_a_user_may_take_its_name():
-    options = {"nodes": 16, "samples": 12_000, "seed": 0, "progress": False, "device": "cpu"}
-    run = arena.train(3, 8, 1, network="resnet", snapshot_ratio=100, **options)
+    # Few games at once give many gradient steps, so any seed gains about 2.5 ± 0.25 eElo.
+    options = TINY | {"nodes": 16, "samples": 12_000, "n_envs": 64, "seed": 0}
+    run = arena.train(3, 8, 1, network="resnet", snapshot_ratio=1000, **options)
     common.register_network("resnet", FCModel)
     assert type(common.agent(run).network) is ResNet
-    table = arena.play(run, nodes=1, **NO_LADDER | {"games": 64})
+    table = arena.play(run, nodes=1, **NO_LADDER | {"games": 256})
     assert table.eelo.iloc[0] > max(1, 3 * table.stderr.iloc[0]) and table.snapshot.iloc[0] > 0
     assert type(common.agent(arena.train(3, network="resnet", **TINY)).network) is FCModel
 

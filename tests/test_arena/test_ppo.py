@@ -152,8 +152,8 @@ def test_a_tiny_language_model_learns_and_its_snapshots_stand_alone(tiny, tmp_pa
     sizes = {"n_envs": 64, "horizon": 4, "epochs": 2, "minibatch": 128, "samples": 3072}
     run = arena.ppo("tic_tac_toe", model=tmp_path / "model", prompt=SHORT, lr=3e-3, **sizes, **CALM)
     (tmp_path / "model").unlink()
-    better, error = gain(run, noughts, 250)
-    assert better > 3 * error
+    better, error = gain(run, noughts, 600)
+    assert better > 0.095 > 4 * error  # any seed gains about 0.19 ± 0.02
     assert (
         len(arena.play(run, schedule="gauntlet", **QUICK | {"games": 1}).query("nodes == 1")) == 6
     )
