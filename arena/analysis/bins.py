@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
 from tracking import stats
 
@@ -17,14 +18,43 @@ _SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 
 _POOLED_KINDS, _POOLED_RECORDS = ("rate", "period", "duty", "std"), 4
 
 
+def _read_records(run: str, channel: str) -> pd.DataFrame:
+    """Returns a channel's records, other than means of no values."""
+    records = stats.records(run, channel)
+    return records[records["count"] != 0] if {"total", "count"} <= set(records) else records
+
+
+def _place_records(records: pd.DataFrame) -> dict[str, np.ndarray]:
+    steps = np.sort(records["step"].dropna().to_numpy(np.int64))
+    return {"time": records.index.total_seconds().to_numpy(), "step": steps}
+
+
 def positions(run: str, channel: str) -> dict[str, np.ndarray]:
     """Returns where a channel's records are, in order: by `time`, in seconds, and by `step`.
 
-    Records that have no step are left out of `step`.
+    A mean of no values is left out, and records that have no step are left out of `step`.
     """
-    records = stats.records(run, channel)
-    steps = np.sort(records["step"].dropna().to_numpy(np.int64))
-    return {"time": records.index.total_seconds().to_numpy(), "step": steps}
+    return _place_records(_read_records(run, channel))
+
+
+def locate_nans(run: str, channel: str) -> dict[str, np.ndarray]:
+    """As `positions`, for the records with a NaN. In a histogram an infinity counts too."""
+    records = _read_records(run, channel)
+    if "nonfinite" in records:
+        return _place_records(records[records["nonfinite"] > 0])
+    return _place_records(records[records.drop(columns="step").isna().any(axis=1)])
+
+
+def find_records(labels: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Returns a mask of a table's rows that hold a run's records: a NaN there is not a mere gap.
+
+    `labels` are the rows' starts, and `places` the records' positions, both in order. Of rows that
+    share a label, the k-th holds the k-th record, as in `tracking.stats.compare`.
+    """
+    rows = np.searchsorted(labels, places, "right") - 1
+    held, firsts = labels[rows[rows >= 0]], np.searchsorted(labels, labels)
+    counts = np.searchsorted(held, labels, "right") - np.searchsorted(held, labels)
+    return np.asarray(np.arange(len(labels)) - firsts < counts)
 
 
 def round_up(length: float) -> float:

@@ -27,6 +27,8 @@ class _DefaultKey(tuple[str, ...], Default):
 
 
 _KEY, _RULE = _DefaultKey(tables.KEY), DefaultText("60s")
+# A record of these kinds, as `rule=None` gives it, is not in the unit of a bin.
+_RAW_KINDS = ("rate", "period", "duty", "std")
 
 
 def _own_keys(table: pd.DataFrame) -> pd.DataFrame:
@@ -61,36 +63,56 @@ def _positions(runs: pd.Index, channel: str, by: str) -> dict[str, np.ndarray]:
     return found
 
 
-def _interpolated(curves: pd.DataFrame, places: dict[str, np.ndarray], width: Any) -> pd.DataFrame:
-    """Fills the bins between a run's records, so that a mean does not jump from run to run.
+def _interpolated(curves: pd.DataFrame, places: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Fills the bins between a run's records, so that every run can be in every mean.
 
     A NaN that was logged stays, and no run is extended.
     """
-    if isinstance(curves.index, pd.TimedeltaIndex):
-        xs, width = curves.index.as_unit("us").to_numpy().astype(np.int64), round(width * 1e6)
-        places = {run: np.round(times * 1e6).astype(np.int64) for run, times in places.items()}
-    else:
-        xs = curves.index.to_numpy()
-    values = curves.to_numpy(copy=True)
+    index, values = curves.index, curves.to_numpy(copy=True)
+    xs = (index.total_seconds() if isinstance(index, pd.TimedeltaIndex) else index).to_numpy()
     for run, ys in zip(curves.columns, values.T, strict=True):
-        own = np.isin(xs, places[run] // width * width) | ~np.isnan(ys)
+        own = bins.find_records(xs, places[run]) | ~np.isnan(ys)
         if own.any():
             ys[~own] = np.interp(xs[~own], xs[own], ys[own], np.nan, np.nan)
-    return pd.DataFrame(values, curves.index, curves.columns)
+    return pd.DataFrame(values, index, curves.columns)
 
 
 def _side_by_side(
     runs: pd.Index, channel: str, field: str | None, rule: Any, by: Any, places: dict[str, Any]
-) -> pd.DataFrame:
-    """Returns a column for each run. They are interpolated if `places` has their positions."""
-    if isinstance(rule, Default) and places:
-        rule = bins.width(places.values(), by, stats.channels(next(iter(places)))[channel])
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Returns a column for each run: as it was logged, and interpolated between its `places`."""
+    kind = stats.channels(next(iter(places)))[channel] if places else ""
+    if isinstance(rule, Default):
+        rule = bins.width(places.values(), by, kind)
+    elif by == "step" and rule is None and kind not in _RAW_KINDS:
+        rule = 1  # so that records which share a step are joined by the rule of their kind
     curves = stats.compare(runs, channel, field, rule, by=by)
-    if not places or curves.index.name != by:  # a `line` has its own x
-        return curves
-    if by == "step" and (rule is None or isinstance(rule, str)):
-        curves, rule = curves.groupby(level=0).mean(), 1
-    return _interpolated(curves, places, rule)
+    if kind == "line":  # which has its own x
+        places = {run: stats.points(run, channel)["step"] for run in curves}
+    elif by == "step" and rule is None:
+        curves = curves.groupby(level=0).mean()
+    return curves, _interpolated(curves, places)
+
+
+def _average_groups(curves: pd.DataFrame, keys: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    """Returns each group's mean over its seeds, which is NaN wherever one of its runs is."""
+    originals = groupings.find_originals(groupings.list_settings(table.loc[curves.columns]))
+    means = {}
+    for value, group in keys.groupby(list(keys)):
+        own = curves[group.index]
+        seeds = groupings.average_tries(own.to_numpy().T, [originals[run] for run in own])
+        with np.errstate(invalid="ignore"):
+            means[value] = seeds.mean(0)
+        if 2 * own.notna().all(axis=1).sum() < own.notna().any(axis=1).sum():
+            warnings.warn(
+                f"The mean for {', '.join(map(_labels.text, value))} is mostly NaN, since it needs "
+                f"all {len(group)} runs and {own.count().idxmin()} ended, began late or diverged; "
+                "leave that out of the selection, or see each run with `tracking.stats.compare`.",
+                stacklevel=3,
+            )
+    columns = pd.DataFrame(list(means), columns=keys.columns).astype(keys.dtypes)
+    values = np.column_stack(list(means.values()))
+    return pd.DataFrame(values, curves.index, pd.MultiIndex.from_frame(columns))
 
 
 def load_field(
@@ -105,9 +127,10 @@ def load_field(
 ) -> pd.DataFrame:
     """Returns any channel by time or by step, averaged over the runs that share some params.
 
-    Each run, a fork too, is on its own clock, and counts from its first record to its last. Between
-    its records it is interpolated, so runs need not log at the same times or steps. Runs that lack
-    the channel, a part of the key, or the steps to read it by are skipped, with a warning.
+    A mean is of all of its runs, and is NaN where one has not begun, has ended or is NaN. Between
+    its records a run is interpolated, so runs need not log at the same times or steps. Each run, a
+    fork too, is on its own clock. A seed that was trained twice counts once. Runs that lack the
+    channel, a part of the key, or the steps to read it by are skipped, with a warning.
 
     Args:
         channel: The channel's name, such as `elo-reference` or `loss.policy`.
@@ -118,8 +141,8 @@ def load_field(
             seeds, or else `description`.
         selection: A selection, as `tracking.runs.select` takes it.
         rule: The width of a bin, as `tracking.stats.pandas` takes it. If it is not given, it suits
-            the runs, and makes up to about 240 rows. If it is given by time, nothing is
-            interpolated: a bin is the mean of the runs that have a value in it.
+            the runs, and makes up to about 240 rows. If it is given by time, a mean is NaN in
+            a bin where none of its runs has a value.
         by: `time` or `step`.
         **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
             glob or a list of those.
@@ -150,10 +173,11 @@ def load_field(
     keys, skipped = _keys(table, key, channel)
     if copies.is_channel(channel) and len(keys):
         ratings.update_channels(keys.index)
-    aligned = by == "step" or isinstance(rule, Default)
-    places = _positions(keys.index, channel, by) if aligned else {}
-    stepless = [run for run, steps in places.items() if by == "step" and not len(steps)]
-    keys, skipped = keys.drop(index=stepless), skipped | dict.fromkeys(stepless, "no steps")
+    places = _positions(keys.index, channel, by)
+    bare = [run for run in places if not len(places[run])]
+    stepless = bare if by == "step" else []
+    skipped |= dict.fromkeys(bare, "no steps" if stepless else f"no {channel}")
+    keys = keys.drop(index=bare)
     if keys.empty:
         reasons = ", ".join(f"{n} with {why}" for why, n in Counter(skipped.values()).items())
         fix = "`arena play` makes eElo channels, and `tracking show RUN` lists a run's"
@@ -164,12 +188,13 @@ def load_field(
     if skipped:
         shown = "; ".join(f"{run} ({why})" for run, why in list(skipped.items())[:5])
         warnings.warn(f"Skipped {len(skipped)} runs: {shown}.", stacklevel=2)
-    curves = _side_by_side(keys.index, channel, field, rule, by, places)
+    logged, curves = _side_by_side(keys.index, channel, field, rule, by, places)
     if TAGS in keys and not isinstance(key, Default):
         keys[TAGS] = groupings.labels(keys[TAGS])
-    curves.columns = pd.MultiIndex.from_frame(keys.loc[curves.columns].convert_dtypes())
-    means = curves.T.groupby(level=list(keys)).mean().T
-    if keys.shape[1] == 1:
-        means.columns = pd.MultiIndex.from_arrays([means.columns])
+    keys = keys.loc[curves.columns].convert_dtypes()
+    means = _average_groups(curves, keys, table)
+    if by == "time" and not isinstance(rule, Default):
+        held = logged.notna().T.groupby([keys[name] for name in keys]).any().T
+        means = means.where(held.to_numpy())
     means.attrs["skipped"] = skipped
     return means

@@ -20,7 +20,7 @@ from .._errors import ArenaError
 from .._ledger import ratings
 from .._params import Default, DefaultText
 from ..ratings.diagnostics import some
-from . import channel_data, curve_groups, legends, panels, sheets, tables
+from . import channel_data, curve_groups, groupings, legends, panels, sheets, tables
 from . import style as looks
 from .channel_data import AXES, COMPUTE, Points
 from .curve_groups import DEPTH, WIDTH
@@ -83,7 +83,7 @@ def _curves(rows: pd.DataFrame, points: dict[str, Points], band: str) -> Iterato
     for _, group in rows.groupby(keys, sort=False):
         row, runs = group.iloc[0], [points[run] for run in group["run"]]
         low, high = max(run["x"][0] for run in runs), min(map(_end, runs))
-        if len(runs) == 1 or low > high:
+        if group["_original"].nunique() == 1 or low > high:
             yield from (_alone(row, run, band) for run in runs)
             continue
         # A mean of whichever seeds are left would jump, so past the shortest each is drawn alone.
@@ -91,6 +91,7 @@ def _curves(rows: pd.DataFrame, points: dict[str, Points], band: str) -> Iterato
         xs = np.unique(np.concatenate([run["x"][run["kept"]] for run in runs]))
         xs = xs[(xs >= low) & (xs <= high)]
         each = np.array([np.interp(xs, run["x"], run["smoothed"]) for run in runs])
+        each = groupings.average_tries(each, list(group["_original"]))
         each = each[:, kept := channel_data.extremes(each.mean(0), _POINTS)]
         yield Curve(row, xs[kept], each.mean(0), each.std(0, ddof=1), "seeds")
 

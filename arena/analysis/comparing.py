@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tracking import runs
 from tracking._support.arguments import Selection
 
 from .._errors import ArenaError
@@ -85,12 +86,23 @@ def _curves(
                 left_out[name] = f"does not record its {axis.column}"
 
 
+def _find_originals(curves: list[_Curve], founders: dict[str, str]) -> dict[str, str]:
+    """Returns each curve's founder, or an earlier one in its group that had the same seed."""
+    settings, found = groupings.list_settings(runs.pandas()), dict[str, str]()
+    for group in {curve.group for curve in curves}:
+        own = {curve.name: founders[curve.run] for curve in curves if curve.group == group}
+        originals = groupings.find_originals(settings[settings.index.isin(list(own.values()))])
+        found |= {name: originals.get(founder, founder) for name, founder in own.items()}
+    return found
+
+
 def _furthest(curves: list[_Curve]) -> float:
-    """Returns the furthest of the points that the most groups cover, and then the most runs."""
+    """Returns the furthest of the points that the most groups cover, and then the most seeds."""
+    originals = _find_originals(curves, {curve.run: curve.run for curve in curves})
 
     def merit(point: float) -> tuple[int, int, float]:
-        groups = [curve.group for curve in curves if curve.covers(point)]
-        return len(set(groups)), len(groups), point
+        seeds = {(c.group, originals[c.name]) for c in curves if c.covers(point)}
+        return len({group for group, _ in seeds}), len(seeds), point
 
     return max((float(curve.xs[-1]) for curve in curves), key=merit)
 
@@ -113,17 +125,17 @@ def _seeds(curves: list[_Curve], weights: np.ndarray, notes: list[str]) -> dict[
         notes.append(f"All these runs stem from {shared}, so the result holds for that start only.")
     families: dict[Hashable, dict[str, list[np.ndarray]]] = {}
     copies: dict[tuple[Hashable, bytes], str] = {}
-    merged = []
+    originals, merged = _find_originals(curves, founders), []
     for curve, row in zip(curves, weights, strict=True):
         # A run that repeats another bit for bit is the same players, and so no new seed.
-        founder = copies.setdefault((curve.group, (row != 0).tobytes()), founders[curve.run])
+        founder = copies.setdefault((curve.group, (row != 0).tobytes()), originals[curve.name])
         family = families.setdefault(curve.group, {}).setdefault(founder, [])
         merged += [curve.name] * bool(family)
         family.append(row)
     if merged:
         notes.append(
-            "These runs share training with another in their group, as forks or copies, and are "
-            f"averaged with it as one seed: {some(merged)}."
+            "These runs are forks or copies of another in their group, or repeat its params and "
+            f"seed, and are averaged with it as one seed: {some(merged)}."
         )
     return {
         group: {founder: np.mean(found[founder], 0) for founder in sorted(found)}
@@ -206,7 +218,7 @@ def compare(
             `nodes` serve too.
         at: Where to compare, such as `{"flops": 1e11}`. The key is `flops`, `samples`, `time`,
             `snapshot`, or a number in the snapshots' metadata, such as `step`. A value of None is
-            the furthest point that all the runs cover, or else most. None is that point on the
+            the furthest point that all the seeds cover, or else most. None is that point on the
             first of `flops`, `samples`, `step` and `time` that the runs have.
         confidence: The chance that all of the table's intervals hold their true gaps.
         **filters: As `fit` takes them, such as `depth=4`.
@@ -215,8 +227,9 @@ def compare(
         A row for each two groups, `a` and `b`. `eelo` is the gap of `a` over `b`, with its `stderr`
         and the interval from `low` to `high`. `p` is the p-value, times the number of rows.
         `better` is the group that wins, or None if the interval holds 0. `seeds_a` and `seeds_b`
-        count independent runs. `rating_stderr` is the error that the games alone leave, and is
-        the only one that is not NaN if every group has one seed. The last column is `at`'s point.
+        count independent runs, so a seed that was trained twice counts once.
+        `rating_stderr` is the error that the games alone leave, and is the only
+        one that is not NaN if every group has one seed. The last column is `at`'s point.
         `attrs["runs"]` has each run's rating there, `attrs["left_out"]` the reason for each run
         that has none, and `attrs["notes"]` the warnings.
 

@@ -156,10 +156,16 @@ def choose(
 
 
 def assigned(data: pd.DataFrame, groups: Groups) -> pd.DataFrame:
-    """Returns the rows with `_panel`, `_color` (a tuple), `_style` and `_recipe` added."""
+    """Adds `_panel`, `_color` (a tuple), `_style`, `_recipe` and `_original` to the rows.
+
+    Runs of one recipe that share an `_original` are one seed, which was trained again.
+    """
+    seeds = [name for name in _settings(data) if _labels.is_seed(str(name))]
+    originals = groupings.find_originals(data.drop_duplicates("run").set_index("run")[seeds])
     colors = [groupings.labels(data[key]) for key in groups.color]
     return data.assign(
         _recipe=recipes(_for_band(data, groups.band)),
+        _original=data["run"].map(originals),
         _panel=groupings.labels(data[groups.panel]) if groups.panel else NONE,
         _color=list(zip(*colors, strict=True)) if colors else [()] * len(data),
         _style=groupings.labels(data[groups.style]) if groups.style else NONE,

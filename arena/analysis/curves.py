@@ -13,7 +13,7 @@ from matplotlib.figure import FigureBase
 from tracking._support.arguments import Selection
 
 from .._params import DefaultText
-from . import curve_data, curve_groups, panels, sheets, x_axes
+from . import curve_data, curve_groups, groupings, panels, sheets, x_axes
 from .curve_groups import DEPTH, WIDTH
 from .panels import Curve
 from .style import dress, dress_share, linear_x, literal, log_x
@@ -34,15 +34,17 @@ def _curves(rated: pd.DataFrame, axis: Axis, band: str) -> Iterator[Curve]:
     keys = ["_recipe", "_color", "_style", *([] if band == "seeds" else ["run"])]
     for _, group in rated.sort_values(x).groupby(keys, sort=False):
         runs = [run[[x, "eelo", "stderr"]].to_numpy(float).T for _, run in group.groupby("run")]
-        if len(runs) == 1:
-            yield _alone(group.iloc[0], runs[0], band)
+        originals = list(group.groupby("run")["_original"].first())
+        if len(set(originals)) == 1:
+            yield from (_alone(group.iloc[0], run, band) for run in runs)
             continue
         # A mean of whichever seeds are left would jump, so past the shortest each is drawn alone.
-        low, high = max(run[0, 0] for run in runs), min(run[0, -1] for run in runs)
-        for run in runs:
+        ends = [run[0][np.isfinite(run[1])].max(initial=-np.inf) for run in runs]
+        low, high = max(run[0, 0] for run in runs), min(ends)
+        for run, end in zip(runs, ends, strict=True):
             if low > high:
                 yield _alone(group.iloc[0], run, band)
-            elif run[0, -1] > 1.2 * high:
+            elif end > 1.2 * high:
                 tail = run[:, run[0] >= run[0][run[0] <= high].max()]
                 yield _alone(group.iloc[0], tail, band, thin=True)
         if low > high:
@@ -51,6 +53,7 @@ def _curves(rated: pd.DataFrame, axis: Axis, band: str) -> Iterator[Curve]:
         if len(xs) > 2 * (longest := max(run.shape[1] for run in runs)):
             xs = spaced(low, high, 2 * longest)
         each = np.array([np.interp(scale(xs), scale(run[0]), run[1]) for run in runs])
+        each = groupings.average_tries(each, originals)
         yield Curve(group.iloc[0], xs, each.mean(0), each.std(0, ddof=1), "seeds")
 
 

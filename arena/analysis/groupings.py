@@ -6,6 +6,7 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tracking._support.arguments import TAGS
@@ -102,6 +103,38 @@ def differences(runs: pd.DataFrame) -> dict[str, pd.Series]:
         if column.nunique() > 1 and not own_place:
             found[name] = column
     return found
+
+
+def find_originals(runs: pd.DataFrame) -> dict[str, str]:
+    """Returns, for each run, the first run that has its seed and its other settings.
+
+    This is the one rule for which runs are one seed that was trained again. `runs` has a row for
+    each run, indexed by name. A run with no seed, or a negative one, has drawn its own.
+    """
+    originals = {run: run for run in runs.index}
+    seeds = [labels(runs[name]) for name in runs if _labels.is_seed(str(name))]
+    alike: dict[tuple[Any, ...], list[str]] = {}
+    for run, *values in zip(runs.index, *seeds, strict=True):
+        if set(values) - {"none"} and not any(isinstance(v, int) and v < 0 for v in values):
+            alike.setdefault(tuple(values), []).append(run)
+    for names in (names for names in alike.values() if len(names) > 1):
+        firsts: dict[tuple[Any, ...], str] = {}
+        for run, *values in zip(names, *differences(runs.loc[names]).values(), strict=True):
+            originals[run] = firsts.setdefault(tuple(values), run)
+    return originals
+
+
+def list_settings(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the params and the parent of each row of `tracking.runs.pandas`."""
+    params = pd.DataFrame(list(_labels.params_of(table).values()), table.index, dtype=object)
+    return params.assign(_parent=table["parent"])
+
+
+def average_tries(values: np.ndarray, originals: Sequence[str]) -> np.ndarray:
+    """Returns a row for each seed, given one for each run and what `find_originals` gave for it."""
+    names = np.array(originals)
+    with np.errstate(invalid="ignore"):  # runs may diverge to opposite infinities
+        return np.array([values[names == name].mean(0) for name in dict.fromkeys(originals)])
 
 
 def other_differences(rows: pd.DataFrame, keys: list[str]) -> Iterator[str]:

@@ -75,12 +75,16 @@ class Reading:
             curve = curve.iloc[:, curve.shape[1] // 2] if curve.ndim == 2 else curve
             if by == "time":
                 curve = curve.set_axis(curve.index.total_seconds())
-                # An empty bin may be NaN or infinite, but only a logged one is worth showing.
-                times = bins.positions(self.run, name)["time"]
-                filled = np.searchsorted(curve.index, times, "right") - 1
-                curve = curve[np.isfinite(curve) | np.isin(np.arange(len(curve)), filled)]
-            # These have no value for a first or lone record.
-            self._curves[name, by] = curve.dropna() if kind in ("std", "duty") else curve
+            labels = curve.index.to_numpy()
+            # An empty bin may be NaN or infinite, but only a logged one is worth showing.
+            shown = bins.find_records(labels, bins.positions(self.run, name)[by])
+            if kind in ("std", "duty"):  # which have no value for a first or lone record
+                shown &= curve.notna()
+            broken = bins.find_records(labels, bins.locate_nans(self.run, name)[by])
+            # A bin passes over a NaN that the run recovers from, which gets a row of its own.
+            passed = curve[broken & curve.notna()] * np.nan
+            curve = curve[np.isfinite(curve) | shown | broken]
+            self._curves[name, by] = pd.concat([passed, curve]).sort_index(kind="stable")
         return self._curves[name, by]
 
 

@@ -19,7 +19,7 @@ from .. import _labels
 from .._errors import ArenaError, checked_int
 from .._ledger import ratings
 from .._params import DEFAULT_GAME, Default, DefaultInt, DefaultText
-from . import legends, panels, sheets, tables
+from . import bins, legends, panels, sheets, tables
 from .style import colours, dress, literal
 
 _BOARDSIZE, _GAME = DefaultInt(9), DefaultText(DEFAULT_GAME)
@@ -51,9 +51,9 @@ def _rule(times: list[np.ndarray]) -> float | None:
     return next((rule for rule in _RULES if rule >= wanted), 3600 * np.ceil(wanted / 3600))
 
 
-def _bridged(times: np.ndarray, values: np.ndarray, limit: float) -> np.ndarray:
-    """Fills each gap of at most `limit` rows that has a value on both sides."""
-    known = np.flatnonzero(~np.isnan(values))
+def _bridged(times: np.ndarray, values: np.ndarray, limit: float, places: np.ndarray) -> np.ndarray:
+    """Fills each gap of at most `limit` rows between two values. A NaN that was logged stays."""
+    known = np.flatnonzero(~np.isnan(values) | bins.find_records(times, places))
     if len(known) in (0, len(values)):
         return values
     filled = np.interp(times, times[known], values[known], np.nan, np.nan)
@@ -231,7 +231,10 @@ def board_runs(
     rows = slice(first, None if head is None else first + checked_int("head", head, minimum=1))
     eelo, error = (
         np.array(
-            [_bridged(seconds, *pair) for pair in zip(frame.to_numpy().T, limits, strict=True)]
+            [
+                _bridged(seconds, values, limit, times[run])
+                for run, values, limit in zip(kept, frame.to_numpy().T, limits, strict=True)
+            ]
         )
         for frame in frames
     )

@@ -5,7 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from stocking import FULL, QUICK, make_run
+from stocking import FULL, QUICK, make_run, share_a_time
 
 import arena
 from arena import ArenaError, analysis, ratings
@@ -82,6 +82,53 @@ def test_only_true_seeds_are_averaged_and_only_as_far_as_all_have_got():
     assert drawn == [[-5, -4, -3], [-4, -3]]
     some = analysis.snapshot_data(long, flops=np.array([1, 10]))
     assert len(analysis.grouped_curves(some)) == 2
+
+
+def test_a_seed_that_was_trained_twice_counts_once():
+    rated([-4], seed=0), rated([-2], seed=0), rated([1], seed=1)
+    analysis.grouped_curves()
+    ax = plt.gcf().axes[0]
+    assert ax.lines[0].get_ydata().tolist() == [-1]
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(-1 + 8**0.5)
+
+
+def watched(eelos, **params):
+    with stats.to_run(run := rated([], **params)):
+        for step, eelo in enumerate(eelos, 1):
+            stats.mean_std("elo-reference", eelo, 0.1, step=step)
+    return run
+
+
+def test_a_watched_seed_that_diverges_hides_no_other():
+    watched([1, 2, 3, 4], seed=0), watched([3, 4, np.nan, np.nan], seed=1)
+    analysis.grouped_curves()
+    drawn = [line.get_ydata().tolist() for line in plt.gcf().axes[0].lines[:2]]
+    assert drawn == [[2, 3, 4], [2, 3]]
+
+
+def test_a_long_watched_curve_keeps_its_nan_and_its_end():
+    watched([0, np.nan, *range(2, 300)])
+    eelo = analysis.grouped_curves().eelo
+    assert len(eelo) < 200 and eelo.isna().sum() == 1 and eelo.iloc[-1] == 299
+
+
+def test_snapshots_that_share_a_time_place_watched_ratings_by_step():
+    run = rated([])
+    for step in (1, 2, 3):
+        storage.save_snapshot(run, None, step=step, n_flops=10**step)
+    at = share_a_time(run)
+    with stats.to_run(run):
+        for step in (1, 2, 3):
+            stats.mean_std("elo-reference", step, 0.1, step=step, at=at)
+    assert analysis.grouped_curves().flops.tolist() == [10, 100, 1000]
+
+
+@pytest.mark.parametrize("rule", ["auto", "1s"])
+def test_board_runs_does_not_bridge_a_logged_nan(rule):
+    broken, _ = logged([0, 1, 2], [0, np.nan, 2]), logged([0, 2], [0, 2])
+    curves = analysis.board_runs(9, rule=rule)
+    assert curves.pop(broken).isna().tolist() == [False, True, False]
+    assert curves.squeeze().tolist() == [0, 1, 2]
 
 
 def test_any_param_is_a_group_and_its_text_stays_text():

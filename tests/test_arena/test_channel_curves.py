@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from lettered import faults
 from matplotlib.figure import Figure
+from stocking import share_a_time
 from typer.testing import CliRunner
 
 from arena import ArenaError, analysis
@@ -113,6 +114,23 @@ def test_a_seed_that_diverges_hides_no_other():
     logged([4, 3, 2, 1], seed=0), logged([6, 5, math.nan, math.nan], seed=1)
     healthy, mean, crosses = (line.get_xydata().tolist() for line in drawn()[1].lines)
     assert healthy == [[1, 3], [2, 2], [3, 1]] and mean == [[0, 5], [1, 4]] and len(crosses) == 2
+
+
+def test_a_seed_that_was_trained_twice_counts_once():
+    logged([1], seed=0), logged([3], seed=0)
+    assert [line.get_ydata()[0] for line in drawn(band="seeds")[1].lines] == [1, 3]
+    logged([8], seed=1)
+    assert [line.get_ydata()[0] for line in drawn()[1].lines] == [5]
+
+
+def test_snapshots_that_share_a_time_do_not_place_a_channel():
+    with stats.to_run(run := runs.new_run()):
+        stats.mean("loss", 1)
+    for flops in (10, 20):
+        storage.save_snapshot(run, None, n_flops=flops)
+    share_a_time(run)
+    with pytest.raises(ArenaError, match="No run records its flops"):
+        drawn(x="flops")
 
 
 def test_records_of_one_step_are_one_point_except_by_time():

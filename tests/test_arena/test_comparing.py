@@ -129,6 +129,39 @@ def test_forks_of_one_snapshot_are_seeds_only_among_themselves(store):
     assert (row.seeds_a, row.seeds_b, row.eelo) == (2, 1, pytest.approx(2.2, abs=1e-3))
 
 
+def test_a_seed_that_was_trained_twice_counts_once(store):
+    seeded(store, [1.0, 1.3, 1.5], width=64), seeded(store, [0.1, 0.5, 0.3], width=8)
+    again = store.run([1.2], width=64, seed=0)
+    store.play(games=SURE)
+    row = compared(by="width", notes=[f"as one seed: '{again}'"]).iloc[0]
+    peer = stats.ttest_ind([1.1, 1.3, 1.5], [0.1, 0.5, 0.3])
+    assert (row.seeds_a, row.seeds_b, row.p) == (3, 3, pytest.approx(peer.pvalue, rel=1e-2))
+
+
+def test_one_seed_trained_twice_gives_no_interval_and_nor_do_forks_of_it(store):
+    tries = [store.run([x], width=x // 2, seed=7) for x in (0, 0.1, 2, 2.1)]
+    forks = [fork(store, run, i, width=i // 2, seed=i) for i, run in enumerate(tries)]
+    store.play()
+    for chosen in (tries, forks):
+        row = compared(chosen, by="width", notes=["as one seed", "Each group has one"]).iloc[0]
+        assert row.better is None and (row.seeds_a, row.seeds_b) == (1, 1)
+
+
+def test_a_seed_is_repeated_only_with_the_same_params(store):
+    for i, (width, depth) in enumerate([(1, 1), (1, 2), (2, 1), (2, 2)]):
+        store.run([i], width=width, depth=depth, seed=0)
+    store.play()
+    assert compared(by="width", notes=["differ in depth"]).seeds_a[0] == 2
+
+
+def test_a_crashed_try_does_not_set_the_point_if_its_seed_was_trained_again(store):
+    crashed = store.run([0], width=1, seed=0)
+    for width, seed in np.ndindex(2, 2):
+        store.run([0, width + seed / 4], width=width + 1, seed=seed)
+    store.play()
+    assert compared(by="width", notes=[f"{crashed} (ends at"]).flops[0] == 100
+
+
 def test_a_run_at_two_counts_of_nodes_is_paired_with_itself(store):
     few, many = [0, 1, 2], [0.5, 1.6, 2.55]
     for run, strength in zip(seeded(store, few), many, strict=True):

@@ -187,6 +187,17 @@ def test_any_values_can_be_drawn(values):
     assert ("not finite" in chart.itertext()) != all(abs(value) < 1e300 for value in values)
 
 
+@pytest.mark.parametrize("by", ["step", "time"])
+@pytest.mark.parametrize(("broken", "last"), [(999, "nan"), (501, "1")])
+def test_a_nan_among_many_records_is_marked(broken, last, by):
+    with stats.to_run(run := runs.new_run()):
+        for step in range(1000):
+            stats.mean("loss", math.nan if step == broken else 1, step=step)
+    view = analysis.live(run, by=by)
+    assert "not finite" in charts(view)[0].itertext()
+    assert f"loss <b>{last}</b>" in view._bundle()["text/html"]
+
+
 def test_a_live_view_takes_in_new_runs_and_reads_only_those_that_changed(monkeypatch):
     oldest = trained({0: 1}, lr=0)
     view = analysis.live("sweep")

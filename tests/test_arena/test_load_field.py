@@ -42,7 +42,7 @@ def test_runs_that_log_at_different_steps_are_both_in_every_mean(options):
     logged(high, high + 1000, seed=1, **OURS)
     curve = analysis.load_field("y", **options)[5, 8, 1]
     xs = curve.index if options else curve.index.total_seconds()
-    assert curve.to_numpy() == pytest.approx(np.where(xs <= 120, xs + 500, xs + 1000))
+    assert curve.to_numpy() == pytest.approx(np.where(xs <= 120, xs + 500, np.nan), nan_ok=True)
     assert not options or (xs.name, xs.tolist()) == ("step", sorted({*low, *high}))
 
 
@@ -89,3 +89,62 @@ def test_runs_without_steps_are_named():
     assert means[5, 8, 1].to_dict() == {3: 5} and means.attrs["skipped"] == {stepless: "no steps"}
     with pytest.raises(ArenaError, match="by is 'time' or 'step'"):
         analysis.load_field("y", by="flops")
+
+
+EVERY_WAY = [{"by": "step"}, {"by": "step", "rule": None}, {"rule": "1s"}, {"rule": None}]
+
+
+@pytest.mark.parametrize("options", EVERY_WAY)
+@pytest.mark.parametrize("rest", [[], [np.nan, np.nan]], ids=["ended", "diverged"])
+def test_a_seed_that_ends_or_diverges_ends_the_mean(rest, options):
+    logged(range(4), [1, 1, 0.5, 0.4], seed=0, **OURS)
+    logged(range(2 + len(rest)), [3, 11, *rest], seed=1, **OURS)
+    logged(range(4), [4, 3, 2, 1], seed=0, **OURS | {"width": 4})
+    means = analysis.load_field("y", **options)
+    np.testing.assert_array_equal(means.T, [[4, 3, 2, 1], [2, 6, np.nan, np.nan]])
+
+
+@pytest.mark.parametrize("rule", ["1s", None])
+def test_rising_seeds_never_show_a_fall_whatever_the_rule(rule):
+    logged([0, 2, 4, 6], [0, 2, 4, 6], seed=0, **OURS)
+    logged([1, 3, 7], [101, 103, 107], seed=1, **OURS)
+    curve = analysis.load_field("y", rule=rule)[5, 8, 1].dropna()
+    assert curve.index.seconds.tolist() == [1, 2, 3, 4, 6]
+    assert curve.tolist() == [51, 52, 53, 54, 56]
+
+
+def test_a_run_that_takes_most_of_a_mean_away_is_named():
+    logged(range(9), range(9), seed=0, **OURS)
+    crashed = logged([0], [2], seed=1, **OURS)
+    with pytest.warns(UserWarning, match=f"mean for 5, 8, 1 is mostly NaN.*{crashed} ended"):
+        assert analysis.load_field("y", by="step")[5, 8, 1].dropna().tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("seeds", "mean"), [([0, 0, 1], 5), ([0, 2, 1], 4), ([None, None, 1], 4), ([-1, -1, 1], 4)]
+)
+def test_a_seed_that_was_trained_twice_counts_once(seeds, mean):
+    for seed, y in zip(seeds, [1, 3, 8], strict=True):
+        logged([0], [y], seed=seed, out_dir=f"/out/{y}", **OURS)
+    assert analysis.load_field("y", by="step")[5, 8, 1].tolist() == [mean]
+
+
+def test_a_mean_of_no_values_is_a_gap_and_not_a_divergence():
+    logged(range(3), [0, 0, 0], seed=0, **OURS)
+    with stats.to_run(runs.new_run(description="main/5", params=OURS)):
+        for step, record in enumerate([(2, 1), (0, 0), (12, 2)]):
+            stats.mean("y", *record, step=step)
+    assert analysis.load_field("y", by="step")[5, 8, 1].tolist() == [1, 2, 3]
+
+
+def test_records_that_share_a_step_keep_their_nan():
+    logged([0, 0, 1, 1], [1, 3, 5, np.nan], **OURS)
+    means = analysis.load_field("y", by="step", rule=None)
+    np.testing.assert_array_equal(means[5, 8, 1], [2, np.nan])
+
+
+def test_lines_with_different_xs_are_both_in_every_mean():
+    for xs, ys in [([0, 1], [0, 1]), ([0, 0.5, 1], [10, 12.5, 11])]:
+        with stats.to_run(runs.new_run(description="main/5", params=OURS)):
+            stats.line("y", xs, ys)
+    assert analysis.load_field("y")[5, 8, 1].to_dict() == {0: 5, 0.5: 6.5, 1: 6}

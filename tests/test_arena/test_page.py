@@ -166,6 +166,17 @@ def test_smoothing_seeds_hover_and_zoom(opened):
     assert low == pytest.approx(9, abs=0.2) and high < 20
 
 
+def test_a_mean_counts_each_seed_once_and_breaks_where_one_is_nan(opened):
+    logged({"loss": [1] * 5}, seed=0), logged({"loss": [3] * 5}, seed=0)
+    logged({"loss": [8, 8, math.nan, 8, 8]}, seed=1)
+    tab = opened(analysis.report(smooth=0))
+    (mean,) = (line for label, line in tab.lines().items() if label.startswith("mean of 2 seeds"))
+    assert mean["y"] == pytest.approx([5, 5, math.nan, 5, 5], nan_ok=True)
+    (band,) = (trace for trace in tab.traces() if "fill" in trace)
+    assert band["x"] == [0, 1, 1, 0, None, 3, 4, 4, 3]
+    assert band["y"][0] == pytest.approx(5 + np.std([2, 8], ddof=1))
+
+
 def test_ratings_the_crosstable_and_a_game(opened):
     made = [make_run(width=width) for width in (8, 16)]
     arena.play("*", **FULL)

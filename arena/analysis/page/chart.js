@@ -49,11 +49,14 @@ function line({ x, y }, label, colour, dash, width) {
 
 function band({ x, y, half }, colour, alpha) {
   const known = [...x.keys()].filter((i) => Number.isFinite(y[i] + half[i]));
-  const back = [...known].reverse();
+  // A gap in the line is a gap in the band: each stretch is a shape of its own, and null parts them.
+  const stretches = [...Map.groupBy(known, (i, k) => i - k).values()];
+  const outline = (upper, lower) =>
+    stretches.flatMap((places) => [null, ...places.map(upper), ...places.toReversed().map(lower)]).slice(1);
   const lowest = (i) => (state.logY && y[i] <= half[i] ? y[i] / 10 : y[i] - half[i]);
   return {
-    x: [...known, ...back].map((i) => x[i]),
-    y: [...known.map((i) => y[i] + half[i]), ...back.map(lowest)],
+    x: outline((i) => x[i], (i) => x[i]),
+    y: outline((i) => y[i] + half[i], lowest),
     type: "scatter", mode: "lines", fill: "toself", fillcolor: faded(colour, alpha), hoverinfo: "skip",
     line: { width: known.length === 1 ? 5 : 0, color: faded(colour, 0.3) },
   };
@@ -102,7 +105,7 @@ function tracesOf(curves, look, keys) {
       if (curve.stderr) addBand("error", { ...lines[i], half: curve.stderr.map((error) => 2 * error) });
     });
     if (mean) {
-      above.push(line(mean, `mean of ${seeds.length} seeds, such as ${runs[seeds[0].run].label}`, colour, dash, width));
+      above.push(line(mean, `mean of ${mean.seeds} seeds, such as ${runs[seeds[0].run].label}`, colour, dash, width));
       addBand("seeds", mean);
     }
   }

@@ -43,16 +43,21 @@ function interpolated(xs, { x, y }) {
   });
 }
 
-// Returns the mean and standard deviation of some lines as far as all have got, or null if they
-// share no stretch. A mean of whichever seeds are left would jump.
+const meanOf = (rows) => rows[0].map((_, i) => rows.reduce((sum, ys) => sum + ys[i], 0) / rows.length);
+
+// Returns the mean and standard deviation over seeds as far as all have got, or null if there is
+// one seed or they share no stretch. A mean of whichever seeds are left would jump.
 function averaged(lines) {
+  const seeds = [...Map.groupBy(lines, ({ run }) => runs[run].seed).values()]; // one may have been trained twice
   const from = Math.max(...lines.map(({ x }) => x[0]));
   const to = Math.min(...lines.map(({ x }) => x.at(-1)));
-  if (from > to) return null;
+  if (from > to || seeds.length < 2) return null;
   const inside = lines.map(({ x }) => x.filter((v) => v > from && v < to));
-  const x = [...new Set([from, ...inside.reduce((a, b) => (b.length > a.length ? b : a)), to])];
-  const each = lines.map((line) => interpolated(x, line));
-  const y = x.map((_, i) => each.reduce((sum, ys) => sum + ys[i], 0) / each.length);
+  const gaps = lines.flatMap(({ x, y }) => x.filter((v, i) => v > from && v < to && Number.isNaN(y[i])));
+  const densest = inside.reduce((a, b) => (b.length > a.length ? b : a));
+  const x = [...new Set([from, ...densest, ...gaps, to])].sort((a, b) => a - b);
+  const each = seeds.map((tries) => meanOf(tries.map((line) => interpolated(x, line))));
+  const y = meanOf(each);
   const half = y.map((mean, i) => Math.sqrt(each.reduce((sum, ys) => sum + (ys[i] - mean) ** 2, 0) / (each.length - 1)));
-  return { x, y, half };
+  return { x, y, half, seeds: seeds.length };
 }

@@ -89,9 +89,10 @@ def data(
     params, count = _labels.params_of(table), len(table)
     keys = ["description", "parent", *tables.keys_in(rows)]
     own = pd.DataFrame({key: groupings.labels(rows[key]) for key in keys}).to_dict("records")
-    runs, recipes = [], curve_groups.assigned(rows, groups)["_recipe"]
-    for run, created, recipe, about in zip(
-        table.index, table["_created"], recipes, own, strict=True
+    runs, assigned = [], curve_groups.assigned(rows, groups)
+    seeds = pd.factorize(assigned["_original"])[0]
+    for run, created, recipe, seed, about in zip(
+        table.index, table["_created"], assigned["_recipe"], seeds, own, strict=True
     ):
         about = {key: value for key, value in about.items() if value not in ("", curve_groups.NONE)}
         about = {"created": f"{created:%Y-%m-%d %H:%M:%S} UTC", **about}
@@ -100,6 +101,7 @@ def data(
                 "name": run,
                 "label": labels[run],
                 "recipe": int(recipe),
+                "seed": int(seed),
                 "facts": _facts(about, params[run], _PARAMS // count),
                 "log": _log(run, min(max(_LOGS // count, 100), _ONE_LOG)),
                 **_files(run, max(_LISTED_FILES // count, 1), _PREVIEWS // count),
