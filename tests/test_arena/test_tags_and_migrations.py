@@ -40,9 +40,8 @@ def test_tables_and_plots_filter_and_group_by_tags_and_keys(short_ladder):
         "tags best, paper",
         "tags none",
     ]
-    assert (
-        len(analysis.load_field("elo-reference", key="tags", selection="tags=paper").columns) == 1
-    )
+    means = analysis.load_field("elo-reference", key="tags", selection="tags=paper", by="step")
+    assert len(means.columns) == 1
 
 
 def test_a_run_whose_rate_was_renamed_is_not_resumed_at_another():

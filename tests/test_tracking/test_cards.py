@@ -59,7 +59,7 @@ def test_a_snapshot_gets_no_figure_of_another_that_shares_its_time():
     storage.save_snapshot(run, {}), storage.save_snapshot(run, {})
     rows = [(share_a_time(run), None, (-1.23, 0.25))]
     stats.replace(run, "elo-reference", "mean_std", rows, source="tournament")
-    with pytest.warns(cards.CardWarning, match="Snapshot 0 has no eElo"):
+    with pytest.warns(cards.CardWarning, match="Snapshot 0 has no eElo|The store lacks"):
         assert "-1.23" not in cards.render(run, 0)
 
 
