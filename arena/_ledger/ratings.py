@@ -230,11 +230,11 @@ def as_record(metadata: Mapping[str, Any], rating: Rating) -> tuple[Any, Any, tu
     return metadata["_created"], step_of(metadata), (rating["eelo"], rating.get("stderr", 0))
 
 
-def _records(run: str, channel: str, rows: Sequence[Any], **options: bool) -> list[Any]:
-    """Returns the rows of a channel, if these were its ratings from tournaments."""
+def _list_logged(run: str, channel: str, **options: bool) -> list[Any]:
+    """Returns the rows of a channel that no tournament stored."""
     if not stats.exists(run, channel):
         return []
-    with copies.substituting({(run, channel): copies.Substitute(rows, with_logged=True)}):
+    with copies.substituting({(run, channel): copies.Substitute([], with_logged=True)}):
         found = stats.records(run, channel, **options).reindex(columns=["at", "step", "μ", "σ"])
     return [
         (at, None if pd.isna(step) else step, (eelo, error))
@@ -244,7 +244,7 @@ def _records(run: str, channel: str, rows: Sequence[Any], **options: bool) -> li
 
 def is_watched(run: str, channel: str) -> bool:
     """Tells whether a channel has ratings that were logged in training."""
-    return bool(_records(run, channel, []))
+    return bool(_list_logged(run, channel))
 
 
 def _write(run: str, refitter: _Refitter, new: Mapping[int, Any]) -> None:
@@ -380,18 +380,17 @@ def current_names(ledger: Ledger, first: Sequence[str] = ()) -> dict[str, dict[s
     return found
 
 
-def at_time(run: str, channel: str, saved: pd.Timestamp) -> tuple[float, float] | None:
-    """Returns the eElo and error of the weights saved at a time: a tournament's, or a watcher's."""
-    rows = [
-        as_record(metadata, rating)
-        for metadata in readable_snapshots_of([run])[run].values()
-        if (rating := copies.published(metadata).get(channel)) and copies.CONDITIONS not in rating
-    ]
-    for some in (rows, []):  # a tournament's rating hides a watcher's of the same step
-        for at, _, values in _records(run, channel, some):
-            if at == saved:
-                return values
-    return None
+def find_rating(
+    run: str, channel: str, idx: int | None, saved: pd.Timestamp, step: Any
+) -> tuple[float, float] | None:
+    """Returns the eElo and error of some weights in their run's own conditions, if they have one.
+
+    It is a tournament's rating of snapshot `idx`, or else a watcher's of that time and step.
+    """
+    rating = copies.published(readable_snapshots_of([run])[run].get(idx, {})).get(channel)  # type: ignore[arg-type]
+    if rating and copies.CONDITIONS not in rating:
+        return rating["eelo"], rating.get("stderr", 0)
+    return next((row[2] for row in _list_logged(run, channel) if row[:2] == (saved, step)), None)
 
 
 def log_watched(run: str, channel: str, rating: tuple[float, float], saved: Any, step: Any) -> None:
@@ -409,5 +408,5 @@ def withdraw_watched(run: str) -> None:
     """Hides the ratings that watchers have logged in a run, whose code has changed since."""
     anchors = {copies.channel_of(name) for name in Ledger().ids()}
     for channel in anchors.intersection(stats.channels(run)):
-        if rows := _records(run, channel, [], superseded=True):
+        if rows := _list_logged(run, channel, superseded=True):
             stats.replace(run, channel, "mean_std", rows, source=copies.OUTDATED)

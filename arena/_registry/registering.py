@@ -76,8 +76,8 @@ def register_network(
         factory: A class or a function that returns a module. The module takes (n, *obs_shape)
             observations, and returns (n, n_actions) logits and (n,) values from -1 to 1 for the
             mover.
-        version: Part of each snapshot's identity in the ledger. Raise it when the same weights
-            would play differently, so that their games are played afresh.
+        version: Part of each snapshot's identity in the ledger. A change in the network's
+            outputs is noticed without it, so raise it only for one that few positions show.
         params: The names of the run's params that the factory takes. With `("channels", "blocks")`
             the call is `factory(obs_shape, n_actions, channels=…, blocks=…)`, and a factory may
             leave out the first two. A param is also found inside another, as `model.channels`. With
@@ -137,8 +137,8 @@ def register_agent(
             `state` is the checkpoint, with a network's weights under "agent". `params` are the
             run's, with `nodes` set to the count that is being rated. For one of `players`, `state`
             is None, and `params` holds `game` and `boardsize`.
-        version: Part of the agent's identity in the ledger, as the run's params are. Raise it when
-            the agent would play differently, so that its games are played afresh.
+        version: Part of the agent's identity in the ledger, as the run's params are. A change in
+            its moves is noticed without it, so raise it only for one that few positions show.
 
     Raises:
         ArenaError: If the factory does not take those arguments.

@@ -180,10 +180,13 @@ def draw_alike(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 class AgentBehaviour:
-    """An agent's moves under several seeds, and whether the same seeds give the same moves."""
+    """An agent's moves under several seeds, and whether the same seeds give the same moves.
 
-    def __init__(self, load: Callable[[], Agent], positions: World) -> None:
-        self._load, self._positions = load, positions
+    `nodes` is the count that a snapshot's agent is made with, which a comparison must use too.
+    """
+
+    def __init__(self, load: Callable[[], Agent], positions: World, nodes: int | None = None):
+        self._load, self._positions, self._nodes = load, positions, nodes
         self._first = self._draw(0)
 
     def _draw(self, number: int, agent: Agent | None = None) -> list[int]:
@@ -201,10 +204,10 @@ class AgentBehaviour:
         repeats = self._draw(0) == self._first
         draws = [self._first, self._draw(1)]
         if repeats and draws[1] == self._first:
-            return {"moves": [self._first], "repeats": True}
+            return {"moves": [self._first], "repeats": True, "nodes": self._nodes}
         agent = self._load() if repeats else None  # or its randomness may come with each making
         draws += [self._draw(number, agent) for number in range(2, _SEEDS if repeats else _DRAWS)]
-        return {"moves": draws, "repeats": repeats}
+        return {"moves": draws, "repeats": repeats, "nodes": self._nodes}
 
     def matches(self, recorded: Sample) -> bool:
         if "moves" not in recorded:

@@ -38,7 +38,8 @@ from .leagues import League
 from .players import Player, of_snapshots
 from .rounds import worldfunc
 
-_Observers = Mapping[str, Callable[[], Behaviour]]  # by subject, the oldest first
+# By subject, the oldest first. Each takes the nodes to search with, or None for its own choice.
+_Observers = Mapping[str, Callable[[int | None], Behaviour]]
 _FAILING = "failing"  # the label of code that raises, under which no game is ever played
 _SENTINELS = 3  # runs that were not selected, which are checked in case an edit has reached them
 _KINDS = (_registry.GAME, _registry.NETWORK, _registry.AGENT)
@@ -62,20 +63,23 @@ class _Witnesses:
 
     def __init__(self, observers: _Observers, records: dict[str, dict[str, str]]) -> None:
         self._observers, self._records = observers, records
-        self._seen: dict[str, Behaviour | None] = {}
+        self._seen: dict[tuple[str, int | None], Behaviour | None] = {}
         self.faults: dict[str, str] = {}
         """Why the code failed, by subject. A file that cannot be read is no fault of the code."""
 
-    def _attempt(self, subject: str, question: Callable[[Behaviour], Any]) -> Any:
+    def _attempt(
+        self, subject: str, question: Callable[[Behaviour], Any], nodes: int | None = None
+    ) -> Any:
         """Returns the answer to a question about a subject's behaviour, or None if that fails."""
+        key = subject, nodes
         try:
             with blaming(lambda _: subject):
-                if subject not in self._seen:
-                    self._seen = {subject: None}  # only one is kept, since it holds its weights
-                    self._seen[subject] = self._observers[subject]()
-                return question(seen) if (seen := self._seen[subject]) else None
+                if key not in self._seen:
+                    self._seen = {key: None}  # only one is kept, since it holds its weights
+                    self._seen[key] = self._observers[subject](nodes)
+                return question(seen) if (seen := self._seen[key]) else None
         except AgentError as error:
-            self._seen[subject] = None
+            self._seen[key] = None
             if not isinstance(error.__cause__, TrackingError | OSError):
                 self.faults[subject] = error.reason
             return None
@@ -100,7 +104,7 @@ class _Witnesses:
         return next((same for pair in dull if (same := self._compare(*pair)) is not None), None)
 
     def _compare(self, subject: str, recorded: dict[str, Any]) -> bool | None:
-        return self._attempt(subject, lambda seen: seen.matches(recorded))
+        return self._attempt(subject, lambda seen: seen.matches(recorded), recorded.get("nodes"))
 
     def sample_newest(self) -> tuple[str, dict[str, Any]] | None:
         """Returns the newest subject that works, and its sample."""
@@ -186,24 +190,21 @@ class Recognizer:
             self._named.add((_registry.GAME, name := league.params[_registry.GAME]))
             seen = behaviours.GameBehaviour(worldfunc(league, "cpu"))
             label, edited, _ = self._identify(
-                league.rules, {GAME: lambda: seen}, (), f"the game {name}"
+                league.rules, {GAME: lambda _: seen}, (), f"the game {name}"
             )
             self._leagues[league.rules] = label
             self._edited |= {league.rules} if edited else set()
         return dataclasses.replace(league, label=self._leagues[league.rules])
 
-    def _observe(self, league: League, player: Player, is_network: bool) -> Behaviour:
+    def _choose_positions(self, league: League) -> World:
         if (rules := league.ledger_rules) not in self._positions:
             self._positions[rules] = behaviours.choose_positions(worldfunc(league, self._device))
-        load = functools.partial(player.load, self._device)
-        if is_network:
-            return behaviours.NetworkBehaviour(load(), self._positions[rules])  # type: ignore[arg-type]
-        return behaviours.AgentBehaviour(load, self._positions[rules])
+        return self._positions[rules]
 
     def _identify_run(
-        self, league: League, run: str, wanted: Collection[str], latest: Player | None = None
+        self, league: League, run: str, wanted: Mapping[str, Player], latest: Player | None = None
     ) -> tuple[str, dict[str, str]]:
-        """Returns the label of a run's code, and its faults by subject."""
+        """Returns the label of a run's code, and its faults. `wanted` has players by subject."""
         params, rules = _loading.params_of(run), league.ledger_rules
         is_network, label, faults = _loading.has_foreign_network(params), "", dict[str, str]()
         kind = _registry.NETWORK if is_network else _registry.AGENT
@@ -213,13 +214,19 @@ class Recognizer:
         # With no snapshot to hand, any checksum gives the version.
         players = of_snapshots(run, params, saved or {0: {"_sha256": ""}})
         version = version_of(json.loads(players[0].spec))
+        played = min(player.nodes or 0 for player in wanted.values() or players[:1])
+
+        def observe(player: Any, nodes: int | None) -> Behaviour:
+            load = functools.partial(player.load, self._device, nodes=nodes or played)
+            if is_network:
+                return behaviours.NetworkBehaviour(load(), self._choose_positions(league))
+            return behaviours.AgentBehaviour(load, self._choose_positions(league), nodes or played)
+
         if foreign:
             self._named.add((kind, params[kind]))
+            everyone = (*players[: len(saved)], *filter(None, [latest]))
             observers = {
-                subject_of(json.loads(p.spec)): functools.partial(
-                    self._observe, league, p, is_network
-                )
-                for p in (*players[: len(saved)], *filter(None, [latest]))
+                subject_of(json.loads(p.spec)): functools.partial(observe, p) for p in everyone
             }
             what = f"the {kind} {params[kind]}"
             label, edited, faults = self._identify(rules, observers, wanted, what)
@@ -242,12 +249,12 @@ class Recognizer:
         return False
 
     def _identify_extra(self, league: League, player: Player) -> tuple[str, dict[str, str]]:
-        spec = json.loads(player.spec)
+        spec, load = json.loads(player.spec), functools.partial(player.load, self._device)
 
-        def observe() -> Behaviour:
+        def observe(_: int | None) -> Behaviour:
             if spec["kind"] == "agent":
-                return self._observe(league, player, is_network=False)
-            agent: Any = player.load(self._device)
+                return behaviours.AgentBehaviour(load, self._choose_positions(league))
+            agent: Any = load()
             engine: Any = agent.agent if isinstance(agent, RandomMix) else agent
             return behaviours.EngineBehaviour(engine)
 
@@ -268,9 +275,9 @@ class Recognizer:
         """
         specs = [json.loads(player.spec) for player in players]
         subjects = list(map(subject_of, specs))
-        by_run: dict[str, dict[str, None]] = {}
+        by_run: dict[str, dict[str, Player]] = {}
         for player, subject in zip(players, subjects, strict=True):
-            by_run.setdefault(player.run, {})[subject] = None
+            by_run.setdefault(player.run, {}).setdefault(subject, player)
         known = {run: self._identify_run(league, run, by_run[run], latest) for run in by_run if run}
         found = []
         for player, spec, subject in zip(players, specs, subjects, strict=True):
@@ -305,7 +312,7 @@ class Recognizer:
                 if self._has_played(run):
                     left, params = max(left - 1, 0), _loading.params_of(run)
                     league = self.identify_game(League(_registry.rules_of(params), params, []))
-                    self._identify_run(league, run, ())
+                    self._identify_run(league, run, {})
 
     @functools.cached_property
     def _entered(self) -> set[str]:

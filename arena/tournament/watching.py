@@ -46,7 +46,7 @@ def _newest(run: str) -> tuple[pd.Timestamp, int | None] | None:
     ]
     if saved := storage.latest_saved(run):
         found.append((pd.Timestamp(saved), None))
-    return max(found, key=lambda entry: entry[0], default=None)
+    return max(reversed(found), key=lambda entry: entry[0], default=None)
 
 
 class Watcher:
@@ -142,7 +142,7 @@ class Watcher:
             everyone = [*opponents, *self._earlier(idx, step)]
             known = self._rater.identify(everyone, dataclasses.replace(subject, load=load))
             opponents, earlier = known[: len(opponents)], known[len(opponents) :]
-            if rating := ratings.at_time(run, channel, self._tried):
+            if rating := ratings.find_rating(run, channel, idx, self._tried, step):
                 return rating
             agent = load(self._device)
             for each in () if self._skip_trial else {run, *(p.run for p in opponents if p.run)}:

@@ -122,13 +122,19 @@ def _not_redone(logged: list[_File]) -> list[_File]:
 
 
 def _not_rated_since(logged: list[_File], published: dict[str, _File]) -> list[_File]:
-    """Drops each rating logged in training that a tournament has replaced, or that is outdated."""
+    """Drops each rating logged in training that is outdated, or has the step of a tournament's.
+
+    Time decides only where either has no step, since imported snapshots may share a time.
+    """
     if ratings.SOURCE in published:
         times, steps = published[ratings.SOURCE].rows.T[:2]
-        steps = steps[steps != NO_STEP]
-        logged = [
-            f.only(~np.isin(f.rows[:, 0], times) & ~np.isin(f.rows[:, 1], steps)) for f in logged
-        ]
+        stepped = steps != NO_STEP
+
+        def is_rated(at: np.ndarray, step: np.ndarray) -> np.ndarray:
+            alike = np.isin(step, steps[stepped]) | np.isin(at, times[~stepped])
+            return np.where(step == NO_STEP, np.isin(at, times), alike)
+
+        logged = [file.only(~is_rated(*file.rows.T[:2])) for file in logged]
     if ratings.OUTDATED in published:
         hidden = set(map(tuple, published[ratings.OUTDATED].rows.tolist()))
         kept = ([tuple(row) not in hidden for row in f.rows.tolist()] for f in logged)
