@@ -18,7 +18,7 @@ Game = Annotated[
     str | None,
     optional("hex, connect_four, othello, tic_tac_toe, gomoku, or OpenSpiel's: chess, go…", "hex"),
 ]
-MaxMoves = Annotated[int | None, optional("An OpenSpiel game is drawn at this length.", 400)]
+MaxMoves = Annotated[int | None, optional("An OpenSpiel game is drawn at this length.", "its own")]
 Device = Annotated[str, Option(help="cpu, cuda, cuda:N, or auto for the GPU if there is one.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 Plugins = Annotated[

@@ -5,7 +5,15 @@ registered, or the user has named or installed as a plug-in.
 """
 
 from . import plugins
-from .games import GameFactory, check_game, game_factory, is_openspiel, make_world, rules_of
+from .games import (
+    GameFactory,
+    check_game,
+    check_training_game,
+    game_factory,
+    is_openspiel,
+    make_world,
+    rules_of,
+)
 from .networks import (
     is_stored,
     make_network,
@@ -38,6 +46,7 @@ __all__ = [
     "adopt",
     "as_recorded",
     "check_game",
+    "check_training_game",
     "entries_for",
     "find",
     "game_factory",

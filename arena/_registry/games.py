@@ -11,12 +11,13 @@ import torch
 from .._errors import ArenaError
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
-from ..worlds import Hex, OpenSpiel, World, built_in, check_world
+from ..worlds import Hex, OpenSpiel, World, built_in, chance, check_world, limits
 from . import plugins, tables
 from .tables import GAME
 
 GameFactory = Callable[[int, Any, torch.device], World]
-_CHECKED_GAMES = 8
+_CHECKED_GAMES, _CHECKED_MOVES = 8, 2000
+_SAMPLED_GAMES = 64
 
 
 def _openspiel(game: str, max_moves: int | None, n_envs: int, size: Any, device: Any) -> World:
@@ -49,12 +50,27 @@ def make_world(params: Mapping[str, Any], n_envs: int, device: str | torch.devic
 def check_game(params: Mapping[str, Any]) -> None:
     """Raises if the params' game is a user's, and breaks the contract of a world."""
     if tables.find(GAME, params):
+        worldfunc = functools.partial(make_world, params, device="cpu")
         try:
             with torch.random.fork_rng(devices=[]):
-                check_world(lambda n: make_world(params, n, "cpu"), n_envs=_CHECKED_GAMES)
+                longest = limits.limit_of(worldfunc(1)) or _CHECKED_MOVES
+                check_world(worldfunc, n_envs=_CHECKED_GAMES, max_moves=longest)
         except AssertionError as error:
             raise ArenaError(f"Cannot rate games of {params[GAME]}. {error}") from None
         plugins.send_by_value()
+
+
+def check_training_game(params: Mapping[str, Any]) -> None:
+    """As `check_game`, and raises if a default limit cuts off too many random games."""
+    check_game(params)
+    world, rng = make_world(params, _SAMPLED_GAMES, "cpu"), torch.Generator().manual_seed(0)
+    if tables.find(GAME, params) and isinstance(limits.limit_of(world), limits.DefaultLimit):
+        cut_off = 0
+        while world.n_envs:
+            world, transition = world.step(chance.draw_actions(world, rng))
+            cut_off += 0 if transition.truncated is None else int(transition.truncated.sum())
+            world = world[~transition.terminal]
+        limits.refuse_cut_offs(world, cut_off, _SAMPLED_GAMES)
 
 
 def rules_of(params: Mapping[str, Any]) -> str:

@@ -25,11 +25,11 @@ def register_game(name: str, factory: GameFactory | CompiledGame | PythonGame) -
     """Lets `arena.train`, `arena.play` and `worlds` use a game of your own by name.
 
     A run stores only the name. So call this in each program that loads the run, or in a plug-in,
-    as docs/extending.md describes. A tournament first tests the game with
+    as docs/extending.md describes. Training and tournaments first test the game with
     `arena.worlds.check_world`.
 
-    The search sees the whole state of a game, and not just `obs`. So in a game with hidden
-    information every agent cheats, and the ratings mean nothing.
+    The search sees the whole state of a game, and not just `obs`. So a game that shows chance
+    or hidden information is refused.
 
     Args:
         name: What to give as `game=`. It replaces any game that was registered under that name.

@@ -14,7 +14,7 @@ import torch
 from .._errors import ArenaError, checked_int
 from .._kernels import hardware
 from ..agents import Agent, SearchAgent
-from ..worlds import World, lines
+from ..worlds import World, limits, lines
 from ..worlds.lines import WorldFunc
 from .lineup import Lineup, ruled
 from .matches import GAME_SHIFT, Matches
@@ -24,6 +24,7 @@ from .tally import LINE_FACTOR, Tally
 
 _CPU_SLOTS = 4096
 _GPU_SLOTS = 2**18  # more than fills any GPU, and a step still takes a fraction of a second
+_FEW_CUT_OFFS = 4  # so many may be bad luck in a small pool, which is only a part of the games
 
 
 def default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
@@ -85,6 +86,7 @@ class Pool:
         with seeded(self._seed, torch.device("cpu")):
             sample = worldfunc(1)
         self._device, self._sizes = sample.seats.device, (tuple(sample.obs_shape), sample.n_actions)
+        self._sample = sample
         self._open_book(options)
         self._lineup = Lineup(agents, sample)
         self.slots = options.slots or default_slots(agents, sample)
@@ -233,10 +235,22 @@ class Pool:
         for game, reason in forfeits.items():
             moves[game] -= 1
             self._tally.forfeit(int(pairs[game]), int(numbers[game]), int(seats[game]), reason)
+        cut = getattr(transition, "truncated", None)
         transition = ruled(transition, seats, forfeits)
-        return self._score(transition.terminal.nonzero()[:, 0], transition.rewards)
+        return self._score(transition.terminal.nonzero()[:, 0], transition.rewards, cut)
 
-    def _score(self, ended: torch.Tensor, rewards: torch.Tensor) -> list[Result]:
+    def _refuse_cut_offs(self) -> None:
+        """Raises if too many games are cut off, and forgets the open pairs' so that none counts."""
+        if (cut_off := int(self._tally.totals[:, 4].sum())) > _FEW_CUT_OFFS:
+            try:
+                limits.refuse_cut_offs(self._sample, cut_off, int(self._matches.wanted.sum()))
+            except ArenaError:
+                self._restart()
+                raise
+
+    def _score(
+        self, ended: torch.Tensor, rewards: torch.Tensor, truncated: torch.Tensor | None
+    ) -> list[Result]:
         """Tallies the games that have just ended, and returns the matches that they complete."""
         assert self._live is not None
         self._idle = ended
@@ -247,9 +261,13 @@ class Pool:
         first, second = rewards[ended].T
         if (first + second).isnan().any():
             raise ArenaError("The world gave a reward of NaN; test it with check_world.")
-        scores = torch.stack([first > second, first < second, first == second, moves], 1)
+        drawn = first == second  # a forfeit on the last move is no cut-off
+        cut = drawn & (False if truncated is None else truncated[ended])
+        scores = torch.stack([first > second, first < second, drawn, moves, cut], 1)
         self._tally.add(pairs, self._numbers(rows), scores, moves_hash)
         self._count(games=len(ended), finished_moves=int(moves.sum()))
+        if truncated is not None and cut.any():
+            self._refuse_cut_offs()
         complete = self._tally.totals[pairs, :3].sum(1) == self._wanted[pairs]
         results = self._close(pairs[complete].unique())
         self._counts.matches += len(results)

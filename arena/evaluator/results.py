@@ -61,6 +61,7 @@ class Result:
         parts: The same games by opening. Empty if there were no openings and the games varied.
         samples: The games whose moves `keep` asked for.
         forfeits: Tuples of a seat, a reason, and how many of these games that seat lost for it.
+        cut_off: How many of the draws were games that a limit on moves cut off.
     """
 
     names: tuple[Hashable, Hashable]
@@ -71,6 +72,7 @@ class Result:
     parts: tuple[Part, ...] = field(default=(), repr=False)
     samples: tuple[Sample, ...] = field(default=(), repr=False)
     forfeits: tuple[tuple[int, str, int], ...] = field(default=(), repr=False)
+    cut_off: int = field(default=0, repr=False)
 
     @property
     def games(self) -> int:

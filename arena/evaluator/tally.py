@@ -53,7 +53,7 @@ class Tally:
             torch.from_numpy(x).to(device) for x in (self._cell_at, self._kept_at, self._places)
         )
         new, n_cells, self._n_kept = self._place.new_zeros, self._cell_at[-1], self._kept_at[-1]
-        self.totals = new((len(matches), 4))  # wins by seat, draws and moves
+        self.totals = new((len(matches), 5))  # wins by seat, draws, moves and games cut off
         self._cells = new((n_cells, 3))
         self._least, self._most = new(n_cells) + (2**63 - 1), new(n_cells) - (2**63 - 1)
         # The last row takes what is written for all the games that are not kept.
@@ -111,7 +111,7 @@ class Tally:
         self._least.scatter_reduce_(0, cells, lines, "amin")
         self._most.scatter_reduce_(0, cells, lines, "amax")
         if self._n_kept:
-            self._endings[self._kept(pairs, numbers)] = scores
+            self._endings[self._kept(pairs, numbers)] = scores[:, :4]
 
     def _gathered(self, at: np.ndarray, pairs: np.ndarray, *tables: torch.Tensor) -> list[list]:
         """Returns each pair's rows of `tables`, in one fetch from the device for each table."""
@@ -174,7 +174,8 @@ class Tally:
                 tuple(
                     (seat, why, n) for (seat, why), n in sorted(Counter(forfeits.values()).items())
                 ),
+                cut,
             )
-            for (i, j), (won, lost, draws, moves), start, place, forfeits, cells, kept in rows
+            for (i, j), (won, lost, draws, moves, cut), start, place, forfeits, cells, kept in rows
             if won or lost or draws
         ]

@@ -13,7 +13,7 @@ from tracking._support.ratings import REFERENCE
 
 from .. import _loading, _registry, schedules
 from .._errors import ArenaError
-from .._ledger import Fitter, ratings
+from .._ledger import Fitter, long_games, ratings
 from . import forecast, shipped, standings
 from .books import Book
 from .ladders import FixedPlayers
@@ -170,7 +170,9 @@ class LeagueTournament:
         ledger.enter(self._everyone)
         if book.moves:
             ledger.enter_book(book.rules, book.moves)
+        long_games.adopt_short_games(ledger, book.rules)
         self._play()
+        self._runner.check_cut_offs(self._league, book, list(self._players))
         # An engine's rungs fail with it, and nothing can be counted from an anchor that has failed.
         anchored = self._rungs[-1].id not in failed
         failed_rungs = set() if anchored else {rung.id for rung in self._rungs[:-1]}

@@ -22,7 +22,7 @@ from tracking._support.ratings import LEDGER
 from .. import _registry, schedules
 from .._errors import ArenaError, checked_int
 from .._kernels import hardware
-from .._ledger import Ledger, ratings
+from .._ledger import Ledger, long_games, ratings
 from ..agents import Engine, ReferenceAgent
 from ..ratings import RatingWarning, head_to_head, sequential
 from ..ratings.head_to_head import Match
@@ -83,6 +83,7 @@ class _Series:
         runner.ledger.enter(pair)
         if book.moves:
             runner.ledger.enter_book(book.rules, book.moves)
+        long_games.adopt_short_games(runner.ledger, book.rules)
 
     def _results(self) -> pd.DataFrame:
         return self._runner.ledger.details(self._book.rules, self._ids)
@@ -239,6 +240,7 @@ def match(
         else:
             series.play(most)
             found = series.summary(None)
+        runner.check_cut_offs(league, book, [player.id for player in pair])
         if repeats := found.games - round(2 * series.pairs()):
             message = f"{repeats:,} games repeat another move for move, and count only once"
             warnings.warn(f"{message}; give more openings to learn more.", RatingWarning, 2)

@@ -6,7 +6,8 @@ import dataclasses
 import functools
 import threading
 import time
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +18,12 @@ import torch
 
 from .. import _registry
 from .._kernels import hardware
-from .._ledger import Ledger
+from .._ledger import Ledger, long_games
 from ..evaluator import Progress, Result, chunked
 from ..evaluator.matches import missing
 from ..evaluator.pool import PlayOptions
 from ..evaluator.runner import Evaluation
-from ..worlds import World, lines
+from ..worlds import World, limits, lines
 from .books import Book
 from .leagues import League
 from .players import CHEAP, Player
@@ -45,6 +46,14 @@ def worldfunc(league: League, device: str | torch.device) -> lines.WorldFunc:
     return functools.partial(
         _world, _registry.game_factory(league.params), league.params["boardsize"], device
     )
+
+
+def _with_cut_offs(result: Result) -> Result:
+    """Returns a result as the ledger takes it, with its cut-off games among its forfeits."""
+    if not result.cut_off:
+        return result
+    row = 0, long_games.CUT_OFF, result.cut_off
+    return dataclasses.replace(result, forfeits=(*result.forfeits, row))
 
 
 class _SharedMeter:
@@ -76,6 +85,23 @@ class RoundRunner:
     executor: Any = None
     progress: bool = False
 
+    def _count_cut_offs(self, world: World, book: Book, ids: Sequence[str]) -> int:
+        limit = limits.limit_of(world)
+        unset = limit if isinstance(limit, limits.DefaultLimit) else None
+        return long_games.count_cut_offs(self.ledger, book.rules, ids, unset)
+
+    def check_cut_offs(self, league: League, book: Book, ids: Sequence[str]) -> None:
+        """Says how many of these players' stored games were cut off, or raises if too many were."""
+        world = worldfunc(league, _CPU)(1)
+        if cut_off := self._count_cut_offs(world, book, ids):
+            games = round(self.ledger.games(book.rules, ids).to_numpy().sum())
+            limits.refuse_cut_offs(world, cut_off, games)
+            warnings.warn(
+                f"{cut_off:,} of {games:,} games were cut off at the limit on moves of "
+                f"{book.rules}, and count as draws.",
+                stacklevel=3,
+            )
+
     def _record(
         self, league: League, book: Book, results: list[Result], totals: pd.DataFrame
     ) -> None:
@@ -83,12 +109,17 @@ class RoundRunner:
 
         A match that a failure has cut short of `totals` lacks its longer games. It goes under the
         complement of the seed, so that no top-up takes it for the first games of a series.
+        It raises, and adds none, if they would leave too many of `totals` cut off.
         """
+        if cut_off := sum(result.cut_off for result in results):
+            world, ids = worldfunc(league, _CPU)(1), list(totals.index)
+            cut_off += self._count_cut_offs(world, book, ids)
+            limits.refuse_cut_offs(world, cut_off, round(totals.to_numpy().sum()))
         wanted, place = totals.to_numpy(), {player: i for i, player in enumerate(totals.index)}
         by_seed: dict[int, list[Result]] = {}
         for r in results:
             complete = r.start + r.games == wanted[place[r.names[0]], place[r.names[1]]]
-            by_seed.setdefault(self.seed if complete else ~self.seed, []).append(r)
+            by_seed.setdefault(self.seed if complete else ~self.seed, []).append(_with_cut_offs(r))
         for seed, some in by_seed.items():
             kept = [sample.actions for result in some for sample in result.samples]
             self.ledger.record(book.rules, seed, some, lines.named(worldfunc(league, "cpu"), kept))

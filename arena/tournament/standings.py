@@ -14,6 +14,7 @@ from tracking import runs
 
 from .. import _labels
 from .._ledger import Fitter, Ledger
+from .._ledger.long_games import CUT_OFF
 from ..agents.protocol import RESIGNED
 from ..ratings import Fit, RatingWarning
 from .players import Player
@@ -53,7 +54,9 @@ def forfeits(
     Returns rows of a name, a reason and a count.
     """
     rows = ledger.forfeits(rules, list(names) if among else ())
-    lost = [(names[p], why, n) for p, why, n in rows if p in names and why != RESIGNED]
+    lost = [
+        (names[p], why, n) for p, why, n in rows if p in names and why not in (RESIGNED, CUT_OFF)
+    ]
     if lost:
         told = "; ".join(f"{name} {why} in {n:,}" for name, why, n in lost[:4])
         warnings.warn(f"Games were forfeited: {told}{' and more' * (len(lost) > 4)}.", stacklevel=3)

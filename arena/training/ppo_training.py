@@ -206,6 +206,7 @@ def ppo(
     else:
         begin = ppo_start.resume(resume, given, prompt, more)
     settings, done = begin.params, begin.counters["n_samples"]
+    _registry.check_training_game(settings)
     worldfunc = functools.partial(_registry.make_world, settings, device=device)
     world = worldfunc(1)
     rollout_bytes = settings["n_envs"] * settings["horizon"] * 4 * math.prod(world.obs_shape)

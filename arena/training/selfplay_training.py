@@ -33,6 +33,7 @@ _log = logging.getLogger(__name__)
 def _learner(begin: start.Start, device: torch.device) -> SelfPlayLearner:
     """Builds the learner that training starts with, from fresh weights or from a checkpoint."""
     params = begin.params
+    _registry.check_training_game(params)
     sample = _registry.make_world(params, 1, "cpu")
     limits.check_memory(params, sample, buffer_bytes(sample, params["n_envs"]), device)
     torch.manual_seed(zlib.crc32(f"{params['seed']} {begin.counters['n_samples']}".encode()))
@@ -158,7 +159,7 @@ def train(
         game: A built-in game such as `connect_four`, one of OpenSpiel's, or a registered game. None
             is `hex`.
         max_moves: The length at which an OpenSpiel game is drawn, counting both players' moves.
-            None is 400. Go has its own default, and there the board is scored instead.
+            None is the game's own limit, as in `arena.worlds.OpenSpiel.initial`.
         network: `fc`, `resnet` or a registered network's name. None is `fc`. Those two are
             `arena.agents.FCModel` and `ResNet`.
         params: The network's own params, by the names that it was registered with. They become

@@ -6,81 +6,109 @@ from collections.abc import Callable
 
 import torch
 
+from .chance import (
+    Twins,
+    View,
+    check_repeat,
+    copy_view,
+    draw_actions,
+    require,
+    view_step,
+    views_equal,
+)
 from .protocol import Transition, World
 
 _MEMBERS = ("n_envs", "n_actions", "obs_shape", "seats", "valid", "obs", "step")
-_View = tuple[torch.Tensor, ...]
-
-
-def _require(condition: object, rule: str) -> None:
-    if not condition:
-        raise AssertionError(f"The world breaks its contract: {rule}.")
+# Short games are played again in a larger batch, to find rare chance: so many moves, or envs.
+_MORE_MOVES, _MORE_ENVS = 2048, 256
 
 
 def _tensor(name: str, value: object, shape: tuple[int, ...], dtype: torch.dtype) -> None:
     """Requires the member called `name` to be a tensor of this shape and dtype."""
     is_tensor = isinstance(value, torch.Tensor)
     got = (tuple(value.shape), value.dtype) if is_tensor else type(value).__name__  # type: ignore[attr-defined]
-    _require(got == (shape, dtype), f"{name} must be a {dtype} tensor of shape {shape}, not {got}")
+    require(got == (shape, dtype), f"{name} must be a {dtype} tensor of shape {shape}, not {got}")
 
 
-def _view(world: World) -> _View:
-    """Returns a copy of all that an agent can see of a world."""
-    return world.seats.clone(), world.valid.clone(), world.obs.clone()
-
-
-def _after(world: World, actions: torch.Tensor) -> _View:
-    """Returns the `_view` after a step, with the step's `terminal` and `rewards`."""
-    stepped, transition = world.step(actions)
-    return *_view(stepped), transition.terminal, transition.rewards
-
-
-def _same(a: _View, b: _View, rows: torch.Tensor | slice = slice(None)) -> bool:
-    """Tells whether view `a` equals these rows of view `b`."""
-    return all(torch.equal(x, y[rows]) for x, y in zip(a, b, strict=True))
+def _after(world: World, actions: torch.Tensor) -> View:
+    return view_step(*world.step(actions))
 
 
 def _check_position(world: World, n: int, n_actions: int, obs_shape: tuple[int, ...]) -> None:
-    _require(world.n_envs == n, f"n_envs must be {n}, not {world.n_envs}")
+    require(world.n_envs == n, f"n_envs must be {n}, not {world.n_envs}")
     sizes = (world.n_actions, tuple(world.obs_shape))
-    _require(sizes == (n_actions, obs_shape), "n_actions and obs_shape must never change")
+    require(sizes == (n_actions, obs_shape), "n_actions and obs_shape must never change")
     _tensor("seats", world.seats, (n,), torch.int64)
     _tensor("valid", world.valid, (n, n_actions), torch.bool)
     _tensor("obs", world.obs, (n, *obs_shape), torch.float32)
-    _require(((world.seats == 0) | (world.seats == 1)).all(), "seats must be 0 or 1")
-    _require(world.valid.any(1).all(), "every game must have a legal action; add a pass")
-    _require(world.obs.isfinite().all(), "obs must be finite")
+    require(((world.seats == 0) | (world.seats == 1)).all(), "seats must be 0 or 1")
+    require(world.valid.any(1).all(), "every game must have a legal action; add a pass")
+    require(world.obs.isfinite().all(), "obs must be finite")
 
 
 def _check_transition(transition: Transition, n: int) -> None:
     _tensor("terminal", transition.terminal, (n,), torch.bool)
     _tensor("rewards", transition.rewards, (n, 2), torch.float32)
     rewards = transition.rewards
-    _require((rewards[~transition.terminal] == 0).all(), "rewards must be 0 until a game ends")
-    _require((rewards.sum(1) == 0).all(), "the two seats' rewards must add up to 0")
-    _require(((rewards == 0) | (rewards.abs() == 1)).all(), "a reward must be 1, 0 or -1")
+    require((rewards[~transition.terminal] == 0).all(), "rewards must be 0 until a game ends")
+    require((rewards.sum(1) == 0).all(), "the two seats' rewards must add up to 0")
+    require(((rewards == 0) | (rewards.abs() == 1)).all(), "a reward must be 1, 0 or -1")
+    if (cut := transition.truncated) is not None:
+        _tensor("truncated", cut, (n,), torch.bool)
+        drawn = transition.terminal & (rewards[:, 0] == 0)
+        require(drawn[cut].all(), "a truncated game must be terminal, and drawn")
 
 
-def _check_indexing(world: World, actions: torch.Tensor, rng: torch.Generator) -> None:
+def _check_indexing(world: World, actions: torch.Tensor, after: View, rng: torch.Generator) -> None:
     n, device = world.n_envs, world.seats.device
-    before, after = _view(world), _after(world, actions)
+    before = copy_view(world)
     rows = torch.randint(n, (n + 1,), generator=rng).to(device)
     mask = (torch.rand(n, generator=rng) < 0.5).index_fill(0, torch.tensor(0), True).to(device)
     for index in (rows, mask):
-        _require(_same(_view(world[index]), before, index), "world[index] must pick those games")
-        _require(
-            _same(_after(world[index], actions[index]), after, index),
-            "a step must depend on that game and its action alone",
+        require(
+            views_equal(copy_view(world[index]), before, index),
+            "world[index] must pick those games",
+        )
+        require(
+            views_equal(_after(world[index], actions[index]), after, index),
+            "a step must depend on that game and its action alone, and not on chance",
         )
     everyone, shuffled = torch.arange(n, device=device), torch.randperm(n, generator=rng).to(device)
     copy = world[everyone]
     copy[everyone] = world[shuffled]
-    _require(_same(_view(world), before), "world[index] must be a copy")
-    _require(
-        _same(_view(copy), before, shuffled)
-        and _same(_after(copy, actions[shuffled]), after, shuffled),
+    require(views_equal(copy_view(world), before), "world[index] must be a copy")
+    require(
+        views_equal(copy_view(copy), before, shuffled)
+        and views_equal(_after(copy, actions[shuffled]), after, shuffled),
         "world[index] = other must overwrite the whole state of those games",
     )
+
+
+def _play_games(
+    world: World, twins: Twins, max_moves: int, rng: torch.Generator, *, thorough: bool
+) -> int:
+    """Plays until each env has finished two games, and returns how many steps that took."""
+    n, sizes, steps = world.n_envs, (world.n_actions, tuple(world.obs_shape)), 0
+    ended, length = torch.zeros(n, dtype=torch.int64), torch.zeros(n, dtype=torch.int64)
+    twins.start(world)
+    while not (ended >= 2).all():
+        before, actions = copy_view(world), draw_actions(world, rng)
+        stepped, transition = world.step(actions)
+        require(views_equal(copy_view(world), before), "step must leave the old world as it was")
+        _check_transition(transition, n)
+        _check_position(stepped, n, *sizes)
+        after = view_step(stepped, transition)
+        if thorough:
+            check_repeat(world, actions, after)
+            _check_indexing(world, actions, after, rng)
+        twins.follow(before, actions, after, transition.truncated)
+        terminal = transition.terminal.cpu()
+        require(not (terminal & (length == 0) & (ended > 0)).all(), "ended games must restart")
+        ended += terminal
+        length = torch.where(terminal, 0, length + 1)
+        require((length < max_moves).all(), f"random games must end within {max_moves} moves")
+        world, steps = stepped, steps + 1
+    return steps
 
 
 def check_world(
@@ -91,9 +119,14 @@ def check_world(
     It checks the members' shapes and dtypes, the rewards, the restarting of games and indexing,
     and that a step depends on that game alone and leaves the old world as it was.
 
+    It refuses chance: all games must start alike, and the same moves must give the same game. It
+    also refuses equal observations and actions that give different results, unless the world has
+    `omits_history = True`. Chance that no random game meets is not found.
+
     Args:
         worldfunc: `worldfunc(n)` returns a world of `n` new games.
-        n_envs: The games to play at once. It goes on until each env has finished two.
+        n_envs: The games to play at once. It goes on until each env has finished two. Short
+            games are then played again, more at once.
         max_moves: The length within which every random game must end.
         seed: The seed of the random moves.
 
@@ -110,24 +143,12 @@ def check_world(
     rng = torch.Generator().manual_seed(seed)
     world = worldfunc(n_envs)
     missing = [m for m in (*_MEMBERS, "__getitem__", "__setitem__") if not hasattr(world, m)]
-    _require(not missing, f"it has no {', '.join(missing)}")
+    require(not missing, f"it has no {', '.join(missing)}")
     sizes = (world.n_actions, tuple(world.obs_shape))
     _check_position(worldfunc(1), 1, *sizes)
     _check_position(world, n_envs, *sizes)
-    ended = torch.zeros(n_envs, dtype=torch.int64)
-    length = torch.zeros(n_envs, dtype=torch.int64)
-    while not (ended >= 2).all():
-        before = _view(world)
-        actions = torch.multinomial(world.valid.float().cpu(), 1, generator=rng)[:, 0]
-        actions = actions.to(world.seats.device)
-        stepped, transition = world.step(actions)
-        _require(_same(_view(world), before), "step must leave the old world as it was")
-        _check_transition(transition, n_envs)
-        _check_position(stepped, n_envs, *sizes)
-        _check_indexing(world, actions, rng)
-        terminal = transition.terminal.cpu()
-        _require(not (terminal & (length == 0) & (ended > 0)).all(), "ended games must restart")
-        ended += terminal
-        length = torch.where(terminal, 0, length + 1)
-        _require((length < max_moves).all(), f"random games must end within {max_moves} moves")
-        world = stepped
+    twins = Twins(worldfunc, rng)
+    steps = _play_games(world, twins, max_moves, rng, thorough=True)
+    if (more := min(_MORE_MOVES // steps, _MORE_ENVS)) > n_envs:
+        _play_games(worldfunc(more), twins, max_moves, rng, thorough=False)
+    twins.check_observations()

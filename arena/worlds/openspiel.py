@@ -39,6 +39,8 @@ class OpenSpiel:
         device: Where the tensors that it returns are put.
     """
 
+    omits_history = True
+    """Both players see every move, but `obs` may lack a part of the state, such as repetitions."""
     _known_players: np.ndarray | None = None
 
     def __init__(self, rules: Rules, states: np.ndarray, device: torch.device) -> None:
@@ -63,7 +65,8 @@ class OpenSpiel:
             device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
             boardsize: The game's `board_size` setting, from 2 to 26. None leaves it as it is.
             max_moves: The length at which a game is drawn, counting both players' moves. None is
-                400. Go has its own default, and there the board is scored instead.
+                the game's own greatest length, but 400 in chess, antichess, checkers and mancala.
+                In Go the board is scored there instead.
 
         Returns:
             A world of `n_envs` games, each at its start.
@@ -89,6 +92,10 @@ class OpenSpiel:
             or (key != "max_game_length" and value != usual.get(key))
         )
         return f"openspiel/{self._rules.kind}({settings})/max-{self._rules.limit}/v{VERSION}"
+
+    @property
+    def _move_limit(self) -> int:
+        return self._rules.limit
 
     @property
     def boardsize(self) -> int | None:
@@ -196,9 +203,10 @@ class OpenSpiel:
         for i in np.flatnonzero(terminal).tolist():
             first = np.sign(states[i].player_return(rules.first))
             rewards[i] = first, 0 - first
-        terminal |= np.fromiter(world._each("move_number"), np.int64, n) >= rules.limit
+        cut = ~terminal & (np.fromiter(world._each("move_number"), np.int64, n) >= rules.limit)
+        terminal |= cut
         states[terminal], world._players()[terminal] = _objects([rules.start]), rules.first
-        ends = (torch.from_numpy(end).to(self.device) for end in (terminal, rewards))
+        ends = (torch.from_numpy(end).to(self.device) for end in (terminal, rewards, cut))
         return world, Transition(*ends)
 
     def _set_up(self, fens: Iterable[str]) -> Self:

@@ -13,8 +13,11 @@ from tracking._support.extras import need
 
 from .._errors import ArenaError, IllegalMoveError, checked_int
 from . import chess_notation
+from .limits import USUAL_LIMIT, DefaultLimit, check_limit
 
-_MAX_MOVES = 400
+# With their usual settings these end long before 400 moves, and OpenSpiel's figure for them is only
+# a large number. So they have the usual limit, and the names that ledgers know them by.
+_SHORT_GAMES = ("antichess", "checkers", "mancala")
 
 
 def import_pyspiel() -> Any:
@@ -91,6 +94,19 @@ def _longest(game: Any) -> int:
     return game.max_game_length() + missed
 
 
+def _default_limit(game: Any) -> int:
+    """Returns the limit on moves for a user who gives none."""
+    kind = game.get_type()
+    if kind.short_name == "chess":
+        # This is an adjudication, and may cut off any number of games. By then the fifty-move rule
+        # is about to draw them: it changes the result of 0.2% of random games, of 30% that it ends.
+        return int(USUAL_LIMIT)
+    usual = game.get_parameters().items() <= kind.parameter_specification.items()
+    return (
+        USUAL_LIMIT if kind.short_name in _SHORT_GAMES and usual else DefaultLimit(_longest(game))
+    )
+
+
 class Rules:
     """One of OpenSpiel's games with its settings and move names, which all its worlds share."""
 
@@ -98,10 +114,10 @@ class Rules:
         self.arguments, self.game = (text, boardsize, max_moves), _load(text, boardsize, max_moves)
         self.start, self.params = self.game.new_initial_state(), self.game.get_parameters()
         self.first, self.kind = self.start.current_player(), self.game.get_type().short_name
-        limit = _MAX_MOVES if self.kind != "go" else 2**31
-        limit = limit if max_moves is None else checked_int("max_moves", max_moves, minimum=1)
         # This is in the ledger's name for the game, so games under another limit are kept apart.
-        self.limit = min(limit, _longest(self.game))
+        self.limit = _default_limit(self.game)
+        if max_moves is not None:
+            self.limit = min(check_limit(max_moves), _longest(self.game))
         self._chess = import_pyspiel().chess if self.kind == "chess" else None
         shape = self.game.observation_tensor_shape()
         self.size = int(np.prod(shape))

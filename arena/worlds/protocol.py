@@ -18,10 +18,13 @@ class Transition:
     Attributes:
         terminal: (n_envs,) bool: the game ended, and its env now holds a new one.
         rewards: (n_envs, 2) float32, by seat: zero until the end, then (1, -1), (-1, 1) or (0, 0).
+        truncated: (n_envs,) bool: a limit on moves cut the game off, so it is terminal and drawn.
+            None if the world has no such limit.
     """
 
     terminal: torch.Tensor
     rewards: torch.Tensor
+    truncated: torch.Tensor | None = None
 
 
 @runtime_checkable
@@ -30,6 +33,9 @@ class World(Protocol):
 
     `obs`, `valid` and actions share the mover's frame. Seat 0 moves first, and after that the
     turns need not alternate. `check_world` tests all of this.
+
+    `obs` and `valid` must decide what a move leads to. A world whose `obs` leaves out something
+    that both players know from the moves so far says so with the attribute `omits_history = True`.
     """
 
     @property

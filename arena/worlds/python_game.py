@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import pickle
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,7 +13,12 @@ import torch
 
 from .._errors import ArenaError, IllegalMoveError, RulesError, checked_int, failure
 from .._kernels import hardware
+from .chance import trace_games
+from .limits import USUAL_LIMIT, check_limit
 from .protocol import Transition, checked_actions
+
+# `start` is called so often. The first few states are played out, and later ones if they are new.
+_STARTS, _ALIKE_STARTS, _UNLIKE_STARTS = 64, 8, 16
 
 
 @dataclass(eq=False, slots=True)
@@ -30,6 +36,13 @@ def _objects(positions: list[_Position]) -> np.ndarray:
     return np.fromiter(positions, object, len(positions))
 
 
+def _pickle_state(state: Any) -> bytes | None:
+    try:
+        return pickle.dumps(state)
+    except Exception:  # any class may refuse, in its own way
+        return None
+
+
 class PythonGame:
     """A game whose rules are any Python functions, such as those of a project that you have.
 
@@ -38,7 +51,8 @@ class PythonGame:
     A `CompiledGame` is far quicker.
 
     Args:
-        start: `start()` returns the state of a new game, in which seat 0 moves.
+        start: `start()` returns the state of a new game, in which seat 0 moves. It must be the
+            same game each time.
         legal: `legal(state, seat)` returns a 1 or a 0, or a bool, for every action. One must be
             legal, so give a game with passes an action for that.
         play: `play(state, seat, action)` returns the next state. It gets a copy, which it may
@@ -48,8 +62,11 @@ class PythonGame:
         observe: `observe(state, seat)` returns the array that a network sees.
         mover: `mover(state)` returns the seat that is to move. With None the turns alternate.
         boardsize: The usual size, for a game that has several. `start` then takes the size.
-        max_moves: The length at which a game is drawn, counting both players' moves.
+        max_moves: The length at which a game is cut off and drawn, counting both players' moves.
+            Unless you give it, cutting off more than 5% of the games is an error.
         version: Raise this when you change the rules, and the ledger keeps old results apart.
+        omits_history: Whether `observe` leaves out something that both players know from the moves
+            so far, such as a count of repetitions. It does not allow chance or secrets.
 
     Raises:
         ArenaError: If a rule cannot be called, or a number is out of range. Mistakes within the
@@ -81,8 +98,9 @@ class PythonGame:
         *,
         mover: Callable[[Any], int] | None = None,
         boardsize: int | None = None,
-        max_moves: int = 400,
+        max_moves: int = USUAL_LIMIT,
         version: int = 1,
+        omits_history: bool = False,
     ) -> None:
         self._rules: dict[str, Any] = {"start": start, "legal": legal, "play": play}
         self._rules |= {"result": result, "observe": observe} | ({"mover": mover} if mover else {})
@@ -90,7 +108,8 @@ class PythonGame:
             if not callable(rule):
                 raise ArenaError(f"{role} must be a function, not a {type(rule).__name__}.")
         self._boardsize, self._version = boardsize, version
-        self._max_moves = checked_int("max_moves", max_moves, minimum=1)
+        self._max_moves = check_limit(max_moves)
+        self._omits_history = bool(omits_history)
         self._starts: dict[int | None, _Position] = {}
 
     def initial(
@@ -120,13 +139,42 @@ class PythonGame:
         start, n_envs = self._starts[size], checked_int("n_envs", n_envs, minimum=0)
         return PythonWorld(self, start, _objects([start] * n_envs), hardware.resolve(device))
 
+    def _call_start(self, size: int | None) -> _Position:
+        return _Position(
+            copy.deepcopy(self._call("start", *([] if size is None else [size]))), 0, 0
+        )
+
     def _start(self, size: int | None) -> _Position:
-        start = _Position(self._call("start", *([] if size is None else [size])), 0, 0)
+        start = self._call_start(size)
         first_moves = np.flatnonzero(self._legal(start, start)).tolist()
         if self._max_moves > 1 and all(self._after(start, a)[1] is not None for a in first_moves):
             raise RulesError("Every first move ends the game; result must be None until the end.")
         self._observe(start, start)
+        self._refuse_random_start(start, size)
         return start
+
+    def _refuse_random_start(self, start: _Position, size: int | None) -> None:
+        """Calls `start` again, and compares the games that follow.
+
+        The states cannot settle it. They may differ in an id, or be equal with a deal kept outside.
+        """
+
+        def trace(position: _Position) -> list[list[bytes]]:
+            return trace_games(
+                PythonWorld(self, position, _objects([position]), torch.device("cpu"))
+            )
+
+        expected, seen = trace(start), set[bytes | int]()
+        for call in range(_STARTS):
+            other = self._call_start(size)
+            key = _pickle_state(other.state) or call
+            is_new = key not in seen and len(seen) < _UNLIKE_STARTS
+            if (is_new or call < _ALIKE_STARTS) and trace(other) != expected:
+                raise RulesError(
+                    "The same moves gave different games; take any random numbers out of start and "
+                    "the other rules, since eelo cannot rate a random start or other chance."
+                )
+            seen.add(key)
 
     def _call(self, role: str, *args: Any) -> Any:
         try:
@@ -164,8 +212,8 @@ class PythonGame:
             position.obs = self._array("observe", position, start.obs)
         return position.obs
 
-    def _after(self, position: _Position, action: int) -> tuple[_Position, float | None]:
-        """Returns the position after a move, and seat 0's reward if that ends the game."""
+    def _after(self, position: _Position, action: int) -> tuple[_Position, float | None, bool]:
+        """Returns the position after a move, seat 0's reward if it ends, and if it is cut off."""
         state, seat = copy.deepcopy(position.state), position.seat
         if (played := self._call("play", state, seat, action)) is not None:
             state = played
@@ -173,11 +221,11 @@ class PythonGame:
         if isinstance(result, bool | np.bool_) or result not in (None, 1, 0, -1):
             raise RulesError(f"The game's result gave {result!r:.60}; it must be None, 1, 0 or -1.")
         if result is not None or position.moves + 1 == self._max_moves:
-            return position, float(result or 0) * (1 - 2 * seat)
+            return position, float(result or 0) * (1 - 2 * seat), result is None
         seat = self._call("mover", state) if "mover" in self._rules else 1 - seat
         if seat not in (0, 1):
             raise RulesError(f"The game's mover gave {seat!r:.60}; it must give the seat, 0 or 1.")
-        return _Position(state, int(seat), position.moves + 1), None
+        return _Position(state, int(seat), position.moves + 1), None, False
 
 
 class PythonWorld:
@@ -199,6 +247,15 @@ class PythonWorld:
     def rules(self) -> str:
         """The end of the ledger's name for the game, with its limit on moves and its version."""
         return f"max-{self._game._max_moves}/v{self._game._version}"
+
+    @property
+    def omits_history(self) -> bool:
+        """Whether `obs` leaves out something that both players know from the moves so far."""
+        return self._game._omits_history
+
+    @property
+    def _move_limit(self) -> int:
+        return self._game._max_moves
 
     @property
     def states(self) -> list[Any]:
@@ -252,19 +309,21 @@ class PythonWorld:
         Raises:
             IllegalMoveError: If there is not one action for each game, or an action is illegal.
         """
-        game, start, positions, rewards = self._game, self._start, [], []
+        game, start, positions, rewards, cuts = self._game, self._start, [], [], []
         for i, action in enumerate(checked_actions(actions, self.n_envs, self.device).tolist()):
             legal = game._legal(self._positions[i], start)
             if not (0 <= action < len(legal) and legal[action]):
                 raise IllegalMoveError(
                     f"Illegal move in game {i}: action {action}; pick from world.valid."
                 )
-            position, reward = game._after(self._positions[i], action)
+            position, reward, cut = game._after(self._positions[i], action)
             positions.append(position if reward is None else start)
             rewards.append(reward)
+            cuts.append(cut)
         transition = Transition(
             self._tensor((reward is not None for reward in rewards), bool),
             self._tensor(((r, -r) if r else (0, 0) for r in rewards), np.float32, 2),
+            self._tensor(cuts, bool),
         )
         return type(self)(game, start, _objects(positions), self.device), transition
 

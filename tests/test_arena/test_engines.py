@@ -14,7 +14,7 @@ import arena
 from arena import ArenaError, ChunkEvaluator, TournamentError, analysis, ratings
 from arena._ledger import Ledger
 from arena.agents import Engine, RandomAgent, RandomMix
-from arena.agents.engines import dialects, process
+from arena.agents.engines import dead_stones, dialects, presets, process
 from arena.worlds import Hex, OpenSpiel, lines
 from tracking import stats
 
@@ -266,24 +266,65 @@ def test_mohex_is_told_not_to_reuse_its_tree(fake, monkeypatch):
     assert "param_mohex reuse_subtree 0" in sent and engine.name == "mohex"
 
 
+def gnugo_without(commands, **options):
+    program = real("gnugo")._command[0]
+    words = [presets.locate("gnugo", program), "--mode", "gtp", "--level", "1", "--never-resign"]
+    command = [sys.executable, "-S", TESTS / "gtp_without.py", commands, *words]
+    return Engine("gtp", command=command, processes=1, name="gnu", **options)
+
+
 @pytest.mark.slow
-def test_a_generic_go_engine_captures_dead_stones_before_it_passes(monkeypatch):
+@pytest.mark.parametrize(
+    ("hidden", "options", "reward"),
+    [("none", {}, 1), ("kgs-genmove_cleanup", {}, 1), ("none", {"captures_dead": True}, -1)],
+)
+def test_a_generic_go_engine_captures_dead_stones_before_it_passes(hidden, options, reward):
     # Black has five columns of seven, but White's stone on b4 spoils three of them if it counts.
     walls = [move for row in range(1, 8) for move in (f"e{row}", f"f{row}")]
     line = [*walls, "pass", "b4"]
-    start = lines.reach(lambda n: OpenSpiel.initial(n, "go(komi=0.5)", boardsize=7), [line])[0]
+    world = lines.reach(lambda n: OpenSpiel.initial(n, "go(komi=0.5)", boardsize=7), [line])[0]
+    with gnugo_without(hidden, **options) as engine:
+        while True:
+            passing = world.parse_moves(["pass"])
+            world, transition = world.step(passing if world.seats else engine(world).actions)
+            if transition.terminal:
+                break
+    assert transition.rewards[0, 0] == reward
 
-    def rewards():
-        with real("gtp", command="gnugo --mode gtp --level 1") as engine:
-            world = start
-            while True:
-                passing = world.parse_moves(["pass"])
-                world, transition = world.step(passing if world.seats else engine(world).actions)
-                if transition.terminal:
-                    return transition.rewards[0].tolist()
 
-    assert rewards() == [1, -1]
-    knows = dialects.GTP._knows
-    monkeypatch.setattr(dialects.GTP, "_knows", lambda s, c: "cleanup" not in c and knows(s, c))
-    with pytest.warns(UserWarning, match="dead stones"):
-        assert rewards() == [-1, 1]
+@pytest.mark.parametrize(
+    ("line", "dead", "moves"),
+    [
+        # White's corner has an eye of two points, which takes a sacrifice and then a capture.
+        ("a3 a2 b3 b2 c3 c2 d2 c1 d1 pass", "a2 b2 c2 c1", 2),
+        ("c3 a1", "c3", 0),  # only its own stone is dead
+    ],
+)
+def test_dead_stones_are_captured_whatever_their_shape(line, dead, moves):
+    pytest.importorskip("pyspiel")
+    world = lines.reach(lambda n: OpenSpiel.initial(n, "go", boardsize=5), [line.split()])[0]
+    made = 0
+    while (move := dead_stones.capturing_move(world, dead.split())) != "pass":
+        for name in (move, "pass"):
+            world = world.step(world.parse_moves([name]))[0]
+        made += 1
+    assert made == moves and world.obs[0, 1].sum() == (moves == 0)
+
+
+@pytest.mark.slow
+def test_losses_from_dead_stones_do_not_count_and_an_engine_that_cannot_help_is_refused():
+    game = {"game": "go", "boardsize": 7, "games": 2, "progress": False, "device": "cpu"}
+    # Taken at its word, it plays as it did when nothing was captured for it, as the same player.
+    with gnugo_without("kgs-genmove_cleanup", captures_dead=True) as trusted:
+        assert set(trusted._identity) == {"name", "version", "arguments", "options", "label"}
+        arena.match(trusted, "random", **game)
+    with gnugo_without("kgs-genmove_cleanup") as helped:
+        found = arena.match(helped, "random", **game)
+    assert (found.wins, found.games) == (4, 4)
+    assert Ledger().results(Ledger().rules()[0]).games.sum() == 8
+
+    neither = "kgs-genmove_cleanup,final_status_list"
+    with gnugo_without(neither, captures_dead=True) as trusted:
+        arena.match(trusted, "random", **game | {"games": 1})
+    with gnugo_without(neither) as engine, pytest.raises(ArenaError, match="captures_dead=true"):
+        arena.match(engine, "random", **game | {"games": 1})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -110,7 +109,7 @@ class GTP:
     """A session with one Go or Hex engine's process. Making it sends the setup and options.
 
     Our Go scores every stone as alive. So with `leaves_dead_stones`, an engine that passes is asked
-    to capture the dead ones first. `identity` is as in `UCI`.
+    to capture the dead ones first, or failing that to list them. `identity` is as in `UCI`.
     """
 
     def __init__(
@@ -125,8 +124,11 @@ class GTP:
         self.name, self.version, *_ = self._ask("name", "version", *setup, *commands)
         self._seeded = self._knows("set_random_seed")
         self._cleans_up = leaves_dead_stones and self._knows("kgs-genmove_cleanup")
-        self._lists_dead = leaves_dead_stones and self._knows("final_status_list")
-        self.identity: dict[str, Any] = {"cleanup": True} if self._cleans_up else {}
+        self.lists_dead = (
+            leaves_dead_stones and not self._cleans_up and self._knows("final_status_list")
+        )
+        cleanup = self._cleans_up or (self.lists_dead and "final_status_list")
+        self.identity: dict[str, Any] = {"cleanup": cleanup} if cleanup else {}
 
     def _knows(self, command: str) -> bool:
         self.process.send(f"known_command {command}")
@@ -159,19 +161,10 @@ class GTP:
         move = self._ask(*commands, f"genmove {colour}")[-1].lower()
         if move == "pass" and self._cleans_up:
             return self._ask(*commands, f"kgs-genmove_cleanup {colour}")[-1].lower()
-        if move == "pass" and self._lists_dead:
-            self._warn_of_dead_stones(position.moves)
         return move
 
-    def _warn_of_dead_stones(self, moves: list[str]) -> None:
-        """Warns, once, if the engine that has just passed takes an opponent's stone for dead."""
+    def list_dead(self) -> list[str] | None:
+        """Returns both sides' dead stones after the engine's last move, or None if it refuses."""
         self.process.send("final_status_list dead")
         status, *dead = self._answer().lower().split()
-        seats = {move: i % 2 for i, move in enumerate(moves)}
-        if status == "=" and any(seats.get(stone) == 1 - len(moves) % 2 for stone in dead):
-            self._lists_dead = False
-            warnings.warn(
-                f"{self.name} passes with dead stones on the board, which are scored as alive; "
-                "set it to capture them, as under Tromp-Taylor rules.",
-                stacklevel=2,
-            )
+        return dead if status == "=" else None

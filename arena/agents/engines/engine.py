@@ -17,13 +17,17 @@ import torch
 from ..._errors import ArenaError, IllegalMoveError, checked_int
 from ...worlds import World, lines
 from ..protocol import RESIGNED, Decision, moves_and_forfeits, seeds_for
-from . import presets
+from . import dead_stones, presets
 from .dialects import GTP, LIMITS, UCI, Position
 from .process import Crash, Fault, Process, Timeout
 
 # An engine is broken after _IN_A_ROW faults in a row. It is also broken once it has _IN_ALL faults,
 # if that is at least one for every _MOVES_PER_FAULT moves.
 _IN_A_ROW, _IN_ALL, _MOVES_PER_FAULT = 3, 5, 100
+_DEAD_STONES = (
+    "so it would lose won games of Go by leaving dead stones on the board; set it to capture them, "
+    "as under Tromp-Taylor rules, and say so with the option captures_dead=true."
+)
 
 
 class Engine:
@@ -41,7 +45,8 @@ class Engine:
             run; by default the kind's own is looked for on the PATH and in /usr/games.
             `processes` is the most copies that think at once, by default torch's number of
             threads. `timeout` is the most seconds for a move, by default 60. `name` tells two
-            builds apart. Every other option goes to the engine, and a UCI engine's are checked
+            builds apart. `captures_dead=True` says that a `gtp` engine captures dead stones before
+            it passes in Go. Every other option goes to the engine, and a UCI engine's are checked
             against the types that it declares.
 
     Raises:
@@ -54,6 +59,9 @@ class Engine:
         self._preset, given = presets.PRESETS[self._kind], given | options
         self._command = presets.words(self._kind, given.pop("command", None))
         self._label = str(given.pop("name", ""))
+        if (captures := str(given.pop("captures_dead", False)).lower()) not in ("true", "false"):
+            raise ArenaError(f"An engine's captures_dead is true or false, not {captures!r}.")
+        self._leaves_dead = self._preset.leaves_dead_stones and captures == "false"
         self._processes = checked_int(
             "processes", given.pop("processes", torch.get_num_threads()), minimum=1
         )
@@ -106,7 +114,7 @@ class Engine:
             session = (
                 UCI(process, options, list(preset.setup))
                 if preset.dialect == "uci"
-                else GTP(process, options, list(preset.setup), preset.leaves_dead_stones)
+                else GTP(process, options, list(preset.setup), self._leaves_dead)
             )
             self._learnt = session.identity
             self._known = self._known or (session.name, session.version)
@@ -148,8 +156,25 @@ class Engine:
         return f"{kind}:{','.join(changed)}".removesuffix(":")
 
     def _plays(self, world: World) -> bool:
-        """Tells whether this kind of engine can play the world's game."""
-        return bool(re.match(self._preset.plays, getattr(world, "rules", "").removeprefix("user/")))
+        """Tells whether this kind of engine plays a game. Raises if it would be scored wrongly."""
+        rules = getattr(world, "rules", "").removeprefix("user/")
+        if self._leaves_dead and re.match(presets.GO, rules) and "cleanup" not in self._identity:
+            raise ArenaError(
+                f"{self.name} knows neither kgs-genmove_cleanup nor final_status_list, "
+                + _DEAD_STONES
+            )
+        return bool(re.match(self._preset.plays, rules))
+
+    def _ask_move(self, session: UCI | GTP, game: Any, position: Position) -> str:
+        """Returns the engine's move, or a capture if it passes with dead stones on the board."""
+        move = session.move(position)
+        if move != "pass" or position.komi is None or not getattr(session, "lists_dead", False):
+            return move
+        assert isinstance(session, GTP)
+        if (dead := session.list_dead()) is None:
+            session.process.close()
+            raise ArenaError(f"{self.name} refused final_status_list {position}, {_DEAD_STONES}")
+        return dead_stones.capturing_move(game, dead)
 
     def _advice(self, fault: Fault) -> str:
         if isinstance(fault, Timeout):
@@ -189,7 +214,7 @@ class Engine:
             session = self._idle.pop() if self._idle else None
         session = session or self._start()
         try:
-            text = session.move(position)
+            text = self._ask_move(session, game, position)
             try:
                 outcome: int | str = RESIGNED if text == "resign" else int(game.parse_moves([text]))
             except IllegalMoveError:

@@ -30,7 +30,7 @@ class Preset:
 
 
 _CHESS = r"openspiel/chess\(\)"
-_GO = r"openspiel/go\((?!.*handicap)"
+GO = r"openspiel/go\((?!.*handicap)"
 PRESETS = {
     "stockfish": Preset(
         "uci", _CHESS, "stockfish", "apt install stockfish", defaults={"nodes": 1000}
@@ -38,7 +38,7 @@ PRESETS = {
     "sunfish": Preset("uci", _CHESS, "sunfish-uci", "pipx install sunfish", defaults={"depth": 2}),
     "gnugo": Preset(
         "gtp",
-        _GO,
+        GO,
         "gnugo",
         "apt install gnugo",
         # OpenSpiel scores every stone on the board as alive.
@@ -65,7 +65,7 @@ PRESETS = {
         "build benzene-vanilla-cmake at commit f888938, as later ones crash in decided positions",
     ),
     "uci": Preset("uci", _CHESS),
-    "gtp": Preset("gtp", f"hex-|{_GO}", leaves_dead_stones=True),
+    "gtp": Preset("gtp", f"hex-|{GO}", leaves_dead_stones=True),
 }
 
 

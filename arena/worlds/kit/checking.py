@@ -47,6 +47,7 @@ class PlainRules:
     n_actions: int
     obs_shape: tuple[int, ...]
     max_moves: int
+    omits_history: bool
 
     def fail(self, role: str, problem: str, state: np.ndarray | None = None) -> NoReturn:
         """Raises the error for the function that has this role."""
@@ -103,6 +104,12 @@ class PlainRules:
             self.fail("play", f"returned {got}; it must {wanted}")
         return (int(following), 0) if score is None else (None, int(score))
 
+    def _repeats(self, before: np.ndarray, seat: int, action: int, first: tuple[Any, ...]) -> bool:
+        """Plays a turn again, and tells whether it gives what it did at first."""
+        state = before.copy()
+        again = *self.look(state, seat), state, *self.move(state, seat, action)
+        return all(map(np.array_equal, first, again))
+
     def try_out(self) -> list[Turn]:
         """Plays a few random games, and raises at the first mistake."""
         rng, turns = random.Random(0), list[Turn]()
@@ -112,6 +119,11 @@ class PlainRules:
                 before, (mask, obs) = state.copy(), self.look(state, seat)
                 action = rng.choice(np.flatnonzero(mask).tolist())
                 following, reward = self.move(state, seat, action)
+                if not self._repeats(before, seat, action, (mask, obs, state, following, reward)):
+                    raise RulesError(
+                        f"In the rules of {self.name}, one move from one state gave two results; "
+                        "take out any random numbers, since eelo cannot rate chance."
+                    )
                 last = following is None or number == self.max_moves
                 turns.append(Turn(before, seat, mask, obs, action, reward, last))
                 if following is None:
@@ -142,7 +154,7 @@ class PlainRules:
                 got = ending.terminal.item(), ending.rewards[0, turn.seat].item()
                 alike["result"] = got == (turn.last, turn.reward)
             for role in (role for role, same in alike.items() if not same):
-                cause = "look for a number that overflows, or a list that should be a NumPy array"
+                cause = "look for a number that overflows or is random, or a list used as an array"
                 self.fail(role, f"gives another answer when it is compiled; {cause}", turn.state)
 
     def explain_fault(self, state: np.ndarray, seat: int, action: int) -> NoReturn:

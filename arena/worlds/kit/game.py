@@ -11,12 +11,15 @@ import torch
 
 from ..._errors import ArenaError, RulesError, checked_int
 from ..._kernels import hardware
+from ..chance import RANDOM_START
+from ..limits import USUAL_LIMIT, check_limit
 from ..protocol import World
 from .board import Board
 from .checking import PlainRules
 from .world import CompiledWorld
 
 _MOST = 2**15 - 1  # actions and moves, which are stored as int16
+_STARTS = 64  # calls of `start` that are compared
 Rule = Callable[[Any, int, Any], Any]
 
 
@@ -35,7 +38,8 @@ class CompiledGame:
 
     Args:
         name: The game's name in messages and in the ledger.
-        start: `start()` returns the state of a new game, in which seat 0 moves. It is not compiled.
+        start: `start()` returns the state of a new game, in which seat 0 moves. It is not compiled,
+            and must return the same state each time.
         legal: `legal(state, seat, mask)` sets `mask[action] = True` for each legal action. There
             must be one, so give a game with passes an action for that.
         play: `play(state, seat, action)` changes the state in place, and returns the seat that
@@ -49,8 +53,11 @@ class CompiledGame:
         move_names: A name for each action, with no spaces. None names them by number.
         boardsize: The usual size, for a game that has several. `start` then takes the size, and
             `n_actions`, `obs_shape` and `move_names` may be functions of it.
-        max_moves: The length at which a game is drawn, counting both players' moves.
+        max_moves: The length at which a game is cut off and drawn, counting both players' moves.
+            Unless you give it, cutting off more than 5% of the games is an error.
         version: Raise this when you change the rules, and the ledger keeps old results apart.
+        omits_history: Whether `observe` leaves out something that both players know from the moves
+            so far, such as a count of repetitions. It does not allow chance or secrets.
 
     Raises:
         ArenaError: If a rule is not a function, or a number is out of range. Mistakes within the
@@ -96,14 +103,16 @@ class CompiledGame:
         obs_shape: Sequence[int] | Callable[[int], Sequence[int]],
         move_names: Sequence[str] | Callable[[int], Sequence[str]] | None = None,
         boardsize: int | None = None,
-        max_moves: int = 400,
+        max_moves: int = USUAL_LIMIT,
         version: int = 1,
+        omits_history: bool = False,
     ) -> None:
         self._name, self._start, self._version = str(name), start, version
         self._functions = {"legal": legal, "play": play, "result": result, "observe": observe}
         self._sized = {"n_actions": n_actions, "obs_shape": obs_shape, "move_names": move_names}
         self._boardsize = boardsize
-        self._max_moves = checked_int("max_moves", max_moves, minimum=1, maximum=_MOST)
+        self._max_moves = check_limit(max_moves, maximum=_MOST)
+        self._omits_history = bool(omits_history)
         self._boards: dict[int | None, Board] = {}
         for role, function in self._functions.items():
             if not isinstance(getattr(function, "py_func", function), FunctionType):
@@ -152,8 +161,7 @@ class CompiledGame:
             self._boards[size] = board
         return self._boards[size]
 
-    def _plain(self, size: int | None) -> PlainRules:
-        """Returns the rules for one size of board, with its start and sizes checked."""
+    def _call_start(self, size: int | None) -> np.ndarray:
         try:
             start = self._start() if size is None else self._start(size)
         except ArenaError:
@@ -167,11 +175,22 @@ class CompiledGame:
                 f"In the rules of {self._name}, start returned {start!r:.40}; it must return a "
                 "NumPy array of numbers, such as np.zeros((6, 7), np.int8)."
             )
+        return start.copy()
+
+    def _plain(self, size: int | None) -> PlainRules:
+        """Returns the rules for one size of board, with its start and sizes checked."""
+        start, *others = (self._call_start(size) for _ in range(1 if self._trusted else _STARTS))
+        if not all(np.array_equal(start, other, equal_nan=True) for other in others):
+            raise RulesError(
+                f"In the rules of {self._name}, start returns different states; {RANDOM_START}."
+            )
         n_actions = checked_int("n_actions", self._of("n_actions", size), minimum=1, maximum=_MOST)
         sides = np.atleast_1d(self._of("obs_shape", size)).tolist()
         shape = tuple(checked_int("Each side of obs_shape", side, minimum=1) for side in sides)
         limit = self._limit(size)
-        return PlainRules(self._name, start.copy(), self._functions, n_actions, shape, limit)
+        return PlainRules(
+            self._name, start, self._functions, n_actions, shape, limit, self._omits_history
+        )
 
     def _of(self, key: str, size: Any) -> Any:
         value = self._sized[key]

@@ -54,7 +54,7 @@ def _compile(plain: PlainRules, words: int) -> Any:
         "N_ACTIONS": plain.n_actions,
         "MASK_SIZE": calls.mask_size(plain.n_actions),
         "OBS_SIZE": math.prod(plain.obs_shape),
-        "MAX_MOVES": plain.max_moves,
+        "MAX_MOVES": int(plain.max_moves),
     }
     freezer.note(sizes, stamp())
     if (digest := freezer.seal()) in _compiled:

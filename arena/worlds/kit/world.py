@@ -29,7 +29,7 @@ def _look(rules: Handle, ops: int, positions: Any, copy: Any, masks: Any, obs: A
 @kernel
 def _step(rules: Handle, start: Any, given: Any, mask: Any, outputs: Any) -> int:
     """Plays a move in each game. Returns the first game whose move is illegal, or -1."""
-    (positions, actions), (following, terminal, rewards) = given, outputs
+    (positions, actions), (following, terminal, rewards, cut) = given, outputs
     for env in range(len(positions)):
         before, after = at(positions, env * rules.words), at(following, env * rules.words)
         unused = at(rewards, 0)
@@ -38,6 +38,7 @@ def _step(rules: Handle, start: Any, given: Any, mask: Any, outputs: Any) -> int
             return env
         status = call(rules, PLAY, actions[env], before, after, at(mask, 0), unused)
         terminal[env] = status < GOING
+        cut[env] = terminal[env] and after[MOVES] > before[MOVES]  # a last move is not counted
         if terminal[env]:
             rewards[env, 0], rewards[env, 1] = status, -status
             for i in range(rules.words):
@@ -57,6 +58,15 @@ class CompiledWorld(TensorWorld):
     def rules(self) -> str:
         """The ledger's name for the game, with its size, limit on moves and version."""
         return self._board.ledger_name
+
+    @property
+    def omits_history(self) -> bool:
+        """Whether `obs` leaves out something that both players know from the moves so far."""
+        return self._board.rules.plain.omits_history
+
+    @property
+    def _move_limit(self) -> int:
+        return self._board.rules.plain.max_moves
 
     @property
     def boardsize(self) -> int | None:
@@ -124,15 +134,16 @@ class CompiledWorld(TensorWorld):
         """
         actions, positions = checked_actions(actions, self.n_envs, self.device), self._array()
         n, mask = self.n_envs, np.empty(mask_size(self.n_actions), np.bool_)
-        outputs = np.empty_like(positions), np.empty(n, np.bool_), np.zeros((n, 2), np.float32)
+        ends = np.empty(n, np.bool_), np.zeros((n, 2), np.float32), np.empty(n, np.bool_)
+        outputs = np.empty_like(positions), *ends
         with self._board.rules.handle() as rules:
             given = positions, actions.cpu().numpy()
             illegal = _step(rules, self._board.rules.start, given, mask, outputs)
         if illegal >= 0:
             raise self._illegal(illegal, int(actions[illegal]))
-        following, terminal, rewards = (torch.from_numpy(x).to(self.device) for x in outputs)
+        following, *ending = (torch.from_numpy(x).to(self.device) for x in outputs)
         moves = self._moves.scatter(1, self._positions[:, MOVES, None], actions[:, None].short())
-        return type(self)(following, moves, self._board), Transition(terminal, rewards)
+        return type(self)(following, moves, self._board), Transition(*ending)
 
     def _illegal(self, game: int, action: int) -> IllegalMoveError:
         return IllegalMoveError(

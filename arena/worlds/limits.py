@@ -1,0 +1,39 @@
+"""The limit on a game's moves, and how many games it may cut off if nobody chose it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._errors import RulesError, checked_int
+
+_TOLERATED = 0.05  # of the games
+
+
+class DefaultLimit(int):
+    """A limit on moves that the user did not set. It is no rule, so it must seldom matter."""
+
+
+USUAL_LIMIT = DefaultLimit(400)
+
+
+def check_limit(max_moves: Any, **bounds: int) -> int:
+    """Returns a user's `max_moves` as a whole number, and a default as it is."""
+    if isinstance(max_moves, DefaultLimit):
+        return max_moves
+    return checked_int("max_moves", max_moves, minimum=1, **bounds)
+
+
+def limit_of(world: Any) -> int | None:
+    """Returns the length at which eelo cuts a world's games off, or None if it does not."""
+    return getattr(world, "_move_limit", None)
+
+
+def refuse_cut_offs(world: Any, cut_off: int, games: int) -> None:
+    """Raises if a default limit has cut off more than a few percent of a world's games."""
+    limit = limit_of(world)
+    if isinstance(limit, DefaultLimit) and cut_off > _TOLERATED * games:
+        where = "" if world.rules.startswith("openspiel/") else " where you define the game"
+        raise RulesError(
+            f"At least {cut_off:,} of {games:,} games are cut off at {limit} moves, too many to "
+            f"score as draws; give a higher max_moves{where}, or max_moves={limit} to accept that."
+        )
