@@ -16,8 +16,7 @@ from . import plugins, tables
 from .tables import GAME
 
 GameFactory = Callable[[int, Any, torch.device], World]
-_CHECKED_GAMES, _CHECKED_MOVES = 8, 2000
-_SAMPLED_GAMES = 64
+_CHECKED_GAMES, _SAMPLED_GAMES = 8, 64
 
 
 def _openspiel(game: str, max_moves: int | None, n_envs: int, size: Any, device: Any) -> World:
@@ -50,11 +49,9 @@ def make_world(params: Mapping[str, Any], n_envs: int, device: str | torch.devic
 def check_game(params: Mapping[str, Any]) -> None:
     """Raises if the params' game is a user's, and breaks the contract of a world."""
     if tables.find(GAME, params):
-        worldfunc = functools.partial(make_world, params, device="cpu")
         try:
             with torch.random.fork_rng(devices=[]):
-                longest = limits.limit_of(worldfunc(1)) or _CHECKED_MOVES
-                check_world(worldfunc, n_envs=_CHECKED_GAMES, max_moves=longest)
+                check_world(lambda n: make_world(params, n, "cpu"), n_envs=_CHECKED_GAMES)
         except AssertionError as error:
             raise ArenaError(f"Cannot rate games of {params[GAME]}. {error}") from None
         plugins.send_by_value()

@@ -16,9 +16,11 @@ from .chance import (
     view_step,
     views_equal,
 )
+from .limits import DefaultLimit, limit_of
 from .protocol import Transition, World
 
 _MEMBERS = ("n_envs", "n_actions", "obs_shape", "seats", "valid", "obs", "step")
+_LONGEST = DefaultLimit(2000)
 # Short games are played again in a larger batch, to find rare chance: so many moves, or envs.
 _MORE_MOVES, _MORE_ENVS = 2048, 256
 
@@ -112,7 +114,7 @@ def _play_games(
 
 
 def check_world(
-    worldfunc: Callable[[int], World], *, n_envs: int = 16, max_moves: int = 2000, seed: int = 0
+    worldfunc: Callable[[int], World], *, n_envs: int = 16, max_moves: int = _LONGEST, seed: int = 0
 ) -> None:
     """Plays random games, and checks that a world keeps the rules of `World`.
 
@@ -127,7 +129,8 @@ def check_world(
         worldfunc: `worldfunc(n)` returns a world of `n` new games.
         n_envs: The games to play at once. It goes on until each env has finished two. Short
             games are then played again, more at once.
-        max_moves: The length within which every random game must end.
+        max_moves: The length within which every random game must end. By default, a world with a
+            limit on moves has until that.
         seed: The seed of the random moves.
 
     Raises:
@@ -147,6 +150,8 @@ def check_world(
     sizes = (world.n_actions, tuple(world.obs_shape))
     _check_position(worldfunc(1), 1, *sizes)
     _check_position(world, n_envs, *sizes)
+    if max_moves is _LONGEST:
+        max_moves = limit_of(world) or max_moves
     twins = Twins(worldfunc, rng)
     steps = _play_games(world, twins, max_moves, rng, thorough=True)
     if (more := min(_MORE_MOVES // steps, _MORE_ENVS)) > n_envs:

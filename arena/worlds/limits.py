@@ -16,7 +16,7 @@ class DefaultLimit(int):
 USUAL_LIMIT = DefaultLimit(400)
 
 
-def check_limit(max_moves: Any, **bounds: int) -> int:
+def check_limit(max_moves: Any, **bounds: Any) -> int:
     """Returns a user's `max_moves` as a whole number, and a default as it is."""
     if isinstance(max_moves, DefaultLimit):
         return max_moves

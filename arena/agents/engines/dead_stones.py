@@ -50,7 +50,7 @@ def capturing_move(game: Any, dead: Collection[str]) -> str:
             if reward > 0:
                 return names[point]
             continue
-        merit = _merit(planes, point)
+        merit = _merit(planes, int(point))
         groups = ndimage.label(planes[0])[0]
         joins_living = ((groups == groups.flat[point]) & own & ~listed).any()
         # Stones may be thrown into an eye, but a living group is never put in atari.

@@ -108,7 +108,7 @@ class PlainRules:
         """Plays a turn again, and tells whether it gives what it did at first."""
         state = before.copy()
         again = *self.look(state, seat), state, *self.move(state, seat, action)
-        return all(map(np.array_equal, first, again))
+        return all(np.array_equal(a, np.asarray(b)) for a, b in zip(first, again, strict=True))
 
     def try_out(self) -> list[Turn]:
         """Plays a few random games, and raises at the first mistake."""
