@@ -11,12 +11,12 @@ import torch
 from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
-from ..worlds import Hex, OpenSpiel, World, built_in, check_world
+from ..worlds import Hex, OpenSpiel, World, built_in, chance, check_world, limits
 from . import plugins, tables
 from .tables import GAME
 
 GameFactory = Callable[[int, Any, torch.device], World]
-_CHECKED_GAMES = 8
+_CHECKED_GAMES, _SAMPLED_GAMES = 8, 64
 
 
 def _openspiel(game: str, max_moves: int | None, n_envs: int, size: Any, device: Any) -> World:
@@ -56,6 +56,19 @@ def check_game(params: Mapping[str, Any]) -> None:
         except AssertionError as error:
             raise ArenaError(f"Cannot rate games of {params[GAME]}. {error}") from None
         plugins.send_by_value()
+
+
+def check_training_game(params: Mapping[str, Any]) -> None:
+    """As `check_game`, and raises if a default limit cuts off too many random games."""
+    check_game(params)
+    world, rng = make_world(params, _SAMPLED_GAMES, "cpu"), torch.Generator().manual_seed(0)
+    if tables.find(GAME, params) and isinstance(limits.limit_of(world), limits.DefaultLimit):
+        cut_off = 0
+        while world.n_envs:
+            world, transition = world.step(chance.draw_actions(world, rng))
+            cut_off += 0 if transition.truncated is None else int(transition.truncated.sum())
+            world = world[~transition.terminal]
+        limits.refuse_cut_offs(world, cut_off, _SAMPLED_GAMES)
 
 
 def rules_of(params: Mapping[str, Any]) -> str:
