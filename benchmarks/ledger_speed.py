@@ -35,18 +35,18 @@ main()
 """
 
 
-def add_snapshot(run, i):
-    weights = FCModel((7, 7, 2), 49, 16, 1).state_dict()
+def add_snapshot(run, i, kind=FCModel):
+    weights = kind((7, 7, 2), 49, 16, 1).state_dict()
     storage.save_snapshot(run, {"agent": weights}, n_samples=2**i, n_flops=2 ** (i + 10), runtime=i)
 
 
-def fill():
+def fill(kind=FCModel, **more):
     """Makes real snapshots, and a simulated round robin with a kept game for each ordered pair."""
     for _ in range(RUNS):
-        params = {"boardsize": 7, "width": 16, "depth": 1, "nodes": 4}
+        params = {"boardsize": 7, "width": 16, "depth": 1, "nodes": 4, **more}
         run = runs.new_run(description="main/7", params=params)
         for i in range(SNAPSHOTS):
-            add_snapshot(run, i)
+            add_snapshot(run, i, kind)
     (league,) = leagues.of_runs(["main/*"], players.USUAL_SEARCH, {})
     everyone, rng = [*league.snapshots, *ladders.ladder()], np.random.default_rng(0)
     Ledger().enter(everyone)

@@ -25,11 +25,11 @@ def register_game(name: str, factory: GameFactory | CompiledGame | PythonGame) -
     """Lets `arena.train`, `arena.play` and `worlds` use a game of your own by name.
 
     A run stores only the name. So call this in each program that loads the run, or in a plug-in,
-    as docs/extending.md describes. A tournament first tests the game with
+    as docs/extending.md describes. Training and tournaments first test the game with
     `arena.worlds.check_world`.
 
-    The search sees the whole state of a game, and not just `obs`. So in a game with hidden
-    information every agent cheats, and the ratings mean nothing.
+    The search sees the whole state of a game, and not just `obs`. So a game that shows chance
+    or hidden information is refused.
 
     Args:
         name: What to give as `game=`. It replaces any game that was registered under that name.
@@ -76,8 +76,8 @@ def register_network(
         factory: A class or a function that returns a module. The module takes (n, *obs_shape)
             observations, and returns a policy and a value, as `arena.agents.SearchAgent` takes
             them.
-        version: Part of each snapshot's identity in the ledger. Raise it when the same weights
-            would play differently, so that their games are played afresh.
+        version: Part of each snapshot's identity in the ledger. A change in the network's
+            outputs is noticed without it, so raise it only for one that few positions show.
         params: The names of the run's params that the factory takes. With `("channels", "blocks")`
             the call is `factory(obs_shape, n_actions, channels=…, blocks=…)`, and a factory may
             leave out the first two. A param is also found inside another, as `model.channels`. With
@@ -137,8 +137,8 @@ def register_agent(
             `state` is the checkpoint, with a network's weights under "agent". `params` are the
             run's, with `nodes` set to the count that is being rated. For one of `players`, `state`
             is None, and `params` holds `game` and `boardsize`.
-        version: Part of the agent's identity in the ledger, as the run's params are. Raise it when
-            the agent would play differently, so that its games are played afresh.
+        version: Part of the agent's identity in the ledger, as the run's params are. A change in
+            its moves is noticed without it, so raise it only for one that few positions show.
 
     Raises:
         ArenaError: If the factory does not take those arguments.

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tracking import runs
 from tracking._support.arguments import Selection
 
 from .._errors import ArenaError
 from ..ratings.diagnostics import some
-from . import contrasts, groupings, ledger_fits, lineages, tables, x_axes
+from . import contrasts, groupings, ledger_fits, lineages, tables, variants, x_axes
 
 _CLOSE = 1e-9  # a snapshot that misses the point by this share of it is at the point
 _Seeds = dict[str, np.ndarray]  # a group's seeds by founder, each as weights on the players
@@ -85,12 +86,23 @@ def _curves(
                 left_out[name] = f"does not record its {axis.column}"
 
 
+def _find_originals(curves: list[_Curve], founders: dict[str, str]) -> dict[str, str]:
+    """Returns each curve's founder, or an earlier one in its group that had the same seed."""
+    settings, found = groupings.list_settings(runs.pandas()), dict[str, str]()
+    for group in {curve.group for curve in curves}:
+        own = {curve.name: founders[curve.run] for curve in curves if curve.group == group}
+        originals = groupings.find_originals(settings[settings.index.isin(list(own.values()))])
+        found |= {name: originals.get(founder, founder) for name, founder in own.items()}
+    return found
+
+
 def _furthest(curves: list[_Curve]) -> float:
-    """Returns the furthest of the points that the most groups cover, and then the most runs."""
+    """Returns the furthest of the points that the most groups cover, and then the most seeds."""
+    originals = _find_originals(curves, {curve.run: curve.run for curve in curves})
 
     def merit(point: float) -> tuple[int, int, float]:
-        groups = [curve.group for curve in curves if curve.covers(point)]
-        return len(set(groups)), len(groups), point
+        seeds = {(c.group, originals[c.name]) for c in curves if c.covers(point)}
+        return len({group for group, _ in seeds}), len(seeds), point
 
     return max((float(curve.xs[-1]) for curve in curves), key=merit)
 
@@ -113,17 +125,17 @@ def _seeds(curves: list[_Curve], weights: np.ndarray, notes: list[str]) -> dict[
         notes.append(f"All these runs stem from {shared}, so the result holds for that start only.")
     families: dict[Hashable, dict[str, list[np.ndarray]]] = {}
     copies: dict[tuple[Hashable, bytes], str] = {}
-    merged = []
+    originals, merged = _find_originals(curves, founders), []
     for curve, row in zip(curves, weights, strict=True):
         # A run that repeats another bit for bit is the same players, and so no new seed.
-        founder = copies.setdefault((curve.group, (row != 0).tobytes()), founders[curve.run])
+        founder = copies.setdefault((curve.group, (row != 0).tobytes()), originals[curve.name])
         family = families.setdefault(curve.group, {}).setdefault(founder, [])
         merged += [curve.name] * bool(family)
         family.append(row)
     if merged:
         notes.append(
-            "These runs share training with another in their group, as forks or copies, and are "
-            f"averaged with it as one seed: {some(merged)}."
+            "These runs are forks or copies of another in their group, or repeat its params and "
+            f"seed, and are averaged with it as one seed: {some(merged)}."
         )
     return {
         group: {founder: np.mean(found[founder], 0) for founder in sorted(found)}
@@ -206,7 +218,7 @@ def compare(
             `nodes` serve too.
         at: Where to compare, such as `{"flops": 1e11}`. The key is `flops`, `samples`, `time`,
             `snapshot`, or a number in the snapshots' metadata, such as `step`. A value of None is
-            the furthest point that all the runs cover, or else most. None is that point on the
+            the furthest point that all the seeds cover, or else most. None is that point on the
             first of `flops`, `samples`, `step` and `time` that the runs have.
         confidence: The chance that all of the table's intervals hold their true gaps.
         **filters: As `fit` takes them, such as `depth=4`.
@@ -215,8 +227,9 @@ def compare(
         A row for each two groups, `a` and `b`. `eelo` is the gap of `a` over `b`, with its `stderr`
         and the interval from `low` to `high`. `p` is the p-value, times the number of rows.
         `better` is the group that wins, or None if the interval holds 0. `seeds_a` and `seeds_b`
-        count independent runs. `rating_stderr` is the error that the games alone leave, and is
-        the only one that is not NaN if every group has one seed. The last column is `at`'s point.
+        count independent runs, so a seed that was trained twice counts once.
+        `rating_stderr` is the error that the games alone leave, and is the only
+        one that is not NaN if every group has one seed. The last column is `at`'s point.
         `attrs["runs"]` has each run's rating there, `attrs["left_out"]` the reason for each run
         that has none, and `attrs["notes"]` the warnings.
 
@@ -242,7 +255,7 @@ def compare(
     channel = filters.pop("channel", None)
     field = ledger_fits.Field(selection, channel, filters)
     keys = groupings.columns(field.snapshots(), by)
-    rows = field.rated(all_nodes="nodes" in keys)
+    rows = variants.keep_alike(field.rated(all_nodes="nodes" in keys))
     groups, axis = groupings.split(rows, keys), _axis(rows, name)
     if len(groups) < 2:
         raise ArenaError(
@@ -250,7 +263,8 @@ def compare(
             "nothing to compare; give by a param that differs, or select more runs."
         )
     played = set(rows["run"])
-    left_out = {run: "has no games" for run in field.roster.runs if run not in played}
+    why = dict.fromkeys(field.snapshots()["run"], "was rated only in other conditions")
+    left_out = {run: why.get(run, "has no games") for run in field.roster.runs if run not in played}
     several = bool(rows.groupby("run")["nodes"].nunique().max() > 1)
     if not (everyone := list(_curves(groups, axis, several, left_out))):
         raise ArenaError(f"No rated snapshot records its {axis.column}; choose another at.")
@@ -280,6 +294,7 @@ def compare(
     table[tables.METADATA * (axis.column in table) + axis.column] = point
     by_run = {curve.name: float(x) for curve, x in zip(curves, weights @ eelo, strict=True)}
     table.attrs.update(runs=by_run, left_out=left_out, notes=notes)
+    table.attrs["conditions"] = variants.name_shared(rows) or variants.OWN
     field.warn()
     for note in notes:
         warnings.warn(note, stacklevel=2)

@@ -20,9 +20,9 @@ from tracking._support.progress import Meter
 from tracking._support.ratings import LEDGER
 
 from .. import _registry, schedules
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, checked_int, refuse_exits
 from .._kernels import hardware
-from .._ledger import Ledger, ratings
+from .._ledger import Ledger, long_games, ratings
 from ..agents import Engine, ReferenceAgent
 from ..ratings import RatingWarning, head_to_head, sequential
 from ..ratings.head_to_head import Match
@@ -34,6 +34,7 @@ from .books import Book, Openings
 from .ladders import FixedPlayers
 from .leagues import League
 from .players import Player, SearchOptions
+from .recognition import Recognizer
 from .rounds import RoundRunner
 
 _GAMES = 128  # from each seat
@@ -83,6 +84,7 @@ class _Series:
         runner.ledger.enter(pair)
         if book.moves:
             runner.ledger.enter_book(book.rules, book.moves)
+        long_games.adopt_short_games(runner.ledger, book.rules)
 
     def _results(self) -> pd.DataFrame:
         return self._runner.ledger.details(self._book.rules, self._ids)
@@ -166,8 +168,9 @@ def match(
             agent's games are kept only if it has a name, as in `{"minimax": agent}`.
         b: The player that it is measured against, given in the same way.
         games: The games from each seat, if there is no `sprt`. None is 128.
-        sprt: Two gaps in eElo, such as `(0, 0.2)`. It plays until a sequential test accepts that
-            `a` leads by the lower one (H0) or by the higher one (H1). None plays `games`.
+        sprt: Two gaps: `(0, 0.2)` in eElo, `"0,5elo"` in Elo, or `"0,2nelo"` in normalised Elo. It
+            plays until a sequential test accepts that `a` leads by the lower one (H0) or by the
+            higher one (H1). Gaps over 1 apart need a unit, as in `"0,2eelo"`. None plays `games`.
         alpha: The test's chance of accepting H1 when H0 is true.
         beta: Its chance of accepting H0 when H1 is true.
         budget: The test stops undecided at this many games in all. None is five times as many as a
@@ -214,7 +217,7 @@ def match(
     search = SearchOptions([] if nodes is None else [nodes], precision, greedy)
     if scheduler is None:
         hardware.every(device)
-    with contextlib.ExitStack() as stack:
+    with refuse_exits(), contextlib.ExitStack() as stack:
         fixed = FixedPlayers(None, [_entry(a, "a"), _entry(b, "b")], "off", stack, search)
         league = _league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
         fixed.check([league])
@@ -223,8 +226,7 @@ def match(
             raise ArenaError("nodes, precision and greedy are for snapshots; leave them out.")
         if pair[0].id == pair[1].id:
             raise ArenaError(f"{pair[0].name} and {pair[1].name} are the same player; give two.")
-        _registry.check_game(league.params)
-        book, kept = Openings(openings).on(league), not any(map(_is_nameless, (a, b)))
+        kept = not any(map(_is_nameless, (a, b)))
         folder = (
             files.root(create=True) if kept else stack.enter_context(tempfile.TemporaryDirectory())
         )
@@ -236,16 +238,24 @@ def match(
             progress=progress and not test,
             skip_trial=skip_trial,
         )
+        if kept:
+            recognizer = Recognizer(runner.ledger, runner.devices[0])
+            pair = recognizer.identify_players(league := recognizer.identify_game(league), pair)
+            recognizer.withdraw_outdated()
+        else:
+            _registry.check_game(league.params)
+        book = Openings(openings).on(league)
         series = _Series(league, book, pair, runner)
         if test:
             found = _test(series, test, most, Meter() if progress else None)
         else:
             series.play(most)
             found = series.summary(None)
+        runner.check_cut_offs(league, book, [player.id for player in pair])
         if repeats := found.games - round(2 * series.pairs()):
             message = f"{repeats:,} games repeat another move for move, and count only once"
             warnings.warn(f"{message}; give more openings to learn more.", RatingWarning, 2)
         standings.forfeits(runner.ledger, book.rules, {p.id: p.name for p in pair}, among=True)
     if kept:
-        ratings.refresh()
+        ratings.refresh(recognizer.versions)
     return found

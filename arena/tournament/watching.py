@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import itertools
 import os
 import subprocess
@@ -23,7 +25,7 @@ from tracking import TrackingError, files, runs, storage
 from tracking._support.ratings import channel_of
 
 from .. import _loading, _registry
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, checked_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import ratings
 from .._ledger.names import snapshot_name
@@ -44,7 +46,7 @@ def _newest(run: str) -> tuple[pd.Timestamp, int | None] | None:
     ]
     if saved := storage.latest_saved(run):
         found.append((pd.Timestamp(saved), None))
-    return max(found, key=lambda entry: entry[0], default=None)
+    return max(reversed(found), key=lambda entry: entry[0], default=None)
 
 
 class Watcher:
@@ -109,6 +111,7 @@ class Watcher:
         }
         return of_snapshots(self.run, self._league.params, saved)
 
+    @refuse_exits()
     def once(self) -> tuple[float, float]:
         """Rates the run's newest weights now, unless its channel already holds their rating.
 
@@ -128,36 +131,45 @@ class Watcher:
                         'storage.save_latest(run, {"agent": network.state_dict()}).'
                     )
                 self._tried, idx = newest
-                if rating := ratings.at_time(run, channel, self._tried):
-                    return rating
                 state = _loading.state_of(run, idx)
                 if idx is not None or _newest(run) == newest:  # else it was replaced meanwhile
                     break
-            agent = _loading.agent_from(run, idx, state, self._device)
+            about = {"_sha256": f"{run} at {self._tried}"}
+            about = about if idx is None else storage.snapshots(run)[idx]
+            step = ratings.step_of(state if idx is None else about)
+            load = functools.partial(_loading.agent_from, run, idx, state)
+            (subject,) = of_snapshots(run, self._league.params, {idx: about})
+            everyone = [*opponents, *self._earlier(idx, step)]
+            known = self._rater.identify(everyone, dataclasses.replace(subject, load=load))
+            opponents, earlier = known[: len(opponents)], known[len(opponents) :]
+            if rating := ratings.find_rating(run, channel, idx, self._tried, step):
+                return rating
+            agent = load(self._device)
             for each in () if self._skip_trial else {run, *(p.run for p in opponents if p.run)}:
                 trial.try_network(each, self._device, agent if each == run else None)
-            step = ratings.step_of(state if idx is None else storage.snapshots(run)[idx])
             if anchor.name == snapshot_name(run, idx, self._nodes):
                 rating = 0.0, 0.0
             else:
                 seed = zlib.crc32(str(self._tried).encode())
-                rating = self._rater.rate(agent, opponents, self._earlier(idx, step), seed)
+                rating = self._rater.rate(agent, opponents, earlier, seed)
         ratings.log_watched(run, channel, rating, self._tried, step)
         return rating
 
     def _follow(self, going: Callable[[], bool]) -> Iterator[tuple[float, float]]:
         """Yields a rating for each new set of weights while `going()`, and then for the last."""
-        due = 0.0
+        due, failed = 0.0, False
         while True:
             last = not going()
             newest = _newest(self.run)
-            if newest and newest[0] != self._tried and (last or time.monotonic() >= due):
-                due = time.monotonic() + self._every
+            unrated = newest and (newest[0] != self._tried or (last and failed))
+            if unrated and (last or time.monotonic() >= due):
+                due, failed = time.monotonic() + self._every, False
                 try:
                     yield self.once()
                 except (ArenaError, TrackingError) as error:
                     if last or isinstance(error, trial.MistakeError):
                         raise
+                    failed = True
                     warnings.warn(f"Could not rate the newest weights: {error}", stacklevel=2)
             if last:
                 return

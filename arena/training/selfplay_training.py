@@ -14,7 +14,7 @@ import torch
 from tracking import logs, runs, stats
 
 from .. import _registry
-from .._errors import ArenaError
+from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
 from . import limits, network_params, start
@@ -33,6 +33,7 @@ _log = logging.getLogger(__name__)
 def _learner(begin: start.Start, device: torch.device) -> SelfPlayLearner:
     """Builds the learner that training starts with, from fresh weights or from a checkpoint."""
     params = begin.params
+    _registry.check_training_game(params)
     sample = _registry.make_world(params, 1, "cpu")
     limits.check_memory(params, sample, buffer_bytes(sample, params["n_envs"]), device)
     torch.manual_seed(zlib.crc32(f"{params['seed']} {begin.counters['n_samples']}".encode()))
@@ -73,6 +74,7 @@ def _watching(run: str, watch: bool, **zero: Any) -> contextlib.AbstractContextM
     return tournament.watch(run, skip_trial=True, **zero)  # it learns on this game's own encoding
 
 
+@refuse_exits()  # within the run's block, which would take status 0 for a finish
 def _record(
     run: str, learner: SelfPlayLearner, begin: start.Start, seconds: float | None, progress: bool
 ) -> None:
@@ -110,6 +112,7 @@ def _record(
     recorder.train(learn, seconds, progress=progress)
 
 
+@refuse_exits()
 def train(
     boardsize: int | None = None,
     width: int | None = None,
@@ -158,7 +161,7 @@ def train(
         game: A built-in game such as `connect_four`, one of OpenSpiel's, or a registered game. None
             is `hex`.
         max_moves: The length at which an OpenSpiel game is drawn, counting both players' moves.
-            None is 400. Go has its own default, and there the board is scored instead.
+            None is the game's own limit, as in `arena.worlds.OpenSpiel.initial`.
         network: `fc`, `resnet` or a registered network's name. None is `fc`. Those two are
             `arena.agents.FCModel` and `ResNet`.
         params: The network's own params, by the names that it was registered with. They become

@@ -74,7 +74,7 @@ def test_the_three_commands_work_as_jobs_on_workers_that_lack_the_code(project, 
         assert jobs.job(job).status == "succeeded", jobs.log(job)
         assert cluster.scheduler.n_tasks > 1
     subprocess.run(shlex.split(plot), check=True)
-    data = analysis.snapshot_data("old").sort_values(["model.channels", "step"])
+    data = analysis.snapshot_data("old", nodes=2).sort_values(["model.channels", "step"])
     assert data[["model.channels", "step"]].to_numpy().tolist() == [
         [2, 0],
         [2, 100],

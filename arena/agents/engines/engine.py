@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import os
 import re
 import threading
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -17,13 +19,19 @@ import torch
 from ..._errors import ArenaError, IllegalMoveError, checked_int
 from ...worlds import World, lines
 from ..protocol import RESIGNED, Decision, moves_and_forfeits, seeds_for
-from . import presets
+from . import dead_stones, presets
 from .dialects import GTP, LIMITS, UCI, Position
 from .process import Crash, Fault, Process, Timeout
 
 # An engine is broken after _IN_A_ROW faults in a row. It is also broken once it has _IN_ALL faults,
 # if that is at least one for every _MOVES_PER_FAULT moves.
 _IN_A_ROW, _IN_ALL, _MOVES_PER_FAULT = 3, 5, 100
+# Options that name a file which the engine writes, and which so differs after every game.
+_WRITTEN = re.compile(r"log|output|trace|cache|hash|^-o$", re.IGNORECASE)
+_DEAD_STONES = (
+    "so it would lose won games of Go by leaving dead stones on the board; set it to capture them, "
+    "as under Tromp-Taylor rules, and say so with the option captures_dead=true."
+)
 
 
 class Engine:
@@ -41,7 +49,8 @@ class Engine:
             run; by default the kind's own is looked for on the PATH and in /usr/games.
             `processes` is the most copies that think at once, by default torch's number of
             threads. `timeout` is the most seconds for a move, by default 60. `name` tells two
-            builds apart. Every other option goes to the engine, and a UCI engine's are checked
+            builds apart. `captures_dead=True` says that a `gtp` engine captures dead stones before
+            it passes in Go. Every other option goes to the engine, and a UCI engine's are checked
             against the types that it declares.
 
     Raises:
@@ -54,6 +63,9 @@ class Engine:
         self._preset, given = presets.PRESETS[self._kind], given | options
         self._command = presets.words(self._kind, given.pop("command", None))
         self._label = str(given.pop("name", ""))
+        if (captures := str(given.pop("captures_dead", False)).lower()) not in ("true", "false"):
+            raise ArenaError(f"An engine's captures_dead is true or false, not {captures!r}.")
+        self._leaves_dead = self._preset.leaves_dead_stones and captures == "false"
         self._processes = checked_int(
             "processes", given.pop("processes", torch.get_num_threads()), minimum=1
         )
@@ -74,6 +86,7 @@ class Engine:
         presets.locate(self._kind, self._command[0])
         self._known: tuple[str, str] | None = None
         self._learnt: dict[str, Any] = {}  # what the handshake adds to `_identity`
+        self._read: dict[str, int] = {}  # as `_stamp_files`, but for those that starting writes to
         self._reset()
 
     def _reset(self) -> None:
@@ -99,16 +112,17 @@ class Engine:
         """Starts a process, and checks that it is the same version as any before it."""
         preset, (program, *rest) = self._preset, self._command
         options = {preset.prefix + key: value for key, value in self._options.items()}
-        process = None
+        process, before = None, self._stamp_files()
         try:
             command = [presets.locate(self._kind, program), *rest, *preset.arguments]
             self._live.add(process := Process(command, self._timeout))
             session = (
                 UCI(process, options, list(preset.setup))
                 if preset.dialect == "uci"
-                else GTP(process, options, list(preset.setup), preset.leaves_dead_stones)
+                else GTP(process, options, list(preset.setup), self._leaves_dead)
             )
-            self._learnt = session.identity
+            self._learnt, after = session.identity, self._stamp_files()
+            self._read = {name: stamp for name, stamp in before.items() if after.get(name) == stamp}
             self._known = self._known or (session.name, session.version)
             if self._known != (session.name, session.version):
                 raise Fault(f"is version {session.version} here, and was {self._known[1]}")
@@ -147,9 +161,44 @@ class Engine:
         )
         return f"{kind}:{','.join(changed)}".removesuffix(":")
 
+    def _stamp_files(self) -> dict[str, int]:
+        """Returns when its program was written, and each file that an argument or option names."""
+        named = [(key, str(value)) for key, value in self._options.items()]
+        for before, word in itertools.pairwise(self._command):
+            flag, _, text = word.rpartition("=")
+            named.append((flag or before * before.startswith("-"), text))
+        given = (os.path.expanduser(text) for key, text in named if not _WRITTEN.search(key))
+        files = filter(os.path.isfile, (presets.locate(self._kind, self._command[0]), *given))
+        return {name: os.stat(name).st_mtime_ns for name in files}
+
+    def _find_files(self) -> list[Path]:
+        """Returns its program and the files that it reads. Older processes are ended."""
+        now = self._stamp_files()
+        if not self._read or any(now.get(name) != stamp for name, stamp in self._read.items()):
+            self.close()
+            self._idle.append(self._start())
+        return list(map(Path, self._read))
+
     def _plays(self, world: World) -> bool:
-        """Tells whether this kind of engine can play the world's game."""
-        return bool(re.match(self._preset.plays, getattr(world, "rules", "").removeprefix("user/")))
+        """Tells whether this kind of engine plays a game. Raises if it would be scored wrongly."""
+        rules = getattr(world, "rules", "").removeprefix("user/")
+        if self._leaves_dead and re.match(presets.GO, rules) and "cleanup" not in self._identity:
+            raise ArenaError(
+                f"{self.name} knows neither kgs-genmove_cleanup nor final_status_list, "
+                + _DEAD_STONES
+            )
+        return bool(re.match(self._preset.plays, rules))
+
+    def _ask_move(self, session: UCI | GTP, game: Any, position: Position) -> str:
+        """Returns the engine's move, or a capture if it passes with dead stones on the board."""
+        move = session.move(position)
+        if move != "pass" or position.komi is None or not getattr(session, "lists_dead", False):
+            return move
+        assert isinstance(session, GTP)
+        if (dead := session.list_dead()) is None:
+            session.process.close()
+            raise ArenaError(f"{self.name} refused final_status_list {position}, {_DEAD_STONES}")
+        return dead_stones.capturing_move(game, dead)
 
     def _advice(self, fault: Fault) -> str:
         if isinstance(fault, Timeout):
@@ -189,7 +238,7 @@ class Engine:
             session = self._idle.pop() if self._idle else None
         session = session or self._start()
         try:
-            text = session.move(position)
+            text = self._ask_move(session, game, position)
             try:
                 outcome: int | str = RESIGNED if text == "resign" else int(game.parse_moves([text]))
             except IllegalMoveError:
