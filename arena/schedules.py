@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ._errors import ArenaError, checked_int
-from .ratings import optimal_design
+from .ratings.pairing import Planner
 from .ratings.results import Results, frame_of, numbered_players
 
 __all__ = ["adaptive", "gauntlet", "played", "round_robin"]
@@ -93,11 +93,12 @@ def adaptive(
 ) -> pd.DataFrame:
     """Returns a schedule that adds games where they shrink the ratings' errors most.
 
-    It minimises the weighted sum of the ratings' variances. Call it again after playing, each time
-    for about a third as many games as there have been.
+    It minimises the weighted sum of the ratings' variances, with each player's opponents drawn from
+    a wide band so that the scale is not stretched. Call it again after playing, each time for about
+    a third as many games as there have been.
 
     Args:
-        names: The players' names, at least two.
+        names: The players' names, at least two. A run's snapshots pair best if they are in order.
         results: The games so far, as `arena.ratings.fit` takes them. It may be an empty list.
         more: How many games to add, half from each seat.
         anchor: The player that the ratings count from. With None, they count from their mean.
@@ -139,5 +140,5 @@ def adaptive(
         checked_int("more", more, minimum=0) // 2,
         checked_int("n_openings", n_openings, minimum=1),
     )
-    added = optimal_design.plan(everyone, results, rounds, origin, importance, variety)
+    added = Planner(everyone, results, variety=variety).shrink_errors(rounds, origin, importance)
     return played(everyone, results) + added

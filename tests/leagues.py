@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-from arena import ratings
+from arena import ratings, schedules
+from arena.ratings import fitting
 
 
 def _frame(first, second, games, wins, draws=0, **more):
@@ -148,3 +149,23 @@ def sequential_trials(test, gap, draws, lopsided, trials, seed=0):
     apart = special.expit(gaps[1]) - special.expit(gaps[0])
     fixed = (special.ndtri([test.alpha, test.beta]).sum() * spread / apart) ** 2
     return accepted / trials, pairs / trials / fixed
+
+
+def adapt(truth, budget, rng):
+    """Returns the fit of an adaptive tournament that starts from nothing."""
+    names, results, spent = range(len(truth)), [], 0
+    while spent < budget - 1:
+        more = int(min(budget - spent, max(4 * len(truth), 0.3 * spent)))
+        added = (schedules.adaptive(names, results, more) - schedules.played(names, results)).values
+        new = play(truth, *added.nonzero(), added[added.nonzero()], rng)
+        results, spent = pd.concat([results, new]) if spent else new, spent + added.sum()
+    return fitting.quietly(results)
+
+
+def measure_stretch(truth, fit):
+    """Returns the slope of fitted on true, the long gaps' coverage, and the RMS error."""
+    found, order = fit.table.eelo.sort_index().to_numpy(), truth.argsort()
+    ends = list(zip(order[::-1][:20], order, strict=False))
+    gaps = [(*fit.difference(a, b), truth[a] - truth[b]) for a, b in ends]
+    held = np.mean([abs(gap - true) < 1.96 * error for gap, error, true in gaps])
+    return np.polyfit(truth, found, 1)[0], held, np.std(found - truth)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from tracking._support import console
 from tracking._support.console import Format, FormatOption
@@ -77,8 +77,14 @@ def _other_failures(failures: dict[str, str]) -> Iterator[str]:
 
 @app.command(**console.TAKES_RUNS)
 def play(
+    context: Context,
     selection: Annotated[list[str] | None, Argument(help=SELECTION)] = None,
-    games: Annotated[int, Option(help="Games for each ordered pair.")] = 64,
+    games: Annotated[
+        int, Option(help="Games for each ordered pair. Over 50 snapshots adapt, unless given.")
+    ] = 64,
+    snapshots: Annotated[
+        int | None, optional("At most so many of each run, evenly spread.")
+    ] = None,
     nodes: Annotated[
         list[int] | None, optional("Search nodes; repeat to enter at several.", "each run's")
     ] = None,
@@ -119,7 +125,9 @@ def play(
         from .. import tournament
 
     load(options.pop("plugins"))
-    del options["style"]
+    del options["style"], options["context"]
+    if (source := context.get_parameter_source("games")) and source.name == "DEFAULT":
+        del options["games"]
     options["selection"] = [console.run_named(text) for text in selection or ()] or None
     options["against"] = [console.run_named(text) for text in against or ()]
 

@@ -20,8 +20,9 @@ from .ladders import FixedPlayers
 from .leagues import League
 from .players import CHEAP, Player
 from .recognition import Recognizer
+from .roles import Roles
 from .rounds import EVERY_GAME, RoundRunner, worldfunc
-from .scheduling import Roles, Schedule
+from .scheduling import LARGEST_ROUND_ROBIN, Schedule
 
 
 def _count(games: pd.DataFrame) -> int:
@@ -83,7 +84,8 @@ class LeagueTournament:
             for group in (self._selected, self._opponents, self._rungs)
         )
         costs = {player.id: player.cost for player in self._everyone}
-        return Roles(selected, opponents, rungs, self._rungs[-1].id, costs)
+        runs = {p.id: (p.run, p.nodes) for p in reversed(self._everyone) if p.run}
+        return Roles(selected, opponents, rungs, self._rungs[-1].id, costs, runs)
 
     def _announce(
         self, roles: Roles, played: pd.DataFrame, totals: pd.DataFrame, first: bool
@@ -93,8 +95,10 @@ class LeagueTournament:
         if first:
             later = schedule.later(roles, self._fitter, played, totals)
             what = f"{_count(games):,} games"
-            if schedule.kind == "adaptive":
+            if schedule.budget and not schedule.target_error:
                 what = f"up to {_count(games + later):,} games"
+            elif schedule.kind == "adaptive":
+                what = f"about {forecast.rounded(_count(games + later)):,} games"
             elif _count(later):
                 what += f" and then about {forecast.rounded(_count(later)):,} with the ladder"
             what, games = f"{len(self._players):,} players, {what}", games + later
@@ -118,6 +122,7 @@ class LeagueTournament:
         without = games.drop(index=rungs, columns=rungs, errors="ignore")
         slow_ladder = self._forecast.seconds(without) < self._forecast.seconds(games) / 2
         ways = {
+            "fewer --snapshots of each run": len(self._league.snapshots) > LARGEST_ROUND_ROBIN,
             "--ladder near": self._schedule.ladder == "full" and self._laddered,
             "a lower zero point (--anchor reference-64)": (
                 slow_ladder and self._rungs[-1].cost > CHEAP and self._laddered
@@ -125,7 +130,8 @@ class LeagueTournament:
             "an adaptive schedule (--target-error 0.3, or --budget GAMES)": kind != "adaptive",
             "a gauntlet (--against RUNS)": kind == "round-robin" and bool(self._league.snapshots),
             "fewer --games": kind != "adaptive",
-            "a smaller --budget": kind == "adaptive",
+            "a smaller --budget": kind == "adaptive" and not self._schedule.to_precision,
+            "a --budget of fewer games": self._schedule.to_precision,
         }
         *some, last = (way for way, helps in ways.items() if helps)
         return f"{', '.join(some)} or {last}" if some else last

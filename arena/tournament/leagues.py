@@ -6,6 +6,8 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from tracking import DamageWarning, runs, storage
 from tracking._support.arguments import Selection, patterns
 
@@ -64,10 +66,19 @@ def _chosen(wanted: list[Any]) -> list[tuple[str, int | None, int | None]]:
     return [*((run, None, None) for run in runs.select(*whole)), *map(names.snapshot, single)]
 
 
-def of_runs(selection: Selection, search: SearchOptions, failures: dict[str, str]) -> list[League]:
+def _spread(snapshots: dict[int, Any], most: int | None) -> dict[int, Any]:
+    """Returns at most so many snapshots, evenly spread, with the last and then the first."""
+    numbers = list(snapshots)
+    places = np.linspace(len(numbers) - 1, 0, min(most or len(numbers), len(numbers)))
+    return {numbers[i]: snapshots[numbers[i]] for i in places.round().astype(int)[::-1]}
+
+
+def of_runs(
+    selection: Selection, search: SearchOptions, failures: dict[str, str], most: int | None = None
+) -> list[League]:
     """Returns the selection's leagues, in which each snapshot plays at each count of nodes.
 
-    A run that cannot take part is added to `failures`.
+    A run that cannot take part is added to `failures`. A whole run has at `most` so many snapshots.
     """
     wanted = patterns(selection, ArenaError)
     found: dict[str, League] = {}
@@ -76,7 +87,7 @@ def of_runs(selection: Selection, search: SearchOptions, failures: dict[str, str
         if not (snapshots := _snapshots(run, failures)):
             empty.append(run)
             continue
-        snapshots = snapshots if idx is None else {idx: snapshots[idx]}
+        snapshots = _spread(snapshots, most) if idx is None else {idx: snapshots[idx]}
         options = search if nodes is None else replace(search, nodes=[nodes])
         try:
             params = _loading.params_of(run)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,9 +20,10 @@ from .. import _registry
 from .._errors import ArenaError, checked_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger
+from .._params import DefaultInt
 from ..search.settings import FULL_PRECISION
 from ..worlds.lines import Line
-from . import cluster, exporting, leagues, standings
+from . import adaptive_rounds, cluster, exporting, leagues, standings
 from .books import Openings
 from .ladders import FixedPlayers, Opponent, Players, named
 from .league_tournament import LeagueTournament
@@ -29,6 +31,8 @@ from .players import SearchOptions
 from .recognition import Recognizer
 from .rounds import EVERY_GAME, RoundRunner
 from .scheduling import Schedule
+
+_GAMES = DefaultInt(64)
 
 
 class TournamentError(ArenaError):
@@ -62,7 +66,8 @@ def _as_list(value: Any) -> list[Any]:
 def play(
     selection: Selection | None = None,
     *,
-    games: int = 64,
+    games: int = _GAMES,
+    snapshots: int | None = None,
     nodes: int | Sequence[int] | None = None,
     precision: str = FULL_PRECISION,
     greedy: bool = False,
@@ -100,7 +105,11 @@ def play(
         selection: A selection, as `tracking.runs.select` takes it, which may also hold snapshots
             such as `RUN:3@16`. It may be None only if there are `engines` or `players`, which then
             play `game` among themselves.
-        games: The games for each ordered pair.
+        games: The games for each ordered pair. If neither this nor another option says how many to
+            play, a league of over 50 snapshots plays an adaptive schedule instead, until
+            neighbours' gaps are known to ±0.25 eElo, which is two standard errors.
+        snapshots: The most snapshots of each run to play, evenly spread, with its first and its
+            last. With 1 it is the last, and with None all.
         nodes: The counts of search nodes to enter each selected snapshot at. None is its run's
             own.
         precision: `fp32` or `bf16`, for the snapshots' networks.
@@ -109,7 +118,7 @@ def play(
         schedule: In a `round-robin` every ordered pair plays. In a `gauntlet` the selection meets
             only the ladder, `against` and the extra players. An `adaptive` one picks the pairs that
             shrink the errors most. None is `adaptive` if there is a `target_error` or a `budget`,
-            or else `gauntlet` if there is `against`, or else `round-robin`.
+            or else `gauntlet` if there is `against`, or else as `games` says.
         against: A selection of runs whose snapshots are opponents. Their ratings are not published.
         target_error: An adaptive schedule stops when no selected snapshot's standard error is
             above this, in eElo. With None it spends its budget.
@@ -180,6 +189,7 @@ def play(
     if scheduler is None:
         hardware.every(device)
     search = SearchOptions(_as_list(nodes), precision, greedy)
+    snapshots = None if snapshots is None else checked_int("snapshots", snapshots, minimum=1)
     failures: dict[str, str] = {}
     _registry.plugins.load_ambient()
     extras = [*named(engines), *named(players)]
@@ -190,16 +200,24 @@ def play(
     elif (game, boardsize, max_moves) != (None, None, None):
         raise ArenaError("Runs play the game that they trained on; game is for engines alone.")
     else:
-        found = leagues.of_runs([] if selection is None else selection, search, failures)
-    opposing = (
-        leagues.of_runs(rivals, dataclasses.replace(search, nodes=()), failures) if rivals else []
-    )
+        found = leagues.of_runs([] if selection is None else selection, search, failures, snapshots)
+    usual = dataclasses.replace(search, nodes=())
+    opposing = leagues.of_runs(rivals, usual, failures, snapshots) if rivals else []
     opponents = {league.rules: league.snapshots for league in opposing}
     if rivals and not any(league.rules in opponents for league in found):
         raise ArenaError(
             f"The selection plays {found[0].rules}, and its opponents {opposing[0].rules}; "
             "pick runs of one game and board size."
         )
+    plans = [plan.suit(len(league.snapshots)) for league in found]
+    for league, suited in zip(found, plans, strict=True):
+        if progress and suited.to_precision:
+            print(
+                f"{league.rules}: {len(league.snapshots):,} snapshots, so playing an adaptive "
+                f"schedule until neighbours' gaps are known to ±{adaptive_rounds.GAP} eElo; "
+                "--games gives a round robin.",
+                file=sys.stderr,
+            )
     ledger = Ledger(files.root(create=True) / LEDGER)
     recognizer = Recognizer(ledger, hardware.every("cpu" if scheduler else device)[0])
     found = list(map(recognizer.identify_game, found))
@@ -222,7 +240,7 @@ def play(
             LeagueTournament(
                 league, book, opponents.get(league.rules, []), fixed, plan, runner, recognizer
             )
-            for league, book in zip(found, books, strict=True)
+            for league, book, plan in zip(found, books, plans, strict=True)
         ]
         recognizer.withdraw_outdated()
         table = standings.joined([(each.run(failures), each.ladder) for each in tournaments])

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,36 +12,20 @@ import pandas as pd
 from .. import schedules
 from .._errors import ArenaError, checked_int
 from .._ledger import Fitter
-from ..ratings import RatingWarning
+from .._params import Default
+from .adaptive_rounds import ToPrecision, ToTarget
 from .near_ladder import NearLadder
+from .roles import Roles
 
 KINDS = ("round-robin", "gauntlet", "adaptive")
 LADDERS = ("near", "full", "off")
-_GROWTH = 0.3  # an adaptive round's games, as a share of those before it
-_LEAST_PER_PLAYER = 8
-_HOPELESS = 4  # a target is given up when the errors' part from chance is this many times smaller
+LARGEST_ROUND_ROBIN = 50  # snapshots, unless one is asked for
 
 
 def checked_ladder(ladder: str) -> str:
     if ladder not in LADDERS:
         raise ArenaError(f"No ladder {ladder!r}; use near or full, or off for none.")
     return ladder
-
-
-@dataclass(frozen=True)
-class Roles:
-    """The ids of a league's players, by the part that they play in its schedule."""
-
-    selected: Sequence[str]
-    opponents: Sequence[str]
-    ladder: Sequence[str]
-    anchor: str
-    costs: Mapping[str, float]
-    """Each player's `Player.cost`."""
-
-    @property
-    def everyone(self) -> list[str]:
-        return list(dict.fromkeys([*self.selected, *self.opponents, *self.ladder]))
 
 
 @dataclass(frozen=True)
@@ -54,6 +37,9 @@ class Schedule:
     target_error: float | None
     budget: int | None
     ladder: str
+    is_default: bool = False
+    """Whether nothing says how many games to play, so that the size of the league may."""
+    to_precision: bool = False
 
     @classmethod
     def checked(
@@ -68,6 +54,7 @@ class Schedule:
         """Checks the options, and works out the kind of schedule that they imply if it is None."""
         checked_ladder(ladder)
         stops = target is not None or budget is not None
+        given = kind
         kind = kind or ("adaptive" if stops else "gauntlet" if against else "round-robin")
         kind = str(kind).lower().replace("_", "-").replace(" ", "-")
         if kind not in KINDS:
@@ -79,9 +66,21 @@ class Schedule:
         if target is not None and not (isinstance(target, int | float) and 0 < target < math.inf):
             raise ArenaError(f"The target error must be above 0, in eElo, not {target!r}.")
         budget = None if budget is None else checked_int("budget", budget, minimum=2, maximum=2**40)
-        return cls(
-            kind, checked_int("games", games, minimum=1, maximum=2**40), target, budget, ladder
-        )
+        is_default = isinstance(games, Default) and not stops
+        is_default &= kind == "adaptive" or (kind == "round-robin" and not given)
+        games = checked_int("games", games, minimum=1, maximum=2**40)
+        return cls(kind, games, target, budget, ladder, is_default)
+
+    def suit(self, snapshots: int) -> Schedule:
+        """Returns the schedule for a league of so many snapshots."""
+        large = self.is_default and snapshots > LARGEST_ROUND_ROBIN
+        return replace(self, kind="adaptive", to_precision=True) if large else self
+
+    @property
+    def _rounds(self) -> Any:
+        if self.to_precision:
+            return ToPrecision(self.ladder == "full")
+        return ToTarget(self.target_error, self.budget, self.games)
 
     def totals(
         self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
@@ -91,7 +90,7 @@ class Schedule:
         `played` counts the ledger's games among `roles.everyone`.
         """
         if self.kind == "adaptive":
-            return self._adaptive(roles, fitter, played, n_openings)
+            return self._adapt(roles, fitter, played, n_openings)
         full = self._with_full_ladder(roles)
         return (
             full if self.ladder == "full" else self._with_near_ladder(roles, fitter, played, full)
@@ -120,7 +119,9 @@ class Schedule:
         """Guesses at the games that will follow a first round, which goes up to `totals`."""
         if self.kind == "adaptive":
             new = (totals - played).clip(lower=0)
-            return new * max(self._budget_left(roles, played) / new.to_numpy().sum() - 1, 0)
+            own = new.mul(new.index.isin(roles.selected), axis=0)  # the ladder's own do not grow
+            left = self._rounds.estimate_games(roles, played) - new.to_numpy().sum()
+            return (own + own.T) * max(left / max(2 * own.to_numpy().sum(), 1), 0)
         if self.ladder == "full":
             return totals * 0
         near = self._near(roles, fitter, self._with_full_ladder(roles))
@@ -141,81 +142,13 @@ class Schedule:
             totals = near.next_round(before, fit)
         return pd.DataFrame(totals, ids, ids)
 
-    def _budget_left(self, roles: Roles, played: pd.DataFrame) -> int:
-        """Returns the most games that an adaptive schedule may still give the selected players."""
-        charged = _charged(roles)
-        return (self.budget or self.games * charged.sum()) - played.to_numpy()[charged].sum()
-
-    def _adaptive(
+    def _adapt(
         self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
     ) -> pd.DataFrame:
         """Returns the totals after the next adaptive round, or `played` if it is time to stop."""
-        everyone, target, charged = roles.everyone, self.target_error, _charged(roles)
-        n, spent = len(everyone), played.to_numpy()[charged].sum()
-        budget = spent + self._budget_left(roles, played)
+        rounds, level = self._rounds, np.maximum(played, played.T)
         # A kill can leave a pair with one seat's games and not the other's.
-        level = np.maximum(played, played.T)
-        if not level.equals(played) and level.to_numpy()[charged].sum() <= budget:
+        uneven = not level.equals(played)
+        if uneven and (self.to_precision or rounds.may_level(roles, level.to_numpy())):
             return level
-        if not roles.selected or roles.anchor not in everyone:
-            return played
-        more, weights = max(_GROWTH * spent, _LEAST_PER_PLAYER * n), pd.Series(1, roles.selected)
-        if target:
-            errors = _errors(roles, fitter)
-            if errors.max() <= target:
-                return played
-            if _errors(roles, fitter, by_chance=True).max() <= target / _HOPELESS:
-                _missed(errors, "one scale does not fit these players; more games will not help")
-                return played
-            # Errors go as one over the root of the games, and well-chosen games do better.
-            needed = spent * (min(errors.max() / target, 2) ** 2 - 1) / 2
-            more = max(min(more, needed), more / 4)
-            weights = (errors.clip(upper=3) / min(errors.max(), 3)) ** 4
-        totals, rounds = played, (budget - spent) // 2
-        if rounds > 0:
-            results = fitter.ledger.details(fitter.rules)
-            options = {"anchor": roles.anchor, "weights": weights.to_dict()}
-            totals = schedules.adaptive(
-                everyone, results, int(more), n_openings=n_openings or 1, **options
-            )
-            totals = played + _within(np.triu(totals - played), charged, rounds)
-        if target and totals.equals(played):
-            spent_all = f"the budget of {budget:,} games is spent; raise it to go on"
-            _missed(errors, spent_all if rounds <= 0 else "the games only repeat; give openings")
-        return totals
-
-
-def _charged(roles: Roles) -> np.ndarray:
-    """Marks the ordered pairs whose games count against the budget: those with a selected player.
-
-    The games of other pairs are shared with other tournaments.
-    """
-    ours = np.isin(roles.everyone, roles.selected)
-    return (ours[:, None] | ours) & ~np.eye(len(ours), dtype=bool)
-
-
-def _within(added: np.ndarray, charged: np.ndarray, most: int) -> np.ndarray:
-    """Scales one seat's games down until at most `most` are charged, and adds the other seat's."""
-    if (asked := added[charged].sum()) > most:
-        for part in (charged, ~charged):
-            added[part] = np.diff(added[part].cumsum() * most // asked, prepend=0)
-    return added + added.T
-
-
-def _errors(roles: Roles, fitter: Fitter, *, by_chance: bool = False) -> pd.Series:
-    """Returns each selected player's error, which is infinite if it is unrated or only a bound.
-
-    With `by_chance`, it is without the part that comes from the choice of opponents.
-    """
-    ids = pd.Index(list(dict.fromkeys(roles.selected)))
-    if (fit := fitter.fit()) is None:
-        return pd.Series(np.inf, ids)
-    errors = fit._workings.chance_errors() if by_chance else fit.table.stderr
-    errors = errors.drop(list(fit.bounds)).reindex(ids.map(fitter.names))
-    return errors.fillna(np.inf).set_axis(ids)
-
-
-def _missed(errors: pd.Series, why: str) -> None:
-    """Warns that the target error was missed."""
-    worst = f"is {errors.max():.3g}" if errors.max() < np.inf else "is unbounded"
-    warnings.warn(f"The largest error {worst}, above the target, and {why}.", RatingWarning, 2)
+        return played + rounds.plan(roles, fitter, played, n_openings) if roles.selected else played

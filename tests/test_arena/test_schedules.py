@@ -54,3 +54,24 @@ def test_a_pair_that_only_repeats_itself_gets_no_more():
 def test_bad_plans_are_refused(options, complaint):
     with pytest.raises(ArenaError, match=complaint):
         schedules.adaptive(["a", "b"], [], **{"more": 10} | options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_the_adaptive_schedule_does_not_stretch_the_scale(shuffled):
+    found = []
+    for rng in map(np.random.default_rng, range(3)):
+        truth = 3 * np.sqrt(np.linspace(0, 1, 100)) + rng.normal(0, 0.1, 100)
+        truth = rng.permutation(truth) if shuffled else truth
+        found.append(leagues.measure_stretch(truth, leagues.adapt(truth, 4000, rng)))
+    slope, held, rms = np.mean(found, 0)
+    assert 0.9 < slope < 1.13 and held > 0.8 and rms < 0.3
+
+
+@pytest.mark.slow
+def test_a_snapshot_that_collapses_shows_in_full():
+    truth = 8 * np.sqrt(np.linspace(0, 1, 100))
+    truth[80] = 1
+    fit = leagues.adapt(truth, 8000, np.random.default_rng(0))
+    gap, error = fit.difference(79, 80)
+    assert not fit.bounds and error < 0.6 and gap == pytest.approx(truth[79] - 1, abs=3.5 * error)

@@ -1,0 +1,196 @@
+"""The rounds of an adaptive tournament: to a precision, or to a target error or a budget."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from .._ledger import Fitter
+from ..ratings import RatingWarning, pairing
+from ..ratings.pairing import Planner
+from .players import CHEAP
+from .roles import Roles
+
+GAP = 0.25  # eElo: two errors of the gap between neighbours, when the schedule is the default
+# The information that gives it, with some to spare for players' good and bad matchups.
+_GOAL = 1.15 * 2 * (2 / GAP) ** 2
+_SPARE = 1.06  # a round aims past the goal, so that few players need another
+_FIRST_INFORMATION, _FACTOR = 2.0, 3.0  # the first round's, and its growth in each
+_MOST_GAMES = 4  # times the usual, for a player who is far from all others
+_OPPONENTS = 32  # a round spreads a player's games over at least so many, if it has enough
+_ZERO_ERROR, _WORTHWHILE = (
+    0.2,
+    0.95,
+)  # the ladder's games stop at this error, or at this small a gain
+_RUNG_PAIR, _SLOW_RUNG, _TIE_ROUND = 64, 128, 128  # games from each seat
+
+_GROWTH = 0.3  # a round's games on the way to a target or a budget, as a share of those before it
+_LEAST_PER_PLAYER = 8
+_HOPELESS = 4  # a target is given up when the errors' part from chance is this many times smaller
+
+
+def _make_planner(roles: Roles, fitter: Fitter, n_openings: int) -> Planner:
+    everyone, results = roles.everyone, fitter.ledger.details(fitter.rules)
+    runs, costs = [roles.runs.get(p) for p in everyone], [roles.costs[p] for p in everyone]
+    return Planner(everyone, results, runs, np.array(costs), n_openings or 1)
+
+
+def _choose_batch(games: float, players: int) -> int:
+    """Returns a pair's games from each seat. Each pair is a row of the ledger, and a kept game."""
+    return max(1, int(games / players / min(_OPPONENTS, players)))
+
+
+def _warn_of_miss(problem: str) -> None:
+    warnings.warn(problem, RatingWarning, 2)
+
+
+@dataclass(frozen=True)
+class ToPrecision:
+    """Plays until neighbours' gaps are known to `GAP`, and then ties the field to its anchor."""
+
+    full_ladder: bool
+
+    def _mark_measured(self, roles: Roles) -> np.ndarray:
+        """Marks the players whose own ratings are to reach the precision."""
+        return np.isin(roles.everyone, [*roles.selected, *roles.opponents]) | self.full_ladder
+
+    def estimate_games(self, roles: Roles, played: pd.DataFrame) -> float:
+        """Guesses at the games that are left to play."""
+        had = 2 * played.to_numpy().sum(1)[self._mark_measured(roles)]
+        return np.maximum(pairing.estimate_games(_SPARE * _GOAL) - had, 0).sum() / 2
+
+    def plan(
+        self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
+    ) -> np.ndarray:
+        """Returns the next round's games, of which there are none if it is time to stop."""
+        before, planner = played.to_numpy(), _make_planner(roles, fitter, n_openings)
+        rungs, measured = played.index.get_indexer(roles.ladder), self._mark_measured(roles)
+        chain = np.zeros_like(before)
+        chain[rungs[:-1], rungs[1:]] = chain[rungs[1:], rungs[:-1]] = _RUNG_PAIR // 2
+        added, had = np.maximum(chain - before, 0), planner.information
+        room = np.maximum(_MOST_GAMES * pairing.estimate_games(_GOAL) / 2 - before.sum(1), 0)
+        if (short := measured & (had < _GOAL) & (room > 0)).any():
+            goals = np.clip(_FACTOR * had, _FIRST_INFORMATION, _SPARE * _GOAL) * short
+            games = pairing.estimate_games(np.maximum(goals - had, 0).sum()) / 4
+            # A player far from its band would otherwise spend all its room at the first try.
+            most = np.minimum(room, np.maximum(_FACTOR * before.sum(1), _LEAST_PER_PLAYER))
+            added += planner.reach(goals, most, _choose_batch(games, short.sum()))
+        if not added.any() and len(rungs) > 1 and roles.anchor in played.index:
+            added = self._tie_to_anchor(roles, planner, played, rungs)
+        if not added.any() and (vague := (measured & (had < _GOAL / 2)).sum()):
+            _warn_of_miss(
+                f"{vague:,} players' gaps are not known to ±{GAP}, since their games repeat or no "
+                "opponent is near them; give openings, or more players."
+            )
+        return added
+
+    def _tie_to_anchor(
+        self, roles: Roles, planner: Planner, played: pd.DataFrame, rungs: np.ndarray
+    ) -> np.ndarray:
+        """Returns games with the ladder, while they shrink the zero point's error enough."""
+        before, anchor = played.to_numpy(), played.index.get_indexer([roles.anchor])[0]
+        field, is_rung = played.index.isin(roles.selected) * 1.0, played.index.isin(roles.ladder)
+        if (error := planner.estimate_error(field, anchor)) <= _ZERO_ERROR:
+            return before * 0
+        slow = np.array([roles.costs[player] > CHEAP for player in played.index])
+        free = is_rung & ~(slow & (before[:, ~is_rung].sum(1) >= _SLOW_RUNG))
+        allowed = np.outer(free, ~is_rung) | (np.outer(is_rung, is_rung) & (before < _RUNG_PAIR))
+        added = planner.shrink_errors(_TIE_ROUND, anchor, field, allowed)
+        return added * (planner.estimate_error(field, anchor, added) < _WORTHWHILE * error)
+
+
+@dataclass(frozen=True)
+class ToTarget:
+    """Plays until no selected player's error is above `target`, or the `budget` is spent.
+
+    With no budget, it is that of a round robin of `games`.
+    """
+
+    target: float | None
+    budget: int | None
+    games: int
+
+    def _count_budget(self, roles: Roles) -> int:
+        return self.budget or self.games * int(_mark_charged(roles).sum())
+
+    def estimate_games(self, roles: Roles, played: pd.DataFrame) -> float:
+        """Guesses at the games that are left to play."""
+        most = float(self._count_budget(roles))
+        if self.target:  # about half of a variance is the ladder's
+            most = min(most, len(roles.selected) * pairing.estimate_games(2 / self.target**2) / 2)
+        return max(most - played.to_numpy()[_mark_charged(roles)].sum(), 0)
+
+    def plan(
+        self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
+    ) -> np.ndarray:
+        """Returns the next round's games, of which there are none if it is time to stop."""
+        before, target, charged = played.to_numpy(), self.target, _mark_charged(roles)
+        n, spent, budget = len(before), before[charged].sum(), self._count_budget(roles)
+        added = before * 0
+        if roles.anchor not in played.index:
+            return added
+        more, weights = max(_GROWTH * spent, _LEAST_PER_PLAYER * n), pd.Series(1, roles.selected)
+        if target:
+            errors = _list_errors(roles, fitter)
+            worst = f"is {errors.max():.3g}" if errors.max() < np.inf else "is unbounded"
+            missed = f"The largest error {worst}, above the target, and"
+            if errors.max() <= target:
+                return added
+            if _list_errors(roles, fitter, by_chance=True).max() <= target / _HOPELESS:
+                _warn_of_miss(
+                    f"{missed} one scale does not fit these players; more games will not help."
+                )
+                return added
+            # Errors go as one over the root of the games, and well-chosen games do better.
+            needed = spent * (min(errors.max() / target, 2) ** 2 - 1) / 2
+            more = max(min(max(more, spent), needed), more / 4)
+            weights = (errors.clip(upper=3) / min(errors.max(), 3)) ** 4
+        if (rounds := (budget - spent) // 2) > 0:
+            importance = weights[~weights.index.duplicated()].reindex(played.index).fillna(0)
+            anchor, wanted = played.index.get_indexer([roles.anchor])[0], int(more) // 2
+            planned = _make_planner(roles, fitter, n_openings).shrink_errors(
+                wanted, anchor, importance.to_numpy(), batch=_choose_batch(wanted, n)
+            )
+            added = _fit_budget(np.triu(planned), charged, rounds)
+        if target and not added.any():
+            spent_all = f"the budget of {budget:,} games is spent; raise it to go on."
+            _warn_of_miss(
+                f"{missed} {spent_all if rounds <= 0 else 'the games only repeat; give openings.'}"
+            )
+        return added
+
+    def may_level(self, roles: Roles, level: np.ndarray) -> bool:
+        return level[_mark_charged(roles)].sum() <= self._count_budget(roles)
+
+
+def _mark_charged(roles: Roles) -> np.ndarray:
+    """Marks the ordered pairs whose games count against the budget: those with a selected player.
+
+    The games of other pairs are shared with other tournaments.
+    """
+    ours = np.isin(roles.everyone, roles.selected)
+    return (ours[:, None] | ours) & ~np.eye(len(ours), dtype=bool)
+
+
+def _fit_budget(added: np.ndarray, charged: np.ndarray, most: int) -> np.ndarray:
+    """Scales one seat's games down until at most `most` are charged, and adds the other seat's."""
+    if (asked := added[charged].sum()) > most:
+        for part in (charged, ~charged):
+            added[part] = np.diff(added[part].cumsum() * most // asked, prepend=0)
+    return added + added.T
+
+
+def _list_errors(roles: Roles, fitter: Fitter, *, by_chance: bool = False) -> pd.Series:
+    """Returns each selected player's error, which is infinite if it is unrated or only a bound.
+
+    With `by_chance`, it is without the part that comes from the choice of opponents.
+    """
+    ids = pd.Index(list(dict.fromkeys(roles.selected)))
+    if (fit := fitter.fit()) is None:
+        return pd.Series(np.inf, ids)
+    errors = fit._workings.chance_errors() if by_chance else fit.table.stderr
+    errors = errors.drop(list(fit.bounds)).reindex(ids.map(fitter.names))
+    return errors.fillna(np.inf).set_axis(ids)
