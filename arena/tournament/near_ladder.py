@@ -3,7 +3,8 @@
 1. Neighbouring rungs meet, and each player has a few games against cheap rungs, to place it.
 2. Each player has all its games against the cheap rungs near it. The errors alone would not need so
    many. But networks and rungs do not quite share one scale, so the ratings depend on how much
-   these games weigh beside those between snapshots, and here they weigh as in the full ladder.
+   these games weigh beside those between snapshots, and here they weigh as in the full ladder. If
+   time is short, the pairs that sway the ratings most come first.
 3. Games are added where they shrink the errors most for the time that they take, until every error
    is small, or is close to what the full ladder would give.
 
@@ -82,8 +83,9 @@ class NearLadder:
         design = _Design(fit, self.names, self.rungs)
         room = np.maximum(self.full - played, 0)[:, self.rungs]
         room[self.rungs] = np.tril(room[self.rungs])  # a pair of rungs is in the stronger one's row
-        chosen = self._near_rungs(design, room)
-        if (goal := self._goal(design, fit)) is not None:
+        with_full = design.covariance(2 * self.full[:, self.rungs] * design.worth)
+        chosen = self._near_rungs(design, room, with_full)
+        if (goal := self._goal(design, fit, with_full)) is not None:
             self._shrink_errors(design, room, goal, chosen)
         added = np.zeros_like(played)
         added[:, self.rungs] = chosen
@@ -94,14 +96,15 @@ class NearLadder:
         """(players, rungs): the cost of a move by each side, in playouts."""
         return self.costs[:, None] + self.costs[self.rungs] + 2 * _OVERHEAD
 
-    def _near_rungs(self, design: _Design, room: np.ndarray) -> np.ndarray:
+    def _near_rungs(self, design: _Design, room: np.ndarray, with_full: np.ndarray) -> np.ndarray:
         """Returns the games that the selected players lack against their near rungs."""
         rows = np.unique(self.selected)
         own = 2 * (np.maximum(self.costs[rows], CHEAP / 2) + _OVERHEAD)  # a game against its like
         time = self._game_costs[rows] / own[:, None]
         value = design.worth[rows] / time
         near = value > special.expit(_NEAR) * special.expit(-_NEAR)
-        order = np.argsort(-value, None, kind="stable")
+        sway = _sum_shifts(with_full[rows], self.rungs)[rows]
+        order = np.argsort(-value * sway * near, None, kind="stable")
         allowance = _ALLOWANCE * max(len(rows), _SMALLEST_LEAGUE)
         near.flat[order[time.flat[order].cumsum() > allowance]] = False
         # Ratings move with every round, so a player that has met half its near rungs is left alone.
@@ -111,7 +114,7 @@ class NearLadder:
         chosen[rows] = room[rows] * lacking
         return chosen
 
-    def _goal(self, design: _Design, fit: Fit) -> np.ndarray | None:
+    def _goal(self, design: _Design, fit: Fit, with_full: np.ndarray) -> np.ndarray | None:
         """Returns a variance for each player to come down to, or None if all are low enough."""
         selected = self.selected[design.rated[self.selected]]
         by_name = fit._workings.chance_errors().drop(list(fit.bounds))
@@ -120,7 +123,6 @@ class NearLadder:
         if (errors <= small).all():
             return None
         now = design.covariance(design.information).diagonal()[selected]
-        with_full = design.covariance(2 * self.full[:, self.rungs] * design.worth)
         # The model's variances are larger than the fit's, by the factor now / errors².
         enough = np.fmax(_SLACK**2 * with_full.diagonal()[selected], now * (small / errors) ** 2)
         if (now <= enough).all():
@@ -144,7 +146,7 @@ class NearLadder:
             more = 2 * batch * design.worth
             # By Sherman and Morrison, how far each batch would cut the variances that are too big.
             rows = covariance[over] / np.sqrt(goal[over])[:, None]
-            cut = _between((rows**2).sum(0), rows.T @ rows[:, rungs], rungs)
+            cut = _sum_shifts(rows, rungs)
             doubt = _between(covariance.diagonal(), covariance[:, rungs], rungs)
             gains = more * cut / (1 + more * doubt) / (np.maximum(batch, 1) * self._game_costs)
             if not gains.max() > 0:
@@ -159,6 +161,14 @@ class NearLadder:
 def _between(diagonal: np.ndarray, columns: np.ndarray, rungs: np.ndarray) -> np.ndarray:
     """Returns (eᵢ - eⱼ)ᵀ·M·(eᵢ - eⱼ) for each player i and rung j, from those parts of M."""
     return diagonal[:, None] + diagonal[rungs] - 2 * columns
+
+
+def _sum_shifts(rows: np.ndarray, rungs: np.ndarray) -> np.ndarray:
+    """Returns the squares of how far a point between each player and rung moves some ratings.
+
+    `rows` are those ratings' rows of the covariance.
+    """
+    return _between((rows**2).sum(0), rows.T @ rows[:, rungs], rungs)
 
 
 class _Design:

@@ -68,6 +68,15 @@ def simulated(truth, games, rng):
     return fit, share, len(parts)
 
 
+def test_a_crowd_of_weak_snapshots_leaves_time_for_those_that_lead_to_the_anchor():
+    truth = np.r_[np.full(16, -11), -9, -7, -5, -4]
+    met = np.zeros(20)
+    for rng in map(np.random.default_rng, range(4)):
+        with_rungs = simulated(truth, 64, rng)[0].pairings().query("player < 20 <= opponent")
+        met += np.bincount(with_rungs.player, with_rungs.games == 128) / 4
+    assert met[17:].mean() > met[:16].mean() + 0.8
+
+
 @pytest.mark.parametrize(
     "truth",
     [
