@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy import special
 
 from . import solver
 from .misfit import Misfit
 from .results import Pairs
+from .standard_errors import Covariance
 
-_WORST_PAIRS = 3
+_WORST_PAIRS, _MOST_UPSETS = 3, 30  # to name, and to examine
+_FALSE_REVERSALS = 0.05
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Caveat:
             perfect scores. `cycles`: results go round in a ring. `repeats`: games were repeated
             move for move. `seats`: unbalanced seats skew some ratings. `first_move`: the first
             mover's advantage cannot be told apart from the ratings. `misfit`: one scale does not
-            fit the results. docs/ratings.md says more.
+            fit the results, and has some pairs the wrong way round. docs/ratings.md says more.
         problem: The same in words, with the players that it concerns.
         advice: What to do about it. Empty if nothing helps.
     """
@@ -56,18 +60,44 @@ def seat_shifts(pairs: Pairs, solution: solver.Solution) -> np.ndarray:
     return (solution.inverse @ np.append(pairs.by_player(tilt, -tilt), 0))[:-1]
 
 
-def of_misfit(pairs: Pairs, found: Misfit) -> Iterator[Caveat]:
-    """Yields the caveat for a clear misfit, with the pairs that the ratings miss most."""
-    if found.is_clear:
-        worst = []
-        for k in np.argsort(-np.abs(found.residuals), kind="stable")[:_WORST_PAIRS]:
-            better, worse = pairs.players[[pairs.low[k], pairs.high[k]]]
-            better, worse = (better, worse) if found.residuals[k] > 0 else (worse, better)
-            worst.append(f"{better!r} against {worse!r} ({abs(found.residuals[k]):.1f}σ)")
+def _find_reversals(
+    pairs: Pairs, parameters: np.ndarray, covariance: Covariance
+) -> Iterator[tuple[int, int, float, float]]:
+    """Yields those who clearly beat a player that is clearly rated above them, the worst first.
+
+    Each comes as the winner, the loser, the winner's share of the points, and the gap in eElo.
+    The games take a sign test, corrected for the number of pairs, and the gap is over two errors.
+    """
+    gaps, decided = parameters[pairs.low] - parameters[pairs.high], pairs.met - pairs.draws.sum(0)
+    lead = 2 * pairs.wins.sum(0) - decided
+    lead -= np.tanh(parameters[-1] / 2) * (pairs.games[0] - pairs.games[1])
+    surety = -np.sign(gaps) * lead / np.sqrt(np.maximum(decided, 1))
+    upsets = np.flatnonzero(surety > -special.ndtri(_FALSE_REVERSALS / len(gaps)))
+    for k in upsets[np.argsort(-(surety * np.abs(gaps))[upsets], kind="stable")][:_MOST_UPSETS]:
+        low, high, score = pairs.low[k], pairs.high[k], pairs.points[:, k].sum() / pairs.met[k]
+        if gaps[k] ** 2 > 4 * covariance.of_difference(low, high):
+            yield (low, high, score, -gaps[k]) if gaps[k] < 0 else (high, low, 1 - score, gaps[k])
+
+
+def diagnose_misfit(
+    pairs: Pairs, found: Misfit, parameters: np.ndarray, covariance: Covariance
+) -> Iterator[Caveat]:
+    """Yields a caveat if a clear misfit makes the ratings wrong about who beats whom.
+
+    Any other misfit only widens the errors, which is enough.
+    """
+    names = list(pairs.players)
+    reversals = _find_reversals(pairs, parameters, covariance) if found.is_clear else ()
+    if worst := [
+        f"{names[winner]!r} scores {score:.0%} against "
+        f"{names[loser]!r}, which is rated {gap:.2f} higher"
+        for winner, loser, score, gap in itertools.islice(reversals, _WORST_PAIRS)
+    ]:
         yield Caveat(
             "misfit",
-            f"One scale does not fit these results (misfit {found.ratio:.1f}), so a rating depends "
-            "on the opponents. Doing better than rated: " + ", ".join(worst),
+            f"One scale does not fit these results (misfit {found.ratio:.1f}), and is wrong about "
+            "who beats whom: " + "; ".join(worst),
+            "judge those pairs by their own games",
         )
 
 

@@ -263,7 +263,7 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
     x, fault = solution.parameters, misfit.measure(pairs, solution, scales[0], extra > 0)
     covariance = standard_errors.covariance(pairs, solution, *scales)
     if fault.matchup_variance and n <= misfit.DENSE_PLAYERS:
-        added = fault.matchup_variance * misfit.of_opponents(pairs, solution, found.group, pinned)
+        added = misfit.compare_with_round_robin(pairs, solution, fault, found.group, pinned)
         covariance = replace(covariance, extra=np.pad(added, (0, 1)))
     elif fault.matchup_variance:
         widened = scales[0] + fault.matchup_variance * solution.information.sum(0)
@@ -304,7 +304,7 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
         "repeats": round(repeats.sum()),
     }
     caveats = list(diagnostics.caveats(**findings, repeating=repeating, lopsided=lopsided))
-    caveats += diagnostics.of_misfit(pairs, fault)
+    caveats += diagnostics.diagnose_misfit(pairs, fault, x, covariance)
     return Fit(
         table=table.sort_values("eelo", ascending=False, kind="stable"),
         anchor=anchor,

@@ -1,10 +1,9 @@
 """How badly one scale fits the results, and what that adds to the ratings' errors.
 
-Real players have good and bad matchups, and some gain more than others from a gap in strength, as
-when the first move decides their close games. So a pair's log-odds is taken to be the gap in their
-ratings plus two random terms: a *matchup* of the pair's own, and each player's *steepness* times
-the favourite's edge. A rating then depends on whom the player happened to meet, unless everyone has
-met everyone equally often.
+Real players have good and bad matchups, and close pairs may score more or less evenly than distant
+ones imply. So a pair's log-odds is taken to be the gap in their ratings plus two terms: a random
+*matchup* of the pair's own, and the league's *bend* times the favourite's edge. A rating then
+depends on whom the player happened to meet, unless everyone has met everyone equally often.
 """
 
 from __future__ import annotations
@@ -17,15 +16,22 @@ from scipy import linalg, special
 from . import solver
 from .results import Pairs
 
-# The chances, where one scale does fit, of a warning and of wider errors.
+# The chances, where one scale does fit, of a clear misfit and of wider errors.
 _FALSE_ALARMS, _FALSE_WIDENINGS = 0.001, 0.1
-_TOLERATED = 1.2  # a smaller misfit is not worth a warning, however sure it is
+_TOLERATED = 1.2  # a smaller misfit is never called clear, however sure it is
 # A few upsets would give a wild variance, so it is shrunk as if by 80 even games that fit.
 _PRIOR_INFORMATION = 20.0
+_PLAYER_PRIOR = 50.0  # a player's own variance is shrunk towards the league's, as if by 200
+# Like players have like matchups, which cancel out less than independent ones would. This factor
+# on their variance was chosen on the first four fields of benchmarks/real_fields.py.
+_LIKENESS = 3.0
+_BEND_PRECISION = 2.0  # a prior's
+# The bend's shift is measured and not random, so two errors need to reach only a little past it.
+_BEND_SHARE = 1 / 3
 _FULL_SHARE = 0.1  # a player with this much of the usual games counts in full in the round robin
 _SAMPLED_PAIRS = 20_000
 # Past this many players, the comparison with a round robin is too slow, and only matchups count.
-DENSE_PLAYERS = 2000
+DENSE_PLAYERS = 2500
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,8 @@ class Misfit:
     matchup_variance: float
     """In eElo squared. It is 0 unless the misfit is unlikely to be chance."""
     is_clear: bool
-    residuals: np.ndarray
-    """Each pair's, for its `low` player, in standard deviations. If it is not clear, only some."""
+    player_variances: np.ndarray
+    """The same for each player's own matchups. A pair's is the mean of its two players'."""
 
 
 def measure(
@@ -66,22 +72,26 @@ def _measure(
     squares = np.square(surprise) / np.maximum(information, 1e-300)
     # A pair with an extreme score also has little scatter, which must not count against it twice.
     dispersion = np.maximum(dispersion, dispersion @ information / max(information.sum(), 1e-300))
-    own = inverse.diagonal()
+    own, n = inverse.diagonal(), len(pairs.players)
     doubt = own.take(low) + own.take(high) - 2 * inverse[low, high]
     free = np.maximum(1 - information * doubt, 0)  # the share that the fit has not absorbed
     # One upset in a lopsided pair is a huge residual, so such pairs count for less.
     weight = np.where(bounded, 0, information / (information + 0.5))
-    residuals = np.sign(surprise) * np.sqrt(squares / dispersion * weight)
     if (freedom := float(weight @ free)) < 0.25:
-        return Misfit(np.nan, 0.0, False, residuals)
-    ratio = float(residuals @ residuals / freedom)
+        return Misfit(np.nan, 0.0, False, np.zeros(n))
+    ratio = float(weight @ (squares / dispersion) / freedom)
     chance = special.chdtrc(freedom, ratio * freedom)
     # The estimator of DerSimonian and Laird 1986.
-    variance = float(weight @ (squares - dispersion * free))
-    variance /= (evidence := float(weight @ (information * free))) + _PRIOR_INFORMATION
+    excess, evidence = weight * (squares - dispersion * free), weight * information * free
+    variance = float(excess.sum() / (evidence.sum() + _PRIOR_INFORMATION))
     variance = max(variance, 0.0) if chance < _FALSE_WIDENINGS else 0.0
-    is_clear = ratio > _TOLERATED and chance < _FALSE_ALARMS and evidence > _PRIOR_INFORMATION / 4
-    return Misfit(ratio, variance, bool(is_clear), residuals)
+    is_clear = ratio > _TOLERATED and chance < _FALSE_ALARMS
+    is_clear &= evidence.sum() > _PRIOR_INFORMATION / 4
+    excess, evidence = (
+        np.bincount(low, x, n) + np.bincount(high, x, n) for x in (excess, evidence)
+    )
+    by_player = np.maximum(excess + _PLAYER_PRIOR * variance, 0) / (evidence + _PLAYER_PRIOR)
+    return Misfit(ratio, variance, bool(is_clear), by_player)
 
 
 def _laplacian(weights: np.ndarray) -> np.ndarray:
@@ -97,10 +107,21 @@ def _shares(games: np.ndarray) -> np.ndarray:
     return np.minimum(games / (_FULL_SHARE * usual), 1)
 
 
-def of_opponents(
-    pairs: Pairs, solution: solver.Solution, group: np.ndarray, pinned: np.ndarray
+def _estimate_bend(pairs: Pairs, solution: solver.Solution) -> float:
+    """Returns the bend's mean square, from the scores that the ratings leave unexplained."""
+    x, information = solution.parameters, solution.information.sum(0)
+    edges = np.tanh((x[pairs.low] - x[pairs.high]) / 2)
+    surprise = pairs.points.sum(0) - (pairs.games * solution.chances).sum(0)
+    pull = pairs.by_player(information * edges, -information * edges)
+    absorbed = pull @ solution.inverse[:-1, :-1] @ pull
+    precision = max(information @ edges**2 - absorbed, 0) + _BEND_PRECISION
+    return float((edges @ surprise / precision) ** 2 + 1 / precision)
+
+
+def compare_with_round_robin(
+    pairs: Pairs, solution: solver.Solution, found: Misfit, group: np.ndarray, pinned: np.ndarray
 ) -> np.ndarray:
-    """Returns the covariance of the ratings about a round robin's, if both terms have variance 1.
+    """Returns the covariance of the ratings about a round robin's, which the misfit brings.
 
     Either fit moves by its inverse curvature, times the terms weighted by their information. So
     the two differ by nothing if this schedule is a round robin.
@@ -120,9 +141,11 @@ def of_opponents(
     curvature[pinned, pinned] = 1
     theirs = linalg.inv(curvature, check_finite=False)
     theirs[pinned, pinned] = 0
-    shared = inverse @ _laplacian(ours * even) @ theirs
-    apart = inverse @ _laplacian(ours**2) @ inverse + theirs @ _laplacian(even**2) @ theirs
+    matchups = _LIKENESS * np.add.outer(found.player_variances, found.player_variances) / 2
+    shared = _laplacian(ours * even * matchups) @ theirs
+    apart = inverse @ (_laplacian(ours**2 * matchups) @ inverse - 2 * shared)
+    apart += theirs @ _laplacian(even**2 * matchups) @ theirs
     edges = chances - chances.T
-    mine, yours = (np.diag((w * edges).sum(1)) + w * edges for w in (ours, even))
-    steepness = inverse @ mine - theirs @ yours
-    return apart - shared - shared.T + steepness @ steepness.T
+    shift = inverse @ (ours * edges).sum(1) - theirs @ (even * edges).sum(1)
+    bend = _BEND_SHARE * _estimate_bend(pairs, solution)
+    return (apart + apart.T) / 2 + bend * np.outer(shift, shift)

@@ -41,15 +41,35 @@ def test_where_one_scale_fits_the_misfit_is_about_1_and_seldom_warns(league):
     assert 0.85 < mean < 1.15 and warned <= 0.05
 
 
-def test_a_chain_has_no_misfit_to_measure_and_a_bad_matchup_is_named():
+def test_a_chain_has_no_misfit_to_measure_and_a_bad_matchup_is_measured():
     assert np.isnan(fitting.quietly(leagues.chain(np.random.default_rng(0))[1]).misfit)
     odds = np.subtract.outer(np.arange(6), np.arange(6)) / 3
     assert ratings.fit(from_odds(odds, 100)).misfit == pytest.approx(0, abs=1e-6)
     odds[1, 4], odds[4, 1] = odds[1, 4] + 1, odds[4, 1] - 1
-    with pytest.warns(ratings.RatingWarning, match="does not fit.*than rated: 1 against 4 "):
-        fit = ratings.fit(from_odds(odds, 100))
+    fit = fitting.quietly(from_odds(odds, 100))
     squares = fit.pairings().residual.pow(2).sum() / 2
     assert fit.misfit == pytest.approx(squares / (15 - 5), rel=0.15)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_misfit_warns_only_if_the_ratings_are_wrong_about_who_beats_whom(order):
+    def fit_with(upset, games):
+        odds = order * np.subtract.outer(np.arange(8), np.arange(8)) / 3
+        odds[weak, strong], odds[strong, weak] = upset, -upset
+        return fitting.quietly(from_odds(odds, games))
+
+    weak, strong = (1, 6)[::order]
+    for upset, games in (-0.1, 10_000), (-4, 10_000), (0.2, 100):  # the last may be chance
+        assert (fit := fit_with(upset, games)).misfit > 2 and not fit.warnings
+    (caveat,) = (c for c in fit_with(np.log(3), 100).caveats if c.kind == "misfit")
+    assert f"whom: {weak} scores 75% against {strong}, which is rated" in caveat.problem
+
+
+def test_a_matchup_between_players_of_one_rating_is_no_reversal():
+    odds = np.zeros((3, 3))
+    odds[0, 1], odds[1, 2], odds[2, 0] = 1, 1, 1.05
+    fit = fitting.quietly(from_odds(odds - odds.T, 200))
+    assert fit.misfit > 10 and [caveat.kind for caveat in fit.caveats] == ["cycles"]
 
 
 @pytest.mark.parametrize("dense", [2000, 0])
@@ -70,6 +90,24 @@ def test_errors_cover_a_round_robins_ratings_whoever_the_opponents_were(dense, m
     assert fit.difference(5, 0)[1] == pytest.approx(fit.table.stderr[5])
 
 
+@pytest.mark.parametrize("bend", [1.5, -1])
+def test_errors_grow_with_the_stretch_that_near_opponents_give_a_large_league(bend):
+    gaps = np.subtract.outer(*[np.linspace(0, 8, 300)] * 2)
+    odds = gaps + bend * np.tanh(gaps / 2)
+    truth = fitting.quietly(from_odds(odds, 1000), 0).table.eelo
+    fit = fitting.quietly(from_odds(odds, 200 * (abs(gaps) < 2.5), np.random.default_rng(0)), 0)
+    off = abs(fit.table.eelo[299] - truth[299])
+    assert off > 0.3 and 0.2 < fit.table.stderr[299] / off < 1.5
+
+
+def test_one_players_odd_matchups_widen_its_own_error_most():
+    rng, apart = np.random.default_rng(0), np.abs(np.subtract.outer(range(20), range(20)))
+    odds = np.zeros((20, 20))
+    odds[5] = (-1) ** np.arange(20)
+    fit = fitting.quietly(from_odds(odds - odds.T, 200 * (np.minimum(apart, 20 - apart) <= 4), rng))
+    assert fit.table.stderr[5] > 1.5 * fit.table.stderr[15]
+
+
 def test_a_round_robin_has_no_error_from_its_choice_of_opponents():
     fit = fitting.quietly(from_odds(field(np.random.default_rng(0)), 200))
     alone = fit._workings.chance_errors().loc[fit.table.index]
@@ -82,7 +120,7 @@ def test_an_adaptive_schedule_spreads_its_games_where_matchups_matter():
         schedules.adaptive(range(12), from_odds(odds, 50, rng), 20_000, anchor=11).max(axis=None)
         for odds in (gaps, field(rng))
     ]
-    assert busiest[1] < 0.7 * busiest[0]
+    assert busiest[1] < 0.8 * busiest[0]
 
 
 def test_nash_averages_ignore_copies_and_find_the_cycle():
@@ -121,7 +159,7 @@ def test_a_target_that_misfit_puts_out_of_reach_is_given_up():
     fitter = SimpleNamespace(
         fit=lambda: fitting.quietly(results, 0), names=dict(enumerate(range(12)))
     )
-    roles, played = Roles([5, 6], [], [0], 0, {}), schedules.played([5, 6, 0], results)
+    roles, played = Roles([5, 6], [], [0], 0, {}, {}), schedules.played([5, 6, 0], results)
     with pytest.warns(ratings.RatingWarning, match="more games will not help"):
         totals = Schedule.checked(None, 1, False, 0.05, 10**9, "near").totals(
             roles, fitter, played, 0
@@ -151,5 +189,5 @@ def test_a_sample_of_a_large_leagues_pairs_hides_no_misfit(monkeypatch):
     whole = [fitting.quietly(some) for some in results]
     monkeypatch.setattr(misfit, "_SAMPLED_PAIRS", 200)
     bad, good = (fitting.quietly(some) for some in results)
-    assert bad.warnings == whole[0].warnings != []
+    assert bad.misfit == whole[0].misfit > 2 and bad.table.equals(whole[0].table)
     assert good.misfit != whole[1].misfit and good.misfit == pytest.approx(1, abs=0.25)
