@@ -1,107 +1,120 @@
-"""How often ratings from each schedule lie within two errors of a large round robin's, on 5x5 Hex.
+"""How often each schedule's ratings lie within two errors of a large round robin's, on real fields.
 
-The field is the demo's. Its runs and round robin stay in the store, so a second call is quicker.
-An argument, such as `watcher`, picks the schedules that have it in their names.
+Usage: real_coverage.py [SEEDS [FIELD ...]]
+
+Each field is trained and plays its round robin once, and both stay in the store. The schedules then
+run as they do in a tournament, but each game is drawn from its ordered pair's measured win rates.
 """
 
-import contextlib
+import copy
+import dataclasses
 import itertools
-import os
 import sys
-import tempfile
 import warnings
 
+import numpy as np
 import pandas as pd
+from real_fields import FIELDS, DrawnLeague, Field, play_field
 
-import arena
-from tracking import runs, storage
+from arena.tournament import quick_ratings
+from arena.tournament.roles import Roles
+from arena.tournament.scheduling import LARGEST_ROUND_ROBIN, Schedule
 
-SEEDS, ROUND_ROBIN_GAMES = (1, 2, 3), 192
-QUIET = {"progress": False, "device": "cpu"}
-
-
-def field():
-    """Returns each run's params and snapshots, and the round robin's ratings by run and number."""
-    if runs.pandas(description="demo/5").empty:
-        for width, depth in itertools.product((16, 64), (1, 4)):
-            recipe = {"samples": 131_072, "n_envs": 256, "snapshot_ratio": 4, "seed": 0}
-            arena.train(5, width, depth, description="demo/5", **recipe, **QUIET)
-    table = arena.play("demo/5", games=ROUND_ROBIN_GAMES, ladder="full", keep=0, **QUIET)
-    found = {
-        run: (
-            runs.info(run)["params"],
-            [storage.load_snapshot(run, i) for i in storage.snapshots(run)],
-        )
-        for run in runs.select("demo/5")
-    }
-    return found, table.set_index(["run", "snapshot"]).eelo
+WATCHER_GAMES, PARTS = 32, 16
 
 
-@contextlib.contextmanager
-def new_store():
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["TRACKING_ROOT"] = folder
-        yield
+def play(league, selected, against=(), *, games=64, target=None, budget=None, precise=False):
+    """Returns the ratings of a tournament, which goes round by round as `arena.play`'s does."""
+    field = league.field
+    schedule = Schedule.checked(None, games, bool(against), target, budget, "near")
+    if precise:
+        schedule = dataclasses.replace(schedule, kind="adaptive", to_precision=True)
+    roles = Roles(selected, against, field.rungs, field.rungs[-1], field.costs, field.runs)
+    league.play(field.shipped)
+    while True:
+        played = league.count_games(roles.everyone)
+        if not ((totals := schedule.totals(roles, league, played, 0)) > played).any(axis=None):
+            fit = league.fit()
+            warned = any(caveat.kind == "misfit" for caveat in fit.caveats)
+            return fit.table.loc[selected].assign(warned=warned)
+        league.play(totals)
 
 
-def copied(params, states):
-    run = runs.new_run(params=params)
-    for state in states:
-        storage.save_snapshot(run, state)
-    return run
+def watch(league, curve, first=0):
+    """Returns the watcher's ratings of a run's snapshots from `first` on, as each is saved."""
+    rungs, placed, rated = league.field.rungs, [], {}
+    league.play(league.field.shipped)
+    league.play(quick_ratings.link_rungs(rungs, WATCHER_GAMES))
+    for i, subject in list(enumerate(curve))[first:]:
+        placed = placed[-quick_ratings._MOST_SNAPSHOTS :]
+        for earlier in curve[:i][-quick_ratings._NEAREST_SNAPSHOTS :]:
+            if earlier not in placed:
+                quick_ratings.place_player(earlier, rungs, placed, WATCHER_GAMES, league.play)
+                placed.append(earlier)
+        unstored = copy.copy(league)  # the newest weights' own games stay out of the ledger
+        unstored.counts = league.counts.copy()
+        rating = quick_ratings.place_player(subject, rungs, placed, WATCHER_GAMES, unstored.play)
+        rated[subject] = rating
+    return pd.DataFrame(rated, ["eelo", "stderr"]).T
 
 
-def played(saved, selected, against=None, **options):
-    """Yields each selected snapshot's rating, from a tournament in a store of its own."""
-    with new_store():
-        originals = {copied(*saved[run]): run for run in selected}
-        rival = against and copied(*saved[against])
-        table = arena.play(list(originals), against=rival, **options, **QUIET)
-    for row in table[table.run.isin(originals)].itertuples():
-        yield originals[row.run], row.snapshot, row.eelo, row.stderr
+def list_trials(field, seed):
+    """Yields each schedule's name, and a function that rates by it in an empty league."""
+    everyone = list(itertools.chain(*field.curves))
+    # A lone long run is dealt out into short ones.
+    curves = field.curves if len(field.curves) > 1 else [everyone[i::PARTS] for i in range(PARTS)]
+    one = curves[seed % len(curves)]
+    other = curves[(seed + 1 + seed // len(curves) % (len(curves) - 1)) % len(curves)]
+    stride = -(-len(everyone) // LARGEST_ROUND_ROBIN)
+    yield "Round robin, near ladder", lambda x: play(x, everyone[seed % stride :: stride])
+    yield "The same, 16 games", lambda x: play(x, everyone[seed % stride :: stride], games=16)
+    yield "One run", lambda x: play(x, one)
+    yield "Gauntlet", lambda x: play(x, one, other)
+    yield "Adaptive, the default", lambda x: play(x, everyone, precise=True)
+    for each in (40, 320):
+        name = f"Adaptive, {each} games a snapshot"
+        yield name, lambda x, each=each: play(x, everyone, budget=each * len(everyone))
+    yield "Adaptive, to an error of 0.2", lambda x: play(x, everyone, target=0.2)
+    yield "Watcher", lambda x: watch(x, one)
+    yield "Watcher, once on a finished run", lambda x: watch(x, one, len(one) - 1)
 
 
-def watched(saved, original):
-    """Yields the watcher's rating of each snapshot, as a run saves them one by one."""
-    with new_store():
-        run = copied(saved[original][0], [])
-        for idx, state in enumerate(saved[original][1]):
-            storage.save_snapshot(run, state)
-            yield original, idx, *arena.watch(run).once()
+def measure(field, seeds):
+    """Returns a row for each rating of each schedule and seed, with the round robin's."""
+    tables = [
+        rate(DrawnLeague(field, np.random.default_rng([seed, i]))).assign(schedule=name, seed=seed)
+        for seed in seeds
+        for i, (name, rate) in enumerate(list_trials(field, seed))
+    ]
+    rows = pd.concat(tables)
+    return rows.assign(truth=field.truth[rows.index].to_numpy())
 
 
-def watched_once(saved, original):
-    """Yields the watcher's rating of a finished run's latest state, which nothing has rated."""
-    with new_store():
-        params, states = saved[original]
-        storage.save_latest(run := copied(params, states), states[-1])
-        yield original, len(states) - 1, *arena.watch(run).once()
+def report(rows):
+    print(
+        "| Schedule | Ratings | Within two errors | Mean offset | RMS offset | Mean error", end=""
+    )
+    print(" | Slope | Warned |")
+    for name, some in rows.groupby("schedule", sort=False):
+        offset, trials = some.eelo - some.truth, [trial for _, trial in some.groupby("seed")]
+        slopes = [np.polyfit(t.truth, t.eelo, 1)[0] for t in trials if len(t) > 1]
+        cells = [
+            f"{len(some):,}",
+            f"{(offset.abs() < 2 * some.stderr).mean():.1%}",
+            f"{offset.mean():+.2f} | {(offset**2).mean() ** 0.5:.2f} | {some.stderr.mean():.2f}",
+            f"{np.mean(slopes):.2f}" if slopes else "",
+            f"{some.warned.mean():.0%}" if some.warned.notna().any() else "",
+        ]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
-def trials(saved, seed):
-    names = list(saved)
-    for i, run in enumerate(names):
-        yield "One run", played(saved, [run], seed=seed)
-        yield "A gauntlet", played(saved, [run], names[i - seed], seed=seed)
-        yield "The watcher", watched(saved, run)
-        yield "The watcher, once on a finished run", watched_once(saved, run)
-    yield "Adaptive, 8,000 games", played(saved, names, budget=8000, seed=seed)
-    yield "Adaptive, to an error of 0.2", played(saved, names, target_error=0.2, seed=seed)
+def main(seeds="40", *names):
+    warnings.simplefilter("ignore")
+    for name in names or FIELDS:
+        field = Field(play_field(name))
+        print(f"{name}: {len(field.runs)} snapshots, {field.games:,.0f} games")
+        report(measure(field, range(int(seeds))))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    saved, truth = field()
-    found = []
-    for seed in SEEDS:
-        for kind, rated in trials(saved, seed):
-            if "".join(sys.argv[1:]) not in kind:
-                continue
-            found += [(kind, eelo - truth[run, idx], error) for run, idx, eelo, error in rated]
-            print(f"Seed {seed}: {kind}", file=sys.stderr)
-    rows = pd.DataFrame(found, columns=["schedule", "offset", "error"])
-    print("| Schedule | Ratings | Within two errors | Mean offset | RMS offset | Mean error |")
-    for kind, some in rows.groupby("schedule", sort=False):
-        within, rms = (some.offset.abs() < 2 * some.error).mean(), (some.offset**2).mean() ** 0.5
-        figures = f"{within:.0%} | {some.offset.mean():+.2f} | {rms:.2f} | {some.error.mean():.2f}"
-        print(f"| {kind} | {len(some)} | {figures} |")
+    main(*sys.argv[1:])

@@ -35,6 +35,33 @@ _NEAREST_RUNGS, _NEAREST_SNAPSHOTS, _MOST_SNAPSHOTS = 5, 2, 6
 _SLOW_GAME = 2.0  # seconds. A first rating takes some hundreds of games with the top rungs
 
 
+def link_rungs(rungs: Sequence[str], games: int) -> pd.DataFrame:
+    """Returns the games between rungs that a rating of `games` from each seat rests on."""
+    apart = np.abs(np.subtract.outer(range(len(rungs)), range(len(rungs))))
+    return schedules.round_robin(rungs, 2 * games) * (apart <= 2)
+
+
+def place_player(
+    subject: str,
+    rungs: list[str],
+    snapshots: list[str],
+    games: int,
+    play: Callable[[pd.DataFrame], pd.DataFrame],
+) -> tuple[float, float]:
+    """Returns a player's eElo and error. `play` plays a schedule, and returns all the results.
+
+    A few games against every opponent find the nearest, where a game tells the most, and the rest
+    are played against those.
+    """
+    nearest = [*rungs, *snapshots]
+    for each in (min(_SCOUTING_GAMES, games), games):
+        table = fitting.quietly(play(schedules.gauntlet([subject], nearest, each)), rungs[-1]).table
+        gaps = (table.eelo - table.eelo[subject]).abs()
+        nearest = [*gaps[rungs].nsmallest(_NEAREST_RUNGS).index]
+        nearest += [*gaps[snapshots].nsmallest(_NEAREST_SNAPSHOTS).index]
+    return float(table.eelo[subject]), float(table.stderr[subject])
+
+
 class Rater:
     """Rates agents of one league, from an anchor, ladder and players as `arena.play` takes them."""
 
@@ -94,8 +121,7 @@ class Rater:
     def _join_rungs(self, ledger: Ledger, rungs: dict[str, Player]) -> None:
         """Plays the neighbouring rungs that lack games with each other."""
         league, ids = self._league, list(rungs)
-        apart = np.abs(np.subtract.outer(range(len(ids)), range(len(ids))))
-        totals = schedules.round_robin(ids, 2 * self._games) * (apart <= 2)
+        totals = link_rungs(ids, self._games)
         if (ledger.games(league.ledger_rules, ids) < totals).any(axis=None):
             ledger.enter(list(rungs.values()))
             shipped.add(ledger, league.ledger_rules, list(rungs.values()))
@@ -107,28 +133,6 @@ class Rater:
         forecast = Forecast(rounds.worldfunc(self._league, self._device), rungs, self._device)
         if advice := forecast.slow_ladder(list(rungs.values()), _SLOW_GAME):
             print(f"The first rating waits for the ladder's own games. {advice}", file=sys.stderr)
-
-    def _place(
-        self,
-        subject: str,
-        rungs: list[str],
-        snapshots: list[str],
-        play: Callable[[pd.DataFrame], pd.DataFrame],
-    ) -> tuple[float, float]:
-        """Returns a player's eElo and error. `play` plays a schedule, and returns all the results.
-
-        A few games against every opponent find the nearest, where a game tells the most, and the
-        rest are played against those.
-        """
-        nearest = [*rungs, *snapshots]
-        for games in (min(_SCOUTING_GAMES, self._games), self._games):
-            table = fitting.quietly(
-                play(schedules.gauntlet([subject], nearest, games)), rungs[-1]
-            ).table
-            gaps = (table.eelo - table.eelo[subject]).abs()
-            nearest = [*gaps[rungs].nsmallest(_NEAREST_RUNGS).index]
-            nearest += [*gaps[snapshots].nsmallest(_NEAREST_SNAPSHOTS).index]
-        return float(table.eelo[subject]), float(table.stderr[subject])
 
     def _placed(
         self, ledger: Ledger, rungs: dict[str, Player], earlier: Sequence[Player]
@@ -146,7 +150,7 @@ class Rater:
                 return ledger.details(rules)
 
             with contextlib.suppress(AgentError):  # a damaged snapshot is not these weights' fault
-                self._place(newest, list(rungs), placed, play)
+                place_player(newest, list(rungs), placed, self._games, play)
                 placed.append(newest)
         return {player: others[player] for player in placed}
 
@@ -181,4 +185,5 @@ class Rater:
             known = [frame for frame in [ledger.details(rules)] if len(frame)]
             return pd.concat([*known, frame_of(results)])
 
-        return self._place(_SUBJECT, list(rungs), [p for p in snapshots if p in agents], play)
+        loaded = [player for player in snapshots if player in agents]
+        return place_player(_SUBJECT, list(rungs), loaded, self._games, play)
