@@ -156,6 +156,12 @@ def _network(params: Mapping[str, Any], state: Any, where: str) -> Any:
     return network
 
 
+def load_network(run: str, idx: int | None, device: torch.device) -> Any:
+    """Returns the network in one of a run's snapshots, without trying it as `agent` does."""
+    network = _network(params_of(run), state_of(run, idx), f"Snapshot {idx} of {run}")
+    return network if isinstance(network, OnnxNetwork) else network.to(device)
+
+
 def agent_from(
     run: str,
     idx: int | None,

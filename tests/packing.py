@@ -54,7 +54,7 @@ def rows(database, query):
 
 def ledger(*statements, schema=SCHEMA):
     with closing(sqlite3.connect(":memory:")) as db:
-        db.executescript(";".join([*schema, "PRAGMA user_version = 1", *statements]))
+        db.executescript(";".join([*schema, "PRAGMA user_version = 2", *statements]))
         return db.serialize()
 
 

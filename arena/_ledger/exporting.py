@@ -56,7 +56,7 @@ def by_league(runs: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     the rest to an anchor. If the runs are all that the store has, so do all other games.
     """
     ledger, chosen = Ledger(), set(runs)
-    everything = chosen.issuperset(ratings._all_runs())
+    everything = chosen.issuperset(ratings.list_runs())
     today = ratings.current_names(ledger, runs)
     # Identical snapshots are one player, who is named after a selected run if it is in one.
     played_as = {
@@ -65,7 +65,9 @@ def by_league(runs: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     for rules in ledger.rules():
         with ledger.blamed():
             current = today.get(rules, {})
-            own = played_as | {p: name for p, name in current.items() if _run_of(name) in chosen}
+            taken = set(current.values())  # the names of current players, and not of older code
+            own = {p: name for p, name in played_as.items() if name not in taken}
+            own |= {p: name for p, name in current.items() if _run_of(name) in chosen}
             labels = ledger.names(current | own)
             games = ledger.details(rules)
             if not everything:

@@ -31,7 +31,7 @@ from . import conditions
 from .fitter import Fitter
 from .names import snapshot_name
 from .tables import Identity, Ledger, spec_of
-from .versions import Versions, version_of
+from .versions import Sightings, Versions, version_of
 
 Rating = dict[str, Any]
 # By run and snapshot, the ids of its players, of which there is one for each count of nodes.
@@ -83,7 +83,8 @@ class _Refitter:
     def __init__(
         self, ledger: Ledger, fitter: Fitter | None = None, versions: Versions | None = None
     ) -> None:
-        self.ledger, self._fitter, self._versions = ledger, fitter, versions
+        self.ledger, self._fitter, self._versions = ledger, fitter, versions or Versions()
+        self.withdrawn: dict[str, None] = {}  # runs
         self._fingerprints: dict[str, str] = {}
         self._ratings: dict[tuple[str, str], dict[str, Rating]] = {}
 
@@ -102,6 +103,10 @@ class _Refitter:
             for player, s in self.specs.items()
             if "sha256" in s and not s.keys() & {"precision", "agent", "greedy", LABEL}
         }
+
+    @functools.cached_property
+    def _sightings(self) -> Sightings:
+        return self.ledger.sightings()
 
     @functools.cached_property
     def _ids(self) -> dict[str, str]:
@@ -173,14 +178,16 @@ class _Refitter:
             if rules is None or not (source := self.source(metadata, channel, rating))["player"]:
                 yield rating
                 continue
-            if self._versions:
-                player, anchor = self.specs.get(source["player"]), self.specs.get(source["anchor"])
-                if (
-                    player
-                    and anchor
-                    and self._versions.outdate(run, channel, rules, player, anchor)
-                ):
+            player, anchor = self.specs.get(source["player"]), self.specs.get(source["anchor"])
+            if player and anchor:
+                seen = self._sightings
+                held = seen.holds_game(rules) and all(map(seen.holds_player, (player, anchor)))
+                if not held or self._versions.outdate(run, channel, rules, player, anchor):
+                    self.withdrawn[run] = None
                     continue
+            game, _, book = rules.partition(BOOK_MARK)
+            if self._versions.books.get((game, rating.get(conditions.OPENINGS)), book) != book:
+                rating = rating | {conditions.OPENINGS: ""}  # the file of that name has been edited
             yield from self._refitted(source, rating)
 
     def changes(
@@ -195,8 +202,11 @@ class _Refitter:
             # The channel that the run last played for in its own conditions goes last.
             newest = [c for c, some in fresh.items() if own in map(copies.conditions_of, some)]
             for channel in sorted({**copies.stored(metadata), **fresh}, key=newest.__contains__):
-                both = (*self._current(run, metadata, channel), *fresh.get(channel, ()))
-                rated[idx][channel] = list({copies.conditions_of(r): r for r in both}.values())
+                held: dict[Conditions, Rating] = {}
+                for rating in self._current(run, metadata, channel):
+                    held.setdefault(copies.conditions_of(rating), rating)
+                held |= {copies.conditions_of(rating): rating for rating in fresh.get(channel, ())}
+                rated[idx][channel] = list(held.values())
         # A merge can bring ratings of other code than the newest snapshot's, which would be a jump.
         every = [r for of in reversed(rated.values()) for some in of.values() for r in some]
         label = next((_label_of(rating) for rating in every if rating.get("source")), "")
@@ -220,7 +230,7 @@ def _readable(run: str) -> dict[int, dict[str, Any]]:
         return storage.snapshots(run)
 
 
-def _all_runs() -> list[str]:
+def list_runs() -> list[str]:
     with warnings.catch_warnings(action="ignore", category=DamageWarning):
         return list(runs.pandas().index)
 
@@ -230,7 +240,7 @@ def as_record(metadata: Mapping[str, Any], rating: Rating) -> tuple[Any, Any, tu
     return metadata["_created"], step_of(metadata), (rating["eelo"], rating.get("stderr", 0))
 
 
-def _list_logged(run: str, channel: str, **options: bool) -> list[Any]:
+def list_logged(run: str, channel: str, **options: bool) -> list[Any]:
     """Returns the rows of a channel that no tournament stored."""
     if not stats.exists(run, channel):
         return []
@@ -244,7 +254,7 @@ def _list_logged(run: str, channel: str, **options: bool) -> list[Any]:
 
 def is_watched(run: str, channel: str) -> bool:
     """Tells whether a channel has ratings that were logged in training."""
-    return bool(_list_logged(run, channel))
+    return bool(list_logged(run, channel))
 
 
 def _write(run: str, refitter: _Refitter, new: Mapping[int, Any]) -> None:
@@ -298,9 +308,10 @@ def publish(
     """
     channel, versions = copies.channel_of(anchor_name), versions or Versions()
     refitter = _Refitter(fitter.ledger, fitter, versions)
+    game, _, digest = fitter.rules.partition(BOOK_MARK)
     if entries:
-        anchor = version_of(refitter.specs[fitter.anchor])
-        versions.anchors[fitter.rules.partition(BOOK_MARK)[0], channel] = anchor
+        versions.anchors[game, channel] = version_of(refitter.specs[fitter.anchor])
+        versions.books |= {(game, book[0]): digest} if book[0] else {}
 
     def rated(players: Sequence[str]) -> dict[str, list[Rating]]:
         found = [r for p in players if (r := refitter.rating(fitter.rules, p, fitter.anchor))]
@@ -311,13 +322,14 @@ def publish(
     with _locked(fitter.ledger):
         for run, snapshots in entries.items():
             _write(run, refitter, {idx: rated(players) for idx, players in snapshots.items()})
-        _write_all(refitter, (run for run in _all_runs() if run not in entries))
+        _write_all(refitter, (run for run in list_runs() if run not in entries))
 
 
-def refresh(versions: Versions | None = None) -> None:
-    """Brings every run's ratings up to date, and withdraws those that `versions` outdate."""
+def refresh(versions: Versions | None = None, names: Sequence[str] = ()) -> list[str]:
+    """Brings these runs' ratings up to date, or all runs'. Returns those that it withdrew."""
     with _locked(ledger := Ledger()):
-        _write_all(_Refitter(ledger, versions=versions), _all_runs())
+        _write_all(refitter := _Refitter(ledger, versions=versions), names or list_runs())
+    return list(refitter.withdrawn)
 
 
 def current(snapshots: Snapshots) -> Snapshots:
@@ -369,7 +381,7 @@ def current_names(ledger: Ledger, first: Sequence[str] = ()) -> dict[str, dict[s
     """
     refitter, taken = _Refitter(ledger), set[tuple[str, str]]()
     found: dict[str, dict[str, str]] = {}
-    for run in dict.fromkeys([*first, *_all_runs()]):
+    for run in dict.fromkeys([*first, *list_runs()]):
         for rules, name, player, rating in _named(refitter, run):
             if player and player not in (names := found.setdefault(rules, {})):
                 how = conditions.describe(copies.conditions_of(rating), "", nodes=False)
@@ -380,33 +392,7 @@ def current_names(ledger: Ledger, first: Sequence[str] = ()) -> dict[str, dict[s
     return found
 
 
-def find_rating(
-    run: str, channel: str, idx: int | None, saved: pd.Timestamp, step: Any
-) -> tuple[float, float] | None:
-    """Returns the eElo and error of some weights in their run's own conditions, if they have one.
-
-    It is a tournament's rating of snapshot `idx`, or else a watcher's of that time and step.
-    """
-    rating = copies.published(readable_snapshots_of([run])[run].get(idx, {})).get(channel)  # type: ignore[arg-type]
-    if rating and copies.CONDITIONS not in rating:
-        return rating["eelo"], rating.get("stderr", 0)
-    return next((row[2] for row in _list_logged(run, channel) if row[:2] == (saved, step)), None)
-
-
-def log_watched(run: str, channel: str, rating: tuple[float, float], saved: Any, step: Any) -> None:
-    """Adds a watcher's rating to a channel. A tournament's rating of those weights hides it."""
-    first = not is_watched(run, channel)
-    # Only for a moment, since a run counts as running while anything writes to it.
-    with stats.to_run(run, helper=True):
-        stats.mean_std(channel, *rating, at=saved, step=step)
-    if first:  # it takes the place of any variant's
-        with _locked(ledger := Ledger()):
-            _write_all(_Refitter(ledger), [run])
-
-
-def withdraw_watched(run: str) -> None:
-    """Hides the ratings that watchers have logged in a run, whose code has changed since."""
-    anchors = {copies.channel_of(name) for name in Ledger().ids()}
-    for channel in anchors.intersection(stats.channels(run)):
-        if rows := _list_logged(run, channel, superseded=True):
-            stats.replace(run, channel, "mean_std", rows, source=copies.OUTDATED)
+def is_withdrawn(snapshots: Mapping[int, Mapping[str, Any]]) -> bool:
+    """Tells whether a run has no ratings, since those that it had were of other code."""
+    marks = [metadata.get(copies.KEY) for metadata in snapshots.values()]
+    return {copies.OUTDATED: True} in marks and not any(map(copies.stored, snapshots.values()))

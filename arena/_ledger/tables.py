@@ -26,6 +26,7 @@ from .. import schedules
 from .._errors import ArenaError
 from ..ratings.results import COLUMNS, tallies
 from .reading import Reading, condition
+from .versions import Row, Sightings
 
 if TYPE_CHECKING:
     from ..evaluator import Result
@@ -140,6 +141,14 @@ class Ledger:
                 found.setdefault(subject, {})[label] = sample
         return found
 
+    def enter_sightings(self, rows: Sequence[Row]) -> None:
+        with self._open(write=True) as db:
+            db.executemany("INSERT OR IGNORE INTO sightings VALUES (?, ?, ?, ?)", rows)
+
+    def sightings(self) -> Sightings:
+        with self._open() as db:
+            return Sightings(db.execute("SELECT code, at, label, changed FROM sightings"))
+
     def has_league(self, rules: str) -> bool:
         """Tells whether a game has results, with a book of openings or without."""
         query = "SELECT 1 FROM results WHERE rules = ?1 OR rules BETWEEN ?2 AND ?2 || '~' LIMIT 1"
@@ -253,14 +262,25 @@ class Ledger:
         """Returns a name for each player id, and no two alike.
 
         Of identical snapshots, the first names them all. A name that has stood for several players,
-        as when a network's version was raised, is followed by the start of each one's id.
+        as when a network's version was raised, is followed by the start of each one's id, unless
+        only that player's code is current.
         """
         with self._open() as db:
             names = dict(db.execute("SELECT player, min(name) FROM names GROUP BY player"))
         names |= (preferred := dict(preferred or {}))
-        uses = Counter(names.values())
+        uses, holders = Counter(names.values()), set(preferred)
+        if shared := [player for player, name in names.items() if uses[name] > 1]:
+            with self.blamed():
+                specs, seen = self.specs(), self.sightings()
+                held = [
+                    p
+                    for p in shared
+                    if p in preferred or seen.holds_player(json.loads(specs.get(p, "{}")))
+                ]
+            rivals = Counter(names[player] for player in held)
+            holders |= {player for player in held if rivals[names[player]] == 1}
         return {
-            player: name if uses[name] == 1 or player in preferred else f"{name}#{player[:6]}"
+            player: name if uses[name] == 1 or player in holders else f"{name}#{player[:6]}"
             for player, name in names.items()
         }
 

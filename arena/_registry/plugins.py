@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import importlib.metadata
 import importlib.util
@@ -157,12 +158,19 @@ def load_ambient() -> None:
 
 def send_by_value() -> None:
     """Has the modules beside plug-ins pickled whole, since a worker could not import them."""
-    for name, module in list(sys.modules.items()) if _folders else ():
+    if _folders:
+        _register_modules(frozenset(_folders), tuple(map(id, list(sys.modules.values()))))
+
+
+@functools.lru_cache(maxsize=1)  # every network that is built asks, and few import anything
+def _register_modules(folders: frozenset[Path], _imported: tuple[int, ...]) -> None:
+    for name, module in list(sys.modules.items()):
         file, top = getattr(module, "__dict__", {}).get("__file__") or "", name.partition(".")[0]
-        if not file.endswith(".py") or top in (*OUR_PACKAGES, "__main__", "__mp_main__"):
+        ours = top in (*OUR_PACKAGES, "__main__", "__mp_main__")
+        if ours or not file.endswith(".py") or file.startswith(LIBRARIES):
             continue
         root = file
         for _ in range(name.count(".") + 1 + file.endswith(f"{os.sep}__init__.py")):
             root = os.path.dirname(root)
-        if not root.startswith(LIBRARIES) and Path(root).resolve() in _folders:
+        if Path(root).resolve() in folders:
             cloudpickle.register_pickle_by_value(module)

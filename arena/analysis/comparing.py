@@ -255,7 +255,11 @@ def compare(
     channel = filters.pop("channel", None)
     field = ledger_fits.Field(selection, channel, filters)
     keys = groupings.columns(field.snapshots(), by)
-    rows = variants.keep_alike(field.rated(all_nodes="nodes" in keys))
+    # Runs that trained with several counts of nodes are compared at those, whatever else played.
+    searches = "nodes" in keys and field.snapshots()["nodes"].nunique() == 1
+    rows = variants.keep_alike(field.rated(all_nodes=searches))
+    if rows["nodes"].equals(rows.get(tables.TRAINED_NODES)):
+        rows = rows.drop(columns=tables.TRAINED_NODES)
     groups, axis = groupings.split(rows, keys), _axis(rows, name)
     if len(groups) < 2:
         raise ArenaError(

@@ -158,7 +158,9 @@ def forgetting(
         if len(rows := _against_predecessors(pairs, players, numbers)):
             rows.insert(0, "run", run)
             rows.insert(1, "nodes", nodes)
-            panels.append((rows, numbers, labels[str(run)] + f", {nodes} nodes" * (searches > 1)))
+            title = labels[str(run)]
+            title += f", {nodes} nodes" * (searches > 1 and f"nodes={nodes}" not in title.split())
+            panels.append((rows, numbers, title))
     if not panels:
         raise ArenaError(
             "No snapshot has played another of its own run; `arena play RUN` plays them all."

@@ -55,6 +55,11 @@ def choose(table: pd.DataFrame, channel: str | None, filters: dict[str, Any]) ->
             rows = [ratings.as_record(saved[idx], rating) for idx, rating in chosen]
             plain = any(conditions.of_rating(rating, own[run]) == own[run] for _, rating in chosen)
             substitutes[run, channel] = Substitute(rows, with_logged=plain or run in watched)
-    table = table[table.index.isin(list(labels))] if request.wanted else table
+    shown = [
+        run
+        for run, saved in snapshots.items()
+        if run in labels or not (request.wanted or ratings.is_withdrawn(saved))
+    ]
+    table = table[table.index.isin(shown)]
     usual = set(labels.values()) <= {variants.OWN}
     return RatingChannel(table, channel, {} if usual else labels, substitutes)

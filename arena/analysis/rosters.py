@@ -47,7 +47,7 @@ class _Finder:
 
     def __init__(self, ledger: Ledger) -> None:
         self._entered, self._names = set(ledger.entries()), ledger.names()
-        self._runs = set(runs.pandas().index)
+        self._runs, self._seen = set(runs.pandas().index), ledger.sightings()
         self._by_weights: dict[str, list[tuple[str, dict[str, Any]]]] = {}
         with ledger.blamed():
             self._specs = {player: json.loads(text) for player, text in ledger.specs().items()}
@@ -69,10 +69,12 @@ class _Finder:
         for player, spec in self._by_weights.get(metadata["_sha256"], []):
             entered = (player, snapshot_name(run, idx, spec["nodes"])) in self._entered
             # Where params decide how weights play, another run's player may not be this one's.
-            if entered or "params" not in spec or self._renamed(player):
+            ours = entered or "params" not in spec or self._renamed(player)
+            if ours and self._seen.holds_player(spec):
                 how: Rating = {k: spec[k] for k in ("nodes", "greedy", "precision") if k in spec}
                 how["source"] = {"player": player, "entered": entered}
-                found += [how | {copies.RULES: rules} for rules in self._leagues.get(player, ())]
+                leagues = filter(self._seen.holds_game, self._leagues.get(player, ()))
+                found += [how | {copies.RULES: rules} for rules in leagues]
         return found
 
     def version(self, rating: Rating) -> str:
@@ -95,9 +97,6 @@ def _list_players(
         every = itertools.chain(ours, *stored.values())
         rated[idx] = [rating for rating in every if finder.published(rating, "player")]
     versions = {finder.version(rating) for some in rated.values() for rating in some}
-    marks = (metadata.get(copies.KEY) for metadata in snapshots.values())
-    if not versions and {copies.OUTDATED: True} in marks:
-        return {}
     played = {idx: finder.list_players(run, idx, about) for idx, about in snapshots.items()}
     others = [player for players in played.values() for player in players]
     entered = [player for player in others if player["source"]["entered"]]
@@ -167,6 +166,7 @@ def of(selection: Selection, channel: str | None, filters: dict[str, Any]) -> Ro
         channel = tables.full_channel(channel) or tables.commonest_channel(a or b for a, b in lists)
     finder = _Finder(ledger)
     players = {run: _list_players(finder, run, by_run[run], channel) for run in by_run}
+    tables.warn_of_withdrawn({run: by_run[run] for run in by_run if not players[run]})
     if not any(players.values()):
         raise ArenaError(
             f"This store's ledger has no games of the {sought}; `arena play` plays them, and "
@@ -192,7 +192,9 @@ def of(selection: Selection, channel: str | None, filters: dict[str, Any]) -> Ro
     return Roster(
         ledger=ledger,
         rules=rules,
-        runs=[run for run in by_run if run in playing or not players[run]],
+        runs=[
+            r for r in by_run if r in playing or not (players[r] or ratings.is_withdrawn(by_run[r]))
+        ],
         snapshots=data.drop(columns=tables.IDS),
         ids=data["_player"].to_dict(),
         usual=[name for name in data.index if name in named],

@@ -36,7 +36,7 @@ def of_rows(rows: pd.DataFrame) -> dict[str, str]:
     labels = _labels.of_runs(table)
     if CONDITIONS in rows and (rows[CONDITIONS] != variants.OWN).any():
         for run, of_run in rows.groupby("run"):
-            if shared := variants.name_shared(of_run):
+            if shared := variants.name_shared(of_run, nodes=rows["nodes"].nunique() == 1):
                 labels[str(run)] += f" ({shared})"
     return labels
 

@@ -18,11 +18,13 @@ from tracking._support.params import nested, paths_to
 from .._errors import ArenaError
 from .._ledger import ratings
 from .._params import DEFAULT_GAME, DEFAULT_NODES
+from ..ratings.diagnostics import some
 from . import variants
 
 KEY = ("boardsize", "width", "depth")
 COUNTERS = {"samples": "n_samples", "flops": "n_flops", "time": "runtime"}
 RATING = ("eelo", "stderr", "games", "bound", "rules", copies.CONDITIONS)
+TRAINED_NODES = "params.nodes"  # a run's own count, where ratings have another
 IDS = ["_player", "_anchor"]  # columns with the ledger's ids, which users are not shown
 # Goes before the name of a number in snapshots' metadata, if another column has that name.
 METADATA = "metadata."
@@ -219,6 +221,12 @@ def _list_watched(run: str, snapshots: dict[int, Any], rated: Collection[str]) -
     return [name for name in names if not played or ratings.is_watched(run, name)]
 
 
+def warn_of_withdrawn(by_run: copies.Snapshots) -> None:
+    if withdrawn := [run for run, saved in by_run.items() if ratings.is_withdrawn(saved)]:
+        message = f"Left out runs whose ratings were of code that has changed: {some(withdrawn)}"
+        warnings.warn(f"{message}; `arena play` rates them again.", stacklevel=5)
+
+
 def choose_ratings(
     table: pd.DataFrame,
     by_run: copies.Snapshots,
@@ -247,6 +255,7 @@ def choose_ratings(
         for run in table.index
     }
     unrated = [run for run in table.index if channel in watched[run]]
+    warn_of_withdrawn({run: by_run[run] for run in table.index if run not in unrated})
     choice = variants.choose(stored, table, request, unrated)
     choice.warn()
     variants.warn_of_anchors(choice, name)
@@ -324,10 +333,13 @@ def rated_frame(
         raise nothing_rated(sought, len(table))
     frame = pd.DataFrame(rows).astype({"flops": float, "time": float, "snapshot": "Int64"})
     keys = [key for key in key_columns(table) if key not in frame]
+    params, trained = tuple(_param_columns(table)), frame["run"].map(table["nodes"])
+    if "nodes" in frame and (frame["nodes"] != trained).any():  # it still tells recipes apart
+        frame[TRAINED_NODES], params = trained, (*params, TRAINED_NODES)
     frame = filtered(frame.join(table[keys], on="run"), filters, sought)
     frame.attrs["keys"] = tuple(keys)
     frame.attrs["channel"] = channel
-    frame.attrs["params"] = tuple(_param_columns(table))
+    frame.attrs["params"] = params
     frame.attrs["variants"] = choice.variants if choice else {}
     return frame
 
@@ -387,7 +399,8 @@ def snapshot_data(
         A row for each rated snapshot. `run`, `snapshot`, `description` and `parent` say which it
         is, and each of the run's params has a column, such as `width` or `model.width`. `samples`,
         `flops` and `time` (in seconds) are the training so far. `eelo`, `stderr`, `games` and
-        `bound` are the rating, `nodes` the search that was rated, and `rules` the game that it was
+        `bound` are the rating, `nodes` the search that was rated (if any is not its run's own,
+        `params.nodes` has those), and `rules` the game that it was
         earned in. `conditions` is `own`, or a label such as `128 nodes, greedy`. Each other number
         in the snapshots' metadata has a column too, such as `step`, or `metadata.step` if that name
         is taken. So do the runs' `tags` and other keys of your own.

@@ -137,8 +137,8 @@ class Choice:
         if self.variants:
             kinds = " or ".join(list(dict.fromkeys(self.variants.values()))[:4])
             warnings.warn(
-                f"Showing ratings with {kinds} for {some(list(self.variants))}, since there are "
-                "none in the run's own conditions.",
+                f"Showing ratings with {kinds} for {some(list(self.variants))}, since no "
+                "tournament has rated it in its own conditions.",
                 stacklevel=4,
             )
 

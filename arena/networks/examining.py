@@ -26,6 +26,14 @@ def _are_probabilities(head: torch.Tensor, valid: torch.Tensor) -> bool:
     return bool((head[valid] >= 0).all() and (whole | masked & (totals < 1)).all() and totals.any())
 
 
+def find_reading(policy: torch.Tensor, value: torch.Tensor, valid: torch.Tensor) -> Reading:
+    """Returns how to read a network's heads, from what they gave for some positions."""
+    return Reading(
+        _are_probabilities(policy.nan_to_num(0), valid),
+        value.shape[1] == OUTCOMES and _are_probabilities(value, torch.ones_like(value).bool()),
+    )
+
+
 def check_rows(
     heads: Heads, reading: Reading, positions: Positions, rows: Iterable[int], rounding: float
 ) -> None:
@@ -72,10 +80,7 @@ def examine(heads: Heads, positions: Positions, rounding: float) -> Reading | No
     valid, n = positions.valid.cpu(), len(policy)
     if policy[valid].isnan().any() or value.isnan().any():
         return None
-    reading = Reading(
-        _are_probabilities(policy.nan_to_num(0), valid),
-        value.shape[1] == OUTCOMES and _are_probabilities(value, torch.ones_like(value).bool()),
-    )
+    reading = find_reading(policy, value, valid)
     if not (values := reading.apply(policy, value)[1]).isfinite().all():
         return None
     check_rows(heads, reading, positions, {0, min(1, n - 1), n // 2, n - 1}, rounding)

@@ -16,13 +16,17 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from tracking._support.exits import get_user_errors
+
 from .. import _loading
 from .._errors import NetworkError
 from ..agents import Agent, Engine, SearchAgent
 from ..agents.baselines import random_moves, uniform
 from ..evaluator.lineup import Lineup
 from ..evaluator.seeding import seeded
-from ..search.models import evaluating
+from ..networks.examining import find_reading
+from ..networks.outputs import Reading
+from ..search.models import Model, evaluating
 from ..worlds import World
 from ..worlds.lines import WorldFunc
 
@@ -125,37 +129,65 @@ class GameBehaviour:
 
 
 class NetworkBehaviour:
-    """A network's values, and a projection of its policy, as the search reads them."""
+    """A network's values, and a projection of its policy, as the search reads them.
 
-    def __init__(self, agent: SearchAgent, positions: World) -> None:
-        self._agent, self._positions = agent, positions
-        self.sample = self._observe()
+    Loading it as an agent tries it in many ways, so that waits until it differs from a record.
+    """
+
+    def __init__(
+        self, load_network: Callable[[], Any], load: Callable[[], SearchAgent], positions: World
+    ) -> None:
+        self._load_network, self._load, self._positions = load_network, load, positions
+
+    @functools.cached_property
+    def _agent(self) -> SearchAgent:
+        return self._load()
 
     @property
     def was_misread(self) -> bool:
         return _loading.was_misread(self._agent)
 
-    def _observe(self) -> Sample:
+    def _observe(self, model: Model, reading: Reading | None) -> Sample | None:
+        """Returns a sample, or None for NaN. With no reading, it finds one from these positions."""
         world, rows = self._positions, slice(None, None, _NETWORK_STRIDE)
-        model, valid = self._agent._model(world), world.valid[rows].cpu()
+        valid = world.valid[rows].cpu()
         with evaluating([model]), _seed_everything(0, world.seats.device):
-            logits, values = (x.cpu() for x in model(world.obs[rows].clone(), world.n_actions))
+            policy, value = (
+                x.cpu() for x in model.run_heads(world.obs[rows].clone(), len(valid.T))
+            )
+        logits, values = (reading or find_reading(policy, value, valid)).apply(policy, value)
         logs = logits.masked_fill(~valid, -torch.inf).log_softmax(1).clamp(min=_LEAST_LOG) * valid
         logs = (logs - logs.sum(1, keepdim=True) / valid.sum(1, keepdim=True)) * valid
         policy = (logs * _draw_weights(0, logs.numel()).view_as(logs)).sum(1)
         if not (policy + values).isfinite().all():
-            raise NetworkError(0)
+            return None
         return {"values": round_numbers(values, 4), "policy": round_numbers(policy, 4)}
 
+    def _observe_agent(self) -> Sample:
+        model = self._agent._model(self._positions)
+        if not (sample := self._observe(model, model.reading)):
+            raise NetworkError(0)
+        return sample
+
+    @functools.cached_property
+    def sample(self) -> Sample:
+        return self._observe_agent()
+
+    @functools.cached_property
+    def _untried(self) -> Sample | None:
+        try:
+            return self._observe(Model(self._load_network(), None), None)
+        except get_user_errors():  # the agent will fail too, and say why
+            return None
+
     def matches(self, recorded: Sample) -> bool:
-        gaps = {key: _measure_gap(now, recorded.get(key)) for key, now in self.sample.items()}
-        if max(gaps.values()) <= _NETWORK_ROUNDING:
+        def measure_gaps(a: Sample, b: Sample) -> np.ndarray:
+            return np.array([_measure_gap(a[key], b.get(key)) for key in a])
+
+        if self._untried and measure_gaps(self._untried, recorded).max() <= _NETWORK_ROUNDING:
             return True
-        again = self._observe()  # it may add noise of its own, which no seed holds still
-        return all(
-            gap <= _NETWORK_ROUNDING + 2 * _measure_gap(self.sample[key], again[key])
-            for key, gap in gaps.items()
-        )
+        noise = measure_gaps(self.sample, self._observe_agent())  # its own, which no seed stills
+        return bool((measure_gaps(self.sample, recorded) <= _NETWORK_ROUNDING + 2 * noise).all())
 
 
 def draw_alike(a: np.ndarray, b: np.ndarray) -> bool:
@@ -180,13 +212,10 @@ def draw_alike(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 class AgentBehaviour:
-    """An agent's moves under several seeds, and whether the same seeds give the same moves.
+    """An agent's moves under several seeds, and whether the same seeds give the same moves."""
 
-    `nodes` is the count that a snapshot's agent is made with, which a comparison must use too.
-    """
-
-    def __init__(self, load: Callable[[], Agent], positions: World, nodes: int | None = None):
-        self._load, self._positions, self._nodes = load, positions, nodes
+    def __init__(self, load: Callable[[], Agent], positions: World) -> None:
+        self._load, self._positions = load, positions
         self._first = self._draw(0)
 
     def _draw(self, number: int, agent: Agent | None = None) -> list[int]:
@@ -204,10 +233,10 @@ class AgentBehaviour:
         repeats = self._draw(0) == self._first
         draws = [self._first, self._draw(1)]
         if repeats and draws[1] == self._first:
-            return {"moves": [self._first], "repeats": True, "nodes": self._nodes}
+            return {"moves": [self._first], "repeats": True}
         agent = self._load() if repeats else None  # or its randomness may come with each making
         draws += [self._draw(number, agent) for number in range(2, _SEEDS if repeats else _DRAWS)]
-        return {"moves": draws, "repeats": repeats, "nodes": self._nodes}
+        return {"moves": draws, "repeats": repeats}
 
     def matches(self, recorded: Sample) -> bool:
         if "moves" not in recorded:

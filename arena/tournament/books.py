@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _registry
@@ -30,7 +30,7 @@ class Book:
     rules: str
     actions: list[list[Any]]
     moves: list[list[Any]]
-    source: tuple[str, str] = ("", "")
+    source: tuple[str, str] = field(default=("", ""), compare=False)
     """Its file's name, and a checksum of it as it was given, by which views are asked for it."""
 
 

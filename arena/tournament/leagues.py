@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tracking import DamageWarning, runs, storage
@@ -26,6 +26,8 @@ class League:
     snapshots: list[Player]
     label: str = ""
     """Of a user's game's behaviour, once `Recognizer.identify_game` has found it."""
+    saved: dict[str, dict[int, Any]] = field(default_factory=dict)
+    """The metadata of all the snapshots of its runs, where that has been read."""
 
     @property
     def ledger_rules(self) -> str:
@@ -73,10 +75,10 @@ def of_runs(selection: Selection, search: SearchOptions, failures: dict[str, str
     found: dict[str, League] = {}
     chosen, empty = _chosen(wanted), []
     for run, idx, nodes in chosen:
-        if not (snapshots := _snapshots(run, failures)):
+        if not (saved := _snapshots(run, failures)):
             empty.append(run)
             continue
-        snapshots = snapshots if idx is None else {idx: snapshots[idx]}
+        snapshots = saved if idx is None else {idx: saved[idx]}
         options = search if nodes is None else replace(search, nodes=[nodes])
         try:
             params = _loading.params_of(run)
@@ -89,6 +91,7 @@ def of_runs(selection: Selection, search: SearchOptions, failures: dict[str, str
         if nodes not in (None, params.get("nodes", DEFAULT_NODES)):
             entered = [replace(player, published=False) for player in entered]
         found.setdefault(rules, League(rules, params, [])).snapshots.extend(entered)
+        found[rules].saved[run] = saved
     if not found and failures:
         raise ArenaError("{} cannot play: {}".format(*next(iter(failures.items()))))
     if not found:

@@ -27,7 +27,7 @@ from tracking._support.ratings import channel_of
 from .. import _loading, _registry
 from .._errors import ArenaError, checked_int, refuse_exits
 from .._kernels import hardware
-from .._ledger import ratings
+from .._ledger import ratings, watched
 from .._ledger.names import snapshot_name
 from .._params import DEFAULT_NODES
 from . import trial
@@ -142,7 +142,7 @@ class Watcher:
             everyone = [*opponents, *self._earlier(idx, step)]
             known = self._rater.identify(everyone, dataclasses.replace(subject, load=load))
             opponents, earlier = known[: len(opponents)], known[len(opponents) :]
-            if rating := ratings.find_rating(run, channel, idx, self._tried, step):
+            if rating := watched.find_rating(run, channel, idx, self._tried, step):
                 return rating
             agent = load(self._device)
             for each in () if self._skip_trial else {run, *(p.run for p in opponents if p.run)}:
@@ -152,7 +152,7 @@ class Watcher:
             else:
                 seed = zlib.crc32(str(self._tried).encode())
                 rating = self._rater.rate(agent, opponents, earlier, seed)
-        ratings.log_watched(run, channel, rating, self._tried, step)
+        watched.log_rating(run, channel, rating, self._tried, step)
         return rating
 
     def _follow(self, going: Callable[[], bool]) -> Iterator[tuple[float, float]]:

@@ -206,7 +206,7 @@ def test_networks_play_from_positions_and_their_kept_games_show_them():
     run = arena.train(game="chess", max_moves=4, **small, progress=False, device="cpu")
     with warnings.catch_warnings(action="ignore", category=ratings.RatingWarning):
         arena.play(run, anchor="random", openings=[f"{FRENCH} 0 2 d5"], **FULL)
-    for game in analysis.games(run).game:
+    for game in analysis.games(run, openings=True).game:
         assert (game.fen, game.moves[0], game.opening) == (f"{FRENCH} 0 2", "d5", 1)
         assert len(game.moves) == 4 and f"From {FRENCH}" in game._repr_html_()
 

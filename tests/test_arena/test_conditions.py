@@ -106,7 +106,7 @@ def test_a_run_with_only_a_variant_is_shown_apart_and_never_pooled(store, study)
     with pytest.raises(ArenaError, match="unlike conditions"):
         analysis.fit_frontier(both)
     with pytest.warns(UserWarning, match="The store lacks"):
-        assert "not as its run plays (greedy)" in cards.render(lone)
+        assert "these conditions (greedy) are not" in cards.render(lone)
 
 
 def test_a_snapshot_that_has_only_a_variant_stays_off_its_runs_curve(store):
@@ -125,6 +125,18 @@ def test_a_snapshot_that_has_only_a_variant_stays_off_its_runs_curve(store):
         analysis.snapshot_data(nodes=5)
     table = rate_tables.of_ledger(None, rate_tables.View()).eelo
     assert table[[f"{run}:1@64", f"{run}:1@64#greedy"]].tolist() == pytest.approx([-2, 2], abs=0.01)
+
+
+def test_runs_that_trained_with_other_nodes_stay_apart_at_one_search(store):
+    for seed, (nodes, last) in enumerate([(8, -2), (8, -2.2), (32, -1), (32, -1.2)]):
+        run = store.run([0, 0], width=8, depth=1, seed=seed, nodes=nodes)
+        rate(store, run, [-3, last], nodes=nodes)
+        rate(store, run, [-2, last / 2], nodes=128)
+    data = analysis.grouped_curves(nodes=128, band="seeds")
+    ends = sorted(line.get_ydata()[-1] for line in plt.gcf().axes[0].lines)
+    assert ends == pytest.approx([-1.05, -0.55, 0], abs=0.01)
+    assert set(data["params.nodes"]) == {8, 32}
+    assert analysis.compare(by="nodes").eelo[0] == pytest.approx(1, abs=0.01)
 
 
 def test_a_watchers_curve_is_not_replaced_by_a_variant(store):
@@ -168,3 +180,5 @@ def test_a_book_is_asked_for_as_it_was_played(tmp_path, python):
     book.write_text("a1\nb3\n")
     with pytest.raises(ArenaError, match="No ratings have openings="):
         analysis.snapshot_data(openings=book)
+    rules = set(arena.play(run, openings=book, **options).rules)
+    assert set(analysis.snapshot_data(openings="book.txt").rules) == rules != set(tables[1].rules)

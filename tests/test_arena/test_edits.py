@@ -5,88 +5,36 @@ import shlex
 import shutil
 import sys
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from toys import Fixed, Pile, pile_values
+from piles import (
+    OPTIONS,
+    SIZE,
+    Backwards,
+    Inverted,
+    Refactored,
+    Table,
+    add_snapshot,
+    count_games,
+    make_run,
+    perfect,
+    register,
+)
+from toys import Fixed, Pile
 
 import arena
-from arena import ArenaError, analysis, common
-from arena._ledger import Ledger
+from arena import ArenaError, analysis, common, ratings
 from arena.agents import Decision, Engine, RandomAgent, SearchAgent
 from arena.tournament import behaviours
-from arena.worlds import Hex, Transition
+from arena.worlds import Hex
 from tracking import maintenance, runs, stats, storage
 
 pytestmark = pytest.mark.usefixtures("short_ladder", "registry")
-SIZE = 14
-OPTIONS = {"anchor": "random", "games": 16, "progress": False, "device": "cpu", "skip_trial": True}
 CHANGED = "behaviour of the {} has changed"
-
-
-@dataclass
-class Inverted(Pile):
-    def step(self, actions):
-        world, transition = super().step(actions)
-        return world, Transition(transition.terminal, -transition.rewards)
-
-
-class Table(torch.nn.Module):
-    """Looks up its policy, which `add_snapshot` makes as good as it likes."""
-
-    def __init__(self):
-        super().__init__()
-        self.rows = torch.nn.Parameter(torch.zeros(SIZE + 1, 4))
-
-    def forward(self, obs):
-        out = obs @ self.rows
-        return out[:, :3], out[:, 3].tanh()
-
-
-class Backwards(Table):
-    def forward(self, obs):
-        logits, value = super().forward(obs)
-        return -logits, -value
-
-
-class Refactored(Table):
-    def forward(self, obs):
-        out = (obs.double() * 3 @ self.rows.double() / 3).float() * (1 + 1e-4)
-        return out[:, :3].log_softmax(1), 2 * torch.sigmoid(2 * out[:, 3]) - 1
-
-
-def perfect(world):
-    return Decision(torch.tensor([np.argmax(pile_values(min(n, 9))) for n in world.left.tolist()]))
-
-
-def register(network=Table, game=Pile, agent=None):
-    common.register_game("pile", lambda n_envs, size, device: game.initial(n_envs, SIZE, device))
-    common.register_network("table", network, params=())
-    common.register_agent("mine", lambda state, params, device: agent or RandomAgent())
-
-
-VALUES = torch.tensor([(pile_values(n) + [-1] * 3)[:3] for n in range(SIZE + 1)]).float()
-
-
-def add_snapshot(run, skill):
-    rows = torch.cat([VALUES * skill, VALUES.amax(1, keepdim=True) * skill / 4], 1)
-    step = len(storage.snapshots(run)) + 1
-    storage.save_snapshot(run, {"agent": {"rows": rows}}, step=step, n_flops=10**step)
-
-
-def make_run(*skills, **params):
-    params = {"game": "pile", "network": "table", "nodes": 1} | params
-    run = runs.new_run(description="main/pile", params=params)
-    for skill in skills:
-        add_snapshot(run, skill)
-    return run
-
-
-def count_games():
-    return sum(Ledger().results(rules).games.sum() for rules in Ledger().rules())
+LEFT_OUT = "Left out runs whose ratings were of code that has changed"
 
 
 def curve(run, **conditions):
@@ -127,7 +75,9 @@ def test_ratings_of_the_old_code_are_withdrawn_everywhere():
     register(Table)
     with pytest.warns(UserWarning, match="2 other runs, such as .* have no ratings until"):
         arena.play(new := make_run(3), **OPTIONS)
-    assert set(analysis.grouped_curves().run) == {new} == set(analysis.board_runs("*"))
+    with pytest.warns(UserWarning, match=LEFT_OUT):
+        assert set(analysis.grouped_curves().run) == {new} == set(analysis.board_runs("*"))
+    warnings.filterwarnings("ignore", LEFT_OUT)
     assert set(analysis.best_snapshots(new).run) == {new}
     for call in (analysis.fit, analysis.snapshot_data, lambda run: curve(run, nodes=4)):
         with pytest.raises(ArenaError, match="no games|no such ratings"):
@@ -212,7 +162,63 @@ def test_an_edited_anchor_leaves_no_rating_that_counts_from_the_old_one():
     register(agent=Fixed())
     with pytest.warns(UserWarning, match=CHANGED.format("agent mine")):
         arena.play(first, **OPTIONS | {"anchor": "mine"})
-    assert set(analysis.snapshot_data().run) == {first}
+    with pytest.warns(UserWarning, match=f"{LEFT_OUT}.*{second}"):
+        assert set(analysis.snapshot_data().run) == {first}
+
+
+def test_an_edited_anchor_leaves_none_in_a_watched_run_or_on_another_board():
+    register()
+    options, played, watched = OPTIONS | {"anchor": "mine"}, make_run(1), make_run(2)
+    common.register_game("other", lambda n_envs, size, device: Pile.initial(n_envs, SIZE, device))
+    arena.play([played, elsewhere := make_run(3, game="other")], **options)
+    arena.watch(watched, games=8, anchor="mine", skip_trial=True).once()
+    register(agent=Fixed())
+    with pytest.warns(UserWarning, match=CHANGED.format("agent mine")):
+        arena.play(played, **options)
+    held = [len(stats.records(run, "elo-mine")) for run in (played, watched, elsewhere)]
+    assert held == [1, 0, 0]
+
+
+def test_exported_games_keep_edited_code_apart():
+    register(Backwards)
+    arena.play(run := make_run(2), **OPTIONS)
+    register(Table)
+    with pytest.warns(UserWarning, match=CHANGED.format("network table")):
+        table = arena.play(run, **OPTIONS)
+    for results in (analysis.results(), analysis.results(run)):
+        fitted = ratings.fit(results, anchor="random").table.eelo
+        assert fitted[f"{run}:0@1"] == pytest.approx(table.eelo[f"{run}:0@1"], abs=0.3)
+
+
+def test_an_agent_that_is_edited_only_for_many_nodes_is_new():
+    def register_hybrid(deep):
+        common.register_agent(
+            "hybrid", lambda _, params, __: deep if params["nodes"] > 8 else Fixed()
+        )
+
+    register()
+    register_hybrid(RandomAgent())
+    arena.play(run := make_run(1, agent="hybrid"), nodes=[1, 16], **OPTIONS)
+    weak = curve(run, nodes=16)
+    register_hybrid(perfect)
+    with pytest.warns(UserWarning, match=CHANGED.format("agent hybrid")):
+        arena.play(run, nodes=16, **OPTIONS)
+    assert curve(run, nodes=16)[0] > weak[0] + 1
+
+
+@pytest.mark.parametrize("way", ["merge", "restore"])
+def test_ratings_from_before_an_edit_do_not_come_back(way, tmp_path):
+    register(Backwards)
+    arena.play([old := make_run(1, 2), kept := make_run(3)], **OPTIONS)
+    maintenance.pack(old, pack := tmp_path / "old.tgz")
+    runs.delete(old)
+    register(Table)
+    with pytest.warns(UserWarning, match=CHANGED.format("network table")):
+        arena.play(kept, **OPTIONS)
+    maintenance.merge(pack) if way == "merge" else runs.restore(old)
+    with pytest.warns(UserWarning, match=f"{LEFT_OUT}.*{old}"):
+        assert set(analysis.snapshot_data().run) == {kept}
+    assert stats.records(old, "elo-random").empty
 
 
 def test_a_runs_own_agent_is_known_by_its_moves():

@@ -12,7 +12,7 @@ import arena
 from arena import ArenaError, ChunkEvaluator, common
 from arena._ledger import Ledger
 from arena.agents import RandomAgent
-from arena.tournament import rounds
+from arena.tournament import recognition, rounds
 from arena.worlds import CompiledGame, OpenSpiel, PythonGame, limits
 from tracking import runs
 
@@ -144,7 +144,7 @@ def test_openspiels_games_have_their_own_limits(game, rules):
 
 
 @pytest.mark.slow
-def test_only_the_pairs_that_a_limit_of_400_may_have_touched_are_played_again():
+def test_only_the_pairs_that_a_limit_of_400_may_have_touched_are_played_again(monkeypatch):
     pytest.importorskip("pyspiel")
     asked = []
 
@@ -164,8 +164,13 @@ def test_only_the_pairs_that_a_limit_of_400_may_have_touched_are_played_again():
         return arena.agents.Decision((world.valid * worth).argmax(1))
 
     pair = {"first": first}, {"column": column}
-    before = arena.match(*pair, max_moves=400, **game)
+    with monkeypatch.context() as earlier:  # a release that had the limit kept no behaviours
+        earlier.setattr(
+            recognition.Recognizer, "_identify_extra", lambda *_: recognition._Finding()
+        )
+        before = arena.match(*pair, max_moves=400, **game)
     assert before.draws == 0 and asked
     asked.clear()
     after = arena.match(*pair, **game)
-    assert dataclasses.astuple(after)[:6] == dataclasses.astuple(before)[:6] and not asked
+    assert dataclasses.astuple(after)[:6] == pytest.approx(dataclasses.astuple(before)[:6])
+    assert set(asked) == {100}  # the positions that show its behaviour, and no game

@@ -160,8 +160,8 @@ def test_greedy_snapshots_are_other_players_who_play_their_likeliest_move():
     arena.play(run, nodes=1, ladder="off", **QUICK)
     assert sorted(in_ledger()) == [2, 2, 8, 8]
     arena.play(other := make_run(4), anchor=f"{run}:0@1", greedy=True, **QUICK)
-    assert analysis.snapshot_data(other).greedy.all()
-    with pytest.warns(UserWarning, match=f"greedy play, as in {other}, .* as in {run}|versions"):
+    assert analysis.snapshot_data(other, greedy=True).greedy.all()
+    with pytest.warns(UserWarning, match="Showing ratings with"):
         analysis.snapshot_data()
     decision = common.agent(run, greedy=True)(common.worlds(run, 8))
     assert decision.actions.tolist() == decision.policy.argmax(1).tolist()

@@ -178,8 +178,8 @@ def test_every_count_of_nodes_keeps_its_rating():
     arena.play(-1, nodes=[1, 4], **QUICK)
     assert analysis.snapshot_data(run).nodes.tolist() == [4]
     arena.play(run, nodes=2, **QUICK)
-    assert analysis.snapshot_data(run, all_nodes=True).nodes.tolist() == [2, 4, 1]
-    with pytest.raises(ArenaError, match="have nodes=9; they have 2, 4, 1"):
+    assert analysis.snapshot_data(run, all_nodes=True).nodes.tolist() == [4, 1, 2]
+    with pytest.raises(ArenaError, match="have nodes=9; they have 4 nodes"):
         analysis.snapshot_data(run, nodes=9)
 
 

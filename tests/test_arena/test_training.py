@@ -181,7 +181,7 @@ def test_a_users_game_and_network_are_trained_and_rated(monkeypatch):
     best = common.agent(run, nodes=1)(world).policy.argmax(1).tolist()
     assert all(pile_values(n)[a] == max(pile_values(n)) for n, a in enumerate(best, 1))
     table = arena.play("main/pile", games=4, **QUIET)
-    assert set(table.rules) == {"user/pile"} and (table.run == run).sum() == 2
+    assert table.rules.str.fullmatch(r"user/pile/\w{8}").all() and (table.run == run).sum() == 2
 
 
 def test_a_limit_of_time_is_not_inherited_as_no_limit():

@@ -257,7 +257,8 @@ def test_a_mistake_stops_every_rating_until_it_is_mended_or_the_trial_is_skipped
         next(iter(arena.watch(run, games=2, anchor="random")))
     assert arena.watch(run, games=2, anchor="random", skip_trial=True).once()[1] > 0
     run = save_run(Tactician(), join_tactician(), "mine", "connect_four")
-    assert len(arena.play(run, **ALONE)) == 2
+    with pytest.warns(UserWarning, match="has changed"):
+        assert len(arena.play(run, **ALONE)) == 2
 
 
 def find_mistake(network, quiz):

@@ -52,10 +52,10 @@ def test_a_newer_format_is_refused(made, tmp_path, refuses, part):
     files |= {
         "store": {"eelo-store.json": b'{"format": 2}'},
         "run": {info: files[info].replace(b'"_format": 1', b'"_format": 2')},
-        "ledger": {LEDGER: ledger("PRAGMA user_version = 2")},
+        "ledger": {LEDGER: ledger("PRAGMA user_version = 3")},
     }.get(part, {})
     forge(tmp_path / "bad", files, format=1 + (part == "pack"))
-    refuses("has format 2, .* upgrade eelo")
+    refuses(f"has format {2 + (part == 'ledger')}, .* upgrade eelo")
 
 
 @pytest.mark.parametrize(

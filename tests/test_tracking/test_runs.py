@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from tracking import DamageWarning, NotFoundError, TrackingError, files, runs, stats
 from tracking._store import catalog, listing_cache
+from tracking._store.secret_names import is_secret_key
 
 STANDARD = ["_created", "_env", "description", "parent", "params", "status", "job"]
 
@@ -44,7 +45,8 @@ def test_a_param_does_not_hide_a_standard_column():
 
 
 leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()
-keys = st.text() | st.integers() | st.sampled_from(["$float", "$dict", (1, 2)])
+names = st.text().filter(lambda name: not is_secret_key(name))  # whose values are hidden
+keys = names | st.integers() | st.sampled_from(["$float", "$dict", (1, 2)])
 values = st.recursive(
     leaves | st.dates() | st.just(Path("a/b")),
     lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(keys, inner),
@@ -53,7 +55,7 @@ values = st.recursive(
 
 
 @pytest.mark.slow
-@given(st.dictionaries(st.text(), values, max_size=4))
+@given(st.dictionaries(names, values, max_size=4))
 def test_params_keep_their_types(params):
     assert repr(runs.info(runs.new_run(params=params))["params"]) == repr(params)
 

@@ -38,6 +38,10 @@ _SECOND = (
         rules TEXT NOT NULL, subject TEXT NOT NULL, label TEXT NOT NULL, sample TEXT NOT NULL,
         PRIMARY KEY (rules, subject, label)
     ) WITHOUT ROWID""",
+    """CREATE TABLE sightings (
+        code TEXT NOT NULL, at INTEGER NOT NULL, label TEXT NOT NULL, changed INTEGER NOT NULL,
+        PRIMARY KEY (code, at, label)
+    ) WITHOUT ROWID""",
 )
 FORMATS = (_FIRST, _SECOND)  # what each format adds to the one before
 SCHEMA = (*_FIRST, *_SECOND)
@@ -46,6 +50,15 @@ GAME = "game"  # the subject of a game's own behaviour
 LABEL = "behaviour"  # in a player's spec
 # The fields of a spec that say how a player was asked to play, and not who it is.
 CONDITIONS = ("nodes", "greedy", "precision", "random")
+
+
+def code_of(spec: Mapping[str, Any]) -> str:
+    """Returns the key of a player's rows in `sightings`, which all who run its code share."""
+    for key in ("agent", "network"):
+        if key in spec:
+            return f"{key} {str(spec[key]).rpartition('/v')[0]}"
+    kind = spec.get("kind")
+    return f"{kind} {spec.get('name') if kind == 'agent' else subject_of(spec)}"
 
 
 def subject_of(spec: Mapping[str, Any]) -> str:

@@ -88,14 +88,17 @@ def conditions_of(rating: Mapping[str, Any]) -> Conditions:
 def combined(first: Mapping[str, list[Any]], second: Mapping[str, list[Any]]) -> dict[str, Any]:
     """Joins two sets of one snapshot's ratings, as `stored` returns them.
 
-    Where both have a rating in the same channel and conditions, `first`'s is kept.
+    Where both have a rating of the same channel, conditions and code, `first`'s is kept.
     """
+
+    def identify(rating: Mapping[str, Any]) -> tuple[Any, ...]:
+        source = rating.get("source") or {}
+        return conditions_of(rating), rating.get(RULES), source.get("player"), source.get("anchor")
+
     both = dict(second)
     for channel, ratings in first.items():
-        held = set(map(conditions_of, ratings))
-        both[channel] = ratings + [
-            r for r in second.get(channel, []) if conditions_of(r) not in held
-        ]
+        held = set(map(identify, ratings))
+        both[channel] = ratings + [r for r in second.get(channel, []) if identify(r) not in held]
     return both
 
 

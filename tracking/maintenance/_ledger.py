@@ -115,6 +115,10 @@ TABLES: dict[str, tuple[dict[str, Any], Callable[[tuple[Any, ...]], str | None]]
     ),
     "books": (_typed(str, "rules", "openings"), _book),
     "behaviours": (_typed(str, "rules", "subject", "label", "sample"), _behaviour),
+    "sightings": (
+        {"code": (str,), "at": (int,), "label": (str,), "changed": (int,)},
+        lambda _: None,
+    ),
 }
 
 

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from .._support import sqlite
-from .._support.ledger_schema import FORMATS, GAME, SCHEMA, subject_of
+from .._support.ledger_schema import FORMATS, GAME, SCHEMA, code_of, subject_of
 from . import _ledger
 from ._pack_owners import Owners
 
@@ -77,13 +77,21 @@ def write(ledger: Path, owners: Owners, path: Path) -> list[str]:
 
         specs = list(_ledger.sound_rows(source, "players", faults, lambda r: r[0] in players))
         subjects = {GAME, *(subject_of(json.loads(row[1])) for row in specs)}
+        codes = {code_of(json.loads(row[1])) for row in specs}
+
+        def is_played(game: str) -> bool:
+            return any(f"{rules}/".startswith(f"{game}/") for rules in leagues)
 
         def observed(row: tuple[str, ...]) -> bool:
-            return row[1] in subjects and any(f"{r}/".startswith(f"{row[0]}/") for r in leagues)
+            return str(row[1]).partition("@")[0] in subjects and is_played(row[0])
+
+        def sighted(row: tuple[str, ...]) -> bool:
+            return row[0] in codes or is_played(str(row[0]).removeprefix(f"{GAME} "))
 
         rows = {
             "players": iter(specs),
             "behaviours": _ledger.sound_rows(source, "behaviours", faults, observed),
+            "sightings": _ledger.sound_rows(source, "sightings", faults, sighted),
             "names": ((player, name) for player in sorted(players) for name in names[player]),
             "books": _ledger.sound_rows(source, "books", faults, lambda r: r[0] in leagues),
         }
