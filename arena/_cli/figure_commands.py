@@ -26,11 +26,19 @@ Boardsize = Annotated[int | None, Option(help="Only this board size.")]
 Channel = Annotated[
     str | None, optional("Any channel, such as loss.value.", "the eElo that most runs hold")
 ]
-Smooth = Annotated[float, Option(help="The weight of a moving average, such as 0.9.")]
+Smooth = Annotated[
+    float, Option(help="How much to smooth the curves: from 0 to below 1, as in 0.9.")
+]
 Panel = Annotated[str, Option(help="The param that makes the panels.")]
 Color = Annotated[str, Option(help="The param that picks the colour.")]
 Style = Annotated[str, Option(help="The param that picks the dashes.")]
-Band = Annotated[str, Option(help="error, seeds, none or auto.")]
+Band = Annotated[
+    str,
+    Option(
+        help="relative (the error against the other snapshots), error (against the zero point), "
+        "seeds, none or auto."
+    ),
+]
 Nodes = Annotated[list[int] | None, optional("Ratings at these nodes; repeatable.", "each run's")]
 Greedy = Annotated[
     bool | None, Option("--greedy/--no-greedy", help="Ratings of greedy play.", show_default=False)
@@ -93,11 +101,9 @@ def plot(
     from ..analysis.style import blank_figure, save
 
     arguments, figure, name = _arguments(context), blank_figure(), "eelo"
-    if arguments.keys() & {"smooth", "field", "logy"} and not channel:
-        raise ArenaError("--smooth, --field and --logy are for a channel; add --channel NAME.")
-    if arguments.keys() & {"smooth", "field", "logy"} or _is_logged(
-        channel, arguments["selection"]
-    ):
+    if (of_channel := arguments.keys() & {"field", "logy"}) and not channel:
+        raise ArenaError("--field and --logy are for a channel; add --channel NAME.")
+    if of_channel or _is_logged(channel, arguments["selection"]):
         analysis.channel_curves(figure=figure, **arguments)
         name = disk.slug(str(channel), 100) or "channel"
     else:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
-from ..ratings import Fit, fitting
+from ..ratings import Fit, fitting, quasi_variances
 from .tables import Ledger
 
 
@@ -43,6 +43,15 @@ class Fitter:
             for player, name in self.ledger.names(self.names).items()
             if name in rows
         }
+
+    def split_errors(self, players: Iterable[str]) -> dict[str, list[float]]:
+        """Returns the terms of `quasi_variances.split_covariance` for some rated players, by id."""
+        ids, fit, names = sorted(players), self.fit(), self.ledger.names(self.names)
+        if not ids or fit is None or len(fit.table) > quasi_variances.MOST_PLAYERS:
+            return {}
+        rows = [names[player] for player in ids]
+        terms = quasi_variances.split_covariance(fit.covariance().loc[rows, rows].to_numpy())
+        return dict(zip(ids, terms.round(5).tolist(), strict=True))
 
     def forget(self) -> None:
         """Frees the fit's memory, when more games are about to outdate it."""

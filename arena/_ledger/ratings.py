@@ -34,6 +34,7 @@ from .tables import Identity, Ledger, spec_of
 from .versions import Versions, version_of
 
 Rating = dict[str, Any]
+TERMS = "error_terms"  # in a rating: what gives its error against other snapshots
 # By run and snapshot, the ids of its players, of which there is one for each count of nodes.
 Entries = Mapping[str, Mapping[int, Sequence[str]]]
 
@@ -131,7 +132,9 @@ class _Refitter:
             fitter = self._fitter
             if fitter is None or (fitter.rules, fitter.anchor) != (rules, anchor):
                 fitter = Fitter(self.ledger, rules, anchor, {})
-            self._ratings[rules, anchor] = fitter.ratings()
+            rated = fitter.ratings()
+            terms = fitter.split_errors(p for p in rated if "nodes" in self.specs.get(p, {}))
+            self._ratings[rules, anchor] = {p: r | {TERMS: terms.get(p)} for p, r in rated.items()}
         found, spec = self._ratings[rules, anchor].get(player), self.specs.get(player, {})
         if not found or "nodes" not in spec:
             return None

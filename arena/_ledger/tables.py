@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from ..evaluator import Result
 
 # Raise this when the same games would get other ratings or errors, so that stored ones are redone.
-_FIT = 2
+_FIT = 3
 
 # Rows that agree in seed and start hold the same games, as far as the shorter goes. So only the
 # longest counts: beside max(), SQLite gives the other columns of the row that has the maximum.

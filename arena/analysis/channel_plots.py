@@ -25,6 +25,7 @@ from . import (
     groupings,
     legends,
     panels,
+    rating_bands,
     rating_channels,
     sheets,
     tables,
@@ -33,9 +34,10 @@ from . import style as looks
 from .channel_data import AXES, COMPUTE, Points
 from .curve_groups import DEPTH, WIDTH
 from .panels import Curve
+from .rating_channels import RatingChannel
 
 STEP = DefaultText("step")
-_POINTS, _FAINT_CURVES = 3_000, 12
+_POINTS = 3_000
 _BROKEN = "NaN or infinite"
 
 
@@ -62,22 +64,43 @@ def _read(
     return found
 
 
-def _placed(points: Points, x: str, smooth: float, log: bool) -> Points:
-    """Returns the points that have a place on the axis, in its order, with `x` and `smoothed`."""
+def _placed(points: Points, x: str, log: bool) -> Points:
+    """Returns the points that have a place on the axis, in its order, with that as `x`."""
     xs = points.get(x, np.empty(0))
     order = np.flatnonzero(np.isfinite(xs) & ((xs > 0) | (not log)))
     order = order[np.argsort(xs[order], kind="stable")]
     found: Points = {key: points[key][order] for key in ("value", "stderr") if key in points}
-    found |= {"x": xs[order], "smoothed": channel_data.smoothed(found["value"], smooth)}
-    kept = (channel_data.extremes(found[key], _POINTS // 2) for key in ("value", "smoothed"))
-    return found | {"kept": np.union1d(*kept)}
+    return found | {"x": xs[order]}
+
+
+def _trace_runs(
+    points: dict[str, Points], chosen: RatingChannel | None, band: str, smooth: float, log: bool
+) -> None:
+    """Gives each run's points their line, `smoothed`, and the places of those that are `kept`.
+
+    The ratings of a `chosen` channel also get the errors of their bands.
+    """
+    rated = {run: (p["value"], p["stderr"]) for run, p in points.items() if "stderr" in p}
+    errors = chosen.compare_runs(rated) if chosen and rated else {}
+    for run, own in points.items():
+        if run in errors:
+            xs = np.log(own["x"]) if log else own["x"]
+            traced = rating_bands.trace_curve(xs, own["value"], errors[run], band, smooth)
+            own |= {key: errors[run][key] for key in (rating_bands.RELATIVE, rating_bands.ZERO)}
+            own |= dict(zip(rating_bands.SMOOTHED, traced, strict=True))
+        else:
+            own["smoothed"] = channel_data.smoothed(own["value"], smooth)
+        kept = (channel_data.extremes(own[key], _POINTS // 2) for key in ("value", "smoothed"))
+        own["kept"] = np.union1d(*kept)
 
 
 def _alone(row: pd.Series, run: Points, band: str, start: float = -np.inf) -> Curve:
     """Returns one run's curve. From a `start`, it is a seed that outlasts the others."""
     kept = run["kept"][run["x"][run["kept"]] >= start]
-    half = 2 * run["stderr"][kept] if "stderr" in run and band != "none" else None
-    return Curve(row, run["x"][kept], run["smoothed"][kept], half, "error", start > -np.inf)
+    errors = run.get("smoothed_stderr", run.get("stderr"))
+    half = None if errors is None or band == "none" else 2 * errors[kept]
+    kind, zero = rating_bands.describe_band(run, band)
+    return Curve(row, run["x"][kept], run["smoothed"][kept], half, kind, start > -np.inf, zero)
 
 
 def _end(run: Points) -> float:
@@ -101,7 +124,8 @@ def _curves(rows: pd.DataFrame, points: dict[str, Points], band: str) -> Iterato
         each = np.array([np.interp(xs, run["x"], run["smoothed"]) for run in runs])
         each = groupings.average_tries(each, list(group["_original"]))
         each = each[:, kept := channel_data.extremes(each.mean(0), _POINTS)]
-        yield Curve(row, xs[kept], each.mean(0), each.std(0, ddof=1), "seeds")
+        zero = max(rating_bands.describe_band(run, band)[1] for run in runs)
+        yield Curve(row, xs[kept], each.mean(0), each.std(0, ddof=1), "seeds", zero=zero)
 
 
 def _add_records(
@@ -112,8 +136,8 @@ def _add_records(
     for run, color in zip(rows["run"], rows["_color"], strict=True):
         xs, ys = (points[run][key][points[run]["kept"]] for key in ("x", "value"))
         if faint:
-            ax.plot(xs, ys, color=shades[color], alpha=0.2, linewidth=0.6, zorder=1.5)
-            yield Line2D([], [], color="0.3", alpha=0.3, linewidth=0.6), "unsmoothed"
+            ax.plot(xs, ys, color=shades[color], **panels.UNSMOOTHED)
+            yield panels.key_unsmoothed()
         if len(broken := xs[~np.isfinite(ys)]):
             top = {"transform": ax.get_xaxis_transform(), "color": shades[color], "ms": 4}
             ax.plot(broken, np.full(len(broken), 0.98), "x", **top)
@@ -163,13 +187,16 @@ def channel_curves(
             for a channel that has no steps.
         field: The field of a channel that has several, as `tracking.stats.points` takes it.
         smooth: The weight of a moving average over records, from 0 to below 1, as in TensorBoard.
-            Up to 12 runs in a panel also have a faint line that is not smoothed.
+            Up to 12 runs in a panel also have a faint line that is not smoothed. An eElo channel is
+            smoothed as in `grouped_curves`.
         panel: The param whose values get a panel each, or None.
         color: The param that picks the colour, or None, as `grouped_curves` takes it.
         style: The param that picks the dashes, or None, as `grouped_curves` takes it.
         band: `seeds` averages the runs that differ only in their seed, and shows one standard
             deviation. `error` draws each run, with two standard errors if the channel is a
-            `mean_std`. `auto` is `seeds` if most runs have a twin. `none` or None shows no bands.
+            `mean_std`. `relative` is the same, but for an eElo channel it is as in
+            `grouped_curves`. `auto` is `seeds` if most runs have a twin, and otherwise `relative`.
+            `none` or None shows no bands.
         logx: Whether the x axis has a log scale. None gives one only to `flops`.
         logy: Whether the y axis has a log scale.
         figure: The figure or subfigure to draw on, which keeps its size. None makes a new pyplot
@@ -180,7 +207,8 @@ def channel_curves(
 
     Returns:
         A row for each of the runs' points after thinning: `run`, `x` by its name, `value`,
-        `smoothed`, `stderr` for a `mean_std`, and the params that group the curves.
+        `smoothed`, `stderr` for a `mean_std`, and the params that group the curves. An eElo channel
+        also has `relative_stderr`, `zero_stderr` and `smoothed_stderr`, as in `grouped_curves`.
         `attrs["skipped"]` gives the reason for each run that was left out.
 
     Raises:
@@ -213,7 +241,7 @@ def channel_curves(
     if isinstance(x, Default):
         x = "time" if all(np.isnan(own["step"]).all() for own in logged.values()) else "step"
     log = x == "flops" if logx is None else logx
-    points = {run: _placed(own, x, smooth, log) for run, own in logged.items()}
+    points = {run: _placed(own, x, log) for run, own in logged.items()}
     skipped |= {run: f"no {x} for {channel}" for run, own in points.items() if not len(own["x"])}
     if not (points := {run: own for run, own in points.items() if run not in skipped}):
         raise ArenaError(f"No run records its {x} for {channel}; try x='time' or x='step'.")
@@ -224,10 +252,11 @@ def channel_curves(
     rows = channel_data.run_rows(table[table.index.isin(list(points))])
     rows = chosen.label(rows, rows["run"])
     groups, keys = curve_groups.choose(rows, panel, color, style, band), list[legends.Key]()
+    _trace_runs(points, chosen if rating else None, groups.band, smooth, log)
     lined = all(np.isnan(own["time"]).all() for own in logged.values())  # of the kind `line`
 
     def dress(axes: Axes, part: pd.DataFrame, drawn: panels.Drawn) -> None:
-        faint = smooth > 0 and len(part) <= _FAINT_CURVES
+        faint = smooth > 0 and len(part) <= panels.FAINT_CURVES
         for key in _add_records(axes, part, drawn, points, faint):
             keys.extend([key] * (key[1] not in [text for _, text in keys]))
         (looks.log_x if log else looks.linear_x)(axes, "x" if lined else AXES[x])

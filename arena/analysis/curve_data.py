@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tracking import stats, storage
+from tracking import runs, stats, storage
 from tracking._support.arguments import Selection
 
 from .. import _probe_records
 from .._errors import ArenaError
-from .._ledger import ratings
-from . import tables
+from .._ledger import Ledger, ratings
+from . import rating_bands, tables
 
 _MOST = 200  # points that are read from one run's channel
 _PROBE = "probe-"  # starts the channels that `arena.probe` writes
@@ -66,21 +66,45 @@ def _logged(run: str, channel: str, params: dict[Any, Any]) -> list[Any]:
     return points.to_dict("records")
 
 
+def _look_up_terms(frame: pd.DataFrame) -> list[Any]:
+    """Returns the terms of each row of a user's table that is still a rating in this store."""
+    terms: dict[Any, Any] = {}
+    if "stderr" in frame and Ledger().path.exists():
+        places = frame.groupby("run").indices
+        stored = ratings.readable_snapshots_of(run for run in runs.select("*") if run in places)
+        for run, snapshots in stored.items():
+            rows = frame.iloc[places[run]][["eelo", "stderr"]].astype(float)
+            found = rating_bands.match_terms(snapshots, rows["eelo"], rows["stderr"])
+            terms.update(zip(places[run], found, strict=True))
+    return [terms.get(i) for i in range(len(frame))]
+
+
 def curve_points(
-    selection: Selection, channel: str | None, filters: dict[str, Any]
+    selection: Selection, channel: str | None, filters: dict[str, Any], *, terms: bool = False
 ) -> pd.DataFrame:
     """Returns the rows of `snapshot_data`, and rows for runs whose ratings are only in a channel.
 
     The added rows have no `snapshot`. A table that already has an `eelo` column is only filtered.
+    With `terms`, the column `_terms` has what `rating_bands.compare_points` takes.
     """
     if isinstance(selection, pd.DataFrame) and "eelo" in selection:
         frame = tables.filtered(selection, filters, "ratings")
         if "channel" not in frame.attrs:
             frame = frame.copy()
             frame.attrs["channel"] = channel or "the anchor"
-        return frame
+        return (
+            frame.assign(_terms=pd.Series(_look_up_terms(frame), frame.index)) if terms else frame
+        )
     found = tables.gather_ratings(selection, channel, filters, read_logged=_logged)
-    return found.drop(columns=tables.IDS, errors="ignore")
+    hidden = [column for column in tables.IDS if not (terms and column == "_terms")]
+    return found.drop(columns=hidden, errors="ignore")
+
+
+def add_errors(points: pd.DataFrame, drawn: Any = True) -> pd.DataFrame:
+    """Swaps `_terms` for the columns of `rating_bands.compare_points`, among the `drawn` rows."""
+    terms = points["_terms"] if "_terms" in points else pd.Series(None, points.index, object)
+    errors = rating_bands.compare_points(list(np.where(drawn, terms, None)))
+    return points.drop(columns=["_terms", *rating_bands.COLUMNS], errors="ignore").assign(**errors)
 
 
 def is_probe(channel: str | None) -> bool:

@@ -29,7 +29,7 @@ class Groups:
     color: tuple[str, ...]
     style: str | None
     band: str
-    """`error`, `seeds` or `none`."""
+    """`relative`, `error`, `seeds` or `none`."""
     untold: tuple[str, ...]
     """The params that differ among curves which are drawn alike."""
 
@@ -132,9 +132,9 @@ def choose(
 
     A colour or style that the caller left at its default goes to a param that differs.
     """
-    if (band := band or "none") not in ("auto", "error", "seeds", "none"):
-        raise ArenaError(f"band is auto, error, seeds or none, not {band!r}.")
-    band = band if band != "auto" else "seeds" if mostly_twins(data) else "error"
+    if (band := band or "none") not in ("auto", "relative", "error", "seeds", "none"):
+        raise ArenaError(f"band is auto, relative, error, seeds or none, not {band!r}.")
+    band = band if band != "auto" else "seeds" if mostly_twins(data) else "relative"
     runs = data.drop_duplicates([key for key in ("run", CONDITIONS) if key in data])
     varied = _varied(_for_band(data, band))
     free_color, free_style = isinstance(color, Default), isinstance(style, Default)

@@ -13,18 +13,44 @@ from matplotlib.figure import FigureBase
 from tracking._support.arguments import Selection
 
 from .._params import DefaultText
-from . import curve_data, curve_groups, groupings, panels, sheets, x_axes
+from . import (
+    channel_data,
+    curve_data,
+    curve_groups,
+    groupings,
+    panels,
+    rating_bands,
+    sheets,
+    x_axes,
+)
 from .curve_groups import DEPTH, WIDTH
+from .legends import Key
 from .panels import Curve
+from .rating_bands import SMOOTHED
 from .style import dress, dress_share, linear_x, literal, log_x
 from .x_axes import Axis
 
 _BOARDSIZE = DefaultText("boardsize")
 
 
+def _trace_runs(rated: pd.DataFrame, axis: Axis, band: str, smooth: float) -> pd.DataFrame:
+    """Returns the rows in the order of the axis, with each run's line and error as `SMOOTHED`."""
+    rated = rated.sort_values(axis.column, kind="stable")
+    xs, ys = rated[[axis.column, "eelo"]].to_numpy(float).T
+    xs, traced = np.log(xs) if axis.log else xs, np.full((2, len(rated)), np.nan)
+    errors = {
+        k: rated[k].to_numpy(float) for k in ("stderr", rating_bands.RELATIVE, rating_bands.OWN)
+    }
+    for rows in rated.groupby(["_recipe", "run"]).indices.values():
+        own = {key: column[rows] for key, column in errors.items()}
+        traced[:, rows] = rating_bands.trace_curve(xs[rows], ys[rows], own, band, smooth)
+    return rated.assign(**dict(zip(SMOOTHED, traced, strict=True)))
+
+
 def _alone(row: pd.Series, run: np.ndarray, band: str, thin: bool = False) -> Curve:
-    """Returns the curve of one run's (3, points) xs, eElos and errors."""
-    return Curve(row, run[0], run[1], None if band == "none" else 2 * run[2], "error", thin)
+    """Returns the curve of one run's (4, points) xs, eElos, errors and zero point's errors."""
+    kind, zero = rating_bands.describe_band({rating_bands.ZERO: run[3]}, band)
+    return Curve(row, run[0], run[1], None if band == "none" else 2 * run[2], kind, thin, zero)
 
 
 def _curves(rated: pd.DataFrame, axis: Axis, band: str) -> Iterator[Curve]:
@@ -32,8 +58,9 @@ def _curves(rated: pd.DataFrame, axis: Axis, band: str) -> Iterator[Curve]:
     x = axis.column
     scale, spaced = (np.log, np.geomspace) if axis.log else (np.positive, np.linspace)
     keys = ["_recipe", "_color", "_style", *([] if band == "seeds" else ["run"])]
-    for _, group in rated.sort_values(x).groupby(keys, sort=False):
-        runs = [run[[x, "eelo", "stderr"]].to_numpy(float).T for _, run in group.groupby("run")]
+    for _, group in rated.groupby(keys, sort=False):
+        columns = [x, *SMOOTHED, rating_bands.ZERO]
+        runs = [run[columns].to_numpy(float).T for _, run in group.groupby("run")]
         originals = list(group.groupby("run")["_original"].first())
         if len(set(originals)) == 1:
             yield from (_alone(group.iloc[0], run, band) for run in runs)
@@ -54,7 +81,18 @@ def _curves(rated: pd.DataFrame, axis: Axis, band: str) -> Iterator[Curve]:
             xs = spaced(low, high, 2 * longest)
         each = np.array([np.interp(scale(xs), scale(run[0]), run[1]) for run in runs])
         each = groupings.average_tries(each, originals)
-        yield Curve(group.iloc[0], xs, each.mean(0), each.std(0, ddof=1), "seeds")
+        zero = rating_bands.describe_band(group, band)[1]
+        yield Curve(group.iloc[0], xs, each.mean(0), each.std(0, ddof=1), "seeds", zero=zero)
+
+
+def _draw_unsmoothed(ax: Axes, rated: pd.DataFrame, drawn: panels.Drawn, x: str) -> bool:
+    """Draws a faint line through each run's ratings, and tells whether there were few enough."""
+    shades = {curve.row["_color"]: shade for curve, shade in drawn}
+    runs = rated.groupby(["_recipe", "run", "_color"], sort=False)
+    for _, run in runs if (few := runs.ngroups <= panels.FAINT_CURVES) else ():
+        xs, ys = run[[x, "eelo"]].to_numpy(float).T
+        ax.plot(xs, ys, color=shades[run["_color"].iloc[0]], **panels.UNSMOOTHED)
+    return few
 
 
 def grouped_curves(
@@ -65,6 +103,7 @@ def grouped_curves(
     color: str | None = WIDTH,
     style: str | None = DEPTH,
     band: str | None = "auto",
+    smooth: float = 0.0,
     channel: str | None = None,
     figure: FigureBase | None = None,
     ax: sheets.SomeAxes | None = None,
@@ -87,10 +126,15 @@ def grouped_curves(
             is not given and no run has a width, it is a param that differs, or else `run`.
         style: The param that picks the dashes, or None. Over six values are not told apart. If
             it is not given and the runs have neither width nor depth, it is another that differs.
-        band: `error` shows two standard errors. `seeds` averages the runs that differ only in their
-            seed, and shows one standard deviation; a run with no such twin keeps its two standard
-            errors. `auto` is `seeds` if most runs have a twin, and otherwise `error`. `none` or
-            None shows no bands.
+        band: `relative` shows two standard errors against the other snapshots that are drawn, and
+            the zero point's error once. `error` shows two of `stderr`, which includes the zero
+            point's; so does `relative` for a rating that is not from the ledger, or is the only one
+            drawn from its league. `seeds` averages the runs that differ only in their seed, and
+            shows one standard deviation; a run with no such twin is as in `relative`. `auto` is
+            `seeds` if most runs have a twin, and otherwise `relative`. `none` or None shows none.
+        smooth: From 0 to below 1. Each point moves to a straight line that is fitted to its run, in
+            which a rating k snapshots away has the weight `smooth ** k`. The band is that line's
+            error. Up to 12 runs in a panel also have a faint line that is not smoothed.
         channel: The eElo channel, or its anchor's name. None is the one that most runs hold. A
             channel from `arena.probe`, such as `probe-solved`, draws its accuracy in place of eElo.
         figure: The figure or subfigure to draw on, which keeps its size. None makes a new pyplot
@@ -101,8 +145,11 @@ def grouped_curves(
             `snapshot_data`, and the figure names any that are not the runs' own.
 
     Returns:
-        A row for each rating, with the columns of `snapshot_data`. Rows that come from a channel
-        have no `snapshot`. For a probe's channel, `accuracy` and `stderr` replace the rating.
+        A row for each rating, with the columns of `snapshot_data`. `relative_stderr` is its error
+        against the others, and `zero_stderr` the zero point's; both are NaN where the band is the
+        whole error. With `smooth`, `smoothed` and `smoothed_stderr` are the run's line and its
+        band's error. Rows that come from a channel have no `snapshot`. For a probe's channel,
+        `accuracy` and `stderr` replace the rating.
 
     Raises:
         ArenaError: If no rating is left to draw, `x` or a param is unknown, or `panel` has over 24
@@ -120,23 +167,35 @@ def grouped_curves(
         print(data[["width", "samples", "eelo"]])
         ```
     """
-    probed = curve_data.is_probe(channel)
-    points: Any = curve_data.probe_points if probed else curve_data.curve_points
-    data = points(selection, channel, filters)
+    smooth = channel_data.checked_smoothing(smooth)
+    if probed := curve_data.is_probe(channel):
+        data = curve_data.probe_points(selection, str(channel), filters)
+    else:
+        data = curve_data.curve_points(selection, channel, filters, terms=True)
     axis = x_axes.chosen(data, x)
-    groups = curve_groups.choose(shown := data[axis.holds(data)], panel, color, style, band)
+    data = curve_data.add_errors(data, held := axis.holds(data).to_numpy())
+    shown = data.reset_index(drop=True)[held]
+    groups, keys = curve_groups.choose(shown, panel, color, style, band), list[Key]()
+    shown = _trace_runs(curve_groups.assigned(shown, groups), axis, groups.band, smooth)
 
-    def label(axes: Axes, *_: Any) -> None:
+    def label(axes: Axes, part: pd.DataFrame, drawn: panels.Drawn) -> None:
+        if smooth and _draw_unsmoothed(axes, part, drawn, axis.column):
+            keys[:] = [panels.key_unsmoothed()]
         (log_x if axis.log else linear_x)(axes, literal(axis.label))
         (dress_share if probed else dress)(axes, data.attrs["channel"])
 
     panels.draw(
         sheets.given(figure, ax),
-        curve_groups.assigned(shown, groups),
+        shown,
         groups,
         lambda rated: _curves(rated, axis, groups.band),
         label,
+        keys,
     )
+    if smooth:
+        data[list(SMOOTHED)] = shown[list(SMOOTHED)].reindex(range(len(data))).to_numpy()
+    unused = [rating_bands.RELATIVE, rating_bands.ZERO] * probed
+    data = data.drop(columns=[rating_bands.OWN, *unused])
     return data.rename(
         columns={"accuracy": "params.accuracy", "eelo": "accuracy"} if probed else {}
     )

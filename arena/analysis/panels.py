@@ -22,7 +22,14 @@ from .curve_groups import LEGEND_COLOURS, NONE, Groups, levels
 from .legends import Key
 from .style import colours, literal
 
-BANDS = {"error": "± 2 standard errors", "seeds": "± 1 s.d. over seeds"}
+BANDS = {
+    "error": "± 2 standard errors",
+    "relative": "± 2 s.e. between snapshots",
+    "seeds": "± 1 s.d. over seeds",
+}
+UNSMOOTHED: dict[str, Any] = {"alpha": 0.3, "linewidth": 0.6, "zorder": 1.5}
+FAINT_CURVES = 12  # the most in a panel that also have a line that is not smoothed
+_ZERO_LOOK: dict[str, Any] = {"facecolor": "none", "edgecolor": "0.8", "hatch": "////", "lw": 0}
 _THIN = "one seed, past the others"
 _STYLES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
 _FEW_CURVES, _BANDED_CURVES, _MARKED_POINTS = 12, 40, 40
@@ -43,6 +50,8 @@ class Curve:
     """What the band is: a key of `BANDS`, or else the legend's own words for it."""
     thin: bool = False
     """Whether it is one seed, where it goes on past the mean of several."""
+    zero: float = 0.0
+    """The standard error of the zero point, if the band leaves that out."""
 
 
 Drawn = list[tuple[Curve, Any]]  # a panel's curves, each with its colour
@@ -57,7 +66,19 @@ def _title(panel: str | None, value: Any, game: Any, rows: pd.DataFrame, games: 
     return name if value == NONE else f"{value}x{value} {name}".strip()
 
 
-def _band_look(shade: Any, alpha: float, outlined: bool) -> dict[str, Any]:
+def shade_zero(ax: Axes, error: float) -> list[Key]:
+    """Draws the zero point's band, if it has an error, and returns its entry for the legend."""
+    if not error:
+        return []
+    ax.axhspan(-2 * error, 2 * error, zorder=0.5, **_ZERO_LOOK).sticky_edges.y.clear()
+    return [(Patch(**_ZERO_LOOK), "± 2 s.e. of the zero point")]
+
+
+def key_unsmoothed() -> Key:
+    return Line2D([], [], color="0.3", **UNSMOOTHED), "unsmoothed"
+
+
+def band_look(shade: Any, alpha: float, outlined: bool) -> dict[str, Any]:
     """Returns a band's properties. Of two kinds in a figure, one is pale with a dotted edge."""
     if not outlined:
         return {"facecolor": to_rgba(shade, alpha), "linewidth": 0}
@@ -85,7 +106,7 @@ def _draw(ax: Axes, drawn: Drawn, dashes: dict[Any, Any], outlined: set[str], sc
     for curve, shade in drawn:
         xs, ys, lone = curve.xs, curve.ys, _isolated(curve.ys)
         if curve.half is not None and curve in banded:
-            look = _band_look(shade, min(0.2, 2 / count), curve.band in outlined)
+            look = band_look(shade, min(0.2, 2 / count), curve.band in outlined)
             low, high = ys - curve.half, ys + curve.half
             ax.fill_between(xs, low, high, **look)
             if lone.any():
@@ -206,9 +227,11 @@ def draw(
     outlined = set(kinds[:-1] if "seeds" not in kinds else set(kinds) - {"seeds"})
 
     sheet = sheets.Sheet(target, len(parts), margin=(0.4, 0))
+    zero: list[Key] = []
     for ax, (game, value, part), panel in zip(sheet.axes, parts, curves, strict=True):
         drawn = [(curve, palette[curve.row["_color"]]) for curve in panel]
         _draw(ax, drawn, dashes, outlined, min(sheet.font / 10, 1))
+        zero = shade_zero(ax, max((curve.zero for curve in _banded(panel)), default=0)) or zero
         name = short.get(groups.panel)
         if groups.panel == "run":
             title = run_labels.of_rows(rows)[str(value)]
@@ -230,8 +253,8 @@ def draw(
     if any(curve.thin for panel in curves for curve in panel):
         found.append((Line2D([], [], color="0.3", linewidth=0.6), _THIN))
     for kind in kinds:
-        found.append((Patch(**_band_look("0.3", 0.2, kind in outlined)), BANDS.get(kind, kind)))
-    found += keys
+        found.append((Patch(**band_look("0.3", 0.2, kind in outlined)), BANDS.get(kind, kind)))
+    found += [*zero, *keys]
     if untold := ", ".join(short.get(n, n) for n in groups.untold if n != CONDITIONS):
         found.append((Line2D([], [], linestyle=""), f"curves also differ in {untold}"))
     sheet.legend(found)

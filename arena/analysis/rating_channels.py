@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tracking._support import ratings as copies
 from tracking._support.ratings import CONDITIONS, Substitute
 
 from .._ledger import conditions, ratings
-from . import tables, variants
+from . import rating_bands, tables, variants
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,23 @@ class RatingChannel:
     labels: dict[Any, str] = field(default_factory=dict)
     """The conditions of each run's ratings. It is empty if all are the runs' own."""
     substitutes: dict[tuple[str, str], Substitute] = field(default_factory=dict)
+    snapshots: copies.Snapshots = field(default_factory=dict)
 
     def reading(self) -> contextlib.AbstractContextManager[None]:
         return copies.substituting(self.substitutes)
+
+    def compare_runs(
+        self, points: Mapping[str, tuple[Any, Any]]
+    ) -> dict[str, rating_bands.Columns]:
+        """Returns `stderr` and `rating_bands.compare_points`, given each run's eElos and errors."""
+        terms = [rating_bands.match_terms(self.snapshots.get(r, {}), *points[r]) for r in points]
+        found = rating_bands.compare_points([point for of_run in terms for point in of_run])
+        ends = np.cumsum([len(of_run) for of_run in terms])[:-1]
+        parts = {key: np.split(column, ends) for key, column in found.items()}
+        return {
+            run: {"stderr": np.asarray(stderr, float)} | {key: parts[key][i] for key in parts}
+            for i, (run, (_, stderr)) in enumerate(points.items())
+        }
 
     def label(self, rows: pd.DataFrame, runs: Any) -> pd.DataFrame:
         """Adds the column `conditions` to a row for each of `runs`, unless all have their own."""
@@ -57,4 +73,4 @@ def choose(table: pd.DataFrame, channel: str | None, filters: dict[str, Any]) ->
             substitutes[run, channel] = Substitute(rows, with_logged=plain or run in watched)
     table = table[table.index.isin(list(labels))] if request.wanted else table
     usual = set(labels.values()) <= {variants.OWN}
-    return RatingChannel(table, channel, {} if usual else labels, substitutes)
+    return RatingChannel(table, channel, {} if usual else labels, substitutes, snapshots)

@@ -86,8 +86,8 @@ def browse(
         panel: The param whose values get a panel of curves each, or None.
         color: The param that picks a curve's colour, or None. By default it is one that differs.
         style: The param that picks a curve's dashes, or None.
-        band: `error`, `seeds`, `auto` or `none`, as `grouped_curves` takes it.
-        smooth: The weight of the moving average, as `channel_curves` takes it.
+        band: `relative`, `error`, `seeds`, `auto` or `none`, as `grouped_curves` takes it.
+        smooth: From 0 to below 1, as `grouped_curves` and `channel_curves` take it.
         height: The page's height in a notebook, in pixels.
         **filters: Keep only some runs or ratings, by any param or column. Each is a value, a glob
             or a list of those. `channel` picks the zero point, as in `snapshot_data`, or else
@@ -139,8 +139,8 @@ def report(
         panel: The param whose values get a panel of curves each, or None.
         color: The param that picks a curve's colour, or None.
         style: The param that picks a curve's dashes, or None.
-        band: `error`, `seeds`, `auto` or `none`, as `grouped_curves` takes it.
-        smooth: The weight of the moving average, as `channel_curves` takes it.
+        band: `relative`, `error`, `seeds`, `auto` or `none`, as `grouped_curves` takes it.
+        smooth: From 0 to below 1, as `browse` takes it.
         **filters: As `browse` takes them, such as `boardsize=7` or `channel="loss.value"`.
 
     Returns:

@@ -18,12 +18,12 @@ from tracking._support.params import nested, paths_to
 from .._errors import ArenaError
 from .._ledger import ratings
 from .._params import DEFAULT_GAME, DEFAULT_NODES
-from . import variants
+from . import rating_bands, variants
 
 KEY = ("boardsize", "width", "depth")
 COUNTERS = {"samples": "n_samples", "flops": "n_flops", "time": "runtime"}
-RATING = ("eelo", "stderr", "games", "bound", "rules", copies.CONDITIONS)
-IDS = ["_player", "_anchor"]  # columns with the ledger's ids, which users are not shown
+RATING = ("eelo", "stderr", "games", "bound", "rules", copies.CONDITIONS, *rating_bands.COLUMNS)
+IDS = ["_player", "_anchor", "_terms"]  # columns from the ledger, which users are not shown
 # Goes before the name of a number in snapshots' metadata, if another column has that name.
 METADATA = "metadata."
 # Columns of the table of runs that eelo fills, and so are not among a user's own keys.

@@ -7,25 +7,36 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.collections import LineCollection
 from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tracking import stats
+from tracking._support import ratings as copies
 from tracking._support.arguments import Selection
 
 from .. import _labels
 from .._errors import ArenaError, checked_int
 from .._params import DEFAULT_GAME, Default, DefaultInt, DefaultText
-from . import bins, legends, panels, rating_channels, sheets, tables, variants
+from . import (
+    bins,
+    channel_data,
+    legends,
+    panels,
+    rating_bands,
+    rating_channels,
+    sheets,
+    tables,
+    variants,
+)
 from .style import colours, dress, literal
 
 _BOARDSIZE, _GAME = DefaultInt(9), DefaultText(DEFAULT_GAME)
 _BRIDGED_BINS = 3
 # With no more points than this to a run, as with one for each snapshot, every point is drawn.
 _FEW_POINTS = 40
-_BINS = 240
+_BINS, _ALPHA = 240, 0.18
 _RULES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
 _LEGEND_RUNS, _BANDED_RUNS = 10, 40
 
@@ -62,33 +73,56 @@ def _bridged(times: np.ndarray, values: np.ndarray, limit: float, places: np.nda
     return filled
 
 
-def _draw(ax: Axes, seconds: np.ndarray, eelo: np.ndarray, error: np.ndarray) -> np.ndarray:
-    """Draws (runs, times) ratings with their bands, and returns each run's colour."""
+def _read_curves(
+    shown: rating_channels.RatingChannel, raw: dict[str, Any], rule: Any, band: str, smooth: float
+) -> tuple[list[pd.DataFrame], list[tuple[str, float]]]:
+    """Returns the runs' ratings, lines and errors in bins, and each's `rating_bands.describe_band`.
+
+    `raw` has each run's records.
+    """
+    channel, traced = str(shown.name), dict(shown.substitutes)
+    errors = shown.compare_runs({run: (own["μ"], own["σ"]) for run, own in raw.items()})
+    kinds = [rating_bands.describe_band(own, band) for own in errors.values()]
+    with shown.reading():
+        ratings = stats.compare(list(raw), channel, "μ", rule)
+        for (run, own), (kind, _) in zip(raw.items(), kinds, strict=True):
+            if smooth or kind == "relative":
+                seconds, values = own.index.total_seconds().to_numpy(), own["μ"].to_numpy()
+                line = rating_bands.trace_curve(seconds, values, errors[run], band, smooth)
+                times = shown.runs.at[run, "_created"] + own.index
+                rows = [(at, None, point) for at, *point in zip(times, *line, strict=True)]
+                traced[run, channel] = copies.Substitute(rows, with_logged=False)
+    with copies.substituting(traced):
+        lines = stats.compare(list(raw), channel, "μ", rule) if smooth else ratings
+        return [ratings, lines, stats.compare(list(raw), channel, "σ", rule)], kinds
+
+
+def _draw(
+    ax: Axes, seconds: np.ndarray, curves: list[np.ndarray], outlined: list[bool], faint: bool
+) -> np.ndarray:
+    """Draws ratings, lines and errors, each (runs, times), and returns the runs' colours.
+
+    `outlined` says how each run's band looks, and is empty if there are none. `faint` draws the
+    ratings as well as the lines.
+    """
+    ratings, eelo, error = curves
     unit, name = (3600, "hours") if seconds[-1] > 10800 else (60, "minutes")
     unit, name = (1, "seconds") if seconds[-1] <= 300 else (unit, name)
     xs, count = seconds / unit, len(eelo)
     shades = colours(count, ordered=False)
     lines = [np.column_stack([xs, ys]) for ys in eelo]
     ax.add_collection(LineCollection(lines, colors=shades, linewidths=1.5 if count < 20 else 0.7))
+    for ys, shade in zip(ratings, shades, strict=True) if faint else ():
+        ax.plot(xs, ys, color=shade, **panels.UNSMOOTHED)
     present = np.pad(~np.isnan(eelo), ((0, 0), (1, 1)))
     run, place = (present[:, 1:-1] & ~present[:, :-2] & ~present[:, 2:]).nonzero()
     if len(run):  # a point with no neighbour makes no line
-        if count <= _BANDED_RUNS:
+        if outlined:
             y, half = eelo[run, place], 2 * error[run, place]
             ax.vlines(xs[place], y - half, y + half, colors=shades[run], alpha=0.3, linewidth=3)
         ax.scatter(xs[place], eelo[run, place], c=shades[run], s=10, zorder=3)
-    if count <= _BANDED_RUNS:
-        bands, owners = [], []
-        for i in range(count):
-            for start, stop in np.flatnonzero(np.diff(present[i])).reshape(-1, 2):
-                x, y, half = xs[start:stop], eelo[i, start:stop], 2 * error[i, start:stop]
-                bands.append(
-                    np.column_stack([np.r_[x, x[::-1]], np.r_[y - half, (y + half)[::-1]]])
-                )
-                owners.append(i)
-        ax.add_collection(
-            PolyCollection(bands, facecolors=shades[owners], alpha=0.18, linewidths=0)
-        )
+    for ys, half, shade, edge in zip(eelo, 2 * error, shades, outlined, strict=False):
+        ax.fill_between(xs, ys - half, ys + half, **panels.band_look(shade, _ALPHA, edge))
     ax.autoscale_view()
     ax.set_xlabel(f"time since the run began ({name})")
     return shades
@@ -97,15 +131,14 @@ def _draw(ax: Axes, seconds: np.ndarray, eelo: np.ndarray, error: np.ndarray) ->
 def _keys(
     sheet: sheets.Sheet, table: pd.DataFrame, shades: np.ndarray, conditions: dict[Any, str]
 ) -> list[legends.Key]:
-    """Returns the legend's entries for the runs and bands. Many runs get a colour bar instead."""
+    """Returns the legend's entries for the runs. Many runs get a colour bar instead."""
     told = {run: f" ({label})" for run, label in conditions.items() if label != variants.OWN}
     labels = [label + told.get(run, "") for run, label in _labels.of_runs(table).items()]
-    band = [(Patch(facecolor="0.3", alpha=0.18), panels.BANDS["error"])]
     if len(table) > _LEGEND_RUNS:
         sheet.colour_scale("runs, oldest first", labels, shades)
-        return [*band] if len(table) <= _BANDED_RUNS else []
+        return []
     lines = [Line2D([], [], color=shade) for shade in shades]
-    return [*zip(lines, labels, strict=True), *band]
+    return list(zip(lines, labels, strict=True))
 
 
 def _chosen(selection: Selection | None, boardsize: Any, game: str) -> pd.DataFrame:
@@ -152,6 +185,8 @@ def board_runs(
     skip: int = 0,
     head: int | None = None,
     rule: Any = "auto",
+    band: str | None = "relative",
+    smooth: float = 0.0,
     game: str = _GAME,
     ax: Axes | None = None,
     figure: FigureBase | None = None,
@@ -159,8 +194,8 @@ def board_runs(
 ) -> pd.DataFrame:
     """Draws eElo against time for a selection, or for every run on a board that has no parent.
 
-    Bands are two standard errors, for up to 40 runs. Gaps of up to three bins are bridged, and
-    no run is extended past its last point.
+    Up to 40 runs have bands. Gaps of up to three bins are bridged, and no run is extended past its
+    last point.
 
     Args:
         boardsize: The side of the board. Text or a list here is taken as `selection`.
@@ -176,6 +211,8 @@ def board_runs(
         head: How many of the remaining rows to keep. None keeps them all.
         rule: The length of a bin, such as `"60s"`, or None to draw every point. `auto` suits the
             bin to the runs, and uses none if no run has over 40 points.
+        band: `relative`, `error`, or `none` or None, as `grouped_curves` takes it.
+        smooth: From 0 to below 1, as `grouped_curves` takes it. It comes before the bins.
         game: The runs' `game` param.
         ax: The axes to draw on, which keep their size. None makes a new pyplot figure.
         figure: A figure or subfigure to draw on in place of axes, which keeps its size.
@@ -190,6 +227,9 @@ def board_runs(
         ArenaError: If no run or no row is left to draw, the runs play several games or board
             sizes, or the channel does not hold ratings.
     """
+    smooth = channel_data.checked_smoothing(smooth)
+    if (band := band or "none") not in ("relative", "error", "none"):
+        raise ArenaError(f"band is relative, error or none, not {band!r}.")
     if selection is None and (isinstance(boardsize, str) or np.iterable(boardsize)):
         selection, boardsize = boardsize, _BOARDSIZE
     table = _since(_chosen(selection, boardsize, game), since)
@@ -221,33 +261,41 @@ def board_runs(
     automatic = isinstance(rule, str) and rule == "auto"
     if automatic:
         rule = _rule([times[run] for run in kept])
-    with shown.reading():
-        frames = [stats.compare(kept, channel, field, rule) for field in ("μ", "σ")]
+    frames, bands = _read_curves(shown, {run: raw[run] for run in kept}, rule, band, smooth)
     index = frames[0].index
     seconds = index.total_seconds().to_numpy()
     sparse = [rule is None or (automatic and len(times[run]) <= _FEW_POINTS) for run in kept]
     limits = np.where(sparse, np.inf, _BRIDGED_BINS)
     first = checked_int("skip", skip, minimum=0)
     rows = slice(first, None if head is None else first + checked_int("head", head, minimum=1))
-    eelo, error = (
-        np.array(
-            [
-                _bridged(seconds, values, limit, times[run])
-                for run, values, limit in zip(kept, frame.to_numpy().T, limits, strict=True)
-            ]
-        )
-        for frame in frames
-    )
+
+    def bridge(frame: pd.DataFrame) -> np.ndarray:
+        each = zip(kept, frame.to_numpy().T, limits, strict=True)
+        return np.array([_bridged(seconds, ys, limit, times[run])[rows] for run, ys, limit in each])
+
+    eelo = bridge(frames[1])
+    curves = [bridge(frames[0]) if smooth else eelo, eelo, bridge(frames[2])]
     if not len(seconds[rows]):
         raise ArenaError(f"skip={skip} leaves none of the {len(seconds)} rows; skip fewer.")
 
     sheet = sheets.Sheet(sheets.given(figure, ax), panel=(5.8, 4.4))
     (ax,) = sheet.axes
-    shades = _draw(ax, seconds[rows], eelo[:, rows], error[:, rows])
+    bands = bands if band != "none" and len(kept) <= _BANDED_RUNS else []
+    kinds, faint = (
+        sorted({kind for kind, _ in bands}),
+        smooth > 0 and len(kept) <= panels.FAINT_CURVES,
+    )
+    shades = _draw(ax, seconds[rows], curves, [kind != kinds[-1] for kind, _ in bands], faint)
+    keys: list[legends.Key] = [
+        (Patch(**panels.band_look("0.3", _ALPHA, kind != kinds[-1])), panels.BANDS[kind])
+        for kind in kinds
+    ]
+    keys += panels.shade_zero(ax, max((zero for _, zero in bands), default=0))
+    keys += [panels.key_unsmoothed()] * faint
     dress(ax, channel)
     title = f"{'all' if selection is None and not filters else 'selected'} runs{where}"
     shared = variants.name_shared(shown.label(table.loc[kept], kept))
     ax.set_title("\n".join(map(literal, filter(None, [title, shared]))))
-    sheet.legend(_keys(sheet, table.loc[kept], shades, {} if shared else shown.labels))
+    sheet.legend(_keys(sheet, table.loc[kept], shades, {} if shared else shown.labels) + keys)
     sheet.finish()
-    return pd.DataFrame(eelo[:, rows].T, index[rows], frames[0].columns)
+    return pd.DataFrame(eelo.T, index[rows], frames[0].columns)

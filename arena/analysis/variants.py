@@ -19,8 +19,9 @@ from tracking._support.ratings import CONDITIONS, FULL_PRECISION, Conditions
 
 from .._errors import ArenaError
 from .._ledger import conditions
-from .._ledger.ratings import Rating
+from .._ledger.ratings import TERMS, Rating
 from ..ratings.diagnostics import some
+from . import rating_bands
 
 OWN = "own"  # the label of a run's own conditions
 # The keyword that asks for each field of `Conditions`.
@@ -234,7 +235,9 @@ def as_cells(choice: Choice, runs: pd.DataFrame) -> dict[Any, dict[int, list[dic
     }
 
     def cell(rating: Rating) -> dict[str, Any]:
-        kept = {k: v for k, v in rating.items() if k not in ("source", "published", *readers)}
+        hidden = ("source", "published", TERMS, *readers)
+        kept = {k: v for k, v in rating.items() if k not in hidden}
+        kept["_terms"] = rating_bands.read_terms(rating)
         ids = {f"_{role}": (rating.get("source") or {}).get(role) for role in ("player", "anchor")}
         return {copies.RULES: None} | kept | {k: read(rating) for k, read in columns.items()} | ids
 

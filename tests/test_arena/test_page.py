@@ -8,6 +8,8 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
+from fields import Store
+from matplotlib.figure import Figure
 from stocking import FULL, make_run
 from typer.testing import CliRunner
 
@@ -177,6 +179,24 @@ def test_a_mean_counts_each_seed_once_and_breaks_where_one_is_nan(opened):
     assert band["y"][0] == pytest.approx(5 + np.std([2, 8], ddof=1))
 
 
+def test_eelo_has_the_bands_and_smoothing_of_the_figures(opened, monkeypatch):
+    store = Store(monkeypatch)
+    store.run([-3, -2, -2.5, -1, -1.2], flops=[1, 3, 50, 70, 900])
+    store.play(games=40)
+    store.play([store.player("reference", 0), list(store.snapshots)[-1]], games=8)
+    store.publish("reference")
+    tab = opened(analysis.report())
+    for band, smooth in [("relative", 0), ("relative", 0.7), ("error", 0.7), ("error", 0)]:
+        tab.page.select_option("#band", band), tab.page.fill("#smooth", str(smooth))
+        data = analysis.grouped_curves(band=band, smooth=smooth or 1e-12, figure=Figure())
+        (drawn,) = (trace for trace in tab.traces() if "fill" in trace)
+        tops = data.smoothed + 2 * data.smoothed_stderr
+        assert drawn["y"][:5] == pytest.approx(list(tops), abs=1e-4)
+        strips = tab.page.evaluate("document.querySelector('#panels > div').layout.shapes ?? []")
+        expected = [2 * data.zero_stderr[0]] * (band == "relative")
+        assert [strip["y1"] for strip in strips] == pytest.approx(expected, abs=1e-4)
+
+
 def test_ratings_the_crosstable_and_a_game(opened):
     made = [make_run(width=width) for width in (8, 16)]
     arena.play("*", **FULL)
@@ -184,7 +204,7 @@ def test_ratings_the_crosstable_and_a_game(opened):
     for run, label in zip(made, ["width=8", "width=16"], strict=True):
         line, rows = tab.lines()[label], data[data.run == run]
         assert line["x"] == [10, 100] and line["y"] == pytest.approx(list(rows.eelo), abs=1e-5)
-    assert "± 2 standard errors" in tab.text("#legend")
+    assert "± 2 s.e. between snapshots" in tab.text("#legend")
 
     tab.page.click("[data-tab=leaderboard]")
     best = data.loc[data.eelo.idxmax()]

@@ -3,7 +3,7 @@
 const DISTINCT = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#8c564b", "#555555", "#99992a"];
 const VIRIDIS = [[72, 20, 103], [62, 74, 137], [44, 114, 142], [32, 146, 140], [53, 183, 121], [189, 223, 38]];
 const DASHES = [["solid", ""], ["dash", "7 5"], ["dot", "2 3"], ["dashdot", "7 3 2 3"], ["longdashdot", "13 3 2 3"], ["longdash", "13 5"]];
-const BANDS = { error: "± 2 standard errors", seeds: "± 1 s.d. over seeds" };
+const BANDS = { error: "± 2 standard errors", relative: "± 2 s.e. between snapshots", seeds: "± 1 s.d. over seeds" };
 const MOST_PANELS = 24;
 const FEW_CURVES = 40; // with more, a panel has no bands and no faint lines
 const NAMED = 5;
@@ -47,7 +47,7 @@ function line({ x, y }, label, colour, dash, width) {
   };
 }
 
-function band({ x, y, half }, colour, alpha) {
+function band({ x, y, half }, colour, alpha, outlined) {
   const known = [...x.keys()].filter((i) => Number.isFinite(y[i] + half[i]));
   // A gap in the line is a gap in the band: each stretch is a shape of its own, and null parts them.
   const stretches = [...Map.groupBy(known, (i, k) => i - k).values()];
@@ -57,8 +57,8 @@ function band({ x, y, half }, colour, alpha) {
   return {
     x: outline((i) => x[i], (i) => x[i]),
     y: outline((i) => y[i] + half[i], lowest),
-    type: "scatter", mode: "lines", fill: "toself", fillcolor: faded(colour, alpha), hoverinfo: "skip",
-    line: { width: known.length === 1 ? 5 : 0, color: faded(colour, 0.3) },
+    type: "scatter", mode: "lines", fill: "toself", fillcolor: faded(colour, outlined ? alpha / 3 : alpha), hoverinfo: "skip",
+    line: known.length > 1 && outlined ? { width: 1, color: faded(colour, 0.7), dash: "dot" } : { width: known.length === 1 ? 5 : 0, color: faded(colour, 0.3) },
   };
 }
 
@@ -69,26 +69,35 @@ const marks = ({ broken, run }, colour) => ({
   hovertemplate: "%{meta[0]}<br>%{x:.6~g}: <b>not finite</b><extra></extra>",
 });
 
-// Returns a panel's traces, and adds to `keys` what the legend must explain.
+// The zero point's error, across a whole panel.
+const zeroBand = (error) => ({
+  type: "rect", xref: "paper", x0: 0, x1: 1, y0: -2 * error, y1: 2 * error, layer: "below", fillcolor: "rgba(0,0,0,0.07)", line: { width: 0 },
+});
+
+// Returns a panel's traces and the zero point's error, and adds to `keys` what the legend must explain.
 function tracesOf(curves, look, keys) {
   const sets = Map.groupBy(curves, ({ run }) =>
     state.band === "seeds"
       ? JSON.stringify([runs[run].recipe, look.colour.get(run).values, look.dash.get(run).values])
       : run,
   );
-  const weight = state.channel.rating ? 0 : state.smooth; // a rating would no longer match its error
+  const weight = state.smooth;
   const few = sets.size <= FEW_CURVES;
   const width = sets.size <= 12 ? 2 : 1.2;
   const [below, above] = [[], []];
+  const mixed = state.band !== "error" && state.channel.curves.some(([, , , ys]) => array(ys.zero)?.some(Number.isFinite));
+  let zero = 0;
   for (const seeds of sets.values()) {
     const { colour } = look.colour.get(seeds[0].run);
     const [dash] = look.dash.get(seeds[0].run).dash;
-    const lines = seeds.map((curve) => ({ ...curve, y: smoothed(curve, weight) }));
+    const lines = seeds.map((curve) => traceCurve(curve, weight));
     const mean = seeds.length > 1 ? averaged(lines) : null;
     const addBand = (kind, curve) => {
       if (!few || state.band === "none") return;
-      below.push(band(curve, colour, Math.min(0.2, 2 / sets.size)));
-      keys.add(`Band: ${BANDS[kind]}`);
+      const outlined = mixed && kind === "error";
+      below.push(band(curve, colour, Math.min(0.2, 2 / sets.size), outlined));
+      keys.add(`${outlined ? "Outlined band" : "Band"}: ${BANDS[kind]}`);
+      zero = Math.max(zero, ...lines.map((each) => each.zero));
     };
     seeds.forEach((curve, i) => {
       const label = runs[curve.run].label;
@@ -102,17 +111,18 @@ function tracesOf(curves, look, keys) {
       }
       if (mean) return;
       above.push(line(weight ? lines[i] : rawLine(curve), label, colour, dash, curve.x.length > 60 && !weight ? 1 : width));
-      if (curve.stderr) addBand("error", { ...lines[i], half: curve.stderr.map((error) => 2 * error) });
+      if (curve.stderr) addBand(lines[i].kind, { ...lines[i], half: lines[i].error.map((error) => 2 * error) });
     });
     if (mean) {
       above.push(line(mean, `mean of ${mean.seeds} seeds, such as ${runs[seeds[0].run].label}`, colour, dash, width));
       addBand("seeds", mean);
     }
   }
-  return [...below, ...above];
+  if (zero) keys.add("Grey: ± 2 s.e. of the zero point");
+  return [[...below, ...above], zero];
 }
 
-function layoutOf(title) {
+function layoutOf(title, zero) {
   const { channel } = state;
   const label = new Map([...data.axes, ...(channel.axes ?? [])]).get(state.x);
   const axis = (text, log) => ({
@@ -125,6 +135,7 @@ function layoutOf(title) {
     font: { family: "system-ui, sans-serif", size: 12 },
     margin: { l: 55, r: 15, t: 30, b: 40 },
     showlegend: false,
+    shapes: zero && !state.logY ? [zeroBand(zero)] : [],
     hovermode: "closest",
     uirevision: JSON.stringify([title, channel.name, state.x, state.logX, state.logY]), // keeps the zoom
     xaxis: axis(label, state.logX),
@@ -205,7 +216,8 @@ async function drawCharts() {
   const drawings = panels.slice(0, count).map(({ values, members }, i) => {
     const [game, ...rest] = values;
     const title = [game, rest[0] == null ? "" : described(splitters.slice(1), rest)].filter(Boolean).join(", ");
-    return Plotly.react(box.children[i], tracesOf(members.map((run) => curves.get(run)), look, keys), layoutOf(title), config);
+    const [traces, zero] = tracesOf(members.map((run) => curves.get(run)), look, keys);
+    return Plotly.react(box.children[i], traces, layoutOf(title, zero), config);
   });
   drawLegend(look, drawn, keys);
   paintSwatches(new Map(drawn.map((run) => [run, look.colour.get(run).colour])));

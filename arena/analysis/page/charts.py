@@ -12,11 +12,18 @@ import pandas as pd
 from tracking import DamageWarning, TrackingError, stats
 from tracking._support.ratings import anchor_of
 
-from .. import channel_data, variants, x_axes
+from .. import channel_data, rating_bands, variants, x_axes
 from ..channel_data import Points
 from . import run_table
 
 PAGE_POINTS, CURVE_POINTS, _FEWEST_POINTS = 600_000, 1_000, 12
+_RATING_ARRAYS = {
+    "value": "eelo",
+    "stderr": "stderr",
+    "relative": rating_bands.RELATIVE,
+    "own": rating_bands.OWN,
+    "zero": rating_bands.ZERO,
+}
 
 
 def _packed(values: np.ndarray) -> bytes:
@@ -54,14 +61,14 @@ class Charts:
         channel["curves"].append([self._places[run], run_table.cell(last), stored(xs), stored(ys)])
 
     def add_ratings(self, rated: pd.DataFrame) -> None:
-        """Adds the eElo curves, from the rows of `curve_data.curve_points`."""
+        """Adds the eElo curves, from the rows of `curve_data.add_errors`."""
         name = self._rated = rated.attrs["channel"]
         axes = {axis.column: axis for axis in x_axes.available(rated).values()}
         self.axes |= {
             column: axis.label for column, axis in axes.items() if column not in self.axes
         }
         xs = {column: rated[column].astype(float).to_numpy() for column in axes}
-        ys = {"value": rated["eelo"].to_numpy(float), "stderr": rated["stderr"].to_numpy(float)}
+        ys = {key: rated[column].to_numpy(float) for key, column in _RATING_ARRAYS.items()}
         for run, rows in rated.groupby("run").indices.items():
             own = ({key: values[rows] for key, values in part.items()} for part in (xs, ys))
             self._add(name, str(run), next(own), next(own), ys["value"][rows][-1])

@@ -71,7 +71,9 @@ def _gathered(selection: Selection, view: View, filters: dict[str, Any]) -> Cont
     if not (isinstance(selection, pd.DataFrame) and "eelo" in selection):
         selection, filters = list(table.index), of_ratings
     try:
-        rated = curve_data.curve_points(selection, anchor, filters)
+        rated = curve_data.add_errors(
+            curve_data.curve_points(selection, anchor, filters, terms=True)
+        )
     except ArenaError:
         if anchor and not copies.is_channel(anchor) and tables.full_channel(anchor) not in names:
             raise channel_data.no_channel(anchor, table) from None

@@ -7,9 +7,9 @@ function pointsOf([run, , xs, ys], axis) {
   const order = [...x.keys()].filter((i) => Number.isFinite(x[i]) && (x[i] > 0 || !state.logX));
   order.sort((a, b) => x[a] - x[b]);
   const take = (values) => values && order.map((i) => values[i]);
-  const [y, low, high, count, stderr] = ["value", "low", "high", "count", "stderr"].map((key) => take(array(ys[key])));
+  const { value, ...rest } = Object.fromEntries(Object.entries(ys).map(([key, id]) => [key, take(array(id))]));
   const broken = (array(ys.broken) ?? []).map((i) => x[i]);
-  return order.length ? { run, x: take(x), y, low, high, count, stderr, broken } : null;
+  return order.length ? { run, x: take(x), y: value, ...rest, broken } : null;
 }
 
 // TensorBoard's debiased moving average. A thinned point counts as often as it has records.
@@ -23,6 +23,50 @@ function smoothed({ y, count }, weight) {
     mass = kept * mass + (1 - kept);
     return total / mass;
   });
+}
+
+// Returns the sum over j of weight^|i - j| * values[j], for each i.
+function sumAround(values, weight) {
+  const running = (list, total = 0) => list.map((value) => (total = weight * total + value));
+  const back = running(values.toReversed()).reverse();
+  return running(values).map((forth, i) => forth + back[i] - values[i]);
+}
+
+// A local linear regression and its error, as in rating_bands.py, which explains it.
+function regress(xs, ys, errors, owns, weight) {
+  const t = xs.map((x) => (x - xs[0]) / (xs.at(-1) - xs[0] || 1));
+  const moments = (values, decay) => [0, 1, 2].map((power) => sumAround(values.map((v, i) => v * t[i] ** power), decay));
+  const [mass, first, second] = moments(t.map(() => 1), weight);
+  const mean = first.map((sum, i) => sum / mass[i]);
+  const tilt = mean.map((m, i) => (t[i] - m) / (Math.max(second[i] / mass[i] - m ** 2, 0) + 1e-12) / mass[i]);
+  const level = mean.map((m, i) => 1 / mass[i] - tilt[i] * m);
+  const fit = (values) => {
+    const [plain, tilted] = moments(values, weight);
+    return plain.map((sum, i) => level[i] * sum + tilt[i] * tilted[i]);
+  };
+  const line = fit(ys);
+  const own = owns.map((error, i) => Math.min(error, errors[i]) ** 2);
+  const [a, b, c] = moments(own, weight ** 2);
+  const averaged = level.map((l, i) => Math.max(l ** 2 * a[i] + 2 * l * tilt[i] * b[i] + tilt[i] ** 2 * c[i], 0));
+  const shared = fit(errors.map((error, i) => Math.sqrt(error ** 2 - own[i])));
+  const bias = fit(ys.map((y, i) => y - line[i]));
+  return [line, averaged.map((variance, i) => Math.sqrt(variance + shared[i] ** 2 + bias[i] ** 2))];
+}
+
+// Returns a run's curve as it is drawn: with its band's `error` and `kind`, and the zero point's error.
+function traceCurve(curve, weight) {
+  const { x, stderr, relative, own } = curve;
+  const zeros = state.band === "error" ? [] : (curve.zero ?? []).filter(Number.isFinite);
+  const error = stderr?.map((whole, i) => (zeros.length && Number.isFinite(relative[i]) ? relative[i] : whole));
+  const traced = { ...curve, error, kind: zeros.length ? "relative" : "error", zero: Math.max(0, ...zeros) };
+  const isRating = error && (state.channel.rating || state.channel.name.startsWith("elo-"));
+  if (!isRating || !weight) return { ...traced, y: smoothed(curve, weight) };
+  const rated = [...x.keys()].filter((i) => Number.isFinite(curve.y[i]));
+  const columns = [(i) => (state.logX ? Math.log(x[i]) : x[i]), (i) => curve.y[i], (i) => (Number.isFinite(error[i]) ? error[i] : 0), (i) => own?.[i] ?? 0];
+  const [line, errors] = regress(...columns.map((column) => rated.map(column)), weight);
+  const y = x.map(() => NaN);
+  rated.forEach((i, k) => ([y[i], error[i]] = [line[k], Number.isFinite(error[i]) ? errors[k] : NaN]));
+  return { ...traced, y };
 }
 
 // The line through a curve's records. If it is thinned, it visits each point's lowest and highest.

@@ -59,7 +59,6 @@ function setAxis(axis) {
 let pickedAxis = data.view.x !== null && !state.channel?.rating ? data.view.x : null;
 function setChannel(channel, axis) {
   state.channel = channel;
-  byId("smooth").disabled = Boolean(channel.rating);
   const has = (name) => channel.curves.some(([, , xs]) => Object.hasOwn(xs, name));
   const axes = data.axes.map(([name]) => name).filter(has);
   setAxis([axis, pickedAxis, channel.rating && data.view.x].find((name) => axes.includes(name)) ?? axes[0]);
