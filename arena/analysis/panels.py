@@ -29,7 +29,6 @@ BANDS = {
 }
 UNSMOOTHED: dict[str, Any] = {"alpha": 0.3, "linewidth": 0.6, "zorder": 1.5}
 FAINT_CURVES = 12  # the most in a panel that also have a line that is not smoothed
-_ZERO_LOOK: dict[str, Any] = {"facecolor": "none", "edgecolor": "0.8", "hatch": "////", "lw": 0}
 _THIN = "one seed, past the others"
 _STYLES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
 _FEW_CURVES, _BANDED_CURVES, _MARKED_POINTS = 12, 40, 40
@@ -70,8 +69,10 @@ def shade_zero(ax: Axes, error: float) -> list[Key]:
     """Draws the zero point's band, if it has an error, and returns its entry for the legend."""
     if not error:
         return []
-    ax.axhspan(-2 * error, 2 * error, zorder=0.5, **_ZERO_LOOK).sticky_edges.y.clear()
-    return [(Patch(**_ZERO_LOOK), "± 2 s.e. of the zero point")]
+    for width, shade in (1, "0.955"), (0.015, "0.45"):  # a pale strip, with a bar at its left end
+        ax.axhspan(-2 * error, 2 * error, 0, width, facecolor=shade, linewidth=0, zorder=0.4)
+    bar = Line2D([], [], color="0.45", linestyle="", marker="|", ms=9, markeredgewidth=3.5)
+    return [(bar, "± 2 s.e. of the zero point")]
 
 
 def key_unsmoothed() -> Key:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ Columns = dict[str, np.ndarray]
 RELATIVE, ZERO, OWN = "relative_stderr", "zero_stderr", "_own_stderr"
 SMOOTHED = ("smoothed", "smoothed_stderr")
 COLUMNS = (RELATIVE, ZERO, OWN, *SMOOTHED)
+_STRETCHES = 20  # a short stretch reaches at most about one over this of a run, either way
 _FLAT = 1e-12  # points whose places vary less than this share of the curve's give no slope
 
 
@@ -37,7 +38,7 @@ def read_terms(rating: Rating) -> Terms | None:
 
 
 def match_terms(
-    snapshots: Mapping[int, Any], eelo: Iterable[float], stderr: Iterable[float]
+    snapshots: Mapping[int, Any], eelo: Collection[float], stderr: Collection[float]
 ) -> list[Terms | None]:
     """Returns the terms of each of a run's points that is a stored rating of these snapshots."""
 
@@ -51,7 +52,9 @@ def match_terms(
         for rating in ratings
         if (terms := read_terms(rating))
     }
-    return [known.get(key(*point)) if known else None for point in zip(eelo, stderr, strict=True)]
+    if not known:
+        return [None] * len(eelo)
+    return [known.get(key(*point)) for point in zip(eelo, stderr, strict=True)]
 
 
 def compare_points(terms: Sequence[Any]) -> Columns:
@@ -110,8 +113,13 @@ def _smooth(
     factors = level**2, 2 * level * tilt, tilt**2
     averaged = sum(f * _sum_around(own * t**power, weight**2) for power, f in enumerate(factors))
     shared = fit(np.sqrt(errors**2 - own))
-    bias = fit(ys - line)  # where the line cuts a corner, the points lie to one side of it
-    return line, np.sqrt(np.maximum(averaged, 0) + shared**2 + bias**2)
+    # Where the line cuts a corner, the points lie to one side of it. A line that is far too stiff
+    # has them on both sides, so they are also averaged over short stretches, less their noise.
+    short = min(weight**4, len(ys) / (len(ys) + _STRETCHES))
+    astray = _sum_around(ys - line, short) ** 2 - _sum_around(errors**2, short**2)
+    astray /= _sum_around(np.ones(len(ys)), short) ** 2
+    bias = np.maximum(fit(ys - line) ** 2, _sum_around(astray, weight) / mass)
+    return line, np.sqrt(np.maximum(averaged, 0) + shared**2 + bias)
 
 
 def trace_curve(

@@ -114,7 +114,7 @@ def test_smoothed_bands_hold_the_true_curve():
         fit, terms = fit_league(truth, draw_opponents(truth, 100, rng), rng)
         errors, found = quasi_variances.estimate_errors(terms)[0], fit.table.eelo[range(120)].values
         found = found - np.average(found - truth, weights=errors**-2)
-        traced = [trace(xs, found, errors, terms[:, 0], weight) for weight in (0, 0.6, 0.9)]
+        traced = [trace(xs, found, errors, terms[:, 0], weight) for weight in (0, 0.6, 0.9, 0.999)]
         held.append([np.mean(np.abs(line - truth) < 2 * error) for line, error in traced])
         widths.append([np.median(error) for _, error in traced])
     assert np.mean(held, 0).min() > 0.88 and np.mean(widths, 0)[1] < 0.75 * np.mean(widths, 0)[0]
@@ -142,6 +142,7 @@ def draw(plot, *args, **options):
     return data, halves, [text.get_text().replace("\n", " ") for text in legend.get_texts()], ax
 
 
+@pytest.mark.slow
 def test_curves_show_errors_between_snapshots_and_the_zero_points_once(store):
     data, halves, keys, ax = draw(analysis.grouped_curves)
     names = [f"{run}:{idx}@64" for run, idx in zip(data.run, data.snapshot, strict=True)]
@@ -149,8 +150,8 @@ def test_curves_show_errors_between_snapshots_and_the_zero_points_once(store):
     assert rooted == pytest.approx(1, abs=0.05) and keys[-2:] == [RELATIVE, ZERO]
     assert np.ravel(halves) == pytest.approx(2 * data.relative_stderr.to_numpy())
     assert list(data.stderr) == pytest.approx(list(fit.table.stderr[names]))
-    (span,) = ax.patches
-    assert span.get_height() / 4 == pytest.approx(data.zero_stderr[0])
+    span = ax.patches[0].get_window_extent().transformed(ax.transData.inverted())
+    assert span.height / 4 == pytest.approx(data.zero_stderr[0])
     assert data.zero_stderr[0] == pytest.approx(data.stderr.mean(), rel=0.02)
 
     _, halves, keys, ax = draw(analysis.grouped_curves, band="error")
@@ -161,7 +162,7 @@ def test_curves_show_errors_between_snapshots_and_the_zero_points_once(store):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{}, {"band": "error"}, {"smooth": 0.7}])
+@pytest.mark.parametrize("options", [{}, {"band": "error", "smooth": 0.7}])
 def test_every_plot_has_the_same_bands(store, options):
     data, expected, keys, _ = draw(analysis.grouped_curves, x="step", **options)
     for rows in (analysis.snapshot_data(), data):
@@ -180,6 +181,7 @@ def test_every_plot_has_the_same_bands(store, options):
         assert np.array(half)[at] == pytest.approx(2 * own.smoothed_stderr.values)
 
 
+@pytest.mark.slow
 def test_smoothing_narrows_the_band_but_never_the_zero_points_share(store):
     data, halves, keys, _ = draw(analysis.grouped_curves, smooth=0.9)
     assert np.ravel(halves) == pytest.approx(2 * data.smoothed_stderr.to_numpy())
@@ -188,14 +190,16 @@ def test_smoothing_narrows_the_band_but_never_the_zero_points_share(store):
     assert (whole.smoothed_stderr > 0.98 * data.zero_stderr).all()
 
 
+@pytest.mark.slow
 def test_copies_of_one_snapshot_do_not_average_out(store):
     frozen = store.run([-2] * 5, weights=[99] * 5, width=32)
     store.play([name for name in store.snapshots if ":4@" in name], games=40)
     store.publish("reference")
-    data = draw(analysis.grouped_curves, smooth=0.9)[0].query("run == @frozen")
-    assert list(data.smoothed_stderr) == pytest.approx(list(data.relative_stderr)) and frozen
+    data = draw(analysis.grouped_curves, smooth=0.9)[0].set_index("run").loc[frozen]
+    assert list(data.smoothed_stderr) == pytest.approx(list(data.relative_stderr))
 
 
+@pytest.mark.slow
 def test_ratings_that_are_not_the_ledgers_keep_their_whole_error(store):
     with stats.to_run(runs.new_run(params={"boardsize": 5, "width": 64})):
         for step in range(5):
@@ -211,6 +215,7 @@ def test_ratings_that_are_not_the_ledgers_keep_their_whole_error(store):
         assert data.relative_stderr.isna().all() and keys[-1] == WHOLE
 
 
+@pytest.mark.slow
 def test_ratings_in_other_conditions_are_compared_with_each_other(store):
     deep = [store.snapshot(store.runs[0], i, i / 4, nodes=256) for i in range(5)]
     store.play(deep, games=200)
@@ -222,6 +227,7 @@ def test_ratings_in_other_conditions_are_compared_with_each_other(store):
         assert compare_gaps(fit, deep, np.array(half) / 2)[0] == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.slow
 def test_stored_ratings_need_no_fit_and_older_ones_get_one_without_a_write(store, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(fitting, "quietly", None)

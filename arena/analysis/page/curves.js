@@ -49,8 +49,12 @@ function regress(xs, ys, errors, owns, weight) {
   const [a, b, c] = moments(own, weight ** 2);
   const averaged = level.map((l, i) => Math.max(l ** 2 * a[i] + 2 * l * tilt[i] * b[i] + tilt[i] ** 2 * c[i], 0));
   const shared = fit(errors.map((error, i) => Math.sqrt(error ** 2 - own[i])));
-  const bias = fit(ys.map((y, i) => y - line[i]));
-  return [line, averaged.map((variance, i) => Math.sqrt(variance + shared[i] ** 2 + bias[i] ** 2))];
+  const residuals = ys.map((y, i) => y - line[i]);
+  const short = Math.min(weight ** 4, ys.length / (ys.length + 20));
+  const [noise, count] = [sumAround(errors.map((error) => error ** 2), short ** 2), sumAround(t.map(() => 1), short)];
+  const astray = sumAround(sumAround(residuals, short).map((sum, i) => (sum ** 2 - noise[i]) / count[i] ** 2), weight);
+  const bias = fit(residuals).map((mean, i) => Math.max(mean ** 2, astray[i] / mass[i]));
+  return [line, averaged.map((variance, i) => Math.sqrt(variance + shared[i] ** 2 + bias[i]))];
 }
 
 // Returns a run's curve as it is drawn: with its band's `error` and `kind`, and the zero point's error.
