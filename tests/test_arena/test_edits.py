@@ -12,6 +12,7 @@ import pytest
 import torch
 from piles import (
     OPTIONS,
+    SIZE,
     Backwards,
     Inverted,
     Refactored,
@@ -25,14 +26,15 @@ from piles import (
 from toys import Fixed, Pile
 
 import arena
-from arena import ArenaError, analysis, common
-from arena.agents import Decision, Engine, SearchAgent
+from arena import ArenaError, analysis, common, ratings
+from arena.agents import Decision, Engine, RandomAgent, SearchAgent
 from arena.tournament import behaviours
 from arena.worlds import Hex
-from tracking import maintenance, stats, storage
+from tracking import maintenance, runs, stats, storage
 
 pytestmark = pytest.mark.usefixtures("short_ladder", "registry")
 CHANGED = "behaviour of the {} has changed"
+LEFT_OUT = "Left out runs whose ratings were of code that has changed"
 
 
 def curve(run, **conditions):
@@ -73,7 +75,9 @@ def test_ratings_of_the_old_code_are_withdrawn_everywhere():
     register(Table)
     with pytest.warns(UserWarning, match="2 other runs, such as .* have no ratings until"):
         arena.play(new := make_run(3), **OPTIONS)
-    assert set(analysis.grouped_curves().run) == {new} == set(analysis.board_runs("*"))
+    with pytest.warns(UserWarning, match=LEFT_OUT):
+        assert set(analysis.grouped_curves().run) == {new} == set(analysis.board_runs("*"))
+    warnings.filterwarnings("ignore", LEFT_OUT)
     assert set(analysis.best_snapshots(new).run) == {new}
     for call in (analysis.fit, analysis.snapshot_data, lambda run: curve(run, nodes=4)):
         with pytest.raises(ArenaError, match="no games|no such ratings"):
@@ -158,7 +162,63 @@ def test_an_edited_anchor_leaves_no_rating_that_counts_from_the_old_one():
     register(agent=Fixed())
     with pytest.warns(UserWarning, match=CHANGED.format("agent mine")):
         arena.play(first, **OPTIONS | {"anchor": "mine"})
-    assert set(analysis.snapshot_data().run) == {first}
+    with pytest.warns(UserWarning, match=f"{LEFT_OUT}.*{second}"):
+        assert set(analysis.snapshot_data().run) == {first}
+
+
+def test_an_edited_anchor_leaves_none_in_a_watched_run_or_on_another_board():
+    register()
+    options, played, watched = OPTIONS | {"anchor": "mine"}, make_run(1), make_run(2)
+    common.register_game("other", lambda n_envs, size, device: Pile.initial(n_envs, SIZE, device))
+    arena.play([played, elsewhere := make_run(3, game="other")], **options)
+    arena.watch(watched, games=8, anchor="mine", skip_trial=True).once()
+    register(agent=Fixed())
+    with pytest.warns(UserWarning, match=CHANGED.format("agent mine")):
+        arena.play(played, **options)
+    held = [len(stats.records(run, "elo-mine")) for run in (played, watched, elsewhere)]
+    assert held == [1, 0, 0]
+
+
+def test_exported_games_keep_edited_code_apart():
+    register(Backwards)
+    arena.play(run := make_run(2), **OPTIONS)
+    register(Table)
+    with pytest.warns(UserWarning, match=CHANGED.format("network table")):
+        table = arena.play(run, **OPTIONS)
+    for results in (analysis.results(), analysis.results(run)):
+        fitted = ratings.fit(results, anchor="random").table.eelo
+        assert fitted[f"{run}:0@1"] == pytest.approx(table.eelo[f"{run}:0@1"], abs=0.3)
+
+
+def test_an_agent_that_is_edited_only_for_many_nodes_is_new():
+    def register_hybrid(deep):
+        common.register_agent(
+            "hybrid", lambda _, params, __: deep if params["nodes"] > 8 else Fixed()
+        )
+
+    register()
+    register_hybrid(RandomAgent())
+    arena.play(run := make_run(1, agent="hybrid"), nodes=[1, 16], **OPTIONS)
+    weak = curve(run, nodes=16)
+    register_hybrid(perfect)
+    with pytest.warns(UserWarning, match=CHANGED.format("agent hybrid")):
+        arena.play(run, nodes=16, **OPTIONS)
+    assert curve(run, nodes=16)[0] > weak[0] + 1
+
+
+@pytest.mark.parametrize("way", ["merge", "restore"])
+def test_ratings_from_before_an_edit_do_not_come_back(way, tmp_path):
+    register(Backwards)
+    arena.play([old := make_run(1, 2), kept := make_run(3)], **OPTIONS)
+    maintenance.pack(old, pack := tmp_path / "old.tgz")
+    runs.delete(old)
+    register(Table)
+    with pytest.warns(UserWarning, match=CHANGED.format("network table")):
+        arena.play(kept, **OPTIONS)
+    maintenance.merge(pack) if way == "merge" else runs.restore(old)
+    with pytest.warns(UserWarning, match=f"{LEFT_OUT}.*{old}"):
+        assert set(analysis.snapshot_data().run) == {kept}
+    assert stats.records(old, "elo-random").empty
 
 
 def test_a_runs_own_agent_is_known_by_its_moves():
