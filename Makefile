@@ -69,6 +69,7 @@ bench-ratings: .venv/installed-dev
 	$(BIN)/python benchmarks/reading_speed.py
 	$(BIN)/python benchmarks/schedule_efficiency.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/rating_coverage.py
+	TRACKING_ROOT=build/real-fields $(BIN)/python benchmarks/real_coverage.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/sequential_errors.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/compare_errors.py
 

@@ -108,7 +108,7 @@ def report(rows):
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
-def main(seeds="40", *names):
+def main(seeds="20", *names):
     warnings.simplefilter("ignore")
     for name in names or FIELDS:
         field = Field(play_field(name))

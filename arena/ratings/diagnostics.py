@@ -17,6 +17,7 @@ from .standard_errors import Covariance
 
 _WORST_PAIRS, _MOST_UPSETS = 3, 30  # to name, and to examine
 _FALSE_REVERSALS = 0.05
+_WIDESPREAD = 0.02  # of the pairs that met
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,16 @@ def _find_reversals(
 
     Each comes as the winner, the loser, the winner's share of the points, and the gap in eElo.
     The games take a sign test, corrected for the number of pairs, and the gap is over two errors.
+    Any large league has an odd upset, so they count only if they are widespread, or of the best.
     """
     gaps, decided = parameters[pairs.low] - parameters[pairs.high], pairs.met - pairs.draws.sum(0)
     lead = 2 * pairs.wins.sum(0) - decided
     lead -= np.tanh(parameters[-1] / 2) * (pairs.games[0] - pairs.games[1])
     surety = -np.sign(gaps) * lead / np.sqrt(np.maximum(decided, 1))
     upsets = np.flatnonzero(surety > -special.ndtri(_FALSE_REVERSALS / len(gaps)))
+    if len(upsets) < _WIDESPREAD * len(gaps):
+        favourites = np.where(gaps > 0, pairs.low, pairs.high)
+        upsets = upsets[favourites[upsets] == parameters[:-1].argmax()]
     for k in upsets[np.argsort(-(surety * np.abs(gaps))[upsets], kind="stable")][:_MOST_UPSETS]:
         low, high, score = pairs.low[k], pairs.high[k], pairs.points[:, k].sum() / pairs.met[k]
         if gaps[k] ** 2 > 4 * covariance.of_difference(low, high):

@@ -65,6 +65,15 @@ def test_misfit_warns_only_if_the_ratings_are_wrong_about_who_beats_whom(order):
     assert f"whom: {weak} scores 75% against {strong}, which is rated" in caveat.problem
 
 
+@pytest.mark.parametrize(("beaten", "warns"), [([20], False), ([29], True), (range(15, 27), True)])
+def test_a_large_leagues_upsets_warn_only_if_widespread_or_of_the_best(beaten, warns):
+    odds = np.subtract.outer(*[np.r_[:29, 32]] * 2) / 6
+    for strong in beaten:
+        odds[strong - 10, strong], odds[strong, strong - 10] = 2, -2
+    fit = fitting.quietly(from_odds(odds, 200))
+    assert fit.misfit > 2 and any(caveat.kind == "misfit" for caveat in fit.caveats) == warns
+
+
 def test_a_matchup_between_players_of_one_rating_is_no_reversal():
     odds = np.zeros((3, 3))
     odds[0, 1], odds[1, 2], odds[2, 0] = 1, 1, 1.05
