@@ -276,7 +276,8 @@ def test_it_is_trained_rated_and_watched_by_name():
     common.register_game("kit-pile", pile(move_names="xyz", boardsize=9))
     run = arena.train(game="kit-pile", nodes=8, samples=2048, snapshot_ratio=8, progress=False)
     arena.train(game="kit-pile", boardsize=9, nodes=8, samples=1, progress=False)
-    assert set(arena.play("*", **QUICK).rules) == {"user/kit-pile/kit/pile-9/max-400/v1"}
+    (rules,) = set(arena.play("*", **QUICK).rules)
+    assert rules.startswith("user/kit-pile/kit/pile-9/max-400/v1/")
     assert set(analysis.games().game[0].moves) <= set("xyz")
     assert arena.watch(run, games=2).once()[1] > 0
 
