@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: demo test quick lowest coverage lint docs notebooks bench gpu
+.PHONY: demo test quick lowest newest-triton coverage lint docs notebooks bench gpu
 .PRECIOUS: .venv-%-peers/installed
 .NOTPARALLEL:
 
@@ -28,6 +28,10 @@ lowest: .venv-lowest/installed .venv-lowest-lm/installed
 	.venv-lowest/bin/python $(LOWEST_PYTEST) --numprocesses 2 --dist worksteal \
 		$$(grep '^tests/' tests/lowest.txt)
 	.venv-lowest-lm/bin/python $(LOWEST_PYTEST) tests/test_arena/test_language_models.py -k "gemma or qwen"
+
+newest-triton: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target build/triton triton
+	PYTHONPATH=$(CURDIR)/build/triton $(BIN)/python -m pytest tests/test_arena/test_gpu.py
 
 coverage: .venv/installed-dev .venv-sunfish/installed
 	$(BIN)/python -m pytest --cov --cov-report=term-missing:skip-covered

@@ -82,6 +82,7 @@ def main(arch, *cases):
     )
 
     def compile_only(kernel, *args, grid, warmup, **options):
+        assert "enable_fp_fusion" in options, f"{kernel} is launched with Triton's default"
         options |= {"enable_fp_fusion": True} if "--fused" in cases else {}
         run(kernel, *args, grid=grid, warmup=True, **options)
 

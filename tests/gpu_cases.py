@@ -4,10 +4,9 @@ Triton picks its mode when it is imported, so test_arena/test_gpu.py runs this f
 The cases that are likeliest to fail on a real GPU come first.
 """
 
-import contextlib
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pandas as pd
 import pretend_cuda
@@ -256,13 +255,6 @@ def test_a_simulation_is_captured_unless_the_network_asks_the_host(game, kernels
     assert_agree(SearchAgent(torch.nn.Sequential(model), 5)(world, seeds=seeds), stepped)
     assert captured
 
-    def refuse(*_, **__):
-        raise RuntimeError("operation not permitted when stream is capturing")
-
-    monkeypatch.setattr(graphs, "repeat", refuse)
-    with pytest.warns(UserWarning, match="no CUDA graph"):
-        assert_agree(SearchAgent(torch.nn.Sequential(model), 5)(world, seeds=seeds), stepped)
-
 
 @pytest.mark.skipif(REAL, reason="the real device shows this")
 @pytest.mark.parametrize("game", ["pile", "hex", "tic-tac-toe", "othello"])
@@ -366,23 +358,39 @@ def test_a_network_trained_here_is_as_strong_on_both_devices(kernels):
     assert match(ReferenceAgent(64), 500)[0] > 0
 
 
-def test_a_graph_is_captured_replayed_and_freed_while_no_other_thread_can_seed(monkeypatch):
-    events = []
+@pytest.mark.gpu
+def test_the_device_still_searches_and_draws_after_a_capture_fails(kernels, monkeypatch):
+    """It comes last, since torch never gets back what such a capture took."""
+    monkeypatch.setattr(graphs, "_given_up", set())
+    world, seeds = moved(positions(9, 4)), torch.arange(9)
+    model = network(world)
+    expected = SearchAgent(torch.nn.Sequential(model), 20)(world, seeds=seeds)
 
-    def note(event):
-        with ThreadPoolExecutor(1) as other:
-            assert not other.submit(gpu_guard.generators_lock.acquire, blocking=False).result()
-        events.append(event)
+    class Waiting(torch.nn.Sequential):
+        def forward(self, obs):
+            if obs.is_cuda:
+                torch.cuda.current_stream().synchronize()  # which the trial cannot see
+            return super().forward(obs)
 
-    class Graph:
-        def __getattr__(self, name):
-            return lambda **_: note(name)
+    with pytest.warns(UserWarning, match="no CUDA graphs"):
+        assert_agree(SearchAgent(Waiting(model), 20)(world, seeds=seeds), expected)
+    assert DEVICE not in graphs._last and torch.rand(99, device=DEVICE).std() > 0.1
 
-        def __del__(self):
-            note("free")
 
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
-    monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
-    monkeypatch.setattr(graphs, "_side_stream", lambda device: None)
-    graphs.repeat(lambda: None, 3, torch.device("cuda", 0))
-    assert events == ["capture_begin", "capture_end", "replay", "replay", "free"]
+@pytest.mark.skipif(REAL, reason="the real device shows this")
+@pytest.mark.parametrize("wrap", [lambda model: model, torch.nn.Sequential])
+def test_a_search_whose_capture_fails_makes_the_same_moves(wrap, monkeypatch):
+    def decide(device):
+        world = positions(9, 3, device)
+        return SearchAgent(wrap(network(world)), 8)(world, seeds=torch.arange(9))
+
+    expected, repeat = decide("cpu"), graphs.repeat
+    monkeypatch.setattr(gpu_guard, "_passed", set())
+    with (
+        pretend_cuda.pretending(kernels=True),
+        pretend_cuda.fake_graphs({"begin": RuntimeError}),
+        mock.patch.object(graphs, "repeat", repeat),
+        pytest.warns(UserWarning, match="no CUDA graphs"),
+    ):
+        assert_agree(decide("cuda"), expected)
+    assert not gpu_guard._failed

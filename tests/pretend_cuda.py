@@ -6,6 +6,8 @@ operation that real CUDA would refuse raises here too.
 
 import contextlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -197,6 +199,48 @@ def pretending(count=1, kernels=False):
         _Mode(),
     ):
         yield
+
+
+@contextlib.contextmanager
+def fake_graphs(faults):
+    """Yields a list of what is done to CUDA graphs, which hold nothing.
+
+    `faults` has the error that "begin", "end" or "replay" is to raise, and may be changed.
+    """
+    from arena.search.gpu import graphs
+
+    events = []
+
+    def note(event):
+        with ThreadPoolExecutor(1) as other:  # no other thread may seed meanwhile
+            assert not other.submit(gpu_guard.generators_lock.acquire, blocking=False).result()
+        events.append(event)
+        if event in faults:
+            raise faults[event](f"{event} failed\nand so on")
+
+    class Graph:
+        def capture_begin(self, pool, capture_error_mode):
+            note("share" if pool else "begin")
+
+        def capture_end(self):
+            note("end")
+
+        def replay(self):
+            note("replay")
+
+        def pool(self):
+            return 0, 1
+
+        def __del__(self):
+            events.append("free" if gpu_guard.generators_lock._is_owned() else "free unlocked")
+
+    generator = SimpleNamespace(clone_state=lambda: "new generator", graphsafe_set_state=note)
+    cuda = {"stream": contextlib.nullcontext, "default_generators": [generator] * 2}
+    with (
+        mock.patch.multiple(torch.cuda, CUDAGraph=Graph, **cuda),
+        mock.patch.multiple(graphs, _side_stream=lambda device: None, _last={}, _given_up=set()),
+    ):
+        yield events
 
 
 if __name__ == "__main__":  # as the `arena` command

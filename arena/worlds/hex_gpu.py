@@ -99,6 +99,8 @@ def step(inputs: list[torch.Tensor], outputs: list[torch.Tensor], size: int) -> 
     illegal, games = torch.full((1,), n, device=inputs[0].device), max(1, 1024 // span)
     if n:
         with torch.cuda.device_of(illegal):
-            _step[(triton.cdiv(n, games),)](*inputs, *outputs, illegal, n, size, span, games)
+            _step[(triton.cdiv(n, games),)](
+                *inputs, *outputs, illegal, n, size, span, games, enable_fp_fusion=False
+            )
     first = int(illegal)
     return first if first < n else -1

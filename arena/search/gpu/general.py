@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -105,13 +104,5 @@ class Search:
             if verdicts is not None and kind not in verdicts:
                 verdicts[kind] = self._can_capture(tensors, call, stepped=not own)
             if verdicts is not None and verdicts[kind]:
-                try:
-                    return search(functools.partial(graphs.repeat, allocates=True))
-                except torch.OutOfMemoryError:
-                    raise
-                except RuntimeError as error:  # a wait that the trial could not see
-                    verdicts[kind], cause = False, str(error).partition("\n")[0]
-                    warnings.warn(
-                        f"Searching with no CUDA graph, which is slower: {cause}", stacklevel=2
-                    )
+                return search(functools.partial(graphs.repeat, allocates=True))
             return search(forest.one_by_one)

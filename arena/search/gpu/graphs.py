@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,9 @@ _INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 # By device, the last graph whose step took memory. The next one shares its pool, since torch frees
 # a pool only when memory runs out, and cannot do that during a capture.
 _last: dict[torch.device, torch.cuda.CUDAGraph] = {}
+# The devices where a capture has failed. Torch 2.11 to 2.13 then leave the allocator recording, or
+# never free the pool (pytorch/pytorch#180395 and #190348), so each further try could lose memory.
+_given_up: set[torch.device] = set()
 
 
 @functools.cache
@@ -57,30 +61,66 @@ def can_capture(trial: Step, device: torch.device) -> bool:
     return watch.repeatable
 
 
-def repeat(step: Step, times: int, device: torch.device, *, allocates: bool = False) -> None:
-    """Calls `step` once, which compiles it, and then replays it. Say if it `allocates` tensors."""
-    step()
-    if device.type != "cuda" or times < 3:  # the interpreter has no graphs
-        for _ in range(times - 1):
-            step()
-        return
-    with generators_lock:
-        graph = torch.cuda.CUDAGraph()
-        pool = _last[device].pool() if allocates and device in _last else None
-        try:
-            # Not `torch.cuda.graph`, which waits for the device and empties the allocator's cache.
-            with torch.cuda.stream(_side_stream(device)):
+def _give_up(device: torch.device, error: Exception) -> None:
+    """Stops capturing on a device, and says why."""
+    # The generator may be left as if capturing, and refuse to draw (pytorch/pytorch#171263).
+    generator = torch.cuda.default_generators[device.index]
+    generator.graphsafe_set_state(generator.clone_state())
+    _given_up.add(device)
+    cause = str(error).partition("\n")[0]
+    warnings.warn(
+        f"Searching on {device} with no CUDA graphs, which is slower: {cause}", stacklevel=2
+    )
+
+
+def _capture(step: Step, graph: torch.cuda.CUDAGraph, device: torch.device, pool: Any) -> bool:
+    """Records `step`, which runs nothing, and tells whether that worked."""
+    errors: list[Exception] = []
+    try:
+        # Not `torch.cuda.graph`, which waits for the device and empties the allocator's cache.
+        with torch.cuda.stream(_side_stream(device)):
+            try:
                 graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+                step()
+            except Exception as error:
+                errors.append(error)
+            finally:
                 try:
-                    step()
-                finally:
                     graph.capture_end()
-            for _ in range(times - 1):
+                except Exception as error:  # which must not hide an interrupt
+                    errors.append(error)
+        return not errors
+    finally:
+        if errors:
+            _give_up(device, errors[0])
+        del graph, errors[:]  # their tracebacks hold the graph and the step's tensors
+
+
+def _replay(step: Step, times: int, device: torch.device, allocates: bool) -> bool:
+    """Captures `step` and replays it. Returns False if it could not, and then nothing has run."""
+    with generators_lock:
+        if device in _given_up:
+            return False
+        # It is put back only if all goes well, so no graph shares a pool with one that failed.
+        last, graph = _last.pop(device, None), torch.cuda.CUDAGraph()
+        try:
+            if not _capture(step, graph, device, last.pool() if allocates and last else None):
+                return False
+            for _ in range(times):
                 graph.replay()
             if allocates:
                 _last[device] = graph
-        except torch.OutOfMemoryError:
-            _last.pop(device, None)
-            raise
+            elif last:
+                _last[device] = last
+            return True
         finally:
-            del graph  # here, and not whenever a traceback lets go of it
+            del graph, last  # here, and not whenever a traceback lets go of them
+
+
+def repeat(step: Step, times: int, device: torch.device, *, allocates: bool = False) -> None:
+    """Calls `step` once, which compiles it, and then replays it. Say if it `allocates` tensors."""
+    step()
+    worthwhile = device.type == "cuda" and times >= 3  # the interpreter has no graphs
+    if not (worthwhile and _replay(step, times - 1, device, allocates)):
+        for _ in range(times - 1):
+            step()

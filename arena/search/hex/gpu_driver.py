@@ -92,6 +92,7 @@ class Stacked:
                 TILE,
                 block,
                 num_stages=2,
+                enable_fp_fusion=True,  # safe here, since no branch depends on a sum across threads
             )
             return {"logits": out, "values": out[:, world.n_actions]}
 
