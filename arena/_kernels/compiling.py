@@ -19,7 +19,8 @@ intrinsic: Any = extending.intrinsic
 def stamp() -> str:
     """Returns a digest of the files whose functions are compiled into other files' kernels."""
     package = Path(__file__).parent.parent
-    sources = [Path(__file__), package / "worlds/hex_cpu.py", package / "worlds/kit/calls.py"]
+    names = "worlds/hex_cpu.py", "worlds/kit/calls.py", "worlds/kit/loops.py"
+    sources = [Path(__file__), *(package / name for name in names)]
     sources += sorted((package / "search" / "cpu").glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 

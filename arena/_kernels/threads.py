@@ -121,7 +121,8 @@ def share_cores() -> None:
 def in_threads(work: Callable[[int], Any], count: int, *, parallel: bool = True) -> list[Any]:
     """Shares `work(0)` … `work(count - 1)` among the threads, and returns the results in any order.
 
-    No call starts after one has raised. Unless they are `parallel`, this thread makes them all.
+    No call starts after one has raised, and an interrupt comes before any error. Unless they are
+    `parallel`, this thread makes them all.
     """
     global _borrowed
     share_cores()
@@ -130,15 +131,18 @@ def in_threads(work: Callable[[int], Any], count: int, *, parallel: bool = True)
     waiting, results, errors = list(range(count))[::-1], [], list[BaseException]()
 
     def take(_: object = None) -> None:
-        try:
-            while not errors:
-                try:
-                    i = waiting.pop()
-                except IndexError:
-                    return
-                results.append(work(i))
-        except BaseException as error:  # an exception cannot cross OpenMP's C frames
-            errors.append(error)
+        try:  # an exception cannot cross OpenMP's C frames
+            try:
+                while not errors:
+                    try:
+                        i = waiting.pop()
+                    except IndexError:
+                        return
+                    results.append(work(i))
+            except Exception as error:
+                errors.append(error)  # a signal that came while a kernel failed is raised here
+        except BaseException as stop:
+            errors.insert(0, stop)
 
     if _openmp() and not _forked:
         _borrowed = True

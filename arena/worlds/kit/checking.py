@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import numbers
 import os
@@ -9,12 +10,15 @@ import random
 import re
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ..._errors import RulesError
+from . import loops
+from .freezing import limit_helpers
 
 _TRIAL_GAMES, _TRIAL_MOVES = 20, 100  # the trial ends with the game that reaches either
 _SHOWN_ITEMS = 100  # a larger state is left out of a message
@@ -48,6 +52,13 @@ class PlainRules:
     obs_shape: tuple[int, ...]
     max_moves: int
     omits_history: bool
+    trusted: bool  # whether it is one of our own games, which need no trial and no limit on loops
+    _stuck: list[FrameType] = field(default_factory=list, init=False)
+
+    @functools.cached_property
+    def _callables(self) -> dict[str, Callable[..., Any]]:
+        plain = {role: getattr(f, "py_func", f) for role, f in self.functions.items()}
+        return plain if self.trusted else {role: limit_helpers(f) for role, f in plain.items()}
 
     def fail(self, role: str, problem: str, state: np.ndarray | None = None) -> NoReturn:
         """Raises the error for the function that has this role."""
@@ -58,11 +69,16 @@ class PlainRules:
         raise RulesError(f"In the rules of {self.name}, {role}{called} {problem}.{where}") from None
 
     def _call(self, role: str, state: np.ndarray, seat: int, last: Any) -> Any:
-        function, before = self.functions[role], state.copy()
-        function = getattr(function, "py_func", function)
+        function, before = self._callables[role], state.copy()
         try:
             with np.errstate(all="ignore"):
                 returned = function(state, seat, last)
+        except loops.EndlessError as error:
+            calls = list(traceback.walk_tb(error.__traceback__))
+            # The innermost frame may be a sound helper's, which the loop had just called.
+            frame, line = ([call for call in calls if call[0] in self._stuck] or calls)[-1]
+            where = _place(frame.f_code.co_filename, line)
+            self.fail(role, f"{error}, at {where}; look there for a loop that never ends", before)
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)[1:]
             ours = [f for f in frames if f.filename == frames[0].filename]
@@ -112,6 +128,10 @@ class PlainRules:
 
     def try_out(self) -> list[Turn]:
         """Plays a few random games, and raises at the first mistake."""
+        with loops.limit_calls(self._call.__code__, self._stuck):
+            return self._play_games()
+
+    def _play_games(self) -> list[Turn]:
         rng, turns = random.Random(0), list[Turn]()
         for _ in range(_TRIAL_GAMES):
             state, seat = self.start.copy(), 0
@@ -160,13 +180,14 @@ class PlainRules:
     def explain_fault(self, state: np.ndarray, seat: int, action: int) -> NoReturn:
         """Repeats a call that failed when it was compiled. `action` is -1 if it made no move."""
         before = state.copy()
-        following = seat if action < 0 else self.move(state, seat, action)[0]
-        if following is not None:
-            self.look(state, following)
+        with loops.limit_calls(self._call.__code__, self._stuck):
+            following = seat if action < 0 else self.move(state, seat, action)[0]
+            if following is not None:
+                self.look(state, following)
         raise RulesError(
-            f"The rules of {self.name} failed when compiled, but not in Python, for seat {seat} "
-            f"and action {action} in the state {before.tolist()}; compiled whole numbers have 64 "
-            "bits, so look for one that overflows in only one of the two."
+            f"The rules of {self.name} failed or never returned when compiled, but not in Python, "
+            f"for seat {seat} and action {action} in the state {before.tolist()}; compiled whole "
+            "numbers have 64 bits, so look for one that overflows in only one of the two."
         ) from None
 
     def explain_compile_error(self, role: str, error: Exception) -> NoReturn:

@@ -17,6 +17,8 @@ from typing import Any
 import numba
 import numpy as np
 
+from .loops import LimitingCompiler
+
 # Numba has its own versions of what these hold.
 _LIBRARIES = {"numpy", "numba", "scipy", "torch", *sys.stdlib_module_names}
 
@@ -33,12 +35,35 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-class Freezer:
-    """Makes the copies for one game. Call `copy` on each function, and then `seal`."""
+def _copy_code(function: FunctionType, scope: dict[str, Any]) -> FunctionType:
+    """Returns a function with the same code, these globals, and an empty closure."""
+    cells = tuple(CellType() for _ in function.__code__.co_freevars)
+    copy = FunctionType(function.__code__, scope, function.__name__, None, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
-    def __init__(self) -> None:
+
+def _copy_references(function: FunctionType, copy: FunctionType, convert: Any) -> None:
+    """Gives `copy` the globals and closure that `function` uses, as `convert(value, names)`."""
+    parts = _nested(function.__code__)
+    names = tuple(dict.fromkeys(name for part in parts for name in part.co_names))
+    for name in (name for name in names if name in function.__globals__):
+        copy.__globals__[name] = convert(function.__globals__[name], names)
+    for cell, original in zip(copy.__closure__ or (), function.__closure__ or (), strict=True):
+        cell.cell_contents = convert(original.cell_contents, names)
+
+
+class Freezer:
+    """Makes the copies for one game. Call `copy` on each function, and then `seal`.
+
+    If they are `limited`, a loop that never ends raises an error.
+    """
+
+    def __init__(self, *, limited: bool) -> None:
+        self._options: Any = {"pipeline_class": LimitingCompiler} if limited else {}
         self._hash = hashlib.sha256()
         self._copies: dict[FunctionType, Any] = {}
+        self.note(limited)
 
     def note(self, *facts: object) -> None:
         """Adds facts to the digest, by their `repr`."""
@@ -78,21 +103,15 @@ class Freezer:
             self.note("function", list(self._copies).index(function))
             return self._copies[function]
         code, scope = function.__code__, {"__name__": __name__, "__builtins__": __builtins__}
-        cells = tuple(CellType() for _ in code.co_freevars)
-        copy = FunctionType(code, scope, function.__name__, None, cells)
-        options: Any = {"boundscheck": True, "forceinline": True, "no_cpython_wrapper": True}
-        options["no_cfunc_wrapper"] = True
+        copy = _copy_code(function, scope)
+        options = self._options | {"boundscheck": True, "forceinline": True}
+        options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
         self._copies[function] = numba.njit(**options)(copy)
         for part in _nested(code):
             constants = [c for c in part.co_consts if not isinstance(c, CodeType)]
             self.note(part.co_code, part.co_names, part.co_varnames, constants)
-        names = tuple(dict.fromkeys(name for part in _nested(code) for name in part.co_names))
-        for name in (name for name in names if name in function.__globals__):
-            scope[name] = self.copy(function.__globals__[name], names)
-        for cell, original in zip(cells, function.__closure__ or (), strict=True):
-            cell.cell_contents = self.copy(original.cell_contents, names)
+        _copy_references(function, copy, self.copy)
         copy.__defaults__ = self.copy(function.__defaults__)
-        copy.__kwdefaults__ = function.__kwdefaults__
         self.note(function.__kwdefaults__)
         return self._copies[function]
 
@@ -103,3 +122,39 @@ class Freezer:
         for number, copy in enumerate(self._copies.values()):
             copy.py_func.__qualname__ = f"{copy.py_func.__name__}_{number}_{digest}"
         return digest
+
+
+def limit_helpers(function: Any) -> Any:
+    """Returns a function for Python to call, in which helpers that Numba compiles have a limit.
+
+    That is the function itself, unless it reaches such a helper. Nothing else could stop one.
+    """
+    copies: dict[Any, Any] = {}
+
+    def replace(value: Any, names: tuple[str, ...]) -> Any:
+        """Returns a copy of a function or a module. It leaves every other value as it is."""
+        if isinstance(value, ModuleType) and not _is_library(value.__name__):
+            module = ModuleType(value.__name__)
+            vars(module).update(vars(value))
+            for name in (name for name in names if name in vars(value)):
+                others = tuple(other for other in names if other != name)  # modules form cycles
+                setattr(module, name, replace(vars(value)[name], others))
+            return module
+        is_jitted = numba.extending.is_jitted(value)
+        plain = value.py_func if is_jitted else value
+        if not isinstance(plain, FunctionType) or _is_library(plain.__module__):
+            return value
+        if value not in copies:
+            copy = _copy_code(plain, dict(plain.__globals__))
+            copy.__defaults__, copy.__qualname__ = plain.__defaults__, f"{plain.__name__}_limited"
+            jit = numba.njit(pipeline_class=LimitingCompiler, boundscheck=True)
+            copies[value] = jit(copy) if is_jitted else copy
+            _copy_references(plain, copy, replace)
+            if is_jitted and not value._can_compile:  # it was given signatures, which may convert
+                for signature in value.nopython_signatures:
+                    copies[value].compile(signature)
+                copies[value].disable_compile()
+        return copies[value]
+
+    copy = replace(function, ())
+    return copy if any(map(numba.extending.is_jitted, copies)) else function

@@ -187,10 +187,8 @@ class CompiledGame:
         n_actions = checked_int("n_actions", self._of("n_actions", size), minimum=1, maximum=_MOST)
         sides = np.atleast_1d(self._of("obs_shape", size)).tolist()
         shape = tuple(checked_int("Each side of obs_shape", side, minimum=1) for side in sides)
-        limit = self._limit(size)
-        return PlainRules(
-            self._name, start, self._functions, n_actions, shape, limit, self._omits_history
-        )
+        rest = self._limit(size), self._omits_history, self._trusted
+        return PlainRules(self._name, start, self._functions, n_actions, shape, *rest)
 
     def _of(self, key: str, size: Any) -> Any:
         value = self._sized[key]
@@ -198,7 +196,7 @@ class CompiledGame:
 
     # The built-in games override these four.
 
-    _trusted = False  # whether to skip the trial games
+    _trusted = False  # whether to skip the trial games, and the limit on loops
 
     def _limit(self, size: Any) -> int:
         return self._max_moves

@@ -44,7 +44,7 @@ def _blame(plain: PlainRules, copies: dict[str, Any], error: Exception) -> None:
 
 def _compile(plain: PlainRules, words: int) -> Any:
     """Returns the C function of a game's rules, from the cache on disk if they have not changed."""
-    freezer = Freezer()
+    freezer = Freezer(limited=not plain.trusted)
     copies = {role: freezer.copy(function) for role, function in plain.functions.items()}
     sizes = {
         "STATE_SHAPE": plain.start.shape,
