@@ -91,7 +91,8 @@ class Progress:
         total_matches: The matches to play in all. It falls when an agent fails.
         moves: The moves made, in games under way too.
         seconds: The time since the evaluation began.
-        fraction: The share of the work done, with an estimate for the games under way.
+        fraction: The share of the work done, with an estimate for the games under way. The time
+            left is worked out from it.
         chunks: How many groups of matches `evaluate` has completed. When it rises is a good time
             to save results.
     """
@@ -131,9 +132,11 @@ class Progress:
     def report(self) -> None:
         """Shows this on one line, in place of the last report, in a terminal or in Jupyter.
 
-        In Jupyter, each cell that calls it has its own line.
+        Its bar and percentage are the share of the games that have ended. In Jupyter, each cell
+        that calls it has its own line.
         """
-        self._meter.show(self.fraction, str(self), last=self.fraction == 1)
+        ended = self.games / self.total_games if self.total_games else 1.0
+        self._meter.show(ended, str(self), last=self.fraction == 1)
 
 
 _TOTALS = ("games", "total_games", "matches", "total_matches", "moves", "finished_moves", "chunks")

@@ -14,6 +14,7 @@ from tracking._support.ratings import REFERENCE
 from .. import _loading, _registry, schedules
 from .._errors import ArenaError
 from .._ledger import Fitter, long_games, ratings
+from ..evaluator import Progress
 from . import forecast, shipped, standings
 from .books import Book
 from .ladders import FixedPlayers
@@ -22,6 +23,7 @@ from .players import CHEAP, Player
 from .recognition import Recognizer
 from .roles import Roles
 from .rounds import EVERY_GAME, RoundRunner, worldfunc
+from .rounds_meter import RoundsMeter
 from .scheduling import LARGEST_ROUND_ROBIN, Schedule
 
 
@@ -70,6 +72,7 @@ class LeagueTournament:
         self._fitter = Fitter(runner.ledger, book.rules, self._rungs[-1].id, names)
         device = runner.devices[0]
         self._forecast = forecast.Forecast(worldfunc(league, device), self._players, device)
+        self._meter: RoundsMeter | None = None
 
     @property
     def ladder(self) -> set[str]:
@@ -115,6 +118,8 @@ class LeagueTournament:
             print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)
         if first and (advice := self._forecast.slow_ladder(self._rungs)):
             print(advice, file=sys.stderr)
+        if schedule.kind == "adaptive":
+            self._meter = RoundsMeter(_count(games))
 
     def _cheaper(self, games: pd.DataFrame) -> str:
         """Returns the options that would shorten these games, as a phrase for a message."""
@@ -160,8 +165,13 @@ class LeagueTournament:
                 )
             if self._runner.progress:
                 self._announce(roles, played, totals, first=not rounds)
-            self._failed |= self._runner.play(self._league, book, self._players, played, totals)
+            show = self._meter.begin_round() if self._meter else Progress.report
+            self._failed |= self._runner.play(
+                self._league, book, self._players, played, totals, show
+            )
             before, rounds = played, rounds + 1
+        if self._meter:
+            self._meter.finish()
         if self._runner.progress and not rounds:
             print(
                 f"{book.rules}: {len(self._players):,} players, no games to play", file=sys.stderr

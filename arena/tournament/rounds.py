@@ -60,9 +60,9 @@ def _with_cut_offs(result: Result) -> Result:
 class _SharedMeter:
     """Shows the progress of evaluations that run side by side as one line."""
 
-    def __init__(self, games: list[int]) -> None:
+    def __init__(self, games: list[int], show: Callable[[Progress], None]) -> None:
         self._parts = [Progress(0, total, 0, 0, 0, 0.0, 0.0) for total in games]
-        self._first, self._lock = self._parts[0], threading.Lock()
+        self._first, self._show, self._lock = self._parts[0], show, threading.Lock()
 
     def report(self, index: int, progress: Progress) -> None:
         with self._lock:
@@ -71,7 +71,7 @@ class _SharedMeter:
             sums: Any = {name: sum(getattr(p, name) for p in self._parts) for name in names}
             fraction = min(part.fraction for part in self._parts)  # the slower decides the end
             seconds = max(part.seconds for part in self._parts)
-            dataclasses.replace(self._first, **sums, fraction=fraction, seconds=seconds).report()
+            self._show(dataclasses.replace(self._first, **sums, fraction=fraction, seconds=seconds))
 
 
 @dataclass(frozen=True)
@@ -147,6 +147,7 @@ class RoundRunner:
         players: Mapping[str, Player],
         played: pd.DataFrame,
         totals: pd.DataFrame,
+        show: Callable[[Progress], None] = Progress.report,
     ) -> dict[str, str]:
         """Brings each pair from `played` up to `totals`. Returns why any players failed, by id.
 
@@ -205,9 +206,9 @@ class RoundRunner:
         shares = [for_gpu, lacking - for_gpu]
         counts = [int(share.to_numpy().sum()) for share in shares]
         if home == _CPU or not all(counts):
-            lane(lacking, False, Progress.report)
+            lane(lacking, False, show)
             return failed
-        meter = _SharedMeter(counts)
+        meter = _SharedMeter(counts, show)
         # The CPU's share stays in this thread, where Ctrl-C reaches an engine that is thinking.
         with ThreadPoolExecutor(1) as pool:
             background = pool.submit(lane, shares[0], False, functools.partial(meter.report, 0))

@@ -44,6 +44,11 @@ def clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}"
 
 
+def _percent(fraction: float) -> int:
+    """Rounds down, so that only the end is 100%."""
+    return int(round(100 * fraction, 9))
+
+
 class Meter:
     """A progress bar that limits how often it is redrawn.
 
@@ -74,7 +79,7 @@ class Meter:
         elif terminal:
             self._draw(fraction, text)
         else:
-            print(f"{fraction:4.0%} {text}", file=sys.stderr, flush=True)
+            print(f"{_percent(fraction):3}% {text}", file=sys.stderr, flush=True)
 
     def _follow_cell(self) -> None:
         """Starts a new line if this cell has none."""
@@ -96,7 +101,7 @@ class Meter:
 
         self._skipped = None
         bundle = {
-            "text/plain": f"{fraction:.0%} {text}",
+            "text/plain": f"{_percent(fraction)}% {text}",
             "text/html": (
                 f'<progress value="{fraction:.4f}"></progress> '
                 f'<span class="tex2jax_ignore mathjax_ignore">{html.escape(text)}</span>'
@@ -113,8 +118,8 @@ class Meter:
 
         if self._handle is None:
             layout = "{percentage:3.0f}%|{bar}| {desc}"
-            self._handle = tqdm(total=1, bar_format=layout, dynamic_ncols=True)
-        self._handle.n = fraction
+            self._handle = tqdm(total=100, bar_format=layout, dynamic_ncols=True)
+        self._handle.n = _percent(fraction)
         self._handle.set_description_str(text)
         if self._closed:
             self._handle.close()
