@@ -59,6 +59,7 @@ bench: bench-arena bench-games bench-play bench-tracking bench-ratings
 
 bench-play: .venv/installed
 	$(BIN)/python benchmarks/play_speed.py
+	$(BIN)/python benchmarks/forecast_error.py
 	$(BIN)/python benchmarks/sharing_speed.py
 	$(BIN)/python benchmarks/ledger_speed.py
 	$(BIN)/python benchmarks/behaviour_speed.py

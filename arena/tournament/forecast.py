@@ -1,31 +1,31 @@
-"""Tells how long a tournament's games will take, from the time of a few moves."""
+"""Tells how long a tournament's games will take, from the time of a few of them."""
 
 from __future__ import annotations
 
-import contextlib
-import time
+import functools
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pandas as pd
 import torch
 
 from tracking._support.ratings import REFERENCE
 
-from .._errors import ArenaError
+from .._errors import ArenaError, RulesError
 from ..agents.baselines import random_moves
-from ..evaluator.lineup import Lineup, blaming
+from ..evaluator.lineup import blaming
 from ..evaluator.pool import default_slots
-from ..worlds import World, lines
+from ..worlds import lines
 from ..worlds.lines import WorldFunc
+from .paces import Pace, measure_pace
 from .players import CHEAP, Player
 
 HOUR = 3600
 _SLOW_GAME = 60  # seconds
 _MOST_RUNS = 6  # at most this many runs are timed, and the others are taken to be like them
-# Batches grow until one takes _ENOUGH_SECONDS, and three times as long as the smallest did. They
-# stop growing at _TOO_MANY_SECONDS in any case.
-_ENOUGH_SECONDS, _TOO_MANY_SECONDS = 0.01, 0.5
+_RUN_SECONDS, _OTHER_SECONDS = 0.5, 0.1  # for a batch of games: of all the runs, and of one rung
+_SLOW_CALL = 0.2  # seconds. A rung that would take longer is not timed, if a cheaper one is
 
 
 def rounded(count: int) -> int:
@@ -41,12 +41,6 @@ def duration(seconds: float) -> str:
     return f"{rounded(count):,} {name}{'s' * (count > 1)}"
 
 
-def _moves(lineup: Lineup, world: World, ply: int = 0) -> torch.Tensor:
-    """Returns the lineup's one agent's action in every game."""
-    games = torch.arange(world.n_envs, device=world.seats.device)
-    return lineup.actions(world, games * 0, (games << 32) + ply)[0]
-
-
 class Forecast:
     """Times each kind of player when it is first asked about. Nothing that it plays is kept."""
 
@@ -54,43 +48,42 @@ class Forecast:
         self, worldfunc: WorldFunc, players: Mapping[str, Player], device: torch.device
     ) -> None:
         self._worldfunc, self._players, self._device = worldfunc, players, device
-        # By family: the seconds for a call, and for each move in it, over the player's `cost`.
-        self._paces: dict[str, np.ndarray] = {}
-        self._length = 0.0
+        self._paces: dict[str, dict[float, Pace]] = {}  # by family, and then by cost
 
-    def _game_length(self, lineup: Lineup, thinking_seconds: float) -> float:
-        """Returns the mean length of a few games, which turn random after `thinking_seconds`."""
-        deadline = time.monotonic() + thinking_seconds
+    @functools.cached_property
+    def _length(self) -> float:
+        return lines.mean_length(self._worldfunc, random_moves)
 
-        def choose(world: World, ply: int) -> torch.Tensor:
-            thinking = time.monotonic() < deadline
-            return _moves(lineup, world, ply) if thinking else random_moves(world, ply)
+    def _estimate_pace(self, player: Player) -> Pace | None:
+        """Scales the pace of the player's family, as timed at the nearest cost."""
+        if not (player.cost and (paces := self._paces.get(player.family))):
+            return None
+        cost = min(paces, key=lambda cost: abs(math.log(cost / player.cost)))
+        return paces[cost].scale(player.cost / cost)
 
-        return lines.mean_length(self._worldfunc, choose)
-
-    def _pace(self, player: Player, games: pd.Series) -> np.ndarray:
-        """Returns the seconds for a call and for each move in it, from ever larger batches."""
-        world = self._worldfunc(2)
-        lineup = Lineup({0: player.load(self._device)}, world)
-
-        def timed(batch: int) -> float:
-            world, began = self._worldfunc(batch), time.perf_counter()
-            world.step(_moves(lineup, world))
-            return time.perf_counter() - began
-
-        timed(2)  # it may have to compile, or to start a process
-        batch, most = 2, int(games.sum() if lineup.is_one_batch else games[player.id]) // 2
-        seconds = first = timed(2)
-        while batch < most and seconds < min(max(_ENOUGH_SECONDS, 3 * first), _TOO_MANY_SECONDS):
-            seconds = timed(batch := min(8 * batch, most))
-        per_move = max(seconds - first, 0) / (batch - 2) if batch > 2 else seconds / 2
-        if not self._length:
-            self._length = self._game_length(lineup, 0.1 * (first < _ENOUGH_SECONDS))
-        # Players that are searched together share their calls.
-        return np.array([0 if lineup.is_one_batch else max(first - 2 * per_move, 0), per_move])
+    def _time_family(self, members: list[Player], games: float, budget: float) -> None:
+        """Times the dearest of a family's cheap players, and then its dearest if that is quick."""
+        costs, paces = {p.cost for p in members}, self._paces.setdefault(members[0].family, {})
+        first = max((cost for cost in costs if cost <= CHEAP), default=min(costs))
+        for cost in sorted({first, max(costs)}):
+            alike = [member for member in members if member.cost == cost]
+            pace = self._estimate_pace(alike[0])
+            if pace and pace.call + 2 * pace.move > _SLOW_CALL:
+                break
+            # A run's games change as it learns, so an early snapshot plays a late one.
+            pair = [alike[len(alike) * i // 4] for i in (1, 3)] if alike[0].run else alike[-1:]
+            try:
+                with blaming(lambda _: None):
+                    paces[cost] = measure_pace(
+                        self._worldfunc, pair, self._device, games, budget, self._length
+                    )
+            except RulesError:
+                raise
+            except (ArenaError, torch.OutOfMemoryError):  # the tournament will name the player
+                break
 
     def _measure(self, games: pd.Series) -> None:
-        """Times a player from each family not yet timed. `games` is each player's count, by id."""
+        """Times each family that is not yet timed. `games` is each player's count, by id."""
         families: dict[str, list[Player]] = {}
         for player in map(self._players.__getitem__, games.index):
             if player.cost and player.family not in self._paces:
@@ -98,13 +91,12 @@ class Forecast:
         runs = [name for name, members in families.items() if members[0].run]
         timed = runs[::-1][:: -(-len(runs) // _MOST_RUNS) or 1]
         for name in [*timed, *(name for name in families if name not in runs)]:
-            cheap = [member for member in families[name] if member.cost <= CHEAP]
-            player = max(reversed(cheap or families[name]), key=lambda member: member.cost)
-            # The tournament will name a player that fails.
-            with contextlib.suppress(ArenaError, torch.OutOfMemoryError), blaming(lambda _: None):
-                self._paces[name] = self._pace(player, games) / player.cost
-        if known := [self._paces[name] for name in timed if name in self._paces]:
-            self._paces = dict.fromkeys(runs, np.array(known).mean(axis=0)) | self._paces
+            count = games[[member.id for member in families[name]]].sum()
+            budget = _RUN_SECONDS / len(timed) if name in timed else _OTHER_SECONDS
+            self._time_family(families[name], count / 2, budget)
+        if known := [self._paces[name] for name in timed if self._paces[name]]:
+            untimed = [name for name in runs if not self._paces.get(name)]
+            self._paces |= zip(untimed, itertools.cycle(known))
 
     def seconds(self, games: pd.DataFrame) -> float:
         """Returns about how long it takes to play a square table of games, by player id."""
@@ -112,12 +104,15 @@ class Forecast:
         each = each[each > 0]
         with torch.no_grad():
             self._measure(each)
-        players = [self._players[player] for player in each.index]
-        paces = [self._paces.get(p.family, np.zeros(2)) * p.cost for p in players]
-        moves = each.to_numpy() * self._length / 2
         # A player is called at most once a step, and the pool takes a game's length to turn over.
-        steps = self._length * (1 + each.sum() / 2 / default_slots({}, self._worldfunc(1)))
-        return float((np.reshape(paces, (-1, 2)).T * [np.minimum(moves, steps), moves]).sum())
+        turnovers = 1 + each.sum() / 2 / default_slots({}, self._worldfunc(1))
+        total = 0.0
+        for player, count in each.items():
+            if pace := self._estimate_pace(self._players[str(player)]):
+                moves = count * pace.length / 2
+                calls = 0 if pace.is_shared else min(moves, turnovers * pace.length)
+                total += moves * pace.move * pace.discount(count) + calls * pace.call + pace.load
+        return total
 
     def slow_ladder(self, ladder: Sequence[Player], limit: float = _SLOW_GAME) -> str:
         """Returns advice if one game with the top rung would take over `limit` seconds."""

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import time
 
 import leagues
 import numpy as np
@@ -13,11 +12,11 @@ from stocking import FULL, QUICK, add_snapshot, make_run
 import arena
 from arena import ArenaError, evaluate, ratings, schedules
 from arena._ledger import Ledger
-from arena.agents import RandomAgent, baselines
+from arena.agents import baselines
 from arena.ratings import fitting
 from arena.tournament import forecast, ladders, shipped
 from arena.tournament.near_ladder import NearLadder
-from arena.tournament.players import Player
+from arena.tournament.paces import Pace
 from arena.worlds import Hex
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* repeat another move for move")
@@ -165,35 +164,13 @@ def test_the_games_and_their_time_are_told_first(capsys, monkeypatch):
 @pytest.mark.parametrize(("pace", "told"), [(0.2, True), (0.001, False)])
 def test_a_ladder_that_takes_over_a_minute_a_game_is_told_first(capsys, monkeypatch, pace, told):
     def measure(self, games):
-        self._paces, self._length = {"reference": np.array([pace, 0])}, 1
+        self._paces = {"reference": {1: Pace(call=pace, move=0, length=1)}}
 
     monkeypatch.setattr(forecast.Forecast, "_measure", measure)
     arena.play(make_run(), **FULL | {"progress": True})
     said = capsys.readouterr().err.partition("%")[0]
     assert ("A game with reference will take about 7 minutes" in said) == told
     assert ("--anchor reference-32" in said and "CompiledGame" in said) == told
-
-
-@pytest.mark.parametrize(("per_call", "per_move"), [(0, 0.05), (0.1, 0), (0.02, 1e-4)])
-def test_the_forecast_is_near_the_time_that_the_games_take(monkeypatch, per_call, per_move):
-    now = [0.0]
-
-    def player(cost):
-        def agent(world, seeds):
-            now[0] += cost * (per_call + per_move * world.n_envs)
-            return RandomAgent()(world, seeds=seeds)
-
-        return Player(str(cost), str(cost), lambda _: agent, cost, family="all")
-
-    def hex4(n_envs):
-        return Hex.initial(n_envs, 4)
-
-    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    players = {p.id: p for p in map(player, (1, 2, 100))}
-    games = schedules.round_robin(players, 1000)
-    told, began = forecast.Forecast(hex4, players, "cpu").seconds(games), now[0]
-    list(evaluate(hex4, lambda name: players[name].load("cpu"), games * 0, n_envs_per=games))
-    assert 0.7 < told / (now[0] - began) < 1.4
 
 
 @pytest.mark.parametrize(
