@@ -72,6 +72,43 @@ def test_the_trial_names_the_loop_and_not_a_helper_that_it_calls(observe, line, 
         pile(observe=observe).initial(1)
 
 
+def long_range(x):
+    for turn in range(2**62):
+        x = (x + 2) % 10
+        if x == 1:
+            return turn
+    return -1
+
+
+def nested(x):
+    turns = 0
+    for step in (2, 4):
+        for _ in range(3):
+            while True:
+                x, turns = (x + step) % 10, turns + 1
+                if x == 1:
+                    break
+    return turns
+
+
+def queue(x):
+    todo = [x]
+    for item in todo:
+        if item != 1:
+            todo.append((item + 2) % 10)
+            todo[0] = int(np.arange(1000).sum())
+    return len(todo)
+
+
+@pytest.mark.parametrize("function", [long_range, nested, queue])
+def test_each_kind_of_compiled_loop_is_stopped_only_if_it_never_ends(function, monkeypatch):
+    monkeypatch.setattr(loops, "LIMIT_SECONDS", 0.05)
+    compiled = numba.njit(pipeline_class=loops.LimitingCompiler)(function)
+    assert compiled(3) == function(3)
+    with pytest.raises(loops.EndlessError):
+        compiled(2)
+
+
 def is_slow(state, seat, obs):
     obs[state[0]] = orbit(np.int64(3)) + total(10_000) // 9_999
 

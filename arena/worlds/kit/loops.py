@@ -28,6 +28,7 @@ LIMIT_SECONDS = 2.0  # for one call. A search makes thousands of them for each m
 _TURNS = 4096  # of a loop, between looks at the clock
 _POLL_SECONDS = 0.1
 _WORD = llvmlite.ir.IntType(64)
+_UNBOUNDED = types.NoneType, types.ListIter, types.Generator
 
 
 class EndlessError(RulesError):
@@ -48,28 +49,52 @@ def _read_clock(builder: Any) -> Any:
 
 
 @intrinsic
-def _count_turn(_: Any) -> Any:
+def _may_be_long(_: Any, over: Any) -> Any:
+    """Tells whether a loop needs counting, from a `for` loop's new iterator or from None.
+
+    LLVM would not unroll a short loop that was counted, which makes some rules four times slower.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if isinstance(over, types.RangeIteratorType):
+            left = builder.load(context.make_helper(builder, over, args[0]).count)
+            return builder.icmp_signed(">", left, left.type(_TURNS))
+        return context.get_constant(types.boolean, isinstance(over, _UNBOUNDED))
+
+    return types.boolean(over), build
+
+
+@intrinsic
+def _count_turn(_: Any, is_long: Any) -> Any:
     """Counts a turn of the loop that it stands in, and raises once that has run for too long."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         with builder.goto_entry_block():  # so that they are zeroed once for each call
             count, began = (cgutils.alloca_once_value(builder, _WORD(0)) for _ in range(2))
-        turns = builder.add(builder.load(count), _WORD(1))
-        builder.store(turns, count)
-        # With the first test, LLVM drops all this from a loop that it knows to be shorter.
-        with (
-            cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", turns, _WORD(_TURNS))),
-            cgutils.if_zero(builder, builder.urem(turns, _WORD(_TURNS))),
-        ):
-            now = _read_clock(builder)
-            with cgutils.if_zero(builder, builder.load(began)):
-                builder.store(now, began)
-            spent, limit = builder.sub(now, builder.load(began)), int(LIMIT_SECONDS * 1e9)
-            with builder.if_then(builder.icmp_signed(">", spent, _WORD(limit))):
-                context.call_conv.return_user_exc(builder, EndlessError, ())
+        with builder.if_then(args[0]):
+            builder.store(turns := builder.add(builder.load(count), _WORD(1)), count)
+            with cgutils.if_zero(builder, builder.urem(turns, _WORD(_TURNS))):
+                now = _read_clock(builder)
+                with cgutils.if_zero(builder, builder.load(began)):
+                    builder.store(now, began)
+                spent, limit = builder.sub(now, builder.load(began)), int(LIMIT_SECONDS * 1e9)
+                with builder.if_then(builder.icmp_signed(">", spent, _WORD(limit))):
+                    context.call_conv.return_user_exc(builder, EndlessError, ())
         return context.get_dummy_value()
 
-    return types.none(), build
+    return types.none(types.boolean), build
+
+
+def _append(block: Any, value: Any, target: Any = None) -> Any:
+    """Assigns a value at the end of a block, and returns its variable."""
+    target = target or block.scope.redefine("$limit", block.loc)
+    block.insert_before_terminator(ir.Assign(value, target, block.loc))
+    return target
+
+
+def _append_call(block: Any, function: Any, argument: Any, target: Any = None) -> Any:
+    callee = _append(block, ir.Global(function.__name__, function, block.loc))
+    return _append(block, ir.Expr.call(callee, (argument,), (), block.loc), target)
 
 
 @compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
@@ -83,11 +108,14 @@ class _CountTurns(compiler_machinery.FunctionPass):
 
     def run_pass(self, state: Any) -> bool:
         blocks = state.func_ir.blocks
-        for header in compute_cfg_from_blocks(blocks).loops():
-            block, loc = blocks[header], blocks[header].loc
-            callee, unused = (block.scope.redefine(name, loc) for name in ("$count", "$counted"))
-            block.prepend(ir.Assign(ir.Expr.call(callee, (), (), loc), unused, loc))
-            block.prepend(ir.Assign(ir.Global("_count_turn", _count_turn, loc), callee, loc))
+        for loop in compute_cfg_from_blocks(blocks).loops().values():
+            head = blocks[loop.header]
+            iterator = next((expr.value for expr in head.find_exprs("iternext")), None)
+            is_long = head.scope.redefine("$is_long", head.loc)
+            for entry in map(blocks.get, loop.entries):
+                over = iterator or _append(entry, ir.Const(None, entry.loc))
+                _append_call(entry, _may_be_long, over, is_long)
+            _append_call(head, _count_turn, is_long)
         return True
 
 
