@@ -114,7 +114,7 @@ def backup(
     legal = tl.load(valid + row[:, None] * n_actions + action, within, 0) != 0
     mark = tl.sum(legal.to(tl.int32), 1) * tl.where(leaf < 0, -1, 1)
     tl.store(marks + row * stride + simulation, mark, judged)
-    tl.store(roots + row, mark, judged & (simulation == 0))
+    tl.store(roots + row, mark, judged & (row * 0 == simulation))  # as in `absorb`
     tl.store(untried + row * stride + simulation, tl.where(judged, 1.0, -1.0), new)
     arrays = (visits, totals, untried, paths, priors, failed)
     answers = (logits, values, logit_stride, value_stride)

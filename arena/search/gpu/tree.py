@@ -222,7 +222,8 @@ def absorb(
         drawn = tl.load(noise + env[:, None] * n_actions + action, legal, 0.0)
         prior = (1 - noise_share) * prior + noise_share * drawn
     tl.store(priors + places, prior, judged[:, None])
-    tl.store(untried + row * stride, 1.0, judged & (simulation == 0))
+    # Triton 3.9's interpreter takes a comparison of scalars for an integer, which is no mask.
+    tl.store(untried + row * stride, 1.0, judged & (row * 0 == simulation))
 
     value = tl.clamp(tl.where(sound_value, value, 0.0), -1.0, 1.0)
     value = tl.where(judged, leaf * value, leaf / 2)
