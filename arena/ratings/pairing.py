@@ -111,7 +111,7 @@ class Planner:
         return (near + _FAR * self._worth[: self._n, : self._n]) * self._cheapness * self._open
 
     def _draw(self, shares: np.ndarray, batch: int = 1) -> np.ndarray:
-        """Returns whole games, `batch` at a time, in proportion to each player's row of `shares`."""
+        """Returns whole games, `batch` at a time, in proportion to each row of `shares`."""
         order, wanted = np.argsort(self._places[: self._n]), shares.sum(1) / batch
         counts = _round_together(wanted[None], self._rng.uniform(0.01, 0.99, 1))[0]
         offsets = self._rng.uniform(0.001, 0.999, self._n)
@@ -168,7 +168,8 @@ class Planner:
 
         It is the multiplicative algorithm for an A-optimal design, over four bands for each
         player: its plain one; one in which a crowd counts for no more than a lone opponent, such as
-        a link in the chain to the anchor; everyone alike; and the anchor alone. Only `allowed` pairs play.
+        a link in the chain to the anchor; everyone alike; and the anchor alone. Only `allowed`
+        pairs play.
         """
         n, importance = self._n, np.maximum(importance / importance.max(), _LEAST_IMPORTANCE)
         kinds = self._bands, self._bands * self._loneliness, self._cheapness, np.arange(n) == anchor
