@@ -5,11 +5,11 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from toys import conv_net
+from toys import network
 
 from arena import evaluate, schedules
 from arena.agents import RandomAgent, SearchAgent
-from arena.search.cpu import evaluations
+from arena.evaluator.lineup import Lineup
 from arena.tournament.forecast import Forecast
 from arena.tournament.players import Player
 from arena.worlds import Hex
@@ -72,22 +72,22 @@ def test_sparse_games_among_many_snapshots_take_the_time_to_load_them(now):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("games", [4, 256])
+@pytest.mark.parametrize("games", [4, 1024])
 def test_remembered_evaluations_are_allowed_for(now, monkeypatch, games):
-    remembering = evaluations.remembering
+    actions, known = Lineup.actions, set()
 
-    def charging(network, *rest):
-        def charged(obs):
-            now[0] += 1e-4 * len(obs)
-            return network(obs)
-
-        return remembering(charged, *rest)
+    def charge(lineup, world, movers, seeds):
+        for mover, obs in zip(movers.tolist(), world.obs.numpy(), strict=True):
+            key = lineup, mover, obs.tobytes()
+            now[0] += 1e-4 if key in known else 1e-3
+            known.add(key)
+        return actions(lineup, world, movers, seeds)
 
     def player(seed):
         def load(_):
-            return SearchAgent(conv_net(hex4(1), seed=seed), 8)
+            return SearchAgent(network(hex4(1), 8, 1, seed), 8, c=0.1)
 
         return Player(str(seed), str(seed), load, 4, "run", "run")
 
-    monkeypatch.setattr(evaluations, "remembering", charging)
-    assert 0.7 < forecast_over_actual(map(player, range(3)), games, now) < 1.5
+    monkeypatch.setattr(Lineup, "actions", charge)
+    assert 0.8 < forecast_over_actual(map(player, range(3)), games, now) < 1.25
