@@ -57,6 +57,7 @@ bench-play: .venv/installed
 	$(BIN)/python benchmarks/play_speed.py
 	$(BIN)/python benchmarks/sharing_speed.py
 	$(BIN)/python benchmarks/ledger_speed.py
+	$(BIN)/python benchmarks/chunk_memory.py
 	$(BIN)/python benchmarks/behaviour_speed.py
 	$(BIN)/python benchmarks/learning_by_envs.py
 

@@ -111,7 +111,9 @@ def play(
     export: Annotated[Path | None, optional("Keep every game, in a .pgn or .sgf file.")] = None,
     keep: Annotated[int, Option(help="Games of each ordered pair whose moves are kept.")] = 1,
     scheduler: Annotated[str | None, optional("A Dask scheduler: tcp://HOST:8786.")] = None,
-    chunksize: Annotated[int, Option(help="Agents in a chunk; two are loaded at once.")] = 64,
+    chunksize: Annotated[
+        int | None, Option(help="Load two chunks of this many players, not as many as fit.")
+    ] = None,
     seed: Annotated[int, Option(help="The same seed plays the same games.")] = 0,
     skip_trial: SkipTrial = False,
     plugins: Plugins = None,

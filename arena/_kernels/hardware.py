@@ -7,6 +7,10 @@ import os
 import torch
 
 from .._errors import ArenaError
+from . import host_memory
+
+# What torch's CPU allocator and ONNX Runtime say, in errors of no class of their own.
+_NO_MEMORY = ("can't allocate memory", "bad_alloc", "Failed to allocate memory")
 
 
 def resolve(device: str | torch.device) -> torch.device:
@@ -39,9 +43,20 @@ def every(device: str | torch.device) -> list[torch.device]:
 
 
 def free_bytes(device: torch.device) -> int:
-    """Returns a GPU's free memory, with what torch holds but is not using."""
+    """Returns a device's free memory. A GPU's includes what torch holds but is not using."""
+    if device.type != "cuda":
+        return host_memory.free_bytes()
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Tells whether an error, or one that led to it, came of a lack of memory."""
+    return error is not None and (
+        isinstance(error, MemoryError | torch.OutOfMemoryError)
+        or any(words in str(error) for words in _NO_MEMORY)
+        or is_out_of_memory(error.__context__)
+    )
 
 
 def check_fits(what: str, n_bytes: int, device: torch.device, fix: str) -> None:

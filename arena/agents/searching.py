@@ -20,6 +20,7 @@ from ..search.settings import (
     Settings,
     checked_precision,
 )
+from ..search.stack import Stack
 from ..worlds import World
 from .networks import FCModel, weights_of
 from .protocol import Decision, seeds_for
@@ -176,6 +177,32 @@ class SearchAgent:
         return f"SearchAgent({type(self.network).__name__}, nodes={self.nodes}, c={self.c})"
 
 
+class PackedAgent(SearchAgent):
+    """A search agent for one game, whose `network` is only what the CPU's search needs of it.
+
+    It does not hold the module, so once the agent that it was made from is gone, there is one copy
+    of the weights.
+    """
+
+    _key: tuple[Any, ...]
+
+    @classmethod
+    def pack(cls, agent: Any, world: World) -> Self | None:
+        """Returns an agent that plays as this one now does, or None if it cannot be packed."""
+        if type(agent) is not SearchAgent or agent.noise:
+            return None
+        network: Any = dispatch.pack(model := agent._model(world), world)
+        if network is None:
+            return None
+        packed = cls(network, agent.nodes, c=agent.c, greedy=agent.greedy)
+        shape = model.weights.shape if model.weights and isinstance(network, Stack) else None
+        packed._key = cls, shape, agent._settings(), agent.greedy
+        return packed
+
+    def _team_key(self, world: World) -> Hashable:
+        return self._key
+
+
 class AgentStack:
     """Searches for one agent, or as one batch for several that have the same `_team_key`.
 
@@ -184,7 +211,10 @@ class AgentStack:
 
     def __init__(self, agents: Sequence[SearchAgent], world: World) -> None:
         self._leader = agents[0]
-        self._search = dispatch.stacked([agent._model(world) for agent in agents], world)
+        if isinstance(self._leader, PackedAgent):
+            self._search = dispatch.join_packed([agent.network for agent in agents], world)
+        else:
+            self._search = dispatch.stacked([agent._model(world) for agent in agents], world)
 
     def __call__(self, world: World, which: torch.Tensor, seeds: torch.Tensor) -> Decision:
         """Moves in each game as agent `which[game]` would."""

@@ -1,4 +1,4 @@
-"""A round robin among more agents than fit in memory, two chunks at a time."""
+"""A round robin among more agents than fit in memory, a chunk at a time."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 OnError = Callable[[AgentError], object] | None
 
 _QUIET_SECONDS = 0.5
+_REMOTE_CHUNK = 64  # a task carries its agents, so it should have few
 
 
 def split(matches: Matches, chunksize: int, n_players: int) -> list[Matches]:
@@ -69,7 +70,7 @@ def evaluate(
     worldfunc: WorldFunc,
     agentfunc: AgentFunc,
     games: pd.DataFrame,
-    chunksize: int = 64,
+    chunksize: int | None = None,
     n_envs_per: int | pd.DataFrame = 512,
     seed: int = 0,
     *,
@@ -82,15 +83,16 @@ def evaluate(
 ) -> Iterator[tuple[list[Result], Progress]]:
     """Plays the games that each ordered pair of agents lacks, and yields matches as they complete.
 
-    It needs no store, and loads only two chunks of agents at a time, so there may be more agents
-    than fit in memory. Nothing is played until the result is iterated over.
+    It needs no store, and loads only as many agents at a time as fit in half of the free memory, so
+    there may be more than that. Nothing is played until the result is iterated over.
 
     Args:
         worldfunc: `worldfunc(n)` returns a world of `n` new games.
         agentfunc: `agentfunc(name)` loads an agent. It may be called again for the same name.
         games: A square table of the games already played, with the first mover in the index. Its
             labels are the agents' names. To start, give `pd.DataFrame(0, names, names)`.
-        chunksize: The number of agents in a chunk.
+        chunksize: Load two chunks of this many agents at a time, whatever their size. None goes by
+            their bytes.
         n_envs_per: The games that each ordered pair should have in all, counting those in `games`.
             It may be a square table of totals, as `arena.schedules` makes.
         seed: The same seed plays the same games, whether at once or in several top-ups.
@@ -147,22 +149,27 @@ def evaluate(
 def play(
     evaluation: Evaluation,
     matches: Matches,
-    chunksize: int,
+    chunksize: int | None,
     on_error: OnError,
     devices: Sequence[str | torch.device] | None,
     executor: Any,
 ) -> Iterator[tuple[list[Result], Progress]]:
     """Does the work of `evaluate`, for matches that are already chosen."""
-    tasks = split(matches, checked_int("chunksize", chunksize, minimum=1), len(evaluation.names))
+    n_players, whole = len(evaluation.names), chunksize is not None
+    if chunksize is None:
+        chunksize = n_players if executor is None else _REMOTE_CHUNK
+    tasks = split(matches, checked_int("chunksize", chunksize, minimum=1), n_players)
     counts = Counts(int(matches.wanted.sum()), len(matches))
     if executor is not None:
         if devices is not None:
             raise ArenaError("Give devices or an executor; a worker's device is worldfunc's.")
         return _with_progress(remote.play(evaluation, tasks, counts, executor), counts, on_error)
     if devices is None:
-        return _with_progress(Runner(evaluation, counts).play(tasks), counts, on_error)
+        steps = Runner(evaluation, counts, whole_tasks=whole).play(tasks)
+        return _with_progress(steps, counts, on_error)
     if isinstance(devices, str) or not devices:
         raise ArenaError(f'devices is a list such as ["cuda:0", "cuda:1"], not {devices!r}.')
     chosen = [hardware.resolve(device) for device in devices]
-    steps = multi_device.play(evaluation, _at_least(len(chosen), tasks), counts, chosen)
+    tasks = _at_least(len(chosen), tasks)
+    steps = multi_device.play(evaluation, tasks, counts, chosen, whole_tasks=whole)
     return _with_progress(steps, counts, on_error)

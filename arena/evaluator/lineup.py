@@ -13,7 +13,7 @@ from tracking._support.exits import get_user_errors
 from .._errors import AgentError, ArenaError, IllegalMoveError, NetworkError, RulesError, failure
 from ..agents import Agent, Decision, SearchAgent
 from ..agents.protocol import takes_seeds
-from ..agents.searching import AgentStack
+from ..agents.searching import AgentStack, PackedAgent
 from ..worlds import Transition, World
 from .seeding import seeded
 
@@ -102,7 +102,7 @@ class Lineup:
                     raise ArenaError(f"it is a {type(agent).__name__}, which cannot be called.")
                 key = (
                     agent._team_key(world)
-                    if stacked and type(agent) is SearchAgent and not agent.noise
+                    if stacked and type(agent) in (SearchAgent, PackedAgent) and not agent.noise
                     else None
                 )
             members.setdefault(key or i, []).append(i)

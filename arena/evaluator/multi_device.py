@@ -14,7 +14,12 @@ from .runner import Evaluation, Runner, Step
 
 
 def play(
-    evaluation: Evaluation, tasks: list[Matches], counts: Counts, devices: Sequence[torch.device]
+    evaluation: Evaluation,
+    tasks: list[Matches],
+    counts: Counts,
+    devices: Sequence[torch.device],
+    *,
+    whole_tasks: bool,
 ) -> Iterator[Step]:
     """Yields what `Runner.play` does. A device takes the next task when it is free."""
     steps: queue.SimpleQueue[Step | None] = queue.SimpleQueue()
@@ -34,10 +39,10 @@ def play(
         finally:
             steps.put(None)
 
-    threads = [
-        threading.Thread(target=work, args=(device, Runner(evaluation, counts.part())))
-        for device in devices
-    ]
+    runners = (
+        Runner(evaluation, counts.part(), i, whole_tasks=whole_tasks) for i in range(len(devices))
+    )
+    threads = [threading.Thread(target=work, args=x) for x in zip(devices, runners, strict=True)]
     running = len(threads)
     try:
         for thread in threads:

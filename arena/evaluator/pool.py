@@ -23,17 +23,19 @@ from .seeding import seeded
 from .tally import LINE_FACTOR, Tally
 
 _CPU_SLOTS = 4096
+_SLOTS_PER_AGENT = 32  # so that each of very many networks still gets a batch
 _GPU_SLOTS = 2**18  # more than fills any GPU, and a step still takes a fraction of a second
 _FEW_CUT_OFFS = 4  # so many may be bad luck in a small pool, which is only a part of the games
 
 
 def default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
-    """Returns how many games to play at once: a fixed number on a CPU, or what fits on a GPU."""
-    device = sample.seats.device
+    """Returns how many games to play at once: enough to fill a CPU, or what fits on a GPU."""
+    device, each = sample.seats.device, 16 * sample.obs.numel()
     if device.type != "cuda":
-        return _CPU_SLOTS
+        affordable = hardware.free_bytes(device) // 4 // each
+        return max(_CPU_SLOTS, min(_SLOTS_PER_AGENT * len(agents), affordable))
     searches = [a._gpu_bytes(sample) for a in agents.values() if isinstance(a, SearchAgent)]
-    each = 16 * sample.obs.numel() + max(searches, default=0)
+    each += max(searches, default=0)
     return max(1, min(_GPU_SLOTS, int(0.8 * hardware.free_bytes(device)) // each))
 
 

@@ -12,16 +12,19 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+import torch
 
 from .._errors import AgentError, ArenaError
 from . import worker
 from .lineup import blaming
 from .matches import Matches
 from .results import Counts
+from .roster import measure_room
 from .runner import Driver, Evaluation, Step
 
 # Long enough to hide the sending of weights, and short enough to be cheap to lose.
 _TASK_SECONDS = 30.0
+_TASK_BYTES = 1 << 30
 _FIRST_GAMES = 2048
 _POLL_SECONDS = 0.5
 _PATIENCE_SECONDS = 30.0
@@ -93,15 +96,32 @@ class _Coordinator(Driver):
         self._unsent -= int(task.wanted.sum())
         return task, failures
 
-    def _send(self, task: Matches, failures: int) -> Iterator[Step]:
-        """Loads and pickles a task's agents, and submits it. Yields the errors of any that fail."""
-        evaluation = self._evaluation
-        for i in set(np.unique(task.players).tolist()) - set(self._packed) - evaluation.failed:
-            try:
-                with blaming(lambda _, i=i: evaluation.names[i]):  # type: ignore[misc]
-                    self._packed[i] = cloudpickle.dumps(evaluation.agentfunc(evaluation.names[i]))
-            except AgentError as error:
-                yield self._fail(error)
+    def _send(self, task: Matches, failures: int, width: int) -> Iterator[Step]:
+        """Loads and pickles a task's agents, and submits it. Yields the errors of any that fail.
+
+        If they weigh too much to send at once, its later pairs go back in the queue.
+        """
+        evaluation, size = self._evaluation, 0
+        room = measure_room(torch.device("cpu"), sum(map(len, self._packed.values())))
+        # Two tasks wait here for each worker, and one is copied as it is pickled.
+        most = min(_TASK_BYTES, room // (2 * width + 2))
+        needed, firsts = np.unique(task.players, return_index=True)
+        for place, i in sorted(zip(firsts.tolist(), needed.tolist(), strict=True)):
+            if size > most and (pair := place // 2):
+                self._waiting.appendleft((rest := task.take(slice(pair, None)), failures))
+                self._unsent += int(rest.wanted.sum())
+                task = task.take(slice(pair))
+                break
+            if i not in self._packed and i not in evaluation.failed:
+                try:
+                    with blaming(lambda _, i=i: evaluation.names[i]):  # type: ignore[misc]
+                        agent = evaluation.agentfunc(evaluation.names[i])
+                        self._packed[i] = cloudpickle.dumps(agent)
+                except AgentError as error:
+                    yield self._fail(error)
+            size += len(self._packed.get(i, b""))
+        if sum(map(len, self._packed.values())) > 2 * most:
+            self._packed = {i: b for i, b in self._packed.items() if i in task.players}
         if len(task := self._playable(task)) and not self._fatal:
             agents = {i: self._packed[i] for i in np.unique(task.players).tolist()}
             request = worker.Request(
@@ -140,7 +160,7 @@ class _Coordinator(Driver):
                 try:
                     width = self._workers.count()
                     while self._waiting and not self._fatal and len(self._pending) < 2 * width:
-                        yield from self._send(*self._next(width))
+                        yield from self._send(*self._next(width), width)
                 except (OSError, RuntimeError) as error:
                     raise _lost(error) from error
                 for future in futures.wait(self._pending, _POLL_SECONDS, "FIRST_COMPLETED").done:

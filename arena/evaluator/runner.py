@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 
 from .._errors import AgentError, refuse_exits
 from ..agents import Agent
-from .lineup import blaming
 from .matches import Matches
 from .pool import PlayOptions, Pool, WorldFunc
 from .results import Counts, Result
+from .roster import Roster
+from .seeding import seeded
 
 AgentFunc = Callable[[Any], Agent]
 
@@ -30,6 +33,8 @@ class Evaluation:
     play_on: bool
     """Whether the others go on when an agent fails."""
     failed: set[int] = field(default_factory=set)
+    rosters: defaultdict[int, Roster] = field(default_factory=lambda: defaultdict(Roster))
+    """The agents that each device has loaded, by its place among the devices."""
 
 
 Step = list[Result] | AgentError
@@ -56,36 +61,68 @@ class Driver:
         return task.take(~lost)
 
 
-class Runner(Driver):
-    """Plays tasks in this process, and holds only the agents that the current one needs."""
+def _mark_among(task: Matches, agents: np.ndarray) -> np.ndarray:
+    """Returns whether both players of each pair are among these agents."""
+    return np.logical_and(*np.isin(task.players, agents).T)
 
-    def __init__(self, evaluation: Evaluation, counts: Counts) -> None:
+
+class Runner(Driver):
+    """Plays tasks in this process, each in as many passes as memory calls for.
+
+    After the first pass, half of the loaded agents stay as *hosts*, while their opponents come and
+    go. With `whole_tasks`, it loads all of a task's agents, and holds no others.
+    """
+
+    def __init__(
+        self, evaluation: Evaluation, counts: Counts, place: int = 0, *, whole_tasks: bool = False
+    ) -> None:
         super().__init__(evaluation, counts)
-        self._loaded: dict[int, Agent] = {}
+        self._roster, self._whole_tasks = evaluation.rosters[place], whole_tasks
+
+    def _order_agents(self, task: Matches, hosts: np.ndarray) -> np.ndarray:
+        """Returns a task's agents: the hosts, their opponents and the rest, the loaded first."""
+        needed, names = np.unique(task.players), self._evaluation.names
+        hosted = task.players[np.isin(task.players, hosts).any(1)]
+        loaded = np.array([names[i] in self._roster for i in needed.tolist()])
+        return needed[np.lexsort((~loaded, ~np.isin(needed, hosted), ~np.isin(needed, hosts)))]
 
     @refuse_exits()
-    def _load(self, task: Matches) -> Pool:
-        """Loads a task's agents, drops all others, and returns a pool of its games."""
+    def _load(self, task: Matches, order: np.ndarray) -> tuple[Pool | None, np.ndarray]:
+        """Loads the first agents in `order`. Returns a pool of their games, if any, and them."""
         evaluation, names = self._evaluation, self._evaluation.names
-        needed, players = np.unique(task.players, return_inverse=True)
-        indices = needed.tolist()
-        self._loaded = {i: self._loaded[i] for i in indices if i in self._loaded}
-        for i in indices:
-            if i not in self._loaded:
-                with blaming(lambda _, i=i: names[i]):  # type: ignore[misc]
-                    self._loaded[i] = evaluation.agentfunc(names[i])
-        agents = {names[i]: self._loaded[i] for i in indices}
+        with seeded(int(task.seeds[0]), torch.device("cpu")):
+            sample = evaluation.worldfunc(1)
+        wanted = [names[i] for i in order.tolist()]
+        loaded = self._roster.load(wanted, evaluation.agentfunc, sample, exactly=self._whole_tasks)
+        held = order[: len(loaded)]
+        if not len(task := task.take(_mark_among(task, held))):
+            return None, held
+        playing, players = np.unique(task.players, return_inverse=True)
+        agents = {names[i]: loaded[names[i]] for i in playing.tolist()}
         local = dataclasses.replace(task, players=players.reshape(-1, 2))
-        return Pool(evaluation.worldfunc, agents, local, self._counts, evaluation.options)
+        return Pool(evaluation.worldfunc, agents, local, self._counts, evaluation.options), held
 
     def _play(self, task: Matches) -> Iterator[Step]:
-        pool = None
-        while not pool and not self._fatal and len(task := self._playable(task)):
+        hosts = np.empty(0, np.int64)
+        while not self._fatal and len(task := self._playable(task)):
             try:
-                pool = self._load(task)
+                pool, held = self._load(task, self._order_agents(task, hosts))
             except AgentError as error:
+                self._roster.drop(error.name)
                 yield self._fail(error)
-        while pool and not pool.finished():
+                continue
+            task = task.take(~_mark_among(task, held))
+            hosts = hosts[np.isin(hosts, task.players)]
+            if not len(hosts):
+                hosts = held[np.isin(held, task.players)][: len(held) // 2]
+            elif len(hosts) >= len(held):  # they have left no room for an opponent
+                hosts = hosts[: len(held) // 2]
+            if pool:
+                yield from self._play_pool(pool)
+            del pool  # or its agents would stay while the next are loaded
+
+    def _play_pool(self, pool: Pool) -> Iterator[Step]:
+        while not pool.finished():
             try:
                 with refuse_exits():
                     results = pool.step()

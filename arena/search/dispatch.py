@@ -16,10 +16,12 @@ from . import extras, hex, seeding
 from .cpu import compiled, exported, general, network, uct
 from .models import Model, evaluating
 from .settings import Evaluate, Outcome, StackedSearch
-from .stack import Stack
+from .stack import Rack, Stack
 
 _MOST_GPU_ACTIONS = 4096  # a node's priors must fit in one program's registers
 _WEIGHTS_WORTH_THREADS = 100_000  # a smaller network runs in less time than it takes to hand over
+
+Packed = Stack | Evaluate
 
 extras.register(Hex, hex.EXTRAS)
 extras.register(OpenSpiel, extras.Extras(step=OpenSpiel._step, as_tensors=lambda world: None))
@@ -97,26 +99,37 @@ def _with_any(networks: Sequence[Evaluate], world: World, *rest: Any, threaded: 
     return general.with_networks(world, networks, *rest, threaded=threaded)
 
 
+def pack(model: Model, world: World) -> Packed | None:
+    """Returns all that a search on the CPU needs of a model, or None if it needs the model."""
+    if _on_gpu(world):
+        return None
+    if model.weights and _in_kernels(model, world):
+        return Stack.of([model.weights], torch.device("cpu"))
+    return exported.of(model, world)
+
+
+def join_packed(networks: Sequence[Any], world: World) -> StackedSearch:
+    """Returns a search with what `pack` made of models that share a `team_key`."""
+    if not isinstance(networks[0], Stack):
+        return functools.partial(_with_any, networks, threaded=True)
+    rack = Rack(networks)
+    if fused := extras.of(world).fused:
+        return lambda world, *rest: fused(world, rack, *rest)
+    evaluators = [network.evaluator(rack, i, world.n_actions) for i in range(len(networks))]
+    size = sum(tensor[0].numel() for tensor in (rack.intake, rack.blocks, rack.heads))
+    return functools.partial(_with_any, evaluators, threaded=size > _WEIGHTS_WORTH_THREADS)
+
+
 def stacked(models: Sequence[Model], world: World) -> StackedSearch:
     """Returns a search with one model, or with several that share a `team_key`."""
-    offered, first = extras.of(world), models[0]
-    weights = [model.weights for model in models if model.weights]
     if _on_gpu(world):
-        if offered.gpu_fused and first.weights:
-            return offered.gpu_fused(world, weights)
+        if (gpu_fused := extras.of(world).gpu_fused) and models[0].weights:
+            return gpu_fused(world, [model.weights for model in models if model.weights])
         from .gpu.general import Search
 
         return Search(models, world)
-    if _in_kernels(first, world):
-        stack = Stack.of(weights, torch.device("cpu"))
-        if fused := offered.fused:
-            return lambda world, *rest: fused(world, stack, *rest)
-        networks = [network.evaluator(stack, i, world.n_actions) for i in range(len(models))]
-        size = sum(tensor[0].numel() for tensor in (stack.intake, stack.blocks, stack.heads))
-        return functools.partial(_with_any, networks, threaded=size > _WEIGHTS_WORTH_THREADS)
-    sessions = [exported.of(model, world) for model in models]
-    if all(sessions):
-        return functools.partial(_with_any, list(filter(None, sessions)), threaded=True)
+    if all(packed := [pack(model, world) for model in models]):
+        return join_packed(packed, world)
 
     def search(world: World, *rest: Any) -> Outcome:
         with evaluating(models):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 Layer = tuple[torch.Tensor, torch.Tensor]  # (outputs, inputs) weight and (outputs,) bias
@@ -48,10 +50,11 @@ class Stack:
     heads: torch.Tensor  # (networks, width + 1, columns): the logits, then the value before tanh
     relu_first: bool
 
-    def arrays(self) -> tuple[Any, ...]:
-        """Returns the fields as the CPU's kernels take them."""
+    @functools.cached_property
+    def addresses(self) -> np.ndarray:
+        """(networks, 4): where each one's intake, blocks, alphas and heads start in memory."""
         tensors = (self.intake, self.blocks, self.alphas, self.heads)
-        return (*(tensor.numpy() for tensor in tensors), self.relu_first)
+        return np.array([[t[i].data_ptr() for t in tensors] for i in range(len(self.intake))])
 
     @classmethod
     @torch.no_grad()
@@ -81,3 +84,20 @@ class Stack:
             put(heads[i], network.policy)
             put(heads[i, :, n_actions:], network.value)
         return cls(intake, blocks, alphas, heads, relu_first)
+
+
+class Rack:
+    """Stacks of one shape on the CPU, which its kernels take as one with no copy being made.
+
+    The kernels find each network by its addresses, so the rack must outlive their call.
+    """
+
+    def __init__(self, stacks: Sequence[Stack]) -> None:
+        self._stacks, first = stacks, stacks[0]
+        self.intake, self.blocks, self.heads = first.intake, first.blocks, first.heads
+        self._addresses = np.concatenate([stack.addresses for stack in stacks])
+
+    def arrays(self) -> tuple[Any, ...]:
+        """Returns what the kernels take. They read only the shapes of the first stack's arrays."""
+        intake, blocks, heads = (t.numpy() for t in (self.intake, self.blocks, self.heads))
+        return intake, blocks, self._addresses, heads, self._stacks[0].relu_first

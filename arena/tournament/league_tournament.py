@@ -14,7 +14,7 @@ from tracking._support.ratings import REFERENCE
 from .. import _loading, _registry, schedules
 from .._errors import ArenaError
 from .._ledger import Fitter, long_games, ratings
-from . import forecast, shipped, standings
+from . import forecast, memory_use, shipped, standings
 from .books import Book
 from .ladders import FixedPlayers
 from .leagues import League
@@ -111,6 +111,8 @@ class LeagueTournament:
             line += f", in about {forecast.duration(seconds)}"
             line += " on this machine alone" * (self._runner.executor is not None)
         print(line, file=sys.stderr)
+        if first and (memory := memory_use.describe_memory(self._players, self._runner)):
+            print(memory, file=sys.stderr)
         if seconds > forecast.HOUR:
             print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)
         if first and (advice := self._forecast.slow_ladder(self._rungs)):

@@ -85,7 +85,7 @@ def play(
     max_moves: int | None = None,
     keep: int = 1,
     export: str | os.PathLike[str] | None = None,
-    chunksize: int = 64,
+    chunksize: int | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
     scheduler: Any = None,
@@ -149,7 +149,8 @@ def play(
         keep: How many of each ordered pair's first games have their moves kept in the ledger.
         export: A `.pgn` or `.sgf` file to write these leagues' kept games to. With it, every new
             game is kept. None writes no file.
-        chunksize: The number of agents in a chunk. Two chunks are loaded at a time.
+        chunksize: Load two chunks of this many players at a time, whatever their size. None loads
+            as many as fit in half of the free memory.
         seed: The same seed plays the same games.
         device: `cpu`, `cuda:N`, `cuda` for every visible GPU, or `auto` for `cuda` if there is one.
         scheduler: A Dask scheduler's address, a Dask cluster or client, or any
@@ -183,7 +184,7 @@ def play(
     """
     rivals = [] if against is None else flattened(against)
     plan = Schedule.checked(schedule, games, bool(rivals), target_error, budget, ladder)
-    chunksize = checked_int("chunksize", chunksize, minimum=1)
+    chunksize = None if chunksize is None else checked_int("chunksize", chunksize, minimum=1)
     seed = checked_int("seed", seed, minimum=0, maximum=2**63 - 1)
     keep = EVERY_GAME if export else checked_int("keep", keep, minimum=0, maximum=EVERY_GAME)
     if scheduler is None:

@@ -7,6 +7,7 @@ import functools
 import threading
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from .._ledger import Ledger, long_games
 from ..evaluator import Progress, Result, chunked
 from ..evaluator.matches import missing
 from ..evaluator.pool import PlayOptions
+from ..evaluator.roster import Roster
 from ..evaluator.runner import Evaluation
 from ..worlds import World, limits, lines
 from . import trial
@@ -80,13 +82,17 @@ class RoundRunner:
 
     ledger: Ledger
     device: str | torch.device
-    chunksize: int = 64
+    chunksize: int | None = None
     seed: int = 0
     keep: int = 1
     executor: Any = None
     progress: bool = False
     skip_trial: bool = False
     _tried: set[str] = dataclasses.field(default_factory=set, init=False)
+    # The agents that are still loaded from earlier rounds, by their game and `on_cpu`.
+    _rosters: dict[tuple[str, bool], defaultdict[int, Roster]] = dataclasses.field(
+        default_factory=dict, init=False
+    )
 
     def _count_cut_offs(self, world: World, book: Book, ids: Sequence[str]) -> int:
         limit = limits.limit_of(world)
@@ -157,6 +163,8 @@ class RoundRunner:
         devices, lacking = self.devices, (totals - played).clip(lower=0)
         home = torch.device("cuda") if len(devices) > 1 else devices[0]
         stopping = threading.Event()
+        for other in [key for key in self._rosters if key[0] != book.rules]:
+            del self._rosters[other]
         self._try_networks(players, lacking)
 
         def lane(games: Any, on_cpu: bool, report: Callable[[Progress], None]) -> None:
@@ -170,6 +178,7 @@ class RoundRunner:
                 ids,
                 PlayOptions.checked(None, book.actions or None, self.keep),
                 play_on=True,
+                rosters=self._rosters.setdefault((book.rules, on_cpu), defaultdict(Roster)),
             )
             steps = chunked.play(
                 evaluation,

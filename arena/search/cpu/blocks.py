@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..._kernels.threads import n_threads
-from ..stack import Stack
+from ..stack import Rack
 from . import tree
 
 _TREE_BYTES = 32 << 20  # per thread
@@ -16,7 +16,7 @@ def most_games(shape: tree.Shape, wanted: int) -> int:
     return max(1, min(wanted, _TREE_BYTES // (4 * shape.nodes * shape.row)))
 
 
-def fused_size(stack: Stack, shape: tree.Shape) -> int:
+def fused_size(stack: Rack, shape: tree.Shape) -> int:
     """Small blocks keep their trees in cache; large ones share the cost of fetching weights."""
     weights = 4 * (stack.blocks[0].numel() + stack.heads[0].numel())
     return most_games(shape, 18 if weights < 200_000 else 48 if weights < 4_000_000 else 96)

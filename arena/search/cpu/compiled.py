@@ -19,7 +19,7 @@ from ..._kernels.threads import in_threads, n_threads
 from ...worlds.kit import CompiledWorld, calls
 from ...worlds.kit.calls import GOING, SEAT, Handle
 from ..settings import Evaluate, Outcome, Settings
-from ..stack import Stack, padded
+from ..stack import Rack, padded
 from . import blocks, leaves, memory, network, tree
 from .simd import LANES, load, splat, store
 from .tree import ACTION, LEGAL, PARENT, RESULT, SIGN
@@ -115,7 +115,7 @@ def _fused(
         if block >= len(pieces):
             return -1
         which, envs, count = pieces[block, 0], at(order, pieces[block, 1]), pieces[block, 2]
-        intake = at(stack[0], which * (inputs + 1) * width)
+        intake = network.find_layer(stack, which, network.INTAKE)
         known[:] = False
         for simulation in range(shape.nodes):
             rows = _expand(rules, shape, work, given, envs, count, simulation)
@@ -182,7 +182,7 @@ def _io(
 
 def fused(
     world: CompiledWorld,
-    stack: Stack,
+    stack: Rack,
     which: torch.Tensor,
     settings: Settings,
     seeds: torch.Tensor,

@@ -20,6 +20,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..._kernels import hardware
 from ...networks.examining import check_rows
 from ...networks.outputs import agree
 from ...networks.positions import sample_positions
@@ -148,9 +149,9 @@ def _checked(model: Model, world: World, key: tuple[Any, Any]) -> Evaluate | Non
                 _graphs[key] = graph
                 return session
             reason = "its export gives other outputs"
-        except MemoryError:
-            raise
         except Exception as error:
+            if hardware.is_out_of_memory(error):  # which is no reason to run it in torch for good
+                raise MemoryError(str(error)) from error
             reason = f"it will not export ({' '.join(str(error).split()):.150})"
     raise _UnfitError(reason)
 

@@ -14,7 +14,7 @@ from numba.core import cgutils
 
 from ..._kernels.compiling import at, inlined, intrinsic, kernel
 from ..settings import Evaluate
-from ..stack import Stack, padded
+from ..stack import Rack, padded
 from . import simd
 from .simd import LANES, load, store
 
@@ -86,14 +86,31 @@ def _linear(x: Any, w: Any, out: Any, rows: int, depth: int, columns: int) -> No
             _narrow(at(x, i * depth), at(w, j), at(out, i * columns + j), depth, columns)
 
 
+@intrinsic
+def _point_at(_: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.float32)(types.int64), build
+
+
+INTAKE, _BLOCKS, _ALPHAS, _HEADS = range(4)
+
+
+@inlined
+def find_layer(stack: Any, which: int, kind: int) -> Any:
+    """Points at one kind of weights of one network in `Rack.arrays`."""
+    return _point_at(at(stack[2], 4 * which)[kind])
+
+
 @inlined
 def forward(stack: Any, which: int, rows: int, h: Any, x: Any, out: Any) -> None:
     """Takes the first layer's result in `h`, and leaves the heads' in `out`. `x` is scratch."""
-    _, blocks, alphas, heads, relu_first = stack
+    _, blocks, _, heads, relu_first = stack
     depth, width, columns = blocks.shape[1], blocks.shape[3], heads.shape[2]
     for layer in range(depth):
-        weights = at(blocks, (which * depth + layer) * (width + 1) * width)
-        alpha = at(alphas, which * depth)[layer]
+        weights = at(find_layer(stack, which, _BLOCKS), layer * (width + 1) * width)
+        alpha = find_layer(stack, which, _ALPHAS)[layer]
         if relu_first:
             for i in range(0, rows * width, LANES):
                 store(x, i, simd.maximum(0, load(h, i)))
@@ -101,7 +118,7 @@ def forward(stack: Any, which: int, rows: int, h: Any, x: Any, out: Any) -> None
         for i in range(0, rows * width, LANES):
             change = load(out, i) if relu_first else simd.maximum(0, load(out, i))
             store(h, i, load(h, i) + change * alpha)
-    _linear(h, at(heads, which * (width + 1) * columns), out, rows, width, columns)
+    _linear(h, find_layer(stack, which, _HEADS), out, rows, width, columns)
 
 
 SPAN = 4 * LANES  # an observation is padded with zeros to a multiple of this
@@ -148,7 +165,7 @@ def _evaluate(stack: Any, which: int, obs: Any, scratch: Any, logits: Any, value
     seen, changed, h, x, out = scratch
     (n, inputs), n_actions = obs.shape, logits.shape[1]
     width, columns = stack[0].shape[2], stack[3].shape[2]
-    intake = at(stack[0], which * (inputs + 1) * width)
+    intake = find_layer(stack, which, INTAKE)
     row, nothing = (
         (at(seen, 0), seen.shape[1]),
         (at(seen, seen.shape[1]), at(intake, inputs * width)),
@@ -166,7 +183,7 @@ def _evaluate(stack: Any, which: int, obs: Any, scratch: Any, logits: Any, value
         values[game] = simd.tanh(heads[n_actions]) + heads[n_actions] * 0
 
 
-def evaluator(stack: Stack, which: int, n_actions: int) -> Evaluate:
+def evaluator(stack: Rack, which: int, n_actions: int) -> Evaluate:
     """Returns a function that runs one network of a stack on rows of observations."""
     arrays, width = stack.arrays(), stack.intake.shape[2]
 

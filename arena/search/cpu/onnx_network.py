@@ -51,6 +51,11 @@ class OnnxNetwork:
         self.is_coarse = b"DynamicQuantize" in model or self._dtype == np.float16
         self._evaluators: dict[Reading, Evaluate] = {}
 
+    @property
+    def nbytes(self) -> int:
+        """About the memory that it takes: the file, which workers are sent, and its session."""
+        return 2 * len(self._model)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._model, self._obs_shape, self._n_actions)
 

@@ -15,4 +15,8 @@ def session_of(model: bytes) -> Any:
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     # Otherwise each of many sessions would keep its own working memory.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    # It keeps the bytes only to start again with another provider, and they hold every weight.
+    session.disable_fallback()
+    session._model_bytes = None
+    return session

@@ -21,7 +21,7 @@ from ..cpu import blocks, leaves, memory, network, simd, tree
 from ..cpu.simd import LANES, load, splat, store
 from ..cpu.tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
 from ..settings import Outcome, Settings
-from ..stack import Stack, padded
+from ..stack import Rack, padded
 
 
 @inlined
@@ -88,7 +88,7 @@ def _search(
         if block >= len(pieces):
             return -1
         which, envs, count = pieces[block, 0], at(order, pieces[block, 1]), pieces[block, 2]
-        intake = at(stack[0], which * (2 * cells + 1) * width)
+        intake = network.find_layer(stack, which, network.INTAKE)
         for game in range(count):
             root, board = at(trees, game * size), at(boards, game * shape.nodes * span)
             for cell in range(cells):
@@ -165,7 +165,7 @@ def _search(
 
 def search(
     world: Hex,
-    stack: Stack,
+    stack: Rack,
     which: torch.Tensor,
     settings: Settings,
     seeds: torch.Tensor,

@@ -10,7 +10,7 @@ import torch
 from ...worlds import Hex
 from ..gpu import selfcheck
 from ..settings import Settings
-from ..stack import Stack, Weights
+from ..stack import Rack, Stack, Weights
 from . import fused, gpu_driver
 
 _WIDTH = 16
@@ -34,7 +34,7 @@ def run(device: torch.device, size: int) -> None:
         actions = torch.multinomial(world.valid.float(), 1, generator=rng)[:, 0]
         groups, seats, *_ = world._play(actions, False)[1]
         world = Hex(groups, seats, size)
-    expected = fused.search(world, Stack.of(networks, cpu), seeds % 2, settings, seeds)
+    expected = fused.search(world, Rack([Stack.of(networks, cpu)]), seeds % 2, settings, seeds)
     world, seeds = Hex(world._groups.to(device), world.seats.to(device), size), seeds.to(device)
     outcome = gpu_driver.Stacked(networks, device)(world, seeds % 2, settings, seeds, None)
     selfcheck.compare(outcome, expected)

@@ -1,0 +1,68 @@
+"""Tells how much memory a tournament will take, from the size of a few of its networks."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from .._errors import ArenaError
+from .._kernels import host_memory
+from ..evaluator.lineup import blaming
+from ..evaluator.roster import GPU_COPIES, measure_room, weigh_agent
+from .players import Player
+from .rounds import RoundRunner
+
+_MOST_RUNS = 16  # at most this many runs are weighed, and the others are taken to be like them
+_LOADING_COPIES = 3  # of the network that is being loaded: its checkpoint, module and packed form
+_WORTH_TELLING = 50e6  # bytes of weights, under which they are lost in what torch itself takes
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    """What a tournament's snapshots take on one device."""
+
+    weights: float  # the bytes of them all
+    peak: float  # the most bytes in use at once. On a CPU, it includes what the process has now
+    loaded: int  # how many are in memory together
+    snapshots: int
+
+
+def estimate_memory(
+    players: Mapping[str, Player], device: torch.device, chunksize: int | None = None
+) -> MemoryUse:
+    """Estimates a tournament's memory. It loads a few snapshots, one at a time."""
+    snapshots = [player for player in players.values() if player.run]
+    newest = list({player.run: player for player in snapshots}.values())
+    sizes: dict[str, int] = {}
+    for player in newest[:: -(-len(newest) // _MOST_RUNS) or 1]:
+        # The tournament will name a player that fails.
+        with contextlib.suppress(ArenaError, MemoryError), blaming(lambda _: None):
+            sizes[player.run] = weigh_agent(player.load(torch.device("cpu"))).total()
+    usual = float(np.mean(list(sizes.values()) or [0]))
+    weights = sum(sizes.get(player.run, usual) for player in snapshots)
+    each = max(weights / max(len(snapshots), 1), 1)
+    most = 2 * chunksize if chunksize else max(2, int(measure_room(device) / each))
+    loaded = min(len(snapshots), most)
+    if device.type == "cuda":
+        return MemoryUse(weights, GPU_COPIES * loaded * each, loaded, len(snapshots))
+    others = host_memory.resident_bytes() + _LOADING_COPIES * max(sizes.values(), default=0)
+    return MemoryUse(weights, loaded * each + others, loaded, len(snapshots))
+
+
+def describe_memory(players: Mapping[str, Player], runner: RoundRunner) -> str:
+    """Returns a line for the forecast, or nothing if the networks are small or play elsewhere."""
+    if runner.executor is not None:
+        return ""
+    use = estimate_memory(players, device := runner.devices[0], runner.chunksize)
+    if use.weights < _WORTH_TELLING:
+        return ""
+    kind = "GPU memory, besides the searches'" if device.type == "cuda" else "memory"
+    some = "all" if use.loaded == use.snapshots else f"{use.loaded:,} of the"
+    return (
+        f"It will take about {use.peak / 1e9:,.1f} GB of {kind}, with {some} {use.snapshots:,} "
+        "snapshots loaded at once."
+    )
