@@ -62,6 +62,7 @@ bench-play: .venv/installed
 	$(BIN)/python benchmarks/forecast_error.py
 	$(BIN)/python benchmarks/sharing_speed.py
 	$(BIN)/python benchmarks/ledger_speed.py
+	$(BIN)/python benchmarks/chunk_memory.py
 	$(BIN)/python benchmarks/behaviour_speed.py
 	$(BIN)/python benchmarks/learning_by_envs.py
 
