@@ -60,6 +60,7 @@ bench: bench-arena bench-games bench-play bench-tracking bench-ratings
 bench-play: .venv/installed
 	$(BIN)/python benchmarks/play_speed.py
 	$(BIN)/python benchmarks/forecast_error.py
+	$(BIN)/python benchmarks/many_snapshots.py
 	$(BIN)/python benchmarks/sharing_speed.py
 	$(BIN)/python benchmarks/ledger_speed.py
 	$(BIN)/python benchmarks/chunk_memory.py
@@ -74,6 +75,7 @@ bench-ratings: .venv/installed-dev
 	$(BIN)/python benchmarks/rating_speed.py
 	$(BIN)/python benchmarks/reading_speed.py
 	$(BIN)/python benchmarks/schedule_efficiency.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/schedule_bias.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/rating_coverage.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/sequential_errors.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/compare_errors.py
