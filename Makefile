@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: demo test quick lowest coverage lint docs notebooks bench gpu
+.PHONY: demo test quick lowest newest-triton coverage lint docs notebooks bench gpu
 .PRECIOUS: .venv-%-peers/installed
 .NOTPARALLEL:
 
@@ -28,6 +28,10 @@ lowest: .venv-lowest/installed .venv-lowest-lm/installed
 	.venv-lowest/bin/python $(LOWEST_PYTEST) --numprocesses 2 --dist worksteal \
 		$$(grep '^tests/' tests/lowest.txt)
 	.venv-lowest-lm/bin/python $(LOWEST_PYTEST) tests/test_arena/test_language_models.py -k "gemma or qwen"
+
+newest-triton: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target build/triton triton
+	PYTHONPATH=$(CURDIR)/build/triton $(BIN)/python -m pytest tests/test_arena/test_gpu.py
 
 coverage: .venv/installed-dev .venv-sunfish/installed
 	$(BIN)/python -m pytest --cov --cov-report=term-missing:skip-covered
@@ -55,8 +59,11 @@ bench: bench-arena bench-games bench-play bench-tracking bench-ratings
 
 bench-play: .venv/installed
 	$(BIN)/python benchmarks/play_speed.py
+	$(BIN)/python benchmarks/forecast_error.py
+	$(BIN)/python benchmarks/many_snapshots.py
 	$(BIN)/python benchmarks/sharing_speed.py
 	$(BIN)/python benchmarks/ledger_speed.py
+	$(BIN)/python benchmarks/chunk_memory.py
 	$(BIN)/python benchmarks/behaviour_speed.py
 	$(BIN)/python benchmarks/learning_by_envs.py
 
@@ -68,6 +75,7 @@ bench-ratings: .venv/installed-dev
 	$(BIN)/python benchmarks/rating_speed.py
 	$(BIN)/python benchmarks/reading_speed.py
 	$(BIN)/python benchmarks/schedule_efficiency.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/schedule_bias.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/rating_coverage.py
 	TRACKING_ROOT=build/real-fields $(BIN)/python benchmarks/real_coverage.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/sequential_errors.py

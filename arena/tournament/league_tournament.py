@@ -14,7 +14,8 @@ from tracking._support.ratings import REFERENCE
 from .. import _loading, _registry, schedules
 from .._errors import ArenaError
 from .._ledger import Fitter, long_games, ratings
-from . import forecast, shipped, standings
+from ..evaluator import Progress
+from . import forecast, memory_use, shipped, standings
 from .books import Book
 from .ladders import FixedPlayers
 from .leagues import League
@@ -22,6 +23,7 @@ from .players import CHEAP, Player
 from .recognition import Recognizer
 from .roles import Roles
 from .rounds import EVERY_GAME, RoundRunner, worldfunc
+from .rounds_meter import RoundsMeter
 from .scheduling import LARGEST_ROUND_ROBIN, Schedule
 
 
@@ -70,6 +72,7 @@ class LeagueTournament:
         self._fitter = Fitter(runner.ledger, book.rules, self._rungs[-1].id, names)
         device = runner.devices[0]
         self._forecast = forecast.Forecast(worldfunc(league, device), self._players, device)
+        self._meter: RoundsMeter | None = None
 
     @property
     def ladder(self) -> set[str]:
@@ -111,10 +114,14 @@ class LeagueTournament:
             line += f", in about {forecast.duration(seconds)}"
             line += " on this machine alone" * (self._runner.executor is not None)
         print(line, file=sys.stderr)
+        if first and (memory := memory_use.describe_memory(self._players, self._runner)):
+            print(memory, file=sys.stderr)
         if seconds > forecast.HOUR:
             print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)
         if first and (advice := self._forecast.slow_ladder(self._rungs)):
             print(advice, file=sys.stderr)
+        if schedule.kind == "adaptive":
+            self._meter = RoundsMeter(_count(games))
 
     def _cheaper(self, games: pd.DataFrame) -> str:
         """Returns the options that would shorten these games, as a phrase for a message."""
@@ -160,8 +167,13 @@ class LeagueTournament:
                 )
             if self._runner.progress:
                 self._announce(roles, played, totals, first=not rounds)
-            self._failed |= self._runner.play(self._league, book, self._players, played, totals)
+            show = self._meter.begin_round() if self._meter else Progress.report
+            self._failed |= self._runner.play(
+                self._league, book, self._players, played, totals, show
+            )
             before, rounds = played, rounds + 1
+        if self._meter:
+            self._meter.finish()
         if self._runner.progress and not rounds:
             print(
                 f"{book.rules}: {len(self._players):,} players, no games to play", file=sys.stderr

@@ -7,6 +7,7 @@ import functools
 import threading
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from .._ledger import Ledger, long_games
 from ..evaluator import Progress, Result, chunked
 from ..evaluator.matches import missing
 from ..evaluator.pool import PlayOptions
+from ..evaluator.roster import Roster
 from ..evaluator.runner import Evaluation
 from ..worlds import World, limits, lines
 from . import trial
@@ -60,9 +62,9 @@ def _with_cut_offs(result: Result) -> Result:
 class _SharedMeter:
     """Shows the progress of evaluations that run side by side as one line."""
 
-    def __init__(self, games: list[int]) -> None:
+    def __init__(self, games: list[int], show: Callable[[Progress], None]) -> None:
         self._parts = [Progress(0, total, 0, 0, 0, 0.0, 0.0) for total in games]
-        self._first, self._lock = self._parts[0], threading.Lock()
+        self._first, self._show, self._lock = self._parts[0], show, threading.Lock()
 
     def report(self, index: int, progress: Progress) -> None:
         with self._lock:
@@ -71,7 +73,7 @@ class _SharedMeter:
             sums: Any = {name: sum(getattr(p, name) for p in self._parts) for name in names}
             fraction = min(part.fraction for part in self._parts)  # the slower decides the end
             seconds = max(part.seconds for part in self._parts)
-            dataclasses.replace(self._first, **sums, fraction=fraction, seconds=seconds).report()
+            self._show(dataclasses.replace(self._first, **sums, fraction=fraction, seconds=seconds))
 
 
 @dataclass(frozen=True)
@@ -80,13 +82,17 @@ class RoundRunner:
 
     ledger: Ledger
     device: str | torch.device
-    chunksize: int = 64
+    chunksize: int | None = None
     seed: int = 0
     keep: int = 1
     executor: Any = None
     progress: bool = False
     skip_trial: bool = False
     _tried: set[str] = dataclasses.field(default_factory=set, init=False)
+    # The agents that are still loaded from earlier rounds, by their game and `on_cpu`.
+    _rosters: dict[tuple[str, bool], defaultdict[int, Roster]] = dataclasses.field(
+        default_factory=dict, init=False
+    )
 
     def _count_cut_offs(self, world: World, book: Book, ids: Sequence[str]) -> int:
         limit = limits.limit_of(world)
@@ -147,6 +153,7 @@ class RoundRunner:
         players: Mapping[str, Player],
         played: pd.DataFrame,
         totals: pd.DataFrame,
+        show: Callable[[Progress], None] = Progress.report,
     ) -> dict[str, str]:
         """Brings each pair from `played` up to `totals`. Returns why any players failed, by id.
 
@@ -157,6 +164,8 @@ class RoundRunner:
         devices, lacking = self.devices, (totals - played).clip(lower=0)
         home = torch.device("cuda") if len(devices) > 1 else devices[0]
         stopping = threading.Event()
+        for other in [key for key in self._rosters if key[0] != book.rules]:
+            del self._rosters[other]
         self._try_networks(players, lacking)
 
         def lane(games: Any, on_cpu: bool, report: Callable[[Progress], None]) -> None:
@@ -170,6 +179,7 @@ class RoundRunner:
                 ids,
                 PlayOptions.checked(None, book.actions or None, self.keep),
                 play_on=True,
+                rosters=self._rosters.setdefault((book.rules, on_cpu), defaultdict(Roster)),
             )
             steps = chunked.play(
                 evaluation,
@@ -205,9 +215,9 @@ class RoundRunner:
         shares = [for_gpu, lacking - for_gpu]
         counts = [int(share.to_numpy().sum()) for share in shares]
         if home == _CPU or not all(counts):
-            lane(lacking, False, Progress.report)
+            lane(lacking, False, show)
             return failed
-        meter = _SharedMeter(counts)
+        meter = _SharedMeter(counts, show)
         # The CPU's share stays in this thread, where Ctrl-C reaches an engine that is thinking.
         with ThreadPoolExecutor(1) as pool:
             background = pool.submit(lane, shares[0], False, functools.partial(meter.report, 0))
