@@ -3,20 +3,19 @@
 Usage: many_snapshots.py [NODES]
 """
 
+import itertools
 import os
 import sys
 import tempfile
 import time
 from collections import Counter
 
-import numpy as np
 from machine import processor
 
 import arena
 from arena import _loading, analysis
 from arena._ledger import Ledger
 from arena.evaluator import chunked
-from arena.tournament import shipped
 
 COUNTS, N_ENVS = (200, 2_000), 256
 seconds = Counter()
@@ -53,16 +52,12 @@ def measure(run, count):
     began = time.perf_counter()
     table = arena.play(run, snapshots=count, device="cpu", progress=False)
     whole = time.perf_counter() - began
-    with Ledger()._open() as db:
-        query = "SELECT sum(games) FROM results WHERE seed != ?"
-        (games,) = db.execute(query, [shipped.SEED]).fetchone()
+    games = table.games.sum() // 2
     ours, fit = table[table.run == run].sort_values("snapshot"), analysis.fit(run)
-    covariance = fit.covariance().loc[ours.index, ours.index].to_numpy()
-    own = covariance.diagonal()
-    gaps = 2 * np.sqrt(own[1:] + own[:-1] - 2 * covariance.diagonal(1))
+    gap = max(2 * fit.difference(a, b)[1] for a, b in itertools.pairwise(ours.index))
     print(
         f"| {len(ours):,} | {games:,} | {whole:.0f} | {1 - seconds['evaluator'] / whole:.0%} "
-        f"| ±{gaps.max():.3f} | {ours.stderr.max():.2f} |",
+        f"| ±{gap:.3f} | {ours.stderr.max():.2f} |",
         flush=True,
     )
     return whole

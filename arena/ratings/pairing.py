@@ -16,14 +16,14 @@ from . import misfit, solver
 from .placement import place_players
 from .results import Results, Table
 
-_BAND = 1.5  # its standard deviation, in eElo
+_BAND = 1.8  # its standard deviation, in eElo
 _LUCK, _MOST_DOUBT = 4.0, 9.0  # its variance grows by so many times the rating's, up to a limit
 _FAR = 1e-9  # the weight of an opponent beyond the band, so that every player has some
 _RIDGE = 1e-3  # a prior's precision, which keeps the errors of players with no games finite
 _OVERHEAD = 8.0  # what making any move costs, in the units of `costs`
 _LEAST_IMPORTANCE = 0.02
 _FEWEST_PASSES, _MOST_PASSES, _PASS_WORK = 4, 40, 2e9  # the last in players cubed
-_USUAL_WORTH = 0.185  # the information in a game against a band's opponent
+_USUAL_WORTH = 0.175  # the information in a game against a band's opponent
 
 
 def estimate_games(information: float) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from dataclasses import dataclass
 
@@ -15,16 +16,17 @@ from .players import CHEAP
 from .roles import Roles
 
 GAP = 0.25  # eElo: two errors of the gap between neighbours, when the schedule is the default
-# The information that gives it, with some to spare for players' good and bad matchups.
-_GOAL = 1.15 * 2 * (2 / GAP) ** 2
+_GOAL = 1.05 * 2 * (2 / GAP) ** 2  # the information that gives it, where one scale fits
+# Where the fit's errors are wider than that, a player's goal rises in steps, up to a limit.
+_STEP, _HIGHEST_GOAL = 1.2, 2 * _GOAL
+_NEAR = 1.0  # eElo: snapshots that follow each other are neighbours only within this
 _SPARE = 1.06  # a round aims past the goal, so that few players need another
 _FIRST_INFORMATION, _FACTOR = 2.0, 3.0  # the first round's, and its growth in each
 _MOST_GAMES = 4  # times the usual, for a player who is far from all others
 _OPPONENTS = 32  # a round spreads a player's games over at least so many, if it has enough
-_ZERO_ERROR, _WORTHWHILE = (
-    0.2,
-    0.95,
-)  # the ladder's games stop at this error, or at this small a gain
+# The ladder's games stop at this error, or when a round would leave this share of it.
+_ZERO_ERROR, _WORTHWHILE = 0.2, 0.95
+_USUAL_TIE = 3_000  # the games that they take
 _RUNG_PAIR, _SLOW_RUNG, _TIE_ROUND = 64, 128, 128  # games from each seat
 
 _GROWTH = 0.3  # a round's games on the way to a target or a budget, as a share of those before it
@@ -41,6 +43,20 @@ def _make_planner(roles: Roles, fitter: Fitter, n_openings: int) -> Planner:
 def _choose_batch(games: float, players: int) -> int:
     """Returns a pair's games from each seat. Each pair is a row of the ledger, and a kept game."""
     return max(1, int(games / players / min(_OPPONENTS, players)))
+
+
+def _measure_gap_errors(players: pd.Index, fitter: Fitter) -> np.ndarray:
+    """Returns two errors of each player's vaguest gap to a neighbour, by rating or by order."""
+    errors, names = np.zeros(len(players)), players.map(fitter.names)
+    if (fit := fitter.fit()) is None:
+        return errors
+    eelo = fit.table.eelo.reindex(names).to_numpy()
+    rated = np.flatnonzero(~np.isnan(eelo))
+    by_rating = itertools.pairwise(rated[np.argsort(eelo[rated])])
+    in_order = ((i, j) for i, j in itertools.pairwise(rated) if abs(eelo[i] - eelo[j]) < _NEAR)
+    for i, j in (*by_rating, *in_order):
+        errors[[i, j]] = np.maximum(errors[[i, j]], 2 * fit.difference(names[i], names[j])[1])
+    return errors
 
 
 def _warn_of_miss(problem: str) -> None:
@@ -60,7 +76,9 @@ class ToPrecision:
     def estimate_games(self, roles: Roles, played: pd.DataFrame) -> float:
         """Guesses at the games that are left to play."""
         had = 2 * played.to_numpy().sum(1)[self._mark_measured(roles)]
-        return np.maximum(pairing.estimate_games(_SPARE * _GOAL) - had, 0).sum() / 2
+        own = np.maximum(pairing.estimate_games(_SPARE * _GOAL) - had, 0).sum() / 2
+        is_tied = len(roles.ladder) < 2 or played.loc[roles.ladder, roles.selected].any(axis=None)
+        return own + _USUAL_TIE * (not is_tied)
 
     def plan(
         self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
@@ -72,18 +90,27 @@ class ToPrecision:
         chain[rungs[:-1], rungs[1:]] = chain[rungs[1:], rungs[:-1]] = _RUNG_PAIR // 2
         added, had = np.maximum(chain - before, 0), planner.information
         room = np.maximum(_MOST_GAMES * pairing.estimate_games(_GOAL) / 2 - before.sum(1), 0)
-        if (short := measured & (had < _GOAL) & (room > 0)).any():
-            goals = np.clip(_FACTOR * had, _FIRST_INFORMATION, _SPARE * _GOAL) * short
+
+        def reach(goals: np.ndarray) -> np.ndarray:
             games = pairing.estimate_games(np.maximum(goals - had, 0).sum()) / 4
             # A player far from its band would otherwise spend all its room at the first try.
             most = np.minimum(room, np.maximum(_FACTOR * before.sum(1), _LEAST_PER_PLAYER))
-            added += planner.reach(goals, most, _choose_batch(games, short.sum()))
+            return planner.reach(goals, most, _choose_batch(games, np.count_nonzero(goals)))
+
+        if (short := measured & (had < _GOAL) & (room > 0)).any():
+            added += reach(np.clip(_FACTOR * had, _FIRST_INFORMATION, _SPARE * _GOAL) * short)
         if not added.any() and len(rungs) > 1 and roles.anchor in played.index:
             added = self._tie_to_anchor(roles, planner, played, rungs)
-        if not added.any() and (vague := (measured & (had < _GOAL / 2)).sum()):
+        if added.any():
+            return added
+        excess = np.zeros(len(had))
+        excess[measured] = _measure_gap_errors(played.index[measured], fitter) / GAP
+        if (short := (excess > 1) & (had < _HIGHEST_GOAL) & (room > 0)).any():
+            added = reach(had * np.clip(_SPARE * excess**2, _STEP, 2) * short)
+        if not added.any() and (vague := (excess > 1).sum()):
             _warn_of_miss(
-                f"{vague:,} players' gaps are not known to ±{GAP}, since their games repeat or no "
-                "opponent is near them; give openings, or more players."
+                f"{vague:,} players' gaps are known only to ±{GAP * excess.max():.2f}, since their "
+                "games repeat, no opponent is near them, or one scale does not fit them."
             )
         return added
 
