@@ -77,6 +77,7 @@ bench-ratings: .venv/installed-dev
 	$(BIN)/python benchmarks/schedule_efficiency.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/schedule_bias.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/rating_coverage.py
+	TRACKING_ROOT=build/real-fields $(BIN)/python benchmarks/real_coverage.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/sequential_errors.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/compare_errors.py
 
