@@ -1,6 +1,6 @@
 """The arena on the CPU, beside the network ceiling, pgx + mctx and OpenSpiel, in one run.
 
-Usage: arena_speed.py [hex | games]
+Usage: arena_speed.py [hex] [games] [resnet] [large-resnet]
 """
 
 import json
@@ -122,20 +122,6 @@ def game_rows():
         f"{on_kalah / on_connect_four:.0%} of Connect Four (target 50%)",
     )
 
-    # Each is in a new process, so that importing ONNX Runtime and exporting are counted.
-    replace(RESNET, games=1).speed()  # compiles
-    crowd = replace(RESNET, agents=12, games=1)
-    trials = [(*fresh(RESNET)[1:], *fresh(crowd)[1:], ceiling(RESNET)) for _ in range(3)]
-    speed, peak, crowded, crowd_peak, limit = map(statistics.median, zip(*trials, strict=True))
-    share = f", {speed / limit:.0%} of its ceiling (target 150%), peak {peak:,.0f} MB"
-    against_peer("Connect Four, ResNet", RESNET, speed, 2, share)
-    row("  its network ceiling", limit)
-    row(
-        "  12 agents, 1 game a pair",
-        crowded,
-        f"{crowded / limit:.0%} of it (target 80%), peak {crowd_peak:,.0f} MB",
-    )
-
     world, agent, times = connect_four.initial(1), ReferenceAgent(), []
     for _ in range(21):
         start = time.perf_counter()
@@ -145,7 +131,30 @@ def game_rows():
     print(f"A reference move on a user's Connect Four: {milliseconds:.1f} ms (target 30)")
 
 
+def resnet_rows(work):
+    # Each is in a new process, so that preparing the networks is counted and nothing is remembered.
+    replace(RESNET, agents=2, games=1).speed()  # compiles
+    crowd = replace(work, agents=12, games=1)
+    trials = [(*fresh(work)[1:], *fresh(crowd)[1:], ceiling(work)) for _ in range(3)]
+    speed, peak, crowded, crowd_peak, limit = map(statistics.median, zip(*trials, strict=True))
+    share = f", {speed / limit:.0%} of its ceiling, peak {peak:,.0f} MB"
+    against_peer(f"Connect Four, ResNet {work.width}x{work.depth}", work, speed, 3, share)
+    row("  its network ceiling", limit)
+    row(
+        "  12 agents, 1 game a pair",
+        crowded,
+        f"{crowded / limit:.0%} of it (target 100%), peak {crowd_peak:,.0f} MB",
+    )
+
+
+PARTS = {
+    "hex": hex_rows,
+    "games": game_rows,
+    "resnet": lambda: resnet_rows(RESNET),
+    "large-resnet": lambda: resnet_rows(replace(RESNET, width=64, depth=5)),
+}
+
 if __name__ == "__main__":
     print(f"{processor()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    for part in sys.argv[1:] or ("hex", "games"):
-        {"hex": hex_rows, "games": game_rows}[part]()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()

@@ -20,7 +20,7 @@ def stamp() -> str:
     """Returns a digest of the files whose functions are compiled into other files' kernels."""
     package = Path(__file__).parent.parent
     sources = [Path(__file__), package / "worlds/hex_cpu.py", package / "worlds/kit/calls.py"]
-    sources += sorted((package / "search" / "cpu").glob("*.py"))
+    sources += sorted((package / "search" / "cpu").rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 

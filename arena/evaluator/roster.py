@@ -15,6 +15,7 @@ from .._errors import AgentError, ArenaError
 from .._kernels import hardware, host_memory
 from ..agents import Agent, SearchAgent
 from ..agents.searching import PackedAgent
+from ..search.cpu.evaluations import Remembering
 from ..search.cpu.onnx_network import OnnxNetwork
 from ..worlds import World
 from .lineup import blaming
@@ -27,13 +28,13 @@ _MOST_OPAQUE = 128
 _CPU = torch.device("cpu")
 
 
-def weigh_agent(agent: Any) -> Counter[torch.device]:
+def _weigh_agent(agent: Any) -> Counter[torch.device]:
     """Returns the bytes on each device of an agent's modules, tensors and arrays."""
     sizes = Counter[torch.device]()
     for part in (
         [agent] if isinstance(agent, nn.Module) else getattr(agent, "__dict__", {}).values()
     ):
-        if isinstance(part, OnnxNetwork | np.ndarray):
+        if isinstance(part, OnnxNetwork | Remembering | np.ndarray):
             sizes[_CPU] += part.nbytes
         for tensor in (
             [*part.parameters(), *part.buffers()] if isinstance(part, nn.Module) else [part]
@@ -41,6 +42,14 @@ def weigh_agent(agent: Any) -> Counter[torch.device]:
             if isinstance(tensor, torch.Tensor) and not nn.parameter.is_lazy(tensor):
                 sizes[tensor.device if tensor.is_cuda else _CPU] += tensor.numel() * tensor.itemsize
     return sizes
+
+
+def pack_agent(agent: Agent, sample: World) -> tuple[Agent, Counter[torch.device]]:
+    """Returns an agent as a roster would hold it, and the bytes on each device that it knows of."""
+    sizes = _weigh_agent(agent)
+    if packed := PackedAgent.pack(agent, sample):
+        return packed, Counter({_CPU: max(sizes.total(), _weigh_agent(packed).total())})
+    return agent, sizes
 
 
 def measure_room(device: torch.device, held: int = 0) -> int:
@@ -87,14 +96,12 @@ class Roster:
         before = host_memory.resident_bytes()
         try:
             with blaming(lambda _: name):
-                sizes = weigh_agent(agent := agentfunc(name))
-                is_opaque = not (sizes and isinstance(agent, SearchAgent))
-                if packed := PackedAgent.pack(agent, sample):
-                    agent, sizes = packed, Counter({_CPU: sizes.total()})
+                agent, sizes = pack_agent(agentfunc(name), sample)
         except (AgentError, MemoryError, torch.OutOfMemoryError) as error:
             if hardware.is_out_of_memory(error):
                 return False
             raise
+        is_opaque = not (sizes.total() and isinstance(agent, SearchAgent))
         sizes[_CPU] = max(sizes[_CPU], host_memory.resident_bytes() - before)
         self._entries[name], self._last = _Entry(agent, sizes, is_opaque), sizes
         self._held += sizes

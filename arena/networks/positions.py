@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,6 +19,10 @@ class Positions:
 
     obs: torch.Tensor
     valid: torch.Tensor
+
+
+# The newest sample, since the many networks of a tournament each ask for one of the same world.
+_last: tuple[weakref.ref[World], tuple[int, int], Positions] | None = None
 
 
 def _step_randomly(world: World, rng: torch.Generator) -> tuple[World, Transition]:
@@ -54,6 +59,17 @@ def play_randomly(world: World, games: int) -> Iterator[tuple[World, torch.Tenso
 
 def sample_positions(world: World, games: int = 4, most: int = 32) -> Positions:
     """Returns at most so many positions, from every stage of random games of a world's kind."""
+    global _last
+    if not (last := _last) or last[0]() is not world or last[1] != (games, most):
+        positions = _draw_positions(world, games, most)
+        try:
+            last = _last = weakref.ref(world), (games, most), positions
+        except TypeError:  # a world with slots
+            return positions
+    return Positions(last[2].obs.clone(), last[2].valid.clone())
+
+
+def _draw_positions(world: World, games: int, most: int) -> Positions:
     stages = [
         (going.obs, going.valid) for going, _, _ in play_randomly(_restart_game(world), games)
     ]

@@ -69,7 +69,8 @@ class LeagueTournament:
         names = {player.id: player.name for player in reversed(self._everyone)}
         self._fitter = Fitter(runner.ledger, book.rules, self._rungs[-1].id, names)
         device = runner.devices[0]
-        self._forecast = forecast.Forecast(worldfunc(league, device), self._players, device)
+        self._worldfunc = worldfunc(league, device)
+        self._forecast = forecast.Forecast(self._worldfunc, self._players, device)
 
     @property
     def ladder(self) -> set[str]:
@@ -111,7 +112,9 @@ class LeagueTournament:
             line += f", in about {forecast.duration(seconds)}"
             line += " on this machine alone" * (self._runner.executor is not None)
         print(line, file=sys.stderr)
-        if first and (memory := memory_use.describe_memory(self._players, self._runner)):
+        if first and (
+            memory := memory_use.describe_memory(self._players, self._worldfunc(1), self._runner)
+        ):
             print(memory, file=sys.stderr)
         if seconds > forecast.HOUR:
             print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)

@@ -12,7 +12,8 @@ import torch
 from .._errors import ArenaError
 from .._kernels import host_memory
 from ..evaluator.lineup import blaming
-from ..evaluator.roster import GPU_COPIES, measure_room, weigh_agent
+from ..evaluator.roster import GPU_COPIES, measure_room, pack_agent
+from ..worlds import World
 from .players import Player
 from .rounds import RoundRunner
 
@@ -31,17 +32,17 @@ class MemoryUse:
     snapshots: int
 
 
-def estimate_memory(
-    players: Mapping[str, Player], device: torch.device, chunksize: int | None = None
+def _estimate_memory(
+    players: Mapping[str, Player], sample: World, chunksize: int | None
 ) -> MemoryUse:
     """Estimates a tournament's memory. It loads a few snapshots, one at a time."""
-    snapshots = [player for player in players.values() if player.run]
+    snapshots, device = [player for player in players.values() if player.run], sample.seats.device
     newest = list({player.run: player for player in snapshots}.values())
     sizes: dict[str, int] = {}
     for player in newest[:: -(-len(newest) // _MOST_RUNS) or 1]:
         # The tournament will name a player that fails.
         with contextlib.suppress(ArenaError, MemoryError), blaming(lambda _: None):
-            sizes[player.run] = weigh_agent(player.load(torch.device("cpu"))).total()
+            sizes[player.run] = pack_agent(player.load(torch.device("cpu")), sample)[1].total()
     usual = float(np.mean(list(sizes.values()) or [0]))
     weights = sum(sizes.get(player.run, usual) for player in snapshots)
     each = max(weights / max(len(snapshots), 1), 1)
@@ -53,14 +54,14 @@ def estimate_memory(
     return MemoryUse(weights, loaded * each + others, loaded, len(snapshots))
 
 
-def describe_memory(players: Mapping[str, Player], runner: RoundRunner) -> str:
+def describe_memory(players: Mapping[str, Player], sample: World, runner: RoundRunner) -> str:
     """Returns a line for the forecast, or nothing if the networks are small or play elsewhere."""
     if runner.executor is not None:
         return ""
-    use = estimate_memory(players, device := runner.devices[0], runner.chunksize)
+    use = _estimate_memory(players, sample, runner.chunksize)
     if use.weights < _WORTH_TELLING:
         return ""
-    kind = "GPU memory, besides the searches'" if device.type == "cuda" else "memory"
+    kind = "GPU memory, besides the searches'" if sample.seats.is_cuda else "memory"
     some = "all" if use.loaded == use.snapshots else f"{use.loaded:,} of the"
     return (
         f"It will take about {use.peak / 1e9:,.1f} GB of {kind}, with {some} {use.snapshots:,} "

@@ -1,4 +1,4 @@
-"""Users' own networks in the search: exported where they can be, and in torch where not."""
+"""Users' own networks in the search: in our kernel or exported if they can be, or in torch."""
 
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +37,14 @@ def exports(monkeypatch):
     return made
 
 
+@pytest.fixture(params=["kernel", "exported"])
+def is_exported(request, monkeypatch):
+    """Runs a test with our kernel for convolutions, and then without."""
+    if request.param == "exported":
+        monkeypatch.setattr(exported, "trace_program", lambda *_: None)
+    return request.param == "exported"
+
+
 def assert_searches_as_torch_does(model, world, nodes=20):
     seeds = torch.arange(world.n_envs)
     outcome = SearchAgent(model, nodes, c=0.5)(world, seeds=seeds)
@@ -45,7 +53,7 @@ def assert_searches_as_torch_does(model, world, nodes=20):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", WORLDS)
-def test_an_exported_network_and_the_built_in_one_search_any_world(kind, exports):
+def test_a_users_network_and_the_built_in_one_search_any_world(kind, exports, is_exported):
     if kind == "openspiel":
         pytest.importorskip("pyspiel")
     world = WORLDS[kind]()
@@ -53,11 +61,11 @@ def test_an_exported_network_and_the_built_in_one_search_any_world(kind, exports
     assert not exports
     model = torch.nn.Sequential(network(world)) if kind == "tensors" else conv_net(world)
     assert_searches_as_torch_does(model.train(), world)
-    assert len(exports) == 1
+    assert len(exports) == (is_exported or kind in ("tensors", "hex"))
 
 
 @pytest.mark.slow
-def test_an_architecture_is_exported_once_and_games_are_the_same_in_any_batch(exports):
+def test_an_architecture_is_exported_once_and_games_are_the_same_in_any_batch(exports, is_exported):
     models = [conv_net(ConnectFour.initial(1), seed) for seed in range(4)]
     models[3].gain = 1  # so this is another architecture
 
@@ -68,15 +76,16 @@ def test_an_architecture_is_exported_once_and_games_are_the_same_in_any_batch(ex
     together = play(lambda agent: agent, None)
     assert together == play(lambda agent: agent, 5)
     assert together == play(lambda agent: lambda world, seeds: agent(world, seeds=seeds), None)
-    assert len(exports) == 2
+    assert len(exports) == 2 * is_exported
 
 
 @pytest.mark.slow
-def test_a_change_to_the_network_is_never_missed(monkeypatch):
+def test_a_change_to_the_network_is_never_missed(monkeypatch, is_exported):
     class Scaled(ConvNet):
         def forward(self, obs):
             logits, values = super().forward(obs * SCALE)
-            return logits.masked_fill(obs[:, 2, -1] == 0, -1e9), values.squeeze()
+            full = obs[:, 2, -1] == 0 if is_exported else None
+            return logits if full is None else logits.masked_fill(full, -1e9), values.squeeze()
 
     world = WORLDS["kit"]()
     model = conv_net(world, kind=Scaled)
@@ -112,6 +121,12 @@ class Late(ConvNet):
         return super().forward(obs * (1 + (stones > 41)) if stones.numpy().max() > 41 else obs)
 
 
+class Scripted(ConvNet):
+    def forward(self, obs):
+        unit = torch.jit.CompilationUnit("def is_large(x):\n  return bool(x.max() > 99)\n")
+        return super().forward(obs * 2 if unit.is_large(obs) else obs)
+
+
 class Counting(ConvNet):
     calls = 0
 
@@ -127,7 +142,7 @@ class Exotic(ConvNet):
 
 class TwoFaced(ConvNet):
     def forward(self, obs):
-        return super().forward(obs * (2 if torch.jit.is_tracing() else 1))
+        return super().forward(obs.abs() * (2 if torch.jit.is_tracing() else 1))
 
 
 @pytest.mark.slow
@@ -136,6 +151,7 @@ class TwoFaced(ConvNet):
     [
         (Branching, "reads tensors"),
         (Late, "reads tensors"),
+        (Scripted, "reads tensors"),
         (Counting, "changes its attributes"),
         (Exotic, "will not export"),
         (TwoFaced, "other outputs"),
@@ -185,6 +201,17 @@ def test_a_network_that_counts_its_rows_or_writes_in_place_is_exported_too():
     assert_searches_as_torch_does(conv_net(world, kind=Viewing), world)
 
 
+@pytest.mark.slow
+def test_a_kernel_that_gives_other_outputs_is_not_used(exports):
+    class Noticing(ConvNet):
+        def forward(self, obs):
+            return super().forward(obs * (1 + torch.overrides.has_torch_function((obs,))))
+
+    world = WORLDS["kit"]()
+    assert_searches_as_torch_does(conv_net(world, kind=Noticing), world)
+    assert len(exports) == 1
+
+
 @pytest.mark.parametrize("fault", ["nan", "shape"])
 def test_the_agent_that_fails_is_named(fault):
     models = [conv_net(TicTacToe.initial(1), seed) for seed in range(3)]
@@ -205,7 +232,7 @@ def test_a_position_is_evaluated_once_and_threads_never_get_a_wrong_answer(monke
         return obs * 2, obs[:, 0] + 1
 
     obs = np.repeat(np.arange(6, dtype=np.float32) % 3, 500).reshape(6, 500)
-    first, second = (evaluations.remembering(plain, 500) for _ in range(2))
+    first, second = (evaluations.Remembering(plain, 500) for _ in range(2))
     assert first(obs)[1].tolist() == first(obs)[1].tolist() == [1, 2, 3, 1, 2, 3] and seen == [
         0,
         1,

@@ -15,6 +15,7 @@ import numpy as np
 
 from ..._kernels.compiling import at, inlined, kernel
 from ..settings import Evaluate
+from .convnets.running import Program, run_program
 from .random_bits import mix
 
 _TABLE_BYTES = 64 << 20
@@ -36,20 +37,34 @@ def _hash(key: Any, words: Any, count: int) -> Any:
     return mix(total ^ mix(key))
 
 
+@inlined
+def _find_row(table: Any, key: Any) -> Any:
+    return at(table, np.int64(key % np.uint64(len(table))) * table.shape[1])
+
+
+@inlined
+def _copy(source: Any, target: Any, count: int) -> None:
+    for i in range(count):  # slices would take longer, to run and to compile
+        target[i] = source[i]
+
+
 @kernel
-def _look_up(table: Any, serial: int, obs: Any, outputs: Any, keys: Any, sources: Any) -> Any:
+def _look_up(table: Any, serial: int, rows: Any, logits: Any, values: Any) -> Any:
     """Fills the outputs that are known, and returns the first row of each position that is not.
 
-    `sources` gets each row's place among those, or -1 if it was known.
+    It also returns notes: each row's key, and its place among those rows or -1 if it was known.
     """
-    (logits, values), missing, count = outputs, np.empty(len(obs), np.int64), 0
-    n_actions, found = logits.shape[1], np.empty(table.shape[1], np.uint32)
+    obs, n_actions, count = rows.view(np.uint32), logits.shape[1], 0
+    missing, sources = np.empty(len(obs), np.int64), np.empty(len(obs), np.int64)
+    keys, found = np.empty(len(obs), np.uint64), np.empty(table.shape[1], np.uint32)
+    numbers = found.view(np.float32)
     for row in range(len(obs)):
         key = keys[row] = _hash(serial, at(obs, row * obs.shape[1]), obs.shape[1])
-        found[:] = table[key % np.uint64(len(table))]
+        _copy(_find_row(table, key), at(found, 0), len(found))
         check = np.uint64(found[0]) | np.uint64(found[1]) << np.uint64(32)
         if check == _hash(key, at(found, _CHECK), n_actions + 1):
-            logits[row], values[row], sources[row] = found[_CHECK:-1], found[-1], -1
+            _copy(at(numbers, _CHECK), at(logits, row * n_actions), n_actions)
+            values[row], sources[row] = numbers[-1], -1
             continue
         source = 0
         while source < count and keys[missing[source]] != key:
@@ -57,35 +72,50 @@ def _look_up(table: Any, serial: int, obs: Any, outputs: Any, keys: Any, sources
         if source == count:
             missing[count], count = row, count + 1
         sources[row] = source
-    return missing[:count]
+    return missing[:count], (keys, sources)
 
 
 @kernel
-def _remember(table: Any, answers: Any, outputs: Any, keys: Any, sources: Any) -> None:
+def _remember(table: Any, answers: Any, logits: Any, values: Any, notes: Any) -> None:
     """Fills the other outputs from the network's answers, and adds those to the table."""
-    (logits, values), fresh = outputs, np.empty(table.shape[1], np.uint32)
+    (keys, sources), fresh = notes, np.empty(table.shape[1], np.uint32)
+    numbers, n_actions = fresh.view(np.float32), logits.shape[1]
     for row in range(len(keys)):
         source = sources[row]
         if source >= 0:
-            logits[row] = fresh[_CHECK:-1] = answers[0][source]
-            values[row] = fresh[-1] = answers[1][source]
+            for action in range(n_actions):
+                logits[row, action] = numbers[_CHECK + action] = answers[0][source, action]
+            values[row] = numbers[-1] = answers[1][source]
             check = _hash(keys[row], at(fresh, _CHECK), len(fresh) - _CHECK)
             fresh[0], fresh[1] = check, check >> np.uint64(32)
-            table[keys[row] % np.uint64(len(table))] = fresh
+            _copy(at(fresh, 0), _find_row(table, keys[row]), len(fresh))
 
 
-def remembering(network: Evaluate, n_actions: int) -> Evaluate:
+@kernel
+def _recall_or_run(
+    table: Any, serial: int, rows: Any, logits: Any, values: Any, plan: Any, weights: Any, work: Any
+) -> None:
+    missing, notes = _look_up(table, serial, rows, logits, values)
+    answers = run_program(rows, missing, plan, weights, work)
+    _remember(table, answers, logits, values, notes)
+
+
+class Remembering:
     """Wraps a network whose answer for a position never changes, whatever else is in the batch."""
-    serial = next(_serials)
 
-    def evaluate(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        n, table = len(obs), _table(n_actions)
-        outputs = np.empty((n, n_actions), np.uint32), np.empty(n, np.uint32)
-        notes = np.empty(n, np.uint64), np.empty(n, np.int64)
-        missing = _look_up(table, serial, obs.reshape(n, -1).view(np.uint32), outputs, *notes)
+    def __init__(self, network: Evaluate, n_actions: int) -> None:
+        self._network, self._n_actions, self._serial = network, n_actions, next(_serials)
+        self.nbytes: int = getattr(network, "nbytes", 0)  # 0 if only its runtime knows
+
+    def __call__(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        n, table, network = len(obs), _table(self._n_actions), self._network
+        logits, values = np.empty((n, self._n_actions), np.float32), np.empty(n, np.float32)
+        rows = obs.reshape(n, -1)
+        if isinstance(network, Program):  # all in one call, so that threads seldom want the GIL
+            _recall_or_run(table, self._serial, rows, logits, values, *network.prepare())
+            return logits, values
+        missing, notes = _look_up(table, self._serial, rows, logits, values)
         if len(missing):
-            logits, values = network(obs if len(missing) == n else obs[missing])
-            _remember(table, (logits.view(np.uint32), values.view(np.uint32)), outputs, *notes)
-        return outputs[0].view(np.float32), outputs[1].view(np.float32)
-
-    return evaluate
+            answers = network(obs if len(missing) == n else obs[missing])
+            _remember(table, answers, logits, values, notes)
+        return logits, values

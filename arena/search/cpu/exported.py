@@ -1,7 +1,8 @@
-"""Runs any module in ONNX Runtime, on one thread, so that each core can run its own.
+"""Runs any module outside torch, on one thread, so that each core can run its own.
 
-An architecture is exported once, with its weights as inputs. Each network then gets a session with
-its own weights as constants, which lets the runtime fold batch norms and pick memory layouts.
+A convolutional network runs in our own kernel, if that has all of its layers. The rest run in ONNX
+Runtime. Their architecture is exported once, with its weights as inputs. Each network then gets a
+session with its own weights as constants, which lets the runtime fold batch norms and pick layouts.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ from ...worlds import World
 from ..models import Model, evaluating
 from ..settings import FULL_PRECISION, Evaluate
 from . import evaluations
+from .convnets.tracing import trace_program
 from .onnx_network import OnnxNetwork
 from .onnx_sessions import session_of
 
@@ -42,12 +44,13 @@ class _UnfitError(Exception):
 @dataclass(frozen=True)
 class _Graph:
     onnx: bytes
-    obs: torch.Tensor  # real positions, on which each network's session is checked
     fixed: bool  # whether it takes _TRACED rows and no other number, as after `len(obs)`
 
 
 _lock = threading.RLock()  # torch's exporter has global state
 _graphs: dict[Any, _Graph | None] = {}  # by architecture and game. None runs in torch
+_blind: set[Any] = set()  # those architectures and games whose code reads no values
+_samples: dict[Any, torch.Tensor] = {}  # by game: real positions, on which each network is checked
 _sessions: weakref.WeakKeyDictionary[nn.Module, tuple[Hashable, Evaluate, Evaluate]]
 _sessions = weakref.WeakKeyDictionary()
 
@@ -81,7 +84,7 @@ def _export(network: nn.Module, obs: torch.Tensor, *, fixed: bool) -> _Graph:
             do_constant_folding=False,
             dynamo=False,
         )
-    return _Graph(file.getvalue(), obs, fixed)
+    return _Graph(file.getvalue(), fixed)
 
 
 def _session(graph: _Graph, model: Model) -> Evaluate:
@@ -129,19 +132,24 @@ def _reads_values(network: nn.Module, obs: torch.Tensor) -> bool:
 
 
 def _checked(model: Model, world: World, key: tuple[Any, Any]) -> Evaluate | None:
-    """Returns a session that agrees with the module on real positions. It exports if it must."""
+    """Returns a function that agrees with the module on real positions. It exports if it must."""
     network, known = model.module, _graphs.get(key)
     assert network is not None
-    obs = known.obs if known else sample_positions(world).obs.cpu()
+    if (obs := _samples.get(key[1])) is None:
+        obs = _samples[key[1]] = sample_positions(world).obs.cpu()
     expected = model(obs.clone(), world.n_actions)
     if any(output.isnan().any() for output in expected):  # the search will say so
         return None
     if model.architecture() != key[0]:
         raise _UnfitError("a call changes its attributes")
+    if key not in _blind and _reads_values(network, obs):
+        raise _UnfitError("its Python code reads tensors' values")
+    _blind.add(key)
+    program = trace_program(network, obs, model.reading)
+    if program and agree(program(obs.numpy()), expected):
+        return program
     reason = ""
     for fixed in (None, False, True) if known else (False, True):
-        if fixed is False and _reads_values(network, obs):
-            raise _UnfitError("its Python code reads tensors' values")
         try:
             graph = known if fixed is None else _export(network, obs, fixed=fixed)
             assert graph is not None
@@ -208,5 +216,5 @@ def of(model: Model, world: World) -> Evaluate | None:
             message = f"{type(network).__name__} runs in torch, which is slower, since {error}."
             warnings.warn(message, stacklevel=2)
             return None
-        _sessions[network] = version, fresh, evaluations.remembering(fresh, world.n_actions)
+        _sessions[network] = version, fresh, evaluations.Remembering(fresh, world.n_actions)
         return _sessions[network][2]

@@ -30,20 +30,24 @@ def _has_wide_registers() -> bool:
 ROWS, VECTORS = 6, 4 if _has_wide_registers() else 1
 
 
-def _tile(rows: int, vectors: int) -> Any:
-    """Makes out[:rows, :vectors·LANES] = x[:rows] @ w[:depth] + w[depth], unrolled."""
+def make_tile(rows: int, vectors: int) -> Any:
+    """Makes out[:rows, :vectors·LANES] = x[:rows] @ w[:depth] + w[depth], unrolled.
+
+    `strides` are those between the rows of `x`, `w` and `out`.
+    """
 
     @intrinsic
-    def tile(_: Any, x: Any, w: Any, out: Any, depth: Any, columns: Any) -> Any:
+    def tile(_: Any, x: Any, w: Any, out: Any, depth: Any, strides: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            x, w, out, depth, columns = args
+            x, w, out, depth, strides = args
+            x_stride, w_stride, out_stride = cgutils.unpack_tuple(builder, strides)
             whole = ir.IntType(64)
 
             def offset(row: Any, stride: Any, column: Any) -> Any:
                 return builder.add(builder.mul(row, stride), column)
 
             def row_of_w(k: Any) -> list[Any]:
-                places = (offset(k, columns, whole(j * LANES)) for j in range(vectors))
+                places = (offset(k, w_stride, whole(j * LANES)) for j in range(vectors))
                 return [simd.emit_load(builder, w, place) for place in places]
 
             bias = row_of_w(depth)
@@ -51,39 +55,39 @@ def _tile(rows: int, vectors: int) -> Any:
             with cgutils.for_range(builder, depth) as loop:
                 weights = row_of_w(loop.index)
                 for i in range(rows):
-                    item = builder.load(builder.gep(x, [offset(whole(i), depth, loop.index)]))
-                    item = simd.emit_splat(builder, item)
+                    item = builder.gep(x, [offset(whole(i), x_stride, loop.index)])
+                    item = simd.emit_splat(builder, builder.load(item))
                     for weight, cell in zip(weights, sums[i], strict=True):
                         builder.store(
                             simd.emit_fma(builder, item, weight, builder.load(cell)), cell
                         )
             for i in range(rows):
                 for j, cell in enumerate(sums[i]):
-                    place = offset(whole(i), columns, whole(j * LANES))
+                    place = offset(whole(i), out_stride, whole(j * LANES))
                     simd.emit_store(builder, out, place, builder.load(cell))
             return context.get_dummy_value()
 
-        return types.none(x, w, out, types.int64, types.int64), build
+        return types.none(x, w, out, types.int64, types.UniTuple(types.int64, 3)), build
 
     return tile
 
 
-_large, _short, _narrow = _tile(ROWS, VECTORS), _tile(2, VECTORS), _tile(ROWS, 1)
+_large, _short, _narrow = make_tile(ROWS, VECTORS), make_tile(2, VECTORS), make_tile(ROWS, 1)
 
 
 @inlined
 def _linear(x: Any, w: Any, out: Any, rows: int, depth: int, columns: int) -> None:
     """Applies a layer. It may run over the end of `rows`, up to the next multiple of ROWS."""
     wide = columns - columns % (VECTORS * LANES)
-    tall = (rows + 1) // ROWS * ROWS
+    tall, strides = (rows + 1) // ROWS * ROWS, (depth, columns, columns)
     for j in range(0, wide, VECTORS * LANES):
         for i in range(0, tall, ROWS):
-            _large(at(x, i * depth), at(w, j), at(out, i * columns + j), depth, columns)
+            _large(at(x, i * depth), at(w, j), at(out, i * columns + j), depth, strides)
         for i in range(tall, rows, 2):
-            _short(at(x, i * depth), at(w, j), at(out, i * columns + j), depth, columns)
+            _short(at(x, i * depth), at(w, j), at(out, i * columns + j), depth, strides)
     for j in range(wide, columns, LANES):
         for i in range(0, rows, ROWS):
-            _narrow(at(x, i * depth), at(w, j), at(out, i * columns + j), depth, columns)
+            _narrow(at(x, i * depth), at(w, j), at(out, i * columns + j), depth, strides)
 
 
 @intrinsic

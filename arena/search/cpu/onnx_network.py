@@ -102,7 +102,7 @@ class OnnxNetwork:
     def make_evaluator(self, reading: Reading) -> Evaluate:
         """Returns a function that runs and reads the model, and remembers its answers."""
         if reading not in self._evaluators:
-            self._evaluators[reading] = evaluations.remembering(
+            self._evaluators[reading] = evaluations.Remembering(
                 lambda obs: reading.apply(*self._run_heads(obs)), self._n_actions
             )
         return self._evaluators[reading]
