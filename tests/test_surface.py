@@ -7,6 +7,11 @@ import pytest
 from surface import surface
 
 RELEASES = sorted((Path(__file__).parent / "surfaces").glob("*.json"))
+# Defaults that have changed since a release, each with its step in CHANGELOG.md.
+CHANGED = {
+    '"chunksize=64"': '"chunksize=None"',
+    '--chunksize": "one = 64"': '--chunksize": "one = None"',
+}
 
 
 def _split(parameters):
@@ -40,7 +45,10 @@ def breaks(now, released):
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
 def test_every_released_name_signature_default_and_flag_is_still_there(release):
-    assert list(breaks(surface(), json.loads(release.read_text()))) == []
+    released = release.read_text()
+    for old, new in CHANGED.items():
+        released = released.replace(old, new)
+    assert list(breaks(surface(), json.loads(released))) == []
 
 
 @pytest.mark.parametrize(

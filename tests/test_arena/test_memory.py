@@ -13,12 +13,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from stocking import make_run
 
+import arena
 from arena import ArenaError, ChunkEvaluator, evaluate
 from arena._kernels import host_memory
 from arena.agents import FCModel, RandomAgent, ResNet, SearchAgent
 from arena.evaluator import remote, roster
 from arena.evaluator.pool import default_slots
+from arena.tournament import memory_use
 from arena.worlds import Hex
 
 GB = 2**30
@@ -92,6 +95,26 @@ def test_no_module_is_kept_beside_the_weights_that_play(kind):
     next(steps)
     gc.collect()
     assert [module() for module in modules] == [None] * 3
+
+
+@pytest.mark.slow
+def test_a_resnet_is_weighed_with_its_transformed_filters(room):
+    def load(i):
+        return searcher(i, ResNet, 64)
+
+    room(7 * weigh(load(0)))  # a 3×3 board takes 25 weights for each 9
+    assert len(roster.Roster().load(range(7), load, hex3(1), exactly=False)) == 2
+
+
+@pytest.mark.slow
+def test_the_forecast_gives_the_memory_and_how_many_are_loaded(monkeypatch, capsys):
+    run = make_run()
+    arena.play(run, games=1, ladder="off", progress=True)
+    assert "memory" not in capsys.readouterr().err
+    monkeypatch.setattr(memory_use, "_WORTH_TELLING", 1)
+    monkeypatch.setattr(host_memory, "resident_bytes", lambda: 7 * 10**8)
+    arena.play(run, games=2, ladder="off", progress=True)
+    assert "about 0.7 GB of memory, with all 2 snapshots" in capsys.readouterr().err
 
 
 def test_agents_of_unknown_size_are_limited_by_number(monkeypatch):

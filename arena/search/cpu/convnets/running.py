@@ -28,7 +28,7 @@ STEP = np.dtype([(name, np.int64) for name in _FIELDS.split(" ")])
 # `obs`, `policy` and `value` are places in it. The last two are the fields of a `Reading`.
 _HEADER = "steps boards scratch floats obs policy value actions outcomes policy_read value_read"
 HEADER = np.dtype([(name, np.int64) for name in _HEADER.split(" ")])
-_HEADER_SIZE, _STEP_SIZE = len(HEADER), len(STEP)
+_HEADER_SIZE, _STEP_SIZE = HEADER.itemsize // 8, STEP.itemsize // 8
 _TINY = np.finfo(np.float32).tiny
 
 _local = threading.local()
