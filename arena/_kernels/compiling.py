@@ -21,7 +21,7 @@ def stamp() -> str:
     package = Path(__file__).parent.parent
     names = "worlds/hex_cpu.py", "worlds/kit/calls.py", "worlds/kit/loops.py"
     sources = [Path(__file__), *(package / name for name in names)]
-    sources += sorted((package / "search" / "cpu").glob("*.py"))
+    sources += sorted((package / "search" / "cpu").rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 
