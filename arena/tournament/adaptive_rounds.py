@@ -95,7 +95,7 @@ class ToPrecision:
             games = pairing.estimate_games(np.maximum(goals - had, 0).sum()) / 4
             # A player far from its band would otherwise spend all its room at the first try.
             most = np.minimum(room, np.maximum(_FACTOR * before.sum(1), _LEAST_PER_PLAYER))
-            return planner.reach(goals, most, _choose_batch(games, np.count_nonzero(goals)))
+            return planner.reach(goals, most, _choose_batch(games, (goals > 0).sum()))
 
         if (short := measured & (had < _GOAL) & (room > 0)).any():
             added += reach(np.clip(_FACTOR * had, _FIRST_INFORMATION, _SPARE * _GOAL) * short)
