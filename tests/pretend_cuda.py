@@ -100,7 +100,8 @@ class _Mode(TorchFunctionMode):
         if func is torch.device or name == "_parse_to":
             return func(*args, **kwargs)
         if func in _PROPERTIES:
-            return _PROPERTIES[func](_home(args[0]))
+            # transformers leaves buffers unset if a tensor on `meta` claims to be elsewhere.
+            return func(*args) if args[0].is_meta else _PROPERTIES[func](_home(args[0]))
         if name in ("numpy", "__array__") and _home(args[0]) != CPU and not kwargs.get("force"):
             raise TypeError("can't convert cuda tensor to numpy. Use Tensor.cpu() first.")
         if name in ("cpu", "cuda"):
