@@ -16,14 +16,16 @@ from . import misfit, solver
 from .placement import place_players
 from .results import Results, Table
 
-_BAND = 1.8  # its standard deviation, in eElo
+# A band's standard deviation in eElo, at these levels of the usual player's information. Real
+# players' close games spread them more than distant ones do, which matters once chance is small.
+_BANDS, _LEVELS = (1.8, 4.0), (12.0, 18.0)
 _LUCK, _MOST_DOUBT = 4.0, 9.0  # its variance grows by so many times the rating's, up to a limit
 _FAR = 1e-9  # the weight of an opponent beyond the band, so that every player has some
 _RIDGE = 1e-3  # a prior's precision, which keeps the errors of players with no games finite
 _OVERHEAD = 8.0  # what making any move costs, in the units of `costs`
 _LEAST_IMPORTANCE = 0.02
 _FEWEST_PASSES, _MOST_PASSES, _PASS_WORK = 4, 40, 2e9  # the last in players cubed
-_USUAL_WORTH = 0.175  # the information in a game against a band's opponent
+_USUAL_WORTH = 0.16  # the information in a game against a band's opponent
 
 
 def estimate_games(information: float) -> float:
@@ -103,11 +105,9 @@ class Planner:
     @functools.cached_property
     def _bands(self) -> np.ndarray:
         """(players, opponents): the weight of each opponent. A slower one's is less."""
-        x, doubt = (
-            self._places[: self._n],
-            np.minimum(_LUCK / (self.information + 1e-9), _MOST_DOUBT),
-        )
-        near = np.exp(np.square(x[:, None] - x) / (-2 * (_BAND**2 + doubt))[:, None])
+        x, width = self._places[: self._n], np.interp(np.median(self.information), _LEVELS, _BANDS)
+        doubt = np.minimum(_LUCK / (self.information + 1e-9), _MOST_DOUBT)
+        near = np.exp(np.square(x[:, None] - x) / (-2 * (width**2 + doubt))[:, None])
         return (near + _FAR * self._worth[: self._n, : self._n]) * self._cheapness * self._open
 
     def _draw(self, shares: np.ndarray, batch: int = 1) -> np.ndarray:
