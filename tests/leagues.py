@@ -151,14 +151,24 @@ def sequential_trials(test, gap, draws, lopsided, trials, seed=0):
     return accepted / trials, pairs / trials / fixed
 
 
-def adapt(truth, budget, rng):
-    """Returns the fit of an adaptive tournament that starts from nothing."""
-    names, results, spent = range(len(truth)), [], 0
+def pair_nearest(truth, rounds, rng):
+    """Returns games between players who were next to each other in the ratings of the time."""
+    order, results = np.arange(len(truth)), []
+    for _ in range(rounds):
+        ends = np.r_[order[:-1], order[:-2]], np.r_[order[1:], order[2:]]
+        results.append(play(truth, np.concatenate(ends), np.concatenate(ends[::-1]), 1, rng))
+        order = fitting.quietly(pd.concat(results)).table.index.to_numpy()
+    return pd.concat(results)
+
+
+def adapt(truth, budget, rng, results=()):
+    """Returns the fit after an adaptive tournament has added `budget` games to the results."""
+    names, spent = range(len(truth)), 0
     while spent < budget - 1:
         more = int(min(budget - spent, max(4 * len(truth), 0.3 * spent)))
         added = (schedules.adaptive(names, results, more) - schedules.played(names, results)).values
         new = play(truth, *added.nonzero(), added[added.nonzero()], rng)
-        results, spent = pd.concat([results, new]) if spent else new, spent + added.sum()
+        results, spent = pd.concat([results, new]) if len(results) else new, spent + added.sum()
     return fitting.quietly(results)
 
 

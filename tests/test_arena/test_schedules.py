@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from arena import ArenaError, ratings, schedules
+from arena.ratings import fitting
 
 
 def test_a_gauntlet_pairs_each_side_with_the_other_alone():
@@ -66,6 +67,15 @@ def test_the_adaptive_schedule_does_not_stretch_the_scale(shuffled):
         found.append(leagues.measure_stretch(truth, leagues.adapt(truth, 4000, rng)))
     slope, held, rms = np.mean(found, 0)
     assert 0.9 < slope < 1.13 and held > 0.8 and rms < 0.3
+
+
+@pytest.mark.slow
+def test_playing_on_mends_a_league_that_was_stretched():
+    truth, rng = 3 * np.sqrt(np.linspace(0, 1, 100)), np.random.default_rng(0)
+    old = leagues.pair_nearest(truth, 10, rng)
+    assert leagues.measure_stretch(truth, fitting.quietly(old))[2] > 0.3
+    slope, _, rms = leagues.measure_stretch(truth, leagues.adapt(truth, 16_000, rng, old))
+    assert 0.93 < slope < 1.1 and rms < 0.17
 
 
 @pytest.mark.slow
