@@ -51,10 +51,12 @@ def command(*words):
     subprocess.run([sys.executable, *words], env=env, check=True, capture_output=True)
 
 
-def moves_played():
+def count_moves():
+    """Returns the moves in the ledger, but for those of the games that eelo ships."""
     with Ledger()._open() as db:
-        query = "SELECT sum(moves) FROM results WHERE seed != ?"
-        return db.execute(query, [shipped.SEED]).fetchone()[0]
+        query = "SELECT total(moves) FROM results WHERE seed = ?"
+        (free,) = db.execute(query, [shipped.SEED]).fetchone()
+    return sum(Ledger().results(rules).moves.sum() for rules in Ledger().rules()) - free
 
 
 def main(device="cpu"):
@@ -70,7 +72,7 @@ def main(device="cpu"):
         whole, table = timed(arena.play, runs, seed=seed, **options)
         alone_command, _ = timed(command, "-c", ALONE, device, *runs)
         whole_command, _ = timed(command, "-m", "arena", "play", "main/*", "--device", device)
-        speeds = moves / alone, moves_played() / whole_command
+        speeds = moves / alone, count_moves() / whole_command
         trials.append((alone, whole, alone_command, whole_command, *speeds))
     alone, whole, alone_command, whole_command, bare, overall = map(
         statistics.median, zip(*trials, strict=True)

@@ -41,7 +41,7 @@ def digest_book(given: str | os.PathLike[str] | Iterable[Any]) -> str:
 def describe(conditions: Conditions, book: str, *, nodes: bool) -> str:
     """Returns conditions in words, such as `128 nodes, greedy`. `book` is their book's name."""
     words = [
-        f"{conditions.nodes} nodes" * nodes,
+        f"{conditions.nodes} node{'s' * (conditions.nodes != 1)}" * nodes,
         "greedy" * conditions.greedy,
         conditions.precision * (conditions.precision != FULL_PRECISION),
         book and f"openings {book}",

@@ -80,6 +80,10 @@ class Result:
         return self.wins[0] + self.wins[1] + self.draws
 
 
+# Until either has passed, starting up would make the time left far too long.
+_SETTLED_SHARE, _SETTLED_SECONDS = 0.1, 20.0
+
+
 @dataclass(frozen=True)
 class Progress:
     """How far an evaluation has got. A match is all of one ordered pair's games.
@@ -123,7 +127,8 @@ class Progress:
         return self.seconds * (1 - self.fraction) / self.fraction if self.fraction else None
 
     def __str__(self) -> str:
-        left = "?" if self.seconds_left is None else clock(self.seconds_left)
+        settled = self.fraction >= _SETTLED_SHARE or self.seconds >= _SETTLED_SECONDS
+        left = clock(self.seconds_left) if settled and self.seconds_left is not None else "?"
         return (
             f"{self.games:,}/{self.total_games:,} games, {self.moves_per_second:,.0f} moves/s, "
             f"{self.matches_per_minute:,.0f} matches/min, {left} left"

@@ -25,9 +25,9 @@ _FIRST_INFORMATION, _FACTOR = 2.0, 3.0  # the first round's, and its growth in e
 _MOST_GAMES = 4  # times the usual, for a player who is far from all others
 _OPPONENTS = 32  # a round spreads a player's games over at least so many, if it has enough
 # The ladder's games stop at this error, or when a round would leave this share of it.
-_ZERO_ERROR, _WORTHWHILE = 0.2, 0.95
+_ZERO_ERROR, _WORTHWHILE = 0.1, 0.95
 _USUAL_TIE = 3_000  # the games that they take
-_RUNG_PAIR, _SLOW_RUNG, _TIE_ROUND = 64, 128, 128  # games from each seat
+_RUNG_PAIR, _SLOW_RUNG, _TIE_ROUND = 64, 128, 256  # games from each seat
 
 _GROWTH = 0.3  # a round's games on the way to a target or a budget, as a share of those before it
 _LEAST_PER_PLAYER = 8
@@ -99,7 +99,7 @@ class ToPrecision:
 
         if (short := measured & (had < _GOAL) & (room > 0)).any():
             added += reach(np.clip(_FACTOR * had, _FIRST_INFORMATION, _SPARE * _GOAL) * short)
-        if not added.any() and len(rungs) > 1 and roles.anchor in played.index:
+        if not added.any() and len(rungs) and roles.anchor in played.index:
             added = self._tie_to_anchor(roles, planner, played, rungs)
         if added.any():
             return added

@@ -52,7 +52,7 @@ class TournamentError(ArenaError):
 
     def __str__(self) -> str:
         name, reason = next(iter(self.failures.items()))
-        others = f" So did {len(self.failures) - 1} more." if len(self.failures) > 1 else ""
+        others = f" In all, {len(self.failures)} failed." if len(self.failures) > 1 else ""
         rest = "The rest were played and rated." if len(self.table) else "Nothing could be rated."
         return f"{name} failed: {reason}{others} {rest}"
 

@@ -36,8 +36,8 @@ class _ProbeError(TournamentError):
 
     def __str__(self) -> str:
         rest = "The rest were probed." if len(self.table) else "Nothing could be probed."
-        (name, reason), more = next(iter(self.failures.items())), len(self.failures) - 1
-        return f"{name} failed: {reason}{f' So did {more} more.' * bool(more)} {rest}"
+        (name, reason), count = next(iter(self.failures.items())), len(self.failures)
+        return f"{name} failed: {reason}{f' In all, {count} failed.' * (count > 1)} {rest}"
 
 
 def standard_error(found: int, positions: int) -> float:

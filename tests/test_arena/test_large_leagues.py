@@ -30,6 +30,13 @@ def test_over_fifty_snapshots_play_until_their_gaps_are_known(capsys):
     assert len(analysis.results(run, others=False).groupby(["player1", "player2"])) == 51 * 50
 
 
+@pytest.mark.slow
+def test_a_large_league_is_tied_to_an_anchor_that_has_no_ladder():
+    register()
+    table = arena.play(run := make_run(*np.linspace(0, 1.5, 51)), **DEFAULT)
+    assert table.stderr[table.run == run].max() < 0.15
+
+
 def test_snapshots_picks_a_few_of_each_run(capsys):
     register()
     long, short = make_run(*np.linspace(0, 1, 53)), make_run(0.11, 0.22)
