@@ -23,7 +23,8 @@ _NEAR = 1.0  # eElo: snapshots that follow each other are neighbours only within
 _SPARE = 1.06  # a round aims past the goal, so that few players need another
 _FIRST_INFORMATION, _FACTOR = 2.0, 3.0  # the first round's, and its growth in each
 _MOST_GAMES = 4  # times the usual, for a player who is far from all others
-_OPPONENTS = 32  # a round spreads a player's games over at least so many, if it has enough
+# A round spreads a player's games over so many opponents, so that its matchups cancel out.
+_OPPONENTS = 256
 # The ladder's games stop at this error, or when a round would leave this share of it.
 _ZERO_ERROR, _WORTHWHILE = 0.1, 0.95
 _USUAL_TIE = 3_000  # the games that they take
