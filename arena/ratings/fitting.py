@@ -262,7 +262,7 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
     scales = standard_errors.dispersions(pairs, solution, extra > 0, n - len(pinned) + first_move)
     x, fault = solution.parameters, misfit.measure(pairs, solution, scales[0], extra > 0)
     covariance = standard_errors.covariance(pairs, solution, *scales)
-    if fault.matchup_variance and n <= misfit.DENSE_PLAYERS:
+    if n <= misfit.DENSE_PLAYERS and (fault.matchup_variance or misfit.is_bent(pairs, solution)):
         added = misfit.compare_with_round_robin(pairs, solution, fault, found.group, pinned)
         covariance = replace(covariance, extra=np.pad(added, (0, 1)))
     elif fault.matchup_variance:

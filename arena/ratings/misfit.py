@@ -26,6 +26,7 @@ _PLAYER_PRIOR = 50.0  # a player's own variance is shrunk towards the league's, 
 # on their variance was chosen on the first four fields of benchmarks/real_fields.py.
 _LIKENESS = 3.0
 _BEND_PRECISION = 2.0  # a prior's
+_CLEAR_BEND = 4.0  # standard errors
 # The bend's shift is measured and not random, so two errors need to reach only a little past it.
 _BEND_SHARE = 1 / 3
 _FULL_SHARE = 0.1  # a player with this much of the usual games counts in full in the round robin
@@ -91,7 +92,7 @@ def _measure(
         np.bincount(low, x, n) + np.bincount(high, x, n) for x in (excess, evidence)
     )
     by_player = np.maximum(excess + _PLAYER_PRIOR * variance, 0) / (evidence + _PLAYER_PRIOR)
-    return Misfit(ratio, variance, bool(is_clear), by_player)
+    return Misfit(ratio, variance, bool(is_clear), by_player * (variance > 0))
 
 
 def _laplacian(weights: np.ndarray) -> np.ndarray:
@@ -107,15 +108,21 @@ def _shares(games: np.ndarray) -> np.ndarray:
     return np.minimum(games / (_FULL_SHARE * usual), 1)
 
 
-def _estimate_bend(pairs: Pairs, solution: solver.Solution) -> float:
-    """Returns the bend's mean square, from the scores that the ratings leave unexplained."""
+def _estimate_bend(pairs: Pairs, solution: solver.Solution) -> tuple[float, float]:
+    """Returns the bend and its variance, from the scores that the ratings leave unexplained."""
     x, information = solution.parameters, solution.information.sum(0)
     edges = np.tanh((x[pairs.low] - x[pairs.high]) / 2)
     surprise = pairs.points.sum(0) - (pairs.games * solution.chances).sum(0)
     pull = pairs.by_player(information * edges, -information * edges)
     absorbed = pull @ solution.inverse[:-1, :-1] @ pull
     precision = max(information @ edges**2 - absorbed, 0) + _BEND_PRECISION
-    return float((edges @ surprise / precision) ** 2 + 1 / precision)
+    return float(edges @ surprise / precision), float(1 / precision)
+
+
+def is_bent(pairs: Pairs, solution: solver.Solution) -> bool:
+    """Tells whether the bend is clear. It shows even where each pair has had only a few games."""
+    bend, variance = _estimate_bend(pairs, solution)
+    return bend**2 > _CLEAR_BEND**2 * variance
 
 
 def compare_with_round_robin(
@@ -147,5 +154,5 @@ def compare_with_round_robin(
     apart += theirs @ _laplacian(even**2 * matchups) @ theirs
     edges = chances - chances.T
     shift = inverse @ (ours * edges).sum(1) - theirs @ (even * edges).sum(1)
-    bend = _BEND_SHARE * _estimate_bend(pairs, solution)
-    return (apart + apart.T) / 2 + bend * np.outer(shift, shift)
+    bend, variance = _estimate_bend(pairs, solution)
+    return (apart + apart.T) / 2 + _BEND_SHARE * (bend**2 + variance) * np.outer(shift, shift)

@@ -109,6 +109,16 @@ def test_errors_grow_with_the_stretch_that_near_opponents_give_a_large_league(be
     assert off > 0.3 and 0.2 < fit.table.stderr[299] / off < 1.5
 
 
+def test_a_bend_widens_the_errors_though_each_pair_has_played_only_twice():
+    gaps = np.subtract.outer(*[np.linspace(0, 8, 600)] * 2)
+    odds = gaps + 1.5 * np.tanh(gaps / 2) + 1  # moving first helps, which hides the scatter
+    truth = fitting.quietly(from_odds(odds, 1000), 0).table.eelo
+    fit = fitting.quietly(from_odds(odds, 1 * (abs(gaps) < 3), np.random.default_rng(0)), 0)
+    gap, error = fit.difference(599, 0)
+    assert fit.misfit < 1 and abs(gap - truth[599]) < 3 * error
+    assert error > 1.2 * fit._workings.chance_errors()[599]
+
+
 def test_one_players_odd_matchups_widen_its_own_error_most():
     rng, apart = np.random.default_rng(0), np.abs(np.subtract.outer(range(20), range(20)))
     odds = np.zeros((20, 20))
