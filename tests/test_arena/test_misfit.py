@@ -110,13 +110,13 @@ def test_errors_grow_with_the_stretch_that_near_opponents_give_a_large_league(be
 
 
 def test_a_bend_widens_the_errors_though_each_pair_has_played_only_twice():
-    gaps = np.subtract.outer(*[np.linspace(0, 8, 600)] * 2)
-    odds = gaps + 1.5 * np.tanh(gaps / 2) + 1  # moving first helps, which hides the scatter
-    truth = fitting.quietly(from_odds(odds, 1000), 0).table.eelo
-    fit = fitting.quietly(from_odds(odds, 1 * (abs(gaps) < 3), np.random.default_rng(0)), 0)
-    gap, error = fit.difference(599, 0)
-    assert fit.misfit < 1 and abs(gap - truth[599]) < 3 * error
-    assert error > 1.2 * fit._workings.chance_errors()[599]
+    gaps, rng = np.subtract.outer(*[np.linspace(0, 8, 400)] * 2), np.random.default_rng(0)
+    odds, met = gaps - np.tanh(gaps / 2), np.triu(rng.random(gaps.shape) < np.exp(-(gaps**2) / 4.5))
+    truth = fitting.quietly(from_odds(odds, 1000), 0).table.eelo[399]
+    fit = fitting.quietly(from_odds(odds, 1 * (met | met.T), rng), 0)
+    gap, error = fit.difference(399, 0)
+    assert fit.misfit < 1.05 and abs(gap - truth) < 3 * error
+    assert error > 1.5 * fit._workings.chance_errors()[399]
 
 
 def test_one_players_odd_matchups_widen_its_own_error_most():
