@@ -8,7 +8,7 @@ from rating_speed import play
 
 from arena import ratings, schedules
 
-AGENTS, GAMES, TRIALS = 100, 4, 200
+AGENTS, GAMES, TRIALS = 100, 4, 40
 NAMES = range(AGENTS)
 BUDGET = GAMES * AGENTS * (AGENTS - 1)
 
