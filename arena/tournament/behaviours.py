@@ -152,9 +152,8 @@ class NetworkBehaviour:
         world, rows = self._positions, slice(None, None, _NETWORK_STRIDE)
         valid = world.valid[rows].cpu()
         with evaluating([model]), _seed_everything(0, world.seats.device):
-            policy, value = (
-                x.cpu() for x in model.run_heads(world.obs[rows].clone(), len(valid.T))
-            )
+            heads = model.run_heads(world.obs[rows].clone(), world.n_actions)
+        policy, value = (head.cpu() for head in heads)
         logits, values = (reading or find_reading(policy, value, valid)).apply(policy, value)
         logs = logits.masked_fill(~valid, -torch.inf).log_softmax(1).clamp(min=_LEAST_LOG) * valid
         logs = (logs - logs.sum(1, keepdim=True) / valid.sum(1, keepdim=True)) * valid
