@@ -115,7 +115,7 @@ class _Coordinator(Driver):
             if i not in self._packed and i not in evaluation.failed:
                 try:
                     with blaming(lambda _, i=i: evaluation.names[i]):  # type: ignore[misc]
-                        agent = evaluation.agentfunc(evaluation.names[i])
+                        agent = evaluation.load_agent(evaluation.names[i])
                         self._packed[i] = cloudpickle.dumps(agent)
                 except AgentError as error:
                     yield self._fail(error)

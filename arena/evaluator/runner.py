@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from .._errors import AgentError, refuse_exits
+from .._kernels.gpu_guard import generators_lock
 from ..agents import Agent
 from .matches import Matches
 from .pool import PlayOptions, Pool, WorldFunc
@@ -35,6 +36,11 @@ class Evaluation:
     failed: set[int] = field(default_factory=set)
     rosters: defaultdict[int, Roster] = field(default_factory=lambda: defaultdict(Roster))
     """The agents that each device has loaded, by its place among the devices."""
+
+    def load_agent(self, name: Hashable) -> Agent:
+        """Calls `agentfunc`, which may draw from torch's generators, while no other thread does."""
+        with generators_lock:
+            return self.agentfunc(name)
 
 
 Step = list[Result] | AgentError
@@ -93,7 +99,7 @@ class Runner(Driver):
         with seeded(int(task.seeds[0]), torch.device("cpu")):
             sample = evaluation.worldfunc(1)
         wanted = [names[i] for i in order.tolist()]
-        loaded = self._roster.load(wanted, evaluation.agentfunc, sample, exactly=self._whole_tasks)
+        loaded = self._roster.load(wanted, evaluation.load_agent, sample, exactly=self._whole_tasks)
         held = order[: len(loaded)]
         if not len(task := task.take(_mark_among(task, held))):
             return None, held

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 from queueing import wait_for
 from stocking import FULL, QUICK, make_run
 from toys import Fixed, network
@@ -60,6 +61,26 @@ def test_an_executor_plays_the_same_games(monkeypatch):
     load = [searcher(i) for i in range(7)].__getitem__
     with ThreadPoolExecutor(2) as pool:
         assert gathered(load, range(7), executor=pool) == gathered(load, range(7))
+
+
+def test_loading_shares_no_random_draws_with_a_worker_thread(monkeypatch):
+    monkeypatch.setattr("arena.evaluator.remote._FIRST_GAMES", 2)
+    draws = []
+
+    def dawdle(world):
+        time.sleep(0.002)
+        return RandomAgent()(world)
+
+    def load(i):
+        torch.manual_seed(i)
+        time.sleep(0.05)
+        draws.append((i, torch.rand(1).item()))
+        return dawdle
+
+    with ThreadPoolExecutor(2) as pool:
+        gathered(load, range(5), executor=pool)
+    alone = {i: torch.rand(1, generator=torch.Generator().manual_seed(i)).item() for i in range(5)}
+    assert set(draws) == set(alone.items())
 
 
 def test_failures_on_a_worker_come_back_by_name():
