@@ -9,6 +9,7 @@ import arena
 from arena import schedules
 from arena._ledger import Ledger
 from arena.ratings import fitting
+from arena.ratings.results import FIXED
 from arena.tournament import ladders, shipped
 from tracking import runs
 
@@ -22,7 +23,7 @@ TWO_RUNS = [
     {"width": 32, "depth": 1, "n_envs": 256, "seed": 1},
 ]
 LONG_RUN = {"width": 64, "depth": 1, "nodes": 16, "n_envs": 256, "snapshot_ratio": 1.025}
-# Each field's runs, and the options of its round robin.
+# Each field's runs, and the options of its round robin. They share a store, so each has its board.
 FIELDS = {
     "hex-5": (
         [{"boardsize": 5, "samples": 2**17, **params} for params in DEMO],
@@ -37,7 +38,6 @@ FIELDS = {
         [{"boardsize": 6, "samples": 2**18, **LONG_RUN}],
         {"games": 48, "anchor": "reference-64", "snapshots": 64},
     ),
-    # These two had no part in choosing the method. Keep it so.
     "connect-four": (
         [{"game": "connect_four", "samples": 2**18, **LONG_RUN}],
         {"games": 64, "anchor": "reference-64", "snapshots": 127},
@@ -45,6 +45,23 @@ FIELDS = {
     "othello-6": (
         [{"game": "othello", "boardsize": 6, "samples": 2**17, "nodes": 16, **p} for p in DEMO],
         {"games": 128, "anchor": "reference-64"},
+    ),
+    "hex-8": (
+        [{"boardsize": 8, "samples": 2**18, **LONG_RUN}],
+        {"games": 48, "anchor": "reference-64", "snapshots": 64},
+    ),
+    "gomoku-9": (
+        [{"game": "gomoku", "boardsize": 9, "samples": 2**17, "nodes": 16, **p} for p in DEMO],
+        {"games": 96, "anchor": "reference-64"},
+    ),
+    # These two had no part in choosing the method. Keep it so.
+    "hex-9": (
+        [{"boardsize": 9, "samples": 2**18, **LONG_RUN}],
+        {"games": 48, "anchor": "reference-64", "snapshots": 64},
+    ),
+    "othello-8": (
+        [{"game": "othello", "boardsize": 8, "samples": 2**17, "nodes": 16, **p} for p in DEMO],
+        {"games": 64, "anchor": "reference-64"},
     ),
 }
 
@@ -101,6 +118,7 @@ class DrawnLeague:
     def details(self, rules=None):
         first, second = self.counts.sum(2).nonzero()
         frame = pd.DataFrame(self.counts[first, second], columns=["wins1", "wins2", "draws"])
+        frame.attrs[FIXED] = self.field.rungs
         return frame.assign(player1=self.field.players[first], player2=self.field.players[second])
 
     def fit(self):

@@ -24,7 +24,7 @@ from tracking._support.ratings import BOOK_MARK, LEDGER
 
 from .. import schedules
 from .._errors import ArenaError
-from ..ratings.results import COLUMNS, tallies
+from ..ratings.results import COLUMNS, FIXED, tallies
 from .reading import Reading, condition
 from .versions import Row, Sightings
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 # Raise this when the same games would get other ratings or errors, so that stored ones are redone.
 _FIT = 3
+_SNAPSHOT = '"kind": "snapshot"'  # in a spec
 
 # Rows that agree in seed and start hold the same games, as far as the shorter goes. So only the
 # longest counts: beside max(), SQLite gives the other columns of the row that has the maximum.
@@ -222,7 +223,13 @@ class Ledger:
         """Returns `details` by the players' names."""
         frame, labels = self.details(rules), self.names(names)
         seats = {seat: frame[seat].cat.rename_categories(labels) for seat in COLUMNS[:2]}
-        return frame.assign(**seats)
+        frame = frame.assign(**seats)
+        frame.attrs[FIXED] = [labels[player] for player in self.list_fixed() if player in labels]
+        return frame
+
+    def list_fixed(self) -> list[str]:
+        """Returns the ids of the players that are no snapshots, such as rungs and engines."""
+        return [player for player, spec in self.specs().items() if _SNAPSHOT not in spec]
 
     def results(self, rules: str) -> pd.DataFrame:
         """Returns one league's totals for each ordered pair of player ids."""

@@ -14,8 +14,8 @@ import pandas as pd
 from scipy import special
 
 from .._errors import ArenaError
-from . import diagnostics, graph, misfit, nash, solver, standard_errors
-from .results import SEATLESS, Pairs, Results, Table
+from . import diagnostics, graph, misfit, nash, opponent_errors, solver, standard_errors
+from .results import FIXED, SEATLESS, Pairs, Results, Table
 
 ELO_PER_EELO = 400 / math.log(10)
 # The errors need a dense matrix, which at this size takes 7 GB.
@@ -238,7 +238,8 @@ def _ints_if_exact(counts: np.ndarray) -> np.ndarray:
 
 def quietly(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:
     """As `fit`, but it only lists its warnings in the result, and raises none."""
-    checked, seatless = Table(results), getattr(results, "attrs", {}).get(SEATLESS)
+    checked, attrs = Table(results), getattr(results, "attrs", {})
+    seatless = attrs.get(SEATLESS)
     if first_move and seatless:
         raise ArenaError(f"{seatless[0]} does not say who moved first, so that cannot be fitted.")
     if not len(checked):
@@ -262,8 +263,16 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
     scales = standard_errors.dispersions(pairs, solution, extra > 0, n - len(pinned) + first_move)
     x, fault = solution.parameters, misfit.measure(pairs, solution, scales[0], extra > 0)
     covariance = standard_errors.covariance(pairs, solution, *scales)
-    if n <= misfit.DENSE_PLAYERS and (fault.matchup_variance or misfit.is_bent(pairs, solution)):
-        added = misfit.compare_with_round_robin(pairs, solution, fault, found.group, pinned)
+    fixed = pairs.players.isin(attrs.get(FIXED, ()))
+    is_snapshot = ~fixed if 0 < fixed.sum() < n else None
+    if n <= opponent_errors.DENSE_PLAYERS and (
+        is_snapshot is not None
+        or fault.matchup_variance
+        or opponent_errors.is_bent(pairs, solution)
+    ):
+        added = opponent_errors.compare_with_round_robin(
+            pairs, solution, fault.player_variances, found.group, pinned, is_snapshot
+        )
         covariance = replace(covariance, extra=np.pad(added, (0, 1)))
     elif fault.matchup_variance:
         widened = scales[0] + fault.matchup_variance * solution.information.sum(0)

@@ -1,17 +1,11 @@
-"""How badly one scale fits the results, and what that adds to the ratings' errors.
-
-Real players have good and bad matchups, and close pairs may score more or less evenly than distant
-ones imply. So a pair's log-odds is taken to be the gap in their ratings plus two terms: a random
-*matchup* of the pair's own, and the league's *bend* times the favourite's edge. A rating then
-depends on whom the player happened to meet, unless everyone has met everyone equally often.
-"""
+"""How badly one scale fits the results, and the variance of the pairs' own matchups."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from . import solver
 from .results import Pairs
@@ -22,17 +16,7 @@ _TOLERATED = 1.2  # a smaller misfit is never called clear, however sure it is
 # A few upsets would give a wild variance, so it is shrunk as if by 80 even games that fit.
 _PRIOR_INFORMATION = 20.0
 _PLAYER_PRIOR = 50.0  # a player's own variance is shrunk towards the league's, as if by 200
-# Like players have like matchups, which cancel out less than independent ones would. This factor
-# on their variance was chosen on the first four fields of benchmarks/real_fields.py.
-_LIKENESS = 3.0
-_BEND_PRECISION = 2.0  # a prior's
-_CLEAR_BEND = 4.0  # standard errors
-# The bend's shift is measured and not random, so two errors need to reach only a little past it.
-_BEND_SHARE = 1 / 3
-_FULL_SHARE = 0.1  # a player with this much of the usual games counts in full in the round robin
 _SAMPLED_PAIRS = 20_000
-# Past this many players, the comparison with a round robin is too slow, and only matchups count.
-DENSE_PLAYERS = 2500
 
 
 @dataclass(frozen=True)
@@ -93,66 +77,3 @@ def _measure(
     )
     by_player = np.maximum(excess + _PLAYER_PRIOR * variance, 0) / (evidence + _PLAYER_PRIOR)
     return Misfit(ratio, variance, bool(is_clear), by_player * (variance > 0))
-
-
-def _laplacian(weights: np.ndarray) -> np.ndarray:
-    return np.diag(weights.sum(1)) - weights
-
-
-def _shares(games: np.ndarray) -> np.ndarray:
-    """Returns how far each player is part of the field, so that a few stray games change little."""
-    ordered = np.sort(games)
-    usual = ordered[
-        np.searchsorted(ordered.cumsum(), games.sum() / 2)
-    ]  # of a typical game's player
-    return np.minimum(games / (_FULL_SHARE * usual), 1)
-
-
-def _estimate_bend(pairs: Pairs, solution: solver.Solution) -> tuple[float, float]:
-    """Returns the bend and its variance, from the scores that the ratings leave unexplained."""
-    x, information = solution.parameters, solution.information.sum(0)
-    edges = np.tanh((x[pairs.low] - x[pairs.high]) / 2)
-    surprise = pairs.points.sum(0) - (pairs.games * solution.chances).sum(0)
-    pull = pairs.by_player(information * edges, -information * edges)
-    absorbed = pull @ solution.inverse[:-1, :-1] @ pull
-    precision = max(information @ edges**2 - absorbed, 0) + _BEND_PRECISION
-    return float(edges @ surprise / precision), float(1 / precision)
-
-
-def is_bent(pairs: Pairs, solution: solver.Solution) -> bool:
-    """Tells whether the bend is clear. It shows even where each pair has had only a few games."""
-    bend, variance = _estimate_bend(pairs, solution)
-    return bend**2 > _CLEAR_BEND**2 * variance
-
-
-def compare_with_round_robin(
-    pairs: Pairs, solution: solver.Solution, found: Misfit, group: np.ndarray, pinned: np.ndarray
-) -> np.ndarray:
-    """Returns the covariance of the ratings about a round robin's, which the misfit brings.
-
-    Either fit moves by its inverse curvature, times the terms weighted by their information. So
-    the two differ by nothing if this schedule is a round robin.
-    """
-    n, x = len(pairs.players), solution.parameters[:-1]
-    ours, inverse = np.zeros((n, n)), solution.inverse[:-1, :-1]
-    ours[pairs.low, pairs.high] = ours[pairs.high, pairs.low] = solution.information.sum(0)
-    chances = special.expit(x[:, None] - x)
-    shares = _shares(pairs.by_player(pairs.met, pairs.met))
-    even = (
-        np.maximum(chances * chances.T * np.outer(shares, shares), 1e-12)
-        * (group[:, None] == group)
-        * (1 - np.eye(n))
-    )
-    curvature = _laplacian(even)
-    curvature[pinned] = curvature[:, pinned] = 0
-    curvature[pinned, pinned] = 1
-    theirs = linalg.inv(curvature, check_finite=False)
-    theirs[pinned, pinned] = 0
-    matchups = _LIKENESS * np.add.outer(found.player_variances, found.player_variances) / 2
-    shared = _laplacian(ours * even * matchups) @ theirs
-    apart = inverse @ (_laplacian(ours**2 * matchups) @ inverse - 2 * shared)
-    apart += theirs @ _laplacian(even**2 * matchups) @ theirs
-    edges = chances - chances.T
-    shift = inverse @ (ours * edges).sum(1) - theirs @ (even * edges).sum(1)
-    bend, variance = _estimate_bend(pairs, solution)
-    return (apart + apart.T) / 2 + _BEND_SHARE * (bend**2 + variance) * np.outer(shift, shift)

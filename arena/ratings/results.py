@@ -13,6 +13,7 @@ import pandas as pd
 from .._errors import ArenaError
 
 COLUMNS = ("player1", "player2", "wins1", "wins2", "draws", "opening", "game")
+FIXED = "_fixed"  # in attrs: the players of a store's league that are no snapshots
 SEATLESS = "_seatless"  # in attrs: the files whose rows do not say who moved first
 TOTALS = "_totals"  # in attrs: whether some rows may sum up two players' games from both seats
 Results: TypeAlias = pd.DataFrame | Iterable[Any]

@@ -22,7 +22,7 @@ _STEP, _HIGHEST_GOAL = 1.2, 2 * _GOAL
 _NEAR = 1.0  # eElo: snapshots that follow each other are neighbours only within this
 _SPARE = 1.06  # a round aims past the goal, so that few players need another
 _FIRST_INFORMATION, _FACTOR = 2.0, 3.0  # the first round's, and its growth in each
-_MOST_GAMES = 4  # times the usual, for a player who is far from all others
+MOST_GAMES = 4  # times the usual, for a player who is far from all others
 # A round spreads a player's games over so many opponents, so that its matchups cancel out.
 _OPPONENTS = 256
 # The ladder's games stop at this error, or when a round would leave this share of it.
@@ -90,7 +90,7 @@ class ToPrecision:
         chain = np.zeros_like(before)
         chain[rungs[:-1], rungs[1:]] = chain[rungs[1:], rungs[:-1]] = _RUNG_PAIR // 2
         added, had = np.maximum(chain - before, 0), planner.information
-        room = np.maximum(_MOST_GAMES * pairing.estimate_games(_GOAL) / 2 - before.sum(1), 0)
+        room = np.maximum(MOST_GAMES * pairing.estimate_games(_GOAL) / 2 - before.sum(1), 0)
 
         def reach(goals: np.ndarray) -> np.ndarray:
             games = pairing.estimate_games(np.maximum(goals - had, 0).sum()) / 4

@@ -16,6 +16,7 @@ from .._errors import ArenaError
 from .._ledger import Fitter, long_games, ratings
 from ..evaluator import Progress
 from . import forecast, memory_use, shipped, standings
+from .adaptive_rounds import MOST_GAMES
 from .books import Book
 from .ladders import FixedPlayers
 from .leagues import League
@@ -114,6 +115,8 @@ class LeagueTournament:
         if seconds := self._forecast.seconds(games) / len(self._runner.devices):
             line += f", in about {forecast.duration(seconds)}"
             line += " on this machine alone" * (self._runner.executor is not None)
+        if schedule.to_precision:  # which only the games themselves can show
+            line += f"; up to {MOST_GAMES} times that, if they differ widely in strength or style"
         print(line, file=sys.stderr)
         if first and (
             memory := memory_use.describe_memory(self._players, self._worldfunc(1), self._runner)

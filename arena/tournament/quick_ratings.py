@@ -19,7 +19,7 @@ from .._ledger import Ledger, ratings
 from ..agents import Agent
 from ..evaluator import evaluate
 from ..ratings import fitting
-from ..ratings.results import frame_of
+from ..ratings.results import FIXED, frame_of
 from . import rounds, shipped
 from .books import Book
 from .forecast import Forecast
@@ -183,7 +183,9 @@ class Rater:
             for some, _ in evaluate(worldfunc, agents.__getitem__, played, 64, totals, seed):
                 results.extend(some)
             known = [frame for frame in [ledger.details(rules)] if len(frame)]
-            return pd.concat([*known, frame_of(results)])
+            both = pd.concat([*known, frame_of(results)])
+            both.attrs[FIXED] = ledger.list_fixed()
+            return both
 
         loaded = [player for player in snapshots if player in agents]
         return place_player(_SUBJECT, list(rungs), loaded, self._games, play)

@@ -9,7 +9,8 @@ import pytest
 from scipy import optimize, special
 
 from arena import ratings, schedules
-from arena.ratings import fitting, misfit
+from arena.ratings import fitting, misfit, opponent_errors
+from arena.ratings.results import FIXED
 from arena.tournament.scheduling import Roles, Schedule
 
 
@@ -83,7 +84,7 @@ def test_a_matchup_between_players_of_one_rating_is_no_reversal():
 
 @pytest.mark.parametrize("dense", [2000, 0])
 def test_errors_cover_a_round_robins_ratings_whoever_the_opponents_were(dense, monkeypatch):
-    monkeypatch.setattr(misfit, "DENSE_PLAYERS", dense)
+    monkeypatch.setattr(opponent_errors, "DENSE_PLAYERS", dense)
     rng, apart = np.random.default_rng(0), np.abs(np.subtract.outer(range(12), range(12)))
     hits = []
     for _ in range(40):
@@ -117,6 +118,31 @@ def test_a_bend_widens_the_errors_though_each_pair_has_played_only_twice():
     gap, error = fit.difference(399, 0)
     assert fit.misfit < 1.05 and abs(gap - truth) < 3 * error
     assert error > 1.5 * fit._workings.chance_errors()[399]
+
+
+def with_rungs(snapshots, steepness, games, rng=None):
+    """Returns a round robin of seven rungs and some snapshots, who spread their own kind more."""
+    x = np.r_[np.linspace(0, -6, 7), np.linspace(-6, -1, snapshots)]
+    is_rung = np.arange(len(x)) < 7
+    odds = np.subtract.outer(x, x) * (1 + steepness * (is_rung[:, None] == is_rung))
+    results = from_odds(odds, games, rng)
+    results.attrs[FIXED] = list(range(7))
+    return fitting.quietly(results, 0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_leagues_errors_cover_where_more_runs_will_move_its_ratings(seed):
+    few, many = with_rungs(4, 0.6, 256, np.random.default_rng(seed)), with_rungs(40, 0.6, 256)
+    (gain, error), (true, _) = few.difference(10, 7), many.difference(46, 7)
+    by_chance = few._workings.chance_errors()[[7, 10]].pow(2).sum() ** 0.5
+    assert 2 * by_chance < abs(gain - true) < 3 * error < 6 * abs(gain - true)
+
+
+@pytest.mark.parametrize(("snapshots", "steepness"), [(4, 0), (40, 0.6)])
+def test_no_error_is_added_where_more_runs_would_move_nothing(snapshots, steepness):
+    fit = with_rungs(snapshots, steepness, 256)
+    alone = fit._workings.chance_errors().loc[fit.table.index]
+    assert fit.table.stderr.to_numpy() == pytest.approx(alone, rel=0.2)
 
 
 def test_one_players_odd_matchups_widen_its_own_error_most():
