@@ -26,6 +26,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from arena import ratings
 from arena._cli import rate_tables
+from arena._ledger import Ledger
 from tracking import NotFoundError, TrackingError, files, maintenance, runs, stats
 
 FROZEN = Path(__file__).parent.parent / "stores" / "1"
@@ -207,8 +208,11 @@ def test_results_give_the_ledgers_ratings(root, out, format):
         fit = ratings.fit(ratings.read(path) if format == "csv" else games, "reference").table
         expected = ledger[ledger.rules == games.rules[0]]
         assert set(fit.index) == set(expected.index)
-        columns = ["eelo", "stderr"]
-        np.testing.assert_allclose(fit.loc[expected.index, columns], expected[columns], atol=1e-6)
+        np.testing.assert_allclose(fit.eelo[expected.index], expected.eelo, atol=1e-6)
+        stored = Ledger().named(games.rules[0])
+        stored.attrs.clear()  # a file does not say which players are snapshots
+        errors = ratings.fit(stored, "reference").table.stderr
+        np.testing.assert_allclose(sorted(fit.stderr), sorted(errors), atol=1e-6)
         repeats += (games.times - 1).sum()
     assert repeats == 2
     (rating,) = read(out, "ratings", format).itertuples()
