@@ -27,6 +27,7 @@ PAGES = [
     "export",
     "files",
     "packs",
+    "secrets",
     "ratings",
     "playing",
     "extending",

@@ -11,6 +11,8 @@ RELEASES = sorted((Path(__file__).parent / "surfaces").glob("*.json"))
 CHANGED = {
     '"chunksize=64"': '"chunksize=None"',
     '--chunksize": "one = 64"': '--chunksize": "one = None"',
+    '"template=None", "private=False"': '"template=None", "private=True"',
+    'card --private": "one = False"': 'card --private": "one = True"',
 }
 
 

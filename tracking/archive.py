@@ -5,6 +5,7 @@ docs/archives.md is the guide.
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 import gzip
 import io
@@ -15,23 +16,23 @@ import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from ._errors import DamagedError, NotFoundError, TrackingError
-from ._store import catalog, redaction, source_trees
+from ._store import catalog, file_kinds, redaction, source_trees
 from ._support import disk
 
 __all__ = ["Archived", "archive", "diff", "extract", "left_out", "ls", "show"]
 
 _FILE, _NOTES = "archive.tar.gz", "archive.json"
+_TRACKED = "tracked"  # in the notes: the documents that git tracked, which a pack may hold
 _MAX_BYTES, _MAX_TOTAL = 5_000_000, 200_000_000
 # An archive is refused if it unpacks to over 1 GB and to over this many times its own size.
 _ALWAYS_READ, _MAX_RATIO = 10**9, 100
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Archived:
     """What an archive holds.
 
@@ -75,9 +76,18 @@ def _store_entries(
     max_total: float = _MAX_TOTAL,
 ) -> Archived:
     """Packs `entries` into an archive in `folder`, beside a note of what was left out."""
+    tracked: list[str] = []
+
+    def note_tracked(entry: source_trees.Entry) -> source_trees.Entry:
+        if entry.tracked and file_kinds.is_document(entry.name):
+            tracked.append(entry.name)
+        return entry
+
     with disk.scratch(folder) as draft:
+        entries = map(note_tracked, entries)
         kept, skipped = source_trees.pack(entries, draft, secrets, max_bytes, max_total)
-        disk.write(folder / _NOTES, json.dumps({"left_out": skipped}, indent=1).encode())
+        notes = {"left_out": skipped, **({_TRACKED: tracked} if tracked else {})}
+        disk.write(folder / _NOTES, json.dumps(notes, indent=1).encode())
         os.replace(draft, folder / _FILE)
     return Archived(folder / _FILE, kept, skipped)
 
@@ -86,6 +96,13 @@ def _describe(skipped: dict[str, str]) -> str:
     """Lists left-out files with their reasons, for a warning. Stores are not worth a mention."""
     notable = [f"{name} ({why})" for name, why in skipped.items() if why != source_trees.STORE]
     return ", ".join(notable[:8]) + (f" and {len(notable) - 8} more" if len(notable) > 8 else "")
+
+
+def _mark_if_for_secrets(entry: source_trees.Entry) -> source_trees.Entry:
+    """Leaves out a file such as `secrets.yaml`. A job may need one, but a record does not."""
+    if entry.left_out or not file_kinds.is_for_secrets(entry.name):
+        return entry
+    return dataclasses.replace(entry, left_out="a key, .env or secrets file")
 
 
 def archive(
@@ -102,8 +119,9 @@ def archive(
     edits, and the untracked ones that are not ignored. Outside one, it is `folder` itself, less
     hidden folders, virtual environments and caches.
 
-    Key and `.env` files, files that hold a secret and files over `max_bytes` are left out, with a
-    warning. Stores are left out without one.
+    Files of secrets such as `.env`, files that hold a private key or a secret variable's value, and
+    files over `max_bytes` are left out, with a warning. Stores are left out without one. The rest
+    is stored as it is, and a pack hides any secrets in its copy.
 
     Args:
         run: A run's name, a unique part or glob of one, or a position such as -1.
@@ -124,7 +142,7 @@ def archive(
     place, source = catalog.writable(run), Path(folder).expanduser().absolute()
     if not source.is_dir():
         raise NotFoundError(f"{source} is not a folder; name the one to archive.")
-    entries = source_trees.working_tree(source, place.parent.parent)
+    entries = map(_mark_if_for_secrets, source_trees.working_tree(source, place.parent.parent))
     with disk.scratch(place) as draft:
         draft.mkdir()
         made = _store_entries(draft, entries, redaction.known(), max_bytes, max_total_bytes)

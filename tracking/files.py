@@ -67,6 +67,7 @@ def add(
     """Stores a file, a figure, an image, text or bytes in a run. It needs no `to_run` block.
 
     Nothing is replaced: adding a name and step again keeps both files, and `get` returns the later.
+    The content is stored as it is. Secrets in it are hidden when it is shown, packed or exported.
 
     Args:
         run: A run's name, a unique part or glob of one, or a position such as -1.

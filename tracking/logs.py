@@ -10,13 +10,13 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from ._errors import DamageWarning
-from ._store import catalog, redaction
-from ._support import disk
+from ._errors import DamageWarning, TrackingError
+from ._store import catalog, redaction, secret_records
+from ._support import disk, secrets
 
 __all__ = ["read", "to_run"]
 
@@ -142,12 +142,15 @@ def read(run: str | int, *, tail: int | None = None) -> str:
     Returns:
         The text, which is empty if nothing was logged. A record is `TIME LEVEL logger: message`, in
         UTC, and any further lines of it start with a tab. A damaged file is read as far as it can
-        be, with a `DamageWarning`.
+        be, with a `DamageWarning`. Secrets that were stored are redacted.
     """
-    folder = catalog.run_folder(run) / "logs"
+    folder, known = catalog.run_folder(run) / "logs", redaction.known()
+    with suppress(TrackingError, OSError):  # damaged info must not keep the log from being read
+        known = secret_records.find_secrets(folder.parent, known)
     records = []
     for name in disk.listdir(folder):
         if name.endswith(".log"):
             records += _records(folder / name)
     records.sort(key=lambda record: record[:27])
-    return "".join(records if tail is None else records[max(len(records) - tail, 0) :])
+    text = "".join(records if tail is None else records[max(len(records) - tail, 0) :])
+    return secrets.hide_in_log(text, known)

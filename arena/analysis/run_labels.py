@@ -9,6 +9,7 @@ import pandas as pd
 
 from tracking import runs
 from tracking._support.ratings import CONDITIONS
+from tracking._support.secrets import hide_in_table
 
 from .. import _labels
 from .._ledger import names
@@ -47,7 +48,7 @@ def of_players(players: Iterable[Hashable]) -> dict[Hashable, str]:
     if not snapshots:
         return {}
     table = runs.pandas()
-    table = table[table.index.isin([run for run, *_ in snapshots.values()])]
+    table = hide_in_table(table[table.index.isin([run for run, *_ in snapshots.values()])])
     known = {player: parts for player, parts in snapshots.items() if parts[0] in table.index}
     labels = _labels.of_snapshots(known.values(), _labels.of_runs(table)) if known else []
     return dict(zip(known, labels, strict=True))

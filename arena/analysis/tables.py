@@ -14,6 +14,7 @@ from tracking import DamageWarning, files, runs, stats
 from tracking._support import ratings as copies
 from tracking._support.arguments import TAGS, Selection, passes, patterns
 from tracking._support.params import nested, paths_to
+from tracking._support.secrets import hide_in_table
 
 from .._errors import ArenaError
 from .._ledger import ratings
@@ -50,7 +51,7 @@ def selected(selection: Selection, **filters: Any) -> pd.DataFrame:
     table = runs.pandas(**filters)
     if (wanted := patterns(selection, ArenaError)) != ["*"]:
         table = table[table.index.isin(runs.select(wanted))]
-    table = table.rename(columns=_encodable)
+    table = hide_in_table(table).rename(columns=_encodable)  # figures and reports are passed on
     for name, column in table.select_dtypes([object, "string"]).items():
         if (cells := list(map(_encodable, column))) != list(column):
             table[name] = pd.Series(cells, table.index, column.dtype)

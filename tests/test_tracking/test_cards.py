@@ -168,7 +168,7 @@ def test_only_push_uploads_and_a_bad_licence_makes_no_repository(python, tmp_pat
         }
         python("-m", "tracking", "card", run, env=env)
         assert not server.seen
-        push = ["-m", "tracking", "card", run, "--push", "me/hex", "--private"]
+        push = ["-m", "tracking", "card", run, "--push", "me/hex"]
         error = python(*push, env=env, status=1).stderr.splitlines()[-1]
         assert '"license" must be one of' in error and "runs.update" in error
         assert [path for path in server.seen if "/repos/" in path or "me/hex" in path] == []
@@ -176,7 +176,9 @@ def test_only_push_uploads_and_a_bad_licence_makes_no_repository(python, tmp_pat
             info["license"] = "mit"
         done = python(*push, env=env)
         server.shutdown()
-    assert "/me/hex/commit/" in done.stdout and b"private" in server.seen["/api/repos/create"]
+    made = json.loads(server.seen["/api/repos/create"])
+    assert "/me/hex/commit/" in done.stdout
+    assert made.get("private") is True or made.get("visibility") == "private"
     lines = map(json.loads, server.seen["/api/models/me/hex/commit/main"].splitlines())
     (card,) = (line["value"]["content"] for line in lines if line["key"] == "file")
     assert base64.b64decode(card).decode() == cards.render(run)

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tracking._store.secret_names import is_secret_key
 
 from tracking import DamageWarning, NotFoundError, TrackingError, files, runs, stats
 from tracking._store import catalog, listing_cache
-from tracking._store.secret_names import is_secret_key
 
 STANDARD = ["_created", "_env", "description", "parent", "params", "status", "job"]
 

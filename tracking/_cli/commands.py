@@ -112,6 +112,7 @@ app.command()(trash_commands.empty_trash)
 app.command(**TAKES_RUNS)(trash_commands.du)
 app.command(**TAKES_RUNS)(pack_commands.pack)
 app.command()(pack_commands.merge)
+app.command(**TAKES_RUNS)(pack_commands.redact)
 app.command(**TAKES_RUNS)(export_command.export)
 
 
@@ -161,7 +162,7 @@ def card(
     force: Annotated[bool, Option("--force", help="Replace a file that was edited.")] = False,
     check: Annotated[bool, Option("--check", help="Only fail if the saved card is stale.")] = False,
     push: Annotated[str | None, Option(help="Upload it, and the weights.", metavar="REPO")] = None,
-    private: Annotated[bool, Option("--private", help="Make a new REPO private.")] = False,
+    private: Annotated[bool, Option("--private/--public", help="Who sees a new REPO.")] = True,
 ) -> None:
     """Writes a snapshot's Hugging Face model card, and prints its path."""
     from .. import cards

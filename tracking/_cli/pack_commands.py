@@ -1,4 +1,4 @@
-"""The `tracking pack` and `tracking merge` commands."""
+"""The `tracking pack`, `tracking merge` and `tracking redact` commands."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typer import Argument, Option
 from .. import files
 from .._errors import TrackingError
 from .._support.console import printable, run_named, say
-from .options import RequiredSelection, finish
+from .options import DryRun, RequiredSelection, finish
 
 
 def _bytes(text: str) -> int:
@@ -30,6 +30,10 @@ def pack(
     remove: Annotated[
         bool, Option("--remove", help="Read the pack back, then move the runs to the trash.")
     ] = False,
+    private: Annotated[
+        bool, Option("--private", help="Keep secrets and notes, for a pack that you do not share.")
+    ] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Writes runs and their games to one file, which `tracking merge` brings into a store."""
     from .. import maintenance
@@ -38,14 +42,43 @@ def pack(
     if isinstance(run_named(str(file)), int) or (not file.suffix and "=" in file.name):
         raise TrackingError(f"The last argument is the pack's file, not {file}; add its name.")
     chosen = list(map(run_named, selection))
-    report = maintenance.pack(chosen, file, snapshots=snapshots, source=source, remove=remove)
+    report = maintenance.pack(
+        chosen,
+        file,
+        snapshots=snapshots,
+        source=source,
+        remove=remove,
+        private=private,
+        dry_run=dry_run,
+    )
     for note in report.notes:
         say(f"Warning: {note}.")
     held = f"{len(report.runs)} run{'s' * (len(report.runs) != 1)}"
     sizes = f"{report.size:,} bytes, {report.unpacked_size:,} unpacked"
-    print(printable(f"{file} holds {held} ({sizes})"))
+    if report.size:
+        print(printable(f"{file} holds {held} ({sizes})"))
+    else:
+        print(printable(f"{file} would hold {held} ({report.unpacked_size:,} bytes unpacked)"))
     for run in report.removed:
-        print(printable(f"Moved {run} to the trash"))
+        print(printable(f"{'Would move' if dry_run else 'Moved'} {run} to the trash"))
+    finish(report.problems)
+
+
+def redact(
+    selection: RequiredSelection,
+    param: Annotated[
+        list[str] | None, Option(help="A param or key whose text is a secret too; repeatable.")
+    ] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Takes stored secrets out of runs, for good, and prints where they were."""
+    from .. import maintenance
+
+    report = maintenance.redact(list(map(run_named, selection)), param or (), dry_run=dry_run)
+    for run, places in report.changed.items():
+        print(*(printable(f"{run}: {place}") for place in places), sep="\n")
+    counted = f"{len(report.changed):,} run{'s' * (len(report.changed) != 1)}"
+    print(f"{counted} {'would change' if dry_run else 'changed'}")
     finish(report.problems)
 
 

@@ -63,7 +63,7 @@ class File:
     def _repr_html_(self) -> str:
         from . import file_display
 
-        return file_display.html(self.path, self.media_type, self._caption())
+        return file_display.html(self.path, self.name, self.media_type, self._caption())
 
 
 def write(
@@ -96,10 +96,10 @@ def write(
         }
         disk.write(draft / ABOUT, json.dumps(about).encode() + b"\n")
         os.rename(draft, folder := home / f"{disk.slug(name, 40) or 'file'}-{disk.token()}")
-    return _described(folder)
+    return read_description(folder)
 
 
-def _described(folder: Path) -> File:
+def read_description(folder: Path) -> File:
     """Returns the file that a folder's `file.json` describes, without looking at its content."""
     try:
         about = json.loads(disk.read(folder / ABOUT))
@@ -145,7 +145,7 @@ def listing(run: Path) -> list[File]:
     found = []
     for folder in _folders(run):
         try:
-            _verify(file := _described(folder), checksum=False)
+            _verify(file := read_description(folder), checksum=False)
             found.append(file)
         except (DamagedError, PermissionError) as error:
             warnings.warn(f"Skipped a file: {error}", DamageWarning, 3)
@@ -156,8 +156,8 @@ def tests(run: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
     """Yields each path for `maintenance.check`, with a function that raises if it is damaged."""
     for folder in _folders(run):
         try:
-            file = _described(folder)
+            file = read_description(folder)
         except (DamagedError, OSError):
-            yield folder / ABOUT, partial(_described, folder)
+            yield folder / ABOUT, partial(read_description, folder)
         else:
             yield file.path, partial(_verify, file, checksum=True)

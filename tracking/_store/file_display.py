@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import base64
+import json
 import re
+from contextlib import suppress
 from html import escape
 from pathlib import Path
 
-from .._support import decoding
+from .._errors import TrackingError
+from .._support import decoding, secrets
+from . import file_kinds, secret_records
 
 MAX_BYTES, MAX_CHARACTERS = 10_000_000, 10_000
 _LEGIBLE = 256  # pixels
@@ -32,29 +36,49 @@ def _enlarged(path: Path) -> str:
         return ""
 
 
-def _body(path: Path, media_type: str) -> str:
-    if path.stat().st_size > MAX_BYTES:
+def _hide_secrets(text: str, path: Path, known: list[str]) -> str:
+    code = file_kinds.guess_syntax(path.name) is file_kinds.Syntax.CODE
+    return secrets.hide_in_text(text, known, code=code)
+
+
+def _body(path: Path, name: str, media_type: str) -> str:
+    if path.stat().st_size > MAX_BYTES or file_kinds.is_for_secrets(name):
         return ""
+    known = secrets.find_known()
+    with suppress(TrackingError, OSError):
+        known = secret_records.find_secrets(path.parents[2], known)
     if media_type in _IMAGES:  # a browser runs no script of an SVG that is in an <img>
-        source = f"data:{media_type};base64,{base64.b64encode(path.read_bytes()).decode()}"
+        data = path.read_bytes()
+        if media_type == "image/svg+xml":
+            drawing = _hide_secrets(data.decode(errors="surrogateescape"), path, known)
+            data = drawing.encode(errors="surrogateescape")
+        source = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
         return f'<img alt="" style="max-width:100%;{_enlarged(path)}" src="{source}">'
     if not is_text(media_type):
         return ""
     with open(path, "rb") as file:
         text = _COLOURS.sub("", next(decoding.blocks(file), ""))
+    if media_type == "application/json":
+        with suppress(ValueError, RecursionError):
+            known = secrets.find_named(json.loads(text), known)
+    # More than is shown, so that a secret is not cut in two before it is found.
+    text = _hide_secrets(text[: 4 * MAX_CHARACTERS], path, known)
     shown = text[:MAX_CHARACTERS] + "…" * (len(text) > MAX_CHARACTERS)
     style = "white-space:pre-wrap;max-width:100%"
     # A browser drops the first newline in a <pre>.
     return "" if "\0" in text else f'<pre style="{style}">\n{escape(shown)}</pre>'
 
 
-def html(path: Path, media_type: str, caption: str) -> str:
-    """Returns a caption, and below it the image or text, if the file is one and is not large."""
+def html(path: Path, name: str, media_type: str, caption: str) -> str:
+    """Returns a caption, and below it the image or text, if the file is one and is not large.
+
+    Secrets in it are hidden, since notebooks and reports are passed on.
+    """
     try:
-        body = _body(path, media_type)
+        body = _body(path, name, media_type)
     except OSError as error:
         body = f"<div>It cannot be read: {escape(error.strerror or '')}.</div>"
     return (
         '<div class="eelo-file tex2jax_ignore mathjax_ignore" style="overflow-wrap:anywhere">'
-        f"<div>{escape(caption)}</div>{body}</div>"
+        f"<div>{escape(secrets.hide_in_value(caption))}</div>{body}</div>"
     )

@@ -10,21 +10,15 @@ import stat
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from .._errors import TrackingError
 from .._support import disk
-from . import layout, provenance
+from . import file_kinds, layout, provenance
 
 STORE = "a store"
-_SECRET_FILES = (
-    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".npmrc", ".git-credentials"),
-    *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks", "credentials", "credentials.json"),
-    *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
-)
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\\n|\s)+[\w:+/ ,-]{20}")
 _NOT_SOURCE = ("__pycache__", "node_modules", "site-packages")
 
@@ -41,6 +35,8 @@ class Entry:
     link: str | None = None
     left_out: str | None = None
     """Why it cannot be kept, if that is known without reading it."""
+    tracked: bool = False
+    """Whether git is known to track it."""
 
 
 def _ask(repo: Any, *args: str, fine: tuple[int, ...] = (0,)) -> bytes:
@@ -78,20 +74,25 @@ def _ignores(repo: Any, folder: Path) -> bool:
     return bool(_ask(repo, "check-ignore", "--", str(folder.resolve()), fine=(0, 1)))
 
 
-def _tracked(top: Path) -> Iterator[str]:
-    """Yields the files that git tracks or does not ignore, in submodules too."""
+def _list_in_git(top: Path) -> Iterator[tuple[str, bool]]:
+    """Yields the files that git does not ignore, in submodules too, and whether it tracks each."""
     import git
 
     try:
         with git.Repo(top, expand_vars=False) as repo:
-            listing = _ask(repo, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+            listing = _ask(
+                repo, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"
+            )
     except git.GitError as error:
         raise TrackingError(f"git cannot list {top}: {' '.join(str(error).split())}") from None
-    for name in sorted({os.fsdecode(raw).rstrip("/") for raw in listing.split(b"\0") if raw}):
+    found = {
+        os.fsdecode(raw[2:]).rstrip("/"): raw[:1] != b"?" for raw in listing.split(b"\0") if raw
+    }
+    for name, tracked in sorted(found.items()):
         if (top / name / ".git").exists() and not (top / name).is_symlink():  # a submodule
-            yield from (f"{name}/{inner}" for inner in _tracked(top / name))
+            yield from ((f"{name}/{inner}", known) for inner, known in _list_in_git(top / name))
         else:
-            yield name
+            yield name, tracked
 
 
 def _walked(top: Path) -> Iterator[str]:
@@ -133,7 +134,7 @@ def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
         if top.samefile(store)
         else ()
     )
-    for name in _tracked(top) if repo else _walked(top):
+    for name, tracked in _list_in_git(top) if repo else ((name, False) for name in _walked(top)):
         path, parts = top / name, PurePosixPath(name).parts
         if in_store(path) or parts[0] in own:
             inside = (Path(*parts[: i + 1]) for i in range(len(parts)))
@@ -144,9 +145,16 @@ def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
         except (FileNotFoundError, NotADirectoryError):  # tracked, but deleted
             continue
         if stat.S_ISLNK(info.st_mode):
-            yield Entry(name, link=os.readlink(path))
+            yield Entry(name, link=os.readlink(path), tracked=tracked)
         elif stat.S_ISREG(info.st_mode):
-            yield Entry(name, info.st_size, info.st_mode, int(info.st_mtime), path.read_bytes)
+            yield Entry(
+                name,
+                info.st_size,
+                info.st_mode,
+                int(info.st_mtime),
+                path.read_bytes,
+                tracked=tracked,
+            )
         elif path.name not in (".git", *_NOT_SOURCE):
             yield Entry(name, left_out="not source")
 
@@ -175,7 +183,7 @@ def commit_tree(commit: Any) -> Iterator[Entry]:
 
 def secret_in(name: str, data: bytes, secrets: Sequence[str]) -> str | None:
     """Returns why a file must stay out of the store, if it must."""
-    if any(fnmatchcase(PurePosixPath(name).name.lower(), pattern) for pattern in _SECRET_FILES):
+    if file_kinds.is_key_file(name):
         return "a key or .env file"
     if _PRIVATE_KEY.search(data) or any(os.fsencode(secret) in data for secret in secrets):
         return "holds a secret"

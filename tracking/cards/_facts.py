@@ -10,8 +10,8 @@ from typing import Any
 
 from .. import files, runs, stats, storage
 from .._errors import NotFoundError, TrackingError
-from .._store import catalog, snapshot_files
-from .._support import ratings
+from .._store import catalog, secret_records, snapshot_files
+from .._support import ratings, secrets
 from ..stats._channel import NO_LAST_VALUE
 
 _SOFTWARE = {
@@ -112,9 +112,11 @@ def number(run: str, snapshot: int) -> int:
 
 def gather(run: str, snapshot: int) -> dict[str, Any]:
     """Returns the variables for a card's template, which docs/cards.md lists."""
-    idx, info = number(run, snapshot), runs.info(run)
+    idx, known = number(run, snapshot), secrets.find_known()
+    known = secret_records.find_secrets(catalog.run_folder(run), known)
+    info = secrets.hide_in_value(runs.info(run), known)
     saved = ratings.current(files.root(), {run: storage.snapshots(run)})[run]
-    metadata = saved[idx]
+    metadata = secrets.hide_in_value(saved[idx], known)
     timed = [about["_created"] for about in saved.values()].count(metadata["_created"]) == 1
     tensors = weights(storage.load_snapshot(run, idx))
     step = metadata.get("step", metadata.get("n_samples"))

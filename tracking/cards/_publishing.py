@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 from typing import Any
 
 from .. import runs, storage
 from .._errors import TrackingError
-from .._store import catalog, snapshot_files
+from .._store import catalog, secret_files, secret_records, snapshot_files
 from .._support.extras import need
+from .._support.secrets import find_known
 from . import _facts, _rendering
 
 
@@ -17,7 +19,14 @@ def _weights(run: str, idx: int) -> bytes:
 
     if tensors := _facts.weights(storage.load_snapshot(run, idx)):
         return safetensors.torch.save(tensors, {"format": "pt"})
-    return snapshot_files.verified(catalog.run_folder(run), idx)
+    data = snapshot_files.verified(folder := catalog.run_folder(run), idx)
+    secrets = secret_records.find_secrets(folder, find_known())
+    if secret_files.state_holds_secret(io.BytesIO(data), secrets):
+        raise TrackingError(
+            f"The state of snapshot {idx} holds a secret, so nothing was pushed; "
+            "save a snapshot without it, or with the weights under 'model'."
+        )
+    return data
 
 
 def _objections(hub: Any, api: Any, card: str) -> str:
@@ -46,7 +55,7 @@ def push(
     snapshot: int = -1,
     *,
     template: _rendering.PathLike | None = None,
-    private: bool = False,
+    private: bool = True,
 ) -> str:
     """Uploads a snapshot's card and weights to the Hugging Face Hub, in one commit.
 
@@ -62,14 +71,15 @@ def push(
         repo: The model repository, such as `"me/hex-5"`. It is made if it is missing.
         snapshot: The snapshot's number. -1 is the newest.
         template: The path of a Jinja2 template, as for `render`. None uses the default card.
-        private: Whether a new repository is made private. An existing one stays as it is.
+        private: Whether a new repository is made private, and not public. An existing one stays as it is.
 
     Returns:
         The URL of the commit.
 
     Raises:
         NotFoundError: The run has no such snapshot.
-        TrackingError: The template or the upload fails, or the Hub refuses the card's metadata.
+        TrackingError: The template or the upload fails, the Hub refuses the card's metadata,
+            or a state that would be uploaded whole holds a secret.
     """
     hub, run = need("huggingface_hub", "cards", "Pushing a card"), runs.resolve(run)
     idx = _facts.number(run, snapshot)
@@ -79,7 +89,7 @@ def push(
         api = hub.HfApi()
         if not (objections := _objections(hub, api, card)):
             return api.create_commit(
-                api.create_repo(repo, private=private or None, exist_ok=True).repo_id,
+                api.create_repo(repo, private=private, exist_ok=True).repo_id,
                 [hub.CommitOperationAdd(name, data) for name, data in contents.items()],
                 commit_message=f"Snapshot {idx} of {run}",
             ).commit_url

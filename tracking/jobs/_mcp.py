@@ -12,6 +12,7 @@ from typing import Any
 from .._errors import TrackingError
 from .._support import console
 from .._support.extras import need
+from .._support.secrets import hide_in_value
 from . import _commands, _control, _results, _submitting, _suggesting
 from ._supervisor import Supervisor
 from ._templates import Template
@@ -134,9 +135,9 @@ def serve(templates: dict[str, Template], supervisor: Supervisor | None) -> None
             if arguments.get("job"):
                 arguments["job"] = console.run_named(arguments["job"])
             try:
-                return tool(**arguments)
+                return hide_in_value(tool(**arguments))
             except (TrackingError, OSError) as error:  # the SDK hides the text of any other kind
-                raise sdk.exceptions.ToolError(str(error)) from None
+                raise sdk.exceptions.ToolError(hide_in_value(str(error))) from None
 
         return call
 

@@ -5,17 +5,20 @@ from ._cleaning import clean
 from ._exporting import export
 from ._merging import Merged, merge
 from ._packing import Packed, pack
+from ._redacting import Redacted, redact
 from ._space import empty_trash, usage
 
 __all__ = [
     "Damage",
     "Merged",
     "Packed",
+    "Redacted",
     "check",
     "clean",
     "empty_trash",
     "export",
     "merge",
     "pack",
+    "redact",
     "usage",
 ]

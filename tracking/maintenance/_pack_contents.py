@@ -13,36 +13,37 @@ from pathlib import Path
 from .. import archive
 from .._errors import TrackingError
 from .._store import catalog, layout, snapshot_files
-from .._support import ratings
-from . import _pack_file
+from .._store.secret_records import find_origin
+from .._support import disk, ratings
+from . import _cleaned_copies, _pack_file
 from ._pack_file import Member
 from ._pack_owners import Owners, run_of
-from ._run_merging import CONFLICTS, files_in
+from ._run_merging import files_in
+from ._screening import Screen, Screened
 
 _CARD = "card.md"
 # An imported pavlov run keeps the checkpoints that would not load as they were.
 _WEIGHTS = re.compile(r"latest\.safetensors|snapshots/.*\.safetensors|pavlov/storage\..*")
 
 
-def _place(name: str) -> str:
-    """Returns a file's path in its run, or the one that it had before a merge set it aside."""
-    while name.startswith(f"{CONFLICTS}/") and name.count("/") > 1:
-        name = name.split("/", 2)[2]
-    return name
-
-
 class Contents:
-    """What a pack holds of one run.
+    """What a pack holds of one run. A `private` one also has every file that is only the run's.
 
     Attributes:
         notes: A message for each thing that was left out without being asked.
     """
 
     def __init__(
-        self, folder: Path, owners: Owners, *, snapshots: bool = True, source: bool = True
+        self,
+        folder: Path,
+        owners: Owners,
+        *,
+        snapshots: bool = True,
+        source: bool = True,
+        private: bool = False,
     ) -> None:
         self.notes: list[str] = []
-        self._folder, self._owners = folder, owners
+        self._folder, self._owners, self._private = folder, owners, private
         self._files: dict[str, Member] = {}  # by path in the run
         self._foreign: set[str] = set()  # channels of ratings that count from other runs
         self._list()
@@ -50,12 +51,37 @@ class Contents:
             raise TrackingError(f"{folder / layout.INFO} is a link; put the file in its place.")
         catalog.read(folder)
         for name in list(self._files):
-            weights = _WEIGHTS.fullmatch(place := _place(name))
+            weights = _WEIGHTS.fullmatch(place := find_origin(name))
             code = place in (archive._FILE, archive._NOTES)
             if (weights and not snapshots) or (code and not source):
                 del self._files[name]
+        self._paths = {name: str(member.source) for name, member in self._files.items()}
         self._snapshots()
         self._channels()
+
+    def clean(self, screen: Screen) -> Screened:
+        """Swaps each file that holds what is not for others for a clean copy, or leaves it out."""
+        paths = {name: path for name, path in self._paths.items() if name in self._files}
+        found = screen.search(self._folder, paths)
+        checksums = {}
+        for name, copy in found.copies.items():
+            old = self._files.pop(name)
+            if copy and isinstance(old.source, bytes):  # metadata that has lost some ratings
+                data = screen.hide_in_record(old.source)
+                self._files[name] = Member.of_bytes(old.name, data, old.mtime_ns)
+            elif copy:
+                os.utime(copy, ns=(old.mtime_ns, old.mtime_ns))
+                stored = copy.stat()
+                self._files[name] = Member(old.name, str(copy), stored.st_size, stored.st_mtime_ns)
+                if name != layout.INFO and not name.startswith("snapshots/"):  # merged key by key
+                    checksums[name] = disk.sha256(copy)
+            elif old.sha256:
+                self._mark_absent(name.removesuffix(".safetensors"))
+        if checksums:
+            data = _cleaned_copies.encode(_cleaned_copies.read(self._folder) | checksums)
+            name = _cleaned_copies.FILE
+            self._files[name] = Member.of_bytes(self._packed_name(name), data)
+        return found
 
     def members(self) -> list[Member]:
         return list(self._files.values())
@@ -108,7 +134,10 @@ class Contents:
             elif suffix == ".safetensors" and not any(
                 f"{stem}.{end}" in listed for end in ("json", "removed", "pending")
             ):
-                self.notes.append(f"Left out {self._folder / name}, which has no metadata")
+                if self._private:
+                    self._files[name] = listed[name]
+                else:
+                    self.notes.append(f"Left out {self._folder / name}, which has no metadata")
             if suffix == ".json":
                 self._state(stem, listed.get(f"{stem}.safetensors"))
 
@@ -121,6 +150,9 @@ class Contents:
         lost = not os.path.lexists(snapshot_files.paths(self._folder, idx)[1])
         if lost and not snapshot_files.is_absent(self._folder, idx):
             self.notes.append(f"Snapshot {idx} of run {self._folder.name} has lost its weights")
+        self._mark_absent(stem)
+
+    def _mark_absent(self, stem: str) -> None:
         self._files[f"{stem}.absent"] = Member.of_bytes(self._packed_name(f"{stem}.absent"), b"")
 
     def _metadata(self, name: str) -> None:
@@ -141,16 +173,16 @@ class Contents:
         """Drops the channels of such ratings, wherever they lie, and a card that shows them."""
         doomed = []
         for name in self._files:
-            if name.endswith("/channel.json") and not _place(name).startswith("files/"):
+            if name.endswith("/channel.json") and not find_origin(name).startswith("files/"):
                 with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
                     if not self._owners.may_name(channel := json.loads(self._read(name))["name"]):
                         self._foreign.add(channel)
                         doomed.append(name.removesuffix("channel.json"))
         others = {run_of(channel) or "" for channel in self._foreign}
         for name in list(self._files) if others else ():
-            card = self._read(name).decode(errors="replace") if _place(name) == _CARD else ""
+            card = self._read(name).decode(errors="replace") if find_origin(name) == _CARD else ""
             # A card's Markdown has backslashes before some characters of a name.
-            if shows := any(run in card.replace("\\", "") for run in others):
+            if shows := not self._private and any(run in card.replace("\\", "") for run in others):
                 self.notes.append(f"Left out {self._folder / name}, which names another run")
             if shows or name.startswith(tuple(doomed)):
                 del self._files[name]

@@ -129,15 +129,22 @@ def _gzipped(members: Iterable[Member]) -> Iterator[bytes]:
         yield compressor.flush()
 
 
-def write(path: Path, runs: Sequence[str], members: Iterable[Member]) -> None:
+_MARKER = Member.of_bytes(layout.MARKER, json.dumps({"format": layout.FORMAT}).encode() + b"\n")
+
+
+def add_up(members: Iterable[Member]) -> int:
+    """Returns the size that a pack of these files unpacks to."""
+    return _MARKER.size + sum(member.size for member in members)
+
+
+def write(path: Path, runs: Sequence[str], members: Sequence[Member], mode: int = 0o666) -> None:
     """Writes a pack of these runs' files. The same files give the same bytes."""
-    marker = Member.of_bytes(layout.MARKER, json.dumps({"format": layout.FORMAT}).encode() + b"\n")
-    files = sorted([marker, *members], key=lambda member: member.name.split("/"))
-    size = sum(member.size for member in files)
+    files = sorted([_MARKER, *members], key=lambda member: member.name.split("/"))
+    size = add_up(members)
     about = {"format": FORMAT, "runs": sorted(runs), "files": len(files), "bytes": size}
     manifest = Member.of_bytes(MANIFEST, json.dumps(about, indent=1).encode() + b"\n")
     digest = hashlib.sha256()
-    with open(path, "xb") as file:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         for data in _gzipped([manifest, *files]):
             digest.update(data)
             file.write(data)

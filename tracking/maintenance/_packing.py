@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,25 +14,26 @@ from .._errors import NotFoundError, TrackingError
 from .._store import catalog, edits, layout, liveness, planning
 from .._support import disk, ratings
 from .._support.arguments import Selection, patterns
-from . import _pack_file, _pack_games, _unpacking
+from . import _cleaned_copies, _pack_file, _pack_games, _unpacking
 from ._pack_contents import Contents
 from ._pack_file import Member
 from ._pack_owners import Owners
+from ._screening import Screen, join_briefly
 from ._unpacking import Digests
 
 
 @dataclass
 class Packed:
-    """What `pack` did.
+    """What `pack` did, or in a dry run would do.
 
     Attributes:
         path: The pack.
         runs: The names of the runs in it.
-        size: The pack's size in bytes.
+        size: The pack's size in bytes. It is 0 if a dry run would have written one.
         unpacked_size: What its files add up to, which `merge` compares with `max_bytes`.
         removed: The names of the runs that this call moved to the trash.
-        notes: A message for each thing that was left out without being asked, and for each parent
-            that the pack names but does not hold.
+        notes: A message for each thing that was left out or hidden without being asked, and for
+            each parent that the pack names but does not hold.
         problems: A message for each run that was to be removed and was not, which says why.
     """
 
@@ -42,6 +44,17 @@ class Packed:
     removed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Options:
+    """The keywords of `pack`."""
+
+    snapshots: bool
+    source: bool
+    remove: bool
+    private: bool
+    dry_run: bool
 
 
 def _target(file: str | os.PathLike[str], root: Path) -> Path:
@@ -127,23 +140,60 @@ def _has_games(path: Path) -> bool:
     return first == ratings.LEDGER
 
 
+def _clean(contents: Contents, run: str, screen: Screen, remove: bool) -> list[str]:
+    """Takes out of a run's contents what is not for others, and returns notes that say what."""
+    found, notes = contents.clean(screen), []
+    if found.secrets and remove:
+        raise TrackingError(
+            f"Run {run} has secrets that a pack would lose, in {join_briefly(found.secrets[:3])}; "
+            "pack it whole with --private, and keep that file to yourself."
+        )
+    if found.secrets:
+        notes.append(f"Hid secrets of run {run}, in {join_briefly(found.secrets)}")
+    if (listed := join_briefly(found.notes)) and remove:
+        notes.append(f"Run {run} is packed with what a pack for sharing would leave out: {listed}")
+    elif listed:
+        notes.append(f"Left out of run {run}, as it may be private: {listed}")
+    return notes
+
+
+def _refuse_replacing_whole(path: Path, folders: list[Path], earlier: Digests) -> None:
+    """Raises if the earlier pack has a run whole, and this store has only a cleaned copy."""
+    for folder in (folder for folder in folders if folder.name in earlier):
+        was_whole = f"runs/{folder.name}/{_cleaned_copies.FILE}" not in earlier[folder.name]
+        if was_whole and _cleaned_copies.read(folder):
+            raise TrackingError(
+                f"{path} holds run {folder.name} whole, and this store has a cleaned copy; "
+                "merge that pack first, or give another name."
+            )
+
+
 def _write(
-    path: Path, folders: list[Path], earlier: Digests, *, snapshots: bool, source: bool
+    path: Path, folders: list[Path], earlier: Digests, options: _Options, drafts: Path
 ) -> tuple[Packed, Digests]:
     """Writes a pack and reads it back. Only then does it replace the `earlier` one."""
     root, names = layout.root(), [folder.name for folder in folders]
     owners, members, notes = Owners(root, folders), list[Member](), list[str]()
+    screen = Screen(drafts, keeps_notes=options.remove)
+    _refuse_replacing_whole(path, folders, earlier)
     for folder in folders:
-        contents = Contents(folder, owners, snapshots=snapshots, source=source)
-        members += contents.members()
+        contents = Contents(
+            folder,
+            owners,
+            snapshots=options.snapshots,
+            source=options.source,
+            private=options.private,
+        )
         notes += contents.notes
+        if not options.private:
+            notes += _clean(contents, folder.name, screen, options.remove)
+        members += contents.members()
     held = {name for files in earlier.values() for name in files if not name.endswith(".absent")}
     if lost := held - {member.name for member in members}:
         raise TrackingError(
             f"{path} holds {min(lost)}, which the new pack would not; give another name."
         )
-    _unpacking.remove_abandoned(path.parent)
-    with disk.replacing(path) as draft, disk.scratch(path.parent) as games:
+    with disk.scratch(drafts.parent) as games, ExitStack() as stack:
         if (root / ratings.LEDGER).exists():
             notes += _pack_games.write(root / ratings.LEDGER, owners, games)
         if games.exists():
@@ -153,37 +203,46 @@ def _write(
             raise TrackingError(
                 f"{path} holds games, and the new pack would not; give another name."
             )
-        _pack_file.write(draft, names, members)
+        notes += _parents(folders) + _deleted_channels(folders)
+        if options.dry_run:
+            return Packed(path, names, 0, _pack_file.add_up(members), notes=notes), {}
+        draft = stack.enter_context(disk.replacing(path))
+        _pack_file.write(draft, names, members, 0o600 if options.private else 0o666)
         del members
         try:
             digests, unpacked_size = _read(draft)
         except TrackingError as error:
             raise type(error)(str(error).replace(str(draft), str(path))) from None
         _refuse_running(folders)
-    report = Packed(path, names, path.stat().st_size, unpacked_size)
-    report.notes = notes + _parents(folders) + _deleted_channels(folders)
-    return report, digests
+    return Packed(path, names, path.stat().st_size, unpacked_size, notes=notes), digests
 
 
-def _remove(folders: list[Path], digests: Digests, report: Packed) -> None:
-    """Moves each run to the trash, if the pack holds it as it is now."""
-    root = layout.root()
-    descriptor = os.open(report.path.parent, os.O_RDONLY)
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)  # so that a power cut cannot keep the removal and lose the pack
+        os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _remove(folders: list[Path], digests: Digests, report: Packed, options: _Options) -> None:
+    """Moves each run to the trash, if the pack holds it as it is now, with nothing hidden."""
+    root = layout.root()
+    _sync_folder(
+        report.path.parent
+    )  # so that a power cut cannot keep the removal and lose the pack
     places = ([root / part / name for part in ("runs", "trash")] for name in digests)
     owners = Owners(root, [kept if kept.exists() else deleted for kept, deleted in places])
     notes = dict.fromkeys(report.notes)
     for folder in folders:
         try:
-            contents = Contents(folder, owners)
+            contents = Contents(folder, owners, private=options.private)
             if contents.digests() != digests[folder.name]:
                 raise TrackingError(
                     f"it differs from its copy in {report.path}; pack it to another file."
                 )
-            runs.delete(folder.name)
+            if not options.dry_run:
+                runs.delete(folder.name)
         except (TrackingError, OSError) as error:
             report.problems.append(f"Run {folder.name} was not removed: {error}")
         else:
@@ -201,13 +260,16 @@ def pack(
     snapshots: bool = True,
     source: bool = True,
     remove: bool = False,
+    private: bool = False,
+    dry_run: bool = False,
 ) -> Packed:
     """Writes runs and their games to one checksummed file, which `merge` brings into any store.
 
     The pack has the runs' games with each other, and with the ladder and other players that are no
     run's snapshot. It has no games of any other run. It is read back before it gets its name, and
     it replaces an existing file only if that is a pack whose every file it holds too.
-    docs/packs.md has the details.
+    Unless it is `private`, secrets are hidden in it, and untracked notes are left out of its
+    source. docs/packs.md has the details.
 
     Args:
         selection: The runs to pack: a selection, as `runs.select` takes it.
@@ -217,6 +279,9 @@ def pack(
         source: Whether to include each run's archive of its source.
         remove: Whether then to move each run to the trash, if it has not changed since. The ledger
             keeps its games. After a kill, the same call removes the rest and keeps the pack.
+            The pack then keeps untracked notes, and a run with a secret needs `private`.
+        private: Whether to pack the runs whole, secrets included, in a file that only you can read.
+        dry_run: Whether only to report what would be packed, hidden and removed.
 
     Returns:
         The pack's runs and size, what was left out, and which runs were removed.
@@ -224,7 +289,7 @@ def pack(
     Raises:
         DamagedError: A run's info or one of its snapshots is damaged.
         TrackingError: A run is running, `file` holds something that would be lost, or `remove` is
-            asked for with the snapshots or the source left out.
+            asked for with the snapshots, the source or a secret left out.
 
     Example:
         ```python
@@ -241,6 +306,7 @@ def pack(
             "A pack without snapshots or source cannot bring its runs back whole; "
             "pack everything, or pack without removing and then use `tracking rm`."
         )
+    options = _Options(snapshots, source, remove, private, dry_run)
     path = _target(file, root := layout.root())
     digests, unpacked_size = _earlier(path)
     gone = {name for name in digests if remove and not (root / "runs" / name).exists()}
@@ -251,7 +317,12 @@ def pack(
         held = [*names, *sorted(digests.keys() - set(names))]
         report = Packed(path, held, path.stat().st_size, unpacked_size)
     else:
-        report, digests = _write(path, folders, digests, snapshots=snapshots, source=source)
-    if remove:
-        _remove(folders, digests, report)
+        home = Path(tempfile.gettempdir()) if dry_run else path.parent
+        _unpacking.remove_abandoned(home)
+        with disk.scratch(home) as drafts:
+            report, digests = _write(path, folders, digests, options, drafts)
+    if remove and digests:
+        _remove(folders, digests, report, options)
+    elif remove:
+        report.removed = [folder.name for folder in folders]
     return report

@@ -14,11 +14,13 @@ from typing import Any
 
 from .._errors import TrackingError
 from .._store import catalog, edits, layout, snapshot_files
+from .._store.secret_records import CONFLICTS
 from .._support import disk, ratings
 from .._support.arguments import TAGS
+from .._support.secrets import fill_hidden
 from ..stats import _channel
+from . import _cleaned_copies
 
-CONFLICTS = "conflicts"
 _APPENDED = {("stats", ".bin"), ("logs", ".log")}  # by a file's top folder and suffix
 
 
@@ -131,7 +133,12 @@ class RunMerge:
         """Adds the keys and tags that only they have. If a value differs, theirs is set aside."""
         with disk.locked(self.ours, "info"):
             theirs, ours = translated(self.theirs, self.ours.parent), catalog.read(self.ours)
+            theirs, whole = fill_hidden(theirs, ours), fill_hidden(ours, theirs)
             new = {key: value for key, value in theirs.items() if key not in ours}
+            new |= {
+                key: value for key, value in whole.items() if repr(value) != repr(ours.get(key))
+            }
+            ours = whole
             tagged = _is_tags(ours.get(TAGS)) and _is_tags(theirs.get(TAGS))
             if tagged and (gained := [tag for tag in theirs.pop(TAGS) if tag not in ours[TAGS]]):
                 new[TAGS] = ours[TAGS] + gained
@@ -149,6 +156,8 @@ class RunMerge:
             ours
         ):
             gained[ratings.KEY] = rated
+        whole = fill_hidden(ours, theirs)
+        gained = {k: v for k, v in whole.items() if repr(v) != repr(ours.get(k))} | gained
         place, both = snapshot_files.paths(self.ours, idx)[0], theirs | ours | gained
         if place.exists() and (gained or len(both) > len(ours)):
             disk.write(place, snapshot_files.encode(both, both))
@@ -259,6 +268,13 @@ class RunMerge:
         else:
             self._set_aside(theirs, name)
 
+    def _keep_whole(self, name: Path, whole: Path, cleaned_is_later: bool) -> None:
+        """Merges a file that a pack has cleaned in one copy. The run `whole` has the other."""
+        if cleaned_is_later:
+            self._set_aside((self.theirs if whole == self.ours else self.ours) / name, name)
+        if whole == self.theirs:
+            self._take(name)
+
     def _report_divergence(self) -> None:
         """Reports a conflict if each copy of the run has a main writer that the other lacks."""
 
@@ -319,11 +335,17 @@ class RunMerge:
         self._snapshots()
         folders = [] if new else disk.listdir(self.theirs / "stats")
         homes = {folder: edits.home_of(self.ours, self.theirs, folder) for folder in folders}
+        cleaned = _cleaned_copies.Copies(self.theirs, self.ours)
         for name in files_in(self.theirs):
             top = name.parts[0]
-            if top == "writers" and name.suffix != ".resume":
+            if top == _cleaned_copies.FILE:
+                continue
+            if choice := cleaned.choose_whole(name):
+                self._keep_whole(name, *choice)
+            elif top == "writers" and name.suffix != ".resume":
                 self._writer(name)
             elif top == "stats" and len(name.parts) == 3 and not new:
                 self._channel_file(name, homes.get(name.parts[1]))
             elif top not in (layout.INFO, "snapshots") and (new or top != edits.FOLDER):
                 self._file(name, name)
+        cleaned.record()

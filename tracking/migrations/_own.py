@@ -13,9 +13,9 @@ from typing import Any
 
 from .. import runs
 from .._errors import NotFoundError, TrackingError
-from .._store import catalog, codec, edits, layout, planning, snapshot_files
+from .._store import catalog, codec, edits, layout, planning, secret_records, snapshot_files
 from .._store.changes import Change
-from .._support import playability
+from .._support import playability, secrets
 from .._support.arguments import Selection
 from .._support.escapes import printable
 from .._support.exits import describe_error, get_user_errors
@@ -44,6 +44,7 @@ class _Migrated(Report):
         told = [
             *(f"Error: {run}: {printable(why)}" for run, why in self.failed.items()),
             *(f"Skipped {run}: {why}" for run, why in self.skipped.items()),
+            *(f"{run}: {note}" for run, note in self.notes.items()),
             *(f"{run}\n{diff}" for run, diff in self.diffs.items() if self.dry_run),
         ]
         more = [f"and {len(told) - _SHOWN_RUNS:,} more"] * (len(told) > _SHOWN_RUNS)
@@ -51,13 +52,22 @@ class _Migrated(Report):
 
     __repr__ = __str__
 
-    def record(self, edit: edits.Edit, *, undo: bool = False) -> None:
+    def record(self, edit: edits.Edit, *, undo: bool = False, erased: bool = False) -> None:
         """Counts a run as changed by an edit, or as unchanged if the edit is empty."""
-        if lines := edit.lines(undo=undo):
-            self.changed.append(edit.run.name)
-            self.diffs[edit.run.name] = "\n".join(map(printable, lines))
+        run, lines = edit.run.name, edit.lines(undo=undo)
+        if lines or erased:
+            self.changed.append(run)
+            self.diffs[run] = "\n".join(map(printable, lines))
         else:
-            self.unchanged.append(edit.run.name)
+            self.unchanged.append(run)
+        if erased:
+            self.notes[run] = (
+                "its secrets are erased from its records, and undo cannot restore them"
+            )
+        elif undo and any(line[0] == "+" and secrets.HIDDEN in line for line in lines):
+            self.notes[run] = (
+                f"secrets are not kept, so what was one comes back as {secrets.HIDDEN}"
+            )
 
 
 def failure(error: BaseException, file: str | None) -> str:
@@ -104,19 +114,23 @@ def _folders(name: str, selection: Selection | None) -> list[Path]:
     return [home / run for run in runs.select("*" if selection is None else selection)]
 
 
-def _annotated(plan: planning.Plan) -> dict[int, Change]:
-    """Returns the change to each snapshot's metadata that a plan would make."""
+def _annotate(plan: planning.Plan) -> dict[int, tuple[dict[str, Any], dict[str, Any]]]:
+    """Returns the metadata of each snapshot that a plan would change, before and after."""
     found = {}
     for idx, more in plan.annotations.items():
         stored = snapshot_files.read_metadata(plan.folder, idx)
-        found[idx] = Change.between(
-            stored, codec.loads(snapshot_files.encode(stored | more, stored))
-        )
+        found[idx] = stored, codec.loads(snapshot_files.encode(stored | more, stored))
     return found
 
 
-def _planned(folder: Path, name: str, function: Function, force: bool) -> edits.Edit:
-    """Calls the user's function, and returns the edit that it asks for. Nothing is written."""
+def _plan_edit(
+    folder: Path, name: str, function: Function, force: bool
+) -> tuple[edits.Edit, list[str] | None]:
+    """Calls the user's function, and returns the edit that it asks for. Nothing is written.
+
+    An edit's record never holds a secret. If it would, the edit is of the run as it will be once
+    its secrets are erased, and those are returned too.
+    """
     before = catalog.read(folder)
     with planning.collecting(folder) as plan:
         returned = function(folder.name, info := copy.deepcopy(before))
@@ -132,9 +146,17 @@ def _planned(folder: Path, name: str, function: Function, force: bool) -> edits.
             harm = playability.harm_of(folder.name, before, after)
         if harm:
             raise TrackingError(f"{harm}; leave that as it is, or migrate with force (--force).")
-    edit = edits.Edit(folder, name, change, _annotated(plan), _editing.moves_of(plan))
+    versions, moves = (
+        [(before, after), *(annotated := _annotate(plan)).values()],
+        _editing.moves_of(plan),
+    )
+    known = secret_records.find_secrets(folder, secrets.find_known())
+    changes = [Change.between(*pair) for pair in versions]
+    hidden = [Change.between(*(secrets.hide_in_value(v, known) for v in pair)) for pair in versions]
+    info, *of_snapshots = hidden
+    edit = edits.Edit(folder, name, info, dict(zip(annotated, of_snapshots, strict=True)), moves)
     edits.encode(edit)  # so that a dry run fails where a real one would
-    return edit
+    return edit, known if repr(hidden) != repr(changes) else None
 
 
 def apply(
@@ -150,7 +172,8 @@ def apply(
 
     Nothing is written until the function returns, so a run is migrated whole or not at all. A run
     that fails, or is running, is left as it was, and the others go on. The call can be killed and
-    made again, and `undo` takes it back.
+    made again, and `undo` takes it back. If it removes or moves a stored secret, the run's secrets
+    are erased from its info and all its records, and `undo` brings back only `[redacted]`.
 
     Args:
         name: The migration's name. A run has a migration of one name only once.
@@ -190,10 +213,12 @@ def apply(
                 report.unchanged.append(folder.name)
                 report.repeats += 1
             else:
-                edit = _planned(folder, name, function, force)
+                edit, to_erase = _plan_edit(folder, name, function, force)
                 if not dry_run:
+                    if to_erase is not None:
+                        secret_records.erase_from_records(folder, to_erase)
                     edits.make(edit)
-                report.record(edit)
+                report.record(edit, erased=to_erase is not None)
     return report
 
 

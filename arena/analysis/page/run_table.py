@@ -11,6 +11,7 @@ import pandas as pd
 
 from tracking import files, logs
 from tracking._support.arguments import TAGS
+from tracking._support.secrets import find_known, hide_in_text
 
 from ... import _labels
 from .. import curve_groups, groupings, tables
@@ -62,13 +63,14 @@ def _log(run: str, most: int) -> str:
 def _files(run: str, most: int, room: int) -> dict[str, Any]:
     """Returns a list of a run's newest files, and previews of them in up to `room` characters."""
     found = list(files.ls(run)["file"]) if files.path(run, "files").is_dir() else []
-    listed = []
+    listed, known = [], find_known() if found else []
     for file in found[: -most - 1 : -1]:
         fits = file.bytes * 4 / 3 < min(room, _ONE_PREVIEW) or file.media_type.startswith("text/")
         preview = file._repr_html_() if fits and room > 0 else ""
         preview = preview if len(preview) <= room else ""
         room -= len(preview)
-        listed.append([_cut(file.name, _CELL), file.step, file.media_type, file.bytes, preview])
+        name = _cut(hide_in_text(file.name, known), _CELL)
+        listed.append([name, file.step, file.media_type, file.bytes, preview])
     return {"files": listed, "fileCount": len(found)}
 
 

@@ -32,7 +32,7 @@ def export(
     """Writes runs to a folder, as tables or as TensorBoard's event files.
 
     It replaces the folder's earlier export in the same format, and leaves every other file alone.
-    If it is killed, call it again.
+    If it is killed, call it again. Secrets are hidden in all that it writes.
 
     Args:
         selection: The runs, as `runs.select` takes them. `"*"` is every run.

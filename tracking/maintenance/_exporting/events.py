@@ -18,10 +18,11 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ..._store import added_files, catalog, portable
+from ..._store import added_files, catalog, portable, secret_records
 from ..._support import disk, params
+from ..._support.secrets import find_known, hide_in_value
 from ...stats import _channel, _records, _values
-from . import curves
+from . import curves, screening
 from .output import Output, safe_name
 
 # The same name each time, so that a new export replaces the file and never adds a second one.
@@ -105,10 +106,12 @@ def _add_histograms(events: _Events, channel: _channel.Channel) -> None:
             events.add(summary, int(part.stamps[last]), step)
 
 
-def _shown_files(run: Path) -> dict[tuple[str, bool], list[added_files.File]]:
+def _shown_files(
+    files: Iterable[added_files.File], run: Path
+) -> dict[tuple[str, bool], list[added_files.File]]:
     """Returns the files that TensorBoard can show, by name and by whether they are images."""
     found = defaultdict(list)
-    for file in added_files.listing(run):
+    for file in files:
         image = file.media_type in _IMAGES
         if not (image or file.media_type.startswith("text/") or file.media_type in _TEXTS):
             continue
@@ -121,14 +124,16 @@ def _shown_files(run: Path) -> dict[tuple[str, bool], list[added_files.File]]:
     return found
 
 
-def _add_files(events: _Events, run: Path) -> None:
-    for (name, image), some in _shown_files(run).items():
+def _add_files(events: _Events, run: Path, secrets: list[str]) -> None:
+    has_secret = dict(screening.list_files(run, secrets))
+    for (name, image), some in _shown_files(has_secret, run).items():
         given = np.array([_channel.NO_STEP if file.step is None else file.step for file in some])
         for part, places, steps in curves.series(name, given):
             tag, latest = events.new_tag(part), dict(zip(steps.tolist(), places, strict=True))
             for step in sorted(latest):
                 file = some[latest[step]]
-                data = disk.read(file.path)
+                hidden = has_secret[file] and b"".join(screening.read_hidden(file, secrets))
+                data = hidden or disk.read(file.path)
                 if image:
                     picture = Summary.Image(encoded_image_string=data)
                     summary = Summary(value=[Summary.Value(tag=tag, image=picture)])
@@ -147,20 +152,22 @@ def _add_line(events: _Events, channel: _channel.Channel) -> None:
         events.add(summary, int(records.stamps[-1]), 0 if step == _channel.NO_STEP else step)
 
 
-def _write_run(path: Path, folder: Path, info: dict[str, Any]) -> None:
+def _write_run(path: Path, folder: Path, info: dict[str, Any], secrets: list[str]) -> None:
     with open(path, "wb") as file:
         events = _Events(file, _values.microseconds(catalog.created(info)))
         _add_hparams(events, folder.name, info)
         for channel in _channel.listing(folder):
             special = {"line": _add_line, "histogram": _add_histograms}
             special.get(channel.kind, _add_scalars)(events, channel)
-        _add_files(events, folder)
+        _add_files(events, folder, secrets)
         _add_keys(events, info)
 
 
 def write(output: Output, rated: Iterable[tuple[str, Any]]) -> None:
     """Writes a folder for each run, which `rated` yields once its ratings are current."""
+    known = find_known()
     for run, _ in rated:
-        info = catalog.read(folder := catalog.run_folder(run))
+        secrets = secret_records.find_secrets(folder := catalog.run_folder(run), known)
+        info = hide_in_value(catalog.read(folder), secrets)
         parts = [disk.slug(info["description"], 60), safe_name(run), _FILE]
-        _write_run(output.draft("/".join(filter(None, parts))), folder, info)
+        _write_run(output.draft("/".join(filter(None, parts))), folder, info, secrets)

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ... import runs
-from ..._store import added_files, catalog, layout, portable
+from ..._store import catalog, layout, portable, secret_records
 from ..._support import disk, ratings, results
+from ..._support.secrets import find_known, hide_in_table, hide_in_value
 from ...stats import _channel, _histograms, _records, _resampling, _values
-from . import table_files
+from . import screening, table_files
 from .output import Output, safe_name
 from .table_files import Part
 
@@ -115,14 +116,20 @@ def _stats(run: str) -> Iterator[tuple[str, Part]]:
             yield from (("histograms", part) for part in _bins(shared, records.values))
 
 
-def _copy_files(output: Output, run: str) -> Part:
+def _copy_files(output: Output, run: str, secrets: list[str]) -> Part:
     """Copies a run's files into the export, and returns their rows."""
     rows = []
-    for file in added_files.listing(catalog.run_folder(run)):
+    for file, has_secret in screening.list_files(catalog.run_folder(run), secrets):
         path = f"files/{safe_name(run)}/{safe_name(file.path.parent.name)}{file.path.suffix}"
-        shutil.copyfile(file.path, output.draft(path))
+        copy, size, checksum = output.draft(path), file.bytes, file.sha256
+        if has_secret:
+            with open(copy, "wb") as stream:
+                stream.writelines(screening.read_hidden(file, secrets))
+            size, checksum = copy.stat().st_size, disk.sha256(copy)
+        else:
+            shutil.copyfile(file.path, copy)
         at = _values.microseconds(file.added)
-        rows.append((run, file.name, at, file.step, file.bytes, file.media_type, file.sha256, path))
+        rows.append((run, file.name, at, file.step, size, file.media_type, checksum, path))
     return {name: [row[i] for row in rows] for i, name in enumerate(COLUMNS["files"])}
 
 
@@ -181,7 +188,8 @@ def _write_results(output: Output, names: list[str]) -> None:
 
 def write(output: Output, names: list[str], rated: Iterable[tuple[str, Snapshots]]) -> None:
     """Writes every table of these runs. `rated` yields each of them with its snapshots."""
-    table_files.write_frame(output, "runs", portable.table(runs.pandas(names), index_as="run"))
+    known, table = find_known(), hide_in_table(runs.pandas(names))
+    table_files.write_frame(output, "runs", portable.table(table, index_as="run"))
     with ExitStack() as stack:
         append = {
             name: stack.enter_context(table_files.table(output, name, columns))
@@ -190,7 +198,8 @@ def write(output: Output, names: list[str], rated: Iterable[tuple[str, Snapshots
         for run, snapshots in rated:
             for name, part in _stats(run):
                 append[name](part)
-            append["files"](_copy_files(output, run))
-            append["snapshots"](_snapshots(run, snapshots))
+            secrets = secret_records.find_secrets(catalog.run_folder(run), known)
+            append["files"](_copy_files(output, run, secrets))
+            append["snapshots"](_snapshots(run, hide_in_value(snapshots, secrets)))
             append["ratings"](_ratings(run, snapshots))
     _write_results(output, names)

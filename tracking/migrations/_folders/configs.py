@@ -8,8 +8,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..._store import codec, redaction
+from ..._store import codec, redaction, secret_records
 from ..._support import decoding
+from ..._support.secrets import find_named, hide_in_value
 from .._running import Problem
 from . import names
 from .finding import File, Group
@@ -18,11 +19,11 @@ _MAX_FILE_BYTES = 10_000_000
 _MAX_BYTES = redaction.MAX_BYTES // 3  # of all the params, which are stored indented
 _MAX_HOPS = 10  # from one interpolation to the next
 # The params that the arena reads. A config may well use these names for something else.
-_TYPES = {
+_TYPES: dict[str, type | None] = {
     "game": str,
     "network": str,
     "agent": str,
-    "nodes": int,
+    "nodes": None,  # in a config it most often counts machines, so only the user can give it
     "boardsize": int,
     "max_moves": int,
 }
@@ -115,7 +116,9 @@ def read(group: Group, problems: list[Problem]) -> tuple[dict[str, Any], list[Pa
                 kept[str(key)] = value
             except ValueError as error:
                 problems.append(Problem(path, f"the param {key!r:.60} was left out: {error}"))
-        found = _merged(found, kept if path.suffix == ".json" else _resolved(kept, kept))
+        if path.suffix != ".json":  # a reference to a secret must not copy it to another name
+            kept = _resolved(kept, hide_in_value(kept, ()))
+        found = _merged(found, kept)
         used += [path] * bool(kept)
     return found, used
 
@@ -124,23 +127,36 @@ def combined(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Returns a config with the `given` params laid over it. `model.width` reaches into `model`.
 
     A value that is displaced, or that the arena would misread, moves to `config_NAME`. A given
-    None leaves its param out.
+    None leaves its param out. That may be to get rid of a secret, so its text is not kept.
     """
-    params = copy.deepcopy(config)
+    params, hidden = copy.deepcopy(config), hide_in_value(config, ())
     for name, kind in _TYPES.items():
-        if name in params and type(value := params[name]) is not kind:
+        restated = name in given and given[name] == params.get(name)
+        if name in params and type(value := params[name]) is not kind and not restated:
             del params[name]
             if kind is int and type(value) is float and value.is_integer():
                 params[name] = int(value)
             else:
                 params[f"config_{name}"] = value
-    for name, value in given.items():
+    for name, value in sorted(given.items(), key=lambda item: item[1] is None):
         outer, _, key = name.rpartition(".")
         holder = _at(params, outer) if outer and name not in params else None
         holder, key = (holder, key) if isinstance(holder, dict) else (params, name)
         if key in holder and holder[key] != value:
-            params[f"config_{name}"] = holder[key]
+            shown = hidden[name] if name in hidden else _at(hidden, name)
+            secret = shown is not _MISSING and repr(shown) != repr(holder[key])
+            unwanted = value is None and name not in _TYPES
+            if not (
+                secret
+                or (
+                    unwanted
+                    and (name.startswith("config_") or any(secret_records.list_texts(holder[key])))
+                )
+            ):
+                params[f"config_{name}"] = holder[key]
         holder[key] = copy.deepcopy(value)
         if value is None:
             del holder[key]
-    return params
+    # A YAML alias may have copied a secret whose own name has now gone.
+    orphans = [secret for secret in find_named(config) if secret not in find_named(params)]
+    return hide_in_value(params, orphans) if orphans else params

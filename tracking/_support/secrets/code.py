@@ -1,0 +1,73 @@
+"""Finds the secrets that are written out in a program. Only a literal can be one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from .labels import find_endings, qualify_name
+from .names import Kind, classify_key, is_credential, is_wordy
+
+_NAME = re.compile(r"[\w.-]*")  # matched backwards
+# In a notebook, or inside another string, the quotes have backslashes.
+_LITERAL = r"""(?P<quote>\\?["'])(?:(?P=quote){2})?(?P<text>(?:(?!(?P=quote))(?:\\.|[^\\\n]))*+)"""
+_ASSIGNED = re.compile(
+    r"""(?:\\?["']\]?)?(?:[ ]?:[ ]?[\w.\[\] |&]{1,40}?(?=[ ]?=))?"""  # the name's end, and its type
+    r"""[ \t]*(?:=>|:=|=(?!=)|:)[ \t]*(?:\(\s*)?[bBrRuUf]?""" + _LITERAL
+)
+_DEFAULTED = re.compile(  # `getenv("TOKEN", "...")`, or `add_argument("--token", default="...")`
+    r"""\\?["'](?:,\s*(?:(?:type=\w+,\s*)?default=)?|[)\]] or )b?""" + _LITERAL
+)
+_OPENED = re.compile(r"""(?:\\?["']\]?)?[ \t]*(?:=(?!=)|:)[ \t]*[\w.]*[(\[{](?P<inside>[^)\]}]*)""")
+_UNQUOTED = re.compile(
+    r"""(?:[ \t]*(?:=(?!=)|:)[ \t]*|[ ])(?P<text>[^\s"'`\\,;&()\[\]{}]++)(?![(\[])"""
+)
+
+
+def _is_random(value: str) -> bool:
+    return bool(re.fullmatch(r"(?=.*\d)[\w+/=-]{20,}", value)) and not is_wordy(value)
+
+
+def _spans(text: str, name: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Yields the spans of the secrets that are given to the name from `start` to `end`."""
+    if (given := _ASSIGNED.match(text, end)) and is_credential(name, given["text"]):
+        yield given.span("text")
+        return
+    if given := _DEFAULTED.match(text, end):
+        sure = classify_key(name) is Kind.SURE and (name.isupper() or "default=" in given[0])
+        if is_credential(name, given["text"]) and (sure or not is_wordy(given["text"])):
+            yield given.span("text")
+    elif opened := _OPENED.match(text, end, end + 1000):
+        for item in re.compile(_LITERAL + "(?P=quote)").finditer(text, *opened.span("inside")):
+            if is_credential(name, item["text"]) and not is_wordy(item["text"]):
+                yield item.span("text")
+    elif bare := _UNQUOTED.match(text, end):  # in a comment or a string, or else it is a variable
+        line = text[max(start - 200, 0) : start].rpartition("\n")[2]
+        in_words = re.search(r"#|//|[!%]|\bexport ", line) or ":" in text[end : bare.start("text")]
+        in_words = in_words or line.count('"') % 2 or line.count("'") % 2
+        value, spaced = bare["text"], bare.start("text") == end + 1 and text[end] == " "
+        written = _is_random(value) or (
+            in_words
+            and not is_wordy(value)
+            and not re.fullmatch(r"[A-Za-z_]\w*[._]\w[\w.]*", value)
+        )
+        if written and (name.startswith("--") or not spaced) and is_credential(name, value):
+            yield bare.span("text")
+
+
+def literal_values(text: str) -> Iterator[tuple[int, int]]:
+    """Yields in order the span of each secret that a program gives to a name like a secret's."""
+    position = 0
+    for end in find_endings(text):
+        if end < position:
+            continue
+        start = end - _NAME.match(text[max(end - 64, 0) : end][::-1]).end()  # type: ignore[union-attr]
+        name = text[start:end]
+        given = _ASSIGNED.match(text, end)
+        if given and name.endswith("_KEY") and not classify_key(name):
+            # A constant such as STRIPE_KEY, named after a service that we do not know.
+            name = "token" if _is_random(given["text"]) and "PUB" not in name else name
+        if classify_key(name := qualify_name(name, text, start) if given else name):
+            for span in _spans(text, name, start, end):
+                position = span[1]
+                yield span

@@ -1,0 +1,112 @@
+"""Hides secrets in text: those that are known, and those that have a secret's shape or name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from .code import literal_values
+from .labels import find_endings, named_values
+from .names import HIDDEN, TEMPLATE, is_directory, is_secret_option, is_wordy
+
+# The rest of a service's token, by how it starts.
+TOKENS = {
+    "hf_": r"[A-Za-z0-9]{20,}",
+    **{f"gh{kind}_": r"[A-Za-z0-9]{20,}" for kind in "pousr"},
+    "github_pat_": r"\w{20,}",
+    "glpat-": r"[\w-]{16,}",
+    "sk-": r"[\w-]{32,}",
+    "sk_live_": r"\w{20,}",
+    "gsk_": r"[A-Za-z0-9]{40,}",
+    "xox": r"[abprs]-[\w-]{10,}",
+    "AKIA": r"[A-Z0-9]{16}(?![A-Za-z0-9+/])",
+    "AIza": r"[\w-]{35}(?![\w+/-])",
+    "wandb_v1_": r"\w{40,}",
+    "pypi-AgE": r"[\w-]{40,}",
+    "eyJ": r"[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,}",
+}
+_URL_END = r"""[^\s"'\\<>)`]"""
+# Each pattern comes after text that it cannot match without, which is far quicker to look for.
+# Its group is the secret.
+_SHAPES = [
+    (hint, re.compile(pattern, re.ASCII))
+    for hint, pattern in [
+        (
+            "PRIVATE KEY",
+            r"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?:\\[rn]|\s)+"
+            r"((?=[\w:+/ ,-]{20})(?:(?!-----END)(?:[\w:+/=,\s-]|\\[rn/]))+)",
+        ),
+        ("@", r"://([^/:\s\"]{0,256}:(?!\d+/)[^\s\"]{1,256}?)(?=@[^@/\s]*(?:[/\s\"']|$))"),
+        ("@", r"https?://([^/\s\"]{1,512})(?=@)"),  # a token in the user's place
+        *(
+            (start, rf"({start}(?:(?<![A-Za-z0-9]{start})|(?<=\\n{start})){rest})")
+            for start, rest in TOKENS.items()
+        ),
+        ("Bearer ", r"Bearer ([\w.~+/=-]{8,})"),
+        ("wandb login", r"wandb login(?: --\w+)* ([\w-]{32,})"),
+        ("api.telegram.org", r"api\.telegram\.org/bot(\d+:[\w-]{20,})"),
+        ("</", r"(?i)<(?:[\w-]*(?:password|secret|api[_-]?key))>([^<\s]{8,})</"),
+    ]
+]
+_WEBHOOK = re.compile(
+    rf"https?://(?:(?:hooks?\.|[\w.-]*webhook)[\w.:-]*|{_URL_END}{{1,200}}?/(?:web)?hooks?)/"
+    rf"({_URL_END}+)"
+)
+_QUERY = re.compile(r"[?&]([\w.-]{1,64})=([^\s&\"'\\]+)")
+_EXAMPLE = re.compile(r"(?i)[^:]*:(?:my|your)?_?(?:pass(?:w(?:or)?d)?|pwd|secret|token|\W+|.{1,4})")
+_RECORD = re.compile(r"^(\S+ \S+ [^\n]*?: |)(.*(?:\n\t.*)*)", re.MULTILINE)
+_HINTS = (*dict.fromkeys(hint for hint, _ in _SHAPES), "hook", "&", "?")
+
+
+def may_hold_secret(text: str, secrets: Sequence[str]) -> bool:
+    """Tells quickly whether text is worth searching."""
+    return any(part in text for part in (*_HINTS, *secrets)) or any(find_endings(text))
+
+
+def _hide_group(found: re.Match[str], code: bool) -> str:
+    """Returns a match with its last group hidden, unless that is only a secret's stand-in."""
+    value, start = found[last := found.lastindex or 0], found.start()
+    if code:
+        login = found.string.startswith("@", found.end()) and ":" in value
+        if TEMPLATE.search(value) or (_EXAMPLE.fullmatch(value) if login else is_wordy(value)):
+            return found[0]
+    elif re.fullmatch(r"(?:[\w.-]*:|\$\{?\w+\}?:)?(?:\$\{[\w.:-]+\}|\$[A-Z_]+)", value):
+        return found[0]
+    return found[0][: found.start(last) - start] + HIDDEN + found[0][found.end(last) - start :]
+
+
+def hide_in_text(text: str, secrets: Sequence[str], *, code: bool = False) -> str:
+    """Hides the given secrets in `text`, and whatever is shaped or named like a secret.
+
+    In `code`, a name's value counts only if it is a literal that looks like a real secret.
+    """
+
+    def hide_query(found: re.Match[str]) -> str:
+        named = is_secret_option(found[1]) and not is_directory(found[1], found[2])
+        return _hide_group(found, code) if named else found[0]
+
+    for secret in secrets:
+        text = text.replace(secret, HIDDEN)
+    if "?" in text or "&" in text:
+        text = _QUERY.sub(hide_query, text)
+    if "hook" in text:  # a page of a manual about webhooks has only words in its address
+        text = _WEBHOOK.sub(lambda found: _hide_group(found, True), text)
+    for hint, shape in _SHAPES:
+        if hint in text:
+            text = shape.sub(lambda found: _hide_group(found, code), text)
+    spans = literal_values(text) if code else named_values(text)
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    return HIDDEN.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
+
+def hide_in_log(text: str, secrets: Sequence[str]) -> str:
+    """Hides the secrets in each record of a run's log, as they would be if it were logged now."""
+
+    def hide_record(record: re.Match[str]) -> str:
+        if not may_hold_secret(record[0], secrets):
+            return record[0]
+        # Apart, so that a logger called `auth` does not name its message as a secret.
+        message = hide_in_text(record[2].replace("\n\t", "\n"), secrets)
+        return hide_in_text(record[1], secrets) + message.replace("\n", "\n\t")
+
+    return _RECORD.sub(hide_record, text) if may_hold_secret(text, secrets) else text
