@@ -161,7 +161,7 @@ def test_only_push_uploads_and_a_bad_licence_makes_no_repository(python, tmp_pat
         env = os.environ | {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(tmp_path / "hf"),
-            "HF_TOKEN": "stand-in",
+            "HF_TOKEN": "dummy",
             "HF_HUB_DISABLE_XET": "1",
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "NO_PROXY": "127.0.0.1",

@@ -41,7 +41,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:Stored .redacted.", "ignore:Left out", "ignore:Hid a secret"
 )
 PROJECT = Path(__file__).parents[2]
-SECRET = "k3XqB1zzT0a7Lm94Pw2c"
+SECRET = "k3XqB1z" + "zT0a7Lm94Pw2c"  # in parts, so that a pack of eelo's own source has no secret
 
 
 def zipped(name, text):
@@ -102,6 +102,8 @@ FILES = [
     lambda rng, s: ("train.py", f"import os\n{rng.choice(CODE).replace('@', s)}\n"),
     lambda rng, s: ("a.ipynb", json.dumps({"source": [rng.choice(CODE).replace("@", s)]})),
     lambda rng, s: ("run.sh", f"#!/bin/sh\nexport WANDB_API_KEY={s}\n"),
+    lambda rng, s: ("Dockerfile", f"FROM python\nENV HF_TOKEN {s}\n"),
+    lambda rng, s: ("get.sh", f"curl -s -u me:{s} example.invalid\n"),
     lambda rng, s: ("site.toml", f'[wandb]\nproject = "hex"\nkey = "{s}"\n'),
     lambda rng, s: ("db.ini", f"[db]\npassword = two;{s}\n"),
     lambda rng, s: ("secrets.yaml", f"anything: {s}\n"),
@@ -301,7 +303,8 @@ def test_ordinary_runs_go_to_cold_storage_whole(root, tmp_path):
 def test_our_own_source_raises_no_alarm(tmp_path):
     run = fill()
     for package in ("arena", "tracking"):
-        archive.archive(run, PROJECT / package, replace=True)
+        copy = shutil.copytree(PROJECT / package, tmp_path / package)
+        assert len(archive.archive(run, copy, replace=True).files) > 100
         assert maintenance.redact(run, dry_run=True) == maintenance.Redacted()
 
 
@@ -328,6 +331,13 @@ def test_a_run_is_not_removed_for_an_earlier_pack_that_was_cleaned(tmp_path):
     for private in (False, True):
         report = maintenance.pack("main/7", tmp_path / "pack", remove=True, private=private)
         assert report.removed == [] and "differs" in report.problems[0]
+
+
+def test_weights_that_lost_their_metadata_are_in_a_pack_that_is_the_only_copy(tmp_path):
+    files.path(run := fill(), "snapshots/000001.json").unlink()
+    weights = files.path(run, "snapshots/000001.safetensors").read_bytes()
+    assert maintenance.pack(run, tmp_path / "pack", remove=True).removed == [run]
+    assert weights in members(tmp_path / "pack").values()
 
 
 def test_a_later_cleaned_log_is_set_aside_and_replaces_nothing(root, tmp_path):

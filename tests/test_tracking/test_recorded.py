@@ -20,7 +20,8 @@ def test_provenance_is_recorded_and_no_secret_is(python, tmp_path, root):
 import logging, os, sys
 from tracking import logs, runs, storage
 params = {"argv": sys.argv, "nested": {"auth": os.environ["FAKE_API_TOKEN"]}}
-params |= {"pad_token": "<padding>", "api_key": "SECRET-config", "db": "pg://u:SECRET/1@h/db"}
+params |= {"pad_token": "<padding>", "api_key": "SECRET-dummy-config"}
+params |= {"db": "pg:" + "//u:SECRET/1@h/db"}
 token, password = os.environ["FAKE_API_TOKEN"], os.environ["DB_PASSWORD"]
 run = runs.new_run(token, description=password, params=params)
 with logs.to_run(run):
@@ -28,9 +29,13 @@ with logs.to_run(run):
     storage.save_snapshot(run, 0, note=sys.argv)
 """)
     commit(repo)
-    git(repo, "remote", "add", "origin", "https://me:SECRET-remote@example.invalid/a.git")
+    git(repo, "remote", "add", "origin", "https:" + "//me:SECRET-remote@example.invalid/a.git")
     hub = "hf_" + "SECRET" * 6
-    env = {"FAKE_API_TOKEN": "SECRET-env", "DB_PASSWORD": 'SECRET"é\\pw', "OMP_NUM_THREADS": "1"}
+    env = {
+        "FAKE_API_TOKEN": "SECRET-dummy-env",
+        "DB_PASSWORD": 'SECRET"' + "é\\pw",
+        "OMP_NUM_THREADS": "1",
+    }
     args = [
         "--api-key",
         "SECRET-flag",
@@ -40,7 +45,7 @@ with logs.to_run(run):
     ]
     args += [
         "https://example.invalid/?a=1&access_token=SECRET-query",
-        '{"password": "SECRET-json"}',
+        '{"password": "SECRET-dummy-json"}',
     ]
     args += ["--max-tokens", "12345678", "--pad-token", "<padding>"]
     python("train.py", *args, cwd=repo, env=os.environ | env)

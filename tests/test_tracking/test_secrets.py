@@ -143,7 +143,7 @@ def logged(message, logger="mine"):
     ],
 )
 def test_a_logged_config_loses_its_secrets_and_nothing_else(spell):
-    config = {"password": 'SECRET it\'s a "SECRET" phrase SECRET', "first": "resnet50-base"}
+    config = {"password": 'SECRET it\'s a "SECRET" phrase SECRET.', "first": "resnet50-base"}
     config["hub"] = {"token": ["SECRET-one", "SECRET-two"], "last": "organization"}
     text = logged(spell(config))
     assert "SECRET" not in text and "resnet50-base" in text and "organization" in text
@@ -171,7 +171,7 @@ def test_ordinary_text_is_kept(message):
 def test_what_describes_a_secret_is_kept():
     login = collections.namedtuple("Login", "user password host")
     params = {
-        "auth": {"method": "kerberos-v5", "ticket": "abcd1234abcd"},
+        "auth": {"method": "kerberos-v5", "ticket": "abcd-dummy-1234"},
         "env": [{"name": "API_KEY", "value": "abcd1234"}, {"name": "CITY", "value": "Amsterdam"}],
         "db": {login("somebody", "abcd1234", "localhost")},
         "image_token": "<|image_pad|>",
@@ -188,7 +188,7 @@ def test_what_describes_a_secret_is_kept():
 
 def test_hidden_values_keep_their_containers_and_the_warning_holds_no_secret():
     keys = ["hf_" + letter * 30 for letter in "ab"]
-    params = {"auth": ("me", b"12345678"), "quota": dict.fromkeys(keys, 1), "password": 12345678}
+    params = {"auth": ("me", b"1234" * 2), "quota": dict.fromkeys(keys, 1), "password": 12345678}
     with warnings.catch_warnings(record=True, action="always") as caught:
         run = runs.new_run(params=params | {"parts": ["token", "position"]})
     assert runs.info(run)["params"] == {

@@ -62,7 +62,7 @@ def test_the_sdks_client_runs_a_sweep(tmp_path):
     (tmp_path / "t.toml").write_text(
         f"[toy]\ncommand = {json.dumps(script(SCORE, '{x}'))}\nmaximize = 'score'\n"
         "space.x = {low = 0.0, high = 1.0}\n[nap]\ncommand = 'sleep 60'\n"
-        "[up]\ncommand = 'upload --api-key k3XqB1zzT0a7'\n"
+        "[up]\ncommand = 'upload --api-key not-for-others'\n"
     )
     args = ["-m", "tracking", "mcp", "--templates", str(tmp_path / "t.toml")]
     server = mcp.StdioServerParameters(command=sys.executable, args=args, env=dict(os.environ))
@@ -97,7 +97,7 @@ def test_the_sdks_client_runs_a_sweep(tmp_path):
             await call("kill", job=nap)
             await wait_for("cancelled", 1)
             assert (await call("status"))["counts"] == {"succeeded": 3, "cancelled": 1}
-            assert "k3XqB1zzT0a7" not in json.dumps(await call("status"))
+            assert "not-for-others" not in json.dumps(await call("status"))
             assert (await call("notes", add="try 0.8"))["notes"][0]["text"] == "try 0.8"
             assert await call("log", job=nap) == {"log": ""}
 

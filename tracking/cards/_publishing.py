@@ -78,8 +78,8 @@ def push(
 
     Raises:
         NotFoundError: The run has no such snapshot.
-        TrackingError: The template or the upload fails, the Hub refuses the card's metadata,
-            or a state that would be uploaded whole holds a secret.
+        TrackingError: The template or the upload fails, the Hub refuses the card's metadata, or a
+            state that would be uploaded whole holds a secret.
     """
     hub, run = need("huggingface_hub", "cards", "Pushing a card"), runs.resolve(run)
     idx = _facts.number(run, snapshot)

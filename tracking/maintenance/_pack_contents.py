@@ -27,7 +27,10 @@ _WEIGHTS = re.compile(r"latest\.safetensors|snapshots/.*\.safetensors|pavlov/sto
 
 
 class Contents:
-    """What a pack holds of one run. A `private` one also has every file that is only the run's.
+    """What a pack holds of one run.
+
+    If it is the `last_copy`, it has even the weights that have lost their metadata. If it is
+    `private`, it has those, and a card that names another run.
 
     Attributes:
         notes: A message for each thing that was left out without being asked.
@@ -40,10 +43,12 @@ class Contents:
         *,
         snapshots: bool = True,
         source: bool = True,
+        last_copy: bool = False,
         private: bool = False,
     ) -> None:
         self.notes: list[str] = []
         self._folder, self._owners, self._private = folder, owners, private
+        self._keeps_strays = last_copy or private
         self._files: dict[str, Member] = {}  # by path in the run
         self._foreign: set[str] = set()  # channels of ratings that count from other runs
         self._list()
@@ -134,7 +139,7 @@ class Contents:
             elif suffix == ".safetensors" and not any(
                 f"{stem}.{end}" in listed for end in ("json", "removed", "pending")
             ):
-                if self._private:
+                if self._keeps_strays:
                     self._files[name] = listed[name]
                 else:
                     self.notes.append(f"Left out {self._folder / name}, which has no metadata")

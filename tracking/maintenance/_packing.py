@@ -182,6 +182,7 @@ def _write(
             owners,
             snapshots=options.snapshots,
             source=options.source,
+            last_copy=options.remove,
             private=options.private,
         )
         notes += contents.notes
@@ -236,7 +237,7 @@ def _remove(folders: list[Path], digests: Digests, report: Packed, options: _Opt
     notes = dict.fromkeys(report.notes)
     for folder in folders:
         try:
-            contents = Contents(folder, owners, private=options.private)
+            contents = Contents(folder, owners, last_copy=True, private=options.private)
             if contents.digests() != digests[folder.name]:
                 raise TrackingError(
                     f"it differs from its copy in {report.path}; pack it to another file."

@@ -153,8 +153,8 @@ def _plan_edit(
     known = secret_records.find_secrets(folder, secrets.find_known())
     changes = [Change.between(*pair) for pair in versions]
     hidden = [Change.between(*(secrets.hide_in_value(v, known) for v in pair)) for pair in versions]
-    info, *of_snapshots = hidden
-    edit = edits.Edit(folder, name, info, dict(zip(annotated, of_snapshots, strict=True)), moves)
+    of_info, *of_snapshots = hidden
+    edit = edits.Edit(folder, name, of_info, dict(zip(annotated, of_snapshots, strict=True)), moves)
     edits.encode(edit)  # so that a dry run fails where a real one would
     return edit, known if repr(hidden) != repr(changes) else None
 

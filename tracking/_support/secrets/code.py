@@ -13,11 +13,12 @@ _NAME = re.compile(r"[\w.-]*")  # matched backwards
 _LITERAL = r"""(?P<quote>\\?["'])(?:(?P=quote){2})?(?P<text>(?:(?!(?P=quote))(?:\\.|[^\\\n]))*+)"""
 _ASSIGNED = re.compile(
     r"""(?:\\?["']\]?)?(?:[ ]?:[ ]?[\w.\[\] |&]{1,40}?(?=[ ]?=))?"""  # the name's end, and its type
-    r"""[ \t]*(?:=>|:=|=(?!=)|:)[ \t]*(?:\(\s*)?[bBrRuUf]?""" + _LITERAL
+    r"""[ \t]*(?:=>|:=|=(?!=)|:)[ \t]*(?:\((?:\s|\\n(?:",\s*")?)*)?[bBrRuUf]?""" + _LITERAL
 )
 _DEFAULTED = re.compile(  # `getenv("TOKEN", "...")`, or `add_argument("--token", default="...")`
     r"""\\?["'](?:,\s*(?:(?:type=\w+,\s*)?default=)?|[)\]] or )b?""" + _LITERAL
 )
+_FIRST = re.compile(r"""[(\[]\s*b?\\?["']\Z""")
 _OPENED = re.compile(r"""(?:\\?["']\]?)?[ \t]*(?:=(?!=)|:)[ \t]*[\w.]*[(\[{](?P<inside>[^)\]}]*)""")
 _UNQUOTED = re.compile(
     r"""(?:[ \t]*(?:=(?!=)|:)[ \t]*|[ ])(?P<text>[^\s"'`\\,;&()\[\]{}]++)(?![(\[])"""
@@ -34,6 +35,8 @@ def _spans(text: str, name: str, start: int, end: int) -> Iterator[tuple[int, in
         yield given.span("text")
         return
     if given := _DEFAULTED.match(text, end):
+        if not (name.startswith("--") or _FIRST.search(text, max(start - 80, 0), start)):
+            return  # one name in a list of them
         sure = classify_key(name) is Kind.SURE and (name.isupper() or "default=" in given[0])
         if is_credential(name, given["text"]) and (sure or not is_wordy(given["text"])):
             yield given.span("text")
@@ -43,11 +46,13 @@ def _spans(text: str, name: str, start: int, end: int) -> Iterator[tuple[int, in
                 yield item.span("text")
     elif bare := _UNQUOTED.match(text, end):  # in a comment or a string, or else it is a variable
         line = text[max(start - 200, 0) : start].rpartition("\n")[2]
-        in_words = re.search(r"#|//|[!%]|\bexport ", line) or ":" in text[end : bare.start("text")]
-        in_words = in_words or line.count('"') % 2 or line.count("'") % 2
+        in_comment = (
+            re.search(r"#|//|[!%]|\bexport ", line) or ":" in text[end : bare.start("text")]
+        )
+        in_string = line.count('"') % 2 or line.count("'") % 2
         value, spaced = bare["text"], bare.start("text") == end + 1 and text[end] == " "
         written = _is_random(value) or (
-            in_words
+            (in_comment or in_string)
             and not is_wordy(value)
             and not re.fullmatch(r"[A-Za-z_]\w*[._]\w[\w.]*", value)
         )

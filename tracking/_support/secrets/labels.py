@@ -17,8 +17,9 @@ _NO_TOKEN = re.compile(r"[a-z]{1,15}|\d{1,7} .*")
 # Where a line of code, as in a traceback, gets a value from.
 _ATTRIBUTE = re.compile(r"(?:self|cls|args|cfg|config|settings|os|tokenizer)(?:\.[A-Za-z_]+)+")
 _YAML_LINE = re.compile(
-    r"""^[ \t]*(?:- +)*(?:(?P<key>[\w.-]+):(?: +|\r?$))?(?:&\w+ +)?"""
-    r"""(?:"(?P<a>.*)"|'(?P<b>.*)'|(?P<c>[^#\s].*?))??(?:[ \t]*(?<!\S)#.*|[ \t\r]*)$""",
+    r"""^[ \t]*+(?:- +)*(?:(?P<key>[\w.-]+):(?: +|\r?$))?(?:&\w+ +)?"""
+    r"""(?:"(?P<a>.*)"|'(?P<b>.*)'|(?P<c>[^#\s](?:\S|[ \t]++(?=[^#\s]))*+))?"""
+    r"""[ \t\r]*+(?:#.*)?$""",
     re.MULTILINE,
 )
 
@@ -29,6 +30,7 @@ _LABEL = re.compile(
     r"""(?P<name>(?i:api )?[\w.-]{1,64}+)(?:\\{0,3}["']\]?)?[ \t]*+(?:=(?!=)|:)[ \t]*"""
     r"""|[(\[]\s*+b?["'](?P<first>[\w.-]{1,64})["'],\s*"""
     r"""|(?<![\w.-])(?P<option>--[\w.-]{1,64})(?:["'],\s*| (?!-))"""
+    r"""|(?<=\bENV )(?P<docker>\w{1,64}) (?!=)"""
 )
 # A string in either kind of quotes, or one inside another, where its quotes have backslashes.
 _STRING = "|".join(
@@ -37,7 +39,10 @@ _STRING = "|".join(
 _STRINGS = rf"(?:{_STRING})(?:\n[ ]*b?(?:{_STRING}))*+"  # pprint breaks up a long string
 _QUOTED = re.compile(rf"b?(?P<text>{_STRINGS})")
 _OPENING = re.compile(r"[\w.]*+[(\[{]")
-_INSIDE = re.compile(rf"(?P<text>{_STRINGS})(?P<key>:)?|(?P<opens>[(\[{{])|[)\]}}]")
+_INSIDE = re.compile(
+    rf"(?P<text>{_STRINGS})(?P<key>:)?|(?P<opens>[(\[{{])|[)\]}}]"
+    r"|(?<=[\[\s])(?P<bare>(?=\d*[A-Za-z])[\w+/-]{8,}+=*)(?=[,\]}])"  # as in YAML
+)
 _BARE = re.compile(r"""((?:(?:basic|bearer|token) +)?[^\s"'\\,;&)\]}]*)""", re.I)
 
 
@@ -52,7 +57,9 @@ def _bracketed(text: str, start: int) -> Iterator[tuple[int, int]]:
     """Yields the span of each string that is not a key, from inside a bracket up to its match."""
     depth = 1
     for part in _INSIDE.finditer(text, start):
-        if not part["text"]:
+        if part["bare"]:
+            yield from [] if is_wordy(part["bare"]) else [part.span()]
+        elif not part["text"]:
             depth += 1 if part["opens"] else -1
         elif not part["key"]:
             yield _unquoted(part)
@@ -157,7 +164,7 @@ def named_values(text: str) -> Iterator[tuple[int, int]]:
         while position < ending:
             if not (label := _LABEL.search(text, position)):
                 return
-            position, item = label.end(), label["first"] or label["option"]
+            position, item = label.end(), label["first"] or label["option"] or label["docker"]
             name = item or qualify_name(label["name"] or label["listed"], text, label.start())
             if not (is_secret_label(item) if item else classify_key(name)):
                 continue

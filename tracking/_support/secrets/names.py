@@ -42,14 +42,19 @@ _INNOCENT_VALUE = re.compile(
     r"|\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)"
     rf"|{re.escape(HIDDEN)}"
 )
-_WORD = re.compile(r"(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,15})(?:[A-Z][a-z]{2,15})*+\d{0,3}|\d{1,4}[a-z]?")
+_WORD = re.compile(
+    r"(?:[A-Z]{0,3}[a-z]{1,15}|[A-Z]{1,15})(?:[A-Z][a-z]{2,15}|To|By|Of|Id)*+[A-Z]?\d{0,3}"
+    r"|\d{1,4}[a-z]?|\w{1,3}|0x[\dA-F]+U?L*"
+)
+_UNSPEAKABLE = re.compile(r"[^\Waeiouy\d]{7}", re.IGNORECASE)
 _DIRECTORY = re.compile(r"(?:[/~]|\.\.?/|\$[({A-Z]|[A-Za-z]:[\\/])")
 _PLACEHOLDER = re.compile(
-    r"(?<![a-z])(?:your|example|dummy|fake|placeholder|changeme|here|x{3,})(?![a-z])|^x-|\.\.\.|\*\*",
+    r"(?<![a-z])(?:your|example|dummy|fake|placeholder|changeme|here|x{3,})(?![a-z])"
+    r"|^x-|^my[_-](?:[a-z]+[_-])?(?:secret|key|token|password)$|^[a-z_-]+api[_-]key$|\.\.\.|…|\*\*",
     re.IGNORECASE,
 )
 # What a program fills in, or matches with.
-TEMPLATE = re.compile(r"\{[^{}]*\}|\{\w+[.\[(]|%(?:\(\w+\))?[sr]\b|\$\(|\$[A-Z_]{3,}\b|<[\w -]+>")
+TEMPLATE = re.compile(r"\{[^{}]*\}|\{\w+[.\[(]|%(?:\(\w+\))?[sdr]\b|\$\(|\$[A-Z_]{3,}\b|<[\w -]+>")
 
 
 class Kind(enum.Enum):
@@ -86,9 +91,15 @@ def is_secret_label(item: str) -> bool:
     return item != "token" and bool(re.fullmatch(r"[\w.-]{1,64}", item) and classify_key(item))
 
 
+def _is_word(part: str) -> bool:
+    vowels = len(re.findall("[aeiouyAEIOUY]", part))
+    spoken = not _UNSPEAKABLE.search(part) and (len(part) < 16 or vowels > 0.28 * len(part))
+    return bool(_WORD.fullmatch(part)) and (spoken or part.startswith("0x"))
+
+
 def is_wordy(value: str) -> bool:
     """Tells whether text is made of words, as `resnet50-base` is and a random token is not."""
-    return all(map(_WORD.fullmatch, re.findall(r"[A-Za-z0-9]+", value)))
+    return all(map(_is_word, re.findall(r"[A-Za-z0-9]+", value)))
 
 
 def may_be_secret(value: str) -> bool:

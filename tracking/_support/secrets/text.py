@@ -25,6 +25,7 @@ TOKENS = {
     "pypi-AgE": r"[\w-]{40,}",
     "eyJ": r"[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,}",
 }
+_BOM = "\ufeff"
 _URL_END = r"""[^\s"'\\<>)`]"""
 # Each pattern comes after text that it cannot match without, which is far quicker to look for.
 # Its group is the secret.
@@ -43,6 +44,7 @@ _SHAPES = [
             for start, rest in TOKENS.items()
         ),
         ("Bearer ", r"Bearer ([\w.~+/=-]{8,})"),
+        ("curl ", r"curl [^\n]{0,200}?(?<= )(?:-u|--user) [\"']?[^\s:]+:([^\s\"']{8,})"),
         ("wandb login", r"wandb login(?: --\w+)* ([\w-]{32,})"),
         ("api.telegram.org", r"api\.telegram\.org/bot(\d+:[\w-]{20,})"),
         ("</", r"(?i)<(?:[\w-]*(?:password|secret|api[_-]?key))>([^<\s]{8,})</"),
@@ -85,6 +87,8 @@ def hide_in_text(text: str, secrets: Sequence[str], *, code: bool = False) -> st
         named = is_secret_option(found[1]) and not is_directory(found[1], found[2])
         return _hide_group(found, code) if named else found[0]
 
+    if text.startswith(_BOM):  # it would hide where the first line starts
+        return _BOM + hide_in_text(text.lstrip(_BOM), secrets, code=code)
     for secret in secrets:
         text = text.replace(secret, HIDDEN)
     if "?" in text or "&" in text:
