@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tracking._store.secret_names import is_secret_key
 
 from tracking import DamageWarning, NotFoundError, TrackingError, files, runs, stats
 from tracking._store import catalog, listing_cache
+from tracking._support.secrets.names import classify_key
 
 STANDARD = ["_created", "_env", "description", "parent", "params", "status", "job"]
 
@@ -45,7 +45,7 @@ def test_a_param_does_not_hide_a_standard_column():
 
 
 leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()
-names = st.text().filter(lambda name: not is_secret_key(name))  # whose values are hidden
+names = st.text().filter(lambda name: not classify_key(name))  # whose values are hidden
 keys = names | st.integers() | st.sampled_from(["$float", "$dict", (1, 2)])
 values = st.recursive(
     leaves | st.dates() | st.just(Path("a/b")),

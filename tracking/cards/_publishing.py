@@ -71,7 +71,7 @@ def push(
         repo: The model repository, such as `"me/hex-5"`. It is made if it is missing.
         snapshot: The snapshot's number. -1 is the newest.
         template: The path of a Jinja2 template, as for `render`. None uses the default card.
-        private: Whether a new repository is made private, and not public. An existing one stays as it is.
+        private: Whether a new repository is made private. An existing one stays as it is.
 
     Returns:
         The URL of the commit.
