@@ -29,6 +29,7 @@ from tracking import (
     cards,
     files,
     jobs,
+    logs,
     maintenance,
     migrations,
     runs,
@@ -338,6 +339,14 @@ def test_weights_that_lost_their_metadata_are_in_a_pack_that_is_the_only_copy(tm
     weights = files.path(run, "snapshots/000001.safetensors").read_bytes()
     assert maintenance.pack(run, tmp_path / "pack", remove=True).removed == [run]
     assert weights in members(tmp_path / "pack").values()
+
+
+def test_a_stored_log_is_read_with_only_its_secrets_hidden():
+    lines = ["Config:", "\twandb:", "\t  key: @", "\tlr: 1", "HEAD auth: something-long?"]
+    lines += ["HEAD root: 100 tokens", "HEAD root: {'api_tokens': ['@']} pwd=@"]
+    text = "\n".join(lines).replace("HEAD", "2027-01-01T00:00:01.000000Z INFO")
+    log_unchecked(run := runs.new_run(), text.replace("@", SECRET))
+    assert logs.read(run).partition("root: ")[2] == text.replace("@", "[redacted]") + "\n"
 
 
 def test_a_later_cleaned_log_is_set_aside_and_replaces_nothing(root, tmp_path):

@@ -46,8 +46,9 @@ def _spans(text: str, name: str, start: int, end: int) -> Iterator[tuple[int, in
                 yield item.span("text")
     elif bare := _UNQUOTED.match(text, end):  # in a comment or a string, or else it is a variable
         line = text[max(start - 200, 0) : start].rpartition("\n")[2]
-        in_comment = (
-            re.search(r"#|//|[!%]|\bexport ", line) or ":" in text[end : bare.start("text")]
+        heading = ":" in text[end : bare.start("text")]  # which may be followed by a type
+        in_comment = re.search(r"#|//|[!%]|\bexport ", line) or (
+            heading and not bare["text"].isalpha()
         )
         in_string = line.count('"') % 2 or line.count("'") % 2
         value, spaced = bare["text"], bare.start("text") == end + 1 and text[end] == " "

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from .names import DESCRIBING_KEYS, Kind, classify_key, is_secret, is_secret_label, is_wordy
 
 # The end of any name that `classify_key` knows, in lower case. It is quick to search for.
+# `tokens` counts only after the likes of `api_`, since language models log it on every line.
 _ENDING = re.compile(
-    rb"(?:token|secret|pass(?:word|wd|phrase)?|pwd?|key(?:_base)?|auth(?:orization)?|credential"
-    rb"|cookie|hook(?:[_.-]?ur[li])?)s?(?:[_-]?\d+)?(?![a-z_])"
+    rb"(?:token(?:(?!s)|(?<=[ihste][_-]token)|(?<=[ihste]token))|secret|pass(?:word|wd|phrase)?|pwd?"
+    rb"|key(?:_base)?|auth(?:orization)?|credential|cookie|hook(?:[_.-]?ur[li])?)"
+    rb"s?(?:[_-]?\d+)?(?![a-z_/])"
 )
 # What follows a plain `token` in a sentence: a word, or a small number and then other things.
 _NO_TOKEN = re.compile(r"[a-z]{1,15}|\d{1,7} .*")

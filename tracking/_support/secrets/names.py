@@ -93,7 +93,8 @@ def is_secret_label(item: str) -> bool:
 
 def _is_word(part: str) -> bool:
     vowels = len(re.findall("[aeiouyAEIOUY]", part))
-    spoken = not _UNSPEAKABLE.search(part) and (len(part) < 16 or vowels > 0.28 * len(part))
+    long_word = part.isalpha() and vowels > 0.28 * len(part)
+    spoken = not _UNSPEAKABLE.search(part) and (len(part) < 16 or long_word)
     return bool(_WORD.fullmatch(part)) and (spoken or part.startswith("0x"))
 
 

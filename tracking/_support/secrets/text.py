@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from .code import literal_values
 from .labels import find_endings, named_values
@@ -56,7 +57,7 @@ _WEBHOOK = re.compile(
 )
 _QUERY = re.compile(r"[?&]([\w.-]{1,64})=([^\s&\"'\\]+)")
 _EXAMPLE = re.compile(r"(?i)[^:]*:(?:my|your)?_?(?:pass(?:w(?:or)?d)?|pwd|secret|token|\W+|.{1,4})")
-_RECORD = re.compile(r"^(\S+ \S+ [^\n]*?: |)(.*(?:\n\t.*)*)", re.MULTILINE)
+_RECORD = re.compile(r"(\S+Z [A-Z]+ [^\s:]*: |)(.*(?:\n\t.*)*)")
 _HINTS = (*dict.fromkeys(hint for hint, _ in _SHAPES), "hook", "&", "?")
 
 
@@ -103,14 +104,26 @@ def hide_in_text(text: str, secrets: Sequence[str], *, code: bool = False) -> st
     return HIDDEN.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
+def _list_suspects(text: str, secrets: Sequence[str]) -> list[int]:
+    """Returns, in order, the places in a text that `may_hold_secret` would notice."""
+    parts = (re.escape(part) for part in (*_HINTS, *secrets) if part in text)
+    places = [found.start() for part in parts for found in re.finditer(part, text)]
+    return sorted([*places, *(ending - 1 for ending in find_endings(text))])
+
+
 def hide_in_log(text: str, secrets: Sequence[str]) -> str:
     """Hides the secrets in each record of a run's log, as they would be if it were logged now."""
-
-    def hide_record(record: re.Match[str]) -> str:
-        if not may_hold_secret(record[0], secrets):
-            return record[0]
+    parts, done = [], 0
+    for place in _list_suspects(text, secrets):
+        if place < done:
+            continue
+        start = text.rfind("\n", 0, place) + 1
+        while start > done and text.startswith("\t", start):
+            start = text.rfind("\n", 0, start - 1) + 1
+        record: Any = _RECORD.match(text, start)
         # Apart, so that a logger called `auth` does not name its message as a secret.
-        message = hide_in_text(record[2].replace("\n\t", "\n"), secrets)
-        return hide_in_text(record[1], secrets) + message.replace("\n", "\n\t")
-
-    return _RECORD.sub(hide_record, text) if may_hold_secret(text, secrets) else text
+        head, message = (hide_in_text(p.replace("\n\t", "\n"), secrets) for p in record.groups())
+        parts += [text[done:start], head, message.replace("\n", "\n\t")]
+        done = record.end() + 1
+        parts.append(text[done - 1 : done])
+    return "".join([*parts, text[done:]])
