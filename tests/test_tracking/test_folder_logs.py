@@ -59,6 +59,7 @@ def test_tensorboard_scalars_come_back_equal_across_a_restart(old):
     rng = np.random.default_rng(0)
     first, second = ([(step, rng.normal()) for step in steps] for steps in (range(9), range(5, 8)))
     log(old, 0, {"loss/train": first, "only before": first})
+    next(old.iterdir()).rename(old / "events.out.tfevents.0")  # TensorBoard reads them by name
     (run,) = migrate(old).changed
     log(old, 100, {"loss/train": second}, purge_step=5)
     assert migrate(old).changed == [run] and migrate(old).unchanged == [run]

@@ -43,7 +43,11 @@ def save(path, value, at=0):
         ("model_rank0_3.pt model_rank0_4.pt", [3, 4]),
         ("model_and_optimizer_3.pt", [3]),
         ("resnet18.pt best_0.93.pt", [None, None]),
-        ("seed_2.pt seed_1.pt", [None, None]),
+        ("checkpoint-0.pt checkpoint-100.pt checkpoint--1.pt", [0, 100, None]),
+        ("checkpoint-5/model.pt checkpoint--1/model.pt", [5, None]),
+        ("acc0.93_epoch3.pt acc0.95_epoch4.pt best_acc.pt", [3, 4, None]),
+        ("epoch=1-odd=0.3.ckpt epoch=2-odd=0.2.ckpt", [1, 2]),
+        ("ppo_5.pt ppo_6.pt agent.pt", [5, 6, None]),
         ("ckpt_100_000.pt ckpt_200_000.pt ckpt_1_000_000.pt", [100_000, 200_000, 1_000_000]),
         ("ckpt_500.pt ckpt_1_000.pt ckpt_1_500.pt", [500, 1000, 1500]),
         ("connect4_100_000.pt connect4_200_000.pt", [100_000, 200_000]),
@@ -69,6 +73,14 @@ def test_the_step_comes_from_the_name(old, names, steps):
         save(old / name, net(i), i)
     (run,) = migrate(old).changed
     assert held(run) == [(step, i) for i, step in enumerate(steps)]
+
+
+def test_dates_in_names_order_those_with_no_step(old):
+    dates = ["20260301-090000", "2026-03-01_12-00-00", "20260302-080000", "20260303"]
+    for i, at in enumerate((5, 9, 1, 7)):
+        save(old / f"{dates[i]}.pt", net(i), at)
+    (run,) = migrate(old).changed
+    assert held(run) == [(None, i) for i in range(4)]
 
 
 def test_an_epoch_is_the_step_only_where_the_others_count_epochs(old):

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import zipfile
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import onnx
@@ -155,6 +155,13 @@ def test_bad_checkpoints_are_named_with_what_settles_them(old, tmp_path):
     assert held(run)[3:5] == [(2, 2), (11, 11)] and held(run)[5][0] == 12
 
 
+def test_paths_among_hparams_need_no_pickle(old):
+    hparams = {"data": Path("/data"), "theirs": PureWindowsPath("C:/data")}
+    save(old / "1.ckpt", {"state_dict": net(1), "hyper_parameters": hparams})
+    report = migrate(old)
+    assert held(report.changed[0]) == [(1, 1)] and not report.problems
+
+
 def test_a_folder_with_nothing_readable_fails_and_the_others_import(old):
     put(old, {"a/1.pt": "torn", "c/metrics.csv": "step,loss\n"})
     save(old / "b/1.pt", net(1))
@@ -204,7 +211,9 @@ def test_shards_are_read_whole_or_named(old):
 
 
 def test_stable_baselines_zips_are_checkpoints_and_other_zips_are_not(old, tmp_path):
-    put(old, {"code.zip": "x"})
+    old.mkdir()
+    with zipfile.ZipFile(old / "code.zip", "w") as archive:
+        archive.writestr("train.py", "")
     with zipfile.ZipFile(old / "ppo.zip", "w") as archive:
         archive.write(save(tmp_path / "p.pth", net(1)), "policy.pth")
         archive.writestr("data", '{"num_timesteps": 64}')
@@ -262,7 +271,7 @@ LAYOUTS = {
     ),
     "hugging face": (
         "a/checkpoint-5/model.pt a/checkpoint-10/pytorch_model.bin a/checkpoint-5/optimizer.pt "
-        "a/checkpoint-5/rng_state_0.pth a/checkpoint-5/training_args.bin a/final_model/model.pt",
+        "a/checkpoint-5/rng_state_0.pth a/final_model/model.pt",
         "a:3",
     ),
     "numbered runs": (
@@ -276,6 +285,19 @@ LAYOUTS = {
     "odd names": ("a/config.yaml a/brains/1.pt a/curves/metrics.csv", "a/brains:1+"),
     "flat sweep": ("lr0.1_step5.pt lr0.1_step9.pt lr0.01_step5.pt", "lr0.01:1 lr0.1:2"),
     "two networks": ("step_1/actor.pt step_1/critic.pt metrics.csv", "actor:1+ critic:1+"),
+    "three agents": ("models/a2c_seed_0.pt models/ppo_seed_0.pt", "a2c-seed-0:1 ppo-seed-0:1"),
+    "seeds": ("seed_1.pt seed_2.pt", "seed-1:1 seed-2:1"),
+    "seats": ("player_0.pt player_1.pt metrics.csv", "player-0:1+ player-1:1+"),
+    "one step each": ("dqn_5.pt ppo_9.pt ppo_final.pt", "dqn:1 ppo:2"),
+    "finals": ("dqn_final.pt ppo_final.pt", "dqn:1 ppo:1"),
+    "named last": ("step5_lr0.1.pt step5_lr0.2.pt step9_lr0.1.pt", "lr0.1:2 lr0.2:1"),
+    "an opponent": ("1.pt 2.pt best.pt opponent.pt metrics.csv", "checkpoint:3+ opponent:1"),
+    "zoo": ("Pong_1/Pong.pt Pong_1/best_model.pt Pong_1/rl_model_5_steps.pt", "Pong_1:3"),
+    "namesakes": (
+        "models/a.pt models/b.pt tb/a_1/progress.csv tb/c_1/progress.csv",
+        "a:1+ b:1 tb/c_1:0+",
+    ),
+    "rivals": ("config.yaml checkpoints/a/1.pt logs/b/metrics.csv", "checkpoints/a:1 logs/b:0+"),
     "not searched": ("1.pt .cache/1.pt env/pyvenv.cfg env/x/1.pt a/site-packages/a.pth", ":1"),
 }
 
@@ -335,6 +357,9 @@ def test_a_glob_reads_other_suffixes_and_ignored_names(old):
     [
         ({"checkpoints": "x*"}, "No checkpoint under"),
         ({"checkpoints": ""}, "must be a glob"),
+        ({"logs": "x.csv"}, "No log under"),
+        ({"configs": ["x.toml"]}, "No JSON or YAML file under"),
+        ({"step_key": 1}, "step_key must be a string"),
         ({"description": 1}, "description must be a string"),
         ({"params": ["a=1"]}, "params must be a dict"),
         ({"params": {"a": object()}}, "Cannot store"),
@@ -379,9 +404,11 @@ def test_a_snapshot_whose_saving_was_killed_leaves_no_gap(old):
 @pytest.mark.slow
 def test_the_command(old, python):
     save(old / "a/1.pt", {"net": net(1, "model."), "ema": net(0)})
-    put(old, {"a/2.pt": "torn"})
+    put(old, {"a/2.pt": "torn", "a/t.csv": "n,x\n7,1\n", "a/mine.json": '{"lr": 2}'})
     options = "--description old -p game=go -p nodes=8 --weights net --strip model."
+    options += " --logs t.csv --step-key n --configs mine.json --one-run"
     done = python("-m", "tracking", "migrate", "folders", old, *options.split())
     assert "1 done" in done.stdout and "2.pt: it is half written" in done.stderr
     (run,) = runs.select("old")
-    assert runs.info(run)["params"] == {"game": "go", "nodes": 8} and held(run) == [(1, 1)]
+    assert runs.info(run)["params"] == {"game": "go", "nodes": 8, "lr": 2} and held(run) == [(1, 1)]
+    assert list(stats.records(run, "x")["step"]) == [7]

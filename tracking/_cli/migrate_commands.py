@@ -55,6 +55,21 @@ def folders(
     checkpoints: Annotated[
         str, Option(help="A glob of the checkpoints to read, such as 'actor_*' or '*.onnx'.")
     ] = "*",
+    logs: Annotated[
+        list[str] | None,
+        Option(help="A glob of further logs, in CSV or JSON Lines, such as training.csv."),
+    ] = None,
+    step_key: Annotated[
+        list[str] | None,
+        Option(help="The column of a log's step. By default step, iter, epoch or the like."),
+    ] = None,
+    configs: Annotated[
+        list[str] | None, Option(help="A glob of further configs, in JSON or YAML.")
+    ] = None,
+    one_run: Annotated[
+        bool,
+        Option("--one-run", help="A folder's checkpoints are one agent's, though they differ."),
+    ] = False,
     weights: Annotated[
         str | None, Option(help="The key of the weights, in a checkpoint that has several.")
     ] = None,

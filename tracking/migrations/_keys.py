@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._errors import TrackingError
@@ -18,11 +18,16 @@ _YEAR_2001 = 10**15  # in microseconds: any smaller `time` is probably a duratio
 
 
 class Keys(NamedTuple):
-    """The keys to read. A line's step or time is the first that it has; its type is all of them."""
+    """The keys to read. A line's step or time is the first that it has; its type is all of them.
+
+    `name` is the key that says what a line's `value` is, in a log with one value to a line.
+    """
 
     step: tuple[str, ...]
     time: tuple[str, ...]
     type: tuple[str, ...]
+    name: str | None = None
+    value: str | None = None
 
 
 # These mean what they say in any file. Those below are used only if their values look right.
@@ -30,6 +35,8 @@ STANDARD = Keys(("step", "global_step", "_step"), ("timestamp", "_timestamp"), (
 _COUNTERS = (*STANDARD.step, "iter", "iteration", "update", "episode", "epoch")
 _CLOCKS = (*STANDARD.time, "time", "wall_time", "datetime", "ts")
 _TYPES = (*STANDARD.type, "split", "phase", "mode")
+_NAMES = ("metric", "metric_name", "tag", "variable", "key", "name")
+_VALUES = ("value", "metric_value")
 
 
 def step(value: Any) -> int | None:
@@ -94,9 +101,10 @@ class _Survey:
                 fits = count is not None or name in STANDARD.step
             elif name in _CLOCKS and name not in STANDARD.time:
                 fits = (time(value, datetime.UTC) or 0) >= _YEAR_2001
-            elif name in _TYPES and (fits := isinstance(value, str)):
-                kinds.append(word(value))
-                self.words[key][kinds[-1]] += 1
+            elif name in (*_TYPES, *_NAMES) and (fits := isinstance(value, str)):
+                self.words[key][word(value)] += 1
+                if name in _TYPES or any(_plain(other) in _VALUES for other in entry):
+                    kinds.append(word(value))
             if not fits:
                 self.unfit.add(key)
         # Lines of another sort may lag behind, so each is compared with the last of its own.
@@ -130,15 +138,28 @@ class _Survey:
         others = [k for k in self._spelt(_TYPES) if k != "type" and marks_lines(self.words[k])]
         return ("type", *others) if "type" in self.seen else tuple(others)
 
+    def pair_keys(self, taken: Iterable[str]) -> tuple[str, str] | tuple[None, None]:
+        """Returns the keys of a metric's name and its value, as in `step,name,value`."""
+        names, values = [k for k in self._spelt(_NAMES) if k not in taken], self._spelt(_VALUES)
+        if not (names and values):
+            return None, None
+        usual = (*_COUNTERS, *_CLOCKS, *_TYPES, *_NAMES, *_VALUES)
+        others = [key for key in self.seen if _plain(key) not in usual and key not in taken]
+        # Beside other metrics, a name that never changes or never repeats is that of a run or a
+        # checkpoint, and `value` is its value loss.
+        is_title = others and not 1 < len(self.words[names[0]]) < self.seen[names[0]]
+        return (None, None) if is_title else (names[0], values[0])
+
 
 def _plain(key: str) -> str:
-    return key.strip().lower()
+    return key.strip().lower().replace(" ", "_")
 
 
-def choose(entries: Iterable[Entry], named: dict[str, str]) -> Keys:
+def choose(entries: Iterable[Entry], named: dict[str, str], preferred: Sequence[str] = ()) -> Keys:
     """Returns the keys to read a file by.
 
     `named` has the user's choices, under `"step"`, `"time"` or `"type"`, where "" means no key.
+    The first of `preferred` that the file has is its step, in place of any that is usual.
     """
     survey, config_clocks = _Survey(), set[str]()
     for _, entry in entries:
@@ -154,8 +175,11 @@ def choose(entries: Iterable[Entry], named: dict[str, str]) -> Keys:
             )
     times = survey.time_keys()
     chosen = {
-        "step": survey.step_keys(),
+        "step": tuple(key for key in preferred if key and key in survey.seen)[:1]
+        or survey.step_keys(),
         "time": (*times, *sorted(config_clocks.difference(times))),
         "type": survey.type_keys(),
     }
-    return Keys(**chosen | {role: (key,) if key else () for role, key in named.items()})
+    chosen |= {role: (key,) if key else () for role, key in named.items()}
+    name, value = survey.pair_keys([key for keys in chosen.values() for key in keys])
+    return Keys(chosen["step"], chosen["time"], chosen["type"], name, value)

@@ -48,11 +48,12 @@ class Metrics:
 
     def summary(self) -> str:
         """Returns a sentence on how the lines were read."""
-        step, time, kind = (" and ".join(f"{key!r:.40}" for key in keys) for keys in self.keys)
+        step, time, kind = (" and ".join(f"{key!r:.40}" for key in keys) for keys in self.keys[:3])
         parts = [
             f"steps from {step}" if step else "no steps" if time else "steps by counting lines",
             f"times from {time}" if time else "no times, so read it by step",
             *([f"types from {kind}"] if kind else []),
+            *([f"names from {self.keys.name!r:.40}"] if self.keys.name else []),
         ]
         if self.resumed:
             more = f" and {len(self.resumed) - 1:,} more" if len(self.resumed) > 1 else ""
@@ -166,17 +167,25 @@ class _Reader:
             except TrackingError as error:
                 self.found.problems.append(f"line {number} loses the param {key!r:.60}: {error}")
 
+    def _take_pair(self, entry: dict[str, Any]) -> dict[str, Any]:
+        """Pops a line's name and value, if the log has one value to a line."""
+        name, value = self.keys.name, self.keys.value
+        if name is None or value is None or _keys.is_blank(entry.get(name)):
+            return {}
+        return {entry.pop(name).strip(): entry.pop(value, None)}
+
     def line(self, entry: dict[str, Any], number: int) -> None:
         if _keys.is_config(entry, self.keys.type):
             self._config(entry, number)
             return
         words = (_keys.word(entry.pop(key, None)) for key in self.keys.type)
         kinds = tuple(dict.fromkeys(word for word in words if word not in ("", "train")))
-        step = self._step(entry, kinds, number)
+        metric = self._take_pair(entry)
+        step = self._step(entry, (*kinds, *metric), number)
         if (given := _take(entry, self.keys.time)) is not None:
             self._time(given, number, NO_STEP < step < self.step)
         self.step = self.step if step == NO_STEP else step
-        values, points = dict(_flat(entry)), self.found.points
+        values, points = dict(_flat(entry | metric)), self.found.points
         for key, value in values.items():
             try:
                 name, x = _channel_name(kinds, key), float(value)

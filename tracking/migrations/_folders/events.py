@@ -16,15 +16,17 @@ _FRAME_BYTES = 16  # around each record: its length, and two checksums
 
 
 class Scalars(NamedTuple):
-    """One file's scalars.
+    """One file's scalars, by their tags.
 
     Attributes:
         restarts: The steps that the writer was told to purge from, each with its record's number.
+        hparams: What `add_hparams` and the like were last given, or None.
         unread: How many bytes are left after the last record that is whole.
     """
 
     points: dict[str, list[Point]]
     restarts: list[tuple[int, int]]
+    hparams: dict[str, Any] | None
     unread: int
 
 
@@ -33,7 +35,7 @@ def _module(name: str) -> Any:
     return extras.need(f"tensorboard.{name}", "tensorboard", "Reading TensorBoard's event files")
 
 
-def _channel_name(prefix: str, tag: str) -> str:
+def name_channel(prefix: str, tag: str) -> str:
     """Names a second writer's channel: `loss/val` from `add_scalars`, or Keras's `val/loss`."""
     for stem in (f"{tag.replace('/', '_')}_", f"{tag}/"):  # torch's folders, and tensorboardX's
         if prefix.startswith(stem):
@@ -42,12 +44,24 @@ def _channel_name(prefix: str, tag: str) -> str:
     return _metrics._channel_name(tuple(kind for kind in kinds if kind not in ("", "train")), tag)
 
 
+def _read_hparams(content: bytes) -> dict[str, Any]:
+    """Reads the start of a session. All its numbers are floats, so whole ones become ints again."""
+    data = _module("plugins.hparams.plugin_data_pb2").HParamsPluginData.FromString(content)
+    given = sorted(data.session_start_info.hparams.items())
+    values = {key: getattr(value, value.WhichOneof("kind") or "", None) for key, value in given}
+    return {
+        key: int(value) if type(value) is float and value.is_integer() else value
+        for key, value in values.items()
+        if isinstance(value, float | str | bool)
+    }
+
+
 def read(file: File) -> Scalars:
     """Reads a file as far as it is whole. Images, histograms and the like are passed over."""
     loader = _module("backend.event_processing.event_file_loader")
     protos, tensors = _module("compat.proto.event_pb2"), _module("util.tensor_util")
     unread, plugins = file.path.stat().st_size, dict[str, str]()
-    tags, restarts = defaultdict[str, list[Point]](list), []
+    tags, restarts, hparams = defaultdict[str, list[Point]](list), [], None
     for number, record in zip(itertools.count(1), loader.RawEventFileLoader(str(file.path)).Load()):
         unread -= len(record) + _FRAME_BYTES
         event = protos.Event.FromString(record)
@@ -57,9 +71,10 @@ def read(file: File) -> Scalars:
         for value in event.summary.value:
             # Only a tag's first value need say which plug-in shows it.
             plugin = plugins.setdefault(value.tag, value.metadata.plugin_data.plugin_name)
-            if value.HasField("simple_value"):
+            if value.tag == "_hparams_/session_start_info":
+                hparams = _read_hparams(value.metadata.plugin_data.content)
+            elif value.HasField("simple_value"):
                 tags[value.tag].append(Point(number, at, event.step, value.simple_value))
             elif plugin == "scalars" and (array := tensors.make_ndarray(value.tensor)).size == 1:
                 tags[value.tag].append(Point(number, at, event.step, float(array.item())))
-    points = {_channel_name(file.prefix, tag): some for tag, some in tags.items()}
-    return Scalars(points, restarts, max(unread, 0))
+    return Scalars(dict(tags), restarts, hparams, max(unread, 0))

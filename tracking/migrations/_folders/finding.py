@@ -15,17 +15,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from ..._errors import TrackingError
 from ..._store import layout
 from .. import _keys
 from .._running import Problem
-from . import names
+from . import names, options, unread
 from .names import CONFIG, EVENTS, ONNX, TORCH
+from .options import Choice
 
 SB3_WEIGHTS = "policy.pth"  # in each .zip that Stable-Baselines3 saves
 _NOT_SEARCHED = ("__pycache__", "node_modules", "site-packages")
 _SPLITS = {"train", "training", "test", "eval", "evaluation", *_keys.VALIDATION}
 # The folders that Lightning, torch's SummaryWriter and W&B make afresh at each start.
-_ATTEMPT = re.compile(r"version_\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*|(offline-)?run-\d{8}_.*")
+ATTEMPT = re.compile(r"version_\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*|(offline-)?run-\d{8}_.*")
+_BAD_ZIP = "it was not read, as it is half written, or is no .zip that Stable-Baselines3 saved"
+_CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".txt")
 
 
 class File(NamedTuple):
@@ -42,7 +46,7 @@ class Group:
     Attributes:
         home: The folder that the run is named after.
         folders: Every folder by which an earlier import may have known it, starting with `home`.
-        inherited: The configs of the folders above it, outermost first.
+        inherited: The configs of the folders above it, outermost first, but for another run's.
     """
 
     home: Path
@@ -59,18 +63,36 @@ class Group:
         return found - {CONFIG, names.IGNORED}
 
 
-def _is_sb3(path: Path) -> bool:
+def _list_zip(path: Path) -> list[str]:
     try:
         with zipfile.ZipFile(path) as archive:
-            return SB3_WEIGHTS in archive.namelist()
-    except (zipfile.BadZipFile, OSError):
-        return path.name.endswith("_steps.zip")  # so that a half-written one is reported
+            return archive.namelist()
+    except (zipfile.BadZipFile, OSError):  # so that a half-written checkpoint is reported
+        return [SB3_WEIGHTS] if path.name.endswith("_steps.zip") else ["data"]
 
 
-def _is_wanted(path: Path) -> bool:
-    if not path.is_file():  # a broken link is wanted, to be reported
-        return not path.exists()
-    return path.suffix.lower() != ".zip" or _is_sb3(path)
+def _classify_files(paths: list[Path], choice: Choice, reasons: dict[Path, str]) -> Iterator[File]:
+    """Yields the files of one folder that can be read, and notes why any lookalike cannot."""
+    logs, configs = (choice.find_globs(o, paths[0].parent) for o in (options.LOGS, options.CONFIGS))
+    for path in paths:
+        if path.exists() and not path.is_file():  # a broken link goes on, to be reported
+            continue
+        kind, reason = names.kind(path, choice.checkpoints), None
+        if kind and path.suffix.lower() == ".zip" and path.exists():
+            if SB3_WEIGHTS not in (inside := _list_zip(path)):
+                saved = any(Path(name).name in ("data", "data.pkl") for name in inside)
+                kind, reason = None, _BAD_ZIP if saved else None
+        elif not kind:
+            reason = unread.explain_file(path)
+            is_config = path.suffix.lower() in _CONFIG_SUFFIXES
+            if is_config and options.is_matched(path, configs):
+                kind = CONFIG
+            elif reason != unread.LOG and options.is_matched(path, logs):
+                kind = names.NAMED
+        if kind:
+            yield File(path, kind)
+        elif reason and (reason != unread.CHECKPOINT or choice.checkpoints == "*"):
+            reasons[path] = reason
 
 
 def _is_stored(folder: Path) -> bool:
@@ -82,7 +104,7 @@ def _is_stored(folder: Path) -> bool:
     )
 
 
-def _walk(root: Path, pattern: str, problems: list[Problem]) -> Iterator[tuple[Path, list[File]]]:
+def _walk(root: Path, problems: list[Problem]) -> Iterator[tuple[Path, list[Path]]]:
     """Yields each folder with its files, parents first. Links are followed out of `root`, once."""
 
     def unreadable(error: OSError) -> None:
@@ -102,9 +124,7 @@ def _walk(root: Path, pattern: str, problems: list[Problem]) -> Iterator[tuple[P
     for top, subfolders, entries in os.walk(root, onerror=unreadable, followlinks=True):
         folder = Path(top)
         subfolders[:] = [name for name in sorted(subfolders) if is_searched(folder / name)]
-        paths = sorted((folder / name for name in entries if name[0] != "."), key=names.natural)
-        kinds = ((path, names.kind(path, pattern)) for path in paths)
-        yield folder, [File(path, kind) for path, kind in kinds if kind and _is_wanted(path)]
+        yield folder, sorted((folder / n for n in entries if n[0] != "."), key=names.natural)
 
 
 def _writers(files: list[File]) -> set[tuple[str, ...]]:
@@ -118,7 +138,7 @@ def _main_writer(folder: Path, root: Path, tree: dict[Path, list[File]]) -> Path
 
     `add_scalars` and `add_hparams` make such subfolders, and Keras makes `train` and `validation`.
     """
-    if folder == root or any(file.kind != EVENTS for file in tree[folder]):
+    if folder == root or {file.kind for file in tree[folder]} - {names.NAMED} != {EVENTS}:
         return folder
     for above in folder.parents[: len(folder.parts) - len(root.parts)]:
         if _writers(tree[above]) & _writers(tree[folder]):
@@ -128,17 +148,16 @@ def _main_writer(folder: Path, root: Path, tree: dict[Path, list[File]]) -> Path
 
 def _is_one_save(folder: Path, files: list[File]) -> bool:
     """Tells by all the files under a folder whether it is one checkpoint, or a run such as `0`."""
-    if any(file.kind in names.LOGS and file.kind != names.TRAINER for file in files):
+    if any(file.kind in {*names.LOGS} - {names.TRAINER, names.NAMED} for file in files):
         return False
     saved = names.parse(file.path.name for file in files if file.kind in (TORCH, ONNX))
     numbers = {tuple(name.counters.values()) for name in saved.values()}
     return numbers <= {(), tuple(names.folder_counters(folder).values())}
 
 
-def _by_home(root: Path, pattern: str, problems: list[Problem]) -> dict[Path, Group]:
+def _by_home(root: Path, tree: dict[Path, list[File]]) -> dict[Path, Group]:
     """Gives each file to its nearest folder that is not named for what it holds, as `logs` is."""
-    tree, groups = dict(_walk(root, pattern, problems)), dict[Path, Group]()
-    under = defaultdict[Path, list[File]](list)
+    groups, under = dict[Path, Group](), defaultdict[Path, list[File]](list)
     for folder, files in tree.items():
         for above in (folder, *folder.parents[: len(folder.parts) - len(root.parts)]):
             under[above] += files
@@ -162,10 +181,20 @@ def _by_home(root: Path, pattern: str, problems: list[Problem]) -> dict[Path, Gr
     return groups
 
 
-def _complement(groups: list[Group]) -> bool:
-    """Tells whether no two groups have checkpoints, or the same kind of log."""
-    kinds = [kind for group in groups for kind in group.kinds()]
+def are_complements(groups: list[Group]) -> bool:
+    """Tells whether no two groups have checkpoints, or the same kind of log.
+
+    A log that the user named counts only in a group that has nothing else, so that naming it does
+    not take a run apart.
+    """
+    kinds = [kind for group in groups for kind in group.kinds() - {names.NAMED} or group.kinds()]
     return len(kinds) == len(set(kinds))
+
+
+def list_names(folder: Path, attempts: bool = True) -> list[tuple[str, ...]]:
+    """Returns the words of each part of a path that may tell one run from another."""
+    parts = (part for part in folder.parts if attempts or not ATTEMPT.fullmatch(part))
+    return list(filter(None, map(names.own_words, parts)))
 
 
 def _join(members: list[Group], groups: dict[Path, Group]) -> None:
@@ -182,18 +211,43 @@ def _join_parallel(groups: dict[Path, Group]) -> None:
     """Joins `checkpoints/a` with `logs/a`, and `a_checkpoints` with `a_logs`."""
     alike = defaultdict(list)
     for home, group in groups.items():
-        alike[tuple(filter(None, map(names.own_words, home.parts)))].append(group)
+        alike[tuple(list_names(home))].append(group)
     for members in alike.values():
-        if len(members) > 1 and _complement(members):
+        if len(members) > 1 and are_complements(members):
             _join(members, groups)
 
 
 def _is_attempt(group: Group, above: Path) -> bool:
     parts = group.home.relative_to(above).parts
-    return all(_ATTEMPT.fullmatch(part) or not names.own_words(part) for part in parts)
+    return all(ATTEMPT.fullmatch(part) or not names.own_words(part) for part in parts)
 
 
-def _join_nested(groups: dict[Path, Group]) -> None:
+def _is_config_of(inner: Group, group: Group, choice: Choice) -> bool:
+    """Tells whether a folder of configs is named by the user, or after the run, as RL Zoo's is."""
+    globs, stems = (
+        choice.find_globs(options.CONFIGS, inner.home),
+        {f.path.stem for f in group.files},
+    )
+    named = any(options.is_matched(file.path, globs) for file in inner.files)
+    alike = inner.home.name in stems or group.home.name.startswith(f"{inner.home.name}_")
+    return not inner.kinds() and (named or alike)
+
+
+def _are_rivals(groups: list[Group], choice: Choice) -> bool:
+    """Tells `checkpoints/a` and `logs/b`, which are two runs unless an import has joined them."""
+    listed = [g for g in groups if g.kinds() and not names.own_words(g.home.parent.name)]
+    for saved, logged in itertools.permutations(listed, 2):
+        ours, theirs = (names.own_words(group.home.name) for group in (saved, logged))
+        alike = ours == theirs[: len(ours)] or ATTEMPT.fullmatch(logged.home.name)
+        if TORCH in saved.kinds() and not alike:
+            runs = choice.find_runs([saved.home, logged.home])
+            joined = (run for run in runs if run.origin.get("kind"))
+            if not any(run.has_read(file.path) for run in joined for file in logged.files):
+                return True
+    return False
+
+
+def _join_nested(groups: dict[Path, Group], choice: Choice) -> None:
     """Joins a folder with those under it, where they can only be parts of one run."""
     under = defaultdict(list)
     for home in groups:
@@ -207,21 +261,56 @@ def _join_nested(groups: dict[Path, Group]) -> None:
             attempts = [other for other in inner if _is_attempt(other, home)]
             _join([group, *attempts], groups)
             inner = [other for other in inner if other.home in groups]
+        has_runs = any(other.kinds() for other in inner)
+        if group.kinds() and (TORCH in group.kinds() or not has_runs):
+            runs = [other.home for other in inner if other.kinds()]
+            outside = [o for o in inner if not any(map(o.home.is_relative_to, runs))]
+            _join([group, *(o for o in outside if _is_config_of(o, group, choice))], groups)
+            inner = [other for other in inner if other.home in groups]
         inner = [other for other in inner if other.kinds() or _is_attempt(other, home)]
         configured = sum(bool(other.of(CONFIG)) for other in inner if other.kinds())
-        if configured < 2 and _complement([group, *inner]) and any(g.kinds() for g in inner):
+        fit = configured < 2 and has_runs and are_complements([group, *inner])
+        if fit and not _are_rivals([other for other in inner if other.home.parent != home], choice):
             _join([group, *inner], groups)
 
 
-def find(root: Path, pattern: str, problems: list[Problem]) -> list[Group]:
-    """Returns the runs at or under `root`, in order. `pattern` is the glob of checkpoints."""
-    groups = _by_home(root, pattern, problems)
+def _check_globs(root: Path, files: list[File], choice: Choice) -> None:
+    """Raises if a glob that this call was given matches no file that it could be meant for."""
+    wanted: list[tuple[str, str, tuple[str, ...]]] = [
+        ("checkpoint", choice.checkpoints if choice.checkpoints != "*" else "", (TORCH, ONNX)),
+        *(("log", glob, names.LOGS) for glob in choice.given[options.LOGS]),
+        *(("JSON or YAML file", glob, (CONFIG,)) for glob in choice.given[options.CONFIGS]),
+    ]
+    for what, glob, kinds in wanted:
+        if glob and not any(f.kind in kinds and options.is_matched(f.path, [glob]) for f in files):
+            raise TrackingError(
+                f"No {what} under {root} matches {glob!r}; give its name, or the end of its path."
+            )
+
+
+def find(
+    root: Path, choice: Choice, reasons: dict[Path, str], problems: list[Problem]
+) -> list[Group]:
+    """Returns the groups at or under `root`, in order. One that has no `kinds` is no run.
+
+    `reasons` gains each file that looks as if it might have been read.
+    """
+    tree = {
+        folder: list(_classify_files(paths, choice, reasons)) if paths else []
+        for folder, paths in _walk(root, problems)
+    }
+    _check_globs(root, [file for files in tree.values() for file in files], choice)
+    groups = _by_home(root, tree)
     configs = {home: group.of(CONFIG) for home, group in groups.items()}
     _join_parallel(groups)
-    _join_nested(groups)
-    found = [group for group in groups.values() if group.kinds()]
-    for group in found:
+    _join_nested(groups, choice)
+    owned = {file for group in groups.values() if TORCH in group.kinds() for file in group.files}
+    for group in groups.values():
+        globs = choice.find_globs(options.CONFIGS, group.home)
         above = itertools.chain(*(configs.get(home, ()) for home in reversed(group.home.parents)))
-        group.inherited = [file for file in above if file not in group.files]
+        shared = (
+            file for file in above if file not in owned or options.is_matched(file.path, globs)
+        )
+        group.inherited = [file for file in shared if file not in group.files]
         group.folders = list(dict.fromkeys(group.folders))
-    return sorted(found, key=lambda group: names.natural(group.home))
+    return sorted(groups.values(), key=lambda group: names.natural(group.home))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +12,15 @@ from typing import Any
 
 from ... import runs
 from ..._errors import TrackingError
-from ..._store import catalog, codec, redaction
+from ..._store import catalog, codec, layout, redaction
 from ..._support import disk
 from ..._support.params import simplified
 from ...stats import _values
 from .. import _jsonl
 from .._running import Importer, Problem, Report, each, importing, source_folder
-from . import configs, finding, identity, names, records, series, snapshots
+from . import configs, finding, identity, names, options, records, series, sharing, snapshots
 
-_READ = "imported.json"  # the files that were read, so that a later import can pass over them
+_READ = options.READ
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class _Call:
     weights: str | None
     strip: str | None
     allow_pickle: bool
+    choice: options.Choice
 
 
 def _read_before(run: Path) -> dict[str, Any]:
@@ -67,21 +68,40 @@ class _Run:
         strip = self.origin.get("strip", "") if call.strip is None else call.strip
         self.how: dict[str, Any] = {"weights": list(dict.fromkeys(keys)), "strip": strip}
         done = self.known["checkpoints"] if self.known.get("how") == self.how else {}
-        options = snapshots.Options(**self.how, allow_pickle=call.allow_pickle)
-        self.plan = snapshots.Plan(place, saved.checkpoints, options, done, self.problems)
+        self.named = self._recall_named()
+        how = snapshots.Options(
+            **self.how, allow_pickle=call.allow_pickle, one_run=self.named["one_run"]
+        )
+        self.plan = snapshots.Plan(place, saved.checkpoints, how, done, self.problems)
 
         files, self.stamps = records.files_of(group), dict[str, Any]()
         for file in files:
             with suppress(OSError):  # reading it will report this
                 self.stamps[str(file.path)] = series.stamp(file.path)
-        grown = self.stamps != self.known["logs"] or len(self.stamps) < len(files)
-        if not grown:  # but a `metrics.jsonl` may hold params that this call's displace
-            regiven = self._given() | call.params != self._given()
-            files = [file for file in files if regiven and file.kind == names.JSONL]
-        self.logs = records.Logs(files, self.problems)
+        step_keys = self.named[options.STEP_KEYS]
+        rekeyed = self.known.get(options.STEP_KEYS) != step_keys
+        grown = rekeyed or self.stamps != self.known["logs"] or len(self.stamps) < len(files)
+        if not grown:  # but a log may hold params that this call's displace
+            files = files if self._given() | call.params != self._given() else []
+        self.logs = records.Logs(files, self.problems, step_keys)
+        if rekeyed and self.known["logs"].keys() <= self.stamps.keys():
+            self.logs.supersede_old_steps(place)
+        for key in call.choice.given[options.STEP_KEYS] if self.logs.steps_from else ():
+            if key and key not in self.logs.steps_from:
+                self.problems.append(Problem(group.home, f"no log here has the step key {key!r}"))
         self.start = self._start()
         self.new_records = grown and records.keep_earlier(place, self.logs.found, self.start)
         self.config, self.config_files = configs.read(group, self.problems)
+
+    def _recall_named(self) -> dict[str, Any]:
+        """Returns what the run is to remember of the options that name its files and steps."""
+        choice, keys = self.call.choice, (options.LOGS, options.CONFIGS, options.STEP_KEYS)
+        named: dict[str, Any] = {key: choice.add_remembered(key, [self.origin]) for key in keys}
+        globs = [*named[options.LOGS], *named[options.CONFIGS]]
+        paths = (file.path for file in (*self.group.files, *self.group.inherited))
+        folders = {self.group.home, *(p.parent for p in paths if options.is_matched(p, globs))}
+        named["named_in"] = sorted(map(str, folders)) if globs else []
+        return named | {"one_run": choice.one_run or self.origin.get("one_run", False)}
 
     def _given(self) -> dict[str, Any]:
         return self.origin.get("given", {})
@@ -109,6 +129,7 @@ class _Run:
             "kind": kind,
             "series": self.origin.get("series") if self.saved.name is None else self.saved.name,
             **self.how,
+            **self.named,
             "given": given,
             "configured": seen | dict(marks.values()),
             "timed": self.logs.found.timed or self.origin.get("timed", False),
@@ -129,6 +150,7 @@ class _Run:
         self.plan.carry_out(run)
         logs = {path: s for path, s in self.stamps.items() if Path(path) not in self.logs.faulty}
         known = {"how": self.how, "checkpoints": self.plan.done, "logs": logs}
+        known[options.STEP_KEYS] = self.named[options.STEP_KEYS]
         if known != self.known:
             disk.write(run / _READ, json.dumps(known).encode())
 
@@ -206,6 +228,10 @@ def folders(
     description: str | None = None,
     params: Any = None,
     checkpoints: str = "*",
+    logs: str | Sequence[str] | None = None,
+    step_key: str | Sequence[str] | None = None,
+    configs: str | Sequence[str] | None = None,
+    one_run: bool = False,
     weights: str | None = None,
     strip: str | None = None,
     allow_pickle: bool = False,
@@ -217,6 +243,7 @@ def folders(
     Checkpoints become snapshots in order of step, configs become params, and logs become `mean`
     channels. A later import adds only what is new, so it can follow a run that is still training.
     A run is known by its folder's absolute path, and remembers its `params`, `weights` and `strip`.
+    It also remembers `logs`, `step_key`, `configs` and `one_run`.
     docs/folders.md lists the files and layouts that are read.
 
     Args:
@@ -228,6 +255,16 @@ def folders(
             as `config_NAME`.
         checkpoints: A glob that chooses the checkpoints by name, such as `"actor_*"` or `"*.onnx"`.
             One with another suffix, such as `"*.model"`, reads those files with torch.
+        logs: Globs of further logs, in CSV or JSON Lines, such as `"training.csv"`. They are added
+            to those that a run remembers, and `""` forgets those. In a folder of several agents, a
+            log whose path names none of them goes to those that `checkpoints` chooses, provided
+            that the glob matches in only one folder.
+        step_key: The column or key of a log's step, or several for logs that differ. A log that has
+            none of them is read by `step`, `iter` or the like. `""` says that it may have no step.
+        configs: Globs of further configs, in JSON or YAML. They work as `logs` do. Of several in a
+            folder above the runs, each run gets only the one that is named after it.
+        one_run: Whether each folder's checkpoints are one agent's, even if their names or the
+            shapes of their layers differ.
         weights: The key of the weights in a checkpoint that holds several state dicts, such as
             `"ema"` or `"agent.actor"`. A checkpoint that holds only one need not have it.
         strip: A prefix to take off the tensors' names, such as `"model."`. Tensors outside it are
@@ -242,7 +279,7 @@ def folders(
         settles it, and the rest are imported.
 
     Raises:
-        TrackingError: `source` holds no checkpoints or logs, or `checkpoints` matches none.
+        TrackingError: `source` holds no checkpoints or logs, or a glob matches none.
 
     Example:
         ```python
@@ -265,17 +302,22 @@ def folders(
     if not isinstance(checkpoints, str) or not Path(checkpoints).parts:
         raise TrackingError(f"checkpoints must be a glob such as '*.pt', not {checkpoints!r:.60}.")
     root, problems = source_folder(source), list[Problem]()
-    call = _Call(root, description, _checked_params(params), weights, strip, allow_pickle)
-    if not (groups := finding.find(root, checkpoints, problems)):
+    given = {
+        options.LOGS: options.list_texts("logs", logs),
+        options.CONFIGS: options.list_texts("configs", configs),
+        options.STEP_KEYS: options.list_texts("step_key", step_key),
+    }
+    choice = options.Choice(checkpoints, given, bool(one_run))
+    call = _Call(root, description, _checked_params(params), weights, strip, allow_pickle, choice)
+    choice.recall_imports(layout.root())
+    if not (found := sharing.find_runs(root, choice, problems)):
+        unread = ", ".join(os.path.relpath(problem.path, root) for problem in problems[:10])
         raise TrackingError(
-            f"There are no checkpoints or logs at or under {root}; eelo reads .pt, .pth, .ckpt, "
-            ".safetensors, .onnx, TensorBoard's events, metrics.csv and metrics.jsonl; name "
-            "checkpoints of another suffix with --checkpoints '*.SUFFIX'."
+            f"There are no checkpoints or logs that eelo reads at or under {root}"
+            + (f" (not read: {unread})" if unread else "")
+            + "; it reads .pt, .pth, .ckpt, .safetensors, .onnx, TensorBoard's events, metrics.csv "
+            "and metrics.jsonl; name others with --checkpoints '*.SUFFIX' or --logs NAME."
         )
-    files = (file for group in groups for file in group.files)
-    if checkpoints != "*" and not any(series.is_chosen(file, checkpoints) for file in files):
-        raise TrackingError(f"No checkpoint under {root} matches {checkpoints!r}; try '*'.")
-    found = [(group, s) for group in groups for s in series.split(group, checkpoints, problems)]
     with importing(dry_run) as job:
         job.report.problems += problems
         register = identity.Register(job.root)

@@ -8,7 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -30,16 +30,22 @@ _PICKLED = "{}, so reading it would run its code; if you trust the file, add --a
 
 
 def _plain_data() -> list[Any]:
-    """Returns what torch may rebuild besides tensors: arrays of numbers, and parsed arguments."""
+    """Returns what torch may rebuild besides tensors: arrays of numbers, paths and arguments."""
     makers = [np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0]]
     by_name = [
         (maker, f"numpy.{core}.multiarray.{maker.__name__}")  # type: ignore[union-attr]
         for maker in makers
         for core in ("core", "_core")  # NumPy 1 and 2
     ]
+    paths = [  # as pure ones, so that any system can make them
+        (pure, f"{module}.{prefix}{system}Path")
+        for pure, system in ((PurePosixPath, "Posix"), (PureWindowsPath, "Windows"))
+        for module in ("pathlib", "pathlib._local")  # the second is Python 3.13's
+        for prefix in ("", "Pure")
+    ]
     dtypes = {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + "efd"}
     allowed = torch.serialization.get_safe_globals()  # leaving the block would withdraw these
-    wanted = [*by_name, *dtypes, np.dtype, np.ndarray, argparse.Namespace]
+    wanted = [*by_name, *paths, *dtypes, np.dtype, np.ndarray, argparse.Namespace]
     return [each for each in wanted if each not in allowed]
 
 

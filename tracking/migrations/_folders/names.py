@@ -12,7 +12,8 @@ from typing import Any
 TORCH, ONNX, CONFIG = "torch", "onnx", "config"
 IGNORED = "ignored"  # a checkpoint by its suffix, but an optimizer or the like by its name
 EVENTS, WANDB, JSONL, CSV, TRAINER = "events", "wandb", "jsonl", "csv", "trainer"
-LOGS = (EVENTS, WANDB, JSONL, CSV, TRAINER)  # if two log one channel, the earlier kind is read
+NAMED = "named"  # a table of any other name, which the user has said is a log
+LOGS = (EVENTS, WANDB, JSONL, CSV, TRAINER, NAMED)  # in the order that they are read
 
 _KINDS = {
     EVENTS: r".*tfevents.*(?<!\.profile-empty)(?<!\.gz)",
@@ -55,7 +56,14 @@ _COUNTERS = {
     "epoch": r"epochs?|ep|episodes?",
 }
 _DATE = re.compile(r"(?<!\d)20\d\d([_-]?)[01]\d\1[0-3]\d([_t -]\d\d[_:-]?\d\d([_:-]?\d\d)?)?(?!\d)")
-_SEED = re.compile(r"seed[=_-]?\d+")
+_SEED = re.compile(r"(?:seed|fold|trial)[=_-]?\d+|player[=_-]?\d(?!\d)")
+_MINUS_ONE = re.compile(r"(?<=[-_=])-1(?=$|\.[a-z])")  # OpenSpiel's name for the newest
+_SCORE = (
+    r"(?:(?:val|valid|eval|test|train|mean|avg|win|top\d)-?)*(?:acc|accuracy|loss|elo|rating|reward"
+    r"|rew|return|score|rate|wr|win|auc|f1|err|error|mse|mae|ppl|val)"
+)
+# Words for the one agent of a folder, which say no more of it than `model` does.
+_ANY_AGENT = frozenset({"agent", "policy", "rl", "my", "trained", "state", "dict", "params"})
 _INITIAL = re.compile(r"(?<![a-z])(init|initial|untrained)(?![a-z])")
 _HEX = re.compile(r"(?<![a-z\d])[a-f\d]{6,}(?:(?:-[a-f\d]{4}){3}-[a-f\d]{12})?(?![a-z\d])")
 # What may be `100_000`. The first branch passes over a number that is never in the thousands.
@@ -79,9 +87,14 @@ def kind(path: Path, pattern: str) -> str | None:
     return found
 
 
+def is_config(path: Path) -> bool:
+    """Tells whether a file is read as a config without being named."""
+    return bool(re.fullmatch(_KINDS[CONFIG], path.name.lower()))
+
+
 def words(name: str) -> list[str]:
     """Splits a name at punctuation, other than a decimal point."""
-    return re.findall(r"(?:[^\W_]|(?<=\d)\.(?=\d))+", name.lower())
+    return re.findall(r"(?:[^\W_]|(?<=\d)\.(?=\d))+", _MINUS_ONE.sub("latest", name.lower()))
 
 
 def own_words(name: str) -> tuple[str, ...]:
@@ -152,7 +165,8 @@ def _without_ids(stems: dict[str, str]) -> dict[str, str]:
 
 
 def _stem(name: str) -> str:
-    return _DATE.sub("", RANK.sub("", _SUFFIX.sub("", SHARD.sub("", name.lower()))))
+    whole = SHARD.sub("", _MINUS_ONE.sub("latest", name.lower()))
+    return _DATE.sub("", RANK.sub("", _SUFFIX.sub("", whole)))
 
 
 def _labelled(text: str) -> dict[str, re.Match[str]]:
@@ -170,7 +184,7 @@ def folder_counters(folder: Path) -> dict[str, int]:
 
     A number alone counts only in a folder such as `checkpoints`, as Hydra numbers its jobs.
     """
-    text = _INITIAL.sub("0", folder.name.lower().removesuffix(".ckpt"))
+    text = _INITIAL.sub("0", _MINUS_ONE.sub("latest", folder.name.lower()).removesuffix(".ckpt"))
     text = _with_commas({text: text})[text]
     found = _labelled(text)
     if not found and (number := re.search(_NUMBER, text)):
@@ -189,11 +203,27 @@ class Name:
         counters: Any of `step`, `iteration` and `epoch`, or else a `number` with no label.
         series: What is left to tell it from other networks in its folder, such as `actor`.
         copy: Whether it is called `best`, `last`, `init` or the like.
+        tail: The words after its step that `series` leaves out, other than scores and hashes.
+        date: The digits of its date and time, if it has them.
     """
 
     counters: dict[str, int]
     series: str
     copy: bool
+    tail: str
+    date: str
+
+    def identify_agent(self, folder: Path) -> str:
+        """Returns `series` less any score, or "" for a name such as `agent` or `Pong_1/Pong`."""
+        bare = rf"|(?:^|-){_SCORE}(?=-|$)" if self.copy else ""
+        lone = r"|^\d+\.\d+(?=-|$)" if self.copy or self.counters else ""
+        rest = words(_drop_scores(self.series, bare + lone))
+        is_zoos = re.fullmatch(r".+_\d+", folder.name) and rest == words(folder.name)[:-1]
+        return "" if is_zoos or _ANY_AGENT.issuperset(rest) else "-".join(rest)
+
+
+def _drop_scores(series: str, also: str = "") -> str:
+    return re.sub(rf"(?:^|-){_SCORE}-?\d[\d.]*(?=-|$){also}", "", series).strip("-")
 
 
 def _unlabelled(stems: list[str]) -> list[dict[str, re.Match[str]]]:
@@ -218,6 +248,15 @@ def _series(stem: str, numbers: Iterable[re.Match[str]]) -> str:
     return "-".join(own_words(" ".join([before, *kept])))
 
 
+def _find_tail(plain: str, numbers: Iterable[re.Match[str]]) -> str:
+    after = plain[max((number.end() for number in numbers), default=len(plain)) :]
+    return _drop_scores("-".join(own_words(after))) if re.search(r"\d", after) else ""
+
+
+def _find_date(name: str) -> str:
+    return re.sub(r"\D", "", date[0]) if (date := _DATE.search(name.lower())) else ""
+
+
 def parse(file_names: Iterable[str]) -> dict[str, Name]:
     """Reads the names of one run's checkpoints, which together show which number is the step."""
     stems = _with_commas({name: _stem(name) for name in file_names})
@@ -238,6 +277,8 @@ def parse(file_names: Iterable[str]) -> dict[str, Name]:
             {counter: _value(number) for counter, number in numbers[name].items()},
             _series(stem, numbers[name].values()),
             is_copy(stem) or name in initial,
+            _find_tail(plain[name], numbers[name].values()),
+            _find_date(name),
         )
         for name, stem in stems.items()
     }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..._errors import TrackingError
@@ -18,12 +19,6 @@ from .._running import Problem, out_of_room
 from . import events, names, tables
 from .finding import File, Group
 
-_TABLES = {
-    names.WANDB: tables.read_wandb,
-    names.JSONL: tables.read_jsonl,
-    names.CSV: tables.read_csv,
-    names.TRAINER: tables.read_trainer_state,
-}
 _RECORD = _channel.layout(2)
 
 
@@ -33,6 +28,8 @@ class _Channels:
     def __init__(self) -> None:
         self.standing = defaultdict[str, list[Point]](list)
         self.hidden = defaultdict[str, list[Point]](list)
+        self.doubled = set[str]()  # those to which two writers at once gave other values at a step
+        self._until = dict[str, int]()  # when each one's writers so far were last heard of
 
     def rewind(self, name: str, step: int) -> None:
         """Hides a channel's points from `step` on."""
@@ -50,29 +47,51 @@ class _Channels:
             self.standing[name].append(point)
             before = before if point.step == NO_STEP else point.step
 
+    def _replay(self, name: str, scalars: events.Scalars) -> None:
+        points = scalars.points.get(name, [])
+        for number, step in scalars.restarts:
+            self.extend(name, [point for point in points if point.line < number])
+            self.rewind(name, step)
+            points = [point for point in points if point.line > number]
+        self.extend(name, points)
+
     def add_events(self, scalars: events.Scalars, earlier: set[str]) -> None:
-        """Adds an event file. `earlier` are the channels that its writer's restarts may purge."""
+        """Adds an event file. `earlier` are the channels that its writer's restarts may purge.
+
+        A writer that began while another was still logging is no restart of it.
+        """
+        times = [point.at for points in scalars.points.values() for point in points]
+        first, last = min(times), max(times)
         for name in earlier | set(scalars.points):
-            points = scalars.points.get(name, [])
-            for number, step in scalars.restarts:
-                self.extend(name, [point for point in points if point.line < number])
-                self.rewind(name, step)
-                points = [point for point in points if point.line > number]
-            self.extend(name, points)
+            if first < self._until.get(name, 0):
+                (own := _Channels())._replay(name, scalars)
+                theirs = {point.step: point.value.hex() for point in self.standing[name]}
+                if any(theirs.get(p.step) not in (None, p.value.hex()) for p in own.standing[name]):
+                    self.doubled.add(name)
+                both = self.standing[name] + own.standing[name]
+                self.standing[name] = sorted(both, key=lambda point: point.step)
+                self.hidden[name] += own.hidden[name]
+            else:
+                self._replay(name, scalars)
+            if name in scalars.points:
+                self._until[name] = max(last, self._until.get(name, 0))
 
 
 class Logs:
     """What a run's log files hold.
 
     Attributes:
-        found: The channels, and any params that a `metrics.jsonl` gives.
+        found: The channels, and any params that the logs give.
         faulty: The files that could not be read at all.
         remarks: How the files were read.
+        steps_from: The key of each table's steps, or `""` if it has none.
     """
 
-    def __init__(self, files: list[File], problems: list[Problem]) -> None:
-        self.found, self.problems = Metrics(Keys((), (), ())), problems
-        self.faulty, self.remarks = list[Path](), list[str]()
+    def __init__(
+        self, files: list[File], problems: list[Problem], step_keys: Sequence[str] = ()
+    ) -> None:
+        self.found, self.problems, self.step_keys = Metrics(Keys((), (), ())), problems, step_keys
+        self.faulty, self.remarks, self.steps_from = list[Path](), list[str](), list[str]()
         for kind in names.LOGS:
             if some := [file for file in files if file.kind == kind]:
                 self._take(self._events(some) if kind == names.EVENTS else self._tables(some), some)
@@ -102,45 +121,90 @@ class Logs:
                 reason = f"its last {scalars.unread:,} bytes are half written or damaged"
                 self.problems.append(Problem(file.path, f"{reason}; the rest was read"))
             firsts = [points[0].at for points in scalars.points.values()]
-            read.append((min(firsts, default=math.inf), file.prefix, scalars))
+            read.append((min(firsts, default=math.inf), file, scalars))
+        read.sort(key=lambda entry: entry[0])
+        prefixes = self._take_hparams({file: scalars for _, file, scalars in read})
+        own = {tag for _, file, scalars in read if not file.prefix for tag in scalars.points}
         by_writer = defaultdict[str, set[str]](set)
-        for first, prefix, scalars in sorted(read, key=lambda entry: entry[0]):
+        for first, file, scalars in read:
             if first < math.inf:  # a restart that has logged nothing yet hides nothing
-                channels.add_events(scalars, by_writer[prefix])
-                by_writer[prefix].update(scalars.points)
+                prefix, points = prefixes.get(file, file.prefix), {}
+                for tag, some in scalars.points.items():
+                    clashes = file in prefixes and tag in own  # a final `loss`, at step 0
+                    points[events.name_channel("hparams" if clashes else prefix, tag)] = some
+                channels.add_events(scalars._replace(points=points), by_writer[file.prefix])
+                by_writer[file.prefix].update(points)
+        if channels.doubled:
+            reason = (
+                f"it and another writer logged {min(channels.doubled)!r:.60} at the same time and "
+                "steps, and the run has both values; if they are two runs, give each its own folder"
+            )
+            self.problems.append(Problem(read[-1][1].path, reason))
         self.found.timed |= any(by_writer.values())
         return channels
 
+    def _take_hparams(self, read: dict[File, events.Scalars]) -> dict[File, str]:
+        """Takes params from `add_hparams`, and returns its files, whose folders name no channel."""
+        given = {file: s.hparams for file, s in read.items() if s.hparams is not None}
+        calls = [file for file in given if file.prefix]
+        if len({repr(given[file]) for file in calls}) > 1:
+            reason = (
+                "its hparams were not read, as the same writer added others too, so they are "
+                "several trials'; give each trial a folder of its own"
+            )
+            self.problems.append(Problem(calls[0].path, reason))
+            calls = []
+        for file, params in given.items():
+            twice = (file.path.parent / "hparams.yaml").exists()  # Lightning's, with its nesting
+            self.found.params |= params if file in calls or not (file.prefix or twice) else {}
+        return dict.fromkeys(calls, "")
+
     def _tables(self, files: list[File]) -> _Channels:
-        read, channels = [], _Channels()
+        read, channels = {}, _Channels()
         for file in files:
             try:
-                found = _TABLES[file.kind](file.path)
+                read[file] = found = tables.read(file, self.step_keys)
             except (ValueError, OSError, RecursionError) as error:
                 self._fault(file, error)
                 continue
             self.problems += [Problem(file.path, tables.advised(p)) for p in found.problems]
-            read.append(found)
-        if files[0].kind == names.TRAINER:  # each has the whole history up to its step
-            read = sorted(
-                read, key=lambda found: max(map(_last_step, found.points.values()), default=0)
-            )[-1:]
-        for found in read:
-            for name, points in found.points.items():
-                channels.hidden[name] += found.superseded.get(name, [])
-                if files[0].kind == names.JSONL and name not in channels.standing:
+            self.steps_from += found.keys.step or [""]
+        if files[0].kind == names.TRAINER and read:  # each has the whole history up to its step
+            ends = {f: max(map(_last_step, read[f].points.values()), default=0) for f in read}
+            last = max(reversed(ends), key=ends.__getitem__)
+            read = {last: read[last]}
+        sources = defaultdict(set, {name: {""} for name in self.found.points})
+        for file, found in read.items():
+            for name in found.points:
+                sources[name].add(file.path.stem)
+        for file, found in read.items():
+            for key, points in found.points.items():
+                # `val.csv` is no restart of `train.csv`, nor a copy of the event files.
+                shared = file.kind == names.NAMED and len(sources[key]) > 1
+                name = f"{file.path.stem}/{key}" if shared else key
+                channels.hidden[name] += found.superseded.get(key, [])
+                if key in found.superseded and name not in channels.standing:
                     channels.standing[name] = points  # its own reader has dealt with resuming
                 else:
                     channels.extend(name, points)
             self.found.params |= found.params
             self.found.timed |= found.timed
-        if read and read[-1].points:
-            self.remarks.append(f"{files[0].path.name}: {read[-1].summary()}")
+        latest = {file.path.name: found for file, found in read.items() if found.points}
+        self.remarks += [f"{name}: {found.summary()}" for name, found in latest.items()][:3]
         return channels
+
+    def supersede_old_steps(self, run: Path) -> None:
+        """Hides what `run` has of these very values at other steps, from another way of reading."""
+        for channel in _channel.listing(run):
+            hidden = self.found.superseded.get(channel.name, [])
+            now = [*self.found.points.get(channel.name, []), *hidden]
+            stored = _stored(channel.folder, _jsonl._STANDING)
+            if Counter(p.value.hex() for p in stored) <= Counter(p.value.hex() for p in now):
+                hidden += _lost(stored, Counter((p.step, p.value.hex()) for p in now))
 
     def _take(self, channels: _Channels, files: list[File]) -> None:
         """Adds one kind of log. To a channel that another kind has, it adds only earlier steps."""
-        points, path = self.found.points, files[-1].path
+        points, path, passed = self.found.points, files[-1].path, []
         for name, standing in channels.standing.items():
             if not 0 < len(name) <= _channel.MAX_NAME:
                 reason = f"the name {name!r:.60} is empty or too long, and was left out"
@@ -150,6 +214,13 @@ class Logs:
             elif points[name]:
                 first = points[name][0].step
                 points[name] = [p for p in standing if NO_STEP < p.step < first] + points[name]
+                if {p.step for p in standing} - {p.step for p in points[name]}:
+                    passed.append(name)
+        if passed:
+            reason = (
+                f"some steps of {passed[0]!r:.60} were not read, as another log has that channel"
+            )
+            self.problems.append(Problem(path, reason))
         hidden = sum(map(len, channels.hidden.values()))
         if hidden > (kept := sum(map(len, channels.standing.values()))):
             reason = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from .._running import Problem
 from . import names
 from .finding import File, Group
 from .names import ONNX, TORCH
+from .options import Choice, Earlier
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Series:
         name: What their names share, or None if that does not show yet.
         alone: Whether the folder has no other series of this kind.
         data: The files that were left out, as their series holds no weights.
+        words: What its logs may be named after. Unlike `name`, no earlier import affects them.
+        is_numbered: Whether any of its names, chosen or not, gives a step.
+        is_nameless: Whether it has only files such as `best.pt`, which may be any agent's.
+        earlier: The run that has some of these files already.
     """
 
     kind: str | None
@@ -48,6 +54,14 @@ class Series:
     alone: bool
     checkpoints: list[Checkpoint]
     data: Sequence[Checkpoint] = ()
+    words: tuple[str, ...] = ()
+    is_numbered: bool = False
+    is_nameless: bool = False
+    earlier: Earlier | None = None
+
+
+NO_CHECKPOINTS = Series(None, None, True, [])
+_Members = dict[str, list[Checkpoint]]
 
 
 def stamp(path: Path) -> list[int]:
@@ -72,19 +86,65 @@ def _checkpoints(files: list[File], chosen: Container[Path]) -> list[Checkpoint]
     return found
 
 
-def _series_names(checkpoints: list[Checkpoint]) -> list[str]:
-    """Returns the series that have several checkpoints, or one at the same step as another's.
+def _is_numbered(checkpoints: list[Checkpoint]) -> bool:
+    return any(c.name.counters and not c.name.copy for c in checkpoints)
 
-    Any other name may hold a score that differs from file to file, as `acc0.93_epoch3` does.
+
+def _are_copies(checkpoints: list[Checkpoint]) -> bool:
+    return all(c.name.copy for c in checkpoints)
+
+
+def _sort_by_agent(checkpoints: list[Checkpoint], home: Path) -> _Members:
+    """Sorts checkpoints by what their names say of their agent.
+
+    A name that has several steps, or the step of another, stands as it is. Any other loses its
+    score, as `acc0.93_epoch3` does. What follows the step counts where it alone tells two apart.
     """
-    saves = {
-        (c.name.series, tuple(c.name.counters.values()))
-        for c in checkpoints
-        if c.name.counters and not c.name.copy
-    }
-    sizes, steps = Counter(series for series, _ in saves), Counter(step for _, step in saves)
-    found = {series for series, step in saves if sizes[series] > 1 or steps[step] > 1}
-    return sorted(found or (sizes if len(sizes) == 1 else ()))
+    tails = defaultdict(set)
+    for c in checkpoints:
+        if _is_numbered([c]):
+            tails[c.name.series, tuple(c.name.counters.values())].add(c.name.tail)
+    sizes, steps = Counter(series for series, _ in tails), Counter(step for _, step in tails)
+    firm = {series for series, step in tails if sizes[series] > 1 or steps[step] > 1}
+    tailed = {series for (series, _), some in tails.items() if len(some) > 1}
+    members = defaultdict(list)
+    for c in checkpoints:
+        name = c.name.series if c.name.series in firm else c.name.identify_agent(home)
+        tail = c.name.tail if c.name.series in tailed else ""
+        members["-".join(filter(None, [name, tail]))].append(c)
+    return dict(members)
+
+
+def _place_nameless(members: _Members) -> None:
+    """Gives files such as `best.pt` to the only series, or to the only one that has steps."""
+    if "" in members and not _is_numbered(members[""]):
+        numbered = [name for name in members if _is_numbered(members[name])]
+        named = [name for name in members if name and _are_copies(members[""])]
+        if len(heirs := numbered or named) == 1:
+            members[heirs[0]] += members.pop("")
+
+
+def _find_holders(members: _Members, earlier: list[Earlier]) -> dict[Earlier, list[str]]:
+    """Returns the series whose files each earlier run has.
+
+    A run that has several names of one form, such as `x0.1_5` and `x0.2_6`, gets the next too.
+    """
+    held, forms = (
+        defaultdict(list),
+        {name: re.sub(r"[\w.]*\d[\w.]*", "#", name) for name in members},
+    )
+    for name, some in members.items():
+        runs = [run for run in earlier if any(c.label in run.labels for c in some)]
+        if runs:
+            held[min(runs, key=lambda run: run.origin.get("series") != name)].append(name)
+    new = set(members).difference(*held.values())
+    for some_names in held.values():
+        if len(some_names) == 2 and "" in some_names and _are_copies(members[""]):
+            some_names.remove("")  # by now it may be another's `best.pt`
+        counts = Counter(forms[name] for name in some_names)
+        some_names += [name for name in sorted(new) if counts[forms[name]] > 1]
+        new -= set(some_names)
+    return held
 
 
 def _is_data(checkpoints: list[Checkpoint]) -> bool:
@@ -105,12 +165,46 @@ def is_chosen(file: File, pattern: str) -> bool:
     return file.kind in (TORCH, ONNX) and file.path.match(pattern)
 
 
-def split(group: Group, pattern: str, problems: list[Problem]) -> list[Series]:
-    """Returns a series for each run that a group becomes. `pattern` chooses the checkpoints."""
-    chosen = {file.path: file.kind for file in group.files if is_chosen(file, pattern)}
-    if not chosen:
-        return [] if group.of(TORCH, ONNX) else [Series(None, None, True, [])]
-    kind = TORCH if TORCH in chosen.values() else ONNX
+def _name_series(members: _Members, kind: str, earlier: list[Earlier]) -> list[Series]:
+    """Returns the series, in order. What an earlier run has stays its own."""
+    found, rest = [], dict(members)
+    held = [*_find_holders(members, earlier).items()]
+    parts: list[tuple[Earlier | None, list[str]]] = [*held]
+    parts += [(None, [name]) for name in sorted(rest) if all(name not in some for _, some in held)]
+    for run, some in parts:
+        checkpoints = [c for name in some for c in rest.pop(name)]
+        words = tuple(names.words(some[0])) if len(some) == 1 else ()
+        name = some[0] if words or (len(some) == 1 and _is_numbered(checkpoints)) else None
+        if len(parts) > 1 and run and (len(some) > 1 or run.origin.get("series") is not None):
+            name = run.origin.get("series")
+        elif len(parts) > 1 and not name:
+            name = "checkpoint" if any(saved.name == "" for saved in found) else ""
+        flags = _is_numbered(checkpoints), not words and _are_copies(checkpoints)
+        found.append(Series(kind, name, len(parts) == 1, checkpoints, (), words, *flags, run))
+    # A run that has no name yet goes to the first series that asks.
+    unnamed = [run for run, _ in held if run.origin.get("series") is None]
+    return sorted(found, key=lambda saved: (saved.earlier not in unnamed, saved.name or ""))
+
+
+def _warn_of_mixture(saved: Series, members: _Members, problems: list[Problem]) -> None:
+    """Names a run that an earlier import made of what seem to be several agents."""
+    labels = {c.label for c in saved.checkpoints}
+    firsts = [some[0] for some in members.values() if some[0].label in labels]
+    if len(firsts) > 1 and saved.earlier:
+        reason = (
+            f"an earlier import put it and {firsts[1].label} in one run; if they are one agent's, "
+            f"add --one-run, or else remove {saved.earlier.folder.name}, empty the trash and "
+            "import them again"
+        )
+        problems.append(Problem(firsts[0].paths[0], reason))
+
+
+def split(group: Group, choice: Choice, problems: list[Problem]) -> list[Series]:
+    """Returns a series for each agent of a group. One has no checkpoints if none is chosen."""
+    if not group.of(TORCH, ONNX):
+        return [NO_CHECKPOINTS]
+    chosen = {file.path: file.kind for file in group.files if is_chosen(file, choice.checkpoints)}
+    kind = TORCH if TORCH in (chosen.values() or [f.kind for f in group.files]) else ONNX
     if exported := [path for path in chosen if chosen[path] != kind]:
         reason = (
             f"it and the folder's other .onnx files ({len(exported)} in all) were left out, as "
@@ -118,15 +212,21 @@ def split(group: Group, pattern: str, problems: list[Problem]) -> list[Series]:
         )
         problems.append(Problem(exported[0], reason))
     every = _checkpoints(group.of(kind), {file.path for file in group.files})
-    known, wanted, data = _series_names(every), _checkpoints(group.of(kind), chosen), []
-    if len(known) > 1 and kind == TORCH:
-        bare = {name for name in known if _is_data([c for c in every if c.name.series == name])}
-        if kept := [c for c in wanted if c.name.series not in bare]:
-            data = [c for c in wanted if c.name.series in bare]
-            known, wanted = [name for name in known if name not in bare], kept
-    if len(known) < 2:
-        return [Series(kind, known[0] if known else None, True, wanted, data)]
-    members = defaultdict(list)
-    for checkpoint in wanted:
-        members[checkpoint.name.series].append(checkpoint)
-    return [Series(kind, name, False, some, data) for name, some in sorted(members.items())]
+    members, wanted = _sort_by_agent(every, group.home), _checkpoints(group.of(kind), chosen)
+    data = list[Checkpoint]()
+    several = sum(bool(name) or _is_numbered(some) for name, some in members.items()) > 1
+    if several and kind == TORCH and chosen:
+        bare = [name for name, some in members.items() if _is_data(some)]
+        if any(c.paths[0] in chosen for name in members.keys() - bare for c in members[name]):
+            data = [c for name in bare for c in members.pop(name) if c.paths[0] in chosen]
+    _place_nameless(members)
+    earlier = [run for run in choice.find_runs(group.folders) if run.origin.get("kind") == kind]
+    if choice.one_run or any(run.origin.get("one_run") for run in earlier):
+        members = {"": [c for some in members.values() for c in some]}
+    found = []
+    for saved in _name_series(members, kind, earlier):
+        _warn_of_mixture(saved, members, problems)
+        paths = {path for c in saved.checkpoints for path in c.paths}
+        some = [c for c in wanted if c.paths[0] in paths]
+        found.append(dataclasses.replace(saved, checkpoints=some, data=data))
+    return found

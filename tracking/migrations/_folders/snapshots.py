@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import hashlib
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +28,7 @@ _CHOICES = (*_STEPS[:2], _NAMED[0], *_STEPS[2:], *_ITERATIONS, *_NAMED[1:])
 _MAX_NUMBERS = 100
 _MAX_NAME = 100
 _SOURCE = "_source"  # in metadata: a digest of the file's path, size and time
+_SHAPES = "_shapes"  # in metadata: a digest of the shapes of its layers
 _COUNTERS = "_counters"  # in metadata: the file's `_CHOICES`, to compare with those of later files
 
 
@@ -37,11 +38,13 @@ class Options:
 
     Attributes:
         weights: The keys that the user has named for the weights, the latest first.
+        one_run: Whether the user has said that networks of different shapes are one agent's.
     """
 
     weights: Sequence[str]
     strip: str
     allow_pickle: bool
+    one_run: bool = False
 
 
 @dataclass
@@ -71,9 +74,10 @@ class _Candidate(_Snapshot):
         return self.source.name.copy or not self.source.name.counters
 
     def order(self) -> tuple[Any, ...]:
-        """Sorts by step, and then those with none by time."""
+        """Sorts by step, and then those with none by the date in their names, or else by time."""
         counters, name = self.source.name.counters.values(), names.natural(self.source.paths[0])
-        return self.step is None, self.step, not counters, tuple(counters), self.made, name
+        when = not self.source.name.date, self.source.name.date, self.made
+        return self.step is None, self.step, not counters, tuple(counters), when, name
 
 
 def _is_setting(key: str, snapshots: Sequence[_Snapshot]) -> bool:
@@ -128,7 +132,8 @@ def _read(checkpoint: Checkpoint, options: Options) -> tuple[Any, dict[str, Any]
     numbers |= weights.numbers(contents, state)
     state, remark = weights.stripped(state, options.strip)
     remarks = ["" if key == weights.TOP else f"weights from {key!r:.60}", remark]
-    return {"agent": state}, _metadata(checkpoint, numbers), list(filter(None, remarks))
+    metadata = _metadata(checkpoint, numbers) | {_SHAPES: weights.digest_shapes(state)}
+    return {"agent": state}, metadata, list(filter(None, remarks))
 
 
 def _stored(run: Path) -> list[_Snapshot]:
@@ -162,6 +167,7 @@ class Plan:
         self.options, self.problems = options, problems
         self.done, self.faulty, self._remarks = dict[str, Any](), list[Path](), list[str]()
         self.writes, self.labels = list[_Candidate](), dict[int, dict[str, Any]]()
+        self._empty = list[str]()  # the files that hold no weights
         self._stored, self._thinned = _stored(run), set(snapshot_files.numbers(run, "removed"))
         self._by_source = {snapshot.metadata.get(_SOURCE): snapshot for snapshot in self._stored}
         self._by_weights = defaultdict[str, list[_Snapshot]](list)
@@ -172,7 +178,8 @@ class Plan:
         self._step_by_epoch(read)
         # Originals go first, so that their copies are seen to be copies.
         new = [candidate for candidate in read if not self._replace(candidate)]
-        for candidate in sorted(new, key=lambda c: (c.is_copy(), c.order())):
+        new.sort(key=lambda c: (c.is_copy(), c.order()))
+        for candidate in new if options.one_run else self._refuse_other_networks(new, read):
             self._add(candidate)
         self.writes.sort(key=_Candidate.order)
         self._warn_of_repeated_steps()
@@ -197,6 +204,7 @@ class Plan:
 
             state, metadata, remarks = _read(checkpoint, self.options)
             if state is None:
+                self._empty.append(checkpoint.label)
                 return None
             sha256 = tensor_files.checksum(state)
         except Exception as error:  # an unpickled object can make anything go wrong
@@ -243,6 +251,29 @@ class Plan:
         self._by_weights[candidate.sha256].append(earlier)
         return True
 
+    def _refuse_other_networks(
+        self, new: list[_Candidate], read: list[_Candidate]
+    ) -> list[_Candidate]:
+        """Returns the new files that have the run's shapes, and names the others.
+
+        A step that is stored already shows training afresh, which is not for this to judge.
+        """
+        if not new or {s.step for s in self._stored} & {c.step for c in new} - {None}:
+            return new
+        again = [c for c in read if c.metadata[_SOURCE] in self._by_source]
+        known = [s for s in (*self._stored, *again) if _SHAPES in s.metadata]
+        counts = Counter(c.metadata.get(_SHAPES) for c in new)
+        model = known[-1] if known else max(new, key=lambda c: counts[c.metadata.get(_SHAPES)])
+        for candidate in new:
+            if candidate.metadata.get(_SHAPES) != model.metadata.get(_SHAPES):
+                reason = (
+                    "it was left out, as its layers have other shapes than those of "
+                    f"{model.metadata.get('file')}; give another agent a name or a folder of its "
+                    "own, or add --one-run"
+                )
+                self._fault(candidate.source, ValueError(reason))
+        return [c for c in new if c.metadata.get(_SHAPES) == model.metadata.get(_SHAPES)]
+
     def _add(self, candidate: _Candidate) -> None:
         """Plans a new snapshot, unless it is a copy. Equal weights at two steps are not copies."""
         twins, step = self._by_weights[candidate.sha256], candidate.step
@@ -281,7 +312,10 @@ class Plan:
         counted = [f"{what}: {count:,}" for what, count in counts.items() if count]
         if steps:
             counted.insert(1, f"steps: {steps[0]:,}" + f" to {steps[-1]:,}" * (len(steps) > 1))
-        return [*counted, *self._remarks] if counted else []
+        empty = [
+            f"files with no weights: {len(self._empty):,}, such as {x}" for x in self._empty[:1]
+        ]
+        return [*counted, *self._remarks, *empty] if counted else empty
 
     def times(self) -> list[int]:
         """Returns the times of the snapshots that the run will have."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -115,6 +116,12 @@ def stripped(state: dict[str, Any], prefix: str) -> tuple[dict[str, Any], str]:
             remark = f"left out the tensors outside {prefix!r}, such as {others[0]!r:.60}"
         state = _unwrapped(inside) if inside else state
     return dict(sorted(state.items())), remark
+
+
+def digest_shapes(state: Mapping[str, Any]) -> str:
+    """Returns a digest of the shapes of a network's layers, whatever they are called."""
+    shapes = sorted(tuple(x.shape) for x in state.values() if getattr(x, "ndim", 0) > 1)
+    return hashlib.sha256(str(shapes).encode()).hexdigest()[:8]
 
 
 def numbers(contents: Any, state: Mapping[str, Any]) -> dict[str, int | float]:

@@ -1,0 +1,100 @@
+"""The options that say which files to read, and what earlier imports remember of them."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..._errors import TrackingError
+from ..._store import catalog, snapshot_files
+from ..._support import disk
+
+READ = "imported.json"  # the files that were read, so that a later import can pass over them
+LOGS, CONFIGS, STEP_KEYS = "logs", "configs", "step_keys"  # as a run's `_imported` has them
+
+
+@dataclass(eq=False)
+class Earlier:
+    """A run that an earlier import made. `origin` is its `_imported`."""
+
+    folder: Path
+    origin: dict[str, Any]
+
+    @functools.cached_property
+    def labels(self) -> set[str]:
+        """The files that its snapshots came from, as `Checkpoint.label` names them."""
+        found = set()
+        for idx in snapshot_files.numbers(self.folder, "json", "removed"):
+            with suppress(TrackingError, OSError):  # importing into the run will report it
+                about = snapshot_files.read_metadata(self.folder, idx, removed_too=True)
+                found.add(str(about.get("file")))
+        return found
+
+    def has_read(self, log: Path) -> bool:
+        with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+            return str(log) in json.loads(disk.read(self.folder / READ))["logs"]
+        return False
+
+
+@dataclass
+class Choice:
+    """Which files one import reads.
+
+    Attributes:
+        checkpoints: The glob of checkpoints.
+        given: This call's globs and keys, by LOGS, CONFIGS and STEP_KEYS. `""` forgets old globs.
+        one_run: Whether a folder's checkpoints are all one agent's, whatever they look like.
+    """
+
+    checkpoints: str
+    given: dict[str, list[str]]
+    one_run: bool
+    _by_path: dict[Path, list[Earlier]] = field(default_factory=lambda: defaultdict(list))
+    _by_named: dict[Path, list[Earlier]] = field(default_factory=lambda: defaultdict(list))
+
+    def recall_imports(self, store: Path) -> None:
+        """Reads where the store's runs came from. Deleted ones count, as they stay deleted."""
+        for shelf in (store / "runs", store / "trash"):
+            for name in sorted(disk.listdir(shelf)):
+                with suppress(TrackingError, OSError):  # importing into the run will report it
+                    origin = catalog.read(shelf / name).get("_imported", {})
+                    if origin.get("from") == "folders":
+                        run = Earlier(shelf / name, origin)
+                        self._by_path[Path(origin["path"])].append(run)
+                        for folder in origin.get("named_in", []):
+                            self._by_named[Path(folder)].append(run)
+
+    def find_runs(self, folders: Iterable[Path]) -> list[Earlier]:
+        """Returns the runs that were made of any of some folders."""
+        return [run for folder in folders for run in self._by_path.get(folder, [])]
+
+    def add_remembered(self, option: str, origins: Iterable[dict[str, Any]]) -> list[str]:
+        """Returns this call's values of an option, and then those that some runs remember."""
+        given = self.given[option]
+        forgets = "" in given and option != STEP_KEYS
+        earlier = (value for origin in origins for value in origin.get(option, []))
+        return [v for v in given if v] if forgets else list(dict.fromkeys([*given, *earlier]))
+
+    def find_globs(self, option: str, folder: Path) -> list[str]:
+        """Returns the globs of LOGS or CONFIGS that hold in a folder."""
+        runs = (run for above in (folder, *folder.parents) for run in self._by_named.get(above, []))
+        return self.add_remembered(option, (run.origin for run in runs))
+
+
+def list_texts(argument: str, value: str | Sequence[str] | None) -> list[str]:
+    """Returns an argument that is one string or several as a list."""
+    texts = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise TrackingError(f"{argument} must be a string or a list of them, not {value!r:.60}.")
+    return [str(text) for text in texts]
+
+
+def is_matched(path: Path, globs: Iterable[str]) -> bool:
+    """Tells whether any glob matches a file's name, or the end of its path."""
+    return any(Path(glob).parts and path.match(glob) for glob in globs)

@@ -1,0 +1,156 @@
+"""Gives each series of checkpoints its own logs and configs, and never those of another."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from .._running import Problem
+from . import finding, names, options, series, unread
+from .finding import File, Group
+from .names import CONFIG, TORCH
+from .options import Choice
+from .series import Series
+
+# Networks that one training saves side by side, and that therefore share its logs.
+_PARTS = (
+    "actor critic policy value pi v vf q qf q1 q2 qf1 qf2 target online ema swa encoder decoder "
+    "generator discriminator representation dynamics prediction reward black white"
+)
+_FILE_WORDS = "progress monitor history train training cfg params hparams hyperparameters args"
+_Words = tuple[str, ...]
+
+
+def _name_training(saved: Series) -> _Words:
+    """Returns the words that tell a series' training from another: `a` of `a_actor_100.pt`."""
+    words = re.sub(r"\bplayer ?\d\b", "", " ".join(saved.words)).split()
+    return tuple(word for word in words if word not in _PARTS.split())
+
+
+def _find_owner(path: Path, top: Path, owners: set[_Words]) -> _Words | None:
+    """Returns the owner that a path names below `top`, as `logs/ppo_1` and `ppo.csv` name `ppo`."""
+    *folders, name = path.parts[len(top.parts) :]
+    stem = tuple(w for w in names.own_words(Path(name).stem) if w not in _FILE_WORDS.split())
+    forms = [stem]
+    for folder in reversed(folders):
+        words = names.own_words(folder)
+        if finding.ATTEMPT.fullmatch(folder):  # a writer's `comment` ends its name
+            forms += [words[i:] for i in range(4, len(words))]
+        elif words:
+            forms += [words, words[:-1]] if words[-1].isdecimal() else [words]
+    return next((form for form in forms if form and form in owners), None)
+
+
+def _find_top(*paths: Path) -> Path:
+    """Returns the deepest folder that is, or is above, all of some paths."""
+    first, *rest = paths
+    return next(f for f in (first, *first.parents) if all(p.is_relative_to(f) for p in rest))
+
+
+def _join_namesakes(groups: list[Group], found: dict[Path, list[Series]], choice: Choice) -> None:
+    """Joins `logs/a/` to the folder of `models/a.zip`, unless each is a run already."""
+    owners = {
+        (*finding.list_names(group.home), _name_training(saved)): (group, saved)
+        for group in groups
+        for saved in found[group.home]
+        if _name_training(saved)
+    }
+    claims = defaultdict(list)
+    for group in groups:
+        *above, last = finding.list_names(group.home, attempts=False) or [()]
+        keys = [(*above, last), (*above, last[:-1] if last and last[-1].isdecimal() else last)]
+        if TORCH not in group.kinds() and (key := next((k for k in keys if k in owners), None)):
+            claims[key].append(group)
+    for key, parts in claims.items():
+        group, saved = owners[key]
+        earlier = choice.find_runs(folder for part in parts for folder in part.folders)
+        apart = saved.earlier and any(run.origin.get("kind") is None for run in earlier)
+        if not apart and finding.are_complements([group, *parts] if saved.alone else parts):
+            for part in parts:
+                group.files += part.files
+                group.folders += part.folders
+                part.files = []
+
+
+def _find_named(files: list[File], saved: Series, choice: Choice) -> list[File]:
+    """Returns the files that the user gave to a series. A glob gives those of only one folder."""
+    origins, found = [saved.earlier.origin] if saved.earlier else [], []
+    for option in (options.LOGS, options.CONFIGS):
+        some = [file for file in files if (file.kind == CONFIG) == (option == options.CONFIGS)]
+        for glob in choice.add_remembered(option, origins):
+            matched = [file for file in some if options.is_matched(file.path, [glob])]
+            found += matched if len({file.path.parent for file in matched}) == 1 else []
+    return found
+
+
+def _divide_group(group: Group, found: list[Series], choice: Choice) -> list[tuple[Group, Series]]:
+    """Returns each series with a group that has only its logs and configs."""
+    trainings = {_name_training(saved) for saved in found if not saved.is_nameless}
+    if len(trainings) < 2:
+        return [(group, saved) for saved in found]
+    owners = {
+        file: _find_owner(file.path, _find_top(group.home, file.path), trainings)
+        for file in group.of(CONFIG, *names.LOGS)
+    }
+    loose = [file for file, owner in owners.items() if not owner]
+    numbered = {_name_training(saved) for saved in found if saved.is_numbered}
+    divided = []
+    for saved in found:
+        training = _name_training(saved)
+        # `step_100.pt` keeps its folder's logs when an `opponent.pt` is put beside it.
+        is_main = not (training or saved.is_nameless or any(numbered))
+        own = set(loose) & set(loose if is_main else _find_named(list(owners), saved, choice))
+        own |= {file for file, owner in owners.items() if owner == training}
+        files = [file for file in group.files if file in own or file not in owners]
+        reached = {group.home, *(folder for file in files for folder in file.path.parents)}
+        folders = [folder for folder in group.folders if folder in reached]
+        divided.append((dataclasses.replace(group, files=files, folders=folders), saved))
+    left = set(loose).difference(*(part.files for part, _ in divided))
+    for run in choice.find_runs(group.folders[1:]):  # made of logs, before any checkpoint came
+        home = Path(run.origin["path"])
+        files = [file for file in loose if file in left and file.path.is_relative_to(home)]
+        if files and run.origin.get("kind") is None:
+            divided.append((Group(home, files, [home], group.inherited), series.NO_CHECKPOINTS))
+            left -= set(files)
+    return divided
+
+
+def _sift_inherited(runs: list[tuple[Group, Series]]) -> list[tuple[Group, Series]]:
+    """Takes from each run the configs above it that are another's, as `configs/b.yaml` is `b`'s."""
+    titles = [{_name_training(saved), names.own_words(g.home.name)} for g, saved in runs]
+    every, sifted = set[_Words]().union(*titles), []
+    for (group, saved), own in zip(runs, titles, strict=True):
+        named = [file for file in group.inherited if not names.is_config(file.path)]
+        kept = []
+        for file in group.inherited:
+            owner = _find_owner(file.path, file.path.parent, every) if file in named else None
+            rivals = file in named and sum(f.path.parent == file.path.parent for f in named) > 1
+            kept += [file] if (owner in own if owner else not rivals) else []
+        sifted.append((dataclasses.replace(group, inherited=kept), saved))
+    return sifted
+
+
+def _explain_unused(file: File, group: Group) -> str:
+    if file.kind == names.IGNORED:
+        return unread.ALSO_CHECKPOINT
+    if not group.kinds() and names.is_config(file.path):
+        return unread.NO_RUN + "; if it is that of the run above it, name it with --configs"
+    return unread.WHOSE.format("--configs" if file.kind == CONFIG else "--logs")
+
+
+def find_runs(root: Path, choice: Choice, problems: list[Problem]) -> list[tuple[Group, Series]]:
+    """Returns the files of each run at or under `root`, and names those that no run has."""
+    reasons = dict[Path, str]()
+    groups = finding.find(root, choice, reasons, problems)
+    found = {group.home: series.split(group, choice, problems) for group in groups}
+    _join_namesakes(groups, found, choice)
+    runs = _sift_inherited(
+        [run for g in groups if g.kinds() for run in _divide_group(g, found[g.home], choice)]
+    )
+    used = {file for group, _ in runs for file in (*group.files, *group.inherited)}
+    for group in groups:
+        reasons |= {f.path: _explain_unused(f, group) for f in group.files if f not in used}
+    problems += unread.list_problems(reasons)
+    return [(group, saved) for group, saved in runs if saved.checkpoints or not saved.kind]
