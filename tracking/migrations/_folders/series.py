@@ -167,7 +167,7 @@ def is_chosen(file: File, pattern: str) -> bool:
 
 def _name_series(members: _Members, kind: str, earlier: list[Earlier]) -> list[Series]:
     """Returns the series, in order. What an earlier run has stays its own."""
-    found, rest = [], dict(members)
+    found, rest = list[Series](), dict(members)
     held = [*_find_holders(members, earlier).items()]
     parts: list[tuple[Earlier | None, list[str]]] = [*held]
     parts += [(None, [name]) for name in sorted(rest) if all(name not in some for _, some in held)]
