@@ -22,6 +22,7 @@ from ._store import (
     planning,
     provenance,
     redaction,
+    run_ids,
     snapshot_files,
     tagging,
     trash,
@@ -77,7 +78,7 @@ def new_run(
             text, and `parent_snapshot=3` names the parent's snapshot that it was forked from.
 
     Returns:
-        The run's name: the UTC time, a random part and `suffix`.
+        The run's name: the UTC time, the start of its random id, and `suffix`.
 
     Raises:
         NotFoundError: The parent, or its snapshot, does not exist.
@@ -108,6 +109,7 @@ def new_run(
     now = datetime.datetime.now(datetime.UTC)
     safe = disk.slug(redaction.scrub(suffix, redaction.known()), _MAX_SUFFIX)
     run_info = {
+        run_ids.KEY: (run_id := run_ids.draw_id()),
         "_created": now.isoformat(timespec="microseconds"),
         "description": description,
         "parent": parent,
@@ -118,7 +120,7 @@ def new_run(
         **keys,
     }
     data = catalog.encode(run_info, {})
-    name = f"{now:%Y%m%d-%H%M%S}-{disk.token()[:10]}-{safe}".removesuffix("-")
+    name = f"{now:%Y%m%d-%H%M%S}-{run_id[:10]}-{safe}".removesuffix("-")
     folder = layout.root(create=True) / "runs"
     with disk.scratch(folder) as draft:
         draft.mkdir(parents=True)
@@ -211,7 +213,7 @@ def update(run: str | int) -> Iterator[dict[str, Any]]:
         try:
             run_info = catalog.read(folder)
             yield run_info
-            disk.write(folder / layout.INFO, catalog.encode(run_info, catalog.read(folder)))
+            catalog.change(folder, run_info)
         finally:
             _updating.discard(holder)
 

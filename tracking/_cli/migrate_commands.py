@@ -65,6 +65,16 @@ def folders(
         bool,
         Option("--allow-pickle", help="Read checkpoints that need pickle. It runs their code."),
     ] = False,
+    resumed: Annotated[
+        bool | None,
+        Option(
+            "--resumed/--retrained",
+            help="Whether a folder whose config changed or whose steps went back is the same run.",
+        ),
+    ] = None,
+    afresh: Annotated[
+        bool, Option("--afresh", help="Make a new run of a folder whose run is in the trash.")
+    ] = False,
     dry_run: DryRun = False,
 ) -> None:
     """Imports each folder of checkpoints or logs, or what it has gained."""

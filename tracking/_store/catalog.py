@@ -16,7 +16,7 @@ from typing import Any
 from .._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 from .._support import disk, params
 from .._support.arguments import Selection, matches, patterns
-from . import codec, layout, listing_cache, liveness, planning, redaction, run_rows
+from . import codec, layout, listing_cache, liveness, planning, redaction, run_ids, run_rows, stamps
 
 _TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
 
@@ -34,6 +34,10 @@ def _problem(info: Any) -> str | None:
         return "the names of keys and params must be strings"
     if not isinstance(info.get("_imported", {}), dict):
         return "'_imported' must be a dict"
+    if run_ids.KEY in info and not run_ids.is_id(info[run_ids.KEY]):
+        return f"{run_ids.KEY!r} must stay as eelo made it"
+    if not stamps.is_valid(info.get(stamps.KEY, {})):
+        return f"{stamps.KEY!r} must stay as eelo made it"
     if not codec.is_time(info.get("_created")):
         return "'_created' must be an ISO time with a zone, in the years 1900 to 2200"
     return None
@@ -45,6 +49,10 @@ def created(info: dict[str, Any]) -> datetime.datetime:
 
 def read(folder: str | Path) -> dict[str, Any]:
     """Returns a run's info, or raises DamagedError with the file's name."""
+    return read_with_stamps(folder)[0]
+
+
+def read_with_stamps(folder: str | Path) -> tuple[dict[str, Any], stamps.Stamps]:
     path = f"{folder}/{layout.INFO}"
     try:
         info = codec.load_record(disk.read(path))
@@ -53,7 +61,7 @@ def read(folder: str | Path) -> dict[str, Any]:
     layout.check_format(info.pop("_format", None), path)
     if problem := _problem(info):
         raise DamagedError(f"{path} is damaged ({problem}); mend it or restore it from a backup.")
-    return info
+    return info, info.pop(stamps.KEY, {})
 
 
 def writable(run: str | int) -> Path:
@@ -71,9 +79,27 @@ def encode(info: dict[str, Any], stored: dict[str, Any]) -> bytes:
         info = info | {"params": params.simplified(info["params"])}
     if problem := _problem(info):
         raise TrackingError(f"Cannot store this run's info: {problem}.")
-    if taken := {"status", "_format"} & set(info):
+    if taken := {"status", "_format", stamps.KEY} & set(info):
         raise TrackingError(f"{taken.pop()!r} is worked out by eelo; use another key.")
+    if stored and run_ids.read_id(info) != (run_id := run_ids.read_id(stored)):
+        if run_ids.KEY in info:
+            raise TrackingError(f"A run's {run_ids.KEY!r} never changes; leave that key alone.")
+        info = info | {run_ids.KEY: run_id}
     return redaction.dumps({"_format": layout.FORMAT, **info}, "info", stored)
+
+
+def write(folder: Path, info: dict[str, Any], stamped: stamps.Stamps) -> None:
+    """Stores info as it is, with these stamps. The caller holds the run's lock on its info."""
+    record = {"_format": layout.FORMAT, **info} | ({stamps.KEY: stamped} if stamped else {})
+    disk.write(folder / layout.INFO, redaction.dumps(record, "info", record))
+
+
+def change(folder: Path, info: dict[str, Any], *, is_clean: bool = False) -> None:
+    """Stores a run's edited info, and stamps what changed. Secrets are hidden unless `is_clean`."""
+    stored, earlier = read_with_stamps(folder)
+    info = codec.loads(encode(info, info if is_clean else stored))
+    del info["_format"]
+    write(folder, info, stamps.add_stamps(earlier, stored, info))
 
 
 def _survey(path: str, name: str, index: listing_cache.Index | None) -> tuple[dict[str, Any], str]:
@@ -101,8 +127,8 @@ def without_collection() -> Iterator[None]:
 
 
 @without_collection()
-def scan(folder: Path) -> dict[str, dict[str, Any]]:
-    """Reads every run's info and status, oldest first. One that cannot be read gets a warning."""
+def scan(folder: Path, *, warn: bool = True) -> dict[str, dict[str, Any]]:
+    """Reads every run's info and status, oldest first. One that cannot be read is skipped."""
     found, base, names = {}, str(folder), disk.listdir(folder)
     index = listing_cache.Index(base) if len(names) >= listing_cache.MIN_RUNS else None
     for name in names:
@@ -110,10 +136,11 @@ def scan(folder: Path) -> dict[str, dict[str, Any]]:
         try:
             info, status = _survey(path, name, index)
         except (FileNotFoundError, NotADirectoryError):
-            if looks_like_run(path):
+            if warn and looks_like_run(path):
                 warnings.warn(f"Skipped run {name}: it has no run.json.", DamageWarning, 4)
         except (TrackingError, OSError) as error:
-            warnings.warn(f"Skipped run {name}: {error}", DamageWarning, 4)
+            if warn:
+                warnings.warn(f"Skipped run {name}: {error}", DamageWarning, 4)
         else:
             info["status"], found[name] = status, info
     if index:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from .._support.arguments import TAGS
 from . import codec
 
-_ABSENT: Any = object()
+ABSENT: Any = object()
 
 
-def _same(first: Any, second: Any) -> bool:
+def is_same(first: Any, second: Any) -> bool:
     """Compares values as they are stored, so NaN equals itself, and 1 differs from 1.0 and True."""
-    if first is _ABSENT or second is _ABSENT:
+    if first is ABSENT or second is ABSENT:
         return first is second
     return codec.dumps(first, "info") == codec.dumps(second, "info")
 
@@ -26,11 +26,11 @@ def _own(record: dict[Any, Any], other: dict[Any, Any]) -> dict[Any, Any]:
     """Returns a record with None in place of each value that the other record shares."""
 
     def own(value: Any, theirs: Any) -> Any:
-        if _same(value, theirs):
+        if is_same(value, theirs):
             return None
         return _own(value, theirs) if _all_dicts(value, theirs) else value
 
-    return {key: own(value, other.get(key, _ABSENT)) for key, value in record.items()}
+    return {key: own(value, other.get(key, ABSENT)) for key, value in record.items()}
 
 
 class Change(NamedTuple):
@@ -49,12 +49,12 @@ class Change(NamedTuple):
     def lines(self, path: str = "") -> Iterator[str]:
         """Yields the change as the lines of a diff, such as `- params.lr: 0.1`."""
         for key in self.before | self.after:
-            old, new = self.before.get(key, _ABSENT), self.after.get(key, _ABSENT)
+            old, new = self.before.get(key, ABSENT), self.after.get(key, ABSENT)
             if _all_dicts(old, new):
                 yield from Change(old, new).lines(f"{path}{key}.")
-            elif not _same(old, new):
+            elif not is_same(old, new):
                 sides = (("-", old), ("+", new))
-                yield from (f"{sign} {path}{key}: {v!r}" for sign, v in sides if v is not _ABSENT)
+                yield from (f"{sign} {path}{key}: {v!r}" for sign, v in sides if v is not ABSENT)
 
     def applied_to(
         self, record: dict[Any, Any], path: str = ""
@@ -66,26 +66,26 @@ class Change(NamedTuple):
         """
         result, clashes = {}, []
         for key in self.after | record | self.before:
-            value, old, new = (each.get(key, _ABSENT) for each in (record, *self))
-            if _same(old, new):
+            value, old, new = (each.get(key, ABSENT) for each in (record, *self))
+            if is_same(old, new):
                 pass
             elif _all_dicts(value, old, new):
                 value, more = Change(old, new).applied_to(value, f"{path}{key}.")
                 clashes += more
-            elif _same(value, old) or _same(value, new):
+            elif is_same(value, old) or is_same(value, new):
                 value = new
             elif f"{path}{key}" == TAGS and (tags := _retagged(value, old, new)) is not None:
-                value = tags or _ABSENT
+                value = tags or ABSENT
             else:
                 clashes.append(f"{path}{key}")
-            if value is not _ABSENT:
+            if value is not ABSENT:
                 result[key] = value
         return result, clashes
 
 
 def _retagged(*versions: Any) -> list[Any] | None:
     """Returns the first list of tags, changed as the second was to the third. None if not lists."""
-    lists: list[Any] = [[] if tags is _ABSENT else tags for tags in versions]
+    lists: list[Any] = [[] if tags is ABSENT else tags for tags in versions]
     if not all(isinstance(tags, list) for tags in lists):
         return None
     current, old, new = lists

@@ -169,7 +169,7 @@ def _rewrite(edit: Edit) -> None:
     undo = edit.undoing
     if any(edit.info.lines()):
         info, _ = (edit.info.reversed() if undo else edit.info).applied_to(catalog.read(edit.run))
-        disk.write(edit.run / layout.INFO, catalog.encode(info, info))
+        catalog.change(edit.run, info, is_clean=True)
     for idx, change in edit.snapshots.items():
         with disk.locked(edit.run, "snapshots"):
             if (path := snapshot_files.paths(edit.run, idx)[0]).exists():  # or it was thinned
@@ -301,7 +301,7 @@ def _origin(folder: str, history: list[Edit]) -> str | None:
     return folder
 
 
-def _destination(run: Path, folder: str, history: list[Edit]) -> Path | None:
+def find_destination(run: Path, folder: str, history: list[Edit]) -> Path | None:
     """Returns where some edits took a channel, or None if they gave its name to another."""
     for edit in history:
         places = [place for place, move in enumerate(edit.moves) if move.old.folder == folder]
@@ -323,7 +323,7 @@ def home_of(run: Path, other: Path, folder: str) -> Path | None:
     """
     ours, theirs = history(run), history(other)
     origin = _origin(folder, _apart(theirs, ours))
-    home = origin and _destination(run, origin, _apart(ours, theirs))
+    home = origin and find_destination(run, origin, _apart(ours, theirs))
     if home and home.exists():
         return home
     return None if (same := run / "stats" / folder).exists() else same

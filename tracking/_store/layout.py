@@ -13,6 +13,8 @@ from .._support import STORE_MARKER, disk
 FORMAT = 1
 MARKER = STORE_MARKER
 INFO = "run.json"
+# The files that this store's imports have read for a run, and their records in each channel.
+IMPORTED, IMPORTED_RECORDS = "imported.json", "published-jsonl.bin"
 TRASH = "trash"
 JOBS, QUEUE = "jobs", "queue.sqlite"
 

@@ -6,6 +6,7 @@ Throughout, `ours` belongs to this store, and `theirs` to the other.
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from .._store import catalog, layout
 from .._support import disk, ratings
 from .._support.arguments import checked_int
 from . import _ledger, _pack_file, _unpacking
-from ._run_merging import RunMerge, translated
+from ._run_matching import match_runs
+from ._run_merging import RunMerge, read_translated
 
 # Unlike a full disk, these say nothing of the next run.
 _ONE_RUNS_FAULTS = (
@@ -47,21 +49,26 @@ class Merged:
     problems: list[str] = field(default_factory=list)
 
 
-def _run(theirs: Path, ours: Path, report: Merged, *, unpacked: bool) -> None:
+def _run(
+    theirs: Path, home: Path, names: Mapping[str, str], report: Merged, *, unpacked: bool
+) -> None:
     """Merges one of their runs. A run that is new to this store appears atomically."""
-    info = translated(theirs, ours.parent)
+    info, ours = read_translated(theirs, home, names), home / names.get(theirs.name, theirs.name)
     if ours.exists():
-        both = RunMerge(theirs, ours, unpacked=unpacked)
+        both = RunMerge(theirs, info, ours, unpacked=unpacked)
         both.run()
         report.updated += [ours.name] * both.changed
     else:
-        with disk.scratch(ours.parent) as draft:
+        with disk.scratch(home) as draft:
             draft.mkdir(parents=True)
-            disk.write(draft / layout.INFO, catalog.encode(info, info))
-            both = RunMerge(theirs, draft, unpacked=unpacked)
+            catalog.write(draft, *info)
+            both = RunMerge(theirs, info, draft, unpacked=unpacked)
             both.run(new=True)
             os.rename(draft, ours)
         report.added.append(ours.name)
+        if ours.name != theirs.name:
+            told = f"This store has another run {theirs.name}; the other's is now {ours.name}"
+            report.conflicts.append(told)
     report.conflicts += both.conflicts
     report.problems += both.problems
 
@@ -82,11 +89,13 @@ def _parents_first(folder: Path) -> list[str]:
 
 def _runs(source: Path, root: Path, *, unpacked: bool = False) -> Merged:
     report = Merged()
-    for name in _parents_first(source / "runs"):
-        try:
-            _run(source / "runs" / name, root / "runs" / name, report, unpacked=unpacked)
-        except _ONE_RUNS_FAULTS as error:
-            report.problems.append(f"Run {name} was not merged: {error}")
+    with disk.locked(root, "import"):  # an import plans its snapshots before it stores them
+        names = match_runs(source / "runs", root / "runs")
+        for name in _parents_first(source / "runs"):
+            try:
+                _run(source / "runs" / name, root / "runs", names, report, unpacked=unpacked)
+            except _ONE_RUNS_FAULTS as error:
+                report.problems.append(f"Run {name} was not merged: {error}")
     return report
 
 
@@ -129,9 +138,10 @@ def _pack(file: Path, max_bytes: int | None) -> Merged:
 def merge(other: str | os.PathLike[str], *, max_bytes: int | None = None) -> Merged:
     """Adds the runs and match results of a pack or another store. Doing it again changes nothing.
 
-    A run that both hold gets the union of their stats, logs, snapshots, keys and tags. If both
-    used one number for different snapshots, the other's gets a new number. Nothing is lost:
-    of a file that both have changed, one version goes to the run's `conflicts/` folder.
+    Runs are matched by id, whatever their names. One that both hold gets the union of their stats,
+    logs and snapshots, and the later edit of each key, param and tag. If both used one number for
+    different snapshots, the other's gets a new number. Nothing is lost: of a file that both have
+    changed, one version goes to the run's `conflicts/` folder.
 
     The runs' ratings are then fitted again from the merged ledger. Damaged rows of another store's
     ledger are left out, and named among the problems. The job queue is not merged. A pack is read

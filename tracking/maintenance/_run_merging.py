@@ -8,18 +8,30 @@ from __future__ import annotations
 import filecmp
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
-from .._store import catalog, edits, layout, snapshot_files
+from .._store import catalog, edits, layout, snapshot_files, stamps
+from .._store.changes import is_same
 from .._support import disk, ratings
-from .._support.arguments import TAGS
 from ..stats import _channel
 
 CONFLICTS = "conflicts"
 _APPENDED = {("stats", ".bin"), ("logs", ".log")}  # by a file's top folder and suffix
+
+
+def _is_appended(name: Path) -> bool:
+    return (name.parts[0], name.suffix) in _APPENDED and not name.name.startswith("published-")
+
+
+def grows(name: Path) -> bool:
+    """Tells by its path in a run whether a file's later versions start with its earlier ones.
+
+    An import's records usually do.
+    """
+    return _is_appended(name) or name.name == layout.IMPORTED_RECORDS
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -55,7 +67,7 @@ def _is_prefix(path: Path, longer: Path) -> bool:
     return True
 
 
-def _snapshots_of(
+def list_snapshots(
     run: Path, problems: list[str]
 ) -> dict[tuple[str, str], tuple[int, dict[str, Any]]]:
     """Returns each snapshot's number and metadata, thinned ones too, by its checksum and time.
@@ -72,19 +84,32 @@ def _snapshots_of(
     return found
 
 
-def translated(theirs: Path, home: Path) -> dict[str, Any]:
-    """Returns their run's info, with `parent_snapshot` as numbered in our runs folder, `home`."""
-    info = catalog.read(theirs)
-    if info.get("parent_snapshot") is not None and layout.is_name(info["parent"]):
-        here = _snapshots_of(home / info["parent"], [])
-        for key, (idx, _) in _snapshots_of(theirs.parent / info["parent"], []).items():
-            if idx == info["parent_snapshot"] and key in here:
-                return info | {"parent_snapshot": here[key][0]}
-    return info
+def read_translated(
+    theirs: Path, home: Path, names: Mapping[str, str]
+) -> tuple[dict[str, Any], stamps.Stamps]:
+    """Returns their run's info and stamps, with its parent as our runs folder, `home`, has it.
+
+    `names` gives our name for each of their runs.
+    """
+    info, stamped = catalog.read_with_stamps(theirs)
+    parent = names.get(info["parent"], info["parent"])
+    if info.get("parent_snapshot") is not None and layout.is_name(parent):
+        here, there = (
+            list_snapshots(p, []) for p in (home / parent, theirs.parent / info["parent"])
+        )
+        numbers = {idx: here[key][0] for key, (idx, _) in there.items() if key in here}
+        if type(idx := info["parent_snapshot"]) is int:
+            info["parent_snapshot"] = numbers.get(idx, idx)
+    return info | {"parent": parent}, stamped
 
 
-def _is_tags(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(tag, str) for tag in value)
+def have_diverged(theirs: Path, ours: Path) -> bool:
+    """Tells whether each copy of a run has had a main writer that the other has not."""
+    there, here = (
+        {Path(name).stem for name in disk.listdir(run / "writers") if "-main-" in name}
+        for run in (theirs, ours)
+    )
+    return bool(there - here and here - there)
 
 
 def _declaration(channel: Path) -> bytes | None:
@@ -99,8 +124,16 @@ class RunMerge:
     If theirs was `unpacked` for this merge, its weights are moved and not copied.
     """
 
-    def __init__(self, theirs: Path, ours: Path, *, unpacked: bool = False) -> None:
+    def __init__(
+        self,
+        theirs: Path,
+        their_info: tuple[dict[str, Any], stamps.Stamps],
+        ours: Path,
+        *,
+        unpacked: bool = False,
+    ) -> None:
         self.theirs, self.ours, self._unpacked = theirs, ours, unpacked
+        self._their_info = their_info
         self.changed = False
         self.conflicts: list[str] = []
         self.problems: list[str] = []
@@ -128,18 +161,16 @@ class RunMerge:
             self.conflicts.append(f"{self.ours / name} differed; the other version is {kept}")
 
     def _info(self) -> None:
-        """Adds the keys and tags that only they have. If a value differs, theirs is set aside."""
+        """Takes their edits, and the keys that only they have. An overruled copy is set aside."""
         with disk.locked(self.ours, "info"):
-            theirs, ours = translated(self.theirs, self.ours.parent), catalog.read(self.ours)
-            new = {key: value for key, value in theirs.items() if key not in ours}
-            tagged = _is_tags(ours.get(TAGS)) and _is_tags(theirs.get(TAGS))
-            if tagged and (gained := [tag for tag in theirs.pop(TAGS) if tag not in ours[TAGS]]):
-                new[TAGS] = ours[TAGS] + gained
-            if any(repr(ours.get(key, value)) != repr(value) for key, value in theirs.items()):
-                self._set_aside(self.theirs / layout.INFO, Path(layout.INFO))
-            if new:
-                disk.write(self.ours / layout.INFO, catalog.encode(ours | new, ours | new))
-                self.changed = True
+            ours = catalog.read_with_stamps(self.ours)
+            both = stamps.InfoMerge(ours, self._their_info)
+            for side in sorted(both.overruled):
+                run = self.ours if side == "ours" else self.theirs
+                self._set_aside(run / layout.INFO, Path(layout.INFO))
+            if (differs := not is_same(both.info, ours[0])) or both.stamps != ours[1]:
+                catalog.write(self.ours, both.info, both.stamps)
+                self.changed |= differs
 
     def _annotate(self, idx: int, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
         """Adds their metadata and ratings to a snapshot that both copies have."""
@@ -200,8 +231,8 @@ class RunMerge:
 
     def _snapshots(self) -> None:
         with disk.locked(self.ours, "snapshots"):
-            known = _snapshots_of(self.ours, self.problems)
-            for key, (idx, meta) in _snapshots_of(self.theirs, self.problems).items():
+            known = list_snapshots(self.ours, self.problems)
+            for key, (idx, meta) in list_snapshots(self.theirs, self.problems).items():
                 self._rating_files |= {
                     _channel.published_file(self.theirs, channel, ratings.SOURCE)
                     for channel in ratings.stored(meta)
@@ -228,8 +259,8 @@ class RunMerge:
     def _file(self, name: Path, target: Path) -> None:
         """Merges their file `name` into our file `target`.
 
-        If both copies have an appended file, and one is the start of the other, the longer wins;
-        if they diverge, ours does. Of other files the newer wins. A loser that has anything of
+        If both copies have a file that grows, and one is the start of the other, the longer wins.
+        Otherwise ours wins if it is appended to, and else the newer. A loser that has anything of
         its own is set aside.
         """
         theirs, ours = self.theirs / name, self.ours / target
@@ -248,25 +279,18 @@ class RunMerge:
             or filecmp.cmp(theirs, ours, shallow=False)
         ):
             return
-        elif (name.parts[0], name.suffix) in _APPENDED and not name.name.startswith("published-"):
-            if _is_prefix(ours, theirs):
-                self._take(name, target)
-            elif not _is_prefix(theirs, ours):
-                self._set_aside(theirs, name)
-        elif theirs.stat().st_mtime_ns > ours.stat().st_mtime_ns:
+        elif grows(name) and _is_prefix(ours, theirs):
+            self._take(name, target)
+        elif grows(name) and _is_prefix(theirs, ours):
+            return
+        elif not _is_appended(name) and theirs.stat().st_mtime_ns > ours.stat().st_mtime_ns:
             self._set_aside(ours, target)
             self._take(name, target)
         else:
             self._set_aside(theirs, name)
 
     def _report_divergence(self) -> None:
-        """Reports a conflict if each copy of the run has a main writer that the other lacks."""
-
-        def writers(run: Path) -> set[str]:
-            return {Path(name).stem for name in disk.listdir(run / "writers") if "-main-" in name}
-
-        theirs, ours = writers(self.theirs), writers(self.ours)
-        if theirs - ours and ours - theirs:
+        if have_diverged(self.theirs, self.ours):
             self.conflicts.append(
                 f"Both copies of {self.ours.name} were written to, so its channels now hold the "
                 "records of both; to keep two trainings apart, fork a run instead of copying it"
@@ -325,5 +349,7 @@ class RunMerge:
                 self._writer(name)
             elif top == "stats" and len(name.parts) == 3 and not new:
                 self._channel_file(name, homes.get(name.parts[1]))
-            elif top not in (layout.INFO, "snapshots") and (new or top != edits.FOLDER):
+            elif top not in (layout.INFO, layout.IMPORTED, "snapshots") and (
+                new or top != edits.FOLDER
+            ):
                 self._file(name, name)

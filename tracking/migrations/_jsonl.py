@@ -3,39 +3,60 @@
 from __future__ import annotations
 
 import datetime
-import hashlib
 import json
 import os
 import zoneinfo
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from .. import runs
 from .._errors import TrackingError
-from .._store import catalog, layout
+from .._store import catalog, edits, layout, run_ids
+from .._store.changes import is_same
 from .._support import disk
 from ..stats import _channel
 from . import _keys, _lines, _metrics
-from ._running import Importer, Problem, Report, each, importing, moment, source_folder
+from ._running import Earlier, Importer, Problem, Report, each, importing, moment, source_folder
 
 _FILE = "metrics.jsonl"
 # Superseded points are attempt 0, which the import, as attempt 1, hides whole.
-_STANDING, _SUPERSEDED, _REWIND = "published-jsonl.bin", "0000-jsonl.bin", "writers/0001.resume"
+_STANDING, _SUPERSEDED, _REWIND = layout.IMPORTED_RECORDS, "0000-jsonl.bin", "writers/0001.resume"
 _EARLIER = "read as an earlier eelo imported it; --afresh looks for its steps, types and resumes"
 
 
-def _write(run: Path, found: _metrics.Metrics, start: int) -> None:
+def locate_channels(run: Path, names: Iterable[str] = ()) -> dict[str, Path | None]:
+    """Returns the folder of each channel that a run has or these name, by its name in the logs.
+
+    Records follow a channel that was renamed or deleted. A name that was given to another channel
+    has None.
+    """
+    history = edits.history(run)
+    former = (move.old.channel for edit in history for move in edit.moves)
+    everything = (*names, *(channel.name for channel in _channel.listing(run)), *former)
+    return {
+        name: edits.find_destination(run, _channel.folder_of(run, name).name, history)
+        for name in everything
+    }
+
+
+def _write(run: Path, found: _metrics.Metrics, start: int, report: Report) -> None:
     """Replaces the run's imported records with those in `found`. Any others stay."""
     if any(found.superseded.values()):
         disk.write(run / _REWIND, json.dumps({"step": _channel.NO_STEP, "until": None}).encode())
-    written = set()
+    written, homes = set(), locate_channels(run, found.points)
     for name in found.points:
-        folder = _channel.declare(run, name, "mean", 2).folder
+        if not (folder := homes[name]):
+            reason = f"its logs' {name!r} was left out, as another channel was renamed to that"
+            report.problems.append(Problem(run, reason))
+            continue
+        if folder == _channel.folder_of(run, name) or not folder.exists():
+            folder = _channel.declare(run, name, "mean", 2).folder
         for file, points in ((_SUPERSEDED, found.superseded), (_STANDING, found.points)):
             if points.get(name):
                 disk.write(folder / file, _metrics.packed(points[name], start))
                 written.add(folder / file)
-    for folder in _channel.folders(run):
+    for folder in set(filter(None, homes.values())):
         files = {folder / name for name in disk.listdir(folder) if name.endswith(".bin")}
         stale = (files - written) & {folder / _STANDING, folder / _SUPERSEDED}
         if stale and stale == files:
@@ -87,8 +108,12 @@ class _File:
             **({} if options is None else {"options": options}),
         }
 
-    def read(self, name: str, report: Report) -> _metrics.Metrics:
-        """Reads the whole file, and reports how, with any problems."""
+    def continues(self, origin: dict[str, Any]) -> bool:
+        """Tells whether it starts with the lines that a run was imported from."""
+        return bool(self.lines.digest(origin.get("lines")) == origin.get("sha256"))
+
+    def read(self, report: Report) -> _metrics.Metrics:
+        """Reads the whole file, and reports any problems."""
         if self.options is None:
             found = _metrics.read(self.lines.entries(), _keys.STANDARD, self.zone, resumes=False)
         else:
@@ -96,24 +121,31 @@ class _File:
             resumes = named.pop("resumes", True)
             keys = _keys.choose(self.lines.entries(), named)
             found = _metrics.read(self.lines.entries(), keys, self.zone, resumes=resumes)
-            if found.points:
-                report.notes[name] = found.summary()
         problems = filter(None, [*found.problems, self.lines.waiting])
         report.problems += [Problem(self.path, problem) for problem in problems]
         return found
 
 
-def _add(file: _File, name: str, description: str, job: Importer) -> None:
+def _add(file: _File, description: str, job: Importer) -> None:
     """Imports a file as a new run."""
-    found = file.read(name, job.report)
+    found = file.read(job.report)
     if not (found.points or found.params):
-        job.report.skipped[name] = f"{file.path} has no metrics yet"
+        job.report.skipped[description] = f"{file.path} has no metrics yet"
         return
     start = file.path.stat().st_mtime_ns // 1000 if found.first is None else found.first
+    label, opening = disk.slug(file.path.parent.name, 80) or "run", min(len(file.lines), 2)
+    name, run_id = job.name_run(label, str(file.path), start, file.lines.digest(opening))
+    notes = [found.summary()] * bool(found.points)
+    if others := [run for run in job.list_earlier("jsonl", file.path) if not run.is_deleted]:
+        notes.append(
+            f"it is a new run, as the file no longer starts as {others[0].folder.name} did"
+        )
+    job.report.notes |= {name: "; ".join(notes)} if notes else {}
 
     def fill(run: Path) -> dict[str, Any]:
-        _write(run, found, start)
+        _write(run, found, start, job.report)
         return {
+            run_ids.KEY: run_id,
             "_created": _iso(start),
             "_env": {},
             "description": description,
@@ -125,20 +157,26 @@ def _add(file: _File, name: str, description: str, job: Importer) -> None:
     job.add(name, fill)
 
 
-def _update(file: _File, name: str, stored: dict[str, Any], job: Importer) -> None:
+def _update(file: _File, name: str, stored: dict[str, Any], job: Importer, afresh: bool) -> None:
     """Reads a run's file again, if it has gained lines or is to be read in another way."""
-    earlier, report = stored.get("_imported", {}), job.report
+    earlier, report = stored["_imported"], job.report
     if file.options is None:
         report.notes[name] = _EARLIER
     if earlier == file.origin | {"timed": earlier.get("timed")}:
         report.unchanged.append(name)
         return
-    if file.lines.digest(earlier.get("lines")) != earlier.get("sha256"):
+    found = file.read(report)
+    if file.options is not None and found.points:
+        report.notes[name] = found.summary()
+    before = file.lines.entries(earlier["lines"])
+    known = _metrics.read(before, found.keys, file.zone, resumes=False).params
+    fresh = {k: v for k, v in found.params.items() if k not in known or not is_same(known[k], v)}
+    went_back = any(line > earlier["lines"] for line in found.resumed)
+    if went_back and not afresh and (changed := [name for name in fresh if name in known]):
         raise TrackingError(
-            f"{file.path} was rewritten, not added to, since it was imported; "
-            "copy its folder to a new name to import it as another run"
+            f"{file.path} goes back to an earlier step with another {changed[0]!r}. If that "
+            "resumed this run, add --afresh; if it is another, give its lines a file of their own"
         )
-    found = file.read(name, report)
     if not report.dry_run:
         how = {key: file.origin[key] for key in ("timezone", "options") if key in file.origin}
         if earlier | how != earlier:
@@ -146,17 +184,23 @@ def _update(file: _File, name: str, stored: dict[str, Any], job: Importer) -> No
                 info["_imported"] |= how | {"unfinished": True}
         first = None if file.options is None else found.first
         start = first or round(catalog.created(stored).timestamp() * 1e6)
-        _write(job.place(name), found, start)
-        before = file.lines.entries(earlier["lines"])
-        known = _metrics.read(before, found.keys, file.zone, resumes=False).params
+        _write(job.place(name), found, start, report)
         with runs.update(name) as info:  # last, so that a killed import is done again
-            info["params"] |= {
-                k: v for k, v in found.params.items() if k not in known or known[k] != v
-            }
+            info["params"] |= fresh
             info["_imported"] = file.origin | {"timed": found.timed}
             if first:
                 info["_created"] = _iso(start)
     report.changed.append(name)
+
+
+def _find_earlier(path: Path, zone: datetime.tzinfo, job: Importer) -> Earlier | None:
+    """Returns the run whose lines the file starts with. Of several, it is the longest."""
+    earlier = sorted(
+        job.list_earlier("jsonl", path),
+        key=lambda run: (run.is_deleted, -run.info["_imported"].get("lines", 0)),
+    )
+    origins = ((run, run.info["_imported"]) for run in earlier)
+    return next((r for r, o in origins if _File(path, zone, o.get("options")).continues(o)), None)
 
 
 def jsonl(
@@ -175,8 +219,8 @@ def jsonl(
 
     A `config` line gives the run's params, and each other number is a record in a `mean` channel. A
     file that goes back to an earlier step has resumed, and its abandoned records are hidden. A
-    later import adds the lines that a file has gained, and refuses a file that was rewritten. A run
-    is known by its file's absolute path, so a folder that has moved is imported as another run.
+    later import adds the lines that a file has gained. A file that was rewritten or has moved is
+    imported as another run.
 
     Args:
         source: A folder to search, at any depth, or one `metrics.jsonl`. It is only read.
@@ -190,7 +234,8 @@ def jsonl(
             record is hidden, and the run remembers that.
         timezone: The zone of timestamps that give none, such as `"Europe/London"`.
         afresh: Whether to read runs that were imported before as if they were new, with this call's
-            keys and timezone. Each keeps its name, and whatever has been added to it since.
+            keys and timezone. Each keeps its name, and whatever has been added to it since. One
+            that is in the trash is imported as a new run.
         dry_run: Whether only to report what would be done.
         progress: Whether to show progress.
 
@@ -227,16 +272,16 @@ def jsonl(
         )
     with importing(dry_run) as job:
         for path in each(paths, "Imported", progress):
-            digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:10]
-            name = f"{disk.slug(path.parent.name, 80) or 'run'}-{digest}"
             description = path.parent.relative_to(root.parent).as_posix()
-            with job.attempt(name):
-                if job.was_deleted(name):
-                    continue
-                if not job.place(name).exists():
-                    _add(_File(path, zone, options), name, description, job)
-                    continue
-                stored = catalog.read(job.place(name))
-                chosen = options if afresh else _remembered(stored, zone, options)
-                _update(_File(path, zone, chosen), name, stored, job)
+            with job.attempt(description):
+                run = _find_earlier(path, zone, job)
+                if run is None or (run.is_deleted and afresh):
+                    _add(_File(path, zone, options), description, job)
+                elif run.is_deleted:
+                    job.skip_deleted(run.folder.name)
+                else:
+                    with job.attempt(name := run.folder.name):
+                        stored = catalog.read(run.folder)
+                        chosen = options if afresh else _remembered(stored, zone, options)
+                        _update(_File(path, zone, chosen), name, stored, job, afresh)
     return job.report

@@ -174,9 +174,8 @@ def _size(path: Path) -> int | None:
     return path.stat().st_size if path.is_file() else None
 
 
-def _complete(folder: Path, job: Importer) -> None:
+def _complete(folder: Path, name: str, job: Importer) -> None:
     """Tries again those files of an imported run that were faulty, and have changed since."""
-    name = folder.name
     faulty = catalog.read(job.place(name)).get("_imported", {}).get("incomplete", {})
     if not (mended := [file for file, size in faulty.items() if _size(folder / file) != size]):
         job.report.unchanged.append(name)
@@ -194,11 +193,15 @@ def _complete(folder: Path, job: Importer) -> None:
 def _import(folder: Path, job: Importer, since: Any, before: Any, min_snapshots: int) -> None:
     """Imports, completes or skips one folder of the pavlov root, and reports which."""
     name, report = folder.name, job.report
+    if not job.place(name).exists():  # it may have been renamed
+        name = next((run.folder.name for run in job.list_earlier("pavlov", folder)), name)
     if not (folder / _INFO).exists():
         report.problems.append(Problem(folder, f"it has no {_INFO}, so it is no run"))
     elif job.place(name).exists():
-        _complete(folder, job)
-    elif not job.was_deleted(name):
+        _complete(folder, name, job)
+    elif (job.root / layout.TRASH / name).exists():
+        job.skip_deleted(name, "to import it again, remove it with `tracking empty-trash`")
+    else:
         run = _Run(folder, report)
         if (since and run.created < since) or (before and run.created >= before):
             report.skipped[name] = f"it was created on {run.created:%Y-%m-%d}"

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import datetime
 import errno
+import functools
+import itertools
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .._errors import TrackingError
-from .._store import catalog, layout
+from .._store import catalog, layout, run_ids
 from .._support import disk
 from .._support.progress import Meter
 from ..stats import _values
@@ -107,6 +110,17 @@ def source_folder(given: str | os.PathLike[str]) -> Path:
     return folder
 
 
+class Earlier(NamedTuple):
+    """A run that an import made, here or in a store that was merged into this one."""
+
+    folder: Path
+    info: dict[str, Any]
+
+    @property
+    def is_deleted(self) -> bool:
+        return self.folder.parent.name == layout.TRASH
+
+
 class Importer:
     """Puts runs into the store. A dry run does all the same work, in a folder that it deletes."""
 
@@ -117,12 +131,47 @@ class Importer:
         """Returns the folder that a run has, or will have, in the store."""
         return self.root / "runs" / name
 
-    def was_deleted(self, name: str) -> bool:
-        """Tells whether a run is only in the trash, and if so reports it as skipped."""
-        deleted = (self.root / "trash" / name).exists() and not self.place(name).exists()
-        if deleted:
-            self.report.skipped[name] = "it is in the trash"
-        return deleted
+    @functools.cached_property
+    def _shelves(self) -> dict[Path, dict[str, Any] | None]:
+        """Each run's info, deleted ones last. It is None for a run that cannot be read."""
+        found: dict[Path, dict[str, Any] | None] = {}
+        for shelf in (self.root / "runs", self.root / layout.TRASH):
+            infos = catalog.scan(shelf, warn=False)
+            found |= {shelf / name: infos.get(name) for name in disk.listdir(shelf)}
+        return found
+
+    @functools.cached_property
+    def _by_origin(self) -> dict[tuple[str, str], list[Earlier]]:
+        found = defaultdict(list)
+        for folder, info in self._shelves.items():
+            if info and (origin := info.get("_imported")):
+                found[str(origin.get("from")), str(origin.get("path"))].append(
+                    Earlier(folder, info)
+                )
+        return found
+
+    def list_earlier(self, importer: str, path: Path) -> list[Earlier]:
+        """Returns the runs that an importer has made from a path, deleted ones last."""
+        return self._by_origin.get((importer, str(path)), [])
+
+    @functools.cached_property
+    def _taken(self) -> set[str]:
+        """The names and ids of the runs, with those that this import has given out."""
+        ids = map(run_ids.read_id, filter(None, self._shelves.values()))
+        return {*ids, *(folder.name for folder in self._shelves)}
+
+    def name_run(self, label: str, *facts: object) -> tuple[str, str]:
+        """Returns a new run's name and id. `facts` tell it from other runs of the same path."""
+        for folder, info in self._shelves.items():
+            if not info and folder.name.startswith(f"{label}-") and catalog.looks_like_run(folder):
+                catalog.read(folder)  # which raises, since this may be the same run
+        ids = (run_ids.derive_id(*facts, again) for again in itertools.count())
+        choices = ((f"{label}-{run_id[:10]}", run_id) for run_id in ids)
+        self._taken.update(chosen := next(filter(self._taken.isdisjoint, choices)))
+        return chosen
+
+    def skip_deleted(self, name: str, way: str = "--afresh imports it again") -> None:
+        self.report.skipped[name] = f"it is in the trash; {way}"
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[None]:
@@ -147,7 +196,9 @@ class Importer:
         with disk.scratch(self._drafts) as draft:
             (draft / "writers").mkdir(parents=True)
             (draft / "writers" / "0001-main-import.finished").write_text("{}")
-            disk.write(draft / layout.INFO, catalog.encode(fill(draft), {}))
+            info = fill(draft)
+            info = {run_ids.KEY: run_ids.read_id(info), **info}
+            disk.write(draft / layout.INFO, catalog.encode(info, {}))
             if not self.report.dry_run:
                 os.rename(draft, self.place(name))
         self.report.changed.append(name)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +13,20 @@ from typing import Any
 
 from ... import runs
 from ..._errors import TrackingError
-from ..._store import catalog, codec, redaction
+from ..._store import catalog, codec, layout, redaction, run_ids
+from ..._store.changes import is_same
 from ..._support import disk
 from ..._support.params import simplified
 from ...stats import _values
 from .. import _jsonl
-from .._running import Importer, Problem, Report, each, importing, source_folder
-from . import configs, finding, identity, names, records, series, snapshots
+from .._running import Earlier, Importer, Problem, Report, each, importing, source_folder
+from . import configs, finding, identity, names, records, retraining, series, snapshots
 
-_READ = "imported.json"  # the files that were read, so that a later import can pass over them
+_REMEMBERED = (
+    "given",
+    "weights",
+    "strip",
+)  # options, which a later training in the folder inherits
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,14 @@ class _Call:
     weights: str | None
     strip: str | None
     allow_pickle: bool
+    resumed: bool | None
+    afresh: bool
 
 
 def _read_before(run: Path) -> dict[str, Any]:
-    """Returns what `_READ` holds. Without it every file is read again, to the same result."""
+    """Returns the files that were read. Without this each is read again, to the same result."""
     with suppress(OSError, ValueError, RecursionError):
-        known = json.loads(disk.read(run / _READ))
+        known = json.loads(disk.read(run / layout.IMPORTED))
         parts = ("checkpoints", "logs")
         if isinstance(known, dict) and all(isinstance(known.get(part), dict) for part in parts):
             return known
@@ -52,16 +60,26 @@ def _fingerprint(name: str, value: Any, secrets: list[str]) -> tuple[str, str]:
 
 
 class _Run:
-    """One run's files, read and compared with what the store has of them."""
+    """A folder's files, read and compared with what an `earlier` run has of them.
+
+    With None they are for a new run, whose `_imported` starts as `origin`.
+    """
 
     def __init__(
-        self, name: str, group: finding.Group, saved: series.Series, call: _Call, job: Importer
+        self,
+        earlier: Earlier | None,
+        group: finding.Group,
+        saved: series.Series,
+        call: _Call,
+        job: Importer,
+        origin: dict[str, Any] | None = None,
     ) -> None:
-        self.name, self.group, self.saved, self.call, self.job = name, group, saved, call, job
-        place, self.problems = job.place(name), job.report.problems
-        self.stored = catalog.read(place) if place.exists() else {}
-        self.origin: dict[str, Any] = self.stored.get("_imported", {})
-        self.known = _read_before(place)
+        place = earlier.folder if earlier else job.place(".new")
+        self.earlier, self.name, self.call, self.job = earlier, place.name, call, job
+        self.stored, self.problems = catalog.read(place) if earlier else {}, list[Problem]()
+        self.origin: dict[str, Any] = self.stored.get("_imported", origin or {})
+        group, saved = retraining.drop_files(group, saved, set(self.origin.get("left", ())))
+        self.group, self.saved, self.known = group, saved, _read_before(place)
 
         keys = filter(None, [call.weights, *self.origin.get("weights", [])])
         strip = self.origin.get("strip", "") if call.strip is None else call.strip
@@ -80,8 +98,56 @@ class _Run:
             files = [file for file in files if regiven and file.kind == names.JSONL]
         self.logs = records.Logs(files, self.problems)
         self.start = self._start()
+        self.logged = max((p[-1].step for p in self.logs.found.points.values() if p), default=-1)
+        self._same_logs, restarted = records.compare_starts(place, self.logs.found)
         self.new_records = grown and records.keep_earlier(place, self.logs.found, self.start)
         self.config, self.config_files = configs.read(group, self.problems)
+        self.signs = retraining.Signs.gather(self.plan, self._list_changed_params(), restarted)
+
+    @property
+    def has_news(self) -> bool:
+        return self.new_records or any(write.idx is None for write in self.plan.writes)
+
+    @property
+    def configured(self) -> int | None:
+        """The time of its newest config."""
+        return max((series.stamp(path)[1] for path in self.config_files), default=None)
+
+    def list_known_files(self) -> list[str]:
+        """Returns the digests of the folder's files that the earlier run has as they are now."""
+        sources = {snapshot.source_digest for snapshot in self.plan.stored}
+        done, logs = self.known["checkpoints"], self.known["logs"]
+        sources |= {snapshots.digest_source(path, stamp) for path, stamp in done.items()}
+        sources |= {snapshots.digest_source(path, [stamp]) for path, stamp in logs.items()}
+        paths = (*(c.paths for c in self.saved.checkpoints), *([Path(p)] for p in self.stamps))
+        return [
+            found for found in map(retraining.digest_files, paths) if found and found in sources
+        ]
+
+    def is_of_folder(self) -> bool:
+        """Tells whether the earlier run came from this folder, and not another with its path."""
+        assert self.earlier
+        if identity.is_followed_here(self.earlier.folder) or self.list_known_files():
+            return True
+        weights = {snapshot.sha256 for snapshot in self.plan.stored}
+        shares = self._same_logs or any(file.sha256 in weights for file in self.plan.fresh)
+        return bool(shares) and (not self.signs or bool(self.call.resumed))
+
+    def _combine_params(self, given: dict[str, Any]) -> dict[str, Any]:
+        is_onnx = (self.saved.kind or self.origin.get("kind")) == names.ONNX
+        forced = {"network": "onnx"} if is_onnx else {}
+        return configs.combined(self.logs.found.params | self.config, given | forced)
+
+    def _list_changed_params(self) -> list[str]:
+        """Returns the params whose values in the files are not what they were, nor the run's."""
+        seen, secrets, changed = self.origin.get("configured", {}), redaction.known(), []
+        ours = redaction.scrubbed(self.stored.get("params", {}), secrets)
+        for name, value in self._combine_params(self._given()).items() if seen else ():
+            key, mark = _fingerprint(name, value, secrets)
+            theirs = redaction.scrubbed({name: value}, secrets)
+            if seen.get(key, mark) != mark and not is_same(theirs, {name: ours.get(name)}):
+                changed.append(name)
+        return changed
 
     def _given(self) -> dict[str, Any]:
         return self.origin.get("given", {})
@@ -95,11 +161,11 @@ class _Run:
     def _described(self, info: dict[str, Any]) -> dict[str, Any]:
         """Returns `info` brought up to date. A param that the user has since changed stays so."""
         given, kind = self._given() | self.call.params, self.saved.kind or self.origin.get("kind")
-        forced = {"network": "onnx"} if kind == names.ONNX else {}
-        params = configs.combined(self.logs.found.params | self.config, given | forced)
+        named = {*self.call.params, *(name.partition(".")[0] for name in self.call.params)}
+        doubtful = set() if self.call.resumed else set(self.signs.params) - set(self.call.params)
+        params = {k: v for k, v in self._combine_params(given).items() if k not in doubtful}
         seen, secrets = self.origin.get("configured", {}), redaction.known()
         marks = {name: _fingerprint(name, value, secrets) for name, value in params.items()}
-        named = {*self.call.params, *(name.partition(".")[0] for name in self.call.params)}
         fresh = {k: v for k, v in params.items() if marks[k] not in seen.items() or k in named}
         removed = {name for name, value in self.call.params.items() if value is None}
         faulty = [str(path) for path in (*self.plan.faulty, *self.logs.faulty)]
@@ -113,6 +179,7 @@ class _Run:
             "configured": seen | dict(marks.values()),
             "timed": self.logs.found.timed or self.origin.get("timed", False),
             "incomplete": faulty[:100],
+            **{key: self.origin[key] for key in ("training", "left") if key in self.origin},
         }
         description = self.call.description
         return info | {
@@ -125,15 +192,16 @@ class _Run:
     def _write(self, run: Path) -> None:
         """Stores the records and the snapshots, and last the note that they are stored."""
         if self.new_records:
-            _jsonl._write(run, self.logs.found, self.start)
+            _jsonl._write(run, self.logs.found, self.start, self.job.report)
         self.plan.carry_out(run)
         logs = {path: s for path, s in self.stamps.items() if Path(path) not in self.logs.faulty}
         known = {"how": self.how, "checkpoints": self.plan.done, "logs": logs}
         if known != self.known:
-            disk.write(run / _READ, json.dumps(known).encode())
+            disk.write(run / layout.IMPORTED, json.dumps(known).encode())
 
-    def _note(self) -> None:
-        remarks = self.plan.summary()
+    def _note(self, *first: str) -> None:
+        self.job.report.problems += self.problems
+        remarks = [*first, *self.plan.summary()]
         if self.new_records:
             remarks += [f"channels: {len(self.logs.found.points):,}", *self.logs.remarks]
         if (ignored := self.group.of(names.IGNORED)) and not self.stored:
@@ -148,24 +216,30 @@ class _Run:
         if remarks:
             self.job.report.notes[self.name] = "; ".join(remarks)
 
-    def add(self) -> None:
+    def add(self, label: str, *remarks: str) -> None:
         """Imports it as a new run, if anything could be read."""
         home, report = self.group.home, self.job.report
         if not (self.plan.writes or self.new_records):
+            report.problems += self.problems
             if self.plan.faulty or self.logs.faulty:
                 raise TrackingError(f"no checkpoint or log of {home} could be read")
-            report.skipped[self.name] = f"{home} has no weights or metrics yet"
+            report.skipped[label] = f"{home} has no weights or metrics yet"
             return
+        first = [write.sha256 for write in self.plan.writes[:1]]
+        config = redaction.scrubbed(self.config, redaction.known())
+        facts = str(home), self.saved.name, self.start, first, codec.dumps(config, "params")
+        self.name, run_id = self.job.name_run(label, *facts)
 
         def fill(run: Path) -> dict[str, Any]:
             if not report.dry_run:
                 self._write(run)
             path = home.relative_to(self.call.root.parent).as_posix()
             path += "" if self.saved.alone else f"/{self.saved.name or 'checkpoint'}"
-            return self._described({"_env": {}, "description": path, "parent": "", "params": {}})
+            blank = {"_env": {}, "description": path, "parent": "", "params": {}}
+            return self._described({run_ids.KEY: run_id, **blank})
 
         self.job.add(self.name, fill)
-        self._note()
+        self._note(*remarks)
 
     def update(self) -> None:
         """Adds what is new to the run that an earlier import made."""
@@ -182,6 +256,92 @@ class _Run:
         changed = gained or any(key != "_imported" for key in differs)
         (report.changed if changed else report.unchanged).append(self.name)
         self._note()
+
+
+def _add(
+    group: finding.Group,
+    saved: series.Series,
+    call: _Call,
+    job: Importer,
+    origin: dict[str, Any],
+    old: Sequence[snapshots.Candidate] = (),
+    *remarks: str,
+) -> None:
+    """Imports a folder as a new run, without the `old` files or others of an earlier training."""
+
+    def read_without(files: Sequence[snapshots.Candidate]) -> _Run:
+        left = [*origin.get("left", ()), *(file.source_digest for file in files)]
+        return _Run(None, group, saved, call, job, origin | ({"left": left} if left else {}))
+
+    run = read_without(old)
+    if not call.resumed and (more := retraining.find_leftovers(run.plan, run.configured)):
+        run = read_without(old := [*old, *more])
+    if old:
+        reason = (
+            f"it is from an earlier training in this folder, and was left out ({len(old):,} such "
+            "files); import them from a folder of their own. If they are this run's, `tracking rm` "
+            "it, and import it with --afresh --resumed"
+        )
+        run.problems.append(Problem(old[0].source.paths[0], reason))
+    run.add(identity.make_label(group, saved, call.root), *remarks)
+
+
+def _add_successor(run: _Run, group: finding.Group, saved: series.Series) -> None:
+    """Imports a later training in a run's folder as a new run, with the same options."""
+    assert run.earlier
+    call, left = run.call, [*run.origin.get("left", ()), *run.list_known_files()]
+    origin = {key: run.origin[key] for key in _REMEMBERED if key in run.origin}
+    origin |= {"training": run.origin.get("training", 0) + 1, "left": left}
+    if call.description is None and not run.earlier.is_deleted:
+        call = dataclasses.replace(call, description=run.stored["description"])
+    old = run.signs.find_tail(run.plan, run.configured, run.logged)
+    remark = f"a new run, as {run.name}'s folder was trained in again"
+    _add(group, saved, call, run.job, origin, old, remark)
+
+
+def _choose_run(compared: Iterator[_Run]) -> _Run | None:
+    """Returns the likeliest of the runs that came from a folder.
+
+    If that one's training seems to be over, a merge may have brought the run of the next.
+    """
+    ours = filter(_Run.is_of_folder, compared)
+    if (first := next(ours, None)) and first.signs:
+        created = catalog.created(first.stored)
+        later = (run for run in ours if catalog.created(run.stored) > created and not run.signs)
+        return next(later, first)
+    return first
+
+
+def _import(
+    group: finding.Group, saved: series.Series, call: _Call, job: Importer, claimed: set[Path]
+) -> None:
+    """Brings one series of a folder into the run that holds its training, or into a new one."""
+    candidates = (c for c in identity.list_candidates(group, saved, job) if c.folder not in claimed)
+    compared = (_Run(candidate, group, saved, call, job) for candidate in candidates)
+    if not ((run := _choose_run(compared)) and run.earlier):
+        return _add(group, saved, call, job, {})
+    claimed.add(run.earlier.folder)
+    is_deleted, is_doubtful = run.earlier.is_deleted, bool(run.signs) and not call.resumed
+    is_told = call.resumed is False and (is_doubtful or group.home == call.root)
+    if run.has_news and (is_told or (is_doubtful and (is_deleted or run.signs.are_certain))):
+        return _add_successor(run, group, saved)
+    if is_deleted and call.afresh:
+        left = [] if call.resumed else run.origin.get("left", [])
+        origin = {"training": run.origin.get("training", 0) + 1, "left": left}
+        return _add(group, saved, call, job, origin)
+    if is_deleted:
+        return job.skip_deleted(run.name)
+    with job.attempt(run.name):
+        if is_doubtful and run.has_news:
+            raise TrackingError(
+                f"{group.home} may have been trained in again: {run.signs}. Add --retrained to "
+                "make a new run of the new files, or --resumed to add them to this one"
+            )
+        if is_doubtful:
+            reason = f"{run.signs}, but nothing new was trained; --resumed gives the run that value"
+            run.problems.append(Problem(group.home, reason))
+        run.update()
+    return None
 
 
 def _checked_params(params: Any) -> dict[str, Any]:
@@ -209,6 +369,8 @@ def folders(
     weights: str | None = None,
     strip: str | None = None,
     allow_pickle: bool = False,
+    resumed: bool | None = None,
+    afresh: bool = False,
     dry_run: bool = False,
     progress: bool = True,
 ) -> Report:
@@ -216,7 +378,8 @@ def folders(
 
     Checkpoints become snapshots in order of step, configs become params, and logs become `mean`
     channels. A later import adds only what is new, so it can follow a run that is still training.
-    A run is known by its folder's absolute path, and remembers its `params`, `weights` and `strip`.
+    A folder that was trained in again, or has moved, becomes another run. A run remembers its
+    `params`, `weights` and `strip`.
     docs/folders.md lists the files and layouts that are read.
 
     Args:
@@ -234,6 +397,11 @@ def folders(
             left out. `module.` and `_orig_mod.` always go. `""` forgets an earlier prefix.
         allow_pickle: Whether to read checkpoints that hold Python objects. That runs their code, so
             allow it only for files that you trust.
+        resumed: What it means if a folder's config has changed, or its steps have gone back. True:
+            its run was resumed. False: it was trained in again, and its new files are a new run,
+            as they are with no such sign if `source` is the run's own folder. With None, a clear
+            restart is a new run, and any other such folder fails.
+        afresh: Whether a folder whose run is in the trash is imported as a new run.
         dry_run: Whether only to report what would be done.
         progress: Whether to show progress.
 
@@ -265,7 +433,8 @@ def folders(
     if not isinstance(checkpoints, str) or not Path(checkpoints).parts:
         raise TrackingError(f"checkpoints must be a glob such as '*.pt', not {checkpoints!r:.60}.")
     root, problems = source_folder(source), list[Problem]()
-    call = _Call(root, description, _checked_params(params), weights, strip, allow_pickle)
+    given = _checked_params(params)
+    call = _Call(root, description, given, weights, strip, allow_pickle, resumed, afresh)
     if not (groups := finding.find(root, checkpoints, problems)):
         raise TrackingError(
             f"There are no checkpoints or logs at or under {root}; eelo reads .pt, .pth, .ckpt, "
@@ -278,17 +447,9 @@ def folders(
     found = [(group, s) for group in groups for s in series.split(group, checkpoints, problems)]
     with importing(dry_run) as job:
         job.report.problems += problems
-        register = identity.Register(job.root)
+        claimed = set[Path]()
         for group, saved in each(found, "Imported", progress):
-            name = None
-            with job.attempt(str(group.home)):  # an earlier run's info may be damaged
-                name = register.name(group, saved, root)
-            if name and not job.was_deleted(name):
-                with job.attempt(name):
-                    run = _Run(name, group, saved, call, job)
-                    if run.stored:
-                        run.update()
-                    else:
-                        run.add()
+            with job.attempt(identity.make_label(group, saved, root)):
+                _import(group, saved, call, job, claimed)
     job.report.problems = _once_each(job.report.problems)
     return job.report

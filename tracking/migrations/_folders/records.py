@@ -187,18 +187,34 @@ def _lost(earlier: list[Point], now: Counter[tuple[int, str]]) -> list[Point]:
     return lost
 
 
+def compare_starts(run: Path, found: Metrics) -> tuple[list[str], list[str]]:
+    """Returns the channels whose logs still start as a run's do, and those that start again."""
+    same, again = [], []
+    for name, folder in _jsonl.locate_channels(run).items():
+        new, old = found.points.get(name), _stored(folder, _jsonl._STANDING) if folder else []
+        if new and old and new[0].step <= old[0].step <= new[-1].step:
+            if any((p.step, p.value.hex()) == (old[0].step, old[0].value.hex()) for p in new):
+                same.append(name)
+            elif old[0].step != NO_STEP:
+                again.append(name)
+        elif new and old and new[-1].step < old[0].step:  # it has not yet got so far
+            again.append(name)
+    return same, again
+
+
 def keep_earlier(run: Path, found: Metrics, start: int) -> bool:
     """Adds to `found` what `run` has from files since removed or rewritten. Tells if they differ.
 
     Such a point stands if it comes before the logs' first step, or after their last time.
     """
-    differ, unmatched = False, set(found.points)
-    for channel in _channel.listing(run):
-        standing = _stored(channel.folder, _jsonl._STANDING)
-        hidden = _stored(channel.folder, _jsonl._SUPERSEDED)
+    homes, differ = _jsonl.locate_channels(run, found.points), False
+    unmatched = {name for name in found.points if homes[name]}
+    for name, folder in homes.items():
+        standing = _stored(folder, _jsonl._STANDING) if folder else []
+        hidden = _stored(folder, _jsonl._SUPERSEDED) if folder else []
         if not (standing or hidden):
             continue
-        unmatched.discard(name := channel.name)
+        unmatched.discard(name)
         new, gone = found.points.get(name, []), found.superseded.get(name, [])
         now = Counter((point.step, point.value.hex()) for point in (*new, *gone))
         first = min((point.step for point in new), default=math.inf)

@@ -58,12 +58,16 @@ class _Snapshot:
         return _keys.step(self.metadata.get("step"))
 
     @property
+    def source_digest(self) -> str | None:
+        return self.metadata.get(_SOURCE)
+
+    @property
     def counters(self) -> dict[str, int]:
         return self.metadata.get(_COUNTERS, {})
 
 
 @dataclass
-class _Candidate(_Snapshot):
+class Candidate(_Snapshot):
     source: Checkpoint
     stamp: list[list[int]]
 
@@ -74,6 +78,11 @@ class _Candidate(_Snapshot):
         """Sorts by step, and then those with none by time."""
         counters, name = self.source.name.counters.values(), names.natural(self.source.paths[0])
         return self.step is None, self.step, not counters, tuple(counters), self.made, name
+
+
+def digest_source(path: str, stamp: list[list[int]]) -> str:
+    """Returns what tells one version of a file from all others, without reading it."""
+    return hashlib.sha256(json.dumps([path, stamp]).encode()).hexdigest()[:16]
 
 
 def _is_setting(key: str, snapshots: Sequence[_Snapshot]) -> bool:
@@ -147,6 +156,8 @@ class Plan:
     Attributes:
         done: The stamp of each file that needs no reading again until it changes.
         faulty: The files that could not be imported.
+        stored: The run's snapshots.
+        fresh: The files that are new or rewritten, even if a snapshot has their weights.
         writes: The snapshots to store, in order.
         labels: Metadata for stored snapshots, by number, whose step has only now come to light.
     """
@@ -161,20 +172,21 @@ class Plan:
     ) -> None:
         self.options, self.problems = options, problems
         self.done, self.faulty, self._remarks = dict[str, Any](), list[Path](), list[str]()
-        self.writes, self.labels = list[_Candidate](), dict[int, dict[str, Any]]()
-        self._stored, self._thinned = _stored(run), set(snapshot_files.numbers(run, "removed"))
-        self._by_source = {snapshot.metadata.get(_SOURCE): snapshot for snapshot in self._stored}
+        self.writes, self.labels = list[Candidate](), dict[int, dict[str, Any]]()
+        self.stored, self._thinned = _stored(run), set(snapshot_files.numbers(run, "removed"))
+        self._by_source = {snapshot.metadata.get(_SOURCE): snapshot for snapshot in self.stored}
         self._by_weights = defaultdict[str, list[_Snapshot]](list)
-        for snapshot in self._stored:
+        for snapshot in self.stored:
             self._by_weights[snapshot.sha256].append(snapshot)
         read = [c for checkpoint in checkpoints if (c := self._survey(checkpoint, done))]
+        self.fresh = [c for c in read if c.metadata[_SOURCE] not in self._by_source]
         self._choose_steps(read)
         self._step_by_epoch(read)
         # Originals go first, so that their copies are seen to be copies.
         new = [candidate for candidate in read if not self._replace(candidate)]
         for candidate in sorted(new, key=lambda c: (c.is_copy(), c.order())):
             self._add(candidate)
-        self.writes.sort(key=_Candidate.order)
+        self.writes.sort(key=Candidate.order)
         self._warn_of_repeated_steps()
 
     def _fault(self, checkpoint: Checkpoint, error: Exception) -> None:
@@ -186,7 +198,7 @@ class Plan:
         self.faulty.append(checkpoint.paths[0])
         self.done.pop(str(checkpoint.paths[0]), None)
 
-    def _survey(self, checkpoint: Checkpoint, done: dict[str, Any]) -> _Candidate | None:
+    def _survey(self, checkpoint: Checkpoint, done: dict[str, Any]) -> Candidate | None:
         """Reads a file that is new or has changed. Its tensors are not kept, to save memory."""
         key = str(checkpoint.paths[0])
         try:
@@ -203,13 +215,13 @@ class Plan:
             self._fault(checkpoint, error)
             return None
         self._remarks += [remark for remark in remarks if remark not in self._remarks]
-        metadata[_SOURCE] = hashlib.sha256(json.dumps([key, stamp]).encode()).hexdigest()[:16]
-        return _Candidate(metadata, sha256, max(made for _, made in stamp), None, checkpoint, stamp)
+        metadata[_SOURCE] = digest_source(key, stamp)
+        return Candidate(metadata, sha256, max(made for _, made in stamp), None, checkpoint, stamp)
 
-    def _choose_steps(self, read: list[_Candidate]) -> None:
+    def _choose_steps(self, read: list[Candidate]) -> None:
         """Makes each file's finest counter its step, and corrects those that took a setting."""
-        keys = [key for key in _CHOICES if not _is_setting(key, [*self._stored, *read])]
-        for snapshot in (*self._stored, *read) if read else ():
+        keys = [key for key in _CHOICES if not _is_setting(key, [*self.stored, *read])]
+        for snapshot in (*self.stored, *read) if read else ():
             step = next((snapshot.counters[key] for key in keys if key in snapshot.counters), None)
             ours = snapshot.idx is None or snapshot.step in snapshot.counters.values()
             if ours and step != snapshot.step:  # a step that the user set stays
@@ -217,15 +229,15 @@ class Plan:
                 if snapshot.idx is not None and snapshot.idx not in self._thinned:
                     self.labels[snapshot.idx] = {"step": step}
 
-    def _step_by_epoch(self, read: list[_Candidate]) -> None:
+    def _step_by_epoch(self, read: list[Candidate]) -> None:
         """Lets an epoch stand for a missing step, unless the run's steps count something finer."""
-        pairs = [(s.step, _keys.step(s.metadata.get("epoch"))) for s in (*self._stored, *read)]
+        pairs = [(s.step, _keys.step(s.metadata.get("epoch"))) for s in (*self.stored, *read)]
         if all(not step or (e is not None and abs(step - e) <= 1) for step, e in pairs):
             for candidate in read:
                 if (epoch := _keys.step(candidate.metadata.get("epoch"))) is not None:
                     candidate.metadata = {"step": epoch} | candidate.metadata
 
-    def _replace(self, candidate: _Candidate) -> bool:
+    def _replace(self, candidate: Candidate) -> bool:
         """Tells whether this very file is a snapshot, and if options change it, plans that."""
         if (earlier := self._by_source.get(candidate.metadata[_SOURCE])) is None:
             return False
@@ -243,7 +255,7 @@ class Plan:
         self._by_weights[candidate.sha256].append(earlier)
         return True
 
-    def _add(self, candidate: _Candidate) -> None:
+    def _add(self, candidate: Candidate) -> None:
         """Plans a new snapshot, unless it is a copy. Equal weights at two steps are not copies."""
         twins, step = self._by_weights[candidate.sha256], candidate.step
         if any(candidate.source.name.copy or step in (None, twin.step) for twin in twins):
@@ -258,7 +270,7 @@ class Plan:
         self.writes.append(candidate)
 
     def _warn_of_repeated_steps(self) -> None:
-        files = {snapshot.step: snapshot.metadata.get("file") for snapshot in self._stored}
+        files = {snapshot.step: snapshot.metadata.get("file") for snapshot in self.stored}
         for candidate in self.writes:
             if candidate.idx is None and candidate.step is not None and candidate.step in files:
                 reason = (
@@ -285,11 +297,11 @@ class Plan:
 
     def times(self) -> list[int]:
         """Returns the times of the snapshots that the run will have."""
-        return [snapshot.made for snapshot in (*self._stored, *self.writes)]
+        return [snapshot.made for snapshot in (*self.stored, *self.writes)]
 
     def carry_out(self, run: Path) -> None:
         """Writes the snapshots. After a kill, a new plan finds those that are left."""
-        if self._stored or snapshot_files.numbers(run, "pending"):
+        if self.stored or snapshot_files.numbers(run, "pending"):
             self._mend(run)
         for candidate in self.writes:
             try:
