@@ -89,11 +89,13 @@ def test_named_logs_and_configs_are_read_and_remembered(old):
     assert len(migrate(old, logs="").problems) == len(migrate(old).problems) == 3
 
 
-def test_a_new_step_key_supersedes_the_old_steps(old):
+def test_a_new_step_key_moves_the_records(old):
     put(old, {"metrics.csv": "epoch,games,loss\n1,500,3\n2,1000,2\n"})
     (run,) = migrate(old).changed
     assert migrate(old, step_key="games").changed == [run] == migrate(old).unchanged
     assert channels(run)["loss"] == [(500, 3), (1000, 2)]
+    assert migrate(old, step_key="epoch").changed == [run]  # and this is no restart
+    assert list(stats.records(run, "loss", superseded=True)["step"]) == [1, 2]
 
 
 def test_two_named_logs_of_one_name_are_two_channels(old):
@@ -166,7 +168,12 @@ def test_a_run_that_has_several_names_keeps_them(old):
     report = migrate(old)
     assert report.changed[0] == run and "--one-run" in report.problems[0].reason
     assert list(map(held, report.changed)) == [[(1, 1), (2, 2), (3, 3)], [(None, 4)]]
-    assert migrate(old).unchanged == report.changed
+    assert set(migrate(old).unchanged) == set(report.changed)
+    runs.delete(run)
+    assert run in migrate(old).skipped
+    parted = migrate(old, afresh=True).changed
+    assert list(map(held, parted)) == [[(1, 1)], [(3, 3)], [(2, 2)]]
+    assert set(migrate(old).unchanged) == {*parted, report.changed[1]}
 
 
 def test_other_shapes_are_another_agent_unless_the_user_says_not(old):
@@ -175,6 +182,15 @@ def test_other_shapes_are_another_agent_unless_the_user_says_not(old):
     save(old, "model_128.pt", 2, width=3)
     assert "--one-run" in reasons(migrate(old), old)["model_128.pt"] and held(run) == [(64, 1)]
     assert not migrate(old, one_run=True).problems and held(run) == [(64, 1), (128, 2)]
+
+
+def test_a_wider_network_in_the_same_file_is_a_run_of_its_own(old):
+    save(old, "last.pt", 1)
+    (run,) = migrate(old).changed
+    save(old, "last.pt", 2, width=3)
+    assert "--retrained" in reasons(migrate(old), old)["last.pt"]
+    (wider,) = migrate(old, resumed=False).changed
+    assert (held(run), held(wider)) == ([(None, 1)], [(None, 2)])
 
 
 def test_add_hparams_gives_params_and_plain_channels(old):
@@ -234,6 +250,12 @@ def test_a_table_with_two_readings_is_refused(old, text, cause):
     put(old, {"metrics.csv": text})
     report = migrate(old)
     assert report.failed and cause in report.problems[0].reason
+
+
+def test_a_spreadsheets_days_and_a_missing_step_are_named(old):
+    put(old, {"metrics.csv": "step,timestamp,x\n1,46082.4,1\n,46083.4,2\n"})
+    days, step = (problem.reason for problem in migrate(old).problems)
+    assert "spreadsheet's days" in days and "line 3 has no step" in step
 
 
 @pytest.mark.parametrize("importer", [migrations.folders, migrations.jsonl])

@@ -12,15 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import TrackingError
-from ..._store import catalog, snapshot_files
+from ..._store import catalog, layout, snapshot_files
 from ..._support import disk
 
-READ = "imported.json"  # the files that were read, so that a later import can pass over them
 LOGS, CONFIGS, STEP_KEYS = "logs", "configs", "step_keys"  # as a run's `_imported` has them
 
 
 @dataclass(eq=False)
-class Earlier:
+class Imported:
     """A run that an earlier import made. `origin` is its `_imported`."""
 
     folder: Path
@@ -38,7 +37,7 @@ class Earlier:
 
     def has_read(self, log: Path) -> bool:
         with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-            return str(log) in json.loads(disk.read(self.folder / READ))["logs"]
+            return str(log) in json.loads(disk.read(self.folder / layout.IMPORTED))["logs"]
         return False
 
 
@@ -55,22 +54,20 @@ class Choice:
     checkpoints: str
     given: dict[str, list[str]]
     one_run: bool
-    _by_path: dict[Path, list[Earlier]] = field(default_factory=lambda: defaultdict(list))
-    _by_named: dict[Path, list[Earlier]] = field(default_factory=lambda: defaultdict(list))
+    _by_path: dict[Path, list[Imported]] = field(default_factory=lambda: defaultdict(list))
+    _by_named: dict[Path, list[Imported]] = field(default_factory=lambda: defaultdict(list))
 
-    def recall_imports(self, store: Path) -> None:
-        """Reads where the store's runs came from. Deleted ones count, as they stay deleted."""
-        for shelf in (store / "runs", store / "trash"):
-            for name in sorted(disk.listdir(shelf)):
-                with suppress(TrackingError, OSError):  # importing into the run will report it
-                    origin = catalog.read(shelf / name).get("_imported", {})
-                    if origin.get("from") == "folders":
-                        run = Earlier(shelf / name, origin)
-                        self._by_path[Path(origin["path"])].append(run)
-                        for folder in origin.get("named_in", []):
-                            self._by_named[Path(folder)].append(run)
+    def recall_imports(self, store: Path, deleted_too: bool) -> None:
+        """Reads where the store's runs came from."""
+        for shelf in [store / "runs"] + [store / layout.TRASH] * deleted_too:
+            for name, info in catalog.scan(shelf, warn=False).items():
+                if (origin := info.get("_imported", {})).get("from") == "folders":
+                    run = Imported(shelf / name, origin)
+                    self._by_path[Path(str(origin.get("path")))].append(run)
+                    for folder in origin.get("named_in", []):
+                        self._by_named[Path(folder)].append(run)
 
-    def find_runs(self, folders: Iterable[Path]) -> list[Earlier]:
+    def find_runs(self, folders: Iterable[Path]) -> list[Imported]:
         """Returns the runs that were made of any of some folders."""
         return [run for folder in folders for run in self._by_path.get(folder, [])]
 

@@ -193,14 +193,27 @@ class Logs:
         self.remarks += [f"{name}: {found.summary()}" for name, found in latest.items()][:3]
         return channels
 
-    def supersede_old_steps(self, run: Path) -> None:
-        """Hides what `run` has of these very values at other steps, from another way of reading."""
-        for channel in _channel.listing(run):
-            hidden = self.found.superseded.get(channel.name, [])
-            now = [*self.found.points.get(channel.name, []), *hidden]
-            stored = _stored(channel.folder, _jsonl._STANDING)
-            if Counter(p.value.hex() for p in stored) <= Counter(p.value.hex() for p in now):
-                hidden += _lost(stored, Counter((p.step, p.value.hex()) for p in now))
+    def match_old_steps(self, run: Path) -> dict[str, set[Point]]:
+        """Returns what `run` has of these very values at other steps, by another key.
+
+        They count as superseded until `forget`, so that `keep_earlier` does not keep them.
+        """
+        moved = {}
+        for name, folder in _jsonl.locate_channels(run).items():
+            hidden = self.found.superseded.get(name, [])
+            now = [*self.found.points.get(name, []), *hidden]
+            stored = _stored(folder, _jsonl._STANDING) if folder else []
+            old = _lost(stored, Counter((point.step, point.value.hex()) for point in now))
+            if old and Counter(p.value.hex() for p in stored) <= Counter(
+                p.value.hex() for p in now
+            ):
+                moved[name] = set(old)
+                hidden += old
+        return moved
+
+    def forget(self, moved: dict[str, set[Point]]) -> None:
+        for name, old in moved.items():
+            self.found.superseded[name] = [p for p in self.found.superseded[name] if p not in old]
 
     def _take(self, channels: _Channels, files: list[File]) -> None:
         """Adds one kind of log. To a channel that another kind has, it adds only earlier steps."""
@@ -258,18 +271,34 @@ def _lost(earlier: list[Point], now: Counter[tuple[int, str]]) -> list[Point]:
     return lost
 
 
+def compare_starts(run: Path, found: Metrics) -> tuple[list[str], list[str]]:
+    """Returns the channels whose logs still start as a run's do, and those that start again."""
+    same, again = [], []
+    for name, folder in _jsonl.locate_channels(run).items():
+        new, old = found.points.get(name), _stored(folder, _jsonl._STANDING) if folder else []
+        if new and old and new[0].step <= old[0].step <= new[-1].step:
+            if any((p.step, p.value.hex()) == (old[0].step, old[0].value.hex()) for p in new):
+                same.append(name)
+            elif old[0].step != NO_STEP:
+                again.append(name)
+        elif new and old and new[-1].step < old[0].step:  # it has not yet got so far
+            again.append(name)
+    return same, again
+
+
 def keep_earlier(run: Path, found: Metrics, start: int) -> bool:
     """Adds to `found` what `run` has from files since removed or rewritten. Tells if they differ.
 
     Such a point stands if it comes before the logs' first step, or after their last time.
     """
-    differ, unmatched = False, set(found.points)
-    for channel in _channel.listing(run):
-        standing = _stored(channel.folder, _jsonl._STANDING)
-        hidden = _stored(channel.folder, _jsonl._SUPERSEDED)
+    homes, differ = _jsonl.locate_channels(run, found.points), False
+    unmatched = {name for name in found.points if homes[name]}
+    for name, folder in homes.items():
+        standing = _stored(folder, _jsonl._STANDING) if folder else []
+        hidden = _stored(folder, _jsonl._SUPERSEDED) if folder else []
         if not (standing or hidden):
             continue
-        unmatched.discard(name := channel.name)
+        unmatched.discard(name)
         new, gone = found.points.get(name, []), found.superseded.get(name, [])
         now = Counter((point.step, point.value.hex()) for point in (*new, *gone))
         first = min((point.step for point in new), default=math.inf)

@@ -27,6 +27,7 @@ _TOTALS = ("time/total_timesteps", "timesteps_total")  # Stable-Baselines3's ste
 _COUNTING = re.compile(
     r"steps?(?![a-z])|(?<![a-z])(iter(ation)?|itr|epoch|episode|update|frame|gen(eration)?)s?(?![a-z])"
 )
+_DAYS = (40_179, 54_789)  # the years 2010 and 2050, as a spreadsheet counts them
 _JSONL_OPTIONS = " (an option of `tracking migrate jsonl`)"
 # A number in groups of thousands, by the mark between the groups.
 _GROUPED = {
@@ -140,14 +141,35 @@ def _choose_keys(entries: Callable[[], Iterator[Entry]], step_keys: Sequence[str
     return keys
 
 
+def _check_columns(entries: Iterator[Entry], keys: Keys) -> tuple[Keys, list[str]]:
+    """Returns `keys` less a time that a spreadsheet may have made into days, and any doubts."""
+    stepless, are_days, doubts = list[int](), list[bool](), []
+    for line, row in entries:
+        if isinstance(row, dict):
+            stepless += [line] * all(_keys.is_blank(row.get(key)) for key in keys.step)
+            times = (row[key] for key in keys.time if key in row)
+            are_days += [not isinstance(time, str) and _DAYS[0] < time < _DAYS[1] for time in times]
+    if are_days and all(are_days):
+        doubts.append(
+            f"{keys.time[0]!r:.40} was not read as the time, as it may count a spreadsheet's days; "
+            "write it as 2024-05-01T10:00:30"
+        )
+        keys = keys._replace(time=())
+    if keys.step and stepless and not keys.time:
+        doubts.append(f"line {stepless[0]} has no step, so it was given the one before, or 0")
+    return keys, doubts
+
+
 def _read_csv(text: str, step_keys: Sequence[str]) -> Metrics:
     text = _without_title(text, step_keys)
     delimiter = max(",;\t", key=text.lstrip()[:10_000].partition("\n")[0].count)
     try:
         point = _find_point(_split_rows(text, delimiter), delimiter)
         entries = functools.partial(_read_rows, text, delimiter, point)
-        keys = _choose_keys(entries, step_keys)
-        return _metrics.read(entries(), keys, datetime.UTC, resumes=False)
+        keys, doubts = _check_columns(entries(), _choose_keys(entries, step_keys))
+        found = _metrics.read(entries(), keys, datetime.UTC, resumes=False)
+        found.problems += doubts
+        return found
     except csv.Error as error:
         raise ValueError(f"it is no CSV file ({error})") from None
 
