@@ -158,6 +158,8 @@ def test_a_second_agent_leaves_the_first_its_run(old):
 def test_a_run_that_has_several_names_keeps_them(old):
     save(old, "odd0.1_epoch1.pt", 1)
     save(old, "odd0.3_epoch2.pt", 2)
+    trial = migrate(old, dry_run=True)
+    assert len(trial.changed) == 2 and "--one-run" in trial.problems[0].reason
     (run,) = migrate(old, one_run=True).changed
     assert not migrate(old).problems
     with runs.update(run) as info:  # as a release left it

@@ -230,7 +230,7 @@ def _is_config_of(inner: Group, group: Group, choice: Choice) -> bool:
     )
     named = any(options.is_matched(file.path, globs) for file in inner.files)
     alike = inner.home.name in stems or group.home.name.startswith(f"{inner.home.name}_")
-    return not inner.kinds() and (named or alike)
+    return named or alike
 
 
 def _are_rivals(groups: list[Group], choice: Choice) -> bool:
@@ -264,7 +264,7 @@ def _join_nested(groups: dict[Path, Group], choice: Choice) -> None:
         has_runs = any(other.kinds() for other in inner)
         if group.kinds() and (TORCH in group.kinds() or not has_runs):
             runs = [other.home for other in inner if other.kinds()]
-            outside = [o for o in inner if not any(map(o.home.is_relative_to, runs))]
+            outside = [o for o in inner if not (o.kinds() or any(map(o.home.is_relative_to, runs)))]
             _join([group, *(o for o in outside if _is_config_of(o, group, choice))], groups)
             inner = [other for other in inner if other.home in groups]
         inner = [other for other in inner if other.kinds() or _is_attempt(other, home)]

@@ -198,6 +198,23 @@ def _warn_of_mixture(saved: Series, members: _Members, problems: list[Problem]) 
         problems.append(Problem(firsts[0].paths[0], reason))
 
 
+def _warn_of_scores(found: list[Series], problems: list[Problem]) -> None:
+    """Names new runs of one checkpoint each, whose names may differ only in an unknown score."""
+    alike = defaultdict(list)
+    for saved in found:
+        if saved.is_numbered and len(saved.checkpoints) == 1:
+            alike[re.sub(r"\d+\.\d+", "#", "-".join(saved.words))].append(saved)
+    for some in alike.values():
+        steps = {tuple(saved.checkpoints[0].name.counters.values()) for saved in some}
+        if 1 < len(steps) == len(some) and not all(saved.earlier for saved in some):
+            first, second = (saved.checkpoints[0] for saved in some[:2])
+            reason = (
+                f"it and {second.label} are taken for two agents; if their names differ only in a "
+                "score, remove all but one of their runs, and add --one-run"
+            )
+            problems.append(Problem(first.paths[0], reason))
+
+
 def split(group: Group, choice: Choice, problems: list[Problem]) -> list[Series]:
     """Returns a series for each agent of a group. One has no checkpoints if none is chosen."""
     if not group.of(TORCH, ONNX):
@@ -228,4 +245,5 @@ def split(group: Group, choice: Choice, problems: list[Problem]) -> list[Series]
         paths = {path for c in saved.checkpoints for path in c.paths}
         some = [c for c in wanted if c.paths[0] in paths]
         found.append(dataclasses.replace(saved, checkpoints=some, data=data))
+    _warn_of_scores(found, problems)
     return found

@@ -96,6 +96,7 @@ def _divide_group(group: Group, found: list[Series], choice: Choice) -> list[tup
     }
     loose = [file for file, owner in owners.items() if not owner]
     numbered = {_name_training(saved) for saved in found if saved.is_numbered}
+    common = {folder for file in group.files if file not in owners for folder in file.path.parents}
     divided = []
     for saved in found:
         training = _name_training(saved)
@@ -104,7 +105,7 @@ def _divide_group(group: Group, found: list[Series], choice: Choice) -> list[tup
         own = set(loose) & set(loose if is_main else _find_named(list(owners), saved, choice))
         own |= {file for file, owner in owners.items() if owner == training}
         files = [file for file in group.files if file in own or file not in owners]
-        reached = {group.home, *(folder for file in files for folder in file.path.parents)}
+        reached = {group.home, *common, *(folder for file in own for folder in file.path.parents)}
         folders = [folder for folder in group.folders if folder in reached]
         divided.append((dataclasses.replace(group, files=files, folders=folders), saved))
     left = set(loose).difference(*(part.files for part, _ in divided))
