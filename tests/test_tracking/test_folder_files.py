@@ -72,8 +72,8 @@ def test_named_logs_and_configs_are_read_and_remembered(old):
     put(old, texts)
     report = migrate(old, logs=["*.csv", "learner.log"], configs="mine.yml")
     (run,), (problem,) = report.changed, report.problems
-    assert "'training_steps'" in problem.reason and "--step-key" in problem.reason
-    assert not migrate(old, step_key="training_steps").problems
+    assert "'training_steps'" in problem.reason and "--step-column" in problem.reason
+    assert not migrate(old, step_column="training_steps").problems
     put(old, {"logs/a/training.csv": texts["logs/a/training.csv"] + "300,1\n"})
     put(old, {"logs/a/mine.yml": "gamma: 0.97\nn: 1"})
     report = migrate(old)
@@ -85,16 +85,16 @@ def test_named_logs_and_configs_are_read_and_remembered(old):
         "l": [(1, 12), (2, 9)],
         "loss/value": [(1, 0.9)],
     }
-    assert "no log here has the step key 'stpe'" in str(migrate(old, step_key="stpe").problems[0])
+    assert "no log here has the column 'stpe'" in str(migrate(old, step_column="stpe").problems[0])
     assert len(migrate(old, logs="").problems) == len(migrate(old).problems) == 3
 
 
-def test_a_new_step_key_moves_the_records(old):
+def test_a_new_step_column_moves_the_records(old):
     put(old, {"metrics.csv": "epoch,games,loss\n1,500,3\n2,1000,2\n"})
     (run,) = migrate(old).changed
-    assert migrate(old, step_key="games").changed == [run] == migrate(old).unchanged
+    assert migrate(old, step_column="games").changed == [run] == migrate(old).unchanged
     assert channels(run)["loss"] == [(500, 3), (1000, 2)]
-    assert migrate(old, step_key="epoch").changed == [run]  # and this is no restart
+    assert migrate(old, step_column="epoch").changed == [run]  # and this is no restart
     assert list(stats.records(run, "loss", superseded=True)["step"]) == [1, 2]
 
 

@@ -359,7 +359,7 @@ def test_a_glob_reads_other_suffixes_and_ignored_names(old):
         ({"checkpoints": ""}, "must be a glob"),
         ({"logs": "x.csv"}, "No log under"),
         ({"configs": ["x.toml"]}, "No JSON or YAML file under"),
-        ({"step_key": 1}, "step_key must be a string"),
+        ({"step_column": 1}, "step_column must be a string"),
         ({"description": 1}, "description must be a string"),
         ({"params": ["a=1"]}, "params must be a dict"),
         ({"params": {"a": object()}}, "Cannot store"),
@@ -404,11 +404,13 @@ def test_a_snapshot_whose_saving_was_killed_leaves_no_gap(old):
 @pytest.mark.slow
 def test_the_command(old, python):
     save(old / "a/1.pt", {"net": net(1, "model."), "ema": net(0)})
-    put(old, {"a/2.pt": "torn", "a/t.csv": "n,x\n7,1\n", "a/mine.json": '{"lr": 2}'})
+    put(old, {"a/2.pt": "torn", "a/t.csv": "training_steps,x\n7,1\n", "a/mine.json": '{"lr": 2}'})
     options = "--description old -p game=go -p nodes=8 --weights net --strip model."
-    options += " --logs t.csv --step-key n --configs mine.json --one-run"
+    options += " --logs t.csv --step-column training_steps --configs mine.json --one-run"
     done = python("-m", "tracking", "migrate", "folders", old, *options.split())
     assert "1 done" in done.stdout and "2.pt: it is half written" in done.stderr
     (run,) = runs.select("old")
     assert runs.info(run)["params"] == {"game": "go", "nodes": 8, "lr": 2} and held(run) == [(1, 1)]
     assert list(stats.records(run, "x")["step"]) == [7]
+    put(old, {"a/t.csv": "training_steps,x\n7,1\n8,2\n"})
+    assert migrate(old).changed == [run] and list(stats.records(run, "x")["step"]) == [7, 8]

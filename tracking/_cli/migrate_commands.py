@@ -59,7 +59,7 @@ def folders(
         list[str] | None,
         Option(help="A glob of further logs, in CSV or JSON Lines, such as training.csv."),
     ] = None,
-    step_key: Annotated[
+    step_column: Annotated[
         list[str] | None,
         Option(help="The column of a log's step. By default step, iter, epoch or the like."),
     ] = None,

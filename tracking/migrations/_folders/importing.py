@@ -33,7 +33,7 @@ from . import (
     snapshots,
 )
 
-_NAMING = (options.LOGS, options.CONFIGS, options.STEP_KEYS)
+_NAMING = (options.LOGS, options.CONFIGS, options.STEP_COLUMNS)
 # Options, which a later training in the folder inherits.
 _REMEMBERED = ("given", "weights", "strip", "one_run", *_NAMING)
 
@@ -104,17 +104,17 @@ class _Run:
         for file in files:
             with suppress(OSError):  # reading it will report this
                 self.stamps[str(file.path)] = series.stamp(file.path)
-        step_keys = self.named[options.STEP_KEYS]
-        rekeyed = self.known.get(options.STEP_KEYS) != step_keys
+        step_columns = self.named[options.STEP_COLUMNS]
+        rekeyed = self.known.get(options.STEP_COLUMNS) != step_columns
         grown = rekeyed or self.stamps != self.known["logs"] or len(self.stamps) < len(files)
         if not grown:  # but a log may hold params that this call's displace
             files = files if self._given() | call.params != self._given() else []
-        self.logs = records.Logs(files, self.problems, step_keys)
+        self.logs = records.Logs(files, self.problems, step_columns)
         are_all_here = self.known["logs"].keys() <= self.stamps.keys()
         moved = self.logs.match_old_steps(place) if rekeyed and are_all_here else {}
-        for key in call.choice.given[options.STEP_KEYS] if self.logs.steps_from else ():
+        for key in call.choice.given[options.STEP_COLUMNS] if self.logs.steps_from else ():
             if key and key not in self.logs.steps_from:
-                self.problems.append(Problem(group.home, f"no log here has the step key {key!r}"))
+                self.problems.append(Problem(group.home, f"no log here has the column {key!r}"))
         self.start = self._start()
         self.logged = max((p[-1].step for p in self.logs.found.points.values() if p), default=-1)
         self._same_logs, restarted = records.compare_starts(place, self.logs.found)
@@ -227,7 +227,7 @@ class _Run:
         self.plan.carry_out(run)
         logs = {path: s for path, s in self.stamps.items() if Path(path) not in self.logs.faulty}
         known = {"how": self.how, "checkpoints": self.plan.done, "logs": logs}
-        known[options.STEP_KEYS] = self.named[options.STEP_KEYS]
+        known[options.STEP_COLUMNS] = self.named[options.STEP_COLUMNS]
         if known != self.known:
             disk.write(run / layout.IMPORTED, json.dumps(known).encode())
 
@@ -399,7 +399,7 @@ def folders(
     params: Any = None,
     checkpoints: str = "*",
     logs: str | Sequence[str] | None = None,
-    step_key: str | Sequence[str] | None = None,
+    step_column: str | Sequence[str] | None = None,
     configs: str | Sequence[str] | None = None,
     one_run: bool = False,
     weights: str | None = None,
@@ -415,7 +415,7 @@ def folders(
     Checkpoints become snapshots in order of step, configs become params, and logs become `mean`
     channels. A later import adds only what is new, so it can follow a run that is still training.
     A folder that was trained in again, or has moved, becomes another run. A run remembers its
-    `params`, `logs`, `step_key`, `configs`, `one_run`, `weights` and `strip`.
+    `params`, `logs`, `step_column`, `configs`, `one_run`, `weights` and `strip`.
     docs/folders.md lists the files and layouts that are read.
 
     Args:
@@ -431,7 +431,7 @@ def folders(
             to those that a run remembers, and `""` forgets those. In a folder of several agents, a
             log whose path names none of them goes to those that `checkpoints` chooses, provided
             that the glob matches in only one folder.
-        step_key: The column or key of a log's step, or several for logs that differ. A log that has
+        step_column: The column or key of a log's step, or several for logs that differ. A log with
             none of them is read by `step`, `iter` or the like. `""` says that it may have no step.
         configs: Globs of further configs, in JSON or YAML. They work as `logs` do. Of several in a
             folder above the runs, each run gets only the one that is named after it.
@@ -482,7 +482,7 @@ def folders(
     given = {
         options.LOGS: options.list_texts("logs", logs),
         options.CONFIGS: options.list_texts("configs", configs),
-        options.STEP_KEYS: options.list_texts("step_key", step_key),
+        options.STEP_COLUMNS: options.list_texts("step_column", step_column),
     }
     choice = options.Choice(checkpoints, given, bool(one_run))
     call = _Call(

@@ -15,7 +15,7 @@ from ..._errors import TrackingError
 from ..._store import catalog, layout, snapshot_files
 from ..._support import disk
 
-LOGS, CONFIGS, STEP_KEYS = "logs", "configs", "step_keys"  # as a run's `_imported` has them
+LOGS, CONFIGS, STEP_COLUMNS = "logs", "configs", "step_columns"  # as a run's `_imported` has them
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class Choice:
 
     Attributes:
         checkpoints: The glob of checkpoints.
-        given: This call's globs and keys, by LOGS, CONFIGS and STEP_KEYS. `""` forgets old globs.
+        given: This call's values of LOGS, CONFIGS and STEP_COLUMNS. `""` forgets old globs.
         one_run: Whether a folder's checkpoints are all one agent's, whatever they look like.
     """
 
@@ -74,7 +74,7 @@ class Choice:
     def add_remembered(self, option: str, origins: Iterable[dict[str, Any]]) -> list[str]:
         """Returns this call's values of an option, and then those that some runs remember."""
         given = self.given[option]
-        forgets = "" in given and option != STEP_KEYS
+        forgets = "" in given and option != STEP_COLUMNS
         earlier = (value for origin in origins for value in origin.get(option, []))
         return [v for v in given if v] if forgets else list(dict.fromkeys([*given, *earlier]))
 

@@ -88,9 +88,13 @@ class Logs:
     """
 
     def __init__(
-        self, files: list[File], problems: list[Problem], step_keys: Sequence[str] = ()
+        self, files: list[File], problems: list[Problem], step_columns: Sequence[str] = ()
     ) -> None:
-        self.found, self.problems, self.step_keys = Metrics(Keys((), (), ())), problems, step_keys
+        self.found, self.problems, self.step_columns = (
+            Metrics(Keys((), (), ())),
+            problems,
+            step_columns,
+        )
         self.faulty, self.remarks, self.steps_from = list[Path](), list[str](), list[str]()
         for kind in names.LOGS:
             if some := [file for file in files if file.kind == kind]:
@@ -163,7 +167,7 @@ class Logs:
         read, channels = {}, _Channels()
         for file in files:
             try:
-                read[file] = found = tables.read(file, self.step_keys)
+                read[file] = found = tables.read(file, self.step_columns)
             except (ValueError, OSError, RecursionError) as error:
                 self._fault(file, error)
                 continue

@@ -78,9 +78,9 @@ def _read_cell(text: str, point: str | None, line: int) -> Any:
     )
 
 
-def _without_title(text: str, step_keys: Sequence[str]) -> str:
+def _without_title(text: str, step_columns: Sequence[str]) -> str:
     """Blanks the lines above the first that names a step, or else any comments at the top."""
-    keys = {key.lower() for key in (*_keys._COUNTERS, *_TOTALS, *step_keys) if key}
+    keys = {key.lower() for key in (*_keys._COUNTERS, *_TOTALS, *step_columns) if key}
     for i, line in enumerate(lines := text.split("\n", _MAX_TITLE_LINES)):
         cells = {cell.strip(' "#').lower() for cell in re.split("[,;\t]", line[:10_000])}
         if i < _MAX_TITLE_LINES and not cells.isdisjoint(keys):
@@ -124,10 +124,10 @@ def _is_rising(counts: list[int]) -> bool:
     return moves.count(True) > 3 * moves.count(False)
 
 
-def _choose_keys(entries: Callable[[], Iterator[Entry]], step_keys: Sequence[str]) -> Keys:
+def _choose_keys(entries: Callable[[], Iterator[Entry]], step_columns: Sequence[str]) -> Keys:
     """Returns the keys to read a table by. Raises if its step may be a column of a strange name."""
-    keys = _keys.choose(entries(), {}, preferred=[*step_keys, *_TOTALS])
-    if not keys.step and "" not in step_keys:
+    keys = _keys.choose(entries(), {}, preferred=[*step_columns, *_TOTALS])
+    if not keys.step and "" not in step_columns:
         counts = defaultdict[str, list[int]](list)
         for _, row in entries():
             for key, value in row.items() if isinstance(row, dict) else ():
@@ -136,7 +136,7 @@ def _choose_keys(entries: Callable[[], Iterator[Entry]], step_keys: Sequence[str
         if likely := [key for key in counts if _is_rising(counts[key])]:
             raise ValueError(
                 f"it was not read, as its step may be {' or '.join(map(repr, likely[:5]))}; name "
-                "it with --step-key, or give --step-key '' if it has none"
+                "it with --step-column, or give --step-column '' if it has none"
             )
     return keys
 
@@ -160,13 +160,13 @@ def _check_columns(entries: Iterator[Entry], keys: Keys) -> tuple[Keys, list[str
     return keys, doubts
 
 
-def _read_csv(text: str, step_keys: Sequence[str]) -> Metrics:
-    text = _without_title(text, step_keys)
+def _read_csv(text: str, step_columns: Sequence[str]) -> Metrics:
+    text = _without_title(text, step_columns)
     delimiter = max(",;\t", key=text.lstrip()[:10_000].partition("\n")[0].count)
     try:
         point = _find_point(_split_rows(text, delimiter), delimiter)
         entries = functools.partial(_read_rows, text, delimiter, point)
-        keys, doubts = _check_columns(entries(), _choose_keys(entries, step_keys))
+        keys, doubts = _check_columns(entries(), _choose_keys(entries, step_columns))
         found = _metrics.read(entries(), keys, datetime.UTC, resumes=False)
         found.problems += doubts
         return found
@@ -203,25 +203,25 @@ def _read_wandb(path: Path) -> Metrics:
     return found
 
 
-def _read_jsonl(path: Path, step_keys: Sequence[str]) -> Metrics:
+def _read_jsonl(path: Path, step_columns: Sequence[str]) -> Metrics:
     """Reads JSON Lines as `tracking migrate jsonl` does."""
     lines = _lines.Lines(path)
-    found = _metrics.read(lines.entries(), _choose_keys(lines.entries, step_keys), datetime.UTC)
+    found = _metrics.read(lines.entries(), _choose_keys(lines.entries, step_columns), datetime.UTC)
     found.problems += filter(None, [lines.waiting])
     return found
 
 
-def read(file: File, step_keys: Sequence[str]) -> Metrics:
-    """Reads a log. Its step is the first of `step_keys` that it has, or else a usual one."""
+def read(file: File, step_columns: Sequence[str]) -> Metrics:
+    """Reads a log. Its step is the first of `step_columns` that it has, or else a usual one."""
     if file.kind == names.TRAINER:
         return _read_trainer_state(file.path)
     if file.kind == names.WANDB:
         return _read_wandb(file.path)
     is_json = file.path.suffix.lower() in (".jsonl", ".ndjson", ".json")
     if is_json or (text := decoding.read(file.path)).lstrip().startswith("{"):
-        found = _read_jsonl(file.path, step_keys)
+        found = _read_jsonl(file.path, step_columns)
     else:
-        found = _read_csv(text, step_keys)
+        found = _read_csv(text, step_columns)
     if file.kind == names.NAMED and found.problems and not found.points:
         raise ValueError("it was not read, as it is neither CSV nor JSON Lines with any numbers")
     return found
