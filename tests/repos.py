@@ -1,5 +1,6 @@
 """Folders and git repositories for tests."""
 
+import json
 import subprocess
 
 
@@ -26,3 +27,11 @@ def contents(folder):
     """Returns every file's bytes, but for the locks of a store."""
     paths = (p for p in folder.rglob("*") if p.is_file() and not p.match(".*.lock"))
     return {path.relative_to(folder): path.read_bytes() for path in paths}
+
+
+def unstamped(folder):
+    """As `contents`, but with each run's info parsed, and without the times of its edits."""
+    found = contents(folder)
+    for path in (path for path in found if path.name == "run.json" and ".tmp-" not in str(path)):
+        found[path] = json.loads(found[path]) | {"_changed": None}
+    return found

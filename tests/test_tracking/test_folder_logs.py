@@ -326,6 +326,8 @@ def test_given_params_win_and_later_calls_update_them(old):
     assert migrate(old).unchanged == [run] == migrate(old, params=given).unchanged
     put(old, {"config.json": json.dumps(config | {"game": "Baduk", "new": 1})})
     assert migrate(old, params={"x": 5}).changed == [run]
+    assert runs.info(run)["params"] == params | {"boardsize": 7, "x": 5, "config_x": 1}
+    assert migrate(old, resumed=True).changed == [run]
     changes = {"boardsize": 7, "x": 5, "config_x": 1, "config_game": "Baduk", "new": 1}
     assert runs.info(run)["params"] == params | changes and runs.info(run)["description"] == "d"
     assert migrate(old, description="e").changed == [run] == runs.select("e")

@@ -13,7 +13,7 @@ import pytest
 import safetensors.torch
 import torch
 from importing import held, migrate
-from repos import contents, put
+from repos import contents, put, unstamped
 
 from tracking import TrackingError, files, maintenance, migrations, runs, stats, storage
 
@@ -93,7 +93,8 @@ def test_copies_are_not_imported_and_later_calls_never_renumber(old):
     assert migrate(old).changed == [run]
     for step, x in ((11, 11), (5, 5), (12, 11)):
         save(folder / f"checkpoint_{step}.pth.tar", net(x))
-    migrate(old)
+    assert "goes back to step 5" in migrate(old).failed[run]
+    migrate(old, resumed=True)
     assert held(run) == [(2, 2), (10, 10), (11, 11), (5, 5), (12, 11)]
 
     storage.thin(run, [1, 2])
@@ -102,7 +103,9 @@ def test_copies_are_not_imported_and_later_calls_never_renumber(old):
     os.utime(folder / "checkpoint_2.pth.tar", (2 * NOON, 2 * NOON))
     assert migrate(old).unchanged == [run] and held(run) == [(10, 10), (11, 11)]
     save(folder / "checkpoint_10.pth.tar", net(99))  # training was restarted
-    assert "other weights at step 10" in reasons(migrate(old))["checkpoint_10.pth.tar"]
+    assert (
+        "other weights at step 10" in reasons(migrate(old, resumed=True))["checkpoint_10.pth.tar"]
+    )
     assert list(storage.snapshots(run)) == [1, 2, 5]
 
 
@@ -121,7 +124,7 @@ def test_a_dry_run_and_a_second_call_change_nothing(old, root, monkeypatch):
     again = migrate(old / "a")
     assert again.unchanged == report.changed and not again.problems and contents(root) == stored
     runs.delete(report.changed[0])
-    assert migrate(old).skipped == {report.changed[0]: "it is in the trash"}
+    assert "in the trash" in migrate(old).skipped[report.changed[0]]
 
 
 def test_bad_checkpoints_are_named_with_what_settles_them(old, tmp_path):
@@ -360,7 +363,7 @@ def test_killed_at_random_and_run_again_it_ends_as_an_unbroken_one(old, root, py
     python(Path(__file__).parent / "killed_migration.py", "folders", old, root, tmp_path / "ends")
 
     def visible(folder):
-        return {k: v for k, v in contents(folder).items() if ".tmp-" not in str(k)}
+        return {k: v for k, v in unstamped(folder).items() if ".tmp-" not in str(k)}
 
     unbroken, *broken = sorted((tmp_path / "ends").iterdir())
     assert visible(unbroken) != visible(root) and len(broken) >= 4

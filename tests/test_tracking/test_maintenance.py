@@ -76,7 +76,7 @@ def test_copies_of_a_run_that_went_separate_ways_lose_nothing(root, other, there
     report = maintenance.merge(other)
     assert report.updated == [run] and stats.pandas(run, "x", rule=None).tolist() == [0, 1, 2]
     assert [storage.load_snapshot(run, idx) for idx in storage.snapshots(run)] == [0, 1, 2]
-    assert (runs.info(run)["note"], runs.info(run)["extra"]) == ("ours", 1)
+    assert (runs.info(run)["note"], runs.info(run)["extra"]) == ("theirs", 1)  # the later edits
     assert runs.info(child)["parent_snapshot"] == 2 and storage.thin(run, []) == [1]
     assert storage.load_latest(run) == 2 and stats.pandas(run, "clash").tolist() == [1]
     kept = {path.name for path in contents(files.path(run, "conflicts"))}

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from repos import commit, contents, git, put
+from repos import commit, contents, git, put, unstamped
 
 from tracking import TrackingError, archive, files, logs, migrations, runs, stats, storage
 
@@ -183,7 +183,7 @@ def test_jsonl_reads_as_a_clean_file_does(tmp_path, data):
     assert stats.records(run, "loss").step.tolist() == [1, 2] and not report.problems
 
 
-def test_jsonl_picks_up_a_half_written_line_and_refuses_a_rewritten_file(tmp_path, root):
+def test_jsonl_picks_up_a_half_written_line_and_keeps_a_rewritten_file_apart(tmp_path, root):
     text, folder = "\n".join(LINES), tmp_path / "logs"
     put(folder, {"metrics.jsonl": text[:-20]})
     assert "half written" in migrations.jsonl(folder, **QUIET).problems[0].reason
@@ -196,8 +196,9 @@ def test_jsonl_picks_up_a_half_written_line_and_refuses_a_rewritten_file(tmp_pat
     stored = contents(root)
     assert migrations.jsonl(folder, **QUIET).unchanged == [runs.resolve(-1)]
     put(folder, {"metrics.jsonl": LINES[1]})
-    assert "rewritten" in migrations.jsonl(folder, **QUIET).failed[runs.resolve(-1)]
-    assert contents(root) == stored
+    (note,) = migrations.jsonl(folder, **QUIET).notes.values()
+    assert "a new run" in note and len(runs.select("*")) == 2
+    assert contents(root).items() > stored.items()
 
 
 def test_jsonl_with_odd_times_steps_and_bytes(tmp_path):
@@ -496,7 +497,7 @@ def test_killed_at_random_and_run_again_it_ends_as_an_unbroken_one(
 
     def visible(folder):
         """Leaves out drafts, and the time at which a run went to the trash."""
-        found = contents(folder).items()
+        found = unstamped(folder).items()
         return {k: v for k, v in found if ".tmp-" not in str(k) and k.name != ".deleted"}
 
     unbroken, *broken = sorted((tmp_path / "ends").iterdir())

@@ -184,7 +184,9 @@ def test_links_bring_nothing_from_outside_and_lead_nothing_out(root, file, tmp_p
 
 
 @pytest.mark.parametrize("packed", [True, False])
-def test_tags_are_joined_and_only_stats_and_logs_count_as_appended(root, file, tmp_path, packed):
+def test_a_removed_tag_stays_so_and_only_stats_and_logs_count_as_appended(
+    root, file, tmp_path, packed
+):
     run = fill(tags=["both", "theirs"])
     os.utime(put(run, "files/a.log", b"one two"), (1, 1)), put(run, "logs/a.log", b"one two")
     maintenance.pack(run, file)
@@ -193,7 +195,7 @@ def test_tags_are_joined_and_only_stats_and_logs_count_as_appended(root, file, t
             info["tags"] = ["both", "ours"]
         mine, log = put(run, "files/a.log", b"one"), put(run, "logs/a.log", b"one")
         (conflict,) = maintenance.merge(file if packed else root).conflicts
-        assert runs.info(run)["tags"] == ["both", "ours", "theirs"] and "files/a.log" in conflict
+        assert runs.info(run)["tags"] == ["both", "ours"] and "files/a.log" in conflict
         assert (mine.read_bytes(), log.read_bytes()) == (b"one", b"one two")
         assert kept(ours / "runs" / run / "conflicts").popitem()[1] == b"one two"
         assert maintenance.merge(file if packed else root) == maintenance.Merged()

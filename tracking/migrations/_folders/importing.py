@@ -139,15 +139,19 @@ class _Run:
         return configs.combined(self.logs.found.params | self.config, given | forced)
 
     def _list_changed_params(self) -> list[str]:
-        """Returns the params whose values in the files are not what they were, nor the run's."""
-        seen, secrets, changed = self.origin.get("configured", {}), redaction.known(), []
+        """Returns the params whose values in the files are not what they were, nor the run's.
+
+        If there are any, those that the files have gained follow.
+        """
+        seen, secrets = self.origin.get("configured", {}), redaction.known()
+        changed, added = list[str](), list[str]()
         ours = redaction.scrubbed(self.stored.get("params", {}), secrets)
         for name, value in self._combine_params(self._given()).items() if seen else ():
             key, mark = _fingerprint(name, value, secrets)
             theirs = redaction.scrubbed({name: value}, secrets)
-            if seen.get(key, mark) != mark and not is_same(theirs, {name: ours.get(name)}):
-                changed.append(name)
-        return changed
+            if seen.get(key) != mark and not is_same(theirs, {name: ours.get(name)}):
+                (changed if key in seen else added).append(name)
+        return changed and changed + added
 
     def _given(self) -> dict[str, Any]:
         return self.origin.get("given", {})
