@@ -184,9 +184,7 @@ def test_links_bring_nothing_from_outside_and_lead_nothing_out(root, file, tmp_p
 
 
 @pytest.mark.parametrize("packed", [True, False])
-def test_a_removed_tag_stays_so_and_only_stats_and_logs_count_as_appended(
-    root, file, tmp_path, packed
-):
+def test_a_removed_tag_stays_so_and_only_stats_and_logs_are_appended(root, file, tmp_path, packed):
     run = fill(tags=["both", "theirs"])
     os.utime(put(run, "files/a.log", b"one two"), (1, 1)), put(run, "logs/a.log", b"one two")
     maintenance.pack(run, file)

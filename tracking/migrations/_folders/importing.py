@@ -173,7 +173,7 @@ class _Run:
         fresh = {k: v for k, v in params.items() if marks[k] not in seen.items() or k in named}
         removed = {name for name, value in self.call.params.items() if value is None}
         faulty = [str(path) for path in (*self.plan.faulty, *self.logs.faulty)]
-        origin = {
+        origin: dict[str, Any] = {
             "from": "folders",
             "path": self.origin.get("path", str(self.group.home)),
             "kind": kind,
