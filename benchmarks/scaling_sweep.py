@@ -80,7 +80,8 @@ def report(frontier_rows, search_rows, picture):
         f"Ten times the search saves {search.factor:.1f} times the training "
         f"(95%: {search.low:.1f} to {search.high:.1f})."
     )
-    print(f"Drew {len(frontier_rows)} snapshots in {style.save(figure, picture)}")
+    figure.savefig(picture, dpi=130)
+    print(f"Drew {len(frontier_rows)} snapshots in {picture}")
 
 
 if __name__ == "__main__":

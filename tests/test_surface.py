@@ -7,10 +7,14 @@ import pytest
 from surface import surface
 
 RELEASES = sorted((Path(__file__).parent / "surfaces").glob("*.json"))
-# Defaults that have changed since a release, each with its step in CHANGELOG.md.
+# Defaults and signatures that have changed since a release, each with its step in CHANGELOG.md.
 CHANGED = {
     '"chunksize=64"': '"chunksize=None"',
     '--chunksize": "one = 64"': '--chunksize": "one = None"',
+    '"total", "count=1", "*"': '"total", "*", "count=1"',
+    '"duration", "count=1", "*"': '"duration", "*", "count=1"',
+    '["older_than", "*"': '["older_than=None", "*"',
+    '--older-than": "one required"': '--older-than": "one = None"',
 }
 
 

@@ -240,6 +240,9 @@ def rate(
     outcomes: Annotated[
         str | None, optional("What results mean for the first player: '0=draw,crash=loss'.")
     ] = None,
+    rows_per_game: Annotated[
+        int | None, optional("2 if each game is listed from both sides, or 1.", "by its game_id")
+    ] = None,
     style: FormatOption = Format.table,
 ) -> None:
     """Rates the results in other tools' files, or in the store's ledger."""
@@ -257,7 +260,7 @@ def rate(
     if files:
         table = rate_tables.of_files(files, anchor, view, **options)
     elif given := [key for key, value in options.items() if value is not None]:
-        raise ArenaError(f"--{given[0]} describes a file; give the FILE to rate.")
+        raise ArenaError(f"--{given[0].replace('_', '-')} describes a file; give the FILE to rate.")
     else:
         table = rate_tables.of_ledger(anchor, view)
     console.show(rate_tables.brief(table) if style is Format.table else table, style)

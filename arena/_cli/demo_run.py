@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import itertools
+import re
 from typing import Any
 
 import pandas as pd
 
 from tracking import files, runs, storage
-from tracking._support import console, disk
+from tracking._support import console
+from tracking._support.outputs import Output
 
 from .. import tournament, training
+from .._errors import ArenaError
 from .._kernels import hardware
 from ..analysis import curves, style
 
 _WIDTHS, _DEPTHS = (16, 64), (1, 4)
 _SAMPLES = {5: 131_072, 7: 262_144}
 _QUICK_SAMPLES = {3: 4_096, 4: 8_192}
+_RATINGS = re.compile(rb"player,.*\beelo,stderr,.*\n")  # how their file starts
 
 
 def _trained(description: str, device: Any, samples: int, **params: Any) -> str:
@@ -52,6 +56,10 @@ def _summary(table: pd.DataFrame, params: dict[str, dict[str, int]]) -> pd.DataF
 def run(quick: bool, device: str) -> None:
     where = hardware.resolve(device)
     budgets, group = (_QUICK_SAMPLES, "quick-demo") if quick else (_SAMPLES, "demo")
+    picture = style.prepare_stored_picture(group)
+    ratings = Output(
+        files.root() / f"{group}-ratings.csv", ArenaError, _RATINGS.match, sealed=False
+    )
     grid = list(itertools.product(budgets, _WIDTHS, _DEPTHS))
     console.say("The first run also compiles the kernels, which takes about 20 seconds.")
     trained = {}
@@ -63,9 +71,8 @@ def run(quick: bool, device: str) -> None:
         trained[_trained(f"{group}/{boardsize}", where, budgets[boardsize], **params)] = params
     table = tournament.play(trained, games=4 if quick else 16, device=where)
 
-    ratings, figure = files.root() / f"{group}-ratings.csv", style.blank_figure()
-    disk.write(ratings, console.render(table, console.Format.csv).encode())
-    curves.grouped_curves(trained, figure=figure)
-    picture = style.save(figure, files.root() / f"{group}.png")
+    ratings.write(console.render(table, console.Format.csv).encode())
+    curves.grouped_curves(trained, figure=(figure := style.blank_figure()))
+    style.save(figure, picture)
     console.show(_summary(table, trained), console.Format.table)
-    print(f"\nRatings: {ratings}\nPicture: {picture}")
+    print(f"\nRatings: {ratings.path}\nPicture: {picture.path}")

@@ -95,20 +95,20 @@ def plot(
     precision: Precision = None,
 ) -> None:
     """Draws eElo or any channel: a panel per board size, and colours and dashes by what differs."""
-    from tracking import files
-
     from .. import analysis
-    from ..analysis.style import blank_figure, save
+    from ..analysis.style import blank_figure, prepare_picture, prepare_stored_picture, save
 
-    arguments, figure, name = _arguments(context), blank_figure(), "eelo"
+    arguments, figure = _arguments(context), blank_figure()
     if (of_channel := arguments.keys() & {"field", "logy"}) and not channel:
         raise ArenaError("--field and --logy are for a channel; add --channel NAME.")
-    if of_channel or _is_logged(channel, arguments["selection"]):
+    logged = of_channel or _is_logged(channel, arguments["selection"])
+    name = (disk.slug(str(channel), 100) or "channel") if logged else "eelo"
+    picture = prepare_picture(output) if output else prepare_stored_picture(name)
+    if logged:
         analysis.channel_curves(figure=figure, **arguments)
-        name = disk.slug(str(channel), 100) or "channel"
     else:
         analysis.grouped_curves(figure=figure, **arguments)
-    print(save(figure, output or files.root() / f"{name}.png"))
+    print(save(figure, picture))
 
 
 def report(

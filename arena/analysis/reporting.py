@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from tracking import files
-from tracking._support import console, disk
+from tracking._support import console
 from tracking._support.arguments import Selection
+from tracking._support.outputs import Output
 
 from .._errors import ArenaError, checked_int
 from . import x_axes
 from .curve_groups import DEPTH, WIDTH
 from .page import contents, document
 
+# A page with no seal, as a notebook or an earlier release gives it.
+_PAGE = re.compile(
+    rb'<!doctype html>\n.{,400}<link rel="icon" href="data:,">.*?data-tab="crosstable"', re.DOTALL
+)
 
-def _checked_path(path: str | os.PathLike[str]) -> Path:
+
+def _prepare_page(path: str | os.PathLike[str]) -> Output:
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise ArenaError(f"A report is a web page, so end {path} in .html.")
-    return Path(path)
+    return Output(Path(path), ArenaError, _PAGE.match)
 
 
 class Page:
@@ -41,10 +48,11 @@ class Page:
 
         Returns:
             Its path.
+
+        Raises:
+            ArenaError: If it has another ending, or exists and is not a page as eelo wrote it.
         """
-        (path := _checked_path(path)).parent.mkdir(parents=True, exist_ok=True)
-        disk.write(path, self._html.encode())
-        return path
+        return _prepare_page(path).write(self._html.encode())
 
     def __repr__(self) -> str:
         size = console.size(len(self._html))
@@ -147,8 +155,9 @@ def report(
         The path of the page.
 
     Raises:
-        ArenaError: If `browse` would raise, or `output` has another ending.
+        ArenaError: If `browse` would raise, or `output` has another ending, or exists and is not
+            a page as eelo wrote it.
     """
-    path = _checked_path(output or files.root() / "report.html")
+    page = _prepare_page(output or files.root() / "report.html")
     view = contents.View(x, panel, color, style, band, smooth)
-    return Page(document.html(title, contents.gather(selection, view, filters)), 0).save(path)
+    return page.write(document.html(title, contents.gather(selection, view, filters)).encode())

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-import os
+import io
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import (
     LogFormatterSciNotation,
@@ -20,13 +22,16 @@ from matplotlib.ticker import (
     NullLocator,
 )
 
-from tracking._support import disk, escapes
+from tracking import files
+from tracking._support import escapes
+from tracking._support.outputs import Output
 from tracking._support.ratings import anchor_of
 
 from .._errors import ArenaError
 from . import markup
 
 FLOPS = "training compute (FLOPs)"
+_DPI = 130
 
 
 def literal(text: object, width: int = 60) -> str:
@@ -131,15 +136,24 @@ def embed_fonts(figure: Figure) -> None:
     vars(figure).setdefault("savefig", functools.partial(_savefig, figure))
 
 
-def save(figure: Figure, path: str | os.PathLike[str]) -> Path:
-    path = Path(path)
-    kind = path.suffix.removeprefix(".").lower()
-    if kind not in figure.canvas.get_supported_filetypes():
+def prepare_picture(
+    path: Path, recognize: Callable[[bytes], object] = lambda data: False
+) -> Output:
+    """Returns a file for `save`, or raises if a picture may not be written there."""
+    if path.suffix.removeprefix(".").lower() not in FigureCanvasBase.get_supported_filetypes():
         raise ArenaError(
             f"Cannot tell what picture {path} should be; end it in .png, .svg or .pdf."
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
+    return Output(path, ArenaError, recognize)
+
+
+def prepare_stored_picture(name: str) -> Output:
+    """Returns a PNG file in the store. Under our own names, our resolution will do for a seal."""
+    resolution = b"pHYs" + 2 * round(_DPI / 0.0254).to_bytes(4)  # in dots per metre
+    return prepare_picture(files.root() / f"{name}.png", lambda data: resolution in data[:200])
+
+
+def save(figure: Figure, output: Output) -> Path:
     embed_fonts(figure)
-    with disk.replacing(path) as draft:
-        figure.savefig(draft, format=kind, dpi=130)
-    return path
+    figure.savefig(data := io.BytesIO(), format=output.path.suffix[1:].lower(), dpi=_DPI)
+    return output.write(data.getvalue())

@@ -12,7 +12,7 @@ import pandas as pd
 
 from tracking import DamageWarning, files, runs, stats
 from tracking._support import ratings as copies
-from tracking._support.arguments import TAGS, Selection, passes, patterns
+from tracking._support.arguments import TAGS, Selection, find_near_name, passes, patterns
 from tracking._support.params import nested, paths_to
 
 from .._errors import ArenaError
@@ -303,7 +303,9 @@ def filtered(frame: pd.DataFrame, filters: dict[str, Any], sought: str) -> pd.Da
                 raise ArenaError(f"A filter needs a param's whole name: {' or '.join(paths)}.")
         if key not in frame:
             listed = ", ".join(name for name in frame if not name.startswith("_"))
-            raise ArenaError(f"No option or column {key!r}; the columns are {listed}.")
+            near = find_near_name(key, frame)
+            fix = f"did you mean {near}? The" if near else "the"
+            raise ArenaError(f"No option or column {key!r}; {fix} columns are {listed}.")
         if not (fits := _passing(frame[key], wanted)).any():
             seen = ", ".join(list(dict.fromkeys(map(str, frame[key])))[:8])
             raise ArenaError(f"No {sought} have {key}={wanted}; they have {seen}.")

@@ -3,37 +3,47 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tracking._support import disk
+from tracking._support.outputs import Output
 
 from .._errors import ArenaError
 from .._ledger import Ledger
 from .._ledger.notation import Game, kept
+
+# A game just as `Game` writes it. Any other tag, comment or variation is a user's work.
+_PGN_GAME = rb"""
+    \[Event\ "(?:user/|openspiel/|[\w-]+/v\d).*"\]\n\[Site\ "\?"\]\n\[Date\ "\?{4}\.\?\?\.\?\?"\]\n
+    \[Round\ "-"\]\n(?:\[(?:White|Black|Result|Variant|SetUp|FEN|Termination)\ ".*"\]\n)++\n
+    (?:[^(){}\[\];]++|\{book\}|\{the\sloser\s[^{}]*+\})++"""
+_SGF_GAME = rb"""
+    \(;FF\[4\](?:GM\[11\]SZ\[\d+\]|GM\[1\]SZ\[\d+\]KM\[[^\]]+\])CA\[UTF-8\]
+    (?:(?:PB|PW|RE|GC)\[(?:[^\\\]]|\\.)*+\])++\n(?:;[BW]\[\w*\])*+\)\n++"""
+_EXPORT = re.compile(b"(?:%b|%b)++" % (_PGN_GAME, _SGF_GAME), re.VERBOSE)
 
 
 def _text(game: Game, path: Path) -> str:
     return game.pgn() if path.suffix.lower() == ".pgn" else game.sgf()
 
 
-def checked(given: str | os.PathLike[str], rules: Iterable[str]) -> Path:
-    """Returns the path to export to. It raises now, before any game, if the export would fail."""
+def prepare_output(given: str | os.PathLike[str], rules: Iterable[str]) -> Output:
+    """Returns the file to export to. It raises now, before any game, if the export would fail."""
     if (path := Path(given)).suffix.lower() not in (".pgn", ".sgf"):
         raise ArenaError(f"Cannot tell what {path} should be; end it in .pgn or .sgf.")
-    if path.is_dir():
-        raise ArenaError(f"{path} is a folder; name a file to export to.")
+    output = Output(path, ArenaError, _EXPORT.fullmatch, sealed=False)
     for name in rules:
         _text(Game(name, ("", ""), (), None), path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+    return output
 
 
-def write(path: Path, ledger: Ledger, rules: Sequence[str]) -> None:
+def write(output: Output, ledger: Ledger, rules: Sequence[str]) -> None:
     """Writes these leagues' kept games, and warns of any games whose moves were not kept."""
     games = [game for name in rules for game in kept(ledger, name)]
-    disk.write(path, "\n".join(_text(game, path) for game in games).encode(errors="replace"))
+    output.write("\n".join(_text(game, output.path) for game in games).encode(errors="replace"))
     if lacking := sum(ledger.results(name).games.sum() for name in rules) - len(games):
-        message = f"{path} lacks {lacking:,} earlier games, whose moves were not kept."
+        message = f"{output.path} lacks {lacking:,} earlier games, whose moves were not kept."
         warnings.warn(message, stacklevel=3)

@@ -148,7 +148,7 @@ def play(
         max_moves: The length at which that game is drawn, as in `arena.train`.
         keep: How many of each ordered pair's first games have their moves kept in the ledger.
         export: A `.pgn` or `.sgf` file to write these leagues' kept games to. With it, every new
-            game is kept. None writes no file.
+            game is kept. None writes no file. One that exists must be an unedited export.
         chunksize: Load two chunks of this many players at a time, whatever their size. None loads
             as many as fit in half of the free memory.
         seed: The same seed plays the same games.
@@ -223,7 +223,8 @@ def play(
     recognizer = Recognizer(ledger, hardware.every("cpu" if scheduler else device)[0])
     found = list(map(recognizer.identify_game, found))
     books = list(map(Openings(openings).on, found))  # so that a bad one is refused before any game
-    path = None if export is None else exporting.checked(export, (book.rules for book in books))
+    rules = [book.rules for book in books]
+    output = None if export is None else exporting.prepare_output(export, rules)
     with contextlib.ExitStack() as stack:
         fixed = FixedPlayers(anchor, extras, ladder if found[0].snapshots else "off", stack, search)
         fixed.check(found)
@@ -245,8 +246,8 @@ def play(
         ]
         recognizer.withdraw_outdated()
         table = standings.joined([(each.run(failures), each.ladder) for each in tournaments])
-    if path:
-        exporting.write(path, runner.ledger, [book.rules for book in books])
+    if output:
+        exporting.write(output, runner.ledger, rules)
     if failures:
         raise TournamentError(failures, table)
     return table

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,6 +86,19 @@ def _from_json(number: int, row: str, ignored: dict[str, int]) -> Solved:
     return Solved(number, moves, winning, game=game, size=size and int(float(size)))
 
 
+def _split_operations(text: str) -> Iterator[list[str]]:
+    """Yields the words of each operation. Published suites are looser than the standard."""
+    for operation in text.replace(",", " ").split(";"):
+        parts = [operation]
+        if re.match(r"\s*[abd]m\b", operation, re.IGNORECASE):  # as in bm Rb5 dm 14
+            parts = re.split(rf"\s(?={chess_notation.OPCODE})", operation)
+        for part in parts:  # as in bm e8 = Q + !
+            if words := re.sub(
+                r"\s+(?:[+#!?]+|e\.p\.)(?!\S)", "", re.sub(r"\s*=\s*", "=", part)
+            ).split():
+                yield words
+
+
 def _from_epd(number: int, row: str, fen: str) -> Solved:
     """Reads a position's best moves, `bm`, and its moves to avoid, `am`."""
     if row.startswith('"') and row.endswith('"'):  # as a spreadsheet saves a cell
@@ -95,8 +109,7 @@ def _from_epd(number: int, row: str, fen: str) -> Solved:
     if re.search(r"\w+(?:/\w+){7}\s+[wb]\s", rest):
         raise ArenaError("this has two positions; give each its own line.")
     found: dict[str, tuple[str, ...]] = {}
-    for operation in re.sub(r"\s#.*", "", rest).split(";"):
-        code, *moves = operation.replace(",", " ").split() or [""]
+    for code, *moves in _split_operations(re.sub(r"\s#.*", "", rest)):
         if (code := code.lower()) == "moves":
             raise ArenaError("EPD has no moves after its position; give the FEN that they reach.")
         if code in ("bm", "am"):

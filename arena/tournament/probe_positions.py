@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,9 +12,13 @@ from typing import Any
 
 import torch
 
+from tracking import runs
+from tracking._support.arguments import find_near_name
+
 from .. import _registry
 from .._errors import ArenaError, IllegalMoveError
-from ..worlds import World, lines
+from .._params import DEFAULT_GAME
+from ..worlds import World, built_in, lines
 from .leagues import League
 from .probe_files import Solved
 from .rounds import worldfunc
@@ -40,15 +45,48 @@ def _described(game: str | None, size: int | None) -> str:
     return " ".join(filter(None, [game, f"size {size}" if size else None])) or "any game"
 
 
+def _simplify_name(game: str) -> str:
+    return re.sub(r"[\W_]", "", game.removesuffix("()").casefold())
+
+
+def _resolve_games(name: str, solved: list[Solved], played: set[str]) -> dict[str | None, Any]:
+    """Returns the game that each name in a file means, whatever its case and punctuation.
+
+    A name that is nearly one of those `played` is refused, unless it is another game's.
+    """
+    meant: dict[str | None, Any] = {None: None}
+    stored = runs.pandas().reindex(columns=[_registry.GAME])[_registry.GAME].dropna().map(str)
+    known = [*sorted(played), DEFAULT_GAME, "chess", *built_in.GAMES]
+    known += [game.partition("(")[0] for game in stored]
+    by_simple_name = {_simplify_name(game): game for game in reversed(known)}
+    for one in solved:
+        if one.game is None or one.game in meant:
+            continue
+        simple = _simplify_name(one.game)
+        meant[one.game] = one.game if one.game in known else by_simple_name.get(simple, one.game)
+        if meant[one.game] in known:
+            continue
+        place = f'{name}, line {one.number}: no run plays the "game" {one.game!r:.60}'
+        longer = (game for game in sorted(played) if simple.startswith(_simplify_name(game)))
+        if near := find_near_name(one.game, played) or next(longer, None):
+            raise ArenaError(
+                f'{place}; write "{near}", with its board in "size", or move another game\'s '
+                "positions to their own file."
+            )
+        warnings.warn(f"{place}, so its positions are left out.", stacklevel=4)
+    return meant
+
+
 def by_league(name: str, solved: list[Solved], leagues: list[League]) -> dict[str, list[Solved]]:
     """Returns the positions of each league that has a won one, by its rules."""
     boards = {league.rules: _board(league) for league in leagues}
     found: dict[str, list[Solved]] = {rules: [] for rules in boards}
+    games = _resolve_games(name, solved, {game for game, _ in boards.values()})
     for one in solved:
         suited = [
             rules
             for rules, (game, size) in boards.items()
-            if one.game in (None, game) and one.size in (None, size)
+            if games[one.game] in (None, game) and one.size in (None, size)
         ]
         # The same moves are often legal in another game, where other moves win.
         if len(apart := {boards[rules]: rules for rules in suited}) > 1:

@@ -43,8 +43,8 @@ def _log_update(
     for name, value in figures.items():
         stats.mean(name, value, step=step)
     if games:
-        stats.mean("score", (rollout.outcomes + 1).sum() / 2, games, step=step)
-        stats.mean_percent("forfeits", rollout.forfeits, games, step=step)
+        stats.mean("score", (rollout.outcomes + 1).sum() / 2, count=games, step=step)
+        stats.mean_percent("forfeits", rollout.forfeits, count=games, step=step)
     for reason, lost in learner.switch.forfeits.items():
         stats.cumsum("count.opponent-forfeits", lost, step=step)
         if reason != RESIGNED:

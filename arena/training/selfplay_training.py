@@ -95,7 +95,9 @@ def _record(
             stats.mean("loss.policy", figures.policy_loss, step=step)
             stats.mean("loss.value", figures.value_loss, step=step)
             stats.mean("policy-entropy", figures.entropy, step=step)
-            stats.mean_percent("wins.seat-0", figures.first_seat_wins, figures.games, step=step)
+            stats.mean_percent(
+                "wins.seat-0", figures.first_seat_wins, count=figures.games, step=step
+            )
             stats.rate("rate.games", figures.games, step=step)
         return ""
 

@@ -15,6 +15,8 @@ _LINE = re.compile(
     rf'[\s",;]*({_RANKS}\S*(?:\s+[^\s",;]+){{,3}})(\s+\d+\s+\d+(?![\w.]))?(.*)', re.S
 )
 _FIELDS = re.compile(r"([pnbrqkPNBRQK1-8/]+) ([wb]) (-|K?Q?k?q?) (-|[a-h][36]) (\d{1,4}) (\d{1,4})")
+# EPD's usual operations, less the comments c1 to c8, which are also moves.
+OPCODE = r"(?:[abdps]m|id|ce|pv|ac[dns]|c[09]|eco|hmvc|fmvn)\b"
 _EMPTY = str.maketrans({str(n): "." * n for n in range(1, 9)})
 # For each castling right, the king and the rook that it needs. Squares count from a8 to h1.
 _HOMES = {"K": (60, 63, "KR"), "Q": (60, 56, "KR"), "k": (4, 7, "kr"), "q": (4, 0, "kr")}
@@ -41,7 +43,8 @@ def split(text: str) -> tuple[str | None, str]:
     counters = found[2] or f" {operations.get('hmvc', 0)} {operations.get('fmvn', 1)}"
     moves, marked = re.subn(r"^\s*moves\b", "", rest)
     # Operations end in semicolons. Numbered moves or a second position must not be taken for them.
-    is_epd = ";" in rest and not marked and not re.search(rf"^\s*\d+\.|{_RANKS}", rest)
+    has_operations = ";" in rest or re.match(rf"\s*{OPCODE}", rest)
+    is_epd = has_operations and not marked and not re.search(rf"^\s*\d+\.|{_RANKS}", rest)
     return " ".join((found[1] + counters).split()), "" if is_epd else moves
 
 

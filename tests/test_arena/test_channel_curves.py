@@ -136,7 +136,7 @@ def test_snapshots_that_share_a_time_do_not_place_a_channel():
 def test_records_of_one_step_are_one_point_except_by_time():
     with stats.to_run(runs.new_run()):
         for total, count, step in [(10, 10, 0), (4, 1, 1), (12, 1, 0), (math.nan, 1, 1), (3, 1, 2)]:
-            stats.mean("loss", total, count, step=step)
+            stats.mean("loss", total, count=count, step=step)
     assert list(drawn()[0].value) == pytest.approx([2, math.nan, 3], nan_ok=True)
     assert len(drawn(x="time")[0]) == 5
 

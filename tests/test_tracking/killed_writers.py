@@ -27,7 +27,7 @@ def write(writer):
     note("starting")
     with stats.to_run(run):
         for i in itertools.count():
-            stats.mean("shared", float(writer), i)
+            stats.mean("shared", float(writer), count=i)
             note("point", writer, i)
             if i % 20 == 5:
                 note("saving")

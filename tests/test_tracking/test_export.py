@@ -54,7 +54,7 @@ def logged(description="main/7", **params):
     run = runs.new_run(description=description, params=params)
     with stats.to_run(run):
         for step in (10, 20, 30):
-            stats.mean("loss", step, 4, step=step, at=T0 + step + 0.25)
+            stats.mean("loss", step, count=4, step=step, at=T0 + step + 0.25)
     return run
 
 
@@ -93,9 +93,9 @@ def test_tables_hold_every_kind_of_stat(out, format, monkeypatch):
             for kind in single:
                 getattr(stats, kind)(kind, x, **when)
             stats.cumsum("cumsum", i, **when)
-        stats.mean("=mean", 3, 4, step=1)
+        stats.mean("=mean", 3, count=4, step=1)
         stats.mean_percent(ODD, 1, 4)
-        stats.maxrate("maxrate", 2, 10)
+        stats.maxrate("maxrate", 2, count=10)
         stats.mean_std("band", 1, 0.25)
         stats.quantiles("spread", [3, 1, 2])
         stats.line("line", [1, 2], [5, 6])

@@ -25,7 +25,7 @@ def points(run, *args):
 
 
 def test_a_point_is_a_record_with_its_time_and_step(run):
-    stats.mean("loss", 6, 3, step=10, at=at(1.5))
+    stats.mean("loss", 6, count=3, step=10, at=at(1.5))
     stats.mean("loss", 1, at=at(4))
     found = stats.points(run, "loss")
     assert found["time"].tolist() == [1.5, 4] and found["value"].tolist() == [2, 1]

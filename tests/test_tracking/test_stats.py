@@ -61,7 +61,8 @@ TIMES = (10, 40, 130, 150)
 )
 def test_each_kind_resamples_as_documented(run, kind, records, expected):
     for seconds, values in zip(TIMES, records, strict=True):
-        getattr(stats, kind)("x", *np.atleast_1d(values), at=at(seconds))
+        value, *count = np.atleast_1d(values)
+        getattr(stats, kind)("x", value, **({"count": count[0]} if count else {}), at=at(seconds))
     curve = stats.pandas(run, "x")
     assert curve.index.total_seconds().tolist() == [0, 60, 120]
     same(curve, expected)
@@ -334,7 +335,7 @@ def test_a_mean_of_no_values_is_no_nan_and_no_recovery(run):
         stats.mean("x", *record, step=step)
     assert stats.pandas(run, "x", rule=9, by="step").tolist() == [1.5]
     assert stats.points(run, "x")["value"].tolist() == [1.5]
-    stats.mean("x", nan, step=3), stats.mean("x", 0, 0, step=4)
+    stats.mean("x", nan, step=3), stats.mean("x", 0, count=0, step=4)
     same(stats.pandas(run, "x", rule=9, by="step"), [nan])
 
 

@@ -17,12 +17,16 @@ from .options import RUNS, DryRun, RequiredSelection, Selection, finish, selecte
 _LARGEST = 20  # rows that `du` prints as a table
 
 
-def rm(selection: RequiredSelection, dry_run: DryRun = False) -> None:
-    """Moves runs to the store's trash. Running ones are refused."""
-    problems = []
+def _refuse_short_numbers(selection: list[str]) -> None:
     for text in selection:
         if text.isdecimal() and len(text) < 6:  # more likely a position than a part of a name
             raise TrackingError(f"Too little of a name to delete by: {text}; -1 is the newest run.")
+
+
+def rm(selection: RequiredSelection, dry_run: DryRun = False) -> None:
+    """Moves runs to the store's trash. Running ones are refused."""
+    problems = []
+    _refuse_short_numbers(selection)
     for run in selected(selection):
         try:
             trash.refuse_running(files.path(run)) if dry_run else runs.delete(run)
@@ -73,15 +77,22 @@ def prune(
 
 
 def empty_trash(
+    selection: Annotated[
+        list[str] | None, Argument(help=f"{RUNS} They are looked for in the trash.")
+    ] = None,
     older_than: Annotated[
-        str, Option(help="How long a run must have been there, such as 30days. 0 means all.")
-    ],
+        str | None, Option(help="How long a run must have been there, such as 30days. 0 means all.")
+    ] = None,
     dry_run: DryRun = False,
 ) -> None:
     """Removes runs from the trash, for good."""
     from .. import maintenance
 
-    removed = maintenance.empty_trash(older_than, dry_run=dry_run)
+    if older_than is None and not selection:
+        raise TrackingError("Say what to remove: some runs, or --older-than, which is 0 for all.")
+    _refuse_short_numbers(selection or [])
+    chosen = list(map(run_named, selection)) if selection else None
+    removed = maintenance.empty_trash(older_than, selection=chosen, dry_run=dry_run)
     for run in removed:
         print(printable(f"{'Would remove' if dry_run else 'Removed'} {run}"))
     freed = f"{console.size(sum(removed.values()))} {'to free' if dry_run else 'freed'}"

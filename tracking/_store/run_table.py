@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ import pandas as pd
 
 from .._errors import TrackingError
 from .._support import console
-from .._support.arguments import Selection, matches, passes
+from .._support.arguments import TAGS, Selection, find_near_name, matches, passes
+from .._support.params import paths_to
 from . import catalog, portable, run_rows
 
 STANDARD = ("_created", "_env", "description", "parent", "params", "status", "job")
@@ -31,6 +32,27 @@ def _chosen(folder: Path, selection: Selection, found: dict[str, Any]) -> set[st
         return set(catalog.selected(folder, selection, found))
     except TrackingError:
         return set()
+
+
+def _filter_rows(
+    rows: dict[str, Any], others: Iterable[dict[str, Any]], filters: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Returns the rows that pass every filter. `others` is the info of the unselected runs.
+
+    A filter on a column that no run has is refused, unless the rest leave no run for it to judge.
+    """
+    known = dict.fromkeys(itertools.chain(STANDARD, [TAGS], *rows.values()))
+    if filters.keys() - known.keys():
+        known |= dict.fromkeys(itertools.chain(*map(run_rows.row_of, others)))
+    for key in filters.keys() & known.keys():
+        rows = {name: row for name, row in rows.items() if passes(row.get(key), filters[key], key)}
+    for key in [key for key in filters if rows and key not in known]:
+        if near := " or ".join(paths_to(key, known)) or find_near_name(key, known):
+            raise TrackingError(f"No run has the param or key {key!r}; did you mean {near}?")
+        if not passes(None, filters[key]):  # None asks for the runs that lack it
+            listed = ", ".join([name for name in known if not name.startswith("_")][:30])
+            raise TrackingError(f"No run has the param or key {key!r}; the columns are {listed}.")
+    return rows
 
 
 class _AnyFrame(type):
@@ -67,8 +89,8 @@ def build(folder: Path, selection: Selection, filters: Mapping[str, Any]) -> pd.
     found = catalog.scan(folder)
     chosen = _chosen(folder, selection, found)
     rows = {name: run_rows.row_of(info) for name, info in found.items() if name in chosen}
-    for key, wanted in filters.items():
-        rows = {name: row for name, row in rows.items() if passes(row.get(key), wanted, key)}
+    if filters:
+        rows = _filter_rows(rows, (found[name] for name in found if name not in chosen), filters)
     keys = dict.fromkeys(itertools.chain(STANDARD, *rows.values()))
     columns = {key: portable.narrowed([row.get(key) for row in rows.values()]) for key in keys}
     times = np.array([round(catalog.created(row).timestamp() * 1e6) for row in rows.values()])

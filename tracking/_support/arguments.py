@@ -30,6 +30,15 @@ def checked_int(
     raise error(f"{name} must be a whole number {span}, not {value!r}.")
 
 
+def find_near_name(name: str, known: Iterable[Any]) -> str | None:
+    """Returns the known name that `name` is most likely a slip for, if any is close."""
+    import difflib
+
+    names = {other.casefold(): other for other in known if isinstance(other, str)}
+    close = difflib.get_close_matches(name.casefold(), names, n=1, cutoff=0.7)
+    return names[close[0]] if close else None
+
+
 def flattened(selection: Any) -> list[Any]:
     """Returns a selection as a flat list of names, globs and positions."""
     if hasattr(selection, "columns"):  # rows of runs.pandas(), or of a table with a run column

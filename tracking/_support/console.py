@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .._errors import TrackingError
+from . import disk
 from .escapes import printable
 from .exits import describe_error, is_from_signal
 
@@ -169,7 +170,10 @@ def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
     except expected as error:
-        say(f"Error: {error}")
+        if isinstance(error, OSError) and error.errno in disk.NO_ROOM:
+            say(f"Error: {disk.describe_full(error.filename2 or error.filename, error.strerror)}")
+        else:
+            say(f"Error: {error}")
         status = 1
     except typer.Abort:
         status = 130

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import functools
 import hashlib
@@ -18,6 +19,7 @@ TEMPORARY = ".tmp-"
 # The name of an unfinished write: a token, then the machine and process id if it gives its writer.
 DRAFT = re.compile(r"\.tmp-[0-9a-f]{12}(?:-([0-9a-f]{12})-([0-9]{1,9}))?")
 LOCK_SECONDS = 600
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SMALL = 65_536
 
 
@@ -80,12 +82,24 @@ def writer_lives(name: str) -> bool | None:
     return True
 
 
+def describe_full(place: object, cause: object) -> str:
+    """Returns the message for a write to `place` that found no room."""
+    where = f" for {place}" if place else ""
+    return f"The disk{where} is full, or over a limit ({cause}); make room there, and try again."
+
+
 @contextmanager
 def scratch(folder: Path) -> Iterator[Path]:
     """Yields an unused path in `folder`, and removes whatever is left there afterwards."""
     path = folder / f"{TEMPORARY}{token()}-{_machine()}-{os.getpid()}"
     try:
         yield path
+    except OSError as error:
+        # A failed write names no file, and a draft's name means nothing to a user.
+        if error.errno in NO_ROOM and path.name in str(error.filename2 or error.filename or path):
+            error.filename = str(folder.absolute())
+            del error.filename2
+        raise
     finally:
         if path.is_dir():
             import shutil

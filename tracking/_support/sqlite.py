@@ -6,6 +6,7 @@ import fcntl
 import filecmp
 import functools
 import itertools
+import os
 import shutil
 import sqlite3
 import tempfile
@@ -13,12 +14,38 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from .._errors import DamagedError
-from . import STORE_MARKER, locks
+from .._errors import DamagedError, TrackingError
+from . import STORE_MARKER, disk, locks
 
 WAIT_SECONDS = 600
 MAX_INT = 2**63 - 1
 _ACCESS = {"write": "rwc", "read": "rw", "untouched": "ro"}
+# SQLite says that a disk is full only for ENOSPC from a write. A quota, or NFS, gives the others.
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_FSYNC")
+
+
+class FullDiskError(TrackingError):
+    """A database could not be written for lack of room. Nothing is damaged."""
+
+
+def _is_full(folder: Path) -> bool:
+    with suppress(OSError):
+        room = os.statvfs(folder)
+        return bool((room.f_blocks and not room.f_bavail) or (room.f_files and not room.f_favail))
+    return False
+
+
+@contextmanager
+def explain_full_disk(folder: Path | None) -> Iterator[None]:
+    """Raises FullDiskError if SQLite runs out of room in `folder`, or with None for its own use."""
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        code = getattr(error, "sqlite_errorname", None)
+        if code in _NO_ROOM or (code == "SQLITE_CANTOPEN" and folder and _is_full(folder)):
+            place = folder.absolute() if folder else "temporary files, which SQLITE_TMPDIR moves,"
+            raise FullDiskError(disk.describe_full(place, error)) from None
+        raise
 
 
 @functools.cache
@@ -78,7 +105,7 @@ def connected(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
     """
     _require_locks((path := path.absolute()).parent)
     place = f"{path.as_uri()}?mode={_ACCESS[mode]}"
-    with ExitStack() as stack:
+    with explain_full_disk(path.parent if mode == "write" else None), ExitStack() as stack:
         while True:
             try:
                 db = stack.enter_context(_begun(place, write=mode == "write"))
@@ -102,7 +129,8 @@ def version(db: sqlite3.Connection) -> int:
 def verified(path: Path, known: int) -> Iterator[sqlite3.Connection]:
     """Yields a connection that changes nothing, once the database passes SQLite's integrity check.
 
-    A failure of that, a format above `known` or any database error is raised as DamagedError.
+    A failure of that, a format above `known` or any database error but a full disk is raised as
+    DamagedError.
     """
     try:
         with connected(path, "untouched") as db:
@@ -150,7 +178,7 @@ def transaction(
                     db.execute(statement.replace("TABLE", "TEMP TABLE"))
             yield db
             db.execute("COMMIT")
-    except locks.NoLocksError as fault:
+    except (locks.NoLocksError, FullDiskError) as fault:
         raise error(str(fault)) from None
     except sqlite3.DatabaseError as fault:
         raise error(f"Cannot use {path}: {fault}.") from fault

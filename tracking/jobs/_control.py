@@ -8,10 +8,10 @@ import re
 from pathlib import Path
 
 from .._errors import NotFoundError, TrackingError
-from .._store import redaction
+from .._store import catalog, redaction
 from .._support import sqlite
 from .._support.arguments import checked_int, matches
-from . import _queue, _slurm, _supervisor
+from . import _deleted_runs, _queue, _slurm, _supervisor
 from ._queue import Event, Job, Queue
 from ._submitting import identity
 
@@ -129,8 +129,9 @@ def _point(job: Job) -> tuple[str, str]:
 def retry(selection: str | int) -> list[str]:
     """Makes the selected failed and lost jobs fresh again.
 
-    A cancelled job is retried too, if it is the only one selected. A job with params is passed over
-    if another with the same description and params is fresh, active or has succeeded.
+    If only one job is selected, it may also be cancelled, or have succeeded and since had its runs
+    deleted. A job with params is passed over if another with the same description and params is
+    fresh, active or has succeeded, unless that one's runs have been deleted.
 
     Args:
         selection: A job's name, a unique part of one, a position such as -1, or a glob of names or
@@ -144,13 +145,18 @@ def retry(selection: str | int) -> list[str]:
         TrackingError: There is just one job to retry, and it would be passed over.
     """
     folder = _current()
+    runs = catalog.scan(folder.parent / "runs")
     with _queue.opened(folder, write=folder.exists()) as queue:
         found = _select(queue, selection)
-        states = ("failed", "lost", "cancelled") if len(found) == 1 else ("failed", "lost")
-        chosen = [job for job in found if job.status in states]
+        chosen = [job for job in found if job.status in ("failed", "lost")]
+        if len(found) == 1 and (
+            found[0].status == "cancelled" or _deleted_runs.list_lost_runs(folder, found[0])
+        ):
+            chosen = found
         # A sweep may have queued the same point again since.
         others = [job for job in queue.jobs() if job.status in ("fresh", "active", "succeeded")]
-        taken = {_point(job): job.name for job in others if job.params}
+        void = _deleted_runs.find_undone_jobs(folder, others, runs) | {job.name for job in chosen}
+        taken = {_point(job): job.name for job in others if job.params and job.name not in void}
         if len(chosen) == 1 and (twin := taken.get(_point(chosen[0]))):
             raise TrackingError(
                 f"Job {twin} has the same description and params; submit a copy instead."

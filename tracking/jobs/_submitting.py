@@ -19,7 +19,7 @@ from .._errors import TrackingError
 from .._store import catalog, redaction, source_trees
 from .._support import disk
 from .._support.arguments import checked_int, matches
-from . import _commands, _queue, _wrapper
+from . import _commands, _deleted_runs, _queue, _wrapper
 from ._commands import Command
 from ._queue import Job
 
@@ -146,8 +146,8 @@ def identity(params: Mapping[str, Any], keys: Iterable[str]) -> str:
 _Holder = tuple[str, dict[str, Any], Job | None]
 
 
-def _holders(queue: _queue.Queue, runs: dict[str, dict[str, Any]]) -> list[_Holder]:
-    """Returns `(description, params, job)` for each job and run, less the cancelled jobs' own.
+def _holders(folder: Path, queue: _queue.Queue, runs: dict[str, dict[str, Any]]) -> list[_Holder]:
+    """Returns `(description, params, job)` for each job and run that counts as a try.
 
     These are the points that a sweep may skip. `job` is None for a run that no known job made.
     """
@@ -156,14 +156,16 @@ def _holders(queue: _queue.Queue, runs: dict[str, dict[str, Any]]) -> list[_Hold
     for info in runs.values():
         job = known.get(str(info.get("job")))
         found.append((info["description"], {**(job.params if job else {}), **info["params"]}, job))
-    return [holder for holder in found if not holder[2] or holder[2].status != "cancelled"]
+    void = {job.name for job in known.values() if job.status == "cancelled"}
+    void |= _deleted_runs.find_undone_jobs(folder, known.values(), runs)
+    return [holder for holder in found if not holder[2] or holder[2].name not in void]
 
 
 def acknowledged(description: str = "*") -> list[dict[str, Any]]:
     """Returns the params that have been queued or run already.
 
-    Every job and run counts, except cancelled jobs and their runs. A run that a job made has the
-    job's params as well as its own.
+    Every job and run counts, except cancelled jobs and their runs, and finished jobs whose runs
+    have been deleted. A run that a job made has the job's params as well as its own.
 
     Args:
         description: A glob that a job's or run's description must match.
@@ -174,7 +176,7 @@ def acknowledged(description: str = "*") -> list[dict[str, Any]]:
     folder = _queue.home()
     runs = catalog.scan(folder.parent / "runs")
     with _queue.opened(folder) as queue:
-        holders = _holders(queue, runs)
+        holders = _holders(folder, queue, runs)
     found = (params for label, params, _ in holders if matches(label, description))
     return list({identity(params, params): params for params in found}.values())
 
@@ -245,6 +247,7 @@ def sweep(
     A point is skipped if a job or run with the same description agrees with it in all the params
     that the point gives; `acknowledged` lists those. A failed or lost job counts only while the
     command and archive are unchanged. With no description, only jobs with the same command count.
+    Deleting a finished job's runs frees its point, and packing them away does not.
 
     Args:
         command: The command, with `{name}` for each param, as for `submit`.
@@ -286,7 +289,7 @@ def sweep(
     runs = catalog.scan(folder.parent / "runs")
     drafts = _with_source(drafts, folder) if archive and not dry_run else drafts
     with _queue.opened(folder, write=not dry_run) as queue:
-        drafts = _missing(drafts, _holders(queue, runs))
+        drafts = _missing(drafts, _holders(folder, queue, runs))
         if not dry_run:
             _add(queue, drafts)
     return {job.name: job.params for job in drafts}

@@ -95,7 +95,8 @@ def write(ledger: Path, owners: Owners, path: Path) -> list[str]:
             "names": ((player, name) for player in sorted(players) for name in names[player]),
             "books": _ledger.sound_rows(source, "books", faults, lambda r: r[0] in leagues),
         }
-        with closing(sqlite3.connect(path)) as target:
+        path.touch()  # or SQLite's failure to make it would be blamed on the store's ledger
+        with sqlite.explain_full_disk(path.parent), closing(sqlite3.connect(path)) as target:
             # The file is a draft, so it needs no journal.
             setup = ("PRAGMA journal_mode = OFF", f"PRAGMA user_version = {len(FORMATS)}", *SCHEMA)
             target.executescript(";".join(setup))

@@ -101,25 +101,33 @@ def _duration(given: Any) -> datetime.timedelta:
     )
 
 
-def empty_trash(older_than: Any, *, dry_run: bool = False) -> dict[str, int]:
+def empty_trash(
+    older_than: Any = None, *, selection: Selection | None = None, dry_run: bool = False
+) -> dict[str, int]:
     """Removes runs from the trash, for good. Their games stay in the ledger.
 
     It can be killed and called again, and never leaves a part of a run to be restored.
 
     Args:
         older_than: How long a run must have been in the trash: text with a unit, such as
-            `"30days"`, or a timedelta. 0 means all of them.
+            `"30days"`, or a timedelta. 0 means any time, and so does None, which needs a selection.
+        selection: Which of the deleted runs to remove, as `runs.select` takes it. None means any.
         dry_run: Whether only to say what would be removed.
 
     Returns:
         The size in bytes of each run that was removed, or would be, by its name.
 
     Raises:
-        TrackingError: `older_than` is not a length of time.
+        NotFoundError: A part of the selection matches no deleted run. Nothing is then removed.
+        TrackingError: `older_than` is not a length of time, or neither it nor a selection is given.
     """
     planning.refuse_writing()
-    limit, folder, removed = _duration(older_than), layout.root() / layout.TRASH, {}
-    for run in filter(catalog.looks_like_run, (folder / name for name in disk.listdir(folder))):
+    if older_than is None and selection is None:
+        raise TrackingError("Say what to remove: a selection, or older_than, which is 0 for all.")
+    limit = None if older_than is None else _duration(older_than)
+    folder, removed = layout.root() / layout.TRASH, {}
+    names = disk.listdir(folder) if selection is None else trash.selected(folder.parent, selection)
+    for run in filter(catalog.looks_like_run, (folder / name for name in names)):
         with suppress(FileNotFoundError):  # it has been restored meanwhile
             if limit and trash.age(run) < limit:
                 continue

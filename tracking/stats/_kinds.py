@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterable, Sequence
-from typing import Any, SupportsFloat, SupportsIndex
+from typing import Any, Never, SupportsFloat, SupportsIndex
 
 from .._errors import TrackingError
 from .._store import catalog
@@ -14,6 +14,14 @@ from ._writing import current, publish, record, record_any
 Number = SupportsFloat
 Step = SupportsIndex | None
 Time = datetime.datetime | str | float | None
+
+
+def _describe_unnamed(kind: str) -> TrackingError:
+    """Returns the error for a third argument, which is a step in some trackers, or a count."""
+    return TrackingError(
+        f"stats.{kind} cannot tell whether its third argument is a step or a count; name it, as in "
+        f"stats.{kind}(name, value, step=step) or stats.{kind}(name, value, count=count)."
+    )
 
 
 def last(name: str, x: Number, *, step: Step = None, at: Time = None) -> None:
@@ -67,7 +75,12 @@ def max_percent(name: str, x: Number, *, step: Step = None, at: Time = None) -> 
 
 
 def mean(
-    name: str, total: Number, count: Number = 1, *, step: Step = None, at: Time = None
+    name: str,
+    total: Number,
+    *_unnamed: Never,
+    count: Number = 1,
+    step: Step = None,
+    at: Time = None,
 ) -> None:
     """Logs a value, or the total of several. A bin shows their mean, Σ total / Σ count.
 
@@ -89,11 +102,18 @@ def mean(
         print(stats.pandas(run, "loss", by="step")[0])  # 1.25
         ```
     """
+    if _unnamed:
+        raise _describe_unnamed("mean")
     record("mean", name, step, at, total, count)
 
 
 def mean_percent(
-    name: str, total: Number, count: Number = 1, *, step: Step = None, at: Time = None
+    name: str,
+    total: Number,
+    *_unnamed: Never,
+    count: Number = 1,
+    step: Step = None,
+    at: Time = None,
 ) -> None:
     """Logs a fraction as `mean` does. `tracking show` prints it as a percentage.
 
@@ -104,6 +124,8 @@ def mean_percent(
         step: The training step, a whole number. None logs the record without one.
         at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
     """
+    if _unnamed:
+        raise _describe_unnamed("mean_percent")
     record("mean_percent", name, step, at, total, count)
 
 
@@ -158,7 +180,12 @@ def duty(name: str, duration: Number, *, step: Step = None, at: Time = None) -> 
 
 
 def maxrate(
-    name: str, duration: Number, count: Number = 1, *, step: Step = None, at: Time = None
+    name: str,
+    duration: Number,
+    *_unnamed: Never,
+    count: Number = 1,
+    step: Step = None,
+    at: Time = None,
 ) -> None:
     """Logs work done and how long it took. A bin shows the rate while busy, Σ count / Σ duration.
 
@@ -169,6 +196,8 @@ def maxrate(
         step: The training step, a whole number. None logs the record without one.
         at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
     """
+    if _unnamed:
+        raise _describe_unnamed("maxrate")
     record("maxrate", name, step, at, duration, count)
 
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import pandas as pd
 
-from ..._errors import ArenaError
+from ..._errors import ArenaError, checked_int
 from ..diagnostics import RatingWarning, some
 from ..results import COLUMNS, SEATLESS, TOTALS
-from . import cells, columns, pgn, sgf, sheets, text, twogtp
+from . import cells, columns, pgn, sgf, sheets, sides, text, twogtp
 
 _PGN = re.compile(r'^[ \t]*\[\s*(Event|White|Black|Result)\s+"', re.MULTILINE | re.IGNORECASE)
 _SGF = re.compile(r"^[ \t]*\(\s*;\s*[A-Za-z]+\s*\[", re.MULTILINE)
@@ -79,6 +79,7 @@ def read(
     games: str | None = None,
     opening: str | None = None,
     outcomes: str | Mapping[Any, str] | None = None,
+    rows_per_game: int | None = None,
 ) -> pd.DataFrame:
     """Reads other tools' results from PGN, SGF, CSV, JSON or gogui-twogtp's files.
 
@@ -103,6 +104,10 @@ def read(
         outcomes: What results or winners mean for the first player, where they are not the usual
             words or scale: `{0: "draw", "crash": "loss"}`, or `"0=draw,crash=loss"`. A meaning is
             `win`, `draw`, `loss` or `unfinished`.
+        rows_per_game: 2 if each game is listed from both players' sides, or 1 if every row counts.
+            With None, two rows count once if they share their players, their result and an id such
+            as `game_id`, and the titles are `player` and `opponent` or the rows agree too often for
+            chance. Rows that only seem to be listed twice are refused.
 
     Returns:
         A table that `fit` takes, with the columns `player1`, `player2`, `wins1`, `wins2`, `draws`,
@@ -111,8 +116,8 @@ def read(
 
     Raises:
         ArenaError: If a file cannot be read, is past a limit, holds no games, has a negative count
-            or an unknown result, or has columns that could be read two ways. It names the file and
-            the cause.
+            or an unknown result, has games of more than two players, or could be read two ways. It
+            names the file and the cause.
     """
     given = dict(locals())
     named = {role: str(given[role]) for role in columns.ROLES if given.get(role) is not None}
@@ -120,8 +125,9 @@ def read(
     meanings = cells.meanings(outcomes)
     if hasattr(files, "read"):
         raise ArenaError("Give a file's name, and not an open file.")
-    rows, unfinished, seatless, seen = [], 0, [], dict[bytes, str]()
-    summed: set[tuple[Any, ...]] = set()  # the ordered pairs in files that may hold totals
+    if rows_per_game is not None:
+        rows_per_game = checked_int("rows_per_game", rows_per_game, minimum=1, maximum=2)
+    by_name, seen = dict[str, text.Found](), dict[bytes, str]()
     for path in [files] if isinstance(files, str | os.PathLike) else files:
         name, digest = os.fspath(path), hashlib.sha256()
         found = _file(name, _hashed(text.blocks(name), digest), titles or None, named, meanings)
@@ -131,13 +137,19 @@ def read(
         seen[digest.digest()] = name
         if not (found.rows or found.unfinished or found.doubts):
             raise ArenaError(f"{name} holds no games.")
+        if rows_per_game != 1:
+            sides.join_by_id(name, found, rows_per_game)
         for doubt in found.doubts:
             warnings.warn(f"{name}: {doubt}", RatingWarning, 2)
-        rows += found.rows
-        unfinished += found.unfinished
-        seatless += [] if found.seats else [name]
-        summed |= {row[:2] for row in found.rows if row[0] != row[1]} if found.totals else set()
-    if unfinished:
+        by_name[name] = found
+    sides.join_mirrors(by_name, rows_per_game)
+    rows = [row for found in by_name.values() for row in found.rows]
+    seatless = [name for name, found in by_name.items() if not found.seats]
+    # The ordered pairs in files that may hold totals.
+    summed = {
+        r[:2] for found in by_name.values() if found.totals for r in found.rows if r[0] != r[1]
+    }
+    if unfinished := sum(found.unfinished for found in by_name.values()):
         plural = "" if unfinished == 1 else "s"
         warnings.warn(f"Left out {unfinished:,} unfinished game{plural}.", RatingWarning, 2)
     if alone := sorted({row[0] for row in rows if row[0] == row[1]}):

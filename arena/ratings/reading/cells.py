@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..._errors import ArenaError
 
@@ -19,6 +19,8 @@ DRAWN |= {"tie(bothbad)", "both_bad", "bothbad"}
 _MEANINGS: Meanings = {"win": FIRST, "draw": DRAW, "loss": SECOND, "unfinished": None}
 _WON = dict.fromkeys(("win", "won", "w", "true"), FIRST)
 _LOST = dict.fromkeys(("loss", "lose", "lost", "l", "false"), SECOND)
+# A number that may have marks between its thousands, and then perhaps a fraction.
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(([,.'’])\d{3})((?:\2\d{3})*)((?!\2)[,.]\d+)?")
 
 
 def _squeezed(cell: str) -> str:
@@ -30,6 +32,12 @@ def _number(text: str) -> float | None:
     """Reads a number, which may have a decimal comma or be a half. Anything else is None."""
     text = text.replace("½", ".5").replace("1/2", ".5").replace(",", ".")
     return float(text) if re.fullmatch(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?", text) else None
+
+
+def _ungroup(text: str, point: str) -> str:
+    """Removes the marks between a number's thousands, given the decimal mark."""
+    grouped = _GROUPED.fullmatch(text)
+    return text.replace(grouped[2], "") if grouped and grouped[2] != point else text
 
 
 def plain(cell: str) -> str:
@@ -74,8 +82,8 @@ def _higher(first: float, second: float) -> Outcome:
 def _count(role: str, cell: str, commas: bool) -> float:
     """Reads a count of games. `commas` tells whether 1,000 is surely a thousand."""
     text = _squeezed(cell)
-    grouped = re.fullmatch(r"[1-9]\d{0,2}(([,.'’])\d{3})(\2\d{3})*", text)
-    if grouped and (grouped[3] or grouped[2] in ("'’," if commas else "'’")):
+    grouped = _GROUPED.fullmatch(text)
+    if grouped and (grouped[3] or grouped[4] or grouped[2] in ("'’," if commas else "'’")):
         text = text.replace(grouped[2], "")
     elif grouped:
         raise ArenaError(
@@ -140,15 +148,44 @@ def decided(row: dict[str, str], given: Meanings) -> Outcome:
     return DRAW if level else FIRST
 
 
-def scores(row: dict[str, str]) -> Outcome:
-    """Reads a row that has both players' scores as one game, which the higher score wins."""
-    texts = [_squeezed(row[role]) for role in ("score1", "score2")]
-    if UNFINISHED.issuperset(texts) or not any(texts):
-        return None
-    first, second = map(_number, texts)
-    if first is None or second is None:
-        raise ArenaError(f"the scores {row['score1']!r} and {row['score2']!r} must be numbers.")
-    return _higher(first, second)
+class Scores:
+    """Compares two players' scores. Whether 1.000 is a thousand depends on the file's other scores.
+
+    `commas` tells whether the file is of a kind whose numbers are written in the English way.
+    """
+
+    def __init__(self, column: Iterable[str], commas: bool) -> None:
+        shown = set()
+        for text in map(_squeezed, column):
+            if not (grouped := _GROUPED.fullmatch(text)):
+                shown |= (
+                    set(re.findall(r"([.,])\d+$", text)) if _number(text) is not None else set()
+                )
+            elif grouped[3] or grouped[4]:  # as in 1.000.000 or 1.000,5
+                shown |= {".", ","} - {grouped[2]}
+        self._points = sorted(shown) or (["."] if commas else [".", ","])  # possible decimal marks
+
+    def compare(self, texts: Sequence[str]) -> Outcome:
+        """Returns the outcome in which the higher score wins, or None if one is no number."""
+        outcomes = set()
+        for point in self._points:
+            first, second = (_number(_ungroup(text, point)) for text in texts)
+            outcomes.add(None if first is None or second is None else _higher(first, second))
+        if len(outcomes := outcomes - {None}) > 1:
+            doubtful = next(text for text in texts if _GROUPED.fullmatch(text))
+            raise ArenaError(
+                f"the score {doubtful!r} may or may not be thousands; write it plainly."
+            )
+        return outcomes.pop() if outcomes else None
+
+    def read(self, row: dict[str, str]) -> Outcome:
+        """Reads a row that has both players' scores as one game."""
+        texts = [_squeezed(row[role]) for role in ("score1", "score2")]
+        if UNFINISHED.issuperset(texts) or not any(texts):
+            return None
+        if (outcome := self.compare(texts)) is None:
+            raise ArenaError(f"the scores {row['score1']!r} and {row['score2']!r} must be numbers.")
+        return outcome
 
 
 class Verdict:
@@ -161,9 +198,11 @@ class Verdict:
         column: set[str],
         black_first: bool,
         given: Meanings,
+        commas: bool,
     ) -> None:
         self._role, self._black_first = role, black_first
         self._numbers = {_number(_squeezed(cell)) for cell in column}
+        self._scores = Scores({part for cell in column for part in re.split("[-–:]", cell)}, commas)
         self._seats = {
             word + ending: outcome
             for seat, outcome in zip(words, (FIRST, SECOND), strict=True)
@@ -239,12 +278,12 @@ class Verdict:
             text[1:2] == "+" or not text[1:] and self._bare_initials
         ):
             return self._initials[text[0]]
-        parts = [_number(part) for part in re.split("[-:]", text)]
+        parts = re.split("[-:]", text)
         outcome: Outcome = None
         if number is not None:
             outcome = self._numeric(cell, number)
-        elif len(parts) == 2 and parts[0] is not None and parts[1] is not None:
-            outcome = _higher(parts[0], parts[1]) if any(parts) or self._goals else None
+        elif len(parts) == 2 and (higher := self._scores.compare(parts)):
+            outcome = higher if self._goals or any(_number(part) != 0 for part in parts) else None
         elif self._role == "result":
             outcome = (_WON | _LOST).get(text)
         if outcome is None:

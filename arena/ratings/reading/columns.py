@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from ..._errors import ArenaError
 from ..diagnostics import some
-from . import cells
+from . import cells, more_seats
+from .sides import GAME_IDS, POSSIBLE_IDS
 from .text import Found
 
 ROLES = ("player1", "player2", "result", "winner", "wins1", "wins2", "draws", "games", "opening")
@@ -50,7 +52,10 @@ _TIES = {"tie", "nties", "numties", "tiecount"}
 _MAY_COUNT = {"weight", "frequency", "freq", "isdraw", "istie", *_TIES, *_OTHERS["draws"]}
 _MAY_COUNT |= _OTHERS["games"]
 _NEVER_COUNT = {"", "id", "index", "round", "seed", "step", "year", "boardsize", "moves", "times"}
+_NEVER_COUNT |= GAME_IDS
+_BLANKS = {"", "-", "na", "n/a", "nan", "none", "null"}
 _SEAT = re.compile("white|black|home|away|first|second")
+_VIEWED = re.compile("opponent|^opp|rival|enemy|versus|^vs|against")
 _OUTCOMES = ({"result"}, {"winner"}, {"wins1", "wins2"}, {"score1", "score2"})
 
 
@@ -140,11 +145,18 @@ class _Layout:
         for pair, sides in found.items():
             # White starts in chess, and black in Go and Hex, so the order of the columns decides.
             self.at["player1"], self.at["player2"] = sorted(pair) if "white" in sides else pair
-        if not found and not all(self._take(role, _OTHERS[role]) for role in ("winner", "loser")):
-            raise ArenaError(
-                f"found no columns for the players: {self._listed()}. Name them with --player1 "
-                "and --player2, or give a file with no header one with --header."
+        if found or all(self._take(role, _OTHERS[role]) for role in ("winner", "loser")):
+            return
+        fix = "or give a file with no header one with --header"
+        if len(lone := self._matching(_spellings(_PLAYER[:2] + ("{}id",), _NOUNS[:-1]))) == 1:
+            fix = (
+                f"or if there is a row for each {self.titles[lone[0]]!r} in a game, give each row "
+                "its opponent. Games of more than two players cannot be rated"
             )
+        raise ArenaError(
+            f"found no columns for the players: {self._listed()}. Name them with --player1 and "
+            f"--player2, {fix}."
+        )
 
     def words(self, seat: int) -> set[str]:
         """Returns what other titles and cells may call a seat."""
@@ -168,6 +180,12 @@ class _Layout:
         players = "".join(self.keys[i] for role, i in self.at.items() if role.startswith("player"))
         wins = "".join(self.keys[i] for role, i in self.at.items() if role.startswith("wins"))
         return bool(_SEAT.search(players + wins) or re.search("[12]", wins))
+
+    def describe_order(self) -> str:
+        """Returns what the order of a row's players means, as `Found.order` has it."""
+        if "player1" not in self.at or self.names_seats():
+            return "seats"
+        return "views" if _VIEWED.search(self.keys[self.at["player2"]]) else "unknown"
 
     def _outcomes(self) -> None:
         """Finds the columns that give the outcome, and refuses none or more than one kind."""
@@ -244,7 +262,7 @@ def _unused_counts(layout: _Layout, rows: list[list[str]]) -> list[str]:
         suspect = k not in _NEVER_COUNT if layout.counted else k in _MAY_COUNT
         if suspect and i not in layout.at.values():
             values = {cells.plain(cell) for cell in {row[i] for row in rows}}
-            values -= {"", "0", "false", "no", "-", "na", "n/a", "nan"}
+            values -= {"0", "false", "no", *_BLANKS}
             if values and all(v.isdigit() or v in ("true", "yes") for v in values):
                 unused.append(layout.titles[i])
     return unused
@@ -258,19 +276,35 @@ def _judge(
     if "loser" in at:
         return lambda row: cells.decided(row, meanings)
     if "score1" in at:
-        return cells.scores
+        scores = {row[at[role]] for row in rows for role in ("score1", "score2")}
+        return cells.Scores(scores, sheet.commas_in_numbers).read
     if layout.counted:
         return lambda row: cells.counts(row, sheet.commas_in_numbers)
     role = "result" if "result" in at else "winner"
     words = layout.words(1), layout.words(2)
     black_first = "black" in words[0] and "player1" not in layout.named
-    verdict = cells.Verdict(role, words, {row[at[role]] for row in rows}, black_first, meanings)
+    column = {row[at[role]] for row in rows}
+    verdict = cells.Verdict(role, words, column, black_first, meanings, sheet.commas_in_numbers)
     if verdict.zero_in_doubt and "draws" not in at:
         found.doubts.append(
             f"0 in {sheet.titles[at[role]]!r} is read as the first player's loss; give --outcomes "
             "0=draw if it is a draw, or 0=loss to confirm."
         )
     return verdict.read
+
+
+def _refuse_more_seats(sheet: Sheet, layout: _Layout, body: list[tuple[str, list[str]]]) -> None:
+    """Raises if a row names a third player, since two seats' results would misrate them all."""
+    if "player1" not in layout.at:
+        return
+    own = (layout.keys[layout.at[role]] for role in ("player1", "player2"))
+    others = set(more_seats.find_other_players(layout.keys, *own)) - set(layout.at.values())
+    for (place, row), i in itertools.product(body, sorted(others)):
+        if cells.plain(row[i]) not in _BLANKS:
+            raise ArenaError(
+                f"{sheet.name}, {place}: {sheet.titles[i]!r} holds a third player, and only games "
+                "of two can be rated; leave out such games, or rename a column that is no player."
+            )
 
 
 def read(sheet: Sheet, named: dict[str, str], meanings: cells.Meanings) -> Found:
@@ -281,7 +315,8 @@ def read(sheet: Sheet, named: dict[str, str], meanings: cells.Meanings) -> Found
         raise ArenaError(f"{sheet.name}, {sheet.header}: {error}") from None
     body, found, gameless = list(sheet.rows), Found(seats="loser" not in layout.at), []
     rows = [row for _, row in body]
-    judge = _judge(sheet, layout, rows, meanings, found)
+    _refuse_more_seats(sheet, layout, body)
+    judge, finished = _judge(sheet, layout, rows, meanings, found), []
     seats = ("player1", "player2") if found.seats else ("winner", "loser")
     marks_draws = "draws" in layout.at and not layout.counted
     for place, texts in body:
@@ -304,6 +339,13 @@ def read(sheet: Sheet, named: dict[str, str], meanings: cells.Meanings) -> Found
         if not found.seats and names[0] > names[1]:  # so that the order says nothing
             names, outcome = names[::-1], (outcome[1], outcome[0], outcome[2])
         found.rows.append((*names, *outcome, row.get("opening") or None, None))
+        finished.append(texts)
+    found.order = layout.describe_order()
+    found.ids = {
+        sheet.titles[i]: (k in GAME_IDS, [texts[i] for texts in finished])
+        for i, k in enumerate(layout.keys)
+        if k in GAME_IDS | POSSIBLE_IDS and i not in layout.at.values()
+    }
     if layout.counted and not layout.names_seats():
         found.totals = any(sum(row[2:5]) > 1 for row in found.rows)
     found.doubt("skipped a row above the header", sheet.skipped)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gzip
 import io
+import re
 import shutil
 import sys
 import tempfile
@@ -22,6 +23,8 @@ _INVISIBLE = "\ufeff\u200b\u2060\x1a"
 # A gzip may expand to so many times its size, or to so many bytes if that is more.
 _GZIP_RATIO, _GZIP_BYTES = 100, 100_000_000
 _WHOLE_CHARACTERS = 2_000_000_000
+# A program in C may write each line with the NUL that ends its string.
+_LINE_NUL = re.compile(r"(?<=[^\0])\0$|^\0(?!\0)", re.MULTILINE)
 
 
 @dataclass
@@ -33,6 +36,11 @@ class Found:
     seats: bool = True  # whether it tells who moved first
     totals: bool = False  # whether its rows count games, under titles that name no seat
     doubts: list[str] = field(default_factory=list)  # what was not used, or may have been misread
+    # What the order of a row's players means: "seats", "views" if the first is whoever tells of the
+    # game, "unknown", or "joined" once the rows that tell of one game have been made one.
+    order: str = "seats"
+    # By its title, whether a column is surely of games' ids, and its cell for each row.
+    ids: dict[str, tuple[bool, list[str]]] = field(default_factory=dict)
 
     def doubt(self, problem: str, places: list[str]) -> None:
         """Notes a problem with the places that have it, such as `line 3`, if there are any."""
@@ -78,9 +86,9 @@ def _gunzipped(name: str, file: IO[bytes], stack: contextlib.ExitStack) -> gzip.
 def blocks(name: str) -> Iterator[str]:
     """Yields a file's text in runs of whole lines, gunzipped and decoded. `-` is standard input.
 
-    Invisible characters are dropped.
+    Invisible characters are dropped, and so is one NUL at either end of a line.
     """
-    empty = True
+    empty, line = True, 1
     try:
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(_opened(name))
@@ -88,10 +96,17 @@ def blocks(name: str) -> Iterator[str]:
                 file = _gunzipped(name, file, stack)
             packed = file.peek(4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
             for block in decoding.blocks(file):
-                if packed or "\0" in block:
+                if packed:
                     raise ArenaError(
                         f"{name} is not a text file; unpack it, or save the sheet as CSV."
                     )
+                if "\0" in block and "\0" in (block := _LINE_NUL.sub("", block)):
+                    line += block.count("\n", 0, block.index("\0"))
+                    raise ArenaError(
+                        f"{name} is not a text file, since line {line} has a NUL byte; unpack it, "
+                        "or remove the NULs if a crash left them."
+                    )
+                line += block.count("\n")
                 block = unicodedata.normalize("NFC", block)
                 for character in _INVISIBLE:
                     block = block.replace(character, "")

@@ -1,0 +1,45 @@
+"""Tells the jobs whose runs were deleted as bad from those whose runs were packed away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .._store import layout
+from .._support import disk
+from . import _queue
+from ._queue import Job
+
+_PACKED = "packed"  # a folder with an empty file for each run that was removed once it was packed
+
+
+def mark_packed(run: str) -> None:
+    """Records that a run is leaving the store for a pack, so that its job still counts as a try."""
+    if (folder := _queue.home()).is_dir():
+        (folder / _PACKED).mkdir(exist_ok=True)
+        (folder / _PACKED / run).touch()
+
+
+def list_lost_runs(folder: Path, job: Job) -> list[str]:
+    """Returns the runs of a finished job's newest attempt, if the store now has none of them."""
+    marked = disk.listdir(f"{_queue.stem(folder, job)}.runs") if job.status in _queue.FINAL else []
+    kept = any((folder.parent / "runs" / run / layout.INFO).exists() for run in marked)
+    return [] if kept else marked
+
+
+def find_undone_jobs(folder: Path, jobs: Iterable[Job], runs: Mapping[str, Any]) -> set[str]:
+    """Returns the names of the finished jobs whose runs have all been deleted.
+
+    `runs` has the info of the store's runs.
+    """
+    packed = set(disk.listdir(folder / _PACKED))
+    lost = {job.name: list_lost_runs(folder, job) for job in jobs}
+    undone = {job for job, names in lost.items() if names and packed.isdisjoint(names)}
+    for run, info in runs.items():
+        # No attempt wrote to a run of this name, so its folder was renamed and not deleted.
+        if (job := str(info.get("job"))) in undone and not any(
+            (marks / run).exists() for marks in (folder / job).glob("*.runs")
+        ):
+            undone.remove(job)
+    return undone
