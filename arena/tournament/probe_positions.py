@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ def _described(game: str | None, size: int | None) -> str:
 
 
 def _simplify_name(game: str) -> str:
-    return re.sub(r"[\W_]", "", game.removesuffix("()").casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", game).casefold())
 
 
 def _resolve_games(name: str, solved: list[Solved], played: set[str]) -> dict[str | None, Any]:

@@ -160,6 +160,19 @@ def test_epd_is_read_as_suites_write_it(write, operations, best, worst):
     assert arena.worlds.lines.checked(book_files.read(path)[1]) == ((f"{MATE} 0 1",),) * 2
 
 
+def test_numbered_wins_are_not_matched_to_colours_in_the_other_order(write):
+    path = write("wins2,wins1,black,white", "1,9,b,w")
+    with pytest.raises(ArenaError, match="'wins1' could be black's or white's"):
+        ratings.read(path)
+    results = ratings.read(path, player1="white", player2="black")
+    assert results.iloc[0, :4].tolist() == ["w", "b", 9, 1]
+
+
+def test_colour_codes_do_not_make_another_player(write):
+    results = ratings.read(write("a,b,result", "\x1b[32mx\x1b[0m,y,1-0", "x,y,0-1"))
+    assert results.player1.tolist() == ["x", "x"]
+
+
 def test_the_nuls_that_a_crash_leaves_are_named(write):
     with pytest.raises(ArenaError, match="line 3 has a NUL"):
         ratings.read(write("a,b,result", "x,y,1-0", "\0" * 40, "x,y,0-1"))

@@ -104,6 +104,7 @@ class _Layout:
                 raise ArenaError(f"there is no column {title!r} for {role}; {self._listed()}.")
         self._players()
         self._outcomes()
+        self._refuse_crossed_numbers()
 
     def _listed(self) -> str:
         return f"the columns are {', '.join(repr(title) for title in self.titles[:20] if title)}"
@@ -234,6 +235,22 @@ class _Layout:
                 raise ArenaError(f"{self.titles[i]!r} may count draws; say so with --draws.")
         if not counted:
             self._require_named_weights()
+
+    def _refuse_crossed_numbers(self) -> None:
+        """Refuses `black,white,wins2,wins1`, where only the columns' order says who is player 1."""
+        if (
+            "player1" in self.named
+            or "player1" not in self.at
+            or not {"white", "black"} & self.words(1)
+        ):
+            return
+        for kind in ("wins", "score"):
+            first, second = (self.at.get(f"{kind}{seat}", -1) for seat in (1, 2))
+            if first > second >= 0 and "1" in self.keys[first] and f"{kind}1" not in self.named:
+                raise ArenaError(
+                    f"{self.titles[first]!r} could be black's or white's; say whose with --player1 "
+                    "and --player2."
+                )
 
     def _require_named_weights(self) -> None:
         """Refuses a count beside one result, which may be a mean, unless the user has named it."""

@@ -50,7 +50,9 @@ class Found:
 
 
 def tidy(cell: str) -> str:
-    """Collapses a name's white space, so that two names that look alike are one."""
+    """Collapses a name's white space and drops colour codes, so two that look alike are one."""
+    if "\x1b" in cell:
+        cell = re.sub(r"\x1b\[[0-9;]*m", "", cell)
     return " ".join(cell.split())
 
 
