@@ -132,8 +132,8 @@ def test_a_seed_that_was_trained_twice_counts_once(seeds, mean):
 def test_a_mean_of_no_values_is_a_gap_and_not_a_divergence():
     logged(range(3), [0, 0, 0], seed=0, **OURS)
     with stats.to_run(runs.new_run(description="main/5", params=OURS)):
-        for step, record in enumerate([(2, 1), (0, 0), (12, 2)]):
-            stats.mean("y", *record, step=step)
+        for step, (total, count) in enumerate([(2, 1), (0, 0), (12, 2)]):
+            stats.mean("y", total, count=count, step=step)
     assert analysis.load_field("y", by="step")[5, 8, 1].tolist() == [1, 2, 3]
 
 

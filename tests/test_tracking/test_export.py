@@ -94,7 +94,7 @@ def test_tables_hold_every_kind_of_stat(out, format, monkeypatch):
                 getattr(stats, kind)(kind, x, **when)
             stats.cumsum("cumsum", i, **when)
         stats.mean("=mean", 3, count=4, step=1)
-        stats.mean_percent(ODD, 1, 4)
+        stats.mean_percent(ODD, 1, count=4)
         stats.maxrate("maxrate", 2, count=10)
         stats.mean_std("band", 1, 0.25)
         stats.quantiles("spread", [3, 1, 2])

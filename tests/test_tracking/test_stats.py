@@ -148,9 +148,9 @@ def test_values_as_users_have_them(run):
 )
 def test_a_value_that_is_no_number_is_refused_at_the_call(run, value):
     stats.mean("x", 1.0)
-    for args in [(value,), (1.0, value)]:
+    for total, count in [(value, 1), (1.0, value)]:
         with pytest.raises(TrackingError, match="Channel 'x' takes"):
-            stats.mean("x", *args)
+            stats.mean("x", total, count=count)
     assert len(stats.records(run, "x")) == 1
 
 
@@ -331,8 +331,8 @@ def test_every_kind_shows_a_nan_that_it_does_not_recover_from(run, kind):
 
 
 def test_a_mean_of_no_values_is_no_nan_and_no_recovery(run):
-    for step, record in enumerate([(3, 2), (nan, 0), (0, 0)]):
-        stats.mean("x", *record, step=step)
+    for step, (total, count) in enumerate([(3, 2), (nan, 0), (0, 0)]):
+        stats.mean("x", total, count=count, step=step)
     assert stats.pandas(run, "x", rule=9, by="step").tolist() == [1.5]
     assert stats.points(run, "x")["value"].tolist() == [1.5]
     stats.mean("x", nan, step=3), stats.mean("x", 0, count=0, step=4)

@@ -89,7 +89,7 @@ def empty_trash(
     from .. import maintenance
 
     if older_than is None and not selection:
-        raise TrackingError("Say what to remove: some runs, or --older-than, which is 0 for all.")
+        raise TrackingError("Say what to remove: some runs, or --older-than 30days, or 0 for all.")
     _refuse_short_numbers(selection or [])
     chosen = list(map(run_named, selection)) if selection else None
     removed = maintenance.empty_trash(older_than, selection=chosen, dry_run=dry_run)

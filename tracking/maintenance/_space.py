@@ -123,7 +123,9 @@ def empty_trash(
     """
     planning.refuse_writing()
     if older_than is None and selection is None:
-        raise TrackingError("Say what to remove: a selection, or older_than, which is 0 for all.")
+        raise TrackingError(
+            "Say what to remove: a selection, or older_than, such as 30days, or 0 for all."
+        )
     limit = None if older_than is None else _duration(older_than)
     folder, removed = layout.root() / layout.TRASH, {}
     names = disk.listdir(folder) if selection is None else trash.selected(folder.parent, selection)
