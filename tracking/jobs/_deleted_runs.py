@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ _PACKED = "packed"  # a folder with an empty file for each run that was removed 
 def mark_packed(run: str) -> None:
     """Records that a run is leaving the store for a pack, so that its job still counts as a try."""
     if (folder := _queue.home()).is_dir():
-        (folder / _PACKED).mkdir(exist_ok=True)
-        (folder / _PACKED / run).touch()
+        with suppress(OSError):  # a full disk must not stop the removal that would relieve it
+            (folder / _PACKED).mkdir(exist_ok=True)
+            (folder / _PACKED / run).touch()
 
 
 def list_lost_runs(folder: Path, job: Job) -> list[str]:
