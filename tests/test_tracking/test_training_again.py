@@ -177,3 +177,16 @@ def test_a_jsonl_that_starts_again_with_other_params_is_never_the_same_run(folde
     (first,), (second,) = log(1, "w").changed, log(2, "w").changed
     assert "another 'lr'" in log(3, "a").failed[second]
     assert [read_values(run) for run in (first, second)] == [(1, [], [1] * 3), (2, [], [2] * 3)]
+
+
+def test_another_agent_in_an_emptied_folder_does_not_go_on_with_the_run(folder):
+    for number, name in enumerate(["ppo", "dqn"], 1):
+        shutil.rmtree(folder, ignore_errors=True)
+        training = Training(folder, number, config=False, log=None)
+        training.step = 10 * number
+        for path in list(training.train(2).folder.iterdir()):
+            path.rename(folder / f"{name}_{path.name}")
+        failed = migrate(folder).failed
+    assert "dqn_step_21.safetensors is named unlike" in failed.popitem()[1]
+    follow(folder, resumed=False)
+    assert [saved for _, saved, _ in read_store()] == [[1011, 1012], [2021, 2022]]

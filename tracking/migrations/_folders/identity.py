@@ -44,7 +44,9 @@ def list_candidates(group: Group, series: Series, job: Importer) -> list[Earlier
             origin = run.info["_imported"]
             kind, name = origin.get("kind"), origin.get("series")
             same_kind = None in (kind, series.kind) or kind == series.kind
-            if same_kind and (series.alone or name in (None, series.name)):
+            is_held = series.earlier is not None and series.earlier.folder == run.folder
+            is_named = name == series.name or (name is None and (kind is None or is_held))
+            if same_kind and (series.alone or is_named):
                 newest = (
                     -origin.get("training", 0),
                     run.is_deleted,

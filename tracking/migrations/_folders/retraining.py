@@ -70,19 +70,22 @@ class Signs:
         params: The names to which its config now gives other values.
         channels: The channels whose logs start again.
         checkpoints: The new checkpoints that go back among the run's steps.
+        strangers: The new checkpoints, if they are named unlike any that the run has.
         are_certain: Whether no resuming could leave these signs.
     """
 
     params: list[str]
     channels: list[str]
     checkpoints: list[Candidate]
+    strangers: list[Candidate]
     are_certain: bool
 
     @classmethod
-    def gather(cls, plan: Plan, params: list[str], channels: list[str]) -> Signs:
+    def gather(cls, plan: Plan, params: list[str], channels: list[str], is_renamed: bool) -> Signs:
+        strangers = plan.writes if is_renamed else []
         saved = {(s.metadata.get("file"), s.step) for s in plan.stored if s.step is not None}
         if not (steps := sorted(step for _, step in saved if step is not None)):
-            return cls(params, channels, [], bool(params and channels))
+            return cls(params, channels, [], strangers, bool(params and channels))
         newest = max(snapshot.made for snapshot in plan.stored)
         new = _list_numbered(c for c in plan.writes if c.idx is None)
         overwritten = [c for step, c in new if (c.source.label, step) in saved]
@@ -91,16 +94,17 @@ class Signs:
         from_start = bool(back) and any(step <= steps[0] for step, _ in _list_numbered(plan.fresh))
         replaced = any(not candidate.is_copy() for candidate in overwritten)
         is_certain = sum(map(bool, (params, channels, from_start))) > 1 or (from_start and replaced)
-        return cls(params, channels, back, is_certain)
+        return cls(params, channels, back, strangers, is_certain)
 
     def __bool__(self) -> bool:
-        return bool(self.params or self.channels or self.checkpoints)
+        return bool(self.params or self.channels or self.checkpoints or self.strangers)
 
     def __str__(self) -> str:
         told = [
             *(f"its config has another {name!r:.60}" for name in self.params[:1]),
             *(f"its log of {name!r:.60} starts again" for name in self.channels[:1]),
             *(f"{c.source.label} goes back to step {c.step:,}" for c in self.checkpoints[:1]),
+            *(f"{c.source.label} is named unlike its run's files" for c in self.strangers[:1]),
         ]
         return " and ".join(told)
 
