@@ -59,6 +59,7 @@ def test_tensorboard_scalars_come_back_equal_across_a_restart(old):
     rng = np.random.default_rng(0)
     first, second = ([(step, rng.normal()) for step in steps] for steps in (range(9), range(5, 8)))
     log(old, 0, {"loss/train": first, "only before": first})
+    next(old.iterdir()).rename(old / "events.out.tfevents.0")  # TensorBoard reads them by name
     (run,) = migrate(old).changed
     log(old, 100, {"loss/train": second}, purge_step=5)
     assert migrate(old).changed == [run] and migrate(old).unchanged == [run]
@@ -326,6 +327,8 @@ def test_given_params_win_and_later_calls_update_them(old):
     assert migrate(old).unchanged == [run] == migrate(old, params=given).unchanged
     put(old, {"config.json": json.dumps(config | {"game": "Baduk", "new": 1})})
     assert migrate(old, params={"x": 5}).changed == [run]
+    assert runs.info(run)["params"] == params | {"boardsize": 7, "x": 5, "config_x": 1}
+    assert migrate(old, resumed=True).changed == [run]
     changes = {"boardsize": 7, "x": 5, "config_x": 1, "config_game": "Baduk", "new": 1}
     assert runs.info(run)["params"] == params | changes and runs.info(run)["description"] == "d"
     assert migrate(old, description="e").changed == [run] == runs.select("e")

@@ -55,6 +55,21 @@ def folders(
     checkpoints: Annotated[
         str, Option(help="A glob of the checkpoints to read, such as 'actor_*' or '*.onnx'.")
     ] = "*",
+    logs: Annotated[
+        list[str] | None,
+        Option(help="A glob of further logs, in CSV or JSON Lines, such as training.csv."),
+    ] = None,
+    step_column: Annotated[
+        list[str] | None,
+        Option(help="The column of a log's step. By default step, iter, epoch or the like."),
+    ] = None,
+    configs: Annotated[
+        list[str] | None, Option(help="A glob of further configs, in JSON or YAML.")
+    ] = None,
+    one_run: Annotated[
+        bool,
+        Option("--one-run", help="A folder's checkpoints are one agent's, though they differ."),
+    ] = False,
     weights: Annotated[
         str | None, Option(help="The key of the weights, in a checkpoint that has several.")
     ] = None,
@@ -64,6 +79,16 @@ def folders(
     allow_pickle: Annotated[
         bool,
         Option("--allow-pickle", help="Read checkpoints that need pickle. It runs their code."),
+    ] = False,
+    resumed: Annotated[
+        bool | None,
+        Option(
+            "--resumed/--retrained",
+            help="Whether a folder whose config changed or whose steps went back is the same run.",
+        ),
+    ] = None,
+    afresh: Annotated[
+        bool, Option("--afresh", help="Make a new run of a folder whose run is in the trash.")
     ] = False,
     dry_run: DryRun = False,
 ) -> None:

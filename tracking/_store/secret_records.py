@@ -11,7 +11,7 @@ from typing import Any
 from .._errors import TrackingError
 from .._support import disk
 from .._support.secrets import HIDDEN, find_named, hide_in_value, names, values
-from . import catalog, codec, edits, layout, listing_cache, redaction
+from . import catalog, codec, edits, layout, listing_cache, redaction, run_ids
 
 CONFLICTS = "conflicts"
 _RECORD = re.compile(rf"run\.json|snapshots/\d+\.(?:json|removed)|{edits.FOLDER}/\d+\.[a-z-]+")
@@ -62,7 +62,9 @@ def find_deleted(run: Path) -> list[str]:
     changes = [edit.info for edit in read_history(run)]
     if not (gone := {text for change in changes for text in _list_deleted(*change)}):
         return []
-    current = [value for key, value in catalog.read(run).items() if not key.startswith("_")]
+    info = catalog.read(run)
+    origin = {key: value for key, value in info.get("_imported", {}).items() if key != "given"}
+    current = [origin, *(value for key, value in info.items() if not key.startswith("_"))]
     kept = "\n".join(list_texts(current))
     return values.list_spellings(text for text in gone if text not in kept)
 
@@ -79,6 +81,9 @@ def hide_in_record(data: bytes, secrets: Sequence[str]) -> bytes:
         hidden = hidden | {key: record[key] for key in ("migration", "channels")}
     if repr(hidden) == repr(record):
         return data
+    if isinstance(record.get("_imported"), dict) and "_created" in record:
+        run_id = run_ids.read_id(record)  # which may follow from a path that is now hidden
+        hidden |= {run_ids.KEY: run_id} if run_ids.read_id(hidden) != run_id else {}
     return codec.dumps(hidden, "A record", indent=1).encode() + b"\n"
 
 

@@ -1,187 +1,23 @@
-"""Brings each run that `finding` finds into the store, or up to date."""
+"""`migrations.folders`: checks its options, finds the runs, and imports each."""
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ... import runs
 from ..._errors import TrackingError
-from ..._store import catalog, codec, redaction
-from ..._support import disk
+from ..._store import codec, layout, redaction
 from ..._support.params import simplified
-from ...stats import _values
-from .. import _jsonl
-from .._running import Importer, Problem, Report, each, importing, source_folder
-from . import configs, finding, identity, names, records, series, snapshots
-
-_READ = "imported.json"  # the files that were read, so that a later import can pass over them
-
-
-@dataclass(frozen=True)
-class _Call:
-    """The arguments of `folders` that each run needs."""
-
-    root: Path
-    description: str | None
-    params: dict[str, Any]
-    weights: str | None
-    strip: str | None
-    allow_pickle: bool
-
-
-def _read_before(run: Path) -> dict[str, Any]:
-    """Returns what `_READ` holds. Without it every file is read again, to the same result."""
-    with suppress(OSError, ValueError, RecursionError):
-        known = json.loads(disk.read(run / _READ))
-        parts = ("checkpoints", "logs")
-        if isinstance(known, dict) and all(isinstance(known.get(part), dict) for part in parts):
-            return known
-    return {"checkpoints": {}, "logs": {}}
-
-
-def _fingerprint(name: str, value: Any, secrets: list[str]) -> tuple[str, str]:
-    """Returns digests of a param's name and of its value. No secret goes into either."""
-    ((name, value),) = redaction.scrubbed({name: value}, secrets).items()
-    return identity.digest(ascii(name)), identity.digest(codec.dumps(value, name))
-
-
-class _Run:
-    """One run's files, read and compared with what the store has of them."""
-
-    def __init__(
-        self, name: str, group: finding.Group, saved: series.Series, call: _Call, job: Importer
-    ) -> None:
-        self.name, self.group, self.saved, self.call, self.job = name, group, saved, call, job
-        place, self.problems = job.place(name), job.report.problems
-        self.stored = catalog.read(place) if place.exists() else {}
-        self.origin: dict[str, Any] = self.stored.get("_imported", {})
-        self.known = _read_before(place)
-
-        keys = filter(None, [call.weights, *self.origin.get("weights", [])])
-        strip = self.origin.get("strip", "") if call.strip is None else call.strip
-        self.how: dict[str, Any] = {"weights": list(dict.fromkeys(keys)), "strip": strip}
-        done = self.known["checkpoints"] if self.known.get("how") == self.how else {}
-        options = snapshots.Options(**self.how, allow_pickle=call.allow_pickle)
-        self.plan = snapshots.Plan(place, saved.checkpoints, options, done, self.problems)
-
-        files, self.stamps = records.files_of(group), dict[str, Any]()
-        for file in files:
-            with suppress(OSError):  # reading it will report this
-                self.stamps[str(file.path)] = series.stamp(file.path)
-        grown = self.stamps != self.known["logs"] or len(self.stamps) < len(files)
-        if not grown:  # but a `metrics.jsonl` may hold params that this call's displace
-            regiven = self._given() | call.params != self._given()
-            files = [file for file in files if regiven and file.kind == names.JSONL]
-        self.logs = records.Logs(files, self.problems)
-        self.start = self._start()
-        self.new_records = grown and records.keep_earlier(place, self.logs.found, self.start)
-        self.config, self.config_files = configs.read(group, self.problems)
-
-    def _given(self) -> dict[str, Any]:
-        return self.origin.get("given", {})
-
-    def _start(self) -> int:
-        """Returns the time of the first record or snapshot. An undated log has its file's time."""
-        times = [*self.plan.times(), *filter(None, [self.logs.found.first])]
-        times += [_values.microseconds(self.stored["_created"])] if self.stored else []
-        return min(times or [changed for _, changed in self.stamps.values()], default=0)
-
-    def _described(self, info: dict[str, Any]) -> dict[str, Any]:
-        """Returns `info` brought up to date. A param that the user has since changed stays so."""
-        given, kind = self._given() | self.call.params, self.saved.kind or self.origin.get("kind")
-        forced = {"network": "onnx"} if kind == names.ONNX else {}
-        params = configs.combined(self.logs.found.params | self.config, given | forced)
-        seen, secrets = self.origin.get("configured", {}), redaction.known()
-        marks = {name: _fingerprint(name, value, secrets) for name, value in params.items()}
-        named = {*self.call.params, *(name.partition(".")[0] for name in self.call.params)}
-        fresh = {k: v for k, v in params.items() if marks[k] not in seen.items() or k in named}
-        removed = {name for name, value in self.call.params.items() if value is None}
-        faulty = [str(path) for path in (*self.plan.faulty, *self.logs.faulty)]
-        origin = {
-            "from": "folders",
-            "path": self.origin.get("path", str(self.group.home)),
-            "kind": kind,
-            "series": self.origin.get("series") if self.saved.name is None else self.saved.name,
-            **self.how,
-            "given": given,
-            "configured": seen | dict(marks.values()),
-            "timed": self.logs.found.timed or self.origin.get("timed", False),
-            "incomplete": faulty[:100],
-        }
-        description = self.call.description
-        return info | {
-            "_created": _jsonl._iso(self.start),
-            "description": info["description"] if description is None else description,
-            "params": {k: v for k, v in info["params"].items() if k not in removed} | fresh,
-            "_imported": origin,
-        }
-
-    def _write(self, run: Path) -> None:
-        """Stores the records and the snapshots, and last the note that they are stored."""
-        if self.new_records:
-            _jsonl._write(run, self.logs.found, self.start)
-        self.plan.carry_out(run)
-        logs = {path: s for path, s in self.stamps.items() if Path(path) not in self.logs.faulty}
-        known = {"how": self.how, "checkpoints": self.plan.done, "logs": logs}
-        if known != self.known:
-            disk.write(run / _READ, json.dumps(known).encode())
-
-    def _note(self) -> None:
-        remarks = self.plan.summary()
-        if self.new_records:
-            remarks += [f"channels: {len(self.logs.found.points):,}", *self.logs.remarks]
-        if (ignored := self.group.of(names.IGNORED)) and not self.stored:
-            remarks.append(f"ignored by name: {len(ignored):,}, such as {ignored[0].path.name}")
-        if (data := self.saved.data) and not self.stored:
-            remarks.append(f"files with no weights: {len(data):,}, such as {data[0].label}")
-        if self.config_files and not self.stored:
-            paths = (os.path.relpath(path, self.group.home) for path in self.config_files)
-            remarks.append(f"params from {', '.join(paths)}")
-        if self.saved.kind == names.ONNX and self.call.params.get("network", "onnx") != "onnx":
-            remarks.append("its network is 'onnx', as the files hold their own")
-        if remarks:
-            self.job.report.notes[self.name] = "; ".join(remarks)
-
-    def add(self) -> None:
-        """Imports it as a new run, if anything could be read."""
-        home, report = self.group.home, self.job.report
-        if not (self.plan.writes or self.new_records):
-            if self.plan.faulty or self.logs.faulty:
-                raise TrackingError(f"no checkpoint or log of {home} could be read")
-            report.skipped[self.name] = f"{home} has no weights or metrics yet"
-            return
-
-        def fill(run: Path) -> dict[str, Any]:
-            if not report.dry_run:
-                self._write(run)
-            path = home.relative_to(self.call.root.parent).as_posix()
-            path += "" if self.saved.alone else f"/{self.saved.name or 'checkpoint'}"
-            return self._described({"_env": {}, "description": path, "parent": "", "params": {}})
-
-        self.job.add(self.name, fill)
-        self._note()
-
-    def update(self) -> None:
-        """Adds what is new to the run that an earlier import made."""
-        report, secrets = self.job.report, redaction.known()
-        before = redaction.scrubbed(self.stored, secrets)
-        info = redaction.scrubbed(self._described(self.stored), secrets)
-        differs = [k for k in info if codec.dumps(info[k], k) != codec.dumps(before.get(k), k)]
-        if not report.dry_run:
-            if differs:  # first, so that any later import finishes a killed one in the same way
-                with runs.update(self.name) as stored:
-                    stored |= self._described(stored)
-            self._write(self.job.place(self.name))
-        gained = self.plan.writes or self.plan.labels or self.new_records
-        changed = gained or any(key != "_imported" for key in differs)
-        (report.changed if changed else report.unchanged).append(self.name)
-        self._note()
+from .._running import Problem, Report, each, importing, source_folder
+from . import (
+    identity,
+    options,
+    sharing,
+)
+from .following import import_series
+from .updates import Call
 
 
 def _checked_params(params: Any) -> dict[str, Any]:
@@ -206,9 +42,15 @@ def folders(
     description: str | None = None,
     params: Any = None,
     checkpoints: str = "*",
+    logs: str | Sequence[str] | None = None,
+    step_column: str | Sequence[str] | None = None,
+    configs: str | Sequence[str] | None = None,
+    one_run: bool = False,
     weights: str | None = None,
     strip: str | None = None,
     allow_pickle: bool = False,
+    resumed: bool | None = None,
+    afresh: bool = False,
     dry_run: bool = False,
     progress: bool = True,
 ) -> Report:
@@ -216,7 +58,8 @@ def folders(
 
     Checkpoints become snapshots in order of step, configs become params, and logs become `mean`
     channels. A later import adds only what is new, so it can follow a run that is still training.
-    A run is known by its folder's absolute path, and remembers its `params`, `weights` and `strip`.
+    A folder that was trained in again, or has moved, becomes another run. A run remembers its
+    `params`, `logs`, `step_column`, `configs`, `one_run`, `weights` and `strip`.
     docs/folders.md lists the files and layouts that are read.
 
     Args:
@@ -228,12 +71,27 @@ def folders(
             as `config_NAME`.
         checkpoints: A glob that chooses the checkpoints by name, such as `"actor_*"` or `"*.onnx"`.
             One with another suffix, such as `"*.model"`, reads those files with torch.
+        logs: Globs of further logs, in CSV or JSON Lines, such as `"training.csv"`. They are added
+            to those that a run remembers, and `""` forgets those. In a folder of several agents, a
+            log whose path names none of them goes to those that `checkpoints` chooses, provided
+            that the glob matches in only one folder.
+        step_column: The column or key of a log's step, or several for logs that differ. A log with
+            none of them is read by `step`, `iter` or the like. `""` says that it may have no step.
+        configs: Globs of further configs, in JSON or YAML. They work as `logs` do. Of several in a
+            folder above the runs, each run gets only the one that is named after it.
+        one_run: Whether each folder's checkpoints are one agent's, even if their names or the
+            shapes of their layers differ.
         weights: The key of the weights in a checkpoint that holds several state dicts, such as
             `"ema"` or `"agent.actor"`. A checkpoint that holds only one need not have it.
         strip: A prefix to take off the tensors' names, such as `"model."`. Tensors outside it are
             left out. `module.` and `_orig_mod.` always go. `""` forgets an earlier prefix.
         allow_pickle: Whether to read checkpoints that hold Python objects. That runs their code, so
             allow it only for files that you trust.
+        resumed: What it means if a folder's config has changed, or its steps have gone back. True:
+            its run was resumed. False: it was trained in again, and its new files are a new run,
+            as they are with no such sign if `source` is the run's own folder. With None, a clear
+            restart is a new run, and any other such folder fails.
+        afresh: Whether a folder whose run is in the trash is imported as a new run.
         dry_run: Whether only to report what would be done.
         progress: Whether to show progress.
 
@@ -242,7 +100,7 @@ def folders(
         settles it, and the rest are imported.
 
     Raises:
-        TrackingError: `source` holds no checkpoints or logs, or `checkpoints` matches none.
+        TrackingError: `source` holds no checkpoints or logs, or a glob matches none.
 
     Example:
         ```python
@@ -265,30 +123,37 @@ def folders(
     if not isinstance(checkpoints, str) or not Path(checkpoints).parts:
         raise TrackingError(f"checkpoints must be a glob such as '*.pt', not {checkpoints!r:.60}.")
     root, problems = source_folder(source), list[Problem]()
-    call = _Call(root, description, _checked_params(params), weights, strip, allow_pickle)
-    if not (groups := finding.find(root, checkpoints, problems)):
+    given = {
+        options.LOGS: options.list_texts("logs", logs),
+        options.CONFIGS: options.list_texts("configs", configs),
+        options.STEP_COLUMNS: options.list_texts("step_column", step_column),
+    }
+    choice = options.Choice(checkpoints, given, bool(one_run))
+    call = Call(
+        root,
+        description,
+        _checked_params(params),
+        weights,
+        strip,
+        allow_pickle,
+        resumed,
+        afresh,
+        choice,
+    )
+    choice.recall_imports(layout.root(), deleted_too=not afresh)
+    if not (found := sharing.find_runs(root, choice, problems)):
+        unread = ", ".join(os.path.relpath(problem.path, root) for problem in problems[:10])
         raise TrackingError(
-            f"There are no checkpoints or logs at or under {root}; eelo reads .pt, .pth, .ckpt, "
-            ".safetensors, .onnx, TensorBoard's events, metrics.csv and metrics.jsonl; name "
-            "checkpoints of another suffix with --checkpoints '*.SUFFIX'."
+            f"There are no checkpoints or logs that eelo reads at or under {root}"
+            + (f" (not read: {unread})" if unread else "")
+            + "; it reads .pt, .pth, .ckpt, .safetensors, .onnx, TensorBoard's events, metrics.csv "
+            "and metrics.jsonl; name others with --checkpoints '*.SUFFIX' or --logs NAME."
         )
-    files = (file for group in groups for file in group.files)
-    if checkpoints != "*" and not any(series.is_chosen(file, checkpoints) for file in files):
-        raise TrackingError(f"No checkpoint under {root} matches {checkpoints!r}; try '*'.")
-    found = [(group, s) for group in groups for s in series.split(group, checkpoints, problems)]
     with importing(dry_run) as job:
         job.report.problems += problems
-        register = identity.Register(job.root)
+        claimed = set[Path]()
         for group, saved in each(found, "Imported", progress):
-            name = None
-            with job.attempt(str(group.home)):  # an earlier run's info may be damaged
-                name = register.name(group, saved, root)
-            if name and not job.was_deleted(name):
-                with job.attempt(name):
-                    run = _Run(name, group, saved, call, job)
-                    if run.stored:
-                        run.update()
-                    else:
-                        run.add()
+            with job.attempt(identity.make_label(group, saved, root)):
+                import_series(group, saved, call, job, claimed)
     job.report.problems = _once_each(job.report.problems)
     return job.report
