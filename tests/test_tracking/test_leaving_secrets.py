@@ -231,13 +231,16 @@ def test_no_planted_secret_leaves_the_store_and_none_is_lost(root, tmp_path, see
         with pytest.raises(TrackingError, match="whole, and this store has a cleaned copy"):
             maintenance.pack("*", cold)
         assert maintenance.merge(cold).conflicts == []
-        assert {name: parse(name, data) for name, data in kept(theirs / "runs").items()} == {
-            name: parse(name, data) for name, data in before.items()
-        }
+        assert parse_records(kept(theirs / "runs")) == parse_records(before)
 
 
-def parse(name, data):
-    return json.loads(data) if name.name == "run.json" or name.match("snapshots/*.json") else data
+def parse_records(contents):
+    """Returns runs' files, with the records as values, and without the importer's own cache."""
+    return {
+        name: json.loads(data) if name.match("run.json") or name.match("snapshots/*.json") else data
+        for name, data in contents.items()
+        if name.name != "imported.json"
+    }
 
 
 @pytest.mark.parametrize("config", CONFIGS)
