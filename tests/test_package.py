@@ -1,9 +1,13 @@
+import configparser
+import re
 import shutil
 import sys
 import sysconfig
 from pathlib import Path
 
 import pytest
+
+from tracking._support import extras
 
 PROJECT = Path(__file__).parent.parent
 
@@ -54,3 +58,15 @@ def test_the_built_wheel_runs_the_demo_twice(python, tmp_path, monkeypatch):
     python(*launch, env / "bin/arena", "report", cwd=tmp_path)  # which needs the page's own files
     assert "function drawCharts" in (tmp_path / "output/report.html").read_text()
     assert python(*launch, env / "bin/tracking", "ls", cwd=tmp_path).stdout.count("finished") == 8
+
+
+def test_a_missing_extra_is_named_by_its_packages():
+    config = configparser.ConfigParser()
+    config.read(PROJECT / "setup.cfg")
+    listed = dict(config["options.extras_require"])
+    del listed["dev"]
+    advised = {extra: text.replace("'", "") for extra, text in extras.PACKAGES.items()}
+    names = re.compile(r"(?:^|\s)(\w+)")
+    assert {e: names.findall(t) for e, t in advised.items()} == {
+        e: names.findall(t) for e, t in listed.items()
+    }

@@ -318,6 +318,11 @@ def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
         named like one of the run's keys is in `params.NAME`. A damaged run is left out, with a
         `DamageWarning`.
 
+    Raises:
+        TrackingError: A filter names a column that no run in the store has, and the selection and
+            the other filters leave some run. A filter of None, which asks for the runs that lack
+            the column, is refused only if its name is near another's.
+
     Example:
         ```python
         from tracking import runs

@@ -1,4 +1,4 @@
-"""OpenSpiel's games as worlds. They need `pip install 'eelo[games]'`."""
+"""OpenSpiel's games as worlds. They need `pip install open_spiel`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _objects(items: list[Any]) -> np.ndarray:
 class OpenSpiel:
     """A batch of one of OpenSpiel's games. Start from `OpenSpiel.initial`, not this constructor.
 
-    It needs `pip install 'eelo[games]'`. Seat 0 moves first, whatever OpenSpiel numbers that
+    It needs `pip install open_spiel`. Seat 0 moves first, whatever OpenSpiel numbers that
     player. The games step on the CPU, one at a time.
 
     Args:

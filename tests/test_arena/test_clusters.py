@@ -163,5 +163,5 @@ def test_a_killed_worker_loses_no_games(start, root, tmp_path):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(ArenaError, match=r"pip install 'eelo\[dask\]'"):
+    with pytest.raises(ArenaError, match="pip install distributed"):
         arena.play(make_run(), scheduler="tcp://127.0.0.1:1", **QUICK)

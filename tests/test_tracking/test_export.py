@@ -326,7 +326,7 @@ def test_mistakes_are_refused_before_anything_changes(root, out, monkeypatch):
     before = contents(out)
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "pyarrow", None)
-        with pytest.raises(TrackingError, match=re.escape("pip install 'eelo[parquet]'")):
+        with pytest.raises(TrackingError, match=re.escape("pip install pyarrow")):
             maintenance.export(run, out)
     for folder, format, message in [
         (out, "csv", "stats.csv is in the way"),

@@ -118,7 +118,7 @@ def test_without_tensorboard_the_rest_imports_and_one_line_names_the_extra(old, 
         patch.setitem(sys.modules, "tensorboard", None)
         report = migrate(old)
     (problem,) = report.problems
-    assert "pip install 'eelo[tensorboard]'" in problem.reason and len(report.changed) == 2
+    assert "pip install tensorboard" in problem.reason and len(report.changed) == 2
     assert migrate(old).changed == report.changed and values(report.changed[1], "x") == [(1, 1)]
     assert stats.records(report.changed[1], "x").index[0].total_seconds() == 0
 

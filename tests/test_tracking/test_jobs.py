@@ -66,7 +66,7 @@ def test_params_arrive_as_they_are_and_runs_carry_the_jobs_name():
         ("echo 'x", {}, "Cannot split"),
         ("", {}, "A command is"),
         ("echo", {"x": float("nan")}, "finite JSON"),
-        ("train --api-key abcdef123456", {}, "looks like a secret"),
+        ("train --api-key not-for-others", {}, "looks like a secret"),
     ],
 )
 def test_a_bad_job_is_refused(command, params, complaint):

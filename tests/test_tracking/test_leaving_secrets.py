@@ -476,3 +476,19 @@ def test_a_jobs_source_keeps_the_secrets_that_it_needs(root, tmp_path, monkeypat
     assert jobs.job(name).status == "succeeded"
     assert (root / "jobs" / name / "source/a.py").read_text() == f"token = '{SECRET}'"
     assert archive.archive(runs.new_run(), code).files == ["a.py"]
+
+
+def test_the_next_import_mends_what_a_release_made_of_a_config(root, tmp_path, monkeypatch):
+    text = f"nodes: 2\nhook: {SECRET}\nlogin: ${{password}}\npassword: {SECRET}x\n"
+    as_released = {
+        "nodes": 2,
+        "config_hook": SECRET,
+        "login": f"{SECRET}x",
+        "password": "[redacted]",
+    }
+    with monkeypatch.context() as patch:
+        patch.setattr("tracking.migrations._folders.configs.combined", lambda *_: as_released)
+        assert import_config(tmp_path / "old", text, hook=None) == as_released
+    hidden = dict.fromkeys(("login", "password"), "[redacted]")
+    assert import_config(tmp_path / "old", text) == {"config_nodes": 2, **hidden}
+    assert len(runs.select("*")) == 1 and SECRET.encode() not in read_all(root)

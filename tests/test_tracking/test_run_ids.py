@@ -254,3 +254,27 @@ def test_any_history_of_two_stores_loses_fuses_and_undoes_nothing(use, tmp_path,
             ends[-1][number] = info["_id"]
         assert not maintenance.check()
     assert ends[0] == ends[1]
+
+
+@pytest.mark.parametrize("gained", ["id", "edit", "record", "snapshot"])
+def test_a_pack_is_not_replaced_by_a_copy_that_lacks_what_it_has(use, tmp_path, gained):
+    theirs, run = use("theirs"), runs.new_run()
+    with stats.to_run(run):
+        stats.mean("loss", 1)
+        shutil.copytree(theirs, tmp_path / "ours")
+        if gained == "record":
+            stats.mean("loss", 2)
+    for store in ("ours", "theirs"):
+        use(store)
+        shutil.rmtree(files.path(run, "writers"))
+        storage.save_snapshot(run, store if gained == "snapshot" else "alike")
+    if gained == "edit":
+        edit(run, note="only here")
+    if gained == "id":
+        path = files.path(run, "run.json")
+        path.write_text(path.read_text().replace(runs.info(run)["_id"], "0" * 20))
+    before = maintenance.pack(run, tmp_path / "cold.tgz").path.read_bytes()
+    use("ours")
+    with pytest.raises(TrackingError, match="would lose"):
+        maintenance.pack(run, tmp_path / "cold.tgz")
+    assert (tmp_path / "cold.tgz").read_bytes() == before

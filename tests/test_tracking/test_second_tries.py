@@ -4,7 +4,6 @@ import pytest
 from queueing import script
 
 from tracking import NotFoundError, TrackingError, jobs, maintenance, runs
-from tracking.jobs import _deleted_runs
 
 TRAIN = script(
     "import sys; from tracking import runs\n"
@@ -44,7 +43,6 @@ def test_a_point_is_free_while_all_its_jobs_runs_are_deleted(swept, root):
 
 def test_a_packed_run_still_counts_and_its_job_can_be_retried(swept, tmp_path):
     assert jobs.retry(swept[1].name) == jobs.retry(swept[0].name) == []
-    _deleted_runs.mark_packed(swept[1].runs[0])
     maintenance.pack(swept[1].runs, tmp_path / "cold.tgz", remove=True)
     maintenance.empty_trash(0)
     assert sweep() == [] and jobs.retry("sweep") == [] and not maintenance.check()
@@ -66,6 +64,6 @@ def test_only_the_selected_runs_leave_the_trash(root, python, refused):
     assert "-1 is the newest" in refused("tracking", "empty-trash", "1")
     assert maintenance.empty_trash("1h", selection="bad/*") == {}
     assert list(maintenance.empty_trash(selection="bad/*", dry_run=True)) == deleted[:2]
-    assert "\n3 runs" in python("-m", "tracking", "empty-trash", "bad/*", deleted[3]).stdout
+    assert "\n3 runs" in python("-m", "tracking", "empty-trash", "bad/*", "-1").stdout
     assert [path.name for path in (root / "trash").iterdir()] == [deleted[2]]
     assert runs.select("*") == [live]

@@ -190,3 +190,10 @@ def test_another_agent_in_an_emptied_folder_does_not_go_on_with_the_run(folder):
     assert "dqn_step_21.safetensors is named unlike" in failed.popitem()[1]
     follow(folder, resumed=False)
     assert [saved for _, saved, _ in read_store()] == [[1011, 1012], [2021, 2022]]
+
+
+def test_a_step_key_on_the_command_line_is_remembered_and_no_secret(folder, python):
+    folder.mkdir()
+    (folder / "metrics.jsonl").write_text('{"training_steps": 7, "loss": 2}\n')
+    python("-m", "tracking", "migrate", "jsonl", folder, "--step-key", "training_steps")
+    assert runs.info(-1)["_imported"]["options"] == {"step": "training_steps"}

@@ -7,10 +7,22 @@ from typing import Any
 
 from .._errors import TrackingError
 
+# What each of setup.cfg's extras installs. An index may know another package by eelo's own name.
+PACKAGES = {
+    "cards": "huggingface_hub Jinja2",
+    "dask": "distributed",
+    "games": "open_spiel",
+    "lm": "transformers",
+    "parquet": "pyarrow",
+    "slurm": "submitit",
+    "sweeps": "'mcp<3' optuna",
+    "tensorboard": "tensorboard",
+}
+
 
 def need(module: str, extra: str, job: str, error: type[Exception] = TrackingError) -> Any:
-    """Imports `module`, or raises `error` to say that `job` needs eelo's `extra` installed."""
+    """Imports `module`, or raises `error` to say which packages of an `extra` the `job` needs."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as missing:
-        raise error(f"{job} needs {missing.name}; run: pip install 'eelo[{extra}]'") from None
+        raise error(f"{job} needs {missing.name}; run: pip install {PACKAGES[extra]}") from None

@@ -122,7 +122,7 @@ def suggest(
 
     The points come from Optuna's TPE sampler, given the results of the successful jobs that lie in
     the space. They are random if there are fewer than three such results, if no measure is named,
-    or if the sampler only repeats what has been tried. It needs `pip install 'eelo[sweeps]'`.
+    or if the sampler only repeats what has been tried. It needs `pip install 'mcp<3' optuna`.
 
     Args:
         space: For each param, a list of choices or a range such as

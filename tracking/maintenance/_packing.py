@@ -14,7 +14,8 @@ from .._errors import NotFoundError, TrackingError
 from .._store import catalog, edits, layout, liveness, planning
 from .._support import disk, ratings
 from .._support.arguments import Selection, patterns
-from . import _cleaned_copies, _pack_file, _pack_games, _unpacking
+from ..jobs import _deleted_runs
+from . import _pack_file, _pack_games, _pack_replacing, _unpacking
 from ._pack_contents import Contents
 from ._pack_file import Member
 from ._pack_owners import Owners
@@ -134,12 +135,6 @@ def _deleted_channels(folders: list[Path]) -> list[str]:
     ]
 
 
-def _has_games(path: Path) -> bool:
-    with _pack_file.Reader(path) as reader:  # the ledger comes before any run's file
-        first = next(entry.name for entry in reader.entries() if entry.name != layout.MARKER)
-    return first == ratings.LEDGER
-
-
 def _clean(contents: Contents, run: str, screen: Screen, remove: bool) -> list[str]:
     """Takes out of a run's contents what is not for others, and returns notes that say what."""
     found, notes = contents.clean(screen), []
@@ -157,17 +152,6 @@ def _clean(contents: Contents, run: str, screen: Screen, remove: bool) -> list[s
     return notes
 
 
-def _refuse_replacing_whole(path: Path, folders: list[Path], earlier: Digests) -> None:
-    """Raises if the earlier pack has a run whole, and this store has only a cleaned copy."""
-    for folder in (folder for folder in folders if folder.name in earlier):
-        was_whole = f"runs/{folder.name}/{_cleaned_copies.FILE}" not in earlier[folder.name]
-        if was_whole and _cleaned_copies.read(folder):
-            raise TrackingError(
-                f"{path} holds run {folder.name} whole, and this store has a cleaned copy; "
-                "merge that pack first, or give another name."
-            )
-
-
 def _write(
     path: Path, folders: list[Path], earlier: Digests, options: _Options, drafts: Path
 ) -> tuple[Packed, Digests]:
@@ -175,7 +159,7 @@ def _write(
     root, names = layout.root(), [folder.name for folder in folders]
     owners, members, notes = Owners(root, folders), list[Member](), list[str]()
     screen = Screen(drafts, keeps_notes=options.remove)
-    _refuse_replacing_whole(path, folders, earlier)
+    _pack_replacing.refuse_cleaned_copies(path, folders, earlier)
     for folder in folders:
         contents = Contents(
             folder,
@@ -189,21 +173,13 @@ def _write(
         if not options.private:
             notes += _clean(contents, folder.name, screen, options.remove)
         members += contents.members()
-    held = {name for files in earlier.values() for name in files if not name.endswith(".absent")}
-    if lost := held - {member.name for member in members}:
-        raise TrackingError(
-            f"{path} holds {min(lost)}, which the new pack would not; give another name."
-        )
     with disk.scratch(drafts.parent) as games, ExitStack() as stack:
         if (root / ratings.LEDGER).exists():
             notes += _pack_games.write(root / ratings.LEDGER, owners, games)
         if games.exists():
             os.utime(games, ns=(0, 0))
             members.append(Member(ratings.LEDGER, str(games), games.stat().st_size))
-        elif earlier and _has_games(path):
-            raise TrackingError(
-                f"{path} holds games, and the new pack would not; give another name."
-            )
+        _pack_replacing.refuse_losses(path, earlier, members)
         notes += _parents(folders) + _deleted_channels(folders)
         if options.dry_run:
             return Packed(path, names, 0, _pack_file.add_up(members), notes=notes), {}
@@ -229,9 +205,7 @@ def _sync_folder(folder: Path) -> None:
 def _remove(folders: list[Path], digests: Digests, report: Packed, options: _Options) -> None:
     """Moves each run to the trash, if the pack holds it as it is now, with nothing hidden."""
     root = layout.root()
-    _sync_folder(
-        report.path.parent
-    )  # so that a power cut cannot keep the removal and lose the pack
+    _sync_folder(report.path.parent)  # or a power cut could keep the removal and lose the pack
     places = ([root / part / name for part in ("runs", "trash")] for name in digests)
     owners = Owners(root, [kept if kept.exists() else deleted for kept, deleted in places])
     notes = dict.fromkeys(report.notes)
@@ -243,6 +217,7 @@ def _remove(folders: list[Path], digests: Digests, report: Packed, options: _Opt
                     f"it differs from its copy in {report.path}; pack it to another file."
                 )
             if not options.dry_run:
+                _deleted_runs.mark_packed(folder.name)
                 runs.delete(folder.name)
         except (TrackingError, OSError) as error:
             report.problems.append(f"Run {folder.name} was not removed: {error}")
@@ -268,7 +243,7 @@ def pack(
 
     The pack has the runs' games with each other, and with the ladder and other players that are no
     run's snapshot. It has no games of any other run. It is read back before it gets its name, and
-    it replaces an existing file only if that is a pack whose every file it holds too.
+    it replaces an existing file only if that is a pack whose contents it holds too.
     Unless it is `private`, secrets are hidden in it, and untracked notes are left out of its
     source. docs/packs.md has the details.
 

@@ -1,4 +1,4 @@
-"""Language models as agents. They need `pip install 'eelo[lm]'`."""
+"""Language models as agents. They need `pip install transformers`."""
 
 from .agent import LanguageAgent
 

@@ -48,7 +48,7 @@ def _title(world: Any) -> str:
 
 
 class LanguageAgent:
-    """A causal language model from transformers, as an agent. It needs `pip install 'eelo[lm]'`.
+    """A causal language model from transformers, as an agent. It needs `pip install transformers`.
 
     It scores each legal move, and samples among them by their probabilities. It plays any world
     that has `history` and `move_names`. None of a model's own code is ever run.

@@ -31,7 +31,7 @@ _SECRET_NAME = re.compile(
 # Names that end like a secret's, but that machine learning uses for other things.
 _INNOCENT_NAME = re.compile(
     r"(?:^|[^a-z])(?:(?:pad|eos|bos|unk|sep|cls|mask|stop|start|end|per)[_-]token"
-    r"|(?:sort|group|metric|obs|label|text|input|target|cache|public)[_-]key)$",
+    r"|(?:sort|group|metric|obs|label|text|input|target|cache|public|step|time|type)[_-]key)$",
     re.IGNORECASE,
 )
 _INNOCENT_VALUE = re.compile(

@@ -112,5 +112,9 @@ def replacing(folder: Path, format: str) -> Iterator[Output]:
         try:
             yield output
             output.commit()
+        except OSError as error:
+            if error.errno in disk.NO_ROOM and not error.filename:  # a failed write names no file
+                error.filename = str(folder)
+            raise
         finally:
             shutil.rmtree(folder / _DRAFTS, ignore_errors=True)

@@ -14,6 +14,7 @@ from ..._errors import TrackingError
 from ..._store import catalog, codec, layout, redaction, run_ids
 from ..._store.changes import is_same
 from ..._support import disk
+from ..._support.secrets import fill_hidden
 from ...stats import _values
 from .. import _jsonl
 from .._running import Earlier, Importer, Problem
@@ -165,7 +166,9 @@ class RunUpdate:
         for name, value in self._combine_params(self._given()).items() if seen else ():
             key, mark = _fingerprint(name, value, secrets)
             theirs = redaction.scrubbed({name: value}, secrets)
-            if seen.get(key) != mark and not is_same(theirs, {name: ours.get(name)}):
+            stored = {name: ours.get(name)}  # an earlier import may have hidden more, or less
+            alike = is_same(fill_hidden(theirs, stored), fill_hidden(stored, theirs))
+            if seen.get(key) != mark and not alike:
                 (changed if key in seen else added).append(name)
         return changed and changed + added
 
@@ -198,6 +201,10 @@ class RunUpdate:
         marks = {name: _fingerprint(name, value, secrets) for name, value in params.items()}
         fresh = {k: v for k, v in params.items() if marks[k] not in seen.items() or k in named}
         removed = {name for name, value in self.call.params.items() if value is None}
+        stale = {f"config_{name}" for name in given}  # kept once, but it may be a secret
+        if _fingerprint("nodes", info["params"].get("nodes"), secrets) in seen.items():
+            stale.add("nodes")  # a config's, which is now `config_nodes`
+        removed |= stale - self._combine_params(given).keys()
         faulty = [str(path) for path in (*self.plan.faulty, *self.logs.faulty)]
         origin: dict[str, Any] = {
             "from": "folders",

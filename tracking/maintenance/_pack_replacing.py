@@ -1,0 +1,76 @@
+"""Refuses to write a pack over an earlier one that holds anything which the new one would not."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .._errors import TrackingError
+from .._store import codec, layout, run_ids, stamps
+from .._store.changes import is_same
+from .._support import ratings
+from . import _cleaned_copies, _pack_file
+from ._pack_file import Entry, Member
+from ._run_merging import grows
+from ._unpacking import Digests
+
+
+def refuse_cleaned_copies(path: Path, folders: list[Path], earlier: Digests) -> None:
+    """Raises if the earlier pack has a run whole, and this store has only a cleaned copy."""
+    for folder in (folder for folder in folders if folder.name in earlier):
+        was_whole = f"runs/{folder.name}/{_cleaned_copies.FILE}" not in earlier[folder.name]
+        if was_whole and _cleaned_copies.read(folder):
+            raise TrackingError(
+                f"{path} holds run {folder.name} whole, and this store has a cleaned copy; "
+                "merge that pack first, or give another name."
+            )
+
+
+def _read_info(blocks: Iterable[bytes]) -> tuple[dict[str, Any], stamps.Stamps]:
+    info = codec.load_record(b"".join(blocks))
+    return info, info.pop(stamps.KEY, {})
+
+
+def _digest_start(member: Member, size: int) -> str:
+    digest = hashlib.sha256()
+    for block in member.blocks():
+        digest.update(block[: max(size, 0)])
+        size -= len(block)
+    return digest.hexdigest()
+
+
+def _is_kept(entry: Entry, digest: str, member: Member) -> bool:
+    """Tells whether a file of the new pack has all that its namesake in the earlier one has."""
+    name = Path(*entry.name.split("/")[2:])
+    if name == Path(layout.INFO):
+        old, new = _read_info(entry.blocks), _read_info(member.blocks())
+        is_one_run = run_ids.read_id(old[0]) == run_ids.read_id(new[0])
+        return is_one_run and is_same(stamps.InfoMerge(new, old).info, new[0])
+    if member.sha256:
+        return member.sha256 == digest
+    return not grows(name) or _digest_start(member, entry.size) == digest
+
+
+def refuse_losses(path: Path, earlier: Digests, members: Sequence[Member]) -> None:
+    """Raises unless the new `members` hold the earlier pack's runs, edits, records and games."""
+    if not earlier:
+        return
+    new = {member.name: member for member in members}
+    with _pack_file.Reader(path) as reader:
+        for entry in reader.entries():
+            if entry.name == layout.MARKER or entry.name.endswith(".absent"):
+                continue
+            if entry.name not in new:
+                held = "games, and" if entry.name == ratings.LEDGER else f"{entry.name}, which"
+                raise TrackingError(
+                    f"{path} holds {held} the new pack would not; give another name."
+                )
+            if entry.name != ratings.LEDGER:
+                digest = earlier[entry.name.split("/")[1]][entry.name]
+                if not _is_kept(entry, digest, new[entry.name]):
+                    raise TrackingError(
+                        f"{path} holds another {entry.name}, which the new pack would lose; "
+                        "merge that pack first, or give another name."
+                    )
