@@ -96,6 +96,4 @@ def erase_from_records(run: Path, secrets: Sequence[str]) -> None:
             with disk.locked(run, "snapshots"), suppress(FileNotFoundError):
                 if (hidden := hide_in_record(data := disk.read(path), secrets)) != data:
                     disk.write(path, hidden)
-    (run.parent / listing_cache.FILE).unlink(
-        missing_ok=True
-    )  # the listing's cache has a copy of the info
+    (run.parent / listing_cache.FILE).unlink(missing_ok=True)  # which has a copy of the info
