@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from importing import migrate
-from trainings import Training, expect_values, read_store, read_values
+from trainings import Training, expect_values, read_store, read_values, touch
 
 from tracking import TrackingError, files, maintenance, migrations, runs, stats
 
@@ -187,7 +187,7 @@ def test_another_agent_in_an_emptied_folder_does_not_go_on_with_the_run(folder):
         for path in list(training.train(2).folder.iterdir()):
             path.rename(folder / f"{name}_{path.name}")
         failed = migrate(folder).failed
-    assert "dqn_step_21.safetensors is named unlike" in failed.popitem()[1]
+    assert "dqn_step_21.safetensors is unlike" in failed.popitem()[1]
     follow(folder, resumed=False)
     assert [saved for _, saved, _ in read_store()] == [[1011, 1012], [2021, 2022]]
 
@@ -197,3 +197,97 @@ def test_a_step_key_on_the_command_line_is_remembered_and_no_secret(folder, pyth
     (folder / "metrics.jsonl").write_text('{"training_steps": 7, "loss": 2}\n')
     python("-m", "tracking", "migrate", "jsonl", folder, "--step-key", "training_steps")
     assert runs.info(-1)["_imported"]["options"] == {"step": "training_steps"}
+
+
+@pytest.mark.parametrize("mode", ["w", "a"])
+def test_the_same_seed_gives_the_same_first_loss_and_is_still_seen_to_restart(folder, mode):
+    def log(*losses):
+        with (folder / "metrics.csv").open(mode) as file:
+            file.write("step,loss\n" * (not file.tell()))
+            file.writelines(f"{step},{loss}\n" for step, loss in enumerate(losses))
+
+    folder.mkdir()
+    log(9, 8, 7, 6)
+    (run,) = follow(folder).changed
+    log(9, 5, 4, 3, 2)
+    assert "starts again" in migrate(folder).failed[run]
+    for _ in range(2):
+        follow(folder, resumed=False)
+    assert [logged for _, _, logged in read_store()] == [[2, 3, 4, 5, 9], [6, 7, 8, 9]]
+
+
+def test_following_with_retrained_splits_only_once(folder):
+    Training(folder, 1).train(2)
+    follow(folder)
+    second = Training(folder, 2)
+    for _ in range(3):
+        follow(second.train(1).folder, resumed=False)
+    assert read_store() == [expect_values(1, 2), expect_values(2, 3)]
+
+
+@pytest.mark.parametrize("saves", [[], [4], [4, 8]])
+def test_a_first_import_leaves_out_what_is_older_than_its_training(folder, saves):
+    first = Training(folder, 1)
+    for _ in range(3):
+        first.train(2, save=False).train(1)
+    touch(shutil.copy(folder / "step_9.safetensors", folder / "final.safetensors"))
+    second = Training(folder, 2).train(1, save=False)
+    for step in saves:
+        second.train(step - second.step - 1, save=False).train(1)
+    assert any("earlier training" in problem.reason for problem in follow(folder).problems)
+    assert [found[:2] for found in read_store()] == [(2, [2000 + step for step in saves])]
+
+
+@pytest.mark.parametrize("back", [0, 2])
+def test_a_first_import_keeps_all_of_a_run_that_was_resumed(folder, back):
+    training = Training(folder, 1).train(6)
+    training.configure(lr=1, resume="last.pt")
+    training.step -= back
+    training.train(3)
+    assert not follow(folder).problems and read_store() == [expect_values(1, 9 - back)]
+
+
+def test_resuming_and_evaluating_again_are_followed_with_no_option(folder):
+    def evaluate(score):
+        (folder / "val.csv").write_text(f"step,score\n1,{score}\n5,{score}\n")
+
+    training = Training(folder, 1)
+    training.configure(lr=1, trainer={"resume": None})
+    evaluate(1)
+    follow(training.train(5).folder, logs="val.csv")
+    training.configure(lr=1, trainer={"resume": "last.pt"})
+    evaluate(2)
+    follow(training.train(1).folder)
+    assert read_store() == [expect_values(1, 6)] and read_values(-1, "score")[2] == [2, 2]
+
+
+def test_a_repeated_option_undoes_no_edit(folder):
+    options = {"description": "old", "params": {"game": "hex"}}
+    (run,) = follow(Training(folder, 1).train(1).folder, **options).changed
+    with runs.update(run) as info:
+        info["description"], info["params"]["game"] = "paper", "go"
+    assert not follow(folder, **options).changed and runs.select("paper & game=go") == [run]
+    follow(folder, description="new", params={"game": "nim"})
+    assert runs.select("new & game=nim") == [run]
+
+
+def test_a_run_that_was_merged_in_keeps_its_best_file_from_the_next_training(folder, root):
+    Training(folder, 1).train(3)
+    touch(shutil.copy(folder / "step_2.safetensors", folder / "best.safetensors"))
+    follow(folder)
+    maintenance.merge(root.rename(root.with_name("before")))
+    follow(Training(folder, 2).train(4).folder)
+    assert read_store() == [expect_values(1, 3), expect_values(2, 4)]
+
+
+@pytest.mark.parametrize("log", ["w", None])
+def test_two_stores_that_saw_different_stages_of_a_training_merge_as_one(folder, root, log):
+    training = Training(folder, 1, log=log).train(3)
+    follow(folder)
+    theirs = root.rename(root.with_name("theirs"))
+    (folder / "step_1.safetensors").unlink()
+    (run,) = follow(training.train(1).folder).changed
+    report = maintenance.merge(theirs)
+    assert (report.added, report.updated) == ([], [run])
+    assert read_store() == [(*expect_values(1, 4)[:2], expect_values(1, 4 * bool(log))[2])]
+    assert maintenance.merge(theirs) == maintenance.Merged()

@@ -17,6 +17,7 @@ from .changes import ABSENT, is_same
 
 KEY = "_changed"
 _KEPT = 8
+_BOOKKEEPING = ("_created", "_imported")  # which two imports of one training may differ in
 Stamps = dict[str, list[int]]
 _Place = tuple[Any, ...]
 
@@ -93,6 +94,8 @@ class InfoMerge:
         return ours if joined == here else list(joined) or ABSENT
 
     def _choose(self, ours: Any, theirs: Any, place: _Place) -> Any:
+        if place == ("_id",):  # a run's never changes
+            return theirs if ours is ABSENT else ours
         here, there = (stamps.get(_digest(place), []) for stamps in (self._ours, self._theirs))
         if here[-1:] == there[-1:]:  # neither was edited, so they differed from the start
             takes_theirs, was_seen = ours is ABSENT, False
@@ -101,7 +104,7 @@ class InfoMerge:
             loser, winner = (here, there) if takes_theirs else (there, here)
             was_seen = not loser or loser[-1] in winner
         lost = ours if takes_theirs else theirs
-        is_tag, is_bookkeeping = len(place) > 1 and place[0] == TAGS, place[0] == "_imported"
+        is_tag, is_bookkeeping = len(place) > 1 and place[0] == TAGS, place[0] in _BOOKKEEPING
         if not (was_seen or lost is ABSENT or is_tag or is_bookkeeping):
             self.overruled.add("ours" if takes_theirs else "theirs")
         return theirs if takes_theirs else ours

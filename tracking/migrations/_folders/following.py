@@ -39,7 +39,7 @@ def _add(
         return RunUpdate(None, group, saved, call, job, origin | ({"left": left} if left else {}))
 
     run = read_without(old)
-    if not call.resumed and (more := retraining.find_leftovers(run.plan, run.configured)):
+    if not call.resumed and (more := retraining.find_leftovers(run.plan, run.timeline)):
         run = read_without(old := [*old, *more])
     if old:
         reason = (
@@ -59,7 +59,7 @@ def _add_successor(run: RunUpdate, group: finding.Group, saved: series.Series) -
     origin |= {"training": run.origin.get("training", 0) + 1, "left": left}
     if call.description is None and not run.earlier.is_deleted:
         call = dataclasses.replace(call, description=run.stored["description"])
-    old = run.signs.find_tail(run.plan, run.configured, run.logged)
+    old = run.signs.find_tail(run.plan, run.timeline)
     remark = f"a new run, as {run.name}'s folder was trained in again"
     _add(group, saved, call, run.job, origin, old, remark)
 
@@ -87,8 +87,8 @@ def import_series(
         return _add(group, saved, call, job, {})
     claimed.add(run.earlier.folder)
     is_deleted, is_doubtful = run.earlier.is_deleted, bool(run.signs) and not call.resumed
-    is_told = call.resumed is False and (is_doubtful or group.home == call.root)
-    if run.has_news and (is_told or (is_doubtful and (is_deleted or run.signs.are_certain))):
+    is_settled = call.resumed is False or is_deleted or run.signs.are_certain
+    if run.has_news and is_doubtful and is_settled:
         return _add_successor(run, group, saved)
     if is_deleted and call.afresh:
         left = [] if call.resumed else run.origin.get("left", [])

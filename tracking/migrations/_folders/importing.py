@@ -88,9 +88,8 @@ def folders(
         allow_pickle: Whether to read checkpoints that hold Python objects. That runs their code, so
             allow it only for files that you trust.
         resumed: What it means if a folder's config has changed, or its steps have gone back. True:
-            its run was resumed. False: it was trained in again, and its new files are a new run,
-            as they are with no such sign if `source` is the run's own folder. With None, a clear
-            restart is a new run, and any other such folder fails.
+            its run was resumed. False: it was trained in again, and its new files are a new run.
+            With None, a clear restart is a new run, and any other such folder fails.
         afresh: Whether a folder whose run is in the trash is imported as a new run.
         dry_run: Whether only to report what would be done.
         progress: Whether to show progress.

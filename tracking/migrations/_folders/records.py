@@ -275,18 +275,39 @@ def _lost(earlier: list[Point], now: Counter[tuple[int, str]]) -> list[Point]:
     return lost
 
 
+def _count_values(points: list[Point]) -> Counter[tuple[int, str]]:
+    return Counter((point.step, point.value.hex()) for point in points)
+
+
+def _starts_again(old: list[Point], old_hidden: list[Point], name: str, found: Metrics) -> bool:
+    """Tells whether a channel's first records have been logged anew.
+
+    With the same seed the very first may be equal. The last may have been half written.
+    """
+    new, head = found.points[name], old[: max(2, len(old) // 20)][: max(len(old) - 1, 1)]
+    (first,) = _count_values(old[:1])
+    if _count_values(found.superseded.get(name, []))[first] > _count_values(old_hidden)[first]:
+        return True
+    return bool(_count_values(head) - _count_values(new))
+
+
 def compare_starts(run: Path, found: Metrics) -> tuple[list[str], list[str]]:
-    """Returns the channels whose logs still start as a run's do, and those that start again."""
-    same, again = [], []
-    for name, folder in _jsonl.locate_channels(run).items():
-        new, old = found.points.get(name), _stored(folder, _jsonl._STANDING) if folder else []
-        if new and old and new[0].step <= old[0].step <= new[-1].step:
-            if any((p.step, p.value.hex()) == (old[0].step, old[0].value.hex()) for p in new):
+    """Returns the channels whose logs still start as a run's do, and those that start again.
+
+    Only the longest can start again, since a short one may be an evaluation that was repeated.
+    """
+    stored = {
+        name: (_stored(folder, _jsonl._STANDING), _stored(folder, _jsonl._SUPERSEDED))
+        for name, folder in _jsonl.locate_channels(run).items()
+        if folder and found.points.get(name)
+    }
+    longest, same, again = max((len(old) for old, _ in stored.values()), default=0), [], []
+    for name, (old, hidden) in stored.items():
+        if old and found.points[name][0].step <= old[0].step:
+            if not _starts_again(old, hidden, name, found):
                 same.append(name)
-            elif old[0].step != NO_STEP:
+            elif old[0].step != NO_STEP and 2 * len(old) > longest:
                 again.append(name)
-        elif new and old and new[-1].step < old[0].step:  # it has not yet got so far
-            again.append(name)
     return same, again
 
 
@@ -304,7 +325,7 @@ def keep_earlier(run: Path, found: Metrics, start: int) -> bool:
             continue
         unmatched.discard(name)
         new, gone = found.points.get(name, []), found.superseded.get(name, [])
-        now = Counter((point.step, point.value.hex()) for point in (*new, *gone))
+        now = _count_values([*new, *gone])
         first = min((point.step for point in new), default=math.inf)
         last = max((p.at if p.at >= _metrics._ELAPSED else math.inf for p in new), default=0)
         lost = _lost(standing, now)

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...stats._channel import NO_STEP
+from .._metrics import Metrics
 from . import names, series, snapshots
 from .finding import Group
 from .series import Series
@@ -46,20 +48,76 @@ def _list_numbered(candidates: Iterable[Candidate]) -> list[tuple[int, Candidate
     ]
 
 
-def find_leftovers(plan: Plan, configured: int | None) -> list[Candidate]:
-    """Returns a new run's last checkpoints, if they were all written before its first.
+@dataclass(frozen=True)
+class Timeline:
+    """When a folder's config and logs were written, and how far its longest channel goes.
 
-    A shorter training has then overwritten the start of a longer one. `configured` is the time of
-    the run's config.
+    Attributes:
+        configured: The time of its newest config.
+        logged: The time of its newest log.
+        steps: The steps that stand in that channel.
+        restarted: The time at which TensorBoard's events went back to their first step.
+        was_resumed: Whether the channel went back only part of the way.
     """
-    ordered = [c for _, c in _list_numbered(plan.writes) if not c.is_copy()]
+
+    configured: int | None
+    logged: int
+    steps: list[int]
+    restarted: int | None
+    was_resumed: bool
+
+    @classmethod
+    def gather(cls, configs: list[Path], group: Group, logged: int, found: Metrics) -> Timeline:
+        configured = max((series.stamp(path)[1] for path in configs), default=None)
+        name = max(found.points, key=lambda name: len(found.points[name]), default="")
+        standing = [point for point in found.points.get(name, ()) if point.step != NO_STEP]
+        hidden = [point.step for point in found.superseded.get(name, ()) if standing]
+        is_over = bool(hidden) and min(hidden) <= standing[0].step
+        # Other logs' times may be of another zone than the files'.
+        is_timed = group.kinds() & set(names.LOGS) == {names.EVENTS}
+        restarted = standing[0].at if is_over and is_timed else None
+        steps = [point.step for point in standing]
+        return cls(configured, logged, steps, restarted, bool(hidden) and not is_over)
+
+
+def _find_overwriting(files: list[Candidate], configured: int | None) -> int | None:
+    """Returns when a shorter training began, if it has overwritten the start of a longer one."""
+    ordered = sorted((c for _, c in _list_numbered(files) if not c.is_copy()), key=Candidate.order)
     drops = [i for i, (a, b) in enumerate(itertools.pairwise(ordered), 1) if b.made < a.made]
-    if not drops or ordered[-1].made >= ordered[0].made:
-        return []
-    old, begun = ordered[drops[0] :], ordered[0].made
-    ended = max(candidate.made for candidate in old)
-    is_reconfigured = configured is not None and ended < configured <= begun
-    return old if begun - ended > (_PAUSE_WITH_CONFIG if is_reconfigured else _PAUSE) else []
+    if not drops:
+        return None
+    begun, ended = ordered[0].made, max(candidate.made for candidate in ordered[drops[0] :])
+    if configured is not None and ended < configured <= begun:
+        return configured if begun - ended > _PAUSE_WITH_CONFIG else None
+    return (begun + ended) // 2 if begun - ended > _PAUSE else None
+
+
+def _find_restart(files: list[Candidate], timeline: Timeline) -> int | None:
+    """Returns when the logs' training began, if checkpoints from before then cannot be its own."""
+    begun, steps = timeline.restarted or timeline.configured, timeline.steps
+    if not (begun and steps) or timeline.was_resumed or timeline.logged < begun:
+        return None
+    cut = begun - (0 if timeline.restarted else _PAUSE_WITH_CONFIG)
+    before = [c.step for c in files if c.step and c.made < cut]
+    after = [step for step, c in _list_numbered(files) if c.made >= cut and step]
+    if not before or steps[0] > min(before):
+        return None
+    goes_back = any(step <= max(before) for step in after)
+    if timeline.restarted:  # unless only the logs' counter was reset
+        return begun if goes_back or not after else None
+    reach = steps[-1] + 2 * max(b - a for a, b in itertools.pairwise([0, *steps]))
+    counts_alike = all(step <= reach for step in after)
+    return begun if counts_alike and (goes_back or max(before) > reach) else None
+
+
+def find_leftovers(plan: Plan, timeline: Timeline) -> list[Candidate]:
+    """Returns the checkpoints in a new run's folder that an earlier training left there."""
+    files = sorted(plan.fresh, key=Candidate.order)
+    begun = _find_overwriting(files, timeline.configured) or _find_restart(files, timeline)
+    # A run's untrained weights are saved before it logs anything.
+    return [
+        c for c in files if begun and c.made < begun and (c.step != 0 or c.made < begun - _PAUSE)
+    ]
 
 
 @dataclass(frozen=True)
@@ -70,7 +128,7 @@ class Signs:
         params: The names to which its config now gives other values.
         channels: The channels whose logs start again.
         checkpoints: The new checkpoints that go back among the run's steps.
-        strangers: The new checkpoints, if they are named unlike any that the run has.
+        strangers: The new checkpoints whose names or layers are unlike those of the run's.
         are_certain: Whether no resuming could leave these signs.
     """
 
@@ -81,8 +139,9 @@ class Signs:
     are_certain: bool
 
     @classmethod
-    def gather(cls, plan: Plan, params: list[str], channels: list[str], is_renamed: bool) -> Signs:
-        strangers = plan.writes if is_renamed else []
+    def gather(
+        cls, plan: Plan, params: list[str], channels: list[str], strangers: list[Candidate]
+    ) -> Signs:
         saved = {(s.metadata.get("file"), s.step) for s in plan.stored if s.step is not None}
         if not (steps := sorted(step for _, step in saved if step is not None)):
             return cls(params, channels, [], strangers, bool(params and channels))
@@ -104,21 +163,18 @@ class Signs:
             *(f"its config has another {name!r:.60}" for name in self.params[:1]),
             *(f"its log of {name!r:.60} starts again" for name in self.channels[:1]),
             *(f"{c.source.label} goes back to step {c.step:,}" for c in self.checkpoints[:1]),
-            *(f"{c.source.label} is named unlike its run's files" for c in self.strangers[:1]),
+            *(f"{c.source.label} is unlike its run's files" for c in self.strangers[:1]),
         ]
         return " and ".join(told)
 
-    def find_tail(self, plan: Plan, configured: int | None, logged: int) -> list[Candidate]:
-        """Returns the checkpoints that were written after the last import, but before the restart.
-
-        `configured` is the time of the config, and `logged` the last step of the logs.
-        """
+    def find_tail(self, plan: Plan, timeline: Timeline) -> list[Candidate]:
+        """Returns the checkpoints written after the last import, but before the restart."""
         last = max((s.step for s in plan.stored if s.step is not None), default=-1)
         if self.checkpoints:
             begun = min(candidate.made for candidate in self.checkpoints)
-        elif self.params and self.channels and configured:
-            begun, last = configured, max(last, logged)
+        elif self.params and self.channels and timeline.configured:
+            begun, last = timeline.configured, max([last, *timeline.steps[-1:]])
         else:
             return []
         numbered = [c for step, c in _list_numbered(plan.writes) if step > last and c.made < begun]
-        return numbered + [c for c in plan.writes if c.is_copy() and c.made < begun and numbered]
+        return numbered + [c for c in plan.fresh if c.is_copy() and c.made < begun and numbered]

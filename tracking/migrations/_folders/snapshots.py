@@ -65,6 +65,10 @@ class _Snapshot:
         return self.metadata.get(_SOURCE)
 
     @property
+    def shapes(self) -> str | None:
+        return self.metadata.get(_SHAPES)
+
+    @property
     def counters(self) -> dict[str, int]:
         return self.metadata.get(_COUNTERS, {})
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 from ... import runs
 from ..._errors import TrackingError
 from ..._store import catalog, codec, layout, redaction, run_ids
-from ..._store.changes import is_same
+from ..._store.changes import ABSENT, is_same
 from ..._support import disk
 from ..._support.secrets import fill_hidden
 from ...stats import _values
@@ -31,6 +32,7 @@ from . import (
 )
 
 NAMING = (options.LOGS, options.CONFIGS, options.STEP_COLUMNS)
+_RESUMING = re.compile(r"resume|restore|^(?:ckpt|load)_path$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,13 @@ def _fingerprint(name: str, value: Any, secrets: list[str]) -> tuple[str, str]:
     """Returns digests of a param's name and of its value. No secret goes into either."""
     ((name, value),) = redaction.scrubbed({name: value}, secrets).items()
     return identity.digest(ascii(name)), identity.digest(codec.dumps(value, name))
+
+
+def _drop_resuming(value: Any) -> Any:
+    """Returns params without those that only say where to resume from."""
+    if not isinstance(value, dict):
+        return value
+    return {k: _drop_resuming(v) for k, v in value.items() if not _RESUMING.search(str(k))}
 
 
 class RunUpdate:
@@ -111,28 +120,37 @@ class RunUpdate:
             if key and key not in self.logs.steps_from:
                 self.problems.append(Problem(group.home, f"no log here has the column {key!r}"))
         self.start = self._start()
-        self.logged = max((p[-1].step for p in self.logs.found.points.values() if p), default=-1)
+        self.config, self.config_files = configs.read(group, self.problems)
+        logged = max((changed for _, changed in self.stamps.values()), default=0)
+        self.timeline = retraining.Timeline.gather(
+            self.config_files, group, logged, self.logs.found
+        )
         self._same_logs, restarted = records.compare_starts(place, self.logs.found)
         self.new_records = grown and records.keep_earlier(place, self.logs.found, self.start)
         self.logs.forget(moved)
         restarted = [name for name in restarted if name not in moved]
-        self.config, self.config_files = configs.read(group, self.problems)
-        changed, titles = self._list_changed_params(), {saved.name, self.origin.get("series")}
-        is_renamed = len(titles - {None}) > 1 and not (saved.earlier or self.named["one_run"])
-        self.signs = retraining.Signs.gather(self.plan, changed, restarted, is_renamed)
+        changed, strangers = self._list_changed_params(), self._list_strangers()
+        self.signs = retraining.Signs.gather(self.plan, changed, restarted, strangers)
 
     @property
     def has_news(self) -> bool:
         return self.new_records or any(write.idx is None for write in self.plan.writes)
 
-    @property
-    def configured(self) -> int | None:
-        """The time of its newest config."""
-        return max((series.stamp(path)[1] for path in self.config_files), default=None)
+    def _list_strangers(self) -> list[snapshots.Candidate]:
+        """Returns the new checkpoints whose names or layers say that they are another agent's."""
+        if self.named["one_run"]:
+            return []
+        titles = {self.saved.name, self.origin.get("series")} - {None}
+        is_renamed = len(titles) > 1 and not self.saved.earlier
+        shapes = {snapshot.shapes for snapshot in self.plan.stored} - {None}
+        new = (file for file in self.plan.writes if file.idx is None)
+        return [file for file in new if is_renamed or (shapes and file.shapes not in shapes)]
 
     def list_known_files(self) -> list[str]:
         """Returns the digests of the folder's files that the earlier run has as they are now."""
         sources = {snapshot.source_digest for snapshot in self.plan.stored}
+        weights = {snapshot.sha256 for snapshot in self.plan.stored}
+        sources |= {c.source_digest for c in self.plan.fresh if c.is_copy() and c.sha256 in weights}
         done, logs = self.known["checkpoints"], self.known["logs"]
         sources |= {snapshots.digest_source(path, stamp) for path, stamp in done.items()}
         sources |= {snapshots.digest_source(path, [stamp]) for path, stamp in logs.items()}
@@ -167,7 +185,8 @@ class RunUpdate:
             key, mark = _fingerprint(name, value, secrets)
             theirs = redaction.scrubbed({name: value}, secrets)
             stored = {name: ours.get(name)}  # an earlier import may have hidden more, or less
-            alike = is_same(fill_hidden(theirs, stored), fill_hidden(stored, theirs))
+            both = fill_hidden(theirs, stored), fill_hidden(stored, theirs)
+            alike = is_same(*map(_drop_resuming, both))
             if seen.get(key) != mark and not alike:
                 (changed if key in seen else added).append(name)
         return changed and changed + added
@@ -194,13 +213,23 @@ class RunUpdate:
     def _described(self, info: dict[str, Any]) -> dict[str, Any]:
         """Returns `info` brought up to date. A param that the user has since changed stays so."""
         given, kind = self._given() | self.call.params, self.saved.kind or self.origin.get("kind")
-        named = {*self.call.params, *(name.partition(".")[0] for name in self.call.params)}
+        # An option that is only repeated leaves alone what the user has since edited.
+        before, description = self._given() if self.stored else {}, self.call.description
+        told = {k: v for k, v in self.call.params.items() if not is_same(before.get(k, ABSENT), v)}
+        named = {*told, *(name.partition(".")[0] for name in told)}
+        described = self.origin.get("described")
+        if description is not None:
+            is_repeated = bool(self.stored) and described == identity.digest(ascii(description))
+            described, description = (
+                identity.digest(ascii(description)),
+                None if is_repeated else description,
+            )
         doubtful = set() if self.call.resumed else set(self.signs.params) - set(self.call.params)
         params = {k: v for k, v in self._combine_params(given).items() if k not in doubtful}
         seen, secrets = self.origin.get("configured", {}), redaction.known()
         marks = {name: _fingerprint(name, value, secrets) for name, value in params.items()}
         fresh = {k: v for k, v in params.items() if marks[k] not in seen.items() or k in named}
-        removed = {name for name, value in self.call.params.items() if value is None}
+        removed = {name for name, value in told.items() if value is None}
         stale = {f"config_{name}" for name in given}  # kept once, but it may be a secret
         if _fingerprint("nodes", info["params"].get("nodes"), secrets) in seen.items():
             stale.add("nodes")  # a config's, which is now `config_nodes`
@@ -214,12 +243,12 @@ class RunUpdate:
             **self.how,
             **self.named,
             "given": given,
+            "described": described,
             "configured": seen | dict(marks.values()),
             "timed": self.logs.found.timed or self.origin.get("timed", False),
             "incomplete": faulty[:100],
             **{key: self.origin[key] for key in ("training", "left") if key in self.origin},
         }
-        description = self.call.description
         return info | {
             "_created": _jsonl._iso(self.start),
             "description": info["description"] if description is None else description,
