@@ -21,6 +21,7 @@ from arena.agents import (
     ReferenceAgent,
     SearchAgent,
 )
+from arena.evaluator import roster
 from arena.training import start
 from arena.worlds import Hex, OpenSpiel, check_world
 from tracking import runs, stats, storage
@@ -103,7 +104,7 @@ def test_a_users_game_is_searched_and_rolled_out(gpu):
 
 
 @pytest.mark.slow
-def test_two_gpus_share_a_tournament():
+def test_two_gpus_share_a_tournament(monkeypatch):
     run = make_run(snapshots=5)
     arena.play(run, chunksize=2, **FULL)
     expected = Ledger().results("hex-3/v1")
@@ -114,9 +115,13 @@ def test_two_gpus_share_a_tournament():
 
         def load(i):
             homes.add(torch.cuda.current_device())
-            together.wait(10)
             return SearchAgent(network(hex3("cuda")(1), seed=i), 4)
 
+        def pack_together(*args, pack_agent=roster.pack_agent):
+            together.wait(60)
+            return pack_agent(*args)
+
+        monkeypatch.setattr(roster, "pack_agent", pack_together)
         together, none = threading.Barrier(2), schedules.played(range(2), [])
         steps = evaluate(hex3("cuda"), load, none, n_envs_per=2, devices=["cuda:0", "cuda:1"])
         assert sum(result.games for results, _ in steps for result in results) == 4

@@ -11,6 +11,7 @@ from toys import Fixed, Pile, finish, network
 
 from arena import AgentError, ArenaError, ChunkEvaluator, evaluate
 from arena.agents import Decision, RandomAgent, SearchAgent
+from arena.evaluator import roster
 from arena.worlds import Hex
 
 
@@ -254,17 +255,21 @@ def test_the_others_finish_their_games_under_way_before_an_error():
 
 
 @pytest.mark.parametrize("chunksize", [2, 9])
-def test_several_devices_play_the_same_games_as_one(chunksize):
+def test_several_devices_play_the_same_games_as_one(chunksize, monkeypatch):
     agents, threads = {i: searcher(i) for i in range(7)}, set()
-    both = threading.Barrier(2, timeout=60)
+    both, pack_agent = threading.Barrier(2, timeout=60), roster.pack_agent
 
-    def load(name):
+    def pack_together(*args):
         if threading.get_ident() not in threads:
             threads.add(threading.get_ident())
             both.wait()
-        return agents[name]
+        return pack_agent(*args)
 
-    steps = list(evaluate(hex4, load, unplayed(agents), chunksize, 6, devices=["cpu", "cpu"]))
+    with monkeypatch.context() as patch:
+        patch.setattr(roster, "pack_agent", pack_together)
+        steps = list(
+            evaluate(hex4, agents.get, unplayed(agents), chunksize, 6, devices=["cpu"] * 2)
+        )
     assert by_pair(gather(steps)) == by_pair(finish(ChunkEvaluator(hex4, agents, 6)))
     assert steps[-1][1].games == steps[-1][1].total_games == 42 * 6
     with pytest.raises(AgentError, match="KeyError"):

@@ -124,6 +124,7 @@ def test_plots_keep_their_zero_point_through_side_experiments():
     assert data.groupby("run").conditions.first().to_dict() == {run: "own", other: "bf16"}
 
 
+@pytest.mark.filterwarnings("ignore:The largest error")
 def test_the_ladder_follows_the_anchor():
     old, new = make_run(group="old", snapshots=1), make_run(snapshots=1)
 

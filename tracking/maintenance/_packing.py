@@ -14,7 +14,6 @@ from .._errors import NotFoundError, TrackingError
 from .._store import catalog, edits, layout, liveness, planning
 from .._support import disk, ratings
 from .._support.arguments import Selection, patterns
-from ..jobs import _deleted_runs
 from . import _pack_file, _pack_games, _pack_replacing, _unpacking
 from ._pack_contents import Contents
 from ._pack_file import Member
@@ -204,6 +203,8 @@ def _sync_folder(folder: Path) -> None:
 
 def _remove(folders: list[Path], digests: Digests, report: Packed, options: _Options) -> None:
     """Moves each run to the trash, if the pack holds it as it is now, with nothing hidden."""
+    from ..jobs import _deleted_runs
+
     root = layout.root()
     _sync_folder(report.path.parent)  # or a power cut could keep the removal and lose the pack
     places = ([root / part / name for part in ("runs", "trash")] for name in digests)
