@@ -291,3 +291,26 @@ def test_two_stores_that_saw_different_stages_of_a_training_merge_as_one(folder,
     assert (report.added, report.updated) == ([], [run])
     assert read_store() == [(*expect_values(1, 4)[:2], expect_values(1, 4 * bool(log))[2])]
     assert maintenance.merge(theirs) == maintenance.Merged()
+
+
+def test_a_run_that_was_imported_with_no_id_is_followed_until_it_is_trained_again(folder, root):
+    training = Training(folder, 1).train(2)
+    run = files.path(follow(folder).changed[0]).rename(root / "runs" / "exp-0123456789")
+    info = json.loads((run / "run.json").read_text())
+    kept = [
+        "from",
+        "path",
+        "kind",
+        "series",
+        "weights",
+        "strip",
+        "given",
+        "configured",
+        "timed",
+        "incomplete",
+    ]
+    info["_imported"] = {key: info["_imported"][key] for key in kept}
+    (run / "run.json").write_text(json.dumps({k: v for k, v in info.items() if k != "_id"}))
+    assert follow(folder).unchanged == [run.name] == follow(training.train(1).folder).changed
+    follow(Training(folder, 2).train(2).folder)
+    assert read_store() == [expect_values(1, 3), expect_values(2, 2)]
