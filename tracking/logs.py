@@ -35,6 +35,9 @@ class _Handler(logging.Handler):
         super().__init__(level)
         self.folder = folder
         self.secrets = redaction.known()
+        with suppress(TrackingError, OSError):  # damaged info must not stop a run from logging
+            self.secrets += redaction.list_digests(catalog.read(folder.parent))
+        self.run = folder.parent.name
         self.file: disk.Appender | None = None
         self.pid = os.getpid()
         self.in_main_thread = threading.current_thread() is threading.main_thread()
@@ -52,10 +55,9 @@ class _Handler(logging.Handler):
             self.handleError(record)
             return
         when = datetime.datetime.fromtimestamp(record.created, datetime.UTC)
+        known = sorted([*self.secrets, *redaction.remembered.get(self.run, ())], key=len)[::-1]
         # Scrubbed apart, so that a logger called `auth` does not name its message as a secret.
-        name, message = (
-            redaction.scrub(part, self.secrets) for part in (str(record.name), message)
-        )
+        name, message = (redaction.scrub(part, known) for part in (str(record.name), message))
         text = f"{when:%Y-%m-%dT%H:%M:%S.%fZ} {record.levelname} {name}: {message}"
         text = text.replace("\n", "\n\t") + "\n"
         data = text.encode(errors="backslashreplace")

@@ -119,8 +119,8 @@ def new_run(
         **provenance.collect(),
         **keys,
     }
-    data = catalog.encode(run_info, {})
     name = f"{now:%Y%m%d-%H%M%S}-{run_id[:10]}-{safe}".removesuffix("-")
+    data = catalog.encode(redaction.remember_secrets(name, run_info, {}), {})
     folder = layout.root(create=True) / "runs"
     with disk.scratch(folder) as draft:
         draft.mkdir(parents=True)
@@ -213,7 +213,8 @@ def update(run: str | int) -> Iterator[dict[str, Any]]:
         try:
             run_info = catalog.read(folder)
             yield run_info
-            catalog.change(folder, run_info)
+            stored = catalog.read(folder)
+            catalog.change(folder, redaction.remember_secrets(folder.name, run_info, stored))
         finally:
             _updating.discard(holder)
 

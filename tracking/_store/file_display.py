@@ -11,6 +11,8 @@ from pathlib import Path
 
 from .._errors import TrackingError
 from .._support import decoding, secrets
+from .._support.secrets.tables import Columns
+from .._support.secrets.text import hide_spans
 from . import file_kinds, secret_records
 
 MAX_BYTES, MAX_CHARACTERS = 10_000_000, 10_000
@@ -37,8 +39,10 @@ def _enlarged(path: Path) -> str:
 
 
 def _hide_secrets(text: str, path: Path, known: list[str]) -> str:
-    code = file_kinds.guess_syntax(path.name) is file_kinds.Syntax.CODE
-    return secrets.hide_in_text(text, known, code=code)
+    syntax = file_kinds.guess_syntax(path.name)
+    if syntax is file_kinds.Syntax.TABLE:
+        text = hide_spans(text, Columns(text).find_secrets(text))
+    return secrets.hide_in_text(text, known, code=syntax is file_kinds.Syntax.CODE)
 
 
 def _body(path: Path, name: str, media_type: str) -> str:

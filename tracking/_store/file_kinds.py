@@ -42,11 +42,14 @@ class Syntax(enum.Enum):
     CODE = enum.auto()  # in quotes, since a bare word is a variable
     TEXT = enum.auto()  # with quotes or without, as in a config
     LOG = enum.auto()  # as in text, in each record of a run's log
+    TABLE = enum.auto()  # as in text, or by the title of its column
 
 
 def guess_syntax(name: str, *, in_source: bool = False) -> Syntax:
     """Returns a file's syntax. The manuals in a project's source are full of examples of code."""
     suffix = PurePosixPath(name).suffix.lower()
+    if suffix in (".csv", ".tsv"):
+        return Syntax.TABLE
     manual = in_source and _PROSE.fullmatch(suffix)
     return Syntax.CODE if manual or _CODE.fullmatch(suffix) else Syntax.TEXT
 

@@ -6,10 +6,20 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._support.secrets import HIDDEN, find_known, find_named, hide_in_text, hide_in_value, values
+from .._support import params
+from .._support.secrets import (
+    HIDDEN,
+    digests,
+    find_known,
+    find_named,
+    hide_in_text,
+    hide_in_value,
+    values,
+)
 from . import codec
 
 MAX_BYTES = 1_000_000
+DIGESTS = "_digests"
 known, scrub, command = find_known, hide_in_text, values.hide_in_command
 
 _ALLOWED = frozenset(
@@ -21,6 +31,8 @@ _ALLOWED = frozenset(
     JITTENS_NAME JITTENS_GPU JITTENS_PARAMS TRACKING_JOB
     """.split()  # noqa: SIM905
 )
+# The secrets that this process has kept out of each run's info, by the run's name.
+remembered: dict[str, list[str]] = {}
 
 
 def _plain(record: dict[str, Any], what: str) -> dict[str, Any]:
@@ -34,6 +46,29 @@ def scrubbed(record: dict[str, Any], secrets: Sequence[str]) -> dict[str, Any]:
     return hide_in_value(_plain(record, "info"), secrets)
 
 
+def list_digests(info: Mapping[str, Any]) -> list[str]:
+    """Returns the digests of the keys that were kept out of a run's info."""
+    stored = info.get(DIGESTS)
+    return list(filter(digests.is_digest, stored)) if isinstance(stored, list) else []
+
+
+def remember_secrets(run: str, info: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """Notes the secrets that storing `info` over `stored` hides, so that later copies are found.
+
+    This process remembers them all. For other processes, the info that is returned has a digest of
+    each generated key. A password has none, since guesses could be checked against it.
+    """
+    cleaner, earlier = values.Cleaner(()), list_digests(info)
+    given = {key: value for key, value in info.items() if not str(key).startswith("_")}
+    given["params"] = params.simplified(given.get("params"))
+    cleaner.clean(_plain(given, "info"), stored)
+    if cleaner.found:
+        remembered[run] = values.list_spellings({*remembered.get(run, ()), *cleaner.found})
+    keys = filter(digests.is_unguessable, sorted(cleaner.found - cleaner.passwords))
+    new = [key for key in keys if key not in digests.resolve_digests(key, earlier)]
+    return info | {DIGESTS: [*earlier, *map(digests.make_digest, new)]} if new else info
+
+
 def dumps(
     record: dict[str, Any], what: str, stored: dict[str, Any], secrets: Sequence[str] | None = None
 ) -> bytes:
@@ -42,7 +77,8 @@ def dumps(
     A caller that encodes many records may find the `known` secrets once, and pass them.
     """
     new, secrets = _plain(record, what), known() if secrets is None else secrets
-    secrets = find_named(new, secrets)  # a config may have copied a password to another name
+    # A config may have copied a password to another name.
+    secrets = find_named(new, [*secrets, *list_digests(new)])
     for key in filter(lambda key: key.startswith("_"), new):
         # What eelo collects by itself is expected to hold secrets, and gets no warning.
         new[key] = values.Cleaner(secrets).clean(new[key], stored.get(key), key)

@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, Any
 
-from .._support.secrets import hide_in_log, hide_in_text, names, text, values
+from .._support.secrets import digests, hide_in_log, hide_in_text, names, tables, text, values
 from . import file_kinds, tensor_headers
 
 _BLOCK, _OVERLAP = 1 << 18, 4096
@@ -83,11 +83,18 @@ def _hide_in_blocks(
     if name.endswith(".json") and len(data) < _BLOCK:  # a config may have copied its password
         with suppress(ValueError, RecursionError):
             secrets = values.find_named(json.loads(data), secrets)
+    columns = None
+    if syntax is file_kinds.Syntax.TABLE:
+        columns = tables.Columns(data.decode(encoding, "replace"))
     while data:
         following = file.read(_BLOCK)
         block += decoder.decode(data, final=not following)
         cut = _find_cut(block) if following else len(block)
-        yield block[:cut], hide(block[:cut], secrets)
+        if following and columns and columns.names and len(block) < 16 * _BLOCK:
+            cut = columns.find_last_row(block)
+        whole = block[:cut]
+        hidden = text.hide_spans(whole, columns.find_secrets(whole) if columns else ())
+        yield whole, hide(hidden, secrets)
         block, data = block[cut:], following
 
 
@@ -112,13 +119,13 @@ def _pickle_holds_secret(data: bytes) -> bool:
 def _bytes_hold_secret(file: IO[bytes], secrets: Sequence[str]) -> bool:
     """Searches for known secrets and services' tokens, and at its start for a pickled config."""
     file.seek(0)
-    known = [secret.encode(errors="backslashreplace") for secret in secrets]
     starts = [start.encode() for start in (*text.TOKENS, "://", "-----BEGIN")]
     block = file.read(_BLOCK)
     if _pickle_holds_secret(block):
         return True
     while len(block):
-        if any(secret in block for secret in known):
+        known = digests.resolve_digests(block.decode("latin-1"), secrets)
+        if any(secret.encode(errors="backslashreplace") in block for secret in known):
             return True
         for start in starts:
             place = -1

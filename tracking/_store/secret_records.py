@@ -46,7 +46,10 @@ def read_history(run: Path) -> list[edits.Edit]:
 
 def find_secrets(run: Path, known: Sequence[str]) -> list[str]:
     """Returns the `known` secrets, and those that a run's info has, or had, under their names."""
-    return find_named([catalog.read(run), [edit.info for edit in read_history(run)]], known)
+    info = catalog.read(run)
+    known = [*redaction.remembered.get(run.name, ()), *known, *redaction.list_digests(info)]
+    known.sort(key=len, reverse=True)
+    return find_named([info, [edit.info for edit in read_history(run)]], known)
 
 
 def _list_deleted(before: Any, after: Any) -> Iterator[str]:
@@ -57,9 +60,18 @@ def _list_deleted(before: Any, after: Any) -> Iterator[str]:
         yield from list_texts(before)
 
 
+def _read_overruled(run: Path) -> Iterator[dict[str, Any]]:
+    """Yields the users' keys in each version of a run's info that a merge set aside."""
+    for path in (run / CONFLICTS).glob(f"**/{layout.INFO}"):
+        with suppress(ValueError, OSError):
+            record = codec.load_record(disk.read(path))
+            yield {key: value for key, value in record.items() if not key.startswith("_")}
+
+
 def find_deleted(run: Path) -> list[str]:
-    """Returns the text that migrations took out of a run's info, and did not just move."""
+    """Returns the text that is gone from a run's info, but that `edits/` or `conflicts/` has."""
     changes = [edit.info for edit in read_history(run)]
+    changes += [(earlier, catalog.read(run)) for earlier in _read_overruled(run)]
     if not (gone := {text for change in changes for text in _list_deleted(*change)}):
         return []
     info = catalog.read(run)

@@ -49,7 +49,7 @@ class Screen:
     """Searches runs, and writes the clean copies to `drafts`, a folder that it makes if need be.
 
     Unless it `keeps_notes`, the copies also lack what is private without being a secret: untracked
-    documents, and the text that migrations deleted. If it is `erasing`, the copies are to replace
+    documents, and the text that was deleted since. If it is `erasing`, the copies are to replace
     the files, so it keeps those, and leaves out nothing but the files that are for secrets.
     """
 
@@ -122,7 +122,8 @@ class Screen:
         if self._deleted and (origin == layout.INFO or origin.startswith(f"{edits.FOLDER}/")):
             bare = secret_records.hide_in_record(hidden, self._deleted)
             if bare != hidden:
-                self._found.notes.append(f"text that a migration deleted, in {name}")
+                how = "a migration deleted" if name == origin else "was deleted"
+                self._found.notes.append(f"text that {how}, in {name}")
                 hidden = bare if self._drops_notes else hidden
         if hidden != data:
             self._found.copies[name] = self._draft([hidden])

@@ -143,6 +143,8 @@ def read(
             warnings.warn(f"{name}: {doubt}", RatingWarning, 2)
         by_name[name] = found
     sides.join_mirrors(by_name, rows_per_game)
+    for found in by_name.values():
+        sides.seat_players(found)
     rows = [row for found in by_name.values() for row in found.rows]
     seatless = [name for name, found in by_name.items() if not found.seats]
     # The ordered pairs in files that may hold totals.

@@ -6,23 +6,29 @@ import itertools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from ..._errors import ArenaError
 from ..diagnostics import some
-from . import cells, more_seats
+from . import cells, colours, more_seats
 from .sides import GAME_IDS, POSSIBLE_IDS
 from .text import Found
 
 ROLES = ("player1", "player2", "result", "winner", "wins1", "wins2", "draws", "games", "opening")
 
 _NOUNS = ("player", "p", "agent", "engine", "model", "team", "bot", "name", "")
+# These may hold something else, so any other columns of players go first.
+_LAST_SIDES = [
+    *((noun, "opponent") for noun in ("agent", "engine", "model", "team", "bot")),
+    ("left", "right"),
+]
 _SIDES = [
     *((noun + a, noun + b) for noun in _NOUNS for a, b in ("12", "ab", ("one", "two"))),
     ("first", "second"),
     ("white", "black"),
     ("home", "away"),
     ("player", "opponent"),
-    ("left", "right"),
+    *_LAST_SIDES,
 ]
 _PLAYER = ("{}", "{}name", "{}player", "player{}", "{}id", "{}team", "{}engine", "{}agent")
 _WINS = ("{}wins", "wins{}", "{}won", "{}win")
@@ -137,8 +143,7 @@ class _Layout:
             for i in self._matching(_spellings(_PLAYER, sides[:1]) & _KNOWN)
             for j in self._matching(_spellings(_PLAYER, sides[1:]) & _KNOWN)
         }
-        # Left and right may hold something else, so any other columns of players go first.
-        others = {pair: sides for pair, sides in found.items() if "left" not in sides}
+        others = {pair: sides for pair, sides in found.items() if sides not in _LAST_SIDES}
         found = others if others or self._matching(_OTHERS["loser"]) else found
         if len(found) > 1:
             places = sorted({i for pair in found for i in pair})
@@ -310,6 +315,27 @@ def _judge(
     return verdict.read
 
 
+def _find_colours(
+    layout: _Layout, rows: list[list[str]], meanings: cells.Meanings
+) -> colours.Colours | None:
+    """Gives the role `colour` to a column that tells a player's seat, and returns its reader."""
+    at = layout.at
+    if "player1" not in at or _SEAT.search(layout.keys[at["player1"]]):
+        return None
+    words, owner = (layout.words(1), layout.words(2) | {"opp"}), layout.describe_order() == "views"
+    found = [
+        (i, *meaning)
+        for i, k in enumerate(layout.keys)
+        if i not in at.values() and (meaning := colours.match_title(k, words, int(owner)))
+        if any(row[i] if meaning[0] else colours.is_seat(row[i]) for row in rows)
+    ]
+    if not found:
+        return None
+    at["colour"], whose, flag = colours.choose_column(found, rows)
+    results = {row[at[role]] for role in ("result", "winner") if role in at for row in rows}
+    return colours.Colours(layout.titles[at["colour"]], whose, flag, results, meanings)
+
+
 def _refuse_more_seats(sheet: Sheet, layout: _Layout, body: list[tuple[str, list[str]]]) -> None:
     """Raises if a row names a third player, since two seats' results would misrate them all."""
     if "player1" not in layout.at:
@@ -334,6 +360,9 @@ def read(sheet: Sheet, named: dict[str, str], meanings: cells.Meanings) -> Found
     rows = [row for _, row in body]
     _refuse_more_seats(sheet, layout, body)
     judge, finished = _judge(sheet, layout, rows, meanings, found), []
+    if seating := _find_colours(layout, rows, meanings):
+        is_own = "result" in layout.at and layout.keys[layout.at["result"]] in ("score", "reward")
+        judge = partial(seating.read, judge=judge, is_own=is_own)
     seats = ("player1", "player2") if found.seats else ("winner", "loser")
     marks_draws = "draws" in layout.at and not layout.counted
     for place, texts in body:
@@ -355,7 +384,8 @@ def read(sheet: Sheet, named: dict[str, str], meanings: cells.Meanings) -> Found
         names = [row[seat] for seat in seats]
         if not found.seats and names[0] > names[1]:  # so that the order says nothing
             names, outcome = names[::-1], (outcome[1], outcome[0], outcome[2])
-        found.rows.append((*names, *outcome, row.get("opening") or None, None))
+        mover = [seating.find_first_mover(row)] if seating else []
+        found.rows.append((*names, *outcome, row.get("opening") or None, None, *mover))
         finished.append(texts)
     found.order = layout.describe_order()
     found.ids = {
@@ -363,7 +393,7 @@ def read(sheet: Sheet, named: dict[str, str], meanings: cells.Meanings) -> Found
         for i, k in enumerate(layout.keys)
         if k in GAME_IDS | POSSIBLE_IDS and i not in layout.at.values()
     }
-    if layout.counted and not layout.names_seats():
+    if layout.counted and not (layout.names_seats() or seating):
         found.totals = any(sum(row[2:5]) > 1 for row in found.rows)
     found.doubt("skipped a row above the header", sheet.skipped)
     found.doubt("a row counts no games", gameless)

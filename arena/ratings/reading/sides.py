@@ -13,7 +13,7 @@ from typing import Any
 from ..._errors import ArenaError
 from .text import Found
 
-Row = tuple[Any, ...]  # in the order of results.COLUMNS
+Row = tuple[Any, ...]  # in the order of results.COLUMNS, and then perhaps who moved first
 # Titles of columns that tell one game from another, and of those that may also number its rounds.
 GAME_IDS = {"gameid", "gameuid", "gameuuid", "idgame", "gameurl", "battleid"}
 POSSIBLE_IDS = {"id", "uuid", "game", "match", "matchid", "episode", "episodeid", "gameindex"}
@@ -117,6 +117,15 @@ def join_mirrors(files: dict[str, Found], rows_per_game: int | None) -> None:
         for name, found in left.items():
             if found.order == "unknown" and _is_interleaved(found.rows):
                 raise ArenaError(f"{name}: every result is there from both sides; {_CHOICE}.")
+
+
+def seat_players(found: Found) -> None:
+    """Puts the first mover first, where a column told the seats. It follows the joining of rows."""
+    if movers := [row[7] for row in found.rows if row[7:]]:
+        found.seats = all(movers)
+        found.rows = [
+            (*_mirror(row), *row[5:7]) if row[7] == row[1] else row[:7] for row in found.rows
+        ]
 
 
 def _is_interleaved(rows: list[Row]) -> bool:

@@ -11,17 +11,26 @@ from .names import Kind, classify_key, is_credential, is_wordy
 _NAME = re.compile(r"[\w.-]*")  # matched backwards
 # In a notebook, or inside another string, the quotes have backslashes.
 _LITERAL = r"""(?P<quote>\\?["'])(?:(?P=quote){2})?(?P<text>(?:(?!(?P=quote))(?:\\.|[^\\\n]))*+)"""
+_TYPED = (  # a name's end, and its type
+    r"""(?:\\?["']\]?)?(?:[ ]?:[ ]?(?:[\w.\] |&]|\[(?:[\w.]+, ?)*){1,40}?(?=[ ]?=))?"""
+)
+_LOOKUP = r"[\w.]++(?:\([^()\n]{0,100}\)|\[[^\]\n]{0,100}\])?"
+# What may stand before a value to fall back on: `getenv("T") or `, or `field(default=`.
+_FALLBACK = (
+    rf"(?:{_LOOKUP}\s+(?:or|\|\||\?\?|if [^\n]{{1,100}}? else)\s+){{1,5}}"
+    r"|[\w.]++\(\s*default(?:=|_factory=lambda: )"
+)
 _ASSIGNED = re.compile(
-    r"""(?:\\?["']\]?)?(?:[ ]?:[ ]?[\w.\[\] |&]{1,40}?(?=[ ]?=))?"""  # the name's end, and its type
-    r"""[ \t]*(?:=>|:=|=(?!=)|:)[ \t]*(?:\((?:\s|\\n(?:",\s*")?)*)?[bBrRuUf]?""" + _LITERAL
+    rf"""{_TYPED}[ \t]*(?:=>|:=|=(?!=)|:)[ \t]*(?:\((?:\s|\\n(?:",\s*")?)*)?"""
+    rf"(?:{_FALLBACK})?[bBrRuUf]?{_LITERAL}"
 )
 _DEFAULTED = re.compile(  # `getenv("TOKEN", "...")`, or `add_argument("--token", default="...")`
     r"""\\?["'](?:,\s*(?:(?:type=\w+,\s*)?default=)?|[)\]] or )b?""" + _LITERAL
 )
 _FIRST = re.compile(r"""[(\[]\s*b?\\?["']\Z""")
-_OPENED = re.compile(r"""(?:\\?["']\]?)?[ \t]*(?:=(?!=)|:)[ \t]*[\w.]*[(\[{](?P<inside>[^)\]}]*)""")
+_OPENED = re.compile(_TYPED + r"[ \t]*(?:=(?!=)|:)[ \t]*[\w.]*[(\[{](?P<inside>[^)\]}]*)")
 _UNQUOTED = re.compile(
-    r"""(?:[ \t]*(?:=(?!=)|:)[ \t]*|[ ])(?P<text>[^\s"'`\\,;&()\[\]{}]++)(?![(\[])"""
+    r"""(?:[ \t]*(?:[?:]?=(?!=)|:)[ \t]*|[ ])(?P<text>[^\s"'`\\,;&()\[\]{}]++)(?![(\[])"""
 )
 
 

@@ -29,7 +29,8 @@ _YAML_LINE = re.compile(
 _LABEL = re.compile(
     r"""\bname["']?: ["']?(?P<listed>[\w.-]{1,64})["']?,?\s+["']?value["']?: *"""  # Kubernetes
     r"""|(?<![\w.-])(?!(?<=/)[\w.-]++=)"""  # not a folder such as /token=bpe
-    r"""(?P<name>(?i:api )?[\w.-]{1,64}+)(?:\\{0,3}["']\]?)?[ \t]*+(?:=(?!=)|:)[ \t]*"""
+    r"""(?P<name>(?i:api )?[\w.-]{1,64}+)(?:\\{0,3}["']\]?)?[ \t]*+"""
+    r"""(?:(?:\?|:{1,3})?=(?!=)|:)[ \t]*"""  # make also assigns with ?= and :=
     r"""|[(\[]\s*+b?["'](?P<first>[\w.-]{1,64})["'],\s*"""
     r"""|(?<![\w.-])(?P<option>--[\w.-]{1,64})(?:["'],\s*| (?!-))"""
     r"""|(?<=\bENV )(?P<docker>\w{1,64}) (?!=)"""
@@ -91,7 +92,7 @@ def _value_spans(text: str, label: re.Match[str]) -> Iterator[tuple[int, int]]:
     """Yields the spans of the value that follows a label. The last one ends where it does."""
     start, before = label.end(), text[max(label.start() - 80, 0) : label.start()]
     margin, name = before.rpartition("\n")[2], (label["name"] or "").lower()
-    as_heading = label[0].startswith(f"{label['name']}:")
+    as_heading = label[0].startswith(f"{label['name']}:") and "=" not in label[0]
     own_line = "\n" in text and not margin.strip(" -")
     if as_heading and own_line:
         yield from _yaml_spans(text, start, len(margin))
@@ -151,7 +152,9 @@ def _is_innocent(label: re.Match[str], name: str, start: int, value: str) -> boo
         return True  # such as a tokenizer's `["auth", "entication"]`
     if start > label.end() or classify_key(name) is not Kind.USUAL:
         return bool(_ATTRIBUTE.fullmatch(value))
-    variable = label[0].endswith(" = ") and is_wordy(value) and not re.search(r"\d", value)
+    variable = (
+        label[0].endswith((" = ", " := ")) and is_wordy(value) and not re.search(r"\d", value)
+    )
     return variable or value.isdecimal() or bool(_ATTRIBUTE.fullmatch(value))
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .code import literal_values
+from .digests import resolve_digests
 from .labels import find_endings, named_values
 from .names import HIDDEN, TEMPLATE, is_directory, is_secret_option, is_wordy
+from .tables import find_in_rows
 
 # The rest of a service's token, by how it starts.
 TOKENS = {
@@ -46,6 +48,8 @@ _SHAPES = [
         ),
         ("Bearer ", r"Bearer ([\w.~+/=-]{8,})"),
         ("curl ", r"curl [^\n]{0,200}?(?<= )(?:-u|--user) [\"']?[^\s:]+:([^\s\"']{8,})"),
+        ("sshpass ", r"sshpass -p ?[\"']?([^\s\"']{8,})"),
+        (".login(", r"\.login\([^,()\n]{1,100}, ?[\"']([^\s\"']{8,})[\"']"),
         ("wandb login", r"wandb login(?: --\w+)* ([\w-]{32,})"),
         ("api.telegram.org", r"api\.telegram\.org/bot(\d+:[\w-]{20,})"),
         ("</", r"(?i)<(?:[\w-]*(?:password|secret|api[_-]?key))>([^<\s]{8,})</"),
@@ -63,6 +67,7 @@ _HINTS = (*dict.fromkeys(hint for hint, _ in _SHAPES), "hook", "&", "?")
 
 def may_hold_secret(text: str, secrets: Sequence[str]) -> bool:
     """Tells quickly whether text is worth searching."""
+    secrets = resolve_digests(text, secrets)
     return any(part in text for part in (*_HINTS, *secrets)) or any(find_endings(text))
 
 
@@ -78,6 +83,12 @@ def _hide_group(found: re.Match[str], code: bool) -> str:
     return found[0][: found.start(last) - start] + HIDDEN + found[0][found.end(last) - start :]
 
 
+def hide_spans(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """Hides some parts of a text, which are in order and do not overlap."""
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    return HIDDEN.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
+
 def hide_in_text(text: str, secrets: Sequence[str], *, code: bool = False) -> str:
     """Hides the given secrets in `text`, and whatever is shaped or named like a secret.
 
@@ -90,7 +101,7 @@ def hide_in_text(text: str, secrets: Sequence[str], *, code: bool = False) -> st
 
     if text.startswith(_BOM):  # it would hide where the first line starts
         return _BOM + hide_in_text(text.lstrip(_BOM), secrets, code=code)
-    for secret in secrets:
+    for secret in resolve_digests(text, secrets):
         text = text.replace(secret, HIDDEN)
     if "?" in text or "&" in text:
         text = _QUERY.sub(hide_query, text)
@@ -99,9 +110,10 @@ def hide_in_text(text: str, secrets: Sequence[str], *, code: bool = False) -> st
     for hint, shape in _SHAPES:
         if hint in text:
             text = shape.sub(lambda found: _hide_group(found, code), text)
-    spans = literal_values(text) if code else named_values(text)
-    edges = [0, *(edge for span in spans for edge in span), len(text)]
-    return HIDDEN.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    if code:
+        return hide_spans(text, literal_values(text))
+    text = hide_spans(text, named_values(text))
+    return hide_spans(text, find_in_rows(text))
 
 
 def _list_suspects(text: str, secrets: Sequence[str]) -> list[int]:
@@ -113,7 +125,7 @@ def _list_suspects(text: str, secrets: Sequence[str]) -> list[int]:
 
 def hide_in_log(text: str, secrets: Sequence[str]) -> str:
     """Hides the secrets in each record of a run's log, as they would be if it were logged now."""
-    parts, done = [], 0
+    parts, done, secrets = [], 0, resolve_digests(text, secrets)
     for place in _list_suspects(text, secrets):
         if place < done:
             continue

@@ -11,6 +11,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from . import names
+from .digests import is_unguessable
 from .names import HIDDEN, Kind, classify_key, is_secret_option
 from .text import hide_in_text, may_hold_secret
 
@@ -98,12 +99,14 @@ class Cleaner:
     Attributes:
         hidden: The keys that the secrets were under.
         found: The secrets that were known by their names, and that are surely no ordinary words.
+        passwords: Those of them that a person may have chosen.
     """
 
     def __init__(self, secrets: Sequence[str], *, strict: bool = False) -> None:
         self.secrets, self._strict = secrets, strict
         self.hidden: list[str] = []
         self.found: set[str] = set()
+        self.passwords: set[str] = set()
 
     def clean(
         self, value: Any, stored: Any = None, key: str = "", named: tuple[str, ...] = ()
@@ -145,10 +148,18 @@ class Cleaner:
     def _text(self, text: str, key: str, named: tuple[str, ...]) -> str:
         is_secret = names.is_credential if self._strict else names.is_secret
         if not any(is_secret(name, text) for name in named):
-            return hide_in_text(text, self.secrets, code=self._strict)
+            clean = hide_in_text(text, self.secrets, code=self._strict)
+            if clean != text:  # such as the override `wandb.key=...`
+                words = re.findall(r"[\w+-]{20,}", text)
+                keys = {word for word in words if is_unguessable(word) and word not in clean}
+                self.found |= keys
+                self.passwords |= keys if re.search(r"(?i)pass|pwd|://.*@", text) else set()
+            return clean
         # The `somebody` of `auth={"user": "somebody"}` is hidden there, and nowhere else.
         if names.is_credential(named[-1] if named[-1].endswith(key) else "token", text):
             self.found.add(text)
+            if re.search(r"(?i)pass|pwd", " ".join([key, *named])):
+                self.passwords.add(text)
         return HIDDEN
 
     @staticmethod

@@ -47,7 +47,7 @@ def export(
     Raises:
         NotFoundError: The selection matches no run.
         TrackingError: The format is unknown or needs an extra, or a file that no export wrote is
-            in the way.
+            in the way, or a file of the earlier export has been edited.
 
     Example:
         ```python

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
@@ -29,35 +29,60 @@ def _is_inside(name: object) -> bool:
     return isinstance(name, str) and not {"", ".", ".."} & set(name.split("/")) and "\0" not in name
 
 
-def _read_list(path: Path) -> set[str]:
+def _read_list(path: Path) -> dict[str, list[str]]:
+    """Returns an export's files, each with the checksums that it may have if it is unedited."""
     if not path.exists():
-        return set()
+        return {}
     with suppress(ValueError, RecursionError):
-        names = json.loads(disk.read(path))
-        if isinstance(names, list) and all(map(_is_inside, names)):
-            return set(names)
+        files = json.loads(disk.read(path))
+        if isinstance(files, list | dict) and all(map(_is_inside, files)):
+            if isinstance(files, list):
+                return {name: _checksum_if_older(path.parent / name, path) for name in files}
+            if all(isinstance(checksums, list) for checksums in files.values()):
+                return files
     raise TrackingError(f"{path} is damaged; export to a new folder.")
+
+
+def _checksum_if_older(file: Path, listing: Path) -> list[str]:
+    """Stands in for a list that has only names. It was written last, so a newer file is edited."""
+    older = file.is_file() and file.stat().st_mtime_ns <= listing.stat().st_mtime_ns
+    return [disk.sha256(file)] if older else []
 
 
 class Output:
     """An export's files. They are drafts until all are written, and then replace the last export.
 
     A file is listed before it is moved into place, and until after it is removed. So wherever an
-    export is killed, the next one can tell every exported file from the user's own.
+    export is killed, the next one can tell every exported file from the user's own, and
+    by its checksum from one that the user has edited.
     """
 
     def __init__(self, folder: Path, format: str) -> None:
         self.folder, self.format = folder, format
         self._list = folder / f".eelo-export-{format}.json"
         self._drafts: dict[str, Path] = {}
-        self._earlier = _read_list(self._list)
+        earlier = _read_list(self._list)
         # Parquet and CSV both export the runs' own files, to the same places.
-        others = (path for path in folder.glob(".eelo-export-*.json") if path != self._list)
-        self._shared = {name for path in others for name in _read_list(path)}
+        self._shared: dict[str, list[str]] = {}
+        for path in set(folder.glob(".eelo-export-*.json")) - {self._list}:
+            for name, checksums in _read_list(path).items():
+                self._shared.setdefault(name, []).extend(checksums)
+        self._earlier = {name: self._verify(name, earlier[name]) for name in sorted(earlier)}
 
-    def _write_list(self, names: Iterable[str]) -> None:
+    def _verify(self, name: str, checksums: list[str]) -> list[str]:
+        """Returns the checksum of an exported file, if it is there. Raises if it was edited."""
+        if not (path := self.folder / name).is_file():
+            return []
+        if (checksum := disk.sha256(path)) not in checksums + self._shared.get(name, []):
+            raise TrackingError(
+                f"{path} has changed since it was exported; move or delete it, or export to "
+                "another folder."
+            )
+        return [checksum]
+
+    def _write_list(self, files: Mapping[str, list[str]]) -> None:
         draft = self.folder / _DRAFTS / "list"
-        disk.write(draft, json.dumps(sorted(names), indent=1).encode() + b"\n")
+        disk.write(draft, json.dumps(files, indent=1, sort_keys=True).encode() + b"\n")
         os.replace(draft, self._list)
 
     def draft(self, name: str) -> Path:
@@ -74,13 +99,16 @@ class Output:
                 f"{in_the_way[0]} is in the way, and no export wrote it; "
                 "move it, or export to another folder."
             )
+        if name not in self._earlier:
+            self._verify(name, [])
         # A number for a name, so that a TensorBoard that watches the folder loads no draft.
         return self._drafts.setdefault(name, self.folder / _DRAFTS / str(len(self._drafts)))
 
     def commit(self) -> None:
         """Removes the last export's files, and moves the drafts into place."""
-        self._write_list({*self._earlier, *self._drafts})
-        for name in self._earlier - set(self._drafts) - self._shared:
+        new = {name: [disk.sha256(draft)] for name, draft in self._drafts.items()}
+        self._write_list(new | {n: old + new.get(n, []) for n, old in self._earlier.items()})
+        for name in self._earlier.keys() - new.keys() - self._shared.keys():
             if not (self.folder / name).is_dir():
                 with suppress(FileNotFoundError, NotADirectoryError):
                     (self.folder / name).unlink()
@@ -90,7 +118,7 @@ class Output:
         for name, draft in self._drafts.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             os.replace(draft, self.folder / name)
-        self._write_list(self._drafts)
+        self._write_list(new)
 
     def paths(self) -> list[Path]:
         return [self.folder / name for name in sorted(self._drafts)]
