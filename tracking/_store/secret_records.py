@@ -70,7 +70,7 @@ def _read_overruled(run: Path) -> Iterator[dict[str, Any]]:
 
 def find_deleted(run: Path) -> list[str]:
     """Returns the text that is gone from a run's info, but that `edits/` or `conflicts/` has."""
-    changes = [edit.info for edit in read_history(run)]
+    changes: list[tuple[Any, Any]] = [edit.info for edit in read_history(run)]
     changes += [(earlier, catalog.read(run)) for earlier in _read_overruled(run)]
     if not (gone := {text for change in changes for text in _list_deleted(*change)}):
         return []
