@@ -22,7 +22,7 @@ def test_new_weights_are_rated_once_as_a_tournament_would_rate_them():
     (record,) = stats.records(run, "elo-reference").itertuples()
     assert (record.at.isoformat(), record.step) == (storage.snapshots(run)[0]["_created"], 1)
     played = arena.play(run, **QUICK | {"games": 64}).loc[f"{run}:0@4"]
-    assert abs(played.eelo - eelo) < 2 * error < 1.5
+    assert abs(played.eelo - eelo) < min(2 * error, 1.5) and error < 2 * played.stderr
 
 
 @pytest.mark.slow
