@@ -213,8 +213,7 @@ def update(run: str | int) -> Iterator[dict[str, Any]]:
         try:
             run_info = catalog.read(folder)
             yield run_info
-            stored = catalog.read(folder)
-            catalog.change(folder, redaction.remember_secrets(folder.name, run_info, stored))
+            catalog.change(folder, run_info)
         finally:
             _updating.discard(holder)
 

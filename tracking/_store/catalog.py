@@ -97,6 +97,8 @@ def write(folder: Path, info: dict[str, Any], stamped: stamps.Stamps) -> None:
 def change(folder: Path, info: dict[str, Any], *, is_clean: bool = False) -> None:
     """Stores a run's edited info, and stamps what changed. Secrets are hidden unless `is_clean`."""
     stored, earlier = read_with_stamps(folder)
+    if not is_clean:
+        info = redaction.remember_secrets(folder.name, info, stored)
     info = codec.loads(encode(info, info if is_clean else stored))
     del info["_format"]
     write(folder, info, stamps.add_stamps(earlier, stored, info))

@@ -193,14 +193,13 @@ def _update(file: _File, name: str, stored: dict[str, Any], job: Importer, afres
     report.changed.append(name)
 
 
-def _find_earlier(path: Path, zone: datetime.tzinfo, job: Importer) -> Earlier | None:
+def _find_earlier(file: _File, job: Importer) -> Earlier | None:
     """Returns the run whose lines the file starts with. Of several, it is the longest."""
     earlier = sorted(
-        job.list_earlier("jsonl", path),
-        key=lambda run: (run.is_deleted, -run.info["_imported"].get("lines", 0)),
+        job.list_earlier("jsonl", file.path),
+        key=lambda run: (run.is_deleted, -run.origin.get("lines", 0)),
     )
-    origins = ((run, run.info["_imported"]) for run in earlier)
-    return next((r for r, o in origins if _File(path, zone, o.get("options")).continues(o)), None)
+    return next((run for run in earlier if file.continues(run.origin)), None)
 
 
 def jsonl(
@@ -274,14 +273,15 @@ def jsonl(
         for path in each(paths, "Imported", progress):
             description = path.parent.relative_to(root.parent).as_posix()
             with job.attempt(description):
-                run = _find_earlier(path, zone, job)
+                run = _find_earlier(file := _File(path, zone, options), job)
                 if run is None or (run.is_deleted and afresh):
-                    _add(_File(path, zone, options), description, job)
+                    _add(file, description, job)
                 elif run.is_deleted:
                     job.skip_deleted(run.folder.name)
                 else:
                     with job.attempt(name := run.folder.name):
                         stored = catalog.read(run.folder)
                         chosen = options if afresh else _remembered(stored, zone, options)
-                        _update(_File(path, zone, chosen), name, stored, job, afresh)
+                        file = file if chosen == options else _File(path, zone, chosen)
+                        _update(file, name, stored, job, afresh)
     return job.report

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import datetime
-import errno
 import functools
 import itertools
+import json
 import os
 import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from .._errors import TrackingError
-from .._store import catalog, layout, run_ids
+from .._store import catalog, layout, run_ids, snapshot_files
 from .._support import disk
 from .._support.progress import Meter
 from ..stats import _values
@@ -78,7 +78,7 @@ class Report:
 
 def out_of_room(error: BaseException) -> bool:
     """Tells whether the disk or memory is full, which must stop an import and not just one run."""
-    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    full = isinstance(error, OSError) and error.errno in disk.NO_ROOM
     return full or isinstance(error, MemoryError)
 
 
@@ -110,7 +110,18 @@ def source_folder(given: str | os.PathLike[str]) -> Path:
     return folder
 
 
-class Earlier(NamedTuple):
+def read_known_files(run: Path) -> dict[str, Any]:
+    """Returns the files that were read. Without this each is read again, to the same result."""
+    with suppress(OSError, ValueError, RecursionError):
+        known = json.loads(disk.read(run / layout.IMPORTED))
+        parts = ("checkpoints", "logs")
+        if isinstance(known, dict) and all(isinstance(known.get(part), dict) for part in parts):
+            return known
+    return {"checkpoints": {}, "logs": {}}
+
+
+@dataclass(eq=False)
+class Earlier:
     """A run that an import made, here or in a store that was merged into this one."""
 
     folder: Path
@@ -119,6 +130,23 @@ class Earlier(NamedTuple):
     @property
     def is_deleted(self) -> bool:
         return self.folder.parent.name == layout.TRASH
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        return self.info.get("_imported", {})
+
+    @functools.cached_property
+    def labels(self) -> set[str]:
+        """The files that its snapshots came from, as their metadata names them."""
+        found = set()
+        for idx in snapshot_files.numbers(self.folder, "json", "removed"):
+            with suppress(TrackingError, OSError):  # importing into the run will report it
+                about = snapshot_files.read_metadata(self.folder, idx, removed_too=True)
+                found.add(str(about.get("file")))
+        return found
+
+    def has_read(self, log: Path) -> bool:
+        return str(log) in read_known_files(self.folder)["logs"]
 
 
 class Importer:
@@ -143,11 +171,8 @@ class Importer:
     @functools.cached_property
     def _by_origin(self) -> dict[tuple[str, str], list[Earlier]]:
         found = defaultdict(list)
-        for folder, info in self._shelves.items():
-            if info and (origin := info.get("_imported")):
-                found[str(origin.get("from")), str(origin.get("path"))].append(
-                    Earlier(folder, info)
-                )
+        for run in (Earlier(folder, info) for folder, info in self._shelves.items() if info):
+            found[str(run.origin.get("from")), str(run.origin.get("path"))].append(run)
         return found
 
     def list_earlier(self, importer: str, path: Path) -> list[Earlier]:

@@ -41,7 +41,7 @@ def list_candidates(group: Group, series: Series, job: Importer) -> list[Earlier
     found = []
     for folder in group.folders:
         for run in job.list_earlier("folders", folder):
-            origin = run.info["_imported"]
+            origin = run.origin
             kind, name = origin.get("kind"), origin.get("series")
             same_kind = None in (kind, series.kind) or kind == series.kind
             is_held = series.earlier is not None and series.earlier.folder == run.folder

@@ -2,43 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..._errors import TrackingError
-from ..._store import catalog, layout, snapshot_files
-from ..._support import disk
+from ..._store import catalog, layout
+from .._running import Earlier
 
 LOGS, CONFIGS, STEP_COLUMNS = "logs", "configs", "step_columns"  # as a run's `_imported` has them
-
-
-@dataclass(eq=False)
-class Imported:
-    """A run that an earlier import made. `origin` is its `_imported`."""
-
-    folder: Path
-    origin: dict[str, Any]
-
-    @functools.cached_property
-    def labels(self) -> set[str]:
-        """The files that its snapshots came from, as `Checkpoint.label` names them."""
-        found = set()
-        for idx in snapshot_files.numbers(self.folder, "json", "removed"):
-            with suppress(TrackingError, OSError):  # importing into the run will report it
-                about = snapshot_files.read_metadata(self.folder, idx, removed_too=True)
-                found.add(str(about.get("file")))
-        return found
-
-    def has_read(self, log: Path) -> bool:
-        with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-            return str(log) in json.loads(disk.read(self.folder / layout.IMPORTED))["logs"]
-        return False
 
 
 @dataclass
@@ -54,20 +28,19 @@ class Choice:
     checkpoints: str
     given: dict[str, list[str]]
     one_run: bool
-    _by_path: dict[Path, list[Imported]] = field(default_factory=lambda: defaultdict(list))
-    _by_named: dict[Path, list[Imported]] = field(default_factory=lambda: defaultdict(list))
+    _by_path: dict[Path, list[Earlier]] = field(default_factory=lambda: defaultdict(list))
+    _by_named: dict[Path, list[Earlier]] = field(default_factory=lambda: defaultdict(list))
 
     def recall_imports(self, store: Path, deleted_too: bool) -> None:
         """Reads where the store's runs came from."""
         for shelf in [store / "runs"] + [store / layout.TRASH] * deleted_too:
             for name, info in catalog.scan(shelf, warn=False).items():
-                if (origin := info.get("_imported", {})).get("from") == "folders":
-                    run = Imported(shelf / name, origin)
-                    self._by_path[Path(str(origin.get("path")))].append(run)
-                    for folder in origin.get("named_in", []):
+                if (run := Earlier(shelf / name, info)).origin.get("from") == "folders":
+                    self._by_path[Path(str(run.origin.get("path")))].append(run)
+                    for folder in run.origin.get("named_in", []):
                         self._by_named[Path(folder)].append(run)
 
-    def find_runs(self, folders: Iterable[Path]) -> list[Imported]:
+    def find_runs(self, folders: Iterable[Path]) -> list[Earlier]:
         """Returns the runs that were made of any of some folders."""
         return [run for folder in folders for run in self._by_path.get(folder, [])]
 

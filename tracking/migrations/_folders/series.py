@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._running import Problem
+from .._running import Earlier, Problem
 from . import names
 from .finding import File, Group
 from .names import ONNX, TORCH
-from .options import Choice, Imported
+from .options import Choice
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Series:
     words: tuple[str, ...] = ()
     is_numbered: bool = False
     is_nameless: bool = False
-    earlier: Imported | None = None
+    earlier: Earlier | None = None
 
 
 NO_CHECKPOINTS = Series(None, None, True, [])
@@ -124,7 +124,7 @@ def _place_nameless(members: _Members) -> None:
             members[heirs[0]] += members.pop("")
 
 
-def _find_holders(members: _Members, earlier: list[Imported]) -> dict[Imported, list[str]]:
+def _find_holders(members: _Members, earlier: list[Earlier]) -> dict[Earlier, list[str]]:
     """Returns the series whose files each earlier run has.
 
     A run that has several names of one form, such as `x0.1_5` and `x0.2_6`, gets the next too.
@@ -165,11 +165,11 @@ def is_chosen(file: File, pattern: str) -> bool:
     return file.kind in (TORCH, ONNX) and file.path.match(pattern)
 
 
-def _name_series(members: _Members, kind: str, earlier: list[Imported]) -> list[Series]:
+def _name_series(members: _Members, kind: str, earlier: list[Earlier]) -> list[Series]:
     """Returns the series, in order. What an earlier run has stays its own."""
     found, rest = list[Series](), dict(members)
     held = [*_find_holders(members, earlier).items()]
-    parts: list[tuple[Imported | None, list[str]]] = [*held]
+    parts: list[tuple[Earlier | None, list[str]]] = [*held]
     parts += [(None, [name]) for name in sorted(rest) if all(name not in some for _, some in held)]
     for run, some in parts:
         checkpoints = [c for name in some for c in rest.pop(name)]

@@ -18,7 +18,7 @@ from ..._support import disk
 from ..._support.secrets import fill_hidden
 from ...stats import _values
 from .. import _jsonl
-from .._running import Earlier, Importer, Problem
+from .._running import Earlier, Importer, Problem, read_known_files
 from . import (
     configs,
     finding,
@@ -48,16 +48,6 @@ class Call:
     resumed: bool | None
     afresh: bool
     choice: options.Choice
-
-
-def _read_before(run: Path) -> dict[str, Any]:
-    """Returns the files that were read. Without this each is read again, to the same result."""
-    with suppress(OSError, ValueError, RecursionError):
-        known = json.loads(disk.read(run / layout.IMPORTED))
-        parts = ("checkpoints", "logs")
-        if isinstance(known, dict) and all(isinstance(known.get(part), dict) for part in parts):
-            return known
-    return {"checkpoints": {}, "logs": {}}
 
 
 def _fingerprint(name: str, value: Any, secrets: list[str]) -> tuple[str, str]:
@@ -93,7 +83,7 @@ class RunUpdate:
         self.stored, self.problems = catalog.read(place) if earlier else {}, list[Problem]()
         self.origin: dict[str, Any] = self.stored.get("_imported", origin or {})
         group, saved = retraining.drop_files(group, saved, set(self.origin.get("left", ())))
-        self.group, self.saved, self.known = group, saved, _read_before(place)
+        self.group, self.saved, self.known = group, saved, read_known_files(place)
 
         keys = filter(None, [call.weights, *self.origin.get("weights", [])])
         strip = self.origin.get("strip", "") if call.strip is None else call.strip
@@ -183,11 +173,12 @@ class RunUpdate:
         ours = redaction.scrubbed(self.stored.get("params", {}), secrets)
         for name, value in self._combine_params(self._given()).items() if seen else ():
             key, mark = _fingerprint(name, value, secrets)
+            if seen.get(key) == mark:
+                continue
             theirs = redaction.scrubbed({name: value}, secrets)
             stored = {name: ours.get(name)}  # an earlier import may have hidden more, or less
             both = fill_hidden(theirs, stored), fill_hidden(stored, theirs)
-            alike = is_same(*map(_drop_resuming, both))
-            if seen.get(key) != mark and not alike:
+            if not is_same(*map(_drop_resuming, both)):
                 (changed if key in seen else added).append(name)
         return changed and changed + added
 
@@ -219,11 +210,9 @@ class RunUpdate:
         named = {*told, *(name.partition(".")[0] for name in told)}
         described = self.origin.get("described")
         if description is not None:
-            is_repeated = bool(self.stored) and described == identity.digest(ascii(description))
-            described, description = (
-                identity.digest(ascii(description)),
-                None if is_repeated else description,
-            )
+            earlier, described = described, identity.digest(ascii(description))
+            if self.stored and described == earlier:
+                description = None
         doubtful = set() if self.call.resumed else set(self.signs.params) - set(self.call.params)
         params = {k: v for k, v in self._combine_params(given).items() if k not in doubtful}
         seen, secrets = self.origin.get("configured", {}), redaction.known()
