@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .agents.networks import RELU_LAST
+from .networks.fc_model import RELU_LAST
 
 # boardlaw changed its residual block on this day, and the tensors do not show which was used.
 _NEW_BLOCK_SINCE = "2021-02-04"

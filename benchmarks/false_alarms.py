@@ -13,7 +13,7 @@ from pathlib import Path
 
 from machine import processor
 
-from tracking._store import file_kinds, secret_files
+from tracking._store.files import file_kinds, secret_files
 
 PACKAGES = ("arena", "tracking", "torch", "transformers", "huggingface_hub", "pandas", "pygments")
 MAX_BYTES = 5_000_000  # as for an archive

@@ -14,7 +14,7 @@ import torch
 CHANNELS, POINTS, SNAPSHOTS = 5, 1000, 2
 IMPORT = """
 import re, sys, time, torch
-import tracking._store.tensor_files
+import tracking._store.snapshots.tensor_files
 from tracking import migrations
 start = time.perf_counter()
 report = migrations.pavlov(sys.argv[1], progress=False)

@@ -13,7 +13,7 @@ import torch
 
 from arena.agents import RandomAgent, ReferenceAgent
 from arena.worlds import OpenSpiel
-from arena.worlds.built_in import GAMES
+from arena.worlds.games.built_in import GAMES
 
 
 def compare(name, rung, seconds):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import arena
 from arena import analysis
-from arena.analysis import style
+from arena.analysis.plots import style
 from arena.ratings.fitting import ELO_PER_EELO
 from tracking import runs
 

@@ -38,7 +38,7 @@ class Tracker:
 class Eelo(Tracker):
     def __init__(self, folder):
         os.environ["TRACKING_ROOT"] = folder
-        import tracking._store.run_table
+        import tracking._store.runs.run_table
         import tracking.stats._frames
 
         self.runs, self.stats = tracking.runs, tracking.stats

@@ -22,7 +22,7 @@ from toys import Pile, network
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from arena.agents.networks import weights_of
+from arena.networks.fc_model import weights_of
 from arena.search.gpu import forest, general, general_tree, tree
 from arena.search.hex import gpu_driver, gpu_network, gpu_tree
 from arena.search.settings import Settings
@@ -92,7 +92,13 @@ def main(arch, *cases):
             if case != "--fused":
                 launch_everything(*map(int, case.split(",")))
     JITFunction.run = run
-    for module in (tree, general_tree, gpu_tree, gpu_network, sys.modules["arena.worlds.hex_gpu"]):
+    for module in (
+        tree,
+        general_tree,
+        gpu_tree,
+        gpu_network,
+        sys.modules["arena.worlds.games.hex.gpu"],
+    ):
         for kernel in vars(module).values():
             if isinstance(kernel, JITFunction):
                 variants |= kernel.device_caches[0][0]

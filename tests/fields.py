@@ -11,10 +11,11 @@ from scipy import special
 
 from arena._ledger import Fitter, Identity, Ledger
 from arena._ledger import ratings as published
-from arena.analysis import contrasts
+from arena.analysis.statistics import contrasts
 from arena.ratings import fitting
 from tracking import runs, storage
-from tracking._store import provenance, redaction
+from tracking._store.runs import provenance
+from tracking._store.secrets import redaction
 
 RULES = "hex-5/v1"
 _PROVENANCE = functools.cache(provenance.collect)

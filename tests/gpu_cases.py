@@ -20,13 +20,14 @@ import arena
 from arena import ArenaError, ChunkEvaluator, IllegalMoveError, evaluate, ratings
 from arena._kernels import gpu_guard
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
-from arena.agents.networks import weights_of
 from arena.agents.searching import AgentStack
+from arena.networks.fc_model import weights_of
 from arena.search import reference
 from arena.search.gpu import forest, graphs, selfcheck
 from arena.search.hex import gpu_driver, gpu_selfcheck
 from arena.search.settings import Settings
-from arena.worlds import ConnectFour, Gomoku, Hex, Othello, TicTacToe, check_world, hex_gpu
+from arena.worlds import ConnectFour, Gomoku, Hex, Othello, TicTacToe, check_world
+from arena.worlds.games.hex import gpu
 from tracking import storage
 
 REAL = os.environ.get("TRITON_INTERPRET") != "1"
@@ -156,7 +157,7 @@ def test_the_rules_agree_with_the_cpus(size):
 @triton.jit
 def _rows_of_cells(out, size):
     cells = tl.arange(0, 1024)
-    tl.store(out + cells, hex_gpu.row_of(cells, size))
+    tl.store(out + cells, gpu.row_of(cells, size))
 
 
 def test_division_by_the_boards_size_is_exact():
@@ -320,11 +321,11 @@ def test_a_failed_self_check_warns_once_and_play_goes_on(fault, monkeypatch):
     if fault == "search":
         monkeypatch.setattr(graphs, "repeat", lambda step, times, device: step())
     elif fault == "rules":
-        monkeypatch.setattr(hex_gpu, "step", lambda *_: 0)
+        monkeypatch.setattr(gpu, "step", lambda *_: 0)
     else:
-        monkeypatch.delattr("arena.worlds.hex_gpu")
+        monkeypatch.delattr("arena.worlds.games.hex.gpu")
         monkeypatch.setitem(sys.modules, "triton", None)
-        monkeypatch.delitem(sys.modules, "arena.worlds.hex_gpu")
+        monkeypatch.delitem(sys.modules, "arena.worlds.games.hex.gpu")
     world = moved(world)
     with pytest.warns(UserWarning, match="triton" if fault == "missing" else "disagree") as caught:
         for _ in range(2):

@@ -96,8 +96,8 @@ def sound(tmp_path_factory):
         jobs.submit(script("print(1)"), {"lr": 1})
         jobs.Supervisor().work()
         assert archive.ls(run) and logs.read(run) and stats.exists(run, "elo-reference")
-        patch.setattr("tracking._store.listing_cache.MIN_RUNS", 1)
-        patch.setattr("tracking._store.listing_cache._SETTLE_NS", 0)
+        patch.setattr("tracking._store.runs.listing_cache.MIN_RUNS", 1)
+        patch.setattr("tracking._store.runs.listing_cache._SETTLE_NS", 0)
         runs.pandas()
     return folder / "store", run
 
@@ -147,7 +147,7 @@ def test_the_sound_store_works(sound, root, tmp_path):
 def test_damage_gives_no_traceback_and_check_names_it(
     kind, seed, sound, root, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("tracking._store.listing_cache.MIN_RUNS", 1)
+    monkeypatch.setattr("tracking._store.runs.listing_cache.MIN_RUNS", 1)
     shutil.copytree(sound[0], root)
     rng, (pattern, _, table) = random.Random(f"{kind} {seed}"), kind.partition(":")
     path = rng.choice(sorted(root.glob(pattern)))

@@ -20,7 +20,9 @@ from functools import partial
 from pathlib import Path
 
 from ._errors import DamagedError, NotFoundError, TrackingError
-from ._store import catalog, file_kinds, redaction, source_trees
+from ._store.files import file_kinds, source_trees
+from ._store.runs import catalog
+from ._store.secrets import redaction
 from ._support import disk
 
 __all__ = ["Archived", "archive", "diff", "extract", "left_out", "ls", "show"]

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from ._errors import NotFoundError, TrackingError
-from ._store import added_files, catalog, layout, steps
-from ._store.added_files import File
+from ._store import layout, steps
+from ._store.files import added_files
+from ._store.files.added_files import File
+from ._store.runs import catalog
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,7 +96,7 @@ def add(
         print(files.get(run, "sample.txt").path.read_text())
         ```
     """
-    from ._store import file_contents
+    from ._store.files import file_contents
 
     text = os.fspath(name) if isinstance(name, os.PathLike) else name
     if not isinstance(text, str) or not text:

@@ -15,8 +15,11 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from ._errors import DamageWarning, TrackingError
-from ._store import catalog, redaction, secret_records
-from ._support import disk, secrets
+from ._store import secrets
+from ._store.edits import secret_records
+from ._store.runs import catalog
+from ._store.secrets import redaction
+from ._support import disk
 
 __all__ = ["read", "to_run"]
 

@@ -15,18 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from . import storage
 from ._errors import TrackingError
-from ._store import (
-    catalog,
-    layout,
-    liveness,
-    planning,
-    provenance,
-    redaction,
-    run_ids,
-    snapshot_files,
-    tagging,
-    trash,
-)
+from ._store import layout, planning
+from ._store.runs import catalog, liveness, provenance, run_ids, tagging, trash
+from ._store.secrets import redaction
+from ._store.snapshots import snapshot_files
 from ._support import disk, ratings
 from ._support.arguments import Selection
 from ._support.params import simplified
@@ -333,7 +325,7 @@ def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
         print(table[["status", "width"]])
         ```
     """
-    from ._store import run_table
+    from ._store.runs import run_table
 
     return run_table.build(layout.root() / "runs", name, filters)
 

@@ -14,7 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
-from ._store import catalog, planning, redaction, snapshot_files
+from ._store import planning
+from ._store.runs import catalog
+from ._store.secrets import redaction
+from ._store.snapshots import snapshot_files
 from ._support import disk
 
 if TYPE_CHECKING:
@@ -108,7 +111,7 @@ def load_snapshot(run: str | int, idx: int = -1, device: str | torch.device = "c
         NotFoundError: The run has no such snapshot.
         DamagedError: One of the snapshot's files is damaged, or its state is missing.
     """
-    from ._store import tensor_files
+    from ._store.snapshots import tensor_files
 
     folder = catalog.run_folder(run)
     with snapshot_files.opened(folder, snapshot_files.number(folder, idx)) as file:
@@ -221,7 +224,7 @@ def save_latest(run: str | int, state: Any) -> None:
     Raises:
         TrackingError: Something in the state would need pickling.
     """
-    from ._store import tensor_files
+    from ._store.snapshots import tensor_files
 
     with disk.replacing(catalog.writable(run) / snapshot_files.LATEST) as path:
         tensor_files.save(path, state)
@@ -257,7 +260,7 @@ def load_latest(run: str | int, device: str | torch.device = "cpu") -> Any:
         DamagedError: The file cannot be decoded. It has no checksum, so a changed value goes
             unnoticed.
     """
-    from ._store import tensor_files
+    from ._store.snapshots import tensor_files
 
     path = catalog.run_folder(run) / snapshot_files.LATEST
     if not path.exists():

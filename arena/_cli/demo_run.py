@@ -15,7 +15,7 @@ from tracking._support.outputs import Output
 from .. import tournament, training
 from .._errors import ArenaError
 from .._kernels import hardware
-from ..analysis import curves, style
+from ..analysis.plots import curves, style
 
 _WIDTHS, _DEPTHS = (16, 64), (1, 4)
 _SAMPLES = {5: 131_072, 7: 262_144}

@@ -60,7 +60,7 @@ def _is_logged(channel: str | None, selection: list[Any]) -> bool:
     from tracking import runs, stats
     from tracking._support import ratings
 
-    from ..analysis import curve_data
+    from ..analysis.data import curve_data
 
     if not channel or ratings.is_channel(channel) or curve_data.is_probe(channel):
         return False
@@ -96,7 +96,7 @@ def plot(
 ) -> None:
     """Draws eElo or any channel: a panel per board size, and colours and dashes by what differs."""
     from .. import analysis
-    from ..analysis.style import blank_figure, prepare_picture, prepare_stored_picture, save
+    from ..analysis.plots.style import blank_figure, prepare_picture, prepare_stored_picture, save
 
     arguments, figure = _arguments(context), blank_figure()
     if (of_channel := arguments.keys() & {"field", "logy"}) and not channel:

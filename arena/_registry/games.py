@@ -11,7 +11,8 @@ import torch
 from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
-from ..worlds import Hex, OpenSpiel, World, built_in, chance, check_world, limits
+from ..worlds import Hex, OpenSpiel, World, chance, check_world, limits
+from ..worlds.games import built_in
 from . import plugins, tables
 from .tables import GAME
 

@@ -14,7 +14,7 @@ from .._errors import ArenaError, failure
 from .._params import DEFAULT_NETWORK, LANGUAGE, ONNX
 from ..agents import FCModel, LanguageAgent, ResNet
 from ..agents.language import agent as language
-from ..agents.networks import RELU_LAST
+from ..networks.fc_model import RELU_LAST
 from ..search.cpu.onnx_network import OnnxNetwork
 from ..worlds import World
 from . import constructors, plugins, tables

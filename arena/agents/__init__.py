@@ -1,11 +1,11 @@
 """Agents, which pick moves: searches, baselines, engines and language models."""
 
+from ..networks.fc_model import FCModel
+from ..networks.resnet import ResNet
 from .baselines import RandomAgent, RandomMix, ReferenceAgent
 from .engines import Engine
 from .language import LanguageAgent
-from .networks import FCModel
 from .protocol import Agent, Decision
-from .resnet import ResNet
 from .searching import SearchAgent
 
 __all__ = [

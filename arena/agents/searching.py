@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from ..networks.fc_model import FCModel, weights_of
 from ..networks.outputs import Reading
 from ..networks.positions import Positions, sample_positions
 from ..search import dispatch
@@ -22,7 +23,6 @@ from ..search.settings import (
 )
 from ..search.stack import Stack
 from ..worlds import World
-from .networks import FCModel, weights_of
 from .protocol import Decision, seeds_for
 
 # The Dirichlet noise's concentration, shared among the legal actions.

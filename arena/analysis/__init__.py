@@ -1,23 +1,23 @@
 """From a store to DataFrames and figures. docs/analysis.md has examples."""
 
 from .._ledger.notation import Game
-from .channel_means import load_field
-from .channel_plots import channel_curves
-from .comparing import compare
-from .crosstables import crosstable
-from .curves import grouped_curves
-from .frontiers import FrontierFit, fit_frontier
-from .job_progress import progress
-from .kept_games import games
-from .leaderboard_tables import LeaderboardTable, leaderboard
-from .ledger_fits import fit, results
-from .live_view import LiveView, live
-from .peaks import best_snapshots
-from .predecessors import forgetting
-from .reporting import Page, browse, report
-from .scaling_laws import Tradeoff, scaling, tradeoff
-from .tables import run_data, snapshot_data
-from .time_curves import board_runs
+from .browser.live_view import LiveView, live
+from .browser.reporting import Page, browse, report
+from .data.channel_means import load_field
+from .data.job_progress import progress
+from .data.kept_games import games
+from .data.leaderboard_tables import LeaderboardTable, leaderboard
+from .data.ledger_fits import fit, results
+from .data.tables import run_data, snapshot_data
+from .plots.channel_plots import channel_curves
+from .plots.crosstables import crosstable
+from .plots.curves import grouped_curves
+from .plots.predecessors import forgetting
+from .plots.scaling_laws import Tradeoff, scaling, tradeoff
+from .plots.time_curves import board_runs
+from .statistics.comparing import compare
+from .statistics.frontiers import FrontierFit, fit_frontier
+from .statistics.peaks import best_snapshots
 
 __all__ = [
     "FrontierFit",

@@ -12,7 +12,7 @@ import cloudpickle
 from .._errors import AgentError, ArenaError, refuse_exits
 from ..agents import Agent, baselines
 from ..search import settings
-from ..worlds import hex
+from ..worlds.games.hex import world
 from .matches import Matches
 from .pool import PlayOptions, WorldFunc
 from .results import Counts
@@ -46,7 +46,7 @@ class Reply:
 
 def versions() -> dict[str, int]:
     """Returns the versions of the rules and the search, which every worker must share."""
-    played = {"search": settings.VERSION, "reference": baselines.VERSION, "hex": hex.VERSION}
+    played = {"search": settings.VERSION, "reference": baselines.VERSION, "hex": world.VERSION}
     return {"protocol": _PROTOCOL, **played}
 
 

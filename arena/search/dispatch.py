@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 from .._kernels import gpu_guard
+from ..ladder import uct
 from ..worlds import Hex, OpenSpiel, World
 from ..worlds.kit import CompiledWorld
 from . import extras, hex, seeding
-from .cpu import compiled, exported, general, network, uct
+from .cpu import compiled, exported, general, network
 from .models import Model, evaluating
 from .settings import Evaluate, Outcome, StackedSearch
 from .stack import Rack, Stack

@@ -19,7 +19,8 @@ from tracking._support.arguments import find_near_name
 from .. import _registry
 from .._errors import ArenaError, IllegalMoveError
 from .._params import DEFAULT_GAME
-from ..worlds import World, built_in, lines
+from ..worlds import World, lines
+from ..worlds.games import built_in
 from .leagues import League
 from .probe_files import Solved
 from .rounds import worldfunc

@@ -9,7 +9,7 @@ import torch
 
 from .._kernels import hardware
 from .._params import DEFAULT_NETWORK
-from ..agents.networks import weight_bytes
+from ..networks.fc_model import weight_bytes
 from ..worlds import World
 
 MAX_ENVS = 2**24

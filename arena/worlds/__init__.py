@@ -1,13 +1,13 @@
 """Games, played in batches."""
 
+from .adapters.openspiel import OpenSpiel
+from .adapters.python import PythonGame, PythonWorld
 from .contract import check_world
-from .hex import Hex
-from .in_a_row import ConnectFour, Gomoku, TicTacToe
+from .games.hex.world import Hex
+from .games.in_a_row import ConnectFour, Gomoku, TicTacToe
+from .games.othello import Othello
 from .kit import CompiledGame, CompiledWorld
-from .openspiel import OpenSpiel
-from .othello import Othello
 from .protocol import TensorWorld, Transition, World
-from .python_game import PythonGame, PythonWorld
 
 __all__ = [
     "CompiledGame",

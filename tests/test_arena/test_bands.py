@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from arena import ArenaError, analysis
 from arena._cli import app
 from arena._ledger import ratings as published
-from arena.analysis import rating_bands
+from arena.analysis.data import rating_bands
 from arena.ratings import fitting, quasi_variances
 from tracking import runs, stats, storage
 

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from arena import ArenaError, analysis
 from arena._cli import app
-from arena.analysis import channel_data
+from arena.analysis.data import channel_data
 from tracking import runs, stats, storage
 
 

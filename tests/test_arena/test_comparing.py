@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from arena import ArenaError, analysis
-from arena.analysis import contrasts
+from arena.analysis.statistics import contrasts
 
 SURE = 10**8  # so many games that the ratings have no noise
 AT = {"flops": 10}

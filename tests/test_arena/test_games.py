@@ -165,7 +165,7 @@ def test_a_board_is_drawn_as_it_stands_after_each_move(name):
 def test_runs_and_games_carry_over_from_openspiels_game(monkeypatch):
     pytest.importorskip("pyspiel")
     with monkeypatch.context() as before:
-        before.setattr("arena.worlds.built_in.GAMES", {})
+        before.setattr("arena.worlds.games.built_in.GAMES", {})
         run = arena.train(game="connect_four", nodes=4, samples=512, progress=False)
         assert isinstance(common.worlds(run, 1), OpenSpiel)
         table = arena.play(run, anchor="reference-16", ladder="full", **QUICK)

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import arena
 from arena import ArenaError, analysis
 from arena._cli import app
-from arena.analysis.page import charts
+from arena.analysis.browser import charts
 from tracking import files, logs, runs, stats
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_ladder")]

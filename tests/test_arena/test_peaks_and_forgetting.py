@@ -10,7 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from arena import ArenaError, analysis
-from arena.analysis import predecessors
+from arena.analysis.plots import predecessors
 from arena.ratings.results import Table
 
 

@@ -20,7 +20,8 @@ from typer.testing import CliRunner
 
 from arena import ArenaError, analysis
 from arena._cli import app
-from arena.analysis import curve_groups, panels
+from arena.analysis.data import curve_groups
+from arena.analysis.plots import panels
 from tracking import runs, stats
 
 pytestmark = pytest.mark.slow

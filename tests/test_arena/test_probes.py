@@ -14,7 +14,7 @@ import arena
 from arena import ArenaError, analysis, common
 from arena._cli.commands import app
 from arena.agents import Decision, RandomAgent
-from arena.analysis import style
+from arena.analysis.plots import style
 from arena.tournament import probe_files, probing
 from arena.worlds import Hex
 from tracking import runs, stats, storage

@@ -135,7 +135,9 @@ def searched(rng, runs=1, noise=0.25, spread=0.0):
 @pytest.mark.slow
 def test_the_tradeoffs_interval_covers_and_is_no_wider_than_it_must_be():
     rng = np.random.default_rng(0)
-    with mock.patch("arena.analysis.scaling_laws._draw_costs"):  # which would take most of the time
+    with mock.patch(
+        "arena.analysis.plots.scaling_laws._draw_costs"
+    ):  # which would take most of the time
         found = [analysis.tradeoff(searched(rng), resamples=20) for _ in range(40)]
     assert np.mean([one.low < 3 < one.high for one in found]) >= 0.875
     errors = [np.log(one.high / one.factor) / 1.96 for one in found]

@@ -13,7 +13,7 @@ import time
 import numpy as np
 
 from tracking import runs, stats, storage
-from tracking._store import tensor_files  # noqa: F401  (imported once, before the forks)
+from tracking._store.snapshots import tensor_files  # noqa: F401  (imported once, before the forks)
 
 run, folder = sys.argv[1:]
 

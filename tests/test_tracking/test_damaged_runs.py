@@ -5,7 +5,7 @@ import zlib
 import pytest
 
 from tracking import DamagedError, DamageWarning, TrackingError, archive, files, logs, runs, storage
-from tracking._store import listing_cache
+from tracking._store.runs import listing_cache
 
 DEEP = b"[" * 100_000 + b"]" * 100_000
 TIMES = [None, 5, "soon", "2020-01-01T00:00", "0001-01-01T00:00+01:00", "2020-01-01x00:00Z"]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tracking import files, logs, maintenance, runs, stats, storage
-from tracking._store import liveness
+from tracking._store.runs import liveness
 
 WRITERS = Path(__file__).parent / "killed_writers.py"
 

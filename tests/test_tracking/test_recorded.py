@@ -9,7 +9,7 @@ import pytest
 from repos import commit, git
 
 from tracking import logs, runs
-from tracking._store import redaction
+from tracking._store.secrets import redaction
 
 
 @pytest.mark.slow

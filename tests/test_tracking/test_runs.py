@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracking import DamageWarning, NotFoundError, TrackingError, files, runs, stats
-from tracking._store import catalog, listing_cache
-from tracking._support.secrets.names import classify_key
+from tracking._store.runs import catalog, listing_cache
+from tracking._store.secrets.names import classify_key
 
 STANDARD = ["_created", "_env", "description", "parent", "params", "status", "job"]
 

@@ -9,7 +9,7 @@ import tarfile
 import pytest
 
 from tracking import files, logs, maintenance, runs
-from tracking._store import file_kinds, secret_files
+from tracking._store.files import file_kinds, secret_files
 
 pytestmark = pytest.mark.filterwarnings("ignore:Stored .redacted", "ignore:Hid a secret")
 KEY = "9c1e7b40d2a85f36e0b7c4d19a3f58e26b0d7c41"

@@ -105,7 +105,7 @@ def on_disk(folder):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Stored .redacted.")
 def test_no_planted_secret_reaches_the_disk(root, monkeypatch):
-    monkeypatch.setattr("tracking._store.provenance._checkout", lambda: None)  # for speed
+    monkeypatch.setattr("tracking._store.runs.provenance._checkout", lambda: None)  # for speed
     monkeypatch.setattr("tracking._support.disk.sync", lambda path: None)
     rng = random.Random(0)
     for _ in range(200):

@@ -50,7 +50,7 @@ def ls(
     ] = False,
 ) -> None:
     """Lists runs, oldest first."""
-    from .._store import catalog, run_table
+    from .._store.runs import catalog, run_table
     from . import listing
 
     if trash and metric:

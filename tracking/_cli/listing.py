@@ -12,7 +12,7 @@ import pandas as pd
 
 from .. import stats, storage
 from .._errors import TrackingError
-from .._store import run_table
+from .._store.runs import run_table
 from .._support import assignments, params, ratings
 from .._support.arguments import TAGS, matches, passes
 from ..stats import _reading

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .. import files, logs, runs, stats, storage
 from .._errors import DamagedError, DamageWarning
-from .._store import edits
+from .._store.edits import journal
 from .._support import ratings
 from ..stats._channel import NEED_BINS
 
@@ -61,7 +61,7 @@ def of_run(run: str) -> dict[str, Any]:
         "channels": channels(run).to_dict("records"),
         "snapshots": [{"snapshot": idx, **metadata} for idx, metadata in snapshots.items()],
         "files": files.ls(run).drop(columns="file").to_dict("records"),
-        "migrations": edits.migrations_of(files.path(run)),
-        "deleted_channels": list(edits.deleted_channels(files.path(run))),
+        "migrations": journal.migrations_of(files.path(run)),
+        "deleted_channels": list(journal.deleted_channels(files.path(run))),
         "log": logs.read(run, tail=_LOG_RECORDS),
     }

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from .. import files, runs, storage
 from .._errors import TrackingError
-from .._store import trash
+from .._store.runs import trash
 from .._support import console, ratings
 from .._support.console import Format, FormatOption, printable, run_named, say
 from .migrate_commands import conclude

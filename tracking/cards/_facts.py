@@ -10,8 +10,11 @@ from typing import Any
 
 from .. import files, runs, stats, storage
 from .._errors import NotFoundError, TrackingError
-from .._store import catalog, secret_records, snapshot_files
-from .._support import ratings, secrets
+from .._store import secrets
+from .._store.edits import secret_records
+from .._store.runs import catalog
+from .._store.snapshots import snapshot_files
+from .._support import ratings
 from ..stats._channel import NO_LAST_VALUE
 
 _SOFTWARE = {

@@ -7,9 +7,12 @@ from typing import Any
 
 from .. import runs, storage
 from .._errors import TrackingError
-from .._store import catalog, secret_files, secret_records, snapshot_files
+from .._store.edits import secret_records
+from .._store.files import secret_files
+from .._store.runs import catalog
+from .._store.secrets import find_known
+from .._store.snapshots import snapshot_files
 from .._support.extras import need
-from .._support.secrets import find_known
 from . import _facts, _rendering
 
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._errors import TrackingError
-from .._store import redaction
+from .._store.secrets import redaction
 from .._support import nesting
 from . import _fields
 

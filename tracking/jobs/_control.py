@@ -8,7 +8,8 @@ import re
 from pathlib import Path
 
 from .._errors import NotFoundError, TrackingError
-from .._store import catalog, redaction
+from .._store.runs import catalog
+from .._store.secrets import redaction
 from .._support import sqlite
 from .._support.arguments import checked_int, matches
 from . import _deleted_runs, _queue, _slurm, _supervisor

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import TrackingError
+from .._store.secrets import hide_in_value
 from .._support import console
 from .._support.extras import need
-from .._support.secrets import hide_in_value
 from . import _commands, _control, _results, _submitting, _suggesting
 from ._supervisor import Supervisor
 from ._templates import Template

@@ -16,7 +16,9 @@ from typing import Any
 
 from .. import archive as archives
 from .._errors import TrackingError
-from .._store import catalog, redaction, source_trees
+from .._store.files import source_trees
+from .._store.runs import catalog
+from .._store.secrets import redaction
 from .._support import disk
 from .._support.arguments import checked_int, matches
 from . import _commands, _deleted_runs, _queue, _wrapper

@@ -11,16 +11,11 @@ from pathlib import Path
 
 from .. import archive, logs, stats
 from .._errors import DamagedError, DamageWarning, TrackingError
-from .._store import (
-    added_files,
-    catalog,
-    codec,
-    edits,
-    layout,
-    liveness,
-    snapshot_files,
-    tensor_headers,
-)
+from .._store import codec, layout
+from .._store.edits import journal
+from .._store.files import added_files
+from .._store.runs import catalog, liveness
+from .._store.snapshots import snapshot_files, tensor_headers
 from .._support import disk, locks, ratings
 from .._support.arguments import Selection
 from ..stats import _channel
@@ -106,7 +101,7 @@ def _run_tests(run: Path) -> Iterator[_Test]:
     yield from _channel_tests(run, _passes(info))
     yield from _snapshot_tests(run)
     yield from added_files.tests(run)
-    yield from edits.tests(run)
+    yield from journal.tests(run)
     if (source := run / archive._FILE).exists():
         yield source, partial(archive._verify, source)
     if (run / layout.INFO).exists():

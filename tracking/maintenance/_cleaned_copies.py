@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from .._store import edits
+from .._store.edits import journal
 from .._support import disk
 
 FILE = "cleaned.json"  # the SHA-256 of each cleaned file, by its path in the run
@@ -49,7 +49,9 @@ class Copies:
         if not ((cleaned / name).is_file() and (whole / name).is_file()):
             return None
         gap = (cleaned / name).stat().st_mtime_ns - (whole / name).stat().st_mtime_ns
-        if name.parts[0] == edits.FOLDER:  # another copy may have given that number to another edit
+        if (
+            name.parts[0] == journal.FOLDER
+        ):  # another copy may have given that number to another edit
             return None if gap else (whole, False)
         return whole, gap > 0
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .._store import catalog, layout
+from .._store import layout
+from .._store.runs import catalog
 from .._support import disk
 from .._support.arguments import Selection
 

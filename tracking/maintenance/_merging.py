@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._errors import TrackingError
-from .._store import catalog, layout
+from .._store import layout
+from .._store.runs import catalog
 from .._support import disk, ratings
 from .._support.arguments import checked_int
 from . import _ledger, _pack_file, _unpacking

@@ -12,8 +12,10 @@ from pathlib import Path
 
 from .. import archive
 from .._errors import TrackingError
-from .._store import catalog, layout, snapshot_files
-from .._store.secret_records import find_origin
+from .._store import layout
+from .._store.edits.secret_records import find_origin
+from .._store.runs import catalog
+from .._store.snapshots import snapshot_files
 from .._support import disk, ratings
 from . import _cleaned_copies, _pack_file
 from ._pack_file import Member

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
-from .._store import catalog, snapshot_files
+from .._store.runs import catalog
+from .._store.snapshots import snapshot_files
 from .._support import disk, ratings
 
 _PLAYER = re.compile(r"(?P<run>.+):(?P<idx>\d{1,9})@\d+", re.DOTALL)

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
-from .._store import codec, layout, run_ids, stamps
+from .._store import codec, layout
 from .._store.changes import is_same
+from .._store.runs import run_ids, stamps
 from .._support import ratings
 from . import _cleaned_copies, _pack_file
 from ._pack_file import Entry, Member

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from .. import runs
 from .._errors import NotFoundError, TrackingError
-from .._store import catalog, edits, layout, liveness, planning
+from .._store import layout, planning
+from .._store.edits import journal
+from .._store.runs import catalog, liveness
 from .._support import disk, ratings
 from .._support.arguments import Selection, patterns
 from . import _pack_file, _pack_games, _pack_replacing, _unpacking
@@ -130,7 +132,7 @@ def _deleted_channels(folders: list[Path]) -> list[str]:
     return [
         f"Run {folder.name} is packed with its deleted channel {name!r}, so that it can be restored"
         for folder in folders
-        for name in edits.deleted_channels(folder)
+        for name in journal.deleted_channels(folder)
     ]
 
 

@@ -12,11 +12,14 @@ from pathlib import Path
 
 from .. import runs
 from .._errors import NotFoundError, TrackingError
-from .._store import added_files, catalog, edits, layout, listing_cache, planning, secret_records
+from .._store import layout, planning
+from .._store.edits import journal, secret_records
+from .._store.files import added_files
+from .._store.runs import catalog, listing_cache
+from .._store.secrets import names, values
 from .._support import disk
 from .._support.arguments import Selection
 from .._support.params import nested
-from .._support.secrets import names, values
 from ._run_merging import files_in
 from ._screening import Screen
 
@@ -63,9 +66,9 @@ def _replace_files(run: Path, copies: Mapping[str, Path | None]) -> None:
 
 def _redact_run(run: Path, secrets: list[str], dry_run: bool, report: Redacted) -> None:
     with ExitStack() as stack:
-        edits.refuse_running(run)
+        journal.refuse_running(run)
         if not dry_run:
-            stack.enter_context(edits.editing(run, info=True))
+            stack.enter_context(journal.editing(run, info=True))
             stack.enter_context(disk.locked(run, "snapshots"))
         screen = Screen(Path(stack.enter_context(tempfile.TemporaryDirectory())), erasing=True)
         paths = {str(n): str(run / n) for n in files_in(run) if not os.path.islink(run / n)}

@@ -8,7 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from .._store import catalog, layout, run_ids
+from .._store import layout
+from .._store.runs import catalog, run_ids
 from .._support import disk
 from ..stats import _channel
 from ._run_merging import have_diverged, list_snapshots

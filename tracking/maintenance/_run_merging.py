@@ -13,11 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
-from .._store import catalog, edits, layout, snapshot_files, stamps
+from .._store import layout
 from .._store.changes import is_same
-from .._store.secret_records import CONFLICTS
+from .._store.edits import journal
+from .._store.edits.secret_records import CONFLICTS
+from .._store.runs import catalog, stamps
+from .._store.secrets import fill_hidden
+from .._store.snapshots import snapshot_files
 from .._support import disk, ratings
-from .._support.secrets import fill_hidden
 from ..stats import _channel
 from . import _cleaned_copies
 
@@ -322,10 +325,10 @@ class RunMerge:
     def _refuse_other_migrations(self) -> None:
         """Raises if a migration has changed only one copy, since the union would be half done."""
         theirs, ours = (
-            {edit.migration for edit in edits.history(run) if edit.migration and edit.lines()}
+            {edit.migration for edit in journal.history(run) if edit.migration and edit.lines()}
             for run in (self.theirs, self.ours)
         )
-        had = {*edits.migrations_of(self.theirs)} & {*edits.migrations_of(self.ours)}
+        had = {*journal.migrations_of(self.theirs)} & {*journal.migrations_of(self.ours)}
         if name := min(ours - had, default=None):
             raise TrackingError(
                 f"only this store's copy has had the migration {name!r}; undo it on that run, "
@@ -351,13 +354,13 @@ class RunMerge:
         if self._unpacked:
             self._refuse_links()
         if not new:
-            edits.settle(self.ours)
+            journal.settle(self.ours)
             self._refuse_other_migrations()
         self._report_divergence()
         self._info()
         self._snapshots()
         folders = [] if new else disk.listdir(self.theirs / "stats")
-        homes = {folder: edits.home_of(self.ours, self.theirs, folder) for folder in folders}
+        homes = {folder: journal.home_of(self.ours, self.theirs, folder) for folder in folders}
         cleaned = _cleaned_copies.Copies(self.theirs, self.ours)
         for name in files_in(self.theirs):
             top = name.parts[0]
@@ -370,7 +373,7 @@ class RunMerge:
             elif top == "stats" and len(name.parts) == 3 and not new:
                 self._channel_file(name, homes.get(name.parts[1]))
             elif top not in (layout.INFO, layout.IMPORTED, "snapshots") and (
-                new or top != edits.FOLDER
+                new or top != journal.FOLDER
             ):
                 self._file(name, name)
         cleaned.record()

@@ -16,11 +16,14 @@ from pathlib import Path
 
 from .. import archive
 from .._errors import DamagedError
-from .._store import added_files, catalog, edits, file_kinds, layout, secret_records, source_trees
-from .._store.file_kinds import Syntax
-from .._store.secret_files import Finding, hide_in_file, search_file, state_holds_secret
+from .._store import layout
+from .._store.edits import journal, secret_records
+from .._store.files import added_files, file_kinds, source_trees
+from .._store.files.file_kinds import Syntax
+from .._store.files.secret_files import Finding, hide_in_file, search_file, state_holds_secret
+from .._store.runs import catalog
+from .._store.secrets import find_known, hide_in_text, hide_in_value
 from .._support import disk
-from .._support.secrets import find_known, hide_in_text, hide_in_value
 
 _NOTE = "a document that git is not known to track"
 _STATE = re.compile(r"latest\.safetensors|snapshots/.*\.safetensors")
@@ -119,7 +122,7 @@ class Screen:
         if (hidden := self.hide_in_record(data)) != data:
             self._tell(name)
         origin = secret_records.find_origin(name)
-        if self._deleted and (origin == layout.INFO or origin.startswith(f"{edits.FOLDER}/")):
+        if self._deleted and (origin == layout.INFO or origin.startswith(f"{journal.FOLDER}/")):
             bare = secret_records.hide_in_record(hidden, self._deleted)
             if bare != hidden:
                 how = "a migration deleted" if name == origin else "was deleted"

@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from .. import archive
 from .._errors import TrackingError
-from .._store import catalog, edits, layout, planning, snapshot_files, trash
+from .._store import layout, planning
+from .._store.edits import journal
+from .._store.runs import catalog, trash
+from .._store.snapshots import snapshot_files
 from .._support import disk, ratings
 from .._support.arguments import Selection
 from . import _cleaning
@@ -28,7 +31,7 @@ _PARTS = {
     "logs": "logs",
     "files": "files",
     archive._FILE: "source",
-    edits.FOLDER: "edits",
+    journal.FOLDER: "edits",
 }
 SIZES = [*dict.fromkeys(_PARTS.values()), "other", "total"]
 

@@ -11,7 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._errors import DamagedError, TrackingError
-from .._store import catalog, codec, layout, snapshot_files
+from .._store import codec, layout
+from .._store.runs import catalog
+from .._store.snapshots import snapshot_files
 from .._support import disk, ratings
 from . import _ledger
 from ._pack_file import MAX_JSON, Entry, Reader

@@ -12,8 +12,10 @@ from typing import Any
 
 from .. import runs
 from .._errors import TrackingError
-from .._store import catalog, edits, layout, run_ids
+from .._store import layout
 from .._store.changes import is_same
+from .._store.edits import journal
+from .._store.runs import catalog, run_ids
 from .._support import disk
 from ..stats import _channel
 from . import _keys, _lines, _metrics
@@ -31,11 +33,11 @@ def locate_channels(run: Path, names: Iterable[str] = ()) -> dict[str, Path | No
     Records follow a channel that was renamed or deleted. A name that was given to another channel
     has None.
     """
-    history = edits.history(run)
+    history = journal.history(run)
     former = (move.old.channel for edit in history for move in edit.moves)
     everything = (*names, *(channel.name for channel in _channel.listing(run)), *former)
     return {
-        name: edits.find_destination(run, _channel.folder_of(run, name).name, history)
+        name: journal.find_destination(run, _channel.folder_of(run, name).name, history)
         for name in everything
     }
 

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._errors import TrackingError
-from .._store import codec, redaction
+from .._store import codec
+from .._store.secrets import redaction
 from ..stats import _channel
 from ..stats._channel import NO_STEP
 from . import _keys

@@ -13,9 +13,12 @@ from typing import Any
 
 from .. import runs
 from .._errors import NotFoundError, TrackingError
-from .._store import catalog, codec, edits, layout, planning, secret_records, snapshot_files
+from .._store import codec, layout, planning, secrets
 from .._store.changes import Change
-from .._support import playability, secrets
+from .._store.edits import journal, secret_records
+from .._store.runs import catalog
+from .._store.snapshots import snapshot_files
+from .._support import playability
 from .._support.arguments import Selection
 from .._support.escapes import printable
 from .._support.exits import describe_error, get_user_errors
@@ -52,7 +55,7 @@ class _Migrated(Report):
 
     __repr__ = __str__
 
-    def record(self, edit: edits.Edit, *, undo: bool = False, erased: bool = False) -> None:
+    def record(self, edit: journal.Edit, *, undo: bool = False, erased: bool = False) -> None:
         """Counts a run as changed by an edit, or as unchanged if the edit is empty."""
         run, lines = edit.run.name, edit.lines(undo=undo)
         if lines or erased:
@@ -83,7 +86,7 @@ def _attempt(report: Report, run: str, function: Any = None) -> Iterator[None]:
     """Reports an error in the block as this run's, so that the other runs go on."""
     try:
         yield
-    except edits.RunningError:
+    except journal.RunningError:
         report.skipped[run] = "it is running"
     except get_user_errors() as error:
         if out_of_room(error):
@@ -93,13 +96,13 @@ def _attempt(report: Report, run: str, function: Any = None) -> Iterator[None]:
 
 
 @contextmanager
-def _opened(folder: Path, dry_run: bool) -> Iterator[list[edits.Edit]]:
+def _opened(folder: Path, dry_run: bool) -> Iterator[list[journal.Edit]]:
     """Does as `edits.editing` does. A dry run takes no lock, and so works in a read-only store."""
     if dry_run:
-        edits.refuse_running(folder)
-        yield edits.unfinished(folder)
+        journal.refuse_running(folder)
+        yield journal.unfinished(folder)
     else:
-        with edits.editing(folder, info=True) as cut_short:
+        with journal.editing(folder, info=True) as cut_short:
             yield cut_short
 
 
@@ -125,7 +128,7 @@ def _annotate(plan: planning.Plan) -> dict[int, tuple[dict[str, Any], dict[str, 
 
 def _plan_edit(
     folder: Path, name: str, function: Function, force: bool
-) -> tuple[edits.Edit, list[str] | None]:
+) -> tuple[journal.Edit, list[str] | None]:
     """Calls the user's function, and returns the edit that it asks for. Nothing is written.
 
     An edit's record never holds a secret. If it would, the edit is of the run as it will be once
@@ -154,8 +157,10 @@ def _plan_edit(
     changes = [Change.between(*pair) for pair in versions]
     hidden = [Change.between(*(secrets.hide_in_value(v, known) for v in pair)) for pair in versions]
     of_info, *of_snapshots = hidden
-    edit = edits.Edit(folder, name, of_info, dict(zip(annotated, of_snapshots, strict=True)), moves)
-    edits.encode(edit)  # so that a dry run fails where a real one would
+    edit = journal.Edit(
+        folder, name, of_info, dict(zip(annotated, of_snapshots, strict=True)), moves
+    )
+    journal.encode(edit)  # so that a dry run fails where a real one would
     return edit, known if repr(hidden) != repr(changes) else None
 
 
@@ -209,7 +214,7 @@ def apply(
         with _attempt(report, folder.name, function), _opened(folder, dry_run) as cut_short:
             if ours := [e for e in cut_short if e.migration == name and not e.undoing]:
                 report.record(ours[0])
-            elif name in edits.migrations_of(folder):
+            elif name in journal.migrations_of(folder):
                 report.unchanged.append(folder.name)
                 report.repeats += 1
             else:
@@ -217,7 +222,7 @@ def apply(
                 if not dry_run:
                     if to_erase is not None:
                         secret_records.erase_from_records(folder, to_erase)
-                    edits.make(edit)
+                    journal.make(edit)
                 report.record(edit, erased=to_erase is not None)
     return report
 
@@ -235,12 +240,12 @@ def _check_function(function: Any) -> None:
         )
 
 
-def _refuse_undoing(edit: edits.Edit, history: list[edits.Edit]) -> None:
+def _refuse_undoing(edit: journal.Edit, history: list[journal.Edit]) -> None:
     """Raises if a run has changed, since an edit, in a way that undoing the edit would spoil."""
     later = [e.migration for e in history if e.number > edit.number and e.migration and e.lines()]
     if later and edit.lines():
         raise TrackingError(f"it has had the migration {later[-1]!r} since; undo that one first.")
-    if changed := edits.obstacles(edit):
+    if changed := journal.obstacles(edit):
         raise TrackingError(f"{', '.join(changed)} has changed since; put that back first.")
 
 
@@ -270,18 +275,18 @@ def undo(
     known: dict[str | None, None] = {}
     for folder in each(folders, "Undone", progress):
         with _attempt(report, folder.name):
-            known |= dict.fromkeys(migrations := edits.migrations_of(folder))
+            known |= dict.fromkeys(migrations := journal.migrations_of(folder))
             if name not in migrations:
                 report.unchanged.append(folder.name)
                 continue
             with _opened(folder, dry_run) as cut_short:
-                history = edits.history(folder)
+                history = journal.history(folder)
                 undone = [edit for edit in cut_short if edit.undoing]
                 edit = next(e for e in (*undone, *history) if e.migration == name)
-                if edit.state == edits.DONE:
+                if edit.state == journal.DONE:
                     _refuse_undoing(edit, history)
                     if not dry_run:
-                        edits.take_back(edit)
+                        journal.take_back(edit)
                 report.record(edit, undo=True)
     if name not in known and not report.failed:
         had = ", ".join(map(repr, known)) or "none"

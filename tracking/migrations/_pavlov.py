@@ -12,7 +12,10 @@ from typing import Any
 
 from .. import runs
 from .._errors import TrackingError
-from .._store import catalog, layout, redaction, snapshot_files
+from .._store import layout
+from .._store.runs import catalog
+from .._store.secrets import redaction
+from .._store.snapshots import snapshot_files
 from .._support import disk
 from ._running import Importer, Problem, Report, each, importing, moment, out_of_room, source_folder
 
@@ -63,7 +66,7 @@ class _Run:
 
     def _checkpoint(self, path: Path, made: datetime.datetime, run: Path) -> None:
         """Imports a snapshot or the latest state. One that will not load is only copied."""
-        from .._store import tensor_files
+        from .._store.snapshots import tensor_files
         from . import _pavlov_files
 
         try:

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from .. import archive
-from .._store import redaction, source_trees
+from .._store.files import source_trees
+from .._store.secrets import redaction
 from .._support import decoding, disk
 from ..stats import _channel
 

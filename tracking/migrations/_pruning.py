@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import runs, storage
 from .._errors import DamageWarning, TrackingError
-from .._store import catalog
+from .._store.runs import catalog
 from .._support.arguments import Selection, flattened
 from ..stats import _channel, _values
 from ._running import Report, each, moment

@@ -17,7 +17,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._errors import TrackingError
-from .._store import catalog, layout, run_ids, snapshot_files
+from .._store import layout
+from .._store.runs import catalog, run_ids
+from .._store.snapshots import snapshot_files
 from .._support import disk
 from .._support.progress import Meter
 from ..stats import _values

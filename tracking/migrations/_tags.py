@@ -9,7 +9,10 @@ from typing import Any
 
 from .. import archive, runs
 from .._errors import TrackingError
-from .._store import catalog, layout, redaction, source_trees
+from .._store import layout
+from .._store.files import source_trees
+from .._store.runs import catalog
+from .._store.secrets import redaction
 from ._running import Problem, Report, each
 
 

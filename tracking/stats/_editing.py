@@ -6,20 +6,22 @@ import os
 from pathlib import Path
 
 from .._errors import NotFoundError, TrackingError
-from .._store import catalog, edits, planning
+from .._store import planning
 from .._store.changes import Change
+from .._store.edits import journal
+from .._store.runs import catalog
 from .._support import ratings
 from . import _channel, _reading
 
 
-def _name(run: Path, channel: str) -> edits.Name:
-    return edits.Name(channel, _channel.folder_of(run, channel).name)
+def _name(run: Path, channel: str) -> journal.Name:
+    return journal.Name(channel, _channel.folder_of(run, channel).name)
 
 
-def moves_of(plan: planning.Plan) -> list[edits.Move]:
+def moves_of(plan: planning.Plan) -> list[journal.Move]:
     """Returns a plan's renamings and deletions, as an edit records them."""
     return [
-        edits.Move(_name(plan.folder, old), None if new is None else _name(plan.folder, new))
+        journal.Move(_name(plan.folder, old), None if new is None else _name(plan.folder, new))
         for old, new in plan.moves.items()
         if old != new
     ]
@@ -46,12 +48,12 @@ def _move(run: str | int, name: str, new: str | None) -> None:
         _add_to(plan, name, new)
         return
     folder = catalog.writable(run)
-    with edits.editing(folder) as finished, planning.collecting(folder) as plan:
+    with journal.editing(folder) as finished, planning.collecting(folder) as plan:
         asked = moves_of(planning.Plan(folder, {name: new}))
         if not any(edit.moves == asked for edit in finished):  # by a call that was killed
             _add_to(plan, name, new)
         if moves := moves_of(plan):
-            edits.make(edits.Edit(folder, None, Change({}, {}), {}, moves))
+            journal.make(journal.Edit(folder, None, Change({}, {}), {}, moves))
 
 
 def rename(run: str | int, name: str, new_name: str) -> None:
@@ -112,8 +114,8 @@ def restore(run: str | int, name: str) -> None:
         TrackingError: The run is running, or has gained another channel of that name.
     """
     folder = catalog.writable(run)
-    with edits.editing(folder):
-        target, deleted = _channel.folder_of(folder, name), edits.deleted_channels(folder)
+    with journal.editing(folder):
+        target, deleted = _channel.folder_of(folder, name), journal.deleted_channels(folder)
         if name not in deleted:
             listed = ", ".join(map(repr, deleted)) or "none"
             raise NotFoundError(

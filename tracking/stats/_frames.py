@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._errors import NotFoundError, TrackingError
-from .._store import catalog
+from .._store.runs import catalog
 from . import _histograms, _records, _resampling, _values
 from ._channel import NEED_BINS, NO_STEP, SUMMARY, Channel
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Never, SupportsFloat, SupportsIndex
 
 from .._errors import TrackingError
-from .._store import catalog
+from .._store.runs import catalog
 from . import _counting, _values
 from ._writing import current, publish, record, record_any
 

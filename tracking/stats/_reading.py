@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._errors import DamagedError, DamageWarning, NotFoundError
-from .._store import catalog, layout, planning
+from .._store import layout, planning
+from .._store.runs import catalog
 from .._support.arguments import Selection
 from . import _channel
 

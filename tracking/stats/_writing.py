@@ -13,7 +13,9 @@ from time import time_ns
 from typing import Any
 
 from .._errors import TrackingError
-from .._store import catalog, edits, layout, liveness
+from .._store import layout
+from .._store.edits import journal
+from .._store.runs import catalog, liveness
 from .._support import disk
 from . import _channel, _values
 from ._channel import NO_STEP
@@ -242,7 +244,7 @@ def to_run(
     rewind = None if resume_step is None else _values.step(resume_step)
     folder = None if run is None else catalog.writable(run)
     if folder:
-        edits.settle(folder)
+        journal.settle(folder)
     presence = liveness.Presence(folder, rewind, helper) if folder else None
     if folder:
         layout.mark_as_our_jobs(folder)

@@ -11,11 +11,13 @@ from typing import Any
 
 import torch
 
-from ...worlds import Hex, hex_kit
+from ...ladder import hex_rollouts
+from ...worlds import Hex
+from ...worlds.games.hex import compiled
 from ..extras import Extras
 from ..settings import Outcome, StackedSearch
 from ..stack import Weights
-from . import fused, rollouts
+from . import fused
 
 
 @functools.cache
@@ -43,9 +45,9 @@ def _gpu_grow(*args: Any, **options: Any) -> Outcome:
 
 
 EXTRAS = Extras(
-    compiled=hex_kit.compiled,
+    compiled=compiled.compiled,
     fused=fused.search,
-    reference=rollouts.search,
+    reference=hex_rollouts.search,
     gpu_check=lambda world: _self_check(world.boardsize),
     gpu_fused=_gpu_fused,
     gpu_grow=_gpu_grow,

@@ -16,7 +16,7 @@ from ..._errors import NetworkError
 from ..._kernels.compiling import at, inlined, kernel, take_next
 from ..._kernels.threads import in_threads, n_threads
 from ...worlds import Hex
-from ...worlds.hex_cpu import CHUNK, flip, geometry, place
+from ...worlds.games.hex.cpu import CHUNK, flip, geometry, place
 from ..cpu import blocks, leaves, memory, network, simd, tree
 from ..cpu.simd import LANES, load, splat, store
 from ..cpu.tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN

@@ -9,7 +9,7 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from ...worlds.hex_gpu import place, row_of, transposed
+from ...worlds.games.hex.gpu import place, row_of, transposed
 from ..gpu.tree import absorb, attach, mix, rows_of, walk
 
 

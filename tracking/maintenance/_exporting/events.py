@@ -18,9 +18,11 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ..._store import added_files, catalog, portable, secret_records
+from ..._store.edits import secret_records
+from ..._store.files import added_files
+from ..._store.runs import catalog, portable
+from ..._store.secrets import find_known, hide_in_value
 from ..._support import disk, params
-from ..._support.secrets import find_known, hide_in_value
 from ...stats import _channel, _records, _values
 from . import curves, screening
 from .output import Output, safe_name

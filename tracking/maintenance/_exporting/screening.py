@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..._store import added_files, file_kinds
-from ..._store.secret_files import Finding, hide_in_file, search_file
-from ..._support.secrets import hide_in_text
+from ..._store.files import added_files, file_kinds
+from ..._store.files.secret_files import Finding, hide_in_file, search_file
+from ..._store.secrets import hide_in_text
 
 
 def list_files(run: Path, secrets: Sequence[str]) -> Iterator[tuple[added_files.File, bool]]:

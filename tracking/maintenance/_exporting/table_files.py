@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._store.portable import encodable
+from ..._store.runs.portable import encodable
 from ..._support import console
 from .output import Output
 

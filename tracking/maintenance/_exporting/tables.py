@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from ... import runs
-from ..._store import catalog, layout, portable, secret_records
+from ..._store import layout
+from ..._store.edits import secret_records
+from ..._store.runs import catalog, portable
+from ..._store.secrets import find_known, hide_in_table, hide_in_value
 from ..._support import disk, ratings, results
-from ..._support.secrets import find_known, hide_in_table, hide_in_value
 from ...stats import _channel, _histograms, _records, _resampling, _values
 from . import screening, table_files
 from .output import Output, safe_name

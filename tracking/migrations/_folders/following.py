@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import TrackingError
-from ..._store import catalog
+from ..._store.runs import catalog
 from .._running import Importer, Problem
 from . import (
     finding,

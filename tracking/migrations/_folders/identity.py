@@ -6,7 +6,8 @@ import hashlib
 import os
 from pathlib import Path
 
-from ..._store import catalog, layout
+from ..._store import layout
+from ..._store.runs import catalog
 from ..._support import disk
 from .._running import Earlier, Importer
 from . import names

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import TrackingError
-from ..._store import codec, layout, redaction
+from ..._store import codec, layout
+from ..._store.secrets import redaction
 from ..._support.params import simplified
 from .._running import Problem, Report, each, importing, source_folder
 from . import (

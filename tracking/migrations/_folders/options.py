@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import TrackingError
-from ..._store import catalog, layout
+from ..._store import layout
+from ..._store.runs import catalog
 from .._running import Earlier
 
 LOGS, CONFIGS, STEP_COLUMNS = "logs", "configs", "step_columns"  # as a run's `_imported` has them

@@ -12,10 +12,11 @@ from typing import Any
 
 from ... import runs
 from ..._errors import TrackingError
-from ..._store import catalog, codec, layout, redaction, run_ids
+from ..._store import codec, layout
 from ..._store.changes import ABSENT, is_same
+from ..._store.runs import catalog, run_ids
+from ..._store.secrets import fill_hidden, redaction
 from ..._support import disk
-from ..._support.secrets import fill_hidden
 from ...stats import _values
 from .. import _jsonl
 from .._running import Earlier, Importer, Problem, read_known_files

@@ -1,0 +1,232 @@
+"""A view of some runs' channels and logs that keeps itself up to date in a notebook."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from collections.abc import Iterable
+from html import escape
+from typing import Any, Literal, Self
+
+import pandas as pd
+
+from tracking import TrackingError, files, runs
+from tracking._support import progress
+from tracking._support.arguments import Selection
+
+from ... import _labels
+from ..._errors import ArenaError, checked_int
+from . import live_charts
+from .live_charts import COLOURS
+from .live_runs import Following, Reading
+
+# A view rests for this many times as long as it has worked, so as not to slow training beside it.
+_REST = 9
+_refreshing: list[LiveView] = []
+
+
+class LiveView:
+    """A view of some runs' channels and logs. Make one with `live`.
+
+    In a notebook it refreshes until `stop` is called, its `with` block ends, or its cell makes a
+    new view. Anywhere else, printing it shows the runs as they are then.
+
+    Args:
+        run: A run, or a selection of several. The first one's full name is kept as `.run`.
+        patterns: The names or globs of the channels to show.
+        tail: How many of the logs' last lines to show.
+        by: `step` or `time`, as `live` takes it.
+    """
+
+    def __init__(self, run: Selection, patterns: list[str], tail: int, *, by: str = "step") -> None:
+        self._following = Following(run)
+        self.run, self._patterns, self._tail = self._following.names[0], patterns, tail
+        self._by = by
+        self._readings: dict[str, Reading] = {}
+        self._labels: dict[str, str] = {}
+        self._latest: tuple[int, dict[str, str]] = (0, {})  # a count of runs, and their view
+        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._thread: threading.Thread | None = None
+        self._handle: Any = None
+        self._cells: list[progress.Cell] = []  # where it is shown
+
+    @property
+    def runs(self) -> list[str]:
+        """The full names of the runs that it follows."""
+        return list(self._following.statuses())
+
+    def _read(self, statuses: dict[str, str]) -> dict[str, Reading]:
+        """Returns the runs to draw: as many as there are colours, the running and newest first."""
+        ranked = sorted(statuses, key=lambda run: statuses[run] == "running")
+        readings = {}
+        for run in filter(set(ranked[-len(COLOURS) :]).__contains__, statuses):
+            old, status = self._readings.get(run), statuses[run]
+            if old and old.is_current(status):
+                readings[run] = old
+            else:
+                readings[run] = Reading(run, status, self._patterns, self._tail)
+        return readings
+
+    def _curves(self, readings: dict[str, Reading], name: str) -> tuple[str, dict[str, pd.Series]]:
+        """Returns what a channel is drawn against, and the curve of each run that has it."""
+        rules = {run: found for run, reading in readings.items() if (found := reading.rules(name))}
+        stepped = all("step" in found for found in rules.values())
+        by = "step" if stepped and self._by == "step" else "time"
+        curves = {run: readings[run].curve(name, by) for run in rules}
+        return by, {run: curve for run, curve in curves.items() if len(curve)}
+
+    def _log(self, readings: dict[str, Reading]) -> str:
+        """Returns the logs' last records in order of time, each after its run's label."""
+        if len(readings) == 1:
+            return next(iter(readings.values())).log
+        records = []
+        for run, reading in readings.items():
+            # A record starts with its time, and its further lines with a tab.
+            records += [(r, self._labels[run]) for r in re.split(r"\n(?!\t)", reading.log) if r]
+        return "".join(f"[{label}] {record}\n" for record, label in sorted(records)[-self._tail :])
+
+    def _render(self, readings: dict[str, Reading], total: int) -> dict[str, str]:
+        several, colours = len(readings) > 1, dict(zip(readings, COLOURS, strict=False))
+        titles = {run: f"{self._labels[run]}: {each.status}" for run, each in readings.items()}
+        key = [
+            f'<span title="{escape(run)}">{live_charts.swatch(colours[run]) * several} '
+            f"<b>{escape(title)}</b></span>"
+            for run, title in titles.items()
+        ]
+        lines, charts = list(titles.values()), []
+        if total > len(readings):
+            lines.append(f"Showing {len(readings)} of {total:,} runs: the running and the newest.")
+            key.append(f"<span>{lines[-1]}</span>")
+        for name in sorted({name for reading in readings.values() for name in reading.kinds}):
+            by, curves = self._curves(readings, name)
+            if curves:
+                lasts = (
+                    live_charts.number(curve.iloc[-1]) + f" ({self._labels[run]})" * several
+                    for run, curve in curves.items()
+                )
+                lines.append(f"{name}: {', '.join(lasts)}")
+                coloured = {colours[run]: curve for run, curve in curves.items()}
+                charts.append(live_charts.chart(name, coloured, by, several=several))
+        log, row = self._log(readings), "display:flex;flex-wrap:wrap;gap:4px 16px;margin:8px 0"
+        return {
+            "text/plain": "\n".join([*lines, log]),
+            "text/html": (
+                '<div class="eelo-live tex2jax_ignore mathjax_ignore">'
+                f'<div style="{row}">{"".join(key)}</div>'
+                f'<div style="{row}">{"".join(charts) or "No such channels yet."}</div>'
+                f'<pre style="white-space:pre-wrap;margin:0">{escape(log)}</pre></div>'
+            ),
+        }
+
+    def _bundle(self) -> dict[str, str]:
+        """Returns the view as text and as HTML, by MIME type, for IPython to display."""
+        with self._lock:
+            if not (statuses := self._following.statuses()):
+                raise ArenaError(f"{self.run} is no longer in {files.root()}.")
+            readings = self._read(statuses)
+            if readings != self._readings or len(statuses) != self._latest[0]:
+                if len(readings) == 1:
+                    self._labels = {run: run for run in readings}
+                elif readings.keys() != self._labels.keys():
+                    labels = _labels.of_runs(runs.pandas(list(readings)))
+                    self._labels = {run: labels.get(run, run) for run in readings}
+                self._latest = len(statuses), self._render(readings, len(statuses))
+                self._readings = readings
+            return self._latest[1]
+
+    def _refresh(self, shown: dict[str, str], every: float) -> None:
+        """Updates the display whenever the runs change, until the view is stopped."""
+        going, worked = True, 0.0
+        while going:
+            going = not self._stopping.wait(max(every, _REST * worked))
+            began = time.thread_time()
+            try:
+                bundle = self._bundle()
+            except (ArenaError, TrackingError, OSError) as error:  # which may pass
+                text = f"Cannot refresh: {error}"
+                block = f'<pre class="tex2jax_ignore mathjax_ignore">{escape(text)}</pre>'
+                bundle = {"text/plain": text, "text/html": block}
+            if bundle != shown:
+                self._handle.update(shown := bundle, raw=True)
+            worked = time.thread_time() - began
+
+    def _start(self, every: float) -> None:
+        from IPython.display import display
+
+        cell, bundle = progress.current_cell(), self._bundle()
+        for view in _refreshing[:]:
+            view._cells = [other for other in view._cells if not cell.replaces(other)]
+            if not view._cells:
+                view.stop()
+        self._handle, self._cells = display(bundle, raw=True, display_id=True), [cell]
+        self._thread = threading.Thread(target=self._refresh, args=(bundle, every), daemon=True)
+        self._thread.start()
+        _refreshing.append(self)
+
+    def stop(self) -> None:
+        """Refreshes the view one last time, and stops refreshing it."""
+        self._stopping.set()
+        if self._thread:
+            self._thread.join()
+        if self in _refreshing:
+            _refreshing.remove(self)
+
+    def __enter__(self) -> Self:
+        """Returns the view, which stops when the `with` block ends."""
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return self._bundle()["text/plain"]
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        if self._thread is None:
+            print(self)
+        elif (cell := progress.current_cell()) not in self._cells:
+            self._cells.append(cell)
+            show = display if self._stopping.is_set() else self._handle.display
+            show(self._bundle(), raw=True)
+
+
+def live(
+    run: Selection = -1,
+    channels: str | Iterable[str] = "*",
+    *,
+    every: float = 2.0,
+    tail: int = 8,
+    by: Literal["step", "time"] = "step",
+) -> LiveView:
+    """Shows runs' channels and the end of their logs in a notebook, and keeps them up to date.
+
+    It returns at once, so the notebook stays free, to train those very runs if you like. A run that
+    has stopped is still followed, in case it resumes, and is read again only if its files change.
+    Outside a notebook, print the result.
+
+    Args:
+        run: A run, or any selection, as `tracking.runs.select` takes it. The default is the newest
+            run. Runs that are made later join the view if they match a glob, a description or a
+            condition. Of over ten runs, it shows those that are running and then the newest.
+        channels: The channels to show: a name, a glob or a list of those.
+        every: The seconds between refreshes. They are further apart if reading would otherwise
+            take over a tenth of the time.
+        tail: How many of the logs' last lines to show.
+        by: The x axis: `step`, or the `time` since each run's creation. A channel that some run
+            logs without steps is always drawn by time.
+
+    Returns:
+        The view, which refreshes until its `stop` is called or its cell makes a new view.
+    """
+    if not (isinstance(every, int | float) and every > 0):
+        raise ArenaError(f"every must be above 0 seconds, not {every!r}.")
+    if by not in ("time", "step"):
+        raise ArenaError(f"by is 'time' or 'step', not {by!r}.")
+    patterns = [channels] if isinstance(channels, str) else list(channels)
+    view = LiveView(run, patterns, checked_int("tail", tail, minimum=0), by=by)
+    if progress.in_notebook():
+        view._start(every)
+    return view

@@ -1,0 +1,203 @@
+"""Finds which of the ledger's players a selection's snapshots are, and the league they play in."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import warnings
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from tracking import runs
+from tracking._support import ratings as copies
+from tracking._support.arguments import Selection
+
+from ..._errors import ArenaError
+from ..._ledger import Ledger, ratings
+from ..._ledger.names import snapshot_name
+from ..._ledger.ratings import Rating
+from ..._ledger.versions import version_of
+from . import tables, variants
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The selected snapshots that have games in one league, whether or not they are rated."""
+
+    ledger: Ledger
+    rules: str
+    runs: list[str]
+    """The selected runs that play in the league, and those that have no games at all."""
+    snapshots: pd.DataFrame
+    """By player's name: the columns of `snapshot_data`, except for the rating's."""
+    ids: dict[str, str]
+    """Each of those players' ids in the ledger. Identical snapshots share one."""
+    usual: list[str]
+    """The players that have the count of nodes that was asked for, or that stands for their run."""
+    channel: str | None
+    anchor: str | None
+    """The id of the player that the channel's published ratings count from, if there are any."""
+
+
+class _Finder:
+    """Looks up snapshots among the ledger's players, which are known by their weights."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._entered, self._names = set(ledger.entries()), ledger.names()
+        self._runs, self._seen = set(runs.pandas().index), ledger.sightings()
+        self._by_weights: dict[str, list[tuple[str, dict[str, Any]]]] = {}
+        with ledger.blamed():
+            self._specs = {player: json.loads(text) for player, text in ledger.specs().items()}
+            for player, spec in self._specs.items():
+                if "sha256" in spec:
+                    self._by_weights.setdefault(spec["sha256"], []).append((player, spec))
+        self._leagues: dict[str, list[str]] = {}
+        for rules in ledger.rules():
+            for player in ledger.details(rules).player1.cat.categories:
+                self._leagues.setdefault(player, []).append(rules)
+
+    def _renamed(self, player: str) -> bool:
+        """Tells whether a player entered under the name of a run that the store no longer has."""
+        return self._names.get(player, "").rpartition(":")[0] not in self._runs
+
+    def list_players(self, run: str, idx: int, metadata: dict[str, Any]) -> list[Rating]:
+        """Returns each of a snapshot's players in each league, as a rating with no eElo."""
+        found = []
+        for player, spec in self._by_weights.get(metadata["_sha256"], []):
+            entered = (player, snapshot_name(run, idx, spec["nodes"])) in self._entered
+            # Where params decide how weights play, another run's player may not be this one's.
+            ours = entered or "params" not in spec or self._renamed(player)
+            if ours and self._seen.holds_player(spec):
+                how: Rating = {k: spec[k] for k in ("nodes", "greedy", "precision") if k in spec}
+                how["source"] = {"player": player, "entered": entered}
+                leagues = filter(self._seen.holds_game, self._leagues.get(player, ()))
+                found += [how | {copies.RULES: rules} for rules in leagues]
+        return found
+
+    def version(self, rating: Rating) -> str:
+        return repr(version_of(self._specs[rating["source"]["player"]]))
+
+    def published(self, rating: dict[str, Any], role: str) -> str | None:
+        """Returns the id of a stored rating's `player` or `anchor`, if the ledger has its games."""
+        player = (rating.get("source") or {}).get(role, "")
+        return player if rating.get(copies.RULES) in self._leagues.get(player, ()) else None
+
+
+def _list_players(
+    finder: _Finder, run: str, snapshots: dict[int, Any], channel: str | None
+) -> dict[int, list[Rating]]:
+    """Returns a run's ratings, and then its other players of the same code, by snapshot."""
+    rated: dict[int, list[Rating]] = {}
+    for idx, metadata in snapshots.items():
+        stored = copies.stored(metadata)
+        ours = [r | {"in_channel": True} for r in stored.get(channel or "", ())]
+        every = itertools.chain(ours, *stored.values())
+        rated[idx] = [rating for rating in every if finder.published(rating, "player")]
+    versions = {finder.version(rating) for some in rated.values() for rating in some}
+    played = {idx: finder.list_players(run, idx, about) for idx, about in snapshots.items()}
+    others = [player for players in played.values() for player in players]
+    entered = [player for player in others if player["source"]["entered"]]
+    if not versions and len(versions := set(map(finder.version, entered or others))) > 1:
+        raise ArenaError(
+            f"Run {run} has played with several versions of its code, and is rated with none; "
+            "`arena play` tells which is the current one."
+        )
+    found: dict[int, dict[Any, Rating]] = {}
+    for idx in snapshots:
+        for rating in (*rated[idx], *(p for p in played[idx] if finder.version(p) in versions)):
+            key = rating[copies.RULES], copies.conditions_of(rating)
+            found.setdefault(idx, {}).setdefault(key, rating)
+    return {idx: list(some.values()) for idx, some in found.items()}
+
+
+def _one_league(rows: pd.DataFrame, filters: dict[str, Any]) -> str:
+    """Returns the rows' league. For a rated run, only those that it is rated in count."""
+    rated = rows["_anchor"].notna()
+    counted = rated | ~rated.groupby(rows["run"]).transform("any") | ("rules" in filters)
+    if len(leagues := set(rows["rules"][counted])) > 1:
+        listed = ", ".join(sorted(leagues, key=lambda rules: (len(rules), rules)))
+        raise ArenaError(
+            f"These runs play {listed}; pick one with boardsize=, openings= or rules=."
+        )
+    return leagues.pop()
+
+
+def _anchor(finder: _Finder, rated: list[dict[str, Any]], channel: str | None) -> str | None:
+    """Returns the id of the anchor that most of these ratings count from."""
+    anchors = Counter(filter(None, (finder.published(rating, "anchor") for rating in rated)))
+    if len(anchors) > 1:
+        warnings.warn(
+            f"The published ratings count from different versions of "
+            f"{copies.anchor_of(channel or '')}, and these from the commonest; play the runs "
+            "again, to give them one zero point.",
+            stacklevel=5,
+        )
+    return max(anchors, key=anchors.__getitem__, default=None)
+
+
+def _joined(usual: variants.Choice, every: variants.Choice) -> dict[Any, dict[int, list[Rating]]]:
+    """Returns the usual players, and those that differ from them only in their nodes."""
+    found = {
+        run: {idx: list(some) for idx, some in of.items()} for run, of in usual.ratings.items()
+    }
+    for run, of_run in found.items():
+        held = {copies.conditions_of(r) for some in of_run.values() for r in some}
+        for idx, some in every.ratings.get(run, {}).items():
+            for rating in some:
+                other = copies.conditions_of(rating)
+                if other not in held and any(other[1:] == one[1:] for one in held):
+                    of_run.setdefault(idx, []).append(rating)
+    return found
+
+
+def of(selection: Selection, channel: str | None, filters: dict[str, Any]) -> Roster:
+    """Returns the selection's roster, or raises unless it has games in exactly one league."""
+    request, filters = variants.split_filters(filters, table := tables.selected(selection))
+    table, ledger = tables.narrowed(table, filters), Ledger()
+    sought = f"snapshots in {tables.described(selection)}"
+    if table.empty:
+        raise tables.nothing_rated(sought, 0)
+    by_run, own = ratings.snapshots_of(table.index), variants.own_conditions(table)
+    lists = (variants.list_channels(by_run[run], own[run], request) for run in by_run)
+    with warnings.catch_warnings(action="ignore"):  # one fit has every run, so none is left out
+        channel = tables.full_channel(channel) or tables.commonest_channel(a or b for a, b in lists)
+    finder = _Finder(ledger)
+    players = {run: _list_players(finder, run, by_run[run], channel) for run in by_run}
+    tables.warn_of_withdrawn({run: by_run[run] for run in by_run if not players[run]})
+    if not any(players.values()):
+        raise ArenaError(
+            f"This store's ledger has no games of the {sought}; `arena play` plays them, and "
+            "`tracking merge` brings another store's."
+        )
+    usual = variants.choose(players, table, request)
+    usual.warn()
+    every = variants.choose(players, table, replace(request, all_nodes=True))
+    shown = usual if "nodes" in request.wanted else variants.Choice(_joined(usual, every), {})
+    cells = variants.as_cells(shown, table)
+    for cell in (c for of_run in cells.values() for some in of_run.values() for c in some):
+        for key in ("eelo", "stderr", "games", "bound", "in_channel"):
+            cell.pop(key, None)
+    rows = tables.snapshot_rows(table, by_run, cells)
+    data = tables.rated_frame(rows, selection, None, table, filters, usual)
+    data.index = pd.Index(map(snapshot_name, data["run"], data["snapshot"], data["nodes"]))
+    chosen = [(run, idx, r) for run, of in usual.ratings.items() for idx in of for r in of[idx]]
+    named = {snapshot_name(run, idx, rating["nodes"]) for run, idx, rating in chosen}
+    rules = _one_league(data[data.index.isin(named)] if named & set(data.index) else data, filters)
+    variants.check_players(data := data[data["rules"] == rules])
+    playing = dict.fromkeys(data["run"])
+    ours = [r for run, _, r in chosen if run in playing and r.get("in_channel")]
+    return Roster(
+        ledger=ledger,
+        rules=rules,
+        runs=[
+            r for r in by_run if r in playing or not (players[r] or ratings.is_withdrawn(by_run[r]))
+        ],
+        snapshots=data.drop(columns=tables.IDS),
+        ids=data["_player"].to_dict(),
+        usual=[name for name in data.index if name in named],
+        channel=channel,
+        anchor=_anchor(finder, [r for r in ours if r[copies.RULES] == rules], channel),
+    )

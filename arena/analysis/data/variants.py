@@ -1,0 +1,294 @@
+"""Picks which of each run's ratings a view shows: its own conditions', or a variant's."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from tracking._support import ratings as copies
+from tracking._support.arguments import passes
+from tracking._support.ratings import CONDITIONS, FULL_PRECISION, Conditions
+
+from ..._errors import ArenaError
+from ..._ledger import conditions
+from ..._ledger.ratings import TERMS, Rating
+from ...ratings.diagnostics import some
+from . import rating_bands
+
+OWN = "own"  # the label of a run's own conditions
+# The keyword that asks for each field of `Conditions`.
+KEYWORDS = {"nodes": "nodes", "greedy": "greedy", "precision": "precision", "book": "openings"}
+_PREFIX = "rating."  # before a keyword that is also the name of a param
+
+Ratings = Mapping[Any, Mapping[int, list[Rating]]]  # in one channel, by run and snapshot
+
+
+@dataclass(frozen=True)
+class Request:
+    """The conditions that a view was asked for."""
+
+    wanted: Mapping[str, Any]
+    """By field of `Conditions`. In the others, each run has its own if it was rated so."""
+    rules: Any = "*"
+    all_nodes: bool = False
+    """Whether any count of nodes will do, if none is wanted."""
+
+    @functools.cached_property
+    def _book(self) -> str:
+        """The checksum of the openings, if they were given as `arena.play` takes them."""
+        given = self.wanted["book"]
+        if isinstance(given, str | os.PathLike) and not os.path.isfile(given):
+            return ""
+        return conditions.digest_book(given)
+
+    def _has_book(self, rating: Rating) -> bool:
+        given, name = self.wanted["book"], conditions.name_book(rating)
+        if isinstance(given, bool):
+            return given == bool(name)
+        if self._book:
+            return self._book == (rating.get("source") or {}).get("book")
+        return bool(name) and passes(name, os.path.basename(given))
+
+    def admits(self, rating: Rating, own: Conditions) -> bool:
+        held = conditions.of_rating(rating, own)._asdict()
+        return (self.rules == "*" or passes(rating.get(copies.RULES), self.rules)) and all(
+            self._has_book(rating) if field == "book" else passes(held[field], value)
+            for field, value in self.wanted.items()
+        )
+
+    def describe_rest(self, rating: Rating, own: Conditions) -> str:
+        """Returns how a rating differs from its run's own, in what was not asked for."""
+        held = conditions.of_rating(rating, own)
+        settled = [*self.wanted, *["nodes"] * self.all_nodes]
+        settled += ["book"] * ("book" in str(self.rules))
+        held = held._replace(**{field: getattr(own, field) for field in settled})
+        book = held.book and conditions.name_book(rating)
+        return conditions.describe(held, book, nodes=held.nodes != own.nodes)
+
+    def refuse(self, held: Iterable[tuple[Rating, Conditions]]) -> ArenaError:
+        """Returns the error for a request that none of these ratings meets."""
+        asked = " and ".join(f"{KEYWORDS[field]}={v!s:.60}" for field, v in self.wanted.items())
+        labels = list(dict.fromkeys(_describe(rating, own, True) for rating, own in held))
+        return ArenaError(
+            f"No ratings have {asked}; they have {'; '.join(labels[:8])}. "
+            "`arena play` with the same options makes them."
+        )
+
+
+def split_filters(filters: Mapping[str, Any], runs: pd.DataFrame) -> tuple[Request, dict[str, Any]]:
+    """Returns the conditions that a view's keywords ask for, and its other filters."""
+    wanted, others = {}, dict(filters)
+    for field, keyword in KEYWORDS.items():
+        given = others.get(keyword)
+        held = runs[keyword].dropna() if keyword in runs and field != "nodes" else ()
+        is_param = given is not None and any(passes(value, given) for value in held)
+        value = others.pop(_PREFIX + keyword, None) if is_param else others.pop(keyword, None)
+        if (value := others.pop(_PREFIX + keyword, value)) is not None:
+            wanted[field] = value
+    if not isinstance(book := wanted.get("book", True), bool | str | os.PathLike | list | tuple):
+        raise ArenaError(f"openings is a book as `arena.play` takes it, or True, not {book!r:.60}.")
+    return Request(wanted, filters.get("rules", "*")), others
+
+
+def _describe(rating: Rating, own: Conditions, nodes: bool) -> str:
+    held = conditions.of_rating(rating, own)
+    return conditions.describe(held, conditions.name_book(rating), nodes=nodes) or OWN
+
+
+def own_conditions(runs: pd.DataFrame) -> dict[Any, Conditions]:
+    """Returns the own conditions of each run of `tables.selected`."""
+    return {run: Conditions(nodes) for run, nodes in runs["nodes"].items()}
+
+
+def list_channels(
+    snapshots: Mapping[int, Any], own: Conditions, request: Request
+) -> tuple[list[str], list[str]]:
+    """Returns the channel of each of a run's ratings that a view could show, with the newest last.
+
+    Those of variants that were not asked for are in the second list, with the first played last.
+    """
+    found = [
+        (channel, request.describe_rest(rating, own))
+        for metadata in snapshots.values()
+        for channel, ratings in copies.stored(metadata).items()
+        for rating in ratings
+        if request.admits(rating, own)
+    ]
+    return [channel for channel, rest in found if not rest], [c for c, rest in found[::-1] if rest]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The ratings that a view shows."""
+
+    ratings: dict[Any, dict[int, list[Rating]]]
+    """Each has `conditions`, which is its label."""
+    variants: dict[Any, str]
+    """The runs that were rated only in conditions that are neither theirs nor asked for."""
+
+    def warn(self) -> None:
+        if self.variants:
+            kinds = " or ".join(list(dict.fromkeys(self.variants.values()))[:4])
+            warnings.warn(
+                f"Showing ratings with {kinds} for {some(list(self.variants))}, since no "
+                "tournament has rated it in its own conditions.",
+                stacklevel=4,
+            )
+
+
+def _label(chosen: dict[Any, dict[int, list[Rating]]], runs: pd.DataFrame) -> None:
+    """Puts in each rating's place a copy with its label. Unlike ratings get unlike labels."""
+    own = own_conditions(runs)
+    boards = dict(
+        zip(runs.index, map(repr, zip(runs.game, runs.boardsize, strict=True)), strict=True)
+    )
+    lists = [(run, ratings) for run, of_run in chosen.items() for ratings in of_run.values()]
+    nodes = any(r.get("nodes", own[run].nodes) != own[run].nodes for run, rs in lists for r in rs)
+    leagues: dict[tuple[str, str], set[Any]] = {}
+    for run, ratings in lists:
+        ratings[:] = [r | {CONDITIONS: _describe(r, own[run], nodes)} for r in ratings]
+        for rating in (rating for rating in ratings if "eelo" in rating):
+            leagues.setdefault((boards[run], rating[CONDITIONS]), set()).add(
+                rating.get(copies.RULES)
+            )
+    for run, ratings in lists:
+        for rating in ratings:
+            if len(leagues.get((boards[run], rating[CONDITIONS]), set()) - {None}) > 1:
+                rating[CONDITIONS] += f" in {rating.get(copies.RULES)}"
+
+
+def choose(
+    ratings: Ratings, runs: pd.DataFrame, request: Request, watched: Collection[Any] = ()
+) -> Choice:
+    """Returns each run's ratings in the conditions that were asked for, and otherwise in its own.
+
+    A run that has none in its own has the variant that most runs have, or else the one that it
+    played first. If it is among the `watched`, it has none. A player with games but no `eelo`
+    decides this only in a run that has no rating.
+    """
+    own, passing, played = own_conditions(runs), {}, {}
+    for run, of_run in ratings.items():
+        passing[run] = [
+            (idx, rating, request.describe_rest(rating, own[run]))
+            for idx, held in of_run.items()
+            for rating in held
+            if request.admits(rating, own[run])
+        ]
+        rated = [rest for _, rating, rest in passing[run] if "eelo" in rating]
+        played[run] = list(dict.fromkeys(rated or (rest for *_, rest in passing[run])))
+    votes = Counter(rest for rests in played.values() for rest in rests)
+    chosen: dict[Any, dict[int, list[Rating]]] = {}
+    variants: dict[Any, str] = {}
+    for run, rests in played.items():
+        plain = "" in rests or run in watched or not rests
+        best = "" if plain else max(rests, key=votes.__getitem__)
+        variants |= {run: best} if best else {}
+        for idx, rating, rest in passing[run]:
+            if rest == best:
+                chosen.setdefault(run, {}).setdefault(idx, []).append(rating)
+    held = [(r, own[run]) for run, of_run in ratings.items() for rs in of_run.values() for r in rs]
+    if held and request.wanted and not (chosen or watched) and request.rules == "*":
+        raise request.refuse(held)
+    _label(chosen, runs)
+    return Choice(chosen, variants)
+
+
+def warn_of_anchors(choice: Choice, channel: str) -> None:
+    """Warns if ratings count from several players who had the anchor's name, as after a merge."""
+    anchors: dict[Any, dict[Any, str]] = {}
+    for run, of_run in choice.ratings.items():
+        for rating in (rating for ratings in of_run.values() for rating in ratings):
+            if anchor := (rating.get("source") or {}).get("anchor"):
+                league = rating.get(copies.RULES), rating.get("greedy"), rating.get("precision")
+                anchors.setdefault(league, {}).setdefault(anchor, run)
+    for first, second, *_ in (list(one.values()) for one in anchors.values() if len(one) > 1):
+        warnings.warn(
+            f"Ratings in {first} and {second} count from different versions of "
+            f"{copies.anchor_of(channel)}; play them again, to give them one zero point.",
+            stacklevel=4,
+        )
+
+
+def as_cells(choice: Choice, runs: pd.DataFrame) -> dict[Any, dict[int, list[dict[str, Any]]]]:
+    """Returns the chosen ratings as cells of a table, with their players' and anchors' ids.
+
+    A condition has a column if it is unusual in any of them, and no param has its name.
+    """
+    every = [r for of_run in choice.ratings.values() for rs in of_run.values() for r in rs]
+    readers = {
+        "greedy": (lambda rating: bool(rating.get("greedy")), False),
+        "precision": (lambda rating: rating.get("precision", FULL_PRECISION), FULL_PRECISION),
+        "openings": (conditions.name_book, ""),
+    }
+    columns = {
+        name: read
+        for name, (read, usual) in readers.items()
+        if name not in runs and any(read(rating) != usual for rating in every)
+    }
+
+    def cell(rating: Rating) -> dict[str, Any]:
+        hidden = ("source", "published", TERMS, *readers)
+        kept = {k: v for k, v in rating.items() if k not in hidden}
+        kept["_terms"] = rating_bands.read_terms(rating)
+        ids = {f"_{role}": (rating.get("source") or {}).get(role) for role in ("player", "anchor")}
+        return {copies.RULES: None} | kept | {k: read(rating) for k, read in columns.items()} | ids
+
+    return {
+        run: {idx: list(map(cell, ratings)) for idx, ratings in of_run.items()}
+        for run, of_run in choice.ratings.items()
+    }
+
+
+def _list_labels(rows: pd.DataFrame, *, nodes: bool) -> list[str]:
+    """Returns the rows' distinct conditions. Those that are a run's own are empty."""
+    labels = rows[CONDITIONS].dropna().unique() if CONDITIONS in rows else ()
+    start = rf"^{OWN}" if nodes else rf"^({OWN}|\d+ nodes(, )?)"
+    return list(dict.fromkeys(re.sub(start, "", str(label)).strip() for label in labels))
+
+
+def name_shared(rows: pd.DataFrame, *, nodes: bool = True) -> str:
+    """Returns the conditions that all rows share, unless those are the runs' own."""
+    return labels[0] if len(labels := _list_labels(rows, nodes=nodes)) == 1 else ""
+
+
+def check_single(labels: Mapping[Any, Iterable[str]]) -> None:
+    """Raises if any of these runs or players has several labels of conditions."""
+    for held in (list(dict.fromkeys(of_one)) for of_one in labels.values()):
+        if len(held) > 1:
+            listed = " and ".join(map(repr, held[:4]))
+            raise ArenaError(
+                f"This shows a run in one set of conditions, not in {listed}; pick one."
+            )
+
+
+def check_players(rows: pd.DataFrame) -> None:
+    """Raises if rows, which are indexed by their players' names, have one in several conditions."""
+    check_single({name: rows.loc[name, CONDITIONS] for name in rows.index[rows.index.duplicated()]})
+
+
+def keep_alike(rows: pd.DataFrame) -> pd.DataFrame:
+    """Returns the rows that may be pooled: those of the runs' own conditions, or of one variant.
+
+    It warns of the runs that it leaves out.
+    """
+    known = rows.attrs.get("variants", {})
+    variants = rows["run"].map(lambda run: known.get(run, ""))
+    best = "" if (variants == "").any() else variants[~rows["run"].duplicated()].mode()[0]
+    if others := list(dict.fromkeys(rows["run"][variants != best])):
+        message = f"Left out runs that were rated only in other conditions: {some(others)}"
+        warnings.warn(f"{message}; play them as the rest were played.", stacklevel=3)
+    rows = rows[variants == best]
+    if len(labels := [label or OWN for label in _list_labels(rows, nodes=False)]) > 1:
+        raise ArenaError(
+            f"These ratings were earned in unlike conditions ({'; '.join(labels[:8])}), and cannot "
+            "be pooled; pick one with greedy=, openings=, precision= or rules=."
+        )
+    return rows

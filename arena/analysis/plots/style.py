@@ -1,0 +1,159 @@
+"""What the plots share."""
+
+from __future__ import annotations
+
+import functools
+import io
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+from matplotlib.ticker import (
+    LogFormatterSciNotation,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    NullLocator,
+)
+
+from tracking import files
+from tracking._support import escapes
+from tracking._support.outputs import Output
+from tracking._support.ratings import anchor_of
+
+from ..._errors import ArenaError
+from ..data import markup
+
+FLOPS = "training compute (FLOPs)"
+_DPI = 130
+
+
+def literal(text: object, width: int = 60) -> str:
+    """Returns a user's text as a label: cut to `width`, and escaped so it is not read as maths."""
+    text = escapes.printable(str(text))
+    if len(text) > width:
+        text = f"{text[: width // 3]}…{text[width // 3 - width + 1 :]}"
+    if mpl.rcParams["text.usetex"]:
+        return markup.latex(text)
+    return text.replace("$", r"\$") if mpl.rcParams["text.parse_math"] else text
+
+
+def colours(count: int, ordered: bool = True) -> np.ndarray:
+    """Returns (count, 4) colours: a ramp, or distinct hues for a few things that have no order."""
+    if not ordered and count <= 10:
+        return mpl.colormaps["tab10"](np.arange(count))
+    # Viridis's last yellows vanish on white.
+    return mpl.colormaps["viridis"](np.linspace(0.05, 0.75 if count < 4 else 0.9, count))
+
+
+def frame(ax: Axes) -> None:
+    """Gives axes a faint grid, and no top or right edge."""
+    ax.grid(alpha=0.25)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def dress(ax: Axes, channel: str) -> None:
+    """Marks and labels the zero point of an eElo axis, and applies `frame`."""
+    ax.axhline(0, color="0.25", linewidth=0.8, zorder=1)
+    # A snapshot's name starts with its run's time and random part, which no label has room for.
+    anchor = re.sub(r"^\d{8}-\d{6}-[0-9a-f]+-(?=.+:\d+@\d+$)", "", anchor_of(channel))
+    ax.set_ylabel(f"eElo ({literal(anchor, 34)} = 0)")
+    frame(ax)
+
+
+def dress_share(ax: Axes, channel: str) -> None:
+    """Labels the axis of a probe's accuracy, keeps it within 0 to 1, and applies `frame`."""
+    low, high = ax.get_ylim()
+    ax.set_ylim(max(low, -0.02), min(high, 1.02))
+    ax.set_ylabel(f"share of won positions solved\n({literal(channel, 34)})")
+    frame(ax)
+
+
+def _scientific(value: float, _: float | None = None) -> str:
+    if 1e-3 <= value < 1e4 or value <= 0:
+        return f"{value:.10g}"
+    digits, power = f"{value:.9e}".split("e")
+    return rf"$\mathdefault{{{float(digits):.10g}\times10^{{{int(power)}}}}}$"
+
+
+def _abbreviated(value: float, _: float | None = None) -> str:
+    """Returns a number such as `250k`. An axis's usual multiplier would run into its label."""
+    for unit, letter in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if 1e15 > abs(value) >= unit and (abs(value) >= 1e4 or value % 100 == 0):
+            return f"{value / unit:.12g}{letter}"
+    return f"{value:z.10g}"
+
+
+def log_x(ax: Axes, label: str) -> None:
+    """Makes the x axis logarithmic, with as many tick labels as fit."""
+    ax.set_xscale("log")
+    if (span := np.ptp(np.log10(ax.get_xlim()))) > 2:  # more labels than this would collide
+        ax.xaxis.set_minor_formatter(NullFormatter())
+    elif span > 1:
+        ax.xaxis.set_minor_locator(LogLocator(subs=(3,)))
+        ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_formatter(_scientific)
+        ax.xaxis.set_minor_locator(NullLocator())
+    ax.set_xlabel(label)
+
+
+def linear_x(ax: Axes, label: str) -> None:
+    """Labels a linear x axis, with few enough ticks for long numbers, and whole ones if it can."""
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_formatter(_abbreviated)
+    ax.set_xlabel(label)
+
+
+class BlankFigure(Figure):
+    """A figure that takes the size of whatever plot is drawn on it."""
+
+
+def blank_figure() -> Figure:
+    """Returns a figure that a plot may resize. Pyplot does not know it, so it needs no screen."""
+    return BlankFigure(layout="constrained")
+
+
+def _savefig(figure: Figure, fname: Any, **options: Any) -> None:
+    # PdfPages writes its fonts when it closes, and by then the setting would be back at Type 3.
+    paged = any(kind.__name__ == "PdfPages" for kind in type(fname).__mro__)
+    with mpl.rc_context({} if paged else {"pdf.fonttype": 42, "ps.fonttype": 42}):
+        type(figure).savefig(figure, fname, **options)
+
+
+def embed_fonts(figure: Figure) -> None:
+    """Makes a figure's `savefig` embed TrueType fonts, since publishers refuse Type 3.
+
+    Matplotlib has only a global setting for this, which is the user's to change.
+    """
+    vars(figure).setdefault("savefig", functools.partial(_savefig, figure))
+
+
+def prepare_picture(
+    path: Path, recognize: Callable[[bytes], object] = lambda data: False
+) -> Output:
+    """Returns a file for `save`, or raises if a picture may not be written there."""
+    if path.suffix.removeprefix(".").lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ArenaError(
+            f"Cannot tell what picture {path} should be; end it in .png, .svg or .pdf."
+        )
+    return Output(path, ArenaError, recognize)
+
+
+def prepare_stored_picture(name: str) -> Output:
+    """Returns a PNG file in the store. Under our own names, our resolution will do for a seal."""
+    resolution = b"pHYs" + 2 * round(_DPI / 0.0254).to_bytes(4)  # in dots per metre
+    return prepare_picture(files.root() / f"{name}.png", lambda data: resolution in data[:200])
+
+
+def save(figure: Figure, output: Output) -> Path:
+    embed_fonts(figure)
+    figure.savefig(data := io.BytesIO(), format=output.path.suffix[1:].lower(), dpi=_DPI)
+    return output.write(data.getvalue())

@@ -1,0 +1,252 @@
+"""Reads and writes `run.json`, and finds runs by it."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import gc
+import operator
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ..._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
+from ..._support import disk, params
+from ..._support.arguments import Selection, matches, patterns
+from .. import codec, layout, planning
+from ..secrets import redaction
+from . import listing_cache, liveness, run_ids, run_rows, stamps
+
+_TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
+
+
+def _problem(info: Any) -> str | None:
+    """Returns what is wrong with a run's info, or None if it is valid."""
+    if not isinstance(info, dict):
+        return "it is not an object"
+    for key, kind in _TYPES.items():
+        if not isinstance(info.get(key), kind):
+            return f"{key!r} must be a {kind.__name__}"
+    try:
+        "".join([*info, *info["params"]])
+    except TypeError:
+        return "the names of keys and params must be strings"
+    if not isinstance(info.get("_imported", {}), dict):
+        return "'_imported' must be a dict"
+    if run_ids.KEY in info and not run_ids.is_id(info[run_ids.KEY]):
+        return f"{run_ids.KEY!r} must stay as eelo made it"
+    if not stamps.is_valid(info.get(stamps.KEY, {})):
+        return f"{stamps.KEY!r} must stay as eelo made it"
+    if not codec.is_time(info.get("_created")):
+        return "'_created' must be an ISO time with a zone, in the years 1900 to 2200"
+    return None
+
+
+def created(info: dict[str, Any]) -> datetime.datetime:
+    return datetime.datetime.fromisoformat(info["_created"])
+
+
+def read(folder: str | Path) -> dict[str, Any]:
+    """Returns a run's info, or raises DamagedError with the file's name."""
+    return read_with_stamps(folder)[0]
+
+
+def read_with_stamps(folder: str | Path) -> tuple[dict[str, Any], stamps.Stamps]:
+    path = f"{folder}/{layout.INFO}"
+    try:
+        info = codec.load_record(disk.read(path))
+    except (ValueError, IsADirectoryError) as error:
+        raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
+    layout.check_format(info.pop("_format", None), path)
+    if problem := _problem(info):
+        raise DamagedError(f"{path} is damaged ({problem}); mend it or restore it from a backup.")
+    return info, info.pop(stamps.KEY, {})
+
+
+def writable(run: str | int) -> Path:
+    """Returns a run's folder for writing. It raises if the run has a newer format than ours."""
+    planning.refuse_writing()
+    folder = run_folder(run)
+    with suppress(DamagedError):  # damaged info must not stop a run from saving its work
+        read(folder)
+    return folder
+
+
+def encode(info: dict[str, Any], stored: dict[str, Any]) -> bytes:
+    """Returns the contents of `run.json`. Secrets are hidden in whatever differs from `stored`."""
+    if "params" in info:
+        info = info | {"params": params.simplified(info["params"])}
+    if problem := _problem(info):
+        raise TrackingError(f"Cannot store this run's info: {problem}.")
+    if taken := {"status", "_format", stamps.KEY} & set(info):
+        raise TrackingError(f"{taken.pop()!r} is worked out by eelo; use another key.")
+    if stored and run_ids.read_id(info) != (run_id := run_ids.read_id(stored)):
+        if run_ids.KEY in info:
+            raise TrackingError(f"A run's {run_ids.KEY!r} never changes; leave that key alone.")
+        info = info | {run_ids.KEY: run_id}
+    return redaction.dumps({"_format": layout.FORMAT, **info}, "info", stored)
+
+
+def write(folder: Path, info: dict[str, Any], stamped: stamps.Stamps) -> None:
+    """Stores info as it is, with these stamps. The caller holds the run's lock on its info."""
+    record = {"_format": layout.FORMAT, **info} | ({stamps.KEY: stamped} if stamped else {})
+    disk.write(folder / layout.INFO, redaction.dumps(record, "info", record))
+
+
+def change(folder: Path, info: dict[str, Any], *, is_clean: bool = False) -> None:
+    """Stores a run's edited info, and stamps what changed. Secrets are hidden unless `is_clean`."""
+    stored, earlier = read_with_stamps(folder)
+    if not is_clean:
+        info = redaction.remember_secrets(folder.name, info, stored)
+    info = codec.loads(encode(info, info if is_clean else stored))
+    del info["_format"]
+    write(folder, info, stamps.add_stamps(earlier, stored, info))
+
+
+def _survey(path: str, name: str, index: listing_cache.Index | None) -> tuple[dict[str, Any], str]:
+    """Returns one run's info and status, from the cache if that is up to date."""
+    # The stamp is taken first, so that a change while reading shows.
+    stamp = listing_cache.stamp(path) if index else None
+    if index and (known := index.get(name, stamp)) and not _problem(known[0]):
+        return known
+    info, status = read(path), liveness.status(path)
+    if index:
+        index.put(name, stamp, info, status)
+    return info, status
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pauses the garbage collector, whose passes would make a big listing slower than linear."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@without_collection()
+def scan(folder: Path, *, warn: bool = True) -> dict[str, dict[str, Any]]:
+    """Reads every run's info and status, oldest first. One that cannot be read is skipped."""
+    found, base, names = {}, str(folder), disk.listdir(folder)
+    index = listing_cache.Index(base) if len(names) >= listing_cache.MIN_RUNS else None
+    for name in names:
+        path = f"{base}/{name}"
+        try:
+            info, status = _survey(path, name, index)
+        except (FileNotFoundError, NotADirectoryError):
+            if warn and looks_like_run(path):
+                warnings.warn(f"Skipped run {name}: it has no run.json.", DamageWarning, 4)
+        except (TrackingError, OSError) as error:
+            if warn:
+                warnings.warn(f"Skipped run {name}: {error}", DamageWarning, 4)
+        else:
+            info["status"], found[name] = status, info
+    if index:
+        index.save()
+    return dict(sorted(found.items(), key=lambda item: created(item[1])))
+
+
+def looks_like_run(path: str | Path) -> bool:
+    """Tells whether a folder has any part of a run, even if its `run.json` is missing."""
+    parts = (layout.INFO, "stats", "snapshots", "writers", "logs")
+    return any(os.path.exists(f"{path}/{part}") for part in parts)
+
+
+def find(folder: Path, run: str | int) -> str:
+    """Returns the one run that a position, a glob or a part of a name stands for."""
+    if isinstance(run, str):
+        names = [n for n in disk.listdir(folder) if os.path.exists(folder / n / layout.INFO)]
+        hits = [n for n in names if matches(n, run)] or [n for n in names if run and run in n]
+        if not hits:
+            raise NotFoundError(f"No run {run!r} in {folder.parent}; `tracking ls` lists the runs.")
+        if len(hits) > 1:
+            raise TrackingError(
+                f"{run!r} matches {len(hits)} runs, such as {hits[0]} and {hits[1]}; "
+                "give more of the name."
+            )
+        return hits[0]
+    try:
+        position = operator.index(run)
+    except TypeError:
+        raise TrackingError(f"A run is a name or a position such as -1, not {run!r}.") from None
+    names = list(scan(folder))
+    if not -len(names) <= position < len(names):
+        raise NotFoundError(f"No run at position {run}: {folder.parent} holds {len(names)} runs.")
+    return names[position]
+
+
+def _is_run(folder: Path, name: object) -> bool:
+    return layout.is_name(name) and os.path.exists(f"{folder}/{name}/{layout.INFO}")
+
+
+def run_folder(run: str | int, folder: Path | None = None) -> Path:
+    """Returns the folder of a run, given anything that `runs.resolve` takes."""
+    folder = folder or layout.root() / "runs"
+    return folder / (str(run) if _is_run(folder, run) else find(folder, run))
+
+
+def _matching(folder: Path, pattern: str | int, found: dict[str, dict[str, Any]]) -> list[str]:
+    """Returns the runs that one pattern of a selection matches, given the folder's `scan`."""
+    if pattern == "":
+        raise TrackingError("The selection is empty; give a run or a description, or * for all.")
+    if isinstance(pattern, bool):
+        raise TrackingError("True and False select nothing; give the rows: table[mask].")
+    hits = [
+        name
+        for name, info in found.items()
+        if isinstance(pattern, str)
+        and (matches(name, pattern) or matches(info["description"], pattern))
+    ]
+    with suppress(NotFoundError):
+        return hits or [find(folder, pattern)]
+    if isinstance(pattern, str):
+        if hits := run_rows.meeting(pattern, found):
+            return hits
+        if len(parts := run_rows.parts_of(pattern)) > 1:
+            first, *others = (_matching(folder, part, found) for part in parts)
+            common = set(first).intersection(*others)
+            if not common:
+                raise NotFoundError(f"Each part of {pattern!r} matches runs, but none matches all.")
+            return [name for name in first if name in common]
+    raise _no_match(folder, pattern, found)
+
+
+def _no_match(folder: Path, pattern: str | int, found: dict[str, dict[str, Any]]) -> NotFoundError:
+    """Returns the error for a pattern that matches nothing, which says what there is."""
+    in_trash = folder.name == layout.TRASH
+    place, command = (folder, "tracking ls --trash") if in_trash else (folder.parent, "tracking ls")
+    column, equals, _ = str(pattern).partition("=")
+    known, kind = sorted({info["description"] for info in found.values()}), "descriptions"
+    fault = f"No run's name or description matches {pattern!r}"
+    if equals and (values := run_rows.values_in(column.strip(), found)):
+        known, kind, fault = values, column.strip(), f"No run has {pattern}"
+    elif equals:
+        fault += f", and no run has a param or key {column.strip()!r}"
+    return NotFoundError(
+        f"{fault}. {place} holds "
+        + (f"the {kind} {', '.join(map(repr, known[:8]))}" if known else "no runs")
+        + (" and more" if len(known) > 8 else "")
+        + f"; `{command}` lists them."
+    )
+
+
+def selected(
+    folder: Path, selection: Selection, found: dict[str, dict[str, Any]] | None = None
+) -> list[str]:
+    """Returns the runs that a selection means, in the order that it gives them.
+
+    `found` is the folder's `scan`, if the caller has it. Otherwise the folder is scanned only if a
+    pattern is not a run's full name.
+    """
+    everything = functools.cache(lambda: scan(folder) if found is None else found)
+    chosen = (
+        [str(pattern)] if _is_run(folder, pattern) else _matching(folder, pattern, everything())
+        for pattern in patterns(selection)
+    )
+    return list(dict.fromkeys(name for names in chosen for name in names))

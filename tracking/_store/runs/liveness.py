@@ -1,0 +1,215 @@
+"""Tells who is writing to a run, and how its writers ended, without a server.
+
+Each `stats.to_run` block owns one file, `writers/<attempt>-<role>-<id>.<state>`. The block holds a
+lock on the file while it is open, and renames the file when it ends. So a file that is still
+`.running`, but whose lock is free, was left by a writer that was killed. Writers that overlap in
+time share an attempt. A writer that finds no other alive, or that resumes from another step, starts
+the next attempt.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import platform
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._errors import DamagedError, DamageWarning
+from ..._support import disk, locks
+from . import writer_cache
+
+# Some cluster file systems keep locks to one machine, so other machines go by a heartbeat.
+HEARTBEAT_SECONDS = 15.0
+SILENCE_SECONDS = 120.0
+_STATES = ("running", "finished", "failed", "killed")
+
+
+class _Entry(NamedTuple):
+    """A writer's file name, and its parts."""
+
+    attempt: int
+    role: str
+    state: str
+    name: str
+
+
+def _entries(folder: str | Path) -> list[_Entry]:
+    entries = []
+    for name in disk.listdir(f"{folder}/writers"):
+        stem, _, state = name.partition(".")
+        parts = stem.split("-")
+        if len(parts) == 3 and parts[0].isdecimal() and state in _STATES:
+            entries.append(_Entry(int(parts[0]), parts[1], state, name))
+    return entries
+
+
+def read_owner(path: str | Path) -> tuple[str, int]:
+    """Returns the host and the process id in a `.running` file."""
+    try:
+        owner = json.loads(disk.read(path))
+        if isinstance(owner["host"], str) and isinstance(owner["pid"], int):
+            return owner["host"], owner["pid"]
+    except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
+        pass
+    raise DamagedError(
+        f"{path} is damaged, so its writer counts as killed; rename it to end in .killed."
+    )
+
+
+def _alive(path: str) -> bool:
+    """Tells whether a `.running` file's writer lives, by its lock or else by its heartbeat."""
+    with open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            lock_counts = True
+        except BlockingIOError:
+            return True
+        except OSError:
+            lock_counts = False
+        try:
+            lock_counts &= read_owner(path)[0] == platform.node()
+        except DamagedError as error:
+            warnings.warn(str(error), DamageWarning, 2)
+            return False
+        silence = time.time() - os.fstat(file.fileno()).st_mtime
+        return not lock_counts and silence < SILENCE_SECONDS
+
+
+def status(folder: str | Path) -> str:
+    """Returns new, running, finished, failed or killed."""
+    while True:
+        entries = _entries(folder)
+        if (
+            len(entries) == 1 and entries[0].state != "running" and entries[0].role == "main"
+        ):  # as for most runs
+            return entries[0].state
+        unended = [f"{folder}/writers/{e.name}" for e in entries if e.state == "running"]
+        try:
+            if any(_alive(path) for path in unended):
+                return "running"
+        except FileNotFoundError:
+            pass
+        # A writer that ended since the listing has a free lock too, but was not killed.
+        if not unended or entries == _entries(folder):
+            break
+    mains = [e for e in entries if e.role == "main"]
+    if not mains:
+        return "new"
+    last = max(e.attempt for e in mains)
+    states = {e.state for e in mains if e.attempt == last}
+    return "failed" if "failed" in states else "finished" if states == {"finished"} else "killed"
+
+
+def _resumed_at(folder: Path, attempt: int) -> int | None:
+    """Returns the step that an attempt resumed from, or None if it gave none."""
+    try:
+        return json.loads(disk.read(folder / "writers" / f"{attempt:04d}.resume"))["step"]
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def _survey(folder: Path) -> tuple[int, list[str]]:
+    """Returns a run's latest attempt, and the names of its live writers' files."""
+    if not (known := writer_cache.take(folder)):
+        entries = _entries(folder)
+        unended = [e.name for e in entries if e.state == "running"]
+        known = writer_cache.Writers(max((e.attempt for e in entries), default=0), unended)
+    live = []
+    for name in known.unended:
+        with contextlib.suppress(FileNotFoundError):  # it has ended since
+            if _alive(f"{folder}/writers/{name}"):
+                live.append(name)
+    return known.attempt, live
+
+
+class Presence:
+    """One `stats.to_run` block's file in `writers/`, kept locked and touched as a heartbeat."""
+
+    def __init__(self, folder: Path, resume_step: int | None, helper: bool) -> None:
+        writers = folder / "writers"
+        with disk.locked(folder, "writers"):
+            writers.mkdir(exist_ok=True)
+            last, live = _survey(folder)
+            joining = bool(live)
+            resuming = resume_step is not None and not (
+                joining and _resumed_at(folder, last) == resume_step
+            )
+            self.attempt = last if (joining or helper) and not resuming else last + 1
+            if resuming:
+                # Writers that are still alive go on, and what they log from now is not hidden.
+                marker = {"step": resume_step, "until": time.time_ns() // 1000 if joining else None}
+                disk.write(writers / f"{self.attempt:04d}.resume", json.dumps(marker).encode())
+            helps = helper or (joining and not resuming and _is_helper(folder, live))
+            role = "helper" if helps else "main"
+            self._path = writers / f"{self.attempt:04d}-{role}-{disk.token()}.running"
+            with disk.scratch(writers) as path:
+                owner = {"host": platform.node(), "pid": os.getpid(), "started": time.time()}
+                path.write_text(json.dumps(owner))
+                self._file = open(path, "rb+", buffering=0)  # noqa: SIM115
+                locks.flock(self._file, fcntl.LOCK_EX, writers)
+                os.replace(path, self._path)
+            writer_cache.put(folder, writer_cache.Writers(self.attempt, [*live, self._path.name]))
+        self._folder = folder
+        self._ended = threading.Event()
+        _present.append(self)
+        threading.Thread(target=self._beat, name="tracking-heartbeat", daemon=True).start()
+
+    def _beat(self) -> None:
+        while not self._ended.wait(HEARTBEAT_SECONDS):
+            try:
+                os.utime(self._path)
+            except OSError:
+                continue
+
+    def end(self, state: str) -> None:
+        """Renames the file to say how the block ended, and releases the lock."""
+        if self not in _present:  # a forked child, leaving its parent's block
+            return
+        _present.remove(self)
+        self._ended.set()
+        with self._file, contextlib.ExitStack() as stack:
+            known = None
+            with contextlib.suppress(Exception):  # the cache must never stop the renaming
+                stack.enter_context(disk.locked(self._folder, "writers"))
+                known = writer_cache.take(self._folder)
+            if self._path.exists():
+                os.replace(self._path, self._path.with_suffix(f".{state}"))
+            if known:
+                writer_cache.put(self._folder, known)
+
+
+_present: list[Presence] = []
+
+
+def _is_helper(folder: Path, live: list[str]) -> bool:
+    """Tells whether a new block is in a worker process, or inside another block on the run.
+
+    The end of such a block does not decide the run's status.
+    """
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        return True
+    if any(presence._folder == folder for presence in _present):
+        return True
+    for name in live:
+        with contextlib.suppress(OSError, DamagedError):
+            if read_owner(folder / "writers" / name) == (platform.node(), os.getppid()):
+                return True
+    return False
+
+
+def _disown() -> None:
+    """Closes a forked child's copies of its parent's writer files."""
+    # A child that kept the lock would keep a killed parent looking alive.
+    while _present:
+        _present.pop()._file.close()
+
+
+os.register_at_fork(after_in_child=_disown)

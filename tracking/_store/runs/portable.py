@@ -1,0 +1,114 @@
+"""Turns a table of runs into one whose every column has a single type that any format can hold."""
+
+from __future__ import annotations
+
+import datetime
+import json
+from collections.abc import Container, Iterable
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import codec
+
+_NULLABLE = {bool: "boolean", int: "Int64"}
+_TEXT = (str, PurePath, datetime.date)
+_STORED = (*_TEXT, int, float, bytes, list, tuple, set, dict)
+
+
+def narrowed(values: list[Any]) -> Any:
+    """Gives values the narrowest dtype that changes none of them. None is missing."""
+    kinds = set(map(type, values))
+    gaps = type(None) in kinds
+    kinds.discard(type(None))
+    ints = [v for v in values if type(v) is int] if int in kinds else []
+    largest = max(map(abs, ints), default=0)
+    if kinds == {str}:
+        return values
+    if kinds in ({bool}, {int}) and largest < 2**63:
+        return pd.array(values, dtype=_NULLABLE[kinds.pop()]) if gaps else np.array(values)
+    if kinds in ({float}, {int, float}) and largest <= 2**53:
+        return np.array(values, dtype=float)
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def encodable(text: str) -> str:
+    """Spells out the lone surrogates that stand for a file name's undecodable bytes."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def as_json(value: Any) -> str:
+    """Returns a value as the store's JSON, with letters such as μ left readable."""
+    # A surrogate is spelt as JSON spells it, so it reads back.
+    return encodable(json.dumps(json.loads(codec.dumps(value, "A value")), ensure_ascii=False))
+
+
+def as_text(value: Any) -> str:
+    """Returns text, a path or a date as plain text, and any other value as JSON."""
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return encodable(str(value)) if isinstance(value, _TEXT) else as_json(value)
+
+
+def unused(name: str, taken: Container[Any]) -> str:
+    """Returns a name, made encodable, with as many underscores after it as make it a new one."""
+    name = encodable(name)
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _is_missing(value: Any) -> bool:
+    return value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value)
+
+
+def _is_texts(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+
+
+def _column(column: pd.Series) -> Any:
+    if column.dtype != object and not isinstance(column.dtype, pd.StringDtype):
+        return column.array
+    values = [None if _is_missing(value) else value for value in column]
+    present = [value for value in values if value is not None]
+    if not all(isinstance(value, _STORED) for value in present):
+        return column.array  # a column that the user has added
+    if not present:
+        return column.array
+    if not isinstance(typed := narrowed(values), list) and typed.dtype.kind != "O":
+        return typed
+
+    def texts(value: Iterable[str]) -> list[str]:
+        return list(map(encodable, value))
+
+    convert: Any = as_json
+    if all(isinstance(value, _TEXT) for value in present):
+        convert = as_text
+    elif all(map(_is_texts, present)):
+        convert = texts
+    return narrowed([None if value is None else convert(value) for value in values])
+
+
+def _index(index: pd.Index) -> pd.Index:
+    if isinstance(index, pd.RangeIndex):
+        return index
+    levels = [_column(pd.Series(index.get_level_values(i))) for i in range(index.nlevels)]
+    if index.nlevels > 1:
+        return pd.MultiIndex.from_arrays(levels, names=index.names)
+    return pd.Index(levels[0], name=index.name, tupleize_cols=False)
+
+
+def table(frame: pd.DataFrame, index_as: str | None = None) -> pd.DataFrame:
+    """Returns a plain DataFrame in which dicts, and columns of mixed types, have become JSON text.
+
+    With `index_as`, the index is also the first column, under that name.
+    """
+    index = _index(frame.index)
+    columns: dict[Any, Any] = {index_as: index.array} if index_as else {}
+    for name, column in frame.items():
+        columns[unused(name, columns) if isinstance(name, str) else name] = _column(column)
+    result = pd.DataFrame(columns, index=index)
+    result.attrs = frame.attrs
+    return result

@@ -1,0 +1,92 @@
+"""What a new run records about the process that made it. docs/recorded.md lists it all."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+import re
+import subprocess
+import sys
+import warnings
+from typing import Any
+
+from ..secrets import redaction
+
+_PACKAGES = ("eelo", "torch", "numpy", "pandas", "scipy", "numba", "triton")
+_MAX_COMMAND = 100_000
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    from importlib import metadata
+
+    found = {"python": platform.python_version()}
+    for name in _PACKAGES:
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return found
+
+
+def distrust(complaint: str) -> str | None:
+    """Returns the cause and the fix, if git's complaint is of a repository's dubious ownership."""
+    # The command that git advises is the one part of its message that is never translated.
+    advice = re.search(r"git config --global --add safe\.directory .*", complaint)
+    return advice and f"git distrusts the repository's owner; if you trust it, run `{advice[0]}`."
+
+
+def _git(*args: str) -> str | None:
+    """Returns a git command's output, or None if it fails. Dubious ownership gets a warning."""
+    # Not through GitPython, whose import alone costs more than all the rest of a new run.
+    try:
+        done = subprocess.run(
+            ["git", "--no-optional-locks", *args],
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            timeout=30,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    if done.returncode and (cause := distrust(done.stderr.decode(errors="replace"))):
+        warnings.warn(f"The run's git commit is not recorded, since {cause}", stacklevel=5)
+    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None
+
+
+def _checkout() -> dict[str, Any] | None:
+    """Describes the working directory's git checkout, or returns None outside one."""
+    status = _git("status", "--porcelain=v2", "--branch", "--untracked-files=no")
+    if status is None:
+        return None
+    lines = status.splitlines()
+    headers = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
+    return {
+        "commit": None if headers["branch.oid"] == "(initial)" else headers["branch.oid"],
+        "branch": None if headers["branch.head"] == "(detached)" else headers["branch.head"],
+        "dirty": len(lines) > len(headers),
+        "remote": _git("config", "--get", "remote.origin.url"),
+    }
+
+
+def _command() -> list[str]:
+    """Returns this process's command line, with secrets hidden and cut to a limit."""
+    words: list[str] = []
+    size = 0
+    for word in redaction.command(sys.orig_argv):
+        size += len(word) + 4
+        if size > _MAX_COMMAND:
+            return [*words, "..."]
+        words.append(word)
+    return words
+
+
+def collect() -> dict[str, Any]:
+    """Returns the keys that a new run's info gains."""
+    return {
+        "_host": platform.node(),
+        "_command": _command(),
+        "_git": _checkout(),
+        "_versions": _versions(),
+        "_env": redaction.allowed(os.environ),
+    }

@@ -1,0 +1,70 @@
+"""A run's tags, which are a list of text in its info."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ..._errors import TrackingError
+from ..._support.arguments import TAGS
+
+MAX_LENGTH = 250
+
+
+def _checked(given: Any) -> list[str]:
+    """Returns a tag, or several, as a list with each once."""
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    tags = list(given) if several else [] if given is None else [given]
+    for tag in tags:
+        if not isinstance(tag, str) or not tag.strip() or len(tag) > MAX_LENGTH:
+            raise TrackingError(f"A tag is text of 1 to {MAX_LENGTH} characters, not {tag!r:.60}.")
+    return list(dict.fromkeys(map(str, tags)))
+
+
+def of_run(run: str, info: Mapping[str, Any]) -> list[str]:
+    """Returns a run's tags. Users may have stored one tag alone, or several as a tuple or a set."""
+    stored = info.get(TAGS)
+    if stored is None or isinstance(stored, str):
+        return [stored] if stored else []
+    if isinstance(stored, list | tuple | set) and all(isinstance(tag, str) for tag in stored):
+        return sorted(stored) if isinstance(stored, set) else list(stored)
+    raise TrackingError(
+        f"Run {run} holds {stored!r:.60} under {TAGS!r}, which is not a list of text; "
+        "move it to another key with runs.update or migrations.apply."
+    )
+
+
+def put(info: dict[str, Any], tags: list[str]) -> None:
+    """Sets the tags in a run's info. A run with none does not have the key."""
+    if tags:
+        info[TAGS] = tags
+    else:
+        info.pop(TAGS, None)
+
+
+class Change(NamedTuple):
+    """What to do to each run's tags."""
+
+    add: list[str]
+    remove: list[str]
+    rename: dict[str, str]
+
+    @classmethod
+    def checked(cls, add: Any, remove: Any, rename: Any) -> Change:
+        """Returns the change that `runs.tag`'s arguments ask for."""
+        if not isinstance(rename, Mapping | None):
+            raise TrackingError(f"rename is a dict such as {{'old': 'new'}}, not {rename!r:.60}.")
+        change = cls(_checked(add), _checked(remove), dict(rename or {}))
+        coming = {*change.add, *_checked(change.rename.values())}
+        # Otherwise the order would matter, and a second call would not end as the first did.
+        jobs = Counter([*coming, *change.remove, *_checked(change.rename)])
+        if twice := [tag for tag, count in jobs.items() if count > 1]:
+            raise TrackingError(f"The tag {twice[0]!r} is given two jobs; do one at a time.")
+        if not jobs:
+            raise TrackingError("Say which tags to add, remove or rename.")
+        return change
+
+    def applied_to(self, tags: list[str]) -> list[str]:
+        kept = [self.rename.get(tag, tag) for tag in tags if tag not in self.remove]
+        return list(dict.fromkeys([*kept, *self.add]))

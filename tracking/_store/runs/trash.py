@@ -1,0 +1,101 @@
+"""Moves runs to and from the store's trash."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from ..._errors import NotFoundError, TrackingError
+from ..._support import disk
+from ..._support.arguments import Selection, patterns
+from .. import layout
+from . import catalog, liveness
+
+DELETED = ".deleted"  # a file in a deleted run, with the time of its deletion
+# A run that is deleted a second time displaces its earlier copy, whose name then ends like this.
+_DISPLACED = re.compile(r"~[0-9a-f]{12}$")
+
+
+def refuse_running(folder: Path) -> None:
+    if liveness.status(folder) == "running":
+        raise TrackingError(f"Run {folder.name} is running; stop it, then delete it.")
+
+
+def put(folder: Path) -> None:
+    """Moves a run to the trash, unless it is running."""
+    trash = folder.parent.parent / layout.TRASH
+    with disk.locked(folder, "writers"):
+        refuse_running(folder)
+        trash.mkdir(exist_ok=True)
+        if (trash / folder.name).exists():  # deleted before, and since copied back in
+            os.rename(trash / folder.name, trash / f"{folder.name}~{disk.token()}")
+        os.rename(folder, trash / folder.name)
+    with suppress(OSError):  # a full disk must not stop a deletion
+        disk.write(trash / folder.name / DELETED, _now().isoformat().encode())
+
+
+def _now() -> datetime.datetime:
+    return datetime.datetime.now(datetime.UTC)
+
+
+def age(folder: Path) -> datetime.timedelta:
+    """Returns how long a run has been in the trash."""
+    with suppress(OSError, ValueError, TypeError):
+        return _now() - datetime.datetime.fromisoformat(disk.read(folder / DELETED).decode())
+    # Moving a folder sets its ctime. So does copying the store, which only makes it seem newer.
+    return _now() - datetime.datetime.fromtimestamp(folder.stat().st_ctime, datetime.UTC)
+
+
+def _matching(trash: Path, pattern: str | int) -> list[str]:
+    if not isinstance(pattern, int) or isinstance(pattern, bool):
+        return catalog.selected(trash, pattern)
+    names = [name for name in catalog.scan(trash) if not _DISPLACED.search(name)]
+    if not -len(names) <= pattern < len(names):
+        raise NotFoundError(f"No run at position {pattern}: {trash} holds {len(names)} runs.")
+    return [names[pattern]]
+
+
+def selected(root: Path, selection: Selection) -> list[str]:
+    """Returns the deleted runs that a selection means. A displaced copy must be asked for alone."""
+    trash, found = root / layout.TRASH, list[str]()
+    for pattern in patterns(selection):
+        exact = layout.is_name(pattern) and (trash / str(pattern)).is_dir()
+        names = [str(pattern)] if exact else _matching(trash, pattern)
+        found += [name for name in names if not _DISPLACED.search(name)] or names
+    return list(dict.fromkeys(found))
+
+
+def find(root: Path, run: str | int) -> str:
+    """Returns the one deleted run that `run` stands for."""
+    trash = root / layout.TRASH
+    if layout.is_name(run) and (trash / str(run)).is_dir():
+        return str(run)
+    with suppress(NotFoundError):
+        return _matching(trash, run)[0] if isinstance(run, int) else catalog.find(trash, run)
+    try:
+        first, *others = selected(root, run)
+    except NotFoundError:
+        raise NotFoundError(
+            f"No run {run!r} in {trash}; `tracking ls --trash` lists what is there."
+        ) from None
+    if others:
+        raise TrackingError(
+            f"{run!r} matches {len(others) + 1} deleted runs, such as {first}; give one's name, "
+            "or restore them all with `tracking restore`."
+        )
+    return first
+
+
+def refuse_taken(root: Path, name: str) -> None:
+    if (root / "runs" / name).exists():
+        raise TrackingError(f"The store already holds a run {name}; `tracking rm` that one first.")
+
+
+def take(root: Path, name: str) -> None:
+    """Moves a run from the trash back among the store's runs."""
+    refuse_taken(root, name)
+    (root / layout.TRASH / name / DELETED).unlink(missing_ok=True)
+    os.rename(root / layout.TRASH / name, root / "runs" / name)
