@@ -14,14 +14,14 @@ from tracking._support.exits import get_user_errors
 from . import _boardlaw, _registry
 from ._errors import ArenaError, failure, refuse_exits
 from ._kernels import hardware
-from ._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE, ONNX
+from ._params import DEFAULT_NETWORK, DEFAULT_NODES, FULL_PRECISION, LANGUAGE, ONNX
 from ._registry import AGENT, GAME, NETWORK, Entry, make_network, make_world
 from ._weights import load_weights
 from .agents import Agent, LanguageAgent, SearchAgent
 from .networks.outputs import Reading
 from .networks.positions import Positions, sample_positions
 from .search.cpu.onnx_network import OnnxNetwork
-from .search.settings import DEFAULT_C, FULL_PRECISION
+from .search.settings import DEFAULT_C
 from .worlds import World
 
 _CPU = torch.device("cpu")

@@ -3,6 +3,7 @@
 DEFAULT_GAME = "hex"
 DEFAULT_NETWORK = "fc"
 DEFAULT_NODES = 64
+FULL_PRECISION = "fp32"
 # The network of a language model, and the key of a snapshot that says how to rebuild it.
 LANGUAGE = "lm"
 # The network of a run whose checkpoints are ONNX files, and the key of a snapshot that holds one.

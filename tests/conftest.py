@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -5,6 +6,7 @@ import warnings
 from pathlib import Path
 
 import pytest
+from forking import Forker
 from hypothesis import HealthCheck, settings
 
 PROJECT = Path(__file__).parent.parent
@@ -50,18 +52,26 @@ def data():
     return folder
 
 
-@pytest.fixture
-def python():
-    """Runs Python in a new process, and returns what it printed."""
+@pytest.fixture(scope="session", autouse=True)
+def forker():
+    with contextlib.closing(Forker(dict(os.environ))) as made:
+        yield made
 
-    def run(*args, status=0, **options):
-        done = subprocess.run(
-            [sys.executable, *map(str, args)],
-            capture_output=True,
-            text=True,
-            timeout=500,
-            **options,
-        )
+
+@pytest.fixture(scope="session")
+def python(forker):
+    """Runs Python in a new process, and returns what it printed.
+
+    The process starts with torch and pandas imported, unless it is `fresh` or has other options.
+    """
+
+    def run(*args, status=0, fresh=False, env=None, cwd=".", **options):
+        args, env = list(map(str, args)), os.environ if env is None else env
+        if fresh or options or not forker.can_run(args, env):
+            options |= {"capture_output": True, "text": True, "timeout": 500}
+            done = subprocess.run([sys.executable, *args], env=env, cwd=cwd, **options)
+        else:
+            done = forker.run(args, env, cwd, timeout=500)
         assert done.returncode == status, done.stdout + done.stderr
         return done
 

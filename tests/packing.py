@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 from repos import contents
 
+from arena._ledger.schema import SCHEMA
 from tracking import runs, stats, storage
-from tracking._support.ledger_schema import SCHEMA
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """A store's games, and the ratings that follow from them. It needs no torch."""
 
-from tracking._support.ratings import BOOK_MARK
-
+from .conditions import BOOK_MARK
 from .fitter import Fitter
 from .tables import Identity, Ledger
 

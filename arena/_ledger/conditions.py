@@ -6,23 +6,44 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tracking._support import ratings as copies
-from tracking._support.ratings import FULL_PRECISION, Conditions
+from tracking._support.ratings import RULES
+
+from .._params import FULL_PRECISION
 
 OPENINGS = "openings"  # in a rating: its book's file name, if the book was a file
+# Games from an opening book are stored under the game's rules, then this, then the book's hash.
+BOOK_MARK = "/book-"
+
+
+class Conditions(NamedTuple):
+    """How a snapshot played for a rating. `book` is the hash of its openings, or empty."""
+
+    nodes: Any
+    greedy: bool = False
+    precision: str = FULL_PRECISION
+    book: str = ""
+
+
+def conditions_of(rating: Mapping[str, Any]) -> Conditions:
+    return Conditions(
+        rating.get("nodes"),
+        bool(rating.get("greedy")),
+        rating.get("precision", FULL_PRECISION),
+        (rating.get(RULES) or "").partition(BOOK_MARK)[2],
+    )
 
 
 def of_rating(rating: Mapping[str, Any], own: Conditions) -> Conditions:
     """Returns a rating's conditions. One that a user stored with no nodes has its run's."""
-    found = copies.conditions_of(rating)
+    found = conditions_of(rating)
     return found._replace(nodes=own.nodes) if found.nodes is None else found
 
 
 def name_book(rating: Mapping[str, Any]) -> str:
     """Returns the name of a rating's book of openings, which is empty if it has none."""
-    book = copies.conditions_of(rating).book
+    book = conditions_of(rating).book
     given = (rating.get("source") or {}).get("book")  # which is the same on every size of board
     return book and (rating.get(OPENINGS) or f"book-{(given or book)[:6]}")
 

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
-from tracking._support.ratings import BOOK_MARK
-
 from .. import _drawing
 from .._errors import ArenaError, checked_int
+from .conditions import BOOK_MARK
 from .tables import Ledger
 
 _GO_COLUMNS = "abcdefghjklmnopqrstuvwxyz"

@@ -22,14 +22,15 @@ import pandas as pd
 from tracking import DamageWarning, TrackingError, runs, stats, storage
 from tracking._support import disk
 from tracking._support import ratings as copies
-from tracking._support.ledger_schema import LABEL
-from tracking._support.ratings import BOOK_MARK, FULL_PRECISION, Conditions, Snapshots
+from tracking._support.ratings import Snapshots
 
 from .._errors import ArenaError
-from .._params import DEFAULT_NODES
+from .._params import DEFAULT_NODES, FULL_PRECISION
 from . import conditions
+from .conditions import BOOK_MARK, Conditions, conditions_of
 from .fitter import Fitter
 from .names import snapshot_name
+from .schema import LABEL
 from .tables import Identity, Ledger, spec_of
 from .versions import Sightings, Versions, version_of
 
@@ -203,12 +204,12 @@ class _Refitter:
         for idx, metadata in snapshots.items():
             fresh, rated[idx] = new.get(idx, {}), {}
             # The channel that the run last played for in its own conditions goes last.
-            newest = [c for c, some in fresh.items() if own in map(copies.conditions_of, some)]
+            newest = [c for c, some in fresh.items() if own in map(conditions_of, some)]
             for channel in sorted({**copies.stored(metadata), **fresh}, key=newest.__contains__):
                 held: dict[Conditions, Rating] = {}
                 for rating in self._current(run, metadata, channel):
-                    held.setdefault(copies.conditions_of(rating), rating)
-                held |= {copies.conditions_of(rating): rating for rating in fresh.get(channel, ())}
+                    held.setdefault(conditions_of(rating), rating)
+                held |= {conditions_of(rating): rating for rating in fresh.get(channel, ())}
                 rated[idx][channel] = list(held.values())
         # A merge can bring ratings of other code than the newest snapshot's, which would be a jump.
         every = [r for of in reversed(rated.values()) for some in of.values() for r in some]
@@ -387,7 +388,7 @@ def current_names(ledger: Ledger, first: Sequence[str] = ()) -> dict[str, dict[s
     for run in dict.fromkeys([*first, *list_runs()]):
         for rules, name, player, rating in _named(refitter, run):
             if player and player not in (names := found.setdefault(rules, {})):
-                how = conditions.describe(copies.conditions_of(rating), "", nodes=False)
+                how = conditions.describe(conditions_of(rating), "", nodes=False)
                 name += f"#{how.replace(', ', '-')}" * bool(how and (rules, name) in taken)
                 if (rules, name) not in taken:
                     names[player] = name

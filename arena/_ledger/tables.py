@@ -19,13 +19,14 @@ import pandas as pd
 
 from tracking import TrackingError, files
 from tracking._support import sqlite
-from tracking._support.ledger_schema import FORMATS
-from tracking._support.ratings import BOOK_MARK, LEDGER
+from tracking._support.ratings import LEDGER
 
 from .. import schedules
 from .._errors import ArenaError
 from ..ratings.results import COLUMNS, FIXED, tallies
+from .conditions import BOOK_MARK
 from .reading import Reading, condition
+from .schema import FORMATS
 from .versions import Row, Sightings
 
 if TYPE_CHECKING:

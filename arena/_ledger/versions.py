@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracking._support.ledger_schema import CONDITIONS, GAME, LABEL, code_of
-from tracking._support.ratings import BOOK_MARK
+from .conditions import BOOK_MARK
+from .schema import CONDITIONS, GAME, LABEL, code_of
 
 Spec = Mapping[str, Any]
 # Of the table `sightings`: code, time, label, and whether that was a change.

@@ -8,19 +8,14 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from .._params import FULL_PRECISION
 from ..networks.fc_model import FCModel, weights_of
 from ..networks.outputs import Reading
 from ..networks.positions import Positions, sample_positions
 from ..search import dispatch
+from ..search.calls import Network, Outcome
 from ..search.models import Model
-from ..search.settings import (
-    DEFAULT_C,
-    FULL_PRECISION,
-    Network,
-    Outcome,
-    Settings,
-    checked_precision,
-)
+from ..search.settings import DEFAULT_C, Settings, checked_precision
 from ..search.stack import Stack
 from ..worlds import World
 from .protocol import Decision, seeds_for

@@ -14,9 +14,9 @@ from ..ladder import uct
 from ..worlds import Hex, OpenSpiel, World
 from ..worlds.kit import CompiledWorld
 from . import extras, hex, seeding
+from .calls import Evaluate, Outcome, StackedSearch
 from .cpu import compiled, exported, general, network
 from .models import Model, evaluating
-from .settings import Evaluate, Outcome, StackedSearch
 from .stack import Rack, Stack
 
 _MOST_GPU_ACTIONS = 4096  # a node's priors must fit in one program's registers

@@ -13,7 +13,7 @@ import torch
 
 from ..worlds import Transition, World
 from ..worlds.kit import CompiledWorld
-from .settings import Outcome, StackedSearch
+from .calls import Outcome, StackedSearch
 from .stack import Weights
 
 

@@ -15,10 +15,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from .._params import FULL_PRECISION
 from ..networks import examining
 from ..networks.outputs import Reading, split_heads
 from ..networks.positions import Positions
-from .settings import FULL_PRECISION, Network
+from .calls import Network
 from .stack import Weights
 
 _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))

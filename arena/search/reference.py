@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 import torch
 
 from ..worlds import World
-from .settings import GOLDEN, LOGIT_RANGE, MIX_1, MIX_2, Network, Outcome, Settings
+from .calls import Network, Outcome
+from .settings import GOLDEN, LOGIT_RANGE, MIX_1, MIX_2, Settings
 
 _MASK = 2**64 - 1
 

@@ -1,18 +1,12 @@
-"""What every version of the search takes and returns. docs/search.md gives the algorithm."""
+"""How a search is asked to play, and the algorithm's constants. It needs no torch."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-import torch
-
-from tracking._support.ratings import FULL_PRECISION
 
 from .._errors import ArenaError, checked_int
+from .._params import DEFAULT_NODES, FULL_PRECISION
 
 # Raise this when the strength of the search could change, so that old results are not mixed in.
 VERSION = 1
@@ -31,10 +25,6 @@ GOLDEN, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111E
 
 _PRECISIONS = (FULL_PRECISION, "bf16")
 
-Network = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
-# A network on the CPU: observations in, and (n, n_actions) logits and (n,) values out, all float32.
-Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-
 
 def checked_precision(precision: str) -> str:
     if precision not in _PRECISIONS:
@@ -46,10 +36,13 @@ def checked_precision(precision: str) -> str:
 class Settings:
     """The search's checked settings. Making one raises ArenaError if any is out of range."""
 
-    nodes: int = 64
+    nodes: int = DEFAULT_NODES
     c: float = DEFAULT_C
     noise: float = 0.0
     """The share of the root's prior that is replaced by the noise that comes with the call."""
+    greedy: bool = False
+    """Whether to play the likeliest move of the search's policy, and not draw from it."""
+    precision: str = FULL_PRECISION
 
     def __post_init__(self) -> None:
         object.__setattr__(
@@ -59,19 +52,4 @@ class Settings:
             raise ArenaError(f"c must be a number of at least 0.0001, not {self.c!r}.")
         if not (isinstance(self.noise, int | float) and 0 <= self.noise < 1):
             raise ArenaError(f"noise must be at least 0 and under 1, not {self.noise!r}.")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a search finds in each game."""
-
-    actions: torch.Tensor
-    """(n_envs,) int64: a draw from `policy`."""
-    policy: torch.Tensor
-    """(n_envs, n_actions) float32: the root's policy after the last simulation."""
-    value: torch.Tensor
-    """(n_envs,) float32: the root's mean value, for the mover."""
-
-
-# Takes a world, which network moves in each game, the settings, the seeds and the root's noise.
-StackedSearch = Callable[[Any, torch.Tensor, Settings, torch.Tensor, torch.Tensor | None], Outcome]
+        checked_precision(self.precision)

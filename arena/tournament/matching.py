@@ -23,11 +23,11 @@ from .. import _registry, schedules
 from .._errors import ArenaError, checked_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger, long_games, ratings
+from .._params import FULL_PRECISION
 from ..agents import Engine, ReferenceAgent
 from ..ratings import RatingWarning, head_to_head, sequential
 from ..ratings.head_to_head import Match
 from ..ratings.sequential import SequentialTest
-from ..search.settings import FULL_PRECISION
 from ..worlds.lines import Line
 from . import cluster, leagues, standings
 from .books import Book, Openings

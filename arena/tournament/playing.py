@@ -20,8 +20,7 @@ from .. import _registry
 from .._errors import ArenaError, checked_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger
-from .._params import DefaultInt
-from ..search.settings import FULL_PRECISION
+from .._params import FULL_PRECISION, DefaultInt
 from ..worlds.lines import Line
 from . import adaptive_rounds, cluster, exporting, leagues, standings
 from .books import Openings

@@ -20,11 +20,11 @@ import torch
 
 from tracking import DamageWarning, TrackingError, runs, storage
 from tracking._support import ratings as copies
-from tracking._support.ledger_schema import GAME, LABEL, code_of, subject_of
 
 from .. import _loading, _registry
 from .._errors import ArenaError
 from .._ledger import Ledger, ratings, watched
+from .._ledger.schema import GAME, LABEL, code_of, subject_of
 from .._ledger.tables import spec_of
 from .._ledger.versions import Versions, version_of
 from ..agents import RandomMix

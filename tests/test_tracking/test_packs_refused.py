@@ -5,8 +5,8 @@ import tarfile
 import pytest
 from packing import fill, forge, ledger, members, rows, store
 
+from arena._ledger.schema import SCHEMA
 from tracking import DamagedError, TrackingError, maintenance
-from tracking._support.ledger_schema import SCHEMA
 
 LEDGER = "ledger.sqlite"
 

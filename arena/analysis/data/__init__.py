@@ -1,0 +1,1 @@
+"""Runs, ratings and games as DataFrames. It needs no matplotlib."""

@@ -17,6 +17,7 @@ from tracking._support.arguments import Selection
 
 from ..._errors import ArenaError
 from ..._ledger import Ledger, ratings
+from ..._ledger.conditions import conditions_of
 from ..._ledger.names import snapshot_name
 from ..._ledger.ratings import Rating
 from ..._ledger.versions import version_of
@@ -108,7 +109,7 @@ def _list_players(
     found: dict[int, dict[Any, Rating]] = {}
     for idx in snapshots:
         for rating in (*rated[idx], *(p for p in played[idx] if finder.version(p) in versions)):
-            key = rating[copies.RULES], copies.conditions_of(rating)
+            key = rating[copies.RULES], conditions_of(rating)
             found.setdefault(idx, {}).setdefault(key, rating)
     return {idx: list(some.values()) for idx, some in found.items()}
 
@@ -144,10 +145,10 @@ def _joined(usual: variants.Choice, every: variants.Choice) -> dict[Any, dict[in
         run: {idx: list(some) for idx, some in of.items()} for run, of in usual.ratings.items()
     }
     for run, of_run in found.items():
-        held = {copies.conditions_of(r) for some in of_run.values() for r in some}
+        held = {conditions_of(r) for some in of_run.values() for r in some}
         for idx, some in every.ratings.get(run, {}).items():
             for rating in some:
-                other = copies.conditions_of(rating)
+                other = conditions_of(rating)
                 if other not in held and any(other[1:] == one[1:] for one in held):
                     of_run.setdefault(idx, []).append(rating)
     return found

@@ -15,11 +15,13 @@ import pandas as pd
 
 from tracking._support import ratings as copies
 from tracking._support.arguments import passes
-from tracking._support.ratings import CONDITIONS, FULL_PRECISION, Conditions
+from tracking._support.ratings import CONDITIONS
 
 from ..._errors import ArenaError
 from ..._ledger import conditions
+from ..._ledger.conditions import Conditions
 from ..._ledger.ratings import TERMS, Rating
+from ..._params import FULL_PRECISION
 from ...ratings.diagnostics import some
 from . import rating_bands
 

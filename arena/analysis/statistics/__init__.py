@@ -1,0 +1,1 @@
+"""Comparisons, peaks and frontiers, with their errors."""

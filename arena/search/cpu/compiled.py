@@ -18,7 +18,8 @@ from ..._kernels.compiling import at, inlined, kernel, take_next
 from ..._kernels.threads import in_threads, n_threads
 from ...worlds.kit import CompiledWorld, calls
 from ...worlds.kit.calls import GOING, SEAT, Handle
-from ..settings import Evaluate, Outcome, Settings
+from ..calls import Evaluate, Outcome
+from ..settings import Settings
 from ..stack import Rack, padded
 from . import blocks, leaves, memory, network, tree
 from .simd import LANES, load, splat, store

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..._kernels.compiling import at, inlined, kernel
-from ..settings import Evaluate
+from ..calls import Evaluate
 from .convnets.running import Program, run_program
 from .random_bits import mix
 

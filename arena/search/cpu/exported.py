@@ -22,12 +22,13 @@ import torch
 from torch import nn
 
 from ..._kernels import hardware
+from ..._params import FULL_PRECISION
 from ...networks.examining import check_rows
 from ...networks.outputs import agree
 from ...networks.positions import sample_positions
 from ...worlds import World
+from ..calls import Evaluate
 from ..models import Model, evaluating
-from ..settings import FULL_PRECISION, Evaluate
 from . import evaluations
 from .convnets.tracing import trace_program
 from .onnx_network import OnnxNetwork

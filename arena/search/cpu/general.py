@@ -13,7 +13,8 @@ from ..._kernels.compiling import at, kernel
 from ..._kernels.threads import in_threads, n_threads
 from ...worlds import World
 from .. import extras
-from ..settings import Evaluate, Outcome, Settings
+from ..calls import Evaluate, Outcome
+from ..settings import Settings
 from . import blocks, leaves, memory, tree
 from .simd import splat, store
 from .tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..settings import Outcome, Settings
+from ..calls import Outcome
+from ..settings import Settings
 
 _LINE = 64
 _KEPT_BYTES = 256 << 20

@@ -13,7 +13,7 @@ from numba import config, types
 from numba.core import cgutils
 
 from ..._kernels.compiling import at, inlined, intrinsic, kernel
-from ..settings import Evaluate
+from ..calls import Evaluate
 from ..stack import Rack, padded
 from . import simd
 from .simd import LANES, load, store

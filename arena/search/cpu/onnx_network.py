@@ -11,7 +11,7 @@ import torch
 
 from ..._errors import ArenaError
 from ...networks.outputs import OUTCOMES, Reading
-from ..settings import Evaluate
+from ..calls import Evaluate
 from . import evaluations
 from .onnx_sessions import session_of
 

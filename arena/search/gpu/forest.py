@@ -11,7 +11,8 @@ import torch
 import triton
 
 from ..._errors import NetworkError
-from ..settings import Outcome, Settings
+from ..calls import Outcome
+from ..settings import Settings
 from ..stack import padded
 from . import graphs, tree
 

@@ -11,8 +11,9 @@ import torch
 
 from ...worlds import TensorWorld, World
 from .. import extras
+from ..calls import Outcome
 from ..models import Model, evaluating
-from ..settings import Outcome, Settings
+from ..settings import Settings
 from . import forest, general_tree, graphs
 from .batching import Call, Networks
 

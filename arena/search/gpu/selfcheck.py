@@ -10,8 +10,9 @@ import torch
 
 from ...worlds import TicTacToe
 from .. import extras
+from ..calls import Outcome
 from ..cpu import compiled
-from ..settings import Outcome, Settings
+from ..settings import Settings
 from . import general, graphs
 
 GAMES = 64

@@ -14,8 +14,8 @@ import torch
 from ...ladder import hex_rollouts
 from ...worlds import Hex
 from ...worlds.games.hex import compiled
+from ..calls import Outcome, StackedSearch
 from ..extras import Extras
-from ..settings import Outcome, StackedSearch
 from ..stack import Weights
 from . import fused
 

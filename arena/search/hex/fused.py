@@ -17,10 +17,11 @@ from ..._kernels.compiling import at, inlined, kernel, take_next
 from ..._kernels.threads import in_threads, n_threads
 from ...worlds import Hex
 from ...worlds.games.hex.cpu import CHUNK, flip, geometry, place
+from ..calls import Outcome
 from ..cpu import blocks, leaves, memory, network, simd, tree
 from ..cpu.simd import LANES, load, splat, store
 from ..cpu.tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
-from ..settings import Outcome, Settings
+from ..settings import Settings
 from ..stack import Rack, padded
 
 

@@ -9,10 +9,11 @@ import torch
 
 from ..._errors import NetworkError
 from ...worlds import Hex
+from ..calls import Outcome
 from ..gpu import graphs
 from ..gpu.batching import Call
 from ..gpu.forest import TILE, Forest, Repeat, in_order
-from ..settings import Outcome, Settings
+from ..settings import Settings
 from ..stack import Stack, Weights
 from . import gpu_network, gpu_tree
 

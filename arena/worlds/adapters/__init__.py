@@ -1,0 +1,1 @@
+"""Worlds made of games that are Python objects."""

@@ -1,0 +1,1 @@
+"""The files and source code that a run holds."""

@@ -1,0 +1,1 @@
+"""Runs' info and status, and how runs are found."""

@@ -1,0 +1,1 @@
+"""A run's snapshots on disk."""

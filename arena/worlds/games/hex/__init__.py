@@ -1,0 +1,1 @@
+"""Hex, with its rules for the CPU, the GPU and the kit."""

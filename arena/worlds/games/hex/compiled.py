@@ -1,4 +1,4 @@
-"""Hex on the game kit, for the search with any network. A state is a board of `hex_cpu`'s."""
+"""Hex on the game kit, for the search with any network. A state is a board of `cpu`'s."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The rules of Hex in Triton, on the labelled boards that hex_cpu describes."""
+"""The rules of Hex in Triton, on the labelled boards that `cpu` describes."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def span_of(cells: int) -> int:
 
 
 def step(inputs: list[torch.Tensor], outputs: list[torch.Tensor], size: int) -> int:
-    """As `hex_cpu.step`: takes (groups, seats, actions) and returns an illegal game, or -1."""
+    """As `cpu.step`: takes (groups, seats, actions) and returns an illegal game, or -1."""
     n, span = len(inputs[0]), span_of(size * size)
     illegal, games = torch.full((1,), n, device=inputs[0].device), max(1, 1024 // span)
     if n:

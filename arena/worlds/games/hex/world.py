@@ -46,7 +46,7 @@ class Hex(TensorWorld):
         ```
     """
 
-    _groups: torch.Tensor  # (n_envs, cells) int16, labelled as hex_cpu describes
+    _groups: torch.Tensor  # (n_envs, cells) int16, labelled as `cpu` describes
     seats: torch.Tensor
     boardsize: int
 
