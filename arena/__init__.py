@@ -3,12 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._errors import AgentError, ArenaError, IllegalMoveError, NetworkError
+from ._errors import AgentError, ArenaError, IllegalMoveError, NetworkError, TournamentError
 
 if TYPE_CHECKING:
     from . import agents, analysis, common, ratings, schedules, worlds
     from .evaluator import ChunkEvaluator, Part, Progress, Result, Sample, evaluate
-    from .tournament import Match, TournamentError, Watcher, match, play, probe, watch
+    from .tournament import Match, Watcher, match, play, probe, watch
     from .training import PolicySwitch, ppo, train
 
 __all__ = [
@@ -48,7 +48,6 @@ _HOMES = {
     "Progress": "evaluator",
     "Result": "evaluator",
     "Sample": "evaluator",
-    "TournamentError": "tournament",
     "Watcher": "tournament",
     "evaluate": "evaluator",
     "match": "tournament",

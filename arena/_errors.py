@@ -8,9 +8,13 @@ import sysconfig
 import traceback
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from tracking._support import arguments
 from tracking._support.exits import describe_error, is_from_signal
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 OUR_PACKAGES = ("arena", "tracking")
 # Where Python's own modules and installed packages are.
@@ -23,6 +27,14 @@ class ArenaError(ValueError):
 
 class IllegalMoveError(ArenaError):
     """An action that the position does not allow."""
+
+
+class UnwantedParamError(ArenaError):
+    """A game was given a param that it does not take. The param's name is `.param`."""
+
+    def __init__(self, message: str, param: str = "") -> None:
+        super().__init__(message)
+        self.param = param
 
 
 class RulesError(ArenaError):
@@ -62,6 +74,29 @@ class AgentError(ArenaError):
 
     def __str__(self) -> str:
         return f"Agent {self.name!r} failed: {self.reason}"
+
+
+class TournamentError(ArenaError):
+    """Some players of a tournament failed. The others played on and were rated.
+
+    Args:
+        failures: Why each failed, by the name of the player or of its run. It is kept as
+            `.failures`.
+        table: The other players' ratings, as `play` returns them. It is kept as `.table`, and has
+            no rows for a league whose anchor failed.
+    """
+
+    _ENDINGS = "Nothing could be rated.", "The rest were played and rated."
+
+    def __init__(self, failures: dict[str, str], table: pd.DataFrame) -> None:
+        super().__init__(failures, table)
+        self.failures = failures
+        self.table = table
+
+    def __str__(self) -> str:
+        name, reason = next(iter(self.failures.items()))
+        others = f" In all, {len(self.failures)} failed." if len(self.failures) > 1 else ""
+        return f"{name} failed: {reason}{others} {self._ENDINGS[len(self.table) > 0]}"
 
 
 checked_int = functools.partial(arguments.checked_int, error=ArenaError)

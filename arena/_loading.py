@@ -21,7 +21,7 @@ from .agents import Agent, LanguageAgent, SearchAgent
 from .networks.outputs import Reading
 from .networks.positions import Positions, sample_positions
 from .search.cpu.onnx_network import OnnxNetwork
-from .search.settings import DEFAULT_C
+from .search.settings import DEFAULT_C, RUNS_OWN, Settings
 from .worlds import World
 
 _CPU = torch.device("cpu")
@@ -125,8 +125,8 @@ def _examine(
 def was_misread(agent: Any) -> bool:
     """Tells whether games of a loaded snapshot that have no record of its behaviour are void.
 
-    The release that stored those took a module's policy for logits, and an ONNX model's for
-    probabilities only if it added up to 1 on three arrays of random bits.
+    In the games of a ledger of format 1, a module's policy was taken for logits, and an ONNX
+    model's for probabilities only if it added up to 1 on three arrays of random bits.
     """
     if not isinstance(agent, SearchAgent) or not agent._examined:
         return False
@@ -158,24 +158,24 @@ def _network(params: Mapping[str, Any], state: Any, where: str) -> Any:
 
 def load_network(run: str, idx: int | None, device: torch.device) -> Any:
     """Returns the network in one of a run's snapshots, without trying it as `agent` does."""
-    network = _network(params_of(run), state_of(run, idx), f"Snapshot {idx} of {run}")
+    network = _network(params_of(run), state_of(run, idx), name_checkpoint(run, idx))
     return network if isinstance(network, OnnxNetwork) else network.to(device)
 
 
-def agent_from(
+def load_agent(
     run: str,
     idx: int | None,
-    state: Any,
     device: torch.device,
-    nodes: int | None = None,
-    c: float = DEFAULT_C,
-    precision: str = FULL_PRECISION,
-    greedy: bool = False,
+    settings: Settings = RUNS_OWN,
+    where: str = "The snapshot",
 ) -> Any:
-    """Builds the agent of a checkpoint that is already loaded. `idx` only names it in errors."""
-    where = f"{'The latest state' if idx is None else f'Snapshot {idx}'} of {run}"
-    search = {"c": c, "precision": precision, "greedy": greedy}
-    return agent_with(params_of(run), state, where, device, nodes, **search)
+    """Returns the agent in one of a run's snapshots. `where` names that in errors."""
+    state = state_of(run, idx)
+    return agent_with(params_of(run), state, where, device, settings)
+
+
+def name_checkpoint(run: str, idx: int | None) -> str:
+    return f"{'The latest state' if idx is None else f'Snapshot {idx}'} of {run}"
 
 
 @refuse_exits()
@@ -184,12 +184,11 @@ def agent_with(
     state: Any,
     where: str,
     device: torch.device = _CPU,
-    nodes: int | None = None,
-    **search: Any,
+    settings: Settings = RUNS_OWN,
 ) -> Any:
     """Builds the agent of a checkpoint under these params. `where` names it in errors."""
-    nodes = params.get("nodes", DEFAULT_NODES) if nodes is None else nodes
     if entry := users_agent(params):
+        nodes = params.get("nodes", DEFAULT_NODES) if settings.own_nodes else settings.nodes
         return made_by(entry, state, {**params, "nodes": nodes}, device)
     if params.get("network") == LANGUAGE:
         if not isinstance(state, Mapping) or LANGUAGE not in state:
@@ -198,7 +197,13 @@ def agent_with(
             language = LanguageAgent._rebuild(state[LANGUAGE])
         load_weights(language.network, state, where)
         return language.to(device)
-    agent = SearchAgent(network := _network(params, state, where), nodes, **search)
+    agent = SearchAgent(
+        network := _network(params, state, where),
+        (s := settings.for_run(params)).nodes,
+        c=s.c,
+        greedy=s.greedy,
+        precision=s.precision,
+    )
     if not isinstance(network, OnnxNetwork):
         network.to(device).eval()
     if has_foreign_network(params):
@@ -269,4 +274,5 @@ def agent(
         ```
     """
     run, device = runs.resolve(run), hardware.resolve(device)
-    return agent_from(run, idx, state_of(run, idx), device, nodes, c, precision, greedy)
+    settings = Settings.from_options(nodes, c=c, precision=precision, greedy=greedy)
+    return load_agent(run, idx, device, settings, name_checkpoint(run, idx))

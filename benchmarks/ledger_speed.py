@@ -20,7 +20,8 @@ from machine import processor
 from arena import common, evaluate, schedules
 from arena._ledger import Ledger
 from arena.agents import FCModel
-from arena.tournament import ladders, leagues, players
+from arena.search.settings import RUNS_OWN
+from arena.tournament import ladders, leagues
 from tracking import runs, storage
 
 RUNS, SNAPSHOTS, GAMES = 50, 20, 2
@@ -47,7 +48,7 @@ def fill(kind=FCModel, **more):
         run = runs.new_run(description="main/7", params=params)
         for i in range(SNAPSHOTS):
             add_snapshot(run, i, kind)
-    (league,) = leagues.of_runs(["main/*"], players.USUAL_SEARCH, {})
+    (league,) = leagues.of_runs(["main/*"], [RUNS_OWN], {})
     everyone, rng = [*league.snapshots, *ladders.ladder()], np.random.default_rng(0)
     Ledger().enter(everyone)
     eelo = np.r_[rng.uniform(-14, -6, len(league.snapshots)), np.linspace(-14, 0, 12)]

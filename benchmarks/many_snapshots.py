@@ -23,7 +23,7 @@ seconds = Counter()
 
 def time_evaluator():
     """Counts the seconds in the evaluator, less those in which it waits for snapshots to load."""
-    play, load = chunked.play, _loading.agent
+    play, load = chunked.play, _loading.load_agent
 
     def timed_play(*args, **options):
         began = time.perf_counter()
@@ -37,7 +37,7 @@ def time_evaluator():
         seconds["evaluator"] -= time.perf_counter() - began
         return agent
 
-    chunked.play, _loading.agent = timed_play, timed_load
+    chunked.play, _loading.load_agent = timed_play, timed_load
 
 
 def train(nodes):

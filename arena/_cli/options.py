@@ -33,11 +33,6 @@ Plugins = Annotated[
 Anchor = Annotated[
     str | None, optional("The zero point: a rung, an engine, or a snapshot as RUN:3.", "reference")
 ]
-Greedy = Annotated[bool, Option("--greedy", help="Snapshots play their search's likeliest move.")]
-SkipTrial = Annotated[
-    bool,
-    Option("--skip-trial", help="Go on even if a network seems to have a usual mistake."),
-]
 Ladder = Annotated[
     str, Option(help="near plays the rungs that the errors need, full plays all, and off none.")
 ]

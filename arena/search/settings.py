@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from .._errors import ArenaError, checked_int
 from .._params import DEFAULT_NODES, FULL_PRECISION
@@ -34,7 +36,7 @@ def checked_precision(precision: str) -> str:
 
 @dataclass(frozen=True)
 class Settings:
-    """The search's checked settings. Making one raises ArenaError if any is out of range."""
+    """How to search, from a command's options to a kernel. One out of range raises ArenaError."""
 
     nodes: int = DEFAULT_NODES
     c: float = DEFAULT_C
@@ -43,6 +45,18 @@ class Settings:
     greedy: bool = False
     """Whether to play the likeliest move of the search's policy, and not draw from it."""
     precision: str = FULL_PRECISION
+    own_nodes: bool = False
+    """Whether no count was asked for, so that `for_run` is to put a run's own in `nodes`."""
+
+    @classmethod
+    def from_options(cls, nodes: int | None = None, **others: Any) -> Settings:
+        return cls(own_nodes=True, **others) if nodes is None else cls(nodes, **others)
+
+    def with_nodes(self, nodes: int) -> Settings:
+        return replace(self, nodes=nodes, own_nodes=False)
+
+    def for_run(self, params: Mapping[str, Any]) -> Settings:
+        return self.with_nodes(params.get("nodes", DEFAULT_NODES)) if self.own_nodes else self
 
     def __post_init__(self) -> None:
         object.__setattr__(
@@ -53,3 +67,6 @@ class Settings:
         if not (isinstance(self.noise, int | float) and 0 <= self.noise < 1):
             raise ArenaError(f"noise must be at least 0 and under 1, not {self.noise!r}.")
         checked_precision(self.precision)
+
+
+RUNS_OWN = Settings.from_options()

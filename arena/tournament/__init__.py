@@ -1,8 +1,9 @@
 """Joins the evaluator and ratings to the store: picks snapshots, keeps the ledger, publishes."""
 
+from .._errors import TournamentError
 from ..ratings.head_to_head import Match
 from .matching import match
-from .playing import TournamentError, play
+from .playing import play
 from .probing import probe
 from .watching import Watcher, watch
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
 import os
@@ -10,7 +9,6 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import _registry
 from .._errors import ArenaError
 from .._ledger import BOOK_MARK, conditions
 from ..worlds import lines
@@ -50,7 +48,7 @@ class Openings:
         """Plays the openings in a league's game, and returns a sorted book with no repeats."""
         if not self._lines:
             return Book(league.ledger_rules, [], [])
-        worldfunc = functools.partial(_registry.make_world, league.params, device="cpu")
+        worldfunc = league.make_worldfunc()
         names: dict[tuple[Any, ...], list[Any]] = {}
         for start in range(0, len(self._lines), _BLOCK):
             try:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -24,9 +24,10 @@ from .._ledger.tables import spec_of
 from .._params import LANGUAGE
 from ..agents import Agent, Engine, LanguageAgent, RandomMix, ReferenceAgent, baselines, opponents
 from ..agents.language import agent as language
+from ..search.settings import Settings
 from . import players
 from .leagues import League
-from .players import Player, SearchOptions
+from .players import Player
 
 _KINDS = "a run, a snapshot such as RUN:3, lm:MODEL, an agent that a --plugin registers"
 
@@ -86,8 +87,8 @@ def _python_player(name: str, version: Any, agent: Any = None) -> Player:
     if not isinstance(version, int | str):
         raise ArenaError(f"The version of {name} must be a whole number or text, not {version!r}.")
     spec, load = spec_of(kind="agent", name=name, version=version), functools.partial(_given, agent)
-    zero = "" if version == 1 else f"{name}-v{version}"
-    return Player(name, spec, load, baselines.PLAYOUTS, f"agent {name}", zero=zero)
+    versioned = "" if version == 1 else f"{name}-v{version}"
+    return Player(name, spec, load, baselines.PLAYOUTS, f"agent {name}", channel_name=versioned)
 
 
 def _language_model(name: str, model: str) -> Entrant:
@@ -101,15 +102,15 @@ def _language_model(name: str, model: str) -> Entrant:
     return Entrant(Player(name, spec, agent.to, players.CHEAP, name), agent)
 
 
-def _snapshot(text: str, search: SearchOptions) -> Entrant:
+def _snapshot(text: str, searches: Sequence[Settings]) -> Entrant:
     """Returns the snapshot that text names. With no count, it plays as a selected one would."""
     run, idx, nodes = names.snapshot(text)
-    search = search if nodes is None else dataclasses.replace(search, nodes=[nodes])
+    searches = searches if nodes is None else [searches[0].with_nodes(nodes)]
     params, saved = _loading.params_of(run), {idx: storage.snapshots(run)[idx]}
-    return Entrant(players.of_snapshots(run, params, saved, search)[0], params=params)
+    return Entrant(players.of_snapshots(run, params, saved, searches)[0], params=params)
 
 
-def _described(text: str, search: SearchOptions, stack: ExitStack) -> Entrant:
+def _described(text: str, searches: Sequence[Settings], stack: ExitStack) -> Entrant:
     """Returns the player that a name or a description stands for."""
     snapshot = names.is_snapshot(text)
     mixed = re.fullmatch(r"(.+)\+random-(0\.\d+)", text)
@@ -124,7 +125,7 @@ def _described(text: str, search: SearchOptions, stack: ExitStack) -> Entrant:
     if entry := _registered(text):
         return Entrant(_python_player(text, entry.version), registered=text)
     if snapshot:
-        return _snapshot(text, search)
+        return _snapshot(text, searches)
     if text.startswith(f"{LANGUAGE}:"):
         return _language_model(text, text.partition(":")[2])
     run, nodes = re.fullmatch(r"(.*?)(@\d+|)", text, re.DOTALL).groups()  # type: ignore[union-attr]
@@ -132,10 +133,10 @@ def _described(text: str, search: SearchOptions, stack: ExitStack) -> Entrant:
         runs.select(console.run_named(run))
     except NotFoundError:
         raise opponents.unknown(text, _KINDS) from None
-    return _snapshot(f"{run}:-1{nodes}", search)
+    return _snapshot(f"{run}:-1{nodes}", searches)
 
 
-def of(given: Any, search: SearchOptions, stack: ExitStack, name: Any = None) -> Entrant:
+def of(given: Any, searches: Sequence[Settings], stack: ExitStack, name: Any = None) -> Entrant:
     """Returns an entrant, under `name` if that is given. A new engine ends with `stack`.
 
     `given` is a description, a `ReferenceAgent` or an `Engine`. With a name, it may also be any
@@ -144,7 +145,7 @@ def of(given: Any, search: SearchOptions, stack: ExitStack, name: Any = None) ->
     if name is not None and not (isinstance(name, str) and name.strip()):
         raise ArenaError(f"A player's name must be text, not {name!r}.")
     if isinstance(given, str | int):
-        entrant = _described(str(given), search, stack)
+        entrant = _described(str(given), searches, stack)
     elif isinstance(given, Engine | ReferenceAgent):
         entrant = Entrant(rung(given), given)
     else:
@@ -164,5 +165,5 @@ def of(given: Any, search: SearchOptions, stack: ExitStack, name: Any = None) ->
     if opponents.is_rung(name) and (player.family, player.name) != (REFERENCE, name):
         raise ArenaError(f"{name} is a rung of the ladder; give your player another name.")
     # Its channel keeps the name that says who it is, so that no other zero point can share it.
-    player = dataclasses.replace(player, name=name, zero=player.zero or player.name)
+    player = dataclasses.replace(player, name=name, channel_name=player.anchor_name)
     return dataclasses.replace(entrant, player=player)

@@ -6,7 +6,9 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import humanize
 import pandas as pd
 import torch
 
@@ -34,11 +36,12 @@ def rounded(count: int) -> int:
 
 
 def duration(seconds: float) -> str:
-    """Returns a time in round figures, such as "40 seconds" or "3 days"."""
-    units = (("day", 24 * HOUR), ("hour", HOUR), ("minute", 60), ("second", 1))
-    name, size = next((unit for unit in units if seconds >= 2 * unit[1]), units[-1])
-    count = max(1, round(seconds / size))
-    return f"{rounded(count):,} {name}{'s' * (count > 1)}"
+    return humanize.naturaldelta(max(seconds, 1))
+
+
+def sample_runs(runs: list[Any], most: int) -> list[Any]:
+    """Returns at most so many runs, evenly spread."""
+    return runs[:: math.ceil(len(runs) / most) or 1]
 
 
 class Forecast:
@@ -89,7 +92,7 @@ class Forecast:
             if player.cost and player.family not in self._paces:
                 families.setdefault(player.family, []).append(player)
         runs = [name for name, members in families.items() if members[0].run]
-        timed = runs[::-1][:: -(-len(runs) // _MOST_RUNS) or 1]
+        timed = sample_runs(runs[::-1], _MOST_RUNS)
         for name in [*timed, *(name for name in families if name not in runs)]:
             count = games[[member.id for member in families[name]]].sum()
             budget = _RUN_SECONDS / len(timed) if name in timed else _OTHER_SECONDS

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from .. import _registry
 from .._errors import ArenaError
 from ..agents import Engine, ReferenceAgent
+from ..search.settings import RUNS_OWN, Settings
 from . import entrants
 from .entrants import Entrant, rung
 from .leagues import League
-from .players import USUAL_SEARCH, Player, SearchOptions
+from .players import Player
 
 # An engine's ladder: the share of random moves in each rung between random play and the engine.
 SHARES = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
@@ -29,12 +29,17 @@ def ladder(top: ReferenceAgent | Engine | None = None) -> list[Player]:
     return [rung(agent) for agent in (*below, top)]
 
 
+def as_list(value: Any) -> list[Any]:
+    """Returns an argument that may be None, one value or several as a list."""
+    alone = isinstance(value, str) or not isinstance(value, Iterable)
+    return [] if value is None else [value] if alone else list(value)
+
+
 def named(players: Players | None) -> list[tuple[Any, Any]]:
     """Returns each of `players` after the name that it was given, which may be None."""
     if isinstance(players, Mapping):
         return list(players.items())
-    alone = isinstance(players, str) or not hasattr(players, "__iter__")
-    return [] if players is None else [(None, p) for p in ([players] if alone else players)]  # type: ignore[union-attr]
+    return [(None, player) for player in as_list(players)]
 
 
 class FixedPlayers:
@@ -49,16 +54,16 @@ class FixedPlayers:
         extras: Sequence[tuple[Any, Any]],
         ladder: str,
         stack: ExitStack,
-        search: SearchOptions = USUAL_SEARCH,
+        searches: Sequence[Settings] = (RUNS_OWN,),
     ) -> None:
         self._ladder = ladder
-        self._extras = [entrants.of(extra, search, stack, name) for name, extra in extras]
+        self._extras = [entrants.of(extra, searches, stack, name) for name, extra in extras]
         self.anchor: Entrant | None = None
         for (name, given), extra in zip(extras, self._extras, strict=True):
             if anchor is not None and (anchor in (name, given) or anchor is extra.agent):
                 self.anchor = extra
         if anchor is not None and self.anchor is None:
-            self.anchor = entrants.of(anchor, search, stack)
+            self.anchor = entrants.of(anchor, searches, stack)
         seen: dict[str, Any] = {}
         for entrant in self.entrants:
             makeup = entrant.player.id, getattr(entrant.agent, "_command", None)
@@ -87,7 +92,7 @@ class FixedPlayers:
                     "pick runs of its game and board size."
                 )
             for league in leagues if isinstance(entrant.agent, Engine) else ():
-                if not entrant.agent._plays(_registry.make_world(league.params, 1, "cpu")):
+                if not entrant.agent._plays(league.make_worldfunc()(1)):
                     raise ArenaError(f"{name} cannot play {league.rules}; pick another engine.")
 
     def extras(self, league: League) -> list[Player]:

@@ -13,7 +13,7 @@ from tracking._support.ratings import REFERENCE
 
 from .. import _loading, _registry, schedules
 from .._errors import ArenaError
-from .._ledger import Fitter, long_games, ratings
+from .._ledger import Fitter, ratings
 from ..evaluator import Progress
 from . import forecast, memory_use, shipped, standings
 from .adaptive_rounds import MOST_GAMES
@@ -23,7 +23,7 @@ from .leagues import League
 from .players import CHEAP, Player
 from .recognition import Recognizer
 from .roles import Roles
-from .rounds import EVERY_GAME, RoundRunner, worldfunc
+from .rounds import EVERY_GAME, RoundRunner
 from .rounds_meter import RoundsMeter
 from .scheduling import LARGEST_ROUND_ROBIN, Schedule
 
@@ -72,7 +72,7 @@ class LeagueTournament:
         names = {player.id: player.name for player in reversed(self._everyone)}
         self._fitter = Fitter(runner.ledger, book.rules, self._rungs[-1].id, names)
         device = runner.devices[0]
-        self._worldfunc = worldfunc(league, device)
+        self._worldfunc = league.make_worldfunc(device)
         self._forecast = forecast.Forecast(self._worldfunc, self._players, device)
         self._meter: RoundsMeter | None = None
 
@@ -118,10 +118,10 @@ class LeagueTournament:
         if schedule.to_precision:  # which only the games themselves can show
             line += f"; up to {MOST_GAMES} times that, if they differ widely in strength or style"
         print(line, file=sys.stderr)
-        if first and (
-            memory := memory_use.describe_memory(self._players, self._worldfunc(1), self._runner)
-        ):
-            print(memory, file=sys.stderr)
+        if first and self._runner.executor is None:
+            sample, chunksize = self._worldfunc(1), self._runner.chunksize
+            if memory := memory_use.describe_memory(self._players, sample, chunksize):
+                print(memory, file=sys.stderr)
         if seconds > forecast.HOUR:
             print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)
         if first and (advice := self._forecast.slow_ladder(self._rungs)):
@@ -166,11 +166,7 @@ class LeagueTournament:
                 may_ship = False
                 if shipped.add(ledger, book.rules, self._rungs):
                     continue
-            if played.equals(before):
-                raise ArenaError(
-                    f"{ledger.path} took none of a round's games in {book.rules}; "
-                    "run `tracking check`."
-                )
+            self._runner.check_recorded(book, before, played)
             if self._runner.progress:
                 self._announce(roles, played, totals, first=not rounds)
             show = self._meter.begin_round() if self._meter else Progress.report
@@ -189,19 +185,15 @@ class LeagueTournament:
         entries: dict[str, dict[Any, list[str]]] = {}
         for player in (player for player in snapshots if player.published):
             entries.setdefault(player.run, {}).setdefault(player.idx, []).append(player.id)
-        anchor = self._rungs[-1]
-        zero = anchor.zero or anchor.name
-        ratings.publish(self._fitter, zero, entries, self._versions, self._book.source)
+        anchor = self._rungs[-1].anchor_name
+        ratings.publish(self._fitter, anchor, entries, self._versions, self._book.source)
         for run in entries:
             _registry.record_users(run, _loading.params_of(run))
 
     def run(self, failures: dict[str, str]) -> pd.DataFrame:
         """Plays, publishes and returns the ratings. Players that fail are added to `failures`."""
-        ledger, book, failed = self._runner.ledger, self._book, self._failed
-        ledger.enter(self._everyone)
-        if book.moves:
-            ledger.enter_book(book.rules, book.moves)
-        long_games.adopt_short_games(ledger, book.rules)
+        book, failed = self._book, self._failed
+        self._runner.enter(book, self._everyone)
         self._play()
         self._runner.check_cut_offs(self._league, book, list(self._players))
         # An engine's rungs fail with it, and nothing can be counted from an anchor that has failed.

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from tracking import DamageWarning, runs, storage
 from tracking._support.arguments import Selection, patterns
 
 from .. import _loading, _registry
-from .._errors import ArenaError
+from .._errors import ArenaError, UnwantedParamError
+from .._kernels import hardware
 from .._ledger import names
 from .._params import DEFAULT_NODES
+from ..search.settings import Settings
+from ..worlds import World
+from ..worlds.lines import WorldFunc
 from . import players
-from .players import Player, SearchOptions
+from .players import Player
 
 
 @dataclass(frozen=True)
@@ -36,11 +43,29 @@ class League:
         """The name of its games in the ledger."""
         return f"{self.rules}/{self.label}" if self.label else self.rules
 
+    def make_worldfunc(self, device: str | torch.device = "cpu") -> WorldFunc:
+        """Returns a function that makes new games.
 
-def without_snapshots(game: str, boardsize: int | None, max_moves: int | None) -> League:
+        It holds the game's factory and not its name, since a worker has registered no game.
+        """
+        factory = _registry.game_factory(self.params)
+        return functools.partial(_make_world, factory, self.params["boardsize"], device)
+
+
+def _make_world(factory: _registry.GameFactory, boardsize: Any, device: Any, n_envs: int) -> World:
+    return factory(n_envs, boardsize, hardware.resolve(device))
+
+
+def of_params(params: Mapping[str, Any]) -> League:
+    """Returns the league of some params' game, with no snapshots."""
+    return League(_registry.rules_of(params), dict(params), [])
+
+
+def without_snapshots(game: str | None, boardsize: int | None, max_moves: int | None) -> League:
     """Returns a league for engines alone."""
-    params = {"game": game, "boardsize": boardsize, "max_moves": max_moves}
-    return League(_registry.rules_of(params), params, [])
+    if game is None:
+        raise ArenaError("Say which game they are to play, as in --game chess.")
+    return of_params({"game": game, "boardsize": boardsize, "max_moves": max_moves})
 
 
 def _snapshots(run: str, failures: dict[str, str]) -> dict[int, Any]:
@@ -50,15 +75,6 @@ def _snapshots(run: str, failures: dict[str, str]) -> dict[int, Any]:
     if caught:
         failures[run] = " ".join(str(warning.message) for warning in caught)
     return snapshots
-
-
-def _to_remove(run: str, error: ArenaError) -> str:
-    """Returns how to remove an imported run's param, if that is what the error asks for."""
-    named = [
-        key for key in ("max_moves", "boardsize") if key in str(error) and "leave" in str(error)
-    ]
-    imported = named and "_imported" in runs.info(run)
-    return f" To remove it, import again with -p {named[0]}=null." if imported else ""
 
 
 def _chosen(wanted: list[Any]) -> list[tuple[str, int | None, int | None]]:
@@ -76,7 +92,10 @@ def _spread(snapshots: dict[int, Any], most: int | None) -> dict[int, Any]:
 
 
 def of_runs(
-    selection: Selection, search: SearchOptions, failures: dict[str, str], most: int | None = None
+    selection: Selection,
+    searches: Sequence[Settings],
+    failures: dict[str, str],
+    most: int | None = None,
 ) -> list[League]:
     """Returns the selection's leagues, in which each snapshot plays at each count of nodes.
 
@@ -90,13 +109,15 @@ def of_runs(
             empty.append(run)
             continue
         snapshots = _spread(saved, most) if idx is None else {idx: saved[idx]}
-        options = search if nodes is None else replace(search, nodes=[nodes])
+        own = searches if nodes is None else [searches[0].with_nodes(nodes)]
         try:
             params = _loading.params_of(run)
             rules = _registry.rules_of(params)
-            entered = players.of_snapshots(run, params, snapshots, options)
+            entered = players.of_snapshots(run, params, snapshots, own)
         except ArenaError as error:
-            failures[run] = str(error) + _to_remove(run, error)
+            failures[run] = str(error)
+            if isinstance(error, UnwantedParamError) and "_imported" in runs.info(run):
+                failures[run] += f" To remove it, import again with -p {error.param}=null."
             continue
         # One point at another count would be out of place on the run's published curve.
         if nodes not in (None, params.get("nodes", DEFAULT_NODES)):

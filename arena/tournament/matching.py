@@ -22,18 +22,19 @@ from tracking._support.ratings import LEDGER
 from .. import _registry, schedules
 from .._errors import ArenaError, checked_int, refuse_exits
 from .._kernels import hardware
-from .._ledger import Ledger, long_games, ratings
+from .._ledger import Ledger, ratings
 from .._params import FULL_PRECISION
 from ..agents import Engine, ReferenceAgent
 from ..ratings import RatingWarning, head_to_head, sequential
 from ..ratings.head_to_head import Match
 from ..ratings.sequential import SequentialTest
+from ..search.settings import RUNS_OWN, Settings
 from ..worlds.lines import Line
 from . import cluster, leagues, standings
 from .books import Book, Openings
 from .ladders import FixedPlayers
 from .leagues import League
-from .players import Player, SearchOptions
+from .players import Player
 from .recognition import Recognizer
 from .rounds import RoundRunner
 
@@ -67,9 +68,7 @@ def _league(fixed: FixedPlayers, asked: dict[str, Any]) -> League:
                 raise ArenaError(
                     f"{entrant.player.name} plays {entrant.rules}; leave the game out."
                 )
-            return League(_registry.rules_of(params), dict(params), [])
-    if asked["game"] is None:
-        raise ArenaError("Say which game they are to play, as in --game chess.")
+            return leagues.of_params(params)
     return leagues.without_snapshots(**asked)
 
 
@@ -81,10 +80,7 @@ class _Series:
         # Each batch would otherwise load the two again.
         self._players = {p.id: dataclasses.replace(p, load=functools.cache(p.load)) for p in pair}
         self._ids, self._names = list(self._players), [player.name for player in pair]
-        runner.ledger.enter(pair)
-        if book.moves:
-            runner.ledger.enter_book(book.rules, book.moves)
-        long_games.adopt_short_games(runner.ledger, book.rules)
+        runner.enter(book, pair)
 
     def _results(self) -> pd.DataFrame:
         return self._runner.ledger.details(self._book.rules, self._ids)
@@ -106,9 +102,8 @@ class _Series:
             failed = self._runner.play(self._league, self._book, self._players, before, totals)
             for player, reason in failed.items():
                 raise ArenaError(f"{self._players[player].name} failed: {reason}")
-            if before.equals(schedules.played(self._ids, self._results())):
-                path = self._runner.ledger.path
-                raise ArenaError(f"{path} took none of the games; run `tracking check`.")
+            after = schedules.played(self._ids, self._results())
+            self._runner.check_recorded(self._book, before, after)
 
     def summary(self, test: SequentialTest | None) -> Match:
         found = head_to_head.summary(self._results(), self._ids[0], self._ids[1], test)
@@ -214,15 +209,15 @@ def match(
     if budget is not None:
         most = checked_int("budget", budget, minimum=2, maximum=_MOST_GAMES) // 2
     seed = checked_int("seed", seed, minimum=0, maximum=2**63 - 1)
-    search = SearchOptions([] if nodes is None else [nodes], precision, greedy)
+    search = Settings.from_options(nodes, precision=precision, greedy=greedy)
     if scheduler is None:
         hardware.every(device)
     with refuse_exits(), contextlib.ExitStack() as stack:
-        fixed = FixedPlayers(None, [_entry(a, "a"), _entry(b, "b")], "off", stack, search)
+        fixed = FixedPlayers(None, [_entry(a, "a"), _entry(b, "b")], "off", stack, [search])
         league = _league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
         fixed.check([league])
         pair = fixed.extras(league)
-        if search != SearchOptions([]) and not any(player.run for player in pair):
+        if search != RUNS_OWN and not any(player.run for player in pair):
             raise ArenaError("nodes, precision and greedy are for snapshots; leave them out.")
         if pair[0].id == pair[1].id:
             raise ArenaError(f"{pair[0].name} and {pair[1].name} are the same player; give two.")

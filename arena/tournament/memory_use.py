@@ -14,8 +14,8 @@ from .._kernels import host_memory
 from ..evaluator.lineup import blaming
 from ..evaluator.roster import GPU_COPIES, measure_room, pack_agent
 from ..worlds import World
+from .forecast import sample_runs
 from .players import Player
-from .rounds import RoundRunner
 
 _MOST_RUNS = 16  # at most this many runs are weighed, and the others are taken to be like them
 _LOADING_COPIES = 3  # of the network that is being loaded: its checkpoint, module and packed form
@@ -39,7 +39,7 @@ def _estimate_memory(
     snapshots, device = [player for player in players.values() if player.run], sample.seats.device
     newest = list({player.run: player for player in snapshots}.values())
     sizes: dict[str, int] = {}
-    for player in newest[:: -(-len(newest) // _MOST_RUNS) or 1]:
+    for player in sample_runs(newest, _MOST_RUNS):
         # The tournament will name a player that fails.
         with contextlib.suppress(ArenaError, MemoryError), blaming(lambda _: None):
             sizes[player.run] = pack_agent(player.load(torch.device("cpu")), sample)[1].total()
@@ -54,11 +54,9 @@ def _estimate_memory(
     return MemoryUse(weights, loaded * each + others, loaded, len(snapshots))
 
 
-def describe_memory(players: Mapping[str, Player], sample: World, runner: RoundRunner) -> str:
-    """Returns a line for the forecast, or nothing if the networks are small or play elsewhere."""
-    if runner.executor is not None:
-        return ""
-    use = _estimate_memory(players, sample, runner.chunksize)
+def describe_memory(players: Mapping[str, Player], sample: World, chunksize: int | None) -> str:
+    """Returns a line for the forecast, or nothing if the networks are small."""
+    use = _estimate_memory(players, sample, chunksize)
     if use.weights < _WORTH_TELLING:
         return ""
     kind = "GPU memory, besides the searches'" if sample.seats.is_cuda else "memory"

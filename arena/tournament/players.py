@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import pprint
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,9 +16,9 @@ from .. import _loading, _registry
 from .._ledger import Identity
 from .._ledger.names import snapshot_name
 from .._ledger.tables import spec_of
-from .._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE
+from .._params import DEFAULT_NETWORK, DEFAULT_NODES, FULL_PRECISION, LANGUAGE
 from ..agents import Agent
-from ..search import settings
+from ..search.settings import RUNS_OWN, VERSION, Settings
 
 # A rung whose `cost` is at most this moves about as quickly as a small network does.
 CHEAP = 64
@@ -37,25 +38,12 @@ class Player(Identity):
     nodes: int | None = None
     published: bool = True
     """Whether a selected snapshot's rating is stored with its run."""
-    zero: str = ""
+    channel_name: str = ""
     """What the channel is named after when it is the anchor, if not its name."""
 
-
-@dataclass(frozen=True)
-class SearchOptions:
-    """How a tournament's snapshots search. With no `nodes`, each has its run's own count."""
-
-    nodes: Sequence[int] = ()
-    precision: str = settings.FULL_PRECISION
-    greedy: bool = False
-
-    def __post_init__(self) -> None:
-        settings.checked_precision(self.precision)
-        for count in self.nodes:
-            settings.Settings(count)
-
-
-USUAL_SEARCH = SearchOptions()
+    @property
+    def anchor_name(self) -> str:
+        return self.channel_name or self.name
 
 
 def _digest(params: Mapping[str, Any]) -> str:
@@ -64,47 +52,45 @@ def _digest(params: Mapping[str, Any]) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
-def _makeup(params: dict[str, Any], search: SearchOptions) -> tuple[dict[str, Any], bool]:
-    """Returns what decides a run's play, but for weights and nodes, and whether it searches."""
+def _list_identity_fields(params: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """Returns what decides a run's play, but for its weights and nodes."""
     if agent := _loading.users_agent(params):
         # Its factory may read any of the params.
         others = {k: v for k, v in _registry.without_providers(params).items() if k != "nodes"}
-        return {"agent": f"{params['agent']}/v{agent.version}", "params": _digest(others)}, True
+        return {"agent": f"{params['agent']}/v{agent.version}", "params": _digest(others)}
     name, network = params.get("network", DEFAULT_NETWORK), _registry.network_of(params)
-    makeup = {"network": f"{name}/v{network.version}", "search": settings.VERSION}
-    makeup["c"] = settings.DEFAULT_C
+    fields = {"network": f"{name}/v{network.version}", "search": VERSION, "c": settings.c}
     # These are named only where they apply, so that players keep the ids that ledgers have.
     if network.params is not None:
-        makeup["params"] = _digest(_registry.network_arguments(params))
-    if search.precision != settings.FULL_PRECISION and not _registry.is_stored(network):
-        makeup["precision"] = search.precision
-    if search.greedy and name != LANGUAGE:
-        makeup["greedy"] = True
-    return makeup, name != LANGUAGE
+        fields["params"] = _digest(_registry.network_arguments(params))
+    if settings.precision != FULL_PRECISION and not _registry.is_stored(network):
+        fields["precision"] = settings.precision
+    if settings.greedy and name != LANGUAGE:
+        fields["greedy"] = True
+    return fields
 
 
 def of_snapshots(
     run: str,
     params: dict[str, Any],
     snapshots: Mapping[Any, Any],
-    search: SearchOptions = USUAL_SEARCH,
+    searches: Sequence[Settings] = (RUNS_OWN,),
 ) -> list[Player]:
-    """Returns each of a run's snapshots at each count of nodes, with the run's own first."""
-    own, (makeup, searches) = params.get("nodes", DEFAULT_NODES), _makeup(params, search)
-    asked = sorted(dict.fromkeys(search.nodes if searches else ()), key=lambda count: count != own)
-    counts = [settings.Settings(count).nodes for count in asked or [own]]
-    options = {key: makeup[key] for key in ("c", "precision", "greedy") if key in makeup}
-    return [
-        Player(
-            snapshot_name(run, idx, count),
-            spec_of(kind="snapshot", sha256=metadata["_sha256"], nodes=count, **makeup),
-            functools.partial(_loading.agent, run, idx, nodes=count, **options),
-            cost=count / 2,
-            family=run,
-            run=run,
-            idx=idx,
-            nodes=count,
+    """Returns each of a run's snapshots with each search, and that of the run's own nodes first."""
+    if params.get("network") == LANGUAGE and not _loading.users_agent(params):
+        searches = [RUNS_OWN]  # it does not search
+    own, players = params.get("nodes", DEFAULT_NODES), []
+    ordered = sorted(
+        dict.fromkeys(s.for_run(params) for s in searches), key=lambda s: s.nodes != own
+    )
+    fields = _list_identity_fields(params, ordered[0])
+    if "precision" not in fields:
+        ordered = [replace(settings, precision=FULL_PRECISION) for settings in ordered]
+    for (idx, metadata), settings in itertools.product(snapshots.items(), ordered):
+        nodes = settings.nodes
+        spec = spec_of(kind="snapshot", sha256=metadata["_sha256"], nodes=nodes, **fields)
+        load = functools.partial(_loading.load_agent, run, idx, settings=settings)
+        players.append(
+            Player(snapshot_name(run, idx, nodes), spec, load, nodes / 2, run, run, idx, nodes)
         )
-        for idx, metadata in snapshots.items()
-        for count in counts
-    ]
+    return players

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -17,48 +16,21 @@ from tracking._support.arguments import Selection, flattened
 from tracking._support.ratings import LEDGER
 
 from .. import _registry
-from .._errors import ArenaError, checked_int, refuse_exits
+from .._errors import ArenaError, TournamentError, checked_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger
 from .._params import FULL_PRECISION, DefaultInt
+from ..search.settings import Settings
 from ..worlds.lines import Line
 from . import adaptive_rounds, cluster, exporting, leagues, standings
 from .books import Openings
-from .ladders import FixedPlayers, Opponent, Players, named
+from .ladders import FixedPlayers, Opponent, Players, as_list, named
 from .league_tournament import LeagueTournament
-from .players import SearchOptions
 from .recognition import Recognizer
 from .rounds import EVERY_GAME, RoundRunner
 from .scheduling import Schedule
 
 _GAMES = DefaultInt(64)
-
-
-class TournamentError(ArenaError):
-    """Some players of a tournament failed. The others played on and were rated.
-
-    Args:
-        failures: Why each failed, by the name of the player or of its run. It is kept as
-            `.failures`.
-        table: The other players' ratings, as `play` returns them. It is kept as `.table`, and has
-            no rows for a league whose anchor failed.
-    """
-
-    def __init__(self, failures: dict[str, str], table: pd.DataFrame) -> None:
-        super().__init__(failures, table)
-        self.failures = failures
-        self.table = table
-
-    def __str__(self) -> str:
-        name, reason = next(iter(self.failures.items()))
-        others = f" In all, {len(self.failures)} failed." if len(self.failures) > 1 else ""
-        rest = "The rest were played and rated." if len(self.table) else "Nothing could be rated."
-        return f"{name} failed: {reason}{others} {rest}"
-
-
-def _as_list(value: Any) -> list[Any]:
-    alone = isinstance(value, str) or not isinstance(value, Iterable)
-    return [] if value is None else [value] if alone else list(value)
 
 
 @refuse_exits()
@@ -188,21 +160,21 @@ def play(
     keep = EVERY_GAME if export else checked_int("keep", keep, minimum=0, maximum=EVERY_GAME)
     if scheduler is None:
         hardware.every(device)
-    search = SearchOptions(_as_list(nodes), precision, greedy)
+    usual = Settings.from_options(precision=precision, greedy=greedy)
+    searches = list(map(usual.with_nodes, as_list(nodes))) or [usual]
     snapshots = None if snapshots is None else checked_int("snapshots", snapshots, minimum=1)
     failures: dict[str, str] = {}
     _registry.plugins.load_ambient()
     extras = [*named(engines), *named(players)]
     if selection is None and extras:
-        if game is None:
-            raise ArenaError("Say which game they are to play, as in --game chess.")
         found = [leagues.without_snapshots(game, boardsize, max_moves)]
     elif (game, boardsize, max_moves) != (None, None, None):
         raise ArenaError("Runs play the game that they trained on; game is for engines alone.")
     else:
-        found = leagues.of_runs([] if selection is None else selection, search, failures, snapshots)
-    usual = dataclasses.replace(search, nodes=())
-    opposing = leagues.of_runs(rivals, usual, failures, snapshots) if rivals else []
+        found = leagues.of_runs(
+            [] if selection is None else selection, searches, failures, snapshots
+        )
+    opposing = leagues.of_runs(rivals, [usual], failures, snapshots) if rivals else []
     opponents = {league.rules: league.snapshots for league in opposing}
     if rivals and not any(league.rules in opponents for league in found):
         raise ArenaError(
@@ -225,7 +197,9 @@ def play(
     rules = [book.rules for book in books]
     output = None if export is None else exporting.prepare_output(export, rules)
     with contextlib.ExitStack() as stack:
-        fixed = FixedPlayers(anchor, extras, ladder if found[0].snapshots else "off", stack, search)
+        fixed = FixedPlayers(
+            anchor, extras, ladder if found[0].snapshots else "off", stack, searches
+        )
         fixed.check(found)
         runner = RoundRunner(
             ledger=ledger,

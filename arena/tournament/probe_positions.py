@@ -23,7 +23,6 @@ from ..worlds import World, lines
 from ..worlds.games import built_in
 from .leagues import League
 from .probe_files import Solved
-from .rounds import worldfunc
 
 _BLOCK = 512  # positions that are set up and searched at once
 
@@ -40,7 +39,7 @@ class Block:
 def _board(league: League) -> tuple[str, int | None]:
     """Returns a league's game, with none of OpenSpiel's settings, and the side of its board."""
     game, size = str(_registry.name_in(_registry.GAME, league.params)), league.params["boardsize"]
-    return game.partition("(")[0], size or getattr(worldfunc(league, "cpu")(1), "boardsize", None)
+    return game.partition("(")[0], size or getattr(league.make_worldfunc()(1), "boardsize", None)
 
 
 def _described(game: str | None, size: int | None) -> str:
@@ -148,7 +147,7 @@ def blocks(
     seen: set[int] = set()
     for batch in _batches(solved):
         try:
-            world, played = lines.reach(worldfunc(league, device), [one.moves for one in batch])
+            world, played = lines.reach(league.make_worldfunc(device), [one.moves for one in batch])
             winning = _mask(world, [one.winning or () for one in batch])
             losing = _mask(world, [one.losing for one in batch])
         except lines.OpeningError as error:

@@ -17,15 +17,15 @@ from tracking import TrackingError, stats, storage
 from tracking._support.arguments import Selection, flattened
 
 from .. import _loading, _probe_records, _registry
-from .._errors import AgentError, ArenaError, checked_int, refuse_exits
+from .._errors import AgentError, ArenaError, TournamentError, checked_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import names
-from ..agents import Agent, Decision, LanguageAgent, SearchAgent
+from ..agents import Agent, Decision, LanguageAgent
 from ..evaluator.lineup import Lineup, blaming
+from ..search.settings import Settings
 from ..worlds import World
 from . import leagues, probe_files, probe_positions
-from .players import Player, SearchOptions
-from .playing import TournamentError
+from .players import Player
 from .probe_positions import Block
 
 _COLUMNS = {"run": str, "snapshot": int, "accuracy": float, "stderr": float, "positions": int}
@@ -34,10 +34,7 @@ _COLUMNS = {"run": str, "snapshot": int, "accuracy": float, "stderr": float, "po
 class _ProbeError(TournamentError):
     """Some snapshots of a probe failed, and `table` holds the others' results."""
 
-    def __str__(self) -> str:
-        rest = "The rest were probed." if len(self.table) else "Nothing could be probed."
-        (name, reason), count = next(iter(self.failures.items())), len(self.failures)
-        return f"{name} failed: {reason}{f' In all, {count} failed.' * (count > 1)} {rest}"
+    _ENDINGS = "Nothing could be probed.", "The rest were probed."
 
 
 def standard_error(found: int, positions: int) -> float:
@@ -61,12 +58,10 @@ def _likeliest(agent: LanguageAgent, world: World, *, seeds: torch.Tensor) -> De
 def _agent(player: Player, device: torch.device) -> Agent:
     """Loads a snapshot to play its likeliest move. A registered agent is left as it was made."""
     agent = player.load(device)
-    if _loading.users_agent(_loading.params_of(player.run)):
-        return agent
-    if isinstance(agent, LanguageAgent):
+    if isinstance(agent, LanguageAgent) and not _loading.users_agent(
+        _loading.params_of(player.run)
+    ):
         return functools.partial(_likeliest, agent)
-    assert isinstance(agent, SearchAgent)
-    agent.greedy = True
     return agent
 
 
@@ -178,12 +173,11 @@ def probe(
     """
     if not isinstance(file, str | os.PathLike):
         raise ArenaError(f"file is the path of a .jsonl or .epd file, not {file!r:.60}.")
-    nodes = None if nodes is None else checked_int("nodes", nodes, minimum=1)
-    search = SearchOptions([] if nodes is None else [nodes])
+    search = Settings.from_options(nodes, greedy=True)
     seed, device = checked_int("seed", seed, minimum=0), hardware.resolve(device)
     solved, failures = probe_files.read(name := os.fspath(file)), dict[str, str]()
     _registry.plugins.load_ambient()
-    found = leagues.of_runs(selection, search, failures)
+    found = leagues.of_runs(selection, [search], failures)
     if named := [
         p for p in flattened(selection) if names.selects_snapshot(p) and names.snapshot(p).nodes
     ]:
@@ -197,7 +191,7 @@ def probe(
             blocks = probe_positions.blocks(name, suited[league.rules], league, device, seed)
             prepared.append((league, blocks))
 
-    channel, rows = _channel(name, nodes), []
+    channel, rows = _channel(name, nodes and search.nodes), []
     for league, blocks in prepared:
         if progress:
             _announce(league.rules, len(league.snapshots), blocks, channel)

@@ -130,7 +130,7 @@ class Rater:
             self._record(ledger, rungs, totals)
 
     def _warn_if_slow(self, rungs: dict[str, Player]) -> None:
-        forecast = Forecast(rounds.worldfunc(self._league, self._device), rungs, self._device)
+        forecast = Forecast(self._league.make_worldfunc(self._device), rungs, self._device)
         if advice := forecast.slow_ladder(list(rungs.values()), _SLOW_GAME):
             print(f"The first rating waits for the ladder's own games. {advice}", file=sys.stderr)
 
@@ -162,11 +162,8 @@ class Rater:
         Rungs and networks do not quite share one scale, so a rating from rungs alone would differ
         from a tournament's. The fit takes in all of the league's games, as a tournament's does.
         """
-        ledger, rules, rungs = (
-            Ledger(),
-            self._league.ledger_rules,
-            {rung.id: rung for rung in opponents},
-        )
+        ledger, rules = Ledger(), self._league.ledger_rules
+        rungs = {rung.id: rung for rung in opponents}
         before, agents = ledger.fingerprint(rules), {_SUBJECT: agent}
         self._join_rungs(ledger, rungs)
         snapshots = self._placed(ledger, rungs, earlier)
@@ -176,7 +173,7 @@ class Rater:
         for player, snapshot in snapshots.items():
             with contextlib.suppress(ArenaError, TrackingError):
                 agents[player] = snapshot.load(self._device)
-        worldfunc, results = rounds.worldfunc(self._league, self._device), list[Any]()
+        worldfunc, results = self._league.make_worldfunc(self._device), list[Any]()
 
         def play(totals: pd.DataFrame) -> pd.DataFrame:
             played = schedules.played(agents, results)

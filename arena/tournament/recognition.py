@@ -28,12 +28,12 @@ from .._ledger.schema import GAME, LABEL, code_of, subject_of
 from .._ledger.tables import spec_of
 from .._ledger.versions import Versions, version_of
 from ..agents import RandomMix
+from ..search.settings import Settings
 from ..worlds import World
-from . import behaviours
+from . import behaviours, leagues
 from .behaviours import Behaviour
 from .leagues import League
 from .players import Player, of_snapshots
-from .rounds import worldfunc
 from .witnesses import Observers, Witnesses, make_label
 
 _FAILING = "failing"  # the label of code that raises, under which no game is ever played
@@ -139,14 +139,16 @@ class Recognizer:
         if (rules := league.rules) not in self._games:
             _registry.check_game(league.params)
             self._named.add((_registry.GAME, name := league.params[_registry.GAME]))
-            seen = behaviours.GameBehaviour(worldfunc(league, "cpu"))
+            seen = behaviours.GameBehaviour(league.make_worldfunc())
             code, what = f"{GAME} {rules}", f"the game {name}"
             self._games[rules] = self._identify(rules, code, what, {GAME: lambda: seen})
         return dataclasses.replace(league, label=self._games[rules].label)
 
     def _choose_positions(self, league: League) -> World:
         if (rules := league.ledger_rules) not in self._positions:
-            self._positions[rules] = behaviours.choose_positions(worldfunc(league, self._device))
+            self._positions[rules] = behaviours.choose_positions(
+                league.make_worldfunc(self._device)
+            )
         return self._positions[rules]
 
     def _observe_run(
@@ -155,7 +157,9 @@ class Recognizer:
         """Returns the observers of a run's `players`, at the `wanted` and the recorded nodes."""
 
         def observe(player: Any, nodes: int | None) -> Behaviour:
-            load = functools.partial(player.load, self._device, nodes=nodes)
+            load = functools.partial(
+                player.load, self._device, settings=Settings.from_options(nodes)
+            )
             if is_network:
                 bare = functools.partial(
                     _loading.load_network, player.run, player.idx, self._device
@@ -230,7 +234,7 @@ class Recognizer:
             what = f"the {player.family}"
             self._extras[key] = self._identify(key[0], code_of(spec), what, {key[1]: observe})
         if self._extras[key].changed:
-            self._edited_players.add(player.zero or player.name)
+            self._edited_players.add(player.anchor_name)
         return self._extras[key]
 
     def identify_players(
@@ -270,8 +274,7 @@ class Recognizer:
             warnings.catch_warnings(action="ignore"),
         ):
             if any(about["_sha256"] in self._entered for about in storage.snapshots(run).values()):
-                params = _loading.params_of(run)
-                league = self.identify_game(League(_registry.rules_of(params), params, []))
+                league = self.identify_game(leagues.of_params(_loading.params_of(run)))
                 self._identify_run(league, run)
                 return True
         return False
@@ -280,10 +283,8 @@ class Recognizer:
         """Identifies a few other runs that use the same code, and if any has changed, them all."""
         with warnings.catch_warnings(action="ignore"):
             params = runs.pandas()["params"].to_dict() if self._named else {}
-        left, waiting = (
-            _SENTINELS,
-            [run for run in reversed(params) if run not in self.versions.runs],
-        )
+        waiting = [run for run in reversed(params) if run not in self.versions.runs]
+        left = _SENTINELS
         for run in map(str, waiting):
             names = {(kind, str(params[run].get(kind))) for kind in _KINDS}
             if names & self._named and (left > 0 or self._changed or self._adopted):

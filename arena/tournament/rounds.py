@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .. import _registry
+from .._errors import ArenaError
 from .._kernels import hardware
 from .._ledger import Ledger, long_games
 from ..evaluator import Progress, Result, chunked
@@ -30,25 +30,12 @@ from . import trial
 from .books import Book
 from .leagues import League
 from .players import CHEAP, Player
+from .rounds_meter import SideBySideMeter
 
 # Within a chunk, results wait about this long for the ledger, whose commits wait for the disk.
 _COMMIT_SECONDS = 1.0
 EVERY_GAME = 2**40  # as `keep`
 _CPU = torch.device("cpu")
-
-
-def _world(factory: _registry.GameFactory, boardsize: Any, device: Any, n_envs: int) -> World:
-    return factory(n_envs, boardsize, hardware.resolve(device))
-
-
-def worldfunc(league: League, device: str | torch.device) -> lines.WorldFunc:
-    """Returns a function that makes new games for a league.
-
-    It holds the game's factory and not its name, since a worker has not registered the user's game.
-    """
-    return functools.partial(
-        _world, _registry.game_factory(league.params), league.params["boardsize"], device
-    )
 
 
 def _with_cut_offs(result: Result) -> Result:
@@ -57,23 +44,6 @@ def _with_cut_offs(result: Result) -> Result:
         return result
     row = 0, long_games.CUT_OFF, result.cut_off
     return dataclasses.replace(result, forfeits=(*result.forfeits, row))
-
-
-class _SharedMeter:
-    """Shows the progress of evaluations that run side by side as one line."""
-
-    def __init__(self, games: list[int], show: Callable[[Progress], None]) -> None:
-        self._parts = [Progress(0, total, 0, 0, 0, 0.0, 0.0) for total in games]
-        self._first, self._show, self._lock = self._parts[0], show, threading.Lock()
-
-    def report(self, index: int, progress: Progress) -> None:
-        with self._lock:
-            self._parts[index] = progress
-            names = ("games", "total_games", "matches", "total_matches", "moves")
-            sums: Any = {name: sum(getattr(p, name) for p in self._parts) for name in names}
-            fraction = min(part.fraction for part in self._parts)  # the slower decides the end
-            seconds = max(part.seconds for part in self._parts)
-            self._show(dataclasses.replace(self._first, **sums, fraction=fraction, seconds=seconds))
 
 
 @dataclass(frozen=True)
@@ -94,6 +64,21 @@ class RoundRunner:
         default_factory=dict, init=False
     )
 
+    def enter(self, book: Book, players: Sequence[Player]) -> None:
+        """Puts players and their book in the ledger, before their first round."""
+        self.ledger.enter(players)
+        if book.moves:
+            self.ledger.enter_book(book.rules, book.moves)
+        long_games.adopt_short_games(self.ledger, book.rules)
+
+    def check_recorded(self, book: Book, before: pd.DataFrame | None, now: pd.DataFrame) -> None:
+        """Raises if a round has added no game, since it would then be played for ever."""
+        if now.equals(before):
+            raise ArenaError(
+                f"{self.ledger.path} took none of a round's games in {book.rules}; "
+                "run `tracking check`."
+            )
+
     def _count_cut_offs(self, world: World, book: Book, ids: Sequence[str]) -> int:
         limit = limits.limit_of(world)
         unset = limit if isinstance(limit, limits.DefaultLimit) else None
@@ -101,7 +86,7 @@ class RoundRunner:
 
     def check_cut_offs(self, league: League, book: Book, ids: Sequence[str]) -> None:
         """Says how many of these players' stored games were cut off, or raises if too many were."""
-        world = worldfunc(league, _CPU)(1)
+        world = league.make_worldfunc()(1)
         if cut_off := self._count_cut_offs(world, book, ids):
             games = round(self.ledger.games(book.rules, ids).to_numpy().sum())
             limits.refuse_cut_offs(world, cut_off, games)
@@ -121,7 +106,7 @@ class RoundRunner:
         It raises, and adds none, if they would leave too many of `totals` cut off.
         """
         if cut_off := sum(result.cut_off for result in results):
-            world, ids = worldfunc(league, _CPU)(1), list(totals.index)
+            world, ids = league.make_worldfunc()(1), list(totals.index)
             cut_off += self._count_cut_offs(world, book, ids)
             limits.refuse_cut_offs(world, cut_off, round(totals.to_numpy().sum()))
         wanted, place = totals.to_numpy(), {player: i for i, player in enumerate(totals.index)}
@@ -131,7 +116,7 @@ class RoundRunner:
             by_seed.setdefault(self.seed if complete else ~self.seed, []).append(_with_cut_offs(r))
         for seed, some in by_seed.items():
             kept = [sample.actions for result in some for sample in result.samples]
-            self.ledger.record(book.rules, seed, some, lines.named(worldfunc(league, "cpu"), kept))
+            self.ledger.record(book.rules, seed, some, lines.named(league.make_worldfunc(), kept))
 
     @property
     def devices(self) -> list[torch.device]:
@@ -174,7 +159,7 @@ class RoundRunner:
             wanted = (played + games).loc[ids, ids]
             series_starts = functools.partial(self.ledger.series_starts, book.rules, self.seed)
             evaluation = Evaluation(
-                worldfunc(league, _CPU if on_cpu else self.device if self.executor else home),
+                league.make_worldfunc(_CPU if on_cpu else self.device if self.executor else home),
                 lambda player: players[player].load(home),
                 ids,
                 PlayOptions.checked(None, book.actions or None, self.keep),
@@ -217,7 +202,7 @@ class RoundRunner:
         if home == _CPU or not all(counts):
             lane(lacking, False, show)
             return failed
-        meter = _SharedMeter(counts, show)
+        meter = SideBySideMeter(counts, show)
         # The CPU's share stays in this thread, where Ctrl-C reaches an engine that is thinking.
         with ThreadPoolExecutor(1) as pool:
             background = pool.submit(lane, shares[0], False, functools.partial(meter.report, 0))

@@ -1,13 +1,32 @@
-"""Shows all the rounds of an adaptive schedule as one line of progress."""
+"""Shows several evaluations as one line of progress."""
 
 from __future__ import annotations
 
 import functools
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from ..evaluator import Progress
+
+
+class SideBySideMeter:
+    """Adds up the progress of evaluations that run at the same time."""
+
+    def __init__(self, games: list[int], show: Callable[[Progress], None]) -> None:
+        self._parts = [Progress(0, total, 0, 0, 0, 0.0, 0.0) for total in games]
+        self._first, self._show, self._lock = self._parts[0], show, threading.Lock()
+
+    def report(self, index: int, progress: Progress) -> None:
+        with self._lock:
+            self._parts[index] = progress
+            names = ("games", "total_games", "matches", "total_matches", "moves")
+            sums: Any = {name: sum(getattr(p, name) for p in self._parts) for name in names}
+            fraction = min(part.fraction for part in self._parts)  # the slower decides the end
+            seconds = max(part.seconds for part in self._parts)
+            self._show(replace(self._first, **sums, fraction=fraction, seconds=seconds))
 
 
 class RoundsMeter:

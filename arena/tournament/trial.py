@@ -47,7 +47,7 @@ def try_network(run: str, device: torch.device = _CPU, agent: Any = None) -> Non
         _quizzes[game] = make_quiz(world)
     for idx in [None] if agent else reversed(storage.snapshots(run)):
         try:
-            model = (agent or _loading.agent(run, idx, device))._model(world)
+            model = (agent or _loading.load_agent(run, idx, device))._model(world)
         except Exception:  # a user's code may raise anything
             continue
         heads = functools.partial(model.run_heads, n_actions=world.n_actions)

@@ -30,9 +30,8 @@ from .._kernels import hardware
 from .._ledger import ratings, watched
 from .._ledger.names import snapshot_name
 from .._params import DEFAULT_NODES
-from . import trial
+from . import leagues, trial
 from .ladders import Opponent, Players
-from .leagues import League
 from .players import Player, of_snapshots
 from .quick_ratings import Rater
 
@@ -81,15 +80,12 @@ class Watcher:
     ):
         if not (isinstance(every, int | float) and every >= 0):
             raise ArenaError(f"every must be 0 seconds or more, not {every!r}.")
-        self.run, self._games, self._every = (
-            runs.resolve(run),
-            checked_int("games", games, minimum=1),
-            every,
-        )
+        self.run, self._every = runs.resolve(run), every
+        games = checked_int("games", games, minimum=1)
         self._device, params = hardware.resolve(device), _loading.params_of(self.run)
-        self._league = League(_registry.rules_of(params), params, [])
+        self._league = leagues.of_params(params)
         self._nodes = params.get("nodes", DEFAULT_NODES)
-        self._rater = Rater(self._league, self._games, self._device, anchor, ladder, players)
+        self._rater = Rater(self._league, games, self._device, anchor, ladder, players)
         self._skip_trial = skip_trial
         self._tried: pd.Timestamp | None = None
         self._process: subprocess.Popen[bytes] | None = None
@@ -123,7 +119,7 @@ class Watcher:
         """
         with self._rater.opponents(self._first_snapshot) as opponents:
             run, anchor = self.run, opponents[-1]
-            channel = channel_of(anchor.zero or anchor.name)
+            channel = channel_of(anchor.anchor_name)
             while True:
                 if (newest := _newest(run)) is None:
                     raise ArenaError(
@@ -137,7 +133,8 @@ class Watcher:
             about = {"_sha256": f"{run} at {self._tried}"}
             about = about if idx is None else storage.snapshots(run)[idx]
             step = ratings.step_of(state if idx is None else about)
-            load = functools.partial(_loading.agent_from, run, idx, state)
+            where = _loading.name_checkpoint(run, idx)
+            load = functools.partial(_loading.agent_with, _loading.params_of(run), state, where)
             (subject,) = of_snapshots(run, self._league.params, {idx: about})
             everyone = [*opponents, *self._earlier(idx, step)]
             known = self._rater.identify(everyone, dataclasses.replace(subject, load=load))

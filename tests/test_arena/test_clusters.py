@@ -126,9 +126,9 @@ def test_killed_coordinators_and_two_at_once_leave_exactly_the_games_asked_for(s
 
 @pytest.mark.slow
 def test_a_chunk_is_in_the_ledger_before_the_next_is_loaded(monkeypatch):
-    seen, load = [], arena.common.agent
+    seen, load = [], arena._loading.load_agent
     monkeypatch.setattr(
-        "arena._loading.agent", lambda *a, **k: seen.append(recorded()) or load(*a, **k)
+        "arena._loading.load_agent", lambda *a, **k: seen.append(recorded()) or load(*a, **k)
     )
     arena.play(make_run(5, snapshots=6), chunksize=2, **FULL)
     assert seen[:6] == [0] * 4 + [(4 * 3 - 2) * 2] * 2  # the second chunk's own pair comes later

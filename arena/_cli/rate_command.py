@@ -1,0 +1,70 @@
+"""The command `arena rate`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from tracking._support import console
+from tracking._support.console import Format, FormatOption
+
+from .._errors import ArenaError
+from .options import optional
+from .verdicts import Alpha, Beta, Sprt, show_match
+
+
+def _column(holds: str) -> Any:
+    """Returns an option of `arena rate` that names a file's column."""
+    return Option(help=f"The column of {holds}.", metavar="COLUMN")
+
+
+def rate(
+    files: Annotated[
+        list[str] | None,
+        Argument(help="PGN, SGF, CSV, JSON or twogtp's; - is stdin.  [default: the ledger]"),
+    ] = None,
+    anchor: Annotated[str | None, optional("The player at 0.", "the mean, or reference")] = None,
+    first_move: Annotated[bool, Option("--first-move", help="Fit its advantage too.")] = False,
+    elo: Annotated[bool, Option("--elo", help="Conventional Elo: 173.7 to the eElo.")] = False,
+    nash: Annotated[bool, Option("--nash", help="Add Nash averages, for cycles.")] = False,
+    sprt: Sprt = None,
+    alpha: Alpha = 0.05,
+    beta: Beta = 0.05,
+    header: Annotated[str | None, optional("For a file with none: 'white,black,result'.")] = None,
+    player1: Annotated[str | None, _column("the player who moves first")] = None,
+    player2: Annotated[str | None, _column("the other player")] = None,
+    result: Annotated[str | None, _column("results such as 1-0, or the first's score")] = None,
+    winner: Annotated[str | None, _column("the winner's name or seat")] = None,
+    wins1: Annotated[str | None, _column("the first player's wins")] = None,
+    wins2: Annotated[str | None, _column("the second player's wins")] = None,
+    draws: Annotated[str | None, _column("draws")] = None,
+    games: Annotated[str | None, _column("games played")] = None,
+    opening: Annotated[str | None, _column("openings, which pair games up")] = None,
+    outcomes: Annotated[
+        str | None, optional("What results mean for the first player: '0=draw,crash=loss'.")
+    ] = None,
+    rows_per_game: Annotated[
+        int | None, optional("2 if each game is listed from both sides, or 1.", "by its game_id")
+    ] = None,
+    style: FormatOption = Format.table,
+) -> None:
+    """Rates the results in other tools' files, or in the store's ledger."""
+    options = dict(locals())
+    from . import rate_tables
+
+    view = rate_tables.View(first_move, elo, nash)
+    for key in ("files", "anchor", "first_move", "elo", "nash", "sprt", "alpha", "beta", "style"):
+        del options[key]
+    if sprt is not None:
+        found = rate_tables.tested(files, anchor, view, (sprt, alpha, beta), **options)
+        return show_match(found, style, view.unit)
+    if (alpha, beta) != (0.05, 0.05):
+        raise ArenaError("--alpha and --beta are a sequential test's; give --sprt too.")
+    if files:
+        table = rate_tables.of_files(files, anchor, view, **options)
+    elif given := [key for key, value in options.items() if value is not None]:
+        raise ArenaError(f"--{given[0].replace('_', '-')} describes a file; give the FILE to rate.")
+    else:
+        table = rate_tables.of_ledger(anchor, view)
+    console.show(rate_tables.brief(table) if style is Format.table else table, style)
