@@ -102,7 +102,7 @@ class TournamentError(ArenaError):
 checked_int = functools.partial(arguments.checked_int, error=ArenaError)
 
 
-def _place(error: BaseException) -> str:
+def _locate_users_line(error: BaseException) -> str:
     """Returns the innermost line of the user's own code that an error passed through."""
     if isinstance(error, SyntaxError) and error.filename:
         return f" at {error.filename}, line {error.lineno}"
@@ -119,10 +119,10 @@ def _place(error: BaseException) -> str:
 def failure(error: BaseException) -> str:
     """Returns what follows "failed" in a message about a user's code: its line, and its error."""
     if isinstance(error, SystemExit):
-        return f"{_place(error)}: {describe_error(error):.600}"
+        return f"{_locate_users_line(error)}: {describe_error(error):.600}"
     text = error.msg if isinstance(error, SyntaxError) else " ".join(str(error).split())
     kind = "" if isinstance(error, ArenaError) else f"{type(error).__name__}: "
-    return f"{_place(error)}: {kind}{text:.600}"
+    return f"{_locate_users_line(error)}: {kind}{text:.600}"
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def params_in(run: str | int, about: Mapping[str, Any]) -> dict[str, Any]:
             f"The network param of {runs.resolve(run)} must be a network's name, not "
             f"{network!r:.60}; change it with runs.update."
         )
-    return _registry.with_providers(params, about)
+    return _registry.add_providers(params, about)
 
 
 def state_of(run: str, idx: int | None) -> Any:
@@ -57,17 +57,19 @@ def state_of(run: str, idx: int | None) -> Any:
     return _boardlaw.translated(state, about["_created"]) if built_in else state
 
 
-def users_agent(params: Mapping[str, Any]) -> Entry | None:
+def find_users_agent(params: Mapping[str, Any]) -> Entry | None:
     """Returns the registered agent that plays a run's snapshots, or None if eelo's search does."""
     if (entry := _registry.find(AGENT, params)) or not isinstance(params.get(AGENT), str):
         return entry
     raise ArenaError(
-        f"{_registry.missing(AGENT, params)} If the param means something else, as in an imported "
+        f"{_registry.make_missing_error(AGENT, params)} If the param means something else, as in an imported "
         "config, remove it with runs.update, or import again with -p agent=null."
     )
 
 
-def made_by(entry: Entry, state: Any, params: Mapping[str, Any], device: torch.device) -> Agent:
+def call_agent_factory(
+    entry: Entry, state: Any, params: Mapping[str, Any], device: torch.device
+) -> Agent:
     """Calls a registered agent's factory."""
     try:
         with torch.random.fork_rng(devices=[]):
@@ -83,9 +85,9 @@ def made_by(entry: Entry, state: Any, params: Mapping[str, Any], device: torch.d
     return made
 
 
-def _other_game(params: Mapping[str, Any]) -> str:
+def _advise_on_game(params: Mapping[str, Any]) -> str:
     """Returns advice for weights that do not fit, if they may be for a user's game of that name."""
-    if GAME not in params or _registry.recorded(GAME, params) or _registry.find(GAME, params):
+    if GAME not in params or _registry.get_provider(GAME, params) or _registry.find(GAME, params):
         return ""
     whose = "OpenSpiel's" if _registry.is_openspiel(params) else "eelo's"
     return f" The game was taken to be {whose} {params[GAME]}; for your own, pass --plugin FILE."
@@ -99,7 +101,7 @@ def identify_game(params: Mapping[str, Any]) -> tuple[Any, ...]:
 
 def has_foreign_network(params: Mapping[str, Any]) -> bool:
     """Tells whether eelo's search plays a run with a user's network or an ONNX model."""
-    return not users_agent(params) and bool(
+    return not find_users_agent(params) and bool(
         _registry.find(NETWORK, params) or params.get(NETWORK) == ONNX
     )
 
@@ -139,7 +141,7 @@ def was_misread(agent: Any) -> bool:
     return reading != Reading(policy_probabilities=guess)
 
 
-def _network(params: Mapping[str, Any], state: Any, where: str) -> Any:
+def _build_network(params: Mapping[str, Any], state: Any, where: str) -> Any:
     """Returns the network that a checkpoint holds."""
     world = make_world(params, 1, "cpu")
     if _registry.network_of(params).factory is OnnxNetwork:
@@ -149,16 +151,18 @@ def _network(params: Mapping[str, Any], state: Any, where: str) -> Any:
             model = torch.as_tensor(state[ONNX]).numpy().tobytes()
             return OnnxNetwork(model, world.obs_shape, world.n_actions)
         except ArenaError as error:
-            raise ArenaError(f"{where} cannot play, since {error}{_other_game(params)}") from None
+            raise ArenaError(
+                f"{where} cannot play, since {error}{_advise_on_game(params)}"
+            ) from None
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use the caller's draws
         network = make_network(params, world, state)
-    load_weights(network, state, where, _other_game(params))
+    load_weights(network, state, where, _advise_on_game(params))
     return network
 
 
 def load_network(run: str, idx: int | None, device: torch.device) -> Any:
     """Returns the network in one of a run's snapshots, without trying it as `agent` does."""
-    network = _network(params_of(run), state_of(run, idx), name_checkpoint(run, idx))
+    network = _build_network(params_of(run), state_of(run, idx), name_checkpoint(run, idx))
     return network if isinstance(network, OnnxNetwork) else network.to(device)
 
 
@@ -187,9 +191,9 @@ def agent_with(
     settings: Settings = RUNS_OWN,
 ) -> Any:
     """Builds the agent of a checkpoint under these params. `where` names it in errors."""
-    if entry := users_agent(params):
+    if entry := find_users_agent(params):
         nodes = params.get("nodes", DEFAULT_NODES) if settings.own_nodes else settings.nodes
-        return made_by(entry, state, {**params, "nodes": nodes}, device)
+        return call_agent_factory(entry, state, {**params, "nodes": nodes}, device)
     if params.get("network") == LANGUAGE:
         if not isinstance(state, Mapping) or LANGUAGE not in state:
             raise ArenaError(f"{where} holds no language model; `arena ppo --model` makes those.")
@@ -198,7 +202,7 @@ def agent_with(
         load_weights(language.network, state, where)
         return language.to(device)
     agent = SearchAgent(
-        network := _network(params, state, where),
+        network := _build_network(params, state, where),
         (s := settings.for_run(params)).nodes,
         c=s.c,
         greedy=s.greedy,

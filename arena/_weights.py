@@ -12,19 +12,19 @@ from ._errors import ArenaError
 _SHOWN = 4
 
 
-def _some(label: str, items: Sequence[str]) -> list[str]:
+def _list_some(label: str, items: Sequence[str]) -> list[str]:
     more = f" and {len(items) - _SHOWN} more" * (len(items) > _SHOWN)
     return [f"{label} {', '.join(items[:_SHOWN])}{more}"] if items else []
 
 
-def _prefixes(weights: Mapping[Any, Any], expected: Mapping[str, Any]) -> list[str]:
+def _find_prefixes(weights: Mapping[Any, Any], expected: Mapping[str, Any]) -> list[str]:
     """Returns the prefixes, such as `model.`, under which the weights have every expected key."""
     first = next(iter(expected), "")
     found = (key.removesuffix(first) for key in map(str, weights) if key.endswith(f".{first}"))
     return [prefix for prefix in found if all(prefix + key in weights for key in expected)]
 
 
-def _differences(weights: Mapping[Any, Any], expected: Mapping[str, Any]) -> str:
+def _describe_differences(weights: Mapping[Any, Any], expected: Mapping[str, Any]) -> str:
     shapes = {
         key: [tuple(getattr(held[key], "shape", ())) for held in (weights, expected)]
         for key in expected
@@ -32,9 +32,9 @@ def _differences(weights: Mapping[Any, Any], expected: Mapping[str, Any]) -> str
     }
     resized = [f"{key} ({old}, not {new})" for key, (old, new) in shapes.items() if old != new]
     return "; ".join(
-        _some("missing keys", [key for key in expected if key not in weights])
-        + _some("unexpected keys", [str(key) for key in weights if key not in expected])
-        + _some("size mismatch in", resized)
+        _list_some("missing keys", [key for key in expected if key not in weights])
+        + _list_some("unexpected keys", [str(key) for key in weights if key not in expected])
+        + _list_some("size mismatch in", resized)
     )
 
 
@@ -46,7 +46,7 @@ def load_weights(network: nn.Module, state: Any, where: str, advice: str = "") -
     if not isinstance(state, Mapping) or not isinstance(state.get("agent"), Mapping):
         raise ArenaError(f'{where} holds no agent; save {{"agent": network.state_dict()}}.')
     weights, expected = state["agent"], network.state_dict()
-    prefixes = _prefixes(weights, expected)
+    prefixes = _find_prefixes(weights, expected)
     if prefixes and len(weights) == len(expected):  # a trainer's wrapper held the network alone
         weights = {key: weights[prefixes[0] + key] for key in expected}
     elif prefixes:
@@ -57,7 +57,9 @@ def load_weights(network: nn.Module, state: Any, where: str, advice: str = "") -
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
-        cause = _differences(weights, expected) or " ".join(str(error).split()[:40]).rstrip(".")
+        cause = _describe_differences(weights, expected) or " ".join(
+            str(error).split()[:40]
+        ).rstrip(".")
         raise ArenaError(
             f"{where} does not fit the network that its params give: {cause}.{advice}"
         ) from None

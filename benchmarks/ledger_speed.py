@@ -48,7 +48,7 @@ def fill(kind=FCModel, **more):
         run = runs.new_run(description="main/7", params=params)
         for i in range(SNAPSHOTS):
             add_snapshot(run, i, kind)
-    (league,) = leagues.of_runs(["main/*"], [RUNS_OWN], {})
+    (league,) = leagues.group_runs(["main/*"], [RUNS_OWN], {})
     everyone, rng = [*league.snapshots, *ladders.ladder()], np.random.default_rng(0)
     Ledger().enter(everyone)
     eelo = np.r_[rng.uniform(-14, -6, len(league.snapshots)), np.linspace(-14, 0, 12)]

@@ -38,7 +38,7 @@ Ladder = Annotated[
 ]
 
 
-def load(plugins: list[str] | None) -> None:
+def load_plugins(plugins: list[str] | None) -> None:
     """Imports the plug-ins that `--plugin` names."""
     if plugins:
         from .. import _registry
@@ -50,5 +50,5 @@ def given(context: Context) -> dict[str, Any]:
     """Returns the options that were on the command line, after loading any plug-ins."""
     sources = {key: context.get_parameter_source(key) for key in context.params}
     options = {k: context.params[k] for k, s in sources.items() if s and s.name != "DEFAULT"}
-    load(options.pop("plugins", None))
+    load_plugins(options.pop("plugins", None))
     return options

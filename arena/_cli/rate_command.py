@@ -57,14 +57,16 @@ def rate(
     for key in ("files", "anchor", "first_move", "elo", "nash", "sprt", "alpha", "beta", "style"):
         del options[key]
     if sprt is not None:
-        found = rate_tables.tested(files, anchor, view, (sprt, alpha, beta), **options)
+        found = rate_tables.run_sequential_test(files, anchor, view, (sprt, alpha, beta), **options)
         return show_match(found, style, view.unit)
     if (alpha, beta) != (0.05, 0.05):
         raise ArenaError("--alpha and --beta are a sequential test's; give --sprt too.")
     if files:
-        table = rate_tables.of_files(files, anchor, view, **options)
+        table = rate_tables.rate_files(files, anchor, view, **options)
     elif given := [key for key, value in options.items() if value is not None]:
         raise ArenaError(f"--{given[0].replace('_', '-')} describes a file; give the FILE to rate.")
     else:
         table = rate_tables.of_ledger(anchor, view)
-    console.show(rate_tables.brief(table) if style is Format.table else table, style)
+    console.show(
+        rate_tables.drop_constant_columns(table) if style is Format.table else table, style
+    )

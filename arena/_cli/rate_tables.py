@@ -38,7 +38,7 @@ class View:
         return ELO_PER_EELO if self.elo else 1.0
 
 
-def _table(results: pd.DataFrame, anchor: str | None, view: View) -> pd.DataFrame:
+def _fit_table(results: pd.DataFrame, anchor: str | None, view: View) -> pd.DataFrame:
     """Fits results, and returns the ratings with each player's bound and group."""
     fit, elo = ratings.fit(results, anchor, view.first_move), view.elo
     table = fit.elo() if elo else fit.table.copy()
@@ -55,19 +55,21 @@ def _table(results: pd.DataFrame, anchor: str | None, view: View) -> pd.DataFram
     return table
 
 
-def brief(table: pd.DataFrame) -> pd.DataFrame:
+def drop_constant_columns(table: pd.DataFrame) -> pd.DataFrame:
     """Drops the columns that are the same on every row, for a table that a person will read."""
     same = ["first_move", "first_move_stderr", *(["group"] if table["group"].max() == 1 else [])]
     return table.drop(columns=same, errors="ignore")
 
 
-def of_files(paths: Sequence[str], anchor: str | None, view: View, **columns: Any) -> pd.DataFrame:
+def rate_files(
+    paths: Sequence[str], anchor: str | None, view: View, **columns: Any
+) -> pd.DataFrame:
     """Returns the ratings of the results in files. `columns` are `ratings.read`'s keywords."""
     results = ratings.read(paths, **columns)
-    return _table(results, anchor and tidy(anchor), view)
+    return _fit_table(results, anchor and tidy(anchor), view)
 
 
-def tested(
+def run_sequential_test(
     paths: Sequence[str] | None, anchor: str | None, view: View, options: Any, **columns: Any
 ) -> head_to_head.Match:
     """Runs the sequential test on two players' files, of the other player against `anchor`.
@@ -114,7 +116,7 @@ def of_ledger(anchor: str | None, view: View) -> pd.DataFrame:
         if (zero := among(anchor or REFERENCE, list(players))) or anchor is None:
             if not zero:
                 console.say(f"The ratings in {rules} count from their mean; --anchor picks a zero.")
-            tables.append(_table(results, zero, view))
+            tables.append(_fit_table(results, zero, view))
             tables[-1].insert(0, "rules", rules)
     if not tables:
         lacks = "no games" if anchor is None else f"no games of {anchor!r}"

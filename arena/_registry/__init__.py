@@ -22,7 +22,7 @@ from .networks import (
     own_params,
     with_network_defaults,
 )
-from .providers import as_recorded, record_users, with_providers, without_providers
+from .providers import add_providers, as_recorded, record_users, without_providers
 from .registering import register_agent, register_game, register_network
 from .tables import (
     AGENT,
@@ -32,9 +32,9 @@ from .tables import (
     adopt,
     entries_for,
     find,
-    missing,
+    get_provider,
+    make_missing_error,
     name_in,
-    recorded,
 )
 
 __all__ = [
@@ -54,19 +54,19 @@ __all__ = [
     "is_stored",
     "make_network",
     "make_world",
-    "missing",
+    "make_missing_error",
     "name_in",
     "network_arguments",
     "network_of",
     "own_params",
     "plugins",
     "record_users",
-    "recorded",
+    "get_provider",
     "register_agent",
     "register_game",
     "register_network",
     "rules_of",
     "with_network_defaults",
-    "with_providers",
+    "add_providers",
     "without_providers",
 ]

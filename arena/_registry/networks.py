@@ -31,8 +31,8 @@ def network_of(params: Mapping[str, Any]) -> Entry:
     name = tables.name_in(NETWORK, params)
     if entry := tables.find(NETWORK, params) or (_TRAINABLE | _STORED).get(name):
         return entry
-    known = dict.fromkeys([*_TRAINABLE, *tables.names(NETWORK)])
-    raise tables.missing(NETWORK, params, " or ".join(known))
+    known = dict.fromkeys([*_TRAINABLE, *tables.list_names(NETWORK)])
+    raise tables.make_missing_error(NETWORK, params, " or ".join(known))
 
 
 def is_stored(entry: Entry) -> bool:
@@ -50,9 +50,9 @@ def with_network_defaults(params: Mapping[str, Any]) -> dict[str, Any]:
     entry, defaults, known = network_of(params), _USUAL_VALUES, {**nested(params), **params}
     if entry.params is None:
         return {**params, **{name: params.get(name, defaults[name]) for name in USUAL}}
-    defaults = defaults | constructors.defaults(entry.factory)
+    defaults = defaults | constructors.get_defaults(entry.factory)
     lacking = {
-        n: defaults.get(constructors.keyword(n)) for n in entry.params if not paths_to(n, known)
+        n: defaults.get(constructors.get_keyword(n)) for n in entry.params if not paths_to(n, known)
     }
     return {**params, **{n: v for n, v in lacking.items() if isinstance(v, int | float | str)}}
 
@@ -74,7 +74,7 @@ def network_arguments(params: Mapping[str, Any]) -> dict[str, Any]:
             )
         if paths:
             found[name] = known[paths[0]]
-        elif constructors.keyword(name) not in constructors.defaults(entry.factory):
+        elif constructors.get_keyword(name) not in constructors.get_defaults(entry.factory):
             has = ", ".join(k for k, v in known.items() if v is not None and k != tables.PROVIDERS)
             raise ArenaError(
                 f"The network {params[NETWORK]} needs the param {name}, but the run has only "
@@ -83,13 +83,13 @@ def network_arguments(params: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _lacks_sizes(params: Mapping[str, Any], entry: Entry) -> str:
+def _advise_on_sizes(params: Mapping[str, Any], entry: Entry) -> str:
     """Returns advice for a network that takes width and depth, if the run lacks either."""
     if entry.params is not None or all(params.get(name) is not None for name in USUAL):
         return ""
     name = tables.name_in(NETWORK, params)
     if tables.find(NETWORK, params):
-        own = constructors.own_arguments(entry.factory)[-2:]
+        own = constructors.list_own_arguments(entry.factory)[-2:]
         return f"The run has no width or depth; register {name} with params={own}."
     return (
         f"eelo's own network {name} needs a width and a depth, which the run lacks; for a network "
@@ -104,20 +104,20 @@ def make_network(params: Mapping[str, Any], world: World, state: Any = None) -> 
         raise ArenaError(f"A network of the kind {params[NETWORK]} cannot be trained in this way.")
     args, kwargs = (*sizes, *map(params.get, USUAL)), dict[str, Any]()
     if entry.params is not None:
-        args, kwargs = constructors.call_of(entry.factory, sizes, network_arguments(params))
+        args, kwargs = constructors.build_call(entry.factory, sizes, network_arguments(params))
     weights = state.get("agent") if isinstance(state, Mapping) else None
     if entry.factory is FCModel and isinstance(weights, Mapping) and RELU_LAST in weights:
         kwargs["relu_first"] = False
     try:
         network = entry.factory(*args, **kwargs)
     except get_user_errors() as error:
-        advice = _lacks_sizes(params, entry)
+        advice = _advise_on_sizes(params, entry)
         if not tables.find(NETWORK, params):
             if advice:
                 raise ArenaError(advice) from None
             raise
         given = ", ".join([*map(repr, args), *(f"{k}={v!r}" for k, v in kwargs.items())])
-        call = f"{constructors.title(entry.factory)}({given:.200})"
+        call = f"{constructors.name_factory(entry.factory)}({given:.200})"
         raise ArenaError(f"{call} failed{failure(error)}. {advice}".strip()) from error
     if not isinstance(network, nn.Module) and not hasattr(network, "load_state_dict"):
         raise ArenaError(

@@ -44,12 +44,12 @@ _ambient_loaded: set[str] = set()  # the variable's values, and GROUP
 _folders: set[Path] = set()  # those that were put on sys.path for plug-ins
 
 
-def origin() -> Origin:
+def get_origin() -> Origin:
     return _origins[-1]
 
 
 @contextlib.contextmanager
-def _searching(folder: Path) -> Iterator[None]:
+def _add_to_path(folder: Path) -> Iterator[None]:
     """Lets a plug-in import its neighbours, as a script can. Afterwards they hide no library."""
     before = list(sys.path)
     sys.path.insert(0, str(folder))
@@ -88,11 +88,11 @@ def _import(source: str) -> None:
     """Imports a plug-in that is given as a file's path or a module's name."""
     path = Path(source).expanduser().resolve()
     if source.endswith(".py") and path.is_file():
-        with _searching(path.parent):
+        with _add_to_path(path.parent):
             return _run_file(path)
     if source.endswith(".py") or not all(map(str.isidentifier, source.split("."))):
         raise ModuleNotFoundError(name=source)
-    with _searching(Path.cwd().resolve()):
+    with _add_to_path(Path.cwd().resolve()):
         if (
             not hasattr(module := importlib.import_module(source), "__file__")
             or not module.__file__

@@ -14,7 +14,7 @@ from .tables import GAME, NETWORK, PROVIDERS, USER
 _KEY = "providers"  # in a run's info
 
 
-def with_providers(params: Mapping[str, Any], info: Mapping[str, Any]) -> dict[str, Any]:
+def add_providers(params: Mapping[str, Any], info: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a run's params with its record of providers, by which their names are looked up."""
     return {**params, PROVIDERS: info[_KEY]} if _KEY in info else dict(params)
 
@@ -23,7 +23,7 @@ def without_providers(params: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in params.items() if key != PROVIDERS}
 
 
-def _users(params: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+def _list_users_code(params: Mapping[str, Any]) -> dict[str, dict[str, str]]:
     """Returns a record of each thing that the params name and a user has registered."""
     return {
         kind: {"name": name, "provider": USER, "plugin": entry.origin.name}
@@ -35,12 +35,16 @@ def as_recorded(params: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the keywords of `runs.new_run` that record these params and their providers."""
     ours = {GAME: "openspiel" if games.is_openspiel(params) else "eelo", NETWORK: "eelo"}
     built_in = {k: {"name": tables.name_in(k, params), "provider": by} for k, by in ours.items()}
-    return {"params": without_providers(params), _KEY: built_in | _users(params)}
+    return {"params": without_providers(params), _KEY: built_in | _list_users_code(params)}
 
 
 def record_users(run: str, params: Mapping[str, Any]) -> None:
     """Notes, in a run that another trainer made, what users' code it has been played with."""
-    new = {k: record for k, record in _users(params).items() if not tables.recorded(k, params)}
+    new = {
+        k: record
+        for k, record in _list_users_code(params).items()
+        if not tables.get_provider(k, params)
+    }
     if new and isinstance(params.get(PROVIDERS, {}), dict):  # else the key is the user's own
         with contextlib.suppress(TrackingError, OSError), runs.update(run) as about:
             about[_KEY] = about.get(_KEY, {}) | new

@@ -119,7 +119,7 @@ def register_network(
     if isinstance(factory, nn.Module):
         raise ArenaError(f"Register the class {type(factory).__name__}, and not one network of it.")
     if callable(factory):
-        constructors.check(factory, params)
+        constructors.check_constructor(factory, params)
     tables.add(tables.NETWORK, name, factory, version, params)
 
 

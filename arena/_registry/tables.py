@@ -39,12 +39,12 @@ def add(kind: str, name: str, factory: Any, *details: Any) -> None:
         raise ArenaError(f"Give the {kind}'s name first, as text, and not {name!r:.60}.")
     if not callable(factory):
         raise ArenaError(f"The {kind} {name!r} needs a class or a function, not {factory!r:.60}.")
-    origin, old = plugins.origin(), _entries.get((kind, name))
+    origin, old = plugins.get_origin(), _entries.get((kind, name))
     if not (origin.ambient and old and old.origin != origin):
         _entries[kind, name] = Entry(factory, *details, origin=origin)  # type: ignore[misc]
 
 
-def names(kind: str) -> list[str]:
+def list_names(kind: str) -> list[str]:
     """Returns the names that users have registered."""
     plugins.load_ambient()
     return [name for its_kind, name in _entries if its_kind == kind]
@@ -54,7 +54,7 @@ def name_in(kind: str, params: Mapping[str, Any]) -> Any:
     return params.get(kind, _DEFAULTS[kind])
 
 
-def recorded(kind: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
+def get_provider(kind: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
     """Returns who provided a run's game, network or agent. It is empty if that is not known."""
     providers = params.get(PROVIDERS)
     record = providers.get(kind) if isinstance(providers, Mapping) else None
@@ -62,14 +62,14 @@ def recorded(kind: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
     return record if current else {}  # type: ignore[return-value]
 
 
-def missing(kind: str, params: Mapping[str, Any], others: str = "") -> ArenaError:
+def make_missing_error(kind: str, params: Mapping[str, Any], others: str = "") -> ArenaError:
     """Returns the error for a name that nothing has registered. `others` are those that work."""
-    name, plugin = name_in(kind, params), recorded(kind, params).get("plugin")
+    name, plugin = name_in(kind, params), get_provider(kind, params).get("plugin")
     call = f"arena.common.register_{kind}({name!r}, ...)"
     fix = f"pass --plugin FILE, where FILE calls {call}"
     if plugin:
         fix = f"pass --plugin {shlex.quote(str(plugin))}, which provided it, or call {call}"
-    mine = " It is a user's own, and no built-in one will do." if recorded(kind, params) else ""
+    mine = " It is a user's own, and no built-in one will do." if get_provider(kind, params) else ""
     others = others and f", or use {others}"
     return ArenaError(f"No {kind} {name!r} is registered; {fix}{others}.{mine}")
 
@@ -80,11 +80,11 @@ def find(kind: str, params: Mapping[str, Any]) -> Entry | None:
     A run's recorded provider decides between a user's entry and a built-in one of the same name.
     """
     plugins.load_ambient()
-    name, provider = name_in(kind, params), recorded(kind, params).get("provider")
+    name, provider = name_in(kind, params), get_provider(kind, params).get("provider")
     if provider not in (None, USER) or not isinstance(name, str):
         return None
     if provider and (kind, name) not in _entries:
-        raise missing(kind, params)
+        raise make_missing_error(kind, params)
     return _entries.get((kind, name))
 
 

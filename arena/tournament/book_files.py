@@ -32,7 +32,7 @@ class _Game:
         self.ended = False
 
 
-def _games(name: str, content: str) -> Iterator[_Game]:
+def _read_games(name: str, content: str) -> Iterator[_Game]:
     """Yields each PGN game with its main line, and warns if there are variations."""
     game, line, offset, depth, variations = None, 1, 0, 0, 0
 
@@ -76,8 +76,8 @@ def _games(name: str, content: str) -> Iterator[_Game]:
         )
 
 
-def _pgn(name: str, content: str) -> Iterator[tuple[int, Line]]:
-    for game in _games(name, content):
+def _read_pgn(name: str, content: str) -> Iterator[tuple[int, Line]]:
+    for game in _read_games(name, content):
         fen = game.tags.get("fen")
         if fen and not chess_notation.is_position(fen):
             raise ArenaError(f"{name}, line {game.line}: this game's FEN is not a chess position.")
@@ -86,7 +86,7 @@ def _pgn(name: str, content: str) -> Iterator[tuple[int, Line]]:
         yield game.line, [fen, *game.moves] if fen else game.moves
 
 
-def _rows(content: str) -> Iterator[tuple[int, Line]]:
+def _read_rows(content: str) -> Iterator[tuple[int, Line]]:
     for number, row in enumerate(content.split("\n"), 1):
         if chess_notation.split(row)[0]:  # EPD's operations may hold quotes and #
             yield number, row
@@ -101,6 +101,6 @@ def read(name: str) -> tuple[list[int], list[Line]]:
     is_pgn = re.search(r'^\s?[ \t]*\[[ \t]*\w+[ \t]*"', content, re.MULTILINE) or (
         name.lower().removesuffix(".gz").endswith(".pgn") and re.search(_RESULT, content)
     )
-    if not (found := list(_pgn(name, content) if is_pgn else _rows(content))):
+    if not (found := list(_read_pgn(name, content) if is_pgn else _read_rows(content))):
         raise ArenaError(f"{name} holds no openings; write one to a line: c3 b4.")
     return [number for number, _ in found], [opening for _, opening in found]

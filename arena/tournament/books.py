@@ -44,7 +44,7 @@ class Openings:
         name = os.path.basename(self._file or "")
         self._source = name, conditions.digest_book(self._file or self._lines)
 
-    def on(self, league: League) -> Book:
+    def make_book(self, league: League) -> Book:
         """Plays the openings in a league's game, and returns a sorted book with no repeats."""
         if not self._lines:
             return Book(league.ledger_rules, [], [])

@@ -17,7 +17,7 @@ _ADDRESS = re.compile(r"\S+:\d{1,5}/?")
 
 
 @contextmanager
-def connected(scheduler: Any) -> Iterator[Any]:
+def connect_executor(scheduler: Any) -> Iterator[Any]:
     """Yields an executor for an address or a Dask cluster. An executor, or None, comes as it is."""
     if scheduler is None or hasattr(scheduler, "submit"):
         yield scheduler

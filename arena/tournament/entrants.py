@@ -32,7 +32,7 @@ from .players import Player
 _KINDS = "a run, a snapshot such as RUN:3, lm:MODEL, an agent that a --plugin registers"
 
 
-def _registered(name: str | None) -> _registry.Entry | None:
+def _find_registered_agent(name: str | None) -> _registry.Entry | None:
     return _registry.find(_registry.AGENT, {_registry.AGENT: name})
 
 
@@ -55,21 +55,21 @@ class Entrant:
         """The one league that it can play in, if it is a snapshot."""
         return self.params and _registry.rules_of(self.params)  # type: ignore[return-value]
 
-    def playing(self, league: League) -> Player:
-        if not (entry := _registered(self.registered)):
+    def make_player(self, league: League) -> Player:
+        if not (entry := _find_registered_agent(self.registered)):
             return self.player
         game = {key: league.params.get(key) for key in ("boardsize", "max_moves")}
         game["game"] = _registry.name_in(_registry.GAME, league.params)
-        load = functools.partial(_loading.made_by, entry, None, game)
+        load = functools.partial(_loading.call_agent_factory, entry, None, game)
         return dataclasses.replace(self.player, load=load)
 
 
-def _given(agent: Agent, _: torch.device) -> Agent:
+def _return_agent(agent: Agent, _: torch.device) -> Agent:
     """Returns an agent that already exists, as a `Player.load` for any device."""
     return agent
 
 
-def rung(agent: ReferenceAgent | Engine, share: float = 0.0) -> Player:
+def make_rung(agent: ReferenceAgent | Engine, share: float = 0.0) -> Player:
     """Returns a rung or an engine as a player, which makes a `share` of its moves at random."""
     if isinstance(agent, ReferenceAgent):
         spec = spec_of(kind="reference", version=baselines.VERSION, playouts=agent.playouts)
@@ -78,20 +78,23 @@ def rung(agent: ReferenceAgent | Engine, share: float = 0.0) -> Player:
         spec = spec_of(kind="engine", random=share, **agent._identity)
         cost, family = (1 - share) * baselines.PLAYOUTS, f"engine {agent.name}"
     name = agent.name + (f"+random-{share:g}" if share else "")
-    load = functools.partial(_given, RandomMix(agent, share) if share else agent)
+    load = functools.partial(_return_agent, RandomMix(agent, share) if share else agent)
     return Player(name, spec, load, cost, family)
 
 
-def _python_player(name: str, version: Any, agent: Any = None) -> Player:
+def _make_python_player(name: str, version: Any, agent: Any = None) -> Player:
     """Returns a user's agent as a player."""
     if not isinstance(version, int | str):
         raise ArenaError(f"The version of {name} must be a whole number or text, not {version!r}.")
-    spec, load = spec_of(kind="agent", name=name, version=version), functools.partial(_given, agent)
+    spec, load = (
+        spec_of(kind="agent", name=name, version=version),
+        functools.partial(_return_agent, agent),
+    )
     versioned = "" if version == 1 else f"{name}-v{version}"
     return Player(name, spec, load, baselines.PLAYOUTS, f"agent {name}", channel_name=versioned)
 
 
-def _language_model(name: str, model: str) -> Entrant:
+def _load_language_model(name: str, model: str) -> Entrant:
     """Returns a stock language model, which is known by its weights wherever it came from."""
     with torch.random.fork_rng(devices=[]):
         agent, digest = LanguageAgent(model), hashlib.sha256()
@@ -102,7 +105,7 @@ def _language_model(name: str, model: str) -> Entrant:
     return Entrant(Player(name, spec, agent.to, players.CHEAP, name), agent)
 
 
-def _snapshot(text: str, searches: Sequence[Settings]) -> Entrant:
+def _find_snapshot(text: str, searches: Sequence[Settings]) -> Entrant:
     """Returns the snapshot that text names. With no count, it plays as a selected one would."""
     run, idx, nodes = names.snapshot(text)
     searches = searches if nodes is None else [searches[0].with_nodes(nodes)]
@@ -110,7 +113,7 @@ def _snapshot(text: str, searches: Sequence[Settings]) -> Entrant:
     return Entrant(players.of_snapshots(run, params, saved, searches)[0], params=params)
 
 
-def _described(text: str, searches: Sequence[Settings], stack: ExitStack) -> Entrant:
+def _parse_entrant(text: str, searches: Sequence[Settings], stack: ExitStack) -> Entrant:
     """Returns the player that a name or a description stands for."""
     snapshot = names.is_snapshot(text)
     mixed = re.fullmatch(r"(.+)\+random-(0\.\d+)", text)
@@ -119,24 +122,26 @@ def _described(text: str, searches: Sequence[Settings], stack: ExitStack) -> Ent
     if opponents.is_named(plain) and ("=" in text or not snapshot):
         agent = opponents.named(plain)
         if not isinstance(agent, Engine):
-            return Entrant(rung(agent), agent)
+            return Entrant(make_rung(agent), agent)
         share = float(mixed[2]) if mixed else 0.0
-        return Entrant(rung(stack.enter_context(agent), share), agent, mixed=bool(mixed))
-    if entry := _registered(text):
-        return Entrant(_python_player(text, entry.version), registered=text)
+        return Entrant(make_rung(stack.enter_context(agent), share), agent, mixed=bool(mixed))
+    if entry := _find_registered_agent(text):
+        return Entrant(_make_python_player(text, entry.version), registered=text)
     if snapshot:
-        return _snapshot(text, searches)
+        return _find_snapshot(text, searches)
     if text.startswith(f"{LANGUAGE}:"):
-        return _language_model(text, text.partition(":")[2])
+        return _load_language_model(text, text.partition(":")[2])
     run, nodes = re.fullmatch(r"(.*?)(@\d+|)", text, re.DOTALL).groups()  # type: ignore[union-attr]
     try:
         runs.select(console.run_named(run))
     except NotFoundError:
         raise opponents.unknown(text, _KINDS) from None
-    return _snapshot(f"{run}:-1{nodes}", searches)
+    return _find_snapshot(f"{run}:-1{nodes}", searches)
 
 
-def of(given: Any, searches: Sequence[Settings], stack: ExitStack, name: Any = None) -> Entrant:
+def make_entrant(
+    given: Any, searches: Sequence[Settings], stack: ExitStack, name: Any = None
+) -> Entrant:
     """Returns an entrant, under `name` if that is given. A new engine ends with `stack`.
 
     `given` is a description, a `ReferenceAgent` or an `Engine`. With a name, it may also be any
@@ -145,9 +150,9 @@ def of(given: Any, searches: Sequence[Settings], stack: ExitStack, name: Any = N
     if name is not None and not (isinstance(name, str) and name.strip()):
         raise ArenaError(f"A player's name must be text, not {name!r}.")
     if isinstance(given, str | int):
-        entrant = _described(str(given), searches, stack)
+        entrant = _parse_entrant(str(given), searches, stack)
     elif isinstance(given, Engine | ReferenceAgent):
-        entrant = Entrant(rung(given), given)
+        entrant = Entrant(make_rung(given), given)
     else:
         pair = isinstance(given, tuple) and len(given) == 2
         agent, version = given if pair else (given, getattr(given, "version", 1))
@@ -158,7 +163,7 @@ def of(given: Any, searches: Sequence[Settings], stack: ExitStack, name: Any = N
                 f'The agent {agent!r:.60} needs a name; give it as players={{"NAME": agent}}, and '
                 'to count from it, anchor="NAME".'
             )
-        entrant = Entrant(_python_player(name, version, agent), agent)
+        entrant = Entrant(_make_python_player(name, version, agent), agent)
     player = entrant.player
     if name is None:
         return entrant

@@ -25,7 +25,7 @@ _SGF_GAME = rb"""
 _EXPORT = re.compile(b"(?:%b|%b)++" % (_PGN_GAME, _SGF_GAME), re.VERBOSE)
 
 
-def _text(game: Game, path: Path) -> str:
+def _format_game(game: Game, path: Path) -> str:
     return game.pgn() if path.suffix.lower() == ".pgn" else game.sgf()
 
 
@@ -35,15 +35,17 @@ def prepare_output(given: str | os.PathLike[str], rules: Iterable[str]) -> Outpu
         raise ArenaError(f"Cannot tell what {path} should be; end it in .pgn or .sgf.")
     output = Output(path, ArenaError, _EXPORT.fullmatch, sealed=False)
     for name in rules:
-        _text(Game(name, ("", ""), (), None), path)
+        _format_game(Game(name, ("", ""), (), None), path)
     path.parent.mkdir(parents=True, exist_ok=True)
     return output
 
 
-def write(output: Output, ledger: Ledger, rules: Sequence[str]) -> None:
+def write_games(output: Output, ledger: Ledger, rules: Sequence[str]) -> None:
     """Writes these leagues' kept games, and warns of any games whose moves were not kept."""
     games = [game for name in rules for game in kept(ledger, name)]
-    output.write("\n".join(_text(game, output.path) for game in games).encode(errors="replace"))
+    output.write(
+        "\n".join(_format_game(game, output.path) for game in games).encode(errors="replace")
+    )
     if lacking := sum(ledger.results(name).games.sum() for name in rules) - len(games):
         message = f"{output.path} lacks {lacking:,} earlier games, whose moves were not kept."
         warnings.warn(message, stacklevel=3)

@@ -30,7 +30,7 @@ _RUN_SECONDS, _OTHER_SECONDS = 0.5, 0.1  # for a batch of games: of all the runs
 _SLOW_CALL = 0.2  # seconds. A rung that would take longer is not timed, if a cheaper one is
 
 
-def rounded(count: int) -> int:
+def round_count(count: int) -> int:
     """Rounds to two significant figures."""
     return round(count, 2 - len(str(count)))
 
@@ -117,7 +117,7 @@ class Forecast:
                 total += moves * pace.move * pace.discount(count) + calls * pace.call + pace.load
         return total
 
-    def slow_ladder(self, ladder: Sequence[Player], limit: float = _SLOW_GAME) -> str:
+    def advise_on_ladder(self, ladder: Sequence[Player], limit: float = _SLOW_GAME) -> str:
         """Returns advice if one game with the top rung would take over `limit` seconds."""
         rungs = [rung for rung in ladder if rung.family == REFERENCE and rung.cost]
         if len(rungs) < 2:

@@ -10,7 +10,7 @@ from .._errors import ArenaError
 from ..agents import Engine, ReferenceAgent
 from ..search.settings import RUNS_OWN, Settings
 from . import entrants
-from .entrants import Entrant, rung
+from .entrants import Entrant, make_rung
 from .leagues import League
 from .players import Player
 
@@ -23,10 +23,10 @@ Players = Mapping[str, Any] | Opponent | Sequence[Opponent]
 def ladder(top: ReferenceAgent | Engine | None = None) -> list[Player]:
     """Returns the rungs from random play up to the anchor `top`, by default `reference`."""
     if isinstance(top, Engine):
-        return [rung(ReferenceAgent(0)), *(rung(top, share) for share in (*SHARES, 0.0))]
+        return [make_rung(ReferenceAgent(0)), *(make_rung(top, share) for share in (*SHARES, 0.0))]
     top = top or ReferenceAgent()
     below = [agent for agent in ReferenceAgent.ladder().values() if agent.playouts < top.playouts]
-    return [rung(agent) for agent in (*below, top)]
+    return [make_rung(agent) for agent in (*below, top)]
 
 
 def as_list(value: Any) -> list[Any]:
@@ -35,7 +35,7 @@ def as_list(value: Any) -> list[Any]:
     return [] if value is None else [value] if alone else list(value)
 
 
-def named(players: Players | None) -> list[tuple[Any, Any]]:
+def pair_with_names(players: Players | None) -> list[tuple[Any, Any]]:
     """Returns each of `players` after the name that it was given, which may be None."""
     if isinstance(players, Mapping):
         return list(players.items())
@@ -43,7 +43,7 @@ def named(players: Players | None) -> list[tuple[Any, Any]]:
 
 
 class FixedPlayers:
-    """A tournament's anchor and ladder, and its extra players, each as `named` gives it.
+    """A tournament's anchor and ladder, and its extra players, each as `pair_with_names` gives it.
 
     Engines that it starts end with `stack`.
     """
@@ -57,13 +57,15 @@ class FixedPlayers:
         searches: Sequence[Settings] = (RUNS_OWN,),
     ) -> None:
         self._ladder = ladder
-        self._extras = [entrants.of(extra, searches, stack, name) for name, extra in extras]
+        self._extras = [
+            entrants.make_entrant(extra, searches, stack, name) for name, extra in extras
+        ]
         self.anchor: Entrant | None = None
         for (name, given), extra in zip(extras, self._extras, strict=True):
             if anchor is not None and (anchor in (name, given) or anchor is extra.agent):
                 self.anchor = extra
         if anchor is not None and self.anchor is None:
-            self.anchor = entrants.of(anchor, searches, stack)
+            self.anchor = entrants.make_entrant(anchor, searches, stack)
         seen: dict[str, Any] = {}
         for entrant in self.entrants:
             makeup = entrant.player.id, getattr(entrant.agent, "_command", None)
@@ -95,15 +97,15 @@ class FixedPlayers:
                 if not entrant.agent._plays(league.make_worldfunc()(1)):
                     raise ArenaError(f"{name} cannot play {league.rules}; pick another engine.")
 
-    def extras(self, league: League) -> list[Player]:
+    def list_extras(self, league: League) -> list[Player]:
         """Returns the extra players of a league."""
-        return [e.playing(league) for e in self._extras if e.rules in (None, league.rules)]
+        return [e.make_player(league) for e in self._extras if e.rules in (None, league.rules)]
 
-    def rungs(self, league: League, first: Callable[[], Player]) -> list[Player]:
+    def list_rungs(self, league: League, first: Callable[[], Player]) -> list[Player]:
         """Returns a league's ladder, anchor last. `first` gives the default when it is off."""
         if self.anchor is None:
             return [first()] if self._ladder == "off" else ladder()
-        top = self.anchor.playing(league)
+        top = self.anchor.make_player(league)
         if self._ladder == "off":
             return [top]
         if isinstance(self.anchor.agent, Engine | ReferenceAgent) and not self.anchor.mixed:

@@ -28,7 +28,7 @@ from .rounds_meter import RoundsMeter
 from .scheduling import LARGEST_ROUND_ROBIN, Schedule
 
 
-def _count(games: pd.DataFrame) -> int:
+def _count_games(games: pd.DataFrame) -> int:
     return round(games.to_numpy().sum())
 
 
@@ -45,8 +45,8 @@ class LeagueTournament:
         runner: RoundRunner,
         recognizer: Recognizer,
     ) -> None:
-        extras = fixed.extras(league)
-        rungs = fixed.rungs(league, lambda: (opponents or league.snapshots or extras)[0])
+        extras = fixed.list_extras(league)
+        rungs = fixed.list_rungs(league, lambda: (opponents or league.snapshots or extras)[0])
         groups = (league.snapshots, opponents, extras, rungs)
         known = iter(recognizer.identify_players(league, [p for group in groups for p in group]))
         snapshots, opponents, extras, self._rungs = ([next(known) for _ in g] for g in groups)
@@ -82,7 +82,7 @@ class LeagueTournament:
         entered = {player.name for player in (*self._selected, *self._opponents)}
         return {rung.name for rung in self._rungs if not rung.run} - entered
 
-    def _roles(self) -> Roles:
+    def _assign_roles(self) -> Roles:
         """Returns the players that have not failed."""
         selected, opponents, rungs = (
             [player.id for player in group if player.id not in self._failed]
@@ -98,19 +98,21 @@ class LeagueTournament:
         """Says how many games are coming, and about how long they will take."""
         schedule, games = self._schedule, (totals - played).clip(lower=0)
         if first:
-            later = schedule.later(roles, self._fitter, played, totals)
-            what = f"{_count(games):,} games"
+            later = schedule.guess_later_games(roles, self._fitter, played, totals)
+            what = f"{_count_games(games):,} games"
             if schedule.budget and not schedule.target_error:
-                what = f"up to {_count(games + later):,} games"
+                what = f"up to {_count_games(games + later):,} games"
             elif schedule.kind == "adaptive":
-                what = f"about {forecast.rounded(_count(games + later)):,} games"
-            elif _count(later):
-                what += f" and then about {forecast.rounded(_count(later)):,} with the ladder"
+                what = f"about {forecast.round_count(_count_games(games + later)):,} games"
+            elif _count_games(later):
+                what += (
+                    f" and then about {forecast.round_count(_count_games(later)):,} with the ladder"
+                )
             what, games = f"{len(self._players):,} players, {what}", games + later
         elif schedule.kind == "adaptive":
             return
         else:
-            what = f"{_count(games):,} games with the ladder"
+            what = f"{_count_games(games):,} games with the ladder"
         line = f"{self._book.rules}: {what}"
         if seconds := self._forecast.seconds(games) / len(self._runner.devices):
             line += f", in about {forecast.duration(seconds)}"
@@ -123,13 +125,15 @@ class LeagueTournament:
             if memory := memory_use.describe_memory(self._players, sample, chunksize):
                 print(memory, file=sys.stderr)
         if seconds > forecast.HOUR:
-            print(f"For a shorter tournament, use {self._cheaper(games)}.", file=sys.stderr)
-        if first and (advice := self._forecast.slow_ladder(self._rungs)):
+            print(
+                f"For a shorter tournament, use {self._suggest_shortcuts(games)}.", file=sys.stderr
+            )
+        if first and (advice := self._forecast.advise_on_ladder(self._rungs)):
             print(advice, file=sys.stderr)
         if schedule.kind == "adaptive":
-            self._meter = RoundsMeter(_count(games))
+            self._meter = RoundsMeter(_count_games(games))
 
-    def _cheaper(self, games: pd.DataFrame) -> str:
+    def _suggest_shortcuts(self, games: pd.DataFrame) -> str:
         """Returns the options that would shorten these games, as a phrase for a message."""
         kind, rungs = self._schedule.kind, [rung.id for rung in self._rungs]
         without = games.drop(index=rungs, columns=rungs, errors="ignore")
@@ -156,7 +160,7 @@ class LeagueTournament:
         may_ship = self._schedule.ladder == "near" and self._runner.keep < EVERY_GAME
         before = None
         # Each round starts from the ledger, and so allows for what other jobs have recorded.
-        while len((roles := self._roles()).everyone) >= 2 or not self._failed:
+        while len((roles := self._assign_roles()).everyone) >= 2 or not self._failed:
             played = schedules.played(roles.everyone, ledger.details(book.rules))
             totals = self._schedule.totals(roles, self._fitter, played, len(book.actions))
             if not (totals > played).any(axis=None):
@@ -164,7 +168,7 @@ class LeagueTournament:
             self._fitter.forget()
             if may_ship:
                 may_ship = False
-                if shipped.add(ledger, book.rules, self._rungs):
+                if shipped.add_shipped_games(ledger, book.rules, self._rungs):
                     continue
             self._runner.check_recorded(book, before, played)
             if self._runner.progress:
@@ -203,7 +207,9 @@ class LeagueTournament:
             self._players[p].name: why for p, why in failed.items() if p not in failed_rungs
         }
         rateable = {p.id for p in self._everyone if anchored and p.id not in failed}
-        table = standings.table(self._fitter, [p for p in self._everyone if p.id in rateable])
+        table = standings.tabulate_league(
+            self._fitter, [p for p in self._everyone if p.id in rateable]
+        )
         snapshots = [player for player in self._league.snapshots if player.id in rateable]
         self._publish(snapshots)
         self._fitter.forget()

@@ -56,19 +56,19 @@ def _make_world(factory: _registry.GameFactory, boardsize: Any, device: Any, n_e
     return factory(n_envs, boardsize, hardware.resolve(device))
 
 
-def of_params(params: Mapping[str, Any]) -> League:
+def make_league(params: Mapping[str, Any]) -> League:
     """Returns the league of some params' game, with no snapshots."""
     return League(_registry.rules_of(params), dict(params), [])
 
 
-def without_snapshots(game: str | None, boardsize: int | None, max_moves: int | None) -> League:
+def make_league_for_game(game: str | None, boardsize: int | None, max_moves: int | None) -> League:
     """Returns a league for engines alone."""
     if game is None:
         raise ArenaError("Say which game they are to play, as in --game chess.")
-    return of_params({"game": game, "boardsize": boardsize, "max_moves": max_moves})
+    return make_league({"game": game, "boardsize": boardsize, "max_moves": max_moves})
 
 
-def _snapshots(run: str, failures: dict[str, str]) -> dict[int, Any]:
+def _read_snapshots(run: str, failures: dict[str, str]) -> dict[int, Any]:
     """Returns a run's readable snapshots, and notes any damage in `failures`."""
     with warnings.catch_warnings(record=True, action="always", category=DamageWarning) as caught:
         snapshots = storage.snapshots(run)
@@ -77,21 +77,21 @@ def _snapshots(run: str, failures: dict[str, str]) -> dict[int, Any]:
     return snapshots
 
 
-def _chosen(wanted: list[Any]) -> list[tuple[str, int | None, int | None]]:
+def _resolve_selection(wanted: list[Any]) -> list[tuple[str, int | None, int | None]]:
     """Returns each selected run, and then each named snapshot with its number and nodes."""
     single = list(filter(names.selects_snapshot, wanted))
     whole = [pattern for pattern in wanted if pattern not in single]
     return [*((run, None, None) for run in runs.select(*whole)), *map(names.snapshot, single)]
 
 
-def _spread(snapshots: dict[int, Any], most: int | None) -> dict[int, Any]:
+def _spread_snapshots(snapshots: dict[int, Any], most: int | None) -> dict[int, Any]:
     """Returns at most so many snapshots, evenly spread, with the last and then the first."""
     numbers = list(snapshots)
     places = np.linspace(len(numbers) - 1, 0, min(most or len(numbers), len(numbers)))
     return {numbers[i]: snapshots[numbers[i]] for i in places.round().astype(int)[::-1]}
 
 
-def of_runs(
+def group_runs(
     selection: Selection,
     searches: Sequence[Settings],
     failures: dict[str, str],
@@ -103,12 +103,12 @@ def of_runs(
     """
     wanted = patterns(selection, ArenaError)
     found: dict[str, League] = {}
-    chosen, empty = _chosen(wanted), []
+    chosen, empty = _resolve_selection(wanted), []
     for run, idx, nodes in chosen:
-        if not (saved := _snapshots(run, failures)):
+        if not (saved := _read_snapshots(run, failures)):
             empty.append(run)
             continue
-        snapshots = _spread(saved, most) if idx is None else {idx: saved[idx]}
+        snapshots = _spread_snapshots(saved, most) if idx is None else {idx: saved[idx]}
         own = searches if nodes is None else [searches[0].with_nodes(nodes)]
         try:
             params = _loading.params_of(run)

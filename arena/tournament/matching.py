@@ -49,7 +49,7 @@ def _is_nameless(given: Any) -> bool:
     return callable(given) and not isinstance(given, Engine | ReferenceAgent)
 
 
-def _entry(given: Any, side: str) -> tuple[Any, Any]:
+def _pair_with_name(given: Any, side: str) -> tuple[Any, Any]:
     """Returns a player's name, which may be None, and the player, as `FixedPlayers` takes them."""
     if not isinstance(given, Mapping):
         return side if _is_nameless(given) else None, given
@@ -58,7 +58,7 @@ def _entry(given: Any, side: str) -> tuple[Any, Any]:
     return next(iter(given.items()))
 
 
-def _league(fixed: FixedPlayers, asked: dict[str, Any]) -> League:
+def _find_league(fixed: FixedPlayers, asked: dict[str, Any]) -> League:
     """Returns the players' league: a snapshot's own, which must agree with any game `asked` for."""
     for entrant in fixed.entrants:
         if params := entrant.params:
@@ -68,11 +68,11 @@ def _league(fixed: FixedPlayers, asked: dict[str, Any]) -> League:
                 raise ArenaError(
                     f"{entrant.player.name} plays {entrant.rules}; leave the game out."
                 )
-            return leagues.of_params(params)
-    return leagues.without_snapshots(**asked)
+            return leagues.make_league(params)
+    return leagues.make_league_for_game(**asked)
 
 
-class _Series:
+class _HeadToHead:
     """Two players' games with each other in the ledger, and the playing of more."""
 
     def __init__(self, league: League, book: Book, pair: list[Player], runner: RoundRunner) -> None:
@@ -82,44 +82,46 @@ class _Series:
         self._ids, self._names = list(self._players), [player.name for player in pair]
         runner.enter(book, pair)
 
-    def _results(self) -> pd.DataFrame:
+    def _read_results(self) -> pd.DataFrame:
         return self._runner.ledger.details(self._book.rules, self._ids)
 
-    def played(self) -> tuple[int, int]:
+    def count_games(self) -> tuple[int, int]:
         """Returns the games from each seat."""
-        table = schedules.played(self._ids, self._results()).to_numpy()
+        table = schedules.played(self._ids, self._read_results()).to_numpy()
         return int(table[0, 1]), int(table[1, 0])
 
-    def pairs(self) -> float:
+    def count_pairs(self) -> float:
         """Returns the pairs of games that count, which repeats do not."""
-        return float(sequential.pair_counts(self._results(), self._ids[0]).sum())
+        return float(sequential.pair_counts(self._read_results(), self._ids[0]).sum())
 
     def play(self, games: int) -> None:
         """Brings both seats up to `games`, or to as many as either has had."""
-        totals = schedules.round_robin(self._ids, max(games, *self.played()))
-        before = schedules.played(self._ids, self._results())
+        totals = schedules.round_robin(self._ids, max(games, *self.count_games()))
+        before = schedules.played(self._ids, self._read_results())
         if (before < totals).any(axis=None):
             failed = self._runner.play(self._league, self._book, self._players, before, totals)
             for player, reason in failed.items():
                 raise ArenaError(f"{self._players[player].name} failed: {reason}")
-            after = schedules.played(self._ids, self._results())
+            after = schedules.played(self._ids, self._read_results())
             self._runner.check_recorded(self._book, before, after)
 
-    def summary(self, test: SequentialTest | None) -> Match:
-        found = head_to_head.summary(self._results(), self._ids[0], self._ids[1], test)
+    def summarise(self, test: SequentialTest | None) -> Match:
+        found = head_to_head.summary(self._read_results(), self._ids[0], self._ids[1], test)
         return dataclasses.replace(found, a=self._names[0], b=self._names[1])
 
 
-def _test(series: _Series, test: SequentialTest, most: int, meter: Meter | None) -> Match:
+def _play_until_verdict(
+    series: _HeadToHead, test: SequentialTest, most: int, meter: Meter | None
+) -> Match:
     """Plays batches until the test decides, each seat has had `most` games, or games only repeat.
 
     A batch counts only once all of its games have ended, since the short ones end first.
     """
-    games, counted = max(series.played()) or min(test.next_look(0), most), -1.0
+    games, counted = max(series.count_games()) or min(test.next_look(0), most), -1.0
     while True:
         series.play(games)
-        found, games = series.summary(test), max(series.played())
-        repeating, counted = series.pairs() <= counted, series.pairs()
+        found, games = series.summarise(test), max(series.count_games())
+        repeating, counted = series.count_pairs() <= counted, series.count_pairs()
         last = bool(found.verdict) or games >= most or repeating
         if meter and found.llr is not None:
             (low, high), gap = test.limits, f"{found.eelo:+.3f} ± {found.stderr:.3f} eElo"
@@ -213,10 +215,12 @@ def match(
     if scheduler is None:
         hardware.every(device)
     with refuse_exits(), contextlib.ExitStack() as stack:
-        fixed = FixedPlayers(None, [_entry(a, "a"), _entry(b, "b")], "off", stack, [search])
-        league = _league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
+        fixed = FixedPlayers(
+            None, [_pair_with_name(a, "a"), _pair_with_name(b, "b")], "off", stack, [search]
+        )
+        league = _find_league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
         fixed.check([league])
-        pair = fixed.extras(league)
+        pair = fixed.list_extras(league)
         if search != RUNS_OWN and not any(player.run for player in pair):
             raise ArenaError("nodes, precision and greedy are for snapshots; leave them out.")
         if pair[0].id == pair[1].id:
@@ -229,7 +233,7 @@ def match(
             ledger=Ledger(Path(folder) / LEDGER),
             device=device,
             seed=seed,
-            executor=stack.enter_context(cluster.connected(scheduler)),
+            executor=stack.enter_context(cluster.connect_executor(scheduler)),
             progress=progress and not test,
             skip_trial=skip_trial,
         )
@@ -239,18 +243,20 @@ def match(
             recognizer.withdraw_outdated()
         else:
             _registry.check_game(league.params)
-        book = Openings(openings).on(league)
-        series = _Series(league, book, pair, runner)
+        book = Openings(openings).make_book(league)
+        series = _HeadToHead(league, book, pair, runner)
         if test:
-            found = _test(series, test, most, Meter() if progress else None)
+            found = _play_until_verdict(series, test, most, Meter() if progress else None)
         else:
             series.play(most)
-            found = series.summary(None)
+            found = series.summarise(None)
         runner.check_cut_offs(league, book, [player.id for player in pair])
-        if repeats := found.games - round(2 * series.pairs()):
+        if repeats := found.games - round(2 * series.count_pairs()):
             message = f"{repeats:,} games repeat another move for move, and count only once"
             warnings.warn(f"{message}; give more openings to learn more.", RatingWarning, 2)
-        standings.forfeits(runner.ledger, book.rules, {p.id: p.name for p in pair}, among=True)
+        standings.report_forfeits(
+            runner.ledger, book.rules, {p.id: p.name for p in pair}, among=True
+        )
     if kept:
         ratings.refresh(recognizer.versions)
     return found

@@ -66,7 +66,7 @@ class NearLadder:
         totals = np.maximum(totals, played)
         return np.minimum(np.maximum(totals, totals.T), self.full)
 
-    def likely(self, played: np.ndarray) -> np.ndarray:
+    def guess_totals(self, played: np.ndarray) -> np.ndarray:
         """Returns a rough guess, made before any result, at the totals after the last round."""
         rungs, wanted = self.rungs, np.zeros_like(played)
         new = self.selected[played[np.ix_(self.selected, rungs)].sum(1) < 2 * self.games]
@@ -84,8 +84,8 @@ class NearLadder:
         room = np.maximum(self.full - played, 0)[:, self.rungs]
         room[self.rungs] = np.tril(room[self.rungs])  # a pair of rungs is in the stronger one's row
         with_full = design.covariance(2 * self.full[:, self.rungs] * design.worth)
-        chosen = self._near_rungs(design, room, with_full)
-        if (goal := self._goal(design, fit, with_full)) is not None:
+        chosen = self._choose_near_rungs(design, room, with_full)
+        if (goal := self._set_goals(design, fit, with_full)) is not None:
             self._shrink_errors(design, room, goal, chosen)
         added = np.zeros_like(played)
         added[:, self.rungs] = chosen
@@ -96,7 +96,9 @@ class NearLadder:
         """(players, rungs): the cost of a move by each side, in playouts."""
         return self.costs[:, None] + self.costs[self.rungs] + 2 * _OVERHEAD
 
-    def _near_rungs(self, design: _Design, room: np.ndarray, with_full: np.ndarray) -> np.ndarray:
+    def _choose_near_rungs(
+        self, design: _Design, room: np.ndarray, with_full: np.ndarray
+    ) -> np.ndarray:
         """Returns the games that the selected players lack against their near rungs."""
         rows = np.unique(self.selected)
         own = 2 * (np.maximum(self.costs[rows], CHEAP / 2) + _OVERHEAD)  # a game against its like
@@ -114,7 +116,7 @@ class NearLadder:
         chosen[rows] = room[rows] * lacking
         return chosen
 
-    def _goal(self, design: _Design, fit: Fit, with_full: np.ndarray) -> np.ndarray | None:
+    def _set_goals(self, design: _Design, fit: Fit, with_full: np.ndarray) -> np.ndarray | None:
         """Returns a variance for each player to come down to, or None if all are low enough."""
         selected = self.selected[design.rated[self.selected]]
         by_name = fit._workings.chance_errors().drop(list(fit.bounds))
@@ -147,7 +149,7 @@ class NearLadder:
             # By Sherman and Morrison, how far each batch would cut the variances that are too big.
             rows = covariance[over] / np.sqrt(goal[over])[:, None]
             cut = _sum_shifts(rows, rungs)
-            doubt = _between(covariance.diagonal(), covariance[:, rungs], rungs)
+            doubt = _compute_pair_variances(covariance.diagonal(), covariance[:, rungs], rungs)
             gains = more * cut / (1 + more * doubt) / (np.maximum(batch, 1) * self._game_costs)
             if not gains.max() > 0:
                 return
@@ -158,7 +160,9 @@ class NearLadder:
                     picks += 1
 
 
-def _between(diagonal: np.ndarray, columns: np.ndarray, rungs: np.ndarray) -> np.ndarray:
+def _compute_pair_variances(
+    diagonal: np.ndarray, columns: np.ndarray, rungs: np.ndarray
+) -> np.ndarray:
     """Returns (eᵢ - eⱼ)ᵀ·M·(eᵢ - eⱼ) for each player i and rung j, from those parts of M."""
     return diagonal[:, None] + diagonal[rungs] - 2 * columns
 
@@ -168,7 +172,7 @@ def _sum_shifts(rows: np.ndarray, rungs: np.ndarray) -> np.ndarray:
 
     `rows` are those ratings' rows of the covariance.
     """
-    return _between((rows**2).sum(0), rows.T @ rows[:, rungs], rungs)
+    return _compute_pair_variances((rows**2).sum(0), rows.T @ rows[:, rungs], rungs)
 
 
 class _Design:

@@ -70,7 +70,7 @@ def _time_move(lineup: Lineup, world: World, ply: int, seed: int) -> tuple[torch
     return actions, time.perf_counter() - began
 
 
-def _play(lineup: Lineup, world: World, length: float, stride: int) -> _Sample:
+def _time_games(lineup: Lineup, world: World, length: float, stride: int) -> _Sample:
     """Plays games out, and times one move in every `stride`. The others are random."""
     sample = _Sample(games=world.n_envs)
     for ply in range(math.ceil(3 * length)):
@@ -125,7 +125,7 @@ def measure_pace(
             return _Sample(call, 1, batch, batch, round(batch * length))
         widest = length / 3 if call < _LONGEST_CALL else length
         stride = max(1, int(min(call * length / allowed, widest)))
-        sample = _play(lineup, worldfunc(batch), length, stride)
+        sample = _time_games(lineup, worldfunc(batch), length, stride)
         whole.extend([sample] * (stride == 1))
         return sample if sample.calls else _Sample(call, 1, batch, batch, sample.all_moves)
 

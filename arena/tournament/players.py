@@ -46,7 +46,7 @@ class Player(Identity):
         return self.channel_name or self.name
 
 
-def _digest(params: Mapping[str, Any]) -> str:
+def _digest_params(params: Mapping[str, Any]) -> str:
     """Returns a short checksum of params, which is the same in every process."""
     text = pprint.pformat(dict(params), width=2**30)  # which sorts dicts' keys and sets
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
@@ -54,15 +54,15 @@ def _digest(params: Mapping[str, Any]) -> str:
 
 def _list_identity_fields(params: dict[str, Any], settings: Settings) -> dict[str, Any]:
     """Returns what decides a run's play, but for its weights and nodes."""
-    if agent := _loading.users_agent(params):
+    if agent := _loading.find_users_agent(params):
         # Its factory may read any of the params.
         others = {k: v for k, v in _registry.without_providers(params).items() if k != "nodes"}
-        return {"agent": f"{params['agent']}/v{agent.version}", "params": _digest(others)}
+        return {"agent": f"{params['agent']}/v{agent.version}", "params": _digest_params(others)}
     name, network = params.get("network", DEFAULT_NETWORK), _registry.network_of(params)
     fields = {"network": f"{name}/v{network.version}", "search": VERSION, "c": settings.c}
     # These are named only where they apply, so that players keep the ids that ledgers have.
     if network.params is not None:
-        fields["params"] = _digest(_registry.network_arguments(params))
+        fields["params"] = _digest_params(_registry.network_arguments(params))
     if settings.precision != FULL_PRECISION and not _registry.is_stored(network):
         fields["precision"] = settings.precision
     if settings.greedy and name != LANGUAGE:
@@ -77,7 +77,7 @@ def of_snapshots(
     searches: Sequence[Settings] = (RUNS_OWN,),
 ) -> list[Player]:
     """Returns each of a run's snapshots with each search, and that of the run's own nodes first."""
-    if params.get("network") == LANGUAGE and not _loading.users_agent(params):
+    if params.get("network") == LANGUAGE and not _loading.find_users_agent(params):
         searches = [RUNS_OWN]  # it does not search
     own, players = params.get("nodes", DEFAULT_NODES), []
     ordered = sorted(

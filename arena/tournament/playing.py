@@ -24,7 +24,7 @@ from ..search.settings import Settings
 from ..worlds.lines import Line
 from . import adaptive_rounds, cluster, exporting, leagues, standings
 from .books import Openings
-from .ladders import FixedPlayers, Opponent, Players, as_list, named
+from .ladders import FixedPlayers, Opponent, Players, as_list, pair_with_names
 from .league_tournament import LeagueTournament
 from .recognition import Recognizer
 from .rounds import EVERY_GAME, RoundRunner
@@ -165,23 +165,23 @@ def play(
     snapshots = None if snapshots is None else checked_int("snapshots", snapshots, minimum=1)
     failures: dict[str, str] = {}
     _registry.plugins.load_ambient()
-    extras = [*named(engines), *named(players)]
+    extras = [*pair_with_names(engines), *pair_with_names(players)]
     if selection is None and extras:
-        found = [leagues.without_snapshots(game, boardsize, max_moves)]
+        found = [leagues.make_league_for_game(game, boardsize, max_moves)]
     elif (game, boardsize, max_moves) != (None, None, None):
         raise ArenaError("Runs play the game that they trained on; game is for engines alone.")
     else:
-        found = leagues.of_runs(
+        found = leagues.group_runs(
             [] if selection is None else selection, searches, failures, snapshots
         )
-    opposing = leagues.of_runs(rivals, [usual], failures, snapshots) if rivals else []
+    opposing = leagues.group_runs(rivals, [usual], failures, snapshots) if rivals else []
     opponents = {league.rules: league.snapshots for league in opposing}
     if rivals and not any(league.rules in opponents for league in found):
         raise ArenaError(
             f"The selection plays {found[0].rules}, and its opponents {opposing[0].rules}; "
             "pick runs of one game and board size."
         )
-    plans = [plan.suit(len(league.snapshots)) for league in found]
+    plans = [plan.adapt_to_size(len(league.snapshots)) for league in found]
     for league, suited in zip(found, plans, strict=True):
         if progress and suited.to_precision:
             print(
@@ -193,7 +193,9 @@ def play(
     ledger = Ledger(files.root(create=True) / LEDGER)
     recognizer = Recognizer(ledger, hardware.every("cpu" if scheduler else device)[0])
     found = list(map(recognizer.identify_game, found))
-    books = list(map(Openings(openings).on, found))  # so that a bad one is refused before any game
+    books = list(
+        map(Openings(openings).make_book, found)
+    )  # so that a bad one is refused before any game
     rules = [book.rules for book in books]
     output = None if export is None else exporting.prepare_output(export, rules)
     with contextlib.ExitStack() as stack:
@@ -207,7 +209,7 @@ def play(
             chunksize=chunksize,
             seed=seed,
             keep=keep,
-            executor=stack.enter_context(cluster.connected(scheduler)),
+            executor=stack.enter_context(cluster.connect_executor(scheduler)),
             progress=progress,
             skip_trial=skip_trial,
         )
@@ -218,9 +220,9 @@ def play(
             for league, book, plan in zip(found, books, plans, strict=True)
         ]
         recognizer.withdraw_outdated()
-        table = standings.joined([(each.run(failures), each.ladder) for each in tournaments])
+        table = standings.join_leagues([(each.run(failures), each.ladder) for each in tournaments])
     if output:
-        exporting.write(output, runner.ledger, rules)
+        exporting.write_games(output, runner.ledger, rules)
     if failures:
         raise TournamentError(failures, table)
     return table

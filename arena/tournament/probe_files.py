@@ -20,7 +20,7 @@ _EPD_POSITION = re.compile(r"\W*\S+(?:\s+[^\s;]+){3}(?:\s+\d+\s+\d+\b)?")
 
 
 @dataclass(frozen=True)
-class Solved:
+class SolvedPosition:
     """One line of a file, not yet checked against a game.
 
     `moves` reach the position, and may start with a FEN. `winning` is None if every move wins but
@@ -40,7 +40,7 @@ class Solved:
         return any(isinstance(move, int) for move in (*self.moves, *(self.winning or ())))
 
 
-def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _normalise_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Returns a JSON object with its keys in lower case, and `size` for `boardsize`."""
     fields = {re.sub("^board_?size$", "size", key.strip().lower()): value for key, value in pairs}
     if len(fields) < len(pairs):
@@ -48,7 +48,7 @@ def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _moves(fields: dict[str, Any], key: str) -> tuple[Any, ...]:
+def _parse_moves(fields: dict[str, Any], key: str) -> tuple[Any, ...]:
     """Returns a list of moves, which may also be written as one text."""
     if (moves := fields.get(key)) is None:
         raise ArenaError(f'this has no "{key}"; write it like {_EXAMPLE}, with [] for none.')
@@ -58,10 +58,10 @@ def _moves(fields: dict[str, Any], key: str) -> tuple[Any, ...]:
     return lines.checked([moves])[0]
 
 
-def _from_json(number: int, row: str, ignored: dict[str, int]) -> Solved:
+def _parse_json(number: int, row: str, ignored: dict[str, int]) -> SolvedPosition:
     """Reads a JSON object, and notes in `ignored` the first line of each unknown key."""
     try:
-        fields = json.loads(row, object_pairs_hook=_fields)
+        fields = json.loads(row, object_pairs_hook=_normalise_keys)
     except ArenaError:
         raise
     except (ValueError, RecursionError) as error:
@@ -77,13 +77,15 @@ def _from_json(number: int, row: str, ignored: dict[str, int]) -> Solved:
     if fen is not None and not chess_notation.is_position(fen):
         raise ArenaError(f'"fen" is {json.dumps(fen):.60}; give a chess position, or leave it out.')
     moves = (
-        _moves(fields, "moves") if fen is None else (fen, *_moves({"moves": []} | fields, "moves"))
+        _parse_moves(fields, "moves")
+        if fen is None
+        else (fen, *_parse_moves({"moves": []} | fields, "moves"))
     )
-    winning, (start, played) = _moves(fields, "winning"), lines.split(moves)
+    winning, (start, played) = _parse_moves(fields, "winning"), lines.split(moves)
     if len({type(move) for move in (*played, *winning)}) > 1:
         raise ArenaError("this mixes moves' names with actions' numbers; use one or the other.")
     game = game or (_CHESS if start else None)
-    return Solved(number, moves, winning, game=game, size=size and int(float(size)))
+    return SolvedPosition(number, moves, winning, game=game, size=size and int(float(size)))
 
 
 def _split_operations(text: str) -> Iterator[list[str]]:
@@ -99,7 +101,7 @@ def _split_operations(text: str) -> Iterator[list[str]]:
                 yield words
 
 
-def _from_epd(number: int, row: str, fen: str) -> Solved:
+def _parse_epd(number: int, row: str, fen: str) -> SolvedPosition:
     """Reads a position's best moves, `bm`, and its moves to avoid, `am`."""
     if row.startswith('"') and row.endswith('"'):  # as a spreadsheet saves a cell
         row = row[1:-1].replace('""', '"')
@@ -118,18 +120,18 @@ def _from_epd(number: int, row: str, fen: str) -> Solved:
             found[code] = tuple(moves)
     if not found:
         raise ArenaError("this position has no best move; add one, as in bm Nf3;")
-    return Solved(number, (fen,), found.get("bm"), found.get("am", ()), _CHESS)
+    return SolvedPosition(number, (fen,), found.get("bm"), found.get("am", ()), _CHESS)
 
 
-def read(name: str) -> list[Solved]:
+def read(name: str) -> list[SolvedPosition]:
     """Returns a file's positions. Blank lines, and those that start with #, are skipped."""
-    found, ignored = list[Solved](), dict[str, int]()
+    found, ignored = list[SolvedPosition](), dict[str, int]()
     for number, row in enumerate(map(str.strip, text.load(name).split("\n")), 1):
         try:
             if row.startswith("{"):
-                found.append(_from_json(number, row, ignored))
+                found.append(_parse_json(number, row, ignored))
             elif fen := chess_notation.split(row)[0]:
-                found.append(_from_epd(number, row, fen))
+                found.append(_parse_epd(number, row, fen))
             elif row and not row.startswith("#"):
                 raise ArenaError(
                     f"{row!r:.40} is no position; write each line like {_EXAMPLE}, or as EPD."

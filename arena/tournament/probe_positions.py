@@ -22,13 +22,13 @@ from .._params import DEFAULT_GAME
 from ..worlds import World, lines
 from ..worlds.games import built_in
 from .leagues import League
-from .probe_files import Solved
+from .probe_files import SolvedPosition
 
 _BLOCK = 512  # positions that are set up and searched at once
 
 
 @dataclass(frozen=True)
-class Block:
+class PositionBatch:
     """Some won positions."""
 
     world: World
@@ -36,13 +36,13 @@ class Block:
     seeds: torch.Tensor  # (n_envs,) int64
 
 
-def _board(league: League) -> tuple[str, int | None]:
+def _get_board(league: League) -> tuple[str, int | None]:
     """Returns a league's game, with none of OpenSpiel's settings, and the side of its board."""
     game, size = str(_registry.name_in(_registry.GAME, league.params)), league.params["boardsize"]
     return game.partition("(")[0], size or getattr(league.make_worldfunc()(1), "boardsize", None)
 
 
-def _described(game: str | None, size: int | None) -> str:
+def _describe_board(game: str | None, size: int | None) -> str:
     return " ".join(filter(None, [game, f"size {size}" if size else None])) or "any game"
 
 
@@ -50,7 +50,9 @@ def _simplify_name(game: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", game).casefold())
 
 
-def _resolve_games(name: str, solved: list[Solved], played: set[str]) -> dict[str | None, Any]:
+def _resolve_games(
+    name: str, solved: list[SolvedPosition], played: set[str]
+) -> dict[str | None, Any]:
     """Returns the game that each name in a file means, whatever its case and punctuation.
 
     A name that is nearly one of those `played` is refused, unless it is another game's.
@@ -78,10 +80,12 @@ def _resolve_games(name: str, solved: list[Solved], played: set[str]) -> dict[st
     return meant
 
 
-def by_league(name: str, solved: list[Solved], leagues: list[League]) -> dict[str, list[Solved]]:
+def group_by_league(
+    name: str, solved: list[SolvedPosition], leagues: list[League]
+) -> dict[str, list[SolvedPosition]]:
     """Returns the positions of each league that has a won one, by its rules."""
-    boards = {league.rules: _board(league) for league in leagues}
-    found: dict[str, list[Solved]] = {rules: [] for rules in boards}
+    boards = {league.rules: _get_board(league) for league in leagues}
+    found: dict[str, list[SolvedPosition]] = {rules: [] for rules in boards}
     games = _resolve_games(name, solved, {game for game, _ in boards.values()})
     for one in solved:
         suited = [
@@ -98,8 +102,10 @@ def by_league(name: str, solved: list[Solved], leagues: list[League]) -> dict[st
         for rules in suited:
             found[rules].append(one)
     won = {rules: some for rules, some in found.items() if any(one.winning != () for one in some)}
-    if lacking := ", ".join(_described(*boards[rules]) for rules in found if rules not in won):
-        held = dict.fromkeys(_described(one.game, one.size) for one in solved if one.winning != ())
+    if lacking := ", ".join(_describe_board(*boards[rules]) for rules in found if rules not in won):
+        held = dict.fromkeys(
+            _describe_board(one.game, one.size) for one in solved if one.winning != ()
+        )
         has = f"it has them for {', '.join(list(held)[:8])}" if held else "all of them are lost"
         message = f"{name} has no won positions for {lacking}; {has}"
         if not won:
@@ -108,7 +114,7 @@ def by_league(name: str, solved: list[Solved], leagues: list[League]) -> dict[st
     return won
 
 
-def _mask(world: World, moves: list[tuple[Any, ...]]) -> torch.Tensor:
+def _mask_moves(world: World, moves: list[tuple[Any, ...]]) -> torch.Tensor:
     """Returns a mask of each game's listed moves. `lines.OpeningError` says which is illegal."""
     mask = torch.zeros_like(world.valid)
     if not (listed := [(row, move) for row, some in enumerate(moves) for move in some]):
@@ -126,7 +132,7 @@ def _mask(world: World, moves: list[tuple[Any, ...]]) -> torch.Tensor:
     return mask
 
 
-def _batches(solved: list[Solved]) -> Iterator[tuple[Solved, ...]]:
+def _split_batches(solved: list[SolvedPosition]) -> Iterator[tuple[SolvedPosition, ...]]:
     """Splits positions into batches. Names and numbers go apart, as "4" need not be action 4."""
     for numbered in (False, True):
         alike = (one for one in solved if one.numbered == numbered)
@@ -134,22 +140,22 @@ def _batches(solved: list[Solved]) -> Iterator[tuple[Solved, ...]]:
             yield batch
 
 
-def _hashed(*parts: Any) -> int:
+def _hash_parts(*parts: Any) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 2
 
 
-def blocks(
-    name: str, solved: list[Solved], league: League, device: torch.device, seed: int
-) -> list[Block]:
+def set_up_positions(
+    name: str, solved: list[SolvedPosition], league: League, device: torch.device, seed: int
+) -> list[PositionBatch]:
     """Checks a league's positions, lost ones too, and returns those that are won, once each."""
     found, repeats = [], 0
     answers: dict[tuple[Any, ...], tuple[list[int], int]] = {}  # by line: winning actions, number
     seen: set[int] = set()
-    for batch in _batches(solved):
+    for batch in _split_batches(solved):
         try:
             world, played = lines.reach(league.make_worldfunc(device), [one.moves for one in batch])
-            winning = _mask(world, [one.winning or () for one in batch])
-            losing = _mask(world, [one.losing for one in batch])
+            winning = _mask_moves(world, [one.winning or () for one in batch])
+            losing = _mask_moves(world, [one.losing for one in batch])
         except lines.OpeningError as error:
             place = f"{name}, line {batch[error.index].number}"
             raise ArenaError(f"{place}: in {league.rules}, {error.reason}") from None
@@ -167,15 +173,17 @@ def blocks(
                     "winning moves; list them all on one line."
                 )
             # Moves in another order may reach the same position, which would shrink the error.
-            key = _hashed(hashlib.sha256(obs[row].tobytes()).digest(), seats[row], actions)
+            key = _hash_parts(hashlib.sha256(obs[row].tobytes()).digest(), seats[row], actions)
             repeats += bool(actions) and key in seen
             kept += [row] * (bool(actions) and key not in seen)
             seen.add(key)
         if kept:
             # A position's seed is its own, so that the file's order and length change nothing.
             rows = torch.tensor(kept, device=winning.device)
-            seeds = torch.tensor([_hashed(seed, played[row]) for row in kept], device=rows.device)
-            found.append(Block(world[rows], winning[rows], seeds))
+            seeds = torch.tensor(
+                [_hash_parts(seed, played[row]) for row in kept], device=rows.device
+            )
+            found.append(PositionBatch(world[rows], winning[rows], seeds))
     if not found:
         raise ArenaError(f"{name} leaves no winning move in {league.rules}; add some with bm.")
     if repeats:

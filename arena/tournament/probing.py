@@ -26,7 +26,7 @@ from ..search.settings import Settings
 from ..worlds import World
 from . import leagues, probe_files, probe_positions
 from .players import Player
-from .probe_positions import Block
+from .probe_positions import PositionBatch
 
 _COLUMNS = {"run": str, "snapshot": int, "accuracy": float, "stderr": float, "positions": int}
 
@@ -43,33 +43,33 @@ def standard_error(found: int, positions: int) -> float:
     return math.sqrt(share * (1 - share) / (positions + 4))
 
 
-def _channel(name: str, nodes: int | None) -> str:
+def _name_channel(name: str, nodes: int | None) -> str:
     """Returns the channel of a file's results. `analysis.curve_data` knows it by its prefix."""
     stem = "stdin" if name == "-" else Path(name.removesuffix(".gz")).stem
     return f"probe-{stem[:200]}" + ("" if nodes is None else f"@{nodes}")
 
 
-def _likeliest(agent: LanguageAgent, world: World, *, seeds: torch.Tensor) -> Decision:
+def _play_likeliest(agent: LanguageAgent, world: World, *, seeds: torch.Tensor) -> Decision:
     """Returns a language model's likeliest move, or what it wrote if it gives no policy."""
     decision = agent(world, seeds=seeds)
     return decision if decision.policy is None else Decision(decision.policy.argmax(1))
 
 
-def _agent(player: Player, device: torch.device) -> Agent:
+def _load_greedy_agent(player: Player, device: torch.device) -> Agent:
     """Loads a snapshot to play its likeliest move. A registered agent is left as it was made."""
     agent = player.load(device)
-    if isinstance(agent, LanguageAgent) and not _loading.users_agent(
+    if isinstance(agent, LanguageAgent) and not _loading.find_users_agent(
         _loading.params_of(player.run)
     ):
-        return functools.partial(_likeliest, agent)
+        return functools.partial(_play_likeliest, agent)
     return agent
 
 
 @torch.no_grad()
-def _found(player: Player, blocks: list[Block], device: torch.device) -> int:
+def _count_solved(player: Player, blocks: list[PositionBatch], device: torch.device) -> int:
     """Returns the number of positions in which a snapshot plays a winning move."""
     with blaming(lambda _: player.name):
-        lineup = Lineup({player.name: _agent(player, device)}, blocks[0].world)
+        lineup = Lineup({player.name: _load_greedy_agent(player, device)}, blocks[0].world)
     found = 0
     for block in blocks:
         actions, forfeits = lineup.actions(block.world, torch.zeros_like(block.seeds), block.seeds)
@@ -80,13 +80,16 @@ def _found(player: Player, blocks: list[Block], device: torch.device) -> int:
 
 
 def _probe_run(
-    players: list[Player], blocks: list[Block], device: torch.device, failures: dict[str, str]
+    players: list[Player],
+    blocks: list[PositionBatch],
+    device: torch.device,
+    failures: dict[str, str],
 ) -> list[tuple[Any, ...]]:
     """Returns the table's rows for a run's snapshots. Those that fail are added to `failures`."""
     rows, positions = [], sum(len(block.seeds) for block in blocks)
     for player in players:
         try:
-            found = _found(player, blocks, device)
+            found = _count_solved(player, blocks, device)
         except AgentError as error:
             failures[player.name] = error.reason
         except (torch.OutOfMemoryError, MemoryError):
@@ -97,7 +100,7 @@ def _probe_run(
     return rows
 
 
-def _store(run: str, channel: str, rows: list[tuple[Any, ...]], asked: set[Any]) -> None:
+def _store_scores(run: str, channel: str, rows: list[tuple[Any, ...]], asked: set[Any]) -> None:
     """Replaces the results of the snapshots `asked`, and keeps those of the others."""
     try:
         with warnings.catch_warnings(action="ignore"):  # any damage is already a failure
@@ -111,7 +114,7 @@ def _store(run: str, channel: str, rows: list[tuple[Any, ...]], asked: set[Any])
         warnings.warn(f"Could not store {channel} in {run}: {error}", stacklevel=3)
 
 
-def _announce(rules: str, snapshots: int, blocks: list[Block], channel: str) -> None:
+def _announce(rules: str, snapshots: int, blocks: list[PositionBatch], channel: str) -> None:
     chances = torch.cat([block.winning.sum(1) / block.world.valid.sum(1) for block in blocks])
     print(
         f"{rules}: {snapshots:,} snapshots, {len(chances):,} won positions, where random moves "
@@ -177,21 +180,23 @@ def probe(
     seed, device = checked_int("seed", seed, minimum=0), hardware.resolve(device)
     solved, failures = probe_files.read(name := os.fspath(file)), dict[str, str]()
     _registry.plugins.load_ambient()
-    found = leagues.of_runs(selection, [search], failures)
+    found = leagues.group_runs(selection, [search], failures)
     if named := [
         p for p in flattened(selection) if names.selects_snapshot(p) and names.snapshot(p).nodes
     ]:
         raise ArenaError(
             f"A probe has one count of nodes; give it as nodes, and not in {named[0]}."
         )
-    suited, prepared = probe_positions.by_league(name, solved, found), []
+    suited, prepared = probe_positions.group_by_league(name, solved, found), []
     for league in found:  # all are set up first, so that a bad line is refused before any search
         if league.rules in suited:
             _registry.check_game(league.params)
-            blocks = probe_positions.blocks(name, suited[league.rules], league, device, seed)
+            blocks = probe_positions.set_up_positions(
+                name, suited[league.rules], league, device, seed
+            )
             prepared.append((league, blocks))
 
-    channel, rows = _channel(name, nodes and search.nodes), []
+    channel, rows = _name_channel(name, nodes and search.nodes), []
     for league, blocks in prepared:
         if progress:
             _announce(league.rules, len(league.snapshots), blocks, channel)
@@ -199,7 +204,7 @@ def probe(
             players = [player for player in league.snapshots if player.run == run]
             # A run that fails throughout, as with no plug-in, keeps the results that it had.
             if of_run := _probe_run(players, blocks, device, failures):
-                _store(run, channel, of_run, {player.idx for player in players})
+                _store_scores(run, channel, of_run, {player.idx for player in players})
             rows += of_run
     table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
     table.attrs["channel"] = channel

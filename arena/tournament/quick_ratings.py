@@ -23,11 +23,11 @@ from ..ratings.results import FIXED, frame_of
 from . import rounds, shipped
 from .books import Book
 from .forecast import Forecast
-from .ladders import FixedPlayers, Players, named
+from .ladders import FixedPlayers, Players, pair_with_names
 from .leagues import League
 from .players import Player
 from .recognition import Recognizer
-from .scheduling import checked_ladder
+from .scheduling import check_ladder
 
 _SUBJECT = "weights"
 _SCOUTING_GAMES = 2
@@ -75,7 +75,11 @@ class Rater:
         players: Players | None,
     ) -> None:
         self._league, self._games, self._device = league, games, device
-        self._anchor, self._ladder, self._extras = anchor, checked_ladder(ladder), named(players)
+        self._anchor, self._ladder, self._extras = (
+            anchor,
+            check_ladder(ladder),
+            pair_with_names(players),
+        )
         with contextlib.ExitStack() as stack:
             fixed = FixedPlayers(anchor, self._extras, ladder, stack)
             fixed.check([league])
@@ -88,12 +92,12 @@ class Rater:
         """The params that name all that must be registered for it to work."""
 
     @contextlib.contextmanager
-    def opponents(self, first: Callable[[], Player]) -> Iterator[list[Player]]:
+    def start_opponents(self, first: Callable[[], Player]) -> Iterator[list[Player]]:
         """Yields the opponents, anchor last. `first` gives the anchor of a ladder that is off."""
         with contextlib.ExitStack() as stack:
             fixed = FixedPlayers(self._anchor, self._extras, self._ladder, stack)
-            rungs = fixed.rungs(self._league, first)
-            everyone = {p.id: p for p in (*rungs[:-1], *fixed.extras(self._league))}
+            rungs = fixed.list_rungs(self._league, first)
+            everyone = {p.id: p for p in (*rungs[:-1], *fixed.list_extras(self._league))}
             yield [*(p for p in everyone.values() if p.id != rungs[-1].id), rungs[-1]]
 
     def identify(self, players: Sequence[Player], subject: Player) -> list[Player]:
@@ -124,17 +128,17 @@ class Rater:
         totals = link_rungs(ids, self._games)
         if (ledger.games(league.ledger_rules, ids) < totals).any(axis=None):
             ledger.enter(list(rungs.values()))
-            shipped.add(ledger, league.ledger_rules, list(rungs.values()))
+            shipped.add_shipped_games(ledger, league.ledger_rules, list(rungs.values()))
             if (ledger.games(league.ledger_rules, ids) < totals).any(axis=None):
                 self._warn_if_slow(rungs)
             self._record(ledger, rungs, totals)
 
     def _warn_if_slow(self, rungs: dict[str, Player]) -> None:
         forecast = Forecast(self._league.make_worldfunc(self._device), rungs, self._device)
-        if advice := forecast.slow_ladder(list(rungs.values()), _SLOW_GAME):
+        if advice := forecast.advise_on_ladder(list(rungs.values()), _SLOW_GAME):
             print(f"The first rating waits for the ladder's own games. {advice}", file=sys.stderr)
 
-    def _placed(
+    def _place_snapshots(
         self, ledger: Ledger, rungs: dict[str, Player], earlier: Sequence[Player]
     ) -> dict[str, Player]:
         """Returns the latest `earlier` snapshots that have games, after placing the last two."""
@@ -166,7 +170,7 @@ class Rater:
         rungs = {rung.id: rung for rung in opponents}
         before, agents = ledger.fingerprint(rules), {_SUBJECT: agent}
         self._join_rungs(ledger, rungs)
-        snapshots = self._placed(ledger, rungs, earlier)
+        snapshots = self._place_snapshots(ledger, rungs, earlier)
         if ledger.fingerprint(rules) != before:
             ratings.refresh()
         agents |= {player: rung.load(self._device) for player, rung in rungs.items()}

@@ -185,7 +185,7 @@ class Recognizer:
         """Finds the label of a run's code, and puts its `wanted` players on record."""
         params, rules, found = _loading.params_of(run), league.ledger_rules, _Finding()
         is_network = _loading.has_foreign_network(params)
-        foreign = is_network or _loading.users_agent(params)
+        foreign = is_network or _loading.find_users_agent(params)
         with warnings.catch_warnings(action="ignore", category=DamageWarning):
             saved = (league.saved.get(run) or storage.snapshots(run)) if foreign else {}
         # With no snapshot to hand, any checksum gives the version.
@@ -274,7 +274,7 @@ class Recognizer:
             warnings.catch_warnings(action="ignore"),
         ):
             if any(about["_sha256"] in self._entered for about in storage.snapshots(run).values()):
-                league = self.identify_game(leagues.of_params(_loading.params_of(run)))
+                league = self.identify_game(leagues.make_league(_loading.params_of(run)))
                 self._identify_run(league, run)
                 return True
         return False

@@ -22,7 +22,7 @@ LADDERS = ("near", "full", "off")
 LARGEST_ROUND_ROBIN = 50  # snapshots, unless one is asked for
 
 
-def checked_ladder(ladder: str) -> str:
+def check_ladder(ladder: str) -> str:
     if ladder not in LADDERS:
         raise ArenaError(f"No ladder {ladder!r}; use near or full, or off for none.")
     return ladder
@@ -52,7 +52,7 @@ class Schedule:
         ladder: str,
     ) -> Schedule:
         """Checks the options, and works out the kind of schedule that they imply if it is None."""
-        checked_ladder(ladder)
+        check_ladder(ladder)
         stops = target is not None or budget is not None
         given = kind
         kind = kind or ("adaptive" if stops else "gauntlet" if against else "round-robin")
@@ -71,7 +71,7 @@ class Schedule:
         games = checked_int("games", games, minimum=1, maximum=2**40)
         return cls(kind, games, target, budget, ladder, is_default)
 
-    def suit(self, snapshots: int) -> Schedule:
+    def adapt_to_size(self, snapshots: int) -> Schedule:
         """Returns the schedule for a league of so many snapshots."""
         large = self.is_default and snapshots > LARGEST_ROUND_ROBIN
         return replace(self, kind="adaptive", to_precision=True) if large else self
@@ -91,12 +91,12 @@ class Schedule:
         """
         if self.kind == "adaptive":
             return self._adapt(roles, fitter, played, n_openings)
-        full = self._with_full_ladder(roles)
+        full = self._plan_full_ladder(roles)
         return (
-            full if self.ladder == "full" else self._with_near_ladder(roles, fitter, played, full)
+            full if self.ladder == "full" else self._plan_near_ladder(roles, fitter, played, full)
         )
 
-    def _with_full_ladder(self, roles: Roles) -> pd.DataFrame:
+    def _plan_full_ladder(self, roles: Roles) -> pd.DataFrame:
         """Returns the totals of a round robin or gauntlet in which every rung plays in full."""
         if self.kind == "round-robin":
             return schedules.round_robin(roles.everyone, self.games)
@@ -107,13 +107,13 @@ class Schedule:
         )
         return table
 
-    def _near(self, roles: Roles, fitter: Fitter, full: pd.DataFrame) -> NearLadder:
+    def _make_near_ladder(self, roles: Roles, fitter: Fitter, full: pd.DataFrame) -> NearLadder:
         ids = full.index
         rungs, selected = ids.get_indexer(roles.ladder), ids.get_indexer(roles.selected)
         names, costs = ids.map(fitter.names), np.array(ids.map(roles.costs))
         return NearLadder(names, full.to_numpy(), self.games, rungs, selected, costs)
 
-    def later(
+    def guess_later_games(
         self, roles: Roles, fitter: Fitter, played: pd.DataFrame, totals: pd.DataFrame
     ) -> pd.DataFrame:
         """Guesses at the games that will follow a first round, which goes up to `totals`."""
@@ -124,16 +124,20 @@ class Schedule:
             return (own + own.T) * max(left / max(2 * own.to_numpy().sum(), 1), 0)
         if self.ladder == "full":
             return totals * 0
-        near = self._near(roles, fitter, self._with_full_ladder(roles))
-        return (near.likely(played.to_numpy()) - np.maximum(totals, played)).clip(lower=0)
+        near = self._make_near_ladder(roles, fitter, self._plan_full_ladder(roles))
+        return (near.guess_totals(played.to_numpy()) - np.maximum(totals, played)).clip(lower=0)
 
-    def _with_near_ladder(
+    def _plan_near_ladder(
         self, roles: Roles, fitter: Fitter, played: pd.DataFrame, full: pd.DataFrame
     ) -> pd.DataFrame:
         """Returns the totals after the near ladder's next round, which never exceed `full`."""
         if (played >= full).all(axis=None):
             return full
-        ids, before, near = full.index, played.to_numpy(), self._near(roles, fitter, full)
+        ids, before, near = (
+            full.index,
+            played.to_numpy(),
+            self._make_near_ladder(roles, fitter, full),
+        )
         totals = near.first_round(before)
         # A rung that is entered by name as well plays all its games, as any extra player does.
         extras, others = ids.isin(roles.opponents), ~ids.isin(roles.ladder)

@@ -33,6 +33,6 @@ def results(rules: str, rungs: Sequence[Player]) -> list[Result]:
     ]
 
 
-def add(ledger: Ledger, rules: str, rungs: Sequence[Player]) -> bool:
+def add_shipped_games(ledger: Ledger, rules: str, rungs: Sequence[Player]) -> bool:
     """Puts the shipped games among these rungs in the ledger, and tells whether any were new."""
     return ledger.add(rules, SEED, results(rules, rungs))

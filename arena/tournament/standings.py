@@ -24,7 +24,7 @@ COLUMNS = ["player", "run", "snapshot", "nodes", "eelo", "stderr", "games", "bou
 _EVEN_THE_SEATS = "an interrupted job left them so, and running it again evens them"
 
 
-def _labelled(snapshots: Sequence[tuple[str, int, int]]) -> list[str]:
+def _label_snapshots(snapshots: Sequence[tuple[str, int, int]]) -> list[str]:
     """Returns a label for each run, snapshot and count of nodes."""
     names = {run: run for run, _, _ in snapshots}
     names |= _labels.of_runs(runs.pandas(list(names))) if names else {}
@@ -38,7 +38,7 @@ def _warn(fit: Fit, rules: str, players: Sequence[Player]) -> None:
     if not (caveats := [c for c in fit.caveats if c.kind not in ("bounds", "groups")]):
         return
     snapshots: dict[str, Any] = {p.name: (p.run, p.idx, p.nodes) for p in players if p.run}
-    labels = dict(zip(snapshots, _labelled(list(snapshots.values())), strict=True))
+    labels = dict(zip(snapshots, _label_snapshots(list(snapshots.values())), strict=True))
     for caveat in caveats:
         if caveat.kind == "seats":
             caveat = dataclasses.replace(caveat, advice=_EVEN_THE_SEATS)
@@ -46,7 +46,7 @@ def _warn(fit: Fit, rules: str, players: Sequence[Player]) -> None:
         warnings.warn(f"{message} The league is {rules}.", RatingWarning, 3)
 
 
-def forfeits(
+def report_forfeits(
     ledger: Ledger, rules: str, names: Mapping[str, str], *, among: bool = False
 ) -> list[tuple[str, str, int]]:
     """Warns of the games that these players forfeited, or with `among` forfeited to each other.
@@ -63,7 +63,7 @@ def forfeits(
     return lost
 
 
-def table(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
+def tabulate_league(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
     """Returns a row for each player that games connect to the anchor, best first."""
     ledger, rules, rows = fitter.ledger, fitter.rules, []
     names = {player.id: fitter.names[player.id] for player in players}
@@ -75,12 +75,12 @@ def table(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
         ]
     found = pd.DataFrame(rows, columns=COLUMNS).astype({"snapshot": "Int64", "nodes": "Int64"})
     found.insert(1, "rules", rules)
-    lost = forfeits(ledger, rules, names)
+    lost = report_forfeits(ledger, rules, names)
     found["forfeits"] = [sum(n for name, _, n in lost if name == p) for p in found["player"]]
     return found.sort_values("eelo", ascending=False, kind="stable").set_index("player")
 
 
-def joined(leagues: Sequence[tuple[pd.DataFrame, Collection[str]]]) -> pd.DataFrame:
+def join_leagues(leagues: Sequence[tuple[pd.DataFrame, Collection[str]]]) -> pd.DataFrame:
     """Returns the leagues' tables as one, with the ladders last and a label for each player.
 
     Each table comes with the names of its ladder's rungs.
@@ -90,5 +90,5 @@ def joined(leagues: Sequence[tuple[pd.DataFrame, Collection[str]]]) -> pd.DataFr
     found = found.iloc[np.argsort(is_rung, kind="stable")]
     labels, is_snapshot = found.index.to_numpy(object, copy=True), (found["run"] != "").to_numpy()
     snapshots = found.loc[is_snapshot, ["run", "snapshot", "nodes"]]
-    labels[is_snapshot] = _labelled(list(snapshots.itertuples(index=False, name=None)))
+    labels[is_snapshot] = _label_snapshots(list(snapshots.itertuples(index=False, name=None)))
     return found.assign(label=list(labels))

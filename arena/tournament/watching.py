@@ -38,7 +38,7 @@ from .quick_ratings import Rater
 _POLL_SECONDS = 0.5
 
 
-def _newest(run: str) -> tuple[pd.Timestamp, int | None] | None:
+def _find_newest_weights(run: str) -> tuple[pd.Timestamp, int | None] | None:
     """Returns when the run's newest weights were saved, and their snapshot, or None for latest."""
     found: list[tuple[pd.Timestamp, int | None]] = [
         (pd.Timestamp(about["_created"]), idx) for idx, about in storage.snapshots(run).items()
@@ -83,7 +83,7 @@ class Watcher:
         self.run, self._every = runs.resolve(run), every
         games = checked_int("games", games, minimum=1)
         self._device, params = hardware.resolve(device), _loading.params_of(self.run)
-        self._league = leagues.of_params(params)
+        self._league = leagues.make_league(params)
         self._nodes = params.get("nodes", DEFAULT_NODES)
         self._rater = Rater(self._league, games, self._device, anchor, ladder, players)
         self._skip_trial = skip_trial
@@ -98,7 +98,7 @@ class Watcher:
             raise ArenaError(f"Run {self.run} has no snapshot yet to count from; give an anchor.")
         return of_snapshots(self.run, self._league.params, saved)[0]
 
-    def _earlier(self, idx: int | None, step: Any) -> list[Player]:
+    def _list_earlier(self, idx: int | None, step: Any) -> list[Player]:
         """Returns the run's snapshots in order, but for any that hold the weights to be rated."""
         saved = {
             i: about
@@ -117,18 +117,20 @@ class Watcher:
         Raises:
             ArenaError: If the run has saved no weights, or they cannot be played.
         """
-        with self._rater.opponents(self._first_snapshot) as opponents:
+        with self._rater.start_opponents(self._first_snapshot) as opponents:
             run, anchor = self.run, opponents[-1]
             channel = channel_of(anchor.anchor_name)
             while True:
-                if (newest := _newest(run)) is None:
+                if (newest := _find_newest_weights(run)) is None:
                     raise ArenaError(
                         f"Run {run} has no weights yet; save some with "
                         'storage.save_latest(run, {"agent": network.state_dict()}).'
                     )
                 self._tried, idx = newest
                 state = _loading.state_of(run, idx)
-                if idx is not None or _newest(run) == newest:  # else it was replaced meanwhile
+                if (
+                    idx is not None or _find_newest_weights(run) == newest
+                ):  # else it was replaced meanwhile
                     break
             about = {"_sha256": f"{run} at {self._tried}"}
             about = about if idx is None else storage.snapshots(run)[idx]
@@ -136,7 +138,7 @@ class Watcher:
             where = _loading.name_checkpoint(run, idx)
             load = functools.partial(_loading.agent_with, _loading.params_of(run), state, where)
             (subject,) = of_snapshots(run, self._league.params, {idx: about})
-            everyone = [*opponents, *self._earlier(idx, step)]
+            everyone = [*opponents, *self._list_earlier(idx, step)]
             known = self._rater.identify(everyone, dataclasses.replace(subject, load=load))
             opponents, earlier = known[: len(opponents)], known[len(opponents) :]
             if rating := watched.find_rating(run, channel, idx, self._tried, step):
@@ -157,7 +159,7 @@ class Watcher:
         due, failed = 0.0, False
         while True:
             last = not going()
-            newest = _newest(self.run)
+            newest = _find_newest_weights(self.run)
             unrated = newest and (newest[0] != self._tried or (last and failed))
             if unrated and (last or time.monotonic() >= due):
                 due, failed = time.monotonic() + self._every, False
@@ -198,7 +200,7 @@ class Watcher:
         """
         if self._process is not None:
             raise ArenaError(f"This watcher is already watching {self.run}.")
-        if not _loading.users_agent(self._league.params):
+        if not _loading.find_users_agent(self._league.params):
             _registry.network_of(self._league.params)  # so that an unknown one is an error here
         payload = cloudpickle.dumps((_registry.entries_for(*self._rater.params), self))
         code = (

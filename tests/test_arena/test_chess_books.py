@@ -40,7 +40,9 @@ def peer(code, given):
 def read(tmp_path):
     def book(content, name="book.pgn"):
         (tmp_path / name).write_text(content)
-        return books.Openings(tmp_path / name).on(leagues.without_snapshots("chess", None, None))
+        return books.Openings(tmp_path / name).make_book(
+            leagues.make_league_for_game("chess", None, None)
+        )
 
     return book
 
@@ -109,7 +111,7 @@ def test_a_mistake_is_named_with_its_line(read, content, complaint, capfd):
 @pytest.mark.parametrize("game", ["hex", "go"])
 def test_only_chess_starts_from_a_position(game):
     with pytest.raises(ArenaError, match="only chess"):
-        books.Openings([FRENCH]).on(leagues.without_snapshots(game, 5, None))
+        books.Openings([FRENCH]).make_book(leagues.make_league_for_game(game, 5, None))
 
 
 @pytest.mark.slow
@@ -212,8 +214,8 @@ def test_networks_play_from_positions_and_their_kept_games_show_them():
 
 
 def test_a_book_of_moves_has_the_name_that_the_first_release_gave_it():
-    league = leagues.without_snapshots("chess", None, None)
-    book = books.Openings(["e4 c5", "d4 d5", "Nf3", ""]).on(league)
+    league = leagues.make_league_for_game("chess", None, None)
+    book = books.Openings(["e4 c5", "d4 d5", "Nf3", ""]).make_book(league)
     assert book.rules == "openspiel/chess()/max-400/v1/book-c1f90277388c"
 
 
