@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: demo test quick lowest newest-triton coverage lint docs notebooks bench gpu
+.PHONY: demo test test-extended quick lowest newest-triton coverage lint docs notebooks bench gpu
 .PRECIOUS: .venv-%-peers/installed
 .NOTPARALLEL:
 
@@ -11,14 +11,17 @@ demo: .venv/installed
 	$(BIN)/arena demo
 
 # The tests start hundreds of processes, each of which would otherwise compile eelo's source again.
-test lowest: export PYTHONDONTWRITEBYTECODE =
+test test-extended lowest: export PYTHONDONTWRITEBYTECODE =
 test: .venv/installed-dev .venv-sunfish/installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not extended"
+
+test-extended: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m extended
 
 quick: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/python -m pytest -q -m "not slow"
+	$(BIN)/python -m pytest -q -m "not slow and not extended"
 
 # Plug-ins stay off, since those of the newer packages in .venv may be missing from the older ones.
 LOWEST_PYTEST := -m pytest -q -p xdist -W ignore::DeprecationWarning --disable-warnings

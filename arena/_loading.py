@@ -62,8 +62,8 @@ def find_users_agent(params: Mapping[str, Any]) -> Entry | None:
     if (entry := _registry.find(AGENT, params)) or not isinstance(params.get(AGENT), str):
         return entry
     raise ArenaError(
-        f"{_registry.make_missing_error(AGENT, params)} If the param means something else, as in an imported "
-        "config, remove it with runs.update, or import again with -p agent=null."
+        f"{_registry.make_missing_error(AGENT, params)} If the param means something else, as in "
+        "an imported config, remove it with runs.update, or import again with -p agent=null."
     )
 
 

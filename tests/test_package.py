@@ -28,7 +28,7 @@ PROJECT = Path(__file__).parent.parent
     ],
 )
 def test_light_jobs_skip_heavy_imports(python, code, spared):
-    loaded = python("-c", f"{code}\nimport sys; print(*sys.modules)").stdout.split()
+    loaded = python("-c", f"{code}\nimport sys; print(*sys.modules)", fresh=True).stdout.split()
     assert "tracking" in loaded or "arena" in loaded
     assert not set(spared) & set(loaded)
 

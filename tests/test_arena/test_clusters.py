@@ -22,6 +22,7 @@ from arena.worlds import Hex
 pytestmark = pytest.mark.usefixtures("short_ladder")
 RULES, GAMES, SNAPSHOTS = "hex-5/v1", 24, 13
 PAIRS = (SNAPSHOTS + 3) * (SNAPSHOTS + 2)  # with the three rungs, in both seats
+TOURNAMENT = FULL | {"games": GAMES, "anchor": "reference-1024"}
 # Forks its jobs, so that each starts at once. Every line that it reads starts one.
 JOBS = f"""
 import os, sys, traceback, arena.tournament, arena.agents.baselines as baselines
@@ -30,7 +31,7 @@ for line in sys.stdin:
     if not (pid := os.fork()):
         print(os.getpid(), flush=True)
         try:
-            arena.play("*", **{FULL} | dict(games={GAMES}, chunksize=2))
+            arena.play("*", **{TOURNAMENT}, chunksize=2)
         except BaseException:
             traceback.print_exc()
             os._exit(1)
@@ -120,7 +121,7 @@ def test_killed_coordinators_and_two_at_once_leave_exactly_the_games_asked_for(s
     assert survived.games.tolist() == [GAMES] * PAIRS
 
     (root / "ledger.sqlite").unlink()
-    arena.play(run, **FULL | {"games": GAMES})
+    arena.play(run, **TOURNAMENT)
     assert Ledger().results(RULES).equals(survived)
 
 
@@ -147,7 +148,7 @@ def test_a_killed_worker_loses_no_games(start, root, tmp_path):
         options = ["--nthreads", "1", "--no-nanny", "--local-directory", tmp_path, *loopback]
         workers = [start(*command, *options, env=blind) for _ in range(2)]
         wait_for(lambda: len(cluster.scheduler.workers) == 2)
-        options = FULL | {"games": GAMES, "chunksize": 2, "scheduler": cluster.scheduler_address}
+        options = TOURNAMENT | {"chunksize": 2, "scheduler": cluster.scheduler_address}
         job = pool.submit(arena.play, run, **options)
         wait_for(lambda: recorded() > 1000 or job.done())
         workers[0].kill()
@@ -157,7 +158,7 @@ def test_a_killed_worker_loses_no_games(start, root, tmp_path):
     assert survived.games.tolist() == [GAMES] * PAIRS and not (tmp_path / "none").exists()
 
     (root / "ledger.sqlite").unlink()
-    arena.play(run, **FULL | {"games": GAMES})
+    arena.play(run, **TOURNAMENT)
     assert Ledger().results(RULES).equals(survived)
 
 
