@@ -10,38 +10,38 @@ import re
 from collections.abc import Sequence
 
 from . import squares
-from .hexagons import hex_board
+from .hexagons import draw_hex_board
 
-__all__ = ["SHOWN", "as_svg", "as_text", "can_draw", "gallery", "hex_board"]
+__all__ = ["SHOWN", "as_svg", "can_draw", "draw_gallery", "draw_hex_board", "draw_text"]
 
 SHOWN = 4  # boards of a world, in a notebook
 
 
-def _hex_size(rules: str) -> int | None:
+def _find_hex_size(rules: str) -> int | None:
     named = re.match(r"hex-(\d+)/", rules)
     return int(named[1]) if named else None
 
 
 def can_draw(rules: str) -> bool:
     """Tells whether there is a picture for the game that the ledger knows by this name."""
-    return bool(_hex_size(rules) or squares.board_of(rules))
+    return bool(_find_hex_size(rules) or squares.find_board(rules))
 
 
 def as_svg(rules: str, moves: Sequence[str]) -> str:
     """Draws a game after these moves. `can_draw` must allow it."""
-    if board := squares.board_of(rules):
-        return board.svg(moves)
+    if board := squares.find_board(rules):
+        return board.draw_svg(moves)
     stones = ((int(m[1:]) - 1, ord(m[0]) - 97, i % 2, i + 1) for i, m in enumerate(moves))
-    return hex_board(_hex_size(rules) or 0, stones)
+    return draw_hex_board(_find_hex_size(rules) or 0, stones)
 
 
-def as_text(rules: str, moves: Sequence[str]) -> str | None:
+def draw_text(rules: str, moves: Sequence[str]) -> str | None:
     """Writes out a game on a square grid after these moves, or returns None for any other."""
-    board = squares.board_of(rules)
-    return board.text(moves) if board else None
+    board = squares.find_board(rules)
+    return board.draw_text(moves) if board else None
 
 
-def gallery(pictures: Sequence[str], seats: Sequence[int], total: int) -> str:
+def draw_gallery(pictures: Sequence[str], seats: Sequence[int], total: int) -> str:
     """Returns the HTML of a world's first few boards, each with its mover."""
     parts = [
         f"<div>{picture}<br>{('Black', 'White')[seat]} to move</div>"

@@ -11,8 +11,9 @@ import torch
 from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
-from ..worlds import Hex, OpenSpiel, World, chance, check_world, limits
+from ..worlds import Hex, OpenSpiel, World, check_world, limits
 from ..worlds.games import built_in
+from ..worlds.protocol import draw_actions
 from . import plugins, tables
 from .tables import GAME
 
@@ -20,7 +21,9 @@ GameFactory = Callable[[int, Any, torch.device], World]
 _CHECKED_GAMES, _SAMPLED_GAMES = 8, 64
 
 
-def _openspiel(game: str, max_moves: int | None, n_envs: int, size: Any, device: Any) -> World:
+def _start_openspiel(
+    game: str, max_moves: int | None, n_envs: int, size: Any, device: Any
+) -> World:
     return OpenSpiel.initial(n_envs, game, device, boardsize=size, max_moves=max_moves)
 
 
@@ -35,7 +38,7 @@ def game_factory(params: Mapping[str, Any]) -> GameFactory:
     """Returns the factory of the params' game."""
     name, max_moves = str(tables.name_in(GAME, params)), params.get("max_moves")
     if is_openspiel(params):
-        return functools.partial(_openspiel, name, max_moves)
+        return functools.partial(_start_openspiel, name, max_moves)
     if max_moves is not None:
         raise ArenaError(f"max_moves is for OpenSpiel's games, and not for {name}; leave it out.")
     if entry := tables.find(GAME, params):
@@ -66,7 +69,7 @@ def check_training_game(params: Mapping[str, Any]) -> None:
     if tables.find(GAME, params) and isinstance(limits.limit_of(world), limits.DefaultLimit):
         cut_off = 0
         while world.n_envs:
-            world, transition = world.step(chance.draw_actions(world, rng))
+            world, transition = world.step(draw_actions(world, rng))
             cut_off += 0 if transition.truncated is None else int(transition.truncated.sum())
             world = world[~transition.terminal]
         limits.refuse_cut_offs(world, cut_off, _SAMPLED_GAMES)

@@ -48,7 +48,7 @@ def split(text: str) -> tuple[str | None, str]:
     return " ".join((found[1] + counters).split()), "" if is_epd else moves
 
 
-def _attacked(board: str, square: int) -> bool:
+def _is_attacked(board: str, square: int) -> bool:
     """Tells whether a lower-case piece attacks a square."""
     row, column = divmod(square, 8)
     for down, right in itertools.product(range(-2, 3), repeat=2):
@@ -67,7 +67,7 @@ def _attacked(board: str, square: int) -> bool:
     return False
 
 
-def _fault(fen: str) -> str | None:
+def _why_illegal(fen: str) -> str | None:
     """Returns what is wrong with a position, or None."""
     if not (fields := _FIELDS.fullmatch(fen)):
         return f"is not like {START}"
@@ -89,21 +89,20 @@ def _fault(fen: str) -> str | None:
         file = board[ord(passed[0]) - ord("a") :: 8]
         if passed[1] != {"w": "6", "b": "3"}[fields[2]] or file[4:7] != "P..":
             return f"has the en passant square {passed}, which no pawn has just passed"
-    return (
-        "has the side that is not to move in check" if _attacked(board, board.index("K")) else None
-    )
+    is_in_check = _is_attacked(board, board.index("K"))
+    return "has the side that is not to move in check" if is_in_check else None
 
 
 def checked(text: str) -> str:
     """Returns a legal position as a FEN. OpenSpiel and engines crash on many illegal ones."""
     fen, rest = split(text)
-    if fault := _fault(text if fen is None or rest.strip() else fen):
+    if fault := _why_illegal(text if fen is None or rest.strip() else fen):
         raise IllegalMoveError(f"the position {text[:100]!r} {fault}.")
     assert fen
     return re.sub(" 0$", " 1", fen)  # moves count from 1, but some programs write 0
 
 
-def action(state: Any, text: str, decode: Callable[[int, Any], Any]) -> int | None:
+def find_action(state: Any, text: str, decode: Callable[[int, Any], Any]) -> int | None:
     """Returns the one legal action that is written like `Nf3`, `Ngf3`, `Ng1-f3` or `g1f3`, or None.
 
     `decode` is OpenSpiel's `action_to_move`. This is far quicker than naming every legal action.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._errors import RulesError, checked_int
+from .traits import get_traits
 
 _TOLERATED = 0.05  # of the games
 
@@ -16,16 +17,16 @@ class DefaultLimit(int):
 USUAL_LIMIT = DefaultLimit(400)
 
 
-def check_limit(max_moves: Any, **bounds: Any) -> int:
+def validate_limit(max_moves: Any, maximum: int | None = None) -> int:
     """Returns a user's `max_moves` as a whole number, and a default as it is."""
     if isinstance(max_moves, DefaultLimit):
         return max_moves
-    return checked_int("max_moves", max_moves, minimum=1, **bounds)
+    return checked_int("max_moves", max_moves, minimum=1, maximum=maximum)
 
 
 def limit_of(world: Any) -> int | None:
     """Returns the length at which eelo cuts a world's games off, or None if it does not."""
-    return getattr(world, "_move_limit", None)
+    return get_traits(world).max_moves
 
 
 def refuse_cut_offs(world: Any, cut_off: int, games: int) -> None:

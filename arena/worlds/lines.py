@@ -47,7 +47,7 @@ def split(line: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     return (line[0], line[1:]) if line and chess_notation.is_position(line[0]) else ("", line)
 
 
-def _items(text: str) -> list[str]:
+def _split_items(text: str) -> list[str]:
     fen, moves = chess_notation.split(text)
     return ([fen] if fen else []) + _MOVE.findall(_NUMBER.sub(" ", moves))
 
@@ -58,7 +58,7 @@ def checked(openings: Any) -> tuple[tuple[Any, ...], ...]:
         return ()
     try:
         lines = [] if isinstance(openings, str) else list(openings)
-        moves = (_items(x) if isinstance(x, str) else x for x in lines)
+        moves = (_split_items(x) if isinstance(x, str) else x for x in lines)
         result = tuple(tuple(x.tolist() if hasattr(x, "tolist") else x) for x in moves)
     except TypeError:
         result = ()
@@ -75,7 +75,9 @@ def _actions(world: Any, moves: list[Any]) -> torch.Tensor:
         within = [min(max(int(move), -1), world.n_actions) for move in moves]
         actions = torch.tensor(within, device=world.seats.device)
     elif len(moves) > 1:
-        actions = torch.cat([_actions(world[_rows([i], world)], [m]) for i, m in enumerate(moves)])
+        actions = torch.cat(
+            [_actions(world[_make_rows([i], world)], [m]) for i, m in enumerate(moves)]
+        )
     else:
         raise IllegalMoveError(f"{moves[0]!r} is not an action's number.")
     inside = actions.clamp(0, world.n_actions - 1)
@@ -84,11 +86,11 @@ def _actions(world: Any, moves: list[Any]) -> torch.Tensor:
     return actions
 
 
-def _rows(indices: list[int], world: World) -> torch.Tensor:
+def _make_rows(indices: list[int], world: World) -> torch.Tensor:
     return torch.tensor(indices, device=world.seats.device)
 
 
-def _started(
+def _start_lines(
     worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]
 ) -> tuple[Any, list[list[Any]], Sequence[Sequence[Any]]]:
     """Returns the position that each line starts from, its FEN in a list, and its moves.
@@ -105,14 +107,16 @@ def _started(
     return world, world.history(), moves
 
 
-def _reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, list[list[Any]]]:
+def _play_batch(
+    worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]
+) -> tuple[World, list[list[Any]]]:
     """As `reach`, but an illegal move raises without saying which line it is in."""
-    world, played, lines = _started(worldfunc, lines)
+    world, played, lines = _start_lines(worldfunc, lines)
     for ply in range(max(map(len, lines))):
         going = [i for i, line in enumerate(lines) if len(line) > ply]
-        part = world[_rows(going, world)]
+        part = world[_make_rows(going, world)]
         actions = _actions(part, [lines[i][ply] for i in going])
-        world[_rows(going, world)], transition = part.step(actions)
+        world[_make_rows(going, world)], transition = part.step(actions)
         if transition.terminal.any():
             raise IllegalMoveError(f"{lines[going[0]][ply]!r} ends the game.")
         for i, action in zip(going, actions.tolist(), strict=True):
@@ -123,11 +127,11 @@ def _reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World,
 def reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, list[list[Any]]]:
     """Returns the position after each line of names or actions, and each line as actions."""
     try:
-        return _reach(worldfunc, lines)
+        return _play_batch(worldfunc, lines)
     except IllegalMoveError:
         for i, line in enumerate(lines):  # one at a time, to find the line at fault
             try:
-                _reach(worldfunc, [line])
+                _play_batch(worldfunc, [line])
             except IllegalMoveError as error:
                 raise OpeningError(i, str(error)) from None
         raise
@@ -149,14 +153,14 @@ def named(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> list[list[Any
     """Returns lines of actions by the moves' names, if the world has `move_names`."""
     if not lines:
         return []
-    world, names, lines = _started(worldfunc, lines)
+    world, names, lines = _start_lines(worldfunc, lines)
     if not hasattr(world, "move_names"):
         return [list(line) for line in lines]
     going = list(range(len(lines)))
     for ply in range(max(map(len, lines))):
         left = [row for row, i in enumerate(going) if len(lines[i]) > ply]
-        world, going = world[_rows(left, world)], [going[row] for row in left]
-        actions = _rows([lines[i][ply] for i in going], world)
+        world, going = world[_make_rows(left, world)], [going[row] for row in left]
+        actions = _make_rows([lines[i][ply] for i in going], world)
         for i, name in zip(going, world.move_names(actions), strict=True):
             names[i].append(name)
         world = world.step(actions)[0]

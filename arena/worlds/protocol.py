@@ -91,7 +91,7 @@ class World(Protocol):
         """
 
 
-def checked_actions(actions: Any, n_envs: int, device: torch.device) -> torch.Tensor:
+def convert_actions(actions: Any, n_envs: int, device: torch.device) -> torch.Tensor:
     """Returns actions as (n_envs,) int64 on `device`. It checks their form, not their legality."""
     actions = torch.as_tensor(actions, device=device)
     whole_numbers = not (actions.is_floating_point() or actions.dtype == torch.bool)
@@ -103,6 +103,12 @@ def checked_actions(actions: Any, n_envs: int, device: torch.device) -> torch.Te
     return actions.long().contiguous()
 
 
+def draw_actions(world: World, rng: torch.Generator) -> torch.Tensor:
+    """Returns a random legal action for each game."""
+    actions = torch.multinomial(world.valid.float().cpu(), 1, generator=rng)[:, 0]
+    return actions.to(world.seats.device)
+
+
 class TensorWorld:
     """Gives the indexing and the sizes of `World` to a dataclass that keeps its state in tensors.
 
@@ -110,11 +116,11 @@ class TensorWorld:
     `step`.
     """
 
-    def _tensors(self) -> dict[str, torch.Tensor]:
+    def _get_tensors(self) -> dict[str, torch.Tensor]:
         fields = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}  # type: ignore[arg-type]
         return {name: value for name, value in fields.items() if isinstance(value, torch.Tensor)}
 
-    def _rows(self, index: Any) -> torch.Tensor:
+    def _find_rows(self, index: Any) -> torch.Tensor:
         """Turns any index into a one-dimensional tensor of games' indices."""
         if isinstance(index, torch.Tensor) and index.dtype == torch.int64 and index.ndim == 1:
             return index.to(self.device)
@@ -123,12 +129,12 @@ class TensorWorld:
     @property
     def n_envs(self) -> int:
         """The number of games, which is the length of the first tensor field."""
-        return next(iter(self._tensors().values())).shape[0]
+        return next(iter(self._get_tensors().values())).shape[0]
 
     @property
     def device(self) -> torch.device:
         """The device of the first tensor field."""
-        return next(iter(self._tensors().values())).device
+        return next(iter(self._get_tensors().values())).device
 
     @property
     def n_actions(self) -> int:
@@ -149,8 +155,8 @@ class TensorWorld:
         Returns:
             A world with those rows of every tensor field, and the other fields as they are.
         """
-        rows = self._rows(index)
-        picked = {name: value[rows] for name, value in self._tensors().items()}
+        rows = self._find_rows(index)
+        picked = {name: value[rows] for name, value in self._get_tensors().items()}
         return dataclasses.replace(self, **picked)  # type: ignore[type-var]
 
     def __setitem__(self, index: Any, other: Self) -> None:
@@ -160,6 +166,6 @@ class TensorWorld:
             index: A mask, indices, a slice or one index.
             other: A world with a game for each one picked.
         """
-        rows = self._rows(index)
-        for name, value in self._tensors().items():
+        rows = self._find_rows(index)
+        for name, value in self._get_tensors().items():
             value[rows] = getattr(other, name)

@@ -152,8 +152,8 @@ app = typer.Typer()
 def main(how: str):
     torch.set_num_threads(2)
     rules = start, legal, play, result, observe
-    CompiledGame._limit = lambda *_: 100  # the trial stays short of the loop
-    game = CompiledGame("g", *rules, n_actions=2, obs_shape=1)
+    # The limit keeps the trial short of the loop.
+    game = CompiledGame("g", *rules, n_actions=2, obs_shape=1, max_moves=100)
     world, zeros = game.initial(8), torch.zeros(8, dtype=torch.int64)
     agents = {"rung": ReferenceAgent(8), "search": SearchAgent(FCModel((1,), 2), 4)}
     move = agents.get(how, lambda world: world.step(zeros))

@@ -1,5 +1,6 @@
 """The game kit, as a user meets it. test_games.py has the games that are built on it."""
 
+import functools
 import pickle
 import re
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from arena._ledger import Ledger
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
 from arena.search import reference
 from arena.search.settings import Settings
-from arena.worlds import CompiledGame, check_world, lines
+from arena.worlds import CompiledGame, PythonGame, check_world, lines
 
 TAKES = [1, 2, 3]
 
@@ -46,16 +47,22 @@ def observe(state, seat, obs):
     obs[state[0]] = 1
 
 
-def pile(**changes):
+COMPILED = functools.partial(CompiledGame, "pile")
+EITHER = pytest.mark.parametrize("kind", [COMPILED, PythonGame], ids=["compiled", "plain"])
+
+
+def pile(kind=COMPILED, **changes):
     """`toys.Pile` on the kit, which has draws and extra turns."""
     rules = {"start": start, "legal": legal, "play": play, "result": result, "observe": observe}
-    return CompiledGame("pile", **rules | {"n_actions": 3, "obs_shape": (10,)} | changes)
+    return kind(**rules | {"n_actions": 3, "obs_shape": (10,)} | changes)
 
 
+@EITHER
 @pytest.mark.slow
-def test_it_is_the_same_world_as_one_written_in_tensors():
-    check_world(pile().initial)
-    ours, theirs = pile().initial(50), Pile.initial(50)
+def test_it_is_the_same_world_as_one_written_in_tensors(kind):
+    game, named = pile(kind), "kit/pile/" if kind is COMPILED else ""
+    check_world(game.initial)
+    ours, theirs = game.initial(50), Pile.initial(50)
     for ply in range(30):
         for name in ("seats", "valid", "obs"):
             assert torch.equal(getattr(ours, name), getattr(theirs, name))
@@ -64,11 +71,11 @@ def test_it_is_the_same_world_as_one_written_in_tensors():
         assert torch.equal(got.terminal, expected.terminal) and torch.equal(
             got.rewards, expected.rewards
         )
-    assert ours.states[:, 0].tolist() == theirs.left.tolist()
-    assert torch.equal(lines.reach(pile().initial, ours.history())[0].obs, ours.obs)
+    assert np.array(ours.states)[:, 0].tolist() == theirs.left.tolist()
+    assert torch.equal(lines.reach(game.initial, ours.history())[0].obs, ours.obs)
     for copy in (pickle.loads(pickle.dumps(ours)), cloudpickle.loads(cloudpickle.dumps(ours))):
-        assert torch.equal(copy.obs, ours.obs) and copy.rules == "kit/pile/max-400/v1"
-    empty = pile().initial(0)
+        assert torch.equal(copy.obs, ours.obs) and copy.rules == f"{named}max-400/v1"
+    empty = game.initial(0)
     assert empty.obs.shape == (0, 10) and empty.step(torch.empty(0))[0].history() == []
 
 
@@ -88,26 +95,32 @@ def test_its_reference_player_plays_a_small_game_perfectly():
         assert pile_values(left)[action] == max(pile_values(left))
 
 
+@EITHER
 @pytest.mark.slow
-def test_a_game_has_sizes_names_and_a_limit():
+def test_a_game_has_sizes_names_and_a_limit(kind):
     game = pile(
+        kind,
         boardsize=9,
         obs_shape=lambda size: size + 1,
         move_names=["one", "two", "three"],
         max_moves=2,
     )
     world = game.initial(1, 20)
-    assert (world.obs_shape, world.rules) == ((21,), "kit/pile-20/max-2/v1")
+    named, mover = ("kit/pile-20/", "\nSeat 1 to move") if kind is COMPILED else ("", "")
+    assert (world.obs_shape, world.boardsize, world.rules) == ((21,), 20, f"{named}max-2/v1")
     world, first = world.step(world.parse_moves([" Three"]))
-    assert world.history() == [["three"]] and "[17]\nSeat 1 to move" in repr(world)
+    assert world.history() == [["three"]] and repr(world).endswith(f"[17]{mover}")
     world, second = world.step(torch.tensor([0]))
     assert (first.terminal.item(), second.terminal.item()) == (False, True)
+    assert second.truncated.item()
     assert second.rewards.tolist() == [[0, 0]] and world.history() == [[]]
     with pytest.raises(IllegalMoveError, match="those include one, two, three"):
         world.parse_moves(["four"])
     for action in (-1, 3):
         with pytest.raises(IllegalMoveError, match=f"game 0: action {action}"):
             world.step(torch.tensor([action]))
+        with pytest.raises(IllegalMoveError, match=f"game 0: action {action}"):
+            world.move_names([action])
 
 
 @dataclass
@@ -171,7 +184,7 @@ def calls_what_numba_lacks(state, seat, obs):
         ({"observe": overflows}, "overflows. gives another answer when it is compiled"),
         ({"observe": print}, "observe must be a plain function"),
         ({"start": lambda: [9]}, r"start returned \[9\]; it must return a NumPy array"),
-        ({"start": lambda: 1 / 0}, "start raised ZeroDivisionError"),
+        ({"start": lambda: 1 / 0}, "start failed at .*ZeroDivisionError"),
         ({"move_names": ["a", "a", "b"]}, "3 different names"),
         ({"n_actions": lambda size: size}, "give the usual one as boardsize"),
     ],
@@ -180,6 +193,24 @@ def test_a_mistake_is_named_in_a_line(changes, complaint):
     with pytest.raises(ArenaError, match=complaint) as caught:
         pile(**changes).initial(1)
     assert "\n" not in str(caught.value) and len(str(caught.value)) < 500
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"legal": overruns}, r"legal failed at .*test_kit.py, line \d+: IndexError"),
+        ({"legal": lambda state, seat: [1, 1, 1]}, "a third argument if the game is given"),
+        ({"legal": lambda state, seat, mask: None}, "legal found no action for seat 0"),
+        ({"legal": lambda state, seat, mask: state > 0}, "legal returned a value; it must fill"),
+        ({"play": returns_the_state}, "returned an array; it must change the state in place"),
+        ({"result": lambda state, seat, action: 0}, "result ends every game at once"),
+        ({"observe": lambda state, seat, obs: None}, "observe leaves obs as zeros"),
+        ({"obs_shape": (0,)}, "Each side of obs_shape"),
+    ],
+)
+def test_a_mistake_is_named_without_compiling_too(changes, complaint):
+    with pytest.raises(ArenaError, match=complaint):
+        pile(PythonGame, **changes).initial(1)
 
 
 ORDER, RAGGED = [[0, 1], [1, 0]], [[1], [2, 3]]

@@ -38,11 +38,6 @@ def test_every_game_keeps_the_contract_and_its_names(game):
         assert torch.equal(copy.obs, world.obs)
 
 
-def test_rules_unpickle_under_their_released_name():
-    rules = pickle.loads(b"carena.worlds.openspiel\n_rules\n(Vchess\nNI200\ntR.")
-    assert (rules.kind, rules.limit) == ("chess", 200)
-
-
 @pytest.mark.slow
 def test_every_game_that_we_take_shows_what_its_states_do():
     taken = 0

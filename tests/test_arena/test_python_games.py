@@ -4,7 +4,7 @@ import torch
 from toys import Pile
 
 from arena import ArenaError, IllegalMoveError
-from arena.worlds import PythonGame, TicTacToe, check_world
+from arena.worlds import PythonGame, TicTacToe, check_world, lines
 
 LINES = [*np.arange(9).reshape(3, 3), *np.arange(9).reshape(3, 3).T, [0, 4, 8], [2, 4, 6]]
 
@@ -58,6 +58,13 @@ def test_states_are_copies_and_a_long_game_is_drawn():
         noughts().initial(1, 3)
 
 
+def test_moves_stay_numbers_unless_they_are_given_names():
+    assert lines.named(noughts().initial, [[4, 0]]) == [[4, 0]]
+    game = noughts(move_names="abcdefghi")
+    assert lines.named(game.initial, [[4, 0]]) == [["e", "a"]]
+    assert lines.reach(game.initial, [["E", "a"]])[0].history() == [["e", "a"]]
+
+
 @pytest.mark.parametrize(
     ("changes", "told"),
     [
@@ -66,12 +73,17 @@ def test_states_are_copies_and_a_long_game_is_drawn():
             {"legal": lambda cells, seat: [1] * cells.count(None)},
             r"of shape \(9,\) as at the start",
         ),
-        ({"result": lambda cells, seat: 0}, "Every first move ends the game"),
-        ({"result": lambda cells, seat: False}, "result gave False"),
-        ({"result": lambda cells, seat: 1e-4}, "must be None, 1, 0 or -1"),
+        ({"result": lambda cells, seat: 0}, "result ends every game at once"),
+        ({"result": lambda cells, seat: False}, "result returned False"),
+        ({"result": lambda cells, seat: 1e-4}, "must return None .* 1, 0 or -1"),
         ({"observe": lambda cells, seat: "x"}, "observe gave 'x'"),
         ({"mover": lambda cells: -1}, "mover gave -1"),
         ({"play": lambda cells, seat, a: 1 / 0}, r"play failed at .*games.py, line \d+: ZeroDiv"),
+        ({"observe": lambda cells, seat: [np.nan]}, "observe gave NaN"),
+        ({"legal": lambda cells, seat, mask: None}, "a third argument if the game is given n_act"),
+        ({"n_actions": 9}, "both n_actions and obs_shape"),
+        ({"n_actions": 9, "obs_shape": 18, "mover": len}, "and no mover"),
+        ({"move_names": "abc"}, "9 different names"),
         ({"start": [0]}, "start must be a function"),
     ],
 )

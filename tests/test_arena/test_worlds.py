@@ -7,6 +7,7 @@ from toys import Pile
 
 from arena import ArenaError, IllegalMoveError
 from arena.worlds import Hex, Transition, World, check_world
+from arena.worlds.traits import Traits, get_traits
 
 
 @pytest.mark.slow
@@ -58,6 +59,17 @@ class Narrow(Pile):
         return super().valid.int()
 
 
+class Dicey(Pile):
+    _traits = Traits(has_chance=True)
+
+
+def test_a_world_that_declares_nothing_has_the_usual_traits():
+    world = Pile.initial(1)
+    assert get_traits(world) == Traits()
+    world.omits_history = True
+    assert get_traits(world) == Traits(omits_history=True)
+
+
 @pytest.mark.parametrize(
     ("broken", "complaint"),
     [
@@ -67,6 +79,7 @@ class Narrow(Pile):
         (Endless, "must end within"),
         (Forgetful, "whole state"),
         (Narrow, "valid must be a torch.bool"),
+        (Dicey, "it has chance in it"),
     ],
 )
 def test_the_contract_names_the_broken_rule(broken, complaint):

@@ -1,1 +1,1 @@
-"""Worlds made of games that are Python objects."""
+"""Games whose states are Python objects: one world that batches them, and an adapter for each."""

@@ -1,26 +1,30 @@
-"""A game whose rules are any Python functions, and its world."""
+"""A game whose five functions run as they are, and its adapter."""
 
 from __future__ import annotations
 
 import copy
+import itertools
 import pickle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 
-from tracking._support.exits import get_user_errors
+from ..._errors import ArenaError, RulesError
+from ..contract.chance import trace_games
+from ..kit.description import STARTS, GameDescription
+from ..kit.plain_rules import ENDS_AT_ONCE, SHOWS_NOTHING, PlainRules, ReturningRules
+from ..limits import USUAL_LIMIT
+from ..moves.names import MoveNames
+from ..protocol import draw_actions
+from ..traits import Traits
+from .batch import NamingWorld, PythonWorld, make_objects
 
-from ..._errors import ArenaError, IllegalMoveError, RulesError, checked_int, failure
-from ..._kernels import hardware
-from ..chance import trace_games
-from ..limits import USUAL_LIMIT, check_limit
-from ..protocol import Transition, checked_actions
-
-# `start` is called so often. The first few states are played out, and later ones if they are new.
-_STARTS, _ALIKE_STARTS, _UNLIKE_STARTS = 64, 8, 16
+# Of the states that `start` gives, the first few are played out, and later ones if they are new.
+_ALIKE_STARTS, _UNLIKE_STARTS = 8, 16
+_CPU = torch.device("cpu")
 
 
 @dataclass(eq=False, slots=True)
@@ -28,14 +32,79 @@ class _Position:
     """A state that is never changed, with what the rules have said of it so far."""
 
     state: Any
-    seat: int
-    moves: int
+    seat: int = 0  # -1 once the game is over
+    moves: tuple[int, ...] = ()
+    reward: int = 0  # seat 0's
     legal: np.ndarray | None = None
     obs: np.ndarray | None = None
 
 
-def _objects(positions: list[_Position]) -> np.ndarray:
-    return np.fromiter(positions, object, len(positions))
+class _Adapter:
+    """A `NamingAdapter` for a `PythonGame` on one size of board. Its states are positions."""
+
+    names: MoveNames
+
+    def __init__(
+        self, plain: PlainRules, start: Any, size: int | None, ledger_name: str, traits: Traits
+    ) -> None:
+        self.plain, self.start, self.boardsize = plain, _Position(start), size
+        self.ledger_name, self.traits = ledger_name, traits
+        self.n_actions = len(self.load_legal(self.start))
+        self.obs_shape = self._load_obs(self.start).shape
+
+    def load_legal(self, position: _Position) -> np.ndarray:
+        if position.legal is None:
+            position.legal = self.plain.find_legal(position.state, position.seat)
+        return position.legal
+
+    def _load_obs(self, position: _Position) -> np.ndarray:
+        if position.obs is None:
+            position.obs = self.plain.observe(position.state, position.seat)
+        return position.obs
+
+    def play_move(self, before: _Position, action: int) -> _Position:
+        state, seat, reward = self.plain.play_move(self.copy_state(before), before.seat, action)
+        moves, first = (*before.moves, action), reward * (1 - 2 * before.seat)
+        return _Position(state, -1 if seat is None else seat, moves, first)
+
+    def start_games(self, count: int) -> np.ndarray:
+        return make_objects(itertools.repeat(self.start), count)
+
+    def find_seats(self, states: np.ndarray) -> np.ndarray:
+        return np.array([position.seat for position in states], np.int64)
+
+    def find_legal(self, states: np.ndarray) -> np.ndarray:
+        return np.array(list(map(self.load_legal, states)), bool).reshape(-1, self.n_actions)
+
+    def observe(self, states: np.ndarray, seats: np.ndarray) -> np.ndarray:
+        return np.array(list(map(self._load_obs, states)), np.float32)
+
+    def play_moves(self, states: np.ndarray, actions: list[int]) -> np.ndarray:
+        return make_objects(map(self.play_move, states, actions), len(states))
+
+    def count_moves(self, states: np.ndarray) -> np.ndarray:
+        return np.array([len(position.moves) for position in states])
+
+    def is_legal(self, state: _Position, action: int) -> bool:
+        return self.has_name(state, action) and self.load_legal(state)[action]
+
+    def get_reward(self, state: _Position) -> float:
+        return state.reward
+
+    def copy_state(self, state: _Position) -> Any:
+        return copy.deepcopy(state.state)
+
+    def has_name(self, state: _Position, action: int) -> bool:
+        return 0 <= action < self.n_actions
+
+    def name_move(self, state: _Position, action: int) -> str:
+        return self.names[action]
+
+    def find_action(self, state: _Position, name: str) -> int:
+        return self.names.find_action(name, self.load_legal(state))
+
+    def list_moves(self, state: _Position, coordinates: bool) -> list[str]:
+        return [self.names[action] for action in state.moves]
 
 
 def _pickle_state(state: Any) -> bytes | None:
@@ -45,8 +114,21 @@ def _pickle_state(state: Any) -> bytes | None:
         return None
 
 
-class PythonGame:
+def _is_obs_written(world: PythonWorld) -> bool:
+    """Tells whether a random game, in a world of one, ever shows anything but zeros."""
+    rng = torch.Generator().manual_seed(0)
+    while not world.obs.any():
+        world, transition = world.step(draw_actions(world, rng))
+        if transition.terminal.all():
+            return False
+    return True
+
+
+class PythonGame(GameDescription[PythonWorld]):
     """A game whose rules are any Python functions, such as those of a project that you have.
+
+    Given `n_actions` and `obs_shape`, it takes the same functions and options as `CompiledGame`,
+    and does not compile them. Without those two, the functions return their answers, as below.
 
     The *state* is any object that `copy.deepcopy` can copy, and a *seat* is 0 or 1. The games step
     one at a time, so the reference ladder is slow on them: count from a lower rung or a snapshot.
@@ -63,7 +145,12 @@ class PythonGame:
             `seat`, which has just moved.
         observe: `observe(state, seat)` returns the array that a network sees.
         mover: `mover(state)` returns the seat that is to move. With None the turns alternate.
-        boardsize: The usual size, for a game that has several. `start` then takes the size.
+            It is not for a game with `n_actions`, whose `play` returns that seat.
+        n_actions: The number of actions, for rules that are written as for a `CompiledGame`.
+        obs_shape: The shape of an observation, for such rules.
+        move_names: A name for each action, with no spaces. With None they go by number.
+        boardsize: The usual size, for a game that has several. `start` then takes the size, and
+            `n_actions`, `obs_shape` and `move_names` may be functions of it.
         max_moves: The length at which a game is cut off and drawn, counting both players' moves.
             Unless you give it, cutting off more than 5% of the games is an error.
         version: Raise this when you change the rules, and the ledger keeps old results apart.
@@ -93,266 +180,72 @@ class PythonGame:
     def __init__(
         self,
         start: Callable[..., Any],
-        legal: Callable[[Any, int], Any],
+        legal: Callable[..., Any],
         play: Callable[[Any, int, int], Any],
-        result: Callable[[Any, int], float | None],
-        observe: Callable[[Any, int], Any],
+        result: Callable[..., float | None],
+        observe: Callable[..., Any],
         *,
         mover: Callable[[Any], int] | None = None,
+        n_actions: int | Callable[[int], int] | None = None,
+        obs_shape: Sequence[int] | Callable[[int], Sequence[int]] | None = None,
+        move_names: Sequence[str] | Callable[[int], Sequence[str]] | None = None,
         boardsize: int | None = None,
         max_moves: int = USUAL_LIMIT,
         version: int = 1,
         omits_history: bool = False,
     ) -> None:
-        self._rules: dict[str, Any] = {"start": start, "legal": legal, "play": play}
-        self._rules |= {"result": result, "observe": observe} | ({"mover": mover} if mover else {})
-        for role, rule in self._rules.items():
-            if not callable(rule):
-                raise ArenaError(f"{role} must be a function, not a {type(rule).__name__}.")
-        self._boardsize, self._version = boardsize, version
-        self._max_moves = check_limit(max_moves)
-        self._omits_history = bool(omits_history)
-        self._starts: dict[int | None, _Position] = {}
-
-    def initial(
-        self, n_envs: int, boardsize: int | None = None, device: str | torch.device = "cpu"
-    ) -> PythonWorld:
-        """Starts new games.
-
-        Args:
-            n_envs: The number of games.
-            boardsize: The size of the board. None is the usual one.
-            device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
-
-        Returns:
-            A world of `n_envs` games, each at its start.
-
-        Raises:
-            ArenaError: If the game has no such size, or there is a mistake in its rules.
-        """
-        if boardsize is not None and self._boardsize is None:
+        self._fills_arrays = n_actions is not None
+        if self._fills_arrays != (obs_shape is not None) or (self._fills_arrays and mover):
             raise ArenaError(
-                f"The game has one size, so it takes no boardsize of {boardsize}; leave that out, "
-                "or give PythonGame boardsize= and a start that takes the size."
+                "Give both n_actions and obs_shape, and no mover, for rules that are written as "
+                "for a CompiledGame; give neither for rules that return their answers."
             )
-        size = self._boardsize if boardsize is None else boardsize
-        if size not in self._starts:
-            self._starts[size] = self._start(size)
-        start, n_envs = self._starts[size], checked_int("n_envs", n_envs, minimum=0)
-        return PythonWorld(self, start, _objects([start] * n_envs), hardware.resolve(device))
+        functions: dict[str, Any] = {"start": start, "legal": legal, "play": play}
+        functions |= {"result": result, "observe": observe} | ({"mover": mover} if mover else {})
+        sized = {"n_actions": n_actions, "obs_shape": obs_shape, "move_names": move_names}
+        super().__init__("", functions, sized, boardsize, max_moves, version, omits_history)
 
-    def _call_start(self, size: int | None) -> _Position:
-        return _Position(
-            copy.deepcopy(self._call("start", *([] if size is None else [size]))), 0, 0
-        )
+    def _make_world(self, board: _Adapter, n_envs: int, device: torch.device) -> PythonWorld:
+        # With no names, the ledger holds kept games and openings as numbers, and not as text.
+        has_names = self._fills_arrays or self._sized["move_names"] is not None
+        return (NamingWorld if has_names else PythonWorld)(board, board.start_games(n_envs), device)
 
-    def _start(self, size: int | None) -> _Position:
-        start = self._call_start(size)
-        first_moves = np.flatnonzero(self._legal(start, start)).tolist()
-        if self._max_moves > 1 and all(self._after(start, a)[1] is not None for a in first_moves):
-            raise RulesError("Every first move ends the game; result must be None until the end.")
-        self._observe(start, start)
-        self._refuse_random_start(start, size)
-        return start
+    def _make_board(self, size: int | None) -> _Adapter:
+        if self._fills_arrays:
+            plain = PlainRules(self._name, self._functions, self._read_shapes(size))
+        else:
+            plain = ReturningRules(self._name, self._functions, {})
+        start, traits = self._call_start(size), self._read_traits(size)
+        board = _Adapter(plain, start, size, self._name_rules(size), traits)
+        board.names = MoveNames(self._read_option("move_names", size), board.n_actions)
+        if traits.max_moves != 1:
+            first_moves = np.flatnonzero(board.load_legal(board.start)).tolist()
+            if all(board.play_move(board.start, action).seat < 0 for action in first_moves):
+                plain.fail("result", ENDS_AT_ONCE)
+            if self._fills_arrays and not _is_obs_written(self._make_world(board, 1, _CPU)):
+                plain.fail("observe", SHOWS_NOTHING)
+        self._refuse_random_start(board)
+        return board
 
-    def _refuse_random_start(self, start: _Position, size: int | None) -> None:
+    def _refuse_random_start(self, board: _Adapter) -> None:
         """Calls `start` again, and compares the games that follow.
 
         The states cannot settle it. They may differ in an id, or be equal with a deal kept outside.
         """
 
-        def trace(position: _Position) -> list[list[bytes]]:
-            return trace_games(
-                PythonWorld(self, position, _objects([position]), torch.device("cpu"))
-            )
+        def trace_from(start: _Position) -> list[list[bytes]]:
+            restarting = copy.copy(board)
+            restarting.start = start
+            return trace_games(self._make_world(restarting, 1, _CPU))
 
-        expected, seen = trace(start), set[bytes | int]()
-        for call in range(_STARTS):
-            other = self._call_start(size)
-            key = _pickle_state(other.state) or call
+        expected, seen = trace_from(board.start), set[bytes | int]()
+        for call in range(STARTS):
+            other = self._call_start(board.boardsize)
+            key = _pickle_state(other) or call
             is_new = key not in seen and len(seen) < _UNLIKE_STARTS
-            if (is_new or call < _ALIKE_STARTS) and trace(other) != expected:
+            if (is_new or call < _ALIKE_STARTS) and trace_from(_Position(other)) != expected:
                 raise RulesError(
                     "The same moves gave different games; take any random numbers out of start and "
                     "the other rules, since eelo cannot rate a random start or other chance."
                 )
             seen.add(key)
-
-    def _call(self, role: str, *args: Any) -> Any:
-        try:
-            return self._rules[role](*args)
-        except get_user_errors() as error:
-            raise RulesError(f"The game's {role} failed{failure(error)}") from error
-
-    def _array(self, role: str, position: _Position, like: np.ndarray | None) -> np.ndarray:
-        """Returns a copy of what a rule says of a position, which must have the shape of `like`."""
-        answer = self._call(role, position.state, position.seat)
-        try:
-            array = np.asarray(answer).astype(np.float32)
-        except (TypeError, ValueError):
-            array = np.zeros((), np.float32)
-        if not array.ndim or (like is not None and array.shape != like.shape):
-            shape = "" if like is None else f", of shape {like.shape} as at the start"
-            raise RulesError(
-                f"The game's {role} gave {answer!r:.60}; it must give an array{shape}."
-            )
-        return array
-
-    def _legal(self, position: _Position, start: _Position) -> np.ndarray:
-        if position.legal is None:
-            mask = self._array("legal", position, start.legal)
-            if mask.ndim > 1 or not mask.any() or (mask != mask.astype(bool)).any():
-                raise RulesError(
-                    f"The game's legal gave {mask.tolist()!r:.60}; it must give a 1 or a 0 for "
-                    "every action, with at least one 1."
-                )
-            position.legal = mask.astype(bool)
-        return position.legal
-
-    def _observe(self, position: _Position, start: _Position) -> np.ndarray:
-        if position.obs is None:
-            position.obs = self._array("observe", position, start.obs)
-        return position.obs
-
-    def _after(self, position: _Position, action: int) -> tuple[_Position, float | None, bool]:
-        """Returns the position after a move, seat 0's reward if it ends, and if it is cut off."""
-        state, seat = copy.deepcopy(position.state), position.seat
-        if (played := self._call("play", state, seat, action)) is not None:
-            state = played
-        result = self._call("result", state, seat)
-        if isinstance(result, bool | np.bool_) or result not in (None, 1, 0, -1):
-            raise RulesError(f"The game's result gave {result!r:.60}; it must be None, 1, 0 or -1.")
-        if result is not None or position.moves + 1 == self._max_moves:
-            return position, float(result or 0) * (1 - 2 * seat), result is None
-        seat = self._call("mover", state) if "mover" in self._rules else 1 - seat
-        if seat not in (0, 1):
-            raise RulesError(f"The game's mover gave {seat!r:.60}; it must give the seat, 0 or 1.")
-        return _Position(state, int(seat), position.moves + 1), None, False
-
-
-class PythonWorld:
-    """A batch of games of a `PythonGame`. Start from `PythonGame.initial`, not this constructor.
-
-    Args:
-        game: The rules.
-        start: The position that each game starts from.
-        positions: An array with each game's position.
-        device: Where the tensors that it returns are put.
-    """
-
-    def __init__(
-        self, game: PythonGame, start: _Position, positions: np.ndarray, device: torch.device
-    ) -> None:
-        self._game, self._start, self._positions, self.device = game, start, positions, device
-
-    @property
-    def rules(self) -> str:
-        """The end of the ledger's name for the game, with its limit on moves and its version."""
-        return f"max-{self._game._max_moves}/v{self._game._version}"
-
-    @property
-    def omits_history(self) -> bool:
-        """Whether `obs` leaves out something that both players know from the moves so far."""
-        return self._game._omits_history
-
-    @property
-    def _move_limit(self) -> int:
-        return self._game._max_moves
-
-    @property
-    def states(self) -> list[Any]:
-        """A copy of each game's state, for an agent that works on those."""
-        return [copy.deepcopy(position.state) for position in self._positions]
-
-    @property
-    def n_envs(self) -> int:
-        """The number of games."""
-        return len(self._positions)
-
-    @property
-    def n_actions(self) -> int:
-        """The number of actions, legal or not."""
-        return len(self._game._legal(self._start, self._start))
-
-    @property
-    def obs_shape(self) -> tuple[int, ...]:
-        """The shape of one game's observation."""
-        return self._game._observe(self._start, self._start).shape
-
-    def _tensor(self, rows: Iterable[Any], dtype: Any, *shape: int) -> torch.Tensor:
-        return torch.from_numpy(np.array(list(rows), dtype).reshape(-1, *shape)).to(self.device)
-
-    @property
-    def seats(self) -> torch.Tensor:
-        """(n_envs,) int64: who is to move, 0 or 1."""
-        return self._tensor((position.seat for position in self._positions), np.int64)
-
-    @property
-    def valid(self) -> torch.Tensor:
-        """(n_envs, n_actions) bool: the legal actions."""
-        masks = (self._game._legal(position, self._start) for position in self._positions)
-        return self._tensor(masks, bool, self.n_actions)
-
-    @property
-    def obs(self) -> torch.Tensor:
-        """(n_envs, *obs_shape) float32: what the mover sees."""
-        seen = (self._game._observe(position, self._start) for position in self._positions)
-        return self._tensor(seen, np.float32, *self.obs_shape)
-
-    def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
-        """Plays a move in each game, and leaves this world as it was.
-
-        Args:
-            actions: (n_envs,) int64: a legal action for each game.
-
-        Returns:
-            The new world, in which games that ended have started again, and the `Transition`.
-
-        Raises:
-            IllegalMoveError: If there is not one action for each game, or an action is illegal.
-        """
-        game, start, positions, rewards, cuts = self._game, self._start, [], [], []
-        for i, action in enumerate(checked_actions(actions, self.n_envs, self.device).tolist()):
-            legal = game._legal(self._positions[i], start)
-            if not (0 <= action < len(legal) and legal[action]):
-                raise IllegalMoveError(
-                    f"Illegal move in game {i}: action {action}; pick from world.valid."
-                )
-            position, reward, cut = game._after(self._positions[i], action)
-            positions.append(position if reward is None else start)
-            rewards.append(reward)
-            cuts.append(cut)
-        transition = Transition(
-            self._tensor((reward is not None for reward in rewards), bool),
-            self._tensor(((r, -r) if r else (0, 0) for r in rewards), np.float32, 2),
-            self._tensor(cuts, bool),
-        )
-        return type(self)(game, start, _objects(positions), self.device), transition
-
-    def _rows(self, index: Any) -> np.ndarray:
-        index = index.cpu().numpy() if isinstance(index, torch.Tensor) else index
-        return np.arange(self.n_envs)[index].reshape(-1)
-
-    def __getitem__(self, index: Any) -> Self:
-        """Copies some of the games.
-
-        Args:
-            index: A mask, indices, a slice or one index.
-
-        Returns:
-            A world of those games.
-        """
-        return type(self)(self._game, self._start, self._positions[self._rows(index)], self.device)
-
-    def __setitem__(self, index: Any, other: Self) -> None:
-        """Overwrites some of the games.
-
-        Args:
-            index: A mask, indices, a slice or one index.
-            other: A world with a game for each one picked.
-        """
-        self._positions[self._rows(index)] = other._positions
-
-    def __repr__(self) -> str:
-        title = f"PythonWorld({self.n_envs} games, {self.device})"
-        return f"{title}\n{self._positions[0].state}" if self.n_envs == 1 else title

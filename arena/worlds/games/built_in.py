@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from ..kit import CompiledGame, CompiledWorld
-from ..protocol import World
+from ..protocol import Transition, World
 
 GAMES: dict[str, BuiltInGame] = {}
 
 
-@functools.cache
-def cell_names(size: int) -> list[str]:
-    """Returns `a1`, `b1` and so on, row by row."""
-    return [f"{chr(ord('a') + column)}{row + 1}" for row in range(size) for column in range(size)]
+def make_transition(over: torch.Tensor, rewards: torch.Tensor, seats: torch.Tensor) -> Transition:
+    """Returns the transition of a step in tensors, from the rewards of the `seats` that moved."""
+    first = (rewards * (1 - 2 * seats)).float()
+    return Transition(over, torch.stack([first, -first], 1))
 
 
-def _named(name: str) -> BuiltInGame:
+def _get_game(name: str) -> BuiltInGame:
     return GAMES[name]
 
 
@@ -40,17 +41,15 @@ class BuiltInGame(CompiledGame):
         **options: Any,
     ) -> None:
         super().__init__(*args, **options)
-        self._longest, self._named, self._tensors = longest, ledger_name, as_tensors
+        self._sized |= {"max_moves": longest, "ledger_name": ledger_name}
+        self._as_tensors = as_tensors
         GAMES[self._name] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _named, (self._name,)
+        return _get_game, (self._name,)
 
-    def _limit(self, size: Any) -> int:
-        return self._longest(size)
+    def _name_rules(self, size: int | None) -> str:
+        return self._read_option("ledger_name", size)
 
-    def _ledger_name(self, size: Any) -> str:
-        return self._named(size)
-
-    def _as_tensors(self, world: CompiledWorld) -> World:
-        return self._tensors(world)
+    def _convert_to_tensors(self, world: CompiledWorld) -> World:
+        return self._as_tensors(world)

@@ -18,13 +18,14 @@ import torch
 from ..._errors import checked_int
 from ..kit import CompiledWorld
 from ..kit.calls import STATE
+from ..moves.names import name_cells
 from ..protocol import TensorWorld, Transition, World
-from .built_in import BuiltInGame, cell_names
+from .built_in import BuiltInGame, make_transition
 
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 
 
-def _run(board: Any, row: int, column: int, down: int, right: int) -> int:
+def _count_run(board: Any, row: int, column: int, down: int, right: int) -> int:
     """Counts the stones like this one that follow it in one direction."""
     stone, count = board[row, column], 0
     r, c = row + down, column + right
@@ -33,89 +34,11 @@ def _run(board: Any, row: int, column: int, down: int, right: int) -> int:
     return count
 
 
-def _score(board: Any, row: int, column: int, length: int) -> int | None:
-    """Returns the result for the seat that has just placed a stone here."""
-    for down, right in _DIRECTIONS:
-        both = _run(board, row, column, down, right) + _run(board, row, column, -down, -right)
-        if both + 1 >= length:
-            return 1
-    for cell in board[::-1].flat:
-        if cell == 0:
-            return None
-    return 0
-
-
-def _planes(board: Any, obs: Any, first: int, second: int, third: int) -> None:
-    """Marks the cells that hold each of three values, a plane for each."""
-    for r in range(board.shape[0]):
-        for c in range(board.shape[1]):
-            obs[0, r, c] = board[r, c] == first
-            obs[1, r, c] = board[r, c] == second
-            obs[2, r, c] = board[r, c] == third
-
-
-def _empty_cells(board: Any, seat: int, mask: Any) -> None:
-    for r in range(board.shape[0]):
-        for c in range(board.shape[1]):
-            mask[r * board.shape[1] + c] = board[r, c] == 0
-
-
-def _place(board: Any, seat: int, action: int) -> int:
-    board[action // board.shape[1], action % board.shape[1]] = 1 + seat
-    return 1 - seat
-
-
-# Connect Four. Row 0 is the bottom.
-
-
-def _open_columns(board: Any, seat: int, mask: Any) -> None:
-    for column in range(7):
-        mask[column] = board[5, column] == 0
-
-
-def _height(board: Any, column: int) -> int:
+def _count_height(board: Any, column: int) -> int:
     height = 0
-    for row in range(6):
+    for row in range(len(board)):
         height += board[row, column] != 0
     return height
-
-
-def _drop(board: Any, seat: int, action: int) -> int:
-    board[_height(board, action), action] = 1 + seat
-    return 1 - seat
-
-
-def _four(board: Any, seat: int, action: int) -> int | None:
-    return _score(board, _height(board, action) - 1, action, 4)
-
-
-def _observe_connect_four(board: Any, seat: int, obs: Any) -> None:
-    _planes(board, obs, 1, 2, 0)
-    obs[3] = seat
-
-
-# Tic-tac-toe.
-
-
-def _three(board: Any, seat: int, action: int) -> int | None:
-    return _score(board, action // 3, action % 3, 3)
-
-
-def _observe_tic_tac_toe(board: Any, seat: int, obs: Any) -> None:
-    _planes(board, obs, 0, 2, 1)
-    obs[3] = seat
-
-
-# Gomoku. Six or more in a row win too.
-
-
-def _gomoku_start(size: int) -> np.ndarray:
-    size = checked_int("boardsize", size, minimum=5, maximum=20)
-    return np.zeros((size, size), np.int8)
-
-
-def _five(board: Any, seat: int, action: int) -> int | None:
-    return _score(board, action // len(board), action % len(board), 5)
 
 
 def _observe_gomoku(board: Any, seat: int, obs: Any) -> None:
@@ -128,8 +51,13 @@ def _observe_gomoku(board: Any, seat: int, obs: Any) -> None:
     obs[3 * size * size] = seat
 
 
+def _start_gomoku(size: int) -> np.ndarray:
+    size = checked_int("boardsize", size, minimum=5, maximum=20)
+    return np.zeros((size, size), np.int8)
+
+
 @functools.cache
-def _lines(rows: int, columns: int, length: int, device: torch.device) -> torch.Tensor:
+def _list_lines(rows: int, columns: int, length: int, device: torch.device) -> torch.Tensor:
     """Returns (cells, lines, length): the lines through each cell, repeated to fill its row."""
     lines = [
         [(r + i * down) * columns + c + i * right for i in range(length)]
@@ -144,14 +72,14 @@ def _lines(rows: int, columns: int, length: int, device: torch.device) -> torch.
 
 
 @dataclass
-class _Tensors(TensorWorld):
+class _TensorRows(TensorWorld):
     """The same games as tensor operations, for a GPU's search. Moves are taken to be legal."""
 
     board: torch.Tensor  # (n_envs, rows, columns) int8
     seats: torch.Tensor
     length: int
-    falls: bool  # whether an action is a column, down which the stone falls
-    see: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+    falls: bool
+    planes: tuple[int, int, int] | None
 
     @property
     def valid(self) -> torch.Tensor:
@@ -159,7 +87,11 @@ class _Tensors(TensorWorld):
 
     @property
     def obs(self) -> torch.Tensor:
-        return self.see(self.board, self.seats[:, None, None].expand_as(self.board) == 1).float()
+        second = self.seats[:, None, None].expand_as(self.board) == 1
+        if self.planes:
+            return torch.stack([*(self.board == held for held in self.planes), second], 1).float()
+        planes = torch.stack([self.board == 1, self.board == 2, ~second], 1)
+        return torch.cat([planes.flatten(1), second[:, 0, :1]], 1).float()
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         (_, rows, columns), cells = self.board.shape, actions
@@ -167,74 +99,100 @@ class _Tensors(TensorWorld):
             cells = (self.board != 0).sum(1).gather(1, actions[:, None])[:, 0] * columns + actions
         stones = (1 + self.seats[:, None]).to(torch.int8)
         board = self.board.flatten(1).scatter(1, cells[:, None], stones)
-        lines = _lines(rows, columns, self.length, self.device)[cells]
+        lines = _list_lines(rows, columns, self.length, self.device)[cells]
         won = (board.gather(1, lines.flatten(1)) == stones).view(lines.shape).all(2).any(1)
         over = won | (board != 0).all(1)
-        first = (won * (1 - 2 * self.seats)).float()
         board, seats = (board * ~over[:, None]).view_as(self.board), (1 - self.seats) * ~over
-        return replace(self, board=board, seats=seats), Transition(
-            over, torch.stack([first, -first], 1)
-        )
+        return replace(self, board=board, seats=seats), make_transition(over, won, self.seats)
 
 
-def _tensors(length: int, falls: bool, see: Any, world: CompiledWorld) -> World:
-    start = world._board.rules.plain.start
-    cells = world._positions[:, STATE:].contiguous().view(torch.int8)[:, : start.size]
-    return _Tensors(cells.reshape(-1, *start.shape), world.seats, length, falls, see)
+def _make_game(
+    name: str,
+    start: Callable[..., np.ndarray],
+    length: int,
+    *,
+    falls: bool = False,
+    planes: tuple[int, int, int] | None = None,
+    **options: Any,
+) -> BuiltInGame:
+    """Returns the game that is won by `length` or more in a row.
+
+    If a stone `falls`, an action is a column, and row 0 is the bottom. `planes` is what the cells
+    hold that each plane of `obs` marks, or None for Gomoku's flat observation.
+    """
+
+    def legal(board: Any, seat: int, mask: Any) -> None:
+        lowest = len(board) - 1 if falls else 0
+        for r in range(lowest, len(board)):
+            for c in range(board.shape[1]):
+                mask[(r - lowest) * board.shape[1] + c] = board[r, c] == 0
+
+    def play(board: Any, seat: int, action: int) -> int:
+        row = _count_height(board, action) if falls else action // board.shape[1]
+        board[row, action % board.shape[1]] = 1 + seat
+        return 1 - seat
+
+    def result(board: Any, seat: int, action: int) -> int | None:
+        row = _count_height(board, action) - 1 if falls else action // board.shape[1]
+        column = action % board.shape[1]
+        for down, right in _DIRECTIONS:
+            ahead = _count_run(board, row, column, down, right)
+            if ahead + 1 + _count_run(board, row, column, -down, -right) >= length:
+                return 1
+        for cell in board[::-1].flat:
+            if cell == 0:
+                return None
+        return 0
+
+    def observe(board: Any, seat: int, obs: Any) -> None:
+        for r in range(board.shape[0]):
+            for c in range(board.shape[1]):
+                obs[0, r, c] = board[r, c] == first
+                obs[1, r, c] = board[r, c] == second
+                obs[2, r, c] = board[r, c] == third
+        obs[3] = seat
+
+    def convert_to_tensors(world: CompiledWorld) -> World:
+        empty = world._board.rules.plain.start
+        cells = world._positions[:, STATE:].contiguous().view(torch.int8)[:, : empty.size]
+        return _TensorRows(cells.reshape(-1, *empty.shape), world.seats, length, falls, planes)
+
+    first, second, third = planes or (0, 0, 0)
+    rules = start, legal, play, result, observe if planes else _observe_gomoku
+    return BuiltInGame(name, *rules, as_tensors=convert_to_tensors, **options)
 
 
-def _see_connect_four(board: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
-    return torch.stack([board == 1, board == 2, board == 0, second], 1)
-
-
-def _see_tic_tac_toe(board: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
-    return torch.stack([board == 0, board == 2, board == 1, second], 1)
-
-
-def _see_gomoku(board: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
-    planes = torch.stack([board == 1, board == 2, ~second], 1)
-    return torch.cat([planes.flatten(1), second[:, 0, :1]], 1)
-
-
-ConnectFour = BuiltInGame(
+ConnectFour = _make_game(
     "connect_four",
     lambda: np.zeros((6, 7), np.int8),
-    _open_columns,
-    _drop,
-    _four,
-    _observe_connect_four,
+    length=4,
+    falls=True,
+    planes=(1, 2, 0),
     n_actions=7,
     obs_shape=(4, 6, 7),
     move_names="abcdefg",
     longest=lambda _: 42,
     ledger_name=lambda _: "openspiel/connect_four()/max-42/v1",
-    as_tensors=functools.partial(_tensors, 4, True, _see_connect_four),
 )
 """Connect Four, as a `CompiledGame`. A move is a column, `a` to `g`."""
 
-TicTacToe = BuiltInGame(
+TicTacToe = _make_game(
     "tic_tac_toe",
     lambda: np.zeros((3, 3), np.int8),
-    _empty_cells,
-    _place,
-    _three,
-    _observe_tic_tac_toe,
+    length=3,
+    planes=(0, 2, 1),
     n_actions=9,
     obs_shape=(4, 3, 3),
-    move_names=cell_names(3),
+    move_names=name_cells(3),
     longest=lambda _: 9,
     ledger_name=lambda _: "openspiel/tic_tac_toe()/max-9/v1",
-    as_tensors=functools.partial(_tensors, 3, False, _see_tic_tac_toe),
 )
 """Tic-tac-toe, as a `CompiledGame`. A move is a column and a row, such as `b2`."""
 
-Gomoku = BuiltInGame(
+Gomoku = _make_game(
     "gomoku",
-    _gomoku_start,
-    _empty_cells,
-    _place,
-    _five,
-    _observe_gomoku,
+    _start_gomoku,
+    length=5,
     n_actions=lambda size: size**2,
     obs_shape=lambda size: (3 * size**2 + 1,),
     move_names=lambda size: [f"{row}_{column}" for row in range(size) for column in range(size)],
@@ -243,6 +201,5 @@ Gomoku = BuiltInGame(
     ledger_name=lambda size: (
         f"openspiel/gomoku({'' if size == 15 else f'size={size}'})/max-{size**2}/v1"
     ),
-    as_tensors=functools.partial(_tensors, 5, False, _see_gomoku),
 )
 """Gomoku, as a `CompiledGame`, on 15x15 by default. A move is a row and a column, such as `7_7`."""

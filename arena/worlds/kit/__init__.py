@@ -1,4 +1,4 @@
-"""The game kit: a game's rules as plain functions, compiled for the search."""
+"""The game kit: a game as five functions, which are run as they are or compiled for the search."""
 
 from .game import CompiledGame
 from .world import CompiledWorld

@@ -42,7 +42,7 @@ def mask_size(n_actions: int) -> int:
 
 
 @intrinsic
-def _through_address(_: Any, address: Any, arguments: Any) -> Any:
+def _call_address(_: Any, address: Any, arguments: Any) -> Any:
     """Calls `int64 function(arguments…)`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -60,7 +60,7 @@ def call(rules: Handle, ops: int, action: int, before: Any, after: Any, mask: An
     The last four are pointers. `mask` and `obs` are written only by LEGAL and OBSERVE.
     """
     arguments = (np.int64(ops), np.int64(action), before, after, at(after, STATE), mask, obs)
-    status = _through_address(rules.address, arguments)
+    status = _call_address(rules.address, arguments)
     if status == FAULT:
         if take_next(rules.fault) == 0:
             fault = at(rules.fault, 0)

@@ -25,7 +25,7 @@ WORDS = N_ACTIONS = MASK_SIZE = OBS_SIZE = MAX_MOVES = 0
 
 
 @inlined
-def _status(score: float | None, seat: int) -> int:
+def _convert_score(score: float | None, seat: int) -> int:
     if score is None:
         return GOING
     return int(score) * (1 - 2 * seat) if score * score == abs(score) else FAULT
@@ -39,7 +39,7 @@ def entry(ops: int, action: int, before: Any, after: Any, own: Any, flags: Any, 
     try:
         if ops & PLAY:
             following = play(state, seat, action)
-            status = _status(result(state, seat, action), seat)
+            status = _convert_score(result(state, seat, action), seat)
             if status != GOING:
                 return status
             if following != 0 and following != 1:

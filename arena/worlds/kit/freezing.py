@@ -27,12 +27,12 @@ def _is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def _walk_code(code: CodeType) -> Iterator[CodeType]:
     """Yields a function's code, and that of each function and comprehension inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from _walk_code(constant)
 
 
 def _copy_code(function: FunctionType, scope: dict[str, Any]) -> FunctionType:
@@ -45,7 +45,7 @@ def _copy_code(function: FunctionType, scope: dict[str, Any]) -> FunctionType:
 
 def _copy_references(function: FunctionType, copy: FunctionType, convert: Any) -> None:
     """Gives `copy` the globals and closure that `function` uses, as `convert(value, names)`."""
-    parts = _nested(function.__code__)
+    parts = _walk_code(function.__code__)
     names = tuple(dict.fromkeys(name for part in parts for name in part.co_names))
     for name in (name for name in names if name in function.__globals__):
         copy.__globals__[name] = convert(function.__globals__[name], names)
@@ -73,7 +73,7 @@ class Freezer:
         """Returns a value as compiled code can use it. Of a module, only `names` are needed."""
         value = getattr(value, "py_func", value) if numba.extending.is_jitted(value) else value
         if isinstance(value, FunctionType) and not _is_library(value.__module__):
-            return self._function(value)
+            return self._copy_function(value)
         if isinstance(value, ModuleType) and not _is_library(value.__name__):
             module = ModuleType(value.__name__)
             for name in (name for name in names if name in vars(value)):
@@ -98,7 +98,7 @@ class Freezer:
             self.note(value)
         return value
 
-    def _function(self, function: FunctionType) -> Any:
+    def _copy_function(self, function: FunctionType) -> Any:
         if function in self._copies:
             self.note("function", list(self._copies).index(function))
             return self._copies[function]
@@ -107,7 +107,7 @@ class Freezer:
         options = self._options | {"boundscheck": True, "forceinline": True}
         options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
         self._copies[function] = numba.njit(**options)(copy)
-        for part in _nested(code):
+        for part in _walk_code(code):
             constants = [c for c in part.co_consts if not isinstance(c, CodeType)]
             self.note(part.co_code, part.co_names, part.co_varnames, constants)
         _copy_references(function, copy, self.copy)

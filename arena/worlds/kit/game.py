@@ -1,4 +1,4 @@
-"""A game, as its author describes it to the kit."""
+"""A game whose five functions are compiled."""
 
 from __future__ import annotations
 
@@ -9,32 +9,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._errors import ArenaError, RulesError, checked_int
-from ..._kernels import hardware
-from ..chance import RANDOM_START
-from ..limits import USUAL_LIMIT, check_limit
+from ..._errors import ArenaError, RulesError
+from ..contract.chance import RANDOM_START
+from ..limits import USUAL_LIMIT
+from ..moves.names import MoveNames
 from ..protocol import World
-from .board import Board
-from .checking import PlainRules
-from .world import CompiledWorld
+from .compiling import CompiledRules
+from .description import STARTS, GameDescription
+from .trial import TrialRules
+from .world import Board, CompiledWorld
 
-_MOST = 2**15 - 1  # actions and moves, which are stored as int16
-_STARTS = 64  # calls of `start` that are compared
 Rule = Callable[[Any, int, Any], Any]
 
 
-def _new_games(board: Board, n_envs: int, device: torch.device) -> CompiledWorld:
-    positions = torch.from_numpy(np.tile(board.rules.start, (n_envs, 1))).to(device)
-    moves = torch.zeros((n_envs, board.rules.plain.max_moves), dtype=torch.int16, device=device)
-    return CompiledWorld(positions, moves, board)
-
-
-class CompiledGame:
+class CompiledGame(GameDescription[CompiledWorld]):
     """A game whose rules are plain functions, which eelo compiles for its fastest search.
 
     The functions work on the *state*, a small NumPy array, and the *seat* to move, 0 or 1. They may
     use numbers, tuples, loops, arrays, constants and other plain functions, as Numba allows. The
     search sees the whole state, so a game must have no hidden information and no chance.
+    `PythonGame` runs the same functions without compiling them.
 
     Args:
         name: The game's name in messages and in the ledger.
@@ -90,6 +84,8 @@ class CompiledGame:
         ```
     """
 
+    _most = 2**15 - 1  # they are stored as int16
+
     def __init__(
         self,
         name: str,
@@ -107,19 +103,14 @@ class CompiledGame:
         version: int = 1,
         omits_history: bool = False,
     ) -> None:
-        self._name, self._start, self._version = str(name), start, version
-        self._functions = {"legal": legal, "play": play, "result": result, "observe": observe}
-        self._sized = {"n_actions": n_actions, "obs_shape": obs_shape, "move_names": move_names}
-        self._boardsize = boardsize
-        self._max_moves = check_limit(max_moves, maximum=_MOST)
-        self._omits_history = bool(omits_history)
-        self._boards: dict[int | None, Board] = {}
-        for role, function in self._functions.items():
+        functions = {"legal": legal, "play": play, "result": result, "observe": observe}
+        for role, function in functions.items():
             if not isinstance(getattr(function, "py_func", function), FunctionType):
                 kind = type(function).__name__
                 raise ArenaError(f"{role} must be a plain function, made by def, not a {kind}.")
-        if boardsize is None and any(map(callable, self._sized.values())):
-            raise ArenaError(f"{name} has functions of its size; give the usual one as boardsize=.")
+        sized = {"n_actions": n_actions, "obs_shape": obs_shape, "move_names": move_names}
+        options = boardsize, max_moves, version, omits_history
+        super().__init__(str(name), functions | {"start": start}, sized, *options)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_boards": {}}  # another process compiles its own
@@ -127,84 +118,47 @@ class CompiledGame:
     def __repr__(self) -> str:
         return f"CompiledGame({self._name!r})"
 
-    def initial(
-        self, n_envs: int, boardsize: int | None = None, device: str | torch.device = "cpu"
-    ) -> CompiledWorld:
-        """Starts new games.
+    def _make_world(self, board: Board, n_envs: int, device: torch.device) -> CompiledWorld:
+        positions = torch.from_numpy(np.tile(board.rules.start, (n_envs, 1))).to(device)
+        moves = torch.zeros((n_envs, board.rules.plain.max_moves), dtype=torch.int16, device=device)
+        return CompiledWorld(positions, moves, board)
 
-        The first call for each size compiles the rules, or finds them in the cache on disk.
+    def _make_board(self, size: int | None) -> Board:
+        start, shapes = self._validate_start(size), self._read_shapes(size)
+        max_moves = self._read_option("max_moves", size)
+        plain = TrialRules(self._name, self._functions, shapes, start, max_moves, self._trusted)
+        turns = [] if self._trusted else plain.try_out()
+        board = Board(
+            size=size,
+            ledger_name=self._name_rules(size),
+            traits=self._read_traits(size),
+            names=MoveNames(self._read_option("move_names", size), plain.n_actions),
+            rules=CompiledRules(plain),
+            as_tensors=self._convert_to_tensors,
+            remake=self._load_board,
+        )
+        plain.compare_compiled(turns, self._make_world(board, 1, torch.device("cpu")))
+        return board
 
-        Args:
-            n_envs: The number of games.
-            boardsize: The size of the board. None is the usual one.
-            device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
-
-        Returns:
-            A world of `n_envs` games, each at its start.
-
-        Raises:
-            ArenaError: If the game has no such size, or there is a mistake in its rules.
-        """
-        n_envs, device = checked_int("n_envs", n_envs, minimum=0), hardware.resolve(device)
-        return _new_games(self._board(boardsize), n_envs, device)
-
-    def _board(self, size: int | None) -> Board:
-        if size is not None and self._boardsize is None:
-            raise ArenaError(f"{self._name} has one size of board; leave boardsize out.")
-        size = self._boardsize if size is None else checked_int("boardsize", size, minimum=1)
-        if size not in self._boards:
-            plain = self._plain(size)
-            turns = [] if self._trusted else plain.try_out()
-            names, rules = self._of("move_names", size), self._ledger_name(size)
-            board = Board(plain, size, names, rules, self._as_tensors, self._board)
-            plain.compare(turns, _new_games(board, 1, torch.device("cpu")))
-            self._boards[size] = board
-        return self._boards[size]
-
-    def _call_start(self, size: int | None) -> np.ndarray:
-        try:
-            start = self._start() if size is None else self._start(size)
-        except ArenaError:
-            raise
-        except Exception as error:
-            problem = f"start raised {type(error).__name__}: {error}"
-            raise RulesError(f"In the rules of {self._name}, {problem}.") from error
+    def _validate_start(self, size: int | None) -> np.ndarray:
+        """Returns the first state, if it is an array of numbers and is the same each time."""
+        start, *others = (self._call_start(size) for _ in range(1 if self._trusted else STARTS))
         is_array = isinstance(start, np.ndarray) and start.ndim > 0
         if not (is_array and start.dtype.char in "?bBhHiIlLqQfd"):
             raise RulesError(
                 f"In the rules of {self._name}, start returned {start!r:.40}; it must return a "
                 "NumPy array of numbers, such as np.zeros((6, 7), np.int8)."
             )
-        return start.copy()
-
-    def _plain(self, size: int | None) -> PlainRules:
-        """Returns the rules for one size of board, with its start and sizes checked."""
-        start, *others = (self._call_start(size) for _ in range(1 if self._trusted else _STARTS))
         if not all(np.array_equal(start, other, equal_nan=True) for other in others):
             raise RulesError(
                 f"In the rules of {self._name}, start returns different states; {RANDOM_START}."
             )
-        n_actions = checked_int("n_actions", self._of("n_actions", size), minimum=1, maximum=_MOST)
-        sides = np.atleast_1d(self._of("obs_shape", size)).tolist()
-        shape = tuple(checked_int("Each side of obs_shape", side, minimum=1) for side in sides)
-        rest = self._limit(size), self._omits_history, self._trusted
-        return PlainRules(self._name, start, self._functions, n_actions, shape, *rest)
+        return start.copy()  # in C's order, whatever the original's
 
-    def _of(self, key: str, size: Any) -> Any:
-        value = self._sized[key]
-        return value(size) if callable(value) else value
-
-    # The built-in games override these four.
-
-    _trusted = False  # whether to skip the trial games, and the limit on loops
-
-    def _limit(self, size: Any) -> int:
-        return self._max_moves
-
-    def _ledger_name(self, size: Any) -> str:
+    def _name_rules(self, size: int | None) -> str:
         board = "" if size is None else f"-{size}"
-        return f"kit/{self._name}{board}/max-{self._max_moves}/v{self._version}"
+        return f"kit/{self._name}{board}/{super()._name_rules(size)}"
 
-    def _as_tensors(self, world: CompiledWorld) -> World | None:
+    def _convert_to_tensors(self, world: CompiledWorld) -> World | None:
         """Returns the games as a world that steps by tensor operations, if there is one."""
         return None

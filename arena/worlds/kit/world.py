@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,15 +11,16 @@ import numpy as np
 import torch
 
 from ... import _drawing
-from ..._errors import IllegalMoveError
 from ..._kernels.compiling import at, kernel
-from ..protocol import TensorWorld, Transition, checked_actions
-from .board import Board
+from ..moves.names import MoveNames, refuse_action, validate_names
+from ..protocol import TensorWorld, Transition, World, convert_actions
+from ..traits import Traits
 from .calls import GOING, LEGAL, MOVES, OBSERVE, PLAY, SEAT, Handle, call, mask_size
+from .compiling import CompiledRules
 
 
 @kernel
-def _look(rules: Handle, ops: int, positions: Any, copy: Any, masks: Any, obs: Any) -> None:
+def _fill_rows(rules: Handle, ops: int, positions: Any, copy: Any, masks: Any, obs: Any) -> None:
     """Fills a row of `masks` or of `obs` for each game. The other one has no columns."""
     for env in range(len(positions)):
         mask, seen = at(masks, env * masks.shape[1]), at(obs, env * obs.shape[1])
@@ -27,7 +28,7 @@ def _look(rules: Handle, ops: int, positions: Any, copy: Any, masks: Any, obs: A
 
 
 @kernel
-def _step(rules: Handle, start: Any, given: Any, mask: Any, outputs: Any) -> int:
+def _play_moves(rules: Handle, start: Any, given: Any, mask: Any, outputs: Any) -> int:
     """Plays a move in each game. Returns the first game whose move is illegal, or -1."""
     (positions, actions), (following, terminal, rewards, cut) = given, outputs
     for env in range(len(positions)):
@@ -46,6 +47,22 @@ def _step(rules: Handle, start: Any, given: Any, mask: Any, outputs: Any) -> int
     return -1
 
 
+@dataclass(eq=False, frozen=True)
+class Board:
+    """A game on one size of board: what all its worlds share."""
+
+    size: int | None
+    ledger_name: str
+    traits: Traits
+    names: MoveNames
+    rules: CompiledRules
+    as_tensors: Callable[[CompiledWorld], World | None]
+    remake: Callable[[int | None], Board]  # from its size, in another process
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.remake, (self.size,)
+
+
 @dataclass(eq=False, repr=False)
 class CompiledWorld(TensorWorld):
     """A batch of games of a `CompiledGame`, as its `initial` returns them. It is a `World`."""
@@ -62,11 +79,11 @@ class CompiledWorld(TensorWorld):
     @property
     def omits_history(self) -> bool:
         """Whether `obs` leaves out something that both players know from the moves so far."""
-        return self._board.rules.plain.omits_history
+        return self._traits.omits_history
 
     @property
-    def _move_limit(self) -> int:
-        return self._board.rules.plain.max_moves
+    def _traits(self) -> Traits:
+        return self._board.traits
 
     @property
     def boardsize(self) -> int | None:
@@ -101,23 +118,25 @@ class CompiledWorld(TensorWorld):
     def _array(self) -> np.ndarray:
         return self._positions.cpu().contiguous().numpy()
 
-    def _look(self, ops: int, mask_width: int, obs_width: int) -> tuple[np.ndarray, np.ndarray]:
+    def _make_arrays(
+        self, ops: int, mask_width: int, obs_width: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         masks = np.empty((self.n_envs, mask_width), np.bool_)
         obs = np.empty((self.n_envs, obs_width), np.float32)
         with self._board.rules.handle() as rules:
-            _look(rules, ops, self._array(), np.empty(rules.words, np.int64), masks, obs)
+            _fill_rows(rules, ops, self._array(), np.empty(rules.words, np.int64), masks, obs)
         return masks, obs
 
     @property
     def valid(self) -> torch.Tensor:
         """(n_envs, n_actions) bool: the legal actions."""
-        masks = self._look(LEGAL, mask_size(self.n_actions), 0)[0]
+        masks = self._make_arrays(LEGAL, mask_size(self.n_actions), 0)[0]
         return torch.from_numpy(masks[:, : self.n_actions].copy()).to(self.device)
 
     @property
     def obs(self) -> torch.Tensor:
         """(n_envs, *obs_shape) float32: what the mover sees."""
-        obs = self._look(OBSERVE, 0, math.prod(self.obs_shape))[1]
+        obs = self._make_arrays(OBSERVE, 0, math.prod(self.obs_shape))[1]
         return torch.from_numpy(obs).view(self.n_envs, *self.obs_shape).to(self.device)
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
@@ -132,23 +151,18 @@ class CompiledWorld(TensorWorld):
         Raises:
             IllegalMoveError: If there is not one action for each game, or an action is illegal.
         """
-        actions, positions = checked_actions(actions, self.n_envs, self.device), self._array()
+        actions, positions = convert_actions(actions, self.n_envs, self.device), self._array()
         n, mask = self.n_envs, np.empty(mask_size(self.n_actions), np.bool_)
         ends = np.empty(n, np.bool_), np.zeros((n, 2), np.float32), np.empty(n, np.bool_)
         outputs = np.empty_like(positions), *ends
         with self._board.rules.handle() as rules:
             given = positions, actions.cpu().numpy()
-            illegal = _step(rules, self._board.rules.start, given, mask, outputs)
+            illegal = _play_moves(rules, self._board.rules.start, given, mask, outputs)
         if illegal >= 0:
-            raise self._illegal(illegal, int(actions[illegal]))
+            refuse_action(illegal, int(actions[illegal]))
         following, *ending = (torch.from_numpy(x).to(self.device) for x in outputs)
         moves = self._moves.scatter(1, self._positions[:, MOVES, None], actions[:, None].short())
         return type(self)(following, moves, self._board), Transition(*ending)
-
-    def _illegal(self, game: int, action: int) -> IllegalMoveError:
-        return IllegalMoveError(
-            f"Illegal move in game {game}: action {action}; pick from world.valid."
-        )
 
     def move_names(self, actions: Any) -> list[str]:
         """Names each game's action.
@@ -162,10 +176,10 @@ class CompiledWorld(TensorWorld):
         Raises:
             IllegalMoveError: If there is not one action for each game, or one is out of range.
         """
-        numbers = checked_actions(actions, self.n_envs, self.device).tolist()
+        numbers = convert_actions(actions, self.n_envs, self.device).tolist()
         for game, action in enumerate(numbers):
             if not 0 <= action < self.n_actions:
-                raise self._illegal(game, action)
+                refuse_action(game, action)
         return [self._board.names[action] for action in numbers]
 
     def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
@@ -181,17 +195,8 @@ class CompiledWorld(TensorWorld):
         Raises:
             IllegalMoveError: If there is not one name for each game, or a name is no legal move's.
         """
-        if len(names := list(names)) != self.n_envs:
-            raise IllegalMoveError(f"Expected {self.n_envs} moves, one per game, not {len(names)}.")
-        known, actions = self._board.actions, []
-        for name, valid in zip(names, self.valid.cpu().numpy(), strict=True):
-            text = str(name).strip()
-            spellings = (text, bare := text.rstrip("+#!?"), bare.lower())
-            action = next((known[spelling] for spelling in spellings if spelling in known), None)
-            if action is None or not valid[action]:
-                some = ", ".join(self._board.names[i] for i in np.flatnonzero(valid)[:4])
-                raise IllegalMoveError(f"{name!r} is not a legal move there; those include {some}.")
-            actions.append(action)
+        names, valid = validate_names(names, self.n_envs), self.valid.cpu().numpy()
+        actions = list(map(self._board.names.find_action, names, valid))
         return torch.tensor(actions, dtype=torch.int64, device=self.device)
 
     def history(self, *, coordinates: bool = False) -> list[list[str]]:
@@ -207,12 +212,11 @@ class CompiledWorld(TensorWorld):
         return [[self._board.names[action] for action in moves[:n]] for moves, n in games]
 
     def __repr__(self) -> str:
-        title = (
-            f"CompiledWorld({self.n_envs} games of {self._board.rules.plain.name}, {self.device})"
-        )
+        name = self._board.rules.plain.name
+        title = f"CompiledWorld({self.n_envs} games of {name}, {self.device})"
         if self.n_envs != 1:
             return title
-        board = _drawing.as_text(self.rules, self.history()[0]) or self.states[0]
+        board = _drawing.draw_text(self.rules, self.history()[0]) or self.states[0]
         return f"{title}\n{board}\nSeat {self.seats.item()} to move"
 
     def _repr_html_(self) -> str | None:
@@ -220,4 +224,4 @@ class CompiledWorld(TensorWorld):
             return None
         shown = self[: _drawing.SHOWN]
         pictures = [_drawing.as_svg(self.rules, moves) for moves in shown.history()]
-        return _drawing.gallery(pictures, shown.seats.tolist(), self.n_envs)
+        return _drawing.draw_gallery(pictures, shown.seats.tolist(), self.n_envs)

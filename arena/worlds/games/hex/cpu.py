@@ -51,7 +51,8 @@ def flip(table: Any, index: int, seat: int) -> int:
 
 
 @inlined
-def _own(label: int, sign: int) -> int:
+def _read_own(label: int, sign: int) -> int:
+    """Returns a label with no sign if it is the mover's, and otherwise NO_GROUP."""
     return label * sign if label * sign > 0 else NO_GROUP
 
 
@@ -86,8 +87,9 @@ def place(before: Any, after: Any, length: int, table: Any, cell: int, seat: int
     """Writes the board with a stone added to `after`, and tells whether the stone wins."""
     sign = 1 - 2 * seat
     row = at(table, cell * COLUMNS)
-    a, b, c = _own(before[row[0]], sign), _own(before[row[1]], sign), _own(before[row[2]], sign)
-    d, e, f = _own(before[row[3]], sign), _own(before[row[4]], sign), _own(before[row[5]], sign)
+    a, b = _read_own(before[row[0]], sign), _read_own(before[row[1]], sign)
+    c, d = _read_own(before[row[2]], sign), _read_own(before[row[3]], sign)
+    e, f = _read_own(before[row[4]], sign), _read_own(before[row[5]], sign)
     edge = row[EDGE + seat]
     lowest = min(a, b, c, d, e, f, edge, cell + 3)
     second = (a == 2) | (b == 2) | (c == 2) | (d == 2) | (e == 2) | (f == 2) | (edge == 2)
@@ -99,6 +101,20 @@ def place(before: Any, after: Any, length: int, table: Any, cell: int, seat: int
         after[i] = merged if before[i] in joined else before[i]
     after[cell] = merged
     return (lowest == 1) & second
+
+
+@inlined
+def mark_free(board: Any, area: int, table: Any, seat: int, free: Any) -> None:
+    for action in range(area):
+        free[action] = board[flip(table, action, seat)] == 0
+
+
+@inlined
+def mark_stones(board: Any, area: int, table: Any, seat: int, planes: Any) -> None:
+    for action in range(area):
+        label = board[flip(table, action, seat)] * (1 - 2 * seat)
+        planes[2 * action] = label > 0
+        planes[2 * action + 1] = label < 0
 
 
 @kernel
@@ -139,12 +155,6 @@ def observe(groups: Any, seats: Any, table: Any, obs: Any, valid: Any) -> None:
     for env in range(n):
         board, seat = at(groups, env * area), seats[env]
         if obs.size:
-            planes = at(obs, env * area * 2)
-            for action in range(area):
-                label = board[flip(cells, action, seat)] * (1 - 2 * seat)
-                planes[2 * action] = label > 0
-                planes[2 * action + 1] = label < 0
+            mark_stones(board, area, cells, seat, at(obs, env * area * 2))
         if valid.size:
-            free = at(valid, env * area)
-            for action in range(area):
-                free[action] = board[flip(cells, action, seat)] == 0
+            mark_free(board, area, cells, seat, at(valid, env * area))

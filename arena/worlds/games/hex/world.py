@@ -15,8 +15,8 @@ import torch
 from .... import _drawing
 from ...._errors import ArenaError, IllegalMoveError, checked_int
 from ...._kernels import gpu_guard, hardware
-from ...protocol import TensorWorld, Transition, checked_actions
-from ..built_in import cell_names
+from ...moves.names import name_cells, refuse_action, validate_names
+from ...protocol import TensorWorld, Transition, convert_actions, draw_actions
 from . import cpu
 
 MIN_SIZE, MAX_SIZE = 2, 19
@@ -128,7 +128,7 @@ class Hex(TensorWorld):
         cpu.observe(*self._arrays(), cpu.geometry(self.boardsize), obs, valid)
         return torch.from_numpy(obs), torch.from_numpy(valid)
 
-    def _facing(self) -> torch.Tensor:
+    def _face_mover(self) -> torch.Tensor:
         """Returns `board` as the mover sees it, with 1 for the mover's stones."""
         board = self.board
         return torch.where(self.seats[:, None, None] == 0, board, -board.mT)
@@ -138,18 +138,15 @@ class Hex(TensorWorld):
         """(n_envs, n_actions) bool: the empty cells, as the mover sees the board."""
         if self.seats.is_cpu:
             return self._observe(0, self.n_envs)[1]
-        return (self._facing() == 0).flatten(1)
+        return (self._face_mover() == 0).flatten(1)
 
     @property
     def obs(self) -> torch.Tensor:
         """(n_envs, boardsize, boardsize, 2) float32: the mover's stones, then the opponent's."""
         if self.seats.is_cpu:
             return self._observe(self.n_envs, 0)[0]
-        facing = self._facing()
+        facing = self._face_mover()
         return torch.stack([facing > 0, facing < 0], -1).float()
-
-    def _checked(self, actions: Any) -> torch.Tensor:
-        return checked_actions(actions, self.n_envs, self.seats.device)
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         """Places a stone in each game, and leaves this world as it was.
@@ -164,16 +161,15 @@ class Hex(TensorWorld):
             IllegalMoveError: If there is not one action for each game, or a cell is taken or is
                 off the board.
         """
-        actions, check = self._checked(actions), _rules_check(self.boardsize)
+        actions = convert_actions(actions, self.n_envs, self.seats.device)
+        check = _make_rules_check(self.boardsize)
         illegal, outputs = self._play(actions, gpu_guard.usable(actions.device, check, "Hex"))
         if illegal >= 0:
             action = int(actions[illegal])
-            fault = f"is not from 0 to {self.n_actions - 1}"
+            fault = f" is not from 0 to {self.n_actions - 1}"
             if 0 <= action < self.n_actions:
-                fault = f"is {self[illegal].move_names([action])[0]}, which is taken"
-            raise IllegalMoveError(
-                f"Illegal move in game {illegal}: action {action} {fault}; pick from world.valid."
-            )
+                fault = f" is {self[illegal].move_names([action])[0]}, which is taken"
+            refuse_action(illegal, action, fault)
         groups, seats, terminal, rewards = outputs
         return type(self)(groups, seats, self.boardsize), Transition(terminal, rewards)
 
@@ -207,11 +203,11 @@ class Hex(TensorWorld):
         Returns:
             A name for each game. `c2` is the third column and the second row.
         """
-        size, actions = self.boardsize, self._checked(actions)
+        size, actions = self.boardsize, convert_actions(actions, self.n_envs, self.seats.device)
         for action in actions[(actions < 0) | (actions >= self.n_actions)].tolist():
             checked_int("An action", action, minimum=0, maximum=self.n_actions - 1)
         cells = torch.where(self.seats == 1, actions % size * size + actions // size, actions)
-        return list(map(cell_names(size).__getitem__, cells.tolist()))
+        return list(map(name_cells(size).__getitem__, cells.tolist()))
 
     def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
         """Turns a named move for each game into its action.
@@ -225,16 +221,11 @@ class Hex(TensorWorld):
         Raises:
             IllegalMoveError: If there is not one name for each game, or a name is not a cell's.
         """
-        size, names = self.boardsize, list(names)
-        if len(names) != self.n_envs:
-            raise IllegalMoveError(f"Expected {self.n_envs} moves, one per game, not {len(names)}.")
-        actions = []
-        for name, seat in zip(names, self.seats.tolist(), strict=True):
-            parts = re.fullmatch(r"([a-z])([0-9]{1,2})", str(name).strip().lower())
-            row, column = (int(parts[2]) - 1, ord(parts[1]) - ord("a")) if parts else (-1, -1)
-            if not (0 <= row < size and 0 <= column < size):
-                corner = f"{chr(ord('a') + size - 1)}{size}"
-                raise IllegalMoveError(f"{name!r} is not a cell from a1 to {corner}.")
+        size, cells, actions = self.boardsize, name_cells(self.boardsize), []
+        for name, seat in zip(validate_names(names, self.n_envs), self.seats.tolist(), strict=True):
+            if (cell := re.sub(r"(?<=[a-z])0(?=\d$)", "", name.strip().lower())) not in cells:
+                raise IllegalMoveError(f"{name!r} is not a cell from a1 to {cells[-1]}.")
+            row, column = divmod(cells.index(cell), size)
             actions.append(column * size + row if seat else row * size + column)
         return torch.tensor(actions, dtype=torch.int64, device=self.seats.device)
 
@@ -248,15 +239,10 @@ class Hex(TensorWorld):
         Returns:
             A list of names for each game, with black's and white's in turn.
         """
-        games = []
-        for board in self.board.cpu():
-            black, white = (
-                [f"{chr(97 + c)}{r + 1}" for r, c in (board == sign).nonzero().tolist()]
-                for sign in (1, -1)
-            )
-            games.append(
-                [move for pair in itertools.zip_longest(black, white) for move in pair if move]
-            )
+        cells, games = name_cells(self.boardsize), []
+        for board in self.board.flatten(1).tolist():
+            sides = ([cells[i] for i, held in enumerate(board) if held == s] for s in (1, -1))
+            games.append([move for pair in itertools.zip_longest(*sides) for move in pair if move])
         return games
 
     def __repr__(self) -> str:
@@ -271,17 +257,17 @@ class Hex(TensorWorld):
     def _repr_html_(self) -> str:
         shown = self[: _drawing.SHOWN]
         pictures = [
-            _drawing.hex_board(
+            _drawing.draw_hex_board(
                 self.boardsize,
                 [(r, c, int(board[r, c] < 0), None) for r, c in board.nonzero().tolist()],
             )
             for board in shown.board.cpu()
         ]
-        return _drawing.gallery(pictures, shown.seats.tolist(), self.n_envs)
+        return _drawing.draw_gallery(pictures, shown.seats.tolist(), self.n_envs)
 
 
 @functools.cache
-def _rules_check(size: int) -> gpu_guard.Check:
+def _make_rules_check(size: int) -> gpu_guard.Check:
     """Returns the GPU's self-check for a board size. It is cached, so that it runs only once."""
     return functools.partial(_check_gpu_rules, size)
 
@@ -290,7 +276,7 @@ def _check_gpu_rules(size: int, device: torch.device) -> None:
     """Plays a few games to their ends on both the GPU and the CPU, and raises if they differ."""
     world, rng = Hex.initial(16, size, device), torch.Generator().manual_seed(0)
     for _ in range(size**2 + 1):
-        actions = torch.multinomial(world.valid.float().cpu(), 1, generator=rng)[:, 0].to(device)
+        actions = draw_actions(world, rng).to(device)
         (illegal, ours), (_, expected) = world._play(actions, True), world._play(actions, False)
         if illegal >= 0 or not all(map(torch.equal, ours, expected)):
             raise AssertionError("their rules of Hex disagree with the CPU's")

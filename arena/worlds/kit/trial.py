@@ -1,10 +1,9 @@
-"""Runs a game's rules as plain Python, to say which function is wrong and how."""
+"""Runs rules that are to be compiled in plain Python, to say which function is wrong and how."""
 
 from __future__ import annotations
 
 import functools
 import linecache
-import numbers
 import os
 import random
 import re
@@ -19,12 +18,12 @@ import numpy as np
 from ..._errors import RulesError
 from . import loops
 from .freezing import limit_helpers
+from .plain_rules import ENDS_AT_ONCE, SHOWS_NOTHING, PlainRules
 
 _TRIAL_GAMES, _TRIAL_MOVES = 20, 100  # the trial ends with the game that reaches either
-_SHOWN_ITEMS = 100  # a larger state is left out of a message
 
 
-def _place(path: str, line: int) -> str:
+def _quote_line(path: str, line: int) -> str:
     source = linecache.getline(path, line).strip()
     return f"{os.path.basename(path)}, line {line}" + (source and f": `{source}`")
 
@@ -41,18 +40,13 @@ class Turn(NamedTuple):
     last: bool
 
 
-@dataclass(frozen=True)
-class PlainRules:
-    """A game on one size of board, as its author wrote it. Each method checks what it is given."""
+@dataclass
+class TrialRules(PlainRules):
+    """Rules on an array, in which a loop that never ends is stopped, and only `play` may write."""
 
-    name: str
     start: np.ndarray
-    functions: dict[str, Callable[..., Any]]  # legal, play, result and observe
-    n_actions: int
-    obs_shape: tuple[int, ...]
     max_moves: int
-    omits_history: bool
-    trusted: bool  # whether it is one of our own games, which need no trial and no limit on loops
+    trusted: bool
     _stuck: list[FrameType] = field(default_factory=list, init=False)
 
     @functools.cached_property
@@ -60,71 +54,31 @@ class PlainRules:
         plain = {role: getattr(f, "py_func", f) for role, f in self.functions.items()}
         return plain if self.trusted else {role: limit_helpers(f) for role, f in plain.items()}
 
-    def fail(self, role: str, problem: str, state: np.ndarray | None = None) -> NoReturn:
-        """Raises the error for the function that has this role."""
-        own = getattr(self.functions[role], "__name__", role)
-        called = "" if own in (role, "<lambda>") else f" ({own})"
-        shown = state is not None and state.size <= _SHOWN_ITEMS
-        where = f" The state was {state.tolist()}." if state is not None and shown else ""
-        raise RulesError(f"In the rules of {self.name}, {role}{called} {problem}.{where}") from None
-
-    def _call(self, role: str, state: np.ndarray, seat: int, last: Any) -> Any:
+    def _call(self, role: str, state: Any, *rest: Any) -> Any:
         function, before = self._callables[role], state.copy()
         try:
             with np.errstate(all="ignore"):
-                returned = function(state, seat, last)
+                returned = function(state, *rest)
         except loops.EndlessError as error:
             calls = list(traceback.walk_tb(error.__traceback__))
             # The innermost frame may be a sound helper's, which the loop had just called.
             frame, line = ([call for call in calls if call[0] in self._stuck] or calls)[-1]
-            where = _place(frame.f_code.co_filename, line)
+            where = _quote_line(frame.f_code.co_filename, line)
             self.fail(role, f"{error}, at {where}; look there for a loop that never ends", before)
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)[1:]
             ours = [f for f in frames if f.filename == frames[0].filename]
-            where = f", at {_place(ours[-1].filename, ours[-1].lineno or 0)}" if ours else ""
+            where = f", at {_quote_line(ours[-1].filename, ours[-1].lineno or 0)}" if ours else ""
             self.fail(role, f"raised {type(error).__name__}: {error}{where}", before)
         if role != "play" and not np.array_equal(state, before):
             self.fail(role, "changed the state, which only play may do", before)
         return returned
 
-    def _filled(self, role: str, state: np.ndarray, seat: int, out: np.ndarray) -> np.ndarray:
-        returned = self._call(role, state, seat, out)
-        if returned is not None and returned is not out:
-            self.fail(role, "returned a value; it must fill in its last argument instead")
-        return out
-
-    def look(self, state: np.ndarray, seat: int) -> tuple[np.ndarray, np.ndarray]:
-        """Calls `legal` and `observe`, and returns the mask and the observation."""
-        mask = self._filled("legal", state, seat, np.zeros(self.n_actions, bool))
-        if not mask.any():
-            advice = "write into the mask, as in mask[:] = …, and make a pass an action too"
-            self.fail("legal", f"found no action for seat {seat}; {advice}", state)
-        obs = self._filled("observe", state, seat, np.zeros(self.obs_shape, np.float32))
-        if not np.isfinite(obs).all():
-            self.fail("observe", "gave NaN or infinity", state)
-        return mask, obs
-
-    def move(self, state: np.ndarray, seat: int, action: int) -> tuple[int | None, int]:
-        """Calls `play` and `result`. Returns the next seat or None, and the mover's reward."""
-        following = self._call("play", state, seat, action)
-        score = self._call("result", state, seat, action)
-        is_number = isinstance(score, numbers.Real) and not isinstance(score, bool)
-        if score is not None and not (is_number and score in (1, 0, -1)):
-            wanted = "None while the game goes on, and then 1, 0 or -1 for the seat that moved"
-            self.fail("result", f"returned {score!r:.40}; it must return {wanted}", state)
-        is_whole = isinstance(following, numbers.Integral)
-        if not is_whole or (score is None and following not in (0, 1)):
-            got = "an array" if isinstance(following, np.ndarray) else f"{following!r:.40}"
-            wanted = "change the state in place, and return the seat that moves next, 0 or 1"
-            self.fail("play", f"returned {got}; it must {wanted}")
-        return (int(following), 0) if score is None else (None, int(score))
-
-    def _repeats(self, before: np.ndarray, seat: int, action: int, first: tuple[Any, ...]) -> bool:
-        """Plays a turn again, and tells whether it gives what it did at first."""
+    def _play_turn(self, before: np.ndarray, seat: int, action: int) -> tuple[Any, ...]:
+        """Returns the mask and the observation, and then what `play_move` does."""
         state = before.copy()
-        again = *self.look(state, seat), state, *self.move(state, seat, action)
-        return all(np.array_equal(a, np.asarray(b)) for a, b in zip(first, again, strict=True))
+        seen = self.find_legal(state, seat), self.observe(state, seat)
+        return *seen, *self.play_move(state, seat, action)
 
     def try_out(self) -> list[Turn]:
         """Plays a few random games, and raises at the first mistake."""
@@ -136,10 +90,11 @@ class PlainRules:
         for _ in range(_TRIAL_GAMES):
             state, seat = self.start.copy(), 0
             for number in range(1, self.max_moves + 1):
-                before, (mask, obs) = state.copy(), self.look(state, seat)
-                action = rng.choice(np.flatnonzero(mask).tolist())
-                following, reward = self.move(state, seat, action)
-                if not self._repeats(before, seat, action, (mask, obs, state, following, reward)):
+                legal = np.flatnonzero(self.find_legal(state, seat)).tolist()
+                before, action = state, rng.choice(legal)
+                first, again = (self._play_turn(before, seat, action) for _ in range(2))
+                mask, obs, state, following, reward = first
+                if not all(map(np.array_equal, first, again)):
                     raise RulesError(
                         f"In the rules of {self.name}, one move from one state gave two results; "
                         "take out any random numbers, since eelo cannot rate chance."
@@ -153,14 +108,14 @@ class PlainRules:
                 break
         if self.max_moves > 1:
             if all(turn.last for turn in turns):
-                self.fail("result", "ends every game at once; it must return None until the end")
+                self.fail("result", ENDS_AT_ONCE)
             if all(np.array_equal(turn.state, self.start) for turn in turns):
                 self.fail("play", "never changes the state; write into it, as in state[i] = …")
             if not any(turn.obs.any() for turn in turns):
-                self.fail("observe", "leaves obs as zeros; write into it, as in obs[:] = …")
+                self.fail("observe", SHOWS_NOTHING)
         return turns
 
-    def compare(self, turns: list[Turn], world: Any) -> None:
+    def compare_compiled(self, turns: list[Turn], world: Any) -> None:
         """Plays the trial's games again in a compiled world, and raises if they differ."""
         for turn in turns:
             alike = {
@@ -181,9 +136,10 @@ class PlainRules:
         """Repeats a call that failed when it was compiled. `action` is -1 if it made no move."""
         before = state.copy()
         with loops.limit_calls(self._call.__code__, self._stuck):
-            following = seat if action < 0 else self.move(state, seat, action)[0]
+            following = seat if action < 0 else self.play_move(state, seat, action)[1]
             if following is not None:
-                self.look(state, following)
+                self.find_legal(state, following)
+                self.observe(state, following)
         raise RulesError(
             f"The rules of {self.name} failed or never returned when compiled, but not in Python, "
             f"for seat {seat} and action {action} in the state {before.tolist()}; compiled whole "
@@ -204,7 +160,7 @@ class PlainRules:
             cause = f"it has no {useful[1].removeprefix('>>> ')}"
         places = re.findall(r'File "([^"]+)", line (\d+)', text)
         own = [place for place in places if not re.search(r"/numba/|worlds/kit/", place[0])]
-        where = f" at {_place(own[0][0], int(own[0][1]))}" if own else ""
+        where = f" at {_quote_line(own[0][0], int(own[0][1]))}" if own else ""
         self.fail(
             role,
             f"cannot be compiled{where}. Numba says: {cause.rstrip('.:'):.200}. Keep to numbers, "

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import torch
 
-from .protocol import Transition, World
+from ..protocol import Transition, World, draw_actions
+from ..traits import get_traits
 
 View = tuple[torch.Tensor, ...]
 RANDOM_START = "every game must start alike, since eelo cannot rate a random start or a deal"
@@ -39,18 +40,12 @@ def view_step(world: World, transition: Transition) -> View:
     return *copy_view(world), transition.terminal, transition.rewards
 
 
-def views_equal(a: View, b: View, rows: torch.Tensor | slice = slice(None)) -> bool:
+def is_same_view(a: View, b: View, rows: torch.Tensor | slice = slice(None)) -> bool:
     """Tells whether view `a` equals these rows of view `b`."""
     return all(torch.equal(x, y[rows]) for x, y in zip(a, b, strict=True))
 
 
-def draw_actions(world: World, rng: torch.Generator) -> torch.Tensor:
-    """Returns a random legal action for each game."""
-    actions = torch.multinomial(world.valid.float().cpu(), 1, generator=rng)[:, 0]
-    return actions.to(world.seats.device)
-
-
-def _rows_equal(view: View, row: View) -> bool:
+def _are_rows_equal(view: View, row: View) -> bool:
     """Tells whether each game of a view equals the first game of `row`."""
     return all(bool((x == y[:1]).all()) for x, y in zip(view, row, strict=True))
 
@@ -73,9 +68,9 @@ def trace_games(world: World) -> list[list[bytes]]:
 def check_repeat(world: World, actions: torch.Tensor, after: View) -> None:
     """Requires that a step which gave `after` gives it again."""
     again, going = view_step(*world.step(actions)), ~after[3]
-    ends_alike = views_equal(after[3:], again[3:])
-    require(ends_alike and views_equal(tuple(x[going] for x in after), again, going), _CHANCE)
-    require(views_equal(after, again), RANDOM_START)
+    ends_alike = is_same_view(after[3:], again[3:])
+    require(ends_alike and is_same_view(tuple(x[going] for x in after), again, going), _CHANCE)
+    require(is_same_view(after, again), RANDOM_START)
 
 
 class Twins:
@@ -97,8 +92,8 @@ class Twins:
 
     def start(self, world: World) -> None:
         """Gives a twin to each of a world's new games."""
-        self._start, self._omits_history = copy_view(world), getattr(world, "omits_history", False)
-        require(_rows_equal(self._start, self._start), RANDOM_START)
+        self._start, self._omits_history = copy_view(world), get_traits(world).omits_history
+        require(_are_rows_equal(self._start, self._start), RANDOM_START)
         self._twins = self._start_games(world.n_envs)
         for row in range(min(world.n_envs, _LONE_TWINS)):  # a deal may be one for a whole world
             self._twins[torch.tensor([row], device=world.seats.device)] = self._start_games(1)
@@ -110,12 +105,12 @@ class Twins:
 
         `cut` marks the games that a limit on moves ended, which `obs` need not foretell.
         """
-        require(views_equal(copy_view(self._twins), before), RANDOM_START)
+        require(is_same_view(copy_view(self._twins), before), RANDOM_START)
         self._twins, transition = self._twins.step(actions)
-        require(views_equal(view_step(self._twins, transition), after), _CHANCE)
+        require(is_same_view(view_step(self._twins, transition), after), _CHANCE)
         # Deals may also come in turn. A world that restarts from another position keeps its own.
         ended = transition.terminal.nonzero()[:, 0]
-        if len(ended) and _rows_equal(tuple(x[ended] for x in after[:3]), self._start):
+        if len(ended) and _are_rows_equal(tuple(x[ended] for x in after[:3]), self._start):
             self._twins[ended] = self._start_games(len(ended))
         if not self._omits_history:
             cuts = [False] * len(actions) if cut is None else cut.tolist()

@@ -1,4 +1,4 @@
-"""The one test that every world must pass."""
+"""Plays random games, and checks each rule of the `World` protocol."""
 
 from __future__ import annotations
 
@@ -6,19 +6,11 @@ from collections.abc import Callable
 
 import torch
 
-from .._errors import refuse_exits
-from .chance import (
-    Twins,
-    View,
-    check_repeat,
-    copy_view,
-    draw_actions,
-    require,
-    view_step,
-    views_equal,
-)
-from .limits import DefaultLimit, limit_of
-from .protocol import Transition, World
+from ..._errors import refuse_exits
+from ..limits import DefaultLimit
+from ..protocol import Transition, World, draw_actions
+from ..traits import get_traits, why_unplayable
+from .chance import Twins, View, check_repeat, copy_view, is_same_view, require, view_step
 
 _MEMBERS = ("n_envs", "n_actions", "obs_shape", "seats", "valid", "obs", "step")
 _LONGEST = DefaultLimit(2000)
@@ -26,14 +18,14 @@ _LONGEST = DefaultLimit(2000)
 _MORE_MOVES, _MORE_ENVS = 2048, 256
 
 
-def _tensor(name: str, value: object, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+def _check_tensor(name: str, value: object, shape: tuple[int, ...], dtype: torch.dtype) -> None:
     """Requires the member called `name` to be a tensor of this shape and dtype."""
     is_tensor = isinstance(value, torch.Tensor)
     got = (tuple(value.shape), value.dtype) if is_tensor else type(value).__name__  # type: ignore[attr-defined]
     require(got == (shape, dtype), f"{name} must be a {dtype} tensor of shape {shape}, not {got}")
 
 
-def _after(world: World, actions: torch.Tensor) -> View:
+def _view_after(world: World, actions: torch.Tensor) -> View:
     return view_step(*world.step(actions))
 
 
@@ -41,23 +33,23 @@ def _check_position(world: World, n: int, n_actions: int, obs_shape: tuple[int, 
     require(world.n_envs == n, f"n_envs must be {n}, not {world.n_envs}")
     sizes = (world.n_actions, tuple(world.obs_shape))
     require(sizes == (n_actions, obs_shape), "n_actions and obs_shape must never change")
-    _tensor("seats", world.seats, (n,), torch.int64)
-    _tensor("valid", world.valid, (n, n_actions), torch.bool)
-    _tensor("obs", world.obs, (n, *obs_shape), torch.float32)
+    _check_tensor("seats", world.seats, (n,), torch.int64)
+    _check_tensor("valid", world.valid, (n, n_actions), torch.bool)
+    _check_tensor("obs", world.obs, (n, *obs_shape), torch.float32)
     require(((world.seats == 0) | (world.seats == 1)).all(), "seats must be 0 or 1")
     require(world.valid.any(1).all(), "every game must have a legal action; add a pass")
     require(world.obs.isfinite().all(), "obs must be finite")
 
 
 def _check_transition(transition: Transition, n: int) -> None:
-    _tensor("terminal", transition.terminal, (n,), torch.bool)
-    _tensor("rewards", transition.rewards, (n, 2), torch.float32)
+    _check_tensor("terminal", transition.terminal, (n,), torch.bool)
+    _check_tensor("rewards", transition.rewards, (n, 2), torch.float32)
     rewards = transition.rewards
     require((rewards[~transition.terminal] == 0).all(), "rewards must be 0 until a game ends")
     require((rewards.sum(1) == 0).all(), "the two seats' rewards must add up to 0")
     require(((rewards == 0) | (rewards.abs() == 1)).all(), "a reward must be 1, 0 or -1")
     if (cut := transition.truncated) is not None:
-        _tensor("truncated", cut, (n,), torch.bool)
+        _check_tensor("truncated", cut, (n,), torch.bool)
         drawn = transition.terminal & (rewards[:, 0] == 0)
         require(drawn[cut].all(), "a truncated game must be terminal, and drawn")
 
@@ -69,20 +61,20 @@ def _check_indexing(world: World, actions: torch.Tensor, after: View, rng: torch
     mask = (torch.rand(n, generator=rng) < 0.5).index_fill(0, torch.tensor(0), True).to(device)
     for index in (rows, mask):
         require(
-            views_equal(copy_view(world[index]), before, index),
+            is_same_view(copy_view(world[index]), before, index),
             "world[index] must pick those games",
         )
         require(
-            views_equal(_after(world[index], actions[index]), after, index),
+            is_same_view(_view_after(world[index], actions[index]), after, index),
             "a step must depend on that game and its action alone, and not on chance",
         )
     everyone, shuffled = torch.arange(n, device=device), torch.randperm(n, generator=rng).to(device)
     copy = world[everyone]
     copy[everyone] = world[shuffled]
-    require(views_equal(copy_view(world), before), "world[index] must be a copy")
+    require(is_same_view(copy_view(world), before), "world[index] must be a copy")
     require(
-        views_equal(copy_view(copy), before, shuffled)
-        and views_equal(_after(copy, actions[shuffled]), after, shuffled),
+        is_same_view(copy_view(copy), before, shuffled)
+        and is_same_view(_view_after(copy, actions[shuffled]), after, shuffled),
         "world[index] = other must overwrite the whole state of those games",
     )
 
@@ -97,7 +89,7 @@ def _play_games(
     while not (ended >= 2).all():
         before, actions = copy_view(world), draw_actions(world, rng)
         stepped, transition = world.step(actions)
-        require(views_equal(copy_view(world), before), "step must leave the old world as it was")
+        require(is_same_view(copy_view(world), before), "step must leave the old world as it was")
         _check_transition(transition, n)
         _check_position(stepped, n, *sizes)
         after = view_step(stepped, transition)
@@ -149,11 +141,12 @@ def check_world(
     world = worldfunc(n_envs)
     missing = [m for m in (*_MEMBERS, "__getitem__", "__setitem__") if not hasattr(world, m)]
     require(not missing, f"it has no {', '.join(missing)}")
-    sizes = (world.n_actions, tuple(world.obs_shape))
+    traits, sizes = get_traits(world), (world.n_actions, tuple(world.obs_shape))
+    require(not (fault := why_unplayable(traits)), f"it {fault}")
     _check_position(worldfunc(1), 1, *sizes)
     _check_position(world, n_envs, *sizes)
     if max_moves is _LONGEST:
-        max_moves = limit_of(world) or max_moves
+        max_moves = traits.max_moves or max_moves
     twins = Twins(worldfunc, rng)
     steps = _play_games(world, twins, max_moves, rng, thorough=True)
     if (more := min(_MORE_MOVES // steps, _MORE_ENVS)) > n_envs:

@@ -17,15 +17,15 @@ from numba import types
 
 from ..._kernels.compiling import stamp
 from . import calls, entry
-from .checking import PlainRules
 from .freezing import Freezer
+from .trial import TrialRules
 
 # By digest. They are never dropped, since a kernel may hold one's address.
 _compiled: dict[str, Any] = {}
 _lock = threading.Lock()
 
 
-def _blame(plain: PlainRules, copies: dict[str, Any], error: Exception) -> None:
+def _blame_function(plain: TrialRules, copies: dict[str, Any], error: Exception) -> None:
     """Compiles the functions one by one, and raises the error of the first that fails."""
     state = numba.typeof(plain.start)
     lasts = {
@@ -42,7 +42,7 @@ def _blame(plain: PlainRules, copies: dict[str, Any], error: Exception) -> None:
     plain.explain_compile_error("result" if isinstance(following, types.Number) else "play", error)
 
 
-def _compile(plain: PlainRules, words: int) -> Any:
+def _compile(plain: TrialRules, words: int) -> Any:
     """Returns the C function of a game's rules, from the cache on disk if they have not changed."""
     freezer = Freezer(limited=not plain.trusted)
     copies = {role: freezer.copy(function) for role, function in plain.functions.items()}
@@ -71,14 +71,14 @@ def _compile(plain: PlainRules, words: int) -> Any:
             except RuntimeError:  # there is no folder that the cache can be written to
                 _compiled[digest] = numba.cfunc(signature)(function)
     except Exception as error:
-        _blame(plain, copies, error)
+        _blame_function(plain, copies, error)
     return _compiled[digest]
 
 
 class CompiledRules:
     """One game's rules on one size of board, for kernels to call."""
 
-    def __init__(self, plain: PlainRules) -> None:
+    def __init__(self, plain: TrialRules) -> None:
         self.plain = plain
         self.words = calls.STATE + -(-plain.start.nbytes // 8)
         with _lock:

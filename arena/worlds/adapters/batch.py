@@ -1,0 +1,269 @@
+"""The one world for games whose states are Python objects."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, Self
+
+import numpy as np
+import torch
+
+from ..moves.names import refuse_action, validate_names
+from ..protocol import Transition, convert_actions
+from ..traits import Traits
+
+
+def make_objects(items: Iterable[Any], count: int) -> np.ndarray:
+    """Returns a one-dimensional array of objects, which a mask can index."""
+    return np.fromiter(items, object, count)
+
+
+class Adapter(Protocol):
+    """How to play one game on its own objects. `states` is an array with one for each game.
+
+    Most methods take the whole array, so that a library's can be called with no Python in between.
+    The world never copies a state: whether an old world outlives a step is up to `play_moves`.
+    """
+
+    ledger_name: str
+    traits: Traits
+    boardsize: int | None
+    n_actions: int
+    obs_shape: tuple[int, ...]
+
+    def start_games(self, count: int) -> np.ndarray:
+        """Returns the states of new games, in which seat 0 moves."""
+
+    def find_seats(self, states: np.ndarray) -> np.ndarray:
+        """Returns int64: each mover's seat, or a negative number where the game is over."""
+
+    def find_legal(self, states: np.ndarray) -> np.ndarray:
+        """Returns (games, n_actions) bool."""
+
+    def observe(self, states: np.ndarray, seats: np.ndarray) -> np.ndarray:
+        """Returns float32: what each mover sees, with a row for each game, flat or not."""
+
+    def play_moves(self, states: np.ndarray, actions: list[int]) -> np.ndarray:
+        """Returns a new array, of the states after these legal actions."""
+
+    def count_moves(self, states: np.ndarray) -> np.ndarray:
+        """Returns each game's length so far."""
+
+    def is_legal(self, state: Any, action: int) -> bool:
+        """Tells whether a state allows an action, which may be any whole number."""
+
+    def get_reward(self, state: Any) -> float:
+        """Returns seat 0's reward in a game that is over."""
+
+    def copy_state(self, state: Any) -> Any:
+        """Returns a state as users know it, for them to keep."""
+
+
+class NamingAdapter(Adapter, Protocol):
+    """An adapter of a game whose moves have names."""
+
+    def has_name(self, state: Any, action: int) -> bool:
+        """Tells whether an action, which may be any whole number, can be named in a state."""
+
+    def name_move(self, state: Any, action: int) -> str:
+        """Returns a move's name, with no space, comma or semicolon."""
+
+    def find_action(self, state: Any, name: str) -> int:
+        """Returns the legal action that has this name, or raises IllegalMoveError."""
+
+    def list_moves(self, state: Any, coordinates: bool) -> list[str]:
+        """Returns one game's part of `NamingWorld.history`."""
+
+
+class PythonWorld:
+    """A batch of games whose states are Python objects, which step on the CPU, one at a time.
+
+    Start from `PythonGame.initial`, not this constructor.
+
+    Args:
+        rules: The loaded game and its settings, which `initial` makes.
+        states: An array with each game's state.
+        device: Where the tensors that it returns are put.
+    """
+
+    def __init__(self, rules: Adapter, states: np.ndarray, device: torch.device) -> None:
+        self._rules, self._states, self.device = rules, states, device
+
+    @property
+    def rules(self) -> str:
+        """The ledger's name for the game, or the end of it, with its limit on moves and version."""
+        return self._rules.ledger_name
+
+    @property
+    def _traits(self) -> Traits:
+        return self._rules.traits
+
+    @property
+    def omits_history(self) -> bool:
+        """Whether `obs` leaves out something that both players know from the moves so far."""
+        return self._traits.omits_history
+
+    @property
+    def boardsize(self) -> int | None:
+        """The size of the board, which is OpenSpiel's `board_size`, or None if there is none."""
+        return self._rules.boardsize
+
+    @property
+    def states(self) -> list[Any]:
+        """A copy of each game's state, for an agent that works on those."""
+        return list(map(self._rules.copy_state, self._states))
+
+    @property
+    def n_envs(self) -> int:
+        """The number of games."""
+        return len(self._states)
+
+    @property
+    def n_actions(self) -> int:
+        """The number of actions, legal or not."""
+        return self._rules.n_actions
+
+    @property
+    def obs_shape(self) -> tuple[int, ...]:
+        """The shape of one game's observation."""
+        return self._rules.obs_shape
+
+    def _make_tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    @functools.cached_property
+    def _seats(self) -> np.ndarray:
+        return self._rules.find_seats(self._states)
+
+    @property
+    def seats(self) -> torch.Tensor:
+        """(n_envs,) int64: who is to move, 0 or 1."""
+        return self._make_tensor(self._seats.copy())
+
+    @property
+    def valid(self) -> torch.Tensor:
+        """(n_envs, n_actions) bool: the legal actions."""
+        return self._make_tensor(self._rules.find_legal(self._states))
+
+    @property
+    def obs(self) -> torch.Tensor:
+        """(n_envs, *obs_shape) float32: what the mover sees."""
+        obs = self._rules.observe(self._states, self._seats)
+        return self._make_tensor(obs.reshape(self.n_envs, *self.obs_shape))
+
+    def _validate_actions(self, actions: Any, is_allowed: Callable[..., bool]) -> torch.Tensor:
+        actions = convert_actions(actions, self.n_envs, self.device)
+        for game, (state, action) in enumerate(zip(self._states, actions.tolist(), strict=True)):
+            if not is_allowed(state, action):
+                refuse_action(game, action)
+        return actions
+
+    def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
+        """Plays a move in each game, and leaves this world as it was.
+
+        Args:
+            actions: (n_envs,) integers, as the game numbers them.
+
+        Returns:
+            The new world, in which games that ended have started again, and the `Transition`.
+
+        Raises:
+            IllegalMoveError: If there is not one action for each game, or an action is illegal.
+        """
+        return self._step(self._validate_actions(actions, self._rules.is_legal))
+
+    def _step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
+        """As `step`, for actions that are known to be legal."""
+        rules, rewards = self._rules, np.zeros((self.n_envs, 2), np.float32)
+        states = rules.play_moves(self._states, actions.tolist())
+        world = type(self)(rules, states, self.device)
+        terminal = world._seats < 0
+        for game in np.flatnonzero(terminal).tolist():
+            first = rules.get_reward(states[game])
+            rewards[game] = first, 0 - first  # -first would be -0.0 in a draw
+        cut = ~terminal & (rules.count_moves(states) >= (rules.traits.max_moves or np.inf))
+        terminal |= cut
+        states[terminal], world._seats[terminal] = rules.start_games(int(terminal.sum())), 0
+        return world, Transition(*map(self._make_tensor, (terminal, rewards, cut)))
+
+    def _find_rows(self, index: Any) -> np.ndarray:
+        index = index.cpu().numpy() if isinstance(index, torch.Tensor) else index
+        if isinstance(index, np.ndarray) and index.ndim == 1:
+            return index
+        return np.arange(self.n_envs)[index].reshape(-1)
+
+    def __getitem__(self, index: Any) -> Self:
+        """Copies some of the games.
+
+        Args:
+            index: A mask, indices, a slice or one index.
+
+        Returns:
+            A world of those games.
+        """
+        return type(self)(self._rules, self._states[self._find_rows(index)], self.device)
+
+    def __setitem__(self, index: Any, other: Self) -> None:
+        """Overwrites some of the games.
+
+        Args:
+            index: A mask, indices, a slice or one index.
+            other: A world with a game for each one picked.
+        """
+        self._states[self._find_rows(index)] = other._states
+        vars(self).pop("_seats", None)
+
+    def __repr__(self) -> str:
+        title = f"PythonWorld({self.n_envs} games, {self.device})"
+        return f"{title}\n{self.states[0]}" if self.n_envs == 1 else title
+
+
+class NamingWorld(PythonWorld):
+    """A `PythonWorld` whose moves have names. Callers tell that by its having these methods."""
+
+    _rules: NamingAdapter
+
+    def move_names(self, actions: Any) -> list[str]:
+        """Names each game's action: in SAN for chess, and as GTP does for Go.
+
+        docs/games.md gives the names in other games.
+
+        Args:
+            actions: (n_envs,) legal actions.
+
+        Returns:
+            A name for each game.
+
+        Raises:
+            IllegalMoveError: If there is not one action for each game, or an action is illegal.
+        """
+        numbers = self._validate_actions(actions, self._rules.has_name).tolist()
+        return list(map(self._rules.name_move, self._states, numbers))
+
+    def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
+        """Turns a named move for each game into its action.
+
+        Args:
+            names: One name for each game, as `move_names` gives them. Chess takes `e2e4` too.
+
+        Returns:
+            (n_envs,) int64 actions.
+
+        Raises:
+            IllegalMoveError: If there is not one name for each game, or a name is no legal move's.
+        """
+        actions = map(self._rules.find_action, self._states, validate_names(names, self.n_envs))
+        return self._make_tensor(np.array(list(actions), np.int64))
+
+    def history(self, *, coordinates: bool = False) -> list[list[str]]:
+        """Returns each game's moves so far.
+
+        Args:
+            coordinates: Whether chess moves are written like `e2e4`, and not in SAN.
+
+        Returns:
+            A list of names for each game, in the order that they were played. A game of chess
+            that an opening started from a position has that position's FEN first.
+        """
+        return [self._rules.list_moves(state, coordinates) for state in self._states]

@@ -1,0 +1,1 @@
+"""The test that every world must pass."""
