@@ -1,8 +1,6 @@
 """A loop in a user's compiled rules that never ends."""
 
 import signal
-import subprocess
-import time
 
 import numba
 import numpy as np
@@ -66,7 +64,7 @@ def grows(state, seat, obs):
     ],
 )
 def test_the_trial_names_the_loop_and_not_a_helper_that_it_calls(observe, line, monkeypatch):
-    monkeypatch.setattr(loops, "LIMIT_SECONDS", 0.5)
+    monkeypatch.setattr(loops, "LIMIT_SECONDS", 0.25)
     told = rf"observe .* still running .*loops.py, line \d+: `({line}).*never ends.*was \[9\]"
     with pytest.raises(ArenaError, match=told):
         pile(observe=observe).initial(1)
@@ -132,10 +130,10 @@ def test_a_helpers_signature_still_holds_in_the_trial():
 
 
 GAME = """
-import sys, numpy as np, torch, typer
+import os, threading, numpy as np, torch, typer
 from arena import ArenaError
 from arena.agents import FCModel, ReferenceAgent, SearchAgent
-from arena.worlds import CompiledGame
+from arena.worlds import CompiledGame, kit
 from tracking._support import console
 
 def legal(state, seat, mask): mask[:] = True
@@ -149,7 +147,8 @@ def start(): return np.zeros(2, np.int64)
 
 app = typer.Typer()
 @app.command()
-def main(how: str):
+def main(how: str, sent: int):
+    kit.loops.LIMIT_SECONDS = 0.5
     torch.set_num_threads(2)
     rules = start, legal, play, result, observe
     # The limit keeps the trial short of the loop.
@@ -160,28 +159,23 @@ def main(how: str):
     move(world)  # compiles
     world._board.rules.states(world._positions.numpy())[:, 0] = 150
     print("stuck", flush=True)
+    if sent:
+        threading.Timer(0.1, os.kill, (os.getpid(), sent)).start()
     move(world)
 console.main(app, "game", ArenaError)
 """
 
 
 @pytest.mark.parametrize(
-    ("how", "sent"), [("step", signal.SIGINT), ("rung", signal.SIGTERM), ("search", None)]
+    ("how", "sent"), [("step", signal.SIGINT), ("rung", signal.SIGTERM), ("search", 0)]
 )
-def test_a_compiled_loop_ends_in_a_signal_or_in_one_line(start, tmp_path, how, sent):
+def test_a_compiled_loop_ends_in_a_signal_or_in_one_line(python, tmp_path, how, sent):
     (tmp_path / "game.py").write_text(GAME)
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    process = start(tmp_path / "game.py", how, **pipes)
-    assert process.stdout.readline() == "stuck\n", process.stderr.read()
-    if sent:
-        time.sleep(0.5)
-        process.send_signal(sent)
-    said = process.communicate(timeout=120)[1].strip()
-    if sent:
-        assert (process.returncode, said) == (130, "")
-    else:
-        assert process.returncode == 1 and said == (
-            "Error: In the rules of g, play was still running after 2 seconds, at game.py, line "
-            "10: `while state[0] == 150: state[1] ^= 1`; look there for a loop that never ends. "
-            "The state was [150, 0]."
-        )
+    done = python(tmp_path / "game.py", how, int(sent), status=130 if sent else 1)
+    told = (
+        "Error: In the rules of g, play was still running after 0.5 seconds, at game.py, line 10: "
+        "`while state[0] == 150: state[1] ^= 1`; look there for a loop that never ends. "
+        "The state was [150, 0]."
+    )
+    assert (done.stdout, done.stderr.strip()) == ("stuck\n", "" if sent else told)
+    assert str(loops.EndlessError()) == "was still running after 2 seconds"

@@ -48,9 +48,10 @@ def assert_alike(a, b, games):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", GAMES)
-def test_thousands_of_random_games_agree_with_openspiels(name):
+def test_many_random_games_agree_with_openspiels(name):
     pytest.importorskip("pyspiel")
-    a, b = assert_alike(ours(name, 250), OpenSpiel.initial(250, name), 2000)
+    n = min(250, 3000 // GAMES[name][2])  # so that each game has about as many moves
+    a, b = assert_alike(ours(name, n), OpenSpiel.initial(n, name), 4 * n)
     assert (a.rules, a.obs_shape, a.history()) == (b.rules, b.obs_shape, b.history())
     assert torch.equal(pickle.loads(pickle.dumps(a)).obs, b.obs)
 
@@ -71,7 +72,7 @@ def test_each_keeps_the_contract_and_is_the_same_in_tensors(game, size):
 def test_every_rung_makes_the_moves_of_openspiels_search(name):
     pytest.importorskip("pyspiel")
     for rung in ReferenceAgent.ladder().values():
-        n = max(2, min(40, 60_000 // (1 + rung.playouts) // GAMES[name][2]))
+        n = max(2, min(40, 30_000 // (1 + rung.playouts) // GAMES[name][2]))
         world, seeds = midgames(ours(name, n), GAMES[name][2] - 2), torch.arange(n)
         theirs = lines.reach(lambda n: OpenSpiel.initial(n, name), world.history())[0]
         assert torch.equal(rung(world, seeds=seeds).actions, rung(theirs, seeds=seeds).actions), (

@@ -217,7 +217,7 @@ ORDER, RAGGED = [[0, 1], [1, 0]], [[1], [2, 3]]
 
 
 def uses_lists(state, seat, obs):
-    obs[:2] = np.array([state[0], 1])[ORDER[seat]]
+    obs[0], obs[1] = np.array([state[0], 1])[ORDER[seat]]
     for place in RAGGED[seat]:
         obs[2 + place] = 1
 
@@ -242,6 +242,8 @@ def test_a_mistake_deep_in_a_search_is_named_and_no_agent_is_blamed(wrap):
 
 
 MAIN = """
+import sys
+sys.dont_write_bytecode = True
 import numpy as np, helpers
 from arena.worlds import CompiledGame
 def legal(state, seat, mask): mask[0] = True
@@ -263,7 +265,7 @@ def test_the_cache_follows_a_helper_and_a_constant_in_another_file(python, tmp_p
     def run(table, formula):
         helpers = f"T = [{table}, {fresh}]\ndef shown(x): return {formula}\n"
         (tmp_path / "helpers.py").write_text(helpers)
-        return python("-B", "main.py", cwd=tmp_path).stdout.split()
+        return python("main.py", cwd=tmp_path).stdout.split()
 
     assert run(5, "T[0] + x") == ["7.0", "0"]
     assert run(6, "T[0] + x") == ["8.0", "0"]

@@ -92,26 +92,33 @@ def test_cut_offs_that_were_stored_with_no_count_are_found(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("limit", "cut"), [(2, True), (3, False)])
-def test_a_draw_on_the_last_move_is_no_cut_off(limit, cut):
+@pytest.mark.parametrize("cut", [True, False])
+def test_a_draw_on_the_last_move_is_no_cut_off(cut):
     def legal(state, seat, mask):
-        mask[0] = True
+        mask[0] = mask[1] = True
 
     def play(state, seat, action):
-        state[0] += 1
+        state[0] += 1 - action
         return 1 - seat
 
     def observe(state, seat, obs):
         obs[0] = state[0]
 
-    def result(state, seat, action=0):
+    def result(state, seat, action):
         return 0 if state[0] == 3 else None
 
     rules = lambda: np.zeros(1, int), legal, play, result, observe
-    kit = CompiledGame("three", *rules, n_actions=1, obs_shape=1, max_moves=limit)
-    rules = rules[0], lambda *_: [1], lambda state, *_: state + 1, result, lambda state, _: state
-    for game in (kit, PythonGame(*rules, max_moves=limit)):
-        results = finish(ChunkEvaluator(game.initial, PAIR[0] | PAIR[1], 3))
+    kit = CompiledGame("three", *rules, n_actions=2, obs_shape=1, max_moves=3)
+    returning = PythonGame(
+        start=lambda: 0,
+        legal=lambda count, seat: [1, 1],
+        play=lambda count, seat, action: count + 1 - action,
+        result=lambda count, seat: 0 if count == 3 else None,
+        observe=lambda count, seat: [count],
+        max_moves=3,
+    )
+    for game in (kit, returning):
+        results = finish(ChunkEvaluator(game.initial, dict.fromkeys("ab", Fixed(last=cut)), 3))
         assert [(r.draws, r.cut_off) for r in results] == [(3, 3 * cut)] * 2
 
 

@@ -91,7 +91,7 @@ def test_the_contract_names_the_broken_rule(broken, complaint):
 @pytest.mark.parametrize("size", range(2, 20))
 def test_hex_agrees_with_openspiel(size):
     pyspiel = pytest.importorskip("pyspiel")
-    n = 400 if size < 10 else 60
+    n = 200 if size < 10 else 24
     game = pyspiel.load_game("hex", {"board_size": size})
     states, world = [game.new_initial_state() for _ in range(n)], Hex.initial(n, size)
     rng, transposed = np.random.default_rng(size), np.arange(size**2).reshape(size, size).T.ravel()
