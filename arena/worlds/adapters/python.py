@@ -77,7 +77,7 @@ class _Adapter:
         return np.array(list(map(self.load_legal, states)), bool).reshape(-1, self.n_actions)
 
     def observe(self, states: np.ndarray, seats: np.ndarray) -> np.ndarray:
-        return np.array(list(map(self._load_obs, states)), np.float32)
+        return self.plain.validate_obs(np.array(list(map(self._load_obs, states)), np.float32))
 
     def play_moves(self, states: np.ndarray, actions: list[int]) -> np.ndarray:
         return make_objects(map(self.play_move, states, actions), len(states))

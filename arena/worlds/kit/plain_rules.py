@@ -72,7 +72,7 @@ class PlainRules:
 
     def _read_result(self, state: Any, *rest: int) -> int | None:
         score = self._call("result", state, *rest)
-        is_number = not (isinstance(score, bool | np.bool_) or getattr(score, "ndim", 0))
+        is_number = not (isinstance(score, bool | np.bool_) or getattr(score, "shape", None))
         if score is not None and not (is_number and score in (1, 0, -1)):
             wanted = "None while the game goes on, and then 1, 0 or -1 for the seat that moved"
             self.fail("result", f"returned {score!r:.40}; it must return {wanted}", state)
@@ -86,7 +86,10 @@ class PlainRules:
         return mask
 
     def observe(self, state: Any, seat: int) -> np.ndarray:
-        obs = self._make_array("observe", state, seat)
+        return self._make_array("observe", state, seat)
+
+    def validate_obs(self, obs: np.ndarray, state: Any = None) -> np.ndarray:
+        """Returns one observation or a batch of them, if every number is finite."""
         if not np.isfinite(obs).all():
             self.fail("observe", "gave NaN or infinity", state)
         return obs

@@ -77,7 +77,7 @@ class TrialRules(PlainRules):
     def _play_turn(self, before: np.ndarray, seat: int, action: int) -> tuple[Any, ...]:
         """Returns the mask and the observation, and then what `play_move` does."""
         state = before.copy()
-        seen = self.find_legal(state, seat), self.observe(state, seat)
+        seen = self.find_legal(state, seat), self.validate_obs(self.observe(state, seat), state)
         return *seen, *self.play_move(state, seat, action)
 
     def try_out(self) -> list[Turn]:
@@ -139,7 +139,7 @@ class TrialRules(PlainRules):
             following = seat if action < 0 else self.play_move(state, seat, action)[1]
             if following is not None:
                 self.find_legal(state, following)
-                self.observe(state, following)
+                self.validate_obs(self.observe(state, following), state)
         raise RulesError(
             f"The rules of {self.name} failed or never returned when compiled, but not in Python, "
             f"for seat {seat} and action {action} in the state {before.tolist()}; compiled whole "

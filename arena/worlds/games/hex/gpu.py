@@ -88,14 +88,14 @@ def _step(
     tl.store(rewards + 2 * env + 1, tl.where(won, -sign, 0).to(tl.float32), live)
 
 
-def span_of(cells: int) -> int:
+def count_lanes(cells: int) -> int:
     """Returns the lanes that a board takes. Boards with the same span share their kernels."""
     return max(32, triton.next_power_of_2(cells))
 
 
 def step(inputs: list[torch.Tensor], outputs: list[torch.Tensor], size: int) -> int:
     """As `cpu.step`: takes (groups, seats, actions) and returns an illegal game, or -1."""
-    n, span = len(inputs[0]), span_of(size * size)
+    n, span = len(inputs[0]), count_lanes(size * size)
     illegal, games = torch.full((1,), n, device=inputs[0].device), max(1, 1024 // span)
     if n:
         with torch.cuda.device_of(illegal):
