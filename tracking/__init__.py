@@ -5,39 +5,7 @@ Everything lives in one folder, the store, which `files.root` finds. `runs` crea
 code. docs/tracking.md is the guide.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from . import archive, files, logs, maintenance, migrations, runs, stats, storage
-from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
-
-if TYPE_CHECKING:
-    from . import cards, jobs
-
-__all__ = [
-    "DamageWarning",
-    "DamagedError",
-    "NotFoundError",
-    "TrackingError",
-    "archive",
-    "cards",
-    "files",
-    "jobs",
-    "logs",
-    "maintenance",
-    "migrations",
-    "runs",
-    "stats",
-    "storage",
-]
-
-
-def __getattr__(name: str) -> Any:
-    # These two are imported on first use, so that a process that only logs starts sooner.
-    if name in ("cards", "jobs"):
-        return importlib.import_module(f".{name}", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+# Each name in __init__.pyi is imported on first use, so a process that only logs starts sooner.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

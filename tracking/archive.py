@@ -7,46 +7,22 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-import gzip
 import io
 import json
 import os
-import tarfile
 import warnings
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
 from ._errors import DamagedError, NotFoundError, TrackingError
-from ._store.files import file_kinds, source_trees
+from ._store.files import archives, file_kinds, source_trees
+from ._store.files.archives import Archived
 from ._store.runs import catalog
-from ._store.secrets import redaction
+from ._store.secrets import find_known
 from ._support import disk
+from ._support.arguments import find_near_name
 
 __all__ = ["Archived", "archive", "diff", "extract", "left_out", "ls", "show"]
-
-_FILE, _NOTES = "archive.tar.gz", "archive.json"
-_TRACKED = "tracked"  # in the notes: the documents that git tracked, which a pack may hold
-_MAX_BYTES, _MAX_TOTAL = 5_000_000, 200_000_000
-# An archive is refused if it unpacks to over 1 GB and to over this many times its own size.
-_ALWAYS_READ, _MAX_RATIO = 10**9, 100
-
-
-@dataclasses.dataclass(frozen=True)
-class Archived:
-    """What an archive holds.
-
-    Attributes:
-        path: The `archive.tar.gz` file.
-        files: The files and links in it, by their paths from the top of the archived tree.
-        left_out: The reason for each file or folder that was left out, by its path.
-    """
-
-    path: Path
-    files: list[str]
-    left_out: dict[str, str]
 
 
 class _Source(str):
@@ -70,36 +46,6 @@ def _source(text: str, name: str) -> str:
     return source
 
 
-def _store_entries(
-    folder: Path,
-    entries: Iterable[source_trees.Entry],
-    secrets: list[str],
-    max_bytes: float = _MAX_BYTES,
-    max_total: float = _MAX_TOTAL,
-) -> Archived:
-    """Packs `entries` into an archive in `folder`, beside a note of what was left out."""
-    tracked: list[str] = []
-
-    def note_tracked(entry: source_trees.Entry) -> source_trees.Entry:
-        if entry.tracked and file_kinds.is_document(entry.name):
-            tracked.append(entry.name)
-        return entry
-
-    with disk.scratch(folder) as draft:
-        entries = map(note_tracked, entries)
-        kept, skipped = source_trees.pack(entries, draft, secrets, max_bytes, max_total)
-        notes = {"left_out": skipped, **({_TRACKED: tracked} if tracked else {})}
-        disk.write(folder / _NOTES, json.dumps(notes, indent=1).encode())
-        os.replace(draft, folder / _FILE)
-    return Archived(folder / _FILE, kept, skipped)
-
-
-def _describe(skipped: dict[str, str]) -> str:
-    """Lists left-out files with their reasons, for a warning. Stores are not worth a mention."""
-    notable = [f"{name} ({why})" for name, why in skipped.items() if why != source_trees.STORE]
-    return ", ".join(notable[:8]) + (f" and {len(notable) - 8} more" if len(notable) > 8 else "")
-
-
 def _mark_if_for_secrets(entry: source_trees.Entry) -> source_trees.Entry:
     """Leaves out a file such as `secrets.yaml`. A job may need one, but a record does not."""
     if entry.left_out or not file_kinds.is_for_secrets(entry.name):
@@ -111,8 +57,8 @@ def archive(
     run: str | int,
     folder: str | os.PathLike[str] = ".",
     *,
-    max_bytes: float = _MAX_BYTES,
-    max_total_bytes: float = _MAX_TOTAL,
+    max_bytes: float = archives.MAX_BYTES,
+    max_total_bytes: float = archives.MAX_TOTAL,
     replace: bool = False,
 ) -> Archived:
     """Stores the present source code in a run.
@@ -147,66 +93,17 @@ def archive(
     entries = map(_mark_if_for_secrets, source_trees.working_tree(source, place.parent.parent))
     with disk.scratch(place) as draft:
         draft.mkdir()
-        made = _store_entries(draft, entries, redaction.known(), max_bytes, max_total_bytes)
-        if not replace and (place / _FILE).exists() and _contents(draft) != _contents(place):
+        made = archives.store_entries(draft, entries, find_known(), max_bytes, max_total_bytes)
+        kept = not replace and (place / archives.FILE).exists()
+        if kept and archives.read_contents(draft) != archives.read_contents(place):
             raise TrackingError(
                 f"Run {place.name} has an archive of other code; pass replace=True to lose it."
             )
-        for name in (_NOTES, _FILE):
+        for name in (archives.NOTES, archives.FILE):
             os.replace(draft / name, place / name)
-    if notable := _describe(made.left_out):
+    if notable := archives.describe_left_out(made.left_out):
         warnings.warn(f"Left out of the archive: {notable}.", stacklevel=2)
-    return Archived(place / _FILE, made.files, made.left_out)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[tarfile.TarFile]:
-    """Yields an open archive, and checks its gzip checksum when the block ends."""
-    if not path.exists():
-        raise NotFoundError(f"Run {path.parent.name} has no archive; archive.archive makes one.")
-    try:
-        with tarfile.open(path, "r:gz") as tar:
-            yield tar
-            while tar.fileobj.read(1 << 20):  # gzip checks its checksum only at the end
-                continue
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, IsADirectoryError) as error:
-        raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
-
-
-def _entries(path: Path) -> Iterator[source_trees.Entry]:
-    """Yields an archive's files and links."""
-    with _opened(path) as tar:
-        limit = max(_ALWAYS_READ, _MAX_RATIO * path.stat().st_size)
-        for member in tar:
-            if member.offset_data + member.size > limit:
-                raise DamagedError(
-                    f"{path} unpacks to over {limit:,} bytes, which is too much for source code; "
-                    "open it with tar if you trust it."
-                )
-            name = member.name.removeprefix("./")
-            if member.issym():
-                yield source_trees.Entry(name, link=member.linkname)
-            elif member.isfile() or member.islnk():
-                try:
-                    data = tar.extractfile(member).read()  # type: ignore[union-attr]
-                except (KeyError, AttributeError):  # a hard link to no file of the archive
-                    continue
-                yield source_trees.Entry(
-                    name, len(data), member.mode, int(member.mtime), partial(bytes, data)
-                )
-
-
-def _contents(folder: Path) -> dict[str, bytes]:
-    """Returns the bytes of each file in the folder's archive. A link is a line with its target."""
-    return {
-        entry.name: entry.read() if entry.link is None else os.fsencode(f"link to {entry.link}\n")
-        for entry in _entries(folder / _FILE)
-    }
-
-
-def _verify(path: Path) -> list[str]:
-    """Reads a whole archive, which raises if it is damaged, and returns its files' names."""
-    return [entry.name for entry in _entries(path)]
+    return Archived(place / archives.FILE, made.files, made.left_out)
 
 
 def ls(run: str | int) -> list[str]:
@@ -222,7 +119,7 @@ def ls(run: str | int) -> list[str]:
         NotFoundError: The run has no archive.
         DamagedError: The archive cannot be read to its end.
     """
-    return _verify(catalog.run_folder(run) / _FILE)
+    return archives.verify(catalog.run_folder(run) / archives.FILE)
 
 
 def left_out(run: str | int) -> dict[str, str]:
@@ -237,7 +134,7 @@ def left_out(run: str | int) -> dict[str, str]:
     Raises:
         DamagedError: The run's `archive.json` cannot be read.
     """
-    notes = catalog.run_folder(run) / _NOTES
+    notes = catalog.run_folder(run) / archives.NOTES
     try:
         reasons = json.loads(disk.read(notes))["left_out"] if notes.exists() else {}
     except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
@@ -260,10 +157,10 @@ def show(run: str | int, name: str | os.PathLike[str]) -> str:
     Raises:
         NotFoundError: The run has no archive, or the archive has no such file.
     """
-    name, contents = Path(name).as_posix(), _contents(catalog.run_folder(run))
+    name, contents = Path(name).as_posix(), archives.read_contents(catalog.run_folder(run))
     if name not in contents:
-        why, near = left_out(run).get(name), difflib.get_close_matches(name, contents, 1)
-        hint = f"did you mean {near[0]!r}?" if near else "archive.ls lists its files."
+        why, near = left_out(run).get(name), find_near_name(name, contents)
+        hint = f"did you mean {near!r}?" if near else "archive.ls lists its files."
         raise NotFoundError(f"The archive has no {name!r}; {f'left out: {why}.' if why else hint}")
     return _source(contents[name].decode(errors="replace"), name)
 
@@ -284,41 +181,7 @@ def extract(run: str | int, target: str | os.PathLike[str]) -> Path:
         NotFoundError: The run has no archive.
         TrackingError: `target` exists, and is not an empty folder.
     """
-    return _unpack(catalog.run_folder(run) / _FILE, Path(target).expanduser())
-
-
-def _unpack(path: Path, target: Path) -> Path:
-    """Does the work of `extract`, for the archive at `path`."""
-    _verify(path)
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise TrackingError(f"{target} is not an empty folder; extract into a new one.")
-    target.mkdir(parents=True, exist_ok=True)
-    inside, unsafe = target.resolve(), []
-    entries = list(_entries(path))
-    # Links go last, and never under a link, so nothing is ever written through one.
-    for entry in sorted(entries, key=lambda entry: entry.link is not None):
-        place = inside / entry.name
-        contained = ".." not in place.parts and inside in place.parents
-        if not contained or os.path.realpath(place) != str(place) or place.is_dir():
-            unsafe.append(entry.name)
-            continue
-        try:
-            place.parent.mkdir(parents=True, exist_ok=True)
-            if entry.link is not None:
-                place.symlink_to(entry.link)
-            else:
-                place.write_bytes(entry.read())
-                place.chmod(0o755 if entry.mode & 0o100 else 0o644)
-        except (FileExistsError, NotADirectoryError):
-            unsafe.append(entry.name)
-    # A link may lead through another, so where each leads is known only once all are made.
-    links = [inside / e.name for e in entries if e.link is not None and e.name not in unsafe]
-    for link in [k for k in links if not Path(os.path.realpath(k)).is_relative_to(inside)]:
-        link.unlink()
-        unsafe.append(link.relative_to(inside).as_posix())
-    if unsafe:
-        warnings.warn(f"Skipped what would leave {target}: {', '.join(unsafe)}.", stacklevel=2)
-    return target
+    return archives.unpack(catalog.run_folder(run) / archives.FILE, Path(target).expanduser())
 
 
 def _difference(name: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
@@ -351,7 +214,13 @@ def diff(a: str | int, b: str | int) -> str:
     Raises:
         NotFoundError: One of the runs has no archive.
     """
-    old, new = (_contents(catalog.run_folder(run)) for run in (a, b))
+    old, new = (archives.read_contents(catalog.run_folder(run)) for run in (a, b))
     changed = (name for name in sorted(old | new) if old.get(name) != new.get(name))
     lines = (line for name in changed for line in _difference(name, old.get(name), new.get(name)))
     return _source("".join(lines), "code.diff")
+
+
+# Forwarded names
+_FILE, _NOTES, _TRACKED = archives.FILE, archives.NOTES, archives.TRACKED
+_store_entries, _describe = archives.store_entries, archives.describe_left_out
+_entries, _verify, _unpack = archives.read_entries, archives.verify, archives.unpack

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from ._errors import NotFoundError, TrackingError
-from ._store import layout, steps
+from ._store import codec, layout
 from ._store.files import added_files
 from ._store.files.added_files import File
 from ._store.runs import catalog
@@ -104,7 +104,7 @@ def add(
         raise TrackingError(f"A file's name is text, not {given}; give one such as 'board.png'.")
     if content is None:
         text, content = Path(text).name, Path(text)
-    folder, number = catalog.writable(run), None if step is None else steps.checked(step)
+    folder, number = catalog.writable(run), None if step is None else codec.check_step(step)
     return added_files.write(folder, text, number, *file_contents.encoded(text, content))
 
 
@@ -122,7 +122,7 @@ def get(run: str | int, name: str, *, step: SupportsIndex | None = None) -> File
     Raises:
         NotFoundError: The run has no such file.
     """
-    folder, number = catalog.run_folder(run), None if step is None else steps.checked(step)
+    folder, number = catalog.run_folder(run), None if step is None else codec.check_step(step)
     found = added_files.listing(folder)
     named = [file for file in found if file.name == name]
     if wanted := [file for file in named if number in (None, file.step)]:

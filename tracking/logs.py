@@ -18,7 +18,7 @@ from ._errors import DamageWarning, TrackingError
 from ._store import secrets
 from ._store.edits import secret_records
 from ._store.runs import catalog
-from ._store.secrets import redaction
+from ._store.secrets import find_known, hide_in_text, redaction
 from ._support import disk
 
 __all__ = ["read", "to_run"]
@@ -37,7 +37,7 @@ class _Handler(logging.Handler):
     def __init__(self, folder: Path, level: int) -> None:
         super().__init__(level)
         self.folder = folder
-        self.secrets = redaction.known()
+        self.secrets = find_known()
         with suppress(TrackingError, OSError):  # damaged info must not stop a run from logging
             self.secrets += redaction.list_digests(catalog.read(folder.parent))
         self.run = folder.parent.name
@@ -60,7 +60,7 @@ class _Handler(logging.Handler):
         when = datetime.datetime.fromtimestamp(record.created, datetime.UTC)
         known = sorted([*self.secrets, *redaction.remembered.get(self.run, ())], key=len)[::-1]
         # Scrubbed apart, so that a logger called `auth` does not name its message as a secret.
-        name, message = (redaction.scrub(part, known) for part in (str(record.name), message))
+        name, message = (hide_in_text(part, known) for part in (str(record.name), message))
         text = f"{when:%Y-%m-%dT%H:%M:%S.%fZ} {record.levelname} {name}: {message}"
         text = text.replace("\n", "\n\t") + "\n"
         data = text.encode(errors="backslashreplace")
@@ -149,7 +149,7 @@ def read(run: str | int, *, tail: int | None = None) -> str:
         UTC, and any further lines of it start with a tab. A damaged file is read as far as it can
         be, with a `DamageWarning`. Secrets that were stored are redacted.
     """
-    folder, known = catalog.run_folder(run) / "logs", redaction.known()
+    folder, known = catalog.run_folder(run) / "logs", find_known()
     with suppress(TrackingError, OSError):  # damaged info must not keep the log from being read
         known = secret_records.find_secrets(folder.parent, known)
     records = []

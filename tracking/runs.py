@@ -17,7 +17,7 @@ from . import storage
 from ._errors import TrackingError
 from ._store import layout, planning
 from ._store.runs import catalog, liveness, provenance, run_ids, tagging, trash
-from ._store.secrets import redaction
+from ._store.secrets import find_known, hide_in_text, redaction
 from ._store.snapshots import snapshot_files
 from ._support import disk, ratings
 from ._support.arguments import Selection
@@ -99,7 +99,7 @@ def new_run(
     if parent and keys.get("parent_snapshot") is not None:
         keys["parent_snapshot"] = snapshot_files.existing(parent, keys["parent_snapshot"])
     now = datetime.datetime.now(datetime.UTC)
-    safe = disk.slug(redaction.scrub(suffix, redaction.known()), _MAX_SUFFIX)
+    safe = disk.slug(hide_in_text(suffix, find_known()), _MAX_SUFFIX)
     run_info = {
         run_ids.KEY: (run_id := run_ids.draw_id()),
         "_created": now.isoformat(timespec="microseconds"),
@@ -296,9 +296,7 @@ def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
     """Returns a table of runs, with their info and params.
 
     Args:
-        name: A selection, as `select` takes it. The default is every run. A single string differs
-            in two ways: descriptions are tried only if it matches no run's name, and if it matches
-            nothing the table is empty.
+        name: A selection, as `select` takes it. The default is every run, which may be none.
         **filters: What a column must hold for a run to be listed: a value, a glob, or a list of
             those to pick from. A nested param is given as `**{"model.width": 64}`. For `tags`, it
             is enough that one of a run's tags passes.
@@ -311,6 +309,7 @@ def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
         `DamageWarning`.
 
     Raises:
+        NotFoundError: The selection matches no run. A filter that none passes gives an empty table.
         TrackingError: A filter names a column that no run in the store has, and the selection and
             the other filters leave some run. A filter of None, which asks for the runs that lack
             the column, is refused only if its name is near another's.

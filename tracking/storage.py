@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 from ._store import planning
 from ._store.runs import catalog
-from ._store.secrets import redaction
+from ._store.secrets import find_known
 from ._store.snapshots import snapshot_files
 from ._support import disk
 
@@ -143,7 +143,7 @@ def annotate(
             number = snapshot_files.existing(plan.folder.name, given)
             plan.annotations.setdefault(number, {}).update(copy.deepcopy(change))
         return
-    folder, secrets = catalog.writable(run), redaction.known()
+    folder, secrets = catalog.writable(run), find_known()
     with disk.locked(folder, "snapshots"):
         for given, change in changes.items():
             number = snapshot_files.number(folder, given)

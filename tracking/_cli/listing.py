@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +13,7 @@ from .. import stats, storage
 from .._errors import TrackingError
 from .._store.runs import run_table
 from .._support import assignments, params, ratings
-from .._support.arguments import TAGS, matches, passes
+from .._support.arguments import TAGS, find_near_name, matches, passes
 from ..stats import _reading
 
 _MOST_PARAMS = 8
@@ -27,8 +26,8 @@ def _innermost(of_run: dict[str, Any]) -> list[str]:
 
 def _unknown(name: str, kind: str, known: Iterable[str]) -> TrackingError:
     names = [other for other in known if not other.startswith("_")]
-    close = difflib.get_close_matches(name, names, cutoff=0.5) or names[:8]
-    return TrackingError(f"No run has the {kind} {name!r}; they have {', '.join(close) or 'none'}.")
+    close = find_near_name(name, names) or ", ".join(names[:8]) or "none"
+    return TrackingError(f"No run has the {kind} {name!r}; they have {close}.")
 
 
 def _column(table: pd.DataFrame, name: str) -> str:

@@ -10,6 +10,7 @@ import codecs
 import datetime
 import json
 import math
+import operator
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -17,9 +18,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from .._errors import TrackingError
-from .._support import nesting, params
+from .._support import params
 
 MAX_DEPTH = 32
+NO_STEP = -(2**63)  # stored for a record that has none
 _TOO_DEEP = f"it is nested over {MAX_DEPTH} deep"
 # The forms that Python and pandas read alike. Python alone takes any character in place of the T.
 _TIME = re.compile(
@@ -36,12 +38,6 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$datetime": datetime.datetime.fromisoformat,
     "$date": datetime.date.fromisoformat,
 }
-
-
-def plain(value: Any) -> Any:
-    """Turns NumPy and torch values into Python's own, without importing either."""
-    convertible = hasattr(value, "tolist") and not isinstance(value, type)
-    return value.tolist() if convertible else NotImplemented
 
 
 def _hashable(encoded: Any) -> bool:
@@ -123,8 +119,8 @@ class _Encoder:
             return stored
         if isinstance(getattr(value, "shape", None), tuple):
             self.spend(math.prod(value.shape))
-        if (simple := plain(value)) is not NotImplemented:
-            return self.encode(simple, where, depth + 1)
+        if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's and torch's
+            return self.encode(value.tolist(), where, depth + 1)
         raise TrackingError(
             f"Cannot store {where}, a {type(value).__name__}, without pickling it; "
             "pass its name, state_dict(), str() or fields instead."
@@ -178,8 +174,8 @@ def load_record(data: bytes) -> dict[str, Any]:
     record = loads(data)
     if not isinstance(record, dict) or not all(isinstance(key, str) for key in record):
         raise ValueError("it is not an object")
-    # Most records have too few brackets to need the walk.
-    if data.count(b"[") + data.count(b"{") > MAX_DEPTH and nesting.too_deep(record, MAX_DEPTH + 1):
+    brackets = data.count(b"[") + data.count(b"{")  # most records have too few to need the walk
+    if brackets > MAX_DEPTH and params.is_too_deep(record, MAX_DEPTH + 1):
         raise ValueError(_TOO_DEEP)
     return record
 
@@ -191,3 +187,15 @@ def is_time(value: Any) -> bool:
     except (TypeError, ValueError):
         return False
     return 1900 <= year <= 2200 and bool(_TIME.fullmatch(value))
+
+
+def check_step(value: Any) -> int:
+    """Returns a training step, which is a Python, NumPy or torch whole number, as an int."""
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    try:
+        count = int(plain) if type(plain) is float and plain.is_integer() else operator.index(plain)
+        if NO_STEP < count < 2**63:
+            return count
+    except TypeError:
+        pass
+    raise TrackingError(f"A step is a whole number that fits 64 bits, not {value!r:.60}.")

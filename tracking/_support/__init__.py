@@ -1,3 +1,3 @@
-"""Helpers for files, text, SQLite and the terminal: the only private code that `arena` may use."""
+"""Helpers for files, text, arguments and the terminal, which know nothing of runs."""
 
 STORE_MARKER = "eelo-store.json"  # the file that makes a folder a store

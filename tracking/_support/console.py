@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import enum
 import io
 import json
@@ -95,8 +96,9 @@ def csv_cell(value: Any) -> Any:
 
 def size(count: int) -> str:
     """Returns a number of bytes for people, such as `1.5 MB`."""
-    power = min((len(str(int(count))) - 1) // 3, 4)
-    return f"{count / 1000**power:.1f} {' kMGT'[power]}B" if power else f"{int(count)} B"
+    import humanize
+
+    return humanize.naturalsize(count)
 
 
 def _table_cell(value: Any) -> str:
@@ -115,18 +117,17 @@ def render(frame: pd.DataFrame, style: Format) -> str:
     if style is Format.json:
         return json.dumps([dict(zip(header, row, strict=True)) for row in rows], indent=1) + "\n"
     if style is Format.csv:
-        import csv
-
         text = io.StringIO()
         lines = ([csv_cell(cell) for cell in row] for row in (header, *rows))
         csv.writer(text, lineterminator="\n").writerows(lines)
         return text.getvalue()
-    columns = []
-    for name, *cells in zip(header, *rows, strict=True):
-        texts = [_table_cell(cell) for cell in (name, *cells)]
-        width, numeric = max(map(len, texts)), any(type(cell) in (int, float) for cell in cells)
-        columns.append([text.rjust(width) if numeric else text.ljust(width) for text in texts])
-    return "".join("  ".join(line).rstrip() + "\n" for line in zip(*columns, strict=True))
+    from tabulate import tabulate
+
+    numeric = ({int, float} & set(map(type, column)) for column in zip(header, *rows, strict=True))
+    sides = ["right" if numbers else "left" for numbers in numeric]
+    # The header goes in as a row, since tabulate would pad it. Text such as 007 must stay text.
+    texts = [[_table_cell(cell) for cell in row] for row in (header, *rows)]
+    return tabulate(texts, tablefmt="plain", disable_numparse=True, colalign=sides) + "\n"
 
 
 def show(frame: pd.DataFrame, style: Format) -> None:

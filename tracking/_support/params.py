@@ -16,7 +16,7 @@ from .._errors import TrackingError
 MAX_COLUMNS = 1000
 
 
-def _is_a(value: Any, module: str, name: str) -> bool:
+def is_instance(value: Any, module: str, name: str) -> bool:
     """Does `isinstance` with no import: a module that was never imported has made no values."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
@@ -41,7 +41,7 @@ def simplified(value: Any) -> Any:
     """
     if isinstance(value, str | int | float | list | tuple | dict):  # IntEnum and StrEnum too
         return value
-    if _is_a(value, "omegaconf", "Container"):
+    if is_instance(value, "omegaconf", "Container"):
         return _resolved(value)
     if isinstance(value, enum.Enum):
         return value.name or str(value)  # an empty Flag has no name
@@ -52,10 +52,10 @@ def simplified(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))
         return {name: getattr(value, name) for name in names if hasattr(value, name)}
-    if isinstance(value, types.SimpleNamespace) or _is_a(value, "argparse", "Namespace"):
+    if isinstance(value, types.SimpleNamespace) or is_instance(value, "argparse", "Namespace"):
         return dict(vars(value))
     named = (("torch", "device"), ("torch", "dtype"), ("numpy", "dtype"))
-    if any(_is_a(value, *kind) for kind in named):
+    if any(is_instance(value, *kind) for kind in named):
         return str(value)
     return set(value) if isinstance(value, frozenset) else value
 
@@ -82,3 +82,17 @@ def paths_to(name: str, names: Iterable[Any]) -> list[str]:
     """Returns the params that `name` may mean: itself, or else those such as `model.NAME`."""
     known = [other for other in names if isinstance(other, str)]
     return [name] if name in known else [other for other in known if other.endswith(f".{name}")]
+
+
+def is_too_deep(value: Any, limit: int) -> bool:
+    """Tells whether over `limit` containers lie one inside another, as in one that holds itself."""
+    level = [value]
+    for _ in range(limit + 1):
+        found = {id(item): item for item in level if isinstance(item, dict | list | tuple | set)}
+        if not found:
+            return False
+        level = [item for each in found.values() for item in each]
+        level += [
+            item for each in found.values() if isinstance(each, dict) for item in each.values()
+        ]
+    return True

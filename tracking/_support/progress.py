@@ -1,7 +1,11 @@
-"""One line of progress, redrawn in a terminal or a notebook, and printed now and then to a log."""
+"""One line of progress: tqdm's in a terminal, IPython's in a notebook, and now and then in a log.
+
+tqdm's own bar for notebooks needs ipywidgets, and stays in the cell that made it.
+"""
 
 from __future__ import annotations
 
+import datetime
 import html
 import sys
 import threading
@@ -39,9 +43,8 @@ def current_cell() -> Cell:
 
 
 def clock(seconds: float) -> str:
-    """Formats seconds as H:MM:SS."""
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}"
+    """Formats seconds as H:MM:SS, after the days if there are any."""
+    return str(datetime.timedelta(seconds=round(min(seconds, 1e13))))  # a timedelta's limit
 
 
 def _percent(fraction: float) -> int:
@@ -119,6 +122,8 @@ class Meter:
         if self._handle is None:
             layout = "{percentage:3.0f}%|{bar}| {desc}"
             self._handle = tqdm(total=100, bar_format=layout, dynamic_ncols=True)
+            if (self._handle.nrows or 0) < 0:  # tqdm hides its bar on a terminal that has no size
+                self._handle.dynamic_ncols = self._handle.ncols = self._handle.nrows = None
         self._handle.n = _percent(fraction)
         self._handle.set_description_str(text)
         if self._closed:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._errors import DamagedError, DamageWarning, TrackingError
-from .._store import steps
+from .._store import codec
 from .._support import disk
 
 MAX_NAME = 250
@@ -20,7 +20,7 @@ NEED_BINS = ("rate", "period", "std", "timeaverage")  # kinds with no value for 
 # Kinds whose last value is left out of cards and job results: `silent` by design, and the others
 # because they are not one number, or have a value only over a stretch of records.
 NO_LAST_VALUE = ("silent", "line", "quantiles", "histogram", *NEED_BINS)
-NO_STEP = steps.NO_STEP
+NO_STEP = codec.NO_STEP
 # Microseconds since 1970, from 1900 to 2200. A time outside this range is a sign of damage.
 EARLIEST, LATEST = -2_208_988_800_000_000, 7_258_118_400_000_000
 _NOT_A_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)

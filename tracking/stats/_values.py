@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import datetime
 import math
-import sys
 import time
 from typing import Any
 
 from .._errors import TrackingError
-from .._store import steps
+from .._store import codec
+from .._support.params import is_instance
 from ._channel import EARLIEST, LATEST, NO_STEP
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -20,8 +20,7 @@ class NotNumericError(TrackingError, TypeError):
 
 
 def is_tensor(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    return is_instance(value, "torch", "Tensor")
 
 
 def number(name: str, value: Any) -> float:
@@ -46,7 +45,7 @@ def number(name: str, value: Any) -> float:
 
 def step(value: Any) -> int:
     """Returns a step as it is stored: an int, which is NO_STEP for None."""
-    return NO_STEP if value is None else steps.checked(value)
+    return NO_STEP if value is None else codec.check_step(value)
 
 
 def microseconds(at: Any) -> int:

@@ -12,7 +12,7 @@ from ..._errors import TrackingError
 from ..._support import disk
 from .. import codec, layout
 from ..runs import catalog, listing_cache, run_ids
-from ..secrets import HIDDEN, find_named, hide_in_value, names, redaction, values
+from ..secrets import HIDDEN, find_named, hide_in_text, hide_in_value, names, redaction, values
 from . import journal
 
 CONFLICTS = "conflicts"
@@ -88,7 +88,7 @@ def hide_in_record(data: bytes, secrets: Sequence[str]) -> bytes:
     try:
         record = codec.load_record(data)
     except ValueError:  # damage does not make it safe
-        text = redaction.scrub(data.decode(errors="surrogateescape"), secrets)
+        text = hide_in_text(data.decode(errors="surrogateescape"), secrets)
         return text.encode(errors="surrogateescape")
     hidden = hide_in_value(record, secrets)
     if {"migration", "channels"} <= record.keys():  # an edit finds its channels by these names

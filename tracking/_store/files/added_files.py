@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ..._errors import DamagedError, DamageWarning
 from ..._support import disk
-from .. import codec, steps
+from .. import codec
 
 FOLDER, ABOUT = "files", "file.json"
 _PATTERNS = {
@@ -111,7 +111,7 @@ def read_description(folder: Path) -> File:
         ):
             return File(
                 name=about["name"],
-                step=None if step is None else steps.checked(step),
+                step=None if step is None else codec.check_step(step),
                 bytes=size,
                 added=datetime.datetime.fromisoformat(about["added"]).astimezone(datetime.UTC),
                 path=folder / about["content"],

@@ -7,12 +7,12 @@ import io
 import mimetypes
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._errors import NotFoundError, TrackingError
+from ..._support.params import is_instance
 from .file_display import is_text
 
 _BLOCK_BYTES = 2**20
@@ -116,17 +116,12 @@ def _image(name: str, image: Any) -> Content:
     return Content([data.getvalue()], extension, _media_type(extension))
 
 
-def _is(value: Any, module: str, name: str) -> bool:
-    """Tells whether a value is of a library's class, without importing the library."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
 def _pixels(values: Any) -> Any:
     """Returns an array or a tensor as a PIL image."""
     import numpy as np
     from PIL import Image
 
-    if tensor := _is(values, "torch", "Tensor"):
+    if tensor := is_instance(values, "torch", "Tensor"):
         values = values.detach().cpu().to_dense()
         values = values.float() if values.is_floating_point() else values
     array = np.asarray(values.numpy() if tensor else values)
@@ -160,11 +155,11 @@ def encoded(name: str, content: Any) -> Content:
     if isinstance(content, bytes | bytearray | memoryview | io.BytesIO):
         data = content.getvalue() if isinstance(content, io.BytesIO) else bytes(content)
         return Content([data], _extension(name), _media_type(_extension(name)))
-    if _is(content, "matplotlib.artist", "Artist") and content.figure is not None:
+    if is_instance(content, "matplotlib.artist", "Artist") and content.figure is not None:
         return _figure(name, content.figure.figure)  # a subfigure's `figure` is the whole one
-    if _is(content, "PIL.Image", "Image"):
+    if is_instance(content, "PIL.Image", "Image"):
         return _image(name, content)
-    if _is(content, "numpy", "ndarray") or _is(content, "torch", "Tensor"):
+    if is_instance(content, "numpy", "ndarray") or is_instance(content, "torch", "Tensor"):
         return _image(name, _pixels(content))
     raise TrackingError(
         f"Cannot store a {type(content).__name__}; give a pathlib.Path, text, bytes, a matplotlib "

@@ -15,11 +15,12 @@ from typing import Any
 
 from ..._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 from ..._support import disk, params
-from ..._support.arguments import Selection, matches, patterns
+from ..._support.arguments import TAGS, Selection, matches, passes, patterns
 from .. import codec, layout, planning
 from ..secrets import redaction
-from . import listing_cache, liveness, run_ids, run_rows, stamps
+from . import listing_cache, liveness, run_ids, stamps
 
+Scan = dict[str, dict[str, Any]]  # each run's info and status, by its name
 _TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
 
 
@@ -131,7 +132,7 @@ def without_collection() -> Iterator[None]:
 
 
 @without_collection()
-def scan(folder: Path, *, warn: bool = True) -> dict[str, dict[str, Any]]:
+def scan(folder: Path, *, warn: bool = True) -> Scan:
     """Reads every run's info and status, oldest first. One that cannot be read is skipped."""
     found, base, names = {}, str(folder), disk.listdir(folder)
     index = listing_cache.Index(base) if len(names) >= listing_cache.MIN_RUNS else None
@@ -191,7 +192,44 @@ def run_folder(run: str | int, folder: Path | None = None) -> Path:
     return folder / (str(run) if _is_run(folder, run) else find(folder, run))
 
 
-def _matching(folder: Path, pattern: str | int, found: dict[str, dict[str, Any]]) -> list[str]:
+def make_row(info: dict[str, Any]) -> dict[str, Any]:
+    """Turns a run's info into its row in the table of runs, by adding the params in place."""
+    info.setdefault("job", "")
+    for key, value in info["params"].items():
+        info[f"params.{key}" if key in info or key == "run" else key] = value
+    for key, value in params.nested(info["params"]).items():
+        info.setdefault(f"params.{key}" if key in info else key, value)
+    return info
+
+
+def _filter_by_condition(condition: str, found: Scan) -> list[str]:
+    """Returns the runs that meet a condition such as `tags=paper`, given each run's info.
+
+    The value may be meant as text, or as the number or list that it spells.
+    """
+    column, equals, text = (part.strip() for part in condition.partition("="))
+    rows = {name: make_row(dict(info)) for name, info in found.items()} if equals else {}
+    if not any(column in row for row in rows.values()):
+        return []
+    from ..._support import assignments  # which imports Typer
+
+    readings = assignments.readings(text)
+    return [
+        name
+        for name, row in rows.items()
+        if any(passes(row.get(column), wanted, column) for wanted in readings)
+    ]
+
+
+def _list_values(column: str, found: Scan) -> list[Any]:
+    """Returns the distinct values that the runs have in a column, for a message."""
+    cells = [make_row(dict(info)).get(column) for info in found.values()]
+    if column == TAGS:
+        cells = [tag for cell in cells for tag in (cell if isinstance(cell, list) else [cell])]
+    return list({repr(cell): cell for cell in cells if cell is not None}.values())
+
+
+def _matching(folder: Path, pattern: str | int, found: Scan) -> list[str]:
     """Returns the runs that one pattern of a selection matches, given the folder's `scan`."""
     if pattern == "":
         raise TrackingError("The selection is empty; give a run or a description, or * for all.")
@@ -206,10 +244,10 @@ def _matching(folder: Path, pattern: str | int, found: dict[str, dict[str, Any]]
     with suppress(NotFoundError):
         return hits or [find(folder, pattern)]
     if isinstance(pattern, str):
-        if hits := run_rows.meeting(pattern, found):
+        if hits := _filter_by_condition(pattern, found):
             return hits
-        if len(parts := run_rows.parts_of(pattern)) > 1:
-            first, *others = (_matching(folder, part, found) for part in parts)
+        if len(parts := pattern.split(" & ")) > 1:
+            first, *others = (_matching(folder, part.strip(), found) for part in parts)
             common = set(first).intersection(*others)
             if not common:
                 raise NotFoundError(f"Each part of {pattern!r} matches runs, but none matches all.")
@@ -217,14 +255,14 @@ def _matching(folder: Path, pattern: str | int, found: dict[str, dict[str, Any]]
     raise _no_match(folder, pattern, found)
 
 
-def _no_match(folder: Path, pattern: str | int, found: dict[str, dict[str, Any]]) -> NotFoundError:
+def _no_match(folder: Path, pattern: str | int, found: Scan) -> NotFoundError:
     """Returns the error for a pattern that matches nothing, which says what there is."""
     in_trash = folder.name == layout.TRASH
     place, command = (folder, "tracking ls --trash") if in_trash else (folder.parent, "tracking ls")
     column, equals, _ = str(pattern).partition("=")
     known, kind = sorted({info["description"] for info in found.values()}), "descriptions"
     fault = f"No run's name or description matches {pattern!r}"
-    if equals and (values := run_rows.values_in(column.strip(), found)):
+    if equals and (values := _list_values(column.strip(), found)):
         known, kind, fault = values, column.strip(), f"No run has {pattern}"
     elif equals:
         fault += f", and no run has a param or key {column.strip()!r}"
@@ -236,9 +274,7 @@ def _no_match(folder: Path, pattern: str | int, found: dict[str, dict[str, Any]]
     )
 
 
-def selected(
-    folder: Path, selection: Selection, found: dict[str, dict[str, Any]] | None = None
-) -> list[str]:
+def selected(folder: Path, selection: Selection, found: Scan | None = None) -> list[str]:
     """Returns the runs that a selection means, in the order that it gives them.
 
     `found` is the folder's `scan`, if the caller has it. Otherwise the folder is scanned only if a

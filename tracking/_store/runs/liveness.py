@@ -23,12 +23,14 @@ from typing import NamedTuple
 
 from ..._errors import DamagedError, DamageWarning
 from ..._support import disk, locks
-from . import writer_cache
+from .. import layout
 
 # Some cluster file systems keep locks to one machine, so other machines go by a heartbeat.
 HEARTBEAT_SECONDS = 15.0
 SILENCE_SECONDS = 120.0
 _STATES = ("running", "finished", "failed", "killed")
+# Saves a new writer from listing all the earlier ones. It is named as a lock, which merges skip.
+_CACHE = ".writers-cache.lock"
 
 
 class _Entry(NamedTuple):
@@ -86,10 +88,8 @@ def status(folder: str | Path) -> str:
     """Returns new, running, finished, failed or killed."""
     while True:
         entries = _entries(folder)
-        if (
-            len(entries) == 1 and entries[0].state != "running" and entries[0].role == "main"
-        ):  # as for most runs
-            return entries[0].state
+        if len(entries) == 1 and entries[0].state != "running" and entries[0].role == "main":
+            return entries[0].state  # as for most runs
         unended = [f"{folder}/writers/{e.name}" for e in entries if e.state == "running"]
         try:
             if any(_alive(path) for path in unended):
@@ -115,18 +115,46 @@ def _resumed_at(folder: Path, attempt: int) -> int | None:
         return None
 
 
+def _stamp_writers(run: Path) -> list[int]:
+    folder = os.stat(run / "writers")
+    return [folder.st_ino, folder.st_ctime_ns, folder.st_size]
+
+
+def _take_cache(run: Path) -> tuple[int, list[str]] | None:
+    """Returns the latest attempt and the unended writers' names, if the cache is up to date.
+
+    The cache is removed, so that no kill leaves it stale. The caller holds the `writers` lock.
+    """
+    try:
+        data = disk.read(run / _CACHE)
+        os.unlink(run / _CACHE)
+        stamp, attempt, unended = json.loads(data)
+        sound = type(attempt) is int and type(unended) is list and all(map(layout.is_name, unended))
+        return (attempt, unended) if sound and stamp == _stamp_writers(run) else None
+    except (OSError, ValueError, TypeError, RecursionError):
+        return None
+
+
+def _put_cache(run: Path, attempt: int, unended: list[str]) -> None:
+    """Stores the cache, after any change to the `writers` folder and under its lock."""
+    with contextlib.suppress(OSError):
+        (run / _CACHE).write_text(json.dumps([_stamp_writers(run), attempt, unended]))
+
+
 def _survey(folder: Path) -> tuple[int, list[str]]:
     """Returns a run's latest attempt, and the names of its live writers' files."""
-    if not (known := writer_cache.take(folder)):
+    if known := _take_cache(folder):
+        attempt, unended = known
+    else:
         entries = _entries(folder)
+        attempt = max((e.attempt for e in entries), default=0)
         unended = [e.name for e in entries if e.state == "running"]
-        known = writer_cache.Writers(max((e.attempt for e in entries), default=0), unended)
     live = []
-    for name in known.unended:
+    for name in unended:
         with contextlib.suppress(FileNotFoundError):  # it has ended since
             if _alive(f"{folder}/writers/{name}"):
                 live.append(name)
-    return known.attempt, live
+    return attempt, live
 
 
 class Presence:
@@ -155,7 +183,7 @@ class Presence:
                 self._file = open(path, "rb+", buffering=0)  # noqa: SIM115
                 locks.flock(self._file, fcntl.LOCK_EX, writers)
                 os.replace(path, self._path)
-            writer_cache.put(folder, writer_cache.Writers(self.attempt, [*live, self._path.name]))
+            _put_cache(folder, self.attempt, [*live, self._path.name])
         self._folder = folder
         self._ended = threading.Event()
         _present.append(self)
@@ -178,11 +206,11 @@ class Presence:
             known = None
             with contextlib.suppress(Exception):  # the cache must never stop the renaming
                 stack.enter_context(disk.locked(self._folder, "writers"))
-                known = writer_cache.take(self._folder)
+                known = _take_cache(self._folder)
             if self._path.exists():
                 os.replace(self._path, self._path.with_suffix(f".{state}"))
             if known:
-                writer_cache.put(self._folder, known)
+                _put_cache(self._folder, *known)
 
 
 _present: list[Presence] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import json
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from pathlib import PurePath
 from typing import Any
 
@@ -15,7 +15,6 @@ from .. import codec
 
 _NULLABLE = {bool: "boolean", int: "Int64"}
 _TEXT = (str, PurePath, datetime.date)
-_STORED = (*_TEXT, int, float, bytes, list, tuple, set, dict)
 
 
 def narrowed(values: list[Any]) -> Any:
@@ -68,47 +67,33 @@ def _is_texts(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
 
 
-def _column(column: pd.Series) -> Any:
+def _escape_texts(texts: list[str]) -> list[str]:
+    return list(map(encodable, texts))
+
+
+def _convert_column(column: pd.Series) -> Any:
     if column.dtype != object and not isinstance(column.dtype, pd.StringDtype):
         return column.array
     values = [None if _is_missing(value) else value for value in column]
     present = [value for value in values if value is not None]
-    if not all(isinstance(value, _STORED) for value in present):
-        return column.array  # a column that the user has added
     if not present:
         return column.array
     if not isinstance(typed := narrowed(values), list) and typed.dtype.kind != "O":
         return typed
-
-    def texts(value: Iterable[str]) -> list[str]:
-        return list(map(encodable, value))
-
     convert: Any = as_json
     if all(isinstance(value, _TEXT) for value in present):
         convert = as_text
     elif all(map(_is_texts, present)):
-        convert = texts
+        convert = _escape_texts
     return narrowed([None if value is None else convert(value) for value in values])
 
 
-def _index(index: pd.Index) -> pd.Index:
-    if isinstance(index, pd.RangeIndex):
-        return index
-    levels = [_column(pd.Series(index.get_level_values(i))) for i in range(index.nlevels)]
-    if index.nlevels > 1:
-        return pd.MultiIndex.from_arrays(levels, names=index.names)
-    return pd.Index(levels[0], name=index.name, tupleize_cols=False)
+def table(frame: pd.DataFrame, index_as: str) -> pd.DataFrame:
+    """Returns a table of runs in which dicts, and columns of mixed types, have become JSON text.
 
-
-def table(frame: pd.DataFrame, index_as: str | None = None) -> pd.DataFrame:
-    """Returns a plain DataFrame in which dicts, and columns of mixed types, have become JSON text.
-
-    With `index_as`, the index is also the first column, under that name.
+    The index becomes the first column, under the name `index_as`.
     """
-    index = _index(frame.index)
-    columns: dict[Any, Any] = {index_as: index.array} if index_as else {}
+    columns = {index_as: _convert_column(frame.index.to_series())}
     for name, column in frame.items():
-        columns[unused(name, columns) if isinstance(name, str) else name] = _column(column)
-    result = pd.DataFrame(columns, index=index)
-    result.attrs = frame.attrs
-    return result
+        columns[unused(name, columns)] = _convert_column(column)
+    return pd.DataFrame(columns)

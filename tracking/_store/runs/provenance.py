@@ -11,7 +11,7 @@ import sys
 import warnings
 from typing import Any
 
-from ..secrets import redaction
+from ..secrets import hide_in_command, redaction
 
 _PACKAGES = ("eelo", "torch", "numpy", "pandas", "scipy", "numba", "triton")
 _MAX_COMMAND = 100_000
@@ -73,7 +73,7 @@ def _command() -> list[str]:
     """Returns this process's command line, with secrets hidden and cut to a limit."""
     words: list[str] = []
     size = 0
-    for word in redaction.command(sys.orig_argv):
+    for word in hide_in_command(sys.orig_argv):
         size += len(word) + 4
         if size > _MAX_COMMAND:
             return [*words, "..."]

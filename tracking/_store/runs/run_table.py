@@ -12,26 +12,11 @@ import numpy as np
 import pandas as pd
 
 from ..._errors import TrackingError
-from ..._support import console
-from ..._support.arguments import TAGS, Selection, find_near_name, matches, passes
+from ..._support.arguments import TAGS, Selection, find_near_name, passes
 from ..._support.params import paths_to
-from . import catalog, portable, run_rows
+from . import catalog, portable
 
 STANDARD = ("_created", "_env", "description", "parent", "params", "status", "job")
-
-
-def _chosen(folder: Path, selection: Selection, found: dict[str, Any]) -> set[str]:
-    """Returns the names that `runs.pandas` lists for a selection, given the folder's scan."""
-    if not isinstance(selection, str):
-        return set(catalog.selected(folder, selection, found))
-    # Programs written for earlier releases rely on two things: a match of names wins over one of
-    # descriptions, and a string that matches nothing gives an empty table, not an error.
-    if named := {name for name in found if matches(name, selection)}:
-        return named
-    try:
-        return set(catalog.selected(folder, selection, found))
-    except TrackingError:
-        return set()
 
 
 def _filter_rows(
@@ -43,7 +28,7 @@ def _filter_rows(
     """
     known = dict.fromkeys(itertools.chain(STANDARD, [TAGS], *rows.values()))
     if filters.keys() - known.keys():
-        known |= dict.fromkeys(itertools.chain(*map(run_rows.row_of, others)))
+        known |= dict.fromkeys(itertools.chain(*map(catalog.make_row, others)))
     for key in filters.keys() & known.keys():
         rows = {name: row for name, row in rows.items() if passes(row.get(key), filters[key], key)}
     for key in [key for key in filters if rows and key not in known]:
@@ -55,40 +40,17 @@ def _filter_rows(
     return rows
 
 
-class _AnyFrame(type):
-    def __instancecheck__(cls, instance: Any) -> bool:
-        # `pd.testing.assert_frame_equal(plain, table)` asks whether `plain` is of the table's type.
-        return isinstance(instance, pd.DataFrame)
-
-
-class RunTable(pd.DataFrame, metaclass=_AnyFrame):
-    """A DataFrame that can be written as Parquet, whatever the params in it."""
-
-    @property
-    def _constructor(self) -> type[RunTable]:
-        return RunTable
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles it as a plain DataFrame, which loads where eelo is not installed."""
-        return object.__new__, (pd.DataFrame,), self.__getstate__()
-
-    def to_parquet(self, *args: Any, **options: Any) -> Any:
-        """As pandas' own, but dicts and columns of mixed types are written as JSON text."""
-        if options.get("schema") is not None:  # the caller has chosen the columns' types
-            return super().to_parquet(*args, **options)
-        return portable.table(self).to_parquet(*args, **options)
-
-
-def _frame(columns: dict[str, Any], names: list[str]) -> pd.DataFrame:
-    return RunTable(columns, index=pd.Index(names, name="run", dtype=str), copy=False)
+def _make_frame(columns: dict[str, Any], names: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(columns, index=pd.Index(names, name="run", dtype=str), copy=False)
 
 
 @catalog.without_collection()
 def build(folder: Path, selection: Selection, filters: Mapping[str, Any]) -> pd.DataFrame:
     """Does the work of `runs.pandas`, for a folder of runs: the store's or its trash."""
     found = catalog.scan(folder)
-    chosen = _chosen(folder, selection, found)
-    rows = {name: run_rows.row_of(info) for name, info in found.items() if name in chosen}
+    everything = isinstance(selection, str) and selection == "*"  # even of an empty store
+    chosen = set(found if everything else catalog.selected(folder, selection, found))
+    rows = {name: catalog.make_row(info) for name, info in found.items() if name in chosen}
     if filters:
         rows = _filter_rows(rows, (found[name] for name in found if name not in chosen), filters)
     keys = dict.fromkeys(itertools.chain(STANDARD, *rows.values()))
@@ -96,10 +58,10 @@ def build(folder: Path, selection: Selection, filters: Mapping[str, Any]) -> pd.
     times = np.array([round(catalog.created(row).timestamp() * 1e6) for row in rows.values()])
     columns["_created"] = pd.DatetimeIndex(times.astype("M8[us]"), tz=datetime.UTC)
     try:
-        return _frame(columns, list(rows))
-    except UnicodeEncodeError:
-        with console.any_text():
-            table = _frame(columns, list(rows))
+        return _make_frame(columns, list(rows))
+    except UnicodeEncodeError:  # pyarrow's text cannot hold the surrogates of undecodable bytes
+        with pd.option_context("mode.string_storage", "python"):
+            table = _make_frame(columns, list(rows))
         # To look up a label, pandas would convert labels of a string dtype to pyarrow's.
         return table.set_axis(table.columns.astype(object), axis=1).set_axis(
             table.index.astype(object)

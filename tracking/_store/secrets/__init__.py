@@ -2,13 +2,21 @@
 
 from .names import HIDDEN
 from .text import hide_in_log, hide_in_text
-from .values import fill_hidden, find_known, find_named, hide_in_table, hide_in_value
+from .values import (
+    fill_hidden,
+    find_known,
+    find_named,
+    hide_in_command,
+    hide_in_table,
+    hide_in_value,
+)
 
 __all__ = [
     "HIDDEN",
     "fill_hidden",
     "find_known",
     "find_named",
+    "hide_in_command",
     "hide_in_log",
     "hide_in_table",
     "hide_in_text",

@@ -12,7 +12,6 @@ from . import HIDDEN, digests, find_known, find_named, hide_in_text, hide_in_val
 
 MAX_BYTES = 1_000_000
 DIGESTS = "_digests"
-known, scrub, command = find_known, hide_in_text, values.hide_in_command
 
 _ALLOWED = frozenset(
     """
@@ -66,9 +65,9 @@ def dumps(
 ) -> bytes:
     """Encodes a run's info or a snapshot's metadata, hiding secrets in what is not yet `stored`.
 
-    A caller that encodes many records may find the `known` secrets once, and pass them.
+    A caller that encodes many records may find the known secrets once, and pass them.
     """
-    new, secrets = _plain(record, what), known() if secrets is None else secrets
+    new, secrets = _plain(record, what), find_known() if secrets is None else secrets
     # A config may have copied a password to another name.
     secrets = find_named(new, [*secrets, *list_digests(new)])
     for key in filter(lambda key: key.startswith("_"), new):
@@ -85,5 +84,9 @@ def dumps(
 
 def allowed(environ: Mapping[str, str]) -> dict[str, str]:
     """Returns the environment variables that may be recorded, with any secrets in them hidden."""
-    secrets = known(environ)
-    return {name: scrub(environ[name], secrets) for name in sorted(_ALLOWED & set(environ))}
+    secrets = find_known(environ)
+    return {name: hide_in_text(environ[name], secrets) for name in sorted(_ALLOWED & set(environ))}
+
+
+# Forwarded names
+known, scrub, command = find_known, hide_in_text, values.hide_in_command
