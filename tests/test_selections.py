@@ -1,24 +1,35 @@
 """A selection means the same to every call that takes one, in both packages."""
 
+import shutil
+
 import numpy as np
+import pandas as pd
 import pytest
 from stocking import QUICK, make_run
 
 import arena
 from arena import analysis
-from tracking import TrackingError, files, maintenance, migrations, runs, stats
+from tracking import NotFoundError, TrackingError, files, maintenance, migrations, runs, stats
 
 pytestmark = pytest.mark.usefixtures("short_ladder")
 
 
+@pytest.fixture(scope="module")
+def stocked(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRACKING_ROOT", str(store := tmp_path_factory.mktemp("stocked")))
+        shapes = [("a", 8), ("a", 16), ("b", 16), ("b", 64)]
+        found = [make_run(width=width, snapshots=1, group=group) for group, width in shapes]
+        for run in found:
+            with stats.to_run(run):
+                stats.last("x", 1)
+    return store, found
+
+
 @pytest.fixture
-def names():
-    shapes = [("a", 8), ("a", 16), ("b", 16), ("b", 64)]
-    found = [make_run(width=width, snapshots=1, group=group) for group, width in shapes]
-    for run in found:
-        with stats.to_run(run):
-            stats.last("x", 1)
-    return found
+def names(stocked, root):
+    shutil.copytree(stocked[0], root)
+    return stocked[1]
 
 
 def damaged(selection):
@@ -90,9 +101,13 @@ def test_a_full_name_is_one_run_and_compare_keeps_the_order_given(names):
     assert list(stats.compare([-2, "a/*"], "x")) == [names[3], *names[:2]]
 
 
-def test_the_table_of_runs_takes_a_lone_glob_for_names_first_and_may_be_empty():
-    named, _ = runs.new_run("trial"), runs.new_run(description="trial")
-    assert list(runs.pandas("*trial").index) == [named] and runs.pandas("none").empty
+def test_the_table_of_runs_is_a_plain_one_and_takes_a_lone_glob_as_select_does():
+    assert runs.pandas().empty and runs.pandas("*").empty
+    both = [runs.new_run("trial"), runs.new_run(description="trial")]
+    assert list((table := runs.pandas("*trial")).index) == both == runs.select("*trial")
+    assert type(table) is pd.DataFrame and runs.pandas(description="none").empty
+    with pytest.raises(NotFoundError, match="matches 'none'"):
+        runs.pandas("none")
 
 
 def test_numbers_in_a_table_are_never_taken_for_positions(names):

@@ -40,7 +40,7 @@ class _Source(str):
         return highlight(str(self), lexer, formatters.HtmlFormatter(noclasses=True))
 
 
-def _source(text: str, name: str) -> str:
+def _make_source(text: str, name: str) -> str:
     source = _Source(text)
     source.name = name
     return source
@@ -87,7 +87,7 @@ def archive(
             and `replace` is false, or `folder` is the home folder or `/` and is not in git, or git
             refuses the repository, as it does one that another user owns.
     """
-    place, source = catalog.writable(run), Path(folder).expanduser().absolute()
+    place, source = catalog.find_writable(run), Path(folder).expanduser().absolute()
     if not source.is_dir():
         raise NotFoundError(f"{source} is not a folder; name the one to archive.")
     entries = map(_mark_if_for_secrets, source_trees.working_tree(source, place.parent.parent))
@@ -162,7 +162,7 @@ def show(run: str | int, name: str | os.PathLike[str]) -> str:
         why, near = left_out(run).get(name), find_near_name(name, contents)
         hint = f"did you mean {near!r}?" if near else "archive.ls lists its files."
         raise NotFoundError(f"The archive has no {name!r}; {f'left out: {why}.' if why else hint}")
-    return _source(contents[name].decode(errors="replace"), name)
+    return _make_source(contents[name].decode(errors="replace"), name)
 
 
 def extract(run: str | int, target: str | os.PathLike[str]) -> Path:
@@ -184,7 +184,7 @@ def extract(run: str | int, target: str | os.PathLike[str]) -> Path:
     return archives.unpack(catalog.run_folder(run) / archives.FILE, Path(target).expanduser())
 
 
-def _difference(name: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
+def _diff_file(name: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
     """Yields the lines of one file's unified diff. None means that a side lacks the file."""
     labels = [
         f"{side}/{name}" if data is not None else "/dev/null"
@@ -216,8 +216,8 @@ def diff(a: str | int, b: str | int) -> str:
     """
     old, new = (archives.read_contents(catalog.run_folder(run)) for run in (a, b))
     changed = (name for name in sorted(old | new) if old.get(name) != new.get(name))
-    lines = (line for name in changed for line in _difference(name, old.get(name), new.get(name)))
-    return _source("".join(lines), "code.diff")
+    lines = (line for name in changed for line in _diff_file(name, old.get(name), new.get(name)))
+    return _make_source("".join(lines), "code.diff")
 
 
 # Forwarded names

@@ -104,8 +104,8 @@ def add(
         raise TrackingError(f"A file's name is text, not {given}; give one such as 'board.png'.")
     if content is None:
         text, content = Path(text).name, Path(text)
-    folder, number = catalog.writable(run), None if step is None else codec.check_step(step)
-    return added_files.write(folder, text, number, *file_contents.encoded(text, content))
+    folder, number = catalog.find_writable(run), None if step is None else codec.check_step(step)
+    return added_files.write(folder, text, number, *file_contents.encode_content(text, content))
 
 
 def get(run: str | int, name: str, *, step: SupportsIndex | None = None) -> File:

@@ -96,7 +96,7 @@ def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
         ```
     """
     global _root_level
-    handler = _Handler(catalog.writable(run) / "logs", level)
+    handler = _Handler(catalog.find_writable(run) / "logs", level)
     root = logging.getLogger()
     with _guard:
         if not _handlers:
@@ -120,7 +120,7 @@ def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
         handler.file = None
 
 
-def _records(path: Path) -> list[str]:
+def _read_records(path: Path) -> list[str]:
     """Returns one file's records, less a torn last line. It warns if the file is damaged."""
     try:
         complete, newline, torn = disk.read(path).rpartition(b"\n")
@@ -155,7 +155,7 @@ def read(run: str | int, *, tail: int | None = None) -> str:
     records = []
     for name in disk.listdir(folder):
         if name.endswith(".log"):
-            records += _records(folder / name)
+            records += _read_records(folder / name)
     records.sort(key=lambda record: record[:27])
     text = "".join(records if tail is None else records[max(len(records) - tail, 0) :])
     return secrets.hide_in_log(text, known)

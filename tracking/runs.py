@@ -118,7 +118,7 @@ def new_run(
         draft.mkdir(parents=True)
         disk.write(draft / layout.INFO, data)
         os.rename(draft, folder / name)
-    layout.mark_as_our_jobs(folder / name)
+    layout.mark_run_for_job(folder / name)
     return name
 
 
@@ -246,16 +246,16 @@ def tag(
         assert runs.select("tags=paper") == list(runs.pandas(tags="paper").index) == [run]
         ```
     """
-    change = tagging.Change.checked(add, remove, rename)
+    change = tagging.TagChange.from_arguments(add, remove, rename)
     folder, changed = layout.root() / "runs", {}
     for run in select(selection):
-        old = tagging.of_run(run, catalog.read(folder / run))
-        if (new := change.applied_to(old)) != old:
+        old = tagging.read_tags(run, catalog.read(folder / run))
+        if (new := change.apply_to(old)) != old:
             changed[run] = new
     for run in () if dry_run else changed:
         with update(run) as stored:  # read again, as another process may have tagged it since
-            changed[run] = change.applied_to(tagging.of_run(run, stored))
-            tagging.put(stored, changed[run])
+            changed[run] = change.apply_to(tagging.read_tags(run, stored))
+            tagging.set_tags(stored, changed[run])
     return changed
 
 
@@ -326,7 +326,7 @@ def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
     """
     from ._store.runs import run_table
 
-    return run_table.build(layout.root() / "runs", name, filters)
+    return run_table.build_table(layout.root() / "runs", name, filters)
 
 
 def lineage(run: str | int) -> list[str]:
@@ -359,7 +359,7 @@ def delete(run: str | int) -> None:
         TrackingError: The run is running.
     """
     planning.refuse_writing()
-    trash.put(catalog.run_folder(run))
+    trash.move_to_trash(catalog.run_folder(run))
 
 
 def restore(run: str | int) -> str:

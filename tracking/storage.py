@@ -67,7 +67,7 @@ def save_snapshot(run: str | int, state: Any, /, **metadata: Any) -> int:
     """
     _refuse_own_keys(metadata)
     return snapshot_files.save(
-        catalog.writable(run), state, metadata, datetime.datetime.now(datetime.UTC), None
+        catalog.find_writable(run), state, metadata, datetime.datetime.now(datetime.UTC), None
     )
 
 
@@ -91,7 +91,7 @@ def snapshots(run: str | int) -> dict[int, dict[str, Any]]:
             continue
         except DamagedError as error:
             warnings.warn(f"Skipped a snapshot: {error}", DamageWarning, 2)
-    if plan := planning.of(folder):
+    if plan := planning.get_plan(folder):
         return {idx: metadata | plan.annotations.get(idx, {}) for idx, metadata in found.items()}
     return found
 
@@ -114,7 +114,7 @@ def load_snapshot(run: str | int, idx: int = -1, device: str | torch.device = "c
     from ._store.snapshots import tensor_files
 
     folder = catalog.run_folder(run)
-    with snapshot_files.opened(folder, snapshot_files.number(folder, idx)) as file:
+    with snapshot_files.open_state(folder, snapshot_files.resolve_number(folder, idx)) as file:
         return tensor_files.load(file, device)
 
 
@@ -138,21 +138,21 @@ def annotate(
     changes = {number: {**own, **metadata} for number, own in several.items()}
     for change in changes.values():
         _refuse_own_keys(change)
-    if plan := planning.of(catalog.run_folder(run)):
+    if plan := planning.get_plan(catalog.run_folder(run)):
         for given, change in changes.items():
             number = snapshot_files.existing(plan.folder.name, given)
             plan.annotations.setdefault(number, {}).update(copy.deepcopy(change))
         return
-    folder, secrets = catalog.writable(run), find_known()
+    folder, secrets = catalog.find_writable(run), find_known()
     with disk.locked(folder, "snapshots"):
         for given, change in changes.items():
-            number = snapshot_files.number(folder, given)
+            number = snapshot_files.resolve_number(folder, given)
             stored = snapshot_files.read_metadata(folder, number)
             encoded = snapshot_files.encode(stored | change, stored, secrets)
             disk.write(snapshot_files.paths(folder, number)[0], encoded)
 
 
-def _forked_from(folder: Path, stored: dict[int, dict[str, Any]]) -> set[int]:
+def _find_fork_points(folder: Path, stored: dict[int, dict[str, Any]]) -> set[int]:
     """Returns the numbers of the run's snapshots that other runs were forked from.
 
     If a child run does not name its snapshot, that is all of them.
@@ -183,7 +183,7 @@ def thin(run: str | int, keep: int | Iterable[int], *, dry_run: bool = False) ->
         NotFoundError: `keep` lists a snapshot that the run does not have.
         TrackingError: `keep` is a count below 1. Pass `[]` to keep none.
     """
-    folder = catalog.writable(run)
+    folder = catalog.find_writable(run)
     with disk.locked(folder, "snapshots"):
         stored = snapshots(folder.name)
         numbers = list(stored)
@@ -200,7 +200,7 @@ def thin(run: str | int, keep: int | Iterable[int], *, dry_run: bool = False) ->
         spared |= {
             idx for idx, meta in stored.items() if any(map(meta.get, snapshot_files.SPARING))
         }
-        spared |= _forked_from(folder, stored)
+        spared |= _find_fork_points(folder, stored)
         doomed = [idx for idx in numbers if idx not in spared]
         if not dry_run:
             for idx in doomed:
@@ -226,7 +226,7 @@ def save_latest(run: str | int, state: Any) -> None:
     """
     from ._store.snapshots import tensor_files
 
-    with disk.replacing(catalog.writable(run) / snapshot_files.LATEST) as path:
+    with disk.replacing(catalog.find_writable(run) / snapshot_files.LATEST) as path:
         tensor_files.save(path, state)
 
 

@@ -1,6 +1,8 @@
 """The progress line."""
 
 import io
+import os
+import pty
 import re
 import sys
 
@@ -14,6 +16,7 @@ from arena._ledger import Ledger
 from arena.agents import RandomAgent
 from arena.tournament.rounds import RoundRunner
 from arena.worlds import Hex
+from tracking._support.progress import Meter
 
 
 def hex4(n_envs):
@@ -47,6 +50,26 @@ def test_the_percentage_is_that_of_the_count_beside_it(monkeypatch, terminal):
     numbers = read_reports(screen)
     assert len(numbers) > 12 and [99, 999, 1000] in numbers
     assert all(percent == 100 * games // total for percent, games, total in numbers)
+
+
+def test_a_terminal_that_has_no_size_shows_the_whole_line(monkeypatch):
+    reader, writer = pty.openpty()
+    assert os.get_terminal_size(writer) == (0, 0)
+    with open(reader, "rb", buffering=0) as screen, open(writer, "w") as terminal:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        Meter().show(1, "8/8 games", last=True)
+        print("end", file=terminal, flush=True)
+        shown = b""
+        while b"end" not in shown:
+            shown += screen.read(4096)
+    assert re.search(rb"100%.* 8/8 games", shown)
+
+
+def test_a_log_gets_a_line_only_now_and_then(capsys):
+    meter = Meter()
+    for done in range(101):
+        meter.show(done / 100, f"{done} runs", last=done == 100)
+    assert capsys.readouterr().err == "  0% 0 runs\n100% 100 runs\n"
 
 
 @pytest.mark.slow

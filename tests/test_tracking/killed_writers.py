@@ -1,4 +1,4 @@
-"""Keeps 16 writers on one run, and kills them at random moments, 96 times in all.
+"""Keeps 16 writers on one run, and kills them at random moments, 40 times or more.
 
 Each notes in a file of its own what it is about to do, and what has been acknowledged.
 """
@@ -9,6 +9,7 @@ import random
 import signal
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -19,12 +20,11 @@ run, folder = sys.argv[1:]
 
 
 def write(writer):
-    notes = os.open(f"{folder}/{writer}.acks", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    notes = os.open(f"{folder}/{writer}.acks", os.O_WRONLY | os.O_APPEND)
 
     def note(*words):
         os.write(notes, " ".join(map(str, words)).encode() + b"\n")
 
-    note("starting")
     with stats.to_run(run):
         for i in itertools.count():
             stats.mean("shared", float(writer), count=i)
@@ -42,6 +42,7 @@ def write(writer):
 
 
 def start(writer):
+    Path(folder, f"{writer}.acks").write_text("starting\n")
     if pid := os.fork():
         return pid
     try:
@@ -50,13 +51,21 @@ def start(writer):
         os._exit(1)
 
 
-rng, alive = random.Random(0), [start(writer) for writer in range(16)]
+rng, alive = random.Random(0), {start(writer): writer for writer in range(16)}
+# It goes on until kills have come both during and after a save and an update.
+wanted = {"saving", "updating", "snapshot", "update"}
 try:
-    for writer in range(16, 96):
-        time.sleep(rng.uniform(0, 0.12))
-        os.kill(pid := alive.pop(rng.randrange(16)), signal.SIGKILL)
+    for writer in range(16, 2000):
+        time.sleep(rng.uniform(0, 0.04))
+        pid = rng.choice(list(alive))
+        os.kill(pid, signal.SIGKILL)
+        notes = Path(folder, f"{alive.pop(pid)}.acks")
         assert os.waitpid(pid, 0)[1] == signal.SIGKILL, "a writer failed by itself"
-        alive.append(start(writer))
+        words = [line.split()[0] for line in notes.read_text().splitlines()]
+        wanted -= {*words[-1:]} & {"saving", "updating"} | {*words} & {"snapshot", "update"}
+        if writer >= 40 and not wanted:
+            break
+        alive[start(writer)] = writer
 finally:
     for pid in alive:
         os.kill(pid, signal.SIGKILL)

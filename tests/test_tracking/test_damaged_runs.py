@@ -7,6 +7,8 @@ import pytest
 from tracking import DamagedError, DamageWarning, TrackingError, archive, files, logs, runs, storage
 from tracking._store.runs import listing_cache
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
+
 DEEP = b"[" * 100_000 + b"]" * 100_000
 TIMES = [None, 5, "soon", "2020-01-01T00:00", "0001-01-01T00:00+01:00", "2020-01-01x00:00Z"]
 FOLDER = object()

@@ -1,7 +1,6 @@
 """A write that finds no room says where, and is never taken for damage."""
 
 import os
-import resource
 import sqlite3
 from contextlib import closing
 
@@ -28,11 +27,14 @@ def enter_games(root, run):
 @pytest.fixture
 def cramped(python):
     """Runs `tracking` where no file can grow past `ROOM`, and returns its error."""
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (ROOM, ROOM))
-
-    return lambda *args: python("-B", "-m", "tracking", *args, status=1, preexec_fn=limit).stderr
+    code = f"""
+import resource, sys
+sys.dont_write_bytecode = True
+from tracking._cli import main
+resource.setrlimit(resource.RLIMIT_FSIZE, ({ROOM}, {ROOM}))
+main()
+"""
+    return lambda *args: python("-c", code, *args, status=1).stderr
 
 
 @pytest.mark.parametrize("large", ["games", "weights"])

@@ -12,6 +12,8 @@ from tracking._cli import summaries
 from tracking.jobs import _health, _results
 from tracking.stats import _counting
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
+
 NORMAL = np.random.default_rng(0).normal(3, 2, 1000)
 CASES = {
     "normal": NORMAL,
@@ -122,12 +124,12 @@ def test_summaries_know_the_kind():
     from arena import analysis
 
     run = logged([], [1, 3], name="loss")
-    assert summaries.channels(run)["last"][0] == "mean 2, std 1, 1 to 3"
+    assert summaries.summarize_channels(run)["last"][0] == "mean 2, std 1, 1 to 3"
     assert "loss: 2" in repr(analysis.live(run))
     assert "loss" not in _results._measures(run, {})
     assert not list(_health._diverged(files.path(run)))
     run = logged([1], [math.inf, 2], name="loss")
-    assert summaries.channels(run)["last"][0].endswith("2 to 2, 1 not finite")
+    assert summaries.summarize_channels(run)["last"][0].endswith("2 to 2, 1 not finite")
     assert "at step 1" in next(_health._diverged(files.path(run)))
 
 
@@ -137,6 +139,6 @@ def test_lists_and_files_need_no_heavy_library(python):
         "with stats.to_run(run := runs.new_run()): stats.histogram('h', range(5))\n"
         "files.add(run, 'a.txt', 'a'); files.get(run, 'a.txt'); print(json.dumps([*sys.modules]))"
     )
-    loaded = set(json.loads(python("-c", code).stdout))
+    loaded = set(json.loads(python("-c", code, fresh=True).stdout))
     assert not loaded & {"numpy", "pandas", "torch", "matplotlib", "PIL"}
     assert stats.pandas(-1, "h", "mean").iloc[-1] == 2

@@ -8,6 +8,9 @@ import pytest
 from omegaconf import OmegaConf
 
 from tracking import TrackingError, runs, storage
+from tracking._cli import app
+
+pytestmark = pytest.mark.usefixtures("quick_runs")
 
 
 class Optimizer(enum.Enum):
@@ -77,7 +80,7 @@ from tracking import runs
 runs.new_run(params=dataclasses.make_dataclass("Config", ["a"])(frozenset([1])))
 print({"torch", "omegaconf", "numpy"} & set(sys.modules), runs.info(-1)["params"])
 """
-    assert python("-c", code).stdout == "set() {'a': {1}}\n"
+    assert python("-c", code, fresh=True).stdout == "set() {'a': {1}}\n"
 
 
 def test_what_would_not_read_back_is_refused(root):
@@ -123,11 +126,12 @@ def test_nested_params_get_typed_columns():
     ]
 
 
-@pytest.mark.slow
-def test_ls_shows_the_nested_params_that_differ(python):
+def test_ls_shows_the_nested_params_that_differ(capsys):
     for width in (8, 64):
         runs.new_run(params=Config(Model(width)))
-    header = python("-m", "tracking", "ls").stdout.splitlines()[0]
+    app(["ls"], standalone_mode=False)
+    header = capsys.readouterr().out.splitlines()[0]
     assert header.split() == ["run", "_created", "status", "description", "model.width"]
-    rows = json.loads(python("-m", "tracking", "ls", "--format", "json").stdout)
+    app(["ls", "--format", "json"], standalone_mode=False)
+    rows = json.loads(capsys.readouterr().out)
     assert [(row["model.width"], row["model"]["width"]) for row in rows] == [(8, 8), (64, 64)]

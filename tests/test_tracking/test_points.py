@@ -7,6 +7,8 @@ import pytest
 
 from tracking import NotFoundError, runs, stats
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
+
 START = datetime.datetime(2024, 5, 1, tzinfo=datetime.UTC)
 
 

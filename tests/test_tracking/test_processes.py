@@ -25,7 +25,7 @@ def start(code, *args):
 @pytest.mark.slow
 def test_sixteen_writers_killed_at_random_lose_nothing_acknowledged(python, tmp_path):
     run = runs.new_run(total=0)
-    python(WRITERS, run, tmp_path)
+    python(WRITERS, run, tmp_path, fresh=True)  # a small process forks sooner
     lines = [
         line.split() for path in tmp_path.glob("*.acks") for line in path.read_text().splitlines()
     ]
@@ -49,10 +49,12 @@ def test_sixteen_writers_killed_at_random_lose_nothing_acknowledged(python, tmp_
 
 
 @pytest.mark.slow
-def test_fifty_runs_made_at_one_moment_get_fifty_ids(python):
+def test_fifty_runs_made_at_one_moment_get_fifty_ids(python, tmp_path):
     code = """
 import multiprocessing, random
 from tracking import runs
+from tracking._store.runs import provenance
+provenance.collect()  # which looks up the versions once, before the forks
 fork = multiprocessing.get_context("fork")
 barrier = fork.Barrier(50)
 def make():
@@ -62,7 +64,7 @@ def make():
 workers = [fork.Process(target=make) for _ in range(50)]
 [worker.start() for worker in workers], [worker.join() for worker in workers]
 """
-    python("-c", code)
+    python("-c", code, fresh=True, cwd=tmp_path)
     assert len(runs.pandas()) == 50
 
 
@@ -127,7 +129,7 @@ if __name__ == "__main__":
         assert runs.status(run) == "running"
         stats.last("x", 0.0)
 """)
-    python(script, run := runs.new_run())
+    python(script, run := runs.new_run(), fresh=True)
     assert stats.records(run, "x").x.value_counts().to_dict() == {0: 2, 1: 50, 2: 50}
     assert runs.status(run) == "finished" and logs.read(run).count("child") == 2
 
@@ -161,6 +163,7 @@ def test_a_full_disk_is_an_error_and_leaves_earlier_data_whole(python):
     # A limit on file size cuts a write short and then fails the next, as a full disk does.
     code = """
 import itertools, resource, signal, sys, pytest, torch
+sys.dont_write_bytecode = True
 from tracking import runs, stats, storage
 run = sys.argv[1]
 storage.save_snapshot(run, 1), storage.save_latest(run, 1)
@@ -178,7 +181,7 @@ with stats.to_run(run):
     stats.last("x", -1.0)
 print(i)
 """
-    written = int(python("-B", "-c", code, run := runs.new_run()).stdout)
+    written = int(python("-c", code, run := runs.new_run()).stdout)
     assert stats.pandas(run, "x", rule=None).tolist() == [*range(written), -1] and written == 416
     assert storage.load_snapshot(run) == storage.load_latest(run) == 1
     assert "big" not in runs.info(run) and not list(files.path(run).rglob(".tmp-*"))

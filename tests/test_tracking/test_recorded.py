@@ -48,7 +48,7 @@ with logs.to_run(run):
         '{"password": "SECRET-dummy-json"}',
     ]
     args += ["--max-tokens", "12345678", "--pad-token", "<padding>"]
-    python("train.py", *args, cwd=repo, env=os.environ | env)
+    python("train.py", *args, cwd=repo, env=os.environ | env, fresh=True)
 
     assert not [p for p in root.rglob("*") if p.is_file() and b"SECRET" in p.read_bytes()]
     assert "SECRET" not in runs.resolve(-1)
@@ -64,7 +64,7 @@ with logs.to_run(run):
         "remote": "https://[redacted]@example.invalid/a.git",
     }
     (repo / "train.py").write_text("from tracking import runs; runs.new_run()")
-    python("train.py", "--password", "abc", cwd=repo)
+    python("train.py", "--password", "abc", cwd=repo, fresh=True)
     assert runs.info(-1)["_git"]["dirty"] and runs.info(-1)["_command"][-1] == "[redacted]"
 
 

@@ -14,6 +14,8 @@ from tracking import DamageWarning, NotFoundError, TrackingError, files, runs, s
 from tracking._store.runs import catalog, listing_cache
 from tracking._store.secrets.names import classify_key
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
+
 STANDARD = ["_created", "_env", "description", "parent", "params", "status", "job"]
 
 
@@ -68,9 +70,8 @@ def test_numpy_params_become_plain_and_the_file_is_strict_json():
     json.loads(files.path(run, "run.json").read_text(), parse_constant=pytest.fail)
 
 
-@pytest.mark.slow
 def test_params_past_the_limits_are_refused(root):
-    loop, bomb = [], [0]
+    loop, bomb = [], ["x" * 50]
     loop.append(loop)
     for _ in range(25):
         bomb = [bomb] * 10

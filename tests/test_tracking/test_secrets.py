@@ -18,6 +18,8 @@ from omegaconf import OmegaConf
 
 from tracking import logs, runs, storage
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
+
 NAMES = ["api_key", "password", "hfToken", "client_secret", "Authorization", "X-Api-Key", "auth"]
 NAMES += ["secrets", "api_keys", "passwords", "access_tokens", "wandb_key"]
 
@@ -105,8 +107,6 @@ def on_disk(folder):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Stored .redacted.")
 def test_no_planted_secret_reaches_the_disk(root, monkeypatch):
-    monkeypatch.setattr("tracking._store.runs.provenance._checkout", lambda: None)  # for speed
-    monkeypatch.setattr("tracking._support.disk.sync", lambda path: None)
     rng = random.Random(0)
     for _ in range(200):
         secret = "".join(rng.choices(string.ascii_letters + string.digits, k=24))

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from tracking import DamagedError, DamageWarning, NotFoundError, TrackingError, files, runs, stats
 from tracking.stats._channel import FIELDS
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
+
 START = datetime.datetime(2021, 3, 1, 12, 0, 17, tzinfo=datetime.UTC)
 nan, inf = math.nan, math.inf
 

@@ -8,6 +8,8 @@ import torch
 
 from tracking import DamagedError, DamageWarning, NotFoundError, TrackingError, files, runs, storage
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
+
 
 @pytest.fixture
 def run():
@@ -120,3 +122,14 @@ def test_a_damaged_latest_state_is_named(run):
         path.write_bytes(content)
         with pytest.raises(DamagedError, match="latest.safetensors is damaged"):
             storage.load_latest(run)
+
+
+def test_a_state_of_arrays_is_saved_without_torch(run, python):
+    code = """
+import sys, numpy
+from tracking import storage
+storage.save_snapshot(-1, {"w": numpy.arange(3)})
+print(*(name in sys.modules for name in ("torch", "tracking.maintenance", "tracking.migrations")))
+"""
+    assert python("-c", code, fresh=True).stdout == "False False False\n"
+    assert storage.load_snapshot(run)["w"].tolist() == [0, 1, 2]

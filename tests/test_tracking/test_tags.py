@@ -4,6 +4,9 @@ import pytest
 from repos import contents
 
 from tracking import NotFoundError, TrackingError, runs, stats
+from tracking._cli import app
+
+pytestmark = pytest.mark.usefixtures("quick_runs")
 
 ODD = "<b>$x$ =1+1 [a] é\x1b"
 
@@ -22,8 +25,12 @@ def trio():
 
 
 @pytest.fixture
-def tracking(python):
-    return lambda *words, **options: python("-m", "tracking", *words, **options).stdout
+def tracking(capsys):
+    def run(*words):
+        assert not app(words, standalone_mode=False)
+        return capsys.readouterr().out
+
+    return run
 
 
 def test_tags_are_added_removed_and_renamed(trio, root):
@@ -55,7 +62,7 @@ def test_selections_take_tags_params_and_keys(trio):
         runs.select("b & lr=3")
 
 
-def test_tags_leave_the_old_tag_key_alone():
+def test_tags_leave_a_key_called_tag_alone():
     run = runs.new_run(tag="v1", tags="alone")
     runs.tag(run, add="paper")
     assert (runs.info(run)["tag"], runs.info(run)["tags"]) == ("v1", ["alone", "paper"])
@@ -87,7 +94,6 @@ def test_a_run_with_something_else_under_tags_stops_all_tagging(trio, root):
     assert contents(root) == before
 
 
-@pytest.mark.slow
 def test_tagging_and_editing_from_the_shell(trio, tracking):
     first, second, third = trio
     assert tracking("tag", "a", "--add", "x", "--dry-run").endswith("2 runs would change\n")
@@ -117,3 +123,16 @@ def test_ls_filters_sorts_and_shows_metrics(trio, tracking, refused):
     assert best.startswith(second) and best.endswith("0.250")
     assert "'los'; they have loss" in refused("tracking", "ls", "--metric", "los")
     assert "'rl'" in refused("tracking", "ls", "-p", "rl=1")
+
+
+def test_a_table_keeps_text_that_looks_like_a_number(tracking):
+    for description, width in [("007", 8), ("1e5", 128), ("0.50", None)]:
+        runs.new_run(description=description, params={"width": width})
+    header, *lines = tracking("ls").splitlines()
+    start = header.index("description")
+    assert [line[start:] for line in (header, *lines)] == [
+        "description  width",
+        "007              8",
+        "1e5            128",
+        "0.50",
+    ]

@@ -56,15 +56,15 @@ def ls(
     if trash and metric:
         raise TrackingError("--metric cannot read deleted runs; `tracking restore` them first.")
     folder = files.root() / ("trash" if trash else "runs")
-    everything = table = run_table.build(folder, "*", {})
+    everything = table = run_table.build_table(folder, "*", {})
     if selection:
         table = table[table.index.isin(catalog.selected(folder, map(run_named, selection)))]
-    table = listing.filtered(table, tag or [], assignments.parsed(params, str.strip))
+    table = listing.filter_runs(table, tag or [], assignments.parsed(params, str.strip))
     if table.empty and style is Format.table:
         say(f"No runs in {folder}{' pass those filters' if len(everything) else ''}.")
     else:
         brief = style is Format.table
-        console.show(listing.build(table, folder, metric or [], sort, reverse, brief), style)
+        console.show(listing.build_table(table, folder, metric or [], sort, reverse, brief), style)
 
 
 @app.command(**TAKES_RUNS)
@@ -80,9 +80,9 @@ def show(
 
     name = runs.resolve(run_named(run))
     if style is Format.csv:
-        console.show(summaries.channels(name), style)
+        console.show(summaries.summarize_channels(name), style)
         return
-    summary = summaries.of_run(name)
+    summary = summaries.summarize_run(name)
     if style is Format.json:
         print(json.dumps(console.plain(summary), indent=1))
         return

@@ -19,34 +19,36 @@ from ..stats import _reading
 _MOST_PARAMS = 8
 
 
-def _innermost(of_run: dict[str, Any]) -> list[str]:
+def _list_innermost_params(of_run: dict[str, Any]) -> list[str]:
     """Returns the names of a run's params, with those inside a dict in place of the dict's."""
     return [name for key, value in of_run.items() for name in params.nested({key: value}) or [key]]
 
 
-def _unknown(name: str, kind: str, known: Iterable[str]) -> TrackingError:
+def _describe_unknown(name: str, kind: str, known: Iterable[str]) -> TrackingError:
     names = [other for other in known if not other.startswith("_")]
     close = find_near_name(name, names) or ", ".join(names[:8]) or "none"
     return TrackingError(f"No run has the {kind} {name!r}; they have {close}.")
 
 
-def _column(table: pd.DataFrame, name: str) -> str:
+def _find_column(table: pd.DataFrame, name: str) -> str:
     """Returns the column that a name means. It may be the end of one, such as `model.width`."""
     if name in table or (name := {"created": "_created"}.get(name, name)) in table:
         return name
     if len(paths := params.paths_to(name, list(table))) > 1:
         raise TrackingError(f"{name} could be {' or '.join(paths)}; write it in full.")
     if not paths:
-        raise _unknown(name, "param or key", table)
+        raise _describe_unknown(name, "param or key", table)
     return paths[0]
 
 
-def filtered(table: pd.DataFrame, tags: list[str], conditions: dict[str, str]) -> pd.DataFrame:
+def filter_runs(table: pd.DataFrame, tags: list[str], conditions: dict[str, str]) -> pd.DataFrame:
     """Returns the runs that have all the tags, and meet every condition as it was typed."""
     if table.empty:
         return table
     wanted = [(TAGS, [tag]) for tag in tags]
-    wanted += [(_column(table, k), assignments.readings(text)) for k, text in conditions.items()]
+    wanted += [
+        (_find_column(table, k), assignments.list_readings(text)) for k, text in conditions.items()
+    ]
     for column, readings in wanted:
         cells = table.reindex(columns=[column])[column].astype(object)
         cells = cells.where(cells.notna(), None)
@@ -54,7 +56,7 @@ def filtered(table: pd.DataFrame, tags: list[str], conditions: dict[str, str]) -
     return table
 
 
-def _name_variants(names: pd.Index, channels: list[str]) -> None:
+def _warn_of_variants(names: pd.Index, channels: list[str]) -> None:
     """Warns of a run whose channel of ratings was earned in other conditions than its own."""
     for run in names:
         for metadata in storage.snapshots(run).values():
@@ -64,18 +66,18 @@ def _name_variants(names: pd.Index, channels: list[str]) -> None:
                     return warnings.warn(message, stacklevel=2)
 
 
-def with_metrics(table: pd.DataFrame, wanted: list[str], folder: Path) -> pd.DataFrame:
+def read_metrics(table: pd.DataFrame, wanted: list[str], folder: Path) -> pd.DataFrame:
     """Returns the last values of the channels that some names or globs match, for each run."""
     channels = {run: stats.channels(run) for run in table.index if wanted}
     known = sorted({name for names in channels.values() for name in names})
     chosen = []
     for pattern in wanted if len(table) else ():
         if not (hits := [name for name in known if matches(name, pattern)]):
-            raise _unknown(pattern, "channel", known)
+            raise _describe_unknown(pattern, "channel", known)
         chosen += hits
     if any(map(ratings.is_channel, chosen)):
         ratings.refresh(folder.parent)
-        _name_variants(table.index, chosen)
+        _warn_of_variants(table.index, chosen)
     columns = {
         f"stats.{name}" if name in table or name == "run" else name: [
             _reading.last_value(run, name) if name in channels[run] else None for run in table.index
@@ -85,11 +87,11 @@ def with_metrics(table: pd.DataFrame, wanted: list[str], folder: Path) -> pd.Dat
     return pd.DataFrame(columns, index=table.index, dtype=float)
 
 
-def ordered(table: pd.DataFrame, by: str | None, reverse: bool) -> pd.DataFrame:
+def sort_runs(table: pd.DataFrame, by: str | None, reverse: bool) -> pd.DataFrame:
     """Sorts by a column: numbers first, then the rest as text. Runs that lack it come last."""
     if by is None or table.empty:
         return table.iloc[::-1] if reverse else table
-    cells = table.index.to_series() if by == "run" else table[_column(table, by)].dropna()
+    cells = table.index.to_series() if by == "run" else table[_find_column(table, by)].dropna()
     ranks = {
         run: (0, cell, "") if isinstance(cell, int | float) else (1, 0, str(cell))
         for run, cell in cells.astype(object).items()
@@ -98,26 +100,26 @@ def ordered(table: pd.DataFrame, by: str | None, reverse: bool) -> pd.DataFrame:
     return table.loc[having + [run for run in table.index if run not in ranks]]
 
 
-def printed(table: pd.DataFrame, asked: list[str], *, brief: bool) -> pd.DataFrame:
+def choose_columns(table: pd.DataFrame, asked: list[str], *, brief: bool) -> pd.DataFrame:
     """Returns the columns that are worth printing. Those that were `asked` for always are."""
     keys = [key for key in table if key not in run_table.STANDARD and not key.startswith("_")]
     if not brief:
         return table[["_created", "status", "description", "parent", "job", *keys]]
     # A terminal has room for the params that tell these runs apart.
     varied = [key for key in keys if len(table) == 1 or table[key].map(repr).nunique() > 1]
-    names = {name for row in table["params"] for name in _innermost(row)}
+    names = {name for row in table["params"] for name in _list_innermost_params(row)}
     names |= {f"params.{name}" for name in names}
     shown = [key for key in varied if key in names and key != "seed"][:_MOST_PARAMS]
     table = table.assign(_created=table["_created"].dt.strftime("%Y-%m-%d %H:%M"))
     if tagged := TAGS in table and table[TAGS].notna().any():
         joined = [", ".join(map(str, c)) if isinstance(c, list) else c for c in table[TAGS]]
         table = table.assign(**{TAGS: joined})
-    more = [_column(table, name) for name in asked if name != "run"]
+    more = [_find_column(table, name) for name in asked if name != "run"]
     first = ["_created", "status", "description", *([TAGS] if tagged else [])]
     return table[list(dict.fromkeys([*first, *shown, *more]))]
 
 
-def build(
+def build_table(
     table: pd.DataFrame,
     folder: Path,
     metrics: list[str],
@@ -131,6 +133,6 @@ def build(
     )
     if by and readable and any(stats.exists(run, by) for run in table.index):
         metrics = [*metrics, by]
-    measured = with_metrics(table, metrics, folder)
-    table = ordered(table.join(measured), by, reverse)
-    return printed(table, [*([by] if by and len(table) else []), *measured], brief=brief)
+    measured = read_metrics(table, metrics, folder)
+    table = sort_runs(table.join(measured), by, reverse)
+    return choose_columns(table, [*([by] if by and len(table) else []), *measured], brief=brief)

@@ -16,7 +16,7 @@ from ..stats._channel import NEED_BINS
 _LOG_RECORDS = 10
 
 
-def _last(curve: Any, kind: str) -> Any:
+def _format_last_value(curve: Any, kind: str) -> Any:
     """Returns a curve's last value, in the form that `tracking show` prints for its kind."""
     last = curve.iloc[-1]
     if kind == "mean_std":
@@ -30,7 +30,7 @@ def _last(curve: Any, kind: str) -> Any:
     return f"{last:.1%}" if kind.endswith("_percent") else float(last)
 
 
-def channels(run: str) -> pd.DataFrame:
+def summarize_channels(run: str) -> pd.DataFrame:
     """Returns a row for each channel but the silent ones: its kind, size, last step and value."""
     rows = []
     for name, kind in stats.channels(run).items():
@@ -46,19 +46,19 @@ def channels(run: str) -> pd.DataFrame:
             step = records["step"].iloc[-1]
             one_bin = kind in NEED_BINS  # which then covers the whole run
             rule = abs(records.index).max() + pd.Timedelta("1s") if one_bin else None
-            last = _last(stats.pandas(run, name, rule=rule), kind)
+            last = _format_last_value(stats.pandas(run, name, rule=rule), kind)
         rows.append((name, kind, len(records), step, last))
     return pd.DataFrame(rows, columns=["channel", "kind", "records", "step", "last"], dtype=object)
 
 
-def of_run(run: str) -> dict[str, Any]:
+def summarize_run(run: str) -> dict[str, Any]:
     """Returns all that `tracking show` prints about a run."""
     snapshots = ratings.current(files.root(), {run: storage.snapshots(run)})[run]
     return {
         "run": run,
         "status": runs.status(run),
         "info": runs.info(run),
-        "channels": channels(run).to_dict("records"),
+        "channels": summarize_channels(run).to_dict("records"),
         "snapshots": [{"snapshot": idx, **metadata} for idx, metadata in snapshots.items()],
         "files": files.ls(run).drop(columns="file").to_dict("records"),
         "migrations": journal.migrations_of(files.path(run)),

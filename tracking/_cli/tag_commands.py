@@ -13,7 +13,7 @@ from .._support.console import printable, run_named
 from .options import DryRun, RequiredSelection, selected
 
 
-def _conclude(changes: dict[str, str], dry_run: bool) -> None:
+def _print_changes(changes: dict[str, str], dry_run: bool) -> None:
     for run, change in changes.items():
         print(printable(f"{run}: {change}"))
     counted = f"{len(changes):,} run{'s' * (len(changes) != 1)}"
@@ -32,7 +32,7 @@ def tag(
     """Adds, removes and renames tags, and prints the new tags of each run that changes."""
     chosen, renamed = list(map(run_named, selection)), assignments.parsed(rename, str.strip)
     changed = runs.tag(chosen, add or (), remove or (), rename=renamed, dry_run=dry_run)
-    _conclude({run: ", ".join(tags) or "no tags" for run, tags in changed.items()}, dry_run)
+    _print_changes({run: ", ".join(tags) or "no tags" for run, tags in changed.items()}, dry_run)
 
 
 def edit(
@@ -57,4 +57,4 @@ def edit(
                 info |= given
                 if note == "":
                     del info["note"]
-    _conclude(changes, dry_run)
+    _print_changes(changes, dry_run)

@@ -18,17 +18,17 @@ def is_same(first: Any, second: Any) -> bool:
     return codec.dumps(first, "info") == codec.dumps(second, "info")
 
 
-def _all_dicts(*values: Any) -> bool:
+def _are_dicts(*values: Any) -> bool:
     return all(isinstance(value, dict) for value in values)
 
 
-def _own(record: dict[Any, Any], other: dict[Any, Any]) -> dict[Any, Any]:
+def _blank_shared(record: dict[Any, Any], other: dict[Any, Any]) -> dict[Any, Any]:
     """Returns a record with None in place of each value that the other record shares."""
 
     def own(value: Any, theirs: Any) -> Any:
         if is_same(value, theirs):
             return None
-        return _own(value, theirs) if _all_dicts(value, theirs) else value
+        return _blank_shared(value, theirs) if _are_dicts(value, theirs) else value
 
     return {key: own(value, other.get(key, ABSENT)) for key, value in record.items()}
 
@@ -41,24 +41,22 @@ class Change(NamedTuple):
 
     @classmethod
     def between(cls, before: dict[Any, Any], after: dict[Any, Any]) -> Change:
-        return cls(_own(before, after), _own(after, before))
+        return cls(_blank_shared(before, after), _blank_shared(after, before))
 
-    def reversed(self) -> Change:
+    def invert(self) -> Change:
         return Change(self.after, self.before)
 
     def lines(self, path: str = "") -> Iterator[str]:
         """Yields the change as the lines of a diff, such as `- params.lr: 0.1`."""
         for key in self.before | self.after:
             old, new = self.before.get(key, ABSENT), self.after.get(key, ABSENT)
-            if _all_dicts(old, new):
+            if _are_dicts(old, new):
                 yield from Change(old, new).lines(f"{path}{key}.")
             elif not is_same(old, new):
                 sides = (("-", old), ("+", new))
                 yield from (f"{sign} {path}{key}: {v!r}" for sign, v in sides if v is not ABSENT)
 
-    def applied_to(
-        self, record: dict[Any, Any], path: str = ""
-    ) -> tuple[dict[Any, Any], list[str]]:
+    def apply_to(self, record: dict[Any, Any], path: str = "") -> tuple[dict[Any, Any], list[str]]:
         """Returns a record with this change made, and the keys where it could not be.
 
         Those are the keys that have been changed in another way since, and they keep their values.
@@ -69,12 +67,12 @@ class Change(NamedTuple):
             value, old, new = (each.get(key, ABSENT) for each in (record, *self))
             if is_same(old, new):
                 pass
-            elif _all_dicts(value, old, new):
-                value, more = Change(old, new).applied_to(value, f"{path}{key}.")
+            elif _are_dicts(value, old, new):
+                value, more = Change(old, new).apply_to(value, f"{path}{key}.")
                 clashes += more
             elif is_same(value, old) or is_same(value, new):
                 value = new
-            elif f"{path}{key}" == TAGS and (tags := _retagged(value, old, new)) is not None:
+            elif f"{path}{key}" == TAGS and (tags := _merge_tags(value, old, new)) is not None:
                 value = tags or ABSENT
             else:
                 clashes.append(f"{path}{key}")
@@ -83,7 +81,7 @@ class Change(NamedTuple):
         return result, clashes
 
 
-def _retagged(*versions: Any) -> list[Any] | None:
+def _merge_tags(*versions: Any) -> list[Any] | None:
     """Returns the first list of tags, changed as the second was to the third. None if not lists."""
     lists: list[Any] = [[] if tags is ABSENT else tags for tags in versions]
     if not all(isinstance(tags, list) for tags in lists):

@@ -40,14 +40,14 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _hashable(encoded: Any) -> bool:
+def _is_hashable(encoded: Any) -> bool:
     """Tells whether an encoded value would read back as one that a key or a set can hold."""
     if not isinstance(encoded, dict):
         return not isinstance(encoded, list)
     if "$tuple" in encoded:
-        return all(map(_hashable, encoded["$tuple"]))
+        return all(map(_is_hashable, encoded["$tuple"]))
     if "$fields" in encoded:
-        return all(map(_hashable, encoded["$fields"][0]))
+        return all(map(_is_hashable, encoded["$fields"][0]))
     return any(tag.startswith("$") and tag not in ("$set", "$dict", "$array") for tag in encoded)
 
 
@@ -71,9 +71,9 @@ class _Encoder:
                 "keep large values in a snapshot or a file."
             )
 
-    def key(self, value: Any, where: str, depth: int) -> Any:
+    def encode_key(self, value: Any, where: str, depth: int) -> Any:
         """Encodes a dict's key or a set's member."""
-        if not _hashable(encoded := self.encode(value, where, depth)):
+        if not _is_hashable(encoded := self.encode(value, where, depth)):
             raise TrackingError(
                 f"Cannot store a {type(value).__name__} as a key or a set's member, in {where}; "
                 "use text, a number or a tuple."
@@ -95,14 +95,14 @@ class _Encoder:
             return float(value) if math.isfinite(value) else {"$float": str(float(value))}
         if isinstance(value, Mapping):
             pairs = [
-                (self.key(k, where, depth + 1), self.encode(v, f"{where}[{k!r}]", depth + 1))
+                (self.encode_key(k, where, depth + 1), self.encode(v, f"{where}[{k!r}]", depth + 1))
                 for k, v in value.items()
             ]
             if all(isinstance(k, str) and not k.startswith("$") for k, _ in pairs):
                 return dict(pairs)
             return {"$dict": pairs}
         if isinstance(value, set):
-            return {"$set": sorted((self.key(v, where, depth + 1) for v in value), key=repr)}
+            return {"$set": sorted((self.encode_key(v, where, depth + 1) for v in value), key=repr)}
         if isinstance(value, list | tuple):
             items = [self.encode(v, f"{where}[{i}]", depth + 1) for i, v in enumerate(value)]
             if self.fields and hasattr(value, "_fields"):

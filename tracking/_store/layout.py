@@ -73,7 +73,7 @@ def is_name(name: object) -> bool:
     )
 
 
-def mark_as_our_jobs(run: Path) -> None:
+def mark_run_for_job(run: Path) -> None:
     """Records that the job which this process belongs to, if any, has written to a run.
 
     The mark is an empty file in the job's folder, so a supervisor finds a job's runs without

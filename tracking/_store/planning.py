@@ -24,7 +24,7 @@ class Plan:
     """The new name of each channel that is to move, by its stored name. None deletes it."""
     annotations: dict[int, dict[str, Any]] = field(default_factory=dict)
 
-    def stored_name(self, name: str) -> str | None:
+    def find_stored_name(self, name: str) -> str | None:
         """Returns the stored name of the channel that will be called `name`, or None if none is."""
         renamed = (old for old, new in self.moves.items() if new == name)
         return next(renamed, None if name in self.moves else name)
@@ -43,7 +43,7 @@ def collecting(folder: Path) -> Iterator[Plan]:
         _current.reset(token)
 
 
-def of(folder: Path) -> Plan | None:
+def get_plan(folder: Path) -> Plan | None:
     """Returns the plan that is being collected for a run, if there is one."""
     plan = _current.get()
     return plan if plan and plan.folder == folder else None

@@ -34,7 +34,7 @@ def value(text: str) -> Any:
     return text if isinstance(found, float) and not math.isfinite(found) else found
 
 
-def readings(text: str) -> list[Any]:
+def list_readings(text: str) -> list[Any]:
     """Returns what a filter's value may mean: itself, what it spells, or a list of bare words."""
     words = text[1:-1].split(",") if text[:1] + text[-1:] == "[]" and value(text) == text else []
     return [text, value(text), *(each for word in words for each in (word.strip(), value(word)))]

@@ -61,7 +61,7 @@ def sha256(path: Path) -> str:
 
 
 @functools.cache
-def _machine() -> str:
+def _identify_machine() -> str:
     """Returns a name that is shared only by processes that see the same process ids."""
     facts = [os.uname().nodename]
     with suppress(OSError):  # two containers, or two machines, may have one host name
@@ -72,7 +72,7 @@ def _machine() -> str:
 def writer_lives(name: str) -> bool | None:
     """Tells whether the process that named a `scratch` path lives. None if that cannot be known."""
     parts = DRAFT.fullmatch(name)
-    if not parts or parts[1] != _machine():
+    if not parts or parts[1] != _identify_machine():
         return None
     try:
         with suppress(PermissionError):  # another user's
@@ -91,7 +91,7 @@ def describe_full(place: object, cause: object) -> str:
 @contextmanager
 def scratch(folder: Path) -> Iterator[Path]:
     """Yields an unused path in `folder`, and removes whatever is left there afterwards."""
-    path = folder / f"{TEMPORARY}{token()}-{_machine()}-{os.getpid()}"
+    path = folder / f"{TEMPORARY}{token()}-{_identify_machine()}-{os.getpid()}"
     try:
         yield path
     except OSError as error:
@@ -145,7 +145,7 @@ def locked(folder: Path, name: str) -> Iterator[None]:
         locks.probe(path, fcntl.flock)
     lock = filelock.FileLock(path, timeout=LOCK_SECONDS)
     try:
-        with locks.explained(path):
+        with locks.explain_refusal(path):
             lock.acquire(poll_interval=0.005)
     except filelock.Timeout:
         raise TrackingError(

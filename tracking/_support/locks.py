@@ -20,7 +20,7 @@ class NoLocksError(TrackingError, OSError):
 
 
 @contextmanager
-def explained(path: str | Path) -> Iterator[None]:
+def explain_refusal(path: str | Path) -> Iterator[None]:
     """Raises NoLocksError in place of the system's refusal to lock `path` within the block."""
     try:
         yield
@@ -35,7 +35,7 @@ def explained(path: str | Path) -> Iterator[None]:
 
 def flock(file: int | IO[Any], operation: int, path: str | Path) -> None:
     """Calls `fcntl.flock` on an open file or a descriptor. `path` names the file in an error."""
-    with explained(path):
+    with explain_refusal(path):
         fcntl.flock(file, operation)
 
 
@@ -46,7 +46,7 @@ def probe(path: Path, lock: Callable[[int, int], object]) -> None:
     """
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        with suppress(BlockingIOError, PermissionError), explained(path.parent):
+        with suppress(BlockingIOError, PermissionError), explain_refusal(path.parent):
             lock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     finally:
         os.close(descriptor)

@@ -21,7 +21,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _resolved(config: Any) -> Any:
+def _resolve_omegaconf(config: Any) -> Any:
     """Returns an OmegaConf config as dicts and lists, with its interpolations filled in."""
     omegaconf = sys.modules["omegaconf"]
     try:
@@ -42,7 +42,7 @@ def simplified(value: Any) -> Any:
     if isinstance(value, str | int | float | list | tuple | dict):  # IntEnum and StrEnum too
         return value
     if is_instance(value, "omegaconf", "Container"):
-        return _resolved(value)
+        return _resolve_omegaconf(value)
     if isinstance(value, enum.Enum):
         return value.name or str(value)  # an empty Flag has no name
     if isinstance(value, type):
@@ -60,10 +60,10 @@ def simplified(value: Any) -> Any:
     return set(value) if isinstance(value, frozenset) else value
 
 
-def _leaves(name: str, group: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
+def _list_leaves(name: str, group: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in group.items():
         if isinstance(value, dict) and value:
-            yield from _leaves(f"{name}.{key}", value)
+            yield from _list_leaves(f"{name}.{key}", value)
         else:
             yield f"{name}.{key}", value
 
@@ -73,7 +73,7 @@ def nested(params: Mapping[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in params.items():
         if isinstance(value, dict):
-            leaves = list(itertools.islice(_leaves(name, value), MAX_COLUMNS + 1))
+            leaves = list(itertools.islice(_list_leaves(name, value), MAX_COLUMNS + 1))
             found.update(leaves if len(leaves) <= MAX_COLUMNS else ())
     return found
 

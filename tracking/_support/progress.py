@@ -47,7 +47,7 @@ def clock(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(min(seconds, 1e13))))  # a timedelta's limit
 
 
-def _percent(fraction: float) -> int:
+def _round_percent(fraction: float) -> int:
     """Rounds down, so that only the end is 100%."""
     return int(round(100 * fraction, 9))
 
@@ -82,7 +82,7 @@ class Meter:
         elif terminal:
             self._draw(fraction, text)
         else:
-            print(f"{_percent(fraction):3}% {text}", file=sys.stderr, flush=True)
+            print(f"{_round_percent(fraction):3}% {text}", file=sys.stderr, flush=True)
 
     def _follow_cell(self) -> None:
         """Starts a new line if this cell has none."""
@@ -104,7 +104,7 @@ class Meter:
 
         self._skipped = None
         bundle = {
-            "text/plain": f"{_percent(fraction)}% {text}",
+            "text/plain": f"{_round_percent(fraction)}% {text}",
             "text/html": (
                 f'<progress value="{fraction:.4f}"></progress> '
                 f'<span class="tex2jax_ignore mathjax_ignore">{html.escape(text)}</span>'
@@ -124,7 +124,7 @@ class Meter:
             self._handle = tqdm(total=100, bar_format=layout, dynamic_ncols=True)
             if (self._handle.nrows or 0) < 0:  # tqdm hides its bar on a terminal that has no size
                 self._handle.dynamic_ncols = self._handle.ncols = self._handle.nrows = None
-        self._handle.n = _percent(fraction)
+        self._handle.n = _round_percent(fraction)
         self._handle.set_description_str(text)
         if self._closed:
             self._handle.close()

@@ -79,7 +79,7 @@ def check_name(name: str) -> None:
         )
 
 
-def _folder_name(name: str) -> str:
+def _name_folder(name: str) -> str:
     check_name(name)
     # The digest keeps `Loss` from `loss` on any file system; the slug is only for people.
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
@@ -87,7 +87,7 @@ def _folder_name(name: str) -> str:
 
 
 def folder_of(run: Path, name: str) -> Path:
-    return run / "stats" / _folder_name(name)
+    return run / "stats" / _name_folder(name)
 
 
 def published_file(run: Path, name: str, source: str) -> Path:
@@ -100,7 +100,7 @@ def read(folder: Path) -> Channel:
     try:
         header = json.loads(disk.read(path))
         name, kind, listed = header["name"], header["kind"], header["fields"]
-        if isinstance(listed, list) and _folder_name(name) == folder.name:
+        if isinstance(listed, list) and _name_folder(name) == folder.name:
             return Channel(name, kind, fields_of(kind, len(listed)), folder)
     except (*_NOT_A_FILE, ValueError, KeyError, TypeError, RecursionError):
         pass

@@ -17,7 +17,7 @@ from ._channel import BINS
 _CHUNK = 2**22  # values of a tensor that are widened to float64 at a time
 
 
-def edge(low: Any, high: Any, i: Any) -> Any:
+def compute_edge(low: Any, high: Any, i: Any) -> Any:
     """Returns the lower edge of bin `i`, as `numpy.linspace(low, high, BINS + 1)` gives it.
 
     It takes floats, arrays or tensors. Halving first keeps the widest range from overflowing.
@@ -25,53 +25,53 @@ def edge(low: Any, high: Any, i: Any) -> Any:
     return 2 * (low / 2 + i * ((high / 2 - low / 2) / BINS))
 
 
-def _nothing_finite(count: int) -> list[float]:
+def _count_nonfinite(count: int) -> list[float]:
     return [*[math.nan] * 4, float(count), *[0.0] * BINS]
 
 
-def _flat(name: str, values: Any, depth: int = 0) -> Iterator[float]:
+def _flatten_numbers(name: str, values: Any, depth: int = 0) -> Iterator[float]:
     """Yields the numbers in any nesting of lists, arrays and tensors."""
     values = values.tolist() if hasattr(values, "tolist") else values
     single = isinstance(values, str | bytes | bytearray | Mapping) or depth > 32
     if single or not isinstance(values, Iterable):
-        yield _values.number(name, values)
+        yield _values.check_number(name, values)
         return
     for value in values:
         if type(value) is float:
             yield value
         else:
-            yield from _flat(name, value, depth + 1)
+            yield from _flatten_numbers(name, value, depth + 1)
 
 
-def _of_list(values: list[float]) -> list[float]:
+def _count_list(values: list[float]) -> list[float]:
     finite = sorted(filter(math.isfinite, values))
     if not finite:
-        return _nothing_finite(len(values))
+        return _count_nonfinite(len(values))
     low, high, count = finite[0], finite[-1], len(finite)
     mean = min(max(sum(x / count for x in finite), low), high)
     std = math.sqrt(sum((x - mean) * (x - mean) for x in finite) / count)
-    below = [bisect.bisect_left(finite, edge(low, high, i)) for i in range(1, BINS)]
+    below = [bisect.bisect_left(finite, compute_edge(low, high, i)) for i in range(1, BINS)]
     counts = [float(b - a) for a, b in itertools.pairwise([0, *below, count])]
     return [low, high, mean, std, float(len(values) - count), *counts]
 
 
-def _of_array(values: Any) -> list[float]:
+def _count_array(values: Any) -> list[float]:
     import numpy as np
 
     finite = values[np.isfinite(values)].astype(float, copy=False)
     if not (count := finite.size):
-        return _nothing_finite(values.size)
+        return _count_nonfinite(values.size)
     finite.sort()
     low, high = finite[0], finite[-1]
     with np.errstate(all="ignore"):
         mean = np.clip((finite / count).sum(), low, high)
         std = np.sqrt(np.square(finite - mean).mean())
-        below = finite.searchsorted(edge(low, high, np.arange(1, BINS)))
+        below = finite.searchsorted(compute_edge(low, high, np.arange(1, BINS)))
     counts = np.diff(below, prepend=0, append=count)
     return [float(x) for x in (low, high, mean, std, values.size - count, *counts)]
 
 
-def _of_tensors(tensors: list[Any]) -> Any:
+def _count_tensors(tensors: list[Any]) -> Any:
     """Returns the record as a tensor. No step depends on a value, so none waits for a GPU."""
     import torch
 
@@ -79,7 +79,7 @@ def _of_tensors(tensors: list[Any]) -> Any:
     device = torch.device("cpu") if device.type == "mps" else device  # which has no float64
     flat = [tensor.detach().to_dense().reshape(-1) for tensor in tensors if tensor.numel()]
     if not flat:
-        return _nothing_finite(0)
+        return _count_nonfinite(0)
 
     def chunks() -> Iterator[tuple[Any, Any]]:
         for chunk in (chunk for tensor in flat for chunk in tensor.split(_CHUNK)):
@@ -92,7 +92,7 @@ def _of_tensors(tensors: list[Any]) -> Any:
     low, high, count = lows.min(), highs.max(), sizes.sum().double()
     mean = torch.stack([(x.where(ok, 0) / count).sum() for x, ok in chunks()]).sum()
     mean = mean.maximum(low).minimum(high)
-    inner = edge(low, high, torch.arange(1, BINS, dtype=torch.float64, device=device))
+    inner = compute_edge(low, high, torch.arange(1, BINS, dtype=torch.float64, device=device))
     counts, squares = inner.new_zeros(BINS), inner.new_zeros(())
     for x, ok in chunks():
         counts.scatter_add_(0, torch.bucketize(x, inner, right=True), ok.double())
@@ -101,18 +101,18 @@ def _of_tensors(tensors: list[Any]) -> Any:
     return torch.cat([summary, (sum(map(torch.numel, flat)) - count)[None], counts])
 
 
-def record(name: str, values: Any) -> Any:
+def count_values(name: str, values: Any) -> Any:
     """Returns the record of some values: a list of floats, or for tensors a tensor."""
     parts = list(values) if isinstance(values, list | tuple | Iterator) else [values]
     if parts and all(_values.is_tensor(part) and not part.is_complex() for part in parts):
-        return _of_tensors(parts)
+        return _count_tensors(parts)
     if hasattr(values, "__array__") and not _values.is_tensor(values):
         import numpy as np
 
         array = values.compressed() if hasattr(values, "compressed") else np.asarray(values)
         if array.dtype.kind in "biuf":
-            return _of_array(array.reshape(-1))
+            return _count_array(array.reshape(-1))
         if array.dtype.kind != "O":
             raise _values.NotNumericError(f"Channel {name!r} takes numbers, not {array.dtype}.")
         parts = [array]
-    return _of_list(list(_flat(name, parts)))
+    return _count_list(list(_flatten_numbers(name, parts)))

@@ -14,23 +14,26 @@ from .._support import ratings
 from . import _channel, _reading
 
 
-def _name(run: Path, channel: str) -> journal.Name:
-    return journal.Name(channel, _channel.folder_of(run, channel).name)
+def _name_channel(run: Path, channel: str) -> journal.ChannelName:
+    return journal.ChannelName(channel, _channel.folder_of(run, channel).name)
 
 
-def moves_of(plan: planning.Plan) -> list[journal.Move]:
+def moves_of(plan: planning.Plan) -> list[journal.ChannelMove]:
     """Returns a plan's renamings and deletions, as an edit records them."""
     return [
-        journal.Move(_name(plan.folder, old), None if new is None else _name(plan.folder, new))
+        journal.ChannelMove(
+            _name_channel(plan.folder, old),
+            None if new is None else _name_channel(plan.folder, new),
+        )
         for old, new in plan.moves.items()
         if old != new
     ]
 
 
-def _add_to(plan: planning.Plan, name: str, new: str | None) -> None:
+def _plan_move(plan: planning.Plan, name: str, new: str | None) -> None:
     """Adds one renaming or deletion to a plan, after checking that it can be done."""
-    run, folder = plan.folder.name, _reading.existing_folder(plan.folder, name)
-    stored = str(plan.stored_name(name))
+    run, folder = plan.folder.name, _reading.find_channel_folder(plan.folder, name)
+    stored = str(plan.find_stored_name(name))
     if _channel.published_file(plan.folder, stored, ratings.SOURCE).exists():
         raise TrackingError(
             f"{name!r} is a copy of the ledger's ratings of {run}, and would be written again; "
@@ -43,15 +46,15 @@ def _add_to(plan: planning.Plan, name: str, new: str | None) -> None:
     plan.moves[stored] = new
 
 
-def _move(run: str | int, name: str, new: str | None) -> None:
-    if plan := planning.of(catalog.run_folder(run)):
-        _add_to(plan, name, new)
+def _move_channel(run: str | int, name: str, new: str | None) -> None:
+    if plan := planning.get_plan(catalog.run_folder(run)):
+        _plan_move(plan, name, new)
         return
-    folder = catalog.writable(run)
+    folder = catalog.find_writable(run)
     with journal.editing(folder) as finished, planning.collecting(folder) as plan:
         asked = moves_of(planning.Plan(folder, {name: new}))
         if not any(edit.moves == asked for edit in finished):  # by a call that was killed
-            _add_to(plan, name, new)
+            _plan_move(plan, name, new)
         if moves := moves_of(plan):
             journal.make(journal.Edit(folder, None, Change({}, {}), {}, moves))
 
@@ -83,7 +86,7 @@ def rename(run: str | int, name: str, new_name: str) -> None:
         ```
     """
     _channel.check_name(new_name)
-    _move(run, name, new_name)
+    _move_channel(run, name, new_name)
 
 
 def delete(run: str | int, name: str) -> None:
@@ -99,7 +102,7 @@ def delete(run: str | int, name: str) -> None:
         NotFoundError: The run has no such channel.
         TrackingError: The run is running, or the channel holds a tournament's ratings.
     """
-    _move(run, name, None)
+    _move_channel(run, name, None)
 
 
 def restore(run: str | int, name: str) -> None:
@@ -113,7 +116,7 @@ def restore(run: str | int, name: str) -> None:
         NotFoundError: No channel of that name was deleted. The message lists those that were.
         TrackingError: The run is running, or has gained another channel of that name.
     """
-    folder = catalog.writable(run)
+    folder = catalog.find_writable(run)
     with journal.editing(folder):
         target, deleted = _channel.folder_of(folder, name), journal.deleted_channels(folder)
         if name not in deleted:

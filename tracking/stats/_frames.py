@@ -37,7 +37,7 @@ def _microseconds(rule: Any) -> int:
     raise TrackingError(f"A rule is a time of 1us or more, such as '60s' or '5min', not {rule!r}.")
 
 
-def _steps(rule: Any) -> int:
+def _parse_step_rule(rule: Any) -> int:
     """Returns the width of a bin by step. The default rule, which is a time, means one step."""
     if rule == DEFAULT_RULE:
         return 1
@@ -46,13 +46,13 @@ def _steps(rule: Any) -> int:
     raise TrackingError(f"With by='step', a rule is a number of steps or None, not {rule!r}.")
 
 
-def _since_creation(channel: Channel, records: _records.Records) -> np.ndarray:
+def _measure_ages(channel: Channel, records: _records.Records) -> np.ndarray:
     """Returns each record's time in microseconds since the run's creation."""
     created = catalog.created(catalog.read(channel.folder.parent.parent))
     return records.times - _values.microseconds(created)
 
 
-def _time_index(microseconds: np.ndarray) -> pd.TimedeltaIndex:
+def _make_time_index(microseconds: np.ndarray) -> pd.TimedeltaIndex:
     return pd.TimedeltaIndex(microseconds.astype("m8[us]"), name="time", copy=False)
 
 
@@ -61,7 +61,7 @@ def _check_axis(by: str) -> None:
         raise TrackingError(f"by is 'time' or 'step', not {by!r}.")
 
 
-def _columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resampling.Columns]:
+def _read_columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resampling.Columns]:
     """Reads a channel, and returns its index and each field's values, in bins of `rule`."""
     _check_axis(by)
     # A sum over a bin is no better for holding the clock still, and a rate would be worse.
@@ -70,11 +70,13 @@ def _columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resamplin
         xs, ys = records.values[np.argsort(records.values[:, 0], kind="stable")].T
         return pd.Index(xs, name="x"), {_resampling.VALUE: ys}
     if by == "time":
-        times = _since_creation(channel, records)
+        times = _measure_ages(channel, records)
         if rule is None:
-            return _time_index(times), _resampling.each(channel.kind, records.values)
-        bins = _resampling.time_bins(times, _microseconds(rule))
-        return _time_index(bins.labels), _resampling.resample(channel.kind, records.values, bins)
+            return _make_time_index(times), _resampling.each(channel.kind, records.values)
+        bins = _resampling.bin_by_time(times, _microseconds(rule))
+        return _make_time_index(bins.labels), _resampling.resample(
+            channel.kind, records.values, bins
+        )
 
     stepped = records.steps != NO_STEP
     if len(stepped) and not stepped.any():
@@ -84,12 +86,14 @@ def _columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resamplin
         if (records.steps[1:] < records.steps[:-1]).any():
             records = records.take(np.argsort(records.steps, kind="stable"))
         return pd.Index(records.steps, name="step"), _resampling.each(channel.kind, records.values)
-    bins = _resampling.step_bins(_since_creation(channel, records), records.steps, _steps(rule))
+    bins = _resampling.step_bins(
+        _measure_ages(channel, records), records.steps, _parse_step_rule(rule)
+    )
     columns = _resampling.resample(channel.kind, records.values, bins)
     return pd.Index(bins.labels, name="step"), columns
 
 
-def _field(channel: Channel, columns: _resampling.Columns, field: str | None) -> str:
+def _find_field(channel: Channel, columns: _resampling.Columns, field: str | None) -> str:
     """Returns the key in `columns` of the field that the user named."""
     key = _resampling.VALUE if field is None else _ALIASES.get(field, str(field))
     if key not in columns:
@@ -98,23 +102,25 @@ def _field(channel: Channel, columns: _resampling.Columns, field: str | None) ->
     return key
 
 
-def curve(channel: Channel, field: str | None, rule: Any, by: str) -> pd.Series | pd.DataFrame:
+def read_curve(channel: Channel, field: str | None, rule: Any, by: str) -> pd.Series | pd.DataFrame:
     """Does the work of `stats.pandas`."""
-    index, columns = _columns(channel, rule, by)
+    index, columns = _read_columns(channel, rule, by)
     if field is None and len(columns) > 1:
         return pd.DataFrame(columns, index=index)
-    key = _field(channel, columns, field)
+    key = _find_field(channel, columns, field)
     return pd.Series(columns[key], index, name=channel.name if key == _resampling.VALUE else key)
 
 
-def column(channel: Channel, field: str | None, rule: Any, by: str) -> tuple[pd.Index, np.ndarray]:
+def read_column(
+    channel: Channel, field: str | None, rule: Any, by: str
+) -> tuple[pd.Index, np.ndarray]:
     """Returns the index and values of one run's column in `stats.compare`."""
-    index, columns = _columns(channel, rule, by)
+    index, columns = _read_columns(channel, rule, by)
     field = _MAIN_FIELD.get(channel.kind) if field is None else field
-    return index, columns[_field(channel, columns, field)]
+    return index, columns[_find_field(channel, columns, field)]
 
 
-def _stretches(kind: str, times: np.ndarray) -> _resampling.Bins:
+def _bin_stretches(kind: str, times: np.ndarray) -> _resampling.Bins:
     """Bins records by their count, so that each bin has a value of a kind that needs several."""
     size = max(-(-len(times) // _STRETCHES), 2 if kind == "std" else 1)
     numbers = np.minimum(np.arange(len(times)) // size, max(len(times) // size - 1, 0))
@@ -123,29 +129,29 @@ def _stretches(kind: str, times: np.ndarray) -> _resampling.Bins:
     return _resampling.step_bins(times, numbers, 1)
 
 
-def _repeats(steps: np.ndarray) -> bool:
+def _has_repeats(steps: np.ndarray) -> bool:
     """Tells whether every record has a step, and some share one."""
     rising = (steps[1:] > steps[:-1]).all()
     return not rising and NO_STEP not in steps and len(np.unique(steps)) < len(steps)
 
 
-def points(channel: Channel, field: str | None, by: str) -> dict[str, np.ndarray]:
+def read_points(channel: Channel, field: str | None, by: str) -> dict[str, np.ndarray]:
     """Does the work of `stats.points`."""
     _check_axis(by)
     if channel.kind == "line":
-        xs, ys = column(channel, field, None, "time")
+        xs, ys = read_column(channel, field, None, "time")
         return {"time": np.full(len(ys), np.nan), "step": xs.to_numpy(), "value": ys}
     records = _records.load(channel)
     if (empty := _resampling.is_empty(channel.kind, records.values)).any():
         records = records.take(~empty)
-    times, steps = _since_creation(channel, records), records.steps
+    times, steps = _measure_ages(channel, records), records.steps
     if channel.kind in (*NEED_BINS, "duty"):
-        bins = _stretches(channel.kind, times)
+        bins = _bin_stretches(channel.kind, times)
         columns = _resampling.resample(channel.kind, records.values, bins)
         times, steps = times[bins.last], steps[bins.last]
     else:
         columns = _resampling.each(channel.kind, records.values)
-        if by == "step" and _repeats(steps):
+        if by == "step" and _has_repeats(steps):
             bins = _resampling.step_bins(times, steps, 1)
             # A bin passes over a NaN that the channel recovers from, which a curve must show.
             columns = {
@@ -154,12 +160,12 @@ def points(channel: Channel, field: str | None, by: str) -> dict[str, np.ndarray
             }
             times, steps = times[bins.last], steps[bins.last]
     middle = list(columns)[len(columns) // 2]
-    key = _field(channel, columns, field or _MAIN_FIELD.get(channel.kind, middle))
+    key = _find_field(channel, columns, field or _MAIN_FIELD.get(channel.kind, middle))
     found = {"time": times / 1e6, "step": np.where(steps == NO_STEP, np.nan, steps)}
     return found | {"value": columns[key]} | ({"stderr": columns["σ"]} if key == "μ" else {})
 
 
-def _logged(channel: Channel, values: np.ndarray) -> dict[str, Any]:
+def _split_fields(channel: Channel, values: np.ndarray) -> dict[str, Any]:
     """Returns a column for each field. A histogram's counts and edges are an array a record."""
     if channel.kind != "histogram":
         return dict(zip(channel.fields, values.T, strict=True))
@@ -172,20 +178,20 @@ def _logged(channel: Channel, values: np.ndarray) -> dict[str, Any]:
     }
 
 
-def table(channel: Channel, superseded: bool) -> pd.DataFrame:
+def read_records(channel: Channel, superseded: bool) -> pd.DataFrame:
     """Does the work of `stats.records`."""
     records = _records.load(channel, superseded=superseded)
     return pd.DataFrame(
         {
             "at": pd.to_datetime(records.stamps.astype("M8[us]"), utc=True),
             "step": pd.arrays.IntegerArray(records.steps.copy(), records.steps == NO_STEP),
-            **_logged(channel, records.values),
+            **_split_fields(channel, records.values),
         },
-        index=_time_index(_since_creation(channel, records)),
+        index=_make_time_index(_measure_ages(channel, records)),
     )
 
 
-def side_by_side(curves: dict[str, tuple[pd.Index, np.ndarray]]) -> pd.DataFrame:
+def join_curves(curves: dict[str, tuple[pd.Index, np.ndarray]]) -> pd.DataFrame:
     """Joins runs' curves on their sorted times or steps. Records that share one each keep a row."""
     indices, columns = zip(*curves.values(), strict=True)
     runs, labels = pd.Index(list(curves), name="run"), [index.to_numpy() for index in indices]

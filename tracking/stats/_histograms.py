@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ._channel import BINS, SUMMARY
-from ._counting import edge
+from ._counting import compute_edge
 
 _PERCENTILES = (5, 25, 50, 75, 95)
 _HALVINGS = 40
@@ -20,10 +20,10 @@ def counts(values: np.ndarray) -> np.ndarray:
 def edges(values: np.ndarray) -> np.ndarray:
     """Returns (records, BINS + 1) edges. They are NaN in a record with no finite value."""
     low, high = values[:, :1], values[:, 1:2]
-    return np.hstack([low, edge(low, high, np.arange(1, BINS)), high])
+    return np.hstack([low, compute_edge(low, high, np.arange(1, BINS)), high])
 
 
-def _percentile(
+def _find_percentile(
     values: np.ndarray, of: np.ndarray, low: np.ndarray, high: np.ndarray, share: float
 ) -> np.ndarray:
     """Finds by bisection, in each pool, the value that `share` of the pool does not exceed.
@@ -46,7 +46,7 @@ def _percentile(
 
 
 @np.errstate(all="ignore")
-def pooled(values: np.ndarray, of: np.ndarray, size: int) -> dict[str, np.ndarray]:
+def pool_records(values: np.ndarray, of: np.ndarray, size: int) -> dict[str, np.ndarray]:
     """Summarises `size` pools of records. `of` gives each record's pool."""
     n = counts(values).sum(axis=1)
     columns = {
@@ -65,7 +65,7 @@ def pooled(values: np.ndarray, of: np.ndarray, size: int) -> dict[str, np.ndarra
         "mean": mean,
         "std": np.sqrt(np.bincount(of, weight * (stds**2 + (means - mean[of]) ** 2))),
         "min": low,
-        **{str(p): _percentile(values, of, low, high, p / 100) for p in _PERCENTILES},
+        **{str(p): _find_percentile(values, of, low, high, p / 100) for p in _PERCENTILES},
         "max": high,
     }
     for name, column in found.items():

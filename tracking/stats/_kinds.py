@@ -9,7 +9,7 @@ from typing import Any, Never, SupportsFloat, SupportsIndex
 from .._errors import TrackingError
 from .._store.runs import catalog
 from . import _counting, _values
-from ._writing import current, publish, record, record_any
+from ._writing import get_writer, publish, record, record_any
 
 Number = SupportsFloat
 Step = SupportsIndex | None
@@ -241,7 +241,7 @@ def mean_std(name: str, mu: Number, sigma: Number, *, step: Step = None, at: Tim
     record("mean_std", name, step, at, mu, sigma)
 
 
-def _several(name: str, values: Any) -> list[Any]:
+def _list_values(name: str, values: Any) -> list[Any]:
     """Returns the values given for channel `name` as a list. Text and scalars are refused."""
     try:
         if not isinstance(values, str | bytes):
@@ -262,7 +262,7 @@ def quantiles(name: str, qs: Iterable[Number], *, step: Step = None, at: Time = 
         step: The training step, a whole number. None logs the record without one.
         at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
     """
-    record_any("quantiles", name, step, at, _several(name, qs))
+    record_any("quantiles", name, step, at, _list_values(name, qs))
 
 
 def histogram(name: str, values: Any, *, step: Step = None, at: Time = None) -> None:
@@ -291,7 +291,7 @@ def histogram(name: str, values: Any, *, step: Step = None, at: Time = None) -> 
         print(stats.pandas(run, "lengths", "mean", by="step")[0])  # 14.0
         ```
     """
-    record_any("histogram", name, step, at, _counting.record(name, values))
+    record_any("histogram", name, step, at, _counting.count_values(name, values))
 
 
 def line(
@@ -306,11 +306,11 @@ def line(
         step: The training step, a whole number. None logs the record without one.
         at: The time: a datetime, ISO text or Unix seconds, in UTC if it has no zone. None is now.
     """
-    xs, ys = _several(name, xs), _several(name, ys)
+    xs, ys = _list_values(name, xs), _list_values(name, ys)
     if len(xs) != len(ys):
         raise TrackingError(f"Channel {name!r} got {len(xs)} xs but {len(ys)} ys.")
     when = _values.microseconds(at) / 1e6
-    if folder := current().folder:
+    if folder := get_writer().folder:
         publish(folder, name, "line", "line", [(when, step, xy) for xy in zip(xs, ys, strict=True)])
 
 
@@ -340,5 +340,5 @@ def replace(
         TrackingError: The channel is of another kind, or a row does not suit the kind.
     """
     if kind == "histogram":
-        rows = ((at, step, _counting.record(name, values)) for at, step, values in rows)
-    publish(catalog.writable(run), name, kind, source, rows)
+        rows = ((at, step, _counting.count_values(name, values)) for at, step, values in rows)
+    publish(catalog.find_writable(run), name, kind, source, rows)

@@ -20,17 +20,17 @@ if TYPE_CHECKING:
 Rule = str | float | datetime.timedelta | None
 
 
-def _folder(run: Path, name: str) -> Path | None:
+def _locate_channel(run: Path, name: str) -> Path | None:
     """Returns a channel's folder, or None. Within a migration, its renamings count as made."""
-    stored = plan.stored_name(name) if (plan := planning.of(run)) else name
+    stored = plan.find_stored_name(name) if (plan := planning.get_plan(run)) else name
     _channel.check_name(name)
     folder = None if stored is None else _channel.folder_of(run, stored)
     return folder if folder and folder.exists() else None
 
 
-def existing_folder(run: Path, name: str) -> Path:
+def find_channel_folder(run: Path, name: str) -> Path:
     """Returns a channel's folder, or raises an error that lists the run's channels."""
-    if not (folder := _folder(run, name)):
+    if not (folder := _locate_channel(run, name)):
         names = list(channels(run.name))
         raise NotFoundError(
             f"Run {run.name} has no channel {name!r}; it has "
@@ -39,8 +39,8 @@ def existing_folder(run: Path, name: str) -> Path:
     return folder
 
 
-def _find(run: str | int, name: str) -> _channel.Channel:
-    return _channel.read(existing_folder(catalog.run_folder(run), name))._replace(name=name)
+def _read_channel(run: str | int, name: str) -> _channel.Channel:
+    return _channel.read(find_channel_folder(catalog.run_folder(run), name))._replace(name=name)
 
 
 def exists(run: str | int, name: str) -> bool:
@@ -53,7 +53,7 @@ def exists(run: str | int, name: str) -> bool:
     Returns:
         True if the run has a channel of exactly that name.
     """
-    return _folder(catalog.run_folder(run), name) is not None
+    return _locate_channel(catalog.run_folder(run), name) is not None
 
 
 def channels(run: str | int) -> dict[str, str]:
@@ -68,7 +68,7 @@ def channels(run: str | int) -> dict[str, str]:
     """
     folder = catalog.run_folder(run)
     kinds = {channel.name: channel.kind for channel in _channel.listing(folder)}
-    if plan := planning.of(folder):
+    if plan := planning.get_plan(folder):
         moved = ((plan.moves.get(name, name), kind) for name, kind in kinds.items())
         return dict(sorted((name, kind) for name, kind in moved if name is not None))
     return kinds
@@ -124,7 +124,7 @@ def pandas(
     """
     from . import _frames
 
-    return _frames.curve(_find(run, name), field, rule, by)
+    return _frames.read_curve(_read_channel(run, name), field, rule, by)
 
 
 def points(
@@ -154,7 +154,7 @@ def points(
     """
     from . import _frames
 
-    return _frames.points(_find(run, name), field, by)
+    return _frames.read_points(_read_channel(run, name), field, by)
 
 
 def last_value(run: str, name: str) -> float | None:
@@ -164,10 +164,10 @@ def last_value(run: str, name: str) -> float | None:
     """
     from . import _frames
 
-    if (channel := _find(run, name)).kind in ("line", "quantiles"):
+    if (channel := _read_channel(run, name)).kind in ("line", "quantiles"):
         return None
     whole = datetime.timedelta(days=365 * 200) if channel.kind in _channel.NEED_BINS else None
-    _, values = _frames.column(channel, None, whole, "time")
+    _, values = _frames.read_column(channel, None, whole, "time")
     return float(values[-1]) if len(values) else None
 
 
@@ -191,7 +191,7 @@ def records(run: str | int, name: str, *, superseded: bool = False) -> pd.DataFr
     """
     from . import _frames
 
-    return _frames.table(_find(run, name), superseded)
+    return _frames.read_records(_read_channel(run, name), superseded)
 
 
 def compare(
@@ -237,11 +237,11 @@ def compare(
     curves, lacking = {}, []
     home = layout.root() / "runs"
     for folder in (home / run for run in catalog.selected(home, runs)):
-        if not (place := _folder(folder, name)):
+        if not (place := _locate_channel(folder, name)):
             lacking.append(folder.name)
             continue
         try:
-            curves[folder.name] = _frames.column(_channel.read(place), field, rule, by)
+            curves[folder.name] = _frames.read_column(_channel.read(place), field, rule, by)
         except DamagedError as error:
             warnings.warn(f"Skipped run {folder.name}: {error}", DamageWarning, 2)
     if not curves:
@@ -249,4 +249,4 @@ def compare(
     if lacking:
         shown = ", ".join(lacking[:5]) + (" and more" if len(lacking) > 5 else "")
         warnings.warn(f"Left out {len(lacking)} runs with no {name!r}: {shown}.", stacklevel=2)
-    return _frames.side_by_side(curves)
+    return _frames.join_curves(curves)

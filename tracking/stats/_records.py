@@ -32,7 +32,7 @@ class _File(NamedTuple):
     attempt: int | None  # None for published records
     rows: np.ndarray  # (n, 2 + fields) as `read_file` gives them
 
-    def only(self, kept: np.ndarray) -> _File:
+    def keep_rows(self, kept: np.ndarray) -> _File:
         count = np.count_nonzero(kept)
         if kept[:count].all():  # resuming usually hides only a file's end, which needs no copy
             return _File(self.attempt, self.rows[:count])
@@ -68,7 +68,7 @@ def read_rewind(path: Path) -> tuple[int, tuple[int, int]]:
     raise DamagedError(f"{path} is damaged, so the steps that it hid will show.")
 
 
-def _rewinds(run: Path) -> list[tuple[int, tuple[int, int]]]:
+def _read_rewinds(run: Path) -> list[tuple[int, tuple[int, int]]]:
     """Returns what `read_rewind` gives for each attempt that resumed the run, in order."""
     found = []
     for name in disk.listdir(run / "writers"):
@@ -80,9 +80,9 @@ def _rewinds(run: Path) -> list[tuple[int, tuple[int, int]]]:
     return sorted(found)
 
 
-def _not_rewound(logged: list[_File], run: Path) -> list[_File]:
+def _drop_rewound(logged: list[_File], run: Path) -> list[_File]:
     """Drops the records that a later attempt hid by resuming from an earlier step."""
-    rewinds, kept = _rewinds(run), []
+    rewinds, kept = _read_rewinds(run), []
     lowest: dict[int, int] = {}  # for each `until`, the lowest step that was resumed from
     for file in reversed(logged):
         while rewinds and rewinds[-1][0] > (file.attempt or 0):
@@ -91,12 +91,12 @@ def _not_rewound(logged: list[_File], run: Path) -> list[_File]:
         for until, step in sorted(lowest.items(), key=lambda item: item[1]):
             if (early := file.rows[:, 1] <= step).all():
                 break
-            file = file.only(early if until == LATEST else early | (file.rows[:, 0] > until))
+            file = file.keep_rows(early if until == LATEST else early | (file.rows[:, 0] > until))
         kept.append(file)
     return kept[::-1]
 
 
-def _not_redone(logged: list[_File]) -> list[_File]:
+def _drop_redone(logged: list[_File]) -> list[_File]:
     """Drops the records whose step a later attempt logged again."""
     if logged[0].attempt == logged[-1].attempt:
         return logged
@@ -118,10 +118,10 @@ def _not_redone(logged: list[_File]) -> list[_File]:
     kept = np.ones(len(steps), bool)
     kept[places] = attempts == np.repeat(attempts[ends], np.diff(ends, prepend=-1))
     parts = np.split(kept, np.cumsum(sizes)[:-1])
-    return [file.only(part) for file, part in zip(logged, parts, strict=True)]
+    return [file.keep_rows(part) for file, part in zip(logged, parts, strict=True)]
 
 
-def _not_rated_since(logged: list[_File], published: dict[str, _File]) -> list[_File]:
+def _drop_rated_since(logged: list[_File], published: dict[str, _File]) -> list[_File]:
     """Drops each rating logged in training that is outdated, or has the step of a tournament's.
 
     Time decides only where either has no step, since imported snapshots may share a time.
@@ -134,22 +134,22 @@ def _not_rated_since(logged: list[_File], published: dict[str, _File]) -> list[_
             alike = np.isin(step, steps[stepped]) | np.isin(at, times[~stepped])
             return np.where(step == NO_STEP, np.isin(at, times), alike)
 
-        logged = [file.only(~is_rated(*file.rows.T[:2])) for file in logged]
+        logged = [file.keep_rows(~is_rated(*file.rows.T[:2])) for file in logged]
     if ratings.OUTDATED in published:
         hidden = set(map(tuple, published[ratings.OUTDATED].rows.tolist()))
         kept = ([tuple(row) not in hidden for row in f.rows.tolist()] for f in logged)
-        logged = [f.only(np.array(mask, bool)) for f, mask in zip(logged, kept, strict=True)]
+        logged = [f.keep_rows(np.array(mask, bool)) for f, mask in zip(logged, kept, strict=True)]
     return logged
 
 
-def _file_of(rows: Sequence[Any]) -> _File:
+def _pack_ratings(rows: Sequence[Any]) -> _File:
     """Returns rows of a time, a step, an eElo and its error as if they had been stored."""
     pack = layout(2).pack
     data = b"".join(pack(_values.microseconds(at), _values.step(n), *v) for at, n, v in rows)
     return _File(None, np.frombuffer(data, "<i8").reshape(-1, 4))
 
 
-def _steady_times(files: list[_File]) -> np.ndarray:
+def _hold_clock(files: list[_File]) -> np.ndarray:
     """Returns the records' times, holding the clock still wherever it stepped back.
 
     A file whose steps never fall is in the order of training, whatever its times say. So is an
@@ -171,7 +171,7 @@ def _steady_times(files: list[_File]) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _files(channel: Channel) -> tuple[list[_File], dict[str, _File]]:
+def _read_files(channel: Channel) -> tuple[list[_File], dict[str, _File]]:
     """Reads a channel's files that hold any records: the logged, and the published by source."""
     logged, published = [], {}
     for name in disk.listdir(channel.folder):
@@ -193,7 +193,7 @@ def _files(channel: Channel) -> tuple[list[_File], dict[str, _File]]:
             published[path.stem.removeprefix("published-")] = _File(None, rows)
     key = channel.folder.parent.parent.name, channel.name
     if substitute := (ratings.substitutes.get() or {}).get(key):
-        published[ratings.SOURCE] = _file_of(substitute.rows)
+        published[ratings.SOURCE] = _pack_ratings(substitute.rows)
         logged = logged if substitute.with_logged else []
     return logged, published
 
@@ -203,20 +203,20 @@ def load(channel: Channel, *, superseded: bool = False, steady: bool = True) -> 
 
     Unless `steady`, the records go by their times as logged, even where a clock stepped back.
     """
-    logged, by_source = _files(channel)
+    logged, by_source = _read_files(channel)
     logged.sort(key=lambda file: file.attempt or 0)
     rating = ratings.is_channel(channel.name)
     published = [f for name, f in by_source.items() if not (rating and name == ratings.OUTDATED)]
     if logged and not superseded:
-        logged = _not_redone(_not_rewound(logged, channel.folder.parent.parent))
+        logged = _drop_redone(_drop_rewound(logged, channel.folder.parent.parent))
         if rating:
-            logged = _not_rated_since(logged, by_source)
+            logged = _drop_rated_since(logged, by_source)
     files = logged + published if superseded else published + logged
     empty = np.empty((0, 2 + len(channel.fields)), np.int64)
     rows = np.concatenate([empty, *(file.rows for file in files)])
     times = rows[:, 0]
     if (times[1:] < times[:-1]).any():
-        times = _steady_times(files) if steady else times
+        times = _hold_clock(files) if steady else times
         order = np.argsort(times, kind="stable")
         rows, times = rows.take(order, axis=0), times[order]
     return Records(times, rows[:, 0], rows[:, 1], rows.view("<f8")[:, 2:])

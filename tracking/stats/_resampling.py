@@ -53,12 +53,12 @@ class Bins:
         return np.where(broken, np.nan, binned)
 
 
-def _gaps(times: np.ndarray) -> np.ndarray:
+def _measure_gaps(times: np.ndarray) -> np.ndarray:
     """Returns the seconds since each record's predecessor, or for the first since the run began."""
     return np.diff(times, prepend=np.minimum(times[:1], 0)) / 1e6
 
 
-def time_bins(times: np.ndarray, width: int) -> Bins:
+def bin_by_time(times: np.ndarray, width: int) -> Bins:
     """Bins records by time. `times` are sorted microseconds since the run's creation."""
     of = times // width
     first, last = (min(int(of[0]), 0), int(of[-1])) if len(of) else (0, -1)
@@ -79,7 +79,7 @@ def time_bins(times: np.ndarray, width: int) -> Bins:
             seconds[-1] = min(times[-1] - since, width) / 1e6
     numbers = np.arange(first, last + 1)
     newest = np.searchsorted(of, numbers, "right") - 1
-    return Bins(numbers * width, of - first, seconds, _gaps(times), newest, None)
+    return Bins(numbers * width, of - first, seconds, _measure_gaps(times), newest, None)
 
 
 def step_bins(times: np.ndarray, steps: np.ndarray, width: int) -> Bins:
@@ -87,43 +87,43 @@ def step_bins(times: np.ndarray, steps: np.ndarray, width: int) -> Bins:
     order = np.argsort(steps, kind="stable")
     starts = steps[order] // width * width
     ends = np.flatnonzero(np.append(starts[1:] != starts[:-1], True)[: len(starts)])
-    of, gaps = np.empty_like(order), _gaps(times)
+    of, gaps = np.empty_like(order), _measure_gaps(times)
     of[order] = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=-1))
     return Bins(starts[ends], of, np.bincount(of, gaps, len(ends)), gaps, order[ends], order)
 
 
-def _last(bins: Bins, x: np.ndarray) -> np.ndarray:
+def _bin_last(bins: Bins, x: np.ndarray) -> np.ndarray:
     """Returns each bin's last value, even if that is NaN. An empty bin repeats the one before."""
     return np.append(x, np.nan)[bins.last]
 
 
-def _max(bins: Bins, x: np.ndarray) -> np.ndarray:
+def _bin_max(bins: Bins, x: np.ndarray) -> np.ndarray:
     largest = np.full(len(bins.labels), np.nan)
     np.fmax.at(largest, bins.of, x)
     return largest
 
 
-def _std(bins: Bins, x: np.ndarray) -> np.ndarray:
+def _bin_std(bins: Bins, x: np.ndarray) -> np.ndarray:
     count = bins.sum(~np.isnan(x))
     mean = bins.mean(x)
     squares = bins.sum((x - mean[bins.of]) ** 2)
     return np.where((count > 1) & np.isfinite(mean), np.sqrt(squares / (count - 1)), np.nan)
 
 
-def _duty(bins: Bins, duration: np.ndarray) -> np.ndarray:
+def _bin_duty(bins: Bins, duration: np.ndarray) -> np.ndarray:
     share = bins.sum(duration) / bins.seconds
     # The first bin includes the run's start-up, so its share says little.
     return np.where(bins.labels == 0, np.nan, share) if bins.order is None else share
 
 
 _BINNED: dict[str, Callable[..., np.ndarray]] = {
-    "last": _last,
-    "max": _max,
+    "last": _bin_last,
+    "max": _bin_max,
     "mean": Bins.ratio,
-    "std": _std,
+    "std": _bin_std,
     "cumsum": lambda bins, total: bins.sum(total).cumsum(),
     "timeaverage": lambda bins, x: bins.ratio(x * bins.gaps, bins.gaps),
-    "duty": _duty,
+    "duty": _bin_duty,
     "maxrate": lambda bins, duration, count: bins.ratio(count, duration),
     "rate": lambda bins, count: bins.sum(count) / bins.seconds,
     "period": lambda bins, count: bins.seconds / bins.sum(count),
@@ -136,19 +136,19 @@ _SINGLE: dict[str, Callable[..., np.ndarray]] = {
 _SAME_AS = {"silent": "last", "max_percent": "max", "mean_percent": "mean"}
 
 
-def _band(mu: np.ndarray, sigma: np.ndarray) -> Columns:
+def _make_band(mu: np.ndarray, sigma: np.ndarray) -> Columns:
     """Returns the four fields of a `mean_std` channel."""
     return {"μ": mu, "σ": sigma, "μ-": mu - 2 * sigma, "μ+": mu + 2 * sigma}
 
 
-def _ascending(values: np.ndarray) -> np.ndarray:
+def _sort_quantiles(values: np.ndarray) -> np.ndarray:
     """Sorts each record, since sorted values are their own quantiles. NaNs keep their places."""
     result, ordered = values.copy(), np.sort(values)
     result[~np.isnan(values)] = ordered[~np.isnan(ordered)]
     return result
 
 
-def _percentiles(columns: list[np.ndarray]) -> Columns:
+def _name_percentiles(columns: list[np.ndarray]) -> Columns:
     """Names evenly spaced quantiles by their percentiles, from "0" to "100"."""
     digits = 0 if len(columns) <= 101 else 1
     return {f"{100 * i / (len(columns) - 1):.{digits}f}": x for i, x in enumerate(columns)}
@@ -169,7 +169,7 @@ def _combine_numbers(kind: str, values: np.ndarray, bins: Bins) -> Columns:
         # The floor lets an exact value (σ = 0) outweigh the rest without making ∞/∞.
         weight = np.where(np.isnan(mu), np.nan, 1 / np.maximum(sigma**2, 1e-200))
         stderr = bins.mean(weight) ** -0.5
-        return _band(bins.ratio(weight * mu, weight), np.where(stderr < 1e-90, 0, stderr))
+        return _make_band(bins.ratio(weight * mu, weight), np.where(stderr < 1e-90, 0, stderr))
     return {VALUE: _BINNED[_SAME_AS.get(kind, kind)](bins, *values.T)}
 
 
@@ -177,10 +177,12 @@ def _combine_numbers(kind: str, values: np.ndarray, bins: Bins) -> Columns:
 def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
     """Returns each field's value per bin, given `values` of shape (records, fields)."""
     if kind == "quantiles":
-        fields = _ascending(values).T
-        return _percentiles([bins.show_nans(bins.mean(x), np.isnan(x), x == x) for x in fields])
+        fields = _sort_quantiles(values).T
+        return _name_percentiles(
+            [bins.show_nans(bins.mean(x), np.isnan(x), x == x) for x in fields]
+        )
     if kind == "histogram":
-        columns = _histograms.pooled(values, bins.of, len(bins.labels))
+        columns = _histograms.pool_records(values, bins.of, len(bins.labels))
         valid = _histograms.counts(values).sum(axis=1) > 0
         nan = ~valid & (values[:, SUMMARY.index("nonfinite")] > 0)
     else:
@@ -199,9 +201,9 @@ def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
 def each(kind: str, values: np.ndarray) -> Columns:
     """Returns each field's value per record, for reading without bins."""
     if kind == "quantiles":
-        return _percentiles(list(_ascending(values).T))
+        return _name_percentiles(list(_sort_quantiles(values).T))
     if kind == "histogram":
-        return _histograms.pooled(values, np.arange(len(values)), len(values))
+        return _histograms.pool_records(values, np.arange(len(values)), len(values))
     if kind == "mean_std":
-        return _band(*values.T)
+        return _make_band(*values.T)
     return {VALUE: _SINGLE.get(_SAME_AS.get(kind, kind), np.array)(*values.T)}

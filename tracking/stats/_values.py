@@ -23,7 +23,7 @@ def is_tensor(value: Any) -> bool:
     return is_instance(value, "torch", "Tensor")
 
 
-def number(name: str, value: Any) -> float:
+def check_number(name: str, value: Any) -> float:
     """Returns a Python, NumPy or torch scalar as a float. `name` is the channel's, for errors."""
     if type(value) is float:
         return value

@@ -68,7 +68,7 @@ class Writer:
         self._files: dict[tuple[str, str, int], str] = {}
         self._guard = threading.Lock()
 
-    def stream(self, name: str, kind: str, count: int) -> Stream:
+    def open_stream(self, name: str, kind: str, count: int) -> Stream:
         """Returns the open file for a channel whose records have `count` values."""
         assert self.folder is not None
         stream = self.streams.get(name) if isinstance(name, str) else None
@@ -86,7 +86,7 @@ class Writer:
 
     def append(self, name: str, kind: str, when: int, step: int, values: Sequence[float]) -> None:
         if self.folder is not None:
-            stream = self.stream(name, kind, len(values))
+            stream = self.open_stream(name, kind, len(values))
             record = stream.pack(when, step, *values)
             if os.write(stream.fd, record) != len(record):
                 self.abandon(name, stream)
@@ -109,7 +109,7 @@ _innermost: ContextVar[Writer | None] = ContextVar("tracking.stats", default=Non
 _deferred: ContextVar[list[_Pending] | None] = ContextVar("tracking.stats.defer", default=None)
 
 
-def current() -> Writer:
+def get_writer() -> Writer:
     """Returns this thread's writer. A thread that has none shares the main thread's."""
     writer = _innermost.get()
     if writer is not None and writer in _open:
@@ -146,12 +146,12 @@ def record(kind: str, name: str, step: Any, at: Any, x: Any, y: Any = 0, /) -> N
     record_any(kind, name, step, at, (x, y)[: len(_channel.FIELDS[kind])])
 
 
-def _held(name: str, value: Any) -> Any:
+def _hold_value(name: str, value: Any) -> Any:
     """Returns a value as `defer` holds it: a float, or a tensor that is still on its device."""
     if _values.is_tensor(value) and value.numel() == 1 and not value.is_complex():
         # A copy, so that a later change in place is not logged. Cloning does not wait for a GPU.
         return value.detach().reshape(()).clone()
-    return _values.number(name, value)
+    return _values.check_number(name, value)
 
 
 def record_any(kind: str, name: str, step: Any, at: Any, values: Any) -> None:
@@ -159,18 +159,20 @@ def record_any(kind: str, name: str, step: Any, at: Any, values: Any) -> None:
 
     `values` is a sequence, or one tensor of them all that nothing else will change.
     """
-    writer = current()
+    writer = get_writer()
     when = writer.now(kind) if at is None and step is None else _values.microseconds(at)
     step = _values.step(step)
     pending = _deferred.get()
     whole = _values.is_tensor(values)
     if pending is None or not (whole or any(map(_values.is_tensor, values))):
-        numbers = values.tolist() if whole else [_values.number(name, v) for v in values]
+        numbers = values.tolist() if whole else [_values.check_number(name, v) for v in values]
         writer.append(name, kind, when, step, numbers)
         return
-    copies = list(values) if whole else [_held(name, v) for v in values]
+    copies = list(values) if whole else [_hold_value(name, v) for v in values]
     if writer.folder is not None:
-        writer.stream(name, kind, len(copies))  # refuses a bad name or a second kind at the call
+        writer.open_stream(
+            name, kind, len(copies)
+        )  # refuses a bad name or a second kind at the call
         pending.append((writer, name, kind, when, step, copies))
 
 
@@ -242,12 +244,12 @@ def to_run(
         ```
     """
     rewind = None if resume_step is None else _values.step(resume_step)
-    folder = None if run is None else catalog.writable(run)
+    folder = None if run is None else catalog.find_writable(run)
     if folder:
         journal.settle(folder)
-    presence = liveness.Presence(folder, rewind, helper) if folder else None
+    presence = liveness.WriterFile(folder, rewind, helper) if folder else None
     if folder:
-        layout.mark_as_our_jobs(folder)
+        layout.mark_run_for_job(folder)
     writer = Writer(folder, presence.attempt if presence else 0)
     _open.append(writer)
     token = _innermost.set(writer)
@@ -276,7 +278,11 @@ def publish(
     if not isinstance(source, str) or not source or disk.slug(source, 40).lower() != source:
         raise TrackingError(f"A source is up to 40 of a-z, 0-9, _ and -, not {source!r:.60}.")
     checked = [
-        (_values.microseconds(at), _values.step(step), *(_values.number(name, v) for v in values))
+        (
+            _values.microseconds(at),
+            _values.step(step),
+            *(_values.check_number(name, v) for v in values),
+        )
         for at, step, values in rows
     ]
     target = _channel.published_file(folder, name, source)

@@ -36,18 +36,18 @@ class RunningError(TrackingError):
     """The run has a live writer, so it cannot be edited."""
 
 
-class Name(NamedTuple):
+class ChannelName(NamedTuple):
     """A channel's name, and the name of its folder in `stats/`."""
 
     channel: str
     folder: str
 
 
-class Move(NamedTuple):
+class ChannelMove(NamedTuple):
     """A channel's name before and after an edit. With no name afterwards, it is deleted."""
 
-    old: Name
-    new: Name | None
+    old: ChannelName
+    new: ChannelName | None
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Edit:
     migration: str | None
     info: Change
     snapshots: dict[int, Change]
-    moves: list[Move]
+    moves: list[ChannelMove]
     number: int = 0
     state: str = "taking"
 
@@ -70,40 +70,43 @@ class Edit:
     def undoing(self) -> bool:
         return self.state.startswith("undo-")
 
-    def holding(self, place: int) -> Path:
+    def get_holding_folder(self, place: int) -> Path:
         """Returns the folder that holds the channel of one of the moves, while it has no name."""
         return self.run / FOLDER / f"{self.number:04d}-{place}"
 
     def lines(self, *, undo: bool = False) -> list[str]:
         """Returns the edit, or its undoing, as the lines of a diff."""
-        lines = list((self.info.reversed() if undo else self.info).lines())
+        lines = list((self.info.invert() if undo else self.info).lines())
         for idx, change in self.snapshots.items():
-            lines += (change.reversed() if undo else change).lines(f"snapshot {idx} ")
+            lines += (change.invert() if undo else change).lines(f"snapshot {idx} ")
         for move in self.moves:
             sides = zip("-+", move[::-1] if undo else move, strict=True)
             lines += [f"{sign} channel {name.channel!r}" for sign, name in sides if name]
         return lines
 
 
-def _name(stored: list[str]) -> Name:
-    name = Name(*stored)
+def _decode_name(stored: list[str]) -> ChannelName:
+    name = ChannelName(*stored)
     if not isinstance(name.channel, str) or not layout.is_name(name.folder):
         raise ValueError(name)
     return name
 
 
-def _change(before: object, after: object) -> Change:
+def _decode_change(before: object, after: object) -> Change:
     if not (isinstance(before, dict) and isinstance(after, dict)):
         raise TypeError(before, after)
     return Change(before, after)
 
 
-def _read(run: Path, number: int, state: str, path: Path) -> Edit:
+def _read_edit(run: Path, number: int, state: str, path: Path) -> Edit:
     try:
         record = codec.loads(disk.read(path))
-        info = _change(*record["info"])
-        snapshots = {int(idx): _change(*pair) for idx, pair in record["snapshots"].items()}
-        moves = [Move(_name(old), _name(new) if new else None) for old, new in record["channels"]]
+        info = _decode_change(*record["info"])
+        snapshots = {int(idx): _decode_change(*pair) for idx, pair in record["snapshots"].items()}
+        moves = [
+            ChannelMove(_decode_name(old), _decode_name(new) if new else None)
+            for old, new in record["channels"]
+        ]
         if isinstance(record["migration"], str | None):
             return Edit(run, record["migration"], info, snapshots, moves, number, state)
     except (ValueError, KeyError, TypeError, AttributeError, IsADirectoryError):
@@ -111,23 +114,23 @@ def _read(run: Path, number: int, state: str, path: Path) -> Edit:
     raise DamagedError(f"{path} is damaged; restore it from a backup.")
 
 
-def _records(run: Path) -> list[tuple[int, str, Path]]:
+def _list_records(run: Path) -> list[tuple[int, str, Path]]:
     found = filter(None, map(_RECORD.fullmatch, disk.listdir(run / FOLDER)))
     return sorted((int(m[1]), m[2], run / FOLDER / m[0]) for m in found)
 
 
 def history(run: Path) -> list[Edit]:
     """Returns a run's edits, oldest first."""
-    return [_read(run, *record) for record in _records(run)]
+    return [_read_edit(run, *record) for record in _list_records(run)]
 
 
 def unfinished(run: Path) -> list[Edit]:
     """Returns the edits that are under way, or that a kill cut short."""
-    return [_read(run, *record) for record in _records(run) if record[1] != DONE]
+    return [_read_edit(run, *record) for record in _list_records(run) if record[1] != DONE]
 
 
 def _verify(run: Path, number: int, state: str, path: Path) -> None:
-    edit = _read(run, number, state, path)
+    edit = _read_edit(run, number, state, path)
     if state != DONE:
         what = "A channel's renaming" if edit.migration is None else repr(edit.migration)
         raise DamagedError(f"{what} is under way, or was cut short; run that command again.")
@@ -135,7 +138,7 @@ def _verify(run: Path, number: int, state: str, path: Path) -> None:
 
 def tests(run: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
     """Yields each record for `maintenance.check`, with a function that raises if it is unsound."""
-    for record in _records(run):
+    for record in _list_records(run):
         yield record[2], partial(_verify, run, *record)
 
 
@@ -144,16 +147,16 @@ def migrations_of(run: Path) -> list[str]:
     return [edit.migration for edit in history(run) if edit.migration is not None]
 
 
-def _take(edit: Edit) -> None:
+def _take_channels(edit: Edit) -> None:
     for place, move in enumerate(edit.moves):
-        name, held = move.new if edit.undoing else move.old, edit.holding(place)
+        name, held = move.new if edit.undoing else move.old, edit.get_holding_folder(place)
         if name and not held.exists() and (source := edit.run / "stats" / name.folder).exists():
             os.rename(source, held)
 
 
-def _put(edit: Edit) -> None:
+def _put_channels(edit: Edit) -> None:
     for place, move in enumerate(edit.moves):
-        name, held = move.old if edit.undoing else move.new, edit.holding(place)
+        name, held = move.old if edit.undoing else move.new, edit.get_holding_folder(place)
         if not name or not held.exists():
             continue
         if (target := edit.run / "stats" / name.folder).exists():
@@ -166,35 +169,35 @@ def _put(edit: Edit) -> None:
         os.rename(held, target)
 
 
-def _rewrite(edit: Edit) -> None:
+def _rewrite_records(edit: Edit) -> None:
     """Changes the run's info and its snapshots' metadata."""
     undo = edit.undoing
     if any(edit.info.lines()):
-        info, _ = (edit.info.reversed() if undo else edit.info).applied_to(catalog.read(edit.run))
+        info, _ = (edit.info.invert() if undo else edit.info).apply_to(catalog.read(edit.run))
         catalog.change(edit.run, info, is_clean=True)
     for idx, change in edit.snapshots.items():
         with disk.locked(edit.run, "snapshots"):
             if (path := snapshot_files.paths(edit.run, idx)[0]).exists():  # or it was thinned
                 stored = snapshot_files.read_metadata(edit.run, idx)
-                metadata, _ = (change.reversed() if undo else change).applied_to(stored)
+                metadata, _ = (change.invert() if undo else change).apply_to(stored)
                 disk.write(path, snapshot_files.encode(metadata, metadata))
 
 
-def _advanced(edit: Edit, state: str) -> Edit:
+def _advance_edit(edit: Edit, state: str) -> Edit:
     os.rename(edit.path, (later := replace(edit, state=state)).path)
     return later
 
 
-def _finish(edit: Edit) -> None:
+def _finish_edit(edit: Edit) -> None:
     if edit.state.endswith("taking"):
-        _rewrite(edit)
-        _take(edit)
-        edit = _advanced(edit, edit.state.replace("taking", "putting"))
-    _put(edit)
+        _rewrite_records(edit)
+        _take_channels(edit)
+        edit = _advance_edit(edit, edit.state.replace("taking", "putting"))
+    _put_channels(edit)
     if edit.undoing:
         edit.path.unlink()
     else:
-        _advanced(edit, DONE)
+        _advance_edit(edit, DONE)
 
 
 def refuse_running(run: Path) -> None:
@@ -214,7 +217,7 @@ def editing(run: Path, *, info: bool = False) -> Iterator[list[Edit]]:
         if (cut_short := unfinished(run)) or info:
             stack.enter_context(disk.locked(run, "info"))
         for edit in cut_short:
-            _finish(edit)
+            _finish_edit(edit)
         yield cut_short
 
 
@@ -224,7 +227,7 @@ def settle(run: Path) -> None:
         if unfinished(run) and liveness.status(run) != "running":
             with disk.locked(run, "writers"), disk.locked(run, "info"):
                 for edit in unfinished(run):
-                    _finish(edit)
+                    _finish_edit(edit)
 
 
 def encode(edit: Edit) -> bytes:
@@ -244,19 +247,19 @@ def make(edit: Edit) -> None:
     stems = (re.split("[.-]", name)[0] for name in disk.listdir(edit.run / FOLDER))
     edit = replace(edit, number=max(map(int, filter(str.isdecimal, stems)), default=0) + 1)
     disk.write(edit.path, encode(edit))
-    _finish(edit)
+    _finish_edit(edit)
 
 
 def obstacles(edit: Edit) -> list[str]:
     """Returns what has changed since an edit, in ways that stop it from being taken back."""
-    found = edit.info.reversed().applied_to(catalog.read(edit.run))[1]
+    found = edit.info.invert().apply_to(catalog.read(edit.run))[1]
     for idx, change in edit.snapshots.items():
         if snapshot_files.paths(edit.run, idx)[0].exists():
             metadata = snapshot_files.read_metadata(edit.run, idx)
-            found += change.reversed().applied_to(metadata, f"snapshot {idx} ")[1]
+            found += change.invert().apply_to(metadata, f"snapshot {idx} ")[1]
     live, leaving = set(disk.listdir(edit.run / "stats")), {move.new for move in edit.moves}
     for place, (old, new) in enumerate(edit.moves):
-        held = edit.holding(place).exists()
+        held = edit.get_holding_folder(place).exists()
         if new and not held and new.folder not in live:
             found.append(f"the channel {new.channel!r}")
         elif (new or held) and old.folder in live and old not in leaving:
@@ -266,20 +269,20 @@ def obstacles(edit: Edit) -> list[str]:
 
 def take_back(edit: Edit) -> None:
     """Undoes an edit, and removes its record. The caller is inside `editing`."""
-    _finish(_advanced(edit, "undo-taking"))
+    _finish_edit(_advance_edit(edit, "undo-taking"))
 
 
 def deleted_channels(run: Path) -> dict[str, Path]:
     """Returns the folder of each deleted channel, by name. Of two with one name, the later's."""
     return {
-        move.old.channel: edit.holding(place)
+        move.old.channel: edit.get_holding_folder(place)
         for edit in history(run)
         for place, move in enumerate(edit.moves)
-        if move.new is None and edit.holding(place).exists()
+        if move.new is None and edit.get_holding_folder(place).exists()
     }
 
 
-def _apart(ours: list[Edit], theirs: list[Edit]) -> list[Edit]:
+def _subtract_history(ours: list[Edit], theirs: list[Edit]) -> list[Edit]:
     """Returns the edits of one history that the other lacks."""
     shared, found = [edit.moves for edit in theirs], []
     for edit in ours:
@@ -290,13 +293,13 @@ def _apart(ours: list[Edit], theirs: list[Edit]) -> list[Edit]:
     return found
 
 
-def _origin(folder: str, history: list[Edit]) -> str | None:
+def _trace_origin(folder: str, history: list[Edit]) -> str | None:
     """Returns a channel's folder before some edits, or None if it took a name that they freed."""
     for edit in reversed(history):
         if came := [old for old, new in edit.moves if new and new.folder == folder]:
             folder = came[0].folder
         elif any(
-            old.folder == folder and (new or edit.holding(place).exists())
+            old.folder == folder and (new or edit.get_holding_folder(place).exists())
             for place, (old, new) in enumerate(edit.moves)
         ):
             return None
@@ -310,8 +313,8 @@ def find_destination(run: Path, folder: str, history: list[Edit]) -> Path | None
         if not places:
             if any(new and new.folder == folder for _, new in edit.moves):
                 return None
-        elif edit.holding(places[0]).exists():
-            return edit.holding(places[0])
+        elif edit.get_holding_folder(places[0]).exists():
+            return edit.get_holding_folder(places[0])
         elif new := edit.moves[places[0]].new:
             folder = new.folder
     return run / "stats" / folder
@@ -324,8 +327,8 @@ def home_of(run: Path, other: Path, folder: str) -> Path | None:
     and has a different one under its name.
     """
     ours, theirs = history(run), history(other)
-    origin = _origin(folder, _apart(theirs, ours))
-    home = origin and find_destination(run, origin, _apart(ours, theirs))
+    origin = _trace_origin(folder, _subtract_history(theirs, ours))
+    home = origin and find_destination(run, origin, _subtract_history(ours, theirs))
     if home and home.exists():
         return home
     return None if (same := run / "stats" / folder).exists() else same

@@ -52,9 +52,9 @@ class File:
         return str(self.path)
 
     def __repr__(self) -> str:
-        return f"<File {self._caption()}>"
+        return f"<File {self._make_caption()}>"
 
-    def _caption(self) -> str:
+    def _make_caption(self) -> str:
         name = self.name if len(self.name) <= 200 else f"{self.name[:200]}…"
         shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
         step = "" if self.step is None else f" at step {self.step}"
@@ -63,7 +63,7 @@ class File:
     def _repr_html_(self) -> str:
         from . import file_display
 
-        return file_display.html(self.path, self.name, self.media_type, self._caption())
+        return file_display.render_html(self.path, self.name, self.media_type, self._make_caption())
 
 
 def write(
@@ -133,7 +133,7 @@ def _verify(file: File, *, checksum: bool) -> None:
         raise DamagedError(f"{file.path} has changed since it was added; restore it from a backup.")
 
 
-def _folders(run: Path) -> Iterator[Path]:
+def _list_folders(run: Path) -> Iterator[Path]:
     """Yields the folders that `write` made. Users may keep things of their own beside them."""
     for name in disk.listdir(run / FOLDER):
         if re.fullmatch(r"[\w-]+-[0-9a-f]{12}", name) and (run / FOLDER / name).is_dir():
@@ -143,7 +143,7 @@ def _folders(run: Path) -> Iterator[Path]:
 def listing(run: Path) -> list[File]:
     """Returns a run's files, oldest first. A damaged one is skipped with a warning."""
     found = []
-    for folder in _folders(run):
+    for folder in _list_folders(run):
         try:
             _verify(file := read_description(folder), checksum=False)
             found.append(file)
@@ -154,7 +154,7 @@ def listing(run: Path) -> list[File]:
 
 def tests(run: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
     """Yields each path for `maintenance.check`, with a function that raises if it is damaged."""
-    for folder in _folders(run):
+    for folder in _list_folders(run):
         try:
             file = read_description(folder)
         except (DamagedError, OSError):

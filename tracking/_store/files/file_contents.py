@@ -36,28 +36,28 @@ class Content(NamedTuple):
 
 
 @functools.cache
-def _types() -> dict[str, str]:
+def _load_media_types() -> dict[str, str]:
     """Returns media types by extension. The system's own are left out, since machines differ."""
     return mimetypes.MimeTypes().types_map[True] | _TYPES
 
 
-def _media_type(extension: str) -> str:
-    return _types().get(f".{extension.rpartition('.')[2]}", _BINARY)
+def _find_media_type(extension: str) -> str:
+    return _load_media_types().get(f".{extension.rpartition('.')[2]}", _BINARY)
 
 
-def _extension(name: str) -> str:
+def _find_extension(name: str) -> str:
     """Returns a name's extension in lower case, or "" if it has none, as `lr=0.1` has not."""
     found = re.search(r"(\.tar)?\.(?=\d*[a-z])[a-z0-9]{1,16}\Z", name[-32:], re.I | re.ASCII)
     return found[0].lower() if found else ""
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
+def _read_blocks(path: Path) -> Iterator[bytes]:
     with open(path, "rb") as file:
         while block := file.read(_BLOCK_BYTES):
             yield block
 
 
-def _copy(name: str, source: str | os.PathLike[str]) -> Content:
+def _encode_file(name: str, source: str | os.PathLike[str]) -> Content:
     path, shown = Path(os.path.expanduser(source)), f"{os.fspath(source)!r:.200}"
     if not os.path.exists(path):
         raise NotFoundError(f"No file {shown}; give a file's path, or a name and its content.")
@@ -65,15 +65,17 @@ def _copy(name: str, source: str | os.PathLike[str]) -> Content:
         raise TrackingError(f"{shown} is not a plain file; add a folder's files one at a time.")
     if not os.access(path, os.R_OK):
         raise TrackingError(f"{shown} cannot be read; change its permissions.")
-    extension = _extension(path.name) or _extension(name)
-    if _extension(name) in _types() and extension not in _types():  # such as `board.png.part`
-        extension = _extension(name)
-    return Content(_blocks(path), extension, _media_type(extension))
+    extension = _find_extension(path.name) or _find_extension(name)
+    if (
+        _find_extension(name) in _load_media_types() and extension not in _load_media_types()
+    ):  # such as `board.png.part`
+        extension = _find_extension(name)
+    return Content(_read_blocks(path), extension, _find_media_type(extension))
 
 
-def _text(name: str, text: str) -> Content:
-    extension = _extension(name) or ".txt"
-    media_type = _media_type(extension)
+def _encode_text(name: str, text: str) -> Content:
+    extension = _find_extension(name) or ".txt"
+    media_type = _find_media_type(extension)
     if not is_text(media_type) and extension != ".svg":
         if re.match(r"image/|audio/|video/|application/pdf", media_type):
             raise TrackingError(
@@ -83,11 +85,11 @@ def _text(name: str, text: str) -> Content:
     return Content([text.encode(errors="backslashreplace")], extension, media_type)
 
 
-def _picture_extension(name: str, allowed: tuple[str, ...]) -> str:
+def _choose_picture_extension(name: str, allowed: tuple[str, ...]) -> str:
     """Returns the extension to save a picture with: the name's if that is a known one, else PNG."""
-    if (extension := _extension(name)) in allowed:
+    if (extension := _find_extension(name)) in allowed:
         return extension
-    if extension in _types():
+    if extension in _load_media_types():
         raise TrackingError(
             f"That is stored as a picture, so it cannot be {extension}; end the name in "
             f"{', '.join(allowed)}, or save it to a file and add that."
@@ -95,16 +97,16 @@ def _picture_extension(name: str, allowed: tuple[str, ...]) -> str:
     return ".png"
 
 
-def _figure(name: str, figure: Any) -> Content:
-    extension = _picture_extension(name, (*_RASTER, ".svg", ".pdf"))
+def _encode_figure(name: str, figure: Any) -> Content:
+    extension = _choose_picture_extension(name, (*_RASTER, ".svg", ".pdf"))
     figure.savefig(data := io.BytesIO(), format=extension[1:])
-    return Content([data.getvalue()], extension, _media_type(extension))
+    return Content([data.getvalue()], extension, _find_media_type(extension))
 
 
-def _image(name: str, image: Any) -> Content:
+def _encode_image(name: str, image: Any) -> Content:
     from PIL import Image
 
-    extension = _picture_extension(name, (*_RASTER, ".gif", ".bmp"))
+    extension = _choose_picture_extension(name, (*_RASTER, ".gif", ".bmp"))
     kind = Image.registered_extensions()[extension]
     try:
         image.save(data := io.BytesIO(), kind)
@@ -113,10 +115,10 @@ def _image(name: str, image: Any) -> Content:
             f"Cannot store that image as {extension} ({error}); give the name another extension, "
             "or convert the image to RGB."
         ) from None
-    return Content([data.getvalue()], extension, _media_type(extension))
+    return Content([data.getvalue()], extension, _find_media_type(extension))
 
 
-def _pixels(values: Any) -> Any:
+def _make_image(values: Any) -> Any:
     """Returns an array or a tensor as a PIL image."""
     import numpy as np
     from PIL import Image
@@ -146,21 +148,23 @@ def _pixels(values: Any) -> Any:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
-def encoded(name: str, content: Any) -> Content:
+def encode_content(name: str, content: Any) -> Content:
     """Returns what to store for the content that was given under `name`."""
     if isinstance(content, os.PathLike):
-        return _copy(name, content)
+        return _encode_file(name, content)
     if isinstance(content, str):
-        return _text(name, content)
+        return _encode_text(name, content)
     if isinstance(content, bytes | bytearray | memoryview | io.BytesIO):
         data = content.getvalue() if isinstance(content, io.BytesIO) else bytes(content)
-        return Content([data], _extension(name), _media_type(_extension(name)))
+        return Content([data], _find_extension(name), _find_media_type(_find_extension(name)))
     if is_instance(content, "matplotlib.artist", "Artist") and content.figure is not None:
-        return _figure(name, content.figure.figure)  # a subfigure's `figure` is the whole one
+        return _encode_figure(
+            name, content.figure.figure
+        )  # a subfigure's `figure` is the whole one
     if is_instance(content, "PIL.Image", "Image"):
-        return _image(name, content)
+        return _encode_image(name, content)
     if is_instance(content, "numpy", "ndarray") or is_instance(content, "torch", "Tensor"):
-        return _image(name, _pixels(content))
+        return _encode_image(name, _make_image(content))
     raise TrackingError(
         f"Cannot store a {type(content).__name__}; give a pathlib.Path, text, bytes, a matplotlib "
         "figure, a PIL image, or an image's array or tensor."

@@ -28,7 +28,7 @@ def is_text(media_type: str) -> bool:
     return media_type.startswith("text/") or media_type in _OTHER_TEXT
 
 
-def _enlarged(path: Path) -> str:
+def _style_tiny_image(path: Path) -> str:
     """Returns the style that makes a tiny image, such as a board with a pixel a cell, legible."""
     from PIL import Image
 
@@ -47,7 +47,7 @@ def _hide_secrets(text: str, path: Path, known: list[str]) -> str:
     return secrets.hide_in_text(text, known, code=syntax is file_kinds.Syntax.CODE)
 
 
-def _body(path: Path, name: str, media_type: str) -> str:
+def _render_body(path: Path, name: str, media_type: str) -> str:
     if path.stat().st_size > MAX_BYTES or file_kinds.is_for_secrets(name):
         return ""
     known = secrets.find_known()
@@ -59,7 +59,7 @@ def _body(path: Path, name: str, media_type: str) -> str:
             drawing = _hide_secrets(data.decode(errors="surrogateescape"), path, known)
             data = drawing.encode(errors="surrogateescape")
         source = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
-        return f'<img alt="" style="max-width:100%;{_enlarged(path)}" src="{source}">'
+        return f'<img alt="" style="max-width:100%;{_style_tiny_image(path)}" src="{source}">'
     if not is_text(media_type):
         return ""
     with open(path, "rb") as file:
@@ -75,13 +75,13 @@ def _body(path: Path, name: str, media_type: str) -> str:
     return "" if "\0" in text else f'<pre style="{style}">\n{escape(shown)}</pre>'
 
 
-def html(path: Path, name: str, media_type: str, caption: str) -> str:
+def render_html(path: Path, name: str, media_type: str, caption: str) -> str:
     """Returns a caption, and below it the image or text, if the file is one and is not large.
 
     Secrets in it are hidden, since notebooks and reports are passed on.
     """
     try:
-        body = _body(path, name, media_type)
+        body = _render_body(path, name, media_type)
     except OSError as error:
         body = f"<div>It cannot be read: {escape(error.strerror or '')}.</div>"
     return (

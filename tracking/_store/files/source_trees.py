@@ -41,7 +41,7 @@ class Entry:
     """Whether git is known to track it."""
 
 
-def _ask(repo: Any, *args: str, fine: tuple[int, ...] = (0,)) -> bytes:
+def _run_git(repo: Any, *args: str, fine: tuple[int, ...] = (0,)) -> bytes:
     """Returns a git command's output, or raises with git's reason if its status is not `fine`."""
     status, output, complaint = repo.git.execute(
         [repo.git.GIT_PYTHON_GIT_EXECUTABLE, *args],
@@ -50,7 +50,7 @@ def _ask(repo: Any, *args: str, fine: tuple[int, ...] = (0,)) -> bytes:
         stdout_as_string=False,
     )
     if status not in fine:
-        cause = provenance.distrust(complaint) or f"git says: {' '.join(complaint.split())}"
+        cause = provenance.explain_distrust(complaint) or f"git says: {' '.join(complaint.split())}"
         raise TrackingError(f"Cannot read {repo.working_dir}, since {cause}")
     return output
 
@@ -65,15 +65,15 @@ def repository(folder: Path) -> Any:
         repo = git.Repo(folder, search_parent_directories=True, expand_vars=False)
     except (git.InvalidGitRepositoryError, git.NoSuchPathError):
         return None
-    _ask(repo, "rev-parse", "--git-dir")  # GitPython opens a repository that git would not
+    _run_git(repo, "rev-parse", "--git-dir")  # GitPython opens a repository that git would not
     return repo
 
 
-def _ignores(repo: Any, folder: Path) -> bool:
+def _is_ignored(repo: Any, folder: Path) -> bool:
     """Tells whether git ignores `folder`, as a repository of dotfiles does a project under it."""
     if folder.samefile(repo.working_tree_dir):
         return False
-    return bool(_ask(repo, "check-ignore", "--", str(folder.resolve()), fine=(0, 1)))
+    return bool(_run_git(repo, "check-ignore", "--", str(folder.resolve()), fine=(0, 1)))
 
 
 def _list_in_git(top: Path) -> Iterator[tuple[str, bool]]:
@@ -82,7 +82,7 @@ def _list_in_git(top: Path) -> Iterator[tuple[str, bool]]:
 
     try:
         with git.Repo(top, expand_vars=False) as repo:
-            listing = _ask(
+            listing = _run_git(
                 repo, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"
             )
     except git.GitError as error:
@@ -97,7 +97,7 @@ def _list_in_git(top: Path) -> Iterator[tuple[str, bool]]:
             yield name, tracked
 
 
-def _walked(top: Path) -> Iterator[str]:
+def _walk_folder(top: Path) -> Iterator[str]:
     """Yields the files under a folder outside git, and the folders that it does not enter."""
     for folder, inner, names in os.walk(top):
         here = Path(folder)
@@ -114,7 +114,7 @@ def _walked(top: Path) -> Iterator[str]:
 def top_of(folder: Path) -> tuple[Path, bool]:
     """Returns the folder that an archive would start at, and whether that is a git working tree."""
     repo = repository(folder)
-    if not repo or repo.bare or _ignores(repo, folder):
+    if not repo or repo.bare or _is_ignored(repo, folder):
         return folder, False
     return Path(repo.working_tree_dir), True
 
@@ -136,7 +136,9 @@ def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
         if top.samefile(store)
         else ()
     )
-    for name, tracked in _list_in_git(top) if repo else ((name, False) for name in _walked(top)):
+    for name, tracked in (
+        _list_in_git(top) if repo else ((name, False) for name in _walk_folder(top))
+    ):
         path, parts = top / name, PurePosixPath(name).parts
         if in_store(path) or parts[0] in own:
             inside = (Path(*parts[: i + 1]) for i in range(len(parts)))

@@ -67,7 +67,7 @@ def read_with_stamps(folder: str | Path) -> tuple[dict[str, Any], stamps.Stamps]
     return info, info.pop(stamps.KEY, {})
 
 
-def writable(run: str | int) -> Path:
+def find_writable(run: str | int) -> Path:
     """Returns a run's folder for writing. It raises if the run has a newer format than ours."""
     planning.refuse_writing()
     folder = run_folder(run)
@@ -107,10 +107,12 @@ def change(folder: Path, info: dict[str, Any], *, is_clean: bool = False) -> Non
     write(folder, info, stamps.add_stamps(earlier, stored, info))
 
 
-def _survey(path: str, name: str, index: listing_cache.Index | None) -> tuple[dict[str, Any], str]:
+def _read_cached(
+    path: str, name: str, index: listing_cache.ListingCache | None
+) -> tuple[dict[str, Any], str]:
     """Returns one run's info and status, from the cache if that is up to date."""
     # The stamp is taken first, so that a change while reading shows.
-    stamp = listing_cache.stamp(path) if index else None
+    stamp = listing_cache.stamp_run(path) if index else None
     if index and (known := index.get(name, stamp)) and not _problem(known[0]):
         return known
     info, status = read(path), liveness.status(path)
@@ -120,7 +122,7 @@ def _survey(path: str, name: str, index: listing_cache.Index | None) -> tuple[di
 
 
 @contextmanager
-def without_collection() -> Iterator[None]:
+def pause_gc() -> Iterator[None]:
     """Pauses the garbage collector, whose passes would make a big listing slower than linear."""
     was_on = gc.isenabled()
     gc.disable()
@@ -131,15 +133,15 @@ def without_collection() -> Iterator[None]:
             gc.enable()
 
 
-@without_collection()
+@pause_gc()
 def scan(folder: Path, *, warn: bool = True) -> Scan:
     """Reads every run's info and status, oldest first. One that cannot be read is skipped."""
     found, base, names = {}, str(folder), disk.listdir(folder)
-    index = listing_cache.Index(base) if len(names) >= listing_cache.MIN_RUNS else None
+    index = listing_cache.ListingCache(base) if len(names) >= listing_cache.MIN_RUNS else None
     for name in names:
         path = f"{base}/{name}"
         try:
-            info, status = _survey(path, name, index)
+            info, status = _read_cached(path, name, index)
         except (FileNotFoundError, NotADirectoryError):
             if warn and looks_like_run(path):
                 warnings.warn(f"Skipped run {name}: it has no run.json.", DamageWarning, 4)
@@ -213,7 +215,7 @@ def _filter_by_condition(condition: str, found: Scan) -> list[str]:
         return []
     from ..._support import assignments  # which imports Typer
 
-    readings = assignments.readings(text)
+    readings = assignments.list_readings(text)
     return [
         name
         for name, row in rows.items()
@@ -229,7 +231,7 @@ def _list_values(column: str, found: Scan) -> list[Any]:
     return list({repr(cell): cell for cell in cells if cell is not None}.values())
 
 
-def _matching(folder: Path, pattern: str | int, found: Scan) -> list[str]:
+def _match_pattern(folder: Path, pattern: str | int, found: Scan) -> list[str]:
     """Returns the runs that one pattern of a selection matches, given the folder's `scan`."""
     if pattern == "":
         raise TrackingError("The selection is empty; give a run or a description, or * for all.")
@@ -247,15 +249,15 @@ def _matching(folder: Path, pattern: str | int, found: Scan) -> list[str]:
         if hits := _filter_by_condition(pattern, found):
             return hits
         if len(parts := pattern.split(" & ")) > 1:
-            first, *others = (_matching(folder, part.strip(), found) for part in parts)
+            first, *others = (_match_pattern(folder, part.strip(), found) for part in parts)
             common = set(first).intersection(*others)
             if not common:
                 raise NotFoundError(f"Each part of {pattern!r} matches runs, but none matches all.")
             return [name for name in first if name in common]
-    raise _no_match(folder, pattern, found)
+    raise _describe_no_match(folder, pattern, found)
 
 
-def _no_match(folder: Path, pattern: str | int, found: Scan) -> NotFoundError:
+def _describe_no_match(folder: Path, pattern: str | int, found: Scan) -> NotFoundError:
     """Returns the error for a pattern that matches nothing, which says what there is."""
     in_trash = folder.name == layout.TRASH
     place, command = (folder, "tracking ls --trash") if in_trash else (folder.parent, "tracking ls")
@@ -282,7 +284,9 @@ def selected(folder: Path, selection: Selection, found: Scan | None = None) -> l
     """
     everything = functools.cache(lambda: scan(folder) if found is None else found)
     chosen = (
-        [str(pattern)] if _is_run(folder, pattern) else _matching(folder, pattern, everything())
+        [str(pattern)]
+        if _is_run(folder, pattern)
+        else _match_pattern(folder, pattern, everything())
         for pattern in patterns(selection)
     )
     return list(dict.fromkeys(name for names in chosen for name in names))

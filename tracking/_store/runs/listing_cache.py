@@ -24,7 +24,7 @@ MIN_RUNS = 64
 _SETTLE_NS = 2 * 10**9
 
 
-def stamp(run: str) -> list[int] | None:
+def stamp_run(run: str) -> list[int] | None:
     """Returns numbers that change whenever a run's info or writers do.
 
     It returns None if the run changed so recently that a further change might not alter them.
@@ -39,14 +39,14 @@ def stamp(run: str) -> list[int] | None:
     return [info.st_ino, info.st_size, info.st_ctime_ns, writers]
 
 
-def _header(body: bytes) -> bytes:
+def _make_header(body: bytes) -> bytes:
     return b"%d %d" % (layout.FORMAT, zlib.crc32(body))
 
 
-def _entries(data: bytes) -> dict[str, tuple[list[Any], bytes]]:
+def _decode_entries(data: bytes) -> dict[str, tuple[list[Any], bytes]]:
     """Returns each run's entry and its line, or raises ValueError or TypeError for damage."""
     header, _, body = data.partition(b"\n")
-    if header != _header(body):
+    if header != _make_header(body):
         raise ValueError("its checksum is wrong")
     lines = body.splitlines()
     entries = codec.loads(b"[%b]" % b",".join(lines))
@@ -56,7 +56,7 @@ def _entries(data: bytes) -> dict[str, tuple[list[Any], bytes]]:
     }
 
 
-class Index:
+class ListingCache:
     """The cache, for the length of one listing. Only entries that the listing uses are saved.
 
     The file is a checksum, then a line of JSON for each run: name, stamp, status and info.
@@ -68,7 +68,7 @@ class Index:
         self._changed = False
         self._entries = {}
         try:
-            self._entries = _entries(disk.read(self._path))
+            self._entries = _decode_entries(disk.read(self._path))
         except OSError:  # there is none yet, or it is another user's
             pass
         except (ValueError, TypeError):
@@ -94,6 +94,6 @@ class Index:
         if self._changed or len(self._kept) != len(self._entries):
             body = b"\n".join(self._kept)
             try:
-                disk.write(Path(self._path), _header(body) + b"\n" + body)
+                disk.write(Path(self._path), _make_header(body) + b"\n" + body)
             except OSError:  # a read-only store is listed all the same
                 return

@@ -42,7 +42,7 @@ class _Entry(NamedTuple):
     name: str
 
 
-def _entries(folder: str | Path) -> list[_Entry]:
+def _list_writers(folder: str | Path) -> list[_Entry]:
     entries = []
     for name in disk.listdir(f"{folder}/writers"):
         stem, _, state = name.partition(".")
@@ -65,7 +65,7 @@ def read_owner(path: str | Path) -> tuple[str, int]:
     )
 
 
-def _alive(path: str) -> bool:
+def _is_alive(path: str) -> bool:
     """Tells whether a `.running` file's writer lives, by its lock or else by its heartbeat."""
     with open(path, "rb") as file:
         try:
@@ -87,17 +87,17 @@ def _alive(path: str) -> bool:
 def status(folder: str | Path) -> str:
     """Returns new, running, finished, failed or killed."""
     while True:
-        entries = _entries(folder)
+        entries = _list_writers(folder)
         if len(entries) == 1 and entries[0].state != "running" and entries[0].role == "main":
             return entries[0].state  # as for most runs
         unended = [f"{folder}/writers/{e.name}" for e in entries if e.state == "running"]
         try:
-            if any(_alive(path) for path in unended):
+            if any(_is_alive(path) for path in unended):
                 return "running"
         except FileNotFoundError:
             pass
         # A writer that ended since the listing has a free lock too, but was not killed.
-        if not unended or entries == _entries(folder):
+        if not unended or entries == _list_writers(folder):
             break
     mains = [e for e in entries if e.role == "main"]
     if not mains:
@@ -107,7 +107,7 @@ def status(folder: str | Path) -> str:
     return "failed" if "failed" in states else "finished" if states == {"finished"} else "killed"
 
 
-def _resumed_at(folder: Path, attempt: int) -> int | None:
+def _read_resume_step(folder: Path, attempt: int) -> int | None:
     """Returns the step that an attempt resumed from, or None if it gave none."""
     try:
         return json.loads(disk.read(folder / "writers" / f"{attempt:04d}.resume"))["step"]
@@ -141,33 +141,33 @@ def _put_cache(run: Path, attempt: int, unended: list[str]) -> None:
         (run / _CACHE).write_text(json.dumps([_stamp_writers(run), attempt, unended]))
 
 
-def _survey(folder: Path) -> tuple[int, list[str]]:
+def _find_live_writers(folder: Path) -> tuple[int, list[str]]:
     """Returns a run's latest attempt, and the names of its live writers' files."""
     if known := _take_cache(folder):
         attempt, unended = known
     else:
-        entries = _entries(folder)
+        entries = _list_writers(folder)
         attempt = max((e.attempt for e in entries), default=0)
         unended = [e.name for e in entries if e.state == "running"]
     live = []
     for name in unended:
         with contextlib.suppress(FileNotFoundError):  # it has ended since
-            if _alive(f"{folder}/writers/{name}"):
+            if _is_alive(f"{folder}/writers/{name}"):
                 live.append(name)
     return attempt, live
 
 
-class Presence:
+class WriterFile:
     """One `stats.to_run` block's file in `writers/`, kept locked and touched as a heartbeat."""
 
     def __init__(self, folder: Path, resume_step: int | None, helper: bool) -> None:
         writers = folder / "writers"
         with disk.locked(folder, "writers"):
             writers.mkdir(exist_ok=True)
-            last, live = _survey(folder)
+            last, live = _find_live_writers(folder)
             joining = bool(live)
             resuming = resume_step is not None and not (
-                joining and _resumed_at(folder, last) == resume_step
+                joining and _read_resume_step(folder, last) == resume_step
             )
             self.attempt = last if (joining or helper) and not resuming else last + 1
             if resuming:
@@ -213,7 +213,7 @@ class Presence:
                 _put_cache(self._folder, *known)
 
 
-_present: list[Presence] = []
+_present: list[WriterFile] = []
 
 
 def _is_helper(folder: Path, live: list[str]) -> bool:
@@ -233,11 +233,11 @@ def _is_helper(folder: Path, live: list[str]) -> bool:
     return False
 
 
-def _disown() -> None:
+def _close_inherited_files() -> None:
     """Closes a forked child's copies of its parent's writer files."""
     # A child that kept the lock would keep a killed parent looking alive.
     while _present:
         _present.pop()._file.close()
 
 
-os.register_at_fork(after_in_child=_disown)
+os.register_at_fork(after_in_child=_close_inherited_files)

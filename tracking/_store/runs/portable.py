@@ -17,7 +17,7 @@ _NULLABLE = {bool: "boolean", int: "Int64"}
 _TEXT = (str, PurePath, datetime.date)
 
 
-def narrowed(values: list[Any]) -> Any:
+def narrow_dtype(values: list[Any]) -> Any:
     """Gives values the narrowest dtype that changes none of them. None is missing."""
     kinds = set(map(type, values))
     gaps = type(None) in kinds
@@ -78,14 +78,14 @@ def _convert_column(column: pd.Series) -> Any:
     present = [value for value in values if value is not None]
     if not present:
         return column.array
-    if not isinstance(typed := narrowed(values), list) and typed.dtype.kind != "O":
+    if not isinstance(typed := narrow_dtype(values), list) and typed.dtype.kind != "O":
         return typed
     convert: Any = as_json
     if all(isinstance(value, _TEXT) for value in present):
         convert = as_text
     elif all(map(_is_texts, present)):
         convert = _escape_texts
-    return narrowed([None if value is None else convert(value) for value in values])
+    return narrow_dtype([None if value is None else convert(value) for value in values])
 
 
 def table(frame: pd.DataFrame, index_as: str) -> pd.DataFrame:

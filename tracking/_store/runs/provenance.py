@@ -18,7 +18,7 @@ _MAX_COMMAND = 100_000
 
 
 @functools.cache
-def _versions() -> dict[str, str]:
+def _read_versions() -> dict[str, str]:
     from importlib import metadata
 
     found = {"python": platform.python_version()}
@@ -30,14 +30,14 @@ def _versions() -> dict[str, str]:
     return found
 
 
-def distrust(complaint: str) -> str | None:
+def explain_distrust(complaint: str) -> str | None:
     """Returns the cause and the fix, if git's complaint is of a repository's dubious ownership."""
     # The command that git advises is the one part of its message that is never translated.
     advice = re.search(r"git config --global --add safe\.directory .*", complaint)
     return advice and f"git distrusts the repository's owner; if you trust it, run `{advice[0]}`."
 
 
-def _git(*args: str) -> str | None:
+def _run_git(*args: str) -> str | None:
     """Returns a git command's output, or None if it fails. Dubious ownership gets a warning."""
     # Not through GitPython, whose import alone costs more than all the rest of a new run.
     try:
@@ -49,14 +49,14 @@ def _git(*args: str) -> str | None:
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
-    if done.returncode and (cause := distrust(done.stderr.decode(errors="replace"))):
+    if done.returncode and (cause := explain_distrust(done.stderr.decode(errors="replace"))):
         warnings.warn(f"The run's git commit is not recorded, since {cause}", stacklevel=5)
     return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None
 
 
-def _checkout() -> dict[str, Any] | None:
+def _describe_checkout() -> dict[str, Any] | None:
     """Describes the working directory's git checkout, or returns None outside one."""
-    status = _git("status", "--porcelain=v2", "--branch", "--untracked-files=no")
+    status = _run_git("status", "--porcelain=v2", "--branch", "--untracked-files=no")
     if status is None:
         return None
     lines = status.splitlines()
@@ -65,11 +65,11 @@ def _checkout() -> dict[str, Any] | None:
         "commit": None if headers["branch.oid"] == "(initial)" else headers["branch.oid"],
         "branch": None if headers["branch.head"] == "(detached)" else headers["branch.head"],
         "dirty": len(lines) > len(headers),
-        "remote": _git("config", "--get", "remote.origin.url"),
+        "remote": _run_git("config", "--get", "remote.origin.url"),
     }
 
 
-def _command() -> list[str]:
+def _describe_command() -> list[str]:
     """Returns this process's command line, with secrets hidden and cut to a limit."""
     words: list[str] = []
     size = 0
@@ -85,8 +85,8 @@ def collect() -> dict[str, Any]:
     """Returns the keys that a new run's info gains."""
     return {
         "_host": platform.node(),
-        "_command": _command(),
-        "_git": _checkout(),
-        "_versions": _versions(),
+        "_command": _describe_command(),
+        "_git": _describe_checkout(),
+        "_versions": _read_versions(),
         "_env": redaction.allowed(os.environ),
     }

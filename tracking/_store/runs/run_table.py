@@ -44,8 +44,8 @@ def _make_frame(columns: dict[str, Any], names: list[str]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(names, name="run", dtype=str), copy=False)
 
 
-@catalog.without_collection()
-def build(folder: Path, selection: Selection, filters: Mapping[str, Any]) -> pd.DataFrame:
+@catalog.pause_gc()
+def build_table(folder: Path, selection: Selection, filters: Mapping[str, Any]) -> pd.DataFrame:
     """Does the work of `runs.pandas`, for a folder of runs: the store's or its trash."""
     found = catalog.scan(folder)
     everything = isinstance(selection, str) and selection == "*"  # even of an empty store
@@ -54,7 +54,7 @@ def build(folder: Path, selection: Selection, filters: Mapping[str, Any]) -> pd.
     if filters:
         rows = _filter_rows(rows, (found[name] for name in found if name not in chosen), filters)
     keys = dict.fromkeys(itertools.chain(STANDARD, *rows.values()))
-    columns = {key: portable.narrowed([row.get(key) for row in rows.values()]) for key in keys}
+    columns = {key: portable.narrow_dtype([row.get(key) for row in rows.values()]) for key in keys}
     times = np.array([round(catalog.created(row).timestamp() * 1e6) for row in rows.values()])
     columns["_created"] = pd.DatetimeIndex(times.astype("M8[us]"), tz=datetime.UTC)
     try:

@@ -29,7 +29,7 @@ def is_valid(stamps: Any) -> bool:
     )
 
 
-def _digest(place: _Place) -> str:
+def _digest_place(place: _Place) -> str:
     return hashlib.sha256(ascii(place).encode()).hexdigest()[:12]
 
 
@@ -54,7 +54,7 @@ def _list_changes(before: Any, after: Any, place: _Place) -> Iterator[_Place]:
 def add_stamps(stamps: Stamps, before: dict[str, Any], after: dict[str, Any]) -> Stamps:
     """Returns the stamps after a change. Each is later than the last, whatever the clock says."""
     now, added = time.time_ns() // 1000, {}
-    for digest in map(_digest, filter(None, _list_changes(before, after, ()))):
+    for digest in map(_digest_place, filter(None, _list_changes(before, after, ()))):
         earlier = stamps.get(digest, [])
         added[digest] = [*earlier, max(now, max(earlier, default=0) + 1)][-_KEPT:]
     return stamps | added
@@ -96,7 +96,9 @@ class InfoMerge:
     def _choose(self, ours: Any, theirs: Any, place: _Place) -> Any:
         if place == ("_id",):  # a run's never changes
             return theirs if ours is ABSENT else ours
-        here, there = (stamps.get(_digest(place), []) for stamps in (self._ours, self._theirs))
+        here, there = (
+            stamps.get(_digest_place(place), []) for stamps in (self._ours, self._theirs)
+        )
         if here[-1:] == there[-1:]:  # neither was edited, so they differed from the start
             takes_theirs, was_seen = ours is ABSENT, False
         else:

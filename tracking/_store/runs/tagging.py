@@ -12,7 +12,7 @@ from ..._support.arguments import TAGS
 MAX_LENGTH = 250
 
 
-def _checked(given: Any) -> list[str]:
+def _check_tags(given: Any) -> list[str]:
     """Returns a tag, or several, as a list with each once."""
     several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
     tags = list(given) if several else [] if given is None else [given]
@@ -22,7 +22,7 @@ def _checked(given: Any) -> list[str]:
     return list(dict.fromkeys(map(str, tags)))
 
 
-def of_run(run: str, info: Mapping[str, Any]) -> list[str]:
+def read_tags(run: str, info: Mapping[str, Any]) -> list[str]:
     """Returns a run's tags. Users may have stored one tag alone, or several as a tuple or a set."""
     stored = info.get(TAGS)
     if stored is None or isinstance(stored, str):
@@ -35,7 +35,7 @@ def of_run(run: str, info: Mapping[str, Any]) -> list[str]:
     )
 
 
-def put(info: dict[str, Any], tags: list[str]) -> None:
+def set_tags(info: dict[str, Any], tags: list[str]) -> None:
     """Sets the tags in a run's info. A run with none does not have the key."""
     if tags:
         info[TAGS] = tags
@@ -43,7 +43,7 @@ def put(info: dict[str, Any], tags: list[str]) -> None:
         info.pop(TAGS, None)
 
 
-class Change(NamedTuple):
+class TagChange(NamedTuple):
     """What to do to each run's tags."""
 
     add: list[str]
@@ -51,20 +51,20 @@ class Change(NamedTuple):
     rename: dict[str, str]
 
     @classmethod
-    def checked(cls, add: Any, remove: Any, rename: Any) -> Change:
+    def from_arguments(cls, add: Any, remove: Any, rename: Any) -> TagChange:
         """Returns the change that `runs.tag`'s arguments ask for."""
         if not isinstance(rename, Mapping | None):
             raise TrackingError(f"rename is a dict such as {{'old': 'new'}}, not {rename!r:.60}.")
-        change = cls(_checked(add), _checked(remove), dict(rename or {}))
-        coming = {*change.add, *_checked(change.rename.values())}
+        change = cls(_check_tags(add), _check_tags(remove), dict(rename or {}))
+        coming = {*change.add, *_check_tags(change.rename.values())}
         # Otherwise the order would matter, and a second call would not end as the first did.
-        jobs = Counter([*coming, *change.remove, *_checked(change.rename)])
+        jobs = Counter([*coming, *change.remove, *_check_tags(change.rename)])
         if twice := [tag for tag, count in jobs.items() if count > 1]:
             raise TrackingError(f"The tag {twice[0]!r} is given two jobs; do one at a time.")
         if not jobs:
             raise TrackingError("Say which tags to add, remove or rename.")
         return change
 
-    def applied_to(self, tags: list[str]) -> list[str]:
+    def apply_to(self, tags: list[str]) -> list[str]:
         kept = [self.rename.get(tag, tag) for tag in tags if tag not in self.remove]
         return list(dict.fromkeys([*kept, *self.add]))

@@ -24,7 +24,7 @@ def refuse_running(folder: Path) -> None:
         raise TrackingError(f"Run {folder.name} is running; stop it, then delete it.")
 
 
-def put(folder: Path) -> None:
+def move_to_trash(folder: Path) -> None:
     """Moves a run to the trash, unless it is running."""
     trash = folder.parent.parent / layout.TRASH
     with disk.locked(folder, "writers"):
@@ -49,7 +49,7 @@ def age(folder: Path) -> datetime.timedelta:
     return _now() - datetime.datetime.fromtimestamp(folder.stat().st_ctime, datetime.UTC)
 
 
-def _matching(trash: Path, pattern: str | int) -> list[str]:
+def _match_pattern(trash: Path, pattern: str | int) -> list[str]:
     if not isinstance(pattern, int) or isinstance(pattern, bool):
         return catalog.selected(trash, pattern)
     names = [name for name in catalog.scan(trash) if not _DISPLACED.search(name)]
@@ -63,7 +63,7 @@ def selected(root: Path, selection: Selection) -> list[str]:
     trash, found = root / layout.TRASH, list[str]()
     for pattern in patterns(selection):
         exact = layout.is_name(pattern) and (trash / str(pattern)).is_dir()
-        names = [str(pattern)] if exact else _matching(trash, pattern)
+        names = [str(pattern)] if exact else _match_pattern(trash, pattern)
         found += [name for name in names if not _DISPLACED.search(name)] or names
     return list(dict.fromkeys(found))
 
@@ -74,7 +74,7 @@ def find(root: Path, run: str | int) -> str:
     if layout.is_name(run) and (trash / str(run)).is_dir():
         return str(run)
     with suppress(NotFoundError):
-        return _matching(trash, run)[0] if isinstance(run, int) else catalog.find(trash, run)
+        return _match_pattern(trash, run)[0] if isinstance(run, int) else catalog.find(trash, run)
     try:
         first, *others = selected(root, run)
     except NotFoundError:

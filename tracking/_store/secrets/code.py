@@ -38,7 +38,7 @@ def _is_random(value: str) -> bool:
     return bool(re.fullmatch(r"(?=.*\d)[\w+/=-]{20,}", value)) and not is_wordy(value)
 
 
-def _spans(text: str, name: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+def _find_given_spans(text: str, name: str, start: int, end: int) -> Iterator[tuple[int, int]]:
     """Yields the spans of the secrets that are given to the name from `start` to `end`."""
     if (given := _ASSIGNED.match(text, end)) and is_credential(name, given["text"]):
         yield given.span("text")
@@ -70,7 +70,7 @@ def _spans(text: str, name: str, start: int, end: int) -> Iterator[tuple[int, in
             yield bare.span("text")
 
 
-def literal_values(text: str) -> Iterator[tuple[int, int]]:
+def find_literal_values(text: str) -> Iterator[tuple[int, int]]:
     """Yields in order the span of each secret that a program gives to a name like a secret's."""
     position = 0
     for end in find_endings(text):
@@ -83,6 +83,6 @@ def literal_values(text: str) -> Iterator[tuple[int, int]]:
             # A constant such as STRIPE_KEY, named after a service that we do not know.
             name = "token" if _is_random(given["text"]) and "PUB" not in name else name
         if classify_key(name := qualify_name(name, text, start) if given else name):
-            for span in _spans(text, name, start, end):
+            for span in _find_given_spans(text, name, start, end):
                 position = span[1]
                 yield span

@@ -49,14 +49,14 @@ _INSIDE = re.compile(
 _BARE = re.compile(r"""((?:(?:basic|bearer|token) +)?[^\s"'\\,;&)\]}]*)""", re.I)
 
 
-def _unquoted(string: re.Match[str]) -> tuple[int, int]:
+def _find_inside_quotes(string: re.Match[str]) -> tuple[int, int]:
     """Returns the span inside a string's quotes. The string may lack its closing one."""
     text, (start, end) = string["text"], string.span("text")
     quote = text[: 1 + text.startswith("\\")]
     return start + len(quote), end - len(quote) * text.endswith(quote)
 
 
-def _bracketed(text: str, start: int) -> Iterator[tuple[int, int]]:
+def _find_in_brackets(text: str, start: int) -> Iterator[tuple[int, int]]:
     """Yields the span of each string that is not a key, from inside a bracket up to its match."""
     depth = 1
     for part in _INSIDE.finditer(text, start):
@@ -65,14 +65,14 @@ def _bracketed(text: str, start: int) -> Iterator[tuple[int, int]]:
         elif not part["text"]:
             depth += 1 if part["opens"] else -1
         elif not part["key"]:
-            yield _unquoted(part)
+            yield _find_inside_quotes(part)
         if not depth:
             yield part.end(), part.end()
             return
     yield len(text), len(text)
 
 
-def _yaml_spans(text: str, start: int, margin: int) -> Iterator[tuple[int, int]]:
+def _find_yaml_spans(text: str, start: int, margin: int) -> Iterator[tuple[int, int]]:
     """Yields the spans of the scalars in the rest of a line, and in the lines under it."""
     block = re.compile(rf".*(?:\n(?:\r?\n)*[ ]{{{margin}}}(?:[ ]|- ).*)*+")
     lines = block.match(text, start)[0]  # type: ignore[index]
@@ -88,23 +88,23 @@ def _yaml_spans(text: str, start: int, margin: int) -> Iterator[tuple[int, int]]
                 yield start + line.start(line.lastgroup), start + line.end(line.lastgroup)
 
 
-def _value_spans(text: str, label: re.Match[str]) -> Iterator[tuple[int, int]]:
+def _find_value_spans(text: str, label: re.Match[str]) -> Iterator[tuple[int, int]]:
     """Yields the spans of the value that follows a label. The last one ends where it does."""
     start, before = label.end(), text[max(label.start() - 80, 0) : label.start()]
     margin, name = before.rpartition("\n")[2], (label["name"] or "").lower()
     as_heading = label[0].startswith(f"{label['name']}:") and "=" not in label[0]
     own_line = "\n" in text and not margin.strip(" -")
     if as_heading and own_line:
-        yield from _yaml_spans(text, start, len(margin))
+        yield from _find_yaml_spans(text, start, len(margin))
     elif quoted := _QUOTED.match(text, start + 2 * text.startswith(('"""', "'''"), start)):
-        yield _unquoted(quoted)
+        yield _find_inside_quotes(quoted)
         yield quoted.end(), quoted.end()
     elif as_heading and name.endswith(("authorization", "cookie")):
         # An HTTP header: the rest of the line, or of the quotes that it stands in.
         quote = before[-1:] if before.endswith(("'", '"')) else ""
         yield re.compile(rf"[^\r\n{quote}]*").match(text, start).span()  # type: ignore[union-attr]
     elif opening := _OPENING.match(text, start):
-        yield from _bracketed(text, opening.end())
+        yield from _find_in_brackets(text, opening.end())
     elif own_line and "pass" in name and label[0].endswith(" = "):  # an INI file
         yield re.compile(r"[^\r\n]*").match(text, start).span()  # type: ignore[union-attr]
     elif label["listed"] or "," not in label[0]:  # an item of a list without quotes is not text
@@ -158,7 +158,7 @@ def _is_innocent(label: re.Match[str], name: str, start: int, value: str) -> boo
     return variable or value.isdecimal() or bool(_ATTRIBUTE.fullmatch(value))
 
 
-def named_values(text: str) -> Iterator[tuple[int, int]]:
+def find_named_values(text: str) -> Iterator[tuple[int, int]]:
     """Yields in order the span of each value that `text` gives to a key named like a secret.
 
     It reads assignments, HTTP headers, JSON, YAML, INI and the way that Python prints containers.
@@ -175,7 +175,7 @@ def named_values(text: str) -> Iterator[tuple[int, int]]:
                 continue
             # Under a name that seldom means a secret, there may be one that surely does.
             sure = classify_key(name) in (Kind.SURE, Kind.USUAL)
-            for start, end in _value_spans(text, label):
+            for start, end in _find_value_spans(text, label):
                 value = text[start:end]
                 if is_secret(name, value) and not _is_innocent(label, name, start, value):
                     yield start, (position := end)

@@ -26,15 +26,15 @@ _ALLOWED = frozenset(
 remembered: dict[str, list[str]] = {}
 
 
-def _plain(record: dict[str, Any], what: str) -> dict[str, Any]:
+def _round_trip(record: dict[str, Any], what: str) -> dict[str, Any]:
     """Returns a record as it would read back, so that it holds only the types that are stored."""
     text = codec.dumps(record, what, max_bytes=MAX_BYTES, fields=True)
-    return codec.loads(text, {"$fields": values.NamedTuple.decode})
+    return codec.loads(text, {"$fields": values.LabelledTuple.decode})
 
 
 def scrubbed(record: dict[str, Any], secrets: Sequence[str]) -> dict[str, Any]:
     """Returns a record without the secrets of another process, such as an imported run's."""
-    return hide_in_value(_plain(record, "info"), secrets)
+    return hide_in_value(_round_trip(record, "info"), secrets)
 
 
 def list_digests(info: Mapping[str, Any]) -> list[str]:
@@ -52,7 +52,7 @@ def remember_secrets(run: str, info: dict[str, Any], stored: dict[str, Any]) -> 
     cleaner, earlier = values.Cleaner(()), list_digests(info)
     given = {key: value for key, value in info.items() if not str(key).startswith("_")}
     given["params"] = params.simplified(given.get("params"))
-    cleaner.clean(_plain(given, "info"), stored)
+    cleaner.clean(_round_trip(given, "info"), stored)
     if cleaner.found:
         remembered[run] = values.list_spellings({*remembered.get(run, ()), *cleaner.found})
     keys = filter(digests.is_unguessable, sorted(cleaner.found - cleaner.passwords))
@@ -67,7 +67,7 @@ def dumps(
 
     A caller that encodes many records may find the known secrets once, and pass them.
     """
-    new, secrets = _plain(record, what), find_known() if secrets is None else secrets
+    new, secrets = _round_trip(record, what), find_known() if secrets is None else secrets
     # A config may have copied a password to another name.
     secrets = find_named(new, [*secrets, *list_digests(new)])
     for key in filter(lambda key: key.startswith("_"), new):

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .code import literal_values
+from .code import find_literal_values
 from .digests import resolve_digests
-from .labels import find_endings, named_values
+from .labels import find_endings, find_named_values
 from .names import HIDDEN, TEMPLATE, is_directory, is_secret_option, is_wordy
 from .tables import find_in_rows
 
@@ -111,8 +111,8 @@ def hide_in_text(text: str, secrets: Sequence[str], *, code: bool = False) -> st
         if hint in text:
             text = shape.sub(lambda found: _hide_group(found, code), text)
     if code:
-        return hide_spans(text, literal_values(text))
-    text = hide_spans(text, named_values(text))
+        return hide_spans(text, find_literal_values(text))
+    text = hide_spans(text, find_named_values(text))
     return hide_spans(text, find_in_rows(text))
 
 

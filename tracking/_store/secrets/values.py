@@ -77,13 +77,13 @@ def _as_text(value: Any) -> str:
     return str(value) if isinstance(value, str | PurePath) else ""
 
 
-class NamedTuple(tuple[Any, ...]):
+class LabelledTuple(tuple[Any, ...]):
     """A named tuple on its way to the store, where it becomes a plain one."""
 
     names: list[str]
 
     @classmethod
-    def decode(cls, encoded: list[list[Any]]) -> NamedTuple:
+    def decode(cls, encoded: list[list[Any]]) -> LabelledTuple:
         made = cls(encoded[0])
         made.names = encoded[1]
         return made
@@ -119,13 +119,13 @@ class Cleaner:
         if stored is not None and value == stored:
             return value
         if isinstance(value, dict):
-            return self._dict(value, stored if isinstance(stored, dict) else {}, key, named)
+            return self._clean_dict(value, stored if isinstance(stored, dict) else {}, key, named)
         if key == "_command" and isinstance(value, list) and {*map(type, value)} == {str}:
             value = hide_in_command(value)
         if isinstance(value, list | tuple):
             old = dict(enumerate(stored)) if isinstance(stored, list | tuple) else {}
             return (list if isinstance(value, list) else tuple)(
-                self.clean(item, old.get(i), key, named + self._labels(value, i))
+                self.clean(item, old.get(i), key, named + self._find_labels(value, i))
                 for i, item in enumerate(value)
             )
         if isinstance(value, set):
@@ -138,14 +138,14 @@ class Cleaner:
         )
         if not (text := str(value) if digits else _as_text(value)):
             return value
-        if (clean := self._text(text, key, named)) == text:
+        if (clean := self._clean_text(text, key, named)) == text:
             return value
         self.hidden.append(key)
         if isinstance(value, bytes):
             return clean.encode(errors="surrogateescape")
         return type(value)(clean) if isinstance(value, PurePath) else clean
 
-    def _text(self, text: str, key: str, named: tuple[str, ...]) -> str:
+    def _clean_text(self, text: str, key: str, named: tuple[str, ...]) -> str:
         is_secret = names.is_credential if self._strict else names.is_secret
         if not any(is_secret(name, text) for name in named):
             clean = hide_in_text(text, self.secrets, code=self._strict)
@@ -163,14 +163,14 @@ class Cleaner:
         return HIDDEN
 
     @staticmethod
-    def _labels(items: Sequence[Any], i: int) -> tuple[str, ...]:
+    def _find_labels(items: Sequence[Any], i: int) -> tuple[str, ...]:
         """Returns an item's name, or that before it in a pair or a command line, if a secret's."""
-        own = _keep_secret_names(items.names[i : i + 1]) if isinstance(items, NamedTuple) else ()
+        own = _keep_secret_names(items.names[i : i + 1]) if isinstance(items, LabelledTuple) else ()
         before = _as_text(items[i - 1]) if i else ""
         follows = (len(items) == 2 or before.startswith("--")) and names.is_secret_label(before)
         return own + (before,) * follows
 
-    def _dict(
+    def _clean_dict(
         self, value: dict[Any, Any], stored: dict[Any, Any], key: str, named: tuple[str, ...]
     ) -> Any:
         cleaned: dict[Any, Any] = {}

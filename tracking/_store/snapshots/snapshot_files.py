@@ -106,7 +106,7 @@ def read_metadata(folder: Path, idx: int, *, removed_too: bool = False) -> dict[
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
 
 
-def number(folder: Path, idx: int) -> int:
+def resolve_number(folder: Path, idx: int) -> int:
     """Turns a position such as -1 into a snapshot's number, without checking that it exists."""
     try:
         idx = operator.index(idx)
@@ -117,14 +117,14 @@ def number(folder: Path, idx: int) -> int:
 
 
 def existing(run: str, idx: int) -> int:
-    """Returns a snapshot's number as `number` does, and raises if there is no such snapshot."""
+    """Returns a snapshot's number as `resolve_number` does, and raises if it does not exist."""
     folder = catalog.run_folder(run)
-    read_metadata(folder, idx := number(folder, idx))
+    read_metadata(folder, idx := resolve_number(folder, idx))
     return idx
 
 
 @contextmanager
-def opened(folder: Path, idx: int) -> Iterator[io.BufferedReader]:
+def open_state(folder: Path, idx: int) -> Iterator[io.BufferedReader]:
     """Yields the file of a snapshot's state, open at its start, after checking its checksum."""
     expected = read_metadata(folder, idx)["_sha256"]
     path, fault = paths(folder, idx)[1], "is missing"
@@ -147,13 +147,13 @@ def opened(folder: Path, idx: int) -> Iterator[io.BufferedReader]:
 
 def verify(folder: Path, idx: int) -> None:
     """Checks a snapshot's checksum, without holding its state in memory."""
-    with opened(folder, idx):
+    with open_state(folder, idx):
         pass
 
 
 def verified(folder: Path, idx: int) -> bytes:
     """Returns the bytes of a snapshot's state, after checking their checksum."""
-    with opened(folder, idx) as file:
+    with open_state(folder, idx) as file:
         return file.read()
 
 

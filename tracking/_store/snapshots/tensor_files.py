@@ -13,54 +13,59 @@ import io
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import torch
 
 from ..._errors import DamagedError, TrackingError
+from ..._support.params import is_instance
 from .. import codec
 from . import tensor_headers
+
+if TYPE_CHECKING:  # a state with no tensor is saved without importing torch
+    import torch
 
 _CODES = {name: code for name, (code, _) in tensor_headers.DTYPES.items()}
 _RANKS = {code: rank for rank, code in enumerate(_CODES.values())}
 
-_Array = torch.Tensor | np.ndarray
+_Array: TypeAlias = "torch.Tensor | np.ndarray"
 
 
-def _refusal(cause: object) -> TrackingError:
+def _describe_refusal(cause: object) -> TrackingError:
     return TrackingError(
         f"Cannot store one of these tensors ({cause}); make it dense and of a usual dtype."
     )
 
 
-def _code(value: _Array) -> str:
+def _find_dtype_code(value: _Array) -> str:
     """Returns the format's name for a value's dtype, or raises if the format cannot hold it."""
     if isinstance(value, np.ndarray):
         name = value.dtype.name
-    elif value.layout != torch.strided or value.is_nested:
-        raise _refusal("it is sparse or nested")
+    elif str(value.layout) != "torch.strided" or value.is_nested:
+        raise _describe_refusal("it is sparse or nested")
     else:
         name = str(value.dtype).removeprefix("torch.")
     if name not in _CODES:
-        raise _refusal(f"it is {name}")
+        raise _describe_refusal(f"it is {name}")
     return _CODES[name]
 
 
-def _memory(value: _Array) -> memoryview:
+def _view_bytes(value: _Array) -> memoryview:
     """Returns a value's bytes in row-major order. They are copied only if they do not lie so."""
     if isinstance(value, np.ndarray):
         return np.asarray(value, value.dtype.newbyteorder("<"), "C").reshape(-1).view(np.uint8).data
+    import torch
+
     dense = value.detach().to("cpu", memory_format=torch.contiguous_format).contiguous()
     dense = dense.resolve_conj().resolve_neg()
     # Not `reshape`, which leaves a single element with any stride that it had.
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy().data
 
 
-def _header(structure: str, arrays: dict[str, _Array]) -> dict[str, Any]:
+def _make_header(structure: str, arrays: dict[str, _Array]) -> dict[str, Any]:
     """Returns a file's header, with the arrays in the order that their bytes must follow it."""
     header: dict[str, Any] = {tensor_headers.METADATA: {tensor_headers.KEY: structure}}
-    codes, end = {key: _code(value) for key, value in arrays.items()}, 0
+    codes, end = {key: _find_dtype_code(value) for key, value in arrays.items()}, 0
     for key in sorted(arrays, key=lambda key: (_RANKS[codes[key]], key)):
         start, end = end, end + arrays[key].nbytes
         shape = list(arrays[key].shape)
@@ -74,13 +79,13 @@ def _encode(state: Any, write: Callable[[bytes | memoryview], object]) -> None:
 
     def set_aside(value: Any) -> Any:
         numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
-        if not numeric and not isinstance(value, torch.Tensor):
+        if not numeric and not is_instance(value, "torch", "Tensor"):
             return NotImplemented
         key = str(len(arrays))
         arrays[key] = value
         return {"$array" if numeric else "$tensor": key}
 
-    header = _header(codec.dumps(state, "state", array=set_aside), arrays)
+    header = _make_header(codec.dumps(state, "state", array=set_aside), arrays)
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     if len(text) > tensor_headers.MAX_BYTES:
@@ -92,9 +97,9 @@ def _encode(state: Any, write: Callable[[bytes | memoryview], object]) -> None:
     write(text)
     try:
         for key in list(header)[1:]:
-            write(_memory(arrays[key]))
+            write(_view_bytes(arrays[key]))
     except RuntimeError as error:  # such as a tensor on the meta device, which has no data
-        raise _refusal(str(error).partition("\n")[0]) from None
+        raise _describe_refusal(str(error).partition("\n")[0]) from None
 
 
 def save(path: Path, state: Any) -> None:
@@ -113,10 +118,12 @@ def load(file: io.BufferedReader, device: str | torch.device) -> Any:
     """Reads a state from a file that is open at its start. Each tensor is read into its place."""
 
     def tensor(key: str) -> torch.Tensor:
+        import torch
+
         position, dtype, shape = entries[key]
         value = torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
         file.seek(position)
-        if file.readinto(_memory(value)) != value.nbytes:
+        if file.readinto(_view_bytes(value)) != value.nbytes:
             raise ValueError("it is cut short")
         return value
 
