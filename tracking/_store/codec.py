@@ -140,8 +140,8 @@ def dumps(
 
     `array` is offered each value of a type that has no encoding here. It returns the JSON to store
     in that value's place, or NotImplemented to decline. Without it, configs, enums, devices and
-    dtypes are stored as `params.simplified` gives them. With `fields`, a named tuple is written as
-    `{"$fields": [items, names]}`, which no stored file may hold.
+    dtypes are stored as `params.simplified` gives them. With `fields`, a named tuple is
+    written as `{"$fields": [items, names]}`, which no stored file may hold.
     """
     encoded = _Encoder(array, max_bytes, what, fields).encode(value, what, 0)
     return json.dumps(encoded, indent=indent, allow_nan=False)
