@@ -34,9 +34,8 @@ if os.geteuid() == 0:  # gives up root's power to ignore permissions
     assert ctypes.CDLL(None).capset(header, none) == 0
 """
 WRITING = """
-import pathlib, sys
-from tracking._support import disk
-with disk.replacing(pathlib.Path(sys.argv[1])) as draft:
+import pathlib, sys, tracking._support.disk
+with tracking._support.disk.replacing(pathlib.Path(sys.argv[1])) as draft:
     draft.write_text("whole")
     print(draft, flush=True)
     input()
