@@ -17,7 +17,7 @@ from . import storage
 from ._errors import TrackingError
 from ._store import layout, planning
 from ._store.runs import catalog, liveness, provenance, run_ids, tagging, trash
-from ._store.secrets import redaction
+from ._store.secrets import find_known, hide_in_text, redaction
 from ._store.snapshots import snapshot_files
 from ._support import disk, ratings
 from ._support.arguments import Selection
@@ -99,7 +99,7 @@ def new_run(
     if parent and keys.get("parent_snapshot") is not None:
         keys["parent_snapshot"] = snapshot_files.existing(parent, keys["parent_snapshot"])
     now = datetime.datetime.now(datetime.UTC)
-    safe = disk.slug(redaction.scrub(suffix, redaction.known()), _MAX_SUFFIX)
+    safe = disk.slug(hide_in_text(suffix, find_known()), _MAX_SUFFIX)
     run_info = {
         run_ids.KEY: (run_id := run_ids.draw_id()),
         "_created": now.isoformat(timespec="microseconds"),
@@ -118,7 +118,7 @@ def new_run(
         draft.mkdir(parents=True)
         disk.write(draft / layout.INFO, data)
         os.rename(draft, folder / name)
-    layout.mark_as_our_jobs(folder / name)
+    layout.mark_run_for_job(folder / name)
     return name
 
 
@@ -246,16 +246,16 @@ def tag(
         assert runs.select("tags=paper") == list(runs.pandas(tags="paper").index) == [run]
         ```
     """
-    change = tagging.Change.checked(add, remove, rename)
+    change = tagging.TagChange.from_arguments(add, remove, rename)
     folder, changed = layout.root() / "runs", {}
     for run in select(selection):
-        old = tagging.of_run(run, catalog.read(folder / run))
-        if (new := change.applied_to(old)) != old:
+        old = tagging.read_tags(run, catalog.read(folder / run))
+        if (new := change.apply_to(old)) != old:
             changed[run] = new
     for run in () if dry_run else changed:
         with update(run) as stored:  # read again, as another process may have tagged it since
-            changed[run] = change.applied_to(tagging.of_run(run, stored))
-            tagging.put(stored, changed[run])
+            changed[run] = change.apply_to(tagging.read_tags(run, stored))
+            tagging.set_tags(stored, changed[run])
     return changed
 
 
@@ -296,9 +296,7 @@ def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
     """Returns a table of runs, with their info and params.
 
     Args:
-        name: A selection, as `select` takes it. The default is every run. A single string differs
-            in two ways: descriptions are tried only if it matches no run's name, and if it matches
-            nothing the table is empty.
+        name: A selection, as `select` takes it. The default is every run, which may be none.
         **filters: What a column must hold for a run to be listed: a value, a glob, or a list of
             those to pick from. A nested param is given as `**{"model.width": 64}`. For `tags`, it
             is enough that one of a run's tags passes.
@@ -311,6 +309,7 @@ def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
         `DamageWarning`.
 
     Raises:
+        NotFoundError: The selection matches no run. A filter that none passes gives an empty table.
         TrackingError: A filter names a column that no run in the store has, and the selection and
             the other filters leave some run. A filter of None, which asks for the runs that lack
             the column, is refused only if its name is near another's.
@@ -327,7 +326,7 @@ def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
     """
     from ._store.runs import run_table
 
-    return run_table.build(layout.root() / "runs", name, filters)
+    return run_table.build_table(layout.root() / "runs", name, filters)
 
 
 def lineage(run: str | int) -> list[str]:
@@ -360,7 +359,7 @@ def delete(run: str | int) -> None:
         TrackingError: The run is running.
     """
     planning.refuse_writing()
-    trash.put(catalog.run_folder(run))
+    trash.move_to_trash(catalog.run_folder(run))
 
 
 def restore(run: str | int) -> str:

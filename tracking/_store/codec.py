@@ -10,6 +10,7 @@ import codecs
 import datetime
 import json
 import math
+import operator
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -17,9 +18,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from .._errors import TrackingError
-from .._support import nesting, params
+from .._support import params
 
 MAX_DEPTH = 32
+NO_STEP = -(2**63)  # stored for a record that has none
 _TOO_DEEP = f"it is nested over {MAX_DEPTH} deep"
 # The forms that Python and pandas read alike. Python alone takes any character in place of the T.
 _TIME = re.compile(
@@ -38,20 +40,14 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def plain(value: Any) -> Any:
-    """Turns NumPy and torch values into Python's own, without importing either."""
-    convertible = hasattr(value, "tolist") and not isinstance(value, type)
-    return value.tolist() if convertible else NotImplemented
-
-
-def _hashable(encoded: Any) -> bool:
+def _is_hashable(encoded: Any) -> bool:
     """Tells whether an encoded value would read back as one that a key or a set can hold."""
     if not isinstance(encoded, dict):
         return not isinstance(encoded, list)
     if "$tuple" in encoded:
-        return all(map(_hashable, encoded["$tuple"]))
+        return all(map(_is_hashable, encoded["$tuple"]))
     if "$fields" in encoded:
-        return all(map(_hashable, encoded["$fields"][0]))
+        return all(map(_is_hashable, encoded["$fields"][0]))
     return any(tag.startswith("$") and tag not in ("$set", "$dict", "$array") for tag in encoded)
 
 
@@ -75,9 +71,9 @@ class _Encoder:
                 "keep large values in a snapshot or a file."
             )
 
-    def key(self, value: Any, where: str, depth: int) -> Any:
+    def encode_key(self, value: Any, where: str, depth: int) -> Any:
         """Encodes a dict's key or a set's member."""
-        if not _hashable(encoded := self.encode(value, where, depth)):
+        if not _is_hashable(encoded := self.encode(value, where, depth)):
             raise TrackingError(
                 f"Cannot store a {type(value).__name__} as a key or a set's member, in {where}; "
                 "use text, a number or a tuple."
@@ -99,14 +95,14 @@ class _Encoder:
             return float(value) if math.isfinite(value) else {"$float": str(float(value))}
         if isinstance(value, Mapping):
             pairs = [
-                (self.key(k, where, depth + 1), self.encode(v, f"{where}[{k!r}]", depth + 1))
+                (self.encode_key(k, where, depth + 1), self.encode(v, f"{where}[{k!r}]", depth + 1))
                 for k, v in value.items()
             ]
             if all(isinstance(k, str) and not k.startswith("$") for k, _ in pairs):
                 return dict(pairs)
             return {"$dict": pairs}
         if isinstance(value, set):
-            return {"$set": sorted((self.key(v, where, depth + 1) for v in value), key=repr)}
+            return {"$set": sorted((self.encode_key(v, where, depth + 1) for v in value), key=repr)}
         if isinstance(value, list | tuple):
             items = [self.encode(v, f"{where}[{i}]", depth + 1) for i, v in enumerate(value)]
             if self.fields and hasattr(value, "_fields"):
@@ -123,8 +119,8 @@ class _Encoder:
             return stored
         if isinstance(getattr(value, "shape", None), tuple):
             self.spend(math.prod(value.shape))
-        if (simple := plain(value)) is not NotImplemented:
-            return self.encode(simple, where, depth + 1)
+        if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's and torch's
+            return self.encode(value.tolist(), where, depth + 1)
         raise TrackingError(
             f"Cannot store {where}, a {type(value).__name__}, without pickling it; "
             "pass its name, state_dict(), str() or fields instead."
@@ -144,8 +140,8 @@ def dumps(
 
     `array` is offered each value of a type that has no encoding here. It returns the JSON to store
     in that value's place, or NotImplemented to decline. Without it, configs, enums, devices and
-    dtypes are stored as `params.simplified` gives them. With `fields`, a named tuple is written as
-    `{"$fields": [items, names]}`, which no stored file may hold.
+    dtypes are stored as `params.simplified` gives them. With `fields`, a named tuple is
+    written as `{"$fields": [items, names]}`, which no stored file may hold.
     """
     encoded = _Encoder(array, max_bytes, what, fields).encode(value, what, 0)
     return json.dumps(encoded, indent=indent, allow_nan=False)
@@ -178,8 +174,8 @@ def load_record(data: bytes) -> dict[str, Any]:
     record = loads(data)
     if not isinstance(record, dict) or not all(isinstance(key, str) for key in record):
         raise ValueError("it is not an object")
-    # Most records have too few brackets to need the walk.
-    if data.count(b"[") + data.count(b"{") > MAX_DEPTH and nesting.too_deep(record, MAX_DEPTH + 1):
+    brackets = data.count(b"[") + data.count(b"{")  # most records have too few to need the walk
+    if brackets > MAX_DEPTH and params.is_too_deep(record, MAX_DEPTH + 1):
         raise ValueError(_TOO_DEEP)
     return record
 
@@ -191,3 +187,15 @@ def is_time(value: Any) -> bool:
     except (TypeError, ValueError):
         return False
     return 1900 <= year <= 2200 and bool(_TIME.fullmatch(value))
+
+
+def check_step(value: Any) -> int:
+    """Returns a training step, which is a Python, NumPy or torch whole number, as an int."""
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    try:
+        count = int(plain) if type(plain) is float and plain.is_integer() else operator.index(plain)
+        if NO_STEP < count < 2**63:
+            return count
+    except TypeError:
+        pass
+    raise TrackingError(f"A step is a whole number that fits 64 bits, not {value!r:.60}.")

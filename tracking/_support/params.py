@@ -16,12 +16,12 @@ from .._errors import TrackingError
 MAX_COLUMNS = 1000
 
 
-def _is_a(value: Any, module: str, name: str) -> bool:
+def is_instance(value: Any, module: str, name: str) -> bool:
     """Does `isinstance` with no import: a module that was never imported has made no values."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _resolved(config: Any) -> Any:
+def _resolve_omegaconf(config: Any) -> Any:
     """Returns an OmegaConf config as dicts and lists, with its interpolations filled in."""
     omegaconf = sys.modules["omegaconf"]
     try:
@@ -41,8 +41,8 @@ def simplified(value: Any) -> Any:
     """
     if isinstance(value, str | int | float | list | tuple | dict):  # IntEnum and StrEnum too
         return value
-    if _is_a(value, "omegaconf", "Container"):
-        return _resolved(value)
+    if is_instance(value, "omegaconf", "Container"):
+        return _resolve_omegaconf(value)
     if isinstance(value, enum.Enum):
         return value.name or str(value)  # an empty Flag has no name
     if isinstance(value, type):
@@ -52,18 +52,18 @@ def simplified(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))
         return {name: getattr(value, name) for name in names if hasattr(value, name)}
-    if isinstance(value, types.SimpleNamespace) or _is_a(value, "argparse", "Namespace"):
+    if isinstance(value, types.SimpleNamespace) or is_instance(value, "argparse", "Namespace"):
         return dict(vars(value))
     named = (("torch", "device"), ("torch", "dtype"), ("numpy", "dtype"))
-    if any(_is_a(value, *kind) for kind in named):
+    if any(is_instance(value, *kind) for kind in named):
         return str(value)
     return set(value) if isinstance(value, frozenset) else value
 
 
-def _leaves(name: str, group: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
+def _list_leaves(name: str, group: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in group.items():
         if isinstance(value, dict) and value:
-            yield from _leaves(f"{name}.{key}", value)
+            yield from _list_leaves(f"{name}.{key}", value)
         else:
             yield f"{name}.{key}", value
 
@@ -73,7 +73,7 @@ def nested(params: Mapping[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in params.items():
         if isinstance(value, dict):
-            leaves = list(itertools.islice(_leaves(name, value), MAX_COLUMNS + 1))
+            leaves = list(itertools.islice(_list_leaves(name, value), MAX_COLUMNS + 1))
             found.update(leaves if len(leaves) <= MAX_COLUMNS else ())
     return found
 
@@ -82,3 +82,17 @@ def paths_to(name: str, names: Iterable[Any]) -> list[str]:
     """Returns the params that `name` may mean: itself, or else those such as `model.NAME`."""
     known = [other for other in names if isinstance(other, str)]
     return [name] if name in known else [other for other in known if other.endswith(f".{name}")]
+
+
+def is_too_deep(value: Any, limit: int) -> bool:
+    """Tells whether over `limit` containers lie one inside another, as in one that holds itself."""
+    level = [value]
+    for _ in range(limit + 1):
+        found = {id(item): item for item in level if isinstance(item, dict | list | tuple | set)}
+        if not found:
+            return False
+        level = [item for each in found.values() for item in each]
+        level += [
+            item for each in found.values() if isinstance(each, dict) for item in each.values()
+        ]
+    return True

@@ -12,7 +12,6 @@ from . import HIDDEN, digests, find_known, find_named, hide_in_text, hide_in_val
 
 MAX_BYTES = 1_000_000
 DIGESTS = "_digests"
-known, scrub, command = find_known, hide_in_text, values.hide_in_command
 
 _ALLOWED = frozenset(
     """
@@ -27,15 +26,15 @@ _ALLOWED = frozenset(
 remembered: dict[str, list[str]] = {}
 
 
-def _plain(record: dict[str, Any], what: str) -> dict[str, Any]:
+def _round_trip(record: dict[str, Any], what: str) -> dict[str, Any]:
     """Returns a record as it would read back, so that it holds only the types that are stored."""
     text = codec.dumps(record, what, max_bytes=MAX_BYTES, fields=True)
-    return codec.loads(text, {"$fields": values.NamedTuple.decode})
+    return codec.loads(text, {"$fields": values.LabelledTuple.decode})
 
 
 def scrubbed(record: dict[str, Any], secrets: Sequence[str]) -> dict[str, Any]:
     """Returns a record without the secrets of another process, such as an imported run's."""
-    return hide_in_value(_plain(record, "info"), secrets)
+    return hide_in_value(_round_trip(record, "info"), secrets)
 
 
 def list_digests(info: Mapping[str, Any]) -> list[str]:
@@ -53,7 +52,7 @@ def remember_secrets(run: str, info: dict[str, Any], stored: dict[str, Any]) -> 
     cleaner, earlier = values.Cleaner(()), list_digests(info)
     given = {key: value for key, value in info.items() if not str(key).startswith("_")}
     given["params"] = params.simplified(given.get("params"))
-    cleaner.clean(_plain(given, "info"), stored)
+    cleaner.clean(_round_trip(given, "info"), stored)
     if cleaner.found:
         remembered[run] = values.list_spellings({*remembered.get(run, ()), *cleaner.found})
     keys = filter(digests.is_unguessable, sorted(cleaner.found - cleaner.passwords))
@@ -66,9 +65,9 @@ def dumps(
 ) -> bytes:
     """Encodes a run's info or a snapshot's metadata, hiding secrets in what is not yet `stored`.
 
-    A caller that encodes many records may find the `known` secrets once, and pass them.
+    A caller that encodes many records may find the known secrets once, and pass them.
     """
-    new, secrets = _plain(record, what), known() if secrets is None else secrets
+    new, secrets = _round_trip(record, what), find_known() if secrets is None else secrets
     # A config may have copied a password to another name.
     secrets = find_named(new, [*secrets, *list_digests(new)])
     for key in filter(lambda key: key.startswith("_"), new):
@@ -85,5 +84,9 @@ def dumps(
 
 def allowed(environ: Mapping[str, str]) -> dict[str, str]:
     """Returns the environment variables that may be recorded, with any secrets in them hidden."""
-    secrets = known(environ)
-    return {name: scrub(environ[name], secrets) for name in sorted(_ALLOWED & set(environ))}
+    secrets = find_known(environ)
+    return {name: hide_in_text(environ[name], secrets) for name in sorted(_ALLOWED & set(environ))}
+
+
+# Forwarded names
+known, scrub, command = find_known, hide_in_text, values.hide_in_command
