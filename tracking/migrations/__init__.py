@@ -3,12 +3,12 @@
 Each call can be killed and made again. docs/migrations.md is the guide.
 """
 
-from ._folders import folders
+from ._applying import apply, undo
+from ._importers.folders import folders
+from ._importers.pavlov import pavlov
+from ._importers.tags import tags
 from ._jsonl import jsonl
-from ._own import apply, undo
-from ._pavlov import pavlov
 from ._pruning import prune
-from ._running import Problem, Report
-from ._tags import tags
+from ._reports import Problem, Report
 
 __all__ = ["Problem", "Report", "apply", "folders", "jsonl", "pavlov", "prune", "tags", "undo"]

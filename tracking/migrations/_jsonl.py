@@ -18,8 +18,9 @@ from .._store.edits import journal
 from .._store.runs import catalog, run_ids
 from .._support import disk
 from ..stats import _channel
-from . import _keys, _lines, _metrics
-from ._running import Earlier, Importer, Problem, Report, each, importing, moment, source_folder
+from ._log_readers import json_lines, metrics
+from ._log_readers import keys as _keys
+from ._reports import Earlier, Importer, Problem, Report, each, importing, moment, source_folder
 
 _FILE = "metrics.jsonl"
 # Superseded points are attempt 0, which the import, as attempt 1, hides whole.
@@ -42,7 +43,7 @@ def locate_channels(run: Path, names: Iterable[str] = ()) -> dict[str, Path | No
     }
 
 
-def _write(run: Path, found: _metrics.Metrics, start: int, report: Report) -> None:
+def _write(run: Path, found: metrics.Metrics, start: int, report: Report) -> None:
     """Replaces the run's imported records with those in `found`. Any others stay."""
     if any(found.superseded.values()):
         disk.write(run / _REWIND, json.dumps({"step": _channel.NO_STEP, "until": None}).encode())
@@ -56,7 +57,7 @@ def _write(run: Path, found: _metrics.Metrics, start: int, report: Report) -> No
             folder = _channel.declare(run, name, "mean", 2).folder
         for file, points in ((_SUPERSEDED, found.superseded), (_STANDING, found.points)):
             if points.get(name):
-                disk.write(folder / file, _metrics.packed(points[name], start))
+                disk.write(folder / file, metrics.packed(points[name], start))
                 written.add(folder / file)
     for folder in set(filter(None, homes.values())):
         files = {folder / name for name in disk.listdir(folder) if name.endswith(".bin")}
@@ -100,7 +101,9 @@ class _File:
 
     def __init__(self, path: Path, zone: datetime.tzinfo, options: dict[str, Any] | None) -> None:
         self.path, self.zone, self.options = path, zone, options
-        self.lines = _lines.Lines(path, _lines.MAX_BYTES if options is None else _lines.MAX_LINE)
+        self.lines = json_lines.Lines(
+            path, json_lines.MAX_BYTES if options is None else json_lines.MAX_LINE
+        )
         self.origin: dict[str, Any] = {
             "from": "jsonl",
             "path": str(path),
@@ -114,15 +117,15 @@ class _File:
         """Tells whether it starts with the lines that a run was imported from."""
         return bool(self.lines.digest(origin.get("lines")) == origin.get("sha256"))
 
-    def read(self, report: Report) -> _metrics.Metrics:
+    def read(self, report: Report) -> metrics.Metrics:
         """Reads the whole file, and reports any problems."""
         if self.options is None:
-            found = _metrics.read(self.lines.entries(), _keys.STANDARD, self.zone, resumes=False)
+            found = metrics.read(self.lines.entries(), _keys.STANDARD, self.zone, resumes=False)
         else:
             named = dict(self.options)
             resumes = named.pop("resumes", True)
             keys = _keys.choose(self.lines.entries(), named)
-            found = _metrics.read(self.lines.entries(), keys, self.zone, resumes=resumes)
+            found = metrics.read(self.lines.entries(), keys, self.zone, resumes=resumes)
         problems = filter(None, [*found.problems, self.lines.waiting])
         report.problems += [Problem(self.path, problem) for problem in problems]
         return found
@@ -171,7 +174,7 @@ def _update(file: _File, name: str, stored: dict[str, Any], job: Importer, afres
     if file.options is not None and found.points:
         report.notes[name] = found.summary()
     before = file.lines.entries(earlier["lines"])
-    known = _metrics.read(before, found.keys, file.zone, resumes=False).params
+    known = metrics.read(before, found.keys, file.zone, resumes=False).params
     fresh = {k: v for k, v in found.params.items() if k not in known or not is_same(known[k], v)}
     went_back = any(line > earlier["lines"] for line in found.resumed)
     if went_back and not afresh and (changed := [name for name in fresh if name in known]):

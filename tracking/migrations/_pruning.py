@@ -11,7 +11,7 @@ from .._errors import DamageWarning, TrackingError
 from .._store.runs import catalog
 from .._support.arguments import Selection, flattened
 from ..stats import _channel, _values
-from ._running import Report, each, moment
+from ._reports import Report, each, moment
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,7 @@ from .._errors import TrackingError
 from .._store import planning
 from .._support import decoding
 from .._support.exits import get_user_errors
-from ._own import Function, failure
+from ._applying import Function, failure
 
 _MODULE = "__migration__"
 

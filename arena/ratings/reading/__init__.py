@@ -16,7 +16,7 @@ import pandas as pd
 from ..._errors import ArenaError, checked_int
 from ..diagnostics import RatingWarning, some
 from ..results import COLUMNS, SEATLESS, TOTALS
-from . import cells, columns, pgn, sgf, sheets, sides, text, twogtp
+from . import cells, columns, pgn, sgf, sides, tables, text, twogtp
 
 _PGN = re.compile(r'^[ \t]*\[\s*(Event|White|Black|Result)\s+"', re.MULTILINE | re.IGNORECASE)
 _SGF = re.compile(r"^[ \t]*\(\s*;\s*[A-Za-z]+\s*\[", re.MULTILINE)
@@ -45,8 +45,8 @@ def _file(
     if _TWOGTP.search(start):
         return twogtp.read(name, content, meanings)
     if suffix in (".json", ".jsonl") or _JSON.match(content):
-        return columns.read(sheets.from_json(name, content), named, meanings)
-    return columns.read(sheets.from_csv(name, content, header, named), named, meanings)
+        return columns.read(tables.from_json(name, content), named, meanings)
+    return columns.read(tables.from_csv(name, content, header, named), named, meanings)
 
 
 def _hashed(blocks: Iterator[str], digest: Any) -> Iterator[str]:

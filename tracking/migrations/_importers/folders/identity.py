@@ -6,10 +6,10 @@ import hashlib
 import os
 from pathlib import Path
 
-from ..._store import layout
-from ..._store.runs import catalog
-from ..._support import disk
-from .._running import Earlier, Importer
+from ...._store import layout
+from ...._store.runs import catalog
+from ...._support import disk
+from ..._reports import Earlier, Importer
 from . import names
 from .finding import Group
 from .series import Series

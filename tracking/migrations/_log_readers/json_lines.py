@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .._errors import TrackingError
-from .._support import decoding, nesting
+from ..._errors import TrackingError
+from ..._support import decoding, nesting
 
 MAX_BYTES = 1_000_000_000
 MAX_LINE = 10_000_000  # characters

@@ -7,16 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..._errors import TrackingError
-from ..._store.runs import catalog
-from .._running import Importer, Problem
-from . import (
-    finding,
-    identity,
-    retraining,
-    series,
-    snapshots,
-)
+from ...._errors import TrackingError
+from ...._store.runs import catalog
+from ..._reports import Importer, Problem
+from . import finding, identity, retraining, series, snapshots
 from .updates import NAMING, Call, RunUpdate
 
 # Options, which a later training in the folder inherits.

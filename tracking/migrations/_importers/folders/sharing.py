@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from .._running import Problem
+from ..._reports import Problem
 from . import finding, names, options, series, unread
 from .finding import File, Group
 from .names import CONFIG, TORCH

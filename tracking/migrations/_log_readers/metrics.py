@@ -11,14 +11,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._errors import TrackingError
-from .._store import codec
-from .._store.secrets import redaction
-from ..stats import _channel
-from ..stats._channel import NO_STEP
-from . import _keys
-from ._keys import Keys
-from ._lines import Entry
+from ..._errors import TrackingError
+from ..._store import codec
+from ..._store.secrets import redaction
+from ...stats import _channel
+from ...stats._channel import NO_STEP
+from . import keys as _keys
+from .json_lines import Entry
+from .keys import Keys
 
 MAX_CHANNELS = 10_000
 _MAX_PROBLEMS = 20  # that are spelt out, about a file's lines and again about its keys

@@ -15,9 +15,9 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from ..._support.exits import get_user_errors
-from .. import _pavlov_files
-from .._running import out_of_room
+from ...._support.exits import get_user_errors
+from ..._reports import out_of_room
+from .. import pavlov_files
 from . import names
 from .finding import SB3_WEIGHTS
 
@@ -68,7 +68,7 @@ def _code_in(path: Path, refusal: ValueError) -> str | None:
 def _torch(path: Path, allow_pickle: bool) -> Any:
     with torch.serialization.safe_globals(_plain_data()):
         try:
-            return _pavlov_files.checkpoint(path)
+            return pavlov_files.checkpoint(path)
         except ValueError as refusal:
             code = _code_in(path, refusal)
     if not (code and allow_pickle):

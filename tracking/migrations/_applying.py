@@ -23,7 +23,7 @@ from .._support.arguments import Selection
 from .._support.escapes import printable
 from .._support.exits import describe_error, get_user_errors
 from ..stats import _editing
-from ._running import Report, each, out_of_room
+from ._reports import Report, each, out_of_room
 
 Function = Callable[[str, dict[str, Any]], object]
 _MAX_NAME, _SHOWN_RUNS = 250, 20

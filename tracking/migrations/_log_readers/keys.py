@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .._errors import TrackingError
-from ..stats import _values
-from ._lines import Entry
+from ..._errors import TrackingError
+from ...stats import _values
+from .json_lines import Entry
 
 VALIDATION = frozenset({"val", "valid", "validation"})
 _SPLITS = {"train", "test", "eval", *VALIDATION}

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..._errors import TrackingError
-from ..._store import layout
-from ..._store.runs import catalog
-from .._running import Earlier
+from ...._errors import TrackingError
+from ...._store import layout
+from ...._store.runs import catalog
+from ..._reports import Earlier
 
 LOGS, CONFIGS, STEP_COLUMNS = "logs", "configs", "step_columns"  # as a run's `_imported` has them
 

@@ -8,15 +8,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..._errors import TrackingError
-from ..._support import disk
-from ...stats import _channel
-from ...stats._channel import NO_STEP
-from .. import _jsonl, _metrics
-from .._keys import Keys
-from .._metrics import Metrics, Point
-from .._running import Problem, out_of_room
-from . import events, names, tables
+from ...._errors import TrackingError
+from ...._support import disk
+from ....stats import _channel
+from ....stats._channel import NO_STEP
+from ... import _jsonl
+from ..._log_readers import csv_logs, events, metrics
+from ..._log_readers.keys import Keys
+from ..._log_readers.metrics import Metrics, Point
+from ..._reports import Problem, out_of_room
+from . import names
 from .finding import File, Group
 
 _RECORD = _channel.layout(2)
@@ -99,10 +100,10 @@ class Logs:
         for kind in names.LOGS:
             if some := [file for file in files if file.kind == kind]:
                 self._take(self._events(some) if kind == names.EVENTS else self._tables(some), some)
-        if len(self.found.points) > _metrics.MAX_CHANNELS:
-            raise TrackingError(f"its logs have over {_metrics.MAX_CHANNELS:,} channels")
+        if len(self.found.points) > metrics.MAX_CHANNELS:
+            raise TrackingError(f"its logs have over {metrics.MAX_CHANNELS:,} channels")
         every = (*self.found.points.values(), *self.found.superseded.values())
-        dates = (point.at for points in every for point in points if point.at >= _metrics._ELAPSED)
+        dates = (point.at for points in every for point in points if point.at >= metrics._ELAPSED)
         self.found.first = min(dates, default=None)
 
     def _fault(self, file: File, error: Exception) -> None:
@@ -110,7 +111,7 @@ class Logs:
             raise error
         torn = "it is half written or damaged: " if isinstance(error, json.JSONDecodeError) else ""
         said = str(error) if isinstance(error, ValueError | OSError) else f"{error!r:.200}"
-        self.problems.append(Problem(file.path, torn + tables.advised(said)))
+        self.problems.append(Problem(file.path, torn + csv_logs.advised(said)))
         self.faulty.append(file.path)
 
     def _events(self, files: list[File]) -> _Channels:
@@ -167,11 +168,11 @@ class Logs:
         read, channels = {}, _Channels()
         for file in files:
             try:
-                read[file] = found = tables.read(file, self.step_columns)
+                read[file] = found = csv_logs.read(file, self.step_columns)
             except (ValueError, OSError, RecursionError) as error:
                 self._fault(file, error)
                 continue
-            self.problems += [Problem(file.path, tables.advised(p)) for p in found.problems]
+            self.problems += [Problem(file.path, csv_logs.advised(p)) for p in found.problems]
             self.steps_from += found.keys.step or [""]
         if files[0].kind == names.TRAINER and read:  # each has the whole history up to its step
             ends = {f: max(map(_last_step, read[f].points.values()), default=0) for f in read}
@@ -327,7 +328,7 @@ def keep_earlier(run: Path, found: Metrics, start: int) -> bool:
         new, gone = found.points.get(name, []), found.superseded.get(name, [])
         now = _count_values([*new, *gone])
         first = min((point.step for point in new), default=math.inf)
-        last = max((p.at if p.at >= _metrics._ELAPSED else math.inf for p in new), default=0)
+        last = max((p.at if p.at >= metrics._ELAPSED else math.inf for p in new), default=0)
         lost = _lost(standing, now)
         later = [point for point in lost if point.step >= first and point.at > last]
         replaced = [point for point in lost if point.step >= first and point.at <= last]
@@ -340,5 +341,5 @@ def keep_earlier(run: Path, found: Metrics, start: int) -> bool:
             [*extra, *replaced, *gone, *new[len(kept) :]], key=lambda point: point[1:3]
         )
         for before, after in ((standing, found.points), (hidden, found.superseded)):
-            differ |= _metrics.packed(before, start) != _metrics.packed(after[name], start)
+            differ |= metrics.packed(before, start) != metrics.packed(after[name], start)
     return differ or bool(unmatched)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from ..._support import extras
 from ...stats import _channel
-from .. import _keys, _metrics
-from .._metrics import Point
-from .finding import File
+from .._importers.folders.finding import File
+from . import keys, metrics
+from .metrics import Point
 
 _FRAME_BYTES = 16  # around each record: its length, and two checksums
 
@@ -40,8 +40,8 @@ def name_channel(prefix: str, tag: str) -> str:
     for stem in (f"{tag.replace('/', '_')}_", f"{tag}/"):  # torch's folders, and tensorboardX's
         if prefix.startswith(stem):
             return f"{tag}/{prefix.removeprefix(stem)}"
-    kinds = (_keys.word(part) for part in prefix.split("/"))
-    return _metrics._channel_name(tuple(kind for kind in kinds if kind not in ("", "train")), tag)
+    kinds = (keys.word(part) for part in prefix.split("/"))
+    return metrics._channel_name(tuple(kind for kind in kinds if kind not in ("", "train")), tag)
 
 
 def _read_hparams(content: bytes) -> dict[str, Any]:

@@ -10,14 +10,23 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .. import runs
-from .._errors import TrackingError
-from .._store import layout
-from .._store.runs import catalog
-from .._store.secrets import redaction
-from .._store.snapshots import snapshot_files
-from .._support import disk
-from ._running import Importer, Problem, Report, each, importing, moment, out_of_room, source_folder
+from ... import runs
+from ..._errors import TrackingError
+from ..._store import layout
+from ..._store.runs import catalog
+from ..._store.secrets import redaction
+from ..._store.snapshots import snapshot_files
+from ..._support import disk
+from .._reports import (
+    Importer,
+    Problem,
+    Report,
+    each,
+    importing,
+    moment,
+    out_of_room,
+    source_folder,
+)
 
 _INFO = "_info.json"
 _SNAPSHOT = re.compile(r"storage\.snapshot\.(\d+)\.pkl")
@@ -66,15 +75,15 @@ class _Run:
 
     def _checkpoint(self, path: Path, made: datetime.datetime, run: Path) -> None:
         """Imports a snapshot or the latest state. One that will not load is only copied."""
-        from .._store.snapshots import tensor_files
-        from . import _pavlov_files
+        from ..._store.snapshots import tensor_files
+        from . import pavlov_files
 
         try:
-            state = _pavlov_files.checkpoint(path)
+            state = pavlov_files.checkpoint(path)
         except ValueError as error:
-            _pavlov_files.other(path, run / "pavlov" / path.name, self.secrets)
+            pavlov_files.other(path, run / "pavlov" / path.name, self.secrets)
             raise ValueError(f"{error}, so it was only copied to the run's pavlov/") from None
-        self.shapes = self.shapes or _pavlov_files.params_of(state)
+        self.shapes = self.shapes or pavlov_files.params_of(state)
         if not (numbered := _SNAPSHOT.fullmatch(path.name)):
             with disk.replacing(run / snapshot_files.LATEST) as draft:
                 tensor_files.save(draft, state)
@@ -86,7 +95,7 @@ class _Run:
 
     def _convert(self, name: str, run: Path) -> str | None:
         """Imports one file, by the form of its name. Returns what was lost, if a part was."""
-        from . import _pavlov_files as convert
+        from . import pavlov_files as convert
 
         path, entry = self.folder / name, self.files.get(name, {})
         made = moment("its _created", entry.get("_created")) or self.created

@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from ..._support import decoding
-from .. import _keys, _lines, _metrics
-from .._keys import Keys
-from .._lines import Entry
-from .._metrics import Metrics
-from . import names
-from .finding import File
+from .._importers.folders import names
+from .._importers.folders.finding import File
+from . import json_lines, metrics
+from . import keys as _keys
+from .json_lines import Entry
+from .keys import Keys
+from .metrics import Metrics
 
 _MAX_TITLE_LINES = 10
 _TOTALS = ("time/total_timesteps", "timesteps_total")  # Stable-Baselines3's step, and Ray's
@@ -167,7 +168,7 @@ def _read_csv(text: str, step_columns: Sequence[str]) -> Metrics:
         point = _find_point(_split_rows(text, delimiter), delimiter)
         entries = functools.partial(_read_rows, text, delimiter, point)
         keys, doubts = _check_columns(entries(), _choose_keys(entries, step_columns))
-        found = _metrics.read(entries(), keys, datetime.UTC, resumes=False)
+        found = metrics.read(entries(), keys, datetime.UTC, resumes=False)
         found.problems += doubts
         return found
     except csv.Error as error:
@@ -180,7 +181,7 @@ def _read_trainer_state(path: Path) -> Metrics:
     if not isinstance(state, dict) or not isinstance(history := state.get("log_history"), list):
         raise ValueError("it has no log_history")
     entries = ((i, e if isinstance(e, dict) else "is no object") for i, e in enumerate(history, 1))
-    return _metrics.read(entries, Keys(("step",), (), ()), datetime.UTC, resumes=False)
+    return metrics.read(entries, Keys(("step",), (), ()), datetime.UTC, resumes=False)
 
 
 def _scalars(entry: Entry) -> Entry:
@@ -197,16 +198,16 @@ def _scalars(entry: Entry) -> Entry:
 
 
 def _read_wandb(path: Path) -> Metrics:
-    lines, keys = _lines.Lines(path), Keys(("_step",), ("_timestamp",), ())
-    found = _metrics.read(map(_scalars, lines.entries()), keys, datetime.UTC, resumes=False)
+    lines, keys = json_lines.Lines(path), Keys(("_step",), ("_timestamp",), ())
+    found = metrics.read(map(_scalars, lines.entries()), keys, datetime.UTC, resumes=False)
     found.problems += filter(None, [lines.waiting])
     return found
 
 
 def _read_jsonl(path: Path, step_columns: Sequence[str]) -> Metrics:
     """Reads JSON Lines as `tracking migrate jsonl` does."""
-    lines = _lines.Lines(path)
-    found = _metrics.read(lines.entries(), _choose_keys(lines.entries, step_columns), datetime.UTC)
+    lines = json_lines.Lines(path)
+    found = metrics.read(lines.entries(), _choose_keys(lines.entries, step_columns), datetime.UTC)
     found.problems += filter(None, [lines.waiting])
     return found
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from .._running import Problem
+from ..._reports import Problem
 
 CHECKPOINT = (
     "it looks like a checkpoint, and was not read; if torch saved it, name it with --checkpoints, "

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._running import Earlier, Problem
+from ..._reports import Earlier, Problem
 from . import names
 from .finding import File, Group
 from .names import ONNX, TORCH

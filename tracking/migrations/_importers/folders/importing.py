@@ -7,16 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..._errors import TrackingError
-from ..._store import codec, layout
-from ..._store.secrets import redaction
-from ..._support.params import simplified
-from .._running import Problem, Report, each, importing, source_folder
-from . import (
-    identity,
-    options,
-    sharing,
-)
+from ...._errors import TrackingError
+from ...._store import codec, layout
+from ...._store.secrets import redaction
+from ...._support.params import simplified
+from ..._reports import Problem, Report, each, importing, source_folder
+from . import identity, options, sharing
 from .following import import_series
 from .updates import Call
 

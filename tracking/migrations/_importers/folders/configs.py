@@ -8,11 +8,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..._store import codec
-from ..._store.edits import secret_records
-from ..._store.secrets import find_named, hide_in_value, redaction
-from ..._support import decoding
-from .._running import Problem
+from ...._store import codec
+from ...._store.edits import secret_records
+from ...._store.secrets import find_named, hide_in_value, redaction
+from ...._support import decoding
+from ..._reports import Problem
 from . import names
 from .finding import File, Group
 

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import archive
-from .._store.files import source_trees
-from .._store.secrets import redaction
-from .._support import decoding, disk
-from ..stats import _channel
+from ... import archive
+from ..._store.files import source_trees
+from ..._store.secrets import redaction
+from ..._support import decoding, disk
+from ...stats import _channel
 
 _MAGIC = b"\x93NUMPY\x03\x00"
 _CLOCK = re.compile(r"([01]\d|2[0-3]):([0-5]\d):([0-5]\d) (?=[A-Z]+ )")

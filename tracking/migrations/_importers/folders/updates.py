@@ -10,27 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ... import runs
-from ..._errors import TrackingError
-from ..._store import codec, layout
-from ..._store.changes import ABSENT, is_same
-from ..._store.runs import catalog, run_ids
-from ..._store.secrets import fill_hidden, redaction
-from ..._support import disk
-from ...stats import _values
-from .. import _jsonl
-from .._running import Earlier, Importer, Problem, read_known_files
-from . import (
-    configs,
-    finding,
-    identity,
-    names,
-    options,
-    records,
-    retraining,
-    series,
-    snapshots,
-)
+from .... import runs
+from ...._errors import TrackingError
+from ...._store import codec, layout
+from ...._store.changes import ABSENT, is_same
+from ...._store.runs import catalog, run_ids
+from ...._store.secrets import fill_hidden, redaction
+from ...._support import disk
+from ....stats import _values
+from ... import _jsonl
+from ..._reports import Earlier, Importer, Problem, read_known_files
+from . import configs, finding, identity, names, options, records, retraining, series, snapshots
 
 NAMING = (options.LOGS, options.CONFIGS, options.STEP_COLUMNS)
 _RESUMING = re.compile(r"resume|restore|^(?:ckpt|load)_path$", re.IGNORECASE)

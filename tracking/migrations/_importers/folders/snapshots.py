@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._store.snapshots import snapshot_files
-from ..._support import disk, ratings
-from ...stats import _values
-from .. import _keys
-from .._running import Problem, out_of_room
+from ...._store.snapshots import snapshot_files
+from ...._support import disk, ratings
+from ....stats import _values
+from ..._log_readers import keys as _keys
+from ..._reports import Problem, out_of_room
 from . import names
 from .series import Checkpoint
 
@@ -216,7 +216,7 @@ class Plan:
             self.done[key] = stamp = checkpoint.stamp()
             if done.get(key) == stamp:
                 return None
-            from ..._store.snapshots import tensor_files
+            from ...._store.snapshots import tensor_files
 
             state, metadata, remarks = _read(checkpoint, self.options)
             if state is None:

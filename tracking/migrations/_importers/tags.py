@@ -7,13 +7,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .. import archive, runs
-from .._errors import TrackingError
-from .._store import layout
-from .._store.files import source_trees
-from .._store.runs import catalog
-from .._store.secrets import redaction
-from ._running import Problem, Report, each
+from ... import archive, runs
+from ..._errors import TrackingError
+from ..._store import layout
+from ..._store.files import source_trees
+from ..._store.runs import catalog
+from ..._store.secrets import redaction
+from .._reports import Problem, Report, each
 
 
 def _build(folder: Path, tag: Any, report: Report, run: str) -> None:

@@ -15,17 +15,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._errors import TrackingError
-from ..._store import layout
-from .. import _keys
-from .._running import Problem
+from ...._errors import TrackingError
+from ...._store import layout
+from ..._log_readers import keys
+from ..._reports import Problem
 from . import names, options, unread
 from .names import CONFIG, EVENTS, ONNX, TORCH
 from .options import Choice
 
 SB3_WEIGHTS = "policy.pth"  # in each .zip that Stable-Baselines3 saves
 _NOT_SEARCHED = ("__pycache__", "node_modules", "site-packages")
-_SPLITS = {"train", "training", "test", "eval", "evaluation", *_keys.VALIDATION}
+_SPLITS = {"train", "training", "test", "eval", "evaluation", *keys.VALIDATION}
 # The folders that Lightning, torch's SummaryWriter and W&B make afresh at each start.
 ATTEMPT = re.compile(r"version_\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*|(offline-)?run-\d{8}_.*")
 _BAD_ZIP = "it was not read, as it is half written, or is no .zip that Stable-Baselines3 saved"

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...stats._channel import NO_STEP
-from .._metrics import Metrics
+from ....stats._channel import NO_STEP
+from ..._log_readers.metrics import Metrics
 from . import names, series, snapshots
 from .finding import Group
 from .series import Series
