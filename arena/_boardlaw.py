@@ -15,7 +15,7 @@ _NEW_BLOCK_SINCE = "2021-02-04"
 _HEADS = {"body.0": "intake", "policy.core": "policy", "value.core": "value"}
 
 
-def _name(key: str) -> str:
+def _rename_tensor(key: str) -> str:
     """Returns `FCModel`'s name for one of boardlaw's tensors."""
     layer, _, part = key.partition(".")[2].rpartition(".")
     if layer in _HEADS:
@@ -30,7 +30,9 @@ def translated(state: Any, created: str) -> Any:
     intakes = ("network.body.0.weight", "evaluator.body.0.weight")
     if not isinstance(agent, Mapping) or not any(key in agent for key in intakes):
         return state
-    weights = {_name(key): value for key, value in agent.items() if not key.startswith("kwargs.")}
+    weights = {
+        _rename_tensor(key): value for key, value in agent.items() if not key.startswith("kwargs.")
+    }
     if created < _NEW_BLOCK_SINCE:
         weights[RELU_LAST] = torch.tensor(True)
     return {**state, "agent": weights}

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
@@ -55,7 +54,9 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_three_commands_work_as_jobs_on_workers_that_lack_the_code(project, start, root):
+def test_the_three_commands_work_as_jobs_on_workers_that_lack_the_code(
+    project, python, start, root
+):
     distributed = pytest.importorskip("distributed")
     migrate, play, plot = re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].splitlines()
     cluster = distributed.LocalCluster(
@@ -66,14 +67,14 @@ def test_the_three_commands_work_as_jobs_on_workers_that_lack_the_code(project, 
         options = ["--nthreads", "1", "--no-nanny", "--dashboard-address", "127.0.0.1:0"]
         for _ in range(2):
             start(*command, *options, "--local-directory", project.parent, cwd=project.parent)
-        subprocess.run(shlex.split(migrate), check=True)
+        python("-m", *shlex.split(migrate))
         wait_for(lambda: len(cluster.scheduler.workers) == 2)
         short = f"--games 8 --nodes 2 --anchor random --scheduler {cluster.scheduler_address}"
         job = jobs.submit(f"{play} {short}")
         jobs.Supervisor().work()
         assert jobs.job(job).status == "succeeded", jobs.log(job)
         assert cluster.scheduler.n_tasks > 1
-    subprocess.run(shlex.split(plot), check=True)
+    python("-m", *shlex.split(plot))
     data = analysis.snapshot_data("old", nodes=2).sort_values(["model.channels", "step"])
     assert data[["model.channels", "step"]].to_numpy().tolist() == [
         [2, 0],

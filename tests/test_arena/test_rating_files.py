@@ -131,6 +131,8 @@ def test_options_name_the_columns(read):
         ("a,b,winner\nx,y,remis\n", r"--outcomes 'remis=win\|draw\|loss'"),
         ("a,b,winner\nx,y,\n", r"--outcomes '=win\|draw\|loss'"),
         (b"PK\x03\x04", "not a text file"),
+        (CLEAN.encode("utf-16-le"), "no byte-order mark"),
+        (CLEAN.encode() + "é,y,1-0".encode("cp1252"), "games.csv .* line 6 is not UTF-8"),
         ("\n", "is empty"),
     ],
 )

@@ -3,6 +3,7 @@
 A kill falls just before one of the migration's operations on files, which an audit hook counts.
 """
 
+import gc
 import importlib
 import os
 import random
@@ -12,20 +13,26 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import charset_normalizer  # noqa: F401
+import bs4  # noqa: F401
 import filelock  # noqa: F401
 
 from tracking import NotFoundError, maintenance, migrations, runs, stats
-from tracking.migrations import _scripts
+from tracking.migrations._applying import load_script
 
 kind, source, start, ends = sys.argv[1:]
-for module in (
-    "_store.tensor_files",
-    "_store.run_table",
-    "stats._frames",
-    "migrations._folders.loading",
-):  # once, and not after each fork
-    importlib.import_module(f"tracking.{module}")
+# What each kind imports as it goes is imported once here, and not after each fork.
+TENSORS = [
+    "tracking._store.snapshots.tensor_files",
+    "tracking.migrations._importers.folders.loading",
+]
+LATE = {
+    "folders": [*TENSORS, "tracking.migrations._importers.folders.weights"],
+    "pavlov": [*TENSORS, "tracking.migrations._importers.pavlov_files"],
+    "prune": ["tracking._store.runs.run_table", "tracking.stats._frames"],
+    "tags": ["git"],
+}
+for module in LATE.get(kind, ()):
+    importlib.import_module(module)
 
 
 def migrate(store, fatal):
@@ -44,7 +51,7 @@ def migrate(store, fatal):
         if kind == "prune":
             migrations.prune(before="2021-01-05", yes=True, progress=False)
         elif kind == "apply":
-            assert not migrations.apply("m", _scripts.load(Path(source)), progress=False).failed
+            assert not migrations.apply("m", load_script(Path(source)), progress=False).failed
         elif kind == "undo":
             with suppress(NotFoundError):  # the killed call had finished
                 assert not migrations.undo("m", progress=False).failed
@@ -68,6 +75,7 @@ def migrate(store, fatal):
     return int(said) if said else None
 
 
+gc.freeze()  # or each fork would copy the pages that its collector reads
 total, rng = migrate(shutil.copytree(start, f"{ends}/0"), None), random.Random(0)
 for trial in range(1, 9):
     store = shutil.copytree(start, f"{ends}/{trial}")

@@ -12,7 +12,7 @@ LAYOUTS = [
     '[White "{}"]\n',
     "a1\nb2 # {} bob",
 ]
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -27,21 +27,45 @@ def test_text_reads_back_however_it_was_saved(encoding, ending):
 @pytest.mark.parametrize(
     ("data", "text"),
     [
-        ("Zoë,阿\n".encode() + "Müller\n".encode("cp1252"), "Zoë,阿\nMüller\n"),
-        ("Zoë\nZoë".encode()[:-1], "Zoë\nZoÃ"),
-        ("Zoë,bob\nab".encode("utf-16")[:-1], "Zoë,bob\na\ufffd"),
-        (b"a\x81b\n", "a\ufffdb\n"),
         ('{"é": 1}\n'.encode() * 50 + b"\0" * 4096, '{"é": 1}\n' * 50 + "\0" * 4096),
         (b'{"a": 1}\n' * 4 + b"\0" * 64, '{"a": 1}\n' * 4 + "\0" * 64),
         ("# coding: cp1252\nZoë".encode(), "# coding: cp1252\nZoë"),
         (b"", ""),
         (b"caf\xe9\n" + b"\0" * 64 + b"\nok\n", "café\n" + "\0" * 64 + "\nok\n"),
         ("1,ab😀".encode("utf-16"), "1,ab😀"),
-        ("李昌镐,“q”,3,0\n".encode("utf-16-le"), "李昌镐,“q”,3,0\n"),
+        ("\ufeffZoë".encode("utf-16-be"), "Zoë"),
+        (b"\xef\xbb\xbf", ""),
     ],
 )
-def test_a_flaw_spoils_only_its_own_line(data, text):
-    assert decoding.decode(data) == text
+def test_odd_text_is_kept_as_it_is(data, text, caplog):
+    assert decoding.decode(data) == text and not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("Zoë,阿\n".encode() + "Müller\n".encode("cp1252"), "line 2 is not UTF-8"),
+        ("Müller\n".encode("cp1252") + "Zoë\n".encode(), "line 1 is not UTF-8"),
+        ("Zoë\nZoë".encode()[:-1], "line 2 is not UTF-8"),
+        (b"a\x81b\n", "not Windows-1252"),
+        ("white,black\n囲碁、名人,bob\n".encode("shift-jis"), "not Windows-1252"),
+        ("Zoë,bob\nab".encode("utf-16")[:-1], "UTF-16 that is cut short"),
+        ("Zoë,bob\n".encode("utf-16-le"), "no byte-order mark"),
+        ("a,bob\n".encode("utf-16-be"), "no byte-order mark"),
+    ],
+)
+def test_what_cannot_be_read_rightly_is_refused_with_its_cause(tmp_path, data, cause):
+    (path := tmp_path / "a.csv").write_bytes(data)
+    with pytest.raises(TrackingError, match=f"a.csv .*{cause}"):
+        decoding.read(path)
+
+
+def test_blocks_name_a_flaws_line_or_mark_it(monkeypatch):
+    monkeypatch.setattr(decoding, "_BLOCK_BYTES", 5)
+    data = "Zoë\n".encode() * 9 + b"a\x81b\n"
+    assert "".join(decoding.blocks(io.BytesIO(data))).endswith("Zoë\na\ufffdb\n")
+    with pytest.raises(TrackingError, match="line 10 "):
+        list(decoding.blocks(io.BytesIO(data), "strict"))
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)

@@ -244,6 +244,7 @@ def test_one_table_in_many_forms(old, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ('step,x,note\n1,5,"oops\n2,4,"ok"\n', "line 2: a quote is never closed"),
         ("step;loss\n1.000;5\n", "'1.000' on line 2 could be 1.0 or 1000"),
         ("step,loss\n1,5\niter,acc\n2,4\n", "line 3 has no number"),
     ],

@@ -207,11 +207,12 @@ def test_the_other_text_logs(old):
     ("case", "name", "last"),
     [("split", "val/loss", (40, 3.5)), ("resumed", "loss", None), ("iter", "loss", (4, 1))],
 )
-def test_metrics_jsonl_reads_as_its_own_migration_reads_it(data, case, name, last):
+def test_metrics_jsonl_reads_alike_by_either_command(data, root, case, name, last):
     (ours,) = migrate(data / "cases" / case).changed
-    (theirs,) = migrations.jsonl(data / "cases" / case, progress=False).changed
-    for options in ({}, {"superseded": True}):
-        assert values(ours, name, **options) == values(theirs, name, **options)
+    read = [values(ours, name, superseded=hidden) for hidden in (False, True)]
+    shutil.rmtree(root)
+    assert migrations.jsonl(data / "cases" / case, progress=False).changed == [ours]
+    assert [values(ours, name, superseded=hidden) for hidden in (False, True)] == read
     assert last in (None, values(ours, name)[-1])
 
 
@@ -228,6 +229,9 @@ def test_yaml_is_read_as_its_writer_meant_it(old):
         hash: 1234e567
         day: 2024-01-01
         quoted: '1e-3'
+        flags: [no, On, 'no', n, =]
+        twice: 1
+        twice: 2
         base: &base {width: 64}
         model: {<<: *base, name: 'r${model.width}', inner: '${wide}'}
         wide: ${base.width}
@@ -242,6 +246,8 @@ def test_yaml_is_read_as_its_writer_meant_it(old):
             "hash": "1234e567",
             "day": "2024-01-01",
             "quoted": "1e-3",
+            "flags": [False, True, "no", "n", "="],
+            "twice": 2,
             "base": {"width": 64},
             "model": {"width": 64, "name": "r64", "inner": 64},
             "wide": 64,

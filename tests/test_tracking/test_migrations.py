@@ -195,8 +195,9 @@ def test_jsonl_picks_up_a_half_written_line_and_keeps_a_rewritten_file_apart(tmp
     np.testing.assert_equal(curves(-1), CURVES)
     stored = contents(root)
     assert migrations.jsonl(folder, **QUIET).unchanged == [runs.resolve(-1)]
-    put(folder, {"metrics.jsonl": LINES[1]})
-    (note,) = migrations.jsonl(folder, **QUIET).notes.values()
+    put(folder, {"metrics.jsonl": LINES[1].replace("2.0", "7.0")})
+    assert "--retrained" in migrations.jsonl(folder, afresh=True, **QUIET).failed.popitem()[1]
+    (note,) = migrations.jsonl(folder, resumed=False, **QUIET).notes.values()
     assert "a new run" in note and len(runs.select("*")) == 2
     assert contents(root).items() > stored.items()
 
@@ -353,6 +354,7 @@ def imported_before_keys_were_chosen(folder):
     lines = rows("iter split x", (1, "train", 5), (1, "val", 7))
     (run,) = migrations.jsonl(write_lines(folder, lines), **QUIET).changed
     shutil.rmtree(files.path(run, "stats"))
+    files.path(run, "imported.json").unlink()
     for name, values in {"iter": [1, 1], "x": [5, 7]}.items():
         old = [(runs.info(run)["_created"], None, (value, 1)) for value in values]
         stats.replace(run, name, "mean", old, source="jsonl")
@@ -373,9 +375,11 @@ def test_jsonl_leaves_an_earlier_import_as_it_was_until_asked(tmp_path, root):
     run, lines = imported_before_keys_were_chosen(folder := tmp_path / "logs")
     with stats.to_run(run, helper=True):
         stats.mean("mine", 1, step=0)
-    stored = contents(root)
+    records = contents(files.path(run, "stats"))
     report = migrations.jsonl(folder, **QUIET)
     assert report.unchanged == [run] and "--afresh" in report.notes[run]
+    assert contents(files.path(run, "stats")) == records
+    stored = contents(root)
     assert "--afresh" in migrations.jsonl(folder, step_key="iter", **QUIET).failed[run]
     assert migrations.jsonl(folder, afresh=True, dry_run=True, **QUIET).changed == [run]
     assert contents(root) == stored
@@ -385,6 +389,90 @@ def test_jsonl_leaves_an_earlier_import_as_it_was_until_asked(tmp_path, root):
     assert by_step(run) == {"x": {1: 5, 2: 6}, "val/x": {1: 7}, "mine": {0: 1}}
     assert runs.info(run)["note"] == "mine"
     assert migrations.jsonl(folder, afresh=True, **QUIET).unchanged == [run]
+
+
+BOTH = [migrations.jsonl, migrations.folders]
+
+
+def test_a_file_gives_one_run_by_either_command(tmp_path, root):
+    put(tmp_path / "old", {"a/logs/metrics.jsonl": "\n".join(LINES), "a/config.json": '{"w": 8}'})
+    stores = []
+    for first, second in (BOTH, BOTH[::-1]):
+        (run,) = first(tmp_path / "old", **QUIET).changed
+        assert second(tmp_path / "old", **QUIET).unchanged == [run]
+        stores.append(unstamped(root))
+        assert migrations.jsonl(tmp_path / "old/a/logs/metrics.jsonl", **QUIET).unchanged == [run]
+        assert runs.info(run)["params"] == {"lr": 0.1, "name": "é", "w": 8}
+        shutil.rmtree(root)
+    assert stores[0] == stores[1]
+
+
+def test_folders_adds_the_checkpoints_and_reads_by_the_keys_that_jsonl_was_given(tmp_path):
+    write_lines(folder := tmp_path / "a", rows("n x", (1, 5)))
+    torch.save({"fc.weight": torch.ones(2, 2)}, folder / "step_1.pt")
+    (run,) = migrations.jsonl(folder, step_key="n", **QUIET).changed
+    assert not storage.snapshots(run)
+    write_lines(folder, rows("n x", (1, 5), (7, 6)))
+    assert migrations.folders(folder, **QUIET).changed == [run] == runs.select("*")
+    assert by_step(run) == {"x": {1: 5, 7: 6}} and len(storage.snapshots(run)) == 1
+    assert [importer(folder, **QUIET).unchanged for importer in BOTH] == [[run]] * 2
+
+
+def store_as_one_file(folder, lines):
+    """Returns a run whose `_imported` names its metrics.jsonl, as in stores of format 1."""
+    (run,) = migrations.jsonl(write_lines(folder, lines), **QUIET).changed
+    files.path(run, "imported.json").unlink()
+    info = json.loads((path := files.path(run, "run.json")).read_text())
+    kept = {key: info["_imported"][key] for key in ("lines", "sha256", "options", "timezone")}
+    info["_imported"] = kept | {"from": "jsonl", "path": str(folder / "metrics.jsonl")}
+    path.write_text(json.dumps({key: value for key, value in info.items() if key != "_id"}))
+    return run
+
+
+@pytest.mark.parametrize("importer", BOTH)
+def test_runs_that_are_stored_as_one_file_each_are_topped_up(tmp_path, importer):
+    def list_lines(first, count):
+        config = {"type": "config", "lr": 1, "nodes": 2}
+        return [config, *({"step": step, "x": first + step} for step in range(count))]
+
+    firsts = {tmp_path / "old/a": 10, tmp_path / "old/a/logs": 20}
+    made = [store_as_one_file(folder, list_lines(firsts[folder], 2)) for folder in [*firsts][1:]]
+    (hidden := tmp_path / "old/a/logs").rename(aside := tmp_path / "aside")
+    made.insert(0, store_as_one_file(tmp_path / "old/a", list_lines(10, 2)))
+    aside.rename(hidden)
+    with runs.update(made[0]) as info:
+        info["params"]["lr"] = "mine"
+    params = [runs.info(run)["params"] for run in made]
+    for folder, first in firsts.items():
+        write_lines(folder, list_lines(first, 3))
+    assert sorted(importer(tmp_path / "old", **QUIET).changed) == sorted(made)
+    assert [curves(run) for run in made] == [{"x": [10, 11, 12]}, {"x": [20, 21, 22]}]
+    assert [runs.info(run)["params"] for run in made] == params
+    assert not any(again(tmp_path / "old", **QUIET).changed for again in BOTH)
+
+
+def test_afresh_keeps_the_records_of_a_log_that_has_gone(tmp_path):
+    put(
+        write_lines(folder := tmp_path / "a", rows("step x", (1, 5))),
+        {"metrics.csv": "step,y\n1,2"},
+    )
+    (run,) = migrations.folders(folder, **QUIET).changed
+    (folder / "metrics.csv").unlink()
+    for _ in range(2):
+        migrations.jsonl(folder, afresh=True, **QUIET)
+    assert curves(run) == {"x": [5], "y": [2]}
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ('{"step": 1, "x": 2}\n'.encode("utf-16-le"), "no byte-order mark"),
+        ('{"é": 1}\n'.encode() + '{"ü": 2}\n'.encode("cp1252"), "line 2 is not UTF-8"),
+    ],
+)
+def test_jsonl_names_an_encoding_that_it_cannot_read(tmp_path, data, cause):
+    put(tmp_path / "logs", {"metrics.jsonl": data})
+    assert cause in migrations.jsonl(tmp_path / "logs", **QUIET).problems[0].reason
 
 
 def test_jsonl_names_what_is_past_its_limits(tmp_path):
@@ -493,7 +581,8 @@ def test_killed_at_random_and_run_again_it_ends_as_an_unbroken_one(
     else:
         source = request.getfixturevalue({"pavlov": "pavlov_root", "tags": "repo"}[kind])
     files.root(create=True)
-    python(KILLED, kind, source, root, tmp_path / "ends")
+    is_light = kind not in ("pavlov", "prune")  # a process with no torch in it forks more quickly
+    python(KILLED, kind, source, root, tmp_path / "ends", fresh=is_light)
 
     def visible(folder):
         """Leaves out drafts, and the time at which a run went to the trash."""

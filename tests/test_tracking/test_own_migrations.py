@@ -196,7 +196,10 @@ def test_killed_and_run_again_ends_as_an_unbroken_one_does(kind, root, tmp_path,
     if kind == "undo":
         apply()
     before = seen(), len(list(root.glob("trash/*")))
-    python(Path(__file__).with_name("killed_migration.py"), kind, file, root, tmp_path / "ends")
+    killer = Path(__file__).with_name("killed_migration.py")
+    python(
+        killer, kind, file, root, tmp_path / "ends", fresh=kind != "apply"
+    )  # small forks are quick
     ends = []
     for end in sorted((tmp_path / "ends").iterdir()):
         with store(end):

@@ -7,8 +7,10 @@ import shutil
 import pytest
 from importing import migrate
 from trainings import Training, expect_values, read_store, read_values, touch
+from typer.testing import CliRunner
 
 from tracking import TrackingError, files, maintenance, migrations, runs, stats
+from tracking._cli import migrate_commands
 
 
 @pytest.fixture
@@ -65,7 +67,7 @@ def test_checkpoints_alone_show_a_restart(folder):
 
 @pytest.mark.parametrize("answer", ["--resumed", "--retrained"])
 @pytest.mark.parametrize("sign", ["config", "steps"])
-def test_what_may_be_a_resume_is_refused_until_an_option_says(folder, python, answer, sign):
+def test_what_may_be_a_resume_is_refused_until_an_option_says(folder, answer, sign):
     training = Training(folder, 1, log=None).train(3)
     (run,) = follow(folder).changed
     if sign == "config":
@@ -75,7 +77,7 @@ def test_what_may_be_a_resume_is_refused_until_an_option_says(folder, python, an
     reason = migrations.folders(folder).failed[run]
     assert "--retrained" in reason and "--resumed" in reason
     assert read_store() == [(1, [1001, 1002, 1003], [])]
-    python("-m", "tracking", "migrate", "folders", folder, answer)
+    assert CliRunner().invoke(migrate_commands.app, ["folders", str(folder), answer]).exit_code == 0
     lr, before = 2 if sign == "config" else 1, [1001, 1002, 1003]
     expected = (
         [(lr, before + added, [])] if answer == "--resumed" else [(1, before, []), (lr, added, [])]
@@ -175,8 +177,23 @@ def test_a_jsonl_that_starts_again_with_other_params_is_never_the_same_run(folde
 
     folder.mkdir()
     (first,), (second,) = log(1, "w").changed, log(2, "w").changed
-    assert "another 'lr'" in log(3, "a").failed[second]
-    assert [read_values(run) for run in (first, second)] == [(1, [], [1] * 3), (2, [], [2] * 3)]
+    (third,) = log(3, "a").changed
+    assert list(map(read_values, (first, second, third))) == [(n, [], [n] * 3) for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("first", [migrations.folders, migrations.jsonl])
+def test_a_training_that_jsonl_saw_first_gets_none_of_the_last_ones_checkpoints(folder, first):
+    def train(number, steps):
+        training = Training(folder, number, log=None).train(steps)
+        lines = ({"step": i + 1, "loss": 1000 * number + i + 1} for i in range(training.step))
+        (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in lines))
+        touch(folder / "metrics.jsonl")
+
+    train(1, 4)
+    first(folder)
+    train(2, 2)
+    (run,) = migrations.jsonl(folder).changed
+    assert follow(folder).changed == [run] and read_values(run) == expect_values(2, 2)
 
 
 def test_another_agent_in_an_emptied_folder_does_not_go_on_with_the_run(folder):

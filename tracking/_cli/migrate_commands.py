@@ -18,6 +18,14 @@ app = console.application(
     "Brings old experiments into the store, or applies your own migration. Each can be run again."
 )
 
+Resumed = Annotated[
+    bool | None,
+    Option(
+        "--resumed/--retrained",
+        help="Whether a folder whose config changed or whose steps went back is the same run.",
+    ),
+]
+
 
 def conclude(report: Report, verb: str) -> None:
     """Prints a report, and exits with 1 if a run failed. A dry run says "Would `verb` RUN"."""
@@ -33,12 +41,12 @@ def conclude(report: Report, verb: str) -> None:
         say(f"Warning: {problem}")
     for run, reason in report.failed.items():
         say(f"Error: {run}: {reason}")
-    print(report._counts())
+    print(report._describe_counts())
     if report.failed:
         raise Exit(1)
 
 
-def _param(text: str) -> Any:
+def _parse_param(text: str) -> Any:
     return None if text.strip() == "None" else assignments.value(text)
 
 
@@ -80,13 +88,7 @@ def folders(
         bool,
         Option("--allow-pickle", help="Read checkpoints that need pickle. It runs their code."),
     ] = False,
-    resumed: Annotated[
-        bool | None,
-        Option(
-            "--resumed/--retrained",
-            help="Whether a folder whose config changed or whose steps went back is the same run.",
-        ),
-    ] = None,
+    resumed: Resumed = None,
     afresh: Annotated[
         bool, Option("--afresh", help="Make a new run of a folder whose run is in the trash.")
     ] = False,
@@ -94,7 +96,7 @@ def folders(
 ) -> None:
     """Imports each folder of checkpoints or logs, or what it has gained."""
     options = dict(locals())
-    options["params"] = assignments.parsed(params, _param)
+    options["params"] = assignments.parsed(params, _parse_param)
     from .. import migrations
 
     conclude(migrations.folders(**options), "import")
@@ -132,12 +134,13 @@ def jsonl(
         bool, Option(help="Whether going back to an earlier step hides the values after it.")
     ] = True,
     timezone: Annotated[str, Option(help="Of timestamps that give none.")] = "UTC",
+    resumed: Resumed = None,
     afresh: Annotated[
         bool, Option("--afresh", help="Read runs that were imported before as if they were new.")
     ] = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Imports each folder that holds a metrics.jsonl, or the lines that it has gained."""
+    """Does as `folders` does for those with a metrics.jsonl, but leaves out checkpoints."""
     options = dict(locals())
     from .. import migrations
 
@@ -170,10 +173,10 @@ def script(
 ) -> None:
     """Runs your own migration on each run that has not had it. A dry run shows the diffs."""
     from .. import migrations
-    from ..migrations import _scripts
+    from ..migrations._applying import load_script
 
     chosen, name = list(map(run_named, selection or ["*"])), file.stem if name is None else name
-    report = migrations.apply(name, _scripts.load(file), chosen, dry_run, force=force)
+    report = migrations.apply(name, load_script(file), chosen, dry_run, force=force)
     conclude(report, "change")
 
 

@@ -4,10 +4,9 @@ Each call can be killed and made again. docs/migrations.md is the guide.
 """
 
 from ._applying import apply, undo
-from ._importers.folders import folders
+from ._importers.folders import folders, jsonl
 from ._importers.pavlov import pavlov
 from ._importers.tags import tags
-from ._jsonl import jsonl
 from ._pruning import prune
 from ._reports import Problem, Report
 

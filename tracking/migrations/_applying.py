@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import inspect
+import sys
 import traceback
+import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,15 +20,16 @@ from .._store.changes import Change
 from .._store.edits import journal, secret_records
 from .._store.runs import catalog
 from .._store.snapshots import snapshot_files
-from .._support import playability
+from .._support import decoding, playability
 from .._support.arguments import Selection
 from .._support.escapes import printable
 from .._support.exits import describe_error, get_user_errors
 from ..stats import _editing
-from ._reports import Report, each, out_of_room
+from ._reports import Report, is_out_of_room, show_progress
 
 Function = Callable[[str, dict[str, Any]], object]
 _MAX_NAME, _SHOWN_RUNS = 250, 20
+_MODULE = "__migration__"
 
 
 @dataclass(repr=False)
@@ -35,7 +38,7 @@ class _Migrated(Report):
 
     repeats: int = 0  # of the unchanged runs, those that had the migration before
 
-    def _counts(self) -> str:
+    def _describe_counts(self) -> str:
         hint = f". {self.repeats} had it already; undo it first, or give it another name"
         return (
             f"Runs: {len(self.changed)} {'to change' if self.dry_run else 'changed'}, "
@@ -51,7 +54,7 @@ class _Migrated(Report):
             *(f"{run}\n{diff}" for run, diff in self.diffs.items() if self.dry_run),
         ]
         more = [f"and {len(told) - _SHOWN_RUNS:,} more"] * (len(told) > _SHOWN_RUNS)
-        return "\n".join([*told[:_SHOWN_RUNS], *more, self._counts()])
+        return "\n".join([*told[:_SHOWN_RUNS], *more, self._describe_counts()])
 
     __repr__ = __str__
 
@@ -73,7 +76,7 @@ class _Migrated(Report):
             )
 
 
-def failure(error: BaseException, file: str | None) -> str:
+def _describe_failure(error: BaseException, file: str | None) -> str:
     """Returns an error as text, with the line of the user's file at which it came."""
     known = isinstance(error, TrackingError | OSError)
     reason = str(error) if known else describe_error(error)
@@ -89,15 +92,15 @@ def _attempt(report: Report, run: str, function: Any = None) -> Iterator[None]:
     except journal.RunningError:
         report.skipped[run] = "it is running"
     except get_user_errors() as error:
-        if out_of_room(error):
+        if is_out_of_room(error):
             raise
         file = getattr(getattr(function, "__code__", None), "co_filename", None)
-        report.failed[run] = failure(error, file)
+        report.failed[run] = _describe_failure(error, file)
 
 
 @contextmanager
-def _opened(folder: Path, dry_run: bool) -> Iterator[list[journal.Edit]]:
-    """Does as `edits.editing` does. A dry run takes no lock, and so works in a read-only store."""
+def _open_journal(folder: Path, dry_run: bool) -> Iterator[list[journal.Edit]]:
+    """Does as `journal.editing` does. A dry run takes no lock, so it works in a read-only store."""
     if dry_run:
         journal.refuse_running(folder)
         yield journal.unfinished(folder)
@@ -106,7 +109,7 @@ def _opened(folder: Path, dry_run: bool) -> Iterator[list[journal.Edit]]:
             yield cut_short
 
 
-def _folders(name: str, selection: Selection | None) -> list[Path]:
+def _select_folders(name: str, selection: Selection | None) -> list[Path]:
     """Checks the arguments that `apply` and `undo` share, and returns the runs' folders."""
     planning.refuse_writing()
     if not isinstance(name, str) or not 0 < len(name.strip()) <= _MAX_NAME:
@@ -117,7 +120,7 @@ def _folders(name: str, selection: Selection | None) -> list[Path]:
     return [home / run for run in runs.select("*" if selection is None else selection)]
 
 
-def _annotate(plan: planning.Plan) -> dict[int, tuple[dict[str, Any], dict[str, Any]]]:
+def _plan_annotations(plan: planning.Plan) -> dict[int, tuple[dict[str, Any], dict[str, Any]]]:
     """Returns the metadata of each snapshot that a plan would change, before and after."""
     found = {}
     for idx, more in plan.annotations.items():
@@ -150,7 +153,7 @@ def _plan_edit(
         if harm:
             raise TrackingError(f"{harm}; leave that as it is, or migrate with force (--force).")
     versions, moves = (
-        [(before, after), *(annotated := _annotate(plan)).values()],
+        [(before, after), *(annotated := _plan_annotations(plan)).values()],
         _editing.moves_of(plan),
     )
     known = secret_records.find_secrets(folder, secrets.find_known())
@@ -208,10 +211,10 @@ def apply(
         assert runs.info(run)["params"] == {"rate": 0.1}
         ```
     """
-    folders, report = _folders(name, selection), _Migrated(dry_run)
+    folders, report = _select_folders(name, selection), _Migrated(dry_run)
     _check_function(function)
-    for folder in each(folders, "Migrated", progress):
-        with _attempt(report, folder.name, function), _opened(folder, dry_run) as cut_short:
+    for folder in show_progress(folders, "Migrated", progress):
+        with _attempt(report, folder.name, function), _open_journal(folder, dry_run) as cut_short:
             if ours := [e for e in cut_short if e.migration == name and not e.undoing]:
                 report.record(ours[0])
             elif name in journal.migrations_of(folder):
@@ -271,15 +274,15 @@ def undo(
     Raises:
         NotFoundError: None of the runs has had the migration.
     """
-    folders, report = _folders(name, selection), _Migrated(dry_run)
+    folders, report = _select_folders(name, selection), _Migrated(dry_run)
     known: dict[str | None, None] = {}
-    for folder in each(folders, "Undone", progress):
+    for folder in show_progress(folders, "Undone", progress):
         with _attempt(report, folder.name):
             known |= dict.fromkeys(migrations := journal.migrations_of(folder))
             if name not in migrations:
                 report.unchanged.append(folder.name)
                 continue
-            with _opened(folder, dry_run) as cut_short:
+            with _open_journal(folder, dry_run) as cut_short:
                 history = journal.history(folder)
                 undone = [edit for edit in cut_short if edit.undoing]
                 edit = next(e for e in (*undone, *history) if e.migration == name)
@@ -294,3 +297,19 @@ def undo(
             f"None of these runs has had a migration {name!r}; they have had {had}."
         )
     return report
+
+
+def load_script(file: Path) -> Function:
+    """Runs a file, with its folder on the import path, and returns its `migrate` function."""
+    source, module = decoding.read(file), types.ModuleType(_MODULE)
+    module.__file__ = str(file)
+    sys.modules[_MODULE] = module  # dataclasses look their module up
+    sys.path.append(str(file.absolute().parent))
+    try:
+        with planning.collecting(Path()):  # so that a dry run cannot write from the top level
+            exec(compile(source, str(file), "exec"), vars(module))
+    except get_user_errors() as error:
+        raise TrackingError(f"Cannot run {file}: {_describe_failure(error, str(file))}") from None
+    if not callable(function := getattr(module, "migrate", None)):
+        raise TrackingError(f"{file} must define a function migrate(run, info).")
+    return function

@@ -11,13 +11,13 @@ from .._errors import DamageWarning, TrackingError
 from .._store.runs import catalog
 from .._support.arguments import Selection, flattened
 from ..stats import _channel, _values
-from ._reports import Report, each, moment
+from ._reports import Report, parse_moment, show_progress
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def _measure(run: str, created: Any) -> tuple[float, int]:
+def _measure_run(run: str, created: Any) -> tuple[float, int]:
     """Returns a run's length in seconds, to its last record or snapshot, and its snapshot count."""
     from ..stats import _records
 
@@ -30,7 +30,7 @@ def _measure(run: str, created: Any) -> tuple[float, int]:
     return (max(times) - times[0]) / 1e6, len(saved)
 
 
-def _matching(table: pd.DataFrame, query: str) -> pd.Series:
+def _run_query(table: pd.DataFrame, query: str) -> pd.Series:
     """Returns whether each run meets a query. A run that lacks a column in the query does not."""
     try:
         result = table.eval(query, local_dict={}, global_dict={})
@@ -95,7 +95,11 @@ def prune(
         raise TrackingError("Say what to prune: by date, length, number of snapshots or a query.")
     yes = yes and not dry_run
     limit = None if shorter_than is None else _frames._microseconds(shorter_than) / 1e6
-    cutoff, everyone, report = moment("before", before), runs.pandas(), Report(dry_run=not yes)
+    cutoff, everyone, report = (
+        parse_moment("before", before),
+        runs.pandas(),
+        Report(dry_run=not yes),
+    )
     wanted = flattened(selection)
     table = everyone if wanted == ["*"] else everyone.loc[runs.select(*wanted)]
     if cutoff:
@@ -103,11 +107,11 @@ def prune(
     if table.empty:
         return report
     sizes, damaged = [], set()
-    for run in each(list(table.index), "Measured", progress):
+    for run in show_progress(list(table.index), "Measured", progress):
         with warnings.catch_warnings(
             record=True, action="always", category=DamageWarning
         ) as caught:
-            sizes.append(_measure(run, table.at[run, "_created"]))
+            sizes.append(_measure_run(run, table.at[run, "_created"]))
         origin = runs.info(run).get("_imported", {})
         if origin.get("timed") is False:
             sizes[-1] = (float("nan"), sizes[-1][1])
@@ -117,7 +121,7 @@ def prune(
     table = table.rename(columns={key: f"params.{key}" for key in ("seconds", "snapshots")})
     table = table.assign(seconds=seconds, snapshots=snapshots)
     if query is not None:
-        table = table[_matching(table, query)]
+        table = table[_run_query(table, query)]
     if limit is not None:
         table = table[table["seconds"] < limit]
     if fewer_snapshots_than is not None:

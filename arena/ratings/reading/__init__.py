@@ -16,7 +16,7 @@ import pandas as pd
 from ..._errors import ArenaError, checked_int
 from ..diagnostics import RatingWarning, some
 from ..results import COLUMNS, SEATLESS, TOTALS
-from . import cells, columns, pgn, sgf, sides, tables, text, twogtp
+from . import cells, columns, layout, pgn, sgf, sides, tables, text, twogtp
 
 _PGN = re.compile(r'^[ \t]*\[\s*(Event|White|Black|Result)\s+"', re.MULTILINE | re.IGNORECASE)
 _SGF = re.compile(r"^[ \t]*\(\s*;\s*[A-Za-z]+\s*\[", re.MULTILINE)
@@ -25,7 +25,7 @@ _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{])')
 Path = str | os.PathLike[str]
 
 
-def _file(
+def _read_file(
     name: str,
     blocks: Iterator[str],
     header: list[str] | None,
@@ -39,17 +39,17 @@ def _file(
     by_content = suffix not in (".csv", ".tsv", ".sgf", ".sgfs")  # a cell may hold a whole game
     if suffix == ".pgn" or (by_content and _PGN.search(start)):
         return pgn.read(name, blocks, meanings)
-    content = text.joined(name, blocks)
+    content = text.join_blocks(name, blocks)
     if suffix in (".sgf", ".sgfs") or (by_content and _SGF.search(start)):
         return sgf.read(name, content, meanings)
     if _TWOGTP.search(start):
         return twogtp.read(name, content, meanings)
     if suffix in (".json", ".jsonl") or _JSON.match(content):
-        return columns.read(tables.from_json(name, content), named, meanings)
-    return columns.read(tables.from_csv(name, content, header, named), named, meanings)
+        return columns.read(tables.read_json(name, content), named, meanings)
+    return columns.read(tables.read_csv(name, content, header, named), named, meanings)
 
 
-def _hashed(blocks: Iterator[str], digest: Any) -> Iterator[str]:
+def _hash_blocks(blocks: Iterator[str], digest: Any) -> Iterator[str]:
     """Passes blocks on, and adds each to a digest."""
     for block in blocks:
         digest.update(block.encode())
@@ -120,9 +120,9 @@ def read(
             names the file and the cause.
     """
     given = dict(locals())
-    named = {role: str(given[role]) for role in columns.ROLES if given.get(role) is not None}
+    named = {role: str(given[role]) for role in layout.ROLES if given.get(role) is not None}
     titles = header.split(",") if isinstance(header, str) else list(header or ())
-    meanings = cells.meanings(outcomes)
+    meanings = cells.parse_meanings(outcomes)
     if hasattr(files, "read"):
         raise ArenaError("Give a file's name, and not an open file.")
     if rows_per_game is not None:
@@ -130,7 +130,9 @@ def read(
     by_name, seen = dict[str, text.Found](), dict[bytes, str]()
     for path in [files] if isinstance(files, str | os.PathLike) else files:
         name, digest = os.fspath(path), hashlib.sha256()
-        found = _file(name, _hashed(text.blocks(name), digest), titles or None, named, meanings)
+        found = _read_file(
+            name, _hash_blocks(text.read_blocks(name), digest), titles or None, named, meanings
+        )
         if twin := seen.get(digest.digest()):
             warnings.warn(f"{name} is the same as {twin}, and counts only once.", RatingWarning, 2)
             continue

@@ -10,7 +10,7 @@ from ..._errors import ArenaError
 # The first player's wins, the second's, and draws. None is an unfinished game.
 Outcome = tuple[float, float, float] | None
 FIRST, SECOND, DRAW = (1, 0, 0), (0, 1, 0), (0, 0, 1)
-# What the user says that a file's words mean, by their `plain` spelling.
+# What the user says that a file's words mean, by their `normalise_cell` spelling.
 Meanings = dict[str, Outcome]
 
 UNFINISHED = {"*", "?", "unfinished", "ongoing", "aborted", "void"}
@@ -23,12 +23,12 @@ _LOST = dict.fromkeys(("loss", "lose", "lost", "l", "false"), SECOND)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(([,.'’])\d{3})((?:\2\d{3})*)((?!\2)[,.]\d+)?")
 
 
-def _squeezed(cell: str) -> str:
+def _squeeze_cell(cell: str) -> str:
     """Returns a cell in lower case, with no spaces and with plain hyphens for dashes."""
     return re.sub("[–—−]", "-", cell.casefold().replace(" ", ""))
 
 
-def _number(text: str) -> float | None:
+def _parse_number(text: str) -> float | None:
     """Reads a number, which may have a decimal comma or be a half. Anything else is None."""
     text = text.replace("½", ".5").replace("1/2", ".5").replace(",", ".")
     return float(text) if re.fullmatch(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?", text) else None
@@ -40,13 +40,13 @@ def _ungroup(text: str, point: str) -> str:
     return text.replace(grouped[2], "") if grouped and grouped[2] != point else text
 
 
-def plain(cell: str) -> str:
+def normalise_cell(cell: str) -> str:
     """Returns a cell in one spelling for comparing, in which 1.0 is 1."""
-    number = _number(text := _squeezed(cell))
+    number = _parse_number(text := _squeeze_cell(cell))
     return text if number is None else f"{number:z.15g}"
 
 
-def meanings(given: str | Mapping[object, str] | None) -> Meanings:
+def parse_meanings(given: str | Mapping[object, str] | None) -> Meanings:
     """Checks the `outcomes` option, which is a mapping or is written as `H=win,A=loss`."""
     if isinstance(given, str):
         entries = [entry.rpartition("=") for entry in given.split(",")]
@@ -56,17 +56,17 @@ def meanings(given: str | Mapping[object, str] | None) -> Meanings:
         entries = [("", "", str(given))]
     found: Meanings = {}
     for word, sign, meaning in entries:
-        if not sign or (key := _squeezed(meaning)) not in _MEANINGS:
+        if not sign or (key := _squeeze_cell(meaning)) not in _MEANINGS:
             raise ArenaError(
                 f"--outcomes has {word + sign + meaning!r}; write WORD=win, draw, loss or "
                 "unfinished, with commas between."
             )
-        if found.setdefault(plain(word), _MEANINGS[key]) != _MEANINGS[key]:
+        if found.setdefault(normalise_cell(word), _MEANINGS[key]) != _MEANINGS[key]:
             raise ArenaError(f"--outcomes gives {word!r} two meanings; keep one.")
     return found
 
 
-def unknown(role: str, cell: str, expected: str) -> ArenaError:
+def make_unknown_error(role: str, cell: str, expected: str) -> ArenaError:
     """Returns the error for a result or a winner that is not understood."""
     cell = cell if len(cell) < 60 else cell[:50] + "…"
     return ArenaError(
@@ -75,13 +75,13 @@ def unknown(role: str, cell: str, expected: str) -> ArenaError:
     )
 
 
-def _higher(first: float, second: float) -> Outcome:
+def _pick_higher(first: float, second: float) -> Outcome:
     return FIRST if first > second else SECOND if first < second else DRAW
 
 
-def _count(role: str, cell: str, commas: bool) -> float:
+def _parse_count(role: str, cell: str, commas: bool) -> float:
     """Reads a count of games. `commas` tells whether 1,000 is surely a thousand."""
-    text = _squeezed(cell)
+    text = _squeeze_cell(cell)
     grouped = _GROUPED.fullmatch(text)
     if grouped and (grouped[3] or grouped[4] or grouped[2] in ("'’," if commas else "'’")):
         text = text.replace(grouped[2], "")
@@ -89,18 +89,20 @@ def _count(role: str, cell: str, commas: bool) -> float:
         raise ArenaError(
             f"{role} is {cell!r}, which may or may not be thousands; write it plainly."
         )
-    number = _number(text)
+    number = _parse_number(text)
     if number is None or not 0 <= number < 1e15 or number % 0.5:
         raise ArenaError(f"{role} is {cell!r}; it must be a count of 0 or more.")
     return number
 
 
-def counts(row: dict[str, str], commas: bool) -> Outcome:
+def read_counts(row: dict[str, str], commas: bool) -> Outcome:
     """Reads a row of a pair's counts, and works out the one of wins or draws that it lacks."""
     given = {
-        role: _count(role, row[role], commas) for role in ("wins1", "wins2", "games") if role in row
+        role: _parse_count(role, row[role], commas)
+        for role in ("wins1", "wins2", "games")
+        if role in row
     }
-    draws = _count("draws", row["draws"], commas) if row.get("draws") else 0
+    draws = _parse_count("draws", row["draws"], commas) if row.get("draws") else 0
     known = given.get("wins1", 0) + given.get("wins2", 0) + draws
     rest = given.get("games", known) - known
     if rest < 0 or (rest and len(given) == 3 and row.get("draws")):
@@ -110,36 +112,38 @@ def counts(row: dict[str, str], commas: bool) -> Outcome:
     return given.get("wins1", rest), given.get("wins2", rest), draws
 
 
-def repeated(outcome: Outcome, row: dict[str, str], commas: bool) -> Outcome:
+def repeat_outcome(outcome: Outcome, row: dict[str, str], commas: bool) -> Outcome:
     """Returns one game's outcome as many times as the row's `games` says."""
     if outcome is None:
         return None
-    points = [_number(part) for part in re.split("[-:]", _squeezed(row.get("result", "")))]
+    points = [
+        _parse_number(part) for part in re.split("[-:]", _squeeze_cell(row.get("result", "")))
+    ]
     if len(points) == 2 and None not in points and sum(filter(None, points)) > 1:
         raise ArenaError(
             f"the result {row['result']!r} may be a match's score, so --games cannot repeat it; "
             "give the counts as --wins1, --wins2 and --draws."
         )
-    games = _count("games", row["games"], commas)
+    games = _parse_count("games", row["games"], commas)
     return outcome[0] * games, outcome[1] * games, outcome[2] * games
 
 
-def marked_drawn(row: dict[str, str]) -> bool:
+def is_marked_drawn(row: dict[str, str]) -> bool:
     """Tells whether a row of one game has a cell that marks it as a draw."""
-    drawn = plain(row.get("draws", ""))
+    drawn = normalise_cell(row.get("draws", ""))
     if drawn not in ("", "0", "false", "no", "1", "true", "yes"):
         raise ArenaError(f"the draw {row['draws']!r} is not true or false.")
-    return drawn in ("1", "true", "yes") and plain(row.get("result", "")) not in UNFINISHED
+    return drawn in ("1", "true", "yes") and normalise_cell(row.get("result", "")) not in UNFINISHED
 
 
-def decided(row: dict[str, str], given: Meanings) -> Outcome:
+def read_decided_game(row: dict[str, str], given: Meanings) -> Outcome:
     """Reads a row that names a winner and a loser, unless its result says that there was none."""
-    result = plain(row.get("result", ""))
+    result = normalise_cell(row.get("result", ""))
     if "result" in row and result in given:
         return given[result]
     if result in UNFINISHED:
         return None
-    halves = [_number(part) for part in re.split("[-:]", result)]
+    halves = [_parse_number(part) for part in re.split("[-:]", result)]
     level = (
         result in DRAWN
         or halves == [0.5]
@@ -156,10 +160,12 @@ class Scores:
 
     def __init__(self, column: Iterable[str], commas: bool) -> None:
         shown = set()
-        for text in map(_squeezed, column):
+        for text in map(_squeeze_cell, column):
             if not (grouped := _GROUPED.fullmatch(text)):
                 shown |= (
-                    set(re.findall(r"([.,])\d+$", text)) if _number(text) is not None else set()
+                    set(re.findall(r"([.,])\d+$", text))
+                    if _parse_number(text) is not None
+                    else set()
                 )
             elif grouped[3] or grouped[4]:  # as in 1.000.000 or 1.000,5
                 shown |= {".", ","} - {grouped[2]}
@@ -169,8 +175,8 @@ class Scores:
         """Returns the outcome in which the higher score wins, or None if one is no number."""
         outcomes = set()
         for point in self._points:
-            first, second = (_number(_ungroup(text, point)) for text in texts)
-            outcomes.add(None if first is None or second is None else _higher(first, second))
+            first, second = (_parse_number(_ungroup(text, point)) for text in texts)
+            outcomes.add(None if first is None or second is None else _pick_higher(first, second))
         if len(outcomes := outcomes - {None}) > 1:
             doubtful = next(text for text in texts if _GROUPED.fullmatch(text))
             raise ArenaError(
@@ -180,7 +186,7 @@ class Scores:
 
     def read(self, row: dict[str, str]) -> Outcome:
         """Reads a row that has both players' scores as one game."""
-        texts = [_squeezed(row[role]) for role in ("score1", "score2")]
+        texts = [_squeeze_cell(row[role]) for role in ("score1", "score2")]
         if UNFINISHED.issuperset(texts) or not any(texts):
             return None
         if (outcome := self.compare(texts)) is None:
@@ -201,7 +207,7 @@ class Verdict:
         commas: bool,
     ) -> None:
         self._role, self._black_first = role, black_first
-        self._numbers = {_number(_squeezed(cell)) for cell in column}
+        self._numbers = {_parse_number(_squeeze_cell(cell)) for cell in column}
         self._scores = Scores({part for cell in column for part in re.split("[-–:]", cell)}, commas)
         self._seats = {
             word + ending: outcome
@@ -210,7 +216,7 @@ class Verdict:
             for ending in ("", "wins", "win", "won")
             if not (word + ending).isdigit()
         }
-        spellings = set(map(plain, column))
+        spellings = set(map(normalise_cell, column))
         # H, D and A go before names, since a team may be called A.
         letters = {side[0]: self._seats[side] for side in ("home", "away") if side in self._seats}
         lettered = spellings <= {*letters, *given, "d", "", *UNFINISHED}
@@ -223,15 +229,15 @@ class Verdict:
         )
         self._initials = {c[0]: self._seats[c] for c in ("black", "white") if c in self._seats}
         # A bare W is white beside a B, and a win beside an L.
-        self._bare_initials = role == "winner" or "b" in map(_squeezed, column)
+        self._bare_initials = role == "winner" or "b" in map(_squeeze_cell, column)
         # Among goals 0-0 is a draw, but in chess it is a double forfeit.
         self._goals = any(
-            re.search(r"^[2-9]\d*[-:]|[-:][2-9]", _squeezed(cell)) and "/" not in cell
+            re.search(r"^[2-9]\d*[-:]|[-:][2-9]", _squeeze_cell(cell)) and "/" not in cell
             for cell in column
         )
         self._seat_numbers = {1: FIRST, 2: SECOND} if "1" in words[0] else {1: SECOND, 2: FIRST}
 
-    def _numeric(self, cell: str, number: float) -> Outcome:
+    def _read_number(self, cell: str, number: float) -> Outcome:
         """Reads a number as a seat or as the first player's score, going by the whole column."""
         if self._role == "winner" or 2 in self._numbers:
             if (
@@ -251,15 +257,15 @@ class Verdict:
             meanings if -1 in self._numbers else {1: FIRST, 0.5: DRAW, 0: SECOND}
         )
         if number not in scale:
-            raise unknown("score", cell, f"one of {', '.join(map(str, scale))}")
+            raise make_unknown_error("score", cell, f"one of {', '.join(map(str, scale))}")
         return scale[number]
 
     def read(self, row: dict[str, str]) -> Outcome:
         cell = row[self._role]
         names = row["player1"], row["player2"]
-        text = _squeezed(cell)
-        number = _number(text)
-        if self._given and (key := plain(cell)) in self._given:
+        text = _squeeze_cell(cell)
+        number = _parse_number(text)
+        if self._given and (key := normalise_cell(cell)) in self._given:
             return self._given[key]
         if not text and self._role == "result":  # a blank winner may be a draw, and is refused
             return None
@@ -281,14 +287,16 @@ class Verdict:
         parts = re.split("[-:]", text)
         outcome: Outcome = None
         if number is not None:
-            outcome = self._numeric(cell, number)
+            outcome = self._read_number(cell, number)
         elif len(parts) == 2 and (higher := self._scores.compare(parts)):
-            outcome = higher if self._goals or any(_number(part) != 0 for part in parts) else None
+            outcome = (
+                higher if self._goals or any(_parse_number(part) != 0 for part in parts) else None
+            )
         elif self._role == "result":
             outcome = (_WON | _LOST).get(text)
         if outcome is None:
             expected = "either player" if self._role == "winner" else "1-0, 0-1, 1/2-1/2"
-            raise unknown(self._role, cell, f"{expected}, draw, or * for unfinished")
+            raise make_unknown_error(self._role, cell, f"{expected}, draw, or * for unfinished")
         if self._black_first and outcome != DRAW:
             raise ArenaError(
                 f"{cell!r} could be from black's side or from white's; say whose with --player1 "

@@ -31,7 +31,7 @@ def match_title(key: str, words: tuple[set[str], set[str]], owner: int) -> tuple
 
 
 def is_seat(cell: str) -> bool:
-    return cells.plain(cell) in _SEATS
+    return cells.normalise_cell(cell) in _SEATS
 
 
 def choose_column(found: list[tuple[int, int, str]], rows: list[list[str]]) -> tuple[int, int, str]:
@@ -40,7 +40,7 @@ def choose_column(found: list[tuple[int, int, str]], rows: list[list[str]]) -> t
     def count_understood(column: tuple[int, int, str]) -> int:
         place, owner, flag = column
         known = _SEATS.keys() | (_TRUTHS.keys() if flag else set())
-        return sum(cells.plain(row[place]) in known for row in rows) if owner else -1
+        return sum(cells.normalise_cell(row[place]) in known for row in rows) if owner else -1
 
     return max(found, key=count_understood)
 
@@ -55,12 +55,12 @@ class Colours:
         self, title: str, owner: int, flag: str, results: set[str], given: cells.Meanings
     ) -> None:
         self._title, self._owner, self._flag, self._given = title, owner, flag, given
-        spellings = set(map(cells.plain, results))
+        spellings = set(map(cells.normalise_cell, results))
         self._initials = "b" in spellings  # a bare W is white beside a B, and a win beside an L
         self._second = "white" if any(s[:2] in ("b+", "w+") for s in spellings) else "black"
 
     def _read_seat(self, row: dict[str, str]) -> str | None:
-        text = cells.plain(row["colour"])
+        text = cells.normalise_cell(row["colour"])
         seat = _SEATS.get(text) if self._owner else None
         if self._owner and self._flag and text in _TRUTHS:
             seat = self._flag if _TRUTHS[text] else _OTHER[self._flag]
@@ -76,7 +76,7 @@ class Colours:
     ) -> cells.Outcome:
         """Returns the outcome for the row's first name. `is_own` says that a number is its own."""
         cell = row.get("result", row.get("winner", ""))
-        text, seat = cells.plain(cell), self._read_seat(row)
+        text, seat = cells.normalise_cell(cell), self._read_seat(row)
         names = row["player1"].casefold(), row["player2"].casefold()
         if text in self._given or cell.casefold() in names:
             return judge(row)

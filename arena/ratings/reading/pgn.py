@@ -50,13 +50,13 @@ class _Game:
         return tidy(re.sub(r'\\([\\"])', r"\1", value) if "\\" in value else value)
 
 
-def _spelt(result: str) -> str:
+def _respell_result(result: str) -> str:
     """Returns a result in PGN's standard spelling."""
     result = result.replace(" ", "").replace("–", "-")
     return _SPELLINGS.get(result, result)
 
 
-def _games(name: str, blocks: Iterable[str]) -> Iterator[_Game]:
+def _split_games(name: str, blocks: Iterable[str]) -> Iterator[_Game]:
     """Yields the games, after one with no tags that holds whatever comes before the first."""
     game, line, comment = _Game(1), 1, ""
     for block in blocks:
@@ -87,12 +87,12 @@ def _games(name: str, blocks: Iterable[str]) -> Iterator[_Game]:
     yield game
 
 
-def _bare(text: str) -> str:
+def _strip_annotations(text: str) -> str:
     """Returns moves and results between spaces, without move numbers and annotations."""
     return _MOVE_NUMBER.sub(" ", f" {_GLYPH.sub(' ', text).translate(_PLAIN)} ")
 
 
-def _main_line(text: str) -> tuple[list[str], int, list[str]]:
+def _read_main_line(text: str) -> tuple[list[str], int, list[str]]:
     """Returns the moves, how many are from a book, and the results that follow."""
     if "(" in text or ")" in text:
         depth, kept = 0, []
@@ -103,18 +103,18 @@ def _main_line(text: str) -> tuple[list[str], int, list[str]]:
                 kept.append(part)
         text = " ".join(kept)
     opening, _, rest = text.rpartition(_BOOK_MARK)
-    book, rest = _bare(opening), _bare(rest)
+    book, rest = _strip_annotations(opening), _strip_annotations(rest)
     moves, *after = _ENDING.split(book + rest)
-    return moves.split(), len(book.split()), list(map(_spelt, after[::2]))
+    return moves.split(), len(book.split()), list(map(_respell_result, after[::2]))
 
 
-def _outcome(game: _Game, ending: str | None, meanings: cells.Meanings) -> cells.Outcome:
+def _read_outcome(game: _Game, ending: str | None, meanings: cells.Meanings) -> cells.Outcome:
     """Returns White's wins, Black's wins and draws, or None for an unfinished game."""
     written = game.tag("result") or ending or "*"
-    if meanings and (key := cells.plain(written)) in meanings:
+    if meanings and (key := cells.normalise_cell(written)) in meanings:
         return meanings[key]
-    if (stated := _spelt(written)) not in _OUTCOMES:
-        raise cells.unknown("result", stated, ", ".join(_OUTCOMES))
+    if (stated := _respell_result(written)) not in _OUTCOMES:
+        raise cells.make_unknown_error("result", stated, ", ".join(_OUTCOMES))
     if ending not in (None, "*", stated):
         raise ArenaError(f"this game's Result is {written}, but its moves end in {ending}.")
     return _OUTCOMES[stated]
@@ -123,15 +123,15 @@ def _outcome(game: _Game, ending: str | None, meanings: cells.Meanings) -> cells
 def read(name: str, blocks: Iterable[str], meanings: cells.Meanings) -> Found:
     """Returns the results in a file's blocks of whole lines."""
     found, rounds, tagless = Found(), [], []
-    for game in _games(name, blocks):
-        moves, book, endings = _main_line(game.text)
+    for game in _split_games(name, blocks):
+        moves, book, endings = _read_main_line(game.text)
         if any(map(_OUTCOMES.get, endings[1:] if game.tags else endings)):
             tagless.append(f"after line {game.line}")
         if not game.tags:
             continue
         players = game.tag("white"), game.tag("black")
         try:
-            outcome = _outcome(game, endings[0] if endings else None, meanings)
+            outcome = _read_outcome(game, endings[0] if endings else None, meanings)
             for colour, player in zip(("White", "Black"), players, strict=True):
                 if outcome and player in ("", "?"):
                     raise ArenaError(f"this game does not name its {colour} player.")

@@ -29,7 +29,7 @@ class _Game:
         return tidy(re.sub(r"\\\n|\\(.)", r"\1", self.properties.get(name, "").strip()[1:-1]))
 
 
-def _games(name: str, content: str) -> Iterator[_Game]:
+def _split_games(name: str, content: str) -> Iterator[_Game]:
     """Yields each game tree's main line, which takes the first variation at each fork."""
 
     def fault(offset: int, cause: str) -> ArenaError:
@@ -68,9 +68,9 @@ def _games(name: str, content: str) -> Iterator[_Game]:
         yield game
 
 
-def outcome(result: str, meanings: cells.Meanings) -> cells.Outcome:
+def parse_result(result: str, meanings: cells.Meanings) -> cells.Outcome:
     """Reads a result such as B+R, as Black's wins, White's and draws. None is no result."""
-    key = cells.plain(result)
+    key = cells.normalise_cell(result)
     if key in meanings:
         return meanings[key]
     if won := re.fullmatch(r"(b|w|black|white)(\+.*)?", key):
@@ -78,17 +78,17 @@ def outcome(result: str, meanings: cells.Meanings) -> cells.Outcome:
     if key == "0" or key in cells.DRAWN:
         return cells.DRAW
     if key and key not in cells.UNFINISHED:
-        raise cells.unknown("result", result, "B+, W+, 0 for a draw, or ?")
+        raise cells.make_unknown_error("result", result, "B+, W+, 0 for a draw, or ?")
     return None
 
 
 def read(name: str, content: str, meanings: cells.Meanings) -> Found:
     """Returns a file's results, with Black as the first player."""
     found, handicapped, foreign = Found(), [], []
-    for game in _games(name, content):
+    for game in _split_games(name, content):
         place, players = f"line {game.line}", (game.text("PB"), game.text("PW"))
         try:
-            result = outcome(game.text("RE"), meanings)
+            result = parse_result(game.text("RE"), meanings)
             if result and not {"", "?"}.isdisjoint(players):
                 raise ArenaError("this game does not name both its players, in PB and PW.")
         except ArenaError as error:

@@ -5,24 +5,22 @@ from __future__ import annotations
 import contextlib
 import csv
 import io
-import itertools
 import json
 import math
 import re
 import sys
 from collections.abc import Iterator
 
-from ..._errors import ArenaError
-from .columns import Sheet, key, known, usable
-from .text import tidy
+from tracking._support import csv_rows
 
-_SEPARATORS = ",;\t|"
-_TITLE_ROWS = 50
-_Rows = Iterator[tuple[int, list[str]]]
+from ..._errors import ArenaError
+from .columns import CsvTable
+from .layout import is_known, is_usable, make_key
+from .text import tidy
 
 
 @contextlib.contextmanager
-def _cells_of_any_length() -> Iterator[None]:
+def _allow_long_cells() -> Iterator[None]:
     """Lifts the csv module's limit, which the whole process shares, for a while."""
     limit = csv.field_size_limit(sys.maxsize)
     try:
@@ -31,57 +29,40 @@ def _cells_of_any_length() -> Iterator[None]:
         csv.field_size_limit(limit)
 
 
-def _rows(name: str, lines: list[str], separator: str, strict: bool = True) -> _Rows:
-    """Yields each row that is not blank, with its line. If `strict`, a stray quote is refused."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = 1
-    for cells in reader:
-        if strict and reader.line_num > line:
-            # A stray quote swallows the rows up to the next quote, which then does not end a cell.
-            spanned = (re.sub('" +', '"', text) for text in lines[line - 1 : reader.line_num])
-            try:
-                list(csv.reader(spanned, delimiter=separator, skipinitialspace=True, strict=True))
-            except csv.Error:
-                raise ArenaError(f"{name}, line {line}: a quote is never closed.") from None
-        if any(cells := [tidy(cell) for cell in cells]):
-            yield line, cells
-        line = reader.line_num + 1
-
-
-def _filled(cells: list[str]) -> int:
+def _count_filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
-@_cells_of_any_length()
-def from_csv(name: str, content: str, header: list[str] | None, named: dict[str, str]) -> Sheet:
+@_allow_long_cells()
+def read_csv(name: str, content: str, header: list[str] | None, named: dict[str, str]) -> CsvTable:
     """Reads CSV, with whichever separator and first row look most like a header."""
 
-    def likeness(cells: list[str]) -> float:
+    def score(cells: list[str]) -> float:
+        cells = list(map(tidy, cells))
         if header:  # the first row with room for two players and an outcome
-            return _filled(cells) >= min(_filled(header), 3)
-        usual = len({key(cell) for cell in cells if known(cell, named)})
+            return _count_filled(cells) >= min(_count_filled(header), 3)
+        usual = len({make_key(cell) for cell in cells if is_known(cell, named)})
         # The first row that will do is the header. A later one may be text in a long cell.
-        return math.inf if usual > 1 and usable(cells, named) else usual + (len(cells) > 1) / 2
+        return math.inf if usual > 1 and is_usable(cells, named) else usual + (len(cells) > 1) / 2
 
     lines = io.StringIO(content).readlines()
-    candidates = [
-        (likeness(cells), -line, len(cells), separator)
-        for separator in _SEPARATORS
-        for line, cells in itertools.islice(_rows(name, lines, separator, False), _TITLE_ROWS)
-    ]
-    _, start, _, separator = max(candidates, default=(0, 0, 0, ","))
-    rows = list(_rows(name, lines, separator))
-    skipped = [f"line {line}" for line, cells in rows if line < -start and _filled(cells) > 2]
-    rest = (row for row in rows if row[0] >= -start)
+    start, separator = csv_rows.find_header(lines, ",;\t|", score)
+    try:
+        split = csv_rows.split_rows(lines, separator)
+        rows = [(line, tidied) for line, cells in split if any(tidied := list(map(tidy, cells)))]
+    except csv.Error as error:
+        raise ArenaError(f"{name}, {error}.") from None
+    skipped = [f"line {line}" for line, cells in rows if line < start and _count_filled(cells) > 2]
+    rest = (row for row in rows if row[0] >= start)
     line, titles = (0, list(map(tidy, header))) if header else next(rest, (1, []))
-    keys = [key(title) for title in titles if title]
+    keys = [make_key(title) for title in titles if title]
 
-    def body() -> Iterator[tuple[str, list[str]]]:
+    def list_body() -> Iterator[tuple[str, list[str]]]:
         for line, cells in rest:
-            if _filled(cells) == 1 and cells[0].startswith("#"):
+            if _count_filled(cells) == 1 and cells[0].startswith("#"):
                 continue
             # Files that were joined repeat their header.
-            if cells[0].lower() == titles[0].lower() and [key(c) for c in cells if c] == keys:
+            if cells[0].lower() == titles[0].lower() and [make_key(c) for c in cells if c] == keys:
                 continue
             if any(cells[len(titles) :]):
                 raise ArenaError(
@@ -91,14 +72,16 @@ def from_csv(name: str, content: str, header: list[str] | None, named: dict[str,
             yield f"line {line}", cells + [""] * (len(titles) - len(cells))
 
     top = "--header" if header else f"line {line}"
-    return Sheet(name, top, titles, body(), commas_in_numbers=separator == ",", skipped=skipped)
+    return CsvTable(
+        name, top, titles, list_body(), commas_in_numbers=separator == ",", skipped=skipped
+    )
 
 
-def _cell(value: object) -> str:
+def _format_cell(value: object) -> str:
     return "" if value is None or isinstance(value, dict | list) else tidy(str(value))
 
 
-def from_json(name: str, content: str) -> Sheet:
+def read_json(name: str, content: str) -> CsvTable:
     """Reads a list of objects, or one object to a line, with their keys as the titles."""
     decoder, values, at = json.JSONDecoder(parse_int=str, parse_float=str), [], 0
     try:
@@ -117,6 +100,7 @@ def from_json(name: str, content: str) -> Sheet:
         raise ArenaError(f"{name} must be a list of objects, with one for each game or pair.")
     titles = list(dict.fromkeys(title for value in values for title in value))
     rows = (
-        (f"entry {i}", [_cell(value.get(t)) for t in titles]) for i, value in enumerate(values, 1)
+        (f"entry {i}", [_format_cell(value.get(t)) for t in titles])
+        for i, value in enumerate(values, 1)
     )
-    return Sheet(name, "entry 1", titles, rows, commas_in_numbers=True)
+    return CsvTable(name, "entry 1", titles, rows, commas_in_numbers=True)

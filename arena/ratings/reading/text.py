@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+from tracking import TrackingError
 from tracking._support import decoding
 
 from ..._errors import ArenaError
@@ -56,7 +57,7 @@ def tidy(cell: str) -> str:
     return " ".join(cell.split())
 
 
-def _opened(name: str) -> contextlib.AbstractContextManager[Any]:
+def _open_peekable(name: str) -> contextlib.AbstractContextManager[Any]:
     """Opens a file, or standard input, so that its start can be peeked at."""
     if name != "-":
         return open(name, "rb")
@@ -67,7 +68,7 @@ def _opened(name: str) -> contextlib.AbstractContextManager[Any]:
     )
 
 
-def _gunzipped(name: str, file: IO[bytes], stack: contextlib.ExitStack) -> gzip.GzipFile:
+def _open_gzip(name: str, file: IO[bytes], stack: contextlib.ExitStack) -> gzip.GzipFile:
     """Opens a gzip, having first measured it, which is far quicker than parsing it."""
     if not file.seekable():
         pipe, file = file, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -85,7 +86,7 @@ def _gunzipped(name: str, file: IO[bytes], stack: contextlib.ExitStack) -> gzip.
     return unpacked
 
 
-def blocks(name: str) -> Iterator[str]:
+def read_blocks(name: str) -> Iterator[str]:
     """Yields a file's text in runs of whole lines, gunzipped and decoded. `-` is standard input.
 
     Invisible characters are dropped, and so is one NUL at either end of a line.
@@ -93,20 +94,17 @@ def blocks(name: str) -> Iterator[str]:
     empty, line = True, 1
     try:
         with contextlib.ExitStack() as stack:
-            file = stack.enter_context(_opened(name))
+            file = stack.enter_context(_open_peekable(name))
             if file.peek(2).startswith(b"\x1f\x8b"):
-                file = _gunzipped(name, file, stack)
-            packed = file.peek(4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
-            for block in decoding.blocks(file):
-                if packed:
-                    raise ArenaError(
-                        f"{name} is not a text file; unpack it, or save the sheet as CSV."
-                    )
+                file = _open_gzip(name, file, stack)
+            if file.peek(4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+                raise ArenaError(f"{name} is not a text file; unpack it, or save the sheet as CSV.")
+            for block in decoding.blocks(file, "strict", name):
                 if "\0" in block and "\0" in (block := _LINE_NUL.sub("", block)):
                     line += block.count("\n", 0, block.index("\0"))
                     raise ArenaError(
-                        f"{name} is not a text file, since line {line} has a NUL byte; unpack it, "
-                        "or remove the NULs if a crash left them."
+                        f"{name} is not a text file, since line {line} has a NUL byte, "
+                        f"{decoding.NUL_CAUSES}; unpack it, remove the NULs, or save it as UTF-8."
                     )
                 line += block.count("\n")
                 block = unicodedata.normalize("NFC", block)
@@ -114,13 +112,15 @@ def blocks(name: str) -> Iterator[str]:
                     block = block.replace(character, "")
                 empty = empty and not block.strip()
                 yield block
+    except TrackingError as error:
+        raise ArenaError(str(error)) from None
     except (OSError, EOFError, zlib.error) as error:
         raise ArenaError(f"Cannot read {name}: {getattr(error, 'strerror', 0) or error}.") from None
     if empty:
         raise ArenaError(f"{name} is empty.")
 
 
-def joined(name: str, parts: Iterable[str]) -> str:
+def join_blocks(name: str, parts: Iterable[str]) -> str:
     """Returns a file's blocks as one text, for a format that is read whole."""
     kept, size = [], 0
     for part in parts:
@@ -133,5 +133,5 @@ def joined(name: str, parts: Iterable[str]) -> str:
 
 
 def load(name: str) -> str:
-    """Returns the whole of what `blocks` yields."""
-    return joined(name, blocks(name))
+    """Returns the whole of what `read_blocks` yields."""
+    return join_blocks(name, read_blocks(name))

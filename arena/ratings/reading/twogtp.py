@@ -15,16 +15,16 @@ from .text import Found, tidy
 _NEEDED = ("GAME", "RES_B", "RES_W", "RES_R", "ALT", "DUP", "ERR")
 
 
-def _verdicts(row: dict[str, str], meanings: cells.Meanings) -> set[cells.Outcome]:
+def _read_verdicts(row: dict[str, str], meanings: cells.Meanings) -> set[cells.Outcome]:
     """Returns the referee's verdict, or else those that the programs gave."""
     if not row.keys() >= set(_NEEDED) or not {row["ALT"], row["ERR"]} <= {"0", "1"}:
         raise ArenaError(f"this row needs {', '.join(_NEEDED)}, with 0 or 1 for ALT and ERR.")
     if row["ERR"] == "1":
         return set()
-    referee = sgf.outcome(row["RES_R"], meanings)
+    referee = sgf.parse_result(row["RES_R"], meanings)
     if referee:
         return {referee}
-    return {sgf.outcome(row[column], meanings) for column in ("RES_B", "RES_W")} - {None}
+    return {sgf.parse_result(row[column], meanings) for column in ("RES_B", "RES_W")} - {None}
 
 
 def read(name: str, content: str, meanings: cells.Meanings) -> Found:
@@ -51,7 +51,7 @@ def read(name: str, content: str, meanings: cells.Meanings) -> Found:
         elif any(parts) and (titles or parts[0].isdigit()):
             row = dict(zip(titles, parts, strict=False))
             try:
-                verdicts = _verdicts(row, meanings)
+                verdicts = _read_verdicts(row, meanings)
             except ArenaError as error:
                 raise ArenaError(f"{name}, line {number}: {error}") from None
             if len(verdicts) > 1:

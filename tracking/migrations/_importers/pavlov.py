@@ -7,6 +7,7 @@ import datetime
 import json
 import os
 import re
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,8 @@ from ..._store.runs import catalog
 from ..._store.secrets import redaction
 from ..._store.snapshots import snapshot_files
 from ..._support import disk
-from .._reports import (
-    Importer,
-    Problem,
-    Report,
-    each,
-    importing,
-    moment,
-    out_of_room,
-    source_folder,
-)
+from .._reports import Problem, Report, is_out_of_room, parse_moment, show_progress
+from .job import Importer, resolve_folder, start_import
 
 _INFO = "_info.json"
 _SNAPSHOT = re.compile(r"storage\.snapshot\.(\d+)\.pkl")
@@ -38,7 +31,7 @@ def _read_info(folder: Path) -> tuple[dict[str, Any], datetime.datetime]:
     """Returns a pavlov run's info and the time of its creation."""
     try:
         theirs = json.loads(disk.read(folder / _INFO))
-        created = moment("_created", theirs["_created"])
+        created = parse_moment("_created", theirs["_created"])
         parts = [theirs.get(key) or {} for key in ("_files", "_env", "params")]
         if created and all(isinstance(part, dict) for part in (*parts, *parts[0].values())):
             return theirs, created
@@ -47,7 +40,7 @@ def _read_info(folder: Path) -> tuple[dict[str, Any], datetime.datetime]:
     raise TrackingError(f"{folder / _INFO} is damaged")
 
 
-def _launched_with(env: dict[str, str]) -> dict[str, Any]:
+def _read_launch_params(env: dict[str, str]) -> dict[str, Any]:
     """Returns the params that jittens, boardlaw's job queue, put in a run's environment."""
     given = ast.literal_eval(env.get("JITTENS_PARAMS", "{}"))
     if not isinstance(given, dict):
@@ -67,23 +60,23 @@ class _Run:
         self.shapes: dict[str, int] = {}
         self.incomplete: dict[str, int | None] = {}  # the size that each faulty file had
 
-    def _problem(self, name: str, what: object) -> None:
+    def _add_problem(self, name: str, what: object) -> None:
         self.report.problems.append(Problem(self.folder / name, str(what)))
 
-    def snapshots(self) -> int:
+    def count_snapshots(self) -> int:
         return sum(bool(_SNAPSHOT.fullmatch(n)) and (self.folder / n).exists() for n in self.files)
 
-    def _checkpoint(self, path: Path, made: datetime.datetime, run: Path) -> None:
+    def _import_checkpoint(self, path: Path, made: datetime.datetime, run: Path) -> None:
         """Imports a snapshot or the latest state. One that will not load is only copied."""
         from ..._store.snapshots import tensor_files
-        from . import pavlov_files
+        from . import pavlov_files, torch_files
 
         try:
-            state = pavlov_files.checkpoint(path)
+            state = torch_files.load_safely(path)
         except ValueError as error:
-            pavlov_files.other(path, run / "pavlov" / path.name, self.secrets)
+            pavlov_files.copy_file(path, run / "pavlov" / path.name, self.secrets)
             raise ValueError(f"{error}, so it was only copied to the run's pavlov/") from None
-        self.shapes = self.shapes or pavlov_files.params_of(state)
+        self.shapes = self.shapes or pavlov_files.infer_params(state)
         if not (numbered := _SNAPSHOT.fullmatch(path.name)):
             with disk.replacing(run / snapshot_files.LATEST) as draft:
                 tensor_files.save(draft, state)
@@ -95,37 +88,37 @@ class _Run:
 
     def _convert(self, name: str, run: Path) -> str | None:
         """Imports one file, by the form of its name. Returns what was lost, if a part was."""
-        from . import pavlov_files as convert
+        from . import pavlov_files
 
         path, entry = self.folder / name, self.files.get(name, {})
-        made = moment("its _created", entry.get("_created")) or self.created
+        made = parse_moment("its _created", entry.get("_created")) or self.created
         if series := re.fullmatch(r"stats\.(.+)\.(\d+)\.npr", name):
             if "kind" not in entry:
                 raise ValueError(f"{_INFO} does not give its kind")
-            return convert.stats(path, run, series[1], entry["kind"], series[2])
+            return pavlov_files.convert_stats(path, run, series[1], entry["kind"], series[2])
         if name == "archive.tar.gz":
-            return convert.source(path, run, self.secrets)
+            return pavlov_files.copy_archive(path, run, self.secrets)
         if drawn := re.fullmatch(r"stats\.(.+)\.npz", name):
-            convert.line(path, run, drawn[1])
+            pavlov_files.convert_line(path, run, drawn[1])
         elif re.fullmatch(r"logs\.\d+\.txt", name):
-            convert.log(path, run, made, self.secrets)
+            pavlov_files.convert_log(path, run, made, self.secrets)
         elif _SNAPSHOT.fullmatch(name) or name == "storage.latest.pkl":
-            self._checkpoint(path, made, run)
+            self._import_checkpoint(path, made, run)
         elif name == "arena.json":
             json.loads(path.read_bytes())
-            convert.other(path, run / name, self.secrets)
+            pavlov_files.copy_file(path, run / name, self.secrets)
         else:
-            convert.other(path, run / "pavlov" / name, self.secrets)
+            pavlov_files.copy_file(path, run / "pavlov" / name, self.secrets)
         return None
 
-    def _info(self) -> dict[str, Any]:
+    def _make_info(self) -> dict[str, Any]:
         """Returns the run's info in eelo's form, without secrets."""
         keys = {key: value for key, value in self.theirs.items() if key not in _THEIRS}
         try:
-            launched = _launched_with(self.env)
+            launched = _read_launch_params(self.env)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):  # too deep
             launched = {}
-            self._problem(_INFO, "its JITTENS_PARAMS cannot be read")
+            self._add_problem(_INFO, "its JITTENS_PARAMS cannot be read")
         suffix = "".join(self.folder.name.split(" ", 3)[3:])
         description = keys.pop("description", None) or launched.get("desc") or suffix
         guessed = {k: v for k, v in (self.shapes | launched).items() if k not in (*keys, "desc")}
@@ -151,9 +144,9 @@ class _Run:
         }
         return redaction.scrubbed(info, self.secrets)
 
-    def _take(self, name: str, run: Path, present: bool) -> None:
+    def _import_file(self, name: str, run: Path, present: bool) -> None:
         """Imports one file, and notes any fault in the report and in `incomplete`."""
-        size = _size(self.folder / name) if present else None
+        size = _get_size(self.folder / name) if present else None
         try:
             if size is None:
                 raise ValueError("it is listed, but missing")
@@ -161,64 +154,66 @@ class _Run:
                 raise ValueError("it is empty")
             fault: object = self._convert(name, run)
         except Exception as error:  # a damaged file can make NumPy or zlib raise anything
-            if out_of_room(error):
+            if is_out_of_room(error):
                 raise
             fault = "it is nested too deeply" if isinstance(error, RecursionError) else error
         if fault:
-            self._problem(name, fault)
+            self._add_problem(name, fault)
             self.incomplete[name] = size
 
-    def take(self, run: Path, only: list[str] | None = None) -> None:
+    def import_files(self, run: Path, only: list[str] | None = None) -> None:
         """Imports the run's files, or `only` those named."""
         paths = (path for path in self.folder.rglob("*") if path.is_file())
         present = {path.relative_to(self.folder).as_posix() for path in paths}
         for name in only or sorted({*self.files, *present} - {_INFO, "_lock"}):
             if not name.endswith((".tmp", ".tmp.npz", ".lock")):
-                self._take(name, run, name in present)
+                self._import_file(name, run, name in present)
 
     def fill(self, run: Path) -> dict[str, Any]:
         """Imports every file and returns the info, for `Importer.add`."""
-        self.take(run)
-        return self._info()
+        self.import_files(run)
+        return self._make_info()
 
 
-def _size(path: Path) -> int | None:
+def _get_size(path: Path) -> int | None:
     return path.stat().st_size if path.is_file() else None
 
 
-def _complete(folder: Path, name: str, job: Importer) -> None:
+def _retry_faulty_files(folder: Path, name: str, job: Importer) -> None:
     """Tries again those files of an imported run that were faulty, and have changed since."""
-    faulty = catalog.read(job.place(name)).get("_imported", {}).get("incomplete", {})
-    if not (mended := [file for file, size in faulty.items() if _size(folder / file) != size]):
+    faulty = catalog.read(job.locate_run(name)).get("_imported", {}).get("incomplete", {})
+    if not (mended := [file for file, size in faulty.items() if _get_size(folder / file) != size]):
         job.report.unchanged.append(name)
         return
     run = _Run(folder, job.report)
-    with job.changing(name) as place:
-        run.take(place, mended)
-    if not job.report.dry_run:
+    if job.report.dry_run:
+        with tempfile.TemporaryDirectory() as stand_in:
+            run.import_files(Path(stand_in), mended)
+    else:
+        run.import_files(job.locate_run(name), mended)
         with runs.update(name) as info:
             rest = {file: size for file, size in faulty.items() if file not in mended}
             info["_imported"]["incomplete"] = rest | run.incomplete
     job.report.changed.append(name)
 
 
-def _import(folder: Path, job: Importer, since: Any, before: Any, min_snapshots: int) -> None:
+def _import_run(folder: Path, job: Importer, since: Any, before: Any, min_snapshots: int) -> None:
     """Imports, completes or skips one folder of the pavlov root, and reports which."""
     name, report = folder.name, job.report
-    if not job.place(name).exists():  # it may have been renamed
+    if not job.locate_run(name).exists():  # it may have been renamed
         name = next((run.folder.name for run in job.list_earlier("pavlov", folder)), name)
     if not (folder / _INFO).exists():
         report.problems.append(Problem(folder, f"it has no {_INFO}, so it is no run"))
-    elif job.place(name).exists():
-        _complete(folder, name, job)
+    elif job.locate_run(name).exists():
+        _retry_faulty_files(folder, name, job)
     elif (job.root / layout.TRASH / name).exists():
         job.skip_deleted(name, "to import it again, remove it with `tracking empty-trash`")
     else:
         run = _Run(folder, report)
         if (since and run.created < since) or (before and run.created >= before):
             report.skipped[name] = f"it was created on {run.created:%Y-%m-%d}"
-        elif run.snapshots() < min_snapshots:
-            report.skipped[name] = f"it has {run.snapshots()} snapshots"
+        elif run.count_snapshots() < min_snapshots:
+            report.skipped[name] = f"it has {run.count_snapshots()} snapshots"
         else:
             job.add(name, run.fill)
 
@@ -254,7 +249,10 @@ def pavlov(
     Raises:
         TrackingError: `source` holds no pavlov runs, or the store is inside it.
     """
-    root, limits = source_folder(source), (moment("since", since), moment("before", before))
+    root, limits = (
+        resolve_folder(source),
+        (parse_moment("since", since), parse_moment("before", before)),
+    )
     if layout.root().resolve().is_relative_to(root):
         raise TrackingError(
             f"The store is inside {root}; set TRACKING_ROOT to a folder outside it."
@@ -262,8 +260,8 @@ def pavlov(
     names = [name for name in disk.listdir(root) if (root / name).is_dir()]
     if not any((root / name / _INFO).exists() for name in names):
         raise TrackingError(f"{root} holds no pavlov runs; give the folder above each {_INFO}'s.")
-    with importing(dry_run) as job:
-        for name in each(names, "Imported", progress):
+    with start_import(dry_run) as job:
+        for name in show_progress(names, "Imported", progress):
             with job.attempt(name):
-                _import(root / name, job, *limits, min_snapshots)
+                _import_run(root / name, job, *limits, min_snapshots)
     return job.report

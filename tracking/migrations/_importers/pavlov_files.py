@@ -7,7 +7,6 @@ import datetime
 import math
 import re
 import shutil
-import warnings
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,7 +40,7 @@ def _store_records(
     return int((~valid).sum())
 
 
-def stats(path: Path, run: Path, name: str, kind: str, writer: str) -> str | None:
+def convert_stats(path: Path, run: Path, name: str, kind: str, writer: str) -> str | None:
     """Converts an .npr file. Returns what was wrong with it, if only a part was lost."""
     data = path.read_bytes()
     start = 12 + int.from_bytes(data[8:12], "little")
@@ -64,8 +63,8 @@ def stats(path: Path, run: Path, name: str, kind: str, writer: str) -> str | Non
     return f"it ends in a torn record; the {count} before it were imported" if left else None
 
 
-def line(path: Path, run: Path, name: str) -> None:
-    """Converts the .npz file of a `line` channel."""
+def convert_line(path: Path, run: Path, name: str) -> None:
+    """Converts the .npz file of a `convert_line` channel."""
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
             if sum(part.file_size for part in arrays.zip.infolist()) > _MAX_LINE_BYTES:
@@ -76,13 +75,13 @@ def line(path: Path, run: Path, name: str) -> None:
     _store_records(run, name, "line", np.full(len(xs), time), [xs, ys], "published-line.bin")
 
 
-def log(path: Path, run: Path, began: datetime.datetime, secrets: Sequence[str]) -> None:
+def convert_log(path: Path, run: Path, began: datetime.datetime, secrets: Sequence[str]) -> None:
     """Converts a log, giving a UTC date and time to records that have only a local time of day.
 
     The first record is taken to be within minutes of `began`, when the file was made, which gives
     the writer's time zone.
     """
-    text = decoding.decode(path.read_bytes())
+    text = decoding.decode(path.read_bytes(), "backslashreplace")
     lines: list[str] = []
     midnight, last = None, 0
     for entry in redaction.scrub(text, secrets).removesuffix("\n").split("\n") if text else ():
@@ -101,19 +100,7 @@ def log(path: Path, run: Path, began: datetime.datetime, secrets: Sequence[str])
     disk.write(target, "".join(f"{entry}\n" for entry in lines).encode())
 
 
-def checkpoint(path: Path) -> Any:
-    """Loads a torch checkpoint without running any code from it."""
-    import torch
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # torch raises many kinds for a torn file
-        cause = "it holds more than tensors" if "Unsupported" in str(error) else "it is damaged"
-        raise ValueError(f"{cause} ({type(error).__name__})") from None
-
-
-def params_of(state: Any) -> dict[str, int]:
+def infer_params(state: Any) -> dict[str, int]:
     """Returns the params that a boardlaw checkpoint shows by its shapes."""
     raw = state.get("agent") if isinstance(state, dict) else None
     agent = (
@@ -126,7 +113,7 @@ def params_of(state: Any) -> dict[str, int]:
     return found | ({"nodes": agent["n_nodes"]} if "n_nodes" in agent else {})
 
 
-def source(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
+def copy_archive(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
     """Copies a source archive byte for byte, or if it holds secrets, says what was left out."""
     if not any(source_trees.secret_in(e.name, e.read(), secrets) for e in archive._entries(path)):
         shutil.copyfile(path, run / archive._FILE)
@@ -135,7 +122,7 @@ def source(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
     return f"left out {archive._describe(made.left_out)}"
 
 
-def other(path: Path, target: Path, secrets: Sequence[str]) -> None:
+def copy_file(path: Path, target: Path, secrets: Sequence[str]) -> None:
     """Copies a file without parsing it. One that holds a secret is refused."""
     if reason := source_trees.secret_in(path.name, data := path.read_bytes(), secrets):
         raise ValueError(f"left out: {reason}")

@@ -13,10 +13,10 @@ from ..._store import layout
 from ..._store.files import source_trees
 from ..._store.runs import catalog
 from ..._store.secrets import redaction
-from .._reports import Problem, Report, each
+from .._reports import Problem, Report, show_progress
 
 
-def _build(folder: Path, tag: Any, report: Report, run: str) -> None:
+def _build_archive(folder: Path, tag: Any, report: Report, run: str) -> None:
     """Archives a git tag's tree in `folder`, and checks that the archive reads back."""
     try:
         entries = source_trees.commit_tree(tag.commit)
@@ -65,7 +65,9 @@ def tags(
     report.unchanged = [run for run, info in found.items() if "_tag" in info and "tag" not in info]
     with repository:
         known = {tag.name: tag for tag in repository.tags}
-        for run in each([run for run in found if found[run].get("tag")], "Archived", progress):
+        for run in show_progress(
+            [run for run in found if found[run].get("tag")], "Archived", progress
+        ):
             name, folder = f"{prefix}{found[run]['tag']}", home / run
             try:
                 if name not in known:
@@ -74,9 +76,9 @@ def tags(
                     archive._verify(folder / archive._FILE)
                 elif dry_run:
                     with tempfile.TemporaryDirectory() as elsewhere:
-                        _build(Path(elsewhere), known[name], report, run)
+                        _build_archive(Path(elsewhere), known[name], report, run)
                 else:
-                    _build(folder, known[name], report, run)
+                    _build_archive(folder, known[name], report, run)
             except TrackingError as error:
                 report.failed[run] = str(error)
                 continue

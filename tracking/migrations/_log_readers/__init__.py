@@ -1,0 +1,44 @@
+"""Reads the logs that training scripts write. It knows nothing of runs or of the store.
+
+A new format is a module here, with a function from a path and its `Options` to `Metrics`, and a row
+in `FORMATS`. `migrate folders` then finds its files, follows them as they grow, and joins them to a
+run's other logs. A reader raises ValueError, with the cause and the fix, for a file it cannot read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from . import csv_logs, json_logs
+from .keys import Options
+from .metrics import Metrics
+
+EVENTS, WANDB, JSONL, CSV, TRAINER = "events", "wandb", "jsonl", "csv", "trainer"
+NAMED = "named"  # a table of any other name, which the user has said is a log
+
+
+class Format(NamedTuple):
+    pattern: str  # of a file's name, in lower case
+    read: Callable[[Path, Options], Metrics] | None
+
+
+def _read_named(path: Path, options: Options) -> Metrics:
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
+    found = (json_logs.read_jsonl if is_json else csv_logs.read)(path, options)
+    if found.problems and not found.points:
+        raise ValueError("it was not read, as it is neither CSV nor JSON Lines with any numbers")
+    return found
+
+
+# Where two formats have one channel, the later adds only earlier steps.
+FORMATS = {
+    # A restart in one event file purges the others, so `events.read` gives more than `Metrics`.
+    EVENTS: Format(r".*tfevents.*(?<!\.profile-empty)(?<!\.gz)", None),
+    WANDB: Format(r"wandb-history\.jsonl", json_logs.read_wandb_history),
+    JSONL: Format(r"metrics\.jsonl", json_logs.read_jsonl),
+    CSV: Format(r"(metrics|progress)\.csv", csv_logs.read),
+    TRAINER: Format(r"trainer_state\.json", json_logs.read_trainer_state),
+    NAMED: Format("", _read_named),
+}

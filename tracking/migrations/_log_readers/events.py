@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._support import extras
 from ...stats import _channel
-from .._importers.folders.finding import File
 from . import keys, metrics
 from .metrics import Point
 
@@ -30,7 +30,7 @@ class Scalars(NamedTuple):
     unread: int
 
 
-def _module(name: str) -> Any:
+def _import_tensorboard(name: str) -> Any:
     extras.need("tensorboard", "tensorboard", "Reading TensorBoard's event files")
     return extras.need(f"tensorboard.{name}", "tensorboard", "Reading TensorBoard's event files")
 
@@ -40,13 +40,15 @@ def name_channel(prefix: str, tag: str) -> str:
     for stem in (f"{tag.replace('/', '_')}_", f"{tag}/"):  # torch's folders, and tensorboardX's
         if prefix.startswith(stem):
             return f"{tag}/{prefix.removeprefix(stem)}"
-    kinds = (keys.word(part) for part in prefix.split("/"))
-    return metrics._channel_name(tuple(kind for kind in kinds if kind not in ("", "train")), tag)
+    kinds = (keys.parse_word(part) for part in prefix.split("/"))
+    return metrics.name_channel(tuple(kind for kind in kinds if kind not in ("", "train")), tag)
 
 
 def _read_hparams(content: bytes) -> dict[str, Any]:
     """Reads the start of a session. All its numbers are floats, so whole ones become ints again."""
-    data = _module("plugins.hparams.plugin_data_pb2").HParamsPluginData.FromString(content)
+    data = _import_tensorboard("plugins.hparams.plugin_data_pb2").HParamsPluginData.FromString(
+        content
+    )
     given = sorted(data.session_start_info.hparams.items())
     values = {key: getattr(value, value.WhichOneof("kind") or "", None) for key, value in given}
     return {
@@ -56,13 +58,16 @@ def _read_hparams(content: bytes) -> dict[str, Any]:
     }
 
 
-def read(file: File) -> Scalars:
+def read(path: Path) -> Scalars:
     """Reads a file as far as it is whole. Images, histograms and the like are passed over."""
-    loader = _module("backend.event_processing.event_file_loader")
-    protos, tensors = _module("compat.proto.event_pb2"), _module("util.tensor_util")
-    unread, plugins = file.path.stat().st_size, dict[str, str]()
+    loader = _import_tensorboard("backend.event_processing.event_file_loader")
+    protos, tensors = (
+        _import_tensorboard("compat.proto.event_pb2"),
+        _import_tensorboard("util.tensor_util"),
+    )
+    unread, plugins = path.stat().st_size, dict[str, str]()
     tags, restarts, hparams = defaultdict[str, list[Point]](list), [], None
-    for number, record in zip(itertools.count(1), loader.RawEventFileLoader(str(file.path)).Load()):
+    for number, record in zip(itertools.count(1), loader.RawEventFileLoader(str(path)).Load()):
         unread -= len(record) + _FRAME_BYTES
         event = protos.Event.FromString(record)
         if event.session_log.status == protos.SessionLog.START:

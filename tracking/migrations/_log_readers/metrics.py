@@ -16,14 +16,21 @@ from ..._store import codec
 from ..._store.secrets import redaction
 from ...stats import _channel
 from ...stats._channel import NO_STEP
-from . import keys as _keys
-from .json_lines import Entry
-from .keys import Keys
+from .keys import (
+    STANDARD,
+    VALIDATION,
+    Entry,
+    Keys,
+    is_blank,
+    is_config,
+    parse_step,
+    parse_time,
+    parse_word,
+)
 
 MAX_CHANNELS = 10_000
 _MAX_PROBLEMS = 20  # that are spelt out, about a file's lines and again about its keys
-_RECORD = _channel.layout(2)
-_ELAPSED = 10**14  # microseconds: a time under three years counts from the start, not from 1970
+ELAPSED = 10**14  # microseconds: a time under three years counts from the start, not from 1970
 _WRAPPERS = ("metrics", "config", "params")
 
 
@@ -46,8 +53,12 @@ class Metrics:
     superseded: dict[str, list[Point]] = field(default_factory=dict)  # by resuming
     resumed: list[int] = field(default_factory=list)  # the lines on which training resumed
     problems: list[str] = field(default_factory=list)
+    extent: dict[str, Any] = field(default_factory=dict)  # of JSON Lines: which lines were read
 
-    def summary(self) -> str:
+    def count_points(self) -> int:
+        return sum(map(len, (*self.points.values(), *self.superseded.values())))
+
+    def describe(self) -> str:
         """Returns a sentence on how the lines were read."""
         step, time, kind = (" and ".join(f"{key!r:.40}" for key in keys) for keys in self.keys[:3])
         parts = [
@@ -64,32 +75,22 @@ class Metrics:
         return "; ".join(parts)
 
 
-def packed(points: list[Point], start: int) -> bytes:
-    """Returns points as the packed records of a `mean`.
-
-    Elapsed times count from `start`, in microseconds since 1970. Points that come before any
-    timestamp are at `start`.
-    """
-    rows = ((start + at if at < _ELAPSED else at, step, x, 1) for _, at, step, x in points)
-    return b"".join(_RECORD.pack(*row) for row in rows)
-
-
-def _take(entry: dict[str, Any], keys: tuple[str, ...]) -> Any:
+def _pop_first(entry: dict[str, Any], keys: tuple[str, ...]) -> Any:
     """Pops the first of `keys` that `entry` has. A missing, empty or NaN value gives None."""
     value = next((entry.pop(key) for key in keys if key in entry), None)
-    return None if _keys.is_blank(value) else value
+    return None if is_blank(value) else value
 
 
-def _flat(entry: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(entry: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yields nested values under names such as `grad/norm`, less any outer key in _WRAPPERS."""
     for key, value in entry.items():
         if isinstance(value, dict) and len(prefix) + len(key) < _channel.MAX_NAME:
-            yield from _flat(value, "" if not prefix and key in _WRAPPERS else f"{prefix}{key}/")
+            yield from _flatten(value, "" if not prefix and key in _WRAPPERS else f"{prefix}{key}/")
         elif value is not None:
             yield f"{prefix}{key}", value
 
 
-def _channel_name(kinds: tuple[str, ...], key: str) -> str:
+def name_channel(kinds: tuple[str, ...], key: str) -> str:
     """Returns the channel for a key on a line of some types, such as `val/loss` for `loss`.
 
     A type is left out if the key names it already, as `val_loss` does.
@@ -97,12 +98,12 @@ def _channel_name(kinds: tuple[str, ...], key: str) -> str:
     if not kinds:
         return key
     words = set(re.split(r"[/_.-]", key))
-    if not words.isdisjoint(_keys.VALIDATION):
-        words |= _keys.VALIDATION
+    if not words.isdisjoint(VALIDATION):
+        words |= VALIDATION
     return "/".join([*(kind for kind in kinds if kind not in words), key])
 
 
-def _capped(problems: list[str]) -> list[str]:
+def _cap_problems(problems: list[str]) -> list[str]:
     more = len(problems) - _MAX_PROBLEMS
     return problems[:_MAX_PROBLEMS] + [f"there are {more:,} more such problems"] * (more > 0)
 
@@ -119,45 +120,45 @@ class _Reader:
         self.training: set[str] = set()  # the channels of training lines
         self.unusable: dict[str, int] = {}
 
-    def _time(self, given: Any, number: int, went_back: bool) -> None:
-        if (at := _keys.time(given, self.zone)) is None:
+    def _set_time(self, given: Any, number: int, went_back: bool) -> None:
+        if (at := parse_time(given, self.zone)) is None:
             raise TrackingError(
                 f"the timestamp {given!r:.40} on line {number} is neither Unix time nor ISO 8601; "
-                "write it as 2024-05-01T10:00:30, or give another --time-key"
+                "write it as 2024-05-01T10:00:30, or give `migrate jsonl` another --time-key"
             )
-        if at < _ELAPSED:
-            if self.resumes and went_back and at + self.earlier_attempts < self.at < _ELAPSED:
+        if at < ELAPSED:
+            if self.resumes and went_back and at + self.earlier_attempts < self.at < ELAPSED:
                 self.earlier_attempts = self.at - at
             at += self.earlier_attempts
         elif self.found.first is None:
             self.found.first = at
         self.at, self.found.timed = at, True
 
-    def _step(self, entry: dict[str, Any], kinds: tuple[str, ...], number: int) -> int:
+    def _take_step(self, entry: dict[str, Any], kinds: tuple[str, ...], number: int) -> int:
         if not (self.keys.step or self.keys.time):
             self.counted[kinds] += 1
             return self.counted[kinds]
-        given = _take(entry, self.keys.step)
+        given = _pop_first(entry, self.keys.step)
         if given is None and not self.keys.time:  # with neither, a channel would be one point
             return max(self.step, 0)
-        if (step := _keys.step(given)) is None and given is not None:
+        if (step := parse_step(given)) is None and given is not None:
             self.found.problems.append(
                 f"line {number} keeps its values, but not its step {given!r:.40}"
             )
         return NO_STEP if step is None else step
 
-    def _config(self, entry: dict[str, Any], number: int) -> None:
+    def _add_config(self, entry: dict[str, Any], number: int) -> None:
         for key in ("type", *self.keys.type):
-            if _keys.word(entry.get(key)) == "config":
+            if parse_word(entry.get(key)) == "config":
                 del entry[key]
         # A key that is called `time` may be a param here, though it is a date on other lines.
         clocks = tuple(
             key
             for key in self.keys.time
-            if key in _keys.STANDARD.time or _keys.time(entry.get(key), self.zone) is not None
+            if key in STANDARD.time or parse_time(entry.get(key), self.zone) is not None
         )
-        if (given := _take(entry, clocks)) is not None:
-            self._time(given, number, False)
+        if (given := _pop_first(entry, clocks)) is not None:
+            self._set_time(given, number, False)
         for key in _WRAPPERS:
             entry |= entry.pop(key) if isinstance(entry.get(key), dict) else {}
         entry.pop("step", None)
@@ -171,25 +172,25 @@ class _Reader:
     def _take_pair(self, entry: dict[str, Any]) -> dict[str, Any]:
         """Pops a line's name and value, if the log has one value to a line."""
         name, value = self.keys.name, self.keys.value
-        if name is None or value is None or _keys.is_blank(entry.get(name)):
+        if name is None or value is None or is_blank(entry.get(name)):
             return {}
         return {entry.pop(name).strip(): entry.pop(value, None)}
 
-    def line(self, entry: dict[str, Any], number: int) -> None:
-        if _keys.is_config(entry, self.keys.type):
-            self._config(entry, number)
+    def add_line(self, entry: dict[str, Any], number: int) -> None:
+        if is_config(entry, self.keys.type):
+            self._add_config(entry, number)
             return
-        words = (_keys.word(entry.pop(key, None)) for key in self.keys.type)
+        words = (parse_word(entry.pop(key, None)) for key in self.keys.type)
         kinds = tuple(dict.fromkeys(word for word in words if word not in ("", "train")))
         metric = self._take_pair(entry)
-        step = self._step(entry, (*kinds, *metric), number)
-        if (given := _take(entry, self.keys.time)) is not None:
-            self._time(given, number, NO_STEP < step < self.step)
+        step = self._take_step(entry, (*kinds, *metric), number)
+        if (given := _pop_first(entry, self.keys.time)) is not None:
+            self._set_time(given, number, NO_STEP < step < self.step)
         self.step = self.step if step == NO_STEP else step
-        values, points = dict(_flat(entry | metric)), self.found.points
+        values, points = dict(_flatten(entry | metric)), self.found.points
         for key, value in values.items():
             try:
-                name, x = _channel_name(kinds, key), float(value)
+                name, x = name_channel(kinds, key), float(value)
                 name = f"{name} (unprefixed)" if name != key and name in values else name
                 _channel.check_name(name)
             except (ValueError, TypeError, OverflowError):
@@ -201,17 +202,19 @@ class _Reader:
         if len(points) > MAX_CHANNELS:
             raise TrackingError(
                 f"by line {number} it has over {MAX_CHANNELS:,} channels, which is the limit; "
-                "remove the keys that are not metrics, or give another --type-key"
+                "remove the keys that are not metrics, or give `migrate jsonl` another --type-key"
             )
 
 
-def _falls(points: list[Point]) -> list[Point]:
+def _find_falls(points: list[Point]) -> list[Point]:
     """Returns the points whose step is lower than the one before."""
     stepped = [point for point in points if point.step != NO_STEP]
     return [b for a, b in itertools.pairwise(stepped) if b.step < a.step]
 
 
-def _split(points: list[Point], resumes: list[Point], since: int) -> tuple[list[Point], ...]:
+def _split_superseded(
+    points: list[Point], resumes: list[Point], since: int
+) -> tuple[list[Point], ...]:
     """Returns one channel's standing points, and those that resuming has superseded.
 
     As in a live run, a later attempt hides the steps that it logs again, and all after the step
@@ -219,7 +222,7 @@ def _split(points: list[Point], resumes: list[Point], since: int) -> tuple[list[
     """
     standing: list[Point] = []
     hidden: list[Point] = []
-    starts = sorted({point.line for point in (*resumes, *_falls(points))})
+    starts = sorted({point.line for point in (*resumes, *_find_falls(points))})
     pending, floor = list(resumes), math.inf
     redone: set[int] = set()
     attempt: set[int] = set()
@@ -249,22 +252,24 @@ def _set_aside_abandoned(found: Metrics, training: set[str]) -> None:
         return name in training and count > 1, count
 
     longest = found.points[leader := max(found.points, key=weight)]
-    resumes = _falls(longest)
+    resumes = _find_falls(longest)
     found.resumed = [point.line for point in resumes]
     for name, points in found.points.items():
-        found.points[name], found.superseded[name] = _split(points, resumes, longest[0].line)
+        found.points[name], found.superseded[name] = _split_superseded(
+            points, resumes, longest[0].line
+        )
     if (hidden := len(found.superseded[leader])) > len(found.points[leader]):
         found.problems.append(
             f"going back on line {found.resumed[0]} is read as resuming, which hides {hidden:,} of "
             f"the {len(longest):,} values of {leader!r:.60}; to keep them all, import it again "
-            "with --afresh --no-resumes"
+            "with `migrate jsonl --afresh --no-resumes`"
         )
 
 
 def read(
     entries: Iterable[Entry], keys: Keys, zone: datetime.tzinfo, *, resumes: bool = True
 ) -> Metrics:
-    """Reads lines by the keys that `_keys.choose` gave. It uses up the lines' objects.
+    """Reads lines by the keys that `choose_keys` gave. It uses up the lines' objects.
 
     Timestamps that give no zone are in `zone`. Unless `resumes`, no point is superseded.
     """
@@ -272,10 +277,10 @@ def read(
     found = reader.found
     for number, entry in entries:
         if isinstance(entry, dict):
-            reader.line(entry, number)
+            reader.add_line(entry, number)
         else:
             found.problems.append(f"line {number} {entry}, and was left out")
-    found.problems = _capped(found.problems) + _capped(
+    found.problems = _cap_problems(found.problems) + _cap_problems(
         [
             f"{key!r:.60} is no number, first on line {number}, and was left out"
             for key, number in reader.unusable.items()
@@ -284,3 +289,9 @@ def read(
     if resumes and found.points:
         _set_aside_abandoned(found, reader.training)
     return found
+
+
+def read_params(entries: Iterable[Entry], type_keys: tuple[str, ...]) -> dict[str, Any]:
+    """Returns what the config lines hold, with any times among it."""
+    configs = ((n, e) for n, e in entries if isinstance(e, dict) and is_config(e, type_keys))
+    return read(configs, Keys((), (), type_keys), datetime.UTC).params

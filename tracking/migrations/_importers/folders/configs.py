@@ -51,7 +51,7 @@ def _parse(path: Path) -> dict[Any, Any]:
     return config
 
 
-def _at(config: Any, path: str) -> Any:
+def _look_up(config: Any, path: str) -> Any:
     for key in path.split("."):
         if isinstance(config, list) and key.isdecimal() and int(key) < len(config):
             config = config[int(key)]
@@ -60,38 +60,41 @@ def _at(config: Any, path: str) -> Any:
     return config
 
 
-def _resolved(value: Any, config: dict[str, Any], hops: int = 0) -> Any:
+def _resolve_references(value: Any, config: dict[str, Any], hops: int = 0) -> Any:
     """Fills in Hydra's `${model.width}`. A call, such as `${oc.env:HOME}`, stays as text.
 
     So does a reference to a whole group, whose values are params already.
     """
     if isinstance(value, dict):
-        return {key: _resolved(item, config) for key, item in value.items()}
+        return {key: _resolve_references(item, config) for key, item in value.items()}
     if isinstance(value, list):
-        return [_resolved(item, config) for item in value]
+        return [_resolve_references(item, config) for item in value]
     if not isinstance(value, str) or hops > _MAX_HOPS:
         return value
 
     def target(reference: re.Match[str]) -> Any:
-        found = _at(config, reference[1])
+        found = _look_up(config, reference[1])
         return reference[0] if found is _MISSING or isinstance(found, dict) else found
 
     whole = _REFERENCE.fullmatch(value)
     filled = target(whole) if whole else _REFERENCE.sub(lambda m: f"{target(m)!s:.1000}", value)
     again = isinstance(filled, str) and filled != value and len(filled) < 1000
-    return _resolved(filled, config, hops + 1) if again else filled
+    return _resolve_references(filled, config, hops + 1) if again else filled
 
 
-def _merged(base: dict[Any, Any], over: dict[Any, Any]) -> dict[Any, Any]:
+def _merge_dicts(base: dict[Any, Any], over: dict[Any, Any]) -> dict[Any, Any]:
     both = (k for k in over if isinstance(over[k], dict) and isinstance(base.get(k), dict))
-    return base | over | {key: _merged(base[key], over[key]) for key in both}
+    return base | over | {key: _merge_dicts(base[key], over[key]) for key in both}
 
 
-def _in_order(group: Group) -> list[File]:
+def _order_configs(group: Group) -> list[File]:
     """Returns the configs to read. A later one wins: a deeper one, or one that a logger saved."""
-    own = sorted(group.of(names.CONFIG), key=lambda f: (len(f.path.parts), names.natural(f.path)))
+    own = sorted(
+        group.list_files(names.CONFIG),
+        key=lambda f: (len(f.path.parts), names.make_sort_key(f.path)),
+    )
     saved = [file for file in own if file.step_folder]
-    last = max((f.step_folder or f.path for f in saved), key=names.natural, default=None)
+    last = max((f.step_folder or f.path for f in saved), key=names.make_sort_key, default=None)
     return [
         *group.inherited,
         *(file for file in saved if file.step_folder == last),
@@ -103,7 +106,7 @@ def read(group: Group, problems: list[Problem]) -> tuple[dict[str, Any], list[Pa
     """Returns the params in a run's configs, and the files that gave them."""
     found: dict[str, Any] = {}
     used, room = [], _MAX_BYTES
-    for path in (file.path for file in _in_order(group)):
+    for path in (file.path for file in _order_configs(group)):
         try:
             config = _parse(path)
         except (ValueError, OSError, RecursionError) as error:
@@ -118,13 +121,13 @@ def read(group: Group, problems: list[Problem]) -> tuple[dict[str, Any], list[Pa
             except ValueError as error:
                 problems.append(Problem(path, f"the param {key!r:.60} was left out: {error}"))
         if path.suffix != ".json":  # a reference to a secret must not copy it to another name
-            kept = _resolved(kept, hide_in_value(kept, ()))
-        found = _merged(found, kept)
+            kept = _resolve_references(kept, hide_in_value(kept, ()))
+        found = _merge_dicts(found, kept)
         used += [path] * bool(kept)
     return found, used
 
 
-def combined(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def combine_params(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Returns a config with the `given` params laid over it. `model.width` reaches into `model`.
 
     A value that is displaced, or that the arena would misread, moves to `config_NAME`. A given
@@ -141,10 +144,10 @@ def combined(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
                 params[f"config_{name}"] = value
     for name, value in sorted(given.items(), key=lambda item: item[1] is None):
         outer, _, key = name.rpartition(".")
-        holder = _at(params, outer) if outer and name not in params else None
+        holder = _look_up(params, outer) if outer and name not in params else None
         holder, key = (holder, key) if isinstance(holder, dict) else (params, name)
         if key in holder and holder[key] != value:
-            shown = hidden[name] if name in hidden else _at(hidden, name)
+            shown = hidden[name] if name in hidden else _look_up(hidden, name)
             secret = shown is not _MISSING and repr(shown) != repr(holder[key])
             unwanted = value is None and name not in _TYPES
             if not (

@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 from ...._errors import TrackingError
 from ...._store import layout
-from ..._log_readers import keys
+from ..._log_readers import EVENTS, NAMED, TRAINER, keys
 from ..._reports import Problem
 from . import names, options, unread
-from .names import CONFIG, EVENTS, ONNX, TORCH
+from .names import CONFIG, ONNX, TORCH
 from .options import Choice
 
 SB3_WEIGHTS = "policy.pth"  # in each .zip that Stable-Baselines3 saves
@@ -54,11 +54,12 @@ class Group:
     folders: list[Path] = field(default_factory=list)
     inherited: list[File] = field(default_factory=list)
 
-    def of(self, *kinds: str) -> list[File]:
+    def list_files(self, *kinds: str) -> list[File]:
         return [file for file in self.files if file.kind in kinds]
 
+    @property
     def kinds(self) -> set[str]:
-        """Returns its kinds of log, and TORCH if it has checkpoints of any kind."""
+        """Its kinds of log, and TORCH if it has checkpoints of any kind."""
         found = {TORCH if file.kind == ONNX else file.kind for file in self.files}
         return found - {CONFIG, names.IGNORED}
 
@@ -77,7 +78,7 @@ def _classify_files(paths: list[Path], choice: Choice, reasons: dict[Path, str])
     for path in paths:
         if path.exists() and not path.is_file():  # a broken link goes on, to be reported
             continue
-        kind, reason = names.kind(path, choice.checkpoints), None
+        kind, reason = names.classify_file(path, choice.checkpoints), None
         if kind and path.suffix.lower() == ".zip" and path.exists():
             if SB3_WEIGHTS not in (inside := _list_zip(path)):
                 saved = any(Path(name).name in ("data", "data.pkl") for name in inside)
@@ -88,7 +89,7 @@ def _classify_files(paths: list[Path], choice: Choice, reasons: dict[Path, str])
             if is_config and options.is_matched(path, configs):
                 kind = CONFIG
             elif reason != unread.LOG and options.is_matched(path, logs):
-                kind = names.NAMED
+                kind = NAMED
         if kind:
             yield File(path, kind)
         elif reason and (reason != unread.CHECKPOINT or choice.checkpoints == "*"):
@@ -124,53 +125,53 @@ def _walk(root: Path, problems: list[Problem]) -> Iterator[tuple[Path, list[Path
     for top, subfolders, entries in os.walk(root, onerror=unreadable, followlinks=True):
         folder = Path(top)
         subfolders[:] = [name for name in sorted(subfolders) if is_searched(folder / name)]
-        yield folder, sorted((folder / n for n in entries if n[0] != "."), key=names.natural)
+        yield folder, sorted((folder / n for n in entries if n[0] != "."), key=names.make_sort_key)
 
 
-def _writers(files: list[File]) -> set[tuple[str, ...]]:
+def _list_writers(files: list[File]) -> set[tuple[str, ...]]:
     """Returns the hosts and process ids in names such as `events.out.tfevents.TIME.HOST.PID.N`."""
     ends = (file.path.name.partition("tfevents.")[2].split(".")[1:] for file in files)
     return {tuple(end[:-1] if end[-1].isdecimal() else end) for end in ends if end}
 
 
-def _main_writer(folder: Path, root: Path, tree: dict[Path, list[File]]) -> Path:
+def _find_main_writer(folder: Path, root: Path, tree: dict[Path, list[File]]) -> Path:
     """Returns the folder whose log an event-only subfolder is part of, or else `folder`.
 
     `add_scalars` and `add_hparams` make such subfolders, and Keras makes `train` and `validation`.
     """
-    if folder == root or {file.kind for file in tree[folder]} - {names.NAMED} != {EVENTS}:
+    if folder == root or {file.kind for file in tree[folder]} - {NAMED} != {EVENTS}:
         return folder
     for above in folder.parents[: len(folder.parts) - len(root.parts)]:
-        if _writers(tree[above]) & _writers(tree[folder]):
-            return _main_writer(above, root, tree)
+        if _list_writers(tree[above]) & _list_writers(tree[folder]):
+            return _find_main_writer(above, root, tree)
     return folder.parent if folder.name.lower() in _SPLITS else folder
 
 
 def _is_one_save(folder: Path, files: list[File]) -> bool:
     """Tells by all the files under a folder whether it is one checkpoint, or a run such as `0`."""
-    if any(file.kind in {*names.LOGS} - {names.TRAINER, names.NAMED} for file in files):
+    if any(file.kind in {*names.LOGS} - {TRAINER, NAMED} for file in files):
         return False
     saved = names.parse(file.path.name for file in files if file.kind in (TORCH, ONNX))
     numbers = {tuple(name.counters.values()) for name in saved.values()}
-    return numbers <= {(), tuple(names.folder_counters(folder).values())}
+    return numbers <= {(), tuple(names.parse_folder_counters(folder).values())}
 
 
-def _by_home(root: Path, tree: dict[Path, list[File]]) -> dict[Path, Group]:
+def _group_by_home(root: Path, tree: dict[Path, list[File]]) -> dict[Path, Group]:
     """Gives each file to its nearest folder that is not named for what it holds, as `logs` is."""
     groups, under = dict[Path, Group](), defaultdict[Path, list[File]](list)
     for folder, files in tree.items():
         for above in (folder, *folder.parents[: len(folder.parts) - len(root.parts)]):
             under[above] += files
-    saves = {f for f in tree if names.folder_counters(f) and _is_one_save(f, under[f])}
+    saves = {f for f in tree if names.parse_folder_counters(f) and _is_one_save(f, under[f])}
     for folder, files in tree.items():
         if not files:
             continue
-        home = main = _main_writer(folder, root, tree)
+        home = main = _find_main_writer(folder, root, tree)
         prefix, step_folder = "/".join(folder.relative_to(main).parts), None
         while home != root:
             if home in saves:
                 step_folder = step_folder or home
-            elif names.own_words(home.name) or not names.words(home.name):
+            elif names.list_own_words(home.name) or not names.split_words(home.name):
                 break
             home = home.parent
         if home in saves and not step_folder:
@@ -187,19 +188,19 @@ def are_complements(groups: list[Group]) -> bool:
     A log that the user named counts only in a group that has nothing else, so that naming it does
     not take a run apart.
     """
-    kinds = [kind for group in groups for kind in group.kinds() - {names.NAMED} or group.kinds()]
+    kinds = [kind for group in groups for kind in group.kinds - {NAMED} or group.kinds]
     return len(kinds) == len(set(kinds))
 
 
 def list_names(folder: Path, attempts: bool = True) -> list[tuple[str, ...]]:
     """Returns the words of each part of a path that may tell one run from another."""
     parts = (part for part in folder.parts if attempts or not ATTEMPT.fullmatch(part))
-    return list(filter(None, map(names.own_words, parts)))
+    return list(filter(None, map(names.list_own_words, parts)))
 
 
 def _join(members: list[Group], groups: dict[Path, Group]) -> None:
     """Makes one group of several. Its home is that of the checkpoints, or else of the logs."""
-    main = min(members, key=lambda group: (TORCH not in group.kinds(), not group.kinds()))
+    main = min(members, key=lambda group: (TORCH not in group.kinds, not group.kinds))
     for other in members:
         if other is not main:
             main.files += other.files
@@ -219,7 +220,7 @@ def _join_parallel(groups: dict[Path, Group]) -> None:
 
 def _is_attempt(group: Group, above: Path) -> bool:
     parts = group.home.relative_to(above).parts
-    return all(ATTEMPT.fullmatch(part) or not names.own_words(part) for part in parts)
+    return all(ATTEMPT.fullmatch(part) or not names.list_own_words(part) for part in parts)
 
 
 def _is_config_of(inner: Group, group: Group, choice: Choice) -> bool:
@@ -235,11 +236,11 @@ def _is_config_of(inner: Group, group: Group, choice: Choice) -> bool:
 
 def _are_rivals(groups: list[Group], choice: Choice) -> bool:
     """Tells `checkpoints/a` and `logs/b`, which are two runs unless an import has joined them."""
-    listed = [g for g in groups if g.kinds() and not names.own_words(g.home.parent.name)]
+    listed = [g for g in groups if g.kinds and not names.list_own_words(g.home.parent.name)]
     for saved, logged in itertools.permutations(listed, 2):
-        ours, theirs = (names.own_words(group.home.name) for group in (saved, logged))
+        ours, theirs = (names.list_own_words(group.home.name) for group in (saved, logged))
         alike = ours == theirs[: len(ours)] or ATTEMPT.fullmatch(logged.home.name)
-        if TORCH in saved.kinds() and not alike:
+        if TORCH in saved.kinds and not alike:
             runs = choice.find_runs([saved.home, logged.home])
             joined = (run for run in runs if run.origin.get("kind"))
             if not any(run.has_read(file.path) for run in joined for file in logged.files):
@@ -255,20 +256,20 @@ def _join_nested(groups: dict[Path, Group], choice: Choice) -> None:
             under[above].append(home)
     for home in sorted(groups, key=lambda home: -len(home.parts)):
         group, inner = groups[home], [groups[other] for other in under[home] if other in groups]
-        if TORCH in group.kinds():
-            if any(TORCH in other.kinds() for other in inner):
+        if TORCH in group.kinds:
+            if any(TORCH in other.kinds for other in inner):
                 continue
             attempts = [other for other in inner if _is_attempt(other, home)]
             _join([group, *attempts], groups)
             inner = [other for other in inner if other.home in groups]
-        has_runs = any(other.kinds() for other in inner)
-        if group.kinds() and (TORCH in group.kinds() or not has_runs):
-            runs = [other.home for other in inner if other.kinds()]
-            outside = [o for o in inner if not (o.kinds() or any(map(o.home.is_relative_to, runs)))]
+        has_runs = any(other.kinds for other in inner)
+        if group.kinds and (TORCH in group.kinds or not has_runs):
+            runs = [other.home for other in inner if other.kinds]
+            outside = [o for o in inner if not (o.kinds or any(map(o.home.is_relative_to, runs)))]
             _join([group, *(o for o in outside if _is_config_of(o, group, choice))], groups)
             inner = [other for other in inner if other.home in groups]
-        inner = [other for other in inner if other.kinds() or _is_attempt(other, home)]
-        configured = sum(bool(other.of(CONFIG)) for other in inner if other.kinds())
+        inner = [other for other in inner if other.kinds or _is_attempt(other, home)]
+        configured = sum(bool(other.list_files(CONFIG)) for other in inner if other.kinds)
         fit = configured < 2 and has_runs and are_complements([group, *inner])
         if fit and not _are_rivals([other for other in inner if other.home.parent != home], choice):
             _join([group, *inner], groups)
@@ -300,11 +301,11 @@ def find(
         for folder, paths in _walk(root, problems)
     }
     _check_globs(root, [file for files in tree.values() for file in files], choice)
-    groups = _by_home(root, tree)
-    configs = {home: group.of(CONFIG) for home, group in groups.items()}
+    groups = _group_by_home(root, tree)
+    configs = {home: group.list_files(CONFIG) for home, group in groups.items()}
     _join_parallel(groups)
     _join_nested(groups, choice)
-    owned = {file for group in groups.values() if TORCH in group.kinds() for file in group.files}
+    owned = {file for group in groups.values() if TORCH in group.kinds for file in group.files}
     for group in groups.values():
         globs = choice.find_globs(options.CONFIGS, group.home)
         above = itertools.chain(*(configs.get(home, ()) for home in reversed(group.home.parents)))
@@ -313,4 +314,4 @@ def find(
         )
         group.inherited = [file for file in shared if file not in group.files]
         group.folders = list(dict.fromkeys(group.folders))
-    return sorted(groups.values(), key=lambda group: names.natural(group.home))
+    return sorted(groups.values(), key=lambda group: names.make_sort_key(group.home))

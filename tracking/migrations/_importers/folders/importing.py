@@ -1,4 +1,4 @@
-"""`migrations.folders`: checks its options, finds the runs, and imports each."""
+"""`migrations.folders` and `jsonl`: check their options, find the runs, and import each."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ from ...._errors import TrackingError
 from ...._store import codec, layout
 from ...._store.secrets import redaction
 from ...._support.params import simplified
-from ..._reports import Problem, Report, each, importing, source_folder
-from . import identity, options, sharing
-from .following import import_series
-from .updates import Call
+from ..._log_readers import JSONL, keys
+from ..._reports import Problem, Report, show_progress
+from ..job import resolve_folder, start_import
+from . import following, options, sharing
+from .finding import Group
+from .options import Call
+from .series import Series
 
 
-def _checked_params(params: Any) -> dict[str, Any]:
+def _check_params(params: Any) -> dict[str, Any]:
     if not isinstance(params := simplified(params) or {}, Mapping):
         raise TrackingError(f"params must be a dict, not a {type(params).__name__}.")
     if not all(isinstance(name, str) for name in params):
@@ -25,12 +28,52 @@ def _checked_params(params: Any) -> dict[str, Any]:
     return codec.loads(codec.dumps(params, "params", max_bytes=redaction.MAX_BYTES // 4))
 
 
-def _once_each(problems: list[Problem]) -> list[Problem]:
+def _drop_repeats(problems: list[Problem]) -> list[Problem]:
     """Drops repeats: of a file that several runs share, and of the advice to install an extra."""
     firsts: dict[object, Problem] = {}
     for problem in problems:
         firsts.setdefault(problem.reason if "pip install" in problem.reason else problem, problem)
     return list(firsts.values())
+
+
+def _find_runs(
+    call: Call, problems: list[Problem], file: Path | None
+) -> list[tuple[Group, Series]]:
+    """Returns the files of each run, or of the one that has `file`. Raises if there are none."""
+    root = call.root
+    if call.jsonl:
+        found = sharing.find_runs(root, call.choice, [], only_jsonl=True)
+        if found := [
+            r for r in found if any(file in (None, f.path) for f in r[0].list_files(JSONL))
+        ]:
+            return found
+        raise TrackingError(
+            f"There is no metrics.jsonl at or under {root}; give the folder of your runs."
+        )
+    if found := sharing.find_runs(root, call.choice, problems, only_jsonl=False):
+        return found
+    unread = ", ".join(os.path.relpath(problem.path, root) for problem in problems[:10])
+    raise TrackingError(
+        f"There are no checkpoints or logs that eelo reads at or under {root}"
+        + (f" (not read: {unread})" if unread else "")
+        + "; it reads .pt, .pth, .ckpt, .safetensors, .onnx, TensorBoard's events, metrics.csv "
+        "and metrics.jsonl; name others with --checkpoints '*.SUFFIX' or --logs NAME."
+    )
+
+
+def _import_runs(call: Call, dry_run: bool, progress: bool, file: Path | None = None) -> Report:
+    problems, claimed = list[Problem](), set[Path]()
+    # With no store there is nothing to recall, and a mistake should not make one.
+    found = [] if layout.root().exists() else _find_runs(call, problems, file)
+    with start_import(dry_run) as job:
+        call.choice.recall_imports(r for r in job.earlier if not (r.is_deleted and call.afresh))
+        found = found or _find_runs(call, problems, file)
+        job.report.problems += problems
+        for group, saved in show_progress(found, "Imported", progress):
+            with job.attempt(following.make_label(group, saved, call.root)):
+                following.import_series(group, saved, call, job, claimed)
+    job.report.problems = _drop_repeats(job.report.problems)
+    return job.report
 
 
 def folders(
@@ -118,38 +161,74 @@ def folders(
             raise TrackingError(f"{argument} must be a string, not {text!r:.60}.")
     if not isinstance(checkpoints, str) or not Path(checkpoints).parts:
         raise TrackingError(f"checkpoints must be a glob such as '*.pt', not {checkpoints!r:.60}.")
-    root, problems = source_folder(source), list[Problem]()
     given = {
         options.LOGS: options.list_texts("logs", logs),
         options.CONFIGS: options.list_texts("configs", configs),
         options.STEP_COLUMNS: options.list_texts("step_column", step_column),
     }
     choice = options.Choice(checkpoints, given, bool(one_run))
-    call = Call(
-        root,
-        description,
-        _checked_params(params),
-        weights,
-        strip,
-        allow_pickle,
-        resumed,
-        afresh,
-        choice,
-    )
-    choice.recall_imports(layout.root(), deleted_too=not afresh)
-    if not (found := sharing.find_runs(root, choice, problems)):
-        unread = ", ".join(os.path.relpath(problem.path, root) for problem in problems[:10])
-        raise TrackingError(
-            f"There are no checkpoints or logs that eelo reads at or under {root}"
-            + (f" (not read: {unread})" if unread else "")
-            + "; it reads .pt, .pth, .ckpt, .safetensors, .onnx, TensorBoard's events, metrics.csv "
-            "and metrics.jsonl; name others with --checkpoints '*.SUFFIX' or --logs NAME."
-        )
-    with importing(dry_run) as job:
-        job.report.problems += problems
-        claimed = set[Path]()
-        for group, saved in each(found, "Imported", progress):
-            with job.attempt(identity.make_label(group, saved, root)):
-                import_series(group, saved, call, job, claimed)
-    job.report.problems = _once_each(job.report.problems)
-    return job.report
+    reading = _check_params(params), weights, strip, allow_pickle
+    call = Call(resolve_folder(source), choice, resumed, afresh, description, *reading)
+    return _import_runs(call, dry_run, progress)
+
+
+def jsonl(
+    source: str | os.PathLike[str],
+    *,
+    step_key: str | None = None,
+    time_key: str | None = None,
+    type_key: str | None = None,
+    resumes: bool = True,
+    timezone: str = "UTC",
+    resumed: bool | None = None,
+    afresh: bool = False,
+    dry_run: bool = False,
+    progress: bool = True,
+) -> Report:
+    """Imports each folder that holds a `metrics.jsonl`, as one run, without its checkpoints.
+
+    The run is the one that `folders` makes, and either call goes on with the other's runs.
+    A `config` line gives the run's params, and each other number is a record in a `mean` channel. A
+    file that goes back to an earlier step has resumed, and its abandoned records are hidden. A
+    later import adds the lines that a file has gained. A folder that has moved is imported as
+    another run.
+
+    Args:
+        source: A folder to search, at any depth, or one `metrics.jsonl`. It is only read.
+        step_key: The key of a line's step. None looks for `step`, `iter`, `epoch` and the like, and
+            `""` uses no key. A run remembers the keys that were named for it.
+        time_key: The key of a line's date, or of its seconds since the start. None looks for
+            `timestamp` and the like, and `""` uses no key.
+        type_key: The key that tells sorts of line apart, so that `loss` on a `val` line becomes
+            `val/loss`. None looks for `type`, `split`, `phase` and `mode`, and `""` uses no key.
+        resumes: Whether going back to an earlier step means that training resumed. If not, no
+            record is hidden, and the run remembers that.
+        timezone: The zone of timestamps that give none, such as `"Europe/London"`.
+        resumed: What it means if a file has another config, or starts again, since it was last
+            imported. It is as in `folders`.
+        afresh: Whether to read runs that were imported before as if they were new, with this call's
+            keys and timezone. Each keeps its name, and whatever has been added to it since. One
+            that is in the trash is imported as a new run.
+        dry_run: Whether only to report what would be done.
+        progress: Whether to show progress.
+
+    Returns:
+        What became of each run, with the keys that were chosen in `notes`. One that cannot be
+        imported is in `failed`, and the rest go on.
+
+    Raises:
+        TrackingError: There is no `metrics.jsonl` at or under `source`, or the timezone is unknown.
+    """
+    roles = {"step": step_key, "time": time_key, "type": type_key}
+    named: dict[str, Any] = {role: key for role, key in roles.items() if key is not None}
+    used = [key for key in named.values() if key != ""]
+    if not all(isinstance(key, str) for key in used) or len(set(used)) < len(used):
+        raise TrackingError(f"The step, time and type keys must be different names, not {used}.")
+    named |= {} if resumes else {"resumes": False}
+    keys.find_zone(timezone)
+    given = Path(source).expanduser()
+    is_file = given.name == "metrics.jsonl" and given.is_file()
+    root = resolve_folder(given.parent if is_file else given)
+    choice = options.Choice("*", {option: [] for option in options.NAMING}, one_run=False)
+    call = Call(root, choice, resumed, afresh, jsonl=keys.Options((), named, timezone))
+    return _import_runs(call, dry_run, progress, root / given.name if is_file else None)

@@ -9,18 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..._log_readers import FORMATS
+
 TORCH, ONNX, CONFIG = "torch", "onnx", "config"
 IGNORED = "ignored"  # a checkpoint by its suffix, but an optimizer or the like by its name
-EVENTS, WANDB, JSONL, CSV, TRAINER = "events", "wandb", "jsonl", "csv", "trainer"
-NAMED = "named"  # a table of any other name, which the user has said is a log
-LOGS = (EVENTS, WANDB, JSONL, CSV, TRAINER, NAMED)  # in the order that they are read
+LOGS = tuple(FORMATS)
 
 _KINDS = {
-    EVENTS: r".*tfevents.*(?<!\.profile-empty)(?<!\.gz)",
-    WANDB: r"wandb-history\.jsonl",
-    JSONL: r"metrics\.jsonl",
-    CSV: r"(metrics|progress)\.csv",
-    TRAINER: r"trainer_state\.json",
+    **{kind: form.pattern for kind, form in FORMATS.items()},
     CONFIG: r"((train|training|run|model|experiment)[_-])?"
     r"(config|cfg|hparams|hyperparameters|params|args)\.(json|ya?ml)",
     ONNX: r".+\.onnx",
@@ -73,7 +69,7 @@ _GROUPED = re.compile(
 )
 
 
-def kind(path: Path, pattern: str) -> str | None:
+def classify_file(path: Path, pattern: str) -> str | None:
     """Returns the kind of file that a name suggests, or None for one that is not imported.
 
     The user's glob of checkpoints can name another suffix, or a word that would be ignored.
@@ -92,17 +88,17 @@ def is_config(path: Path) -> bool:
     return bool(re.fullmatch(_KINDS[CONFIG], path.name.lower()))
 
 
-def words(name: str) -> list[str]:
+def split_words(name: str) -> list[str]:
     """Splits a name at punctuation, other than a decimal point."""
     return re.findall(r"(?:[^\W_]|(?<=\d)\.(?=\d))+", _MINUS_ONE.sub("latest", name.lower()))
 
 
-def own_words(name: str) -> tuple[str, ...]:
+def list_own_words(name: str) -> tuple[str, ...]:
     """Returns the words of a name that may tell one run from another: `a` of `a_logs`."""
-    return tuple(word for word in words(name) if word not in _ROLES)
+    return tuple(word for word in split_words(name) if word not in _ROLES)
 
 
-def natural(path: Path) -> list[Any]:
+def make_sort_key(path: Path) -> list[Any]:
     """A sort key that puts `9` before `10`."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
 
@@ -114,14 +110,14 @@ def is_not_weights(name: str) -> bool:
 
 def _is_ignored(name: str) -> bool:
     rest = re.sub(r"temp(=|[_-]\d+\.\d)", "", name.lower())  # a temperature
-    return is_not_weights(name) or not {"temp", "tmp"}.isdisjoint(words(rest))
+    return is_not_weights(name) or not {"temp", "tmp"}.isdisjoint(split_words(rest))
 
 
 def is_copy(name: str) -> bool:
-    return not _COPIES.isdisjoint(words(name))
+    return not _COPIES.isdisjoint(split_words(name))
 
 
-def _value(number: re.Match[str]) -> int:
+def _parse_count(number: re.Match[str]) -> int:
     if number.re is _INITIAL:
         return 0
     digits, unit = number[1].replace(",", ""), number[2] or "0"
@@ -129,7 +125,7 @@ def _value(number: re.Match[str]) -> int:
     return round(float(digits) * scale) if "." in digits else int(digits) * scale
 
 
-def _with_commas(stems: dict[str, str]) -> dict[str, str]:
+def _join_thousands(stems: dict[str, str]) -> dict[str, str]:
     """Writes `100_000` as `100,000`, where the names show that it is not two numbers.
 
     It follows `step`, or ends in `_000` in some name. And it does not count up in ones, as the
@@ -149,11 +145,15 @@ def _with_commas(stems: dict[str, str]) -> dict[str, str]:
     return joined
 
 
-def _without_ids(stems: dict[str, str]) -> dict[str, str]:
+def _blank_ids(stems: dict[str, str]) -> dict[str, str]:
     """Blanks seeds and hashes. A hash of digits alone is known by those in its place elsewhere."""
 
     def place(word: re.Match[str]) -> tuple[int, int, int]:
-        return len(words(word.string[: word.start()])), len(word[0]), len(words(word.string))
+        return (
+            len(split_words(word.string[: word.start()])),
+            len(word[0]),
+            len(split_words(word.string)),
+        )
 
     found = (word for stem in stems.values() for word in _HEX.finditer(stem))
     hashes = {place(word) for word in found if re.search(r"\d[a-f]", word[0])}
@@ -164,12 +164,12 @@ def _without_ids(stems: dict[str, str]) -> dict[str, str]:
     return {name: _SEED.sub(blank, _HEX.sub(blank, stem)) for name, stem in stems.items()}
 
 
-def _stem(name: str) -> str:
+def _find_stem(name: str) -> str:
     whole = SHARD.sub("", _MINUS_ONE.sub("latest", name.lower()))
     return _DATE.sub("", RANK.sub("", _SUFFIX.sub("", whole)))
 
 
-def _labelled(text: str) -> dict[str, re.Match[str]]:
+def _find_labelled_counters(text: str) -> dict[str, re.Match[str]]:
     """Finds the numbers that say what they count, as in `epoch=3-step=100` or `100_steps`."""
     found = {}
     for counter, label in _COUNTERS.items():
@@ -179,20 +179,22 @@ def _labelled(text: str) -> dict[str, re.Match[str]]:
     return found
 
 
-def folder_counters(folder: Path) -> dict[str, int]:
+def parse_folder_counters(folder: Path) -> dict[str, int]:
     """Returns the counters in a name such as `checkpoint-100` or `epoch_3`, if that is all it has.
 
     A number alone counts only in a folder such as `checkpoints`, as Hydra numbers its jobs.
     """
     text = _INITIAL.sub("0", _MINUS_ONE.sub("latest", folder.name.lower()).removesuffix(".ckpt"))
-    text = _with_commas({text: text})[text]
-    found = _labelled(text)
+    text = _join_thousands({text: text})[text]
+    found = _find_labelled_counters(text)
     if not found and (number := re.search(_NUMBER, text)):
-        rest = words(text.replace(number[0], " ")) or words(folder.parent.name)[-1:]
+        rest = split_words(text.replace(number[0], " ")) or split_words(folder.parent.name)[-1:]
         found = {"number": number} if rest and set(rest) <= set(_SAVES.split()) else {}
     for number in found.values():
         text = text.replace(number[0], " ")
-    return {} if own_words(text) else {key: _value(number) for key, number in found.items()}
+    return (
+        {} if list_own_words(text) else {key: _parse_count(number) for key, number in found.items()}
+    )
 
 
 @dataclass(frozen=True)
@@ -217,8 +219,8 @@ class Name:
         """Returns `series` less any score, or "" for a name such as `agent` or `Pong_1/Pong`."""
         bare = rf"|(?:^|-){_SCORE}(?=-|$)" if self.copy else ""
         lone = r"|^\d+\.\d+(?=-|$)" if self.copy or self.counters else ""
-        rest = words(_drop_scores(self.series, bare + lone))
-        is_zoos = re.fullmatch(r".+_\d+", folder.name) and rest == words(folder.name)[:-1]
+        rest = split_words(_drop_scores(self.series, bare + lone))
+        is_zoos = re.fullmatch(r".+_\d+", folder.name) and rest == split_words(folder.name)[:-1]
         return "" if is_zoos or _ANY_AGENT.issuperset(rest) else "-".join(rest)
 
 
@@ -226,7 +228,7 @@ def _drop_scores(series: str, also: str = "") -> str:
     return re.sub(rf"(?:^|-){_SCORE}-?\d[\d.]*(?=-|$){also}", "", series).strip("-")
 
 
-def _unlabelled(stems: list[str]) -> list[dict[str, re.Match[str]]]:
+def _pick_unlabelled_step(stems: list[str]) -> list[dict[str, re.Match[str]]]:
     """Picks the number that is the step, in names that differ only in their numbers."""
     rows = [list(re.finditer(_NUMBER, stem)) for stem in stems]
 
@@ -240,17 +242,17 @@ def _unlabelled(stems: list[str]) -> list[dict[str, re.Match[str]]]:
     return [{"number": row[best]} if best is not None and merit(best)[0] else {} for row in rows]
 
 
-def _series(stem: str, numbers: Iterable[re.Match[str]]) -> str:
+def _name_series(stem: str, numbers: Iterable[re.Match[str]]) -> str:
     spans = [number.span() for number in numbers] or [(len(stem), len(stem))]
     before, after = stem[: min(spans)[0]], stem[max(spans)[1] :]
     # A number after the step is a score, as in `100-val_loss=0.3`, unless it is a seed.
     kept = _SEED.findall(after) if re.search(r"\d", after) else [after]
-    return "-".join(own_words(" ".join([before, *kept])))
+    return "-".join(list_own_words(" ".join([before, *kept])))
 
 
 def _find_tail(plain: str, numbers: Iterable[re.Match[str]]) -> str:
     after = plain[max((number.end() for number in numbers), default=len(plain)) :]
-    return _drop_scores("-".join(own_words(after))) if re.search(r"\d", after) else ""
+    return _drop_scores("-".join(list_own_words(after))) if re.search(r"\d", after) else ""
 
 
 def _find_date(name: str) -> str:
@@ -259,14 +261,16 @@ def _find_date(name: str) -> str:
 
 def parse(file_names: Iterable[str]) -> dict[str, Name]:
     """Reads the names of one run's checkpoints, which together show which number is the step."""
-    stems = _with_commas({name: _stem(name) for name in file_names})
-    numbers = {name: _labelled(stem) for name, stem in stems.items()}
-    alike, plain, initial = defaultdict(list), _without_ids(stems), set()
+    stems = _join_thousands({name: _find_stem(name) for name in file_names})
+    numbers = {name: _find_labelled_counters(stem) for name, stem in stems.items()}
+    alike, plain, initial = defaultdict(list), _blank_ids(stems), set()
     for name, stem in plain.items():
         if not numbers[name]:
             alike[re.sub(rf"{_NUMBER}|\d+", "#", " ".join(stem.split()))].append(name)
     for group in alike.values():
-        for name, found in zip(group, _unlabelled([plain[name] for name in group]), strict=True):
+        for name, found in zip(
+            group, _pick_unlabelled_step([plain[name] for name in group]), strict=True
+        ):
             numbers[name], number = found, found.get("number")
             word = _INITIAL.search(stems[name])  # as in `net_64_init`, but not `zero_init_100`
             if word and (not number or (len(group) == 1 and number.end() <= word.start())):
@@ -274,8 +278,8 @@ def parse(file_names: Iterable[str]) -> dict[str, Name]:
                 initial.add(name)
     return {
         name: Name(
-            {counter: _value(number) for counter, number in numbers[name].items()},
-            _series(stem, numbers[name].values()),
+            {counter: _parse_count(number) for counter, number in numbers[name].items()},
+            _name_series(stem, numbers[name].values()),
             is_copy(stem) or name in initial,
             _find_tail(plain[name], numbers[name].values()),
             _find_date(name),

@@ -1,4 +1,4 @@
-"""The options that say which files to read, and what earlier imports remember of them."""
+"""An import's options, and what the runs of earlier imports remember of them."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ...._errors import TrackingError
-from ...._store import layout
-from ...._store.runs import catalog
-from ..._reports import Earlier
+from ..._log_readers.keys import Options
+from ..job import Earlier
 
 LOGS, CONFIGS, STEP_COLUMNS = "logs", "configs", "step_columns"  # as a run's `_imported` has them
+NAMING = (LOGS, CONFIGS, STEP_COLUMNS)
 
 
 @dataclass
@@ -32,14 +32,13 @@ class Choice:
     _by_path: dict[Path, list[Earlier]] = field(default_factory=lambda: defaultdict(list))
     _by_named: dict[Path, list[Earlier]] = field(default_factory=lambda: defaultdict(list))
 
-    def recall_imports(self, store: Path, deleted_too: bool) -> None:
-        """Reads where the store's runs came from."""
-        for shelf in [store / "runs"] + [store / layout.TRASH] * deleted_too:
-            for name, info in catalog.scan(shelf, warn=False).items():
-                if (run := Earlier(shelf / name, info)).origin.get("from") == "folders":
-                    self._by_path[Path(str(run.origin.get("path")))].append(run)
-                    for folder in run.origin.get("named_in", []):
-                        self._by_named[Path(folder)].append(run)
+    def recall_imports(self, earlier: Iterable[Earlier]) -> None:
+        """Notes where some of the store's runs came from."""
+        for run in earlier:
+            if run.is_of_jsonl or run.origin.get("from") == "folders":
+                self._by_path[run.home].append(run)
+                for folder in run.origin.get("named_in", []):
+                    self._by_named[Path(folder)].append(run)
 
     def find_runs(self, folders: Iterable[Path]) -> list[Earlier]:
         """Returns the runs that were made of any of some folders."""
@@ -56,6 +55,39 @@ class Choice:
         """Returns the globs of LOGS or CONFIGS that hold in a folder."""
         runs = (run for above in (folder, *folder.parents) for run in self._by_named.get(above, []))
         return self.add_remembered(option, (run.origin for run in runs))
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments of `folders` or `jsonl`. Only the latter gives `jsonl`, which is its keys."""
+
+    root: Path
+    choice: Choice
+    resumed: bool | None
+    afresh: bool
+    description: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    weights: str | None = None
+    strip: str | None = None
+    allow_pickle: bool = False
+    jsonl: Options | None = None
+
+
+def recall_keys(origin: dict[str, Any]) -> dict[str, Any]:
+    """Returns how a run's metrics.jsonl is read, as its `_imported` has that."""
+    named = origin.get("options", None if origin.get("from") == "jsonl" else {})
+    return {"options": named, "timezone": origin.get("timezone", "UTC")}
+
+
+def refuse_other_keys(origin: dict[str, Any], asked: Options) -> None:
+    """Raises if a call asks for another reading of a metrics.jsonl than its run has had."""
+    named, zone = recall_keys(origin).values()
+    if zone != asked.timezone:
+        raise TrackingError(f"it was imported with the timezone {zone}; give that, or add --afresh")
+    for role, key in (asked.named or {}).items():
+        if (named or {}).get(role) != key:
+            flag = "--no-resumes" if role == "resumes" else f"--{role}-key {key!r}"
+            raise TrackingError(f"it was imported without {flag}; add --afresh to read it that way")
 
 
 def list_texts(argument: str, value: str | Sequence[str] | None) -> list[str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ....stats._channel import NO_STEP
+from ..._log_readers import EVENTS
 from ..._log_readers.metrics import Metrics
 from . import names, series, snapshots
 from .finding import Group
@@ -24,7 +25,7 @@ _PAUSE, _PAUSE_WITH_CONFIG = 60 * _SECOND, _SECOND
 def digest_files(paths: Sequence[Path]) -> str | None:
     """Returns what tells this version of a log or checkpoint from others. None if it is gone."""
     with suppress(OSError):
-        return snapshots.digest_source(str(paths[0]), [series.stamp(path) for path in paths])
+        return snapshots.digest_source(str(paths[0]), [series.stamp_file(path) for path in paths])
     return None
 
 
@@ -44,7 +45,7 @@ def _list_numbered(candidates: Iterable[Candidate]) -> list[tuple[int, Candidate
     return [
         (c.step, c)
         for c in candidates
-        if c.step is not None and "best" not in names.words(c.source.label)
+        if c.step is not None and "best" not in names.split_words(c.source.label)
     ]
 
 
@@ -68,13 +69,13 @@ class Timeline:
 
     @classmethod
     def gather(cls, configs: list[Path], group: Group, logged: int, found: Metrics) -> Timeline:
-        configured = max((series.stamp(path)[1] for path in configs), default=None)
+        configured = max((series.stamp_file(path)[1] for path in configs), default=None)
         name = max(found.points, key=lambda name: len(found.points[name]), default="")
         standing = [point for point in found.points.get(name, ()) if point.step != NO_STEP]
         hidden = [point.step for point in found.superseded.get(name, ()) if standing]
         is_over = bool(hidden) and min(hidden) <= standing[0].step
         # Other logs' times may be of another zone than the files'.
-        is_timed = group.kinds() & set(names.LOGS) == {names.EVENTS}
+        is_timed = group.kinds & set(names.LOGS) == {EVENTS}
         restarted = standing[0].at if is_over and is_timed else None
         steps = [point.step for point in standing]
         return cls(configured, logged, steps, restarted, bool(hidden) and not is_over)

@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._reports import Earlier, Problem
+from ..._reports import Problem
+from ..job import Earlier
 from . import names
 from .finding import File, Group
 from .names import ONNX, TORCH
@@ -31,7 +32,7 @@ class Checkpoint:
     name: names.Name
 
     def stamp(self) -> list[list[int]]:
-        return [stamp(path) for path in self.paths]
+        return [stamp_file(path) for path in self.paths]
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,13 @@ NO_CHECKPOINTS = Series(None, None, True, [])
 _Members = dict[str, list[Checkpoint]]
 
 
-def stamp(path: Path) -> list[int]:
+def stamp_file(path: Path) -> list[int]:
     """Returns a file's size and the time of its last change, in microseconds."""
     status = path.stat()
     return [status.st_size, status.st_mtime_ns // 1000]
 
 
-def _checkpoints(files: list[File], chosen: Container[Path]) -> list[Checkpoint]:
+def _gather_checkpoints(files: list[File], chosen: Container[Path]) -> list[Checkpoint]:
     """Gathers the `chosen` files' shards. The other files' names help to find the steps."""
     parsed, shards = names.parse({file.path.name for file in files}), defaultdict(list)
     for file in (file for file in files if file.path in chosen):
@@ -80,7 +81,9 @@ def _checkpoints(files: list[File], chosen: Container[Path]) -> list[Checkpoint]
     for first, *rest in shards.values():
         name, label = parsed[first.path.name], first.path.name
         if folder := first.step_folder:
-            name = dataclasses.replace(name, counters=names.folder_counters(folder) | name.counters)
+            name = dataclasses.replace(
+                name, counters=names.parse_folder_counters(folder) | name.counters
+            )
             label = first.path.relative_to(folder.parent).as_posix()
         found.append(Checkpoint(tuple(file.path for file in (first, *rest)), label, name))
     return found
@@ -154,7 +157,7 @@ def _is_data(checkpoints: list[Checkpoint]) -> bool:
     read = False
     for checkpoint in checkpoints[:2]:
         with suppress(Exception):  # importing it will report this
-            if weights.are_in(loading.load(checkpoint.paths, allow_pickle=False)[0]):
+            if weights.has_weights(loading.load(checkpoint.paths, allow_pickle=False)[0]):
                 return False
             read = True
     return read
@@ -173,7 +176,7 @@ def _name_series(members: _Members, kind: str, earlier: list[Earlier]) -> list[S
     parts += [(None, [name]) for name in sorted(rest) if all(name not in some for _, some in held)]
     for run, some in parts:
         checkpoints = [c for name in some for c in rest.pop(name)]
-        words = tuple(names.words(some[0])) if len(some) == 1 else ()
+        words = tuple(names.split_words(some[0])) if len(some) == 1 else ()
         name = some[0] if words or (len(some) == 1 and _is_numbered(checkpoints)) else None
         if len(parts) > 1 and run and (len(some) > 1 or run.origin.get("series") is not None):
             name = run.origin.get("series")
@@ -217,7 +220,7 @@ def _warn_of_scores(found: list[Series], problems: list[Problem]) -> None:
 
 def split(group: Group, choice: Choice, problems: list[Problem]) -> list[Series]:
     """Returns a series for each agent of a group. One has no checkpoints if none is chosen."""
-    if not group.of(TORCH, ONNX):
+    if not group.list_files(TORCH, ONNX):
         return [NO_CHECKPOINTS]
     chosen = {file.path: file.kind for file in group.files if is_chosen(file, choice.checkpoints)}
     kind = TORCH if TORCH in (chosen.values() or [f.kind for f in group.files]) else ONNX
@@ -227,8 +230,11 @@ def split(group: Group, choice: Choice, problems: list[Problem]) -> list[Series]
             "there are torch checkpoints too; --checkpoints '*.onnx' makes a run of them"
         )
         problems.append(Problem(exported[0], reason))
-    every = _checkpoints(group.of(kind), {file.path for file in group.files})
-    members, wanted = _sort_by_agent(every, group.home), _checkpoints(group.of(kind), chosen)
+    every = _gather_checkpoints(group.list_files(kind), {file.path for file in group.files})
+    members, wanted = (
+        _sort_by_agent(every, group.home),
+        _gather_checkpoints(group.list_files(kind), chosen),
+    )
     data = list[Checkpoint]()
     several = sum(bool(name) or _is_numbered(some) for name, some in members.items()) > 1
     if several and kind == TORCH and chosen:

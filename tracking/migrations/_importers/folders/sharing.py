@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
+from ..._log_readers import JSONL
 from ..._reports import Problem
 from . import finding, names, options, series, unread
 from .finding import File, Group
@@ -32,10 +33,10 @@ def _name_training(saved: Series) -> _Words:
 def _find_owner(path: Path, top: Path, owners: set[_Words]) -> _Words | None:
     """Returns the owner that a path names below `top`, as `logs/ppo_1` and `ppo.csv` name `ppo`."""
     *folders, name = path.parts[len(top.parts) :]
-    stem = tuple(w for w in names.own_words(Path(name).stem) if w not in _FILE_WORDS.split())
+    stem = tuple(w for w in names.list_own_words(Path(name).stem) if w not in _FILE_WORDS.split())
     forms = [stem]
     for folder in reversed(folders):
-        words = names.own_words(folder)
+        words = names.list_own_words(folder)
         if finding.ATTEMPT.fullmatch(folder):  # a writer's `comment` ends its name
             forms += [words[i:] for i in range(4, len(words))]
         elif words:
@@ -61,7 +62,7 @@ def _join_namesakes(groups: list[Group], found: dict[Path, list[Series]], choice
     for group in groups:
         *above, last = finding.list_names(group.home, attempts=False) or [()]
         keys = [(*above, last), (*above, last[:-1] if last and last[-1].isdecimal() else last)]
-        if TORCH not in group.kinds() and (key := next((k for k in keys if k in owners), None)):
+        if TORCH not in group.kinds and (key := next((k for k in keys if k in owners), None)):
             claims[key].append(group)
     for key, parts in claims.items():
         group, saved = owners[key]
@@ -92,7 +93,7 @@ def _divide_group(group: Group, found: list[Series], choice: Choice) -> list[tup
         return [(group, saved) for saved in found]
     owners = {
         file: _find_owner(file.path, _find_top(group.home, file.path), trainings)
-        for file in group.of(CONFIG, *names.LOGS)
+        for file in group.list_files(CONFIG, *names.LOGS)
     }
     loose = [file for file, owner in owners.items() if not owner]
     numbered = {_name_training(saved) for saved in found if saved.is_numbered}
@@ -110,7 +111,7 @@ def _divide_group(group: Group, found: list[Series], choice: Choice) -> list[tup
         divided.append((dataclasses.replace(group, files=files, folders=folders), saved))
     left = set(loose).difference(*(part.files for part, _ in divided))
     for run in choice.find_runs(group.folders[1:]):  # made of logs, before any checkpoint came
-        home = Path(run.origin["path"])
+        home = run.home
         files = [file for file in loose if file in left and file.path.is_relative_to(home)]
         if files and run.origin.get("kind") is None:
             divided.append((Group(home, files, [home], group.inherited), series.NO_CHECKPOINTS))
@@ -120,7 +121,7 @@ def _divide_group(group: Group, found: list[Series], choice: Choice) -> list[tup
 
 def _sift_inherited(runs: list[tuple[Group, Series]]) -> list[tuple[Group, Series]]:
     """Takes from each run the configs above it that are another's, as `configs/b.yaml` is `b`'s."""
-    titles = [{_name_training(saved), names.own_words(g.home.name)} for g, saved in runs]
+    titles = [{_name_training(saved), names.list_own_words(g.home.name)} for g, saved in runs]
     every, sifted = set[_Words]().union(*titles), []
     for (group, saved), own in zip(runs, titles, strict=True):
         named = [file for file in group.inherited if not names.is_config(file.path)]
@@ -136,20 +137,58 @@ def _sift_inherited(runs: list[tuple[Group, Series]]) -> list[tuple[Group, Serie
 def _explain_unused(file: File, group: Group) -> str:
     if file.kind == names.IGNORED:
         return unread.ALSO_CHECKPOINT
-    if not group.kinds() and names.is_config(file.path):
+    if not group.kinds and names.is_config(file.path):
         return unread.NO_RUN + "; if it is that of the run above it, name it with --configs"
     return unread.WHOSE.format("--configs" if file.kind == CONFIG else "--logs")
 
 
-def find_runs(root: Path, choice: Choice, problems: list[Problem]) -> list[tuple[Group, Series]]:
+def _part_stored_files(groups: list[Group], choice: Choice) -> list[tuple[Group, Series]]:
+    """Takes out of a group with several metrics.jsonl each one that is stored as its own run."""
+    parted = []
+    for group in groups:
+        for file in group.list_files(JSONL):
+            folder = file.path.parent
+            is_stored = any(run.is_of_jsonl for run in choice.find_runs([folder]))
+            if is_stored and len(group.list_files(JSONL)) > 1:
+                group.files.remove(file)
+                parted.append((Group(folder, [file], [folder]), series.NO_CHECKPOINTS))
+    return parted
+
+
+def _keep_jsonl(
+    runs: list[tuple[Group, Series]], groups: list[Group]
+) -> list[tuple[Group, Series]]:
+    """Returns one run for each metrics.jsonl, with no checkpoints, even if it is no one agent's."""
+    kept, taken = [], set[File]()
+    holders = Counter(file for group, _ in runs for file in group.list_files(JSONL))
+    for group, saved in runs:
+        if files := [file for file in group.list_files(JSONL) if file not in taken]:
+            is_own = not saved.alone and (saved.earlier or holders[files[0]] == 1)
+            bare = dataclasses.replace(saved, checkpoints=[]) if is_own else series.NO_CHECKPOINTS
+            kept.append((group, bare))
+            taken.update(files)
+    for group in groups:
+        if files := [file for file in group.list_files(JSONL) if file not in taken]:
+            home = files[0].path.parent
+            kept.append((Group(home, files, [home], group.inherited), series.NO_CHECKPOINTS))
+    return kept
+
+
+def find_runs(
+    root: Path, choice: Choice, problems: list[Problem], only_jsonl: bool
+) -> list[tuple[Group, Series]]:
     """Returns the files of each run at or under `root`, and names those that no run has."""
     reasons = dict[Path, str]()
     groups = finding.find(root, choice, reasons, problems)
+    parted = _part_stored_files(groups, choice)
     found = {group.home: series.split(group, choice, problems) for group in groups}
     _join_namesakes(groups, found, choice)
     runs = _sift_inherited(
-        [run for g in groups if g.kinds() for run in _divide_group(g, found[g.home], choice)]
+        [run for g in groups if g.kinds for run in _divide_group(g, found[g.home], choice)]
     )
+    runs += parted
+    if only_jsonl:
+        return _keep_jsonl(runs, groups)
     used = {file for group, _ in runs for file in (*group.files, *group.inherited)}
     for group in groups:
         reasons |= {f.path: _explain_unused(f, group) for f in group.files if f not in used}

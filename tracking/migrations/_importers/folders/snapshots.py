@@ -15,8 +15,8 @@ from typing import Any
 from ...._store.snapshots import snapshot_files
 from ...._support import disk, ratings
 from ....stats import _values
-from ..._log_readers import keys as _keys
-from ..._reports import Problem, out_of_room
+from ..._log_readers.keys import parse_step
+from ..._reports import Problem, is_out_of_room
 from . import names
 from .series import Checkpoint
 
@@ -58,7 +58,7 @@ class _Snapshot:
 
     @property
     def step(self) -> int | None:
-        return _keys.step(self.metadata.get("step"))
+        return parse_step(self.metadata.get("step"))
 
     @property
     def source_digest(self) -> str | None:
@@ -83,7 +83,10 @@ class Candidate(_Snapshot):
 
     def order(self) -> tuple[Any, ...]:
         """Sorts by step, and then those with none by the date in their names, or else by time."""
-        counters, name = self.source.name.counters.values(), names.natural(self.source.paths[0])
+        counters, name = (
+            self.source.name.counters.values(),
+            names.make_sort_key(self.source.paths[0]),
+        )
         when = not self.source.name.date, self.source.name.date, self.made
         return self.step is None, self.step, not counters, tuple(counters), when, name
 
@@ -108,11 +111,11 @@ def _is_setting(key: str, snapshots: Sequence[_Snapshot]) -> bool:
     return not trusted and any(len(some) > 1 for some in seen.values())
 
 
-def _metadata(checkpoint: Checkpoint, numbers: dict[str, Any]) -> dict[str, Any]:
+def _make_metadata(checkpoint: Checkpoint, numbers: dict[str, Any]) -> dict[str, Any]:
     """Returns a snapshot's numbers and file. `Plan` chooses its step among the counters."""
     named = checkpoint.name.counters
     both = numbers | {f"name:{key}": value for key, value in named.items()}
-    counters = {key: step for key in _CHOICES if (step := _keys.step(both.get(key))) is not None}
+    counters = {key: step for key in _CHOICES if (step := parse_step(both.get(key))) is not None}
     taken = ("step", "number", "file", *snapshot_files.SPARING)
     others = [
         (key, value)
@@ -122,7 +125,7 @@ def _metadata(checkpoint: Checkpoint, numbers: dict[str, Any]) -> dict[str, Any]
     return {**dict(others[:_MAX_NUMBERS]), "file": checkpoint.label, _COUNTERS: counters}
 
 
-def _trainer_epoch(checkpoint: Checkpoint) -> dict[str, Any]:
+def _read_trainer_epoch(checkpoint: Checkpoint) -> dict[str, Any]:
     """Returns the counters that Hugging Face's Trainer saves beside a checkpoint."""
     with suppress(OSError, ValueError, KeyError, TypeError):  # the logs' reader reports these
         state = json.loads((checkpoint.paths[0].parent / "trainer_state.json").read_bytes())
@@ -131,25 +134,27 @@ def _trainer_epoch(checkpoint: Checkpoint) -> dict[str, Any]:
     return {}
 
 
-def _read(checkpoint: Checkpoint, options: Options) -> tuple[Any, dict[str, Any], list[str]]:
+def _read_checkpoint(
+    checkpoint: Checkpoint, options: Options
+) -> tuple[Any, dict[str, Any], list[str]]:
     """Returns a snapshot's state, its metadata, and remarks. A file of data has no state."""
     from . import loading, weights
 
     contents, beside = loading.load(checkpoint.paths, options.allow_pickle)
-    numbers = weights.numbers(_trainer_epoch(checkpoint) | beside, {})
+    numbers = weights.find_numbers(_read_trainer_epoch(checkpoint) | beside, {})
     if checkpoint.paths[0].suffix.lower() == ".onnx":
-        return {"onnx": contents}, _metadata(checkpoint, numbers), []
+        return {"onnx": contents}, _make_metadata(checkpoint, numbers), []
     if not (chosen := weights.choose(contents, options.weights)):
         return None, {}, []
     key, state = chosen
-    numbers |= weights.numbers(contents, state)
-    state, remark = weights.stripped(state, options.strip)
+    numbers |= weights.find_numbers(contents, state)
+    state, remark = weights.strip_names(state, options.strip)
     remarks = ["" if key == weights.TOP else f"weights from {key!r:.60}", remark]
-    metadata = _metadata(checkpoint, numbers) | {_SHAPES: weights.digest_shapes(state)}
+    metadata = _make_metadata(checkpoint, numbers) | {_SHAPES: weights.digest_shapes(state)}
     return {"agent": state}, metadata, list(filter(None, remarks))
 
 
-def _stored(run: Path) -> list[_Snapshot]:
+def _list_stored(run: Path) -> list[_Snapshot]:
     """Returns a run's snapshots. Thinned ones count, so that they are not imported again."""
     found = []
     for idx in snapshot_files.numbers(run, "json", "removed"):
@@ -182,7 +187,7 @@ class Plan:
         self.options, self.problems = options, problems
         self.done, self.faulty, self._remarks = dict[str, Any](), list[Path](), list[str]()
         self.writes, self.labels = list[Candidate](), dict[int, dict[str, Any]]()
-        self.stored, self._thinned = _stored(run), set(snapshot_files.numbers(run, "removed"))
+        self.stored, self._thinned = _list_stored(run), set(snapshot_files.numbers(run, "removed"))
         self._by_source = {snapshot.metadata.get(_SOURCE): snapshot for snapshot in self.stored}
         self._empty = list[str]()  # the files that hold no weights
         self._by_weights = defaultdict[str, list[_Snapshot]](list)
@@ -193,15 +198,15 @@ class Plan:
         self._choose_steps(read)
         self._step_by_epoch(read)
         # Originals go first, so that their copies are seen to be copies.
-        new = [candidate for candidate in read if not self._replace(candidate)]
+        new = [candidate for candidate in read if not self._plan_replacement(candidate)]
         new.sort(key=lambda c: (c.is_copy(), c.order()))
         for candidate in new if options.any_shapes else self._refuse_other_networks(new, read):
             self._add(candidate)
         self.writes.sort(key=Candidate.order)
         self._warn_of_repeated_steps()
 
-    def _fault(self, checkpoint: Checkpoint, error: Exception) -> None:
-        if out_of_room(error):
+    def _add_fault(self, checkpoint: Checkpoint, error: Exception) -> None:
+        if is_out_of_room(error):
             raise error
         reason = error.strerror if isinstance(error, OSError) else str(error)
         known = isinstance(error, OSError | ValueError) and reason
@@ -218,13 +223,13 @@ class Plan:
                 return None
             from ...._store.snapshots import tensor_files
 
-            state, metadata, remarks = _read(checkpoint, self.options)
+            state, metadata, remarks = _read_checkpoint(checkpoint, self.options)
             if state is None:
                 self._empty.append(checkpoint.label)
                 return None
             sha256 = tensor_files.checksum(state)
         except Exception as error:  # an unpickled object can make anything go wrong
-            self._fault(checkpoint, error)
+            self._add_fault(checkpoint, error)
             return None
         self._remarks += [remark for remark in remarks if remark not in self._remarks]
         metadata[_SOURCE] = digest_source(key, stamp)
@@ -243,13 +248,13 @@ class Plan:
 
     def _step_by_epoch(self, read: list[Candidate]) -> None:
         """Lets an epoch stand for a missing step, unless the run's steps count something finer."""
-        pairs = [(s.step, _keys.step(s.metadata.get("epoch"))) for s in (*self.stored, *read)]
+        pairs = [(s.step, parse_step(s.metadata.get("epoch"))) for s in (*self.stored, *read)]
         if all(not step or (e is not None and abs(step - e) <= 1) for step, e in pairs):
             for candidate in read:
-                if (epoch := _keys.step(candidate.metadata.get("epoch"))) is not None:
+                if (epoch := parse_step(candidate.metadata.get("epoch"))) is not None:
                     candidate.metadata = {"step": epoch} | candidate.metadata
 
-    def _replace(self, candidate: Candidate) -> bool:
+    def _plan_replacement(self, candidate: Candidate) -> bool:
         """Tells whether this very file is a snapshot, and if options change it, plans that."""
         if (earlier := self._by_source.get(candidate.metadata[_SOURCE])) is None:
             return False
@@ -287,7 +292,7 @@ class Plan:
                     f"{model.metadata.get('file')}; give another agent a name or a folder of its "
                     "own, or add --retrained or --one-run"
                 )
-                self._fault(candidate.source, ValueError(reason))
+                self._add_fault(candidate.source, ValueError(reason))
         return [c for c in new if c.metadata.get(_SHAPES) == model.metadata.get(_SHAPES)]
 
     def _add(self, candidate: Candidate) -> None:
@@ -315,7 +320,7 @@ class Plan:
                 self.problems.append(Problem(candidate.source.paths[0], reason))
             files[candidate.step] = candidate.metadata["file"]
 
-    def summary(self) -> list[str]:
+    def list_remarks(self) -> list[str]:
         """Returns remarks on what is new, and on how it was read."""
         new = [candidate for candidate in self.writes if candidate.idx is None]
         steps = sorted({candidate.step for candidate in new if candidate.step is not None})
@@ -333,7 +338,7 @@ class Plan:
         ]
         return [*counted, *self._remarks, *empty] if counted else empty
 
-    def times(self) -> list[int]:
+    def list_times(self) -> list[int]:
         """Returns the times of the snapshots that the run will have."""
         return [snapshot.made for snapshot in (*self.stored, *self.writes)]
 
@@ -343,11 +348,11 @@ class Plan:
             self._mend(run)
         for candidate in self.writes:
             try:
-                state = _read(candidate.source, self.options)[0]
+                state = _read_checkpoint(candidate.source, self.options)[0]
                 if candidate.source.stamp() != candidate.stamp:
                     raise ValueError("it is being written; a later import will try it again")
             except Exception as error:  # it may have been changed or removed since it was read
-                self._fault(candidate.source, error)
+                self._add_fault(candidate.source, error)
                 continue
             made = _values._EPOCH + datetime.timedelta(microseconds=candidate.made)
             snapshot_files.save(run, state, candidate.metadata, made, candidate.idx)

@@ -20,7 +20,7 @@ _PARAMETER = re.compile(r"weight|bias|embed|kernel|^[wb](\d|_|$)", re.IGNORECASE
 _EXAMPLE = re.compile(r"obs|(observation|state|board|action|reward|input|label)s?", re.IGNORECASE)
 
 
-def _own_tensors(node: Mapping[Any, Any]) -> dict[str, Any]:
+def _pick_tensors(node: Mapping[Any, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in node.items()
@@ -31,7 +31,7 @@ def _own_tensors(node: Mapping[Any, Any]) -> dict[str, Any]:
 
 def _is_state_dict(node: Mapping[Any, Any]) -> bool:
     """Tells a state dict from a wrapper that holds a few tensors, such as a loss or an RNG's."""
-    tensors = _own_tensors(node)
+    tensors = _pick_tensors(node)
     arrays = [key for key, value in tensors.items() if getattr(value, "ndim", 0)]
     layers = any("." in key or key == "weight" for key in arrays)
     return layers or (bool(arrays) and len(tensors) == len(node))
@@ -46,7 +46,9 @@ def _is_data(state: dict[str, Any]) -> bool:
     return any(map(_EXAMPLE.fullmatch, state)) or (rows and not any(map(_PARAMETER.search, state)))
 
 
-def _candidates(node: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
+def _find_state_dicts(
+    node: Any, path: tuple[str, ...] = ()
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields each state dict, with the keys that lead to it joined by dots."""
     if isinstance(node, torch.nn.Module):
         node = node.state_dict()
@@ -55,19 +57,19 @@ def _candidates(node: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, di
     if not isinstance(node, Mapping) or "param_groups" in node:
         return
     if _is_state_dict(node):
-        yield ".".join(path) or TOP, _own_tensors(node)
+        yield ".".join(path) or TOP, _pick_tensors(node)
     for key, value in node.items() if len(path) < _MAX_DEPTH else ():
         if key not in _BOOKKEEPING and not str(key).endswith("_extra_state"):
-            yield from _candidates(value, (*path, str(key)))
+            yield from _find_state_dicts(value, (*path, str(key)))
 
 
-def _networks(found: dict[str, dict[str, Any]]) -> list[str]:
+def _list_networks(found: dict[str, dict[str, Any]]) -> list[str]:
     return [key for key in found if not (names.is_not_weights(key) or _is_data(found[key]))]
 
 
-def are_in(contents: Any) -> bool:
+def has_weights(contents: Any) -> bool:
     """Tells whether a file holds any network's weights."""
-    return bool(_networks(dict(_candidates(contents))))
+    return bool(_list_networks(dict(_find_state_dicts(contents))))
 
 
 def choose(contents: Any, preferred: Sequence[str]) -> tuple[str, dict[str, Any]] | None:
@@ -75,13 +77,13 @@ def choose(contents: Any, preferred: Sequence[str]) -> tuple[str, dict[str, Any]
 
     It returns None for an optimizer or examples. It raises ValueError if there are none or several.
     """
-    found = dict(_candidates(contents))
+    found = dict(_find_state_dicts(contents))
     for wanted in preferred:
         inside = [key for key in found if key.startswith(f"{wanted}.")]
         if wanted in found or len(inside) == 1:
             key = wanted if wanted in found else inside[0]
             return key, found[key]
-    keys = _networks(found)
+    keys = _list_networks(found)
     if len(keys) == 1:
         return keys[0], found[keys[0]]
     if keys:
@@ -92,7 +94,7 @@ def choose(contents: Any, preferred: Sequence[str]) -> tuple[str, dict[str, Any]
     raise ValueError("it holds no state dict; if it is no checkpoint, set --checkpoints to skip it")
 
 
-def _unwrapped(state: dict[str, Any]) -> dict[str, Any]:
+def _unwrap_names(state: dict[str, Any]) -> dict[str, Any]:
     """Undoes what `torch.compile` and `DataParallel` do to the names of tensors."""
     state = {f".{key}".replace("._orig_mod.", ".")[1:]: value for key, value in state.items()}
     while all(key.startswith("module.") for key in state):
@@ -100,13 +102,13 @@ def _unwrapped(state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-def stripped(state: dict[str, Any], prefix: str) -> tuple[dict[str, Any], str]:
+def strip_names(state: dict[str, Any], prefix: str) -> tuple[dict[str, Any], str]:
     """Returns a state dict with plain names, and a remark if `prefix` did not fit all of them.
 
     If some names start with `prefix`, the others are left out. The names are sorted, so that the
     same weights make the same snapshot whatever file they came from.
     """
-    state, remark = _unwrapped(state), ""
+    state, remark = _unwrap_names(state), ""
     if prefix:
         prefix = prefix.removesuffix(".") + "."
         inside = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
@@ -114,7 +116,7 @@ def stripped(state: dict[str, Any], prefix: str) -> tuple[dict[str, Any], str]:
             remark = f"no tensor's name starts with {prefix!r}"
         elif others := [key for key in state if not key.startswith(prefix)]:
             remark = f"left out the tensors outside {prefix!r}, such as {others[0]!r:.60}"
-        state = _unwrapped(inside) if inside else state
+        state = _unwrap_names(inside) if inside else state
     return dict(sorted(state.items())), remark
 
 
@@ -124,7 +126,7 @@ def digest_shapes(state: Mapping[str, Any]) -> str:
     return hashlib.sha256(str(shapes).encode()).hexdigest()[:8]
 
 
-def numbers(contents: Any, state: Mapping[str, Any]) -> dict[str, int | float]:
+def find_numbers(contents: Any, state: Mapping[str, Any]) -> dict[str, int | float]:
     """Returns the plain numbers at a checkpoint's top or under `meta`, other than its weights."""
     if not isinstance(contents, Mapping):
         return {}

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import re
+import warnings
 from typing import Any
 
 import numpy as np
-import yaml
+from ruamel import yaml
+from ruamel.yaml.constructor import SafeConstructor
 
-_PYTHON = "tag:yaml.org,2002:python/"
-
-
-class _Loader(yaml.SafeLoader):
-    """Differs from YAML 1.1 where that would misread: `1e-3` is a number; `1:30` and `007` text."""
-
-
-def _number(loader: _Loader, node: yaml.ScalarNode) -> Any:
-    if ":" in node.value or re.fullmatch(r"[+-]?0[\d_]+", node.value):
-        return node.value
-    whole = node.tag.endswith(":int")
-    return loader.construct_yaml_int(node) if whole else loader.construct_yaml_float(node)
+_TAG = "tag:yaml.org,2002:"
+_ID = re.compile(r"[+-]?0[\d_]+|\d{4,}[eE]\d+|\d+[eE]\d{3,}")  # such as 007, or a commit 1234e567
+_SWITCHES = re.compile(r"([Yy]es|YES|[Oo]n|ON)|[Nn]o|NO|[Oo]ff|OFF")
 
 
-def _untagged(loader: _Loader, node: yaml.Node) -> Any:
+class _Loader(SafeConstructor):
+    """Reads YAML 1.2, but for what scripts' own readers, of YAML 1.1, mean otherwise."""
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        if isinstance(node, yaml.ScalarNode) and not node.style:
+            if _ID.fullmatch(node.value) or node.tag in (f"{_TAG}timestamp", f"{_TAG}value"):
+                return node.value
+            if switch := _SWITCHES.fullmatch(node.value):
+                return bool(switch[1])
+        return super().construct_object(node, deep)
+
+    def check_mapping_key(self, *_: Any) -> bool:  # type: ignore[override]
+        return True  # a key may come twice, and the last wins
+
+
+def _ignore_tag(loader: _Loader, node: yaml.Node) -> Any:
     if isinstance(node, yaml.MappingNode):
         return loader.construct_mapping(node, deep=True)
     if isinstance(node, yaml.SequenceNode):
@@ -30,25 +38,25 @@ def _untagged(loader: _Loader, node: yaml.Node) -> Any:
     return node.value
 
 
-def _fields(node: yaml.Node) -> dict[str, yaml.Node]:
+def _list_fields(node: yaml.Node) -> dict[str, yaml.Node]:
     pairs = node.value if isinstance(node, yaml.MappingNode) else ()
     return {key.value: value for key, value in pairs if isinstance(key, yaml.ScalarNode)}
 
 
-def _numpy_scalar(arguments: list[Any]) -> Any:
+def _read_numpy_scalar(arguments: list[Any]) -> Any:
     code, data = arguments
     return np.frombuffer(data, code)[0].item()
 
 
-def _called(loader: _Loader, name: str, node: yaml.Node) -> Any:
+def _describe_call(loader: _Loader, name: str, node: yaml.Node) -> Any:
     """Describes what a call would make, by the items, the attributes or the arguments it has."""
-    fields = _fields(node)
+    fields = _list_fields(node)
     if contents := fields.get("dictitems") or fields.get("listitems"):
         return loader.construct_object(contents, deep=True)
     if "args" not in fields and isinstance(state := fields.get("state"), yaml.MappingNode):
-        return _attributes(loader, name, state)
+        return _describe_object(loader, name, state)
     given = node if isinstance(node, yaml.SequenceNode) else fields.get("args")
-    arguments = _untagged(loader, given) if given else []
+    arguments = _ignore_tag(loader, given) if given else []
     if name.startswith("pathlib."):
         return re.sub("/+", "/", "/".join(map(str, arguments)))
     if name == "collections.OrderedDict":
@@ -56,51 +64,44 @@ def _called(loader: _Loader, name: str, node: yaml.Node) -> Any:
     if name == "numpy.dtype":
         return arguments[0]
     if name.endswith("multiarray.scalar"):
-        return _numpy_scalar(arguments)
+        return _read_numpy_scalar(arguments)
     if name.endswith("multiarray._reconstruct") or name.startswith("torch._utils."):
         return name
     return arguments[0] if len(arguments) == 1 else arguments or name
 
 
-def _attributes(loader: _Loader, name: str, node: yaml.Node) -> Any:
+def _describe_object(loader: _Loader, name: str, node: yaml.Node) -> Any:
     """Returns an object's public attributes. The others may hold a whole network, or a cycle."""
-    fields = _fields(node)
+    fields = _list_fields(node)
     if name.startswith("omegaconf.") and (inner := fields.get("_content") or fields.get("_val")):
         return loader.construct_object(inner, deep=True)
     public = {key: value for key, value in fields.items() if not key.startswith("_")}
     return {key: loader.construct_object(value, deep=True) for key, value in public.items()} or name
 
 
-def _tagged(loader: _Loader, tag: str, node: yaml.Node) -> Any:
-    form, _, name = tag.removeprefix(_PYTHON).partition(":")
+def _describe_tag(loader: _Loader, tag: str, node: yaml.Node) -> Any:
+    form, _, name = tag.removeprefix(f"{_TAG}python/").partition(":")
     if form in ("name", "module"):
         return name
     if form == "object":
-        return _attributes(loader, name, node)
+        return _describe_object(loader, name, node)
     if form in ("object/apply", "object/new"):
-        return _called(loader, name, node)
-    return _untagged(loader, node)
+        return _describe_call(loader, name, node)
+    return _ignore_tag(loader, node)
 
 
-_Loader.add_multi_constructor("", _tagged)
-_Loader.add_constructor("tag:yaml.org,2002:int", _number)
-_Loader.add_constructor("tag:yaml.org,2002:float", _number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _untagged)
-_Loader.add_constructor("tag:yaml.org,2002:value", _untagged)  # a bare =
-# Few digits, so that an id such as 1234e567 stays text.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float",
-    re.compile(r"[+-]?(\d{1,3}|\d*\.\d+|\d+\.)[eE][+-]?\d\d?$"),
-    list("+-.0123456789"),
-)
+_Loader.add_multi_constructor("", _describe_tag)
 
 
 def parse(text: str) -> Any:
     """Returns a document's value, or raises ValueError with the line at fault."""
+    reader = yaml.YAML(typ="safe", pure=True)
+    reader.Constructor = _Loader
     try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
+        with warnings.catch_warnings(action="ignore"):  # of an anchor that is used twice
+            return reader.load(text)
+    except yaml.error.MarkedYAMLError as error:
         where = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ValueError(f"{error.problem}{where}") from None
-    except (yaml.YAMLError, TypeError, LookupError, AttributeError) as error:
+    except (yaml.YAMLError, TypeError, LookupError, AttributeError, AssertionError) as error:
         raise ValueError(str(error).partition("\n")[0]) from None

@@ -1,0 +1,177 @@
+"""One import: its lock, the runs that earlier imports made, and adding a run atomically."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+import os
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..._errors import TrackingError
+from ..._store import layout
+from ..._store.runs import catalog, run_ids
+from ..._store.snapshots import snapshot_files
+from ..._support import disk
+from .._reports import Report, is_out_of_room
+
+
+def resolve_folder(given: str | os.PathLike[str]) -> Path:
+    folder = Path(given).expanduser().resolve()
+    if not folder.is_dir():
+        raise TrackingError(f"{given} is not a folder; give the one to import.")
+    return folder
+
+
+def read_known_files(run: Path) -> dict[str, Any]:
+    """Returns the files that were read. Without this each is read again, to the same result."""
+    with suppress(OSError, ValueError, RecursionError):
+        known = json.loads(disk.read(run / layout.IMPORTED))
+        parts = ("checkpoints", "logs")
+        if isinstance(known, dict) and all(isinstance(known.get(part), dict) for part in parts):
+            return known
+    return {"checkpoints": {}, "logs": {}}
+
+
+@dataclass(eq=False)
+class Earlier:
+    """A run that an import made, here or in a store that was merged into this one."""
+
+    folder: Path
+    info: dict[str, Any]
+
+    @property
+    def is_deleted(self) -> bool:
+        return self.folder.parent.name == layout.TRASH
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        return self.info.get("_imported", {})
+
+    @property
+    def is_of_jsonl(self) -> bool:
+        """Whether it is stored as the import of one metrics.jsonl, and not of a folder."""
+        return self.origin.get("from") == "jsonl"
+
+    @property
+    def home(self) -> Path:
+        """The folder that it came from."""
+        path = Path(str(self.origin.get("path")))
+        return path.parent if self.is_of_jsonl else path
+
+    @functools.cached_property
+    def labels(self) -> set[str]:
+        """The files that its snapshots came from, as their metadata names them."""
+        found = set()
+        for idx in snapshot_files.numbers(self.folder, "json", "removed"):
+            with suppress(TrackingError, OSError):  # importing into the run will report it
+                about = snapshot_files.read_metadata(self.folder, idx, removed_too=True)
+                found.add(str(about.get("file")))
+        return found
+
+    def has_read(self, log: Path) -> bool:
+        return str(log) in read_known_files(self.folder)["logs"]
+
+
+class Importer:
+    """Puts runs into the store. A dry run does all the same work, in a folder that it deletes."""
+
+    def __init__(self, drafts: Path, report: Report) -> None:
+        self.root, self.report, self._drafts = layout.root(), report, drafts
+
+    def locate_run(self, name: str) -> Path:
+        """Returns the folder that a run has, or will have, in the store."""
+        return self.root / "runs" / name
+
+    @functools.cached_property
+    def _shelves(self) -> dict[Path, dict[str, Any] | None]:
+        """Each run's info, deleted ones last. It is None for a run that cannot be read."""
+        found: dict[Path, dict[str, Any] | None] = {}
+        for shelf in (self.root / "runs", self.root / layout.TRASH):
+            infos = catalog.scan(shelf, warn=False)
+            found |= {shelf / name: infos.get(name) for name in disk.listdir(shelf)}
+        return found
+
+    @functools.cached_property
+    def earlier(self) -> list[Earlier]:
+        """The store's runs that were imported, deleted ones last."""
+        runs = (Earlier(folder, info) for folder, info in self._shelves.items() if info)
+        return [run for run in runs if run.origin]
+
+    @functools.cached_property
+    def _by_origin(self) -> dict[tuple[str, str], list[Earlier]]:
+        found = defaultdict(list)
+        for run in self.earlier:
+            found[str(run.origin.get("from")), str(run.origin.get("path"))].append(run)
+            if "jsonl" in run.origin and not run.is_of_jsonl:
+                found["jsonl", str(run.origin["jsonl"])].append(run)
+        return found
+
+    def list_earlier(self, importer: str, path: Path) -> list[Earlier]:
+        """Returns the runs that an importer has made from a path, deleted ones last."""
+        return self._by_origin.get((importer, str(path)), [])
+
+    @functools.cached_property
+    def _taken(self) -> set[str]:
+        """The names and ids of the runs, with those that this import has given out."""
+        ids = map(run_ids.read_id, filter(None, self._shelves.values()))
+        return {*ids, *(folder.name for folder in self._shelves)}
+
+    def name_run(self, label: str, *facts: object) -> tuple[str, str]:
+        """Returns a new run's name and id. `facts` tell it from other runs of the same path."""
+        for folder, info in self._shelves.items():
+            if not info and folder.name.startswith(f"{label}-") and catalog.looks_like_run(folder):
+                catalog.read(folder)  # which raises, since this may be the same run
+        ids = (run_ids.derive_id(*facts, again) for again in itertools.count())
+        choices = ((f"{label}-{run_id[:10]}", run_id) for run_id in ids)
+        self._taken.update(chosen := next(filter(self._taken.isdisjoint, choices)))
+        return chosen
+
+    def skip_deleted(self, name: str, way: str = "--afresh imports it again") -> None:
+        self.report.skipped[name] = f"it is in the trash; {way}"
+
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[None]:
+        """Reports an error in the block as this run's failure, so that the other runs go on."""
+        try:
+            yield
+        except Exception as error:
+            if is_out_of_room(error):
+                raise
+            known = isinstance(error, TrackingError | OSError)
+            self.report.failed[name] = str(error) if known else repr(error)
+
+    def add(self, name: str, fill: Callable[[Path], dict[str, Any]]) -> None:
+        """Makes a finished run. `fill` writes its files into a folder, and returns its info."""
+        with disk.scratch(self._drafts) as draft:
+            (draft / "writers").mkdir(parents=True)
+            (draft / "writers" / "0001-main-import.finished").write_text("{}")
+            info = fill(draft)
+            info = {run_ids.KEY: run_ids.read_id(info), **info}
+            disk.write(draft / layout.INFO, catalog.encode(info, {}))
+            if not self.report.dry_run:
+                os.rename(draft, self.locate_run(name))
+        self.report.changed.append(name)
+
+
+@contextmanager
+def start_import(dry_run: bool) -> Iterator[Importer]:
+    """Yields an Importer with a folder for its drafts. A real import holds a lock meanwhile."""
+    with ExitStack() as stack:
+        if dry_run:
+            drafts = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        else:
+            root = layout.root(create=True)
+            stack.enter_context(disk.locked(root, "import"))
+            drafts = root / "runs" / ".importing"
+            shutil.rmtree(drafts, ignore_errors=True)  # what a killed import left
+            drafts.mkdir(parents=True)
+            stack.callback(shutil.rmtree, drafts)
+        yield Importer(drafts, Report(dry_run))
