@@ -51,7 +51,8 @@ class Comparison:
         self.origin: dict[str, Any] = self.stored.get("_imported", {}) | (origin or {})
         left = set(self.origin.get("left", ()))
         self.group, self.saved = retraining.drop_files(group, saved, left)
-        self.known, self.named = read_known_files(self.place), self._recall_named()
+        self.known = read_known_files(self.place)
+        self.named = self._recall_named()
         self.keys = options.recall_keys(self.origin)
         if (asked := call.jsonl) and (call.afresh or not earlier):
             named = {} if call.afresh else self.keys["options"] or {}
@@ -79,6 +80,9 @@ class Comparison:
         named: dict[str, Any] = {
             key: choice.add_remembered(key, [self.origin]) for key in options.NAMING
         }
+        has_read = any(str(f.path) in self.known["logs"] for f in self.group.list_files(JSONL))
+        if STEP_COLUMNS not in self.origin and (has_read or self.origin.get("from") == "jsonl"):
+            named[STEP_COLUMNS].append("")  # a file that is stored with no step goes on with none
         globs = [*named[options.LOGS], *named[options.CONFIGS]]
         paths = (file.path for file in (*self.group.files, *self.group.inherited))
         folders = {self.group.home, *(p.parent for p in paths if options.is_matched(p, globs))}
@@ -101,8 +105,8 @@ class Comparison:
         if not (is_stale or given | self.call.params != given):  # a log may hold params too
             files = []
         columns, kinds = self.named[STEP_COLUMNS], list(names.LOGS)
-        if self.earlier and self.earlier.is_of_jsonl:  # it may have no step, and its values stay
-            columns, kinds = [*columns, ""], sorted(kinds, key=lambda kind: kind != JSONL)
+        if self.earlier and self.earlier.is_of_jsonl:  # so that no other log displaces its values
+            kinds.sort(key=lambda kind: kind != JSONL)
         self.logs = logs.Logs(files, self.problems, Options(columns, *self.keys.values()), kinds)
         for key in self.call.choice.given[STEP_COLUMNS] if self.logs.steps_from else ():
             if key and key not in self.logs.steps_from:
