@@ -13,7 +13,6 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import bs4  # noqa: F401
 import filelock  # noqa: F401
 
 from tracking import NotFoundError, maintenance, migrations, runs, stats
@@ -22,13 +21,18 @@ from tracking.migrations._applying import load_script
 kind, source, start, ends = sys.argv[1:]
 # What each kind imports as it goes is imported once here, and not after each fork.
 TENSORS = [
+    "bs4",
     "tracking._store.snapshots.tensor_files",
     "tracking.migrations._importers.folders.loading",
 ]
 LATE = {
     "folders": [*TENSORS, "tracking.migrations._importers.folders.weights"],
     "pavlov": [*TENSORS, "tracking.migrations._importers.pavlov_files"],
+    "jsonl": ["bs4"],
+    "afresh": ["bs4"],
+    "apply": ["bs4"],
     "prune": ["tracking._store.runs.run_table", "tracking.stats._frames"],
+    "empty": ["pandas"],
     "tags": ["git"],
 }
 for module in LATE.get(kind, ()):

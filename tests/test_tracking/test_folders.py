@@ -12,7 +12,7 @@ import onnx
 import pytest
 import safetensors.torch
 import torch
-from importing import held, migrate
+from importing import held, migrate, run_command
 from repos import contents, put, unstamped
 
 from tracking import TrackingError, files, maintenance, migrations, runs, stats, storage
@@ -404,13 +404,12 @@ def test_a_snapshot_whose_saving_was_killed_leaves_no_gap(old):
     assert list(storage.snapshots(run)) == [0, 1] and not maintenance.check()
 
 
-@pytest.mark.slow
-def test_the_command(old, python):
+def test_the_command(old):
     save(old / "a/1.pt", {"net": net(1, "model."), "ema": net(0)})
     put(old, {"a/2.pt": "torn", "a/t.csv": "training_steps,x\n7,1\n", "a/mine.json": '{"lr": 2}'})
     options = "--description old -p game=go -p nodes=8 --weights net --strip model."
     options += " --logs t.csv --step-column training_steps --configs mine.json --one-run"
-    done = python("-m", "tracking", "migrate", "folders", old, *options.split())
+    done = run_command("migrate", "folders", old, *options.split())
     assert "1 done" in done.stdout and "2.pt: it is half written" in done.stderr
     (run,) = runs.select("old")
     assert runs.info(run)["params"] == {"game": "go", "nodes": 8, "lr": 2} and held(run) == [(1, 1)]

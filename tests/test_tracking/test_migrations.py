@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from importing import run_command
 from repos import commit, contents, git, put, unstamped
 
 from tracking import TrackingError, archive, files, logs, migrations, runs, stats, storage
@@ -596,18 +597,18 @@ def test_killed_at_random_and_run_again_it_ends_as_an_unbroken_one(
 
 @pytest.mark.slow
 def test_the_commands(python, refused, pavlov_root, repo, tmp_path):
-    def tracking(*args, **options):
-        return python("-m", "tracking", *args, **options)
-
-    done = tracking("migrate", "tags", "--repo", repo, "--prefix", "pavlov_", status=1)
+    done = python(
+        "-m", "tracking", "migrate", "tags", "--repo", repo, "--prefix", "pavlov_", status=1
+    )
     assert "2 done," in done.stdout and "pavlov_--missing" in done.stderr and "100%" in done.stderr
     shutil.rmtree(pavlov_root / "broken")
     assert (
-        "Would import 2021-01-02" in tracking("migrate", "pavlov", pavlov_root, "--dry-run").stdout
+        "Would import 2021-01-02"
+        in run_command("migrate", "pavlov", pavlov_root, "--dry-run").stdout
     )
     assert "no metrics.jsonl" in refused("tracking", "migrate", "jsonl", repo)
     folder = write_lines(tmp_path / "logs", [{"n": 1, "x": 2}])
-    assert "steps from 'n'" in tracking("migrate", "jsonl", folder, "--step-key", "n").stdout
+    assert "steps from 'n'" in run_command("migrate", "jsonl", folder, "--step-key", "n").stdout
     assert "no pavlov runs" in refused("tracking", "migrate", "pavlov", repo)
-    assert "add --yes" in tracking("prune", "--query", "tag.notnull()").stderr
-    assert "1 done," in tracking("prune", "--query", "tag.notnull()", "--yes").stdout
+    assert "add --yes" in run_command("prune", "--query", "tag.notnull()").stderr
+    assert "1 done," in run_command("prune", "--query", "tag.notnull()", "--yes").stdout

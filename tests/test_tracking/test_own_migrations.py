@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from importing import run_command
 from packing import store
 from repos import contents
 
@@ -168,18 +169,15 @@ def test_check_names_a_damaged_record(root):
 
 
 @pytest.mark.slow
-def test_a_script_runs_from_the_shell(tmp_path, python, refused):
+def test_a_script_runs_from_the_shell(tmp_path, refused):
     run = make(lr=0.1)
     before = seen()
     (file := tmp_path / "lr-to-rate.py").write_text(SCRIPT, "utf-16", newline="\r\n")
-    assert (
-        "  + params.rate: 0.1\n"
-        in python("-m", "tracking", "migrate", "script", file, "--dry-run").stdout
-    )
-    python("-m", "tracking", "migrate", "script", file, "main")
+    assert "  + params.rate: 0.1\n" in run_command("migrate", "script", file, "--dry-run").stdout
+    run_command("migrate", "script", file, "main")
     assert runs.info(run)["params"] == {"rate": 0.1}
-    assert "['lr-to-rate']" in python("-m", "tracking", "show", run).stdout
-    python("-m", "tracking", "migrate", "undo", "lr-to-rate")
+    assert "['lr-to-rate']" in run_command("show", run).stdout
+    run_command("migrate", "undo", "lr-to-rate")
     assert seen() == before
     for text, cause in (("x = 1", "must define"), ("\n1 / 0", "(line 2"), ("def (", "SyntaxError")):
         file.write_text(text)
@@ -196,10 +194,9 @@ def test_killed_and_run_again_ends_as_an_unbroken_one_does(kind, root, tmp_path,
     if kind == "undo":
         apply()
     before = seen(), len(list(root.glob("trash/*")))
+    # A process with no torch in it forks more quickly.
     killer = Path(__file__).with_name("killed_migration.py")
-    python(
-        killer, kind, file, root, tmp_path / "ends", fresh=kind != "apply"
-    )  # small forks are quick
+    python(killer, kind, file, root, tmp_path / "ends", fresh=kind != "empty")
     ends = []
     for end in sorted((tmp_path / "ends").iterdir()):
         with store(end):

@@ -1,6 +1,7 @@
 """A bad run can be deleted for good, and its point of a sweep run again."""
 
 import pytest
+from importing import run_command
 from queueing import script
 
 from tracking import NotFoundError, TrackingError, jobs, maintenance, runs
@@ -51,7 +52,7 @@ def test_a_packed_run_still_counts_and_its_job_can_be_retried(swept, tmp_path):
     assert len(swept[1].runs) == 0 and len(jobs.job(swept[1].name).runs) == 1
 
 
-def test_only_the_selected_runs_leave_the_trash(root, python, refused):
+def test_only_the_selected_runs_leave_the_trash(root, refused):
     live, *deleted = (runs.new_run(description=d) for d in ("bad/0", "bad/1", "bad/2", "keep", "x"))
     for run in deleted:
         runs.delete(run)
@@ -64,6 +65,6 @@ def test_only_the_selected_runs_leave_the_trash(root, python, refused):
     assert "-1 is the newest" in refused("tracking", "empty-trash", "1")
     assert maintenance.empty_trash("1h", selection="bad/*") == {}
     assert list(maintenance.empty_trash(selection="bad/*", dry_run=True)) == deleted[:2]
-    assert "\n3 runs" in python("-m", "tracking", "empty-trash", "bad/*", "-1").stdout
+    assert "\n3 runs" in run_command("empty-trash", "bad/*", "-1").stdout
     assert [path.name for path in (root / "trash").iterdir()] == [deleted[2]]
     assert runs.select("*") == [live]

@@ -5,12 +5,10 @@ import os
 import shutil
 
 import pytest
-from importing import migrate
+from importing import migrate, run_command
 from trainings import Training, expect_values, read_store, read_values, touch
-from typer.testing import CliRunner
 
 from tracking import TrackingError, files, maintenance, migrations, runs, stats
-from tracking._cli import migrate_commands
 
 
 @pytest.fixture
@@ -77,7 +75,7 @@ def test_what_may_be_a_resume_is_refused_until_an_option_says(folder, answer, si
     reason = migrations.folders(folder).failed[run]
     assert "--retrained" in reason and "--resumed" in reason
     assert read_store() == [(1, [1001, 1002, 1003], [])]
-    assert CliRunner().invoke(migrate_commands.app, ["folders", str(folder), answer]).exit_code == 0
+    run_command("migrate", "folders", folder, answer)
     lr, before = 2 if sign == "config" else 1, [1001, 1002, 1003]
     expected = (
         [(lr, before + added, [])] if answer == "--resumed" else [(1, before, []), (lr, added, [])]
@@ -209,10 +207,10 @@ def test_another_agent_in_an_emptied_folder_does_not_go_on_with_the_run(folder):
     assert [saved for _, saved, _ in read_store()] == [[1011, 1012], [2021, 2022]]
 
 
-def test_a_step_key_on_the_command_line_is_remembered_and_no_secret(folder, python):
+def test_a_step_key_on_the_command_line_is_remembered_and_no_secret(folder):
     folder.mkdir()
     (folder / "metrics.jsonl").write_text('{"training_steps": 7, "loss": 2}\n')
-    python("-m", "tracking", "migrate", "jsonl", folder, "--step-key", "training_steps")
+    run_command("migrate", "jsonl", folder, "--step-key", "training_steps")
     assert runs.info(-1)["_imported"]["options"] == {"step": "training_steps"}
 
 

@@ -15,7 +15,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from tracking import TrackingError
 from tracking._support import decoding
 
 from ..._errors import ArenaError
@@ -112,7 +111,7 @@ def read_blocks(name: str) -> Iterator[str]:
                     block = block.replace(character, "")
                 empty = empty and not block.strip()
                 yield block
-    except TrackingError as error:
+    except ValueError as error:  # which is how `decoding` refuses a file
         raise ArenaError(str(error)) from None
     except (OSError, EOFError, zlib.error) as error:
         raise ArenaError(f"Cannot read {name}: {getattr(error, 'strerror', 0) or error}.") from None

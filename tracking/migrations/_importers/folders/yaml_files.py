@@ -26,7 +26,7 @@ class _Loader(SafeConstructor):
                 return bool(switch[1])
         return super().construct_object(node, deep)
 
-    def check_mapping_key(self, *_: Any) -> bool:  # type: ignore[override]
+    def check_mapping_key(self, *_: Any) -> bool:
         return True  # a key may come twice, and the last wins
 
 
