@@ -104,10 +104,11 @@ class Comparison:
         files, given = logs.list_files(self.group), self.origin.get("given", {})
         if not (is_stale or given | self.call.params != given):  # a log may hold params too
             files = []
-        columns, kinds = self.named[STEP_COLUMNS], list(names.LOGS)
+        how = Options(self.named[STEP_COLUMNS], self.keys["options"], self.keys["timezone"])
+        kinds = list(names.LOGS)
         if self.earlier and self.earlier.is_of_jsonl:  # so that no other log displaces its values
             kinds.sort(key=lambda kind: kind != JSONL)
-        self.logs = logs.Logs(files, self.problems, Options(columns, *self.keys.values()), kinds)
+        self.logs = logs.Logs(files, self.problems, how, kinds)
         for key in self.call.choice.given[STEP_COLUMNS] if self.logs.steps_from else ():
             if key and key not in self.logs.steps_from:
                 reason = f"no log here has the column {key!r}"
@@ -136,11 +137,8 @@ class Comparison:
         if self.earlier and is_reread and not may_replace and self.call.jsonl:
             reason = "its run keeps the records that it has, as not all of them are in these logs"
             self.problems.append(Problem(self.group.home, reason))
-        found, self.start, count = (
-            self.logs.found,
-            self._find_start(),
-            self.logs.found.count_points(),
-        )
+        found, self.start = self.logs.found, self._find_start()
+        count = found.count_points()
         is_rekeyed = (has_new_steps or has_new_keys) and are_all_here
         moved = records.find_moved(self.place, found) if is_rekeyed else {}
         self._same_logs, restarted = records.compare_starts(self.place, found)
@@ -166,9 +164,8 @@ class Comparison:
         if "sha256" in self.origin and path in self.stamps:
             with suppress(ValueError, OSError):  # its reader has reported this
                 lines = json_logs.Lines(Path(path))
-                return (
-                    lines if lines.digest(self.origin["lines"]) == self.origin["sha256"] else None
-                )
+                if lines.digest(self.origin["lines"]) == self.origin["sha256"]:
+                    return lines
         return None
 
     def _has_only_grown(self) -> bool:
