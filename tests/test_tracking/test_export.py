@@ -71,7 +71,7 @@ def odd_runs():
 
 @TABLES
 def test_tables_hold_every_kind_of_stat(out, format, monkeypatch):
-    monkeypatch.setattr("tracking.maintenance._exporting.table_files.ROWS", 2)
+    monkeypatch.setattr("tracking.maintenance._export.table_files.ROWS", 2)
     run = runs.new_run()
     single = [
         "last",
@@ -282,7 +282,7 @@ def test_exporting_again_replaces_only_the_last_export(out, tmp_path, format):
 KILLED = """
 import itertools, os, signal, sys
 from tracking import maintenance
-from tracking.maintenance._exporting import events
+from tracking.maintenance._export import events
 
 def mortal(call):
     def counted(*args, **options):

@@ -25,7 +25,7 @@ from tracking import (
     storage,
 )
 from tracking._cli.commands import app
-from tracking.maintenance import _pack_file
+from tracking.maintenance._packs import container
 
 
 @pytest.fixture
@@ -123,7 +123,7 @@ def test_a_running_or_damaged_run_is_refused(root, file, tmp_path):
 
 
 def test_only_what_reads_back_and_has_not_changed_is_removed(file, monkeypatch):
-    changed, same, write = fill(), fill(), _pack_file.write
+    changed, same, write = fill(), fill(), container.write
 
     def then_rot(path, *args):
         write(path, *args)
@@ -133,11 +133,11 @@ def test_only_what_reads_back_and_has_not_changed_is_removed(file, monkeypatch):
         write(*args)
         storage.annotate(changed, 0, keep=True)
 
-    monkeypatch.setattr(_pack_file, "write", then_rot)
+    monkeypatch.setattr(container, "write", then_rot)
     with pytest.raises(DamagedError, match=r"paper\.tar\.gz is damaged"):
         maintenance.pack("main/7", file, remove=True)
     assert runs.select("*") == [changed, same] and not file.exists()
-    monkeypatch.setattr(_pack_file, "write", then_change)
+    monkeypatch.setattr(container, "write", then_change)
     report = maintenance.pack("main/7", file, remove=True)
     assert report.removed == [same] and f"{changed} was not removed" in report.problems[0]
 

@@ -2,11 +2,11 @@
 
 from ._checking import Damage, check
 from ._cleaning import clean
-from ._exporting import export
-from ._merging import Merged, merge
-from ._packing import Packed, pack
+from ._export import export
+from ._merging.stores import Merged, merge
+from ._packs.packing import Packed, pack
 from ._redacting import Redacted, redact
-from ._space import empty_trash, usage
+from ._trash import empty_trash, usage
 
 __all__ = [
     "Damage",

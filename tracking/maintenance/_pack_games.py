@@ -11,7 +11,7 @@ from pathlib import Path
 from .._support import sqlite
 from .._support.ledger_schema import FORMATS, GAME, SCHEMA, code_of, subject_of
 from . import _ledger
-from ._pack_owners import Owners
+from ._packs.packed_runs import Owners
 
 _Seat = tuple[str, str]  # a league's rules, and a player's id
 

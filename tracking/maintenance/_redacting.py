@@ -20,7 +20,7 @@ from .._store.secrets import names, values
 from .._support import disk
 from .._support.arguments import Selection
 from .._support.params import nested
-from ._run_merging import files_in
+from ._merging.run_merging import files_in
 from ._screening import Screen
 
 

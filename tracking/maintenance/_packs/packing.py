@@ -9,19 +9,20 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import runs
-from .._errors import NotFoundError, TrackingError
-from .._store import layout, planning
-from .._store.edits import journal
-from .._store.runs import catalog, liveness
-from .._support import disk, ratings
-from .._support.arguments import Selection, patterns
-from . import _pack_file, _pack_games, _pack_replacing, _unpacking
-from ._pack_contents import Contents
-from ._pack_file import Member
-from ._pack_owners import Owners
-from ._screening import Screen, join_briefly
-from ._unpacking import Digests
+from ... import runs
+from ..._errors import NotFoundError, TrackingError
+from ..._store import layout, planning
+from ..._store.edits import journal
+from ..._store.runs import catalog, liveness
+from ..._support import disk, ratings
+from ..._support.arguments import Selection, patterns
+from .. import _pack_games
+from .._screening import Screen, join_briefly
+from . import container, replacing, unpacking
+from .container import Member
+from .contents import Contents
+from .packed_runs import Owners
+from .unpacking import Digests
 
 
 @dataclass
@@ -73,8 +74,8 @@ def _target(file: str | os.PathLike[str], root: Path) -> Path:
 
 def _read(path: Path) -> tuple[Digests, int]:
     """Reads all of a pack, and returns its files' checksums and their total size."""
-    with _pack_file.Reader(path) as reader:
-        return _unpacking.inspect(reader), reader.size
+    with container.Reader(path) as reader:
+        return unpacking.inspect(reader), reader.size
 
 
 def _earlier(path: Path) -> tuple[Digests, int]:
@@ -160,7 +161,7 @@ def _write(
     root, names = layout.root(), [folder.name for folder in folders]
     owners, members, notes = Owners(root, folders), list[Member](), list[str]()
     screen = Screen(drafts, keeps_notes=options.remove)
-    _pack_replacing.refuse_cleaned_copies(path, folders, earlier)
+    replacing.refuse_cleaned_copies(path, folders, earlier)
     for folder in folders:
         contents = Contents(
             folder,
@@ -180,12 +181,12 @@ def _write(
         if games.exists():
             os.utime(games, ns=(0, 0))
             members.append(Member(ratings.LEDGER, str(games), games.stat().st_size))
-        _pack_replacing.refuse_losses(path, earlier, members)
+        replacing.refuse_losses(path, earlier, members)
         notes += _parents(folders) + _deleted_channels(folders)
         if options.dry_run:
-            return Packed(path, names, 0, _pack_file.add_up(members), notes=notes), {}
+            return Packed(path, names, 0, container.add_up(members), notes=notes), {}
         draft = stack.enter_context(disk.replacing(path))
-        _pack_file.write(draft, names, members, 0o600 if options.private else 0o666)
+        container.write(draft, names, members, 0o600 if options.private else 0o666)
         del members
         try:
             digests, unpacked_size = _read(draft)
@@ -205,7 +206,7 @@ def _sync_folder(folder: Path) -> None:
 
 def _remove(folders: list[Path], digests: Digests, report: Packed, options: _Options) -> None:
     """Moves each run to the trash, if the pack holds it as it is now, with nothing hidden."""
-    from ..jobs import _deleted_runs
+    from ...jobs import _deleted_runs
 
     root = layout.root()
     _sync_folder(report.path.parent)  # or a power cut could keep the removal and lose the pack
@@ -297,7 +298,7 @@ def pack(
         report = Packed(path, held, path.stat().st_size, unpacked_size)
     else:
         home = Path(tempfile.gettempdir()) if dry_run else path.parent
-        _unpacking.remove_abandoned(home)
+        unpacking.remove_abandoned(home)
         with disk.scratch(home) as drafts:
             report, digests = _write(path, folders, digests, options, drafts)
     if remove and digests:

@@ -10,14 +10,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._errors import TrackingError
-from .._store import layout
-from .._store.runs import catalog
-from .._support import disk, ratings
-from .._support.arguments import checked_int
-from . import _ledger, _pack_file, _unpacking
-from ._run_matching import match_runs
-from ._run_merging import RunMerge, read_translated
+from ..._errors import TrackingError
+from ..._store import layout
+from ..._store.runs import catalog
+from ..._support import disk, ratings
+from ..._support.arguments import checked_int
+from .. import _ledger
+from .._packs import container, unpacking
+from .run_matching import match_runs
+from .run_merging import RunMerge, read_translated
 
 # Unlike a full disk, these say nothing of the next run.
 _ONE_RUNS_FAULTS = (
@@ -121,12 +122,12 @@ def _store(source: Path) -> Merged:
 
 def _pack(file: Path, max_bytes: int | None) -> Merged:
     root = layout.root()
-    with _pack_file.Reader(file) as pack:
-        _unpacking.require_room(pack, root / "runs", max_bytes)
-        _unpacking.inspect(pack)
+    with container.Reader(file) as pack:
+        unpacking.require_room(pack, root / "runs", max_bytes)
+        unpacking.inspect(pack)
         (layout.root(create=True) / "runs").mkdir(exist_ok=True)
         with disk.scratch(root / "runs") as source:
-            _unpacking.unpack(pack, source)
+            unpacking.unpack(pack, source)
             report = _runs(source, root, unpacked=True)
             if (ledger := source / ratings.LEDGER).exists():
                 try:

@@ -20,9 +20,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
 
-from .._errors import DamagedError, TrackingError
-from .._store import layout
-from .._support import ratings
+from ..._errors import DamagedError, TrackingError
+from ..._store import layout
+from ..._support import ratings
 
 FORMAT = 1
 MANIFEST, CHECKSUM = "eelo-pack.json", "sha256.txt"

@@ -7,15 +7,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._errors import TrackingError
-from .._store import codec, layout
-from .._store.changes import is_same
-from .._store.runs import run_ids, stamps
-from .._support import ratings
-from . import _cleaned_copies, _pack_file
-from ._pack_file import Entry, Member
-from ._run_merging import grows
-from ._unpacking import Digests
+from ..._errors import TrackingError
+from ..._store import codec, layout
+from ..._store.changes import is_same
+from ..._store.runs import run_ids, stamps
+from ..._support import ratings
+from .. import _cleaned_copies
+from .._merging.run_merging import grows
+from . import container
+from .container import Entry, Member
+from .unpacking import Digests
 
 
 def refuse_cleaned_copies(path: Path, folders: list[Path], earlier: Digests) -> None:
@@ -59,7 +60,7 @@ def refuse_losses(path: Path, earlier: Digests, members: Sequence[Member]) -> No
     if not earlier:
         return
     new = {member.name: member for member in members}
-    with _pack_file.Reader(path) as reader:
+    with container.Reader(path) as reader:
         for entry in reader.entries():
             if entry.name == layout.MARKER or entry.name.endswith(".absent"):
                 continue

@@ -12,17 +12,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._errors import TrackingError
-from .._store import layout
-from .._store.changes import is_same
-from .._store.edits import journal
-from .._store.edits.secret_records import CONFLICTS
-from .._store.runs import catalog, stamps
-from .._store.secrets import fill_hidden
-from .._store.snapshots import snapshot_files
-from .._support import disk, ratings
-from ..stats import _channel
-from . import _cleaned_copies
+from ..._errors import TrackingError
+from ..._store import layout
+from ..._store.changes import is_same
+from ..._store.edits import journal
+from ..._store.edits.secret_records import CONFLICTS
+from ..._store.runs import catalog, stamps
+from ..._store.secrets import fill_hidden
+from ..._store.snapshots import snapshot_files
+from ..._support import disk, ratings
+from ...stats import _channel
+from .. import _cleaned_copies
 
 _APPENDED = {("stats", ".bin"), ("logs", ".log")}  # by a file's top folder and suffix
 

@@ -13,10 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._errors import TrackingError
-from .._store.runs import catalog
-from .._store.snapshots import snapshot_files
-from .._support import disk, ratings
+from ..._errors import TrackingError
+from ..._store.runs import catalog
+from ..._store.snapshots import snapshot_files
+from ..._support import disk, ratings
 
 _PLAYER = re.compile(r"(?P<run>.+):(?P<idx>\d{1,9})@\d+", re.DOTALL)
 # A rating that was stored without its source is of a player with none of these settings.

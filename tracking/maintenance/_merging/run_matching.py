@@ -8,11 +8,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from .._store import layout
-from .._store.runs import catalog, run_ids
-from .._support import disk
-from ..stats import _channel
-from ._run_merging import have_diverged, list_snapshots
+from ..._store import layout
+from ..._store.runs import catalog, run_ids
+from ..._support import disk
+from ...stats import _channel
+from .run_merging import have_diverged, list_snapshots
 
 _RANDOM_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{10}(-|$)")
 _MAX_STEM = 200

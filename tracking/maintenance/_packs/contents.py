@@ -10,18 +10,19 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .. import archive
-from .._errors import TrackingError
-from .._store import layout
-from .._store.edits.secret_records import find_origin
-from .._store.runs import catalog
-from .._store.snapshots import snapshot_files
-from .._support import disk, ratings
-from . import _cleaned_copies, _pack_file
-from ._pack_file import Member
-from ._pack_owners import Owners, run_of
-from ._run_merging import files_in
-from ._screening import Screen, Screened
+from ... import archive
+from ..._errors import TrackingError
+from ..._store import layout
+from ..._store.edits.secret_records import find_origin
+from ..._store.runs import catalog
+from ..._store.snapshots import snapshot_files
+from ..._support import disk, ratings
+from .. import _cleaned_copies
+from .._merging.run_merging import files_in
+from .._screening import Screen, Screened
+from . import container
+from .container import Member
+from .packed_runs import Owners, run_of
 
 _CARD = "card.md"
 # An imported pavlov run keeps the checkpoints that would not load as they were.
@@ -118,7 +119,7 @@ class Contents:
                     link = self._folder / name
                     self.notes.append(f"Left out {link}, a link to no file of its run")
                     continue
-            if not _pack_file.is_path(packed := self._packed_name(name)):
+            if not container.is_path(packed := self._packed_name(name)):
                 raise TrackingError(f"The path {path} is too long for a pack; shorten it.")
             found = os.stat(path)
             self._files[name] = Member(packed, path, found.st_size, found.st_mtime_ns)

@@ -10,13 +10,13 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from .._errors import DamagedError, TrackingError
-from .._store import codec, layout
-from .._store.runs import catalog
-from .._store.snapshots import snapshot_files
-from .._support import disk, ratings
-from . import _ledger
-from ._pack_file import MAX_JSON, Entry, Reader
+from ..._errors import DamagedError, TrackingError
+from ..._store import codec, layout
+from ..._store.runs import catalog
+from ..._store.snapshots import snapshot_files
+from ..._support import disk, ratings
+from .. import _ledger
+from .container import MAX_JSON, Entry, Reader
 
 # The SHA-256 of each file of each run, by the run's name and the file's name in the pack.
 Digests = dict[str, dict[str, str]]
