@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tracking import TrackingError
+from tracking._support.extensions import Table
+
 from .._errors import ArenaError
 from . import names, ratings
+from .conditions import conditions_of
 from .tables import Ledger
-
-__all__ = ["ArenaError", "by_league"]
 
 _SEATS = ["player1", "player2"]
 _COUNTS = ["wins1", "wins2", "draws"]
+_TYPES = {
+    **dict.fromkeys(("rules", *_SEATS), "string"),
+    **dict.fromkeys((*_COUNTS, "opening", "times"), "int64"),
+}
 
 
-def _run_of(name: str) -> str | None:
+def _find_run(name: str) -> str | None:
     """Returns the run of a player who is a snapshot."""
     name = re.sub(r"#[-\w]+$", "", name)  # which tells apart two players of one name
     return name.rpartition(":")[0] if "@" in name and names.is_snapshot(name) else None
 
 
-def _counted_once(games: pd.DataFrame) -> pd.DataFrame:
+def _count_repeats_once(games: pd.DataFrame) -> pd.DataFrame:
     """Gives each game that was repeated move for move one row, which counts it once, as a fit does.
 
     A file of results has no way to mark repeats, so whatever reads it would count every one.
@@ -40,7 +46,7 @@ def _counted_once(games: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(parts).sort_values(_SEATS, kind="stable")
 
 
-def _columns(games: pd.DataFrame, labels: dict[str, str]) -> dict[str, Any]:
+def _make_columns(games: pd.DataFrame, labels: dict[str, str]) -> dict[str, Any]:
     opening = games["opening"].to_numpy(float)
     return {
         **{seat: [labels[player] for player in games[seat]] for seat in _SEATS},
@@ -49,7 +55,7 @@ def _columns(games: pd.DataFrame, labels: dict[str, str]) -> dict[str, Any]:
     }
 
 
-def by_league(runs: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _list_leagues(runs: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields each league's rules, and the columns of a table of these runs' games in it.
 
     Games between two players who are not snapshots, such as the ladder's, come too, since they tie
@@ -60,21 +66,36 @@ def by_league(runs: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     today = ratings.current_names(ledger, runs)
     # Identical snapshots are one player, who is named after a selected run if it is in one.
     played_as = {
-        p: name for name, p in sorted(ledger.ids().items())[::-1] if _run_of(name) in chosen
+        p: name for name, p in sorted(ledger.ids().items())[::-1] if _find_run(name) in chosen
     }
     for rules in ledger.rules():
         with ledger.blamed():
             current = today.get(rules, {})
             taken = set(current.values())  # the names of current players, and not of older code
             own = {p: name for p, name in played_as.items() if name not in taken}
-            own |= {p: name for p, name in current.items() if _run_of(name) in chosen}
+            own |= {p: name for p, name in current.items() if _find_run(name) in chosen}
             labels = ledger.names(current | own)
             games = ledger.details(rules)
             if not everything:
                 ours = games[_SEATS].isin(list(own)).any(axis=1)
                 if not ours.any():
                     continue
-                others = [player for player, name in labels.items() if _run_of(name) is None]
+                others = [player for player, name in labels.items() if _find_run(name) is None]
                 games = games[ours | games[_SEATS].isin(others).all(axis=1)]
-            columns = _columns(_counted_once(games), labels)
+            columns = _make_columns(_count_repeats_once(games), labels)
         yield rules, columns
+
+
+def tabulate_results(runs: Sequence[str]) -> Iterator[Table]:
+    """Yields a table for each league, since one fit must never mix two."""
+    try:
+        for rules, columns in _list_leagues(runs):
+            yield rules, _TYPES, {"rules": rules, **columns}
+    except ArenaError as error:  # `tracking export` knows only its own errors
+        raise TrackingError(str(error)) from None
+
+
+def describe_rating(run: str, idx: int, rating: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a rating's player and conditions. One that a user stored may have no player."""
+    player = names.snapshot_name(run, idx, rating["nodes"]) if "nodes" in rating else None
+    return {"player": player, **conditions_of(rating)._asdict()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from .reading import condition
+from .reading import filter_league
 from .tables import Ledger
 
 # A result's cut-off games are counted in `forfeits`, under seat 0 and this reason.
@@ -32,7 +32,7 @@ def count_cut_offs(ledger: Ledger, rules: str, among: Sequence[str], limit: int 
     Older ledgers have no counts. With a `limit`, a pair that has none is estimated: of its draws,
     as large a share as of its kept draws.
     """
-    where, values = condition(rules, among)
+    where, values = filter_league(rules, among)
     counted = f"""SELECT player1, player2, sum(games) FROM forfeits
         WHERE {where} AND reason = :reason GROUP BY 1, 2"""
     kept = f"""SELECT player1, player2, avg(json_array_length(moves) >= :limit) AS share FROM games

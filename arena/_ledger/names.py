@@ -10,7 +10,7 @@ from tracking._support import console
 
 from .._errors import ArenaError
 
-_SNAPSHOT = re.compile(r"(?P<run>.+):(?P<idx>-?\d{1,9})(?:@(?P<nodes>\d{1,9}))?")
+_SNAPSHOT = re.compile(r"(?P<run>.+):(?P<idx>-?\d{1,9})(?:@(?P<nodes>\d{1,9}))?", re.DOTALL)
 
 
 class Snapshot(NamedTuple):

@@ -29,11 +29,11 @@ _CHESS = "openspiel/chess("
 _TERMINATIONS = {"resigned": "normal", "gave no answer": "time forfeit", "crashed": "abandoned"}
 
 
-def _sgf_text(text: str) -> str:
+def _escape_sgf(text: str) -> str:
     return re.sub(r"([\\\]])", r"\\\1", text)
 
 
-def _pgn_text(text: str) -> str:
+def _escape_pgn(text: str) -> str:
     return re.sub(r'([\\"])', r"\\\1", " ".join(text.split()))
 
 
@@ -69,7 +69,7 @@ class Game:
     opening: int = 0
     fen: str | None = None
 
-    def _hex_size(self) -> int | None:
+    def _read_hex_size(self) -> int | None:
         """Returns the side of the board, or None if the game is not Hex."""
         named = re.match(r"hex-(\d+)/", self.rules)
         return int(named[1]) if named else None
@@ -103,18 +103,18 @@ class Game:
                 f"GM[1]SZ[{go[1]}]KM[{go[2]}]",
                 [_go_point(m, int(go[1])) for m in self.moves],
             )
-        elif size := self._hex_size():
+        elif size := self._read_hex_size():
             head, moves = f"GM[11]SZ[{size}]", list(map(str, self.moves))
         else:
             raise ArenaError(f"SGF is for Hex and Go, and this is {self.rules}; use PGN.")
         how = "" if self.forfeit is None else "R" if self.forfeit == "resigned" else "F"
         result = "0" if self.winner is None else f"{'BW'[self.winner]}+{how}"
-        black, white = map(_sgf_text, self.players)
+        black, white = map(_escape_sgf, self.players)
         body = "".join(f";{'BW'[i % 2]}[{move}]" for i, move in enumerate(moves))
-        note = f"GC[{_sgf_text(self.forfeit)}]" if self.forfeit else ""
+        note = f"GC[{_escape_sgf(self.forfeit)}]" if self.forfeit else ""
         return f"(;FF[4]{head}CA[UTF-8]PB[{black}]PW[{white}]RE[{result}]{note}\n{body})\n"
 
-    def _termination(self) -> str | None:
+    def _name_termination(self) -> str | None:
         """Returns PGN's word for how the game ended, or None if it was played out."""
         if self.forfeit:
             known = (word for how, word in _TERMINATIONS.items() if self.forfeit.startswith(how))
@@ -122,7 +122,7 @@ class Game:
         too_long = self.rules.startswith(_CHESS) and f"/max-{len(self.moves)}/" in self.rules
         return "adjudication" if too_long and self.winner is None else None
 
-    def _movetext(self) -> Iterator[str]:
+    def _write_movetext(self) -> Iterator[str]:
         """Yields PGN's numbered moves and comments."""
         fields = (self.fen or "").split()
         number = int(fields[5]) if fields[5:] else 1
@@ -150,12 +150,12 @@ class Game:
             tags["Variant"] = self.rules.partition(BOOK_MARK)[0]
         if self.fen:
             tags |= {"SetUp": "1", "FEN": self.fen}
-        if termination := self._termination():
+        if termination := self._name_termination():
             tags["Termination"] = termination
-        words = " ".join([*self._movetext(), result])
+        words = " ".join([*self._write_movetext(), result])
         text = textwrap.fill(words, 79, break_long_words=False, break_on_hyphens=False)
         return (
-            "".join(f'[{tag} "{_pgn_text(value)}"]\n' for tag, value in tags.items())
+            "".join(f'[{tag} "{_escape_pgn(value)}"]\n' for tag, value in tags.items())
             + f"\n{text}\n"
         )
 

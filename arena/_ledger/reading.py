@@ -23,7 +23,7 @@ _BY_FIRST_MOVER = """
 """
 
 
-def condition(rules: str, among: Sequence[str]) -> tuple[str, dict[str, str]]:
+def filter_league(rules: str, among: Sequence[str]) -> tuple[str, dict[str, str]]:
     """Returns SQL, and its values, for rows of these rules between any of the ids `among`."""
     listed = "IN (SELECT value FROM json_each(:among))"
     players = f" AND player1 {listed} AND player2 {listed}" if among else ""
@@ -38,7 +38,7 @@ class _Numbering(dict[str, int]):
         return self[player]
 
 
-def _array(rows: Iterable[Sequence[Any]]) -> np.ndarray:
+def _make_array(rows: Iterable[Sequence[Any]]) -> np.ndarray:
     """Turns rows of COLUMNS, with players as numbers, into a (columns, rows) array of floats."""
     # A float holds 13 hex digits of a game's hash, which are plenty to tell a pair's games apart.
     plain = [(*tally, game and int(game[-13:], 16)) for *tally, game in rows]
@@ -51,18 +51,18 @@ class Reading:
     def __init__(self, db: sqlite3.Connection, rules: str, among: Sequence[str]) -> None:
         self._numbers = _Numbering()
         self._frame: pd.DataFrame | None = None
-        where, values = condition(rules, among)
+        where, values = filter_league(rules, among)
         # COLUMNS, with players as numbers and NaN for a blank. A buffer grows in place.
         buffers = [bytearray() for _ in COLUMNS]
         for *group, adds_up in db.execute(_BY_FIRST_MOVER.format(where), values):
             if not adds_up:
                 raise ValueError("a result's wins and draws do not add up to its games")
-            for buffer, part in zip(buffers, self._block(*group), strict=True):
+            for buffer, part in zip(buffers, self._parse_block(*group), strict=True):
                 buffer += part.tobytes()
         self._columns = [np.frombuffer(buffer) for buffer in buffers]
         self._added: list[np.ndarray] = []
 
-    def _block(self, first: str, opponents: str, parts: str, *lists: str) -> np.ndarray:
+    def _parse_block(self, first: str, opponents: str, parts: str, *lists: str) -> np.ndarray:
         """Turns one first mover's results into an array with a row for each of COLUMNS."""
         seed, start, *counts = (np.fromstring(text, np.int64, sep=",") for text in lists)
         block = np.full((len(COLUMNS), len(seed)), np.nan)
@@ -78,12 +78,12 @@ class Reading:
         divided = json.loads(f"[{parts}]")
         has_parts, players = np.fromiter(map(bool, divided), bool)[order], block[:2].T.tolist()
         rows = ((*players[i], *part) for i in order[has_parts].tolist() for part in divided[i])
-        return np.hstack([block[:, order[~has_parts]], _array(rows)])
+        return np.hstack([block[:, order[~has_parts]], _make_array(rows)])
 
     def add(self, results: Iterable[Any]) -> None:
         """Adds the evaluator's results, whose names are player ids."""
         rows, numbers = (row for result in results for row in tallies(result)), self._numbers
-        self._added.append(_array((numbers[a], numbers[b], *rest) for a, b, *rest in rows))
+        self._added.append(_make_array((numbers[a], numbers[b], *rest) for a, b, *rest in rows))
         self._frame = None
 
     def frame(self) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import operator
 import sqlite3
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,13 +19,13 @@ import pandas as pd
 
 from tracking import TrackingError, files
 from tracking._support import sqlite
-from tracking._support.ratings import LEDGER
+from tracking._support.extensions import LEDGER
 
 from .. import schedules
 from .._errors import ArenaError
 from ..ratings.results import COLUMNS, FIXED, tallies
 from .conditions import BOOK_MARK
-from .reading import Reading, condition
+from .reading import Reading, filter_league
 from .schema import FORMATS
 from .versions import Row, Sightings
 
@@ -44,11 +44,11 @@ _BATCHES = """
 """
 
 
-def _json(value: Any) -> str:
+def _dump_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _open_series(db: sqlite3.Connection, key: tuple[Any, ...], games: int) -> list[Any]:
+def _find_open_series(db: sqlite3.Connection, key: tuple[Any, ...], games: int) -> list[Any]:
     """Returns the row that a pair's next games extend, from `start` on.
 
     `key` is the rules, the players and the seed. The row is the one that ends where the pair's
@@ -60,14 +60,14 @@ def _open_series(db: sqlite3.Connection, key: tuple[Any, ...], games: int) -> li
     return list(row or (games, 0, 0, 0, 0, 0, None))
 
 
-def _extended(row: Sequence[Any], result: Result) -> tuple[Any, ...]:
+def _extend_row(row: Sequence[Any], result: Result) -> tuple[Any, ...]:
     """Returns a row, from `start` on, that has the games of `row` and then those of `result`."""
     start, *counts, text = row
     more = (result.games, *result.wins, result.draws, result.moves)
     parts = None
     if text or result.parts:
         earlier = json.loads(text) if text else [(*counts[1:4], None, None)] * (counts[0] > 0)
-        parts = _json([*earlier, *(tally[2:] for tally in tallies(result))])
+        parts = _dump_json([*earlier, *(tally[2:] for tally in tallies(result))])
     return start, *map(operator.add, counts, more), parts
 
 
@@ -104,6 +104,15 @@ class Ledger:
         with self.blamed(), sqlite.transaction(self.path, FORMATS, write, ArenaError) as db:
             yield db
 
+    def _select(self, query: str, values: Any = ()) -> list[Any]:
+        with self._open() as db:
+            return db.execute(query, values).fetchall()
+
+    def _insert(self, statement: str, rows: Iterable[Sequence[Any]]) -> int:
+        """Adds the rows that the ledger lacks, and returns how many those are."""
+        with self._open(write=True) as db:
+            return db.executemany(f"INSERT OR IGNORE INTO {statement}", rows).rowcount
+
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Turns a failure to make sense of the rows, within the block, into an error for users."""
@@ -125,27 +134,23 @@ class Ledger:
 
     def enter_book(self, rules: str, openings: Sequence[Any]) -> None:
         """Adds the openings of the book that `rules` names, if the ledger lacks them."""
-        with self._open(write=True) as db:
-            db.execute("INSERT OR IGNORE INTO books VALUES (?, ?)", (rules, _json(openings)))
+        self._insert("books VALUES (?, ?)", [(rules, _dump_json(openings))])
 
     def enter_behaviours(self, rules: str, rows: Sequence[tuple[str, str, Any]]) -> None:
         """Adds rows of a subject, a label and a sample, unless the ledger has them."""
-        with self._open(write=True) as db:
-            values = ((rules, subject, label, _json(sample)) for subject, label, sample in rows)
-            db.executemany("INSERT OR IGNORE INTO behaviours VALUES (?, ?, ?, ?)", values)
+        values = ((rules, subject, label, _dump_json(sample)) for subject, label, sample in rows)
+        self._insert("behaviours VALUES (?, ?, ?, ?)", values)
 
     def behaviours(self, rules: str) -> dict[str, dict[str, str]]:
         """Returns the JSON of the samples of a game and its players, by subject and label."""
         found: dict[str, dict[str, str]] = {}
         query = "SELECT subject, label, sample FROM behaviours WHERE rules = ?"
-        with self._open() as db:
-            for subject, label, sample in db.execute(query, (rules,)):
-                found.setdefault(subject, {})[label] = sample
+        for subject, label, sample in self._select(query, (rules,)):
+            found.setdefault(subject, {})[label] = sample
         return found
 
     def enter_sightings(self, rows: Sequence[Row]) -> None:
-        with self._open(write=True) as db:
-            db.executemany("INSERT OR IGNORE INTO sightings VALUES (?, ?, ?, ?)", rows)
+        self._insert("sightings VALUES (?, ?, ?, ?)", rows)
 
     def sightings(self) -> Sightings:
         with self._open() as db:
@@ -154,15 +159,14 @@ class Ledger:
     def has_league(self, rules: str) -> bool:
         """Tells whether a game has results, with a book of openings or without."""
         query = "SELECT 1 FROM results WHERE rules = ?1 OR rules BETWEEN ?2 AND ?2 || '~' LIMIT 1"
-        with self._open() as db:
-            return bool(db.execute(query, (rules, rules + BOOK_MARK)).fetchone())
+        return bool(self._select(query, (rules, rules + BOOK_MARK)))
 
     def series_starts(
         self, rules: str, seed: int, pairs: Sequence[tuple[str, str, int]]
     ) -> list[int]:
         """Returns where each pair's series began. A pair is two ids and its games so far."""
         with self._open() as db:
-            return [_open_series(db, (rules, *ids, seed), games)[0] for *ids, games in pairs]
+            return [_find_open_series(db, (rules, *ids, seed), games)[0] for *ids, games in pairs]
 
     def record(
         self, rules: str, seed: int, results: Sequence[Result], moves: Sequence[Any] = ()
@@ -178,25 +182,24 @@ class Ledger:
             for r in results:
                 key = (rules, *r.names, seed)
                 kept = [
-                    (*key, s.number, s.winner, _json(next(lines)), s.forfeit) for s in r.samples
+                    (*key, s.number, s.winner, _dump_json(next(lines)), s.forfeit)
+                    for s in r.samples
                 ]
                 if db.execute(query, key[:3]).fetchone()[0] != r.start:
                     continue
                 added.append(r)
-                row = _extended(_open_series(db, key, r.start), r)
+                row = _extend_row(_find_open_series(db, key, r.start), r)
                 db.execute(f"INSERT INTO results VALUES ({', '.join('?' * 11)})", key + row)
                 db.executemany("INSERT OR IGNORE INTO games VALUES (?, ?, ?, ?, ?, ?, ?, ?)", kept)
                 lost = [(*key, r.start, *forfeit) for forfeit in r.forfeits]
                 db.executemany("INSERT INTO forfeits VALUES (?, ?, ?, ?, ?, ?, ?, ?)", lost)
-        self._note(rules, added)
+        self._extend_reading(rules, added)
         return len(results) - len(added)
 
     def add(self, rules: str, seed: int, results: Sequence[Result]) -> bool:
         """Adds games that were played elsewhere with this seed, and tells whether any were new."""
-        insert = f"INSERT OR IGNORE INTO results VALUES ({'?, ' * 10}NULL)"
         rows = ((rules, *r.names, seed, 0, r.games, *r.wins, r.draws, r.moves) for r in results)
-        with self._open(write=True) as db:
-            return db.executemany(insert, rows).rowcount > 0
+        return self._insert(f"results VALUES ({'?, ' * 10}NULL)", rows) > 0
 
     def details(self, rules: str, among: Sequence[str] = ()) -> pd.DataFrame:
         """Returns results by player id as `ratings.fit` takes them, with openings and repeats.
@@ -213,7 +216,7 @@ class Ledger:
                 self._reading, self._read = Reading(db, rules, ()), (rules, count)
         return self._reading.frame()
 
-    def _note(self, rules: str, results: Sequence[Result]) -> None:
+    def _extend_reading(self, rules: str, results: Sequence[Result]) -> None:
         """Adds just-recorded results to the cached reading, so `details` need not read again."""
         with self._noting:
             if self._reading and self._read[0] == rules and results:
@@ -237,9 +240,7 @@ class Ledger:
         counts = ["games", "wins1", "wins2", "draws", "moves"]
         sums = ", ".join(f"sum({count})" for count in counts)
         query = f"SELECT player1, player2, {sums} FROM ({_BATCHES.format('')}) GROUP BY 1, 2"
-        with self._open() as db:
-            rows = db.execute(query, (rules,)).fetchall()
-        return pd.DataFrame(rows, columns=["player1", "player2", *counts])
+        return pd.DataFrame(self._select(query, (rules,)), columns=["player1", "player2", *counts])
 
     def games(self, rules: str, ids: Sequence[str]) -> pd.DataFrame:
         """Returns the square table of games that `evaluate` takes."""
@@ -248,23 +249,16 @@ class Ledger:
     def fingerprint(self, rules: str) -> str:
         """Returns a short text that changes whenever a league gains results."""
         query = "SELECT count(*), total(moves), total(wins1) FROM results WHERE rules = ?"
-        with self._open() as db:
-            return "{}-{:.0f}-{:.0f}-v{}".format(*db.execute(query, (rules,)).fetchone(), _FIT)
+        return "{}-{:.0f}-{:.0f}-v{}".format(*self._select(query, (rules,))[0], _FIT)
 
     def specs(self) -> dict[str, str]:
         """Returns each player's `Identity.spec`, by id."""
-        with self._open() as db:
-            return dict(db.execute("SELECT id, spec FROM players"))
+        return dict(self._select("SELECT id, spec FROM players"))
 
     def rules(self) -> list[str]:
         """Returns the rules of every league that has results."""
-        with self._open() as db:
-            return [
-                rules
-                for (rules,) in db.execute(
-                    "SELECT DISTINCT rules FROM results ORDER BY length(rules), rules"
-                )
-            ]
+        query = "SELECT DISTINCT rules FROM results ORDER BY length(rules), rules"
+        return [rules for (rules,) in self._select(query)]
 
     def names(self, preferred: Mapping[str, str] | None = None) -> dict[str, str]:
         """Returns a name for each player id, and no two alike.
@@ -273,8 +267,7 @@ class Ledger:
         as when a network's version was raised, is followed by the start of each one's id, unless
         only that player's code is current.
         """
-        with self._open() as db:
-            names = dict(db.execute("SELECT player, min(name) FROM names GROUP BY player"))
+        names = dict(self._select("SELECT player, min(name) FROM names GROUP BY player"))
         names |= (preferred := dict(preferred or {}))
         uses, holders = Counter(names.values()), set(preferred)
         if shared := [player for player, name in names.items() if uses[name] > 1]:
@@ -294,8 +287,7 @@ class Ledger:
 
     def entries(self) -> list[tuple[str, str]]:
         """Returns each player's id with each name that it has played under."""
-        with self._open() as db:
-            return db.execute("SELECT player, name FROM names").fetchall()
+        return self._select("SELECT player, name FROM names")
 
     def ids(self) -> dict[str, str]:
         """Returns the player id for each name. Of ids that share a name, the most played wins."""
@@ -307,26 +299,23 @@ class Ledger:
                 0
             )
         """
-        with self._open() as db:
-            return dict(db.execute(query))
+        return dict(self._select(query))
 
     def kept(self, rules: str, among: Sequence[str] = ()) -> list[tuple[Any, ...]]:
         """Returns each kept game's players, winning seat, reason for a forfeit, and moves."""
-        where, values = condition(rules, among)
+        where, values = filter_league(rules, among)
         query = f"SELECT player1, player2, winner, forfeit, moves FROM games WHERE {where}"
         with self._open() as db:
             return [(*row, json.loads(moves)) for *row, moves in db.execute(query, values)]
 
     def openings(self, rules: str) -> list[list[Any]]:
         """Returns the moves of each opening in the book that `rules` names, if it names one."""
-        with self._open() as db:
-            row = db.execute("SELECT openings FROM books WHERE rules = ?", (rules,)).fetchone()
-        return json.loads(row[0]) if row else []
+        rows = self._select("SELECT openings FROM books WHERE rules = ?", (rules,))
+        return json.loads(rows[0][0]) if rows else []
 
     def forfeits(self, rules: str, among: Sequence[str] = ()) -> list[tuple[str, str, int]]:
         """Returns rows of a player id, a reason, and the games forfeited, the commonest first."""
-        where, values = condition(rules, among)
+        where, values = filter_league(rules, among)
         query = f"""SELECT iif(seat, player2, player1), reason, sum(games) FROM forfeits
             WHERE {where} GROUP BY 1, 2 ORDER BY 3 DESC"""
-        with self._open() as db:
-            return db.execute(query, values).fetchall()
+        return self._select(query, values)

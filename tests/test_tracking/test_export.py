@@ -27,7 +27,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from arena import ratings
 from arena._cli import rate_tables
 from arena._ledger import Ledger
-from tracking import NotFoundError, TrackingError, files, maintenance, runs, stats
+from tracking import NotFoundError, TrackingError, files, maintenance, runs, stats, storage
 
 FROZEN = Path(__file__).parent.parent / "stores" / "1"
 T0 = 1_800_000_000
@@ -221,6 +221,13 @@ def test_results_give_the_ledgers_ratings(root, out, format):
     curve = read(out, "stats", format).query("channel == 'elo-reference' and field == 'μ'")
     assert curve.value.iloc[0] == pytest.approx(eelo)
     assert json.loads(read(out, "snapshots", format).metadata[0])["n_flops"] == 10
+
+
+def test_a_users_own_rating_is_exported_with_no_player(out):
+    storage.save_snapshot(runs.new_run(), {}, rated={"elo-mohex": [{"eelo": 0.5}]})
+    maintenance.export("*", out, "csv")
+    (rating,) = read(out, "ratings", "csv").itertuples()
+    assert (rating.anchor, rating.eelo) == ("mohex", 0.5) and pd.isna(rating.player)
 
 
 def test_a_selection_leaves_out_other_runs_games(root, out):

@@ -184,6 +184,17 @@ def test_the_words_that_name_a_damaged_row_select_it_alone():
     assert maintenance.check() == []
 
 
+def test_a_new_ledger_gets_only_eelos_tables_and_columns(other, there):
+    with there():
+        runs.new_run(), fill_ledger()
+        with closing(sqlite3.connect(Ledger().path)) as db:
+            db.executescript("CREATE TABLE mine (x); ALTER TABLE results ADD COLUMN note")
+    for results in (3, 0):
+        report = maintenance.merge(other)
+        assert (report.results, report.problems) == (results, [])
+    assert Ledger().add("r", 9, [Result(("a", "b"), (1, 0), 0, 5)])
+
+
 def test_checking_the_latest_state_does_not_load_it():
     storage.save_latest(runs.new_run(), {"x": torch.zeros(5_000_000)})
     maintenance.check()  # so that its imports are not counted

@@ -142,6 +142,15 @@ def test_only_what_reads_back_and_has_not_changed_is_removed(file, monkeypatch):
     assert report.removed == [same] and f"{changed} was not removed" in report.problems[0]
 
 
+@pytest.mark.parametrize("data", [b"o", b"longer"])
+def test_a_file_that_changes_after_it_was_listed_is_refused(file, monkeypatch, data):
+    path, write = put(fill(), "files/a", b"old"), container.write
+    monkeypatch.setattr(container, "write", lambda *args: (path.write_bytes(data), write(*args)))
+    with pytest.raises(TrackingError, match="files/a changed while it was being packed"):
+        maintenance.pack("*", file)
+    assert not file.exists()
+
+
 def test_an_existing_file_is_replaced_only_if_nothing_is_lost(root, file):
     first, second = fill(), fill()
     file.write_text("my thesis")

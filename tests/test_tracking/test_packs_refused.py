@@ -46,6 +46,13 @@ def test_any_cut_change_or_addition_is_refused(made, tmp_path, refuses):
     assert refuses("cut short or altered") is DamagedError
 
 
+def test_a_tar_that_ends_inside_a_file_is_refused(made, tmp_path, refuses):
+    header, files = tarfile.TarInfo(f"runs/{made.runs[0]}/z"), members(made.path)
+    header.size = 100_000
+    forge(tmp_path / "bad", files, [header], bytes=made.unpacked_size + header.size)
+    assert refuses("unexpected end of data") is DamagedError
+
+
 @pytest.mark.parametrize("part", ["pack", "store", "run", "ledger"])
 def test_a_newer_format_is_refused(made, tmp_path, refuses, part):
     files, info = members(made.path), f"runs/{made.runs[0]}/run.json"

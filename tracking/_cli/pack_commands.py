@@ -15,7 +15,7 @@ from .._support.console import printable, run_named, say
 from .options import DryRun, RequiredSelection, finish
 
 
-def _bytes(text: str) -> int:
+def _parse_size(text: str) -> int:
     """Reads a size such as 500MB, 1.5G or 2GiB."""
     if not (size := re.fullmatch(r"(\d{1,20}(?:\.\d{1,9})?) ?(?:([kmgt])(i?))?b?", text.lower())):
         raise TrackingError(f"--max-size takes a size such as 500MB or 20GB, not {text!r}.")
@@ -92,7 +92,7 @@ def merge(
     """Adds the runs and match results of a pack or another store to this one."""
     from .. import maintenance
 
-    report = maintenance.merge(other, max_bytes=None if max_size is None else _bytes(max_size))
+    report = maintenance.merge(other, max_bytes=None if max_size is None else _parse_size(max_size))
     for conflict in report.conflicts:
         say(f"Warning: {conflict}.")
     counts = f"{len(report.added)} new runs, {len(report.updated)} updated"

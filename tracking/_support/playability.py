@@ -1,13 +1,10 @@
-"""Asks the arena whether a change to a run's info would stop its snapshots from playing."""
+"""Asks the store's extension whether a change to a run's info would stop it from playing."""
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Mapping
-from typing import Any
+from . import extensions
 
 
-def harm_of(run: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
-    """Returns what the arena would lose if a run's info changed in this way, or None."""
-    # The tracker knows nothing of games, and so calls the owner of this fact by its name.
-    return importlib.import_module("arena._needs").harm_of(run, before, after)
+def harm_of(run: str, before: extensions.Record, after: extensions.Record) -> str | None:
+    extension = extensions.find()
+    return extension.why_unplayable(run, before, after) if extension else None

@@ -1,20 +1,21 @@
-"""All that the tracker knows about ratings and the ledger, for cards, jobs and merging.
+"""How a run stores its ratings: in its snapshots' metadata, and in a channel for each anchor.
 
-A rating is a fit of the ledger's games. A run holds copies of its ratings, in its snapshots'
-metadata and in a channel, and `arena._ledger.ratings` keeps those copies current.
+Those are copies of a fit of the ledger's games, which the store's `Extension` keeps current.
 """
 
 from __future__ import annotations
 
 import contextlib
-import importlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
-LEDGER = "ledger.sqlite"
+from . import extensions
+from .extensions import Snapshots
+
+LEDGER = extensions.LEDGER
 KEY = "rated"  # in a snapshot's metadata
 SOURCE = "tournament"  # of the copies in a channel, as `stats.replace` takes it
 # The source that lists a channel's logged ratings of other code, which hides them. In place of a
@@ -22,13 +23,8 @@ SOURCE = "tournament"  # of the copies in a channel, as `stats.replace` takes it
 OUTDATED = "outdated"
 RULES = "rules"  # in a rating: the game that it was earned in
 CONDITIONS = "conditions"  # in a rating: how they differ from its run's own, if they do
-# Games from an opening book are stored under the game's rules, then this, then the book's hash.
-BOOK_MARK = "/book-"
-FULL_PRECISION = "fp32"
 REFERENCE = "reference"  # the usual anchor
 _PREFIX = "elo-"
-
-Snapshots = dict[str, dict[int, dict[str, Any]]]  # metadata, by run and number
 
 
 def channel_of(anchor: str) -> str:
@@ -67,41 +63,6 @@ def published(metadata: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return {c: some[0] for c, some in stored(metadata).items() if some[0].get("published", True)}
 
 
-class Conditions(NamedTuple):
-    """How a snapshot played for a rating. `book` is the hash of its openings, or empty."""
-
-    nodes: Any
-    greedy: bool = False
-    precision: str = FULL_PRECISION
-    book: str = ""
-
-
-def conditions_of(rating: Mapping[str, Any]) -> Conditions:
-    return Conditions(
-        rating.get("nodes"),
-        bool(rating.get("greedy")),
-        rating.get("precision", FULL_PRECISION),
-        (rating.get(RULES) or "").partition(BOOK_MARK)[2],
-    )
-
-
-def combined(first: Mapping[str, list[Any]], second: Mapping[str, list[Any]]) -> dict[str, Any]:
-    """Joins two sets of one snapshot's ratings, as `stored` returns them.
-
-    Where both have a rating of the same channel, conditions and code, `first`'s is kept.
-    """
-
-    def identify(rating: Mapping[str, Any]) -> tuple[Any, ...]:
-        source = rating.get("source") or {}
-        return conditions_of(rating), rating.get(RULES), source.get("player"), source.get("anchor")
-
-    both = dict(second)
-    for channel, ratings in first.items():
-        held = set(map(identify, ratings))
-        both[channel] = ratings + [r for r in second.get(channel, []) if identify(r) not in held]
-    return both
-
-
 class Substitute(NamedTuple):
     """Ratings to read in place of a channel's stored ones."""
 
@@ -127,18 +88,13 @@ def substituting(ratings: Mapping[tuple[str, str], Substitute]) -> Iterator[None
         substitutes.reset(token)
 
 
-def _owner() -> Any:
-    """Imports the module of `arena` that fits and stores ratings."""
-    # This call into the arena is made only in a store that has a ledger.
-    return importlib.import_module("arena._ledger.ratings")
-
-
 def current(root: Path, snapshots: Snapshots) -> Snapshots:
     """Returns the snapshots, with the ledger's current fit as their ratings."""
-    return _owner().current(snapshots) if (root / LEDGER).exists() else snapshots
+    extension = extensions.require_for(root)
+    return extension.refit(snapshots) if extension else snapshots
 
 
 def refresh(root: Path) -> None:
     """Brings every run's copies of its ratings up to date with the ledger."""
-    if (root / LEDGER).exists():
-        _owner().refresh()
+    if extension := extensions.require_for(root):
+        extension.refresh()

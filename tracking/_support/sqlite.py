@@ -58,7 +58,7 @@ def _require_locks(folder: Path) -> None:
 
 
 @contextmanager
-def _begun(place: str, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+def _begin(place: str, *, write: bool = False) -> Iterator[sqlite3.Connection]:
     """Yields a connection to a URI, in a transaction that has its lock and has read the schema."""
     with closing(sqlite3.connect(place, WAIT_SECONDS, isolation_level=None, uri=True)) as db:
         try:
@@ -71,29 +71,29 @@ def _begun(place: str, *, write: bool = False) -> Iterator[sqlite3.Connection]:
         yield db
 
 
-def _journal(path: Path) -> Path:
+def _locate_journal(path: Path) -> Path:
     return Path(f"{path.resolve()}-journal")
 
 
 def _cannot_roll_back(path: Path, error: sqlite3.OperationalError) -> bool:
     """Tells whether SQLite may not write a database, open its journal or delete that."""
     if error.sqlite_errorname == "SQLITE_CANTOPEN":
-        return _journal(path).exists()
+        return _locate_journal(path).exists()
     return error.sqlite_errorname in ("SQLITE_READONLY_ROLLBACK", "SQLITE_IOERR_DELETE")
 
 
-def _copied(path: Path, copy: Path) -> bool:
+def _copy_with_journal(path: Path, copy: Path) -> bool:
     """Copies a database and its journal, and tells whether the copies belong together."""
     try:
-        shutil.copyfile(_journal(path), _journal(copy))
+        shutil.copyfile(_locate_journal(path), _locate_journal(copy))
         shutil.copyfile(path, copy)
-        return filecmp.cmp(_journal(path), _journal(copy), shallow=False)
+        return filecmp.cmp(_locate_journal(path), _locate_journal(copy), shallow=False)
     except FileNotFoundError:  # another process has rolled it back
         return False
 
 
 @contextmanager
-def connected(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
+def connect(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
     """Yields a connection inside a transaction, which the caller commits if it writes.
 
     A kill in mid-commit leaves a journal, which must be rolled back before anything is read.
@@ -108,14 +108,14 @@ def connected(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
     with explain_full_disk(path.parent if mode == "write" else None), ExitStack() as stack:
         while True:
             try:
-                db = stack.enter_context(_begun(place, write=mode == "write"))
+                db = stack.enter_context(_begin(place, write=mode == "write"))
                 break
             except sqlite3.OperationalError as error:
                 if mode == "write" or not (path.is_file() and _cannot_roll_back(path, error)):
                     raise
             copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), path.name).absolute()
-            if _copied(path, copy):
-                db = stack.enter_context(_begun(copy.as_uri()))
+            if _copy_with_journal(path, copy):
+                db = stack.enter_context(_begin(copy.as_uri()))
                 break
         yield db
 
@@ -123,6 +123,13 @@ def connected(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
 def version(db: sqlite3.Connection) -> int:
     """Returns a database's format, which is 0 until its first commit."""
     return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+def refuse_newer(
+    db: sqlite3.Connection, path: Path, known: int, error: type[Exception] = TrackingError
+) -> None:
+    if (found := version(db)) > known:
+        raise error(f"{path} has format {found}, and this eelo reads up to {known}; upgrade eelo.")
 
 
 @contextmanager
@@ -133,27 +140,14 @@ def verified(path: Path, known: int) -> Iterator[sqlite3.Connection]:
     DamagedError.
     """
     try:
-        with connected(path, "untouched") as db:
-            if (found := version(db)) > known:
-                raise DamagedError(_too_new(path, found, known))
+        with connect(path, "untouched") as db:
+            refuse_newer(db, path, known, DamagedError)
             (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok":
                 raise sqlite3.DatabaseError(" ".join(verdict.split()))
             yield db
     except sqlite3.DatabaseError as error:
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
-
-
-def _too_new(path: Path, found: int, known: int) -> str:
-    return f"{path} has format {found}, and this eelo reads up to {known}; upgrade eelo."
-
-
-def upgrade(db: sqlite3.Connection, formats: Sequence[Sequence[str]], found: int) -> None:
-    """Adds to a database of format `found` what the later `formats` have."""
-    if found < len(formats):
-        for statement in itertools.chain(*formats[found:]):
-            db.execute(statement)
-        db.execute(f"PRAGMA user_version = {len(formats)}")
 
 
 @contextmanager
@@ -168,14 +162,12 @@ def transaction(
     """
     try:
         stored = write or path.exists()
-        with connected(path, "write" if write else "read") if stored else _begun(":memory:") as db:
-            if (found := version(db)) > len(formats):
-                raise error(_too_new(path, found, len(formats)))
-            if write:
-                upgrade(db, formats, found)
-            else:
-                for statement in itertools.chain(*formats[found:]):
-                    db.execute(statement.replace("TABLE", "TEMP TABLE"))
+        with connect(path, "write" if write else "read") if stored else _begin(":memory:") as db:
+            refuse_newer(db, path, len(formats), error)
+            for statement in itertools.chain(*formats[version(db) :]):
+                db.execute(statement if write else statement.replace("TABLE", "TEMP TABLE"))
+            if write and version(db) < len(formats):
+                db.execute(f"PRAGMA user_version = {len(formats)}")
             yield db
             db.execute("COMMIT")
     except (locks.NoLocksError, FullDiskError) as fault:

@@ -28,7 +28,7 @@ class CardWarning(UserWarning):
     """Something that a card should say is not in the store."""
 
 
-def weights(state: Any) -> dict[str, Any] | None:
+def find_weights(state: Any) -> dict[str, Any] | None:
     """Returns a state's tensors by name: those under `agent` or `model`, or else at its top."""
     import torch
 
@@ -42,7 +42,7 @@ def weights(state: Any) -> dict[str, Any] | None:
     return None
 
 
-def _reading(
+def _read_last_value(
     run: str, name: str, kind: str, step: Any, created: str, began: str, *, timed: bool
 ) -> dict[str, Any] | None:
     """Returns a channel's last value from no later than a snapshot, or None if it has none.
@@ -80,14 +80,14 @@ def _reading(
     }
 
 
-def _ratings(metadata: dict[str, Any], logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _list_ratings(metadata: dict[str, Any], logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Returns a rating for each anchor: a tournament's, or else the last that was logged."""
     found = {r["name"]: {**r, "eelo": r["value"]} for r in logged if ratings.is_channel(r["name"])}
     found |= {name: {**r, "own": True} for name, r in ratings.published(metadata).items()}
     return [{**r, "anchor": ratings.anchor_of(name)} for name, r in sorted(found.items())]
 
 
-def _acknowledgments(info: dict[str, Any]) -> list[dict[str, str]]:
+def _list_acknowledgments(info: dict[str, Any]) -> list[dict[str, str]]:
     """Returns the run's own acknowledgments, and then the software that it used."""
     given = info.get("acknowledgments") or {}
     if not isinstance(given, Mapping):
@@ -99,14 +99,14 @@ def _acknowledgments(info: dict[str, Any]) -> list[dict[str, str]]:
     return [{"name": name, "role": role} for name, role in {**given, **used}.items()]
 
 
-def _present(value: Any) -> Any:
+def _drop_missing(value: Any) -> Any:
     """Drops every None from nested dicts, so that a template sees those keys as undefined."""
     if isinstance(value, dict):
-        return {key: _present(item) for key, item in value.items() if item is not None}
-    return [_present(item) for item in value] if isinstance(value, list) else value
+        return {key: _drop_missing(item) for key, item in value.items() if item is not None}
+    return [_drop_missing(item) for item in value] if isinstance(value, list) else value
 
 
-def number(run: str, snapshot: int) -> int:
+def resolve_snapshot(run: str, snapshot: int) -> int:
     """Returns the number of an existing snapshot, given that or a position such as -1."""
     if not snapshot_files.numbers(catalog.run_folder(run), "json"):
         raise NotFoundError(f"Run {run} has no snapshots; storage.save_snapshot stores one.")
@@ -115,22 +115,22 @@ def number(run: str, snapshot: int) -> int:
 
 def gather(run: str, snapshot: int) -> dict[str, Any]:
     """Returns the variables for a card's template, which docs/cards.md lists."""
-    idx, known = number(run, snapshot), secrets.find_known()
+    idx, known = resolve_snapshot(run, snapshot), secrets.find_known()
     known = secret_records.find_secrets(catalog.run_folder(run), known)
     info = secrets.hide_in_value(runs.info(run), known)
     saved = ratings.current(files.root(), {run: storage.snapshots(run)})[run]
     metadata = secrets.hide_in_value(saved[idx], known)
     timed = [about["_created"] for about in saved.values()].count(metadata["_created"]) == 1
-    tensors = weights(storage.load_snapshot(run, idx))
+    tensors = find_weights(storage.load_snapshot(run, idx))
     step = metadata.get("step", metadata.get("n_samples"))
     step = step if isinstance(step, int | float) else None  # users' metadata may hold anything
     readings = (
-        _reading(run, name, kind, step, metadata["_created"], info["_created"], timed=timed)
+        _read_last_value(run, name, kind, step, metadata["_created"], info["_created"], timed=timed)
         for name, kind in sorted(stats.channels(run).items())
         if kind not in NO_LAST_VALUE
     )
     logged = [reading for reading in readings if reading]
-    rated = _ratings(metadata, logged)
+    rated = _list_ratings(metadata, logged)
     if not any(rating["own"] for rating in rated):
         warnings.warn(
             f"Snapshot {idx} has no eElo; `arena play {shlex.quote(run)}` rates it.", CardWarning, 3
@@ -145,6 +145,6 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
         and sum(t.numel() for t in tensors.values() if t.is_floating_point()),
         "metrics": [reading for reading in logged if not ratings.is_channel(reading["name"])],
         "ratings": rated,
-        "acknowledgments": _acknowledgments(info),
+        "acknowledgments": _list_acknowledgments(info),
     }
-    return _present(facts)
+    return _drop_missing(facts)

@@ -16,11 +16,11 @@ from .._support.extras import need
 from . import _facts, _rendering
 
 
-def _weights(run: str, idx: int) -> bytes:
+def _encode_weights(run: str, idx: int) -> bytes:
     """Returns the bytes of `model.safetensors`: the snapshot's weights, or else its whole file."""
     import safetensors.torch
 
-    if tensors := _facts.weights(storage.load_snapshot(run, idx)):
+    if tensors := _facts.find_weights(storage.load_snapshot(run, idx)):
         return safetensors.torch.save(tensors, {"format": "pt"})
     data = snapshot_files.verified(folder := catalog.run_folder(run), idx)
     secrets = secret_records.find_secrets(folder, find_known())
@@ -32,7 +32,7 @@ def _weights(run: str, idx: int) -> bytes:
     return data
 
 
-def _objections(hub: Any, api: Any, card: str) -> str:
+def _fetch_objections(hub: Any, api: Any, card: str) -> str:
     """Returns what the Hub finds wrong with a card's front matter, such as its licence id.
 
     `ModelCard.validate` would do, but it sends no token, and older versions ignore `HF_ENDPOINT`.
@@ -48,7 +48,7 @@ def _objections(hub: Any, api: Any, card: str) -> str:
     return ""
 
 
-def _brief(cause: object, words: int) -> str:
+def _shorten(cause: object, words: int) -> str:
     return " ".join(str(cause).split()[:words]).rstrip(".,")
 
 
@@ -85,12 +85,12 @@ def push(
             state that would be uploaded whole holds a secret.
     """
     hub, run = need("huggingface_hub", "cards", "Pushing a card"), runs.resolve(run)
-    idx = _facts.number(run, snapshot)
+    idx = _facts.resolve_snapshot(run, snapshot)
     card = _rendering.render(run, idx, template=template)
-    contents = {"README.md": card.encode(), "model.safetensors": _weights(run, idx)}
+    contents = {"README.md": card.encode(), "model.safetensors": _encode_weights(run, idx)}
     try:
         api = hub.HfApi()
-        if not (objections := _objections(hub, api, card)):
+        if not (objections := _fetch_objections(hub, api, card)):
             return api.create_commit(
                 api.create_repo(repo, private=private, exist_ok=True).repo_id,
                 [hub.CommitOperationAdd(name, data) for name, data in contents.items()],
@@ -98,11 +98,11 @@ def push(
             ).commit_url
     except Exception as error:  # its HTTP library, and so its errors, differ by version
         raise TrackingError(
-            f"Could not push to {repo}: {_brief(error, 50)}. "
+            f"Could not push to {repo}: {_shorten(error, 50)}. "
             "Check the name, and log in with `hf auth login`."
         ) from error
     raise TrackingError(
-        f"The Hub refuses the card's metadata, so nothing was pushed: {_brief(objections, 20)}. "
+        f"The Hub refuses the card's metadata, so nothing was pushed: {_shorten(objections, 20)}. "
         "Correct the template, or use runs.update to set the run's license to an id from "
         "https://huggingface.co/docs/hub/repositories-licenses."
     )

@@ -28,7 +28,7 @@ class _Raw(str):
     """Text that is not to be escaped."""
 
 
-def _markdown(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     """Escapes all that could be markup, in a paragraph or in a table's cell."""
     text = escapes.printable(" ".join(text.split()))
     text = re.sub(
@@ -37,7 +37,7 @@ def _markdown(text: str) -> str:
     return re.sub(r"^(\d+(?=[.)](?: |$))|(?=[-+=](?![\d.])))", r"\1\\", text)
 
 
-def _environment(missing: list[str]) -> Any:
+def _make_environment(missing: list[str]) -> Any:
     """Returns a Jinja2 sandbox that escapes values, and adds undefined names to `missing`."""
     jinja2 = need("jinja2", "cards", "A model card")
     sandbox = need("jinja2.sandbox", "cards", "A model card")
@@ -51,14 +51,14 @@ def _environment(missing: list[str]) -> Any:
             return self
 
     def finalize(value: Any) -> str:
-        return value if isinstance(value, _Raw) else _markdown(str(value))
+        return value if isinstance(value, _Raw) else _escape_markdown(str(value))
 
-    def figure(value: Any, spec: str = "") -> Any:
+    def format_figure(value: Any, spec: str = "") -> Any:
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             return value
         return format(value, spec or ("," if isinstance(value, int) else ".4g"))
 
-    def yaml(value: Any) -> _Raw:
+    def dump_yaml(value: Any) -> _Raw:
         return _Raw(json.dumps(value, default=str))  # JSON is YAML
 
     environment = sandbox.ImmutableSandboxedEnvironment(
@@ -68,11 +68,11 @@ def _environment(missing: list[str]) -> Any:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"figure": figure, "yaml": yaml, "safe": _Raw}
+    environment.filters |= {"figure": format_figure, "yaml": dump_yaml, "safe": _Raw}
     return environment
 
 
-def _sealed(body: str) -> str:
+def _add_seal(body: str) -> str:
     """Appends a comment with the body's checksum, by which `save` detects a card edited by hand."""
     return body + _SEAL.format(hashlib.sha256(body.encode()).hexdigest()[:16])
 
@@ -98,7 +98,7 @@ def render(run: str | int, snapshot: int = -1, *, template: PathLike | None = No
         TrackingError: The template cannot be filled in.
     """
     missing: list[str] = []
-    environment, source = _environment(missing), decoding.read(template or _DEFAULT)
+    environment, source = _make_environment(missing), decoding.read(template or _DEFAULT)
     facts = _facts.gather(runs.resolve(run), snapshot)
     try:
         body = environment.from_string(source).render(facts)
@@ -109,10 +109,10 @@ def render(run: str | int, snapshot: int = -1, *, template: PathLike | None = No
     if missing:
         names = ", ".join(dict.fromkeys(missing))
         warnings.warn(f"The store lacks {names}; the card says {MISSING!r}.", _facts.CardWarning, 2)
-    return _sealed(body)
+    return _add_seal(body)
 
 
-def _place(run: str | int, path: PathLike | None) -> Path:
+def _locate_card(run: str | int, path: PathLike | None) -> Path:
     """Returns where a card is saved: `path`, or by default the run's `card.md`."""
     return files.path(run, FILE) if path is None else Path(path)
 
@@ -142,9 +142,9 @@ def save(
         TrackingError: The file was written or edited by hand and `force` is false, or the template
             cannot be filled in.
     """
-    card, path = render(run, snapshot, template=template), _place(run, output)
+    card, path = render(run, snapshot, template=template), _locate_card(run, output)
     saved = decoding.read(path) if path.exists() and not force else ""
-    if saved.strip() and saved != _sealed(saved.rpartition(_SEAL.partition("{")[0])[0]):
+    if saved.strip() and saved != _add_seal(saved.rpartition(_SEAL.partition("{")[0])[0]):
         raise TrackingError(
             f"{path} was written or edited by hand; move the edits to a --template, "
             "or replace it with --force."
@@ -172,5 +172,5 @@ def stale(
     Returns:
         True if the file is missing, or differs from what `save` would write now.
     """
-    path = _place(run, output)
+    path = _locate_card(run, output)
     return not path.exists() or decoding.read(path) != render(run, snapshot, template=template)

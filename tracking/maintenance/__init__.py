@@ -6,7 +6,8 @@ from ._export import export
 from ._merging.stores import Merged, merge
 from ._packs.packing import Packed, pack
 from ._redacting import Redacted, redact
-from ._trash import empty_trash, usage
+from ._trash import empty_trash
+from ._usage import usage
 
 __all__ = [
     "Damage",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,10 +16,9 @@ from .._store.edits import journal
 from .._store.files import added_files
 from .._store.runs import catalog, liveness
 from .._store.snapshots import snapshot_files, tensor_headers
-from .._support import disk, locks, ratings
+from .._support import disk, extensions, locks
 from .._support.arguments import Selection
 from ..stats import _channel
-from . import _ledger
 
 # A file, with a function that raises or warns if it is damaged. For a folder, the function reads
 # several files, and its message names the one at fault.
@@ -39,7 +38,7 @@ class Damage:
     problem: str
 
 
-def _records_file(path: Path, n_fields: int) -> None:
+def _check_records(path: Path, n_fields: int) -> None:
     """Raises DamagedError if a channel's file has any damaged records."""
     from ..stats import _records
 
@@ -47,7 +46,7 @@ def _records_file(path: Path, n_fields: int) -> None:
         raise DamagedError(f"{damaged} records are damaged; the rest can be read.")
 
 
-def _latest(path: Path) -> None:
+def _check_latest(path: Path) -> None:
     """Raises DamagedError if the latest state would not load. It needs no torch."""
     try:
         with open(path, "rb") as file:
@@ -58,10 +57,10 @@ def _latest(path: Path) -> None:
 
 
 def _passes(test: Callable[[], object]) -> bool:
-    return not _problems(test)
+    return not _run_test(test)
 
 
-def _channel_tests(run: Path, readable: bool) -> Iterator[_Test]:
+def _list_channel_tests(run: Path, readable: bool) -> Iterator[_Test]:
     """Yields the tests of a run's stats. `readable` is whether the run's info can be read."""
     from ..stats import _records
 
@@ -73,12 +72,12 @@ def _channel_tests(run: Path, readable: bool) -> Iterator[_Test]:
             continue
         channel = _channel.read(folder)
         for path in sorted(folder.glob("[!.]*.bin")):
-            yield path, partial(_records_file, path, len(channel.fields))
+            yield path, partial(_check_records, path, len(channel.fields))
         if readable:
             yield folder, partial(stats.records, run.name, channel.name)
 
 
-def _snapshot_tests(run: Path) -> Iterator[_Test]:
+def _list_snapshot_tests(run: Path) -> Iterator[_Test]:
     for idx in snapshot_files.numbers(run, "json"):
         json_path, data = snapshot_files.paths(run, idx)
         yield json_path, (metadata := partial(snapshot_files.read_metadata, run, idx))
@@ -91,15 +90,15 @@ def _snapshot_tests(run: Path) -> Iterator[_Test]:
     for idx in sorted(set(snapshot_files.numbers(run, "safetensors")) - set(accounted)):
         yield snapshot_files.paths(run, idx)[0], snapshot_files.paths(run, idx)[0].stat
     if (latest := run / snapshot_files.LATEST).exists():
-        yield latest, partial(_latest, latest)
+        yield latest, partial(_check_latest, latest)
 
 
-def _run_tests(run: Path) -> Iterator[_Test]:
+def _list_run_tests(run: Path) -> Iterator[_Test]:
     """Yields the tests of a run's files."""
     yield run / layout.INFO, (info := partial(catalog.read, run))
     yield run / "writers", partial(liveness.status, run)
-    yield from _channel_tests(run, _passes(info))
-    yield from _snapshot_tests(run)
+    yield from _list_channel_tests(run, _passes(info))
+    yield from _list_snapshot_tests(run)
     yield from added_files.tests(run)
     yield from journal.tests(run)
     if (source := run / archive._FILE).exists():
@@ -109,7 +108,7 @@ def _run_tests(run: Path) -> Iterator[_Test]:
         yield run / "logs", partial(logs.read, run.name)
 
 
-def _problems(test: Callable[[], object]) -> list[str]:
+def _run_test(test: Callable[[], object]) -> list[str]:
     """Runs a test, and returns the text of its warnings of damage and of any error."""
     failure = []
     with warnings.catch_warnings(record=True) as caught:
@@ -125,25 +124,25 @@ def _problems(test: Callable[[], object]) -> list[str]:
     return [str(w.message) for w in caught if issubclass(w.category, DamageWarning)] + failure
 
 
-def _damage(path: Path, problem: str, home: Path) -> Damage:
+def _locate_damage(path: Path, problem: str, home: Path) -> Damage:
     """Returns a test's finding. For a folder, it is pinned on the file in `home` that it names."""
     if os.path.isdir(path):
         path = max((p for p in home.rglob("*") if str(p) in problem), key=str, default=path)
     return Damage(path, problem.replace(str(path), "it"))
 
 
-def _damaged(home: Path, tests: Iterator[_Test]) -> list[Damage]:
+def _find_damage(home: Path, tests: Iterable[_Test]) -> list[Damage]:
     """Runs the tests of the files in a folder, and returns the first problem of each file."""
     found: dict[Path, Damage] = {}
 
     def run_all() -> None:
         for path, test in tests:
-            for problem in _problems(test):
-                damage = _damage(path, problem, home)
+            for problem in _run_test(test):
+                damage = _locate_damage(path, problem, home)
                 found.setdefault(damage.path, damage)
 
-    for problem in _problems(run_all):  # such as a folder that cannot be listed
-        damage = _damage(home, problem, home)
+    for problem in _run_test(run_all):  # such as a folder that cannot be listed
+        damage = _locate_damage(home, problem, home)
         found.setdefault(damage.path, damage)
     return list(found.values())
 
@@ -166,14 +165,17 @@ def check(*runs: Selection) -> list[Damage]:
     root = layout.root()
     names = catalog.selected(root / "runs", runs) if runs else disk.listdir(root / "runs")
     folders = filter(catalog.looks_like_run, (root / "runs" / name for name in names))
-    found = [damage for folder in folders for damage in _damaged(folder, _run_tests(folder))]
+    found = [
+        damage for folder in folders for damage in _find_damage(folder, _list_run_tests(folder))
+    ]
     if not runs:
         from ..jobs import _checking as queue_checks
 
         for folder in filter(catalog.looks_like_run, sorted(root.glob("trash/*"))):
             info: _Test = folder / layout.INFO, partial(catalog.read, folder)
-            found += _damaged(folder, iter([info]))
-        if (ledger := root / ratings.LEDGER).exists():
-            found += _damaged(root, iter([(ledger, partial(_ledger.verify, ledger))]))
-        found += _damaged(root / layout.JOBS, queue_checks.tests(root / layout.JOBS))
+            found += _find_damage(folder, [info])
+        if extension := extensions.require_for(root):
+            ledger = root / extensions.LEDGER
+            found += _find_damage(root, [(ledger, partial(extension.check, ledger))])
+        found += _find_damage(root / layout.JOBS, queue_checks.tests(root / layout.JOBS))
     return found

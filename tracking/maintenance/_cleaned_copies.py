@@ -32,7 +32,7 @@ def read(run: Path) -> dict[str, str]:
     return {}
 
 
-class Copies:
+class CleanedFiles:
     """The cleaned files of two copies of a run, of which `ours` is being merged into."""
 
     def __init__(self, theirs: Path, ours: Path) -> None:

@@ -18,7 +18,7 @@ from .._support.arguments import Selection
 IDLE_SECONDS = 24 * 3600
 
 
-def _drafts_in(folder: Path, *, deep: bool) -> Iterator[Path]:
+def _find_drafts(folder: Path, *, deep: bool) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder):
         drafts = set(filter(disk.DRAFT.fullmatch, folders + files))
         yield from (Path(parent, name) for name in sorted(drafts))
@@ -29,21 +29,21 @@ def drafts(*runs: Selection) -> list[Path]:
     """Returns the unfinished writes, live or not, in these runs or else in the whole store."""
     root = layout.root()
 
-    def inside(name: str) -> list[Path]:
+    def list_inside(name: str) -> list[Path]:
         return [root / name / entry for entry in disk.listdir(root / name)]
 
     if runs:
         deep, shallow = [root / "runs" / run for run in catalog.selected(root / "runs", runs)], []
     else:  # a job's own files, below its folder, are not ours to look through
         deep, shallow = (
-            inside("runs") + inside("trash"),
-            [root, root / "runs", root / layout.TRASH, *inside(layout.JOBS)],
+            list_inside("runs") + list_inside("trash"),
+            [root, root / "runs", root / layout.TRASH, *list_inside(layout.JOBS)],
         )
-    found = [path for folder in shallow for path in _drafts_in(folder, deep=False)]
-    return found + [path for folder in deep for path in _drafts_in(folder, deep=True)]
+    found = [path for folder in shallow for path in _find_drafts(folder, deep=False)]
+    return found + [path for folder in deep for path in _find_drafts(folder, deep=True)]
 
 
-def _abandoned(draft: Path) -> bool:
+def _is_abandoned(draft: Path) -> bool:
     if (lives := disk.writer_lives(draft.name)) is not None:
         return not lives and os.path.lexists(draft)  # it may have finished since the listing
     try:
@@ -60,8 +60,16 @@ def _remove(path: Path) -> None:
 
 
 def remove_if_abandoned(draft: Path) -> None:
-    if disk.DRAFT.fullmatch(draft.name) and _abandoned(draft):
+    if disk.DRAFT.fullmatch(draft.name) and _is_abandoned(draft):
         _remove(draft)
+
+
+def remove_dead_drafts(folder: Path) -> None:
+    """Removes the drafts in any folder whose writers are known to have died. They may be huge."""
+    for path in folder.glob(f"{disk.TEMPORARY}*"):
+        if disk.writer_lives(path.name) is False:
+            with suppress(OSError):
+                _remove(path)
 
 
 def clean(*runs: Selection, dry_run: bool = False) -> list[Path]:
@@ -77,7 +85,7 @@ def clean(*runs: Selection, dry_run: bool = False) -> list[Path]:
     Returns:
         What was removed, or would be.
     """
-    found = list(filter(_abandoned, drafts(*runs)))
+    found = list(filter(_is_abandoned, drafts(*runs)))
     for path in () if dry_run else found:
         _remove(path)
     return found

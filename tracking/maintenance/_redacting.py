@@ -20,7 +20,7 @@ from .._store.secrets import names, values
 from .._support import disk
 from .._support.arguments import Selection
 from .._support.params import nested
-from ._merging.run_merging import files_in
+from ._run_files import list_files
 from ._screening import Screen
 
 
@@ -71,7 +71,7 @@ def _redact_run(run: Path, secrets: list[str], dry_run: bool, report: Redacted) 
             stack.enter_context(journal.editing(run, info=True))
             stack.enter_context(disk.locked(run, "snapshots"))
         screen = Screen(Path(stack.enter_context(tempfile.TemporaryDirectory())), erasing=True)
-        paths = {str(n): str(run / n) for n in files_in(run) if not os.path.islink(run / n)}
+        paths = {str(n): str(run / n) for n in list_files(run) if not os.path.islink(run / n)}
         found = screen.search(run, paths, secrets)
         if found.copies and not dry_run:
             _replace_files(run, found.copies)

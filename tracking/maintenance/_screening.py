@@ -32,7 +32,7 @@ _PLAIN = re.compile(r"(?:stats|writers|edits/\d+-\d+)/.*|archive\.json|cleaned\.
 
 
 @dataclass
-class Screened:
+class Screening:
     """What a run holds that is not for others. Files go by their paths in the run.
 
     Attributes:
@@ -61,15 +61,15 @@ class Screen:
         self._drops_notes = not (keeps_notes or erasing)
         self._findings: dict[bytes, Finding | None] = {}  # runs share most of their source
 
-    def _draft(self, blocks: Iterable[bytes] = ()) -> Path:
+    def _write_draft(self, blocks: Iterable[bytes] = ()) -> Path:
         self._drafts.mkdir(mode=0o700, exist_ok=True)
         with open(path := self._drafts / disk.token(), "xb") as file:
             file.writelines(blocks)
         return path
 
-    def search(self, run: Path, files: Mapping[str, str], more: Sequence[str] = ()) -> Screened:
+    def search(self, run: Path, files: Mapping[str, str], more: Sequence[str] = ()) -> Screening:
         """Screens some of a run's files, given where each is. `more` are secrets to look for."""
-        self._run, self._files, self._found = run, files, Screened()
+        self._run, self._files, self._found = run, files, Screening()
         self._secrets = secret_records.find_secrets(run, [*more, *self._known])
         self._deleted = secret_records.find_deleted(run)
         added = {name for folder in self._list_added() for name in self._screen_added(folder)}
@@ -92,7 +92,7 @@ class Screen:
                 )
         return self._found
 
-    def _tell(self, what: str) -> None:
+    def _report_secret(self, what: str) -> None:
         self._found.secrets.append(hide_in_text(what, self._secrets, code=True))
 
     def _leave_out(self, name: str, why: str) -> None:
@@ -100,7 +100,7 @@ class Screen:
             self._found.problems.append(f"{self._run / name} {why}; delete it, or keep it private.")
         else:
             self._found.copies[name] = None
-            self._tell(f"{name} (left out, as it {why})")
+            self._report_secret(f"{name} (left out, as it {why})")
 
     def _screen_file(self, name: str, shown: str, syntax: Syntax) -> None:
         """Screens the file `name`, which the user knows as `shown`."""
@@ -108,8 +108,8 @@ class Screen:
             finding = search_file(shown, file, self._secrets, syntax)
             if finding is Finding.TEXT:
                 hidden = hide_in_file(shown, file, self._secrets, syntax)
-                self._found.copies[name] = self._draft(hidden)
-                self._tell(name if name.endswith(shown) else f"the added file {shown}")
+                self._found.copies[name] = self._write_draft(hidden)
+                self._report_secret(name if name.endswith(shown) else f"the added file {shown}")
             elif finding:
                 self._leave_out(name, finding.value)
 
@@ -120,7 +120,7 @@ class Screen:
     def _screen_record(self, name: str) -> None:
         data = disk.read(self._files[name])
         if (hidden := self.hide_in_record(data)) != data:
-            self._tell(name)
+            self._report_secret(name)
         origin = secret_records.find_origin(name)
         if self._deleted and (origin == layout.INFO or origin.startswith(f"{journal.FOLDER}/")):
             bare = secret_records.hide_in_record(hidden, self._deleted)
@@ -129,7 +129,7 @@ class Screen:
                 self._found.notes.append(f"text that {how}, in {name}")
                 hidden = bare if self._drops_notes else hidden
         if hidden != data:
-            self._found.copies[name] = self._draft([hidden])
+            self._found.copies[name] = self._write_draft([hidden])
 
     def _list_added(self) -> Iterator[str]:
         for name in self._files:
@@ -149,7 +149,7 @@ class Screen:
         if copy := self._found.copies.get(content):
             facts = json.loads(disk.read(self._files[about]))
             facts |= {"bytes": copy.stat().st_size, "sha256": disk.sha256(copy)}
-            self._found.copies[about] = self._draft([json.dumps(facts).encode(), b"\n"])
+            self._found.copies[about] = self._write_draft([json.dumps(facts).encode(), b"\n"])
         elif content in self._found.copies:
             self._found.copies[about] = None
         return [about, content]
@@ -181,17 +181,17 @@ class Screen:
                         continue
                 if (finding := self._search_entry(entry)) is Finding.TEXT and entry.link is None:
                     hidden.add(entry.name)
-                    self._tell(f"{entry.name} in {name}")
+                    self._report_secret(f"{entry.name} in {name}")
                 elif finding:
                     left_out[entry.name] = finding.value
-                    self._tell(f"{entry.name} in {name} (left out, as it {finding.value})")
+                    self._report_secret(f"{entry.name} in {name} (left out, as it {finding.value})")
         except DamagedError:
             return self._leave_out(name, "is damaged, and cannot be searched")
         if left_out or hidden:
             self._found.copies[name] = self._copy_archive(path, left_out, hidden)
         if left_out and isinstance(about.get("left_out"), dict):
             about["left_out"] |= {hide_in_value(k, self._secrets): v for k, v in left_out.items()}
-            self._found.copies[beside] = self._draft([json.dumps(about, indent=1).encode()])
+            self._found.copies[beside] = self._write_draft([json.dumps(about, indent=1).encode()])
         return None
 
     def _copy_archive(self, path: Path, left_out: Iterable[str], hidden: Iterable[str]) -> Path:
@@ -202,7 +202,7 @@ class Screen:
 
         kept = (entry for entry in archive._entries(path) if entry.name not in left_out)
         entries = (hide_in_entry(entry) if entry.name in hidden else entry for entry in kept)
-        source_trees.pack(entries, copy := self._draft(), (), math.inf, math.inf)
+        source_trees.pack(entries, copy := self._write_draft(), (), math.inf, math.inf)
         return copy
 
 

@@ -1,93 +1,23 @@
-"""Shows what takes a store's space, and empties its trash."""
+"""Empties a store's trash."""
 
 from __future__ import annotations
 
 import datetime
 import os
 import shutil
-from collections import Counter
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import archive
 from .._errors import TrackingError
 from .._store import layout, planning
-from .._store.edits import journal
 from .._store.runs import catalog, trash
-from .._store.snapshots import snapshot_files
-from .._support import disk, ratings
+from .._support import disk
 from .._support.arguments import Selection
 from . import _cleaning
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-# The column that counts each entry of a run's folder.
-_PARTS = {
-    "snapshots": "snapshots",
-    snapshot_files.LATEST: "snapshots",
-    "stats": "stats",
-    "logs": "logs",
-    "files": "files",
-    archive._FILE: "source",
-    journal.FOLDER: "edits",
-}
-SIZES = [*dict.fromkeys(_PARTS.values()), "other", "total"]
+from ._usage import measure_size
 
 
-def size_of(path: Path) -> int:
-    """Returns the bytes in a file, or in all the files under a folder. Links are not followed."""
-    with suppress(FileNotFoundError):  # a writer may have renamed it
-        if path.is_symlink() or not path.is_dir():
-            return path.lstat().st_size
-        return sum(map(size_of, path.iterdir()))
-    return 0
-
-
-def _parts(*runs: Path) -> Counter[str]:
-    found = Counter[str]()
-    for run in runs:
-        for entry in run.iterdir() if run.is_dir() else [run]:
-            found[_PARTS.get(entry.name, "other")] += size_of(entry)
-    return found
-
-
-def usage(*runs: Selection) -> pd.DataFrame:
-    """Returns how many bytes each run takes, and in what.
-
-    Args:
-        *runs: Selections, as `runs.select` takes them. With none, it covers every run, and there
-            are also rows for the `trash`, the `ledger` and the `jobs`, if the store has them.
-
-    Returns:
-        A row for each, largest first, indexed by `name`. The columns are `description`, and the
-        bytes in `snapshots` (with the latest state), `stats`, `logs`, `files`, `source`, `edits`
-        (deleted channels, and what migrations need to be undone), `other` and `total`.
-    """
-    import pandas as pd
-
-    from .._support.console import any_text
-
-    root = layout.root()
-    found = catalog.scan(root / "runs")
-    names = catalog.selected(root / "runs", runs, found) if runs else found
-    rows = {name: _parts(root / "runs" / name) for name in names}
-    if not runs:
-        rows["trash"] = _parts(*(root / layout.TRASH).glob("*"))
-        for name, path in (("ledger", ratings.LEDGER), ("jobs", layout.JOBS)):
-            rows[name] = Counter(other=size_of(root / path))
-    cells = [
-        (name, found.get(name, {}).get("description", ""), *map(row.__getitem__, SIZES[:-1]), total)
-        for name, row in rows.items()
-        if (total := row.total())
-    ]
-    with any_text():
-        table = pd.DataFrame(cells, columns=["name", "description", *SIZES]).set_index("name")
-    return table.sort_values("total", ascending=False, kind="stable")
-
-
-def _duration(given: Any) -> datetime.timedelta:
+def _parse_age(given: Any) -> datetime.timedelta:
     import pandas as pd
 
     if given in (0, "0") and given is not False:
@@ -129,14 +59,14 @@ def empty_trash(
         raise TrackingError(
             "Say what to remove: a selection, or older_than, such as 30days, or 0 for all."
         )
-    limit = None if older_than is None else _duration(older_than)
+    limit = None if older_than is None else _parse_age(older_than)
     folder, removed = layout.root() / layout.TRASH, {}
     names = disk.listdir(folder) if selection is None else trash.selected(folder.parent, selection)
     for run in filter(catalog.looks_like_run, (folder / name for name in names)):
         with suppress(FileNotFoundError):  # it has been restored meanwhile
             if limit and trash.age(run) < limit:
                 continue
-            size = size_of(run)
+            size = measure_size(run)
             if not dry_run:
                 with disk.scratch(folder) as draft:
                     os.rename(run, draft)

@@ -10,16 +10,16 @@ from typing import Any
 from ... import runs, storage
 from ..._errors import TrackingError
 from ..._store import layout, planning
-from ..._support import extras, ratings
+from ..._support import extensions, extras, ratings
 from ..._support.arguments import Selection, patterns
-from .output import replacing
+from .output import open_export
 
 FORMATS = ("parquet", "csv", "tensorboard")
 # Runs whose ratings are checked together. Each check reads the ledger, and holds their metadata.
 _BATCH = 200
 
 
-def _with_snapshots(names: list[str]) -> Iterator[tuple[str, dict[int, dict[str, Any]]]]:
+def _read_current_snapshots(names: list[str]) -> Iterator[tuple[str, dict[int, dict[str, Any]]]]:
     """Yields each run with its snapshots, once their ratings and its eElo channels are current."""
     for start in range(0, len(names), _BATCH):
         batch = {run: storage.snapshots(run) for run in names[start : start + _BATCH]}
@@ -69,14 +69,15 @@ def export(
         extras.need("tensorboard", "tensorboard", "Exporting to TensorBoard")
     elif format == "parquet":
         extras.need("pyarrow", "parquet", "Exporting to Parquet")
+    extensions.require_for(layout.root())
     names = runs.select(patterns(selection))
-    with replacing(Path(folder), format) as output:
+    with open_export(Path(folder), format) as output:
         if format == "tensorboard":
             from . import events
 
-            events.write(output, _with_snapshots(names))
+            events.write(output, _read_current_snapshots(names))
         else:
             from . import tables
 
-            tables.write(output, names, _with_snapshots(names))
-    return output.paths()
+            tables.write(output, names, _read_current_snapshots(names))
+    return output.list_paths()

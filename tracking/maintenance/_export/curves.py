@@ -12,7 +12,7 @@ from ...stats import _channel, _histograms, _records, _resampling
 _RELATIVE = ("rate", "period", "duty", "cumsum")
 
 
-def series(name: str, steps: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def split_by_step(name: str, steps: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Splits records into those with steps and those without, whose steps then count from 0.
 
     Yields each part's tag, its records' positions, and their steps.
@@ -24,12 +24,12 @@ def series(name: str, steps: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.n
         yield f"{name} (no step)" if stepped.any() else name, rest, np.arange(len(rest))
 
 
-def scalars(
+def list_scalars(
     channel: _channel.Channel, created: int
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
     """Yields each curve's tag, times, steps and values. Times are microseconds since 1970."""
     records = _records.load(channel)
-    for tag, places, steps in series(channel.name, records.steps):
+    for tag, places, steps in split_by_step(channel.name, records.steps):
         part = records.take(places)
         bins = _resampling.step_bins(part.times - created, steps, 1)
         if len(bins.labels) < len(steps) or channel.kind in _RELATIVE:
@@ -43,7 +43,7 @@ def scalars(
             yield name, part.stamps[bins.last], bins.labels, values
 
 
-def _pooled(edges: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _pool_histograms(edges: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Joins histograms, given a row for each. A bin's values are taken to be at its middle."""
     if len(edges) == 1:
         return edges[0], counts[0]
@@ -53,7 +53,7 @@ def _pooled(edges: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return wide, np.bincount(places.ravel(), counts.ravel(), _channel.BINS)
 
 
-def histograms(
+def list_histograms(
     values: np.ndarray, steps: np.ndarray
 ) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
     """Yields each step with its last record's position, and the edges and counts of its values."""
@@ -62,4 +62,4 @@ def histograms(
     for places in np.split(order, np.flatnonzero(np.diff(steps[order])) + 1):
         if len(places):
             edges, counts = _histograms.edges(values[places]), _histograms.counts(values[places])
-            yield int(steps[places[0]]), places[-1], *_pooled(edges, counts)
+            yield int(steps[places[0]]), places[-1], *_pool_histograms(edges, counts)

@@ -25,7 +25,7 @@ from ..._store.secrets import find_known, hide_in_value
 from ..._support import disk, params
 from ...stats import _channel, _records, _values
 from . import curves, screening
-from .output import Output, safe_name
+from .output import ExportFolder, safe_name
 
 # The same name each time, so that a new export replaces the file and never adds a second one.
 _FILE = "events.out.tfevents.0.eelo"
@@ -57,13 +57,13 @@ class _Events:
         self._writer.write(event.SerializeToString(deterministic=True))
 
 
-def _verbatim(tag: str, text: str) -> Any:
+def _summarize_text(tag: str, text: str) -> Any:
     """Returns a summary of text as a code block, which TensorBoard does not read as Markdown."""
     lines = "\n".join(portable.encodable(text).splitlines())
     return text_pb(tag, textwrap.indent(lines, "    "))
 
 
-def _hparam(value: Any) -> Any:
+def _convert_hparam(value: Any) -> Any:
     """Returns a value as a bool, a number that JSON and a float can hold, or else text."""
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
@@ -74,7 +74,7 @@ def _add_hparams(events: _Events, run: str, info: dict[str, Any]) -> None:
     flat: dict[str, Any] = {}
     for key, value in info["params"].items():
         for name, leaf in (params.nested({key: value}) or {key: value}).items():
-            flat[portable.unused(name, flat)] = _hparam(leaf)
+            flat[portable.unused(name, flat)] = _convert_hparam(leaf)
     summary = hparams_pb(flat, portable.encodable(run), events.created / 1e6)
     events.add(summary, events.created)
     events.new_tag(summary.value[0].tag)
@@ -85,11 +85,11 @@ def _add_keys(events: _Events, info: dict[str, Any]) -> None:
     for key, value in info.items():
         if not key.startswith("_") and value not in ("", {}, []):
             text = portable.as_text(value)
-            events.add(_verbatim(events.new_tag(f"run/{key}"), text), events.created)
+            events.add(_summarize_text(events.new_tag(f"run/{key}"), text), events.created)
 
 
 def _add_scalars(events: _Events, channel: _channel.Channel) -> None:
-    for name, times, steps, values in curves.scalars(channel, events.created):
+    for name, times, steps, values in curves.list_scalars(channel, events.created):
         summary = Summary(value=[Summary.Value(tag=events.new_tag(name))])
         for at, step, value in zip(times.tolist(), steps.tolist(), values.tolist(), strict=True):
             summary.value[0].simple_value = value
@@ -98,9 +98,9 @@ def _add_scalars(events: _Events, channel: _channel.Channel) -> None:
 
 def _add_histograms(events: _Events, channel: _channel.Channel) -> None:
     records = _records.load(channel)
-    for name, places, steps in curves.series(channel.name, records.steps):
+    for name, places, steps in curves.split_by_step(channel.name, records.steps):
         tag, part = events.new_tag(name), records.take(places)
-        for step, last, edges, counts in curves.histograms(part.values, steps):
+        for step, last, edges, counts in curves.list_histograms(part.values, steps):
             histogram = HistogramProto(
                 min=edges[0], max=edges[-1], num=counts.sum(), bucket_limit=edges[1:], bucket=counts
             )
@@ -108,7 +108,7 @@ def _add_histograms(events: _Events, channel: _channel.Channel) -> None:
             events.add(summary, int(part.stamps[last]), step)
 
 
-def _shown_files(
+def _choose_files(
     files: Iterable[added_files.File], run: Path
 ) -> dict[tuple[str, bool], list[added_files.File]]:
     """Returns the files that TensorBoard can show, by name and by whether they are images."""
@@ -128,9 +128,9 @@ def _shown_files(
 
 def _add_files(events: _Events, run: Path, secrets: list[str]) -> None:
     has_secret = dict(screening.list_files(run, secrets))
-    for (name, image), some in _shown_files(has_secret, run).items():
+    for (name, image), some in _choose_files(has_secret, run).items():
         given = np.array([_channel.NO_STEP if file.step is None else file.step for file in some])
-        for part, places, steps in curves.series(name, given):
+        for part, places, steps in curves.split_by_step(name, given):
             tag, latest = events.new_tag(part), dict(zip(steps.tolist(), places, strict=True))
             for step in sorted(latest):
                 file = some[latest[step]]
@@ -140,7 +140,7 @@ def _add_files(events: _Events, run: Path, secrets: list[str]) -> None:
                     picture = Summary.Image(encoded_image_string=data)
                     summary = Summary(value=[Summary.Value(tag=tag, image=picture)])
                 else:
-                    summary = _verbatim(tag, data.decode(errors="replace"))
+                    summary = _summarize_text(tag, data.decode(errors="replace"))
                 events.add(summary, _values.microseconds(file.added), step)
 
 
@@ -165,11 +165,11 @@ def _write_run(path: Path, folder: Path, info: dict[str, Any], secrets: list[str
         _add_keys(events, info)
 
 
-def write(output: Output, rated: Iterable[tuple[str, Any]]) -> None:
+def write(output: ExportFolder, rated: Iterable[tuple[str, Any]]) -> None:
     """Writes a folder for each run, which `rated` yields once its ratings are current."""
     known = find_known()
     for run, _ in rated:
         secrets = secret_records.find_secrets(folder := catalog.run_folder(run), known)
         info = hide_in_value(catalog.read(folder), secrets)
         parts = [disk.slug(info["description"], 60), safe_name(run), _FILE]
-        _write_run(output.draft("/".join(filter(None, parts))), folder, info, secrets)
+        _write_run(output.add_draft("/".join(filter(None, parts))), folder, info, secrets)

@@ -49,7 +49,7 @@ def _checksum_if_older(file: Path, listing: Path) -> list[str]:
     return [disk.sha256(file)] if older else []
 
 
-class Output:
+class ExportFolder:
     """An export's files. They are drafts until all are written, and then replace the last export.
 
     A file is listed before it is moved into place, and until after it is removed. So wherever an
@@ -85,7 +85,7 @@ class Output:
         disk.write(draft, json.dumps(files, indent=1, sort_keys=True).encode() + b"\n")
         os.replace(draft, self._list)
 
-    def draft(self, name: str) -> Path:
+    def add_draft(self, name: str) -> Path:
         """Returns where to write the file that will have this path in the folder."""
         target = self.folder / name
         parents = (self.folder / parent for parent in PurePosixPath(name).parents[:-1])
@@ -120,12 +120,12 @@ class Output:
             os.replace(draft, self.folder / name)
         self._write_list(new)
 
-    def paths(self) -> list[Path]:
+    def list_paths(self) -> list[Path]:
         return [self.folder / name for name in sorted(self._drafts)]
 
 
 @contextmanager
-def replacing(folder: Path, format: str) -> Iterator[Output]:
+def open_export(folder: Path, format: str) -> Iterator[ExportFolder]:
     """Yields an export to fill, which replaces the folder's earlier one if the block succeeds."""
     if os.path.lexists(folder) and not folder.is_dir():
         raise TrackingError(f"{folder} is a file; give a folder to export to.")
@@ -134,7 +134,7 @@ def replacing(folder: Path, format: str) -> Iterator[Output]:
             raise TrackingError(f"{folder} is in the store's {part}/; export to another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     with disk.locked(folder, "eelo-export"):
-        output = Output(folder, format)
+        output = ExportFolder(folder, format)
         shutil.rmtree(folder / _DRAFTS, ignore_errors=True)  # of an export that was killed
         (folder / _DRAFTS).mkdir()
         try:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..._store.runs.portable import encodable
 from ..._support import console
-from .output import Output
+from .output import ExportFolder
 
 # A part is some rows, by column: an array or a list, or one value for all of its rows. None is
 # missing, as is a column that is left out or a masked value. Times are microseconds since 1970.
@@ -29,7 +29,7 @@ def _is_column(value: Any) -> bool:
     return isinstance(value, list | np.ndarray)
 
 
-def _pieces(part: Part, columns: Columns) -> Iterator[tuple[int, list[Any]]]:
+def _split_part(part: Part, columns: Columns) -> Iterator[tuple[int, list[Any]]]:
     """Yields the length and the columns of each stretch of up to ROWS rows."""
     length = max(len(value) for value in part.values() if _is_column(value))
     values: list[Any] = [part.get(name) for name in columns]
@@ -57,7 +57,7 @@ def _csv_writer(path: Path) -> Iterator[Any]:
 @contextmanager
 def _to_csv(path: Path, columns: Columns) -> Iterator[Append]:
     def append(part: Part) -> None:
-        for length, piece in _pieces(part, columns):
+        for length, piece in _split_part(part, columns):
             typed = zip(piece, columns.values(), strict=True)
             cells = [_csv_cells(values, kind, length) for values, kind in typed]
             writer.writerows(zip(*cells, strict=True))
@@ -72,9 +72,9 @@ def _to_parquet(path: Path, columns: Columns) -> Iterator[Append]:
     import pyarrow as pa
     import pyarrow.parquet
 
-    def array(values: Any, kind: Any, length: int) -> Any:
+    def make_array(values: Any, kind: Any, length: int) -> Any:
         if not _is_column(values):
-            return pa.repeat(array([values], kind, 1)[0], length)
+            return pa.repeat(make_array([values], kind, 1)[0], length)
         if kind == pa.string():
             values = [text and encodable(text) for text in values]
         return pa.array(values, kind)
@@ -85,9 +85,9 @@ def _to_parquet(path: Path, columns: Columns) -> Iterator[Append]:
             held.clear()
 
     def append(part: Part) -> None:
-        for length, piece in _pieces(part, columns):
+        for length, piece in _split_part(part, columns):
             typed = zip(piece, schema.types, strict=True)
-            arrays = [array(values, kind, length) for values, kind in typed]
+            arrays = [make_array(values, kind, length) for values, kind in typed]
             held.append(pa.record_batch(arrays, schema=schema))
             if len(held) >= 1000 or sum(map(len, held)) >= ROWS:
                 flush()
@@ -102,16 +102,16 @@ def _to_parquet(path: Path, columns: Columns) -> Iterator[Append]:
 
 
 @contextmanager
-def table(output: Output, name: str, columns: Columns) -> Iterator[Append]:
+def open_table(output: ExportFolder, name: str, columns: Columns) -> Iterator[Append]:
     """Starts one of an export's tables, and yields the function that adds rows to it."""
     start = _to_csv if output.format == "csv" else _to_parquet
-    with start(output.draft(f"{name}.{output.format}"), columns) as append:
+    with start(output.add_draft(f"{name}.{output.format}"), columns) as append:
         yield append
 
 
-def write_frame(output: Output, name: str, frame: pd.DataFrame) -> None:
+def write_frame(output: ExportFolder, name: str, frame: pd.DataFrame) -> None:
     """Writes a whole table, which `portable.table` has returned."""
-    path = output.draft(f"{name}.{output.format}")
+    path = output.add_draft(f"{name}.{output.format}")
     if output.format == "parquet":
         with open(path, "wb") as file:
             frame.to_parquet(file, engine="pyarrow", index=False)

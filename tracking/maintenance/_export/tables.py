@@ -14,10 +14,10 @@ from ..._store import layout
 from ..._store.edits import secret_records
 from ..._store.runs import catalog, portable
 from ..._store.secrets import find_known, hide_in_table, hide_in_value
-from ..._support import disk, ratings, results
+from ..._support import disk, extensions, ratings
 from ...stats import _channel, _histograms, _records, _resampling, _values
 from . import screening, table_files
-from .output import Output, safe_name
+from .output import ExportFolder, safe_name
 from .table_files import Part
 
 Snapshots = dict[int, dict[str, Any]]
@@ -70,13 +70,9 @@ COLUMNS = {
         **_RATING,
     },
 }
-_RESULTS = {
-    **dict.fromkeys(("rules", "player1", "player2"), "string"),
-    **dict.fromkeys(("wins1", "wins2", "draws", "opening", "times"), "int64"),
-}
 
 
-def _bins(shared: Part, values: np.ndarray) -> Iterator[Part]:
+def _tabulate_bins(shared: Part, values: np.ndarray) -> Iterator[Part]:
     """Yields the bins that hold anything, of a histogram's records. `shared` describes those."""
     size = max(table_files.ROWS // _channel.BINS, 1)
     for start in range(0, len(values), size):
@@ -92,7 +88,7 @@ def _bins(shared: Part, values: np.ndarray) -> Iterator[Part]:
         }
 
 
-def _stats(run: str) -> Iterator[tuple[str, Part]]:
+def _tabulate_stats(run: str) -> Iterator[tuple[str, Part]]:
     """Yields a table's name and some rows of it, for each field of each of a run's channels."""
     folder = catalog.run_folder(run)
     created = _values.microseconds(catalog.created(catalog.read(folder)))
@@ -115,15 +111,15 @@ def _stats(run: str) -> Iterator[tuple[str, Part]]:
         for field, values in _resampling.each(channel.kind, records.values).items():
             yield "stats", shared | {"field": field, "value": values}
         if channel.kind == "histogram":
-            yield from (("histograms", part) for part in _bins(shared, records.values))
+            yield from (("histograms", part) for part in _tabulate_bins(shared, records.values))
 
 
-def _copy_files(output: Output, run: str, secrets: list[str]) -> Part:
+def _copy_files(output: ExportFolder, run: str, secrets: list[str]) -> Part:
     """Copies a run's files into the export, and returns their rows."""
     rows = []
     for file, has_secret in screening.list_files(catalog.run_folder(run), secrets):
         path = f"files/{safe_name(run)}/{safe_name(file.path.parent.name)}{file.path.suffix}"
-        copy, size, checksum = output.draft(path), file.bytes, file.sha256
+        copy, size, checksum = output.add_draft(path), file.bytes, file.sha256
         if has_secret:
             with open(copy, "wb") as stream:
                 stream.writelines(screening.read_hidden(file, secrets))
@@ -135,13 +131,13 @@ def _copy_files(output: Output, run: str, secrets: list[str]) -> Part:
     return {name: [row[i] for row in rows] for i, name in enumerate(COLUMNS["files"])}
 
 
-def _step(metadata: dict[str, Any]) -> int | None:
+def _find_step(metadata: dict[str, Any]) -> int | None:
     """Returns the step at which a snapshot's rating is in its eElo channel."""
     steps = (metadata.get(key) for key in ("n_samples", "step"))
     return next((step for step in steps if type(step) is int and abs(step) < 2**63), None)
 
 
-def _snapshots(run: str, snapshots: Snapshots) -> Part:
+def _tabulate_snapshots(run: str, snapshots: Snapshots) -> Part:
     own = (
         {
             key: v
@@ -154,21 +150,20 @@ def _snapshots(run: str, snapshots: Snapshots) -> Part:
         "run": run,
         "snapshot": list(snapshots),
         "at": [_values.microseconds(metadata["_created"]) for metadata in snapshots.values()],
-        "step": list(map(_step, snapshots.values())),
+        "step": list(map(_find_step, snapshots.values())),
         "metadata": list(map(portable.as_json, own)),
     }
 
 
-def _ratings(run: str, snapshots: Snapshots) -> Part:
+def _tabulate_ratings(run: str, snapshots: Snapshots) -> Part:
     rows = [
         {
             **rating,
             "run": run,
             "snapshot": idx,
-            "player": f"{run}:{idx}@{rating['nodes']}",
             "anchor": ratings.anchor_of(channel),
             "published": place == 0 and rating.get("published", True),
-            **ratings.conditions_of(rating)._asdict(),
+            **extensions.require(f"Run {run} has ratings").describe_rating(run, idx, rating),
         }
         for idx, metadata in snapshots.items()
         for channel, some in ratings.stored(metadata).items()
@@ -177,31 +172,30 @@ def _ratings(run: str, snapshots: Snapshots) -> Part:
     return {name: [row.get(name) for row in rows] for name in COLUMNS["ratings"]}
 
 
-def _write_results(output: Output, names: list[str]) -> None:
-    """Writes a table for each league, since one fit must never mix two."""
-    taken = set()
-    for rules, games in results.by_league(layout.root(), names):
-        name = disk.slug(rules, 100).lower()
-        name = safe_name(f"{rules}/", 100) if name in taken or not name else name
+def _write_results(output: ExportFolder, names: list[str]) -> None:
+    taken, extension = set(), extensions.require_for(layout.root())
+    for title, columns, values in extension.export(names) if extension else ():
+        name = disk.slug(title, 100).lower()
+        name = safe_name(f"{title}/", 100) if name in taken or not name else name
         taken.add(name)
-        with table_files.table(output, f"results/{name}", _RESULTS) as append:
-            append({"rules": rules, **games})
+        with table_files.open_table(output, f"results/{name}", columns) as append:
+            append(values)
 
 
-def write(output: Output, names: list[str], rated: Iterable[tuple[str, Snapshots]]) -> None:
+def write(output: ExportFolder, names: list[str], rated: Iterable[tuple[str, Snapshots]]) -> None:
     """Writes every table of these runs. `rated` yields each of them with its snapshots."""
     known, table = find_known(), hide_in_table(runs.pandas(names))
     table_files.write_frame(output, "runs", portable.table(table, index_as="run"))
     with ExitStack() as stack:
         append = {
-            name: stack.enter_context(table_files.table(output, name, columns))
+            name: stack.enter_context(table_files.open_table(output, name, columns))
             for name, columns in COLUMNS.items()
         }
         for run, snapshots in rated:
-            for name, part in _stats(run):
+            for name, part in _tabulate_stats(run):
                 append[name](part)
             secrets = secret_records.find_secrets(catalog.run_folder(run), known)
             append["files"](_copy_files(output, run, secrets))
-            append["snapshots"](_snapshots(run, hide_in_value(snapshots, secrets)))
-            append["ratings"](_ratings(run, snapshots))
+            append["snapshots"](_tabulate_snapshots(run, hide_in_value(snapshots, secrets)))
+            append["ratings"](_tabulate_ratings(run, snapshots))
     _write_results(output, names)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import filecmp
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,23 +20,10 @@ from ..._store.edits.secret_records import CONFLICTS
 from ..._store.runs import catalog, stamps
 from ..._store.secrets import fill_hidden
 from ..._store.snapshots import snapshot_files
-from ..._support import disk, ratings
+from ..._support import disk, extensions, ratings
 from ...stats import _channel
 from .. import _cleaned_copies
-
-_APPENDED = {("stats", ".bin"), ("logs", ".log")}  # by a file's top folder and suffix
-
-
-def _is_appended(name: Path) -> bool:
-    return (name.parts[0], name.suffix) in _APPENDED and not name.name.startswith("published-")
-
-
-def grows(name: Path) -> bool:
-    """Tells by its path in a run whether a file's later versions start with its earlier ones.
-
-    An import's records usually do.
-    """
-    return _is_appended(name) or name.name == layout.IMPORTED_RECORDS
+from .._run_files import is_appended, is_growing, list_files
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -49,18 +36,6 @@ def _copy(source: Path, target: Path) -> None:
         stamp = source.stat().st_mtime_ns
         shutil.copyfile(source, draft)
         os.utime(draft, ns=(stamp, stamp))
-
-
-def files_in(folder: Path, within: Path = Path()) -> Iterator[Path]:
-    """Yields the files under a folder, less locks and unfinished writes. Links are not followed."""
-    for name in sorted(os.listdir(folder / within), key=lambda name: name != "channel.json"):
-        if name.startswith(disk.TEMPORARY) or (name.startswith(".") and name.endswith(".lock")):
-            continue
-        path = folder / within / name
-        if path.is_dir() and not path.is_symlink():
-            yield from files_in(folder, within / name)
-        elif path.is_symlink() or path.is_file():
-            yield within / name
 
 
 def _is_prefix(path: Path, longer: Path) -> bool:
@@ -117,7 +92,7 @@ def have_diverged(theirs: Path, ours: Path) -> bool:
     return bool(there - here and here - there)
 
 
-def _declaration(channel: Path) -> bytes | None:
+def _read_declaration(channel: Path) -> bytes | None:
     """Returns what a channel's header says, other than its name. None if it has no header."""
     path = channel / "channel.json"
     return disk.read(path).rpartition(b'"kind"')[2] if path.is_file() else None
@@ -165,7 +140,7 @@ class RunMerge:
             self.changed = True
             self.conflicts.append(f"{self.ours / name} differed; the other version is {kept}")
 
-    def _info(self) -> None:
+    def _merge_info(self) -> None:
         """Takes their edits, and the keys that only they have. An overruled copy is set aside."""
         with disk.locked(self.ours, "info"):
             ours = catalog.read_with_stamps(self.ours)
@@ -185,10 +160,11 @@ class RunMerge:
         """Adds their metadata and ratings to a snapshot that both copies have."""
         # A snapshot that either copy spares from thinning stays spared.
         gained = {k: theirs[k] for k in snapshot_files.SPARING if theirs.get(k) and not ours.get(k)}
-        if (rated := ratings.combined(*map(ratings.stored, (ours, theirs)))) != ratings.stored(
-            ours
-        ):
-            gained[ratings.KEY] = rated
+        here, there = ratings.stored(ours), ratings.stored(theirs)
+        if there and there != here:
+            extension = extensions.require(f"Run {self.ours.name} has ratings")
+            if (rated := extension.join_ratings(here, there)) != here:
+                gained[ratings.KEY] = rated
         whole = fill_hidden(ours, theirs)
         gained = {k: v for k, v in whole.items() if repr(v) != repr(ours.get(k))} | gained
         place, both = snapshot_files.paths(self.ours, idx)[0], theirs | ours | gained
@@ -200,7 +176,7 @@ class RunMerge:
         if not self._unpacked:  # a pack's were checked before it was unpacked
             snapshot_files.verify(self.theirs, idx)
 
-    def _fill_in(self, number: int, idx: int) -> None:
+    def _fill_in_state(self, number: int, idx: int) -> None:
         """Gives our snapshot `number` the state of their `idx`, if a pack left ours without it."""
         json_path, data = snapshot_files.paths(self.ours, number)
         source = snapshot_files.paths(self.theirs, idx)[1]
@@ -211,7 +187,7 @@ class RunMerge:
         if (mark := snapshot_files.absence_mark(self.ours, number)).exists() and data.exists():
             mark.unlink()
 
-    def _snapshot(self, idx: int) -> None:
+    def _add_snapshot(self, idx: int) -> None:
         """Copies a snapshot that only they have, under a new number if ours has used `idx`."""
         source, used = (
             snapshot_files.paths(self.theirs, idx),
@@ -240,7 +216,7 @@ class RunMerge:
         os.replace(json_path.with_suffix(".pending"), json_path)
         self.changed = True
 
-    def _snapshots(self) -> None:
+    def _merge_snapshots(self) -> None:
         with disk.locked(self.ours, "snapshots"):
             known = list_snapshots(self.ours, self.problems)
             for key, (idx, meta) in list_snapshots(self.theirs, self.problems).items():
@@ -251,13 +227,13 @@ class RunMerge:
                 try:
                     if key in known:
                         self._annotate(*known[key], meta)
-                        self._fill_in(known[key][0], idx)
+                        self._fill_in_state(known[key][0], idx)
                     else:
-                        self._snapshot(idx)
+                        self._add_snapshot(idx)
                 except TrackingError as error:
                     self.problems.append(str(error))
 
-    def _writer(self, name: Path) -> None:
+    def _merge_writer(self, name: Path) -> None:
         """Copies a writer's file that we lack, or renames ours if only theirs shows its end."""
         running = self.ours / name.with_suffix(".running")
         ours = [n for n in disk.listdir(running.parent) if Path(n).stem == name.stem]
@@ -267,7 +243,7 @@ class RunMerge:
             os.replace(running, self.ours / name)
             self.changed = True
 
-    def _file(self, name: Path, target: Path) -> None:
+    def _merge_file(self, name: Path, target: Path) -> None:
         """Merges their file `name` into our file `target`.
 
         If both copies have a file that grows, and one is the start of the other, the longer wins.
@@ -290,11 +266,11 @@ class RunMerge:
             or filecmp.cmp(theirs, ours, shallow=False)
         ):
             return
-        elif grows(name) and _is_prefix(ours, theirs):
+        elif is_growing(name) and _is_prefix(ours, theirs):
             self._take(name, target)
-        elif grows(name) and _is_prefix(theirs, ours):
+        elif is_growing(name) and _is_prefix(theirs, ours):
             return
-        elif not _is_appended(name) and theirs.stat().st_mtime_ns > ours.stat().st_mtime_ns:
+        elif not is_appended(name) and theirs.stat().st_mtime_ns > ours.stat().st_mtime_ns:
             self._set_aside(ours, target)
             self._take(name, target)
         else:
@@ -314,13 +290,13 @@ class RunMerge:
                 "records of both; to keep two trainings apart, fork a run instead of copying it"
             )
 
-    def _channel_file(self, name: Path, home: Path | None) -> None:
+    def _merge_channel_file(self, name: Path, home: Path | None) -> None:
         """Merges a file of a channel into `home`, which is where our copy keeps that channel."""
-        headers = [_declaration(place) for place in (self.theirs / name.parent, home) if place]
+        headers = [_read_declaration(place) for place in (self.theirs / name.parent, home) if place]
         if not home or (None not in headers and headers[0] != headers[1]):
             self._set_aside(self.theirs / name, name)
         elif name.name != "channel.json" or headers[1] is None:
-            self._file(name, home.relative_to(self.ours) / name.name)
+            self._merge_file(name, home.relative_to(self.ours) / name.name)
 
     def _refuse_other_migrations(self) -> None:
         """Raises if a migration has changed only one copy, since the union would be half done."""
@@ -343,13 +319,13 @@ class RunMerge:
     def _refuse_links(self) -> None:
         """Raises if one of their files would be written through a link that leaves our run."""
         home = os.path.realpath(self.ours)
-        for folder in sorted({Path(CONFLICTS), *(name.parent for name in files_in(self.theirs))}):
+        for folder in sorted({Path(CONFLICTS), *(name.parent for name in list_files(self.theirs))}):
             if not Path(os.path.realpath(self.ours / folder)).is_relative_to(home):
                 raise TrackingError(
                     f"{self.ours / folder} leads out of the run; put a folder in the link's place."
                 )
 
-    def run(self, *, new: bool = False) -> None:
+    def merge(self, *, new: bool = False) -> None:
         """Merges the copies. If ours is `new`, and so empty, it gets their edits' records too."""
         if self._unpacked:
             self._refuse_links()
@@ -357,23 +333,23 @@ class RunMerge:
             journal.settle(self.ours)
             self._refuse_other_migrations()
         self._report_divergence()
-        self._info()
-        self._snapshots()
+        self._merge_info()
+        self._merge_snapshots()
         folders = [] if new else disk.listdir(self.theirs / "stats")
         homes = {folder: journal.home_of(self.ours, self.theirs, folder) for folder in folders}
-        cleaned = _cleaned_copies.Copies(self.theirs, self.ours)
-        for name in files_in(self.theirs):
+        cleaned = _cleaned_copies.CleanedFiles(self.theirs, self.ours)
+        for name in list_files(self.theirs):
             top = name.parts[0]
             if top == _cleaned_copies.FILE:
                 continue
             if choice := cleaned.choose_whole(name):
                 self._keep_whole(name, *choice)
             elif top == "writers" and name.suffix != ".resume":
-                self._writer(name)
+                self._merge_writer(name)
             elif top == "stats" and len(name.parts) == 3 and not new:
-                self._channel_file(name, homes.get(name.parts[1]))
+                self._merge_channel_file(name, homes.get(name.parts[1]))
             elif top not in (layout.INFO, layout.IMPORTED, "snapshots") and (
                 new or top != journal.FOLDER
             ):
-                self._file(name, name)
+                self._merge_file(name, name)
         cleaned.record()

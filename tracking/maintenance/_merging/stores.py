@@ -13,9 +13,8 @@ from pathlib import Path
 from ..._errors import TrackingError
 from ..._store import layout
 from ..._store.runs import catalog
-from ..._support import disk, ratings
+from ..._support import disk, extensions, ratings
 from ..._support.arguments import checked_int
-from .. import _ledger
 from .._packs import container, unpacking
 from .run_matching import match_runs
 from .run_merging import RunMerge, read_translated
@@ -51,21 +50,21 @@ class Merged:
     problems: list[str] = field(default_factory=list)
 
 
-def _run(
+def _merge_run(
     theirs: Path, home: Path, names: Mapping[str, str], report: Merged, *, unpacked: bool
 ) -> None:
     """Merges one of their runs. A run that is new to this store appears atomically."""
     info, ours = read_translated(theirs, home, names), home / names.get(theirs.name, theirs.name)
     if ours.exists():
         both = RunMerge(theirs, info, ours, unpacked=unpacked)
-        both.run()
+        both.merge()
         report.updated += [ours.name] * both.changed
     else:
         with disk.scratch(home) as draft:
             draft.mkdir(parents=True)
             catalog.write(draft, *info)
             both = RunMerge(theirs, info, draft, unpacked=unpacked)
-            both.run(new=True)
+            both.merge(new=True)
             os.rename(draft, ours)
         report.added.append(ours.name)
         if ours.name != theirs.name:
@@ -75,66 +74,63 @@ def _run(
     report.problems += both.problems
 
 
-def _parents_first(folder: Path) -> list[str]:
+def _list_parents_first(folder: Path) -> list[str]:
     """Returns the runs in a folder in order of creation, which puts parents before children."""
 
-    def created(name: str) -> float:
+    def read_creation(name: str) -> float:
         try:
             return catalog.created(catalog.read(folder / name)).timestamp()
         except (TrackingError, OSError):
             return 0.0
 
     return sorted(
-        (n for n in disk.listdir(folder) if catalog.looks_like_run(folder / n)), key=created
+        (n for n in disk.listdir(folder) if catalog.looks_like_run(folder / n)), key=read_creation
     )
 
 
-def _runs(source: Path, root: Path, *, unpacked: bool = False) -> Merged:
-    report = Merged()
+def _merge_folder(source: Path, root: Path, pack: Path | None = None) -> Merged:
+    """Merges the runs and then the ledger of a store, or of the folder that a `pack` is now in."""
+    report, unpacked = Merged(), pack is not None
     with disk.locked(root, "import"):  # an import plans its snapshots before it stores them
         names = match_runs(source / "runs", root / "runs")
-        for name in _parents_first(source / "runs"):
+        for name in _list_parents_first(source / "runs"):
             try:
-                _run(source / "runs" / name, root / "runs", names, report, unpacked=unpacked)
+                _merge_run(source / "runs" / name, root / "runs", names, report, unpacked=unpacked)
             except _ONE_RUNS_FAULTS as error:
                 report.problems.append(f"Run {name} was not merged: {error}")
+    if extension := extensions.require_for(source):
+        theirs, ours = source / extensions.LEDGER, root / extensions.LEDGER
+        try:
+            report.results, left_out = extension.merge(theirs, ours, packed=unpacked)
+            report.problems += left_out
+        except (TrackingError, PermissionError) as error:
+            games = f"The games in {pack} were" if pack else f"{theirs} was"
+            report.problems.append(f"{games} not merged: {error}")
     return report
 
 
-def _store(source: Path) -> Merged:
+def _merge_store(source: Path) -> Merged:
     if not (source / layout.MARKER).exists() and not (source / "runs").is_dir():
         raise TrackingError(
             f"{source} is not a store or a pack; give the folder that holds {layout.MARKER}, "
             "or a file that `tracking pack` wrote."
         )
     layout.opened(source)
+    extensions.require_for(source)
     if source.samefile(root := layout.root(create=True)):
         raise TrackingError(f"{source} is this store; set TRACKING_ROOT to the one to merge into.")
-    report = _runs(source, root)
-    if (source / ratings.LEDGER).exists():
-        try:
-            report.results, left_out = _ledger.merge(source / ratings.LEDGER, root / ratings.LEDGER)
-            report.problems += left_out
-        except (TrackingError, PermissionError) as error:
-            report.problems.append(f"{source / ratings.LEDGER} was not merged: {error}")
-    return report
+    return _merge_folder(source, root)
 
 
-def _pack(file: Path, max_bytes: int | None) -> Merged:
+def _merge_pack(file: Path, max_bytes: int | None) -> Merged:
     root = layout.root()
-    with container.Reader(file) as pack:
+    with container.open_pack(file) as pack:
         unpacking.require_room(pack, root / "runs", max_bytes)
         unpacking.inspect(pack)
         (layout.root(create=True) / "runs").mkdir(exist_ok=True)
         with disk.scratch(root / "runs") as source:
             unpacking.unpack(pack, source)
-            report = _runs(source, root, unpacked=True)
-            if (ledger := source / ratings.LEDGER).exists():
-                try:
-                    report.results = _ledger.add_packed(ledger, root / ratings.LEDGER)
-                except (TrackingError, PermissionError) as error:
-                    report.problems.append(f"The games in {file} were not merged: {error}")
-    return report
+            return _merge_folder(source, root, file)
 
 
 def merge(other: str | os.PathLike[str], *, max_bytes: int | None = None) -> Merged:
@@ -164,6 +160,7 @@ def merge(other: str | os.PathLike[str], *, max_bytes: int | None = None) -> Mer
     """
     source = Path(other).expanduser()
     limit = None if max_bytes is None else checked_int("max_bytes", max_bytes, minimum=0)
-    report = _pack(source, limit) if source.is_file() else _store(source)
+    extensions.require_for(layout.root())
+    report = _merge_pack(source, limit) if source.is_file() else _merge_store(source)
     ratings.refresh(layout.root())
     return report

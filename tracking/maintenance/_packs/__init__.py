@@ -1,0 +1,1 @@
+"""Packs: `packing` writes one, `unpacking` checks and opens one, and `container` is the file."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import re
@@ -18,11 +17,11 @@ from ..._store.runs import catalog
 from ..._store.snapshots import snapshot_files
 from ..._support import disk, ratings
 from .. import _cleaned_copies
-from .._merging.run_merging import files_in
-from .._screening import Screen, Screened
+from .._run_files import list_files
+from .._screening import Screen, Screening
 from . import container
 from .container import Member
-from .packed_runs import Owners, run_of
+from .packed_runs import PackedRuns
 
 _CARD = "card.md"
 # An imported pavlov run keeps the checkpoints that would not load as they were.
@@ -42,7 +41,7 @@ class Contents:
     def __init__(
         self,
         folder: Path,
-        owners: Owners,
+        packed: PackedRuns,
         *,
         snapshots: bool = True,
         source: bool = True,
@@ -50,11 +49,11 @@ class Contents:
         private: bool = False,
     ) -> None:
         self.notes: list[str] = []
-        self._folder, self._owners, self._private = folder, owners, private
+        self._folder, self._packed, self._private = folder, packed, private
         self._keeps_strays = last_copy or private
         self._files: dict[str, Member] = {}  # by path in the run
         self._foreign: set[str] = set()  # channels of ratings that count from other runs
-        self._list()
+        self._list_files()
         if layout.INFO not in self._files:
             raise TrackingError(f"{folder / layout.INFO} is a link; put the file in its place.")
         catalog.read(folder)
@@ -64,10 +63,10 @@ class Contents:
             if (weights and not snapshots) or (code and not source):
                 del self._files[name]
         self._paths = {name: str(member.source) for name, member in self._files.items()}
-        self._snapshots()
-        self._channels()
+        self._choose_snapshots()
+        self._drop_foreign_channels()
 
-    def clean(self, screen: Screen) -> Screened:
+    def clean(self, screen: Screen) -> Screening:
         """Swaps each file that holds what is not for others for a clean copy, or leaves it out."""
         paths = {name: path for name, path in self._paths.items() if name in self._files}
         found = screen.search(self._folder, paths)
@@ -76,7 +75,7 @@ class Contents:
             old = self._files.pop(name)
             if copy and isinstance(old.source, bytes):  # metadata that has lost some ratings
                 data = screen.hide_in_record(old.source)
-                self._files[name] = Member.of_bytes(old.name, data, old.mtime_ns)
+                self._files[name] = Member.from_bytes(old.name, data, old.mtime_ns)
             elif copy:
                 os.utime(copy, ns=(old.mtime_ns, old.mtime_ns))
                 stored = copy.stat()
@@ -88,30 +87,23 @@ class Contents:
         if checksums:
             data = _cleaned_copies.encode(_cleaned_copies.read(self._folder) | checksums)
             name = _cleaned_copies.FILE
-            self._files[name] = Member.of_bytes(self._packed_name(name), data)
+            self._files[name] = Member.from_bytes(self._packed_name(name), data)
         return found
 
-    def members(self) -> list[Member]:
+    def list_members(self) -> list[Member]:
         return list(self._files.values())
 
-    def digests(self) -> dict[str, str]:
+    def digest_files(self) -> dict[str, str]:
         """Returns the SHA-256 that each file must have in a pack, by its name there."""
-
-        def of(member: Member) -> str:
-            digest = hashlib.sha256()
-            for block in member.blocks():
-                digest.update(block)
-            return digest.hexdigest()
-
-        return {member.name: member.sha256 or of(member) for member in self._files.values()}
+        return {m.name: m.sha256 or m.digest(m.size) for m in self._files.values()}
 
     def _packed_name(self, name: str) -> str:
         return f"runs/{self._folder.name}/{name}"
 
-    def _list(self) -> None:
+    def _list_files(self) -> None:
         """Finds the run's files. A link to another of them counts as that file."""
         home = os.path.realpath(self._folder)
-        for name in map(str, files_in(self._folder)):
+        for name in map(str, list_files(self._folder)):
             path = f"{home}/{name}"
             if os.path.islink(path):
                 path = os.path.realpath(path)
@@ -124,10 +116,7 @@ class Contents:
             found = os.stat(path)
             self._files[name] = Member(packed, path, found.st_size, found.st_mtime_ns)
 
-    def _read(self, name: str) -> bytes:
-        return b"".join(self._files[name].blocks())
-
-    def _snapshots(self) -> None:
+    def _choose_snapshots(self) -> None:
         """Keeps the snapshots that exist, and marks those whose state is not packed."""
         listed = {n: member for n, member in self._files.items() if n.startswith("snapshots/")}
         for name in listed:
@@ -138,7 +127,7 @@ class Contents:
             if not re.fullmatch(r"snapshots/\d+", stem):
                 continue
             if suffix in (".json", ".removed"):
-                self._metadata(name)
+                self._drop_foreign_ratings(name)
             elif suffix == ".safetensors" and not any(
                 f"{stem}.{end}" in listed for end in ("json", "removed", "pending")
             ):
@@ -147,9 +136,9 @@ class Contents:
                 else:
                     self.notes.append(f"Left out {self._folder / name}, which has no metadata")
             if suffix == ".json":
-                self._state(stem, listed.get(f"{stem}.safetensors"))
+                self._choose_state(stem, listed.get(f"{stem}.safetensors"))
 
-    def _state(self, stem: str, state: Member | None) -> None:
+    def _choose_state(self, stem: str, state: Member | None) -> None:
         idx = int(stem.partition("/")[2])
         if state:
             checksum = snapshot_files.read_metadata(self._folder, idx)["_sha256"]
@@ -161,13 +150,13 @@ class Contents:
         self._mark_absent(stem)
 
     def _mark_absent(self, stem: str) -> None:
-        self._files[f"{stem}.absent"] = Member.of_bytes(self._packed_name(f"{stem}.absent"), b"")
+        self._files[f"{stem}.absent"] = Member.from_bytes(self._packed_name(f"{stem}.absent"), b"")
 
-    def _metadata(self, name: str) -> None:
+    def _drop_foreign_ratings(self, name: str) -> None:
         """Drops the ratings that count from another run's snapshot, whose name they hold."""
         member, idx = self._files[name], int(Path(name).stem)
         metadata = snapshot_files.read_metadata(self._folder, idx, removed_too=True)
-        foreign = {c for c in ratings.stored(metadata) if not self._owners.may_name(c)}
+        foreign = {c for c in ratings.stored(metadata) if self._packed.find_foreign_run(c)}
         if foreign:
             self._foreign |= foreign
             rated = {c: some for c, some in metadata[ratings.KEY].items() if c not in foreign}
@@ -175,20 +164,22 @@ class Contents:
             if not rated:
                 del metadata[ratings.KEY]
             data = snapshot_files.encode(metadata, metadata)
-            self._files[name] = Member.of_bytes(member.name, data, member.mtime_ns)
+            self._files[name] = Member.from_bytes(member.name, data, member.mtime_ns)
 
-    def _channels(self) -> None:
+    def _drop_foreign_channels(self) -> None:
         """Drops the channels of such ratings, wherever they lie, and a card that shows them."""
         doomed = []
-        for name in self._files:
+        for name, member in self._files.items():
             if name.endswith("/channel.json") and not find_origin(name).startswith("files/"):
-                with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
-                    if not self._owners.may_name(channel := json.loads(self._read(name))["name"]):
-                        self._foreign.add(channel)
-                        doomed.append(name.removesuffix("channel.json"))
-        others = {run_of(channel) or "" for channel in self._foreign}
-        for name in list(self._files) if others else ():
-            card = self._read(name).decode(errors="replace") if find_origin(name) == _CARD else ""
+                channel = None
+                with suppress(ValueError, KeyError, TypeError, RecursionError):
+                    channel = json.loads(member.read())["name"]
+                if isinstance(channel, str) and self._packed.find_foreign_run(channel):
+                    self._foreign.add(channel)
+                    doomed.append(name.removesuffix("channel.json"))
+        others = {self._packed.find_foreign_run(channel) or "" for channel in self._foreign}
+        for name, member in list(self._files.items()) if others else ():
+            card = member.read().decode(errors="replace") if find_origin(name) == _CARD else ""
             # A card's Markdown has backslashes before some characters of a name.
             if shows := not self._private and any(run in card.replace("\\", "") for run in others):
                 self.notes.append(f"Left out {self._folder / name}, which names another run")

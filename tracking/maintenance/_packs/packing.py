@@ -14,14 +14,14 @@ from ..._errors import NotFoundError, TrackingError
 from ..._store import layout, planning
 from ..._store.edits import journal
 from ..._store.runs import catalog, liveness
-from ..._support import disk, ratings
+from ..._support import disk, extensions
 from ..._support.arguments import Selection, patterns
-from .. import _pack_games
+from .._cleaning import remove_dead_drafts
 from .._screening import Screen, join_briefly
 from . import container, replacing, unpacking
 from .container import Member
 from .contents import Contents
-from .packed_runs import Owners
+from .packed_runs import PackedRuns
 from .unpacking import Digests
 
 
@@ -60,7 +60,7 @@ class _Options:
     dry_run: bool
 
 
-def _target(file: str | os.PathLike[str], root: Path) -> Path:
+def _resolve_target(file: str | os.PathLike[str], root: Path) -> Path:
     """Returns where the pack goes, after checking that it can go there."""
     path = Path(os.path.realpath(Path(file).expanduser()))
     if not path.parent.is_dir():
@@ -72,23 +72,25 @@ def _target(file: str | os.PathLike[str], root: Path) -> Path:
     return path
 
 
-def _read(path: Path) -> tuple[Digests, int]:
+def _read_pack(path: Path) -> tuple[Digests, int]:
     """Reads all of a pack, and returns its files' checksums and their total size."""
-    with container.Reader(path) as reader:
-        return unpacking.inspect(reader), reader.size
+    with container.open_pack(path) as opened:
+        return unpacking.inspect(opened), opened.size
 
 
-def _earlier(path: Path) -> tuple[Digests, int]:
+def _read_earlier(path: Path) -> tuple[Digests, int]:
     """Reads the pack that is already at `path`, if there is a file there."""
     try:
-        return _read(path) if path.exists() else ({}, 0)
+        return _read_pack(path) if path.exists() else ({}, 0)
+    except extensions.NoExtensionError:
+        raise
     except TrackingError:
         raise TrackingError(
             f"{path} exists, and is no pack that this eelo reads; delete it, or give another name."
         ) from None
 
 
-def _selected(root: Path, selection: Selection, trashed: Collection[str]) -> list[str]:
+def _select_runs(root: Path, selection: Selection, trashed: Collection[str]) -> list[str]:
     """Returns what a selection meant before these runs were moved to the trash, oldest first."""
     present = catalog.scan(root / "runs")
     gone = (
@@ -119,7 +121,7 @@ def _refuse_running(folders: list[Path]) -> None:
             raise TrackingError(f"Run {folder.name} is running; stop it, or leave it out.")
 
 
-def _parents(folders: list[Path]) -> list[str]:
+def _note_parents(folders: list[Path]) -> list[str]:
     """Returns a note for each parent that is not among these runs."""
     names = {"", *(folder.name for folder in folders)}
     return [
@@ -129,7 +131,7 @@ def _parents(folders: list[Path]) -> list[str]:
     ]
 
 
-def _deleted_channels(folders: list[Path]) -> list[str]:
+def _note_deleted_channels(folders: list[Path]) -> list[str]:
     return [
         f"Run {folder.name} is packed with its deleted channel {name!r}, so that it can be restored"
         for folder in folders
@@ -159,13 +161,13 @@ def _write(
 ) -> tuple[Packed, Digests]:
     """Writes a pack and reads it back. Only then does it replace the `earlier` one."""
     root, names = layout.root(), [folder.name for folder in folders]
-    owners, members, notes = Owners(root, folders), list[Member](), list[str]()
+    packed, members, notes = PackedRuns(root, folders), list[Member](), list[str]()
     screen = Screen(drafts, keeps_notes=options.remove)
     replacing.refuse_cleaned_copies(path, folders, earlier)
     for folder in folders:
         contents = Contents(
             folder,
-            owners,
+            packed,
             snapshots=options.snapshots,
             source=options.source,
             last_copy=options.remove,
@@ -174,22 +176,21 @@ def _write(
         notes += contents.notes
         if not options.private:
             notes += _clean(contents, folder.name, screen, options.remove)
-        members += contents.members()
+        members += contents.list_members()
     with disk.scratch(drafts.parent) as games, ExitStack() as stack:
-        if (root / ratings.LEDGER).exists():
-            notes += _pack_games.write(root / ratings.LEDGER, owners, games)
+        notes += packed.write_ledger(games)
         if games.exists():
             os.utime(games, ns=(0, 0))
-            members.append(Member(ratings.LEDGER, str(games), games.stat().st_size))
+            members.append(Member(extensions.LEDGER, str(games), games.stat().st_size))
         replacing.refuse_losses(path, earlier, members)
-        notes += _parents(folders) + _deleted_channels(folders)
+        notes += _note_parents(folders) + _note_deleted_channels(folders)
         if options.dry_run:
             return Packed(path, names, 0, container.add_up(members), notes=notes), {}
         draft = stack.enter_context(disk.replacing(path))
         container.write(draft, names, members, 0o600 if options.private else 0o666)
         del members
         try:
-            digests, unpacked_size = _read(draft)
+            digests, unpacked_size = _read_pack(draft)
         except TrackingError as error:
             raise type(error)(str(error).replace(str(draft), str(path))) from None
         _refuse_running(folders)
@@ -211,12 +212,12 @@ def _remove(folders: list[Path], digests: Digests, report: Packed, options: _Opt
     root = layout.root()
     _sync_folder(report.path.parent)  # or a power cut could keep the removal and lose the pack
     places = ([root / part / name for part in ("runs", "trash")] for name in digests)
-    owners = Owners(root, [kept if kept.exists() else deleted for kept, deleted in places])
+    packed = PackedRuns(root, [kept if kept.exists() else deleted for kept, deleted in places])
     notes = dict.fromkeys(report.notes)
     for folder in folders:
         try:
-            contents = Contents(folder, owners, last_copy=True, private=options.private)
-            if contents.digests() != digests[folder.name]:
+            contents = Contents(folder, packed, last_copy=True, private=options.private)
+            if contents.digest_files() != digests[folder.name]:
                 raise TrackingError(
                     f"it differs from its copy in {report.path}; pack it to another file."
                 )
@@ -287,10 +288,11 @@ def pack(
             "pack everything, or pack without removing and then use `tracking rm`."
         )
     options = _Options(snapshots, source, remove, private, dry_run)
-    path = _target(file, root := layout.root())
-    digests, unpacked_size = _earlier(path)
+    path = _resolve_target(file, root := layout.root())
+    extensions.require_for(root)
+    digests, unpacked_size = _read_earlier(path)
     gone = {name for name in digests if remove and not (root / "runs" / name).exists()}
-    names = _selected(root, selection, gone)
+    names = _select_runs(root, selection, gone)
     folders = [root / "runs" / name for name in names if name not in gone]
     _refuse_running(folders)
     if gone and digests.keys() >= set(names):  # an earlier call had begun to remove them
@@ -298,7 +300,7 @@ def pack(
         report = Packed(path, held, path.stat().st_size, unpacked_size)
     else:
         home = Path(tempfile.gettempdir()) if dry_run else path.parent
-        unpacking.remove_abandoned(home)
+        remove_dead_drafts(home)
         with disk.scratch(home) as drafts:
             report, digests = _write(path, folders, digests, options, drafts)
     if remove and digests:

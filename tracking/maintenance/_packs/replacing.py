@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,9 @@ from ..._errors import TrackingError
 from ..._store import codec, layout
 from ..._store.changes import is_same
 from ..._store.runs import run_ids, stamps
-from ..._support import ratings
+from ..._support.extensions import LEDGER
 from .. import _cleaned_copies
-from .._merging.run_merging import grows
+from .._run_files import is_growing
 from . import container
 from .container import Entry, Member
 from .unpacking import Digests
@@ -30,29 +29,21 @@ def refuse_cleaned_copies(path: Path, folders: list[Path], earlier: Digests) -> 
             )
 
 
-def _read_info(blocks: Iterable[bytes]) -> tuple[dict[str, Any], stamps.Stamps]:
-    info = codec.load_record(b"".join(blocks))
+def _read_info(data: bytes) -> tuple[dict[str, Any], stamps.Stamps]:
+    info = codec.load_record(data)
     return info, info.pop(stamps.KEY, {})
-
-
-def _digest_start(member: Member, size: int) -> str:
-    digest = hashlib.sha256()
-    for block in member.blocks():
-        digest.update(block[: max(size, 0)])
-        size -= len(block)
-    return digest.hexdigest()
 
 
 def _is_kept(entry: Entry, digest: str, member: Member) -> bool:
     """Tells whether a file of the new pack has all that its namesake in the earlier one has."""
     name = Path(*entry.name.split("/")[2:])
     if name == Path(layout.INFO):
-        old, new = _read_info(entry.blocks), _read_info(member.blocks())
+        old, new = _read_info(b"".join(entry.blocks)), _read_info(member.read())
         is_one_run = run_ids.read_id(old[0]) == run_ids.read_id(new[0])
         return is_one_run and is_same(stamps.InfoMerge(new, old).info, new[0])
     if member.sha256:
         return member.sha256 == digest
-    return not grows(name) or _digest_start(member, entry.size) == digest
+    return not is_growing(name) or member.digest(entry.size) == digest
 
 
 def refuse_losses(path: Path, earlier: Digests, members: Sequence[Member]) -> None:
@@ -60,16 +51,16 @@ def refuse_losses(path: Path, earlier: Digests, members: Sequence[Member]) -> No
     if not earlier:
         return
     new = {member.name: member for member in members}
-    with container.Reader(path) as reader:
-        for entry in reader.entries():
+    with container.open_pack(path) as pack:
+        for entry in pack.read_entries():
             if entry.name == layout.MARKER or entry.name.endswith(".absent"):
                 continue
             if entry.name not in new:
-                held = "games, and" if entry.name == ratings.LEDGER else f"{entry.name}, which"
+                held = "games, and" if entry.name == LEDGER else f"{entry.name}, which"
                 raise TrackingError(
                     f"{path} holds {held} the new pack would not; give another name."
                 )
-            if entry.name != ratings.LEDGER:
+            if entry.name != LEDGER:
                 digest = earlier[entry.name.split("/")[1]][entry.name]
                 if not _is_kept(entry, digest, new[entry.name]):
                     raise TrackingError(

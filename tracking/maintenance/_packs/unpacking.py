@@ -7,16 +7,15 @@ import os
 import re
 import shutil
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from ..._errors import DamagedError, TrackingError
 from ..._store import codec, layout
 from ..._store.runs import catalog
 from ..._store.snapshots import snapshot_files
-from ..._support import disk, ratings
-from .. import _ledger
-from .container import MAX_JSON, Entry, Reader
+from ..._support import disk, extensions
+from .._cleaning import remove_dead_drafts
+from .container import MAX_JSON, Entry, Pack, blame_pack
 
 # The SHA-256 of each file of each run, by the run's name and the file's name in the pack.
 Digests = dict[str, dict[str, str]]
@@ -25,15 +24,7 @@ _SNAPSHOT = re.compile(r"(runs/[^/]+/snapshots/\d+)\.(json|removed)")
 _DISK_BLOCK = 4096
 
 
-def remove_abandoned(folder: Path) -> None:
-    """Removes the drafts in a folder whose writers are known to have died. They may be huge."""
-    for path in folder.glob(f"{disk.TEMPORARY}*"):
-        if disk.writer_lives(path.name) is False:
-            with suppress(OSError):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
-def _require_free(pack: Reader, folder: Path, needed: int, fix: str) -> None:
+def _require_free(pack: Pack, folder: Path, needed: int, fix: str) -> None:
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     if needed > free:
         raise TrackingError(
@@ -41,14 +32,14 @@ def _require_free(pack: Reader, folder: Path, needed: int, fix: str) -> None:
         )
 
 
-def require_room(pack: Reader, folder: Path, max_bytes: int | None) -> None:
+def require_room(pack: Pack, folder: Path, max_bytes: int | None) -> None:
     """Raises unless a pack's files are within `max_bytes`, and fit on the disk of `folder`."""
     if max_bytes is not None and pack.size > max_bytes:
         raise TrackingError(
             f"{pack.path} would unpack to {pack.size:,} bytes, over the limit of {max_bytes:,}; "
             "raise the limit if you trust it."
         )
-    remove_abandoned(folder)
+    remove_dead_drafts(folder)
     _require_free(pack, folder, pack.size + _DISK_BLOCK * pack.files, "make room there")
 
 
@@ -59,24 +50,25 @@ def _save(entry: Entry, path: Path) -> None:
     os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns))
 
 
-def _check_ledger(pack: Reader, entry: Entry) -> None:
+def _check_ledger(pack: Pack, entry: Entry) -> None:
     """Checks the ledger in a temporary copy, since SQLite cannot read a stream."""
+    extension = extensions.require(f"{pack.path} has a ledger of games")
     temporary = Path(tempfile.gettempdir())
-    remove_abandoned(temporary)
+    remove_dead_drafts(temporary)
     _require_free(pack, temporary, entry.size, "set TMPDIR to a folder with room")
     with disk.scratch(temporary) as folder:
         folder.mkdir(mode=0o700)
-        _save(entry, copy := folder / ratings.LEDGER)
+        _save(entry, copy := folder / extensions.LEDGER)
         try:
-            _ledger.verify_plain(copy)
+            extension.check(copy, packed=True)
         except DamagedError as error:
-            raise pack.damaged(str(error).replace(str(copy), "its ledger")) from None
+            raise blame_pack(pack.path, str(error).replace(str(copy), "its ledger")) from None
         except TrackingError as error:
             message = str(error).replace(str(copy), f"The ledger in {pack.path}")
             raise TrackingError(message) from None
 
 
-def _check_record(pack: Reader, name: str, data: bytes) -> str | None:
+def _check_record(pack: Pack, name: str, data: bytes) -> str | None:
     """Checks the store's marker, a run's info or a snapshot's metadata.
 
     For the last, it returns the checksum that the snapshot's state must have.
@@ -86,15 +78,15 @@ def _check_record(pack: Reader, name: str, data: bytes) -> str | None:
             return snapshot_files.decode(data)["_sha256"]
         record = codec.load_record(data)
     except ValueError as error:
-        raise pack.damaged(f"{name}: {error}") from None
+        raise blame_pack(pack.path, f"{name}: {error}") from None
     version = record.pop("format" if name == layout.MARKER else "_format", None)
     layout.check_format(version, f"{name} in {pack.path}")
     if name != layout.MARKER and (problem := catalog._problem(record)):
-        raise pack.damaged(f"{name}: {problem}")
+        raise blame_pack(pack.path, f"{name}: {problem}")
     return None
 
 
-def _check_states(pack: Reader, digests: Digests, expected: dict[str, str]) -> None:
+def _check_states(pack: Pack, digests: Digests, expected: dict[str, str]) -> None:
     """Checks each snapshot's state. `expected` has their checksums, by name less the suffix."""
     for stem, checksum in expected.items():
         files = digests[stem.split("/")[1]]
@@ -106,18 +98,18 @@ def _check_states(pack: Reader, digests: Digests, expected: dict[str, str]) -> N
             )
 
 
-def inspect(pack: Reader) -> Digests:
+def inspect(pack: Pack) -> Digests:
     """Reads all of a pack, and raises if it is damaged or any part of it has a newer format."""
     digests: Digests = {run: {} for run in pack.runs}
     expected: dict[str, str] = {}
-    for entry in pack.entries():
+    for entry in pack.read_entries():
         parts, digest = entry.name.split("/"), hashlib.sha256()
         snapshot = _SNAPSHOT.fullmatch(entry.name)
-        if entry.name == ratings.LEDGER:
+        if entry.name == extensions.LEDGER:
             _check_ledger(pack, entry)
         elif snapshot or entry.name == layout.MARKER or parts[2:] == [layout.INFO]:
             if entry.size > MAX_JSON:
-                raise pack.damaged(f"{entry.name} is too large")
+                raise blame_pack(pack.path, f"{entry.name} is too large")
             digest.update(data := b"".join(entry.blocks))
             checksum = _check_record(pack, entry.name, data)
             if checksum and snapshot and snapshot[2] == "json":
@@ -127,17 +119,17 @@ def inspect(pack: Reader) -> Digests:
                 digest.update(block)
         if parts[0] == "runs":
             if parts[1] not in digests:
-                raise pack.damaged(f"it does not list the run {parts[1]!r}")
+                raise blame_pack(pack.path, f"it does not list the run {parts[1]!r}")
             digests[parts[1]][entry.name] = digest.hexdigest()
     for run, files in digests.items():
         if f"runs/{run}/{layout.INFO}" not in files:
-            raise pack.damaged(f"the run {run!r} has no {layout.INFO}")
+            raise blame_pack(pack.path, f"the run {run!r} has no {layout.INFO}")
     _check_states(pack, digests, expected)
     return digests
 
 
-def unpack(pack: Reader, folder: Path) -> None:
+def unpack(pack: Pack, folder: Path) -> None:
     """Writes the files of a pack that has passed `inspect` to a new folder, as a store."""
     folder.mkdir()
-    for entry in pack.entries():
+    for entry in pack.read_entries():
         _save(entry, folder / entry.name)

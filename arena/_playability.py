@@ -27,11 +27,11 @@ _READ = {
 _SIZES = {"width": None, "depth": None}
 
 
-def _params(info: Mapping[str, Any]) -> dict[str, Any]:
+def _flatten_params(info: Mapping[str, Any]) -> dict[str, Any]:
     return {"boardsize": info.get("boardsize"), **nested(info["params"]), **info["params"]}
 
 
-def _defaults(params: Mapping[str, Any]) -> dict[str, Any] | None:
+def _find_deciding_params(params: Mapping[str, Any]) -> dict[str, Any] | None:
     """Returns the params that decide how a run plays, or None if that is up to users' code."""
     network = params.get("network", DEFAULT_NETWORK)
     if isinstance(params.get("agent"), str) or network not in (DEFAULT_NETWORK, LANGUAGE, ONNX):
@@ -39,11 +39,13 @@ def _defaults(params: Mapping[str, Any]) -> dict[str, Any] | None:
     return _READ | (_SIZES if network == DEFAULT_NETWORK else {})
 
 
-def _lost(old: Mapping[str, Any], new: Mapping[str, Any], needed: Mapping[str, Any]) -> list[str]:
+def _list_lost(
+    old: Mapping[str, Any], new: Mapping[str, Any], needed: Mapping[str, Any]
+) -> list[str]:
     return [key for key, usual in needed.items() if old.get(key, usual) != usual and key not in new]
 
 
-def _loading_fails(run: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
+def _why_loading_fails(run: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
     """Loads a run's newest weights under both infos, and says what goes wrong only afterwards."""
     from . import _loading, _registry
 
@@ -52,7 +54,10 @@ def _loading_fails(run: str, before: Mapping[str, Any], after: Mapping[str, Any]
         state, old = _loading.state_of(run, idx), _loading.params_in(run, before)
         _loading.agent_with(old, state, "It")
     except ArenaError as error:  # so this may well be a repair
-        if set(_params(before)) - set(_params(after)) and _defaults(_params(before)) is None:
+        if (
+            set(_flatten_params(before)) - set(_flatten_params(after))
+            and _find_deciding_params(_flatten_params(before)) is None
+        ):
             warnings.warn(
                 f"Cannot tell whether the arena needs a removed param: {error}", stacklevel=2
             )
@@ -70,25 +75,25 @@ def _loading_fails(run: str, before: Mapping[str, Any], after: Mapping[str, Any]
         return (
             f"The arena could no longer play this run ({str(error).partition(';')[0].rstrip('.')})"
         )
-    return _needed(lost) if lost else None
+    return _describe_lost(lost) if lost else None
 
 
-def _needed(lost: list[str]) -> str:
+def _describe_lost(lost: list[str]) -> str:
     return f"The arena needs the param {' and '.join(lost)} to play this run's snapshots"
 
 
-def harm_of(run: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
+def why_unplayable(run: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
     """Returns what the arena would lose if a run's info changed in this way, or None."""
-    old, new = _params(before), _params(after)
+    old, new = _flatten_params(before), _flatten_params(after)
     if old["boardsize"] is None and "game" not in old:
         return None  # it plays no game
     if new["boardsize"] is None:
         del new["boardsize"]
-    needed = _defaults(old)
-    if lost := _lost(old, new, _READ if needed is None else needed):
-        return _needed(lost)
+    needed = _find_deciding_params(old)
+    if lost := _list_lost(old, new, _READ if needed is None else needed):
+        return _describe_lost(lost)
     watched = old.keys() | {"network", "game"} if needed is None else {*needed, "agent"}
     same = all(repr(old.get(key)) == repr(new.get(key)) for key in watched)
     if same or not (storage.snapshots(run) or storage.latest_saved(run)):
         return None
-    return _loading_fails(run, before, after)
+    return _why_loading_fails(run, before, after)

@@ -1,0 +1,209 @@
+"""Checks a ledger's rows against docs/format.md."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from tracking import DamagedError
+from tracking._support import sqlite
+
+from .schema import FORMATS, SCHEMA
+
+_HEX = re.compile(r"[0-9a-f]+")
+_TYPES = {"TEXT": str, "INTEGER": int}
+_TABLES = [statement.split()[2] for statement in SCHEMA]
+
+
+def _parse(text: str) -> Any:
+    """Returns the value that `text` holds, or None if it is not JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value <= sqlite.MAX_INT
+
+
+def _is_line(moves: Any) -> bool:
+    return isinstance(moves, list) and all(type(move) in (str, int) for move in moves)
+
+
+def _is_part(part: Any) -> bool:
+    if not isinstance(part, list) or len(part) != 5:
+        return False
+    *counts, opening, game = part
+    hashed = game is None or (isinstance(game, str) and bool(_HEX.fullmatch(game)))
+    return hashed and all(map(_is_count, counts)) and (opening is None or _is_count(opening))
+
+
+def _check_player(row: tuple[Any, ...]) -> str | None:
+    spec = _parse(row[1])
+    if not isinstance(spec, dict):
+        return "its spec is not a JSON object"
+    if "sha256" in spec and (type(spec["sha256"]), type(spec.get("nodes"))) != (str, int):
+        return "its spec lacks a snapshot's checksum or nodes"
+    return None
+
+
+def _check_result(row: tuple[Any, ...]) -> str | None:
+    _, first, second, _, start, games, wins1, wins2, draws, moves, text = row
+    if min(start, wins1, wins2, draws, moves) < 0:
+        return "a count is negative"
+    if wins1 + wins2 + draws != games:
+        return f"its wins and draws add up to {wins1 + wins2 + draws}, not its {games} games"
+    if "," in first + second:
+        return "a player's id is damaged"
+    if text is None:
+        return None
+    if not isinstance(parts := _parse(text), list) or not all(map(_is_part, parts)):
+        return "its parts are damaged"
+    if [sum(part[i] for part in parts) for i in range(3)] != [wins1, wins2, draws]:
+        return "its parts do not add up to its wins and draws"
+    return None
+
+
+def _check_game(row: tuple[Any, ...]) -> str | None:
+    *_, winner, moves, _ = row
+    if winner not in (None, 0, 1):
+        return "its winner is not a seat"
+    return None if _is_line(_parse(moves)) else "its moves are damaged"
+
+
+def _check_forfeit(row: tuple[Any, ...]) -> str | None:
+    *_, seat, _, games = row
+    return None if seat in (0, 1) and games >= 0 else "its seat or its count is damaged"
+
+
+def _check_book(row: tuple[Any, ...]) -> str | None:
+    lines = _parse(row[1])
+    return None if isinstance(lines, list) and all(map(_is_line, lines)) else "it is damaged"
+
+
+def _check_behaviour(row: tuple[Any, ...]) -> str | None:
+    return None if isinstance(_parse(row[3]), dict) else "its sample is damaged"
+
+
+# By table, what says why a row is damaged though its values have the schema's types.
+_CHECKS = {
+    "players": _check_player,
+    "results": _check_result,
+    "games": _check_game,
+    "forfeits": _check_forfeit,
+    "books": _check_book,
+    "behaviours": _check_behaviour,
+}
+
+
+@functools.cache
+def list_columns(table: str) -> dict[str, Any]:
+    """Returns the columns that the schema gives a table, each with the type of its values."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.executescript(";".join(SCHEMA))
+        found = db.execute('SELECT name, type, "notnull" FROM pragma_table_info(?)', [table])
+        return {name: _TYPES[kind] if full else _TYPES[kind] | None for name, kind, full in found}
+
+
+def _list_tables(db: sqlite3.Connection) -> list[str]:
+    """Returns the tables that a ledger of its format has."""
+    return _TABLES[: sum(map(len, FORMATS[: sqlite.version(db)]))]
+
+
+def _decode(data: bytes) -> str | bytes:
+    """Decodes a cell. One that is not UTF-8 stays as bytes, and so fails only its own row."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+class SoundRows:
+    """Reads a ledger's sound rows. Making one raises DatabaseError if the tables are not right.
+
+    Attributes:
+        tables: Which of eelo's tables it has.
+        faults: A description of each damaged row that has been passed over.
+    """
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db, self.faults = db, list[str]()
+        found = {
+            name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type='table'")
+        }
+        if missing := sorted(set(_list_tables(db)) - found):
+            raise sqlite3.DatabaseError(f"it has no table `{missing[0]}`")
+        self.tables = [table for table in _TABLES if table in found]
+        db.text_factory = _decode
+        for table in self.tables:
+            columns = db.execute("SELECT name FROM pragma_table_xinfo(?)", [table])
+            expected = list(list_columns(table))
+            if [name for (name,) in columns][: len(expected)] != expected:
+                raise sqlite3.DatabaseError(f"the columns of `{table}` have changed")
+
+    def read(self, table: str, wanted: Callable[[Any], bool] | None = None) -> Iterator[Any]:
+        """Yields a table's sound rows, or the `wanted` ones."""
+        db, types, check_row = self._db, list_columns(table).values(), _CHECKS.get(table)
+        named = {player for (player,) in db.execute("SELECT player FROM names")}
+        key = db.execute("SELECT cid, name FROM pragma_table_info(?) WHERE pk", [table]).fetchall()
+        for row in filter(wanted, db.execute(f"SELECT * FROM {table}")):
+            if not all(map(isinstance, row, types)):
+                fault: str | None = "a value has the wrong type"
+            elif table == "games" and not named.issuperset(row[1:3]):
+                fault = "a player has no name"
+            else:
+                fault = check_row(row[: len(types)]) if check_row else None
+            if fault:
+                where = " AND ".join(f"{name} = {row[i]!r:.200}" for i, name in key)
+                self.faults.append(f"in `{table}` where {where}: {fault}")
+            else:
+                yield row
+
+    def describe_faults(self) -> str:
+        count = len(self.faults)
+        more = f"; and {count - 3:,} more" * (count > 3)
+        return f"{count:,} damaged row{'s' * (count > 1)}: {'; '.join(self.faults[:3])}{more}"
+
+
+def _find_faults(db: sqlite3.Connection) -> str | None:
+    rows = SoundRows(db)
+    for table in rows.tables:
+        for _ in rows.read(table):
+            continue
+    return rows.describe_faults() if rows.faults else None
+
+
+def check(path: Path) -> None:
+    """Raises DamagedError if a ledger, or any row of it, is damaged."""
+    with sqlite.verified(path, len(FORMATS)) as db:
+        if faults := _find_faults(db):
+            raise DamagedError(
+                f"{path} has {faults}. Delete them, or restore the file from a backup."
+            )
+
+
+def check_packed(path: Path) -> None:
+    """As `check`, but the ledger may hold nothing besides eelo's tables and their columns."""
+    # The schema is checked first: reading a view or a generated column runs the file's own SQL.
+    try:
+        with sqlite.connect(path, "untouched") as db:
+            sqlite.refuse_newer(db, path, len(FORMATS))
+            tables = [(table, 1) for table in sorted(_list_tables(db))]
+            query = "SELECT name, type = 'table' AND rootpage > 0 FROM sqlite_master"
+            if not tables or sorted(db.execute(query)) != tables:
+                raise sqlite3.DatabaseError("its tables are not a ledger's")
+            for table, _ in tables:
+                found = db.execute("SELECT name, hidden FROM pragma_table_xinfo(?)", [table])
+                if found.fetchall() != [(column, 0) for column in list_columns(table)]:
+                    raise sqlite3.DatabaseError(f"the columns of `{table}` have changed")
+            if faults := _find_faults(db):
+                raise DamagedError(f"{path} has {faults}")
+    except sqlite3.DatabaseError as error:
+        raise DamagedError(f"{path} is damaged ({error})") from None

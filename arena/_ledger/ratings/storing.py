@@ -1,0 +1,180 @@
+"""Reads and writes the two copies of a run's ratings."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from tracking import DamageWarning, TrackingError, runs, stats, storage
+from tracking._support import disk
+from tracking._support import ratings as copies
+from tracking._support.extensions import Snapshots
+
+from ..._errors import ArenaError
+from .. import conditions
+from ..conditions import BOOK_MARK
+from ..fitter import Fitter
+from ..tables import Ledger
+from ..versions import Versions, version_of
+from .refitting import Rating, Refitter
+
+# By run and snapshot, the ids of its players, of which there is one for each count of nodes.
+Entries = Mapping[str, Mapping[int, Sequence[str]]]
+
+
+def step_of(metadata: Mapping[str, Any]) -> Any:
+    """Returns the step at which a checkpoint's rating goes in a channel, or None."""
+    step = metadata.get("step")
+    return metadata.get("n_samples", step if type(step) is int and 0 <= step < 2**63 else None)
+
+
+def read_snapshots(run: str) -> dict[int, dict[str, Any]]:
+    """Returns a run's snapshots with no warning of damage, since the user did not ask for them."""
+    with warnings.catch_warnings(action="ignore", category=DamageWarning):
+        return storage.snapshots(run)
+
+
+def list_runs() -> list[str]:
+    with warnings.catch_warnings(action="ignore", category=DamageWarning):
+        return list(runs.pandas().index)
+
+
+def as_record(metadata: Mapping[str, Any], rating: Rating) -> tuple[Any, Any, tuple[float, float]]:
+    """Returns a snapshot's rating as a row of a channel."""
+    return metadata["_created"], step_of(metadata), (rating["eelo"], rating.get("stderr", 0))
+
+
+def list_logged(run: str, channel: str, **options: bool) -> list[Any]:
+    """Returns the rows of a channel that no tournament stored."""
+    if not stats.exists(run, channel):
+        return []
+    with copies.substituting({(run, channel): copies.Substitute([], with_logged=True)}):
+        found = stats.records(run, channel, **options).reindex(columns=["at", "step", "μ", "σ"])
+    return [
+        (at, None if pd.isna(step) else step, (eelo, error))
+        for at, step, eelo, error in found.itertuples(index=False)
+    ]
+
+
+def is_watched(run: str, channel: str) -> bool:
+    """Tells whether a channel has ratings that were logged in training."""
+    return bool(list_logged(run, channel))
+
+
+def _write(run: str, refitter: Refitter, new: Mapping[int, Any]) -> None:
+    """Stores both copies of a run's ratings. The caller holds the lock."""
+    snapshots = read_snapshots(run)
+    changes = refitter.list_changes(run, snapshots, new)
+    channels: dict[str, list[Any]] = {c: [] for m in snapshots.values() for c in copies.stored(m)}
+    variants = set()
+    for idx, metadata in snapshots.items():
+        for channel, rating in copies.published(changes.get(idx, metadata)).items():
+            channels.setdefault(channel, []).append(as_record(metadata, rating))
+            variants |= {channel} if copies.CONDITIONS in rating else set()
+    for channel, rows in channels.items():
+        unlike = channel in variants and is_watched(run, channel)  # in the run's own conditions
+        stats.replace(run, channel, "mean_std", [] if unlike else rows, source=copies.SOURCE)
+    if changes:  # last, so that a kill leaves the old fingerprints, and a reader writes both again
+        storage.annotate(run, changes)
+
+
+def _lock_ratings(ledger: Ledger) -> contextlib.AbstractContextManager[None]:
+    """Returns the store's lock on writing ratings."""
+    # Of two jobs, the one that writes last is then the one that saw the most games.
+    return disk.locked(ledger.path.parent, "ratings")
+
+
+def _write_all(refitter: Refitter, names: Iterable[str]) -> None:
+    """Stores the ratings of each run that can be written to, and warns of the others."""
+    failures = {}
+    for run in names:
+        try:
+            _write(run, refitter, {})
+        except (ArenaError, TrackingError, OSError) as error:
+            failures[run] = error
+    if failures:
+        run, cause = next(iter(failures.items()))
+        message = f"The stored ratings of {len(failures)} runs may be out of date, such as {run}'s"
+        warnings.warn(f"{message}: {cause}", stacklevel=3)
+
+
+def publish(
+    fitter: Fitter,
+    anchor_name: str,
+    entries: Entries,
+    versions: Versions | None = None,
+    book: tuple[str, str] = ("", ""),
+) -> None:
+    """Gives snapshots their ratings from a tournament, and brings all other runs' up to date.
+
+    Ratings that `versions` outdate are withdrawn. `book` is the file name of the tournament's
+    openings, and their `conditions.digest_book`.
+    """
+    channel, versions = copies.channel_of(anchor_name), versions or Versions()
+    refitter = Refitter(fitter.ledger, fitter, versions)
+    game, _, digest = fitter.rules.partition(BOOK_MARK)
+    if entries:
+        versions.anchors[game, channel] = version_of(refitter.specs[fitter.anchor])
+        versions.books |= {(game, book[0]): digest} if book[0] else {}
+
+    def rate_players(players: Sequence[str]) -> dict[str, list[Rating]]:
+        found = [r for p in players if (r := refitter.rate(fitter.rules, p, fitter.anchor))]
+        for rating in found if book[1] else ():
+            rating[conditions.OPENINGS], rating["source"]["book"] = book
+        return {channel: found} if found else {}
+
+    with _lock_ratings(fitter.ledger):
+        for run, snapshots in entries.items():
+            _write(
+                run, refitter, {idx: rate_players(players) for idx, players in snapshots.items()}
+            )
+        _write_all(refitter, (run for run in list_runs() if run not in entries))
+
+
+def refresh(versions: Versions | None = None, names: Sequence[str] = ()) -> list[str]:
+    """Brings these runs' ratings up to date, or all runs'. Returns those that it withdrew."""
+    with _lock_ratings(ledger := Ledger()):
+        _write_all(refitter := Refitter(ledger, versions=versions), names or list_runs())
+    return list(refitter.withdrawn)
+
+
+def refit_snapshots(snapshots: Snapshots) -> Snapshots:
+    """Returns the snapshots with the ledger's current fit, and stores that if it was not yet."""
+    refitter = Refitter(Ledger())
+    try:
+        changes = {run: refitter.list_changes(run, of_run, {}) for run, of_run in snapshots.items()}
+    except ArenaError as error:
+        warnings.warn(f"The stored ratings may be out of date: {error}", stacklevel=2)
+        return snapshots
+    if outdated := [run for run in changes if changes[run]]:
+        with (
+            contextlib.suppress(OSError),
+            _lock_ratings(refitter.ledger),
+        ):  # a store may be read-only
+            if not refitter.is_overtaken():
+                _write_all(refitter, outdated)
+    return {
+        run: {idx: metadata | changes[run].get(idx, {}) for idx, metadata in of_run.items()}
+        for run, of_run in snapshots.items()
+    }
+
+
+def snapshots_of(names: Iterable[str]) -> Snapshots:
+    """Returns these runs' snapshots with their current ratings."""
+    return refit_snapshots({run: storage.snapshots(run) for run in names})
+
+
+def readable_snapshots_of(names: Iterable[str]) -> Snapshots:
+    """As `snapshots_of`, for a caller that reads channels, and so is not told of damage."""
+    found = {run: read_snapshots(run) for run in names}
+    return refit_snapshots(found) if Ledger().path.exists() else found
+
+
+def is_withdrawn(snapshots: Mapping[int, Mapping[str, Any]]) -> bool:
+    """Tells whether a run has no ratings, since those that it had were of other code."""
+    marks = [metadata.get(copies.KEY) for metadata in snapshots.values()]
+    return {copies.OUTDATED: True} in marks and not any(map(copies.stored, snapshots.values()))
