@@ -3,25 +3,22 @@
 DAMAGE_SEEDS=100 tries that many kinds of damage on each file, rather than one.
 """
 
-import contextlib
 import faulthandler
-import io
 import os
 import random
 import shutil
-import signal
 import sys
 import warnings
 
 import pytest
+from commanding import run_command
 from damaging import damage, edit_cell
 from queueing import script
 from repos import commit, put
 from stocking import FULL, make_run
 
 import arena
-import arena._cli
-import tracking._cli
+import tracking
 from tracking import archive, cards, jobs, logs, maintenance, runs, stats, storage
 
 FILES = [
@@ -50,6 +47,8 @@ FILES = [
     "runs/*/archive.json",
     "runs/*/card.md",
 ]
+# The arena's commands meet the damage of all these at once, since they have no use for any.
+NOT_THE_ARENAS = [kind for kind in FILES if kind.startswith(("jobs/", "trash/")) or "card" in kind]
 COMMANDS = [
     "tracking ls",
     "tracking ls --trash --format json",
@@ -72,6 +71,7 @@ COMMANDS = [
     "tracking rm RUN",
     "tracking restore -1",
 ]
+SEEDS = range(int(os.environ.get("DAMAGE_SEEDS", 1)))
 SECONDS = 300
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_ladder")]
 
@@ -102,35 +102,33 @@ def sound(tmp_path_factory):
     return folder / "store", run
 
 
+def damage_one(root, kind, seed):
+    rng, (pattern, _, table) = random.Random(f"{kind} {seed}"), kind.partition(":")
+    path = rng.choice(sorted(root.glob(pattern)))
+    print(path, edit_cell(path, table, rng) if table else damage(path, rng))
+    return path
+
+
 def complaints(command):
     """Runs a command in this process, and returns the errors and warnings that it printed."""
-    name, *words = command
-    errors, handler = io.StringIO(), signal.getsignal(signal.SIGTERM)
-    with (
-        pytest.MonkeyPatch.context() as patch,
-        warnings.catch_warnings(action="always"),
-        contextlib.redirect_stdout(io.StringIO()),
-        contextlib.redirect_stderr(errors),
-        pytest.raises(SystemExit),
-    ):
-        patch.setattr(sys, "argv", command)
-        patch.setattr("gc.freeze", lambda: None)
-        faulthandler.dump_traceback_later(SECONDS, exit=True, file=sys.__stderr__)
-        try:
-            {"arena": arena._cli, "tracking": tracking._cli}[name].main()
-        finally:
-            faulthandler.cancel_dump_traceback_later()
-            signal.signal(signal.SIGTERM, handler)
-    return [line for line in errors.getvalue().splitlines() if line.startswith(("Error", "Warn"))]
+    faulthandler.dump_traceback_later(SECONDS, exit=True, file=sys.__stderr__)
+    try:
+        errors = run_command(*command, status=None).stderr
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    return [line for line in errors.splitlines() if line.startswith(("Error", "Warn"))]
 
 
-def run_everything(sound, root, tmp_path):
-    """Returns the complaints of all the commands, and of merging `root` into a new store."""
+def run_everything(sound, root, tmp_path, only=""):
+    """Returns the complaints of merging `root` into a new store, and of the commands.
+
+    Those are the ones that start with `only`.
+    """
     names = {"SOUND": str(sound[0]), "RUN": sound[1]}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRACKING_ROOT", str(tmp_path / "merged"))
         found = complaints(["tracking", "merge", str(root)])
-    for command in COMMANDS:
+    for command in (command for command in COMMANDS if command.startswith(only)):
         found += complaints([names.get(word, word) for word in command.split()])
     return found
 
@@ -142,27 +140,35 @@ def test_the_sound_store_works(sound, root, tmp_path):
     assert len(errors) == 1 and "fresh or active" in errors[0], errors
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DAMAGE_SEEDS", 1))))
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", FILES)
 def test_damage_gives_no_traceback_and_check_names_it(
     kind, seed, sound, root, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("tracking._store.runs.listing_cache.MIN_RUNS", 1)
+    monkeypatch.setattr("os.fsync", lambda _: None)  # which matters only in a power cut
     shutil.copytree(sound[0], root)
-    rng, (pattern, _, table) = random.Random(f"{kind} {seed}"), kind.partition(":")
-    path = rng.choice(sorted(root.glob(pattern)))
-    print(path, edit_cell(path, table, rng) if table else damage(path, rng))
+    path = damage_one(root, kind, seed)
     try:
         named = [damaged.path for damaged in maintenance.check()]
     except tracking.TrackingError as error:  # a store of an unknown format is refused whole
         named = [path] * (str(path) in str(error) or "newer" in str(error))
     complaints(["tracking", "check"])
-    found = run_everything(sound, root, tmp_path)
+    found = run_everything(sound, root, tmp_path, "tracking" if kind in NOT_THE_ARENAS else "")
     found = [line for line in found if "/conflicts/" not in line]  # a merge can read both versions
     # Metadata may hold any value, so such a counter is no damage. The next test covers it.
     found = [line for line in found if "which is not a number" not in line]
     if unreadable := [line for line in found if str(path) in line or "damaged" in line]:
         assert path in named or path.name == ".index", unreadable  # which is just made again
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_arena_is_untouched_by_damage_to_what_it_has_no_use_for(seed, sound, root, tmp_path):
+    shutil.copytree(sound[0], root)
+    for kind in reversed(NOT_THE_ARENAS):  # a database's cells come before the whole file
+        damage_one(root, kind, seed)
+    found = run_everything(sound, root, tmp_path, "arena")
+    assert [line for line in found if line.startswith("Error") or "damaged" in line] == []
 
 
 @pytest.mark.parametrize(("key", "value"), [("n_samples", "many"), ("network", {"width": 8})])

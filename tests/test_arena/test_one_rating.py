@@ -1,5 +1,6 @@
 """Every view of a snapshot's rating gives the ledger's current fit, whatever has happened."""
 
+import functools
 import json
 import os
 import random
@@ -24,14 +25,19 @@ CHANNEL, RULES = "elo-reference", "hex-3/v1"
 TOUCH = "import sys; from tracking import stats\nwith stats.to_run(sys.argv[1]): pass"
 
 
-def truth():
-    """Fits the ledger's totals afresh, and finds each snapshot in it by its checksum."""
+@functools.lru_cache(1)
+def fit_by_checksum(_ledgers_bytes):
     with Ledger()._open() as db:
         specs = {i: json.loads(spec) for i, spec in db.execute("SELECT id, spec FROM players")}
     (anchor,) = (i for i, spec in specs.items() if spec.get("playouts") == 4096)
     with warnings.catch_warnings(action="ignore", category=ratings.RatingWarning):
         table = ratings.fit(Ledger().details(RULES), anchor).table
-    by_content = {specs[i].get("sha256"): eelo for i, eelo in table.eelo.items()}
+    return {specs[i].get("sha256"): eelo for i, eelo in table.eelo.items()}
+
+
+def truth():
+    """Fits the ledger's totals afresh, and finds each snapshot in it by its checksum."""
+    by_content = fit_by_checksum(Ledger().path.read_bytes())
     return {
         (run, idx): by_content[metadata["_sha256"]]
         for run in runs.select("*")
@@ -139,18 +145,27 @@ def test_every_view_gives_one_rating_after_any_order_of_events(root, monkeypatch
     check_the_report_and_jobs()
 
 
-@pytest.fixture
-def outdated(monkeypatch):
+@pytest.fixture(scope="module")
+def outdated_store(tmp_path_factory):
     """Leaves a run rated by an old fit, as a tournament that is killed before its end does."""
-    run = make_run()
-    jobs.submit(script(TOUCH, run))
-    jobs.Supervisor().work()
-    arena.play(run, **FULL)
-    with monkeypatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* repeat another move for move")
+        patch.setenv("TRACKING_ROOT", str(folder := tmp_path_factory.mktemp("outdated") / "store"))
+        patch.setattr("arena.agents.baselines.RUNGS", (0, 16, 4096))
+        run = make_run()
+        jobs.submit(script(TOUCH, run))
+        jobs.Supervisor().work()
+        arena.play(run, **FULL)
         patch.setattr(stored_ratings, "publish", lambda *_: None)
         arena.play(run, **FULL | {"games": 8})
-    assert from_metadata() != pytest.approx(truth(), abs=0.01)
-    return run
+        assert from_metadata() != pytest.approx(truth(), abs=0.01)
+    return folder, run
+
+
+@pytest.fixture
+def outdated(outdated_store, root):
+    shutil.copytree(outdated_store[0], root)
+    return outdated_store[1]
 
 
 @pytest.mark.slow

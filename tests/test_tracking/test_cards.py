@@ -7,6 +7,7 @@ import threading
 import pytest
 import safetensors.torch
 import torch
+from commanding import read_refusal, run_command
 from stocking import share_a_time
 
 from tracking import TrackingError, cards, runs, stats, storage
@@ -102,16 +103,15 @@ def test_users_text_stays_text(text):
     assert [parts[0].content for parts in inline if parts].count(text) == 3
 
 
-@pytest.mark.slow
-def test_check_sees_a_stale_card_and_edits_are_not_lost(python, refused, tmp_path):
+def test_check_sees_a_stale_card_and_edits_are_not_lost(tmp_path):
     run, template = make(), tmp_path / "mine.md"
     template.write_bytes("{{ ratings[0].eelo | figure('.1f') }} für\r\n".encode("utf-8-sig"))
     assert cards.stale(run, template=template)
     path = cards.save(run, template=template)
     assert path.read_text().startswith("-1.2 für\n")
-    python("-m", "tracking", "card", "-1", "--check", "--template", template)
+    run_command("tracking", "card", "-1", "--check", "--template", template)
     storage.annotate(run, 1, rated={"elo-reference": [{"eelo": 0.5}]})
-    assert "stale" in refused("tracking", "card", run, "--check", "--template", template)
+    assert "stale" in read_refusal("tracking", "card", run, "--check", "--template", template)
     path.write_text("Thanks! " + cards.save(run, template=template).read_text())
     with pytest.raises(TrackingError, match="edited by hand"):
         cards.save(run, template=template)
@@ -157,7 +157,7 @@ def test_only_push_uploads_and_a_bad_licence_makes_no_repository(python, tmp_pat
     run = make(license="MIT licence")
     with http.server.HTTPServer(("127.0.0.1", 0), StandInHub) as server:
         server.seen = {}
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         env = os.environ | {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(tmp_path / "hf"),

@@ -22,6 +22,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from commanding import run_command
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from arena import ratings
@@ -316,7 +317,7 @@ for last in itertools.count():
 def test_a_killed_export_is_mended_by_the_next(python, out, tmp_path):
     for description in "abbc":
         logged(description)
-    *killed, last = python("-c", KILLED, out).stdout.splitlines()
+    *killed, last = python("-c", KILLED, out, fresh=True).stdout.splitlines()
     assert len(killed) > 8 and set(killed) == {f"{-signal.SIGKILL} False"} and last == "0 False"
     maintenance.export("c", tmp_path / "fresh", "tensorboard")
     for folder in out.iterdir():
@@ -352,7 +353,7 @@ def test_mistakes_are_refused_before_anything_changes(root, out, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_real_tensorboard_loads_the_export(python, out, tmp_path):
+def test_a_real_tensorboard_loads_the_export(out, tmp_path):
     run, other = logged(width=64, model={"act": "relu"}), odd_runs()[0]
     with runs.update(run) as info:
         info["note"] = "<b>*best*</b>"
@@ -363,7 +364,7 @@ def test_a_real_tensorboard_loads_the_export(python, out, tmp_path):
     pictures = [files.add(run, "board.png", np.eye(3) / step, step=step) for step in (2, 1)]
     files.add(run, "moves.txt", "a1\n# b2")
     files.add(run, "weights.bin", b"\xff")
-    python("-m", "tracking", "export", "--output", out, "--format", "tensorboard")
+    run_command("tracking", "export", "--output", out, "--format", "tensorboard")
     name = f"main-7/{run}"
 
     def get(route, **query):

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 import torch
+from commanding import read_refusal, run_command
 from repos import contents
 
 from arena import Result
@@ -146,10 +147,9 @@ def test_check_notices_a_snapshot_that_lost_its_metadata():
     assert [damage.path for damage in maintenance.check()] == [path]
 
 
-@pytest.mark.slow
-def test_the_commands(python, refused, other, there):
+def test_the_commands(other, there):
     def tracking(*args, **options):
-        return python("-m", "tracking", *args, **options).stdout
+        return run_command("tracking", *args, **options).stdout
 
     with there():
         first, second = fill(1), fill(2)
@@ -165,13 +165,13 @@ def test_the_commands(python, refused, other, there):
     assert "25.0%" in shown and r"\x1b[31m" in shown and "hidden" not in shown
     assert json.loads(tracking("show", first, "--format", "json"))["channels"][0]["last"] == 1
     with stats.to_run(second):
-        assert f"{second} is running" in refused("tracking", "rm", "main/*")
+        assert f"{second} is running" in read_refusal("tracking", "rm", "main/*")
     assert first in tracking("ls", "--trash") and first not in tracking("ls")
     assert first in tracking("restore", first) and tracking("check") == ""
     files.path(first, "snapshots/000000.safetensors").unlink()
     assert "000000.safetensors" in tracking("check", status=1)
-    assert "No run 'nope'" in refused("tracking", "show", "nope")
-    assert "no option --al" in refused("tracking", "ls", "--al", status=2)
+    assert "No run 'nope'" in read_refusal("tracking", "show", "nope")
+    assert "no option --al" in read_refusal("tracking", "ls", "--al", status=2)
 
 
 def test_the_words_that_name_a_damaged_row_select_it_alone():

@@ -16,6 +16,7 @@ from tracking.migrations._folders import snapshots
 @pytest.fixture
 def use(tmp_path, monkeypatch):
     """Makes a store the current one, and returns its folder."""
+    monkeypatch.setattr("os.fsync", lambda _: None)  # which matters only in a power cut
 
     def switch(name):
         monkeypatch.setenv("TRACKING_ROOT", str(tmp_path / name))

@@ -2,6 +2,7 @@ import datetime
 import json
 
 import pytest
+from commanding import read_refusal, run_command
 from repos import contents
 
 from tracking import TrackingError, files, maintenance, runs, stats
@@ -53,10 +54,9 @@ def test_usage_accounts_for_every_byte(root):
     assert list(maintenance.usage(small).index) == [small]
 
 
-@pytest.mark.slow
-def test_restore_undoes_rm(root, python, refused):
+def test_restore_undoes_rm(root):
     def tracking(*words):
-        return python("-m", "tracking", *words).stdout
+        return run_command("tracking", *words).stdout
 
     pair = [runs.new_run(description="demo/5") for _ in range(2)]
     other, before = runs.new_run(description="demo/7"), contents(root)
@@ -68,7 +68,7 @@ def test_restore_undoes_rm(root, python, refused):
     assert tracking("restore", "demo/5", "--dry-run").count("Would restore") == 2
     tracking("restore", "demo/5")
     assert runs.select("*") == pair
-    assert "'demo/7'" in refused("tracking", "restore", "demo/5")
+    assert "'demo/7'" in read_refusal("tracking", "restore", "demo/5")
     *_, trash, total = tracking("du").splitlines()
     assert total.startswith("total") and total.endswith("kB")
     assert tracking("empty-trash", "--older-than", "0").startswith(f"Removed {other}\n1 run, ")
