@@ -18,7 +18,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -89,10 +88,14 @@ class Entry:
     blocks: Iterator[bytes]
 
 
+def _read_blocks(file: IO[bytes], size: int) -> Iterator[bytes]:
+    return (file.read(min(_BLOCK, size - start)) for start in range(0, size, _BLOCK))
+
+
 def _digest_start(file: IO[bytes], size: int) -> str:
     digest = hashlib.sha256()
-    for start in range(0, size, _BLOCK):
-        digest.update(file.read(min(_BLOCK, size - start)))
+    for block in _read_blocks(file, size):
+        digest.update(block)
     return digest.hexdigest()
 
 
@@ -196,8 +199,7 @@ def _read_entry(tar: tarfile.TarFile) -> Entry | None:
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise tarfile.ReadError(error) from None
     file: Any = tar.extractfile(header)
-    blocks = iter(partial(file.read, _BLOCK), b"")
-    return Entry(header.name, header.size, int(seconds.scaleb(9)), blocks)
+    return Entry(header.name, header.size, int(seconds.scaleb(9)), _read_blocks(file, header.size))
 
 
 def blame_pack(path: Path, why: object) -> DamagedError:
