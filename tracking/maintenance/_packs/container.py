@@ -28,7 +28,7 @@ from ..._support.extensions import LEDGER
 FORMAT = 1
 MANIFEST, CHECKSUM = "eelo-pack.json", "sha256.txt"
 MAX_JSON = 16 << 20  # of the manifest, and of a file that is read whole
-_BLOCK = 1 << 20
+_BLOCK = 1 << 18  # a megabyte at a time is a third slower
 _SAMPLE = 1 << 16
 _LEVEL = 4
 _MAX_PATH, _MAX_PART = 2048, 255
