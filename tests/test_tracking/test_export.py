@@ -22,12 +22,13 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from commanding import run_command
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from arena import ratings
 from arena._cli import rate_tables
 from arena._ledger import Ledger
-from tracking import NotFoundError, TrackingError, files, maintenance, runs, stats
+from tracking import NotFoundError, TrackingError, files, maintenance, runs, stats, storage
 
 FROZEN = Path(__file__).parent.parent / "stores" / "1"
 T0 = 1_800_000_000
@@ -71,7 +72,7 @@ def odd_runs():
 
 @TABLES
 def test_tables_hold_every_kind_of_stat(out, format, monkeypatch):
-    monkeypatch.setattr("tracking.maintenance._exporting.table_files.ROWS", 2)
+    monkeypatch.setattr("tracking.maintenance._export.table_files.ROWS", 2)
     run = runs.new_run()
     single = [
         "last",
@@ -223,6 +224,13 @@ def test_results_give_the_ledgers_ratings(root, out, format):
     assert json.loads(read(out, "snapshots", format).metadata[0])["n_flops"] == 10
 
 
+def test_a_users_own_rating_is_exported_with_no_player(out):
+    storage.save_snapshot(runs.new_run(), {}, rated={"elo-mohex": [{"eelo": 0.5}]})
+    maintenance.export("*", out, "csv")
+    (rating,) = read(out, "ratings", "csv").itertuples()
+    assert (rating.anchor, rating.eelo) == ("mohex", 0.5) and pd.isna(rating.player)
+
+
 def test_a_selection_leaves_out_other_runs_games(root, out):
     shutil.copytree(FROZEN, root)
     (frozen,), other = runs.select("*"), logged()
@@ -282,7 +290,7 @@ def test_exporting_again_replaces_only_the_last_export(out, tmp_path, format):
 KILLED = """
 import itertools, os, signal, sys
 from tracking import maintenance
-from tracking.maintenance._exporting import events
+from tracking.maintenance._export import events
 
 def mortal(call):
     def counted(*args, **options):
@@ -309,7 +317,7 @@ for last in itertools.count():
 def test_a_killed_export_is_mended_by_the_next(python, out, tmp_path):
     for description in "abbc":
         logged(description)
-    *killed, last = python("-c", KILLED, out).stdout.splitlines()
+    *killed, last = python("-c", KILLED, out, fresh=True).stdout.splitlines()
     assert len(killed) > 8 and set(killed) == {f"{-signal.SIGKILL} False"} and last == "0 False"
     maintenance.export("c", tmp_path / "fresh", "tensorboard")
     for folder in out.iterdir():
@@ -345,7 +353,7 @@ def test_mistakes_are_refused_before_anything_changes(root, out, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_real_tensorboard_loads_the_export(python, out, tmp_path):
+def test_a_real_tensorboard_loads_the_export(out, tmp_path):
     run, other = logged(width=64, model={"act": "relu"}), odd_runs()[0]
     with runs.update(run) as info:
         info["note"] = "<b>*best*</b>"
@@ -356,7 +364,7 @@ def test_a_real_tensorboard_loads_the_export(python, out, tmp_path):
     pictures = [files.add(run, "board.png", np.eye(3) / step, step=step) for step in (2, 1)]
     files.add(run, "moves.txt", "a1\n# b2")
     files.add(run, "weights.bin", b"\xff")
-    python("-m", "tracking", "export", "--output", out, "--format", "tensorboard")
+    run_command("tracking", "export", "--output", out, "--format", "tensorboard")
     name = f"main-7/{run}"
 
     def get(route, **query):
