@@ -7,6 +7,7 @@ NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("name", "pictures"), [("tour", 3), ("boards-and-scaling", 4), ("your-own-game", 0)]
 )
