@@ -23,7 +23,7 @@ _QUICK_SAMPLES = {3: 4_096, 4: 8_192}
 _RATINGS = re.compile(rb"player,.*\beelo,stderr,.*\n")  # how their file starts
 
 
-def _trained(description: str, device: Any, samples: int, **params: Any) -> str:
+def _train_once(description: str, device: Any, samples: int, **params: Any) -> str:
     """Returns the demo's run with these params, training only what an earlier demo has not."""
     earlier = runs.pandas(description=description, parent="", target_samples=samples, **params)
     for run in earlier.index[earlier.status != "running"]:
@@ -41,7 +41,7 @@ def _trained(description: str, device: Any, samples: int, **params: Any) -> str:
     )
 
 
-def _summary(table: pd.DataFrame, params: dict[str, dict[str, int]]) -> pd.DataFrame:
+def _summarize_runs(table: pd.DataFrame, params: dict[str, dict[str, int]]) -> pd.DataFrame:
     """Returns a row for each run, with the ratings of its first and last snapshots."""
     rows = []
     for run, about in params.items():
@@ -68,11 +68,11 @@ def run(quick: bool, device: str) -> None:
             f"Run {i} of {len(grid)}: {boardsize}x{boardsize}, width {width}, depth {depth}"
         )
         params = {"boardsize": boardsize, "width": width, "depth": depth}
-        trained[_trained(f"{group}/{boardsize}", where, budgets[boardsize], **params)] = params
+        trained[_train_once(f"{group}/{boardsize}", where, budgets[boardsize], **params)] = params
     table = tournament.play(trained, games=4 if quick else 16, device=where)
 
     ratings.write(console.render(table, console.Format.csv).encode())
     curves.grouped_curves(trained, figure=(figure := style.blank_figure()))
     style.save(figure, picture)
-    console.show(_summary(table, trained), console.Format.table)
+    console.show(_summarize_runs(table, trained), console.Format.table)
     print(f"\nRatings: {ratings.path}\nPicture: {picture.path}")

@@ -13,10 +13,15 @@ from .options import Anchor, Device, Game, Ladder, MaxMoves, Plugins, Quiet, opt
 
 Network = Annotated[str | None, optional("fc, resnet, or one that a plug-in registers.", "fc")]
 Params = Annotated[list[str] | None, assignments.option("The network's own param, as NAME=VALUE")]
+Boardsize = Annotated[int | None, optional("The side of the board.", "7 in Hex")]
+Width = Annotated[int | None, optional("The network's width, or channels.", 64)]
+Depth = Annotated[int | None, optional("The network's residual blocks.", 2)]
+Seconds = Annotated[float | None, optional("Stop after this long.")]
+Seed = Annotated[int | None, optional("Makes the run repeatable.", "random")]
 Resume = Annotated[str | None, optional("Go on with this run.")]
 
 
-def _arguments(context: Context) -> dict[str, Any]:
+def _read_arguments(context: Context) -> dict[str, Any]:
     """Returns a trainer's arguments, from the options that were given."""
     given = options.given(context)
     runs = {key: console.run_named(given[key]) for key in ("resume", "parent") if given.get(key)}
@@ -26,22 +31,22 @@ def _arguments(context: Context) -> dict[str, Any]:
 
 def train(
     context: Context,
-    boardsize: Annotated[int | None, optional("The side of the board.", "7 in Hex")] = None,
+    boardsize: Boardsize = None,
     game: Game = None,
     max_moves: MaxMoves = None,
     network: Network = None,
     params: Params = None,
-    width: Annotated[int | None, optional("The network's width, or channels.", 64)] = None,
-    depth: Annotated[int | None, optional("The network's residual blocks.", 2)] = None,
+    width: Width = None,
+    depth: Depth = None,
     nodes: Annotated[int | None, optional("Search nodes for each move.", 64)] = None,
     samples: Annotated[int | None, optional("Self-play moves to train for.", 1_000_000)] = None,
-    seconds: Annotated[float | None, optional("Stop after this long.")] = None,
+    seconds: Seconds = None,
     c: Annotated[float | None, optional("How closely the search follows the prior.")] = None,
     lr: Annotated[float | None, optional("Adam's learning rate.", 0.005)] = None,
     final_lr: Annotated[float | None, optional("It falls to this.", "0.001, or --lr")] = None,
     n_envs: Annotated[int | None, optional("Games at once.", "256; more on a GPU")] = None,
     snapshot_ratio: Annotated[float | None, optional("Compute between snapshots.", 2)] = None,
-    seed: Annotated[int | None, optional("Makes the run repeatable.", "random")] = None,
+    seed: Seed = None,
     description: Annotated[str | None, optional("To select it by.", "main/BOARDSIZE")] = None,
     resume: Resume = None,
     parent: Annotated[str | None, optional("Fork a new run from this one.")] = None,
@@ -56,7 +61,7 @@ def train(
     """Trains an agent by self-play, and prints the name of its run."""
     from .. import training
 
-    print(training.train(**_arguments(context)))
+    print(training.train(**_read_arguments(context)))
 
 
 def ppo(
@@ -68,14 +73,12 @@ def ppo(
     prompt: Annotated[str | None, optional("With {game}, {seat}, {moves} and {legal}.")] = None,
     network: Network = None,
     params: Params = None,
-    width: Annotated[int | None, optional("The network's width, with no model.", 64)] = None,
-    depth: Annotated[int | None, optional("The network's residual blocks.", 2)] = None,
-    boardsize: Annotated[int | None, optional("The side of the board.")] = None,
+    width: Width = None,
+    depth: Depth = None,
+    boardsize: Boardsize = None,
     max_moves: MaxMoves = None,
-    samples: Annotated[
-        int | None, optional("The learner's moves.", "500000; a model's 1024")
-    ] = None,
-    seconds: Annotated[float | None, optional("Stop after this long.")] = None,
+    samples: Annotated[int | None, optional("Its own moves.", "500000; a model's 1024")] = None,
+    seconds: Seconds = None,
     lr: Annotated[float | None, optional("Adam's learning rate.", "1e-3; a model's 1e-5")] = None,
     n_envs: Annotated[int | None, optional("Games at once.", "128; a model's 4")] = None,
     horizon: Annotated[int | None, optional("Moves in each game between updates.", 16)] = None,
@@ -84,7 +87,7 @@ def ppo(
     gamma: Annotated[float, Option(help="The discount.")] = 0.99,
     lam: Annotated[float, Option(help="The advantages' lambda.")] = 0.95,
     entropy: Annotated[float, Option(help="The weight of the entropy bonus.")] = 0.01,
-    seed: Annotated[int | None, optional("Makes the run repeatable.", "random")] = None,
+    seed: Seed = None,
     description: Annotated[str | None, optional("To select it by.", "ppo/GAME")] = None,
     resume: Resume = None,
     plugins: Plugins = None,
@@ -94,4 +97,4 @@ def ppo(
     """Trains a network or a language model against a fixed opponent, and prints its run."""
     from .. import training
 
-    print(training.ppo(**_arguments(context)))
+    print(training.ppo(**_read_arguments(context)))

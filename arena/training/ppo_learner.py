@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from .._kernels.threads import share_cores
-from .policies import Policy
+from .ppo_policies import Policy
 from .switch import PolicySwitch
 
 _CLIP = 0.2
@@ -18,7 +18,7 @@ _VALUE_WEIGHT = 0.5
 _MAX_GRADIENT_NORM = 1.0
 
 
-def advantages(
+def estimate_advantages(
     rewards: torch.Tensor,
     values: torch.Tensor,
     ended: torch.Tensor,
@@ -68,17 +68,18 @@ class PPOLearner:
             turns += taken
             forfeits, flops = forfeits + len(decision.forfeits), flops + cost
         logs, values, rewards, ended = map(torch.stack, zip(*steps, strict=True))
-        last = self.policy.values(self.switch.world)
-        gains = advantages(rewards, values, ended, last, self.params["gamma"], self.params["lam"])
+        last = self.policy.estimate_values(self.switch.world)
+        gamma, lam = self.params["gamma"], self.params["lam"]
+        gains = estimate_advantages(rewards, values, ended, last, gamma, lam)
         logs, gains, returns = (x.flatten() for x in (logs, gains, gains + values))
         return Rollout(turns, logs, gains, returns, rewards[ended], forfeits, flops)
 
-    def _descend(self, rollout: Rollout, gains: torch.Tensor, rows: list[int]) -> Counter[str]:
+    def _fit_batch(self, rollout: Rollout, gains: torch.Tensor, rows: list[int]) -> Counter[str]:
         """Takes one gradient step on these rows of a rollout, and returns each figure's sum."""
         figures, turns = Counter[Any](), [rollout.turns[i] for i in rows]
         share_cores()
         self.optimizer.zero_grad()
-        for part in self.policy.batches(turns):
+        for part in self.policy.split_turns(turns):
             logs, values, entropy = self.policy.score([turns[i] for i in part])
             at = [rows[i] for i in part]
             change = logs - rollout.logs[at]
@@ -104,5 +105,5 @@ class PPOLearner:
         gains = (gains - gains.mean()) / (gains.std(correction=0) + 1e-6)
         for _ in range(self.params["epochs"]):
             for rows in torch.randperm(count).split(self.params["minibatch"]):
-                totals.update(self._descend(rollout, gains, rows.tolist()))
+                totals.update(self._fit_batch(rollout, gains, rows.tolist()))
         return {name: total / (count * self.params["epochs"]) for name, total in totals.items()}

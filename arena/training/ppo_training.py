@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import logging
 import math
 import os
 import warnings
@@ -14,7 +13,7 @@ from typing import Any
 
 import torch
 
-from tracking import logs, runs, stats
+from tracking import stats
 
 from .. import _registry
 from .._errors import ArenaError, refuse_exits
@@ -24,22 +23,21 @@ from ..agents import Agent, Engine, LanguageAgent, opponents
 from ..agents.language.agent import PROMPT
 from ..agents.protocol import RESIGNED
 from ..worlds import World
-from . import limits, network_params, ppo_start, start
-from .policies import LanguagePolicy, NetworkPolicy, Policy
-from .ppo_learner import PPOLearner, Rollout
-from .recording import Recorder, archive_source, resume_command
+from . import costs, ppo_start, recording, starting
+from .ppo_learner import PPOLearner
+from .ppo_policies import LanguagePolicy, NetworkPolicy, Policy
+from .starting import Start
 from .switch import PolicySwitch
 
 _HEX, _RANDOM = DefaultText(DEFAULT_GAME), DefaultText("random")
 _GAMMA, _LAM, _ENTROPY = map(DefaultNumber, ppo_start.SHARED.values())
-_log = logging.getLogger(__name__)
 
 
-def _log_update(
-    learner: PPOLearner, rollout: Rollout, figures: dict[str, float], step: int
-) -> None:
-    """Logs one update's losses, score and forfeits to the run's channels."""
-    games = len(rollout.outcomes)
+def _update_policy(learner: PPOLearner, recorder: recording.Recorder) -> str:
+    """Makes and logs one update, and returns its score for the progress line."""
+    rollout = learner.collect()
+    figures, games = learner.learn(rollout), len(rollout.outcomes)
+    step = recorder.count_step(len(rollout.turns), rollout.flops)
     for name, value in figures.items():
         stats.mean(name, value, step=step)
     if games:
@@ -51,18 +49,10 @@ def _log_update(
             warnings.warn(f"The opponent {reason}, and so lost a game.", stacklevel=2)
     learner.switch.forfeits.clear()
     stats.cumsum("count.games", games, step=step)
+    return f"score {(rollout.outcomes.mean().item() + 1) / 2:.2f}, " if games else ""
 
 
-def _learn(learner: PPOLearner, recorder: Recorder) -> str:
-    """Makes one update, and returns its score for the progress line."""
-    rollout = learner.collect()
-    figures = learner.learn(rollout)
-    _log_update(learner, rollout, figures, recorder.count(len(rollout.turns), rollout.flops))
-    outcomes = rollout.outcomes
-    return f"score {(outcomes.mean().item() + 1) / 2:.2f}, " if len(outcomes) else ""
-
-
-def _opponent(given: str | Agent, begin: start.Start) -> tuple[Agent, str]:
+def _make_opponent(given: str | Agent, begin: Start) -> tuple[Agent, str]:
     """Returns the opponent and its name. A resumed run's must be the one that it had."""
     had = begin.params["opponent"] if begin.run else None
     if had is not None and isinstance(given, Default):
@@ -76,8 +66,8 @@ def _opponent(given: str | Agent, begin: start.Start) -> tuple[Agent, str]:
     return agent, name
 
 
-def _policy(
-    begin: start.Start, prompt: str | None, world: World, device: torch.device
+def _make_policy(
+    begin: Start, prompt: str | None, world: World, device: torch.device
 ) -> tuple[Policy, dict[str, Any]]:
     """Returns the learner before any checkpoint is loaded, and what else its snapshots hold."""
     params = begin.params
@@ -89,22 +79,7 @@ def _policy(
         return LanguagePolicy(agent), {LANGUAGE: begin.state[LANGUAGE]}
     options = {"free_text": params["free_text"], "prompt": prompt or PROMPT, "device": device}
     agent = LanguageAgent(params["model"], **options)
-    return LanguagePolicy(agent), {LANGUAGE: agent._blueprint()}
-
-
-def _run_for(begin: start.Start, opponent: str, description: str | None) -> str:
-    """Returns the run to train in, which is new unless it is resumed, and notes its budget."""
-    params, budget = begin.params, None if math.isinf(begin.target) else begin.target
-    if begin.run:
-        with runs.update(begin.run) as about:
-            about["target_samples"] = budget
-        return begin.run
-    return runs.new_run(
-        f"ppo-{params['game']}"[:100],
-        description=f"ppo/{params['game']}" if description is None else description,
-        target_samples=budget,
-        **_registry.as_recorded(params | {"opponent": opponent}),
-    )
+    return LanguagePolicy(agent), {LANGUAGE: agent._make_blueprint()}
 
 
 @refuse_exits()
@@ -194,59 +169,50 @@ def ppo(
         print(run)
         ```
     """
-    options = {k: v for k, v in locals().items() if v is not None and not isinstance(v, Default)}
-    options |= {} if model is None else {"model": os.fspath(model)}
-    keys = (*ppo_start.OPTIONS, "width", "depth")
-    given = {key: options[key] for key in keys if options.get(key, False) is not False}
-    given = network_params.joined(given, params, (*ppo_start.OPTIONS, "opponent", "nodes"))
-    device, more = hardware.resolve(device), start.budget(samples, seconds)
+    # The opponent is recorded by its name once it has been made.
+    spelt = {"model": model and os.fspath(model), "free_text": free_text or None, "opponent": None}
+    given = starting.gather_params(locals() | spelt, ppo_start.OPTIONS)
+    device, more = hardware.resolve(device), starting.check_budget(samples, seconds)
     if resume is not None and description is not None:
         raise ArenaError("resume goes on with a run as it is, so it takes no description.")
     if resume is None:
-        begin = ppo_start.fresh(given, prompt, more)
+        begin = ppo_start.start_run(given, prompt, more)
     else:
-        begin = ppo_start.resume(resume, given, prompt, more)
+        begin = ppo_start.resume_run(resume, given, prompt, more)
     settings, done = begin.params, begin.counters["n_samples"]
     _registry.check_training_game(settings)
     worldfunc = functools.partial(_registry.make_world, settings, device=device)
     world = worldfunc(1)
     rollout_bytes = settings["n_envs"] * settings["horizon"] * 4 * math.prod(world.obs_shape)
-    limits.check_memory(settings, world, rollout_bytes, device)
+    costs.check_memory(settings, world, rollout_bytes, device)
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(
-            torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
-        )
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus), contextlib.ExitStack() as stack:
         # A resumed run must not play its first games again.
         seed = zlib.crc32(f"{settings['seed']} {done}".encode()) if done else int(settings["seed"])
         torch.manual_seed(seed)
-        rival, name = _opponent(opponent, begin)
+        rival, name = _make_opponent(opponent, begin)
+        command = ["ppo"]
         if isinstance(rival, Engine):
             stack.enter_context(rival)
             rival(world)  # so that one that cannot play leaves no run behind
-        policy, blueprint = _policy(begin, prompt, world, device)
+            command += ["--opponent", opponent] if isinstance(opponent, str) else []
+        policy, blueprint = _make_policy(begin, prompt, world, device)
         switch = PolicySwitch(worldfunc, rival, settings["n_envs"], seed=seed)
         learner = PPOLearner(policy, switch, settings)
-        start.restore(begin, policy.network, learner.optimizer)
-        run = _run_for(begin, name, description)
-        again = (
-            ("--opponent", opponent) if isinstance(rival, Engine) and rival is not opponent else ()
-        )
-        rewind = done if begin.run else None
-        with stats.to_run(run, resume_step=rewind), logs.to_run(run), refuse_exits():
-            _log.info("Training on %s with %s", device, runs.info(run)["params"])
-            if not begin.run:
-                archive_source(run)
-            recorder = Recorder(
-                run,
-                lambda: {"agent": policy.network.state_dict(), **blueprint},
-                target=begin.target,
-                counters=begin.counters,
-                resuming=resume_command("ppo", run, settings, *map(str, again)),
-                extras=lambda: {"moments": learner.optimizer.state_dict()["state"]},
-                snapshot_at_stop=True,
+        begin.restore_weights(policy.network, learner.optimizer)
+
+        def get_state() -> dict[str, Any]:
+            return {"agent": policy.network.state_dict(), **blueprint}
+
+        description = f"ppo/{settings['game']}" if description is None else description
+        suffix = f"ppo-{settings['game']}"[:100]
+        run = recording.prepare_run(begin, suffix, description, opponent=name)
+        with recording.open_run(run, begin, device), refuse_exits():
+            recorder = recording.Recorder(
+                run, begin, get_state, learner.optimizer, command, snapshot_at_stop=True
             )
             if begin.state is None:  # so that what it learns has something to be measured from
                 recorder.save_snapshot()
-            recorder.train(functools.partial(_learn, learner, recorder), seconds, progress=progress)
+            recorder.train(lambda: _update_policy(learner, recorder), seconds, progress=progress)
     return run

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from ..agents import FCModel, RandomAgent, SearchAgent
+from ..agents import RandomAgent, SearchAgent
 from ..agents.baselines import random_moves
 from ..worlds import World, lines
 
@@ -34,22 +34,11 @@ class StepStats:
     value_loss: torch.Tensor
     entropy: torch.Tensor
     games: torch.Tensor
-    first_seat_wins: torch.Tensor
+    first_wins: torch.Tensor  # the games that the first mover won
 
 
-def multiply_adds(network: nn.Module, world: World) -> int:
-    """Returns the cost of one forward pass."""
-    if type(network) is FCModel:
-        return sum(p.numel() for p in network.parameters() if p.ndim)
-    from torch.utils.flop_counter import FlopCounterMode
-
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        network.eval()(world.obs[:1])
-    return max(1, counter.get_total_flops() // 2)
-
-
-def learning_rate(first: float, final: float, samples: int) -> float:
-    """Returns the rate after so many samples. It holds at `first`, then falls as 1/samples.
+def decay_rate(first: float, final: float, samples: int) -> float:
+    """Returns the learning rate after `samples`. It holds at `first`, then falls as 1/samples.
 
     A high rate learns quickly at first, but its noise later caps the agent's strength. The schedule
     does not depend on the budget, so a run's snapshots are those that a shorter run would give.
@@ -57,17 +46,17 @@ def learning_rate(first: float, final: float, samples: int) -> float:
     return max(final, first * min(1, _SAMPLES_AT_FULL_RATE / max(samples, 1)))
 
 
-def _buffer_steps(n_envs: int) -> int:
+def _count_buffer_steps(n_envs: int) -> int:
     return min(max(_BUFFER_SAMPLES // n_envs, _SHORTEST_BUFFER), _LONGEST_BUFFER)
 
 
-def buffer_bytes(world: World, n_envs: int) -> int:
+def count_buffer_bytes(world: World, n_envs: int) -> int:
     """Returns the memory that the buffer takes with that many games of this kind."""
     row = 4 * math.prod(world.obs_shape) + 5 * world.n_actions + 8
-    return _buffer_steps(n_envs) * n_envs * row
+    return _count_buffer_steps(n_envs) * n_envs * row
 
 
-def first_positions(worldfunc: Callable[[int], World], n_envs: int) -> World:
+def make_first_positions(worldfunc: Callable[[int], World], n_envs: int) -> World:
     """Returns the games that self-play starts with.
 
     Games that start together stay in step for a long time, and a short buffer would then hold only
@@ -88,7 +77,7 @@ class _Buffer:
 
     def __init__(self, world: World) -> None:
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-            size = (_buffer_steps(world.n_envs), world.n_envs, *shape)
+            size = (_count_buffer_steps(world.n_envs), world.n_envs, *shape)
             return torch.zeros(size, dtype=dtype, device=world.seats.device)
 
         self.obs = zeros(*world.obs_shape)
@@ -129,7 +118,7 @@ class SelfPlayLearner:
         self.optimizer = torch.optim.Adam(network.parameters(), lr, fused=True)
         self._buffer = _Buffer(world)
 
-    def _learn(self, batch: int) -> torch.Tensor:
+    def _fit_batch(self, batch: int) -> torch.Tensor:
         """Takes one gradient step, and returns the policy's loss and the value's."""
         obs, valid, policy, value = self._buffer.sample(batch)
         self.network.train()
@@ -152,10 +141,10 @@ class SelfPlayLearner:
 
         steps = max(1, self.world.n_envs // USUAL_ENVS)
         batch = _BATCHES_OF_ENVS * self.world.n_envs // steps
-        policy_loss, value_loss = torch.stack([self._learn(batch) for _ in range(steps)]).mean(0)
+        losses = torch.stack([self._fit_batch(batch) for _ in range(steps)]).mean(0)
         return StepStats(
-            policy_loss,
-            value_loss,
+            losses[0],
+            losses[1],
             torch.special.entr(decision.policy).sum(1).mean(),
             transition.terminal.sum(),
             (transition.rewards[:, 0] > 0).sum(),

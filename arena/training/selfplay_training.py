@@ -3,115 +3,82 @@
 from __future__ import annotations
 
 import contextlib
-import logging
-import math
+import functools
 import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from tracking import logs, runs, stats
+from tracking import runs, stats
 
 from .. import _registry
 from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
-from . import limits, network_params, start
-from .recording import Recorder, archive_source, resume_command
-from .selfplay_learner import (
-    SelfPlayLearner,
-    buffer_bytes,
-    first_positions,
-    learning_rate,
-    multiply_adds,
-)
-
-_log = logging.getLogger(__name__)
+from . import costs, recording, selfplay_learner, start, starting
+from .selfplay_learner import SelfPlayLearner
+from .starting import Start
 
 
-def _learner(begin: start.Start, device: torch.device) -> SelfPlayLearner:
+def _make_learner(begin: Start, device: torch.device) -> SelfPlayLearner:
     """Builds the learner that training starts with, from fresh weights or from a checkpoint."""
-    params = begin.params
+    params, n_envs = begin.params, begin.params["n_envs"]
     _registry.check_training_game(params)
     sample = _registry.make_world(params, 1, "cpu")
-    limits.check_memory(params, sample, buffer_bytes(sample, params["n_envs"]), device)
+    costs.check_memory(params, sample, selfplay_learner.count_buffer_bytes(sample, n_envs), device)
     torch.manual_seed(zlib.crc32(f"{params['seed']} {begin.counters['n_samples']}".encode()))
-    world = first_positions(lambda n: _registry.make_world(params, n, device), params["n_envs"])
+    worldfunc = functools.partial(_registry.make_world, params, device=device)
+    world = selfplay_learner.make_first_positions(worldfunc, n_envs)
     network = _registry.make_network(params, world, begin.state).to(device)
     learner = SelfPlayLearner(world, network, params["nodes"], params["c"], params["lr"])
-    start.restore(begin, network, learner.optimizer)
+    begin.restore_weights(network, learner.optimizer)
     # Compiling the kernels is no part of the run's training time.
     world.step(learner.agent(world).actions)
     return learner
 
 
-def _description(params: dict[str, Any]) -> str:
-    """Returns a run's default description, such as `main/7` or `main/go-9`."""
-    game, size = params["game"], params["boardsize"]
-    return f"main/{size}" if game == DEFAULT_GAME else f"main/{game}" + (f"-{size}" if size else "")
-
-
-def _new_run(begin: start.Start, description: str | None) -> str:
-    params = begin.params
+def _prepare_run(begin: Start, description: str | None) -> str:
+    """Returns the run to train in. By default a new one is `main/7`, `main/go-9` or the like."""
+    params, game, size = begin.params, begin.params["game"], begin.params["boardsize"]
     if description is None and begin.parent:
         description = runs.info(begin.parent)["description"]
     if description is None:
-        description = _description(params)
-    sizes = (f"-{key[0]}{params[key]}" for key in ("width", "depth") if key in params)
-    suffix = f"{params['game']}{params['boardsize'] or ''}{''.join(sizes)}"
-    origin: dict[str, Any] = {"parent_snapshot": begin.parent_snapshot} if begin.parent else {}
-    origin |= _registry.as_recorded(params)
-    return runs.new_run(suffix[-100:], description=description, parent=begin.parent, **origin)
-
-
-def _watching(run: str, watch: bool, **zero: Any) -> contextlib.AbstractContextManager[Any]:
-    """Returns a context in which the run is watched, or one that does nothing."""
-    if not watch:
-        return contextlib.nullcontext()
-    from .. import tournament
-
-    return tournament.watch(run, skip_trial=True, **zero)  # it learns on this game's own encoding
+        title = size if game == DEFAULT_GAME else f"{game}-{size}" if size else game
+        description = f"main/{title}"
+    shape = "".join(f"-{key[0]}{params[key]}" for key in ("width", "depth") if key in params)
+    return recording.prepare_run(begin, f"{game}{size or ''}{shape}"[-100:], description)
 
 
 @refuse_exits()  # within the run's block, which would take status 0 for a finish
-def _record(
-    run: str, learner: SelfPlayLearner, begin: start.Start, seconds: float | None, progress: bool
+def _train_in_run(
+    run: str, learner: SelfPlayLearner, begin: Start, seconds: float | None, progress: bool
 ) -> None:
     """Trains to the end, logging each step's figures and saving the run's checkpoints."""
-    params = begin.params
-    flops = params["n_envs"] * params["nodes"] * multiply_adds(learner.network, learner.world)
+    params, optimizer = begin.params, learner.optimizer
+    cost = costs.count_multiply_adds(learner.network, learner.world)
 
-    def state() -> dict[str, Any]:
-        moments = learner.optimizer.state_dict()["state"]
-        return {"agent": learner.network.state_dict(), "moments": moments}
+    def get_state() -> dict[str, Any]:
+        return {"agent": learner.network.state_dict(), "moments": optimizer.state_dict()["state"]}
 
-    def learn() -> str:
-        rate = learning_rate(params["lr"], params["final_lr"], recorder.samples)
-        learner.optimizer.param_groups[0]["lr"] = rate
+    def take_step() -> str:
+        rates = params["lr"], params["final_lr"]
+        optimizer.param_groups[0]["lr"] = selfplay_learner.decay_rate(*rates, recorder.samples)
         figures = learner.step()
-        step = recorder.count(params["n_envs"], flops)
+        step = recorder.count_step(params["n_envs"], params["n_envs"] * params["nodes"] * cost)
         with stats.defer():
             stats.mean("loss.policy", figures.policy_loss, step=step)
             stats.mean("loss.value", figures.value_loss, step=step)
             stats.mean("policy-entropy", figures.entropy, step=step)
-            stats.mean_percent(
-                "wins.seat-0", figures.first_seat_wins, count=figures.games, step=step
-            )
+            stats.mean_percent("wins.seat-0", figures.first_wins, count=figures.games, step=step)
             stats.rate("rate.games", figures.games, step=step)
         return ""
 
-    recorder = Recorder(
-        run,
-        state,
-        target=begin.target,
-        ratio=params["snapshot_ratio"],
-        counters=begin.counters,
-        resuming=resume_command("train", run, params),
-    )
+    ratio = params["snapshot_ratio"]
+    recorder = recording.Recorder(run, begin, get_state, optimizer, ["train"], ratio=ratio)
     if begin.parent:  # so that a fork that is killed at once still resumes from its parent
         recorder.save_latest()
-    recorder.train(learn, seconds, progress=progress)
+    recorder.train(take_step, seconds, progress=progress)
 
 
 @refuse_exits()
@@ -206,10 +173,8 @@ def train(
         print(run)
         ```
     """
-    options = {key: value for key, value in locals().items() if value is not None}
-    given = {key: options[key] for key in (*start.OPTIONS, "width", "depth") if key in options}
-    given = network_params.joined(given, params, start.OPTIONS)
-    device, more = hardware.resolve(device), start.budget(samples, seconds)
+    given = starting.gather_params(locals(), start.OPTIONS)
+    device, more = hardware.resolve(device), starting.check_budget(samples, seconds)
     if (anchor, ladder) != (None, "near") and not watch:
         raise ArenaError("anchor and ladder are the watcher's; give watch too.")
     if resume is not None and (parent not in (None, "") or description is not None):
@@ -217,26 +182,23 @@ def train(
             "resume goes on with a run as it is, so it takes no parent or description."
         )
     if parent not in (None, ""):
-        begin = start.fork(parent, -1 if snapshot is None else snapshot, given, more, device)
+        begin = start.fork_run(parent, -1 if snapshot is None else snapshot, given, more, device)
     elif snapshot is not None:
         raise ArenaError("snapshot says where a fork starts; name its run with parent.")
+    elif resume is None:
+        begin = start.fresh(given, more, device)
     else:
-        begin = (
-            start.fresh(given, more, device)
-            if resume is None
-            else start.resume(resume, given, more, device)
-        )
+        begin = start.resume_run(resume, given, more, device)
 
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        learner = _learner(begin, device)  # before the run, so that bad params leave none behind
-        run = begin.run or _new_run(begin, description)
-        with runs.update(run) as about:
-            about["target_samples"] = None if math.isinf(begin.target) else begin.target
-        rewind = begin.counters["n_samples"] if begin.run else None
-        watching = _watching(run, watch, anchor=anchor, ladder=ladder)
-        with stats.to_run(run, resume_step=rewind), logs.to_run(run), watching:
-            _log.info("Training on %s with %s", device, _registry.without_providers(begin.params))
-            if not begin.run:
-                archive_source(run)
-            _record(run, learner, begin, seconds, progress)
+        learner = _make_learner(begin, device)  # first, so that bad params leave no run behind
+        run = _prepare_run(begin, description)
+        watcher: Any = contextlib.nullcontext()
+        if watch:
+            from .. import tournament
+
+            # It needs no trial, since it learns on this game's own encoding.
+            watcher = tournament.watch(run, skip_trial=True, anchor=anchor, ladder=ladder)
+        with recording.open_run(run, begin, device), watcher:
+            _train_in_run(run, learner, begin, seconds, progress)
     return run

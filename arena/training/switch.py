@@ -73,9 +73,9 @@ class PolicySwitch:
         self._rng = torch.Generator().manual_seed(
             checked_int("seed", seed, minimum=0, maximum=2**63 - 1)
         )
-        self._reply(torch.zeros_like(rows, dtype=torch.float32), rows >= 0)
+        self._play_replies(torch.zeros_like(rows, dtype=torch.float32), rows >= 0)
 
-    def _play(
+    def _play_moves(
         self,
         rows: torch.Tensor,
         actions: torch.Tensor,
@@ -97,7 +97,7 @@ class PolicySwitch:
         if self._swapping:
             self.seats[rows] ^= transition.terminal
 
-    def _reply(self, rewards: torch.Tensor, ended: torch.Tensor) -> None:
+    def _play_replies(self, rewards: torch.Tensor, ended: torch.Tensor) -> None:
         """Lets the opponent move until it is the learner's turn in every game."""
         for _ in range(_MAX_OPENINGS):
             if not len(rows := (self.world.seats != self.seats).nonzero()[:, 0]):
@@ -105,7 +105,7 @@ class PolicySwitch:
             seeds = torch.randint(2**62, rows.shape, generator=self._rng).to(rows.device)
             actions, forfeits = self._lineup.actions(self.world[rows], rows * 0, seeds)
             self.forfeits.update(forfeits.values())
-            self._play(rows, actions, forfeits, rewards, ended)
+            self._play_moves(rows, actions, forfeits, rewards, ended)
         raise ArenaError(
             "The learner never gets a turn against this opponent; give it the other seat."
         )
@@ -132,6 +132,8 @@ class PolicySwitch:
         rows = torch.arange(len(self.seats), device=device)
         rewards, ended = torch.zeros(len(rows), device=device), rows < 0
         self.world, self.seats = self.world[rows], self.seats.clone()  # the caller may hold the old
-        self._play(rows, playable(decision, self.world), dict(decision.forfeits), rewards, ended)
-        self._reply(rewards, ended)
+        self._play_moves(
+            rows, playable(decision, self.world), dict(decision.forfeits), rewards, ended
+        )
+        self._play_replies(rewards, ended)
         return rewards, ended

@@ -83,7 +83,7 @@ def test_scores_gradients_and_text_are_those_of_plain_passes(family, saved, monk
         said, totals, values = network.write(prompts, torch.tensor([[0.3, 0.9, 0.5]] * 2))
         right = [plain(network.model, *pair) for pair in zip(prompts, said, strict=True)]
         torch.testing.assert_close(totals, torch.stack(right), atol=1e-4, rtol=0)
-        for same in (network.values(prompts), network.score(prompts, [answers] * 2)[1]):
+        for same in (network.estimate_values(prompts), network.score(prompts, [answers] * 2)[1]):
             torch.testing.assert_close(values, same, atol=1e-4, rtol=0)
 
 
@@ -133,11 +133,11 @@ def test_free_text_stops_at_the_end_of_the_turn_or_of_the_text(end, saved):
 
 def test_an_older_snapshot_keeps_the_end_that_it_was_trained_with(saved):
     agent = LanguageAgent(saved("llama", GROUPED, CHAT.replace("END", "<turn>")))
-    blueprint = agent._blueprint()
+    blueprint = agent._make_blueprint()
     blueprint["end"] = blueprint.pop("eos")
     run = runs.new_run(params={"game": "hex", "boardsize": 2, "network": "lm"})
     storage.save_snapshot(run, {"agent": agent.network.state_dict(), "lm": blueprint})
-    (turn,), _ = common.agent(run)._turns(Hex.initial(1, 2))
+    (turn,), _ = common.agent(run)._prepare_turns(Hex.initial(1, 2))
     assert {answer[-1] for answer in turn.answers} == set(agent.network.encode("<end>"))
     # Version 1 gave some architectures, such as RoBERTa, wrong scores, so its games do not count.
     (player,) = players.of_snapshots(run, {"network": "lm"}, storage.snapshots(run))

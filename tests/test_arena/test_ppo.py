@@ -9,7 +9,7 @@ import arena
 from arena import ArenaError, ChunkEvaluator, PolicySwitch, common
 from arena.agents import Decision, FCModel, LanguageAgent, RandomAgent
 from arena.agents.language.agent import PROMPT
-from arena.training import policies, ppo_learner
+from arena.training import ppo_learner, ppo_policies
 from arena.worlds import Hex, OpenSpiel
 from tracking import runs, stats, storage
 
@@ -56,16 +56,18 @@ def test_the_switch_goes_by_whose_turn_it_is():
 
 def test_advantages_are_the_textbooks():
     rewards, ended = torch.tensor([[0.0], [0], [-1], [0]]), torch.tensor([[0], [0], [1], [0]]) > 0
-    found = ppo_learner.advantages(rewards, rewards * 0, ended, torch.tensor([0.5]), 0.99, 0.95)
+    found = ppo_learner.estimate_advantages(
+        rewards, rewards * 0, ended, torch.tensor([0.5]), 0.99, 0.95
+    )
     assert found[:, 0].tolist() == pytest.approx([-0.8845, -0.9405, -1, 0.495], abs=5e-5)
 
 
 @pytest.mark.parametrize("kind", ["network", "legal", "free"])
 def test_the_ratio_is_one_before_the_first_update_and_only_the_learner_is_scored(kind, request):
     if kind == "network":
-        policy = policies.NetworkPolicy(FCModel((4, 3, 3), 9, 8, 1), noughts(1))
+        policy = ppo_policies.NetworkPolicy(FCModel((4, 3, 3), 9, 8, 1), noughts(1))
     else:
-        policy = policies.LanguagePolicy(
+        policy = ppo_policies.LanguagePolicy(
             LanguageAgent(request.getfixturevalue("tiny"), free_text=kind == "free")
         )
     params = {
@@ -116,9 +118,9 @@ def test_free_text_forfeits_once_and_is_counted(tiny):
     assert sum(agent.forfeits.values()) == sum(n for r in results for *_, n in r.forfeits) == 6
     assert {result.names[result.wins.index(3)] for result in results} == {"random"}
     world = chess(1)
-    (legal,) = agent._legal(world)
+    (legal,) = agent._list_moves(world)
     answers = ["**Nf3**, since", "1. e4", "e2e4", "B3", "e5", "I resign", ""]
-    read = [agent._understood(agent.network.encode(text), world, legal) for text in answers]
+    read = [agent._parse_answer(agent.network.encode(text), world, legal) for text in answers]
     assert read[:3] == [legal["Nf3"], legal["e4"], legal["e4"]]
     assert read[3:] == ["named an illegal move"] * 2 + ["gave an unreadable answer"] * 2
 

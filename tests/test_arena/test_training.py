@@ -43,10 +43,10 @@ def test_many_games_at_once_take_as_many_gradient_steps_and_start_at_every_stage
     for n_envs in (256, 2048):
         run = arena.train(**TINY | {"n_envs": n_envs}, **QUIET, samples=4096)
         assert storage.load_latest(run)["moments"][0]["step"] == 16
-    world = selfplay_learner.first_positions(lambda n: Hex.initial(n, 5), 2048)
+    world = selfplay_learner.make_first_positions(lambda n: Hex.initial(n, 5), 2048)
     assert torch.bincount(world.board.count_nonzero((1, 2)))[:12].min() > 100
     buffer = vars(selfplay_learner._Buffer(world)).values()
-    assert selfplay_learner.buffer_bytes(world, 2048) == sum(
+    assert selfplay_learner.count_buffer_bytes(world, 2048) == sum(
         x.nbytes for x in buffer if torch.is_tensor(x)
     )
 

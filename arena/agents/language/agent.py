@@ -17,7 +17,7 @@ from ..._kernels import hardware
 from ...worlds import World
 from ..baselines import uniform
 from ..protocol import Decision, moves_and_forfeits, seeds_for
-from .model import LanguageModel, pick
+from .model import LanguageModel, sample_columns
 
 # Raise this when the same weights could play differently, so that old results are not mixed in.
 VERSION = 2
@@ -41,7 +41,7 @@ class Turn:
     chosen: int = 0
 
 
-def _title(world: Any) -> str:
+def _name_game(world: Any) -> str:
     """Returns the game's name for a prompt, such as `hex` or `connect four`."""
     rules = getattr(world, "rules", "a board game")
     return re.sub(r"^openspiel/|^kit/|-\d+/.*|[(/].*", "", rules).replace("_", " ")
@@ -100,16 +100,16 @@ class LanguageAgent:
         self.network.to(hardware.resolve(device))
         return self
 
-    def _blueprint(self) -> dict[str, Any]:
+    def _make_blueprint(self) -> dict[str, Any]:
         """Returns all that `_rebuild` needs, which is everything but the weights."""
-        return {**self.network.blueprint(), "free_text": self.free_text, "prompt": self.prompt}
+        return self.network.make_blueprint() | {"free_text": self.free_text, "prompt": self.prompt}
 
     @classmethod
     def _rebuild(cls, blueprint: Mapping[str, Any]) -> Self:
         network = LanguageModel.rebuild(blueprint)
         return cls(network, free_text=blueprint["free_text"], prompt=blueprint["prompt"])
 
-    def _legal(self, world: Any) -> list[dict[str, int]]:
+    def _list_moves(self, world: Any) -> list[dict[str, int]]:
         """Returns each game's legal actions, by their moves' names."""
         if not (hasattr(world, "history") and hasattr(world, "move_names")):
             raise ArenaError("A language model needs a world with history and move_names methods.")
@@ -120,9 +120,9 @@ class LanguageAgent:
             found[game][name] = action
         return found
 
-    def _message(self, world: Any, seat: int, moves: list[str], legal: Sequence[str]) -> str:
+    def _fill_prompt(self, world: Any, seat: int, moves: list[str], legal: Sequence[str]) -> str:
         told = {"moves": " ".join(moves) or "none", "legal": " ".join(legal)}
-        return self.prompt.format(game=_title(world), seat=("first", "second")[seat], **told)
+        return self.prompt.format(game=_name_game(world), seat=("first", "second")[seat], **told)
 
     def prompts(self, world: Any) -> list[str]:
         """Returns what the model is asked in each game.
@@ -134,14 +134,14 @@ class LanguageAgent:
             Each game's prompt with its fields filled in, before the chat template is applied and
             before any moves are dropped to fit the context.
         """
-        games = zip(self._legal(world), world.seats.tolist(), world.history(), strict=True)
-        return [self._message(world, seat, moves, list(legal)) for legal, seat, moves in games]
+        games = zip(self._list_moves(world), world.seats.tolist(), world.history(), strict=True)
+        return [self._fill_prompt(world, seat, moves, list(legal)) for legal, seat, moves in games]
 
-    def _tokens(self, world: Any, seat: int, moves: list[str], legal: list[str]) -> list[int]:
+    def _fit_prompt(self, world: Any, seat: int, moves: list[str], legal: list[str]) -> list[int]:
         """Returns one game's prompt as tokens, less its oldest moves if the context is full."""
         network, (before, after) = self.network, self.network.frame
         while True:
-            tokens = network.encode(before + self._message(world, seat, moves, legal) + after)
+            tokens = network.encode(before + self._fill_prompt(world, seat, moves, legal) + after)
             if len(tokens) + _ANSWER_TOKENS <= network.context:
                 return tokens
             if not moves:
@@ -150,15 +150,15 @@ class LanguageAgent:
                 )
             moves = moves[1 + len(moves) // 4 :]
 
-    def _turns(self, world: Any) -> tuple[list[Turn], list[dict[str, int]]]:
+    def _prepare_turns(self, world: Any) -> tuple[list[Turn], list[dict[str, int]]]:
         """Returns each game's turn before it is taken, and its legal actions by name."""
-        network, legal, turns = self.network, self._legal(world), []
+        network, legal, turns = self.network, self._list_moves(world), []
         for names, seat, moves in zip(legal, world.seats.tolist(), world.history(), strict=True):
             answers = [[]] if self.free_text else [[*network.encode(n), network.end] for n in names]
-            turns.append(Turn(self._tokens(world, seat, moves, list(names)), answers))
+            turns.append(Turn(self._fit_prompt(world, seat, moves, list(names)), answers))
         return turns, legal
 
-    def _batches(self, turns: Sequence[Turn]) -> list[list[int]]:
+    def _split_turns(self, turns: Sequence[Turn]) -> list[list[int]]:
         """Groups turns of like length, so that their answers' caches and logits fit in memory."""
         config, batches, rows = self.network.text_config, list[list[int]](), 0
         per_token = 8 * config.num_hidden_layers * self.network.value.in_features
@@ -171,12 +171,12 @@ class LanguageAgent:
             batches[-1].append(i)
         return batches
 
-    def _scores(self, turns: Sequence[Turn]) -> tuple[list[torch.Tensor], torch.Tensor]:
+    def _score_turns(self, turns: Sequence[Turn]) -> tuple[list[torch.Tensor], torch.Tensor]:
         """Returns the log-probability that the agent gives each answer, and each turn's value."""
         scores, values = self.network.score([t.prompt for t in turns], [t.answers for t in turns])
         return [score if self.free_text else score.log_softmax(0) for score in scores], values
 
-    def _understood(self, answer: list[int], game: Any, legal: dict[str, int]) -> int | str:
+    def _parse_answer(self, answer: list[int], game: Any, legal: dict[str, int]) -> int | str:
         """Returns the action that a free-text answer names, or the reason for a forfeit."""
         words = re.sub(r"^\W*\d+\.+", "", self.network.decode(answer)).split()
         said = words[0].strip("*`'\".,!?") if words else ""
@@ -194,24 +194,24 @@ class LanguageAgent:
         self, world: Any, seeds: torch.Tensor | None
     ) -> tuple[Decision, list[Turn], torch.Tensor]:
         """Returns the decision, each game's turn, and the log-probability of each answer given."""
-        network, (turns, legal), n = self.network, self._turns(world), world.n_envs
+        network, (turns, legal), n = self.network, self._prepare_turns(world), world.n_envs
         draws = uniform(seeds_for(world, seeds), _ANSWER_TOKENS).to(network.model.device)
         device = world.seats.device
         outcomes: list[int | str] = [0] * n
         policy, logs, values = torch.zeros(n, world.n_actions), torch.zeros(n), torch.zeros(n)
-        for batch in self._batches(turns):
+        for batch in self._split_turns(turns):
             if self.free_text:
                 said, totals, value = network.write([turns[i].prompt for i in batch], draws[batch])
                 logs[batch] = totals.cpu()
                 for i, answer in zip(batch, said, strict=True):
                     turns[i] = Turn(turns[i].prompt, [answer])
                     game = world[torch.tensor([i], device=device)]
-                    outcomes[i] = self._understood(answer, game, legal[i])
+                    outcomes[i] = self._parse_answer(answer, game, legal[i])
             else:
-                scores, value = self._scores([turns[i] for i in batch])
+                scores, value = self._score_turns([turns[i] for i in batch])
                 for i, score in zip(batch, scores, strict=True):
                     actions = list(legal[i].values())
-                    chosen = int(pick(score.exp()[None], draws[i, :1]))
+                    chosen = int(sample_columns(score.exp()[None], draws[i, :1]))
                     turns[i] = Turn(turns[i].prompt, turns[i].answers, chosen)
                     outcomes[i] = actions[chosen]
                     policy[i, actions], logs[i] = score.exp().cpu(), float(score[chosen])

@@ -15,31 +15,71 @@ from torch import nn
 from tracking._support.extras import need
 
 from ..._errors import ArenaError
-from . import chat, readers
+from . import readers
 from .readers import Tokens
 
+_QUESTION, _ANSWER = "\ue000", "a1"  # stand-ins, to see where a chat template puts each
 _TRIAL = "Moves so far: a1 b2. Legal moves: c3 d4 e5"
 # Keys of a config that can name code or kernels to fetch, as can any that starts with `_`.
 _UNSAFE = ("auto_map", "quantization_config", "attn_implementation", "experts_implementation")
 
 
-def _import(module: str) -> Any:
+def _import_extra(module: str) -> Any:
     return need(module, "lm", "A language model", ArenaError)
 
 
-def _cause(error: Exception) -> str:
+def _summarize_error(error: Exception) -> str:
     return " ".join(str(error).split()[:25]).rstrip(".") or type(error).__name__
 
 
-def _restored(config: Any) -> Any:
+def _clean_config(config: Any) -> Any:
     """Returns a stored config without its unsafe keys, and with its infinities as floats again."""
     if isinstance(config, list):
-        return [_restored(item) for item in config]
+        return [_clean_config(item) for item in config]
     if not isinstance(config, Mapping):
         return config
     if set(config) == {"__float__"}:  # how transformers writes them in JSON
         return float(config["__float__"])
-    return {k: _restored(v) for k, v in config.items() if k[:1] != "_" and k not in _UNSAFE}
+    return {k: _clean_config(v) for k, v in config.items() if k[:1] != "_" and k not in _UNSAFE}
+
+
+def _render_chat(tokenizer: Any, *messages: str) -> str:
+    """Returns a chat as text. After a question alone, it is the model's turn to answer."""
+    roles = ("user", "assistant")
+    chat = [{"role": role, "content": text} for role, text in zip(roles, messages, strict=False)]
+    # Some templates, such as Qwen's, would otherwise have the model think aloud and not move.
+    return tokenizer.apply_chat_template(
+        chat, tokenize=False, add_generation_prompt=len(chat) == 1, enable_thinking=False
+    )
+
+
+def _find_frame(tokenizer: Any) -> list[str]:
+    """Returns the text that goes before a question, and the text between it and the answer."""
+    if not tokenizer.chat_template:
+        return [tokenizer.bos_token or "", "\n"]
+    parts = _render_chat(tokenizer, _QUESTION).split(_QUESTION)
+    if len(parts) != 2:
+        raise ValueError("its chat template does not show a user's message exactly once")
+    return parts
+
+
+def _find_end_of_turn(tokenizer: Any) -> int:
+    """Returns the token that ends an answer.
+
+    That is the first marker, such as `<end_of_turn>`, that the chat template puts after an answer.
+    With no marker it is the next token there, and with nothing there it is the end of the text.
+    """
+    if not tokenizer.chat_template:
+        return tokenizer.eos_token_id
+    text, backend = _render_chat(tokenizer, _QUESTION, _ANSWER), tokenizer.backend_tokenizer
+    _, answered, tail = text.partition(_QUESTION)[2].partition(_ANSWER)
+    # With the answer in front, since many tokenizers add a space at the start of a text.
+    encoded = backend.encode(answered + tail, add_special_tokens=False)
+    spans = zip(encoded.ids, encoded.offsets, strict=True)
+    after = [token for token, (start, _) in spans if start >= len(answered)]
+    added = backend.get_added_tokens_decoder()
+    markers = [token for token in after if token in added and added[token].content.strip()]
+    return (markers or after or [tokenizer.eos_token_id])[0]
 
 
 class LanguageModel(nn.Module):
@@ -63,7 +103,7 @@ class LanguageModel(nn.Module):
     @classmethod
     def load(cls, name: str | os.PathLike[str]) -> Self:
         """Loads a model by its name on the Hugging Face hub, or its folder. Its code is not run."""
-        transformers, options = _import("transformers"), {"trust_remote_code": False}
+        transformers, options = _import_extra("transformers"), {"trust_remote_code": False}
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
             if tokenizer.eos_token_id is None or not hasattr(tokenizer, "backend_tokenizer"):
@@ -71,17 +111,17 @@ class LanguageModel(nn.Module):
             model = transformers.AutoModelForCausalLM.from_pretrained(
                 name, dtype=torch.float32, **options
             )
-            frame, end = chat.frame(tokenizer), chat.end_of_turn(tokenizer)
+            frame, end = _find_frame(tokenizer), _find_end_of_turn(tokenizer)
             loaded = cls(model, tokenizer.backend_tokenizer, frame, end, tokenizer.eos_token_id)
         except Exception as error:  # each architecture and chat template fails in its own way
             raise ArenaError(
-                f"Cannot load the model {name} ({_cause(error)}); give a causal language model's "
-                "folder, or its name on the hub."
+                f"Cannot load the model {name} ({_summarize_error(error)}); "
+                "give a causal language model's folder, or its name on the hub."
             ) from error
         _ = loaded.reader  # so that a model is refused before a run is made for it
         return loaded
 
-    def blueprint(self) -> dict[str, Any]:
+    def make_blueprint(self) -> dict[str, Any]:
         """Returns everything but the weights, as plain data that a snapshot can hold.
 
         Raises:
@@ -95,22 +135,24 @@ class LanguageModel(nn.Module):
             with torch.device("meta"):
                 self.rebuild(blueprint).load_state_dict(self.state_dict(), assign=True)
         except Exception as error:  # as in `load`
-            raise self._refusal("Could not load a snapshot of", error) from error
+            raise self._make_refusal("Could not load a snapshot of", error) from error
         return blueprint
 
-    def _refusal(self, failure: str, error: Exception) -> ArenaError:
+    def _make_refusal(self, failure: str, error: Exception) -> ArenaError:
         return ArenaError(
-            f"{failure} this {self.model.config.model_type} model ({_cause(error)}); "
+            f"{failure} this {self.model.config.model_type} model ({_summarize_error(error)}); "
             "use a causal language model of another architecture."
         )
 
     @classmethod
     def rebuild(cls, blueprint: Mapping[str, Any]) -> Self:
         """Builds the model that a `blueprint` describes, with untrained weights."""
-        transformers = _import("transformers")
-        config = transformers.AutoConfig.for_model(**_restored(blueprint["config"]))
+        transformers = _import_extra("transformers")
+        config = transformers.AutoConfig.for_model(**_clean_config(blueprint["config"]))
         model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-        tokenizer = _import("tokenizers").Tokenizer.from_str(bytes(blueprint["tokenizer"]).decode())
+        tokenizer = _import_extra("tokenizers").Tokenizer.from_str(
+            bytes(blueprint["tokenizer"]).decode()
+        )
         end = blueprint["end"]
         return cls(model.float(), tokenizer, blueprint["frame"], end, blueprint.get("eos", end))
 
@@ -119,11 +161,11 @@ class LanguageModel(nn.Module):
         """How the model is run. It is chosen at first use, when a snapshot's weights are in."""
         try:
             text = [*(self.encode(_TRIAL) * 15)[:15], self.end]
-            reader = readers.choose(self.model, text)
+            reader = readers.choose_reader(self.model, text)
             with torch.no_grad():
-                self._valued(reader.start([text])[1])
+                self._value_states(reader.read_prompts([text])[1])
         except Exception as error:  # an architecture that we cannot run can fail in any way
-            raise self._refusal("Cannot score moves with", error) from error
+            raise self._make_refusal("Cannot score moves with", error) from error
         return reader
 
     @property
@@ -145,21 +187,23 @@ class LanguageModel(nn.Module):
         """Returns an answer's text, without the token that ended it."""
         return self.tokenizer.decode([token for token in answer if token != self.end])
 
-    def _valued(self, states: torch.Tensor) -> torch.Tensor:
+    def _value_states(self, states: torch.Tensor) -> torch.Tensor:
         # Detached, so that learning values cannot disturb the language.
         states = nn.functional.layer_norm(states.detach(), self.value.weight.shape[1:])
         return self.value(states).tanh()[:, 0]
 
-    def values(self, prompts: Sequence[Tokens]) -> torch.Tensor:
+    def estimate_values(self, prompts: Sequence[Tokens]) -> torch.Tensor:
         """Returns each prompt's value."""
-        return torch.cat([self._valued(self.reader.start([prompt])[1]) for prompt in prompts])
+        return torch.cat(
+            [self._value_states(self.reader.read_prompts([prompt])[1]) for prompt in prompts]
+        )
 
     def score(
         self, prompts: Sequence[Tokens], answers: Sequence[Sequence[Tokens]]
     ) -> tuple[tuple[torch.Tensor, ...], torch.Tensor]:
         """Returns the log-probabilities of each prompt's answers, and each prompt's value."""
         scores, states = self.reader.score(prompts, answers)
-        return scores.split([len(some) for some in answers]), self._valued(states)
+        return scores.split([len(some) for some in answers]), self._value_states(states)
 
     def write(
         self, prompts: Sequence[Tokens], draws: torch.Tensor
@@ -168,13 +212,13 @@ class LanguageModel(nn.Module):
 
         Returns the answers, the log-probability of each, and each prompt's value.
         """
-        logits, states, advance = self.reader.start(prompts)
-        values = self._valued(states)
+        logits, states, advance = self.reader.read_prompts(prompts)
+        values = self._value_states(states)
         totals = torch.zeros_like(values)
         answers, going = [list[int]() for _ in prompts], list(range(len(prompts)))
         for draw in draws.T:
             logs = logits.log_softmax(-1)
-            tokens = pick(logs.exp(), draw)
+            tokens = sample_columns(logs.exp(), draw)
             for i in going:
                 answers[i].append(int(tokens[i]))
                 totals[i] += logs[i, tokens[i]]
@@ -184,7 +228,7 @@ class LanguageModel(nn.Module):
         return answers, totals, values
 
 
-def pick(chances: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+def sample_columns(chances: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
     """Samples a column of each row, given a draw from 0 up to 1. It never picks a chance of 0."""
     totals = chances.double().cumsum(1)
     return (totals <= draws[:, None] * totals[:, -1:]).sum(1)

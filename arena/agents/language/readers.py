@@ -22,7 +22,7 @@ _PASS_TOKENS = 1024
 _TOLERANCE = 1e-3
 
 
-def _padded(rows: Sequence[Tokens], left: bool, device: torch.device) -> tuple[torch.Tensor, ...]:
+def _pad_rows(rows: Sequence[Tokens], left: bool, device: torch.device) -> tuple[torch.Tensor, ...]:
     """Returns the tokens, and a mask of those that are not padding."""
     lengths = torch.tensor([len(row) for row in rows], device=device)
     mask = torch.arange(int(lengths.max()), device=device) < lengths[:, None]
@@ -32,7 +32,7 @@ def _padded(rows: Sequence[Tokens], left: bool, device: torch.device) -> tuple[t
     return tokens, mask.long()
 
 
-def _totals(logits: torch.Tensor, tokens: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+def _sum_logs(logits: torch.Tensor, tokens: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
     """Returns the log-probability of each row of tokens, leaving out its padding."""
     logs = logits.log_softmax(-1).gather(2, tokens[..., None])[..., 0]
     return logs.masked_fill(real == 0, 0).sum(1)
@@ -47,27 +47,31 @@ class UncachedReader:
     def __init__(self, model: Any) -> None:
         self.model = model
 
-    def _run(self, tokens: torch.Tensor, keep: int = 1) -> tuple[torch.Tensor, torch.Tensor]:
+    def _run_model(self, tokens: torch.Tensor, keep: int = 1) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns the logits at the last `keep` places, and the state at the first of those."""
         out = self.model(tokens, use_cache=False, output_hidden_states=True, logits_to_keep=keep)
         return out.logits[:, -keep:], out.hidden_states[-1][:, -keep]
 
-    def start(self, prompts: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor, Advance]:
+    def read_prompts(self, prompts: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor, Advance]:
         """Returns the logits of each prompt's next token, its state, and a way to go on."""
         texts = [torch.tensor(prompt, device=self.model.device) for prompt in prompts]
 
         def advance(tokens: torch.Tensor) -> torch.Tensor:
             texts[:] = map(torch.cat, zip(texts, tokens[:, None], strict=True))
-            return torch.cat([self._run(text[None])[0][:, 0] for text in texts])
+            return torch.cat([self._run_model(text[None])[0][:, 0] for text in texts])
 
-        logits, states = zip(*(self._run(text[None]) for text in texts), strict=True)
+        logits, states = zip(*(self._run_model(text[None]) for text in texts), strict=True)
         return torch.cat(logits)[:, 0], torch.cat(states), advance
 
-    def _score(self, prompt: Tokens, answers: Sequence[Tokens]) -> tuple[torch.Tensor, ...]:
+    def _score_prompt(self, prompt: Tokens, answers: Sequence[Tokens]) -> tuple[torch.Tensor, ...]:
         # Padding on the right needs no mask, since a causal model never looks ahead.
-        tokens, real = _padded([[*prompt, *answer] for answer in answers], False, self.model.device)
-        logits, states = self._run(tokens[:, :-1], tokens.shape[1] - len(prompt))
-        return _totals(logits, tokens[:, len(prompt) :], real[:, len(prompt) :]), states[0].clone()
+        tokens, real = _pad_rows(
+            [[*prompt, *answer] for answer in answers], False, self.model.device
+        )
+        logits, states = self._run_model(tokens[:, :-1], tokens.shape[1] - len(prompt))
+        return _sum_logs(logits, tokens[:, len(prompt) :], real[:, len(prompt) :]), states[
+            0
+        ].clone()
 
     def score(
         self, prompts: Sequence[Tokens], answers: Sequence[Sequence[Tokens]]
@@ -84,7 +88,7 @@ class UncachedReader:
             states.append(state)
         return torch.cat(scores), torch.stack(states)
 
-    def tokens_read(self, prompt: Tokens, answers: Sequence[Tokens], written: bool) -> int:
+    def count_tokens(self, prompt: Tokens, answers: Sequence[Tokens], written: bool) -> int:
         """Returns how many tokens it takes to score the answers, or to have `written` them."""
         if written:
             return sum(len(prompt) + n for answer in answers for n in range(len(answer)))
@@ -100,11 +104,11 @@ class CachedReader:
     def __init__(self, model: Any) -> None:
         self.model = model
 
-    def _read(self, prompts: Sequence[Tokens]) -> tuple[Any, torch.Tensor]:
+    def _run_prompts(self, prompts: Sequence[Tokens]) -> tuple[Any, torch.Tensor]:
         """Runs the prompts. Returns the output with its cache, and the attention mask."""
         from transformers import DynamicCache
 
-        tokens, mask = _padded(prompts, True, self.model.device)
+        tokens, mask = _pad_rows(prompts, True, self.model.device)
         out = self.model(
             tokens,
             attention_mask=mask,
@@ -117,7 +121,7 @@ class CachedReader:
         )
         return out, mask
 
-    def _extend(
+    def _extend_cache(
         self, cache: Any, seen: torch.Tensor, tokens: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Runs more tokens after a cache. Returns their logits and the longer mask."""
@@ -126,12 +130,12 @@ class CachedReader:
         out = self.model(tokens, attention_mask=mask, position_ids=places, cache=cache)
         return out.logits, mask
 
-    def start(self, prompts: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor, Advance]:
-        out, seen = self._read(prompts)
+    def read_prompts(self, prompts: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor, Advance]:
+        out, seen = self._run_prompts(prompts)
 
         def advance(tokens: torch.Tensor) -> torch.Tensor:
             nonlocal seen
-            logits, seen = self._extend(out.cache, seen, tokens[:, None])
+            logits, seen = self._extend_cache(out.cache, seen, tokens[:, None])
             return logits[:, 0]
 
         return out.logits[:, -1], out.hidden_states[-1][:, -1], advance
@@ -139,17 +143,19 @@ class CachedReader:
     def score(
         self, prompts: Sequence[Tokens], answers: Sequence[Sequence[Tokens]]
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        out, seen = self._read(prompts)
+        out, seen = self._run_prompts(prompts)
         owner = torch.repeat_interleave(torch.tensor(list(map(len, answers)), device=seen.device))
-        tokens, real = _padded([answer for some in answers for answer in some], False, seen.device)
+        tokens, real = _pad_rows(
+            [answer for some in answers for answer in some], False, seen.device
+        )
         scores = out.logits[:, -1].log_softmax(-1)[owner, tokens[:, 0]]
         if tokens.shape[1] > 1:
             out.cache.reorder_cache(owner)
-            later = self._extend(out.cache, seen[owner], tokens[:, :-1])[0]
-            scores = scores + _totals(later, tokens[:, 1:], real[:, 1:])
+            later = self._extend_cache(out.cache, seen[owner], tokens[:, :-1])[0]
+            scores = scores + _sum_logs(later, tokens[:, 1:], real[:, 1:])
         return scores, out.hidden_states[-1][:, -1]
 
-    def tokens_read(self, prompt: Tokens, answers: Sequence[Tokens], written: bool) -> int:
+    def count_tokens(self, prompt: Tokens, answers: Sequence[Tokens], written: bool) -> int:
         return len(prompt) + sum(map(len, answers))
 
 
@@ -157,7 +163,7 @@ Reader = CachedReader | UncachedReader
 
 
 @torch.no_grad()
-def choose(model: Any, text: Tokens) -> Reader:
+def choose_reader(model: Any, text: Tokens) -> Reader:
     """Returns the quickest reader that agrees with plain passes over pieces of a 16-token `text`.
 
     Raises:
@@ -176,14 +182,13 @@ def choose(model: Any, text: Tokens) -> Reader:
     expected = torch.stack([whole, logs[:, 0, answers[1][0]]], 1).flatten()
 
     def agrees(reader: Reader) -> bool:
-        first, _, advance = reader.start(prompts)
+        first, _, advance = reader.read_prompts(prompts)
         later = [advance(token.repeat(len(prompts))) for token in following[:-1]]
         written = torch.stack([first, *later], 1).log_softmax(-1)
         scores = reader.score(prompts, [answers] * len(prompts))[0]
+        errors = torch.cat([scores - expected, (written - logs).flatten()])
         # NaN passes, so that a model that has diverged is reported as such when it moves.
-        return not (
-            torch.cat([scores - expected, (written - logs).flatten()]).abs() > allowed
-        ).any()
+        return not (errors.abs() > allowed).any()
 
     with contextlib.suppress(Exception):  # a model with a recurrent state takes no such cache
         if agrees(cached := CachedReader(model)):

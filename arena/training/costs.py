@@ -1,4 +1,4 @@
-"""Refuses training that cannot fit in memory, before anything is allocated."""
+"""What training costs, in memory and in multiply-adds."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import nn
 
 from .._kernels import hardware
 from .._params import DEFAULT_NETWORK
-from ..networks.fc_model import weight_bytes
+from ..networks.fc_model import FCModel, weight_bytes
 from ..worlds import World
 
 MAX_ENVS = 2**24
@@ -32,3 +33,14 @@ def check_memory(
         device,
         f"use a smaller {' or '.join(culprits)}",
     )
+
+
+def count_multiply_adds(network: nn.Module, world: World) -> int:
+    """Returns the cost of one forward pass."""
+    if type(network) is FCModel:
+        return sum(p.numel() for p in network.parameters() if p.ndim)
+    from torch.utils.flop_counter import FlopCounterMode
+
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        network.eval()(world.obs[:1])
+    return max(1, counter.get_total_flops() // 2)

@@ -11,7 +11,7 @@ from torch import nn
 from .._errors import NetworkError
 from ..agents import Decision, LanguageAgent, SearchAgent
 from ..worlds import World
-from .selfplay_learner import multiply_adds
+from .costs import count_multiply_adds
 
 Scored = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
@@ -24,10 +24,10 @@ class Policy(Protocol):
     def act(self, world: World) -> tuple[Decision, list[Any], torch.Tensor, int]:
         """Returns a decision with values, each game's turn, its log-probability, and FLOPs."""
 
-    def values(self, world: World) -> torch.Tensor:
+    def estimate_values(self, world: World) -> torch.Tensor:
         """Returns the learner's value of each position."""
 
-    def batches(self, turns: Sequence[Any]) -> list[list[int]]:
+    def split_turns(self, turns: Sequence[Any]) -> list[list[int]]:
         """Splits turns into as many parts as memory needs."""
 
     def score(self, turns: Sequence[Any]) -> Scored:
@@ -38,11 +38,13 @@ class NetworkPolicy:
     """A network that samples its move from its own policy, with no search."""
 
     def __init__(self, network: nn.Module, world: World) -> None:
-        self._cost = multiply_adds(network, world)
+        self._cost = count_multiply_adds(network, world)
         self.network = network.eval()  # with dropout, a move would score differently each time
         self._model = SearchAgent(network)._model(world)  # read as it will be when it is rated
 
-    def _logs(self, obs: torch.Tensor, valid: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def _evaluate(
+        self, obs: torch.Tensor, valid: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns the log-probabilities of the actions, with illegal ones masked, and values."""
         logits, values = self._model(obs, valid.shape[1])
         return logits.masked_fill(~valid, -1e9).log_softmax(1), values
@@ -50,7 +52,7 @@ class NetworkPolicy:
     @torch.no_grad()
     def act(self, world: World) -> tuple[Decision, list[Any], torch.Tensor, int]:
         obs, valid = world.obs, world.valid
-        logs, values = self._logs(obs, valid)
+        logs, values = self._evaluate(obs, valid)
         if not (logs.sum() + values.sum()).isfinite():
             raise NetworkError(0)
         actions = torch.multinomial(logs.exp(), 1)
@@ -58,15 +60,15 @@ class NetworkPolicy:
         decision = Decision(actions[:, 0], logs.exp(), values)
         return decision, turns, logs.gather(1, actions)[:, 0], len(turns) * self._cost
 
-    def values(self, world: World) -> torch.Tensor:
-        return self._logs(world.obs, world.valid)[1]
+    def estimate_values(self, world: World) -> torch.Tensor:
+        return self._evaluate(world.obs, world.valid)[1]
 
-    def batches(self, turns: Sequence[Any]) -> list[list[int]]:
+    def split_turns(self, turns: Sequence[Any]) -> list[list[int]]:
         return [list(range(len(turns)))]
 
     def score(self, turns: Sequence[Any]) -> Scored:
         obs, valid, actions = map(torch.stack, zip(*turns, strict=True))
-        logs, values = self._logs(obs, valid)
+        logs, values = self._evaluate(obs, valid)
         return logs.gather(1, actions)[:, 0], values, -(logs.exp() * logs).sum(1)
 
 
@@ -80,17 +82,19 @@ class LanguagePolicy:
     def act(self, world: World) -> tuple[Decision, list[Any], torch.Tensor, int]:
         decision, turns, logs = self._agent._take_turns(world, None)
         reader, written = self.network.reader, self._agent.free_text
-        tokens = sum(reader.tokens_read(turn.prompt, turn.answers, written) for turn in turns)
+        tokens = sum(reader.count_tokens(turn.prompt, turn.answers, written) for turn in turns)
         return decision, turns, logs, tokens * self._size
 
-    def values(self, world: World) -> torch.Tensor:
-        return self.network.values([turn.prompt for turn in self._agent._turns(world)[0]])
+    def estimate_values(self, world: World) -> torch.Tensor:
+        return self.network.estimate_values(
+            [turn.prompt for turn in self._agent._prepare_turns(world)[0]]
+        )
 
-    def batches(self, turns: Sequence[Any]) -> list[list[int]]:
-        return self._agent._batches(turns)
+    def split_turns(self, turns: Sequence[Any]) -> list[list[int]]:
+        return self._agent._split_turns(turns)
 
     def score(self, turns: Sequence[Any]) -> Scored:
-        scores, values = self._agent._scores(turns)
+        scores, values = self._agent._score_turns(turns)
         logs = torch.stack([score[turn.chosen] for score, turn in zip(scores, turns, strict=True)])
         if self._agent.free_text:  # one answer tells little of the spread over all of them
             return logs, values, torch.zeros_like(logs)
