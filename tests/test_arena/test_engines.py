@@ -268,7 +268,14 @@ def test_mohex_is_told_not_to_reuse_its_tree(fake, monkeypatch):
 
 def gnugo_without(commands, **options):
     program = real("gnugo")._command[0]
-    words = [presets.locate("gnugo", program), "--mode", "gtp", "--level", "1", "--never-resign"]
+    words = [
+        presets.locate_program("gnugo", program),
+        "--mode",
+        "gtp",
+        "--level",
+        "1",
+        "--never-resign",
+    ]
     command = [sys.executable, "-S", TESTS / "gtp_without.py", commands, *words]
     return Engine("gtp", command=command, processes=1, name="gnu", **options)
 
@@ -304,7 +311,7 @@ def test_dead_stones_are_captured_whatever_their_shape(line, dead, moves):
     pytest.importorskip("pyspiel")
     world = lines.reach(lambda n: OpenSpiel.initial(n, "go", boardsize=5), [line.split()])[0]
     made = 0
-    while (move := dead_stones.capturing_move(world, dead.split())) != "pass":
+    while (move := dead_stones.choose_capture(world, dead.split())) != "pass":
         for name in (move, "pass"):
             world = world.step(world.parse_moves([name]))[0]
         made += 1

@@ -12,12 +12,12 @@ from scipy import ndimage
 _COLUMNS = "abcdefghjklmnopqrstuvwxyz"
 
 
-def _planes(game: Any, seat: int) -> np.ndarray:
+def _read_planes(game: Any, seat: int) -> np.ndarray:
     """Returns (n_envs, 3, size, size) bool: the stones of `seat`, the other's, and empty points."""
     return game.obs.cpu().numpy()[:, [seat, 1 - seat, 2]] > 0
 
 
-def _merit(planes: np.ndarray, point: int) -> tuple[int, int]:
+def _rank_board(planes: np.ndarray, point: int) -> tuple[int, int]:
     """Ranks the board after a move: by stones captured, and then by the new stone's liberties."""
     own, theirs, empty = planes
     groups = ndimage.label(own)[0]
@@ -25,13 +25,13 @@ def _merit(planes: np.ndarray, point: int) -> tuple[int, int]:
     return -int(theirs.sum()), int(liberties.sum())
 
 
-def capturing_move(game: Any, dead: Collection[str]) -> str:
+def choose_capture(game: Any, dead: Collection[str]) -> str:
     """Returns a move that takes a liberty from the opponent's dead stones, or else `pass`.
 
     `game` is a world of one game of Go, and `dead` has the points of both sides' dead stones.
     """
     seat, size = int(game.seats), game.boardsize
-    own, theirs, empty = _planes(game, seat)[0]
+    own, theirs, empty = _read_planes(game, seat)[0]
     names = [f"{column}{row + 1}" for row in range(size) for column in _COLUMNS[:size]]
     listed = np.isin(names, list(dead)).reshape(size, size)
     liberties = ndimage.binary_dilation(theirs & listed) & empty
@@ -44,13 +44,13 @@ def capturing_move(game: Any, dead: Collection[str]) -> str:
     rewards, ended = transition.rewards[:, seat].tolist(), transition.terminal.tolist()
     merits = {}
     for point, planes, reward, over in zip(
-        points, _planes(after, seat), rewards, ended, strict=True
+        points, _read_planes(after, seat), rewards, ended, strict=True
     ):
         if over:
             if reward > 0:
                 return names[point]
             continue
-        merit = _merit(planes, int(point))
+        merit = _rank_board(planes, int(point))
         groups = ndimage.label(planes[0])[0]
         joins_living = ((groups == groups.flat[point]) & own & ~listed).any()
         # Stones may be thrown into an eye, but a living group is never put in atari.

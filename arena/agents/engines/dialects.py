@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,12 +30,12 @@ class Position:
         return f"after {' '.join(self.moves)}{board}" + (self.fen and f" from {self.fen}")
 
 
-def _spelt(value: Any) -> str:
+def _spell_value(value: Any) -> str:
     """Returns an option's value as engines write it, with booleans in lower case."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _checked(key: str, value: Any, kind: str, details: str) -> Any:
+def _check_option(key: str, value: Any, kind: str, details: str) -> Any:
     """Returns a UCI option's value as the engine spells it. Engines ignore others in silence.
 
     `kind` is the option's declared type, and `details` the rest of its declaration.
@@ -48,7 +48,7 @@ def _checked(key: str, value: Any, kind: str, details: str) -> Any:
         return value
     listed = [word.strip() for word in re.split(r"\svar\s", details)[1:]]
     choices = {"check": ["true", "false"], "button": ["true"], "combo": listed}.get(kind)
-    if not choices or _spelt(value) in choices:
+    if not choices or _spell_value(value) in choices:
         return value
     for choice in choices:
         if choice.casefold() == str(value).casefold():
@@ -62,10 +62,10 @@ class UCI:
     `identity` has what the handshake adds to the engine's identity, or corrects in it.
     """
 
-    def __init__(self, process: Process, options: Mapping[str, Any], setup: list[str]) -> None:
+    def __init__(self, process: Process, options: Mapping[str, Any], setup: Sequence[str]) -> None:
         self.process, self.name, self.version, known = process, "", "", {}
         process.send("uci")
-        while (line := process.line()) != "uciok":  # a banner is usual here
+        while (line := process.read_line()) != "uciok":  # a banner is usual here
             if line.startswith("id name "):
                 self.name, _, self.version = line.removeprefix("id name ").partition(" ")
             elif option := _OPTION.match(line):
@@ -77,32 +77,32 @@ class UCI:
             if key not in known:
                 raise Fault(f"has no option {key!r}, only {', '.join([*LIMITS, *known])}")
             name, kind, details = known[key]
-            settings[key] = _checked(key, options[key], kind, details)
-            value = "" if kind == "button" else f" value {_spelt(settings[key])}"
+            settings[key] = _check_option(key, options[key], kind, details)
+            value = "" if kind == "button" else f" value {_spell_value(settings[key])}"
             setup = [*setup, f"setoption name {name}{value}"]
         if "uci_elo" in settings and (switch := known.get("uci_limitstrength")):
             limited = settings.get("uci_limitstrength", "true" in switch[2].lower())
-            if _spelt(limited) != "true":
+            if _spell_value(limited) != "true":
                 raise Fault("ignores UCI_Elo unless it is also given UCI_LimitStrength=true")
         self.identity: dict[str, Any] = {"options": dict(options) | settings}
         process.send(*setup, "isready")
-        while process.line() != "readyok":
+        while process.read_line() != "readyok":
             continue
 
-    def _until(self, word: str) -> list[str]:
+    def _read_until(self, word: str) -> list[str]:
         """Skips `info` lines, and returns the words of the first line that starts with `word`."""
-        while (words := self.process.line().split())[:1] != [word]:
+        while (words := self.process.read_line().split())[:1] != [word]:
             if words and words[0] != "info":
                 raise Fault(f"printed noise: {' '.join(words)[:60]!r}")
         return words
 
-    def move(self, position: Position) -> str:
+    def ask_move(self, position: Position) -> str:
         self.process.send("ucinewgame", "isready")  # so that no other game's search is remembered
-        self._until("readyok")
+        self._read_until("readyok")
         moves = ["moves", *position.moves] if position.moves else []
         start = f"fen {position.fen}" if position.fen else "startpos"
         self.process.send(" ".join(["position", start, *moves]), self._go)
-        return "".join(self._until("bestmove")[1:2])
+        return "".join(self._read_until("bestmove")[1:2])
 
 
 class GTP:
@@ -116,43 +116,43 @@ class GTP:
         self,
         process: Process,
         options: Mapping[str, Any],
-        setup: list[str],
+        setup: Sequence[str],
         leaves_dead_stones: bool = False,
     ) -> None:
         self.process = process
-        commands = [f"{key} {_spelt(value)}" for key, value in options.items()]
+        commands = [f"{key} {_spell_value(value)}" for key, value in options.items()]
         self.name, self.version, *_ = self._ask("name", "version", *setup, *commands)
-        self._seeded = self._knows("set_random_seed")
-        self._cleans_up = leaves_dead_stones and self._knows("kgs-genmove_cleanup")
+        self._seeded = self._knows_command("set_random_seed")
+        self._cleans_up = leaves_dead_stones and self._knows_command("kgs-genmove_cleanup")
         self.lists_dead = (
-            leaves_dead_stones and not self._cleans_up and self._knows("final_status_list")
+            leaves_dead_stones and not self._cleans_up and self._knows_command("final_status_list")
         )
         cleanup = self._cleans_up or (self.lists_dead and "final_status_list")
         self.identity: dict[str, Any] = {"cleanup": cleanup} if cleanup else {}
 
-    def _knows(self, command: str) -> bool:
+    def _knows_command(self, command: str) -> bool:
         self.process.send(f"known_command {command}")
-        return self._answer() == "= true"
+        return self._read_answer() == "= true"
 
-    def _answer(self) -> str:
+    def _read_answer(self) -> str:
         """Reads one response, up to its blank line. It starts with `=`, or `?` for a refusal."""
-        while not (line := self.process.line()):
+        while not (line := self.process.read_line()):
             continue
         if line[0] not in "=?":
             raise Fault(f"printed noise: {line[:60]!r}")
-        return " ".join([line, *iter(self.process.line, "")])
+        return " ".join([line, *iter(self.process.read_line, "")])
 
     def _ask(self, *commands: str) -> list[str]:
         """Sends commands, and returns the text of each answer. A refusal is a Fault."""
         self.process.send(*commands)
         answers = []
         for command in commands:
-            if (answer := self._answer())[0] == "?":
+            if (answer := self._read_answer())[0] == "?":
                 raise Fault(f"refused {command!r}: {answer[1:].strip()[:100]}")
             answers.append(answer[1:].strip())
         return answers
 
-    def move(self, position: Position) -> str:
+    def ask_move(self, position: Position) -> str:
         commands = [f"boardsize {position.boardsize}", "clear_board"]
         commands += [] if position.komi is None else [f"komi {position.komi}"]
         commands += [f"play {'bw'[i % 2]} {move}" for i, move in enumerate(position.moves)]
@@ -166,5 +166,5 @@ class GTP:
     def list_dead(self) -> list[str] | None:
         """Returns both sides' dead stones after the engine's last move, or None if it refuses."""
         self.process.send("final_status_list dead")
-        status, *dead = self._answer().lower().split()
+        status, *dead = self._read_answer().lower().split()
         return dead if status == "=" else None

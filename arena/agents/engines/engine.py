@@ -9,7 +9,6 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
@@ -59,16 +58,15 @@ class Engine:
     """
 
     def __init__(self, description: str, /, **options: Any) -> None:
-        self._kind, given = presets.parse(description)
+        self._kind, given = presets.parse_description(description)
         self._preset, given = presets.PRESETS[self._kind], given | options
-        self._command = presets.words(self._kind, given.pop("command", None))
+        self._command = presets.split_command(self._kind, given.pop("command", None))
         self._label = str(given.pop("name", ""))
         if (captures := str(given.pop("captures_dead", False)).lower()) not in ("true", "false"):
             raise ArenaError(f"An engine's captures_dead is true or false, not {captures!r}.")
         self._leaves_dead = self._preset.leaves_dead_stones and captures == "false"
-        self._processes = checked_int(
-            "processes", given.pop("processes", torch.get_num_threads()), minimum=1
-        )
+        processes = given.pop("processes", torch.get_num_threads())
+        self._processes = checked_int("processes", processes, minimum=1)
         try:
             self._timeout = float(given.pop("timeout", 60))
         except (TypeError, ValueError):
@@ -83,13 +81,13 @@ class Engine:
         self._options = dict(sorted((({} if limits else self._preset.defaults) | given).items()))
         if self._preset.dialect == "uci" and not self._options.keys() & set(LIMITS):
             raise ArenaError(f"A UCI engine needs a limit; give it {' or '.join(LIMITS)}.")
-        presets.locate(self._kind, self._command[0])
+        presets.locate_program(self._kind, self._command[0])
         self._known: tuple[str, str] | None = None
         self._learnt: dict[str, Any] = {}  # what the handshake adds to `_identity`
         self._read: dict[str, int] = {}  # as `_stamp_files`, but for those that starting writes to
-        self._reset()
+        self._forget_processes()
 
-    def _reset(self) -> None:
+    def _forget_processes(self) -> None:
         """Forgets every process and fault, as a new, unpickled or forked engine must."""
         self._idle: list[UCI | GTP] = []
         self._live: weakref.WeakSet[Process] = weakref.WeakSet()
@@ -98,28 +96,24 @@ class Engine:
         self._last_fault, self._lock, self._owner = "", threading.Lock(), os.getpid()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in vars(self).items()
-            if key not in ("_idle", "_live", "_lock")
-        }
+        return vars(self) | dict.fromkeys(("_idle", "_live", "_lock"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._reset()
+        self._forget_processes()
 
-    def _start(self) -> UCI | GTP:
+    def _start_session(self) -> UCI | GTP:
         """Starts a process, and checks that it is the same version as any before it."""
         preset, (program, *rest) = self._preset, self._command
         options = {preset.prefix + key: value for key, value in self._options.items()}
         process, before = None, self._stamp_files()
         try:
-            command = [presets.locate(self._kind, program), *rest, *preset.arguments]
+            command = [presets.locate_program(self._kind, program), *rest, *preset.arguments]
             self._live.add(process := Process(command, self._timeout))
             session = (
-                UCI(process, options, list(preset.setup))
+                UCI(process, options, preset.setup)
                 if preset.dialect == "uci"
-                else GTP(process, options, list(preset.setup), self._leaves_dead)
+                else GTP(process, options, preset.setup, self._leaves_dead)
             )
             self._learnt, after = session.identity, self._stamp_files()
             self._read = {name: stamp for name, stamp in before.items() if after.get(name) == stamp}
@@ -138,7 +132,7 @@ class Engine:
     def _identity(self) -> dict[str, Any]:
         """All that decides how it plays: the name and version that it gives, and its options."""
         if self._known is None:
-            self._idle.append(self._start())
+            self._idle.append(self._start_session())
         assert self._known
         arguments = [*self._command[1:], *self._preset.arguments]
         name, version = self._known
@@ -168,15 +162,15 @@ class Engine:
             flag, _, text = word.rpartition("=")
             named.append((flag or before * before.startswith("-"), text))
         given = (os.path.expanduser(text) for key, text in named if not _WRITTEN.search(key))
-        files = filter(os.path.isfile, (presets.locate(self._kind, self._command[0]), *given))
-        return {name: os.stat(name).st_mtime_ns for name in files}
+        files = (presets.locate_program(self._kind, self._command[0]), *given)
+        return {name: os.stat(name).st_mtime_ns for name in files if os.path.isfile(name)}
 
     def _find_files(self) -> list[Path]:
         """Returns its program and the files that it reads. Older processes are ended."""
         now = self._stamp_files()
         if not self._read or any(now.get(name) != stamp for name, stamp in self._read.items()):
             self.close()
-            self._idle.append(self._start())
+            self._idle.append(self._start_session())
         return list(map(Path, self._read))
 
     def _plays(self, world: World) -> bool:
@@ -191,21 +185,21 @@ class Engine:
 
     def _ask_move(self, session: UCI | GTP, game: Any, position: Position) -> str:
         """Returns the engine's move, or a capture if it passes with dead stones on the board."""
-        move = session.move(position)
-        if move != "pass" or position.komi is None or not getattr(session, "lists_dead", False):
+        move = session.ask_move(position)
+        passed = move == "pass" and position.komi is not None
+        if not (passed and isinstance(session, GTP) and session.lists_dead):
             return move
-        assert isinstance(session, GTP)
         if (dead := session.list_dead()) is None:
             session.process.close()
             raise ArenaError(f"{self.name} refused final_status_list {position}, {_DEAD_STONES}")
-        return dead_stones.capturing_move(game, dead)
+        return dead_stones.choose_capture(game, dead)
 
-    def _advice(self, fault: Fault) -> str:
+    def _advise_on(self, fault: Fault) -> str:
         if isinstance(fault, Timeout):
             return "raise its timeout"
-        return (
-            self._preset.on_crash if isinstance(fault, Crash) else "check its install and options"
-        )
+        if isinstance(fault, Crash):
+            return self._preset.on_crash
+        return "check its install and options"
 
     def _refuse_if_broken(self) -> None:
         often = self._faults >= max(_IN_ALL, self._moves / _MOVES_PER_FAULT)
@@ -215,28 +209,28 @@ class Engine:
                 f"{self._last_fault}."
             )
 
-    def _prove(self, start: Position) -> None:
+    def _try_first_move(self, start: Position) -> None:
         """Raises unless a new process can make a game's first move.
 
         An engine that has never moved is probably set up wrongly, and should not just forfeit.
         """
-        session = self._start()
+        session = self._start_session()
         try:
-            if len(move := session.move(start)) > 8 or not move:
+            if len(move := session.ask_move(start)) > 8 or not move:
                 raise Fault(f"answered {move[:20]!r}")
         except Fault as fault:
             session.process.close()
             raise ArenaError(
-                f"{self.name} cannot make a first move: it {fault}; {self._advice(fault)}."
+                f"{self.name} cannot make a first move: it {fault}; {self._advise_on(fault)}."
             ) from None
         self._idle.append(session)
 
-    def _move(self, game: Any, position: Position) -> int | str:
+    def _play_move(self, game: Any, position: Position) -> int | str:
         """Asks for one game's move. Returns its action, or the reason for a forfeit."""
         with self._lock:
             self._refuse_if_broken()
             session = self._idle.pop() if self._idle else None
-        session = session or self._start()
+        session = session or self._start_session()
         try:
             text = self._ask_move(session, game, position)
             try:
@@ -250,12 +244,12 @@ class Engine:
             if self._stopping:
                 return ""
             if self._moves == self._faults:
-                self._prove(dataclasses.replace(position, moves=[], fen=""))
+                self._try_first_move(dataclasses.replace(position, moves=[], fen=""))
             with self._lock:
                 self._moves += 1
                 self._faults += 1
                 self._streak += 1
-                self._last_fault = f"{fault}, {position}; {self._advice(fault)}"
+                self._last_fault = f"{fault}, {position}; {self._advise_on(fault)}"
                 self._refuse_if_broken()
             return str(fault)
         with self._lock:
@@ -282,7 +276,7 @@ class Engine:
         if not self._plays(world):
             raise ArenaError(f"{self.name} cannot play {getattr(world, 'rules', 'this game')}.")
         if self._owner != os.getpid():  # a forked child must not share its parent's pipes
-            self._reset()
+            self._forget_processes()
         device, board = world.seats.device, (world.boardsize, getattr(world, "komi", None))
         games = [world[torch.tensor([i], device=device)] for i in range(world.n_envs)]
         histories = map(lines.split, world.history(coordinates=True))
@@ -290,7 +284,7 @@ class Engine:
         positions = [Position(list(moves), *board, seed, fen) for (fen, moves), seed in asked]
         pool = ThreadPoolExecutor(self._processes)
         try:
-            outcomes: Sequence[int | str] = list(pool.map(self._move, games, positions))
+            outcomes = list(pool.map(self._play_move, games, positions))
         except BaseException:  # such as Ctrl-C, which must not wait for a move or a timeout
             self._stopping = True
             pool.shutdown(wait=False, cancel_futures=True)

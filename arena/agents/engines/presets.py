@@ -31,6 +31,8 @@ class Preset:
 
 _CHESS = r"openspiel/chess\(\)"
 GO = r"openspiel/go\((?!.*handicap)"
+# OpenSpiel scores every stone on the board as alive.
+_GNUGO_RULES = ("--chinese-rules", "--capture-all-dead", "--never-resign", "--positional-superko")
 PRESETS = {
     "stockfish": Preset(
         "uci", _CHESS, "stockfish", "apt install stockfish", defaults={"nodes": 1000}
@@ -41,15 +43,7 @@ PRESETS = {
         GO,
         "gnugo",
         "apt install gnugo",
-        # OpenSpiel scores every stone on the board as alive.
-        (
-            "--mode",
-            "gtp",
-            "--chinese-rules",
-            "--capture-all-dead",
-            "--never-resign",
-            "--positional-superko",
-        ),
+        ("--mode", "gtp", *_GNUGO_RULES),
         defaults={"level": 1},
     ),
     "mohex": Preset(
@@ -69,11 +63,11 @@ PRESETS = {
 }
 
 
-def _value(text: str) -> Any:
+def _parse_value(text: str) -> Any:
     return int(text) if re.fullmatch(r"-?[0-9]+", text) else text
 
 
-def parse(description: str) -> tuple[str, dict[str, Any]]:
+def parse_description(description: str) -> tuple[str, dict[str, Any]]:
     """Returns the kind and the options in a description such as `stockfish:nodes=100`."""
     kind, _, rest = str(description).partition(":")
     if (kind := kind.strip().lower()) not in PRESETS:
@@ -83,10 +77,10 @@ def parse(description: str) -> tuple[str, dict[str, Any]]:
     parts = [part.partition("=") for part in re.split(r",(?=[\w\s]+=)", rest) if part.strip()]
     if bare := [name for name, equals, _ in parts if not equals]:
         raise ArenaError(f"An engine's option is NAME=VALUE, not {bare[0]!r}.")
-    return kind, {name.strip(): _value(value.strip()) for name, _, value in parts}
+    return kind, {name.strip(): _parse_value(value.strip()) for name, _, value in parts}
 
 
-def words(kind: str, command: str | os.PathLike[str] | Sequence[str] | None) -> list[str]:
+def split_command(kind: str, command: str | os.PathLike[str] | Sequence[str] | None) -> list[str]:
     """Returns a command as a program and its arguments. With none, it is the kind's program."""
     if isinstance(command, os.PathLike) or (isinstance(command, str) and os.path.isfile(command)):
         command = [os.fspath(command)]
@@ -99,7 +93,7 @@ def words(kind: str, command: str | os.PathLike[str] | Sequence[str] | None) -> 
     return found or [PRESETS[kind].program]
 
 
-def locate(kind: str, program: str) -> str:
+def locate_program(kind: str, program: str) -> str:
     """Returns a program's path, or raises with advice on installing that kind of engine."""
     path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/games"])
     if found := shutil.which(os.path.expanduser(program), path=path):

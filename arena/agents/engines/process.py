@@ -57,17 +57,17 @@ def _tell_warden(group: int) -> None:
         _wardens[os.getpid()].write(b"%d\n" % group)
 
 
-def _after_fork() -> None:
+def _forget_wardens() -> None:
     global _guard
     _guard = threading.RLock()
     while _wardens:  # a child that held the pipe open would keep its parent's engines alive
         os.close(_wardens.popitem()[1].fileno())
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(after_in_child=_forget_wardens)
 
 
-def _end(process: subprocess.Popen[bytes], errors: IO[bytes], owner: int) -> None:
+def _end_engine(process: subprocess.Popen[bytes], errors: IO[bytes], owner: int) -> None:
     """Kills an engine's process group and closes its files, except in a forked child of `owner`."""
     if os.getpid() == owner:
         with errors, process:
@@ -90,7 +90,7 @@ class Process:
             self._errors.close()
             raise Fault(f"could not start: {error.strerror}") from None
         _tell_warden(self._process.pid)
-        self.close = weakref.finalize(self, _end, self._process, self._errors, os.getpid())
+        self.close = weakref.finalize(self, _end_engine, self._process, self._errors, os.getpid())
         self._timeout, self._deadline, self._unread = timeout, 0.0, b""
 
     def kill(self) -> None:
@@ -99,7 +99,7 @@ class Process:
             with contextlib.suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    def _crash(self) -> Crash:
+    def _describe_crash(self) -> Crash:
         """Returns a fault with the exit status and the last line of standard error."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
@@ -116,9 +116,9 @@ class Process:
         try:
             self._process.stdin.write("".join(f"{line}\n" for line in lines).encode())
         except BrokenPipeError:
-            raise self._crash() from None
+            raise self._describe_crash() from None
 
-    def line(self) -> str:
+    def read_line(self) -> str:
         """Returns the next line of output, or raises a Fault at a crash or at the deadline."""
         assert self._process.stdout
         while b"\n" not in self._unread:
@@ -127,7 +127,7 @@ class Process:
             if left <= 0 or not waiting.poll(1000 * left):
                 raise Timeout(f"gave no answer in {self._timeout:g} seconds")
             if not (more := self._process.stdout.read(65536)):
-                raise self._crash()
+                raise self._describe_crash()
             if len(self._unread) > _MAX_LINE:
                 raise Fault("printed noise with no end")
             self._unread += more
