@@ -145,7 +145,7 @@ def test_deep_nesting_is_refused(tmp_path, depth):
         lambda: jobs.sweep("true", {"x": value}),
         lambda: jobs.suggest({"x": {"low": value}}),
         lambda: job_commands.submit("true", [f"x={text}"]),
-        lambda: _mcp._object(f'{{"x": {text}}}'),
+        lambda: _mcp._parse_params(f'{{"x": {text}}}'),
         lambda: _templates.load(lists),
         lambda: _templates.load(tables),
     ):

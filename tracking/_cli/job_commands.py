@@ -36,7 +36,7 @@ Devices = Annotated[
 ]
 
 
-def _values(text: str) -> Any:
+def _parse_values(text: str) -> Any:
     """Reads one param's values in a grid: `A,B,C`, a JSON list, or whole numbers as in `1..5`."""
     if ends := re.fullmatch(r"\s*(-?\d{1,9})\.\.(-?\d{1,9})\s*", text):
         return range(int(ends[1]), int(ends[2]) + 1)
@@ -49,15 +49,12 @@ def _values(text: str) -> Any:
     return [parsed] if isinstance(parsed, dict) else list(map(assignments.value, parts))
 
 
-def _range(text: str) -> Any:
+def _parse_range(text: str) -> Any:
     """Reads one param's entry in a space: `LOW..HIGH`, perhaps with `:log`, or else its choices."""
     if ends := re.fullmatch(r"\s*([-+.\de]*?\d)\.\.([-+.\de]+)(:log)?\s*", text):
-        return {
-            "low": assignments.value(ends[1]),
-            "high": assignments.value(ends[2]),
-            "log": bool(ends[3]),
-        }
-    return _values(text)
+        low, high = map(assignments.value, ends.group(1, 2))
+        return {"low": low, "high": high, "log": bool(ends[3])}
+    return _parse_values(text)
 
 
 def devices(text: str | None) -> list[str] | None:
@@ -65,14 +62,14 @@ def devices(text: str | None) -> list[str] | None:
     return None if text in (None, "all") else re.findall(r"[^,\s]+", str(text).removeprefix("none"))
 
 
-def _spelt(params: dict[str, Any]) -> str:
+def _format_params(params: dict[str, Any]) -> str:
     """Formats params as `NAME=VALUE` words."""
     return " ".join(
         f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in params.items()
     )
 
 
-def _line(event: jobs.Event) -> None:
+def _print_event(event: jobs.Event) -> None:
     """Prints an event on one line."""
     text = f"{event.id} {event.at[:19]} {event.job} {event.kind}: {event.text}"
     print(printable(text), flush=True)
@@ -105,14 +102,13 @@ def sweep(
 ) -> None:
     """Queues each point of a grid that has not been queued or run."""
     options = {key: value for key, value in locals().items() if key != "param"}
-    grid = assignments.parsed(param, _values)
+    grid = assignments.parsed(param, _parse_values)
     new = jobs.sweep(grid=grid, **options)
     for name, params in new.items():
-        print(printable(_spelt(params) if dry_run else f"{name} {_spelt(params)}"))
+        print(printable(_format_params(params) if dry_run else f"{name} {_format_params(params)}"))
     total, verb = math.prod(map(len, grid.values())), "Would queue" if dry_run else "Queued"
-    rest = "; this description has had the rest, so change it to run them again" * (
-        len(new) < total
-    )
+    advice = "; this description has had the rest, so change it to run them again"
+    rest = advice if len(new) < total else ""
     say(f"{verb} {len(new)} of {total} points{rest}. `tracking jobs work` runs the queue.")
 
 
@@ -133,19 +129,15 @@ def work(
     """Runs the queue until it is empty. Stopping this leaves the jobs running."""
     if option and not slurm:
         raise TrackingError("--option is for Slurm; add --slurm.")
+    options = assignments.parsed(option) if slurm else None
     supervisor = jobs.Supervisor(
-        cpus=cpus,
-        gpus=devices(gpus),
-        slurm=assignments.parsed(option) if slurm else None,
-        limit=limit,
-        silence=silence,
-        grace=grace,
+        cpus=cpus, gpus=devices(gpus), slurm=options, limit=limit, silence=silence, grace=grace
     )
     kinds = Counter[str]()
 
     def show(event: jobs.Event) -> None:
         kinds[event.kind] += 1
-        _line(event)
+        _print_event(event)
 
     try:
         if once:
@@ -172,7 +164,10 @@ def ls(
     columns = ["job", "status", "exit_code", "seconds", "description", "params", "reason"]
     rows = [
         (job.name, job.status, job.exit_code, job.seconds, job.description)
-        + (_spelt(job.params) if brief else job.params, job.reason or ", ".join(job.warnings))
+        + (
+            _format_params(job.params) if brief else job.params,
+            job.reason or ", ".join(job.warnings),
+        )
         + (shlex.join(job.command), job.submitted, job.started, job.ended, job.host)
         for job in found
     ]
@@ -192,7 +187,9 @@ def log(
         print(printable(line))
 
 
-def _apply(action: Callable[[Any], list[str]], selection: list[str], done: str, needs: str) -> None:
+def _change_jobs(
+    action: Callable[[Any], list[str]], selection: list[str], done: str, needs: str
+) -> None:
     """Calls `action` on each selection, and prints `done` with the name of each job it changed.
 
     If it changed none, the error says that a job must have the status `needs`.
@@ -206,13 +203,13 @@ def _apply(action: Callable[[Any], list[str]], selection: list[str], done: str, 
 @app.command(**TAKES_RUNS)
 def cancel(selection: Chosen) -> None:
     """Cancels jobs. An active one gets SIGTERM, and then SIGKILL."""
-    _apply(jobs.cancel, selection, "Cancelled", "fresh or active")
+    _change_jobs(jobs.cancel, selection, "Cancelled", "fresh or active")
 
 
 @app.command(**TAKES_RUNS)
 def retry(selection: Chosen) -> None:
     """Makes failed and lost jobs fresh again, or one cancelled job."""
-    _apply(jobs.retry, selection, "Queued", "failed or lost")
+    _change_jobs(jobs.retry, selection, "Queued", "failed or lost")
 
 
 @app.command()
@@ -230,7 +227,9 @@ def events(
     while follow:
         for event in jobs.events(after, name):
             after = event.id
-            print(json.dumps(vars(event)), flush=True) if style is Format.json else _line(event)
+            print(json.dumps(vars(event)), flush=True) if style is Format.json else _print_event(
+                event
+            )
         time.sleep(1)
     rows = map(vars, jobs.events(after, name))
     console.show(pd.DataFrame(rows, columns=["id", "at", "job", "kind", "text"]), style)
@@ -250,17 +249,9 @@ def results(
         table = jobs.pareto(table, maximize=maximize or (), minimize=minimize or ())
     if style is Format.table:
         params = [name for job in jobs.jobs(None, description).values() for name in job.params]
-        wanted = [
-            "status",
-            "seconds",
-            *params,
-            *(f"params.{name}" for name in params),
-            ratings.RULES,
-            ratings.CONDITIONS,
-            "eelo",
-            "flops",
-        ]
-        table = table.filter(list(dict.fromkeys([*wanted, *goals])))
+        params += [f"params.{name}" for name in params]
+        rated = [ratings.RULES, ratings.CONDITIONS, "eelo", "flops"]
+        table = table.filter(list(dict.fromkeys(["status", "seconds", *params, *rated, *goals])))
     console.show(table, style)
 
 
@@ -278,6 +269,8 @@ def suggest(
     import pandas as pd
 
     goals: dict[str, Any] = {"maximize": maximize or (), "minimize": minimize or ()}
-    found = jobs.suggest(assignments.parsed(param, _range), description, seed=seed, **goals)
-    rows = [(s.source, _spelt(s.params) if style is Format.table else s.params) for s in found]
+    found = jobs.suggest(assignments.parsed(param, _parse_range), description, seed=seed, **goals)
+    rows = [
+        (s.source, _format_params(s.params) if style is Format.table else s.params) for s in found
+    ]
     console.show(pd.DataFrame(rows, columns=["source", "params"]), style)

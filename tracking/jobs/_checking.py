@@ -11,9 +11,9 @@ from .. import archive
 from .._errors import DamagedError, DamageWarning
 from .._store import layout
 from .._support import sqlite
-from . import _attempts, _fields, _queue
-from ._queue import Job, Queue
-from ._submitting import SOURCES
+from . import _fields, _queue
+from ._attempts import Attempt
+from ._queue import SOURCES, Job, Queue
 
 
 def _read_rows(path: Path, sound: list[Job]) -> None:
@@ -22,7 +22,7 @@ def _read_rows(path: Path, sound: list[Job]) -> None:
         if not sqlite.version(db):
             return
         with warnings.catch_warnings(record=True, action="always") as caught:
-            sound += Queue(db, path).jobs()
+            sound += Queue(db, path).list_jobs()
         faults = [str(w.message) for w in caught if w.category is DamageWarning]
         db.text_factory = str
         for number, *texts in db.execute("SELECT id, at, job, kind, text FROM events"):
@@ -33,7 +33,7 @@ def _read_rows(path: Path, sound: list[Job]) -> None:
         raise DamagedError(" ".join(faults[:3]) + more)
 
 
-def _source(path: Path) -> None:
+def _verify_source(path: Path) -> None:
     if not path.exists():
         raise DamagedError(f"{path} is missing; submit its jobs again.")
     archive._verify(path)
@@ -47,12 +47,10 @@ def tests(folder: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
     found: list[Job] = []
     if (path := folder / layout.QUEUE).exists():
         yield path, partial(_read_rows, path, found)
-    for job in found:
-        stem = _queue.stem(folder, job)
-        for suffix in _fields.ATTEMPT:
-            if _attempts.has(stem, suffix):
-                yield Path(f"{stem}.{suffix}"), partial(_attempts.verified, stem, suffix)
+    for attempt in (Attempt(folder, job) for job in found):
+        for suffix in filter(attempt.has, _fields.ATTEMPT):
+            yield attempt.path(suffix), partial(attempt.verify, suffix)
     # Only a job that has not unpacked its source will read the archive.
     waiting = (job for job in found if not (folder / job.name / "source").exists())
     for name in sorted({job.archive for job in waiting if job.archive and job.status == "fresh"}):
-        yield folder / SOURCES / name, partial(_source, folder / SOURCES / name)
+        yield folder / SOURCES / name, partial(_verify_source, folder / SOURCES / name)

@@ -23,12 +23,12 @@ _OPERATORS = re.compile(r"[;&|]+|[\d&]?[<>].*")
 _MAX_BYTES = 100_000  # Linux refuses a longer argument or variable
 
 
-def placeholders(*texts: str) -> list[str]:
+def list_placeholders(*texts: str) -> list[str]:
     """Returns the name in each `{name}` of the texts."""
     return [found[2] for text in texts for found in _PLACEHOLDER.finditer(text) if found[2]]
 
 
-def _split(command: str) -> list[str]:
+def _split_command(command: str) -> list[str]:
     """Splits a command as a shell would, and refuses operators such as `|` that need a shell."""
     if "\xa0" in command:
         raise TrackingError("The command has a no-break space, as from a web page; type it again.")
@@ -43,7 +43,7 @@ def _split(command: str) -> list[str]:
     return words
 
 
-def _code(arguments: list[str]) -> list[str]:
+def _find_inline_code(arguments: list[str]) -> list[str]:
     """Given a shell's arguments, returns the one that `-c` would run as code, if any, in a list."""
     words, inline = iter(arguments), False
     for word in words:
@@ -55,26 +55,34 @@ def _code(arguments: list[str]) -> list[str]:
     return []
 
 
-def _scripts(words: list[str]) -> list[str]:
+def _find_shell_code(words: list[str]) -> list[str]:
     """Returns the words that a shell in the command would read as code."""
     found = []
     for i, word in enumerate(words):
         rest, program = words[i + 1 :], os.path.basename(word)
-        found += rest if program in ("ssh", "su") else _code(rest) if program in _SHELLS else []
+        found += (
+            rest
+            if program in ("ssh", "su")
+            else _find_inline_code(rest)
+            if program in _SHELLS
+            else []
+        )
     return found
 
 
-def words_of(command: Command) -> list[str]:
+def parse_command(command: Command) -> list[str]:
     """Returns a command as a list of words. A placeholder in code for a shell is refused."""
     if isinstance(command, os.PathLike):
         command = [command]
     try:
-        words = _split(command) if isinstance(command, str) else list(map(os.fsdecode, command))
+        words = (
+            _split_command(command) if isinstance(command, str) else list(map(os.fsdecode, command))
+        )
     except TypeError:
         words = []
     if not words or not words[0]:
         raise TrackingError(f"A command is text or a list of words, not {command!r}.")
-    if names := placeholders(*_scripts(words)):
+    if names := list_placeholders(*_find_shell_code(words)):
         raise TrackingError(
             f"A shell would read the value of {{{names[0]}}} as code; pass it as an argument: "
             f"""sh -c 'echo "$1"' sh {{{names[0]}}}"""
@@ -82,30 +90,30 @@ def words_of(command: Command) -> list[str]:
     return words
 
 
-def _plain(value: Any) -> Any:
+def _encode_value(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
 
 
-def nested_too_deep(what: str) -> TrackingError:
+def make_depth_error(what: str) -> TrackingError:
     return TrackingError(f"{what} is nested over {_fields.MAX_DEPTH} deep; flatten it.")
 
 
 def refuse_deep(value: Any, what: str) -> None:
     """Raises if a value is nested too deep to store, compare or print. `what` names it."""
     if nesting.too_deep(value, _fields.MAX_DEPTH):
-        raise nested_too_deep(what)
+        raise make_depth_error(what)
 
 
-def checked(params: Mapping[str, Any] | None) -> dict[str, Any]:
+def check_params(params: Mapping[str, Any] | None) -> dict[str, Any]:
     """Returns params as they would read back from JSON, and refuses any that JSON cannot hold."""
     params = {} if params is None else params
     refuse_deep(params, "A param")
     if not isinstance(params, Mapping) or not all(isinstance(key, str) for key in params):
         raise TrackingError(f"params must be a dict with names for keys, not {params!r:.60}.")
     try:
-        text = json.dumps(dict(params), allow_nan=False, default=_plain)
+        text = json.dumps(dict(params), allow_nan=False, default=_encode_value)
     except RecursionError:
-        raise nested_too_deep("A param") from None
+        raise make_depth_error("A param") from None
     except (TypeError, ValueError):
         raise TrackingError(f"params must be finite JSON values, not {params!r:.80}.") from None
     if len(text) > _MAX_BYTES:
@@ -113,7 +121,7 @@ def checked(params: Mapping[str, Any] | None) -> dict[str, Any]:
     return json.loads(text)
 
 
-def filled(text: str, values: Mapping[str, Any]) -> str:
+def fill_placeholders(text: str, values: Mapping[str, Any]) -> str:
     """Replaces each `{name}` in `text` by its value, as JSON unless the value is text."""
 
     def fill(found: re.Match[str]) -> str:

@@ -13,25 +13,26 @@ from .._store.secrets import redaction
 from .._support import sqlite
 from .._support.arguments import checked_int, matches
 from . import _deleted_runs, _queue, _slurm, _supervisor
+from ._attempts import Attempt
 from ._queue import Event, Job, Queue
-from ._submitting import identity
+from ._submitting import identify_point
 
 _TAIL_BYTES = 1_000_000
 
 
-def _current() -> Path:
+def _refresh_queue() -> Path:
     """Returns the jobs folder, after recording the end of any job that has exited."""
-    folder = _queue.home()
+    folder = _queue.find_folder()
     with contextlib.suppress(TrackingError, OSError):  # a store that is only readable still reads
-        _supervisor.collect(folder)
+        _supervisor.record_exits(folder)
     return folder
 
 
-def _select(queue: Queue, pattern: str | int) -> list[Job]:
+def _select_jobs(queue: Queue, pattern: str | int) -> list[Job]:
     """Returns the jobs that a name, a position, a glob or a unique part of a name stands for."""
-    if isinstance(pattern, str) and (exact := queue.get(pattern)):
+    if isinstance(pattern, str) and (exact := queue.get_job(pattern)):
         return [exact]
-    everyone = list(queue.jobs())
+    everyone = list(queue.list_jobs())
     if isinstance(pattern, int):
         found = [everyone[pattern]] if -len(everyone) <= pattern < len(everyone) else []
     elif not pattern or not isinstance(pattern, str):
@@ -39,9 +40,7 @@ def _select(queue: Queue, pattern: str | int) -> list[Job]:
     elif not (found := [job for job in everyone if _is_selected(job, pattern)]):
         found = [job for job in everyone if pattern in job.name]
         if len(found) > 1:
-            raise TrackingError(
-                f"{pattern!r} is part of {len(found)} jobs' names; give more of it."
-            )
+            raise TrackingError(f"{pattern!r} is in {len(found)} jobs' names; give more of it.")
     if not found:
         raise NotFoundError(f"No job matches {pattern!r}; `tracking jobs ls` lists them.")
     return found
@@ -64,8 +63,8 @@ def jobs(status: str | None = None, description: str = "*") -> dict[str, Job]:
     """
     if status not in (None, *_queue.STATES):
         raise TrackingError(f"No status {status!r}; use {', '.join(_queue.STATES)}.")
-    with _queue.opened(_current()) as queue:
-        return {job.name: job for job in queue.jobs(status) if _is_selected(job, description)}
+    with _queue.open_queue(_refresh_queue()) as queue:
+        return {job.name: job for job in queue.list_jobs(status) if _is_selected(job, description)}
 
 
 def job(name: str | int) -> Job:
@@ -82,12 +81,10 @@ def job(name: str | int) -> Job:
         NotFoundError: No job matches.
         TrackingError: Several jobs match.
     """
-    with _queue.opened(_current()) as queue:
-        found = _select(queue, name)
+    with _queue.open_queue(_refresh_queue()) as queue:
+        found = _select_jobs(queue, name)
     if len(found) > 1:
-        raise TrackingError(
-            f"{name!r} matches {len(found)} jobs; name one, such as {found[0].name}."
-        )
+        raise TrackingError(f"{name!r} matches {len(found)} jobs; name one, like {found[0].name}.")
     return found[0]
 
 
@@ -107,24 +104,24 @@ def cancel(selection: str | int) -> list[str]:
     Raises:
         NotFoundError: No job matches.
     """
-    folder = _current()
-    with _queue.opened(folder, write=folder.exists()) as queue:
-        chosen = [job for job in _select(queue, selection) if job.status not in _queue.FINAL]
+    folder = _refresh_queue()
+    with _queue.open_queue(folder, write=folder.exists()) as queue:
+        chosen = [job for job in _select_jobs(queue, selection) if job.status not in _queue.FINAL]
         for job in chosen:
             if job.status == "fresh":
-                queue.finish(job, "cancelled", "was cancelled before it began")
-            elif not (request := Path(f"{_queue.stem(folder, job)}.cancel")).exists():
+                queue.finish_job(job, "cancelled", "was cancelled before it began")
+            elif not (request := Attempt(folder, job).path("cancel")).exists():
                 request.parent.mkdir(exist_ok=True)
                 request.touch()
     for job in chosen:
         if job.backend == "slurm":
-            _slurm.withdraw(_queue.stem(folder, job))
+            _slurm.withdraw_job(Attempt(folder, job))
     return [job.name for job in chosen]
 
 
-def _point(job: Job) -> tuple[str, str]:
+def _identify_try(job: Job) -> tuple[str, str]:
     """Returns a key that is equal for jobs that run the same point of the same experiment."""
-    return job.description or str(job.template), identity(job.params, job.params)
+    return job.description or str(job.template), identify_point(job.params)
 
 
 def retry(selection: str | int) -> list[str]:
@@ -145,28 +142,32 @@ def retry(selection: str | int) -> list[str]:
         NotFoundError: No job matches.
         TrackingError: There is just one job to retry, and it would be passed over.
     """
-    folder = _current()
+    folder = _refresh_queue()
     runs = catalog.scan(folder.parent / "runs")
-    with _queue.opened(folder, write=folder.exists()) as queue:
-        found = _select(queue, selection)
+    with _queue.open_queue(folder, write=folder.exists()) as queue:
+        found = _select_jobs(queue, selection)
         chosen = [job for job in found if job.status in ("failed", "lost")]
         if len(found) == 1 and (
             found[0].status == "cancelled" or _deleted_runs.list_lost_runs(folder, found[0])
         ):
             chosen = found
         # A sweep may have queued the same point again since.
-        others = [job for job in queue.jobs() if job.status in ("fresh", "active", "succeeded")]
+        others = [
+            job for job in queue.list_jobs() if job.status in ("fresh", "active", "succeeded")
+        ]
         void = _deleted_runs.find_undone_jobs(folder, others, runs) | {job.name for job in chosen}
-        taken = {_point(job): job.name for job in others if job.params and job.name not in void}
-        if len(chosen) == 1 and (twin := taken.get(_point(chosen[0]))):
+        taken = {
+            _identify_try(job): job.name for job in others if job.params and job.name not in void
+        }
+        if len(chosen) == 1 and (twin := taken.get(_identify_try(chosen[0]))):
             raise TrackingError(
                 f"Job {twin} has the same description and params; submit a copy instead."
             )
-        chosen = [job for job in chosen if _point(job) not in taken]
+        chosen = [job for job in chosen if _identify_try(job) not in taken]
         for job in chosen:
-            queue.tell(job.name, "retried", f"after it {job.reason}")
+            queue.add_event(job.name, "retried", f"after it {job.reason}")
             blank = dict.fromkeys(("started", "ended", "exit_code", "backend", "host"))
-            queue.change(job, status="fresh", reason="", devices=[], warnings=[], **blank)
+            queue.change_job(job, status="fresh", reason="", devices=[], warnings=[], **blank)
     return [job.name for job in chosen]
 
 
@@ -185,7 +186,7 @@ def log(name: str | int, *, tail: int | None = None) -> str:
         The text, which is empty if the job has not been launched.
     """
     try:
-        with open(f"{_queue.stem(_queue.home(), job(name))}.log", "rb") as file:
+        with open(Attempt(_queue.find_folder(), job(name)).path("log"), "rb") as file:
             if tail is not None:
                 file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
             text = file.read().decode(errors="replace")
@@ -193,11 +194,8 @@ def log(name: str | int, *, tail: int | None = None) -> str:
         return ""
     # Of a line that a progress bar redrew, only the last version would be on a screen.
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.removesuffix("\n").split("\n")]
-    lines = (
-        lines
-        if tail is None
-        else lines[max(len(lines) - checked_int("tail", tail, minimum=0), 0) :]
-    )
+    if tail is not None:
+        del lines[: max(len(lines) - checked_int("tail", tail, minimum=0), 0)]
     text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", "".join(f"{line}\n" for line in lines if text))
     return redaction.scrub(text, redaction.known())
 
@@ -216,12 +214,10 @@ def events(
         The events whose `id` is above `after`, in order.
     """
     only = None if name is None else job(name).name
-    with _queue.opened(_current()) as queue:
-        return queue.events(
-            checked_int("after", after, minimum=0, maximum=sqlite.MAX_INT),
-            only,
-            -1 if limit is None else checked_int("limit", limit, minimum=1, maximum=sqlite.MAX_INT),
-        )
+    after = checked_int("after", after, minimum=0, maximum=sqlite.MAX_INT)
+    limit = -1 if limit is None else checked_int("limit", limit, minimum=1, maximum=sqlite.MAX_INT)
+    with _queue.open_queue(_refresh_queue()) as queue:
+        return queue.list_events(after, only, limit)
 
 
 def note(text: str, name: str | int | None = None) -> Event:
@@ -240,5 +236,5 @@ def note(text: str, name: str | int | None = None) -> Event:
     if not isinstance(text, str) or not text.strip():
         raise TrackingError("A note needs some text.")
     job_name = "" if name is None else job(name).name
-    with _queue.opened(_queue.home(create=True), write=True) as queue:
-        return queue.tell(job_name, "note", redaction.scrub(text, redaction.known()))
+    with _queue.open_queue(_queue.find_folder(create=True), write=True) as queue:
+        return queue.add_event(job_name, "note", redaction.scrub(text, redaction.known()))

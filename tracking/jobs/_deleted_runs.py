@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._store import layout
 from .._support import disk
 from . import _queue
 from ._queue import Job
@@ -17,7 +16,7 @@ _PACKED = "packed"  # a folder with an empty file for each run that was removed 
 
 def mark_packed(run: str) -> None:
     """Records that a run is leaving the store for a pack, so that its job still counts as a try."""
-    if (folder := _queue.home()).is_dir():
+    if (folder := _queue.find_folder()).is_dir():
         with suppress(OSError):  # a full disk must not stop the removal that would relieve it
             (folder / _PACKED).mkdir(exist_ok=True)
             (folder / _PACKED / run).touch()
@@ -25,9 +24,8 @@ def mark_packed(run: str) -> None:
 
 def list_lost_runs(folder: Path, job: Job) -> list[str]:
     """Returns the runs of a finished job's newest attempt, if the store now has none of them."""
-    marked = disk.listdir(f"{_queue.stem(folder, job)}.runs") if job.status in _queue.FINAL else []
-    kept = any((folder.parent / "runs" / run / layout.INFO).exists() for run in marked)
-    return [] if kept else marked
+    lost = job.status in _queue.FINAL and not _queue.list_runs(folder, job)
+    return _queue.list_marked_runs(folder, job) if lost else []
 
 
 def find_undone_jobs(folder: Path, jobs: Iterable[Job], runs: Mapping[str, Any]) -> set[str]:

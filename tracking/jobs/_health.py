@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +10,8 @@ from pathlib import Path
 from .._errors import TrackingError
 from .._support.progress import clock
 from ..stats import _channel
-from . import _attempts, _queue
-from ._queue import Job
+from . import _queue
+from ._attempts import Attempt
 
 
 def _diverged(run: Path) -> Iterator[str]:
@@ -27,37 +26,49 @@ def _diverged(run: Path) -> Iterator[str]:
             values = records.values
             if channel.kind == "histogram":  # it counts such values, and is itself NaN when empty
                 values = np.where(values[:, [channel.fields.index("nonfinite")]] > 0, np.nan, 0)
-            for row in np.flatnonzero(~np.isfinite(values).all(1))[:1]:
-                value = next(v for v in values[row] if not np.isfinite(v))
-                value = "not all finite" if channel.kind == "histogram" else value
-                step = (
-                    ""
-                    if records.steps[row] == _channel.NO_STEP
-                    else f" at step {records.steps[row]}"
-                )
-                yield f"{channel.name} is {value}{step} in run {run.name}"
+            for row, column in np.argwhere(~np.isfinite(values))[:1]:
+                value = "not all finite" if channel.kind == "histogram" else values[row, column]
+                step = records.steps[row]
+                when = "" if step == _channel.NO_STEP else f" at step {step}"
+                yield f"{channel.name} is {value}{when} in run {run.name}"
 
 
-def _last_sign(stem: Path, runs: list[Path]) -> float:
-    """Returns the Unix time at which an attempt last started, printed or logged anything."""
-    paths = [Path(f"{stem}.started"), Path(f"{stem}.log")]
+def _measure_silence(attempt: Attempt, runs: list[Path]) -> float:
+    """Returns the seconds since an attempt last started, printed or logged anything."""
+    paths = [attempt.path("started"), attempt.path("log")]
     paths += [path for run in runs for part in ("stats/*/*", "logs/*") for path in run.glob(part)]
-    return max((os.stat(path).st_mtime for path in paths if path.exists()), default=time.time())
+    written = [path.stat().st_mtime for path in paths if path.exists()]
+    return time.time() - max(written, default=time.time())
 
 
-def signs(folder: Path, job: Job, silence: float) -> dict[str, str]:
+def _find_warnings(attempt: Attempt, silence: float) -> dict[str, str]:
     """Returns the text of each warning that applies to a job now, by the warning's kind."""
-    stem, found = _queue.stem(folder, job), {}
-    runs = [folder.parent / "runs" / run for run in _queue.runs_of(folder, job)]
+    folder, job, found = attempt.folder, attempt.job, {}
+    runs = [folder.parent / "runs" / run for run in _queue.list_runs(folder, job)]
     with contextlib.suppress(TrackingError, OSError):  # a damaged run must not stop the queue
         for run in runs if "diverged" not in job.warnings else ():
             if text := next(_diverged(run), None):
                 found["diverged"] = text
-        if job.backend == "slurm" and _attempts.read(stem, "started").get("requeued"):
+        if job.backend == "slurm" and attempt.read("started").get("requeued"):
             found["requeued"] = "was requeued by Slurm, and ran its command again"
-        ended = _attempts.has(stem, "exit") or _attempts.has(stem, "stopped")
-        if _attempts.has(stem, "started") and not ended:
-            quiet = time.time() - _last_sign(stem, runs)
-            if quiet > silence:
-                found["silent"] = f"has printed and logged nothing for {clock(quiet)}"
+        running = attempt.has("started") and not (attempt.has("exit") or attempt.has("stopped"))
+        if running and (quiet := _measure_silence(attempt, runs)) > silence:
+            found["silent"] = f"has printed and logged nothing for {clock(quiet)}"
     return found
+
+
+def update_warnings(attempt: Attempt, silence: float) -> None:
+    """Adds the warnings that a job deserves, and clears `silent` if it has woken.
+
+    It reads the job's runs outside the queue's lock, since runs can be big.
+    """
+    found, had = _find_warnings(attempt, silence), set(attempt.job.warnings)
+    woke = "silent" in had and "silent" not in found and not attempt.has("exit")
+    if not woke and found.keys() <= had:
+        return
+    with _queue.open_queue(attempt.folder, write=True) as queue:
+        if job := queue.reload_active(attempt.job):
+            for kind, text in found.items():
+                job = queue.warn_once(job, kind, text)
+            if woke:
+                queue.change_job(job, warnings=[kind for kind in job.warnings if kind != "silent"])

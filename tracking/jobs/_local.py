@@ -12,17 +12,18 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 from .._errors import TrackingError
 from .._support.arguments import checked_int
-from . import _attempts, _queue, _wrapper
+from . import _wrapper
+from ._attempts import Attempt
 from ._queue import Job
 
+Choice = tuple[Job, list[str] | str]  # a job with its devices, or with why it is too big
 _HIP, _CUDA = "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 
 
-def visible_gpus() -> list[str]:
+def _find_visible_gpus() -> list[str]:
     """Returns the ids of the GPUs that this process may use.
 
     It asks torch, which serves CUDA and ROCm alike, in another process to avoid importing it here.
@@ -33,11 +34,8 @@ def visible_gpus() -> list[str]:
     )
     found = int(asked.stdout.split()[-1]) if asked.returncode == 0 else 0
     given = os.environ.get(_HIP, os.environ.get(_CUDA))
-    return (
-        [name.strip() for name in given.split(",")][:found]
-        if given
-        else list(map(str, range(found)))
-    )
+    names = given.split(",") if given else map(str, range(found))
+    return [name.strip() for name in names][:found]
 
 
 class Local:
@@ -59,41 +57,36 @@ class Local:
     @functools.cached_property
     def gpus(self) -> Counter[str]:
         """How many jobs each device may take at once."""
-        return Counter(visible_gpus() if self._given is None else map(str, self._given))
+        return Counter(_find_visible_gpus() if self._given is None else map(str, self._given))
 
     def owns(self, job: Job) -> bool:
         """Tells whether a job was launched by this kind of backend, on this machine."""
         return job.backend == self.name and job.host == platform.node()
 
-    def survey(self, folder: Path, active: list[Job], wanted: bool) -> None:
+    def survey_jobs(self, mine: list[Attempt], wanted: bool) -> None:
         """Does the slow work before the queue is locked: finds GPUs, and kills overdue jobs.
 
-        `wanted` is whether a waiting job asks for a GPU.
+        `mine` are its own active jobs, and `wanted` is whether a waiting job asks for a GPU.
         """
         if wanted:
             _ = self.gpus
-        for job in filter(self.owns, active):
-            stem = _queue.stem(folder, job)
+        for attempt in mine:
             # If a cancelled job outlives its grace, its wrapper was killed, so end the job here.
             with contextlib.suppress(OSError, KeyError, TypeError):
-                waited = time.time() - os.stat(f"{stem}.cancel").st_mtime
-                grace = _attempts.read(stem, "json").get("grace", self._grace)
-                if waited > grace + 1 and _attempts.locked(stem):
-                    os.killpg(_attempts.read(stem, "started")["group"], signal.SIGKILL)
+                waited = time.time() - attempt.path("cancel").stat().st_mtime
+                grace = attempt.read("json").get("grace", self._grace)
+                if waited > grace + 1 and attempt.is_locked():
+                    os.killpg(attempt.read("started")["group"], signal.SIGKILL)
 
-    def fate(self, stem: Path, job: Job) -> str | None:
+    def find_fate(self, attempt: Attempt) -> str | None:
         """Says what became of an active job whose lock is free.
 
         A backend returns None if the job lives, "" if it never began, and otherwise why it is lost.
         """
-        began = _attempts.has(stem, "started")
-        return "vanished with no exit code, as after a reboot" if began else ""
+        return "vanished with no exit code, as after a reboot" if attempt.has("started") else ""
 
-    def choose(
-        self, fresh: Iterable[Job], active: list[Job]
-    ) -> Iterator[tuple[Job, list[str] | str]]:
-        """Yields `(job, devices)` for each job to launch, or `(job, reason)` if it is too big."""
-        mine = list(filter(self.owns, active))
+    def choose_jobs(self, fresh: Iterable[Job], mine: list[Job]) -> Iterator[Choice]:
+        """Yields the fresh jobs to launch beside `mine`, and those that are too big."""
         cpus = self.cpus - sum(job.cpus for job in mine)
         taken, gpus_awaited = Counter(device for job in mine for device in job.devices), False
         for job in fresh:
@@ -111,14 +104,13 @@ class Local:
                 cpus, taken = cpus - job.cpus, taken + Counter(devices)
                 yield job, devices
 
-    def launch(self, folder: Path, job: Job, lock: int) -> None:
+    def launch(self, attempt: Attempt, lock: int) -> None:
         """Starts a job's wrapper, which detaches and inherits the descriptor `lock`."""
         names = (_CUDA, _HIP) if _HIP in os.environ else (_CUDA,)  # on ROCm, _HIP overrides _CUDA
-        _attempts.prepare(folder, job, dict.fromkeys(names, ",".join(job.devices)), self._grace)
-        stem = _queue.stem(folder, job)
-        with open(f"{stem}.log", "ab") as log:
+        attempt.prepare_launch(dict.fromkeys(names, ",".join(attempt.job.devices)), self._grace)
+        with open(attempt.path("log"), "ab") as log:
             subprocess.run(
-                [sys.executable, "-I", "-S", _wrapper.__file__, stem, str(lock)],
+                [sys.executable, "-I", "-S", _wrapper.__file__, attempt.stem, str(lock)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -20,14 +20,14 @@ from ._templates import Template
 _ROWS = 100
 
 
-def _object(given: dict[str, Any] | str | None) -> dict[str, Any]:
+def _parse_params(given: dict[str, Any] | str | None) -> dict[str, Any]:
     """Returns a tool's `params` as a dict. A client may send an object or a JSON string."""
     try:
         value = json.loads(given or "{}") if isinstance(given, str) else given or {}
     except ValueError as error:
         raise TrackingError(f"params is not JSON: {error}.") from None
     except RecursionError:
-        raise _commands.nested_too_deep("A param") from None
+        raise _commands.make_depth_error("A param") from None
     _commands.refuse_deep(value, "A param")
     if not isinstance(value, dict):
         raise TrackingError('params must be an object, such as {"width": 32}.')
@@ -40,7 +40,7 @@ class _Tools:
     def __init__(self, templates: dict[str, Template]) -> None:
         self._templates = templates
 
-    def _template(self, name: str) -> Template:
+    def _get_template(self, name: str) -> Template:
         if name not in self._templates:
             known = ", ".join(self._templates) or "none; the user gives them with --templates"
             raise TrackingError(f"No template {name!r}; there are {known}.")
@@ -59,17 +59,14 @@ class _Tools:
 
     def launch(self, template: str, params: dict[str, Any] | str | None = None) -> dict[str, Any]:
         """Queues one job from a template, with params in its space, or retries a failed one."""
-        chosen = self._template(template)
-        point = chosen.point(_object(params))
+        chosen = self._get_template(template)
+        point = chosen.check_point(_parse_params(params))
         options: dict[str, Any] = {key: getattr(chosen, key) for key in ("cpus", "gpus", "archive")}
         for name in _submitting.sweep(chosen.command, [point], chosen.description, **options):
             return {"job": name, "params": point}
         for job in _control.jobs(None, chosen.pattern).values():
-            if (
-                job.params == point
-                and job.status in ("failed", "lost")
-                and _control.retry(job.name)
-            ):
+            failed = job.params == point and job.status in ("failed", "lost")
+            if failed and _control.retry(job.name):
                 return {"job": job.name, "params": point, "retried": job.reason}
         raise TrackingError(f"{point} is queued or has been run already; see status or results.")
 
@@ -82,19 +79,15 @@ class _Tools:
 
     def results(self, template: str) -> dict[str, Any]:
         """Gives a template's newest finished jobs, its Pareto front, and three points to try."""
-        chosen = self._template(template)
+        chosen = self._get_template(template)
         table = _results.results(chosen.pattern)
         reply = {"results": console.plain(table.tail(_ROWS).reset_index().to_dict("records"))}
         goals: dict[str, Any] = {"maximize": chosen.maximize, "minimize": chosen.minimize}
         try:
             found = _suggesting.suggest(chosen.space, chosen.pattern, **goals)
             reply["suggestions"] = list(map(dataclasses.asdict, found))
-            any_done = (table["status"] == "succeeded").any()
-            reply["front"] = (
-                list(_results.pareto(table, **goals).index)
-                if any_done and any(goals.values())
-                else []
-            )
+            ranked = any(goals.values()) and (table["status"] == "succeeded").any()
+            reply["front"] = list(_results.pareto(table, **goals).index) if ranked else []
         except TrackingError as error:
             reply["problem"] = str(error)
         return reply
@@ -115,7 +108,7 @@ class _Tools:
         return {"notes": [vars(e) for e in _control.events(0, job) if e.kind == "note"][-_ROWS:]}
 
 
-def _supervise(supervisor: Supervisor) -> None:
+def _run_queue(supervisor: Supervisor) -> None:
     """Runs the queue for ever, and starts again after an error in the store."""
     while True:
         try:
@@ -145,5 +138,5 @@ def serve(templates: dict[str, Template], supervisor: Supervisor | None) -> None
     for name in ("status", "launch", "kill", "results", "events", "log", "notes"):
         server.add_tool(with_readable_errors(getattr(tools, name)))
     if supervisor:
-        threading.Thread(target=_supervise, args=(supervisor,), daemon=True).start()
+        threading.Thread(target=_run_queue, args=(supervisor,), daemon=True).start()
     server.run("stdio")

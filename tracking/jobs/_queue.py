@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import itertools
 import json
+import shlex
 import sqlite3
 import warnings
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ from . import _fields
 from ._wrapper import now
 
 FORMAT = 1
+SOURCES = "sources"  # the folder of the archives that jobs run in
 FINAL = ("succeeded", "failed", "cancelled", "lost")
 STATES = ("fresh", "active", *FINAL)
 _SCHEMA = (
@@ -105,7 +106,7 @@ class Job:
 
         They are read from the store on each access, and deleted runs are left out.
         """
-        return runs_of(home(), self)
+        return list_runs(find_folder(), self)
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ _FIELDS = {f.name for f in dataclasses.fields(Job)} - {"name", "status"}
 _SELECT_JOBS = "SELECT name, status, CAST(about AS BLOB) FROM jobs"
 
 
-def home(*, create: bool = False) -> Path:
+def find_folder(*, create: bool = False) -> Path:
     """Returns the store's `jobs` folder, which is what `folder` means throughout this package."""
     folder = layout.root(create=create) / layout.JOBS
     if create:
@@ -139,14 +140,14 @@ def home(*, create: bool = False) -> Path:
     return folder
 
 
-def stem(folder: Path, job: Job) -> Path:
-    """Returns the path, less a suffix, of the files of a job's newest attempt."""
-    return folder / job.name / str(job.attempt)
+def list_marked_runs(folder: Path, job: Job) -> list[str]:
+    """Returns the runs that a job's newest attempt made or wrote to, even if they are deleted."""
+    return disk.listdir(folder / job.name / f"{job.attempt}.runs")
 
 
-def runs_of(folder: Path, job: Job) -> list[str]:
-    """Returns the runs that a job's newest attempt made or wrote to, less any deleted since."""
-    marked = disk.listdir(f"{stem(folder, job)}.runs")
+def list_runs(folder: Path, job: Job) -> list[str]:
+    """Returns those of `list_marked_runs` that are still in the store."""
+    marked = list_marked_runs(folder, job)
     return [run for run in marked if (folder.parent / "runs" / run / layout.INFO).exists()]
 
 
@@ -157,13 +158,13 @@ class Queue:
         self._db, self._path = db, path
         db.text_factory = lambda data: data.decode(errors="replace")
 
-    def _job(self, name: str, status: str, about: bytes) -> Job:
+    def _parse_row(self, name: str, status: str, about: bytes) -> Job:
         """Returns the job in a row, or raises DamagedError."""
         try:
             fields = json.loads(about.decode())
         except (ValueError, AttributeError, RecursionError):
             fields = None
-        fault = _fields.fault(fields, _fields.JOB)
+        fault = _fields.find_fault(fields, _fields.JOB)
         if not layout.is_name(name) or not (name.isascii() and name.isprintable()):
             fault = "its name is invalid"
         elif status not in STATES:
@@ -176,37 +177,34 @@ class Queue:
             )
         return Job(name, status, **{key: fields[key] for key in _FIELDS & fields.keys()})
 
-    def jobs(self, status: str | None = None) -> Iterator[Job]:
+    def list_jobs(self, status: str | None = None) -> Iterator[Job]:
         """Yields the jobs, oldest first. A damaged one is left out, with a warning."""
         where, values = ("WHERE status = ?", [status]) if status else ("", [])
         for row in self._db.execute(f"{_SELECT_JOBS} {where} ORDER BY number", values):
             try:
-                yield self._job(*row)
+                yield self._parse_row(*row)
             except DamagedError as error:
                 warnings.warn(str(error), DamageWarning, stacklevel=1)  # so that it shows once
 
-    def wants_gpus(self) -> bool:
-        """Tells whether any of the next few fresh jobs asks for a GPU."""
-        return any(job.gpus for job in itertools.islice(self.jobs("fresh"), 20))
-
-    def get(self, name: str) -> Job | None:
+    def get_job(self, name: str) -> Job | None:
         row = self._db.execute(f"{_SELECT_JOBS} WHERE name = ?", (name,)).fetchone()
-        return row and self._job(*row)
+        return row and self._parse_row(*row)
 
-    def still_active(self, job: Job) -> Job | None:
+    def reload_active(self, job: Job) -> Job | None:
         """Returns `job` as it is stored now, or None if that attempt is no longer active."""
         try:
-            new = self.get(job.name)
+            new = self.get_job(job.name)
         except DamagedError:
             return None
         return new if new and (new.status, new.attempt) == ("active", job.attempt) else None
 
-    def add(self, job: Job) -> None:
+    def add_job(self, job: Job) -> None:
         about = json.dumps({key: value for key, value in vars(job).items() if key in _FIELDS})
         query = "INSERT INTO jobs (name, status, about) VALUES (?, ?, ?)"
         self._db.execute(query, (job.name, job.status, about))
+        self.add_event(job.name, "submitted", shlex.join(job.command))
 
-    def change(self, job: Job, **changes: Any) -> Job:
+    def change_job(self, job: Job, **changes: Any) -> Job:
         """Stores changes to a job, and returns the changed job.
 
         Any stored fields that this release does not know stay as they are.
@@ -220,36 +218,36 @@ class Queue:
         self._db.execute(query, (job.status, json.dumps(about), job.name))
         return job
 
-    def finish(self, job: Job, status: str, reason: str, **changes: Any) -> Job:
+    def finish_job(self, job: Job, status: str, reason: str, **changes: Any) -> Job:
         """Gives a job its final status, and adds the event for that."""
-        self.tell(job.name, status, reason)
-        return self.change(job, status=status, reason=reason, **changes)
+        self.add_event(job.name, status, reason)
+        return self.change_job(job, status=status, reason=reason, **changes)
 
-    def warn(self, job: Job, kind: str, text: str) -> Job:
+    def warn_once(self, job: Job, kind: str, text: str) -> Job:
         """Adds a warning event, unless the job's attempt has had that kind of warning already."""
         if kind in job.warnings:
             return job
-        self.tell(job.name, "warning", text)
-        return self.change(job, warnings=[*job.warnings, kind])
+        self.add_event(job.name, "warning", text)
+        return self.change_job(job, warnings=[*job.warnings, kind])
 
-    def tell(self, name: str, kind: str, text: str) -> Event:
+    def add_event(self, name: str, kind: str, text: str) -> Event:
         """Adds an event about the job called `name`."""
         row = (now(), name, kind, text.encode(errors="backslashreplace").decode())
         query = "INSERT INTO events (at, job, kind, text) VALUES (?, ?, ?, ?)"
         return Event(self._db.execute(query, row).lastrowid or 0, *row)
 
-    def events(self, after: int, name: str | None = None, limit: int = -1) -> list[Event]:
+    def list_events(self, after: int, name: str | None = None, limit: int = -1) -> list[Event]:
         texts = ", ".join(f"CAST(ifnull({c}, '') AS TEXT)" for c in ("at", "job", "kind", "text"))
         query = f"""SELECT id, {texts} FROM events
             WHERE id > ? AND job = coalesce(?, job) ORDER BY id LIMIT ?"""
         return [Event(*row) for row in self._db.execute(query, (after, name, limit))]
 
-    def cursor(self) -> int:
+    def get_cursor(self) -> int:
         """Returns the newest event's id, or 0 if there are none."""
         return self._db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
 
 
 @contextmanager
-def opened(folder: Path, *, write: bool = False) -> Iterator[Queue]:
+def open_queue(folder: Path, *, write: bool = False) -> Iterator[Queue]:
     with sqlite.transaction(folder / layout.QUEUE, [_SCHEMA], write, TrackingError) as db:
         yield Queue(db, folder / layout.QUEUE)

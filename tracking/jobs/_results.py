@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Measures = str | Sequence[str]
-COLUMNS = ("status", "exit_code", "seconds", "description", "run")
+_ENDING = ("status", "exit_code", "seconds", "description")
 _COUNTERS = {"samples": "n_samples", "flops": "n_flops"}
 
 
@@ -64,48 +64,38 @@ def results(description: str = "*") -> pd.DataFrame:
     measured = [_measures(run, snapshots[run]) if run else {} for run in runs]
     if channel := ratings.commonest_channel(name for found in measured for name in found):
         measured = [{"eelo": found.get(channel), **found} for found in measured]
-    own = (*COLUMNS, "job")
+    own = (*_ENDING, "run", "job")
     measured = [
         {f"stats.{k}" if k in own else k: v for k, v in found.items()} for found in measured
     ]
     taken = {*own, *(name for found in measured for name in found)}
+    endings = [(job.status, job.exit_code, job.seconds, job.description) for job in ended]
+    table = pd.DataFrame(endings, columns=list(_ENDING)).assign(run=pd.Series(runs, dtype=str))
+    params = pd.DataFrame([job.params for job in ended])
     parts = (
-        pd.DataFrame(
-            [
-                (j.status, j.exit_code, j.seconds, j.description, r)
-                for j, r in zip(ended, runs, strict=True)
-            ],
-            columns=list(COLUMNS),
-        ).astype({"exit_code": "Int64", "seconds": float}),
-        pd.DataFrame([job.params for job in ended]).rename(
-            columns=lambda name: f"params.{name}" if name in taken else name
-        ),
+        table.astype({"exit_code": "Int64", "seconds": float}),
+        params.rename(columns=lambda name: f"params.{name}" if name in taken else name),
         pd.DataFrame(measured),
     )
     return pd.concat(parts, axis=1).set_axis(pd.Index([job.name for job in ended], name="job"))
 
 
-def goals(maximize: Measures, minimize: Measures) -> dict[str, int]:
+def parse_goals(maximize: Measures, minimize: Measures) -> dict[str, int]:
     """Returns 1 for each measure to maximise, and -1 for each to minimise."""
-    more, less = (
-        [names] if isinstance(names, str) else list(names) for names in (maximize, minimize)
-    )
+    more, less = ([each] if isinstance(each, str) else list(each) for each in (maximize, minimize))
     if not more + less or set(more) & set(less):
         raise TrackingError("Name each measure to maximize or to minimize, such as eelo or flops.")
     return dict.fromkeys(more, 1) | dict.fromkeys(less, -1)
 
 
-def scores(table: pd.DataFrame, signs: dict[str, int]) -> pd.DataFrame:
+def score_rows(table: pd.DataFrame, signs: dict[str, int]) -> pd.DataFrame:
     """Returns the measures, signed so that more is better. A job that did not succeed has NaNs."""
     import pandas as pd
 
     for name in signs:
         if name not in table:
-            fix = (
-                "`arena play` makes it"
-                if name == "eelo"
-                else f"there are {', '.join(map(str, table))}"
-            )
+            known = ", ".join(map(str, table))
+            fix = "`arena play` makes it" if name == "eelo" else f"there are {known}"
             raise TrackingError(f"No measure {name!r} in these results; {fix}.")
     try:
         values = table[list(signs)].astype(float) * pd.Series(signs)
@@ -114,7 +104,7 @@ def scores(table: pd.DataFrame, signs: dict[str, int]) -> pd.DataFrame:
     return values.where(table["status"] == "succeeded", axis=0) if "status" in table else values
 
 
-def leagues(table: pd.DataFrame, signs: dict[str, int]) -> pd.Series:
+def name_leagues(table: pd.DataFrame, signs: dict[str, int]) -> pd.Series:
     """Returns a name for each row, which is the same for rows whose measures can be compared.
 
     If a rating is among the measures, it is of the game and any variant. Otherwise it is empty.
@@ -158,8 +148,8 @@ def pareto(
     """
     import numpy as np
 
-    signs = goals(maximize, minimize)
-    values, league = scores(table, signs).to_numpy(), leagues(table, signs).factorize()[0]
+    signs = parse_goals(maximize, minimize)
+    values, league = score_rows(table, signs).to_numpy(), name_leagues(table, signs).factorize()[0]
     front: list[int] = []
     for row in np.lexsort([*-values.T[::-1], league]):  # whatever beats a row comes before it
         ahead = values[front][league[front] == league[row]]

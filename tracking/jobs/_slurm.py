@@ -6,21 +6,21 @@ import contextlib
 import getpass
 import itertools
 import math
-import os
 import re
 import shutil
 import subprocess
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
 from .._support import disk
 from .._support.arguments import checked_int
 from .._support.extras import need
-from . import _attempts, _queue, _wrapper
+from . import _wrapper
+from ._attempts import Attempt
+from ._local import Choice
 from ._queue import Job
 
 # A shared file system can take this long to show a file that another machine wrote.
@@ -41,30 +41,22 @@ class DeferredError(Exception):
     """Slurm will not take a job now, through no fault of the job's. The message is its reason."""
 
 
-def _number(stem: Path) -> str | None:
+def _read_id(attempt: Attempt) -> str | None:
     """Returns Slurm's id for an attempt, or None if none is recorded.
 
     If Slurm was given the attempt twice, the id is that of the copy that claimed it.
     """
-    found = (_attempts.read(stem, suffix).get("slurm") for suffix in ("started", "slurm"))
-    return next(filter(None, found), None)
+    return attempt.read("started").get("slurm") or attempt.read("slurm").get("slurm") or None
 
 
-def _was_given(stem: Path) -> bool:
+def _was_given(attempt: Attempt) -> bool:
     """Tells whether Slurm is known to have taken an attempt."""
-    return _attempts.has(stem, "started") or _number(stem) is not None
+    return attempt.has("started") or _read_id(attempt) is not None
 
 
-def _numbers(stem: Path) -> set[str]:
-    """Returns an attempt's id, or if its record is damaged, the ids of all the job's attempts."""
-    if number := _number(stem):
-        return {number}
-    return {name.partition("_")[0] for name in disk.listdir(stem.parent / "slurm") if "_" in name}
-
-
-def withdraw(stem: Path) -> None:
+def withdraw_job(attempt: Attempt) -> None:
     """Takes a job that is waiting out of Slurm's queue. One that is running stops itself."""
-    if (number := _number(stem)) and number.isdecimal():
+    if (number := _read_id(attempt)) and number.isdecimal():
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             subprocess.run(["scancel", "--state=PENDING", number], capture_output=True, timeout=60)
 
@@ -78,16 +70,13 @@ class Slurm:
         self._submitit = need("submitit", "slurm", "Running on Slurm")
         if not all(map(shutil.which, ("sbatch", "squeue", "srun"))):
             raise TrackingError("Slurm's commands are not on the PATH; run this on a login node.")
-        self._options, self._limit, self._grace = (
-            dict(options),
-            checked_int("limit", limit, minimum=1),
-            grace,
-        )
+        self._options, self._grace = dict(options), grace
+        self._limit = checked_int("limit", limit, minimum=1)
         known = self._submitit.SlurmExecutor._valid_parameters()
         if unknown := sorted(self._options.keys() - known):
             raise TrackingError(f"No Slurm option {unknown[0]!r}; use {', '.join(sorted(known))}.")
         self._queued: set[str] | None = set()
-        self._surveyed: set[tuple[str, int]] = set()
+        self._surveyed: set[str] = set()
         self._deferred_at: float | None = None
 
     @property
@@ -98,12 +87,10 @@ class Slurm:
     def owns(self, job: Job) -> bool:
         return job.backend == self.name
 
-    def survey(self, folder: Path, active: list[Job], wanted: bool) -> None:
+    def survey_jobs(self, mine: list[Attempt], wanted: bool) -> None:
         """Asks `squeue` which jobs Slurm still has."""
         # A job counts as missing from this listing only if Slurm had it before the listing began.
-        stems = ((job, _queue.stem(folder, job)) for job in filter(self.owns, active))
-        given = (job for job, stem in stems if _was_given(stem))
-        self._surveyed, self._queued = {(job.name, job.attempt) for job in given}, None
+        self._surveyed, self._queued = {each.stem for each in filter(_was_given, mine)}, None
         command = ["squeue", "--noheader", "--all", "--format=%i", f"--user={getpass.getuser()}"]
         try:
             listed = subprocess.run(
@@ -113,42 +100,42 @@ class Slurm:
         except subprocess.SubprocessError:
             warnings.warn("Slurm does not answer squeue; waiting for it.", stacklevel=2)
 
-    def fate(self, stem: Path, job: Job) -> str | None:
-        if not _was_given(stem):
+    def find_fate(self, attempt: Attempt) -> str | None:
+        if not _was_given(attempt):
             return ""
-        if self._queued is None or (job.name, job.attempt) not in self._surveyed:
+        if self._queued is None or attempt.stem not in self._surveyed:
             return None
-        numbers, gone = _numbers(stem), Path(f"{stem}.gone")
+        number, gone, logs = _read_id(attempt), attempt.path("gone"), attempt.home / "slurm"
+        # If the record of its id is damaged, it may be that of any of the job's attempts.
+        numbers = {number} if number else {n.split("_")[0] for n in disk.listdir(logs) if "_" in n}
         if numbers & self._queued:
             gone.unlink(missing_ok=True)
             return None
         if not gone.exists():
             gone.touch()
-        withdrawn = _attempts.has(stem, "cancel") and not _attempts.has(stem, "started")
-        if not withdrawn and time.time() - os.stat(gone).st_mtime < LAG_SECONDS:
+        withdrawn = attempt.has("cancel") and not attempt.has("started")
+        if not withdrawn and time.time() - gone.stat().st_mtime < LAG_SECONDS:
             return None
         which = f", as its job {min(numbers)}," if len(numbers) == 1 else ""
-        return f"left Slurm{which} with no exit code; see {stem.parent / 'slurm'}"
+        return f"left Slurm{which} with no exit code; see {logs}"
 
-    def choose(
-        self, fresh: Iterable[Job], active: list[Job]
-    ) -> Iterator[tuple[Job, list[str] | str]]:
-        room = 0 if self._queued is None else self._limit - sum(map(self.owns, active))
+    def choose_jobs(self, fresh: Iterable[Job], mine: list[Job]) -> Iterator[Choice]:
+        room = 0 if self._queued is None else self._limit - len(mine)
         chosen = list(itertools.islice(fresh, max(room, 0)))
         if chosen and time.monotonic() < (self._deferred_at or -math.inf) + RETRY_SECONDS:
             return iter(())
         self._deferred_at = None
         return ((job, []) for job in chosen)
 
-    def launch(self, folder: Path, job: Job, lock: int) -> None:
-        _attempts.prepare(folder, job, {}, self._grace)
-        stem = _queue.stem(folder, job)
-        executor = self._submitit.SlurmExecutor(stem.parent / "slurm", max_num_timeout=0)
+    def launch(self, attempt: Attempt, lock: int) -> None:
+        attempt.prepare_launch({}, self._grace)
+        job = attempt.job
+        executor = self._submitit.SlurmExecutor(attempt.home / "slurm", max_num_timeout=0)
         asked = {"job_name": job.name, "cpus_per_task": job.cpus, "gpus_per_node": job.gpus or None}
         executor.update_parameters(**_DEFAULTS | asked | self._options)
         before = set(executor.folder.glob("*"))
         try:
-            number = executor.submit(_wrapper.on_slurm, str(stem)).job_id
+            number = executor.submit(_wrapper.on_slurm, attempt.stem).job_id
         except self._submitit.core.utils.FailedJobError as error:
             if not (passing := _PASSING.search(str(error))):
                 raise
@@ -157,4 +144,4 @@ class Slurm:
                 path.unlink(missing_ok=True)
             self._deferred_at = time.monotonic()
             raise DeferredError(passing[0]) from None
-        _wrapper.write(f"{stem}.slurm", slurm=number)
+        attempt.write("slurm", slurm=number)

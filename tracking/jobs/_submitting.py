@@ -8,7 +8,6 @@ import itertools
 import json
 import math
 import os
-import shlex
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -26,15 +25,14 @@ from ._commands import Command
 from ._queue import Job
 
 MAX_POINTS = 10_000
-SOURCES = "sources"
 
 
-def _archived(folder: Path) -> tuple[str, str]:
-    """Archives the working tree under its digest, so that jobs with the same source share a file.
+def _archive_source(drafts: list[Job], folder: Path) -> list[Job]:
+    """Archives the working tree, and returns the jobs changed to run in a copy of it.
 
-    Returns the file's name, and the working directory's path within the archive.
+    The archive is named by its digest, so that jobs with the same source share a file.
     """
-    here, sources = Path.cwd(), folder / SOURCES
+    here, sources = Path.cwd(), folder / _queue.SOURCES
     sources.mkdir(exist_ok=True)
     with disk.scratch(sources) as draft:
         draft.mkdir()
@@ -43,44 +41,32 @@ def _archived(folder: Path) -> tuple[str, str]:
         name = f"{disk.sha256(made.path)[:16]}.tar.gz"
         os.replace(made.path, sources / name)
     if notable := archives._describe(made.left_out):
-        warnings.warn(f"Left out of the archive: {notable}.", stacklevel=4)
-    return name, str(here.resolve().relative_to(source_trees.top_of(here)[0].resolve()))
+        warnings.warn(f"Left out of the archive: {notable}.", stacklevel=3)
+    inside = here.resolve().relative_to(source_trees.top_of(here)[0].resolve())
+    return [dataclasses.replace(job, archive=name, cwd=str(inside)) for job in drafts]
 
 
-def _drafts(
+def _draft_jobs(
     command: Command, points: Iterable[Any], description: str, cpus: int, gpus: int
 ) -> list[Job]:
     """Returns a checked job for each point's params, without queueing any."""
     if not isinstance(description, str):
         raise TrackingError(f"description must be text, not {description!r}.")
-    words, secrets, drafts = _commands.words_of(command), redaction.known(), []
+    words, secrets, drafts = _commands.parse_command(command), redaction.known(), []
     shared: dict[str, Any] = {
         "cpus": checked_int("cpus", cpus, minimum=1),
         "gpus": checked_int("gpus", gpus, minimum=0),
         "cwd": os.getcwd(),
         "submitted": _wrapper.now(),
     }
-    for params in map(_commands.checked, points):
+    for params in map(_commands.check_params, points):
         name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{disk.token()[:10]}"
-        label = _commands.filled(description, params)
+        label = _commands.fill_placetries(description, params)
         values = {"job": name, "description": label, **params}
-        filled = [_commands.filled(word, values) for word in words]
+        filled = [_commands.fill_placetries(word, values) for word in words]
         _commands.refuse_unfit([*filled, label], params, secrets)
         drafts.append(Job(name, "fresh", filled, params, label, template=words, **shared))
     return drafts
-
-
-def _with_source(drafts: list[Job], folder: Path) -> list[Job]:
-    """Archives the source, and returns the jobs changed to run in a copy of it."""
-    name, inside = _archived(folder)
-    return [dataclasses.replace(job, archive=name, cwd=inside) for job in drafts]
-
-
-def _add(queue: _queue.Queue, drafts: list[Job]) -> list[str]:
-    for job in drafts:
-        queue.add(job)
-        queue.tell(job.name, "submitted", shlex.join(job.command))
-    return [job.name for job in drafts]
 
 
 def submit(
@@ -120,47 +106,48 @@ def submit(
         print(jobs.job(name).command)  # ['python', 'train.py', '--lr', '0.01']
         ```
     """
-    drafts = _drafts(command, [params], description, cpus, gpus)
-    folder = _queue.home(create=True)
-    drafts = _with_source(drafts, folder) if archive else drafts
-    with _queue.opened(folder, write=True) as queue:
-        return _add(queue, drafts)[0]
+    drafts = _draft_jobs(command, [params], description, cpus, gpus)
+    folder = _queue.find_folder(create=True)
+    drafts = _archive_source(drafts, folder) if archive else drafts
+    with _queue.open_queue(folder, write=True) as queue:
+        queue.add_job(drafts[0])
+    return drafts[0].name
 
 
-def _canonical(value: Any) -> Any:
+def _normalize_value(value: Any) -> Any:
     """Rewrites a value so that equal params give equal JSON: 1.0 as 1, and a tuple as a list."""
     if isinstance(value, dict):
-        return {str(key): _canonical(item) for key, item in value.items()}
+        return {str(key): _normalize_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_canonical, value))
+        return list(map(_normalize_value, value))
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def identity(params: Mapping[str, Any], keys: Iterable[str]) -> str:
-    """Returns text that is equal for any two dicts of params that agree in `keys`.
+def identify_point(params: Mapping[str, Any], keys: Iterable[str] | None = None) -> str:
+    """Returns text that is equal for any two dicts of params that agree in `keys`, or in all.
 
     1 and 1.0 agree, and True and 1 do not.
     """
-    chosen = {key: _canonical(params[key]) for key in keys if key in params}
-    return json.dumps(chosen, sort_keys=True, default=str)
+    chosen = {key: params[key] for key in (params if keys is None else keys) if key in params}
+    return json.dumps(_normalize_value(chosen), sort_keys=True, default=str)
 
 
-_Holder = tuple[str, dict[str, Any], Job | None]
+_Try = tuple[str, dict[str, Any], Job | None]
 
 
-def _holders(folder: Path, queue: _queue.Queue, runs: dict[str, dict[str, Any]]) -> list[_Holder]:
+def _list_tries(folder: Path, queue: _queue.Queue, runs: dict[str, dict[str, Any]]) -> list[_Try]:
     """Returns `(description, params, job)` for each job and run that counts as a try.
 
     These are the points that a sweep may skip. `job` is None for a run that no known job made.
     """
-    known = {job.name: job for job in queue.jobs()}
-    found: list[_Holder] = [(job.description, job.params, job) for job in known.values()]
+    known = {job.name: job for job in queue.list_jobs()}
+    found: list[_Try] = [(job.description, job.params, job) for job in known.values()]
     for info in runs.values():
         job = known.get(str(info.get("job")))
         found.append((info["description"], {**(job.params if job else {}), **info["params"]}, job))
     void = {job.name for job in known.values() if job.status == "cancelled"}
     void |= _deleted_runs.find_undone_jobs(folder, known.values(), runs)
-    return [holder for holder in found if not holder[2] or holder[2].name not in void]
+    return [each for each in found if not each[2] or each[2].name not in void]
 
 
 def acknowledged(description: str = "*") -> list[dict[str, Any]]:
@@ -175,35 +162,29 @@ def acknowledged(description: str = "*") -> list[dict[str, Any]]:
     Returns:
         Each distinct dict of params, once.
     """
-    folder = _queue.home()
+    folder = _queue.find_folder()
     runs = catalog.scan(folder.parent / "runs")
-    with _queue.opened(folder) as queue:
-        holders = _holders(folder, queue, runs)
-    found = (params for label, params, _ in holders if matches(label, description))
-    return list({identity(params, params): params for params in found}.values())
+    with _queue.open_queue(folder) as queue:
+        tries = _list_tries(folder, queue, runs)
+    found = (params for label, params, _ in tries if matches(label, description))
+    return list({identify_point(params): params for params in found}.values())
 
 
-def _points(grid: Any, most: int) -> list[Any]:
+def _list_points(grid: Any, most: int) -> list[Any]:
     """Returns a grid's points as a list of dicts. A grid of over `most` points is refused."""
     if isinstance(grid, Mapping):
         lists = (v.tolist() if hasattr(v, "tolist") else v for v in grid.values())
         axes = [v if isinstance(v, list | tuple | range | set) else [v] for v in lists]
         if empty := [key for key, axis in zip(grid, axes, strict=True) if not axis]:
             raise TrackingError(f"The grid has no values for {empty[0]!r}; give one or more.")
-        size = math.prod(
-            len(axis[: most + 1] if isinstance(axis, range) else axis) for axis in axes
-        )
-    elif isinstance(grid, Sequence) and not isinstance(grid, str):
-        size = len(grid)
-    else:
+        sizes = (len(axis[: most + 1] if isinstance(axis, range) else axis) for axis in axes)
+        if math.prod(sizes) <= most:
+            return [dict(zip(grid, values, strict=True)) for values in itertools.product(*axes)]
+    elif not isinstance(grid, Sequence) or isinstance(grid, str):
         raise TrackingError(f"A grid is a dict of lists or a list of dicts, not {grid!r:.60}.")
-    if size > most:
-        raise TrackingError(
-            f"The grid has over {most:,} points; make it smaller, or raise max_points."
-        )
-    if not isinstance(grid, Mapping):
+    elif len(grid) <= most:
         return list(grid)
-    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*axes)]
+    raise TrackingError(f"The grid has over {most:,} points; make it smaller, or raise max_points.")
 
 
 def _stands_for(old: Job | None, new: Job) -> bool:
@@ -218,15 +199,15 @@ def _stands_for(old: Job | None, new: Job) -> bool:
     return bool(new.description) or old.template == new.template
 
 
-def _missing(drafts: list[Job], holders: list[_Holder]) -> list[Job]:
+def _find_missing(drafts: list[Job], tries: list[_Try]) -> list[Job]:
     """Returns the drafts that no earlier job, run or draft makes needless."""
     shapes = {tuple(sorted(job.params)) for job in drafts}
     by_point: dict[tuple[Any, ...], list[Job | None]] = {}
-    for (description, params, job), keys in itertools.product(holders, shapes):
-        by_point.setdefault((description, keys, identity(params, keys)), []).append(job)
+    for (description, params, job), keys in itertools.product(tries, shapes):
+        by_point.setdefault((description, keys, identify_point(params, keys)), []).append(job)
     missing = []
     for new in drafts:
-        key = (new.description, tuple(sorted(new.params)), identity(new.params, new.params))
+        key = (new.description, tuple(sorted(new.params)), identify_point(new.params))
         if not any(_stands_for(old, new) for old in by_point.get(key, [])):
             missing.append(new)
             by_point[key] = [new]
@@ -280,18 +261,13 @@ def sweep(
         print(len(first), len(second))  # 4 2
         ```
     """
-    drafts = _drafts(
-        command,
-        _points(grid, checked_int("max_points", max_points, minimum=1)),
-        description,
-        cpus,
-        gpus,
-    )
-    folder = _queue.home(create=not dry_run)
+    points = _list_points(grid, checked_int("max_points", max_points, minimum=1))
+    drafts = _draft_jobs(command, points, description, cpus, gpus)
+    folder = _queue.find_folder(create=not dry_run)
     runs = catalog.scan(folder.parent / "runs")
-    drafts = _with_source(drafts, folder) if archive and not dry_run else drafts
-    with _queue.opened(folder, write=not dry_run) as queue:
-        drafts = _missing(drafts, _holders(folder, queue, runs))
-        if not dry_run:
-            _add(queue, drafts)
+    drafts = _archive_source(drafts, folder) if archive and not dry_run else drafts
+    with _queue.open_queue(folder, write=not dry_run) as queue:
+        drafts = _find_missing(drafts, _list_tries(folder, queue, runs))
+        for job in () if dry_run else drafts:
+            queue.add_job(job)
     return {job.name: job.params for job in drafts}

@@ -11,8 +11,9 @@ from typing import Any
 from .._errors import TrackingError
 from .._support.arguments import checked_int
 from .._support.extras import need
-from . import _commands, _control, _results, _submitting
+from . import _commands, _control, _results
 from ._results import Measures
+from ._submitting import acknowledged, identify_point
 
 # With fewer results than this there is nothing to model.
 _LEAST_HISTORY = 3
@@ -42,14 +43,14 @@ class Axis:
     log: bool = False
 
     @classmethod
-    def of(cls, name: str, given: Any) -> Axis:
+    def parse(cls, name: str, given: Any) -> Axis:
         """Reads one param's entry in a space: a list of choices, a lone value or a range."""
         if not isinstance(given, Mapping):
             values = list(given) if isinstance(given, list | tuple | range) else [given]
             if values:
-                return cls(_commands.checked({name: values})[name])
+                return cls(_commands.check_params({name: values})[name])
         elif {"low", "high"} <= given.keys() <= {"low", "high", "log"}:
-            axis = cls(None, **_commands.checked(given))
+            axis = cls(None, **_commands.check_params(given))
             numbers = all(type(end) in (int, float) for end in (axis.low, axis.high))
             if numbers and axis.low <= axis.high and (axis.low > 0 or not axis.log):
                 return axis
@@ -63,18 +64,24 @@ class Axis:
         """Whether the range is of whole numbers."""
         return type(self.low) is type(self.high) is int
 
-    def place(self, value: Any) -> float | None:
+    def locate_value(self, value: Any) -> float | None:
         """Returns a value as Optuna sees it: its index among the choices, or itself in a range.
 
         It returns None for a value that is not on this axis.
         """
         if self.choices is not None:
-            spelt = [_submitting.identity({"": item}, [""]) for item in (*self.choices, value)]
+            spelt = [identify_point({"": item}) for item in (*self.choices, value)]
             return spelt.index(spelt[-1]) if spelt[-1] in spelt[:-1] else None
         fits = type(value) in (int, float) and self.low <= value <= self.high
         return value if fits and not (self.whole and value % 1) else None
 
-    def distribution(self, optuna: Any) -> Any:
+    def get_value(self, place: Any) -> Any:
+        """Returns the value at a place, as `locate_value` gives those."""
+        if self.choices is not None:
+            return self.choices[place]
+        return int(place) if self.whole else place
+
+    def make_distribution(self, optuna: Any) -> Any:
         kinds = optuna.distributions
         if self.choices is not None:
             return kinds.CategoricalDistribution(range(len(self.choices)))
@@ -82,28 +89,28 @@ class Axis:
         return kind(self.low, self.high, log=bool(self.log))
 
 
-def axes(space: Any) -> dict[str, Axis]:
+def parse_space(space: Any) -> dict[str, Axis]:
     """Checks a space, as `suggest` takes it, and returns an axis for each param."""
     if not isinstance(space, Mapping) or not space:
         raise TrackingError(
             'A space is a dict such as {"width": [16, 32], "lr": {"low": 0.0, "high": 1.0}}.'
         )
     _commands.refuse_deep(space, "The space")
-    return {name: Axis.of(name, given) for name, given in space.items()}
+    return {name: Axis.parse(name, given) for name, given in space.items()}
 
 
-def _history(
+def _read_history(
     space: dict[str, Axis], description: str, signs: dict[str, int]
 ) -> list[tuple[Any, Any]]:
     """Returns `(point, scores)` for each successful job in the space that has every measure."""
     table, known, found = _results.results(description), _control.jobs(None, description), []
     if signs and (table["status"] == "succeeded").any():
-        if len(leagues := list(filter(None, _results.leagues(table, signs).unique()))) > 1:
+        if len(leagues := list(filter(None, _results.name_leagues(table, signs).unique()))) > 1:
             games = " and ".join(leagues)
             raise TrackingError(f"Ratings in {games} do not compare; give one's description.")
-        for name, row in _results.scores(table, signs).iterrows():
+        for name, row in _results.score_rows(table, signs).iterrows():
             params = known[str(name)].params
-            point = {key: axis.place(params.get(key)) for key, axis in space.items()}
+            point = {key: axis.locate_value(params.get(key)) for key, axis in space.items()}
             if None not in point.values() and all(map(math.isfinite, row)):
                 found.append((point, row.tolist()))
     return found
@@ -143,28 +150,21 @@ def suggest(
             and the jobs were rated in different games.
     """
     optuna = need("optuna", "sweeps", "Suggesting")
-    ranges, signs, n = (
-        axes(space),
-        _results.goals(maximize, minimize) if maximize or minimize else {},
-        checked_int("n", n, minimum=1),
-    )
+    ranges, n = parse_space(space), checked_int("n", n, minimum=1)
+    signs = _results.parse_goals(maximize, minimize) if maximize or minimize else {}
     seed = None if seed is None else checked_int("seed", seed, minimum=0) % 2**32
-    history = _history(ranges, description, signs)
-    seen = {
-        _submitting.identity(params, ranges) for params in _submitting.acknowledged(description)
-    }
-    shapes = {name: axis.distribution(optuna) for name, axis in ranges.items()}
+    history = _read_history(ranges, description, signs)
+    seen = {identify_point(params, ranges) for params in acknowledged(description)}
+    shapes = {name: axis.make_distribution(optuna) for name, axis in ranges.items()}
     samplers = {"random": optuna.samplers.RandomSampler(seed)}
     if len(history) >= _LEAST_HISTORY:
         samplers = {"model": optuna.samplers.TPESampler(n_startup_trials=0, seed=seed), **samplers}
-    found: list[Suggestion] = []
+    found, directions = list[Suggestion](), ["maximize"] * (len(signs) or 1)
     with contextlib.ExitStack() as stack:
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         for source, sampler in samplers.items():  # the model may only repeat what has been tried
-            study = optuna.create_study(
-                sampler=sampler, directions=["maximize"] * (len(signs) or 1)
-            )
+            study = optuna.create_study(sampler=sampler, directions=directions)
             study.add_trials(
                 optuna.trial.create_trial(params=point, distributions=shapes, values=values)
                 for point, values in history
@@ -172,11 +172,9 @@ def suggest(
             for _ in range(n * _TRIES * (20 if source == "random" else 1)):
                 if len(found) == n:
                     break
-                params = {
-                    name: value if (choices := ranges[name].choices) is None else choices[value]
-                    for name, value in study.ask(shapes).params.items()
-                }
-                if (key := _submitting.identity(params, ranges)) not in seen:
+                places = study.ask(shapes).params
+                params = {name: ranges[name].get_value(place) for name, place in places.items()}
+                if (key := identify_point(params, ranges)) not in seen:
                     seen.add(key)
                     found.append(Suggestion(params, source))
     return found

@@ -6,6 +6,7 @@ A tick is idempotent, so recovering from a crash is just another tick.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
 import platform
@@ -15,46 +16,28 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
-from . import _attempts, _health, _queue, _wrapper
+from . import _health, _queue, _wrapper
+from ._attempts import Attempt
 from ._local import Local
 from ._queue import Event, Job, Queue
 from ._slurm import DeferredError, Slurm
 
 _HEALTH_SECONDS = 10.0
+_NEXT_JOBS = 20  # GPUs are looked for ahead if one of this many fresh jobs asks for any
+_Launch = tuple[Job, Attempt, int]  # a job as it was while fresh, its new attempt, and its lock
 
 
-def _has_exited(folder: Path, job: Job) -> bool:
-    return os.path.exists(f"{_queue.stem(folder, job)}.exit")
-
-
-def _check(folder: Path, jobs: list[Job], silence: float) -> None:
-    """Adds the warnings that these jobs deserve, and clears `silent` from a job that has woken.
-
-    It reads the jobs' runs outside the queue's lock, since runs can be big.
-    """
-    for job in jobs:
-        found = _health.signs(folder, job, silence)
-        woke = "silent" in job.warnings and "silent" not in found and not _has_exited(folder, job)
-        if not woke and found.keys() <= set(job.warnings):
-            continue
-        with _queue.opened(folder, write=True) as queue:
-            if now := queue.still_active(job):
-                for kind, text in found.items():
-                    now = queue.warn(now, kind, text)
-                if woke:
-                    queue.change(now, warnings=[kind for kind in now.warnings if kind != "silent"])
-
-
-def collect(folder: Path) -> None:
+def record_exits(folder: Path) -> None:
     """Records the jobs that have exited. It needs no supervisor, and works from any machine."""
-    with _queue.opened(folder) as queue:
-        ended = [job for job in queue.jobs("active") if _has_exited(folder, job)]
-    if ended:
-        _check(folder, ended, math.inf)
-        with _queue.opened(folder, write=True) as queue:
-            for job in ended:
-                if now := queue.still_active(job):
-                    _attempts.conclude(queue, folder, now)
+    with _queue.open_queue(folder) as queue:
+        active = [Attempt(folder, job) for job in queue.list_jobs("active")]
+    if ended := [attempt for attempt in active if attempt.has("exit")]:
+        for attempt in ended:
+            _health.update_warnings(attempt, math.inf)
+        with _queue.open_queue(folder, write=True) as queue:
+            for attempt in ended:
+                if job := queue.reload_active(attempt.job):
+                    Attempt(folder, job).record_end(queue)
 
 
 class Supervisor:
@@ -90,39 +73,38 @@ class Supervisor:
         if not (silence > 0 and 0 <= grace < math.inf):
             raise TrackingError("silence must be above 0 seconds, and grace 0 or more.")
         if slurm is not None and (cpus is not None or gpus is not None):
-            raise TrackingError(
-                "cpus and gpus are this machine's slots; Slurm takes limit instead."
-            )
+            raise TrackingError("cpus and gpus are this machine's slots; with Slurm, use limit.")
         self._backend = Local(cpus, gpus, grace) if slurm is None else Slurm(slurm, limit, grace)
-        self._folder, self._silence, self._checked = _queue.home(create=True), silence, -math.inf
+        self._folder = _queue.find_folder(create=True)
+        self._silence, self._checked = silence, -math.inf
 
-    def _reap(self, queue: Queue) -> list[Job]:
-        """Deals with this backend's jobs that are gone with no exit code. Returns all active jobs.
+    def _list_mine(self, queue: Queue) -> list[Job]:
+        return list(filter(self._backend.owns, queue.list_jobs("active")))
+
+    def _reap_job(self, queue: Queue, job: Job) -> None:
+        """Deals with an active job, if it is gone with no exit code.
 
         A job that never began is made fresh again, and any other is recorded as lost or cancelled.
         """
-        for job in filter(self._backend.owns, list(queue.jobs("active"))):
-            stem = _queue.stem(self._folder, job)
-            if not stem.parent.is_dir():
-                queue.finish(job, "lost", f"cannot be followed, since {stem.parent} is gone")
-                continue
-            # The lock is checked before `.exit`, which a wrapper writes before it lets go.
-            if _attempts.locked(stem) or (fate := self._backend.fate(stem, job)) is None:
-                continue
-            if _has_exited(self._folder, job):
-                continue
-            if fate or _attempts.has(stem, "cancel"):
-                _attempts.conclude(queue, self._folder, job, fate)
-            elif _wrapper.claim(str(stem)):  # if Slurm did get this attempt, it will now not run
-                queue.change(job, status="fresh", started=None, devices=[])
-        return list(queue.jobs("active"))
+        attempt = Attempt(self._folder, job)
+        if not attempt.home.is_dir():
+            queue.finish_job(job, "lost", f"cannot be followed, since {attempt.home} is gone")
+            return
+        # The lock is checked before `.exit`, which a wrapper writes before it lets go.
+        fate = None if attempt.is_locked() else self._backend.find_fate(attempt)
+        if fate is None or attempt.has("exit"):
+            return
+        if fate or attempt.has("cancel"):
+            attempt.record_end(queue, fate)
+        elif _wrapper.claim_attempt(attempt.stem):  # if Slurm did get it, it will now not run
+            queue.change_job(job, status="fresh", started=None, devices=[])
 
-    def _claim(self, queue: Queue, job: Job, devices: list[str]) -> Job:
+    def _claim_job(self, queue: Queue, job: Job, devices: list[str]) -> Job:
         """Marks a fresh job as active, in a new attempt."""
-        if self._backend.name == "local":  # Slurm may yet defer it, so `_launch` tells of those
+        if self._backend.name == "local":  # Slurm may yet defer it, so those are told of later
             gpus = f", GPU {','.join(devices)}" * bool(devices)
-            queue.tell(job.name, "started", f"on {platform.node()}{gpus}")
-        return queue.change(
+            queue.add_event(job.name, "started", f"on {platform.node()}{gpus}")
+        return queue.change_job(
             job,
             status="active",
             attempt=job.attempt + 1,
@@ -133,39 +115,40 @@ class Supervisor:
             warnings=[],
         )
 
-    def _put_back(self, jobs: list[tuple[Job, Job]], reason: str) -> None:
-        """Makes jobs that Slurm deferred as they were. Each is given as it was, and as claimed."""
+    def _put_back(self, launches: list[_Launch], reason: str) -> None:
+        """Makes jobs that Slurm deferred as they were."""
         # One transaction, since another supervisor may then wait for a lock that we still hold.
-        with _queue.opened(self._folder, write=True) as queue:
-            for i, (old, claimed) in enumerate(jobs):
-                if not (job := queue.still_active(claimed)):
+        with _queue.open_queue(self._folder, write=True) as queue:
+            for i, (old, attempt, _) in enumerate(launches):
+                if not (job := queue.reload_active(attempt.job)):
                     continue
                 fields = ("status", "attempt", "started", "backend", "host", "warnings")
-                job = queue.change(job, **{name: getattr(old, name) for name in fields})
-                if _attempts.has(_queue.stem(self._folder, claimed), "cancel"):
+                job = queue.change_job(job, **{name: getattr(old, name) for name in fields})
+                if attempt.has("cancel"):
                     # The attempt's number stays taken, or its `.cancel` would stop a retry.
                     why = "was cancelled before it began"
-                    queue.finish(job, "cancelled", why, attempt=claimed.attempt)
+                    queue.finish_job(job, "cancelled", why, attempt=attempt.job.attempt)
                 elif i == 0:
-                    queue.warn(job, "deferred", f"waits, as Slurm takes no job for now: {reason}")
+                    text = f"waits, as Slurm takes no job for now: {reason}"
+                    queue.warn_once(job, "deferred", text)
 
-    def _launch(self, launches: list[tuple[Job, Job, int]]) -> int:
-        """Launches jobs, each given as it was, as claimed and with its lock. Returns how many."""
-        for done, (_, job, lock) in enumerate(launches):
+    def _launch_jobs(self, launches: list[_Launch]) -> int:
+        """Launches jobs until one is deferred, and returns how many that was."""
+        for done, (_, attempt, lock) in enumerate(launches):
             failure = None
             try:
-                self._backend.launch(self._folder, job, lock)
+                self._backend.launch(attempt, lock)
             except DeferredError as error:
-                self._put_back([launch[:2] for launch in launches[done:]], str(error))
+                self._put_back(launches[done:], str(error))
                 return done
             except Exception as error:  # whatever it is, it is this job's failure alone
                 failure = " ".join(str(error).split()[:60])
             if self._backend.name == "slurm":
-                with _queue.opened(self._folder, write=True) as queue:
-                    if queue.still_active(job):
-                        queue.tell(job.name, "started", "on Slurm")
+                with _queue.open_queue(self._folder, write=True) as queue:
+                    if job := queue.reload_active(attempt.job):
+                        queue.add_event(job.name, "started", "on Slurm")
             if failure is not None:
-                _attempts.give_up(_queue.stem(self._folder, job), failure)
+                attempt.write("exit", reason=f"could not start: {failure}", ended=_wrapper.now())
         return len(launches)
 
     def tick(self) -> int:
@@ -176,27 +159,32 @@ class Supervisor:
             While Slurm does not answer, or defers a job, it is one more, so that `work` waits.
         """
         folder, backend = self._folder, self._backend
-        collect(folder)
-        with _queue.opened(folder) as queue:
-            active, wanted = list(queue.jobs("active")), queue.wants_gpus()
-        backend.survey(folder, active, wanted)
+        record_exits(folder)
+        with _queue.open_queue(folder) as queue:
+            active = [Attempt(folder, job) for job in queue.list_jobs("active")]
+            wanted = any(job.gpus for job in itertools.islice(queue.list_jobs("fresh"), _NEXT_JOBS))
+        backend.survey_jobs([attempt for attempt in active if backend.owns(attempt.job)], wanted)
         if time.monotonic() - self._checked > min(_HEALTH_SECONDS, self._silence / 4):
-            _check(folder, active, self._silence)
+            for attempt in active:
+                _health.update_warnings(attempt, self._silence)
             self._checked = time.monotonic()
         with contextlib.ExitStack() as locks:
             launches = []
-            with _queue.opened(folder, write=True) as queue:
-                active = self._reap(queue)
-                for job, place in list(backend.choose(queue.jobs("fresh"), active)):
+            with _queue.open_queue(folder, write=True) as queue:
+                for job in self._list_mine(queue):
+                    self._reap_job(queue, job)
+                mine = self._list_mine(queue)
+                for job, place in list(backend.choose_jobs(queue.list_jobs("fresh"), mine)):
                     if isinstance(place, str):
-                        queue.warn(job, "too big", f"{place}, so it waits for a bigger supervisor")
+                        text = f"{place}, so it waits for a bigger supervisor"
+                        queue.warn_once(job, "too big", text)
                         continue
-                    claimed = self._claim(queue, job, place)
+                    attempt = Attempt(folder, self._claim_job(queue, job, place))
                     # Locked before the commit, so the job is never seen active with a free lock.
-                    locks.callback(os.close, lock := _attempts.lock(_queue.stem(folder, claimed)))
-                    launches.append((job, claimed, lock))
-            launched = self._launch(launches)
-        return launched + sum(map(backend.owns, active)) + backend.stalled
+                    locks.callback(os.close, lock := attempt.take_lock())
+                    launches.append((job, attempt, lock))
+            launched = self._launch_jobs(launches)
+        return launched + len(mine) + backend.stalled
 
     def work(
         self, *, forever: bool = False, on_event: Callable[[Event], object] | None = None
@@ -208,12 +196,12 @@ class Supervisor:
             on_event: A function to call with each `Event` that the queue gains meanwhile, in order.
                 None reports nothing.
         """
-        with _queue.opened(self._folder) as queue:
-            cursor = queue.cursor()
+        with _queue.open_queue(self._folder) as queue:
+            cursor = queue.get_cursor()
         while True:
             busy = self.tick()
-            with _queue.opened(self._folder) as queue:
-                events = queue.events(cursor)
+            with _queue.open_queue(self._folder) as queue:
+                events = queue.list_events(cursor)
             for event in events:
                 cursor = event.id
                 if on_event:

@@ -27,19 +27,19 @@ class Template:
     archive: bool = False
 
     def __post_init__(self) -> None:
-        used = _commands.placeholders(*_commands.words_of(self.command), self.description)
+        used = _commands.list_placeholders(*_commands.parse_command(self.command), self.description)
         if free := [name for name in used if name not in (*self.space, *_commands.BUILT_IN)]:
             raise TrackingError(f"Its space must say what {{{free[0]}}} may be.")
         if self.space:
-            _suggesting.axes(self.space)
+            _suggesting.parse_space(self.space)
         checked_int("cpus", self.cpus, minimum=1), checked_int("gpus", self.gpus, minimum=0)
 
     @property
     def pattern(self) -> str:
         """A glob that matches the descriptions of this template's jobs."""
-        return _commands.filled(self.description, dict.fromkeys(self.space, "*"))
+        return _commands.fill_placeholders(self.description, dict.fromkeys(self.space, "*"))
 
-    def point(self, params: dict[str, Any]) -> dict[str, Any]:
+    def check_point(self, params: dict[str, Any]) -> dict[str, Any]:
         """Returns `params` after checking that they lie in the template's space.
 
         A param that has a single choice may be left out, and is filled in.
@@ -47,15 +47,13 @@ class Template:
         if strangers := params.keys() - self.space.keys():
             raise TrackingError(f"No param {strangers.pop()!r}; there are {list(self.space)}.")
         point = {}
-        for name, axis in (_suggesting.axes(self.space) if self.space else {}).items():
+        for name, axis in (_suggesting.parse_space(self.space) if self.space else {}).items():
             only = axis.choices[0] if axis.choices and len(axis.choices) == 1 else None
-            if (place := axis.place(params.get(name, only))) is None:
+            if (place := axis.locate_value(params.get(name, only))) is None:
                 raise TrackingError(
                     f"{name} must be in {self.space[name]}, not {params.get(name)!r}."
                 )
-            point[name] = (
-                axis.choices[int(place)] if axis.choices else int(place) if axis.whole else place
-            )
+            point[name] = axis.get_value(place)
         return point
 
 
@@ -68,7 +66,7 @@ def load(path: Path) -> dict[str, Template]:
     except ValueError as error:  # a number that is too long is no TOMLDecodeError
         raise TrackingError(f"{path} is not TOML: {error}.") from None
     except RecursionError:
-        raise _commands.nested_too_deep(str(path)) from None
+        raise _commands.make_depth_error(str(path)) from None
     _commands.refuse_deep(tables, str(path))
     if not tables:
         raise TrackingError(f"{path} has no templates; docs/mcp.md has an example.")

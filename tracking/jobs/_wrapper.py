@@ -30,7 +30,7 @@ def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
 
 
-def write(path: str, **fields: Any) -> None:
+def write_json(path: str, **fields: Any) -> None:
     """Replaces a file atomically with `fields` as JSON."""
     with open(draft := f"{path}.{os.getpid()}.tmp", "w") as file:
         json.dump(fields, file)
@@ -39,24 +39,17 @@ def write(path: str, **fields: Any) -> None:
     os.replace(draft, path)
 
 
-def read(path: str) -> dict[str, Any] | None:
-    """Returns a file's JSON object: `{}` if the file is empty, and None if it is missing.
-
-    Raises ValueError if it holds anything else.
-    """
+def read_json(path: str) -> dict[str, Any] | None:
+    """Returns a file's JSON object: `{}` if the file is empty, and None if missing or damaged."""
     try:
         with open(path, "rb") as file:
             found = json.loads(file.read().decode() or "{}")
-    except FileNotFoundError:
+    except (FileNotFoundError, IsADirectoryError, ValueError, RecursionError):
         return None
-    except (ValueError, RecursionError, IsADirectoryError):
-        found = None
-    if not isinstance(found, dict):
-        raise ValueError(f"{path} is damaged")
-    return found
+    return found if isinstance(found, dict) else None
 
 
-def claim(stem: str) -> bool:
+def claim_attempt(stem: str) -> bool:
     """Makes an attempt's `.started` file, and tells whether this call was the one to make it."""
     try:
         os.close(os.open(f"{stem}.started", os.O_CREAT | os.O_EXCL, 0o666))
@@ -65,7 +58,7 @@ def claim(stem: str) -> bool:
     return True
 
 
-def _group_lives(leader: int) -> bool:
+def _is_group_alive(leader: int) -> bool:
     """Tells whether any process is left in the process group of `leader`."""
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:  # adopted orphans stay in the group until reaped
@@ -77,10 +70,10 @@ def _group_lives(leader: int) -> bool:
     return True
 
 
-def _end(process: subprocess.Popen[bytes], grace: float) -> None:
+def _end_group(process: subprocess.Popen[bytes], grace: float) -> None:
     """Waits for a job's process group to go, sending SIGTERM, and after `grace` seconds SIGKILL."""
     deadline, sent = time.monotonic() + grace, None
-    while process.poll() is None or _group_lives(process.pid):
+    while process.poll() is None or _is_group_alive(process.pid):
         number = signal.SIGTERM if sent is None or time.monotonic() < deadline else signal.SIGKILL
         if number != sent or number == signal.SIGKILL:
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -88,7 +81,7 @@ def _end(process: subprocess.Popen[bytes], grace: float) -> None:
         time.sleep(_POLL_SECONDS / 5)
 
 
-def _attend(
+def _run_command(
     stem: str, spec: dict[str, Any], start: dict[str, Any], lock: int | None
 ) -> dict[str, Any]:
     """Runs the command in `spec` until it ends or is stopped, and returns the fields of `.exit`."""
@@ -121,12 +114,13 @@ def _attend(
     except (OSError, ValueError) as error:
         return {"reason": f"could not start: {error}"}
     try:
-        write(f"{stem}.started", **start, group=process.pid)
+        write_json(f"{stem}.started", **start, group=process.pid)
+        pause = _POLL_SECONDS / 100  # so that a brief job frees its slot at once
         while process.poll() is None and not signalled and not os.path.exists(f"{stem}.cancel"):
-            time.sleep(_POLL_SECONDS)
+            time.sleep(pause := min(2 * pause, _POLL_SECONDS))
         cancelled = process.returncode is None and os.path.exists(f"{stem}.cancel")
     finally:
-        _end(process, spec["grace"])
+        _end_group(process, spec["grace"])
     if lock is None and not (signalled or cancelled):
         # Slurm signals each process in turn, so the command can end before our own signal comes.
         time.sleep(_SIGNAL_LAG_SECONDS)
@@ -134,15 +128,7 @@ def _attend(
     return {"code": process.returncode, "cancelled": cancelled, "reason": stopped}
 
 
-def _salvaged(path: str) -> dict[str, Any]:
-    """Returns a file's JSON object, or {} if the file is missing or damaged."""
-    try:
-        return read(path) or {}
-    except ValueError:
-        return {}
-
-
-def attend(stem: str, lock: int | None = None, *, requeued: bool = False) -> None:
+def run_attempt(stem: str, lock: int | None = None, *, requeued: bool = False) -> None:
     """Runs an attempt that has been claimed, and records its start and its end.
 
     `lock` is the descriptor of the attempt's lock, or None on Slurm. `requeued` is whether it has
@@ -151,29 +137,30 @@ def attend(stem: str, lock: int | None = None, *, requeued: bool = False) -> Non
     start = {"started": now(), "host": os.uname().nodename, "wrapper": os.getpid()}
     start["slurm"] = os.environ.get("SLURM_JOB_ID")
     start["requeued"] = requeued
-    write(f"{stem}.started", **start)
-    ending = _attend(stem, _salvaged(f"{stem}.json"), start, lock)
+    write_json(f"{stem}.started", **start)
+    ending = _run_command(stem, read_json(f"{stem}.json") or {}, start, lock)
     may_return = lock is None and "code" in ending and ending["reason"] and not ending["cancelled"]
-    write(f"{stem}.{'stopped' if may_return else 'exit'}", **ending, ended=now())
+    write_json(f"{stem}.{'stopped' if may_return else 'exit'}", **ending, ended=now())
 
 
-def _requeued(stem: str) -> bool:
+def _is_requeued(stem: str) -> bool:
     """Tells whether this is the Slurm job that claimed an attempt, back to finish it."""
     if any(os.path.exists(f"{stem}.{suffix}") for suffix in ("exit", "gone")):
         return False
-    owner = _salvaged(f"{stem}.started").get("slurm") or _salvaged(f"{stem}.slurm").get("slurm")
+    started, given = (read_json(f"{stem}.{suffix}") or {} for suffix in ("started", "slurm"))
+    owner = started.get("slurm") or given.get("slurm")
     return "SLURM_RESTART_COUNT" in os.environ and owner == os.environ["SLURM_JOB_ID"]
 
 
 def on_slurm(stem: str) -> None:
     """Runs an attempt on a Slurm node, unless it has ended or another Slurm job has claimed it."""
-    if claim(stem):
-        attend(stem)
-    elif _requeued(stem):
+    if claim_attempt(stem):
+        run_attempt(stem)
+    elif _is_requeued(stem):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{stem}.stopped")
-        attend(stem, requeued=True)
+        run_attempt(stem, requeued=True)
 
 
-if __name__ == "__main__" and claim(sys.argv[1]) and not os.fork():
-    attend(sys.argv[1], int(sys.argv[2]))
+if __name__ == "__main__" and claim_attempt(sys.argv[1]) and not os.fork():
+    run_attempt(sys.argv[1], int(sys.argv[2]))
