@@ -61,9 +61,9 @@ def _draft_jobs(
     }
     for params in map(_commands.check_params, points):
         name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{disk.token()[:10]}"
-        label = _commands.fill_placetries(description, params)
+        label = _commands.fill_placeholders(description, params)
         values = {"job": name, "description": label, **params}
-        filled = [_commands.fill_placetries(word, values) for word in words]
+        filled = [_commands.fill_placeholders(word, values) for word in words]
         _commands.refuse_unfit([*filled, label], params, secrets)
         drafts.append(Job(name, "fresh", filled, params, label, template=words, **shared))
     return drafts

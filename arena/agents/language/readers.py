@@ -83,7 +83,7 @@ class UncachedReader:
             for first in range(0, len(some), rows):
                 # A checkpoint keeps no activations, so learning needs the memory of one pass.
                 part = some[first : first + rows]
-                score, state = checkpoint(self._score, prompt, part, use_reentrant=False)
+                score, state = checkpoint(self._score_prompt, prompt, part, use_reentrant=False)
                 scores.append(score)
             states.append(state)
         return torch.cat(scores), torch.stack(states)
