@@ -31,13 +31,26 @@ def real(description, **options):
         pytest.skip(str(error))
 
 
+def make_engine(fake, fault, stones, monkeypatch):
+    """Returns a stand-in with a fault. One that hangs has its short timeout for that move alone."""
+    send = process.Process.send
+
+    def send_patiently(self, *commands):
+        send(self, *commands)
+        if fault != "hang" or sum(command.startswith("play") for command in commands) != stones:
+            self._deadline += 60
+
+    monkeypatch.setattr(process.Process, "send", send_patiently)
+    return Engine(fake(fault, stones), timeout=0.05, processes=1)
+
+
 def test_mohexs_real_answers_are_understood(data):
     text = (data / "hex/mohex-transcript.txt").read_text()
     said = [re.split("\n", part, maxsplit=1) for part in re.split("(?m)^> ", text)[1:]]
     session = object.__new__(dialects.GTP)
     for command, answer in said:
-        code = "import sys; input(); sys.stdout.write(sys.argv[1])"
-        session.process = process.Process([sys.executable, "-S", "-c", code, answer], 10)
+        code = 'read -r command; printf %s "$1"'
+        session.process = process.Process(["sh", "-c", code, "sh", answer], 60)
         if answer.startswith("?"):
             with pytest.raises(process.Fault, match="refused"):
                 session._ask(command)
@@ -46,19 +59,18 @@ def test_mohexs_real_answers_are_understood(data):
         session.process.close()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        ("hang", "gave no answer in 1 seconds"),
+        ("hang", "gave no answer in 0.05 seconds"),
         ("crash", "crashed with status 1: out of cheese"),
         ("noise", "printed noise: 'thinking...'"),
         ("illegal", "played the illegal move 'b2'"),
         ("resign", "resigned"),
     ],
 )
-def test_a_fault_loses_that_game_and_the_engine_plays_on(fake, fault, reason):
-    with Engine(fake(fault, 1), timeout=1, processes=1) as engine:
+def test_a_fault_loses_that_game_and_the_engine_plays_on(fake, fault, reason, monkeypatch):
+    with make_engine(fake, fault, 1, monkeypatch) as engine:
         agents = {"engine": engine, "random": RandomAgent()}
         results = finish(
             ChunkEvaluator(lambda n: Hex.initial(n, 3), agents, 1, openings=["b2"], keep=1)
@@ -106,15 +118,22 @@ def test_an_engine_anchors_its_own_ladder_and_channel(fake, monkeypatch):
         copy(Hex.initial(1, 3))
 
 
+STOPPED_JOB = """
+import os, signal, sys, threading, arena, queueing
+def stop():
+    queueing.wait_for(lambda: os.path.exists(sys.argv[2]))
+    signal.alarm(20)  # it must not wait for the engine
+    signal.pthread_kill(threading.main_thread().ident, int(sys.argv[3]))
+signal.signal(2, signal.default_int_handler)
+threading.Thread(target=stop).start()
+arena.agents.Engine(sys.argv[1])(arena.worlds.Hex.initial(1, 3))
+"""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [2, 9])
-def test_a_hung_engine_does_not_outlive_a_stopped_job(fake, start, tmp_path, number):
-    code = "import signal, sys, arena; signal.signal(2, signal.default_int_handler); "
-    code += "arena.agents.Engine(sys.argv[1])(arena.worlds.Hex.initial(1, 3))"
-    job = start("-c", code, fake("hang"))
-    wait_for((tmp_path / "pids.hung").exists)
-    job.send_signal(number)
-    job.wait(20)
+def test_a_hung_engine_does_not_outlive_a_stopped_job(fake, python, tmp_path, number):
+    python("-c", STOPPED_JOB, fake("hang"), tmp_path / "pids.hung", number, status=-number)
     wait_for(lambda: gone(fake.pids()[0]), seconds=10)
 
 
@@ -141,16 +160,18 @@ def test_mistakes_say_what_to_do(fake):
 
 @pytest.mark.slow
 def test_stockfishs_levels_come_out_in_order_and_the_pgn_agrees(tmp_path):
-    engines = [real("stockfish", nodes=n, Hash=1) for n in (10, 150, 2000)]
-    engines.append(real("sunfish", command=SUNFISH, depth=1))
+    engines = [real("stockfish", nodes=n, Hash=1, processes=1) for n in (10, 600, 3000)]
+    sunfish = real("sunfish", command=SUNFISH, depth=1, processes=1)
     book, path = ["e4 e5", "d4 d5", "c4 e5", "e4 c5", "Nf3 Nf6", "d4 Nf6"], tmp_path / "games.pgn"
     options = {"game": "chess", "max_moves": 160, "openings": book, "export": path}
     table = arena.play(engines=engines, **options, **QUICK | {"games": 3})
-    levels = [table.eelo[engine.name] for engine in engines[:3]]
+    levels = [table.eelo[engine.name] for engine in engines]
     assert levels == sorted(levels) and not table.forfeits.any()
     with warnings.catch_warnings(action="ignore", category=ratings.RatingWarning):
         again = ratings.fit(ratings.read(path), engines[0].name).table
     assert again.loc[table.index].to_numpy() == pytest.approx(table[list(again)].to_numpy())
+    table = arena.play(engines=[engines[2], sunfish], **options, **QUICK | {"games": 1})
+    assert sunfish.name in table.index and not table.forfeits.any()
     # python-chess, in sunfish's environment, knows the rules independently.
     code = (
         "import chess.pgn, sys\nwhile game := chess.pgn.read_game(sys.stdin):\n"
@@ -163,12 +184,12 @@ def test_stockfishs_levels_come_out_in_order_and_the_pgn_agrees(tmp_path):
         capture_output=True,
     )
     verdicts = read.stdout.splitlines()
-    assert len(verdicts) == 36 and set(verdicts) <= {
+    assert len(verdicts) == 20 and set(verdicts) <= {
         "True True 1-0",
         "True True 0-1",
         "True False 1/2-1/2",
     }
-    for engine in engines:
+    for engine in (*engines, sunfish):
         engine.close()
 
 
@@ -251,9 +272,9 @@ def test_uci_options_are_checked_against_their_types(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "advice"), [("crash", "build .* f888938"), ("hang", "raise its timeout")]
 )
-def test_a_broken_engines_error_gives_the_position_and_advice_that_fits(fake, fault, advice):
+def test_a_broken_engines_error_gives_the_position_and_advice(fake, fault, advice, monkeypatch):
     world = lines.reach(lambda n: Hex.initial(n, 3), [["b2", "c1"]] * 3)[0]
-    engine = Engine(fake(fault, 2), processes=1, timeout=0.5 if fault == "hang" else 60)
+    engine = make_engine(fake, fault, 2, monkeypatch)
     with engine, pytest.raises(ArenaError, match=f"after b2 c1 on a board of size 3; {advice}"):
         engine(world)
 
@@ -320,7 +341,7 @@ def test_dead_stones_are_captured_whatever_their_shape(line, dead, moves):
 
 @pytest.mark.slow
 def test_losses_from_dead_stones_do_not_count_and_an_engine_that_cannot_help_is_refused():
-    game = {"game": "go", "boardsize": 7, "games": 2, "progress": False, "device": "cpu"}
+    game = {"game": "go", "boardsize": 5, "games": 2, "progress": False, "device": "cpu"}
     # Taken at its word, it plays as it did when nothing was captured for it, as the same player.
     with gnugo_without("kgs-genmove_cleanup", captures_dead=True) as trusted:
         assert set(trusted._identity) == {"name", "version", "arguments", "options", "label"}

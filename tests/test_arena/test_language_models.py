@@ -41,6 +41,12 @@ CHAT = (
 )
 
 
+@pytest.fixture(autouse=True)
+def no_source(monkeypatch, tmp_path):
+    """Works in an empty folder, or each new run would archive this project."""
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture
 def saved(tiny, tmp_path):
     """Saves a model of some family with `tiny`'s tokenizer, and returns its folder."""

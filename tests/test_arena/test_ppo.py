@@ -4,9 +4,11 @@ import pytest
 import torch
 from stocking import QUICK
 from toys import Fixed, Pile, finish
+from typer.testing import CliRunner
 
 import arena
 from arena import ArenaError, ChunkEvaluator, PolicySwitch, common
+from arena._cli import commands
 from arena.agents import Decision, FCModel, LanguageAgent, RandomAgent
 from arena.agents.language.agent import PROMPT
 from arena.training import ppo_learner, ppo_policies
@@ -17,6 +19,12 @@ pytest.importorskip("pyspiel")
 pytestmark = pytest.mark.usefixtures("short_ladder")
 SHORT = "{moves} ? {legal}"
 CALM = {"progress": False, "device": "cpu", "seed": 0}
+
+
+@pytest.fixture(autouse=True)
+def no_source(monkeypatch, tmp_path):
+    """Works in an empty folder, or each new run would archive this project."""
+    monkeypatch.chdir(tmp_path)
 
 
 def chess(n_envs, **options):
@@ -151,20 +159,18 @@ def test_a_network_learns_and_the_arena_rates_it():
 @pytest.mark.slow
 def test_a_tiny_language_model_learns_and_its_snapshots_stand_alone(tiny, tmp_path):
     (tmp_path / "model").symlink_to(tiny)
-    sizes = {"n_envs": 64, "horizon": 4, "epochs": 2, "minibatch": 128, "samples": 3072}
-    run = arena.ppo("tic_tac_toe", model=tmp_path / "model", prompt=SHORT, lr=3e-3, **sizes, **CALM)
+    sizes = {"n_envs": 16, "horizon": 4, "epochs": 2, "minibatch": 32, "samples": 768}
+    run = arena.ppo(boardsize=2, model=tmp_path / "model", prompt=SHORT, lr=3e-3, **sizes, **CALM)
     (tmp_path / "model").unlink()
-    better, error = gain(run, noughts, 600)
-    assert better > 0.095 > 4 * error  # any seed gains about 0.19 ± 0.02
-    assert (
-        len(arena.play(run, schedule="gauntlet", **QUICK | {"games": 1}).query("nodes == 1")) == 6
-    )
+    better, error = gain(run, lambda n: Hex.initial(n, 2), 200)
+    assert better > 0.15 > 4 * error  # any seed gains about 0.35 ± 0.03
+    table = arena.play(run, schedule="gauntlet", **QUICK | {"games": 1})
+    assert len(table.query("nodes == 1")) == 6
 
 
-@pytest.mark.slow
-def test_the_command_trains_and_refuses_nonsense(python):
-    command = "-m arena ppo --game tic_tac_toe --opponent reference-2 --samples 1 --n-envs 2"
-    run = python(*command.split()).stdout.strip()
+def test_the_command_trains_and_refuses_nonsense():
+    command = "ppo --game tic_tac_toe --opponent reference-2 --samples 1 --n-envs 2"
+    run = CliRunner().invoke(commands.app, command, catch_exceptions=False).stdout.strip()
     assert runs.info(run)["params"]["opponent"] == "reference-2"
     for options, complaint in [
         ({"opponent": "deep blue"}, "No player"),

@@ -13,6 +13,12 @@ QUIET = {"progress": False, "device": "cpu"}
 SMALL = QUIET | {"boardsize": 3, "n_envs": 8, "horizon": 4, "epochs": 1, "seed": 0}
 
 
+@pytest.fixture(autouse=True)
+def no_source(monkeypatch, tmp_path):
+    """Works in an empty folder, or each new run would archive this project."""
+    monkeypatch.chdir(tmp_path)
+
+
 def interrupt_after(monkeypatch, updates):
     collect, left = ppo_learner.PPOLearner.collect, [updates]
 

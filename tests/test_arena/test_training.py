@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +17,14 @@ TINY = {"boardsize": 3, "width": 8, "depth": 1, "nodes": 4, "n_envs": 16}
 QUIET = {"progress": False, "device": "cpu"}
 
 
+@pytest.fixture(autouse=True)
+def no_source(monkeypatch, tmp_path):
+    """Works in an empty folder, or each new run would archive this project."""
+    monkeypatch.chdir(tmp_path)
+
+
 def test_a_run_records_its_params_stats_and_log_spaced_snapshots():
+    Path("train.py").write_text("import arena")
     run = arena.train(**TINY, **QUIET, samples=16 * 20)
     row = runs.pandas().loc[run]
     assert (row.description, row.status, row.width, row.nodes) == ("main/3", "finished", 8, 4)
@@ -27,7 +35,7 @@ def test_a_run_records_its_params_stats_and_log_spaced_snapshots():
     assert (np.diff([about["runtime"] for about in held]) > 0).all()
     losses = stats.pandas(run, "loss.policy", rule=None, by="step")
     assert losses.index.tolist() == list(range(16, 321, 16)) and (losses > 0).all()
-    assert "arena/common.py" in archive.ls(run)
+    assert "train.py" in archive.ls(run)
     assert stats.pandas(run, "rate.samples").iloc[0] > 0
 
 
@@ -79,6 +87,9 @@ def test_a_game_with_no_board_size_resumes():
     run = arena.train(**TINY | {"boardsize": None}, **QUIET, game="sizeless", samples=16)
     assert arena.train(resume=run, samples=16, **QUIET) == run
     assert runs.info(arena.train(parent=run, samples=16, **QUIET))["params"]["boardsize"] is None
+    for way in ("resume", "parent"):  # 7 is only Hex's default
+        with pytest.raises(ArenaError, match="has boardsize=None, not 7"):
+            arena.train(7, **{way: run}, samples=16, **QUIET)
 
 
 def test_an_interrupted_run_resumes_to_its_budget(monkeypatch):
@@ -180,7 +191,7 @@ def test_a_users_game_and_network_are_trained_and_rated(monkeypatch):
     world = Pile(torch.arange(1, 10), torch.zeros(9, dtype=torch.long), 9)
     best = common.agent(run, nodes=1)(world).policy.argmax(1).tolist()
     assert all(pile_values(n)[a] == max(pile_values(n)) for n, a in enumerate(best, 1))
-    table = arena.play("main/pile", games=4, **QUIET)
+    table = arena.play("main/pile", games=4, anchor="reference-4", **QUIET)
     assert table.rules.str.fullmatch(r"user/pile/\w{8}").all() and (table.run == run).sum() == 2
 
 

@@ -1,16 +1,18 @@
 import json
 import os
 import sqlite3
-import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 from queueing import GATED, gone, kinds, release, script, wait_for, wait_until_up
+from typer.testing import CliRunner
 
 from arena import analysis
-from tracking import TrackingError, jobs, runs
+from tracking import TrackingError, files, jobs, runs
+from tracking._cli import job_commands
 
 WORK = ["-m", "tracking", "jobs", "work"]
 
@@ -75,21 +77,17 @@ def test_a_bad_job_is_refused(command, params, complaint):
     assert not jobs.jobs()
 
 
-@pytest.mark.slow
 def test_a_cancelled_group_is_killed_and_keeps_its_slot_until_then():
     child = "import signal, os; signal.signal(15, signal.SIG_IGN)\n" + GATED
     stubborn = jobs.submit(
         script("import subprocess, sys; subprocess.run(sys.argv[1:])", *script(child))
     )
-    waiting, never, supervisor = (
-        jobs.submit("true"),
-        jobs.submit("true"),
-        jobs.Supervisor(cpus=1, grace=1),
-    )
-    (pid,) = wait_until_up(stubborn, supervisor)
+    waiting, never = jobs.submit("true"), jobs.submit("true")
+    (pid,) = wait_until_up(stubborn, supervisor := jobs.Supervisor(cpus=1, grace=0.3))
+    asked = time.monotonic()
     assert jobs.cancel(stubborn) + jobs.cancel(never) == [stubborn, never]
     wait_for(lambda: jobs.job(waiting).status != "fresh", supervisor)
-    assert gone(pid) and jobs.job(stubborn).seconds > 1
+    assert gone(pid) and min(time.monotonic() - asked, jobs.job(stubborn).seconds) > 0.3
     supervisor.work()
     assert [job.status for job in jobs.jobs().values()] == ["cancelled", "succeeded", "cancelled"]
 
@@ -111,7 +109,8 @@ def test_jobs_outlive_their_supervisor(start, root, number):
 @pytest.mark.slow
 def test_two_supervisors_launch_each_job_once(start):
     jobs.sweep("""sh -c 'echo "$1" >> ran' sh {i}""", {"i": range(20)})
-    both = [start(*WORK, "--cpus", "6", stdout=subprocess.DEVNULL) for _ in range(2)]
+    code = "from tracking import jobs; jobs._local.Local.pause = 0.01; "
+    both = [start("-c", code + "jobs.Supervisor(cpus=6).work()") for _ in range(2)]
     assert [supervisor.wait(60) for supervisor in both] == [0, 0]
     assert sorted(map(int, Path("ran").read_text().split())) == list(range(20))
     assert [event.kind for event in jobs.events()].count("succeeded") == 20
@@ -120,20 +119,15 @@ def test_two_supervisors_launch_each_job_once(start):
 def test_a_supervisor_that_dies_while_launching_loses_nothing(python):
     name = jobs.submit("true")
     dies = "import os; from tracking.jobs import Supervisor, _local"
-    python(
-        "-c", f"{dies}; _local.Local.launch = lambda *_: os._exit(9); Supervisor().tick()", status=9
-    )
+    dies += "; _local.Local.launch = lambda *_: os._exit(9); Supervisor().tick()"
+    python("-c", dies, status=9, fresh=True)
     assert jobs.job(name).status == "active"
     jobs.Supervisor().work()
     assert jobs.job(name).status == "succeeded"
 
 
-@pytest.mark.slow
 def test_a_job_whose_wrapper_is_killed_keeps_its_slot_and_is_then_lost(root):
-    names, supervisor = (
-        [jobs.submit(script(GATED)) for _ in range(2)],
-        jobs.Supervisor(cpus=2, grace=0),
-    )
+    names, supervisor = [jobs.submit(script(GATED)) for _ in range(2)], jobs.Supervisor(cpus=2)
     for name in names:
         wait_until_up(name, supervisor)
         path = root / "jobs" / name / "1.started"
@@ -141,6 +135,7 @@ def test_a_job_whose_wrapper_is_killed_keeps_its_slot_and_is_then_lost(root):
         os.kill(json.loads(path.read_text())["wrapper"], 9)
     assert supervisor.tick() == 2
     release(root, names[0]), jobs.cancel(names[1])
+    os.utime(root / "jobs" / names[1] / "1.cancel", (0, 0))  # its grace is long over
     supervisor.work()
     assert [job.status for job in jobs.jobs().values()] == ["lost", "cancelled"]
 
@@ -168,9 +163,10 @@ def test_gpus_are_found_without_importing_torch(python, variable):
     Path("torch.py").write_text("class cuda: device_count = lambda: 2")
     name = jobs.submit(["printenv", variable], gpus=2)
     code = (
-        "import sys, tracking; tracking.jobs.Supervisor().work(); assert 'torch' not in sys.modules"
+        "import sys; from tracking import jobs; jobs._local.Local.pause = 0.01; "
+        "jobs.Supervisor().work(); assert 'torch' not in sys.modules"
     )
-    python("-c", code, env=os.environ | {variable: "5,7"})
+    python("-c", code, env=os.environ | {variable: "5,7"}, fresh=True)
     assert jobs.log(name) == "5,7\n"
 
 
@@ -211,19 +207,22 @@ def test_a_mended_source_or_another_command_is_swept_again():
 
 
 @pytest.mark.slow
-def test_a_nan_loss_and_silence_each_bring_one_warning(root):
+def test_a_nan_loss_and_silence_each_bring_one_warning(root, monkeypatch):
+    monkeypatch.setattr("tracking.jobs._supervisor._HEALTH_SECONDS", 0)
     train = (
         "from tracking import runs, stats\n"
         "with stats.to_run(runs.new_run(params={'width': 8}, target_samples=198)):\n"
         "    for i in range(100): stats.mean('val/Loss', float('nan' if i == 41 else i), step=i)\n"
     )
     brief, quiet = jobs.submit(script(train)), jobs.submit(script(train + GATED))
-    supervisor = jobs.Supervisor(cpus=2, silence=3)
-    wait_until_up(quiet, supervisor)
-    wait_for(
-        lambda: "silent" in jobs.job(quiet).warnings and jobs.job(brief).status != "active",
-        supervisor,
-    )
+    wait_until_up(quiet, supervisor := jobs.Supervisor(cpus=2, silence=600))
+    attempt, (run,) = root / "jobs" / quiet, jobs.job(quiet).runs
+    wait_for(lambda: "group" in (attempt / "1.started").read_text())
+    wait_for(lambda: jobs.job(brief).status != "active")
+    for seconds, warned in [(300, ["diverged"]), (900, ["diverged", "silent"])]:
+        for path in [*attempt.iterdir(), *files.path(run).rglob("*")]:
+            os.utime(path, (time.time() - seconds,) * 2)
+        assert supervisor.tick() == 1 and jobs.job(quiet).warnings == warned
     (row,) = analysis.progress("width").itertuples()
     assert (row.Index, row.job, row.step, row.fraction) == ((8,), quiet, 99, 0.5)
     release(root, quiet)
@@ -244,14 +243,16 @@ def test_fields_from_a_later_release_load_and_stay(root):
 
 
 @pytest.mark.slow
-def test_the_commands_work_together(python, refused):
+def test_the_commands_work_together(refused):
     def run(*args):
-        return python("-m", "tracking", "jobs", *args).stdout
+        done = CliRunner().invoke(job_commands.app, args, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.stdout
 
     run("sweep", "echo {a} {b}", "-p", "a=007,1e-3", "-p", 'b=["x,y"]', "--description", "=e")
-    assert run("work").count("succeeded") == 2 and run("log", "-1") == "0.001 x,y\n"
+    assert run("work", "--cpus", "1").count("succeeded") == 2 and run("log", "-1") == "0.001 x,y\n"
     assert json.loads(run("ls", "--format", "json"))[0]["params"] == {"a": "007", "b": "x,y"}
     assert "'=e" in run("results", "--format", "csv")
-    assert len(json.loads(run("events", "--after", 4, "--format", "json"))) == 2
+    assert len(json.loads(run("events", "--after", "4", "--format", "json"))) == 2
     assert "is failed or lost" in refused("tracking", "jobs", "retry", "=e")
     assert "No job matches" in refused("tracking", "jobs", "cancel", "nope")

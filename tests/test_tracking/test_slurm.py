@@ -46,6 +46,11 @@ def free_port():
         return server.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
 def end_steps(config):
     """Ends the job steps of our cluster, which can outlive its daemons."""
     for process in Path("/proc").glob("[0-9]*"):
@@ -56,8 +61,9 @@ def end_steps(config):
                 os.kill(int(process.name), 9)
 
 
-@pytest.fixture
-def slurm(tmp_path_factory, monkeypatch):
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Starts Slurm, and gives the path of its configuration."""
     host = socket.gethostname().partition(".")[0]
     if not all(DAEMONS) or os.geteuid():
         pytest.skip("it needs slurm-wlm, and root to start it")
@@ -71,22 +77,29 @@ def slurm(tmp_path_factory, monkeypatch):
     text = CONFIG.format(host=host, ports=ports, user=getpass.getuser(), folder=folder)
     (folder / "slurm.conf").write_text(text)
     (folder / "key").write_bytes(os.urandom(64))
-    monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
-    monkeypatch.setattr("tracking.jobs._slurm.Slurm.pause", 0.2)
-    monkeypatch.setattr("tracking.jobs._slurm.LAG_SECONDS", 0)
+    env = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
     places = {"socket": "munge.socket", "key-file": "key", "pid-file": "m.pid", "seed-file": "seed"}
     munge = ["/usr/sbin/munged", "-F", "-f", *(f"--{k}={folder / v}" for k, v in places.items())]
     started = [subprocess.Popen(munge)]
     try:
         wait_for((folder / "munge.socket").exists)
-        started += [subprocess.Popen([daemon, "-D"]) for daemon in DAEMONS]
-        wait_for(lambda: b"idle" in subprocess.run(["sinfo"], capture_output=True).stdout)
-        yield
+        for daemon, port in zip(DAEMONS, ports, strict=True):  # who calls too soon waits a second
+            started.append(subprocess.Popen([daemon, "-D"], env=env))
+            wait_for(lambda port=port: is_listening(port))
+        wait_for(lambda: b"idle" in subprocess.run(["sinfo"], capture_output=True, env=env).stdout)
+        yield env["SLURM_CONF"]
     finally:
         for process in started:
             with process:
                 process.kill()
         end_steps(folder / "slurm.conf")
+
+
+@pytest.fixture
+def slurm(cluster, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", cluster)
+    monkeypatch.setattr("tracking.jobs._slurm.Slurm.pause", 0.05)
+    monkeypatch.setattr("tracking.jobs._slurm.LAG_SECONDS", 0)
 
 
 @pytest.mark.slow
@@ -129,6 +142,10 @@ def test_a_job_waits_out_a_drained_partition_and_runs_again_when_requeued(slurm,
     wait_until_up(name, supervisor)
     number = json.loads((root / "jobs" / name / "1.slurm").read_text())["slurm"]
     scontrol("requeue", number)
+    # Slurm would hold it for six seconds, and needs only a later second than the one it ended in.
+    state = ["squeue", "--noheader", "--format=%T", f"--jobs={number}"]
+    wait_for(lambda: b"PENDING" in subprocess.run(state, capture_output=True).stdout, supervisor)
+    scontrol("update", f"JobId={number}", "StartTime=now+1")
 
     def ran_twice():
         assert jobs.job(name).status == "active"

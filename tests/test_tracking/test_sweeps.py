@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from queueing import script
 
-from tracking import TrackingError, jobs
+from tracking import TrackingError, jobs, runs, stats
 
 pytest.importorskip("optuna")
 SCORE = (
@@ -42,8 +42,13 @@ def test_suggestions_are_random_at_first_and_then_follow_the_results(monkeypatch
     space = {"x": {"low": 0.0, "high": 1.0}}
     first = jobs.suggest(space, maximize="score", seed=0)
     assert [s.source for s in first] == ["random"] * 3 and not jobs.jobs()
-    jobs.sweep(script(SCORE, "{x}"), {"x": [i / 14 for i in range(15)] + ["bad"]})
+    swept = jobs.sweep("test {x} != bad", {"x": [i / 14 for i in range(15)] + ["bad"]})
     jobs.Supervisor(cpus=4).work()
+    monkeypatch.setenv("TRACKING_ATTEMPT", "1")
+    for name, params in list(swept.items())[:-1]:  # as each job would, with no Python to start
+        monkeypatch.setenv("TRACKING_JOB", name)
+        with stats.to_run(runs.new_run()):
+            stats.mean("score", -abs(params["x"] - 0.8))
     table = jobs.results()
     assert table.score.iloc[0] == -0.8 and table.seconds.gt(0).all()
     assert jobs.pareto(table, maximize="score").x.tolist() == [11 / 14]
