@@ -4,12 +4,14 @@ import pytest
 import torch
 from stocking import QUICK
 from toys import Fixed, Pile, finish
+from typer.testing import CliRunner
 
 import arena
 from arena import ArenaError, ChunkEvaluator, PolicySwitch, common
+from arena._cli import commands
 from arena.agents import Decision, FCModel, LanguageAgent, RandomAgent
 from arena.agents.language.agent import PROMPT
-from arena.training import policies, ppo_learner
+from arena.training import ppo_learner, ppo_policies
 from arena.worlds import Hex, OpenSpiel
 from tracking import runs, stats, storage
 
@@ -17,6 +19,12 @@ pytest.importorskip("pyspiel")
 pytestmark = pytest.mark.usefixtures("short_ladder")
 SHORT = "{moves} ? {legal}"
 CALM = {"progress": False, "device": "cpu", "seed": 0}
+
+
+@pytest.fixture(autouse=True)
+def no_source(monkeypatch, tmp_path):
+    """Works in an empty folder, or each new run would archive this project."""
+    monkeypatch.chdir(tmp_path)
 
 
 def chess(n_envs, **options):
@@ -56,16 +64,18 @@ def test_the_switch_goes_by_whose_turn_it_is():
 
 def test_advantages_are_the_textbooks():
     rewards, ended = torch.tensor([[0.0], [0], [-1], [0]]), torch.tensor([[0], [0], [1], [0]]) > 0
-    found = ppo_learner.advantages(rewards, rewards * 0, ended, torch.tensor([0.5]), 0.99, 0.95)
+    found = ppo_learner.estimate_advantages(
+        rewards, rewards * 0, ended, torch.tensor([0.5]), 0.99, 0.95
+    )
     assert found[:, 0].tolist() == pytest.approx([-0.8845, -0.9405, -1, 0.495], abs=5e-5)
 
 
 @pytest.mark.parametrize("kind", ["network", "legal", "free"])
 def test_the_ratio_is_one_before_the_first_update_and_only_the_learner_is_scored(kind, request):
     if kind == "network":
-        policy = policies.NetworkPolicy(FCModel((4, 3, 3), 9, 8, 1), noughts(1))
+        policy = ppo_policies.NetworkPolicy(FCModel((4, 3, 3), 9, 8, 1), noughts(1))
     else:
-        policy = policies.LanguagePolicy(
+        policy = ppo_policies.LanguagePolicy(
             LanguageAgent(request.getfixturevalue("tiny"), free_text=kind == "free")
         )
     params = {
@@ -116,9 +126,9 @@ def test_free_text_forfeits_once_and_is_counted(tiny):
     assert sum(agent.forfeits.values()) == sum(n for r in results for *_, n in r.forfeits) == 6
     assert {result.names[result.wins.index(3)] for result in results} == {"random"}
     world = chess(1)
-    (legal,) = agent._legal(world)
+    (legal,) = agent._list_moves(world)
     answers = ["**Nf3**, since", "1. e4", "e2e4", "B3", "e5", "I resign", ""]
-    read = [agent._understood(agent.network.encode(text), world, legal) for text in answers]
+    read = [agent._parse_answer(agent.network.encode(text), world, legal) for text in answers]
     assert read[:3] == [legal["Nf3"], legal["e4"], legal["e4"]]
     assert read[3:] == ["named an illegal move"] * 2 + ["gave an unreadable answer"] * 2
 
@@ -149,20 +159,18 @@ def test_a_network_learns_and_the_arena_rates_it():
 @pytest.mark.slow
 def test_a_tiny_language_model_learns_and_its_snapshots_stand_alone(tiny, tmp_path):
     (tmp_path / "model").symlink_to(tiny)
-    sizes = {"n_envs": 64, "horizon": 4, "epochs": 2, "minibatch": 128, "samples": 3072}
-    run = arena.ppo("tic_tac_toe", model=tmp_path / "model", prompt=SHORT, lr=3e-3, **sizes, **CALM)
+    sizes = {"n_envs": 16, "horizon": 4, "epochs": 2, "minibatch": 32, "samples": 768}
+    run = arena.ppo(boardsize=2, model=tmp_path / "model", prompt=SHORT, lr=3e-3, **sizes, **CALM)
     (tmp_path / "model").unlink()
-    better, error = gain(run, noughts, 600)
-    assert better > 0.095 > 4 * error  # any seed gains about 0.19 ± 0.02
-    assert (
-        len(arena.play(run, schedule="gauntlet", **QUICK | {"games": 1}).query("nodes == 1")) == 6
-    )
+    better, error = gain(run, lambda n: Hex.initial(n, 2), 200)
+    assert better > 0.15 > 4 * error  # any seed gains about 0.35 ± 0.03
+    table = arena.play(run, schedule="gauntlet", **QUICK | {"games": 1})
+    assert len(table.query("nodes == 1")) == 6
 
 
-@pytest.mark.slow
-def test_the_command_trains_and_refuses_nonsense(python):
-    command = "-m arena ppo --game tic_tac_toe --opponent reference-2 --samples 1 --n-envs 2"
-    run = python(*command.split()).stdout.strip()
+def test_the_command_trains_and_refuses_nonsense():
+    command = "ppo --game tic_tac_toe --opponent reference-2 --samples 1 --n-envs 2"
+    run = CliRunner().invoke(commands.app, command, catch_exceptions=False).stdout.strip()
     assert runs.info(run)["params"]["opponent"] == "reference-2"
     for options, complaint in [
         ({"opponent": "deep blue"}, "No player"),
