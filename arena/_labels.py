@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tracking import runs
+from tracking._store.secrets import hide_in_table
 from tracking._support.params import nested
+
+from ._ledger.names import parts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,7 +22,7 @@ _NAME = re.compile(r"\d{8}-\d{6}-(?P<random>[0-9a-f]{6})[0-9a-f]*-?(?P<suffix>.*
 _LONG = 32  # characters of a value, past which it is likely a path or a whole config
 
 
-def params_of(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
+def gather_params(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """Returns each run's params, with those inside a dict under names such as `model.width`."""
     return {
         str(run): {str(k): v for k, v in params.items() if not isinstance(v, dict)} | nested(params)
@@ -31,20 +35,20 @@ def is_seed(name: str) -> bool:
     return re.split("[._-]", name)[-1] == "seed"
 
 
-def text(value: Any, digits: int = 15) -> str:
+def format_value(value: Any, digits: int = 15) -> str:
     """Returns a param's value as it is shown. 2.0 and 2 read alike."""
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() and abs(value) < 1e6 else f"{value:.{digits}g}"
     return "none" if value is None else str(value)
 
 
-def _texts(values: list[Any]) -> list[str]:
-    """Returns values as text, with floats cut to three digits if that merges none of them."""
-    full, short = [text(value) for value in values], [text(value, 3) for value in values]
-    return short if len(set(short)) == len(set(full)) else full
+def format_values(values: Sequence[Any]) -> list[str]:
+    """Returns values as text, with floats cut to as few digits as merge none of them."""
+    tries = [[format_value(value, digits) for value in values] for digits in (3, 6, 15)]
+    return next(texts for texts in tries if len(set(texts)) >= len(set(tries[-1])))
 
 
-def differing(params: Params) -> dict[str, list[str]]:
+def format_differences(params: Params) -> dict[str, list[str]]:
     """Returns each param that differs among the runs, with every run's value as text.
 
     Numbers come first, then text, then seeds, and then paths.
@@ -52,26 +56,26 @@ def differing(params: Params) -> dict[str, list[str]]:
     found, ranks = {}, {}
     for name in dict.fromkeys(name for own in params.values() for name in own):
         values = [own.get(name) for own in params.values()]
-        if len(set(shown := _texts(values))) > 1:
+        if len(set(shown := format_values(values))) > 1:
             numbers = all(value is None or isinstance(value, int | float) for value in values)
             paths = all(value.startswith("/") for value in shown)
             found[name], ranks[name] = shown, (paths, is_seed(name), not numbers)
     return {name: found[name] for name in sorted(found, key=ranks.__getitem__)}
 
 
-def short_names(names: Iterable[str]) -> dict[str, str]:
+def shorten_names(names: Iterable[str]) -> dict[str, str]:
     """Returns each param's last part, as `width` for `model.width`, unless another shares it."""
     ends = {name: name.rpartition(".")[2] for name in names}
     counts = Counter(ends.values())
     return {name: end if end and counts[end] == 1 else name for name, end in ends.items()}
 
 
-def _told_apart(labels: list[str], runs: list[str]) -> list[str]:
+def _add_run_names(labels: list[str], runs: list[str]) -> list[str]:
     """Adds a part of the run's name to each label that is empty or not unique."""
-    parts = [_NAME.fullmatch(run) for run in runs]
+    pieces = [_NAME.fullmatch(run) for run in runs]
     for piece in ("suffix", "random", None):
         counts = Counter(labels)
-        extras = [m[piece] if m and piece else run for m, run in zip(parts, runs, strict=True)]
+        extras = [m[piece] if m and piece else run for m, run in zip(pieces, runs, strict=True)]
         longer = [
             label if label and counts[label] == 1 else f"{label} ({extra})" if label else extra
             for label, extra in zip(labels, extras, strict=True)
@@ -81,9 +85,9 @@ def _told_apart(labels: list[str], runs: list[str]) -> list[str]:
     return longer
 
 
-def _told_by_params(params: Params, descriptions: list[str], forks: list[str]) -> list[str]:
+def _label_by_params(params: Params, descriptions: list[str], forks: list[str]) -> list[str]:
     """Returns labels of the params, and then the other words, that each tell more runs apart."""
-    short = short_names(varied := differing(params))
+    short = shorten_names(varied := format_differences(params))
     words = {name: [f"{short[name]}={v}" for v in values] for name, values in varied.items()}
     usable = [words[name] for name, values in varied.items() if max(map(len, values)) <= _LONG]
     labels = [""] * len(params)
@@ -113,7 +117,7 @@ def of_runs(table: pd.DataFrame) -> dict[str, str]:
     A label has the params that tell the runs apart. Runs of several experiments go first by their
     descriptions, as does a lone run. Where all that fails, a label has a part of the run's name.
     """
-    params = params_of(table)
+    params = gather_params(table)
     descriptions = dict(zip(params, map(str, table["description"]), strict=True))
     parents = dict(zip(params, table.get("parent", ()), strict=False))
     groups: dict[str, dict[str, Any]] = {}
@@ -124,9 +128,9 @@ def of_runs(table: pd.DataFrame) -> dict[str, str]:
     labels: dict[str, str] = {}
     for heading, own in groups.items():
         forks = ["fork" if parents.get(run) else "" for run in own]
-        words = _told_by_params(own, [descriptions[run] for run in own], forks)
+        words = _label_by_params(own, [descriptions[run] for run in own], forks)
         labels |= {run: f"{heading} {word}".strip() for run, word in zip(own, words, strict=True)}
-    return dict(zip(params, _told_apart([labels[r] for r in params], list(params)), strict=True))
+    return dict(zip(params, _add_run_names([labels[r] for r in params], list(params)), strict=True))
 
 
 def of_snapshots(snapshots: Iterable[tuple[str, int, int]], runs: Mapping[str, str]) -> list[str]:
@@ -137,6 +141,17 @@ def of_snapshots(snapshots: Iterable[tuple[str, int, int]], runs: Mapping[str, s
     listed = list(snapshots)
     counts = Counter(run for run, _ in {(run, nodes) for run, _, nodes in listed})
     return [f"{runs[run]} #{idx}" + f"@{nodes}" * (counts[run] > 1) for run, idx, nodes in listed]
+
+
+def label_players(players: Iterable[Hashable]) -> dict[Hashable, str]:
+    """Returns a label for each of these players that is a snapshot of a run in the store."""
+    if not (snapshots := {player: found for player in players if (found := parts(player))}):
+        return {}
+    table = runs.pandas()
+    table = hide_in_table(table[table.index.isin([run for run, *_ in snapshots.values()])])
+    known = {player: found for player, found in snapshots.items() if found[0] in table.index}
+    labels = of_snapshots(known.values(), of_runs(table)) if known else []
+    return dict(zip(known, labels, strict=True))
 
 
 def relabelled(message: str, labels: Mapping[Any, str]) -> str:

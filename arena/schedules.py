@@ -14,12 +14,12 @@ import pandas as pd
 
 from ._errors import ArenaError, checked_int
 from .ratings.pairing import Planner
-from .ratings.results import Results, frame_of, numbered_players
+from .ratings.results import Results, frame_of, number_players
 
 __all__ = ["adaptive", "gauntlet", "played", "round_robin"]
 
 
-def _index(names: Iterable[Hashable]) -> pd.Index:
+def _index_names(names: Iterable[Hashable]) -> pd.Index:
     if isinstance(names, str):
         raise ArenaError(f"Give a list of names, such as [{names!r}].")
     return pd.Index(list(dict.fromkeys(names)), tupleize_cols=False)
@@ -35,7 +35,7 @@ def round_robin(names: Iterable[Hashable], games: int) -> pd.DataFrame:
     Returns:
         A square table of games by name, with the first mover in the index.
     """
-    index = _index(names)
+    index = _index_names(names)
     others = 1 - np.eye(len(index), dtype=np.int64)
     return pd.DataFrame(
         checked_int("games", games, minimum=1, maximum=2**40) * others, index, index
@@ -56,7 +56,7 @@ def gauntlet(
         A square table of games by name, with the first mover in the index. The challengers come
         first.
     """
-    sides = set(first := _index(challengers)), set(second := _index(opponents))
+    sides = set(first := _index_names(challengers)), set(second := _index_names(opponents))
     table = round_robin([*first, *second], games)
     ours, theirs = (np.array([name in side for name in table.index], bool) for side in sides)
     return table * (np.outer(ours, theirs) | np.outer(theirs, ours))
@@ -73,9 +73,9 @@ def played(names: Iterable[Hashable], results: Results) -> pd.DataFrame:
         A square table of games by name, with the first mover in the index. `arena.evaluate` takes
         it as `games`.
     """
-    index, frame = _index(names), frame_of(results)
+    index, frame = _index_names(names), frame_of(results)
     size = len(index) + 1  # the last row and column take the players that are not named
-    seats = numbered_players(frame, index)[0]
+    seats = number_players(frame, index)[0]
     first, second = np.where((seats < 0) | (seats >= size), size - 1, seats)
     counts = sum(frame[c].fillna(0) for c in ("wins1", "wins2", "draws") if c in frame)
     table = np.bincount(first * size + second, np.round(np.asarray(counts, float)), size * size)
@@ -126,7 +126,7 @@ def adaptive(
         print(schedules.adaptive(["a", "b", "c"], results, more=40))
         ```
     """
-    results, index = frame_of(results), _index(names)
+    results, index = frame_of(results), _index_names(names)
     everyone = list(index)
     if len(everyone) < 2:
         raise ArenaError(f"It takes at least two agents to play, and there are {len(everyone)}.")

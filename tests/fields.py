@@ -104,12 +104,12 @@ def comparisons(rng, seeds, spreads, *, games=4, gap=0.0, bridge=0, count=10):
     eelo, covariance = fit.table.eelo[order].to_numpy(), fit.covariance().loc[order, order].values
     for i in range(0, len(sizes), len(seeds)):
         rows = [np.eye(len(group))[group == i + g] for g in range(len(seeds))]
-        yield contrasts.between(*rows[:2], eelo, covariance)
+        yield contrasts.contrast_groups(*rows[:2], eelo, covariance)
 
 
 def found(trials, *args, **options):
     """Returns the share of `comparisons` whose 95% interval leaves out 0."""
     rng, hits = np.random.default_rng(0), []
     while len(hits) < trials:
-        hits += [abs(c.gap) > c.margin(0.05) for c in comparisons(rng, *args, **options)]
+        hits += [abs(c.gap) > c.find_margin(0.05) for c in comparisons(rng, *args, **options)]
     return np.mean(hits)

@@ -60,9 +60,9 @@ def _is_logged(channel: str | None, selection: list[Any]) -> bool:
     from tracking import runs, stats
     from tracking._support import ratings
 
-    from ..analysis.data import curve_data
+    from ..analysis.data import snapshot_tables
 
-    if not channel or ratings.is_channel(channel) or curve_data.is_probe(channel):
+    if not channel or ratings.is_channel(channel) or snapshot_tables.is_probe(channel):
         return False
     return not any(stats.exists(run, ratings.channel_of(channel)) for run in runs.select(selection))
 

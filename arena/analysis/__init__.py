@@ -1,23 +1,26 @@
-"""From a store to DataFrames and figures. docs/analysis.md has examples."""
+"""From a store to DataFrames and figures. docs/analysis.md has examples.
+
+Each of `data`, `statistics`, `plots` and `browser` builds only on those before it.
+"""
 
 from .._ledger.notation import Game
 from .browser.live_view import LiveView, live
 from .browser.reporting import Page, browse, report
 from .data.channel_means import load_field
 from .data.job_progress import progress
-from .data.kept_games import games
-from .data.leaderboard_tables import LeaderboardTable, leaderboard
-from .data.ledger_fits import fit, results
-from .data.tables import run_data, snapshot_data
-from .plots.channel_plots import channel_curves
+from .data.leaderboards import LeaderboardTable, leaderboard
+from .data.league_tables import fit, games, results
+from .data.run_tables import run_data
+from .data.snapshot_tables import snapshot_data
+from .plots.channel_plots import board_runs, channel_curves
 from .plots.crosstables import crosstable
 from .plots.curves import grouped_curves
 from .plots.predecessors import forgetting
-from .plots.scaling_laws import Tradeoff, scaling, tradeoff
-from .plots.time_curves import board_runs
+from .plots.scaling_laws import scaling, tradeoff
 from .statistics.comparing import compare
 from .statistics.frontiers import FrontierFit, fit_frontier
 from .statistics.peaks import best_snapshots
+from .statistics.tradeoffs import Tradeoff
 
 __all__ = [
     "FrontierFit",

@@ -52,7 +52,7 @@ def some(names: Sequence[Hashable]) -> str:
     return ", ".join(map(repr, names[:4])) + more
 
 
-def seat_shifts(pairs: Pairs, solution: solver.Solution) -> np.ndarray:
+def estimate_seat_shifts(pairs: Pairs, solution: solver.Solution) -> np.ndarray:
     """Returns how far each rating is off, for each eElo of first-move advantage left unfitted."""
     lean = pairs.games[0] - pairs.games[1]
     if not lean.any():
@@ -80,7 +80,7 @@ def _find_reversals(
         upsets = upsets[favourites[upsets] == parameters[:-1].argmax()]
     for k in upsets[np.argsort(-(surety * np.abs(gaps))[upsets], kind="stable")][:_MOST_UPSETS]:
         low, high, score = pairs.low[k], pairs.high[k], pairs.points[:, k].sum() / pairs.met[k]
-        if gaps[k] ** 2 > 4 * covariance.of_difference(low, high):
+        if gaps[k] ** 2 > 4 * covariance.measure_gap_variance(low, high):
             yield (low, high, score, -gaps[k]) if gaps[k] < 0 else (high, low, 1 - score, gaps[k])
 
 
@@ -106,7 +106,7 @@ def diagnose_misfit(
         )
 
 
-def caveats(
+def list_caveats(
     *,
     groups: Sequence[Sequence[Hashable]],
     bounds: Mapping[Hashable, str],

@@ -33,7 +33,7 @@ class FitState:
     parameters: np.ndarray
     covariance: standard_errors.Covariance
 
-    def centred(self, values: np.ndarray) -> np.ndarray:
+    def centre_values(self, values: np.ndarray) -> np.ndarray:
         """Counts values from the anchor, which is pinned at 0, or from each group's mean."""
         if self.origin is not None:
             return np.where(self.group == self.group[self.origin], values, np.nan)
@@ -42,18 +42,18 @@ class FitState:
     def chance_errors(self) -> pd.Series:
         """Returns the errors that more games of the same pairs would shrink, by player."""
         alone = replace(self, covariance=replace(self.covariance, extra=None))
-        return pd.Series(np.sqrt(alone.variances()[:-1]), self.pairs.players)
+        return pd.Series(np.sqrt(alone.compute_variances()[:-1]), self.pairs.players)
 
-    def variances(self) -> np.ndarray:
+    def compute_variances(self) -> np.ndarray:
         """Returns the variance of each centred rating, and then of the first-move advantage."""
         variances, sizes = self.covariance.diagonal(), np.bincount(self.group)[self.group]
         if self.origin is not None:
-            variances[:-1] = self.centred(variances[:-1])
+            variances[:-1] = self.centre_values(variances[:-1])
         else:
             # Groups covary only through the advantage, so that part is taken out of `with_mean`.
-            with_mean = self.covariance.times(np.append(1 / sizes, 0))[:-1]
+            with_mean = self.covariance.multiply(np.append(1 / sizes, 0))[:-1]
             if variances[-1] and self.group.any():
-                tie = self.covariance.times(np.eye(1, len(variances), len(sizes))[0])[:-1]
+                tie = self.covariance.multiply(np.eye(1, len(variances), len(sizes))[0])[:-1]
                 means = np.bincount(self.group, tie / sizes)
                 with_mean -= tie * (means.sum() - means[self.group]) / variances[-1]
             of_mean = np.bincount(self.group, with_mean / sizes)[self.group]
@@ -117,9 +117,9 @@ class Fit:
         if state.group[i] != state.group[j]:
             raise ArenaError(f"No games connect {a!r} and {b!r}; play some between their groups.")
         gap = state.parameters[i] - state.parameters[j]
-        return float(gap), math.sqrt(state.covariance.of_difference(i, j))
+        return float(gap), math.sqrt(state.covariance.measure_gap_variance(i, j))
 
-    def _order(self) -> np.ndarray:
+    def _locate_rows(self) -> np.ndarray:
         """Returns the position in `FitState` of each row of `table`."""
         return np.array([self._places[player] for player in self.table.index])
 
@@ -130,10 +130,10 @@ class Fit:
             A square table with the players as its index and columns, best first. It is NaN between
             groups.
         """
-        state, order = self._workings, self._order()
+        state, order = self._workings, self._locate_rows()
         matrix = state.covariance.full()[:-1, :-1]
         for axis in (0, 1):
-            matrix = np.apply_along_axis(state.centred, axis, matrix)
+            matrix = np.apply_along_axis(state.centre_values, axis, matrix)
         matrix[state.group[:, None] != state.group] = np.nan
         return pd.DataFrame(matrix[np.ix_(order, order)], self.table.index, self.table.index)
 
@@ -169,7 +169,7 @@ class Fit:
             {
                 "player": pairs.players[np.r_[pairs.low, pairs.high]],
                 "opponent": pairs.players[np.r_[pairs.high, pairs.low]],
-                "games": _ints_if_exact(np.tile(self._workings.played.met, 2)),
+                "games": _round_if_whole(np.tile(self._workings.played.met, 2)),
                 "score": np.r_[points / games, 1 - points / games],
                 "expected": np.r_[due / games, 1 - due / games],
                 "residual": np.r_[residual, -residual],
@@ -208,7 +208,7 @@ class Fit:
         low, high = place[pairs.low[inside]], place[pairs.high[inside]]
         payoffs = x[members, None] - x[members]
         payoffs[low, high], payoffs[high, low] = odds, -odds
-        weights = nash.equilibrium(payoffs)
+        weights = nash.find_equilibrium(payoffs)
         table = pd.DataFrame(
             {"weight": weights, "average": payoffs @ weights}, pairs.players[members]
         )
@@ -232,7 +232,7 @@ class Fit:
         )
 
 
-def _ints_if_exact(counts: np.ndarray) -> np.ndarray:
+def _round_if_whole(counts: np.ndarray) -> np.ndarray:
     return counts.astype(np.int64) if (counts == counts.round()).all() else counts
 
 
@@ -254,15 +254,17 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
         )
     origin = None if anchor is None else places[anchor]
     played, pairs = checked.pairs()
-    found = graph.structure(pairs)
+    found = graph.find_structure(pairs)
     pinned = np.unique(found.group, return_index=True)[1]
     if origin is not None:
         pinned[found.group[origin]] = origin
-    extra = graph.virtual_draws(pairs, found)
+    extra = graph.share_virtual_draws(pairs, found)
     solution = solver.solve(pairs, extra, pinned, first_move=first_move)
-    scales = standard_errors.dispersions(pairs, solution, extra > 0, n - len(pinned) + first_move)
-    x, fault = solution.parameters, misfit.measure(pairs, solution, scales[0], extra > 0)
-    covariance = standard_errors.covariance(pairs, solution, *scales)
+    scales = standard_errors.estimate_dispersions(
+        pairs, solution, extra > 0, n - len(pinned) + first_move
+    )
+    x, fault = solution.parameters, misfit.measure_misfit(pairs, solution, scales[0], extra > 0)
+    covariance = standard_errors.build_covariance(pairs, solution, *scales)
     fixed = pairs.players.isin(attrs.get(FIXED, ()))
     is_snapshot = ~fixed if 0 < fixed.sum() < n else None
     if n <= opponent_errors.DENSE_PLAYERS and (
@@ -276,21 +278,23 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
         covariance = replace(covariance, extra=np.pad(added, (0, 1)))
     elif fault.matchup_variance:
         widened = scales[0] + fault.matchup_variance * solution.information.sum(0)
-        covariance = standard_errors.covariance(pairs, solution, widened, scales[1])
+        covariance = standard_errors.build_covariance(pairs, solution, widened, scales[1])
     if fault.is_clear and not (first_move or seatless):
         # One scale does fit, if the first move's advantage is all that the ratings leave out.
         seated = solver.solve(pairs, extra, pinned, first_move=True)
-        spread = standard_errors.dispersions(pairs, seated, extra > 0, n - len(pinned) + 1)[0]
-        rest = misfit.measure(pairs, seated, spread, extra > 0)
+        spread = standard_errors.estimate_dispersions(
+            pairs, seated, extra > 0, n - len(pinned) + 1
+        )[0]
+        rest = misfit.measure_misfit(pairs, seated, spread, extra > 0)
         fault = fault if rest.is_clear else rest
     state = FitState(pairs, played, found.group, origin, x, covariance)
 
-    eelo, errors = state.centred(x[:-1]), np.sqrt(state.variances())
+    eelo, errors = state.centre_values(x[:-1]), np.sqrt(state.compute_variances())
     met = played.met
     games, stderr = played.by_player(met, met), errors[:-1]
     eelo[games == 0] = stderr[games == 0] = np.nan
     table = pd.DataFrame(
-        {"eelo": eelo, "stderr": stderr, "games": _ints_if_exact(games)}, pairs.players
+        {"eelo": eelo, "stderr": stderr, "games": _round_if_whole(games)}, pairs.players
     )
     groups: list[list[Hashable]] = [[] for _ in pinned]
     for name, group in zip(names, found.group, strict=True):
@@ -299,7 +303,7 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
     shifts = (
         x[:-1] * 0
         if first_move or seatless
-        else np.abs(state.centred(diagnostics.seat_shifts(pairs, solution)))
+        else np.abs(state.centre_values(diagnostics.estimate_seat_shifts(pairs, solution)))
     )
     # An advantage of half an eElo is common. It would move these ratings by over a standard error.
     skewed = np.flatnonzero(shifts > np.clip(2 * stderr, 1e-9, 0.45))
@@ -307,12 +311,12 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
     repeating = [(names[pairs.low[k]], names[pairs.high[k]]) for k in np.flatnonzero(repeats > 0.5)]
     findings: dict[str, Any] = {
         "first_move": (float(x[n]), float(errors[n])) if first_move else None,
-        "bounds": {names[i]: side for i, side in graph.bounds(found, x[:-1], origin).items()},
+        "bounds": {names[i]: side for i, side in graph.find_bounds(found, x[:-1], origin).items()},
         "groups": sorted(groups, key=len, reverse=True),
-        "cycles": [[names[i] for i in ring] for ring in graph.cycles(played, x[:-1], x[n])],
+        "cycles": [[names[i] for i in ring] for ring in graph.find_cycles(played, x[:-1], x[n])],
         "repeats": round(repeats.sum()),
     }
-    caveats = list(diagnostics.caveats(**findings, repeating=repeating, lopsided=lopsided))
+    caveats = list(diagnostics.list_caveats(**findings, repeating=repeating, lopsided=lopsided))
     caveats += diagnostics.diagnose_misfit(pairs, fault, x, covariance)
     return Fit(
         table=table.sort_values("eelo", ascending=False, kind="stable"),

@@ -23,21 +23,21 @@ class Structure:
     took_points: sparse.csr_array  # [i, j]: i has beaten or drawn with j. With one tier, only some
 
 
-def _graph(pairs: Pairs, upward: np.ndarray, downward: np.ndarray) -> sparse.csr_array:
+def _build_graph(pairs: Pairs, upward: np.ndarray, downward: np.ndarray) -> sparse.csr_array:
     """Returns arcs from `low` to `high` for the pairs in `upward`, and back for `downward`."""
     tails = np.concatenate([pairs.high[downward], pairs.low[upward]], dtype=np.int32)
     heads = np.concatenate([pairs.low[downward], pairs.high[upward]], dtype=np.int32)
     return sparse.csr_array((np.ones(len(tails)), (tails, heads)), shape=(len(pairs.players),) * 2)
 
 
-def structure(pairs: Pairs) -> Structure:
+def find_structure(pairs: Pairs) -> Structure:
     """Finds the groups and tiers: the weak and strong components of who took points from whom."""
     # Counts that were divided among repeats are off by rounding.
     share = pairs.points.sum(0) / pairs.met
     # In a big round robin, a sample of the pairs is enough to show that all are in one tier.
     for stride in (1 + len(share) // (64 * len(pairs.players)), 1):
         some = np.arange(0, len(share), stride)
-        graph = _graph(pairs, some[share[some] > 1e-12], some[share[some] < 1 - 1e-12])
+        graph = _build_graph(pairs, some[share[some] > 1e-12], some[share[some] < 1 - 1e-12])
         count, tier = csgraph.connected_components(graph, connection="strong")
         if count == 1 or stride == 1:
             break
@@ -45,7 +45,7 @@ def structure(pairs: Pairs) -> Structure:
     return Structure(group, tier, graph)
 
 
-def virtual_draws(pairs: Pairs, found: Structure) -> np.ndarray:
+def share_virtual_draws(pairs: Pairs, found: Structure) -> np.ndarray:
     """Returns the draws to add to each pair so that every rating is finite.
 
     Within a tier the maximum-likelihood ratings are finite already (Ford 1957), and nothing is
@@ -60,7 +60,7 @@ def virtual_draws(pairs: Pairs, found: Structure) -> np.ndarray:
     return np.divide(across, np.minimum(totals[low], totals[high]), across * 0, where=across > 0)
 
 
-def bounds(found: Structure, eelo: np.ndarray, anchor: int | None) -> dict[int, str]:
+def find_bounds(found: Structure, eelo: np.ndarray, anchor: int | None) -> dict[int, str]:
     """Tells which players' ratings are only a "lower" or an "upper" bound."""
     flagged = {}
     for group in np.unique(found.group):
@@ -84,7 +84,7 @@ def bounds(found: Structure, eelo: np.ndarray, anchor: int | None) -> dict[int, 
     return flagged
 
 
-def cycles(pairs: Pairs, eelo: np.ndarray, advantage: float) -> list[list[int]]:
+def find_cycles(pairs: Pairs, eelo: np.ndarray, advantage: float) -> list[list[int]]:
     """Returns rings of players who each beat the next beyond doubt, none sharing a player.
 
     "Beyond doubt" is a sign test on the pair's games, corrected for the number of pairs.
@@ -98,7 +98,7 @@ def cycles(pairs: Pairs, eelo: np.ndarray, advantage: float) -> list[list[int]]:
     upsets = np.flatnonzero(clear & (lead * (eelo.take(pairs.low) - eelo.take(pairs.high)) <= 0))
     if not len(upsets):
         return []
-    graph = _graph(pairs, clear & (lead > 0), clear & (lead < 0))
+    graph = _build_graph(pairs, clear & (lead > 0), clear & (lead < 0))
     knot = csgraph.connected_components(graph, connection="strong")[1]
     upsets = upsets[knot[pairs.low[upsets]] == knot[pairs.high[upsets]]]
     rings: list[list[int]] = []

@@ -32,19 +32,19 @@ class Misfit:
     """The same for each player's own matchups. A pair's is the mean of its two players'."""
 
 
-def measure(
+def measure_misfit(
     pairs: Pairs, solution: solver.Solution, dispersion: np.ndarray, bounded: np.ndarray
 ) -> Misfit:
     """Compares the scores with the fit. `bounded` marks the pairs that hold virtual draws."""
     # In a large league, a sample of the pairs is enough to show that one scale fits.
     if (stride := len(pairs.low) // _SAMPLED_PAIRS) > 1:
-        sample = _measure(pairs, solution, dispersion, bounded, slice(None, None, stride))
+        sample = _measure_sample(pairs, solution, dispersion, bounded, slice(None, None, stride))
         if sample.ratio < _TOLERATED and not sample.matchup_variance:
             return sample
-    return _measure(pairs, solution, dispersion, bounded, slice(None))
+    return _measure_sample(pairs, solution, dispersion, bounded, slice(None))
 
 
-def _measure(
+def _measure_sample(
     pairs: Pairs,
     solution: solver.Solution,
     dispersion: np.ndarray,

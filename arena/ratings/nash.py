@@ -11,7 +11,7 @@ MOST_PLAYERS = 2000
 _SLACKS = (1e-2, 1e-4, 1e-6)
 
 
-def equilibrium(payoffs: np.ndarray) -> np.ndarray:
+def find_equilibrium(payoffs: np.ndarray) -> np.ndarray:
     """Returns the mixture of players with the most entropy, of those that no player beats.
 
     `payoffs` is antisymmetric. The dual problem is solved: the mixture is a softmax of a weighted

@@ -32,7 +32,7 @@ _FULL_SHARE = 0.1  # a player with this much of the usual games counts in full i
 DENSE_PLAYERS = 2500
 
 
-def _laplacian(weights: np.ndarray) -> np.ndarray:
+def _build_laplacian(weights: np.ndarray) -> np.ndarray:
     return np.diag(weights.sum(1)) - weights
 
 
@@ -114,7 +114,7 @@ def compare_with_round_robin(
     chances = special.expit(gaps := x[:, None] - x)
     even = np.maximum(chances * chances.T * np.outer(entrants.shares, entrants.shares), 1e-12)
     even *= (entrants.group[:, None] == entrants.group) & (everyone[:, None] != everyone)
-    curvature = _laplacian(even)
+    curvature = _build_laplacian(even)
     curvature[pinned] = curvature[:, pinned] = 0
     curvature[pinned, pinned] = 1
     theirs = linalg.inv(curvature, overwrite_a=True, check_finite=False)[:n]
@@ -130,7 +130,7 @@ def compare_with_round_robin(
         ours[pairs.low, pairs.high] = ours[pairs.high, pairs.low] = solution.information.sum(0)
         even, theirs = even[:n, :n], theirs[:, :n]
         variances = _LIKENESS * np.add.outer(matchups, matchups) / 2
-        shared = _laplacian(ours * even * variances) @ theirs
-        apart += inverse @ (_laplacian(ours**2 * variances) @ inverse - 2 * shared)
-        apart += theirs @ _laplacian(even**2 * variances) @ theirs
+        shared = _build_laplacian(ours * even * variances) @ theirs
+        apart += inverse @ (_build_laplacian(ours**2 * variances) @ inverse - 2 * shared)
+        apart += theirs @ _build_laplacian(even**2 * variances) @ theirs
     return (apart + apart.T) / 2

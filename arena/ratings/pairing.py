@@ -33,13 +33,13 @@ def estimate_games(information: float) -> float:
     return information / _USUAL_WORTH
 
 
-def _gaps(matrix: np.ndarray) -> np.ndarray:
+def _contrast_pairs(matrix: np.ndarray) -> np.ndarray:
     """Returns (eᵢ - eⱼ)ᵀ·matrix·(eᵢ - eⱼ) for every i and j."""
     own = matrix.diagonal()
     return own[:, None] + own - 2 * matrix
 
 
-def _normalise(weights: np.ndarray) -> np.ndarray:
+def _normalise_rows(weights: np.ndarray) -> np.ndarray:
     return weights / np.maximum(weights.sum(1, keepdims=True), 1e-300)
 
 
@@ -95,10 +95,10 @@ class Planner:
         """The variance of pairs' own matchups, where one scale clearly does not fit."""
         pairs = self._pairs
         solution = solver.solve(pairs, pairs.low * 0, np.empty(0, int), precision=10 * _RIDGE)
-        fault = misfit.measure(pairs, solution, pairs.met * 0 + 1, pairs.met < 0)
+        fault = misfit.measure_misfit(pairs, solution, pairs.met * 0 + 1, pairs.met < 0)
         return fault.matchup_variance * fault.is_clear
 
-    def _discount(self, games: np.ndarray) -> np.ndarray:
+    def _discount_games(self, games: np.ndarray) -> np.ndarray:
         """Returns the share of a pair's games that tell. Its matchup stays."""
         return 1 / (1 + self._matchups * games / 4)
 
@@ -110,23 +110,23 @@ class Planner:
         near = np.exp(np.square(x[:, None] - x) / (-2 * (width**2 + doubt))[:, None])
         return (near + _FAR * self._worth[: self._n, : self._n]) * self._cheapness * self._open
 
-    def _draw(self, shares: np.ndarray, batch: int = 1) -> np.ndarray:
+    def _draw_games(self, shares: np.ndarray, batch: int = 1) -> np.ndarray:
         """Returns whole games, `batch` at a time, in proportion to each row of `shares`."""
         order, wanted = np.argsort(self._places[: self._n]), shares.sum(1) / batch
         counts = _round_together(wanted[None], self._rng.uniform(0.01, 0.99, 1))[0]
         offsets = self._rng.uniform(0.001, 0.999, self._n)
         drawn = np.empty_like(shares, np.int64)
         drawn[:, order] = batch * _round_together(
-            _normalise(shares[:, order]) * counts[:, None], offsets
+            _normalise_rows(shares[:, order]) * counts[:, None], offsets
         )
         return drawn + drawn.T
 
-    def _share_out(self, lacking: np.ndarray) -> np.ndarray:
+    def _share_games(self, lacking: np.ndarray) -> np.ndarray:
         """Returns each player's games with its band, which give it the `lacking` information.
 
         A player also gains from being drawn as an opponent.
         """
-        bands = _normalise(self._bands)
+        bands = _normalise_rows(self._bands)
         gains = 2 * bands * self._worth[: self._n, : self._n]
         own = np.maximum(gains.sum(1), 1e-12)
         games = lacking / own * bands.any(1)
@@ -136,15 +136,15 @@ class Planner:
 
     def reach(self, goals: np.ndarray, most: np.ndarray, batch: int = 1) -> np.ndarray:
         """Returns games that bring each player's information to its goal, with `most` for each."""
-        games = np.minimum(self._share_out(np.maximum(goals - self.information, 0)), most)
+        games = np.minimum(self._share_games(np.maximum(goals - self.information, 0)), most)
         games = np.where(games > 0, np.maximum(games, batch), 0)
-        return self._draw(games[:, None] * _normalise(self._bands), batch)
+        return self._draw_games(games[:, None] * _normalise_rows(self._bands), batch)
 
-    def _invert(self, added: np.ndarray | float = 0.0) -> np.ndarray:
+    def _invert_curvature(self, added: np.ndarray | float = 0.0) -> np.ndarray:
         """Returns the ratings' covariance, if so many games were `added` from each seat."""
         weights = self._games.copy()
         weights[: self._n, : self._n] += 2 * added
-        weights *= self._worth * self._discount(weights)
+        weights *= self._worth * self._discount_games(weights)
         curvature = np.diag(weights.sum(1) + _RIDGE) - weights
         inverse = linalg.inv(curvature, overwrite_a=True, check_finite=False)
         return inverse[: self._n, : self._n]
@@ -154,7 +154,7 @@ class Planner:
     ) -> float:
         """Returns the error of some players' mean rating, if so many games were `added`."""
         contrast = members / members.sum() - np.eye(1, self._n, anchor)[0]
-        return float(np.sqrt(contrast @ self._invert(added) @ contrast))
+        return float(np.sqrt(contrast @ self._invert_curvature(added) @ contrast))
 
     def shrink_errors(
         self,
@@ -173,7 +173,7 @@ class Planner:
         """
         n, importance = self._n, np.maximum(importance / importance.max(), _LEAST_IMPORTANCE)
         kinds = self._bands, self._bands * self._loneliness, self._cheapness, np.arange(n) == anchor
-        bands = [_normalise(kind * (self._open & allowed)) for kind in kinds]
+        bands = [_normalise_rows(kind * (self._open & allowed)) for kind in kinds]
         if not (rounds and bands[0].any()):
             return np.zeros((n, n), np.int64)
         prices = np.array([(band * (self._costs[:, None] + self._costs)).sum(1) for band in bands])
@@ -188,14 +188,16 @@ class Planner:
 
         for _ in range(int(np.clip(_PASS_WORK / n**3, _FEWEST_PASSES, _MOST_PASSES))):
             games *= rounds / games.sum()
-            inverse = self._invert((shares := spread()) + shares.T)
+            inverse = self._invert_curvature((shares := spread()) + shares.T)
             centred = inverse - (inverse.mean(0) if anchor is None else inverse[anchor])
-            gains = self._worth[:n, :n] * _gaps(centred.T @ (importance[:, None] * centred))
-            gains *= self._discount(self._games[:n, :n] + 2 * (shares + shares.T)) ** 2
+            gains = self._worth[:n, :n] * _contrast_pairs(
+                centred.T @ (importance[:, None] * centred)
+            )
+            gains *= self._discount_games(self._games[:n, :n] + 2 * (shares + shares.T)) ** 2
             value = np.array([(band * gains).sum(1) for band in bands]) / np.maximum(prices, 1e-300)
             games *= np.sqrt(np.maximum(value, 1e-300))
         games *= rounds / games.sum()
-        return self._draw(spread(), batch)
+        return self._draw_games(spread(), batch)
 
     @property
     def _loneliness(self) -> np.ndarray:

@@ -24,14 +24,14 @@ _OUTLIER = 3.5  # standard deviations
 _PASSES, _NEWTON_STEPS, _SETTLED = 4, 8, 0.05
 
 
-def _expect(pairs: Pairs, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _measure_surprise(pairs: Pairs, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns each player's points beyond those expected, and each pair's information."""
     chances = special.expit(x[pairs.low] - x[pairs.high])
     surprise = pairs.points.sum(0) - pairs.met * chances
     return pairs.by_player(surprise, -surprise), pairs.met * chances * (1 - chances)
 
 
-def _factor(weights: np.ndarray, links: np.ndarray) -> tuple[np.ndarray, bool]:
+def _factor_precision(weights: np.ndarray, links: np.ndarray) -> tuple[np.ndarray, bool]:
     """Returns the Cholesky factor of a curve's precision, from its points' and its steps'."""
     diagonal = weights + _LEVEL + np.pad(links, (1, 0)) + np.pad(links, (0, 1))
     return linalg.cholesky_banded([np.pad(-links, (1, 0)), diagonal]), False
@@ -49,7 +49,7 @@ def _choose_prior(
     def weigh(step: float, part: float) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
         links = np.where(joined, step**-2, 1 / _FREE)
         weights = 1 / (noise + (own := np.where(free | alone, _FREE, part**2)))
-        factor = _factor(weights, links)
+        factor = _factor_precision(weights, links)
         curve = linalg.cho_solve_banded(factor, weights * seen)
         cost = (weights * seen) @ (seen - curve) + 2 * np.log(factor[0][1]).sum()
         far = (seen - curve) ** 2 > _OUTLIER**2 * (noise + part**2)
@@ -65,13 +65,13 @@ def place_players(pairs: Pairs, joined: np.ndarray) -> np.ndarray:
     n = len(pairs.players)
     x, free = np.zeros(n), np.zeros(n, bool)
     for _ in range(_PASSES if len(pairs.low) else 0):
-        surprise, information = _expect(pairs, x)
+        surprise, information = _measure_surprise(pairs, x)
         noise = 1 / (pairs.by_player(information, information) + 1e-3)
         links, own, free = _choose_prior(x + np.clip(surprise * noise, -4, 4), noise, joined, free)
-        prior = linalg.cho_solve_banded(_factor(1 / own, links), np.diag(-1 / own))
+        prior = linalg.cho_solve_banded(_factor_precision(1 / own, links), np.diag(-1 / own))
         prior = prior / own[:, None] + np.diag(1 / own)  # the ratings' precision
         for _ in range(_NEWTON_STEPS):
-            half = solver.curvature(pairs, information[None])[:n, :n]
+            half = solver.build_curvature(pairs, information[None])[:n, :n]
             factor = linalg.cho_factor(
                 prior + (half + half.T), overwrite_a=True, check_finite=False
             )
@@ -79,5 +79,5 @@ def place_players(pairs: Pairs, joined: np.ndarray) -> np.ndarray:
             x = x + np.clip(step, -2, 2)
             if np.abs(step).max() < _SETTLED:
                 break
-            surprise, information = _expect(pairs, x)
+            surprise, information = _measure_surprise(pairs, x)
     return x

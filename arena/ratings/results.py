@@ -83,7 +83,7 @@ def without_chance_repeats(frame: pd.DataFrame) -> pd.DataFrame:
     marked = frame["game"].notna().to_numpy()
     if not marked.any():
         return frame
-    first, second = numbered_players(frame)[0]
+    first, second = number_players(frame)[0]
     pair = np.minimum(first, second, dtype=np.int64) * (len(frame) * 2) + np.maximum(first, second)
     rows = np.flatnonzero(pd.Series(pair).isin(pair[marked]))
     lines = pd.Series(pd.factorize(frame["game"].iloc[rows])[0])
@@ -121,7 +121,7 @@ def frame_of(results: Results) -> pd.DataFrame:
     return results
 
 
-def _counts(results: pd.DataFrame, column: str) -> np.ndarray:
+def _read_counts(results: pd.DataFrame, column: str) -> np.ndarray:
     """Returns a column as checked counts, or zeros if there is no such column."""
     if column not in results:
         return np.broadcast_to(0.0, len(results))
@@ -138,14 +138,14 @@ def _counts(results: pd.DataFrame, column: str) -> np.ndarray:
     return counts
 
 
-def _labels(results: pd.DataFrame, column: str) -> np.ndarray | None:
+def _number_labels(results: pd.DataFrame, column: str) -> np.ndarray | None:
     """Numbers an optional column's values, with -1 for a blank."""
     if column not in results or results[column].isna().all():
         return None
     return pd.factorize(results[column])[0]
 
 
-def _numbered(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+def _rank_keys(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns each key's rank among the distinct keys, and those keys. All are below `limit`."""
     if limit > 8 * len(keys):
         distinct, ranks = np.unique(keys, return_inverse=True)
@@ -157,25 +157,25 @@ def _numbered(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
     return (seen.cumsum(dtype=np.int32) - 1)[keys], np.flatnonzero(seen)
 
 
-def _factorized(*columns: pd.Series) -> tuple[np.ndarray, Any]:
+def _factorize_columns(*columns: pd.Series) -> tuple[np.ndarray, Any]:
     """As `pd.factorize` of the columns end to end, but quicker for small whole numbers."""
     filled = [column for column in columns if len(column)] or columns[:1]
     if all(column.dtype == np.int64 for column in filled):
         numbers = np.concatenate(filled)
         if numbers.min() >= 0 and (limit := numbers.max() + 1) <= len(numbers):
-            codes, names = _numbered(numbers, limit)
+            codes, names = _rank_keys(numbers, limit)
             return codes, names.tolist()
     return pd.factorize(pd.concat(filled, ignore_index=True))
 
 
-def numbered_players(
+def number_players(
     results: pd.DataFrame, first: Iterable[Hashable] = ()
 ) -> tuple[np.ndarray, list[Hashable]]:
     """Returns each row's players as (2, rows) numbers, -1 for a blank, and their names in order.
 
     The names in `first` get the first numbers, whether or not they have played.
     """
-    codes, found = _factorized(results["player1"], results["player2"])
+    codes, found = _factorize_columns(results["player1"], results["player2"])
     if not (names := list(first)):
         return codes.reshape(2, -1), list(found)
     places = {name: i for i, name in enumerate(dict.fromkeys([*names, *found]))}
@@ -188,8 +188,8 @@ class Table:
     def __init__(self, results: Results, players: Iterable[Hashable] = ()) -> None:
         """`players` come first in the numbering, whether or not they have played."""
         results = frame_of(results)
-        wins, losses, draws = (_counts(results, column) for column in COLUMNS[2:5])
-        codes, names = numbered_players(results, players)
+        wins, losses, draws = (_read_counts(results, column) for column in COLUMNS[2:5])
+        codes, names = number_players(results, players)
         first, second = codes
         if (codes < 0).any():
             row = results.index[np.flatnonzero((first < 0) | (second < 0))[0]]
@@ -205,42 +205,44 @@ class Table:
         keys = np.minimum(first, second, dtype=np.int64)
         keys *= n
         keys += np.maximum(first, second)
-        self._pair, keys = _numbered(keys, n * n)
+        self._pair, keys = _rank_keys(keys, n * n)
         self._low = keys // max(n, 1)
         self._high = keys - self._low * n
         self._counts = [games[rows], np.where(self._seat, losses[rows], wins[rows]), draws[rows]]
         self._opening, self._game = (
-            None if (labels := _labels(results, column)) is None else labels[rows]
+            None if (labels := _number_labels(results, column)) is None else labels[rows]
             for column in COLUMNS[5:]
         )
 
     def __len__(self) -> int:
         return len(self._pair)
 
-    def _summed(self, entry: np.ndarray, size: int, counts: list[np.ndarray]) -> list[np.ndarray]:
+    def _sum_by_entry(
+        self, entry: np.ndarray, size: int, counts: list[np.ndarray]
+    ) -> list[np.ndarray]:
         """Sums each of `counts` by seat and by each row's `entry`, into a (2, size) array."""
         cell, none = self._seat * size, np.broadcast_to(0.0, (2, size))
         cell += entry
         return [np.bincount(cell, c, 2 * size).reshape(2, -1) if c.any() else none for c in counts]
 
-    def _pairs(self, counts: list[np.ndarray]) -> Pairs:
+    def _sum_by_pair(self, counts: list[np.ndarray]) -> Pairs:
         """Sums the rows' games, wins and draws by pair, and by opening if there are any."""
         openings = None
         if self._opening is not None:
             span = self._opening.max(initial=0) + 2
             keys = self._pair * np.int64(span) + self._opening + 1
-            entry, keys = _numbered(keys, len(self._low) * span)
-            pair, sums = keys // span, self._summed(entry, len(keys), counts)
+            entry, keys = _rank_keys(keys, len(self._low) * span)
+            pair, sums = keys // span, self._sum_by_entry(entry, len(keys), counts)
             # A position that starts all of a pair's many games is their rules, and not a sample.
             only = (np.bincount(pair)[pair] == 1) & (sums[0].max(0) > 1.5)
             if (named := (keys % span > 0) & ~only).any():
                 openings = Openings(pair[named], *(total[:, named] for total in sums))
-        games, wins, draws = self._summed(self._pair, len(self._low), counts)
+        games, wins, draws = self._sum_by_entry(self._pair, len(self._low), counts)
         return Pairs(self.players, self._low, self._high, games, wins, draws, openings)
 
     def pairs(self) -> tuple[Pairs, Pairs]:
         """Returns the games as played, and then with each repeated game counted once."""
-        played = self._pairs(self._counts)
+        played = self._sum_by_pair(self._counts)
         if self._game is None:
             return played, played
         rows = np.flatnonzero(self._game >= 0)
@@ -250,4 +252,4 @@ class Table:
             return played, played
         share = np.ones(len(self))
         share[rows] = repeats
-        return played, self._pairs([count / share for count in self._counts])
+        return played, self._sum_by_pair([count / share for count in self._counts])

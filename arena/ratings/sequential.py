@@ -30,7 +30,7 @@ def _split_outcomes(held: Any) -> np.ndarray:
     return np.stack([held.games - held.wins - held.draws, held.draws, held.wins], 1).clip(0)
 
 
-def _paired(outcomes: np.ndarray) -> np.ndarray:
+def _count_paired(outcomes: np.ndarray) -> np.ndarray:
     """Returns the counts of 0 to 2 points, from (2 seats, 3 outcomes, openings) counts of games.
 
     An opening's games from the two seats may be paired in any order, so this is the mean over all.
@@ -56,8 +56,11 @@ def pair_counts(results: Results, player: Hashable) -> np.ndarray:
         whole = named.sum(1).min(0) > 0
         # A few openings with one seat's game are pairs under way. If most are so, none was paired.
         taken = whole | (whole.mean() >= 0.5)
-        counts, loose = _paired(named), (loose - named[..., taken].sum(2, keepdims=True)).clip(0)
-    return counts + _paired(loose)
+        counts, loose = (
+            _count_paired(named),
+            (loose - named[..., taken].sum(2, keepdims=True)).clip(0),
+        )
+    return counts + _count_paired(loose)
 
 
 def count_outcomes(results: Results, player: Hashable) -> np.ndarray:
@@ -67,7 +70,7 @@ def count_outcomes(results: Results, player: Hashable) -> np.ndarray:
     return _split_outcomes(Table(results, [player]).pairs()[1]).sum((0, 2))
 
 
-def _tilt(counts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def _tilt_counts(counts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Returns the counts' shares over the likeliest chances under which `offsets` have mean 0."""
     ends = -(1 - 1e-13) / np.array([offsets.max(), offsets.min()])
     return 1 + offsets * optimize.brentq(lambda t: counts @ (offsets / (1 + t * offsets)), *ends)
@@ -76,7 +79,7 @@ def _tilt(counts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 def _fit_gap(counts: np.ndarray, eelo: float) -> float:
     """Returns the most log-likelihood, less a constant, of any distribution with this gap."""
     scores = np.linspace(0, 1, len(counts))
-    return float(-counts @ np.log(_tilt(counts, scores - special.expit(eelo))))
+    return float(-counts @ np.log(_tilt_counts(counts, scores - special.expit(eelo))))
 
 
 def _fit_nelo(counts: np.ndarray, nelo: float) -> float:
@@ -91,7 +94,9 @@ def _fit_nelo(counts: np.ndarray, nelo: float) -> float:
     for _ in range(_MOST_ROUNDS):
         squares = (scores - chances @ scores) ** 2
         variance = chances @ squares
-        tilt = _tilt(counts, scores - 0.5 - lead * (variance + squares) / (2 * variance**0.5))
+        tilt = _tilt_counts(
+            counts, scores - 0.5 - lead * (variance + squares) / (2 * variance**0.5)
+        )
         before, chances = chances, counts / counts.sum() / tilt
         if np.abs(chances - before).max() < 1e-10:
             break

@@ -37,7 +37,7 @@ class Solution:
     inverse: np.ndarray  # of the curvature; zero in the rows and columns of pinned parameters
 
 
-def curvature(pairs: Pairs, weights: np.ndarray, precision: float = 0.0) -> sparse.csr_array:
+def build_curvature(pairs: Pairs, weights: np.ndarray, precision: float = 0.0) -> sparse.csr_array:
     """Returns U such that U + Uᵀ = Σ weight·a·aᵀ, where a is a game's row of the design matrix.
 
     `precision` is a prior's, on each rating.
@@ -53,7 +53,7 @@ def curvature(pairs: Pairs, weights: np.ndarray, precision: float = 0.0) -> spar
     return between + rest
 
 
-def _factor(half: sparse.csr_array, pinned: np.ndarray) -> np.ndarray:
+def _factor_curvature(half: sparse.csr_array, pinned: np.ndarray) -> np.ndarray:
     """Returns the lower Cholesky factor. LAPACK works on it in place, so there is one copy."""
     matrix = half.toarray().T
     matrix[np.diag_indices_from(matrix)] *= 2
@@ -65,7 +65,7 @@ def _factor(half: sparse.csr_array, pinned: np.ndarray) -> np.ndarray:
     return factor
 
 
-def inverse(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
+def invert_factor(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
     """Returns the inverse from a Cholesky factor, in place, with 0 for the pinned parameters."""
     matrix = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
     matrix[pinned, pinned] = 0
@@ -76,7 +76,9 @@ def inverse(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def _iterated(half: sparse.csr_array, slope: np.ndarray, pinned: np.ndarray) -> np.ndarray | None:
+def _iterate_step(
+    half: sparse.csr_array, slope: np.ndarray, pinned: np.ndarray
+) -> np.ndarray | None:
     """Returns the Newton step by conjugate gradients, or None if they do not converge."""
     free = np.setdiff1d(np.arange(len(slope)), pinned)
     matrix = (half + half.T)[free][:, free]
@@ -100,34 +102,34 @@ class _Likelihood:
             self.games, self.points = self.games + extra, self.points + extra / 2
         self.sides = np.array([[1], [-1]]) if seats else None
 
-    def slope(self, x: np.ndarray, surprise: np.ndarray) -> np.ndarray:
+    def compute_slope(self, x: np.ndarray, surprise: np.ndarray) -> np.ndarray:
         """Returns the log-likelihood's gradient. `surprise` is `low`'s points less expected."""
         net = surprise.sum(0)
         ratings = self.pairs.by_player(net, -net)
         seat = surprise[0].sum() - surprise[-1].sum() - ADVANTAGE_PRECISION * x[-1]
         return np.append(ratings - self.precision * x[:-1], seat)
 
-    def _margins(self, x: np.ndarray) -> np.ndarray:
+    def _compute_margins(self, x: np.ndarray) -> np.ndarray:
         """Returns the log-odds that `low` wins in each pair."""
         margins = (x.take(self.pairs.low) - x.take(self.pairs.high))[None]
         return margins if self.sides is None else margins + self.sides * x[-1]
 
-    def _odds(self, x: np.ndarray) -> np.ndarray:
+    def _compute_odds(self, x: np.ndarray) -> np.ndarray:
         if np.abs(x).max() > 100:
-            return np.exp(np.clip(self._margins(x), -300, 300))
+            return np.exp(np.clip(self._compute_margins(x), -300, 300))
         strength = np.exp(x)  # once for each player, and not for each pair
         odds = (strength.take(self.pairs.low) / strength.take(self.pairs.high))[None]
         return odds if self.sides is None else odds * strength[-1] ** self.sides
 
-    def loss(self, x: np.ndarray) -> float:
-        margins = self._margins(x)
-        softplus = np.maximum(np.log(self._odds(x) + 1), margins)
+    def compute_loss(self, x: np.ndarray) -> float:
+        margins = self._compute_margins(x)
+        softplus = np.maximum(np.log(self._compute_odds(x) + 1), margins)
         loss = np.einsum("ij,ij", self.games, softplus) - np.einsum("ij,ij", self.points, margins)
         return loss + (ADVANTAGE_PRECISION * x[-1] ** 2 + self.precision * x[:-1] @ x[:-1]) / 2
 
-    def at(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the chances that `low` wins, and each pair's information."""
-        odds = self._odds(x)
+        odds = self._compute_odds(x)
         total = odds + 1
         odds /= total
         return odds, np.divide(self.games * odds, total, out=total)
@@ -149,33 +151,35 @@ def solve(
     pinned = pinned if first_move else np.append(pinned, n).astype(int)
     model = _Likelihood(pairs, extra_draws, first_move, precision)
 
-    def newton(weights: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        half, slope[pinned] = curvature(pairs, weights, precision), 0
-        if n > _DIRECT_PLAYERS and (step := _iterated(half, slope, pinned)) is not None:
+    def take_newton_step(
+        weights: np.ndarray, slope: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        half, slope[pinned] = build_curvature(pairs, weights, precision), 0
+        if n > _DIRECT_PLAYERS and (step := _iterate_step(half, slope, pinned)) is not None:
             return step, None
-        factor = _factor(half, pinned)
+        factor = _factor_curvature(half, pinned)
         return linalg.lapack.dpotrs(factor, slope, lower=True)[0], factor
 
     x = np.zeros(n + 1)
-    if warm_start.suits(pairs) and (pinned < n).sum() == 1:
-        guess = warm_start.guess(pairs, model.games.sum(0), model.points.sum(0))
+    if warm_start.is_worthwhile(pairs) and (pinned < n).sum() == 1:
+        guess = warm_start.guess_ratings(pairs, model.games.sum(0), model.points.sum(0))
         x[:-1] = 0 if guess is None else guess - guess[pinned[0]]
     loss = None
     for _ in range(_MAX_STEPS):
-        chances, weights = model.at(x)
-        slope = model.slope(x, model.points - model.games * chances)
-        step, factor = newton(weights, slope)
+        chances, weights = model.predict(x)
+        slope = model.compute_slope(x, model.points - model.games * chances)
+        step, factor = take_newton_step(weights, slope)
         if (expected := slope @ step / 2) < _TOLERANCE * max(1, n / 10):
             if factor is None:
-                factor = _factor(curvature(pairs, weights, precision), pinned)
-            return Solution(x + step, chances, weights, inverse(factor, pinned))
+                factor = _factor_curvature(build_curvature(pairs, weights, precision), pinned)
+            return Solution(x + step, chances, weights, invert_factor(factor, pinned))
         del factor
-        loss = model.loss(x) if loss is None else loss
-        while (trial := model.loss(x + step)) > loss + 1e-12 * abs(loss):
+        loss = model.compute_loss(x) if loss is None else loss
+        while (trial := model.compute_loss(x + step)) > loss + 1e-12 * abs(loss):
             step /= 2
         # From 0, Newton's steps widen the scale by about one eElo at a time, so they are stretched.
         while loss - trial > 1.1 * expected > 1:
-            if (further := model.loss(x + 1.5 * step)) >= trial:
+            if (further := model.compute_loss(x + 1.5 * step)) >= trial:
                 break
             step, trial = 1.5 * step, further
         x, loss = x + step, trial

@@ -30,18 +30,18 @@ class Covariance:
     half: sparse.csr_array  # B is this plus its transpose
     extra: np.ndarray | None = None  # added to the whole, for the choice of opponents
 
-    def times(self, vector: np.ndarray) -> np.ndarray:
+    def multiply(self, vector: np.ndarray) -> np.ndarray:
         pushed = linalg.blas.dgemv(1, self.inverse.T, vector)
         product = linalg.blas.dgemv(1, self.inverse.T, self.half @ pushed + self.half.T @ pushed)
         return product if self.extra is None else product + self.extra @ vector
 
-    def of_difference(self, i: int, j: int) -> float:
+    def measure_gap_variance(self, i: int, j: int) -> float:
         """Returns the variance of the gap between two players' ratings."""
         pushed = self.inverse[i] - self.inverse[j]
         more = 0.0 if (e := self.extra) is None else e[i, i] + e[j, j] - 2 * e[i, j]
         return max(0.0, float(2 * pushed @ (self.half @ pushed) + more))
 
-    def _halfway(self, rows: slice) -> np.ndarray:
+    def _multiply_halfway(self, rows: slice) -> np.ndarray:
         """Returns some rows of H⁻¹·halfᵀ."""
         columns = self.inverse[rows].T
         if 30 * self.half.nnz < self.inverse.size:
@@ -51,15 +51,18 @@ class Covariance:
 
     def diagonal(self) -> np.ndarray:
         blocks = (slice(start, start + _BLOCK) for start in range(0, len(self.inverse), _BLOCK))
-        sums = [np.einsum("ij,ij->i", self._halfway(rows), self.inverse[rows]) for rows in blocks]
+        sums = [
+            np.einsum("ij,ij->i", self._multiply_halfway(rows), self.inverse[rows])
+            for rows in blocks
+        ]
         return 2 * np.concatenate(sums) + (0 if self.extra is None else self.extra.diagonal())
 
     def full(self) -> np.ndarray:
-        product = self._halfway(slice(None)) @ self.inverse
+        product = self._multiply_halfway(slice(None)) @ self.inverse
         return product + product.T + (0 if self.extra is None else self.extra)
 
 
-def _scatter(
+def _estimate_scatter(
     games: np.ndarray, wins: np.ndarray, draws: np.ndarray, coin: np.ndarray
 ) -> np.ndarray:
     """Estimates the variance of the points that independent games in one seating add up to."""
@@ -74,7 +77,9 @@ def _scatter(
     return squares
 
 
-def _shrunk(variance: np.ndarray, expected: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+def _shrink_dispersions(
+    variance: np.ndarray, expected: np.ndarray, evidence: np.ndarray
+) -> np.ndarray:
     """Returns each pair's dispersion, shrunk towards the pooled one where `evidence` is scant."""
     seen = evidence * variance / np.maximum(expected, 1e-300)
     pooled = (max(seen.sum(), 0) + _POOL_PRIOR) / (evidence.sum() + _POOL_PRIOR)
@@ -82,7 +87,7 @@ def _shrunk(variance: np.ndarray, expected: np.ndarray, evidence: np.ndarray) ->
     return np.maximum(seen + least, least / 2) / (evidence + _PAIR_PRIOR)
 
 
-def dispersions(
+def estimate_dispersions(
     pairs: Pairs, solution: solver.Solution, bounded: np.ndarray, rank: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns each pair's dispersion in its score, and in its first movers' score.
@@ -95,33 +100,38 @@ def dispersions(
     evidence, extra = 4 * expected, [0.0, 0.0]
     if (units := pairs.openings) is not None:
 
-        def summed(values: np.ndarray) -> np.ndarray:
+        def sum_by_pair(values: np.ndarray) -> np.ndarray:
             return np.stack([np.bincount(units.pair, row, size) for row in values])
 
         # Each opening is one sample. The fit has used up `rank` of the samples' freedom.
         parts = (units.games, units.wins, units.draws)
         loose = [
-            np.maximum(total - summed(part), 0) for total, part in zip(loose, parts, strict=True)
+            np.maximum(total - sum_by_pair(part), 0)
+            for total, part in zip(loose, parts, strict=True)
         ]
         free = max(0.0, 1 - rank / (len(units.pair) + loose[0].sum()))
         surprise = units.wins + units.draws / 2 - units.games * chances[:, units.pair]
         sums = np.stack([surprise[0] + surprise[1], surprise[0] - surprise[1]])
-        extra = list(summed(sums**2) / (free or 1))
-        telling = np.minimum(4 * (units.games * coin[:, units.pair]).sum(0), 1)
-        evidence = free * np.bincount(units.pair, telling, size) + 4 * (loose[0] * coin).sum(0)
-    variance = np.add(*(_scatter(loose[0][s], loose[1][s], loose[2][s], coin[-s]) for s in (0, 1)))
+        extra = list(sum_by_pair(sums**2) / (free or 1))
+        information_gain = np.minimum(4 * (units.games * coin[:, units.pair]).sum(0), 1)
+        evidence = free * np.bincount(units.pair, information_gain, size) + 4 * (
+            loose[0] * coin
+        ).sum(0)
+    variance = np.add(
+        *(_estimate_scatter(loose[0][s], loose[1][s], loose[2][s], coin[-s]) for s in (0, 1))
+    )
     evidence[bounded] = 0
-    score = _shrunk(variance + extra[0], expected, evidence)
-    seat = score if units is None else _shrunk(variance + extra[1], expected, evidence)
+    score = _shrink_dispersions(variance + extra[0], expected, evidence)
+    seat = score if units is None else _shrink_dispersions(variance + extra[1], expected, evidence)
     score[bounded] = seat[bounded] = 1
     return score, seat
 
 
-def covariance(
+def build_covariance(
     pairs: Pairs, solution: solver.Solution, score: np.ndarray, seat: np.ndarray
 ) -> Covariance:
-    """Returns the parameters' covariance, given the two arrays that `dispersions` returns."""
-    half = solver.curvature(pairs, solution.information * score)
+    """Returns the parameters' covariance, given what `estimate_dispersions` returns."""
+    half = solver.build_curvature(pairs, solution.information * score)
     # Openings tie a pair's two seats together. That leaves the cross terms as they are.
     half[-1, -1] = ((solution.information * seat).sum() + solver.ADVANTAGE_PRECISION) / 2
     return Covariance(solution.inverse, half)

@@ -14,13 +14,13 @@ from .results import Pairs
 _PASSES, _MEMORY, _TOLERANCE = 60, 6, 4e-6
 
 
-def suits(pairs: Pairs) -> bool:
+def is_worthwhile(pairs: Pairs) -> bool:
     """Tells whether there are enough players, and pairs that met, for a guess to save time."""
     n = len(pairs.players)
     return n >= 100 and 16 * len(pairs.low) > n * n
 
 
-def guess(pairs: Pairs, games: np.ndarray, points: np.ndarray) -> np.ndarray | None:
+def guess_ratings(pairs: Pairs, games: np.ndarray, points: np.ndarray) -> np.ndarray | None:
     """Returns ratings from each pair's games and `low`'s points, or None if they do not settle."""
     n = len(pairs.players)
     won, lost = (

@@ -36,22 +36,32 @@ def rated(eelos, **params):
 
 
 @pytest.mark.slow
-def test_board_runs_bridges_short_gaps_and_extends_nothing():
+def test_board_runs_interpolates_and_extends_nothing():
     gappy = logged([0, 4, 9, 10], [0, 4, 9, 10])
     short, fork = logged([0, 1], [5, 6]), logged([0, 1], [0, 0], parent=gappy)
     other = logged([0, 1], [0, 0], "elo-mohex")
     with pytest.warns(UserWarning, match="only elo-mohex count from another zero"):
         curves = analysis.board_runs(9, rule="1s")
     assert list(curves) == [gappy, short] and not {fork, other} & set(curves)
-    np.testing.assert_array_equal(curves[gappy], [0, 1, 2, 3, 4, *[np.nan] * 4, 9, 10])
+    np.testing.assert_array_equal(curves[gappy], range(11))
+    assert plt.gca().lines[0].get_xydata().tolist() == [[0, 0], [4, 4], [9, 9], [10, 10]]
     assert curves[short].dropna().tolist() == [5, 6]
     options = {"channel": "elo-reference", "rule": "1s"}
     assert analysis.board_runs(9, min_length="5s", skip=1, head=2, **options).values.tolist() == [
         [1],
         [2],
     ]
-    with pytest.raises(ArenaError, match="7x7 boards: 0 of the 4 runs .*`arena train`"):
-        analysis.board_runs(7)
+    assert plt.gca().lines[0].get_xydata().tolist() == [[1, 1], [2, 2]]
+    assert list(analysis.board_runs(since=runs.info(short)["_created"], **options)) == [short]
+    for wrong, message in [
+        ({"boardsize": 7}, "7x7 boards with elo-reference: 0 of the 4 runs .*`arena train`"),
+        ({"min_points": 5}, "lower min_length or min_points"),
+        ({"min_length": "long"}, "min_length is a length of time"),
+        ({"since": "lunch"}, "since is a time"),
+        ({"skip": 11}, "leaves none of the 11 rows"),
+    ]:
+        with pytest.raises(ArenaError, match=message):
+            analysis.board_runs(**options | wrong)
 
 
 @pytest.mark.parametrize("length", [10, 36_000])
@@ -82,6 +92,13 @@ def test_only_true_seeds_are_averaged_and_only_as_far_as_all_have_got():
     assert drawn == [[-5, -4, -3], [-4, -3]]
     some = analysis.snapshot_data(long, flops=np.array([1, 10]))
     assert len(analysis.grouped_curves(some)) == 2
+
+
+def test_runs_with_the_same_params_are_labelled_by_their_names():
+    made = [rated([0]), rated([1])]
+    analysis.grouped_curves(band=None, color="run", style=None)
+    labels = [text.get_text() for text in plt.gcf().legends[0].texts]
+    assert all(label in run for label, run in zip(labels, sorted(made), strict=True))
 
 
 def test_a_seed_that_was_trained_twice_counts_once():
@@ -149,7 +166,7 @@ def test_imported_runs_answer_the_usual_questions(data):
     curves = analysis.grouped_curves(x="time")
     assert curves.eelo.tolist() == stats.records("fancy-bat", "elo-mohex").μ.tolist()
     assert "loss.policy" in analysis.live(-1, "loss.*")._bundle()["text/html"]
-    with pytest.warns(UserWarning, match="Skipped 2 runs"):
+    with pytest.warns(UserWarning, match="Left out the runs with no"):
         assert len(analysis.load_field("loss.value", selection="*").columns) == 3
 
 

@@ -82,8 +82,8 @@ def test_terms_from_two_fits_of_the_same_games_combine():
 
 
 def trace(xs, ys, errors, own, weight):
-    points = {"stderr": errors, rating_bands.RELATIVE: errors, rating_bands.OWN: own}
-    return rating_bands.trace_curve(xs, ys, points, "relative", weight)
+    points = {"value": ys, "stderr": errors, rating_bands.RELATIVE: errors, rating_bands.OWN: own}
+    return rating_bands.trace_curve(xs, points, "relative", weight)
 
 
 def test_smoothing_is_weighted_least_squares_and_only_own_errors_average_out():
@@ -172,13 +172,13 @@ def test_every_plot_has_the_same_bands(store, options):
     assert np.array(halves) == pytest.approx(np.array(expected)) and words == keys
 
     timed, *_ = draw(analysis.channel_curves, "elo-reference", x="time", **options)
-    curves, halves, words, _ = draw(analysis.board_runs, 5, **options)
-    assert words[2:] == keys[2:]
-    for run, half in zip(store.runs, halves, strict=True):
-        own, drawn = timed[timed.run == run], curves[run].dropna()
-        at = np.abs(drawn.index.total_seconds().values - own.time.values[:, None]).argmin(1)
-        assert drawn.values[at] == pytest.approx(own.smoothed.values)
-        assert np.array(half)[at] == pytest.approx(2 * own.smoothed_stderr.values)
+    curves, halves, words, ax = draw(analysis.board_runs, 5, **options)
+    assert words[2:] == keys[2:] and len(halves) == 2
+    for run, half, line in zip(store.runs, halves, ax.lines, strict=False):
+        own = timed[timed.run == run]
+        assert line.get_xydata() == pytest.approx(own[["time", "smoothed"]].values)
+        assert half == pytest.approx(2 * own.smoothed_stderr.values)
+        assert set(own.value) <= set(curves[run])
 
 
 @pytest.mark.slow

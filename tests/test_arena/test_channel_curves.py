@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from arena import ArenaError, analysis
 from arena._cli import app
-from arena.analysis.data import channel_data
+from arena.analysis.data import traces
 from tracking import runs, stats, storage
 
 
@@ -47,9 +47,9 @@ def test_thinning_keeps_the_ends_every_lone_spike_and_a_nan(seed):
     values = rng.normal(size=(count := rng.integers(301, 50_000)))
     up, down, gap = places = rng.choice(count, 3, replace=False)
     values[places] = 99, -99, rng.choice([np.nan, np.inf])
-    kept = channel_data.extremes(values, 300)
+    kept = traces.find_extremes(values, 300)
     assert len(kept) <= 300 and {0, count - 1, up, down, gap} <= set(kept)
-    points = channel_data.summarised({"value": values, "step": np.arange(count)}, 300)
+    points = traces.summarise_points({"value": values, "step": np.arange(count)}, 300)
     assert len(points["value"]) <= 300 and len(points["broken"]) == 1
     assert (np.nanmin(points["low"]), np.nanmax(points["high"])) == (-99, 99)
     total = np.nansum(points["value"] * points["count"])

@@ -209,11 +209,13 @@ def test_rating_noise_is_counted_once():
     a, b, eelo = np.eye(4)[:2], np.eye(4)[2:], np.array([0.0, 1, 3, 4])
     own, shared = 0.2 * np.eye(4), 0.3 * np.kron(np.eye(2), np.ones((2, 2)))
     # Each group's sample variance is 0.5, and holds its runs' own noise already.
-    assert contrasts.between(a, b, eelo, own).stderr ** 2 == pytest.approx(0.5)
-    assert contrasts.between(a, b, eelo, own + shared).stderr ** 2 == pytest.approx(0.5 + 0.6)
-    assert contrasts.between(a, b, eelo, own + 9).stderr ** 2 == pytest.approx(0.5)
-    alike = contrasts.between(a, b, np.array([0.0, 0, 1, 1]), own)
-    assert alike.margin(0.05) == pytest.approx(1.96 * math.sqrt(0.2), rel=1e-3)
+    assert contrasts.contrast_groups(a, b, eelo, own).stderr ** 2 == pytest.approx(0.5)
+    assert contrasts.contrast_groups(a, b, eelo, own + shared).stderr ** 2 == pytest.approx(
+        0.5 + 0.6
+    )
+    assert contrasts.contrast_groups(a, b, eelo, own + 9).stderr ** 2 == pytest.approx(0.5)
+    alike = contrasts.contrast_groups(a, b, np.array([0.0, 0, 1, 1]), own)
+    assert alike.find_margin(0.05) == pytest.approx(1.96 * math.sqrt(0.2), rel=1e-3)
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 5])
@@ -222,6 +224,6 @@ def test_equal_groups_differ_about_one_time_in_twenty_and_a_planted_gap_is_found
     rng, (a, b) = np.random.default_rng(0), np.split(np.eye(2 * seeds), 2)
     noise = 0.07**2 * np.eye(2 * seeds) + 0.05**2 * np.kron(np.eye(2), np.ones((seeds, seeds)))
     draws = rng.multivariate_normal(np.zeros(2 * seeds), noise + 0.3**2 * np.eye(2 * seeds), 500)
-    found = [contrasts.between(a, b, eelo, noise) for eelo in draws]
-    assert 0.025 < np.mean([abs(each.gap) > each.margin(0.05) for each in found]) < 0.075
+    found = [contrasts.contrast_groups(a, b, eelo, noise) for eelo in draws]
+    assert 0.025 < np.mean([abs(each.gap) > each.find_margin(0.05) for each in found]) < 0.075
     assert fields.found(10, (seeds, seeds), (0.2, 0.2), games=50, gap=2, count=10 // seeds) >= 0.9

@@ -93,7 +93,8 @@ def test_users_text_is_escaped_in_latex(nasty):
     rows = nasty.to_latex().splitlines()[4:7]
     assert [row.split(" & ")[1].strip() for row in rows[:2]] == [
         r"n={[}a{]}{*}\$x\_1\$\textbar{}\textasciigrave{}b\textasciigrave{}\textbackslash{}c \#0",
-        r"n=\textless{}i\textgreater{}5\%\&amp;\#\textasciitilde{}\textasciicircum{}\{-{}-\} \#0",
+        r"n=\ensuremath{<}i\ensuremath{>}5\%\&amp;\#"
+        r"\textasciitilde{}\textasciicircum{}\{-{}-\} \#0",
     ]
 
 
@@ -105,5 +106,13 @@ def test_the_latex_compiles_to_the_text_that_was_written(nasty, tmp_path):
     (tmp_path / "a.tex").write_text(source + r"\end{document}")
     subprocess.run(["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, check=True, input=b"")
     text = subprocess.check_output(["pdftotext", "-layout", "a.pdf", "-"], cwd=tmp_path, text=True)
-    for part in ("n=[a]*$x", r"\c #0", "n=<i>5%&amp;#", "{--}", "Table 1: Ratings in hex-5/v1"):
+    for part in (
+        "n=[a]*$x",
+        r"\c #0",
+        "n=<i>5%&amp;#",
+        "{--}",
+        "|`b`",
+        "n=α'\"",
+        "Table 1: Ratings in hex-5/v1",
+    ):
         assert part in text

@@ -69,11 +69,11 @@ def test_the_default_key_of_other_runs_is_what_differs_among_them():
     assert analysis.load_field("y").to_dict("list") == {("main/5",): [2]}
     logged([0], [5], opt={"lr": 0.01}, layers=[8, 8])
     runs.new_run(description="main/5", params={"other": 1})
-    with pytest.warns(UserWarning, match=r"Skipped 1 runs: \S+ \(no y\)"):
+    with pytest.warns(UserWarning, match=r"Left out the runs with no y: '\S+'\.$"):
         means = analysis.load_field("y")
     assert means.columns.names == ["opt.lr", "layers"]
     assert means.to_dict("list") == {(0.1, "none"): [2], (0.01, "[8, 8]"): [5]}
-    with pytest.raises(ArenaError, match="4 with no boardsize"):
+    with pytest.raises(ArenaError, match="1 with no y, 3 with no boardsize"):
         analysis.load_field("y", key=("boardsize", "width", "depth"))
     with pytest.raises(ArenaError, match="4 with no z"):
         analysis.load_field("z")

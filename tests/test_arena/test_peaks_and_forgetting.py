@@ -10,7 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from arena import ArenaError, analysis
-from arena.analysis.plots import predecessors
+from arena.analysis.statistics.predecessor_scores import score_predecessors
 from arena.ratings.results import Table
 
 
@@ -99,5 +99,5 @@ def test_chance_seldom_marks_a_run_that_stands_still():
     first, second = np.array(list(itertools.permutations(players, 2))).T
     for _ in range(60):
         pairs = Table(fields.leagues.play(np.zeros(6), first, second, 16, rng)).pairs()[1]
-        marked += predecessors._against_predecessors(pairs, players, players).forgot.any()
+        marked += score_predecessors(pairs, players, players).forgot.any()
     assert marked <= 5

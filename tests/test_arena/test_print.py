@@ -20,8 +20,6 @@ from typer.testing import CliRunner
 
 from arena import ArenaError, analysis
 from arena._cli import app
-from arena.analysis.data import curve_groups
-from arena.analysis.plots import panels
 from tracking import runs, stats
 
 pytestmark = pytest.mark.slow
@@ -212,18 +210,11 @@ def test_rates_are_drawn_apart_and_what_is_drawn_alike_is_named():
     assert legend_of(figure) == ["lr=0.001", "lr=0.0010001", "lr=0.01"]
 
 
-def test_panels_draw_any_curves_and_mark_points_between_gaps():
-    table, ys = ratings(1, lr=[1]), np.r_[np.ones(50), np.nan, 2, np.nan]
-    groups = curve_groups.choose(table, None, None, None, "error")
-    (ax,) = panels.draw(
-        figure := Figure(),
-        curve_groups.assigned(table, groups),
-        groups,
-        lambda rows: [panels.Curve(rows.iloc[0], np.arange(53.0), ys, ys / 9, "the range")],
-        lambda ax, rows, drawn: ax.set_ylabel("loss"),
-        [(mpl.lines.Line2D([], []), "raw")],
-    )
-    assert ax.lines[0].get_markevery() == [51] and legend_of(figure) == ["the range", "raw"]
+def test_a_point_between_gaps_is_marked():
+    table = ratings(53, lr=[1]).assign(eelo=np.r_[np.ones(50), np.nan, 2, np.nan])
+    analysis.grouped_curves(table, color=None, figure=(figure := Figure()))
+    assert figure.axes[0].lines[0].get_markevery() == [51]
+    assert legend_of(figure) == ["± 2 standard errors", "NaN or infinite"]
 
 
 def test_the_default_crosstable_keeps_the_best_players(store):
@@ -258,12 +249,12 @@ def test_an_anchor_that_met_none_of_the_best_gets_no_empty_row(store):
     assert "reference" in set(analysis.crosstable().player)
 
 
-def test_a_crosstable_takes_players_by_any_of_their_labels(store):
+def test_a_crosstable_takes_players_by_their_labels_or_names(store):
     small, large = (store.run([0, 1], width=width, depth=2) for width in (8, 32))
     store.player("reference", 0)
     store.play()
     store.publish("reference")
-    cells = analysis.crosstable(players=["w32 d2 #1", "width=8 #0", f"{large}:0@64"])
+    cells = analysis.crosstable(players=["width=32 #1", "width=8 #0", f"{large}:0@64"])
     assert set(cells.player) == {f"{large}:1@64", f"{small}:0@64", f"{large}:0@64"}
 
 
@@ -281,8 +272,8 @@ def test_board_runs_takes_a_selection():
     assert list(analysis.board_runs(7, selection=[slow, other])) == [other]
     assert list(analysis.board_runs("*", lr=0.5)) == [fork]
     assert list(analysis.board_runs(selection="c")) == [go]
-    assert plt.gca().get_title() == "selected runs of go"
-    with pytest.raises(ArenaError, match="boardsize 5, 7, .* pick one with boardsize="):
-        analysis.board_runs(["a", "b"])
-    with pytest.raises(ArenaError, match="No runs with eElo in a: 0 of"):
+    assert plt.gca().get_title() == "go"
+    analysis.board_runs(["a", "b"])
+    assert [ax.get_title() for ax in plt.gcf().axes] == ["5x5 Hex", "7x7 Hex"]
+    with pytest.raises(ArenaError, match="No runs in a with eElo: 0 of"):
         analysis.board_runs(9, selection="a")

@@ -1,1 +1,1 @@
-"""The run browser's page: its data, its HTML and its scripts. `reporting` is its public face."""
+"""What a notebook or a web browser shows: the run browser's page, and the live view."""

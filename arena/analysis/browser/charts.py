@@ -12,9 +12,9 @@ import pandas as pd
 from tracking import DamageWarning, TrackingError, stats
 from tracking._support.ratings import anchor_of
 
-from ..data import channel_data, rating_bands, variants, x_axes
+from ..data import channel_data, rating_bands, traces, variants, x_axes
 from ..data.channel_data import Points
-from . import run_table
+from . import run_details
 
 PAGE_POINTS, CURVE_POINTS, _FEWEST_POINTS = 600_000, 1_000, 12
 _RATING_ARRAYS = {
@@ -26,7 +26,7 @@ _RATING_ARRAYS = {
 }
 
 
-def _packed(values: np.ndarray) -> bytes:
+def _pack_floats(values: np.ndarray) -> bytes:
     """Returns an array's floats, after a byte with their size. That is 4 if no eye could tell."""
     low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     size = max(-low, high)
@@ -45,25 +45,28 @@ class Charts:
         self._channels: dict[str, dict[str, Any]] = {}
         self._rated: str | None = None
         self._thinned, self._most = 0, CURVE_POINTS
-        self.axes = dict(channel_data.AXES)
+        self.axes = dict(x_axes.CHANNEL_LABELS)
         """The label of each x axis."""
 
-    def _add(self, name: str, run: str, xs: Points, ys: Points, last: float) -> None:
+    def _add_curve(self, name: str, run: str, xs: Points, ys: Points, last: float) -> None:
         """Adds a curve, with its points' places on each axis in `xs` and all else in `ys`."""
 
-        def stored(points: Points) -> dict[str, int]:
+        def store_arrays(points: Points) -> dict[str, int]:
             return {
-                k: self._arrays.setdefault(_packed(v), len(self._arrays)) for k, v in points.items()
+                k: self._arrays.setdefault(_pack_floats(v), len(self._arrays))
+                for k, v in points.items()
             }
 
         xs = {axis: x for axis, x in xs.items() if x[-1] == x[-1] or not np.isnan(x).all()}
         channel = self._channels.setdefault(name, {"name": name, "label": name, "curves": []})
-        channel["curves"].append([self._places[run], run_table.cell(last), stored(xs), stored(ys)])
+        channel["curves"].append(
+            [self._places[run], run_details.encode_cell(last), store_arrays(xs), store_arrays(ys)]
+        )
 
     def add_ratings(self, rated: pd.DataFrame) -> None:
-        """Adds the eElo curves, from the rows of `curve_data.add_errors`."""
+        """Adds the eElo curves, from the rows of `rating_bands.add_errors`."""
         name = self._rated = rated.attrs["channel"]
-        axes = {axis.column: axis for axis in x_axes.available(rated).values()}
+        axes = {axis.column: axis for axis in x_axes.list_axes(rated).values()}
         self.axes |= {
             column: axis.label for column, axis in axes.items() if column not in self.axes
         }
@@ -71,7 +74,7 @@ class Charts:
         ys = {key: rated[column].to_numpy(float) for key, column in _RATING_ARRAYS.items()}
         for run, rows in rated.groupby("run").indices.items():
             own = ({key: values[rows] for key, values in part.items()} for part in (xs, ys))
-            self._add(name, str(run), next(own), next(own), ys["value"][rows][-1])
+            self._add_curve(name, str(run), next(own), next(own), ys["value"][rows][-1])
         shared = variants.name_shared(rated)
         self._channels[name] |= {
             "name": "eElo",
@@ -90,7 +93,7 @@ class Charts:
         count = max(sum(map(len, wanted.values())), 1)
         self._most = min(max(PAGE_POINTS // count, _FEWEST_POINTS), CURVE_POINTS)
         for run, created, parent in self._table[["_created", "parent"]].itertuples():
-            compute = channel_data.Compute(run, created, bool(parent))
+            compute = channel_data.ComputeScale(run, created, bool(parent))
             for name in (name for name in wanted[run] if name != self._rated):
                 try:
                     points = stats.points(run, name, by="step")
@@ -99,32 +102,34 @@ class Charts:
                     continue
                 if len(values := points["value"]):
                     self._thinned += len(values) > self._most
-                    points = channel_data.summarised(points, self._most)
-                    xs = compute.at(points) | {axis: points.pop(axis) for axis in ("step", "time")}
-                    self._add(name, run, xs, points, values[-1])
+                    points = traces.summarise_points(points, self._most)
+                    xs = compute.locate(points) | {
+                        axis: points.pop(axis) for axis in ("step", "time")
+                    }
+                    self._add_curve(name, run, xs, points, values[-1])
 
-    def _names(self) -> list[str]:
+    def _order_channels(self) -> list[str]:
         """Returns the channels in the page's order: the ratings, the losses, and then the rest."""
         return sorted(self._channels, key=lambda n: (n != self._rated, "loss" not in n.lower(), n))
 
-    def recorded_axes(self) -> list[str]:
+    def list_axes(self) -> list[str]:
         """Returns the axes that some curve can be drawn against."""
         held = {x for each in self._channels.values() for *_, xs, _ in each["curves"] for x in xs}
         return [axis for axis in self.axes if axis in held]
 
-    def place(self, name: str | None) -> int:
+    def find_place(self, name: str | None) -> int:
         """Returns a channel's place on the page, or 0 for one that has no curves."""
-        return self._names().index(name) if name in self._channels else 0
+        return self._order_channels().index(name) if name in self._channels else 0
 
-    def data(self) -> dict[str, Any]:
+    def pack_curves(self) -> dict[str, Any]:
         """Returns the curves as the page's scripts read them."""
         return {
             "axes": list(self.axes.items()),
-            "channels": [self._channels[name] for name in self._names()],
+            "channels": [self._channels[name] for name in self._order_channels()],
             "arrays": [base64.b64encode(array).decode() for array in self._arrays],
         }
 
-    def notes(self) -> list[str]:
+    def write_notes(self) -> list[str]:
         """Returns what the page must say about thinning."""
         if not self._thinned:
             return []

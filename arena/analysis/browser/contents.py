@@ -16,8 +16,19 @@ from tracking._support.ratings import CONDITIONS
 from ... import _labels
 from ..._errors import ArenaError
 from ..._params import Default
-from ..data import channel_data, curve_data, curve_groups, leaderboards, tables, variants, x_axes
-from . import charts, leagues, run_table
+from ..data import (
+    curve_groups,
+    league_players,
+    rating_bands,
+    rating_channels,
+    run_tables,
+    snapshot_tables,
+    table_columns,
+    traces,
+    variants,
+    x_axes,
+)
+from . import charts, leagues, run_details
 
 
 @dataclass(frozen=True)
@@ -42,16 +53,17 @@ class Contents:
     notes: list[str]
 
 
-def _selected(selection: Selection, filters: dict[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _apply_run_filters(
+    selection: Selection, filters: dict[str, Any]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Returns the runs that pass the filters on runs, and the filters that are on ratings."""
-    if (table := tables.selected(selection)).empty:
-        raise tables.nothing_rated(f"runs in {tables.described(selection)}", 0)
+    table = run_tables.require_runs(selection)
     rows, others = table.reset_index(), variants.split_filters(filters, table)[1]
-    ours = {k: v for k, v in others.items() if k in rows and k not in tables.COUNTERS}
-    return tables.filtered_runs(table, ours), {k: v for k, v in filters.items() if k not in ours}
+    ours = {k: v for k, v in others.items() if k in rows and k not in table_columns.COUNTERS}
+    return run_tables.filter_runs(table, ours), {k: v for k, v in filters.items() if k not in ours}
 
 
-def _summary(table: pd.DataFrame, rated: pd.DataFrame | None) -> str:
+def _write_summary(table: pd.DataFrame, rated: pd.DataFrame | None) -> str:
     count = f"{len(table):,} run{'s' * (len(table) != 1)}."
     if rated is None:
         return f"{count} None has ratings."
@@ -61,24 +73,30 @@ def _summary(table: pd.DataFrame, rated: pd.DataFrame | None) -> str:
     )
 
 
-def _gathered(selection: Selection, view: View, filters: dict[str, Any]) -> Contents:
+def _assemble_contents(selection: Selection, view: View, filters: dict[str, Any]) -> Contents:
     filters = dict(filters)
     channel = filters.pop("channel", None)
-    table, of_ratings = _selected(selection, filters)
+    table, of_ratings = _apply_run_filters(selection, filters)
     kinds = {run: stats.channels(run) for run in table.index}
     names = {name for own in kinds.values() for name in own}
-    anchor = channel if channel not in names or tables.full_channel(channel) in names else None
-    if not (isinstance(selection, pd.DataFrame) and "eelo" in selection):
+    anchor = (
+        channel
+        if channel not in names or rating_channels.complete_channel(channel) in names
+        else None
+    )
+    if not snapshot_tables.is_rated_table(selection):
         selection, filters = list(table.index), of_ratings
     try:
-        rated = curve_data.add_errors(
-            curve_data.curve_points(selection, anchor, filters, terms=True)
-        )
+        rated = rating_bands.add_errors(snapshot_tables.gather_points(selection, anchor, filters))
     except ArenaError:
-        if anchor and not copies.is_channel(anchor) and tables.full_channel(anchor) not in names:
-            raise channel_data.no_channel(anchor, table) from None
+        if (
+            anchor
+            and not copies.is_channel(anchor)
+            and rating_channels.complete_channel(anchor) not in names
+        ):
+            raise run_tables.explain_no_channel(anchor, table) from None
         if of_ratings and not any(map(copies.is_channel, names)):
-            tables.filtered_runs(table, filters)  # names the unknown filter
+            run_tables.filter_runs(table, filters)  # names the unknown filter
         if of_ratings or anchor:
             raise
         rated = None
@@ -89,38 +107,42 @@ def _gathered(selection: Selection, view: View, filters: dict[str, Any]) -> Cont
     opened, x = None if anchor else channel, view.x
     if rated is not None:
         drawn.add_ratings(rated)
-        x = x if opened else x_axes.chosen(rated, x).column
+        if not opened:
+            x_axes.warn_of_lacking(rated, axis := x_axes.find_axis(rated, x))
+            x = axis.column
     drawn.add_channels(kinds, always=opened)
-    if not isinstance(x, Default) and x not in (axes := drawn.recorded_axes() or ["step", "time"]):
+    if not isinstance(x, Default) and x not in (axes := drawn.list_axes() or ["step", "time"]):
         raise ArenaError(f"These runs do not record their {x}; x can be {', '.join(axes)}.")
 
-    rows, labels = channel_data.run_rows(table), _labels.of_runs(table)
+    rows, labels = table_columns.flatten_runs(table), _labels.of_runs(table)
     if rated is not None and CONDITIONS in rated and (rated[CONDITIONS] != variants.OWN).any():
         variants.check_single(dict(list(by_run := rated.groupby("run")[CONDITIONS])))
         rows[CONDITIONS] = rows["run"].map(by_run.first()).fillna(variants.OWN)
         rows.attrs["params"] += (CONDITIONS,)
-    groups = curve_groups.choose(rows, view.panel, view.color, view.style, view.band)
-    data = run_table.data(table, rows, labels, groups) | drawn.data()
+    groups = curve_groups.choose_groups(rows, view.panel, view.color, view.style, view.band)
+    data = run_details.describe_runs(table, rows, labels, groups) | drawn.pack_curves()
     data["view"] = {
-        "channel": drawn.place(opened),
+        "channel": drawn.find_place(opened),
         "x": None if isinstance(x, Default) else x,
         "panel": groups.panel,
         "color": groups.color,
         "style": groups.style,
         "band": groups.band,
-        "smooth": channel_data.checked_smoothing(view.smooth),
+        "smooth": traces.check_smoothing(view.smooth),
     }
     boards = []
     if rated is not None and rated["snapshot"].notna().any():
-        boards = leaderboards.of_selection(selection, filters | {"channel": rated.attrs["channel"]})
-    tabs = leagues.tabs(boards, x_axes.USUAL if opened else view.x, labels)
-    return Contents(data, tabs, _summary(table, rated), drawn.notes())
+        boards = league_players.list_rated_leagues(
+            selection, filters | {"channel": rated.attrs["channel"]}
+        )
+    tabs = leagues.render_tabs(boards, x_axes.USUAL if opened else view.x, labels)
+    return Contents(data, tabs, _write_summary(table, rated), drawn.write_notes())
 
 
-def gather(selection: Selection, view: View, filters: dict[str, Any]) -> Contents:
+def gather_contents(selection: Selection, view: View, filters: dict[str, Any]) -> Contents:
     """Returns a page's contents. Whatever is warned of on the way is a note on the page too."""
     with warnings.catch_warnings(record=True, action="always") as caught:
-        contents = _gathered(selection, view, filters)
+        contents = _assemble_contents(selection, view, filters)
     for text, category in {str(each.message): each.category for each in caught}.items():
         warnings.warn(text, category, stacklevel=4)
         if issubclass(category, UserWarning):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from collections.abc import Iterator, Mapping
 from html import escape
 from typing import Any
@@ -13,8 +12,9 @@ import pandas as pd
 
 from ... import _labels
 from ..._errors import ArenaError
-from ..data import kept_games, tables, x_axes
-from ..data.leaderboards import Leaderboard, rating_text
+from ..data import table_columns, x_axes
+from ..data.leaderboards import format_rating
+from ..data.league_fits import LeagueFit
 from ..plots import crosstables
 from ..statistics import peaks
 
@@ -22,7 +22,7 @@ _RANKED, _LEADERS, _PLAYERS, _GAMES = 2_000, 12, 20, 12
 _TEXT = ("player", "description", "run", "trend")
 
 
-def _table(rows: pd.DataFrame) -> str:
+def _render_table(rows: pd.DataFrame) -> str:
     kinds = [' class="text"' * (name in _TEXT) for name in rows]
 
     def line(tag: str, cells: Any) -> str:
@@ -35,79 +35,77 @@ def _table(rows: pd.DataFrame) -> str:
     return f'<div class="scroll ranking">{table}</div>{cut}'
 
 
-def _eelo(rows: pd.DataFrame) -> pd.Series:
-    return pd.Series(list(map(rating_text, rows["eelo"], rows["bound"])), rows.index)
+def _format_ratings(rows: pd.DataFrame) -> pd.Series:
+    return pd.Series(list(map(format_rating, rows["eelo"], rows["bound"])), rows.index)
 
 
-def _training(rows: pd.DataFrame) -> dict[str, pd.Series]:
+def _format_training(rows: pd.DataFrame) -> dict[str, pd.Series]:
     """Returns the column that says how far each snapshot has trained."""
-    if rows["flops"].isna().all() and "step" in tables.metadata_columns(rows):
+    if rows["flops"].isna().all() and "step" in table_columns.list_metadata(rows):
         return {"step": rows["step"].map("{:,.0f}".format, na_action="ignore")}
     return {"FLOPs": rows["flops"].map("{:.1e}".format, na_action="ignore")}
 
 
-def _ranking(leaderboard: Leaderboard) -> str:
-    rows = leaderboard.snapshots.sort_values("eelo", ascending=False, kind="stable")
+def _render_ranking(league: LeagueFit) -> str:
+    rows = league.snapshots.sort_values("eelo", ascending=False, kind="stable")
     table = pd.DataFrame(
         {
             "rank": range(1, len(rows) + 1),
-            "player": rows.index.map(leaderboard.labels()),
-            "eElo": _eelo(rows),
+            "player": rows.index.map(league.labels),
+            "eElo": _format_ratings(rows),
             "error": rows["stderr"].map("{:.2f}".format),
             "games": rows["games"].map("{:,}".format),
-            **_training(rows),
+            **_format_training(rows),
             "description": rows["description"],
             "run": rows["run"],
         }
     )
-    return _table(table)
+    return _render_table(table)
 
 
-def _best(leaderboard: Leaderboard, x: str, labels: Mapping[str, str]) -> Iterator[str]:
+def _render_peaks(league: LeagueFit, x: str, labels: Mapping[str, str]) -> Iterator[str]:
     """Yields the HTML of each run's best snapshot and its last gain, if the ledger has them."""
     try:
-        fit, rows = leaderboard.named_fit(), leaderboard.snapshots
-        with warnings.catch_warnings(action="ignore"):  # the curves have warned already
-            axis = x_axes.chosen(rows, x)
+        fit, axis = league.fit, x_axes.find_axis(rows := league.snapshots, x)
     except ArenaError:
         return
     if (rows := rows[fit.table["eelo"].reindex(rows.index).notna()]).empty:
         return
-    found = peaks.of_runs(rows, fit, axis, stretch=0.5)
+    found = peaks.tabulate_peaks(rows, fit, axis, stretch=0.5)
     gains = found["gain"].map("{:+z.2f} ± ".format) + found["gain_stderr"].map("{:.2f}".format)
     table = pd.DataFrame(
         {
             "run": found["run"].map(labels),
             "nodes": found["nodes"],
             "best": found["best"],
-            "eElo": _eelo(found),
+            "eElo": _format_ratings(found),
             "rivals": found["rivals"],
             "last half's gain": gains.where(found["gain"].notna()),
             "trend": found["trend"],
         }
     )
-    yield f"<h3>Best of each run</h3>{_table(table)}"
+    yield f"<h3>Best of each run</h3>{_render_table(table)}"
     yield (
         "<p>Rivals are the run's snapshots that the games cannot tell from its best. The more "
         "there are, the more the best one's rating is biased up.</p>"
     )
 
 
-def _caution(text: str, leaderboard: Leaderboard) -> str:
+def _render_caution(text: str, league: LeagueFit) -> str:
     """Returns a warning of the fit as HTML, with labels in place of the players' names."""
-    return f"<p><b>Take care.</b> {escape(_labels.relabelled(text, leaderboard.labels()))}</p>"
+    return f"<p><b>Take care.</b> {escape(_labels.relabelled(text, league.labels))}</p>"
 
 
-def _square(matrix: crosstables.Matrix, value: float, hint: str) -> str:
+def _render_square(matrix: crosstables.Matrix, value: float, hint: str) -> str:
     ink = "#fff" if matrix.is_dark(value) else "#000"
-    style = f"background:{mpl.colors.to_hex(matrix.colour(value))};color:{ink}"
+    style = f"background:{mpl.colors.to_hex(matrix.pick_colour(value))};color:{ink}"
     return f'<td style="{style}" title="{escape(hint)}">{matrix.layout.format(value)}</td>'
 
 
-def _crosstables(leaderboard: Leaderboard) -> Iterator[str]:
+def _render_crosstables(league: LeagueFit) -> Iterator[str]:
     """Yields the HTML of the best players' scores against each other, and of their residuals."""
-    rows, labels = leaderboard.fit.pairings(), leaderboard.labels()
-    shown = crosstables.best_players(leaderboard, rows, _PLAYERS)
+    rows, labels = league.fit.pairings(), league.labels
+    shown = crosstables.pick_best_players(league, rows, _PLAYERS)
     rows = rows[rows["player"].isin(shown) & rows["opponent"].isin(shown)]
     met = set(rows["player"])
     shown = [player for player in shown if player in met]
@@ -123,26 +121,26 @@ def _crosstables(leaderboard: Leaderboard) -> Iterator[str]:
                     body += '<td class="unmet"></td>'
                     continue
                 hint = f"{names[player]} against {names[opponent]}: {pair.games:g} games"
-                body += _square(matrix, getattr(pair, matrix.column), hint)
+                body += _render_square(matrix, getattr(pair, matrix.column), hint)
             body += "</tr>"
         table = f'<table class="cross"><tr><th></th>{head}</tr>{body}</table>'
         yield f'<h3>{escape(matrix.title)}</h3><div class="scroll">{table}</div>'
     yield "<p>Grey pairs have not met. A residual beyond about ±3 is one that the ratings miss.</p>"
 
 
-def _games(leaderboard: Leaderboard) -> Iterator[str]:
+def _render_games(league: LeagueFit) -> Iterator[str]:
     """Yields the HTML of a few kept games between the strongest players."""
-    eelo, labels, leaders = leaderboard.fit.table["eelo"], leaderboard.labels(), _LEADERS
+    eelo, labels, leaders = league.fit.table["eelo"], league.labels, _LEADERS
     # A large tournament has kept millions, so only the leaders' are read.
-    kept = kept_games.kept(leaderboard, eelo.index[:leaders])
+    kept = league.read_kept_games(eelo.index[:leaders])
     while len(kept) < _GAMES and leaders < len(eelo):
         leaders *= 2
-        kept = kept_games.kept(leaderboard, eelo.index[:leaders])
+        kept = league.read_kept_games(eelo.index[:leaders])
     if kept.empty:
         yield "<p>The ledger holds no moves for these snapshots.</p>"
         return
     weaker = pd.concat([kept.player1.map(eelo), kept.player2.map(eelo)], axis=1).min(axis=1)
-    chess = leaderboard.rules.startswith("openspiel/chess(")
+    chess = league.rules.startswith("openspiel/chess(")
     role = "is White" if chess else "moves first, and on a board is black"
     yield f"<p>Games between the strongest players. The first player named {role}.</p>"
     yield '<div class="games">'
@@ -152,22 +150,22 @@ def _games(leaderboard: Leaderboard) -> Iterator[str]:
     yield "</div>"
 
 
-def tabs(boards: list[Leaderboard], x: str, labels: Mapping[str, str]) -> dict[str, str]:
+def render_tabs(boards: list[LeagueFit], x: str, labels: Mapping[str, str]) -> dict[str, str]:
     """Returns the HTML of the tabs `leaderboard`, `crosstable` and `games`, with every league."""
     parts: dict[str, list[str]] = {"leaderboard": [], "crosstable": [], "games": []}
-    for leaderboard in boards:
+    for league in boards:
         for tab in parts.values():
-            tab.append(f"<h2>{escape(leaderboard.rules)}</h2>")
-        parts["leaderboard"].append(_ranking(leaderboard))
+            tab.append(f"<h2>{escape(league.rules)}</h2>")
+        parts["leaderboard"].append(_render_ranking(league))
         try:
-            cautions = leaderboard.fit.warnings
+            cautions = league.fit.warnings
         except ArenaError as error:
             for name in ("crosstable", "games"):
                 parts[name].append(f"<p>{escape(str(error))}</p>")
             continue
-        parts["leaderboard"] += (_caution(text, leaderboard) for text in cautions)
-        parts["leaderboard"] += _best(leaderboard, x, labels)
-        parts["crosstable"] += _crosstables(leaderboard)
-        parts["games"] += _games(leaderboard)
+        parts["leaderboard"] += (_render_caution(text, league) for text in cautions)
+        parts["leaderboard"] += _render_peaks(league, x, labels)
+        parts["crosstable"] += _render_crosstables(league)
+        parts["games"] += _render_games(league)
     nothing = "<p>These runs have no rated snapshots. <code>arena play</code> rates them.</p>"
     return {name: "\n".join(tab) or nothing for name, tab in parts.items()}

@@ -22,12 +22,12 @@ _LETTER = 6.5  # the width of a digit, in pixels
 _LARGEST = 1e300  # past which a difference of two values may overflow
 
 
-def number(value: float) -> str:
+def format_number(value: float) -> str:
     """Returns a value to four digits, or whole if it has five or six."""
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.4g}"
 
 
-def _tick_labels(ticks: np.ndarray) -> list[str]:
+def _label_ticks(ticks: np.ndarray) -> list[str]:
     """Returns evenly spaced numbers as short text that tells them apart, such as 20k and 40k."""
     largest = np.abs(ticks).max()
     power = int(math.log10(largest) // 3) if 1e4 <= largest < 1e15 else 0
@@ -49,19 +49,19 @@ class _Axis:
         self.low, self.high = low - room, high + room
         gap = float(bins.round_up(max((self.high - self.low) / 5, whole)))
         self.ticks = gap * np.arange(math.ceil(self.low / gap), math.floor(self.high / gap) + 1)
-        self.labels = _tick_labels(self.ticks)
+        self.labels = _label_ticks(self.ticks)
 
     def pixels(self, values: np.ndarray, start: float, end: float) -> np.ndarray:
         return start + (values - self.low) / (self.high - self.low) * (end - start)
 
 
-def _time_unit(longest: float) -> tuple[int, str]:
+def _pick_time_unit(longest: float) -> tuple[int, str]:
     """Returns the seconds in a unit that suits a run of this length, and its name."""
     units = ((86400, "days"), (3600, "hours"), (60, "minutes"))
     return next((unit for unit in units if longest > 3 * unit[0]), (1, "seconds"))
 
 
-def _axes(x: _Axis, y: _Axis, left: float, title: str) -> list[str]:
+def _draw_axes(x: _Axis, y: _Axis, left: float, title: str) -> list[str]:
     """Returns the grid, the ticks' labels and the title of the x axis."""
     columns, rows = x.pixels(x.ticks, left, _RIGHT), y.pixels(y.ticks, _BOTTOM, _TOP)
     grid = [f"M{column:.1f},{_TOP}V{_BOTTOM}" for column in columns]
@@ -82,7 +82,7 @@ def _axes(x: _Axis, y: _Axis, left: float, title: str) -> list[str]:
     ]
 
 
-def _line(xs: np.ndarray, ys: np.ndarray, colour: str) -> list[str]:
+def _draw_line(xs: np.ndarray, ys: np.ndarray, colour: str) -> list[str]:
     """Returns a curve, given in pixels. A NaN breaks it, and is marked by a cross at the top."""
     parts, missing = [], np.isnan(ys)
     for start, stop in np.flatnonzero(np.diff(np.pad(~missing, 1))).reshape(-1, 2):
@@ -97,18 +97,18 @@ def _line(xs: np.ndarray, ys: np.ndarray, colour: str) -> list[str]:
     return parts
 
 
-def _picture(name: str, curves: Mapping[str, pd.Series], by: str) -> str:
+def _draw_picture(name: str, curves: Mapping[str, pd.Series], by: str) -> str:
     longest = max(curve.index[-1] for curve in curves.values())
-    unit, title = _time_unit(longest) if by == "time" else (1, "step")
+    unit, title = _pick_time_unit(longest) if by == "time" else (1, "step")
     xs = [curve.index.to_numpy(float) / unit for curve in curves.values()]
     ys = [curve.where(curve.abs() < _LARGEST).to_numpy() for curve in curves.values()]
     finite = np.concatenate([values[~np.isnan(values)] for values in ys])
     x = _Axis(np.concatenate(xs), 0, whole=by == "step")
     y = _Axis(finite if len(finite) else np.zeros(1), 0.06)
     left = round(max(36, 10 + _LETTER * max(map(len, y.labels))))
-    parts = _axes(x, y, left, title)
+    parts = _draw_axes(x, y, left, title)
     for colour, across, up in zip(curves, xs, ys, strict=True):
-        parts += _line(x.pixels(across, left, _RIGHT), y.pixels(up, _BOTTOM, _TOP), colour)
+        parts += _draw_line(x.pixels(across, left, _RIGHT), y.pixels(up, _BOTTOM, _TOP), colour)
     return (
         f'<svg width="{_WIDTH}" height="{_HEIGHT}" role="img" aria-label="{escape(name)}" '
         'fill="currentColor" font-size="11" text-anchor="middle" stroke-linecap="round" '
@@ -116,12 +116,12 @@ def _picture(name: str, curves: Mapping[str, pd.Series], by: str) -> str:
     )
 
 
-def swatch(colour: str) -> str:
+def draw_swatch(colour: str) -> str:
     """Returns the mark that stands for a run."""
     return f'<span style="color:{colour}">●</span>'
 
 
-def chart(name: str, curves: Mapping[str, pd.Series], by: str, *, several: bool) -> str:
+def draw_chart(name: str, curves: Mapping[str, pd.Series], by: str, *, several: bool) -> str:
     """Returns a channel's name, its chart and each run's last value, as HTML.
 
     Args:
@@ -130,13 +130,13 @@ def chart(name: str, curves: Mapping[str, pd.Series], by: str, *, several: bool)
         by: What the curves are indexed by: `step`, or `time` in seconds.
         several: Whether the view has several runs, so that a value needs its run's colour.
     """
-    lasts = {colour: f"<b>{number(curve.iloc[-1])}</b>" for colour, curve in curves.items()}
+    lasts = {colour: f"<b>{format_number(curve.iloc[-1])}</b>" for colour, curve in curves.items()}
     if several:
         title = escape(name)
-        key = " ".join(f"{swatch(colour)}&nbsp;{last}" for colour, last in lasts.items())
+        key = " ".join(f"{draw_swatch(colour)}&nbsp;{last}" for colour, last in lasts.items())
     else:
         title, key = " ".join([escape(name), *lasts.values()]), ""
     return (
         f'<div style="width:{_WIDTH}px;overflow-wrap:anywhere">{title}<br>'
-        f'{_picture(name, curves, by)}<div style="font-size:smaller">{key}</div></div>'
+        f'{_draw_picture(name, curves, by)}<div style="font-size:smaller">{key}</div></div>'
     )

@@ -25,7 +25,7 @@ _TERMINAL_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _FIELDS = {"mean_std": "μ", "histogram": "mean"}
 
 
-def _stamp(run: str) -> list[tuple[str, int, int]]:
+def _stamp_files(run: str) -> list[tuple[str, int, int]]:
     """Returns the name, size and time of each file that holds a run's channels and log."""
     found, folder = [], files.path(run)
     for part in ("writers", "stats", "logs"):
@@ -37,12 +37,12 @@ def _stamp(run: str) -> list[tuple[str, int, int]]:
     return sorted(found)
 
 
-class Reading:
+class RunReading:
     """One run's status, log and channels at one moment. A curve is read when it is first used."""
 
     def __init__(self, run: str, status: str, patterns: list[str], tail: int) -> None:
         # Stamped first, so that what is written during the reading brings another.
-        self.run, self.status, self._stamp = run, status, _stamp(run)
+        self.run, self.status, self._stamp = run, status, _stamp_files(run)
         self.log = _TERMINAL_COLOURS.sub("", logs.read(run, tail=tail)) if tail else ""
         self.kinds = {
             name: kind
@@ -54,30 +54,30 @@ class Reading:
         self._curves: dict[tuple[str, str], pd.Series] = {}
 
     def is_current(self, status: str) -> bool:
-        return status == self.status and _stamp(self.run) == self._stamp
+        return status == self.status and _stamp_files(self.run) == self._stamp
 
-    def rules(self, name: str) -> dict[str, float]:
+    def choose_rules(self, name: str) -> dict[str, float]:
         """Returns a channel's bin by `time` if it has records, and by `step` if any has a step."""
         if name not in self._rules:
-            places = bins.positions(self.run, name) if name in self.kinds else {}
+            places = bins.locate_records(self.run, name) if name in self.kinds else {}
             self._rules[name] = {
-                by: bins.width([xs], by, self.kinds[name], _BINS)
+                by: bins.choose_width([xs], by, self.kinds[name], _BINS)
                 for by, xs in places.items()
                 if len(xs)
             }
         return self._rules[name]
 
-    def curve(self, name: str, by: str) -> pd.Series:
+    def read_curve(self, name: str, by: str) -> pd.Series:
         """Returns a channel in bins, by step or by seconds. Of quantiles it takes the middle."""
         if (name, by) not in self._curves:
-            kind, rule = self.kinds[name], self.rules(name)[by]
+            kind, rule = self.kinds[name], self.choose_rules(name)[by]
             curve = stats.pandas(self.run, name, _FIELDS.get(kind), rule, by=by)  # type: ignore[arg-type]
             curve = curve.iloc[:, curve.shape[1] // 2] if curve.ndim == 2 else curve
             if by == "time":
                 curve = curve.set_axis(curve.index.total_seconds())
             labels = curve.index.to_numpy()
             # An empty bin may be NaN or infinite, but only a logged one is worth showing.
-            shown = bins.find_records(labels, bins.positions(self.run, name)[by])
+            shown = bins.find_records(labels, bins.locate_records(self.run, name)[by])
             if kind in ("std", "duty"):  # which have no value for a first or lone record
                 shown &= curve.notna()
             broken = bins.find_records(labels, bins.locate_nans(self.run, name)[by])
@@ -88,7 +88,7 @@ class Reading:
         return self._curves[name, by]
 
 
-def _pinned(pattern: str | int) -> str | int:
+def _pin_pattern(pattern: str | int) -> str | int:
     """Returns the name of the run that a position or a part of a name means now, or the pattern."""
     if not isinstance(pattern, str) or not re.search(r"[*?\[=]", pattern):
         with contextlib.suppress(TrackingError):
@@ -97,16 +97,16 @@ def _pinned(pattern: str | int) -> str | int:
     return pattern
 
 
-class Following:
+class FollowedRuns:
     """The runs of a selection, with those that come to match it later."""
 
     def __init__(self, selection: Selection) -> None:
-        patterns = list(map(_pinned, arguments.patterns(selection, ArenaError)))
+        patterns = list(map(_pin_pattern, arguments.patterns(selection, ArenaError)))
         self.names = runs.select(patterns)
         self._patterns = [str(pattern) for pattern in patterns if pattern not in self.names]
         self._selected_at: tuple[int, float] | None = None
 
-    def _admit(self) -> None:
+    def _admit_runs(self) -> None:
         """Adds the runs that now match, if the store has gained any or a condition is due."""
         conditional = any("=" in pattern for pattern in self._patterns)
         period = time.monotonic() // _CONDITION_SECONDS if conditional else 0
@@ -117,9 +117,9 @@ class Following:
                 with contextlib.suppress(TrackingError):  # it may match nothing by now
                     self.names = list(dict.fromkeys([*self.names, *runs.select(pattern)]))
 
-    def statuses(self) -> dict[str, str]:
+    def read_statuses(self) -> dict[str, str]:
         """Returns the status of each run that is still in the store, in the order they joined."""
-        self._admit()
+        self._admit_runs()
         found = {}
         for run in self.names:
             with contextlib.suppress(NotFoundError):

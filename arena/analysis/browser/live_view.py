@@ -19,7 +19,7 @@ from ... import _labels
 from ..._errors import ArenaError, checked_int
 from . import live_charts
 from .live_charts import COLOURS
-from .live_runs import Following, Reading
+from .live_runs import FollowedRuns, RunReading
 
 # A view rests for this many times as long as it has worked, so as not to slow training beside it.
 _REST = 9
@@ -40,10 +40,10 @@ class LiveView:
     """
 
     def __init__(self, run: Selection, patterns: list[str], tail: int, *, by: str = "step") -> None:
-        self._following = Following(run)
+        self._following = FollowedRuns(run)
         self.run, self._patterns, self._tail = self._following.names[0], patterns, tail
         self._by = by
-        self._readings: dict[str, Reading] = {}
+        self._readings: dict[str, RunReading] = {}
         self._labels: dict[str, str] = {}
         self._latest: tuple[int, dict[str, str]] = (0, {})  # a count of runs, and their view
         self._lock, self._stopping = threading.Lock(), threading.Event()
@@ -54,9 +54,9 @@ class LiveView:
     @property
     def runs(self) -> list[str]:
         """The full names of the runs that it follows."""
-        return list(self._following.statuses())
+        return list(self._following.read_statuses())
 
-    def _read(self, statuses: dict[str, str]) -> dict[str, Reading]:
+    def _read_runs(self, statuses: dict[str, str]) -> dict[str, RunReading]:
         """Returns the runs to draw: as many as there are colours, the running and newest first."""
         ranked = sorted(statuses, key=lambda run: statuses[run] == "running")
         readings = {}
@@ -65,18 +65,22 @@ class LiveView:
             if old and old.is_current(status):
                 readings[run] = old
             else:
-                readings[run] = Reading(run, status, self._patterns, self._tail)
+                readings[run] = RunReading(run, status, self._patterns, self._tail)
         return readings
 
-    def _curves(self, readings: dict[str, Reading], name: str) -> tuple[str, dict[str, pd.Series]]:
+    def _gather_curves(
+        self, readings: dict[str, RunReading], name: str
+    ) -> tuple[str, dict[str, pd.Series]]:
         """Returns what a channel is drawn against, and the curve of each run that has it."""
-        rules = {run: found for run, reading in readings.items() if (found := reading.rules(name))}
+        rules = {
+            run: found for run, reading in readings.items() if (found := reading.choose_rules(name))
+        }
         stepped = all("step" in found for found in rules.values())
         by = "step" if stepped and self._by == "step" else "time"
-        curves = {run: readings[run].curve(name, by) for run in rules}
+        curves = {run: readings[run].read_curve(name, by) for run in rules}
         return by, {run: curve for run, curve in curves.items() if len(curve)}
 
-    def _log(self, readings: dict[str, Reading]) -> str:
+    def _merge_logs(self, readings: dict[str, RunReading]) -> str:
         """Returns the logs' last records in order of time, each after its run's label."""
         if len(readings) == 1:
             return next(iter(readings.values())).log
@@ -86,11 +90,11 @@ class LiveView:
             records += [(r, self._labels[run]) for r in re.split(r"\n(?!\t)", reading.log) if r]
         return "".join(f"[{label}] {record}\n" for record, label in sorted(records)[-self._tail :])
 
-    def _render(self, readings: dict[str, Reading], total: int) -> dict[str, str]:
+    def _render(self, readings: dict[str, RunReading], total: int) -> dict[str, str]:
         several, colours = len(readings) > 1, dict(zip(readings, COLOURS, strict=False))
         titles = {run: f"{self._labels[run]}: {each.status}" for run, each in readings.items()}
         key = [
-            f'<span title="{escape(run)}">{live_charts.swatch(colours[run]) * several} '
+            f'<span title="{escape(run)}">{live_charts.draw_swatch(colours[run]) * several} '
             f"<b>{escape(title)}</b></span>"
             for run, title in titles.items()
         ]
@@ -99,16 +103,19 @@ class LiveView:
             lines.append(f"Showing {len(readings)} of {total:,} runs: the running and the newest.")
             key.append(f"<span>{lines[-1]}</span>")
         for name in sorted({name for reading in readings.values() for name in reading.kinds}):
-            by, curves = self._curves(readings, name)
+            by, curves = self._gather_curves(readings, name)
             if curves:
                 lasts = (
-                    live_charts.number(curve.iloc[-1]) + f" ({self._labels[run]})" * several
+                    live_charts.format_number(curve.iloc[-1]) + f" ({self._labels[run]})" * several
                     for run, curve in curves.items()
                 )
                 lines.append(f"{name}: {', '.join(lasts)}")
                 coloured = {colours[run]: curve for run, curve in curves.items()}
-                charts.append(live_charts.chart(name, coloured, by, several=several))
-        log, row = self._log(readings), "display:flex;flex-wrap:wrap;gap:4px 16px;margin:8px 0"
+                charts.append(live_charts.draw_chart(name, coloured, by, several=several))
+        log, row = (
+            self._merge_logs(readings),
+            "display:flex;flex-wrap:wrap;gap:4px 16px;margin:8px 0",
+        )
         return {
             "text/plain": "\n".join([*lines, log]),
             "text/html": (
@@ -122,9 +129,9 @@ class LiveView:
     def _bundle(self) -> dict[str, str]:
         """Returns the view as text and as HTML, by MIME type, for IPython to display."""
         with self._lock:
-            if not (statuses := self._following.statuses()):
+            if not (statuses := self._following.read_statuses()):
                 raise ArenaError(f"{self.run} is no longer in {files.root()}.")
-            readings = self._read(statuses)
+            readings = self._read_runs(statuses)
             if readings != self._readings or len(statuses) != self._latest[0]:
                 if len(readings) == 1:
                     self._labels = {run: run for run in readings}

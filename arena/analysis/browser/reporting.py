@@ -2,25 +2,66 @@
 
 from __future__ import annotations
 
+import base64
+import functools
+import gzip
+import json
 import os
 import re
+from html import escape
+from importlib import resources
 from pathlib import Path
+from string import Template
 from typing import Any
 
 from tracking import files
-from tracking._support import console
+from tracking._support import console, escapes
 from tracking._support.arguments import Selection
 from tracking._support.outputs import Output
 
 from ..._errors import ArenaError, checked_int
 from ..data import x_axes
 from ..data.curve_groups import DEPTH, WIDTH
-from . import contents, document
+from .contents import Contents, View, gather_contents
 
-# A page with no seal, as a notebook or an earlier release gives it.
+_SCRIPTS = ("data.js", "curves.js", "chart.js", "table.js", "details.js", "main.js")
+_NOTES = 10
+# A page with no seal, such as a notebook holds.
 _PAGE = re.compile(
     rb'<!doctype html>\n.{,400}<link rel="icon" href="data:,">.*?data-tab="crosstable"', re.DOTALL
 )
+
+
+def _read_asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+@functools.cache
+def _pack_library() -> str:
+    """Returns plotly.js, which is three times smaller compressed. The page unpacks it."""
+    source = resources.files("plotly").joinpath("package_data/plotly.min.js").read_bytes()
+    return base64.b64encode(gzip.compress(source, 4, mtime=0)).decode()
+
+
+def _render_page(title: str, contents: Contents) -> str:
+    """Returns the page. It asks for no other file, and its policy forbids any request."""
+    notes = contents.notes[:_NOTES]
+    notes += [f"And {len(contents.notes) - _NOTES:,} more warnings."] * (
+        len(contents.notes) > _NOTES
+    )
+    # With no `<` in it, no text of a user's can end the element that holds the data.
+    data = json.dumps(contents.data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    page = Template(_read_asset("page.html")).substitute(
+        contents.tabs,
+        title=escape(escapes.printable(title)),
+        summary=escape(contents.summary),
+        notes="".join(f"<li>{escape(note)}</li>" for note in notes),
+        style=_read_asset("page.css"),
+        data=data,
+        library=_pack_library(),
+        script="\n".join(map(_read_asset, _SCRIPTS)),
+    )
+    return page.encode(errors="backslashreplace").decode()  # a name may not be valid Unicode
 
 
 def _prepare_page(path: str | os.PathLike[str]) -> Output:
@@ -120,8 +161,8 @@ def browse(
         ```
     """
     height = checked_int("height", height, minimum=100)
-    view = contents.View(x, panel, color, style, band, smooth)
-    return Page(document.html(title, contents.gather(selection, view, filters)), height)
+    view = View(x, panel, color, style, band, smooth)
+    return Page(_render_page(title, gather_contents(selection, view, filters)), height)
 
 
 def report(
@@ -159,5 +200,5 @@ def report(
             a page as eelo wrote it.
     """
     page = _prepare_page(output or files.root() / "report.html")
-    view = contents.View(x, panel, color, style, band, smooth)
-    return page.write(document.html(title, contents.gather(selection, view, filters)).encode())
+    view = View(x, panel, color, style, band, smooth)
+    return page.write(_render_page(title, gather_contents(selection, view, filters)).encode())

@@ -1,1 +1,1 @@
-"""Runs, ratings and games as DataFrames. It needs no matplotlib."""
+"""Runs, channels, ratings and games as DataFrames. It needs no matplotlib."""

@@ -15,7 +15,7 @@ BINS = 240
 FEW_RECORDS = 40
 _SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800)
 # These kinds are wrong, or undefined, in a bin that holds only a record or two.
-_POOLED_KINDS, _POOLED_RECORDS = ("rate", "period", "duty", "std"), 4
+POOLED_KINDS, _POOLED_RECORDS = ("rate", "period", "duty", "std"), 4
 
 
 def _read_records(run: str, channel: str) -> pd.DataFrame:
@@ -29,7 +29,7 @@ def _place_records(records: pd.DataFrame) -> dict[str, np.ndarray]:
     return {"time": records.index.total_seconds().to_numpy(), "step": steps}
 
 
-def positions(run: str, channel: str) -> dict[str, np.ndarray]:
+def locate_records(run: str, channel: str) -> dict[str, np.ndarray]:
     """Returns where a channel's records are, in order: by `time`, in seconds, and by `step`.
 
     A mean of no values is left out, and records that have no step are left out of `step`.
@@ -38,7 +38,7 @@ def positions(run: str, channel: str) -> dict[str, np.ndarray]:
 
 
 def locate_nans(run: str, channel: str) -> dict[str, np.ndarray]:
-    """As `positions`, for the records with a NaN. In a histogram an infinity counts too."""
+    """As `locate_records`, for the records with a NaN. In a histogram an infinity counts too."""
     records = _read_records(run, channel)
     if "nonfinite" in records:
         return _place_records(records[records["nonfinite"] > 0])
@@ -68,11 +68,11 @@ def round_up_seconds(seconds: float) -> float:
     return next((s for s in _SECONDS if s >= seconds), 3600 * math.ceil(seconds / 3600))
 
 
-def width(places: Iterable[np.ndarray], by: str, kind: str = "", count: int = BINS) -> float:
+def choose_width(places: Iterable[np.ndarray], by: str, kind: str = "", count: int = BINS) -> float:
     """Returns a bin that is short beside the longest run, but leaves no run mostly gaps.
 
     Args:
-        places: Each run's times or steps, as `positions` gives them.
+        places: Each run's times or steps, as `locate_records` gives them.
         by: `time` or `step`.
         kind: The channel's kind.
         count: About the most bins to make.
@@ -84,7 +84,7 @@ def width(places: Iterable[np.ndarray], by: str, kind: str = "", count: int = BI
     if not filled:
         return 1
     # By step, a rate is divided by the time that its own records took, so any bin is right.
-    pooled = kind in _POOLED_KINDS if by == "time" else kind == "std"
+    pooled = kind in POOLED_KINDS if by == "time" else kind == "std"
     dense = [xs for xs in filled if len(xs) > (1 if pooled else FEW_RECORDS)]
     spacing = max((float(np.median(np.diff(xs))) for xs in dense), default=0.0)
     spacing *= _POOLED_RECORDS if pooled else 0.99  # a clock's jitter must not double the bin

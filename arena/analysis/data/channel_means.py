@@ -1,8 +1,7 @@
-"""Any channel, averaged over the runs that share some params."""
+"""Any channel as a table, averaged over the runs that share some params."""
 
 from __future__ import annotations
 
-import contextlib
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -11,90 +10,39 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from tracking import DamagedError, stats
+from tracking import stats
 from tracking._support.arguments import TAGS, Selection
 
 from ... import _labels
 from ..._errors import ArenaError
 from ..._params import Default, DefaultText
-from . import bins, groupings, rating_channels, tables
+from . import bins, channel_data, groupings, rating_channels, run_tables, table_columns
 
 
 class _DefaultKey(tuple[str, ...], Default):
     pass
 
 
-_KEY, _RULE = _DefaultKey(tables.KEY), DefaultText("60s")
-# A record of these kinds, as `rule=None` gives it, is not in the unit of a bin.
-_RAW_KINDS = ("rate", "period", "duty", "std")
+_KEY, _RULE = _DefaultKey(table_columns.KEY), DefaultText("60s")
 
 
-def _own_keys(table: pd.DataFrame) -> pd.DataFrame:
-    """Returns the params that differ among runs, other than seeds, or else their descriptions."""
-    params = pd.DataFrame(list(_labels.params_of(table).values()), table.index, dtype=object)
-    columns = {
-        name: list(
-            held if all(isinstance(v, int | float) for v in held) else held.map(_labels.text)
-        )
-        for name, held in groupings.differences(params).items()
-    }
-    return pd.DataFrame(columns, table.index) if columns else table[["description"]]
-
-
-def _keys(table: pd.DataFrame, key: str | Sequence[str], channel: str) -> tuple[pd.DataFrame, dict]:
-    """Returns the key of each run that can be used, and the reason why each other cannot."""
+def _find_keys(table: pd.DataFrame, key: str | Sequence[str]) -> pd.DataFrame:
+    """Returns each run's key. If none has the default one, that is what tells the runs apart."""
     keys = table.reindex(columns=[key] if isinstance(key, str) else list(key))
-    holders = [run for run in table.index if stats.exists(run, channel)]
-    if isinstance(key, Default) and keys.loc[holders].dropna().empty:
-        keys = _own_keys(table.loc[holders])
-    skipped = dict.fromkeys(table.index.difference(holders, sort=False), f"no {channel}")
-    skipped |= {run: f"no {lacks.idxmax()}" for run, lacks in keys.isna().iterrows() if lacks.any()}
-    return keys.drop(index=list(skipped), errors="ignore"), skipped
-
-
-def _positions(runs: pd.Index, channel: str, by: str) -> dict[str, np.ndarray]:
-    """Returns the times or steps of each run's records."""
-    found = {}
-    for run in runs:
-        with contextlib.suppress(DamagedError):  # `stats.compare` names it, and leaves it out
-            found[run] = bins.positions(run, channel)[by]
-    return found
-
-
-def _interpolated(curves: pd.DataFrame, places: dict[str, np.ndarray]) -> pd.DataFrame:
-    """Fills the bins between a run's records, so that every run can be in every mean.
-
-    A NaN that was logged stays, and no run is extended.
-    """
-    index, values = curves.index, curves.to_numpy(copy=True)
-    xs = (index.total_seconds() if isinstance(index, pd.TimedeltaIndex) else index).to_numpy()
-    for run, ys in zip(curves.columns, values.T, strict=True):
-        own = bins.find_records(xs, places[run]) | ~np.isnan(ys)
-        if own.any():
-            ys[~own] = np.interp(xs[~own], xs[own], ys[own], np.nan, np.nan)
-    return pd.DataFrame(values, index, curves.columns)
-
-
-def _side_by_side(
-    runs: pd.Index, channel: str, field: str | None, rule: Any, by: Any, places: dict[str, Any]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Returns a column for each run: as it was logged, and interpolated between its `places`."""
-    kind = stats.channels(next(iter(places)))[channel] if places else ""
-    if isinstance(rule, Default):
-        rule = bins.width(places.values(), by, kind)
-    elif by == "step" and rule is None and kind not in _RAW_KINDS:
-        rule = 1  # so that records which share a step are joined by the rule of their kind
-    curves = stats.compare(runs, channel, field, rule, by=by)
-    if kind == "line":  # which has its own x
-        places = {run: stats.points(run, channel)["step"] for run in curves}
-    elif by == "step" and rule is None:
-        curves = curves.groupby(level=0).mean()
-    return curves, _interpolated(curves, places)
+    if TAGS in keys:
+        keys[TAGS] = groupings.normalise_cells(keys[TAGS]).where(keys[TAGS].notna())
+    if not (isinstance(key, Default) and keys.dropna().empty):
+        return keys
+    varied = groupings.find_differences(groupings.tabulate_settings(table).drop(columns="_parent"))
+    for name, held in varied.items():
+        numbers = all(isinstance(value, int | float) for value in held)
+        varied[name] = held.infer_objects() if numbers else held.map(_labels.format_value)
+    return pd.DataFrame(varied) if varied else table[["description"]]
 
 
 def _average_groups(curves: pd.DataFrame, keys: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     """Returns each group's mean over its seeds, which is NaN wherever one of its runs is."""
-    originals = groupings.find_originals(groupings.list_settings(table.loc[curves.columns]))
+    originals = groupings.find_originals(groupings.tabulate_settings(table.loc[curves.columns]))
     means = {}
     for value, group in keys.groupby(list(keys)):
         own = curves[group.index]
@@ -102,8 +50,9 @@ def _average_groups(curves: pd.DataFrame, keys: pd.DataFrame, table: pd.DataFram
         with np.errstate(invalid="ignore"):
             means[value] = seeds.mean(0)
         if 2 * own.notna().all(axis=1).sum() < own.notna().any(axis=1).sum():
+            name = ", ".join(map(_labels.format_value, value))
             warnings.warn(
-                f"The mean for {', '.join(map(_labels.text, value))} is mostly NaN, since it needs "
+                f"The mean for {name} is mostly NaN, since it needs "
                 f"all {len(group)} runs and {own.count().idxmin()} ended, began late or diverged; "
                 "leave that out of the selection, or see each run with `tracking.stats.compare`.",
                 stacklevel=3,
@@ -167,45 +116,33 @@ def load_field(
     """
     if by not in ("time", "step"):
         raise ArenaError(f"by is 'time' or 'step', not {by!r}.")
-    shown = rating_channels.choose(tables.selected(selection), channel, filters)
-    with shown.reading():
-        return _average(shown, channel, field, key, selection, rule, by)
-
-
-def _average(
-    shown: rating_channels.RatingChannel,
-    channel: str,
-    field: str | None,
-    key: str | Sequence[str],
-    selection: Selection,
-    rule: Any,
-    by: str,
-) -> pd.DataFrame:
-    """Returns the table of `load_field`. Runs in unlike conditions have columns of their own."""
-    keys, skipped = _keys(shown.runs, key, channel)
-    keys = shown.label(keys, keys.index)
-    places = _positions(keys.index, channel, by)
-    bare = [run for run in places if not len(places[run])]
-    stepless = bare if by == "step" else []
-    skipped |= dict.fromkeys(bare, "no steps" if stepless else f"no {channel}")
-    keys = keys.drop(index=bare)
-    if keys.empty:
-        reasons = ", ".join(f"{n} with {why}" for why, n in Counter(skipped.values()).items())
-        fix = "`arena play` makes eElo channels, and `tracking show RUN` lists a run's"
-        raise ArenaError(
-            f"No run in {tables.described(selection)} can be used ({reasons or 'no runs'}); "
-            f"{'read it by time' if stepless else fix}."
-        )
-    if skipped:
-        listed = "; ".join(f"{run} ({why})" for run, why in list(skipped.items())[:5])
-        warnings.warn(f"Skipped {len(skipped)} runs: {listed}.", stacklevel=3)
-    logged, curves = _side_by_side(keys.index, channel, field, rule, by, places)
-    if TAGS in keys and not isinstance(key, Default):
-        keys[TAGS] = groupings.labels(keys[TAGS])
+    shown = rating_channels.open_channel(run_tables.select_runs(selection), channel, filters)
+    with shown.substitute():
+        points, skipped = channel_data.read_points(shown.runs, channel, field, by)
+        keys = shown.add_conditions(_find_keys(shown.runs.loc[list(points)], key), points)
+        places = {run: bins.locate_records(run, channel)[by] for run in points}
+        skipped |= {run: "no steps" for run in places if not len(places[run])}
+        skipped |= {run: f"no {row.idxmax()}" for run, row in keys.isna().iterrows() if row.any()}
+        if not (places := {run: xs for run, xs in places.items() if run not in skipped}):
+            reasons = ", ".join(f"{n} with {why}" for why, n in Counter(skipped.values()).items())
+            fix = "`arena play` makes eElo channels, and `tracking show RUN` lists a run's"
+            fix = "read it by time" if "no steps" in skipped.values() else fix
+            raise ArenaError(
+                f"No run in {run_tables.describe_selection(selection)} can be used "
+                f"({reasons or 'no runs'}); {fix}."
+            )
+        channel_data.warn_of_skipped(skipped)
+        kind, width = stats.channels(next(iter(places)))[channel], rule
+        if isinstance(rule, Default):
+            width = bins.choose_width(places.values(), by, kind)
+        elif by == "step" and rule is None and kind not in bins.POOLED_KINDS:
+            width = 1  # so that records which share a step are joined by the rule of their kind
+        if kind == "line":  # which has its own x
+            places = {run: points[run]["step"] for run in places}
+        curves, held = channel_data.tabulate_bins(places, channel, field, width, by)
     keys = keys.loc[curves.columns].convert_dtypes()
     means = _average_groups(curves, keys, shown.runs)
     if by == "time" and not isinstance(rule, Default):
-        held = logged.notna().T.groupby([keys[name] for name in keys]).any().T
-        means = means.where(held.to_numpy())
+        means = means.where(held.T.groupby([keys[name] for name in keys]).any().T.to_numpy())
     means.attrs["skipped"] = skipped
     return means

@@ -10,12 +10,12 @@ import pandas as pd
 from tracking import jobs, runs, stats, storage
 from tracking._support.params import nested
 
-from .tables import KEY
+from .table_columns import KEY
 
 _COLUMNS = ["job", "run", "seconds", "step", "target", "fraction", "snapshots", "warnings"]
 
 
-def _reached(run: str) -> dict[str, Any]:
+def _measure_run(run: str) -> dict[str, Any]:
     """Returns the columns of `progress` that come from a job's run."""
     channels = stats.channels(run)
     names = ["count.samples"] if "count.samples" in channels else channels
@@ -50,7 +50,7 @@ def progress(key: str | Sequence[str] | None = None) -> pd.DataFrame:
         params = {**job.params, **(runs.info(made[0])["params"] if made else {})}
         params = nested(params) | params
         own = {"job": job.name, "seconds": job.seconds, "warnings": ", ".join(job.warnings)}
-        rows.append(own | (_reached(made[0]) if made else {"run": "", "snapshots": 0}))
+        rows.append(own | (_measure_run(made[0]) if made else {"run": "", "snapshots": 0}))
         places.append([str(v) if isinstance(v, list | dict) else v for v in map(params.get, key)])
     index = pd.MultiIndex.from_frame(pd.DataFrame(places, columns=key))
     kinds = {"step": "Int64", "target": "Int64", "fraction": float, "seconds": float}

@@ -1,113 +1,243 @@
-"""Joins rated snapshots to the ledger's games, a league at a time."""
+"""A league's ranking as a table, for a notebook, a paper or a README."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Hashable
+import html
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from tracking._support import escapes
 from tracking._support.arguments import Selection
 from tracking._support.ratings import anchor_of
 
-from ... import _labels
-from ..._errors import ArenaError
-from ..._ledger import Ledger, ratings
-from ..._ledger.names import snapshot_name
-from ...ratings import Fit, fitting
-from . import ledger_fits, run_labels, tables, variants
+from ..._errors import ArenaError, checked_int
+from . import league_players, markup
+from .league_fits import LeagueFit
 
-BOUND_SIGNS = {"lower": "≥ ", "upper": "≤ "}
+# The measures of training, with their headings. A table has the first that its snapshots record.
+_TRAINING = {"flops": "FLOPs", "samples": "Samples", "step": "Step", "time": "Time (s)"}
+_PLAYER = "Player"  # the one column of text
+_RATING = ["eelo", "stderr", "bound", "games"]
+_BOUND_SIGNS = {"lower": "≥ ", "upper": "≤ "}
 
 
-def rating_text(eelo: float, bound: str) -> str:
+def format_rating(eelo: float, bound: str) -> str:
     """Returns a rating as a table shows it, with a sign if it is only a bound."""
-    return f"{BOUND_SIGNS.get(bound, '')}{eelo:z.2f}"
+    return f"{_BOUND_SIGNS.get(bound, '')}{eelo:z.2f}"
 
 
-@dataclass(frozen=True)
-class Leaderboard:
-    """One league's selected snapshots, with the ledger's fit of that league."""
+def _typeset_power(value: float) -> str:
+    digits, power = f"{value:.1e}".split("e")
+    return rf"${digits} \times 10^{{{int(power)}}}$"
 
+
+def _typeset_rating(text: str) -> str:
+    """Returns a rating in maths mode, where its minus sign is a true one."""
+    return "$" + text.replace("≥", r"\geq").replace("≤", r"\leq") + "$"
+
+
+def _format_column(column: pd.Series, layout: Callable[[Any], str]) -> list[str]:
+    return ["" if pd.isna(value) else layout(value) for value in column]
+
+
+def _pad_columns(rows: list[list[str]]) -> list[list[str]]:
+    """Pads each column to one width: the players' on the right, and numbers on the left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        [
+            (cell.ljust if rows[0][i] == _PLAYER else cell.rjust)(widths[i])
+            for i, cell in enumerate(row)
+        ]
+        for row in rows
+    ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LeaderboardTable:
+    """A league's ranking, as `leaderboard` returns it. It prints, and shows in Jupyter, as a table.
+
+    Attributes:
+        table: A row for each player, best first, indexed by its full name. The columns are `rank`,
+            the `player`'s label, `eelo`, `stderr`, `bound` and `games`; then the first of `flops`,
+            `samples`, `step` and `time` that the snapshots record; and then `run` and `snapshot`.
+            `bound` is `lower` or `upper` where a perfect score makes the rating only a bound.
+        rules: The league, such as `hex-7/v1`.
+        anchor: The label of the player whose rating is 0.
+    """
+
+    table: pd.DataFrame
     rules: str
     anchor: str
-    snapshots: pd.DataFrame
-    """Rows of `snapshot_data`, by their players' names."""
-    ids: dict[str, str]
-    """The ledger's id of the anchor and of each of those players, where it is known."""
 
-    @functools.cached_property
-    def names(self) -> dict[str, str]:
-        """The name of each of the league's rated players, by id."""
-        today = ratings.current_names(Ledger(), first=self.snapshots["run"].tolist())
-        others = {
-            player: f"{name}#{player[:6]}" if self.ids.get(name, player) != player else name
-            for player, name in today.get(self.rules, {}).items()
+    def _format_cells(
+        self, escape: Callable[[str], str], wanted: Sequence[str] | None = None, latex: bool = False
+    ) -> list[list[str]]:
+        """Returns the headings and then the rows, as text."""
+        table = self.table
+        ratings = [
+            "" if pd.isna(eelo) else format_rating(eelo, bound)
+            for eelo, bound in zip(table["eelo"], table["bound"], strict=True)
+        ]
+        columns = {
+            "Rank": _format_column(table["rank"], str),
+            _PLAYER: _format_column(table["player"], escape),
+            "eElo": [_typeset_rating(text) if latex and text else text for text in ratings],
+            "Std. error": _format_column(table["stderr"], "{:.2f}".format),
+            "Games": _format_column(table["games"], "{:,.0f}".format),
         }
-        return others | {player: name for name, player in reversed(self.ids.items())}
+        for name in _TRAINING.keys() & set(table):
+            power = _typeset_power if latex else "{:.1e}".format
+            layout = power if name == "flops" else "{:,.0f}".format
+            columns[_TRAINING[name]] = _format_column(table[name], layout)
+        if wanted is not None:
+            if isinstance(wanted, str) or not wanted or not columns.keys() >= set(wanted):
+                raise ArenaError(f"columns is a list of some of {list(columns)}, not {wanted!r}.")
+            columns = {name: columns[name] for name in wanted}
+        return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
-    @functools.cached_property
-    def fit(self) -> Fit:
-        """The fit of all the ledger's games in this league, selected or not."""
-        results = Ledger().named(self.rules, self.names)
-        if not set(results.player1.cat.categories) & set(self.snapshots.index):
-            raise ArenaError(
-                f"This store's ledger has no games of these snapshots in {self.rules}; "
-                "`arena play` plays them, and `tracking merge` brings another store's."
-            )
-        return fitting.quietly(results, self.anchor)
+    def _write_note(self) -> str:
+        bounded = self.table["bound"].isin(list(_BOUND_SIGNS)).any()
+        bounds = " A rating with ≥ or ≤ is only a bound, from a perfect score." * bool(bounded)
+        return f"Ratings in {self.rules} count from {self.anchor}.{bounds}"
 
-    def named_fit(self) -> Fit:
-        """Returns `fit`, in which identical snapshots each have their own name too."""
-        aliases = {name: self.names[p] for name, p in self.ids.items() if self.names[p] != name}
-        return ledger_fits.with_aliases(self.fit, aliases)
+    def to_latex(
+        self,
+        *,
+        caption: str | None = None,
+        label: str | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> str:
+        """Returns a LaTeX `tabular`, for a document that uses the package `booktabs`.
 
-    def labels(self) -> dict[Hashable, str]:
-        """Returns a label such as `lr=0.01 #3` for each snapshot, by its player's name."""
-        rows = self.snapshots
-        snapshots = rows[["run", "snapshot", "nodes"]].itertuples(index=False, name=None)
-        labels = _labels.of_snapshots(snapshots, run_labels.of_rows(rows))
-        return dict(zip(rows.index, labels, strict=True))
+        Args:
+            caption: The caption, in LaTeX. With this or `label`, the result is a `table` float.
+            label: The key to refer to the table by.
+            columns: The headings to keep, in order, such as `["Player", "eElo", "Std. error"]`,
+                which fit one column of a page. None keeps them all.
 
-    def shape_labels(self) -> dict[Hashable, str]:
-        """Returns a second label for each snapshot, such as `w32 d2 #2`, to select it by.
-
-        A label gives the width and depth if those tell the runs apart, and else the run's name.
+        Returns:
+            The LaTeX, in which the players' labels are escaped.
         """
-        rows = self.snapshots
-        short = pd.Series("#" + rows["snapshot"].astype(str), rows.index)
-        if rows["nodes"].nunique() > 1:
-            short += "@" + rows["nodes"].astype(str)
-        if rows[["width", "depth"]].notna().all(axis=None):
-            shapes = rows[["width", "depth"]].map(lambda value: str(value).removesuffix(".0"))
-            if (named := "w" + shapes.width + " d" + shapes.depth + " " + short).is_unique:
-                return named.to_dict()
-        return (rows["run"].str[-24:] + " " + short).to_dict()
+        head, *rows = _pad_columns(self._format_cells(markup.escape_latex, columns, latex=True))
+        sides = "".join("l" if cell.strip() == _PLAYER else "r" for cell in head)
+        lines = [
+            rf"\begin{{tabular}}{{{sides}}}",
+            r"\toprule",
+            " & ".join(head) + r" \\",
+            r"\midrule",
+            *(" & ".join(row) + r" \\" for row in rows),
+            r"\bottomrule",
+            r"\end{tabular}",
+        ]
+        if caption is not None or label is not None:
+            title = markup.escape_latex(self._write_note()) if caption is None else caption
+            top = [r"\begin{table}", r"\centering", rf"\caption{{{title}}}"]
+            lines = [*top, *([rf"\label{{{label}}}"] if label else []), *lines, r"\end{table}"]
+        return "\n".join(lines) + "\n"
 
+    def to_markdown(self, *, columns: Sequence[str] | None = None) -> str:
+        """Returns a Markdown table, in which the players' labels are escaped.
 
-def of_selection(selection: Selection, filters: dict[str, Any]) -> list[Leaderboard]:
-    """Returns a leaderboard for each league that the selected snapshots play in."""
-    filters = dict(filters)
-    channel, all_nodes = filters.pop("channel", None), filters.pop("all_nodes", False)
-    data = tables.gather_ratings(selection, channel, filters, all_nodes=all_nodes)
-    data.index = pd.Index(map(snapshot_name, data["run"], data.snapshot, data.nodes))
-    anchor, found = anchor_of(data.attrs["channel"]), []
-    for rules, rows in data.groupby("rules"):
-        variants.check_players(rows)
-        ids = dict(zip([anchor], rows["_anchor"].mode(), strict=False))
-        ids |= rows["_player"].dropna().to_dict()
-        found.append(Leaderboard(str(rules), anchor, rows.drop(columns=tables.IDS), ids))
-    return sorted(found, key=lambda leaderboard: (len(leaderboard.rules), leaderboard.rules))
+        Args:
+            columns: The headings to keep, in order. None keeps them all.
+        """
+        head, *rows = _pad_columns(self._format_cells(markup.escape_markdown, columns))
+        rule = [(":".ljust if h.strip() == _PLAYER else ":".rjust)(len(h), "-") for h in head]
+        return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *rows))
 
+    def __repr__(self) -> str:
+        rows = [
+            "  ".join(row).rstrip() for row in _pad_columns(self._format_cells(escapes.printable))
+        ]
+        return "\n".join([*rows, escapes.printable(self._write_note())])
 
-def one(selection: Selection, filters: dict[str, Any]) -> Leaderboard:
-    """Returns the selection's leaderboard, or raises if it does not play in exactly one league."""
-    found = of_selection(selection, filters)
-    if len(found) != 1:
-        leagues = ", ".join(each.rules for each in found) or "no game that the ledger knows"
-        raise ArenaError(
-            f"These runs play {leagues}; pick one with boardsize=, openings= or rules=."
+    def _repr_html_(self) -> str:
+        def line(tag: str, row: list[str]) -> str:
+            sides = ["left" if i == 1 else "right" for i in range(len(row))]
+            cells = zip(sides, row, strict=True)
+            return "".join(f'<{tag} style="text-align:{s}">{cell}</{tag}>' for s, cell in cells)
+
+        head, *rows = self._format_cells(lambda text: html.escape(escapes.printable(text)))
+        body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<table><thead><tr>{line('th', head)}</tr></thead><tbody>{body}</tbody></table>"
+            f"<p>{html.escape(escapes.printable(self._write_note()))}</p></div>"
         )
-    return found[0]
+
+
+def _add_others(league: LeagueFit, others: list[str]) -> pd.DataFrame:
+    """Returns the snapshots and some other players, all with their ratings in the ledger's fit."""
+    fit = league.fit
+    if strangers := [name for name in others if name not in fit.table.index]:
+        known = [name for name in fit.table.index if name not in league.snapshots.index]
+        raise ArenaError(
+            f"No player {strangers[0]!r} in {league.rules}; "
+            f"the others are {', '.join(map(str, known[:8])) or 'none'}."
+        )
+    players = list(dict.fromkeys([*league.snapshots.index, *others]))
+    return league.add_ratings(league.snapshots.reindex(players))
+
+
+def leaderboard(
+    selection: Selection = "*",
+    *,
+    snapshots: str = "all",
+    others: str | Sequence[str] = (),
+    top: int | None = None,
+    **filters: Any,
+) -> LeaderboardTable:
+    """Ranks the selected snapshots, in a table that exports to LaTeX and Markdown.
+
+    A snapshot is labelled by the params that differ among the runs, and by its number.
+
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it. The selected runs must play in
+            one league, once `filters` are applied.
+        snapshots: Which of each run's snapshots to list: `all`, its `best` or its `last`. The best
+            of several noisy ratings is a little too high.
+        others: Other players of the league to list, by name, such as `reference` or an engine.
+        top: How many of the best rows to keep. None keeps them all.
+        **filters: As `snapshot_data` takes them, such as `boardsize=7`.
+
+    Returns:
+        The ranking. Its `table` is a DataFrame, and `to_latex` and `to_markdown` return text.
+
+    Raises:
+        ArenaError: If the runs are not rated or play in several leagues, or `others` has an
+            unknown name.
+
+    Example:
+        ```python
+        import arena
+        from arena import analysis
+
+        for lr in (0.001, 0.01):
+            arena.train(boardsize=3, lr=lr, nodes=8, samples=1024, progress=False)
+        arena.play("main/3", games=2, progress=False)
+        print(analysis.leaderboard("main/3", snapshots="last").to_latex())
+        ```
+    """
+    if snapshots not in ("all", "best", "last"):
+        raise ArenaError(f"snapshots is all, best or last, not {snapshots!r}.")
+    count = None if top is None else checked_int("top", top, minimum=1)
+    league = league_players.find_rated_league(selection, filters)
+    others = [others] if isinstance(others, str) else list(others)
+    rows = _add_others(league, others) if others else league.snapshots
+    if snapshots != "all":
+        ordered = rows.sort_values(
+            "eelo" if snapshots == "best" else "snapshot", ascending=False, kind="stable"
+        )
+        rows = ordered[~ordered.duplicated(["run", "nodes"]) | ordered.index.isin(others)]
+    rows = rows.sort_values("eelo", ascending=False, kind="stable")[:count]
+
+    labels = league.label_with([*others, anchor := anchor_of(str(league.channel))])
+    training = [name for name in _TRAINING if name in rows and rows[name].notna().any()][:1]
+    table = rows[[*_RATING, *training, "run", "snapshot"]].rename_axis("name")
+    table.insert(0, "rank", rows["eelo"].rank(method="min", ascending=False).astype("Int64"))
+    table.insert(1, "player", [labels.get(name, name) for name in rows.index])
+    table.attrs = {}
+    return LeaderboardTable(table, league.rules, labels.get(anchor, anchor))

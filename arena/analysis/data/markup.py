@@ -3,39 +3,29 @@
 from __future__ import annotations
 
 import re
-import unicodedata
+
+from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from tracking._support import escapes
 
-
-def _greek(letter: str) -> str:
-    """Returns the command for a Greek letter, which pdfLaTeX refuses as it is."""
-    name = unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
-    return rf"\ensuremath{{\{name.title() if letter.isupper() else name}}}"
-
-
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "#$%&_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-        "'": r"\textquotesingle{}",
-        '"': r"\texttt{\char34}",  # the default text font has only curly ones
-        "…": r"\ldots{}",
-        "±": r"\ensuremath{\pm}",
-        "−": r"\ensuremath{-}",
-        "≥": r"\ensuremath{\geq}",
-        "≤": r"\ensuremath{\leq}",
-    }
+# What pylatexenc's own rules would not show as it was written.
+_AS_WRITTEN = {
+    "|": r"\textbar",
+    "`": r"\textasciigrave",
+    "'": r"\textquotesingle",
+    '"': r"\texttt{\char34}",  # the default text font has only curly ones
     # At the start of a row, these would be read as arguments of the line break before it.
-    | {character: "{" + character + "}" for character in "[]*"}
+    **{character: "{" + character + "}" for character in "[]*"},
+    **{chr(code): chr(code) for code in range(0x400, 0x530)},  # Cyrillic's commands need a package
+}
+_LATEX = UnicodeToLatexEncoder(
+    conversion_rules=[
+        UnicodeToLatexConversionRule(RULE_DICT, str.maketrans(_AS_WRITTEN)),
+        "defaults",
+    ],
+    replacement_latex_protection="braces-after-macro",
+    unknown_char_warning=False,
 )
-_GREEK = str.maketrans({letter: _greek(letter) for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"})
 _MARKDOWN = str.maketrans(
     {character: "\\" + character for character in "\\`*_[]|~"}
     # Notebooks look for maths before they read backslashes, so these go as entities.
@@ -43,16 +33,16 @@ _MARKDOWN = str.maketrans(
 )
 
 
-def _one_line(text: object) -> str:
+def _join_lines(text: object) -> str:
     return escapes.printable(re.sub(r"[\r\n\t]+", " ", str(text)))
 
 
-def latex(text: object) -> str:
-    """Returns text as one line of LaTeX, which needs no package."""
-    escaped = _one_line(text).translate(_LATEX | _GREEK)
+def escape_latex(text: object) -> str:
+    """Returns text as one line of LaTeX."""
+    escaped = _LATEX.unicode_to_latex(_join_lines(text))
     return re.sub(r"-(?=-)", "-{}", escaped)  # two hyphens would be set as a dash
 
 
-def markdown(text: object) -> str:
+def escape_markdown(text: object) -> str:
     """Returns text as one cell of a Markdown table."""
-    return _one_line(text).translate(_MARKDOWN)
+    return _join_lines(text).translate(_MARKDOWN)

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tracking import runs
 from tracking._support import ratings as copies
 
+from ..._ledger import Ledger, ratings
 from ..._ledger.ratings import TERMS, Rating
 from ...ratings import quasi_variances
 
@@ -42,19 +44,19 @@ def match_terms(
 ) -> list[Terms | None]:
     """Returns the terms of each of a run's points that is a stored rating of these snapshots."""
 
-    def key(*values: float) -> tuple[float, ...]:
+    def round_off(*values: float) -> tuple[float, ...]:
         return tuple(round(float(value), 9) for value in values)
 
     known = {
-        key(rating["eelo"], rating["stderr"]): terms
+        round_off(rating["eelo"], rating["stderr"]): terms
         for metadata in snapshots.values()
-        for ratings in copies.stored(metadata).values()
-        for rating in ratings
+        for held in copies.stored(metadata).values()
+        for rating in held
         if (terms := read_terms(rating))
     }
     if not known:
         return [None] * len(eelo)
-    return [known.get(key(*point)) for point in zip(eelo, stderr, strict=True)]
+    return [known.get(round_off(*point)) for point in zip(eelo, stderr, strict=True)]
 
 
 def compare_points(terms: Sequence[Any]) -> Columns:
@@ -80,7 +82,27 @@ def compare_points(terms: Sequence[Any]) -> Columns:
     return found
 
 
-def describe_band(points: Any, band: str) -> tuple[str, float]:
+def _look_up_terms(frame: pd.DataFrame) -> list[Any]:
+    """Returns the terms of each row of a user's table that is still a rating in this store."""
+    terms: dict[Any, Any] = {}
+    if "stderr" in frame and Ledger().path.exists():
+        places = frame.groupby("run").indices
+        stored = ratings.readable_snapshots_of(run for run in runs.select("*") if run in places)
+        for run, snapshots in stored.items():
+            rows = frame.iloc[places[run]][["eelo", "stderr"]].astype(float)
+            found = match_terms(snapshots, rows["eelo"], rows["stderr"])
+            terms.update(zip(places[run], found, strict=True))
+    return [terms.get(i) for i in range(len(frame))]
+
+
+def add_errors(points: pd.DataFrame, drawn: Any = True) -> pd.DataFrame:
+    """Swaps `_terms` for the columns of `compare_points`, among the `drawn` rows."""
+    terms = points["_terms"] if "_terms" in points else _look_up_terms(points)
+    errors = compare_points(list(np.where(drawn, pd.Series(terms, dtype=object), None)))
+    return points.drop(columns=["_terms", *COLUMNS], errors="ignore").assign(**errors)
+
+
+def describe_band(points: Columns, band: str) -> tuple[str, float]:
     """Returns the kind of band that one run's points get, and the zero point's error beside it."""
     zero = np.asarray(points[ZERO] if ZERO in points and band != "error" else [], float)
     return ("error", 0.0) if np.isnan(zero).all() else ("relative", float(np.nanmax(zero)))
@@ -92,10 +114,10 @@ def _sum_around(values: np.ndarray, weight: float) -> np.ndarray:
     return np.asarray(forth.to_numpy() + back.to_numpy()[::-1] - values)
 
 
-def _smooth(
+def _fit_local_lines(
     xs: np.ndarray, ys: np.ndarray, errors: np.ndarray, own: np.ndarray, weight: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a local linear regression, and its error. page/curves.js has the same.
+    """Returns a local linear regression, and its error. browser/curves.js has the same.
 
     A moving average would lag behind a curve that rises, by more than any band.
     """
@@ -123,18 +145,19 @@ def _smooth(
 
 
 def trace_curve(
-    xs: np.ndarray, ys: np.ndarray, points: Any, band: str, weight: float
+    xs: np.ndarray, points: Columns, band: str, weight: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the line through one run's ratings, and the standard error of its band.
 
-    `xs` are in order, and on the axis's own scale. `points` has `stderr` and the columns of
-    `compare_points`. A point with no relative error has its whole one, which smoothing keeps.
+    `xs` are in order, and on the axis's own scale. `points` has `value`, `stderr` and the columns
+    of `compare_points`. A point with no relative error has its whole one, which smoothing keeps.
     """
     errors, relative, own = (np.array(points[key], float) for key in ("stderr", RELATIVE, OWN))
     if band != "error":
         errors = np.where(np.isnan(relative), errors, relative)
-    line, rated, known = np.array(ys, float), np.isfinite(ys), np.isfinite(errors)
+    line = np.array(points["value"], float)
+    rated, known = np.isfinite(line), np.isfinite(errors)
     if weight and rated.any():
         given = (column[rated] for column in (xs, line, np.where(known, errors, 0), own))
-        line[rated], errors[rated] = _smooth(*given, weight=weight)  # type: ignore[misc]
+        line[rated], errors[rated] = _fit_local_lines(*given, weight=weight)  # type: ignore[misc]
     return line, np.where(known, errors, np.nan)

@@ -1,25 +1,108 @@
-"""An eElo channel as a view reads it: with the ratings of the conditions that were asked for."""
+"""Picks the eElo channel that a view shows, with the ratings of the conditions asked for."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from tracking import stats
 from tracking._support import ratings as copies
 from tracking._support.ratings import CONDITIONS, Substitute
 
 from ..._ledger import conditions, ratings
-from . import rating_bands, tables, variants
+from ...ratings.diagnostics import some
+from . import rating_bands, run_tables, variants
+from .rating_bands import Columns
+
+
+def complete_channel(channel: str | None) -> str | None:
+    """Returns an eElo channel's name, given that or its anchor's name."""
+    return channel and copies.channel_of(copies.anchor_of(channel))
+
+
+def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
+    """Picks one zero point, and warns if that leaves runs or snapshots out.
+
+    `channels` has each run's, oldest first, with a name for each rating where that is known. The
+    one that most runs have wins, then the reference player's, then the fullest, then the newest.
+    """
+    by_run = [listed for names in channels if (listed := list(filter(copies.is_channel, names)))]
+    holders = Counter(name for names in by_run for name in set(names))
+    sizes, newest = Counter(n for names in by_run for n in names), Counter(n[-1] for n in by_run)
+    usual = copies.channel_of(copies.REFERENCE)
+    ranked = sorted(holders, key=lambda n: (-holders[n], n != usual, -sizes[n], -newest[n], n))
+    if not ranked:
+        return None
+    best = ranked[0]
+    if others := sorted({name for names in by_run if best not in names for name in names}):
+        warnings.warn(
+            f"Showing {best}. Runs that have only {', '.join(others)} count from another zero "
+            "point, and are left out; choose with channel.",
+            stacklevel=3,
+        )
+    elif sizes[fullest := max(ranked, key=sizes.__getitem__)] > sizes[best]:
+        message = f"Showing {best}, but {fullest} has more snapshots; choose with channel."
+        warnings.warn(message, stacklevel=3)
+    return best
+
+
+def _list_watched(run: str, snapshots: dict[int, Any], rated: Collection[str]) -> list[str]:
+    """Returns a run's eElo channels, other than the `rated`, that a watcher has logged to."""
+    played = any(metadata.get(copies.KEY) for metadata in snapshots.values())
+    names = (name for name in stats.channels(run) if copies.is_channel(name) and name not in rated)
+    return [name for name in names if not played or ratings.is_watched(run, name)]
+
+
+def warn_of_withdrawn(by_run: copies.Snapshots) -> None:
+    if withdrawn := [run for run, saved in by_run.items() if ratings.is_withdrawn(saved)]:
+        message = f"Left out runs whose ratings were of code that has changed: {some(withdrawn)}"
+        warnings.warn(f"{message}; `arena play` rates them again.", stacklevel=5)
+
+
+def choose_ratings(
+    table: pd.DataFrame,
+    by_run: copies.Snapshots,
+    channel: str | None,
+    request: variants.WantedConditions,
+    *,
+    logged: bool = False,
+) -> tuple[str | None, variants.ChosenRatings, list[Any]]:
+    """Returns the channel that a view of these runs shows, and their ratings in it.
+
+    With `logged`, it also returns the runs that have only a watcher's ratings to show.
+    """
+    own, rated, watched = variants.list_own_conditions(table), {}, {}
+    for run in table.index:
+        plain, varied = variants.list_channels(by_run[run], own[run], request)
+        usable = logged and request.admits({}, own[run])
+        watched[run] = _list_watched(run, by_run[run], plain) if usable else []
+        rated[run] = [*watched[run], *plain] or varied
+    channel = channel or pick_channel(rated.values())
+    everything = (
+        c for of_run in by_run.values() for m in of_run.values() for c in copies.stored(m)
+    )
+    name = channel or next(everything, "")  # so that an error says what conditions there are
+    stored = {
+        run: {idx: copies.stored(about).get(name, []) for idx, about in by_run[run].items()}
+        for run in table.index
+    }
+    unrated = [run for run in table.index if channel in watched[run]]
+    warn_of_withdrawn({run: by_run[run] for run in table.index if run not in unrated})
+    choice = variants.choose_conditions(stored, table, request, unrated)
+    choice.warn_of_variants()
+    variants.warn_of_anchors(choice, name)
+    return channel, choice, unrated
 
 
 @dataclass(frozen=True)
 class RatingChannel:
-    """The runs that a view of a channel shows, and what it finds there within `reading`."""
+    """The runs that a view of a channel shows, and what it finds there within `substitute`."""
 
     runs: pd.DataFrame
     name: str | None
@@ -28,42 +111,43 @@ class RatingChannel:
     substitutes: dict[tuple[str, str], Substitute] = field(default_factory=dict)
     snapshots: copies.Snapshots = field(default_factory=dict)
 
-    def reading(self) -> contextlib.AbstractContextManager[None]:
+    def substitute(self) -> contextlib.AbstractContextManager[None]:
         return copies.substituting(self.substitutes)
 
-    def compare_runs(
-        self, points: Mapping[str, tuple[Any, Any]]
-    ) -> dict[str, rating_bands.Columns]:
-        """Returns `stderr` and `rating_bands.compare_points`, given each run's eElos and errors."""
-        terms = [rating_bands.match_terms(self.snapshots.get(r, {}), *points[r]) for r in points]
-        found = rating_bands.compare_points([point for of_run in terms for point in of_run])
-        ends = np.cumsum([len(of_run) for of_run in terms])[:-1]
-        parts = {key: np.split(column, ends) for key, column in found.items()}
-        return {
-            run: {"stderr": np.asarray(stderr, float)} | {key: parts[key][i] for key in parts}
-            for i, (run, (_, stderr)) in enumerate(points.items())
+    def add_errors(self, points: Mapping[str, Columns]) -> dict[str, Columns]:
+        """Adds `rating_bands.compare_points` to the points of each run that has `stderr`."""
+        terms = {
+            run: rating_bands.match_terms(self.snapshots.get(run, {}), own["value"], own["stderr"])
+            for run, own in points.items()
+            if "stderr" in own
         }
+        errors = rating_bands.compare_points([term for own in terms.values() for term in own])
+        found, end = dict(points), 0
+        for run, own in terms.items():
+            start, end = end, end + len(own)
+            found[run] = found[run] | {key: column[start:end] for key, column in errors.items()}
+        return found
 
-    def label(self, rows: pd.DataFrame, runs: Any) -> pd.DataFrame:
+    def add_conditions(self, rows: pd.DataFrame, runs: Any) -> pd.DataFrame:
         """Adds the column `conditions` to a row for each of `runs`, unless all have their own."""
         labels = [self.labels.get(run, variants.OWN) for run in runs]
         return rows.assign(**{CONDITIONS: labels}) if self.labels else rows
 
 
-def choose(table: pd.DataFrame, channel: str | None, filters: dict[str, Any]) -> RatingChannel:
-    """Applies a view's filters to the rows of `tables.selected`. Any channel may be named."""
+def open_channel(
+    table: pd.DataFrame, channel: str | None, filters: dict[str, Any]
+) -> RatingChannel:
+    """Applies a view's filters to the rows of `select_runs`. Any channel may be named."""
     if channel and not copies.is_channel(channel):
-        return RatingChannel(tables.filtered_runs(table, filters), channel)
+        return RatingChannel(run_tables.filter_runs(table, filters), channel)
     request, filters = variants.split_filters(filters, table)
-    table = tables.filtered_runs(table, filters) if len(table) else table
+    table = run_tables.filter_runs(table, filters) if len(table) else table
     snapshots = ratings.readable_snapshots_of(table.index)
-    channel, choice, watched = tables.choose_ratings(
-        table, snapshots, channel, request, logged=True
-    )
-    own, substitutes = variants.own_conditions(table), {}
+    channel, choice, watched = choose_ratings(table, snapshots, channel, request, logged=True)
+    own, substitutes = variants.list_own_conditions(table), {}
     labels = dict.fromkeys(watched, variants.OWN)
     for run, saved in snapshots.items():
-        chosen = [(idx, r) for idx, some in choice.ratings.get(run, {}).items() for r in some]
+        chosen = [(idx, r) for idx, rs in choice.ratings.get(run, {}).items() for r in rs]
         if held := [rating[CONDITIONS] for _, rating in chosen]:
             variants.check_single({run: held})
             labels[run] = held[0]

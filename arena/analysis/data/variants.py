@@ -17,13 +17,14 @@ from tracking._support import ratings as copies
 from tracking._support.arguments import passes
 from tracking._support.ratings import CONDITIONS
 
+from ... import _labels
 from ..._errors import ArenaError
 from ..._ledger import conditions
 from ..._ledger.conditions import Conditions
 from ..._ledger.ratings import TERMS, Rating
 from ..._params import FULL_PRECISION
 from ...ratings.diagnostics import some
-from . import rating_bands
+from . import rating_bands, table_columns
 
 OWN = "own"  # the label of a run's own conditions
 # The keyword that asks for each field of `Conditions`.
@@ -34,7 +35,7 @@ Ratings = Mapping[Any, Mapping[int, list[Rating]]]  # in one channel, by run and
 
 
 @dataclass(frozen=True)
-class Request:
+class WantedConditions:
     """The conditions that a view was asked for."""
 
     wanted: Mapping[str, Any]
@@ -78,14 +79,18 @@ class Request:
     def refuse(self, held: Iterable[tuple[Rating, Conditions]]) -> ArenaError:
         """Returns the error for a request that none of these ratings meets."""
         asked = " and ".join(f"{KEYWORDS[field]}={v!s:.60}" for field, v in self.wanted.items())
-        labels = list(dict.fromkeys(_describe(rating, own, True) for rating, own in held))
+        labels = list(
+            dict.fromkeys(_describe_conditions(rating, own, True) for rating, own in held)
+        )
         return ArenaError(
             f"No ratings have {asked}; they have {'; '.join(labels[:8])}. "
             "`arena play` with the same options makes them."
         )
 
 
-def split_filters(filters: Mapping[str, Any], runs: pd.DataFrame) -> tuple[Request, dict[str, Any]]:
+def split_filters(
+    filters: Mapping[str, Any], runs: pd.DataFrame
+) -> tuple[WantedConditions, dict[str, Any]]:
     """Returns the conditions that a view's keywords ask for, and its other filters."""
     wanted, others = {}, dict(filters)
     for field, keyword in KEYWORDS.items():
@@ -97,21 +102,21 @@ def split_filters(filters: Mapping[str, Any], runs: pd.DataFrame) -> tuple[Reque
             wanted[field] = value
     if not isinstance(book := wanted.get("book", True), bool | str | os.PathLike | list | tuple):
         raise ArenaError(f"openings is a book as `arena.play` takes it, or True, not {book!r:.60}.")
-    return Request(wanted, filters.get("rules", "*")), others
+    return WantedConditions(wanted, filters.get("rules", "*")), others
 
 
-def _describe(rating: Rating, own: Conditions, nodes: bool) -> str:
+def _describe_conditions(rating: Rating, own: Conditions, nodes: bool) -> str:
     held = conditions.of_rating(rating, own)
     return conditions.describe(held, conditions.name_book(rating), nodes=nodes) or OWN
 
 
-def own_conditions(runs: pd.DataFrame) -> dict[Any, Conditions]:
-    """Returns the own conditions of each run of `tables.selected`."""
+def list_own_conditions(runs: pd.DataFrame) -> dict[Any, Conditions]:
+    """Returns the own conditions of each run of `run_tables.select_runs`."""
     return {run: Conditions(nodes) for run, nodes in runs["nodes"].items()}
 
 
 def list_channels(
-    snapshots: Mapping[int, Any], own: Conditions, request: Request
+    snapshots: Mapping[int, Any], own: Conditions, request: WantedConditions
 ) -> tuple[list[str], list[str]]:
     """Returns the channel of each of a run's ratings that a view could show, with the newest last.
 
@@ -128,7 +133,7 @@ def list_channels(
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenRatings:
     """The ratings that a view shows."""
 
     ratings: dict[Any, dict[int, list[Rating]]]
@@ -136,7 +141,7 @@ class Choice:
     variants: dict[Any, str]
     """The runs that were rated only in conditions that are neither theirs nor asked for."""
 
-    def warn(self) -> None:
+    def warn_of_variants(self) -> None:
         if self.variants:
             kinds = " or ".join(list(dict.fromkeys(self.variants.values()))[:4])
             warnings.warn(
@@ -146,9 +151,9 @@ class Choice:
             )
 
 
-def _label(chosen: dict[Any, dict[int, list[Rating]]], runs: pd.DataFrame) -> None:
+def _label_conditions(chosen: dict[Any, dict[int, list[Rating]]], runs: pd.DataFrame) -> None:
     """Puts in each rating's place a copy with its label. Unlike ratings get unlike labels."""
-    own = own_conditions(runs)
+    own = list_own_conditions(runs)
     boards = dict(
         zip(runs.index, map(repr, zip(runs.game, runs.boardsize, strict=True)), strict=True)
     )
@@ -156,7 +161,7 @@ def _label(chosen: dict[Any, dict[int, list[Rating]]], runs: pd.DataFrame) -> No
     nodes = any(r.get("nodes", own[run].nodes) != own[run].nodes for run, rs in lists for r in rs)
     leagues: dict[tuple[str, str], set[Any]] = {}
     for run, ratings in lists:
-        ratings[:] = [r | {CONDITIONS: _describe(r, own[run], nodes)} for r in ratings]
+        ratings[:] = [r | {CONDITIONS: _describe_conditions(r, own[run], nodes)} for r in ratings]
         for rating in (rating for rating in ratings if "eelo" in rating):
             leagues.setdefault((boards[run], rating[CONDITIONS]), set()).add(
                 rating.get(copies.RULES)
@@ -167,16 +172,16 @@ def _label(chosen: dict[Any, dict[int, list[Rating]]], runs: pd.DataFrame) -> No
                 rating[CONDITIONS] += f" in {rating.get(copies.RULES)}"
 
 
-def choose(
-    ratings: Ratings, runs: pd.DataFrame, request: Request, watched: Collection[Any] = ()
-) -> Choice:
+def choose_conditions(
+    ratings: Ratings, runs: pd.DataFrame, request: WantedConditions, watched: Collection[Any] = ()
+) -> ChosenRatings:
     """Returns each run's ratings in the conditions that were asked for, and otherwise in its own.
 
     A run that has none in its own has the variant that most runs have, or else the one that it
     played first. If it is among the `watched`, it has none. A player with games but no `eelo`
     decides this only in a run that has no rating.
     """
-    own, passing, played = own_conditions(runs), {}, {}
+    own, passing, played = list_own_conditions(runs), {}, {}
     for run, of_run in ratings.items():
         passing[run] = [
             (idx, rating, request.describe_rest(rating, own[run]))
@@ -199,11 +204,11 @@ def choose(
     held = [(r, own[run]) for run, of_run in ratings.items() for rs in of_run.values() for r in rs]
     if held and request.wanted and not (chosen or watched) and request.rules == "*":
         raise request.refuse(held)
-    _label(chosen, runs)
-    return Choice(chosen, variants)
+    _label_conditions(chosen, runs)
+    return ChosenRatings(chosen, variants)
 
 
-def warn_of_anchors(choice: Choice, channel: str) -> None:
+def warn_of_anchors(choice: ChosenRatings, channel: str) -> None:
     """Warns if ratings count from several players who had the anchor's name, as after a merge."""
     anchors: dict[Any, dict[Any, str]] = {}
     for run, of_run in choice.ratings.items():
@@ -219,7 +224,9 @@ def warn_of_anchors(choice: Choice, channel: str) -> None:
         )
 
 
-def as_cells(choice: Choice, runs: pd.DataFrame) -> dict[Any, dict[int, list[dict[str, Any]]]]:
+def make_cells(
+    choice: ChosenRatings, runs: pd.DataFrame
+) -> dict[Any, dict[int, list[dict[str, Any]]]]:
     """Returns the chosen ratings as cells of a table, with their players' and anchors' ids.
 
     A condition has a column if it is unusual in any of them, and no param has its name.
@@ -259,6 +266,16 @@ def _list_labels(rows: pd.DataFrame, *, nodes: bool) -> list[str]:
 def name_shared(rows: pd.DataFrame, *, nodes: bool = True) -> str:
     """Returns the conditions that all rows share, unless those are the runs' own."""
     return labels[0] if len(labels := _list_labels(rows, nodes=nodes)) == 1 else ""
+
+
+def label_runs(rows: pd.DataFrame) -> dict[str, str]:
+    """Returns the label of each run that has any of these rows, and any unusual conditions."""
+    labels = _labels.of_runs(table_columns.gather_runs(rows))
+    if CONDITIONS in rows and (rows[CONDITIONS] != OWN).any():
+        for run, of_run in rows.groupby("run"):
+            if shared := name_shared(of_run, nodes=rows["nodes"].nunique() == 1):
+                labels[str(run)] += f" ({shared})"
+    return labels
 
 
 def check_single(labels: Mapping[Any, Iterable[str]]) -> None:

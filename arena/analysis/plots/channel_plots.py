@@ -2,60 +2,39 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
-from matplotlib.lines import Line2D
 
-from tracking import DamagedError, DamageWarning, NotFoundError, stats
 from tracking._support import ratings as copies
 from tracking._support.arguments import Selection
 
-from ..._errors import ArenaError
-from ..._params import Default, DefaultText
-from ...ratings.diagnostics import some
-from ..data import channel_data, curve_groups, groupings, rating_bands, rating_channels, tables
-from ..data.channel_data import AXES, COMPUTE, Points
+from ..._errors import ArenaError, checked_int
+from ..._params import DEFAULT_GAME, Default, DefaultInt, DefaultText
+from ..data import (
+    bins,
+    channel_data,
+    curve_groups,
+    rating_bands,
+    rating_channels,
+    run_tables,
+    table_columns,
+    traces,
+)
+from ..data.channel_data import Points
 from ..data.curve_groups import DEPTH, WIDTH
 from ..data.rating_channels import RatingChannel
-from . import legends, panels, sheets
-from . import style as looks
-from .panels import Curve
+from ..data.x_axes import CHANNEL_LABELS, Axis
+from .drawing import canvases, panels
+from .style import escape_label, style_frame, style_rating_axes
 
-STEP = DefaultText("step")
-_POINTS = 3_000
-_BROKEN = "NaN or infinite"
+_STEP, _BOARDSIZE, _GAME = DefaultText("step"), DefaultInt(9), DefaultText(DEFAULT_GAME)
 
 
-def _read(
-    table: pd.DataFrame, channel: str, field: str | None, x: str, skipped: dict[str, str]
-) -> dict[str, Points]:
-    """Returns each run's points. A run that has none goes in `skipped`, with the reason."""
-    found = {}
-    by: Literal["time", "step"] = "time" if x == "time" else "step"
-    for run, created, parent in table[["_created", "parent"]].itertuples():
-        try:
-            points = stats.points(run, channel, field, by=by) if stats.exists(run, channel) else {}
-        except DamagedError as error:
-            warnings.warn(f"Skipped run {run}: {error}", DamageWarning, 3)
-            points = {}
-        except NotFoundError as error:  # of the field
-            raise ArenaError(str(error)) from None
-        if not len(points.get("value", ())):
-            skipped[run] = f"no {channel}"
-        elif x in COMPUTE:
-            found[run] = points | channel_data.Compute(run, created, bool(parent)).at(points)
-        else:
-            found[run] = points
-    return found
-
-
-def _placed(points: Points, x: str, log: bool) -> Points:
+def _place_points(points: Points, x: str, log: bool) -> Points:
     """Returns the points that have a place on the axis, in its order, with that as `x`."""
     xs = points.get(x, np.empty(0))
     order = np.flatnonzero(np.isfinite(xs) & ((xs > 0) | (not log)))
@@ -64,86 +43,48 @@ def _placed(points: Points, x: str, log: bool) -> Points:
     return found | {"x": xs[order]}
 
 
-def _trace_runs(
-    points: dict[str, Points], chosen: RatingChannel | None, band: str, smooth: float, log: bool
-) -> None:
-    """Gives each run's points their line, `smoothed`, and the places of those that are `kept`.
+def _draw_channel(
+    target: canvases.Target,
+    shown: RatingChannel,
+    points: dict[str, Points],
+    axis: Axis,
+    smooth: float,
+    *,
+    field: str | None = None,
+    logy: bool = False,
+    **grouping: Any,
+) -> tuple[dict[str, Points], pd.DataFrame]:
+    """Draws runs' points. Returns them as they were traced, and the params that grouped them."""
+    rows = table_columns.flatten_runs(shown.runs.loc[list(points)])
+    rows, channel = shown.add_conditions(rows, points), str(shown.name)
+    groups, rating = curve_groups.choose_groups(rows, **grouping), copies.is_channel(channel)
 
-    The ratings of a `chosen` channel also get the errors of their bands.
-    """
-    rated = {run: (p["value"], p["stderr"]) for run, p in points.items() if "stderr" in p}
-    errors = chosen.compare_runs(rated) if chosen and rated else {}
-    for run, own in points.items():
-        if run in errors:
-            xs = np.log(own["x"]) if log else own["x"]
-            traced = rating_bands.trace_curve(xs, own["value"], errors[run], band, smooth)
-            own |= {key: errors[run][key] for key in (rating_bands.RELATIVE, rating_bands.ZERO)}
-            own |= dict(zip(rating_bands.SMOOTHED, traced, strict=True))
+    def style_y(ax: Axes) -> None:
+        ax.set_yscale("log" if logy else "linear")
+        if rating and field is None:
+            style_rating_axes(ax, channel)
         else:
-            own["smoothed"] = channel_data.smoothed(own["value"], smooth)
-        kept = (channel_data.extremes(own[key], _POINTS // 2) for key in ("value", "smoothed"))
-        own["kept"] = np.union1d(*kept)
+            ax.set_ylabel(escape_label(channel if field is None else f"{channel} ({field})"))
+            style_frame(ax)
+
+    points = shown.add_errors(points) if rating else points
+    assigned = curve_groups.assign_groups(rows, groups).assign(_trace=rows["run"])
+    traced = panels.draw_curves(target, assigned, points, groups, axis, smooth, style_y)
+    used = dict.fromkeys([groups.panel, *groups.color, groups.style])
+    return traced, rows.set_index("run")[[key for key in used if key not in (None, "run")]]
 
 
-def _alone(row: pd.Series, run: Points, band: str, start: float = -np.inf) -> Curve:
-    """Returns one run's curve. From a `start`, it is a seed that outlasts the others."""
-    kept = run["kept"][run["x"][run["kept"]] >= start]
-    errors = run.get("smoothed_stderr", run.get("stderr"))
-    half = None if errors is None or band == "none" else 2 * errors[kept]
-    kind, zero = rating_bands.describe_band(run, band)
-    return Curve(row, run["x"][kept], run["smoothed"][kept], half, kind, start > -np.inf, zero)
-
-
-def _end(run: Points) -> float:
-    """Returns the x of a run's last finite value. A run that diverges has got only that far."""
-    return float(run["x"][np.isfinite(run["value"])].max(initial=-np.inf))
-
-
-def _curves(rows: pd.DataFrame, points: dict[str, Points], band: str) -> Iterator[Curve]:
-    """Yields a curve for each run, or for each recipe if `band` is `seeds`."""
-    keys = ["_recipe", "_color", "_style", *([] if band == "seeds" else ["run"])]
-    for _, group in rows.groupby(keys, sort=False):
-        row, runs = group.iloc[0], [points[run] for run in group["run"]]
-        low, high = max(run["x"][0] for run in runs), min(map(_end, runs))
-        if group["_original"].nunique() == 1 or low > high:
-            yield from (_alone(row, run, band) for run in runs)
-            continue
-        # A mean of whichever seeds are left would jump, so past the shortest each is drawn alone.
-        yield from (_alone(row, run, band, high) for run in runs if _end(run) > 1.05 * high)
-        xs = np.unique(np.concatenate([run["x"][run["kept"]] for run in runs]))
-        xs = xs[(xs >= low) & (xs <= high)]
-        each = np.array([np.interp(xs, run["x"], run["smoothed"]) for run in runs])
-        each = groupings.average_tries(each, list(group["_original"]))
-        each = each[:, kept := channel_data.extremes(each.mean(0), _POINTS)]
-        zero = max(rating_bands.describe_band(run, band)[1] for run in runs)
-        yield Curve(row, xs[kept], each.mean(0), each.std(0, ddof=1), "seeds", zero=zero)
-
-
-def _add_records(
-    ax: Axes, rows: pd.DataFrame, drawn: panels.Drawn, points: dict[str, Points], faint: bool
-) -> Iterator[legends.Key]:
-    """Marks NaNs along the top, and draws the `faint` unsmoothed lines. Yields their keys."""
-    shades = {curve.row["_color"]: shade for curve, shade in drawn}
-    for run, color in zip(rows["run"], rows["_color"], strict=True):
-        xs, ys = (points[run][key][points[run]["kept"]] for key in ("x", "value"))
-        if faint:
-            ax.plot(xs, ys, color=shades[color], **panels.UNSMOOTHED)
-            yield panels.key_unsmoothed()
-        if len(broken := xs[~np.isfinite(ys)]):
-            top = {"transform": ax.get_xaxis_transform(), "color": shades[color], "ms": 4}
-            ax.plot(broken, np.full(len(broken), 0.98), "x", **top)
-            yield Line2D([], [], color="0.3", marker="x", linestyle="", ms=4), _BROKEN
-
-
-def _table(rows: pd.DataFrame, points: dict[str, Points], x: str, by: list[Any]) -> pd.DataFrame:
-    """Returns the points that were drawn, with the params that grouped them."""
+def _tabulate_traces(traced: dict[str, Points], params: pd.DataFrame, x: str) -> pd.DataFrame:
+    """Returns a row for each point that was drawn, with its run's params."""
+    hidden = ("kept", rating_bands.OWN)
     parts = [
-        pd.DataFrame({"run": run} | {key: own[key][own["kept"]] for key in own if key != "kept"})
-        for run, own in points.items()
+        pd.DataFrame(
+            {"run": run} | {key: own[key][own["kept"]] for key in own if key not in hidden}
+        )
+        for run, own in traced.items()
     ]
     data = pd.concat(parts, ignore_index=True).rename(columns={"x": x})
     data = data[list(dict.fromkeys(["run", x, "value", "smoothed", *data]))]
-    params = rows.set_index("run")[[key for key in dict.fromkeys(by) if key not in (None, "run")]]
     return data.join(params.rename(columns=lambda key: "params." * (key in data) + key), on="run")
 
 
@@ -151,7 +92,7 @@ def channel_curves(
     channel: str,
     selection: Selection = "*",
     *,
-    x: str = STEP,
+    x: str = _STEP,
     field: str | None = None,
     smooth: float = 0.0,
     panel: str | None = "boardsize",
@@ -161,7 +102,7 @@ def channel_curves(
     logx: bool | None = None,
     logy: bool = False,
     figure: FigureBase | None = None,
-    ax: sheets.SomeAxes | None = None,
+    ax: canvases.SomeAxes | None = None,
     **filters: Any,
 ) -> pd.DataFrame:
     """Draws a channel of every selected run, such as a loss, grouped by params.
@@ -217,49 +158,156 @@ def channel_curves(
         print(analysis.channel_curves("loss", "sweep", smooth=0.6, logy=True).tail(2))
         ```
     """
-    smooth, target = channel_data.checked_smoothing(smooth), sheets.given(figure, ax)
+    smooth, target = traces.check_smoothing(smooth), canvases.choose_target(figure, ax)
     if not isinstance(channel, str) or not channel:
         raise ArenaError(f"Give a channel's name first, such as 'loss.value', not {channel!r:.60}.")
-    if x not in AXES:
-        raise ArenaError(f"A channel's x is {', '.join(AXES)}, and not {x!r}.")
-    if (table := tables.selected(selection)).empty:
-        raise tables.nothing_rated(f"runs in {tables.described(selection)}", 0)
-    chosen, rating = rating_channels.choose(table, channel, filters), copies.is_channel(channel)
-    table, skipped = chosen.runs, dict[str, str]()
-    with chosen.reading():
-        if not (logged := _read(table, channel, field, x, skipped)):
-            raise channel_data.no_channel(channel, table)
+    if x not in CHANNEL_LABELS:
+        raise ArenaError(f"A channel's x is {', '.join(CHANNEL_LABELS)}, and not {x!r}.")
+    shown = rating_channels.open_channel(run_tables.require_runs(selection), channel, filters)
+    with shown.substitute():
+        logged, skipped = channel_data.read_points(shown.runs, channel, field, x)
+    if not logged:
+        raise run_tables.explain_no_channel(channel, shown.runs)
     if isinstance(x, Default):
         x = "time" if all(np.isnan(own["step"]).all() for own in logged.values()) else "step"
-    log = x == "flops" if logx is None else logx
-    points = {run: _placed(own, x, log) for run, own in logged.items()}
+    lined = all(np.isnan(own["time"]).all() for own in logged.values())  # of the kind `line`
+    axis = Axis(x, "x" if lined else CHANNEL_LABELS[x], x == "flops" if logx is None else logx)
+    points = {run: _place_points(own, x, axis.log) for run, own in logged.items()}
     skipped |= {run: f"no {x} for {channel}" for run, own in points.items() if not len(own["x"])}
     if not (points := {run: own for run, own in points.items() if run not in skipped}):
         raise ArenaError(f"No run records its {x} for {channel}; try x='time' or x='step'.")
-    for reason in dict.fromkeys(skipped.values()):
-        lacking = [run for run in skipped if skipped[run] == reason]
-        warnings.warn(f"Left out the runs with {reason}: {some(lacking)}.", stacklevel=2)
-
-    rows = channel_data.run_rows(table[table.index.isin(list(points))])
-    rows = chosen.label(rows, rows["run"])
-    groups, keys = curve_groups.choose(rows, panel, color, style, band), list[legends.Key]()
-    _trace_runs(points, chosen if rating else None, groups.band, smooth, log)
-    lined = all(np.isnan(own["time"]).all() for own in logged.values())  # of the kind `line`
-
-    def dress(axes: Axes, part: pd.DataFrame, drawn: panels.Drawn) -> None:
-        faint = smooth > 0 and len(part) <= panels.FAINT_CURVES
-        for key in _add_records(axes, part, drawn, points, faint):
-            keys.extend([key] * (key[1] not in [text for _, text in keys]))
-        (looks.log_x if log else looks.linear_x)(axes, "x" if lined else AXES[x])
-        axes.set_yscale("log" if logy else "linear")
-        if rating and field is None:
-            looks.dress(axes, channel)
-        else:
-            axes.set_ylabel(looks.literal(channel if field is None else f"{channel} ({field})"))
-            looks.frame(axes)
-
-    shown = curve_groups.assigned(rows, groups)
-    panels.draw(target, shown, groups, lambda part: _curves(part, points, groups.band), dress, keys)
-    data = _table(rows, points, x, [groups.panel, *groups.color, groups.style])
+    channel_data.warn_of_skipped(skipped)
+    grouping: dict[str, Any] = {"panel": panel, "color": color, "style": style, "band": band}
+    drawn = _draw_channel(target, shown, points, axis, smooth, field=field, logy=logy, **grouping)
+    data = _tabulate_traces(*drawn, x)
     data.attrs["skipped"] = skipped
     return data
+
+
+def _select_board(
+    selection: Selection | None, boardsize: Any, game: str, since: Any
+) -> tuple[pd.DataFrame, str]:
+    """Returns the runs that `board_runs` is asked for, and the request in words."""
+    if selection is None:
+        table, sought = (
+            run_tables.select_runs("*", parent=""),
+            f"{game} runs on {boardsize}x{boardsize} boards",
+        )
+    else:
+        table, sought = (
+            run_tables.select_runs(selection),
+            f"runs in {run_tables.describe_selection(selection)}",
+        )
+    if selection is None or not isinstance(boardsize, Default):
+        table = table[table["boardsize"] == checked_int("boardsize", boardsize, minimum=1)]
+    if selection is None or not isinstance(game, Default):
+        table = table[table["game"] == game]
+    if since is None:
+        return table, sought
+    try:
+        return table[
+            table["_created"] >= pd.to_datetime(since, utc=True)
+        ], f"{sought} since {since}"
+    except (ValueError, TypeError):
+        raise ArenaError(f"since is a time, such as '2021-03-01 12:00', not {since!r}.") from None
+
+
+def _parse_length(length: Any) -> float:
+    """Returns `min_length` in seconds."""
+    try:
+        return length if isinstance(length, int | float) else pd.Timedelta(length).total_seconds()
+    except (ValueError, TypeError):
+        raise ArenaError(
+            f"min_length is a length of time, such as '10min', not {length!r}."
+        ) from None
+
+
+def board_runs(
+    boardsize: int | Selection = _BOARDSIZE,
+    *,
+    selection: Selection | None = None,
+    channel: str | None = None,
+    since: Any = None,
+    min_length: Any = 0,
+    min_points: int = 1,
+    skip: int = 0,
+    head: int | None = None,
+    rule: Any = "auto",
+    band: str | None = "relative",
+    smooth: float = 0.0,
+    game: str = _GAME,
+    ax: Axes | None = None,
+    figure: FigureBase | None = None,
+    **filters: Any,
+) -> pd.DataFrame:
+    """Draws eElo against time for a selection, or for every run on a board that has no parent.
+
+    It draws as `channel_curves` does, with a colour for each run. A run is interpolated between its
+    ratings, but not across a NaN that was logged, and is not extended past its last point.
+
+    Args:
+        boardsize: The side of the board. Text or a list here is taken as `selection`.
+        selection: The runs to draw, forks too, as `tracking.runs.select` takes them. Each game
+            and board size among them has its own panel.
+        channel: The eElo channel's full name. None is the one that most of the runs hold.
+        since: Leave out runs created before this time, such as `"2021-03-01 12:00"`. It is in UTC
+            unless it says otherwise. None leaves out none.
+        min_length: Leave out runs whose last rating came sooner than this after their creation. It
+            is a number of seconds, or text such as `"10min"`.
+        min_points: Leave out runs that were rated fewer times than this.
+        skip: How many of the first rows to drop.
+        head: How many of the remaining rows to keep. None keeps them all.
+        rule: The length of a bin, such as `"60s"`, or None to draw every point. `auto` suits the
+            bin to the runs, and uses none if no run has over 40 points.
+        band: `relative`, `error`, or `none` or None, as `grouped_curves` takes it.
+        smooth: From 0 to below 1, as `grouped_curves` takes it. It smooths only the lines.
+        game: The runs' `game` param.
+        ax: The axes to draw on, which keep their size. None makes a new pyplot figure.
+        figure: A figure or subfigure to draw on in place of axes, which keeps its size.
+        **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
+            glob or a list of those. Conditions are picked as in `snapshot_data`.
+
+    Returns:
+        The eElos that were drawn, with a column for each run. The index is the time since a run's
+        creation.
+
+    Raises:
+        ArenaError: If no run or no row is left to draw, or the channel does not hold ratings.
+    """
+    smooth, target = traces.check_smoothing(smooth), canvases.choose_target(figure, ax)
+    first, shortest = checked_int("skip", skip, minimum=0), _parse_length(min_length) or -np.inf
+    rows = slice(first, None if head is None else first + checked_int("head", head, minimum=1))
+    if selection is None and (isinstance(boardsize, str) or np.iterable(boardsize)):
+        selection, boardsize = boardsize, _BOARDSIZE
+    table, sought = _select_board(selection, boardsize, game, since)
+    shown = rating_channels.open_channel(table, channel, filters)
+    name = shown.name or ""
+    with shown.substitute():
+        logged = channel_data.read_points(shown.runs, name, None, "time")[0] if name else {}
+        if not (times := {run: own["time"] for run, own in logged.items() if "stderr" in own}):
+            raise run_tables.explain_no_ratings(f"{sought} with {name or 'eElo'}", len(shown.runs))
+        times = {run: t for run, t in times.items() if len(t) >= min_points and t[-1] >= shortest}
+        if not times:
+            raise ArenaError(
+                f"The {sought} are too short or too seldom rated; lower min_length or min_points."
+            )
+        if isinstance(rule, str) and rule == "auto":
+            dense = max(map(len, times.values())) > bins.FEW_RECORDS
+            rule = bins.choose_width(times.values(), "time") if dense else None
+        eelo, recorded = channel_data.tabulate_bins(times, name, "μ", rule, "time")
+        stderr = channel_data.tabulate_bins(times, name, "σ", rule, "time")[0]
+    if first >= len(eelo):
+        raise ArenaError(f"skip={skip} leaves none of the {len(eelo)} rows; skip fewer.")
+    values, errors, held = (np.array(part)[rows] for part in (eelo, stderr, recorded))
+    held[[0, -1]] |= ~np.isnan(values[[0, -1]])  # so that a line goes on to where it is cut
+    seconds = eelo.index[rows].total_seconds().to_numpy()
+    points = {
+        run: {"x": seconds[own], "value": values[own, i], "stderr": errors[own, i]}
+        for i, (run, own) in enumerate(zip(times, held.T, strict=True))
+        if own.any()
+    }
+    axis = Axis("time", CHANNEL_LABELS["time"], log=False)
+    _draw_channel(
+        target, shown, points, axis, smooth, panel="boardsize", color="run", style=None, band=band
+    )
+    return eelo.iloc[rows]

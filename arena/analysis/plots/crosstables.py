@@ -15,12 +15,14 @@ from matplotlib.patches import Patch
 
 from tracking._support.arguments import Selection
 
+from ... import _labels
 from ..._errors import ArenaError, checked_int
 from ..._params import Default, DefaultInt
 from ...ratings import Fit
-from ..data import leaderboards, run_labels
-from . import lettering, sheets
-from .style import literal
+from ..data import league_players
+from ..data.league_fits import LeagueFit
+from .drawing import canvases, lettering
+from .style import escape_label
 
 _PLAYERS = DefaultInt(20)
 _NUMBERED_PLAYERS = 12
@@ -40,12 +42,12 @@ class Matrix:
     title: str
     short_title: str
 
-    def colour(self, value: float) -> tuple[float, float, float, float]:
+    def pick_colour(self, value: float) -> tuple[float, float, float, float]:
         return mpl.colormaps[self.colormap]((value - self.low) / (self.high - self.low))
 
     def is_dark(self, value: float) -> bool:
         """Tells whether a value's cell needs white text."""
-        return sum(self.colour(value)[:3]) < 1.4
+        return sum(self.pick_colour(value)[:3]) < 1.4
 
 
 MATRICES = (
@@ -62,47 +64,52 @@ MATRICES = (
 )
 
 
-def _sheet(target: sheets.Target, players: int, longest: int) -> sheets.Sheet:
+def _make_canvas(target: canvases.Target, players: int, longest: int) -> canvases.Canvas:
     """Returns a panel for the scores and one for the residuals. Lone axes get only the scores."""
     side = float(np.clip(0.3 * players, 3, 9))
-    count = 1 if len(sheets.listed_axes(target)) == 1 else 2
-    return sheets.Sheet(target, count, (side, side), margin=(2.2 + longest / 14, 0.9))
+    count = 1 if len(canvases.list_axes(target)) == 1 else 2
+    return canvases.Canvas(target, count, (side, side), margin=(2.2 + longest / 14, 0.9))
 
 
-def _most_players(target: sheets.Target) -> int:
+def _count_nameable(target: canvases.Target) -> int:
     """Returns about how many players the caller's figure or axes has room to name."""
-    if (size := sheets.inches_of(target)) is None:
+    if (size := canvases.measure_target(target)) is None:
         return _PLAYERS
     width, height = size
-    if not sheets.listed_axes(target):  # less the titles, ticks, colour bars and legend
+    if not canvases.list_axes(target):  # less the titles, ticks, colour bars and legend
         height = (height - 0.2) / 2 - 0.45 if height > width else height - 0.95
     return int(np.clip(72 * height / (_LINE * lettering.SMALLEST), 2, _PLAYERS))
 
 
-def _name_rows(sheet: sheets.Sheet, names: list[str]) -> None:
+def _name_rows(canvas: canvases.Canvas, names: list[str]) -> None:
     """Labels each row with its player and its number, in type that the rows have room for."""
-    sheet.arrange()
-    row = 72 * sheet.axes[0].bbox.height / sheet.root.dpi / len(names)
+    canvas.arrange()
+    row = 72 * canvas.axes[0].bbox.height / canvas.root.dpi / len(names)
     # The names may take about a third of the figure, and a letter is about 0.6 of its size wide.
-    ems = np.inf if sheet.grows else 72 * sheet.width * (0.36 if sheet.columns > 1 else 0.45) / 0.6
-    size = max(min(sheet.font - 1.5, row / _LINE, ems / max(map(len, names))), lettering.SMALLEST)
+    ems = (
+        np.inf if canvas.grows else 72 * canvas.width * (0.36 if canvas.columns > 1 else 0.45) / 0.6
+    )
+    size = max(min(canvas.font - 1.5, row / _LINE, ems / max(map(len, names))), lettering.SMALLEST)
     if row < 1.1 * size:
         message = f"The figure has no room to name {len(names)} players; give fewer as players."
         warnings.warn(message, stacklevel=4)
     longest = int(np.clip(ems / size + 0.5, 12, 60))
-    while len({literal(name, longest) for name in names}) < len(set(names)) and longest < 60:
+    while len({escape_label(name, longest) for name in names}) < len(set(names)) and longest < 60:
         longest += 1
     numbers = [str(i + 1) for i in range(len(names))]
-    named = [f"{literal(name, longest)}  {i}" for i, name in zip(numbers, names, strict=True)]
-    for i, ax in enumerate(sheet.axes):
-        beside = i > 0 and (sheet.borrowed or sheet.columns > 1)
+    named = [f"{escape_label(name, longest)}  {i}" for i, name in zip(numbers, names, strict=True)]
+    for i, ax in enumerate(canvas.axes):
+        beside = i > 0 and (canvas.borrowed or canvas.columns > 1)
         ax.set_yticks(range(len(names)), numbers if beside else named)
         ax.set_xticks(range(len(names)), numbers)
         ax.tick_params(labelsize=size, length=0)
 
 
-def _draw(
-    rows: pd.DataFrame, shown: list[Hashable], labels: Mapping[Hashable, str], target: sheets.Target
+def _draw_matrices(
+    rows: pd.DataFrame,
+    shown: list[Hashable],
+    labels: Mapping[Hashable, str],
+    target: canvases.Target,
 ) -> pd.DataFrame:
     """Draws the pairings in `rows` that are among the `shown` players, and returns those."""
     places = {player: i for i, player in enumerate(shown)}
@@ -110,9 +117,9 @@ def _draw(
     among = (at >= 0).all(0)
     rows, n = rows[among].reset_index(drop=True), len(shown)
     names = [str(labels.get(player, player)) for player in shown]
-    sheet = _sheet(target, n, min(max(map(len, names)), 60))
-    panels = list(zip(sheet.axes, MATRICES, strict=False))
-    under = len(sheet.axes) > 1 if sheet.borrowed else sheet.cramped and sheet.columns > 1
+    canvas = _make_canvas(target, n, min(max(map(len, names)), 60))
+    panels = list(zip(canvas.axes, MATRICES, strict=False))
+    under = len(canvas.axes) > 1 if canvas.borrowed else canvas.cramped and canvas.columns > 1
     for ax, matrix in panels:
         values = np.full((n, n), np.nan)
         values[*at[:, among]] = rows[matrix.column]
@@ -125,43 +132,44 @@ def _draw(
             interpolation="nearest",
             aspect="auto",
         )
-        sheet.colour_bar(image, [ax], under, extend="both" if matrix.low else "neither")
-        title = matrix.short_title if sheet.cramped else matrix.title
-        ax.set_title(literal(title), fontsize="medium")
+        canvas.add_colour_bar(image, [ax], under, extend="both" if matrix.low else "neither")
+        title = matrix.short_title if canvas.cramped else matrix.title
+        ax.set_title(escape_label(title), fontsize="medium")
     unmet = len(rows) < n * (n - 1)
-    sheet.legend([(Patch(color=_UNMET), "no games")] * unmet, under=True)
-    _name_rows(sheet, names)
-    sheet.finish()
+    canvas.add_legend([(Patch(color=_UNMET), "no games")] * unmet, under=True)
+    _name_rows(canvas, names)
+    canvas.finish()
     if n <= _NUMBERED_PLAYERS:
         for ax, matrix in panels:
-            size = min(7, lettering.cell_size(ax, n))
+            size = min(7, lettering.measure_cell(ax, n))
             lettering.write_cells(ax, ax.images[0], matrix.layout, size, matrix.is_dark)
     return rows
 
 
-def best_players(
-    leaderboard: leaderboards.Leaderboard, pairings: pd.DataFrame, count: int
-) -> list[Hashable]:
+def _rank_players(fit: Fit, pairings: pd.DataFrame) -> list[Hashable]:
+    """Returns a fit's players, best first. Identical snapshots are one, as in its `pairings`."""
+    return list(fit.table.index[fit.table.index.isin(pairings["player"])])
+
+
+def pick_best_players(league: LeagueFit, pairings: pd.DataFrame, count: int) -> list[Hashable]:
     """Picks up to `count` players, best first: the best snapshots, and the anchor if it met one."""
-    ranked, anchor = list(leaderboard.fit.table.index), leaderboard.anchor
-    chosen = [player for player in ranked if player in leaderboard.snapshots.index][:count]
+    ranked, anchor = _rank_players(league.fit, pairings), league.anchor
+    chosen = [player for player in ranked if player in league.snapshots.index][:count]
     met = pairings["opponent"][pairings["player"] == anchor].isin(chosen[: count - 1]).any()
     if anchor in ranked and anchor not in chosen and (met or len(chosen) == 1):
         chosen = [anchor, *chosen[: count - 1]]
     return [player for player in ranked if player in chosen]
 
 
-def _named(
-    players: Iterable[Hashable], ranked: list[Hashable], *labels: Mapping[Hashable, str]
+def _find_players(
+    players: Iterable[Hashable], ranked: list[Hashable], labels: Mapping[Hashable, str]
 ) -> list[Hashable]:
-    """Returns the players that a list names, best first. It may use any of the `labels`."""
-    meant: dict[Hashable, Hashable] = {
-        label: player for each in reversed(labels) for player, label in each.items()
-    }
+    """Returns the players that a list names, best first. It may use their `labels`."""
+    meant: dict[Hashable, Hashable] = {label: player for player, label in labels.items()}
     known = set(ranked)
     wanted = {player if player in known else meant.get(player, player) for player in players}
     if strangers := wanted - known:
-        example = labels[0].get(ranked[0], ranked[0])
+        example = labels.get(ranked[0], ranked[0])
         raise ArenaError(f"No player {strangers.pop()!r}; they have names such as {example!r}.")
     if len(wanted) < 2:
         raise ArenaError("A crosstable needs at least two players.")
@@ -173,7 +181,7 @@ def crosstable(
     *,
     players: int | Sequence[Hashable] = _PLAYERS,
     figure: FigureBase | None = None,
-    ax: sheets.SomeAxes | None = None,
+    ax: canvases.SomeAxes | None = None,
     **filters: Any,
 ) -> pd.DataFrame:
     """Draws each pair's score, and how far that is from what the ratings expect.
@@ -203,17 +211,20 @@ def crosstable(
     if isinstance(selection, Fit):
         if filters:
             raise ArenaError(f"{next(iter(filters))} picks runs, and does not apply to a fit.")
-        fit, leaderboard = selection, None
+        fit, league = selection, None
     else:
-        fit = (leaderboard := leaderboards.one(selection, filters)).fit
-    ranked, pairings, target = list(fit.table.index), fit.pairings(), sheets.given(figure, ax)
-    labels = leaderboard.labels() if leaderboard else run_labels.of_players(ranked)
+        fit = (league := league_players.find_rated_league(selection, filters)).fit
+    ranked, target = (
+        _rank_players(fit, pairings := fit.pairings()),
+        canvases.choose_target(figure, ax),
+    )
+    labels = league.labels if league else _labels.label_players(ranked)
     if isinstance(players, str) or not isinstance(players, Iterable):
         count = checked_int("players", players, minimum=2)
-        count = _most_players(target) if isinstance(players, Default) else count
-        shown = best_players(leaderboard, pairings, count) if leaderboard else ranked[:count]
+        count = _count_nameable(target) if isinstance(players, Default) else count
+        shown = pick_best_players(league, pairings, count) if league else ranked[:count]
     else:
-        shown = _named(players, ranked, labels, leaderboard.shape_labels() if leaderboard else {})
-    if leaderboard:
-        labels = run_labels.including(labels, shown)  # such as an anchor from another run
-    return _draw(pairings, shown, labels, target)
+        shown = _find_players(players, ranked, labels)
+    if league:
+        labels = league.label_with(shown)  # such as an anchor from another run
+    return _draw_matrices(pairings, shown, labels, target)

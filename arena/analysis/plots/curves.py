@@ -2,89 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from tracking._support.arguments import Selection
 
 from ..._params import DefaultText
-from ..data import channel_data, curve_data, curve_groups, groupings, rating_bands, x_axes
+from ..data import curve_groups, rating_bands, snapshot_tables, traces, x_axes
 from ..data.curve_groups import DEPTH, WIDTH
-from ..data.rating_bands import SMOOTHED
-from ..data.x_axes import Axis
-from . import panels, sheets
-from .legends import Key
-from .panels import Curve
-from .style import dress, dress_share, linear_x, literal, log_x
+from ..data.rating_bands import OWN, RELATIVE, SMOOTHED, ZERO
+from ..data.table_columns import METADATA
+from .drawing import canvases, panels
+from .style import style_rating_axes, style_share_axes
 
 _BOARDSIZE = DefaultText("boardsize")
-
-
-def _trace_runs(rated: pd.DataFrame, axis: Axis, band: str, smooth: float) -> pd.DataFrame:
-    """Returns the rows in the order of the axis, with each run's line and error as `SMOOTHED`."""
-    rated = rated.sort_values(axis.column, kind="stable")
-    xs, ys = rated[[axis.column, "eelo"]].to_numpy(float).T
-    xs, traced = np.log(xs) if axis.log else xs, np.full((2, len(rated)), np.nan)
-    errors = {
-        k: rated[k].to_numpy(float) for k in ("stderr", rating_bands.RELATIVE, rating_bands.OWN)
-    }
-    for rows in rated.groupby(["_recipe", "run"]).indices.values():
-        own = {key: column[rows] for key, column in errors.items()}
-        traced[:, rows] = rating_bands.trace_curve(xs[rows], ys[rows], own, band, smooth)
-    return rated.assign(**dict(zip(SMOOTHED, traced, strict=True)))
-
-
-def _alone(row: pd.Series, run: np.ndarray, band: str, thin: bool = False) -> Curve:
-    """Returns the curve of one run's (4, points) xs, eElos, errors and zero point's errors."""
-    kind, zero = rating_bands.describe_band({rating_bands.ZERO: run[3]}, band)
-    return Curve(row, run[0], run[1], None if band == "none" else 2 * run[2], kind, thin, zero)
-
-
-def _curves(rated: pd.DataFrame, axis: Axis, band: str) -> Iterator[Curve]:
-    """Yields a curve for each run, or for each recipe if `band` is `seeds`."""
-    x = axis.column
-    scale, spaced = (np.log, np.geomspace) if axis.log else (np.positive, np.linspace)
-    keys = ["_recipe", "_color", "_style", *([] if band == "seeds" else ["run"])]
-    for _, group in rated.groupby(keys, sort=False):
-        columns = [x, *SMOOTHED, rating_bands.ZERO]
-        runs = [run[columns].to_numpy(float).T for _, run in group.groupby("run")]
-        originals = list(group.groupby("run")["_original"].first())
-        if len(set(originals)) == 1:
-            yield from (_alone(group.iloc[0], run, band) for run in runs)
-            continue
-        # A mean of whichever seeds are left would jump, so past the shortest each is drawn alone.
-        ends = [run[0][np.isfinite(run[1])].max(initial=-np.inf) for run in runs]
-        low, high = max(run[0, 0] for run in runs), min(ends)
-        for run, end in zip(runs, ends, strict=True):
-            if low > high:
-                yield _alone(group.iloc[0], run, band)
-            elif end > 1.2 * high:
-                tail = run[:, run[0] >= run[0][run[0] <= high].max()]
-                yield _alone(group.iloc[0], tail, band, thin=True)
-        if low > high:
-            continue
-        xs = np.unique(group[x][group[x].between(low, high)].to_numpy(float))
-        if len(xs) > 2 * (longest := max(run.shape[1] for run in runs)):
-            xs = spaced(low, high, 2 * longest)
-        each = np.array([np.interp(scale(xs), scale(run[0]), run[1]) for run in runs])
-        each = groupings.average_tries(each, originals)
-        zero = rating_bands.describe_band(group, band)[1]
-        yield Curve(group.iloc[0], xs, each.mean(0), each.std(0, ddof=1), "seeds", zero=zero)
-
-
-def _draw_unsmoothed(ax: Axes, rated: pd.DataFrame, drawn: panels.Drawn, x: str) -> bool:
-    """Draws a faint line through each run's ratings, and tells whether there were few enough."""
-    shades = {curve.row["_color"]: shade for curve, shade in drawn}
-    runs = rated.groupby(["_recipe", "run", "_color"], sort=False)
-    for _, run in runs if (few := runs.ngroups <= panels.FAINT_CURVES) else ():
-        xs, ys = run[[x, "eelo"]].to_numpy(float).T
-        ax.plot(xs, ys, color=shades[run["_color"].iloc[0]], **panels.UNSMOOTHED)
-    return few
 
 
 def grouped_curves(
@@ -98,7 +32,7 @@ def grouped_curves(
     smooth: float = 0.0,
     channel: str | None = None,
     figure: FigureBase | None = None,
-    ax: sheets.SomeAxes | None = None,
+    ax: canvases.SomeAxes | None = None,
     **filters: Any,
 ) -> pd.DataFrame:
     """Draws each run's ratings against its compute, steps or time, grouped by params.
@@ -159,35 +93,31 @@ def grouped_curves(
         print(data[["width", "samples", "eelo"]])
         ```
     """
-    smooth = channel_data.checked_smoothing(smooth)
-    if probed := curve_data.is_probe(channel):
-        data = curve_data.probe_points(selection, str(channel), filters)
+    smooth, target = traces.check_smoothing(smooth), canvases.choose_target(figure, ax)
+    if probed := snapshot_tables.is_probe(channel):
+        data = snapshot_tables.gather_probes(selection, str(channel), filters).assign(_terms=None)
     else:
-        data = curve_data.curve_points(selection, channel, filters, terms=True)
-    axis = x_axes.chosen(data, x)
-    data = curve_data.add_errors(data, held := axis.holds(data).to_numpy())
+        data = snapshot_tables.gather_points(selection, channel, filters)
+    x_axes.warn_of_lacking(data, axis := x_axes.find_axis(data, x))
+    data = rating_bands.add_errors(data, held := axis.holds(data).to_numpy())
     shown = data.reset_index(drop=True)[held]
-    groups, keys = curve_groups.choose(shown, panel, color, style, band), list[Key]()
-    shown = _trace_runs(curve_groups.assigned(shown, groups), axis, groups.band, smooth)
-
-    def label(axes: Axes, part: pd.DataFrame, drawn: panels.Drawn) -> None:
-        if smooth and _draw_unsmoothed(axes, part, drawn, axis.column):
-            keys[:] = [panels.key_unsmoothed()]
-        (log_x if axis.log else linear_x)(axes, literal(axis.label))
-        (dress_share if probed else dress)(axes, data.attrs["channel"])
-
-    panels.draw(
-        sheets.given(figure, ax),
-        shown,
-        groups,
-        lambda rated: _curves(rated, axis, groups.band),
-        label,
-        keys,
+    groups = curve_groups.choose_groups(shown, panel, color, style, band)
+    shown = curve_groups.assign_groups(shown, groups).sort_values(axis.column, kind="stable")
+    names = {"x": axis.column, "value": "eelo"} | {k: k for k in ("stderr", RELATIVE, ZERO, OWN)}
+    columns = {key: shown[name].to_numpy(float) for key, name in names.items()}
+    places = shown.groupby("_trace").indices
+    points = {k: {key: column[at] for key, column in columns.items()} for k, at in places.items()}
+    style_y, name = style_share_axes if probed else style_rating_axes, data.attrs["channel"]
+    traced = panels.draw_curves(
+        target, shown, points, groups, axis, smooth, lambda ax: style_y(ax, name)
     )
-    if smooth:
-        data[list(SMOOTHED)] = shown[list(SMOOTHED)].reindex(range(len(data))).to_numpy()
-    unused = [rating_bands.RELATIVE, rating_bands.ZERO] * probed
-    data = data.drop(columns=[rating_bands.OWN, *unused])
-    return data.rename(
-        columns={"accuracy": "params.accuracy", "eelo": "accuracy"} if probed else {}
-    )
+    for key in SMOOTHED if smooth else ():
+        column = np.full(len(data), np.nan)
+        for trace, at in places.items():
+            column[shown.index[at]] = traced[trace][key]
+        data[key] = column
+    if not probed:
+        return data.drop(columns=OWN)
+    theirs = "params.accuracy" if "accuracy" in data.attrs["params"] else f"{METADATA}accuracy"
+    data = data.drop(columns=[OWN, RELATIVE, ZERO])
+    return data.rename(columns={"accuracy": theirs, "eelo": "accuracy"})

@@ -1,4 +1,4 @@
-"""Each snapshot's score against its run's earlier ones, which shows forgetting."""
+"""Draws each snapshot's score against its run's earlier ones, which shows forgetting."""
 
 from __future__ import annotations
 
@@ -13,66 +13,24 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch, Rectangle
-from scipy import special
 
 from tracking._support.arguments import Selection
 
 from ..._errors import ArenaError
 from ...ratings.diagnostics import some
-from ...ratings.results import Pairs, Table
-from ..data import ledger_fits, run_labels
-from . import lettering, sheets
-from .style import literal
+from ...ratings.results import Table
+from ..data import league_players, variants
+from ..statistics.predecessor_scores import score_predecessors
+from .drawing import canvases, lettering
+from .style import escape_label
 
-_FALSE_ALARMS = 0.05  # the most that a run which never gets worse is marked
 _MOST_PANELS, _IN_A_ROW, _NUMBERED, _TICKS = 24, 4, 10, 12
 _UNMET = "0.7"
 _CELLS: dict[str, Any] = {"interpolation": "nearest", "aspect": "auto"}
 _MARK: dict[str, Any] = {"fill": False, "edgecolor": "k", "linewidth": 2}
 
 
-def _head_to_head(pairs: Pairs, players: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns square arrays of the row's games against the column, its score, and their worth.
-
-    Each seat counts equally in a score. Its worth is the number of games that would give as sure a
-    score with even seats, and is NaN if a seat is missing.
-    """
-    distinct, places = np.unique(pairs.players.get_indexer(players), return_inverse=True)
-    ours = np.isin(pairs.low, distinct) & np.isin(pairs.high, distinct)
-    low, high = (np.searchsorted(distinct, side[ours]) for side in (pairs.low, pairs.high))
-    seated = np.where(pairs.games[:, ours] > 0, pairs.games[:, ours], np.nan)
-    games, score, worth = np.full((3, len(distinct), len(distinct)), np.nan)
-    games[low, high] = games[high, low] = pairs.met[ours]
-    score[low, high] = np.nanmean(pairs.points[:, ours] / seated, 0)
-    score[high, low] = 1 - score[low, high]
-    worth[low, high] = worth[high, low] = 4 / (1 / seated).sum(0)
-    square = np.ix_(places, places)
-    return games[square], score[square], worth[square]
-
-
-def _against_predecessors(pairs: Pairs, players: list[str], numbers: list[int]) -> pd.DataFrame:
-    """Returns a row for each of a run's snapshots and each earlier one that it has met."""
-    games, score, worth = _head_to_head(pairs, players)
-    np.fill_diagonal(score, 0.5)  # against itself, and known exactly
-    np.fill_diagonal(worth, np.inf)
-    rows, tests = [], 0
-    for i, j in np.argwhere(np.tril(games > 0, -1)):
-        # Two-sample tests of this score against that of each snapshot from j up to this one.
-        theirs, own, spread = score[j:i, j], 1 / worth[i, j], 1 / worth[j:i, j]
-        pooled = (theirs * own + score[i, j] * spread) / (own + spread)
-        drops = theirs - score[i, j]
-        z = drops / np.sqrt(np.maximum(pooled * (1 - pooled) * (own + spread), 1e-12))
-        tests += np.isfinite(z).sum()
-        k = np.nan_to_num(z, nan=-np.inf).argmax()
-        stderr = np.sqrt(max(score[i, j] * (1 - score[i, j]), own / 2) * own)
-        met = numbers[i], numbers[j], round(games[i, j]), score[i, j], stderr
-        rows.append((*met, numbers[j + k], drops[k], z[k]))
-    names = ["snapshot", "predecessor", "games", "score", "stderr", "earlier", "drop", "forgot"]
-    table = pd.DataFrame(rows, columns=names)
-    return table.assign(forgot=table["forgot"] > -special.ndtri(_FALSE_ALARMS / max(tests, 1)))
-
-
-def _draw(ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str) -> AxesImage:
+def _draw_triangle(ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str) -> AxesImage:
     """Draws a run's triangle: a row for each snapshot but the first, against each before it."""
     n = len(numbers) - 1
     ys, xs = np.searchsorted(numbers, rows.snapshot) - 1, np.searchsorted(numbers, rows.predecessor)
@@ -90,26 +48,28 @@ def _draw(ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str) -> AxesI
     ax.set_yticks(ticks, [str(numbers[i + 1]) for i in ticks])
     ax.set(xlabel="predecessor", ylabel="snapshot")
     ax.tick_params(labelsize="small")
-    ax.set_title(literal(title), fontsize="medium")
+    ax.set_title(escape_label(title), fontsize="medium")
     ax.spines[:].set_visible(False)
     return image
 
 
-def _panels(target: sheets.Target, panels: list[tuple[pd.DataFrame, list[int], str]]) -> None:
+def _draw_panels(
+    target: canvases.Target, panels: list[tuple[pd.DataFrame, list[int], str]]
+) -> None:
     side = 4.6 if len(panels) == 1 else 3.3
-    sheet = sheets.Sheet(target, len(panels), (side, side), _IN_A_ROW, margin=(1.2, 0.6))
-    images = [_draw(ax, *panel) for ax, panel in zip(sheet.axes, panels, strict=True)]
+    canvas = canvases.Canvas(target, len(panels), (side, side), _IN_A_ROW, margin=(1.2, 0.6))
+    images = [_draw_triangle(ax, *panel) for ax, panel in zip(canvas.axes, panels, strict=True)]
     label = "The snapshot's score against its predecessor"
-    sheet.colour_bar(images[0], sheet.axes, label="score" if sheet.cramped else label)
+    canvas.add_colour_bar(images[0], canvas.axes, label="score" if canvas.cramped else label)
     forgot = any(rows["forgot"].any() for rows, *_ in panels)
     unmet = any(len(rows) < math.comb(len(numbers), 2) for rows, numbers, _ in panels)
     keys = [(Patch(**_MARK), "forgot: clearly below 0.5 or an earlier score")] * forgot
     keys += [(Patch(color=_UNMET), "no games")] * unmet
-    sheet.legend(keys, under=True)
-    sheet.finish()
-    for ax, image, (_, numbers, _) in zip(sheet.axes, images, panels, strict=True):
+    canvas.add_legend(keys, under=True)
+    canvas.finish()
+    for ax, image, (_, numbers, _) in zip(canvas.axes, images, panels, strict=True):
         if len(numbers) - 1 <= _NUMBERED:
-            size = min(8, lettering.cell_size(ax, len(numbers)))
+            size = min(8, lettering.measure_cell(ax, len(numbers)))
             lettering.write_cells(ax, image, "{:.2f}", size, lambda score: abs(score - 0.5) > 0.3)
 
 
@@ -117,7 +77,7 @@ def forgetting(
     selection: Selection = "*",
     *,
     figure: FigureBase | None = None,
-    ax: sheets.SomeAxes | None = None,
+    ax: canvases.SomeAxes | None = None,
     **filters: Any,
 ) -> pd.DataFrame:
     """Draws each snapshot's score against its run's earlier snapshots, with a panel for each run.
@@ -146,17 +106,15 @@ def forgetting(
         ArenaError: If the runs are too many or play in several leagues, or no snapshot has played
             another of its own run.
     """
-    channel = filters.pop("channel", None)
-    field = ledger_fits.Field(selection, channel, filters)
-    curves = field.snapshots().groupby(["run", "nodes"], sort=False)
+    league = league_players.find_played_league(selection, filters)
+    curves = (snapshots := league.snapshots).groupby(["run", "nodes"], sort=False)
     if len(curves) > _MOST_PANELS:
         raise ArenaError(f"{len(curves)} runs are too many to draw; select up to {_MOST_PANELS}.")
-    pairs, panels = Table(field.games).pairs()[1], []
-    snapshots = field.snapshots()
-    labels, searches = run_labels.of_rows(snapshots), snapshots["nodes"].nunique()
+    pairs, panels = Table(league.games).pairs()[1], []
+    labels, searches = variants.label_runs(snapshots), snapshots["nodes"].nunique()
     for (run, nodes), of_run in curves:
-        players, numbers = [field.aliases.get(p, p) for p in of_run.index], list(of_run.snapshot)
-        if len(rows := _against_predecessors(pairs, players, numbers)):
+        players, numbers = [league.aliases.get(p, p) for p in of_run.index], list(of_run.snapshot)
+        if len(rows := score_predecessors(pairs, players, numbers)):
             rows.insert(0, "run", run)
             rows.insert(1, "nodes", nodes)
             title = labels[str(run)]
@@ -167,8 +125,8 @@ def forgetting(
             "No snapshot has played another of its own run; `arena play RUN` plays them all."
         )
     table = pd.concat([rows for rows, *_ in panels], ignore_index=True)
-    if unmet := [run for run in field.roster.runs if run not in set(table["run"])]:
+    if unmet := [run for run in league.runs if run not in set(table["run"])]:
         message = f"Left out runs whose snapshots have not met each other: {some(unmet)}"
         warnings.warn(f"{message}; `arena play RUN` plays them.", stacklevel=2)
-    _panels(sheets.given(figure, ax), panels)
+    _draw_panels(canvases.choose_target(figure, ax), panels)
     return table

@@ -1,4 +1,4 @@
-"""What the plots share."""
+"""Labels, colours and axes that look alike in every plot, and saving a figure."""
 
 from __future__ import annotations
 
@@ -30,21 +30,20 @@ from tracking._support.ratings import anchor_of
 from ..._errors import ArenaError
 from ..data import markup
 
-FLOPS = "training compute (FLOPs)"
 _DPI = 130
 
 
-def literal(text: object, width: int = 60) -> str:
+def escape_label(text: object, width: int = 60) -> str:
     """Returns a user's text as a label: cut to `width`, and escaped so it is not read as maths."""
     text = escapes.printable(str(text))
     if len(text) > width:
         text = f"{text[: width // 3]}…{text[width // 3 - width + 1 :]}"
     if mpl.rcParams["text.usetex"]:
-        return markup.latex(text)
+        return markup.escape_latex(text)
     return text.replace("$", r"\$") if mpl.rcParams["text.parse_math"] else text
 
 
-def colours(count: int, ordered: bool = True) -> np.ndarray:
+def pick_colours(count: int, ordered: bool = True) -> np.ndarray:
     """Returns (count, 4) colours: a ramp, or distinct hues for a few things that have no order."""
     if not ordered and count <= 10:
         return mpl.colormaps["tab10"](np.arange(count))
@@ -52,37 +51,37 @@ def colours(count: int, ordered: bool = True) -> np.ndarray:
     return mpl.colormaps["viridis"](np.linspace(0.05, 0.75 if count < 4 else 0.9, count))
 
 
-def frame(ax: Axes) -> None:
+def style_frame(ax: Axes) -> None:
     """Gives axes a faint grid, and no top or right edge."""
     ax.grid(alpha=0.25)
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def dress(ax: Axes, channel: str) -> None:
-    """Marks and labels the zero point of an eElo axis, and applies `frame`."""
+def style_rating_axes(ax: Axes, channel: str) -> None:
+    """Marks and labels the zero point of an eElo axis, and applies `style_frame`."""
     ax.axhline(0, color="0.25", linewidth=0.8, zorder=1)
     # A snapshot's name starts with its run's time and random part, which no label has room for.
     anchor = re.sub(r"^\d{8}-\d{6}-[0-9a-f]+-(?=.+:\d+@\d+$)", "", anchor_of(channel))
-    ax.set_ylabel(f"eElo ({literal(anchor, 34)} = 0)")
-    frame(ax)
+    ax.set_ylabel(f"eElo ({escape_label(anchor, 34)} = 0)")
+    style_frame(ax)
 
 
-def dress_share(ax: Axes, channel: str) -> None:
-    """Labels the axis of a probe's accuracy, keeps it within 0 to 1, and applies `frame`."""
+def style_share_axes(ax: Axes, channel: str) -> None:
+    """Labels the axis of a probe's accuracy, keeps it within 0 to 1, and applies `style_frame`."""
     low, high = ax.get_ylim()
     ax.set_ylim(max(low, -0.02), min(high, 1.02))
-    ax.set_ylabel(f"share of won positions solved\n({literal(channel, 34)})")
-    frame(ax)
+    ax.set_ylabel(f"share of won positions solved\n({escape_label(channel, 34)})")
+    style_frame(ax)
 
 
-def _scientific(value: float, _: float | None = None) -> str:
+def _format_scientific(value: float, _: float | None = None) -> str:
     if 1e-3 <= value < 1e4 or value <= 0:
         return f"{value:.10g}"
     digits, power = f"{value:.9e}".split("e")
     return rf"$\mathdefault{{{float(digits):.10g}\times10^{{{int(power)}}}}}$"
 
 
-def _abbreviated(value: float, _: float | None = None) -> str:
+def _abbreviate_number(value: float, _: float | None = None) -> str:
     """Returns a number such as `250k`. An axis's usual multiplier would run into its label."""
     for unit, letter in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
         if 1e15 > abs(value) >= unit and (abs(value) >= 1e4 or value % 100 == 0):
@@ -90,7 +89,7 @@ def _abbreviated(value: float, _: float | None = None) -> str:
     return f"{value:z.10g}"
 
 
-def log_x(ax: Axes, label: str) -> None:
+def style_log_x(ax: Axes, label: str) -> None:
     """Makes the x axis logarithmic, with as many tick labels as fit."""
     ax.set_xscale("log")
     if (span := np.ptp(np.log10(ax.get_xlim()))) > 2:  # more labels than this would collide
@@ -100,15 +99,15 @@ def log_x(ax: Axes, label: str) -> None:
         ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
     else:
         ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        ax.xaxis.set_major_formatter(_scientific)
+        ax.xaxis.set_major_formatter(_format_scientific)
         ax.xaxis.set_minor_locator(NullLocator())
     ax.set_xlabel(label)
 
 
-def linear_x(ax: Axes, label: str) -> None:
+def style_linear_x(ax: Axes, label: str) -> None:
     """Labels a linear x axis, with few enough ticks for long numbers, and whole ones if it can."""
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    ax.xaxis.set_major_formatter(_abbreviated)
+    ax.xaxis.set_major_formatter(_abbreviate_number)
     ax.set_xlabel(label)
 
 

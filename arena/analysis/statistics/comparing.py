@@ -6,7 +6,7 @@ import itertools
 import math
 import numbers
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +18,8 @@ from tracking._support.arguments import Selection
 
 from ..._errors import ArenaError
 from ...ratings.diagnostics import some
-from ..data import groupings, ledger_fits, tables, variants, x_axes
-from . import contrasts, lineages
+from ..data import groupings, league_players, table_columns, variants, x_axes
+from . import contrasts
 
 _CLOSE = 1e-9  # a snapshot that misses the point by this share of it is at the point
 _Seeds = dict[str, np.ndarray]  # a group's seeds by founder, each as weights on the players
@@ -39,7 +39,7 @@ class _Curve:
         slack = _CLOSE * abs(point)
         return bool(self.xs[0] - slack <= point <= self.xs[-1] + slack)
 
-    def weights(self, point: float, log: bool) -> dict[str, float]:
+    def weigh_players(self, point: float, log: bool) -> dict[str, float]:
         """Returns the weights of the one or two players that give the rating at a point."""
         if len(exact := np.flatnonzero(abs(self.xs - point) <= _CLOSE * abs(point))):
             return {self.players[exact[-1]]: 1.0}
@@ -49,7 +49,7 @@ class _Curve:
         return {self.players[after - 1]: 1 - share, self.players[after]: share}
 
 
-def _asked(at: Mapping[str, float | None] | None) -> tuple[str, float | None]:
+def _parse_at(at: Mapping[str, float | None] | None) -> tuple[str, float | None]:
     """Returns the axis that `at` names, and the point on it if it gives one."""
     if at is None:
         return x_axes.USUAL, None
@@ -62,23 +62,14 @@ def _asked(at: Mapping[str, float | None] | None) -> tuple[str, float | None]:
     raise ArenaError(f'at must give one measure of training, as {{"flops": 1e11}}, not {at!r:.60}.')
 
 
-def _axis(rows: pd.DataFrame, name: str) -> x_axes.Axis:
-    """As `x_axes.chosen`, but with no warning, since `compare` names the runs that lack it."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return x_axes.chosen(rows, name)
-    except ArenaError as error:
-        raise ArenaError(str(error).replace("; x can be ", "; at can name ")) from None
-
-
-def _curves(
+def _list_curves(
     groups: dict[Hashable, pd.DataFrame], axis: x_axes.Axis, several: bool, left_out: dict[str, str]
 ) -> Iterator[_Curve]:
     """Yields the groups' curves, named with their nodes if a run has `several`."""
     for group, rows in groups.items():
         for (run, nodes), of_run in rows.groupby(["run", "nodes"], sort=False):
             name = f"{run}@{nodes}" if several else run
-            if len(points := ledger_fits.placed(of_run, axis)):
+            if len(points := axis.order_ratings(of_run)):
                 xs = points[axis.column].to_numpy(float)
                 yield _Curve(name, run, group, list(points.index), xs)
             elif of_run["eelo"].isna().all():
@@ -87,9 +78,37 @@ def _curves(
                 left_out[name] = f"does not record its {axis.column}"
 
 
+def _trace_descent(run: str, stored: set[str]) -> list[tuple[str, float]]:
+    """Returns a run's ancestors and then itself, each with the snapshot where the line left it."""
+    line = [(run, math.inf)]
+    while run in stored:
+        info = runs.info(run)
+        run, idx = info.get("parent") or "", info.get("parent_snapshot")
+        if not run or run in dict(line):
+            break
+        line.insert(0, (run, idx if isinstance(idx, int) else -1))
+    return line
+
+
+def _find_founders(names: Iterable[str]) -> tuple[dict[str, str], str | None]:
+    """Returns the founder of each run's family, and the ancestor that all share, if there is one.
+
+    Runs are one family if they share any training that the others lack. So forks of one snapshot
+    are one family beside unrelated runs, but each is its own where no run is unrelated.
+    """
+    stored, shared = set(runs.pandas().index), None
+    lines = {run: _trace_descent(run, stored) for run in names}
+    while len(heads := {line[0][0] for line in lines.values()}) == 1:
+        if (first := min(line[0][1] for line in lines.values())) == math.inf:
+            break
+        shared = heads.pop()
+        lines = {run: line[line[0][1] == first :] for run, line in lines.items()}
+    return {run: line[0][0] for run, line in lines.items()}, shared
+
+
 def _find_originals(curves: list[_Curve], founders: dict[str, str]) -> dict[str, str]:
     """Returns each curve's founder, or an earlier one in its group that had the same seed."""
-    settings, found = groupings.list_settings(runs.pandas()), dict[str, str]()
+    settings, found = groupings.tabulate_settings(runs.pandas()), dict[str, str]()
     for group in {curve.group for curve in curves}:
         own = {curve.name: founders[curve.run] for curve in curves if curve.group == group}
         originals = groupings.find_originals(settings[settings.index.isin(list(own.values()))])
@@ -97,18 +116,18 @@ def _find_originals(curves: list[_Curve], founders: dict[str, str]) -> dict[str,
     return found
 
 
-def _furthest(curves: list[_Curve]) -> float:
+def _find_furthest(curves: list[_Curve]) -> float:
     """Returns the furthest of the points that the most groups cover, and then the most seeds."""
     originals = _find_originals(curves, {curve.run: curve.run for curve in curves})
 
-    def merit(point: float) -> tuple[int, int, float]:
+    def rank_point(point: float) -> tuple[int, int, float]:
         seeds = {(c.group, originals[c.name]) for c in curves if c.covers(point)}
         return len({group for group, _ in seeds}), len(seeds), point
 
-    return max((float(curve.xs[-1]) for curve in curves), key=merit)
+    return max((float(curve.xs[-1]) for curve in curves), key=rank_point)
 
 
-def _too_few(curves: list[_Curve], keys: list[str], where: str) -> ArenaError:
+def _explain_too_few(curves: list[_Curve], keys: list[str], where: str) -> ArenaError:
     spans: dict[Hashable, list[float]] = {}
     for curve in curves:
         spans.setdefault(curve.group, []).extend(curve.xs[[0, -1]])
@@ -119,9 +138,11 @@ def _too_few(curves: list[_Curve], keys: list[str], where: str) -> ArenaError:
     )
 
 
-def _seeds(curves: list[_Curve], weights: np.ndarray, notes: list[str]) -> dict[Hashable, _Seeds]:
+def _group_seeds(
+    curves: list[_Curve], weights: np.ndarray, notes: list[str]
+) -> dict[Hashable, _Seeds]:
     """Returns each group's independent seeds, given a row of `weights` for each curve."""
-    founders, shared = lineages.founders(curve.run for curve in curves)
+    founders, shared = _find_founders(curve.run for curve in curves)
     if shared:
         notes.append(f"All these runs stem from {shared}, so the result holds for that start only.")
     families: dict[Hashable, dict[str, list[np.ndarray]]] = {}
@@ -144,7 +165,7 @@ def _seeds(curves: list[_Curve], weights: np.ndarray, notes: list[str]) -> dict[
     }
 
 
-def _lone_seeds(seeds: dict[Hashable, _Seeds], keys: list[str]) -> Iterator[str]:
+def _note_lone_seeds(seeds: dict[Hashable, _Seeds], keys: list[str]) -> Iterator[str]:
     """Yields a note if any group has one seed."""
     lone = [group for group, found in seeds.items() if len(found) == 1]
     if len(lone) == len(seeds):
@@ -159,7 +180,7 @@ def _lone_seeds(seeds: dict[Hashable, _Seeds], keys: list[str]) -> Iterator[str]
         )
 
 
-def _pairs(
+def _compare_pairs(
     seeds: dict[Hashable, _Seeds], eelo: np.ndarray, covariance: np.ndarray, confidence: float
 ) -> pd.DataFrame:
     """Returns a row for each two groups."""
@@ -167,20 +188,20 @@ def _pairs(
     pairs, rows, verdicts = list(itertools.combinations(seeds, 2)), [], []
     for b, a in pairs:
         paired, spare = seeds[a].keys() == seeds[b].keys(), list(stacked.values())
-        found = contrasts.between(
+        found = contrasts.contrast_groups(
             stacked[a], stacked[b], eelo, covariance, paired=paired, spare=spare
         )
-        gap, margin = found.gap, found.margin((1 - confidence) / len(pairs))
+        gap, margin = found.gap, found.find_margin((1 - confidence) / len(pairs))
         verdicts.append(None if not abs(gap) > margin else a if gap > 0 else b)
         row = {"a": a, "b": b, "eelo": gap, "stderr": found.stderr}
         row |= {"low": gap - margin, "high": gap + margin}
-        row |= {"p": np.minimum(found.p() * len(pairs), 1), "better": None}
+        row |= {"p": np.minimum(found.find_p_value() * len(pairs), 1), "better": None}
         row |= {"seeds_a": len(seeds[a]), "seeds_b": len(seeds[b])}
         rows.append(row | {"rating_stderr": math.sqrt(found.rating)})
     return pd.DataFrame(rows).assign(better=pd.Series(verdicts, dtype=object))
 
 
-def _reaching(
+def _keep_covering(
     curves: list[_Curve], point: float, column: str, left_out: dict[str, str]
 ) -> list[_Curve]:
     """Returns the curves that cover a point, and adds the others to `left_out`."""
@@ -191,7 +212,7 @@ def _reaching(
     return [curve for curve in curves if curve.name not in left_out]
 
 
-def _cut_short(curves: list[_Curve], point: float, column: str) -> Iterator[str]:
+def _note_short_run(curves: list[_Curve], point: float, column: str) -> Iterator[str]:
     """Yields a note if one short run has set the point far below the end of its group's others."""
     short = min(curves, key=lambda curve: curve.xs[-1])
     if 0 < 2 * point < max(curve.xs[-1] for curve in curves if curve.group == short.group):
@@ -250,57 +271,58 @@ def compare(
         print(analysis.compare("main/3", by="width", at={"samples": 512}))
         ```
     """
-    name, asked = _asked(at)
+    name, asked = _parse_at(at)
     if not (isinstance(confidence, float) and 0 < confidence < 1):
         raise ArenaError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}.")
-    channel = filters.pop("channel", None)
-    field = ledger_fits.Field(selection, channel, filters)
-    keys = groupings.columns(field.snapshots(), by)
+    league = league_players.find_played_league(selection, filters)
+    keys = groupings.find_columns(league.snapshots, by)
     # Runs that trained with several counts of nodes are compared at those, whatever else played.
-    searches = "nodes" in keys and field.snapshots()["nodes"].nunique() == 1
-    rows = variants.keep_alike(field.rated(all_nodes=searches))
-    if rows["nodes"].equals(rows.get(tables.TRAINED_NODES)):
-        rows = rows.drop(columns=tables.TRAINED_NODES)
-    groups, axis = groupings.split(rows, keys), _axis(rows, name)
+    searches = "nodes" in keys and league.snapshots["nodes"].nunique() == 1
+    rows = variants.keep_alike(
+        league.add_ratings(league.searches if searches else league.snapshots)
+    )
+    if rows["nodes"].equals(rows.get(table_columns.TRAINED_NODES)):
+        rows = rows.drop(columns=table_columns.TRAINED_NODES)
+    groups, axis = groupings.split_rows(rows, keys), x_axes.find_axis(rows, name, "at can name")
     if len(groups) < 2:
         raise ArenaError(
             f"All the runs with games have {' and '.join(keys)} {next(iter(groups))}, so there is "
             "nothing to compare; give by a param that differs, or select more runs."
         )
     played = set(rows["run"])
-    why = dict.fromkeys(field.snapshots()["run"], "was rated only in other conditions")
-    left_out = {run: why.get(run, "has no games") for run in field.roster.runs if run not in played}
+    why = dict.fromkeys(league.snapshots["run"], "was rated only in other conditions")
+    left_out = {run: why.get(run, "has no games") for run in league.runs if run not in played}
     several = bool(rows.groupby("run")["nodes"].nunique().max() > 1)
-    if not (everyone := list(_curves(groups, axis, several, left_out))):
+    if not (everyone := list(_list_curves(groups, axis, several, left_out))):
         raise ArenaError(f"No rated snapshot records its {axis.column}; choose another at.")
-    point = _furthest(everyone) if asked is None else asked
-    curves = _reaching(everyone, point, axis.column, left_out)
+    point = _find_furthest(everyone) if asked is None else asked
+    curves = _keep_covering(everyone, point, axis.column, left_out)
     if len({curve.group for curve in curves}) < 2:
         where = f"the same {axis.column}" if asked is None else f"{axis.column} {point:.6g}"
-        raise _too_few(everyone, keys, where)
+        raise _explain_too_few(everyone, keys, where)
 
-    notes = list(_cut_short(curves, point, axis.column)) if asked is None else []
+    notes = list(_note_short_run(curves, point, axis.column)) if asked is None else []
     if left_out:
         shown = "; ".join(f"{run} ({why})" for run, why in list(left_out.items())[:5])
         more = '; attrs["left_out"] has the rest' * (len(left_out) > 5)
         notes.append(f"Left out {len(left_out)} runs: {shown}{more}.")
-    used = [curve.weights(point, axis.log) for curve in curves]
-    if bounded := [player for row in used for player in row if player in field.fit.bounds]:
+    used = [curve.weigh_players(point, axis.log) for curve in curves]
+    if bounded := [player for row in used for player in row if player in league.fit.bounds]:
         notes.append(f"Perfect scores make these ratings only bounds: {some(bounded)}; play more.")
-    notes += groupings.other_differences(rows.loc[[curve.players[0] for curve in curves]], keys)
-    weights = pd.DataFrame(used).fillna(0).T.groupby(lambda p: field.aliases.get(p, p)).sum().T
+    notes += groupings.describe_confounders(rows.loc[[curve.players[0] for curve in curves]], keys)
+    weights = pd.DataFrame(used).fillna(0).T.groupby(lambda p: league.aliases.get(p, p)).sum().T
     players = weights.columns
-    eelo = field.fit.table["eelo"][players].to_numpy()
-    covariance = field.fit.covariance().loc[players, players].to_numpy()
-    seeds = _seeds(curves, weights.to_numpy(), notes)
-    notes += _lone_seeds(seeds, keys)
+    eelo = league.fit.table["eelo"][players].to_numpy()
+    covariance = league.fit.covariance().loc[players, players].to_numpy()
+    seeds = _group_seeds(curves, weights.to_numpy(), notes)
+    notes += _note_lone_seeds(seeds, keys)
 
-    table = _pairs(seeds, eelo, covariance, confidence)
-    table[tables.METADATA * (axis.column in table) + axis.column] = point
+    table = _compare_pairs(seeds, eelo, covariance, confidence)
+    table[table_columns.METADATA * (axis.column in table) + axis.column] = point
     by_run = {curve.name: float(x) for curve, x in zip(curves, weights @ eelo, strict=True)}
     table.attrs.update(runs=by_run, left_out=left_out, notes=notes)
     table.attrs["conditions"] = variants.name_shared(rows) or variants.OWN
-    field.warn()
+    league.warn_of_caveats()
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return table

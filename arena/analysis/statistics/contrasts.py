@@ -33,7 +33,7 @@ class Contrast:
     seen: float = 0.0
     """The part of `scatter` that the games' noise is expected to make up."""
 
-    def _width(self, t: float, z: float) -> float:
+    def _combine_errors(self, t: float, z: float) -> float:
         """Weights the estimated variance by t², and the known one by z²."""
         if math.isnan(self.scatter):
             return math.nan
@@ -44,33 +44,37 @@ class Contrast:
 
     @property
     def stderr(self) -> float:
-        return self._width(1, 1)
+        return self._combine_errors(1, 1)
 
-    def margin(self, alpha: float) -> float:
+    def find_margin(self, alpha: float) -> float:
         """Returns half the width of the interval that misses the truth with chance `alpha`."""
-        return self._width(special.stdtrit(self.freedom, alpha / 2), special.ndtri(alpha / 2))
+        return self._combine_errors(
+            special.stdtrit(self.freedom, alpha / 2), special.ndtri(alpha / 2)
+        )
 
-    def p(self) -> float:
+    def find_p_value(self) -> float:
         """Returns the `alpha` at which the interval just reaches 0, or 1e-12 if that is less."""
         if math.isnan(self.scatter):
             return math.nan
 
         def slack(log_alpha: float) -> float:
-            return self.margin(10**log_alpha) - abs(self.gap)
+            return self.find_margin(10**log_alpha) - abs(self.gap)
 
         if slack(-1e-6) >= 0:
             return 1.0
         return 1e-12 if slack(-12) <= 0 else float(10 ** optimize.brentq(slack, -12, -1e-6))
 
 
-def _scatter(seeds: np.ndarray, eelo: np.ndarray, covariance: np.ndarray) -> tuple[float, float]:
+def _measure_scatter(
+    seeds: np.ndarray, eelo: np.ndarray, covariance: np.ndarray
+) -> tuple[float, float]:
     """Returns the sample variance of some seeds' ratings, and what the games alone would give."""
     centred, freedom = seeds - seeds.mean(0), len(seeds) - 1
     noise = ((centred @ covariance) * centred).sum()
     return np.square(centred @ eelo).sum() / freedom, noise / freedom
 
 
-def between(
+def contrast_groups(
     a: np.ndarray,
     b: np.ndarray,
     eelo: np.ndarray,
@@ -91,7 +95,7 @@ def between(
     donors = [g for g in sides if len(g) > 1] or [g for g in spare if len(g) > 1]
     if not donors:
         return Contrast(gap, rating)
-    variances, noises = np.array([_scatter(group, eelo, covariance) for group in donors]).T
+    variances, noises = np.array([_measure_scatter(group, eelo, covariance) for group in donors]).T
     freedoms = np.array([len(group) - 1 for group in donors])
     pool = _POOL_WEIGHT * freedoms / freedoms.sum()
 

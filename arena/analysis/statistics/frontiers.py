@@ -15,7 +15,7 @@ from scipy import optimize
 from tracking._support.arguments import Selection
 
 from ..._errors import ArenaError, checked_int
-from ..data import curve_data, variants
+from ..data import snapshot_tables, variants
 
 _STEP = 0.1  # between a frontier's points, in powers of ten
 FEWEST_RUNS = 3  # to resample, since fewer say too little of how runs vary
@@ -31,9 +31,9 @@ Source: TypeAlias = Selection | pd.DataFrame
 Run = np.ndarray  # (3, points): log10 FLOPs in order, eElo and its error
 
 
-def rows_of(selection: Source, needed: list[str], filters: dict[str, Any]) -> pd.DataFrame:
+def gather_rows(selection: Source, needed: list[str], filters: dict[str, Any]) -> pd.DataFrame:
     """Returns the ratings that have all the `needed` columns, from one game."""
-    data = curve_data.curve_points(selection, filters.pop("channel", None), filters)
+    data = snapshot_tables.gather_points(selection, filters.pop("channel", None), filters)
     if missing := [column for column in needed if column not in data or data[column].isna().all()]:
         raise ArenaError(f"These ratings do not record their {missing[0]}, which this needs.")
     if "game" in data and data["game"].nunique() > 1:
@@ -47,14 +47,14 @@ def rows_of(selection: Source, needed: list[str], filters: dict[str, Any]) -> pd
     return data.assign(stderr=data["stderr"].fillna(0) if "stderr" in data else 0.0)
 
 
-def runs_of(rows: pd.DataFrame) -> dict[Any, Run]:
+def split_runs(rows: pd.DataFrame) -> dict[Any, Run]:
     """Returns each run's ratings as a `Run` array, by the run's name."""
     table = rows.assign(flops=np.log10(rows["flops"].astype(float))).sort_values("flops")
     columns = ["flops", "eelo", "stderr"]
     return {run: part[columns].to_numpy(float).T for run, part in table.groupby("run")}
 
 
-def envelope(runs: list[Run]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def find_envelope(runs: list[Run]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns a grid of log10 FLOPs, the best eElo with at most that much, and its run's index."""
     low, high = min(run[0, 0] for run in runs), max(run[0, -1] for run in runs)
     grid = np.linspace(low, high, 1 + round((high - low) / _STEP))
@@ -62,11 +62,11 @@ def envelope(runs: list[Run]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return grid, each.max(0), each.argmax(0)
 
 
-def _table(boards: dict[Any, dict[Any, Run]]) -> pd.DataFrame:
-    """Returns every board size's frontier, as `FrontierFit.frontier` holds it but for `fitted`."""
+def _tabulate_frontiers(boards: dict[Any, dict[Any, Run]]) -> pd.DataFrame:
+    """Returns every board size's frontier, as `FrontierFit.frontier` holds it but for `fit_law`."""
     parts = []
     for size, runs in boards.items():
-        grid, best, whose = envelope(list(runs.values()))
+        grid, best, whose = find_envelope(list(runs.values()))
         names = pd.Series(list(runs)).iloc[whose].to_numpy()
         parts.append(
             pd.DataFrame({"boardsize": size, "flops": 10**grid, "eelo": best, "run": names})
@@ -74,26 +74,26 @@ def _table(boards: dict[Any, dict[Any, Run]]) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def boards_of(
+def gather_boards(
     selection: Source, filters: dict[str, Any]
 ) -> tuple[dict[Any, dict[Any, Run]], pd.DataFrame]:
     """Returns the selected runs' ratings by board size and run, and as rows."""
-    rows = rows_of(selection, ["run", "boardsize", "flops", "eelo"], filters)
+    rows = gather_rows(selection, ["run", "boardsize", "flops", "eelo"], filters)
     if "nodes" in rows and rows.groupby("run")["nodes"].nunique().max() > 1:
         raise ArenaError("A frontier is for one search; give one count of nodes, or use tradeoff.")
-    boards = {size: runs_of(part) for size, part in rows.groupby("boardsize")}
+    boards = {size: split_runs(part) for size, part in rows.groupby("boardsize")}
     return boards, rows
 
 
-def _law(p: np.ndarray, size: Any, log_flops: Any) -> np.ndarray:
+def _apply_law(p: np.ndarray, size: Any, log_flops: Any) -> np.ndarray:
     """Returns the eElo that `FrontierFit`'s formula gives. `p` is in the order of PARAMETERS."""
     return np.minimum(np.maximum(p[0] * log_flops + p[1] * size + p[2], p[3] * size + p[4]), 0)
 
 
-def _per_board_law(p: np.ndarray, sizes: np.ndarray, size: Any, log_flops: Any) -> np.ndarray:
-    """As `_law`, but after the incline `p` holds a floor and a top for each of the sorted `sizes`.
+def _apply_per_board_law(p: np.ndarray, sizes: np.ndarray, size: Any, log_flops: Any) -> np.ndarray:
+    """As `_apply_law`, but after the incline `p` holds a floor and a top for each size.
 
-    A floor or a top that is NaN does not clamp.
+    `sizes` is sorted. A floor or a top that is NaN does not clamp.
     """
     floor, top = p[3:].reshape(-1, 2).T[:, np.searchsorted(sizes, size).clip(0, len(sizes) - 1)]
     incline = p[0] * log_flops + np.nan_to_num(p[1]) * size + p[2]
@@ -114,7 +114,7 @@ class FrontierFit:
             the top of a frontier that is still rising. So are the intervals with under three runs.
             If over 5% of the resamples lack a floor or a top, its interval's far end is infinite.
         frontier: A row for each point that was fitted. The columns are `boardsize`, `flops`, the
-            best `eelo` with at most that much compute, its `run`, and the `fitted` eElo.
+            best `eelo` with at most that much compute, its `run`, and the `fit_law` eElo.
     """
 
     table: pd.DataFrame
@@ -134,11 +134,11 @@ class FrontierFit:
         size, log_flops = np.asarray(boardsize, float), np.log10(np.asarray(flops, float))
         if "plateau.intercept" not in self.table.index:
             sizes = np.unique(self.frontier["boardsize"].to_numpy(float))
-            eelo = _per_board_law(self.table["estimate"].to_numpy(), sizes, size, log_flops)
+            eelo = _apply_per_board_law(self.table["estimate"].to_numpy(), sizes, size, log_flops)
             return np.where(np.isin(size, sizes) & ~np.isnan(log_flops), eelo, np.nan)[()]
         p = self.table["estimate"].fillna({"plateau.intercept": -np.inf}).fillna(0).to_numpy()
         known = np.isin(boardsize, self.frontier["boardsize"]) | (p[1] != 0)
-        return np.where(known, _law(p, size, log_flops), np.nan)[()]
+        return np.where(known, _apply_law(p, size, log_flops), np.nan)[()]
 
     def __repr__(self) -> str:
         return repr(self.table)
@@ -147,9 +147,9 @@ class FrontierFit:
         return self.table.to_html(float_format="{:.2f}".format)
 
 
-def _stacked(boards: dict[Any, list[Run]]) -> np.ndarray:
+def _stack_frontiers(boards: dict[Any, list[Run]]) -> np.ndarray:
     """Returns the frontiers' points as rows of sizes, log10 FLOPs and eElo."""
-    found = ((size, envelope(runs)) for size, runs in boards.items())
+    found = ((size, find_envelope(runs)) for size, runs in boards.items())
     return np.hstack([[np.full(len(grid), size), grid, best] for size, (grid, best, _) in found])
 
 
@@ -158,7 +158,7 @@ def _solve(data: np.ndarray, start: np.ndarray) -> tuple[float, np.ndarray]:
     size, x, y = data
     single = np.ptp(size) == 0
     solved = optimize.least_squares(
-        lambda p: _law(p, size * (not single), x) - y, np.nan_to_num(start)
+        lambda p: _apply_law(p, size * (not single), x) - y, np.nan_to_num(start)
     )
     p, used = solved.x, np.abs(solved.jac).sum(0) > 0
     for slope, level in ((1, 2), (3, 4)):  # a slope in size needs two sizes
@@ -168,7 +168,7 @@ def _solve(data: np.ndarray, start: np.ndarray) -> tuple[float, np.ndarray]:
     return solved.cost, np.where(used, p, np.nan)
 
 
-def _starts(data: np.ndarray) -> list[np.ndarray]:
+def _guess_starts(data: np.ndarray) -> list[np.ndarray]:
     """Returns several first guesses, since the clamp makes local minima.
 
     Each is a line through the points within one band of eElo.
@@ -186,7 +186,7 @@ def _starts(data: np.ndarray) -> list[np.ndarray]:
     return starts
 
 
-def _ranges(data: np.ndarray) -> np.ndarray:
+def _measure_ranges(data: np.ndarray) -> np.ndarray:
     """Returns (sizes, 2): the lowest and the highest eElo of each board size's frontier."""
     size, _, y = data
     return np.array([(y[size == one].min(), y[size == one].max()) for one in np.unique(size)])
@@ -195,7 +195,7 @@ def _ranges(data: np.ndarray) -> np.ndarray:
 def _solve_per_board(data: np.ndarray, start: np.ndarray) -> tuple[float, np.ndarray]:
     """As `_solve`, for the law in which each board size has its own floor and top."""
     size, x, y = data
-    (sizes, board), ranges = np.unique(size, return_inverse=True), _ranges(data)
+    (sizes, board), ranges = np.unique(size, return_inverse=True), _measure_ranges(data)
 
     def jacobian(p: np.ndarray) -> np.ndarray:
         incline, (floor, top) = p[0] * x + p[1] * size + p[2], p[3:].reshape(-1, 2)[board].T
@@ -211,19 +211,19 @@ def _solve_per_board(data: np.ndarray, start: np.ndarray) -> tuple[float, np.nda
     p = np.r_[np.nan_to_num(start[:3]), limits.clip(ranges[:, :1], ranges[:, 1:]).ravel()]
     free = np.ones(len(p), bool)
 
-    def placed(values: np.ndarray) -> np.ndarray:
+    def fill_free(values: np.ndarray) -> np.ndarray:
         every = np.full(len(free), np.nan)
         every[free] = values
         return every
 
     while True:
         solved = optimize.least_squares(
-            lambda values: _per_board_law(placed(values), sizes, size, x) - y,
+            lambda values: _apply_per_board_law(fill_free(values), sizes, size, x) - y,
             p[free],
-            lambda values: jacobian(placed(values))[:, free],
+            lambda values: jacobian(fill_free(values))[:, free],
             ftol=1e-6,
         )
-        slopes = jacobian(p := placed(solved.x))
+        slopes = jacobian(p := fill_free(solved.x))
         if not (brief := free[3:] & (slopes[:, 3:].sum(0) < _PLATEAU_POINTS)).any():
             break
         free[3:] &= ~brief
@@ -235,10 +235,10 @@ def _solve_per_board(data: np.ndarray, start: np.ndarray) -> tuple[float, np.nda
     return solved.cost, p if len(rising) else p * np.nan
 
 
-def _starts_per_board(data: np.ndarray) -> list[np.ndarray]:
-    """As `_starts`, with each band of eElo a part of its own frontier's range."""
+def _guess_starts_per_board(data: np.ndarray) -> list[np.ndarray]:
+    """As `_guess_starts`, with each band of eElo a part of its own frontier's range."""
     size, x, y = data
-    ranges, board = _ranges(data), np.unique(size, return_inverse=True)[1]
+    ranges, board = _measure_ranges(data), np.unique(size, return_inverse=True)[1]
     floor, rise = ranges[board, 0], np.ptp(ranges, axis=1)[board]
     starts = []
     for low, high in ((0, 1), (0.1, 0.9), (0.3, 0.95), (0.05, 0.7), (0.3, 0.7)):
@@ -251,33 +251,36 @@ def _starts_per_board(data: np.ndarray) -> list[np.ndarray]:
     return starts
 
 
-def picked(count: int, rng: np.random.Generator) -> np.ndarray:
+def resample_indices(count: int, rng: np.random.Generator) -> np.ndarray:
     """Returns the indices of a bootstrap sample of runs. A repeat would not move a frontier."""
     return np.unique(rng.integers(count, size=count))
 
 
-def redrawn(run: Run, rng: np.random.Generator) -> Run:
+def redraw_ratings(run: Run, rng: np.random.Generator) -> Run:
     """Returns a run with each rating redrawn within its error."""
     x, eelo, error = run
     return np.stack([x, rng.normal(eelo, error), error])
 
 
-def _resampled(runs: list[Run], rng: np.random.Generator) -> list[Run]:
-    return [redrawn(runs[i], rng) for i in picked(len(runs), rng)]
+def _resample_runs(runs: list[Run], rng: np.random.Generator) -> list[Run]:
+    return [redraw_ratings(runs[i], rng) for i in resample_indices(len(runs), rng)]
 
 
-def fitted(
+def fit_law(
     named: dict[Any, dict[Any, Run]], per_board: bool, resamples: int, seed: int
 ) -> FrontierFit:
-    """Fits the law to the runs that `boards_of` returns, with bootstrap intervals."""
+    """Fits the law to the runs that `gather_boards` returns, with bootstrap intervals."""
     boards = {size: list(runs.values()) for size, runs in named.items()}
-    data, rng = _stacked(boards), np.random.default_rng(checked_int("seed", seed, minimum=0))
+    data, rng = (
+        _stack_frontiers(boards),
+        np.random.default_rng(checked_int("seed", seed, minimum=0)),
+    )
     if not isinstance(per_board, bool | np.bool_):
         raise ArenaError(f"per_board is True or False, not {per_board!r:.60}.")
-    solve, starts, names = _solve, _starts, PARAMETERS
+    solve, starts, names = _solve, _guess_starts, PARAMETERS
     if per_board:
         limits = [f"{limit}.{size:g}" for size in np.unique(data[0]) for limit in ("floor", "top")]
-        solve, starts, names = _solve_per_board, _starts_per_board, [*PARAMETERS[:3], *limits]
+        solve, starts, names = _solve_per_board, _guess_starts_per_board, [*PARAMETERS[:3], *limits]
     solutions = [solve(data, start) for start in starts(data)]
     best = min(solutions, key=lambda s: s[0])[1] if solutions else np.full(5, np.nan)
     if not abs(best[0]) > 1e-6:
@@ -287,7 +290,10 @@ def fitted(
             + ("." if per_board else ", or give per_board=True if it rises above the anchor.")
         )
     draws = pd.DataFrame(
-        solve(_stacked({size: _resampled(runs, rng) for size, runs in boards.items()}), best)[1]
+        solve(
+            _stack_frontiers({size: _resample_runs(runs, rng) for size, runs in boards.items()}),
+            best,
+        )[1]
         for _ in range(checked_int("resamples", resamples, minimum=2))
     )
     half = (
@@ -299,7 +305,7 @@ def fitted(
     unsure = table["low"].notna() & (draws.isna().mean().to_numpy() > 0.05)
     table.loc[unsure & table.index.str.startswith("floor."), "low"] = -np.inf
     table.loc[unsure & table.index.str.startswith("top."), "high"] = np.inf
-    fit = FrontierFit(table, _table(named))
+    fit = FrontierFit(table, _tabulate_frontiers(named))
     fit.frontier["fitted"] = fit.predict(fit.frontier["boardsize"], fit.frontier["flops"])
     return fit
 
@@ -347,4 +353,4 @@ def fit_frontier(
         print(fit.predict(boardsize=5, flops=3e8))
         ```
     """
-    return fitted(boards_of(selection, filters)[0], per_board, resamples, seed)
+    return fit_law(gather_boards(selection, filters)[0], per_board, resamples, seed)

@@ -14,12 +14,12 @@ from tracking._support.ratings import CONDITIONS
 from ..._errors import ArenaError
 from ...ratings import Fit
 from ...ratings.diagnostics import some
-from ..data import ledger_fits, variants, x_axes
+from ..data import league_players, variants, x_axes
 
 _CLEAR = 1.96  # standard errors
 
 
-def _peak(rows: pd.DataFrame, fit: Fit) -> dict[str, Any]:
+def _find_peak(rows: pd.DataFrame, fit: Fit) -> dict[str, Any]:
     """Returns the columns on a run's best snapshot. Of identical ones, that is the last."""
     best = rows["eelo"][::-1].idxmax()
     gaps = (fit.difference(best, player) for player in rows.index if player != best)
@@ -27,7 +27,9 @@ def _peak(rows: pd.DataFrame, fit: Fit) -> dict[str, Any]:
     return found | {"rivals": sum(gap <= _CLEAR * error for gap, error in gaps)}
 
 
-def _last_stretch(rows: pd.DataFrame, fit: Fit, column: str, stretch: float) -> dict[str, Any]:
+def _measure_last_stretch(
+    rows: pd.DataFrame, fit: Fit, column: str, stretch: float
+) -> dict[str, Any]:
     """Returns the columns on a run's last stretch, whose ends do not depend on the ratings."""
     found = {"since": None, "last": rows["snapshot"].iloc[-1] if len(rows) else None}
     if len(rows) < 2:
@@ -40,12 +42,12 @@ def _last_stretch(rows: pd.DataFrame, fit: Fit, column: str, stretch: float) -> 
     return found | {"gain": gain, "gain_stderr": error, "trend": trend}
 
 
-def of_runs(rows: pd.DataFrame, fit: Fit, axis: x_axes.Axis, stretch: float) -> pd.DataFrame:
+def tabulate_peaks(rows: pd.DataFrame, fit: Fit, axis: x_axes.Axis, stretch: float) -> pd.DataFrame:
     """Returns the table of `best_snapshots`, from rated snapshots by their names in `fit`."""
     table = pd.DataFrame(
         {"run": run, "nodes": nodes}
-        | _peak(of_run, fit)
-        | _last_stretch(ledger_fits.placed(of_run, axis), fit, axis.column, stretch)
+        | _find_peak(of_run, fit)
+        | _measure_last_stretch(axis.order_ratings(of_run), fit, axis.column, stretch)
         for (run, nodes), of_run in rows.groupby(["run", "nodes"], sort=False)
     ).astype(dict.fromkeys(("best", "since", "last"), "Int64"))
     return table.sort_values("eelo", ascending=False, kind="stable", ignore_index=True)
@@ -81,18 +83,18 @@ def best_snapshots(
     """
     if isinstance(stretch, bool) or not (isinstance(stretch, int | float) and 0 < stretch <= 1):
         raise ArenaError(f"stretch must be a share above 0 and at most 1, not {stretch!r}.")
-    channel = filters.pop("channel", None)
-    field = ledger_fits.Field(selection, channel, filters)
-    rows = field.rated()
+    league = league_players.find_played_league(selection, filters)
+    rows = league.add_ratings(league.snapshots)
     untied, rows = list(rows.index[rows["eelo"].isna()]), rows[rows["eelo"].notna()]
-    table = of_runs(rows, field.fit, x_axes.chosen(rows, x), stretch)
+    x_axes.warn_of_lacking(rows, axis := x_axes.find_axis(rows, x))
+    table = tabulate_peaks(rows, league.fit, axis, stretch)
     if (rows[CONDITIONS] != variants.OWN).any():
         labels = rows.groupby(["run", "nodes"])[CONDITIONS].first()
         table = table.join(labels, on=["run", "nodes"])
-    field.warn()
+    league.warn_of_caveats()
     if untied:
         message = f"Left out snapshots that no games tie to the others: {some(untied)}"
         warnings.warn(f"{message}; `arena play` rates them.", stacklevel=2)
-    if idle := [run for run in field.roster.runs if run not in set(field.snapshots()["run"])]:
+    if idle := [run for run in league.runs if run not in set(league.snapshots["run"])]:
         warnings.warn(f"Left out runs with no games: {some(idle)}.", stacklevel=2)
     return table

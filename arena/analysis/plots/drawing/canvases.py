@@ -20,22 +20,23 @@ from matplotlib.figure import Figure, FigureBase
 from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
 from matplotlib.transforms import Bbox
 
-from ..._errors import ArenaError
-from . import legends, lettering, style
+from ...._errors import ArenaError
+from .. import style
+from . import legends, lettering
 
 SomeAxes: TypeAlias = Axes | Sequence[Axes] | np.ndarray
 Target: TypeAlias = FigureBase | SomeAxes | None
 _WIDE = 5.5  # inches, from which a legend may go beside the panels
 
 
-def given(figure: Target, ax: Target) -> Target:
+def choose_target(figure: Target, ax: Target) -> Target:
     """Returns whichever of a plot's `figure` and `ax` arguments the caller gave."""
     if figure is not None and ax is not None:
         raise ArenaError("Give figure or ax, not both.")
     return ax if figure is None else figure
 
 
-def listed_axes(target: Target) -> list[Axes]:
+def list_axes(target: Target) -> list[Axes]:
     """Returns the axes that the caller gave, which are none for a figure or None."""
     if target is None or isinstance(target, FigureBase):
         return []
@@ -45,25 +46,25 @@ def listed_axes(target: Target) -> list[Axes]:
     return found
 
 
-def inches_of(target: Target) -> np.ndarray | None:
+def measure_target(target: Target) -> np.ndarray | None:
     """Returns the size of the caller's figure or first axes, or None if the plot may choose."""
     if target is None or isinstance(target, style.BlankFigure):
         return None
-    given: Any = next(iter(listed_axes(target)), target)
-    return np.asarray(given.bbox.size / _root(given).dpi)
+    given: Any = next(iter(list_axes(target)), target)
+    return np.asarray(given.bbox.size / _find_root(given).dpi)
 
 
-def _root(figure: Any) -> Figure:
+def _find_root(figure: Any) -> Figure:
     while not isinstance(figure, Figure):
         figure = figure.figure
     return figure
 
 
-def _subfigures(figure: FigureBase) -> list[Any]:
-    return [each for child in figure.subfigs for each in (child, *_subfigures(child))]
+def _list_subfigures(figure: FigureBase) -> list[Any]:
+    return [each for child in figure.subfigs for each in (child, *_list_subfigures(child))]
 
 
-class Sheet:
+class Canvas:
     """The panels of one plot. Draw on `axes`, and then call `finish`.
 
     Args:
@@ -82,7 +83,7 @@ class Sheet:
         in_a_row: int = 3,
         margin: tuple[float, float] = (0, 0),
     ) -> None:
-        self.axes = listed_axes(target)
+        self.axes = list_axes(target)
         self.borrowed = bool(self.axes)  # the axes are the caller's
         self.grows = target is None or isinstance(target, style.BlankFigure)
         self.bars: list[Axes] = []
@@ -93,7 +94,7 @@ class Sheet:
             target = pyplot.figure(layout="constrained")
         owner: Any = self.axes[0].figure if self.borrowed else target
         self.figure = owner
-        self.root = _root(self.figure)
+        self.root = _find_root(self.figure)
         if self.borrowed:
             if len(self.axes) != count:
                 raise ArenaError(
@@ -105,7 +106,7 @@ class Sheet:
         else:
             if isinstance(self.root.get_layout_engine(), TightLayoutEngine) and not self.root.axes:
                 self.root.set_layout_engine("constrained")  # tight leaves no room for a legend
-            self.rows, self.columns = self._grid(count, panel, in_a_row, margin)
+            self.rows, self.columns = self._choose_grid(count, panel, in_a_row, margin)
             grid = self.figure.add_gridspec(self.rows, self.columns)
             self.axes = [self.figure.add_subplot(grid[i]) for i in range(count)]
             width, height = self.inches / (self.columns, self.rows)
@@ -122,7 +123,7 @@ class Sheet:
     def inches(self) -> np.ndarray:
         return np.asarray(self.figure.bbox.size / self.root.dpi)
 
-    def _grid(
+    def _choose_grid(
         self, count: int, panel: tuple[float, float], in_a_row: int, margin: tuple[float, float]
     ) -> tuple[int, int]:
         """Returns the rows and columns of panels, and sizes a new figure to hold them."""
@@ -133,7 +134,7 @@ class Sheet:
         grids = [(math.ceil(count / columns), columns) for columns in range(count, 0, -1)]
         return max(grids, key=lambda g: (min(self.inches / g[::-1] / panel), -g[0] * g[1]))
 
-    def colour_bar(
+    def add_colour_bar(
         self, scale: ScalarMappable, axes: Sequence[Axes], under: bool = False, **options: Any
     ) -> Colorbar:
         """Adds a colour bar to the right of some of the panels, or `under` them."""
@@ -150,16 +151,16 @@ class Sheet:
         self.bars.append(bar.ax)
         return bar
 
-    def colour_scale(self, title: str, labels: Sequence[str], shades: Any) -> None:
+    def add_colour_scale(self, title: str, labels: Sequence[str], shades: Any) -> None:
         """Adds a colour bar in place of a legend that would be too long. Text is plain."""
         norm = mpl.colors.Normalize(-0.5, len(labels) - 0.5)
         scale = ScalarMappable(norm, mpl.colors.ListedColormap(shades))
-        bar = self.colour_bar(scale, self.axes, label=style.literal(title))
+        bar = self.add_colour_bar(scale, self.axes, label=style.escape_label(title))
         width = 14 if self.cramped else 24
         count = 4 if max(map(len, labels)) > width else 7
         ticks = np.unique(np.linspace(0, len(labels) - 1, count).round().astype(int)).tolist()
         lines = (textwrap.wrap(labels[i], width, max_lines=3, placeholder="…") for i in ticks)
-        bar.set_ticks(ticks, labels=["\n".join(map(style.literal, each)) for each in lines])
+        bar.set_ticks(ticks, labels=["\n".join(map(style.escape_label, each)) for each in lines])
         if self.grows:
             self.root.set_figwidth(self.root.get_figwidth() + 0.9)
 
@@ -173,18 +174,18 @@ class Sheet:
             if same_y and i % self.columns:
                 ax.set_ylabel("")
 
-    def _outer_legend(self, keys: Sequence[legends.Key], under: bool) -> None:
+    def _add_outer_legend(self, keys: Sequence[legends.Key], under: bool) -> None:
         """Adds the legend of a whole figure or subfigure."""
         size = min(self.font, max(self.font - 1, 6))
         if not under and (self.grows or self.inches[0] >= _WIDE):
-            legend = legends.beside(self.figure, keys, size)
+            legend = legends.add_beside(self.figure, keys, size)
             width, height = np.divide(legend.get_window_extent().size, self.root.dpi)
             if self.grows:
                 self.root.set_size_inches(self.inches[0] + width, max(self.inches[1], height + 0.2))
             if self.grows or (width < 0.3 * self.inches[0] and height < self.inches[1]):
                 return
             legend.remove()
-        legends.below(self.figure, keys, size)
+        legends.add_below(self.figure, keys, size)
 
     def arrange(self) -> None:
         """Puts the panels where they will be drawn, so that their sizes can be read."""
@@ -202,9 +203,11 @@ class Sheet:
         """Lays out our panels in a figure that has no layout engine, and moves nothing else."""
         others = [ax for ax in self.root.axes if ax not in (*self.axes, *self.bars)]
         places = [(ax, ax.get_position(original=True), ax.get_in_layout()) for ax in others]
-        boxes = [(sub, sub.bbox_relative.get_points().copy()) for sub in _subfigures(self.root)]
+        boxes = [
+            (sub, sub.bbox_relative.get_points().copy()) for sub in _list_subfigures(self.root)
+        ]
         # Nothing will lay them out again when they are saved, so the margins allow for that.
-        margin = max(ax.bbox.x0 - _extent(ax).x0 for ax in self.axes) / self.root.dpi
+        margin = max(ax.bbox.x0 - _measure_extent(ax).x0 for ax in self.axes) / self.root.dpi
         pad = 0.02 + (lettering.STRETCH - 1) * margin
         ConstrainedLayoutEngine(w_pad=pad, h_pad=0.06).execute(self.root)
         for ax, position, in_layout in places:
@@ -213,33 +216,33 @@ class Sheet:
         for sub, points in boxes:
             sub.bbox_relative.set_points(points)
 
-    def legend(self, keys: Sequence[legends.Key], under: bool = False) -> None:
+    def add_legend(self, keys: Sequence[legends.Key], under: bool = False) -> None:
         """Adds a legend beside the panels or `under` them. In the caller's axes it goes inside."""
         if self.borrowed:
             self._inner_keys = keys  # which wait until the axes have their final size
         elif keys:
-            self._outer_legend(keys, under or (bool(self.bars) and len(keys) < 3))
+            self._add_outer_legend(keys, under or (bool(self.bars) and len(keys) < 3))
 
     def finish(self) -> None:
         """Fits all the text to the room that it has."""
         if self.cramped:
             for ax in (*self.axes, *self.bars):
-                lettering.shrink(ax, self.font)
+                lettering.shrink_text(ax, self.font)
             if not self.borrowed:
                 self._share_labels()
         for _ in range(4):  # a wrapped title leaves less room for the label beside it
             self.arrange()
-            changes = [lettering.fit(ax) for ax in (*self.axes, *self.bars)]
+            changes = [lettering.fit_text(ax) for ax in (*self.axes, *self.bars)]
             if not any(changes):
                 break
         if self._inner_keys:
             size = max(self.font - 1.5, lettering.SMALLEST)
-            legends.inside(self.axes[-1], self._inner_keys, size)
+            legends.add_inside(self.axes[-1], self._inner_keys, size)
             self.arrange()  # a wider range may have longer ticks
             lettering.thin_ticks(self.axes[-1].yaxis)
 
 
-def _extent(ax: Axes) -> Bbox:
+def _measure_extent(ax: Axes) -> Bbox:
     """Returns the box of axes and their text, but for the length of labels, which are wrapped."""
     return ax.get_tightbbox(for_layout_only=True) or ax.bbox
 
@@ -248,7 +251,7 @@ def _keep_on_page(ax: Axes) -> None:
     """Draws in the sides of a subplot, only as far as its text would otherwise be cut off."""
     if ax.get_subplotspec() is None:  # the caller placed these axes by hand
         return
-    page, box, drawn = ax.figure.bbox, ax.bbox, _extent(ax)
+    page, box, drawn = ax.figure.bbox, ax.bbox, _measure_extent(ax)
     needed = np.array([box.p0 - drawn.p0, drawn.p1 - box.p1]) * lettering.STRETCH
     needed += 0.02 * ax.figure.dpi
     over = (needed - [box.p0 - page.p0, page.p1 - box.p1]).clip(min=0)

@@ -18,7 +18,7 @@ SMALLEST = 5.0  # points; smaller text is unreadable in print
 STRETCH = 1.1
 
 
-def shrink(ax: Axes, size: float) -> None:
+def shrink_text(ax: Axes, size: float) -> None:
     """Caps the text of axes at `size` points, and brings it closer to them."""
     for text in (ax.title, ax.xaxis.label, ax.yaxis.label):
         text.set_fontsize(min(float(text.get_fontsize()), size))
@@ -40,56 +40,56 @@ def write_cells(
         ax.text(x, y, text, fontsize=size, ha="center", va="center", color=shade)
 
 
-def cell_size(ax: Axes, cells: int) -> float:
+def measure_cell(ax: Axes, cells: int) -> float:
     """Returns the largest type, in points, in which `0.00` fits a cell of a square matrix."""
     width, height = (72 * side / ax.figure.dpi / cells for side in ax.bbox.size)
     return float(min(width / 2.9, height / 1.3))
 
 
-def _length(text: Text) -> float:
+def _measure_length(text: Text) -> float:
     """Returns the length of a text's longest line, in pixels."""
     box = text.get_window_extent()
     return box.height if text.get_rotation() % 180 == 90 else box.width
 
 
-def wrap(text: Text, room: float, most_lines: int = 3) -> bool:
+def wrap_text(text: Text, room: float, most_lines: int = 3) -> bool:
     """Fits a text into `room` pixels, and returns whether that changed it.
 
     It breaks lines at spaces, then tries smaller type, and at last breaks the words too.
     """
-    if not text.get_text() or _length(text) <= room:
+    if not text.get_text() or _measure_length(text) <= room:
         return False
     words = text.get_text().split()
     phrases = re.findall(r"\([^()]*\)(?!\S)|\S+", " ".join(words))  # keeps brackets whole
     while True:
-        lines = _filled(text, phrases, " ", room)
-        if _length(text) > room and float(text.get_fontsize()) <= SMALLEST + 1:
-            lines = _filled(text, words, " ", room)
+        lines = _fill_lines(text, phrases, " ", room)
+        if _measure_length(text) > room and float(text.get_fontsize()) <= SMALLEST + 1:
+            lines = _fill_lines(text, words, " ", room)
         size = float(text.get_fontsize())
-        if (len(lines) <= most_lines and _length(text) <= room) or size <= SMALLEST:
+        if (len(lines) <= most_lines and _measure_length(text) <= room) or size <= SMALLEST:
             break
         text.set_fontsize(max(0.9 * size, SMALLEST))
-    if _length(text) > room and not text.get_usetex():
-        _filled(text, _letters(" ".join(words)), "", room)
+    if _measure_length(text) > room and not text.get_usetex():
+        _fill_lines(text, _split_letters(" ".join(words)), "", room)
     return True
 
 
-def _letters(escaped: str) -> list[str]:
+def _split_letters(escaped: str) -> list[str]:
     """Splits a label into characters, keeping each escaped dollar whole."""
     return [r"\$" if letter == "$" else letter for letter in escaped.replace(r"\$", "$")]
 
 
-def _filled(text: Text, pieces: list[str], joint: str, room: float) -> list[str]:
+def _fill_lines(text: Text, pieces: list[str], joint: str, room: float) -> list[str]:
     """Sets a text to `pieces`, with as many on each line as fit, and returns the lines."""
     lines = pieces[:1]
     for piece in pieces[1:]:
         text.set_text(longer := lines[-1] + joint + piece)
-        lines[-1:] = [longer] if _length(text) <= room else [lines[-1], piece]
+        lines[-1:] = [longer] if _measure_length(text) <= room else [lines[-1], piece]
     text.set_text("\n".join(lines))
     return lines
 
 
-def _labelled(axis: Axis, minor: bool) -> list[tuple[float, float, float]]:
+def _list_labels(axis: Axis, minor: bool) -> list[tuple[float, float, float]]:
     """Returns each tick label in view: where it starts and ends along the axis, and its value."""
     low, high = sorted(axis.get_view_interval())
     slack, found = 1e-9 * (high - low), []
@@ -108,32 +108,32 @@ def _labelled(axis: Axis, minor: bool) -> list[tuple[float, float, float]]:
     return sorted(found)
 
 
-def _collide(labels: list[tuple[float, float, float]]) -> bool:
+def _do_collide(labels: list[tuple[float, float, float]]) -> bool:
     return any(a[1] > b[0] for a, b in itertools.pairwise(sorted(labels)))
 
 
 def thin_ticks(axis: Axis) -> bool:
     """Drops tick labels until none touches another, and returns whether it dropped any."""
-    major = _labelled(axis, minor=False)
+    major = _list_labels(axis, minor=False)
     unlabelled = isinstance(axis.get_minor_formatter(), NullFormatter)
-    if not _collide(major + ([] if unlabelled else _labelled(axis, minor=True))):
+    if not _do_collide(major + ([] if unlabelled else _list_labels(axis, minor=True))):
         return False
     axis.set_minor_formatter(NullFormatter())
-    if (step := next(k for k in itertools.count(1) if not _collide(major[::k]))) > 1:
+    if (step := next(k for k in itertools.count(1) if not _do_collide(major[::k]))) > 1:
         kept = sorted(value for *_, value in major)[::step]
         axis.set_major_locator(FixedLocator(kept))
     return True
 
 
-def fit(ax: Axes) -> bool:
+def fit_text(ax: Axes) -> bool:
     """Fits the title, labels and ticks to the size that axes have now. Returns if any changed."""
     ax.apply_aspect()
     width, height = ax.bbox.size
     slack = 0.12 * ax.figure.dpi  # text may reach this far past the ends, into the margins
     changes = [
-        wrap(ax.title, width / STRETCH + slack),
-        wrap(ax.xaxis.label, width / STRETCH + slack, most_lines=2),
-        wrap(ax.yaxis.label, height / STRETCH + 1.5 * slack, most_lines=2),
+        wrap_text(ax.title, width / STRETCH + slack),
+        wrap_text(ax.xaxis.label, width / STRETCH + slack, most_lines=2),
+        wrap_text(ax.yaxis.label, height / STRETCH + 1.5 * slack, most_lines=2),
         thin_ticks(ax.xaxis),
         thin_ticks(ax.yaxis),
     ]

@@ -6,7 +6,8 @@ import itertools
 import json
 import warnings
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -21,29 +22,12 @@ from ..._ledger.conditions import conditions_of
 from ..._ledger.names import snapshot_name
 from ..._ledger.ratings import Rating
 from ..._ledger.versions import version_of
-from . import tables, variants
+from . import rating_channels, run_tables, snapshot_tables, variants
+from .league_fits import LeagueFit
+from .table_columns import IDS
 
 
-@dataclass(frozen=True)
-class Roster:
-    """The selected snapshots that have games in one league, whether or not they are rated."""
-
-    ledger: Ledger
-    rules: str
-    runs: list[str]
-    """The selected runs that play in the league, and those that have no games at all."""
-    snapshots: pd.DataFrame
-    """By player's name: the columns of `snapshot_data`, except for the rating's."""
-    ids: dict[str, str]
-    """Each of those players' ids in the ledger. Identical snapshots share one."""
-    usual: list[str]
-    """The players that have the count of nodes that was asked for, or that stands for their run."""
-    channel: str | None
-    anchor: str | None
-    """The id of the player that the channel's published ratings count from, if there are any."""
-
-
-class _Finder:
+class _PlayerFinder:
     """Looks up snapshots among the ledger's players, which are known by their weights."""
 
     def __init__(self, ledger: Ledger) -> None:
@@ -60,7 +44,7 @@ class _Finder:
             for player in ledger.details(rules).player1.cat.categories:
                 self._leagues.setdefault(player, []).append(rules)
 
-    def _renamed(self, player: str) -> bool:
+    def _is_renamed(self, player: str) -> bool:
         """Tells whether a player entered under the name of a run that the store no longer has."""
         return self._names.get(player, "").rpartition(":")[0] not in self._runs
 
@@ -70,7 +54,7 @@ class _Finder:
         for player, spec in self._by_weights.get(metadata["_sha256"], []):
             entered = (player, snapshot_name(run, idx, spec["nodes"])) in self._entered
             # Where params decide how weights play, another run's player may not be this one's.
-            ours = entered or "params" not in spec or self._renamed(player)
+            ours = entered or "params" not in spec or self._is_renamed(player)
             if ours and self._seen.holds_player(spec):
                 how: Rating = {k: spec[k] for k in ("nodes", "greedy", "precision") if k in spec}
                 how["source"] = {"player": player, "entered": entered}
@@ -78,17 +62,17 @@ class _Finder:
                 found += [how | {copies.RULES: rules} for rules in leagues]
         return found
 
-    def version(self, rating: Rating) -> str:
+    def describe_version(self, rating: Rating) -> str:
         return repr(version_of(self._specs[rating["source"]["player"]]))
 
-    def published(self, rating: dict[str, Any], role: str) -> str | None:
+    def find_id(self, rating: dict[str, Any], role: str) -> str | None:
         """Returns the id of a stored rating's `player` or `anchor`, if the ledger has its games."""
         player = (rating.get("source") or {}).get(role, "")
         return player if rating.get(copies.RULES) in self._leagues.get(player, ()) else None
 
 
 def _list_players(
-    finder: _Finder, run: str, snapshots: dict[int, Any], channel: str | None
+    finder: _PlayerFinder, run: str, snapshots: dict[int, Any], channel: str | None
 ) -> dict[int, list[Rating]]:
     """Returns a run's ratings, and then its other players of the same code, by snapshot."""
     rated: dict[int, list[Rating]] = {}
@@ -96,50 +80,62 @@ def _list_players(
         stored = copies.stored(metadata)
         ours = [r | {"in_channel": True} for r in stored.get(channel or "", ())]
         every = itertools.chain(ours, *stored.values())
-        rated[idx] = [rating for rating in every if finder.published(rating, "player")]
-    versions = {finder.version(rating) for some in rated.values() for rating in some}
+        rated[idx] = [rating for rating in every if finder.find_id(rating, "player")]
+    versions = {finder.describe_version(rating) for some in rated.values() for rating in some}
     played = {idx: finder.list_players(run, idx, about) for idx, about in snapshots.items()}
     others = [player for players in played.values() for player in players]
     entered = [player for player in others if player["source"]["entered"]]
-    if not versions and len(versions := set(map(finder.version, entered or others))) > 1:
+    if not versions and len(versions := set(map(finder.describe_version, entered or others))) > 1:
         raise ArenaError(
             f"Run {run} has played with several versions of its code, and is rated with none; "
             "`arena play` tells which is the current one."
         )
     found: dict[int, dict[Any, Rating]] = {}
     for idx in snapshots:
-        for rating in (*rated[idx], *(p for p in played[idx] if finder.version(p) in versions)):
+        for rating in (
+            *rated[idx],
+            *(p for p in played[idx] if finder.describe_version(p) in versions),
+        ):
             key = rating[copies.RULES], conditions_of(rating)
             found.setdefault(idx, {}).setdefault(key, rating)
     return {idx: list(some.values()) for idx, some in found.items()}
 
 
-def _one_league(rows: pd.DataFrame, filters: dict[str, Any]) -> str:
+def _require_one(leagues: Collection[str]) -> None:
+    if len(leagues) != 1:
+        listed = ", ".join(sorted(leagues, key=lambda rules: (len(rules), rules)))
+        raise ArenaError(
+            f"These runs play {listed or 'no game that the ledger knows'}; pick one with "
+            "boardsize=, openings= or rules=."
+        )
+
+
+def _pick_league(rows: pd.DataFrame, filters: dict[str, Any]) -> str:
     """Returns the rows' league. For a rated run, only those that it is rated in count."""
     rated = rows["_anchor"].notna()
     counted = rated | ~rated.groupby(rows["run"]).transform("any") | ("rules" in filters)
-    if len(leagues := set(rows["rules"][counted])) > 1:
-        listed = ", ".join(sorted(leagues, key=lambda rules: (len(rules), rules)))
-        raise ArenaError(
-            f"These runs play {listed}; pick one with boardsize=, openings= or rules=."
-        )
+    _require_one(leagues := set(rows["rules"][counted]))
     return leagues.pop()
 
 
-def _anchor(finder: _Finder, rated: list[dict[str, Any]], channel: str | None) -> str | None:
+def _pick_anchor(
+    finder: _PlayerFinder, rated: list[dict[str, Any]], channel: str | None
+) -> str | None:
     """Returns the id of the anchor that most of these ratings count from."""
-    anchors = Counter(filter(None, (finder.published(rating, "anchor") for rating in rated)))
+    anchors = Counter(filter(None, (finder.find_id(rating, "anchor") for rating in rated)))
     if len(anchors) > 1:
         warnings.warn(
             f"The published ratings count from different versions of "
             f"{copies.anchor_of(channel or '')}, and these from the commonest; play the runs "
             "again, to give them one zero point.",
-            stacklevel=5,
+            stacklevel=4,
         )
     return max(anchors, key=anchors.__getitem__, default=None)
 
 
-def _joined(usual: variants.Choice, every: variants.Choice) -> dict[Any, dict[int, list[Rating]]]:
+def _add_searches(
+    usual: variants.ChosenRatings, every: variants.ChosenRatings
+) -> dict[Any, dict[int, list[Rating]]]:
     """Returns the usual players, and those that differ from them only in their nodes."""
     found = {
         run: {idx: list(some) for idx, some in of.items()} for run, of in usual.ratings.items()
@@ -154,51 +150,80 @@ def _joined(usual: variants.Choice, every: variants.Choice) -> dict[Any, dict[in
     return found
 
 
-def of(selection: Selection, channel: str | None, filters: dict[str, Any]) -> Roster:
-    """Returns the selection's roster, or raises unless it has games in exactly one league."""
-    request, filters = variants.split_filters(filters, table := tables.selected(selection))
-    table, ledger = tables.narrowed(table, filters), Ledger()
-    sought = f"snapshots in {tables.described(selection)}"
+def find_played_league(selection: Selection, filters: dict[str, Any]) -> LeagueFit:
+    """Returns the one league in which the selected snapshots have games, rated or not."""
+    request, filters = variants.split_filters(filters, table := run_tables.select_runs(selection))
+    asked, table = filters.pop("channel", None), run_tables.narrow_runs(table, filters)
+    sought = f"snapshots in {run_tables.describe_selection(selection)}"
     if table.empty:
-        raise tables.nothing_rated(sought, 0)
-    by_run, own = ratings.snapshots_of(table.index), variants.own_conditions(table)
+        raise run_tables.explain_no_ratings(sought, 0)
+    by_run, own = ratings.snapshots_of(table.index), variants.list_own_conditions(table)
     lists = (variants.list_channels(by_run[run], own[run], request) for run in by_run)
     with warnings.catch_warnings(action="ignore"):  # one fit has every run, so none is left out
-        channel = tables.full_channel(channel) or tables.commonest_channel(a or b for a, b in lists)
-    finder = _Finder(ledger)
+        channel = rating_channels.complete_channel(asked) or rating_channels.pick_channel(
+            a or b for a, b in lists
+        )
+    finder = _PlayerFinder(Ledger())
     players = {run: _list_players(finder, run, by_run[run], channel) for run in by_run}
-    tables.warn_of_withdrawn({run: by_run[run] for run in by_run if not players[run]})
+    rating_channels.warn_of_withdrawn({run: by_run[run] for run in by_run if not players[run]})
     if not any(players.values()):
         raise ArenaError(
             f"This store's ledger has no games of the {sought}; `arena play` plays them, and "
             "`tracking merge` brings another store's."
         )
-    usual = variants.choose(players, table, request)
-    usual.warn()
-    every = variants.choose(players, table, replace(request, all_nodes=True))
-    shown = usual if "nodes" in request.wanted else variants.Choice(_joined(usual, every), {})
-    cells = variants.as_cells(shown, table)
+    usual = variants.choose_conditions(players, table, request)
+    usual.warn_of_variants()
+    every = variants.choose_conditions(players, table, replace(request, all_nodes=True))
+    shown = (
+        usual
+        if "nodes" in request.wanted
+        else variants.ChosenRatings(_add_searches(usual, every), {})
+    )
+    cells = variants.make_cells(shown, table)
     for cell in (c for of_run in cells.values() for some in of_run.values() for c in some):
         for key in ("eelo", "stderr", "games", "bound", "in_channel"):
             cell.pop(key, None)
-    rows = tables.snapshot_rows(table, by_run, cells)
-    data = tables.rated_frame(rows, selection, None, table, filters, usual)
+    rows = snapshot_tables.make_rows(table, by_run, cells)
+    data = snapshot_tables.tabulate_rows(rows, selection, None, table, filters, usual)
     data.index = pd.Index(map(snapshot_name, data["run"], data["snapshot"], data["nodes"]))
     chosen = [(run, idx, r) for run, of in usual.ratings.items() for idx in of for r in of[idx]]
     named = {snapshot_name(run, idx, rating["nodes"]) for run, idx, rating in chosen}
-    rules = _one_league(data[data.index.isin(named)] if named & set(data.index) else data, filters)
+    rules = _pick_league(data[data.index.isin(named)] if named & set(data.index) else data, filters)
     variants.check_players(data := data[data["rules"] == rules])
     playing = dict.fromkeys(data["run"])
     ours = [r for run, _, r in chosen if run in playing and r.get("in_channel")]
-    return Roster(
-        ledger=ledger,
+    return LeagueFit(
         rules=rules,
+        channel=channel,
+        snapshots=data[data.index.isin(named)].drop(columns=IDS),
+        searches=data.drop(columns=IDS),
         runs=[
             r for r in by_run if r in playing or not (players[r] or ratings.is_withdrawn(by_run[r]))
         ],
-        snapshots=data.drop(columns=tables.IDS),
         ids=data["_player"].to_dict(),
-        usual=[name for name in data.index if name in named],
-        channel=channel,
-        anchor=_anchor(finder, [r for r in ours if r[copies.RULES] == rules], channel),
+        needs_anchor=bool(asked),
+        anchor_id=_pick_anchor(finder, [r for r in ours if r[copies.RULES] == rules], channel),
     )
+
+
+def list_rated_leagues(selection: Selection, filters: dict[str, Any]) -> list[LeagueFit]:
+    """Returns each league in which the selected snapshots have ratings, with or without games."""
+    filters = dict(filters)
+    channel, all_nodes = filters.pop("channel", None), filters.pop("all_nodes", False)
+    data = snapshot_tables.gather_ratings(selection, channel, filters, all_nodes=all_nodes)
+    data.index = pd.Index(map(snapshot_name, data["run"], data.snapshot, data.nodes))
+    channel, found = data.attrs["channel"], []
+    for rules, rows in data.groupby("rules"):
+        variants.check_players(rows)
+        ids = dict(zip([copies.anchor_of(channel)], rows["_anchor"].mode(), strict=False))
+        ids |= rows["_player"].dropna().to_dict()
+        rows = rows.drop(columns=IDS)
+        found.append(LeagueFit(str(rules), channel, rows, rows, list(rows["run"].unique()), ids))
+    return sorted(found, key=lambda league: (len(league.rules), league.rules))
+
+
+def find_rated_league(selection: Selection, filters: dict[str, Any]) -> LeagueFit:
+    """Returns the one league in which the selected snapshots have ratings."""
+    found = list_rated_leagues(selection, filters)
+    _require_one([league.rules for league in found])
+    return found[0]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,58 +14,38 @@ from matplotlib.patches import Patch
 
 from tracking._support.ratings import CONDITIONS
 
-from ... import _labels
-from ..._params import DEFAULT_GAME
-from ..data import run_labels, variants
-from ..data.curve_groups import LEGEND_COLOURS, NONE, Groups, levels
-from . import sheets
+from .... import _labels
+from ...._params import DEFAULT_GAME
+from ...data import traces, variants
+from ...data.channel_data import Points
+from ...data.curve_groups import LEGEND_COLOURS, NONE, Groups, list_levels
+from ...data.traces import Curve
+from ...data.x_axes import Axis
+from ..style import escape_label, pick_colours, style_linear_x, style_log_x
+from . import canvases
 from .legends import Key
-from .style import colours, literal
 
-BANDS = {
+_BANDS = {
     "error": "± 2 standard errors",
     "relative": "± 2 s.e. between snapshots",
     "seeds": "± 1 s.d. over seeds",
 }
-UNSMOOTHED: dict[str, Any] = {"alpha": 0.3, "linewidth": 0.6, "zorder": 1.5}
-FAINT_CURVES = 12  # the most in a panel that also have a line that is not smoothed
+_UNSMOOTHED: dict[str, Any] = {"alpha": 0.3, "linewidth": 0.6, "zorder": 1.5}
 _THIN = "one seed, past the others"
 _STYLES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
 _FEW_CURVES, _BANDED_CURVES, _MARKED_POINTS = 12, 40, 40
 
 
-@dataclass(frozen=True, eq=False)
-class Curve:
-    """One line of a panel, with its band."""
-
-    row: pd.Series
-    """Any of its rows, for `_color` and `_style`."""
-    xs: np.ndarray
-    ys: np.ndarray
-    """A NaN is a gap in the line."""
-    half: np.ndarray | None = None
-    """Half the band's height at each x."""
-    band: str = "error"
-    """What the band is: a key of `BANDS`, or else the legend's own words for it."""
-    thin: bool = False
-    """Whether it is one seed, where it goes on past the mean of several."""
-    zero: float = 0.0
-    """The standard error of the zero point, if the band leaves that out."""
-
-
-Drawn = list[tuple[Curve, Any]]  # a panel's curves, each with its colour
-
-
-def _title(panel: str | None, value: Any, game: Any, rows: pd.DataFrame, games: int) -> str:
+def _write_title(panel: str | None, value: Any, game: Any, rows: pd.DataFrame, games: int) -> str:
     # A run that names no game counts as Hex, but one with no board either plays nothing.
     sized = "boardsize" in rows and rows["boardsize"].notna().any()
     name = str(game) if game != DEFAULT_GAME else "Hex" if sized else ""
     if panel not in (None, "boardsize"):
-        return f"{name}, " * bool(name and games > 1) + f"{panel} {_labels.text(value, 6)}"
+        return f"{name}, " * bool(name and games > 1) + f"{panel} {_labels.format_value(value, 6)}"
     return name if value == NONE else f"{value}x{value} {name}".strip()
 
 
-def shade_zero(ax: Axes, error: float) -> list[Key]:
+def _shade_zero(ax: Axes, error: float) -> list[Key]:
     """Draws the zero point's band, if it has an error, and returns its entry for the legend."""
     if not error:
         return []
@@ -76,11 +55,7 @@ def shade_zero(ax: Axes, error: float) -> list[Key]:
     return [(bar, "± 2 s.e. of the zero point")]
 
 
-def key_unsmoothed() -> Key:
-    return Line2D([], [], color="0.3", **UNSMOOTHED), "unsmoothed"
-
-
-def band_look(shade: Any, alpha: float, outlined: bool) -> dict[str, Any]:
+def _style_band(shade: Any, alpha: float, outlined: bool) -> dict[str, Any]:
     """Returns a band's properties. Of two kinds in a figure, one is pale with a dotted edge."""
     if not outlined:
         return {"facecolor": to_rgba(shade, alpha), "linewidth": 0}
@@ -88,27 +63,35 @@ def band_look(shade: Any, alpha: float, outlined: bool) -> dict[str, Any]:
     return {"facecolor": to_rgba(shade, alpha / 3), **edge}
 
 
-def _banded(curves: list[Curve]) -> list[Curve]:
+def _pick_banded(curves: list[Curve]) -> list[Curve]:
     """Returns those of a panel's curves that get a band. In a crowd none does."""
     if sum(not curve.thin for curve in curves) > _BANDED_CURVES:
         return []
     return [c for c in curves if c.half is not None and np.isfinite(c.half + c.ys).any()]
 
 
-def _isolated(ys: np.ndarray) -> np.ndarray:
+def _mask_isolated(ys: np.ndarray) -> np.ndarray:
     """Returns a mask of the points that have no neighbour, and so make no line."""
     present = np.pad(np.isfinite(ys), 1)
     return np.asarray(present[1:-1] & ~present[:-2] & ~present[2:])
 
 
-def _draw(ax: Axes, drawn: Drawn, dashes: dict[Any, Any], outlined: set[str], scale: float) -> None:
+def _draw_lines(
+    ax: Axes,
+    curves: list[Curve],
+    palette: dict[Any, Any],
+    dashes: dict[Any, Any],
+    outlined: set[str],
+    scale: float,
+) -> None:
     """Draws one panel's curves. `scale` thins the lines of a small figure."""
-    count = max(sum(not curve.thin for curve, _ in drawn), 1)
-    banded = _banded([curve for curve, _ in drawn])
-    for curve, shade in drawn:
-        xs, ys, lone = curve.xs, curve.ys, _isolated(curve.ys)
+    count = max(sum(not curve.thin for curve in curves), 1)
+    banded = _pick_banded(curves)
+    for curve in curves:
+        shade, dash = palette[curve.look[0]], dashes[curve.look[1]]
+        xs, ys, lone = curve.xs, curve.ys, _mask_isolated(curve.ys)
         if curve.half is not None and curve in banded:
-            look = band_look(shade, min(0.2, 2 / count), curve.band in outlined)
+            look = _style_band(shade, min(0.2, 2 / count), curve.band in outlined)
             low, high = ys - curve.half, ys + curve.half
             ax.fill_between(xs, low, high, **look)
             if lone.any():
@@ -120,7 +103,7 @@ def _draw(ax: Axes, drawn: Drawn, dashes: dict[Any, Any], outlined: set[str], sc
             xs,
             ys,
             color=shade,
-            linestyle=dashes[curve.row["_style"]],
+            linestyle=dash,
             linewidth=scale * (1.6 if few else 0.6 if crowded else 1.1),
             marker="." if marked or lone.any() else "",
             markevery=None if marked else np.flatnonzero(lone).tolist(),
@@ -128,30 +111,34 @@ def _draw(ax: Axes, drawn: Drawn, dashes: dict[Any, Any], outlined: set[str], sc
         )
 
 
-def _texts(values: Sequence[Any]) -> list[str]:
-    """Returns values as text, with floats cut to as few digits as keep them apart."""
-    for digits in (3, 6, 17):
-        texts = [_labels.text(value, digits) for value in values]
-        if len(set(texts)) >= len(set(values)):
-            break
-    return texts
+def _draw_records(ax: Axes, runs: list[tuple[Points, Any]], faint: bool) -> Iterator[Key]:
+    """Marks NaNs along the top, and draws the `faint` unsmoothed lines. Yields their keys."""
+    for run, shade in runs:
+        xs, ys = run["x"][run["kept"]], run["value"][run["kept"]]
+        if faint:
+            ax.plot(xs, ys, color=shade, **_UNSMOOTHED)
+            yield Line2D([], [], color="0.3", **_UNSMOOTHED), "unsmoothed"
+        if len(broken := xs[~np.isfinite(ys)]):
+            top = {"transform": ax.get_xaxis_transform(), "color": shade, "ms": 4}
+            ax.plot(broken, np.full(len(broken), 0.98), "x", **top)
+            yield Line2D([], [], color="0.3", marker="x", linestyle="", ms=4), "NaN or infinite"
 
 
-def _values(rows: pd.DataFrame, column: str | None, values: Sequence[Any]) -> list[str]:
+def _label_values(rows: pd.DataFrame, column: str | None, values: Sequence[Any]) -> list[str]:
     if column not in ("run", "parent"):
-        return _texts(values)
-    labels = run_labels.of_rows(rows)
+        return _labels.format_values(values)
+    labels = variants.label_runs(rows)
     return [labels.get(run, str(run or NONE)) for run in values]
 
 
-def _named(name: str, value: str) -> str:
+def _name_value(name: str, value: str) -> str:
     if name == CONDITIONS:
         return "own conditions" if value == variants.OWN else value
     return value if name == "run" else f"{name} {value}"
 
 
-def _colour_keys(
-    sheet: sheets.Sheet,
+def _key_colours(
+    canvas: canvases.Canvas,
     rows: pd.DataFrame,
     names: dict[str, str],
     palette: dict[Any, Any],
@@ -160,105 +147,116 @@ def _colour_keys(
 
     `names` has the short name of each column that picks the colour.
     """
-    columns = [_values(rows, key, [shade[i] for shade in palette]) for i, key in enumerate(names)]
+    columns = [
+        _label_values(rows, key, [shade[i] for shade in palette]) for i, key in enumerate(names)
+    ]
     values = list(zip(*columns, strict=True))
     if len(palette) > LEGEND_COLOURS:
         labels = [", ".join(value) for value in values]
-        sheet.colour_scale(", ".join(names.values()), labels, list(palette.values()))
+        canvas.add_colour_scale(", ".join(names.values()), labels, list(palette.values()))
         return []
     return [
-        (Line2D([], [], color=shade, linewidth=3), ", ".join(map(_named, names.values(), value)))
+        (
+            Line2D([], [], color=shade, linewidth=3),
+            ", ".join(map(_name_value, names.values(), value)),
+        )
         for value, shade in zip(values, palette.values(), strict=True)
     ]
 
 
-def _palette(rows: pd.DataFrame) -> dict[Any, Any]:
+def _make_palette(rows: pd.DataFrame) -> dict[Any, Any]:
     """Returns each `_color`'s colour. The values of one number go along a ramp."""
-    shades = levels(rows["_color"])
+    shades = list_levels(rows["_color"])
     ordered = all(
         len(shade) < 2 and all(value == NONE or isinstance(value, int | float) for value in shade)
         for shade in shades
     )
-    return dict(zip(shades, colours(len(shades), ordered), strict=True))
+    return dict(zip(shades, pick_colours(len(shades), ordered), strict=True))
 
 
-def _short_names(rows: pd.DataFrame, groups: Groups) -> dict[Any, str]:
+def _shorten_columns(rows: pd.DataFrame, groups: Groups) -> dict[Any, str]:
     """Returns the name to show for each column, which is its last part if no other has that."""
     used = [groups.panel, *groups.color, groups.style, *groups.untold]
     firsts = rows.drop_duplicates("run")
     held = [name for name in firsts if name in used or firsts[name].notna().any()]
-    short = _labels.short_names(map(str, held))
+    short = _labels.shorten_names(map(str, held))
     return {name: short[str(name)] for name in held}
 
 
-def draw(
-    target: sheets.Target,
+def draw_curves(
+    target: canvases.Target,
     rows: pd.DataFrame,
+    points: Mapping[Any, Points],
     groups: Groups,
-    curves_of: Callable[[pd.DataFrame], Iterable[Curve]],
-    dress: Callable[[Axes, pd.DataFrame, Drawn], None],
-    keys: Sequence[Key] = (),
-) -> list[Axes]:
+    axis: Axis,
+    smooth: float,
+    style_y: Callable[[Axes], None],
+) -> dict[Any, Points]:
     """Draws a panel for each game and value of `groups.panel`, with one legend for them all.
 
     Args:
         target: The figure, subfigure or axes to draw on, or None for a new pyplot figure.
-        rows: A table with `run`, the runs' params, and what `curve_groups.assigned` adds.
-        groups: What `curve_groups.choose` returned.
-        curves_of: Turns one panel's rows into its curves.
-        dress: Sets a panel's labels and scales once its curves are drawn, and may draw more. It
-            gets the axes, the panel's rows, and each curve with its colour.
-        keys: More entries for the legend, each an artist and plain text. They are read after the
-            last call of `dress`, which may therefore add to the list.
+        rows: A table with `run`, the runs' params, and what `curve_groups.assign_groups` adds.
+        points: The points of each `_trace` in the rows, as `traces.trace_run` takes them.
+        groups: What `curve_groups.choose_groups` returned.
+        axis: The x axis.
+        smooth: The weight of the smoothing.
+        style_y: Sets the scale and the label of a panel's y axis, once its curves are drawn.
 
     Returns:
-        The panels' axes.
+        What `traces.trace_run` gave for each of `points`.
     """
-    palette, short = _palette(rows), _short_names(rows, groups)
-    dashes = dict(zip(levels(rows["_style"]), _STYLES, strict=False))
-    games = list(rows.groupby("game")) if "game" in rows else [("", rows)]
+    traced = {k: traces.trace_run(own, groups.band, smooth, axis.log) for k, own in points.items()}
+    palette, short = _make_palette(rows), _shorten_columns(rows, groups)
+    dashes = dict(zip(list_levels(rows["_style"]), _STYLES, strict=False))
+    firsts = rows.drop_duplicates("_trace")
+    games = list(firsts.groupby("game")) if "game" in rows else [("", firsts)]
     parts = [
         (game, value, played[played["_panel"] == value])
         for game, played in games
-        for value in levels(played["_panel"])
+        for value in list_levels(played["_panel"])
     ]
     if CONDITIONS in groups.untold:  # unlike ratings are never drawn alike in one panel
         parts = [(g, value, one) for g, value, part in parts for _, one in part.groupby(CONDITIONS)]
-    curves = [list(curves_of(part)) for *_, part in parts]
-    kinds = sorted({curve.band for panel in curves for curve in _banded(panel)})
+    curves = [list(traces.make_curves(part, traced, groups.band, axis.log)) for *_, part in parts]
+    kinds = sorted({curve.band for panel in curves for curve in _pick_banded(panel)})
     outlined = set(kinds[:-1] if "seeds" not in kinds else set(kinds) - {"seeds"})
 
-    sheet = sheets.Sheet(target, len(parts), margin=(0.4, 0))
-    zero: list[Key] = []
-    for ax, (game, value, part), panel in zip(sheet.axes, parts, curves, strict=True):
-        drawn = [(curve, palette[curve.row["_color"]]) for curve in panel]
-        _draw(ax, drawn, dashes, outlined, min(sheet.font / 10, 1))
-        zero = shade_zero(ax, max((curve.zero for curve in _banded(panel)), default=0)) or zero
+    canvas = canvases.Canvas(target, len(parts), margin=(0.4, 0))
+    extras: list[Key] = []
+    for ax, (game, value, part), panel in zip(canvas.axes, parts, curves, strict=True):
+        _draw_lines(ax, panel, palette, dashes, outlined, min(canvas.font / 10, 1))
+        extras[:0] = _shade_zero(ax, max((curve.zero for curve in _pick_banded(panel)), default=0))
+        runs = [
+            (traced[k], palette[c]) for k, c in zip(part["_trace"], part["_color"], strict=True)
+        ]
+        extras += _draw_records(ax, runs, faint=smooth > 0 and len(runs) <= _FEW_CURVES)
         name = short.get(groups.panel)
         if groups.panel == "run":
-            title = run_labels.of_rows(rows)[str(value)]
+            title = variants.label_runs(rows)[str(value)]
         else:
             name = groups.panel if name == "boardsize" else name
-            title = _title(name, value, game, part, len(games))
+            title = _write_title(name, value, game, part, len(games))
         lines = [title, "" if groups.panel in ("run", CONDITIONS) else variants.name_shared(part)]
-        ax.set_title("\n".join(map(literal, filter(None, lines))))
-        dress(ax, part, drawn)
+        ax.set_title("\n".join(map(escape_label, filter(None, lines))))
+        (style_log_x if axis.log else style_linear_x)(ax, escape_label(axis.label))
+        style_y(ax)
 
     names = {column: short[column] for column in groups.color}
-    found = _colour_keys(sheet, rows, names, palette) if names else []
+    found = _key_colours(canvas, rows, names, palette) if names else []
     if list(dashes) != [NONE]:
-        values = _values(rows, groups.style, list(dashes))
+        values = _label_values(rows, groups.style, list(dashes))
         found += [
-            (Line2D([], [], color="0.3", linestyle=dash), _named(short[groups.style], value))
+            (Line2D([], [], color="0.3", linestyle=dash), _name_value(short[groups.style], value))
             for value, dash in zip(values, dashes.values(), strict=True)
         ]
     if any(curve.thin for panel in curves for curve in panel):
         found.append((Line2D([], [], color="0.3", linewidth=0.6), _THIN))
     for kind in kinds:
-        found.append((Patch(**band_look("0.3", 0.2, kind in outlined)), BANDS.get(kind, kind)))
-    found += [*zero, *keys]
+        found.append((Patch(**_style_band("0.3", 0.2, kind in outlined)), _BANDS[kind]))
+    found += {text: (sample, text) for sample, text in extras}.values()
     if untold := ", ".join(short.get(n, n) for n in groups.untold if n != CONDITIONS):
         found.append((Line2D([], [], linestyle=""), f"curves also differ in {untold}"))
-    sheet.legend(found)
-    sheet.finish()
-    return sheet.axes
+    canvas.add_legend(found)
+    canvas.finish()
+    return traced

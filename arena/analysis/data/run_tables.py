@@ -1,0 +1,151 @@
+"""Selects runs, applies filters to any table, and says what there is when nothing is left."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from tracking import files, runs, stats
+from tracking._store.secrets import hide_in_table
+from tracking._support import ratings as copies
+from tracking._support.arguments import Selection, find_near_name, passes, patterns
+from tracking._support.params import paths_to
+
+from ..._errors import ArenaError
+from ..._params import DEFAULT_GAME, DEFAULT_NODES
+from .table_columns import KEY
+
+
+def describe_selection(selection: Selection) -> str:
+    """Returns a selection as text, for a message."""
+    words = list(map(str, patterns(selection, ArenaError)))
+    return " ".join(words[:4]) + f" and {len(words) - 4:,} more" * (len(words) > 4)
+
+
+def _spell_out_bytes(value: Any) -> Any:
+    """Spells out the undecodable bytes of a file name in a param, which pandas cannot hold."""
+    if isinstance(value, dict):
+        return {_spell_out_bytes(key): _spell_out_bytes(item) for key, item in value.items()}
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def select_runs(selection: Selection, **filters: Any) -> pd.DataFrame:
+    """Returns the selected rows of the table of runs, with every column that analysis relies on."""
+    table = runs.pandas(**filters)
+    if (wanted := patterns(selection, ArenaError)) != ["*"]:
+        table = table[table.index.isin(runs.select(wanted))]
+    table = hide_in_table(table).rename(
+        columns=_spell_out_bytes
+    )  # figures and reports are passed on
+    for name, column in table.select_dtypes([object, "string"]).items():
+        if (cells := list(map(_spell_out_bytes, column))) != list(column):
+            table[name] = pd.Series(cells, table.index, column.dtype)
+    table = table.reindex(columns=list(dict.fromkeys([*table.columns, *KEY, "nodes", "game"])))
+    nodes = table["nodes"].astype(object).where(table["nodes"].notna(), DEFAULT_NODES)
+    game = table["game"].astype(object).where(table["game"].notna(), DEFAULT_GAME)
+    game = game.map(lambda name: str(name) if isinstance(name, dict | list | set) else name)
+    return table.assign(nodes=nodes.infer_objects(), game=game)
+
+
+def explain_no_ratings(sought: str, found: int) -> ArenaError:
+    """Returns an error that says what was `sought`, what the store has, and how to make more.
+
+    `found` is the number of runs that the selection matched.
+    """
+    table = runs.pandas()
+    if table.empty:
+        return ArenaError(f"No {sought}: {files.root()} holds no runs; `arena demo` makes some.")
+    listed = ", ".join(map(repr, sorted(set(table.description))[:8]))
+    sizes = (
+        ", ".join(table["boardsize"].dropna().map(str).unique()[:8]) if "boardsize" in table else ""
+    )
+    channels = {name for run in table.index[-200:] for name in stats.channels(run)}
+    anchors = ", ".join(sorted(filter(copies.is_channel, channels)))
+    has = f"and it has the descriptions {listed}" + (sizes and f" and the board sizes {sizes}")
+    if found:
+        has = (
+            f"but have no such ratings, though some runs have {anchors}"
+            if anchors
+            else "but have no ratings"
+        )
+    fix = "`arena play '*'` rates them" if found else "`arena train` makes more"
+    if found and channels and not anchors:
+        fix += ", and `arena plot --channel NAME` draws what they logged"
+    return ArenaError(
+        f"No {sought}: {found} of the {len(table)} runs in {files.root()} match, {has}; {fix}."
+    )
+
+
+def explain_no_channel(channel: str, table: pd.DataFrame) -> ArenaError:
+    """Returns the error for a channel that the runs lack. The name most like it comes first."""
+    names = {name for run in table.index for name in stats.channels(run)}
+    near = find_near_name(channel, names)
+    listed = ", ".join(sorted(names, key=lambda name: (name != near, name))[:10])
+    has = f"they have {listed}" if names else "they have logged none"
+    more = f" and {len(names) - 10} more" * (len(names) > 10)
+    return ArenaError(f"None of the {len(table)} runs has a channel {channel!r}; {has}{more}.")
+
+
+def require_runs(selection: Selection) -> pd.DataFrame:
+    """As `select_runs`, but raises if there are none."""
+    if (table := select_runs(selection)).empty:
+        raise explain_no_ratings(f"runs in {describe_selection(selection)}", 0)
+    return table
+
+
+def _mask_passing(column: pd.Series, wanted: Any) -> pd.Series:
+    """Returns a mask of the cells that pass a filter."""
+    cells = column.astype(object).where(column.notna(), None)
+    return cells.map(lambda value: passes(value, wanted, str(column.name))).astype(bool)
+
+
+def narrow_runs(table: pd.DataFrame, filters: dict[str, Any]) -> pd.DataFrame:
+    """Returns the runs that the filters on params leave, or all if they leave none."""
+    left = table
+    for key in filters.keys() & set(table):
+        left = left[_mask_passing(left[key], filters[key])]
+    return table if left.empty else left
+
+
+def filter_rows(frame: pd.DataFrame, filters: dict[str, Any], sought: str) -> pd.DataFrame:
+    """Returns the rows that pass every filter, or raises. `sought` names the rows in the error."""
+    for key, wanted in filters.items():
+        if key not in frame or frame[key].isna().all():
+            held = [name for name in frame if name != key and frame[name].notna().any()]
+            if wanted is not None and (paths := paths_to(key, held)):
+                raise ArenaError(f"A filter needs a param's whole name: {' or '.join(paths)}.")
+        if key not in frame:
+            listed = ", ".join(name for name in frame if not name.startswith("_"))
+            near = find_near_name(key, frame)
+            fix = f"did you mean {near}? The" if near else "the"
+            raise ArenaError(f"No option or column {key!r}; {fix} columns are {listed}.")
+        if not (fits := _mask_passing(frame[key], wanted)).any():
+            seen = ", ".join(list(dict.fromkeys(map(str, frame[key])))[:8])
+            raise ArenaError(f"No {sought} have {key}={wanted}; they have {seen}.")
+        frame = frame[fits].reset_index(drop=True)
+    return frame
+
+
+def filter_runs(table: pd.DataFrame, filters: dict[str, Any]) -> pd.DataFrame:
+    """Returns the rows of `select_runs` that pass every filter, still indexed by run, or raises."""
+    return table[table.index.isin(filter_rows(table.reset_index(), filters, "runs")["run"])]
+
+
+def run_data(selection: Selection = "*", **filters: Any) -> pd.DataFrame:
+    """Returns a table of the selected runs and their main params.
+
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it.
+        **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
+            glob or a list of those.
+
+    Returns:
+        A row for each run, oldest first. The columns are `run`, `description`, `boardsize`,
+        `width`, `depth` and `nodes`, which is 64 where a run does not give it.
+
+    Raises:
+        ArenaError: If a filter names no column, or leaves no run.
+    """
+    table = filter_rows(select_runs(selection).reset_index(), filters, "runs")
+    return table[["run", "description", *KEY, "nodes"]]

@@ -1,0 +1,170 @@
+"""Turns runs' points into the lines to draw: smoothed, thinned, and averaged over seeds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._errors import ArenaError
+from . import groupings, rating_bands
+from .channel_data import Points
+
+_POINTS = 3_000  # the most in a line
+_OUTLASTS = 0.05  # a seed that goes this share further than the others is also drawn alone
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One line of a panel, with its band."""
+
+    look: tuple[Any, Any]
+    """Its `_color` and `_style`."""
+    xs: np.ndarray
+    ys: np.ndarray
+    """A NaN is a gap in the line."""
+    half: np.ndarray | None
+    """Half the band's height at each x."""
+    band: str
+    """What the band is: `error`, `relative` or `seeds`."""
+    zero: float
+    """The standard error of the zero point, if the band leaves that out."""
+    thin: bool = False
+    """Whether it is one seed, where it goes on past the mean of several."""
+
+
+def check_smoothing(smooth: Any) -> float:
+    if isinstance(smooth, bool) or not (isinstance(smooth, int | float) and 0 <= smooth < 1):
+        raise ArenaError(f"smooth is a weight from 0 to below 1, such as 0.9, not {smooth!r}.")
+    return float(smooth)
+
+
+def _average_recent(values: np.ndarray, weight: float) -> np.ndarray:
+    """Returns TensorBoard's debiased moving average. Values that are not finite stay, as NaN."""
+    finite, result = np.isfinite(values), np.full(len(values), np.nan)
+    result[finite] = pd.Series(values[finite]).ewm(alpha=1 - weight).mean()
+    return result
+
+
+def _place_buckets(count: int, buckets: int) -> np.ndarray:
+    """Returns where each bucket of points starts. The first and last points have one each.
+
+    Early buckets are smaller, since that is where curves move fastest and a log axis has room.
+    """
+    inner = 1 + (count - 2) * np.linspace(0, 1, buckets - 1) ** 1.5
+    return np.unique(np.append(0, inner.astype(int)))
+
+
+def find_extremes(values: np.ndarray, most: int) -> np.ndarray:
+    """Returns the places of up to `most` values that keep a curve's ends, spikes and gaps.
+
+    They are the lowest, the highest and the first that is not finite, in each bucket.
+    """
+    if len(values) <= most:
+        return np.arange(len(values))
+    starts, finite = _place_buckets(len(values), most // 3), np.isfinite(values)
+    sizes, values = np.diff(starts, append=len(values)), np.where(finite, values, np.nan)
+    masks = [values == np.repeat(f.reduceat(values, starts), sizes) for f in (np.fmin, np.fmax)]
+    kept = []
+    for places in map(np.flatnonzero, (*masks, ~finite)):
+        kept.append(places[np.diff(np.searchsorted(starts, places, "right"), prepend=0) > 0])
+    return np.unique(np.concatenate(kept))
+
+
+@functools.lru_cache(16)
+def _measure_buckets(count: int, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each bucket's first place, middle place and size."""
+    starts = _place_buckets(count, most)
+    sizes = np.diff(starts, append=count)
+    return starts, starts + sizes // 2, sizes
+
+
+def summarise_points(points: Points, most: int) -> Points:
+    """Returns up to `most` points, each of which stands for a bucket of the given ones.
+
+    `value` is the mean of a bucket's finite values, `low` and `high` their range, and `count` their
+    number. `broken` lists the buckets that hold a NaN or an infinity. Unlike `find_extremes`, this
+    can be smoothed afterwards. A short curve keeps its points, and gains only `broken`.
+    """
+    values = points["value"]
+    finite = np.isfinite(values)
+    if not (whole := finite.all()):
+        values = np.where(finite, values, np.nan)
+    if len(values) <= most:
+        return points | {"value": values} | ({} if whole else {"broken": np.flatnonzero(~finite)})
+    starts, middles, sizes = _measure_buckets(len(values), most)
+    found = {key: column[middles] for key, column in points.items()}
+    counts = sizes if whole else np.add.reduceat(finite, starts, dtype=int)
+    with np.errstate(all="ignore"):
+        found["value"] = (
+            np.add.reduceat(values if whole else np.nan_to_num(values), starts) / counts
+        )
+    found |= {"low": np.fmin.reduceat(values, starts), "high": np.fmax.reduceat(values, starts)}
+    return found | {"count": counts} | ({} if whole else {"broken": np.flatnonzero(counts < sizes)})
+
+
+def trace_run(points: Points, band: str, smooth: float, log: bool) -> Points:
+    """Adds a run's line, `smoothed`, and the places of the points that thinning has `kept`.
+
+    `points` has `x`, in order, and `value`. If it has the errors of `rating_bands.compare_points`,
+    it is smoothed as ratings are, and gains `smoothed_stderr` too.
+    """
+    if rating_bands.OWN in points:
+        xs = np.log(points["x"]) if log else points["x"]
+        traced = rating_bands.trace_curve(xs, points, band, smooth)
+        points = points | dict(zip(rating_bands.SMOOTHED, traced, strict=True))
+    else:
+        points = points | {"smoothed": _average_recent(points["value"], smooth)}
+    kept = (find_extremes(points[key], _POINTS // 2) for key in ("value", "smoothed"))
+    return points | {"kept": np.union1d(*kept)}
+
+
+def _follow_run(look: Any, run: Points, band: str, past: float | None = None) -> Curve:
+    """Returns one run's curve, or its part that goes `past` the other seeds."""
+    kept = run["kept"]
+    if past is not None:
+        kept = kept[np.searchsorted(run["x"][kept], past, "right") - 1 :]
+    errors = run.get("smoothed_stderr", run.get("stderr"))
+    half = None if errors is None or band == "none" else 2 * errors[kept]
+    kind, zero = rating_bands.describe_band(run, band)
+    return Curve(look, run["x"][kept], run["smoothed"][kept], half, kind, zero, past is not None)
+
+
+def _average_seeds(
+    look: Any, runs: list[Points], originals: list[str], band: str, log: bool
+) -> Iterator[Curve]:
+    """Yields the mean of some seeds, or each alone if they have none."""
+    # A run that diverges has got only as far as its last finite value.
+    ends = [run["x"][np.isfinite(run["value"])].max(initial=-np.inf) for run in runs]
+    low, high = max(run["x"][0] for run in runs), min(ends)
+    if len(set(originals)) == 1 or low > high:
+        yield from (_follow_run(look, run, band) for run in runs)
+        return
+    # A mean of whichever seeds are left would jump, so past the shortest each is drawn alone.
+    for run, end in zip(runs, ends, strict=True):
+        if end - high > _OUTLASTS * abs(high):
+            yield _follow_run(look, run, band, high)
+    xs = np.unique(np.concatenate([run["x"][run["kept"]] for run in runs]))
+    xs, scale = xs[(xs >= low) & (xs <= high)], np.log if log else np.positive
+    each = np.array([np.interp(scale(xs), scale(run["x"]), run["smoothed"]) for run in runs])
+    each = groupings.average_tries(each, originals)
+    each = each[:, kept := find_extremes(each.mean(0), _POINTS)]
+    zero = max(rating_bands.describe_band(run, band)[1] for run in runs)
+    yield Curve(look, xs[kept], each.mean(0), each.std(0, ddof=1), "seeds", zero)
+
+
+def make_curves(
+    rows: pd.DataFrame, traces: Mapping[Any, Points], band: str, log: bool
+) -> Iterator[Curve]:
+    """Yields a curve for each `_trace` of one panel's rows, or with `seeds` for each recipe."""
+    groups: dict[tuple[Any, ...], dict[Any, str]] = {}
+    columns = ["_trace", "_original", "_recipe", "_color", "_style"]
+    for trace, original, recipe, *look in rows[columns].itertuples(index=False):
+        groups.setdefault((recipe if band == "seeds" else trace, *look), {})[trace] = original
+    for (_, *look), originals in groups.items():
+        runs = [traces[trace] for trace in originals]
+        yield from _average_seeds(tuple(look), runs, list(originals.values()), band, log)

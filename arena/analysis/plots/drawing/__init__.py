@@ -1,0 +1,1 @@
+"""What the plots share: the canvas, panels of curves, legends, lettering and style."""
