@@ -3,8 +3,17 @@
 import itertools
 from unittest import mock
 
+import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
+
+from arena.analysis.plots.drawing import canvases
+
+
+@pytest.fixture
+def no_layout(monkeypatch):
+    """Skips fitting the text, which is most of a plot's time, for tests that read only numbers."""
+    monkeypatch.setattr(canvases.Canvas, "finish", lambda canvas: None)
 
 
 def drawn_texts(figure):

@@ -190,9 +190,9 @@ class Planner:
             games *= rounds / games.sum()
             inverse = self._invert_curvature((shares := spread()) + shares.T)
             centred = inverse - (inverse.mean(0) if anchor is None else inverse[anchor])
-            gains = self._worth[:n, :n] * _contrast_pairs(
-                centred.T @ (importance[:, None] * centred)
-            )
+            # SciPy's BLAS, as for the inverse: NumPy's has its own threads, and the two compete.
+            squared = linalg.blas.dgemm(1, centred.T, centred.T * importance, trans_b=True)
+            gains = self._worth[:n, :n] * _contrast_pairs(squared)
             gains *= self._discount_games(self._games[:n, :n] + 2 * (shares + shares.T)) ** 2
             value = np.array([(band * gains).sum(1) for band in bands]) / np.maximum(prices, 1e-300)
             games *= np.sqrt(np.maximum(value, 1e-300))

@@ -5,6 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from lettered import no_layout  # noqa: F401
 from stocking import FULL, QUICK, make_run, share_a_time
 
 import arena
@@ -12,7 +13,7 @@ from arena import ArenaError, analysis, ratings
 from arena.worlds import Hex
 from tracking import migrations, runs, stats, storage
 
-pytestmark = pytest.mark.usefixtures("short_ladder")
+pytestmark = pytest.mark.usefixtures("short_ladder", "no_layout")
 NASTY = '_<script>alert("$x^$")</script> ]\\ =1'
 
 
@@ -98,7 +99,7 @@ def test_runs_with_the_same_params_are_labelled_by_their_names():
     made = [rated([0]), rated([1])]
     analysis.grouped_curves(band=None, color="run", style=None)
     labels = [text.get_text() for text in plt.gcf().legends[0].texts]
-    assert all(label in run for label, run in zip(labels, sorted(made), strict=True))
+    assert all(label in run for label, run in zip(labels, made, strict=True))
 
 
 def test_a_seed_that_was_trained_twice_counts_once():
@@ -232,22 +233,6 @@ def test_a_report_keeps_text_as_text_in_its_leaderboard_and_games(python, root):
     assert "<script>alert" not in page and f"<h1>{html.escape(NASTY)}</h1>" in page
     for tab in ("leaderboard", "crosstable", "games"):
         assert html.escape(NASTY) in page.partition(f'<section id="{tab}"')[2].split("</section")[0]
-
-
-@pytest.mark.slow
-def test_a_live_view_follows_its_run_in_a_notebook():
-    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
-    cells = [
-        "import logging; from tracking import *; from arena import analysis\n"
-        "run = runs.new_run(); view = analysis.live(run, every=0.05); view",
-        "with stats.to_run(run), logs.to_run(run):\n"
-        "    stats.mean('<loss>', 0.125); logging.info('<i>half')\n"
-        "view.stop()",
-    ]
-    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    (shown,) = nbclient.execute(notebook, timeout=60).cells[0].outputs
-    for part in ("finished", "&lt;loss&gt; <b>0.125</b>", "&lt;i&gt;half"):
-        assert part in shown.data["text/html"]
 
 
 @pytest.mark.slow

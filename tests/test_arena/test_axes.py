@@ -6,13 +6,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from lettered import no_layout  # noqa: F401
 from typer.testing import CliRunner
 
 from arena import ArenaError, analysis
 from arena._cli import app
 from tracking import runs, stats, storage
 
-pytestmark = pytest.mark.usefixtures("short_ladder")
+pytestmark = pytest.mark.usefixtures("short_ladder", "no_layout")
 START = datetime.datetime(2024, 5, 1, tzinfo=datetime.UTC)
 
 

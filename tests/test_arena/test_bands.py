@@ -6,6 +6,7 @@ import leagues
 import numpy as np
 import pytest
 from fields import RULES, Store
+from lettered import no_layout  # noqa: F401
 from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
@@ -16,6 +17,7 @@ from arena.analysis.data import rating_bands
 from arena.ratings import fitting, quasi_variances
 from tracking import runs, stats, storage
 
+pytestmark = pytest.mark.usefixtures("no_layout")
 RELATIVE, WHOLE = "± 2 s.e. between snapshots", "± 2 standard errors"
 ZERO = "± 2 s.e. of the zero point"
 

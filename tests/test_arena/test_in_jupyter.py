@@ -62,12 +62,19 @@ class Notebook:
         return [output["data"]["text/plain"] for output in self.outputs[cell]]
 
 
-@pytest.fixture
-def notebook():
+@pytest.fixture(scope="module")
+def kernel():
     manager, client = pytest.importorskip("jupyter_client.manager").start_new_kernel()
-    yield Notebook(manager, client)
+    yield manager, client
     client.stop_channels()
     manager.shutdown_kernel(now=True)
+
+
+@pytest.fixture
+def notebook(kernel, root):
+    made = Notebook(*kernel)
+    made.run("store", f"import os; os.environ['TRACKING_ROOT'] = {str(root)!r}")
+    return made
 
 
 def trained(values, *, steps=True, description="sweep", name="loss", **params):
@@ -132,6 +139,24 @@ def test_a_report_shows_in_the_cell_that_calls_it(notebook):
         (line,) = notebook.run(cell, "while not e.finished(): e.step(); e.report()\ne.report()")
         assert "8/8 games" in line
     assert notebook.shown("first") == [first] and "3/8 games" in notebook.shown("second")[0]
+
+
+@pytest.mark.slow
+def test_a_live_view_follows_a_run_that_its_notebook_trains(notebook):
+    notebook.run(
+        "view",
+        "import logging; from tracking import *; from arena import analysis\n"
+        "run = runs.new_run(); view = analysis.live(run, every=0.05); view",
+    )
+    notebook.run(
+        "train",
+        "with stats.to_run(run), logs.to_run(run):\n"
+        "    stats.mean('<loss>', 0.125); logging.info('<i>half')\n"
+        "view.stop()",
+    )
+    (shown,) = notebook.outputs["view"]
+    for part in ("finished", "&lt;loss&gt; <b>0.125</b>", "&lt;i&gt;half"):
+        assert part in shown["data"]["text/html"]
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fields import Store
+from lettered import no_layout  # noqa: F401
 from matplotlib.figure import Figure
 from stocking import FULL, make_run
 from typer.testing import CliRunner
@@ -19,22 +20,26 @@ from arena._cli import app
 from arena.analysis.browser import charts
 from tracking import files, logs, runs, stats
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_ladder")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_ladder", "no_layout")]
 NASTY = "</script><img src=x onerror=alert(1)><b>$x^$ %{y} ${a} &amp; \\bad{'\""
 TRACES = "[...document.querySelectorAll('#panels > div')].flatMap((panel) => panel.data)"
 
 
 class Tab:
-    """A browser's tab that has opened a file, and notes whatever goes wrong in it."""
+    """A browser's tab, which opens files and notes whatever goes wrong in them."""
 
-    def __init__(self, chromium, path, framed=False):
-        self.window, self.faults, address = chromium.new_page(), [], path.as_uri()
-        self.window.on("pageerror", self.faults.append)
-        self.window.on("dialog", lambda box: (self.faults.append(box.message), box.dismiss()))
-        self.window.on("console", lambda m: m.type == "error" and self.faults.append(m.text))
-        self.window.on("request", lambda r: r.url != address and self.faults.append(r.url))
-        self.window.goto(address)
+    def __init__(self, window):
+        self.window, self.faults, self.address = window, [], None
+        window.on("pageerror", self.faults.append)
+        window.on("dialog", lambda box: (self.faults.append(box.message), box.dismiss()))
+        window.on("console", lambda m: m.type == "error" and self.faults.append(m.text))
+        window.on("request", lambda r: r.url != self.address and self.faults.append(r.url))
+
+    def open(self, path, framed=False):
+        self.address = path.as_uri()
+        self.window.goto(self.address)
         self.page = self.window.frames[-1] if framed else self.window
+        return self
 
     def traces(self):
         self.page.wait_for_selector("#panels[aria-busy=false]", state="attached")
@@ -55,19 +60,18 @@ class Tab:
         return self.page.text_content(selector)
 
 
+@pytest.fixture(scope="module")
+def shared_tab(chromium):
+    """One tab for all the tests, so that Chromium compiles plotly.js once."""
+    return Tab(chromium.new_page())
+
+
 @pytest.fixture
-def opened(chromium):
+def opened(shared_tab):
     """Opens pages, none of which may show an error, run a user's script or ask for anything."""
-    tabs = []
-
-    def open_page(path, **options):
-        tabs.append(Tab(chromium, path, **options))
-        return tabs[-1]
-
-    yield open_page
-    for tab in tabs:
-        tab.window.close()
-        assert tab.faults == []
+    shared_tab.faults.clear()
+    yield shared_tab.open
+    assert shared_tab.faults == []
 
 
 def logged(channels, description="sweep", **params):

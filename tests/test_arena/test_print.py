@@ -13,7 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from lettered import drawn_texts, faults
+from lettered import drawn_texts, faults, no_layout  # noqa: F401
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from typer.testing import CliRunner
@@ -144,6 +144,16 @@ def test_long_words_and_any_range_fit_a_column(flops):
     assert len({label.get_text() for label in figure.axes[0].get_xticklabels()}) > 1
 
 
+def test_a_sweeps_channel_fits_a_column_whatever_its_names():
+    name = r"_<b>$x^$ \bad{/loss"
+    for lr, seed in np.ndindex(3, 2):
+        with stats.to_run(runs.new_run(params={"lr": 10.0**-lr, "seed": seed})):
+            for step, loss in enumerate([100 / (1 + lr + seed), np.nan, 0.5, 0.1]):
+                stats.mean(name, loss, step=step)
+    analysis.channel_curves(name, smooth=0.5, logy=True, figure=(figure := Figure(COLUMN)))
+    assert faults(figure) == [] and figure.axes[0].get_yscale() == "log"
+
+
 def test_users_text_is_drawn_as_it_was_written():
     analysis.grouped_curves(ratings(note=[NASTY, "b"]), color="note", figure=(figure := Figure()))
     with mpl.rc_context({"svg.fonttype": "none"}):
@@ -153,7 +163,8 @@ def test_users_text_is_drawn_as_it_was_written():
 
 @pytest.mark.skipif(not (shutil.which("latex") and shutil.which("dvipng")), reason="needs LaTeX")
 def test_users_text_is_escaped_for_usetex():
-    with mpl.rc_context({"text.usetex": True}):
+    # The legend is then in 10 points, the one size that a minimal cm-super has.
+    with mpl.rc_context({"text.usetex": True, "font.size": 11}):
         table = ratings(2, note=[NASTY, "b"])
         analysis.grouped_curves(table, color="note", figure=(figure := Figure()))
         assert faults(figure) == [] and r"\textbackslash{}bad\{ 5\%" in legend_of(figure)[0]
@@ -163,6 +174,7 @@ def font_kinds(pdf):
     return set(re.findall(rb"/Subtype /(Type3|CIDFontType2)", pdf))
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_pdfs_embed_truetype_and_the_users_settings_stay(store, tmp_path):
     sweep(store, snapshots=2)
     assert CliRunner().invoke(app, ["plot", "-o", str(tmp_path / "a.pdf")]).exit_code == 0
@@ -186,6 +198,7 @@ def test_a_reader_finds_the_text_in_a_pdf_of_one_page_or_many(tmp_path):
         assert "training compute (FLOPs)" in text
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_a_lone_seed_beside_averaged_ones_shows_its_error_and_both_bands_are_named():
     table = ratings(lr=[1, 2], seed=[0, 1, 2]).query("lr == 1 or seed == 0")
     analysis.grouped_curves(table, figure=(figure := Figure()))
@@ -197,6 +210,7 @@ def test_a_lone_seed_beside_averaged_ones_shows_its_error_and_both_bands_are_nam
     assert legend_of(figure) == ["lr 1", "lr 2", "± 2 standard errors", "± 1 s.d. over seeds"]
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_rates_are_drawn_apart_and_what_is_drawn_alike_is_named():
     table = ratings(lr=[0.001, 0.0010001, 0.01], width=[8])
     analysis.grouped_curves(table, band=None, figure=(figure := Figure()))
@@ -210,6 +224,7 @@ def test_rates_are_drawn_apart_and_what_is_drawn_alike_is_named():
     assert legend_of(figure) == ["lr=0.001", "lr=0.0010001", "lr=0.01"]
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_a_point_between_gaps_is_marked():
     table = ratings(53, lr=[1]).assign(eelo=np.r_[np.ones(50), np.nan, 2, np.nan])
     analysis.grouped_curves(table, color=None, figure=(figure := Figure()))
@@ -217,6 +232,7 @@ def test_a_point_between_gaps_is_marked():
     assert legend_of(figure) == ["± 2 standard errors", "NaN or infinite"]
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_the_default_crosstable_keeps_the_best_players(store):
     made = sweep(store, snapshots=8)
     best = sorted(store.truth, key=store.truth.get, reverse=True)
@@ -240,6 +256,7 @@ def test_a_crosstable_fits_two_axes_in_a_column_and_names_each_player_apart(stor
     assert faults(axes[0].figure) == [] and len(names) == 6
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_an_anchor_that_met_none_of_the_best_gets_no_empty_row(store):
     run = store.run([0, 1, 2, 3])
     store.play()
@@ -249,6 +266,7 @@ def test_an_anchor_that_met_none_of_the_best_gets_no_empty_row(store):
     assert "reference" in set(analysis.crosstable().player)
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_a_crosstable_takes_players_by_their_labels_or_names(store):
     small, large = (store.run([0, 1], width=width, depth=2) for width in (8, 32))
     store.player("reference", 0)
@@ -258,6 +276,7 @@ def test_a_crosstable_takes_players_by_their_labels_or_names(store):
     assert set(cells.player) == {f"{large}:1@64", f"{small}:0@64", f"{large}:0@64"}
 
 
+@pytest.mark.usefixtures("no_layout")
 def test_board_runs_takes_a_selection():
     def logged(description, parent=None, **params):
         run = runs.new_run(description=description, params=params, parent=parent)

@@ -4,10 +4,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from lettered import no_layout  # noqa: F401
 
 from arena import ArenaError, analysis
 
-pytestmark = pytest.mark.usefixtures("short_ladder")
+pytestmark = pytest.mark.usefixtures("short_ladder", "no_layout")
 TRUTH = [2.9, -2.5, -17.0, -1.5, 1.0]
 LIMITS = {3: (-1.3, 0.0), 4: (-5.0, -0.8), 5: (-8.0, 0.8), 6: (-9.5, 2.0)}
 

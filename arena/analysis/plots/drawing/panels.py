@@ -164,9 +164,10 @@ def _key_colours(
     ]
 
 
-def _make_palette(rows: pd.DataFrame) -> dict[Any, Any]:
+def _make_palette(rows: pd.DataFrame, color: tuple[str, ...]) -> dict[Any, Any]:
     """Returns each `_color`'s colour. The values of one number go along a ramp."""
-    shades = list_levels(rows["_color"])
+    held = rows["_color"].sort_index()  # so that runs are oldest first, whatever their names
+    shades = list(dict.fromkeys(held)) if color == ("run",) else list_levels(held)
     ordered = all(
         len(shade) < 2 and all(value == NONE or isinstance(value, int | float) for value in shade)
         for shade in shades
@@ -207,7 +208,7 @@ def draw_curves(
         What `traces.trace_run` gave for each of `points`.
     """
     traced = {k: traces.trace_run(own, groups.band, smooth, axis.log) for k, own in points.items()}
-    palette, short = _make_palette(rows), _shorten_columns(rows, groups)
+    palette, short = _make_palette(rows, groups.color), _shorten_columns(rows, groups)
     dashes = dict(zip(list_levels(rows["_style"]), _STYLES, strict=False))
     firsts = rows.drop_duplicates("_trace")
     games = list(firsts.groupby("game")) if "game" in rows else [("", firsts)]
