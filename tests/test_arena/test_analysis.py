@@ -54,12 +54,15 @@ def test_board_runs_interpolates_and_extends_nothing():
     ]
     assert plt.gca().lines[0].get_xydata().tolist() == [[1, 1], [2, 2]]
     assert list(analysis.board_runs(since=runs.info(short)["_created"], **options)) == [short]
+    with stats.to_run(gappy):
+        stats.mean("loss", 1)
     for wrong, message in [
+        ({"channel": "loss"}, "loss is not an eElo channel"),
         ({"boardsize": 7}, "7x7 boards with elo-reference: 0 of the 4 runs .*`arena train`"),
         ({"min_points": 5}, "lower min_length or min_points"),
         ({"min_length": "long"}, "min_length is a length of time"),
         ({"since": "lunch"}, "since is a time"),
-        ({"skip": 11}, "leaves none of the 11 rows"),
+        ({"skip": 11}, "leave no ratings of the 11 rows"),
     ]:
         with pytest.raises(ArenaError, match=message):
             analysis.board_runs(**options | wrong)

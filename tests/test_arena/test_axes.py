@@ -57,6 +57,13 @@ def test_x_is_any_number_and_by_default_one_that_the_runs_have():
             drawn(x=x)
 
 
+def test_a_number_in_the_metadata_does_not_replace_a_ratings_conditions():
+    rating = {"eelo": 1, "stderr": 0.1, "games": 9, "nodes": 64, "bound": "", "precision": "bf16"}
+    storage.save_snapshot(runs.new_run(), None, precision=0.9, rated={"elo-reference": [rating]})
+    row = analysis.snapshot_data(precision="bf16").iloc[0]
+    assert (row["precision"], row["metadata.precision"]) == ("bf16", 0.9)
+
+
 def test_runs_and_snapshots_that_lack_the_axis_are_named():
     theirs = rated([3, 4, 5], step=[1, 2, None])
     with pytest.warns(UserWarning, match=f"Left out 1 snapshots .* step, such as {theirs}:2"):

@@ -92,7 +92,6 @@ def gather_runs(rows: pd.DataFrame) -> pd.DataFrame:
     """Returns the `params`, `description` and `parent` of each run that has any of these rows."""
     firsts = rows.drop_duplicates("run").set_index("run")[list_settings(rows)].astype(object)
     found: dict[Any, Any] = {}
-    for run, row in firsts.iterrows():
-        params = row.where(row.notna(), None).to_dict()
+    for run, params in firsts.where(firsts.notna(), None).to_dict("index").items():
         found[run] = params.pop("description", "") or "", params.pop("parent", None), params
     return pd.DataFrame(list(found.values()), list(found), ["description", "parent", "params"])

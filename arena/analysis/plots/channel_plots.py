@@ -284,8 +284,11 @@ def board_runs(
     name = shown.name or ""
     with shown.substitute():
         logged = channel_data.read_points(shown.runs, name, None, "time")[0] if name else {}
-        if not (times := {run: own["time"] for run, own in logged.items() if "stderr" in own}):
+        if not logged:
             raise run_tables.explain_no_ratings(f"{sought} with {name or 'eElo'}", len(shown.runs))
+        if any("stderr" not in own for own in logged.values()):
+            raise ArenaError(f"{name} is not an eElo channel; draw it with channel_curves.")
+        times = {run: own["time"] for run, own in logged.items()}
         times = {run: t for run, t in times.items() if len(t) >= min_points and t[-1] >= shortest}
         if not times:
             raise ArenaError(
@@ -296,16 +299,17 @@ def board_runs(
             rule = bins.choose_width(times.values(), "time") if dense else None
         eelo, recorded = channel_data.tabulate_bins(times, name, "μ", rule, "time")
         stderr = channel_data.tabulate_bins(times, name, "σ", rule, "time")[0]
-    if first >= len(eelo):
-        raise ArenaError(f"skip={skip} leaves none of the {len(eelo)} rows; skip fewer.")
     values, errors, held = (np.array(part)[rows] for part in (eelo, stderr, recorded))
-    held[[0, -1]] |= ~np.isnan(values[[0, -1]])  # so that a line goes on to where it is cut
+    for end in (slice(1), slice(-1, None)):  # so that a line goes on to where it is cut
+        held[end] |= ~np.isnan(values[end])
     seconds = eelo.index[rows].total_seconds().to_numpy()
     points = {
         run: {"x": seconds[own], "value": values[own, i], "stderr": errors[own, i]}
         for i, (run, own) in enumerate(zip(times, held.T, strict=True))
         if own.any()
     }
+    if not points:
+        raise ArenaError(f"skip and head leave no ratings of the {len(eelo)} rows; keep more.")
     axis = Axis("time", CHANNEL_LABELS["time"], log=False)
     _draw_channel(
         target, shown, points, axis, smooth, panel="boardsize", color="run", style=None, band=band
