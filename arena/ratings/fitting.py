@@ -15,7 +15,7 @@ from scipy import special
 
 from .._errors import ArenaError
 from . import diagnostics, graph, misfit, nash, opponent_errors, solver, standard_errors
-from .results import FIXED, SEATLESS, Pairs, Results, Table
+from .results import FIXED, SEATLESS, NumberedResults, Pairs, Results
 
 ELO_PER_EELO = 400 / math.log(10)
 # The errors need a dense matrix, which at this size takes 7 GB.
@@ -238,7 +238,7 @@ def _round_if_whole(counts: np.ndarray) -> np.ndarray:
 
 def quietly(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:
     """As `fit`, but it only lists its warnings in the result, and raises none."""
-    checked, attrs = Table(results), getattr(results, "attrs", {})
+    checked, attrs = NumberedResults(results), getattr(results, "attrs", {})
     seatless = attrs.get(SEATLESS)
     if first_move and seatless:
         raise ArenaError(f"{seatless[0]} does not say who moved first, so that cannot be fitted.")

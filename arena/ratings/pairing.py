@@ -14,7 +14,7 @@ from scipy import linalg, special
 
 from . import misfit, solver
 from .placement import place_players
-from .results import Results, Table
+from .results import NumberedResults, Results
 
 # A band's standard deviation in eElo, at these levels of the usual player's information. Real
 # players' close games spread them more than distant ones do, which matters once chance is small.
@@ -68,7 +68,7 @@ class Planner:
         variety: int = 1,
     ) -> None:
         self._n = n = len(names)
-        played, pairs = Table(results, names).pairs()
+        played, pairs = NumberedResults(results, names).pairs()
         self._pairs = pairs
         size, runs = len(pairs.players), [0] * n if runs is None else runs
         joined = [a is not None and a == b for a, b in zip(runs, runs[1:], strict=False)]

@@ -182,7 +182,7 @@ def number_players(
     return np.array([*map(places.get, found), -1])[codes].reshape(2, -1), list(places)
 
 
-class Table:
+class NumberedResults:
     """Checked results, with the players numbered."""
 
     def __init__(self, results: Results, players: Iterable[Hashable] = ()) -> None:

@@ -13,7 +13,7 @@ from scipy import optimize, special
 
 from .._errors import ArenaError
 from .fitting import ELO_PER_EELO
-from .results import SEATLESS, Results, Table
+from .results import SEATLESS, NumberedResults, Results
 
 _UNSEEN = 1e-3  # the count that an outcome gets if it has not happened, as in fishtest
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 512  # in a batch
@@ -47,7 +47,7 @@ def pair_counts(results: Results, player: Hashable) -> np.ndarray:
     The results are between two players. A pair is a game from each seat, from one opening, and a
     game that is repeated move for move counts once.
     """
-    if not len(table := Table(results, [player])):
+    if not len(table := NumberedResults(results, [player])):
         return np.zeros(5)
     pairs = table.pairs()[1]
     loose, counts = _split_outcomes(pairs), np.zeros(5)
@@ -67,7 +67,7 @@ def count_outcomes(results: Results, player: Hashable) -> np.ndarray:
     """Returns `pair_counts`, or `player`'s losses, draws and wins if the seats are not known."""
     if not getattr(results, "attrs", {}).get(SEATLESS):
         return pair_counts(results, player)
-    return _split_outcomes(Table(results, [player]).pairs()[1]).sum((0, 2))
+    return _split_outcomes(NumberedResults(results, [player]).pairs()[1]).sum((0, 2))
 
 
 def _tilt_counts(counts: np.ndarray, offsets: np.ndarray) -> np.ndarray:

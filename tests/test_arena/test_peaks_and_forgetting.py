@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from arena import ArenaError, analysis
 from arena.analysis.statistics.predecessor_scores import score_predecessors
-from arena.ratings.results import Table
+from arena.ratings.results import NumberedResults
 
 
 @pytest.fixture
@@ -98,6 +98,6 @@ def test_chance_seldom_marks_a_run_that_stands_still():
     rng, players, marked = np.random.default_rng(0), list(range(6)), 0
     first, second = np.array(list(itertools.permutations(players, 2))).T
     for _ in range(60):
-        pairs = Table(fields.leagues.play(np.zeros(6), first, second, 16, rng)).pairs()[1]
+        pairs = NumberedResults(fields.leagues.play(np.zeros(6), first, second, 16, rng)).pairs()[1]
         marked += score_predecessors(pairs, players, players).forgot.any()
     assert marked <= 5

@@ -15,7 +15,7 @@ from ... import _labels
 from ..._errors import ArenaError
 from ..._ledger import Ledger, names, notation, ratings
 from ...ratings import Fit, RatingWarning, fitting, graph
-from ...ratings.results import Table
+from ...ratings.results import NumberedResults
 from . import variants
 
 
@@ -110,7 +110,7 @@ class LeagueFit:
             return self.aliases.get(found, found)
         if REFERENCE not in players:
             return None
-        pairs = Table(self.games).pairs()[0]
+        pairs = NumberedResults(self.games).pairs()[0]
         group = graph.find_structure(pairs).group
         tied = pairs.players[group == group[pairs.players.get_loc(REFERENCE)]]
         return REFERENCE if tied.isin(self.searches.index).any() else None

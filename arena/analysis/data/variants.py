@@ -243,7 +243,7 @@ def make_cells(
         if name not in runs and any(read(rating) != usual for rating in every)
     }
 
-    def cell(rating: Rating) -> dict[str, Any]:
+    def make_cell(rating: Rating) -> dict[str, Any]:
         hidden = ("source", "published", TERMS, *readers)
         kept = {k: v for k, v in rating.items() if k not in hidden}
         kept["_terms"] = rating_bands.read_terms(rating)
@@ -251,7 +251,7 @@ def make_cells(
         return {copies.RULES: None} | kept | {k: read(rating) for k, read in columns.items()} | ids
 
     return {
-        run: {idx: list(map(cell, ratings)) for idx, ratings in of_run.items()}
+        run: {idx: list(map(make_cell, ratings)) for idx, ratings in of_run.items()}
         for run, of_run in choice.ratings.items()
     }
 

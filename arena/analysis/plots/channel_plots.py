@@ -189,15 +189,11 @@ def _select_board(
 ) -> tuple[pd.DataFrame, str]:
     """Returns the runs that `board_runs` is asked for, and the request in words."""
     if selection is None:
-        table, sought = (
-            run_tables.select_runs("*", parent=""),
-            f"{game} runs on {boardsize}x{boardsize} boards",
-        )
+        table = run_tables.select_runs("*", parent="")
+        sought = f"{game} runs on {boardsize}x{boardsize} boards"
     else:
-        table, sought = (
-            run_tables.select_runs(selection),
-            f"runs in {run_tables.describe_selection(selection)}",
-        )
+        table = run_tables.select_runs(selection)
+        sought = f"runs in {run_tables.describe_selection(selection)}"
     if selection is None or not isinstance(boardsize, Default):
         table = table[table["boardsize"] == checked_int("boardsize", boardsize, minimum=1)]
     if selection is None or not isinstance(game, Default):
@@ -205,11 +201,10 @@ def _select_board(
     if since is None:
         return table, sought
     try:
-        return table[
-            table["_created"] >= pd.to_datetime(since, utc=True)
-        ], f"{sought} since {since}"
+        recent = table["_created"] >= pd.to_datetime(since, utc=True)
     except (ValueError, TypeError):
         raise ArenaError(f"since is a time, such as '2021-03-01 12:00', not {since!r}.") from None
+    return table[recent], f"{sought} since {since}"
 
 
 def _parse_length(length: Any) -> float:

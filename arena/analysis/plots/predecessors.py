@@ -18,7 +18,7 @@ from tracking._support.arguments import Selection
 
 from ..._errors import ArenaError
 from ...ratings.diagnostics import some
-from ...ratings.results import Table
+from ...ratings.results import NumberedResults
 from ..data import league_players, variants
 from ..statistics.predecessor_scores import score_predecessors
 from .drawing import canvases, lettering
@@ -110,7 +110,7 @@ def forgetting(
     curves = (snapshots := league.snapshots).groupby(["run", "nodes"], sort=False)
     if len(curves) > _MOST_PANELS:
         raise ArenaError(f"{len(curves)} runs are too many to draw; select up to {_MOST_PANELS}.")
-    pairs, panels = Table(league.games).pairs()[1], []
+    pairs, panels = NumberedResults(league.games).pairs()[1], []
     labels, searches = variants.label_runs(snapshots), snapshots["nodes"].nunique()
     for (run, nodes), of_run in curves:
         players, numbers = [league.aliases.get(p, p) for p in of_run.index], list(of_run.snapshot)
