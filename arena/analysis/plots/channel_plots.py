@@ -237,8 +237,8 @@ def board_runs(
 ) -> pd.DataFrame:
     """Draws eElo against time for a selection, or for every run on a board that has no parent.
 
-    It draws as `channel_curves` does, with a colour for each run. A run is interpolated between its
-    ratings, but not across a NaN that was logged, and is not extended past its last point.
+    It draws as `channel_curves` does, with a colour for each run. Up to 40 runs have bands. A run
+    is interpolated between its ratings, but not across a logged NaN, and is never extended.
 
     Args:
         boardsize: The side of the board. Text or a list here is taken as `selection`.
@@ -293,7 +293,9 @@ def board_runs(
             dense = max(map(len, times.values())) > bins.FEW_RECORDS
             rule = bins.choose_width(times.values(), "time") if dense else None
         eelo, recorded = channel_data.tabulate_bins(times, name, "μ", rule, "time")
-        stderr = channel_data.tabulate_bins(times, name, "σ", rule, "time")[0]
+        stderr = eelo * np.nan
+        if len(times) <= panels.BANDED_CURVES:
+            stderr = channel_data.tabulate_bins(times, name, "σ", rule, "time")[0]
     values, errors, held = (np.array(part)[rows] for part in (eelo, stderr, recorded))
     for end in (slice(1), slice(-1, None)):  # so that a line goes on to where it is cut
         held[end] |= ~np.isnan(values[end])

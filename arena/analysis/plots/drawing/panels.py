@@ -33,7 +33,7 @@ _BANDS = {
 _UNSMOOTHED: dict[str, Any] = {"alpha": 0.3, "linewidth": 0.6, "zorder": 1.5}
 _THIN = "one seed, past the others"
 _STYLES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
-_FEW_CURVES, _BANDED_CURVES, _MARKED_POINTS = 12, 40, 40
+_FEW_CURVES, BANDED_CURVES, _MARKED_POINTS = 12, 40, 40
 
 
 def _write_title(panel: str | None, value: Any, game: Any, rows: pd.DataFrame, games: int) -> str:
@@ -65,7 +65,7 @@ def _style_band(shade: Any, alpha: float, outlined: bool) -> dict[str, Any]:
 
 def _pick_banded(curves: list[Curve]) -> list[Curve]:
     """Returns those of a panel's curves that get a band. In a crowd none does."""
-    if sum(not curve.thin for curve in curves) > _BANDED_CURVES:
+    if sum(not curve.thin for curve in curves) > BANDED_CURVES:
         return []
     return [c for c in curves if c.half is not None and np.isfinite(c.half + c.ys).any()]
 
@@ -96,7 +96,7 @@ def _draw_lines(
             ax.fill_between(xs, low, high, **look)
             if lone.any():
                 ax.vlines(xs[lone], low[lone], high[lone], color=shade, alpha=0.3, linewidth=3)
-        crowded = curve.thin or count > _BANDED_CURVES
+        crowded = curve.thin or count > BANDED_CURVES
         few = count <= _FEW_CURVES and not crowded
         marked = few and len(xs) < _MARKED_POINTS
         ax.plot(
