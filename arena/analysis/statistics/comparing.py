@@ -175,8 +175,8 @@ def _note_lone_seeds(seeds: dict[Hashable, _Seeds], keys: list[str]) -> Iterator
         )
     elif lone:
         yield (
-            f"There is one seed for {' and '.join(keys)} {some(lone)}, so its scatter is taken to "
-            "be that of the other groups; train more seeds."
+            f"There is one seed for {' and '.join(keys)} {some(lone)}, so its scatter "
+            "is taken to be that of the other groups; train more seeds."
         )
 
 
