@@ -6,13 +6,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from lettered import no_layout  # noqa: F401
 from typer.testing import CliRunner
 
 from arena import ArenaError, analysis
 from arena._cli import app
 from tracking import runs, stats, storage
 
-pytestmark = pytest.mark.usefixtures("short_ladder")
+pytestmark = pytest.mark.usefixtures("short_ladder", "no_layout")
 START = datetime.datetime(2024, 5, 1, tzinfo=datetime.UTC)
 
 
@@ -54,6 +55,13 @@ def test_x_is_any_number_and_by_default_one_that_the_runs_have():
             ArenaError, match=f"their {x}; x can be time, step, games, .*, snapshot"
         ):
             drawn(x=x)
+
+
+def test_a_number_in_the_metadata_does_not_replace_a_ratings_conditions():
+    rating = {"eelo": 1, "stderr": 0.1, "games": 9, "nodes": 64, "bound": "", "precision": "bf16"}
+    storage.save_snapshot(runs.new_run(), None, precision=0.9, rated={"elo-reference": [rating]})
+    row = analysis.snapshot_data(precision="bf16").iloc[0]
+    assert (row["precision"], row["metadata.precision"]) == ("bf16", 0.9)
 
 
 def test_runs_and_snapshots_that_lack_the_axis_are_named():

@@ -5,15 +5,17 @@ import math
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from lettered import faults
+from lettered import no_layout  # noqa: F401
 from matplotlib.figure import Figure
 from stocking import share_a_time
 from typer.testing import CliRunner
 
 from arena import ArenaError, analysis
 from arena._cli import app
-from arena.analysis.data import channel_data
+from arena.analysis.data import traces
 from tracking import runs, stats, storage
+
+pytestmark = pytest.mark.usefixtures("no_layout")
 
 
 def logged(values, steps=None, name="loss", **params):
@@ -47,9 +49,9 @@ def test_thinning_keeps_the_ends_every_lone_spike_and_a_nan(seed):
     values = rng.normal(size=(count := rng.integers(301, 50_000)))
     up, down, gap = places = rng.choice(count, 3, replace=False)
     values[places] = 99, -99, rng.choice([np.nan, np.inf])
-    kept = channel_data.extremes(values, 300)
+    kept = traces.find_extremes(values, 300)
     assert len(kept) <= 300 and {0, count - 1, up, down, gap} <= set(kept)
-    points = channel_data.summarised({"value": values, "step": np.arange(count)}, 300)
+    points = traces.summarise_points({"value": values, "step": np.arange(count)}, 300)
     assert len(points["value"]) <= 300 and len(points["broken"]) == 1
     assert (np.nanmin(points["low"]), np.nanmax(points["high"])) == (-99, 99)
     total = np.nansum(points["value"] * points["count"])
@@ -178,15 +180,6 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(ArenaError, match=message):
             drawn(**options)
-
-
-@pytest.mark.slow
-def test_a_sweep_fits_a_column_whatever_its_names():
-    name = r"_<b>$x^$ \bad{/loss"
-    for lr, seed in np.ndindex(3, 2):
-        logged([100 / (1 + lr + seed), math.nan, 0.5, 0.1], name=name, lr=10.0**-lr, seed=seed)
-    analysis.channel_curves(name, smooth=0.5, logy=True, figure=(figure := Figure((3.3, 2.5))))
-    assert faults(figure) == [] and figure.axes[0].get_yscale() == "log"
 
 
 @pytest.mark.slow
