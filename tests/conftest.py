@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 PROJECT = Path(__file__).parent.parent
 
 os.environ["MPLBACKEND"] = "Agg"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads spin, and the other worker wants that core
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(PROJECT), str(PROJECT / "tests"), os.environ.get("PYTHONPATH")])
 )

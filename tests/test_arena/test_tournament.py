@@ -99,7 +99,7 @@ def test_plots_show_the_published_ratings():
     table = arena.play("main/*", **QUICK)
 
     curves = analysis.board_runs(boardsize=3)
-    assert list(curves) == made[:2] and plt.gca().get_title() == "all runs on 3x3 boards"
+    assert list(curves) == made[:2] and plt.gca().get_title() == "3x3 Hex"
     assert curves[made[0]].dropna().iloc[-1] == table.eelo[f"{made[0]}:1@4"]
 
     data = analysis.grouped_curves()
