@@ -14,7 +14,6 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
-from unittest import mock
 
 import torch
 import triton
@@ -22,9 +21,9 @@ from toys import Pile, network
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from arena.networks.fc_model import weights_of
-from arena.search.gpu import forest, general, general_tree, tree
-from arena.search.hex import gpu_driver, gpu_network, gpu_tree
+from arena.networks.fc_model import extract_weights
+from arena.search.calls import Request
+from arena.search.gpu import forest, general, hex, hex_network, tree
 from arena.search.settings import Settings
 from arena.worlds import Hex
 
@@ -56,10 +55,9 @@ def launch_general(n_actions, nodes):
     def blank(obs):
         return torch.zeros(len(obs), n_actions), torch.zeros(len(obs))
 
-    empty = forest.Forest.empty  # no kernel runs, so the steps have to start as legal ones
-    with mock.patch.object(forest.Forest, "empty", lambda *args: empty(*args).zero_()):
-        seeds = torch.zeros(1, dtype=torch.int64)
-        general.grow(Wide.initial(1), blank, Settings(nodes), seeds, None, forest.one_by_one)
+    zero = torch.zeros(1, dtype=torch.int64)
+    request = Request(Wide.initial(1), zero, Settings(nodes), zero)
+    general.search(request, general.Leaves, blank, forest.repeat_plainly)
 
 
 def launch_everything(size, width, depth, nodes, half):
@@ -67,8 +65,8 @@ def launch_everything(size, width, depth, nodes, half):
         return launch_general(width, nodes)
     world, zero = Hex.initial(1, size), torch.zeros(1, dtype=torch.int64)
     world._play(zero, True)
-    search = gpu_driver.Stacked([weights_of(network(world, width, depth))], world.device, half)
-    search(world, zero, Settings(nodes), zero, None)
+    search = hex.FusedSearch([extract_weights(network(world, width, depth))], world.device, half)
+    search(Request(world, zero, Settings(nodes), zero))
 
 
 def main(arch, *cases):
@@ -92,13 +90,7 @@ def main(arch, *cases):
             if case != "--fused":
                 launch_everything(*map(int, case.split(",")))
     JITFunction.run = run
-    for module in (
-        tree,
-        general_tree,
-        gpu_tree,
-        gpu_network,
-        sys.modules["arena.worlds.games.hex.gpu"],
-    ):
+    for module in (tree, hex, hex_network, sys.modules["arena.worlds.games.hex.gpu"]):
         for kernel in vars(module).values():
             if isinstance(kernel, JITFunction):
                 variants |= kernel.device_caches[0][0]

@@ -21,10 +21,10 @@ from arena import ArenaError, ChunkEvaluator, IllegalMoveError, evaluate, rating
 from arena._kernels import gpu_guard
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
 from arena.agents.searching import AgentStack
-from arena.networks.fc_model import weights_of
+from arena.networks.fc_model import extract_weights
 from arena.search import reference
-from arena.search.gpu import forest, graphs, selfcheck
-from arena.search.hex import gpu_driver, gpu_selfcheck
+from arena.search.calls import Request
+from arena.search.gpu import forest, graphs, hex, selfcheck
 from arena.search.settings import Settings
 from arena.worlds import ConnectFour, Gomoku, Hex, Othello, TicTacToe, check_world
 from arena.worlds.games.hex import gpu
@@ -61,8 +61,14 @@ def moved(world):
 
 def stacked(world, models, settings, half=False, noise=None):
     seeds = torch.arange(world.n_envs, device=DEVICE) * 7 - 20
-    search = gpu_driver.Stacked([weights_of(model) for model in models], DEVICE, half)
-    return search(moved(world), seeds % len(models), settings, seeds, noise)
+    search = hex.FusedSearch([extract_weights(model) for model in models], DEVICE, half)
+    return search(Request(moved(world), seeds % len(models), settings, seeds, noise))
+
+
+def search_together(agents, world, seeds):
+    searchers = [agent._choose_backend(world) for agent in agents]
+    assert searchers[0].batch_key(world) == searchers[1].batch_key(world) is not None
+    return AgentStack(searchers, world)(world, seeds % 2, seeds)
 
 
 @pytest.mark.gpu
@@ -130,16 +136,18 @@ def test_every_layout_of_the_kernels_agrees_with_the_cpu(size):
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_a_search_never_waits_for_the_device():
     world, seeds = Hex.initial(1000, 7, DEVICE), torch.arange(1000, device=DEVICE)
-    search = gpu_driver.Stacked([weights_of(network(world, 64, seed=i)) for i in range(3)], DEVICE)
-    first = search(world, seeds % 3, Settings(), seeds, None)
+    search = hex.FusedSearch(
+        [extract_weights(network(world, 64, seed=i)) for i in range(3)], DEVICE
+    )
+    first = search(Request(world, seeds % 3, Settings(), seeds))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        again, _ = search.start(world, seeds % 3, Settings(), seeds, None)
+        again, _ = search.start(Request(world, seeds % 3, Settings(), seeds))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.equal(first.policy, again.policy)
     rows = seeds[::7]
-    apart = search(world[rows], rows % 3, Settings(), rows, None)
+    apart = search(Request(world[rows], rows % 3, Settings(), rows))
     assert torch.equal(apart.policy, first.policy[rows])
 
 
@@ -219,10 +227,10 @@ def test_any_world_of_tensors_keeps_its_trees_on_the_device(game, kernels):
     nodes, make = 70 if REAL else 18, network if game in ("pile", "gomoku") else conv_net
     models = [make(world, seed=seed) for seed in range(2)]
     agents = [SearchAgent(model, nodes, c=0.5) for model in models]
-    assert agents[0]._team_key(world) == agents[1]._team_key(world)
+    agents[0]._choose_backend(world)  # the self-check
     del kernels[:]
     with torch.backends.cudnn.flags(allow_tf32=False):
-        outcome = AgentStack(agents, world)(world, seeds % 2, seeds)
+        outcome = search_together(agents, world, seeds)
         for i, model in enumerate(models):
             rows = seeds % 2 == i
             expected = reference.search(world[rows], model, Settings(nodes, 0.5), seeds[rows])
@@ -235,7 +243,7 @@ def test_nan_in_any_world_names_a_game_of_the_network_that_gave_it(kernels):
     agents = [SearchAgent(network(world, seed=seed), 3) for seed in range(2)]
     agents[1].network.value.bias.data[:] = torch.nan
     with pytest.raises(ArenaError, match="NaN") as caught:
-        AgentStack(agents, world)(world, seeds % 2, seeds)
+        search_together(agents, world, seeds)
     assert caught.value.env % 2 == 1
 
 
@@ -263,7 +271,7 @@ def test_the_general_search_mixes_up_no_devices(game, monkeypatch):
     def decide(device):
         world, seeds = WORLDS[game](device), torch.arange(9, device=device)
         agents = [SearchAgent(torch.nn.Sequential(network(world, seed=i)), 3) for i in range(2)]
-        return AgentStack(agents, world)(world, seeds % 2, seeds)
+        return search_together(agents, world, seeds)
 
     expected, grown, grow = decide("cpu"), [], forest.Forest.grow
     monkeypatch.setattr(forest.Forest, "grow", lambda *a: grown.append(1) or grow(*a))
@@ -312,7 +320,7 @@ def test_training_takes_the_same_path(kernels):
 
 @pytest.mark.parametrize("fault", ["search", "rules", "missing"])
 def test_a_failed_self_check_warns_once_and_play_goes_on(fault, monkeypatch):
-    gpu_selfcheck.run(DEVICE, 4)
+    selfcheck.check_hex(DEVICE, 4)
     world, seeds = positions(5, 4), torch.arange(5)
     expected = SearchAgent(network(world), 8)(world, seeds=seeds)
     monkeypatch.setattr(gpu_guard, "has_kernels", lambda device: device == DEVICE)

@@ -157,7 +157,7 @@ def _interpreting():
             launch(executor, *args, **options)
 
     def repeat(*args, **_):
-        forest.one_by_one(*args)
+        forest.repeat_plainly(*args)
 
     with (
         mock.patch.object(GridExecutor, "__call__", checked),
@@ -239,7 +239,9 @@ def fake_graphs(faults):
     cuda = {"stream": contextlib.nullcontext, "default_generators": [generator] * 2}
     with (
         mock.patch.multiple(torch.cuda, CUDAGraph=Graph, **cuda),
-        mock.patch.multiple(graphs, _side_stream=lambda device: None, _last={}, _given_up=set()),
+        mock.patch.multiple(
+            graphs, _get_side_stream=lambda device: None, _last={}, _given_up=set()
+        ),
     ):
         yield events
 

@@ -1,1 +1,1 @@
-"""What every kernel needs: compiling, threads, devices, and the GPU's self-checks."""
+"""What every kernel needs: compiling, random bits, threads, devices, and the GPU's guard."""

@@ -20,7 +20,7 @@ def stamp() -> str:
     """Returns a digest of the files whose functions are compiled into other files' kernels."""
     package = Path(__file__).parent.parent
     names = "worlds/games/hex/cpu.py", "worlds/kit/calls.py", "worlds/kit/loops.py"
-    sources = [Path(__file__), *(package / name for name in names)]
+    sources = [Path(__file__), *(package / name for name in (*names, "_kernels/random_bits.py"))]
     sources += sorted((package / "search" / "cpu").rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 

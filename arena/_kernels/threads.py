@@ -48,7 +48,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 @functools.cache
-def _openmp() -> Any:
+def _find_openmp() -> Any:
     """Returns `GOMP_parallel` from the OpenMP that torch loaded, or None if it has none."""
     try:
         parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
@@ -60,7 +60,7 @@ def _openmp() -> Any:
 
 
 @functools.cache
-def _pool(pid: int) -> ThreadPoolExecutor:
+def _get_pool(pid: int) -> ThreadPoolExecutor:
     """Returns the threads to use where OpenMP's cannot be."""
     # By process, because a forked child inherits a pool but not its threads.
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="arena")
@@ -71,19 +71,19 @@ def n_threads() -> int:
     return torch.get_num_threads()
 
 
-def _queued_seconds() -> float:
+def _measure_queueing() -> float:
     """Returns how long this process's threads have been ready to run, but had no core."""
     tasks = Path("/proc/self/task").iterdir()
     return sum(int((task / "schedstat").read_text().split()[1]) for task in tasks) / 1e9
 
 
-def _crowded() -> bool:
+def _is_crowded() -> bool:
     """Waits a moment, and tells whether other programs wanted this one's cores meanwhile."""
     time.sleep(_POLL_SECONDS / 2)
     try:
-        before, began = _queued_seconds(), time.monotonic()
+        before, began = _measure_queueing(), time.monotonic()
         time.sleep(_POLL_SECONDS / 2)
-        return _queued_seconds() - before > _CROWDED * (time.monotonic() - began)
+        return _measure_queueing() - before > _CROWDED * (time.monotonic() - began)
     except OSError:  # a thread has just ended, or the kernel does not say; sleeping is the safer
         return True
 
@@ -94,12 +94,12 @@ def _stop_spinning_while_crowded() -> None:
     libgomp hardly spins while it has more threads than cores (see GOMP_SPINCOUNT in its manual).
     Nothing else can stop the spinning once torch has loaded libgomp, which reads its settings once.
     """
-    while not _crowded():
+    while not _is_crowded():
         if time.monotonic() > _last_work + _IDLE_SECONDS:
             return
     do_nothing = ctypes.cast(ctypes.CDLL(None).getpid, _CALLBACK)
-    _openmp()(do_nothing, None, len(os.sched_getaffinity(0)) + 1, 0)
-    while time.monotonic() < _last_work + _IDLE_SECONDS and any(_crowded() for _ in range(5)):
+    _find_openmp()(do_nothing, None, len(os.sched_getaffinity(0)) + 1, 0)
+    while time.monotonic() < _last_work + _IDLE_SECONDS and any(_is_crowded() for _ in range(5)):
         pass
 
 
@@ -113,7 +113,7 @@ def share_cores() -> None:
     _last_work = time.monotonic()
     if _monitor is not None and _monitor.is_alive():
         return
-    if sys.platform == "linux" and n_threads() > 1 and _openmp() and not _forked:
+    if sys.platform == "linux" and n_threads() > 1 and _find_openmp() and not _forked:
         _monitor = threading.Thread(target=_stop_spinning_while_crowded, daemon=True)
         _monitor.start()
 
@@ -144,11 +144,11 @@ def in_threads(work: Callable[[int], Any], count: int, *, parallel: bool = True)
         except BaseException as stop:
             errors.insert(0, stop)
 
-    if _openmp() and not _forked:
+    if _find_openmp() and not _forked:
         _borrowed = True
-        _openmp()(_CALLBACK(take), None, n_threads(), 0)
+        _find_openmp()(_CALLBACK(take), None, n_threads(), 0)
     else:
-        others = [_pool(os.getpid()).submit(take) for _ in range(min(count, n_threads()) - 1)]
+        others = [_get_pool(os.getpid()).submit(take) for _ in range(min(count, n_threads()) - 1)]
         take()
         wait(others)
     if errors:

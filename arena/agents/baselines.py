@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-
-import numpy as np
 import torch
 
 from .._errors import ArenaError, checked_int
-from ..search import dispatch
-from ..search.cpu import general
-from ..search.seeding import mix, signed
-from ..search.settings import GOLDEN, MAX_NODES, Settings
-from ..worlds import OpenSpiel, World
+from ..ladder import choose_moves
+from ..ladder.random_play import draw_actions, mix
+from ..worlds import World
 from .protocol import Agent, Decision, seeds_for, takes_seeds
 
 # Raise this when any move of a rung could change. It moves the zero point of every rating.
 VERSION = 1
 PLAYOUTS = 4096
 RUNGS = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, PLAYOUTS)
-_C = 1.0
-
-
-def _random_actions(world: World, seeds: torch.Tensor) -> torch.Tensor:
-    """Returns a uniformly random legal action for each game, drawn from that game's seed alone."""
-    counts = world.valid.cumsum(1)
-    rank = (mix(mix(seeds) + signed(GOLDEN)) & (2**31 - 1)) * counts[:, -1] >> 31
-    return (counts <= rank[:, None]).sum(1)
+_MOST_PLAYOUTS = 16383
 
 
 class RandomAgent:
@@ -42,7 +30,7 @@ class RandomAgent:
         Returns:
             A decision that holds only `actions`.
         """
-        return Decision(_random_actions(world, seeds_for(world, seeds)))
+        return Decision(draw_actions(world, seeds_for(world, seeds)))
 
     def __repr__(self) -> str:
         return "RandomAgent()"
@@ -51,7 +39,7 @@ class RandomAgent:
 def random_moves(world: World, ply: int) -> torch.Tensor:
     """Returns a legal action for each game, which depends on `ply` and not on torch's generator."""
     games = torch.arange(world.n_envs, device=world.seats.device)
-    return _random_actions(world, (games << 32) + ply)
+    return draw_actions(world, (games << 32) + ply)
 
 
 def uniform(seeds: torch.Tensor, count: int) -> torch.Tensor:
@@ -90,7 +78,7 @@ class RandomMix:
             A decision that holds `actions`, and any `forfeits` of the inner agent.
         """
         seeds = seeds_for(world, seeds)
-        actions = _random_actions(world, seeds)
+        actions = draw_actions(world, seeds)
         if not len(rows := (uniform(seeds, 1)[:, 0] >= self.share).nonzero()[:, 0]):
             return Decision(actions)
         theirs = self.agent(
@@ -101,26 +89,6 @@ class RandomMix:
 
     def __repr__(self) -> str:
         return f"RandomMix({self.agent!r}, {self.share})"
-
-
-def _play_out(
-    seeds: torch.Tensor, world: World, games: np.ndarray, simulation: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Values each position by one random game from it, and prefers no move."""
-    device, movers = world.seats.device, world.seats
-    logits = np.zeros((world.n_envs, world.n_actions), np.float32)
-    seeds = seeds[torch.from_numpy(games)] ^ (simulation << 48)
-    rewards = torch.zeros(world.n_envs, 2, device=device)
-    live, seeds = torch.arange(world.n_envs, device=device), seeds.to(device)
-    while len(live):
-        seeds = mix(seeds + 1)
-        world, transition = world.step(_random_actions(world, seeds))
-        rewards[live] = transition.rewards
-        going = ~transition.terminal
-        if not going.any():
-            break
-        world, live, seeds = world[going], live[going], seeds[going]
-    return logits, rewards.gather(1, movers[:, None])[:, 0].cpu().numpy()
 
 
 class ReferenceAgent:
@@ -136,7 +104,7 @@ class ReferenceAgent:
     """
 
     def __init__(self, playouts: int = PLAYOUTS) -> None:
-        self.playouts = checked_int("playouts", playouts, minimum=0, maximum=MAX_NODES - 1)
+        self.playouts = checked_int("playouts", playouts, minimum=0, maximum=_MOST_PLAYOUTS)
 
     @property
     def name(self) -> str:
@@ -162,16 +130,7 @@ class ReferenceAgent:
         Returns:
             A decision that holds only `actions`.
         """
-        seeds = seeds_for(world, seeds)
-        if self.playouts == 0:
-            return Decision(_random_actions(world, seeds))
-        if own := dispatch.extras.of(world).reference:
-            return Decision(own(world, self.playouts, seeds))
-        if isinstance(world, OpenSpiel):
-            return Decision(world._searched(self.playouts, mix(seeds)))
-        judge = functools.partial(_play_out, seeds.cpu())
-        outcome = general.search(world, judge, Settings(self.playouts + 1, _C), seeds)
-        return Decision(outcome.policy.argmax(1))
+        return Decision(choose_moves(world, self.playouts, seeds_for(world, seeds)))
 
     def __repr__(self) -> str:
         return f"ReferenceAgent(playouts={self.playouts})"

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import torch
 from torch import nn
 
-from .._params import FULL_PRECISION
-from ..networks.fc_model import FCModel, weights_of
-from ..networks.outputs import Reading
+from .._params import DEFAULT_NODES, FULL_PRECISION
+from ..networks.fc_model import FCModel, extract_weights
+from ..networks.outputs import Network, Reading
 from ..networks.positions import Positions, sample_positions
-from ..search import dispatch
-from ..search.calls import Network, Outcome
+from ..search.backends import Searcher, choose_backend
+from ..search.calls import Request
 from ..search.models import Model
-from ..search.settings import DEFAULT_C, Settings, checked_precision
-from ..search.stack import Stack
+from ..search.settings import DEFAULT_C, Settings
 from ..worlds import World
 from .protocol import Decision, seeds_for
 
@@ -24,7 +24,7 @@ from .protocol import Decision, seeds_for
 _CONCENTRATION = 10.0
 
 
-def _dirichlet(valid: torch.Tensor) -> torch.Tensor:
+def _draw_noise(valid: torch.Tensor) -> torch.Tensor:
     """Returns (n_envs, n_actions) Dirichlet noise over each game's legal actions."""
     concentration = (_CONCENTRATION / valid.sum(1, keepdim=True)).expand(valid.shape)
     draws = torch.distributions.Gamma(concentration, 1.0, validate_args=False).sample() * valid
@@ -66,14 +66,10 @@ class SearchAgent:
         ```
     """
 
-    precision = FULL_PRECISION  # for an agent that an older release pickled
-    # The network that was examined, the sizes of its game, and how its outputs are read.
-    _examined: tuple[Any, Any, Reading] | None = None
-
     def __init__(
         self,
         network: Network,
-        nodes: int = 64,
+        nodes: int = DEFAULT_NODES,
         *,
         c: float = DEFAULT_C,
         noise: float = 0.0,
@@ -85,11 +81,14 @@ class SearchAgent:
         self.c = c
         self.noise = noise
         self.greedy = greedy
-        self.precision = checked_precision(precision)
-        self._settings()
+        self.precision = precision
+        self._check_settings()
+        # The network that was examined, the sizes of its game, and how its outputs are read.
+        self._examined: tuple[Any, Any, Reading] | None = None
 
-    def _settings(self) -> Settings:
-        return Settings(self.nodes, self.c, self.noise)
+    def _check_settings(self) -> Settings:
+        """Returns the settings as they now are, or raises if one is out of range."""
+        return Settings(self.nodes, self.c, self.noise, self.greedy, self.precision)
 
     def _examine(self, positions: Positions) -> Reading:
         """Finds how the network's outputs are read, and raises if it cannot be searched with."""
@@ -102,27 +101,15 @@ class SearchAgent:
         sizes, known = (tuple(world.obs_shape), world.n_actions), self._examined
         if isinstance(self.network, FCModel):
             self.network._check(*sizes)
-        if (weights := weights_of(self.network)) or not world.n_envs:
+        if (weights := extract_weights(self.network)) or not world.n_envs:
             full = self.precision == FULL_PRECISION
             return Model(self.network, weights if full else None, self.precision)
         if known and known[0] is self.network and known[1] == sizes:
             return Model(self.network, None, self.precision, known[2])
         return Model(self.network, None, self.precision, self._examine(sample_positions(world)))
 
-    def _team_key(self, world: World) -> Hashable | None:
-        """Returns a key that is equal for agents that can share an `AgentStack`, or None."""
-        key = dispatch.team_key(self._model(world), world)
-        return key and (key, self._settings(), self.greedy)
-
-    def _gpu_bytes(self, world: World) -> int:
-        return dispatch.gpu_bytes(world, self.nodes, getattr(self.network, "width", 0))
-
-    def _decide(self, outcome: Outcome) -> Decision:
-        actions = outcome.policy.argmax(1) if self.greedy else outcome.actions
-        return Decision(actions, outcome.policy, outcome.value)
-
-    def _noise(self, world: World) -> torch.Tensor | None:
-        return _dirichlet(world.valid) if self.noise else None
+    def _choose_backend(self, world: World) -> Searcher:
+        return choose_backend(self._model(world), world, self._check_settings())
 
     def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
         """Searches each game, and picks its move.
@@ -140,7 +127,8 @@ class SearchAgent:
                 go beyond ±1, or the rows of its batch affect each other.
         """
         seeds = seeds_for(world, seeds)
-        return AgentStack([self], world)(world, torch.zeros_like(seeds), seeds)
+        stack = AgentStack([self._choose_backend(world)], world)
+        return stack(world, torch.zeros_like(seeds), seeds)
 
     def to(self, device: str | torch.device) -> Self:
         """Moves the network to a device, if it is a torch module.
@@ -173,46 +161,39 @@ class SearchAgent:
 
 
 class PackedAgent(SearchAgent):
-    """A search agent for one game, whose `network` is only what the CPU's search needs of it.
+    """A search agent for one game, whose `network` is only what its backend needs of it.
 
     It does not hold the module, so once the agent that it was made from is gone, there is one copy
     of the weights.
     """
 
-    _key: tuple[Any, ...]
+    def __init__(self, searcher: Searcher) -> None:
+        super().__init__(searcher.network, **dataclasses.asdict(searcher.settings))
+        self._searcher = searcher
 
-    @classmethod
-    def pack(cls, agent: Any, world: World) -> Self | None:
-        """Returns an agent that plays as this one now does, or None if it cannot be packed."""
-        if type(agent) is not SearchAgent or agent.noise:
-            return None
-        network: Any = dispatch.pack(model := agent._model(world), world)
-        if network is None:
-            return None
-        packed = cls(network, agent.nodes, c=agent.c, greedy=agent.greedy)
-        shape = model.weights.shape if model.weights and isinstance(network, Stack) else None
-        packed._key = cls, shape, agent._settings(), agent.greedy
-        return packed
+    def _choose_backend(self, world: World) -> Searcher:
+        return self._searcher
 
-    def _team_key(self, world: World) -> Hashable:
-        return self._key
+
+def prepare_for_stack(agent: Any, world: World) -> Searcher | None:
+    """Returns what an `AgentStack` takes in an agent's place, or None if it must be called."""
+    is_plain = type(agent) in (SearchAgent, PackedAgent) and not agent.noise
+    return agent._choose_backend(world) if is_plain else None
 
 
 class AgentStack:
-    """Searches for one agent, or as one batch for several that have the same `_team_key`.
+    """Searches for one agent, or as one batch for several that have the same `batch_key`.
 
     It may copy their weights, and then misses any later change to them.
     """
 
-    def __init__(self, agents: Sequence[SearchAgent], world: World) -> None:
-        self._leader = agents[0]
-        if isinstance(self._leader, PackedAgent):
-            self._search = dispatch.join_packed([agent.network for agent in agents], world)
-        else:
-            self._search = dispatch.stacked([agent._model(world) for agent in agents], world)
+    def __init__(self, searchers: Sequence[Searcher], world: World) -> None:
+        self._settings, backend = searchers[0].settings, searchers[0].backend
+        self._search = backend.build([searcher.network for searcher in searchers], world)
 
     def __call__(self, world: World, which: torch.Tensor, seeds: torch.Tensor) -> Decision:
         """Moves in each game as agent `which[game]` would."""
-        leader = self._leader
-        outcome = self._search(world, which, leader._settings(), seeds, leader._noise(world))
-        return leader._decide(outcome)
+        noise = _draw_noise(world.valid) if self._settings.noise else None
+        outcome = self._search(Request(world, which, self._settings, seeds, noise))
+        actions = outcome.policy.argmax(1) if self._settings.greedy else outcome.actions
+        return Decision(actions, outcome.policy, outcome.value)

@@ -27,7 +27,7 @@ _QUIET_SECONDS = 0.5
 _REMOTE_CHUNK = 64  # a task carries its agents, so it should have few
 
 
-def split(matches: Matches, chunksize: int, n_players: int) -> list[Matches]:
+def group_by_chunks(matches: Matches, chunksize: int, n_players: int) -> list[Matches]:
     """Groups matches by their two chunks of agents. Each group shares a chunk with the last."""
     n_chunks = -(-n_players // chunksize)
     chunks = matches.players // chunksize
@@ -42,14 +42,14 @@ def split(matches: Matches, chunksize: int, n_players: int) -> list[Matches]:
     return [matches.take(group) for group in groups if len(group)]
 
 
-def _at_least(count: int, tasks: list[Matches]) -> list[Matches]:
+def _cut_for_devices(count: int, tasks: list[Matches]) -> list[Matches]:
     """Cuts the tasks into pieces if there are fewer than `count`, so each device gets one."""
     pieces = -(-count // max(len(tasks), 1))
     cut = (task.take(np.arange(i, len(task), pieces)) for task in tasks for i in range(pieces))
     return [task for task in cut if len(task)]
 
 
-def _with_progress(
+def _add_progress(
     steps: Iterator[Step], counts: Counts, on_error: OnError
 ) -> Iterator[tuple[list[Result], Progress]]:
     """Pairs results with the progress so far, and calls `on_error` once for each failed agent."""
@@ -158,18 +158,18 @@ def play(
     n_players, whole = len(evaluation.names), chunksize is not None
     if chunksize is None:
         chunksize = n_players if executor is None else _REMOTE_CHUNK
-    tasks = split(matches, checked_int("chunksize", chunksize, minimum=1), n_players)
+    tasks = group_by_chunks(matches, checked_int("chunksize", chunksize, minimum=1), n_players)
     counts = Counts(int(matches.wanted.sum()), len(matches))
     if executor is not None:
         if devices is not None:
             raise ArenaError("Give devices or an executor; a worker's device is worldfunc's.")
-        return _with_progress(remote.play(evaluation, tasks, counts, executor), counts, on_error)
+        return _add_progress(remote.play(evaluation, tasks, counts, executor), counts, on_error)
     if devices is None:
         steps = Runner(evaluation, counts, whole_tasks=whole).play(tasks)
-        return _with_progress(steps, counts, on_error)
+        return _add_progress(steps, counts, on_error)
     if isinstance(devices, str) or not devices:
         raise ArenaError(f'devices is a list such as ["cuda:0", "cuda:1"], not {devices!r}.')
     chosen = [hardware.resolve(device) for device in devices]
-    tasks = _at_least(len(chosen), tasks)
+    tasks = _cut_for_devices(len(chosen), tasks)
     steps = multi_device.play(evaluation, tasks, counts, chosen, whole_tasks=whole)
-    return _with_progress(steps, counts, on_error)
+    return _add_progress(steps, counts, on_error)

@@ -13,7 +13,7 @@ from tracking._support.exits import get_user_errors
 from .._errors import AgentError, ArenaError, IllegalMoveError, NetworkError, RulesError, failure
 from ..agents import Agent, Decision, SearchAgent
 from ..agents.protocol import takes_seeds
-from ..agents.searching import AgentStack, PackedAgent
+from ..agents.searching import AgentStack, prepare_for_stack
 from ..worlds import Transition, World
 from .seeding import seeded
 
@@ -21,7 +21,7 @@ _Group = Callable[[World, torch.Tensor, torch.Tensor], Decision]
 Moves = tuple[torch.Tensor, dict[int, str]]
 
 
-def _alone(agent: Any) -> _Group:
+def _ask_alone(agent: Any) -> _Group:
     """Wraps one agent as a group. If it may draw from torch's generator, that is seeded first."""
     seedable = takes_seeds(agent)
 
@@ -75,11 +75,8 @@ def ruled(transition: Transition, movers: torch.Tensor, forfeits: Mapping[int, s
     """Ends each forfeited game as a loss for the seat that was to move."""
     if not forfeits:
         return transition
-    terminal, rewards, lost = (
-        transition.terminal.clone(),
-        transition.rewards.clone(),
-        list(forfeits),
-    )
+    terminal, rewards = transition.terminal.clone(), transition.rewards.clone()
+    lost = list(forfeits)
     terminal[lost], first = True, 2.0 * movers[lost] - 1
     rewards[lost] = torch.stack([first, -first], 1)
     return Transition(terminal, rewards)
@@ -96,15 +93,13 @@ class Lineup:
         self.names = list(agents)
         players: list[Any] = list(agents.values())
         members: dict[Hashable, list[int]] = {}
-        for i, agent in enumerate(players):
+        for i, agent in enumerate(agents.values()):
             with blaming(lambda _, i=i: self.names[i]):  # type: ignore[misc]
                 if not callable(agent):
                     raise ArenaError(f"it is a {type(agent).__name__}, which cannot be called.")
-                key = (
-                    agent._team_key(world)
-                    if stacked and type(agent) in (SearchAgent, PackedAgent) and not agent.noise
-                    else None
-                )
+                searcher = prepare_for_stack(agent, world) if stacked else None
+                if key := searcher and searcher.batch_key(world):
+                    players[i] = searcher
             members.setdefault(key or i, []).append(i)
 
         self._groups: list[_Group] = []
@@ -112,7 +107,7 @@ class Lineup:
         for number, (key, indices) in enumerate(members.items()):
             group = [players[i] for i in indices]
             self._groups.append(
-                _alone(group[0]) if isinstance(key, int) else AgentStack(group, world)
+                _ask_alone(group[0]) if isinstance(key, int) else AgentStack(group, world)
             )
             places[0, indices], places[1, indices] = number, torch.arange(len(indices))
         self._group, self._rank = places.to(world.seats.device)

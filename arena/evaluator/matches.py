@@ -41,25 +41,25 @@ class Matches:
         return Matches(*(array[index] for array in vars(self).values()))
 
 
-def _portable(name: Hashable) -> object:
+def _make_portable(name: Hashable) -> object:
     """Returns a name in a form whose repr is the same in every process, or None."""
     if isinstance(name, tuple):
-        parts = tuple(map(_portable, name))
+        parts = tuple(map(_make_portable, name))
         return None if None in parts else parts
     if isinstance(name, numbers.Real):
         return int(name) if isinstance(name, numbers.Integral) else float(name)
     return str(name) if isinstance(name, str) else None
 
 
-def _keys(names: Sequence[Hashable], seed: int) -> np.ndarray:
+def _hash_names(names: Sequence[Hashable], seed: int) -> np.ndarray:
     """Returns three random int64s for each agent, which depend on its name and not on others'."""
-    portable = (_portable(name) for name in names)
+    portable = (_make_portable(name) for name in names)
     texts = (repr((seed, [i] if name is None else name)) for i, name in enumerate(portable))
     digests = b"".join(hashlib.blake2b(text.encode(), digest_size=24).digest() for text in texts)
     return np.frombuffer(digests, "<i8").reshape(-1, 3)
 
 
-def _matrix(what: str, games: pd.DataFrame, names: Sequence[Hashable]) -> np.ndarray:
+def _read_counts(what: str, games: pd.DataFrame, names: Sequence[Hashable]) -> np.ndarray:
     """Returns a table of counts of games in the order of `names`."""
     rows, columns = list(games.index), list(games.columns)
     if len(set(rows)) != len(rows) or len(columns) != len(rows) or set(columns) != set(rows):
@@ -93,25 +93,25 @@ def missing(
     """
     seed, shape = checked_int("seed", seed, minimum=0), (len(names),) * 2
     if hasattr(n_envs_per, "columns"):
-        totals = _matrix("n_envs_per", n_envs_per, names)
+        totals = _read_counts("n_envs_per", n_envs_per, names)
     else:
         totals = np.broadcast_to(
             checked_int("n_envs_per", n_envs_per, minimum=1, maximum=2**40), shape
         )
     if len(names) < 2:
         raise ArenaError(f"It takes at least two agents to play, and there are {len(names)}.")
-    before = np.zeros(shape, np.int64) if games is None else _matrix("games", games, names)
+    before = np.zeros(shape, np.int64) if games is None else _read_counts("games", games, names)
     lacking = before < totals
     np.fill_diagonal(lacking, False)
     first, second = lacking.nonzero()
-    start, keys = before[first, second], _keys(names, seed)
+    start, keys = before[first, second], _hash_names(names, seed)
     series = np.zeros_like(start)
     if series_starts and (begun := start > 0).any():
         pairs = np.stack([first, second, start], 1)[begun].tolist()
         series[begun] = series_starts([(names[i], names[j], count) for i, j, count in pairs])
     seeds = keys[first, 0] * (keys[second, 1] | 1) + series * (keys[first, 2] | 1)
     seeds += start - series << GAME_SHIFT
-    unseeded = _keys(names, 0)[:, 0]
+    unseeded = _hash_names(names, 0)[:, 0]
     offsets = (unseeded[first] + unseeded[second]) >> 16 & 2**40 - 1
     wanted = totals[first, second] - start
     return Matches(np.stack([first, second], 1), start, wanted, seeds, offsets)

@@ -14,6 +14,7 @@ import torch
 from .._errors import ArenaError, checked_int
 from .._kernels import hardware
 from ..agents import Agent, SearchAgent
+from ..search.dispatch import gpu_bytes
 from ..worlds import World, limits, lines
 from ..worlds.lines import WorldFunc
 from .lineup import Lineup, ruled
@@ -34,7 +35,11 @@ def default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
     if device.type != "cuda":
         affordable = hardware.free_bytes(device) // 4 // each
         return max(_CPU_SLOTS, min(_SLOTS_PER_AGENT * len(agents), affordable))
-    searches = [a._gpu_bytes(sample) for a in agents.values() if isinstance(a, SearchAgent)]
+    searches = (
+        gpu_bytes(sample, agent.nodes, getattr(agent.network, "width", 0))
+        for agent in agents.values()
+        if isinstance(agent, SearchAgent)
+    )
     each += max(searches, default=0)
     return max(1, min(_GPU_SLOTS, int(0.8 * hardware.free_bytes(device)) // each))
 

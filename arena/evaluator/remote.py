@@ -31,7 +31,7 @@ _PATIENCE_SECONDS = 30.0
 _ATTEMPTS = 3
 
 
-def _compact(task: Matches) -> Matches:
+def _sort_in_z_order(task: Matches) -> Matches:
     """Puts the pairs in Z-order, in which any stretch of them needs few agents."""
     low, high = np.sort(task.players, 1).T
     code = sum((low >> b & 1) << 2 * b + 1 | (high >> b & 1) << 2 * b for b in range(24))
@@ -63,7 +63,9 @@ class _Workers:
     def submit(self, request: worker.Request) -> futures.Future[bytes]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # weights have to travel
-            return self._executor.submit(worker.play, worker.versions(), cloudpickle.dumps(request))
+            return self._executor.submit(
+                worker.play, worker.get_versions(), cloudpickle.dumps(request)
+            )
 
 
 class _Coordinator(Driver):
@@ -74,7 +76,7 @@ class _Coordinator(Driver):
     ) -> None:
         super().__init__(evaluation, counts)
         self._workers = _Workers(executor)
-        self._waiting = deque((_compact(task), 0) for task in tasks)
+        self._waiting = deque((_sort_in_z_order(task), 0) for task in tasks)
         self._unsent = sum(int(task.wanted.sum()) for task in tasks)
         self._pending: dict[futures.Future[bytes], tuple[Matches, int]] = {}
         self._packed: dict[int, bytes] = {}
@@ -140,7 +142,7 @@ class _Coordinator(Driver):
                 self._waiting.append((task, failures + 1))
                 self._unsent += int(task.wanted.sum())
             else:
-                self._fatal = self._fatal or _lost(error)
+                self._fatal = self._fatal or _explain_failure(error)
             return
         names = self._evaluation.names
         self._counts.add(reply.counts)
@@ -162,7 +164,7 @@ class _Coordinator(Driver):
                     while self._waiting and not self._fatal and len(self._pending) < 2 * width:
                         yield from self._send(*self._next(width), width)
                 except (OSError, RuntimeError) as error:
-                    raise _lost(error) from error
+                    raise _explain_failure(error) from error
                 for future in futures.wait(self._pending, _POLL_SECONDS, "FIRST_COMPLETED").done:
                     yield from self._receive(future)
                 yield []
@@ -173,7 +175,7 @@ class _Coordinator(Driver):
             raise self._fatal
 
 
-def _lost(error: Exception) -> ArenaError:
+def _explain_failure(error: Exception) -> ArenaError:
     """Turns a failure of the executor or its workers into an error that says what to do."""
     if isinstance(error, ArenaError):
         return error

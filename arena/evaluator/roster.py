@@ -14,9 +14,10 @@ from torch import nn
 from .._errors import AgentError, ArenaError
 from .._kernels import hardware, host_memory
 from ..agents import Agent, SearchAgent
-from ..agents.searching import PackedAgent
-from ..search.cpu.evaluations import Remembering
+from ..agents.searching import PackedAgent, prepare_for_stack
+from ..search.cpu.evaluations import CachedNetwork
 from ..search.cpu.onnx_network import OnnxNetwork
+from ..search.models import Model
 from ..worlds import World
 from .lineup import blaming
 
@@ -34,7 +35,7 @@ def _weigh_agent(agent: Any) -> Counter[torch.device]:
     for part in (
         [agent] if isinstance(agent, nn.Module) else getattr(agent, "__dict__", {}).values()
     ):
-        if isinstance(part, OnnxNetwork | Remembering | np.ndarray):
+        if isinstance(part, OnnxNetwork | CachedNetwork | np.ndarray):
             sizes[_CPU] += part.nbytes
         for tensor in (
             [*part.parameters(), *part.buffers()] if isinstance(part, nn.Module) else [part]
@@ -47,7 +48,8 @@ def _weigh_agent(agent: Any) -> Counter[torch.device]:
 def pack_agent(agent: Agent, sample: World) -> tuple[Agent, Counter[torch.device]]:
     """Returns an agent as a roster would hold it, and the bytes on each device that it knows of."""
     sizes = _weigh_agent(agent)
-    if packed := PackedAgent.pack(agent, sample):
+    if (searcher := prepare_for_stack(agent, sample)) and not isinstance(searcher.network, Model):
+        packed = PackedAgent(searcher)
         return packed, Counter({_CPU: max(sizes.total(), _weigh_agent(packed).total())})
     return agent, sizes
 

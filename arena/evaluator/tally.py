@@ -18,7 +18,7 @@ LINE_FACTOR = 6364136223846793005
 _SMALL_BOOK = 100
 
 
-def _stride(size: int) -> int:
+def _choose_stride(size: int) -> int:
     """Returns a step that visits all of a sorted book, and spreads any few turns evenly over it."""
     golden = round(size * (math.sqrt(5) - 1) / 2)
     return (
@@ -44,7 +44,7 @@ class Tally:
         is_sorted: bool,
     ) -> None:
         self._matches, self._book, self._period = matches, book, max(len(book), 1)
-        self._stride = _stride(self._period) if is_sorted else 1
+        self._stride = _choose_stride(self._period) if is_sorted else 1
         self._places = matches.start + matches.offsets  # each pair's first turn at the book
         # A cell is the games of one pair from one opening.
         self._cell_at = np.r_[0, np.minimum(matches.wanted, self._period).cumsum()]

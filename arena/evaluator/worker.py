@@ -44,7 +44,7 @@ class Reply:
     seconds: float = 0.0
 
 
-def versions() -> dict[str, int]:
+def get_versions() -> dict[str, int]:
     """Returns the versions of the rules and the search, which every worker must share."""
     played = {"search": settings.VERSION, "reference": baselines.VERSION, "hex": world.VERSION}
     return {"protocol": _PROTOCOL, **played}
@@ -70,9 +70,9 @@ def _play_matches(request: Request, reply: Reply) -> None:
 @refuse_exits()
 def play(expected: dict[str, int], packed: bytes) -> bytes:
     """Plays a pickled `Request`, and returns a pickled `Reply`. The versions must be `expected`."""
-    if expected != versions():
+    if expected != get_versions():
         raise ArenaError(
-            f"A worker's eelo has the versions {versions()}, and this one {expected}; "
+            f"A worker's eelo has the versions {get_versions()}, and this one {expected}; "
             "install the same release everywhere."
         )
     try:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._kernels import random_bits
 from .._kernels.compiling import at, inlined, kernel, take_next
 from .._kernels.threads import in_threads, n_threads
-from ..search.cpu import random_bits
 from ..worlds import Hex
 from ..worlds.games.hex.cpu import COLUMNS, EDGE, flip, geometry
 
@@ -38,7 +38,7 @@ def _score(node: Any, cells: int, cell: int) -> Any:
 
 
 @inlined
-def _best(node: Any, board: Any, scores: Any, cells: int, start: int, by_plays: bool) -> int:
+def _find_best(node: Any, board: Any, scores: Any, cells: int, start: int, by_plays: bool) -> int:
     """Returns the empty cell that scores highest. Ties go to the first from `start` on."""
     for cell in range(cells):
         score = _score(node, cells, cell) + (node[cell] if by_plays else np.float32(0))
@@ -52,16 +52,16 @@ def _best(node: Any, board: Any, scores: Any, cells: int, start: int, by_plays: 
 
 
 @inlined
-def _settled(root: Any, board: Any, scores: Any, cells: int, start: int, free: int) -> bool:
+def _is_settled(root: Any, board: Any, scores: Any, cells: int, start: int, free: int) -> bool:
     """Tells whether the move played most also scores best, and nothing more is to be learnt."""
-    cell = _best(root, board, scores, cells, start, True)
-    if cell != _best(root, board, scores, cells, start, False):
+    cell = _find_best(root, board, scores, cells, start, True)
+    if cell != _find_best(root, board, scores, cells, start, False):
         return False
     return free > _FEW_CELLS or abs(_score(root, cells, cell) - np.float32(0.5)) > _DECISIVE
 
 
 @inlined
-def _bridge(board: Any, table: Any, last: int, stone: int) -> int:
+def _save_bridge(board: Any, table: Any, last: int, stone: int) -> int:
     """Returns the cell that saves a bridge that the last move entered, or -1."""
     around = at(table, last * COLUMNS)
     mine = free = 0
@@ -86,9 +86,9 @@ def _fill(board: Any, table: Any, cells: int, lists: Any, last: int, stone: int,
         empty[count], where[cell] = cell, count
         count += board[cell] == 0
     while count:
-        cell = _bridge(board, table, last, stone)
+        cell = _save_bridge(board, table, last, stone)
         if cell < 0:
-            cell = empty[random_bits.below(key, count, count)]
+            cell = empty[random_bits.draw_below(key, count, count)]
         count -= 1
         moved = empty[count]
         empty[where[cell]], where[moved] = moved, where[cell]
@@ -97,7 +97,7 @@ def _fill(board: Any, table: Any, cells: int, lists: Any, last: int, stone: int,
 
 
 @inlined
-def _winner(board: Any, table: Any, size: int, lists: Any) -> int:
+def _find_winner(board: Any, table: Any, size: int, lists: Any) -> int:
     """Returns the stone that has won a full board."""
     stack, unseen = lists, at(lists, size * size + 1)
     for cell in range(size * size):
@@ -137,14 +137,14 @@ def _search(counter: Any, given: Any, playouts: int, working: Any, actions: Any)
             for cell in range(cells):
                 board[cell] = (groups[env, cell] > 0) - np.int32(groups[env, cell] < 0)
                 free += board[cell] == 0
-            start = random_bits.below(key, 2 * playout, cells)
+            start = random_bits.draw_below(key, 2 * playout, cells)
             choosing = playout == len(stats) - 1
             if playout >= playouts and playout % ((playouts + 3) // 4) == 0:
-                choosing |= _settled(at(stats, 0), board, at(scores, 0), cells, start, free)
+                choosing |= _is_settled(at(stats, 0), board, at(scores, 0), cells, start, free)
             index, depth, stone = 0, 0, 1 - 2 * seats[env]
             while True:
                 node = at(stats, index * 4 * cells)
-                cell = _best(node, board, at(scores, 0), cells, start, choosing)
+                cell = _find_best(node, board, at(scores, 0), cells, start, choosing)
                 path[depth, 0], path[depth, 1] = index, cell
                 board[cell] = stone
                 depth, stone = depth + 1, -stone
@@ -159,8 +159,10 @@ def _search(counter: Any, given: Any, playouts: int, working: Any, actions: Any)
                 actions[env] = flip(table, cell, seats[env])
                 break
 
-            _fill(board, table, cells, lists, cell, stone, random_bits.bits(key, 2 * playout + 1))
-            winner = _winner(board, table, size, lists)
+            _fill(
+                board, table, cells, lists, cell, stone, random_bits.draw_bits(key, 2 * playout + 1)
+            )
+            winner = _find_winner(board, table, size, lists)
             for level in range(depth - 1, -1, -1):
                 stone = -stone
                 node, won = at(stats, path[level, 0] * 4 * cells), np.float32(winner == stone)

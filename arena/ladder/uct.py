@@ -26,17 +26,17 @@ _UNKNOWN = 2
 
 
 @inlined
-def _count(flags: int) -> Any:
+def _add_bytes(flags: int) -> Any:
     """Adds up a word's eight bytes."""
     return np.int64(np.uint64(flags) * np.uint64(0x0101010101010101) >> np.uint64(56))
 
 
 @inlined
-def _nth_legal(mask: Any, words: Any, rank: int) -> int:
+def _find_legal(mask: Any, words: Any, rank: int) -> int:
     """Returns the legal action of this rank. `words` is the mask, read eight bytes at a time."""
     word = 0
-    while rank >= _count(words[word]):
-        rank -= _count(words[word])
+    while rank >= _add_bytes(words[word]):
+        rank -= _add_bytes(words[word])
         word += 1
     action = 8 * word
     for i in range(8 * word, 8 * word + 8):
@@ -88,7 +88,7 @@ def _choose(nodes: Any, sign: int) -> int:
 
 
 @inlined
-def _blank(node: Any, action: int) -> None:
+def _clear_node(node: Any, action: int) -> None:
     node[_ACTION], node[_COUNT], node[_VISITS], node[_TOTAL] = action, 0, 0, 0
     node[_PROVED] = _UNKNOWN
 
@@ -107,7 +107,7 @@ def _search(
             return
         twister.seed(shuffling, seeds[env])
         twister.seed(playing, seeds[env])
-        _blank(nodes, 0)
+        _clear_node(nodes, 0)
         made, root = 1, at(roots, env * rules.words)
         for _ in range(playouts + 1):
             here, other = at(positions, 0), at(positions, rules.words)
@@ -122,7 +122,7 @@ def _search(
                         count += mask[action]
                     twister.shuffle(shuffling, at(legal, 0), count)
                     for i in range(count):
-                        _blank(at(nodes, (made + i) * _FIELDS), legal[i])
+                        _clear_node(at(nodes, (made + i) * _FIELDS), legal[i])
                     node[_FIRST], node[_COUNT], made = made, count, made + count
                 path[depth, 0], path[depth, 1] = index, 1 - 2 * here[SEAT]
                 index, depth = _select(nodes, node, path[depth, 1]), depth + 1
@@ -135,7 +135,9 @@ def _search(
             else:
                 status = call(rules, LEGAL, 0, here, other, mask, obs)
             while status >= GOING:
-                action = _nth_legal(mask, at(words, 0), twister.choice(playing, status - GOING))
+                action = _find_legal(
+                    mask, at(words, 0), twister.choose_index(playing, status - GOING)
+                )
                 status = call(rules, PLAY | LEGAL, action, here, other, mask, obs)
                 here, other = other, here
             leaf[_VISITS] += 1

@@ -1,6 +1,6 @@
-"""What a network's outputs mean, and whether they can be trusted, found on real positions.
+"""The built-in networks, and what is done with any network: reading it, trying it and stacking it.
 
-A network is only a function here, so torch's and ONNX's are treated alike. Nothing is public.
+Nothing is public here. `arena.agents` exports `FCModel` and `ResNet`.
 """
 
 __all__: list[str] = []

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import torch
 
 from .._errors import ArenaError
-from .outputs import OUTCOMES, Reading, agree
+from .outputs import OUTCOMES, Network, Reading, agree
 from .positions import Positions
 
 # Takes observations, and returns a network's heads as `outputs.split_heads` does.
-Heads = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+Heads = Network
 
 _SLACK = 0.01  # by which half precision may miss a total of 1, or overshoot a value of 1
 _REPEATS = 32

@@ -10,7 +10,7 @@ from torch import nn
 
 from .._errors import ArenaError, checked_int
 from .._kernels import hardware
-from ..search.stack import Weights
+from .stack import Weights
 
 RELU_LAST = "relu_last"
 _MAX_DEPTH = 10_000
@@ -107,7 +107,7 @@ class FCModel(nn.Module):
             )
 
 
-def weights_of(network: object) -> Weights | None:
+def extract_weights(network: object) -> Weights | None:
     """Returns a network's weights if the kernels would compute just what it does, or else None."""
     if type(network) is not FCModel:
         return None

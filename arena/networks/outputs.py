@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,10 @@ import numpy as np
 import torch
 
 from .._errors import ArenaError
+
+Network = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+# A network on the CPU: observations in, and (n, n_actions) logits and (n,) values out, all float32.
+Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 OUTCOMES = 3  # a win, a draw and a loss for the mover, in that order
 _TINY = float(np.finfo(np.float32).tiny)

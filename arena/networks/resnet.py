@@ -16,7 +16,7 @@ _MAX_DEPTH = 10_000
 _POLICY_PLANES, _VALUE_PLANES = 2, 1
 
 
-def _convolution(inputs: int, outputs: int, side: int) -> nn.Sequential:
+def _make_convolution(inputs: int, outputs: int, side: int) -> nn.Sequential:
     layer = nn.Conv2d(inputs, outputs, side, padding=side // 2, bias=False)
     return nn.Sequential(layer, nn.BatchNorm2d(outputs))
 
@@ -24,7 +24,10 @@ def _convolution(inputs: int, outputs: int, side: int) -> nn.Sequential:
 class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first, self.second = _convolution(width, width, 3), _convolution(width, width, 3)
+        self.first, self.second = (
+            _make_convolution(width, width, 3),
+            _make_convolution(width, width, 3),
+        )
 
     def forward(self, h: torch.Tensor) -> torch.Tensor:
         return (h + self.second(self.first(h).relu())).relu()
@@ -82,16 +85,16 @@ class ResNet(nn.Module):
         # With few cells, so few planes would leave the heads too little to tell moves apart by.
         policy = max(_POLICY_PLANES, -(-min(n_actions, 32 * cells) // cells), -(-width // cells))
         value = max(_VALUE_PLANES, -(-width // cells))
-        self.intake = _convolution(planes, width, 3)
+        self.intake = _make_convolution(planes, width, 3)
         self.blocks = nn.Sequential(*(_Block(width) for _ in range(depth)))
         self.policy = nn.Sequential(
-            *_convolution(width, policy, 1),
+            *_make_convolution(width, policy, 1),
             nn.ReLU(),
             nn.Flatten(),
             nn.Linear(policy * cells, n_actions),
         )
         self.value = nn.Sequential(
-            *_convolution(width, value, 1),
+            *_make_convolution(width, value, 1),
             nn.ReLU(),
             nn.Flatten(),
             nn.Linear(value * cells, width),

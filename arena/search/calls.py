@@ -6,14 +6,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from .settings import Settings
 
-Network = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
-# A network on the CPU: observations in, and (n, n_actions) logits and (n,) values out, all float32.
-Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+@dataclass(frozen=True)
+class Request:
+    """The games to search, each with a fresh tree."""
+
+    world: Any
+    which: torch.Tensor
+    """(n_envs,) int64: which of the search's networks moves in each game."""
+    settings: Settings
+    seeds: torch.Tensor
+    """(n_envs,) int64."""
+    noise: torch.Tensor | None = None
+    """(n_envs, n_actions): what replaces the share `settings.noise` of each root's prior."""
 
 
 @dataclass(frozen=True)
@@ -28,5 +37,4 @@ class Outcome:
     """(n_envs,) float32: the root's mean value, for the mover."""
 
 
-# Takes a world, which network moves in each game, the settings, the seeds and the root's noise.
-StackedSearch = Callable[[Any, torch.Tensor, Settings, torch.Tensor, torch.Tensor | None], Outcome]
+Search = Callable[[Request], Outcome]

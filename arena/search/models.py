@@ -17,26 +17,12 @@ from torch import nn
 
 from .._params import FULL_PRECISION
 from ..networks import examining
-from ..networks.outputs import Reading, split_heads
+from ..networks.outputs import Network, Reading, split_heads
 from ..networks.positions import Positions
-from .calls import Network
-from .stack import Weights
+from ..networks.stack import Weights
 
 _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
-_PLAIN = (
-    int
-    | float
-    | str
-    | bytes
-    | set
-    | frozenset
-    | slice
-    | range
-    | np.generic
-    | torch.dtype
-    | type
-    | None
-)
+_PLAIN = int, float, str, bytes, set, frozenset, slice, range, np.generic, torch.dtype, type
 # By how much a position's outputs may depend on its batch: in fp32 on a CPU, and otherwise.
 _FINE, _COARSE = 1e-3, 0.05
 _DEEPEST = 4  # levels of a module's attributes that tell architectures apart
@@ -47,29 +33,29 @@ _searches: dict[nn.Module, int] = {}
 _switching = threading.Lock()
 
 
-def _checksum(value: torch.Tensor | np.ndarray, start: int = 0) -> int:
+def _add_checksum(value: torch.Tensor | np.ndarray, start: int = 0) -> int:
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
     return zlib.crc32(np.ascontiguousarray(value).data, start)
 
 
-def _described(value: Any, depth: int = 0) -> Any:
+def _describe_value(value: Any, depth: int = 0) -> Any:
     """Returns something that is equal for two attributes if they would have the same effect."""
     if isinstance(value, torch.Tensor | np.ndarray):
-        return tuple(value.shape), _checksum(value)
-    if isinstance(value, _PLAIN):
+        return tuple(value.shape), _add_checksum(value)
+    if value is None or isinstance(value, _PLAIN):
         return repr(value)
     if isinstance(value, nn.Module) or depth == _DEEPEST:
         return type(value)
     if isinstance(value, Mapping):
-        return _described(list(value.items()), depth)
+        return _describe_value(list(value.items()), depth)
     if isinstance(value, list | tuple):
-        return tuple(_described(item, depth + 1) for item in value)
+        return tuple(_describe_value(item, depth + 1) for item in value)
     if isinstance(value, FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return value.__code__, _described([cells, value.__defaults__], depth)
+        return value.__code__, _describe_value([cells, value.__defaults__], depth)
     name = getattr(value, "__name__", None)
-    return type(value), str(name), _described(getattr(value, "__dict__", None), depth + 1)
+    return type(value), str(name), _describe_value(getattr(value, "__dict__", None), depth + 1)
 
 
 @dataclass(frozen=True)
@@ -90,35 +76,35 @@ class Model:
         hooked = any(m._forward_hooks or m._forward_pre_hooks for m in self.network.modules())
         return None if hooked else self.network
 
-    def tensors(self) -> dict[str, torch.Tensor]:
+    def list_tensors(self) -> dict[str, torch.Tensor]:
         """Returns the parameters and buffers by name."""
         if not isinstance(network := self.network, nn.Module):
             return {}
         return dict(network.named_parameters()) | dict(network.named_buffers())
 
-    def on_cpu(self) -> bool:
-        return all(tensor.is_cpu for tensor in self.tensors().values())
+    def is_on_cpu(self) -> bool:
+        return all(tensor.is_cpu for tensor in self.list_tensors().values())
 
-    def architecture(self) -> Any:
+    def describe_architecture(self) -> Any:
         """Returns a key that is equal for modules that differ only in parameters and buffers."""
         assert isinstance(self.network, nn.Module)
         layers = tuple(
             (
                 name,
                 type(m),
-                _described({k: v for k, v in vars(m).items() if k not in _OWN_ATTRIBUTES}),
+                _describe_value({k: v for k, v in vars(m).items() if k not in _OWN_ATTRIBUTES}),
             )
             for name, m in self.network.named_modules()
         )
         return layers, tuple(
-            (name, t.shape, t.dtype, t.device) for name, t in self.tensors().items()
+            (name, t.shape, t.dtype, t.device) for name, t in self.list_tensors().items()
         )
 
-    def checksum(self) -> int:
+    def compute_checksum(self) -> int:
         """Returns a number that changes when the parameters or buffers do."""
         total = 0
-        for tensor in self.tensors().values():
-            total = _checksum(tensor, total)
+        for tensor in self.list_tensors().values():
+            total = _add_checksum(tensor, total)
         return total
 
     @property
@@ -126,7 +112,7 @@ class Model:
         """The share by which its outputs may differ from one batch to another, and mean nothing."""
         coarse = getattr(self.network, "is_coarse", False) or any(
             not t.is_cpu or (t.is_floating_point() and t.element_size() < 4)
-            for t in self.tensors().values()
+            for t in self.list_tensors().values()
         )
         return _COARSE if coarse else _FINE
 
@@ -147,10 +133,10 @@ class Model:
         is_module = isinstance(self.network, nn.Module)
         weight = next(self.network.parameters(), None) if is_module else None  # type: ignore[attr-defined]
         obs = obs.to(weight) if weight is not None and weight.is_floating_point() else obs
-        with self.casting(obs.device):
+        with self.use_precision(obs.device):
             return split_heads(self.network(obs), obs.shape[0], n_actions)
 
-    def casting(self, device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    def use_precision(self, device: torch.device) -> contextlib.AbstractContextManager[Any]:
         """Returns the context in which torch computes in this model's precision."""
         if self.precision == FULL_PRECISION:
             return contextlib.nullcontext()

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 
 import torch
 
+from .._kernels.random_bits import GOLDEN, MIX_1, MIX_2
+from ..networks.outputs import Network
 from ..worlds import World
-from .calls import Network, Outcome
-from .settings import GOLDEN, LOGIT_RANGE, MIX_1, MIX_2, Settings
+from .calls import Outcome
+from .settings import LOGIT_RANGE, Settings
 
 _MASK = 2**64 - 1
 
@@ -20,7 +22,7 @@ def _mix(x: int) -> int:
     return x ^ (x >> 31)
 
 
-def draws(seed: int, simulation: int, depth: int) -> tuple[float, float]:
+def _draw_pair(seed: int, simulation: int, depth: int) -> tuple[float, float]:
     """Returns two uniform numbers in [0, 1)."""
     bits = _mix((_mix(seed & _MASK) + (simulation * 65536 + depth) * GOLDEN) & _MASK)
     return (bits >> 40) / 2**24, (bits & 0xFFFFFF) / 2**24
@@ -39,7 +41,7 @@ class Node:
         return 1 - 2 * int(self.world.seats[0])
 
 
-def _evaluated(world: World, network: Network) -> Node:
+def _evaluate_node(world: World, network: Network) -> Node:
     """Returns a new node for a one-game world, with the network's prior and value."""
     logits, value = network(world.obs)
     legal = {a: float(logits[0, a]) for a in world.valid[0].nonzero()[:, 0].tolist()}
@@ -51,7 +53,7 @@ def _evaluated(world: World, network: Network) -> Node:
     return node
 
 
-def policy(node: Node, c: float) -> dict[int, float]:
+def solve_policy(node: Node, c: float) -> dict[int, float]:
     """Returns the p that maximises Σ p·Q − λ·KL(prior ‖ p), by Grill et al. 2020, equation 8."""
     n = sum(child.visits for child in node.children.values())
     if n == 0:
@@ -85,7 +87,7 @@ def _pick(weights: dict[int, float], u: float) -> int:
 
 def _choose(node: Node, c: float, u: tuple[float, float]) -> int:
     """Draws an action: first among the children and "untried", then among the untried actions."""
-    p = policy(node, c)
+    p = solve_policy(node, c)
     untried = {a: x for a, x in p.items() if a not in node.children}
     action = _pick({-1: sum(untried.values()), **{a: p[a] for a in node.children}}, u[0])
     return _pick(untried, u[1]) if action == -1 else action
@@ -96,12 +98,12 @@ def _simulate(root: Node, network: Network, c: float, seed: int, simulation: int
     path: list[Node] = []
     node = root
     while node.prior:
-        action = _choose(node, c, draws(seed, simulation, len(path)))
+        action = _choose(node, c, _draw_pair(seed, simulation, len(path)))
         path.append(node)
         if action not in node.children:
             world, transition = node.world.step(node.world.seats.new_tensor([action]))
             ended = Node(world, float(transition.rewards[0, 0]), {})
-            leaf = ended if transition.terminal[0] else _evaluated(world, network)
+            leaf = ended if transition.terminal[0] else _evaluate_node(world, network)
             node.children[action] = leaf
             value = leaf.total
             break
@@ -128,7 +130,7 @@ def search(
         torch.zeros(n, dtype=torch.int64), torch.zeros(n, world.n_actions), torch.zeros(n)
     )
     for env, seed in enumerate(seeds.tolist()):
-        root = _evaluated(world[torch.tensor([env], device=device)], network)
+        root = _evaluate_node(world[torch.tensor([env], device=device)], network)
         if noise is not None:
             share = settings.noise
             root.prior = {
@@ -136,8 +138,8 @@ def search(
             }
         for simulation in range(1, settings.nodes):
             _simulate(root, network, settings.c, seed, simulation)
-        for action, p in policy(root, settings.c).items():
+        for action, p in solve_policy(root, settings.c).items():
             out.policy[env, action] = p
-        out.actions[env] = _choose(root, settings.c, draws(seed, settings.nodes, 0))
+        out.actions[env] = _choose(root, settings.c, _draw_pair(seed, settings.nodes, 0))
         out.value[env] = root.sign * root.total / root.visits
     return Outcome(out.actions.to(device), out.policy.to(device), out.value.to(device))

@@ -232,7 +232,7 @@ def test_a_position_is_evaluated_once_and_threads_never_get_a_wrong_answer(monke
         return obs * 2, obs[:, 0] + 1
 
     obs = np.repeat(np.arange(6, dtype=np.float32) % 3, 500).reshape(6, 500)
-    first, second = (evaluations.Remembering(plain, 500) for _ in range(2))
+    first, second = (evaluations.CachedNetwork(plain, 500) for _ in range(2))
     assert first(obs)[1].tolist() == first(obs)[1].tolist() == [1, 2, 3, 1, 2, 3] and seen == [
         0,
         1,
@@ -245,7 +245,7 @@ def test_a_position_is_evaluated_once_and_threads_never_get_a_wrong_answer(monke
             assert np.array_equal(first(obs[rows])[0], obs[rows] * 2)
 
     one_row = np.zeros((1, 503), np.uint32)
-    monkeypatch.setattr(evaluations, "_table", lambda n_actions: one_row)
+    monkeypatch.setattr(evaluations, "_get_table", lambda n_actions: one_row)
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(hammer, range(2)))
 
@@ -283,7 +283,7 @@ def test_a_gpu_runs_one_architectures_networks_in_one_pass_if_they_allow(kind, p
     world, which = WORLDS["kit"](), torch.tensor([3, 0, 0, 2, 0, 3, 0, 0, 2])
     models = [conv_net(world, seed, kind) for seed in range(4)]
     expected = [models[i](obs[None]) for i, obs in zip(which, world.obs, strict=True)]
-    call = Networks([Model(model, None) for model in models], world).on(which)
+    call = Networks([Model(model, None) for model in models], world).assign_games(which)
     calls, forward = [], ConvNet.forward
     monkeypatch.setattr(ConvNet, "forward", lambda *args: calls.append(1) or forward(*args))
     for got, parts in zip(call(world.obs), zip(*expected, strict=True), strict=True):

@@ -57,7 +57,9 @@ def test_the_policy_maximises_the_regularised_objective():
         return lam * (prior * np.log(prior / p)).sum() - p @ q
 
     best = np.exp(optimize.minimize(loss, np.zeros(4), tol=1e-10).x)
-    assert list(reference.policy(node, c).values()) == pytest.approx(best / best.sum(), abs=1e-5)
+    assert list(reference.solve_policy(node, c).values()) == pytest.approx(
+        best / best.sum(), abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("agent", ["search", "reference"])

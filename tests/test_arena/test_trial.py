@@ -87,7 +87,7 @@ def test_every_form_of_the_heads_plays_as_logits_and_a_value_do(form, kind):
     expected = reference.search(world, plain, Settings(8), seeds)
     agent = common.agent(save_run(network, change_heads(change), kind), nodes=8)
     assert_agree(agent(world, seeds=seeds), expected)
-    assert exported.of(model := agent._model(world), world)
+    assert exported.make_evaluator(model := agent._model(world), world)
     assert torch.allclose(model(world.obs, 9)[1], plain(world.obs)[1][:, 0], atol=1e-5)
     assert misread is None or _loading.was_misread(agent) == (kind in misread)
     bare = SearchAgent(lambda obs: change_heads(change)(network, obs), 8)
@@ -100,7 +100,7 @@ def test_networks_that_a_gpu_runs_together_are_read_too():
     world, which = midgames(TicTacToe.initial(6), 5), torch.arange(6) % 2
     networks, change = [conv_net(world, s) for s in range(2)], change_heads(FORMS["outcomes"][0])
     together = Networks([SearchAgent(Glue(n, change))._model(world) for n in networks], world)
-    logits, values = together.on(which)(world.obs)
+    logits, values = together.assign_games(which)(world.obs)
     assert together._tensors is not None
     for i, network in enumerate(networks):
         p, v = network(world.obs[which == i])

@@ -5,24 +5,24 @@ from __future__ import annotations
 import numpy as np
 
 from ..._kernels.threads import n_threads
-from ..stack import Rack
+from ...networks.stack import Rack
 from . import tree
 
 _TREE_BYTES = 32 << 20  # per thread
 
 
-def most_games(shape: tree.Shape, wanted: int) -> int:
+def limit_games(shape: tree.Shape, wanted: int) -> int:
     """Returns `wanted`, or as many trees as fit in a thread's share of memory."""
     return max(1, min(wanted, _TREE_BYTES // (4 * shape.nodes * shape.row)))
 
 
-def fused_size(stack: Rack, shape: tree.Shape) -> int:
+def choose_fused_size(stack: Rack, shape: tree.Shape) -> int:
     """Small blocks keep their trees in cache; large ones share the cost of fetching weights."""
     weights = 4 * (stack.blocks[0].numel() + stack.heads[0].numel())
-    return most_games(shape, 18 if weights < 200_000 else 48 if weights < 4_000_000 else 96)
+    return limit_games(shape, 18 if weights < 200_000 else 48 if weights < 4_000_000 else 96)
 
 
-def cut(which: np.ndarray, most: int, parts: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def cut_games(which: np.ndarray, most: int, parts: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Returns the games sorted by network, and a row of (network, first, count) for each block.
 
     A block has at most `most` games, and fewer where it takes that to make `parts` blocks. The

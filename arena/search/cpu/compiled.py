@@ -1,7 +1,7 @@
 """The search of a game whose rules are compiled. Each thread searches blocks of games on its own.
 
-`fused` runs stacked residual networks inside the kernel, which returns only when every move is
-chosen. `stepwise` serves any other network, and leaves the kernel just to call it.
+`search_fused` runs stacked residual networks inside the kernel, which returns only when every move
+is chosen. `search_stepwise` serves any other network, and leaves the kernel just to call it.
 """
 
 from __future__ import annotations
@@ -11,26 +11,32 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..._errors import NetworkError
 from ..._kernels.compiling import at, inlined, kernel, take_next
 from ..._kernels.threads import in_threads, n_threads
+from ...networks.outputs import Evaluate
+from ...networks.stack import Rack, round_up
+from ...worlds import Hex, World
+from ...worlds.games.hex import compiled as hex_rules
 from ...worlds.kit import CompiledWorld, calls
 from ...worlds.kit.calls import GOING, SEAT, Handle
-from ..calls import Evaluate, Outcome
-from ..settings import Settings
-from ..stack import Rack, padded
-from . import blocks, leaves, memory, network, tree
-from .simd import LANES, load, splat, store
-from .tree import ACTION, LEGAL, PARENT, RESULT, SIGN
+from ..calls import Outcome, Request
+from . import blocks, memory, network, tree
+from .simd import LANES, load, prefetch, splat, store
+from .tree import ACTION, LEGAL, PARENT, PRIOR, RESULT, SIGN
 
 _LOOK = calls.LEGAL | calls.OBSERVE
 # A thread's network runs on this many games at once, which keeps its layers in cache.
 _STEPWISE_GAMES = 64
+_WORDS_IN_LINE = 8
 
 
-def _work_specs(rules: Handle, shape: tree.Shape, games: int, inputs: int) -> tuple[Any, ...]:
+def has_compiled_rules(world: World) -> bool:
+    return type(world) in (CompiledWorld, Hex)  # a subclass may have other rules
+
+
+def _describe_work(rules: Handle, shape: tree.Shape, games: int, inputs: int) -> tuple[Any, ...]:
     """Describes the arrays that a block of games is searched in, which the kernels call `work`."""
     return (
         ((games, shape.nodes, shape.row), np.float32),  # trees
@@ -50,7 +56,7 @@ def _expand(
 ) -> int:
     """Makes each game's next leaf, and returns how many of them wait for the network."""
     trees, positions, keys, lists, floats, waiting, masks, obs = work
-    roots, seeds = given[0], given[1]
+    roots, seeds = given[0], given[1][0]
     size, words, mask, rows = shape.nodes * shape.row, rules.words, at(masks, 0), 0
     if simulation:
         tree.descend(
@@ -73,19 +79,14 @@ def _expand(
             tree.backup(nodes, shape, index, leaf[RESULT])
             continue
         tree.write_mask(leaf, shape.columns, mask)
+        if simulation + 1 < shape.nodes:  # the next leaf's memory arrives while the network runs
+            for i in range(0, PRIOR + shape.columns, LANES):
+                prefetch(at(leaf, shape.row + i))
+            for i in range(0, words, _WORDS_IN_LINE):
+                prefetch(at(after, words + i))
         at(waiting, 0)[rows] = game
         rows += 1
     return rows
-
-
-@inlined
-def _back_up(
-    shape: tree.Shape, nodes: Any, given: Any, env: int, simulation: int, value: Any
-) -> None:
-    tree.backup(nodes, shape, simulation, value)
-    if simulation == 0:
-        noise, share = given[2], given[3]
-        tree.open_root(nodes, shape, at(noise, env * noise.shape[1]), share, noise.shape[1])
 
 
 @inlined
@@ -100,7 +101,7 @@ def _conclude(shape: tree.Shape, work: Any, envs: Any, count: int, results: Any)
 
 
 @kernel
-def _fused(
+def _search_blocks(
     counter: Any, cut: Any, rules: Handle, shape: tree.Shape, stack: Any, memory: Any, io: Any
 ) -> int:
     """Takes blocks until none is left. Returns a game where the network failed, or -1."""
@@ -127,20 +128,20 @@ def _fused(
                 base, view = at(bases, side * length), at(views, side * width)
                 if not known[side]:
                     known[side], blank = True, (at(nothing, 0), at(intake, inputs * width))
-                    network.first_layer(intake, width, seen, blank, at(changed, 0), view)
+                    network.run_first_layer(intake, width, seen, blank, at(changed, 0), view)
                     for i in range(0, length, LANES):
                         store(base, i, load(seen[0], i))
                 first = at(h, row * width)
-                network.first_layer(intake, width, seen, (base, view), at(changed, 0), first)
+                network.run_first_layer(intake, width, seen, (base, view), at(changed, 0), first)
             network.forward(stack, which, rows, at(h, 0), at(x, 0), at(out, 0))
             for row in range(rows):
                 game = at(waiting, 0)[row]
                 nodes, heads = at(trees, game * size), at(out, row * outputs)
                 leaf = at(nodes, simulation * shape.row)
-                value = leaves.from_heads(leaf, shape.columns, heads, rules.n_actions)
+                value = tree.absorb_heads(leaf, shape.columns, heads, rules.n_actions)
                 if np.isnan(value):
                     return envs[game]
-                _back_up(shape, nodes, given, envs[game], simulation, value)
+                tree.back_up_leaf(nodes, shape, simulation, value, given[1], envs[game])
         _conclude(shape, work, envs, count, results)
 
 
@@ -156,15 +157,12 @@ def _advance(
     (given, results), (logits, values), envs = io, answers, at(games, 0)
     for row in range(len(values)):
         game = work[5][row]
-        nodes, row_logits = (
-            at(work[0], game * shape.nodes * shape.row),
-            at(logits, row * rules.n_actions),
-        )
-        leaf = at(nodes, simulation * shape.row)
-        value = leaves.from_outputs(leaf, row_logits, values[row], rules.n_actions)
+        nodes = at(work[0], game * shape.nodes * shape.row)
+        leaf, row_logits = at(nodes, simulation * shape.row), at(logits, row * rules.n_actions)
+        value = tree.absorb_outputs(leaf, row_logits, values[row], rules.n_actions)
         if np.isnan(value):
             return -1, envs[game]
-        _back_up(shape, nodes, given, envs[game], simulation, value)
+        tree.back_up_leaf(nodes, shape, simulation, value, given[1], envs[game])
     for following in range(simulation + 1, shape.nodes):
         rows = _expand(rules, shape, work, given, envs, len(games), following)
         if rows:
@@ -173,28 +171,21 @@ def _advance(
     return shape.nodes, 0
 
 
-def _io(
-    world: CompiledWorld, settings: Settings, seeds: torch.Tensor, noise: torch.Tensor | None
-) -> Any:
-    """Returns what the kernels are given, and the arrays for their results."""
-    given = world._array(), *memory.seeds_and_noise(settings, seeds, noise)
-    return given, memory.results(world.n_envs, world.n_actions)
+def _lay_out(request: Request) -> tuple[CompiledWorld, tree.Shape, Any]:
+    """Returns the games on compiled rules, their trees' shape, and the kernels' `io`."""
+    world = request.world
+    world = hex_rules.compiled(world) if type(world) is Hex else world
+    io = (world._array(), memory.unpack_draws(request)), memory.allocate_results(world)
+    return world, tree.make_shape(request.settings, world.n_actions), io
 
 
-def fused(
-    world: CompiledWorld,
-    stack: Rack,
-    which: torch.Tensor,
-    settings: Settings,
-    seeds: torch.Tensor,
-    noise: torch.Tensor | None = None,
-) -> Outcome:
-    """Searches each game with network `which[game]` of the stack."""
-    shape = tree.shape_of(settings.nodes, world.n_actions, settings.c)
-    games, io = blocks.fused_size(stack, shape), _io(world, settings, seeds, noise)
-    cut, counter = blocks.cut(which.cpu().numpy(), games), np.zeros(1, np.int64)
-    length, width = padded(math.prod(world.obs_shape), network.SPAN), stack.intake.shape[2]
-    rows, weights = padded(games, network.ROWS), stack.arrays()
+def search_fused(stack: Rack, request: Request) -> Outcome:
+    """Searches each game with network `request.which[game]` of the stack."""
+    world, shape, io = _lay_out(request)
+    games, counter = blocks.choose_fused_size(stack, shape), np.zeros(1, np.int64)
+    cut = blocks.cut_games(request.which.cpu().numpy(), games)
+    length, width = round_up(math.prod(world.obs_shape), network.SPAN), stack.intake.shape[2]
+    rows, weights = round_up(games, network.ROWS), stack.list_arrays()
     scratch = (
         ((2 * games, length), np.float32),
         ((2 * games, width), np.float32),
@@ -206,42 +197,33 @@ def fused(
         ((rows, max(width, stack.heads.shape[2])), np.float32),
     )
     with world._board.rules.handle() as rules:
-        work = _work_specs(rules, shape, games, length)
-        arrays = memory.reused(work + scratch, min(n_threads(), len(cut[1])))
+        work = _describe_work(rules, shape, games, length)
+        arrays = memory.reuse_arrays(work + scratch, min(n_threads(), len(cut[1])))
 
         def search(i: int) -> int:
             own = arrays[i][: len(work)], arrays[i][len(work) :]
-            return _fused(counter, cut, rules, shape, weights, own, io)
+            return _search_blocks(counter, cut, rules, shape, weights, own, io)
 
         if (failed := max(in_threads(search, len(arrays)), default=-1)) >= 0:
             raise NetworkError(failed)
-    return memory.outcome(io[1], world.device)
+    return memory.make_outcome(io[1], world.device)
 
 
-def stepwise(
-    world: CompiledWorld,
-    networks: Sequence[Evaluate],
-    which: torch.Tensor,
-    settings: Settings,
-    seeds: torch.Tensor,
-    noise: torch.Tensor | None = None,
-    *,
-    threaded: bool,
-) -> Outcome:
-    """Searches each game with `networks[which[game]]`.
+def search_stepwise(networks: Sequence[Evaluate], request: Request, *, threaded: bool) -> Outcome:
+    """Searches each game with `networks[request.which[game]]`.
 
     If they are not `threaded`, they are called from this thread alone, on large batches.
     """
-    shape = tree.shape_of(settings.nodes, world.n_actions, settings.c)
-    io, owners = _io(world, settings, seeds, noise), which.cpu().numpy()
+    (world, shape, io), owners = _lay_out(request), request.which.cpu().numpy()
     if threaded:
-        order, pieces = blocks.cut(owners, blocks.most_games(shape, _STEPWISE_GAMES))
+        order, pieces = blocks.cut_games(owners, blocks.limit_games(shape, _STEPWISE_GAMES))
     else:
-        order, pieces = blocks.cut(owners, tree.batch_size(shape), 1)
+        order, pieces = blocks.cut_games(owners, tree.choose_batch_size(shape), 1)
 
     def search(block: int) -> None:
         owner, first, count = pieces[block].tolist()
-        work = tuple(memory.arrays(*_work_specs(rules, shape, count, math.prod(world.obs_shape))))
+        specs = _describe_work(rules, shape, count, math.prod(world.obs_shape))
+        work = tuple(memory.allocate_arrays(*specs))
         obs, games = work[-1].reshape(count, *world.obs_shape), order[first : first + count]
         answers, simulation = (np.empty((0, 0), np.float32), np.empty(0, np.float32)), -1
         while True:
@@ -254,4 +236,4 @@ def stepwise(
 
     with world._board.rules.handle() as rules:
         in_threads(search, len(pieces), parallel=threaded)
-    return memory.outcome(io[1], world.device)
+    return memory.make_outcome(io[1], world.device)

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from ..._kernels.compiling import at, inlined, kernel
-from ..calls import Evaluate
+from ..._kernels.random_bits import mix
+from ...networks.outputs import Evaluate
 from .convnets.running import Program, run_program
-from .random_bits import mix
 
 _TABLE_BYTES = 64 << 20
 _CHECK = 2  # the uint32 that a row's check takes
@@ -24,7 +24,7 @@ _serials = itertools.count(1)
 
 
 @functools.lru_cache(2)
-def _table(n_actions: int) -> np.ndarray:
+def _get_table(n_actions: int) -> np.ndarray:
     row = _CHECK + n_actions + 1
     return np.zeros((_TABLE_BYTES // (4 * row), row), np.uint32)
 
@@ -100,7 +100,7 @@ def _recall_or_run(
     _remember(table, answers, logits, values, notes)
 
 
-class Remembering:
+class CachedNetwork:
     """Wraps a network whose answer for a position never changes, whatever else is in the batch."""
 
     def __init__(self, network: Evaluate, n_actions: int) -> None:
@@ -108,7 +108,7 @@ class Remembering:
         self.nbytes: int = getattr(network, "nbytes", 0)  # 0 if only its runtime knows
 
     def __call__(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        n, table, network = len(obs), _table(self._n_actions), self._network
+        n, table, network = len(obs), _get_table(self._n_actions), self._network
         logits, values = np.empty((n, self._n_actions), np.float32), np.empty(n, np.float32)
         rows = obs.reshape(n, -1)
         if isinstance(network, Program):  # all in one call, so that threads seldom want the GIL

@@ -24,15 +24,14 @@ from torch import nn
 from ..._kernels import hardware
 from ..._params import FULL_PRECISION
 from ...networks.examining import check_rows
-from ...networks.outputs import agree
+from ...networks.onnx_sessions import start_session
+from ...networks.outputs import Evaluate, Reading, agree
 from ...networks.positions import sample_positions
 from ...worlds import World
-from ..calls import Evaluate
 from ..models import Model, evaluating
-from . import evaluations
 from .convnets.tracing import trace_program
+from .evaluations import CachedNetwork
 from .onnx_network import OnnxNetwork
-from .onnx_sessions import session_of
 
 _TRACED = 8  # the rows that a module is traced with
 _GAMES, _POSITIONS = 32, 512  # on which a module that runs in torch is checked, row by row
@@ -57,7 +56,7 @@ _sessions = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
-def _for_export() -> Iterator[None]:
+def _quieten_exporter() -> Iterator[None]:
     """Turns off attention's fused path, which has no export, and all that the exporter prints."""
     fused, log = torch.backends.mha.get_fastpath_enabled(), torch._C._jit_onnx_log
     torch.backends.mha.set_fastpath_enabled(False)
@@ -73,7 +72,7 @@ def _for_export() -> Iterator[None]:
 def _export(network: nn.Module, obs: torch.Tensor, *, fixed: bool) -> _Graph:
     # The tracing exporter takes a fifth of a second, and the newer one several seconds.
     file, names = io.BytesIO(), ["obs", "logits", "values"]
-    with _for_export():
+    with _quieten_exporter():
         torch.onnx.export(
             network,
             (obs[torch.arange(_TRACED) % len(obs)],),
@@ -88,7 +87,7 @@ def _export(network: nn.Module, obs: torch.Tensor, *, fixed: bool) -> _Graph:
     return _Graph(file.getvalue(), fixed)
 
 
-def _session(graph: _Graph, model: Model) -> Evaluate:
+def _run_in_session(graph: _Graph, model: Model) -> Evaluate:
     """Returns a function that runs the graph with this network's weights."""
     import onnx
 
@@ -98,7 +97,7 @@ def _session(graph: _Graph, model: Model) -> Evaluate:
     for name in [entry.name for entry in proto.graph.input[1:]]:
         proto.graph.initializer.append(onnx.numpy_helper.from_array(state[name].numpy(), name))
     del proto.graph.input[1:]
-    run = session_of(proto.SerializeToString()).run
+    run = start_session(proto.SerializeToString()).run
 
     def evaluate(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         n = len(obs)
@@ -120,7 +119,7 @@ def _reads_values(network: nn.Module, obs: torch.Tensor) -> bool:
     It does if it cannot run on tensors that hide them. Each of two kinds also fails in a few
     harmless cases, so one success is enough. The second takes a second or two to import.
     """
-    with _for_export():
+    with _quieten_exporter():
         with contextlib.suppress(Exception):
             torch.vmap(network, randomness="different")(obs.clone()[None])
             return False
@@ -132,7 +131,7 @@ def _reads_values(network: nn.Module, obs: torch.Tensor) -> bool:
     return True
 
 
-def _checked(model: Model, world: World, key: tuple[Any, Any]) -> Evaluate | None:
+def _translate_module(model: Model, world: World, key: tuple[Any, Any]) -> Evaluate | None:
     """Returns a function that agrees with the module on real positions. It exports if it must."""
     network, known = model.module, _graphs.get(key)
     assert network is not None
@@ -141,7 +140,7 @@ def _checked(model: Model, world: World, key: tuple[Any, Any]) -> Evaluate | Non
     expected = model(obs.clone(), world.n_actions)
     if any(output.isnan().any() for output in expected):  # the search will say so
         return None
-    if model.architecture() != key[0]:
+    if model.describe_architecture() != key[0]:
         raise _UnfitError("a call changes its attributes")
     if key not in _blind and _reads_values(network, obs):
         raise _UnfitError("its Python code reads tensors' values")
@@ -154,7 +153,7 @@ def _checked(model: Model, world: World, key: tuple[Any, Any]) -> Evaluate | Non
         try:
             graph = known if fixed is None else _export(network, obs, fixed=fixed)
             assert graph is not None
-            if agree((session := _session(graph, model))(obs.numpy()), expected):
+            if agree((session := _run_in_session(graph, model))(obs.numpy()), expected):
                 _graphs[key] = graph
                 return session
             reason = "its export gives other outputs"
@@ -172,15 +171,21 @@ def _check_every_row(model: Model, world: World) -> None:
     check_rows(heads, model.reading, positions, range(len(positions.obs)), model.rounding)
 
 
-def of(model: Model, world: World) -> Evaluate | None:
+def _wrap_onnx(network: OnnxNetwork, reading: Reading, world: World) -> Evaluate | None:
+    if not network.fits(world.obs_shape, world.n_actions):
+        return None
+    fresh = CachedNetwork(lambda obs: reading.apply(*network.run_heads(obs)), world.n_actions)
+    return network.evaluators.setdefault(reading, fresh)
+
+
+def make_evaluator(model: Model, world: World) -> Evaluate | None:
     """Returns a function that runs the network as it is now, or None if that takes torch.
 
     Any thread may call the function, and it remembers its answers.
     """
     if isinstance(model.network, OnnxNetwork):
-        fits = model.network.fits(world.obs_shape, world.n_actions)
-        return model.network.make_evaluator(model.reading) if fits else None
-    network, tensors = model.module, model.tensors().values()
+        return _wrap_onnx(model.network, model.reading, world)
+    network, tensors = model.module, model.list_tensors().values()
     if (
         network is None
         or model.precision != FULL_PRECISION
@@ -195,27 +200,27 @@ def of(model: Model, world: World) -> Evaluate | None:
         sizes = tuple(world.obs_shape), world.n_actions
         if (type(network), sizes) in _graphs:
             return None
-        key = model.architecture(), (sizes, type(world), getattr(world, "rules", ""))
+        key = model.describe_architecture(), (sizes, type(world), getattr(world, "rules", ""))
         if _graphs.get(key, True) is None:
             return None
-        version = key, model.reading, model.checksum()
+        version = key, model.reading, model.compute_checksum()
         if network in _sessions and _sessions[network][0] == version:
             # Its result may also depend on something that cannot be seen, such as a global.
-            obs, (_, session, remembering) = (
-                world[torch.tensor([0, 0], device=world.seats.device)].obs.cpu(),
-                _sessions[network],
-            )
+            _, session, cached = _sessions[network]
+            obs = world[torch.tensor([0, 0], device=world.seats.device)].obs.cpu()
             if agree(session(obs.numpy()), model(obs.clone(), world.n_actions)):
-                return remembering
+                return cached
         try:
-            if (fresh := _checked(model, world, key)) is None:
+            if (fresh := _translate_module(model, world, key)) is None:
                 return None
         except _UnfitError as error:
             _check_every_row(model, world)
             # By its class, if its attributes change and it would never have this key again.
-            _graphs[key if model.architecture() == key[0] else (type(network), sizes)] = None
+            _graphs[key if model.describe_architecture() == key[0] else (type(network), sizes)] = (
+                None
+            )
             message = f"{type(network).__name__} runs in torch, which is slower, since {error}."
             warnings.warn(message, stacklevel=2)
             return None
-        _sessions[network] = version, fresh, evaluations.Remembering(fresh, world.n_actions)
+        _sessions[network] = version, fresh, CachedNetwork(fresh, world.n_actions)
         return _sessions[network][2]

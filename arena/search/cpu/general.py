@@ -11,11 +11,10 @@ import torch
 from ..._errors import NetworkError
 from ..._kernels.compiling import at, kernel
 from ..._kernels.threads import in_threads, n_threads
-from ...worlds import World
-from .. import extras
-from ..calls import Evaluate, Outcome
-from ..settings import Settings
-from . import blocks, leaves, memory, tree
+from ...networks.outputs import Evaluate
+from ...worlds import OpenSpiel, World
+from ..calls import Outcome, Request
+from . import blocks, memory, tree
 from .simd import splat, store
 from .tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
 
@@ -60,11 +59,10 @@ def _descend(
 
 @kernel
 def _absorb(
-    start: int, stop: int, trees: Any, shape: tree.Shape, simulation: int, found: Any, root: Any
+    start: int, stop: int, trees: Any, shape: tree.Shape, simulation: int, found: Any, draws: Any
 ) -> int:
     """Fills in new leaves and backs them up. Returns a game where the network failed, or -1."""
     games, terminal, rewards, seats, valid, logits, values = found
-    noise, share = root
     n_actions = valid.shape[1]
     for i in range(start, stop):
         nodes = at(trees, games[i] * shape.nodes * shape.row)
@@ -82,12 +80,10 @@ def _absorb(
         for action in range(n_actions, shape.columns):
             leaf[PRIOR + action] = ILLEGAL
         leaf[SIGN], leaf[LEGAL] = 1 - 2 * seats[i], legal
-        value = leaves.from_outputs(leaf, at(logits, i * n_actions), values[i], n_actions)
+        value = tree.absorb_outputs(leaf, at(logits, i * n_actions), values[i], n_actions)
         if np.isnan(value):
             return games[i]
-        tree.backup(nodes, shape, simulation, value)
-        if simulation == 0:
-            tree.open_root(nodes, shape, at(noise, games[i] * n_actions), share, n_actions)
+        tree.back_up_leaf(nodes, shape, simulation, value, draws, games[i])
     return -1
 
 
@@ -108,17 +104,21 @@ def _spread(function: Any, n: int, *args: Any) -> list[Any]:
     return in_threads(lambda i: function(n * i // count, n * (i + 1) // count, *args), count)
 
 
-def _array(tensor: torch.Tensor, dtype: torch.dtype) -> np.ndarray:
+def _to_numpy(tensor: torch.Tensor, dtype: torch.dtype) -> np.ndarray:
     return tensor.detach().to("cpu", dtype).contiguous().numpy()
 
 
-def _search(
-    world: World, judge: Judge, shape: tree.Shape, seeds: np.ndarray, root: Any, results: Any
-) -> int:
-    """Searches one batch. Returns a game where the network failed, or -1."""
-    step = extras.of(world).step or (lambda parents, actions: parents.step(actions))
-    n, device = world.n_envs, world.seats.device
-    trees, lists, floats = memory.arrays(
+def _step(world: World, actions: torch.Tensor) -> Any:
+    """Steps a world, and skips OpenSpiel's slow check of actions that are known to be legal."""
+    return world._step(actions) if type(world) is OpenSpiel else world.step(actions)
+
+
+def _search_batch(
+    world: World, first: int, judge: Judge, shape: tree.Shape, draws: Any, results: Any
+) -> None:
+    """Searches a batch that starts at the request's game `first`."""
+    n, device, seeds = world.n_envs, world.seats.device, draws[0]
+    trees, lists, floats = memory.allocate_arrays(
         ((n, shape.nodes, shape.row), np.float32),
         ((n, tree.LISTS), np.int64),
         ((n, tree.FLOATS), np.float32),
@@ -137,65 +137,49 @@ def _search(
             if not len(games):
                 continue
             parents = positions[tensor(steps[0, games] * n + games)]
-            leaf, transition = step(parents, tensor(steps[1, games]))
+            leaf, transition = _step(parents, tensor(steps[1, games]))
             terminal, rewards = transition.terminal, transition.rewards
             positions[tensor(simulation * n + games)] = leaf
         found = (
             games,
-            _array(terminal, torch.bool),
-            _array(rewards, torch.float32),
-            _array(leaf.seats, torch.int64),
-            _array(leaf.valid, torch.bool),
-            *judge(leaf, games, simulation),
+            _to_numpy(terminal, torch.bool),
+            _to_numpy(rewards, torch.float32),
+            _to_numpy(leaf.seats, torch.int64),
+            _to_numpy(leaf.valid, torch.bool),
+            *judge(leaf, first + games, simulation),
         )
-        failed = max(_spread(_absorb, len(games), trees, shape, simulation, found, root))
+        failed = max(_spread(_absorb, len(games), trees, shape, simulation, found, draws))
         if failed >= 0:
-            return failed
+            raise NetworkError(first + failed)
     _conclude(trees, shape, seeds, floats, results)
-    return -1
 
 
 @torch.no_grad()
-def search(
-    world: World,
-    judge: Judge,
-    settings: Settings,
-    seeds: torch.Tensor,
-    noise: torch.Tensor | None = None,
-) -> Outcome:
+def search(judge: Judge, request: Request) -> Outcome:
+    """Searches each game, with its leaves valued by `judge`."""
+    world, (seeds, noise, share) = request.world, memory.unpack_draws(request)
     n, device = world.n_envs, world.seats.device
-    shape = tree.shape_of(settings.nodes, world.n_actions, settings.c)
-    results, batch = memory.results(n, world.n_actions), tree.batch_size(shape)
-    keys, noises, share = memory.seeds_and_noise(settings, seeds, noise)
-    for start in range(0, n, batch):
-        part = slice(start, min(start + batch, n))
-        games = world if n <= batch else world[torch.arange(part.start, part.stop, device=device)]
-
-        def ask(leaf: World, rows: np.ndarray, simulation: int, start: int = start) -> Any:
-            return judge(leaf, start + rows, simulation)
-
+    shape = tree.make_shape(request.settings, world.n_actions)
+    results, batch = memory.allocate_results(world), tree.choose_batch_size(shape)
+    for first in range(0, n, batch):
+        part = slice(first, min(first + batch, n))
+        games = world if n <= batch else world[torch.arange(first, part.stop, device=device)]
         outputs = tuple(result[part] for result in results)
-        failed = _search(games, ask, shape, keys[part], (noises[part], share), outputs)
-        if failed >= 0:
-            raise NetworkError(start + failed)
-    return memory.outcome(results, device)
+        _search_batch(games, first, judge, shape, (seeds[part], noise[part], share), outputs)
+    return memory.make_outcome(results, device)
 
 
-def with_networks(
-    world: World,
-    networks: Sequence[Evaluate],
-    which: torch.Tensor,
-    *rest: Any,
-    threaded: bool,
+def search_with_networks(
+    networks: Sequence[Evaluate], request: Request, *, threaded: bool
 ) -> Outcome:
-    """Searches each game with `networks[which[game]]`. The rest is as `compiled.stepwise` takes."""
-    owners, n_actions = which.cpu().numpy(), world.n_actions
+    """As `compiled.search_stepwise`, for any world."""
+    owners, n_actions = request.which.cpu().numpy(), request.world.n_actions
 
     def judge(leaf: World, games: np.ndarray, _: int) -> tuple[np.ndarray, np.ndarray]:
-        obs, n = _array(leaf.obs, torch.float32), len(games)
+        obs, n = _to_numpy(leaf.obs, torch.float32), len(games)
         if len(networks) == 1 and (n <= _ROWS or not threaded):
             return networks[0](obs)
-        order, pieces = blocks.cut(owners[games], *((_ROWS, 0) if threaded else (n, 1)))
+        order, pieces = blocks.cut_games(owners[games], *((_ROWS, 0) if threaded else (n, 1)))
         logits, values = np.empty((n, n_actions), np.float32), np.empty(n, np.float32)
 
         def evaluate(block: int) -> None:
@@ -206,4 +190,4 @@ def with_networks(
         in_threads(evaluate, len(pieces), parallel=threaded)
         return logits, values
 
-    return search(world, judge, *rest)
+    return search(judge, request)

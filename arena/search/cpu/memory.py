@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..calls import Outcome
-from ..settings import Settings
+from ...worlds import World
+from ..calls import Outcome, Request
 
 _LINE = 64
 _KEPT_BYTES = 256 << 20
 _kept = threading.local()
 
 
-def arrays(*specs: tuple[tuple[int, ...], Any]) -> list[np.ndarray]:
+def allocate_arrays(*specs: tuple[tuple[int, ...], Any]) -> list[np.ndarray]:
     """Returns arrays of the given shapes and dtypes, each starting on a cache line."""
     sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in specs]
     block = np.zeros(sum(sizes) + _LINE * len(sizes), np.uint8)
@@ -28,31 +28,34 @@ def arrays(*specs: tuple[tuple[int, ...], Any]) -> list[np.ndarray]:
     return made
 
 
-def reused(specs: tuple[Any, ...], count: int) -> list[tuple[np.ndarray, ...]]:
-    """Returns `count` sets of `arrays`: this thread's last ones if they fit, contents and all.
+def reuse_arrays(specs: tuple[Any, ...], count: int) -> list[tuple[np.ndarray, ...]]:
+    """Returns `count` sets of arrays: this thread's last ones if they fit, contents and all.
 
     Fresh pages cost as much to touch as a small search costs to run.
     """
     sets = _kept.sets if getattr(_kept, "specs", None) == specs else []
-    sets = sets + [tuple(arrays(*specs)) for _ in range(count - len(sets))]
+    sets = sets + [tuple(allocate_arrays(*specs)) for _ in range(count - len(sets))]
     if sum(array.nbytes for made in sets for array in made) <= _KEPT_BYTES:
         _kept.specs, _kept.sets = specs, sets
     return sets[:count]
 
 
-def seeds_and_noise(
-    settings: Settings, seeds: torch.Tensor, noise: torch.Tensor | None
-) -> tuple[np.ndarray, np.ndarray, np.float32]:
+def unpack_draws(request: Request) -> tuple[np.ndarray, np.ndarray, np.float32]:
     """Returns the seeds, the root's noise and its share, as the kernels take them."""
-    keys = seeds.cpu().contiguous().numpy()
+    keys, noise = request.seeds.cpu().contiguous().numpy(), request.noise
     if noise is None:
         return keys, np.empty((0, 0), np.float32), np.float32(0)
-    return keys, noise.float().cpu().contiguous().numpy(), np.float32(settings.noise)
+    return keys, noise.float().cpu().contiguous().numpy(), np.float32(request.settings.noise)
 
 
-def outcome(results: tuple[np.ndarray, ...], device: torch.device) -> Outcome:
+def allocate_results(world: World) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    n = world.n_envs
+    return (
+        np.empty(n, np.int64),
+        np.empty((n, world.n_actions), np.float32),
+        np.empty(n, np.float32),
+    )
+
+
+def make_outcome(results: tuple[np.ndarray, ...], device: torch.device) -> Outcome:
     return Outcome(*(torch.from_numpy(result).to(device) for result in results))
-
-
-def results(n: int, n_actions: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return np.empty(n, np.int64), np.empty((n, n_actions), np.float32), np.empty(n, np.float32)

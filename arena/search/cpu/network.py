@@ -13,8 +13,8 @@ from numba import config, types
 from numba.core import cgutils
 
 from ..._kernels.compiling import at, inlined, intrinsic, kernel
-from ..calls import Evaluate
-from ..stack import Rack, padded
+from ...networks.outputs import Evaluate
+from ...networks.stack import Rack, round_up
 from . import simd
 from .simd import LANES, load, store
 
@@ -76,7 +76,7 @@ _large, _short, _narrow = make_tile(ROWS, VECTORS), make_tile(2, VECTORS), make_
 
 
 @inlined
-def _linear(x: Any, w: Any, out: Any, rows: int, depth: int, columns: int) -> None:
+def _apply_layer(x: Any, w: Any, out: Any, rows: int, depth: int, columns: int) -> None:
     """Applies a layer. It may run over the end of `rows`, up to the next multiple of ROWS."""
     wide = columns - columns % (VECTORS * LANES)
     tall, strides = (rows + 1) // ROWS * ROWS, (depth, columns, columns)
@@ -103,7 +103,7 @@ INTAKE, _BLOCKS, _ALPHAS, _HEADS = range(4)
 
 @inlined
 def find_layer(stack: Any, which: int, kind: int) -> Any:
-    """Points at one kind of weights of one network in `Rack.arrays`."""
+    """Points at one kind of weights of one network in `Rack.list_arrays`."""
     return _point_at(at(stack[2], 4 * which)[kind])
 
 
@@ -118,18 +118,18 @@ def forward(stack: Any, which: int, rows: int, h: Any, x: Any, out: Any) -> None
         if relu_first:
             for i in range(0, rows * width, LANES):
                 store(x, i, simd.maximum(0, load(h, i)))
-        _linear(x if relu_first else h, weights, out, rows, width, width)
+        _apply_layer(x if relu_first else h, weights, out, rows, width, width)
         for i in range(0, rows * width, LANES):
             change = load(out, i) if relu_first else simd.maximum(0, load(out, i))
             store(h, i, load(h, i) + change * alpha)
-    _linear(h, find_layer(stack, which, _HEADS), out, rows, width, columns)
+    _apply_layer(h, find_layer(stack, which, _HEADS), out, rows, width, columns)
 
 
 SPAN = 4 * LANES  # an observation is padded with zeros to a multiple of this
 
 
 @inlined
-def first_layer(intake: Any, width: int, seen: Any, base: Any, changed: Any, h: Any) -> None:
+def run_first_layer(intake: Any, width: int, seen: Any, base: Any, changed: Any, h: Any) -> None:
     """Writes the first layer's result for an observation, given the result for a similar one.
 
     `seen` is (observation, its padded length), and `base` is (the other observation, its result).
@@ -170,15 +170,13 @@ def _evaluate(stack: Any, which: int, obs: Any, scratch: Any, logits: Any, value
     (n, inputs), n_actions = obs.shape, logits.shape[1]
     width, columns = stack[0].shape[2], stack[3].shape[2]
     intake = find_layer(stack, which, INTAKE)
-    row, nothing = (
-        (at(seen, 0), seen.shape[1]),
-        (at(seen, seen.shape[1]), at(intake, inputs * width)),
-    )
+    row = at(seen, 0), seen.shape[1]
+    nothing = at(seen, seen.shape[1]), at(intake, inputs * width)
     for game in range(n):
         given = at(obs, game * inputs)
         for i in range(inputs):
             row[0][i] = given[i]
-        first_layer(intake, width, row, nothing, at(changed, 0), at(h, game * width))
+        run_first_layer(intake, width, row, nothing, at(changed, 0), at(h, game * width))
     forward(stack, which, n, at(h, 0), at(x, 0), at(out, 0))
     for game in range(n):
         heads, written = at(out, game * columns), at(logits, game * n_actions)
@@ -187,13 +185,13 @@ def _evaluate(stack: Any, which: int, obs: Any, scratch: Any, logits: Any, value
         values[game] = simd.tanh(heads[n_actions]) + heads[n_actions] * 0
 
 
-def evaluator(stack: Rack, which: int, n_actions: int) -> Evaluate:
+def make_evaluator(stack: Rack, which: int, n_actions: int) -> Evaluate:
     """Returns a function that runs one network of a stack on rows of observations."""
-    arrays, width = stack.arrays(), stack.intake.shape[2]
+    arrays, width = stack.list_arrays(), stack.intake.shape[2]
 
     def evaluate(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         n, obs = len(obs), obs.reshape(len(obs), -1)
-        rows, length = padded(n, ROWS), padded(obs.shape[1], SPAN)
+        rows, length = round_up(n, ROWS), round_up(obs.shape[1], SPAN)
         widths = (width, width, max(width, stack.heads.shape[2]))
         floats = (np.zeros((rows, columns), np.float32) for columns in widths)
         scratch = np.zeros((2, length), np.float32), np.empty(length, np.int64), *floats

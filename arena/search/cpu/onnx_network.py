@@ -10,15 +10,13 @@ import numpy as np
 import torch
 
 from ..._errors import ArenaError
-from ...networks.outputs import OUTCOMES, Reading
-from ..calls import Evaluate
-from . import evaluations
-from .onnx_sessions import session_of
+from ...networks.onnx_sessions import start_session
+from ...networks.outputs import OUTCOMES, Evaluate, Reading
 
 _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
-def _input_shape(declared: Sequence[Any], obs_shape: tuple[int, ...]) -> tuple[int, ...]:
+def _find_input_shape(declared: Sequence[Any], obs_shape: tuple[int, ...]) -> tuple[int, ...]:
     """Returns the shape in which a model takes one observation, if no entry has to move for it."""
     sides = tuple(declared[1:])
     if len(sides) == len(obs_shape):  # a side with no number takes any length
@@ -41,7 +39,7 @@ class OnnxNetwork:
     def __init__(self, model: bytes, obs_shape: Sequence[int], n_actions: int) -> None:
         self._model, self._obs_shape, self._n_actions = model, tuple(obs_shape), n_actions
         try:
-            self._session = session_of(model)
+            self._session = start_session(model)
             self._inspect()
         except ArenaError:
             raise
@@ -49,7 +47,7 @@ class OnnxNetwork:
             raise ArenaError(f"ONNX Runtime says: {' '.join(str(error).split()):.300}") from None
         # Dynamic quantisation rounds every row by the range of the whole batch.
         self.is_coarse = b"DynamicQuantize" in model or self._dtype == np.float16
-        self._evaluators: dict[Reading, Evaluate] = {}
+        self.evaluators: dict[Reading, Evaluate] = {}  # the search's, which remember its answers
 
     @property
     def nbytes(self) -> int:
@@ -65,7 +63,7 @@ class OnnxNetwork:
             names = ", ".join(entry.name for entry in inputs)
             raise ArenaError(f"it has the inputs {names}; export it with the observation alone.")
         (entry,) = inputs
-        self._name, self._shape = entry.name, _input_shape(entry.shape, self._obs_shape)
+        self._name, self._shape = entry.name, _find_input_shape(entry.shape, self._obs_shape)
         self._dtype = np.dtype(_DTYPES.get(entry.type, entry.type[len("tensor(") : -1]))
         self._rows = entry.shape[0] if entry.shape and isinstance(entry.shape[0], int) else 0
         widths = [output.shape[1] for output in self._run(np.zeros((3, *self._obs_shape)))]
@@ -95,17 +93,9 @@ class OnnxNetwork:
             for output in zip(*parts, strict=True)
         ]
 
-    def _run_heads(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def run_heads(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         outputs = self._run(obs)
         return outputs[self._policy], outputs[self._value]
-
-    def make_evaluator(self, reading: Reading) -> Evaluate:
-        """Returns a function that runs and reads the model, and remembers its answers."""
-        if reading not in self._evaluators:
-            self._evaluators[reading] = evaluations.Remembering(
-                lambda obs: reading.apply(*self._run_heads(obs)), self._n_actions
-            )
-        return self._evaluators[reading]
 
     def fits(self, obs_shape: Sequence[int], n_actions: int) -> bool:
         return (tuple(obs_shape), n_actions) == (self._obs_shape, self._n_actions)
@@ -117,5 +107,5 @@ class OnnxNetwork:
                 f"The network is for observations of shape {self._obs_shape}, but the world's have "
                 f"shape {tuple(obs.shape[1:])}; play each board size on its own."
             )
-        policy, value = map(torch.from_numpy, self._run_heads(obs.cpu().numpy()))
+        policy, value = map(torch.from_numpy, self.run_heads(obs.cpu().numpy()))
         return policy.to(obs.device), value.squeeze(1).to(obs.device)

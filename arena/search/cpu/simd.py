@@ -37,13 +37,13 @@ class _Model(models.PrimitiveModel):
 vector = _Vector()
 
 
-def _all(value: float, kind: Any = VECTOR) -> Any:
+def _fill_lanes(value: float, kind: Any = VECTOR) -> Any:
     return ir.Constant(kind, [value] * LANES)
 
 
 def emit_splat(builder: Any, scalar: Any) -> Any:
     first = builder.insert_element(ir.Constant(VECTOR, ir.Undefined), scalar, _INT(0))
-    return builder.shuffle_vector(first, first, _all(0, _INTS))
+    return builder.shuffle_vector(first, first, _fill_lanes(0, _INTS))
 
 
 def emit_load(builder: Any, pointer: Any, offset: Any) -> Any:
@@ -156,7 +156,7 @@ def where_above(_: Any, x: Any, limit: Any, value: Any) -> Any:
     """Returns `value` in the lanes where x > limit, and 0 in the others."""
 
     def emit(builder: Any, x: Any, limit: Any, value: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", x, limit), value, _all(0.0))
+        return builder.select(builder.fcmp_ordered(">", x, limit), value, _fill_lanes(0.0))
 
     return _lower(vector, (x, limit, value), emit)
 
@@ -194,7 +194,9 @@ def running_total(_: Any, x: Any) -> Any:
     def emit(builder: Any, x: Any) -> Any:
         for shift in (1, 2, 4, 8):
             lanes = [i - shift if i >= shift else LANES for i in range(LANES)]
-            x = builder.fadd(x, builder.shuffle_vector(x, _all(0.0), ir.Constant(_INTS, lanes)))
+            x = builder.fadd(
+                x, builder.shuffle_vector(x, _fill_lanes(0.0), ir.Constant(_INTS, lanes))
+            )
         return x
 
     return _lower(vector, (x,), emit)
@@ -217,13 +219,13 @@ def exp(_: Any, x: Any) -> Any:
 
     def emit(builder: Any, x: Any) -> Any:
         # x = k·ln 2 + r. Adding 1.5·2²³ rounds to a whole k, and leaves it in the low bits.
-        shifted = emit_fma(builder, x, _all(1.4426950408889634), _all(12582912.0))
-        k = builder.fsub(shifted, _all(12582912.0))
-        r = emit_fma(builder, k, _all(-0.6931471805599453), x)
-        series = _all(1 / 720)
+        shifted = emit_fma(builder, x, _fill_lanes(1.4426950408889634), _fill_lanes(12582912.0))
+        k = builder.fsub(shifted, _fill_lanes(12582912.0))
+        r = emit_fma(builder, k, _fill_lanes(-0.6931471805599453), x)
+        series = _fill_lanes(1 / 720)
         for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
-            series = emit_fma(builder, series, r, _all(coefficient))
-        exponent = builder.shl(builder.bitcast(shifted, _INTS), _all(23, _INTS))
+            series = emit_fma(builder, series, r, _fill_lanes(coefficient))
+        exponent = builder.shl(builder.bitcast(shifted, _INTS), _fill_lanes(23, _INTS))
         return builder.bitcast(builder.add(builder.bitcast(series, _INTS), exponent), VECTOR)
 
     return _lower(vector, (x,), emit)

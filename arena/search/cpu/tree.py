@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._kernels import random_bits
 from ..._kernels.compiling import at, inlined
-from ..settings import LOGIT_RANGE, MAX_ITERATIONS, TOLERANCE
-from ..stack import padded
-from . import random_bits, simd
+from ...networks.stack import round_up
+from ..settings import LOGIT_RANGE, MAX_ITERATIONS, TOLERANCE, Settings
+from . import simd
 from .simd import LANES, load, splat, store
 
 # VISITS counts the node's own evaluation. TOTAL and RESULT are for seat 0. SIGN is 1 if seat 0 is
@@ -37,6 +38,7 @@ ILLEGAL = np.float32(-np.inf)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _NO_Q = np.float32(-1)  # below every real Q, so an empty slot never leads
 _ENOUGH = np.float32(1 + TOLERANCE)
+_FLOOR = np.float32(-3e38)  # a network may give a legal action a logit of -inf
 _BATCH_BYTES = 256 << 20
 
 
@@ -47,14 +49,14 @@ class Shape(NamedTuple):
     c: np.float32
 
 
-def shape_of(nodes: int, n_actions: int, c: float) -> Shape:
-    columns = padded(n_actions)
-    row = LANES + columns + 3 * padded(min(nodes, n_actions + 1))
+def make_shape(settings: Settings, n_actions: int) -> Shape:
+    nodes, columns = settings.nodes, round_up(n_actions)
+    row = LANES + columns + 3 * round_up(min(nodes, n_actions + 1))
     # An odd number of cache lines spreads the nodes over all of the cache's sets.
-    return Shape(nodes, columns, (row // LANES | 1) * LANES, np.float32(c))
+    return Shape(nodes, columns, (row // LANES | 1) * LANES, np.float32(settings.c))
 
 
-def batch_size(shape: Shape) -> int:
+def choose_batch_size(shape: Shape) -> int:
     """Returns the most games to search in one batch, where large batches suit the network."""
     return max(1, _BATCH_BYTES // (4 * shape.nodes * shape.row))
 
@@ -64,6 +66,35 @@ def write_mask(leaf: Any, columns: int, legal: Any) -> None:
     """Sets a new leaf's logits to 0 or ILLEGAL, from `columns` bytes."""
     for i in range(0, columns, LANES):
         store(leaf, PRIOR + i, simd.where_set(legal, i, splat(0), splat(ILLEGAL)))
+
+
+@inlined
+def absorb_heads(leaf: Any, columns: int, out: Any, n_actions: int) -> Any:
+    """As `absorb_outputs`, for a row of `network.forward`'s result."""
+    poison = splat(out[n_actions]) * 0
+    for i in range(0, columns, LANES):
+        store(leaf, PRIOR + i, load(leaf, PRIOR + i) + load(out, i))
+        poison = poison + load(out, i) * 0
+    return leaf[SIGN] * simd.tanh(out[n_actions]) + simd.total(poison)
+
+
+@inlined
+def absorb_outputs(leaf: Any, logits: Any, value: Any, n_actions: int) -> Any:
+    """Gives a masked leaf its logits. Returns its value for seat 0, or NaN if they are unsound."""
+    broken = not np.isfinite(value)
+    for action in range(n_actions):
+        legal = leaf[PRIOR + action] == 0
+        leaf[PRIOR + action] = max(logits[action], _FLOOR) if legal else ILLEGAL
+        broken |= legal & (not logits[action] < np.inf)
+    bounded = min(max(value, np.float32(-1)), np.float32(1))
+    return np.float32(np.nan) if broken else leaf[SIGN] * bounded
+
+
+@inlined
+def _draw_pair(seed: int, simulation: int, depth: int) -> tuple[Any, Any]:
+    x = random_bits.draw_bits(random_bits.mix(seed), simulation * 65536 + depth)
+    high, low = np.int32(x >> np.uint64(40)), np.int32(x & np.uint64(0xFFFFFF))
+    return np.float32(high) * np.float32(2**-24), np.float32(low) * np.float32(2**-24)
 
 
 @inlined
@@ -91,14 +122,14 @@ def _open(node: Any, columns: int, index: int) -> None:
 
 
 @inlined
-def _slots_end(node: Any) -> int:
+def _find_slots_end(node: Any) -> int:
     return (int(node[SLOTS]) + LANES - 1) // LANES * GROUP
 
 
 @inlined
 def _begin(node: Any, shape: Shape, sought: Any) -> None:
     """Starts the search for the margin at which Σ prior / (margin + max Q − Q) = 1 / λ."""
-    slots, end = at(node, PRIOR + shape.columns), _slots_end(node)
+    slots, end = at(node, PRIOR + shape.columns), _find_slots_end(node)
     n = node[VISITS] - _ONE
     lam = shape.c * np.sqrt(n) / (n + node[LEGAL])
     top = load(slots, Q)
@@ -114,16 +145,12 @@ def _begin(node: Any, shape: Shape, sought: Any) -> None:
 @inlined
 def _refine(node: Any, shape: Shape, sought: Any, last: bool) -> bool:
     """Works out the sum at the current margin, and tells whether it had to move the margin."""
-    slots, lam, best, margin = (
-        at(node, PRIOR + shape.columns),
-        sought[_LAMBDA],
-        sought[_BEST],
-        sought[_MARGIN],
-    )
+    slots = at(node, PRIOR + shape.columns)
+    lam, best, margin = sought[_LAMBDA], sought[_BEST], sought[_MARGIN]
     inverse = _ONE / (margin + (best - load(slots, Q)))
     sums = load(slots, 0) * inverse
     slopes = sums * inverse
-    for i in range(GROUP, _slots_end(node), GROUP):
+    for i in range(GROUP, _find_slots_end(node), GROUP):
         inverse = _ONE / (margin + (best - load(slots, i + Q)))
         p = load(slots, i) * inverse
         sums, slopes = sums + p, slopes + p * inverse
@@ -209,21 +236,16 @@ def descend(
         n_choosing = 0
         for i in range(n_going):
             game = going[i]
-            node, sought = (
-                at(trees, game * size + here[game] * shape.row),
-                at(floats, game * FLOATS),
-            )
-            sought[_U], sought[_V] = random_bits.draws(
-                random_bits.mix(seeds[game]), simulation, depth
-            )
+            node = at(trees, game * size + here[game] * shape.row)
+            sought = at(floats, game * FLOATS)
+            sought[_U], sought[_V] = _draw_pair(seeds[game], simulation, depth)
             going[n_choosing] = unsettled[n_choosing] = childless[n_childless] = game
             n_choosing += node[SLOTS] > 1
             n_childless += (node[SLOTS] <= 1) & (node[SIGN] != 0)
         for i in range(n_choosing):
             game = going[i]
-            _begin(
-                at(trees, game * size + here[game] * shape.row), shape, at(floats, game * FLOATS)
-            )
+            node = at(trees, game * size + here[game] * shape.row)
+            _begin(node, shape, at(floats, game * FLOATS))
         n_unsettled, iteration = n_choosing, 0
         while n_unsettled:
             n_left, iteration = 0, iteration + 1
@@ -239,10 +261,8 @@ def descend(
             n_unsettled = n_left
         for i in range(n_choosing):
             game = going[i]
-            node, sought = (
-                at(trees, game * size + here[game] * shape.row),
-                at(floats, game * FLOATS),
-            )
+            node = at(trees, game * size + here[game] * shape.row)
+            sought = at(floats, game * FLOATS)
             found[i] = _pick_slot(node, shape.columns, sought, sought[_U])
         n_going, depth = 0, depth + 1
         for i in range(n_choosing):
@@ -289,11 +309,15 @@ def backup(tree: Any, shape: Shape, index: int, value: Any) -> None:
 
 
 @inlined
-def open_root(root: Any, shape: Shape, noise: Any, share: Any, n_actions: int) -> None:
-    _open(root, shape.columns, 0)
-    if share > 0:
-        for action in range(n_actions):
-            root[PRIOR + action] = (_ONE - share) * root[PRIOR + action] + share * noise[action]
+def back_up_leaf(tree: Any, shape: Shape, index: int, value: Any, draws: Any, env: int) -> None:
+    """Backs up a leaf that the network has judged. A root is opened, and gets its game's noise."""
+    backup(tree, shape, index, value)
+    if index == 0:
+        _, noise, share = draws
+        _open(tree, shape.columns, 0)
+        for action in range(noise.shape[1] if share > 0 else 0):
+            drawn = at(noise, env * noise.shape[1])[action]
+            tree[PRIOR + action] = (_ONE - share) * tree[PRIOR + action] + share * drawn
 
 
 @inlined
@@ -302,7 +326,7 @@ def conclude(
 ) -> tuple[int, Any]:
     """Writes the root's policy. Returns a draw from it, and the root's value for the mover."""
     first, count = PRIOR + shape.columns, int(root[SLOTS])
-    u, v = random_bits.draws(random_bits.mix(seed), shape.nodes, 0)
+    u, v = _draw_pair(seed, shape.nodes, 0)
     best, margin, mass, untried, drawn = _ZERO, _ZERO, _ZERO, _ONE, first
     if count > 1:
         _begin(root, shape, sought)

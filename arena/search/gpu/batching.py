@@ -19,7 +19,7 @@ _ENOUGH_GAMES = 1024
 
 
 class Networks:
-    """The networks of one search. Call `on` with the networks in eval mode."""
+    """The networks of one search. Call `assign_games` with the networks in eval mode."""
 
     def __init__(self, models: Sequence[Model], world: World) -> None:
         self._models, self._n_actions = models, world.n_actions
@@ -30,12 +30,12 @@ class Networks:
 
     def _stack(self, obs: torch.Tensor) -> None:
         """Stacks the weights, unless `vmap` cannot run the networks or gives other outputs."""
-        models, each = self._models, [model.tensors() for model in self._models]
+        models, each = self._models, [model.list_tensors() for model in self._models]
         expected = zip(*(model(obs, self._n_actions) for model in models), strict=True)
         try:
             self._skeleton = copy.deepcopy(models[0].network)  # since calls swap its tensors
             self._tensors = {name: torch.stack([t[name] for t in each]) for name in each[0]}
-            outputs = self._together(obs.expand(len(models), *obs.shape))
+            outputs = self._run_together(obs.expand(len(models), *obs.shape))
             # Loose, since a GPU's convolutions round their inputs to ten bits.
             pairs = zip(outputs, expected, strict=True)
             if all(torch.allclose(a, torch.stack(b), rtol=0.02, atol=0.02) for a, b in pairs):
@@ -46,7 +46,7 @@ class Networks:
             pass
         self._tensors = None
 
-    def _together(self, obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def _run_together(self, obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Takes (networks, games, *obs_shape), and returns their logits and values."""
         assert self._tensors is not None
 
@@ -55,12 +55,12 @@ class Networks:
             return self._models[0].reading.apply(*split_heads(result, len(obs), self._n_actions))
 
         weight = next(iter(self._tensors.values()))
-        with self._models[0].casting(obs.device):
+        with self._models[0].use_precision(obs.device):
             return torch.vmap(one)(
                 self._tensors, obs.to(weight) if weight.is_floating_point() else obs
             )
 
-    def on(self, which: torch.Tensor) -> Call:
+    def assign_games(self, which: torch.Tensor) -> Call:
         """Returns a function that runs network `which[game]` on each game's observation."""
         models, n, device = self._models, len(which), which.device
         if len(models) == 1:
@@ -87,7 +87,7 @@ class Networks:
         )
 
         def together(obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            outputs = self._together(obs[games].unflatten(0, (len(models), most)))
+            outputs = self._run_together(obs[games].unflatten(0, (len(models), most)))
             return tuple(output.flatten(0, 1).to(device)[places] for output in outputs)
 
         return together

@@ -10,80 +10,72 @@ from typing import Any
 import torch
 
 from ...worlds import TensorWorld, World
-from .. import extras
-from ..calls import Outcome
+from ..calls import Outcome, Request
 from ..models import Model, evaluating
-from ..settings import Settings
-from . import forest, general_tree, graphs
+from . import forest, graphs
 from .batching import Call, Networks
 
 # For each network, whether a graph can hold a simulation, by the class of the world.
 _verdicts: weakref.WeakKeyDictionary[Any, dict[type, bool]] = weakref.WeakKeyDictionary()
 
 
-def grow(
-    world: World,
-    call: Call,
-    settings: Settings,
-    seeds: torch.Tensor,
-    noise: torch.Tensor | None,
-    repeat: forest.Repeat,
-) -> Outcome:
-    """Searches each game. Torch steps the world, between a descent and a backup."""
-    n, device = world.n_envs, seeds.device
-    trees = forest.Forest(general_tree, forest.in_order(n, device), world.n_actions, settings)
-    trees.known |= {
-        "marks": trees.empty(torch.int32, trees.stride),
-        "steps": trees.empty(torch.int64, 2),
-    }
-    games, any_legal = torch.arange(n, device=device), world.valid.byte().argmax(1)
-    positions = world[games.repeat(settings.nodes)]  # by node, then game
+class Leaves:
+    """Makes a forest's new leaves, by stepping its world in torch. `hex.Leaves` is the same."""
+
+    def __init__(self, trees: forest.Forest) -> None:
+        self._known, world = trees.known, trees.request.world
+        self._games = torch.arange(world.n_envs, device=trees.envs.device)
+        self._leaf, self._any_legal = world, world.valid.byte().argmax(1)
+        self._positions = world[self._games.repeat(trees.request.settings.nodes)]  # node, then game
+
+    def expand(self, at_root: bool) -> dict[str, torch.Tensor]:
+        """Returns the new leaves' `kinds` and `valid`."""
+        leaf, games, n = self._leaf, self._games, len(self._games)
+        if at_root:
+            return {"kinds": (1 - 2 * leaf.seats).float(), "valid": leaf.valid.byte()}
+        # A game that needs no leaf steps from its root, so that every batch has one shape.
+        parents, actions = self._known["steps"][:n].unbind(1)
+        actions = torch.where(actions < 0, self._any_legal, actions)
+        leaf, transition = self._positions[parents * n + games].step(actions)
+        self._positions[self._known["clock"] * n + games] = self._leaf = leaf
+        kinds = torch.where(transition.terminal, 2 * transition.rewards[:, 0], 1 - 2 * leaf.seats)
+        return {"kinds": kinds.float(), "valid": leaf.valid.byte()}
+
+    def observe(self) -> torch.Tensor:
+        """Returns the new leaves' observations, and lets go of them."""
+        leaf, self._leaf = self._leaf, None
+        return leaf.obs
+
+
+def search(request: Request, kind: Any, call: Call, repeat: forest.Repeat) -> Outcome:
+    """Searches each game, with leaves of this kind, which `call` judges."""
+    leaves = kind(trees := forest.Forest(request))
 
     def judge(at_root: bool) -> dict[str, torch.Tensor]:
-        leaf, kinds = world, 1.0 - 2 * world.seats
-        if not at_root:
-            # A game that needs no leaf steps from its root, so that every batch has one shape.
-            parents, actions = trees.known["steps"][:n].unbind(1)
-            actions = torch.where(actions < 0, any_legal, actions)
-            leaf, transition = positions[parents * n + games].step(actions)
-            positions[trees.known["clock"] * n + games] = leaf
-            kinds = torch.where(
-                transition.terminal, 2 * transition.rewards[:, 0], 1 - 2 * leaf.seats
-            )
-        logits, values = call(leaf.obs)
-        answers = {
-            "kinds": kinds.float(),
-            "valid": leaf.valid.byte(),
-            "logits": logits,
-            "values": values,
-        }
-        return {name: tensor.to(device).contiguous() for name, tensor in answers.items()}
+        answers = leaves.expand(at_root)
+        answers["logits"], answers["values"] = call(leaves.observe())
+        return {name: x.to(trees.envs.device).contiguous() for name, x in answers.items()}
 
-    outcome = trees.grow(judge, seeds, noise, repeat)
+    outcome = trees.grow(judge, repeat)
     trees.check()
     return outcome
 
 
-def _steps_in_place(world: World) -> bool:
-    """Tells whether overwriting games keeps their tensors where they are, as a graph needs."""
-    return getattr(type(world), "__setitem__", None) is TensorWorld.__setitem__
-
-
 class Search:
-    """Searches with one network, or with several of one architecture."""
+    """Searches with one network, or with several of one architecture, and this kind of leaves."""
 
-    def __init__(self, models: Sequence[Model], world: World) -> None:
-        self._models, self._networks = models, Networks(models, world)
+    def __init__(self, models: Sequence[Model], world: World, kind: type) -> None:
+        self._models, self._networks, self._kind = models, Networks(models, world), kind
         # With hooks or a plain function, Python must see every call.
-        self._verdicts = (
-            _verdicts.setdefault(models[0].module, {})
-            if all(m.module is not None for m in models)
-            else None
-        )
+        is_plain = all(model.module is not None for model in models)
+        self._verdicts = _verdicts.setdefault(models[0].module, {}) if is_plain else None
 
-    def _can_capture(self, world: World, call: Call, *, stepped: bool) -> bool:
-        """Tries a simulation's torch operations. They include the world's if it is `stepped`."""
-        obs, actions = world.obs, world.valid.byte().argmax(1)
+    def _can_capture(self, world: World, call: Call) -> bool:
+        """Tries a simulation's torch operations, with the world's own if torch steps it."""
+        obs, actions, stepped = world.obs, world.valid.byte().argmax(1), self._kind is Leaves
+        # Overwriting games must keep their tensors where they are.
+        if stepped and getattr(type(world), "__setitem__", None) is not TensorWorld.__setitem__:
+            return False
 
         def trial() -> None:
             if stepped:
@@ -91,19 +83,16 @@ class Search:
                 leaf.valid, leaf.seats, leaf.obs  # noqa: B018
             call(obs)
 
-        return (not stepped or _steps_in_place(world)) and graphs.can_capture(trial, obs.device)
+        return graphs.can_capture(trial, obs.device)
 
-    def __call__(self, world: World, which: torch.Tensor, *rest: Any) -> Outcome:
-        own = extras.of(world).gpu_grow
-        tensors = world if own else extras.of(world).as_tensors(world)
-        assert tensors is not None
-        settings, seeds, noise = rest
-        with torch.cuda.device_of(which), evaluating(self._models):
-            call = self._networks.on(which)
-            search = functools.partial(own or grow, tensors, call, settings, seeds, noise)
-            verdicts, kind = self._verdicts, type(tensors)
-            if verdicts is not None and kind not in verdicts:
-                verdicts[kind] = self._can_capture(tensors, call, stepped=not own)
-            if verdicts is not None and verdicts[kind]:
-                return search(functools.partial(graphs.repeat, allocates=True))
-            return search(forest.one_by_one)
+    def __call__(self, request: Request) -> Outcome:
+        verdicts, world = self._verdicts, request.world
+        with torch.cuda.device_of(request.which), evaluating(self._models):
+            call = self._networks.assign_games(request.which)
+            if verdicts is not None and type(world) not in verdicts:
+                verdicts[type(world)] = self._can_capture(world, call)
+            replay = functools.partial(graphs.repeat, allocates=True)
+            is_captured = verdicts is not None and verdicts[type(world)]
+            return search(
+                request, self._kind, call, replay if is_captured else forest.repeat_plainly
+            )

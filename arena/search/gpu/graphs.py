@@ -24,7 +24,7 @@ _given_up: set[torch.device] = set()
 
 
 @functools.cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
+def _get_side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
@@ -45,9 +45,7 @@ class _Watch(TorchDispatchMode):
         # A copy has to come from the device, even if it is of one number.
         copies = name in ("_to_copy", "copy_", "lift_fresh", *_INDEXING)
         elsewhere = any(t.device != self.device and (t.ndim or copies) for t in tensors)
-        constant = (
-            name == "lift_fresh" and tensors[0].device == self.device
-        )  # as torch.tensor makes
+        constant = name == "lift_fresh" and tensors[0].device == self.device  # from torch.tensor
         reads = torch.Tag.data_dependent_output in func.tags
         self.repeatable &= not (waits or reads or elsewhere or constant)
         return result
@@ -78,7 +76,7 @@ def _capture(step: Step, graph: torch.cuda.CUDAGraph, device: torch.device, pool
     errors: list[Exception] = []
     try:
         # Not `torch.cuda.graph`, which waits for the device and empties the allocator's cache.
-        with torch.cuda.stream(_side_stream(device)):
+        with torch.cuda.stream(_get_side_stream(device)):
             try:
                 graph.capture_begin(pool=pool, capture_error_mode="thread_local")
                 step()

@@ -2,7 +2,7 @@
 
 Simulation s makes node s, or none. A game's nodes lie along one axis of small arrays, so the whole
 tree fits in registers: a node's children are the lanes whose parent it is, and a backup is one
-masked add. These parts know no game: `general_tree` and Hex each make their kernels of them.
+masked add. These kernels know no game: between `descend` and `backup`, others make each new leaf.
 
     visits, totals      (rows, stride)  float32, with totals for seat 0
     shares              (rows, stride)  float32: the prior of the move that leads here
@@ -11,8 +11,10 @@ masked add. These parts know no game: `general_tree` and Hex each make their ker
     paths               (rows, stride)  int8: the nodes that this simulation has passed
     priors              (rows, stride, SPAN), by action; a prior is 0 once its move is tried
     marks               (rows, stride)  int32: the number of legal moves, times the mover's sign
-    envs, keys, roots   (rows,): the game (-1 in padding), its random stream, and its root's mark
-    leaves              (rows,) float32: the leaf's sign, or twice seat 0's result at a game's end
+    envs, seeds         (rows,): the game, which is -1 in padding, and its seed
+    steps               (rows, 2): the node and the action that lead to the new leaf, or 0 and -1
+    ends                (rows,) float32: twice seat 0's result, where a descent met a known end
+    kinds               (rows,) float32: a new leaf's sign, or twice seat 0's result at a game's end
 
 Users wait for each variant of a kernel to compile. So only the widths of arrays are constants, in
 capitals, and the number of actions and the trees' stride are plain arguments.
@@ -23,36 +25,38 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
+from ..._kernels import random_bits
 from .. import settings
 
-GOLDEN, MIX_1, MIX_2 = map(tl.constexpr, (settings.GOLDEN, settings.MIX_1, settings.MIX_2))
+GOLDEN = tl.constexpr(random_bits.GOLDEN)
+MIX_1, MIX_2 = tl.constexpr(random_bits.MIX_1), tl.constexpr(random_bits.MIX_2)
 LOGIT_RANGE = tl.constexpr(settings.LOGIT_RANGE)
 ENOUGH = tl.constexpr(1 + settings.TOLERANCE)
 MAX_ITERATIONS = tl.constexpr(settings.MAX_ITERATIONS)
 
 
 @triton.jit
-def mix(x: tl.tensor) -> tl.tensor:
+def _mix(x: tl.tensor) -> tl.tensor:
     x = (x ^ (x >> 30)) * MIX_1
     x = (x ^ (x >> 27)) * MIX_2
     return x ^ (x >> 31)
 
 
 @triton.jit
-def _draws(key: tl.tensor, simulation: tl.tensor, depth: tl.tensor) -> tl.tensor:
-    bits = mix(key.to(tl.uint64) + (simulation * 65536 + depth).to(tl.uint64) * GOLDEN)
+def _draw_pair(key: tl.tensor, simulation: tl.tensor, depth: tl.tensor) -> tl.tensor:
+    bits = _mix(key + (simulation * 65536 + depth).to(tl.uint64) * GOLDEN)
     high, low = (bits >> 40).to(tl.int32), (bits & 0xFFFFFF).to(tl.int32)
     return high.to(tl.float32) * 2.0**-24, low.to(tl.float32) * 2.0**-24
 
 
 @triton.jit
-def rows_of(envs: tl.tensor, GAMES: tl.constexpr) -> tl.tensor:
+def find_rows(envs: tl.tensor, GAMES: tl.constexpr) -> tl.tensor:
     row = tl.program_id(0).to(tl.int64) * GAMES + tl.arange(0, GAMES)
     return row, tl.load(envs + row)
 
 
 @triton.jit
-def _policy(
+def _solve_policy(
     priors: tl.tensor,  # (games, nodes): 0 where the node is no child
     means: tl.tensor,  # (games, nodes), for the mover
     untried: tl.tensor,
@@ -99,38 +103,40 @@ def _pick(weights: tl.tensor, threshold: tl.tensor, WIDTH: tl.constexpr) -> tl.t
 
 
 @triton.jit
-def walk(
-    row: tl.tensor,
-    live: tl.tensor,
-    simulation: tl.tensor,
-    arrays: tl.tensor,  # a tuple, as it is unpacked below
+def descend(
+    clock: tl.tensor,
+    envs: tl.tensor,
+    seeds: tl.tensor,
+    visits: tl.tensor,
+    totals: tl.tensor,
+    shares: tl.tensor,
+    untried: tl.tensor,
+    parents: tl.tensor,
+    moves: tl.tensor,
+    paths: tl.tensor,
+    priors: tl.tensor,
     marks: tl.tensor,
+    steps: tl.tensor,
+    ends: tl.tensor,
     c: tl.tensor,
     SPAN: tl.constexpr,
     stride: tl.tensor,
     NODES: tl.constexpr,  # a power of two above the simulation's number
     GAMES: tl.constexpr,
-    FILLING: tl.constexpr,  # if turns alternate and each fills a cell, no marks are needed
-) -> tl.tensor:
-    """Samples a path down each tree, to an untried move or to a known end of the game.
-
-    It returns the last node, whether that grows a leaf, its mover's sign, the path, the move, the
-    move's prior, and the prior that is left untried.
-    """
-    keys, roots, visits, totals, shares, untried, parents, priors = arrays
+) -> None:
+    """Samples a path down each tree, to a known end of the game or to a leaf that it adds."""
+    row, env = find_rows(envs, GAMES)
+    live, simulation = env >= 0, tl.load(clock)
     base, node = row * stride, tl.arange(0, NODES)[None, :]
     lanes = base[:, None] + node
     parent = tl.where(live[:, None] & (node < simulation), tl.load(parents + lanes), -1)
     exists = parent >= 0
-    mean = tl.where(exists, tl.load(totals + lanes), 0.0) / tl.where(
-        exists, tl.load(visits + lanes), 1.0
-    )
-    share = tl.load(shares + lanes)
-    key, root = tl.load(keys + row), tl.load(roots + row)
+    seen = tl.where(exists, tl.load(visits + lanes), 1.0)
+    mean = tl.where(exists, tl.load(totals + lanes), 0.0) / seen
+    share, key = tl.load(shares + lanes), _mix(tl.load(seeds + row).to(tl.uint64))
 
     here, going, grows = tl.zeros((GAMES,), tl.int32), live, live & (row < 0)
-    sign, second = tl.where(root < 0, -1.0, 1.0), tl.zeros((GAMES,), tl.float32)
-    path = (here[:, None] == node).to(tl.int8)
+    second, path = tl.zeros((GAMES,), tl.float32), (here[:, None] == node).to(tl.int8)
     depth, unfinished = 0, 1
     while unfinished > 0:
         rest = tl.load(untried + base + here, going, 0.0)
@@ -138,76 +144,77 @@ def walk(
         own = tl.load(totals + base + here, going, 0.0) / count
         going = going & (rest >= 0)
         children = tl.where(parent == here[:, None], share, 0.0)
-        if FILLING:
-            legal = tl.maximum(tl.abs(root) - depth, 1).to(tl.float32)
-        else:
-            mark = tl.load(marks + base + here, going, 1)
-            sign, legal = tl.where(mark < 0, -1.0, 1.0), tl.abs(mark).to(tl.float32)
-        weights, unit, mass = _policy(
+        mark = tl.load(marks + base + here, going, 1)
+        sign, legal = tl.where(mark < 0, -1.0, 1.0), tl.abs(mark).to(tl.float32)
+        weights, unit, mass = _solve_policy(
             children, mean * sign[:, None], rest, own * sign, count, legal, c, going
         )
-        u, v = _draws(key, simulation, depth)
+        u, v = _draw_pair(key, simulation, depth)
         threshold = u * mass - rest * unit
         stops = going & ((threshold < 0) | (count == 1))
         grows, second, going = grows | stops, tl.where(stops, v * rest, second), going & ~stops
         here = tl.where(going, _pick(weights, threshold, NODES), here)
-        sign = tl.where(going, -sign, sign)
         path = path | (here[:, None] == node).to(tl.int8)
         depth, unfinished = depth + 1, tl.max(going.to(tl.int32), 0)
 
-    action, above = tl.arange(0, SPAN)[None, :], (base + here) * SPAN
-    prior = tl.load(priors + above[:, None] + action, grows[:, None], 0.0)
+    action, last, leaf = tl.arange(0, SPAN)[None, :], base + here, base + simulation
+    prior = tl.load(priors + last[:, None] * SPAN + action, grows[:, None], 0.0)
     move = _pick(prior, second, SPAN)
     chosen = action == move[:, None]
-    taken, rest = tl.sum(tl.where(chosen, prior, 0.0), 1), tl.sum(tl.where(chosen, 0.0, prior), 1)
-    return here, grows, sign, path, move, taken, rest
+    taken, left = tl.sum(tl.where(chosen, prior, 0.0), 1), tl.sum(tl.where(chosen, 0.0, prior), 1)
+    # Every visit to a game's end adds the same result, so that is their mean.
+    result = tl.load(totals + last, live, 0.0) / tl.load(visits + last, live, 1.0)
 
-
-@triton.jit
-def attach(
-    row: tl.tensor,
-    simulation: tl.tensor,
-    walked: tl.tensor,  # what `walk` returned
-    arrays: tl.tensor,  # a tuple of shares, untried, parents, moves, paths and priors
-    SPAN: tl.constexpr,
-    stride: tl.tensor,
-    NODES: tl.constexpr,
-) -> None:
-    """Hangs each new leaf on its tree. Every thread must have finished reading the tree."""
-    here, grows, _, path, move, taken, rest = walked
-    shares, untried, parents, moves, paths, priors = arrays
-    base = row * stride
-    leaf = base + simulation
-    tl.store(priors + (base + here) * SPAN + move, 0.0, grows)
-    tl.store(untried + base + here, rest, grows)
+    tl.debug_barrier()  # every thread has read the tree before any changes it
+    tl.store(priors + last * SPAN + move, 0.0, grows)
+    tl.store(untried + last, left, grows)
     tl.store(parents + leaf, tl.where(grows, here, -1).to(tl.int16))
     tl.store(moves + leaf, move.to(tl.int16), grows)
     tl.store(shares + leaf, taken, grows)
-    tl.store(paths + base[:, None] + tl.arange(0, NODES)[None, :], path)
+    tl.store(paths + lanes, path)
+    tl.store(steps + 2 * row, tl.where(grows, here, 0).to(tl.int64))
+    tl.store(steps + 2 * row + 1, tl.where(grows, move, -1).to(tl.int64))
+    tl.store(ends + row, 2 * result)
 
 
-@triton.jit
-def absorb(
-    row: tl.tensor,
-    env: tl.tensor,
-    simulation: tl.tensor,
-    leaf: tl.tensor,  # as `leaves` holds it
-    legal: tl.tensor,  # (games, SPAN), and false throughout at a game's end
-    arrays: tl.tensor,  # a tuple of visits, totals, untried, paths, priors and failed
-    answers: tl.tensor,  # a tuple of logits, values, and the strides of their rows
+@triton.jit(do_not_specialize=["n_actions", "values", "logit_stride", "value_stride"])
+def backup(
+    clock: tl.tensor,
+    envs: tl.tensor,
+    visits: tl.tensor,
+    totals: tl.tensor,
+    untried: tl.tensor,
+    paths: tl.tensor,
+    priors: tl.tensor,
+    marks: tl.tensor,
+    steps: tl.tensor,
+    ends: tl.tensor,
+    failed: tl.tensor,
+    kinds: tl.tensor,
+    valid: tl.tensor,
+    logits: tl.tensor,
+    values: tl.tensor,
     noise: tl.tensor,
+    logit_stride: tl.tensor,
+    value_stride: tl.tensor,
     noise_share: tl.tensor,
     n_actions: tl.tensor,
     SPAN: tl.constexpr,
     stride: tl.tensor,
     NODES: tl.constexpr,
+    GAMES: tl.constexpr,
 ) -> None:
-    """Gives each leaf its prior, and adds its value to the path."""
-    visits, totals, untried, paths, priors, failed = arrays
-    logits, values, logit_stride, value_stride = answers
-    live, action = env >= 0, tl.arange(0, SPAN)[None, :]
-    judged = live & (tl.abs(leaf) == 1)
-    places = (row[:, None] * stride + simulation) * SPAN + action
+    """Gives each new leaf its mover and prior, and adds each leaf's value to its path."""
+    row, env = find_rows(envs, GAMES)
+    live, simulation, action = env >= 0, tl.load(clock), tl.arange(0, SPAN)[None, :]
+    new, leaf = live & (tl.load(steps + 2 * row + 1) >= 0), row * stride + simulation
+    kind = tl.where(new, tl.load(kinds + row, new, 0.0), tl.load(ends + row))
+    judged = new & (tl.abs(kind) == 1)
+    within = judged[:, None] & (action < n_actions)
+    legal = tl.load(valid + row[:, None] * n_actions + action, within, 0) != 0
+    tl.store(marks + leaf, tl.sum(legal.to(tl.int32), 1) * tl.where(kind < 0, -1, 1), judged)
+    tl.store(untried + leaf, tl.where(judged, 1.0, -1.0), new)
+
     logit = tl.load(logits + row[:, None] * logit_stride + action, legal, 0.0)
     value = tl.load(values + row * value_stride, judged, 0.0)
     sound, sound_value = logit < float("inf"), tl.abs(value) < float("inf")
@@ -221,12 +228,10 @@ def absorb(
     if noise_share > 0:
         drawn = tl.load(noise + env[:, None] * n_actions + action, legal, 0.0)
         prior = (1 - noise_share) * prior + noise_share * drawn
-    tl.store(priors + places, prior, judged[:, None])
-    # Triton 3.9's interpreter takes a comparison of scalars for an integer, which is no mask.
-    tl.store(untried + row * stride, 1.0, judged & (row * 0 == simulation))
+    tl.store(priors + leaf[:, None] * SPAN + action, prior, judged[:, None])
 
     value = tl.clamp(tl.where(sound_value, value, 0.0), -1.0, 1.0)
-    value = tl.where(judged, leaf * value, leaf / 2)
+    value = tl.where(judged, kind * value, kind / 2)
     node = tl.arange(0, NODES)[None, :]
     lanes = row[:, None] * stride + node
     old = tl.load(paths + lanes, live[:, None] & (node < simulation), 0) != 0
@@ -240,8 +245,8 @@ def absorb(
 def conclude(
     clock: tl.tensor,
     envs: tl.tensor,
-    keys: tl.tensor,
-    roots: tl.tensor,
+    seeds: tl.tensor,
+    marks: tl.tensor,
     visits: tl.tensor,
     totals: tl.tensor,
     shares: tl.tensor,
@@ -260,8 +265,9 @@ def conclude(
     GAMES: tl.constexpr,
 ) -> None:
     """Writes each root's policy, which must start at zero, a draw from it, and the root's value."""
-    row, env = rows_of(envs, GAMES)
-    live, nodes, base, root = env >= 0, tl.load(clock), row * stride, tl.load(roots + row)
+    row, env = find_rows(envs, GAMES)
+    live, nodes, base = env >= 0, tl.load(clock), row * stride
+    root = tl.load(marks + base, live, 1)
     node, action = tl.arange(0, NODES)[None, :], tl.arange(0, SPAN)[None, :]
     lanes, sign = base[:, None] + node, tl.where(root < 0, -1.0, 1.0)
     child = tl.load(parents + lanes, live[:, None] & (node < nodes), -1) == 0
@@ -269,13 +275,15 @@ def conclude(
     count, rest = tl.load(visits + base, live, 1.0), tl.load(untried + base, live, 1.0)
     own = sign * tl.load(totals + base, live, 0.0) / count
     share, legal = tl.load(shares + lanes, child, 0.0), tl.abs(root).to(tl.float32)
-    weights, unit, mass = _policy(share, mean * sign[:, None], rest, own, count, legal, c, live)
+    weights, unit, mass = _solve_policy(
+        share, mean * sign[:, None], rest, own, count, legal, c, live
+    )
 
     prior = tl.load(priors + base[:, None] * SPAN + action, live[:, None], 0.0)
     out = policy + env[:, None] * n_actions
     tl.store(out + action, prior * (unit / mass)[:, None], prior > 0)
     tl.store(out + tl.load(moves + lanes, child, 0), weights / mass[:, None], child)
-    u, v = _draws(tl.load(keys + row), nodes, 0)
+    u, v = _draw_pair(_mix(tl.load(seeds + row).to(tl.uint64)), nodes, 0)
     threshold = u * mass - rest * unit
     known = live & (threshold >= 0) & (count > 1)
     tried = tl.load(moves + base + _pick(weights, threshold, NODES), known, 0)

@@ -9,21 +9,11 @@ from typing import Any
 import numpy as np
 
 from ....networks.outputs import Reading
-from ...stack import padded
+from ....networks.stack import round_up
 from .. import memory
 from . import winograd
 from .products import PANEL, lay_out
-from .running import (
-    ADJUST,
-    CONVOLVE,
-    GATHER,
-    IDENTITY,
-    LINEAR,
-    MAXIMUM,
-    MULTIPLY,
-    SUM,
-    Program,
-)
+from .running import ADJUST, CONVOLVE, GATHER, IDENTITY, LINEAR, MAXIMUM, MULTIPLY, SUM, Program
 
 # The tiles that go through the layers together. Few keep their results in cache, and many share
 # the cost of fetching weights that are not there.
@@ -46,7 +36,7 @@ class Layer:
     def size(self) -> int:
         """The floats that a board's result takes."""
         height, width, channels = self.shape
-        return height * width * (padded(channels, PANEL) if self.source else channels)
+        return height * width * (round_up(channels, PANEL) if self.source else channels)
 
     def list_places(self) -> np.ndarray:
         """Returns where each entry of a board's result is, as (channels, height, width)."""
@@ -84,7 +74,7 @@ def _tabulate(layer: Layer) -> np.ndarray:
         return winograd.transform_filters(layer.tables[0], *layer.shape[:2])
     if layer.kind == LINEAR:
         return lay_out(layer.tables[0].T, layer.tables[1])
-    table = np.zeros((3 * (layer.kind == ADJUST), padded(layer.shape[2], PANEL)), np.float32)
+    table = np.zeros((3 * (layer.kind == ADJUST), round_up(layer.shape[2], PANEL)), np.float32)
     for row, values in zip(table, layer.tables, strict=False):
         row[: layer.shape[2]] = values
     return table
@@ -109,7 +99,7 @@ def _place_results(
     places, free = dict[Layer, int](), dict[int, list[int]]()
 
     def measure(layer: Layer) -> int:  # with the lines that a convolution may write past its end
-        return padded(boards * layer.size + 3 * layer.size // layer.shape[0], PANEL)
+        return round_up(boards * layer.size + 3 * layer.size // layer.shape[0], PANEL)
 
     def release(layer: Layer) -> None:
         for used in dict.fromkeys((layer.other, layer.source)):
@@ -137,7 +127,7 @@ def build_program(layers: list[Layer], policy: Layer, value: Layer, reading: Rea
     boards = -(-wanted // tiles)
     scratch = max(
         (
-            winograd.measure_scratch(boards, *end.shape[:2], padded(end.shape[2], PANEL))
+            winograd.measure_scratch(boards, *end.shape[:2], round_up(end.shape[2], PANEL))
             for layer in convolutions
             for end in (layer, layer.source or layer)
         ),
@@ -145,7 +135,7 @@ def build_program(layers: list[Layer], policy: Layer, value: Layer, reading: Rea
     )
     places, floats = _place_results(layers, (policy, value), boards, 4 * scratch)
     steps, tables = [], [_tabulate(layer) for layer in layers[1:]]
-    (weights,) = memory.arrays(((sum(table.size for table in tables),), np.float32))
+    (weights,) = memory.allocate_arrays(((sum(table.size for table in tables),), np.float32))
     indices, filled = list[int](), 0
     for layer, table in zip(layers[1:], tables, strict=True):
         source = layer.source or layer

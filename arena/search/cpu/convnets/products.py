@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...._kernels.compiling import at, inlined
-from ...stack import padded
+from ....networks.stack import round_up
 from ..network import ROWS, VECTORS, make_tile
 from ..simd import LANES
 
@@ -19,7 +19,7 @@ _six, _four, _two = (make_tile(rows, PANEL // LANES) for rows in (ROWS, 4, 2))
 def lay_out(matrices: np.ndarray, bias: Any = 0) -> np.ndarray:
     """Turns (..., inputs, outputs) into (..., panels, inputs + 1, PANEL). The bias is last."""
     *batch, inputs, outputs = matrices.shape
-    whole = np.zeros((*batch, inputs + 1, padded(outputs, PANEL)), np.float32)
+    whole = np.zeros((*batch, inputs + 1, round_up(outputs, PANEL)), np.float32)
     whole[..., :inputs, :outputs], whole[..., inputs, :outputs] = matrices, bias
     return whole.reshape(*batch, inputs + 1, -1, PANEL).swapaxes(-2, -3)
 

@@ -45,7 +45,7 @@ class Program:
         """Returns the last arguments of `run_program`, with this thread's working memory."""
         work = getattr(_local, "work", None)
         if work is None or len(work) < self._floats:
-            work = _local.work = memory.arrays(((self._floats,), np.float32))[0]
+            work = _local.work = memory.allocate_arrays(((self._floats,), np.float32))[0]
         return self._plan, self._weights, work
 
     def __call__(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -113,11 +113,8 @@ def _normalise(step: Any, x: Any, out: Any) -> None:
 @inlined
 def _take_step(step: Any, weights: Any, indices: Any, work: Any, scratch: Any, boards: int) -> None:
     x, other, out = at(work, step.source), at(work, step.other), at(work, step.target)
-    w, channels, cells = (
-        at(weights, step.table),
-        pad_channels(step.outputs),
-        step.height * step.width,
-    )
+    w = at(weights, step.table)
+    channels, cells = pad_channels(step.outputs), step.height * step.width
     if step.kind == CONVOLVE:
         sizes = step.height, step.width, step.inputs, step.outputs
         winograd.convolve(x, w, out, boards, sizes, scratch)
@@ -164,12 +161,8 @@ def _read_heads(header: Any, policy: Any, value: Any, logits: Any) -> Any:
 @kernel
 def run_program(obs: Any, rows: Any, plan: Any, weights: Any, floats: Any) -> Any:
     """Returns the logits and the values of these rows of `obs`."""
-    header, work, n, inputs = (
-        plan[:_HEADER_SIZE].view(HEADER)[0],
-        at(floats, 0),
-        len(rows),
-        obs.shape[1],
-    )
+    header, work = plan[:_HEADER_SIZE].view(HEADER)[0], at(floats, 0)
+    n, inputs = len(rows), obs.shape[1]
     end, size = _HEADER_SIZE + header.steps * _STEP_SIZE, header.scratch
     steps, indices = plan[_HEADER_SIZE:end].view(STEP), at(plan, end)
     logits, values = np.empty((n, header.actions), np.float32), np.empty(n, np.float32)
@@ -183,10 +176,8 @@ def run_program(obs: Any, rows: Any, plan: Any, weights: Any, floats: Any) -> An
         first = n * part // parts
         boards = n * (part + 1) // parts - first
         for board in range(boards):
-            given, seen = (
-                at(obs, rows[first + board] * inputs),
-                at(work, header.obs + board * inputs),
-            )
+            given = at(obs, rows[first + board] * inputs)
+            seen = at(work, header.obs + board * inputs)
             for i in range(inputs):
                 seen[i] = given[i]
         for step in steps:

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 
-def session_of(model: bytes) -> Any:
+def start_session(model: bytes) -> Any:
     """Returns an `InferenceSession` for the bytes of an ONNX model."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to Microsoft
     import onnxruntime

@@ -13,7 +13,7 @@ import torch
 Layer = tuple[torch.Tensor, torch.Tensor]  # (outputs, inputs) weight and (outputs,) bias
 
 
-def padded(n: int, multiple: int = 16) -> int:
+def round_up(n: int, multiple: int = 16) -> int:
     """Rounds `n` up to a multiple."""
     return -(-n // multiple) * multiple
 
@@ -48,7 +48,7 @@ class Stack:
     blocks: torch.Tensor  # (networks, depth, width + 1, width)
     alphas: torch.Tensor  # (networks, depth)
     heads: torch.Tensor  # (networks, width + 1, columns): the logits, then the value before tanh
-    relu_first: bool
+    shape: tuple[int, int, int, bool]  # as `Weights` has it
 
     @functools.cached_property
     def addresses(self) -> np.ndarray:
@@ -58,14 +58,16 @@ class Stack:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, networks: Sequence[Weights], device: torch.device, multiple: int = 16) -> Stack:
-        inputs, width, depth, relu_first = networks[0].shape
-        n_actions, width, n = len(networks[0].policy[1]), padded(width, multiple), len(networks)
+    def from_weights(
+        cls, networks: Sequence[Weights], device: torch.device, multiple: int = 16
+    ) -> Stack:
+        inputs, width, depth, _ = networks[0].shape
+        n_actions, width, n = len(networks[0].policy[1]), round_up(width, multiple), len(networks)
         shapes = [
             (n, inputs + 1, width),
             (n, depth, width + 1, width),
             (n, depth),
-            (n, width + 1, padded(n_actions + 1, multiple)),
+            (n, width + 1, round_up(n_actions + 1, multiple)),
         ]
         intake, blocks, alphas, heads = (
             torch.zeros(shape, dtype=torch.float32, device=device) for shape in shapes
@@ -83,7 +85,7 @@ class Stack:
                 alphas[i, j] = alpha
             put(heads[i], network.policy)
             put(heads[i, :, n_actions:], network.value)
-        return cls(intake, blocks, alphas, heads, relu_first)
+        return cls(intake, blocks, alphas, heads, networks[0].shape)
 
 
 class Rack:
@@ -97,7 +99,7 @@ class Rack:
         self.intake, self.blocks, self.heads = first.intake, first.blocks, first.heads
         self._addresses = np.concatenate([stack.addresses for stack in stacks])
 
-    def arrays(self) -> tuple[Any, ...]:
+    def list_arrays(self) -> tuple[Any, ...]:
         """Returns what the kernels take. They read only the shapes of the first stack's arrays."""
         intake, blocks, heads = (t.numpy() for t in (self.intake, self.blocks, self.heads))
-        return intake, blocks, self._addresses, heads, self._stacks[0].relu_first
+        return intake, blocks, self._addresses, heads, self._stacks[0].shape[3]

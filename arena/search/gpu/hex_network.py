@@ -11,12 +11,12 @@ import triton.language as tl
 
 
 @triton.jit
-def _product(x: tl.tensor, w: tl.tensor, total: tl.tensor) -> tl.tensor:
+def _multiply(x: tl.tensor, w: tl.tensor, total: tl.tensor) -> tl.tensor:
     return tl.dot(x.to(w.dtype), w, total, input_precision="ieee")
 
 
 @triton.jit
-def _layer(
+def _apply_layer(
     x: tl.tensor,  # (TILE, 1) pointers
     w: tl.tensor,
     biases: tl.tensor,
@@ -34,7 +34,7 @@ def _layer(
         inputs = tl.load(x + k[None, :])
         if RELU:
             inputs = tl.where(inputs < 0, 0.0, inputs)
-        total = _product(inputs, tl.load(w + k[:, None] * OUTPUTS + column), total)
+        total = _multiply(inputs, tl.load(w + k[:, None] * OUTPUTS + column), total)
     return total + tl.load(biases + WIDTH * OUTPUTS + column)
 
 
@@ -74,12 +74,10 @@ def forward(
             for start in range(0, min(SPAN, OUTPUTS), 32):
                 cell = start + tl.arange(0, 32)
                 labels = tl.load(board + cell[None, :])
-                w, real = (
-                    intake + offset + 2 * cell[:, None] * WIDTH + column,
-                    cell[:, None] < cells,
-                )
-                total = _product(tl.where(labels > 0, 1.0, 0.0), tl.load(w, real, 0.0), total)
-                total = _product(
+                w = intake + offset + 2 * cell[:, None] * WIDTH + column
+                real = cell[:, None] < cells
+                total = _multiply(tl.where(labels > 0, 1.0, 0.0), tl.load(w, real, 0.0), total)
+                total = _multiply(
                     tl.where(labels < 0, 1.0, 0.0), tl.load(w + WIDTH, real, 0.0), total
                 )
             tl.store(
@@ -94,7 +92,7 @@ def forward(
             before, after = h + layer % 2 * WIDTH, h + (layer + 1) % 2 * WIDTH
             for first in range(0, WIDTH, BLOCK):
                 column = first + tl.arange(0, BLOCK)[None, :]
-                change = _layer(
+                change = _apply_layer(
                     before, blocks + offset, block_biases + offset, column,
                     WIDTH, WIDTH, RELU_FIRST, TILE, BLOCK,
                 )  # fmt: skip
@@ -107,7 +105,7 @@ def forward(
         offset = owner * (WIDTH + 1) * OUTPUTS
         for first in range(0, OUTPUTS, 64):
             place = first + tl.arange(0, 64)[None, :]
-            result = _layer(
+            result = _apply_layer(
                 h + depth % 2 * WIDTH, heads + offset, head_biases + offset, place,
                 WIDTH, OUTPUTS, False, TILE, 64,
             )  # fmt: skip
