@@ -25,14 +25,23 @@ def stamp() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compiles a function that Python calls. It releases the GIL."""
     # Numba notices a change to a kernel's own file, but not to those of the functions it calls.
     function.__qualname__ += f"_{stamp()}"
+    options |= {"nogil": True, "error_model": "numpy"}
     try:
-        return numba.njit(nogil=True, error_model="numpy", cache=True)(function)
+        return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # there is no folder that the cache can be written to
-        return numba.njit(nogil=True, error_model="numpy")(function)
+        return numba.njit(**options)(function)
+
+
+def lean_kernel(function: Callable[..., Any]) -> Any:
+    """Compiles a kernel that makes no arrays, and so need not count references to those it has.
+
+    Counting them is an atomic operation each time that one is passed on, even to inlined code.
+    """
+    return kernel(function, _nrt=False)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -168,7 +167,7 @@ class PackedAgent(SearchAgent):
     """
 
     def __init__(self, searcher: Searcher) -> None:
-        super().__init__(searcher.network, **dataclasses.asdict(searcher.settings))
+        super().__init__(searcher.network, searcher.settings.nodes)  # the searcher has the rest
         self._searcher = searcher
 
     def _choose_backend(self, world: World) -> Searcher:

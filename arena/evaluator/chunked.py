@@ -60,10 +60,10 @@ def _add_progress(
                 on_error(step)
             failed.add(step.name)
         elif step or time.monotonic() - yielded > _QUIET_SECONDS:
-            yielded, last = time.monotonic(), counts.progress()
+            yielded, last = time.monotonic(), counts.measure_progress()
             yield step, last
     if last is not None and last.fraction < 1:  # the last games were a failed agent's
-        yield [], counts.progress()
+        yield [], counts.measure_progress()
 
 
 def evaluate(

@@ -76,7 +76,7 @@ class ChunkEvaluator:
 
     def finished(self) -> bool:
         """Returns whether every match is complete, or `stop` has ended it."""
-        return self._pool.finished()
+        return self._pool.is_finished()
 
     @refuse_exits()
     def step(self) -> list[Result]:
@@ -105,7 +105,7 @@ class ChunkEvaluator:
     @property
     def progress(self) -> Progress:
         """How far the evaluation has got."""
-        return self._counts.progress()
+        return self._counts.measure_progress()
 
     def report(self) -> None:
         """Shows moves/s, matches/min and the time left, in place, in a terminal or in Jupyter.

@@ -40,7 +40,8 @@ def play(
             steps.put(None)
 
     runners = (
-        Runner(evaluation, counts.part(), i, whole_tasks=whole_tasks) for i in range(len(devices))
+        Runner(evaluation, counts.add_part(), i, whole_tasks=whole_tasks)
+        for i in range(len(devices))
     )
     threads = [threading.Thread(target=work, args=x) for x in zip(devices, runners, strict=True)]
     running = len(threads)

@@ -125,26 +125,26 @@ class Pool:
                 self._matches, book, options.keep, self._device, is_sorted=options.sorted_book
             )
             indices = list(range(len(book)))
-            if options.sorted_book and (indices := self._tally.needed().tolist()):
+            if options.sorted_book and (indices := self._tally.list_needed_openings().tolist()):
                 self._book = lines.reach(self._worldfunc, [book[i] for i in indices])[0]
         self._set_up = torch.tensor(indices, dtype=torch.int64, device=self._device)
 
-    def finished(self) -> bool:
+    def is_finished(self) -> bool:
         return self._unreported == 0
 
-    def _numbers(self, rows: torch.Tensor) -> torch.Tensor:
+    def _number_games(self, rows: torch.Tensor) -> torch.Tensor:
         """Returns each game's number within its match, from 0."""
         return rows[:, 0] - self._first_ids[rows[:, 1]]
 
-    def _boards(self, rows: torch.Tensor) -> World:
+    def _make_boards(self, rows: torch.Tensor) -> World:
         """Returns the starting position of each game: its opening's, or a new game."""
         if self._book is not None:
-            openings = self._tally.openings(rows[:, 1], self._numbers(rows))
+            openings = self._tally.find_openings(rows[:, 1], self._number_games(rows))
             return self._book[torch.searchsorted(self._set_up, openings)]
         with seeded(self._seed, self._device):
             return self._worldfunc(len(rows))
 
-    def _fresh(self, count: int) -> _Live | None:
+    def _start_games(self, count: int) -> _Live | None:
         """Starts up to `count` games."""
         while count > 0 and self._next < self._total:
             stop = min(self._next + count, self._total)
@@ -153,7 +153,7 @@ class Pool:
             rows = torch.stack([ids, pairs, ids * 0, ids * 0], 1)[self._open[pairs]]
             if not len(rows):
                 continue
-            world = self._boards(rows)
+            world = self._make_boards(rows)
             if (world.n_envs, tuple(world.obs_shape), world.n_actions) != (len(rows), *self._sizes):
                 raise ArenaError(
                     f"worldfunc({len(rows)}) must give that many games, with observations of "
@@ -167,9 +167,9 @@ class Pool:
         """Starts new games in the idle slots, and drops any slots that are left over."""
         live, idle = self._live, self._idle
         if live is None or len(idle) == len(live.rows):
-            live = self._fresh(self.slots)
+            live = self._start_games(self.slots)
         elif len(idle):
-            if fresh := self._fresh(len(idle)):
+            if fresh := self._start_games(len(idle)):
                 taken, idle = idle[: len(fresh.rows)], idle[len(fresh.rows) :]
                 live.world[taken], live.rows[taken] = fresh.world, fresh.rows
             if len(idle):
@@ -209,7 +209,7 @@ class Pool:
         """Makes one move in every game under way, and returns the matches that are now complete."""
         if self._torn:
             self._restart()
-        while not self.finished():
+        while not self.is_finished():
             self._seed, self._thinking = self._seed + 1, False
             try:
                 with torch.no_grad():
@@ -227,7 +227,7 @@ class Pool:
         if self._live is None:  # `wind_down` was called, and the last game has ended
             return self.abandon(everyone=True)
         _, pairs, moves, moves_hash = self._live.rows.T
-        world, numbers = self._live.world, self._numbers(self._live.rows)
+        world, numbers = self._live.world, self._number_games(self._live.rows)
         seeds = self._seeds[pairs] + (numbers + 1 << GAME_SHIFT) + moves
         movers = self._players[pairs, seats := world.seats]
         self._thinking = True
@@ -241,7 +241,7 @@ class Pool:
         self._count(moves=len(moves) - len(forfeits))
         for game, reason in forfeits.items():
             moves[game] -= 1
-            self._tally.forfeit(int(pairs[game]), int(numbers[game]), int(seats[game]), reason)
+            self._tally.note_forfeit(int(pairs[game]), int(numbers[game]), int(seats[game]), reason)
         cut = getattr(transition, "truncated", None)
         transition = ruled(transition, seats, forfeits)
         return self._score(transition.terminal.nonzero()[:, 0], transition.rewards, cut)
@@ -271,7 +271,7 @@ class Pool:
         drawn = first == second  # a forfeit on the last move is no cut-off
         cut = drawn & (False if truncated is None else truncated[ended])
         scores = torch.stack([first > second, first < second, drawn, moves, cut], 1)
-        self._tally.add(pairs, self._numbers(rows), scores, moves_hash)
+        self._tally.add(pairs, self._number_games(rows), scores, moves_hash)
         self._count(games=len(ended), finished_moves=int(moves.sum()))
         if truncated is not None and cut.any():
             self._refuse_cut_offs()
@@ -284,7 +284,7 @@ class Pool:
         """Marks pairs as no longer open, and returns their results."""
         if not len(pairs):
             return []
-        results = self._tally.results(pairs, self._lineup.names)
+        results = self._tally.make_results(pairs, self._lineup.names)
         self._open[pairs] = False
         self._unreported -= len(pairs)
         games, moves = sum(r.games for r in results), sum(r.moves for r in results)

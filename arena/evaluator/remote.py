@@ -82,7 +82,7 @@ class _Coordinator(Driver):
         self._packed: dict[int, bytes] = {}
         self._games = _FIRST_GAMES
 
-    def _next(self, width: int) -> tuple[Matches, int]:
+    def _cut_task(self, width: int) -> tuple[Matches, int]:
         """Cuts off whole pairs for one task, and returns it with the times that it has failed.
 
         Tasks shrink towards the end, so that all `width` workers finish together.
@@ -124,7 +124,7 @@ class _Coordinator(Driver):
             size += len(self._packed.get(i, b""))
         if sum(map(len, self._packed.values())) > 2 * most:
             self._packed = {i: b for i, b in self._packed.items() if i in task.players}
-        if len(task := self._playable(task)) and not self._fatal:
+        if len(task := self._drop_failed(task)) and not self._fatal:
             agents = {i: self._packed[i] for i in np.unique(task.players).tolist()}
             request = worker.Request(
                 evaluation.worldfunc, agents, task, evaluation.options, evaluation.play_on
@@ -162,7 +162,7 @@ class _Coordinator(Driver):
                 try:
                     width = self._workers.count()
                     while self._waiting and not self._fatal and len(self._pending) < 2 * width:
-                        yield from self._send(*self._next(width), width)
+                        yield from self._send(*self._cut_task(width), width)
                 except (OSError, RuntimeError) as error:
                     raise _explain_failure(error) from error
                 for future in futures.wait(self._pending, _POLL_SECONDS, "FIRST_COMPLETED").done:

@@ -157,8 +157,8 @@ class Counts:
         self._meter = Meter()
         self._parts: list[Counts] = []
 
-    def part(self) -> Counts:
-        """Returns new totals for one thread to keep, which `progress` adds to this object's."""
+    def add_part(self) -> Counts:
+        """Returns new totals for one thread to keep, which count in this object's progress."""
         self._parts.append(part := Counts(0, 0))
         return part
 
@@ -166,13 +166,13 @@ class Counts:
         for name in _TOTALS:
             setattr(self, name, getattr(self, name) + getattr(part, name))
 
-    def progress(self) -> Progress:
+    def measure_progress(self) -> Progress:
         total = copy.copy(self)
         for part in self._parts:
             total.add(part)
-        return total._progress()
+        return total._measure_own()
 
-    def _progress(self) -> Progress:
+    def _measure_own(self) -> Progress:
         fraction = float(self.games == self.total_games)
         if self.finished_moves and self.games < self.total_games:
             # Games start together and end together, so a count of ended ones moves in jumps. Moves

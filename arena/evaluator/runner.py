@@ -59,7 +59,7 @@ class Driver:
         self._fatal = self._fatal or (None if self._evaluation.play_on else error)
         return error
 
-    def _playable(self, task: Matches) -> Matches:
+    def _drop_failed(self, task: Matches) -> Matches:
         """Leaves out the pairs of agents that have failed."""
         lost = np.isin(task.players, list(self._evaluation.failed)).sum(1) > 0
         self._counts.total_games -= int(task.wanted[lost].sum())
@@ -110,7 +110,7 @@ class Runner(Driver):
 
     def _play(self, task: Matches) -> Iterator[Step]:
         hosts = np.empty(0, np.int64)
-        while not self._fatal and len(task := self._playable(task)):
+        while not self._fatal and len(task := self._drop_failed(task)):
             try:
                 pool, held = self._load(task, self._order_agents(task, hosts))
             except AgentError as error:
@@ -128,7 +128,7 @@ class Runner(Driver):
             del pool  # or its agents would stay while the next are loaded
 
     def _play_pool(self, pool: Pool) -> Iterator[Step]:
-        while not pool.finished():
+        while not pool.is_finished():
             try:
                 with refuse_exits():
                     results = pool.step()
@@ -141,7 +141,7 @@ class Runner(Driver):
                 yield pool.abandon(everyone=True)
                 raise
             else:
-                self._counts.chunks += pool.finished()
+                self._counts.chunks += pool.is_finished()
                 yield results
 
     def play(self, tasks: Iterable[Matches]) -> Iterator[Step]:

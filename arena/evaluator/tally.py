@@ -69,24 +69,24 @@ class Tally:
         self._most.fill_(-(2**63 - 1))
         self._forfeits.clear()
 
-    def forfeit(self, pair: int, number: int, seat: int, reason: str) -> None:
+    def note_forfeit(self, pair: int, number: int, seat: int, reason: str) -> None:
         self._forfeits.setdefault(pair, {})[number] = seat, reason
 
-    def _opening(self, turn: Any) -> Any:
+    def _find_opening(self, turn: Any) -> Any:
         """Returns the index in the book for a turn at it, or for an array or a tensor of turns."""
         return turn % self._period * self._stride % self._period
 
-    def needed(self) -> np.ndarray:
+    def list_needed_openings(self) -> np.ndarray:
         """Returns the indices of the openings that any game starts from, in order."""
         sizes = np.diff(self._cell_at)
         turns = np.repeat(self._places - self._cell_at[:-1], sizes) + np.arange(self._cell_at[-1])
-        return np.unique(self._opening(turns))
+        return np.unique(self._find_opening(turns))
 
-    def openings(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
+    def find_openings(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
         """Returns the index in the book of each game's opening."""
-        return self._opening(self._place[pairs] + numbers)
+        return self._find_opening(self._place[pairs] + numbers)
 
-    def _kept(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
+    def _find_kept_rows(self, pairs: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
         """Returns each game's row among the kept games, or the spare last row if it is not kept."""
         rows = self._kept_starts[pairs] + numbers
         return rows.where(rows < self._kept_starts[pairs + 1], int(self._n_kept))
@@ -98,7 +98,7 @@ class Tally:
         if self._n_kept:
             if int(plies.max()) >= (length := self._trace.shape[1]):
                 self._trace = torch.nn.functional.pad(self._trace, (0, length + 32))
-            self._trace[self._kept(pairs, numbers), plies] = actions.int()
+            self._trace[self._find_kept_rows(pairs, numbers), plies] = actions.int()
 
     def add(
         self, pairs: torch.Tensor, numbers: torch.Tensor, scores: torch.Tensor, lines: torch.Tensor
@@ -111,9 +111,9 @@ class Tally:
         self._least.scatter_reduce_(0, cells, lines, "amin")
         self._most.scatter_reduce_(0, cells, lines, "amax")
         if self._n_kept:
-            self._endings[self._kept(pairs, numbers)] = scores[:, :4]
+            self._endings[self._find_kept_rows(pairs, numbers)] = scores[:, :4]
 
-    def _gathered(self, at: np.ndarray, pairs: np.ndarray, *tables: torch.Tensor) -> list[list]:
+    def _gather_rows(self, at: np.ndarray, pairs: np.ndarray, *tables: torch.Tensor) -> list[list]:
         """Returns each pair's rows of `tables`, in one fetch from the device for each table."""
         sizes = at[pairs + 1] - at[pairs]
         ends = sizes.cumsum()
@@ -121,11 +121,11 @@ class Tally:
         rows = list(zip(*(table[index.to(table.device)].tolist() for table in tables), strict=True))
         return [rows[end - size : end] for end, size in zip(ends, sizes, strict=True)]
 
-    def _parts(self, place: int, cells: list) -> tuple[Part, ...]:
+    def _make_parts(self, place: int, cells: list) -> tuple[Part, ...]:
         """Returns one pair's `Result.parts`. `place` is its first turn at the book."""
         parts = tuple(
             Part(
-                self._opening(place + i) if self._book else None,
+                self._find_opening(place + i) if self._book else None,
                 (won, lost),
                 draws,
                 f"{least % 2**64:016x}" if least == most else None,
@@ -135,13 +135,15 @@ class Tally:
         )
         return parts if self._book or any(part.game for part in parts) else ()
 
-    def _samples(self, start: int, place: int, kept: list, forfeits: dict) -> tuple[Sample, ...]:
+    def _make_samples(
+        self, start: int, place: int, kept: list, forfeits: dict
+    ) -> tuple[Sample, ...]:
         """Returns one pair's `Result.samples`, with each game's opening put before its actions."""
         book = self._book or [()]
         return tuple(
             Sample(
                 start + i,
-                (*book[self._opening(place + i)], *actions[:length]),
+                (*book[self._find_opening(place + i)], *actions[:length]),
                 0 if won else 1 if lost else None,
                 forfeits[i][1] if i in forfeits else None,
             )
@@ -149,7 +151,7 @@ class Tally:
             if won or lost or drawn
         )
 
-    def results(self, pairs: torch.Tensor, names: Sequence[Hashable]) -> list[Result]:
+    def make_results(self, pairs: torch.Tensor, names: Sequence[Hashable]) -> list[Result]:
         """Returns a result for each of these pairs that has finished at least one game."""
         which = pairs.cpu().numpy()
         rows = zip(
@@ -158,8 +160,8 @@ class Tally:
             self._matches.start[which].tolist(),
             self._places[which].tolist(),
             (self._forfeits.pop(pair, {}) for pair in which.tolist()),
-            self._gathered(self._cell_at, which, self._cells, self._least, self._most),
-            self._gathered(self._kept_at, which, self._endings, self._trace),
+            self._gather_rows(self._cell_at, which, self._cells, self._least, self._most),
+            self._gather_rows(self._kept_at, which, self._endings, self._trace),
             strict=True,
         )
         return [
@@ -169,8 +171,8 @@ class Tally:
                 draws,
                 moves,
                 start,
-                self._parts(place, cells),
-                self._samples(start, place, kept, forfeits),
+                self._make_parts(place, cells),
+                self._make_samples(start, place, kept, forfeits),
                 tuple(
                     (seat, why, n) for (seat, why), n in sorted(Counter(forfeits.values()).items())
                 ),

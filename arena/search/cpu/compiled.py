@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..._errors import NetworkError
-from ..._kernels.compiling import at, inlined, kernel, take_next
+from ..._kernels.compiling import at, inlined, lean_kernel, take_next
 from ..._kernels.threads import in_threads, n_threads
 from ...networks.outputs import Evaluate
 from ...networks.stack import Rack, round_up
@@ -100,7 +100,7 @@ def _conclude(shape: tree.Shape, work: Any, envs: Any, count: int, results: Any)
         )
 
 
-@kernel
+@lean_kernel
 def _search_blocks(
     counter: Any, cut: Any, rules: Handle, shape: tree.Shape, stack: Any, memory: Any, io: Any
 ) -> int:
@@ -145,7 +145,7 @@ def _search_blocks(
         _conclude(shape, work, envs, count, results)
 
 
-@kernel
+@lean_kernel
 def _advance(
     rules: Handle, shape: tree.Shape, work: Any, io: Any, games: Any, answers: Any, simulation: int
 ) -> tuple[int, int]:

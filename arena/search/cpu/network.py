@@ -126,6 +126,7 @@ def forward(stack: Any, which: int, rows: int, h: Any, x: Any, out: Any) -> None
 
 
 SPAN = 4 * LANES  # an observation is padded with zeros to a multiple of this
+_USUAL_CHANGES = 4  # in a span of a leaf's observation
 
 
 @inlined
@@ -140,6 +141,9 @@ def run_first_layer(intake: Any, width: int, seen: Any, base: Any, changed: Any,
         bits = 0
         for i in range(0, SPAN, LANES):
             bits |= simd.differing(load(obs, first + i), load(other, first + i)) << i
+        for _ in range(_USUAL_CHANGES):  # with no branch, which the processor could not predict
+            changed[count] = first + simd.lowest_bit(bits)
+            bits, count = bits & (bits - 1), count + (bits != 0)
         while bits:
             changed[count] = first + simd.lowest_bit(bits)
             bits, count = bits & (bits - 1), count + 1

@@ -264,7 +264,7 @@ def differing(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
-    """Returns the place of the lowest bit that is set."""
+    """Returns the place of the lowest bit that is set, or 64."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(0))
