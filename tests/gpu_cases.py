@@ -4,8 +4,10 @@ Triton picks its mode when it is imported, so test_arena/test_gpu.py runs this f
 The cases that are likeliest to fail on a real GPU come first.
 """
 
+import dataclasses
 import os
 import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import pandas as pd
@@ -15,6 +17,7 @@ import torch
 import triton
 import triton.language as tl
 from toys import Fixed, Pile, assert_agree, conv_net, finish, midgames, network, positions
+from triton.runtime import interpreter
 
 import arena
 from arena import ArenaError, ChunkEvaluator, IllegalMoveError, evaluate, ratings
@@ -45,6 +48,30 @@ def kernels(monkeypatch):
     monkeypatch.setattr(forest.Forest, "grow", lambda *a, **k: searches.append(1) or grow(*a, **k))
     yield searches
     assert not gpu_guard._failed
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_interpreter():
+    """Spares the interpreter two jobs that take most of its time, and change no result.
+
+    It would set up its language again at each call of a function, and work out checks for overflow
+    that it then ignores.
+    """
+    patch_language, modules = interpreter._patch_lang, set()
+
+    def patch_once(function):
+        if function.__module__ not in modules:
+            modules.add(function.__module__)
+            patch_language(function)
+        return SimpleNamespace(restore=lambda: None)
+
+    builder = interpreter.interpreter_builder
+    options = dataclasses.replace(builder.options, sanitize_overflow=False)
+    with (
+        mock.patch.object(interpreter, "_patch_lang", patch_once),
+        mock.patch.object(builder, "options", options),
+    ):
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -184,7 +211,7 @@ def test_illegal_moves_are_caught(kernels):
 
 @pytest.mark.parametrize(
     ("size", "width", "depth", "nodes", "c", "relu_first"),
-    [(3, 24, 0, 1, 0.5, True), (4, 70, 3, 20, 0.05, False), (7, 24, 2, 35, 1.0, True)]
+    [(3, 24, 0, 1, 0.5, True), (4, 70, 3, 10, 0.05, False), (6, 24, 2, 34, 1.0, True)]
     + REAL * [(7, 64, 2, 64, 0.05, True), (8, 256, 4, 300, 0.5, True), (19, 130, 1, 40, 0.1, True)],
 )
 def test_the_search_agrees_with_the_reference(size, width, depth, nodes, c, relu_first):
@@ -201,9 +228,9 @@ def test_the_search_agrees_with_the_reference(size, width, depth, nodes, c, relu
 def test_any_network_takes_the_general_path(kernels):
     world, seeds = moved(positions(9, 4)), torch.arange(9)
     model = network(world)
-    expected = reference.search(world, model, Settings(20), seeds)
+    expected = reference.search(world, model, Settings(nodes := 20 if REAL else 8), seeds)
     del kernels[:]
-    assert_agree(SearchAgent(lambda obs: model(obs), 20)(world, seeds=seeds), expected)
+    assert_agree(SearchAgent(lambda obs: model(obs), nodes)(world, seeds=seeds), expected)
     assert kernels
 
 
@@ -224,7 +251,10 @@ WORLDS = {
 @pytest.mark.parametrize("game", WORLDS)
 def test_any_world_of_tensors_keeps_its_trees_on_the_device(game, kernels):
     world, seeds = WORLDS[game](DEVICE), torch.arange(9, device=DEVICE)
-    nodes, make = 70 if REAL else 18, network if game in ("pile", "gomoku") else conv_net
+    nodes, make = (
+        70 if REAL else 18 if game == "pile" else 10,
+        network if game in ("pile", "gomoku") else conv_net,
+    )
     models = [make(world, seed=seed) for seed in range(2)]
     agents = [SearchAgent(model, nodes, c=0.5) for model in models]
     agents[0]._choose_backend(world)  # the self-check

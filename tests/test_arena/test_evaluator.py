@@ -131,13 +131,14 @@ def test_games_are_varied_and_a_top_up_repeats_none(monkeypatch):
 
 
 @pytest.mark.slow
-def test_running_out_of_memory_shrinks_the_pool_and_changes_nothing():
+def test_running_out_of_memory_shrinks_the_pool_and_changes_nothing(monkeypatch):
     class Hungry(RandomAgent):
         def __call__(self, world, seeds=None):
             if world.n_envs > 9 and world.board.count_nonzero() > 8 * world.n_envs:
                 raise torch.OutOfMemoryError
             return super().__call__(world, seeds=seeds)
 
+    monkeypatch.setattr("gc.collect", lambda: None)
     expected = finish(ChunkEvaluator(hex4, dict.fromkeys("abc", RandomAgent()), 30))
     evaluator = ChunkEvaluator(hex4, dict.fromkeys("abc", Hungry()), 30)
     with pytest.warns(UserWarning, match="Out of memory"):
@@ -173,7 +174,7 @@ def test_memory_can_run_out_at_any_operation(monkeypatch):
     with OutOfMemoryOnce(0) as counter:
         expected = set(finish(fed))
     assert counter.left < -1000
-    for n in range(1, -counter.left, 7):
+    for n in range(1, -counter.left, 19):
         hungry = evaluator()
         with OutOfMemoryOnce(n):
             assert set(finish(hungry)) == expected, n

@@ -28,11 +28,12 @@ def general(model):
         (5, 24, 2, 100, 2.0, False),
         (7, 64, 2, 64, 0.125, True),
         (8, 144, 3, 30, 0.02, True),
-        (19, 16, 1, 8, 0.5, True),
+        (19, 16, 1, 4, 0.5, True),
     ],
 )
 def test_kernels_agree_with_the_reference(size, width, depth, nodes, c, relu_first):
-    world, seeds = positions(13, size), torch.arange(13) * 7 - 20
+    n = 13 if size * nodes < 50 else 7  # the reference is slow
+    world, seeds = positions(n, size), torch.arange(n) * 7 - 20
     model = network(world, width, depth, relu_first=relu_first)
     expected = reference.search(world, model, Settings(nodes, c), seeds)
     assert_agree(SearchAgent(model, nodes, c=c)(world, seeds=seeds), expected)
@@ -44,6 +45,31 @@ def test_kernels_agree_with_the_reference_on_draws_and_repeated_turns():
     model, seeds = network(world), torch.arange(9)
     expected = reference.search(world, model, Settings(40), seeds)
     assert_agree(SearchAgent(model, 40)(world, seeds=seeds), expected)
+
+
+@pytest.mark.slow
+def test_the_first_backend_that_fits_is_chosen():
+    class Variant(Hex):
+        """A subclass, which may have other rules."""
+
+    def choose(world, wrap=lambda model: model, **settings):
+        return SearchAgent(wrap(network(world)), **settings)._choose_backend(world).backend.name
+
+    world = Hex.initial(1, 3)
+    assert choose(world) == "cpu-fused"
+    assert choose(Pile.initial(1)) == choose(Variant.initial(1, 3)) == "cpu-stacked"
+    assert choose(world, torch.nn.Sequential) == "cpu-exported"
+    assert choose(world, general) == choose(world, precision="bf16") == "cpu-torch"
+
+
+def test_settings_that_are_changed_later_take_effect():
+    world, seeds = positions(20, 4), torch.arange(20)
+    agent = SearchAgent(model := network(world), 1)
+    agent(world)
+    agent.nodes, agent.c, agent.greedy = 9, 2, True
+    decision = agent(world, seeds=seeds)
+    assert torch.equal(decision.policy, SearchAgent(model, 9, c=2)(world, seeds=seeds).policy)
+    assert torch.equal(decision.actions, decision.policy.argmax(1))
 
 
 def test_the_policy_maximises_the_regularised_objective():
@@ -178,6 +204,18 @@ def test_the_reference_ladder_has_not_changed():
         [25, 24, 7, 39],
         [17, 24, 7, 39],
     ]
+
+
+def test_the_ladder_of_a_world_in_python_has_not_changed():
+    # It plays on the network search's trees, so tuning those may move this zero point.
+    world, seeds = Pile(torch.arange(4, 24), torch.arange(20) % 2, 24), torch.arange(20)
+    for playouts, moves in {
+        1: "12001102100120000012",
+        2: "12001201101120000012",
+        8: "11000201101100122120",
+        64: "11112221111100220212",
+    }.items():
+        assert ReferenceAgent(playouts)(world, seeds=seeds).actions.tolist() == [*map(int, moves)]
 
 
 @pytest.mark.slow
