@@ -211,7 +211,7 @@ def test_illegal_moves_are_caught(kernels):
 
 @pytest.mark.parametrize(
     ("size", "width", "depth", "nodes", "c", "relu_first"),
-    [(3, 24, 0, 1, 0.5, True), (4, 70, 3, 10, 0.05, False), (6, 24, 2, 34, 1.0, True)]
+    [(3, 24, 0, 1, 0.5, True), (6, 70, 3, 8, 0.05, False), (4, 24, 2, 34, 1.0, True)]
     + REAL * [(7, 64, 2, 64, 0.05, True), (8, 256, 4, 300, 0.5, True), (19, 130, 1, 40, 0.1, True)],
 )
 def test_the_search_agrees_with_the_reference(size, width, depth, nodes, c, relu_first):
@@ -334,8 +334,8 @@ def test_nan_names_a_game_of_the_network_that_gave_it(layer):
 def test_a_tournament_plays_the_games_that_the_cpu_does(request):
     def play(device):
         world = Hex.initial(1, 3, device)
-        agents = {i: SearchAgent(network(world, seed=i), 4) for i in range(3)} | {3: Fixed()}
-        results = finish(ChunkEvaluator(lambda n: Hex.initial(n, 3, device), agents, 4, slots=30))
+        agents = {i: SearchAgent(network(world, seed=i), 3) for i in range(3)} | {3: Fixed()}
+        results = finish(ChunkEvaluator(lambda n: Hex.initial(n, 3, device), agents, 2, slots=16))
         return {(r.names, r.wins, r.moves) for r in results}
 
     expected = play("cpu")

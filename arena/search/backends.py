@@ -82,7 +82,7 @@ def _steps_on_gpu(world: World) -> bool:
 
 
 def _stack_on_cpu(model: Model, _: World) -> Stack | None:
-    return model.weights and Stack.from_weights([model.weights], torch.device("cpu"))
+    return Stack.from_weights([model.weights], torch.device("cpu")) if model.weights else None
 
 
 def _describe_module(model: Model, world: World) -> Hashable | None:

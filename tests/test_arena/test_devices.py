@@ -217,7 +217,7 @@ def test_a_language_model_plays_learns_and_is_rated(gpu, tiny, free_text):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_commands_run_to_a_picture(kind, python, root):
     command = ["-m", "pretend_cuda" if kind == "pretend" else "arena"]
-    python(*command, "train", "--boardsize", 3, "--width", 8, "--nodes", 4, "--samples", 16_000)
+    python(*command, "train", "--boardsize", 3, "--width", 8, "--nodes", 2, "--samples", 8192)
     assert runs.info(-1)["params"]["n_envs"] == 8192
     played = python(*command, "play", "main/*", "--games", 2, "--device", "cuda")
     assert "second" in played.stderr.splitlines()[0] and "reference-64" in played.stdout

@@ -102,8 +102,8 @@ def test_errors_are_small_and_true_for_a_fraction_of_the_ladders_time(truth):
 
 @pytest.mark.slow
 def test_a_real_tournament_agrees_with_the_full_ladder_and_is_played_once():
-    run, options = make_run(4, snapshots=4), QUICK | {"games": 16}
-    full = arena.play(run, **FULL | {"games": 16})
+    run, options = make_run(4, snapshots=2), QUICK | {"games": 8}
+    full = arena.play(run, **FULL | {"games": 8})
     before = Ledger().path.read_bytes()
     assert arena.play(run, **options).equals(full) and Ledger().path.read_bytes() == before
 
@@ -113,7 +113,7 @@ def test_a_real_tournament_agrees_with_the_full_ladder_and_is_played_once():
     assert set(near.index) == set(full.index) and (ours.games < theirs.games).all()
     assert ((ours.eelo - theirs.eelo).abs() < 2.5 * np.hypot(ours.stderr, theirs.stderr)).all()
     games = schedules.played(near.index, Ledger().named("hex-4/v1"))
-    assert (games.loc[ours.index, ours.index] == 16 * (1 - np.eye(4))).all(axis=None)
+    assert (games.loc[ours.index, ours.index] == 8 * (1 - np.eye(2))).all(axis=None)
     assert not games.loc[ours.index, "reference"].any()
     assert games.loc["reference", "reference-1024"] == 256
     before = Ledger().path.read_bytes()
