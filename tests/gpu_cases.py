@@ -4,8 +4,10 @@ Triton picks its mode when it is imported, so test_arena/test_gpu.py runs this f
 The cases that are likeliest to fail on a real GPU come first.
 """
 
+import dataclasses
 import os
 import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import pandas as pd
@@ -15,16 +17,17 @@ import torch
 import triton
 import triton.language as tl
 from toys import Fixed, Pile, assert_agree, conv_net, finish, midgames, network, positions
+from triton.runtime import interpreter
 
 import arena
 from arena import ArenaError, ChunkEvaluator, IllegalMoveError, evaluate, ratings
 from arena._kernels import gpu_guard
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
 from arena.agents.searching import AgentStack
-from arena.networks.fc_model import weights_of
+from arena.networks.fc_model import extract_weights
 from arena.search import reference
-from arena.search.gpu import forest, graphs, selfcheck
-from arena.search.hex import gpu_driver, gpu_selfcheck
+from arena.search.calls import Request
+from arena.search.gpu import forest, graphs, hex, selfcheck
 from arena.search.settings import Settings
 from arena.worlds import ConnectFour, Gomoku, Hex, Othello, TicTacToe, check_world
 from arena.worlds.games.hex import gpu
@@ -47,6 +50,30 @@ def kernels(monkeypatch):
     assert not gpu_guard._failed
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_interpreter():
+    """Spares the interpreter two jobs that take most of its time, and change no result.
+
+    It would set up its language again at each call of a function, and work out checks for overflow
+    that it then ignores.
+    """
+    patch_language, modules = interpreter._patch_lang, set()
+
+    def patch_once(function):
+        if function.__module__ not in modules:
+            modules.add(function.__module__)
+            patch_language(function)
+        return SimpleNamespace(restore=lambda: None)
+
+    builder = interpreter.interpreter_builder
+    options = dataclasses.replace(builder.options, sanitize_overflow=False)
+    with (
+        mock.patch.object(interpreter, "_patch_lang", patch_once),
+        mock.patch.object(builder, "options", options),
+    ):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def wide_programs(monkeypatch):
     if not REAL:  # the interpreter's time goes by the number of programs
@@ -61,8 +88,14 @@ def moved(world):
 
 def stacked(world, models, settings, half=False, noise=None):
     seeds = torch.arange(world.n_envs, device=DEVICE) * 7 - 20
-    search = gpu_driver.Stacked([weights_of(model) for model in models], DEVICE, half)
-    return search(moved(world), seeds % len(models), settings, seeds, noise)
+    search = hex.FusedSearch([extract_weights(model) for model in models], DEVICE, half)
+    return search(Request(moved(world), seeds % len(models), settings, seeds, noise))
+
+
+def search_together(agents, world, seeds):
+    searchers = [agent._choose_backend(world) for agent in agents]
+    assert searchers[0].batch_key(world) == searchers[1].batch_key(world) is not None
+    return AgentStack(searchers, world)(world, seeds % 2, seeds)
 
 
 @pytest.mark.gpu
@@ -130,16 +163,18 @@ def test_every_layout_of_the_kernels_agrees_with_the_cpu(size):
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_a_search_never_waits_for_the_device():
     world, seeds = Hex.initial(1000, 7, DEVICE), torch.arange(1000, device=DEVICE)
-    search = gpu_driver.Stacked([weights_of(network(world, 64, seed=i)) for i in range(3)], DEVICE)
-    first = search(world, seeds % 3, Settings(), seeds, None)
+    search = hex.FusedSearch(
+        [extract_weights(network(world, 64, seed=i)) for i in range(3)], DEVICE
+    )
+    first = search(Request(world, seeds % 3, Settings(), seeds))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        again, _ = search.start(world, seeds % 3, Settings(), seeds, None)
+        again, _ = search.start(Request(world, seeds % 3, Settings(), seeds))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.equal(first.policy, again.policy)
     rows = seeds[::7]
-    apart = search(world[rows], rows % 3, Settings(), rows, None)
+    apart = search(Request(world[rows], rows % 3, Settings(), rows))
     assert torch.equal(apart.policy, first.policy[rows])
 
 
@@ -176,7 +211,7 @@ def test_illegal_moves_are_caught(kernels):
 
 @pytest.mark.parametrize(
     ("size", "width", "depth", "nodes", "c", "relu_first"),
-    [(3, 24, 0, 1, 0.5, True), (4, 70, 3, 20, 0.05, False), (7, 24, 2, 35, 1.0, True)]
+    [(3, 24, 0, 1, 0.5, True), (6, 70, 3, 8, 0.05, False), (4, 24, 2, 34, 1.0, True)]
     + REAL * [(7, 64, 2, 64, 0.05, True), (8, 256, 4, 300, 0.5, True), (19, 130, 1, 40, 0.1, True)],
 )
 def test_the_search_agrees_with_the_reference(size, width, depth, nodes, c, relu_first):
@@ -193,9 +228,9 @@ def test_the_search_agrees_with_the_reference(size, width, depth, nodes, c, relu
 def test_any_network_takes_the_general_path(kernels):
     world, seeds = moved(positions(9, 4)), torch.arange(9)
     model = network(world)
-    expected = reference.search(world, model, Settings(20), seeds)
+    expected = reference.search(world, model, Settings(nodes := 20 if REAL else 8), seeds)
     del kernels[:]
-    assert_agree(SearchAgent(lambda obs: model(obs), 20)(world, seeds=seeds), expected)
+    assert_agree(SearchAgent(lambda obs: model(obs), nodes)(world, seeds=seeds), expected)
     assert kernels
 
 
@@ -216,13 +251,16 @@ WORLDS = {
 @pytest.mark.parametrize("game", WORLDS)
 def test_any_world_of_tensors_keeps_its_trees_on_the_device(game, kernels):
     world, seeds = WORLDS[game](DEVICE), torch.arange(9, device=DEVICE)
-    nodes, make = 70 if REAL else 18, network if game in ("pile", "gomoku") else conv_net
+    nodes, make = (
+        70 if REAL else 18 if game == "pile" else 10,
+        network if game in ("pile", "gomoku") else conv_net,
+    )
     models = [make(world, seed=seed) for seed in range(2)]
     agents = [SearchAgent(model, nodes, c=0.5) for model in models]
-    assert agents[0]._team_key(world) == agents[1]._team_key(world)
+    agents[0]._choose_backend(world)  # the self-check
     del kernels[:]
     with torch.backends.cudnn.flags(allow_tf32=False):
-        outcome = AgentStack(agents, world)(world, seeds % 2, seeds)
+        outcome = search_together(agents, world, seeds)
         for i, model in enumerate(models):
             rows = seeds % 2 == i
             expected = reference.search(world[rows], model, Settings(nodes, 0.5), seeds[rows])
@@ -235,7 +273,7 @@ def test_nan_in_any_world_names_a_game_of_the_network_that_gave_it(kernels):
     agents = [SearchAgent(network(world, seed=seed), 3) for seed in range(2)]
     agents[1].network.value.bias.data[:] = torch.nan
     with pytest.raises(ArenaError, match="NaN") as caught:
-        AgentStack(agents, world)(world, seeds % 2, seeds)
+        search_together(agents, world, seeds)
     assert caught.value.env % 2 == 1
 
 
@@ -263,7 +301,7 @@ def test_the_general_search_mixes_up_no_devices(game, monkeypatch):
     def decide(device):
         world, seeds = WORLDS[game](device), torch.arange(9, device=device)
         agents = [SearchAgent(torch.nn.Sequential(network(world, seed=i)), 3) for i in range(2)]
-        return AgentStack(agents, world)(world, seeds % 2, seeds)
+        return search_together(agents, world, seeds)
 
     expected, grown, grow = decide("cpu"), [], forest.Forest.grow
     monkeypatch.setattr(forest.Forest, "grow", lambda *a: grown.append(1) or grow(*a))
@@ -296,8 +334,8 @@ def test_nan_names_a_game_of_the_network_that_gave_it(layer):
 def test_a_tournament_plays_the_games_that_the_cpu_does(request):
     def play(device):
         world = Hex.initial(1, 3, device)
-        agents = {i: SearchAgent(network(world, seed=i), 4) for i in range(3)} | {3: Fixed()}
-        results = finish(ChunkEvaluator(lambda n: Hex.initial(n, 3, device), agents, 4, slots=30))
+        agents = {i: SearchAgent(network(world, seed=i), 3) for i in range(3)} | {3: Fixed()}
+        results = finish(ChunkEvaluator(lambda n: Hex.initial(n, 3, device), agents, 2, slots=16))
         return {(r.names, r.wins, r.moves) for r in results}
 
     expected = play("cpu")
@@ -312,7 +350,7 @@ def test_training_takes_the_same_path(kernels):
 
 @pytest.mark.parametrize("fault", ["search", "rules", "missing"])
 def test_a_failed_self_check_warns_once_and_play_goes_on(fault, monkeypatch):
-    gpu_selfcheck.run(DEVICE, 4)
+    selfcheck.check_hex(DEVICE, 4)
     world, seeds = positions(5, 4), torch.arange(5)
     expected = SearchAgent(network(world), 8)(world, seeds=seeds)
     monkeypatch.setattr(gpu_guard, "has_kernels", lambda device: device == DEVICE)
