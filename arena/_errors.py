@@ -10,8 +10,8 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from tracking._support import arguments
-from tracking._support.exits import describe_error, is_from_signal
+from tracking import _shared
+from tracking._shared import describe_error, is_from_signal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,7 +99,7 @@ class TournamentError(ArenaError):
         return f"{name} failed: {reason}{others} {self._ENDINGS[len(self.table) > 0]}"
 
 
-checked_int = functools.partial(arguments.checked_int, error=ArenaError)
+checked_int = functools.partial(_shared.checked_int, error=ArenaError)
 
 
 def _locate_users_line(error: BaseException) -> str:

@@ -8,8 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tracking import runs
-from tracking._store.secrets import hide_in_table
-from tracking._support.params import nested
+from tracking._shared import hide_in_table, nested
 
 from ._ledger.names import parts
 

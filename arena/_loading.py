@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tracking import runs, storage
-from tracking._support.exits import get_user_errors
+from tracking._shared import get_user_errors
 
 from . import _boardlaw, _registry
 from ._errors import ArenaError, failure, refuse_exits

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tracking import storage
-from tracking._support.params import nested
+from tracking._shared import nested
 
 from ._errors import ArenaError
 from ._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE, ONNX

@@ -13,7 +13,8 @@ from ._support.arguments import (
     passes,
     patterns,
 )
-from ._support.decoding import blocks
+from ._support.csv_rows import find_header, split_rows
+from ._support.decoding import NUL_CAUSES, blocks
 from ._support.disk import locked, slug
 from ._support.escapes import printable
 from ._support.exits import describe_error, get_user_errors, is_from_signal
@@ -34,10 +35,13 @@ __all__ = [
     "paths_to",
     "patterns",
     # Users' files
+    "NUL_CAUSES",
     "Output",
     "blocks",
+    "find_header",
     "locked",
     "slug",
+    "split_rows",
     # Text that is safe to show
     "find_known",
     "hide_in_table",

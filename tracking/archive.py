@@ -218,9 +218,3 @@ def diff(a: str | int, b: str | int) -> str:
     changed = (name for name in sorted(old | new) if old.get(name) != new.get(name))
     lines = (line for name in changed for line in _diff_file(name, old.get(name), new.get(name)))
     return _make_source("".join(lines), "code.diff")
-
-
-# Forwarded names
-_FILE, _NOTES, _TRACKED = archives.FILE, archives.NOTES, archives.TRACKED
-_store_entries, _describe = archives.store_entries, archives.describe_left_out
-_entries, _verify, _unpack = archives.read_entries, archives.verify, archives.unpack

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from tracking._support import console
+from tracking import _console as console
 
 from .._errors import ArenaError
 from . import figure_commands, rate_command, tournament_commands, training_commands

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from tracking import _console as console
 from tracking import files, runs, storage
-from tracking._support import console
-from tracking._support.outputs import Output
+from tracking._shared import Output
 
 from .. import tournament, training
 from .._errors import ArenaError

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from tracking._support import console, disk
+from tracking import _console as console
+from tracking._shared import slug
 
 from .._errors import ArenaError
 from . import options
@@ -102,7 +103,7 @@ def plot(
     if (of_channel := arguments.keys() & {"field", "logy"}) and not channel:
         raise ArenaError("--field and --logy are for a channel; add --channel NAME.")
     logged = of_channel or _is_logged(channel, arguments["selection"])
-    name = (disk.slug(str(channel), 100) or "channel") if logged else "eelo"
+    name = (slug(str(channel), 100) or "channel") if logged else "eelo"
     picture = prepare_picture(output) if output else prepare_stored_picture(name)
     if logged:
         analysis.channel_curves(figure=figure, **arguments)

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from tracking import _console as console
 from tracking import files
-from tracking._support import console
 from tracking._support.ratings import REFERENCE
 
 from .. import ratings

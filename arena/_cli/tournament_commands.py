@@ -14,8 +14,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from tracking._support import console
-from tracking._support.console import Format, FormatOption
+from tracking import _console as console
+from tracking._console import Format, FormatOption
 
 from .._errors import TournamentError
 from . import options

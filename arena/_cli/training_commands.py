@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
-from tracking._support import assignments, console
+from tracking import _console as console
 
 from . import options
 from .options import Anchor, Device, Game, Ladder, MaxMoves, Plugins, Quiet, optional
 
 Network = Annotated[str | None, optional("fc, resnet, or one that a plug-in registers.", "fc")]
-Params = Annotated[list[str] | None, assignments.option("The network's own param, as NAME=VALUE")]
+Params = Annotated[list[str] | None, console.option("The network's own param, as NAME=VALUE")]
 Boardsize = Annotated[int | None, optional("The side of the board.", "7 in Hex")]
 Width = Annotated[int | None, optional("The network's width, or channels.", 64)]
 Depth = Annotated[int | None, optional("The network's residual blocks.", 2)]
@@ -25,7 +25,7 @@ def _read_arguments(context: Context) -> dict[str, Any]:
     """Returns a trainer's arguments, from the options that were given."""
     given = options.given(context)
     runs = {key: console.run_named(given[key]) for key in ("resume", "parent") if given.get(key)}
-    params, quiet = assignments.parsed(given.pop("params", None)), given.pop("quiet", False)
+    params, quiet = console.parsed(given.pop("params", None)), given.pop("quiet", False)
     return given | runs | {"params": params, "progress": not quiet}
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from tracking import runs, storage
-from tracking._support import console
+from tracking import TrackingError, runs, storage
+from tracking import _console as console
 
 from .._errors import ArenaError
 
@@ -41,7 +41,12 @@ def parts(name: object) -> tuple[str, int, int] | None:
 
 def selects_snapshot(pattern: Any) -> bool:
     """Tells whether part of a selection names a snapshot. A description such as lr:3 does not."""
-    return is_snapshot(pattern) and runs.pandas(pattern).empty
+    if not is_snapshot(pattern):
+        return False
+    try:
+        return not runs.select(pattern)
+    except TrackingError:
+        return True
 
 
 def snapshot(text: str) -> Snapshot:

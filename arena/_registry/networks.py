@@ -7,8 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from tracking._support.exits import get_user_errors
-from tracking._support.params import nested, paths_to
+from tracking._shared import get_user_errors, nested, paths_to
 
 from .._errors import ArenaError, failure
 from .._params import DEFAULT_NETWORK, LANGUAGE, ONNX

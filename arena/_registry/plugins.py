@@ -20,7 +20,7 @@ from typing import Any
 
 import cloudpickle
 
-from tracking._support.exits import get_user_errors
+from tracking._shared import get_user_errors
 
 from .._errors import LIBRARIES, OUR_PACKAGES, ArenaError, failure
 

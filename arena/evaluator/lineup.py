@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tracking._support.exits import get_user_errors
+from tracking._shared import get_user_errors
 
 from .._errors import AgentError, ArenaError, IllegalMoveError, NetworkError, RulesError, failure
 from ..agents import Agent, Decision, SearchAgent

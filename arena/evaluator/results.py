@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracking._support.progress import Meter, clock
+from tracking._shared import Meter, clock
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from tracking._support.exits import get_user_errors
+from tracking._shared import get_user_errors
 
 from .. import _loading
 from .._errors import NetworkError

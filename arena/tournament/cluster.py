@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tracking._support.extras import need
+from tracking._shared import need
 
 from .._errors import ArenaError
 

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from tracking import NotFoundError, runs, storage
-from tracking._support import console
+from tracking import _console as console
 from tracking._support.ratings import REFERENCE
 
 from .. import _loading, _registry

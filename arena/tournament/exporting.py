@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tracking._support.outputs import Output
+from tracking._shared import Output
 
 from .._errors import ArenaError
 from .._ledger import Ledger

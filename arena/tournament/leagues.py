@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from tracking import DamageWarning, runs, storage
-from tracking._support.arguments import Selection, patterns
+from tracking._shared import Selection, patterns
 
 from .. import _loading, _registry
 from .._errors import ArenaError, UnwantedParamError

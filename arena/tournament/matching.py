@@ -16,7 +16,7 @@ import pandas as pd
 import torch
 
 from tracking import files
-from tracking._support.progress import Meter
+from tracking._shared import Meter
 from tracking._support.ratings import LEDGER
 
 from .. import _registry, schedules

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from tracking import files
-from tracking._support.arguments import Selection, flattened
+from tracking._shared import Selection, flattened
 from tracking._support.ratings import LEDGER
 
 from .. import _registry

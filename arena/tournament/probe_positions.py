@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from tracking import runs
-from tracking._support.arguments import find_near_name
+from tracking._shared import find_near_name
 
 from .. import _registry
 from .._errors import ArenaError, IllegalMoveError

@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 
 from tracking import TrackingError, stats, storage
-from tracking._support.arguments import Selection, flattened
+from tracking._shared import Selection, flattened
 
 from .. import _loading, _probe_records, _registry
 from .._errors import AgentError, ArenaError, TournamentError, checked_int, refuse_exits

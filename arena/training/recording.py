@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from tracking import TrackingError, archive, logs, runs, stats, storage
-from tracking._support.progress import Meter, clock
+from tracking._shared import Meter, clock
 
 from .. import _registry
 from .._errors import AgentError, ArenaError

@@ -10,8 +10,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from .. import archive
 from .._errors import DamagedError, DamageWarning
+from .._store.files import archives
 from .._support import disk, locks
 from . import _fields, _queue, _wrapper
 from ._queue import Job, Queue
@@ -81,7 +81,7 @@ class Attempt:
         if job.archive:
             if not (source := self.home / "source").exists():
                 with disk.scratch(self.home) as draft:
-                    archive._unpack(self.folder / _queue.SOURCES / job.archive, draft)
+                    archives.unpack(self.folder / _queue.SOURCES / job.archive, draft)
                     draft.rename(source)
             (cwd := source / cwd).mkdir(parents=True, exist_ok=True)
         threads = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from .. import archive
 from .._errors import DamagedError, DamageWarning
 from .._store import layout
+from .._store.files import archives
 from .._support import sqlite
 from . import _fields, _queue
 from ._attempts import Attempt
@@ -36,7 +36,7 @@ def _read_rows(path: Path, sound: list[Job]) -> None:
 def _verify_source(path: Path) -> None:
     if not path.exists():
         raise DamagedError(f"{path} is missing; submit its jobs again.")
-    archive._verify(path)
+    archives.verify(path)
 
 
 def tests(folder: Path) -> Iterator[tuple[Path, Callable[[], object]]]:

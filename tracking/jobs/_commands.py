@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._errors import TrackingError
-from .._store.secrets import redaction
-from .._support import nesting
+from .._store.secrets import hide_in_command, redaction
+from .._support.params import is_too_deep
 from . import _fields
 
 Command = str | Sequence[str | os.PathLike[str]]
@@ -100,7 +100,7 @@ def make_depth_error(what: str) -> TrackingError:
 
 def refuse_deep(value: Any, what: str) -> None:
     """Raises if a value is nested too deep to store, compare or print. `what` names it."""
-    if nesting.too_deep(value, _fields.MAX_DEPTH):
+    if is_too_deep(value, _fields.MAX_DEPTH):
         raise make_depth_error(what)
 
 
@@ -143,7 +143,7 @@ def refuse_unfit(words: list[str], params: dict[str, Any], secrets: list[str]) -
     if any("\0" in word for word in words):
         raise TrackingError("A command cannot hold a NUL character; remove it.")
     record = {"words": words, "params": params}
-    if redaction.command(words) != words or redaction.scrubbed(record, secrets) != record:
+    if hide_in_command(words) != words or redaction.scrubbed(record, secrets) != record:
         raise TrackingError(
             "The command or its params hold what looks like a secret, and would be stored; "
             "put it in the supervisor's environment instead."

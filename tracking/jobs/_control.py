@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .._errors import NotFoundError, TrackingError
 from .._store.runs import catalog
-from .._store.secrets import redaction
+from .._store.secrets import find_known, hide_in_text
 from .._support import sqlite
 from .._support.arguments import checked_int, matches
 from . import _deleted_runs, _queue, _slurm, _supervisor
@@ -197,7 +197,7 @@ def log(name: str | int, *, tail: int | None = None) -> str:
     if tail is not None:
         del lines[: max(len(lines) - checked_int("tail", tail, minimum=0), 0)]
     text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", "".join(f"{line}\n" for line in lines if text))
-    return redaction.scrub(text, redaction.known())
+    return hide_in_text(text, find_known())
 
 
 def events(
@@ -237,4 +237,4 @@ def note(text: str, name: str | int | None = None) -> Event:
         raise TrackingError("A note needs some text.")
     job_name = "" if name is None else job(name).name
     with _queue.open_queue(_queue.find_folder(create=True), write=True) as queue:
-        return queue.add_event(job_name, "note", redaction.scrub(text, redaction.known()))
+        return queue.add_event(job_name, "note", hide_in_text(text, find_known()))

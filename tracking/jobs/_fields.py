@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._store import layout
-from .._support import nesting
+from .._support.params import is_too_deep
 
 MAX_DEPTH = 100
 Test = Callable[[Any], bool]
@@ -41,7 +41,7 @@ _is_exit_code = _allow_none(_allow_whole(1 - signal.NSIG, 255))
 
 JOB: dict[str, Test] = {
     "command": lambda value: _is_texts(value) and bool(value),
-    "params": lambda value: isinstance(value, dict) and not nesting.too_deep(value, MAX_DEPTH),
+    "params": lambda value: isinstance(value, dict) and not is_too_deep(value, MAX_DEPTH),
     "description": _is_text,
     "template": _is_texts,
     "cpus": _allow_whole(1),

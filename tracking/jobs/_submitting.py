@@ -13,11 +13,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import archive as archives
 from .._errors import TrackingError
-from .._store.files import source_trees
+from .._store.files import archives, source_trees
 from .._store.runs import catalog
-from .._store.secrets import redaction
+from .._store.secrets import find_known
 from .._support import disk
 from .._support.arguments import checked_int, matches
 from . import _commands, _deleted_runs, _queue, _wrapper
@@ -37,10 +36,10 @@ def _archive_source(drafts: list[Job], folder: Path) -> list[Job]:
     with disk.scratch(sources) as draft:
         draft.mkdir()
         entries = source_trees.working_tree(here, folder.parent)
-        made = archives._store_entries(draft, entries, redaction.known())
+        made = archives.store_entries(draft, entries, find_known())
         name = f"{disk.sha256(made.path)[:16]}.tar.gz"
         os.replace(made.path, sources / name)
-    if notable := archives._describe(made.left_out):
+    if notable := archives.describe_left_out(made.left_out):
         warnings.warn(f"Left out of the archive: {notable}.", stacklevel=3)
     inside = here.resolve().relative_to(source_trees.top_of(here)[0].resolve())
     return [dataclasses.replace(job, archive=name, cwd=str(inside)) for job in drafts]
@@ -52,7 +51,7 @@ def _draft_jobs(
     """Returns a checked job for each point's params, without queueing any."""
     if not isinstance(description, str):
         raise TrackingError(f"description must be text, not {description!r}.")
-    words, secrets, drafts = _commands.parse_command(command), redaction.known(), []
+    words, secrets, drafts = _commands.parse_command(command), find_known(), []
     shared: dict[str, Any] = {
         "cpus": checked_int("cpus", cpus, minimum=1),
         "gpus": checked_int("gpus", gpus, minimum=0),

@@ -13,7 +13,7 @@ from .. import archive, logs, stats
 from .._errors import DamagedError, DamageWarning, TrackingError
 from .._store import codec, layout
 from .._store.edits import journal
-from .._store.files import added_files
+from .._store.files import added_files, archives
 from .._store.runs import catalog, liveness
 from .._store.snapshots import snapshot_files, tensor_headers
 from .._support import disk, extensions, locks
@@ -101,10 +101,10 @@ def _list_run_tests(run: Path) -> Iterator[_Test]:
     yield from _list_snapshot_tests(run)
     yield from added_files.tests(run)
     yield from journal.tests(run)
-    if (source := run / archive._FILE).exists():
-        yield source, partial(archive._verify, source)
+    if (source := run / archives.FILE).exists():
+        yield source, partial(archives.verify, source)
     if (run / layout.INFO).exists():
-        yield run / archive._NOTES, partial(archive.left_out, run.name)
+        yield run / archives.NOTES, partial(archive.left_out, run.name)
         yield run / "logs", partial(logs.read, run.name)
 
 

@@ -14,11 +14,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from .. import archive
 from .._errors import DamagedError
 from .._store import layout
 from .._store.edits import journal, secret_records
-from .._store.files import added_files, file_kinds, source_trees
+from .._store.files import added_files, archives, file_kinds, source_trees
 from .._store.files.file_kinds import Syntax
 from .._store.files.secret_files import Finding, hide_in_file, search_file, state_holds_secret
 from .._store.runs import catalog
@@ -79,7 +78,7 @@ class Screen:
                 continue
             if secret_records.is_record(name):
                 self._screen_record(name)
-            elif origin == archive._FILE:
+            elif origin == archives.FILE:
                 self._screen_archive(name)
             elif _STATE.fullmatch(origin):
                 with open(files[name], "rb") as file:
@@ -163,16 +162,16 @@ class Screen:
         return self._findings[key]
 
     def _screen_archive(self, name: str) -> None:
-        path, beside = Path(self._files[name]), name.replace(archive._FILE, archive._NOTES)
+        path, beside = Path(self._files[name]), name.replace(archives.FILE, archives.NOTES)
         about = {}
         with suppress(KeyError, ValueError, TypeError, RecursionError):
             about = dict(json.loads(disk.read(self._files[beside])))
-        tracked = about.get(archive._TRACKED)
+        tracked = about.get(archives.TRACKED)
         tracked = set(map(str, tracked)) if isinstance(tracked, list) else set()
         of_a_tag = "_tag" in catalog.read(self._run)
         left_out, hidden = dict[str, str](), set[str]()
         try:
-            for entry in archive._entries(path):
+            for entry in archives.read_entries(path):
                 note = file_kinds.is_document(entry.name) and entry.name not in tracked
                 if note and not of_a_tag:
                     self._found.notes.append(f"{entry.name} in {name}")
@@ -200,7 +199,7 @@ class Screen:
             blocks = hide_in_file(entry.name, io.BytesIO(entry.read()), self._secrets, syntax)
             return replace(entry, read=partial(b"".join, blocks))
 
-        kept = (entry for entry in archive._entries(path) if entry.name not in left_out)
+        kept = (entry for entry in archives.read_entries(path) if entry.name not in left_out)
         entries = (hide_in_entry(entry) if entry.name in hidden else entry for entry in kept)
         source_trees.pack(entries, copy := self._write_draft(), (), math.inf, math.inf)
         return copy

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import archive
 from .._store import layout
 from .._store.edits import journal
+from .._store.files import archives
 from .._store.runs import catalog
 from .._store.snapshots import snapshot_files
 from .._support import extensions
@@ -25,7 +25,7 @@ _PARTS = {
     "stats": "stats",
     "logs": "logs",
     "files": "files",
-    archive._FILE: "source",
+    archives.FILE: "source",
     journal.FOLDER: "edits",
 }
 SIZES = [*dict.fromkeys(_PARTS.values()), "other", "total"]

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from tracking import DamageWarning, TrackingError, runs, stats, storage
-from tracking._support import disk
+from tracking._shared import locked
 from tracking._support import ratings as copies
 from tracking._support.extensions import Snapshots
 
@@ -85,7 +85,7 @@ def _write(run: str, refitter: Refitter, new: Mapping[int, Any]) -> None:
 def _lock_ratings(ledger: Ledger) -> contextlib.AbstractContextManager[None]:
     """Returns the store's lock on writing ratings."""
     # Of two jobs, the one that writes last is then the one that saw the most games.
-    return disk.locked(ledger.path.parent, "ratings")
+    return locked(ledger.path.parent, "ratings")
 
 
 def _write_all(refitter: Refitter, names: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tracking._support.extras import need
+from tracking._shared import need
 
 from ..._errors import ArenaError
 from . import readers

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from tracking import stats
+from tracking._shared import Selection
 from tracking._support import ratings as copies
-from tracking._support.arguments import Selection
 from tracking._support.ratings import CONDITIONS
 
 from ... import _labels

@@ -11,9 +11,8 @@ import time
 import numpy as np
 import pandas as pd
 
-from tracking import NotFoundError, TrackingError, files, logs, runs, stats
-from tracking._support import arguments
-from tracking._support.arguments import Selection
+from tracking import NotFoundError, TrackingError, _shared, files, logs, runs, stats
+from tracking._shared import Selection
 
 from ..._errors import ArenaError
 from ..data import bins
@@ -101,7 +100,7 @@ class FollowedRuns:
     """The runs of a selection, with those that come to match it later."""
 
     def __init__(self, selection: Selection) -> None:
-        patterns = list(map(_pin_pattern, arguments.patterns(selection, ArenaError)))
+        patterns = list(map(_pin_pattern, _shared.patterns(selection, ArenaError)))
         self.names = runs.select(patterns)
         self._patterns = [str(pattern) for pattern in patterns if pattern not in self.names]
         self._selected_at: tuple[int, float] | None = None

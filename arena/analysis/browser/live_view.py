@@ -12,8 +12,7 @@ from typing import Any, Literal, Self
 import pandas as pd
 
 from tracking import TrackingError, files, runs
-from tracking._support import progress
-from tracking._support.arguments import Selection
+from tracking._shared import Cell, Selection, current_cell, in_notebook
 
 from ... import _labels
 from ..._errors import ArenaError, checked_int
@@ -49,7 +48,7 @@ class LiveView:
         self._lock, self._stopping = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
         self._handle: Any = None
-        self._cells: list[progress.Cell] = []  # where it is shown
+        self._cells: list[Cell] = []  # where it is shown
 
     @property
     def runs(self) -> list[str]:
@@ -161,7 +160,7 @@ class LiveView:
     def _start(self, every: float) -> None:
         from IPython.display import display
 
-        cell, bundle = progress.current_cell(), self._bundle()
+        cell, bundle = current_cell(), self._bundle()
         for view in _refreshing[:]:
             view._cells = [other for other in view._cells if not cell.replaces(other)]
             if not view._cells:
@@ -194,7 +193,7 @@ class LiveView:
 
         if self._thread is None:
             print(self)
-        elif (cell := progress.current_cell()) not in self._cells:
+        elif (cell := current_cell()) not in self._cells:
             self._cells.append(cell)
             show = display if self._stopping.is_set() else self._handle.display
             show(self._bundle(), raw=True)
@@ -234,6 +233,6 @@ def live(
         raise ArenaError(f"by is 'time' or 'step', not {by!r}.")
     patterns = [channels] if isinstance(channels, str) else list(channels)
     view = LiveView(run, patterns, checked_int("tail", tail, minimum=0), by=by)
-    if progress.in_notebook():
+    if in_notebook():
         view._start(every)
     return view

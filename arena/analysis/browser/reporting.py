@@ -14,10 +14,9 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from tracking import _console as console
 from tracking import files
-from tracking._support import console, escapes
-from tracking._support.arguments import Selection
-from tracking._support.outputs import Output
+from tracking._shared import Output, Selection, printable
 
 from ..._errors import ArenaError, checked_int
 from ..data import x_axes
@@ -53,7 +52,7 @@ def _render_page(title: str, contents: Contents) -> str:
     data = json.dumps(contents.data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     page = Template(_read_asset("page.html")).substitute(
         contents.tabs,
-        title=escape(escapes.printable(title)),
+        title=escape(printable(title)),
         summary=escape(contents.summary),
         notes="".join(f"<li>{escape(note)}</li>" for note in notes),
         style=_read_asset("page.css"),

@@ -10,8 +10,7 @@ from typing import Any
 import pandas as pd
 
 from tracking import files, logs
-from tracking._store.secrets import find_known, hide_in_text
-from tracking._support.arguments import TAGS
+from tracking._shared import TAGS, find_known, hide_in_text
 
 from ... import _labels
 from ..data import curve_groups, groupings, table_columns

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tracking import stats
-from tracking._support.arguments import TAGS, Selection
+from tracking._shared import TAGS, Selection
 
 from ... import _labels
 from ..._errors import ArenaError

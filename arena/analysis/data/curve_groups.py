@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._support.params import paths_to
+from tracking._shared import paths_to
 from tracking._support.ratings import CONDITIONS
 
 from ... import _labels

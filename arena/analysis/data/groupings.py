@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tracking._support.arguments import TAGS
-from tracking._support.params import paths_to
+from tracking._shared import TAGS, paths_to
 
 from ... import _labels
 from ..._errors import ArenaError

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tracking import jobs, runs, stats, storage
-from tracking._support.params import nested
+from tracking._shared import nested
 
 from .table_columns import KEY
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._support import escapes
-from tracking._support.arguments import Selection
+from tracking._shared import Selection, printable
 from tracking._support.ratings import anchor_of
 
 from ..._errors import ArenaError, checked_int
@@ -149,10 +148,8 @@ class LeaderboardTable:
         return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *rows))
 
     def __repr__(self) -> str:
-        rows = [
-            "  ".join(row).rstrip() for row in _pad_columns(self._format_cells(escapes.printable))
-        ]
-        return "\n".join([*rows, escapes.printable(self._write_note())])
+        rows = ["  ".join(row).rstrip() for row in _pad_columns(self._format_cells(printable))]
+        return "\n".join([*rows, printable(self._write_note())])
 
     def _repr_html_(self) -> str:
         def line(tag: str, row: list[str]) -> str:
@@ -160,12 +157,12 @@ class LeaderboardTable:
             cells = zip(sides, row, strict=True)
             return "".join(f'<{tag} style="text-align:{s}">{cell}</{tag}>' for s, cell in cells)
 
-        head, *rows = self._format_cells(lambda text: html.escape(escapes.printable(text)))
+        head, *rows = self._format_cells(lambda text: html.escape(printable(text)))
         body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
             f"<table><thead><tr>{line('th', head)}</tr></thead><tbody>{body}</tbody></table>"
-            f"<p>{html.escape(escapes.printable(self._write_note()))}</p></div>"
+            f"<p>{html.escape(printable(self._write_note()))}</p></div>"
         )
 
 

@@ -13,8 +13,8 @@ from typing import Any
 import pandas as pd
 
 from tracking import runs
+from tracking._shared import Selection
 from tracking._support import ratings as copies
-from tracking._support.arguments import Selection
 
 from ..._errors import ArenaError
 from ..._ledger import Ledger, ratings

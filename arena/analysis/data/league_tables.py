@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._support.arguments import Selection, patterns
+from tracking._shared import Selection, patterns
 
 from ..._errors import ArenaError
 from ..._ledger import names

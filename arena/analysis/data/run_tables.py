@@ -7,10 +7,8 @@ from typing import Any
 import pandas as pd
 
 from tracking import files, runs, stats
-from tracking._store.secrets import hide_in_table
+from tracking._shared import Selection, find_near_name, hide_in_table, passes, paths_to, patterns
 from tracking._support import ratings as copies
-from tracking._support.arguments import Selection, find_near_name, passes, patterns
-from tracking._support.params import paths_to
 
 from ..._errors import ArenaError
 from ..._params import DEFAULT_GAME, DEFAULT_NODES

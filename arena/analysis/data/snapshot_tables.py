@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from tracking import DamageWarning, files, stats, storage
+from tracking._shared import Selection
 from tracking._support import ratings as copies
-from tracking._support.arguments import Selection
 
 from ... import _probe_records
 from ..._errors import ArenaError

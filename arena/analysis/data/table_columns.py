@@ -6,8 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._support.arguments import TAGS
-from tracking._support.params import nested
+from tracking._shared import TAGS, nested
 from tracking._support.ratings import CONDITIONS
 
 from . import rating_bands

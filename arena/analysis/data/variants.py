@@ -13,8 +13,8 @@ from typing import Any
 
 import pandas as pd
 
+from tracking._shared import passes
 from tracking._support import ratings as copies
-from tracking._support.arguments import passes
 from tracking._support.ratings import CONDITIONS
 
 from ... import _labels

@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
+from tracking._shared import Selection
 from tracking._support import ratings as copies
-from tracking._support.arguments import Selection
 
 from ..._errors import ArenaError, checked_int
 from ..._params import DEFAULT_GAME, Default, DefaultInt, DefaultText

@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.figure import FigureBase
 from matplotlib.patches import Patch
 
-from tracking._support.arguments import Selection
+from tracking._shared import Selection
 
 from ... import _labels
 from ..._errors import ArenaError, checked_int

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import FigureBase
 
-from tracking._support.arguments import Selection
+from tracking._shared import Selection
 
 from ..._params import DefaultText
 from ..data import curve_groups, rating_bands, snapshot_tables, traces, x_axes

@@ -14,7 +14,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch, Rectangle
 
-from tracking._support.arguments import Selection
+from tracking._shared import Selection
 
 from ..._errors import ArenaError
 from ...ratings.diagnostics import some

@@ -23,8 +23,7 @@ from matplotlib.ticker import (
 )
 
 from tracking import files
-from tracking._support import escapes
-from tracking._support.outputs import Output
+from tracking._shared import Output, printable
 from tracking._support.ratings import anchor_of
 
 from ..._errors import ArenaError
@@ -35,7 +34,7 @@ _DPI = 130
 
 def escape_label(text: object, width: int = 60) -> str:
     """Returns a user's text as a label: cut to `width`, and escaped so it is not read as maths."""
-    text = escapes.printable(str(text))
+    text = printable(str(text))
     if len(text) > width:
         text = f"{text[: width // 3]}…{text[width // 3 - width + 1 :]}"
     if mpl.rcParams["text.usetex"]:

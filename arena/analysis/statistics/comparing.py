@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from tracking import runs
-from tracking._support.arguments import Selection
+from tracking._shared import Selection
 
 from ..._errors import ArenaError
 from ...ratings.diagnostics import some

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from tracking._support.arguments import Selection
+from tracking._shared import Selection
 
 from ..._errors import ArenaError, checked_int
 from ..data import snapshot_tables, variants

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._support.arguments import Selection
+from tracking._shared import Selection
 from tracking._support.ratings import CONDITIONS
 
 from ..._errors import ArenaError

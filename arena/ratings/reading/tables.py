@@ -11,7 +11,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from tracking._support import csv_rows
+from tracking._shared import find_header, split_rows
 
 from ..._errors import ArenaError
 from .columns import CsvTable
@@ -46,9 +46,9 @@ def read_csv(name: str, content: str, header: list[str] | None, named: dict[str,
         return math.inf if usual > 1 and is_usable(cells, named) else usual + (len(cells) > 1) / 2
 
     lines = io.StringIO(content).readlines()
-    start, separator = csv_rows.find_header(lines, ",;\t|", score)
+    start, separator = find_header(lines, ",;\t|", score)
     try:
-        split = csv_rows.split_rows(lines, separator)
+        split = split_rows(lines, separator)
         rows = [(line, tidied) for line, cells in split if any(tidied := list(map(tidy, cells)))]
     except csv.Error as error:
         raise ArenaError(f"{name}, {error}.") from None

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from tracking._support import decoding
+from tracking._shared import NUL_CAUSES, blocks
 
 from ..._errors import ArenaError
 
@@ -98,12 +98,12 @@ def read_blocks(name: str) -> Iterator[str]:
                 file = _open_gzip(name, file, stack)
             if file.peek(4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
                 raise ArenaError(f"{name} is not a text file; unpack it, or save the sheet as CSV.")
-            for block in decoding.blocks(file, "strict", name):
+            for block in blocks(file, "strict", name):
                 if "\0" in block and "\0" in (block := _LINE_NUL.sub("", block)):
                     line += block.count("\n", 0, block.index("\0"))
                     raise ArenaError(
                         f"{name} is not a text file, since line {line} has a NUL byte, "
-                        f"{decoding.NUL_CAUSES}; unpack it, remove the NULs, or save it as UTF-8."
+                        f"{NUL_CAUSES}; unpack it, remove the NULs, or save it as UTF-8."
                     )
                 line += block.count("\n")
                 block = unicodedata.normalize("NFC", block)

@@ -6,7 +6,7 @@ import difflib
 from dataclasses import replace
 from typing import Any
 
-from tracking._support.extras import need
+from tracking._shared import need
 
 from ..._errors import ArenaError, checked_int
 from ..limits import USUAL_LIMIT, DefaultLimit, validate_limit

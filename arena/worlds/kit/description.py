@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 
-from tracking._support.exits import get_user_errors
+from tracking._shared import get_user_errors
 
 from ..._errors import ArenaError, RulesError, checked_int, failure
 from ..._kernels import hardware

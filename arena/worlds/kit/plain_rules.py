@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tracking._support.exits import get_user_errors
+from tracking._shared import get_user_errors
 
 from ..._errors import RulesError, failure
 

@@ -86,7 +86,3 @@ def allowed(environ: Mapping[str, str]) -> dict[str, str]:
     """Returns the environment variables that may be recorded, with any secrets in them hidden."""
     secrets = find_known(environ)
     return {name: hide_in_text(environ[name], secrets) for name in sorted(_ALLOWED & set(environ))}
-
-
-# Forwarded names
-known, scrub, command = find_known, hide_in_text, values.hide_in_command

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ... import archive
 from ..._errors import TrackingError
 from ..._store import layout
 from ..._store.edits.secret_records import find_origin
+from ..._store.files import archives
 from ..._store.runs import catalog
 from ..._store.snapshots import snapshot_files
 from ..._support import disk, ratings
@@ -59,7 +59,7 @@ class Contents:
         catalog.read(folder)
         for name in list(self._files):
             weights = _WEIGHTS.fullmatch(place := find_origin(name))
-            code = place in (archive._FILE, archive._NOTES)
+            code = place in (archives.FILE, archives.NOTES)
             if (weights and not snapshots) or (code and not source):
                 del self._files[name]
         self._paths = {name: str(member.source) for name, member in self._files.items()}

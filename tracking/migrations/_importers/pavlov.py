@@ -15,7 +15,7 @@ from ... import runs
 from ..._errors import TrackingError
 from ..._store import layout
 from ..._store.runs import catalog
-from ..._store.secrets import redaction
+from ..._store.secrets import find_known, redaction
 from ..._store.snapshots import snapshot_files
 from ..._support import disk
 from .._reports import Problem, Report, is_out_of_room, parse_moment, show_progress
@@ -56,7 +56,7 @@ class _Run:
         self.theirs, self.created = _read_info(folder)
         self.files: dict[str, dict[str, Any]] = self.theirs.get("_files") or {}
         self.env = {str(k): str(v) for k, v in (self.theirs.get("_env") or {}).items()}
-        self.secrets = redaction.known(self.env)
+        self.secrets = find_known(self.env)
         self.shapes: dict[str, int] = {}
         self.incomplete: dict[str, int | None] = {}  # the size that each faulty file had
 

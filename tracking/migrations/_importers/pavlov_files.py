@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ... import archive
-from ..._store.files import source_trees
-from ..._store.secrets import redaction
+from ..._store.files import archives, source_trees
+from ..._store.secrets import hide_in_text
 from ..._support import decoding, disk
 from ...stats import _channel
 
@@ -84,7 +83,7 @@ def convert_log(path: Path, run: Path, began: datetime.datetime, secrets: Sequen
     text = decoding.decode(path.read_bytes(), "backslashreplace")
     lines: list[str] = []
     midnight, last = None, 0
-    for entry in redaction.scrub(text, secrets).removesuffix("\n").split("\n") if text else ():
+    for entry in hide_in_text(text, secrets).removesuffix("\n").split("\n") if text else ():
         if not (clock := _CLOCK.match(entry)):
             lines.append(f"\t{entry}" if lines else f"{began:%Y-%m-%dT%H:%M:%S.%fZ} {entry}")
             continue
@@ -115,11 +114,15 @@ def infer_params(state: Any) -> dict[str, int]:
 
 def copy_archive(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
     """Copies a source archive byte for byte, or if it holds secrets, says what was left out."""
-    if not any(source_trees.secret_in(e.name, e.read(), secrets) for e in archive._entries(path)):
-        shutil.copyfile(path, run / archive._FILE)
+    if not any(
+        source_trees.secret_in(e.name, e.read(), secrets) for e in archives.read_entries(path)
+    ):
+        shutil.copyfile(path, run / archives.FILE)
         return None
-    made = archive._store_entries(run, archive._entries(path), list(secrets), math.inf, math.inf)
-    return f"left out {archive._describe(made.left_out)}"
+    made = archives.store_entries(
+        run, archives.read_entries(path), list(secrets), math.inf, math.inf
+    )
+    return f"left out {archives.describe_left_out(made.left_out)}"
 
 
 def copy_file(path: Path, target: Path, secrets: Sequence[str]) -> None:

@@ -7,12 +7,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ... import archive, runs
+from ... import runs
 from ..._errors import TrackingError
 from ..._store import layout
-from ..._store.files import source_trees
+from ..._store.files import archives, source_trees
 from ..._store.runs import catalog
-from ..._store.secrets import redaction
+from ..._store.secrets import find_known
 from .._reports import Problem, Report, show_progress
 
 
@@ -20,12 +20,10 @@ def _build_archive(folder: Path, tag: Any, report: Report, run: str) -> None:
     """Archives a git tag's tree in `folder`, and checks that the archive reads back."""
     try:
         entries = source_trees.commit_tree(tag.commit)
-        made = archive._store_entries(
-            folder, entries, redaction.known(), float("inf"), float("inf")
-        )
+        made = archives.store_entries(folder, entries, find_known(), float("inf"), float("inf"))
     except ValueError as error:  # GitPython's word for a missing object, or a tag of no commit
         raise TrackingError(f"git cannot read the tag {tag.name!r}: {error}") from None
-    if archive._verify(made.path) != made.files:
+    if archives.verify(made.path) != made.files:
         made.path.unlink()
         raise TrackingError("its archive did not read back as it was written")
     report.problems += [
@@ -72,8 +70,8 @@ def tags(
             try:
                 if name not in known:
                     raise TrackingError(f"there is no git tag {name!r}; try `git fetch --tags`")
-                if (folder / archive._FILE).exists():
-                    archive._verify(folder / archive._FILE)
+                if (folder / archives.FILE).exists():
+                    archives.verify(folder / archives.FILE)
                 elif dry_run:
                     with tempfile.TemporaryDirectory() as elsewhere:
                         _build_archive(Path(elsewhere), known[name], report, run)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import TrackingError
-from ..._support import decoding, nesting
+from ..._support import decoding
+from ..._support.params import is_too_deep
 from . import metrics
 from .keys import STANDARD, Entry, Keys, Options, choose_keys, find_zone
 from .metrics import Metrics
@@ -68,7 +69,7 @@ class Lines:
         try:
             value = json.loads(text)
             may_be_deep = isinstance(value, dict) and text.count("{") + text.count("[") > MAX_DEPTH
-            if not (may_be_deep and nesting.too_deep(value, MAX_DEPTH)):
+            if not (may_be_deep and is_too_deep(value, MAX_DEPTH)):
                 return value
         except RecursionError:
             pass

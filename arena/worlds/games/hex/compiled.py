@@ -1,4 +1,8 @@
-"""Hex on the game kit, for the search with any network. A state is a board of `cpu`'s."""
+"""Hex on the game kit, which is how the CPU's search plays it.
+
+A state is a board of `cpu`'s, padded to whole chunks; then the stones as white sees them, with its
+own positive; and then whether the game is won. So each seat reads its view in order, in vectors.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ import torch
 from ...._kernels.compiling import at
 from ...kit import CompiledGame, CompiledWorld
 from ...kit.calls import SEAT
-from .cpu import flip, geometry, mark_free, mark_stones, place
+from .cpu import CHUNK, TRANSPOSE, flip, geometry, mark_free, mark_stones, place
 from .world import Hex
 
 
@@ -22,23 +26,26 @@ class _TrustedGame(CompiledGame):
 @functools.cache
 def _make_game(size: int) -> CompiledGame:
     table, cells = geometry(size), size**2
+    span = -(-cells // CHUNK) * CHUNK
 
     def legal(state: Any, seat: int, mask: Any) -> None:
-        mark_free(at(state, 0), cells, at(table, 0), seat, at(mask, 0))
+        mark_free(at(state, seat * span), cells, at(table, 0), 0, at(mask, 0))
 
     def play(state: Any, seat: int, action: int) -> int:
         board, rows = at(state, 0), at(table, 0)
-        state[cells] = place(board, board, cells, rows, flip(rows, action, seat), seat)
+        cell = flip(rows, action, seat)
+        board[span + cells] = place(board, board, span, rows, cell, seat)
+        board[span + flip(rows, cell, 1)] = 2 * seat - 1
         return 1 - seat
 
     def result(state: Any, seat: int, action: int) -> int | None:
-        return 1 if state[cells] else None
+        return 1 if state[span + cells] else None
 
     def observe(state: Any, seat: int, obs: Any) -> None:
-        mark_stones(at(state, 0), cells, at(table, 0), seat, at(obs, 0))
+        mark_stones(at(state, seat * span), cells, at(table, 0), 0, at(obs, 0))
 
     def start() -> np.ndarray:
-        return np.zeros(cells + 1, np.int16)  # the last says whether the game is won
+        return np.zeros(span + cells + 1, np.int16)
 
     rules = start, legal, play, result, observe
     return _TrustedGame("hex", *rules, n_actions=cells, obs_shape=(size, size, 2))
@@ -48,5 +55,7 @@ def compiled(world: Hex) -> CompiledWorld:
     """Returns the same positions on the kit, with no history."""
     board, (groups, seats) = _make_game(world.boardsize)._load_board(None), world._arrays()
     positions = np.zeros((world.n_envs, board.rules.words), np.int64)
-    positions[:, SEAT], board.rules.states(positions)[:, :-1] = seats, groups
+    states, cells = board.rules.states(positions), world.n_actions
+    positions[:, SEAT], states[:, :cells] = seats, groups
+    states[:, -1 - cells : -1] = -groups[:, geometry(world.boardsize)[:, TRANSPOSE]]
     return CompiledWorld(torch.from_numpy(positions).to(world.device), torch.empty(0), board)

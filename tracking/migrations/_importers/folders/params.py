@@ -12,7 +12,7 @@ from typing import Any
 
 from ...._store import codec
 from ...._store.changes import ABSENT, is_same
-from ...._store.secrets import fill_hidden, redaction
+from ...._store.secrets import fill_hidden, find_known, redaction
 from . import configs
 
 _RESUMING = re.compile(r"resume|restore|^(?:ckpt|load)_path$", re.IGNORECASE)
@@ -36,7 +36,7 @@ class Params:
         self._in_files, self._forced = in_files, {"network": "onnx"} if is_onnx else {}
         self._given: dict[str, Any] = origin.get("given", {})
         self._seen: dict[str, str] = origin.get("configured", {})
-        self._secrets = redaction.known()
+        self._secrets = find_known()
 
     def _fingerprint(self, name: str, value: Any) -> tuple[str, str]:
         """Returns digests of a param's name and of its value. No secret goes into either."""

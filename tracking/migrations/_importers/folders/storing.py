@@ -12,7 +12,7 @@ from .... import runs
 from ...._errors import TrackingError
 from ...._store import codec, layout
 from ...._store.runs import run_ids
-from ...._store.secrets import redaction
+from ...._store.secrets import find_known, redaction
 from ...._support import disk
 from ....stats import _values
 from ..._reports import Report
@@ -103,7 +103,7 @@ def add_run(run: Comparison, job: Importer, label: str, *remarks: str) -> None:
         report.skipped[label] = f"{home} has no weights or metrics yet"
         return
     first = [write.sha256 for write in run.plan.writes[:1]]
-    config = redaction.scrubbed(run.config, redaction.known())
+    config = redaction.scrubbed(run.config, find_known())
     facts = str(home), run.saved.name, run.start, first, codec.dumps(config, "params")
     name, run_id = job.name_run(label, *facts)
 
@@ -121,7 +121,7 @@ def add_run(run: Comparison, job: Importer, label: str, *remarks: str) -> None:
 
 def update_run(run: Comparison, report: Report) -> None:
     """Adds what is new to the run that an earlier import made."""
-    name, secrets = run.place.name, redaction.known()
+    name, secrets = run.place.name, find_known()
     before = redaction.scrubbed(run.stored, secrets)
     info = redaction.scrubbed(_update_info(run, run.stored), secrets)
     differs = [k for k in info if codec.dumps(info[k], k) != codec.dumps(before.get(k), k)]
