@@ -24,7 +24,7 @@ def _rename_tensor(key: str) -> str:
     return f"blocks.{int(block[1]) - 1}.{part.replace('α', 'alpha')}" if block else key
 
 
-def translated(state: Any, created: str) -> Any:
+def translate_checkpoint(state: Any, created: str) -> Any:
     """Returns a boardlaw checkpoint with `FCModel`'s names, and any other state as it is."""
     agent = state.get("agent") if isinstance(state, Mapping) else None
     intakes = ("network.body.0.weight", "evaluator.body.0.weight")

@@ -99,7 +99,7 @@ class TournamentError(ArenaError):
         return f"{name} failed: {reason}{others} {self._ENDINGS[len(self.table) > 0]}"
 
 
-checked_int = functools.partial(_shared.checked_int, error=ArenaError)
+check_int = functools.partial(_shared.check_int, error=ArenaError)
 
 
 def _locate_users_line(error: BaseException) -> str:
@@ -116,7 +116,7 @@ def _locate_users_line(error: BaseException) -> str:
     return f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
 
 
-def failure(error: BaseException) -> str:
+def describe_failure(error: BaseException) -> str:
     """Returns what follows "failed" in a message about a user's code: its line, and its error."""
     if isinstance(error, SystemExit):
         return f"{_locate_users_line(error)}: {describe_error(error):.600}"
@@ -136,4 +136,4 @@ def refuse_exits() -> Iterator[None]:
     except SystemExit as stop:
         if is_from_signal(stop):
             raise
-        raise ArenaError(f"Your code failed{failure(stop)}.") from stop
+        raise ArenaError(f"Your code failed{describe_failure(stop)}.") from stop

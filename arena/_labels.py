@@ -8,9 +8,9 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tracking import runs
-from tracking._shared import hide_in_table, nested
+from tracking._shared import flatten_params, hide_in_table
 
-from ._ledger.names import parts
+from ._ledger.names import split_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +24,8 @@ _LONG = 32  # characters of a value, past which it is likely a path or a whole c
 def gather_params(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """Returns each run's params, with those inside a dict under names such as `model.width`."""
     return {
-        str(run): {str(k): v for k, v in params.items() if not isinstance(v, dict)} | nested(params)
+        str(run): {str(k): v for k, v in params.items() if not isinstance(v, dict)}
+        | flatten_params(params)
         for run, params in table["params"].items()
     }
 
@@ -110,7 +111,7 @@ def _are_experiments(groups: Mapping[str, Params]) -> bool:
     return max(map(len, groups), default=0) <= _LONG and (shared or len(names) > 1)
 
 
-def of_runs(table: pd.DataFrame) -> dict[str, str]:
+def label_runs(table: pd.DataFrame) -> dict[str, str]:
     """Returns a different label for each row of `tracking.runs.pandas`, such as `lr=0.01 seed=2`.
 
     A label has the params that tell the runs apart. Runs of several experiments go first by their
@@ -132,7 +133,9 @@ def of_runs(table: pd.DataFrame) -> dict[str, str]:
     return dict(zip(params, _add_run_names([labels[r] for r in params], list(params)), strict=True))
 
 
-def of_snapshots(snapshots: Iterable[tuple[str, int, int]], runs: Mapping[str, str]) -> list[str]:
+def label_snapshots(
+    snapshots: Iterable[tuple[str, int, int]], runs: Mapping[str, str]
+) -> list[str]:
     """Returns a label such as `lr=0.01 #3` for each run, snapshot and count of nodes.
 
     `runs` has the runs' labels. Nodes are added, as in `#3@64`, if a run has played with several.
@@ -144,16 +147,16 @@ def of_snapshots(snapshots: Iterable[tuple[str, int, int]], runs: Mapping[str, s
 
 def label_players(players: Iterable[Hashable]) -> dict[Hashable, str]:
     """Returns a label for each of these players that is a snapshot of a run in the store."""
-    if not (snapshots := {player: found for player in players if (found := parts(player))}):
+    if not (snapshots := {player: found for player in players if (found := split_name(player))}):
         return {}
     table = runs.pandas()
     table = hide_in_table(table[table.index.isin([run for run, *_ in snapshots.values()])])
     known = {player: found for player, found in snapshots.items() if found[0] in table.index}
-    labels = of_snapshots(known.values(), of_runs(table)) if known else []
+    labels = label_snapshots(known.values(), label_runs(table)) if known else []
     return dict(zip(known, labels, strict=True))
 
 
-def relabelled(message: str, labels: Mapping[Any, str]) -> str:
+def relabel_message(message: str, labels: Mapping[Any, str]) -> str:
     """Returns a message with a label in place of each player's name that it quotes."""
     for player, label in labels.items():
         message = message.replace(repr(player), repr(label))

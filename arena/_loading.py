@@ -12,15 +12,15 @@ from tracking import runs, storage
 from tracking._shared import get_user_errors
 
 from . import _boardlaw, _registry
-from ._errors import ArenaError, failure, refuse_exits
+from ._errors import ArenaError, describe_failure, refuse_exits
 from ._kernels import hardware
 from ._params import DEFAULT_NETWORK, DEFAULT_NODES, FULL_PRECISION, LANGUAGE, ONNX
 from ._registry import AGENT, GAME, NETWORK, Entry, make_network, make_world
 from ._weights import load_weights
 from .agents import Agent, LanguageAgent, SearchAgent
+from .networks.onnx_network import OnnxNetwork
 from .networks.outputs import Reading
 from .networks.positions import Positions, sample_positions
-from .search.cpu.onnx_network import OnnxNetwork
 from .search.settings import DEFAULT_C, RUNS_OWN, Settings
 from .worlds import World
 
@@ -28,13 +28,13 @@ _CPU = torch.device("cpu")
 _positions: dict[Any, Positions] = {}  # by game
 
 
-def params_of(run: str | int) -> dict[str, Any]:
+def read_params(run: str | int) -> dict[str, Any]:
     """Returns a run's params, which always have the key `boardsize`, though it may be None."""
-    return params_in(run, runs.info(run))
+    return extract_params(run, runs.info(run))
 
 
-def params_in(run: str | int, about: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns what `params_of` would for a run that had this info."""
+def extract_params(run: str | int, about: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns what `read_params` would for a run that had this info."""
     params = {"boardsize": about.get("boardsize"), **about["params"]}
     if params["boardsize"] is None and "game" not in params:
         raise ArenaError(
@@ -49,12 +49,12 @@ def params_in(run: str | int, about: Mapping[str, Any]) -> dict[str, Any]:
     return _registry.add_providers(params, about)
 
 
-def state_of(run: str, idx: int | None) -> Any:
+def load_state(run: str, idx: int | None) -> Any:
     """Returns the checkpoint in snapshot `idx`, or for None the run's latest state."""
     state = storage.load_latest(run) if idx is None else storage.load_snapshot(run, idx)
     about = runs.info(run)
     built_in = about["params"].get("network", DEFAULT_NETWORK) == DEFAULT_NETWORK
-    return _boardlaw.translated(state, about["_created"]) if built_in else state
+    return _boardlaw.translate_checkpoint(state, about["_created"]) if built_in else state
 
 
 def find_users_agent(params: Mapping[str, Any]) -> Entry | None:
@@ -73,14 +73,14 @@ def call_agent_factory(
     """Calls a registered agent's factory."""
     try:
         with torch.random.fork_rng(devices=[]):
-            made = entry.factory(state, _registry.without_providers(params), device)
+            made = entry.factory(state, _registry.drop_providers(params), device)
     except (torch.OutOfMemoryError, MemoryError):
         raise
     except get_user_errors() as error:
         alone = " An extra player has no state or run; for a snapshot, give RUN:3." * (
             state is None
         )
-        raise ArenaError(f"The agent's factory failed{failure(error)}.{alone}") from error
+        raise ArenaError(f"The agent's factory failed{describe_failure(error)}.{alone}") from error
     _registry.plugins.send_by_value()
     return made
 
@@ -121,7 +121,9 @@ def _examine(
     except ArenaError as error:
         raise ArenaError(f"{where} cannot play. {error}") from None
     except Exception as error:
-        raise ArenaError(f"{where} cannot play. Its network failed{failure(error)}") from error
+        raise ArenaError(
+            f"{where} cannot play. Its network failed{describe_failure(error)}"
+        ) from error
 
 
 def was_misread(agent: Any) -> bool:
@@ -144,7 +146,7 @@ def was_misread(agent: Any) -> bool:
 def _build_network(params: Mapping[str, Any], state: Any, where: str) -> Any:
     """Returns the network that a checkpoint holds."""
     world = make_world(params, 1, "cpu")
-    if _registry.network_of(params).factory is OnnxNetwork:
+    if _registry.get_network(params).factory is OnnxNetwork:
         if not isinstance(state, Mapping) or ONNX not in state:
             raise ArenaError(f"{where} holds no ONNX model; `tracking migrate folders` adds those.")
         try:
@@ -162,7 +164,7 @@ def _build_network(params: Mapping[str, Any], state: Any, where: str) -> Any:
 
 def load_network(run: str, idx: int | None, device: torch.device) -> Any:
     """Returns the network in one of a run's snapshots, without trying it as `agent` does."""
-    network = _build_network(params_of(run), state_of(run, idx), name_checkpoint(run, idx))
+    network = _build_network(read_params(run), load_state(run, idx), name_checkpoint(run, idx))
     return network if isinstance(network, OnnxNetwork) else network.to(device)
 
 
@@ -174,8 +176,8 @@ def load_agent(
     where: str = "The snapshot",
 ) -> Any:
     """Returns the agent in one of a run's snapshots. `where` names that in errors."""
-    state = state_of(run, idx)
-    return agent_with(params_of(run), state, where, device, settings)
+    state = load_state(run, idx)
+    return build_agent(read_params(run), state, where, device, settings)
 
 
 def name_checkpoint(run: str, idx: int | None) -> str:
@@ -183,7 +185,7 @@ def name_checkpoint(run: str, idx: int | None) -> str:
 
 
 @refuse_exits()
-def agent_with(
+def build_agent(
     params: Mapping[str, Any],
     state: Any,
     where: str,
@@ -229,7 +231,7 @@ def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> W
     Raises:
         ArenaError: If the run's params do not say which game it plays, or name an unknown game.
     """
-    return make_world(params_of(run), n_envs, device)
+    return make_world(read_params(run), n_envs, device)
 
 
 def agent(

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tracking import storage
-from tracking._shared import nested
+from tracking._shared import flatten_params
 
 from ._errors import ArenaError
 from ._params import DEFAULT_GAME, DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE, ONNX
@@ -28,7 +28,7 @@ _SIZES = {"width": None, "depth": None}
 
 
 def _flatten_params(info: Mapping[str, Any]) -> dict[str, Any]:
-    return {"boardsize": info.get("boardsize"), **nested(info["params"]), **info["params"]}
+    return {"boardsize": info.get("boardsize"), **flatten_params(info["params"]), **info["params"]}
 
 
 def _find_deciding_params(params: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -51,8 +51,8 @@ def _why_loading_fails(run: str, before: Mapping[str, Any], after: Mapping[str, 
 
     idx = max(storage.snapshots(run), default=None)
     try:
-        state, old = _loading.state_of(run, idx), _loading.params_in(run, before)
-        _loading.agent_with(old, state, "It")
+        state, old = _loading.load_state(run, idx), _loading.extract_params(run, before)
+        _loading.build_agent(old, state, "It")
     except ArenaError as error:  # so this may well be a repair
         if (
             set(_flatten_params(before)) - set(_flatten_params(after))
@@ -63,14 +63,15 @@ def _why_loading_fails(run: str, before: Mapping[str, Any], after: Mapping[str, 
             )
         return None
     try:
-        new = _loading.params_in(run, after)
+        new = _loading.extract_params(run, after)
         if _registry.find(_registry.AGENT, old):
             lost = [_registry.AGENT] * (not _registry.find(_registry.AGENT, new))
         else:  # a constructor's default would stand in for a lost param, in silence
             lost = sorted(
-                set(_registry.network_arguments(old)) - set(_registry.network_arguments(new))
+                set(_registry.get_network_arguments(old))
+                - set(_registry.get_network_arguments(new))
             )
-        _loading.agent_with(new, state, "Its newest snapshot")
+        _loading.build_agent(new, state, "Its newest snapshot")
     except ArenaError as error:
         return (
             f"The arena could no longer play this run ({str(error).partition(';')[0].rstrip('.')})"

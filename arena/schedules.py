@@ -12,9 +12,9 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from ._errors import ArenaError, checked_int
+from ._errors import ArenaError, check_int
 from .ratings.pairing import Planner
-from .ratings.results import Results, frame_of, number_players
+from .ratings.results import Results, number_players, tabulate_results
 
 __all__ = ["adaptive", "gauntlet", "played", "round_robin"]
 
@@ -37,9 +37,7 @@ def round_robin(names: Iterable[Hashable], games: int) -> pd.DataFrame:
     """
     index = _index_names(names)
     others = 1 - np.eye(len(index), dtype=np.int64)
-    return pd.DataFrame(
-        checked_int("games", games, minimum=1, maximum=2**40) * others, index, index
-    )
+    return pd.DataFrame(check_int("games", games, minimum=1, maximum=2**40) * others, index, index)
 
 
 def gauntlet(
@@ -73,7 +71,7 @@ def played(names: Iterable[Hashable], results: Results) -> pd.DataFrame:
         A square table of games by name, with the first mover in the index. `arena.evaluate` takes
         it as `games`.
     """
-    index, frame = _index_names(names), frame_of(results)
+    index, frame = _index_names(names), tabulate_results(results)
     size = len(index) + 1  # the last row and column take the players that are not named
     seats = number_players(frame, index)[0]
     first, second = np.where((seats < 0) | (seats >= size), size - 1, seats)
@@ -126,7 +124,7 @@ def adaptive(
         print(schedules.adaptive(["a", "b", "c"], results, more=40))
         ```
     """
-    results, index = frame_of(results), _index_names(names)
+    results, index = tabulate_results(results), _index_names(names)
     everyone = list(index)
     if len(everyone) < 2:
         raise ArenaError(f"It takes at least two agents to play, and there are {len(everyone)}.")
@@ -137,8 +135,8 @@ def adaptive(
         raise ArenaError("weights must be numbers of 0 or more, and one name's must be above 0.")
     origin = None if anchor is None else everyone.index(anchor)
     rounds, variety = (
-        checked_int("more", more, minimum=0) // 2,
-        checked_int("n_openings", n_openings, minimum=1),
+        check_int("more", more, minimum=0) // 2,
+        check_int("n_openings", n_openings, minimum=1),
     )
     added = Planner(everyone, results, variety=variety).shrink_errors(rounds, origin, importance)
     return played(everyone, results) + added

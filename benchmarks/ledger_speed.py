@@ -49,7 +49,7 @@ def fill(kind=FCModel, **more):
         for i in range(SNAPSHOTS):
             add_snapshot(run, i, kind)
     (league,) = leagues.group_runs(["main/*"], [RUNS_OWN], {})
-    everyone, rng = [*league.snapshots, *ladders.ladder()], np.random.default_rng(0)
+    everyone, rng = [*league.snapshots, *ladders.make_ladder()], np.random.default_rng(0)
     Ledger().enter(everyone)
     eelo = np.r_[rng.uniform(-14, -6, len(league.snapshots)), np.linspace(-14, 0, 12)]
     first, second = np.nonzero(1 - np.eye(len(everyone)))

@@ -18,8 +18,8 @@ from arena import common
 from arena.agents import FCModel, ResNet, SearchAgent
 from arena.networks import mistakes
 from arena.networks.boards import has_planes_last, locate_cells
+from arena.networks.models import evaluating
 from arena.networks.quiz import make_quiz
-from arena.search.models import evaluating
 from tracking import runs, storage
 
 RUNS = [  # game, board size, network, width, depth, samples

@@ -79,7 +79,7 @@ class Field:
 
     def __init__(self, table):
         self.rules, snapshots = table.rules.iloc[0], table[table.run != ""].sort_values("snapshot")
-        rungs = [rung for rung in ladders.ladder() if rung.name in table.index]
+        rungs = [rung for rung in ladders.make_ladder() if rung.name in table.index]
         self.rungs, names = [rung.name for rung in rungs], {rung.id: rung.name for rung in rungs}
         order = runs.select(list(set(snapshots.run)))
         self.curves = [list(snapshots.index[snapshots.run == run]) for run in order]
@@ -92,7 +92,7 @@ class Field:
         np.add.at(counts, seats, results[["wins1", "wins2", "draws"]].to_numpy(float))
         self.games, self.rates = counts.sum(), counts / np.maximum(counts.sum(2, keepdims=True), 1)
         self.truth = table.eelo
-        self.shipped = schedules.played(names, shipped.results(self.rules, rungs))
+        self.shipped = schedules.played(names, shipped.read_shipped_games(self.rules, rungs))
         self.shipped = self.shipped.rename(index=names, columns=names)
 
 
@@ -123,4 +123,6 @@ class DrawnLeague:
 
     def fit(self):
         anchor = self.field.rungs[-1]
-        return fitting.quietly(self.details(), anchor) if self.counts[-1].any() else None
+        return (
+            fitting.fit_without_warnings(self.details(), anchor) if self.counts[-1].any() else None
+        )

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import arena
 from arena import analysis
-from arena.analysis.plots import style
+from arena.analysis.plots.drawing import style
 from arena.ratings.fitting import ELO_PER_EELO
 from tracking import runs
 
@@ -54,7 +54,7 @@ def print_table(*rows):
 
 def report(frontier_rows, search_rows, picture):
     """Prints the tables in Markdown, and draws the frontiers beside search against training."""
-    figure = style.blank_figure()
+    figure = style.make_blank_figure()
     figure.set_size_inches(12, 4.4)
     left, right = figure.subplots(1, 2)
     joint = analysis.scaling(frontier_rows, per_board=True, ax=left)

@@ -21,7 +21,7 @@ HOPELESS = 0.01
 
 def rows(boardsize):
     worldfunc = functools.partial(Hex.initial, boardsize=boardsize)
-    ladder = ladders.ladder()
+    ladder = ladders.make_ladder()
     names = {rung.id: rung.name for rung in ladder}
     agents = {rung.id: rung.load("cpu") for rung in ladder}
     for i, upper in enumerate(ladder):

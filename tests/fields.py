@@ -99,7 +99,9 @@ def comparisons(rng, seeds, spreads, *, games=4, gap=0.0, bridge=0, count=10):
         totals[-1, firsts] = totals[firsts, -1] = bridge
         truth = np.append(truth, 0)
     first, second = np.nonzero(totals)
-    fit = fitting.quietly(leagues.play(truth, first, second, totals[first, second], rng))
+    fit = fitting.fit_without_warnings(
+        leagues.play(truth, first, second, totals[first, second], rng)
+    )
     order = np.arange(len(group))
     eelo, covariance = fit.table.eelo[order].to_numpy(), fit.covariance().loc[order, order].values
     for i in range(0, len(sizes), len(seeds)):

@@ -192,7 +192,7 @@ def test_the_rules_agree_with_the_cpus(size):
 @triton.jit
 def _rows_of_cells(out, size):
     cells = tl.arange(0, 1024)
-    tl.store(out + cells, gpu.row_of(cells, size))
+    tl.store(out + cells, gpu.find_row(cells, size))
 
 
 def test_division_by_the_boards_size_is_exact():

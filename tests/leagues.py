@@ -157,7 +157,7 @@ def pair_nearest(truth, rounds, rng):
     for _ in range(rounds):
         ends = np.r_[order[:-1], order[:-2]], np.r_[order[1:], order[2:]]
         results.append(play(truth, np.concatenate(ends), np.concatenate(ends[::-1]), 1, rng))
-        order = fitting.quietly(pd.concat(results)).table.index.to_numpy()
+        order = fitting.fit_without_warnings(pd.concat(results)).table.index.to_numpy()
     return pd.concat(results)
 
 
@@ -169,7 +169,7 @@ def adapt(truth, budget, rng, results=()):
         added = (schedules.adaptive(names, results, more) - schedules.played(names, results)).values
         new = play(truth, *added.nonzero(), added[added.nonzero()], rng)
         results, spent = pd.concat([results, new]) if len(results) else new, spent + added.sum()
-    return fitting.quietly(results)
+    return fitting.fit_without_warnings(results)
 
 
 def measure_stretch(truth, fit):

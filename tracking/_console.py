@@ -1,14 +1,14 @@
 """All that the `arena` command may use of the `tracking` command's code. It imports Typer."""
 
-from ._support.assignments import option, parsed
+from ._support.assignments import make_param_option, parse_assignments
 from ._support.console import (
     TAKES_RUNS,
     Format,
     FormatOption,
-    application,
     main,
+    make_app,
+    parse_run,
     render,
-    run_named,
     say,
     show,
     size,
@@ -18,12 +18,12 @@ __all__ = [
     "TAKES_RUNS",
     "Format",
     "FormatOption",
-    "application",
+    "make_app",
     "main",
-    "option",
-    "parsed",
+    "make_param_option",
+    "parse_assignments",
     "render",
-    "run_named",
+    "parse_run",
     "say",
     "show",
     "size",

@@ -7,55 +7,55 @@ from ._store.secrets import find_known, hide_in_table, hide_in_text
 from ._support.arguments import (
     TAGS,
     Selection,
-    checked_int,
+    check_int,
     find_near_name,
-    flattened,
+    flatten_selection,
+    list_patterns,
     passes,
-    patterns,
 )
 from ._support.csv_rows import find_header, split_rows
-from ._support.decoding import NUL_CAUSES, blocks
-from ._support.disk import locked, slug
-from ._support.escapes import printable
+from ._support.decoding import NUL_CAUSES, read_blocks
+from ._support.disk import hold_lock, make_slug
+from ._support.escapes import make_printable
 from ._support.exits import describe_error, get_user_errors, is_from_signal
-from ._support.extras import need
+from ._support.extras import import_extra
 from ._support.outputs import Output
-from ._support.params import nested, paths_to
-from ._support.progress import Cell, Meter, clock, current_cell, in_notebook
+from ._support.params import find_param_paths, flatten_params
+from ._support.progress import Cell, Meter, clock, get_current_cell, in_notebook
 
 __all__ = [
     # Arguments, selections, filters and the names of params
     "TAGS",
     "Selection",
-    "checked_int",
+    "check_int",
     "find_near_name",
-    "flattened",
-    "nested",
+    "flatten_selection",
+    "flatten_params",
     "passes",
-    "paths_to",
-    "patterns",
+    "find_param_paths",
+    "list_patterns",
     # Users' files
     "NUL_CAUSES",
     "Output",
-    "blocks",
+    "read_blocks",
     "find_header",
-    "locked",
-    "slug",
+    "hold_lock",
+    "make_slug",
     "split_rows",
     # Text that is safe to show
     "find_known",
     "hide_in_table",
     "hide_in_text",
-    "printable",
+    "make_printable",
     # Users' code, and optional packages
     "describe_error",
     "get_user_errors",
     "is_from_signal",
-    "need",
+    "import_extra",
     # Progress and notebooks
     "Cell",
     "Meter",
     "clock",
-    "current_cell",
+    "get_current_cell",
     "in_notebook",
 ]

@@ -90,7 +90,7 @@ def archive(
     place, source = catalog.find_writable(run), Path(folder).expanduser().absolute()
     if not source.is_dir():
         raise NotFoundError(f"{source} is not a folder; name the one to archive.")
-    entries = map(_mark_if_for_secrets, source_trees.working_tree(source, place.parent.parent))
+    entries = map(_mark_if_for_secrets, source_trees.list_working_tree(source, place.parent.parent))
     with disk.scratch(place) as draft:
         draft.mkdir()
         made = archives.store_entries(draft, entries, find_known(), max_bytes, max_total_bytes)
@@ -119,7 +119,7 @@ def ls(run: str | int) -> list[str]:
         NotFoundError: The run has no archive.
         DamagedError: The archive cannot be read to its end.
     """
-    return archives.verify(catalog.run_folder(run) / archives.FILE)
+    return archives.verify(catalog.find_folder(run) / archives.FILE)
 
 
 def left_out(run: str | int) -> dict[str, str]:
@@ -134,7 +134,7 @@ def left_out(run: str | int) -> dict[str, str]:
     Raises:
         DamagedError: The run's `archive.json` cannot be read.
     """
-    notes = catalog.run_folder(run) / archives.NOTES
+    notes = catalog.find_folder(run) / archives.NOTES
     try:
         reasons = json.loads(disk.read(notes))["left_out"] if notes.exists() else {}
     except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
@@ -157,7 +157,7 @@ def show(run: str | int, name: str | os.PathLike[str]) -> str:
     Raises:
         NotFoundError: The run has no archive, or the archive has no such file.
     """
-    name, contents = Path(name).as_posix(), archives.read_contents(catalog.run_folder(run))
+    name, contents = Path(name).as_posix(), archives.read_contents(catalog.find_folder(run))
     if name not in contents:
         why, near = left_out(run).get(name), find_near_name(name, contents)
         hint = f"did you mean {near!r}?" if near else "archive.ls lists its files."
@@ -181,7 +181,7 @@ def extract(run: str | int, target: str | os.PathLike[str]) -> Path:
         NotFoundError: The run has no archive.
         TrackingError: `target` exists, and is not an empty folder.
     """
-    return archives.unpack(catalog.run_folder(run) / archives.FILE, Path(target).expanduser())
+    return archives.unpack(catalog.find_folder(run) / archives.FILE, Path(target).expanduser())
 
 
 def _diff_file(name: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
@@ -214,7 +214,7 @@ def diff(a: str | int, b: str | int) -> str:
     Raises:
         NotFoundError: One of the runs has no archive.
     """
-    old, new = (archives.read_contents(catalog.run_folder(run)) for run in (a, b))
+    old, new = (archives.read_contents(catalog.find_folder(run)) for run in (a, b))
     changed = (name for name in sorted(old | new) if old.get(name) != new.get(name))
     lines = (line for name in changed for line in _diff_file(name, old.get(name), new.get(name)))
     return _make_source("".join(lines), "code.diff")

@@ -52,7 +52,7 @@ def path(run: str | int, name: str | os.PathLike[str] = "") -> Path:
     Raises:
         TrackingError: `name` is absolute, or has `..` in it.
     """
-    folder = catalog.run_folder(run)
+    folder = catalog.find_folder(run)
     relative = Path(name)
     if relative.is_absolute() or ".." in relative.parts or "\0" in str(relative):
         raise TrackingError(f"{str(name)!r} is not inside the run; give a relative name.")
@@ -122,8 +122,8 @@ def get(run: str | int, name: str, *, step: SupportsIndex | None = None) -> File
     Raises:
         NotFoundError: The run has no such file.
     """
-    folder, number = catalog.run_folder(run), None if step is None else codec.check_step(step)
-    found = added_files.listing(folder)
+    folder, number = catalog.find_folder(run), None if step is None else codec.check_step(step)
+    found = added_files.list_files(folder)
     named = [file for file in found if file.name == name]
     if wanted := [file for file in named if number in (None, file.step)]:
         return wanted[-1]
@@ -145,7 +145,7 @@ def ls(run: str | int) -> pd.DataFrame:
     """
     import pandas as pd
 
-    found = added_files.listing(catalog.run_folder(run))
+    found = added_files.list_files(catalog.find_folder(run))
     # pandas' own type for text refuses a name that is not valid Unicode.
     dtypes = {"name": object, "step": "Int64", "bytes": "int64", "added": "datetime64[us, UTC]"}
     columns = {

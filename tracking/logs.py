@@ -66,7 +66,10 @@ class _Handler(logging.Handler):
         data = text.encode(errors="backslashreplace")
         if self.file is None or self.pid != os.getpid():
             self.folder.mkdir(exist_ok=True)
-            self.file, self.pid = disk.Appender(self.folder / f"{disk.token()}.log"), os.getpid()
+            self.file, self.pid = (
+                disk.Appender(self.folder / f"{disk.draw_token()}.log"),
+                os.getpid(),
+            )
         if os.write(self.file.fd, data) != len(data):
             path, self.file = self.file.path, None
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
@@ -149,7 +152,7 @@ def read(run: str | int, *, tail: int | None = None) -> str:
         UTC, and any further lines of it start with a tab. A damaged file is read as far as it can
         be, with a `DamageWarning`. Secrets that were stored are redacted.
     """
-    folder, known = catalog.run_folder(run) / "logs", find_known()
+    folder, known = catalog.find_folder(run) / "logs", find_known()
     with suppress(TrackingError, OSError):  # damaged info must not keep the log from being read
         known = secret_records.find_secrets(folder.parent, known)
     records = []

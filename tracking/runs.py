@@ -21,7 +21,7 @@ from ._store.secrets import find_known, hide_in_text, redaction
 from ._store.snapshots import snapshot_files
 from ._support import disk, ratings
 from ._support.arguments import Selection
-from ._support.params import simplified
+from ._support.params import simplify_value
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -88,7 +88,7 @@ def new_run(
     planning.refuse_writing()
     if not isinstance(suffix, str) or len(suffix) > _MAX_SUFFIX:
         raise TrackingError(f"A run's suffix is a string of at most {_MAX_SUFFIX} characters.")
-    if not isinstance(params := simplified(params), Mapping | None):
+    if not isinstance(params := simplify_value(params), Mapping | None):
         raise TrackingError(
             "params must be a dict, an OmegaConf config, a dataclass or an argparse.Namespace, "
             f"not a {type(params).__name__}; try vars()."
@@ -97,9 +97,9 @@ def new_run(
         raise TrackingError(f"Keys that start with _ are eelo's; rename {reserved[0]!r}.")
     parent = resolve(parent) if parent not in ("", None) else ""
     if parent and keys.get("parent_snapshot") is not None:
-        keys["parent_snapshot"] = snapshot_files.existing(parent, keys["parent_snapshot"])
+        keys["parent_snapshot"] = snapshot_files.find_number(parent, keys["parent_snapshot"])
     now = datetime.datetime.now(datetime.UTC)
-    safe = disk.slug(hide_in_text(suffix, find_known()), _MAX_SUFFIX)
+    safe = disk.make_slug(hide_in_text(suffix, find_known()), _MAX_SUFFIX)
     run_info = {
         run_ids.KEY: (run_id := run_ids.draw_id()),
         "_created": now.isoformat(timespec="microseconds"),
@@ -136,7 +136,7 @@ def resolve(run: str | int) -> str:
         NotFoundError: No run matches.
         TrackingError: Several runs match.
     """
-    return catalog.run_folder(run).name
+    return catalog.find_folder(run).name
 
 
 def info(run: str | int) -> dict[str, Any]:
@@ -152,7 +152,7 @@ def info(run: str | int) -> dict[str, Any]:
     Raises:
         DamagedError: The run's `run.json` cannot be read.
     """
-    return catalog.read(catalog.run_folder(run))
+    return catalog.read(catalog.find_folder(run))
 
 
 def status(run: str | int) -> str:
@@ -166,7 +166,7 @@ def status(run: str | int) -> str:
         Otherwise the latest attempt decides: `"finished"` if its blocks ended normally, `"failed"`
         if one ended in an error, and `"killed"` if one was interrupted or its process died.
     """
-    return liveness.status(catalog.run_folder(run))
+    return liveness.status(catalog.find_folder(run))
 
 
 @contextmanager
@@ -196,11 +196,11 @@ def update(run: str | int) -> Iterator[dict[str, Any]]:
         ```
     """
     planning.refuse_writing()
-    folder = catalog.run_folder(run)
+    folder = catalog.find_folder(run)
     holder = (os.getpid(), threading.get_ident(), str(folder))
     if holder in _updating:
         raise TrackingError(f"Already inside runs.update({folder.name!r}); change that dict.")
-    with disk.locked(folder, "info"):
+    with disk.hold_lock(folder, "info"):
         _updating.add(holder)
         try:
             run_info = catalog.read(folder)
@@ -288,7 +288,7 @@ def select(*patterns: Selection) -> list[str]:
     """
     folder = layout.root() / "runs"
     found = catalog.scan(folder)
-    chosen = set(catalog.selected(folder, patterns, found) if patterns else ())
+    chosen = set(catalog.select_runs(folder, patterns, found) if patterns else ())
     return [name for name in found if name in chosen]
 
 
@@ -339,7 +339,7 @@ def lineage(run: str | int) -> list[str]:
         The names of its ancestors and of the run itself, oldest first. If an ancestor is no longer
         in the store, the list starts with that ancestor.
     """
-    folder = catalog.run_folder(run)
+    folder = catalog.find_folder(run)
     line = [folder.name]
     while layout.is_name(line[0]) and (folder.parent / line[0] / layout.INFO).exists():
         parent = catalog.read(folder.parent / line[0])["parent"]
@@ -359,7 +359,7 @@ def delete(run: str | int) -> None:
         TrackingError: The run is running.
     """
     planning.refuse_writing()
-    trash.move_to_trash(catalog.run_folder(run))
+    trash.move_to_trash(catalog.find_folder(run))
 
 
 def restore(run: str | int) -> str:
@@ -378,6 +378,8 @@ def restore(run: str | int) -> str:
     """
     planning.refuse_writing()
     root = layout.root()
-    trash.take(root, name := trash.find(root, run))
-    ratings.current(root, {name: storage.snapshots(name)})  # games may have been played meanwhile
+    trash.restore_run(root, name := trash.find(root, run))
+    ratings.refit_snapshots(
+        root, {name: storage.snapshots(name)}
+    )  # games may have been played meanwhile
     return name

@@ -82,9 +82,9 @@ def snapshots(run: str | int) -> dict[int, dict[str, Any]]:
         `_created` (ISO 8601), and the `_sha256` and `_bytes` of the state's file. A snapshot whose
         metadata is damaged is left out, with a `DamageWarning`.
     """
-    folder = catalog.run_folder(run)
+    folder = catalog.find_folder(run)
     found = {}
-    for idx in snapshot_files.numbers(folder, "json"):
+    for idx in snapshot_files.list_numbers(folder, "json"):
         try:
             found[idx] = snapshot_files.read_metadata(folder, idx)
         except NotFoundError:  # thinned since the listing
@@ -113,7 +113,7 @@ def load_snapshot(run: str | int, idx: int = -1, device: str | torch.device = "c
     """
     from ._store.snapshots import tensor_files
 
-    folder = catalog.run_folder(run)
+    folder = catalog.find_folder(run)
     with snapshot_files.open_state(folder, snapshot_files.resolve_number(folder, idx)) as file:
         return tensor_files.load(file, device)
 
@@ -138,18 +138,18 @@ def annotate(
     changes = {number: {**own, **metadata} for number, own in several.items()}
     for change in changes.values():
         _refuse_own_keys(change)
-    if plan := planning.get_plan(catalog.run_folder(run)):
+    if plan := planning.get_plan(catalog.find_folder(run)):
         for given, change in changes.items():
-            number = snapshot_files.existing(plan.folder.name, given)
+            number = snapshot_files.find_number(plan.folder.name, given)
             plan.annotations.setdefault(number, {}).update(copy.deepcopy(change))
         return
     folder, secrets = catalog.find_writable(run), find_known()
-    with disk.locked(folder, "snapshots"):
+    with disk.hold_lock(folder, "snapshots"):
         for given, change in changes.items():
             number = snapshot_files.resolve_number(folder, given)
             stored = snapshot_files.read_metadata(folder, number)
             encoded = snapshot_files.encode(stored | change, stored, secrets)
-            disk.write(snapshot_files.paths(folder, number)[0], encoded)
+            disk.write(snapshot_files.get_paths(folder, number)[0], encoded)
 
 
 def _find_fork_points(folder: Path, stored: dict[int, dict[str, Any]]) -> set[int]:
@@ -184,7 +184,7 @@ def thin(run: str | int, keep: int | Iterable[int], *, dry_run: bool = False) ->
         TrackingError: `keep` is a count below 1. Pass `[]` to keep none.
     """
     folder = catalog.find_writable(run)
-    with disk.locked(folder, "snapshots"):
+    with disk.hold_lock(folder, "snapshots"):
         stored = snapshots(folder.name)
         numbers = list(stored)
         if isinstance(keep, Iterable):
@@ -204,11 +204,11 @@ def thin(run: str | int, keep: int | Iterable[int], *, dry_run: bool = False) ->
         doomed = [idx for idx in numbers if idx not in spared]
         if not dry_run:
             for idx in doomed:
-                path = snapshot_files.paths(folder, idx)[0]
+                path = snapshot_files.get_paths(folder, idx)[0]
                 os.replace(path, path.with_suffix(".removed"))
             # Deletes the state of every removed snapshot, including any that a killed call left.
-            for idx in snapshot_files.numbers(folder, "removed"):
-                snapshot_files.paths(folder, idx)[1].unlink(missing_ok=True)
+            for idx in snapshot_files.list_numbers(folder, "removed"):
+                snapshot_files.get_paths(folder, idx)[1].unlink(missing_ok=True)
     return doomed
 
 
@@ -226,7 +226,7 @@ def save_latest(run: str | int, state: Any) -> None:
     """
     from ._store.snapshots import tensor_files
 
-    with disk.replacing(catalog.find_writable(run) / snapshot_files.LATEST) as path:
+    with disk.replace_atomically(catalog.find_writable(run) / snapshot_files.LATEST) as path:
         tensor_files.save(path, state)
 
 
@@ -239,7 +239,7 @@ def latest_saved(run: str | int) -> datetime.datetime | None:
     Returns:
         The time in UTC, or None if the run has no latest state.
     """
-    path = catalog.run_folder(run) / snapshot_files.LATEST
+    path = catalog.find_folder(run) / snapshot_files.LATEST
     if not path.exists():
         return None
     return datetime.datetime.fromtimestamp(path.stat().st_mtime, datetime.UTC)
@@ -262,7 +262,7 @@ def load_latest(run: str | int, device: str | torch.device = "cpu") -> Any:
     """
     from ._store.snapshots import tensor_files
 
-    path = catalog.run_folder(run) / snapshot_files.LATEST
+    path = catalog.find_folder(run) / snapshot_files.LATEST
     if not path.exists():
         raise NotFoundError(
             f"Run {path.parent.name} has no latest state; storage.save_latest stores one."

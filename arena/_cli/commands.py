@@ -12,7 +12,7 @@ from .._errors import ArenaError
 from . import figure_commands, rate_command, tournament_commands, training_commands
 from .options import Device
 
-app = console.application("Trains agents, plays them against each other, and draws eElo curves.")
+app = console.make_app("Trains agents, plays them against each other, and draws eElo curves.")
 
 
 @app.command()
@@ -23,7 +23,7 @@ def demo(
     """Trains eight small Hex agents, rates their snapshots and draws the curves."""
     from . import demo_run
 
-    demo_run.run(quick, device)
+    demo_run.run_demo(quick, device)
 
 
 app.command()(training_commands.train)

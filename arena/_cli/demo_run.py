@@ -15,7 +15,8 @@ from tracking._shared import Output
 from .. import tournament, training
 from .._errors import ArenaError
 from .._kernels import hardware
-from ..analysis.plots import curves, style
+from ..analysis.plots import curves
+from ..analysis.plots.drawing import style
 
 _WIDTHS, _DEPTHS = (16, 64), (1, 4)
 _SAMPLES = {5: 131_072, 7: 262_144}
@@ -53,7 +54,7 @@ def _summarize_runs(table: pd.DataFrame, params: dict[str, dict[str, int]]) -> p
     return pd.DataFrame(rows)
 
 
-def run(quick: bool, device: str) -> None:
+def run_demo(quick: bool, device: str) -> None:
     where = hardware.resolve(device)
     budgets, group = (_QUICK_SAMPLES, "quick-demo") if quick else (_SAMPLES, "demo")
     picture = style.prepare_stored_picture(group)
@@ -72,7 +73,7 @@ def run(quick: bool, device: str) -> None:
     table = tournament.play(trained, games=4 if quick else 16, device=where)
 
     ratings.write(console.render(table, console.Format.csv).encode())
-    curves.grouped_curves(trained, figure=(figure := style.blank_figure()))
-    style.save(figure, picture)
+    curves.grouped_curves(trained, figure=(figure := style.make_blank_figure()))
+    style.save_figure(figure, picture)
     console.show(_summarize_runs(table, trained), console.Format.table)
     print(f"\nRatings: {ratings.path}\nPicture: {picture.path}")

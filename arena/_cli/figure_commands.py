@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from tracking import _console as console
-from tracking._shared import slug
+from tracking._shared import make_slug
 
 from .._errors import ArenaError
 from . import options
-from .options import SELECTION, Plugins, optional
+from .options import SELECTION, Plugins, make_option
 
 Selection = Annotated[list[str] | None, Argument(help=f"{SELECTION}  [default: all]")]
 X = Annotated[
@@ -25,7 +25,7 @@ X = Annotated[
 ]
 Boardsize = Annotated[int | None, Option(help="Only this board size.")]
 Channel = Annotated[
-    str | None, optional("Any channel, such as loss.value.", "the eElo that most runs hold")
+    str | None, make_option("Any channel, such as loss.value.", "the eElo that most runs hold")
 ]
 Smooth = Annotated[
     float, Option(help="How much to smooth the curves: from 0 to below 1, as in 0.9.")
@@ -40,20 +40,22 @@ Band = Annotated[
         "seeds, none or auto."
     ),
 ]
-Nodes = Annotated[list[int] | None, optional("Ratings at these nodes; repeatable.", "each run's")]
+Nodes = Annotated[
+    list[int] | None, make_option("Ratings at these nodes; repeatable.", "each run's")
+]
 Greedy = Annotated[
     bool | None, Option("--greedy/--no-greedy", help="Ratings of greedy play.", show_default=False)
 ]
-Openings = Annotated[str | None, optional("Ratings from this book of openings.")]
-Precision = Annotated[str | None, optional("Ratings in fp32 or bf16.")]
+Openings = Annotated[str | None, make_option("Ratings from this book of openings.")]
+Precision = Annotated[str | None, make_option("Ratings in fp32 or bf16.")]
 
 
 def _arguments(context: Context) -> dict[str, Any]:
     """Returns the arguments that say what to draw. With no selection, that is every run."""
-    given = options.given(context)
+    given = options.collect_options(context)
     given.pop("output", None)
     given |= {"nodes": list(given["nodes"])} if "nodes" in given else {}
-    return given | {"selection": list(map(console.run_named, given.get("selection") or ["*"]))}
+    return given | {"selection": list(map(console.parse_run, given.get("selection") or ["*"]))}
 
 
 def _is_logged(channel: str | None, selection: list[Any]) -> bool:
@@ -97,19 +99,24 @@ def plot(
 ) -> None:
     """Draws eElo or any channel: a panel per board size, and colours and dashes by what differs."""
     from .. import analysis
-    from ..analysis.plots.style import blank_figure, prepare_picture, prepare_stored_picture, save
+    from ..analysis.plots.drawing.style import (
+        make_blank_figure,
+        prepare_picture,
+        prepare_stored_picture,
+        save_figure,
+    )
 
-    arguments, figure = _arguments(context), blank_figure()
+    arguments, figure = _arguments(context), make_blank_figure()
     if (of_channel := arguments.keys() & {"field", "logy"}) and not channel:
         raise ArenaError("--field and --logy are for a channel; add --channel NAME.")
     logged = of_channel or _is_logged(channel, arguments["selection"])
-    name = (slug(str(channel), 100) or "channel") if logged else "eelo"
+    name = (make_slug(str(channel), 100) or "channel") if logged else "eelo"
     picture = prepare_picture(output) if output else prepare_stored_picture(name)
     if logged:
         analysis.channel_curves(figure=figure, **arguments)
     else:
         analysis.grouped_curves(figure=figure, **arguments)
-    print(save(figure, picture))
+    print(save_figure(figure, picture))
 
 
 def report(

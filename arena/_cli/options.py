@@ -9,16 +9,20 @@ from typer import Context, Option
 SELECTION = "Run names or descriptions, with * for anything: 'main/*'."
 
 
-def optional(about: str, default: object = None) -> Any:
+def make_option(about: str, default: object = None) -> Any:
     """Returns an option whose help shows the default that None stands for."""
     return Option(help=about + ("" if default is None else f"  [default: {default}]"))
 
 
 Game = Annotated[
     str | None,
-    optional("hex, connect_four, othello, tic_tac_toe, gomoku, or OpenSpiel's: chess, go…", "hex"),
+    make_option(
+        "hex, connect_four, othello, tic_tac_toe, gomoku, or OpenSpiel's: chess, go…", "hex"
+    ),
 ]
-MaxMoves = Annotated[int | None, optional("An OpenSpiel game is drawn at this length.", "its own")]
+MaxMoves = Annotated[
+    int | None, make_option("An OpenSpiel game is drawn at this length.", "its own")
+]
 Device = Annotated[str, Option(help="cpu, cuda, cuda:N, or auto for the GPU if there is one.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 Plugins = Annotated[
@@ -31,7 +35,8 @@ Plugins = Annotated[
     ),
 ]
 Anchor = Annotated[
-    str | None, optional("The zero point: a rung, an engine, or a snapshot as RUN:3.", "reference")
+    str | None,
+    make_option("The zero point: a rung, an engine, or a snapshot as RUN:3.", "reference"),
 ]
 Ladder = Annotated[
     str, Option(help="near plays the rungs that the errors need, full plays all, and off none.")
@@ -46,7 +51,7 @@ def load_plugins(plugins: list[str] | None) -> None:
         _registry.plugins.load(plugins)
 
 
-def given(context: Context) -> dict[str, Any]:
+def collect_options(context: Context) -> dict[str, Any]:
     """Returns the options that were on the command line, after loading any plug-ins."""
     sources = {key: context.get_parameter_source(key) for key in context.params}
     options = {k: context.params[k] for k, s in sources.items() if s and s.name != "DEFAULT"}

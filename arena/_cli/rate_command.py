@@ -10,7 +10,7 @@ from tracking import _console as console
 from tracking._console import Format, FormatOption
 
 from .._errors import ArenaError
-from .options import optional
+from .options import make_option
 from .verdicts import Alpha, Beta, Sprt, show_match
 
 
@@ -24,14 +24,16 @@ def rate(
         list[str] | None,
         Argument(help="PGN, SGF, CSV, JSON or twogtp's; - is stdin.  [default: the ledger]"),
     ] = None,
-    anchor: Annotated[str | None, optional("The player at 0.", "the mean, or reference")] = None,
+    anchor: Annotated[str | None, make_option("The player at 0.", "the mean, or reference")] = None,
     first_move: Annotated[bool, Option("--first-move", help="Fit its advantage too.")] = False,
     elo: Annotated[bool, Option("--elo", help="Conventional Elo: 173.7 to the eElo.")] = False,
     nash: Annotated[bool, Option("--nash", help="Add Nash averages, for cycles.")] = False,
     sprt: Sprt = None,
     alpha: Alpha = 0.05,
     beta: Beta = 0.05,
-    header: Annotated[str | None, optional("For a file with none: 'white,black,result'.")] = None,
+    header: Annotated[
+        str | None, make_option("For a file with none: 'white,black,result'.")
+    ] = None,
     player1: Annotated[str | None, _column("the player who moves first")] = None,
     player2: Annotated[str | None, _column("the other player")] = None,
     result: Annotated[str | None, _column("results such as 1-0, or the first's score")] = None,
@@ -42,10 +44,10 @@ def rate(
     games: Annotated[str | None, _column("games played")] = None,
     opening: Annotated[str | None, _column("openings, which pair games up")] = None,
     outcomes: Annotated[
-        str | None, optional("What results mean for the first player: '0=draw,crash=loss'.")
+        str | None, make_option("What results mean for the first player: '0=draw,crash=loss'.")
     ] = None,
     rows_per_game: Annotated[
-        int | None, optional("2 if each game is listed from both sides, or 1.", "by its game_id")
+        int | None, make_option("2 if each game is listed from both sides, or 1.", "by its game_id")
     ] = None,
     style: FormatOption = Format.table,
 ) -> None:
@@ -53,7 +55,7 @@ def rate(
     options = dict(locals())
     from . import rate_tables
 
-    view = rate_tables.View(first_move, elo, nash)
+    view = rate_tables.RateOptions(first_move, elo, nash)
     for key in ("files", "anchor", "first_move", "elo", "nash", "sprt", "alpha", "beta", "style"):
         del options[key]
     if sprt is not None:
@@ -66,7 +68,7 @@ def rate(
     elif given := [key for key, value in options.items() if value is not None]:
         raise ArenaError(f"--{given[0].replace('_', '-')} describes a file; give the FILE to rate.")
     else:
-        table = rate_tables.of_ledger(anchor, view)
+        table = rate_tables.rate_ledger(anchor, view)
     console.show(
         rate_tables.drop_constant_columns(table) if style is Format.table else table, style
     )

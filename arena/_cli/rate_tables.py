@@ -17,16 +17,16 @@ from .. import ratings
 from .._errors import ArenaError
 from .._ledger import Ledger
 from .._ledger import ratings as stored_ratings
-from .._ledger.names import among
+from .._ledger.names import find_player
 from ..ratings import fitting, head_to_head, sequential
-from ..ratings.diagnostics import some
+from ..ratings.diagnostics import abridge_names
 from ..ratings.fitting import ELO_PER_EELO
-from ..ratings.reading.text import tidy
+from ..ratings.reading.text import tidy_cell
 from ..ratings.results import SEATLESS, TOTALS
 
 
 @dataclass(frozen=True)
-class View:
+class RateOptions:
     """The options of `arena rate` that say what to fit and show."""
 
     first_move: bool = False
@@ -38,7 +38,7 @@ class View:
         return ELO_PER_EELO if self.elo else 1.0
 
 
-def _fit_table(results: pd.DataFrame, anchor: str | None, view: View) -> pd.DataFrame:
+def _fit_table(results: pd.DataFrame, anchor: str | None, view: RateOptions) -> pd.DataFrame:
     """Fits results, and returns the ratings with each player's bound and group."""
     fit, elo = ratings.fit(results, anchor, view.first_move), view.elo
     table = fit.elo() if elo else fit.table.copy()
@@ -62,15 +62,15 @@ def drop_constant_columns(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def rate_files(
-    paths: Sequence[str], anchor: str | None, view: View, **columns: Any
+    paths: Sequence[str], anchor: str | None, view: RateOptions, **columns: Any
 ) -> pd.DataFrame:
     """Returns the ratings of the results in files. `columns` are `ratings.read`'s keywords."""
     results = ratings.read(paths, **columns)
-    return _fit_table(results, anchor and tidy(anchor), view)
+    return _fit_table(results, anchor and tidy_cell(anchor), view)
 
 
 def run_sequential_test(
-    paths: Sequence[str] | None, anchor: str | None, view: View, options: Any, **columns: Any
+    paths: Sequence[str] | None, anchor: str | None, view: RateOptions, options: Any, **columns: Any
 ) -> head_to_head.Match:
     """Runs the sequential test on two players' files, of the other player against `anchor`.
 
@@ -86,12 +86,12 @@ def run_sequential_test(
     results = results[results["player1"] != results["player2"]]
     if len(players := list(pd.unique(results[["player1", "player2"]].to_numpy().ravel()))) != 2:
         raise ArenaError(
-            f"--sprt needs the games of two players, and these have {some(players) or 'none'}."
+            f"--sprt needs the games of two players, and these have {abridge_names(players) or 'none'}."
         )
-    if (base := anchor and tidy(anchor)) not in players:
+    if (base := anchor and tidy_cell(anchor)) not in players:
         raise ArenaError(f"Say with --anchor which is the baseline: {players[0]} or {players[1]}.")
     player = players[1 - players.index(base)]
-    caveats = fitting.quietly(results).caveats
+    caveats = fitting.fit_without_warnings(results).caveats
     if results.attrs[TOTALS]:
         console.say("The counts are taken for totals over both seats, so the games are not paired.")
         results.attrs[SEATLESS] = list(paths)
@@ -103,17 +103,17 @@ def run_sequential_test(
     for caveat in caveats:
         if caveat.kind == "repeats":
             warnings.warn(str(caveat), ratings.RatingWarning, stacklevel=2)
-    return head_to_head.summary(results, player, base, test)
+    return head_to_head.summarise_match(results, player, base, test)
 
 
-def of_ledger(anchor: str | None, view: View) -> pd.DataFrame:
+def rate_ledger(anchor: str | None, view: RateOptions) -> pd.DataFrame:
     """Returns the ratings of each league in the ledger, or of each that `anchor` has played in."""
     ledger, tables = Ledger(), []
     names = stored_ratings.current_names(ledger)
     for rules in ledger.rules():
         results = ledger.named(rules, names.get(rules))
         players = results.player1.cat.categories
-        if (zero := among(anchor or REFERENCE, list(players))) or anchor is None:
+        if (zero := find_player(anchor or REFERENCE, list(players))) or anchor is None:
             if not zero:
                 console.say(f"The ratings in {rules} count from their mean; --anchor picks a zero.")
             tables.append(_fit_table(results, zero, view))

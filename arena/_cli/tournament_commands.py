@@ -19,16 +19,16 @@ from tracking._console import Format, FormatOption
 
 from .._errors import TournamentError
 from . import options
-from .options import SELECTION, Anchor, Device, Ladder, MaxMoves, Plugins, Quiet, optional
+from .options import SELECTION, Anchor, Device, Ladder, MaxMoves, Plugins, Quiet, make_option
 from .verdicts import Alpha, Beta, Sprt, show_match
 
-Nodes = Annotated[int | None, optional("Snapshots' search nodes.", "each run's")]
+Nodes = Annotated[int | None, make_option("Snapshots' search nodes.", "each run's")]
 Precision = Annotated[str, Option(help="The networks': fp32 or bf16.")]
 Greedy = Annotated[bool, Option("--greedy", help="Snapshots play their search's likeliest move.")]
-Openings = Annotated[Path | None, optional("PGN, EPD, or an opening on each line.")]
-Game = Annotated[str | None, optional("What they play, if none of them is a snapshot.")]
-Boardsize = Annotated[int | None, optional("That game's.")]
-Scheduler = Annotated[str | None, optional("A Dask scheduler: tcp://HOST:8786.")]
+Openings = Annotated[Path | None, make_option("PGN, EPD, or an opening on each line.")]
+Game = Annotated[str | None, make_option("What they play, if none of them is a snapshot.")]
+Boardsize = Annotated[int | None, make_option("That game's.")]
+Scheduler = Annotated[str | None, make_option("A Dask scheduler: tcp://HOST:8786.")]
 Seed = Annotated[int, Option(help="The same seed gives the same moves.")]
 SkipTrial = Annotated[
     bool, Option("--skip-trial", help="Go on even if a network seems to have a usual mistake.")
@@ -47,13 +47,15 @@ def _call(function: str, context: Context) -> Any:
     finally:
         gc.freeze()
         gc.enable()
-    given = {k: v for k, v in options.given(context).items() if k not in ("style", "once")}
+    given = {
+        k: v for k, v in options.collect_options(context).items() if k not in ("style", "once")
+    }
     if given.pop("quiet", False):
         given["progress"] = False
     for key in given.keys() & {"a", "b", "run"}:
-        given[key] = console.run_named(given[key])
+        given[key] = console.parse_run(given[key])
     for key in given.keys() & {"selection", "against"}:
-        given[key] = list(map(console.run_named, given[key])) or None
+        given[key] = list(map(console.parse_run, given[key])) or None
     return getattr(tournament, function)(**given)
 
 
@@ -68,7 +70,7 @@ def _show_failures(show_table: Callable[[Any], None]) -> Iterator[None]:
         show_table(error.table)
         firsts: dict[tuple[str, str], str] = {}
         for name, reason in error.failures.items():
-            firsts.setdefault(((names.parts(name) or [name])[0], reason), name)
+            firsts.setdefault(((names.split_name(name) or [name])[0], reason), name)
         for (_, reason), name in list(firsts.items())[1:]:  # the error itself tells the first
             console.say(f"Error: {name} failed: {reason}")
         raise
@@ -89,20 +91,22 @@ def play(
         int, Option(help="Games for each ordered pair. Over 50 snapshots adapt, unless given.")
     ] = 64,
     snapshots: Annotated[
-        int | None, optional("At most so many of each run, evenly spread.")
+        int | None, make_option("At most so many of each run, evenly spread.")
     ] = None,
     nodes: Annotated[
-        list[int] | None, optional("Search nodes; repeat to enter at several.", "each run's")
+        list[int] | None, make_option("Search nodes; repeat to enter at several.", "each run's")
     ] = None,
     precision: Precision = "fp32",
     greedy: Greedy = False,
     schedule: Annotated[
-        str | None, optional("round-robin, gauntlet or adaptive.", "what the options imply")
+        str | None, make_option("round-robin, gauntlet or adaptive.", "what the options imply")
     ] = None,
-    against: Annotated[list[str] | None, optional("A gauntlet's opponents; repeatable.")] = None,
-    target_error: Annotated[float | None, optional("Adapt until no error is above this.")] = None,
+    against: Annotated[list[str] | None, make_option("A gauntlet's opponents; repeatable.")] = None,
+    target_error: Annotated[
+        float | None, make_option("Adapt until no error is above this.")
+    ] = None,
     budget: Annotated[
-        int | None, optional("Adapt until this many games in all.", "a round robin's")
+        int | None, make_option("Adapt until this many games in all.", "a round robin's")
     ] = None,
     ladder: Ladder = "near",
     openings: Openings = None,
@@ -114,7 +118,7 @@ def play(
     game: Game = None,
     boardsize: Boardsize = None,
     max_moves: MaxMoves = None,
-    export: Annotated[Path | None, optional("Keep every game, in a .pgn or .sgf file.")] = None,
+    export: Annotated[Path | None, make_option("Keep every game, in a .pgn or .sgf file.")] = None,
     keep: Annotated[int, Option(help="Games of each ordered pair whose moves are kept.")] = 1,
     scheduler: Scheduler = None,
     chunksize: Annotated[
@@ -137,12 +141,12 @@ def match(
     context: Context,
     a: Annotated[str, Argument(help="RUN:3, RUN:3@16, a run's newest, a rung or an engine.")],
     b: Annotated[str, Argument(help="The player that A is measured against.")],
-    games: Annotated[int | None, optional("Games from each seat, with no test.", 128)] = None,
+    games: Annotated[int | None, make_option("Games from each seat, with no test.", 128)] = None,
     sprt: Sprt = None,
     alpha: Alpha = 0.05,
     beta: Beta = 0.05,
     budget: Annotated[
-        int | None, optional("The test's most games in all.", "five fixed tests'")
+        int | None, make_option("The test's most games in all.", "five fixed tests'")
     ] = None,
     nodes: Nodes = None,
     precision: Precision = "fp32",

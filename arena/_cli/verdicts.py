@@ -8,7 +8,7 @@ from typer import Exit, Option
 
 from tracking import _console as console
 from tracking._console import Format
-from tracking._shared import printable
+from tracking._shared import make_printable
 
 # 1 is an error, and 2 a mistake in the command line.
 _STATUSES = {"H1": 0, "H0": 3, None: 4}
@@ -36,7 +36,7 @@ def show_match(found: Any, style: Format, unit: float = 1.0) -> None:
         gap = f"{found.eelo * unit:+.3f} ± {found.stderr * unit:.3f} {name.replace('elo', 'Elo')}"
         if unit == 1 and found.sprt_unit in ("Elo", "nElo"):
             gap += f" ({found.eelo * ELO_PER_EELO:+.1f} ± {found.stderr * ELO_PER_EELO:.1f} Elo)"
-        print(printable(f"{found.a} against {found.b}: {sign}{gap}"))
+        print(make_printable(f"{found.a} against {found.b}: {sign}{gap}"))
         tally = f"{found.wins:,} won, {found.draws:,} drawn, {found.losses:,} lost"
         print(f"{found.games:,} games: {tally}")
         print(f"Likelihood of superiority: {found.superiority:.1%}")

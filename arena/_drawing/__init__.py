@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from . import squares
 from .hexagons import draw_hex_board
 
-__all__ = ["SHOWN", "as_svg", "can_draw", "draw_gallery", "draw_hex_board", "draw_text"]
+__all__ = ["SHOWN", "draw_svg", "can_draw", "draw_gallery", "draw_hex_board", "draw_text"]
 
 SHOWN = 4  # boards of a world, in a notebook
 
@@ -27,7 +27,7 @@ def can_draw(rules: str) -> bool:
     return bool(_find_hex_size(rules) or squares.find_board(rules))
 
 
-def as_svg(rules: str, moves: Sequence[str]) -> str:
+def draw_svg(rules: str, moves: Sequence[str]) -> str:
     """Draws a game after these moves. `can_draw` must allow it."""
     if board := squares.find_board(rules):
         return board.draw_svg(moves)

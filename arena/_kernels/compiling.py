@@ -16,7 +16,7 @@ intrinsic: Any = extending.intrinsic
 
 
 @functools.cache
-def stamp() -> str:
+def digest_sources() -> str:
     """Returns a digest of the files whose functions are compiled into other files' kernels."""
     package = Path(__file__).parent.parent
     names = "worlds/games/hex/cpu.py", "worlds/kit/calls.py", "worlds/kit/loops.py"
@@ -28,7 +28,7 @@ def stamp() -> str:
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compiles a function that Python calls. It releases the GIL."""
     # Numba notices a change to a kernel's own file, but not to those of the functions it calls.
-    function.__qualname__ += f"_{stamp()}"
+    function.__qualname__ += f"_{digest_sources()}"
     options |= {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)

@@ -23,7 +23,7 @@ def has_kernels(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def usable(device: torch.device, check: Check, family: str) -> bool:
+def can_use_kernels(device: torch.device, check: Check, family: str) -> bool:
     """Tells whether the kernels may be used on `device`, and runs `check` the first time.
 
     If the check raises, this warns once and rules out that `family` of kernels on the device.

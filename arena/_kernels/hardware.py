@@ -34,7 +34,7 @@ def resolve(device: str | torch.device) -> torch.device:
     return torch.device("cuda", index)
 
 
-def every(device: str | torch.device) -> list[torch.device]:
+def list_devices(device: str | torch.device) -> list[torch.device]:
     """As `resolve`, but `cuda` and `auto` stand for all the visible GPUs."""
     chosen = resolve(device)
     if chosen.type == "cpu" or ":" in str(device):

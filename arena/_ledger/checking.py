@@ -182,7 +182,7 @@ def _find_faults(db: sqlite3.Connection) -> str | None:
 
 def check(path: Path) -> None:
     """Raises DamagedError if a ledger, or any row of it, is damaged."""
-    with sqlite.verified(path, len(FORMATS)) as db:
+    with sqlite.open_verified(path, len(FORMATS)) as db:
         if faults := _find_faults(db):
             raise DamagedError(
                 f"{path} has {faults}. Delete them, or restore the file from a backup."

@@ -35,7 +35,7 @@ def conditions_of(rating: Mapping[str, Any]) -> Conditions:
     )
 
 
-def of_rating(rating: Mapping[str, Any], own: Conditions) -> Conditions:
+def resolve_conditions(rating: Mapping[str, Any], own: Conditions) -> Conditions:
     """Returns a rating's conditions. One that a user stored with no nodes has its run's."""
     found = conditions_of(rating)
     return found._replace(nodes=own.nodes) if found.nodes is None else found

@@ -30,7 +30,7 @@ class Fitter:
             self._fitted = None  # so that the two are not in memory together
             named = self.ledger.named(self.rules, self.names)
             anchor = self.ledger.names(self.names)[self.anchor]
-            self._fitted = results, fitting.quietly(named, anchor)
+            self._fitted = results, fitting.fit_without_warnings(named, anchor)
         return self._fitted[1]
 
     def ratings(self) -> dict[str, dict[str, Any]]:

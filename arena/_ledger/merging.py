@@ -31,7 +31,9 @@ def merge(theirs: Path, ours: Path, *, packed: bool) -> tuple[int, list[str]]:
     """
     added = {}
     with (
-        sqlite.connect(theirs, "untouched") if packed else sqlite.verified(theirs, len(FORMATS))
+        sqlite.connect(theirs, "untouched")
+        if packed
+        else sqlite.open_verified(theirs, len(FORMATS))
     ) as db:
         source = checking.SoundRows(db)
         with sqlite.transaction(ours, FORMATS, True, TrackingError) as target:

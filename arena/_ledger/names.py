@@ -31,7 +31,7 @@ def is_snapshot(text: object) -> bool:
     return isinstance(text, str) and bool(_SNAPSHOT.fullmatch(text))
 
 
-def parts(name: object) -> tuple[str, int, int] | None:
+def split_name(name: object) -> tuple[str, int, int] | None:
     """Returns the run, snapshot and nodes in a player's name, or None if it has another form."""
     found = _SNAPSHOT.fullmatch(name) if isinstance(name, str) else None
     if not (found and found["nodes"]):
@@ -49,11 +49,11 @@ def selects_snapshot(pattern: Any) -> bool:
         return True
 
 
-def snapshot(text: str) -> Snapshot:
+def find_snapshot(text: str) -> Snapshot:
     """Returns the snapshot that such text names. `RUN` is any selection of one run."""
     found = _SNAPSHOT.fullmatch(text)
     assert found
-    if len(chosen := runs.select(console.run_named(found["run"]))) != 1:
+    if len(chosen := runs.select(console.parse_run(found["run"]))) != 1:
         raise ArenaError(
             f"{found['run']} selects {len(chosen)} runs, so {text} is no one snapshot; "
             f"name one, as in {chosen[0]}:{found['idx']}."
@@ -67,11 +67,11 @@ def snapshot(text: str) -> Snapshot:
     return Snapshot(run, idx, int(found["nodes"]) if found["nodes"] else None)
 
 
-def among(text: str, players: list[str]) -> str | None:
+def find_player(text: str, players: list[str]) -> str | None:
     """Returns the one of these players that text names, or None. A snapshot may be abbreviated."""
     if text in players or not is_snapshot(text):
         return text if text in players else None
-    run, idx, nodes = snapshot(text)
+    run, idx, nodes = find_snapshot(text)
     stem = f"{run}:{idx}@"
     found = [p for p in players if p.startswith(stem) and p[len(stem) :].isdecimal()]
     found = [p for p in found if nodes is None or p == f"{stem}{nodes}"]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from html import escape
 
 from .. import _drawing
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, check_int
 from .conditions import BOOK_MARK
 from .tables import Ledger
 
@@ -89,8 +89,8 @@ class Game:
         if not _drawing.can_draw(self.rules):
             raise ArenaError(f"Cannot draw a game of {self.rules}; see its .moves.")
         if moves is not None:
-            moves = checked_int("moves", moves, minimum=0, maximum=len(self.moves))
-        return _drawing.as_svg(self.rules, list(map(str, self.moves[:moves])))
+            moves = check_int("moves", moves, minimum=0, maximum=len(self.moves))
+        return _drawing.draw_svg(self.rules, list(map(str, self.moves[:moves])))
 
     def sgf(self) -> str:
         """Returns a game of Hex or Go as SGF text, in which Black moves first.
@@ -183,7 +183,7 @@ def _is_fen(item: object) -> bool:
     return isinstance(item, str) and item.count("/") == 7 and " " in item
 
 
-def kept(
+def load_kept_games(
     ledger: Ledger,
     rules: str,
     preferred: Mapping[str, str] | None = None,

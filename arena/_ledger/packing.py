@@ -18,7 +18,7 @@ from tracking._support import sqlite
 
 from .checking import SoundRows
 from .merging import insert_rows
-from .names import parts, snapshot_name
+from .names import snapshot_name, split_name
 from .schema import FORMATS, GAME, SCHEMA, code_of, subject_of
 
 _Seat = tuple[str, str]  # a league's rules, and a player's id
@@ -28,7 +28,7 @@ _UNUSUAL = {"precision", "agent", "greedy"}
 
 def find_anchor(channel: str) -> tuple[str, int] | None:
     """Returns the run and number of the snapshot that a channel's ratings count from, if any."""
-    found = parts(copies.anchor_of(channel))
+    found = split_name(copies.anchor_of(channel))
     return found[:2] if found else None
 
 
@@ -53,7 +53,7 @@ class PackedPlayers:
         for run, idx, metadata in snapshots:
             self._runs.add(run)
             self._holders.setdefault(metadata["_sha256"], []).append((run, idx))
-            for channel, some in copies.stored(metadata).items():
+            for channel, some in copies.read_stored(metadata).items():
                 for rating in some:
                     if source := rating.get("source") or {}:
                         self._rated.add(source["player"])
@@ -72,7 +72,9 @@ class PackedPlayers:
         today = [snapshot_name(run, idx, nodes) for run, idx in self._holders.get(checksum, ())]
         if not today:
             return []
-        if own := [name for name in known if (found := parts(name)) and found[0] in self._runs]:
+        if own := [
+            name for name in known if (found := split_name(name)) and found[0] in self._runs
+        ]:
             return own
         usual = (checksum, nodes) in self._unsourced and not spec.keys() & _UNUSUAL
         return today if player in self._rated or usual or not self._is_shared(checksum) else []
@@ -122,7 +124,7 @@ def write_ledger(ledger: Path, path: Path, packed: PackedPlayers) -> list[str]:
 
     Returns a note about any rows that were left out because they are damaged.
     """
-    with sqlite.verified(ledger, len(FORMATS)) as db:
+    with sqlite.open_verified(ledger, len(FORMATS)) as db:
         if not (source := SoundRows(db)).tables:
             return []
         names, own = _choose_names(SoundRows(db), packed)  # whose faults may be other runs'

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..ratings.results import COLUMNS, tallies, without_chance_repeats
+from ..ratings.results import COLUMNS, clear_chance_repeats, list_tallies
 
 # A row for each first mover, with lists as text: a Python object for each value would take longer
 # than the fit does.
@@ -82,7 +82,7 @@ class Reading:
 
     def add(self, results: Iterable[Any]) -> None:
         """Adds the evaluator's results, whose names are player ids."""
-        rows, numbers = (row for result in results for row in tallies(result)), self._numbers
+        rows, numbers = (row for result in results for row in list_tallies(result)), self._numbers
         self._added.append(_make_array((numbers[a], numbers[b], *rest) for a, b, *rest in rows))
         self._frame = None
 
@@ -102,5 +102,5 @@ class Reading:
                 columns[i] = columns[i][order]
             seats = (pd.Categorical.from_codes(seat, ids) for seat in columns[:2])
             named = dict(zip(COLUMNS, [*seats, *columns[2:]], strict=True))
-            self._frame = without_chance_repeats(pd.DataFrame(named, copy=False))
+            self._frame = clear_chance_repeats(pd.DataFrame(named, copy=False))
         return self._frame

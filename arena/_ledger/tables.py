@@ -23,7 +23,7 @@ from tracking._support.extensions import LEDGER
 
 from .. import schedules
 from .._errors import ArenaError
-from ..ratings.results import COLUMNS, FIXED, tallies
+from ..ratings.results import COLUMNS, FIXED, list_tallies
 from .conditions import BOOK_MARK
 from .reading import Reading, filter_league
 from .schema import FORMATS
@@ -67,7 +67,7 @@ def _extend_row(row: Sequence[Any], result: Result) -> tuple[Any, ...]:
     parts = None
     if text or result.parts:
         earlier = json.loads(text) if text else [(*counts[1:4], None, None)] * (counts[0] > 0)
-        parts = _dump_json([*earlier, *(tally[2:] for tally in tallies(result))])
+        parts = _dump_json([*earlier, *(tally[2:] for tally in list_tallies(result))])
     return start, *map(operator.add, counts, more), parts
 
 

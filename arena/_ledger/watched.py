@@ -21,7 +21,9 @@ def find_rating(
 
     It is a tournament's rating of snapshot `idx`, or else a watcher's of that time and step.
     """
-    rating = copies.published(ratings.readable_snapshots_of([run])[run].get(idx, {})).get(channel)  # type: ignore[arg-type]
+    rating = copies.read_published(ratings.readable_snapshots_of([run])[run].get(idx, {})).get(
+        channel
+    )  # type: ignore[arg-type]
     if rating and copies.CONDITIONS not in rating:
         return rating["eelo"], rating.get("stderr", 0)
     return next(

@@ -11,8 +11,9 @@ import torch
 from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
-from ..worlds import Hex, OpenSpiel, World, check_world, limits
+from ..worlds import Hex, OpenSpiel, World, check_world
 from ..worlds.games import built_in
+from ..worlds.moves import limits
 from ..worlds.protocol import draw_actions
 from . import plugins, tables
 from .tables import GAME
@@ -29,14 +30,14 @@ def _start_openspiel(
 
 def is_openspiel(params: Mapping[str, Any]) -> bool:
     """Tells whether the params' game is left to OpenSpiel."""
-    name = str(tables.name_in(GAME, params))
+    name = str(tables.get_name(GAME, params))
     in_the_kit = name in built_in.GAMES and params.get("max_moves") is None
     return not (tables.find(GAME, params) or name == DEFAULT_GAME or in_the_kit)
 
 
-def game_factory(params: Mapping[str, Any]) -> GameFactory:
+def find_game_factory(params: Mapping[str, Any]) -> GameFactory:
     """Returns the factory of the params' game."""
-    name, max_moves = str(tables.name_in(GAME, params)), params.get("max_moves")
+    name, max_moves = str(tables.get_name(GAME, params)), params.get("max_moves")
     if is_openspiel(params):
         return functools.partial(_start_openspiel, name, max_moves)
     if max_moves is not None:
@@ -48,7 +49,7 @@ def game_factory(params: Mapping[str, Any]) -> GameFactory:
 
 @refuse_exits()
 def make_world(params: Mapping[str, Any], n_envs: int, device: str | torch.device) -> World:
-    return game_factory(params)(n_envs, params.get("boardsize"), hardware.resolve(device))
+    return find_game_factory(params)(n_envs, params.get("boardsize"), hardware.resolve(device))
 
 
 def check_game(params: Mapping[str, Any]) -> None:
@@ -66,7 +67,7 @@ def check_training_game(params: Mapping[str, Any]) -> None:
     """As `check_game`, and raises if a default limit cuts off too many random games."""
     check_game(params)
     world, rng = make_world(params, _SAMPLED_GAMES, "cpu"), torch.Generator().manual_seed(0)
-    if tables.find(GAME, params) and isinstance(limits.limit_of(world), limits.DefaultLimit):
+    if tables.find(GAME, params) and isinstance(limits.get_move_limit(world), limits.DefaultLimit):
         cut_off = 0
         while world.n_envs:
             world, transition = world.step(draw_actions(world, rng))
@@ -75,7 +76,7 @@ def check_training_game(params: Mapping[str, Any]) -> None:
         limits.refuse_cut_offs(world, cut_off, _SAMPLED_GAMES)
 
 
-def rules_of(params: Mapping[str, Any]) -> str:
+def name_rules(params: Mapping[str, Any]) -> str:
     """Names a game for the ledger. A user's game never shares a name with a built-in one."""
     own = getattr(make_world(params, 1, "cpu"), "rules", "")
     if not tables.find(GAME, params):

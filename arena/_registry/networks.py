@@ -7,14 +7,14 @@ from typing import Any
 
 from torch import nn
 
-from tracking._shared import get_user_errors, nested, paths_to
+from tracking._shared import find_param_paths, flatten_params, get_user_errors
 
-from .._errors import ArenaError, failure
+from .._errors import ArenaError, describe_failure
 from .._params import DEFAULT_NETWORK, LANGUAGE, ONNX
 from ..agents import FCModel, LanguageAgent, ResNet
 from ..agents.language import agent as language
 from ..networks.fc_model import RELU_LAST
-from ..search.cpu.onnx_network import OnnxNetwork
+from ..networks.onnx_network import OnnxNetwork
 from ..worlds import World
 from . import constructors, plugins, tables
 from .constructors import USUAL
@@ -25,9 +25,9 @@ _STORED = {LANGUAGE: Entry(LanguageAgent, language.VERSION), ONNX: Entry(OnnxNet
 _USUAL_VALUES = {"width": 64, "depth": 2}
 
 
-def network_of(params: Mapping[str, Any]) -> Entry:
+def get_network(params: Mapping[str, Any]) -> Entry:
     """Returns the entry of the params' network, or raises an error that says what to pass."""
-    name = tables.name_in(NETWORK, params)
+    name = tables.get_name(NETWORK, params)
     if entry := tables.find(NETWORK, params) or (_TRAINABLE | _STORED).get(name):
         return entry
     known = dict.fromkeys([*_TRAINABLE, *tables.list_names(NETWORK)])
@@ -39,33 +39,39 @@ def is_stored(entry: Entry) -> bool:
     return entry in _STORED.values()
 
 
-def own_params(params: Mapping[str, Any]) -> tuple[str, ...]:
+def list_network_params(params: Mapping[str, Any]) -> tuple[str, ...]:
     """Returns the names of the params that the params' network takes."""
-    return USUAL if (names := network_of(params).params) is None else names
+    return USUAL if (names := get_network(params).params) is None else names
 
 
-def with_network_defaults(params: Mapping[str, Any]) -> dict[str, Any]:
+def add_network_defaults(params: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a new run's params, with the default of each that its network takes and they lack."""
-    entry, defaults, known = network_of(params), _USUAL_VALUES, {**nested(params), **params}
+    entry, defaults, known = (
+        get_network(params),
+        _USUAL_VALUES,
+        {**flatten_params(params), **params},
+    )
     if entry.params is None:
         return {**params, **{name: params.get(name, defaults[name]) for name in USUAL}}
     defaults = defaults | constructors.get_defaults(entry.factory)
     lacking = {
-        n: defaults.get(constructors.get_keyword(n)) for n in entry.params if not paths_to(n, known)
+        n: defaults.get(constructors.get_keyword(n))
+        for n in entry.params
+        if not find_param_paths(n, known)
     }
     return {**params, **{n: v for n, v in lacking.items() if isinstance(v, int | float | str)}}
 
 
-def network_arguments(params: Mapping[str, Any]) -> dict[str, Any]:
+def get_network_arguments(params: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the run's value of each param that its network was registered with.
 
     One that the run lacks is left out, if the constructor has a default for it.
     """
-    entry, found = network_of(params), {}
-    known = {**nested(params), **params}
+    entry, found = get_network(params), {}
+    known = {**flatten_params(params), **params}
     valued = [name for name, value in known.items() if value is not None]
     for name in entry.params or ():
-        paths = paths_to(name, valued) or paths_to(name, known)
+        paths = find_param_paths(name, valued) or find_param_paths(name, known)
         if any(known[path] != known[paths[0]] for path in paths):
             raise ArenaError(
                 f"The param {name} could be {' or '.join(paths)}; in register_network's params, "
@@ -86,7 +92,7 @@ def _advise_on_sizes(params: Mapping[str, Any], entry: Entry) -> str:
     """Returns advice for a network that takes width and depth, if the run lacks either."""
     if entry.params is not None or all(params.get(name) is not None for name in USUAL):
         return ""
-    name = tables.name_in(NETWORK, params)
+    name = tables.get_name(NETWORK, params)
     if tables.find(NETWORK, params):
         own = constructors.list_own_arguments(entry.factory)[-2:]
         return f"The run has no width or depth; register {name} with params={own}."
@@ -98,12 +104,12 @@ def _advise_on_sizes(params: Mapping[str, Any], entry: Entry) -> str:
 
 def make_network(params: Mapping[str, Any], world: World, state: Any = None) -> nn.Module:
     """Builds the params' network, untrained. A checkpoint in `state` picks `FCModel`'s block."""
-    entry, sizes = network_of(params), (tuple(world.obs_shape), world.n_actions)
+    entry, sizes = get_network(params), (tuple(world.obs_shape), world.n_actions)
     if is_stored(entry):
         raise ArenaError(f"A network of the kind {params[NETWORK]} cannot be trained in this way.")
     args, kwargs = (*sizes, *map(params.get, USUAL)), dict[str, Any]()
     if entry.params is not None:
-        args, kwargs = constructors.build_call(entry.factory, sizes, network_arguments(params))
+        args, kwargs = constructors.build_call(entry.factory, sizes, get_network_arguments(params))
     weights = state.get("agent") if isinstance(state, Mapping) else None
     if entry.factory is FCModel and isinstance(weights, Mapping) and RELU_LAST in weights:
         kwargs["relu_first"] = False
@@ -117,7 +123,7 @@ def make_network(params: Mapping[str, Any], world: World, state: Any = None) -> 
             raise
         given = ", ".join([*map(repr, args), *(f"{k}={v!r}" for k, v in kwargs.items())])
         call = f"{constructors.name_factory(entry.factory)}({given:.200})"
-        raise ArenaError(f"{call} failed{failure(error)}. {advice}".strip()) from error
+        raise ArenaError(f"{call} failed{describe_failure(error)}. {advice}".strip()) from error
     if not isinstance(network, nn.Module) and not hasattr(network, "load_state_dict"):
         raise ArenaError(
             f"The factory of {params[NETWORK]} returned a {type(network).__name__}; "

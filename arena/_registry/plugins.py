@@ -22,7 +22,7 @@ import cloudpickle
 
 from tracking._shared import get_user_errors
 
-from .._errors import LIBRARIES, OUR_PACKAGES, ArenaError, failure
+from .._errors import LIBRARIES, OUR_PACKAGES, ArenaError, describe_failure
 
 VARIABLE = "ARENA_PLUGINS"
 GROUP = "eelo.plugins"
@@ -113,7 +113,7 @@ def _load(plugin: Origin, run: Callable[[], Any], about: str = "") -> None:
                 f"No plug-in {name!r}{about}; give a .py file's path, or the name of a module "
                 f"that is installed or in {Path.cwd()}."
             ) from None
-        raise ArenaError(f"The plug-in {name}{about} failed{failure(error)}") from error
+        raise ArenaError(f"The plug-in {name}{about} failed{describe_failure(error)}") from error
     finally:
         sys.argv = arguments
         _origins.pop()

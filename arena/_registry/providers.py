@@ -19,7 +19,7 @@ def add_providers(params: Mapping[str, Any], info: Mapping[str, Any]) -> dict[st
     return {**params, PROVIDERS: info[_KEY]} if _KEY in info else dict(params)
 
 
-def without_providers(params: Mapping[str, Any]) -> dict[str, Any]:
+def drop_providers(params: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in params.items() if key != PROVIDERS}
 
 
@@ -27,15 +27,15 @@ def _list_users_code(params: Mapping[str, Any]) -> dict[str, dict[str, str]]:
     """Returns a record of each thing that the params name and a user has registered."""
     return {
         kind: {"name": name, "provider": USER, "plugin": entry.origin.name}
-        for (kind, name), entry in tables.entries_for(params).items()
+        for (kind, name), entry in tables.collect_entries(params).items()
     }
 
 
-def as_recorded(params: Mapping[str, Any]) -> dict[str, Any]:
+def build_run_keywords(params: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the keywords of `runs.new_run` that record these params and their providers."""
     ours = {GAME: "openspiel" if games.is_openspiel(params) else "eelo", NETWORK: "eelo"}
-    built_in = {k: {"name": tables.name_in(k, params), "provider": by} for k, by in ours.items()}
-    return {"params": without_providers(params), _KEY: built_in | _list_users_code(params)}
+    built_in = {k: {"name": tables.get_name(k, params), "provider": by} for k, by in ours.items()}
+    return {"params": drop_providers(params), _KEY: built_in | _list_users_code(params)}
 
 
 def record_users(run: str, params: Mapping[str, Any]) -> None:

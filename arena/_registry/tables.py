@@ -50,7 +50,7 @@ def list_names(kind: str) -> list[str]:
     return [name for its_kind, name in _entries if its_kind == kind]
 
 
-def name_in(kind: str, params: Mapping[str, Any]) -> Any:
+def get_name(kind: str, params: Mapping[str, Any]) -> Any:
     return params.get(kind, _DEFAULTS[kind])
 
 
@@ -58,13 +58,13 @@ def get_provider(kind: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
     """Returns who provided a run's game, network or agent. It is empty if that is not known."""
     providers = params.get(PROVIDERS)
     record = providers.get(kind) if isinstance(providers, Mapping) else None
-    current = isinstance(record, Mapping) and record.get("name") == name_in(kind, params)
+    current = isinstance(record, Mapping) and record.get("name") == get_name(kind, params)
     return record if current else {}  # type: ignore[return-value]
 
 
 def make_missing_error(kind: str, params: Mapping[str, Any], others: str = "") -> ArenaError:
     """Returns the error for a name that nothing has registered. `others` are those that work."""
-    name, plugin = name_in(kind, params), get_provider(kind, params).get("plugin")
+    name, plugin = get_name(kind, params), get_provider(kind, params).get("plugin")
     call = f"arena.common.register_{kind}({name!r}, ...)"
     fix = f"pass --plugin FILE, where FILE calls {call}"
     if plugin:
@@ -80,7 +80,7 @@ def find(kind: str, params: Mapping[str, Any]) -> Entry | None:
     A run's recorded provider decides between a user's entry and a built-in one of the same name.
     """
     plugins.load_ambient()
-    name, provider = name_in(kind, params), get_provider(kind, params).get("provider")
+    name, provider = get_name(kind, params), get_provider(kind, params).get("provider")
     if provider not in (None, USER) or not isinstance(name, str):
         return None
     if provider and (kind, name) not in _entries:
@@ -88,12 +88,12 @@ def find(kind: str, params: Mapping[str, Any]) -> Entry | None:
     return _entries.get((kind, name))
 
 
-def entries_for(*runs: Mapping[str, Any]) -> dict[tuple[str, str], Entry]:
+def collect_entries(*runs: Mapping[str, Any]) -> dict[tuple[str, str], Entry]:
     """Returns the entries that another process must `adopt` to load runs with these params."""
     found = ((kind, params, find(kind, params)) for params in runs for kind in _DEFAULTS)
-    return {(kind, name_in(kind, params)): entry for kind, params, entry in found if entry}
+    return {(kind, get_name(kind, params)): entry for kind, params, entry in found if entry}
 
 
 def adopt(entries: Mapping[tuple[str, str], Entry]) -> None:
-    """Registers the entries that `entries_for` returned in another process."""
+    """Registers the entries that `collect_entries` returned in another process."""
     _entries.update(entries)

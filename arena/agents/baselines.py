@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import torch
 
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, check_int
 from ..ladder import choose_moves
 from ..ladder.random_play import draw_actions, mix
 from ..worlds import World
-from .protocol import Agent, Decision, seeds_for, takes_seeds
+from .protocol import Agent, Decision, resolve_seeds, takes_seeds
 
 # Raise this when any move of a rung could change. It moves the zero point of every rating.
 VERSION = 1
@@ -30,19 +30,19 @@ class RandomAgent:
         Returns:
             A decision that holds only `actions`.
         """
-        return Decision(draw_actions(world, seeds_for(world, seeds)))
+        return Decision(draw_actions(world, resolve_seeds(world, seeds)))
 
     def __repr__(self) -> str:
         return "RandomAgent()"
 
 
-def random_moves(world: World, ply: int) -> torch.Tensor:
+def draw_random_moves(world: World, ply: int) -> torch.Tensor:
     """Returns a legal action for each game, which depends on `ply` and not on torch's generator."""
     games = torch.arange(world.n_envs, device=world.seats.device)
     return draw_actions(world, (games << 32) + ply)
 
 
-def uniform(seeds: torch.Tensor, count: int) -> torch.Tensor:
+def draw_uniform(seeds: torch.Tensor, count: int) -> torch.Tensor:
     """Returns (games, count) draws from 0 up to 1, which depend on each game's seed alone."""
     streams = mix(seeds)[:, None] + torch.arange(1, count + 1, device=seeds.device)
     return (mix(streams) & (2**53 - 1)).double() / 2**53
@@ -77,9 +77,9 @@ class RandomMix:
         Returns:
             A decision that holds `actions`, and any `forfeits` of the inner agent.
         """
-        seeds = seeds_for(world, seeds)
+        seeds = resolve_seeds(world, seeds)
         actions = draw_actions(world, seeds)
-        if not len(rows := (uniform(seeds, 1)[:, 0] >= self.share).nonzero()[:, 0]):
+        if not len(rows := (draw_uniform(seeds, 1)[:, 0] >= self.share).nonzero()[:, 0]):
             return Decision(actions)
         theirs = self.agent(
             world[rows], **({"seeds": seeds[rows]} if takes_seeds(self.agent) else {})
@@ -104,7 +104,7 @@ class ReferenceAgent:
     """
 
     def __init__(self, playouts: int = PLAYOUTS) -> None:
-        self.playouts = checked_int("playouts", playouts, minimum=0, maximum=_MOST_PLAYOUTS)
+        self.playouts = check_int("playouts", playouts, minimum=0, maximum=_MOST_PLAYOUTS)
 
     @property
     def name(self) -> str:
@@ -130,7 +130,7 @@ class ReferenceAgent:
         Returns:
             A decision that holds only `actions`.
         """
-        return Decision(choose_moves(world, self.playouts, seeds_for(world, seeds)))
+        return Decision(choose_moves(world, self.playouts, resolve_seeds(world, seeds)))
 
     def __repr__(self) -> str:
         return f"ReferenceAgent(playouts={self.playouts})"

@@ -21,7 +21,7 @@ def is_named(name: str) -> bool:
     return is_rung(name) or name.partition(":")[0].strip().lower() in PRESETS
 
 
-def unknown(name: str, others: str = "") -> ArenaError:
+def make_unknown_error(name: str, others: str = "") -> ArenaError:
     """Returns the error for a name that is no player's. `others` are more kinds that would do."""
     return ArenaError(
         f"No player {name!r}; use random, reference, a rung such as reference-16, "
@@ -29,10 +29,10 @@ def unknown(name: str, others: str = "") -> ArenaError:
     )
 
 
-def named(name: str) -> ReferenceAgent | Engine:
+def make_opponent(name: str) -> ReferenceAgent | Engine:
     """Returns the agent for `random`, `reference`, a rung's name, or an engine's description."""
     if found := _RUNG.fullmatch(name):
         return ReferenceAgent(0 if name == "random" else int(found[1] or PLAYOUTS))
     if not is_named(name):
-        raise unknown(name)
+        raise make_unknown_error(name)
     return Engine(name)

@@ -52,7 +52,7 @@ class Agent(Protocol):
         """
 
 
-def moves_and_forfeits(
+def split_outcomes(
     outcomes: Sequence[int | str], device: torch.device
 ) -> tuple[torch.Tensor, dict[int, str]]:
     """Splits each game's action or reason for a forfeit into `Decision`'s two fields."""
@@ -69,7 +69,7 @@ def takes_seeds(agent: Any) -> bool:
         return False
 
 
-def seeds_for(world: World, seeds: torch.Tensor | None) -> torch.Tensor:
+def resolve_seeds(world: World, seeds: torch.Tensor | None) -> torch.Tensor:
     """Checks the caller's seeds, or draws some from torch's generator."""
     device = world.seats.device
     if seeds is None:

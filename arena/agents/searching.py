@@ -10,14 +10,14 @@ from torch import nn
 
 from .._params import DEFAULT_NODES, FULL_PRECISION
 from ..networks.fc_model import FCModel, extract_weights
+from ..networks.models import Model
 from ..networks.outputs import Network, Reading
 from ..networks.positions import Positions, sample_positions
 from ..search.backends import Searcher, choose_backend
 from ..search.calls import Request
-from ..search.models import Model
 from ..search.settings import DEFAULT_C, Settings
 from ..worlds import World
-from .protocol import Decision, seeds_for
+from .protocol import Decision, resolve_seeds
 
 # The Dirichlet noise's concentration, shared among the legal actions.
 _CONCENTRATION = 10.0
@@ -125,7 +125,7 @@ class SearchAgent:
             ArenaError: If the network does not fit the world's observations or actions, its values
                 go beyond ±1, or the rows of its batch affect each other.
         """
-        seeds = seeds_for(world, seeds)
+        seeds = resolve_seeds(world, seeds)
         stack = AgentStack([self._choose_backend(world)], world)
         return stack(world, torch.zeros_like(seeds), seeds)
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from .._errors import AgentError, ArenaError, checked_int
+from .._errors import AgentError, ArenaError, check_int
 from .._kernels import hardware
-from ..worlds.lines import Line
+from ..worlds.moves.replaying import Line
 from . import multi_device, remote
-from .matches import Matches, missing
+from .matches import Matches, find_missing_matches
 from .pool import PlayOptions, WorldFunc
 from .results import Counts, Progress, Result
 from .runner import AgentFunc, Evaluation, Runner, Step
@@ -140,7 +140,7 @@ def evaluate(
             "games must be a square DataFrame: pd.DataFrame(0, names, names) to start."
         )
     names = list(games.index)
-    matches = missing(names, games, n_envs_per, seed)
+    matches = find_missing_matches(names, games, n_envs_per, seed)
     options = PlayOptions.checked(slots, openings, keep)
     evaluation = Evaluation(worldfunc, agentfunc, names, options, play_on=on_error is not None)
     return play(evaluation, matches, chunksize, on_error, devices, executor)
@@ -158,7 +158,7 @@ def play(
     n_players, whole = len(evaluation.names), chunksize is not None
     if chunksize is None:
         chunksize = n_players if executor is None else _REMOTE_CHUNK
-    tasks = group_by_chunks(matches, checked_int("chunksize", chunksize, minimum=1), n_players)
+    tasks = group_by_chunks(matches, check_int("chunksize", chunksize, minimum=1), n_players)
     counts = Counts(int(matches.wanted.sum()), len(matches))
     if executor is not None:
         if devices is not None:

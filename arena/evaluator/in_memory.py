@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import ArenaError, refuse_exits
 from ..agents import Agent
-from ..worlds.lines import Line
-from .matches import missing
+from ..worlds.moves.replaying import Line
+from .matches import find_missing_matches
 from .pool import PlayOptions, Pool, WorldFunc
 from .results import Counts, Progress, Result
 
@@ -69,7 +69,7 @@ class ChunkEvaluator:
     ) -> None:
         if not isinstance(agents, Mapping):
             raise ArenaError(f"agents must be a dict by name, not a {type(agents).__name__}.")
-        matches = missing(list(agents), games, n_envs_per, seed)
+        matches = find_missing_matches(list(agents), games, n_envs_per, seed)
         self._counts = Counts(int(matches.wanted.sum()), len(matches))
         options = PlayOptions.checked(slots, openings, keep)
         self._pool = Pool(worldfunc, agents, matches, self._counts, options)

@@ -10,12 +10,19 @@ import torch
 
 from tracking._shared import get_user_errors
 
-from .._errors import AgentError, ArenaError, IllegalMoveError, NetworkError, RulesError, failure
+from .._errors import (
+    AgentError,
+    ArenaError,
+    IllegalMoveError,
+    NetworkError,
+    RulesError,
+    describe_failure,
+)
 from ..agents import Agent, Decision, SearchAgent
 from ..agents.protocol import takes_seeds
 from ..agents.searching import AgentStack, prepare_for_stack
 from ..worlds import Transition, World
-from .seeding import seeded
+from .seeding import seed_generators
 
 _Group = Callable[[World, torch.Tensor, torch.Tensor], Decision]
 Moves = tuple[torch.Tensor, dict[int, str]]
@@ -28,14 +35,14 @@ def _ask_alone(agent: Any) -> _Group:
     def ask(world: World, _: torch.Tensor, seeds: torch.Tensor) -> Decision:
         if seedable and not (isinstance(agent, SearchAgent) and agent.noise):
             return agent(world, seeds=seeds)
-        with seeded(int(seeds.sum()), seeds.device):
+        with seed_generators(int(seeds.sum()), seeds.device):
             return agent(world, seeds=seeds) if seedable else agent(world)
 
     return ask
 
 
 @contextmanager
-def blaming(name: Callable[[int], Hashable]) -> Iterator[None]:
+def blame_agent(name: Callable[[int], Hashable]) -> Iterator[None]:
     """Turns an error into an AgentError. `name` gives the agent of a game in the batch."""
     try:
         yield
@@ -46,11 +53,11 @@ def blaming(name: Callable[[int], Hashable]) -> Iterator[None]:
         plain = isinstance(error, ArenaError) or type(error).__module__.startswith("tracking")
         reason = str(error) if plain else f"{type(error).__name__}: {error}"
         if isinstance(error, SystemExit):  # so that it has its line, as a traceback would
-            reason = failure(error).lstrip(": ") + "."
+            reason = describe_failure(error).lstrip(": ") + "."
         raise AgentError(name(game), reason) from error
 
 
-def playable(decision: Any, world: World) -> torch.Tensor:
+def validate_actions(decision: Any, world: World) -> torch.Tensor:
     """Returns a decision's actions once they are known to be legal, with a filler for a forfeit."""
     if not hasattr(decision, "actions"):
         raise ArenaError(f"it returned a {type(decision).__name__}, not a Decision.")
@@ -71,7 +78,9 @@ def playable(decision: Any, world: World) -> torch.Tensor:
     return actions
 
 
-def ruled(transition: Transition, movers: torch.Tensor, forfeits: Mapping[int, str]) -> Transition:
+def apply_forfeits(
+    transition: Transition, movers: torch.Tensor, forfeits: Mapping[int, str]
+) -> Transition:
     """Ends each forfeited game as a loss for the seat that was to move."""
     if not forfeits:
         return transition
@@ -94,7 +103,7 @@ class Lineup:
         players: list[Any] = list(agents.values())
         members: dict[Hashable, list[int]] = {}
         for i, agent in enumerate(agents.values()):
-            with blaming(lambda _, i=i: self.names[i]):  # type: ignore[misc]
+            with blame_agent(lambda _, i=i: self.names[i]):  # type: ignore[misc]
                 if not callable(agent):
                     raise ArenaError(f"it is a {type(agent).__name__}, which cannot be called.")
                 searcher = prepare_for_stack(agent, world) if stacked else None
@@ -119,12 +128,12 @@ class Lineup:
 
     def _ask(self, group: _Group, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> Moves:
         """Returns one group's actions and forfeits, and blames any error on the agent at fault."""
-        with blaming(lambda game: self.names[int(movers[game])]):
+        with blame_agent(lambda game: self.names[int(movers[game])]):
             decision = group(world, self._rank[movers], seeds)
             if isinstance(group, AgentStack):
                 return decision.actions.to(movers), {}
             forfeits = {int(i): str(why) for i, why in getattr(decision, "forfeits", {}).items()}
-            return playable(decision, world), forfeits
+            return validate_actions(decision, world), forfeits
 
     def actions(self, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> Moves:
         """Returns the legal action that agent `movers[game]` picks in each game, and forfeits."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, check_int
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,7 +80,7 @@ def _read_counts(what: str, games: pd.DataFrame, names: Sequence[Hashable]) -> n
     return matrix
 
 
-def missing(
+def find_missing_matches(
     names: Sequence[Hashable],
     games: pd.DataFrame | None,
     n_envs_per: int | pd.DataFrame,
@@ -91,12 +91,12 @@ def missing(
 
     Without `series_starts`, all of a pair's games are one series.
     """
-    seed, shape = checked_int("seed", seed, minimum=0), (len(names),) * 2
+    seed, shape = check_int("seed", seed, minimum=0), (len(names),) * 2
     if hasattr(n_envs_per, "columns"):
         totals = _read_counts("n_envs_per", n_envs_per, names)
     else:
         totals = np.broadcast_to(
-            checked_int("n_envs_per", n_envs_per, minimum=1, maximum=2**40), shape
+            check_int("n_envs_per", n_envs_per, minimum=1, maximum=2**40), shape
         )
     if len(names) < 2:
         raise ArenaError(f"It takes at least two agents to play, and there are {len(names)}.")

@@ -11,16 +11,17 @@ from typing import Any
 
 import torch
 
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, check_int
 from .._kernels import hardware
 from ..agents import Agent, SearchAgent
-from ..search.dispatch import gpu_bytes
-from ..worlds import World, limits, lines
-from ..worlds.lines import WorldFunc
-from .lineup import Lineup, ruled
+from ..search.gpu.footprint import gpu_bytes
+from ..worlds import World
+from ..worlds.moves import limits, replaying
+from ..worlds.moves.replaying import WorldFunc
+from .lineup import Lineup, apply_forfeits
 from .matches import GAME_SHIFT, Matches
 from .results import Counts, Result
-from .seeding import seeded
+from .seeding import seed_generators
 from .tally import LINE_FACTOR, Tally
 
 _CPU_SLOTS = 4096
@@ -29,7 +30,7 @@ _GPU_SLOTS = 2**18  # more than fills any GPU, and a step still takes a fraction
 _FEW_CUT_OFFS = 4  # so many may be bad luck in a small pool, which is only a part of the games
 
 
-def default_slots(agents: Mapping[Any, Agent], sample: World) -> int:
+def choose_slots(agents: Mapping[Any, Agent], sample: World) -> int:
     """Returns how many games to play at once: enough to fill a CPU, or what fits on a GPU."""
     device, each = sample.seats.device, 16 * sample.obs.numel()
     if device.type != "cuda":
@@ -55,11 +56,16 @@ class PlayOptions:
 
     @classmethod
     def checked(
-        cls, slots: int | None, openings: Sequence[lines.Line] | None, keep: int
+        cls, slots: int | None, openings: Sequence[replaying.Line] | None, keep: int
     ) -> PlayOptions:
-        slots = None if slots is None else checked_int("slots", slots, minimum=1)
-        keep = checked_int("keep", keep, minimum=0, maximum=2**40)
-        return cls(slots, lines.checked(openings), keep, isinstance(openings, lines.SortedBook))
+        slots = None if slots is None else check_int("slots", slots, minimum=1)
+        keep = check_int("keep", keep, minimum=0, maximum=2**40)
+        return cls(
+            slots,
+            replaying.parse_openings(openings),
+            keep,
+            isinstance(openings, replaying.SortedBook),
+        )
 
 
 @dataclass(frozen=True)
@@ -90,13 +96,13 @@ class Pool:
     ) -> None:
         self._worldfunc, self._matches, self._counts = worldfunc, matches, counts
         self._seed = int(matches.seeds[0]) if len(matches) else 0
-        with seeded(self._seed, torch.device("cpu")):
+        with seed_generators(self._seed, torch.device("cpu")):
             sample = worldfunc(1)
         self._device, self._sizes = sample.seats.device, (tuple(sample.obs_shape), sample.n_actions)
         self._sample = sample
         self._open_book(options)
         self._lineup = Lineup(agents, sample)
-        self.slots = options.slots or default_slots(agents, sample)
+        self.slots = options.slots or choose_slots(agents, sample)
 
         self._players, self._wanted, self._seeds = (
             torch.from_numpy(array).to(self._device)
@@ -118,15 +124,15 @@ class Pool:
         """Makes the tally, and sets up a position in `_book` for each opening in `_set_up`."""
         self._book: World | None = None
         book: Sequence[Sequence[Any]] = options.openings
-        with seeded(self._seed, torch.device("cpu")):
+        with seed_generators(self._seed, torch.device("cpu")):
             if book and not options.sorted_book:  # all are played, to check them
-                self._book, book = lines.reach(self._worldfunc, book)
+                self._book, book = replaying.play_lines(self._worldfunc, book)
             self._tally = Tally(
                 self._matches, book, options.keep, self._device, is_sorted=options.sorted_book
             )
             indices = list(range(len(book)))
             if options.sorted_book and (indices := self._tally.list_needed_openings().tolist()):
-                self._book = lines.reach(self._worldfunc, [book[i] for i in indices])[0]
+                self._book = replaying.play_lines(self._worldfunc, [book[i] for i in indices])[0]
         self._set_up = torch.tensor(indices, dtype=torch.int64, device=self._device)
 
     def is_finished(self) -> bool:
@@ -141,7 +147,7 @@ class Pool:
         if self._book is not None:
             openings = self._tally.find_openings(rows[:, 1], self._number_games(rows))
             return self._book[torch.searchsorted(self._set_up, openings)]
-        with seeded(self._seed, self._device):
+        with seed_generators(self._seed, self._device):
             return self._worldfunc(len(rows))
 
     def _start_games(self, count: int) -> _Live | None:
@@ -243,7 +249,7 @@ class Pool:
             moves[game] -= 1
             self._tally.note_forfeit(int(pairs[game]), int(numbers[game]), int(seats[game]), reason)
         cut = getattr(transition, "truncated", None)
-        transition = ruled(transition, seats, forfeits)
+        transition = apply_forfeits(transition, seats, forfeits)
         return self._score(transition.terminal.nonzero()[:, 0], transition.rewards, cut)
 
     def _refuse_cut_offs(self) -> None:

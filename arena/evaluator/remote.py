@@ -16,7 +16,7 @@ import torch
 
 from .._errors import AgentError, ArenaError
 from . import worker
-from .lineup import blaming
+from .lineup import blame_agent
 from .matches import Matches
 from .results import Counts
 from .roster import measure_room
@@ -116,7 +116,7 @@ class _Coordinator(Driver):
                 break
             if i not in self._packed and i not in evaluation.failed:
                 try:
-                    with blaming(lambda _, i=i: evaluation.names[i]):  # type: ignore[misc]
+                    with blame_agent(lambda _, i=i: evaluation.names[i]):  # type: ignore[misc]
                         agent = evaluation.load_agent(evaluation.names[i])
                         self._packed[i] = cloudpickle.dumps(agent)
                 except AgentError as error:

@@ -15,11 +15,11 @@ from .._errors import AgentError, ArenaError
 from .._kernels import hardware, host_memory
 from ..agents import Agent, SearchAgent
 from ..agents.searching import PackedAgent, prepare_for_stack
+from ..networks.models import Model
+from ..networks.onnx_network import OnnxNetwork
 from ..search.cpu.evaluations import CachedNetwork
-from ..search.cpu.onnx_network import OnnxNetwork
-from ..search.models import Model
 from ..worlds import World
-from .lineup import blaming
+from .lineup import blame_agent
 
 # Agents get this share of free memory. The rest is for loading one, for searches and for results.
 _SHARE = 0.5
@@ -67,7 +67,7 @@ class _Entry:
     is_opaque: bool
 
 
-class Roster:
+class LoadedAgents:
     """The agents that are loaded for one game on one device. Each stays until its room is needed.
 
     It may serve one evaluation after another, if a name means the same agent in all of them.
@@ -97,7 +97,7 @@ class Roster:
         """Loads an agent, and returns whether there was the memory to."""
         before = host_memory.resident_bytes()
         try:
-            with blaming(lambda _: name):
+            with blame_agent(lambda _: name):
                 agent, sizes = pack_agent(agentfunc(name), sample)
         except (AgentError, MemoryError, torch.OutOfMemoryError) as error:
             if hardware.is_out_of_memory(error):

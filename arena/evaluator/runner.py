@@ -17,8 +17,8 @@ from ..agents import Agent
 from .matches import Matches
 from .pool import PlayOptions, Pool, WorldFunc
 from .results import Counts, Result
-from .roster import Roster
-from .seeding import seeded
+from .roster import LoadedAgents
+from .seeding import seed_generators
 
 AgentFunc = Callable[[Any], Agent]
 
@@ -34,7 +34,9 @@ class Evaluation:
     play_on: bool
     """Whether the others go on when an agent fails."""
     failed: set[int] = field(default_factory=set)
-    rosters: defaultdict[int, Roster] = field(default_factory=lambda: defaultdict(Roster))
+    rosters: defaultdict[int, LoadedAgents] = field(
+        default_factory=lambda: defaultdict(LoadedAgents)
+    )
     """The agents that each device has loaded, by its place among the devices."""
 
     def load_agent(self, name: Hashable) -> Agent:
@@ -96,7 +98,7 @@ class Runner(Driver):
     def _load(self, task: Matches, order: np.ndarray) -> tuple[Pool | None, np.ndarray]:
         """Loads the first agents in `order`. Returns a pool of their games, if any, and them."""
         evaluation, names = self._evaluation, self._evaluation.names
-        with seeded(int(task.seeds[0]), torch.device("cpu")):
+        with seed_generators(int(task.seeds[0]), torch.device("cpu")):
             sample = evaluation.worldfunc(1)
         wanted = [names[i] for i in order.tolist()]
         loaded = self._roster.load(wanted, evaluation.load_agent, sample, exactly=self._whole_tasks)

@@ -11,7 +11,7 @@ from .._kernels.gpu_guard import generators_lock
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
+def seed_generators(seed: int, device: torch.device) -> Iterator[None]:
     """Seeds torch's generators for a block, then restores them. Threads take turns in it."""
     generators = [torch.default_generator]
     if device.type == "cuda":

@@ -16,7 +16,7 @@ from .._kernels import random_bits
 from .._kernels.compiling import at, inlined, kernel, take_next
 from .._kernels.threads import in_threads, n_threads
 from ..worlds import Hex
-from ..worlds.games.hex.cpu import COLUMNS, EDGE, flip, geometry
+from ..worlds.games.hex.cpu import COLUMNS, EDGE, flip, make_geometry
 
 # A node holds four rows of cells: plays and wins as the next move, and as any later move.
 _PLAYS, _WINS, _LATER_PLAYS, _LATER_WINS = range(4)
@@ -177,7 +177,7 @@ def _search(counter: Any, given: Any, playouts: int, working: Any, actions: Any)
 def search(world: Hex, playouts: int, seeds: torch.Tensor) -> torch.Tensor:
     """Returns each game's action."""
     counter, actions = np.zeros(1, np.int64), np.empty(world.n_envs, np.int64)
-    given = (*world._arrays(), seeds.cpu().contiguous().numpy(), geometry(world.boardsize))
+    given = (*world._arrays(), seeds.cpu().contiguous().numpy(), make_geometry(world.boardsize))
     cells, nodes = world.n_actions, (_OVERTIME if playouts >= _LONG else 1) * playouts + 1
 
     def work(_: int) -> None:

@@ -16,7 +16,7 @@ from .._kernels.compiling import at, inlined, kernel, take_next
 from .._kernels.threads import in_threads, n_threads
 from ..worlds.adapters.openspiel import SEEDS, UCT_C
 from ..worlds.kit import CompiledWorld
-from ..worlds.kit.calls import GOING, LEGAL, PLAY, SEAT, Handle, call, mask_size
+from ..worlds.kit.calls import GOING, LEGAL, PLAY, SEAT, Handle, call, count_mask_bytes
 from . import twister
 
 # A node is a row of int32. Its children are the COUNT nodes from FIRST on. TOTAL and PROVED are for
@@ -158,7 +158,7 @@ def search(world: CompiledWorld, playouts: int, seeds: torch.Tensor) -> torch.Te
     given = world._array(), (seeds % SEEDS).cpu().numpy()
 
     def work(_: int) -> None:
-        mask = np.zeros(mask_size(world.n_actions), np.bool_)
+        mask = np.zeros(count_mask_bytes(world.n_actions), np.bool_)
         arrays = (
             np.empty((playouts * world.n_actions + 1, _FIELDS), np.int32),
             np.empty((playouts + 1, 2), np.int64),

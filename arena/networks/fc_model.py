@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, check_int
 from .._kernels import hardware
 from .stack import Weights
 
@@ -16,10 +16,10 @@ RELU_LAST = "relu_last"
 _MAX_DEPTH = 10_000
 
 
-def weight_bytes(obs_shape: Sequence[int], n_actions: int, width: int, depth: int) -> int:
+def count_weight_bytes(obs_shape: Sequence[int], n_actions: int, width: int, depth: int) -> int:
     """Returns the size of an `FCModel`'s matrices, or raises if a size is out of range."""
-    width = checked_int("width", width, minimum=1)
-    depth = checked_int("depth", depth, minimum=0, maximum=_MAX_DEPTH)
+    width = check_int("width", width, minimum=1)
+    depth = check_int("depth", depth, minimum=0, maximum=_MAX_DEPTH)
     return 4 * width * (math.prod(obs_shape) + depth * width + n_actions + 1)
 
 
@@ -65,10 +65,10 @@ class FCModel(nn.Module):
     ) -> None:
         super().__init__()
         self.obs_shape = tuple(obs_shape)
-        self.n_actions = checked_int("n_actions", n_actions, minimum=1)
+        self.n_actions = check_int("n_actions", n_actions, minimum=1)
         hardware.check_fits(
             f"A network of width {width} and depth {depth}",
-            weight_bytes(self.obs_shape, self.n_actions, width, depth),
+            count_weight_bytes(self.obs_shape, self.n_actions, width, depth),
             torch.device("cpu"),
             "use a smaller width or depth",
         )

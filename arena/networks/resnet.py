@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, check_int
 from .._kernels import hardware
 from .boards import has_planes_last
 
@@ -69,9 +69,9 @@ class ResNet(nn.Module):
         self.obs_shape = shape = tuple(obs_shape)
         if not 1 <= len(shape) <= 3:
             raise ArenaError(f"A ResNet takes observations of up to three sides, not {shape}.")
-        self.n_actions = checked_int("n_actions", n_actions, minimum=1)
-        self.width = width = checked_int("width", width, minimum=1)
-        self.depth = depth = checked_int("depth", depth, minimum=0, maximum=_MAX_DEPTH)
+        self.n_actions = check_int("n_actions", n_actions, minimum=1)
+        self.width = width = check_int("width", width, minimum=1)
+        self.depth = depth = check_int("depth", depth, minimum=0, maximum=_MAX_DEPTH)
         hardware.check_fits(
             f"A ResNet of width {width} and depth {depth}",
             4 * width**2 * 18 * depth + 4 * width * 10 * math.prod(shape),

@@ -46,7 +46,7 @@ class RatingWarning(UserWarning):
     """A reason not to take some of the ratings at face value."""
 
 
-def some(names: Sequence[Hashable]) -> str:
+def abridge_names(names: Sequence[Hashable]) -> str:
     """Lists the first few names for a message, and counts the rest."""
     more = f" and {len(names) - 4} more" if len(names) > 4 else ""
     return ", ".join(map(repr, names[:4])) + more
@@ -122,11 +122,11 @@ def list_caveats(
     seats may skew. The other arguments are the `Fit`'s fields.
     """
     if len(groups) > 1:
-        listed = "; ".join(some(group) for group in groups[:5])
+        listed = "; ".join(abridge_names(group) for group in groups[:5])
         problem = f"No games connect these {len(groups)} groups, so they do not compare: {listed}"
         yield Caveat("groups", problem)
     if bounds:
-        problem = f"Perfect scores make these ratings only bounds: {some(list(bounds))}"
+        problem = f"Perfect scores make these ratings only bounds: {abridge_names(list(bounds))}"
         yield Caveat("bounds", problem)
     if cycles:
         rings = "; ".join(" beats ".join(map(repr, [*ring, ring[0]])) for ring in cycles)
@@ -135,13 +135,13 @@ def list_caveats(
     if repeats:
         problem = (
             f"{repeats:,} games repeat another move for move, and count only once, "
-            f"in the pairs {some(repeating)}"
+            f"in the pairs {abridge_names(repeating)}"
         )
         yield Caveat("repeats", problem, "vary the openings to learn more")
     if lopsided:
         problem = (
             "The seats are unbalanced, so any advantage in moving first skews the ratings of "
-            + some(lopsided)
+            + abridge_names(lopsided)
         )
         yield Caveat("seats", problem, "fit it with first_move (--first-move)")
     if first_move and first_move[1] ** 2 * solver.ADVANTAGE_PRECISION > 0.5:

@@ -236,7 +236,9 @@ def _round_if_whole(counts: np.ndarray) -> np.ndarray:
     return counts.astype(np.int64) if (counts == counts.round()).all() else counts
 
 
-def quietly(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:
+def fit_without_warnings(
+    results: Results, anchor: Hashable | None = None, first_move: bool = False
+) -> Fit:
     """As `fit`, but it only lists its warnings in the result, and raises none."""
     checked, attrs = NumberedResults(results), getattr(results, "attrs", {})
     seatless = attrs.get(SEATLESS)
@@ -250,7 +252,7 @@ def quietly(results: Results, anchor: Hashable | None = None, first_move: bool =
     places = {name: i for i, name in enumerate(names)}
     if anchor is not None and anchor not in places:
         raise ArenaError(
-            f"The anchor {anchor!r} is not among the players: {diagnostics.some(names)}."
+            f"The anchor {anchor!r} is not among the players: {diagnostics.abridge_names(names)}."
         )
     origin = None if anchor is None else places[anchor]
     played, pairs = checked.pairs()
@@ -365,7 +367,7 @@ def fit(results: Results, anchor: Hashable | None = None, first_move: bool = Fal
         print(fit.table, fit.difference("a", "b"))
         ```
     """
-    result = quietly(results, anchor, first_move)
+    result = fit_without_warnings(results, anchor, first_move)
     for message in result.warnings:
         warnings.warn(message, diagnostics.RatingWarning, 2)
     return result

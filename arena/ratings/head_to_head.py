@@ -58,9 +58,11 @@ class Match:
         return pd.DataFrame([row])
 
 
-def summary(results: pd.DataFrame, a: Hashable, b: Hashable, test: SequentialTest | None) -> Match:
+def summarise_match(
+    results: pd.DataFrame, a: Hashable, b: Hashable, test: SequentialTest | None
+) -> Match:
     """Sums up results that are all between `a` and `b`."""
-    fit, first = fitting.quietly(results, b), results["player1"] == a
+    fit, first = fitting.fit_without_warnings(results, b), results["player1"] == a
     eelo, stderr = fit.difference(a, b)
     won, lost, draws = (results[column].fillna(0) for column in COLUMNS[2:5])
     counts = [round(c.sum()) for c in (won.where(first, lost), draws, lost.where(first, won))]

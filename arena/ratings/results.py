@@ -67,13 +67,13 @@ class Pairs:
         return totals
 
 
-def from_matches(rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
+def tabulate_tallies(rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
     """Tabulates the evaluator's tallies, which have the values of COLUMNS."""
     frame = pd.DataFrame(list(rows), columns=list(COLUMNS), dtype=object)
-    return without_chance_repeats(frame.astype(dict.fromkeys(COLUMNS[2:5], float)))
+    return clear_chance_repeats(frame.astype(dict.fromkeys(COLUMNS[2:5], float)))
 
 
-def without_chance_repeats(frame: pd.DataFrame) -> pd.DataFrame:
+def clear_chance_repeats(frame: pd.DataFrame) -> pd.DataFrame:
     """Clears `game` in the evaluator's tallies, wherever a repeated game may be mere chance.
 
     The evaluator sets `game` if all of a row's games were the same. Players who draw at random also
@@ -96,7 +96,7 @@ def without_chance_repeats(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(game=frame["game"].where(kept))
 
 
-def tallies(result: Any) -> Iterable[tuple[Any, ...]]:
+def list_tallies(result: Any) -> Iterable[tuple[Any, ...]]:
     """Returns one of the evaluator's results as rows of COLUMNS."""
     parts = getattr(result, "parts", None)
     if not parts:
@@ -104,11 +104,11 @@ def tallies(result: Any) -> Iterable[tuple[Any, ...]]:
     return [(*result.names, *part.wins, part.draws, part.opening, part.game) for part in parts]
 
 
-def frame_of(results: Results) -> pd.DataFrame:
+def tabulate_results(results: Results) -> pd.DataFrame:
     """Returns results as a table that has at least the players' and the wins' columns."""
     if not isinstance(results, pd.DataFrame):
         try:
-            return from_matches(row for result in results for row in tallies(result))
+            return tabulate_tallies(row for result in results for row in list_tallies(result))
         except (AttributeError, TypeError):
             raise ArenaError(
                 "results must be a DataFrame, or a list of the evaluator's; "
@@ -187,7 +187,7 @@ class NumberedResults:
 
     def __init__(self, results: Results, players: Iterable[Hashable] = ()) -> None:
         """`players` come first in the numbering, whether or not they have played."""
-        results = frame_of(results)
+        results = tabulate_results(results)
         wins, losses, draws = (_read_counts(results, column) for column in COLUMNS[2:5])
         codes, names = number_players(results, players)
         first, second = codes

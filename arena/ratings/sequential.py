@@ -41,7 +41,7 @@ def _count_paired(outcomes: np.ndarray) -> np.ndarray:
     return np.bincount(np.add.outer(range(3), range(3)).ravel(), together.ravel())
 
 
-def pair_counts(results: Results, player: Hashable) -> np.ndarray:
+def count_pairs(results: Results, player: Hashable) -> np.ndarray:
     """Returns how many pairs of games gave `player` 0, ½, 1, 1½ and 2 points.
 
     The results are between two players. A pair is a game from each seat, from one opening, and a
@@ -64,9 +64,9 @@ def pair_counts(results: Results, player: Hashable) -> np.ndarray:
 
 
 def count_outcomes(results: Results, player: Hashable) -> np.ndarray:
-    """Returns `pair_counts`, or `player`'s losses, draws and wins if the seats are not known."""
+    """Returns `count_pairs`, or `player`'s losses, draws and wins if the seats are not known."""
     if not getattr(results, "attrs", {}).get(SEATLESS):
-        return pair_counts(results, player)
+        return count_pairs(results, player)
     return _split_outcomes(NumberedResults(results, [player]).pairs()[1]).sum((0, 2))
 
 

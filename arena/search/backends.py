@@ -17,13 +17,13 @@ import numpy as np
 import torch
 
 from .._kernels import gpu_guard
+from ..networks.models import Model, evaluating
 from ..networks.outputs import Evaluate
 from ..networks.stack import Rack, Stack
 from ..worlds import Hex, OpenSpiel, World
 from ..worlds.kit import CompiledWorld
 from .calls import Outcome, Request, Search
 from .cpu import compiled, exported, general, network
-from .models import Model, evaluating
 from .settings import Settings
 
 _MOST_GPU_ACTIONS = 4096  # a node's priors must fit in one program's registers
@@ -61,7 +61,7 @@ def _get_self_check(boardsize: int | None) -> gpu_guard.Check:
 
 
 def _is_hex_on_gpu(world: World) -> bool:
-    return type(world) is Hex and gpu_guard.usable(
+    return type(world) is Hex and gpu_guard.can_use_kernels(
         world.device, _get_self_check(world.boardsize), "Hex"
     )
 
@@ -77,7 +77,7 @@ def _steps_on_gpu(world: World) -> bool:
         and world.n_actions <= _MOST_GPU_ACTIONS
         and type(world) not in (Hex, OpenSpiel)
         and _convert_to_tensors(world) is not None
-        and gpu_guard.usable(device, _get_self_check(None), "general")
+        and gpu_guard.can_use_kernels(device, _get_self_check(None), "general")
     )
 
 

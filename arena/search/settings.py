@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, check_int
 from .._params import DEFAULT_NODES, FULL_PRECISION
 
 # Raise this when the strength of the search could change, so that old results are not mixed in.
@@ -60,7 +60,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         object.__setattr__(
-            self, "nodes", checked_int("nodes", self.nodes, minimum=1, maximum=MAX_NODES)
+            self, "nodes", check_int("nodes", self.nodes, minimum=1, maximum=MAX_NODES)
         )
         if not (isinstance(self.c, int | float) and math.isfinite(self.c) and self.c >= 1e-4):
             raise ArenaError(f"c must be a number of at least 0.0001, not {self.c!r}.")

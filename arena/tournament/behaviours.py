@@ -21,14 +21,14 @@ from tracking._shared import get_user_errors
 from .. import _loading
 from .._errors import NetworkError
 from ..agents import Agent, Engine, SearchAgent
-from ..agents.baselines import random_moves, uniform
+from ..agents.baselines import draw_random_moves, draw_uniform
 from ..evaluator.lineup import Lineup
-from ..evaluator.seeding import seeded
+from ..evaluator.seeding import seed_generators
 from ..networks.examining import find_reading
+from ..networks.models import Model, evaluating
 from ..networks.outputs import Reading
-from ..search.models import Model, evaluating
 from ..worlds import World
-from ..worlds.lines import WorldFunc
+from ..worlds.moves.replaying import WorldFunc
 
 Sample = dict[str, Any]
 ROUNDED = ("observations", "values", "policy")  # the keys of samples that rounding may move
@@ -56,7 +56,7 @@ class Behaviour(Protocol):
 
 def _draw_weights(seed: int, count: int) -> torch.Tensor:
     """Returns numbers from -1 to 1, which are the same on every machine."""
-    return 2 * uniform(torch.tensor([seed]), count)[0] - 1
+    return 2 * draw_uniform(torch.tensor([seed]), count)[0] - 1
 
 
 def round_numbers(values: Any, digits: int) -> list[float]:
@@ -74,7 +74,7 @@ def _measure_gap(a: Any, b: Any) -> float:
 @contextlib.contextmanager
 def _seed_everything(seed: int, device: torch.device) -> Iterator[None]:
     """Seeds the global generators of Python, NumPy and torch for a block, then restores them."""
-    with seeded(seed, device), torch.no_grad():
+    with seed_generators(seed, device), torch.no_grad():
         python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
@@ -89,7 +89,7 @@ def _play_at_random(worldfunc: WorldFunc) -> Iterator[tuple[int, torch.Tensor, W
     """Yields each ply of some seeded games, with their numbers, their world and its transition."""
     world, games = worldfunc(_GAMES), torch.arange(_GAMES)
     for ply in range(_LONGEST):
-        after, transition = world.step(random_moves(world, ply))
+        after, transition = world.step(draw_random_moves(world, ply))
         yield ply, games, world, transition
         going = ~transition.terminal.cpu()
         if (ply + 1) % _HALF_LIFE == 0 and going.sum() > _FEWEST_GAMES:
@@ -103,7 +103,7 @@ def choose_positions(worldfunc: WorldFunc) -> World:
     """Returns positions from every stage of a game, which are the same on every call."""
     chosen = worldfunc(_GAMES)
     for ply, games, world, transition in _play_at_random(worldfunc):
-        drawn = uniform((games << 32) + ply, 1)[:, 0] * (ply + 1) < 1  # a reservoir of one
+        drawn = draw_uniform((games << 32) + ply, 1)[:, 0] * (ply + 1) < 1  # a reservoir of one
         last = (games % _ENDING == 0) & transition.terminal.cpu()
         if (taken := (drawn | last) & (games >= _OPENING)).any():
             device = world.seats.device

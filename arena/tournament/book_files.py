@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from .._errors import ArenaError
 from ..ratings.reading import text
-from ..worlds import chess_notation
-from ..worlds.lines import Line
+from ..worlds.moves import chess_notation
+from ..worlds.moves.replaying import Line
 
 _RESULT = r"(?:1-0|0-1|1/2-1/2|½-½|\*)(?!\S)"
 _TOKEN = re.compile(
@@ -88,15 +88,15 @@ def _read_pgn(name: str, content: str) -> Iterator[tuple[int, Line]]:
 
 def _read_rows(content: str) -> Iterator[tuple[int, Line]]:
     for number, row in enumerate(content.split("\n"), 1):
-        if chess_notation.split(row)[0]:  # EPD's operations may hold quotes and #
+        if chess_notation.split_position(row)[0]:  # EPD's operations may hold quotes and #
             yield number, row
         elif (moves := row.partition("#")[0]).strip(' \t,;"'):
             yield number, moves.replace('"', " ")
 
 
-def read(name: str) -> tuple[list[int], list[Line]]:
+def read_openings(name: str) -> tuple[list[int], list[Line]]:
     """Returns the number of the line that each of a file's openings starts on, and the openings."""
-    content = text.load(name)
+    content = text.read_text(name)
     # With no tags, only the name tells a result from a move that is called 0-1.
     is_pgn = re.search(r'^\s?[ \t]*\[[ \t]*\w+[ \t]*"', content, re.MULTILINE) or (
         name.lower().removesuffix(".gz").endswith(".pgn") and re.search(_RESULT, content)

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._errors import ArenaError
 from .._ledger import BOOK_MARK, conditions
-from ..worlds import lines
+from ..worlds.moves import replaying
 from . import book_files
 from .leagues import League
 
@@ -39,8 +39,8 @@ class Openings:
         self._file = os.fspath(given) if isinstance(given, str | os.PathLike) else None
         self._numbers: list[int] = []
         if self._file is not None:
-            self._numbers, given = book_files.read(self._file)
-        self._lines = lines.checked(given)
+            self._numbers, given = book_files.read_openings(self._file)
+        self._lines = replaying.parse_openings(given)
         name = os.path.basename(self._file or "")
         self._source = name, conditions.digest_book(self._file or self._lines)
 
@@ -52,20 +52,22 @@ class Openings:
         names: dict[tuple[Any, ...], list[Any]] = {}
         for start in range(0, len(self._lines), _BLOCK):
             try:
-                played = lines.reach(worldfunc, self._lines[start : start + _BLOCK])[1]
-            except lines.OpeningError as error:
+                played = replaying.play_lines(worldfunc, self._lines[start : start + _BLOCK])[1]
+            except replaying.OpeningError as error:
                 place = f"openings[{start + error.index}]"
                 if self._file is not None:
                     place = f"{self._file}, line {self._numbers[start + error.index]}"
                 raise ArenaError(f"{place}: in {league.rules}, {error.reason}") from None
-            names.update(zip(map(tuple, played), lines.named(worldfunc, played), strict=True))
+            names.update(
+                zip(map(tuple, played), replaying.name_lines(worldfunc, played), strict=True)
+            )
         if twins := len(self._lines) - len(names):
             warnings.warn(
                 f"{twins} of the openings repeat another, and are left out.", stacklevel=3
             )
         # Ledgers hold the digest and each opening's place, so neither may change.
-        order = sorted(names, key=lines.split)
-        actions = lines.SortedBook(map(list, order))
+        order = sorted(names, key=replaying.split_position)
+        actions = replaying.SortedBook(map(list, order))
         digest = hashlib.sha256(json.dumps(actions).encode()).hexdigest()[:12]
         rules = league.ledger_rules + BOOK_MARK + digest
         return Book(rules, actions, [names[line] for line in order], self._source)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tracking._shared import need
+from tracking._shared import import_extra
 
 from .._errors import ArenaError
 
@@ -25,7 +25,7 @@ def connect_executor(scheduler: Any) -> Iterator[Any]:
     if not (hasattr(scheduler, "scheduler_address") or _ADDRESS.fullmatch(str(scheduler))):
         # Given no address, Dask would start a cluster, and its dashboard on every interface.
         raise ArenaError(f"scheduler is an address such as tcp://HOST:8786, not {scheduler!r}.")
-    distributed = need("distributed", "dask", "Playing on a cluster", ArenaError)
+    distributed = import_extra("distributed", "dask", "Playing on a cluster", ArenaError)
     try:
         client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

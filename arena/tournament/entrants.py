@@ -53,13 +53,13 @@ class Entrant:
     @property
     def rules(self) -> str | None:
         """The one league that it can play in, if it is a snapshot."""
-        return self.params and _registry.rules_of(self.params)  # type: ignore[return-value]
+        return self.params and _registry.name_rules(self.params)  # type: ignore[return-value]
 
     def make_player(self, league: League) -> Player:
         if not (entry := _find_registered_agent(self.registered)):
             return self.player
         game = {key: league.params.get(key) for key in ("boardsize", "max_moves")}
-        game["game"] = _registry.name_in(_registry.GAME, league.params)
+        game["game"] = _registry.get_name(_registry.GAME, league.params)
         load = functools.partial(_loading.call_agent_factory, entry, None, game)
         return dataclasses.replace(self.player, load=load)
 
@@ -107,10 +107,10 @@ def _load_language_model(name: str, model: str) -> Entrant:
 
 def _find_snapshot(text: str, searches: Sequence[Settings]) -> Entrant:
     """Returns the snapshot that text names. With no count, it plays as a selected one would."""
-    run, idx, nodes = names.snapshot(text)
+    run, idx, nodes = names.find_snapshot(text)
     searches = searches if nodes is None else [searches[0].with_nodes(nodes)]
-    params, saved = _loading.params_of(run), {idx: storage.snapshots(run)[idx]}
-    return Entrant(players.of_snapshots(run, params, saved, searches)[0], params=params)
+    params, saved = _loading.read_params(run), {idx: storage.snapshots(run)[idx]}
+    return Entrant(players.make_snapshot_players(run, params, saved, searches)[0], params=params)
 
 
 def _parse_entrant(text: str, searches: Sequence[Settings], stack: ExitStack) -> Entrant:
@@ -120,7 +120,7 @@ def _parse_entrant(text: str, searches: Sequence[Settings], stack: ExitStack) ->
     plain = mixed[1] if mixed and not opponents.is_rung(mixed[1]) else text
     # An engine's options have = in them, so mohex:3 can only be a snapshot.
     if opponents.is_named(plain) and ("=" in text or not snapshot):
-        agent = opponents.named(plain)
+        agent = opponents.make_opponent(plain)
         if not isinstance(agent, Engine):
             return Entrant(make_rung(agent), agent)
         share = float(mixed[2]) if mixed else 0.0
@@ -133,9 +133,9 @@ def _parse_entrant(text: str, searches: Sequence[Settings], stack: ExitStack) ->
         return _load_language_model(text, text.partition(":")[2])
     run, nodes = re.fullmatch(r"(.*?)(@\d+|)", text, re.DOTALL).groups()  # type: ignore[union-attr]
     try:
-        runs.select(console.run_named(run))
+        runs.select(console.parse_run(run))
     except NotFoundError:
-        raise opponents.unknown(text, _KINDS) from None
+        raise opponents.make_unknown_error(text, _KINDS) from None
     return _find_snapshot(f"{run}:-1{nodes}", searches)
 
 

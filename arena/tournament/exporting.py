@@ -12,7 +12,7 @@ from tracking._shared import Output
 
 from .._errors import ArenaError
 from .._ledger import Ledger
-from .._ledger.notation import Game, kept
+from .._ledger.notation import Game, load_kept_games
 
 # A game just as `Game` writes it. Any other tag, comment or variation is a user's work.
 _PGN_GAME = rb"""
@@ -42,7 +42,7 @@ def prepare_output(given: str | os.PathLike[str], rules: Iterable[str]) -> Outpu
 
 def write_games(output: Output, ledger: Ledger, rules: Sequence[str]) -> None:
     """Writes these leagues' kept games, and warns of any games whose moves were not kept."""
-    games = [game for name in rules for game in kept(ledger, name)]
+    games = [game for name in rules for game in load_kept_games(ledger, name)]
     output.write(
         "\n".join(_format_game(game, output.path) for game in games).encode(errors="replace")
     )

@@ -15,11 +15,11 @@ import torch
 from tracking._support.ratings import REFERENCE
 
 from .._errors import ArenaError, RulesError
-from ..agents.baselines import random_moves
-from ..evaluator.lineup import blaming
-from ..evaluator.pool import default_slots
-from ..worlds import lines
-from ..worlds.lines import WorldFunc
+from ..agents.baselines import draw_random_moves
+from ..evaluator.lineup import blame_agent
+from ..evaluator.pool import choose_slots
+from ..worlds.moves import replaying
+from ..worlds.moves.replaying import WorldFunc
 from .paces import Pace, measure_pace
 from .players import CHEAP, Player
 
@@ -35,7 +35,7 @@ def round_count(count: int) -> int:
     return round(count, 2 - len(str(count)))
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     return humanize.naturaldelta(max(seconds, 1))
 
 
@@ -55,7 +55,7 @@ class Forecast:
 
     @functools.cached_property
     def _length(self) -> float:
-        return lines.mean_length(self._worldfunc, random_moves)
+        return replaying.measure_mean_length(self._worldfunc, draw_random_moves)
 
     def _estimate_pace(self, player: Player) -> Pace | None:
         """Scales the pace of the player's family, as timed at the nearest cost."""
@@ -76,7 +76,7 @@ class Forecast:
             # A run's games change as it learns, so an early snapshot plays a late one.
             pair = [alike[len(alike) * i // 4] for i in (1, 3)] if alike[0].run else alike[-1:]
             try:
-                with blaming(lambda _: None):
+                with blame_agent(lambda _: None):
                     paces[cost] = measure_pace(
                         self._worldfunc, pair, self._device, games, budget, self._length
                     )
@@ -108,7 +108,7 @@ class Forecast:
         with torch.no_grad():
             self._measure(each)
         # A player is called at most once a step, and the pool takes a game's length to turn over.
-        turnovers = 1 + each.sum() / 2 / default_slots({}, self._worldfunc(1))
+        turnovers = 1 + each.sum() / 2 / choose_slots({}, self._worldfunc(1))
         total = 0.0
         for player, count in each.items():
             if pace := self._estimate_pace(self._players[str(player)]):
@@ -131,7 +131,7 @@ class Forecast:
             return ""
         quick = [rung for rung in rungs[1:] if one_game(rung) < limit / 10] or rungs[:1]
         return (
-            f"A game with {rungs[-1].name} will take about {duration(seconds)}. To avoid that, "
+            f"A game with {rungs[-1].name} will take about {format_duration(seconds)}. To avoid that, "
             f"count from a lower rung (--anchor {quick[-1].name}), from the first snapshot "
             "(--ladder off) or from an engine, or write the game as an arena.worlds.CompiledGame."
         )

@@ -20,7 +20,7 @@ Opponent = str | Engine | ReferenceAgent
 Players = Mapping[str, Any] | Opponent | Sequence[Opponent]
 
 
-def ladder(top: ReferenceAgent | Engine | None = None) -> list[Player]:
+def make_ladder(top: ReferenceAgent | Engine | None = None) -> list[Player]:
     """Returns the rungs from random play up to the anchor `top`, by default `reference`."""
     if isinstance(top, Engine):
         return [make_rung(ReferenceAgent(0)), *(make_rung(top, share) for share in (*SHARES, 0.0))]
@@ -104,11 +104,11 @@ class FixedPlayers:
     def list_rungs(self, league: League, first: Callable[[], Player]) -> list[Player]:
         """Returns a league's ladder, anchor last. `first` gives the default when it is off."""
         if self.anchor is None:
-            return [first()] if self._ladder == "off" else ladder()
+            return [first()] if self._ladder == "off" else make_ladder()
         top = self.anchor.make_player(league)
         if self._ladder == "off":
             return [top]
         if isinstance(self.anchor.agent, Engine | ReferenceAgent) and not self.anchor.mixed:
-            return [*ladder(self.anchor.agent)[:-1], top]
+            return [*make_ladder(self.anchor.agent)[:-1], top]
         # The ladder leads up to no other kind of anchor, so its rungs play only on request.
-        return [*ladder() * (self._ladder == "full"), top]
+        return [*make_ladder() * (self._ladder == "full"), top]

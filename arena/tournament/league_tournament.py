@@ -115,7 +115,7 @@ class LeagueTournament:
             what = f"{_count_games(games):,} games with the ladder"
         line = f"{self._book.rules}: {what}"
         if seconds := self._forecast.seconds(games) / len(self._runner.devices):
-            line += f", in about {forecast.duration(seconds)}"
+            line += f", in about {forecast.format_duration(seconds)}"
             line += " on this machine alone" * (self._runner.executor is not None)
         if schedule.to_precision:  # which only the games themselves can show
             line += f"; up to {MOST_GAMES} times that, if they differ widely in strength or style"
@@ -192,7 +192,7 @@ class LeagueTournament:
         anchor = self._rungs[-1].anchor_name
         ratings.publish(self._fitter, anchor, entries, self._versions, self._book.source)
         for run in entries:
-            _registry.record_users(run, _loading.params_of(run))
+            _registry.record_users(run, _loading.read_params(run))
 
     def run(self, failures: dict[str, str]) -> pd.DataFrame:
         """Plays, publishes and returns the ratings. Players that fail are added to `failures`."""

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from tracking import DamageWarning, runs, storage
-from tracking._shared import Selection, patterns
+from tracking._shared import Selection, list_patterns
 
 from .. import _loading, _registry
 from .._errors import ArenaError, UnwantedParamError
@@ -21,7 +21,7 @@ from .._ledger import names
 from .._params import DEFAULT_NODES
 from ..search.settings import Settings
 from ..worlds import World
-from ..worlds.lines import WorldFunc
+from ..worlds.moves.replaying import WorldFunc
 from . import players
 from .players import Player
 
@@ -48,7 +48,7 @@ class League:
 
         It holds the game's factory and not its name, since a worker has registered no game.
         """
-        factory = _registry.game_factory(self.params)
+        factory = _registry.find_game_factory(self.params)
         return functools.partial(_make_world, factory, self.params["boardsize"], device)
 
 
@@ -58,7 +58,7 @@ def _make_world(factory: _registry.GameFactory, boardsize: Any, device: Any, n_e
 
 def make_league(params: Mapping[str, Any]) -> League:
     """Returns the league of some params' game, with no snapshots."""
-    return League(_registry.rules_of(params), dict(params), [])
+    return League(_registry.name_rules(params), dict(params), [])
 
 
 def make_league_for_game(game: str | None, boardsize: int | None, max_moves: int | None) -> League:
@@ -81,7 +81,7 @@ def _resolve_selection(wanted: list[Any]) -> list[tuple[str, int | None, int | N
     """Returns each selected run, and then each named snapshot with its number and nodes."""
     single = list(filter(names.selects_snapshot, wanted))
     whole = [pattern for pattern in wanted if pattern not in single]
-    return [*((run, None, None) for run in runs.select(*whole)), *map(names.snapshot, single)]
+    return [*((run, None, None) for run in runs.select(*whole)), *map(names.find_snapshot, single)]
 
 
 def _spread_snapshots(snapshots: dict[int, Any], most: int | None) -> dict[int, Any]:
@@ -101,7 +101,7 @@ def group_runs(
 
     A run that cannot take part is added to `failures`. A whole run has at `most` so many snapshots.
     """
-    wanted = patterns(selection, ArenaError)
+    wanted = list_patterns(selection, ArenaError)
     found: dict[str, League] = {}
     chosen, empty = _resolve_selection(wanted), []
     for run, idx, nodes in chosen:
@@ -111,9 +111,9 @@ def group_runs(
         snapshots = _spread_snapshots(saved, most) if idx is None else {idx: saved[idx]}
         own = searches if nodes is None else [searches[0].with_nodes(nodes)]
         try:
-            params = _loading.params_of(run)
-            rules = _registry.rules_of(params)
-            entered = players.of_snapshots(run, params, snapshots, own)
+            params = _loading.read_params(run)
+            rules = _registry.name_rules(params)
+            entered = players.make_snapshot_players(run, params, snapshots, own)
         except ArenaError as error:
             failures[run] = str(error)
             if isinstance(error, UnwantedParamError) and "_imported" in runs.info(run):

@@ -17,10 +17,10 @@ import torch
 
 from tracking import files
 from tracking._shared import Meter
-from tracking._support.ratings import LEDGER
+from tracking._support.extensions import LEDGER
 
 from .. import _registry, schedules
-from .._errors import ArenaError, checked_int, refuse_exits
+from .._errors import ArenaError, check_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger, ratings
 from .._params import FULL_PRECISION
@@ -29,7 +29,7 @@ from ..ratings import RatingWarning, head_to_head, sequential
 from ..ratings.head_to_head import Match
 from ..ratings.sequential import SequentialTest
 from ..search.settings import RUNS_OWN, Settings
-from ..worlds.lines import Line
+from ..worlds.moves.replaying import Line
 from . import cluster, leagues, standings
 from .books import Book, Openings
 from .ladders import FixedPlayers
@@ -62,7 +62,7 @@ def _find_league(fixed: FixedPlayers, asked: dict[str, Any]) -> League:
     """Returns the players' league: a snapshot's own, which must agree with any game `asked` for."""
     for entrant in fixed.entrants:
         if params := entrant.params:
-            own = {**params, "game": _registry.name_in(_registry.GAME, params)}
+            own = {**params, "game": _registry.get_name(_registry.GAME, params)}
             own["boardsize"] = own["boardsize"] or asked["boardsize"]
             if any(value not in (None, own.get(key)) for key, value in asked.items()):
                 raise ArenaError(
@@ -92,7 +92,7 @@ class _HeadToHead:
 
     def count_pairs(self) -> float:
         """Returns the pairs of games that count, which repeats do not."""
-        return float(sequential.pair_counts(self._read_results(), self._ids[0]).sum())
+        return float(sequential.count_pairs(self._read_results(), self._ids[0]).sum())
 
     def play(self, games: int) -> None:
         """Brings both seats up to `games`, or to as many as either has had."""
@@ -106,7 +106,7 @@ class _HeadToHead:
             self._runner.check_recorded(self._book, before, after)
 
     def summarise(self, test: SequentialTest | None) -> Match:
-        found = head_to_head.summary(self._read_results(), self._ids[0], self._ids[1], test)
+        found = head_to_head.summarise_match(self._read_results(), self._ids[0], self._ids[1], test)
         return dataclasses.replace(found, a=self._names[0], b=self._names[1])
 
 
@@ -207,13 +207,13 @@ def match(
         raise ArenaError("alpha and beta are a sequential test's; give sprt too.")
     most = _BUDGET_IN_FIXED_TESTS * max(test.fixed_pairs, test.next_look(0)) if test else _GAMES
     if games is not None:
-        most = checked_int("games", games, minimum=1, maximum=_MOST_GAMES)
+        most = check_int("games", games, minimum=1, maximum=_MOST_GAMES)
     if budget is not None:
-        most = checked_int("budget", budget, minimum=2, maximum=_MOST_GAMES) // 2
-    seed = checked_int("seed", seed, minimum=0, maximum=2**63 - 1)
+        most = check_int("budget", budget, minimum=2, maximum=_MOST_GAMES) // 2
+    seed = check_int("seed", seed, minimum=0, maximum=2**63 - 1)
     search = Settings.from_options(nodes, precision=precision, greedy=greedy)
     if scheduler is None:
-        hardware.every(device)
+        hardware.list_devices(device)
     with refuse_exits(), contextlib.ExitStack() as stack:
         fixed = FixedPlayers(
             None, [_pair_with_name(a, "a"), _pair_with_name(b, "b")], "off", stack, [search]

@@ -11,7 +11,7 @@ import torch
 
 from .._errors import ArenaError
 from .._kernels import host_memory
-from ..evaluator.lineup import blaming
+from ..evaluator.lineup import blame_agent
 from ..evaluator.roster import GPU_COPIES, measure_room, pack_agent
 from ..worlds import World
 from .forecast import sample_runs
@@ -41,7 +41,7 @@ def _estimate_memory(
     sizes: dict[str, int] = {}
     for player in sample_runs(newest, _MOST_RUNS):
         # The tournament will name a player that fails.
-        with contextlib.suppress(ArenaError, MemoryError), blaming(lambda _: None):
+        with contextlib.suppress(ArenaError, MemoryError), blame_agent(lambda _: None):
             sizes[player.run] = pack_agent(player.load(torch.device("cpu")), sample)[1].total()
     usual = float(np.mean(list(sizes.values()) or [0]))
     weights = sum(sizes.get(player.run, usual) for player in snapshots)

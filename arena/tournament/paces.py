@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ..agents.baselines import random_moves
+from ..agents.baselines import draw_random_moves
 from ..evaluator.lineup import Lineup
 from ..worlds import World
-from ..worlds.lines import WorldFunc
+from ..worlds.moves.replaying import WorldFunc
 from .players import Player
 
 # Batches grow until a call takes three times as long as the smallest did, or this long.
@@ -82,7 +82,7 @@ def _time_games(lineup: Lineup, world: World, length: float, stride: int) -> _Sa
                 again = _time_move(lineup, world, ply, sample.games)[1]
                 sample.saving = 1 - again / seconds if again < seconds / 2 else 0.0
         else:
-            actions = random_moves(world, ply)
+            actions = draw_random_moves(world, ply)
         if sample.repeats or not ply:
             sample.repeats += world.n_envs - len(world.obs.flatten(1).unique(dim=0))
         sample.all_moves += world.n_envs
@@ -115,7 +115,7 @@ def measure_pace(
         lineup, load = Lineup(agents, world), time.perf_counter() - began
     _time_move(lineup, world, 0, 0)  # it may have to compile, or to start a process
 
-    opening = _time_move(lineup, world.step(random_moves(world, 0))[0], 1, 0)[1]
+    opening = _time_move(lineup, world.step(draw_random_moves(world, 0))[0], 1, 0)[1]
     whole: list[_Sample] = []
 
     def play(batch: int, call: float) -> _Sample:

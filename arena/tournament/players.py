@@ -56,13 +56,13 @@ def _list_identity_fields(params: dict[str, Any], settings: Settings) -> dict[st
     """Returns what decides a run's play, but for its weights and nodes."""
     if agent := _loading.find_users_agent(params):
         # Its factory may read any of the params.
-        others = {k: v for k, v in _registry.without_providers(params).items() if k != "nodes"}
+        others = {k: v for k, v in _registry.drop_providers(params).items() if k != "nodes"}
         return {"agent": f"{params['agent']}/v{agent.version}", "params": _digest_params(others)}
-    name, network = params.get("network", DEFAULT_NETWORK), _registry.network_of(params)
+    name, network = params.get("network", DEFAULT_NETWORK), _registry.get_network(params)
     fields = {"network": f"{name}/v{network.version}", "search": VERSION, "c": settings.c}
     # These are named only where they apply, so that players keep the ids that ledgers have.
     if network.params is not None:
-        fields["params"] = _digest_params(_registry.network_arguments(params))
+        fields["params"] = _digest_params(_registry.get_network_arguments(params))
     if settings.precision != FULL_PRECISION and not _registry.is_stored(network):
         fields["precision"] = settings.precision
     if settings.greedy and name != LANGUAGE:
@@ -70,7 +70,7 @@ def _list_identity_fields(params: dict[str, Any], settings: Settings) -> dict[st
     return fields
 
 
-def of_snapshots(
+def make_snapshot_players(
     run: str,
     params: dict[str, Any],
     snapshots: Mapping[Any, Any],

@@ -12,16 +12,16 @@ import pandas as pd
 import torch
 
 from tracking import files
-from tracking._shared import Selection, flattened
-from tracking._support.ratings import LEDGER
+from tracking._shared import Selection, flatten_selection
+from tracking._support.extensions import LEDGER
 
 from .. import _registry
-from .._errors import ArenaError, TournamentError, checked_int, refuse_exits
+from .._errors import ArenaError, TournamentError, check_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger
 from .._params import FULL_PRECISION, DefaultInt
 from ..search.settings import Settings
-from ..worlds.lines import Line
+from ..worlds.moves.replaying import Line
 from . import adaptive_rounds, cluster, exporting, leagues, standings
 from .books import Openings
 from .ladders import FixedPlayers, Opponent, Players, as_list, pair_with_names
@@ -153,16 +153,16 @@ def play(
         print(table.set_index("label")[["eelo", "stderr", "games"]])
         ```
     """
-    rivals = [] if against is None else flattened(against)
+    rivals = [] if against is None else flatten_selection(against)
     plan = Schedule.checked(schedule, games, bool(rivals), target_error, budget, ladder)
-    chunksize = None if chunksize is None else checked_int("chunksize", chunksize, minimum=1)
-    seed = checked_int("seed", seed, minimum=0, maximum=2**63 - 1)
-    keep = EVERY_GAME if export else checked_int("keep", keep, minimum=0, maximum=EVERY_GAME)
+    chunksize = None if chunksize is None else check_int("chunksize", chunksize, minimum=1)
+    seed = check_int("seed", seed, minimum=0, maximum=2**63 - 1)
+    keep = EVERY_GAME if export else check_int("keep", keep, minimum=0, maximum=EVERY_GAME)
     if scheduler is None:
-        hardware.every(device)
+        hardware.list_devices(device)
     usual = Settings.from_options(precision=precision, greedy=greedy)
     searches = list(map(usual.with_nodes, as_list(nodes))) or [usual]
-    snapshots = None if snapshots is None else checked_int("snapshots", snapshots, minimum=1)
+    snapshots = None if snapshots is None else check_int("snapshots", snapshots, minimum=1)
     failures: dict[str, str] = {}
     _registry.plugins.load_ambient()
     extras = [*pair_with_names(engines), *pair_with_names(players)]
@@ -191,7 +191,7 @@ def play(
                 file=sys.stderr,
             )
     ledger = Ledger(files.root(create=True) / LEDGER)
-    recognizer = Recognizer(ledger, hardware.every("cpu" if scheduler else device)[0])
+    recognizer = Recognizer(ledger, hardware.list_devices("cpu" if scheduler else device)[0])
     found = list(map(recognizer.identify_game, found))
     books = list(
         map(Openings(openings).make_book, found)

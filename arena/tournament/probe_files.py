@@ -11,7 +11,7 @@ from typing import Any
 
 from .._errors import ArenaError
 from ..ratings.reading import text
-from ..worlds import chess_notation, lines
+from ..worlds.moves import chess_notation, replaying
 
 _EXAMPLE = '{"size": 5, "moves": ["c3", "b4"], "winning": ["c4"]}'
 _KEYS = ("game", "size", "fen", "moves", "winning", "id", "comment")
@@ -55,7 +55,7 @@ def _parse_moves(fields: dict[str, Any], key: str) -> tuple[Any, ...]:
     listed = isinstance(moves, list) and all(type(move) in (str, int) for move in moves)
     if not (listed or isinstance(moves, str)):
         raise ArenaError(f'"{key}" is {json.dumps(moves):.60}; give a list of names or actions.')
-    return lines.checked([moves])[0]
+    return replaying.parse_openings([moves])[0]
 
 
 def _parse_json(number: int, row: str, ignored: dict[str, int]) -> SolvedPosition:
@@ -81,7 +81,7 @@ def _parse_json(number: int, row: str, ignored: dict[str, int]) -> SolvedPositio
         if fen is None
         else (fen, *_parse_moves({"moves": []} | fields, "moves"))
     )
-    winning, (start, played) = _parse_moves(fields, "winning"), lines.split(moves)
+    winning, (start, played) = _parse_moves(fields, "winning"), replaying.split_position(moves)
     if len({type(move) for move in (*played, *winning)}) > 1:
         raise ArenaError("this mixes moves' names with actions' numbers; use one or the other.")
     game = game or (_CHESS if start else None)
@@ -123,14 +123,14 @@ def _parse_epd(number: int, row: str, fen: str) -> SolvedPosition:
     return SolvedPosition(number, (fen,), found.get("bm"), found.get("am", ()), _CHESS)
 
 
-def read(name: str) -> list[SolvedPosition]:
+def read_positions(name: str) -> list[SolvedPosition]:
     """Returns a file's positions. Blank lines, and those that start with #, are skipped."""
     found, ignored = list[SolvedPosition](), dict[str, int]()
-    for number, row in enumerate(map(str.strip, text.load(name).split("\n")), 1):
+    for number, row in enumerate(map(str.strip, text.read_text(name).split("\n")), 1):
         try:
             if row.startswith("{"):
                 found.append(_parse_json(number, row, ignored))
-            elif fen := chess_notation.split(row)[0]:
+            elif fen := chess_notation.split_position(row)[0]:
                 found.append(_parse_epd(number, row, fen))
             elif row and not row.startswith("#"):
                 raise ArenaError(

@@ -19,8 +19,9 @@ from tracking._shared import find_near_name
 from .. import _registry
 from .._errors import ArenaError, IllegalMoveError
 from .._params import DEFAULT_GAME
-from ..worlds import World, lines
+from ..worlds import World
 from ..worlds.games import built_in
+from ..worlds.moves import replaying
 from .leagues import League
 from .probe_files import SolvedPosition
 
@@ -38,7 +39,7 @@ class PositionBatch:
 
 def _get_board(league: League) -> tuple[str, int | None]:
     """Returns a league's game, with none of OpenSpiel's settings, and the side of its board."""
-    game, size = str(_registry.name_in(_registry.GAME, league.params)), league.params["boardsize"]
+    game, size = str(_registry.get_name(_registry.GAME, league.params)), league.params["boardsize"]
     return game.partition("(")[0], size or getattr(league.make_worldfunc()(1), "boardsize", None)
 
 
@@ -121,13 +122,13 @@ def _mask_moves(world: World, moves: list[tuple[Any, ...]]) -> torch.Tensor:
         return mask
     rows = torch.tensor([row for row, _ in listed], device=mask.device)
     try:
-        mask[rows, lines._actions(world[rows], [move for _, move in listed])] = True
+        mask[rows, replaying.find_actions(world[rows], [move for _, move in listed])] = True
     except IllegalMoveError:
         for i, (row, move) in enumerate(listed):  # one at a time, to find the move at fault
             try:
-                lines._actions(world[rows[i : i + 1]], [move])
+                replaying.find_actions(world[rows[i : i + 1]], [move])
             except IllegalMoveError as error:
-                raise lines.OpeningError(row, str(error)) from None
+                raise replaying.OpeningError(row, str(error)) from None
         raise
     return mask
 
@@ -153,10 +154,12 @@ def set_up_positions(
     seen: set[int] = set()
     for batch in _split_batches(solved):
         try:
-            world, played = lines.reach(league.make_worldfunc(device), [one.moves for one in batch])
+            world, played = replaying.play_lines(
+                league.make_worldfunc(device), [one.moves for one in batch]
+            )
             winning = _mask_moves(world, [one.winning or () for one in batch])
             losing = _mask_moves(world, [one.losing for one in batch])
-        except lines.OpeningError as error:
+        except replaying.OpeningError as error:
             place = f"{name}, line {batch[error.index].number}"
             raise ArenaError(f"{place}: in {league.rules}, {error.reason}") from None
         valid, obs, seats, kept = world.valid, world.obs.cpu().numpy(), world.seats.tolist(), []

@@ -14,14 +14,14 @@ import pandas as pd
 import torch
 
 from tracking import TrackingError, stats, storage
-from tracking._shared import Selection, flattened
+from tracking._shared import Selection, flatten_selection
 
 from .. import _loading, _probe_records, _registry
-from .._errors import AgentError, ArenaError, TournamentError, checked_int, refuse_exits
+from .._errors import AgentError, ArenaError, TournamentError, check_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import names
 from ..agents import Agent, Decision, LanguageAgent
-from ..evaluator.lineup import Lineup, blaming
+from ..evaluator.lineup import Lineup, blame_agent
 from ..search.settings import Settings
 from ..worlds import World
 from . import leagues, probe_files, probe_positions
@@ -59,7 +59,7 @@ def _load_greedy_agent(player: Player, device: torch.device) -> Agent:
     """Loads a snapshot to play its likeliest move. A registered agent is left as it was made."""
     agent = player.load(device)
     if isinstance(agent, LanguageAgent) and not _loading.find_users_agent(
-        _loading.params_of(player.run)
+        _loading.read_params(player.run)
     ):
         return functools.partial(_play_likeliest, agent)
     return agent
@@ -68,7 +68,7 @@ def _load_greedy_agent(player: Player, device: torch.device) -> Agent:
 @torch.no_grad()
 def _count_solved(player: Player, blocks: list[PositionBatch], device: torch.device) -> int:
     """Returns the number of positions in which a snapshot plays a winning move."""
-    with blaming(lambda _: player.name):
+    with blame_agent(lambda _: player.name):
         lineup = Lineup({player.name: _load_greedy_agent(player, device)}, blocks[0].world)
     found = 0
     for block in blocks:
@@ -177,12 +177,14 @@ def probe(
     if not isinstance(file, str | os.PathLike):
         raise ArenaError(f"file is the path of a .jsonl or .epd file, not {file!r:.60}.")
     search = Settings.from_options(nodes, greedy=True)
-    seed, device = checked_int("seed", seed, minimum=0), hardware.resolve(device)
-    solved, failures = probe_files.read(name := os.fspath(file)), dict[str, str]()
+    seed, device = check_int("seed", seed, minimum=0), hardware.resolve(device)
+    solved, failures = probe_files.read_positions(name := os.fspath(file)), dict[str, str]()
     _registry.plugins.load_ambient()
     found = leagues.group_runs(selection, [search], failures)
     if named := [
-        p for p in flattened(selection) if names.selects_snapshot(p) and names.snapshot(p).nodes
+        p
+        for p in flatten_selection(selection)
+        if names.selects_snapshot(p) and names.find_snapshot(p).nodes
     ]:
         raise ArenaError(
             f"A probe has one count of nodes; give it as nodes, and not in {named[0]}."

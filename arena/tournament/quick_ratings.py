@@ -19,7 +19,7 @@ from .._ledger import Ledger, ratings
 from ..agents import Agent
 from ..evaluator import evaluate
 from ..ratings import fitting
-from ..ratings.results import FIXED, frame_of
+from ..ratings.results import FIXED, tabulate_results
 from . import rounds, shipped
 from .books import Book
 from .forecast import Forecast
@@ -55,7 +55,9 @@ def place_player(
     """
     nearest = [*rungs, *snapshots]
     for each in (min(_SCOUTING_GAMES, games), games):
-        table = fitting.quietly(play(schedules.gauntlet([subject], nearest, each)), rungs[-1]).table
+        table = fitting.fit_without_warnings(
+            play(schedules.gauntlet([subject], nearest, each)), rungs[-1]
+        ).table
         gaps = (table.eelo - table.eelo[subject]).abs()
         nearest = [*gaps[rungs].nsmallest(_NEAREST_RUNGS).index]
         nearest += [*gaps[snapshots].nsmallest(_NEAREST_SNAPSHOTS).index]
@@ -184,7 +186,7 @@ class Rater:
             for some, _ in evaluate(worldfunc, agents.__getitem__, played, 64, totals, seed):
                 results.extend(some)
             known = [frame for frame in [ledger.details(rules)] if len(frame)]
-            both = pd.concat([*known, frame_of(results)])
+            both = pd.concat([*known, tabulate_results(results)])
             both.attrs[FIXED] = ledger.list_fixed()
             return both
 

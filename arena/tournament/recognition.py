@@ -33,7 +33,7 @@ from ..worlds import World
 from . import behaviours, leagues
 from .behaviours import Behaviour
 from .leagues import League
-from .players import Player, of_snapshots
+from .players import Player, make_snapshot_players
 from .witnesses import Observers, Witnesses, make_label
 
 _FAILING = "failing"  # the label of code that raises, under which no game is ever played
@@ -183,13 +183,13 @@ class Recognizer:
         self, league: League, run: str, wanted: Sequence[Player] = (), latest: Player | None = None
     ) -> _Finding:
         """Finds the label of a run's code, and puts its `wanted` players on record."""
-        params, rules, found = _loading.params_of(run), league.ledger_rules, _Finding()
+        params, rules, found = _loading.read_params(run), league.ledger_rules, _Finding()
         is_network = _loading.has_foreign_network(params)
         foreign = is_network or _loading.find_users_agent(params)
         with warnings.catch_warnings(action="ignore", category=DamageWarning):
             saved = (league.saved.get(run) or storage.snapshots(run)) if foreign else {}
         # With no snapshot to hand, any checksum gives the version.
-        players = of_snapshots(run, params, saved or {0: {"_sha256": ""}})
+        players = make_snapshot_players(run, params, saved or {0: {"_sha256": ""}})
         version = version_of(spec := json.loads(players[0].spec))
         if foreign:
             kind = _registry.NETWORK if is_network else _registry.AGENT
@@ -213,7 +213,7 @@ class Recognizer:
     def _has_other_ratings(self, saved: dict[int, Any], version: dict[str, Any]) -> bool:
         """Tells whether a run's ratings are of another `version=` of its code than this."""
         for metadata in reversed(saved.values()):
-            for first, *_ in copies.stored(metadata).values():
+            for first, *_ in copies.read_stored(metadata).values():
                 if spec := self._specs.get((first.get("source") or {}).get("player", "")):
                     return any(spec.get(kind) != version.get(kind) for kind in _KINDS)
         return False
@@ -274,7 +274,7 @@ class Recognizer:
             warnings.catch_warnings(action="ignore"),
         ):
             if any(about["_sha256"] in self._entered for about in storage.snapshots(run).values()):
-                league = self.identify_game(leagues.make_league(_loading.params_of(run)))
+                league = self.identify_game(leagues.make_league(_loading.read_params(run)))
                 self._identify_run(league, run)
                 return True
         return False

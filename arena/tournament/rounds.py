@@ -21,11 +21,12 @@ from .._errors import ArenaError
 from .._kernels import hardware
 from .._ledger import Ledger, long_games
 from ..evaluator import Progress, Result, chunked
-from ..evaluator.matches import missing
+from ..evaluator.matches import find_missing_matches
 from ..evaluator.pool import PlayOptions
-from ..evaluator.roster import Roster
+from ..evaluator.roster import LoadedAgents
 from ..evaluator.runner import Evaluation
-from ..worlds import World, limits, lines
+from ..worlds import World
+from ..worlds.moves import limits, replaying
 from . import trial
 from .books import Book
 from .leagues import League
@@ -38,7 +39,7 @@ EVERY_GAME = 2**40  # as `keep`
 _CPU = torch.device("cpu")
 
 
-def _with_cut_offs(result: Result) -> Result:
+def _add_cut_offs(result: Result) -> Result:
     """Returns a result as the ledger takes it, with its cut-off games among its forfeits."""
     if not result.cut_off:
         return result
@@ -60,7 +61,7 @@ class RoundRunner:
     skip_trial: bool = False
     _tried: set[str] = dataclasses.field(default_factory=set, init=False)
     # The agents that are still loaded from earlier rounds, by their game and `on_cpu`.
-    _rosters: dict[tuple[str, bool], defaultdict[int, Roster]] = dataclasses.field(
+    _rosters: dict[tuple[str, bool], defaultdict[int, LoadedAgents]] = dataclasses.field(
         default_factory=dict, init=False
     )
 
@@ -80,7 +81,7 @@ class RoundRunner:
             )
 
     def _count_cut_offs(self, world: World, book: Book, ids: Sequence[str]) -> int:
-        limit = limits.limit_of(world)
+        limit = limits.get_move_limit(world)
         unset = limit if isinstance(limit, limits.DefaultLimit) else None
         return long_games.count_cut_offs(self.ledger, book.rules, ids, unset)
 
@@ -113,15 +114,17 @@ class RoundRunner:
         by_seed: dict[int, list[Result]] = {}
         for r in results:
             complete = r.start + r.games == wanted[place[r.names[0]], place[r.names[1]]]
-            by_seed.setdefault(self.seed if complete else ~self.seed, []).append(_with_cut_offs(r))
+            by_seed.setdefault(self.seed if complete else ~self.seed, []).append(_add_cut_offs(r))
         for seed, some in by_seed.items():
             kept = [sample.actions for result in some for sample in result.samples]
-            self.ledger.record(book.rules, seed, some, lines.named(league.make_worldfunc(), kept))
+            self.ledger.record(
+                book.rules, seed, some, replaying.name_lines(league.make_worldfunc(), kept)
+            )
 
     @property
     def devices(self) -> list[torch.device]:
         """Where this process plays. With an executor it only loads the agents, onto the CPU."""
-        return hardware.every(self.device) if self.executor is None else [_CPU]
+        return hardware.list_devices(self.device) if self.executor is None else [_CPU]
 
     def _try_networks(self, players: Mapping[str, Player], games: pd.DataFrame) -> None:
         """Tries the network of each run that is about to play for the first time."""
@@ -164,11 +167,11 @@ class RoundRunner:
                 ids,
                 PlayOptions.checked(None, book.actions or None, self.keep),
                 play_on=True,
-                rosters=self._rosters.setdefault((book.rules, on_cpu), defaultdict(Roster)),
+                rosters=self._rosters.setdefault((book.rules, on_cpu), defaultdict(LoadedAgents)),
             )
             steps = chunked.play(
                 evaluation,
-                missing(ids, played, wanted, self.seed, series_starts),
+                find_missing_matches(ids, played, wanted, self.seed, series_starts),
                 self.chunksize,
                 on_error=lambda error: failed.update({str(error.name): error.reason}),
                 devices=devices if len(devices) > 1 and not on_cpu else None,

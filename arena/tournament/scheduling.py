@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .. import schedules
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, check_int
 from .._ledger import Fitter
 from .._params import Default
 from .adaptive_rounds import ToPrecision, ToTarget
@@ -65,10 +65,10 @@ class Schedule:
             raise ArenaError("A round robin has no one to be against; use the schedule gauntlet.")
         if target is not None and not (isinstance(target, int | float) and 0 < target < math.inf):
             raise ArenaError(f"The target error must be above 0, in eElo, not {target!r}.")
-        budget = None if budget is None else checked_int("budget", budget, minimum=2, maximum=2**40)
+        budget = None if budget is None else check_int("budget", budget, minimum=2, maximum=2**40)
         is_default = isinstance(games, Default) and not stops
         is_default &= kind == "adaptive" or (kind == "round-robin" and not given)
-        games = checked_int("games", games, minimum=1, maximum=2**40)
+        games = check_int("games", games, minimum=1, maximum=2**40)
         return cls(kind, games, target, budget, ladder, is_default)
 
     def adapt_to_size(self, snapshots: int) -> Schedule:

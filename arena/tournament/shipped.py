@@ -21,7 +21,7 @@ COLUMNS = ("rules", "player1", "player2", "wins1", "wins2", "draws", "moves")
 SEED = 2**62
 
 
-def results(rules: str, rungs: Sequence[Player]) -> list[Result]:
+def read_shipped_games(rules: str, rungs: Sequence[Player]) -> list[Result]:
     """Returns the shipped games among these rungs, by player id. Most rules have none."""
     ids = {rung.name: rung.id for rung in rungs if rung.family == REFERENCE}
     with PATH.open(encoding="ascii", newline="") as file:
@@ -35,4 +35,4 @@ def results(rules: str, rungs: Sequence[Player]) -> list[Result]:
 
 def add_shipped_games(ledger: Ledger, rules: str, rungs: Sequence[Player]) -> bool:
     """Puts the shipped games among these rungs in the ledger, and tells whether any were new."""
-    return ledger.add(rules, SEED, results(rules, rungs))
+    return ledger.add(rules, SEED, read_shipped_games(rules, rungs))

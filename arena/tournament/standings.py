@@ -27,11 +27,11 @@ _EVEN_THE_SEATS = "an interrupted job left them so, and running it again evens t
 def _label_snapshots(snapshots: Sequence[tuple[str, int, int]]) -> list[str]:
     """Returns a label for each run, snapshot and count of nodes."""
     names = {run: run for run, _, _ in snapshots}
-    names |= _labels.of_runs(runs.pandas(list(names))) if names else {}
-    return _labels.of_snapshots(snapshots, names)
+    names |= _labels.label_runs(runs.pandas(list(names))) if names else {}
+    return _labels.label_snapshots(snapshots, names)
 
 
-def _warn(fit: Fit, rules: str, players: Sequence[Player]) -> None:
+def _warn_of_caveats(fit: Fit, rules: str, players: Sequence[Player]) -> None:
     """Warns of a fit's caveats, with advice that suits a tournament."""
     # The table has a column for bounds. Other groups are other tournaments' with no ladder, or
     # players that this one warns of itself.
@@ -42,7 +42,7 @@ def _warn(fit: Fit, rules: str, players: Sequence[Player]) -> None:
     for caveat in caveats:
         if caveat.kind == "seats":
             caveat = dataclasses.replace(caveat, advice=_EVEN_THE_SEATS)
-        message = _labels.relabelled(str(caveat), labels)
+        message = _labels.relabel_message(str(caveat), labels)
         warnings.warn(f"{message} The league is {rules}.", RatingWarning, 3)
 
 
@@ -68,7 +68,7 @@ def tabulate_league(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
     ledger, rules, rows = fitter.ledger, fitter.rules, []
     names = {player.id: fitter.names[player.id] for player in players}
     if players and (fit := fitter.fit()):
-        _warn(fit, rules, players)
+        _warn_of_caveats(fit, rules, players)
         rated = fitter.ratings()
         rows = [
             (p.name, p.run, p.idx, p.nodes, *rated[p.id].values()) for p in players if p.id in rated

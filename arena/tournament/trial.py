@@ -12,8 +12,8 @@ from tracking import storage
 from .. import _loading, _registry
 from .._errors import ArenaError, NetworkError
 from ..networks.mistakes import Mistake, find_mistake
+from ..networks.models import evaluating
 from ..networks.quiz import Quiz, make_quiz
-from ..search.models import evaluating
 
 _CPU = torch.device("cpu")
 _quizzes: dict[Any, Quiz] = {}  # by game
@@ -38,7 +38,7 @@ def try_network(run: str, device: torch.device = _CPU, agent: Any = None) -> Non
     It tries `agent`, or else the newest snapshot that can play. Whatever else is wrong with a
     snapshot is left for its games to report. eelo's own networks are not tried.
     """
-    params = _loading.params_of(run)
+    params = _loading.read_params(run)
     if not _loading.has_foreign_network(params):
         return
     world = _registry.make_world(params, 1, _CPU)

@@ -25,14 +25,14 @@ from tracking import TrackingError, files, runs, storage
 from tracking._support.ratings import channel_of
 
 from .. import _loading, _registry
-from .._errors import ArenaError, checked_int, refuse_exits
+from .._errors import ArenaError, check_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import ratings, watched
 from .._ledger.names import snapshot_name
 from .._params import DEFAULT_NODES
 from . import leagues, trial
 from .ladders import Opponent, Players
-from .players import Player, of_snapshots
+from .players import Player, make_snapshot_players
 from .quick_ratings import Rater
 
 _POLL_SECONDS = 0.5
@@ -81,8 +81,8 @@ class Watcher:
         if not (isinstance(every, int | float) and every >= 0):
             raise ArenaError(f"every must be 0 seconds or more, not {every!r}.")
         self.run, self._every = runs.resolve(run), every
-        games = checked_int("games", games, minimum=1)
-        self._device, params = hardware.resolve(device), _loading.params_of(self.run)
+        games = check_int("games", games, minimum=1)
+        self._device, params = hardware.resolve(device), _loading.read_params(self.run)
         self._league = leagues.make_league(params)
         self._nodes = params.get("nodes", DEFAULT_NODES)
         self._rater = Rater(self._league, games, self._device, anchor, ladder, players)
@@ -96,7 +96,7 @@ class Watcher:
         saved = dict(itertools.islice(storage.snapshots(self.run).items(), 1))
         if not saved:
             raise ArenaError(f"Run {self.run} has no snapshot yet to count from; give an anchor.")
-        return of_snapshots(self.run, self._league.params, saved)[0]
+        return make_snapshot_players(self.run, self._league.params, saved)[0]
 
     def _list_earlier(self, idx: int | None, step: Any) -> list[Player]:
         """Returns the run's snapshots in order, but for any that hold the weights to be rated."""
@@ -105,7 +105,7 @@ class Watcher:
             for i, about in storage.snapshots(self.run).items()
             if i != idx and (step is None or ratings.step_of(about) != step)
         }
-        return of_snapshots(self.run, self._league.params, saved)
+        return make_snapshot_players(self.run, self._league.params, saved)
 
     @refuse_exits()
     def once(self) -> tuple[float, float]:
@@ -127,7 +127,7 @@ class Watcher:
                         'storage.save_latest(run, {"agent": network.state_dict()}).'
                     )
                 self._tried, idx = newest
-                state = _loading.state_of(run, idx)
+                state = _loading.load_state(run, idx)
                 if (
                     idx is not None or _find_newest_weights(run) == newest
                 ):  # else it was replaced meanwhile
@@ -136,8 +136,8 @@ class Watcher:
             about = about if idx is None else storage.snapshots(run)[idx]
             step = ratings.step_of(state if idx is None else about)
             where = _loading.name_checkpoint(run, idx)
-            load = functools.partial(_loading.agent_with, _loading.params_of(run), state, where)
-            (subject,) = of_snapshots(run, self._league.params, {idx: about})
+            load = functools.partial(_loading.build_agent, _loading.read_params(run), state, where)
+            (subject,) = make_snapshot_players(run, self._league.params, {idx: about})
             everyone = [*opponents, *self._list_earlier(idx, step)]
             known = self._rater.identify(everyone, dataclasses.replace(subject, load=load))
             opponents, earlier = known[: len(opponents)], known[len(opponents) :]
@@ -201,8 +201,8 @@ class Watcher:
         if self._process is not None:
             raise ArenaError(f"This watcher is already watching {self.run}.")
         if not _loading.find_users_agent(self._league.params):
-            _registry.network_of(self._league.params)  # so that an unknown one is an error here
-        payload = cloudpickle.dumps((_registry.entries_for(*self._rater.params), self))
+            _registry.get_network(self._league.params)  # so that an unknown one is an error here
+        payload = cloudpickle.dumps((_registry.collect_entries(*self._rater.params), self))
         code = (
             "import sys; from multiprocessing.connection import Connection; "
             "parent = Connection(0, writable=False); sys.path[:] = parent.recv(); "

@@ -11,7 +11,7 @@ from typing import Any
 from tracking import TrackingError
 
 from .._errors import AgentError
-from ..evaluator.lineup import blaming
+from ..evaluator.lineup import blame_agent
 from . import behaviours
 from .behaviours import Behaviour, Sample
 
@@ -40,7 +40,7 @@ class Witnesses:
     def _ask(self, subject: str, question: Callable[[Behaviour], Any]) -> Any:
         """Returns the answer to a question about a subject's behaviour, or None if that fails."""
         try:
-            with blaming(lambda _: subject):
+            with blame_agent(lambda _: subject):
                 if subject not in self._seen:
                     self._seen = {subject: None}  # only one is kept, since it holds its weights
                     self._seen[subject] = self._observers[subject]()

@@ -10,7 +10,7 @@ from torch import nn
 
 from .._kernels import hardware
 from .._params import DEFAULT_NETWORK
-from ..networks.fc_model import FCModel, weight_bytes
+from ..networks.fc_model import FCModel, count_weight_bytes
 from ..worlds import World
 
 MAX_ENVS = 2**24
@@ -24,7 +24,7 @@ def check_memory(
     network = 0
     if params["network"] == DEFAULT_NETWORK:
         sizes = world.obs_shape, world.n_actions, params["width"], params["depth"]
-        network = _COPIES_OF_WEIGHTS * weight_bytes(*sizes)
+        network = _COPIES_OF_WEIGHTS * count_weight_bytes(*sizes)
     culprits = ["width", "depth"] if network > position_bytes else ["n_envs", "horizon"]
     culprits = [key for key in culprits if key in params]
     hardware.check_fits(

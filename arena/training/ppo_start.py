@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from .. import _loading
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, check_int
 from .._params import LANGUAGE
 from . import starting
 from .costs import MAX_ENVS
@@ -20,10 +20,10 @@ OPTIONS = (*starting.OPTIONS, "model", "free_text", "opponent", "nodes", *SHARED
 
 
 def _check_params(params: dict[str, Any]) -> dict[str, Any]:
-    params["n_envs"] = checked_int("n_envs", params["n_envs"], minimum=1, maximum=MAX_ENVS)
+    params["n_envs"] = check_int("n_envs", params["n_envs"], minimum=1, maximum=MAX_ENVS)
     for key in ("horizon", "epochs", "minibatch"):
-        params[key] = checked_int(key, params[key], minimum=1)
-    params["seed"] = checked_int("seed", params["seed"], minimum=0, maximum=2**62)
+        params[key] = check_int(key, params[key], minimum=1)
+    params["seed"] = check_int("seed", params["seed"], minimum=0, maximum=2**62)
     for key, high in (("lr", math.inf), ("entropy", math.inf), ("gamma", 1), ("lam", 1)):
         if not (isinstance(params[key], int | float) and 0 <= params[key] <= high):
             raise ArenaError(f"{key} must be from 0 to {high}, not {params[key]!r}.")
@@ -47,7 +47,7 @@ def resume_run(
 ) -> Start:
     """Goes on with a run of PPO."""
     run = starting.resolve_stopped_run(run)
-    params = _loading.params_of(run)
+    params = _loading.read_params(run)
     if params.get("algorithm") != "ppo" or not params.keys() >= {"opponent", *SHARED, *_NETWORK}:
         raise ArenaError(f"Run {run} was not trained by `arena ppo`; try `arena train --resume`.")
     begin = starting.resume_from_checkpoint(run, _check_params(params), more)

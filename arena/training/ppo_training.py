@@ -59,7 +59,7 @@ def _make_opponent(given: str | Agent, begin: Start) -> tuple[Agent, str]:
         if not opponents.is_rung(had):  # what a run names is never started
             raise ArenaError(f"Run {begin.run} played against {had}; give that opponent again.")
         given = had
-    agent = opponents.named(str(given)) if isinstance(given, str) else given
+    agent = opponents.make_opponent(str(given)) if isinstance(given, str) else given
     name = str(getattr(agent, "name", type(agent).__name__))
     if had not in (None, name):
         raise ArenaError(f"Run {begin.run} played against {had}, not {name}; give that opponent.")

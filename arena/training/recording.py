@@ -35,7 +35,7 @@ def prepare_run(begin: Start, suffix: str, description: str, **params: Any) -> s
         return begin.run
     if begin.parent:
         about |= {"parent": begin.parent, "parent_snapshot": begin.parent_snapshot}
-    about |= _registry.as_recorded(begin.params | params)
+    about |= _registry.build_run_keywords(begin.params | params)
     return runs.new_run(suffix, description=description, **about)
 
 
@@ -161,7 +161,9 @@ class Recorder:
 
     def _format_command(self) -> str:
         """Returns the command line that goes on with the run, with the plug-ins that it needs."""
-        plugins = dict.fromkeys(e.origin.name for e in _registry.entries_for(self._params).values())
+        plugins = dict.fromkeys(
+            e.origin.name for e in _registry.collect_entries(self._params).values()
+        )
         flags = [word for name in plugins if name for word in ("--plugin", name)]
         command, *options = self._command
         return shlex.join(["arena", command, "--resume", self._run, *flags, *options])

@@ -10,8 +10,9 @@ import torch
 from torch import nn
 
 from ..agents import RandomAgent, SearchAgent
-from ..agents.baselines import random_moves
-from ..worlds import World, lines
+from ..agents.baselines import draw_random_moves
+from ..worlds import World
+from ..worlds.moves import replaying
 
 _NOISE = 0.25
 # The defaults are tuned for this many games at once. With more, each so many get a gradient step.
@@ -64,7 +65,7 @@ def make_first_positions(worldfunc: Callable[[int], World], n_envs: int) -> Worl
     """
     world = worldfunc(n_envs)
     if n_envs > USUAL_ENVS:
-        longest = 0.75 * lines.mean_length(worldfunc, random_moves)
+        longest = 0.75 * replaying.measure_mean_length(worldfunc, draw_random_moves)
         lengths = torch.linspace(0, longest, n_envs, device=world.seats.device).long()
         for ply in range(int(longest)):
             some = world[lengths > ply]

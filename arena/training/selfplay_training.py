@@ -16,7 +16,7 @@ from .. import _registry
 from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
-from . import costs, recording, selfplay_learner, start, starting
+from . import costs, recording, selfplay_learner, selfplay_start, starting
 from .selfplay_learner import SelfPlayLearner
 from .starting import Start
 
@@ -173,7 +173,7 @@ def train(
         print(run)
         ```
     """
-    given = starting.gather_params(locals(), start.OPTIONS)
+    given = starting.gather_params(locals(), selfplay_start.OPTIONS)
     device, more = hardware.resolve(device), starting.check_budget(samples, seconds)
     if (anchor, ladder) != (None, "near") and not watch:
         raise ArenaError("anchor and ladder are the watcher's; give watch too.")
@@ -182,13 +182,15 @@ def train(
             "resume goes on with a run as it is, so it takes no parent or description."
         )
     if parent not in (None, ""):
-        begin = start.fork_run(parent, -1 if snapshot is None else snapshot, given, more, device)
+        begin = selfplay_start.fork_run(
+            parent, -1 if snapshot is None else snapshot, given, more, device
+        )
     elif snapshot is not None:
         raise ArenaError("snapshot says where a fork starts; name its run with parent.")
     elif resume is None:
-        begin = start.fresh(given, more, device)
+        begin = selfplay_start.start_run(given, more, device)
     else:
-        begin = start.resume_run(resume, given, more, device)
+        begin = selfplay_start.resume_run(resume, given, more, device)
 
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         learner = _make_learner(begin, device)  # first, so that bad params leave no run behind

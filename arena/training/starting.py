@@ -15,7 +15,7 @@ from torch import nn
 from tracking import DamagedError, DamageWarning, NotFoundError, runs, storage
 
 from .. import _loading, _registry
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, check_int
 from .._params import DEFAULT_GAME, DEFAULT_NETWORK, Default
 from .._weights import load_weights
 
@@ -68,13 +68,13 @@ def add_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, A
 
 def add_network_defaults(params: dict[str, Any], asked: Collection[str]) -> dict[str, Any]:
     """Returns params with their network's defaults. Those `asked` for must be the network's."""
-    taken = _registry.own_params(params)
+    taken = _registry.list_network_params(params)
     if strangers := [key for key in asked if key not in taken]:
         raise ArenaError(
             f"The network {params['network']} takes no {strangers[0]}; "
             f"it takes {', '.join(taken) or 'no params'}."
         )
-    return _registry.with_network_defaults(params)
+    return _registry.add_network_defaults(params)
 
 
 def refuse_changes(run: str, theirs: dict[str, Any], given: dict[str, Any], fix: str) -> None:
@@ -88,7 +88,7 @@ def check_budget(samples: int | None, seconds: float | None) -> float | None:
     """Checks a trainer's limits, and returns the samples to add. None leaves that to the run."""
     if seconds is not None and not seconds > 0:
         raise ArenaError(f"seconds must be above 0, not {seconds!r}.")
-    return seconds and math.inf if samples is None else checked_int("samples", samples, minimum=1)
+    return seconds and math.inf if samples is None else check_int("samples", samples, minimum=1)
 
 
 def read_counters(source: dict[str, Any]) -> dict[str, Any]:
@@ -114,7 +114,7 @@ def resume_from_checkpoint(run: str, params: dict[str, Any], more: float | None)
     """Goes on with a run from its latest state or its newest snapshot, whichever is further on."""
     held, state = storage.snapshots(run), None
     try:
-        state = _loading.state_of(run, None)
+        state = _loading.load_state(run, None)
     except NotFoundError:
         pass
     except DamagedError as error:
@@ -123,7 +123,7 @@ def resume_from_checkpoint(run: str, params: dict[str, Any], more: float | None)
     if held:
         newest = read_counters(held[max(held)])
         if state is None or newest["n_samples"] > counters["n_samples"]:
-            state, counters = _loading.state_of(run, max(held)), newest
+            state, counters = _loading.load_state(run, max(held)), newest
     if state is None and runs.info(run)["params"].get("seed") is None:
         raise ArenaError(f"Run {run} has no checkpoint to resume from; start a new run.")
     target = runs.info(run).get("target_samples") if more is None else counters["n_samples"] + more

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from .._errors import ArenaError, checked_int, refuse_exits
+from .._errors import ArenaError, check_int, refuse_exits
 from ..agents import Agent, Decision
-from ..evaluator.lineup import Lineup, playable, ruled
+from ..evaluator.lineup import Lineup, apply_forfeits, validate_actions
 from ..worlds import World
 
 _OPPONENT = "opponent"
@@ -63,15 +63,15 @@ class PolicySwitch:
         seed: int = 0,
     ) -> None:
         self._worldfunc, self._swapping = worldfunc, seat is None
-        self.world = worldfunc(checked_int("n_envs", n_envs, minimum=1))
+        self.world = worldfunc(check_int("n_envs", n_envs, minimum=1))
         rows = torch.arange(n_envs, device=self.world.seats.device)
         self.seats = (
-            rows % 2 if seat is None else rows * 0 + checked_int("seat", seat, minimum=0, maximum=1)
+            rows % 2 if seat is None else rows * 0 + check_int("seat", seat, minimum=0, maximum=1)
         )
         self.forfeits = Counter[str]()
         self._lineup = Lineup({_OPPONENT: opponent}, self.world, stacked=False)
         self._rng = torch.Generator().manual_seed(
-            checked_int("seed", seed, minimum=0, maximum=2**63 - 1)
+            check_int("seed", seed, minimum=0, maximum=2**63 - 1)
         )
         self._play_replies(torch.zeros_like(rows, dtype=torch.float32), rows >= 0)
 
@@ -86,7 +86,7 @@ class PolicySwitch:
         """Makes one move in the games `rows`, and updates `rewards` and `ended` in place."""
         before = self.world[rows]
         after, transition = before.step(actions)
-        transition = ruled(transition, before.seats, forfeits)
+        transition = apply_forfeits(transition, before.seats, forfeits)
         if forfeits:
             after[torch.tensor(list(forfeits), device=rows.device)] = self._worldfunc(len(forfeits))
         self.world[rows] = after
@@ -133,7 +133,7 @@ class PolicySwitch:
         rewards, ended = torch.zeros(len(rows), device=device), rows < 0
         self.world, self.seats = self.world[rows], self.seats.clone()  # the caller may hold the old
         self._play_moves(
-            rows, playable(decision, self.world), dict(decision.forfeits), rewards, ended
+            rows, validate_actions(decision, self.world), dict(decision.forfeits), rewards, ended
         )
         self._play_replies(rewards, ended)
         return rewards, ended

@@ -27,7 +27,7 @@ def fit_league(truth, games, rng):
     games = np.pad(np.maximum(games, games.T) * (1 - np.eye(len(truth), dtype=int)), (0, 1))
     games[0, -1] = games[-1, 0] = 10
     truth, (first, second) = np.append(truth, truth[0] + 1), games.nonzero()
-    fit = fitting.quietly(
+    fit = fitting.fit_without_warnings(
         leagues.play(truth, first, second, games[first, second], rng), len(games) - 1
     )
     players = range(len(games) - 1)
@@ -232,7 +232,7 @@ def test_ratings_in_other_conditions_are_compared_with_each_other(store):
 @pytest.mark.slow
 def test_stored_ratings_need_no_fit_and_older_ones_get_one_without_a_write(store, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(fitting, "quietly", None)
+        patch.setattr(fitting, "fit_without_warnings", None)
         expected = draw(analysis.grouped_curves)[1]
     for run in store.runs:
         for idx, about in storage.snapshots(run).items():

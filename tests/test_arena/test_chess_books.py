@@ -15,7 +15,8 @@ import arena
 from arena import ArenaError, ChunkEvaluator, IllegalMoveError, analysis, ratings
 from arena.agents import Engine, RandomAgent
 from arena.tournament import books, leagues
-from arena.worlds import OpenSpiel, chess_notation, lines
+from arena.worlds import OpenSpiel
+from arena.worlds.moves import chess_notation, replaying
 
 pytest.importorskip("pyspiel")
 pytestmark = pytest.mark.usefixtures("short_ladder")
@@ -133,7 +134,7 @@ def test_positions_and_moves_are_read_as_python_chess_reads_them():
     for fen, moves in zip(fens, answers, strict=True):
         if moves is None:
             with pytest.raises(IllegalMoveError, match="in check"):
-                chess_notation.checked(fen)
+                chess_notation.validate_position(fen)
         elif moves:
             world = chess(1)._set_up([fen])[torch.zeros(len(moves), dtype=torch.int64)]
             san, *others = zip(*moves, strict=True)
@@ -156,9 +157,11 @@ def test_the_first_seat_is_white_whoever_is_to_move():
 
 
 def test_a_pair_samples_all_of_a_large_book_and_sets_up_only_what_it_plays(monkeypatch):
-    book = lines.SortedBook([f"{FRENCH} 0 {n + 1}"] for n in range(1000))
-    checked, real = [], chess_notation.checked
-    monkeypatch.setattr(chess_notation, "checked", lambda fen: checked.append(fen) or real(fen))
+    book = replaying.SortedBook([f"{FRENCH} 0 {n + 1}"] for n in range(1000))
+    checked, real = [], chess_notation.validate_position
+    monkeypatch.setattr(
+        chess_notation, "validate_position", lambda fen: checked.append(fen) or real(fen)
+    )
 
     def played(games):
         def short(n_envs):

@@ -123,7 +123,7 @@ def test_a_snapshot_that_has_only_a_variant_stays_off_its_runs_curve(store):
         ArenaError, match="No ratings have nodes=5; they have 64 nodes; 64 nodes, gr"
     ):
         analysis.snapshot_data(nodes=5)
-    table = rate_tables.of_ledger(None, rate_tables.View()).eelo
+    table = rate_tables.rate_ledger(None, rate_tables.RateOptions()).eelo
     assert table[[f"{run}:1@64", f"{run}:1@64#greedy"]].tolist() == pytest.approx([-2, 2], abs=0.01)
 
 

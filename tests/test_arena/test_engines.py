@@ -15,7 +15,8 @@ from arena import ArenaError, ChunkEvaluator, TournamentError, analysis, ratings
 from arena._ledger import Ledger
 from arena.agents import Engine, RandomAgent, RandomMix
 from arena.agents.engines import dead_stones, dialects, presets, process
-from arena.worlds import Hex, OpenSpiel, lines
+from arena.worlds import Hex, OpenSpiel
+from arena.worlds.moves import replaying
 from tracking import stats
 
 pytestmark = pytest.mark.usefixtures("short_ladder")
@@ -201,7 +202,7 @@ def test_gnu_go_beats_random_play_and_reads_our_sgf(tmp_path):
         assert table.bound["gnugo"] == "lower" and not table.forfeits.any()
         assert (tmp_path / "games.sgf").read_text().count("(;FF[4]GM[1]SZ[7]KM[0.5]") == 4
 
-        world = lines.reach(
+        world = replaying.play_lines(
             lambda n: OpenSpiel.initial(n, "go", boardsize=9), [["j8", "pass", "a1"]]
         )[0]
         (tmp_path / "one.sgf").write_text(
@@ -273,7 +274,7 @@ def test_uci_options_are_checked_against_their_types(tmp_path):
     ("fault", "advice"), [("crash", "build .* f888938"), ("hang", "raise its timeout")]
 )
 def test_a_broken_engines_error_gives_the_position_and_advice(fake, fault, advice, monkeypatch):
-    world = lines.reach(lambda n: Hex.initial(n, 3), [["b2", "c1"]] * 3)[0]
+    world = replaying.play_lines(lambda n: Hex.initial(n, 3), [["b2", "c1"]] * 3)[0]
     engine = make_engine(fake, fault, 2, monkeypatch)
     with engine, pytest.raises(ArenaError, match=f"after b2 c1 on a board of size 3; {advice}"):
         engine(world)
@@ -310,7 +311,9 @@ def test_a_generic_go_engine_captures_dead_stones_before_it_passes(hidden, optio
     # Black has five columns of seven, but White's stone on b4 spoils three of them if it counts.
     walls = [move for row in range(1, 8) for move in (f"e{row}", f"f{row}")]
     line = [*walls, "pass", "b4"]
-    world = lines.reach(lambda n: OpenSpiel.initial(n, "go(komi=0.5)", boardsize=7), [line])[0]
+    world = replaying.play_lines(
+        lambda n: OpenSpiel.initial(n, "go(komi=0.5)", boardsize=7), [line]
+    )[0]
     with gnugo_without(hidden, **options) as engine:
         while True:
             passing = world.parse_moves(["pass"])
@@ -330,7 +333,9 @@ def test_a_generic_go_engine_captures_dead_stones_before_it_passes(hidden, optio
 )
 def test_dead_stones_are_captured_whatever_their_shape(line, dead, moves):
     pytest.importorskip("pyspiel")
-    world = lines.reach(lambda n: OpenSpiel.initial(n, "go", boardsize=5), [line.split()])[0]
+    world = replaying.play_lines(lambda n: OpenSpiel.initial(n, "go", boardsize=5), [line.split()])[
+        0
+    ]
     made = 0
     while (move := dead_stones.choose_capture(world, dead.split())) != "pass":
         for name in (move, "pass"):

@@ -15,7 +15,8 @@ from arena._ledger import Ledger
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
 from arena.search import extras, reference
 from arena.search.settings import Settings
-from arena.worlds import ConnectFour, Gomoku, OpenSpiel, Othello, TicTacToe, check_world, lines
+from arena.worlds import ConnectFour, Gomoku, OpenSpiel, Othello, TicTacToe, check_world
+from arena.worlds.moves import replaying
 
 # Ours with its size, OpenSpiel's name for it, and about the length of a random game.
 GAMES = {
@@ -74,7 +75,7 @@ def test_every_rung_makes_the_moves_of_openspiels_search(name):
     for rung in ReferenceAgent.ladder().values():
         n = max(2, min(40, 30_000 // (1 + rung.playouts) // GAMES[name][2]))
         world, seeds = midgames(ours(name, n), GAMES[name][2] - 2), torch.arange(n)
-        theirs = lines.reach(lambda n: OpenSpiel.initial(n, name), world.history())[0]
+        theirs = replaying.play_lines(lambda n: OpenSpiel.initial(n, name), world.history())[0]
         assert torch.equal(rung(world, seeds=seeds).actions, rung(theirs, seeds=seeds).actions), (
             rung
         )
@@ -145,7 +146,7 @@ def test_a_board_is_drawn_as_it_stands_after_each_move(name):
     for i, moves in enumerate(world.history()):
         svg = re.search("<svg.*</svg>", world[i]._repr_html_())[0]
         for n in {len(moves) // 2, len(moves)}:
-            state = lines.reach(lambda k: ours(name, k), [moves[:n]])[0].states[0]
+            state = replaying.play_lines(lambda k: ours(name, k), [moves[:n]])[0].states[0]
             discs = [int(state[seat]) % 2**64 for seat in (0, 1)] if name == "othello" else None
             counts = (
                 [d.bit_count() for d in discs]
@@ -153,7 +154,7 @@ def test_a_board_is_drawn_as_it_stands_after_each_move(name):
                 else [(state == 1).sum(), (state == 2).sum()]
             )
             assert shown_discs(svg, n) == counts
-    text = repr(lines.reach(ConnectFour.initial, [["d", "d", "a"]])[0]).splitlines()
+    text = repr(replaying.play_lines(ConnectFour.initial, [["d", "d", "a"]])[0]).splitlines()
     assert [line.strip() for line in text[-3:]] == [
         ". . . O . . .",
         "X . . X . . .",

@@ -19,7 +19,8 @@ from arena._ledger import Ledger
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
 from arena.search import reference
 from arena.search.settings import Settings
-from arena.worlds import CompiledGame, PythonGame, check_world, lines
+from arena.worlds import CompiledGame, PythonGame, check_world
+from arena.worlds.moves import replaying
 
 TAKES = [1, 2, 3]
 
@@ -72,7 +73,7 @@ def test_it_is_the_same_world_as_one_written_in_tensors(kind):
             got.rewards, expected.rewards
         )
     assert np.array(ours.states)[:, 0].tolist() == theirs.left.tolist()
-    assert torch.equal(lines.reach(game.initial, ours.history())[0].obs, ours.obs)
+    assert torch.equal(replaying.play_lines(game.initial, ours.history())[0].obs, ours.obs)
     for copy in (pickle.loads(pickle.dumps(ours)), cloudpickle.loads(cloudpickle.dumps(ours))):
         assert torch.equal(copy.obs, ours.obs) and copy.rules == f"{named}max-400/v1"
     empty = game.initial(0)

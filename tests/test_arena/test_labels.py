@@ -12,7 +12,7 @@ def labels(*params, descriptions=None, suffixes=None):
     suffixes = suffixes or ["hex3"] * len(params)
     names = [f"20260101-000000-{i}bcdef0123-{suffix}" for i, suffix in enumerate(suffixes)]
     table = pd.DataFrame({"params": params, "description": descriptions or "main/3"}, names)
-    return list(_labels.of_runs(table).values())
+    return list(_labels.label_runs(table).values())
 
 
 @pytest.mark.parametrize(
@@ -55,11 +55,11 @@ def test_experiments_go_by_description_and_then_by_their_own_params():
 def test_a_fork_with_its_parents_params_says_so():
     params = [{"lr": 1}, {"lr": 1}, {"lr": 2}]
     table = pd.DataFrame({"params": params, "description": "", "parent": ["", "a", ""]}, [*"abc"])
-    assert _labels.of_runs(table) == {"a": "lr=1", "b": "lr=1 fork", "c": "lr=2"}
+    assert _labels.label_runs(table) == {"a": "lr=1", "b": "lr=1 fork", "c": "lr=2"}
 
 
 def test_nodes_are_named_only_where_a_run_has_several():
-    found = _labels.of_snapshots([("a", 0, 8), ("a", 0, 64), ("b", 3, 16)], {"a": "A", "b": "B"})
+    found = _labels.label_snapshots([("a", 0, 8), ("a", 0, 64), ("b", 3, 16)], {"a": "A", "b": "B"})
     assert found == ["A #0@8", "A #0@64", "B #3"]
 
 
@@ -73,7 +73,7 @@ def test_a_tournaments_warnings_name_the_league_and_use_labels(monkeypatch):
         fit = ratings.fit(ring)
     players = [SimpleNamespace(name=n, run=n[:-5], idx=0, nodes=64) for n in names]
     with pytest.warns(ratings.RatingWarning) as caught:
-        standings._warn(fit, "hex-5/v1", players)
+        standings._warn_of_caveats(fit, "hex-5/v1", players)
     told = "\n".join(str(warning.message) for warning in caught)
     assert told.endswith("The league is hex-5/v1.") and "'lr=1 #0' beats 'lr=2 #0'" in told
     assert not any(run in told for run in made)

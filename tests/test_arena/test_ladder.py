@@ -27,8 +27,8 @@ RUNGS = np.array([-14, -13.9, -13, -12, -9.8, -7.9, -6.2, -4.9, -3.9, -3.1, -1.5
 @pytest.mark.slow
 @pytest.mark.parametrize("size", range(3, 12))
 def test_a_sample_of_the_shipped_games_replays_exactly(size):
-    ladder = {rung.id: rung for rung in ladders.ladder()}
-    table = shipped.results(f"hex-{size}/v1", list(ladder.values()))
+    ladder = {rung.id: rung for rung in ladders.make_ladder()}
+    table = shipped.read_shipped_games(f"hex-{size}/v1", list(ladder.values()))
     # Every rung is in the sample on the smallest board, and the quick ones on all.
     limit = {3: 4096, 4: 1024, 5: 256}.get(size, 16)
     quick = [r for r in table if max(ladder[player].cost for player in r.names) <= limit]
@@ -58,7 +58,7 @@ def simulated(truth, games, rng):
     while (new := np.maximum(totals - played, 0)).any():
         parts.append(leagues.play(truth, *np.nonzero(new), new[new > 0], rng))
         played = played + new
-        fit = fitting.quietly(pd.concat(parts), n + 11)
+        fit = fitting.fit_without_warnings(pd.concat(parts), n + 11)
         totals = near.next_round(played, fit)
     assert (played <= full.values).all() and (played == played.T).all()
     assert (near.first_round(played) <= played).all()
@@ -93,7 +93,9 @@ def test_errors_are_small_and_true_for_a_fraction_of_the_ladders_time(truth):
     for _ in range(12):
         fit, share, rounds = simulated(truth, 64, rng)
         table = fit.table.loc[range(n)]
-        full = fitting.quietly(leagues.play(np.r_[truth, RUNGS], *everyone, 64, rng), n + 11)
+        full = fitting.fit_without_warnings(
+            leagues.play(np.r_[truth, RUNGS], *everyone, 64, rng), n + 11
+        )
         assert share < 0.35 and rounds <= 8 and not fit.bounds
         assert table.stderr.max() < max(0.21, 1.7 * full.table.stderr.max())
         misses.append((table.eelo - truth) / table.stderr)
@@ -131,7 +133,7 @@ def test_a_rung_that_is_asked_for_plays_every_snapshot():
 @pytest.mark.filterwarnings("error:.* lacks .* earlier games")
 def test_an_export_holds_every_game_that_the_ratings_rest_on(tmp_path):
     table = arena.play(make_run(4), export=tmp_path / "all.pgn", **QUICK | {"games": 4})
-    again = fitting.quietly(ratings.read(tmp_path / "all.pgn"), "reference").table
+    again = fitting.fit_without_warnings(ratings.read(tmp_path / "all.pgn"), "reference").table
     assert again.games.sort_index().tolist() == table.games.sort_index().tolist()
 
 
@@ -187,4 +189,4 @@ def test_a_ladder_that_takes_over_a_minute_a_game_is_told_first(capsys, monkeypa
     [(0.1, "1 second"), (47.3, "47 seconds"), (3000, "50 minutes"), (1.1e7, "130 days")],
 )
 def test_durations_are_round(seconds, text):
-    assert forecast.duration(seconds) == text
+    assert forecast.format_duration(seconds) == text

@@ -146,5 +146,5 @@ def test_an_older_snapshot_keeps_the_end_that_it_was_trained_with(saved):
     (turn,), _ = common.agent(run)._prepare_turns(Hex.initial(1, 2))
     assert {answer[-1] for answer in turn.answers} == set(agent.network.encode("<end>"))
     # Version 1 gave some architectures, such as RoBERTa, wrong scores, so its games do not count.
-    (player,) = players.of_snapshots(run, {"network": "lm"}, storage.snapshots(run))
+    (player,) = players.make_snapshot_players(run, {"network": "lm"}, storage.snapshots(run))
     assert "lm/v" in player.spec and '"lm/v1"' not in player.spec

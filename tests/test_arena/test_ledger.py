@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from arena import Result
 from arena._ledger import Ledger
 from arena.evaluator.results import Part
-from arena.ratings.results import from_matches
+from arena.ratings.results import tabulate_tallies
 
 PLAYERS = st.permutations(["a", "b", "c", "d"]).map(lambda names: tuple(names[:2]))
 COUNT = st.integers(0, 3)
@@ -37,7 +37,7 @@ def plainly(ledger):
     with ledger._open() as db:
         for row in db.execute("SELECT * FROM results WHERE rules = 'r' ORDER BY games"):
             longest[row[1:5]] = row
-    return from_matches(
+    return tabulate_tallies(
         (*row[1:3], *part)
         for row in longest.values()
         for part in (json.loads(row[10]) if row[10] else [(*row[6:9], None, None)])

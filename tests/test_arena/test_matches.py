@@ -18,7 +18,7 @@ from arena._cli import app
 from arena._ledger import Ledger
 from arena.agents import RandomAgent, ReferenceAgent
 from arena.ratings import RatingWarning
-from arena.ratings.sequential import SequentialTest, pair_counts
+from arena.ratings.sequential import SequentialTest, count_pairs
 from arena.tournament import rounds
 from tracking import stats
 
@@ -67,7 +67,7 @@ def test_both_error_rates_hold_with_fewer_games_than_a_fixed_test(draws, lopside
 def test_games_are_paired_by_opening_and_a_pair_under_way_waits():
     def counts(*rows):
         columns = ["player1", "player2", "wins1", "wins2", "draws", "opening"]
-        return pair_counts(pd.DataFrame(rows, columns=columns), "a").tolist()
+        return count_pairs(pd.DataFrame(rows, columns=columns), "a").tolist()
 
     win, loss, draw = (1, 0, 0), (0, 1, 0), (0, 0, 1)
     first = [("a", "b", *win, "x"), ("a", "b", *loss, "y"), ("a", "b", *draw, "z")]

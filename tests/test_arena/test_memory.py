@@ -20,7 +20,7 @@ from arena import ArenaError, ChunkEvaluator, evaluate
 from arena._kernels import host_memory
 from arena.agents import FCModel, RandomAgent, ResNet, SearchAgent
 from arena.evaluator import remote, roster
-from arena.evaluator.pool import default_slots
+from arena.evaluator.pool import choose_slots
 from arena.tournament import memory_use
 from arena.worlds import Hex
 
@@ -59,13 +59,13 @@ def weigh(agent):
 def test_the_games_are_the_same_whatever_fits(room, monkeypatch, fits, density):
     room(fits * weigh(searcher(0)))
     totals = pd.DataFrame(2 * (np.random.default_rng(fits).random((9, 9)) < density))
-    held, add = [], roster.Roster._add
+    held, add = [], roster.LoadedAgents._add
 
     def counted(self, *args):
         held.append(len(self._entries) + 1)
         return add(self, *args)
 
-    monkeypatch.setattr(roster.Roster, "_add", counted)
+    monkeypatch.setattr(roster.LoadedAgents, "_add", counted)
     whole, expected = ChunkEvaluator(hex3, {i: searcher(i) for i in range(9)}, totals), {}
     while not whole.finished():
         expected |= {r.names: (r.wins, r.moves) for r in whole.step()}
@@ -103,7 +103,7 @@ def test_a_resnet_is_weighed_with_its_transformed_filters(room):
         return searcher(i, ResNet, 64)
 
     room(7 * weigh(load(0)))  # a 3×3 board takes 25 weights for each 9
-    assert len(roster.Roster().load(range(7), load, hex3(1), exactly=False)) == 2
+    assert len(roster.LoadedAgents().load(range(7), load, hex3(1), exactly=False)) == 2
 
 
 @pytest.mark.slow
@@ -145,7 +145,7 @@ def test_a_load_that_runs_out_of_memory_is_not_the_agents_fault():
 
 
 def test_a_roster_serves_a_later_round_without_loading():
-    loads, agents = Counter(), roster.Roster()
+    loads, agents = Counter(), roster.LoadedAgents()
 
     def load(i):
         loads[i] += 1
@@ -169,7 +169,7 @@ def test_a_workers_task_is_cut_by_its_bytes(monkeypatch):
 
 
 def test_each_of_many_networks_gets_a_batch():
-    assert default_slots(dict.fromkeys(range(2000)), hex3(1)) >= 16 * 2000
+    assert choose_slots(dict.fromkeys(range(2000)), hex3(1)) >= 16 * 2000
 
 
 @pytest.mark.parametrize(

@@ -155,9 +155,12 @@ def test_thousands_in_a_result_or_a_count_are_not_guessed(write):
 )
 def test_epd_is_read_as_suites_write_it(write, operations, best, worst):
     path = write(*[f"{MATE} {operations}"] * 2, name="suite.epd")
-    found = [(one.moves, one.winning, one.losing) for one in probe_files.read(path)]
+    found = [(one.moves, one.winning, one.losing) for one in probe_files.read_positions(path)]
     assert found == [((f"{MATE} 0 1",), best, worst)] * 2
-    assert arena.worlds.lines.checked(book_files.read(path)[1]) == ((f"{MATE} 0 1",),) * 2
+    assert (
+        arena.worlds.moves.replaying.parse_openings(book_files.read_openings(path)[1])
+        == ((f"{MATE} 0 1",),) * 2
+    )
 
 
 def test_numbered_wins_are_not_matched_to_colours_in_the_other_order(write):

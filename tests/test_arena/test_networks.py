@@ -13,10 +13,10 @@ import arena
 from arena import AgentError, ArenaError, ChunkEvaluator, PolicySwitch, analysis
 from arena._ledger import Ledger
 from arena.agents import SearchAgent
+from arena.networks.batching import Networks
+from arena.networks.models import Model
 from arena.search import reference
 from arena.search.cpu import evaluations, exported
-from arena.search.gpu.batching import Networks
-from arena.search.models import Model
 from arena.search.settings import Settings
 from arena.worlds import ConnectFour, OpenSpiel, TicTacToe
 

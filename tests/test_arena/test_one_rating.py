@@ -65,7 +65,7 @@ def from_snapshot_data():
 
 def from_arena_rate():
     with warnings.catch_warnings(action="ignore", category=ratings.RatingWarning):
-        table = rate_tables.of_ledger(None, rate_tables.View())
+        table = rate_tables.rate_ledger(None, rate_tables.RateOptions())
     return {(run, idx): table.eelo[f"{run}:{idx}@4"] for run, idx in truth()}
 
 
@@ -235,6 +235,6 @@ def test_a_tournament_hides_the_watchers_rating_of_the_same_weights_and_erases_n
 def test_a_current_store_is_read_with_no_fit_and_no_write(root, monkeypatch):
     arena.play(make_run(), **QUICK)
     stamps = {path: path.stat().st_mtime_ns for path in root.rglob("*.*")}
-    monkeypatch.delattr("arena.ratings.fitting.quietly")
+    monkeypatch.delattr("arena.ratings.fitting.fit_without_warnings")
     assert len(analysis.snapshot_data()) == 2
     assert {path: path.stat().st_mtime_ns for path in root.rglob("*.*")} == stamps

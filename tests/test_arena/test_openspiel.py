@@ -8,7 +8,8 @@ from toys import finish
 import arena
 from arena import ArenaError, ChunkEvaluator, IllegalMoveError, analysis
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
-from arena.worlds import OpenSpiel, check_world, lines
+from arena.worlds import OpenSpiel, check_world
+from arena.worlds.moves import replaying
 
 pyspiel = pytest.importorskip("pyspiel")
 pytestmark = pytest.mark.usefixtures("short_ladder")
@@ -20,7 +21,7 @@ def maker(game, **options):
 
 
 def ending(game, moves, **options):
-    world = lines.reach(maker(game, **options), [moves.split()[:-1]])[0]
+    world = replaying.play_lines(maker(game, **options), [moves.split()[:-1]])[0]
     transition = world.step(world.parse_moves(moves.split()[-1:]))[1]
     return transition.terminal.item(), transition.rewards[0].tolist()
 
@@ -34,7 +35,10 @@ def test_every_game_keeps_the_contract_and_its_names(game):
         actions = RandomAgent()(world, seeds=torch.arange(3)).actions
         assert torch.equal(world.parse_moves(world.move_names(actions)), actions)
         world = world.step(actions)[0]
-    for copy in (lines.reach(maker(game), world.history())[0], pickle.loads(pickle.dumps(world))):
+    for copy in (
+        replaying.play_lines(maker(game), world.history())[0],
+        pickle.loads(pickle.dumps(world)),
+    ):
         assert torch.equal(copy.obs, world.obs)
 
 
@@ -87,9 +91,9 @@ def test_known_games_end_as_they_should():
     assert ending("connect_four", "d a d a d a d") == (True, [1, -1])
     assert ending("tic_tac_toe", "a1 b2 c3 b1 b3 a3 c1 c2 a2") == (True, [0, 0])
     assert ending("go(komi=0.5)", "b2 pass pass", boardsize=3) == (True, [1, -1])
-    castled = lines.reach(maker("chess"), lines.checked(["1. e4 e5 2.Nf3 Nf6 3. Bc4 Bc5 4. O-O"]))[
-        0
-    ]
+    castled = replaying.play_lines(
+        maker("chess"), replaying.parse_openings(["1. e4 e5 2.Nf3 Nf6 3. Bc4 Bc5 4. O-O"])
+    )[0]
     assert castled.history(coordinates=True)[0][-1] == "e1g1"
     with pytest.raises(IllegalMoveError, match="game 0: action 0"):
         OpenSpiel.initial(1, "othello").step(torch.tensor([0]))

@@ -143,5 +143,5 @@ def test_the_demo_is_refused_before_it_trains(root, name):
     root.mkdir()
     (root / name).write_text("mine\n")
     with pytest.raises(ArenaError, match=REFUSED):
-        demo_run.run(False, "cpu")
+        demo_run.run_demo(False, "cpu")
     assert runs.pandas().empty

@@ -108,9 +108,9 @@ def test_plots_keep_their_zero_point_through_side_experiments():
             assert shown() == [f"elo-{run}:0@3"] * 2
     assert analysis.snapshot_data(run, nodes=2).attrs["channel"] == f"elo-{run}:0@2"
     with pytest.warns(UserWarning, match="2 groups|Perfect scores"):
-        assert rate_tables.of_ledger("-1:1@2", rate_tables.View()).eelo[f"{run}:1@2"] == 0
+        assert rate_tables.rate_ledger("-1:1@2", rate_tables.RateOptions()).eelo[f"{run}:1@2"] == 0
     with pytest.raises(ArenaError, match=r"has played as .*@\d and .*@\d"):
-        rate_tables.of_ledger("main/3:0", rate_tables.View())
+        rate_tables.rate_ledger("main/3:0", rate_tables.RateOptions())
     arena.play(run, players={"base": "reference"}, anchor="base", **OFF)
     assert shown() == ["elo-reference"] * 2
     add_snapshot(run)

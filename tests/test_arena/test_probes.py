@@ -14,7 +14,7 @@ import arena
 from arena import ArenaError, analysis, common
 from arena._cli.commands import app
 from arena.agents import Decision, RandomAgent
-from arena.analysis.plots import style
+from arena.analysis.plots.drawing import style
 from arena.tournament import probe_files, probing
 from arena.worlds import Hex
 from tracking import runs, stats, storage
@@ -137,7 +137,9 @@ def test_the_channel_is_replaced_and_drawn(solved, positions):
         table[["snapshot", "accuracy", "stderr"]].to_numpy().tolist()
     )
     storage.save_snapshot(run, {}, step=9)  # not probed, so not drawn
-    data = analysis.grouped_curves(channel="probe-solved", figure=(figure := style.blank_figure()))
+    data = analysis.grouped_curves(
+        channel="probe-solved", figure=(figure := style.make_blank_figure())
+    )
     assert data.accuracy.tolist() == table.accuracy.tolist() and "eelo" not in data
     (ax,) = figure.axes
     assert ax.get_ylabel() == "share of won positions solved\n(probe-solved)"
@@ -231,7 +233,7 @@ def test_repeats_and_unknown_keys_are_pointed_out(tmp_path):
         table = probe(run_of(playing("b2")), write(tmp_path / "twice.jsonl", *rows))
     assert table.positions[0] == 2
     with pytest.warns(UserWarning, match=r"Ignored 'sise' \(line 1\)"):
-        probe_files.read(str(write(tmp_path / "odd.jsonl", rows[0] | {"sise": 3})))
+        probe_files.read_positions(str(write(tmp_path / "odd.jsonl", rows[0] | {"sise": 3})))
 
 
 def test_positions_go_only_to_their_own_game_and_board(solved, tmp_path):
@@ -246,7 +248,7 @@ def test_positions_go_only_to_their_own_game_and_board(solved, tmp_path):
 
 def test_a_file_from_windows_reads_the_same(solved, tmp_path):
     (other := tmp_path / "wide.jsonl").write_text(solved.read_text(), "utf-16", newline="\r\n")
-    assert probe_files.read(str(other)) == probe_files.read(str(solved))
+    assert probe_files.read_positions(str(other)) == probe_files.read_positions(str(solved))
 
 
 def test_mohexs_positions_are_all_legal_and_only_the_won_ones_count(data):
@@ -280,7 +282,9 @@ def run_with_one_time(steps, tmp_path):
 
 
 def drawn_scores():
-    data = analysis.grouped_curves(channel="probe-two", x="snapshot", figure=style.blank_figure())
+    data = analysis.grouped_curves(
+        channel="probe-two", x="snapshot", figure=style.make_blank_figure()
+    )
     return dict(zip(data.snapshot, data.accuracy, strict=True))
 
 

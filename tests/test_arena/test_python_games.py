@@ -4,7 +4,8 @@ import torch
 from toys import Pile
 
 from arena import ArenaError, IllegalMoveError
-from arena.worlds import PythonGame, TicTacToe, check_world, lines
+from arena.worlds import PythonGame, TicTacToe, check_world
+from arena.worlds.moves import replaying
 
 LINES = [*np.arange(9).reshape(3, 3), *np.arange(9).reshape(3, 3).T, [0, 4, 8], [2, 4, 6]]
 
@@ -59,10 +60,10 @@ def test_states_are_copies_and_a_long_game_is_drawn():
 
 
 def test_moves_stay_numbers_unless_they_are_given_names():
-    assert lines.named(noughts().initial, [[4, 0]]) == [[4, 0]]
+    assert replaying.name_lines(noughts().initial, [[4, 0]]) == [[4, 0]]
     game = noughts(move_names="abcdefghi")
-    assert lines.named(game.initial, [[4, 0]]) == [["e", "a"]]
-    assert lines.reach(game.initial, [["E", "a"]])[0].history() == [["e", "a"]]
+    assert replaying.name_lines(game.initial, [[4, 0]]) == [["e", "a"]]
+    assert replaying.play_lines(game.initial, [["E", "a"]])[0].history() == [["e", "a"]]
 
 
 @pytest.mark.parametrize(

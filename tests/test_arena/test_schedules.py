@@ -73,7 +73,7 @@ def test_the_adaptive_schedule_does_not_stretch_the_scale(shuffled):
 def test_playing_on_mends_a_league_that_was_stretched():
     truth, rng = 3 * np.sqrt(np.linspace(0, 1, 100)), np.random.default_rng(0)
     old = leagues.pair_nearest(truth, 10, rng)
-    assert leagues.measure_stretch(truth, fitting.quietly(old))[2] > 0.3
+    assert leagues.measure_stretch(truth, fitting.fit_without_warnings(old))[2] > 0.3
     slope, _, rms = leagues.measure_stretch(truth, leagues.adapt(truth, 16_000, rng, old))
     assert 0.93 < slope < 1.1 and rms < 0.17
 

@@ -185,7 +185,7 @@ def test_every_count_of_nodes_keeps_its_rating():
 
 def test_a_variant_of_hex_has_its_own_results():
     common.register_game("variant", type("Variant", (Hex,), {}).initial)
-    assert _registry.rules_of({"game": "variant", "boardsize": 3}) == "user/variant-3/hex-3/v1"
+    assert _registry.name_rules({"game": "variant", "boardsize": 3}) == "user/variant-3/hex-3/v1"
 
 
 def test_a_gauntlet_meets_only_its_opponents_and_the_ladder():

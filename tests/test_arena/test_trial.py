@@ -14,11 +14,11 @@ from arena import ArenaError, TournamentError, _loading, common
 from arena._ledger import Ledger
 from arena.agents import FCModel, SearchAgent
 from arena.networks import mistakes
+from arena.networks.batching import Networks
 from arena.networks.outputs import Reading, split_heads
 from arena.networks.quiz import make_quiz
 from arena.search import reference
 from arena.search.cpu import exported
-from arena.search.gpu.batching import Networks
 from arena.search.settings import Settings
 from arena.tournament import trial
 from arena.worlds import ConnectFour, Hex, TicTacToe

@@ -146,8 +146,8 @@ def test_deep_nesting_is_refused(tmp_path, depth):
         lambda: jobs.suggest({"x": {"low": value}}),
         lambda: job_commands.submit("true", [f"x={text}"]),
         lambda: _mcp._parse_params(f'{{"x": {text}}}'),
-        lambda: _templates.load(lists),
-        lambda: _templates.load(tables),
+        lambda: _templates.load_templates(lists),
+        lambda: _templates.load_templates(tables),
     ):
         with pytest.raises(TrackingError, match="nested over 100 deep"):
             call()

@@ -63,9 +63,9 @@ def test_what_cannot_be_read_rightly_is_refused_with_its_cause(tmp_path, data, c
 def test_blocks_name_a_flaws_line_or_mark_it(monkeypatch):
     monkeypatch.setattr(decoding, "_BLOCK_BYTES", 5)
     data = "Zoë\n".encode() * 9 + b"a\x81b\n"
-    assert "".join(decoding.blocks(io.BytesIO(data))).endswith("Zoë\na\ufffdb\n")
+    assert "".join(decoding.read_blocks(io.BytesIO(data))).endswith("Zoë\na\ufffdb\n")
     with pytest.raises(TrackingError, match="line 10 "):
-        list(decoding.blocks(io.BytesIO(data), "strict"))
+        list(decoding.read_blocks(io.BytesIO(data), "strict"))
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -73,7 +73,7 @@ def test_blocks_never_split_a_character_or_a_line_end(encoding, monkeypatch):
     text = "white,black\nZoë,€\n\nnaïve–1,ÀÉ\nend"
     for size in range(12, 30):
         monkeypatch.setattr(decoding, "_BLOCK_BYTES", size)
-        blocks = list(decoding.blocks(io.BytesIO(text.replace("\n", "\r\n").encode(encoding))))
+        blocks = list(decoding.read_blocks(io.BytesIO(text.replace("\n", "\r\n").encode(encoding))))
         assert "".join(blocks) == text and all(block.endswith("\n") for block in blocks[:-1])
 
 

@@ -47,7 +47,7 @@ def test_a_checkpoint_whose_module_exits_is_a_problem_with_that_file(tmp_path):
 
 
 def test_any_other_exit_under_a_command_is_named(capsys, monkeypatch):
-    app = console.application("Leaves.")
+    app = console.make_app("Leaves.")
     app.command("leave")(lambda: sys.exit(0))
     monkeypatch.setattr(sys, "argv", ["tool", "leave"])
     monkeypatch.setattr(signal, "signal", lambda *_: None)

@@ -200,7 +200,7 @@ def test_results_give_the_ledgers_ratings(root, out, format):
             AND player1 IN (SELECT player FROM names WHERE name LIKE '%frozen%')"""
         )
     maintenance.export("*", out, format)
-    ledger = rate_tables.of_ledger("reference", rate_tables.View())
+    ledger = rate_tables.rate_ledger("reference", rate_tables.RateOptions())
     paths = sorted((out / "results").iterdir())
     assert len(paths) == ledger.rules.nunique() == 2
     repeats = 0

@@ -126,11 +126,11 @@ def test_summaries_know_the_kind():
     run = logged([], [1, 3], name="loss")
     assert summaries.summarize_channels(run)["last"][0] == "mean 2, std 1, 1 to 3"
     assert "loss: 2" in repr(analysis.live(run))
-    assert "loss" not in _results._measures(run, {})
-    assert not list(_health._diverged(files.path(run)))
+    assert "loss" not in _results._read_measures(run, {})
+    assert not list(_health._describe_divergences(files.path(run)))
     run = logged([1], [math.inf, 2], name="loss")
     assert summaries.summarize_channels(run)["last"][0].endswith("2 to 2, 1 not finite")
-    assert "at step 1" in next(_health._diverged(files.path(run)))
+    assert "at step 1" in next(_health._describe_divergences(files.path(run)))
 
 
 def test_lists_and_files_need_no_heavy_library(python):

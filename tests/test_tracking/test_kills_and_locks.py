@@ -35,7 +35,7 @@ if os.geteuid() == 0:  # gives up root's power to ignore permissions
 """
 WRITING = """
 import pathlib, sys, tracking._support.disk
-with tracking._support.disk.replacing(pathlib.Path(sys.argv[1])) as draft:
+with tracking._support.disk.replace_atomically(pathlib.Path(sys.argv[1])) as draft:
     draft.write_text("whole")
     print(draft, flush=True)
     input()
@@ -130,7 +130,7 @@ def test_a_file_system_with_no_locks_is_named(root, monkeypatch, tmp_path, numbe
 
     name, run = jobs.submit([sys.executable, "-V"]), runs.new_run()
     monkeypatch.setattr("fcntl.flock", refuse)
-    for call in (jobs.Supervisor().tick, disk.locked(files.path(run), "info").__enter__):
+    for call in (jobs.Supervisor().tick, disk.hold_lock(files.path(run), "info").__enter__):
         with pytest.raises(TrackingError, match="cannot lock .*TRACKING_ROOT"):
             call()
     assert jobs.job(name).status == "fresh"

@@ -10,7 +10,7 @@ import pytest
 from trainings import Training, expect_values, read_store, read_values
 
 from tracking import TrackingError, files, maintenance, migrations, runs, stats, storage
-from tracking.migrations._folders import snapshots
+from tracking.migrations._importers.folders import snapshots
 
 
 @pytest.fixture

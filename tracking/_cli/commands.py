@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 from .. import files, runs
 from .._errors import TrackingError
 from .._support import assignments, console, ratings
-from .._support.console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
+from .._support.console import TAKES_RUNS, Format, FormatOption, make_printable, parse_run, say
 from . import (
     export_command,
     job_commands,
@@ -20,9 +20,9 @@ from . import (
     tag_commands,
     trash_commands,
 )
-from .options import Selection, selected
+from .options import Selection, select_runs
 
-app = console.application(
+app = console.make_app(
     "Looks after the runs in a store: $TRACKING_ROOT, else the nearest at or above here, "
     "else ./output."
 )
@@ -32,14 +32,15 @@ app.add_typer(job_commands.app, name="jobs")
 
 
 @app.command(**TAKES_RUNS)
-@console.any_text()
+@console.allow_any_text()
 def ls(
     selection: Selection = None,
     trash: Annotated[bool, Option("--trash", help="List deleted runs instead.")] = False,
     style: FormatOption = Format.table,
     tag: Annotated[list[str] | None, Option(help="Only runs with this tag; repeatable.")] = None,
     params: Annotated[
-        list[str] | None, assignments.option("Only runs with this value, such as width=64")
+        list[str] | None,
+        assignments.make_param_option("Only runs with this value, such as width=64"),
     ] = None,
     metric: Annotated[
         list[str] | None, Option(help="Show this channel's last value, or a glob's; repeatable.")
@@ -58,8 +59,8 @@ def ls(
     folder = files.root() / ("trash" if trash else "runs")
     everything = table = run_table.build_table(folder, "*", {})
     if selection:
-        table = table[table.index.isin(catalog.selected(folder, map(run_named, selection)))]
-    table = listing.filter_runs(table, tag or [], assignments.parsed(params, str.strip))
+        table = table[table.index.isin(catalog.select_runs(folder, map(parse_run, selection)))]
+    table = listing.filter_runs(table, tag or [], assignments.parse_assignments(params, str.strip))
     if table.empty and style is Format.table:
         say(f"No runs in {folder}{' pass those filters' if len(everything) else ''}.")
     else:
@@ -68,7 +69,7 @@ def ls(
 
 
 @app.command(**TAKES_RUNS)
-@console.any_text()
+@console.allow_any_text()
 def show(
     run: Annotated[str, Argument(help="A run's name, a part of it, or a position such as -1.")],
     style: FormatOption = Format.table,
@@ -78,29 +79,29 @@ def show(
 
     from . import summaries
 
-    name = runs.resolve(run_named(run))
+    name = runs.resolve(parse_run(run))
     if style is Format.csv:
         console.show(summaries.summarize_channels(name), style)
         return
     summary = summaries.summarize_run(name)
     if style is Format.json:
-        print(json.dumps(console.plain(summary), indent=1))
+        print(json.dumps(console.to_json_value(summary), indent=1))
         return
     facts = {"run": name, "status": summary["status"], **summary["info"]}
     facts |= {key: summary[key] for key in ("migrations", "deleted_channels") if summary[key]}
     width = max(map(len, facts))
     for key, value in facts.items():
-        print(printable(f"{key:{width}}  {value}"))
+        print(make_printable(f"{key:{width}}  {value}"))
     added = [row | {"added": f"{row['added']:%Y-%m-%d %H:%M}"} for row in summary["files"]]
     for rows in (summary["channels"], summary["snapshots"], added):
         if rows:
             table = pd.DataFrame(rows, dtype=object).drop(columns="_sha256", errors="ignore")
             if (key := ratings.KEY) in table:
-                table[key] = ["yes" if console.plain(cell) else "" for cell in table[key]]
+                table[key] = ["yes" if console.to_json_value(cell) else "" for cell in table[key]]
             print()
             console.show(table, style)
     if summary["log"]:
-        print("", *map(printable, summary["log"].expandtabs(4).splitlines()), sep="\n")
+        print("", *map(make_printable, summary["log"].expandtabs(4).splitlines()), sep="\n")
 
 
 app.command(**TAKES_RUNS)(tag_commands.tag)
@@ -120,7 +121,10 @@ def _tell_of_leftovers(chosen: list[str], clean: bool) -> None:
     """Names the unfinished writes in some runs or the store. `clean` removes the abandoned ones."""
     from ..maintenance import _cleaning
 
-    drafts, abandoned = _cleaning.drafts(*chosen), set(_cleaning.clean(*chosen, dry_run=not clean))
+    drafts, abandoned = (
+        _cleaning.list_drafts(*chosen),
+        set(_cleaning.clean(*chosen, dry_run=not clean)),
+    )
     for path in sorted(abandoned):
         say(f"Removed {path}" if clean else f"Left by a killed writer; --clean removes it: {path}")
     for path in drafts:
@@ -143,7 +147,7 @@ def check(
 
     if not files.root().is_dir():
         raise TrackingError(f"No store at {files.root()}; set TRACKING_ROOT to the one to check.")
-    chosen = selected(selection) if selection else []
+    chosen = select_runs(selection) if selection else []
     found = maintenance.check(*chosen)
     if found or style is not Format.table:
         rows = [(str(damage.path), damage.problem) for damage in found]
@@ -167,7 +171,7 @@ def card(
     """Writes a snapshot's Hugging Face model card, and prints its path."""
     from .. import cards
 
-    name = runs.resolve(run_named(run))
+    name = runs.resolve(parse_run(run))
     if not check:
         print(cards.save(name, snapshot, template=template, output=output, force=force))
     elif cards.stale(name, snapshot, template=template, output=output):
@@ -186,8 +190,10 @@ def mcp(
     """Serves the job queue to a coding assistant, over MCP on standard input and output."""
     from ..jobs import Supervisor, _mcp, _templates
 
-    allowed = _templates.load(templates) if templates else {}
-    _mcp.serve(allowed, Supervisor(cpus=cpus, gpus=job_commands.devices(gpus)) if work else None)
+    allowed = _templates.load_templates(templates) if templates else {}
+    _mcp.serve(
+        allowed, Supervisor(cpus=cpus, gpus=job_commands.parse_devices(gpus)) if work else None
+    )
 
 
 def main() -> None:

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Option
 
-from .._support.escapes import printable
-from .options import Selection, selected
+from .._support.escapes import make_printable
+from .options import Selection, select_runs
 
 
 class ExportFormat(enum.StrEnum):
@@ -31,6 +31,6 @@ def export(
     """Writes runs, stats, ratings and results in other tools' formats."""
     from .. import maintenance
 
-    chosen = selected(selection)
+    chosen = select_runs(selection)
     paths = maintenance.export(chosen, output, style.value)
-    print(printable(f"Exported {len(chosen)} runs to {output}, in {len(paths)} files"))
+    print(make_printable(f"Exported {len(chosen)} runs to {output}, in {len(paths)} files"))

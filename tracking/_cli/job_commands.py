@@ -16,9 +16,9 @@ from typer import Argument, Exit, Option
 from .. import jobs
 from .._errors import TrackingError
 from .._support import assignments, console, ratings
-from .._support.console import TAKES_RUNS, Format, FormatOption, printable, run_named, say
+from .._support.console import TAKES_RUNS, Format, FormatOption, make_printable, parse_run, say
 
-app = console.application("Queues commands, and runs them here or on Slurm.")
+app = console.make_app("Queues commands, and runs them here or on Slurm.")
 
 Command = Annotated[str, Argument(help="In quotes, with {name} for a param. No shell reads it.")]
 Description = Annotated[str, Option(help="To select by; it may hold {name} too.")]
@@ -42,22 +42,22 @@ def _parse_values(text: str) -> Any:
         return range(int(ends[1]), int(ends[2]) + 1)
     if re.fullmatch(r"\s*[-.\de]+\.\.[-.\de]+(:log)?\s*", text):
         raise TrackingError(f"A grid cannot take the range {text}; list its values with commas.")
-    if isinstance(parsed := assignments.value(text), list):
+    if isinstance(parsed := assignments.parse_value(text), list):
         return parsed
     if not all(parts := [part.strip() for part in text.split(",")]):
         raise TrackingError(f"{text!r} has an empty value; write them like 16,32.")
-    return [parsed] if isinstance(parsed, dict) else list(map(assignments.value, parts))
+    return [parsed] if isinstance(parsed, dict) else list(map(assignments.parse_value, parts))
 
 
 def _parse_range(text: str) -> Any:
     """Reads one param's entry in a space: `LOW..HIGH`, perhaps with `:log`, or else its choices."""
     if ends := re.fullmatch(r"\s*([-+.\de]*?\d)\.\.([-+.\de]+)(:log)?\s*", text):
-        low, high = map(assignments.value, ends.group(1, 2))
+        low, high = map(assignments.parse_value, ends.group(1, 2))
         return {"low": low, "high": high, "log": bool(ends[3])}
     return _parse_values(text)
 
 
-def devices(text: str | None) -> list[str] | None:
+def parse_devices(text: str | None) -> list[str] | None:
     """Reads `--devices`: None for all the GPUs, an empty list for `none`, or else their ids."""
     return None if text in (None, "all") else re.findall(r"[^,\s]+", str(text).removeprefix("none"))
 
@@ -72,27 +72,27 @@ def _format_params(params: dict[str, Any]) -> str:
 def _print_event(event: jobs.Event) -> None:
     """Prints an event on one line."""
     text = f"{event.id} {event.at[:19]} {event.job} {event.kind}: {event.text}"
-    print(printable(text), flush=True)
+    print(make_printable(text), flush=True)
 
 
 @app.command()
 def submit(
     command: Command,
-    param: Annotated[list[str] | None, assignments.option("NAME=VALUE")] = None,
+    param: Annotated[list[str] | None, assignments.make_param_option("NAME=VALUE")] = None,
     description: Description = "",
     cpus: Cpus = 1,
     gpus: Gpus = 0,
     archive: Archive = False,
 ) -> None:
     """Queues one job, and prints its name."""
-    params = assignments.parsed(param)
+    params = assignments.parse_assignments(param)
     print(jobs.submit(command, params, description, cpus=cpus, gpus=gpus, archive=archive))
 
 
 @app.command()
 def sweep(
     command: Command,
-    param: Annotated[list[str], assignments.option("NAME=A,B,C or NAME=1..5")],
+    param: Annotated[list[str], assignments.make_param_option("NAME=A,B,C or NAME=1..5")],
     description: Description = "",
     cpus: Cpus = 1,
     gpus: Gpus = 0,
@@ -102,10 +102,14 @@ def sweep(
 ) -> None:
     """Queues each point of a grid that has not been queued or run."""
     options = {key: value for key, value in locals().items() if key != "param"}
-    grid = assignments.parsed(param, _parse_values)
+    grid = assignments.parse_assignments(param, _parse_values)
     new = jobs.sweep(grid=grid, **options)
     for name, params in new.items():
-        print(printable(_format_params(params) if dry_run else f"{name} {_format_params(params)}"))
+        print(
+            make_printable(
+                _format_params(params) if dry_run else f"{name} {_format_params(params)}"
+            )
+        )
     total, verb = math.prod(map(len, grid.values())), "Would queue" if dry_run else "Queued"
     advice = "; this description has had the rest, so change it to run them again"
     rest = advice if len(new) < total else ""
@@ -129,9 +133,14 @@ def work(
     """Runs the queue until it is empty. Stopping this leaves the jobs running."""
     if option and not slurm:
         raise TrackingError("--option is for Slurm; add --slurm.")
-    options = assignments.parsed(option) if slurm else None
+    options = assignments.parse_assignments(option) if slurm else None
     supervisor = jobs.Supervisor(
-        cpus=cpus, gpus=devices(gpus), slurm=options, limit=limit, silence=silence, grace=grace
+        cpus=cpus,
+        gpus=parse_devices(gpus),
+        slurm=options,
+        limit=limit,
+        silence=silence,
+        grace=grace,
     )
     kinds = Counter[str]()
 
@@ -151,7 +160,7 @@ def work(
 
 
 @app.command()
-@console.any_text()
+@console.allow_any_text()
 def ls(
     description: Pattern = "*",
     status: Annotated[str | None, Option(help="Only those with this status.")] = None,
@@ -183,8 +192,8 @@ def log(
     tail: Annotated[int | None, Option(help="Only this many last lines.")] = None,
 ) -> None:
     """Prints a job's output."""
-    for line in jobs.log(run_named(job), tail=tail).expandtabs().split("\n")[:-1]:
-        print(printable(line))
+    for line in jobs.log(parse_run(job), tail=tail).expandtabs().split("\n")[:-1]:
+        print(make_printable(line))
 
 
 def _change_jobs(
@@ -194,7 +203,7 @@ def _change_jobs(
 
     If it changed none, the error says that a job must have the status `needs`.
     """
-    names = [name for text in selection for name in action(run_named(text))]
+    names = [name for text in selection for name in action(parse_run(text))]
     if not names:
         raise TrackingError(f"None of those jobs is {needs}; see `tracking jobs ls`.")
     print(*(f"{done} {name}" for name in names), sep="\n")
@@ -213,7 +222,7 @@ def retry(selection: Chosen) -> None:
 
 
 @app.command()
-@console.any_text()
+@console.allow_any_text()
 def events(
     after: Annotated[int, Option(help="The last id that you have seen.")] = 0,
     job: Annotated[str | None, Option(help="Only this job's.")] = None,
@@ -223,7 +232,7 @@ def events(
     """Prints what has happened, with warnings and notes."""
     import pandas as pd
 
-    name = None if job is None else jobs.job(run_named(job)).name
+    name = None if job is None else jobs.job(parse_run(job)).name
     while follow:
         for event in jobs.events(after, name):
             after = event.id
@@ -236,7 +245,7 @@ def events(
 
 
 @app.command()
-@console.any_text()
+@console.allow_any_text()
 def results(
     description: Pattern = "*",
     maximize: Maximize = None,
@@ -256,9 +265,11 @@ def results(
 
 
 @app.command()
-@console.any_text()
+@console.allow_any_text()
 def suggest(
-    param: Annotated[list[str], assignments.option("NAME=A,B,C or NAME=LOW..HIGH[:log]")],
+    param: Annotated[
+        list[str], assignments.make_param_option("NAME=A,B,C or NAME=LOW..HIGH[:log]")
+    ],
     description: Pattern = "*",
     maximize: Maximize = None,
     minimize: Minimize = None,
@@ -269,7 +280,9 @@ def suggest(
     import pandas as pd
 
     goals: dict[str, Any] = {"maximize": maximize or (), "minimize": minimize or ()}
-    found = jobs.suggest(assignments.parsed(param, _parse_range), description, seed=seed, **goals)
+    found = jobs.suggest(
+        assignments.parse_assignments(param, _parse_range), description, seed=seed, **goals
+    )
     rows = [
         (s.source, _format_params(s.params) if style is Format.table else s.params) for s in found
     ]

@@ -21,7 +21,11 @@ _MOST_PARAMS = 8
 
 def _list_innermost_params(of_run: dict[str, Any]) -> list[str]:
     """Returns the names of a run's params, with those inside a dict in place of the dict's."""
-    return [name for key, value in of_run.items() for name in params.nested({key: value}) or [key]]
+    return [
+        name
+        for key, value in of_run.items()
+        for name in params.flatten_params({key: value}) or [key]
+    ]
 
 
 def _describe_unknown(name: str, kind: str, known: Iterable[str]) -> TrackingError:
@@ -34,7 +38,7 @@ def _find_column(table: pd.DataFrame, name: str) -> str:
     """Returns the column that a name means. It may be the end of one, such as `model.width`."""
     if name in table or (name := {"created": "_created"}.get(name, name)) in table:
         return name
-    if len(paths := params.paths_to(name, list(table))) > 1:
+    if len(paths := params.find_param_paths(name, list(table))) > 1:
         raise TrackingError(f"{name} could be {' or '.join(paths)}; write it in full.")
     if not paths:
         raise _describe_unknown(name, "param or key", table)
@@ -60,7 +64,7 @@ def _warn_of_variants(names: pd.Index, channels: list[str]) -> None:
     """Warns of a run whose channel of ratings was earned in other conditions than its own."""
     for run in names:
         for metadata in storage.snapshots(run).values():
-            for channel, rating in ratings.published(metadata).items():
+            for channel, rating in ratings.read_published(metadata).items():
                 if channel in channels and (variant := rating.get(ratings.CONDITIONS)):
                     message = f"Some runs were rated only as a variant, such as {run} ({variant})."
                     return warnings.warn(message, stacklevel=2)
@@ -80,7 +84,8 @@ def read_metrics(table: pd.DataFrame, wanted: list[str], folder: Path) -> pd.Dat
         _warn_of_variants(table.index, chosen)
     columns = {
         f"stats.{name}" if name in table or name == "run" else name: [
-            _reading.last_value(run, name) if name in channels[run] else None for run in table.index
+            _reading.read_last_value(run, name) if name in channels[run] else None
+            for run in table.index
         ]
         for name in dict.fromkeys(chosen)
     }
@@ -128,7 +133,7 @@ def build_table(
     brief: bool,
 ) -> pd.DataFrame:
     """Returns what to print for some runs: sorted, and with the metrics that were asked for."""
-    readable = folder.name == "runs" and not params.paths_to(
+    readable = folder.name == "runs" and not params.find_param_paths(
         by or "run", [*table, "run", "created"]
     )
     if by and readable and any(stats.exists(run, by) for run in table.index):

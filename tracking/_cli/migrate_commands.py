@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from .._support import assignments, console
-from .._support.console import TAKES_RUNS, printable, run_named, say
+from .._support.console import TAKES_RUNS, make_printable, parse_run, say
 from .options import DryRun, Selection
 
 if TYPE_CHECKING:
     from ..migrations import Report
 
-app = console.application(
+app = console.make_app(
     "Brings old experiments into the store, or applies your own migration. Each can be run again."
 )
 
@@ -27,16 +27,16 @@ Resumed = Annotated[
 ]
 
 
-def conclude(report: Report, verb: str) -> None:
+def print_report(report: Report, verb: str) -> None:
     """Prints a report, and exits with 1 if a run failed. A dry run says "Would `verb` RUN"."""
     for run in report.changed if report.dry_run else ():
-        print(printable(f"Would {verb} {run}"))
+        print(make_printable(f"Would {verb} {run}"))
         for line in report.diffs.get(run, "").splitlines():
             print(f"  {line}")
     for run, note in report.notes.items():
-        print(printable(f"{run}: {note}"))
+        print(make_printable(f"{run}: {note}"))
     for run, reason in report.skipped.items():
-        print(printable(f"Skipped {run}: {reason}"))
+        print(make_printable(f"Skipped {run}: {reason}"))
     for problem in report.problems:
         say(f"Warning: {problem}")
     for run, reason in report.failed.items():
@@ -47,7 +47,7 @@ def conclude(report: Report, verb: str) -> None:
 
 
 def _parse_param(text: str) -> Any:
-    return None if text.strip() == "None" else assignments.value(text)
+    return None if text.strip() == "None" else assignments.parse_value(text)
 
 
 @app.command()
@@ -58,7 +58,9 @@ def folders(
     ] = None,
     params: Annotated[
         list[str] | None,
-        assignments.option("A param of every run, such as game=connect_four; NAME=null removes it"),
+        assignments.make_param_option(
+            "A param of every run, such as game=connect_four; NAME=null removes it"
+        ),
     ] = None,
     checkpoints: Annotated[
         str, Option(help="A glob of the checkpoints to read, such as 'actor_*' or '*.onnx'.")
@@ -96,10 +98,10 @@ def folders(
 ) -> None:
     """Imports each folder of checkpoints or logs, or what it has gained."""
     options = dict(locals())
-    options["params"] = assignments.parsed(params, _parse_param)
+    options["params"] = assignments.parse_assignments(params, _parse_param)
     from .. import migrations
 
-    conclude(migrations.folders(**options), "import")
+    print_report(migrations.folders(**options), "import")
 
 
 @app.command()
@@ -114,7 +116,7 @@ def pavlov(
     options = dict(locals())
     from .. import migrations
 
-    conclude(migrations.pavlov(**options), "import")
+    print_report(migrations.pavlov(**options), "import")
 
 
 @app.command()
@@ -144,7 +146,7 @@ def jsonl(
     options = dict(locals())
     from .. import migrations
 
-    conclude(migrations.jsonl(**options), "import")
+    print_report(migrations.jsonl(**options), "import")
 
 
 @app.command()
@@ -156,7 +158,7 @@ def tags(
     """Replaces each run's `tag` key with an archive of that git tag."""
     from .. import migrations
 
-    conclude(migrations.tags(repo, prefix=prefix, dry_run=dry_run), "archive")
+    print_report(migrations.tags(repo, prefix=prefix, dry_run=dry_run), "archive")
 
 
 @app.command(**TAKES_RUNS)
@@ -175,9 +177,9 @@ def script(
     from .. import migrations
     from ..migrations._applying import load_script
 
-    chosen, name = list(map(run_named, selection or ["*"])), file.stem if name is None else name
+    chosen, name = list(map(parse_run, selection or ["*"])), file.stem if name is None else name
     report = migrations.apply(name, load_script(file), chosen, dry_run, force=force)
-    conclude(report, "change")
+    print_report(report, "change")
 
 
 @app.command(**TAKES_RUNS)
@@ -189,4 +191,4 @@ def undo(
     """Takes back one of your own migrations."""
     from .. import migrations
 
-    conclude(migrations.undo(name, list(map(run_named, selection or ["*"])), dry_run), "change")
+    print_report(migrations.undo(name, list(map(parse_run, selection or ["*"])), dry_run), "change")

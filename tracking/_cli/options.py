@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from .. import runs
-from .._support.console import run_named, say
+from .._support.console import parse_run, say
 
 RUNS = "Run names or descriptions, with * for anything; positions such as -1; or tags=paper."
 Selection = Annotated[list[str] | None, Argument(help=f"{RUNS}  [default: all]")]
@@ -15,12 +15,12 @@ RequiredSelection = Annotated[list[str], Argument(help=RUNS)]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
 
 
-def selected(selection: list[str] | None) -> list[str]:
+def select_runs(selection: list[str] | None) -> list[str]:
     """Returns the runs that a command's selection means. With none, that is every run."""
-    return runs.select(*map(run_named, selection or ["*"]))
+    return runs.select(*map(parse_run, selection or ["*"]))
 
 
-def finish(problems: list[str]) -> None:
+def report_problems(problems: list[str]) -> None:
     """Prints each problem as an error, and exits with 1 if there are any."""
     for problem in problems:
         say(f"Error: {problem}")

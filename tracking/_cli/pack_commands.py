@@ -11,8 +11,8 @@ from typer import Argument, Option
 
 from .. import files
 from .._errors import TrackingError
-from .._support.console import printable, run_named, say
-from .options import DryRun, RequiredSelection, finish
+from .._support.console import make_printable, parse_run, say
+from .options import DryRun, RequiredSelection, report_problems
 
 
 def _parse_size(text: str) -> int:
@@ -39,9 +39,9 @@ def pack(
     from .. import maintenance
 
     # A mistyped option, or a selection with the file forgotten, would otherwise name the pack.
-    if isinstance(run_named(str(file)), int) or (not file.suffix and "=" in file.name):
+    if isinstance(parse_run(str(file)), int) or (not file.suffix and "=" in file.name):
         raise TrackingError(f"The last argument is the pack's file, not {file}; add its name.")
-    chosen = list(map(run_named, selection))
+    chosen = list(map(parse_run, selection))
     report = maintenance.pack(
         chosen,
         file,
@@ -56,12 +56,12 @@ def pack(
     held = f"{len(report.runs)} run{'s' * (len(report.runs) != 1)}"
     sizes = f"{report.size:,} bytes, {report.unpacked_size:,} unpacked"
     if report.size:
-        print(printable(f"{file} holds {held} ({sizes})"))
+        print(make_printable(f"{file} holds {held} ({sizes})"))
     else:
-        print(printable(f"{file} would hold {held} ({report.unpacked_size:,} bytes unpacked)"))
+        print(make_printable(f"{file} would hold {held} ({report.unpacked_size:,} bytes unpacked)"))
     for run in report.removed:
-        print(printable(f"{'Would move' if dry_run else 'Moved'} {run} to the trash"))
-    finish(report.problems)
+        print(make_printable(f"{'Would move' if dry_run else 'Moved'} {run} to the trash"))
+    report_problems(report.problems)
 
 
 def redact(
@@ -74,12 +74,12 @@ def redact(
     """Takes stored secrets out of runs, for good, and prints where they were."""
     from .. import maintenance
 
-    report = maintenance.redact(list(map(run_named, selection)), param or (), dry_run=dry_run)
+    report = maintenance.redact(list(map(parse_run, selection)), param or (), dry_run=dry_run)
     for run, places in report.changed.items():
-        print(*(printable(f"{run}: {place}") for place in places), sep="\n")
+        print(*(make_printable(f"{run}: {place}") for place in places), sep="\n")
     counted = f"{len(report.changed):,} run{'s' * (len(report.changed) != 1)}"
     print(f"{counted} {'would change' if dry_run else 'changed'}")
-    finish(report.problems)
+    report_problems(report.problems)
 
 
 def merge(
@@ -96,5 +96,5 @@ def merge(
     for conflict in report.conflicts:
         say(f"Warning: {conflict}.")
     counts = f"{len(report.added)} new runs, {len(report.updated)} updated"
-    print(printable(f"{counts} and {report.results} new match results in {files.root()}"))
-    finish(report.problems)
+    print(make_printable(f"{counts} and {report.results} new match results in {files.root()}"))
+    report_problems(report.problems)

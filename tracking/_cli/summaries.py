@@ -53,7 +53,7 @@ def summarize_channels(run: str) -> pd.DataFrame:
 
 def summarize_run(run: str) -> dict[str, Any]:
     """Returns all that `tracking show` prints about a run."""
-    snapshots = ratings.current(files.root(), {run: storage.snapshots(run)})[run]
+    snapshots = ratings.refit_snapshots(files.root(), {run: storage.snapshots(run)})[run]
     return {
         "run": run,
         "status": runs.status(run),
@@ -61,7 +61,7 @@ def summarize_run(run: str) -> dict[str, Any]:
         "channels": summarize_channels(run).to_dict("records"),
         "snapshots": [{"snapshot": idx, **metadata} for idx, metadata in snapshots.items()],
         "files": files.ls(run).drop(columns="file").to_dict("records"),
-        "migrations": journal.migrations_of(files.path(run)),
-        "deleted_channels": list(journal.deleted_channels(files.path(run))),
+        "migrations": journal.list_migrations(files.path(run)),
+        "deleted_channels": list(journal.find_deleted_channels(files.path(run))),
         "log": logs.read(run, tail=_LOG_RECORDS),
     }

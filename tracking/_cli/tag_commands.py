@@ -9,13 +9,13 @@ from typer import Option
 from .. import runs
 from .._errors import TrackingError
 from .._support import assignments
-from .._support.console import printable, run_named
-from .options import DryRun, RequiredSelection, selected
+from .._support.console import make_printable, parse_run
+from .options import DryRun, RequiredSelection, select_runs
 
 
 def _print_changes(changes: dict[str, str], dry_run: bool) -> None:
     for run, change in changes.items():
-        print(printable(f"{run}: {change}"))
+        print(make_printable(f"{run}: {change}"))
     counted = f"{len(changes):,} run{'s' * (len(changes) != 1)}"
     print(f"{counted} {'would change' if dry_run else 'changed'}")
 
@@ -30,7 +30,10 @@ def tag(
     dry_run: DryRun = False,
 ) -> None:
     """Adds, removes and renames tags, and prints the new tags of each run that changes."""
-    chosen, renamed = list(map(run_named, selection)), assignments.parsed(rename, str.strip)
+    chosen, renamed = (
+        list(map(parse_run, selection)),
+        assignments.parse_assignments(rename, str.strip),
+    )
     changed = runs.tag(chosen, add or (), remove or (), rename=renamed, dry_run=dry_run)
     _print_changes({run: ", ".join(tags) or "no tags" for run, tags in changed.items()}, dry_run)
 
@@ -46,7 +49,7 @@ def edit(
     if not (given := {key: text for key, text in given.items() if text is not None}):
         raise TrackingError("Give a --description, a --note or both.")
     changes = {}
-    for run in selected(selection):
+    for run in select_runs(selection):
         old = {key: runs.info(run).get(key, "") for key in given}
         if told := [
             f"{key} {old[key]!r} -> {new!r}" for key, new in given.items() if old[key] != new

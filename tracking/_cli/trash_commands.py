@@ -10,9 +10,9 @@ from .. import files, runs, storage
 from .._errors import TrackingError
 from .._store.runs import trash
 from .._support import console, ratings
-from .._support.console import Format, FormatOption, printable, run_named, say
-from .migrate_commands import conclude
-from .options import RUNS, DryRun, RequiredSelection, Selection, finish, selected
+from .._support.console import Format, FormatOption, make_printable, parse_run, say
+from .migrate_commands import print_report
+from .options import RUNS, DryRun, RequiredSelection, Selection, report_problems, select_runs
 
 _LARGEST = 20  # rows that `du` prints as a table
 
@@ -27,13 +27,13 @@ def rm(selection: RequiredSelection, dry_run: DryRun = False) -> None:
     """Moves runs to the store's trash. Running ones are refused."""
     problems = []
     _refuse_short_numbers(selection)
-    for run in selected(selection):
+    for run in select_runs(selection):
         try:
             trash.refuse_running(files.path(run)) if dry_run else runs.delete(run)
-            print(printable(f"{'Would move' if dry_run else 'Moved'} {run} to the trash"))
+            print(make_printable(f"{'Would move' if dry_run else 'Moved'} {run} to the trash"))
         except TrackingError as error:
             problems.append(str(error))
-    finish(problems)
+    report_problems(problems)
 
 
 def restore(
@@ -42,16 +42,16 @@ def restore(
 ) -> None:
     """Brings runs back from the trash."""
     root, problems, restored = files.root(), [], []
-    for run in trash.selected(root, list(map(run_named, names))):
+    for run in trash.select_runs(root, list(map(parse_run, names))):
         try:
-            (trash.refuse_taken if dry_run else trash.take)(root, run)
+            (trash.refuse_taken if dry_run else trash.restore_run)(root, run)
             restored.append(run)
-            print(printable(f"{'Would restore' if dry_run else 'Restored'} {run}"))
+            print(make_printable(f"{'Would restore' if dry_run else 'Restored'} {run}"))
         except TrackingError as error:
             problems.append(str(error))
     if restored and not dry_run:  # games may have been played meanwhile
-        ratings.current(root, {run: storage.snapshots(run) for run in restored})
-    finish(problems)
+        ratings.refit_snapshots(root, {run: storage.snapshots(run) for run in restored})
+    report_problems(problems)
 
 
 def prune(
@@ -67,11 +67,11 @@ def prune(
     options = dict(locals())
     from .. import migrations
 
-    options["selection"] = [run_named(text) for text in selection or ["*"]]
+    options["selection"] = [parse_run(text) for text in selection or ["*"]]
     report = migrations.prune(**options)
     for run in () if report.dry_run else report.changed:
-        print(printable(f"Moved {run} to the trash"))
-    conclude(report, "move to the trash:")
+        print(make_printable(f"Moved {run} to the trash"))
+    print_report(report, "move to the trash:")
     if report.dry_run and report.changed:
         say("Nothing was moved; add --yes to move them.")
 
@@ -91,20 +91,20 @@ def empty_trash(
     if older_than is None and not selection:
         raise TrackingError("Say what to remove: some runs, or --older-than 30days, or 0 for all.")
     _refuse_short_numbers(selection or [])
-    chosen = list(map(run_named, selection)) if selection else None
+    chosen = list(map(parse_run, selection)) if selection else None
     removed = maintenance.empty_trash(older_than, selection=chosen, dry_run=dry_run)
     for run in removed:
-        print(printable(f"{'Would remove' if dry_run else 'Removed'} {run}"))
+        print(make_printable(f"{'Would remove' if dry_run else 'Removed'} {run}"))
     freed = f"{console.size(sum(removed.values()))} {'to free' if dry_run else 'freed'}"
     print(f"{len(removed):,} run{'s' * (len(removed) != 1)}, {freed}")
 
 
-@console.any_text()
+@console.allow_any_text()
 def du(selection: Selection = None, style: FormatOption = Format.table) -> None:
     """Shows what takes the space, largest first. CSV and JSON have every row, in bytes."""
     from .. import maintenance
 
-    table = maintenance.usage(*map(run_named, selection or ()))
+    table = maintenance.usage(*map(parse_run, selection or ()))
     if style is Format.table:
         sizes = table.drop(columns="description")
         shown = sizes.head(_LARGEST).copy()

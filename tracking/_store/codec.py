@@ -87,7 +87,7 @@ class _Encoder:
                 f"{where:.60}... is nested over {MAX_DEPTH} deep, or contains itself; flatten it."
             )
         if not self.array:  # a state must load with the types that it was saved with
-            value = params.simplified(value)
+            value = params.simplify_value(value)
         self.spend(len(value) + 2 if isinstance(value, str | bytes) else 2)
         if value is None or isinstance(value, str | int):
             return value
@@ -140,7 +140,7 @@ def dumps(
 
     `array` is offered each value of a type that has no encoding here. It returns the JSON to store
     in that value's place, or NotImplemented to decline. Without it, configs, enums, devices and
-    dtypes are stored as `params.simplified` gives them. With `fields`, a named tuple is
+    dtypes are stored as `params.simplify_value` gives them. With `fields`, a named tuple is
     written as `{"$fields": [items, names]}`, which no stored file may hold.
     """
     encoded = _Encoder(array, max_bytes, what, fields).encode(value, what, 0)

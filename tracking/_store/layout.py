@@ -40,7 +40,7 @@ def check_format(version: object, where: str | Path, known: int = FORMAT) -> Non
         )
 
 
-def opened(folder: Path, *, create: bool = False) -> Path:
+def open_store(folder: Path, *, create: bool = False) -> Path:
     """Returns a store's folder, after checking its format. `create` makes a missing store."""
     marker = folder / MARKER
     try:
@@ -60,7 +60,7 @@ def opened(folder: Path, *, create: bool = False) -> Path:
 
 def root(*, create: bool = False) -> Path:
     """Returns the store's folder, as `files.root` describes it."""
-    return opened(locate(), create=create)
+    return open_store(locate(), create=create)
 
 
 def is_name(name: object) -> bool:

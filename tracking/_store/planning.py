@@ -34,7 +34,7 @@ _current: ContextVar[Plan | None] = ContextVar("plan", default=None)
 
 
 @contextmanager
-def collecting(folder: Path) -> Iterator[Plan]:
+def collect_plan(folder: Path) -> Iterator[Plan]:
     """Yields a plan for a run. Within the block, every write joins that plan or is refused."""
     token = _current.set(plan := Plan(folder))
     try:

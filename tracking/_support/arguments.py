@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from .._errors import NotFoundError, TrackingError
-from .params import simplified
+from .params import simplify_value
 
 # What `runs.select` takes. A table of runs is an iterable too.
 Selection: TypeAlias = str | int | Iterable[Any]
 TAGS = "tags"  # the key of a run's info, and the column of a table, that lists its tags
 
 
-def checked_int(
+def check_int(
     name: str,
     value: object,
     minimum: int,
@@ -39,7 +39,7 @@ def find_near_name(name: str, known: Iterable[Any]) -> str | None:
     return names[close[0]] if close else None
 
 
-def flattened(selection: Any) -> list[Any]:
+def flatten_selection(selection: Any) -> list[Any]:
     """Returns a selection as a flat list of names, globs and positions."""
     if hasattr(selection, "columns"):  # rows of runs.pandas(), or of a table with a run column
         if "run" in selection:
@@ -50,7 +50,7 @@ def flattened(selection: Any) -> list[Any]:
             )
         return list(selection.index)
     if hasattr(selection, "iloc") and "description" in selection.index:  # one such row
-        return flattened(selection.to_frame().T)
+        return flatten_selection(selection.to_frame().T)
     if (
         hasattr(selection, "iloc")
         and selection.index.name == "run"
@@ -62,12 +62,12 @@ def flattened(selection: Any) -> list[Any]:
     selection = selection.tolist() if hasattr(selection, "tolist") else selection
     if isinstance(selection, str | bytes) or not isinstance(selection, Iterable):
         return [selection]
-    return [pattern for part in selection for pattern in flattened(part)]
+    return [pattern for part in selection for pattern in flatten_selection(part)]
 
 
-def patterns(selection: Selection, error: type[Exception] = NotFoundError) -> list[str | int]:
-    """Returns a selection as `flattened` does, but raises `error` if it is empty."""
-    if not (found := flattened(selection)):
+def list_patterns(selection: Selection, error: type[Exception] = NotFoundError) -> list[str | int]:
+    """Returns a selection as `flatten_selection` does, but raises `error` if it is empty."""
+    if not (found := flatten_selection(selection)):
         raise error("The selection is empty; give a run or a description, such as 'main/*'.")
     return found
 
@@ -84,7 +84,7 @@ def passes(value: Any, wanted: Any, column: str = "") -> bool:
     """
     if column == TAGS and isinstance(value, list | tuple | set):
         return any(passes(each, wanted) for each in (value, *value))
-    if isinstance(wanted := simplified(wanted), str):
+    if isinstance(wanted := simplify_value(wanted), str):
         return isinstance(value, str) and matches(value, wanted)
     wanted = wanted.tolist() if hasattr(wanted, "tolist") else wanted
     if value == wanted:  # a param may itself be a list

@@ -13,12 +13,12 @@ from typer import Option
 from .._errors import TrackingError
 
 
-def option(about: str) -> Any:
+def make_param_option(about: str) -> Any:
     """Returns the repeatable `--param` option, with `about` as its help."""
     return Option("--param", "-p", help=f"{about}; repeatable.")
 
 
-def value(text: str) -> Any:
+def parse_value(text: str) -> Any:
     """Reads JSON, with Python's spellings of numbers and truth too. Anything else is text."""
     text = text.strip()
     if re.fullmatch(r"[+-]?(\.\d+|\d+\.)(e[+-]?\d+)?", text, re.IGNORECASE):
@@ -36,11 +36,19 @@ def value(text: str) -> Any:
 
 def list_readings(text: str) -> list[Any]:
     """Returns what a filter's value may mean: itself, what it spells, or a list of bare words."""
-    words = text[1:-1].split(",") if text[:1] + text[-1:] == "[]" and value(text) == text else []
-    return [text, value(text), *(each for word in words for each in (word.strip(), value(word)))]
+    words = (
+        text[1:-1].split(",") if text[:1] + text[-1:] == "[]" and parse_value(text) == text else []
+    )
+    return [
+        text,
+        parse_value(text),
+        *(each for word in words for each in (word.strip(), parse_value(word))),
+    ]
 
 
-def parsed(texts: Iterable[str] | None, read: Callable[[str], Any] = value) -> dict[str, Any]:
+def parse_assignments(
+    texts: Iterable[str] | None, read: Callable[[str], Any] = parse_value
+) -> dict[str, Any]:
     """Reads `NAME=VALUE` options into a dict, parsing each value with `read`."""
     found = {}
     for text in texts or ():

@@ -21,7 +21,7 @@ import typer
 
 from .._errors import TrackingError
 from . import disk
-from .escapes import printable
+from .escapes import make_printable
 from .exits import describe_error, is_from_signal
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Format(enum.StrEnum):
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the table.")]
 
 
-def application(about: str) -> typer.Typer:
+def make_app(about: str) -> typer.Typer:
     """Returns a Typer app that prints its help, headed by `about`, if it is given no command."""
     app = typer.Typer(
         help=about,
@@ -56,7 +56,7 @@ def application(about: str) -> typer.Typer:
 
 
 @contextmanager
-def any_text() -> Iterator[None]:
+def allow_any_text() -> Iterator[None]:
     """Opens a block in which pandas takes text with lone surrogates, as in undecodable file names.
 
     Where pyarrow is installed, pandas otherwise keeps text as UTF-8, which cannot hold those.
@@ -67,14 +67,14 @@ def any_text() -> Iterator[None]:
         yield
 
 
-def plain(value: Any) -> Any:
+def to_json_value(value: Any) -> Any:
     """Returns a table's cell as a value that JSON can hold. A missing value becomes None."""
     import pandas as pd
 
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): to_json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set):
-        return [plain(item) for item in value]
+        return [to_json_value(item) for item in value]
     if pd.isna(value):
         return None
     if isinstance(value, float) and math.isinf(value):
@@ -85,8 +85,8 @@ def plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else str(value)
 
 
-def csv_cell(value: Any) -> Any:
-    """Returns what to write in a CSV file for a value that `plain` has returned."""
+def to_csv_cell(value: Any) -> Any:
+    """Returns what to write in a CSV file for a value that `to_json_value` has returned."""
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False)
     # A spreadsheet would run such text as a formula.
@@ -104,21 +104,23 @@ def size(count: int) -> str:
 def _format_cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:z.3f}" if abs(value) < 1e-12 or 0.1 <= abs(value) < 1e6 else f"{value:.3g}"
-    return "" if value is None else printable(str(value))
+    return "" if value is None else make_printable(str(value))
 
 
 def render(frame: pd.DataFrame, style: Format) -> str:
     """Returns a table as text. A named index is its first column."""
     if any(frame.index.names):
-        with any_text():
+        with allow_any_text():
             frame = frame.reset_index()
     header = [str(column) for column in frame.columns]
-    rows = [[plain(cell) for cell in row] for row in frame.itertuples(index=False, name=None)]
+    rows = [
+        [to_json_value(cell) for cell in row] for row in frame.itertuples(index=False, name=None)
+    ]
     if style is Format.json:
         return json.dumps([dict(zip(header, row, strict=True)) for row in rows], indent=1) + "\n"
     if style is Format.csv:
         text = io.StringIO()
-        lines = ([csv_cell(cell) for cell in row] for row in (header, *rows))
+        lines = ([to_csv_cell(cell) for cell in row] for row in (header, *rows))
         csv.writer(text, lineterminator="\n").writerows(lines)
         return text.getvalue()
     from tabulate import tabulate
@@ -136,7 +138,7 @@ def show(frame: pd.DataFrame, style: Format) -> None:
 
 def say(text: object) -> None:
     """Prints a message to standard error."""
-    print(printable(str(text)), file=sys.stderr)
+    print(make_printable(str(text)), file=sys.stderr)
 
 
 def _interrupt(*_: object) -> None:
@@ -192,7 +194,7 @@ def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
 TAKES_RUNS: dict[str, Any] = {"context_settings": {"ignore_unknown_options": True}}
 
 
-def run_named(text: str) -> str | int:
+def parse_run(text: str) -> str | int:
     """Reads `-1` and the like on a command line as a position, as `runs.resolve` takes it."""
     if re.fullmatch(r"-[0-9]+", text):
         return int(text)

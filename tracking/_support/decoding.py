@@ -42,7 +42,7 @@ def decode(data: bytes, errors: str = "strict", name: str = "it", first_line: in
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def blocks(file: IO[bytes], errors: str = "replace", name: str = "it") -> Iterator[str]:
+def read_blocks(file: IO[bytes], errors: str = "replace", name: str = "it") -> Iterator[str]:
     """Yields a file's text as `decode` reads it, in runs of whole lines that take little memory.
 
     UTF-16 and UTF-32 come as one run, since only their start tells the byte order.

@@ -23,12 +23,12 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SMALL = 65_536
 
 
-def token() -> str:
+def draw_token() -> str:
     """Returns a name that no other writer will pick, whatever `random.seed` was given."""
     return os.urandom(6).hex()
 
 
-def slug(text: str, length: int) -> str:
+def make_slug(text: str, length: int) -> str:
     """Returns up to `length` characters of `text`, made safe for a file name on any system."""
     return re.sub(r"[^A-Za-z0-9_-]+", "-", text)[:length].strip("-")
 
@@ -91,7 +91,7 @@ def describe_full(place: object, cause: object) -> str:
 @contextmanager
 def scratch(folder: Path) -> Iterator[Path]:
     """Yields an unused path in `folder`, and removes whatever is left there afterwards."""
-    path = folder / f"{TEMPORARY}{token()}-{_identify_machine()}-{os.getpid()}"
+    path = folder / f"{TEMPORARY}{draw_token()}-{_identify_machine()}-{os.getpid()}"
     try:
         yield path
     except OSError as error:
@@ -116,7 +116,7 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
+def replace_atomically(target: Path) -> Iterator[Path]:
     """Yields a path to write, and renames it over `target` if the block succeeds."""
     with scratch(target.parent) as path:
         yield path
@@ -126,12 +126,12 @@ def replacing(target: Path) -> Iterator[Path]:
 
 def write(target: Path, data: bytes) -> None:
     """Replaces a file's contents atomically."""
-    with replacing(target) as path:
+    with replace_atomically(target) as path:
         path.write_bytes(data)
 
 
 @contextmanager
-def locked(folder: Path, name: str) -> Iterator[None]:
+def hold_lock(folder: Path, name: str) -> Iterator[None]:
     """Holds one of a folder's locks against other threads, processes and machines."""
     import filelock
 

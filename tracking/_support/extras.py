@@ -20,7 +20,7 @@ PACKAGES = {
 }
 
 
-def need(module: str, extra: str, job: str, error: type[Exception] = TrackingError) -> Any:
+def import_extra(module: str, extra: str, job: str, error: type[Exception] = TrackingError) -> Any:
     """Imports `module`, or raises `error` to say which packages of an `extra` the `job` needs."""
     try:
         return importlib.import_module(module)

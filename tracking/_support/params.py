@@ -34,7 +34,7 @@ def _resolve_omegaconf(config: Any) -> Any:
         ) from None
 
 
-def simplified(value: Any) -> Any:
+def simplify_value(value: Any) -> Any:
     """Returns a config object as a dict or a list, and an enum, a device or a dtype as text.
 
     Any other value is returned as it is. The values inside a container are not simplified.
@@ -68,7 +68,7 @@ def _list_leaves(name: str, group: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
             yield f"{name}.{key}", value
 
 
-def nested(params: Mapping[str, Any]) -> dict[str, Any]:
+def flatten_params(params: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the values inside params that are dicts, by names such as `model.width`."""
     found: dict[str, Any] = {}
     for name, value in params.items():
@@ -78,7 +78,7 @@ def nested(params: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def paths_to(name: str, names: Iterable[Any]) -> list[str]:
+def find_param_paths(name: str, names: Iterable[Any]) -> list[str]:
     """Returns the params that `name` may mean: itself, or else those such as `model.NAME`."""
     known = [other for other in names if isinstance(other, str)]
     return [name] if name in known else [other for other in known if other.endswith(f".{name}")]

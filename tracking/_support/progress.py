@@ -33,7 +33,7 @@ class Cell(NamedTuple):
         return other.id is not None and other != self and other.id in (self.id, *self.deleted)
 
 
-def current_cell() -> Cell:
+def get_current_cell() -> Cell:
     """Returns the execution that output now goes to. Call it only in a notebook."""
     shell = sys.modules["IPython"].get_ipython()
     request = getattr(shell, "parent_header", None) or {}
@@ -89,7 +89,7 @@ class Meter:
         # A thread that works on in the background keeps its line, and stays out of later cells.
         if self._cell and threading.current_thread() is not threading.main_thread():
             return
-        if (cell := current_cell()) != self._cell:
+        if (cell := get_current_cell()) != self._cell:
             self._cell, self._handle, self._closed, self._shown = cell, None, False, -float("inf")
             sys.modules["IPython"].get_ipython().events.register("post_run_cell", self._catch_up)
 

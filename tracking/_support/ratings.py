@@ -47,7 +47,7 @@ def commonest_channel(names: Iterable[str]) -> str | None:
     return min(counts, key=lambda name: (-counts[name], name != usual, name), default=None)
 
 
-def stored(metadata: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
+def read_stored(metadata: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
     """Returns a snapshot's ratings by channel.
 
     Each channel has a rating for each set of conditions. The one that the channel shows is first.
@@ -58,9 +58,11 @@ def stored(metadata: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
     return {c: some for c, some in rated.items() if some and is_channel(str(c))}
 
 
-def published(metadata: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def read_published(metadata: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Returns the rating that each channel shows for a snapshot, if it shows one."""
-    return {c: some[0] for c, some in stored(metadata).items() if some[0].get("published", True)}
+    return {
+        c: some[0] for c, some in read_stored(metadata).items() if some[0].get("published", True)
+    }
 
 
 class Substitute(NamedTuple):
@@ -79,7 +81,7 @@ substitutes: ContextVar[Mapping[tuple[str, str], Substitute] | None] = ContextVa
 
 
 @contextlib.contextmanager
-def substituting(ratings: Mapping[tuple[str, str], Substitute]) -> Iterator[None]:
+def substitute_ratings(ratings: Mapping[tuple[str, str], Substitute]) -> Iterator[None]:
     """Has the readers of `stats` find these ratings within the block. Nothing is written."""
     token = substitutes.set(ratings)
     try:
@@ -88,7 +90,7 @@ def substituting(ratings: Mapping[tuple[str, str], Substitute]) -> Iterator[None
         substitutes.reset(token)
 
 
-def current(root: Path, snapshots: Snapshots) -> Snapshots:
+def refit_snapshots(root: Path, snapshots: Snapshots) -> Snapshots:
     """Returns the snapshots, with the ledger's current fit as their ratings."""
     extension = extensions.require_for(root)
     return extension.refit(snapshots) if extension else snapshots

@@ -133,7 +133,7 @@ def refuse_newer(
 
 
 @contextmanager
-def verified(path: Path, known: int) -> Iterator[sqlite3.Connection]:
+def open_verified(path: Path, known: int) -> Iterator[sqlite3.Connection]:
     """Yields a connection that changes nothing, once the database passes SQLite's integrity check.
 
     A failure of that, a format above `known` or any database error but a full disk is raised as

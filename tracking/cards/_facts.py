@@ -83,7 +83,7 @@ def _read_last_value(
 def _list_ratings(metadata: dict[str, Any], logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Returns a rating for each anchor: a tournament's, or else the last that was logged."""
     found = {r["name"]: {**r, "eelo": r["value"]} for r in logged if ratings.is_channel(r["name"])}
-    found |= {name: {**r, "own": True} for name, r in ratings.published(metadata).items()}
+    found |= {name: {**r, "own": True} for name, r in ratings.read_published(metadata).items()}
     return [{**r, "anchor": ratings.anchor_of(name)} for name, r in sorted(found.items())]
 
 
@@ -108,17 +108,17 @@ def _drop_missing(value: Any) -> Any:
 
 def resolve_snapshot(run: str, snapshot: int) -> int:
     """Returns the number of an existing snapshot, given that or a position such as -1."""
-    if not snapshot_files.numbers(catalog.run_folder(run), "json"):
+    if not snapshot_files.list_numbers(catalog.find_folder(run), "json"):
         raise NotFoundError(f"Run {run} has no snapshots; storage.save_snapshot stores one.")
-    return snapshot_files.existing(run, snapshot)
+    return snapshot_files.find_number(run, snapshot)
 
 
 def gather(run: str, snapshot: int) -> dict[str, Any]:
     """Returns the variables for a card's template, which docs/cards.md lists."""
     idx, known = resolve_snapshot(run, snapshot), secrets.find_known()
-    known = secret_records.find_secrets(catalog.run_folder(run), known)
+    known = secret_records.find_secrets(catalog.find_folder(run), known)
     info = secrets.hide_in_value(runs.info(run), known)
-    saved = ratings.current(files.root(), {run: storage.snapshots(run)})[run]
+    saved = ratings.refit_snapshots(files.root(), {run: storage.snapshots(run)})[run]
     metadata = secrets.hide_in_value(saved[idx], known)
     timed = [about["_created"] for about in saved.values()].count(metadata["_created"]) == 1
     tensors = find_weights(storage.load_snapshot(run, idx))

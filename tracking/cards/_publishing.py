@@ -12,7 +12,7 @@ from .._store.files import secret_files
 from .._store.runs import catalog
 from .._store.secrets import find_known
 from .._store.snapshots import snapshot_files
-from .._support.extras import need
+from .._support.extras import import_extra
 from . import _facts, _rendering
 
 
@@ -22,7 +22,7 @@ def _encode_weights(run: str, idx: int) -> bytes:
 
     if tensors := _facts.find_weights(storage.load_snapshot(run, idx)):
         return safetensors.torch.save(tensors, {"format": "pt"})
-    data = snapshot_files.verified(folder := catalog.run_folder(run), idx)
+    data = snapshot_files.read_state(folder := catalog.find_folder(run), idx)
     secrets = secret_records.find_secrets(folder, find_known())
     if secret_files.state_holds_secret(io.BytesIO(data), secrets):
         raise TrackingError(
@@ -84,7 +84,7 @@ def push(
         TrackingError: The template or the upload fails, the Hub refuses the card's metadata, or a
             state that would be uploaded whole holds a secret.
     """
-    hub, run = need("huggingface_hub", "cards", "Pushing a card"), runs.resolve(run)
+    hub, run = import_extra("huggingface_hub", "cards", "Pushing a card"), runs.resolve(run)
     idx = _facts.resolve_snapshot(run, snapshot)
     card = _rendering.render(run, idx, template=template)
     contents = {"README.md": card.encode(), "model.safetensors": _encode_weights(run, idx)}

@@ -14,7 +14,7 @@ from typing import Any
 from .. import files, runs
 from .._errors import TrackingError
 from .._support import decoding, disk, escapes
-from .._support.extras import need
+from .._support.extras import import_extra
 from . import _facts
 
 FILE = "card.md"
@@ -30,7 +30,7 @@ class _Raw(str):
 
 def _escape_markdown(text: str) -> str:
     """Escapes all that could be markup, in a paragraph or in a table's cell."""
-    text = escapes.printable(" ".join(text.split()))
+    text = escapes.make_printable(" ".join(text.split()))
     text = re.sub(
         r"([\\`*\[\]<>|~$&#!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=/)|(?<=www)\.)", r"\\\1", text
     )
@@ -39,8 +39,8 @@ def _escape_markdown(text: str) -> str:
 
 def _make_environment(missing: list[str]) -> Any:
     """Returns a Jinja2 sandbox that escapes values, and adds undefined names to `missing`."""
-    jinja2 = need("jinja2", "cards", "A model card")
-    sandbox = need("jinja2.sandbox", "cards", "A model card")
+    jinja2 = import_extra("jinja2", "cards", "A model card")
+    sandbox = import_extra("jinja2.sandbox", "cards", "A model card")
 
     class Absent(jinja2.ChainableUndefined):  # type: ignore[name-defined]
         def __str__(self) -> str:

@@ -18,7 +18,7 @@ from ._queue import SOURCES, Job, Queue
 
 def _read_rows(path: Path, sound: list[Job]) -> None:
     """Adds the queue's sound jobs to `sound`, and raises DamagedError if any row is damaged."""
-    with sqlite.verified(path, _queue.FORMAT) as db:
+    with sqlite.open_verified(path, _queue.FORMAT) as db:
         if not sqlite.version(db):
             return
         with warnings.catch_warnings(record=True, action="always") as caught:
@@ -39,7 +39,7 @@ def _verify_source(path: Path) -> None:
     archives.verify(path)
 
 
-def tests(folder: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
+def list_checks(folder: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
     """Yields each file to check, with a function that raises if it is damaged.
 
     Each function must be called before the next is asked for.

@@ -143,7 +143,7 @@ def refuse_unfit(words: list[str], params: dict[str, Any], secrets: list[str]) -
     if any("\0" in word for word in words):
         raise TrackingError("A command cannot hold a NUL character; remove it.")
     record = {"words": words, "params": params}
-    if hide_in_command(words) != words or redaction.scrubbed(record, secrets) != record:
+    if hide_in_command(words) != words or redaction.hide_foreign_secrets(record, secrets) != record:
         raise TrackingError(
             "The command or its params hold what looks like a secret, and would be stored; "
             "put it in the supervisor's environment instead."

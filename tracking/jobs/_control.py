@@ -11,7 +11,7 @@ from .._errors import NotFoundError, TrackingError
 from .._store.runs import catalog
 from .._store.secrets import find_known, hide_in_text
 from .._support import sqlite
-from .._support.arguments import checked_int, matches
+from .._support.arguments import check_int, matches
 from . import _deleted_runs, _queue, _slurm, _supervisor
 from ._attempts import Attempt
 from ._queue import Event, Job, Queue
@@ -195,7 +195,7 @@ def log(name: str | int, *, tail: int | None = None) -> str:
     # Of a line that a progress bar redrew, only the last version would be on a screen.
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.removesuffix("\n").split("\n")]
     if tail is not None:
-        del lines[: max(len(lines) - checked_int("tail", tail, minimum=0), 0)]
+        del lines[: max(len(lines) - check_int("tail", tail, minimum=0), 0)]
     text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", "".join(f"{line}\n" for line in lines if text))
     return hide_in_text(text, find_known())
 
@@ -214,8 +214,8 @@ def events(
         The events whose `id` is above `after`, in order.
     """
     only = None if name is None else job(name).name
-    after = checked_int("after", after, minimum=0, maximum=sqlite.MAX_INT)
-    limit = -1 if limit is None else checked_int("limit", limit, minimum=1, maximum=sqlite.MAX_INT)
+    after = check_int("after", after, minimum=0, maximum=sqlite.MAX_INT)
+    limit = -1 if limit is None else check_int("limit", limit, minimum=1, maximum=sqlite.MAX_INT)
     with _queue.open_queue(_refresh_queue()) as queue:
         return queue.list_events(after, only, limit)
 

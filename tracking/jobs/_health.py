@@ -14,9 +14,9 @@ from . import _queue
 from ._attempts import Attempt
 
 
-def _diverged(run: Path) -> Iterator[str]:
+def _describe_divergences(run: Path) -> Iterator[str]:
     """Yields a message for each of a run's loss channels that holds NaN or infinity."""
-    for channel in _channel.listing(run):
+    for channel in _channel.list_channels(run):
         if "loss" in channel.name.casefold():
             import numpy as np
 
@@ -47,7 +47,7 @@ def _find_warnings(attempt: Attempt, silence: float) -> dict[str, str]:
     runs = [folder.parent / "runs" / run for run in _queue.list_runs(folder, job)]
     with contextlib.suppress(TrackingError, OSError):  # a damaged run must not stop the queue
         for run in runs if "diverged" not in job.warnings else ():
-            if text := next(_diverged(run), None):
+            if text := next(_describe_divergences(run), None):
                 found["diverged"] = text
         if job.backend == "slurm" and attempt.read("started").get("requeued"):
             found["requeued"] = "was requeued by Slurm, and ran its command again"

@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from .._errors import TrackingError
-from .._support.arguments import checked_int
+from .._support.arguments import check_int
 from . import _wrapper
 from ._attempts import Attempt
 from ._queue import Job
@@ -51,7 +51,7 @@ class Local:
         if isinstance(gpus, int | str):
             raise TrackingError(f"gpus is a list of devices, such as [0, 1], not {gpus!r}.")
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        self.cpus = checked_int("cpus", cores if cpus is None else cpus, minimum=1)
+        self.cpus = check_int("cpus", cores if cpus is None else cpus, minimum=1)
         self._given, self._grace = gpus, grace
 
     @functools.cached_property

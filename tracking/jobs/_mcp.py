@@ -12,7 +12,7 @@ from typing import Any
 from .._errors import TrackingError
 from .._store.secrets import hide_in_value
 from .._support import console
-from .._support.extras import need
+from .._support.extras import import_extra
 from . import _commands, _control, _results, _submitting, _suggesting
 from ._supervisor import Supervisor
 from ._templates import Template
@@ -81,7 +81,9 @@ class _Tools:
         """Gives a template's newest finished jobs, its Pareto front, and three points to try."""
         chosen = self._get_template(template)
         table = _results.results(chosen.pattern)
-        reply = {"results": console.plain(table.tail(_ROWS).reset_index().to_dict("records"))}
+        reply = {
+            "results": console.to_json_value(table.tail(_ROWS).reset_index().to_dict("records"))
+        }
         goals: dict[str, Any] = {"maximize": chosen.maximize, "minimize": chosen.minimize}
         try:
             found = _suggesting.suggest(chosen.space, chosen.pattern, **goals)
@@ -120,13 +122,13 @@ def _run_queue(supervisor: Supervisor) -> None:
 
 def serve(templates: dict[str, Template], supervisor: Supervisor | None) -> None:
     """Serves the tools on standard input and output. A supervisor, if given, runs in a thread."""
-    sdk = need("mcp.server.mcpserver", "sweeps", "The MCP server")
+    sdk = import_extra("mcp.server.mcpserver", "sweeps", "The MCP server")
 
     def with_readable_errors(tool: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(tool)
         def call(**arguments: Any) -> Any:
             if arguments.get("job"):
-                arguments["job"] = console.run_named(arguments["job"])
+                arguments["job"] = console.parse_run(arguments["job"])
             try:
                 return hide_in_value(tool(**arguments))
             except (TrackingError, OSError) as error:  # the SDK hides the text of any other kind

@@ -10,7 +10,7 @@ from .. import files, stats, storage
 from .._errors import DamagedError, TrackingError
 from .._support import ratings
 from ..stats._channel import NO_LAST_VALUE
-from ..stats._reading import last_value
+from ..stats._reading import read_last_value
 from . import _control, _queue
 
 if TYPE_CHECKING:
@@ -21,16 +21,16 @@ _ENDING = ("status", "exit_code", "seconds", "description")
 _COUNTERS = {"samples": "n_samples", "flops": "n_flops"}
 
 
-def _measures(run: str, snapshots: dict[int, Any]) -> dict[str, Any]:
+def _read_measures(run: str, snapshots: dict[int, Any]) -> dict[str, Any]:
     """Returns the last snapshot's counters and ratings, and each channel's last value."""
     found: dict[str, Any] = {}
     for name, kind in stats.channels(run).items():
         with contextlib.suppress(DamagedError):
-            if kind not in NO_LAST_VALUE and (last := last_value(run, name)) is not None:
+            if kind not in NO_LAST_VALUE and (last := read_last_value(run, name)) is not None:
                 found[name] = last
     for metadata in list(snapshots.values())[-1:]:
         found |= {column: metadata[key] for column, key in _COUNTERS.items() if key in metadata}
-        rated = ratings.published(metadata)
+        rated = ratings.read_published(metadata)
         found |= {channel: rating["eelo"] for channel, rating in rated.items()}
         found[ratings.RULES] = next((r.get(ratings.RULES) for r in rated.values()), None)
         if variant := next((r.get(ratings.CONDITIONS) for r in rated.values()), None):
@@ -60,8 +60,10 @@ def results(description: str = "*") -> pd.DataFrame:
 
     ended = [job for job in _control.jobs(None, description).values() if job.status in _queue.FINAL]
     runs = [(job.runs or [""])[-1] for job in ended]
-    snapshots = ratings.current(files.root(), {run: storage.snapshots(run) for run in runs if run})
-    measured = [_measures(run, snapshots[run]) if run else {} for run in runs]
+    snapshots = ratings.refit_snapshots(
+        files.root(), {run: storage.snapshots(run) for run in runs if run}
+    )
+    measured = [_read_measures(run, snapshots[run]) if run else {} for run in runs]
     if channel := ratings.commonest_channel(name for found in measured for name in found):
         measured = [{"eelo": found.get(channel), **found} for found in measured]
     own = (*_ENDING, "run", "job")

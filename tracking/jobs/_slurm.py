@@ -16,8 +16,8 @@ from typing import Any
 
 from .._errors import TrackingError
 from .._support import disk
-from .._support.arguments import checked_int
-from .._support.extras import need
+from .._support.arguments import check_int
+from .._support.extras import import_extra
 from . import _wrapper
 from ._attempts import Attempt
 from ._local import Choice
@@ -67,11 +67,11 @@ class Slurm:
     name, pause = "slurm", 5.0
 
     def __init__(self, options: Mapping[str, Any], limit: int, grace: float) -> None:
-        self._submitit = need("submitit", "slurm", "Running on Slurm")
+        self._submitit = import_extra("submitit", "slurm", "Running on Slurm")
         if not all(map(shutil.which, ("sbatch", "squeue", "srun"))):
             raise TrackingError("Slurm's commands are not on the PATH; run this on a login node.")
         self._options, self._grace = dict(options), grace
-        self._limit = checked_int("limit", limit, minimum=1)
+        self._limit = check_int("limit", limit, minimum=1)
         known = self._submitit.SlurmExecutor._valid_parameters()
         if unknown := sorted(self._options.keys() - known):
             raise TrackingError(f"No Slurm option {unknown[0]!r}; use {', '.join(sorted(known))}.")

@@ -18,7 +18,7 @@ from .._store.files import archives, source_trees
 from .._store.runs import catalog
 from .._store.secrets import find_known
 from .._support import disk
-from .._support.arguments import checked_int, matches
+from .._support.arguments import check_int, matches
 from . import _commands, _deleted_runs, _queue, _wrapper
 from ._commands import Command
 from ._queue import Job
@@ -35,13 +35,13 @@ def _archive_source(drafts: list[Job], folder: Path) -> list[Job]:
     sources.mkdir(exist_ok=True)
     with disk.scratch(sources) as draft:
         draft.mkdir()
-        entries = source_trees.working_tree(here, folder.parent)
+        entries = source_trees.list_working_tree(here, folder.parent)
         made = archives.store_entries(draft, entries, find_known())
         name = f"{disk.sha256(made.path)[:16]}.tar.gz"
         os.replace(made.path, sources / name)
     if notable := archives.describe_left_out(made.left_out):
         warnings.warn(f"Left out of the archive: {notable}.", stacklevel=3)
-    inside = here.resolve().relative_to(source_trees.top_of(here)[0].resolve())
+    inside = here.resolve().relative_to(source_trees.find_top(here)[0].resolve())
     return [dataclasses.replace(job, archive=name, cwd=str(inside)) for job in drafts]
 
 
@@ -53,13 +53,13 @@ def _draft_jobs(
         raise TrackingError(f"description must be text, not {description!r}.")
     words, secrets, drafts = _commands.parse_command(command), find_known(), []
     shared: dict[str, Any] = {
-        "cpus": checked_int("cpus", cpus, minimum=1),
-        "gpus": checked_int("gpus", gpus, minimum=0),
+        "cpus": check_int("cpus", cpus, minimum=1),
+        "gpus": check_int("gpus", gpus, minimum=0),
         "cwd": os.getcwd(),
         "submitted": _wrapper.now(),
     }
     for params in map(_commands.check_params, points):
-        name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{disk.token()[:10]}"
+        name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{disk.draw_token()[:10]}"
         label = _commands.fill_placeholders(description, params)
         values = {"job": name, "description": label, **params}
         filled = [_commands.fill_placeholders(word, values) for word in words]
@@ -260,7 +260,7 @@ def sweep(
         print(len(first), len(second))  # 4 2
         ```
     """
-    points = _list_points(grid, checked_int("max_points", max_points, minimum=1))
+    points = _list_points(grid, check_int("max_points", max_points, minimum=1))
     drafts = _draft_jobs(command, points, description, cpus, gpus)
     folder = _queue.find_folder(create=not dry_run)
     runs = catalog.scan(folder.parent / "runs")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import TrackingError
-from .._support.arguments import checked_int
-from .._support.extras import need
+from .._support.arguments import check_int
+from .._support.extras import import_extra
 from . import _commands, _control, _results
 from ._results import Measures
 from ._submitting import acknowledged, identify_point
@@ -149,10 +149,10 @@ def suggest(
         TrackingError: The space is invalid, the results lack a measure, or a measure is a rating
             and the jobs were rated in different games.
     """
-    optuna = need("optuna", "sweeps", "Suggesting")
-    ranges, n = parse_space(space), checked_int("n", n, minimum=1)
+    optuna = import_extra("optuna", "sweeps", "Suggesting")
+    ranges, n = parse_space(space), check_int("n", n, minimum=1)
     signs = _results.parse_goals(maximize, minimize) if maximize or minimize else {}
-    seed = None if seed is None else checked_int("seed", seed, minimum=0) % 2**32
+    seed = None if seed is None else check_int("seed", seed, minimum=0) % 2**32
     history = _read_history(ranges, description, signs)
     seen = {identify_point(params, ranges) for params in acknowledged(description)}
     shapes = {name: axis.make_distribution(optuna) for name, axis in ranges.items()}

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._errors import TrackingError
 from .._support import decoding
-from .._support.arguments import checked_int
+from .._support.arguments import check_int
 from . import _commands, _suggesting
 
 
@@ -32,7 +32,7 @@ class Template:
             raise TrackingError(f"Its space must say what {{{free[0]}}} may be.")
         if self.space:
             _suggesting.parse_space(self.space)
-        checked_int("cpus", self.cpus, minimum=1), checked_int("gpus", self.gpus, minimum=0)
+        check_int("cpus", self.cpus, minimum=1), check_int("gpus", self.gpus, minimum=0)
 
     @property
     def pattern(self) -> str:
@@ -57,7 +57,7 @@ class Template:
         return point
 
 
-def load(path: Path) -> dict[str, Template]:
+def load_templates(path: Path) -> dict[str, Template]:
     """Reads a TOML file of templates, and returns them by name."""
     try:
         tables = tomllib.loads(decoding.read(path))

@@ -66,7 +66,7 @@ def _list_channel_tests(run: Path, readable: bool) -> Iterator[_Test]:
 
     for path in sorted(run.glob("writers/*.resume")):
         yield path, partial(_records.read_rewind, path)
-    for folder in _channel.folders(run):
+    for folder in _channel.list_folders(run):
         yield folder / "channel.json", (header := partial(_channel.read, folder))
         if not _passes(header):
             continue
@@ -78,17 +78,17 @@ def _list_channel_tests(run: Path, readable: bool) -> Iterator[_Test]:
 
 
 def _list_snapshot_tests(run: Path) -> Iterator[_Test]:
-    for idx in snapshot_files.numbers(run, "json"):
-        json_path, data = snapshot_files.paths(run, idx)
+    for idx in snapshot_files.list_numbers(run, "json"):
+        json_path, data = snapshot_files.get_paths(run, idx)
         yield json_path, (metadata := partial(snapshot_files.read_metadata, run, idx))
         if _passes(metadata) and not snapshot_files.is_absent(run, idx):
             yield data, partial(snapshot_files.verify, run, idx)
-    for idx in snapshot_files.numbers(run, "removed"):
-        path = snapshot_files.paths(run, idx)[0].with_suffix(".removed")
+    for idx in snapshot_files.list_numbers(run, "removed"):
+        path = snapshot_files.get_paths(run, idx)[0].with_suffix(".removed")
         yield path, partial(snapshot_files.read_metadata, run, idx, removed_too=True)
-    accounted = snapshot_files.numbers(run, "json", "removed", "pending")
-    for idx in sorted(set(snapshot_files.numbers(run, "safetensors")) - set(accounted)):
-        yield snapshot_files.paths(run, idx)[0], snapshot_files.paths(run, idx)[0].stat
+    accounted = snapshot_files.list_numbers(run, "json", "removed", "pending")
+    for idx in sorted(set(snapshot_files.list_numbers(run, "safetensors")) - set(accounted)):
+        yield snapshot_files.get_paths(run, idx)[0], snapshot_files.get_paths(run, idx)[0].stat
     if (latest := run / snapshot_files.LATEST).exists():
         yield latest, partial(_check_latest, latest)
 
@@ -99,8 +99,8 @@ def _list_run_tests(run: Path) -> Iterator[_Test]:
     yield run / "writers", partial(liveness.status, run)
     yield from _list_channel_tests(run, _passes(info))
     yield from _list_snapshot_tests(run)
-    yield from added_files.tests(run)
-    yield from journal.tests(run)
+    yield from added_files.list_checks(run)
+    yield from journal.list_checks(run)
     if (source := run / archives.FILE).exists():
         yield source, partial(archives.verify, source)
     if (run / layout.INFO).exists():
@@ -163,7 +163,7 @@ def check(*runs: Selection) -> list[Damage]:
         An entry for each damaged file, so an empty list if there are none.
     """
     root = layout.root()
-    names = catalog.selected(root / "runs", runs) if runs else disk.listdir(root / "runs")
+    names = catalog.select_runs(root / "runs", runs) if runs else disk.listdir(root / "runs")
     folders = filter(catalog.looks_like_run, (root / "runs" / name for name in names))
     found = [
         damage for folder in folders for damage in _find_damage(folder, _list_run_tests(folder))
@@ -177,5 +177,5 @@ def check(*runs: Selection) -> list[Damage]:
         if extension := extensions.require_for(root):
             ledger = root / extensions.LEDGER
             found += _find_damage(root, [(ledger, partial(extension.check, ledger))])
-        found += _find_damage(root / layout.JOBS, queue_checks.tests(root / layout.JOBS))
+        found += _find_damage(root / layout.JOBS, queue_checks.list_checks(root / layout.JOBS))
     return found

@@ -25,7 +25,7 @@ def _find_drafts(folder: Path, *, deep: bool) -> Iterator[Path]:
         folders[:] = sorted(set(folders) - drafts) if deep else []
 
 
-def drafts(*runs: Selection) -> list[Path]:
+def list_drafts(*runs: Selection) -> list[Path]:
     """Returns the unfinished writes, live or not, in these runs or else in the whole store."""
     root = layout.root()
 
@@ -33,7 +33,10 @@ def drafts(*runs: Selection) -> list[Path]:
         return [root / name / entry for entry in disk.listdir(root / name)]
 
     if runs:
-        deep, shallow = [root / "runs" / run for run in catalog.selected(root / "runs", runs)], []
+        deep, shallow = (
+            [root / "runs" / run for run in catalog.select_runs(root / "runs", runs)],
+            [],
+        )
     else:  # a job's own files, below its folder, are not ours to look through
         deep, shallow = (
             list_inside("runs") + list_inside("trash"),
@@ -85,7 +88,7 @@ def clean(*runs: Selection, dry_run: bool = False) -> list[Path]:
     Returns:
         What was removed, or would be.
     """
-    found = list(filter(_is_abandoned, drafts(*runs)))
+    found = list(filter(_is_abandoned, list_drafts(*runs)))
     for path in () if dry_run else found:
         _remove(path)
     return found

@@ -19,7 +19,7 @@ from .._store.runs import catalog, listing_cache
 from .._store.secrets import names, values
 from .._support import disk
 from .._support.arguments import Selection
-from .._support.params import nested
+from .._support.params import flatten_params
 from ._run_files import list_files
 from ._screening import Screen
 
@@ -43,7 +43,7 @@ def _list_values(run: Path, wanted: str) -> Iterator[str]:
     earlier = (side for edit in secret_records.read_history(run) for side in edit.info)
     for version in (info, {"params": info.get("_imported", {}).get("given")}, *earlier):
         params = version.get("params") or {}
-        for name, value in (*version.items(), *params.items(), *nested(params).items()):
+        for name, value in (*version.items(), *params.items(), *flatten_params(params).items()):
             if name in (wanted, f"config_{wanted}") and not name.startswith("_"):
                 yield from secret_records.list_texts(value)
 
@@ -55,7 +55,7 @@ def _replace_files(run: Path, copies: Mapping[str, Path | None]) -> None:
     ):
         path = run / name
         if copy := copies[name]:
-            with disk.replacing(path) as draft:
+            with disk.replace_atomically(path) as draft:
                 shutil.copyfile(copy, draft)
         elif name.startswith(f"{added_files.FOLDER}/") and path.name == added_files.ABOUT:
             shutil.rmtree(path.parent)
@@ -68,8 +68,8 @@ def _redact_run(run: Path, secrets: list[str], dry_run: bool, report: Redacted) 
     with ExitStack() as stack:
         journal.refuse_running(run)
         if not dry_run:
-            stack.enter_context(journal.editing(run, info=True))
-            stack.enter_context(disk.locked(run, "snapshots"))
+            stack.enter_context(journal.lock_for_editing(run, info=True))
+            stack.enter_context(disk.hold_lock(run, "snapshots"))
         screen = Screen(Path(stack.enter_context(tempfile.TemporaryDirectory())), erasing=True)
         paths = {str(n): str(run / n) for n in list_files(run) if not os.path.islink(run / n)}
         found = screen.search(run, paths, secrets)

@@ -62,7 +62,7 @@ class Screen:
 
     def _write_draft(self, blocks: Iterable[bytes] = ()) -> Path:
         self._drafts.mkdir(mode=0o700, exist_ok=True)
-        with open(path := self._drafts / disk.token(), "xb") as file:
+        with open(path := self._drafts / disk.draw_token(), "xb") as file:
             file.writelines(blocks)
         return path
 

@@ -61,10 +61,12 @@ def empty_trash(
         )
     limit = None if older_than is None else _parse_age(older_than)
     folder, removed = layout.root() / layout.TRASH, {}
-    names = disk.listdir(folder) if selection is None else trash.selected(folder.parent, selection)
+    names = (
+        disk.listdir(folder) if selection is None else trash.select_runs(folder.parent, selection)
+    )
     for run in filter(catalog.looks_like_run, (folder / name for name in names)):
         with suppress(FileNotFoundError):  # it has been restored meanwhile
-            if limit and trash.age(run) < limit:
+            if limit and trash.measure_age(run) < limit:
                 continue
             size = measure_size(run)
             if not dry_run:

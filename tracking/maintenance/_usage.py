@@ -62,11 +62,11 @@ def usage(*runs: Selection) -> pd.DataFrame:
     """
     import pandas as pd
 
-    from .._support.console import any_text
+    from .._support.console import allow_any_text
 
     root = layout.root()
     found = catalog.scan(root / "runs")
-    names = catalog.selected(root / "runs", runs, found) if runs else found
+    names = catalog.select_runs(root / "runs", runs, found) if runs else found
     rows = {name: _measure_parts(root / "runs" / name) for name in names}
     if not runs:
         rows["trash"] = _measure_parts(*(root / layout.TRASH).glob("*"))
@@ -77,6 +77,6 @@ def usage(*runs: Selection) -> pd.DataFrame:
         for name, row in rows.items()
         if (total := row.total())
     ]
-    with any_text():
+    with allow_any_text():
         table = pd.DataFrame(cells, columns=["name", "description", *SIZES]).set_index("name")
     return table.sort_values("total", ascending=False, kind="stable")

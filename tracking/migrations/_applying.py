@@ -22,7 +22,7 @@ from .._store.runs import catalog
 from .._store.snapshots import snapshot_files
 from .._support import decoding, playability
 from .._support.arguments import Selection
-from .._support.escapes import printable
+from .._support.escapes import make_printable
 from .._support.exits import describe_error, get_user_errors
 from ..stats import _editing
 from ._reports import Report, is_out_of_room, show_progress
@@ -48,7 +48,7 @@ class _Migrated(Report):
 
     def __str__(self) -> str:
         told = [
-            *(f"Error: {run}: {printable(why)}" for run, why in self.failed.items()),
+            *(f"Error: {run}: {make_printable(why)}" for run, why in self.failed.items()),
             *(f"Skipped {run}: {why}" for run, why in self.skipped.items()),
             *(f"{run}: {note}" for run, note in self.notes.items()),
             *(f"{run}\n{diff}" for run, diff in self.diffs.items() if self.dry_run),
@@ -63,7 +63,7 @@ class _Migrated(Report):
         run, lines = edit.run.name, edit.lines(undo=undo)
         if lines or erased:
             self.changed.append(run)
-            self.diffs[run] = "\n".join(map(printable, lines))
+            self.diffs[run] = "\n".join(map(make_printable, lines))
         else:
             self.unchanged.append(run)
         if erased:
@@ -100,12 +100,12 @@ def _attempt(report: Report, run: str, function: Any = None) -> Iterator[None]:
 
 @contextmanager
 def _open_journal(folder: Path, dry_run: bool) -> Iterator[list[journal.Edit]]:
-    """Does as `journal.editing` does. A dry run takes no lock, so it works in a read-only store."""
+    """Does as `journal.lock_for_editing` does. A dry run takes no lock, so it works in a read-only store."""
     if dry_run:
         journal.refuse_running(folder)
-        yield journal.unfinished(folder)
+        yield journal.list_unfinished(folder)
     else:
-        with journal.editing(folder, info=True) as cut_short:
+        with journal.lock_for_editing(folder, info=True) as cut_short:
             yield cut_short
 
 
@@ -138,7 +138,7 @@ def _plan_edit(
     its secrets are erased, and those are returned too.
     """
     before = catalog.read(folder)
-    with planning.collecting(folder) as plan:
+    with planning.collect_plan(folder) as plan:
         returned = function(folder.name, info := copy.deepcopy(before))
     # Reading back what would be stored also checks it, and hides any secrets in it.
     after = codec.loads(catalog.encode(info, before))
@@ -148,13 +148,13 @@ def _plan_edit(
         raise TrackingError("The function returned a new dict; change the one that it is given.")
     change = Change.between(before, after)
     if not force and any(change.lines()):
-        with planning.collecting(folder):
+        with planning.collect_plan(folder):
             harm = playability.harm_of(folder.name, before, after)
         if harm:
             raise TrackingError(f"{harm}; leave that as it is, or migrate with force (--force).")
     versions, moves = (
         [(before, after), *(annotated := _plan_annotations(plan)).values()],
-        _editing.moves_of(plan),
+        _editing.list_moves(plan),
     )
     known = secret_records.find_secrets(folder, secrets.find_known())
     changes = [Change.between(*pair) for pair in versions]
@@ -217,7 +217,7 @@ def apply(
         with _attempt(report, folder.name, function), _open_journal(folder, dry_run) as cut_short:
             if ours := [e for e in cut_short if e.migration == name and not e.undoing]:
                 report.record(ours[0])
-            elif name in journal.migrations_of(folder):
+            elif name in journal.list_migrations(folder):
                 report.unchanged.append(folder.name)
                 report.repeats += 1
             else:
@@ -225,7 +225,7 @@ def apply(
                 if not dry_run:
                     if to_erase is not None:
                         secret_records.erase_from_records(folder, to_erase)
-                    journal.make(edit)
+                    journal.make_edit(edit)
                 report.record(edit, erased=to_erase is not None)
     return report
 
@@ -248,7 +248,7 @@ def _refuse_undoing(edit: journal.Edit, history: list[journal.Edit]) -> None:
     later = [e.migration for e in history if e.number > edit.number and e.migration and e.lines()]
     if later and edit.lines():
         raise TrackingError(f"it has had the migration {later[-1]!r} since; undo that one first.")
-    if changed := journal.obstacles(edit):
+    if changed := journal.find_obstacles(edit):
         raise TrackingError(f"{', '.join(changed)} has changed since; put that back first.")
 
 
@@ -278,12 +278,12 @@ def undo(
     known: dict[str | None, None] = {}
     for folder in show_progress(folders, "Undone", progress):
         with _attempt(report, folder.name):
-            known |= dict.fromkeys(migrations := journal.migrations_of(folder))
+            known |= dict.fromkeys(migrations := journal.list_migrations(folder))
             if name not in migrations:
                 report.unchanged.append(folder.name)
                 continue
             with _open_journal(folder, dry_run) as cut_short:
-                history = journal.history(folder)
+                history = journal.read_edits(folder)
                 undone = [edit for edit in cut_short if edit.undoing]
                 edit = next(e for e in (*undone, *history) if e.migration == name)
                 if edit.state == journal.DONE:
@@ -306,7 +306,7 @@ def load_script(file: Path) -> Function:
     sys.modules[_MODULE] = module  # dataclasses look their module up
     sys.path.append(str(file.absolute().parent))
     try:
-        with planning.collecting(Path()):  # so that a dry run cannot write from the top level
+        with planning.collect_plan(Path()):  # so that a dry run cannot write from the top level
             exec(compile(source, str(file), "exec"), vars(module))
     except get_user_errors() as error:
         raise TrackingError(f"Cannot run {file}: {_describe_failure(error, str(file))}") from None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .. import runs, storage
 from .._errors import DamageWarning, TrackingError
 from .._store.runs import catalog
-from .._support.arguments import Selection, flattened
+from .._support.arguments import Selection, flatten_selection
 from ..stats import _channel, _values
 from ._reports import Report, parse_moment, show_progress
 
@@ -23,9 +23,10 @@ def _measure_run(run: str, created: Any) -> tuple[float, int]:
 
     saved = storage.snapshots(run)
     times = [
-        _values.microseconds(when) for when in (created, *(a["_created"] for a in saved.values()))
+        _values.to_microseconds(when)
+        for when in (created, *(a["_created"] for a in saved.values()))
     ]
-    for channel in _channel.listing(catalog.run_folder(run)):
+    for channel in _channel.list_channels(catalog.find_folder(run)):
         times += _records.load(channel, superseded=True).times[-1:].tolist()
     return (max(times) - times[0]) / 1e6, len(saved)
 
@@ -94,13 +95,13 @@ def prune(
     if all(given is None for given in (before, shorter_than, fewer_snapshots_than, query)):
         raise TrackingError("Say what to prune: by date, length, number of snapshots or a query.")
     yes = yes and not dry_run
-    limit = None if shorter_than is None else _frames._microseconds(shorter_than) / 1e6
+    limit = None if shorter_than is None else _frames.parse_time_rule(shorter_than) / 1e6
     cutoff, everyone, report = (
         parse_moment("before", before),
         runs.pandas(),
         Report(dry_run=not yes),
     )
-    wanted = flattened(selection)
+    wanted = flatten_selection(selection)
     table = everyone if wanted == ["*"] else everyone.loc[runs.select(*wanted)]
     if cutoff:
         table = table[table["_created"] < cutoff]

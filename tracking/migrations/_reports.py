@@ -88,7 +88,7 @@ def parse_moment(name: str, value: Any) -> datetime.datetime | None:
     if value is None:
         return None
     try:
-        micros = _values.microseconds(str(value) if type(value) is datetime.date else value)
+        micros = _values.to_microseconds(str(value) if type(value) is datetime.date else value)
     except TrackingError:
         raise TrackingError(f"{name} is a date such as 2021-03-01, not {value!r}.") from None
-    return _values._EPOCH + datetime.timedelta(microseconds=micros)
+    return _values.EPOCH + datetime.timedelta(microseconds=micros)

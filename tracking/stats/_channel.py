@@ -54,7 +54,7 @@ class Channel(NamedTuple):
     folder: Path
 
 
-def fields_of(kind: str, count: int) -> tuple[str, ...]:
+def name_fields(kind: str, count: int) -> tuple[str, ...]:
     """Returns the names of a kind's values, after checking that a record may have `count`."""
     if kind == "quantiles":
         if not 2 <= count <= MAX_FIELDS:
@@ -67,7 +67,7 @@ def fields_of(kind: str, count: int) -> tuple[str, ...]:
     return FIELDS[kind]
 
 
-def layout(n_fields: int) -> struct.Struct:
+def make_layout(n_fields: int) -> struct.Struct:
     """Returns a record's layout: time in microseconds, step, then the fields."""
     return struct.Struct(f"<qq{n_fields}d")
 
@@ -83,16 +83,16 @@ def _name_folder(name: str) -> str:
     check_name(name)
     # The digest keeps `Loss` from `loss` on any file system; the slug is only for people.
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
-    return f"{disk.slug(name, 40) or 'channel'}-{digest}"
+    return f"{disk.make_slug(name, 40) or 'channel'}-{digest}"
 
 
-def folder_of(run: Path, name: str) -> Path:
+def get_folder(run: Path, name: str) -> Path:
     return run / "stats" / _name_folder(name)
 
 
-def published_file(run: Path, name: str, source: str) -> Path:
+def get_published_file(run: Path, name: str, source: str) -> Path:
     """Returns the file of the records that `stats.replace` stores for one source."""
-    return folder_of(run, name) / f"published-{source}.bin"
+    return get_folder(run, name) / f"published-{source}.bin"
 
 
 def read(folder: Path) -> Channel:
@@ -101,21 +101,21 @@ def read(folder: Path) -> Channel:
         header = json.loads(disk.read(path))
         name, kind, listed = header["name"], header["kind"], header["fields"]
         if isinstance(listed, list) and _name_folder(name) == folder.name:
-            return Channel(name, kind, fields_of(kind, len(listed)), folder)
+            return Channel(name, kind, name_fields(kind, len(listed)), folder)
     except (*_NOT_A_FILE, ValueError, KeyError, TypeError, RecursionError):
         pass
     raise DamagedError(f"{path} is damaged or missing; restore it from a backup.")
 
 
-def folders(run: Path) -> list[Path]:
+def list_folders(run: Path) -> list[Path]:
     found = (run / "stats" / name for name in disk.listdir(run / "stats"))
     return [folder for folder in found if folder.is_dir()]
 
 
-def listing(run: Path) -> list[Channel]:
+def list_channels(run: Path) -> list[Channel]:
     """Returns a run's channels in order of name. A damaged one is skipped with a warning."""
     found = []
-    for folder in folders(run):
+    for folder in list_folders(run):
         try:
             found.append(read(folder))
         except DamagedError as error:
@@ -125,8 +125,8 @@ def listing(run: Path) -> list[Channel]:
 
 def declare(run: Path, name: str, kind: str, count: int) -> Channel:
     """Returns a channel, making it if need be. If two writers race, the first sets its kind."""
-    folder = folder_of(run, name)
-    fields = fields_of(kind, count)
+    folder = get_folder(run, name)
+    fields = name_fields(kind, count)
     if not folder.exists():
         folder.parent.mkdir(exist_ok=True)
         with disk.scratch(folder.parent) as draft:

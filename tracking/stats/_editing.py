@@ -15,10 +15,10 @@ from . import _channel, _reading
 
 
 def _name_channel(run: Path, channel: str) -> journal.ChannelName:
-    return journal.ChannelName(channel, _channel.folder_of(run, channel).name)
+    return journal.ChannelName(channel, _channel.get_folder(run, channel).name)
 
 
-def moves_of(plan: planning.Plan) -> list[journal.ChannelMove]:
+def list_moves(plan: planning.Plan) -> list[journal.ChannelMove]:
     """Returns a plan's renamings and deletions, as an edit records them."""
     return [
         journal.ChannelMove(
@@ -34,7 +34,7 @@ def _plan_move(plan: planning.Plan, name: str, new: str | None) -> None:
     """Adds one renaming or deletion to a plan, after checking that it can be done."""
     run, folder = plan.folder.name, _reading.find_channel_folder(plan.folder, name)
     stored = str(plan.find_stored_name(name))
-    if _channel.published_file(plan.folder, stored, ratings.SOURCE).exists():
+    if _channel.get_published_file(plan.folder, stored, ratings.SOURCE).exists():
         raise TrackingError(
             f"{name!r} is a copy of the ledger's ratings of {run}, and would be written again; "
             "leave it as it is."
@@ -47,16 +47,16 @@ def _plan_move(plan: planning.Plan, name: str, new: str | None) -> None:
 
 
 def _move_channel(run: str | int, name: str, new: str | None) -> None:
-    if plan := planning.get_plan(catalog.run_folder(run)):
+    if plan := planning.get_plan(catalog.find_folder(run)):
         _plan_move(plan, name, new)
         return
     folder = catalog.find_writable(run)
-    with journal.editing(folder) as finished, planning.collecting(folder) as plan:
-        asked = moves_of(planning.Plan(folder, {name: new}))
+    with journal.lock_for_editing(folder) as finished, planning.collect_plan(folder) as plan:
+        asked = list_moves(planning.Plan(folder, {name: new}))
         if not any(edit.moves == asked for edit in finished):  # by a call that was killed
             _plan_move(plan, name, new)
-        if moves := moves_of(plan):
-            journal.make(journal.Edit(folder, None, Change({}, {}), {}, moves))
+        if moves := list_moves(plan):
+            journal.make_edit(journal.Edit(folder, None, Change({}, {}), {}, moves))
 
 
 def rename(run: str | int, name: str, new_name: str) -> None:
@@ -117,8 +117,8 @@ def restore(run: str | int, name: str) -> None:
         TrackingError: The run is running, or has gained another channel of that name.
     """
     folder = catalog.find_writable(run)
-    with journal.editing(folder):
-        target, deleted = _channel.folder_of(folder, name), journal.deleted_channels(folder)
+    with journal.lock_for_editing(folder):
+        target, deleted = _channel.get_folder(folder, name), journal.find_deleted_channels(folder)
         if name not in deleted:
             listed = ", ".join(map(repr, deleted)) or "none"
             raise NotFoundError(

@@ -22,7 +22,7 @@ _ALIASES = {"mu": "μ", "sigma": "σ", "mu-": "μ-", "mu+": "μ+", "\u00b5": "μ
 
 
 @functools.lru_cache(typed=True)
-def _microseconds(rule: Any) -> int:
+def parse_time_rule(rule: Any) -> int:
     """Returns the width of a bin by time. A bare number is seconds, and `"min"` is `"1min"`."""
     try:
         if isinstance(rule, str) and rule[:1].isalpha():
@@ -48,8 +48,8 @@ def _parse_step_rule(rule: Any) -> int:
 
 def _measure_ages(channel: Channel, records: _records.Records) -> np.ndarray:
     """Returns each record's time in microseconds since the run's creation."""
-    created = catalog.created(catalog.read(channel.folder.parent.parent))
-    return records.times - _values.microseconds(created)
+    created = catalog.parse_created(catalog.read(channel.folder.parent.parent))
+    return records.times - _values.to_microseconds(created)
 
 
 def _make_time_index(microseconds: np.ndarray) -> pd.TimedeltaIndex:
@@ -72,8 +72,10 @@ def _read_columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resa
     if by == "time":
         times = _measure_ages(channel, records)
         if rule is None:
-            return _make_time_index(times), _resampling.each(channel.kind, records.values)
-        bins = _resampling.bin_by_time(times, _microseconds(rule))
+            return _make_time_index(times), _resampling.evaluate_records(
+                channel.kind, records.values
+            )
+        bins = _resampling.bin_by_time(times, parse_time_rule(rule))
         return _make_time_index(bins.labels), _resampling.resample(
             channel.kind, records.values, bins
         )
@@ -85,8 +87,10 @@ def _read_columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resa
     if rule is None:
         if (records.steps[1:] < records.steps[:-1]).any():
             records = records.take(np.argsort(records.steps, kind="stable"))
-        return pd.Index(records.steps, name="step"), _resampling.each(channel.kind, records.values)
-    bins = _resampling.step_bins(
+        return pd.Index(records.steps, name="step"), _resampling.evaluate_records(
+            channel.kind, records.values
+        )
+    bins = _resampling.bin_by_step(
         _measure_ages(channel, records), records.steps, _parse_step_rule(rule)
     )
     columns = _resampling.resample(channel.kind, records.values, bins)
@@ -126,7 +130,7 @@ def _bin_stretches(kind: str, times: np.ndarray) -> _resampling.Bins:
     numbers = np.minimum(np.arange(len(times)) // size, max(len(times) // size - 1, 0))
     if kind != "std":  # records of one instant stay together, since a rate needs time to pass
         numbers = np.maximum.accumulate(numbers * (np.diff(times, prepend=times[:1]) > 0))
-    return _resampling.step_bins(times, numbers, 1)
+    return _resampling.bin_by_step(times, numbers, 1)
 
 
 def _has_repeats(steps: np.ndarray) -> bool:
@@ -150,9 +154,9 @@ def read_points(channel: Channel, field: str | None, by: str) -> dict[str, np.nd
         columns = _resampling.resample(channel.kind, records.values, bins)
         times, steps = times[bins.last], steps[bins.last]
     else:
-        columns = _resampling.each(channel.kind, records.values)
+        columns = _resampling.evaluate_records(channel.kind, records.values)
         if by == "step" and _has_repeats(steps):
-            bins = _resampling.step_bins(times, steps, 1)
+            bins = _resampling.bin_by_step(times, steps, 1)
             # A bin passes over a NaN that the channel recovers from, which a curve must show.
             columns = {
                 key: np.where(bins.sum(np.isnan(columns[key])), np.nan, binned)
@@ -170,11 +174,11 @@ def _split_fields(channel: Channel, values: np.ndarray) -> dict[str, Any]:
     if channel.kind != "histogram":
         return dict(zip(channel.fields, values.T, strict=True))
     with np.errstate(invalid="ignore"):  # a damaged count may be NaN
-        counts = _histograms.counts(values).astype(np.int64)
+        counts = _histograms.get_counts(values).astype(np.int64)
     return {
         **dict(zip(SUMMARY, values.T, strict=False)),
         "counts": np.fromiter(counts, object, len(values)),
-        "edges": np.fromiter(_histograms.edges(values), object, len(values)),
+        "edges": np.fromiter(_histograms.compute_edges(values), object, len(values)),
     }
 
 

@@ -11,13 +11,13 @@ _PERCENTILES = (5, 25, 50, 75, 95)
 _HALVINGS = 40
 
 
-def counts(values: np.ndarray) -> np.ndarray:
+def get_counts(values: np.ndarray) -> np.ndarray:
     """Returns (records, BINS) counts, given `values` of shape (records, fields)."""
     return values[:, len(SUMMARY) :]
 
 
 @np.errstate(all="ignore")
-def edges(values: np.ndarray) -> np.ndarray:
+def compute_edges(values: np.ndarray) -> np.ndarray:
     """Returns (records, BINS + 1) edges. They are NaN in a record with no finite value."""
     low, high = values[:, :1], values[:, 1:2]
     return np.hstack([low, compute_edge(low, high, np.arange(1, BINS)), high])
@@ -30,7 +30,7 @@ def _find_percentile(
 
     A bin's values are taken to be spread evenly over it.
     """
-    rows, inside = np.arange(len(values)), counts(values)
+    rows, inside = np.arange(len(values)), get_counts(values)
     through = inside.cumsum(axis=1)
     wanted = share * np.bincount(of, through[:, -1], len(low))
     start, end = values[:, 0] / 2, values[:, 1] / 2
@@ -48,7 +48,7 @@ def _find_percentile(
 @np.errstate(all="ignore")
 def pool_records(values: np.ndarray, of: np.ndarray, size: int) -> dict[str, np.ndarray]:
     """Summarises `size` pools of records. `of` gives each record's pool."""
-    n = counts(values).sum(axis=1)
+    n = get_counts(values).sum(axis=1)
     columns = {
         "count": np.bincount(of, n, size),
         "nonfinite": np.bincount(of, values[:, SUMMARY.index("nonfinite")], size),

@@ -309,7 +309,7 @@ def line(
     xs, ys = _list_values(name, xs), _list_values(name, ys)
     if len(xs) != len(ys):
         raise TrackingError(f"Channel {name!r} got {len(xs)} xs but {len(ys)} ys.")
-    when = _values.microseconds(at) / 1e6
+    when = _values.to_microseconds(at) / 1e6
     if folder := get_writer().folder:
         publish(folder, name, "line", "line", [(when, step, xy) for xy in zip(xs, ys, strict=True)])
 

@@ -24,7 +24,7 @@ def _locate_channel(run: Path, name: str) -> Path | None:
     """Returns a channel's folder, or None. Within a migration, its renamings count as made."""
     stored = plan.find_stored_name(name) if (plan := planning.get_plan(run)) else name
     _channel.check_name(name)
-    folder = None if stored is None else _channel.folder_of(run, stored)
+    folder = None if stored is None else _channel.get_folder(run, stored)
     return folder if folder and folder.exists() else None
 
 
@@ -40,7 +40,7 @@ def find_channel_folder(run: Path, name: str) -> Path:
 
 
 def _read_channel(run: str | int, name: str) -> _channel.Channel:
-    return _channel.read(find_channel_folder(catalog.run_folder(run), name))._replace(name=name)
+    return _channel.read(find_channel_folder(catalog.find_folder(run), name))._replace(name=name)
 
 
 def exists(run: str | int, name: str) -> bool:
@@ -53,7 +53,7 @@ def exists(run: str | int, name: str) -> bool:
     Returns:
         True if the run has a channel of exactly that name.
     """
-    return _locate_channel(catalog.run_folder(run), name) is not None
+    return _locate_channel(catalog.find_folder(run), name) is not None
 
 
 def channels(run: str | int) -> dict[str, str]:
@@ -66,8 +66,8 @@ def channels(run: str | int) -> dict[str, str]:
         Each channel's kind, such as `"mean"`, by its name, in order of name. A damaged channel is
         left out, with a `DamageWarning`.
     """
-    folder = catalog.run_folder(run)
-    kinds = {channel.name: channel.kind for channel in _channel.listing(folder)}
+    folder = catalog.find_folder(run)
+    kinds = {channel.name: channel.kind for channel in _channel.list_channels(folder)}
     if plan := planning.get_plan(folder):
         moved = ((plan.moves.get(name, name), kind) for name, kind in kinds.items())
         return dict(sorted((name, kind) for name, kind in moved if name is not None))
@@ -157,7 +157,7 @@ def points(
     return _frames.read_points(_read_channel(run, name), field, by)
 
 
-def last_value(run: str, name: str) -> float | None:
+def read_last_value(run: str, name: str) -> float | None:
     """Returns a channel's last value as one number, or None if it has no records or no such number.
 
     A kind that has no value for one record, such as a rate, gives its value over the whole run.
@@ -236,7 +236,7 @@ def compare(
 
     curves, lacking = {}, []
     home = layout.root() / "runs"
-    for folder in (home / run for run in catalog.selected(home, runs)):
+    for folder in (home / run for run in catalog.select_runs(home, runs)):
         if not (place := _locate_channel(folder, name)):
             lacking.append(folder.name)
             continue

@@ -13,7 +13,7 @@ import numpy as np
 from .._errors import DamagedError, DamageWarning
 from .._support import disk, ratings
 from . import _values
-from ._channel import EARLIEST, LATEST, NO_STEP, Channel, layout
+from ._channel import EARLIEST, LATEST, NO_STEP, Channel, make_layout
 
 
 class Records(NamedTuple):
@@ -144,8 +144,10 @@ def _drop_rated_since(logged: list[_File], published: dict[str, _File]) -> list[
 
 def _pack_ratings(rows: Sequence[Any]) -> _File:
     """Returns rows of a time, a step, an eElo and its error as if they had been stored."""
-    pack = layout(2).pack
-    data = b"".join(pack(_values.microseconds(at), _values.step(n), *v) for at, n, v in rows)
+    pack = make_layout(2).pack
+    data = b"".join(
+        pack(_values.to_microseconds(at), _values.encode_step(n), *v) for at, n, v in rows
+    )
     return _File(None, np.frombuffer(data, "<i8").reshape(-1, 4))
 
 

@@ -82,7 +82,7 @@ def bin_by_time(times: np.ndarray, width: int) -> Bins:
     return Bins(numbers * width, of - first, seconds, _measure_gaps(times), newest, None)
 
 
-def step_bins(times: np.ndarray, steps: np.ndarray, width: int) -> Bins:
+def bin_by_step(times: np.ndarray, steps: np.ndarray, width: int) -> Bins:
     """Bins records by step. Only bins that hold a record are made; each ends at its top step."""
     order = np.argsort(steps, kind="stable")
     starts = steps[order] // width * width
@@ -183,7 +183,7 @@ def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
         )
     if kind == "histogram":
         columns = _histograms.pool_records(values, bins.of, len(bins.labels))
-        valid = _histograms.counts(values).sum(axis=1) > 0
+        valid = _histograms.get_counts(values).sum(axis=1) > 0
         nan = ~valid & (values[:, SUMMARY.index("nonfinite")] > 0)
     else:
         columns = _combine_numbers(kind, values, bins)
@@ -198,7 +198,7 @@ def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
 
 
 @np.errstate(all="ignore")
-def each(kind: str, values: np.ndarray) -> Columns:
+def evaluate_records(kind: str, values: np.ndarray) -> Columns:
     """Returns each field's value per record, for reading without bins."""
     if kind == "quantiles":
         return _name_percentiles(list(_sort_quantiles(values).T))

@@ -12,7 +12,7 @@ from .._store import codec
 from .._support.params import is_instance
 from ._channel import EARLIEST, LATEST, NO_STEP
 
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
 class NotNumericError(TrackingError, TypeError):
@@ -43,12 +43,12 @@ def check_number(name: str, value: Any) -> float:
     )
 
 
-def step(value: Any) -> int:
+def encode_step(value: Any) -> int:
     """Returns a step as it is stored: an int, which is NO_STEP for None."""
     return NO_STEP if value is None else codec.check_step(value)
 
 
-def microseconds(at: Any) -> int:
+def to_microseconds(at: Any) -> int:
     """Returns a datetime, ISO text or Unix seconds as microseconds since 1970.
 
     A time with no zone is UTC, and None is now.
@@ -63,7 +63,7 @@ def microseconds(at: Any) -> int:
             value = datetime.datetime.fromisoformat(at)
         if isinstance(value, datetime.datetime):
             zoned = value if value.tzinfo else value.replace(tzinfo=datetime.UTC)
-            result = (zoned - _EPOCH) // datetime.timedelta(microseconds=1)
+            result = (zoned - EPOCH) // datetime.timedelta(microseconds=1)
         else:
             result = round(float(value) * 1e6)
         if EARLIEST <= result <= LATEST:

@@ -36,7 +36,7 @@ class Stream(disk.Appender):
         super().__init__(path)
         self.kind = kind
         self.count = count
-        record = _channel.layout(count)
+        record = _channel.make_layout(count)
         self.pack, self.size = record.pack, record.size
 
 
@@ -77,7 +77,9 @@ class Writer:
         with self._guard:
             if not isinstance(name, str) or (name, kind, count) not in self._files:
                 folder = _channel.declare(self.folder, name, kind, count).folder
-                self._files[name, kind, count] = f"{folder}/{self.attempt:04d}-{disk.token()}.bin"
+                self._files[name, kind, count] = (
+                    f"{folder}/{self.attempt:04d}-{disk.draw_token()}.bin"
+                )
             if len(self.streams) >= MAX_OPEN:
                 # Closes the newest file: loops log channels in turn, so the oldest is needed next.
                 self.streams.popitem()
@@ -160,8 +162,8 @@ def record_any(kind: str, name: str, step: Any, at: Any, values: Any) -> None:
     `values` is a sequence, or one tensor of them all that nothing else will change.
     """
     writer = get_writer()
-    when = writer.now(kind) if at is None and step is None else _values.microseconds(at)
-    step = _values.step(step)
+    when = writer.now(kind) if at is None and step is None else _values.to_microseconds(at)
+    step = _values.encode_step(step)
     pending = _deferred.get()
     whole = _values.is_tensor(values)
     if pending is None or not (whole or any(map(_values.is_tensor, values))):
@@ -243,10 +245,10 @@ def to_run(
         print(runs.status(run))  # finished
         ```
     """
-    rewind = None if resume_step is None else _values.step(resume_step)
+    rewind = None if resume_step is None else _values.encode_step(resume_step)
     folder = None if run is None else catalog.find_writable(run)
     if folder:
-        journal.settle(folder)
+        journal.finish_interrupted(folder)
     presence = liveness.WriterFile(folder, rewind, helper) if folder else None
     if folder:
         layout.mark_run_for_job(folder)
@@ -275,21 +277,21 @@ def publish(
     folder: Path, name: str, kind: str, source: str, rows: Iterable[tuple[Any, Any, Sequence[Any]]]
 ) -> None:
     """Replaces all of one source's records in a channel. A row is (at, step, values)."""
-    if not isinstance(source, str) or not source or disk.slug(source, 40).lower() != source:
+    if not isinstance(source, str) or not source or disk.make_slug(source, 40).lower() != source:
         raise TrackingError(f"A source is up to 40 of a-z, 0-9, _ and -, not {source!r:.60}.")
     checked = [
         (
-            _values.microseconds(at),
-            _values.step(step),
+            _values.to_microseconds(at),
+            _values.encode_step(step),
             *(_values.check_number(name, v) for v in values),
         )
         for at, step, values in rows
     ]
-    target = _channel.published_file(folder, name, source)
+    target = _channel.get_published_file(folder, name, source)
     for count in {len(row) - 2 for row in checked}:
         _channel.declare(folder, name, kind, count)
     if checked:
-        pack = _channel.layout(len(checked[0]) - 2).pack
+        pack = _channel.make_layout(len(checked[0]) - 2).pack
         data = b"".join(pack(*row) for row in checked)
         if not target.exists() or disk.read(target) != data:
             disk.write(target, data)

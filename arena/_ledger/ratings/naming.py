@@ -19,7 +19,7 @@ def _list_named_players(
 ) -> Iterator[tuple[str, str, str | None, Rating]]:
     """Yields the rules, name and id of each player and anchor of a run, and their rating."""
     for idx, metadata in read_snapshots(run).items():
-        for channel, ratings in copies.stored(metadata).items():
+        for channel, ratings in copies.read_stored(metadata).items():
             for rating in ratings:
                 if rules := rating.get(copies.RULES):
                     source = refitter.find_source(metadata, channel, rating)

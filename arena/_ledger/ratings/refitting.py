@@ -31,7 +31,7 @@ def _own_conditions(run: str) -> Conditions:
 
 def _mark_variant(rating: Rating, own: Conditions, shown: Conditions) -> Rating:
     """Returns a rating that says whether it is a variant, and whether its channel holds it."""
-    held = conditions.of_rating(rating, own)
+    held = conditions.resolve_conditions(rating, own)
     variant = conditions.describe(held, conditions.name_book(rating), nodes=held.nodes != own.nodes)
     marks = ({copies.CONDITIONS: variant} if variant else {}) | (
         {} if held == shown else {"published": False}
@@ -45,7 +45,7 @@ def _put_published_first(rated: Mapping[int, dict[str, list[Rating]]], own: Cond
         channel for by_channel in rated.values() for channel in by_channel
     ):
         lists = [by_channel[channel] for by_channel in rated.values() if channel in by_channel]
-        played = [conditions.of_rating(rating, own) for some in lists for rating in some]
+        played = [conditions.resolve_conditions(rating, own) for some in lists for rating in some]
         shown = own if own in played else played[0]
         for some in lists:
             marked = (_mark_variant(rating, own, shown) for rating in some)
@@ -162,7 +162,7 @@ class Refitter:
         self, run: str, metadata: Mapping[str, Any], channel: str
     ) -> Iterator[Rating]:
         """Yields a snapshot's stored ratings as the ledger has them now, but for outdated ones."""
-        for rating in copies.stored(metadata).get(channel, ()):
+        for rating in copies.read_stored(metadata).get(channel, ()):
             rules = rating.get(copies.RULES)
             if (
                 rules is None
@@ -186,14 +186,16 @@ class Refitter:
         self, run: str, snapshots: Mapping[int, Mapping[str, Any]], new: Mapping[int, Any]
     ) -> dict[int, dict[str, Any]]:
         """Returns the metadata that makes a run's ratings current, and adds the `new` ones."""
-        if not (new or any(map(copies.stored, snapshots.values()))):
+        if not (new or any(map(copies.read_stored, snapshots.values()))):
             return {}
         own, rated = _own_conditions(run), dict[int, dict[str, list[Rating]]]()
         for idx, metadata in snapshots.items():
             fresh, rated[idx] = new.get(idx, {}), {}
             # The channel that the run last played for in its own conditions goes last.
             newest = [c for c, some in fresh.items() if own in map(conditions_of, some)]
-            for channel in sorted({**copies.stored(metadata), **fresh}, key=newest.__contains__):
+            for channel in sorted(
+                {**copies.read_stored(metadata), **fresh}, key=newest.__contains__
+            ):
                 held: dict[Conditions, Rating] = {}
                 for rating in self._list_current(run, metadata, channel):
                     held.setdefault(conditions_of(rating), rating)
@@ -212,5 +214,5 @@ class Refitter:
         return {
             idx: {copies.KEY: found or {copies.OUTDATED: True}}
             for idx, found in rated.items()
-            if list(found.items()) != list(copies.stored(snapshots[idx]).items())
+            if list(found.items()) != list(copies.read_stored(snapshots[idx]).items())
         }

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from tracking import DamageWarning, TrackingError, runs, stats, storage
-from tracking._shared import locked
+from tracking._shared import hold_lock
 from tracking._support import ratings as copies
 from tracking._support.extensions import Snapshots
 
@@ -52,7 +52,7 @@ def list_logged(run: str, channel: str, **options: bool) -> list[Any]:
     """Returns the rows of a channel that no tournament stored."""
     if not stats.exists(run, channel):
         return []
-    with copies.substituting({(run, channel): copies.Substitute([], with_logged=True)}):
+    with copies.substitute_ratings({(run, channel): copies.Substitute([], with_logged=True)}):
         found = stats.records(run, channel, **options).reindex(columns=["at", "step", "μ", "σ"])
     return [
         (at, None if pd.isna(step) else step, (eelo, error))
@@ -69,10 +69,12 @@ def _write(run: str, refitter: Refitter, new: Mapping[int, Any]) -> None:
     """Stores both copies of a run's ratings. The caller holds the lock."""
     snapshots = read_snapshots(run)
     changes = refitter.list_changes(run, snapshots, new)
-    channels: dict[str, list[Any]] = {c: [] for m in snapshots.values() for c in copies.stored(m)}
+    channels: dict[str, list[Any]] = {
+        c: [] for m in snapshots.values() for c in copies.read_stored(m)
+    }
     variants = set()
     for idx, metadata in snapshots.items():
-        for channel, rating in copies.published(changes.get(idx, metadata)).items():
+        for channel, rating in copies.read_published(changes.get(idx, metadata)).items():
             channels.setdefault(channel, []).append(as_record(metadata, rating))
             variants |= {channel} if copies.CONDITIONS in rating else set()
     for channel, rows in channels.items():
@@ -85,7 +87,7 @@ def _write(run: str, refitter: Refitter, new: Mapping[int, Any]) -> None:
 def _lock_ratings(ledger: Ledger) -> contextlib.AbstractContextManager[None]:
     """Returns the store's lock on writing ratings."""
     # Of two jobs, the one that writes last is then the one that saw the most games.
-    return locked(ledger.path.parent, "ratings")
+    return hold_lock(ledger.path.parent, "ratings")
 
 
 def _write_all(refitter: Refitter, names: Iterable[str]) -> None:
@@ -177,4 +179,4 @@ def readable_snapshots_of(names: Iterable[str]) -> Snapshots:
 def is_withdrawn(snapshots: Mapping[int, Mapping[str, Any]]) -> bool:
     """Tells whether a run has no ratings, since those that it had were of other code."""
     marks = [metadata.get(copies.KEY) for metadata in snapshots.values()]
-    return {copies.OUTDATED: True} in marks and not any(map(copies.stored, snapshots.values()))
+    return {copies.OUTDATED: True} in marks and not any(map(copies.read_stored, snapshots.values()))

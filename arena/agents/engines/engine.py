@@ -15,9 +15,10 @@ from typing import Any, Self
 
 import torch
 
-from ..._errors import ArenaError, IllegalMoveError, checked_int
-from ...worlds import World, lines
-from ..protocol import RESIGNED, Decision, moves_and_forfeits, seeds_for
+from ..._errors import ArenaError, IllegalMoveError, check_int
+from ...worlds import World
+from ...worlds.moves import replaying
+from ..protocol import RESIGNED, Decision, resolve_seeds, split_outcomes
 from . import dead_stones, presets
 from .dialects import GTP, LIMITS, UCI, Position
 from .process import Crash, Fault, Process, Timeout
@@ -66,7 +67,7 @@ class Engine:
             raise ArenaError(f"An engine's captures_dead is true or false, not {captures!r}.")
         self._leaves_dead = self._preset.leaves_dead_stones and captures == "false"
         processes = given.pop("processes", torch.get_num_threads())
-        self._processes = checked_int("processes", processes, minimum=1)
+        self._processes = check_int("processes", processes, minimum=1)
         try:
             self._timeout = float(given.pop("timeout", 60))
         except (TypeError, ValueError):
@@ -77,7 +78,7 @@ class Engine:
             raise ArenaError("An engine's option cannot hold a line break; remove it.")
         if self._preset.dialect == "uci":
             given = {key.casefold().replace(" ", "_"): value for key, value in given.items()}
-        limits = [checked_int(key, given[key], minimum=1) for key in LIMITS if key in given]
+        limits = [check_int(key, given[key], minimum=1) for key in LIMITS if key in given]
         self._options = dict(sorted((({} if limits else self._preset.defaults) | given).items()))
         if self._preset.dialect == "uci" and not self._options.keys() & set(LIMITS):
             raise ArenaError(f"A UCI engine needs a limit; give it {' or '.join(LIMITS)}.")
@@ -279,8 +280,8 @@ class Engine:
             self._forget_processes()
         device, board = world.seats.device, (world.boardsize, getattr(world, "komi", None))
         games = [world[torch.tensor([i], device=device)] for i in range(world.n_envs)]
-        histories = map(lines.split, world.history(coordinates=True))
-        asked = zip(histories, seeds_for(world, seeds).tolist(), strict=True)
+        histories = map(replaying.split_position, world.history(coordinates=True))
+        asked = zip(histories, resolve_seeds(world, seeds).tolist(), strict=True)
         positions = [Position(list(moves), *board, seed, fen) for (fen, moves), seed in asked]
         pool = ThreadPoolExecutor(self._processes)
         try:
@@ -296,7 +297,7 @@ class Engine:
             if self._stopping:
                 self.close()
                 self._stopping = False
-        actions, forfeits = moves_and_forfeits(outcomes, device)
+        actions, forfeits = split_outcomes(outcomes, device)
         return Decision(actions, forfeits=forfeits)
 
     def close(self) -> None:

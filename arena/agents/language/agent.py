@@ -15,8 +15,8 @@ import torch
 from ..._errors import ArenaError, IllegalMoveError, NetworkError
 from ..._kernels import hardware
 from ...worlds import World
-from ..baselines import uniform
-from ..protocol import Decision, moves_and_forfeits, seeds_for
+from ..baselines import draw_uniform
+from ..protocol import Decision, resolve_seeds, split_outcomes
 from .model import LanguageModel, sample_columns
 
 # Raise this when the same weights could play differently, so that old results are not mixed in.
@@ -195,7 +195,7 @@ class LanguageAgent:
     ) -> tuple[Decision, list[Turn], torch.Tensor]:
         """Returns the decision, each game's turn, and the log-probability of each answer given."""
         network, (turns, legal), n = self.network, self._prepare_turns(world), world.n_envs
-        draws = uniform(seeds_for(world, seeds), _ANSWER_TOKENS).to(network.model.device)
+        draws = draw_uniform(resolve_seeds(world, seeds), _ANSWER_TOKENS).to(network.model.device)
         device = world.seats.device
         outcomes: list[int | str] = [0] * n
         policy, logs, values = torch.zeros(n, world.n_actions), torch.zeros(n), torch.zeros(n)
@@ -218,7 +218,7 @@ class LanguageAgent:
             values[batch] = value.cpu()
         if len(broken := (~(logs + values).isfinite()).nonzero()):
             raise NetworkError(int(broken[0]))
-        moves, forfeits = moves_and_forfeits(outcomes, device)
+        moves, forfeits = split_outcomes(outcomes, device)
         self.forfeits.update(forfeits.values())
         shown = None if self.free_text else policy.to(device)
         return Decision(moves, shown, values.to(device), forfeits), turns, logs.to(device)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tracking._shared import need
+from tracking._shared import import_extra
 
 from ..._errors import ArenaError
 from . import readers
@@ -25,7 +25,7 @@ _UNSAFE = ("auto_map", "quantization_config", "attn_implementation", "experts_im
 
 
 def _import_extra(module: str) -> Any:
-    return need(module, "lm", "A language model", ArenaError)
+    return import_extra(module, "lm", "A language model", ArenaError)
 
 
 def _summarize_error(error: Exception) -> str:

@@ -114,7 +114,7 @@ def _assemble_contents(selection: Selection, view: View, filters: dict[str, Any]
     if not isinstance(x, Default) and x not in (axes := drawn.list_axes() or ["step", "time"]):
         raise ArenaError(f"These runs do not record their {x}; x can be {', '.join(axes)}.")
 
-    rows, labels = table_columns.flatten_runs(table), _labels.of_runs(table)
+    rows, labels = table_columns.flatten_runs(table), _labels.label_runs(table)
     if rated is not None and CONDITIONS in rated and (rated[CONDITIONS] != variants.OWN).any():
         variants.check_single(dict(list(by_run := rated.groupby("run")[CONDITIONS])))
         rows[CONDITIONS] = rows["run"].map(by_run.first()).fillna(variants.OWN)

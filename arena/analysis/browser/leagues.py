@@ -93,7 +93,7 @@ def _render_peaks(league: LeagueFit, x: str, labels: Mapping[str, str]) -> Itera
 
 def _render_caution(text: str, league: LeagueFit) -> str:
     """Returns a warning of the fit as HTML, with labels in place of the players' names."""
-    return f"<p><b>Take care.</b> {escape(_labels.relabelled(text, league.labels))}</p>"
+    return f"<p><b>Take care.</b> {escape(_labels.relabel_message(text, league.labels))}</p>"
 
 
 def _render_square(matrix: crosstables.Matrix, value: float, hint: str) -> str:

@@ -100,7 +100,7 @@ class FollowedRuns:
     """The runs of a selection, with those that come to match it later."""
 
     def __init__(self, selection: Selection) -> None:
-        patterns = list(map(_pin_pattern, _shared.patterns(selection, ArenaError)))
+        patterns = list(map(_pin_pattern, _shared.list_patterns(selection, ArenaError)))
         self.names = runs.select(patterns)
         self._patterns = [str(pattern) for pattern in patterns if pattern not in self.names]
         self._selected_at: tuple[int, float] | None = None

@@ -12,10 +12,10 @@ from typing import Any, Literal, Self
 import pandas as pd
 
 from tracking import TrackingError, files, runs
-from tracking._shared import Cell, Selection, current_cell, in_notebook
+from tracking._shared import Cell, Selection, get_current_cell, in_notebook
 
 from ... import _labels
-from ..._errors import ArenaError, checked_int
+from ..._errors import ArenaError, check_int
 from . import live_charts
 from .live_charts import COLOURS
 from .live_runs import FollowedRuns, RunReading
@@ -135,7 +135,7 @@ class LiveView:
                 if len(readings) == 1:
                     self._labels = {run: run for run in readings}
                 elif readings.keys() != self._labels.keys():
-                    labels = _labels.of_runs(runs.pandas(list(readings)))
+                    labels = _labels.label_runs(runs.pandas(list(readings)))
                     self._labels = {run: labels.get(run, run) for run in readings}
                 self._latest = len(statuses), self._render(readings, len(statuses))
                 self._readings = readings
@@ -160,7 +160,7 @@ class LiveView:
     def _start(self, every: float) -> None:
         from IPython.display import display
 
-        cell, bundle = current_cell(), self._bundle()
+        cell, bundle = get_current_cell(), self._bundle()
         for view in _refreshing[:]:
             view._cells = [other for other in view._cells if not cell.replaces(other)]
             if not view._cells:
@@ -193,7 +193,7 @@ class LiveView:
 
         if self._thread is None:
             print(self)
-        elif (cell := current_cell()) not in self._cells:
+        elif (cell := get_current_cell()) not in self._cells:
             self._cells.append(cell)
             show = display if self._stopping.is_set() else self._handle.display
             show(self._bundle(), raw=True)
@@ -232,7 +232,7 @@ def live(
     if by not in ("time", "step"):
         raise ArenaError(f"by is 'time' or 'step', not {by!r}.")
     patterns = [channels] if isinstance(channels, str) else list(channels)
-    view = LiveView(run, patterns, checked_int("tail", tail, minimum=0), by=by)
+    view = LiveView(run, patterns, check_int("tail", tail, minimum=0), by=by)
     if in_notebook():
         view._start(every)
     return view

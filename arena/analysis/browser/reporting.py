@@ -16,9 +16,9 @@ from typing import Any
 
 from tracking import _console as console
 from tracking import files
-from tracking._shared import Output, Selection, printable
+from tracking._shared import Output, Selection, make_printable
 
-from ..._errors import ArenaError, checked_int
+from ..._errors import ArenaError, check_int
 from ..data import x_axes
 from ..data.curve_groups import DEPTH, WIDTH
 from .contents import Contents, View, gather_contents
@@ -52,7 +52,7 @@ def _render_page(title: str, contents: Contents) -> str:
     data = json.dumps(contents.data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     page = Template(_read_asset("page.html")).substitute(
         contents.tabs,
-        title=escape(printable(title)),
+        title=escape(make_printable(title)),
         summary=escape(contents.summary),
         notes="".join(f"<li>{escape(note)}</li>" for note in notes),
         style=_read_asset("page.css"),
@@ -159,7 +159,7 @@ def browse(
         analysis.browse("sweep").save("sweep.html")  # in a notebook, leave out `.save`
         ```
     """
-    height = checked_int("height", height, minimum=100)
+    height = check_int("height", height, minimum=100)
     view = View(x, panel, color, style, band, smooth)
     return Page(_render_page(title, gather_contents(selection, view, filters)), height)
 

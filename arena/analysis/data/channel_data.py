@@ -14,7 +14,7 @@ import pandas as pd
 from tracking import DamagedError, DamageWarning, NotFoundError, stats, storage
 
 from ..._errors import ArenaError
-from ...ratings.diagnostics import some
+from ...ratings.diagnostics import abridge_names
 from . import bins
 from .table_columns import COUNTERS
 from .x_axes import CHANNEL_LABELS
@@ -101,7 +101,7 @@ def read_points(
 def warn_of_skipped(skipped: Mapping[str, str]) -> None:
     for reason in dict.fromkeys(skipped.values()):
         lacking = [run for run in skipped if skipped[run] == reason]
-        warnings.warn(f"Left out the runs with {reason}: {some(lacking)}.", stacklevel=3)
+        warnings.warn(f"Left out the runs with {reason}: {abridge_names(lacking)}.", stacklevel=3)
 
 
 def tabulate_bins(

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._shared import paths_to
+from tracking._shared import find_param_paths
 from tracking._support.ratings import CONDITIONS
 
 from ... import _labels
@@ -99,7 +99,7 @@ def _find_column(data: pd.DataFrame, param: str | None) -> str | None:
         return param
     hidden = (*table_columns.RATING, *table_columns.COUNTERS)
     known = [name for name in data if name not in hidden and data[name].notna().any()]
-    if (param in data or isinstance(param, Default)) and not paths_to(str(param), known):
+    if (param in data or isinstance(param, Default)) and not find_param_paths(str(param), known):
         return param if param in data else None
     return groupings.find_column(data, str(param), known)
 

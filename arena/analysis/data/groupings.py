@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tracking._shared import TAGS, paths_to
+from tracking._shared import TAGS, find_param_paths
 
 from ... import _labels
 from ..._errors import ArenaError
@@ -27,7 +27,7 @@ def _list_params(rows: pd.DataFrame) -> list[Any]:
 
 def find_column(rows: pd.DataFrame, name: str, known: Sequence[Any]) -> str:
     """Returns the one of the `known` columns that a param means. It may be inside another param."""
-    if not (paths := [name] if name in known else paths_to(name, known)):
+    if not (paths := [name] if name in known else find_param_paths(name, known)):
         raise ArenaError(f"No param {name!r} to group by; there are {', '.join(map(str, known))}.")
     if any(not rows[path].equals(rows[paths[0]]) for path in paths):
         raise ArenaError(f"{name} could be {' or '.join(paths)}; write it in full.")

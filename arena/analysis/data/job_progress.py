@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tracking import jobs, runs, stats, storage
-from tracking._shared import nested
+from tracking._shared import flatten_params
 
 from .table_columns import KEY
 
@@ -48,7 +48,7 @@ def progress(key: str | Sequence[str] | None = None) -> pd.DataFrame:
     for job in active:
         made = job.runs[-1:]
         params = {**job.params, **(runs.info(made[0])["params"] if made else {})}
-        params = nested(params) | params
+        params = flatten_params(params) | params
         own = {"job": job.name, "seconds": job.seconds, "warnings": ", ".join(job.warnings)}
         rows.append(own | (_measure_run(made[0]) if made else {"run": "", "snapshots": 0}))
         places.append([str(v) if isinstance(v, list | dict) else v for v in map(params.get, key)])

@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._shared import Selection, printable
+from tracking._shared import Selection, make_printable
 from tracking._support.ratings import anchor_of
 
-from ..._errors import ArenaError, checked_int
+from ..._errors import ArenaError, check_int
 from . import league_players, markup
 from .league_fits import LeagueFit
 
@@ -148,8 +148,8 @@ class LeaderboardTable:
         return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *rows))
 
     def __repr__(self) -> str:
-        rows = ["  ".join(row).rstrip() for row in _pad_columns(self._format_cells(printable))]
-        return "\n".join([*rows, printable(self._write_note())])
+        rows = ["  ".join(row).rstrip() for row in _pad_columns(self._format_cells(make_printable))]
+        return "\n".join([*rows, make_printable(self._write_note())])
 
     def _repr_html_(self) -> str:
         def line(tag: str, row: list[str]) -> str:
@@ -157,12 +157,12 @@ class LeaderboardTable:
             cells = zip(sides, row, strict=True)
             return "".join(f'<{tag} style="text-align:{s}">{cell}</{tag}>' for s, cell in cells)
 
-        head, *rows = self._format_cells(lambda text: html.escape(printable(text)))
+        head, *rows = self._format_cells(lambda text: html.escape(make_printable(text)))
         body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
             f"<table><thead><tr>{line('th', head)}</tr></thead><tbody>{body}</tbody></table>"
-            f"<p>{html.escape(printable(self._write_note()))}</p></div>"
+            f"<p>{html.escape(make_printable(self._write_note()))}</p></div>"
         )
 
 
@@ -220,7 +220,7 @@ def leaderboard(
     """
     if snapshots not in ("all", "best", "last"):
         raise ArenaError(f"snapshots is all, best or last, not {snapshots!r}.")
-    count = None if top is None else checked_int("top", top, minimum=1)
+    count = None if top is None else check_int("top", top, minimum=1)
     league = league_players.find_rated_league(selection, filters)
     others = [others] if isinstance(others, str) else list(others)
     rows = _add_others(league, others) if others else league.snapshots

@@ -102,7 +102,7 @@ class LeagueFit:
             return published
         if self.needs_anchor:
             wanted = anchor_of(self.channel or "")
-            if (found := names.among(wanted, [*players, *self.aliases])) is None:
+            if (found := names.find_player(wanted, [*players, *self.aliases])) is None:
                 raise ArenaError(
                     f"{wanted} has none of these games in {self.rules}, so ratings cannot "
                     "count from it; leave out channel, or name a player that has."
@@ -118,14 +118,16 @@ class LeagueFit:
     @functools.cached_property
     def fit(self) -> Fit:
         """The fit, which has raised none of its warnings."""
-        return _add_aliases(fitting.quietly(self.games, self.anchor, self.first_move), self.aliases)
+        return _add_aliases(
+            fitting.fit_without_warnings(self.games, self.anchor, self.first_move), self.aliases
+        )
 
     @functools.cached_property
     def labels(self) -> dict[Hashable, str]:
         """A label such as `lr=0.01 #3` for each of `snapshots`, by its player's name."""
         rows = self.snapshots
         snapshots = rows[["run", "snapshot", "nodes"]].itertuples(index=False, name=None)
-        labels = _labels.of_snapshots(snapshots, variants.label_runs(rows))
+        labels = _labels.label_snapshots(snapshots, variants.label_runs(rows))
         return dict(zip(rows.index, labels, strict=True))
 
     def label_with(self, players: Iterable[Hashable]) -> dict[Hashable, str]:
@@ -148,7 +150,7 @@ class LeagueFit:
         """Returns the snapshots' kept games: all, or those between the players named in `among`."""
         ours, wanted = set(self.snapshots.index), set(among)
         ids = [player for player, name in self.names.items() if name in wanted]
-        everything = notation.kept(Ledger(), self.rules, self.names, ids)
+        everything = notation.load_kept_games(Ledger(), self.rules, self.names, ids)
         found = [game for game in everything if ours.intersection(game.players)]
         rows = [
             (*g.players, "" if g.winner is None else g.players[g.winner], len(g.moves))

@@ -77,7 +77,7 @@ def _list_players(
     """Returns a run's ratings, and then its other players of the same code, by snapshot."""
     rated: dict[int, list[Rating]] = {}
     for idx, metadata in snapshots.items():
-        stored = copies.stored(metadata)
+        stored = copies.read_stored(metadata)
         ours = [r | {"in_channel": True} for r in stored.get(channel or "", ())]
         every = itertools.chain(ours, *stored.values())
         rated[idx] = [rating for rating in every if finder.find_id(rating, "player")]

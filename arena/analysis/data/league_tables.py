@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._shared import Selection, patterns
+from tracking._shared import Selection, list_patterns
 
 from ..._errors import ArenaError
 from ..._ledger import names
@@ -20,8 +20,8 @@ from .league_fits import LeagueFit
 def _find_league(selection: Selection, filters: dict[str, Any], **options: Any) -> LeagueFit:
     """Returns the league of a selection in which a snapshot's name stands for its run."""
     runs = [
-        names.snapshot(str(pattern)).run if names.selects_snapshot(pattern) else pattern
-        for pattern in patterns(selection, ArenaError)
+        names.find_snapshot(str(pattern)).run if names.selects_snapshot(pattern) else pattern
+        for pattern in list_patterns(selection, ArenaError)
     ]
     return dataclasses.replace(league_players.find_played_league(runs, filters), **options)
 

@@ -6,7 +6,7 @@ import re
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from tracking._shared import printable
+from tracking._shared import make_printable
 
 # What pylatexenc's own rules would not show as it was written.
 _AS_WRITTEN = {
@@ -34,7 +34,7 @@ _MARKDOWN = str.maketrans(
 
 
 def _join_lines(text: object) -> str:
-    return printable(re.sub(r"[\r\n\t]+", " ", str(text)))
+    return make_printable(re.sub(r"[\r\n\t]+", " ", str(text)))
 
 
 def escape_latex(text: object) -> str:

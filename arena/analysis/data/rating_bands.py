@@ -50,7 +50,7 @@ def match_terms(
     known = {
         round_off(rating["eelo"], rating["stderr"]): terms
         for metadata in snapshots.values()
-        for held in copies.stored(metadata).values()
+        for held in copies.read_stored(metadata).values()
         for rating in held
         if (terms := read_terms(rating))
     }

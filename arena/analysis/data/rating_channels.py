@@ -16,7 +16,7 @@ from tracking._support import ratings as copies
 from tracking._support.ratings import CONDITIONS, Substitute
 
 from ..._ledger import conditions, ratings
-from ...ratings.diagnostics import some
+from ...ratings.diagnostics import abridge_names
 from . import rating_bands, run_tables, variants
 from .rating_bands import Columns
 
@@ -61,7 +61,9 @@ def _list_watched(run: str, snapshots: dict[int, Any], rated: Collection[str]) -
 
 def warn_of_withdrawn(by_run: copies.Snapshots) -> None:
     if withdrawn := [run for run, saved in by_run.items() if ratings.is_withdrawn(saved)]:
-        message = f"Left out runs whose ratings were of code that has changed: {some(withdrawn)}"
+        message = (
+            f"Left out runs whose ratings were of code that has changed: {abridge_names(withdrawn)}"
+        )
         warnings.warn(f"{message}; `arena play` rates them again.", stacklevel=5)
 
 
@@ -85,11 +87,11 @@ def choose_ratings(
         rated[run] = [*watched[run], *plain] or varied
     channel = channel or pick_channel(rated.values())
     everything = (
-        c for of_run in by_run.values() for m in of_run.values() for c in copies.stored(m)
+        c for of_run in by_run.values() for m in of_run.values() for c in copies.read_stored(m)
     )
     name = channel or next(everything, "")  # so that an error says what conditions there are
     stored = {
-        run: {idx: copies.stored(about).get(name, []) for idx, about in by_run[run].items()}
+        run: {idx: copies.read_stored(about).get(name, []) for idx, about in by_run[run].items()}
         for run in table.index
     }
     unrated = [run for run in table.index if channel in watched[run]]
@@ -112,7 +114,7 @@ class RatingChannel:
     snapshots: copies.Snapshots = field(default_factory=dict)
 
     def substitute(self) -> contextlib.AbstractContextManager[None]:
-        return copies.substituting(self.substitutes)
+        return copies.substitute_ratings(self.substitutes)
 
     def add_errors(self, points: Mapping[str, Columns]) -> dict[str, Columns]:
         """Adds `rating_bands.compare_points` to the points of each run that has `stderr`."""
@@ -151,9 +153,11 @@ def open_channel(
         if held := [rating[CONDITIONS] for _, rating in chosen]:
             variants.check_single({run: held})
             labels[run] = held[0]
-        if channel and any(channel in copies.stored(metadata) for metadata in saved.values()):
+        if channel and any(channel in copies.read_stored(metadata) for metadata in saved.values()):
             rows = [ratings.as_record(saved[idx], rating) for idx, rating in chosen]
-            plain = any(conditions.of_rating(rating, own[run]) == own[run] for _, rating in chosen)
+            plain = any(
+                conditions.resolve_conditions(rating, own[run]) == own[run] for _, rating in chosen
+            )
             substitutes[run, channel] = Substitute(rows, with_logged=plain or run in watched)
     shown = [
         run

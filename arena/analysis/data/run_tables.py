@@ -7,7 +7,14 @@ from typing import Any
 import pandas as pd
 
 from tracking import files, runs, stats
-from tracking._shared import Selection, find_near_name, hide_in_table, passes, paths_to, patterns
+from tracking._shared import (
+    Selection,
+    find_near_name,
+    find_param_paths,
+    hide_in_table,
+    list_patterns,
+    passes,
+)
 from tracking._support import ratings as copies
 
 from ..._errors import ArenaError
@@ -17,7 +24,7 @@ from .table_columns import KEY
 
 def describe_selection(selection: Selection) -> str:
     """Returns a selection as text, for a message."""
-    words = list(map(str, patterns(selection, ArenaError)))
+    words = list(map(str, list_patterns(selection, ArenaError)))
     return " ".join(words[:4]) + f" and {len(words) - 4:,} more" * (len(words) > 4)
 
 
@@ -31,7 +38,7 @@ def _spell_out_bytes(value: Any) -> Any:
 def select_runs(selection: Selection, **filters: Any) -> pd.DataFrame:
     """Returns the selected rows of the table of runs, with every column that analysis relies on."""
     table = runs.pandas(**filters)
-    if (wanted := patterns(selection, ArenaError)) != ["*"]:
+    if (wanted := list_patterns(selection, ArenaError)) != ["*"]:
         table = table[table.index.isin(runs.select(wanted))]
     table = hide_in_table(table).rename(
         columns=_spell_out_bytes
@@ -111,7 +118,7 @@ def filter_rows(frame: pd.DataFrame, filters: dict[str, Any], sought: str) -> pd
     for key, wanted in filters.items():
         if key not in frame or frame[key].isna().all():
             held = [name for name in frame if name != key and frame[name].notna().any()]
-            if wanted is not None and (paths := paths_to(key, held)):
+            if wanted is not None and (paths := find_param_paths(key, held)):
                 raise ArenaError(f"A filter needs a param's whole name: {' or '.join(paths)}.")
         if key not in frame:
             listed = ", ".join(name for name in frame if not name.startswith("_"))

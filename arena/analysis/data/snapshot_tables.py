@@ -90,7 +90,7 @@ def _interpolate_counter(
 
 def _read_logged(run: str, channel: str, params: dict[Any, Any]) -> list[Any]:
     """Returns rows of a watcher's ratings, with the counters that the snapshots had by then."""
-    with copies.substituting({(run, channel): copies.Substitute([], with_logged=True)}):
+    with copies.substitute_ratings({(run, channel): copies.Substitute([], with_logged=True)}):
         records = stats.records(run, channel)
     if not {"μ", "σ"} <= set(records):
         return []

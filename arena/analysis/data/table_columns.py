@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._shared import TAGS, nested
+from tracking._shared import TAGS, flatten_params
 from tracking._support.ratings import CONDITIONS
 
 from . import rating_bands
@@ -30,7 +30,7 @@ def tabulate_params(table: pd.DataFrame) -> pd.DataFrame:
 
     A param that has the name of another of `snapshot_data`'s columns becomes `params.NAME`.
     """
-    names = (name for of_run in table.params for name in (*of_run, *nested(of_run)))
+    names = (name for of_run in table.params for name in (*of_run, *flatten_params(of_run)))
     params = list(dict.fromkeys(["game", *KEY, "nodes", *names]))
     columns = table[
         list(dict.fromkeys(["description", "parent", *(p for p in params if p in table)]))

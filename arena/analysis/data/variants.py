@@ -23,7 +23,7 @@ from ..._ledger import conditions
 from ..._ledger.conditions import Conditions
 from ..._ledger.ratings import TERMS, Rating
 from ..._params import FULL_PRECISION
-from ...ratings.diagnostics import some
+from ...ratings.diagnostics import abridge_names
 from . import rating_bands, table_columns
 
 OWN = "own"  # the label of a run's own conditions
@@ -61,7 +61,7 @@ class WantedConditions:
         return bool(name) and passes(name, os.path.basename(given))
 
     def admits(self, rating: Rating, own: Conditions) -> bool:
-        held = conditions.of_rating(rating, own)._asdict()
+        held = conditions.resolve_conditions(rating, own)._asdict()
         return (self.rules == "*" or passes(rating.get(copies.RULES), self.rules)) and all(
             self._has_book(rating) if field == "book" else passes(held[field], value)
             for field, value in self.wanted.items()
@@ -69,7 +69,7 @@ class WantedConditions:
 
     def describe_rest(self, rating: Rating, own: Conditions) -> str:
         """Returns how a rating differs from its run's own, in what was not asked for."""
-        held = conditions.of_rating(rating, own)
+        held = conditions.resolve_conditions(rating, own)
         settled = [*self.wanted, *["nodes"] * self.all_nodes]
         settled += ["book"] * ("book" in str(self.rules))
         held = held._replace(**{field: getattr(own, field) for field in settled})
@@ -106,7 +106,7 @@ def split_filters(
 
 
 def _describe_conditions(rating: Rating, own: Conditions, nodes: bool) -> str:
-    held = conditions.of_rating(rating, own)
+    held = conditions.resolve_conditions(rating, own)
     return conditions.describe(held, conditions.name_book(rating), nodes=nodes) or OWN
 
 
@@ -125,7 +125,7 @@ def list_channels(
     found = [
         (channel, request.describe_rest(rating, own))
         for metadata in snapshots.values()
-        for channel, ratings in copies.stored(metadata).items()
+        for channel, ratings in copies.read_stored(metadata).items()
         for rating in ratings
         if request.admits(rating, own)
     ]
@@ -145,7 +145,7 @@ class ChosenRatings:
         if self.variants:
             kinds = " or ".join(list(dict.fromkeys(self.variants.values()))[:4])
             warnings.warn(
-                f"Showing ratings with {kinds} for {some(list(self.variants))}, since no "
+                f"Showing ratings with {kinds} for {abridge_names(list(self.variants))}, since no "
                 "tournament has rated it in its own conditions.",
                 stacklevel=4,
             )
@@ -270,7 +270,7 @@ def name_shared(rows: pd.DataFrame, *, nodes: bool = True) -> str:
 
 def label_runs(rows: pd.DataFrame) -> dict[str, str]:
     """Returns the label of each run that has any of these rows, and any unusual conditions."""
-    labels = _labels.of_runs(table_columns.gather_runs(rows))
+    labels = _labels.label_runs(table_columns.gather_runs(rows))
     if CONDITIONS in rows and (rows[CONDITIONS] != OWN).any():
         for run, of_run in rows.groupby("run"):
             if shared := name_shared(of_run, nodes=rows["nodes"].nunique() == 1):
@@ -302,7 +302,7 @@ def keep_alike(rows: pd.DataFrame) -> pd.DataFrame:
     variants = rows["run"].map(lambda run: known.get(run, ""))
     best = "" if (variants == "").any() else variants[~rows["run"].duplicated()].mode()[0]
     if others := list(dict.fromkeys(rows["run"][variants != best])):
-        message = f"Left out runs that were rated only in other conditions: {some(others)}"
+        message = f"Left out runs that were rated only in other conditions: {abridge_names(others)}"
         warnings.warn(f"{message}; play them as the rest were played.", stacklevel=3)
     rows = rows[variants == best]
     if len(labels := [label or OWN for label in _list_labels(rows, nodes=False)]) > 1:

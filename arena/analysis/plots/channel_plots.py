@@ -12,7 +12,7 @@ from matplotlib.figure import FigureBase
 from tracking._shared import Selection
 from tracking._support import ratings as copies
 
-from ..._errors import ArenaError, checked_int
+from ..._errors import ArenaError, check_int
 from ..._params import DEFAULT_GAME, Default, DefaultInt, DefaultText
 from ..data import (
     bins,
@@ -29,7 +29,7 @@ from ..data.curve_groups import DEPTH, WIDTH
 from ..data.rating_channels import RatingChannel
 from ..data.x_axes import CHANNEL_LABELS, Axis
 from .drawing import canvases, panels
-from .style import escape_label, style_frame, style_rating_axes
+from .drawing.style import escape_label, style_frame, style_rating_axes
 
 _STEP, _BOARDSIZE, _GAME = DefaultText("step"), DefaultInt(9), DefaultText(DEFAULT_GAME)
 
@@ -195,7 +195,7 @@ def _select_board(
         table = run_tables.select_runs(selection)
         sought = f"runs in {run_tables.describe_selection(selection)}"
     if selection is None or not isinstance(boardsize, Default):
-        table = table[table["boardsize"] == checked_int("boardsize", boardsize, minimum=1)]
+        table = table[table["boardsize"] == check_int("boardsize", boardsize, minimum=1)]
     if selection is None or not isinstance(game, Default):
         table = table[table["game"] == game]
     if since is None:
@@ -270,8 +270,8 @@ def board_runs(
         ArenaError: If no run or no row is left to draw, or the channel does not hold ratings.
     """
     smooth, target = traces.check_smoothing(smooth), canvases.choose_target(figure, ax)
-    first, shortest = checked_int("skip", skip, minimum=0), _parse_length(min_length) or -np.inf
-    rows = slice(first, None if head is None else first + checked_int("head", head, minimum=1))
+    first, shortest = check_int("skip", skip, minimum=0), _parse_length(min_length) or -np.inf
+    rows = slice(first, None if head is None else first + check_int("head", head, minimum=1))
     if selection is None and (isinstance(boardsize, str) or np.iterable(boardsize)):
         selection, boardsize = boardsize, _BOARDSIZE
     table, sought = _select_board(selection, boardsize, game, since)

@@ -16,13 +16,13 @@ from matplotlib.patches import Patch
 from tracking._shared import Selection
 
 from ... import _labels
-from ..._errors import ArenaError, checked_int
+from ..._errors import ArenaError, check_int
 from ..._params import Default, DefaultInt
 from ...ratings import Fit
 from ..data import league_players
 from ..data.league_fits import LeagueFit
 from .drawing import canvases, lettering
-from .style import escape_label
+from .drawing.style import escape_label
 
 _PLAYERS = DefaultInt(20)
 _NUMBERED_PLAYERS = 12
@@ -220,7 +220,7 @@ def crosstable(
     )
     labels = league.labels if league else _labels.label_players(ranked)
     if isinstance(players, str) or not isinstance(players, Iterable):
-        count = checked_int("players", players, minimum=2)
+        count = check_int("players", players, minimum=2)
         count = _count_nameable(target) if isinstance(players, Default) else count
         shown = pick_best_players(league, pairings, count) if league else ranked[:count]
     else:

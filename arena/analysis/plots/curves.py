@@ -16,7 +16,7 @@ from ..data.curve_groups import DEPTH, WIDTH
 from ..data.rating_bands import OWN, RELATIVE, SMOOTHED, ZERO
 from ..data.table_columns import METADATA
 from .drawing import canvases, panels
-from .style import style_rating_axes, style_share_axes
+from .drawing.style import style_rating_axes, style_share_axes
 
 _BOARDSIZE = DefaultText("boardsize")
 

@@ -17,12 +17,12 @@ from matplotlib.patches import Patch, Rectangle
 from tracking._shared import Selection
 
 from ..._errors import ArenaError
-from ...ratings.diagnostics import some
+from ...ratings.diagnostics import abridge_names
 from ...ratings.results import NumberedResults
 from ..data import league_players, variants
 from ..statistics.predecessor_scores import score_predecessors
 from .drawing import canvases, lettering
-from .style import escape_label
+from .drawing.style import escape_label
 
 _MOST_PANELS, _IN_A_ROW, _NUMBERED, _TICKS = 24, 4, 10, 12
 _UNMET = "0.7"
@@ -126,7 +126,7 @@ def forgetting(
         )
     table = pd.concat([rows for rows, *_ in panels], ignore_index=True)
     if unmet := [run for run in league.runs if run not in set(table["run"])]:
-        message = f"Left out runs whose snapshots have not met each other: {some(unmet)}"
+        message = f"Left out runs whose snapshots have not met each other: {abridge_names(unmet)}"
         warnings.warn(f"{message}; `arena play RUN` plays them.", stacklevel=2)
     _draw_panels(canvases.choose_target(figure, ax), panels)
     return table

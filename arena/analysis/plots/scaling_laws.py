@@ -12,13 +12,12 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from ..._errors import checked_int
+from ..._errors import check_int
 from ..data import variants, x_axes
 from ..statistics import frontiers, tradeoffs
 from ..statistics.frontiers import FrontierFit, Run, Source
 from ..statistics.tradeoffs import Tradeoff
-from . import style
-from .drawing import canvases, legends
+from .drawing import canvases, legends, style
 
 _PANEL = (5.6, 4.4)  # inches
 
@@ -148,7 +147,7 @@ def tradeoff(
         ArenaError: If no run is rated at several counts, the runs play several games or board
             sizes, or training crosses no level at two counts.
     """
-    resamples = checked_int("resamples", resamples, minimum=2)
+    resamples = check_int("resamples", resamples, minimum=2)
     rows = tradeoffs.gather_searches(selection, filters)
     if levels is None:
         levels = list(MaxNLocator(7).tick_values(*rows["eelo"].quantile([0.2, 0.97])))

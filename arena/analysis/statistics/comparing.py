@@ -17,7 +17,7 @@ from tracking import runs
 from tracking._shared import Selection
 
 from ..._errors import ArenaError
-from ...ratings.diagnostics import some
+from ...ratings.diagnostics import abridge_names
 from ..data import groupings, league_players, table_columns, variants, x_axes
 from . import contrasts
 
@@ -157,7 +157,7 @@ def _group_seeds(
     if merged:
         notes.append(
             "These runs are forks or copies of another in their group, or repeat its params and "
-            f"seed, and are averaged with it as one seed: {some(merged)}."
+            f"seed, and are averaged with it as one seed: {abridge_names(merged)}."
         )
     return {
         group: {founder: np.mean(found[founder], 0) for founder in sorted(found)}
@@ -175,7 +175,7 @@ def _note_lone_seeds(seeds: dict[Hashable, _Seeds], keys: list[str]) -> Iterator
         )
     elif lone:
         yield (
-            f"There is one seed for {' and '.join(keys)} {some(lone)}, so its scatter "
+            f"There is one seed for {' and '.join(keys)} {abridge_names(lone)}, so its scatter "
             "is taken to be that of the other groups; train more seeds."
         )
 
@@ -308,7 +308,9 @@ def compare(
         notes.append(f"Left out {len(left_out)} runs: {shown}{more}.")
     used = [curve.weigh_players(point, axis.log) for curve in curves]
     if bounded := [player for row in used for player in row if player in league.fit.bounds]:
-        notes.append(f"Perfect scores make these ratings only bounds: {some(bounded)}; play more.")
+        notes.append(
+            f"Perfect scores make these ratings only bounds: {abridge_names(bounded)}; play more."
+        )
     notes += groupings.describe_confounders(rows.loc[[curve.players[0] for curve in curves]], keys)
     weights = pd.DataFrame(used).fillna(0).T.groupby(lambda p: league.aliases.get(p, p)).sum().T
     players = weights.columns

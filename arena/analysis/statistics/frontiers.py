@@ -14,7 +14,7 @@ from scipy import optimize
 
 from tracking._shared import Selection
 
-from ..._errors import ArenaError, checked_int
+from ..._errors import ArenaError, check_int
 from ..data import snapshot_tables, variants
 
 _STEP = 0.1  # between a frontier's points, in powers of ten
@@ -273,7 +273,7 @@ def fit_law(
     boards = {size: list(runs.values()) for size, runs in named.items()}
     data, rng = (
         _stack_frontiers(boards),
-        np.random.default_rng(checked_int("seed", seed, minimum=0)),
+        np.random.default_rng(check_int("seed", seed, minimum=0)),
     )
     if not isinstance(per_board, bool | np.bool_):
         raise ArenaError(f"per_board is True or False, not {per_board!r:.60}.")
@@ -294,7 +294,7 @@ def fit_law(
             _stack_frontiers({size: _resample_runs(runs, rng) for size, runs in boards.items()}),
             best,
         )[1]
-        for _ in range(checked_int("resamples", resamples, minimum=2))
+        for _ in range(check_int("resamples", resamples, minimum=2))
     )
     half = (
         1.96 * draws.std().to_numpy() if sum(map(len, boards.values())) >= FEWEST_RUNS else np.nan

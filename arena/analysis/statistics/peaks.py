@@ -13,7 +13,7 @@ from tracking._support.ratings import CONDITIONS
 
 from ..._errors import ArenaError
 from ...ratings import Fit
-from ...ratings.diagnostics import some
+from ...ratings.diagnostics import abridge_names
 from ..data import league_players, variants, x_axes
 
 _CLEAR = 1.96  # standard errors
@@ -93,8 +93,8 @@ def best_snapshots(
         table = table.join(labels, on=["run", "nodes"])
     league.warn_of_caveats()
     if untied:
-        message = f"Left out snapshots that no games tie to the others: {some(untied)}"
+        message = f"Left out snapshots that no games tie to the others: {abridge_names(untied)}"
         warnings.warn(f"{message}; `arena play` rates them.", stacklevel=2)
     if idle := [run for run in league.runs if run not in set(league.snapshots["run"])]:
-        warnings.warn(f"Left out runs with no games: {some(idle)}.", stacklevel=2)
+        warnings.warn(f"Left out runs with no games: {abridge_names(idle)}.", stacklevel=2)
     return table

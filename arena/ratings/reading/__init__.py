@@ -13,8 +13,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..._errors import ArenaError, checked_int
-from ..diagnostics import RatingWarning, some
+from ..._errors import ArenaError, check_int
+from ..diagnostics import RatingWarning, abridge_names
 from ..results import COLUMNS, SEATLESS, TOTALS
 from . import cells, columns, layout, pgn, sgf, sides, tables, text, twogtp
 
@@ -126,7 +126,7 @@ def read(
     if hasattr(files, "read"):
         raise ArenaError("Give a file's name, and not an open file.")
     if rows_per_game is not None:
-        rows_per_game = checked_int("rows_per_game", rows_per_game, minimum=1, maximum=2)
+        rows_per_game = check_int("rows_per_game", rows_per_game, minimum=1, maximum=2)
     by_name, seen = dict[str, text.Found](), dict[bytes, str]()
     for path in [files] if isinstance(files, str | os.PathLike) else files:
         name, digest = os.fspath(path), hashlib.sha256()
@@ -157,7 +157,7 @@ def read(
         plural = "" if unfinished == 1 else "s"
         warnings.warn(f"Left out {unfinished:,} unfinished game{plural}.", RatingWarning, 2)
     if alone := sorted({row[0] for row in rows if row[0] == row[1]}):
-        message = f"Games between a player and itself do not count: {some(alone)}."
+        message = f"Games between a player and itself do not count: {abridge_names(alone)}."
         warnings.warn(message, RatingWarning, 2)
     frame = pd.DataFrame(rows, columns=list(COLUMNS))
     _warn_of_similar_names({*frame.player1, *frame.player2})

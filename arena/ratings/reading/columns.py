@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ..._errors import ArenaError
-from ..diagnostics import some
+from ..diagnostics import abridge_names
 from . import cells, colours
 from .layout import SEAT, TIES, TITLES, Layout
 from .sides import GAME_IDS, POSSIBLE_IDS
@@ -191,5 +191,5 @@ def read(table: CsvTable, named: dict[str, str], meanings: cells.Meanings) -> Fo
         advice = "" if "draws" in layout.at else "; if a column holds draws, name it with --draws"
         if not layout.counted and "games" not in layout.at:
             advice += "; if one says how many games had the row's result, name it with --games"
-        found.doubts.append(f"the counts in {some(unused)} were not used{advice}.")
+        found.doubts.append(f"the counts in {abridge_names(unused)} were not used{advice}.")
     return found

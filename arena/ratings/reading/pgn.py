@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from ..._errors import ArenaError
 from . import cells
-from .text import Found, tidy
+from .text import Found, tidy_cell
 
 _TOKEN = re.compile(
     r"""\[[ \t]*(?P<tag>\w+)[ \t]*"(?P<value>(?:[^"\\\n]++|\\.|"(?![ \t]*\]))*)"[ \t]*\][ \t\n]*
@@ -47,7 +47,7 @@ class _Game:
 
     def tag(self, name: str) -> str:
         value = self.tags.get(name, "")
-        return tidy(re.sub(r'\\([\\"])', r"\1", value) if "\\" in value else value)
+        return tidy_cell(re.sub(r'\\([\\"])', r"\1", value) if "\\" in value else value)
 
 
 def _respell_result(result: str) -> str:
@@ -82,7 +82,7 @@ def _split_games(name: str, blocks: Iterable[str]) -> Iterator[_Game]:
                 text = (_COMMENT if ";" in text else _BRACES).sub(" ", text).strip()
                 game.text += text and text + "\n"
             elif kind == "unclosed":  # it goes on in the next block, which needs only its start
-                comment = "{" + tidy(text[1:200]) + "\n"
+                comment = "{" + tidy_cell(text[1:200]) + "\n"
         line += block.count("\n", counted) - bool(comment)
     yield game
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ..._errors import ArenaError
 from . import cells
-from .text import Found, tidy
+from .text import Found, tidy_cell
 
 _START = re.compile(r"\(\s*;|P[BW]\[")  # the latter finds a game whose start is missing
 _VALUE = r"\[[^\\\]]*+(?:\\.[^\\\]]*+)*\]"
@@ -26,7 +26,7 @@ class _Game:
     play: list[str] = field(default_factory=list)  # the main line's moves, and how it was set up
 
     def text(self, name: str) -> str:
-        return tidy(re.sub(r"\\\n|\\(.)", r"\1", self.properties.get(name, "").strip()[1:-1]))
+        return tidy_cell(re.sub(r"\\\n|\\(.)", r"\1", self.properties.get(name, "").strip()[1:-1]))
 
 
 def _split_games(name: str, content: str) -> Iterator[_Game]:

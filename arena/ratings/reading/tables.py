@@ -16,7 +16,7 @@ from tracking._shared import find_header, split_rows
 from ..._errors import ArenaError
 from .columns import CsvTable
 from .layout import is_known, is_usable, make_key
-from .text import tidy
+from .text import tidy_cell
 
 
 @contextlib.contextmanager
@@ -38,7 +38,7 @@ def read_csv(name: str, content: str, header: list[str] | None, named: dict[str,
     """Reads CSV, with whichever separator and first row look most like a header."""
 
     def score(cells: list[str]) -> float:
-        cells = list(map(tidy, cells))
+        cells = list(map(tidy_cell, cells))
         if header:  # the first row with room for two players and an outcome
             return _count_filled(cells) >= min(_count_filled(header), 3)
         usual = len({make_key(cell) for cell in cells if is_known(cell, named)})
@@ -49,12 +49,14 @@ def read_csv(name: str, content: str, header: list[str] | None, named: dict[str,
     start, separator = find_header(lines, ",;\t|", score)
     try:
         split = split_rows(lines, separator)
-        rows = [(line, tidied) for line, cells in split if any(tidied := list(map(tidy, cells)))]
+        rows = [
+            (line, tidied) for line, cells in split if any(tidied := list(map(tidy_cell, cells)))
+        ]
     except csv.Error as error:
         raise ArenaError(f"{name}, {error}.") from None
     skipped = [f"line {line}" for line, cells in rows if line < start and _count_filled(cells) > 2]
     rest = (row for row in rows if row[0] >= start)
-    line, titles = (0, list(map(tidy, header))) if header else next(rest, (1, []))
+    line, titles = (0, list(map(tidy_cell, header))) if header else next(rest, (1, []))
     keys = [make_key(title) for title in titles if title]
 
     def list_body() -> Iterator[tuple[str, list[str]]]:
@@ -78,7 +80,7 @@ def read_csv(name: str, content: str, header: list[str] | None, named: dict[str,
 
 
 def _format_cell(value: object) -> str:
-    return "" if value is None or isinstance(value, dict | list) else tidy(str(value))
+    return "" if value is None or isinstance(value, dict | list) else tidy_cell(str(value))
 
 
 def read_json(name: str, content: str) -> CsvTable:

@@ -15,7 +15,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from tracking._shared import NUL_CAUSES, blocks
+from tracking._shared import NUL_CAUSES
+from tracking._shared import read_blocks as blocks
 
 from ..._errors import ArenaError
 
@@ -49,7 +50,7 @@ class Found:
             self.doubts.append(f"{problem} ({places[0]}{more}).")
 
 
-def tidy(cell: str) -> str:
+def tidy_cell(cell: str) -> str:
     """Collapses a name's white space and drops colour codes, so two that look alike are one."""
     if "\x1b" in cell:
         cell = re.sub(r"\x1b\[[0-9;]*m", "", cell)
@@ -131,6 +132,6 @@ def join_blocks(name: str, parts: Iterable[str]) -> str:
     return "".join(kept)
 
 
-def load(name: str) -> str:
+def read_text(name: str) -> str:
     """Returns the whole of what `read_blocks` yields."""
     return join_blocks(name, read_blocks(name))

@@ -10,7 +10,7 @@ import re
 
 from ..._errors import ArenaError
 from . import cells, sgf
-from .text import Found, tidy
+from .text import Found, tidy_cell
 
 _NEEDED = ("GAME", "RES_B", "RES_W", "RES_R", "ALT", "DUP", "ERR")
 
@@ -33,7 +33,7 @@ def read(name: str, content: str, meanings: cells.Meanings) -> Found:
     properties: dict[str, str] = {}
     titles: list[str] = []
     for number, line in enumerate(content.split("\n"), 1):
-        parts = list(map(tidy, line.split("\t"))) if "\t" in line.strip() else line.split()
+        parts = list(map(tidy_cell, line.split("\t"))) if "\t" in line.strip() else line.split()
         if re.match(r"\s*#\s*GAME\s+RES_B", line):
             titles, table = line.replace("#", "").split(), number
             players = [properties.get(f"{c}Label") or properties.get(c) for c in ("Black", "White")]
@@ -47,7 +47,7 @@ def read(name: str, content: str, meanings: cells.Meanings) -> Found:
             if titles and len(parts) >= len(titles) - 1 and "\t" in line.strip():
                 commented.append(f"line {number}")
             key, _, value = line.partition(":")
-            properties[key.strip("# \t")] = tidy(value)
+            properties[key.strip("# \t")] = tidy_cell(value)
         elif any(parts) and (titles or parts[0].isdigit()):
             row = dict(zip(titles, parts, strict=False))
             try:

@@ -174,7 +174,7 @@ def _advance(
 def _lay_out(request: Request) -> tuple[CompiledWorld, tree.Shape, Any]:
     """Returns the games on compiled rules, their trees' shape, and the kernels' `io`."""
     world = request.world
-    world = hex_rules.compiled(world) if type(world) is Hex else world
+    world = hex_rules.convert_to_kit(world) if type(world) is Hex else world
     io = (world._array(), memory.unpack_draws(request)), memory.allocate_results(world)
     return world, tree.make_shape(request.settings, world.n_actions), io
 

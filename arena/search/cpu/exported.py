@@ -24,14 +24,14 @@ from torch import nn
 from ..._kernels import hardware
 from ..._params import FULL_PRECISION
 from ...networks.examining import check_rows
+from ...networks.models import Model, evaluating
+from ...networks.onnx_network import OnnxNetwork
 from ...networks.onnx_sessions import start_session
 from ...networks.outputs import Evaluate, Reading, agree
 from ...networks.positions import sample_positions
 from ...worlds import World
-from ..models import Model, evaluating
 from .convnets.tracing import trace_program
 from .evaluations import CachedNetwork
-from .onnx_network import OnnxNetwork
 
 _TRACED = 8  # the rows that a module is traced with
 _GAMES, _POSITIONS = 32, 512  # on which a module that runs in torch is checked, row by row

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
+from ...networks.batching import Call, Networks
+from ...networks.models import Model, evaluating
 from ...worlds import TensorWorld, World
 from ..calls import Outcome, Request
-from ..models import Model, evaluating
 from . import forest, graphs
-from .batching import Call, Networks
 
 # For each network, whether a graph can hold a simulation, by the class of the world.
 _verdicts: weakref.WeakKeyDictionary[Any, dict[type, bool]] = weakref.WeakKeyDictionary()

@@ -14,7 +14,7 @@ import triton.language as tl
 
 from ..._errors import NetworkError
 from ...networks.stack import Stack, Weights
-from ...worlds.games.hex.gpu import place, row_of, transposed
+from ...worlds.games.hex.gpu import find_row, place, transpose_cell
 from ..calls import Outcome, Request
 from . import graphs, hex_network
 from .forest import TILE, Forest
@@ -43,11 +43,11 @@ def play(
     action, before = tl.arange(0, SPAN)[None, :], boards + parent * SPAN
 
     # The parent's board is read transposed, which is the order that the next mover sees.
-    source = transposed(action, size)
+    source = transpose_cell(action, size)
     on_board = grows[:, None] & (action < size * size)
     labels = tl.load(before[:, None] + source, on_board, 0).to(tl.int32)
-    alone = 3 + tl.where(sign < 0, transposed(move, size), move)
-    joined, label, won = place(before, labels, move, 1, row_of(move, size), alone, grows, size)
+    alone = 3 + tl.where(sign < 0, transpose_cell(move, size), move)
+    joined, label, won = place(before, labels, move, 1, find_row(move, size), alone, grows, size)
     labels = tl.where(on_board & (joined | (source == move[:, None])), label[:, None], labels)
 
     leaf = row * stride + tl.load(clock)

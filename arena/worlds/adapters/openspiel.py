@@ -13,9 +13,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ..._errors import IllegalMoveError, checked_int
+from ..._errors import IllegalMoveError, check_int
 from ..._kernels import hardware
-from .. import chess_notation
+from ..moves import chess_notation
 from ..moves.names import name_cells, refuse_name
 from .batch import NamingWorld, make_objects
 from .openspiel_loading import import_pyspiel, load_game
@@ -107,7 +107,7 @@ class _Adapter:
         """Returns a state of chess that starts from a position."""
         if not self._chess:
             raise IllegalMoveError("only chess can start from a position; give moves.")
-        state = self.game.new_initial_state(chess_notation.checked(fen))
+        state = self.game.new_initial_state(chess_notation.validate_position(fen))
         if state.is_terminal():
             raise IllegalMoveError(f"the game is already over in {fen!r}.")
         return state
@@ -205,7 +205,7 @@ class OpenSpiel(NamingWorld):
                 chance.
         """
         rules = _load_adapter(str(game), boardsize, max_moves)
-        states = rules.start_games(checked_int("n_envs", n_envs, minimum=0))
+        states = rules.start_games(check_int("n_envs", n_envs, minimum=0))
         return cls(rules, states, hardware.resolve(device))
 
     @property

@@ -6,10 +6,10 @@ import difflib
 from dataclasses import replace
 from typing import Any
 
-from tracking._shared import need
+from tracking._shared import import_extra
 
-from ..._errors import ArenaError, checked_int
-from ..limits import USUAL_LIMIT, DefaultLimit, validate_limit
+from ..._errors import ArenaError, check_int
+from ..moves.limits import USUAL_LIMIT, DefaultLimit, validate_limit
 from ..traits import Traits, why_unplayable
 
 # With their usual settings these end long before 400 moves, and OpenSpiel's figure for them is only
@@ -19,7 +19,7 @@ _SHORT_GAMES = ("antichess", "checkers", "mancala")
 
 def import_pyspiel() -> Any:
     """Returns OpenSpiel's module, or raises an error that says how to install it."""
-    return need("pyspiel", "games", "An OpenSpiel game", ArenaError)
+    return import_extra("pyspiel", "games", "An OpenSpiel game", ArenaError)
 
 
 def _read_traits(game: Any) -> Traits:
@@ -52,9 +52,9 @@ def load_game(text: str, boardsize: int | None, max_moves: int | None) -> tuple[
         params = pyspiel.game_parameters_from_string(text.replace(" ", ""))
         del params["name"]
         if boardsize is not None:
-            params["board_size"] = checked_int("boardsize", boardsize, minimum=2, maximum=26)
+            params["board_size"] = check_int("boardsize", boardsize, minimum=2, maximum=26)
         if name == "go" and max_moves is not None:  # so that the board is scored there
-            params["max_game_length"] = checked_int("max_moves", max_moves, minimum=1)
+            params["max_game_length"] = check_int("max_moves", max_moves, minimum=1)
         takes = known[name].parameter_specification
         if strangers := sorted(params.keys() - takes.keys()):
             raise ArenaError(

@@ -16,7 +16,7 @@ from ..._errors import ArenaError, RulesError
 from ..contract.chance import trace_games
 from ..kit.description import STARTS, GameDescription
 from ..kit.plain_rules import ENDS_AT_ONCE, SHOWS_NOTHING, PlainRules, ReturningRules
-from ..limits import USUAL_LIMIT
+from ..moves.limits import USUAL_LIMIT
 from ..moves.names import MoveNames
 from ..protocol import draw_actions
 from ..traits import Traits

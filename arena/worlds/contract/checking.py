@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from ..._errors import refuse_exits
-from ..limits import DefaultLimit
+from ..moves.limits import DefaultLimit
 from ..protocol import Transition, World, draw_actions
 from ..traits import get_traits, why_unplayable
 from .chance import Twins, View, check_repeat, copy_view, is_same_view, require, view_step

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ..._errors import checked_int
+from ..._errors import check_int
 from ..kit import CompiledWorld
 from ..kit.calls import STATE
 from ..moves.names import name_cells
@@ -52,7 +52,7 @@ def _observe_gomoku(board: Any, seat: int, obs: Any) -> None:
 
 
 def _start_gomoku(size: int) -> np.ndarray:
-    size = checked_int("boardsize", size, minimum=5, maximum=20)
+    size = check_int("boardsize", size, minimum=5, maximum=20)
     return np.zeros((size, size), np.int8)
 
 

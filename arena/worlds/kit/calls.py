@@ -36,7 +36,7 @@ class FaultError(Exception):
     """A kernel's call of the rules failed. `Handle.fault` says where."""
 
 
-def mask_size(n_actions: int) -> int:
+def count_mask_bytes(n_actions: int) -> int:
     """Returns the bytes in a mask of legal actions, which is padded for the search's vectors."""
     return -(-n_actions // 16) * 16
 

@@ -15,7 +15,7 @@ import numba
 import numpy as np
 from numba import types
 
-from ..._kernels.compiling import stamp
+from ..._kernels.compiling import digest_sources
 from . import calls, entry
 from .freezing import Freezer
 from .trial import TrialRules
@@ -52,11 +52,11 @@ def _compile(plain: TrialRules, words: int) -> Any:
         "OBS_SHAPE": plain.obs_shape,
         "WORDS": words,
         "N_ACTIONS": plain.n_actions,
-        "MASK_SIZE": calls.mask_size(plain.n_actions),
+        "MASK_SIZE": calls.count_mask_bytes(plain.n_actions),
         "OBS_SIZE": math.prod(plain.obs_shape),
         "MAX_MOVES": int(plain.max_moves),
     }
-    freezer.note(sizes, stamp())
+    freezer.note(sizes, digest_sources())
     if (digest := freezer.seal()) in _compiled:
         return _compiled[digest]
     function = FunctionType(entry.entry.__code__, vars(entry) | copies | sizes)

@@ -11,9 +11,9 @@ import torch
 
 from tracking._shared import get_user_errors
 
-from ..._errors import ArenaError, RulesError, checked_int, failure
+from ..._errors import ArenaError, RulesError, check_int, describe_failure
 from ..._kernels import hardware
-from ..limits import validate_limit
+from ..moves.limits import validate_limit
 from ..traits import Traits
 from .plain_rules import name_function
 
@@ -74,7 +74,7 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
         Raises:
             ArenaError: If the game has no such size, or there is a mistake in its rules.
         """
-        n_envs, device = checked_int("n_envs", n_envs, minimum=0), hardware.resolve(device)
+        n_envs, device = check_int("n_envs", n_envs, minimum=0), hardware.resolve(device)
         return self._make_world(self._load_board(boardsize), n_envs, device)
 
     @abc.abstractmethod
@@ -89,7 +89,7 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
         if size is not None and self._boardsize is None:
             other = "" if self._trusted else ", or give the game one, and a start that takes it"
             raise ArenaError(f"{self._title} has one size of board; leave boardsize out{other}.")
-        size = self._boardsize if size is None else checked_int("boardsize", size, minimum=1)
+        size = self._boardsize if size is None else check_int("boardsize", size, minimum=1)
         if size not in self._boards:
             self._boards[size] = self._make_board(size)
         return self._boards[size]
@@ -101,7 +101,7 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
             raise
         except get_user_errors() as error:
             subject = name_function(self._name, "start", self._start)
-            raise RulesError(f"{subject} failed{failure(error)}") from error
+            raise RulesError(f"{subject} failed{describe_failure(error)}") from error
 
     def _read_option(self, key: str, size: int | None) -> Any:
         value = self._sized[key]
@@ -112,8 +112,8 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
         n_actions = self._read_option("n_actions", size)
         sides = np.atleast_1d(self._read_option("obs_shape", size)).tolist()
         return {
-            "legal": (checked_int("n_actions", n_actions, minimum=1, maximum=self._most),),
-            "observe": tuple(checked_int("Each side of obs_shape", n, minimum=1) for n in sides),
+            "legal": (check_int("n_actions", n_actions, minimum=1, maximum=self._most),),
+            "observe": tuple(check_int("Each side of obs_shape", n, minimum=1) for n in sides),
         }
 
     def _read_traits(self, size: int | None) -> Traits:

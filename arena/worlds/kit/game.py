@@ -11,7 +11,7 @@ import torch
 
 from ..._errors import ArenaError, RulesError
 from ..contract.chance import RANDOM_START
-from ..limits import USUAL_LIMIT
+from ..moves.limits import USUAL_LIMIT
 from ..moves.names import MoveNames
 from ..protocol import World
 from .compiling import CompiledRules

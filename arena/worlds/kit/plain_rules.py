@@ -11,7 +11,7 @@ import numpy as np
 
 from tracking._shared import get_user_errors
 
-from ..._errors import RulesError, failure
+from ..._errors import RulesError, describe_failure
 
 _SHOWN_ITEMS = 100  # a larger state is left out of a message
 _FORMS = (
@@ -60,7 +60,7 @@ class PlainRules:
             never_began = error.__traceback__ and not error.__traceback__.tb_next
             advice = _FORMS if isinstance(error, TypeError) and never_began else ""
             subject = name_function(self.name, role, self.functions[role])
-            raise RulesError(f"{subject} failed{failure(error)}{advice}") from error
+            raise RulesError(f"{subject} failed{describe_failure(error)}{advice}") from error
 
     def _make_array(self, role: str, state: Any, seat: int) -> np.ndarray:
         """Returns the mask of `legal`, or the observation of `observe`."""

@@ -15,7 +15,7 @@ from ..._kernels.compiling import at, kernel
 from ..moves.names import MoveNames, refuse_action, validate_names
 from ..protocol import TensorWorld, Transition, World, convert_actions
 from ..traits import Traits
-from .calls import GOING, LEGAL, MOVES, OBSERVE, PLAY, SEAT, Handle, call, mask_size
+from .calls import GOING, LEGAL, MOVES, OBSERVE, PLAY, SEAT, Handle, call, count_mask_bytes
 from .compiling import CompiledRules
 
 
@@ -130,7 +130,7 @@ class CompiledWorld(TensorWorld):
     @property
     def valid(self) -> torch.Tensor:
         """(n_envs, n_actions) bool: the legal actions."""
-        masks = self._make_arrays(LEGAL, mask_size(self.n_actions), 0)[0]
+        masks = self._make_arrays(LEGAL, count_mask_bytes(self.n_actions), 0)[0]
         return torch.from_numpy(masks[:, : self.n_actions].copy()).to(self.device)
 
     @property
@@ -152,7 +152,7 @@ class CompiledWorld(TensorWorld):
             IllegalMoveError: If there is not one action for each game, or an action is illegal.
         """
         actions, positions = convert_actions(actions, self.n_envs, self.device), self._array()
-        n, mask = self.n_envs, np.empty(mask_size(self.n_actions), np.bool_)
+        n, mask = self.n_envs, np.empty(count_mask_bytes(self.n_actions), np.bool_)
         ends = np.empty(n, np.bool_), np.zeros((n, 2), np.float32), np.empty(n, np.bool_)
         outputs = np.empty_like(positions), *ends
         with self._board.rules.handle() as rules:
@@ -223,5 +223,5 @@ class CompiledWorld(TensorWorld):
         if not _drawing.can_draw(self.rules):
             return None
         shown = self[: _drawing.SHOWN]
-        pictures = [_drawing.as_svg(self.rules, moves) for moves in shown.history()]
+        pictures = [_drawing.draw_svg(self.rules, moves) for moves in shown.history()]
         return _drawing.draw_gallery(pictures, shown.seats.tolist(), self.n_envs)

@@ -119,12 +119,12 @@ def _list_records(run: Path) -> list[tuple[int, str, Path]]:
     return sorted((int(m[1]), m[2], run / FOLDER / m[0]) for m in found)
 
 
-def history(run: Path) -> list[Edit]:
+def read_edits(run: Path) -> list[Edit]:
     """Returns a run's edits, oldest first."""
     return [_read_edit(run, *record) for record in _list_records(run)]
 
 
-def unfinished(run: Path) -> list[Edit]:
+def list_unfinished(run: Path) -> list[Edit]:
     """Returns the edits that are under way, or that a kill cut short."""
     return [_read_edit(run, *record) for record in _list_records(run) if record[1] != DONE]
 
@@ -136,15 +136,15 @@ def _verify(run: Path, number: int, state: str, path: Path) -> None:
         raise DamagedError(f"{what} is under way, or was cut short; run that command again.")
 
 
-def tests(run: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
+def list_checks(run: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
     """Yields each record for `maintenance.check`, with a function that raises if it is unsound."""
     for record in _list_records(run):
         yield record[2], partial(_verify, run, *record)
 
 
-def migrations_of(run: Path) -> list[str]:
+def list_migrations(run: Path) -> list[str]:
     """Returns the names of the migrations that a run has had, oldest first."""
-    return [edit.migration for edit in history(run) if edit.migration is not None]
+    return [edit.migration for edit in read_edits(run) if edit.migration is not None]
 
 
 def _take_channels(edit: Edit) -> None:
@@ -176,8 +176,8 @@ def _rewrite_records(edit: Edit) -> None:
         info, _ = (edit.info.invert() if undo else edit.info).apply_to(catalog.read(edit.run))
         catalog.change(edit.run, info, is_clean=True)
     for idx, change in edit.snapshots.items():
-        with disk.locked(edit.run, "snapshots"):
-            if (path := snapshot_files.paths(edit.run, idx)[0]).exists():  # or it was thinned
+        with disk.hold_lock(edit.run, "snapshots"):
+            if (path := snapshot_files.get_paths(edit.run, idx)[0]).exists():  # or it was thinned
                 stored = snapshot_files.read_metadata(edit.run, idx)
                 metadata, _ = (change.invert() if undo else change).apply_to(stored)
                 disk.write(path, snapshot_files.encode(metadata, metadata))
@@ -206,27 +206,27 @@ def refuse_running(run: Path) -> None:
 
 
 @contextmanager
-def editing(run: Path, *, info: bool = False) -> Iterator[list[Edit]]:
+def lock_for_editing(run: Path, *, info: bool = False) -> Iterator[list[Edit]]:
     """Keeps writers out of a run, and with `info` keeps others from changing its info.
 
     It first finishes any edits that were cut short, and yields those.
     """
     with ExitStack() as stack:
-        stack.enter_context(disk.locked(run, "writers"))
+        stack.enter_context(disk.hold_lock(run, "writers"))
         refuse_running(run)
-        if (cut_short := unfinished(run)) or info:
-            stack.enter_context(disk.locked(run, "info"))
+        if (cut_short := list_unfinished(run)) or info:
+            stack.enter_context(disk.hold_lock(run, "info"))
         for edit in cut_short:
             _finish_edit(edit)
         yield cut_short
 
 
-def settle(run: Path) -> None:
+def finish_interrupted(run: Path) -> None:
     """Finishes any edit that was cut short, so that a new writer finds its channels in place."""
     with suppress(DamagedError):  # damage must not stop a run from saving its work
-        if unfinished(run) and liveness.status(run) != "running":
-            with disk.locked(run, "writers"), disk.locked(run, "info"):
-                for edit in unfinished(run):
+        if list_unfinished(run) and liveness.status(run) != "running":
+            with disk.hold_lock(run, "writers"), disk.hold_lock(run, "info"):
+                for edit in list_unfinished(run):
                     _finish_edit(edit)
 
 
@@ -241,8 +241,8 @@ def encode(edit: Edit) -> bytes:
     return codec.dumps(record, "migration").encode() + b"\n"
 
 
-def make(edit: Edit) -> None:
-    """Records an edit and carries it out. The caller is inside `editing`."""
+def make_edit(edit: Edit) -> None:
+    """Records an edit and carries it out. The caller is inside `lock_for_editing`."""
     (edit.run / FOLDER).mkdir(exist_ok=True)
     stems = (re.split("[.-]", name)[0] for name in disk.listdir(edit.run / FOLDER))
     edit = replace(edit, number=max(map(int, filter(str.isdecimal, stems)), default=0) + 1)
@@ -250,11 +250,11 @@ def make(edit: Edit) -> None:
     _finish_edit(edit)
 
 
-def obstacles(edit: Edit) -> list[str]:
+def find_obstacles(edit: Edit) -> list[str]:
     """Returns what has changed since an edit, in ways that stop it from being taken back."""
     found = edit.info.invert().apply_to(catalog.read(edit.run))[1]
     for idx, change in edit.snapshots.items():
-        if snapshot_files.paths(edit.run, idx)[0].exists():
+        if snapshot_files.get_paths(edit.run, idx)[0].exists():
             metadata = snapshot_files.read_metadata(edit.run, idx)
             found += change.invert().apply_to(metadata, f"snapshot {idx} ")[1]
     live, leaving = set(disk.listdir(edit.run / "stats")), {move.new for move in edit.moves}
@@ -268,15 +268,15 @@ def obstacles(edit: Edit) -> list[str]:
 
 
 def take_back(edit: Edit) -> None:
-    """Undoes an edit, and removes its record. The caller is inside `editing`."""
+    """Undoes an edit, and removes its record. The caller is inside `lock_for_editing`."""
     _finish_edit(_advance_edit(edit, "undo-taking"))
 
 
-def deleted_channels(run: Path) -> dict[str, Path]:
+def find_deleted_channels(run: Path) -> dict[str, Path]:
     """Returns the folder of each deleted channel, by name. Of two with one name, the later's."""
     return {
         move.old.channel: edit.get_holding_folder(place)
-        for edit in history(run)
+        for edit in read_edits(run)
         for place, move in enumerate(edit.moves)
         if move.new is None and edit.get_holding_folder(place).exists()
     }
@@ -320,13 +320,13 @@ def find_destination(run: Path, folder: str, history: list[Edit]) -> Path | None
     return run / "stats" / folder
 
 
-def home_of(run: Path, other: Path, folder: str) -> Path | None:
+def find_counterpart(run: Path, other: Path, folder: str) -> Path | None:
     """Returns where `run` keeps the channel that its `other` copy has in `stats/FOLDER`.
 
     Either copy may have renamed or deleted channels. The result is None if `run` lacks the channel,
     and has a different one under its name.
     """
-    ours, theirs = history(run), history(other)
+    ours, theirs = read_edits(run), read_edits(other)
     origin = _trace_origin(folder, _subtract_history(theirs, ours))
     home = origin and find_destination(run, origin, _subtract_history(ours, theirs))
     if home and home.exists():

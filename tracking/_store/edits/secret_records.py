@@ -42,7 +42,7 @@ def list_texts(value: Any) -> Iterator[str]:
 def read_history(run: Path) -> list[journal.Edit]:
     """Returns a run's edits, or none if a record is damaged, which `check` reports."""
     with suppress(TrackingError):
-        return journal.history(run)
+        return journal.read_edits(run)
     return []
 
 
@@ -107,7 +107,7 @@ def erase_from_records(run: Path, secrets: Sequence[str]) -> None:
     # The info goes last, so that after a kill it still says what is to be erased.
     for path in [*(path for place in places for path in run.glob(place)), run / layout.INFO]:
         if is_record(path.relative_to(run).as_posix()):
-            with disk.locked(run, "snapshots"), suppress(FileNotFoundError):
+            with disk.hold_lock(run, "snapshots"), suppress(FileNotFoundError):
                 if (hidden := hide_in_record(data := disk.read(path), secrets)) != data:
                     disk.write(path, hidden)
     (run.parent / listing_cache.FILE).unlink(missing_ok=True)  # which has a copy of the info

@@ -95,7 +95,9 @@ def write(
             "sha256": digest.hexdigest(),
         }
         disk.write(draft / ABOUT, json.dumps(about).encode() + b"\n")
-        os.rename(draft, folder := home / f"{disk.slug(name, 40) or 'file'}-{disk.token()}")
+        os.rename(
+            draft, folder := home / f"{disk.make_slug(name, 40) or 'file'}-{disk.draw_token()}"
+        )
     return read_description(folder)
 
 
@@ -140,7 +142,7 @@ def _list_folders(run: Path) -> Iterator[Path]:
             yield run / FOLDER / name
 
 
-def listing(run: Path) -> list[File]:
+def list_files(run: Path) -> list[File]:
     """Returns a run's files, oldest first. A damaged one is skipped with a warning."""
     found = []
     for folder in _list_folders(run):
@@ -152,7 +154,7 @@ def listing(run: Path) -> list[File]:
     return sorted(found, key=lambda file: file.added)
 
 
-def tests(run: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
+def list_checks(run: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
     """Yields each path for `maintenance.check`, with a function that raises if it is damaged."""
     for folder in _list_folders(run):
         try:

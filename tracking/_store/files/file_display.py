@@ -63,7 +63,7 @@ def _render_body(path: Path, name: str, media_type: str) -> str:
     if not is_text(media_type):
         return ""
     with open(path, "rb") as file:
-        text = _COLOURS.sub("", next(decoding.blocks(file), ""))
+        text = _COLOURS.sub("", next(decoding.read_blocks(file), ""))
     if media_type == "application/json":
         with suppress(ValueError, RecursionError):
             known = secrets.find_named(json.loads(text), known)

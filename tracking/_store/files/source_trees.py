@@ -55,7 +55,7 @@ def _run_git(repo: Any, *args: str, fine: tuple[int, ...] = (0,)) -> bytes:
     return output
 
 
-def repository(folder: Path) -> Any:
+def find_repository(folder: Path) -> Any:
     """Returns the git repository that holds a folder, or None. It raises if git refuses it."""
     try:
         import git
@@ -111,17 +111,17 @@ def _walk_folder(top: Path) -> Iterator[str]:
         yield from ((here / name).relative_to(top).as_posix() for name in sorted(names))
 
 
-def top_of(folder: Path) -> tuple[Path, bool]:
+def find_top(folder: Path) -> tuple[Path, bool]:
     """Returns the folder that an archive would start at, and whether that is a git working tree."""
-    repo = repository(folder)
+    repo = find_repository(folder)
     if not repo or repo.bare or _is_ignored(repo, folder):
         return folder, False
     return Path(repo.working_tree_dir), True
 
 
-def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
+def list_working_tree(folder: Path, store: Path) -> Iterator[Entry]:
     """Yields a git working tree's files that are not ignored, or else a plain folder's."""
-    top, repo = top_of(folder)
+    top, repo = find_top(folder)
     if not repo and top.resolve() in (Path.home(), Path(top.anchor)):
         raise TrackingError(f"{top} is no project's folder; name the one to archive.")
     stores: dict[Path, bool] = {top: False}
@@ -163,7 +163,7 @@ def working_tree(folder: Path, store: Path) -> Iterator[Entry]:
             yield Entry(name, left_out="not source")
 
 
-def commit_tree(commit: Any) -> Iterator[Entry]:
+def list_commit(commit: Any) -> Iterator[Entry]:
     """Yields a commit's files straight from git's objects, so that no checkout is touched."""
 
     def read(blob: Any) -> bytes:
@@ -185,7 +185,7 @@ def commit_tree(commit: Any) -> Iterator[Entry]:
     return walk(commit.tree)
 
 
-def secret_in(name: str, data: bytes, secrets: Sequence[str]) -> str | None:
+def why_secret(name: str, data: bytes, secrets: Sequence[str]) -> str | None:
     """Returns why a file must stay out of the store, if it must."""
     if file_kinds.is_key_file(name):
         return "a key or .env file"
@@ -204,7 +204,7 @@ def pack(
     """Writes a .tar.gz. Returns the names in it, and the reason for each entry left out."""
     kept, left_out, total = [], {}, 0
     with (
-        disk.replacing(target) as draft,
+        disk.replace_atomically(target) as draft,
         open(draft, "wb") as file,
         gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped,
         tarfile.open(fileobj=zipped, mode="w") as tar,
@@ -214,7 +214,7 @@ def pack(
             if not reason and entry.size > max_bytes:
                 reason = f"over {max_bytes:,.0f} bytes"
             try:
-                reason = reason or secret_in(entry.name, data := entry.read(), secrets)
+                reason = reason or why_secret(entry.name, data := entry.read(), secrets)
             except (FileNotFoundError, PermissionError) as error:
                 reason = error.strerror
             if reason:

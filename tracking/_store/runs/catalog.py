@@ -15,7 +15,7 @@ from typing import Any
 
 from ..._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 from ..._support import disk, params
-from ..._support.arguments import TAGS, Selection, matches, passes, patterns
+from ..._support.arguments import TAGS, Selection, list_patterns, matches, passes
 from .. import codec, layout, planning
 from ..secrets import redaction
 from . import listing_cache, liveness, run_ids, stamps
@@ -24,7 +24,7 @@ Scan = dict[str, dict[str, Any]]  # each run's info and status, by its name
 _TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
 
 
-def _problem(info: Any) -> str | None:
+def find_problem(info: Any) -> str | None:
     """Returns what is wrong with a run's info, or None if it is valid."""
     if not isinstance(info, dict):
         return "it is not an object"
@@ -46,7 +46,7 @@ def _problem(info: Any) -> str | None:
     return None
 
 
-def created(info: dict[str, Any]) -> datetime.datetime:
+def parse_created(info: dict[str, Any]) -> datetime.datetime:
     return datetime.datetime.fromisoformat(info["_created"])
 
 
@@ -62,7 +62,7 @@ def read_with_stamps(folder: str | Path) -> tuple[dict[str, Any], stamps.Stamps]
     except (ValueError, IsADirectoryError) as error:
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
     layout.check_format(info.pop("_format", None), path)
-    if problem := _problem(info):
+    if problem := find_problem(info):
         raise DamagedError(f"{path} is damaged ({problem}); mend it or restore it from a backup.")
     return info, info.pop(stamps.KEY, {})
 
@@ -70,7 +70,7 @@ def read_with_stamps(folder: str | Path) -> tuple[dict[str, Any], stamps.Stamps]
 def find_writable(run: str | int) -> Path:
     """Returns a run's folder for writing. It raises if the run has a newer format than ours."""
     planning.refuse_writing()
-    folder = run_folder(run)
+    folder = find_folder(run)
     with suppress(DamagedError):  # damaged info must not stop a run from saving its work
         read(folder)
     return folder
@@ -79,8 +79,8 @@ def find_writable(run: str | int) -> Path:
 def encode(info: dict[str, Any], stored: dict[str, Any]) -> bytes:
     """Returns the contents of `run.json`. Secrets are hidden in whatever differs from `stored`."""
     if "params" in info:
-        info = info | {"params": params.simplified(info["params"])}
-    if problem := _problem(info):
+        info = info | {"params": params.simplify_value(info["params"])}
+    if problem := find_problem(info):
         raise TrackingError(f"Cannot store this run's info: {problem}.")
     if taken := {"status", "_format", stamps.KEY} & set(info):
         raise TrackingError(f"{taken.pop()!r} is worked out by eelo; use another key.")
@@ -113,7 +113,7 @@ def _read_cached(
     """Returns one run's info and status, from the cache if that is up to date."""
     # The stamp is taken first, so that a change while reading shows.
     stamp = listing_cache.stamp_run(path) if index else None
-    if index and (known := index.get(name, stamp)) and not _problem(known[0]):
+    if index and (known := index.get(name, stamp)) and not find_problem(known[0]):
         return known
     info, status = read(path), liveness.status(path)
     if index:
@@ -152,7 +152,7 @@ def scan(folder: Path, *, warn: bool = True) -> Scan:
             info["status"], found[name] = status, info
     if index:
         index.save()
-    return dict(sorted(found.items(), key=lambda item: created(item[1])))
+    return dict(sorted(found.items(), key=lambda item: parse_created(item[1])))
 
 
 def looks_like_run(path: str | Path) -> bool:
@@ -188,7 +188,7 @@ def _is_run(folder: Path, name: object) -> bool:
     return layout.is_name(name) and os.path.exists(f"{folder}/{name}/{layout.INFO}")
 
 
-def run_folder(run: str | int, folder: Path | None = None) -> Path:
+def find_folder(run: str | int, folder: Path | None = None) -> Path:
     """Returns the folder of a run, given anything that `runs.resolve` takes."""
     folder = folder or layout.root() / "runs"
     return folder / (str(run) if _is_run(folder, run) else find(folder, run))
@@ -199,7 +199,7 @@ def make_row(info: dict[str, Any]) -> dict[str, Any]:
     info.setdefault("job", "")
     for key, value in info["params"].items():
         info[f"params.{key}" if key in info or key == "run" else key] = value
-    for key, value in params.nested(info["params"]).items():
+    for key, value in params.flatten_params(info["params"]).items():
         info.setdefault(f"params.{key}" if key in info else key, value)
     return info
 
@@ -276,7 +276,7 @@ def _describe_no_match(folder: Path, pattern: str | int, found: Scan) -> NotFoun
     )
 
 
-def selected(folder: Path, selection: Selection, found: Scan | None = None) -> list[str]:
+def select_runs(folder: Path, selection: Selection, found: Scan | None = None) -> list[str]:
     """Returns the runs that a selection means, in the order that it gives them.
 
     `found` is the folder's `scan`, if the caller has it. Otherwise the folder is scanned only if a
@@ -287,6 +287,6 @@ def selected(folder: Path, selection: Selection, found: Scan | None = None) -> l
         [str(pattern)]
         if _is_run(folder, pattern)
         else _match_pattern(folder, pattern, everything())
-        for pattern in patterns(selection)
+        for pattern in list_patterns(selection)
     )
     return list(dict.fromkeys(name for names in chosen for name in names))

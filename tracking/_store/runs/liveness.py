@@ -162,7 +162,7 @@ class WriterFile:
 
     def __init__(self, folder: Path, resume_step: int | None, helper: bool) -> None:
         writers = folder / "writers"
-        with disk.locked(folder, "writers"):
+        with disk.hold_lock(folder, "writers"):
             writers.mkdir(exist_ok=True)
             last, live = _find_live_writers(folder)
             joining = bool(live)
@@ -176,7 +176,7 @@ class WriterFile:
                 disk.write(writers / f"{self.attempt:04d}.resume", json.dumps(marker).encode())
             helps = helper or (joining and not resuming and _is_helper(folder, live))
             role = "helper" if helps else "main"
-            self._path = writers / f"{self.attempt:04d}-{role}-{disk.token()}.running"
+            self._path = writers / f"{self.attempt:04d}-{role}-{disk.draw_token()}.running"
             with disk.scratch(writers) as path:
                 owner = {"host": platform.node(), "pid": os.getpid(), "started": time.time()}
                 path.write_text(json.dumps(owner))
@@ -205,7 +205,7 @@ class WriterFile:
         with self._file, contextlib.ExitStack() as stack:
             known = None
             with contextlib.suppress(Exception):  # the cache must never stop the renaming
-                stack.enter_context(disk.locked(self._folder, "writers"))
+                stack.enter_context(disk.hold_lock(self._folder, "writers"))
                 known = _take_cache(self._folder)
             if self._path.exists():
                 os.replace(self._path, self._path.with_suffix(f".{state}"))

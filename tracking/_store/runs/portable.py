@@ -33,7 +33,7 @@ def narrow_dtype(values: list[Any]) -> Any:
     return np.fromiter(values, dtype=object, count=len(values))
 
 
-def encodable(text: str) -> str:
+def escape_surrogates(text: str) -> str:
     """Spells out the lone surrogates that stand for a file name's undecodable bytes."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
@@ -41,19 +41,21 @@ def encodable(text: str) -> str:
 def as_json(value: Any) -> str:
     """Returns a value as the store's JSON, with letters such as μ left readable."""
     # A surrogate is spelt as JSON spells it, so it reads back.
-    return encodable(json.dumps(json.loads(codec.dumps(value, "A value")), ensure_ascii=False))
+    return escape_surrogates(
+        json.dumps(json.loads(codec.dumps(value, "A value")), ensure_ascii=False)
+    )
 
 
 def as_text(value: Any) -> str:
     """Returns text, a path or a date as plain text, and any other value as JSON."""
     if isinstance(value, datetime.date):
         return value.isoformat()
-    return encodable(str(value)) if isinstance(value, _TEXT) else as_json(value)
+    return escape_surrogates(str(value)) if isinstance(value, _TEXT) else as_json(value)
 
 
-def unused(name: str, taken: Container[Any]) -> str:
+def make_unique(name: str, taken: Container[Any]) -> str:
     """Returns a name, made encodable, with as many underscores after it as make it a new one."""
-    name = encodable(name)
+    name = escape_surrogates(name)
     while name in taken:
         name += "_"
     return name
@@ -68,7 +70,7 @@ def _is_texts(value: Any) -> bool:
 
 
 def _escape_texts(texts: list[str]) -> list[str]:
-    return list(map(encodable, texts))
+    return list(map(escape_surrogates, texts))
 
 
 def _convert_column(column: pd.Series) -> Any:
@@ -88,12 +90,12 @@ def _convert_column(column: pd.Series) -> Any:
     return narrow_dtype([None if value is None else convert(value) for value in values])
 
 
-def table(frame: pd.DataFrame, index_as: str) -> pd.DataFrame:
+def make_portable(frame: pd.DataFrame, index_as: str) -> pd.DataFrame:
     """Returns a table of runs in which dicts, and columns of mixed types, have become JSON text.
 
     The index becomes the first column, under the name `index_as`.
     """
     columns = {index_as: _convert_column(frame.index.to_series())}
     for name, column in frame.items():
-        columns[unused(name, columns)] = _convert_column(column)
+        columns[make_unique(name, columns)] = _convert_column(column)
     return pd.DataFrame(columns)

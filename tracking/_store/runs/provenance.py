@@ -88,5 +88,5 @@ def collect() -> dict[str, Any]:
         "_command": _describe_command(),
         "_git": _describe_checkout(),
         "_versions": _read_versions(),
-        "_env": redaction.allowed(os.environ),
+        "_env": redaction.filter_environment(os.environ),
     }

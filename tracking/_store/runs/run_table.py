@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..._errors import TrackingError
 from ..._support.arguments import TAGS, Selection, find_near_name, passes
-from ..._support.params import paths_to
+from ..._support.params import find_param_paths
 from . import catalog, portable
 
 STANDARD = ("_created", "_env", "description", "parent", "params", "status", "job")
@@ -32,7 +32,7 @@ def _filter_rows(
     for key in filters.keys() & known.keys():
         rows = {name: row for name, row in rows.items() if passes(row.get(key), filters[key], key)}
     for key in [key for key in filters if rows and key not in known]:
-        if near := " or ".join(paths_to(key, known)) or find_near_name(key, known):
+        if near := " or ".join(find_param_paths(key, known)) or find_near_name(key, known):
             raise TrackingError(f"No run has the param or key {key!r}; did you mean {near}?")
         if not passes(None, filters[key]):  # None asks for the runs that lack it
             listed = ", ".join([name for name in known if not name.startswith("_")][:30])
@@ -49,13 +49,13 @@ def build_table(folder: Path, selection: Selection, filters: Mapping[str, Any]) 
     """Does the work of `runs.pandas`, for a folder of runs: the store's or its trash."""
     found = catalog.scan(folder)
     everything = isinstance(selection, str) and selection == "*"  # even of an empty store
-    chosen = set(found if everything else catalog.selected(folder, selection, found))
+    chosen = set(found if everything else catalog.select_runs(folder, selection, found))
     rows = {name: catalog.make_row(info) for name, info in found.items() if name in chosen}
     if filters:
         rows = _filter_rows(rows, (found[name] for name in found if name not in chosen), filters)
     keys = dict.fromkeys(itertools.chain(STANDARD, *rows.values()))
     columns = {key: portable.narrow_dtype([row.get(key) for row in rows.values()]) for key in keys}
-    times = np.array([round(catalog.created(row).timestamp() * 1e6) for row in rows.values()])
+    times = np.array([round(catalog.parse_created(row).timestamp() * 1e6) for row in rows.values()])
     columns["_created"] = pd.DatetimeIndex(times.astype("M8[us]"), tz=datetime.UTC)
     try:
         return _make_frame(columns, list(rows))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..._errors import NotFoundError, TrackingError
 from ..._support import disk
-from ..._support.arguments import Selection, patterns
+from ..._support.arguments import Selection, list_patterns
 from .. import layout
 from . import catalog, liveness
 
@@ -27,11 +27,11 @@ def refuse_running(folder: Path) -> None:
 def move_to_trash(folder: Path) -> None:
     """Moves a run to the trash, unless it is running."""
     trash = folder.parent.parent / layout.TRASH
-    with disk.locked(folder, "writers"):
+    with disk.hold_lock(folder, "writers"):
         refuse_running(folder)
         trash.mkdir(exist_ok=True)
         if (trash / folder.name).exists():  # deleted before, and since copied back in
-            os.rename(trash / folder.name, trash / f"{folder.name}~{disk.token()}")
+            os.rename(trash / folder.name, trash / f"{folder.name}~{disk.draw_token()}")
         os.rename(folder, trash / folder.name)
     with suppress(OSError):  # a full disk must not stop a deletion
         disk.write(trash / folder.name / DELETED, _now().isoformat().encode())
@@ -41,7 +41,7 @@ def _now() -> datetime.datetime:
     return datetime.datetime.now(datetime.UTC)
 
 
-def age(folder: Path) -> datetime.timedelta:
+def measure_age(folder: Path) -> datetime.timedelta:
     """Returns how long a run has been in the trash."""
     with suppress(OSError, ValueError, TypeError):
         return _now() - datetime.datetime.fromisoformat(disk.read(folder / DELETED).decode())
@@ -51,17 +51,17 @@ def age(folder: Path) -> datetime.timedelta:
 
 def _match_pattern(trash: Path, pattern: str | int) -> list[str]:
     if not isinstance(pattern, int) or isinstance(pattern, bool):
-        return catalog.selected(trash, pattern)
+        return catalog.select_runs(trash, pattern)
     names = [name for name in catalog.scan(trash) if not _DISPLACED.search(name)]
     if not -len(names) <= pattern < len(names):
         raise NotFoundError(f"No run at position {pattern}: {trash} holds {len(names)} runs.")
     return [names[pattern]]
 
 
-def selected(root: Path, selection: Selection) -> list[str]:
+def select_runs(root: Path, selection: Selection) -> list[str]:
     """Returns the deleted runs that a selection means. A displaced copy must be asked for alone."""
     trash, found = root / layout.TRASH, list[str]()
-    for pattern in patterns(selection):
+    for pattern in list_patterns(selection):
         exact = layout.is_name(pattern) and (trash / str(pattern)).is_dir()
         names = [str(pattern)] if exact else _match_pattern(trash, pattern)
         found += [name for name in names if not _DISPLACED.search(name)] or names
@@ -76,7 +76,7 @@ def find(root: Path, run: str | int) -> str:
     with suppress(NotFoundError):
         return _match_pattern(trash, run)[0] if isinstance(run, int) else catalog.find(trash, run)
     try:
-        first, *others = selected(root, run)
+        first, *others = select_runs(root, run)
     except NotFoundError:
         raise NotFoundError(
             f"No run {run!r} in {trash}; `tracking ls --trash` lists what is there."
@@ -94,7 +94,7 @@ def refuse_taken(root: Path, name: str) -> None:
         raise TrackingError(f"The store already holds a run {name}; `tracking rm` that one first.")
 
 
-def take(root: Path, name: str) -> None:
+def restore_run(root: Path, name: str) -> None:
     """Moves a run from the trash back among the store's runs."""
     refuse_taken(root, name)
     (root / layout.TRASH / name / DELETED).unlink(missing_ok=True)

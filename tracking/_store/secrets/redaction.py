@@ -32,7 +32,7 @@ def _round_trip(record: dict[str, Any], what: str) -> dict[str, Any]:
     return codec.loads(text, {"$fields": values.LabelledTuple.decode})
 
 
-def scrubbed(record: dict[str, Any], secrets: Sequence[str]) -> dict[str, Any]:
+def hide_foreign_secrets(record: dict[str, Any], secrets: Sequence[str]) -> dict[str, Any]:
     """Returns a record without the secrets of another process, such as an imported run's."""
     return hide_in_value(_round_trip(record, "info"), secrets)
 
@@ -51,7 +51,7 @@ def remember_secrets(run: str, info: dict[str, Any], stored: dict[str, Any]) -> 
     """
     cleaner, earlier = values.Cleaner(()), list_digests(info)
     given = {key: value for key, value in info.items() if not str(key).startswith("_")}
-    given["params"] = params.simplified(given.get("params"))
+    given["params"] = params.simplify_value(given.get("params"))
     cleaner.clean(_round_trip(given, "info"), stored)
     if cleaner.found:
         remembered[run] = values.list_spellings({*remembered.get(run, ()), *cleaner.found})
@@ -82,7 +82,7 @@ def dumps(
     return codec.dumps(new, what, indent=1).encode() + b"\n"
 
 
-def allowed(environ: Mapping[str, str]) -> dict[str, str]:
+def filter_environment(environ: Mapping[str, str]) -> dict[str, str]:
     """Returns the environment variables that may be recorded, with any secrets in them hidden."""
     secrets = find_known(environ)
     return {name: hide_in_text(environ[name], secrets) for name in sorted(_ALLOWED & set(environ))}

@@ -23,23 +23,23 @@ LATEST = "latest.safetensors"
 SPARING = ("keep", ratings.KEY)  # the keys of metadata that spare a snapshot from thinning
 
 
-def paths(folder: Path, idx: int) -> tuple[Path, Path]:
+def get_paths(folder: Path, idx: int) -> tuple[Path, Path]:
     """Returns the paths of a snapshot's metadata and of its state."""
     stem = folder / "snapshots" / f"{idx:06d}"
     return stem.with_suffix(".json"), stem.with_suffix(".safetensors")
 
 
-def absence_mark(folder: Path, idx: int) -> Path:
+def get_absence_mark(folder: Path, idx: int) -> Path:
     """Returns the path of the empty file which says that a pack left out a snapshot's state."""
-    return paths(folder, idx)[0].with_suffix(".absent")
+    return get_paths(folder, idx)[0].with_suffix(".absent")
 
 
 def is_absent(folder: Path, idx: int) -> bool:
     """Tells whether a snapshot came in a pack without its state, and still lacks it."""
-    return absence_mark(folder, idx).exists() and not paths(folder, idx)[1].exists()
+    return get_absence_mark(folder, idx).exists() and not get_paths(folder, idx)[1].exists()
 
 
-def numbers(folder: Path, *suffixes: str) -> list[int]:
+def list_numbers(folder: Path, *suffixes: str) -> list[int]:
     """Returns, in order, the snapshot numbers that have a file with one of these suffixes."""
     parts = (name.partition(".") for name in disk.listdir(folder / "snapshots"))
     return sorted({int(stem) for stem, _, end in parts if stem.isdecimal() and end in suffixes})
@@ -71,7 +71,7 @@ def decode(data: bytes) -> dict[str, Any]:
         raise ValueError("'_sha256' must be a checksum")
     if not isinstance(metadata.get("_bytes"), int):
         raise ValueError("'_bytes' must be a whole number")
-    for channel, some in ratings.stored(metadata).items():
+    for channel, some in ratings.read_stored(metadata).items():
         ours = isinstance(channel, str) and ratings.is_channel(channel)
         if ours and not (isinstance(some, list) and all(map(_is_rating, some))):
             raise ValueError(f"{channel!r} in {ratings.KEY!r} must be a list of ratings")
@@ -92,13 +92,13 @@ def encode(
 
 def read_metadata(folder: Path, idx: int, *, removed_too: bool = False) -> dict[str, Any]:
     """Returns a snapshot's metadata. With `removed_too`, it reads a thinned snapshot's as well."""
-    path = paths(folder, idx)[0]
+    path = get_paths(folder, idx)[0]
     if removed_too and path.with_suffix(".removed").exists():
         path = path.with_suffix(".removed")
     try:
         return decode(disk.read(path))
     except FileNotFoundError:
-        present = numbers(folder, "json")
+        present = list_numbers(folder, "json")
         raise NotFoundError(
             f"Run {folder.name} has no snapshot {idx}; it has {present or 'none'}."
         ) from None
@@ -112,13 +112,13 @@ def resolve_number(folder: Path, idx: int) -> int:
         idx = operator.index(idx)
     except TypeError:
         raise TrackingError(f"A snapshot's number is an integer, not {idx!r}.") from None
-    present = numbers(folder, "json") if idx < 0 else []
+    present = list_numbers(folder, "json") if idx < 0 else []
     return present[idx] if -len(present) <= idx < 0 else idx
 
 
-def existing(run: str, idx: int) -> int:
+def find_number(run: str, idx: int) -> int:
     """Returns a snapshot's number as `resolve_number` does, and raises if it does not exist."""
-    folder = catalog.run_folder(run)
+    folder = catalog.find_folder(run)
     read_metadata(folder, idx := resolve_number(folder, idx))
     return idx
 
@@ -127,7 +127,7 @@ def existing(run: str, idx: int) -> int:
 def open_state(folder: Path, idx: int) -> Iterator[io.BufferedReader]:
     """Yields the file of a snapshot's state, open at its start, after checking its checksum."""
     expected = read_metadata(folder, idx)["_sha256"]
-    path, fault = paths(folder, idx)[1], "is missing"
+    path, fault = get_paths(folder, idx)[1], "is missing"
     if path.is_file():
         with open(path, "rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() == expected:
@@ -151,7 +151,7 @@ def verify(folder: Path, idx: int) -> None:
         pass
 
 
-def verified(folder: Path, idx: int) -> bytes:
+def read_state(folder: Path, idx: int) -> bytes:
     """Returns the bytes of a snapshot's state, after checking their checksum."""
     with open_state(folder, idx) as file:
         return file.read()
@@ -173,11 +173,11 @@ def save(
             "_bytes": draft.stat().st_size,
         }
         encoded = encode(own | metadata, own)
-        with disk.locked(folder, "snapshots"):
+        with disk.hold_lock(folder, "snapshots"):
             if idx is None:
-                used = numbers(folder, "json", "safetensors", "removed", "pending")
+                used = list_numbers(folder, "json", "safetensors", "removed", "pending")
                 idx = max(used, default=-1) + 1
-            json_path, data = paths(folder, idx)
+            json_path, data = get_paths(folder, idx)
             # `.pending` is written first, so a kill never leaves a state with no metadata file.
             # `maintenance.check` can then report any such state as damage.
             disk.write(json_path.with_suffix(".pending"), encoded)

@@ -107,7 +107,7 @@ def save(path: Path, state: Any) -> None:
         _encode(state, file.write)
 
 
-def checksum(state: Any) -> str:
+def compute_checksum(state: Any) -> str:
     """Returns the SHA-256 of the file that `save` would write."""
     digest = hashlib.sha256()
     _encode(state, digest.update)

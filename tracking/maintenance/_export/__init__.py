@@ -11,7 +11,7 @@ from ... import runs, storage
 from ..._errors import TrackingError
 from ..._store import layout, planning
 from ..._support import extensions, extras, ratings
-from ..._support.arguments import Selection, patterns
+from ..._support.arguments import Selection, list_patterns
 from .output import open_export
 
 FORMATS = ("parquet", "csv", "tensorboard")
@@ -23,7 +23,7 @@ def _read_current_snapshots(names: list[str]) -> Iterator[tuple[str, dict[int, d
     """Yields each run with its snapshots, once their ratings and its eElo channels are current."""
     for start in range(0, len(names), _BATCH):
         batch = {run: storage.snapshots(run) for run in names[start : start + _BATCH]}
-        yield from ratings.current(layout.root(), batch).items()
+        yield from ratings.refit_snapshots(layout.root(), batch).items()
 
 
 def export(
@@ -66,11 +66,11 @@ def export(
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
         raise TrackingError(f"Cannot export to {folder!r}; give a folder's path.")
     if format == "tensorboard":
-        extras.need("tensorboard", "tensorboard", "Exporting to TensorBoard")
+        extras.import_extra("tensorboard", "tensorboard", "Exporting to TensorBoard")
     elif format == "parquet":
-        extras.need("pyarrow", "parquet", "Exporting to Parquet")
+        extras.import_extra("pyarrow", "parquet", "Exporting to Parquet")
     extensions.require_for(layout.root())
-    names = runs.select(patterns(selection))
+    names = runs.select(list_patterns(selection))
     with open_export(Path(folder), format) as output:
         if format == "tensorboard":
             from . import events

@@ -31,11 +31,11 @@ def list_scalars(
     records = _records.load(channel)
     for tag, places, steps in split_by_step(channel.name, records.steps):
         part = records.take(places)
-        bins = _resampling.step_bins(part.times - created, steps, 1)
+        bins = _resampling.bin_by_step(part.times - created, steps, 1)
         if len(bins.labels) < len(steps) or channel.kind in _RELATIVE:
             fields = _resampling.resample(channel.kind, part.values, bins)
         else:
-            fields = _resampling.each(channel.kind, part.values[bins.last])
+            fields = _resampling.evaluate_records(channel.kind, part.values[bins.last])
         if channel.kind == "mean_std":
             fields = {_resampling.VALUE: fields["μ"], "σ": fields["σ"]}
         for field, values in fields.items():
@@ -58,8 +58,11 @@ def list_histograms(
 ) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
     """Yields each step with its last record's position, and the edges and counts of its values."""
     order = np.argsort(steps, kind="stable")
-    order = order[_histograms.counts(values).sum(axis=1)[order] > 0]
+    order = order[_histograms.get_counts(values).sum(axis=1)[order] > 0]
     for places in np.split(order, np.flatnonzero(np.diff(steps[order])) + 1):
         if len(places):
-            edges, counts = _histograms.edges(values[places]), _histograms.counts(values[places])
+            edges, counts = (
+                _histograms.compute_edges(values[places]),
+                _histograms.get_counts(values[places]),
+            )
             yield int(steps[places[0]]), places[-1], *_pool_histograms(edges, counts)

@@ -48,7 +48,7 @@ class _Events:
 
     def new_tag(self, name: str) -> str:
         """Returns a tag that nothing else in the run has, since a tag holds one kind of data."""
-        self._tags.add(tag := portable.unused(name, self._tags))
+        self._tags.add(tag := portable.make_unique(name, self._tags))
         return tag
 
     def add(self, summary: Any, at: int, step: int = 0) -> None:
@@ -59,7 +59,7 @@ class _Events:
 
 def _summarize_text(tag: str, text: str) -> Any:
     """Returns a summary of text as a code block, which TensorBoard does not read as Markdown."""
-    lines = "\n".join(portable.encodable(text).splitlines())
+    lines = "\n".join(portable.escape_surrogates(text).splitlines())
     return text_pb(tag, textwrap.indent(lines, "    "))
 
 
@@ -73,9 +73,9 @@ def _convert_hparam(value: Any) -> Any:
 def _add_hparams(events: _Events, run: str, info: dict[str, Any]) -> None:
     flat: dict[str, Any] = {}
     for key, value in info["params"].items():
-        for name, leaf in (params.nested({key: value}) or {key: value}).items():
-            flat[portable.unused(name, flat)] = _convert_hparam(leaf)
-    summary = hparams_pb(flat, portable.encodable(run), events.created / 1e6)
+        for name, leaf in (params.flatten_params({key: value}) or {key: value}).items():
+            flat[portable.make_unique(name, flat)] = _convert_hparam(leaf)
+    summary = hparams_pb(flat, portable.escape_surrogates(run), events.created / 1e6)
     events.add(summary, events.created)
     events.new_tag(summary.value[0].tag)
 
@@ -141,7 +141,7 @@ def _add_files(events: _Events, run: Path, secrets: list[str]) -> None:
                     summary = Summary(value=[Summary.Value(tag=tag, image=picture)])
                 else:
                     summary = _summarize_text(tag, data.decode(errors="replace"))
-                events.add(summary, _values.microseconds(file.added), step)
+                events.add(summary, _values.to_microseconds(file.added), step)
 
 
 def _add_line(events: _Events, channel: _channel.Channel) -> None:
@@ -156,9 +156,9 @@ def _add_line(events: _Events, channel: _channel.Channel) -> None:
 
 def _write_run(path: Path, folder: Path, info: dict[str, Any], secrets: list[str]) -> None:
     with open(path, "wb") as file:
-        events = _Events(file, _values.microseconds(catalog.created(info)))
+        events = _Events(file, _values.to_microseconds(catalog.parse_created(info)))
         _add_hparams(events, folder.name, info)
-        for channel in _channel.listing(folder):
+        for channel in _channel.list_channels(folder):
             special = {"line": _add_line, "histogram": _add_histograms}
             special.get(channel.kind, _add_scalars)(events, channel)
         _add_files(events, folder, secrets)
@@ -169,7 +169,7 @@ def write(output: ExportFolder, rated: Iterable[tuple[str, Any]]) -> None:
     """Writes a folder for each run, which `rated` yields once its ratings are current."""
     known = find_known()
     for run, _ in rated:
-        secrets = secret_records.find_secrets(folder := catalog.run_folder(run), known)
+        secrets = secret_records.find_secrets(folder := catalog.find_folder(run), known)
         info = hide_in_value(catalog.read(folder), secrets)
-        parts = [disk.slug(info["description"], 60), safe_name(run), _FILE]
+        parts = [disk.make_slug(info["description"], 60), safe_name(run), _FILE]
         _write_run(output.add_draft("/".join(filter(None, parts))), folder, info, secrets)

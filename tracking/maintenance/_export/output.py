@@ -19,7 +19,7 @@ _DRAFTS = ".eelo-export-drafts"
 
 def safe_name(text: str, length: int = 160) -> str:
     """Returns a file name for `text`. If that is not the text itself, it ends in a digest of it."""
-    if (slug := disk.slug(text, length)) == text:
+    if (slug := disk.make_slug(text, length)) == text:
         return text
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:8]
     return f"{slug}-{digest}".lstrip("-")
@@ -133,7 +133,7 @@ def open_export(folder: Path, format: str) -> Iterator[ExportFolder]:
         if folder.resolve().is_relative_to((layout.root() / part).resolve()):
             raise TrackingError(f"{folder} is in the store's {part}/; export to another folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    with disk.locked(folder, "eelo-export"):
+    with disk.hold_lock(folder, "eelo-export"):
         output = ExportFolder(folder, format)
         shutil.rmtree(folder / _DRAFTS, ignore_errors=True)  # of an export that was killed
         (folder / _DRAFTS).mkdir()

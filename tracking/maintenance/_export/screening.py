@@ -13,7 +13,7 @@ from ..._store.secrets import hide_in_text
 
 def list_files(run: Path, secrets: Sequence[str]) -> Iterator[tuple[added_files.File, bool]]:
     """Yields a run's added files that may be exported, and whether each has a secret to hide."""
-    for file in added_files.listing(run):
+    for file in added_files.list_files(run):
         with open(file.path, "rb") as stream:
             found = search_file(file.name, stream, secrets, file_kinds.guess_syntax(file.path.name))
         if found:

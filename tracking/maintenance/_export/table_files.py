@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._store.runs.portable import encodable
+from ..._store.runs.portable import escape_surrogates
 from ..._support import console
 from .output import ExportFolder
 
@@ -44,7 +44,7 @@ def _csv_cells(values: Any, kind: str, length: int) -> list[Any]:
     if kind == "time":
         return np.datetime_as_string(np.asarray(values, "M8[us]"), timezone="UTC").tolist()
     if kind == "string":
-        return [console.csv_cell(text) for text in values]
+        return [console.to_csv_cell(text) for text in values]
     return values if isinstance(values, list) else values.tolist()
 
 
@@ -76,7 +76,7 @@ def _to_parquet(path: Path, columns: Columns) -> Iterator[Append]:
         if not _is_column(values):
             return pa.repeat(make_array([values], kind, 1)[0], length)
         if kind == pa.string():
-            values = [text and encodable(text) for text in values]
+            values = [text and escape_surrogates(text) for text in values]
         return pa.array(values, kind)
 
     def flush() -> None:
@@ -110,13 +110,13 @@ def open_table(output: ExportFolder, name: str, columns: Columns) -> Iterator[Ap
 
 
 def write_frame(output: ExportFolder, name: str, frame: pd.DataFrame) -> None:
-    """Writes a whole table, which `portable.table` has returned."""
+    """Writes a whole table, which `portable.make_portable` has returned."""
     path = output.add_draft(f"{name}.{output.format}")
     if output.format == "parquet":
         with open(path, "wb") as file:
             frame.to_parquet(file, engine="pyarrow", index=False)
         return
     with _csv_writer(path) as writer:
-        writer.writerow(map(console.csv_cell, frame.columns))
+        writer.writerow(map(console.to_csv_cell, frame.columns))
         for row in frame.itertuples(index=False, name=None):
-            writer.writerow(console.csv_cell(console.plain(cell)) for cell in row)
+            writer.writerow(console.to_csv_cell(console.to_json_value(cell)) for cell in row)

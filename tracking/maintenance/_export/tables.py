@@ -77,7 +77,7 @@ def _tabulate_bins(shared: Part, values: np.ndarray) -> Iterator[Part]:
     size = max(table_files.ROWS // _channel.BINS, 1)
     for start in range(0, len(values), size):
         some = values[start : start + size]
-        edges, counts = _histograms.edges(some), _histograms.counts(some)
+        edges, counts = _histograms.compute_edges(some), _histograms.get_counts(some)
         record, place = np.nonzero(counts > 0)
         yield {
             **shared,
@@ -90,9 +90,9 @@ def _tabulate_bins(shared: Part, values: np.ndarray) -> Iterator[Part]:
 
 def _tabulate_stats(run: str) -> Iterator[tuple[str, Part]]:
     """Yields a table's name and some rows of it, for each field of each of a run's channels."""
-    folder = catalog.run_folder(run)
-    created = _values.microseconds(catalog.created(catalog.read(folder)))
-    for channel in _channel.listing(folder):
+    folder = catalog.find_folder(run)
+    created = _values.to_microseconds(catalog.parse_created(catalog.read(folder)))
+    for channel in _channel.list_channels(folder):
         records = _records.load(channel)
         logged = dict(zip(channel.fields, records.values.T, strict=True))
         shared = {
@@ -108,7 +108,7 @@ def _tabulate_stats(run: str) -> Iterator[tuple[str, Part]]:
             points = {"field": _resampling.VALUE, "value": logged["y"], "x": logged["x"]}
             yield "stats", shared | points
             continue
-        for field, values in _resampling.each(channel.kind, records.values).items():
+        for field, values in _resampling.evaluate_records(channel.kind, records.values).items():
             yield "stats", shared | {"field": field, "value": values}
         if channel.kind == "histogram":
             yield from (("histograms", part) for part in _tabulate_bins(shared, records.values))
@@ -117,7 +117,7 @@ def _tabulate_stats(run: str) -> Iterator[tuple[str, Part]]:
 def _copy_files(output: ExportFolder, run: str, secrets: list[str]) -> Part:
     """Copies a run's files into the export, and returns their rows."""
     rows = []
-    for file, has_secret in screening.list_files(catalog.run_folder(run), secrets):
+    for file, has_secret in screening.list_files(catalog.find_folder(run), secrets):
         path = f"files/{safe_name(run)}/{safe_name(file.path.parent.name)}{file.path.suffix}"
         copy, size, checksum = output.add_draft(path), file.bytes, file.sha256
         if has_secret:
@@ -126,7 +126,7 @@ def _copy_files(output: ExportFolder, run: str, secrets: list[str]) -> Part:
             size, checksum = copy.stat().st_size, disk.sha256(copy)
         else:
             shutil.copyfile(file.path, copy)
-        at = _values.microseconds(file.added)
+        at = _values.to_microseconds(file.added)
         rows.append((run, file.name, at, file.step, size, file.media_type, checksum, path))
     return {name: [row[i] for row in rows] for i, name in enumerate(COLUMNS["files"])}
 
@@ -142,14 +142,14 @@ def _tabulate_snapshots(run: str, snapshots: Snapshots) -> Part:
         {
             key: v
             for key, v in metadata.items()
-            if key != ratings.KEY or not ratings.stored(metadata)
+            if key != ratings.KEY or not ratings.read_stored(metadata)
         }
         for metadata in snapshots.values()
     )
     return {
         "run": run,
         "snapshot": list(snapshots),
-        "at": [_values.microseconds(metadata["_created"]) for metadata in snapshots.values()],
+        "at": [_values.to_microseconds(metadata["_created"]) for metadata in snapshots.values()],
         "step": list(map(_find_step, snapshots.values())),
         "metadata": list(map(portable.as_json, own)),
     }
@@ -166,7 +166,7 @@ def _tabulate_ratings(run: str, snapshots: Snapshots) -> Part:
             **extensions.require(f"Run {run} has ratings").describe_rating(run, idx, rating),
         }
         for idx, metadata in snapshots.items()
-        for channel, some in ratings.stored(metadata).items()
+        for channel, some in ratings.read_stored(metadata).items()
         for place, rating in enumerate(some)
     ]
     return {name: [row.get(name) for row in rows] for name in COLUMNS["ratings"]}
@@ -175,7 +175,7 @@ def _tabulate_ratings(run: str, snapshots: Snapshots) -> Part:
 def _write_results(output: ExportFolder, names: list[str]) -> None:
     taken, extension = set(), extensions.require_for(layout.root())
     for title, columns, values in extension.export(names) if extension else ():
-        name = disk.slug(title, 100).lower()
+        name = disk.make_slug(title, 100).lower()
         name = safe_name(f"{title}/", 100) if name in taken or not name else name
         taken.add(name)
         with table_files.open_table(output, f"results/{name}", columns) as append:
@@ -185,7 +185,7 @@ def _write_results(output: ExportFolder, names: list[str]) -> None:
 def write(output: ExportFolder, names: list[str], rated: Iterable[tuple[str, Snapshots]]) -> None:
     """Writes every table of these runs. `rated` yields each of them with its snapshots."""
     known, table = find_known(), hide_in_table(runs.pandas(names))
-    table_files.write_frame(output, "runs", portable.table(table, index_as="run"))
+    table_files.write_frame(output, "runs", portable.make_portable(table, index_as="run"))
     with ExitStack() as stack:
         append = {
             name: stack.enter_context(table_files.open_table(output, name, columns))
@@ -194,7 +194,7 @@ def write(output: ExportFolder, names: list[str], rated: Iterable[tuple[str, Sna
         for run, snapshots in rated:
             for name, part in _tabulate_stats(run):
                 append[name](part)
-            secrets = secret_records.find_secrets(catalog.run_folder(run), known)
+            secrets = secret_records.find_secrets(catalog.find_folder(run), known)
             append["files"](_copy_files(output, run, secrets))
             append["snapshots"](_tabulate_snapshots(run, hide_in_value(snapshots, secrets)))
             append["ratings"](_tabulate_ratings(run, snapshots))

@@ -33,7 +33,7 @@ def _contradict(theirs: Path, ours: Path) -> bool:
 
 def _read_imported(run: Path) -> dict[str, list[bytes]]:
     """Returns each imported record by channel, without its time, which may be a store's own."""
-    size, found = _channel.layout(2).size, {}
+    size, found = _channel.make_layout(2).size, {}
     for path in run.glob(f"stats/*/{layout.IMPORTED_RECORDS}"):
         data = disk.read(path)
         found[path.parent.name] = [data[i + 8 : i + size] for i in range(0, len(data), size)]

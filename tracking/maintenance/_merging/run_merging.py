@@ -32,7 +32,7 @@ def _copy(source: Path, target: Path) -> None:
     if source.is_symlink():
         target.symlink_to(os.readlink(source))
         return
-    with disk.replacing(target) as draft:
+    with disk.replace_atomically(target) as draft:
         stamp = source.stat().st_mtime_ns
         shutil.copyfile(source, draft)
         os.utime(draft, ns=(stamp, stamp))
@@ -55,7 +55,7 @@ def list_snapshots(
     The number cannot be the key, since two copies of a run may use one for different snapshots.
     """
     found = {}
-    for idx in snapshot_files.numbers(run, "json", "removed"):
+    for idx in snapshot_files.list_numbers(run, "json", "removed"):
         try:
             metadata = snapshot_files.read_metadata(run, idx, removed_too=True)
             found[metadata["_sha256"], metadata["_created"]] = idx, metadata
@@ -142,7 +142,7 @@ class RunMerge:
 
     def _merge_info(self) -> None:
         """Takes their edits, and the keys that only they have. An overruled copy is set aside."""
-        with disk.locked(self.ours, "info"):
+        with disk.hold_lock(self.ours, "info"):
             ours = catalog.read_with_stamps(self.ours)
             theirs = self._their_info  # what a pack has hidden in one copy is no edit
             both = stamps.InfoMerge(
@@ -160,14 +160,14 @@ class RunMerge:
         """Adds their metadata and ratings to a snapshot that both copies have."""
         # A snapshot that either copy spares from thinning stays spared.
         gained = {k: theirs[k] for k in snapshot_files.SPARING if theirs.get(k) and not ours.get(k)}
-        here, there = ratings.stored(ours), ratings.stored(theirs)
+        here, there = ratings.read_stored(ours), ratings.read_stored(theirs)
         if there and there != here:
             extension = extensions.require(f"Run {self.ours.name} has ratings")
             if (rated := extension.join_ratings(here, there)) != here:
                 gained[ratings.KEY] = rated
         whole = fill_hidden(ours, theirs)
         gained = {k: v for k, v in whole.items() if repr(v) != repr(ours.get(k))} | gained
-        place, both = snapshot_files.paths(self.ours, idx)[0], theirs | ours | gained
+        place, both = snapshot_files.get_paths(self.ours, idx)[0], theirs | ours | gained
         if place.exists() and (gained or len(both) > len(ours)):
             disk.write(place, snapshot_files.encode(both, both))
             self.changed = True
@@ -178,20 +178,20 @@ class RunMerge:
 
     def _fill_in_state(self, number: int, idx: int) -> None:
         """Gives our snapshot `number` the state of their `idx`, if a pack left ours without it."""
-        json_path, data = snapshot_files.paths(self.ours, number)
-        source = snapshot_files.paths(self.theirs, idx)[1]
+        json_path, data = snapshot_files.get_paths(self.ours, number)
+        source = snapshot_files.get_paths(self.theirs, idx)[1]
         lacking = json_path.exists() and snapshot_files.is_absent(self.ours, number)
         if lacking and source.exists() and source.with_suffix(".json").exists():
             self._verify(idx)
             self._take(source.relative_to(self.theirs), data.relative_to(self.ours))
-        if (mark := snapshot_files.absence_mark(self.ours, number)).exists() and data.exists():
+        if (mark := snapshot_files.get_absence_mark(self.ours, number)).exists() and data.exists():
             mark.unlink()
 
     def _add_snapshot(self, idx: int) -> None:
         """Copies a snapshot that only they have, under a new number if ours has used `idx`."""
         source, used = (
-            snapshot_files.paths(self.theirs, idx),
-            snapshot_files.numbers(self.ours, "json", "removed"),
+            snapshot_files.get_paths(self.theirs, idx),
+            snapshot_files.list_numbers(self.ours, "json", "removed"),
         )
         if not source[0].exists():  # thinned there, and its number must stay taken
             if idx not in used:
@@ -201,28 +201,28 @@ class RunMerge:
             self._verify(idx)
         number = idx
         if idx in used:
-            number = max(*used, *snapshot_files.numbers(self.theirs, "json", "removed")) + 1
+            number = max(*used, *snapshot_files.list_numbers(self.theirs, "json", "removed")) + 1
             self.conflicts.append(
                 f"Both copies of {self.ours.name} have a snapshot {idx}; "
                 f"the other's is now {number}"
             )
-        json_path, data = snapshot_files.paths(self.ours, number)
+        json_path, data = snapshot_files.get_paths(self.ours, number)
         _copy(source[0], json_path.with_suffix(".pending"))
         if absent:
             data.unlink(missing_ok=True)  # a killed save may have left another state there
-            snapshot_files.absence_mark(self.ours, number).touch()
+            snapshot_files.get_absence_mark(self.ours, number).touch()
         else:
             self._take(source[1].relative_to(self.theirs), data.relative_to(self.ours))
         os.replace(json_path.with_suffix(".pending"), json_path)
         self.changed = True
 
     def _merge_snapshots(self) -> None:
-        with disk.locked(self.ours, "snapshots"):
+        with disk.hold_lock(self.ours, "snapshots"):
             known = list_snapshots(self.ours, self.problems)
             for key, (idx, meta) in list_snapshots(self.theirs, self.problems).items():
                 self._rating_files |= {
-                    _channel.published_file(self.theirs, channel, ratings.SOURCE)
-                    for channel in ratings.stored(meta)
+                    _channel.get_published_file(self.theirs, channel, ratings.SOURCE)
+                    for channel in ratings.read_stored(meta)
                 }
                 try:
                     if key in known:
@@ -301,10 +301,10 @@ class RunMerge:
     def _refuse_other_migrations(self) -> None:
         """Raises if a migration has changed only one copy, since the union would be half done."""
         theirs, ours = (
-            {edit.migration for edit in journal.history(run) if edit.migration and edit.lines()}
+            {edit.migration for edit in journal.read_edits(run) if edit.migration and edit.lines()}
             for run in (self.theirs, self.ours)
         )
-        had = {*journal.migrations_of(self.theirs)} & {*journal.migrations_of(self.ours)}
+        had = {*journal.list_migrations(self.theirs)} & {*journal.list_migrations(self.ours)}
         if name := min(ours - had, default=None):
             raise TrackingError(
                 f"only this store's copy has had the migration {name!r}; undo it on that run, "
@@ -330,13 +330,15 @@ class RunMerge:
         if self._unpacked:
             self._refuse_links()
         if not new:
-            journal.settle(self.ours)
+            journal.finish_interrupted(self.ours)
             self._refuse_other_migrations()
         self._report_divergence()
         self._merge_info()
         self._merge_snapshots()
         folders = [] if new else disk.listdir(self.theirs / "stats")
-        homes = {folder: journal.home_of(self.ours, self.theirs, folder) for folder in folders}
+        homes = {
+            folder: journal.find_counterpart(self.ours, self.theirs, folder) for folder in folders
+        }
         cleaned = _cleaned_copies.CleanedFiles(self.theirs, self.ours)
         for name in list_files(self.theirs):
             top = name.parts[0]

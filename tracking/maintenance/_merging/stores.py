@@ -14,7 +14,7 @@ from ..._errors import TrackingError
 from ..._store import layout
 from ..._store.runs import catalog
 from ..._support import disk, extensions, ratings
-from ..._support.arguments import checked_int
+from ..._support.arguments import check_int
 from .._packs import container, unpacking
 from .run_matching import match_runs
 from .run_merging import RunMerge, read_translated
@@ -79,7 +79,7 @@ def _list_parents_first(folder: Path) -> list[str]:
 
     def read_creation(name: str) -> float:
         try:
-            return catalog.created(catalog.read(folder / name)).timestamp()
+            return catalog.parse_created(catalog.read(folder / name)).timestamp()
         except (TrackingError, OSError):
             return 0.0
 
@@ -91,7 +91,7 @@ def _list_parents_first(folder: Path) -> list[str]:
 def _merge_folder(source: Path, root: Path, pack: Path | None = None) -> Merged:
     """Merges the runs and then the ledger of a store, or of the folder that a `pack` is now in."""
     report, unpacked = Merged(), pack is not None
-    with disk.locked(root, "import"):  # an import plans its snapshots before it stores them
+    with disk.hold_lock(root, "import"):  # an import plans its snapshots before it stores them
         names = match_runs(source / "runs", root / "runs")
         for name in _list_parents_first(source / "runs"):
             try:
@@ -115,7 +115,7 @@ def _merge_store(source: Path) -> Merged:
             f"{source} is not a store or a pack; give the folder that holds {layout.MARKER}, "
             "or a file that `tracking pack` wrote."
         )
-    layout.opened(source)
+    layout.open_store(source)
     extensions.require_for(source)
     if source.samefile(root := layout.root(create=True)):
         raise TrackingError(f"{source} is this store; set TRACKING_ROOT to the one to merge into.")
@@ -159,7 +159,7 @@ def merge(other: str | os.PathLike[str], *, max_bytes: int | None = None) -> Mer
             this eelo reads, or would unpack to too much.
     """
     source = Path(other).expanduser()
-    limit = None if max_bytes is None else checked_int("max_bytes", max_bytes, minimum=0)
+    limit = None if max_bytes is None else check_int("max_bytes", max_bytes, minimum=0)
     extensions.require_for(layout.root())
     report = _merge_pack(source, limit) if source.is_file() else _merge_store(source)
     ratings.refresh(layout.root())

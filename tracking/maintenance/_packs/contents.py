@@ -144,7 +144,7 @@ class Contents:
             checksum = snapshot_files.read_metadata(self._folder, idx)["_sha256"]
             self._files[f"{stem}.safetensors"] = replace(state, sha256=checksum)
             return
-        lost = not os.path.lexists(snapshot_files.paths(self._folder, idx)[1])
+        lost = not os.path.lexists(snapshot_files.get_paths(self._folder, idx)[1])
         if lost and not snapshot_files.is_absent(self._folder, idx):
             self.notes.append(f"Snapshot {idx} of run {self._folder.name} has lost its weights")
         self._mark_absent(stem)
@@ -156,7 +156,7 @@ class Contents:
         """Drops the ratings that count from another run's snapshot, whose name they hold."""
         member, idx = self._files[name], int(Path(name).stem)
         metadata = snapshot_files.read_metadata(self._folder, idx, removed_too=True)
-        foreign = {c for c in ratings.stored(metadata) if self._packed.find_foreign_run(c)}
+        foreign = {c for c in ratings.read_stored(metadata) if self._packed.find_foreign_run(c)}
         if foreign:
             self._foreign |= foreign
             rated = {c: some for c, some in metadata[ratings.KEY].items() if c not in foreign}

@@ -19,7 +19,7 @@ _UNIQUE = len("20270101-120000-0123456789")
 def _read_snapshots(folders: Iterable[Path]) -> Iterator[tuple[str, int, dict[str, Any]]]:
     """Yields the run, number and metadata of each readable snapshot, thinned ones too."""
     for run in folders:
-        for idx in snapshot_files.numbers(run, "json", "removed"):
+        for idx in snapshot_files.list_numbers(run, "json", "removed"):
             with suppress(TrackingError, OSError):
                 yield run.name, idx, snapshot_files.read_metadata(run, idx, removed_too=True)
 
@@ -55,7 +55,7 @@ class PackedRuns:
             with suppress(TrackingError, OSError):  # such as for no snapshot of that number
                 checksum = snapshot_files.read_metadata(folder, idx, removed_too=True)["_sha256"]
                 # A name that eelo gives starts with the time of creation, and then a random part.
-                stamp = f"{catalog.created(catalog.read(folder)):%Y%m%d-%H%M%S}"
+                stamp = f"{catalog.parse_created(catalog.read(folder)):%Y%m%d-%H%M%S}"
                 unchanged = run.startswith(stamp) and run[:_UNIQUE] != old[:_UNIQUE]
                 if old.startswith(stamp) and not unchanged and not self._is_shared(checksum):
                     return True

@@ -15,7 +15,7 @@ from ..._store import layout, planning
 from ..._store.edits import journal
 from ..._store.runs import catalog, liveness
 from ..._support import disk, extensions
-from ..._support.arguments import Selection, patterns
+from ..._support.arguments import Selection, list_patterns
 from .._cleaning import remove_dead_drafts
 from .._screening import Screen, join_briefly
 from . import container, replacing, unpacking
@@ -96,18 +96,18 @@ def _select_runs(root: Path, selection: Selection, trashed: Collection[str]) -> 
     gone = (
         {n: i for n, i in catalog.scan(root / "trash").items() if n in trashed} if trashed else {}
     )
-    everyone = sorted(both := present | gone, key=lambda name: catalog.created(both[name]))
+    everyone = sorted(both := present | gone, key=lambda name: catalog.parse_created(both[name]))
     chosen = list[str]()
-    for pattern in patterns(selection):
+    for pattern in list_patterns(selection):
         if type(pattern) is int and -len(everyone) <= pattern < len(everyone):
             chosen.append(everyone[pattern])
             continue
         earlier = []
         with suppress(TrackingError):
-            earlier = catalog.selected(root / "trash", pattern, gone) if gone else []
+            earlier = catalog.select_runs(root / "trash", pattern, gone) if gone else []
         chosen += (earlier := [name for name in earlier if name in gone])
         try:
-            chosen += catalog.selected(root / "runs", pattern, present)
+            chosen += catalog.select_runs(root / "runs", pattern, present)
         except NotFoundError:
             if not earlier:
                 raise
@@ -135,7 +135,7 @@ def _note_deleted_channels(folders: list[Path]) -> list[str]:
     return [
         f"Run {folder.name} is packed with its deleted channel {name!r}, so that it can be restored"
         for folder in folders
-        for name in journal.deleted_channels(folder)
+        for name in journal.find_deleted_channels(folder)
     ]
 
 
@@ -186,7 +186,7 @@ def _write(
         notes += _note_parents(folders) + _note_deleted_channels(folders)
         if options.dry_run:
             return Packed(path, names, 0, container.add_up(members), notes=notes), {}
-        draft = stack.enter_context(disk.replacing(path))
+        draft = stack.enter_context(disk.replace_atomically(path))
         container.write(draft, names, members, 0o600 if options.private else 0o666)
         del members
         try:

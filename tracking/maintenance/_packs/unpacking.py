@@ -81,7 +81,7 @@ def _check_record(pack: Pack, name: str, data: bytes) -> str | None:
         raise blame_pack(pack.path, f"{name}: {error}") from None
     version = record.pop("format" if name == layout.MARKER else "_format", None)
     layout.check_format(version, f"{name} in {pack.path}")
-    if name != layout.MARKER and (problem := catalog._problem(record)):
+    if name != layout.MARKER and (problem := catalog.find_problem(record)):
         raise blame_pack(pack.path, f"{name}: {problem}")
     return None
 

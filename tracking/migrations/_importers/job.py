@@ -70,7 +70,7 @@ class Earlier:
     def labels(self) -> set[str]:
         """The files that its snapshots came from, as their metadata names them."""
         found = set()
-        for idx in snapshot_files.numbers(self.folder, "json", "removed"):
+        for idx in snapshot_files.list_numbers(self.folder, "json", "removed"):
             with suppress(TrackingError, OSError):  # importing into the run will report it
                 about = snapshot_files.read_metadata(self.folder, idx, removed_too=True)
                 found.add(str(about.get("file")))
@@ -169,7 +169,7 @@ def start_import(dry_run: bool) -> Iterator[Importer]:
             drafts = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         else:
             root = layout.root(create=True)
-            stack.enter_context(disk.locked(root, "import"))
+            stack.enter_context(disk.hold_lock(root, "import"))
             drafts = root / "runs" / ".importing"
             shutil.rmtree(drafts, ignore_errors=True)  # what a killed import left
             drafts.mkdir(parents=True)

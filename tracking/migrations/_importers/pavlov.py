@@ -78,7 +78,7 @@ class _Run:
             raise ValueError(f"{error}, so it was only copied to the run's pavlov/") from None
         self.shapes = self.shapes or pavlov_files.infer_params(state)
         if not (numbered := _SNAPSHOT.fullmatch(path.name)):
-            with disk.replacing(run / snapshot_files.LATEST) as draft:
+            with disk.replace_atomically(run / snapshot_files.LATEST) as draft:
                 tensor_files.save(draft, state)
             return
         counters = {
@@ -131,7 +131,7 @@ class _Run:
             "parent": str(parents[0] or parents[1] or ""),
             "params": params,
             "_host": self.theirs.get("_host"),
-            "_env": redaction.allowed(self.env),
+            "_env": redaction.filter_environment(self.env),
             "_imported": {
                 "from": "pavlov",
                 "path": str(self.folder),
@@ -142,7 +142,7 @@ class _Run:
                 for key, value in keys.items()
             },
         }
-        return redaction.scrubbed(info, self.secrets)
+        return redaction.hide_foreign_secrets(info, self.secrets)
 
     def _import_file(self, name: str, run: Path, present: bool) -> None:
         """Imports one file, and notes any fault in the report and in `incomplete`."""

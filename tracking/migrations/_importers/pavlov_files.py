@@ -52,7 +52,7 @@ def convert_stats(path: Path, run: Path, name: str, kind: str, writer: str) -> s
     except (ValueError, SyntaxError, KeyError, TypeError, ZeroDivisionError, MemoryError):
         # Python's parser raises MemoryError for text that is nested too deeply.
         raise ValueError("its header is damaged") from None
-    fields = _channel.fields_of(kind, len(_channel.FIELDS.get(kind, present[1:])))
+    fields = _channel.name_fields(kind, len(_channel.FIELDS.get(kind, present[1:])))
     if missing := [f for f in ("_time", *fields) if f not in present and f != "count"]:
         raise ValueError(f"it has no field {missing[0]}")
     values = [records[field] if field in present else np.ones(count) for field in fields]
@@ -95,7 +95,7 @@ def convert_log(path: Path, run: Path, began: datetime.datetime, secrets: Sequen
         last, when = seconds, datetime.datetime.fromtimestamp(midnight + seconds, datetime.UTC)
         lines.append(f"{when:%Y-%m-%dT%H:%M:%S.%fZ} {entry[clock.end() :]}")
     (run / "logs").mkdir(exist_ok=True)
-    target = run / "logs" / f"pavlov-{disk.slug(path.stem, 40)}.log"
+    target = run / "logs" / f"pavlov-{disk.make_slug(path.stem, 40)}.log"
     disk.write(target, "".join(f"{entry}\n" for entry in lines).encode())
 
 
@@ -115,7 +115,7 @@ def infer_params(state: Any) -> dict[str, int]:
 def copy_archive(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
     """Copies a source archive byte for byte, or if it holds secrets, says what was left out."""
     if not any(
-        source_trees.secret_in(e.name, e.read(), secrets) for e in archives.read_entries(path)
+        source_trees.why_secret(e.name, e.read(), secrets) for e in archives.read_entries(path)
     ):
         shutil.copyfile(path, run / archives.FILE)
         return None
@@ -127,7 +127,7 @@ def copy_archive(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
 
 def copy_file(path: Path, target: Path, secrets: Sequence[str]) -> None:
     """Copies a file without parsing it. One that holds a secret is refused."""
-    if reason := source_trees.secret_in(path.name, data := path.read_bytes(), secrets):
+    if reason := source_trees.why_secret(path.name, data := path.read_bytes(), secrets):
         raise ValueError(f"left out: {reason}")
     target.parent.mkdir(parents=True, exist_ok=True)
     disk.write(target, data)

@@ -19,7 +19,7 @@ from .._reports import Problem, Report, show_progress
 def _build_archive(folder: Path, tag: Any, report: Report, run: str) -> None:
     """Archives a git tag's tree in `folder`, and checks that the archive reads back."""
     try:
-        entries = source_trees.commit_tree(tag.commit)
+        entries = source_trees.list_commit(tag.commit)
         made = archives.store_entries(folder, entries, find_known(), float("inf"), float("inf"))
     except ValueError as error:  # GitPython's word for a missing object, or a tag of no commit
         raise TrackingError(f"git cannot read the tag {tag.name!r}: {error}") from None
@@ -55,7 +55,7 @@ def tags(
     Raises:
         TrackingError: `repo` is not in a git repository.
     """
-    repository = source_trees.repository(Path(repo).expanduser().absolute())
+    repository = source_trees.find_repository(Path(repo).expanduser().absolute())
     if repository is None:
         raise TrackingError(f"{repo} is not in a git repository; name the one that has the tags.")
     report, home = Report(dry_run), layout.root() / "runs"

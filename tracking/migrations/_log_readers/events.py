@@ -31,8 +31,10 @@ class Scalars(NamedTuple):
 
 
 def _import_tensorboard(name: str) -> Any:
-    extras.need("tensorboard", "tensorboard", "Reading TensorBoard's event files")
-    return extras.need(f"tensorboard.{name}", "tensorboard", "Reading TensorBoard's event files")
+    extras.import_extra("tensorboard", "tensorboard", "Reading TensorBoard's event files")
+    return extras.import_extra(
+        f"tensorboard.{name}", "tensorboard", "Reading TensorBoard's event files"
+    )
 
 
 def name_channel(prefix: str, tag: str) -> str:

@@ -66,7 +66,7 @@ def parse_step(value: Any) -> int | None:
     """Returns a whole number, which may be in quotes, as an int. Anything else gives None."""
     try:
         number = int(value) if isinstance(value, str) and value.isdecimal() else value
-        return None if number is None else _values.step(number)
+        return None if number is None else _values.encode_step(number)
     except ValueError:
         return None
 
@@ -76,11 +76,11 @@ def parse_time(value: Any, zone: datetime.tzinfo) -> int | None:
     try:
         if isinstance(value, str) and not re.fullmatch(r"[\d.]+", text := value.strip()):
             when = datetime.datetime.fromisoformat(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text))
-            return _values.microseconds(when if when.tzinfo else when.replace(tzinfo=zone))
+            return _values.to_microseconds(when if when.tzinfo else when.replace(tzinfo=zone))
         seconds = float(value)
         while 1e11 < seconds < 1e20:  # milliseconds, microseconds or nanoseconds
             seconds /= 1000
-        return _values.microseconds(seconds)
+        return _values.to_microseconds(seconds)
     except (ValueError, TypeError, OverflowError):
         return None
 

@@ -21,8 +21,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
 from matplotlib.transforms import Bbox
 
 from ...._errors import ArenaError
-from .. import style
-from . import legends, lettering
+from . import legends, lettering, style
 
 SomeAxes: TypeAlias = Axes | Sequence[Axes] | np.ndarray
 Target: TypeAlias = FigureBase | SomeAxes | None

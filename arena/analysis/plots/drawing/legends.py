@@ -12,8 +12,8 @@ from matplotlib.figure import FigureBase
 from matplotlib.legend import Legend
 from matplotlib.path import Path
 
-from ..style import escape_label
 from . import lettering
+from .style import escape_label
 
 Key = tuple[Artist, str]  # a sample of what is drawn, and what it means, as plain text
 _CORNERS: tuple[Any, ...] = ("lower right", "upper left", "upper right", "lower left")

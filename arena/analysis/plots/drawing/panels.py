@@ -21,9 +21,9 @@ from ...data.channel_data import Points
 from ...data.curve_groups import LEGEND_COLOURS, NONE, Groups, list_levels
 from ...data.traces import Curve
 from ...data.x_axes import Axis
-from ..style import escape_label, pick_colours, style_linear_x, style_log_x
 from . import canvases
 from .legends import Key
+from .style import escape_label, pick_colours, style_linear_x, style_log_x
 
 _BANDS = {
     "error": "± 2 standard errors",

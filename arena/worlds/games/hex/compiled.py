@@ -15,7 +15,7 @@ import torch
 from ...._kernels.compiling import at
 from ...kit import CompiledGame, CompiledWorld
 from ...kit.calls import SEAT
-from .cpu import CHUNK, TRANSPOSE, flip, geometry, mark_free, mark_stones, place
+from .cpu import CHUNK, TRANSPOSE, flip, make_geometry, mark_free, mark_stones, place
 from .world import Hex
 
 
@@ -25,7 +25,7 @@ class _TrustedGame(CompiledGame):
 
 @functools.cache
 def _make_game(size: int) -> CompiledGame:
-    table, cells = geometry(size), size**2
+    table, cells = make_geometry(size), size**2
     span = -(-cells // CHUNK) * CHUNK
 
     def legal(state: Any, seat: int, mask: Any) -> None:
@@ -51,11 +51,11 @@ def _make_game(size: int) -> CompiledGame:
     return _TrustedGame("hex", *rules, n_actions=cells, obs_shape=(size, size, 2))
 
 
-def compiled(world: Hex) -> CompiledWorld:
+def convert_to_kit(world: Hex) -> CompiledWorld:
     """Returns the same positions on the kit, with no history."""
     board, (groups, seats) = _make_game(world.boardsize)._load_board(None), world._arrays()
     positions = np.zeros((world.n_envs, board.rules.words), np.int64)
     states, cells = board.rules.states(positions), world.n_actions
     positions[:, SEAT], states[:, :cells] = seats, groups
-    states[:, -1 - cells : -1] = -groups[:, geometry(world.boardsize)[:, TRANSPOSE]]
+    states[:, -1 - cells : -1] = -groups[:, make_geometry(world.boardsize)[:, TRANSPOSE]]
     return CompiledWorld(torch.from_numpy(positions).to(world.device), torch.empty(0), board)

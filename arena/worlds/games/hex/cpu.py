@@ -20,12 +20,12 @@ from ...._kernels.compiling import at, inlined, intrinsic, kernel
 
 NO_GROUP = 32767
 CHUNK = 32  # a board padded to a multiple of this is the quickest to play on
-# The columns of a `geometry` row, after the six neighbours.
+# The columns of a `make_geometry` row, after the six neighbours.
 EDGE, TRANSPOSE, COLUMNS = 6, 8, 9
 
 
 @functools.cache
-def geometry(size: int) -> np.ndarray:
+def make_geometry(size: int) -> np.ndarray:
     """Returns a row per cell: its neighbours, the edge it gives each seat, and its transpose.
 
     The neighbours go round the cell. One that is off the board is the cell itself.

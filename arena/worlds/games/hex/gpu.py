@@ -12,14 +12,14 @@ NO_GROUP = tl.constexpr(cpu.NO_GROUP)
 
 
 @triton.jit
-def row_of(cell: tl.tensor, size: tl.tensor) -> tl.tensor:
+def find_row(cell: tl.tensor, size: tl.tensor) -> tl.tensor:
     """Returns `cell // size` for a cell under 1,024, without a slow division in every lane."""
     return cell * (65535 // size + 1) >> 16
 
 
 @triton.jit
-def transposed(cell: tl.tensor, size: tl.tensor) -> tl.tensor:
-    row = row_of(cell, size)
+def transpose_cell(cell: tl.tensor, size: tl.tensor) -> tl.tensor:
+    row = find_row(cell, size)
     return (cell - row * size) * size + row
 
 
@@ -35,7 +35,7 @@ def place(
     size: tl.tensor,
 ) -> tl.tensor:
     """Returns which labels a stone joins, the label they all get, and whether the stone wins."""
-    row = row_of(cell, size)
+    row = find_row(cell, size)
     column = cell - row * size
     lowest = tl.where(line == 0, 1, tl.where(line == size - 1, 2, alone))
     second = line == size - 1
@@ -72,13 +72,15 @@ def _step(
     seat, action = tl.load(seats + env, live, 0).to(tl.int32), tl.load(actions + env, live, 0)
     within = (action >= 0) & (action < size * size)
     move = tl.where(within, action, 0).to(tl.int32)
-    cell, boards = tl.where(seat == 1, transposed(move, size), move), groups + env * size * size
+    cell, boards = tl.where(seat == 1, transpose_cell(move, size), move), groups + env * size * size
     taken = tl.load(boards + cell, live, 0) != 0
     tl.atomic_min(illegal + env * 0, env, live & (taken | ~within))
 
     on_board = live[:, None] & (cells < size * size)
     labels, sign = tl.load(boards[:, None] + cells, on_board, 0).to(tl.int32), 1 - 2 * seat
-    joined, label, won = place(boards, labels, cell, sign, row_of(move, size), cell + 3, live, size)
+    joined, label, won = place(
+        boards, labels, cell, sign, find_row(move, size), cell + 3, live, size
+    )
     labels = tl.where(joined | (cells == cell[:, None]), label[:, None], labels)
     labels = tl.where(won[:, None], 0, labels)
     tl.store(new_groups + env[:, None] * size * size + cells, labels.to(tl.int16), on_board)

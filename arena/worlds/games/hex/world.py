@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from .... import _drawing
-from ...._errors import ArenaError, IllegalMoveError, checked_int
+from ...._errors import ArenaError, IllegalMoveError, check_int
 from ...._kernels import gpu_guard, hardware
 from ...moves.names import name_cells, refuse_action, validate_names
 from ...protocol import TensorWorld, Transition, convert_actions, draw_actions
@@ -62,8 +62,8 @@ class Hex(TensorWorld):
         Returns:
             A world of `n_envs` empty boards, with black to move.
         """
-        n_envs = checked_int("n_envs", n_envs, minimum=0)
-        size = checked_int("boardsize", boardsize, minimum=MIN_SIZE, maximum=MAX_SIZE)
+        n_envs = check_int("n_envs", n_envs, minimum=0)
+        size = check_int("boardsize", boardsize, minimum=MIN_SIZE, maximum=MAX_SIZE)
         device = hardware.resolve(device)
         groups = torch.zeros((n_envs, size * size), dtype=torch.int16, device=device)
         return cls(groups, torch.zeros(n_envs, dtype=torch.int64, device=device), size)
@@ -125,7 +125,7 @@ class Hex(TensorWorld):
         """Returns `obs` and `valid` from the CPU kernel. Give 0 rows for one that is not wanted."""
         obs = np.empty((n_obs, *self.obs_shape), np.float32)
         valid = np.empty((n_valid, self.n_actions), np.bool_)
-        cpu.observe(*self._arrays(), cpu.geometry(self.boardsize), obs, valid)
+        cpu.observe(*self._arrays(), cpu.make_geometry(self.boardsize), obs, valid)
         return torch.from_numpy(obs), torch.from_numpy(valid)
 
     def _face_mover(self) -> torch.Tensor:
@@ -163,7 +163,9 @@ class Hex(TensorWorld):
         """
         actions = convert_actions(actions, self.n_envs, self.seats.device)
         check = _make_rules_check(self.boardsize)
-        illegal, outputs = self._play(actions, gpu_guard.usable(actions.device, check, "Hex"))
+        illegal, outputs = self._play(
+            actions, gpu_guard.can_use_kernels(actions.device, check, "Hex")
+        )
         if illegal >= 0:
             action = int(actions[illegal])
             fault = f" is not from 0 to {self.n_actions - 1}"
@@ -191,7 +193,7 @@ class Hex(TensorWorld):
 
             return gpu.step(inputs, outputs, self.boardsize), outputs
         arrays = (x.numpy() for x in (*inputs, *outputs))
-        illegal = cpu.step(cpu.geometry(self.boardsize), *arrays)
+        illegal = cpu.step(cpu.make_geometry(self.boardsize), *arrays)
         return illegal, [output.to(device) for output in outputs]
 
     def move_names(self, actions: Any) -> list[str]:
@@ -205,7 +207,7 @@ class Hex(TensorWorld):
         """
         size, actions = self.boardsize, convert_actions(actions, self.n_envs, self.seats.device)
         for action in actions[(actions < 0) | (actions >= self.n_actions)].tolist():
-            checked_int("An action", action, minimum=0, maximum=self.n_actions - 1)
+            check_int("An action", action, minimum=0, maximum=self.n_actions - 1)
         cells = torch.where(self.seats == 1, actions % size * size + actions // size, actions)
         return list(map(name_cells(size).__getitem__, cells.tolist()))
 

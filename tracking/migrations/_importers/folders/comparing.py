@@ -154,7 +154,7 @@ class Comparison:
         if not self.stored or (self.replaces and self.logs.dates):
             times += self.logs.dates
         else:
-            times.append(_values.microseconds(self.stored["_created"]))
+            times.append(_values.to_microseconds(self.stored["_created"]))
         return min(times or [changed for _, changed in self.stamps.values()], default=0)
 
     @functools.cached_property

@@ -30,7 +30,7 @@ def make_label(group: Group, series: Series, root: Path) -> str:
     parts = [*group.home.relative_to(root.parent).parts]
     parts += [] if series.alone else [series.name or "checkpoint"]
     parts += [names.ONNX] * (series.kind == names.ONNX)
-    return disk.slug("-".join(parts), 10_000)[-_MAX_LABEL:].lstrip("-") or "run"
+    return disk.make_slug("-".join(parts), 10_000)[-_MAX_LABEL:].lstrip("-") or "run"
 
 
 def _list_candidates(group: Group, series: Series, call: Call, job: Importer) -> list[Earlier]:
@@ -54,7 +54,7 @@ def _list_candidates(group: Group, series: Series, call: Call, job: Importer) ->
             not (run.folder / layout.IMPORTED).exists(),  # another machine may have the same path
             run.origin.get("series") != series.name,
             run.home != group.home,
-            -catalog.created(run.info).timestamp(),
+            -catalog.parse_created(run.info).timestamp(),
         )
 
     found = [run for folder in group.folders for run in job.list_earlier("folders", folder)]
@@ -130,8 +130,10 @@ def _choose_run(compared: Iterator[Comparison]) -> Comparison | None:
     """
     ours = filter(Comparison.is_of_folder, compared)
     if (first := next(ours, None)) and first.signs:
-        created = catalog.created(first.stored)
-        later = (run for run in ours if catalog.created(run.stored) > created and not run.signs)
+        created = catalog.parse_created(first.stored)
+        later = (
+            run for run in ours if catalog.parse_created(run.stored) > created and not run.signs
+        )
         return next(later, first)
     return first
 

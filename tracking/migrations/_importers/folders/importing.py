@@ -10,7 +10,7 @@ from typing import Any
 from ...._errors import TrackingError
 from ...._store import codec, layout
 from ...._store.secrets import redaction
-from ...._support.params import simplified
+from ...._support.params import simplify_value
 from ..._log_readers import JSONL, keys
 from ..._reports import Problem, Report, show_progress
 from ..job import resolve_folder, start_import
@@ -21,7 +21,7 @@ from .series import Series
 
 
 def _check_params(params: Any) -> dict[str, Any]:
-    if not isinstance(params := simplified(params) or {}, Mapping):
+    if not isinstance(params := simplify_value(params) or {}, Mapping):
         raise TrackingError(f"params must be a dict, not a {type(params).__name__}.")
     if not all(isinstance(name, str) for name in params):
         raise TrackingError("The names of params must be strings.")

@@ -40,7 +40,7 @@ class Params:
 
     def _fingerprint(self, name: str, value: Any) -> tuple[str, str]:
         """Returns digests of a param's name and of its value. No secret goes into either."""
-        ((name, value),) = redaction.scrubbed({name: value}, self._secrets).items()
+        ((name, value),) = redaction.hide_foreign_secrets({name: value}, self._secrets).items()
         return digest(ascii(name)), digest(codec.dumps(value, name))
 
     def _combine(self, given: dict[str, Any]) -> dict[str, Any]:
@@ -57,12 +57,16 @@ class Params:
 
         If there are any, those that the files have gained follow.
         """
-        changed, added, ours = list[str](), list[str](), redaction.scrubbed(stored, self._secrets)
+        changed, added, ours = (
+            list[str](),
+            list[str](),
+            redaction.hide_foreign_secrets(stored, self._secrets),
+        )
         for name, value in self._combine(self._given).items() if self._seen else ():
             key, mark = self._fingerprint(name, value)
             if self._seen.get(key) == mark:
                 continue
-            theirs = redaction.scrubbed({name: value}, self._secrets)
+            theirs = redaction.hide_foreign_secrets({name: value}, self._secrets)
             own = {name: ours.get(name)}  # an earlier import may have hidden more, or less
             both = fill_hidden(theirs, own), fill_hidden(own, theirs)
             if not is_same(*map(_drop_resuming, both)):

@@ -17,7 +17,7 @@ from ....stats._channel import NO_STEP
 from ..._log_readers.metrics import ELAPSED, Metrics, Point
 from ..._reports import Problem, Report
 
-_RECORD = _channel.layout(2)
+_RECORD = _channel.make_layout(2)
 # Superseded points are attempt 0, which the import, as attempt 1, hides whole.
 _STANDING, _SUPERSEDED, _REWIND = layout.IMPORTED_RECORDS, "0000-jsonl.bin", "writers/0001.resume"
 
@@ -38,11 +38,11 @@ def locate_channels(run: Path, names: Iterable[str] = ()) -> dict[str, Path | No
     Records follow a channel that was renamed or deleted. A name that was given to another channel
     has None.
     """
-    history = journal.history(run)
+    history = journal.read_edits(run)
     former = (move.old.channel for edit in history for move in edit.moves)
-    everything = (*names, *(channel.name for channel in _channel.listing(run)), *former)
+    everything = (*names, *(channel.name for channel in _channel.list_channels(run)), *former)
     return {
-        name: journal.find_destination(run, _channel.folder_of(run, name).name, history)
+        name: journal.find_destination(run, _channel.get_folder(run, name).name, history)
         for name in everything
     }
 
@@ -57,7 +57,7 @@ def write(run: Path, found: Metrics, start: int, report: Report) -> None:
             reason = f"its logs' {name!r} was left out, as another channel was renamed to that"
             report.problems.append(Problem(run, reason))
             continue
-        if folder == _channel.folder_of(run, name) or not folder.exists():
+        if folder == _channel.get_folder(run, name) or not folder.exists():
             folder = _channel.declare(run, name, "mean", 2).folder
         for file, points in ((_SUPERSEDED, found.superseded), (_STANDING, found.points)):
             if points.get(name):

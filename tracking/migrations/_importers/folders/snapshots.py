@@ -157,9 +157,9 @@ def _read_checkpoint(
 def _list_stored(run: Path) -> list[_Snapshot]:
     """Returns a run's snapshots. Thinned ones count, so that they are not imported again."""
     found = []
-    for idx in snapshot_files.numbers(run, "json", "removed"):
+    for idx in snapshot_files.list_numbers(run, "json", "removed"):
         metadata = snapshot_files.read_metadata(run, idx, removed_too=True)
-        made = _values.microseconds(metadata["_created"])
+        made = _values.to_microseconds(metadata["_created"])
         found.append(_Snapshot(metadata, metadata["_sha256"], made, idx))
     return found
 
@@ -187,7 +187,10 @@ class Plan:
         self.options, self.problems = options, problems
         self.done, self.faulty, self._remarks = dict[str, Any](), list[Path](), list[str]()
         self.writes, self.labels = list[Candidate](), dict[int, dict[str, Any]]()
-        self.stored, self._thinned = _list_stored(run), set(snapshot_files.numbers(run, "removed"))
+        self.stored, self._thinned = (
+            _list_stored(run),
+            set(snapshot_files.list_numbers(run, "removed")),
+        )
         self._by_source = {snapshot.metadata.get(_SOURCE): snapshot for snapshot in self.stored}
         self._empty = list[str]()  # the files that hold no weights
         self._by_weights = defaultdict[str, list[_Snapshot]](list)
@@ -227,7 +230,7 @@ class Plan:
             if state is None:
                 self._empty.append(checkpoint.label)
                 return None
-            sha256 = tensor_files.checksum(state)
+            sha256 = tensor_files.compute_checksum(state)
         except Exception as error:  # an unpickled object can make anything go wrong
             self._add_fault(checkpoint, error)
             return None
@@ -344,7 +347,7 @@ class Plan:
 
     def carry_out(self, run: Path) -> None:
         """Writes the snapshots. After a kill, a new plan finds those that are left."""
-        if self.stored or snapshot_files.numbers(run, "pending"):
+        if self.stored or snapshot_files.list_numbers(run, "pending"):
             self._mend(run)
         for candidate in self.writes:
             try:
@@ -354,14 +357,14 @@ class Plan:
             except Exception as error:  # it may have been changed or removed since it was read
                 self._add_fault(candidate.source, error)
                 continue
-            made = _values._EPOCH + datetime.timedelta(microseconds=candidate.made)
+            made = _values.EPOCH + datetime.timedelta(microseconds=candidate.made)
             snapshot_files.save(run, state, candidate.metadata, made, candidate.idx)
 
     def _mend(self, run: Path) -> None:
         """Frees the number of a snapshot whose saving was killed, and stores `labels`."""
-        with disk.locked(run, "snapshots"):
-            for idx in snapshot_files.numbers(run, "pending"):
-                about, state = snapshot_files.paths(run, idx)
+        with disk.hold_lock(run, "snapshots"):
+            for idx in snapshot_files.list_numbers(run, "pending"):
+                about, state = snapshot_files.get_paths(run, idx)
                 if not about.exists():
                     state.unlink(missing_ok=True)
                     about.with_suffix(".pending").unlink()
@@ -369,4 +372,4 @@ class Plan:
                 stored = snapshot_files.read_metadata(run, idx)
                 mended = {k: v for k, v in (stored | label).items() if (k, v) != ("step", None)}
                 encoded = snapshot_files.encode(mended, stored)
-                disk.write(snapshot_files.paths(run, idx)[0], encoded)
+                disk.write(snapshot_files.get_paths(run, idx)[0], encoded)

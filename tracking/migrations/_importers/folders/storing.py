@@ -49,7 +49,7 @@ def _update_info(run: Comparison, info: dict[str, Any]) -> dict[str, Any]:
     }
     if "jsonl" in imported:
         imported |= {key: value for key, value in run.keys.items() if value is not None}
-    created = _values._EPOCH + datetime.timedelta(microseconds=run.start)
+    created = _values.EPOCH + datetime.timedelta(microseconds=run.start)
     new = info | {
         "_created": created.isoformat(timespec="microseconds"),
         "description": description,
@@ -103,7 +103,7 @@ def add_run(run: Comparison, job: Importer, label: str, *remarks: str) -> None:
         report.skipped[label] = f"{home} has no weights or metrics yet"
         return
     first = [write.sha256 for write in run.plan.writes[:1]]
-    config = redaction.scrubbed(run.config, find_known())
+    config = redaction.hide_foreign_secrets(run.config, find_known())
     facts = str(home), run.saved.name, run.start, first, codec.dumps(config, "params")
     name, run_id = job.name_run(label, *facts)
 
@@ -122,8 +122,8 @@ def add_run(run: Comparison, job: Importer, label: str, *remarks: str) -> None:
 def update_run(run: Comparison, report: Report) -> None:
     """Adds what is new to the run that an earlier import made."""
     name, secrets = run.place.name, find_known()
-    before = redaction.scrubbed(run.stored, secrets)
-    info = redaction.scrubbed(_update_info(run, run.stored), secrets)
+    before = redaction.hide_foreign_secrets(run.stored, secrets)
+    info = redaction.hide_foreign_secrets(_update_info(run, run.stored), secrets)
     differs = [k for k in info if codec.dumps(info[k], k) != codec.dumps(before.get(k), k)]
     if not report.dry_run:
         if differs:  # first, so that any later import finishes a killed one in the same way

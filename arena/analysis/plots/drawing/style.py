@@ -23,18 +23,18 @@ from matplotlib.ticker import (
 )
 
 from tracking import files
-from tracking._shared import Output, printable
+from tracking._shared import Output, make_printable
 from tracking._support.ratings import anchor_of
 
-from ..._errors import ArenaError
-from ..data import markup
+from ...._errors import ArenaError
+from ...data import markup
 
 _DPI = 130
 
 
 def escape_label(text: object, width: int = 60) -> str:
     """Returns a user's text as a label: cut to `width`, and escaped so it is not read as maths."""
-    text = printable(str(text))
+    text = make_printable(str(text))
     if len(text) > width:
         text = f"{text[: width // 3]}…{text[width // 3 - width + 1 :]}"
     if mpl.rcParams["text.usetex"]:
@@ -114,7 +114,7 @@ class BlankFigure(Figure):
     """A figure that takes the size of whatever plot is drawn on it."""
 
 
-def blank_figure() -> Figure:
+def make_blank_figure() -> Figure:
     """Returns a figure that a plot may resize. Pyplot does not know it, so it needs no screen."""
     return BlankFigure(layout="constrained")
 
@@ -137,7 +137,7 @@ def embed_fonts(figure: Figure) -> None:
 def prepare_picture(
     path: Path, recognize: Callable[[bytes], object] = lambda data: False
 ) -> Output:
-    """Returns a file for `save`, or raises if a picture may not be written there."""
+    """Returns a file for `save_figure`, or raises if a picture may not be written there."""
     if path.suffix.removeprefix(".").lower() not in FigureCanvasBase.get_supported_filetypes():
         raise ArenaError(
             f"Cannot tell what picture {path} should be; end it in .png, .svg or .pdf."
@@ -151,7 +151,7 @@ def prepare_stored_picture(name: str) -> Output:
     return prepare_picture(files.root() / f"{name}.png", lambda data: resolution in data[:200])
 
 
-def save(figure: Figure, output: Output) -> Path:
+def save_figure(figure: Figure, output: Output) -> Path:
     embed_fonts(figure)
     figure.savefig(data := io.BytesIO(), format=output.path.suffix[1:].lower(), dpi=_DPI)
     return output.write(data.getvalue())

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
-from .._errors import ArenaError, IllegalMoveError
+from ..._errors import ArenaError, IllegalMoveError
+from ..protocol import World
 from . import chess_notation
-from .protocol import World
 
 WorldFunc = Callable[[int], World]
 Line = str | Sequence[str] | Sequence[int]
@@ -42,17 +42,17 @@ class SortedBook(list[list[Any]]):
     """
 
 
-def split(line: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+def split_position(line: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     """Returns a line's FEN, which is empty if it has none, and its moves."""
     return (line[0], line[1:]) if line and chess_notation.is_position(line[0]) else ("", line)
 
 
 def _split_items(text: str) -> list[str]:
-    fen, moves = chess_notation.split(text)
+    fen, moves = chess_notation.split_position(text)
     return ([fen] if fen else []) + _MOVE.findall(_NUMBER.sub(" ", moves))
 
 
-def checked(openings: Any) -> tuple[tuple[Any, ...], ...]:
+def parse_openings(openings: Any) -> tuple[tuple[Any, ...], ...]:
     """Returns each opening as a tuple of moves. None is no openings."""
     if openings is None:
         return ()
@@ -67,7 +67,7 @@ def checked(openings: Any) -> tuple[tuple[Any, ...], ...]:
     return result
 
 
-def _actions(world: Any, moves: list[Any]) -> torch.Tensor:
+def find_actions(world: Any, moves: list[Any]) -> torch.Tensor:
     """Returns the legal action for each game's move, which is a name or an action's number."""
     if hasattr(world, "parse_moves") and all(isinstance(move, str) for move in moves):
         actions = world.parse_moves(moves)
@@ -76,7 +76,7 @@ def _actions(world: Any, moves: list[Any]) -> torch.Tensor:
         actions = torch.tensor(within, device=world.seats.device)
     elif len(moves) > 1:
         actions = torch.cat(
-            [_actions(world[_make_rows([i], world)], [m]) for i, m in enumerate(moves)]
+            [find_actions(world[_make_rows([i], world)], [m]) for i, m in enumerate(moves)]
         )
     else:
         raise IllegalMoveError(f"{moves[0]!r} is not an action's number.")
@@ -98,7 +98,7 @@ def _start_lines(
     A FEN comes back in one standard spelling, and is left out if it is the game's usual start.
     """
     world: Any = worldfunc(len(lines))
-    fens, moves = zip(*map(split, lines), strict=True)
+    fens, moves = zip(*map(split_position, lines), strict=True)
     if not any(fens):
         return world, [[] for _ in lines], moves
     if not hasattr(world, "_set_up"):
@@ -110,12 +110,12 @@ def _start_lines(
 def _play_batch(
     worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]
 ) -> tuple[World, list[list[Any]]]:
-    """As `reach`, but an illegal move raises without saying which line it is in."""
+    """As `play_lines`, but an illegal move raises without saying which line it is in."""
     world, played, lines = _start_lines(worldfunc, lines)
     for ply in range(max(map(len, lines))):
         going = [i for i, line in enumerate(lines) if len(line) > ply]
         part = world[_make_rows(going, world)]
-        actions = _actions(part, [lines[i][ply] for i in going])
+        actions = find_actions(part, [lines[i][ply] for i in going])
         world[_make_rows(going, world)], transition = part.step(actions)
         if transition.terminal.any():
             raise IllegalMoveError(f"{lines[going[0]][ply]!r} ends the game.")
@@ -124,7 +124,9 @@ def _play_batch(
     return world, played
 
 
-def reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, list[list[Any]]]:
+def play_lines(
+    worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]
+) -> tuple[World, list[list[Any]]]:
     """Returns the position after each line of names or actions, and each line as actions."""
     try:
         return _play_batch(worldfunc, lines)
@@ -137,7 +139,9 @@ def reach(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> tuple[World, 
         raise
 
 
-def mean_length(worldfunc: WorldFunc, choose: Callable[[World, int], torch.Tensor]) -> float:
+def measure_mean_length(
+    worldfunc: WorldFunc, choose: Callable[[World, int], torch.Tensor]
+) -> float:
     """Returns the mean length of a few games whose actions are `choose(world, ply)`."""
     world, moves = worldfunc(_SAMPLE_GAMES), 0
     for ply in range(_LONGEST_GAME):
@@ -149,7 +153,7 @@ def mean_length(worldfunc: WorldFunc, choose: Callable[[World, int], torch.Tenso
     return moves / _SAMPLE_GAMES
 
 
-def named(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> list[list[Any]]:
+def name_lines(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> list[list[Any]]:
     """Returns lines of actions by the moves' names, if the world has `move_names`."""
     if not lines:
         return []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..worlds import Hex, World
+from ...worlds import Hex, World
 
 
 def gpu_bytes(world: World, nodes: int, width: int) -> int:

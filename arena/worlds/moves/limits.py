@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._errors import RulesError, checked_int
-from .traits import get_traits
+from ..._errors import RulesError, check_int
+from ..traits import get_traits
 
 _TOLERATED = 0.05  # of the games
 
@@ -21,17 +21,17 @@ def validate_limit(max_moves: Any, maximum: int | None = None) -> int:
     """Returns a user's `max_moves` as a whole number, and a default as it is."""
     if isinstance(max_moves, DefaultLimit):
         return max_moves
-    return checked_int("max_moves", max_moves, minimum=1, maximum=maximum)
+    return check_int("max_moves", max_moves, minimum=1, maximum=maximum)
 
 
-def limit_of(world: Any) -> int | None:
+def get_move_limit(world: Any) -> int | None:
     """Returns the length at which eelo cuts a world's games off, or None if it does not."""
     return get_traits(world).max_moves
 
 
 def refuse_cut_offs(world: Any, cut_off: int, games: int) -> None:
     """Raises if a default limit has cut off more than a few percent of a world's games."""
-    limit = limit_of(world)
+    limit = get_move_limit(world)
     if isinstance(limit, DefaultLimit) and cut_off > _TOLERATED * games:
         where = "" if world.rules.startswith("openspiel/") else " where you define the game"
         raise RulesError(

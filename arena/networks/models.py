@@ -16,10 +16,10 @@ import torch
 from torch import nn
 
 from .._params import FULL_PRECISION
-from ..networks import examining
-from ..networks.outputs import Network, Reading, split_heads
-from ..networks.positions import Positions
-from ..networks.stack import Weights
+from . import examining
+from .outputs import Network, Reading, split_heads
+from .positions import Positions
+from .stack import Weights
 
 _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
 _PLAIN = int, float, str, bytes, set, frozenset, slice, range, np.generic, torch.dtype, type

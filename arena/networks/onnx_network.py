@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._errors import ArenaError
-from ...networks.onnx_sessions import start_session
-from ...networks.outputs import OUTCOMES, Evaluate, Reading
+from .._errors import ArenaError
+from .onnx_sessions import start_session
+from .outputs import OUTCOMES, Evaluate, Reading
 
 _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import IllegalMoveError
+from ..._errors import IllegalMoveError
 
 START = "rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq - 0 1"
 _RANKS = r"\w+(?:/\w*){6}"  # loose, so that a position with a mistake in it is still known for one
@@ -31,7 +31,7 @@ def is_position(item: object) -> bool:
     return isinstance(item, str) and re.match(_RANKS, item) is not None
 
 
-def split(text: str) -> tuple[str | None, str]:
+def split_position(text: str) -> tuple[str | None, str]:
     """Returns the FEN of the position that a line starts with, if any, and the moves after it.
 
     Of EPD's operations, only those that give the two counters are read.
@@ -93,9 +93,9 @@ def _why_illegal(fen: str) -> str | None:
     return "has the side that is not to move in check" if is_in_check else None
 
 
-def checked(text: str) -> str:
+def validate_position(text: str) -> str:
     """Returns a legal position as a FEN. OpenSpiel and engines crash on many illegal ones."""
-    fen, rest = split(text)
+    fen, rest = split_position(text)
     if fault := _why_illegal(text if fen is None or rest.strip() else fen):
         raise IllegalMoveError(f"the position {text[:100]!r} {fault}.")
     assert fen

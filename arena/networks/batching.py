@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ...networks.outputs import split_heads
-from ...networks.positions import sample_positions
-from ...worlds import World
-from ..models import Model, evaluating
+from ..worlds import World
+from .models import Model, evaluating
+from .outputs import split_heads
+from .positions import sample_positions
 
 # Takes an observation for each game, and returns its network's logits and values.
 Call = Callable[[torch.Tensor], tuple[torch.Tensor, ...]]

@@ -12,12 +12,12 @@ import torch
 from tracking import runs, storage
 
 from .. import _loading, _registry
-from .._errors import ArenaError, checked_int
+from .._errors import ArenaError, check_int
 from .._kernels import hardware
 from .._params import DEFAULT_NODES
-from ..agents.baselines import random_moves
-from ..search import dispatch
-from ..worlds import lines
+from ..agents.baselines import draw_random_moves
+from ..search.gpu import footprint
+from ..worlds.moves import replaying
 from . import starting
 from .costs import MAX_ENVS
 from .selfplay_learner import USUAL_ENVS, count_buffer_bytes
@@ -49,7 +49,7 @@ def _inherit_params(
     run: str, given: dict[str, Any], free: Collection[str], fix: str
 ) -> dict[str, Any]:
     """Returns a run's params. Raises, advising `fix`, if `given` changes one that is not `free`."""
-    theirs = {key: value for key, value in _loading.params_of(run).items() if value is not None}
+    theirs = {key: value for key, value in _loading.read_params(run).items() if value is not None}
     theirs = _add_final_lr(theirs)
     if theirs.get("algorithm") == "ppo":
         raise ArenaError(
@@ -62,9 +62,9 @@ def _inherit_params(
             f"Run {run} no longer has the param {lost[0]}, which it was trained with; "
             "undo the migration that removed it, or fork the run and give a value."
         )
-    whole = _registry.with_network_defaults(starting.add_defaults(theirs, _DEFAULTS))
+    whole = _registry.add_network_defaults(starting.add_defaults(theirs, _DEFAULTS))
     fixed = {key: value for key, value in given.items() if key not in free}
-    whole |= _registry.network_arguments(whole) | {"seed": theirs.get("seed")}
+    whole |= _registry.get_network_arguments(whole) | {"seed": theirs.get("seed")}
     starting.refuse_changes(run, whole, fixed, fix)
     return theirs
 
@@ -72,9 +72,9 @@ def _inherit_params(
 def _choose_gpu_envs(params: dict[str, Any], device: torch.device) -> int:
     """Returns as many games at once as suit their length and a quarter of the free memory."""
     worldfunc = functools.partial(_registry.make_world, params, device="cpu")
-    world, length = worldfunc(1), lines.mean_length(worldfunc, random_moves)
+    world, length = worldfunc(1), replaying.measure_mean_length(worldfunc, draw_random_moves)
     width = params["width"] if isinstance(params.get("width"), int) else 0
-    search = dispatch.gpu_bytes(world, checked_int("nodes", params["nodes"], minimum=1), width)
+    search = footprint.gpu_bytes(world, check_int("nodes", params["nodes"], minimum=1), width)
     n_envs, memory = _GPU_ENVS, hardware.free_bytes(device) / 4
     while n_envs > USUAL_ENVS and n_envs * length > _GENERATION:
         n_envs //= 2
@@ -92,9 +92,9 @@ def _complete_params(
     """
     params = starting.add_defaults(_add_final_lr(given), _DEFAULTS)
     params = starting.add_network_defaults(params, own)
-    sized = _registry.network_of(params).params is None
+    sized = _registry.get_network(params).params is None
     for key, low in (("seed", 0), *[("width", 1), ("depth", 0)] * sized):
-        params[key] = checked_int(key, params[key], minimum=low, maximum=2**62)
+        params[key] = check_int(key, params[key], minimum=low, maximum=2**62)
     for key, low in (("lr", 0), ("final_lr", 0), ("snapshot_ratio", 1)):
         if not (isinstance(params[key], int | float) and low < params[key] < math.inf):
             raise ArenaError(f"{key} must be a number above {low}, not {params[key]!r}.")
@@ -102,11 +102,11 @@ def _complete_params(
         raise ArenaError(f"final_lr must be at most lr, which is {params['lr']}.")
     if "n_envs" not in params:
         params["n_envs"] = _choose_gpu_envs(params, device) if device.type == "cuda" else USUAL_ENVS
-    params["n_envs"] = checked_int("n_envs", params["n_envs"], minimum=1, maximum=MAX_ENVS)
+    params["n_envs"] = check_int("n_envs", params["n_envs"], minimum=1, maximum=MAX_ENVS)
     return params
 
 
-def fresh(given: dict[str, Any], more: float | None, device: torch.device) -> Start:
+def start_run(given: dict[str, Any], more: float | None, device: torch.device) -> Start:
     """Starts a new run from the `given` params, to train for `more` samples or the default."""
     params = _complete_params(given, device, [key for key in given if key not in OPTIONS])
     return Start(params, None, read_counters({}), more or _SAMPLES)
@@ -118,7 +118,7 @@ def fork_run(
     """Starts a new run from snapshot `idx` of `parent`, with its params where none is `given`."""
     parent = runs.resolve(parent)
     theirs = _inherit_params(parent, given, _RECIPE, "a fork keeps its parent's game and network")
-    state, saved = _loading.state_of(parent, idx), storage.snapshots(parent)
+    state, saved = _loading.load_state(parent, idx), storage.snapshots(parent)
     idx = list(saved)[idx] if idx < 0 else idx
     theirs.pop("seed", None)
     params = _complete_params(theirs | _add_final_lr(given), device)
