@@ -203,13 +203,8 @@ def build_agent(
             language = LanguageAgent._rebuild(state[LANGUAGE])
         load_weights(language.network, state, where)
         return language.to(device)
-    agent = SearchAgent(
-        network := _build_network(params, state, where),
-        (s := settings.for_run(params)).nodes,
-        c=s.c,
-        greedy=s.greedy,
-        precision=s.precision,
-    )
+    network = _build_network(params, state, where)
+    agent = SearchAgent._from_settings(network, settings.for_run(params))
     if not isinstance(network, OnnxNetwork):
         network.to(device).eval()
     if has_foreign_network(params):

@@ -73,9 +73,7 @@ def _why_loading_fails(run: str, before: Mapping[str, Any], after: Mapping[str, 
             )
         _loading.build_agent(new, state, "Its newest snapshot")
     except ArenaError as error:
-        return (
-            f"The arena could no longer play this run ({str(error).partition(';')[0].rstrip('.')})"
-        )
+        return f"The arena could no longer play this run ({str(error).rstrip('.')})"
     return _describe_lost(lost) if lost else None
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tracking._support import extensions
-from tracking._support.extensions import Record, Snapshots, Table
+from tracking._extension import extensions
+from tracking._extension.extensions import Record, Snapshots, Table
 
 
 class _Arena:

@@ -29,7 +29,7 @@ COMMAND = """
 import atexit, sys, time
 from arena import _registry
 from arena._cli import main
-from arena.tournament.recognition import Recognizer
+from arena.tournament.players.recognition import Recognizer
 
 spent, depth = 0.0, 0
 

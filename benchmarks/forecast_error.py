@@ -18,7 +18,7 @@ from machine import processor
 
 import arena
 from arena._ledger import Ledger
-from arena.tournament.forecast import Forecast
+from arena.tournament.scheduling.forecast import Forecast
 from tracking import runs
 
 RESNET = {"network": "resnet", "width": 16, "depth": 2, "samples": 2**13, "n_envs": 32}
@@ -45,7 +45,7 @@ CASES = {
 
 def compare(run, options):
     """Returns the seconds that were announced, that this took, and that came after it."""
-    seconds, calls = Forecast.seconds, []
+    seconds, calls = Forecast.estimate_seconds, []
 
     def watched(*args, **kwargs):
         began = time.perf_counter()
@@ -53,7 +53,10 @@ def compare(run, options):
         return told
 
     Ledger().path.unlink(missing_ok=True)
-    with mock.patch.object(Forecast, "seconds", watched), contextlib.redirect_stderr(io.StringIO()):
+    with (
+        mock.patch.object(Forecast, "estimate_seconds", watched),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
         arena.play(run, device="cpu", **options)
     told, began, ended = calls[0]
     return told, ended - began, time.perf_counter() - ended

@@ -21,7 +21,7 @@ from arena import common, evaluate, schedules
 from arena._ledger import Ledger
 from arena.agents import FCModel
 from arena.search.settings import RUNS_OWN
-from arena.tournament import ladders, leagues
+from arena.tournament.players import ladders, leagues
 from tracking import runs, storage
 
 RUNS, SNAPSHOTS, GAMES = 50, 20, 2

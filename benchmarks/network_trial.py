@@ -18,7 +18,7 @@ from arena import common
 from arena.agents import FCModel, ResNet, SearchAgent
 from arena.networks import mistakes
 from arena.networks.boards import has_planes_last, locate_cells
-from arena.networks.models import evaluating
+from arena.networks.models import use_eval_mode
 from arena.networks.quiz import make_quiz
 from tracking import runs, storage
 
@@ -74,7 +74,7 @@ def add_mistake(network, game, mistake):
 def try_network(network, world, quiz):
     model = SearchAgent(network)._model(world)
     heads = functools.partial(model.run_heads, n_actions=world.n_actions)
-    with evaluating([model]):
+    with use_eval_mode([model]):
         return mistakes.find_mistake(heads, model.reading, quiz)
 
 

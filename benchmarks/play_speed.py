@@ -16,7 +16,7 @@ from machine import processor
 import arena
 from arena import common, schedules
 from arena._ledger import Ledger
-from arena.tournament import shipped
+from arena.tournament.players import shipped_games
 from arena.worlds import Hex
 from tracking import storage
 
@@ -55,7 +55,7 @@ def count_moves():
     """Returns the moves in the ledger, but for those of the games that eelo ships."""
     with Ledger()._open() as db:
         query = "SELECT total(moves) FROM results WHERE seed = ?"
-        (free,) = db.execute(query, [shipped.SEED]).fetchone()
+        (free,) = db.execute(query, [shipped_games.SEED]).fetchone()
     return sum(Ledger().results(rules).moves.sum() for rules in Ledger().rules()) - free
 
 

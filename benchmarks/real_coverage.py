@@ -17,8 +17,8 @@ import pandas as pd
 from real_fields import FIELDS, DrawnLeague, Field, play_field
 
 from arena.tournament import quick_ratings
-from arena.tournament.roles import Roles
-from arena.tournament.scheduling import LARGEST_ROUND_ROBIN, Schedule
+from arena.tournament.scheduling.roles import Roles
+from arena.tournament.scheduling.schedule import LARGEST_ROUND_ROBIN, Schedule
 
 WATCHER_GAMES, PARTS = 32, 16
 
@@ -26,7 +26,7 @@ WATCHER_GAMES, PARTS = 32, 16
 def play(league, selected, against=(), *, games=64, target=None, budget=None, precise=False):
     """Returns the ratings of a tournament, which goes round by round as `arena.play`'s does."""
     field = league.field
-    schedule = Schedule.checked(None, games, bool(against), target, budget, "near")
+    schedule = Schedule.from_options(None, games, bool(against), target, budget, "near")
     if precise:
         schedule = dataclasses.replace(schedule, kind="adaptive", to_precision=True)
     roles = Roles(selected, against, field.rungs, field.rungs[-1], field.costs, field.runs)

@@ -10,7 +10,7 @@ from arena import schedules
 from arena._ledger import Ledger
 from arena.ratings import fitting
 from arena.ratings.results import FIXED
-from arena.tournament import ladders, shipped
+from arena.tournament.players import ladders, shipped_games
 from tracking import runs
 
 QUIET = {"progress": False, "device": "cpu"}
@@ -86,13 +86,13 @@ class Field:
         self.runs = snapshots.run.to_dict()
         self.costs = (snapshots.nodes / 2).to_dict() | {rung.name: rung.cost for rung in rungs}
         self.players = pd.Index([*itertools.chain(*self.curves), *self.rungs])
-        results = Ledger().named(self.rules)
+        results = Ledger().details_by_name(self.rules)
         seats = tuple(self.players.get_indexer(results[seat]) for seat in ("player1", "player2"))
         counts = np.zeros((len(self.players), len(self.players), 3))
         np.add.at(counts, seats, results[["wins1", "wins2", "draws"]].to_numpy(float))
         self.games, self.rates = counts.sum(), counts / np.maximum(counts.sum(2, keepdims=True), 1)
         self.truth = table.eelo
-        self.shipped = schedules.played(names, shipped.read_shipped_games(self.rules, rungs))
+        self.shipped = schedules.played(names, shipped_games.read_shipped_games(self.rules, rungs))
         self.shipped = self.shipped.rename(index=names, columns=names)
 
 

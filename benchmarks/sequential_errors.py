@@ -18,7 +18,7 @@ CASES = [
 if __name__ == "__main__":
     print("| Games | Falsely accepted | Falsely rejected | Games, of a fixed test's |")
     for name, high, draws, lopsided in CASES:
-        test = SequentialTest.checked((0, high), 0.05, 0.05)
+        test = SequentialTest.from_options((0, high), 0.05, 0.05)
         lead = leagues.gap_of_nelo(test.high, draws, lopsided) if test.unit == "nElo" else high
         (wrong, short), (right, long) = (
             leagues.sequential_trials(test, gap, draws, lopsided, TRIALS, 1) for gap in (0, lead)

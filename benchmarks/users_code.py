@@ -87,6 +87,6 @@ connect_four = CompiledGame(
 @functools.cache
 def kalah():
     """Returns the game that the docs build."""
-    page, scope = (Path(__file__).parent.parent / "docs/kit.md").read_text(), {}
+    page, scope = (Path(__file__).parent.parent / "docs/games.md").read_text(), {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
     return scope["kalah"]

@@ -10,7 +10,7 @@ import sys
 import pandas as pd
 
 from arena import evaluate, schedules
-from arena.tournament import ladders, shipped
+from arena.tournament.players import ladders, shipped_games
 from arena.worlds import Hex
 
 SIZES = (3, 4, 5, 6, 7, 8, 9, 10, 11)
@@ -27,7 +27,7 @@ def rows(boardsize):
     for i, upper in enumerate(ladder):
         for lower in reversed(ladder[:i]):
             none = schedules.played([lower.id, upper.id], [])
-            steps = evaluate(worldfunc, agents.get, none, n_envs_per=GAMES, seed=shipped.SEED)
+            steps = evaluate(worldfunc, agents.get, none, n_envs_per=GAMES, seed=shipped_games.SEED)
             results = [result for some, _ in steps for result in some]
             for result in sorted(results, key=lambda result: result.names[0] != lower.id):
                 assert not result.parts, "the table cannot say that a pair repeats one game"
@@ -40,8 +40,11 @@ def rows(boardsize):
 
 if __name__ == "__main__":
     for size in map(int, sys.argv[1:] or SIZES):
-        new, old = pd.DataFrame(rows(size), columns=shipped.COLUMNS), pd.read_csv(shipped.PATH)
+        new, old = (
+            pd.DataFrame(rows(size), columns=shipped_games.COLUMNS),
+            pd.read_csv(shipped_games.PATH),
+        )
         table = pd.concat([old[~old.rules.isin(new.rules)], new])
         table = table.sort_values("rules", key=lambda rules: rules.str.zfill(20), kind="stable")
-        table.to_csv(shipped.PATH, index=False)
+        table.to_csv(shipped_games.PATH, index=False)
         print(f"{size}x{size}: {len(new) * GAMES:,} games", flush=True)

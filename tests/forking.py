@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 # The variables that Python and those libraries read as they start.
-READ_EARLY = ("CUDA", "HOME", "LANG", "LC_", "MPL", "NUMBA", "OMP", "PYTHON", "TRITON", "TZ", "XDG")
+READ_EARLY = ("CUDA", "HIP", "HOME", "LANG", "LC_", "MPL", "NUMBA", "OMP", "PYTHON", "TRITON", "TZ")
 
 
 def _read_at_import(env):

@@ -59,7 +59,7 @@ def ledger(*statements, schema=SCHEMA):
 
 
 def forge(path, files, extra=(), **manifest):
-    """Writes a pack from docs/packs.md alone. `extra` are headers of empty entries, put last."""
+    """Writes a pack from docs/format.md alone. `extra` are headers of empty entries, put last."""
     files = {n: files[n] for n in sorted(files, key=lambda n: n.split("/"))}
     about = json.loads(files.pop("eelo-pack.json"))
     del files["sha256.txt"]

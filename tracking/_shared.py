@@ -4,6 +4,7 @@ Nothing here imports Typer, NumPy or pandas. Add a name only if both packages mu
 """
 
 from ._store.secrets import find_known, hide_in_table, hide_in_text
+from ._support import sqlite
 from ._support.arguments import (
     TAGS,
     Selection,
@@ -42,6 +43,8 @@ __all__ = [
     "hold_lock",
     "make_slug",
     "split_rows",
+    # The way that all of a store's SQLite files are opened
+    "sqlite",
     # Text that is safe to show
     "find_known",
     "hide_in_table",

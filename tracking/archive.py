@@ -1,6 +1,6 @@
 """Stores a run's source code as `archive.tar.gz`, and reads, unpacks and compares it.
 
-docs/archives.md is the guide.
+docs/tracking.md is the guide.
 """
 
 from __future__ import annotations
@@ -70,6 +70,9 @@ def archive(
     Files of secrets such as `.env`, files that hold a private key or a secret variable's value, and
     files over `max_bytes` are left out, with a warning. Stores are left out without one. The rest
     is stored as it is, and a pack hides any secrets in its copy.
+
+    Submodules are included, and links are stored as links. An archive that unpacks to over 1 GB,
+    and to over 100 times its size, is not read back.
 
     Args:
         run: A run's name, a unique part or glob of one, or a position such as -1.

@@ -1,6 +1,6 @@
 """Keeps images, figures, text and other files in a run, and finds the store and paths in it.
 
-docs/files.md is the guide.
+docs/tracking.md is the guide.
 """
 
 from __future__ import annotations
@@ -70,6 +70,10 @@ def add(
 
     Nothing is replaced: adding a name and step again keeps both files, and `get` returns the later.
     The content is stored as it is. Secrets in it are hidden when it is shown, packed or exported.
+
+    A string is never taken for a path. A figure may be PNG, JPEG, WebP, TIFF, SVG or PDF, and an
+    image any of the first four, GIF or BMP. If an image's channels could be first or last, a
+    tensor's are first and an array's last. Jupyter shows images and text of up to 10 MB.
 
     Args:
         run: A run's name, a unique part or glob of one, or a position such as -1.

@@ -82,6 +82,9 @@ def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
     It stores every logger's records, and the error that ends the block, if any. Secrets are
     redacted. A thread with no block of its own logs to the main thread's run.
 
+    A secret that is logged without its name is found only if a variable or an option held it when
+    the block began, or it was hidden in the run's info.
+
     Args:
         run: A run's name, a unique part or glob of one, or a position such as -1.
         level: The lowest level to store. If the root logger's level is higher, it is lowered to

@@ -1,7 +1,7 @@
 """Creates, finds, lists, changes and deletes runs.
 
 A run is one folder in the store. Its info is a dict of its description, params, parent and any
-other keys, with a record of the process that made it. docs/recorded.md lists the keys.
+other keys, with a record of the process that made it. docs/format.md lists the keys.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 from . import storage
 from ._errors import TrackingError
+from ._extension import stored_ratings
 from ._store import layout, planning
 from ._store.runs import catalog, liveness, provenance, run_ids, tagging, trash
 from ._store.secrets import find_known, hide_in_text, redaction
 from ._store.snapshots import snapshot_files
-from ._support import disk, ratings
+from ._support import disk
 from ._support.arguments import Selection
 from ._support.params import simplify_value
 
@@ -56,6 +57,9 @@ def new_run(
 
     The run also records the host, command line, git commit and package versions. A value that looks
     like a secret is stored as `[redacted]`, with a warning.
+
+    An OmegaConf config's interpolations are resolved, and a missing value stays `???`. An enum that
+    is also text or a number is stored as that value.
 
     Args:
         suffix: Up to 100 characters for the end of the run's name. In the name, anything but ASCII
@@ -147,7 +151,7 @@ def info(run: str | int) -> dict[str, Any]:
 
     Returns:
         A dict with `description`, `params`, `parent`, `_created` and the other keys that
-        docs/recorded.md lists. It is a copy: use `update` to change what is stored.
+        docs/format.md lists. It is a copy: use `update` to change what is stored.
 
     Raises:
         DamagedError: The run's `run.json` cannot be read.
@@ -295,6 +299,10 @@ def select(*patterns: Selection) -> list[str]:
 def pandas(name: Selection = "*", /, **filters: Any) -> pd.DataFrame:
     """Returns a table of runs, with their info and params.
 
+    A param that holds over 1,000 values gets no columns for them. A store of 64 runs or more caches
+    this table, and on NFS it can lag as long as the client caches attributes; `info` and `status`
+    always read the files.
+
     Args:
         name: A selection, as `select` takes it. The default is every run, which may be none.
         **filters: What a column must hold for a run to be listed: a value, a glob, or a list of
@@ -365,6 +373,9 @@ def delete(run: str | int) -> None:
 def restore(run: str | int) -> str:
     """Brings a run back from the trash.
 
+    A run that is deleted twice leaves its earlier copy in the trash as `RUN~TOKEN`, which only that
+    full name restores.
+
     Args:
         run: A deleted run's name, a unique part or glob of one, or a position among the deleted
             runs in order of creation. A description or a condition will do if only one has it.
@@ -379,7 +390,7 @@ def restore(run: str | int) -> str:
     planning.refuse_writing()
     root = layout.root()
     trash.restore_run(root, name := trash.find(root, run))
-    ratings.refit_snapshots(
+    stored_ratings.refit_snapshots(
         root, {name: storage.snapshots(name)}
     )  # games may have been played meanwhile
     return name

@@ -61,13 +61,15 @@ def _arguments(context: Context) -> dict[str, Any]:
 def _is_logged(channel: str | None, selection: list[Any]) -> bool:
     """Tells whether `--channel` means a logged channel, and not ratings or a probe's results."""
     from tracking import runs, stats
-    from tracking._support import ratings
+    from tracking._extension import stored_ratings
 
     from ..analysis.data import snapshot_tables
 
-    if not channel or ratings.is_channel(channel) or snapshot_tables.is_probe(channel):
+    if not channel or stored_ratings.is_channel(channel) or snapshot_tables.is_probe(channel):
         return False
-    return not any(stats.exists(run, ratings.channel_of(channel)) for run in runs.select(selection))
+    return not any(
+        stats.exists(run, stored_ratings.channel_of(channel)) for run in runs.select(selection)
+    )
 
 
 def plot(

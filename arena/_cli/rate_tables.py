@@ -11,7 +11,7 @@ import pandas as pd
 
 from tracking import _console as console
 from tracking import files
-from tracking._support.ratings import REFERENCE
+from tracking._extension.stored_ratings import REFERENCE
 
 from .. import ratings
 from .._errors import ArenaError
@@ -77,7 +77,7 @@ def run_sequential_test(
     `options` are the test's bounds, alpha and beta.
     """
     bounds, alpha, beta = options
-    test = sequential.SequentialTest.checked(bounds, alpha, beta, "Elo" if view.elo else None)
+    test = sequential.SequentialTest.from_options(bounds, alpha, beta, "Elo" if view.elo else None)
     if not paths or view.first_move or view.nash:
         raise ArenaError(
             "--sprt takes a FILE, and no --first-move or --nash; or use `arena match`."
@@ -111,7 +111,7 @@ def rate_ledger(anchor: str | None, view: RateOptions) -> pd.DataFrame:
     ledger, tables = Ledger(), []
     names = stored_ratings.current_names(ledger)
     for rules in ledger.rules():
-        results = ledger.named(rules, names.get(rules))
+        results = ledger.details_by_name(rules, names.get(rules))
         players = results.player1.cat.categories
         if (zero := find_player(anchor or REFERENCE, list(players))) or anchor is None:
             if not zero:

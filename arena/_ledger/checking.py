@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tracking import DamagedError
-from tracking._support import sqlite
+from tracking._shared import sqlite
 
 from .schema import FORMATS, SCHEMA
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tracking._support.ratings import RULES
+from tracking._extension.stored_ratings import RULES
 
 from .._params import FULL_PRECISION
 

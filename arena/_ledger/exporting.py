@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tracking import TrackingError
-from tracking._support.extensions import Table
+from tracking._extension.extensions import Table
 
 from .._errors import ArenaError
 from . import names, ratings
@@ -69,7 +69,7 @@ def _list_leagues(runs: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
         p: name for name, p in sorted(ledger.ids().items())[::-1] if _find_run(name) in chosen
     }
     for rules in ledger.rules():
-        with ledger.blamed():
+        with ledger.explain_damage():
             current = today.get(rules, {})
             taken = set(current.values())  # the names of current players, and not of older code
             own = {p: name for p, name in played_as.items() if name not in taken}

@@ -28,7 +28,7 @@ class Fitter:
             return None
         if self._fitted is None or self._fitted[0] is not results:
             self._fitted = None  # so that the two are not in memory together
-            named = self.ledger.named(self.rules, self.names)
+            named = self.ledger.details_by_name(self.rules, self.names)
             anchor = self.ledger.names(self.names)[self.anchor]
             self._fitted = results, fitting.fit_without_warnings(named, anchor)
         return self._fitted[1]

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tracking import TrackingError
-from tracking._support import sqlite
-from tracking._support.ratings import RULES
+from tracking._extension.stored_ratings import RULES
+from tracking._shared import sqlite
 
 from . import checking
 from .conditions import conditions_of

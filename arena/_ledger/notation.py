@@ -190,10 +190,10 @@ def load_kept_games(
     among: Sequence[str] = (),
 ) -> list[Game]:
     """Returns the games whose moves were kept: all, or those between the player ids `among`."""
-    with ledger.blamed():
+    with ledger.explain_damage():
         names, book = ledger.names(preferred), {tuple(line) for line in ledger.openings(rules)}
         lengths, games = sorted({0, *map(len, book)}, reverse=True), []
-        for first, second, winner, forfeit, moves in ledger.kept(rules, among):
+        for first, second, winner, forfeit, moves in ledger.list_kept_games(rules, among):
             if winner not in (None, 0, 1) or not isinstance(moves, list):
                 raise ValueError("a kept game has no winner or no moves")
             opening = next(n for n in lengths if not n or tuple(moves[:n]) in book)

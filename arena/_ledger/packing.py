@@ -13,8 +13,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from tracking._support import ratings as copies
-from tracking._support import sqlite
+from tracking._extension import stored_ratings
+from tracking._shared import sqlite
 
 from .checking import SoundRows
 from .merging import insert_rows
@@ -28,7 +28,7 @@ _UNUSUAL = {"precision", "agent", "greedy"}
 
 def find_anchor(channel: str) -> tuple[str, int] | None:
     """Returns the run and number of the snapshot that a channel's ratings count from, if any."""
-    found = split_name(copies.anchor_of(channel))
+    found = split_name(stored_ratings.anchor_of(channel))
     return found[:2] if found else None
 
 
@@ -53,15 +53,17 @@ class PackedPlayers:
         for run, idx, metadata in snapshots:
             self._runs.add(run)
             self._holders.setdefault(metadata["_sha256"], []).append((run, idx))
-            for channel, some in copies.read_stored(metadata).items():
+            for channel, some in stored_ratings.read_stored(metadata).items():
                 for rating in some:
                     if source := rating.get("source") or {}:
                         self._rated.add(source["player"])
                     else:
                         self._unsourced.add((metadata["_sha256"], rating.get("nodes")))
                     if not is_left_out(channel):
-                        name = copies.anchor_of(channel)
-                        self.anchors.add((rating.get(copies.RULES), source.get("anchor"), name))
+                        name = stored_ratings.anchor_of(channel)
+                        self.anchors.add(
+                            (rating.get(stored_ratings.RULES), source.get("anchor"), name)
+                        )
 
     def list_names(self, player: str, spec: Mapping[str, Any], known: Sequence[str]) -> list[str]:
         """Returns a snapshot player's names in the pack, or none if it is another run's.

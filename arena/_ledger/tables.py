@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from tracking import TrackingError, files
-from tracking._support import sqlite
-from tracking._support.extensions import LEDGER
+from tracking._extension.extensions import LEDGER
+from tracking._shared import sqlite
 
 from .. import schedules
 from .._errors import ArenaError
@@ -101,7 +101,7 @@ class Ledger:
 
     @contextmanager
     def _open(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        with self.blamed(), sqlite.transaction(self.path, FORMATS, write, ArenaError) as db:
+        with self.explain_damage(), sqlite.transaction(self.path, FORMATS, write, ArenaError) as db:
             yield db
 
     def _select(self, query: str, values: Any = ()) -> list[Any]:
@@ -114,7 +114,7 @@ class Ledger:
             return db.executemany(f"INSERT OR IGNORE INTO {statement}", rows).rowcount
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def explain_damage(self) -> Iterator[None]:
         """Turns a failure to make sense of the rows, within the block, into an error for users."""
         try:
             yield
@@ -223,7 +223,7 @@ class Ledger:
                 self._reading.add(results)
                 self._read = rules, self._read[1] + len(results)
 
-    def named(self, rules: str, names: Mapping[str, str] | None = None) -> pd.DataFrame:
+    def details_by_name(self, rules: str, names: Mapping[str, str] | None = None) -> pd.DataFrame:
         """Returns `details` by the players' names."""
         frame, labels = self.details(rules), self.names(names)
         seats = {seat: frame[seat].cat.rename_categories(labels) for seat in COLUMNS[:2]}
@@ -271,7 +271,7 @@ class Ledger:
         names |= (preferred := dict(preferred or {}))
         uses, holders = Counter(names.values()), set(preferred)
         if shared := [player for player, name in names.items() if uses[name] > 1]:
-            with self.blamed():
+            with self.explain_damage():
                 specs, seen = self.specs(), self.sightings()
                 held = [
                     p
@@ -301,7 +301,7 @@ class Ledger:
         """
         return dict(self._select(query))
 
-    def kept(self, rules: str, among: Sequence[str] = ()) -> list[tuple[Any, ...]]:
+    def list_kept_games(self, rules: str, among: Sequence[str] = ()) -> list[tuple[Any, ...]]:
         """Returns each kept game's players, winning seat, reason for a forfeit, and moves."""
         where, values = filter_league(rules, among)
         query = f"SELECT player1, player2, winner, forfeit, moves FROM games WHERE {where}"

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tracking import stats
-from tracking._support import ratings as copies
+from tracking._extension import stored_ratings
 
 from . import ratings
 from .tables import Ledger
@@ -21,10 +21,10 @@ def find_rating(
 
     It is a tournament's rating of snapshot `idx`, or else a watcher's of that time and step.
     """
-    rating = copies.read_published(ratings.readable_snapshots_of([run])[run].get(idx, {})).get(
-        channel
-    )  # type: ignore[arg-type]
-    if rating and copies.CONDITIONS not in rating:
+    rating = stored_ratings.read_published(
+        ratings.readable_snapshots_of([run])[run].get(idx, {})
+    ).get(channel)  # type: ignore[arg-type]
+    if rating and stored_ratings.CONDITIONS not in rating:
         return rating["eelo"], rating.get("stderr", 0)
     return next(
         (row[2] for row in ratings.list_logged(run, channel) if row[:2] == (saved, step)), None
@@ -43,10 +43,10 @@ def log_rating(run: str, channel: str, rating: tuple[float, float], saved: Any, 
 
 def withdraw_ratings(edited: Collection[str], anchors: Collection[str]) -> None:
     """Hides watchers' ratings of the `edited` runs, and those that count from them or `anchors`."""
-    channels = {copies.channel_of(name): name for name in (*Ledger().ids(), *anchors)}
+    channels = {stored_ratings.channel_of(name): name for name in (*Ledger().ids(), *anchors)}
     for run in ratings.list_runs():
         for channel in channels.keys() & stats.channels(run).keys():
             name = channels[channel]
             outdated = run in edited or name in anchors or name.rpartition(":")[0] in edited
             if outdated and (rows := ratings.list_logged(run, channel, superseded=True)):
-                stats.replace(run, channel, "mean_std", rows, source=copies.OUTDATED)
+                stats.replace(run, channel, "mean_std", rows, source=stored_ratings.OUTDATED)

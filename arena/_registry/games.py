@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._errors import ArenaError, refuse_exits
+from .._errors import ArenaError, UnwantedParamError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
 from ..worlds import Hex, OpenSpiel, World, check_world
@@ -41,7 +41,8 @@ def find_game_factory(params: Mapping[str, Any]) -> GameFactory:
     if is_openspiel(params):
         return functools.partial(_start_openspiel, name, max_moves)
     if max_moves is not None:
-        raise ArenaError(f"max_moves is for OpenSpiel's games, and not for {name}; leave it out.")
+        message = f"max_moves is for OpenSpiel's games, and not for {name}; leave it out."
+        raise UnwantedParamError(message, "max_moves")
     if entry := tables.find(GAME, params):
         return entry.factory
     return Hex.initial if name == DEFAULT_GAME else built_in.GAMES[name].initial

@@ -25,11 +25,14 @@ def register_game(name: str, factory: GameFactory | CompiledGame | PythonGame) -
     """Lets `arena.train`, `arena.play` and `worlds` use a game of your own by name.
 
     A run stores only the name. So call this in each program that loads the run, or in a plug-in,
-    as docs/extending.md describes. Training and tournaments first test the game with
+    as docs/games.md describes. Training and tournaments first test the game with
     `arena.worlds.check_world`.
 
     The search sees the whole state of a game, and not just `obs`. So a game that shows chance
     or hidden information is refused.
+
+    Of two plug-ins that register one name, the later wins, but `ARENA_PLUGINS` and entry points
+    never replace what is registered already. An entry point that fails is only a warning.
 
     Args:
         name: What to give as `game=`. It replaces any game that was registered under that name.
@@ -69,7 +72,11 @@ def register_network(
     """Lets `arena.train`, `arena.play` and `agent` use a network of your own by name.
 
     A run stores only the name. So call this in each program that loads the run, or in a plug-in,
-    as docs/extending.md describes.
+    as docs/games.md describes.
+
+    The weights must have just the network's keys, or all of those after one prefix, such as
+    Lightning's `model.`. The values of `params` are part of a snapshot's identity, and one that the
+    run lacks takes the factory's default.
 
     Args:
         name: What to give as `network=`. It replaces any network registered under that name.

@@ -33,8 +33,11 @@ def _draw_noise(valid: torch.Tensor) -> torch.Tensor:
 class SearchAgent:
     """A network that plays by the regularised-policy search of Grill et al. 2020.
 
-    Each move gets a fresh tree, and the network runs in eval mode. docs/search.md gives the
+    Each move gets a fresh tree, and the network runs in eval mode. docs/training.md gives the
     algorithm.
+
+    A legal action's logit counts as at most 20 below the best. A win, draw and loss head's value is
+    P(win) − P(loss).
 
     Args:
         network: Takes (n, *obs_shape) observations, and returns a policy and a value for the mover.
@@ -84,6 +87,11 @@ class SearchAgent:
         self._check_settings()
         # The network that was examined, the sizes of its game, and how its outputs are read.
         self._examined: tuple[Any, Any, Reading] | None = None
+
+    @classmethod
+    def _from_settings(cls, network: Network, settings: Settings) -> Self:
+        others: Any = {key: getattr(settings, key) for key in ("c", "noise", "greedy", "precision")}
+        return cls(network, settings.nodes, **others)
 
     def _check_settings(self) -> Settings:
         """Returns the settings as they now are, or raises if one is out of range."""

@@ -141,7 +141,7 @@ def evaluate(
         )
     names = list(games.index)
     matches = find_missing_matches(names, games, n_envs_per, seed)
-    options = PlayOptions.checked(slots, openings, keep)
+    options = PlayOptions.from_options(slots, openings, keep)
     evaluation = Evaluation(worldfunc, agentfunc, names, options, play_on=on_error is not None)
     return play(evaluation, matches, chunksize, on_error, devices, executor)
 

@@ -71,7 +71,7 @@ class ChunkEvaluator:
             raise ArenaError(f"agents must be a dict by name, not a {type(agents).__name__}.")
         matches = find_missing_matches(list(agents), games, n_envs_per, seed)
         self._counts = Counts(int(matches.wanted.sum()), len(matches))
-        options = PlayOptions.checked(slots, openings, keep)
+        options = PlayOptions.from_options(slots, openings, keep)
         self._pool = Pool(worldfunc, agents, matches, self._counts, options)
 
     def finished(self) -> bool:

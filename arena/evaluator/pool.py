@@ -14,7 +14,7 @@ import torch
 from .._errors import ArenaError, check_int
 from .._kernels import hardware
 from ..agents import Agent, SearchAgent
-from ..search.gpu.footprint import gpu_bytes
+from ..search.gpu.footprint import estimate_search_bytes
 from ..worlds import World
 from ..worlds.moves import limits, replaying
 from ..worlds.moves.replaying import WorldFunc
@@ -37,7 +37,7 @@ def choose_slots(agents: Mapping[Any, Agent], sample: World) -> int:
         affordable = hardware.free_bytes(device) // 4 // each
         return max(_CPU_SLOTS, min(_SLOTS_PER_AGENT * len(agents), affordable))
     searches = (
-        gpu_bytes(sample, agent.nodes, getattr(agent.network, "width", 0))
+        estimate_search_bytes(sample, agent.nodes, getattr(agent.network, "width", 0))
         for agent in agents.values()
         if isinstance(agent, SearchAgent)
     )
@@ -55,7 +55,7 @@ class PlayOptions:
     sorted_book: bool = False  # whether the openings came as a `lines.SortedBook`
 
     @classmethod
-    def checked(
+    def from_options(
         cls, slots: int | None, openings: Sequence[replaying.Line] | None, keep: int
     ) -> PlayOptions:
         slots = None if slots is None else check_int("slots", slots, minimum=1)

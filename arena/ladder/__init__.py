@@ -18,5 +18,5 @@ def choose_moves(world: World, playouts: int, seeds: torch.Tensor) -> torch.Tens
     if type(world) is CompiledWorld:
         return uct.search(world, playouts, random_play.mix(seeds))
     if isinstance(world, OpenSpiel):
-        return world._searched(playouts, random_play.mix(seeds))
+        return world._run_own_search(playouts, random_play.mix(seeds))
     return any_world.search(world, playouts, seeds)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from ..worlds import World
-from .models import Model, evaluating
+from .models import Model, use_eval_mode
 from .outputs import split_heads
 from .positions import sample_positions
 
@@ -25,7 +25,7 @@ class Networks:
         self._models, self._n_actions = models, world.n_actions
         self._tensors: dict[str, torch.Tensor] | None = None
         if len(models) > 1:
-            with evaluating(models):
+            with use_eval_mode(models):
                 self._stack(sample_positions(world).obs)
 
     def _stack(self, obs: torch.Tensor) -> None:

@@ -119,7 +119,7 @@ class Model:
     def examine(self, positions: Positions) -> Reading | None:
         """Tries the network on real positions, as `examining.examine` does."""
         heads = functools.partial(self.run_heads, n_actions=positions.valid.shape[1])
-        with evaluating([self]):
+        with use_eval_mode([self]):
             return examining.examine(
                 heads, positions, self.rounding if positions.obs.is_cpu else _COARSE
             )
@@ -144,7 +144,7 @@ class Model:
 
 
 @contextlib.contextmanager
-def evaluating(models: Sequence[Model]) -> Iterator[None]:
+def use_eval_mode(models: Sequence[Model]) -> Iterator[None]:
     """Turns off gradients, dropout and batch statistics, by which one game would affect another."""
     networks = (model.network for model in models if isinstance(model.network, nn.Module))
     modules = dict.fromkeys(module for network in networks for module in network.modules())

@@ -39,7 +39,7 @@ class FitState:
             return np.where(self.group == self.group[self.origin], values, np.nan)
         return values - (np.bincount(self.group, values) / np.bincount(self.group))[self.group]
 
-    def chance_errors(self) -> pd.Series:
+    def estimate_chance_errors(self) -> pd.Series:
         """Returns the errors that more games of the same pairs would shrink, by player."""
         alone = replace(self, covariance=replace(self.covariance, extra=None))
         return pd.Series(np.sqrt(alone.compute_variances()[:-1]), self.pairs.players)
@@ -337,6 +337,12 @@ def fit(results: Results, anchor: Hashable | None = None, first_move: bool = Fal
 
     A draw is half a win. Each reason to doubt the ratings brings a `RatingWarning`.
     docs/ratings.md gives the method.
+
+    Where one scale does not fit, the errors of results that are not from a store widen only if
+    chance would give the misfit under 10% of the time, or the bend in the curve of score against
+    gap is over four of its errors. Past 2,500 players only matchups are allowed for. Unbalanced
+    seats bring a warning if an advantage of half an eElo would move a rating by a standard error,
+    or by over 0.22.
 
     Args:
         results: A list of `arena.Result`, or a table such as `read` returns. That has the columns

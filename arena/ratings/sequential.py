@@ -128,7 +128,7 @@ class SequentialTest:
     unit: str = "eElo"
 
     @classmethod
-    def checked(
+    def from_options(
         cls, bounds: Any, alpha: float, beta: float, usual_unit: str | None = None
     ) -> SequentialTest:
         """Checks a test's options. Bounds with no unit have `usual_unit`, or if narrow eElo."""

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from .._kernels import gpu_guard
-from ..networks.models import Model, evaluating
+from ..networks.models import Model, use_eval_mode
 from ..networks.outputs import Evaluate
 from ..networks.stack import Rack, Stack
 from ..worlds import Hex, OpenSpiel, World
@@ -88,7 +88,7 @@ def _stack_on_cpu(model: Model, _: World) -> Stack | None:
 def _describe_module(model: Model, world: World) -> Hashable | None:
     if model.module is None:
         return None
-    with evaluating([model]):
+    with use_eval_mode([model]):
         model(world.obs, world.n_actions)  # so that a network that does not fit fails alone
     return model.describe_architecture(), model.reading
 
@@ -130,7 +130,7 @@ def _search_in_torch(model: Model, request: Request) -> Outcome:
         answers = model(torch.from_numpy(obs).to(device, copy=True), n_actions)
         return tuple(answer.detach().cpu().contiguous().numpy() for answer in answers)
 
-    with evaluating([model]):
+    with use_eval_mode([model]):
         return _search_with_callbacks([evaluate], request, threaded=False)
 
 

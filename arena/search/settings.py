@@ -22,16 +22,7 @@ LOGIT_RANGE = 20.0
 TOLERANCE = 1e-4
 MAX_ITERATIONS = 24
 
-# The constants of SplitMix64 (Steele et al. 2014). A draw is a hash of seed, simulation and depth.
-GOLDEN, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
-
 _PRECISIONS = (FULL_PRECISION, "bf16")
-
-
-def checked_precision(precision: str) -> str:
-    if precision not in _PRECISIONS:
-        raise ArenaError(f"precision must be {' or '.join(_PRECISIONS)}, not {precision!r}.")
-    return precision
 
 
 @dataclass(frozen=True)
@@ -66,7 +57,8 @@ class Settings:
             raise ArenaError(f"c must be a number of at least 0.0001, not {self.c!r}.")
         if not (isinstance(self.noise, int | float) and 0 <= self.noise < 1):
             raise ArenaError(f"noise must be at least 0 and under 1, not {self.noise!r}.")
-        checked_precision(self.precision)
+        if self.precision not in _PRECISIONS:
+            raise ArenaError(f"precision must be fp32 or bf16, not {self.precision!r}.")
 
 
 RUNS_OWN = Settings.from_options()

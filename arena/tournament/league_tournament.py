@@ -9,23 +9,25 @@ from typing import Any
 
 import pandas as pd
 
-from tracking._support.ratings import REFERENCE
+from tracking._extension.stored_ratings import REFERENCE
 
 from .. import _loading, _registry, schedules
 from .._errors import ArenaError
 from .._ledger import Fitter, ratings
 from ..evaluator import Progress
-from . import forecast, memory_use, shipped, standings
-from .adaptive_rounds import MOST_GAMES
-from .books import Book
-from .ladders import FixedPlayers
-from .leagues import League
-from .players import CHEAP, Player
-from .recognition import Recognizer
-from .roles import Roles
+from . import standings
+from .meters import RoundsMeter
+from .openings.books import Book
+from .players import shipped_games
+from .players.ladders import FixedPlayers
+from .players.leagues import League
+from .players.player import CHEAP, Player
+from .players.recognition import Recognizer
 from .rounds import EVERY_GAME, RoundRunner
-from .rounds_meter import RoundsMeter
-from .scheduling import LARGEST_ROUND_ROBIN, Schedule
+from .scheduling import forecast, memory_use
+from .scheduling.adaptive_rounds import MOST_GAMES
+from .scheduling.roles import Roles
+from .scheduling.schedule import LARGEST_ROUND_ROBIN, Schedule
 
 
 def _count_games(games: pd.DataFrame) -> int:
@@ -114,7 +116,7 @@ class LeagueTournament:
         else:
             what = f"{_count_games(games):,} games with the ladder"
         line = f"{self._book.rules}: {what}"
-        if seconds := self._forecast.seconds(games) / len(self._runner.devices):
+        if seconds := self._forecast.estimate_seconds(games) / len(self._runner.devices):
             line += f", in about {forecast.format_duration(seconds)}"
             line += " on this machine alone" * (self._runner.executor is not None)
         if schedule.to_precision:  # which only the games themselves can show
@@ -137,7 +139,9 @@ class LeagueTournament:
         """Returns the options that would shorten these games, as a phrase for a message."""
         kind, rungs = self._schedule.kind, [rung.id for rung in self._rungs]
         without = games.drop(index=rungs, columns=rungs, errors="ignore")
-        slow_ladder = self._forecast.seconds(without) < self._forecast.seconds(games) / 2
+        slow_ladder = (
+            self._forecast.estimate_seconds(without) < self._forecast.estimate_seconds(games) / 2
+        )
         ways = {
             "fewer --snapshots of each run": len(self._league.snapshots) > LARGEST_ROUND_ROBIN,
             "--ladder near": self._schedule.ladder == "full" and self._laddered,
@@ -168,7 +172,7 @@ class LeagueTournament:
             self._fitter.forget()
             if may_ship:
                 may_ship = False
-                if shipped.add_shipped_games(ledger, book.rules, self._rungs):
+                if shipped_games.add_shipped_games(ledger, book.rules, self._rungs):
                     continue
             self._runner.check_recorded(book, before, played)
             if self._runner.progress:

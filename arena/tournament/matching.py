@@ -16,8 +16,8 @@ import pandas as pd
 import torch
 
 from tracking import files
+from tracking._extension.extensions import LEDGER
 from tracking._shared import Meter
-from tracking._support.extensions import LEDGER
 
 from .. import _registry, schedules
 from .._errors import ArenaError, check_int, refuse_exits
@@ -30,12 +30,13 @@ from ..ratings.head_to_head import Match
 from ..ratings.sequential import SequentialTest
 from ..search.settings import RUNS_OWN, Settings
 from ..worlds.moves.replaying import Line
-from . import cluster, leagues, standings
-from .books import Book, Openings
-from .ladders import FixedPlayers
-from .leagues import League
-from .players import Player
-from .recognition import Recognizer
+from . import cluster, standings
+from .openings.books import Book, Openings
+from .players import leagues
+from .players.ladders import FixedPlayers
+from .players.leagues import League
+from .players.player import Player
+from .players.recognition import Recognizer
 from .rounds import RoundRunner
 
 _GAMES = 128  # from each seat
@@ -157,7 +158,11 @@ def match(
     """Plays two players against each other from both seats, and tells how much better `a` is.
 
     All of their games with each other in the store's ledger count, and only those that it lacks are
-    played. So it goes on after a kill, and more `games` top it up. docs/matches.md has more.
+    played. So it goes on after a kill, and more `games` top it up. docs/comparing.md has more.
+
+    For normalised Elo from pairs of games, σ is √2 times the deviation of a pair's mean score.
+    Bounds in it go up to ±200. Where an opening has several games from each seat, or there is no
+    book, the test's counts are the mean over all ways to pair them. A repeated game counts once.
 
     Args:
         a: The player that is in question: a snapshot such as `RUN:3` or `RUN:3@16`, a run for its
@@ -200,7 +205,7 @@ def match(
         print(found.verdict, found.games, found.eelo)
         ```
     """
-    test = None if sprt is None else SequentialTest.checked(sprt, alpha, beta)
+    test = None if sprt is None else SequentialTest.from_options(sprt, alpha, beta)
     if (games if test else budget) is not None:
         raise ArenaError("games is for a match of fixed size, and budget is for one with sprt.")
     if not test and (alpha, beta) != (_RATE, _RATE):

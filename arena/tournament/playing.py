@@ -12,8 +12,8 @@ import pandas as pd
 import torch
 
 from tracking import files
+from tracking._extension.extensions import LEDGER
 from tracking._shared import Selection, flatten_selection
-from tracking._support.extensions import LEDGER
 
 from .. import _registry
 from .._errors import ArenaError, TournamentError, check_int, refuse_exits
@@ -22,13 +22,15 @@ from .._ledger import Ledger
 from .._params import FULL_PRECISION, DefaultInt
 from ..search.settings import Settings
 from ..worlds.moves.replaying import Line
-from . import adaptive_rounds, cluster, exporting, leagues, standings
-from .books import Openings
-from .ladders import FixedPlayers, Opponent, Players, as_list, pair_with_names
+from . import cluster, exporting, standings
 from .league_tournament import LeagueTournament
-from .recognition import Recognizer
+from .openings.books import Openings
+from .players import leagues
+from .players.ladders import FixedPlayers, Opponent, Players, as_list, pair_with_names
+from .players.recognition import Recognizer
 from .rounds import EVERY_GAME, RoundRunner
-from .scheduling import Schedule
+from .scheduling import adaptive_rounds
+from .scheduling.schedule import Schedule
 
 _GAMES = DefaultInt(64)
 
@@ -71,6 +73,13 @@ def play(
     The ratings go to each run's eElo channel, which is `elo-reference` unless there is another
     anchor. Those with other `nodes`, `precision`, `greedy` or `openings` than the run's own are
     kept beside them, and `arena.analysis` takes the same keywords. docs/playing.md has more.
+
+    In a book of over 100 openings each pair takes long strides, and the order of the lines does not
+    matter. A PGN book's variations are left out, and of EPD's operations only `hmvc` and `fmvn` are
+    read. A position may be followed by moves, as in `FEN moves e2e4`. The rungs' games that come
+    with eelo are not used with `openings` or `export`. The near ladder's aim for the errors falls
+    with more `games`, to 0.1 at 256. For an OpenSpiel game with a limit above 400 moves, games
+    under that limit count for each pair that cannot have reached it.
 
     Args:
         selection: A selection, as `tracking.runs.select` takes it, which may also hold snapshots
@@ -154,7 +163,7 @@ def play(
         ```
     """
     rivals = [] if against is None else flatten_selection(against)
-    plan = Schedule.checked(schedule, games, bool(rivals), target_error, budget, ladder)
+    plan = Schedule.from_options(schedule, games, bool(rivals), target_error, budget, ladder)
     chunksize = None if chunksize is None else check_int("chunksize", chunksize, minimum=1)
     seed = check_int("seed", seed, minimum=0, maximum=2**63 - 1)
     keep = EVERY_GAME if export else check_int("keep", keep, minimum=0, maximum=EVERY_GAME)

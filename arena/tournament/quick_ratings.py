@@ -20,14 +20,15 @@ from ..agents import Agent
 from ..evaluator import evaluate
 from ..ratings import fitting
 from ..ratings.results import FIXED, tabulate_results
-from . import rounds, shipped
-from .books import Book
-from .forecast import Forecast
-from .ladders import FixedPlayers, Players, pair_with_names
-from .leagues import League
-from .players import Player
-from .recognition import Recognizer
-from .scheduling import check_ladder
+from . import rounds
+from .openings.books import Book
+from .players import shipped_games
+from .players.ladders import FixedPlayers, Players, pair_with_names
+from .players.leagues import League
+from .players.player import Player
+from .players.recognition import Recognizer
+from .scheduling.forecast import Forecast
+from .scheduling.schedule import check_ladder
 
 _SUBJECT = "weights"
 _SCOUTING_GAMES = 2
@@ -130,7 +131,7 @@ class Rater:
         totals = link_rungs(ids, self._games)
         if (ledger.games(league.ledger_rules, ids) < totals).any(axis=None):
             ledger.enter(list(rungs.values()))
-            shipped.add_shipped_games(ledger, league.ledger_rules, list(rungs.values()))
+            shipped_games.add_shipped_games(ledger, league.ledger_rules, list(rungs.values()))
             if (ledger.games(league.ledger_rules, ids) < totals).any(axis=None):
                 self._warn_if_slow(rungs)
             self._record(ledger, rungs, totals)

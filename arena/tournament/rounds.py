@@ -27,11 +27,11 @@ from ..evaluator.roster import LoadedAgents
 from ..evaluator.runner import Evaluation
 from ..worlds import World
 from ..worlds.moves import limits, replaying
-from . import trial
-from .books import Book
-from .leagues import League
-from .players import CHEAP, Player
-from .rounds_meter import SideBySideMeter
+from .meters import SideBySideMeter
+from .openings.books import Book
+from .players import trial
+from .players.leagues import League
+from .players.player import CHEAP, Player
 
 # Within a chunk, results wait about this long for the ledger, whose commits wait for the disk.
 _COMMIT_SECONDS = 1.0
@@ -165,7 +165,7 @@ class RoundRunner:
                 league.make_worldfunc(_CPU if on_cpu else self.device if self.executor else home),
                 lambda player: players[player].load(home),
                 ids,
-                PlayOptions.checked(None, book.actions or None, self.keep),
+                PlayOptions.from_options(None, book.actions or None, self.keep),
                 play_on=True,
                 rosters=self._rosters.setdefault((book.rules, on_cpu), defaultdict(LoadedAgents)),
             )

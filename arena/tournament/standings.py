@@ -17,7 +17,7 @@ from .._ledger import Fitter, Ledger
 from .._ledger.long_games import CUT_OFF
 from ..agents.protocol import RESIGNED
 from ..ratings import Fit, RatingWarning
-from .players import Player
+from .players.player import Player
 
 COLUMNS = ["player", "run", "snapshot", "nodes", "eelo", "stderr", "games", "bound"]
 # A tournament plays both seats alike, and has no first_move option to advise.

@@ -22,7 +22,7 @@ import pandas as pd
 import torch
 
 from tracking import TrackingError, files, runs, storage
-from tracking._support.ratings import channel_of
+from tracking._extension.stored_ratings import channel_of
 
 from .. import _loading, _registry
 from .._errors import ArenaError, check_int, refuse_exits
@@ -30,9 +30,9 @@ from .._kernels import hardware
 from .._ledger import ratings, watched
 from .._ledger.names import snapshot_name
 from .._params import DEFAULT_NODES
-from . import leagues, trial
-from .ladders import Opponent, Players
-from .players import Player, make_snapshot_players
+from .players import leagues, trial
+from .players.ladders import Opponent, Players
+from .players.player import Player, make_snapshot_players
 from .quick_ratings import Rater
 
 _POLL_SECONDS = 0.5
@@ -277,6 +277,10 @@ def watch(
     The weights are those of the newest snapshot or of `tracking.storage.save_latest`, whichever is
     later. Each rating goes to the anchor's channel, such as `elo-reference`, at the time that they
     were saved.
+
+    The weights play two games from each seat against every rung and up to six earlier snapshots,
+    before the nearest are chosen. It rates in the run's own conditions. The background process
+    never outlives yours, and rates the last weights when the block ends.
 
     Args:
         run: A run's name, a unique part of one, or a position such as -1 for the newest.

@@ -116,7 +116,11 @@ def ppo(
 
     Each update plays `horizon` moves in `n_envs` games, and then learns from them for `epochs`. The
     run gets a snapshot before the first update, at each doubling of samples, and at the end or at
-    Ctrl-C. It also keeps its latest state, to resume from. docs/ppo.md has more.
+    Ctrl-C. It also keeps its latest state, to resume from. docs/training.md has more.
+
+    The latest state is three times the size of a snapshot, so a large one is saved less often, to
+    take at most a tenth of the time. A run with none resumes from its newest snapshot, with a new
+    optimiser.
 
     Args:
         game: A built-in game such as `hex`, one of OpenSpiel's, or a registered game.

@@ -74,7 +74,9 @@ def _choose_gpu_envs(params: dict[str, Any], device: torch.device) -> int:
     worldfunc = functools.partial(_registry.make_world, params, device="cpu")
     world, length = worldfunc(1), replaying.measure_mean_length(worldfunc, draw_random_moves)
     width = params["width"] if isinstance(params.get("width"), int) else 0
-    search = footprint.gpu_bytes(world, check_int("nodes", params["nodes"], minimum=1), width)
+    search = footprint.estimate_search_bytes(
+        world, check_int("nodes", params["nodes"], minimum=1), width
+    )
     n_envs, memory = _GPU_ENVS, hardware.free_bytes(device) / 4
     while n_envs > USUAL_ENVS and n_envs * length > _GENERATION:
         n_envs //= 2

@@ -117,6 +117,9 @@ def train(
     that is left as None comes from that run, in place of the default given here. A fork does not
     inherit its seed. docs/training.md has more.
 
+    It is refused at once if the replay buffer and four copies of the weights are more than the
+    device's memory. `nodes` is at most 16,384.
+
     Args:
         boardsize: The side of the board, from 2 to 19 for Hex. None is 7 for Hex, and for another
             game its own.

@@ -14,7 +14,8 @@ from toys import finish
 import arena
 from arena import ArenaError, ChunkEvaluator, IllegalMoveError, analysis, ratings
 from arena.agents import Engine, RandomAgent
-from arena.tournament import books, leagues
+from arena.tournament.openings import books
+from arena.tournament.players import leagues
 from arena.worlds import OpenSpiel
 from arena.worlds.moves import chess_notation, replaying
 

@@ -139,7 +139,9 @@ def test_slow_rungs_play_on_the_cpu_while_the_gpu_plays_the_rest(gpu, monkeypatc
         return call(agent, world, seeds=seeds)
 
     monkeypatch.setattr(ReferenceAgent, "__call__", watched)
-    monkeypatch.setattr("arena.tournament.forecast.Forecast.seconds", lambda *_: 0)
+    monkeypatch.setattr(
+        "arena.tournament.scheduling.forecast.Forecast.estimate_seconds", lambda *_: 0
+    )
     arena.play(run, **FULL | {"device": "cuda:0", "progress": True})
     assert {device.type for playouts, device in seen if playouts == 4096} == {"cpu"}
     assert Ledger().results("hex-3/v1").games.tolist() == [2] * 20

@@ -28,7 +28,7 @@ from toys import Fixed, Pile
 import arena
 from arena import ArenaError, analysis, common, ratings
 from arena.agents import Decision, Engine, RandomAgent, SearchAgent
-from arena.tournament import behaviours
+from arena.tournament.players import behaviours
 from arena.worlds import Hex
 from tracking import maintenance, runs, stats, storage
 

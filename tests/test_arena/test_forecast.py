@@ -10,8 +10,8 @@ from toys import network
 from arena import evaluate, schedules
 from arena.agents import RandomAgent, SearchAgent
 from arena.evaluator.lineup import Lineup
-from arena.tournament.forecast import Forecast
-from arena.tournament.players import Player
+from arena.tournament.players.player import Player
+from arena.tournament.scheduling.forecast import Forecast
 from arena.worlds import Hex
 
 
@@ -29,7 +29,7 @@ def now(monkeypatch):
 def forecast_over_actual(players, games, now):
     players, began = {player.id: player for player in players}, now[0]
     games = schedules.round_robin(players, games) if np.isscalar(games) else games
-    told = Forecast(hex4, players, "cpu").seconds(games)
+    told = Forecast(hex4, players, "cpu").estimate_seconds(games)
     spent, began = now[0] - began, now[0]
     list(evaluate(hex4, lambda name: players[name].load("cpu"), games * 0, n_envs_per=games))
     assert spent < max(3, (now[0] - began) / 10)

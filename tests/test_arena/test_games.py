@@ -13,7 +13,7 @@ import arena
 from arena import ArenaError, analysis, common
 from arena._ledger import Ledger
 from arena.agents import RandomAgent, ReferenceAgent, SearchAgent
-from arena.search import extras, reference
+from arena.search import reference
 from arena.search.settings import Settings
 from arena.worlds import ConnectFour, Gomoku, OpenSpiel, Othello, TicTacToe, check_world
 from arena.worlds.moves import replaying
@@ -65,7 +65,7 @@ def test_many_random_games_agree_with_openspiels(name):
 def test_each_keeps_the_contract_and_is_the_same_in_tensors(game, size):
     check_world(lambda n: game.initial(n, size), n_envs=4)
     world = midgames(game.initial(100, size), 5)
-    assert_alike(world, extras.of(world).as_tensors(world), 300)
+    assert_alike(world, world._board.as_tensors(world), 300)
 
 
 @pytest.mark.slow

@@ -287,7 +287,7 @@ def test_a_game_that_is_made_again_in_a_notebook_has_the_new_rules(monkeypatch):
 @pytest.mark.slow
 def test_the_docs_kalah_is_openspiels():
     pyspiel = pytest.importorskip("pyspiel")
-    page, scope = (Path(__file__).parents[2] / "docs/kit.md").read_text(), {}
+    page, scope = (Path(__file__).parents[2] / "docs/games.md").read_text(), {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
     for game in range(50):
         world, state = scope["kalah"].initial(1), pyspiel.load_game("mancala").new_initial_state()

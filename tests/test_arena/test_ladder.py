@@ -14,9 +14,10 @@ from arena import ArenaError, evaluate, ratings, schedules
 from arena._ledger import Ledger
 from arena.agents import baselines
 from arena.ratings import fitting
-from arena.tournament import forecast, ladders, shipped
-from arena.tournament.near_ladder import NearLadder
-from arena.tournament.paces import Pace
+from arena.tournament.players import ladders, shipped_games
+from arena.tournament.scheduling import forecast
+from arena.tournament.scheduling.near_ladder import NearLadder
+from arena.tournament.scheduling.paces import Pace
 from arena.worlds import Hex
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* repeat another move for move")
@@ -28,7 +29,7 @@ RUNGS = np.array([-14, -13.9, -13, -12, -9.8, -7.9, -6.2, -4.9, -3.9, -3.1, -1.5
 @pytest.mark.parametrize("size", range(3, 12))
 def test_a_sample_of_the_shipped_games_replays_exactly(size):
     ladder = {rung.id: rung for rung in ladders.make_ladder()}
-    table = shipped.read_shipped_games(f"hex-{size}/v1", list(ladder.values()))
+    table = shipped_games.read_shipped_games(f"hex-{size}/v1", list(ladder.values()))
     # Every rung is in the sample on the smallest board, and the quick ones on all.
     limit = {3: 4096, 4: 1024, 5: 256}.get(size, 16)
     quick = [r for r in table if max(ladder[player].cost for player in r.names) <= limit]
@@ -40,7 +41,7 @@ def test_a_sample_of_the_shipped_games_replays_exactly(size):
         lambda player: ladder[player].load("cpu"),
         totals * 0,
         n_envs_per=totals,
-        seed=shipped.SEED,
+        seed=shipped_games.SEED,
     )
     assert {result for results, _ in steps for result in results} == sample
     fit = ratings.fitting.quietly(table, list(ladder)[-1])
@@ -114,7 +115,7 @@ def test_a_real_tournament_agrees_with_the_full_ladder_and_is_played_once():
     ours, theirs = near[near.run == run], full.loc[near.index[near.run == run]]
     assert set(near.index) == set(full.index) and (ours.games < theirs.games).all()
     assert ((ours.eelo - theirs.eelo).abs() < 2.5 * np.hypot(ours.stderr, theirs.stderr)).all()
-    games = schedules.played(near.index, Ledger().named("hex-4/v1"))
+    games = schedules.played(near.index, Ledger().details_by_name("hex-4/v1"))
     assert (games.loc[ours.index, ours.index] == 8 * (1 - np.eye(2))).all(axis=None)
     assert not games.loc[ours.index, "reference"].any()
     assert games.loc["reference", "reference-1024"] == 256
@@ -125,7 +126,7 @@ def test_a_real_tournament_agrees_with_the_full_ladder_and_is_played_once():
 def test_a_rung_that_is_asked_for_plays_every_snapshot():
     run = make_run()
     table = arena.play(run, engines="reference-256", **QUICK)
-    games = schedules.played(table.index, Ledger().named("hex-3/v1"))
+    games = schedules.played(table.index, Ledger().details_by_name("hex-3/v1"))
     assert games.loc["reference-256", table.index[table.run == run]].tolist() == [2, 2]
 
 
@@ -158,7 +159,9 @@ def test_the_games_and_their_time_are_told_first(capsys, monkeypatch):
     assert re.fullmatch(r"hex-3/v1: 5 players, 40 games, in about \d+ seconds?", told()[0])
     assert told() == ["hex-3/v1: 5 players, no games to play"]
     add_snapshot(run)
-    monkeypatch.setattr(forecast.Forecast, "seconds", lambda _, games: 900.0 * games.values.sum())
+    monkeypatch.setattr(
+        forecast.Forecast, "estimate_seconds", lambda _, games: 900.0 * games.values.sum()
+    )
     first, advice, *_ = told()
     assert first == "hex-3/v1: 6 players, 20 games, in about 5 hours"
     assert all(way in advice for way in ("--ladder near", "--target-error", "--against", "--games"))

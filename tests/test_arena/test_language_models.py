@@ -7,7 +7,7 @@ import arena
 from arena import ArenaError, common
 from arena.agents import LanguageAgent
 from arena.agents.language import readers
-from arena.tournament import players
+from arena.tournament.players import player as players
 from arena.worlds import Hex
 from tracking import runs, storage
 

@@ -12,7 +12,8 @@ import arena
 from arena import ArenaError, ChunkEvaluator, common
 from arena._ledger import Ledger
 from arena.agents import RandomAgent
-from arena.tournament import recognition, rounds
+from arena.tournament import rounds
+from arena.tournament.players import recognition
 from arena.worlds import CompiledGame, OpenSpiel, PythonGame
 from arena.worlds.moves import limits
 from tracking import runs

@@ -37,7 +37,7 @@ def in_ledger():
 
 
 def test_the_likelihood_ratio_is_the_published_one_and_a_general_solvers():
-    test = SequentialTest.checked("0,2.716elo", 0.05, 0.05)
+    test = SequentialTest.from_options("0,2.716elo", 0.05, 0.05)
     assert test.llr(PUBLISHED) == pytest.approx(-0.538, abs=5e-4)
     assert test.limits == pytest.approx((-2.944, 2.944), abs=1e-3)
 

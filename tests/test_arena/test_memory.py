@@ -21,7 +21,7 @@ from arena._kernels import host_memory
 from arena.agents import FCModel, RandomAgent, ResNet, SearchAgent
 from arena.evaluator import remote, roster
 from arena.evaluator.pool import choose_slots
-from arena.tournament import memory_use
+from arena.tournament.scheduling import memory_use
 from arena.worlds import Hex
 
 GB = 2**30

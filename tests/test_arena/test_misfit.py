@@ -11,7 +11,7 @@ from scipy import optimize, special
 from arena import ratings, schedules
 from arena.ratings import fitting, misfit, opponent_errors
 from arena.ratings.results import FIXED
-from arena.tournament.scheduling import Roles, Schedule
+from arena.tournament.scheduling.schedule import Roles, Schedule
 
 
 def from_odds(odds, games, rng=None):
@@ -91,7 +91,7 @@ def test_errors_cover_a_round_robins_ratings_whoever_the_opponents_were(dense, m
         truth = fitting.fit_without_warnings(from_odds(odds := field(rng), 1000), 0).table.eelo
         fit = fitting.fit_without_warnings(from_odds(odds, 200 * (apart <= 3), rng), 0)
         off = (fit.table.eelo - truth).abs().drop(0)
-        errors = fit.table.stderr, fit._workings.chance_errors()
+        errors = fit.table.stderr, fit._workings.estimate_chance_errors()
         hits.append([(off < 2 * error.drop(0).loc[off.index]).mean() for error in errors])
     covered, by_chance_alone = np.mean(hits, 0)
     assert 0.88 < covered < 0.995 and (by_chance_alone < 0.65 or not dense)
@@ -119,7 +119,7 @@ def test_a_bend_widens_the_errors_though_each_pair_has_played_only_twice():
     fit = fitting.fit_without_warnings(from_odds(odds, 1 * (met | met.T), rng), 0)
     gap, error = fit.difference(399, 0)
     assert fit.misfit < 1.05 and abs(gap - truth) < 3 * error
-    assert error > 1.5 * fit._workings.chance_errors()[399]
+    assert error > 1.5 * fit._workings.estimate_chance_errors()[399]
 
 
 def with_rungs(snapshots, steepness, games, rng=None):
@@ -136,14 +136,14 @@ def with_rungs(snapshots, steepness, games, rng=None):
 def test_a_small_leagues_errors_cover_where_more_runs_will_move_its_ratings(seed):
     few, many = with_rungs(4, 0.6, 256, np.random.default_rng(seed)), with_rungs(40, 0.6, 256)
     (gain, error), (true, _) = few.difference(10, 7), many.difference(46, 7)
-    by_chance = few._workings.chance_errors()[[7, 10]].pow(2).sum() ** 0.5
+    by_chance = few._workings.estimate_chance_errors()[[7, 10]].pow(2).sum() ** 0.5
     assert 2 * by_chance < abs(gain - true) < 3 * error < 6 * abs(gain - true)
 
 
 @pytest.mark.parametrize(("snapshots", "steepness"), [(4, 0), (40, 0.6)])
 def test_no_error_is_added_where_more_runs_would_move_nothing(snapshots, steepness):
     fit = with_rungs(snapshots, steepness, 256)
-    alone = fit._workings.chance_errors().loc[fit.table.index]
+    alone = fit._workings.estimate_chance_errors().loc[fit.table.index]
     assert fit.table.stderr.to_numpy() == pytest.approx(alone, rel=0.2)
 
 
@@ -159,7 +159,7 @@ def test_one_players_odd_matchups_widen_its_own_error_most():
 
 def test_a_round_robin_has_no_error_from_its_choice_of_opponents():
     fit = fitting.fit_without_warnings(from_odds(field(np.random.default_rng(0)), 200))
-    alone = fit._workings.chance_errors().loc[fit.table.index]
+    alone = fit._workings.estimate_chance_errors().loc[fit.table.index]
     assert fit.misfit > 3 and fit.table.stderr.to_numpy() == pytest.approx(alone, rel=1e-3)
 
 
@@ -210,7 +210,7 @@ def test_a_target_that_misfit_puts_out_of_reach_is_given_up():
     )
     roles, played = Roles([5, 6], [], [0], 0, {}, {}), schedules.played([5, 6, 0], results)
     with pytest.warns(ratings.RatingWarning, match="more games will not help"):
-        totals = Schedule.checked(None, 1, False, 0.05, 10**9, "near").totals(
+        totals = Schedule.from_options(None, 1, False, 0.05, 10**9, "near").totals(
             roles, fitter, played, 0
         )
     assert totals.equals(played)

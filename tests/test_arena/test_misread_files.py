@@ -9,7 +9,8 @@ from stocking import make_run
 
 import arena
 from arena import ArenaError, ratings
-from arena.tournament import book_files, probe_files
+from arena.tournament.openings import book_files
+from arena.tournament.probes import probe_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::arena.ratings.RatingWarning")
 WON = [True] * 26 + [False] * 14

@@ -58,7 +58,7 @@ def test_the_three_commands_work_as_jobs_on_workers_that_lack_the_code(
     project, python, start, root
 ):
     distributed = pytest.importorskip("distributed")
-    migrate, play, plot = re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].splitlines()
+    migrate, play, plot = re.findall(r"^\$ (.*)", PAGE, re.MULTILINE)
     cluster = distributed.LocalCluster(
         n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", protocol="tcp"
     )
@@ -82,7 +82,7 @@ def test_the_three_commands_work_as_jobs_on_workers_that_lack_the_code(
         [4, 0],
         [4, 100],
     ]
-    assert data.games.min() >= 48 and (root / "eelo.png").stat().st_size > 10_000
+    assert data.games.min() >= 48 and (project / "old.png").stat().st_size > 10_000
     assert stats.records(data.run.iloc[0], "elo-random").step.tolist() == [0, 100]
     assert len(Ledger().specs()) == 5
 

@@ -47,7 +47,7 @@ def test_agents_play_among_themselves_and_the_gap_is_the_log_odds():
     assert table.eelo["first"] == 0 and set(table.games) == {800}
     players = {"weak": RandomAgent(), "strong": ReferenceAgent(2)}
     table = arena.play(players=players, **options | {"boardsize": 4})
-    results = Ledger().named("hex-4/v1", {})
+    results = Ledger().details_by_name("hex-4/v1", {})
     wins = np.where(results.player1 == "strong", results.wins1, results.wins2).sum()
     assert table.eelo["strong"] == pytest.approx(math.log(wins / (400 - wins)), abs=0.15)
 

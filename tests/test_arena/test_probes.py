@@ -15,7 +15,7 @@ from arena import ArenaError, analysis, common
 from arena._cli.commands import app
 from arena.agents import Decision, RandomAgent
 from arena.analysis.plots.drawing import style
-from arena.tournament import probe_files, probing
+from arena.tournament.probes import probe_files, probing
 from arena.worlds import Hex
 from tracking import runs, stats, storage
 

@@ -15,7 +15,7 @@ from arena.ratings.sequential import SequentialTest
 
 
 def checked(bounds, usual_unit=None):
-    return SequentialTest.checked(bounds, 0.05, 0.05, usual_unit)
+    return SequentialTest.from_options(bounds, 0.05, 0.05, usual_unit)
 
 
 def rate(bounds, *words):

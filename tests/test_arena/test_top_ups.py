@@ -20,7 +20,8 @@ def kept_games():
     """Returns each kept game of the store's one league, as its players and its moves."""
     (rules,) = Ledger().rules()
     return sorted(
-        (first, second, tuple(moves)) for first, second, *_, moves in Ledger().kept(rules)
+        (first, second, tuple(moves))
+        for first, second, *_, moves in Ledger().list_kept_games(rules)
     )
 
 

@@ -201,7 +201,7 @@ def test_an_adaptive_tournament_stops_at_its_target_or_its_budget():
     run = make_run(4)
     with pytest.warns(ratings.RatingWarning, match="budget of 100 games is spent"):
         arena.play(run, target_error=0.01, budget=100, **QUICK)
-    games = Ledger().named("hex-4/v1")
+    games = Ledger().details_by_name("hex-4/v1")
     ours = games[games.player1.str.contains(run) | games.player2.str.contains(run)]
     assert ours[["wins1", "wins2"]].sum(axis=None) == 100
     table = arena.play(run, target_error=0.5, budget=5000, **QUICK)

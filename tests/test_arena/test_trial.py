@@ -20,7 +20,7 @@ from arena.networks.quiz import make_quiz
 from arena.search import reference
 from arena.search.cpu import exported
 from arena.search.settings import Settings
-from arena.tournament import trial
+from arena.tournament.players import trial
 from arena.worlds import ConnectFour, Hex, TicTacToe
 from tracking import runs, storage
 

@@ -163,17 +163,8 @@ def test_any_params_are_exported(out, format):
     assert params["lr"] == {"$float": "nan"} and params["sizes"] == [1, "a"]
 
 
-def test_the_table_of_runs_writes_parquet_and_is_still_a_dataframe(tmp_path):
-    names, path = odd_runs(), tmp_path / "runs.parquet"
-    table = runs.pandas()
-    for part in (table, table[table.lr > 0], table.iloc[:0], table.sort_index().copy()):
-        part.to_parquet(path)
-        assert list(pd.read_parquet(path).index) == list(part.index)
-    table.assign(mine=[np.zeros(2)] * 3).to_parquet(path)
-    first, second, _ = pq.read_table(path).to_pylist()
-    assert json.loads(second["params"]) == runs.info(names[1])["params"]
-    assert (first["_created"], first["mine"]) == (table["_created"].iloc[0], [0, 0])
-
+def test_the_table_of_runs_is_a_plain_dataframe():
+    names, table = odd_runs(), runs.pandas()
     assert table["params"].iloc[1]["model"] == 3 and type(table["_env"].iloc[0]) is dict
     assert table[["description", "status"]].iloc[0].tolist() == [ODD, "new"]
     loaded = pickle.loads(pickle.dumps(table := runs.pandas(names[1:])))
@@ -210,7 +201,7 @@ def test_results_give_the_ledgers_ratings(root, out, format):
         expected = ledger[ledger.rules == games.rules[0]]
         assert set(fit.index) == set(expected.index)
         np.testing.assert_allclose(fit.eelo[expected.index], expected.eelo, atol=1e-6)
-        stored = Ledger().named(games.rules[0])
+        stored = Ledger().details_by_name(games.rules[0])
         stored.attrs.clear()  # a file does not say which players are snapshots
         errors = ratings.fit(stored, "reference").table.stderr
         np.testing.assert_allclose(sorted(fit.stderr), sorted(errors), atol=1e-6)

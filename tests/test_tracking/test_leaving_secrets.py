@@ -487,7 +487,9 @@ def test_the_next_import_mends_what_a_release_made_of_a_config(root, tmp_path, m
         "password": "[redacted]",
     }
     with monkeypatch.context() as patch:
-        patch.setattr("tracking.migrations._folders.configs.combined", lambda *_: as_released)
+        patch.setattr(
+            "tracking.migrations._importers.folders.configs.combine_params", lambda *_: as_released
+        )
         assert import_config(tmp_path / "old", text, hook=None) == as_released
     hidden = dict.fromkeys(("login", "password"), "[redacted]")
     assert import_config(tmp_path / "old", text) == {"config_nodes": 2, **hidden}

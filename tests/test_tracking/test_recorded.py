@@ -71,7 +71,7 @@ with logs.to_run(run):
 def test_the_docs_list_all_that_is_recorded(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     info = runs.info(runs.new_run("needs tidying"))
-    page = (Path(__file__).parents[2] / "docs/recorded.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/format.md").read_text()
     assert {*info, *redaction._ALLOWED} <= set(re.findall(r"`(\w+)`", page)) and info[
         "_git"
     ] is None

@@ -10,7 +10,8 @@ from typer import Argument, Exit, Option
 
 from .. import files, runs
 from .._errors import TrackingError
-from .._support import assignments, console, ratings
+from .._extension import stored_ratings
+from .._support import assignments, console
 from .._support.console import TAKES_RUNS, Format, FormatOption, make_printable, parse_run, say
 from . import (
     export_command,
@@ -96,7 +97,7 @@ def show(
     for rows in (summary["channels"], summary["snapshots"], added):
         if rows:
             table = pd.DataFrame(rows, dtype=object).drop(columns="_sha256", errors="ignore")
-            if (key := ratings.KEY) in table:
+            if (key := stored_ratings.KEY) in table:
                 table[key] = ["yes" if console.to_json_value(cell) else "" for cell in table[key]]
             print()
             console.show(table, style)

@@ -15,7 +15,8 @@ from typer import Argument, Exit, Option
 
 from .. import jobs
 from .._errors import TrackingError
-from .._support import assignments, console, ratings
+from .._extension import stored_ratings
+from .._support import assignments, console
 from .._support.console import TAKES_RUNS, Format, FormatOption, make_printable, parse_run, say
 
 app = console.make_app("Queues commands, and runs them here or on Slurm.")
@@ -259,7 +260,7 @@ def results(
     if style is Format.table:
         params = [name for job in jobs.jobs(None, description).values() for name in job.params]
         params += [f"params.{name}" for name in params]
-        rated = [ratings.RULES, ratings.CONDITIONS, "eelo", "flops"]
+        rated = [stored_ratings.RULES, stored_ratings.CONDITIONS, "eelo", "flops"]
         table = table.filter(list(dict.fromkeys(["status", "seconds", *params, *rated, *goals])))
     console.show(table, style)
 

@@ -11,8 +11,9 @@ import pandas as pd
 
 from .. import stats, storage
 from .._errors import TrackingError
+from .._extension import stored_ratings
 from .._store.runs import run_table
-from .._support import assignments, params, ratings
+from .._support import assignments, params
 from .._support.arguments import TAGS, find_near_name, matches, passes
 from ..stats import _reading
 
@@ -64,8 +65,8 @@ def _warn_of_variants(names: pd.Index, channels: list[str]) -> None:
     """Warns of a run whose channel of ratings was earned in other conditions than its own."""
     for run in names:
         for metadata in storage.snapshots(run).values():
-            for channel, rating in ratings.read_published(metadata).items():
-                if channel in channels and (variant := rating.get(ratings.CONDITIONS)):
+            for channel, rating in stored_ratings.read_published(metadata).items():
+                if channel in channels and (variant := rating.get(stored_ratings.CONDITIONS)):
                     message = f"Some runs were rated only as a variant, such as {run} ({variant})."
                     return warnings.warn(message, stacklevel=2)
 
@@ -79,8 +80,8 @@ def read_metrics(table: pd.DataFrame, wanted: list[str], folder: Path) -> pd.Dat
         if not (hits := [name for name in known if matches(name, pattern)]):
             raise _describe_unknown(pattern, "channel", known)
         chosen += hits
-    if any(map(ratings.is_channel, chosen)):
-        ratings.refresh(folder.parent)
+    if any(map(stored_ratings.is_channel, chosen)):
+        stored_ratings.refresh(folder.parent)
         _warn_of_variants(table.index, chosen)
     columns = {
         f"stats.{name}" if name in table or name == "run" else name: [

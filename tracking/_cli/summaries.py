@@ -9,8 +9,8 @@ import pandas as pd
 
 from .. import files, logs, runs, stats, storage
 from .._errors import DamagedError, DamageWarning
+from .._extension import stored_ratings
 from .._store.edits import journal
-from .._support import ratings
 from ..stats._channel import NEED_BINS
 
 _LOG_RECORDS = 10
@@ -53,7 +53,7 @@ def summarize_channels(run: str) -> pd.DataFrame:
 
 def summarize_run(run: str) -> dict[str, Any]:
     """Returns all that `tracking show` prints about a run."""
-    snapshots = ratings.refit_snapshots(files.root(), {run: storage.snapshots(run)})[run]
+    snapshots = stored_ratings.refit_snapshots(files.root(), {run: storage.snapshots(run)})[run]
     return {
         "run": run,
         "status": runs.status(run),

@@ -8,8 +8,9 @@ from typer import Argument, Option
 
 from .. import files, runs, storage
 from .._errors import TrackingError
+from .._extension import stored_ratings
 from .._store.runs import trash
-from .._support import console, ratings
+from .._support import console
 from .._support.console import Format, FormatOption, make_printable, parse_run, say
 from .migrate_commands import print_report
 from .options import RUNS, DryRun, RequiredSelection, Selection, report_problems, select_runs
@@ -50,7 +51,7 @@ def restore(
         except TrackingError as error:
             problems.append(str(error))
     if restored and not dry_run:  # games may have been played meanwhile
-        ratings.refit_snapshots(root, {run: storage.snapshots(run) for run in restored})
+        stored_ratings.refit_snapshots(root, {run: storage.snapshots(run) for run in restored})
     report_problems(problems)
 
 

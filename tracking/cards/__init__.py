@@ -1,6 +1,6 @@
 """Writes Hugging Face model cards for snapshots, and uploads them with the weights.
 
-They need `pip install huggingface_hub Jinja2`. docs/cards.md is the guide.
+They need `pip install huggingface_hub Jinja2`. docs/sharing.md is the guide.
 """
 
 from ._facts import CardWarning

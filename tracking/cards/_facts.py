@@ -10,11 +10,11 @@ from typing import Any
 
 from .. import files, runs, stats, storage
 from .._errors import NotFoundError, TrackingError
+from .._extension import stored_ratings
 from .._store import secrets
 from .._store.edits import secret_records
 from .._store.runs import catalog
 from .._store.snapshots import snapshot_files
-from .._support import ratings
 from ..stats._channel import NO_LAST_VALUE
 
 _SOFTWARE = {
@@ -60,7 +60,7 @@ def _read_last_value(
     curve = stats.pandas(run, name, rule=None, by="step" if by_step else "time")
     saved = pd.Timestamp(created) - pd.Timestamp(began)
     earlier = curve[curve.index <= (step if by_step else saved)]
-    if by_step and not ratings.is_channel(name):
+    if by_step and not stored_ratings.is_channel(name):
         # The channel may count steps in other units than the snapshot does, so a record that was
         # logged after the snapshot counts only if it has the snapshot's very step.
         fair = (records["at"] <= pd.Timestamp(created)) | (records["step"] == step)
@@ -82,9 +82,13 @@ def _read_last_value(
 
 def _list_ratings(metadata: dict[str, Any], logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Returns a rating for each anchor: a tournament's, or else the last that was logged."""
-    found = {r["name"]: {**r, "eelo": r["value"]} for r in logged if ratings.is_channel(r["name"])}
-    found |= {name: {**r, "own": True} for name, r in ratings.read_published(metadata).items()}
-    return [{**r, "anchor": ratings.anchor_of(name)} for name, r in sorted(found.items())]
+    found = {
+        r["name"]: {**r, "eelo": r["value"]} for r in logged if stored_ratings.is_channel(r["name"])
+    }
+    found |= {
+        name: {**r, "own": True} for name, r in stored_ratings.read_published(metadata).items()
+    }
+    return [{**r, "anchor": stored_ratings.anchor_of(name)} for name, r in sorted(found.items())]
 
 
 def _list_acknowledgments(info: dict[str, Any]) -> list[dict[str, str]]:
@@ -114,11 +118,11 @@ def resolve_snapshot(run: str, snapshot: int) -> int:
 
 
 def gather(run: str, snapshot: int) -> dict[str, Any]:
-    """Returns the variables for a card's template, which docs/cards.md lists."""
+    """Returns the variables for a card's template, which docs/sharing.md lists."""
     idx, known = resolve_snapshot(run, snapshot), secrets.find_known()
     known = secret_records.find_secrets(catalog.find_folder(run), known)
     info = secrets.hide_in_value(runs.info(run), known)
-    saved = ratings.refit_snapshots(files.root(), {run: storage.snapshots(run)})[run]
+    saved = stored_ratings.refit_snapshots(files.root(), {run: storage.snapshots(run)})[run]
     metadata = secrets.hide_in_value(saved[idx], known)
     timed = [about["_created"] for about in saved.values()].count(metadata["_created"]) == 1
     tensors = find_weights(storage.load_snapshot(run, idx))
@@ -143,7 +147,9 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
         "snapshot": {**metadata, "number": idx, "step": step},
         "n_parameters": tensors
         and sum(t.numel() for t in tensors.values() if t.is_floating_point()),
-        "metrics": [reading for reading in logged if not ratings.is_channel(reading["name"])],
+        "metrics": [
+            reading for reading in logged if not stored_ratings.is_channel(reading["name"])
+        ],
         "ratings": rated,
         "acknowledgments": _list_acknowledgments(info),
     }

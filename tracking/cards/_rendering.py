@@ -83,10 +83,13 @@ def render(run: str | int, snapshot: int = -1, *, template: PathLike | None = No
     Every figure comes from the store. One that is missing reads `not recorded`, and brings a
     `CardWarning`, as does a snapshot with no rating.
 
+    A metric is the last one logged at or before the snapshot's `step` or `n_samples`, or with
+    neither, its time.
+
     Args:
         run: A run's name, a unique part or glob of one, or a position such as -1.
         snapshot: The snapshot's number. -1 is the newest.
-        template: The path of a Jinja2 template; docs/cards.md lists its variables. None uses the
+        template: The path of a Jinja2 template; docs/sharing.md lists its variables. None uses the
             default card.
 
     Returns:

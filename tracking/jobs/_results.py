@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import files, stats, storage
 from .._errors import DamagedError, TrackingError
-from .._support import ratings
+from .._extension import stored_ratings
 from ..stats._channel import NO_LAST_VALUE
 from ..stats._reading import read_last_value
 from . import _control, _queue
@@ -30,11 +30,13 @@ def _read_measures(run: str, snapshots: dict[int, Any]) -> dict[str, Any]:
                 found[name] = last
     for metadata in list(snapshots.values())[-1:]:
         found |= {column: metadata[key] for column, key in _COUNTERS.items() if key in metadata}
-        rated = ratings.read_published(metadata)
+        rated = stored_ratings.read_published(metadata)
         found |= {channel: rating["eelo"] for channel, rating in rated.items()}
-        found[ratings.RULES] = next((r.get(ratings.RULES) for r in rated.values()), None)
-        if variant := next((r.get(ratings.CONDITIONS) for r in rated.values()), None):
-            found[ratings.CONDITIONS] = variant
+        found[stored_ratings.RULES] = next(
+            (r.get(stored_ratings.RULES) for r in rated.values()), None
+        )
+        if variant := next((r.get(stored_ratings.CONDITIONS) for r in rated.values()), None):
+            found[stored_ratings.CONDITIONS] = variant
     return found
 
 
@@ -60,11 +62,11 @@ def results(description: str = "*") -> pd.DataFrame:
 
     ended = [job for job in _control.jobs(None, description).values() if job.status in _queue.FINAL]
     runs = [(job.runs or [""])[-1] for job in ended]
-    snapshots = ratings.refit_snapshots(
+    snapshots = stored_ratings.refit_snapshots(
         files.root(), {run: storage.snapshots(run) for run in runs if run}
     )
     measured = [_read_measures(run, snapshots[run]) if run else {} for run in runs]
-    if channel := ratings.commonest_channel(name for found in measured for name in found):
+    if channel := stored_ratings.commonest_channel(name for found in measured for name in found):
         measured = [{"eelo": found.get(channel), **found} for found in measured]
     own = (*_ENDING, "run", "job")
     measured = [
@@ -111,9 +113,15 @@ def name_leagues(table: pd.DataFrame, signs: dict[str, int]) -> pd.Series:
 
     If a rating is among the measures, it is of the game and any variant. Otherwise it is empty.
     """
-    rated = any(name == "eelo" or ratings.is_channel(name) for name in signs)
-    named = table.reindex(columns=[ratings.RULES, ratings.CONDITIONS]).astype(object).fillna("")
-    return (named[ratings.RULES] + " " + named[ratings.CONDITIONS]).map(lambda n: n.strip() * rated)
+    rated = any(name == "eelo" or stored_ratings.is_channel(name) for name in signs)
+    named = (
+        table.reindex(columns=[stored_ratings.RULES, stored_ratings.CONDITIONS])
+        .astype(object)
+        .fillna("")
+    )
+    return (named[stored_ratings.RULES] + " " + named[stored_ratings.CONDITIONS]).map(
+        lambda n: n.strip() * rated
+    )
 
 
 def pareto(

@@ -79,6 +79,9 @@ def submit(
 ) -> str:
     """Queues a command to run in the working directory. A `Supervisor` launches it.
 
+    Params may take 100,000 bytes, nested 100 deep. With `archive`, the copy comes first on
+    `PYTHONPATH`, and keeps files such as `secrets.yaml`, but not key files or `.env`.
+
     Args:
         command: A list of words, or text to split as a shell would. No shell runs it. In a word,
             `{name}` stands for a param, `{job}` for the job's name and `{description}` for its

@@ -45,6 +45,11 @@ class Supervisor:
 
     Jobs run on if their supervisor stops, and several supervisors can share a queue.
 
+    Supervisors on one machine share its slots. A job that Slurm defers is tried again every 30
+    seconds, and one that it requeues is the same attempt, with the same log. One that has been gone
+    from `squeue` for a minute has failed. A job whose row in the queue is damaged is left out with
+    a warning, and one whose exit file is damaged is `lost`.
+
     Args:
         cpus: How many of this machine's cores to fill. None means all that this process may use.
         gpus: This machine's GPUs to fill, such as `[0, 1]`. A device that is listed twice takes two

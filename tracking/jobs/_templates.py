@@ -69,7 +69,7 @@ def load_templates(path: Path) -> dict[str, Template]:
         raise _commands.make_depth_error(str(path)) from None
     _commands.refuse_deep(tables, str(path))
     if not tables:
-        raise TrackingError(f"{path} has no templates; docs/mcp.md has an example.")
+        raise TrackingError(f"{path} has no templates; docs/jobs.md has an example.")
     templates = {}
     for name, table in tables.items():
         try:

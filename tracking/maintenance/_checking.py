@@ -11,12 +11,13 @@ from pathlib import Path
 
 from .. import archive, logs, stats
 from .._errors import DamagedError, DamageWarning, TrackingError
+from .._extension import extensions
 from .._store import codec, layout
 from .._store.edits import journal
 from .._store.files import added_files, archives
 from .._store.runs import catalog, liveness
 from .._store.snapshots import snapshot_files, tensor_headers
-from .._support import disk, extensions, locks
+from .._support import disk, locks
 from .._support.arguments import Selection
 from ..stats import _channel
 

@@ -87,6 +87,14 @@ def redact(selection: Selection, params: Iterable[str] = (), *, dry_run: bool = 
     added files and the source. Files that are named like files of secrets are deleted. Weights and
     other files that are not text are never changed. It cannot be undone, so try a dry run first.
 
+    A name such as `api_key` marks the text at any depth under it, in a pair, beside a `value`, in a
+    list of arguments, or in a table's next cell or column. `pad_token` and `sort_key` are not such
+    names. A decimal number, a special token such as `<|image_pad|>`, a reference such as
+    `${oc.env:TOKEN}`, a `pwd` that is a directory, and a `type`, `method` or `path` are kept. Zips,
+    tars, compressed files and pickled configs are searched inside. A generated key of 20 characters
+    or more leaves a salted digest in the run, by which any process finds its copies; a password
+    leaves none, since guesses could be checked against it.
+
     Args:
         selection: The runs, as `runs.select` takes them.
         params: The names of params or keys, such as `"notify.url"`, whose text is a secret though

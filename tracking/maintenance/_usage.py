@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .._extension import extensions
 from .._store import layout
 from .._store.edits import journal
 from .._store.files import archives
 from .._store.runs import catalog
 from .._store.snapshots import snapshot_files
-from .._support import extensions
 from .._support.arguments import Selection
 
 if TYPE_CHECKING:

@@ -15,12 +15,13 @@ from typing import Any
 
 from .. import runs
 from .._errors import NotFoundError, TrackingError
+from .._extension import extensions
 from .._store import codec, layout, planning, secrets
 from .._store.changes import Change
 from .._store.edits import journal, secret_records
 from .._store.runs import catalog
 from .._store.snapshots import snapshot_files
-from .._support import decoding, playability
+from .._support import decoding
 from .._support.arguments import Selection
 from .._support.escapes import make_printable
 from .._support.exits import describe_error, get_user_errors
@@ -149,7 +150,7 @@ def _plan_edit(
     change = Change.between(before, after)
     if not force and any(change.lines()):
         with planning.collect_plan(folder):
-            harm = playability.harm_of(folder.name, before, after)
+            harm = extensions.why_unplayable(folder, before, after)
         if harm:
             raise TrackingError(f"{harm}; leave that as it is, or migrate with force (--force).")
     versions, moves = (
@@ -182,6 +183,10 @@ def apply(
     that fails, or is running, is left as it was, and the others go on. The call can be killed and
     made again, and `undo` takes it back. If it removes or moves a stored secret, the run's secrets
     are erased from its info and all its records, and `undo` brings back only `[redacted]`.
+
+    To check that a network of your own could still play, import its plug-in first. A run from
+    `arena.train` that loses `lr`, `c` or `n_envs` still plays, but cannot be resumed. Deleted text
+    stays in the run's `edits/`, until `maintenance.redact` is given its param.
 
     Args:
         name: The migration's name. A run has a migration of one name only once.

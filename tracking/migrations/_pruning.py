@@ -69,6 +69,9 @@ def prune(
     A condition that is None is not applied, and at least one must be given. Running runs, damaged
     runs and the ancestors of runs that stay are spared. `runs.restore` brings a run back.
 
+    A run that was imported with no times has no known length, and one that was imported with faulty
+    files counts as damaged.
+
     Args:
         selection: The runs to consider: a selection, as `runs.select` takes it. The default is all.
         before: Pick runs created before this time: a date, a datetime, ISO text or Unix seconds, in

@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 
 from .._errors import NotFoundError, TrackingError
+from .._extension import stored_ratings
 from .._store import planning
 from .._store.changes import Change
 from .._store.edits import journal
 from .._store.runs import catalog
-from .._support import ratings
 from . import _channel, _reading
 
 
@@ -34,7 +34,7 @@ def _plan_move(plan: planning.Plan, name: str, new: str | None) -> None:
     """Adds one renaming or deletion to a plan, after checking that it can be done."""
     run, folder = plan.folder.name, _reading.find_channel_folder(plan.folder, name)
     stored = str(plan.find_stored_name(name))
-    if _channel.get_published_file(plan.folder, stored, ratings.SOURCE).exists():
+    if _channel.get_published_file(plan.folder, stored, stored_ratings.SOURCE).exists():
         raise TrackingError(
             f"{name!r} is a copy of the ledger's ratings of {run}, and would be written again; "
             "leave it as it is."

@@ -272,6 +272,9 @@ def histogram(name: str, values: Any, *, step: Step = None, at: Time = None) -> 
     bin of time or steps, and gives their `count`, `mean`, `std`, `min` and `max`, and estimates of
     the percentiles `"5"`, `"25"`, `"50"`, `"75"` and `"95"`. NaN and ±inf are only in `nonfinite`.
 
+    Percentiles are good to the widest bin, so one far outlier makes them vague; `quantiles` stores
+    exact ones.
+
     Args:
         name: The channel's name.
         values: A list, array or tensor of any shape, or a list of those. Tensors are counted on

@@ -88,6 +88,12 @@ def pandas(
     no number follows, so a run that diverged ends in NaN. Other NaNs are left out, except by `last`
     and `silent`. A `line` has no bins, and comes back as its ys, indexed by `x`.
 
+    An empty bin of time repeats the one before in `last`, `silent` and `cumsum`. It is 0 in `rate`
+    and `duty`, infinite in `period`, and otherwise NaN. Bins count from the run's creation. The
+    last is only partly over, so rates take its length from the last record of the bin before, or
+    from its own start if that one is empty, to the channel's last record. If the clock steps back,
+    records keep the order that they were logged in.
+
     Args:
         run: A run's name, a unique part or glob of one, or a position such as -1.
         name: The channel's name.

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import DamagedError, DamageWarning
-from .._support import disk, ratings
+from .._extension import stored_ratings
+from .._support import disk
 from . import _values
 from ._channel import EARLIEST, LATEST, NO_STEP, Channel, make_layout
 
@@ -126,8 +127,8 @@ def _drop_rated_since(logged: list[_File], published: dict[str, _File]) -> list[
 
     Time decides only where either has no step, since imported snapshots may share a time.
     """
-    if ratings.SOURCE in published:
-        times, steps = published[ratings.SOURCE].rows.T[:2]
+    if stored_ratings.SOURCE in published:
+        times, steps = published[stored_ratings.SOURCE].rows.T[:2]
         stepped = steps != NO_STEP
 
         def is_rated(at: np.ndarray, step: np.ndarray) -> np.ndarray:
@@ -135,8 +136,8 @@ def _drop_rated_since(logged: list[_File], published: dict[str, _File]) -> list[
             return np.where(step == NO_STEP, np.isin(at, times), alike)
 
         logged = [file.keep_rows(~is_rated(*file.rows.T[:2])) for file in logged]
-    if ratings.OUTDATED in published:
-        hidden = set(map(tuple, published[ratings.OUTDATED].rows.tolist()))
+    if stored_ratings.OUTDATED in published:
+        hidden = set(map(tuple, published[stored_ratings.OUTDATED].rows.tolist()))
         kept = ([tuple(row) not in hidden for row in f.rows.tolist()] for f in logged)
         logged = [f.keep_rows(np.array(mask, bool)) for f, mask in zip(logged, kept, strict=True)]
     return logged
@@ -194,8 +195,8 @@ def _read_files(channel: Channel) -> tuple[list[_File], dict[str, _File]]:
         elif len(rows):
             published[path.stem.removeprefix("published-")] = _File(None, rows)
     key = channel.folder.parent.parent.name, channel.name
-    if substitute := (ratings.substitutes.get() or {}).get(key):
-        published[ratings.SOURCE] = _pack_ratings(substitute.rows)
+    if substitute := (stored_ratings.substitutes.get() or {}).get(key):
+        published[stored_ratings.SOURCE] = _pack_ratings(substitute.rows)
         logged = logged if substitute.with_logged else []
     return logged, published
 
@@ -207,8 +208,10 @@ def load(channel: Channel, *, superseded: bool = False, steady: bool = True) -> 
     """
     logged, by_source = _read_files(channel)
     logged.sort(key=lambda file: file.attempt or 0)
-    rating = ratings.is_channel(channel.name)
-    published = [f for name, f in by_source.items() if not (rating and name == ratings.OUTDATED)]
+    rating = stored_ratings.is_channel(channel.name)
+    published = [
+        f for name, f in by_source.items() if not (rating and name == stored_ratings.OUTDATED)
+    ]
     if logged and not superseded:
         logged = _drop_redone(_drop_rewound(logged, channel.folder.parent.parent))
         if rating:

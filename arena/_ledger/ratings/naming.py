@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tracking._support import ratings as copies
+from tracking._extension import stored_ratings
 
 from .. import conditions
 from ..conditions import conditions_of
@@ -19,12 +19,12 @@ def _list_named_players(
 ) -> Iterator[tuple[str, str, str | None, Rating]]:
     """Yields the rules, name and id of each player and anchor of a run, and their rating."""
     for idx, metadata in read_snapshots(run).items():
-        for channel, ratings in copies.read_stored(metadata).items():
+        for channel, ratings in stored_ratings.read_stored(metadata).items():
             for rating in ratings:
-                if rules := rating.get(copies.RULES):
+                if rules := rating.get(stored_ratings.RULES):
                     source = refitter.find_source(metadata, channel, rating)
                     yield rules, snapshot_name(run, idx, rating["nodes"]), source["player"], rating
-                    yield rules, copies.anchor_of(channel), source["anchor"], rating
+                    yield rules, stored_ratings.anchor_of(channel), source["anchor"], rating
 
 
 def current_names(ledger: Ledger, first: Sequence[str] = ()) -> dict[str, dict[str, str]]:

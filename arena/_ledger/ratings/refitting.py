@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tracking import TrackingError, runs
-from tracking._support import ratings as copies
+from tracking._extension import stored_ratings
 
 from ..._params import DEFAULT_NODES, FULL_PRECISION
 from .. import conditions
@@ -33,10 +33,12 @@ def _mark_variant(rating: Rating, own: Conditions, shown: Conditions) -> Rating:
     """Returns a rating that says whether it is a variant, and whether its channel holds it."""
     held = conditions.resolve_conditions(rating, own)
     variant = conditions.describe(held, conditions.name_book(rating), nodes=held.nodes != own.nodes)
-    marks = ({copies.CONDITIONS: variant} if variant else {}) | (
+    marks = ({stored_ratings.CONDITIONS: variant} if variant else {}) | (
         {} if held == shown else {"published": False}
     )
-    return {k: v for k, v in rating.items() if k not in (copies.CONDITIONS, "published")} | marks
+    return {
+        k: v for k, v in rating.items() if k not in (stored_ratings.CONDITIONS, "published")
+    } | marks
 
 
 def _put_published_first(rated: Mapping[int, dict[str, list[Rating]]], own: Conditions) -> None:
@@ -71,7 +73,7 @@ class Refitter:
     def specs(self) -> dict[str, dict[str, Any]]:
         """The players' specs by id. Of two versions, the higher is later."""
         by_version = sorted(self.ledger.specs().items(), key=lambda item: (len(item[1]), item[1]))
-        with self.ledger.blamed():
+        with self.ledger.explain_damage():
             return {player: dict(json.loads(spec)) for player, spec in by_version}
 
     @functools.cached_property
@@ -97,7 +99,7 @@ class Refitter:
         """Returns a rating's source. One that was stored without it is looked up in the ledger."""
         return rating.get("source") or {
             "player": self._players.get((metadata["_sha256"], rating.get("nodes", 0))),
-            "anchor": self._ids.get(copies.anchor_of(channel)),
+            "anchor": self._ids.get(stored_ratings.anchor_of(channel)),
         }
 
     def _fingerprint(self, rules: str) -> str:
@@ -127,7 +129,7 @@ class Refitter:
         how: Rating = {key: either[key] for key in ("nodes", "greedy") if key in either}
         how["precision"] = either.get("precision", FULL_PRECISION)
         source |= {LABEL: spec[LABEL]} if LABEL in spec else {}
-        return {**found, **how, copies.RULES: rules, "source": source}
+        return {**found, **how, stored_ratings.RULES: rules, "source": source}
 
     def _find_plain_twin(self, player: str) -> str:
         """Returns the id of a player who is neither greedy nor of low precision, if this one is."""
@@ -143,7 +145,7 @@ class Refitter:
         of format 1, which has no precision, may have taken the place of the plain one, and is
         followed by that.
         """
-        rules, player, anchor = rating[copies.RULES], source["player"], source["anchor"]
+        rules, player, anchor = rating[stored_ratings.RULES], source["player"], source["anchor"]
         if "precision" in rating and source.get("ledger") == self._fingerprint(rules):
             return [rating]
         if not (found := self.rate(rules, player, anchor)):
@@ -162,8 +164,8 @@ class Refitter:
         self, run: str, metadata: Mapping[str, Any], channel: str
     ) -> Iterator[Rating]:
         """Yields a snapshot's stored ratings as the ledger has them now, but for outdated ones."""
-        for rating in copies.read_stored(metadata).get(channel, ()):
-            rules = rating.get(copies.RULES)
+        for rating in stored_ratings.read_stored(metadata).get(channel, ()):
+            rules = rating.get(stored_ratings.RULES)
             if (
                 rules is None
                 or not (source := self.find_source(metadata, channel, rating))["player"]
@@ -186,7 +188,7 @@ class Refitter:
         self, run: str, snapshots: Mapping[int, Mapping[str, Any]], new: Mapping[int, Any]
     ) -> dict[int, dict[str, Any]]:
         """Returns the metadata that makes a run's ratings current, and adds the `new` ones."""
-        if not (new or any(map(copies.read_stored, snapshots.values()))):
+        if not (new or any(map(stored_ratings.read_stored, snapshots.values()))):
             return {}
         own, rated = _own_conditions(run), dict[int, dict[str, list[Rating]]]()
         for idx, metadata in snapshots.items():
@@ -194,7 +196,7 @@ class Refitter:
             # The channel that the run last played for in its own conditions goes last.
             newest = [c for c, some in fresh.items() if own in map(conditions_of, some)]
             for channel in sorted(
-                {**copies.read_stored(metadata), **fresh}, key=newest.__contains__
+                {**stored_ratings.read_stored(metadata), **fresh}, key=newest.__contains__
             ):
                 held: dict[Conditions, Rating] = {}
                 for rating in self._list_current(run, metadata, channel):
@@ -212,7 +214,7 @@ class Refitter:
             rated[idx] = {channel: some for channel, some in alike.items() if some}
         _put_published_first(rated, own)
         return {
-            idx: {copies.KEY: found or {copies.OUTDATED: True}}
+            idx: {stored_ratings.KEY: found or {stored_ratings.OUTDATED: True}}
             for idx, found in rated.items()
-            if list(found.items()) != list(copies.read_stored(snapshots[idx]).items())
+            if list(found.items()) != list(stored_ratings.read_stored(snapshots[idx]).items())
         }

@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from tracking import DamageWarning, TrackingError, runs, stats, storage
+from tracking._extension import stored_ratings
+from tracking._extension.extensions import Snapshots
 from tracking._shared import hold_lock
-from tracking._support import ratings as copies
-from tracking._support.extensions import Snapshots
 
 from ..._errors import ArenaError
 from .. import conditions
@@ -52,7 +52,9 @@ def list_logged(run: str, channel: str, **options: bool) -> list[Any]:
     """Returns the rows of a channel that no tournament stored."""
     if not stats.exists(run, channel):
         return []
-    with copies.substitute_ratings({(run, channel): copies.Substitute([], with_logged=True)}):
+    with stored_ratings.substitute_ratings(
+        {(run, channel): stored_ratings.Substitute([], with_logged=True)}
+    ):
         found = stats.records(run, channel, **options).reindex(columns=["at", "step", "μ", "σ"])
     return [
         (at, None if pd.isna(step) else step, (eelo, error))
@@ -70,16 +72,18 @@ def _write(run: str, refitter: Refitter, new: Mapping[int, Any]) -> None:
     snapshots = read_snapshots(run)
     changes = refitter.list_changes(run, snapshots, new)
     channels: dict[str, list[Any]] = {
-        c: [] for m in snapshots.values() for c in copies.read_stored(m)
+        c: [] for m in snapshots.values() for c in stored_ratings.read_stored(m)
     }
     variants = set()
     for idx, metadata in snapshots.items():
-        for channel, rating in copies.read_published(changes.get(idx, metadata)).items():
+        for channel, rating in stored_ratings.read_published(changes.get(idx, metadata)).items():
             channels.setdefault(channel, []).append(as_record(metadata, rating))
-            variants |= {channel} if copies.CONDITIONS in rating else set()
+            variants |= {channel} if stored_ratings.CONDITIONS in rating else set()
     for channel, rows in channels.items():
         unlike = channel in variants and is_watched(run, channel)  # in the run's own conditions
-        stats.replace(run, channel, "mean_std", [] if unlike else rows, source=copies.SOURCE)
+        stats.replace(
+            run, channel, "mean_std", [] if unlike else rows, source=stored_ratings.SOURCE
+        )
     if changes:  # last, so that a kill leaves the old fingerprints, and a reader writes both again
         storage.annotate(run, changes)
 
@@ -116,7 +120,7 @@ def publish(
     Ratings that `versions` outdate are withdrawn. `book` is the file name of the tournament's
     openings, and their `conditions.digest_book`.
     """
-    channel, versions = copies.channel_of(anchor_name), versions or Versions()
+    channel, versions = stored_ratings.channel_of(anchor_name), versions or Versions()
     refitter = Refitter(fitter.ledger, fitter, versions)
     game, _, digest = fitter.rules.partition(BOOK_MARK)
     if entries:
@@ -178,5 +182,7 @@ def readable_snapshots_of(names: Iterable[str]) -> Snapshots:
 
 def is_withdrawn(snapshots: Mapping[int, Mapping[str, Any]]) -> bool:
     """Tells whether a run has no ratings, since those that it had were of other code."""
-    marks = [metadata.get(copies.KEY) for metadata in snapshots.values()]
-    return {copies.OUTDATED: True} in marks and not any(map(copies.read_stored, snapshots.values()))
+    marks = [metadata.get(stored_ratings.KEY) for metadata in snapshots.values()]
+    return {stored_ratings.OUTDATED: True} in marks and not any(
+        map(stored_ratings.read_stored, snapshots.values())
+    )

@@ -41,6 +41,11 @@ class Engine:
     an illegal move, that game is forfeited and the process is replaced. `close`, or the end of a
     `with` block or of the program, ends them all. docs/engines.md lists each kind's options.
 
+    In Go, a `gtp` engine that passes is asked again with `kgs-genmove_cleanup`. If it knows only
+    `final_status_list`, the stones that it lists as dead are captured for it. In exported PGN, a
+    hang is a `time forfeit`, a crash is `abandoned`, and any other forfeit but a resignation is a
+    `rules infraction`.
+
     Args:
         description: The kind of engine, with any options after a colon: `"stockfish:nodes=100"`.
             The kinds are `stockfish`, `sunfish`, `gnugo` and `mohex`, or `uci` and `gtp` with a
@@ -174,7 +179,7 @@ class Engine:
             self._idle.append(self._start_session())
         return list(map(Path, self._read))
 
-    def _plays(self, world: World) -> bool:
+    def _can_play(self, world: World) -> bool:
         """Tells whether this kind of engine plays a game. Raises if it would be scored wrongly."""
         rules = getattr(world, "rules", "").removeprefix("user/")
         if self._leaves_dead and re.match(presets.GO, rules) and "cleanup" not in self._identity:
@@ -274,7 +279,7 @@ class Engine:
             ArenaError: If the engine cannot play this game, cannot start or make a first move, or
                 has failed three times running, or five times and on 1% of its moves.
         """
-        if not self._plays(world):
+        if not self._can_play(world):
             raise ArenaError(f"{self.name} cannot play {getattr(world, 'rules', 'this game')}.")
         if self._owner != os.getpid():  # a forked child must not share its parent's pipes
             self._forget_processes()

@@ -53,6 +53,10 @@ class LanguageAgent:
     It scores each legal move, and samples among them by their probabilities. It plays any world
     that has `history` and `move_names`. None of a model's own code is ever run.
 
+    A move ends as a turn does in the chat template, or with the tokenizer's end token. A template
+    that takes `enable_thinking` gets false. The trial's texts are at most 16 tokens, so it cannot
+    see a model whose position encoding changes with the batch's length.
+
     Args:
         model: The model's name on the Hugging Face hub, or its folder.
         free_text: Whether the model instead writes what it likes, up to 12 tokens. If the first

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tracking import DamageWarning, TrackingError, stats
-from tracking._support.ratings import anchor_of
+from tracking._extension.stored_ratings import anchor_of
 
 from ..data import channel_data, rating_bands, traces, variants, x_axes
 from ..data.channel_data import Points

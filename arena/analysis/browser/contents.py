@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from tracking import stats
+from tracking._extension import stored_ratings
+from tracking._extension.stored_ratings import CONDITIONS
 from tracking._shared import Selection
-from tracking._support import ratings as copies
-from tracking._support.ratings import CONDITIONS
 
 from ... import _labels
 from ..._errors import ArenaError
@@ -69,7 +69,7 @@ def _write_summary(table: pd.DataFrame, rated: pd.DataFrame | None) -> str:
         return f"{count} None has ratings."
     return (
         f"{count} Ratings are in eElo, of which one is 173.7 Elo, and count from "
-        f"{copies.anchor_of(rated.attrs['channel'])}. Errors are standard errors."
+        f"{stored_ratings.anchor_of(rated.attrs['channel'])}. Errors are standard errors."
     )
 
 
@@ -91,11 +91,11 @@ def _assemble_contents(selection: Selection, view: View, filters: dict[str, Any]
     except ArenaError:
         if (
             anchor
-            and not copies.is_channel(anchor)
+            and not stored_ratings.is_channel(anchor)
             and rating_channels.complete_channel(anchor) not in names
         ):
             raise run_tables.explain_no_channel(anchor, table) from None
-        if of_ratings and not any(map(copies.is_channel, names)):
+        if of_ratings and not any(map(stored_ratings.is_channel, names)):
             run_tables.filter_runs(table, filters)  # names the unknown filter
         if of_ratings or anchor:
             raise

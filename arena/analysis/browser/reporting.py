@@ -127,6 +127,11 @@ def browse(
     crosstable and games, and each run's params, log and files. The runs need no ratings. The page
     holds them as they are now, and the options from `x` to `smooth` say only how it opens.
 
+    A page has up to 1,000 points a curve, 60 params and 60 channels in its table, the last 50,000
+    characters of each log, and 3 MB of files. It opens with the newest 200 runs ticked. A league
+    has up to 2,000 rows in its leaderboard, 20 players in its crosstable, and 12 games. `silent`
+    channels are left out. The page's content security policy forbids every request.
+
     Args:
         selection: A selection, as `tracking.runs.select` takes it.
         title: The page's title.

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from tracking._extension.stored_ratings import CONDITIONS
 from tracking._shared import find_param_paths
-from tracking._support.ratings import CONDITIONS
 
 from ... import _labels
 from ..._errors import ArenaError

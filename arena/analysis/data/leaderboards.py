@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from tracking._extension.stored_ratings import anchor_of
 from tracking._shared import Selection, make_printable
-from tracking._support.ratings import anchor_of
 
 from ..._errors import ArenaError, check_int
 from . import league_players, markup

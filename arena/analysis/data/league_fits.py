@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 
 import pandas as pd
 
-from tracking._support.ratings import REFERENCE, anchor_of
+from tracking._extension.stored_ratings import REFERENCE, anchor_of
 
 from ... import _labels
 from ..._errors import ArenaError
@@ -85,7 +85,7 @@ class LeagueFit:
     @functools.cached_property
     def games(self) -> pd.DataFrame:
         """The results, as `arena.ratings.fit` takes them."""
-        games = Ledger().named(self.rules, self.names)
+        games = Ledger().details_by_name(self.rules, self.names)
         players = [self.aliases.get(name, name) for name in self.searches.index]
         if not games.player1.cat.categories.isin(players).any():
             raise ArenaError(

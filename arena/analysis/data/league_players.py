@@ -13,8 +13,8 @@ from typing import Any
 import pandas as pd
 
 from tracking import runs
+from tracking._extension import stored_ratings
 from tracking._shared import Selection
-from tracking._support import ratings as copies
 
 from ..._errors import ArenaError
 from ..._ledger import Ledger, ratings
@@ -34,7 +34,7 @@ class _PlayerFinder:
         self._entered, self._names = set(ledger.entries()), ledger.names()
         self._runs, self._seen = set(runs.pandas().index), ledger.sightings()
         self._by_weights: dict[str, list[tuple[str, dict[str, Any]]]] = {}
-        with ledger.blamed():
+        with ledger.explain_damage():
             self._specs = {player: json.loads(text) for player, text in ledger.specs().items()}
             for player, spec in self._specs.items():
                 if "sha256" in spec:
@@ -59,7 +59,7 @@ class _PlayerFinder:
                 how: Rating = {k: spec[k] for k in ("nodes", "greedy", "precision") if k in spec}
                 how["source"] = {"player": player, "entered": entered}
                 leagues = filter(self._seen.holds_game, self._leagues.get(player, ()))
-                found += [how | {copies.RULES: rules} for rules in leagues]
+                found += [how | {stored_ratings.RULES: rules} for rules in leagues]
         return found
 
     def describe_version(self, rating: Rating) -> str:
@@ -68,7 +68,7 @@ class _PlayerFinder:
     def find_id(self, rating: dict[str, Any], role: str) -> str | None:
         """Returns the id of a stored rating's `player` or `anchor`, if the ledger has its games."""
         player = (rating.get("source") or {}).get(role, "")
-        return player if rating.get(copies.RULES) in self._leagues.get(player, ()) else None
+        return player if rating.get(stored_ratings.RULES) in self._leagues.get(player, ()) else None
 
 
 def _list_players(
@@ -77,7 +77,7 @@ def _list_players(
     """Returns a run's ratings, and then its other players of the same code, by snapshot."""
     rated: dict[int, list[Rating]] = {}
     for idx, metadata in snapshots.items():
-        stored = copies.read_stored(metadata)
+        stored = stored_ratings.read_stored(metadata)
         ours = [r | {"in_channel": True} for r in stored.get(channel or "", ())]
         every = itertools.chain(ours, *stored.values())
         rated[idx] = [rating for rating in every if finder.find_id(rating, "player")]
@@ -96,7 +96,7 @@ def _list_players(
             *rated[idx],
             *(p for p in played[idx] if finder.describe_version(p) in versions),
         ):
-            key = rating[copies.RULES], conditions_of(rating)
+            key = rating[stored_ratings.RULES], conditions_of(rating)
             found.setdefault(idx, {}).setdefault(key, rating)
     return {idx: list(some.values()) for idx, some in found.items()}
 
@@ -126,7 +126,7 @@ def _pick_anchor(
     if len(anchors) > 1:
         warnings.warn(
             f"The published ratings count from different versions of "
-            f"{copies.anchor_of(channel or '')}, and these from the commonest; play the runs "
+            f"{stored_ratings.anchor_of(channel or '')}, and these from the commonest; play the runs "
             "again, to give them one zero point.",
             stacklevel=4,
         )
@@ -202,7 +202,9 @@ def find_played_league(selection: Selection, filters: dict[str, Any]) -> LeagueF
         ],
         ids=data["_player"].to_dict(),
         needs_anchor=bool(asked),
-        anchor_id=_pick_anchor(finder, [r for r in ours if r[copies.RULES] == rules], channel),
+        anchor_id=_pick_anchor(
+            finder, [r for r in ours if r[stored_ratings.RULES] == rules], channel
+        ),
     )
 
 
@@ -215,7 +217,7 @@ def list_rated_leagues(selection: Selection, filters: dict[str, Any]) -> list[Le
     channel, found = data.attrs["channel"], []
     for rules, rows in data.groupby("rules"):
         variants.check_players(rows)
-        ids = dict(zip([copies.anchor_of(channel)], rows["_anchor"].mode(), strict=False))
+        ids = dict(zip([stored_ratings.anchor_of(channel)], rows["_anchor"].mode(), strict=False))
         ids |= rows["_player"].dropna().to_dict()
         rows = rows.drop(columns=IDS)
         found.append(LeagueFit(str(rules), channel, rows, rows, list(rows["run"].unique()), ids))

@@ -66,6 +66,9 @@ def fit(
     With the defaults it agrees with the published ratings. Each reason to doubt it brings a
     `RatingWarning`.
 
+    A snapshot that has also played in other conditions, or with other code, has a second name there
+    that ends as in `#greedy`.
+
     Args:
         selection: A selection, as `tracking.runs.select` takes it. The selected runs must play in
             one league, once `filters` are applied. They need games, but no published ratings.

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tracking import runs
-from tracking._support import ratings as copies
+from tracking._extension import stored_ratings
 
 from ..._ledger import Ledger, ratings
 from ..._ledger.ratings import TERMS, Rating
@@ -35,7 +35,7 @@ def read_terms(rating: Rating) -> Terms | None:
     """Returns a stored rating's terms. One that was imported has none."""
     if not (values := rating.get(TERMS)) or not (source := rating.get("source")):
         return None
-    fit = rating.get(copies.RULES), source.get("anchor"), source.get("ledger"), len(values)
+    fit = rating.get(stored_ratings.RULES), source.get("anchor"), source.get("ledger"), len(values)
     return Terms(fit, source.get("player"), values)
 
 
@@ -50,7 +50,7 @@ def match_terms(
     known = {
         round_off(rating["eelo"], rating["stderr"]): terms
         for metadata in snapshots.values()
-        for held in copies.read_stored(metadata).values()
+        for held in stored_ratings.read_stored(metadata).values()
         for rating in held
         if (terms := read_terms(rating))
     }

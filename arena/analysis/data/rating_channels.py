@@ -12,8 +12,8 @@ from typing import Any
 import pandas as pd
 
 from tracking import stats
-from tracking._support import ratings as copies
-from tracking._support.ratings import CONDITIONS, Substitute
+from tracking._extension import stored_ratings
+from tracking._extension.stored_ratings import CONDITIONS, Substitute
 
 from ..._ledger import conditions, ratings
 from ...ratings.diagnostics import abridge_names
@@ -23,7 +23,7 @@ from .rating_bands import Columns
 
 def complete_channel(channel: str | None) -> str | None:
     """Returns an eElo channel's name, given that or its anchor's name."""
-    return channel and copies.channel_of(copies.anchor_of(channel))
+    return channel and stored_ratings.channel_of(stored_ratings.anchor_of(channel))
 
 
 def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
@@ -32,10 +32,12 @@ def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
     `channels` has each run's, oldest first, with a name for each rating where that is known. The
     one that most runs have wins, then the reference player's, then the fullest, then the newest.
     """
-    by_run = [listed for names in channels if (listed := list(filter(copies.is_channel, names)))]
+    by_run = [
+        listed for names in channels if (listed := list(filter(stored_ratings.is_channel, names)))
+    ]
     holders = Counter(name for names in by_run for name in set(names))
     sizes, newest = Counter(n for names in by_run for n in names), Counter(n[-1] for n in by_run)
-    usual = copies.channel_of(copies.REFERENCE)
+    usual = stored_ratings.channel_of(stored_ratings.REFERENCE)
     ranked = sorted(holders, key=lambda n: (-holders[n], n != usual, -sizes[n], -newest[n], n))
     if not ranked:
         return None
@@ -54,12 +56,16 @@ def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
 
 def _list_watched(run: str, snapshots: dict[int, Any], rated: Collection[str]) -> list[str]:
     """Returns a run's eElo channels, other than the `rated`, that a watcher has logged to."""
-    played = any(metadata.get(copies.KEY) for metadata in snapshots.values())
-    names = (name for name in stats.channels(run) if copies.is_channel(name) and name not in rated)
+    played = any(metadata.get(stored_ratings.KEY) for metadata in snapshots.values())
+    names = (
+        name
+        for name in stats.channels(run)
+        if stored_ratings.is_channel(name) and name not in rated
+    )
     return [name for name in names if not played or ratings.is_watched(run, name)]
 
 
-def warn_of_withdrawn(by_run: copies.Snapshots) -> None:
+def warn_of_withdrawn(by_run: stored_ratings.Snapshots) -> None:
     if withdrawn := [run for run, saved in by_run.items() if ratings.is_withdrawn(saved)]:
         message = (
             f"Left out runs whose ratings were of code that has changed: {abridge_names(withdrawn)}"
@@ -69,7 +75,7 @@ def warn_of_withdrawn(by_run: copies.Snapshots) -> None:
 
 def choose_ratings(
     table: pd.DataFrame,
-    by_run: copies.Snapshots,
+    by_run: stored_ratings.Snapshots,
     channel: str | None,
     request: variants.WantedConditions,
     *,
@@ -87,11 +93,17 @@ def choose_ratings(
         rated[run] = [*watched[run], *plain] or varied
     channel = channel or pick_channel(rated.values())
     everything = (
-        c for of_run in by_run.values() for m in of_run.values() for c in copies.read_stored(m)
+        c
+        for of_run in by_run.values()
+        for m in of_run.values()
+        for c in stored_ratings.read_stored(m)
     )
     name = channel or next(everything, "")  # so that an error says what conditions there are
     stored = {
-        run: {idx: copies.read_stored(about).get(name, []) for idx, about in by_run[run].items()}
+        run: {
+            idx: stored_ratings.read_stored(about).get(name, [])
+            for idx, about in by_run[run].items()
+        }
         for run in table.index
     }
     unrated = [run for run in table.index if channel in watched[run]]
@@ -111,10 +123,10 @@ class RatingChannel:
     labels: dict[Any, str] = field(default_factory=dict)
     """The conditions of each run's ratings. It is empty if all are the runs' own."""
     substitutes: dict[tuple[str, str], Substitute] = field(default_factory=dict)
-    snapshots: copies.Snapshots = field(default_factory=dict)
+    snapshots: stored_ratings.Snapshots = field(default_factory=dict)
 
     def substitute(self) -> contextlib.AbstractContextManager[None]:
-        return copies.substitute_ratings(self.substitutes)
+        return stored_ratings.substitute_ratings(self.substitutes)
 
     def add_errors(self, points: Mapping[str, Columns]) -> dict[str, Columns]:
         """Adds `rating_bands.compare_points` to the points of each run that has `stderr`."""
@@ -140,7 +152,7 @@ def open_channel(
     table: pd.DataFrame, channel: str | None, filters: dict[str, Any]
 ) -> RatingChannel:
     """Applies a view's filters to the rows of `select_runs`. Any channel may be named."""
-    if channel and not copies.is_channel(channel):
+    if channel and not stored_ratings.is_channel(channel):
         return RatingChannel(run_tables.filter_runs(table, filters), channel)
     request, filters = variants.split_filters(filters, table)
     table = run_tables.filter_runs(table, filters) if len(table) else table
@@ -153,7 +165,9 @@ def open_channel(
         if held := [rating[CONDITIONS] for _, rating in chosen]:
             variants.check_single({run: held})
             labels[run] = held[0]
-        if channel and any(channel in copies.read_stored(metadata) for metadata in saved.values()):
+        if channel and any(
+            channel in stored_ratings.read_stored(metadata) for metadata in saved.values()
+        ):
             rows = [ratings.as_record(saved[idx], rating) for idx, rating in chosen]
             plain = any(
                 conditions.resolve_conditions(rating, own[run]) == own[run] for _, rating in chosen

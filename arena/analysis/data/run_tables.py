@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tracking import files, runs, stats
+from tracking._extension import stored_ratings
 from tracking._shared import (
     Selection,
     find_near_name,
@@ -15,7 +16,6 @@ from tracking._shared import (
     list_patterns,
     passes,
 )
-from tracking._support import ratings as copies
 
 from ..._errors import ArenaError
 from ..._params import DEFAULT_GAME, DEFAULT_NODES
@@ -66,7 +66,7 @@ def explain_no_ratings(sought: str, found: int) -> ArenaError:
         ", ".join(table["boardsize"].dropna().map(str).unique()[:8]) if "boardsize" in table else ""
     )
     channels = {name for run in table.index[-200:] for name in stats.channels(run)}
-    anchors = ", ".join(sorted(filter(copies.is_channel, channels)))
+    anchors = ", ".join(sorted(filter(stored_ratings.is_channel, channels)))
     has = f"and it has the descriptions {listed}" + (sizes and f" and the board sizes {sizes}")
     if found:
         has = (

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from tracking import DamageWarning, files, stats, storage
+from tracking._extension import stored_ratings
 from tracking._shared import Selection
-from tracking._support import ratings as copies
 
 from ... import _probe_records
 from ..._errors import ArenaError
@@ -90,7 +90,9 @@ def _interpolate_counter(
 
 def _read_logged(run: str, channel: str, params: dict[Any, Any]) -> list[Any]:
     """Returns rows of a watcher's ratings, with the counters that the snapshots had by then."""
-    with copies.substitute_ratings({(run, channel): copies.Substitute([], with_logged=True)}):
+    with stored_ratings.substitute_ratings(
+        {(run, channel): stored_ratings.Substitute([], with_logged=True)}
+    ):
         records = stats.records(run, channel)
     if not {"μ", "σ"} <= set(records):
         return []
@@ -116,7 +118,7 @@ def _read_logged(run: str, channel: str, params: dict[Any, Any]) -> list[Any]:
         points[METADATA * ("step" in params) + "step"] = steps
     if points["time"].isna().all():
         points["time"] = records.index.total_seconds().to_numpy()
-    named = {"run": run, "snapshot": None, **params, copies.CONDITIONS: variants.OWN}
+    named = {"run": run, "snapshot": None, **params, stored_ratings.CONDITIONS: variants.OWN}
     return [named | point for point in points.to_dict("records")]
 
 

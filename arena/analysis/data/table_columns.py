@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from tracking._extension.stored_ratings import CONDITIONS
 from tracking._shared import TAGS, flatten_params
-from tracking._support.ratings import CONDITIONS
 
 from . import rating_bands
 

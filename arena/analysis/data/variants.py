@@ -13,9 +13,9 @@ from typing import Any
 
 import pandas as pd
 
+from tracking._extension import stored_ratings
+from tracking._extension.stored_ratings import CONDITIONS
 from tracking._shared import passes
-from tracking._support import ratings as copies
-from tracking._support.ratings import CONDITIONS
 
 from ... import _labels
 from ..._errors import ArenaError
@@ -62,7 +62,7 @@ class WantedConditions:
 
     def admits(self, rating: Rating, own: Conditions) -> bool:
         held = conditions.resolve_conditions(rating, own)._asdict()
-        return (self.rules == "*" or passes(rating.get(copies.RULES), self.rules)) and all(
+        return (self.rules == "*" or passes(rating.get(stored_ratings.RULES), self.rules)) and all(
             self._has_book(rating) if field == "book" else passes(held[field], value)
             for field, value in self.wanted.items()
         )
@@ -125,7 +125,7 @@ def list_channels(
     found = [
         (channel, request.describe_rest(rating, own))
         for metadata in snapshots.values()
-        for channel, ratings in copies.read_stored(metadata).items()
+        for channel, ratings in stored_ratings.read_stored(metadata).items()
         for rating in ratings
         if request.admits(rating, own)
     ]
@@ -164,12 +164,12 @@ def _label_conditions(chosen: dict[Any, dict[int, list[Rating]]], runs: pd.DataF
         ratings[:] = [r | {CONDITIONS: _describe_conditions(r, own[run], nodes)} for r in ratings]
         for rating in (rating for rating in ratings if "eelo" in rating):
             leagues.setdefault((boards[run], rating[CONDITIONS]), set()).add(
-                rating.get(copies.RULES)
+                rating.get(stored_ratings.RULES)
             )
     for run, ratings in lists:
         for rating in ratings:
             if len(leagues.get((boards[run], rating[CONDITIONS]), set()) - {None}) > 1:
-                rating[CONDITIONS] += f" in {rating.get(copies.RULES)}"
+                rating[CONDITIONS] += f" in {rating.get(stored_ratings.RULES)}"
 
 
 def choose_conditions(
@@ -214,12 +214,16 @@ def warn_of_anchors(choice: ChosenRatings, channel: str) -> None:
     for run, of_run in choice.ratings.items():
         for rating in (rating for ratings in of_run.values() for rating in ratings):
             if anchor := (rating.get("source") or {}).get("anchor"):
-                league = rating.get(copies.RULES), rating.get("greedy"), rating.get("precision")
+                league = (
+                    rating.get(stored_ratings.RULES),
+                    rating.get("greedy"),
+                    rating.get("precision"),
+                )
                 anchors.setdefault(league, {}).setdefault(anchor, run)
     for first, second, *_ in (list(one.values()) for one in anchors.values() if len(one) > 1):
         warnings.warn(
             f"Ratings in {first} and {second} count from different versions of "
-            f"{copies.anchor_of(channel)}; play them again, to give them one zero point.",
+            f"{stored_ratings.anchor_of(channel)}; play them again, to give them one zero point.",
             stacklevel=4,
         )
 
@@ -248,7 +252,12 @@ def make_cells(
         kept = {k: v for k, v in rating.items() if k not in hidden}
         kept["_terms"] = rating_bands.read_terms(rating)
         ids = {f"_{role}": (rating.get("source") or {}).get(role) for role in ("player", "anchor")}
-        return {copies.RULES: None} | kept | {k: read(rating) for k, read in columns.items()} | ids
+        return (
+            {stored_ratings.RULES: None}
+            | kept
+            | {k: read(rating) for k, read in columns.items()}
+            | ids
+        )
 
     return {
         run: {idx: list(map(make_cell, ratings)) for idx, ratings in of_run.items()}

@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
+from tracking._extension import stored_ratings
 from tracking._shared import Selection
-from tracking._support import ratings as copies
 
 from ..._errors import ArenaError, check_int
 from ..._params import DEFAULT_GAME, Default, DefaultInt, DefaultText
@@ -57,7 +57,10 @@ def _draw_channel(
     """Draws runs' points. Returns them as they were traced, and the params that grouped them."""
     rows = table_columns.flatten_runs(shown.runs.loc[list(points)])
     rows, channel = shown.add_conditions(rows, points), str(shown.name)
-    groups, rating = curve_groups.choose_groups(rows, **grouping), copies.is_channel(channel)
+    groups, rating = (
+        curve_groups.choose_groups(rows, **grouping),
+        stored_ratings.is_channel(channel),
+    )
 
     def style_y(ax: Axes) -> None:
         ax.set_yscale("log" if logy else "linear")

@@ -40,6 +40,11 @@ def grouped_curves(
     A run with no rated snapshot, such as one that was only watched, is drawn from its eElo
     channel. Its compute at each point is interpolated from its snapshots.
 
+    Runs are also seeds of one recipe if they differ only in text that names the seed, as in
+    `resnet-0`, or with `band="seeds"` in descriptions that are each their own. A run whose seed is
+    missing or negative is a seed of its own. A panel of over 40 curves has no bands, and a league
+    of over 10,000 players has only whole errors.
+
     Args:
         selection: A selection, as `tracking.runs.select` takes it, or rows of `snapshot_data`.
         x: `flops`, `samples`, `time`, `snapshot`, or any number in the snapshots' metadata, such as

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from tracking._extension.stored_ratings import CONDITIONS
 from tracking._shared import Selection
-from tracking._support.ratings import CONDITIONS
 
 from ..._errors import ArenaError
 from ...ratings import Fit

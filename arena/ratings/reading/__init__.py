@@ -87,6 +87,12 @@ def read(
     `player1` to `opening` names a column whose name is not a usual one, and None leaves it to be
     recognised. A `RatingWarning` names whatever was left out or could mean something else.
 
+    With a column of colours, White moves first unless results are written as in Go, and a bare
+    number as Black's result is refused until `outcomes` says whose it is. A gzip may expand to 100
+    MB, or to 100 times its size. In SGF, openings are not read. In gogui-twogtp's table the players
+    are `BlackLabel` and `WhiteLabel`, a game with `ERR` is left out, and one that `DUP` marks
+    counts once.
+
     Args:
         files: A path, or several. A file may be gzipped, and `-` is standard input. Files with the
             same content count once, with a warning.

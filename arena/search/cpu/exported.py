@@ -24,7 +24,7 @@ from torch import nn
 from ..._kernels import hardware
 from ..._params import FULL_PRECISION
 from ...networks.examining import check_rows
-from ...networks.models import Model, evaluating
+from ...networks.models import Model, use_eval_mode
 from ...networks.onnx_network import OnnxNetwork
 from ...networks.onnx_sessions import start_session
 from ...networks.outputs import Evaluate, Reading, agree
@@ -196,7 +196,7 @@ def make_evaluator(model: Model, world: World) -> Evaluate | None:
         or not world.n_envs
     ):
         return None
-    with _lock, evaluating([model]):
+    with _lock, use_eval_mode([model]):
         sizes = tuple(world.obs_shape), world.n_actions
         if (type(network), sizes) in _graphs:
             return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...worlds import Hex, World
 
 
-def gpu_bytes(world: World, nodes: int, width: int) -> int:
+def estimate_search_bytes(world: World, nodes: int, width: int) -> int:
     """Returns a little more than the device memory that one game's search takes."""
     per_node = 6 * max(32, 2 * world.n_actions) + 32
     if type(world) is not Hex:  # each node then holds a whole position

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ...networks.batching import Call, Networks
-from ...networks.models import Model, evaluating
+from ...networks.models import Model, use_eval_mode
 from ...worlds import TensorWorld, World
 from ..calls import Outcome, Request
 from . import forest, graphs
@@ -87,7 +87,7 @@ class Search:
 
     def __call__(self, request: Request) -> Outcome:
         verdicts, world = self._verdicts, request.world
-        with torch.cuda.device_of(request.which), evaluating(self._models):
+        with torch.cuda.device_of(request.which), use_eval_mode(self._models):
             call = self._networks.assign_games(request.which)
             if verdicts is not None and type(world) not in verdicts:
                 verdicts[type(world)] = self._can_capture(world, call)

@@ -218,7 +218,7 @@ class OpenSpiel(NamingWorld):
         states = [self._rules.set_up(fen) if fen else self._rules.start for fen in fens]
         return type(self)(self._rules, make_objects(states, len(states)), self.device)
 
-    def _searched(self, playouts: int, seeds: torch.Tensor) -> torch.Tensor:
+    def _run_own_search(self, playouts: int, seeds: torch.Tensor) -> torch.Tensor:
         """Returns the moves of OpenSpiel's own compiled search, with one random playout a leaf."""
         pyspiel, actions = import_pyspiel(), []
         for state, seed in zip(self._states, (seeds % SEEDS).tolist(), strict=True):

@@ -119,6 +119,9 @@ def check_world(
     also refuses equal observations and actions that give different results, unless the world has
     `omits_history = True`. Chance that no random game meets is not found.
 
+    A world may also have `rules`, a name for the game and its version. Change it for an edit that
+    random games may not show.
+
     Args:
         worldfunc: `worldfunc(n)` returns a world of `n` new games.
         n_envs: The games to play at once. It goes on until each env has finished two. Short

@@ -11,7 +11,7 @@ import torch
 
 from tracking._shared import get_user_errors
 
-from ..._errors import ArenaError, RulesError, check_int, describe_failure
+from ..._errors import ArenaError, RulesError, UnwantedParamError, check_int, describe_failure
 from ..._kernels import hardware
 from ..moves.limits import validate_limit
 from ..traits import Traits
@@ -88,7 +88,8 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
     def _load_board(self, size: int | None) -> Any:
         if size is not None and self._boardsize is None:
             other = "" if self._trusted else ", or give the game one, and a start that takes it"
-            raise ArenaError(f"{self._title} has one size of board; leave boardsize out{other}.")
+            message = f"{self._title} has one size of board; leave boardsize out{other}."
+            raise UnwantedParamError(message, "boardsize")
         size = self._boardsize if size is None else check_int("boardsize", size, minimum=1)
         if size not in self._boards:
             self._boards[size] = self._make_board(size)

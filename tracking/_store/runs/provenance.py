@@ -1,4 +1,4 @@
-"""What a new run records about the process that made it. docs/recorded.md lists it all."""
+"""What a new run records about the process that made it. docs/format.md lists it all."""
 
 from __future__ import annotations
 

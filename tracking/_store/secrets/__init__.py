@@ -1,4 +1,4 @@
-"""Finds and hides tokens and passwords, in values and in text. docs/secrets.md has the rules."""
+"""Finds and hides tokens and passwords, in values and in text. docs/sharing.md has the rules."""
 
 from .names import HIDDEN
 from .text import hide_in_log, hide_in_text

@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import DamagedError, NotFoundError, TrackingError
-from ..._support import disk, ratings
+from ..._extension import stored_ratings
+from ..._support import disk
 from .. import codec
 from ..runs import catalog
 from ..secrets import redaction
 
 LATEST = "latest.safetensors"
-SPARING = ("keep", ratings.KEY)  # the keys of metadata that spare a snapshot from thinning
+SPARING = ("keep", stored_ratings.KEY)  # the keys of metadata that spare a snapshot from thinning
 
 
 def get_paths(folder: Path, idx: int) -> tuple[Path, Path]:
@@ -51,11 +52,11 @@ def _is_rating(rating: Any) -> bool:
         return False
     source = rating.get("source") or {"player": None, "anchor": None}
     # A rating that a user gave, unlike a tournament's, may be an eElo alone.
-    defaults = {} if rating.keys() & {"source", ratings.RULES} else {"stderr": 0, "nodes": 0}
+    defaults = {} if rating.keys() & {"source", stored_ratings.RULES} else {"stderr": 0, "nodes": 0}
     figures = [(defaults | rating).get(key) for key in ("eelo", "stderr", "nodes")]
     return (
         all(isinstance(figure, int | float) for figure in figures)
-        and isinstance(rating.get(ratings.RULES), str | None)
+        and isinstance(rating.get(stored_ratings.RULES), str | None)
         and isinstance(source, dict)
         and all(isinstance(source.get(key, 0), str | None) for key in ("player", "anchor"))
     )
@@ -71,10 +72,10 @@ def decode(data: bytes) -> dict[str, Any]:
         raise ValueError("'_sha256' must be a checksum")
     if not isinstance(metadata.get("_bytes"), int):
         raise ValueError("'_bytes' must be a whole number")
-    for channel, some in ratings.read_stored(metadata).items():
-        ours = isinstance(channel, str) and ratings.is_channel(channel)
+    for channel, some in stored_ratings.read_stored(metadata).items():
+        ours = isinstance(channel, str) and stored_ratings.is_channel(channel)
         if ours and not (isinstance(some, list) and all(map(_is_rating, some))):
-            raise ValueError(f"{channel!r} in {ratings.KEY!r} must be a list of ratings")
+            raise ValueError(f"{channel!r} in {stored_ratings.KEY!r} must be a list of ratings")
     return metadata
 
 

@@ -1,4 +1,4 @@
-"""Writes runs in other tools' formats. docs/export.md describes what is written."""
+"""Writes runs in other tools' formats. docs/format.md describes what is written."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import Any
 
 from ... import runs, storage
 from ..._errors import TrackingError
+from ..._extension import extensions, stored_ratings
 from ..._store import layout, planning
-from ..._support import extensions, extras, ratings
+from ..._support import extras
 from ..._support.arguments import Selection, list_patterns
 from .output import open_export
 
@@ -23,7 +24,7 @@ def _read_current_snapshots(names: list[str]) -> Iterator[tuple[str, dict[int, d
     """Yields each run with its snapshots, once their ratings and its eElo channels are current."""
     for start in range(0, len(names), _BATCH):
         batch = {run: storage.snapshots(run) for run in names[start : start + _BATCH]}
-        yield from ratings.refit_snapshots(layout.root(), batch).items()
+        yield from stored_ratings.refit_snapshots(layout.root(), batch).items()
 
 
 def export(

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ... import runs
+from ..._extension import extensions, stored_ratings
 from ..._store import layout
 from ..._store.edits import secret_records
 from ..._store.runs import catalog, portable
 from ..._store.secrets import find_known, hide_in_table, hide_in_value
-from ..._support import disk, extensions, ratings
+from ..._support import disk
 from ...stats import _channel, _histograms, _records, _resampling, _values
 from . import screening, table_files
 from .output import ExportFolder, safe_name
@@ -142,7 +143,7 @@ def _tabulate_snapshots(run: str, snapshots: Snapshots) -> Part:
         {
             key: v
             for key, v in metadata.items()
-            if key != ratings.KEY or not ratings.read_stored(metadata)
+            if key != stored_ratings.KEY or not stored_ratings.read_stored(metadata)
         }
         for metadata in snapshots.values()
     )
@@ -161,12 +162,12 @@ def _tabulate_ratings(run: str, snapshots: Snapshots) -> Part:
             **rating,
             "run": run,
             "snapshot": idx,
-            "anchor": ratings.anchor_of(channel),
+            "anchor": stored_ratings.anchor_of(channel),
             "published": place == 0 and rating.get("published", True),
             **extensions.require(f"Run {run} has ratings").describe_rating(run, idx, rating),
         }
         for idx, metadata in snapshots.items()
-        for channel, some in ratings.read_stored(metadata).items()
+        for channel, some in stored_ratings.read_stored(metadata).items()
         for place, rating in enumerate(some)
     ]
     return {name: [row.get(name) for row in rows] for name in COLUMNS["ratings"]}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import TrackingError
+from ..._extension import extensions, stored_ratings
 from ..._store import layout
 from ..._store.changes import is_same
 from ..._store.edits import journal
@@ -20,7 +21,7 @@ from ..._store.edits.secret_records import CONFLICTS
 from ..._store.runs import catalog, stamps
 from ..._store.secrets import fill_hidden
 from ..._store.snapshots import snapshot_files
-from ..._support import disk, extensions, ratings
+from ..._support import disk
 from ...stats import _channel
 from .. import _cleaned_copies
 from .._run_files import is_appended, is_growing, list_files
@@ -160,11 +161,11 @@ class RunMerge:
         """Adds their metadata and ratings to a snapshot that both copies have."""
         # A snapshot that either copy spares from thinning stays spared.
         gained = {k: theirs[k] for k in snapshot_files.SPARING if theirs.get(k) and not ours.get(k)}
-        here, there = ratings.read_stored(ours), ratings.read_stored(theirs)
+        here, there = stored_ratings.read_stored(ours), stored_ratings.read_stored(theirs)
         if there and there != here:
             extension = extensions.require(f"Run {self.ours.name} has ratings")
             if (rated := extension.join_ratings(here, there)) != here:
-                gained[ratings.KEY] = rated
+                gained[stored_ratings.KEY] = rated
         whole = fill_hidden(ours, theirs)
         gained = {k: v for k, v in whole.items() if repr(v) != repr(ours.get(k))} | gained
         place, both = snapshot_files.get_paths(self.ours, idx)[0], theirs | ours | gained
@@ -221,8 +222,8 @@ class RunMerge:
             known = list_snapshots(self.ours, self.problems)
             for key, (idx, meta) in list_snapshots(self.theirs, self.problems).items():
                 self._rating_files |= {
-                    _channel.get_published_file(self.theirs, channel, ratings.SOURCE)
-                    for channel in ratings.read_stored(meta)
+                    _channel.get_published_file(self.theirs, channel, stored_ratings.SOURCE)
+                    for channel in stored_ratings.read_stored(meta)
                 }
                 try:
                     if key in known:

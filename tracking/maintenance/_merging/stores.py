@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..._errors import TrackingError
+from ..._extension import extensions, stored_ratings
 from ..._store import layout
 from ..._store.runs import catalog
-from ..._support import disk, extensions, ratings
+from ..._support import disk
 from ..._support.arguments import check_int
 from .._packs import container, unpacking
 from .run_matching import match_runs
@@ -145,6 +146,10 @@ def merge(other: str | os.PathLike[str], *, max_bytes: int | None = None) -> Mer
     ledger are left out, and named among the problems. The job queue is not merged. A pack is read
     to its end and checked before anything is written to the store.
 
+    A different run of the same name comes in under a longer one, and a run that is only in this
+    store's trash comes back. Two channels that have had one name are never mixed. A merge that is
+    killed can be run again.
+
     Args:
         other: A file that `pack` wrote, or another store's folder. It is only read.
         max_bytes: The most that a pack's files may add up to. With None, the only limit is the free
@@ -162,5 +167,5 @@ def merge(other: str | os.PathLike[str], *, max_bytes: int | None = None) -> Mer
     limit = None if max_bytes is None else check_int("max_bytes", max_bytes, minimum=0)
     extensions.require_for(layout.root())
     report = _merge_pack(source, limit) if source.is_file() else _merge_store(source)
-    ratings.refresh(layout.root())
+    stored_ratings.refresh(layout.root())
     return report

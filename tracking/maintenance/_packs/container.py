@@ -1,6 +1,6 @@
 """Writes and reads the container of a pack: a gzipped tar that ends with its own checksum.
 
-docs/packs.md describes the format. Nothing here holds more than a block of a file in memory.
+docs/format.md describes the format. Nothing here holds more than a block of a file in memory.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..._errors import DamagedError, TrackingError
+from ..._extension.extensions import LEDGER
 from ..._store import layout
-from ..._support.extensions import LEDGER
 
 FORMAT = 1
 MANIFEST, CHECKSUM = "eelo-pack.json", "sha256.txt"

@@ -10,12 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..._errors import TrackingError
+from ..._extension import stored_ratings
 from ..._store import layout
 from ..._store.edits.secret_records import find_origin
 from ..._store.files import archives
 from ..._store.runs import catalog
 from ..._store.snapshots import snapshot_files
-from ..._support import disk, ratings
+from ..._support import disk
 from .. import _cleaned_copies
 from .._run_files import list_files
 from .._screening import Screen, Screening
@@ -156,13 +157,17 @@ class Contents:
         """Drops the ratings that count from another run's snapshot, whose name they hold."""
         member, idx = self._files[name], int(Path(name).stem)
         metadata = snapshot_files.read_metadata(self._folder, idx, removed_too=True)
-        foreign = {c for c in ratings.read_stored(metadata) if self._packed.find_foreign_run(c)}
+        foreign = {
+            c for c in stored_ratings.read_stored(metadata) if self._packed.find_foreign_run(c)
+        }
         if foreign:
             self._foreign |= foreign
-            rated = {c: some for c, some in metadata[ratings.KEY].items() if c not in foreign}
-            metadata[ratings.KEY] = rated
+            rated = {
+                c: some for c, some in metadata[stored_ratings.KEY].items() if c not in foreign
+            }
+            metadata[stored_ratings.KEY] = rated
             if not rated:
-                del metadata[ratings.KEY]
+                del metadata[stored_ratings.KEY]
             data = snapshot_files.encode(metadata, metadata)
             self._files[name] = Member.from_bytes(member.name, data, member.mtime_ns)
 

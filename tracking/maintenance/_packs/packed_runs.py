@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import TrackingError
+from ..._extension import extensions, stored_ratings
 from ..._store.runs import catalog
 from ..._store.snapshots import snapshot_files
-from ..._support import disk, extensions, ratings
+from ..._support import disk
 
 _UNIQUE = len("20270101-120000-0123456789")
 
@@ -63,7 +64,7 @@ class PackedRuns:
 
     def find_foreign_run(self, channel: str) -> str | None:
         """Returns the run outside the pack that a channel's name gives away, if there is one."""
-        if ratings.is_channel(channel) and channel not in self._foreign:
+        if stored_ratings.is_channel(channel) and channel not in self._foreign:
             anchor = extensions.require(f"A run has the ratings {channel}").find_anchor(channel)
             is_own = not anchor or anchor[0] in self._folders or self._is_former_name(*anchor)
             self._foreign[channel] = anchor[0] if anchor and not is_own else None

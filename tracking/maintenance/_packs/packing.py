@@ -11,10 +11,11 @@ from pathlib import Path
 
 from ... import runs
 from ..._errors import NotFoundError, TrackingError
+from ..._extension import extensions
 from ..._store import layout, planning
 from ..._store.edits import journal
 from ..._store.runs import catalog, liveness
-from ..._support import disk, extensions
+from ..._support import disk
 from ..._support.arguments import Selection, list_patterns
 from .._cleaning import remove_dead_drafts
 from .._screening import Screen, join_briefly
@@ -250,7 +251,13 @@ def pack(
     run's snapshot. It has no games of any other run. It is read back before it gets its name, and
     it replaces an existing file only if that is a pack whose contents it holds too.
     Unless it is `private`, secrets are hidden in it, and untracked notes are left out of its
-    source. docs/packs.md has the details.
+    source. docs/sharing.md has the details.
+
+    It also has the games among those other players that the ratings rest on, the kept games,
+    forfeits and books, and deleted channels. Text that a migration deleted is hidden, unless
+    `remove` or `private` is given. Stored ratings were fitted to all the store's games, and files
+    under `conflicts/` and `edits/` may mention other runs. Of weights, only the header is searched
+    for secrets.
 
     Args:
         selection: The runs to pack: a selection, as `runs.select` takes it.

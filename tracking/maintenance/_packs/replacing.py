@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import TrackingError
+from ..._extension.extensions import LEDGER
 from ..._store import codec, layout
 from ..._store.changes import is_same
 from ..._store.runs import run_ids, stamps
-from ..._support.extensions import LEDGER
 from .. import _cleaned_copies
 from .._run_files import is_growing
 from . import container

@@ -10,10 +10,11 @@ import tempfile
 from pathlib import Path
 
 from ..._errors import DamagedError, TrackingError
+from ..._extension import extensions
 from ..._store import codec, layout
 from ..._store.runs import catalog
 from ..._store.snapshots import snapshot_files
-from ..._support import disk, extensions
+from ..._support import disk
 from .._cleaning import remove_dead_drafts
 from .container import MAX_JSON, Entry, Pack, blame_pack
 

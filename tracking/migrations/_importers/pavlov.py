@@ -233,6 +233,13 @@ def pavlov(
     and tries again any faulty file whose size has changed. A run that is in this store's trash is
     skipped.
 
+    Both of pavlov's layouts are read. Its `status` and `_note` become `pavlov_status` and
+    `pavlov_note`. A missing description or param comes from `JITTENS_PARAMS`, and then from the
+    run's name or its snapshots' shapes. Secrets are left out of the info, logs and archive. Runs
+    from before 2021-02-04 get boardlaw's older residual block. Unlike in pavlov, a NaN total adds
+    no count to a `mean`, a NaN shows in a `last`, and a channel never takes the kind of another
+    whose name it begins.
+
     Args:
         source: The pavlov root, which holds a folder for each run. It is only read.
         since: Leave out runs created before this time: a date, a datetime, ISO text or Unix

@@ -12,7 +12,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from tracking._support.ratings import CONDITIONS
+from tracking._extension.stored_ratings import CONDITIONS
 
 from .... import _labels
 from ...._params import DEFAULT_GAME

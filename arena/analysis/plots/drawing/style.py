@@ -23,8 +23,8 @@ from matplotlib.ticker import (
 )
 
 from tracking import files
+from tracking._extension.stored_ratings import anchor_of
 from tracking._shared import Output, make_printable
-from tracking._support.ratings import anchor_of
 
 from ...._errors import ArenaError
 from ...data import markup

@@ -1,6 +1,6 @@
 """Finds the checkpoints, logs and configs under a folder, and decides which belong together.
 
-It goes by names, and opens no file but a `.zip`. docs/folders.md gives the rules by example.
+It goes by names, and opens no file but a `.zip`. docs/checkpoints.md gives the rules by example.
 """
 
 from __future__ import annotations

@@ -100,7 +100,20 @@ def folders(
     channels. A later import adds only what is new, so it can follow a run that is still training.
     A folder that was trained in again, or has moved, becomes another run. A run remembers its
     `params`, `logs`, `step_column`, `configs`, `one_run`, `weights` and `strip`.
-    docs/folders.md lists the files and layouts that are read.
+    docs/checkpoints.md lists the files and layouts that are read.
+
+    A checkpoint whose name has `temp`, `tmp`, `optimizer`, `scheduler`, `scaler`, `rng`,
+    `examples`, `replay`, `buffer` or `dataset` is ignored, unless `checkpoints` has that word.
+    Tensors that look like training examples are too; if they are weights, give `weights="."`. A
+    counter that is the same in every file is not taken for the step. Snapshots with no step come
+    last, by date. A snapshot's time is its file's, and its metadata has `file`, `step` and the
+    checkpoint's other numbers. A folder with both ONNX and torch files needs `checkpoints="*.onnx"`
+    for a second run.
+
+    Of two configs, the deeper wins. `${model.width}` is filled in, and `${oc.env:HOME}` is not. If
+    two usual logs have a channel, the second adds only earlier steps; a file that `logs` names gets
+    its own, such as `val/loss`. Event files that were written at the same time are merged. Hidden
+    folders, virtual environments and eelo's own runs are not searched, and links are followed.
 
     Args:
         source: A run's folder, or a folder with runs at any depth. It is only read.
@@ -192,6 +205,12 @@ def jsonl(
     file that goes back to an earlier step has resumed, and its abandoned records are hidden. A
     later import adds the lines that a file has gained. A folder that has moved is imported as
     another run.
+
+    Nested objects give names such as `grad/norm`, and text and lists bring a warning. A usual step
+    key is passed over if it falls while another rises, and a key such as `time` if it may be a
+    duration. With neither steps nor times, each type's lines are steps 1, 2, 3 and so on. A line
+    with no time has that of the one before. Lines that repeat a step without going back are
+    averaged. A line may have 10 million characters.
 
     Args:
         source: A folder to search, at any depth, or one `metrics.jsonl`. It is only read.

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...._extension import stored_ratings
 from ...._store.snapshots import snapshot_files
-from ...._support import disk, ratings
+from ...._support import disk
 from ....stats import _values
 from ..._log_readers.keys import parse_step
 from ..._reports import Problem, is_out_of_room
@@ -262,7 +263,7 @@ class Plan:
         if (earlier := self._by_source.get(candidate.metadata[_SOURCE])) is None:
             return False
         if earlier.sha256 != candidate.sha256 and earlier.idx not in self._thinned:
-            if earlier.metadata.get(ratings.KEY):
+            if earlier.metadata.get(stored_ratings.KEY):
                 reason = (
                     f"snapshot {earlier.idx} is rated, so it keeps the weights that it has; to "
                     "read the file in another way, copy its folder and import the copy"

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .._ledger import Fitter
-from ..ratings import RatingWarning, pairing
-from ..ratings.pairing import Planner
-from .players import CHEAP
+from ..._ledger import Fitter
+from ...ratings import RatingWarning, pairing
+from ...ratings.pairing import Planner
+from ..players.player import CHEAP
 from .roles import Roles
 
 GAP = 0.25  # eElo: two errors of the gap between neighbours, when the schedule is the default
@@ -219,6 +219,6 @@ def _list_errors(roles: Roles, fitter: Fitter, *, by_chance: bool = False) -> pd
     ids = pd.Index(list(dict.fromkeys(roles.selected)))
     if (fit := fitter.fit()) is None:
         return pd.Series(np.inf, ids)
-    errors = fit._workings.chance_errors() if by_chance else fit.table.stderr
+    errors = fit._workings.estimate_chance_errors() if by_chance else fit.table.stderr
     errors = errors.drop(list(fit.bounds)).reindex(ids.map(fitter.names))
     return errors.fillna(np.inf).set_axis(ids)

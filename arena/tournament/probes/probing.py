@@ -16,16 +16,17 @@ import torch
 from tracking import TrackingError, stats, storage
 from tracking._shared import Selection, flatten_selection
 
-from .. import _loading, _probe_records, _registry
-from .._errors import AgentError, ArenaError, TournamentError, check_int, refuse_exits
-from .._kernels import hardware
-from .._ledger import names
-from ..agents import Agent, Decision, LanguageAgent
-from ..evaluator.lineup import Lineup, blame_agent
-from ..search.settings import Settings
-from ..worlds import World
-from . import leagues, probe_files, probe_positions
-from .players import Player
+from ... import _loading, _probe_records, _registry
+from ..._errors import AgentError, ArenaError, TournamentError, check_int, refuse_exits
+from ..._kernels import hardware
+from ..._ledger import names
+from ...agents import Agent, Decision, LanguageAgent
+from ...evaluator.lineup import Lineup, blame_agent
+from ...search.settings import Settings
+from ...worlds import World
+from ..players import leagues
+from ..players.player import Player
+from . import probe_files, probe_positions
 from .probe_positions import PositionBatch
 
 _COLUMNS = {"run": str, "snapshot": int, "accuracy": float, "stderr": float, "positions": int}
@@ -140,6 +141,10 @@ def probe(
     game and board size, and lost ones are left out. Its results replace any earlier ones in a
     channel that is named after the file: `probe-solved` for `solved.jsonl`.
     docs/probes.md has more.
+
+    The file may be gzipped, and lines that start with `#` are skipped. Repeated positions count
+    once, and a forfeit is a miss. A selection of one snapshot, such as `RUN:3`, keeps the others'
+    records.
 
     Args:
         selection: A selection, as `tracking.runs.select` takes it.

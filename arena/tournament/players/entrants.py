@@ -15,19 +15,19 @@ import torch
 
 from tracking import NotFoundError, runs, storage
 from tracking import _console as console
-from tracking._support.ratings import REFERENCE
+from tracking._extension.stored_ratings import REFERENCE
 
-from .. import _loading, _registry
-from .._errors import ArenaError
-from .._ledger import names
-from .._ledger.tables import spec_of
-from .._params import LANGUAGE
-from ..agents import Agent, Engine, LanguageAgent, RandomMix, ReferenceAgent, baselines, opponents
-from ..agents.language import agent as language
-from ..search.settings import Settings
-from . import players
+from ... import _loading, _registry
+from ..._errors import ArenaError
+from ..._ledger import names
+from ..._ledger.tables import spec_of
+from ..._params import LANGUAGE
+from ...agents import Agent, Engine, LanguageAgent, RandomMix, ReferenceAgent, baselines, opponents
+from ...agents.language import agent as language
+from ...search.settings import Settings
+from . import player as players
 from .leagues import League
-from .players import Player
+from .player import Player
 
 _KINDS = "a run, a snapshot such as RUN:3, lm:MODEL, an agent that a --plugin registers"
 

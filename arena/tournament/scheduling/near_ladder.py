@@ -20,8 +20,8 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from ..ratings import Fit
-from .players import CHEAP
+from ...ratings import Fit
+from ..players.player import CHEAP
 
 # An error is good enough within this factor of the full ladder's.
 _SLACK = 1.2
@@ -119,7 +119,7 @@ class NearLadder:
     def _set_goals(self, design: _Design, fit: Fit, with_full: np.ndarray) -> np.ndarray | None:
         """Returns a variance for each player to come down to, or None if all are low enough."""
         selected = self.selected[design.rated[self.selected]]
-        by_name = fit._workings.chance_errors().drop(list(fit.bounds))
+        by_name = fit._workings.estimate_chance_errors().drop(list(fit.bounds))
         errors = by_name.reindex(self.names[selected]).to_numpy()
         small = _SMALL_ERROR * min(1, math.sqrt(_USUAL_GAMES / self.games))
         if (errors <= small).all():

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from . import extensions
 from .extensions import Snapshots
 
-LEDGER = extensions.LEDGER
 KEY = "rated"  # in a snapshot's metadata
 SOURCE = "tournament"  # of the copies in a channel, as `stats.replace` takes it
 # The source that lists a channel's logged ratings of other code, which hides them. In place of a

@@ -6,10 +6,10 @@ import re
 import warnings
 from collections.abc import Iterator
 
-from .._errors import ArenaError
-from ..ratings.reading import text
-from ..worlds.moves import chess_notation
-from ..worlds.moves.replaying import Line
+from ..._errors import ArenaError
+from ...ratings.reading import text
+from ...worlds.moves import chess_notation
+from ...worlds.moves.replaying import Line
 
 _RESULT = r"(?:1-0|0-1|1/2-1/2|½-½|\*)(?!\S)"
 _TOKEN = re.compile(

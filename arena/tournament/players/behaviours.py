@@ -18,17 +18,17 @@ import torch
 
 from tracking._shared import get_user_errors
 
-from .. import _loading
-from .._errors import NetworkError
-from ..agents import Agent, Engine, SearchAgent
-from ..agents.baselines import draw_random_moves, draw_uniform
-from ..evaluator.lineup import Lineup
-from ..evaluator.seeding import seed_generators
-from ..networks.examining import find_reading
-from ..networks.models import Model, evaluating
-from ..networks.outputs import Reading
-from ..worlds import World
-from ..worlds.moves.replaying import WorldFunc
+from ... import _loading
+from ..._errors import NetworkError
+from ...agents import Agent, Engine, SearchAgent
+from ...agents.baselines import draw_random_moves, draw_uniform
+from ...evaluator.lineup import Lineup
+from ...evaluator.seeding import seed_generators
+from ...networks.examining import find_reading
+from ...networks.models import Model, use_eval_mode
+from ...networks.outputs import Reading
+from ...worlds import World
+from ...worlds.moves.replaying import WorldFunc
 
 Sample = dict[str, Any]
 ROUNDED = ("observations", "values", "policy")  # the keys of samples that rounding may move
@@ -151,7 +151,7 @@ class NetworkBehaviour:
         """Returns a sample, or None for NaN. With no reading, it finds one from these positions."""
         world, rows = self._positions, slice(None, None, _NETWORK_STRIDE)
         valid = world.valid[rows].cpu()
-        with evaluating([model]), _seed_everything(0, world.seats.device):
+        with use_eval_mode([model]), _seed_everything(0, world.seats.device):
             heads = model.run_heads(world.obs[rows].clone(), world.n_actions)
         policy, value = (head.cpu() for head in heads)
         logits, values = (reading or find_reading(policy, value, valid)).apply(policy, value)

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ..agents.baselines import draw_random_moves
-from ..evaluator.lineup import Lineup
-from ..worlds import World
-from ..worlds.moves.replaying import WorldFunc
-from .players import Player
+from ...agents.baselines import draw_random_moves
+from ...evaluator.lineup import Lineup
+from ...worlds import World
+from ...worlds.moves.replaying import WorldFunc
+from ..players.player import Player
 
 # Batches grow until a call takes three times as long as the smallest did, or this long.
 _LONGEST_CALL = 0.5

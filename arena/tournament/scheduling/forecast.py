@@ -12,16 +12,16 @@ import humanize
 import pandas as pd
 import torch
 
-from tracking._support.ratings import REFERENCE
+from tracking._extension.stored_ratings import REFERENCE
 
-from .._errors import ArenaError, RulesError
-from ..agents.baselines import draw_random_moves
-from ..evaluator.lineup import blame_agent
-from ..evaluator.pool import choose_slots
-from ..worlds.moves import replaying
-from ..worlds.moves.replaying import WorldFunc
+from ..._errors import ArenaError, RulesError
+from ...agents.baselines import draw_random_moves
+from ...evaluator.lineup import blame_agent
+from ...evaluator.pool import choose_slots
+from ...worlds.moves import replaying
+from ...worlds.moves.replaying import WorldFunc
+from ..players.player import CHEAP, Player
 from .paces import Pace, measure_pace
-from .players import CHEAP, Player
 
 HOUR = 3600
 _SLOW_GAME = 60  # seconds
@@ -101,7 +101,7 @@ class Forecast:
             untimed = [name for name in runs if not self._paces.get(name)]
             self._paces |= zip(untimed, itertools.cycle(known))
 
-    def seconds(self, games: pd.DataFrame) -> float:
+    def estimate_seconds(self, games: pd.DataFrame) -> float:
         """Returns about how long it takes to play a square table of games, by player id."""
         each = games.sum(axis=0) + games.sum(axis=1)
         each = each[each > 0]
@@ -125,7 +125,7 @@ class Forecast:
 
         def one_game(rung: Player) -> float:
             pair = [rung.id, rungs[0].id]
-            return self.seconds(pd.DataFrame([[0, 1], [0, 0]], pair, pair))
+            return self.estimate_seconds(pd.DataFrame([[0, 1], [0, 0]], pair, pair))
 
         if (seconds := one_game(rungs[-1])) <= limit:
             return ""

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import ArenaError
-from ..ratings.reading import text
-from ..worlds.moves import chess_notation, replaying
+from ..._errors import ArenaError
+from ...ratings.reading import text
+from ...worlds.moves import chess_notation, replaying
 
 _EXAMPLE = '{"size": 5, "moves": ["c3", "b4"], "winning": ["c4"]}'
 _KEYS = ("game", "size", "fen", "moves", "winning", "id", "comment")

@@ -9,11 +9,11 @@ import torch
 
 from tracking import storage
 
-from .. import _loading, _registry
-from .._errors import ArenaError, NetworkError
-from ..networks.mistakes import Mistake, find_mistake
-from ..networks.models import evaluating
-from ..networks.quiz import Quiz, make_quiz
+from ... import _loading, _registry
+from ..._errors import ArenaError, NetworkError
+from ...networks.mistakes import Mistake, find_mistake
+from ...networks.models import use_eval_mode
+from ...networks.quiz import Quiz, make_quiz
 
 _CPU = torch.device("cpu")
 _quizzes: dict[Any, Quiz] = {}  # by game
@@ -52,7 +52,7 @@ def try_network(run: str, device: torch.device = _CPU, agent: Any = None) -> Non
             continue
         heads = functools.partial(model.run_heads, n_actions=world.n_actions)
         try:
-            with evaluating([model]), torch.random.fork_rng(devices=[]):
+            with use_eval_mode([model]), torch.random.fork_rng(devices=[]):
                 mistake = find_mistake(heads, model.reading, _quizzes[game])
         except (NetworkError, torch.OutOfMemoryError, MemoryError):
             continue

@@ -9,11 +9,11 @@ import csv
 from collections.abc import Sequence
 from pathlib import Path
 
-from tracking._support.ratings import REFERENCE
+from tracking._extension.stored_ratings import REFERENCE
 
-from .._ledger import Ledger
-from ..evaluator import Result
-from .players import Player
+from ..._ledger import Ledger
+from ...evaluator import Result
+from .player import Player
 
 PATH = Path(__file__).with_name("shipped.csv")
 COLUMNS = ("rules", "player1", "player2", "wins1", "wins2", "draws", "moves")

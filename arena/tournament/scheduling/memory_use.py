@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from .._errors import ArenaError
-from .._kernels import host_memory
-from ..evaluator.lineup import blame_agent
-from ..evaluator.roster import GPU_COPIES, measure_room, pack_agent
-from ..worlds import World
+from ..._errors import ArenaError
+from ..._kernels import host_memory
+from ...evaluator.lineup import blame_agent
+from ...evaluator.roster import GPU_COPIES, measure_room, pack_agent
+from ...worlds import World
+from ..players.player import Player
 from .forecast import sample_runs
-from .players import Player
 
 _MOST_RUNS = 16  # at most this many runs are weighed, and the others are taken to be like them
 _LOADING_COPIES = 3  # of the network that is being loaded: its checkpoint, module and packed form

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from .._errors import ArenaError
-from ..agents import Engine, ReferenceAgent
-from ..search.settings import RUNS_OWN, Settings
+from ..._errors import ArenaError
+from ...agents import Engine, ReferenceAgent
+from ...search.settings import RUNS_OWN, Settings
 from . import entrants
 from .entrants import Entrant, make_rung
 from .leagues import League
-from .players import Player
+from .player import Player
 
 # An engine's ladder: the share of random moves in each rung between random play and the engine.
 SHARES = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
@@ -94,7 +94,7 @@ class FixedPlayers:
                     "pick runs of its game and board size."
                 )
             for league in leagues if isinstance(entrant.agent, Engine) else ():
-                if not entrant.agent._plays(league.make_worldfunc()(1)):
+                if not entrant.agent._can_play(league.make_worldfunc()(1)):
                     raise ArenaError(f"{name} cannot play {league.rules}; pick another engine.")
 
     def list_extras(self, league: League) -> list[Player]:

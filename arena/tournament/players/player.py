@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 
-from .. import _loading, _registry
-from .._ledger import Identity
-from .._ledger.names import snapshot_name
-from .._ledger.tables import spec_of
-from .._params import DEFAULT_NETWORK, DEFAULT_NODES, FULL_PRECISION, LANGUAGE
-from ..agents import Agent
-from ..search.settings import RUNS_OWN, VERSION, Settings
+from ... import _loading, _registry
+from ..._ledger import Identity
+from ..._ledger.names import snapshot_name
+from ..._ledger.tables import spec_of
+from ..._params import DEFAULT_NETWORK, DEFAULT_NODES, FULL_PRECISION, LANGUAGE
+from ...agents import Agent
+from ...search.settings import RUNS_OWN, VERSION, Settings
 
 # A rung whose `cost` is at most this moves about as quickly as a small network does.
 CHEAP = 64

@@ -16,13 +16,13 @@ import torch
 from tracking import runs
 from tracking._shared import find_near_name
 
-from .. import _registry
-from .._errors import ArenaError, IllegalMoveError
-from .._params import DEFAULT_GAME
-from ..worlds import World
-from ..worlds.games import built_in
-from ..worlds.moves import replaying
-from .leagues import League
+from ... import _registry
+from ..._errors import ArenaError, IllegalMoveError
+from ..._params import DEFAULT_GAME
+from ...worlds import World
+from ...worlds.games import built_in
+from ...worlds.moves import replaying
+from ..players.leagues import League
 from .probe_files import SolvedPosition
 
 _BLOCK = 512  # positions that are set up and searched at once

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import schedules
-from .._errors import ArenaError, check_int
-from .._ledger import Fitter
-from .._params import Default
+from ... import schedules
+from ..._errors import ArenaError, check_int
+from ..._ledger import Fitter
+from ..._params import Default
 from .adaptive_rounds import ToPrecision, ToTarget
 from .near_ladder import NearLadder
 from .roles import Roles
@@ -42,7 +42,7 @@ class Schedule:
     to_precision: bool = False
 
     @classmethod
-    def checked(
+    def from_options(
         cls,
         kind: str | None,
         games: int,

@@ -10,8 +10,8 @@ from typing import Any
 
 from tracking import TrackingError
 
-from .._errors import AgentError
-from ..evaluator.lineup import blame_agent
+from ..._errors import AgentError
+from ...evaluator.lineup import blame_agent
 from . import behaviours
 from .behaviours import Behaviour, Sample
 

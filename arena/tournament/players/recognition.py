@@ -19,21 +19,21 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from tracking import DamageWarning, TrackingError, runs, storage
-from tracking._support import ratings as copies
+from tracking._extension import stored_ratings
 
-from .. import _loading, _registry
-from .._errors import ArenaError
-from .._ledger import Ledger, ratings, watched
-from .._ledger.schema import GAME, LABEL, code_of, subject_of
-from .._ledger.tables import spec_of
-from .._ledger.versions import Versions, version_of
-from ..agents import RandomMix
-from ..search.settings import Settings
-from ..worlds import World
+from ... import _loading, _registry
+from ..._errors import ArenaError
+from ..._ledger import Ledger, ratings, watched
+from ..._ledger.schema import GAME, LABEL, code_of, subject_of
+from ..._ledger.tables import spec_of
+from ..._ledger.versions import Versions, version_of
+from ...agents import RandomMix
+from ...search.settings import Settings
+from ...worlds import World
 from . import behaviours, leagues
 from .behaviours import Behaviour
 from .leagues import League
-from .players import Player, make_snapshot_players
+from .player import Player, make_snapshot_players
 from .witnesses import Observers, Witnesses, make_label
 
 _FAILING = "failing"  # the label of code that raises, under which no game is ever played
@@ -81,7 +81,7 @@ class Recognizer:
 
     @functools.cached_property
     def _specs(self) -> dict[str, dict[str, Any]]:
-        with self._ledger.blamed():
+        with self._ledger.explain_damage():
             return {player: json.loads(spec) for player, spec in self._ledger.specs().items()}
 
     @functools.cached_property
@@ -213,7 +213,7 @@ class Recognizer:
     def _has_other_ratings(self, saved: dict[int, Any], version: dict[str, Any]) -> bool:
         """Tells whether a run's ratings are of another `version=` of its code than this."""
         for metadata in reversed(saved.values()):
-            for first, *_ in copies.read_stored(metadata).values():
+            for first, *_ in stored_ratings.read_stored(metadata).values():
                 if spec := self._specs.get((first.get("source") or {}).get("player", "")):
                     return any(spec.get(kind) != version.get(kind) for kind in _KINDS)
         return False

@@ -14,16 +14,16 @@ import torch
 from tracking import DamageWarning, runs, storage
 from tracking._shared import Selection, list_patterns
 
-from .. import _loading, _registry
-from .._errors import ArenaError, UnwantedParamError
-from .._kernels import hardware
-from .._ledger import names
-from .._params import DEFAULT_NODES
-from ..search.settings import Settings
-from ..worlds import World
-from ..worlds.moves.replaying import WorldFunc
-from . import players
-from .players import Player
+from ... import _loading, _registry
+from ..._errors import ArenaError, UnwantedParamError
+from ..._kernels import hardware
+from ..._ledger import names
+from ..._params import DEFAULT_NODES
+from ...search.settings import Settings
+from ...worlds import World
+from ...worlds.moves.replaying import WorldFunc
+from . import player as players
+from .player import Player
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import ArenaError
-from .._ledger import BOOK_MARK, conditions
-from ..worlds.moves import replaying
+from ..._errors import ArenaError
+from ..._ledger import BOOK_MARK, conditions
+from ...worlds.moves import replaying
+from ..players.leagues import League
 from . import book_files
-from .leagues import League
 
 _BLOCK = 512  # openings that are checked at once, so that a large book needs little memory
 

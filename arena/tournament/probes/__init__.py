@@ -1,0 +1,1 @@
+"""Solved positions, and how many of them a snapshot gets right."""

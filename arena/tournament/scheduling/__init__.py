@@ -1,0 +1,1 @@
+"""Which games come next, and what they will cost."""
