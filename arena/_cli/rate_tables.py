@@ -85,9 +85,8 @@ def run_sequential_test(
     results = ratings.read(paths, **columns)
     results = results[results["player1"] != results["player2"]]
     if len(players := list(pd.unique(results[["player1", "player2"]].to_numpy().ravel()))) != 2:
-        raise ArenaError(
-            f"--sprt needs the games of two players, and these have {abridge_names(players) or 'none'}."
-        )
+        found = abridge_names(players) or "none"
+        raise ArenaError(f"--sprt needs the games of two players, and these have {found}.")
     if (base := anchor and tidy_cell(anchor)) not in players:
         raise ArenaError(f"Say with --anchor which is the baseline: {players[0]} or {players[1]}.")
     player = players[1 - players.index(base)]

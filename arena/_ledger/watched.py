@@ -21,9 +21,8 @@ def find_rating(
 
     It is a tournament's rating of snapshot `idx`, or else a watcher's of that time and step.
     """
-    rating = stored_ratings.read_published(
-        ratings.readable_snapshots_of([run])[run].get(idx, {})
-    ).get(channel)  # type: ignore[arg-type]
+    snapshots: dict[Any, Any] = ratings.readable_snapshots_of([run])[run]
+    rating = stored_ratings.read_published(snapshots.get(idx, {})).get(channel)
     if rating and stored_ratings.CONDITIONS not in rating:
         return rating["eelo"], rating.get("stderr", 0)
     return next(

@@ -101,7 +101,7 @@ def _attempt(report: Report, run: str, function: Any = None) -> Iterator[None]:
 
 @contextmanager
 def _open_journal(folder: Path, dry_run: bool) -> Iterator[list[journal.Edit]]:
-    """Does as `journal.lock_for_editing` does. A dry run takes no lock, so it works in a read-only store."""
+    """Locks a run for editing. A dry run takes no lock, so it works in a read-only store."""
     if dry_run:
         journal.refuse_running(folder)
         yield journal.list_unfinished(folder)

@@ -126,8 +126,8 @@ def _pick_anchor(
     if len(anchors) > 1:
         warnings.warn(
             f"The published ratings count from different versions of "
-            f"{stored_ratings.anchor_of(channel or '')}, and these from the commonest; play the runs "
-            "again, to give them one zero point.",
+            f"{stored_ratings.anchor_of(channel or '')}, and these from the commonest; play the "
+            "runs again, to give them one zero point.",
             stacklevel=4,
         )
     return max(anchors, key=anchors.__getitem__, default=None)

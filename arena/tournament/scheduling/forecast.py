@@ -131,7 +131,7 @@ class Forecast:
             return ""
         quick = [rung for rung in rungs[1:] if one_game(rung) < limit / 10] or rungs[:1]
         return (
-            f"A game with {rungs[-1].name} will take about {format_duration(seconds)}. To avoid that, "
-            f"count from a lower rung (--anchor {quick[-1].name}), from the first snapshot "
+            f"A game with {rungs[-1].name} will take about {format_duration(seconds)}. To avoid "
+            f"that, count from a lower rung (--anchor {quick[-1].name}), from the first snapshot "
             "(--ladder off) or from an engine, or write the game as an arena.worlds.CompiledGame."
         )
