@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import warnings
@@ -16,6 +17,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads spin, and the other work
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(PROJECT), str(PROJECT / "tests"), os.environ.get("PYTHONPATH")])
 )
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 settings.register_profile(
     "quick",
     derandomize=True,

@@ -27,7 +27,7 @@ class Store:
     def __init__(self, monkeypatch):
         # Asking git, seeking secrets and waiting for the disk would take most of the tests' time.
         monkeypatch.setattr(provenance, "collect", _PROVENANCE)
-        monkeypatch.setattr(redaction, "known", lambda environ=None: [])
+        monkeypatch.setattr(redaction, "find_known", lambda environ=None: [])
         monkeypatch.setattr("os.fsync", lambda descriptor: None)
         self.players, self.truth, self.snapshots = {}, {}, {}
         self._serial = itertools.count()

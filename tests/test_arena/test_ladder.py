@@ -44,7 +44,7 @@ def test_a_sample_of_the_shipped_games_replays_exactly(size):
         seed=shipped_games.SEED,
     )
     assert {result for results, _ in steps for result in results} == sample
-    fit = ratings.fitting.quietly(table, list(ladder)[-1])
+    fit = ratings.fitting.fit_without_warnings(table, list(ladder)[-1])
     assert len(fit.table) == 12 and not fit.bounds and fit.table.stderr.max() < 0.5
 
 
@@ -156,7 +156,7 @@ def test_the_games_and_their_time_are_told_first(capsys, monkeypatch):
         arena.play(run, **FULL | {"progress": True} | options)
         return capsys.readouterr().err.splitlines()
 
-    assert re.fullmatch(r"hex-3/v1: 5 players, 40 games, in about \d+ seconds?", told()[0])
+    assert re.fullmatch(r"hex-3/v1: 5 players, 40 games, in about \w+ seconds?", told()[0])
     assert told() == ["hex-3/v1: 5 players, no games to play"]
     add_snapshot(run)
     monkeypatch.setattr(
@@ -189,7 +189,7 @@ def test_a_ladder_that_takes_over_a_minute_a_game_is_told_first(capsys, monkeypa
 
 @pytest.mark.parametrize(
     ("seconds", "text"),
-    [(0.1, "1 second"), (47.3, "47 seconds"), (3000, "50 minutes"), (1.1e7, "130 days")],
+    [(0.1, "a second"), (47.3, "47 seconds"), (3000, "50 minutes"), (1.1e7, "4 months")],
 )
 def test_durations_are_round(seconds, text):
     assert forecast.format_duration(seconds) == text
