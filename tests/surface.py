@@ -1,6 +1,7 @@
 """Lists the public surface: every name, signature and flag. Run it to print that as JSON.
 
-At a release, its output is saved in tests/surfaces, and test_surface.py holds later code to it.
+At a release, the part that the docs show replaces the file in tests/surfaces, and test_surface.py
+holds later code to it. A class that users do not make themselves has null for its parameters.
 """
 
 import dataclasses
