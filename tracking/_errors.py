@@ -15,3 +15,7 @@ class DamagedError(TrackingError):
 
 class DamageWarning(UserWarning):
     """Something damaged was left out, so that the rest could be read. The message names it."""
+
+
+# What reading a small JSON file and picking values from it raises, if the file is damaged.
+MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError, IsADirectoryError)

@@ -12,9 +12,10 @@ import json
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from ._errors import DamagedError, NotFoundError, TrackingError
+from ._errors import MALFORMED, DamagedError, NotFoundError, TrackingError
 from ._store.files import archives, file_kinds, source_trees
 from ._store.files.archives import Archived
 from ._store.runs import catalog
@@ -30,6 +31,10 @@ class _Source(str):
 
     name = ""
 
+    def with_name(self, name: str) -> _Source:
+        self.name = name
+        return self
+
     def _repr_html_(self) -> str:
         from pygments import formatters, highlight, lexers, util
 
@@ -38,19 +43,6 @@ class _Source(str):
         except util.ClassNotFound:
             lexer = lexers.TextLexer()
         return highlight(str(self), lexer, formatters.HtmlFormatter(noclasses=True))
-
-
-def _make_source(text: str, name: str) -> str:
-    source = _Source(text)
-    source.name = name
-    return source
-
-
-def _mark_if_for_secrets(entry: source_trees.Entry) -> source_trees.Entry:
-    """Leaves out a file such as `secrets.yaml`. A job may need one, but a record does not."""
-    if entry.left_out or not file_kinds.is_for_secrets(entry.name):
-        return entry
-    return dataclasses.replace(entry, left_out="a key, .env or secrets file")
 
 
 def archive(
@@ -93,7 +85,13 @@ def archive(
     place, source = catalog.find_writable(run), Path(folder).expanduser().absolute()
     if not source.is_dir():
         raise NotFoundError(f"{source} is not a folder; name the one to archive.")
-    entries = map(_mark_if_for_secrets, source_trees.list_working_tree(source, place.parent.parent))
+    # A job may need a file such as `secrets.yaml`, but a record does not.
+    entries = (
+        dataclasses.replace(entry, left_out=entry.left_out or "a key, .env or secrets file")
+        if file_kinds.is_for_secrets(entry.name)
+        else entry
+        for entry in source_trees.list_working_tree(source, place.parent.parent)
+    )
     with disk.scratch(place) as draft:
         draft.mkdir()
         made = archives.store_entries(draft, entries, find_known(), max_bytes, max_total_bytes)
@@ -138,13 +136,11 @@ def left_out(run: str | int) -> dict[str, str]:
         DamagedError: The run's `archive.json` cannot be read.
     """
     notes = catalog.find_folder(run) / archives.NOTES
-    try:
+    with suppress(*MALFORMED):
         reasons = json.loads(disk.read(notes))["left_out"] if notes.exists() else {}
-    except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
-        reasons = None
-    if not isinstance(reasons, dict):
-        raise DamagedError(f"{notes} is damaged; restore it from a backup.")
-    return reasons
+        if isinstance(reasons, dict):
+            return reasons
+    raise DamagedError(f"{notes} is damaged; restore it from a backup.")
 
 
 def show(run: str | int, name: str | os.PathLike[str]) -> str:
@@ -165,7 +161,7 @@ def show(run: str | int, name: str | os.PathLike[str]) -> str:
         why, near = left_out(run).get(name), find_near_name(name, contents)
         hint = f"did you mean {near!r}?" if near else "archive.ls lists its files."
         raise NotFoundError(f"The archive has no {name!r}; {f'left out: {why}.' if why else hint}")
-    return _make_source(contents[name].decode(errors="replace"), name)
+    return _Source(contents[name].decode(errors="replace")).with_name(name)
 
 
 def extract(run: str | int, target: str | os.PathLike[str]) -> Path:
@@ -189,17 +185,15 @@ def extract(run: str | int, target: str | os.PathLike[str]) -> Path:
 
 def _diff_file(name: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
     """Yields the lines of one file's unified diff. None means that a side lacks the file."""
-    labels = [
-        f"{side}/{name}" if data is not None else "/dev/null"
-        for side, data in (("a", old), ("b", new))
-    ]
+    source = "/dev/null" if old is None else f"a/{name}"
+    target = "/dev/null" if new is None else f"b/{name}"
     if b"\0" in (old or b"") + (new or b"") or not (old or new):
-        yield f"Files {labels[0]} and {labels[1]} differ\n"
+        yield f"Files {source} and {target} differ\n"
         return
     before, after = (
         [line.decode(errors="replace") for line in io.BytesIO(data or b"")] for data in (old, new)
     )
-    for line in difflib.unified_diff(before, after, labels[0], labels[1]):
+    for line in difflib.unified_diff(before, after, source, target):
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 
@@ -220,4 +214,4 @@ def diff(a: str | int, b: str | int) -> str:
     old, new = (archives.read_contents(catalog.find_folder(run)) for run in (a, b))
     changed = (name for name in sorted(old | new) if old.get(name) != new.get(name))
     lines = (line for name in changed for line in _diff_file(name, old.get(name), new.get(name)))
-    return _make_source("".join(lines), "code.diff")
+    return _Source("".join(lines)).with_name("code.diff")

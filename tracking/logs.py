@@ -66,10 +66,8 @@ class _Handler(logging.Handler):
         data = text.encode(errors="backslashreplace")
         if self.file is None or self.pid != os.getpid():
             self.folder.mkdir(exist_ok=True)
-            self.file, self.pid = (
-                disk.Appender(self.folder / f"{disk.draw_token()}.log"),
-                os.getpid(),
-            )
+            self.file = disk.Appender(self.folder / f"{disk.draw_token()}.log")
+            self.pid = os.getpid()
         if os.write(self.file.fd, data) != len(data):
             path, self.file = self.file.path, None
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))

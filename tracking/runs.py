@@ -21,7 +21,7 @@ from ._store.runs import catalog, liveness, provenance, run_ids, tagging, trash
 from ._store.secrets import find_known, hide_in_text, redaction
 from ._store.snapshots import snapshot_files
 from ._support import disk
-from ._support.arguments import Selection
+from ._support.arguments import TAGS, Selection
 from ._support.params import simplify_value
 
 if TYPE_CHECKING:
@@ -46,12 +46,7 @@ _updating: set[tuple[int, int, str]] = set()
 
 
 def new_run(
-    suffix: str = "",
-    *,
-    description: str = "",
-    params: Any = None,
-    parent: str = "",
-    **keys: Any,
+    suffix: str = "", *, description: str = "", params: Any = None, parent: str = "", **keys: Any
 ) -> str:
     """Creates a run, and the store too if there is none yet.
 
@@ -250,16 +245,17 @@ def tag(
         assert runs.select("tags=paper") == list(runs.pandas(tags="paper").index) == [run]
         ```
     """
-    change = tagging.TagChange.from_arguments(add, remove, rename)
+    change = tagging.plan_change(add, remove, rename)
     folder, changed = layout.root() / "runs", {}
     for run in select(selection):
         old = tagging.read_tags(run, catalog.read(folder / run))
-        if (new := change.apply_to(old)) != old:
+        if (new := change(old)) != old:
             changed[run] = new
     for run in () if dry_run else changed:
         with update(run) as stored:  # read again, as another process may have tagged it since
-            changed[run] = change.apply_to(tagging.read_tags(run, stored))
-            tagging.set_tags(stored, changed[run])
+            stored[TAGS] = changed[run] = change(tagging.read_tags(run, stored))
+            if not stored[TAGS]:
+                del stored[TAGS]
     return changed
 
 
@@ -390,7 +386,6 @@ def restore(run: str | int) -> str:
     planning.refuse_writing()
     root = layout.root()
     trash.restore_run(root, name := trash.find(root, run))
-    stored_ratings.refit_snapshots(
-        root, {name: storage.snapshots(name)}
-    )  # games may have been played meanwhile
+    # Games may have been played meanwhile.
+    stored_ratings.refit_snapshots(root, {name: storage.snapshots(name)})
     return name

@@ -10,7 +10,6 @@ import datetime
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
@@ -66,9 +65,8 @@ def save_snapshot(run: str | int, state: Any, /, **metadata: Any) -> int:
         ```
     """
     _refuse_own_keys(metadata)
-    return snapshot_files.save(
-        catalog.find_writable(run), state, metadata, datetime.datetime.now(datetime.UTC), None
-    )
+    folder, now = catalog.find_writable(run), datetime.datetime.now(datetime.UTC)
+    return snapshot_files.save(folder, state, metadata, now, None)
 
 
 def snapshots(run: str | int) -> dict[int, dict[str, Any]]:
@@ -152,18 +150,6 @@ def annotate(
             disk.write(snapshot_files.get_paths(folder, number)[0], encoded)
 
 
-def _find_fork_points(folder: Path, stored: dict[int, dict[str, Any]]) -> set[int]:
-    """Returns the numbers of the run's snapshots that other runs were forked from.
-
-    If a child run does not name its snapshot, that is all of them.
-    """
-    root = folder.parent.parent
-    everyone = [*catalog.scan(root / "runs").values(), *catalog.scan(root / "trash").values()]
-    starts = [info.get("parent_snapshot") for info in everyone if info["parent"] == folder.name]
-    named = {start for start in starts if isinstance(start, int)}
-    return named if all(isinstance(start, int) for start in starts) else set(stored)
-
-
 def thin(run: str | int, keep: int | Iterable[int], *, dry_run: bool = False) -> list[int]:
     """Removes some of a run's snapshots for good.
 
@@ -197,10 +183,12 @@ def thin(run: str | int, keep: int | Iterable[int], *, dry_run: bool = False) ->
             count = min(keep, len(numbers))
             gap = (len(numbers) - 1) / max(count - 1, 1)
             spared = {numbers[-1 - round(i * gap)] for i in range(count)}
-        spared |= {
-            idx for idx, meta in stored.items() if any(map(meta.get, snapshot_files.SPARING))
-        }
-        spared |= _find_fork_points(folder, stored)
+        spared |= {idx for idx in stored if any(map(stored[idx].get, snapshot_files.SPARING))}
+        for place in ("runs", "trash"):
+            for info in catalog.scan(folder.parent.parent / place).values():
+                if info["parent"] == folder.name:
+                    start = info.get("parent_snapshot")
+                    spared.update([start] if isinstance(start, int) else stored)
         doomed = [idx for idx in numbers if idx not in spared]
         if not dry_run:
             for idx in doomed:
@@ -264,8 +252,7 @@ def load_latest(run: str | int, device: str | torch.device = "cpu") -> Any:
 
     path = catalog.find_folder(run) / snapshot_files.LATEST
     if not path.exists():
-        raise NotFoundError(
-            f"Run {path.parent.name} has no latest state; storage.save_latest stores one."
-        )
+        name = path.parent.name
+        raise NotFoundError(f"Run {name} has no latest state; storage.save_latest stores one.")
     with open(path, "rb") as file:
         return tensor_files.load(file, device)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tracking import TrackingError, files, runs, stats
-from tracking._cli import summaries
+from tracking._cli import listing
 from tracking.jobs import _health, _results
 from tracking.stats import _counting
 
@@ -124,12 +124,12 @@ def test_summaries_know_the_kind():
     from arena import analysis
 
     run = logged([], [1, 3], name="loss")
-    assert summaries.summarize_channels(run)["last"][0] == "mean 2, std 1, 1 to 3"
+    assert listing.summarize_channels(run)["last"][0] == "mean 2, std 1, 1 to 3"
     assert "loss: 2" in repr(analysis.live(run))
     assert "loss" not in _results._read_measures(run, {})
     assert not list(_health._describe_divergences(files.path(run)))
     run = logged([1], [math.inf, 2], name="loss")
-    assert summaries.summarize_channels(run)["last"][0].endswith("2 to 2, 1 not finite")
+    assert listing.summarize_channels(run)["last"][0].endswith("2 to 2, 1 not finite")
     assert "at step 1" in next(_health._describe_divergences(files.path(run)))
 
 

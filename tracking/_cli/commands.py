@@ -13,15 +13,8 @@ from .._errors import TrackingError
 from .._extension import stored_ratings
 from .._support import assignments, console
 from .._support.console import TAKES_RUNS, Format, FormatOption, make_printable, parse_run, say
-from . import (
-    export_command,
-    job_commands,
-    migrate_commands,
-    pack_commands,
-    tag_commands,
-    trash_commands,
-)
-from .options import Selection, select_runs
+from . import export_command, job_commands, migrate_commands, pack_commands, trash_commands
+from .options import DryRun, RequiredSelection, Selection, select_runs
 
 app = console.make_app(
     "Looks after the runs in a store: $TRACKING_ROOT, else the nearest at or above here, "
@@ -47,9 +40,7 @@ def ls(
         list[str] | None, Option(help="Show this channel's last value, or a glob's; repeatable.")
     ] = None,
     sort: Annotated[str | None, Option(help="A param, key or channel to sort by.")] = None,
-    reverse: Annotated[
-        bool, Option("--reverse", help="Put the largest, or newest, first.")
-    ] = False,
+    reverse: Annotated[bool, Option("--reverse", help="Put the largest or newest first.")] = False,
 ) -> None:
     """Lists runs, oldest first."""
     from .._store.runs import catalog, run_table
@@ -65,8 +56,7 @@ def ls(
     if table.empty and style is Format.table:
         say(f"No runs in {folder}{' pass those filters' if len(everything) else ''}.")
     else:
-        brief = style is Format.table
-        console.show(listing.build_table(table, folder, metric or [], sort, reverse, brief), style)
+        console.show(listing.build_table(table, folder, metric or [], sort, reverse, style), style)
 
 
 @app.command(**TAKES_RUNS)
@@ -78,13 +68,13 @@ def show(
     """Shows a run's info, channels, snapshots, files and its log's end. As CSV, its channels."""
     import pandas as pd
 
-    from . import summaries
+    from . import listing
 
     name = runs.resolve(parse_run(run))
     if style is Format.csv:
-        console.show(summaries.summarize_channels(name), style)
+        console.show(listing.summarize_channels(name), style)
         return
-    summary = summaries.summarize_run(name)
+    summary = listing.summarize_run(name)
     if style is Format.json:
         print(json.dumps(console.to_json_value(summary), indent=1))
         return
@@ -105,8 +95,55 @@ def show(
         print("", *map(make_printable, summary["log"].expandtabs(4).splitlines()), sep="\n")
 
 
-app.command(**TAKES_RUNS)(tag_commands.tag)
-app.command(**TAKES_RUNS)(tag_commands.edit)
+def _print_changes(changes: dict[str, str], dry_run: bool) -> None:
+    for run, change in changes.items():
+        print(make_printable(f"{run}: {change}"))
+    counted = f"{len(changes):,} run{'s' * (len(changes) != 1)}"
+    print(f"{counted} {'would change' if dry_run else 'changed'}")
+
+
+@app.command(**TAKES_RUNS)
+def tag(
+    selection: RequiredSelection,
+    add: Annotated[list[str] | None, Option(help="A tag to add; repeatable.")] = None,
+    remove: Annotated[list[str] | None, Option(help="A tag to remove; repeatable.")] = None,
+    rename: Annotated[
+        list[str] | None, Option(help="A tag to rename; repeatable.", metavar="OLD=NEW")
+    ] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Adds, removes and renames tags, and prints the new tags of each run that changes."""
+    chosen = list(map(parse_run, selection))
+    renamed = assignments.parse_assignments(rename, str.strip)
+    changed = runs.tag(chosen, add or (), remove or (), rename=renamed, dry_run=dry_run)
+    _print_changes({run: ", ".join(tags) or "no tags" for run, tags in changed.items()}, dry_run)
+
+
+@app.command(**TAKES_RUNS)
+def edit(
+    selection: RequiredSelection,
+    description: Annotated[str | None, Option(help="The text to select the runs by.")] = None,
+    note: Annotated[str | None, Option(help="Any text. An empty one removes the note.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Changes the description or the note of runs, and prints what each was."""
+    given = {"description": description, "note": note}
+    if not (given := {key: text for key, text in given.items() if text is not None}):
+        raise TrackingError("Give a --description, a --note or both.")
+    changes = {}
+    for run in select_runs(selection):
+        old = {key: runs.info(run).get(key, "") for key in given}
+        told = [f"{key} {old[key]!r} -> {new!r}" for key, new in given.items() if old[key] != new]
+        if told:
+            changes[run] = ", ".join(told)
+        if told and not dry_run:
+            with runs.update(run) as info:
+                info |= given
+                if note == "":
+                    del info["note"]
+    _print_changes(changes, dry_run)
+
+
 app.command(**TAKES_RUNS)(trash_commands.rm)
 app.command(**TAKES_RUNS)(trash_commands.restore)
 app.command(**TAKES_RUNS)(trash_commands.prune)
@@ -116,21 +153,6 @@ app.command(**TAKES_RUNS)(pack_commands.pack)
 app.command()(pack_commands.merge)
 app.command(**TAKES_RUNS)(pack_commands.redact)
 app.command(**TAKES_RUNS)(export_command.export)
-
-
-def _tell_of_leftovers(chosen: list[str], clean: bool) -> None:
-    """Names the unfinished writes in some runs or the store. `clean` removes the abandoned ones."""
-    from ..maintenance import _cleaning
-
-    drafts, abandoned = (
-        _cleaning.list_drafts(*chosen),
-        set(_cleaning.clean(*chosen, dry_run=not clean)),
-    )
-    for path in sorted(abandoned):
-        say(f"Removed {path}" if clean else f"Left by a killed writer; --clean removes it: {path}")
-    for path in drafts:
-        if path not in abandoned and path.exists():
-            say(f"Unfinished, but its writer may be alive: {path}")
 
 
 @app.command(**TAKES_RUNS)
@@ -145,6 +167,7 @@ def check(
     import pandas as pd
 
     from .. import maintenance
+    from ..maintenance import _cleaning
 
     if not files.root().is_dir():
         raise TrackingError(f"No store at {files.root()}; set TRACKING_ROOT to the one to check.")
@@ -153,7 +176,13 @@ def check(
     if found or style is not Format.table:
         rows = [(str(damage.path), damage.problem) for damage in found]
         console.show(pd.DataFrame(rows, columns=["path", "problem"]), style)
-    _tell_of_leftovers(chosen, clean)
+    drafts = _cleaning.list_drafts(*chosen)
+    abandoned = set(_cleaning.clean(*chosen, dry_run=not clean))
+    for path in sorted(abandoned):
+        say(f"Removed {path}" if clean else f"Left by a killed writer; --clean removes it: {path}")
+    for path in drafts:
+        if path not in abandoned and path.exists():
+            say(f"Unfinished, but its writer may be alive: {path}")
     say(f"{len(found) or 'No'} damaged file{'s' * (len(found) != 1)} in {files.root()}.")
     raise Exit(1 if found else 0)
 
@@ -192,9 +221,8 @@ def mcp(
     from ..jobs import Supervisor, _mcp, _templates
 
     allowed = _templates.load_templates(templates) if templates else {}
-    _mcp.serve(
-        allowed, Supervisor(cpus=cpus, gpus=job_commands.parse_devices(gpus)) if work else None
-    )
+    supervisor = Supervisor(cpus=cpus, gpus=job_commands.parse_devices(gpus)) if work else None
+    _mcp.serve(allowed, supervisor)
 
 
 def main() -> None:

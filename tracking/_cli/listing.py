@@ -1,4 +1,4 @@
-"""The table that `tracking ls` prints."""
+"""What `tracking ls` and `tracking show` print."""
 
 from __future__ import annotations
 
@@ -9,24 +9,19 @@ from typing import Any
 
 import pandas as pd
 
-from .. import stats, storage
-from .._errors import TrackingError
+from .. import files, logs, runs, stats, storage
+from .._errors import DamagedError, DamageWarning, TrackingError
 from .._extension import stored_ratings
+from .._store.edits import journal
 from .._store.runs import run_table
 from .._support import assignments, params
 from .._support.arguments import TAGS, find_near_name, matches, passes
+from .._support.console import Format
 from ..stats import _reading
+from ..stats._channel import NEED_BINS
 
 _MOST_PARAMS = 8
-
-
-def _list_innermost_params(of_run: dict[str, Any]) -> list[str]:
-    """Returns the names of a run's params, with those inside a dict in place of the dict's."""
-    return [
-        name
-        for key, value in of_run.items()
-        for name in params.flatten_params({key: value}) or [key]
-    ]
+_LOG_RECORDS = 10
 
 
 def _describe_unknown(name: str, kind: str, known: Iterable[str]) -> TrackingError:
@@ -51,9 +46,8 @@ def filter_runs(table: pd.DataFrame, tags: list[str], conditions: dict[str, str]
     if table.empty:
         return table
     wanted = [(TAGS, [tag]) for tag in tags]
-    wanted += [
-        (_find_column(table, k), assignments.list_readings(text)) for k, text in conditions.items()
-    ]
+    for name, text in conditions.items():
+        wanted.append((_find_column(table, name), assignments.list_readings(text)))
     for column, readings in wanted:
         cells = table.reindex(columns=[column])[column].astype(object)
         cells = cells.where(cells.notna(), None)
@@ -113,7 +107,8 @@ def choose_columns(table: pd.DataFrame, asked: list[str], *, brief: bool) -> pd.
         return table[["_created", "status", "description", "parent", "job", *keys]]
     # A terminal has room for the params that tell these runs apart.
     varied = [key for key in keys if len(table) == 1 or table[key].map(repr).nunique() > 1]
-    names = {name for row in table["params"] for name in _list_innermost_params(row)}
+    given = (pair for row in table["params"] for pair in row.items())
+    names = {name for key, value in given for name in params.flatten_params({key: value}) or [key]}
     names |= {f"params.{name}" for name in names}
     shown = [key for key in varied if key in names and key != "seed"][:_MOST_PARAMS]
     table = table.assign(_created=table["_created"].dt.strftime("%Y-%m-%d %H:%M"))
@@ -126,19 +121,63 @@ def choose_columns(table: pd.DataFrame, asked: list[str], *, brief: bool) -> pd.
 
 
 def build_table(
-    table: pd.DataFrame,
-    folder: Path,
-    metrics: list[str],
-    by: str | None,
-    reverse: bool,
-    brief: bool,
+    table: pd.DataFrame, folder: Path, metrics: list[str], by: str | None, reverse: bool, to: Format
 ) -> pd.DataFrame:
     """Returns what to print for some runs: sorted, and with the metrics that were asked for."""
-    readable = folder.name == "runs" and not params.find_param_paths(
-        by or "run", [*table, "run", "created"]
-    )
+    is_column = params.find_param_paths(by or "run", [*table, "run", "created"])
+    readable = folder.name == "runs" and not is_column
     if by and readable and any(stats.exists(run, by) for run in table.index):
         metrics = [*metrics, by]
     measured = read_metrics(table, metrics, folder)
     table = sort_runs(table.join(measured), by, reverse)
-    return choose_columns(table, [*([by] if by and len(table) else []), *measured], brief=brief)
+    asked = [*([by] if by and len(table) else []), *measured]
+    return choose_columns(table, asked, brief=to is Format.table)
+
+
+def _format_last_value(curve: Any, kind: str) -> Any:
+    last = curve.iloc[-1]
+    if kind == "mean_std":
+        return f"{last['μ']:.3g} ± {last['σ']:.3g}"
+    if kind == "histogram":
+        finite = "mean {mean:.3g}, std {std:.3g}, {min:.3g} to {max:.3g}".format_map(last)
+        others = f", {last['nonfinite']:,.0f} not finite" if last["nonfinite"] else ""
+        return (finite if last["count"] else "no finite values") + others
+    if kind == "quantiles":
+        return " ".join(f"{value:.3g}" for value in last)
+    return f"{last:.1%}" if kind.endswith("_percent") else float(last)
+
+
+def summarize_channels(run: str) -> pd.DataFrame:
+    """Returns a row for each channel but the silent ones: its kind, size, last step and value."""
+    rows = []
+    for name, kind in stats.channels(run).items():
+        if kind == "silent":
+            continue
+        try:
+            records = stats.records(run, name)
+        except DamagedError as error:
+            warnings.warn(str(error), DamageWarning, 2)
+            continue
+        step, last = None, None
+        if len(records) and kind != "line":
+            step = records["step"].iloc[-1]
+            one_bin = kind in NEED_BINS  # which then covers the whole run
+            rule = abs(records.index).max() + pd.Timedelta("1s") if one_bin else None
+            last = _format_last_value(stats.pandas(run, name, rule=rule), kind)
+        rows.append((name, kind, len(records), step, last))
+    return pd.DataFrame(rows, columns=["channel", "kind", "records", "step", "last"], dtype=object)
+
+
+def summarize_run(run: str) -> dict[str, Any]:
+    snapshots = stored_ratings.refit_snapshots(files.root(), {run: storage.snapshots(run)})[run]
+    return {
+        "run": run,
+        "status": runs.status(run),
+        "info": runs.info(run),
+        "channels": summarize_channels(run).to_dict("records"),
+        "snapshots": [{"snapshot": idx, **metadata} for idx, metadata in snapshots.items()],
+        "files": files.ls(run).drop(columns="file").to_dict("records"),
+        "migrations": journal.list_migrations(files.path(run)),
+        "deleted_channels": list(journal.find_deleted_channels(files.path(run))),
+        "log": logs.read(run, tail=_LOG_RECORDS),
+    }

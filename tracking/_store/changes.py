@@ -22,15 +22,12 @@ def _are_dicts(*values: Any) -> bool:
     return all(isinstance(value, dict) for value in values)
 
 
-def _blank_shared(record: dict[Any, Any], other: dict[Any, Any]) -> dict[Any, Any]:
+def _blank_shared(ours: Any, theirs: Any) -> Any:
     """Returns a record with None in place of each value that the other record shares."""
-
-    def own(value: Any, theirs: Any) -> Any:
-        if is_same(value, theirs):
-            return None
-        return _blank_shared(value, theirs) if _are_dicts(value, theirs) else value
-
-    return {key: own(value, other.get(key, ABSENT)) for key, value in record.items()}
+    if not _are_dicts(ours, theirs):
+        return ours
+    pairs = ((key, value, theirs.get(key, ABSENT)) for key, value in ours.items())
+    return {key: None if is_same(a, b) else _blank_shared(a, b) for key, a, b in pairs}
 
 
 class Change(NamedTuple):

@@ -13,6 +13,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
@@ -51,28 +52,26 @@ def _is_hashable(encoded: Any) -> bool:
     return any(tag.startswith("$") and tag not in ("$set", "$dict", "$array") for tag in encoded)
 
 
+@dataclass
 class _Encoder:
     """Turns a value into what `json` can write, within limits on its size and depth."""
 
-    def __init__(
-        self, array: Callable[[Any], Any] | None, max_bytes: float, what: str, fields: bool
-    ) -> None:
-        self.array, self.fields = array, fields
-        self.max_bytes = self.room = max_bytes
-        self.what = what
+    array: Callable[[Any], Any] | None
+    max_bytes: float
+    what: str
+    fields: bool
+    spent: int = 0
 
     def spend(self, size: int) -> None:
-        """Counts `size` bytes against the limit."""
         # Counted on the way, so that a huge or self-repeating value is refused early.
-        self.room -= size
-        if self.room < 0:
+        self.spent += size
+        if self.spent > self.max_bytes:
             raise TrackingError(
                 f"{self.what} would take over {self.max_bytes:,.0f} bytes; "
                 "keep large values in a snapshot or a file."
             )
 
     def encode_key(self, value: Any, where: str, depth: int) -> Any:
-        """Encodes a dict's key or a set's member."""
         if not _is_hashable(encoded := self.encode(value, where, depth)):
             raise TrackingError(
                 f"Cannot store a {type(value).__name__} as a key or a set's member, in {where}; "

@@ -7,7 +7,7 @@ import json
 import os
 from pathlib import Path
 
-from .._errors import DamagedError, TrackingError
+from .._errors import MALFORMED, DamagedError, TrackingError
 from .._support import STORE_MARKER, disk
 
 FORMAT = 1
@@ -17,18 +17,6 @@ INFO = "run.json"
 IMPORTED, IMPORTED_RECORDS = "imported.json", "published-jsonl.bin"
 TRASH = "trash"
 JOBS, QUEUE = "jobs", "queue.sqlite"
-
-
-def locate() -> Path:
-    """Returns the store's path, as `root` does, without checking its format."""
-    if given := os.environ.get("TRACKING_ROOT"):
-        return Path(given).expanduser().absolute()
-    here = Path.cwd()
-    for folder in (here, *here.parents):
-        for candidate in (folder, folder / "output"):
-            if os.path.exists(candidate / MARKER):
-                return candidate
-    return here / "output"
 
 
 def check_format(version: object, where: str | Path, known: int = FORMAT) -> None:
@@ -52,10 +40,19 @@ def open_store(folder: Path, *, create: bool = False) -> Path:
         return folder
     except NotADirectoryError:
         raise TrackingError(f"{folder} is a file; set TRACKING_ROOT to a folder.") from None
-    except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
+    except MALFORMED:
         version = None
     check_format(version, marker)
     return folder
+
+
+def locate() -> Path:
+    """Returns the store's path, as `root` does, without checking its format."""
+    if given := os.environ.get("TRACKING_ROOT"):
+        return Path(given).expanduser().absolute()
+    here = Path.cwd()
+    places = (place for folder in (here, *here.parents) for place in (folder, folder / "output"))
+    return next((place for place in places if os.path.exists(place / MARKER)), here / "output")
 
 
 def root(*, create: bool = False) -> Path:
@@ -65,12 +62,7 @@ def root(*, create: bool = False) -> Path:
 
 def is_name(name: object) -> bool:
     """Tells whether `name` can only mean one visible entry of a folder."""
-    return (
-        isinstance(name, str)
-        and name != ""
-        and not name.startswith(".")
-        and not any(c in name for c in "/\\\0")
-    )
+    return isinstance(name, str) and name[:1] not in ("", ".") and set("/\\\0").isdisjoint(name)
 
 
 def mark_run_for_job(run: Path) -> None:

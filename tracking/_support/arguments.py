@@ -39,6 +39,12 @@ def find_near_name(name: str, known: Iterable[Any]) -> str | None:
     return names[close[0]] if close else None
 
 
+def list_some(texts: Iterable[str], most: int) -> str:
+    """Joins the first few texts for a message."""
+    texts = list(texts)
+    return (", ".join(texts[:most]) or "none") + (" and more" if len(texts) > most else "")
+
+
 def flatten_selection(selection: Any) -> list[Any]:
     """Returns a selection as a flat list of names, globs and positions."""
     if hasattr(selection, "columns"):  # rows of runs.pandas(), or of a table with a run column
@@ -49,16 +55,12 @@ def flatten_selection(selection: Any) -> list[Any]:
                 "That table does not name its runs; keep runs.pandas()'s index, or a run column."
             )
         return list(selection.index)
-    if hasattr(selection, "iloc") and "description" in selection.index:  # one such row
-        return flatten_selection(selection.to_frame().T)
-    if (
-        hasattr(selection, "iloc")
-        and selection.index.name == "run"
-        and selection.dtype.kind in "iufb"
-    ):
-        raise TrackingError(
-            f"The column {selection.name} holds no runs; give the rows of its table."
-        )
+    if hasattr(selection, "iloc"):  # one such row, or a column
+        if "description" in selection.index:
+            return flatten_selection(selection.to_frame().T)
+        if selection.index.name == "run" and selection.dtype.kind in "iufb":
+            name = selection.name
+            raise TrackingError(f"The column {name} holds no runs; give the rows of its table.")
     selection = selection.tolist() if hasattr(selection, "tolist") else selection
     if isinstance(selection, str | bytes) or not isinstance(selection, Iterable):
         return [selection]

@@ -36,14 +36,9 @@ def parse_value(text: str) -> Any:
 
 def list_readings(text: str) -> list[Any]:
     """Returns what a filter's value may mean: itself, what it spells, or a list of bare words."""
-    words = (
-        text[1:-1].split(",") if text[:1] + text[-1:] == "[]" and parse_value(text) == text else []
-    )
-    return [
-        text,
-        parse_value(text),
-        *(each for word in words for each in (word.strip(), parse_value(word))),
-    ]
+    bare = text[:1] + text[-1:] == "[]" and parse_value(text) == text
+    words = [word.strip() for word in text[1:-1].split(",")] if bare else []
+    return [each for part in (text, *words) for each in (part, parse_value(part))]
 
 
 def parse_assignments(

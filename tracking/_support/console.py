@@ -113,9 +113,7 @@ def render(frame: pd.DataFrame, style: Format) -> str:
         with allow_any_text():
             frame = frame.reset_index()
     header = [str(column) for column in frame.columns]
-    rows = [
-        [to_json_value(cell) for cell in row] for row in frame.itertuples(index=False, name=None)
-    ]
+    rows = [list(map(to_json_value, row)) for row in frame.itertuples(index=False, name=None)]
     if style is Format.json:
         return json.dumps([dict(zip(header, row, strict=True)) for row in rows], indent=1) + "\n"
     if style is Format.csv:
@@ -141,10 +139,6 @@ def say(text: object) -> None:
     print(make_printable(str(text)), file=sys.stderr)
 
 
-def _interrupt(*_: object) -> None:
-    raise KeyboardInterrupt
-
-
 def _report_exit(stop: SystemExit) -> Any:
     """Returns the status, which is never 0, for a `sys.exit` that cut a command short."""
     if is_from_signal(stop):
@@ -164,7 +158,7 @@ def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # in an ASCII locale
     # A scheduler's SIGTERM gets the same orderly end as Ctrl-C, which keeps what is finished.
-    signal.signal(signal.SIGTERM, _interrupt)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     expected = (TrackingError, OSError) + mistakes
     try:
         status = app(prog_name=name, standalone_mode=False)
@@ -173,10 +167,10 @@ def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
     except expected as error:
+        message = str(error)
         if isinstance(error, OSError) and error.errno in disk.NO_ROOM:
-            say(f"Error: {disk.describe_full(error.filename2 or error.filename, error.strerror)}")
-        else:
-            say(f"Error: {error}")
+            message = disk.describe_full(error.filename2 or error.filename, error.strerror)
+        say(f"Error: {message}")
         status = 1
     except typer.Abort:
         status = 130

@@ -35,12 +35,6 @@ def _wrap_seal(seal: bytes, suffix: str) -> tuple[bytes, bytes]:
     return b"\n%% %b\n" % seal, b""  # a comment in PostScript and TeX, and past a bitmap's end
 
 
-def _add_seal(data: bytes, suffix: str) -> bytes:
-    comment, follower = _wrap_seal(_LABEL + hashlib.sha256(data).hexdigest().encode(), suffix)
-    place = data.rindex(follower)
-    return data[:place] + comment + data[place:]
-
-
 @dataclass(frozen=True)
 class Output:
     """A file to write. Make it before any long work, since that raises if it may not be written.
@@ -70,15 +64,19 @@ class Output:
         path = self.path
         if path.is_dir():
             raise self.error(f"{path} is a folder; name a file to write.")
-        if path.exists() and not (path.is_file() and self._is_replaceable(path.read_bytes())):
-            raise self.error(
-                f"{path} exists, and is not as eelo writes it; move or delete it, or name another "
-                "file."
-            )
+        if not path.exists() or (path.is_file() and self._is_replaceable(path.read_bytes())):
+            return
+        advice = "move or delete it, or name another file"
+        raise self.error(f"{path} exists, and is not as eelo writes it; {advice}.")
 
     def write(self, data: bytes) -> Path:
         """Writes the file whole or not at all, and returns its path."""
         self._refuse_foreign()  # one may have come during the work
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        disk.write(self.path, _add_seal(data, self.path.suffix.lower()) if self.sealed else data)
+        if self.sealed:
+            seal = _LABEL + hashlib.sha256(data).hexdigest().encode()
+            comment, follower = _wrap_seal(seal, self.path.suffix.lower())
+            place = data.rindex(follower)
+            data = data[:place] + comment + data[place:]
+        disk.write(self.path, data)
         return self.path

@@ -92,7 +92,5 @@ def is_too_deep(value: Any, limit: int) -> bool:
         if not found:
             return False
         level = [item for each in found.values() for item in each]
-        level += [
-            item for each in found.values() if isinstance(each, dict) for item in each.values()
-        ]
+        level += [v for each in found.values() if isinstance(each, dict) for v in each.values()]
     return True

@@ -7,10 +7,11 @@ import json
 import os
 import struct
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import DamagedError, DamageWarning, TrackingError
+from .._errors import MALFORMED, DamagedError, DamageWarning, TrackingError
 from .._store import codec
 from .._support import disk
 
@@ -23,7 +24,6 @@ NO_LAST_VALUE = ("silent", "line", "quantiles", "histogram", *NEED_BINS)
 NO_STEP = codec.NO_STEP
 # Microseconds since 1970, from 1900 to 2200. A time outside this range is a sign of damage.
 EARLIEST, LATEST = -2_208_988_800_000_000, 7_258_118_400_000_000
-_NOT_A_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 # A histogram's record is this summary, then the counts in BINS equal bins from `min` to `max`.
 SUMMARY, BINS = ("min", "max", "mean", "std", "nonfinite"), 64
 
@@ -97,13 +97,11 @@ def get_published_file(run: Path, name: str, source: str) -> Path:
 
 def read(folder: Path) -> Channel:
     path = folder / "channel.json"
-    try:
+    with suppress(FileNotFoundError, NotADirectoryError, *MALFORMED):
         header = json.loads(disk.read(path))
         name, kind, listed = header["name"], header["kind"], header["fields"]
         if isinstance(listed, list) and _name_folder(name) == folder.name:
             return Channel(name, kind, name_fields(kind, len(listed)), folder)
-    except (*_NOT_A_FILE, ValueError, KeyError, TypeError, RecursionError):
-        pass
     raise DamagedError(f"{path} is damaged or missing; restore it from a backup.")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
 from .._errors import NotFoundError, TrackingError
 from .._extension import stored_ratings
@@ -14,20 +13,14 @@ from .._store.runs import catalog
 from . import _channel, _reading
 
 
-def _name_channel(run: Path, channel: str) -> journal.ChannelName:
-    return journal.ChannelName(channel, _channel.get_folder(run, channel).name)
-
-
 def list_moves(plan: planning.Plan) -> list[journal.ChannelMove]:
     """Returns a plan's renamings and deletions, as an edit records them."""
-    return [
-        journal.ChannelMove(
-            _name_channel(plan.folder, old),
-            None if new is None else _name_channel(plan.folder, new),
-        )
-        for old, new in plan.moves.items()
-        if old != new
-    ]
+
+    def locate(name: str) -> journal.ChannelName:
+        return journal.ChannelName(name, _channel.get_folder(plan.folder, name).name)
+
+    moves = ((old, new) for old, new in plan.moves.items() if old != new)
+    return [journal.ChannelMove(locate(old), locate(new) if new else None) for old, new in moves]
 
 
 def _plan_move(plan: planning.Plan, name: str, new: str | None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import numbers
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .._errors import NotFoundError, TrackingError
 from .._store.runs import catalog
 from . import _histograms, _records, _resampling, _values
 from ._channel import NEED_BINS, NO_STEP, SUMMARY, Channel
+from ._resampling import VALUE, Columns, bin_by_step, bin_by_time, evaluate_records, resample
 
 DEFAULT_RULE = "60s"
 _MAX_CELLS = 500_000_000
@@ -24,7 +26,7 @@ _ALIASES = {"mu": "μ", "sigma": "σ", "mu-": "μ-", "mu+": "μ+", "\u00b5": "μ
 @functools.lru_cache(typed=True)
 def parse_time_rule(rule: Any) -> int:
     """Returns the width of a bin by time. A bare number is seconds, and `"min"` is `"1min"`."""
-    try:
+    with suppress(ValueError, TypeError, OverflowError):
         if isinstance(rule, str) and rule[:1].isalpha():
             rule = f"1{rule}"
         bare = isinstance(rule, numbers.Real) or (isinstance(rule, str) and rule[-1:].isdigit())
@@ -32,8 +34,6 @@ def parse_time_rule(rule: Any) -> int:
         width = length // pd.Timedelta(microseconds=1)
         if width >= 1:
             return int(width)
-    except (ValueError, TypeError, OverflowError):
-        pass
     raise TrackingError(f"A rule is a time of 1us or more, such as '60s' or '5min', not {rule!r}.")
 
 
@@ -61,24 +61,20 @@ def _check_axis(by: str) -> None:
         raise TrackingError(f"by is 'time' or 'step', not {by!r}.")
 
 
-def _read_columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resampling.Columns]:
+def _read_columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, Columns]:
     """Reads a channel, and returns its index and each field's values, in bins of `rule`."""
     _check_axis(by)
     # A sum over a bin is no better for holding the clock still, and a rate would be worse.
     records = _records.load(channel, steady=rule is None or channel.kind in ("last", "silent"))
     if channel.kind == "line":
         xs, ys = records.values[np.argsort(records.values[:, 0], kind="stable")].T
-        return pd.Index(xs, name="x"), {_resampling.VALUE: ys}
+        return pd.Index(xs, name="x"), {VALUE: ys}
     if by == "time":
         times = _measure_ages(channel, records)
         if rule is None:
-            return _make_time_index(times), _resampling.evaluate_records(
-                channel.kind, records.values
-            )
-        bins = _resampling.bin_by_time(times, parse_time_rule(rule))
-        return _make_time_index(bins.labels), _resampling.resample(
-            channel.kind, records.values, bins
-        )
+            return _make_time_index(times), evaluate_records(channel.kind, records.values)
+        bins = bin_by_time(times, parse_time_rule(rule))
+        return _make_time_index(bins.labels), resample(channel.kind, records.values, bins)
 
     stepped = records.steps != NO_STEP
     if len(stepped) and not stepped.any():
@@ -87,19 +83,13 @@ def _read_columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, _resa
     if rule is None:
         if (records.steps[1:] < records.steps[:-1]).any():
             records = records.take(np.argsort(records.steps, kind="stable"))
-        return pd.Index(records.steps, name="step"), _resampling.evaluate_records(
-            channel.kind, records.values
-        )
-    bins = _resampling.bin_by_step(
-        _measure_ages(channel, records), records.steps, _parse_step_rule(rule)
-    )
-    columns = _resampling.resample(channel.kind, records.values, bins)
-    return pd.Index(bins.labels, name="step"), columns
+        return pd.Index(records.steps, name="step"), evaluate_records(channel.kind, records.values)
+    bins = bin_by_step(_measure_ages(channel, records), records.steps, _parse_step_rule(rule))
+    return pd.Index(bins.labels, name="step"), resample(channel.kind, records.values, bins)
 
 
-def _find_field(channel: Channel, columns: _resampling.Columns, field: str | None) -> str:
-    """Returns the key in `columns` of the field that the user named."""
-    key = _resampling.VALUE if field is None else _ALIASES.get(field, str(field))
+def _find_field(channel: Channel, columns: Columns, field: str | None) -> str:
+    key = VALUE if field is None else _ALIASES.get(field, str(field))
     if key not in columns:
         fault = "has several fields" if field is None else f"has no field {field!r}"
         raise NotFoundError(f"Channel {channel.name!r} {fault}; pick from {', '.join(columns)}.")
@@ -107,12 +97,11 @@ def _find_field(channel: Channel, columns: _resampling.Columns, field: str | Non
 
 
 def read_curve(channel: Channel, field: str | None, rule: Any, by: str) -> pd.Series | pd.DataFrame:
-    """Does the work of `stats.pandas`."""
     index, columns = _read_columns(channel, rule, by)
     if field is None and len(columns) > 1:
         return pd.DataFrame(columns, index=index)
     key = _find_field(channel, columns, field)
-    return pd.Series(columns[key], index, name=channel.name if key == _resampling.VALUE else key)
+    return pd.Series(columns[key], index, name=channel.name if key == VALUE else key)
 
 
 def read_column(
@@ -130,17 +119,10 @@ def _bin_stretches(kind: str, times: np.ndarray) -> _resampling.Bins:
     numbers = np.minimum(np.arange(len(times)) // size, max(len(times) // size - 1, 0))
     if kind != "std":  # records of one instant stay together, since a rate needs time to pass
         numbers = np.maximum.accumulate(numbers * (np.diff(times, prepend=times[:1]) > 0))
-    return _resampling.bin_by_step(times, numbers, 1)
-
-
-def _has_repeats(steps: np.ndarray) -> bool:
-    """Tells whether every record has a step, and some share one."""
-    rising = (steps[1:] > steps[:-1]).all()
-    return not rising and NO_STEP not in steps and len(np.unique(steps)) < len(steps)
+    return bin_by_step(times, numbers, 1)
 
 
 def read_points(channel: Channel, field: str | None, by: str) -> dict[str, np.ndarray]:
-    """Does the work of `stats.points`."""
     _check_axis(by)
     if channel.kind == "line":
         xs, ys = read_column(channel, field, None, "time")
@@ -151,16 +133,17 @@ def read_points(channel: Channel, field: str | None, by: str) -> dict[str, np.nd
     times, steps = _measure_ages(channel, records), records.steps
     if channel.kind in (*NEED_BINS, "duty"):
         bins = _bin_stretches(channel.kind, times)
-        columns = _resampling.resample(channel.kind, records.values, bins)
+        columns = resample(channel.kind, records.values, bins)
         times, steps = times[bins.last], steps[bins.last]
     else:
-        columns = _resampling.evaluate_records(channel.kind, records.values)
-        if by == "step" and _has_repeats(steps):
-            bins = _resampling.bin_by_step(times, steps, 1)
+        columns = evaluate_records(channel.kind, records.values)
+        may_repeat = by == "step" and not (steps[1:] > steps[:-1]).all() and NO_STEP not in steps
+        if may_repeat and len(np.unique(steps)) < len(steps):
+            bins = bin_by_step(times, steps, 1)
             # A bin passes over a NaN that the channel recovers from, which a curve must show.
             columns = {
                 key: np.where(bins.sum(np.isnan(columns[key])), np.nan, binned)
-                for key, binned in _resampling.resample(channel.kind, records.values, bins).items()
+                for key, binned in resample(channel.kind, records.values, bins).items()
             }
             times, steps = times[bins.last], steps[bins.last]
     middle = list(columns)[len(columns) // 2]
@@ -169,30 +152,20 @@ def read_points(channel: Channel, field: str | None, by: str) -> dict[str, np.nd
     return found | {"value": columns[key]} | ({"stderr": columns["σ"]} if key == "μ" else {})
 
 
-def _split_fields(channel: Channel, values: np.ndarray) -> dict[str, Any]:
-    """Returns a column for each field. A histogram's counts and edges are an array a record."""
-    if channel.kind != "histogram":
-        return dict(zip(channel.fields, values.T, strict=True))
-    with np.errstate(invalid="ignore"):  # a damaged count may be NaN
-        counts = _histograms.get_counts(values).astype(np.int64)
-    return {
-        **dict(zip(SUMMARY, values.T, strict=False)),
-        "counts": np.fromiter(counts, object, len(values)),
-        "edges": np.fromiter(_histograms.compute_edges(values), object, len(values)),
-    }
-
-
 def read_records(channel: Channel, superseded: bool) -> pd.DataFrame:
-    """Does the work of `stats.records`."""
     records = _records.load(channel, superseded=superseded)
-    return pd.DataFrame(
-        {
-            "at": pd.to_datetime(records.stamps.astype("M8[us]"), utc=True),
-            "step": pd.arrays.IntegerArray(records.steps.copy(), records.steps == NO_STEP),
-            **_split_fields(channel, records.values),
-        },
-        index=_make_time_index(_measure_ages(channel, records)),
-    )
+    values, histogram = records.values, channel.kind == "histogram"
+    columns: dict[str, Any] = {
+        "at": pd.to_datetime(records.stamps.astype("M8[us]"), utc=True),
+        "step": pd.arrays.IntegerArray(records.steps.copy(), records.steps == NO_STEP),
+        **dict(zip(SUMMARY if histogram else channel.fields, values.T, strict=False)),
+    }
+    if histogram:
+        with np.errstate(invalid="ignore"):  # a damaged count may be NaN
+            counts = _histograms.get_counts(values).astype(np.int64)
+        columns["counts"] = np.fromiter(counts, object, len(values))
+        columns["edges"] = np.fromiter(_histograms.compute_edges(values), object, len(values))
+    return pd.DataFrame(columns, index=_make_time_index(_measure_ages(channel, records)))
 
 
 def join_curves(curves: dict[str, tuple[pd.Index, np.ndarray]]) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Never, SupportsFloat, SupportsIndex
 
 from .._errors import TrackingError
@@ -243,11 +244,9 @@ def mean_std(name: str, mu: Number, sigma: Number, *, step: Step = None, at: Tim
 
 def _list_values(name: str, values: Any) -> list[Any]:
     """Returns the values given for channel `name` as a list. Text and scalars are refused."""
-    try:
+    with suppress(TypeError):
         if not isinstance(values, str | bytes):
             return list(values)
-    except TypeError:
-        pass
     raise _values.NotNumericError(f"Channel {name!r} takes a list of numbers, not {values!r:.60}.")
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from .._errors import DamagedError, DamageWarning, NotFoundError
 from .._store import layout, planning
 from .._store.runs import catalog
-from .._support.arguments import Selection
+from .._support.arguments import Selection, list_some
 from . import _channel
 
 if TYPE_CHECKING:
@@ -31,11 +31,8 @@ def _locate_channel(run: Path, name: str) -> Path | None:
 def find_channel_folder(run: Path, name: str) -> Path:
     """Returns a channel's folder, or raises an error that lists the run's channels."""
     if not (folder := _locate_channel(run, name)):
-        names = list(channels(run.name))
-        raise NotFoundError(
-            f"Run {run.name} has no channel {name!r}; it has "
-            f"{', '.join(map(repr, names[:20])) or 'none'}{' and more' if len(names) > 20 else ''}."
-        )
+        names = list_some(map(repr, channels(run.name)), 20)
+        raise NotFoundError(f"Run {run.name} has no channel {name!r}; it has {names}.")
     return folder
 
 
@@ -253,6 +250,6 @@ def compare(
     if not curves:
         raise NotFoundError(f"None of the {len(lacking)} runs given has a channel {name!r}.")
     if lacking:
-        shown = ", ".join(lacking[:5]) + (" and more" if len(lacking) > 5 else "")
+        shown = list_some(lacking, 5)
         warnings.warn(f"Left out {len(lacking)} runs with no {name!r}: {shown}.", stacklevel=2)
     return _frames.join_curves(curves)

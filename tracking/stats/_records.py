@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .._errors import DamagedError, DamageWarning
+from .._errors import MALFORMED, DamagedError, DamageWarning
 from .._extension import stored_ratings
 from .._support import disk
 from . import _values
@@ -59,31 +59,24 @@ def read_rewind(path: Path) -> tuple[int, tuple[int, int]]:
     The attempt resumed from `step`. That hides earlier attempts' records of later steps, if they
     were logged no later than `until`, in microseconds since 1970.
     """
-    try:
+    with suppress(*MALFORMED):
         marker = json.loads(disk.read(path))
         step, until = marker["step"], LATEST if marker["until"] is None else marker["until"]
         if all(type(number) is int and NO_STEP <= number < 2**63 for number in (step, until)):
             return int(path.stem), (step, until)
-    except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
-        pass
     raise DamagedError(f"{path} is damaged, so the steps that it hid will show.")
-
-
-def _read_rewinds(run: Path) -> list[tuple[int, tuple[int, int]]]:
-    """Returns what `read_rewind` gives for each attempt that resumed the run, in order."""
-    found = []
-    for name in disk.listdir(run / "writers"):
-        if name.endswith(".resume"):
-            try:
-                found.append(read_rewind(run / "writers" / name))
-            except DamagedError as error:
-                warnings.warn(str(error), DamageWarning, 2)
-    return sorted(found)
 
 
 def _drop_rewound(logged: list[_File], run: Path) -> list[_File]:
     """Drops the records that a later attempt hid by resuming from an earlier step."""
-    rewinds, kept = _read_rewinds(run), []
+    rewinds, kept = [], []
+    for name in disk.listdir(run / "writers"):
+        if name.endswith(".resume"):
+            try:
+                rewinds.append(read_rewind(run / "writers" / name))
+            except DamagedError as error:
+                warnings.warn(str(error), DamageWarning, 2)
+    rewinds.sort()
     lowest: dict[int, int] = {}  # for each `until`, the lowest step that was resumed from
     for file in reversed(logged):
         while rewinds and rewinds[-1][0] > (file.attempt or 0):
@@ -143,15 +136,6 @@ def _drop_rated_since(logged: list[_File], published: dict[str, _File]) -> list[
     return logged
 
 
-def _pack_ratings(rows: Sequence[Any]) -> _File:
-    """Returns rows of a time, a step, an eElo and its error as if they had been stored."""
-    pack = make_layout(2).pack
-    data = b"".join(
-        pack(_values.to_microseconds(at), _values.encode_step(n), *v) for at, n, v in rows
-    )
-    return _File(None, np.frombuffer(data, "<i8").reshape(-1, 4))
-
-
 def _hold_clock(files: list[_File]) -> np.ndarray:
     """Returns the records' times, holding the clock still wherever it stepped back.
 
@@ -196,7 +180,9 @@ def _read_files(channel: Channel) -> tuple[list[_File], dict[str, _File]]:
             published[path.stem.removeprefix("published-")] = _File(None, rows)
     key = channel.folder.parent.parent.name, channel.name
     if substitute := (stored_ratings.substitutes.get() or {}).get(key):
-        published[stored_ratings.SOURCE] = _pack_ratings(substitute.rows)
+        pack = make_layout(2).pack
+        data = b"".join(pack(*row) for row in _values.check_rows(channel.name, substitute.rows))
+        published[stored_ratings.SOURCE] = _File(None, np.frombuffer(data, "<i8").reshape(-1, 4))
         logged = logged if substitute.with_logged else []
     return logged, published
 
@@ -209,9 +195,7 @@ def load(channel: Channel, *, superseded: bool = False, steady: bool = True) -> 
     logged, by_source = _read_files(channel)
     logged.sort(key=lambda file: file.attempt or 0)
     rating = stored_ratings.is_channel(channel.name)
-    published = [
-        f for name, f in by_source.items() if not (rating and name == stored_ratings.OUTDATED)
-    ]
+    published = [f for s, f in by_source.items() if not (rating and s == stored_ratings.OUTDATED)]
     if logged and not superseded:
         logged = _drop_redone(_drop_rewound(logged, channel.folder.parent.parent))
         if rating:

@@ -92,11 +92,6 @@ def bin_by_step(times: np.ndarray, steps: np.ndarray, width: int) -> Bins:
     return Bins(starts[ends], of, np.bincount(of, gaps, len(ends)), gaps, order[ends], order)
 
 
-def _bin_last(bins: Bins, x: np.ndarray) -> np.ndarray:
-    """Returns each bin's last value, even if that is NaN. An empty bin repeats the one before."""
-    return np.append(x, np.nan)[bins.last]
-
-
 def _bin_max(bins: Bins, x: np.ndarray) -> np.ndarray:
     largest = np.full(len(bins.labels), np.nan)
     np.fmax.at(largest, bins.of, x)
@@ -117,7 +112,7 @@ def _bin_duty(bins: Bins, duration: np.ndarray) -> np.ndarray:
 
 
 _BINNED: dict[str, Callable[..., np.ndarray]] = {
-    "last": _bin_last,
+    "last": lambda bins, x: np.append(x, np.nan)[bins.last],  # even if that is NaN
     "max": _bin_max,
     "mean": Bins.ratio,
     "std": _bin_std,
@@ -137,7 +132,6 @@ _SAME_AS = {"silent": "last", "max_percent": "max", "mean_percent": "mean"}
 
 
 def _make_band(mu: np.ndarray, sigma: np.ndarray) -> Columns:
-    """Returns the four fields of a `mean_std` channel."""
     return {"μ": mu, "σ": sigma, "μ-": mu - 2 * sigma, "μ+": mu + 2 * sigma}
 
 
@@ -162,31 +156,26 @@ def is_empty(kind: str, values: np.ndarray) -> np.ndarray:
     return np.asarray((count == 0) & ~(np.abs(total) > 0))
 
 
-def _combine_numbers(kind: str, values: np.ndarray, bins: Bins) -> Columns:
-    """Returns each field's value per bin, from the records that hold no NaN."""
-    if kind == "mean_std":
-        mu, sigma = values.T
-        # The floor lets an exact value (σ = 0) outweigh the rest without making ∞/∞.
-        weight = np.where(np.isnan(mu), np.nan, 1 / np.maximum(sigma**2, 1e-200))
-        stderr = bins.mean(weight) ** -0.5
-        return _make_band(bins.ratio(weight * mu, weight), np.where(stderr < 1e-90, 0, stderr))
-    return {VALUE: _BINNED[_SAME_AS.get(kind, kind)](bins, *values.T)}
-
-
 @np.errstate(all="ignore")
 def resample(kind: str, values: np.ndarray, bins: Bins) -> Columns:
     """Returns each field's value per bin, given `values` of shape (records, fields)."""
     if kind == "quantiles":
         fields = _sort_quantiles(values).T
-        return _name_percentiles(
-            [bins.show_nans(bins.mean(x), np.isnan(x), x == x) for x in fields]
-        )
+        means = [bins.show_nans(bins.mean(x), np.isnan(x), x == x) for x in fields]
+        return _name_percentiles(means)
     if kind == "histogram":
         columns = _histograms.pool_records(values, bins.of, len(bins.labels))
         valid = _histograms.get_counts(values).sum(axis=1) > 0
         nan = ~valid & (values[:, SUMMARY.index("nonfinite")] > 0)
     else:
-        columns = _combine_numbers(kind, values, bins)
+        if kind == "mean_std":
+            mu, sigma = values.T
+            # The floor lets an exact value (σ = 0) outweigh the rest without making ∞/∞.
+            weight = np.where(np.isnan(mu), np.nan, 1 / np.maximum(sigma**2, 1e-200))
+            error = bins.mean(weight) ** -0.5
+            columns = _make_band(bins.ratio(weight * mu, weight), np.where(error < 1e-90, 0, error))
+        else:
+            columns = {VALUE: _BINNED[_SAME_AS.get(kind, kind)](bins, *values.T)}
         if not np.isnan(values).any():
             return columns
         nan, empty = np.isnan(values).any(axis=1), is_empty(kind, values)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from .._errors import TrackingError
@@ -46,6 +47,14 @@ def check_number(name: str, value: Any) -> float:
 def encode_step(value: Any) -> int:
     """Returns a step as it is stored: an int, which is NO_STEP for None."""
     return NO_STEP if value is None else codec.check_step(value)
+
+
+def check_rows(name: str, rows: Iterable[Any]) -> list[tuple[float, ...]]:
+    """Turns rows of `(at, step, values)` into the numbers of their records."""
+    return [
+        (to_microseconds(at), encode_step(step), *(check_number(name, v) for v in values))
+        for at, step, values in rows
+    ]
 
 
 def to_microseconds(at: Any) -> int:

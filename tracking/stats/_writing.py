@@ -77,9 +77,8 @@ class Writer:
         with self._guard:
             if not isinstance(name, str) or (name, kind, count) not in self._files:
                 folder = _channel.declare(self.folder, name, kind, count).folder
-                self._files[name, kind, count] = (
-                    f"{folder}/{self.attempt:04d}-{disk.draw_token()}.bin"
-                )
+                path = f"{folder}/{self.attempt:04d}-{disk.draw_token()}.bin"
+                self._files[name, kind, count] = path
             if len(self.streams) >= MAX_OPEN:
                 # Closes the newest file: loops log channels in turn, so the oldest is needed next.
                 self.streams.popitem()
@@ -172,9 +171,7 @@ def record_any(kind: str, name: str, step: Any, at: Any, values: Any) -> None:
         return
     copies = list(values) if whole else [_hold_value(name, v) for v in values]
     if writer.folder is not None:
-        writer.open_stream(
-            name, kind, len(copies)
-        )  # refuses a bad name or a second kind at the call
+        writer.open_stream(name, kind, len(copies))  # refuses a bad name or a second kind now
         pending.append((writer, name, kind, when, step, copies))
 
 
@@ -247,10 +244,10 @@ def to_run(
     """
     rewind = None if resume_step is None else _values.encode_step(resume_step)
     folder = None if run is None else catalog.find_writable(run)
+    presence = None
     if folder:
         journal.finish_interrupted(folder)
-    presence = liveness.WriterFile(folder, rewind, helper) if folder else None
-    if folder:
+        presence = liveness.WriterFile(folder, rewind, helper)
         layout.mark_run_for_job(folder)
     writer = Writer(folder, presence.attempt if presence else 0)
     _open.append(writer)
@@ -279,14 +276,7 @@ def publish(
     """Replaces all of one source's records in a channel. A row is (at, step, values)."""
     if not isinstance(source, str) or not source or disk.make_slug(source, 40).lower() != source:
         raise TrackingError(f"A source is up to 40 of a-z, 0-9, _ and -, not {source!r:.60}.")
-    checked = [
-        (
-            _values.to_microseconds(at),
-            _values.encode_step(step),
-            *(_values.check_number(name, v) for v in values),
-        )
-        for at, step, values in rows
-    ]
+    checked = _values.check_rows(name, rows)
     target = _channel.get_published_file(folder, name, source)
     for count in {len(row) - 2 for row in checked}:
         _channel.declare(folder, name, kind, count)

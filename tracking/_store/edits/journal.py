@@ -21,7 +21,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._errors import DamagedError, TrackingError
+from ..._errors import MALFORMED, DamagedError, TrackingError
 from ..._support import disk
 from .. import codec, layout
 from ..changes import Change
@@ -85,32 +85,22 @@ class Edit:
         return lines
 
 
-def _decode_name(stored: list[str]) -> ChannelName:
-    name = ChannelName(*stored)
-    if not isinstance(name.channel, str) or not layout.is_name(name.folder):
-        raise ValueError(name)
-    return name
-
-
-def _decode_change(before: object, after: object) -> Change:
-    if not (isinstance(before, dict) and isinstance(after, dict)):
-        raise TypeError(before, after)
-    return Change(before, after)
-
-
 def _read_edit(run: Path, number: int, state: str, path: Path) -> Edit:
-    try:
+    with suppress(*MALFORMED):
         record = codec.loads(disk.read(path))
-        info = _decode_change(*record["info"])
-        snapshots = {int(idx): _decode_change(*pair) for idx, pair in record["snapshots"].items()}
+        info = Change(*record["info"])
+        snapshots = {int(idx): Change(*pair) for idx, pair in record["snapshots"].items()}
         moves = [
-            ChannelMove(_decode_name(old), _decode_name(new) if new else None)
+            ChannelMove(ChannelName(*old), ChannelName(*new) if new else None)
             for old, new in record["channels"]
         ]
-        if isinstance(record["migration"], str | None):
+        names = [name for move in moves for name in move if name]
+        if (
+            isinstance(record["migration"], str | None)
+            and all(isinstance(side, dict) for pair in (info, *snapshots.values()) for side in pair)
+            and all(isinstance(name.channel, str) and layout.is_name(name.folder) for name in names)
+        ):
             return Edit(run, record["migration"], info, snapshots, moves, number, state)
-    except (ValueError, KeyError, TypeError, AttributeError, IsADirectoryError):
-        pass
     raise DamagedError(f"{path} is damaged; restore it from a backup.")
 
 
@@ -145,13 +135,6 @@ def list_checks(run: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
 def list_migrations(run: Path) -> list[str]:
     """Returns the names of the migrations that a run has had, oldest first."""
     return [edit.migration for edit in read_edits(run) if edit.migration is not None]
-
-
-def _take_channels(edit: Edit) -> None:
-    for place, move in enumerate(edit.moves):
-        name, held = move.new if edit.undoing else move.old, edit.get_holding_folder(place)
-        if name and not held.exists() and (source := edit.run / "stats" / name.folder).exists():
-            os.rename(source, held)
 
 
 def _put_channels(edit: Edit) -> None:
@@ -191,7 +174,10 @@ def _advance_edit(edit: Edit, state: str) -> Edit:
 def _finish_edit(edit: Edit) -> None:
     if edit.state.endswith("taking"):
         _rewrite_records(edit)
-        _take_channels(edit)
+        for place, move in enumerate(edit.moves):
+            name, held = move.new if edit.undoing else move.old, edit.get_holding_folder(place)
+            if name and not held.exists() and (source := edit.run / "stats" / name.folder).exists():
+                os.rename(source, held)
         edit = _advance_edit(edit, edit.state.replace("taking", "putting"))
     _put_channels(edit)
     if edit.undoing:
@@ -211,8 +197,7 @@ def lock_for_editing(run: Path, *, info: bool = False) -> Iterator[list[Edit]]:
 
     It first finishes any edits that were cut short, and yields those.
     """
-    with ExitStack() as stack:
-        stack.enter_context(disk.hold_lock(run, "writers"))
+    with disk.hold_lock(run, "writers"), ExitStack() as stack:
         refuse_running(run)
         if (cut_short := list_unfinished(run)) or info:
             stack.enter_context(disk.hold_lock(run, "info"))

@@ -62,18 +62,15 @@ def _list_deleted(before: Any, after: Any) -> Iterator[str]:
         yield from list_texts(before)
 
 
-def _read_overruled(run: Path) -> Iterator[dict[str, Any]]:
-    """Yields the users' keys in each version of a run's info that a merge set aside."""
-    for path in (run / CONFLICTS).glob(f"**/{layout.INFO}"):
-        with suppress(ValueError, OSError):
-            record = codec.load_record(disk.read(path))
-            yield {key: value for key, value in record.items() if not key.startswith("_")}
-
-
 def find_deleted(run: Path) -> list[str]:
     """Returns the text that is gone from a run's info, but that `edits/` or `conflicts/` has."""
     changes: list[tuple[Any, Any]] = [edit.info for edit in read_history(run)]
-    changes += [(earlier, catalog.read(run)) for earlier in _read_overruled(run)]
+    overruled = []
+    for path in (run / CONFLICTS).glob(f"**/{layout.INFO}"):
+        with suppress(ValueError, OSError):
+            record = codec.load_record(disk.read(path))
+            overruled.append({key: v for key, v in record.items() if not key.startswith("_")})
+    changes += [(earlier, catalog.read(run)) for earlier in overruled]
     if not (gone := {text for change in changes for text in _list_deleted(*change)}):
         return []
     info = catalog.read(run)

@@ -10,10 +10,11 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ..._errors import DamagedError, DamageWarning
+from ..._errors import MALFORMED, DamagedError, DamageWarning
 from ..._support import disk
 from .. import codec
 
@@ -67,12 +68,7 @@ class File:
 
 
 def write(
-    run: Path,
-    name: str,
-    step: int | None,
-    blocks: Iterable[bytes],
-    extension: str,
-    media_type: str,
+    run: Path, name: str, step: int | None, blocks: Iterable[bytes], extension: str, media_type: str
 ) -> File:
     """Stores a file. Its folder is renamed into place, so it appears whole and needs no lock."""
     home, content, digest = run / FOLDER, f"content{extension}", hashlib.sha256()
@@ -95,15 +91,14 @@ def write(
             "sha256": digest.hexdigest(),
         }
         disk.write(draft / ABOUT, json.dumps(about).encode() + b"\n")
-        os.rename(
-            draft, folder := home / f"{disk.make_slug(name, 40) or 'file'}-{disk.draw_token()}"
-        )
+        folder = home / f"{disk.make_slug(name, 40) or 'file'}-{disk.draw_token()}"
+        os.rename(draft, folder)
     return read_description(folder)
 
 
 def read_description(folder: Path) -> File:
     """Returns the file that a folder's `file.json` describes, without looking at its content."""
-    try:
+    with suppress(FileNotFoundError, *MALFORMED):
         about = json.loads(disk.read(folder / ABOUT))
         step, size = about["step"], about["bytes"]
         if (
@@ -120,18 +115,14 @@ def read_description(folder: Path) -> File:
                 media_type=about["media_type"],
                 sha256=about["sha256"],
             )
-    except (FileNotFoundError, IsADirectoryError, ValueError, KeyError, TypeError, RecursionError):
-        pass
     raise DamagedError(f"{folder / ABOUT} is damaged or missing; restore it from a backup.")
 
 
 def _verify(file: File, *, checksum: bool) -> None:
-    """Raises DamagedError if a file's content is missing, or has another size or checksum."""
     if not file.path.is_file():
         raise DamagedError(f"{file.path} is missing; restore it from a backup.")
-    if file.path.stat().st_size != file.bytes or (
-        checksum and disk.sha256(file.path) != file.sha256
-    ):
+    resized = file.path.stat().st_size != file.bytes
+    if resized or (checksum and disk.sha256(file.path) != file.sha256):
         raise DamagedError(f"{file.path} has changed since it was added; restore it from a backup.")
 
 

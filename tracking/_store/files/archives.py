@@ -10,7 +10,6 @@ import tarfile
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -70,41 +69,33 @@ def describe_left_out(skipped: dict[str, str]) -> str:
     return ", ".join(notable[:8]) + (f" and {len(notable) - 8} more" if len(notable) > 8 else "")
 
 
-@contextmanager
-def _open_archive(path: Path) -> Iterator[tarfile.TarFile]:
-    """Yields an open archive, and checks its gzip checksum when the block ends."""
+def read_entries(path: Path) -> Iterator[source_trees.Entry]:
+    """Yields an archive's files and links, and then checks its gzip checksum."""
     if not path.exists():
         raise NotFoundError(f"Run {path.parent.name} has no archive; archive.archive makes one.")
+    limit = max(_ALWAYS_READ, _MAX_RATIO * path.stat().st_size)
     try:
         with tarfile.open(path, "r:gz") as tar:
-            yield tar
+            for member in tar:
+                if member.offset_data + member.size > limit:
+                    raise DamagedError(
+                        f"{path} unpacks to over {limit:,} bytes, which is too much for source "
+                        "code; open it with tar if you trust it."
+                    )
+                name = member.name.removeprefix("./")
+                if member.issym():
+                    yield source_trees.Entry(name, link=member.linkname)
+                elif member.isfile() or member.islnk():
+                    try:
+                        data = tar.extractfile(member).read()  # type: ignore[union-attr]
+                    except (KeyError, AttributeError):  # a hard link to no file of the archive
+                        continue
+                    read = partial(bytes, data)
+                    yield source_trees.Entry(name, len(data), member.mode, int(member.mtime), read)
             while tar.fileobj.read(1 << 20):  # gzip checks its checksum only at the end
                 continue
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, IsADirectoryError) as error:
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
-
-
-def read_entries(path: Path) -> Iterator[source_trees.Entry]:
-    """Yields an archive's files and links."""
-    with _open_archive(path) as tar:
-        limit = max(_ALWAYS_READ, _MAX_RATIO * path.stat().st_size)
-        for member in tar:
-            if member.offset_data + member.size > limit:
-                raise DamagedError(
-                    f"{path} unpacks to over {limit:,} bytes, which is too much for source code; "
-                    "open it with tar if you trust it."
-                )
-            name = member.name.removeprefix("./")
-            if member.issym():
-                yield source_trees.Entry(name, link=member.linkname)
-            elif member.isfile() or member.islnk():
-                try:
-                    data = tar.extractfile(member).read()  # type: ignore[union-attr]
-                except (KeyError, AttributeError):  # a hard link to no file of the archive
-                    continue
-                yield source_trees.Entry(
-                    name, len(data), member.mode, int(member.mtime), partial(bytes, data)
-                )
 
 
 def read_contents(folder: Path) -> dict[str, bytes]:
@@ -122,12 +113,11 @@ def verify(path: Path) -> list[str]:
 
 def unpack(path: Path, target: Path) -> Path:
     """Unpacks an archive into a new or empty folder, less anything that would leave it."""
-    verify(path)
+    entries = list(read_entries(path))
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise TrackingError(f"{target} is not an empty folder; extract into a new one.")
     target.mkdir(parents=True, exist_ok=True)
     inside, unsafe = target.resolve(), []
-    entries = list(read_entries(path))
     # Links go last, and never under a link, so nothing is ever written through one.
     for entry in sorted(entries, key=lambda entry: entry.link is not None):
         place = inside / entry.name

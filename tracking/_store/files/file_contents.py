@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._errors import NotFoundError, TrackingError
 from ..._support.params import is_instance
@@ -29,20 +29,10 @@ _TYPES = {
 _RASTER = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff")
 
 
-class Content(NamedTuple):
-    blocks: Iterable[bytes]
-    extension: str
-    media_type: str
-
-
 @functools.cache
 def _load_media_types() -> dict[str, str]:
     """Returns media types by extension. The system's own are left out, since machines differ."""
     return mimetypes.MimeTypes().types_map[True] | _TYPES
-
-
-def _find_media_type(extension: str) -> str:
-    return _load_media_types().get(f".{extension.rpartition('.')[2]}", _BINARY)
 
 
 def _find_extension(name: str) -> str:
@@ -57,7 +47,7 @@ def _read_blocks(path: Path) -> Iterator[bytes]:
             yield block
 
 
-def _encode_file(name: str, source: str | os.PathLike[str]) -> Content:
+def _open_file(name: str, source: os.PathLike[str]) -> tuple[Iterable[bytes], str]:
     path, shown = Path(os.path.expanduser(source)), f"{os.fspath(source)!r:.200}"
     if not os.path.exists(path):
         raise NotFoundError(f"No file {shown}; give a file's path, or a name and its content.")
@@ -65,24 +55,10 @@ def _encode_file(name: str, source: str | os.PathLike[str]) -> Content:
         raise TrackingError(f"{shown} is not a plain file; add a folder's files one at a time.")
     if not os.access(path, os.R_OK):
         raise TrackingError(f"{shown} cannot be read; change its permissions.")
-    extension = _find_extension(path.name) or _find_extension(name)
-    if (
-        _find_extension(name) in _load_media_types() and extension not in _load_media_types()
-    ):  # such as `board.png.part`
-        extension = _find_extension(name)
-    return Content(_read_blocks(path), extension, _find_media_type(extension))
-
-
-def _encode_text(name: str, text: str) -> Content:
-    extension = _find_extension(name) or ".txt"
-    media_type = _find_media_type(extension)
-    if not is_text(media_type) and extension != ".svg":
-        if re.match(r"image/|audio/|video/|application/pdf", media_type):
-            raise TrackingError(
-                f"Text cannot be stored as {extension}; to copy a file, give its pathlib.Path."
-            )
-        media_type = "text/plain"
-    return Content([text.encode(errors="backslashreplace")], extension, media_type)
+    # A known extension wins over one such as that of `board.png.part`.
+    own, named = _find_extension(path.name), _find_extension(name)
+    known = (extension for extension in (own, named) if extension in _load_media_types())
+    return _read_blocks(path), next(known, own or named)
 
 
 def _choose_picture_extension(name: str, allowed: tuple[str, ...]) -> str:
@@ -97,29 +73,7 @@ def _choose_picture_extension(name: str, allowed: tuple[str, ...]) -> str:
     return ".png"
 
 
-def _encode_figure(name: str, figure: Any) -> Content:
-    extension = _choose_picture_extension(name, (*_RASTER, ".svg", ".pdf"))
-    figure.savefig(data := io.BytesIO(), format=extension[1:])
-    return Content([data.getvalue()], extension, _find_media_type(extension))
-
-
-def _encode_image(name: str, image: Any) -> Content:
-    from PIL import Image
-
-    extension = _choose_picture_extension(name, (*_RASTER, ".gif", ".bmp"))
-    kind = Image.registered_extensions()[extension]
-    try:
-        image.save(data := io.BytesIO(), kind)
-    except (OSError, ValueError) as error:
-        raise TrackingError(
-            f"Cannot store that image as {extension} ({error}); give the name another extension, "
-            "or convert the image to RGB."
-        ) from None
-    return Content([data.getvalue()], extension, _find_media_type(extension))
-
-
 def _make_image(values: Any) -> Any:
-    """Returns an array or a tensor as a PIL image."""
     import numpy as np
     from PIL import Image
 
@@ -148,24 +102,49 @@ def _make_image(values: Any) -> Any:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
-def encode_content(name: str, content: Any) -> Content:
-    """Returns what to store for the content that was given under `name`."""
-    if isinstance(content, os.PathLike):
-        return _encode_file(name, content)
-    if isinstance(content, str):
-        return _encode_text(name, content)
-    if isinstance(content, bytes | bytearray | memoryview | io.BytesIO):
-        data = content.getvalue() if isinstance(content, io.BytesIO) else bytes(content)
-        return Content([data], _find_extension(name), _find_media_type(_find_extension(name)))
+def _encode_picture(name: str, content: Any) -> tuple[Iterable[bytes], str]:
+    data = io.BytesIO()
     if is_instance(content, "matplotlib.artist", "Artist") and content.figure is not None:
-        return _encode_figure(
-            name, content.figure.figure
-        )  # a subfigure's `figure` is the whole one
-    if is_instance(content, "PIL.Image", "Image"):
-        return _encode_image(name, content)
+        extension = _choose_picture_extension(name, (*_RASTER, ".svg", ".pdf"))
+        content.figure.figure.savefig(data, format=extension[1:])  # the whole of a subfigure
+        return [data.getvalue()], extension
     if is_instance(content, "numpy", "ndarray") or is_instance(content, "torch", "Tensor"):
-        return _encode_image(name, _make_image(content))
-    raise TrackingError(
-        f"Cannot store a {type(content).__name__}; give a pathlib.Path, text, bytes, a matplotlib "
-        "figure, a PIL image, or an image's array or tensor."
-    )
+        content = _make_image(content)
+    if not is_instance(content, "PIL.Image", "Image"):
+        raise TrackingError(
+            f"Cannot store a {type(content).__name__}; give a pathlib.Path, text, bytes, a "
+            "matplotlib figure, a PIL image, or an image's array or tensor."
+        )
+    from PIL import Image
+
+    extension = _choose_picture_extension(name, (*_RASTER, ".gif", ".bmp"))
+    try:
+        content.save(data, Image.registered_extensions()[extension])
+    except (OSError, ValueError) as error:
+        raise TrackingError(
+            f"Cannot store that image as {extension} ({error}); give the name another extension, "
+            "or convert the image to RGB."
+        ) from None
+    return [data.getvalue()], extension
+
+
+def encode_content(name: str, content: Any) -> tuple[Iterable[bytes], str, str]:
+    """Returns the blocks to store for some content, with their extension and media type."""
+    if isinstance(content, os.PathLike):
+        blocks, extension = _open_file(name, content)
+    elif isinstance(content, str):
+        blocks = [content.encode(errors="backslashreplace")]
+        extension = _find_extension(name) or ".txt"
+    elif isinstance(content, bytes | bytearray | memoryview | io.BytesIO):
+        blocks = [content.getvalue() if isinstance(content, io.BytesIO) else bytes(content)]
+        extension = _find_extension(name)
+    else:
+        blocks, extension = _encode_picture(name, content)
+    media_type = _load_media_types().get(f".{extension.rpartition('.')[2]}", _BINARY)
+    if isinstance(content, str) and not is_text(media_type) and extension != ".svg":
+        if re.match(r"image/|audio/|video/|application/pdf", media_type):
+            raise TrackingError(
+                f"Text cannot be stored as {extension}; to copy a file, give its pathlib.Path."
+            )
+        media_type = "text/plain"
+    return blocks, extension, media_type

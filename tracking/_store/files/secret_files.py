@@ -24,11 +24,7 @@ from . import file_kinds
 
 _BLOCK, _OVERLAP = 1 << 18, 4096
 _MAX_NESTING = 3  # of archives in archives
-_DECOMPRESSORS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _FAULTS = (OSError, EOFError, RuntimeError, ValueError, zlib.error, lzma.LZMAError)
 _BOMS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _PRINTABLE = re.compile(rb"[ -~\n]*")
@@ -54,11 +50,9 @@ def _detect_encoding(file: IO[bytes]) -> tuple[str, str] | None:
         return None if file.seek(0, io.SEEK_END) % 2 else (wide, "surrogatepass")
     # A crash may leave a long run of NULs in a log.
     binary = b"\0" in re.sub(rb"(?<=\n)\0{16,}", b"", start)
-    return (
-        None
-        if binary or start.startswith((b"\x80", *_DECOMPRESSORS))
-        else ("utf-8", "surrogateescape")
-    )
+    if binary or start.startswith((b"\x80", *_OPENERS)):
+        return None
+    return "utf-8", "surrogateescape"
 
 
 def _find_cut(block: str) -> int:
@@ -108,22 +102,16 @@ def hide_in_file(
         yield hidden.encode(*encoding)
 
 
-def _pickle_holds_secret(data: bytes) -> bool:
-    for gap in _PICKLED.finditer(data):
-        name = _NAME_END.search(data, max(gap.start() - 64, 0), gap.start())
-        value = data[gap.end() : gap.end() + gap[1][0]].decode("latin-1")
-        if name and value.isprintable() and names.is_credential(name[0].decode(), value):
-            return True
-    return False
-
-
 def _bytes_hold_secret(file: IO[bytes], secrets: Sequence[str]) -> bool:
     """Searches for known secrets and services' tokens, and at its start for a pickled config."""
     file.seek(0)
     starts = [start.encode() for start in (*text.TOKENS, "://", "-----BEGIN")]
     block = file.read(_BLOCK)
-    if _pickle_holds_secret(block):
-        return True
+    for gap in _PICKLED.finditer(block):
+        name = _NAME_END.search(block, max(gap.start() - 64, 0), gap.start())
+        value = block[gap.end() : gap.end() + gap[1][0]].decode("latin-1")
+        if name and value.isprintable() and names.is_credential(name[0].decode(), value):
+            return True
     while len(block):
         known = digests.resolve_digests(block.decode("latin-1"), secrets)
         if any(secret.encode(errors="backslashreplace") in block for secret in known):
@@ -158,22 +146,10 @@ def _open_members(name: str, file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]
                     for data in iter(partial(stream.read, 16 * _BLOCK), b""):
                         yield header.name, io.BytesIO(data)
     else:
-        for magic, decompress in _DECOMPRESSORS.items():
+        for magic, decompress in _OPENERS.items():
             if start.startswith(magic):
                 with decompress(file) as inner:
                     yield name.rpartition(".")[0], inner
-
-
-def _binary_holds_secret(name: str, file: IO[bytes], secrets: Sequence[str], depth: int) -> bool:
-    opened = False
-    try:
-        for inner, member in _open_members(name, file) if depth < _MAX_NESTING else ():
-            opened = True
-            if search_file(inner, member, secrets, file_kinds.guess_syntax(inner), depth + 1):
-                return True
-    except (*_FAULTS, tarfile.TarError, zipfile.BadZipFile):
-        opened = False
-    return not opened and _bytes_hold_secret(file, secrets)
 
 
 def state_holds_secret(file: IO[bytes], secrets: Sequence[str]) -> bool:
@@ -198,7 +174,15 @@ def search_file(
     """Returns what keeps a file from leaving the store as it is, if anything does."""
     if file_kinds.is_for_secrets(name) or hide_in_text(name, secrets, code=True) != name:
         return Finding.NAME
-    if not _detect_encoding(file):
-        return Finding.BINARY if _binary_holds_secret(name, file, secrets, depth) else None
-    blocks = _hide_in_blocks(name, file, secrets, syntax)
-    return Finding.TEXT if any(whole != hidden for whole, hidden in blocks) else None
+    if _detect_encoding(file):
+        blocks = _hide_in_blocks(name, file, secrets, syntax)
+        return Finding.TEXT if any(whole != hidden for whole, hidden in blocks) else None
+    opened = False
+    try:
+        for inner, member in _open_members(name, file) if depth < _MAX_NESTING else ():
+            opened = True
+            if search_file(inner, member, secrets, file_kinds.guess_syntax(inner), depth + 1):
+                return Finding.BINARY
+    except (*_FAULTS, tarfile.TarError, zipfile.BadZipFile):
+        opened = False
+    return Finding.BINARY if not opened and _bytes_hold_secret(file, secrets) else None

@@ -35,10 +35,8 @@ class Entry:
     mtime: int = 0
     read: Callable[[], bytes] = bytes
     link: str | None = None
-    left_out: str | None = None
-    """Why it cannot be kept, if that is known without reading it."""
-    tracked: bool = False
-    """Whether git is known to track it."""
+    left_out: str | None = None  # why it cannot be kept, if that is known without reading it
+    tracked: bool = False  # whether git is known to track it
 
 
 def _run_git(repo: Any, *args: str, fine: tuple[int, ...] = (0,)) -> bytes:
@@ -69,27 +67,16 @@ def find_repository(folder: Path) -> Any:
     return repo
 
 
-def _is_ignored(repo: Any, folder: Path) -> bool:
-    """Tells whether git ignores `folder`, as a repository of dotfiles does a project under it."""
-    if folder.samefile(repo.working_tree_dir):
-        return False
-    return bool(_run_git(repo, "check-ignore", "--", str(folder.resolve()), fine=(0, 1)))
-
-
 def _list_in_git(top: Path) -> Iterator[tuple[str, bool]]:
     """Yields the files that git does not ignore, in submodules too, and whether it tracks each."""
     import git
 
     try:
         with git.Repo(top, expand_vars=False) as repo:
-            listing = _run_git(
-                repo, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"
-            )
+            listing = _run_git(repo, "ls-files", "-z", "-t", "-c", "-o", "--exclude-standard")
     except git.GitError as error:
         raise TrackingError(f"git cannot list {top}: {' '.join(str(error).split())}") from None
-    found = {
-        os.fsdecode(raw[2:]).rstrip("/"): raw[:1] != b"?" for raw in listing.split(b"\0") if raw
-    }
+    found = {os.fsdecode(x[2:]).rstrip("/"): x[:1] != b"?" for x in listing.split(b"\0") if x}
     for name, tracked in sorted(found.items()):
         if (top / name / ".git").exists() and not (top / name).is_symlink():  # a submodule
             yield from ((f"{name}/{inner}", known) for inner, known in _list_in_git(top / name))
@@ -114,9 +101,13 @@ def _walk_folder(top: Path) -> Iterator[str]:
 def find_top(folder: Path) -> tuple[Path, bool]:
     """Returns the folder that an archive would start at, and whether that is a git working tree."""
     repo = find_repository(folder)
-    if not repo or repo.bare or _is_ignored(repo, folder):
+    if not repo or repo.bare:
         return folder, False
-    return Path(repo.working_tree_dir), True
+    # A repository of dotfiles ignores a project that lies under it.
+    ignored = not folder.samefile(repo.working_tree_dir) and _run_git(
+        repo, "check-ignore", "--", str(folder.resolve()), fine=(0, 1)
+    )
+    return (folder, False) if ignored else (Path(repo.working_tree_dir), True)
 
 
 def list_working_tree(folder: Path, store: Path) -> Iterator[Entry]:
@@ -131,14 +122,10 @@ def list_working_tree(folder: Path, store: Path) -> Iterator[Entry]:
             stores[path] = in_store(path.parent) or (path / layout.MARKER).exists()
         return stores[path]
 
-    own = (
-        ("runs", "trash", layout.JOBS, layout.MARKER, "ledger.sqlite")
-        if top.samefile(store)
-        else ()
-    )
-    for name, tracked in (
-        _list_in_git(top) if repo else ((name, False) for name in _walk_folder(top))
-    ):
+    store_parts = ("runs", "trash", layout.JOBS, layout.MARKER, "ledger.sqlite")
+    own = store_parts if top.samefile(store) else ()
+    listed = _list_in_git(top) if repo else ((name, False) for name in _walk_folder(top))
+    for name, tracked in listed:
         path, parts = top / name, PurePosixPath(name).parts
         if in_store(path) or parts[0] in own:
             inside = (Path(*parts[: i + 1]) for i in range(len(parts)))
@@ -151,14 +138,8 @@ def list_working_tree(folder: Path, store: Path) -> Iterator[Entry]:
         if stat.S_ISLNK(info.st_mode):
             yield Entry(name, link=os.readlink(path), tracked=tracked)
         elif stat.S_ISREG(info.st_mode):
-            yield Entry(
-                name,
-                info.st_size,
-                info.st_mode,
-                int(info.st_mtime),
-                path.read_bytes,
-                tracked=tracked,
-            )
+            mtime = int(info.st_mtime)
+            yield Entry(name, info.st_size, info.st_mode, mtime, path.read_bytes, tracked=tracked)
         elif path.name not in (".git", *_NOT_SOURCE):
             yield Entry(name, left_out="not source")
 
@@ -178,9 +159,8 @@ def list_commit(commit: Any) -> Iterator[Entry]:
             elif stat.S_ISLNK(item.mode):
                 yield Entry(item.path, link=os.fsdecode(read(item)))
             else:
-                yield Entry(
-                    item.path, item.size, item.mode, commit.committed_date, partial(read, item)
-                )
+                mtime = commit.committed_date
+                yield Entry(item.path, item.size, item.mode, mtime, partial(read, item))
 
     return walk(commit.tree)
 

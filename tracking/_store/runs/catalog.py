@@ -15,7 +15,7 @@ from typing import Any
 
 from ..._errors import DamagedError, DamageWarning, NotFoundError, TrackingError
 from ..._support import disk, params
-from ..._support.arguments import TAGS, Selection, list_patterns, matches, passes
+from ..._support.arguments import TAGS, Selection, list_patterns, list_some, matches, passes
 from .. import codec, layout, planning
 from ..secrets import redaction
 from . import listing_cache, liveness, run_ids, stamps
@@ -107,20 +107,6 @@ def change(folder: Path, info: dict[str, Any], *, is_clean: bool = False) -> Non
     write(folder, info, stamps.add_stamps(earlier, stored, info))
 
 
-def _read_cached(
-    path: str, name: str, index: listing_cache.ListingCache | None
-) -> tuple[dict[str, Any], str]:
-    """Returns one run's info and status, from the cache if that is up to date."""
-    # The stamp is taken first, so that a change while reading shows.
-    stamp = listing_cache.stamp_run(path) if index else None
-    if index and (known := index.get(name, stamp)) and not find_problem(known[0]):
-        return known
-    info, status = read(path), liveness.status(path)
-    if index:
-        index.put(name, stamp, info, status)
-    return info, status
-
-
 @contextmanager
 def pause_gc() -> Iterator[None]:
     """Pauses the garbage collector, whose passes would make a big listing slower than linear."""
@@ -141,7 +127,14 @@ def scan(folder: Path, *, warn: bool = True) -> Scan:
     for name in names:
         path = f"{base}/{name}"
         try:
-            info, status = _read_cached(path, name, index)
+            # The stamp is taken first, so that a change while reading shows.
+            stamp = listing_cache.stamp_run(path) if index else None
+            if index and (known := index.get(name, stamp)) and not find_problem(known[0]):
+                info, status = known
+            else:
+                info, status = read(path), liveness.status(path)
+                if index:
+                    index.put(name, stamp, info, status)
         except (FileNotFoundError, NotADirectoryError):
             if warn and looks_like_run(path):
                 warnings.warn(f"Skipped run {name}: it has no run.json.", DamageWarning, 4)
@@ -178,9 +171,12 @@ def find(folder: Path, run: str | int) -> str:
         position = operator.index(run)
     except TypeError:
         raise TrackingError(f"A run is a name or a position such as -1, not {run!r}.") from None
-    names = list(scan(folder))
+    return pick_position(list(scan(folder)), position, folder.parent)
+
+
+def pick_position(names: list[str], position: int, place: Path) -> str:
     if not -len(names) <= position < len(names):
-        raise NotFoundError(f"No run at position {run}: {folder.parent} holds {len(names)} runs.")
+        raise NotFoundError(f"No run at position {position}: {place} holds {len(names)} runs.")
     return names[position]
 
 
@@ -216,19 +212,8 @@ def _filter_by_condition(condition: str, found: Scan) -> list[str]:
     from ..._support import assignments  # which imports Typer
 
     readings = assignments.list_readings(text)
-    return [
-        name
-        for name, row in rows.items()
-        if any(passes(row.get(column), wanted, column) for wanted in readings)
-    ]
-
-
-def _list_values(column: str, found: Scan) -> list[Any]:
-    """Returns the distinct values that the runs have in a column, for a message."""
-    cells = [make_row(dict(info)).get(column) for info in found.values()]
-    if column == TAGS:
-        cells = [tag for cell in cells for tag in (cell if isinstance(cell, list) else [cell])]
-    return list({repr(cell): cell for cell in cells if cell is not None}.values())
+    cells = {name: row.get(column) for name, row in rows.items()}
+    return [name for name, cell in cells.items() if any(passes(cell, r, column) for r in readings)]
 
 
 def _match_pattern(folder: Path, pattern: str | int, found: Scan) -> list[str]:
@@ -237,43 +222,39 @@ def _match_pattern(folder: Path, pattern: str | int, found: Scan) -> list[str]:
         raise TrackingError("The selection is empty; give a run or a description, or * for all.")
     if isinstance(pattern, bool):
         raise TrackingError("True and False select nothing; give the rows: table[mask].")
-    hits = [
-        name
-        for name, info in found.items()
-        if isinstance(pattern, str)
-        and (matches(name, pattern) or matches(info["description"], pattern))
-    ]
+    if not isinstance(pattern, str):
+        with suppress(NotFoundError):
+            return [find(folder, pattern)]
+        raise _describe_no_match(folder, pattern, found)
+    hits = [n for n in found if matches(n, pattern) or matches(found[n]["description"], pattern)]
     with suppress(NotFoundError):
         return hits or [find(folder, pattern)]
-    if isinstance(pattern, str):
-        if hits := _filter_by_condition(pattern, found):
-            return hits
-        if len(parts := pattern.split(" & ")) > 1:
-            first, *others = (_match_pattern(folder, part.strip(), found) for part in parts)
-            common = set(first).intersection(*others)
-            if not common:
-                raise NotFoundError(f"Each part of {pattern!r} matches runs, but none matches all.")
-            return [name for name in first if name in common]
-    raise _describe_no_match(folder, pattern, found)
+    if hits := _filter_by_condition(pattern, found):
+        return hits
+    if " & " not in pattern:
+        raise _describe_no_match(folder, pattern, found)
+    first, *others = (_match_pattern(folder, part.strip(), found) for part in pattern.split(" & "))
+    if not (common := set(first).intersection(*others)):
+        raise NotFoundError(f"Each part of {pattern!r} matches runs, but none matches all.")
+    return [name for name in first if name in common]
 
 
 def _describe_no_match(folder: Path, pattern: str | int, found: Scan) -> NotFoundError:
     """Returns the error for a pattern that matches nothing, which says what there is."""
     in_trash = folder.name == layout.TRASH
     place, command = (folder, "tracking ls --trash") if in_trash else (folder.parent, "tracking ls")
-    column, equals, _ = str(pattern).partition("=")
+    column, equals, _ = map(str.strip, str(pattern).partition("="))
     known, kind = sorted({info["description"] for info in found.values()}), "descriptions"
     fault = f"No run's name or description matches {pattern!r}"
-    if equals and (values := _list_values(column.strip(), found)):
-        known, kind, fault = values, column.strip(), f"No run has {pattern}"
+    cells = [make_row(dict(info)).get(column) for info in found.values() if equals]
+    if column == TAGS:
+        cells = [tag for cell in cells for tag in (cell if isinstance(cell, list) else [cell])]
+    if values := {repr(cell): cell for cell in cells if cell is not None}:
+        known, kind, fault = list(values.values()), column, f"No run has {pattern}"
     elif equals:
-        fault += f", and no run has a param or key {column.strip()!r}"
-    return NotFoundError(
-        f"{fault}. {place} holds "
-        + (f"the {kind} {', '.join(map(repr, known[:8]))}" if known else "no runs")
-        + (" and more" if len(known) > 8 else "")
-        + f"; `{command}` lists them."
-    )
+        fault += f", and no run has a param or key {column!r}"
+    held = f"the {kind} {list_some(map(repr, known), 8)}" if known else "no runs"
+    return NotFoundError(f"{fault}. {place} holds {held}; `{command}` lists them.")
 
 
 def select_runs(folder: Path, selection: Selection, found: Scan | None = None) -> list[str]:
@@ -283,10 +264,8 @@ def select_runs(folder: Path, selection: Selection, found: Scan | None = None) -
     pattern is not a run's full name.
     """
     everything = functools.cache(lambda: scan(folder) if found is None else found)
-    chosen = (
-        [str(pattern)]
-        if _is_run(folder, pattern)
-        else _match_pattern(folder, pattern, everything())
-        for pattern in list_patterns(selection)
-    )
-    return list(dict.fromkeys(name for names in chosen for name in names))
+    chosen: list[str] = []
+    for pattern in list_patterns(selection):
+        exact = _is_run(folder, pattern)
+        chosen += [str(pattern)] if exact else _match_pattern(folder, pattern, everything())
+    return list(dict.fromkeys(chosen))

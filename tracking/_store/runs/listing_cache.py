@@ -11,6 +11,7 @@ import os
 import time
 import warnings
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,19 +44,6 @@ def _make_header(body: bytes) -> bytes:
     return b"%d %d" % (layout.FORMAT, zlib.crc32(body))
 
 
-def _decode_entries(data: bytes) -> dict[str, tuple[list[Any], bytes]]:
-    """Returns each run's entry and its line, or raises ValueError or TypeError for damage."""
-    header, _, body = data.partition(b"\n")
-    if header != _make_header(body):
-        raise ValueError("its checksum is wrong")
-    lines = body.splitlines()
-    entries = codec.loads(b"[%b]" % b",".join(lines))
-    return {
-        name: ([stamp, status, info], line)
-        for (name, stamp, status, info), line in zip(entries, lines, strict=True)
-    }
-
-
 class ListingCache:
     """The cache, for the length of one listing. Only entries that the listing uses are saved.
 
@@ -66,9 +54,15 @@ class ListingCache:
         self._path = f"{folder}/{FILE}"
         self._kept: list[bytes] = []
         self._changed = False
-        self._entries = {}
+        self._entries: dict[str, tuple[Any, str, dict[str, Any], bytes]] = {}
         try:
-            self._entries = _decode_entries(disk.read(self._path))
+            header, _, body = disk.read(self._path).partition(b"\n")
+            if header != _make_header(body):
+                raise ValueError("its checksum is wrong")
+            lines = body.splitlines()
+            rows = zip(codec.loads(b"[%b]" % b",".join(lines)), lines, strict=True)
+            for (name, stamp, status, info), line in rows:
+                self._entries[name] = stamp, status, info, line
         except OSError:  # there is none yet, or it is another user's
             pass
         except (ValueError, TypeError):
@@ -78,11 +72,11 @@ class ListingCache:
 
     def get(self, name: str, stamp: list[int] | None) -> tuple[dict[str, Any], str] | None:
         """Returns a run's cached info and status, or None if no entry has this stamp."""
-        entry, line = self._entries.get(name, (None, b""))
-        if entry is None or entry[0] != stamp:
+        if (entry := self._entries.get(name)) is None or entry[0] != stamp:
             return None
+        _, status, info, line = entry
         self._kept.append(line)
-        return entry[2], entry[1]
+        return info, status
 
     def put(self, name: str, stamp: list[int] | None, info: dict[str, Any], status: str) -> None:
         if stamp and status != "running":  # a process can die without touching a file
@@ -93,7 +87,5 @@ class ListingCache:
     def save(self) -> None:
         if self._changed or len(self._kept) != len(self._entries):
             body = b"\n".join(self._kept)
-            try:
+            with suppress(OSError):  # a read-only store is listed all the same
                 disk.write(Path(self._path), _make_header(body) + b"\n" + body)
-            except OSError:  # a read-only store is listed all the same
-                return

@@ -21,7 +21,7 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._errors import DamagedError, DamageWarning
+from ..._errors import MALFORMED, DamagedError, DamageWarning
 from ..._support import disk, locks
 from .. import layout
 
@@ -54,15 +54,12 @@ def _list_writers(folder: str | Path) -> list[_Entry]:
 
 def read_owner(path: str | Path) -> tuple[str, int]:
     """Returns the host and the process id in a `.running` file."""
-    try:
+    with contextlib.suppress(*MALFORMED):
         owner = json.loads(disk.read(path))
         if isinstance(owner["host"], str) and isinstance(owner["pid"], int):
             return owner["host"], owner["pid"]
-    except (ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
-        pass
-    raise DamagedError(
-        f"{path} is damaged, so its writer counts as killed; rename it to end in .killed."
-    )
+    advice = "rename it to end in .killed"
+    raise DamagedError(f"{path} is damaged, so its writer counts as killed; {advice}.")
 
 
 def _is_alive(path: str) -> bool:
@@ -91,11 +88,9 @@ def status(folder: str | Path) -> str:
         if len(entries) == 1 and entries[0].state != "running" and entries[0].role == "main":
             return entries[0].state  # as for most runs
         unended = [f"{folder}/writers/{e.name}" for e in entries if e.state == "running"]
-        try:
-            if any(_is_alive(path) for path in unended):
+        with contextlib.suppress(FileNotFoundError):
+            if any(map(_is_alive, unended)):
                 return "running"
-        except FileNotFoundError:
-            pass
         # A writer that ended since the listing has a free lock too, but was not killed.
         if not unended or entries == _list_writers(folder):
             break
@@ -105,14 +100,6 @@ def status(folder: str | Path) -> str:
     last = max(e.attempt for e in mains)
     states = {e.state for e in mains if e.attempt == last}
     return "failed" if "failed" in states else "finished" if states == {"finished"} else "killed"
-
-
-def _read_resume_step(folder: Path, attempt: int) -> int | None:
-    """Returns the step that an attempt resumed from, or None if it gave none."""
-    try:
-        return json.loads(disk.read(folder / "writers" / f"{attempt:04d}.resume"))["step"]
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
-        return None
 
 
 def _stamp_writers(run: Path) -> list[int]:
@@ -165,10 +152,11 @@ class WriterFile:
         with disk.hold_lock(folder, "writers"):
             writers.mkdir(exist_ok=True)
             last, live = _find_live_writers(folder)
-            joining = bool(live)
-            resuming = resume_step is not None and not (
-                joining and _read_resume_step(folder, last) == resume_step
-            )
+            joining, resuming = bool(live), resume_step is not None
+            if joining and resuming:  # unless the live attempt resumed from the same step
+                with contextlib.suppress(OSError, *MALFORMED):
+                    earlier = json.loads(disk.read(writers / f"{last:04d}.resume"))
+                    resuming = earlier["step"] != resume_step
             self.attempt = last if (joining or helper) and not resuming else last + 1
             if resuming:
                 # Writers that are still alive go on, and what they log from now is not hidden.
@@ -191,10 +179,8 @@ class WriterFile:
 
     def _beat(self) -> None:
         while not self._ended.wait(HEARTBEAT_SECONDS):
-            try:
+            with contextlib.suppress(OSError):
                 os.utime(self._path)
-            except OSError:
-                continue
 
     def end(self, state: str) -> None:
         """Renames the file to say how the block ended, and releases the lock."""
@@ -234,8 +220,7 @@ def _is_helper(folder: Path, live: list[str]) -> bool:
 
 
 def _close_inherited_files() -> None:
-    """Closes a forked child's copies of its parent's writer files."""
-    # A child that kept the lock would keep a killed parent looking alive.
+    # A forked child that kept the lock would keep a killed parent looking alive.
     while _present:
         _present.pop()._file.close()
 

@@ -15,6 +15,7 @@ from .. import codec
 
 _NULLABLE = {bool: "boolean", int: "Int64"}
 _TEXT = (str, PurePath, datetime.date)
+_GAPS = (float, type(pd.NA), type(pd.NaT))  # the types of missing values
 
 
 def narrow_dtype(values: list[Any]) -> Any:
@@ -40,10 +41,8 @@ def escape_surrogates(text: str) -> str:
 
 def as_json(value: Any) -> str:
     """Returns a value as the store's JSON, with letters such as μ left readable."""
-    # A surrogate is spelt as JSON spells it, so it reads back.
-    return escape_surrogates(
-        json.dumps(json.loads(codec.dumps(value, "A value")), ensure_ascii=False)
-    )
+    text = json.dumps(json.loads(codec.dumps(value, "A value")), ensure_ascii=False)
+    return escape_surrogates(text)  # which spells one as JSON does, so it reads back
 
 
 def as_text(value: Any) -> str:
@@ -61,32 +60,18 @@ def make_unique(name: str, taken: Container[Any]) -> str:
     return name
 
 
-def _is_missing(value: Any) -> bool:
-    return value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value)
-
-
-def _is_texts(value: Any) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
-
-
-def _escape_texts(texts: list[str]) -> list[str]:
-    return list(map(escape_surrogates, texts))
-
-
 def _convert_column(column: pd.Series) -> Any:
     if column.dtype != object and not isinstance(column.dtype, pd.StringDtype):
         return column.array
-    values = [None if _is_missing(value) else value for value in column]
+    values = [None if isinstance(v, _GAPS) and pd.isna(v) else v for v in column]
     present = [value for value in values if value is not None]
     if not present:
         return column.array
     if not isinstance(typed := narrow_dtype(values), list) and typed.dtype.kind != "O":
         return typed
-    convert: Any = as_json
-    if all(isinstance(value, _TEXT) for value in present):
-        convert = as_text
-    elif all(map(_is_texts, present)):
-        convert = _escape_texts
+    if all(isinstance(v, list | tuple) and all(isinstance(x, str) for x in v) for v in present):
+        return narrow_dtype([v if v is None else list(map(escape_surrogates, v)) for v in values])
+    convert = as_text if all(isinstance(value, _TEXT) for value in present) else as_json
     return narrow_dtype([None if value is None else convert(value) for value in values])
 
 

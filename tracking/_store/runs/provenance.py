@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import platform
 import re
 import subprocess
 import sys
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from ..secrets import hide_in_command, redaction
@@ -23,10 +25,8 @@ def _read_versions() -> dict[str, str]:
 
     found = {"python": platform.python_version()}
     for name in _PACKAGES:
-        try:
+        with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
     return found
 
 
@@ -40,13 +40,9 @@ def explain_distrust(complaint: str) -> str | None:
 def _run_git(*args: str) -> str | None:
     """Returns a git command's output, or None if it fails. Dubious ownership gets a warning."""
     # Not through GitPython, whose import alone costs more than all the rest of a new run.
+    command = ["git", "--no-optional-locks", *args]
     try:
-        done = subprocess.run(
-            ["git", "--no-optional-locks", *args],
-            capture_output=True,
-            stdin=subprocess.DEVNULL,
-            timeout=30,
-        )
+        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=30)
     except (OSError, subprocess.TimeoutExpired):
         return None
     if done.returncode and (cause := explain_distrust(done.stderr.decode(errors="replace"))):
@@ -69,23 +65,13 @@ def _describe_checkout() -> dict[str, Any] | None:
     }
 
 
-def _describe_command() -> list[str]:
-    """Returns this process's command line, with secrets hidden and cut to a limit."""
-    words: list[str] = []
-    size = 0
-    for word in hide_in_command(sys.orig_argv):
-        size += len(word) + 4
-        if size > _MAX_COMMAND:
-            return [*words, "..."]
-        words.append(word)
-    return words
-
-
 def collect() -> dict[str, Any]:
     """Returns the keys that a new run's info gains."""
+    words = hide_in_command(sys.orig_argv)
+    fitting = sum(n <= _MAX_COMMAND for n in itertools.accumulate(len(word) + 4 for word in words))
     return {
         "_host": platform.node(),
-        "_command": _describe_command(),
+        "_command": words if fitting == len(words) else [*words[:fitting], "..."],
         "_git": _describe_checkout(),
         "_versions": _read_versions(),
         "_env": redaction.filter_environment(os.environ),

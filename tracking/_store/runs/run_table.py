@@ -63,6 +63,5 @@ def build_table(folder: Path, selection: Selection, filters: Mapping[str, Any]) 
         with pd.option_context("mode.string_storage", "python"):
             table = _make_frame(columns, list(rows))
         # To look up a label, pandas would convert labels of a string dtype to pyarrow's.
-        return table.set_axis(table.columns.astype(object), axis=1).set_axis(
-            table.index.astype(object)
-        )
+        table.index, table.columns = table.index.astype(object), table.columns.astype(object)
+        return table

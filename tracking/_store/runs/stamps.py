@@ -96,9 +96,8 @@ class InfoMerge:
     def _choose(self, ours: Any, theirs: Any, place: _Place) -> Any:
         if place == ("_id",):  # a run's never changes
             return theirs if ours is ABSENT else ours
-        here, there = (
-            stamps.get(_digest_place(place), []) for stamps in (self._ours, self._theirs)
-        )
+        digest = _digest_place(place)
+        here, there = self._ours.get(digest, []), self._theirs.get(digest, [])
         if here[-1:] == there[-1:]:  # neither was edited, so they differed from the start
             takes_theirs, was_seen = ours is ABSENT, False
         else:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from ..._errors import TrackingError
 from ..._support.arguments import TAGS
@@ -35,36 +35,15 @@ def read_tags(run: str, info: Mapping[str, Any]) -> list[str]:
     )
 
 
-def set_tags(info: dict[str, Any], tags: list[str]) -> None:
-    """Sets the tags in a run's info. A run with none does not have the key."""
-    if tags:
-        info[TAGS] = tags
-    else:
-        info.pop(TAGS, None)
-
-
-class TagChange(NamedTuple):
-    """What to do to each run's tags."""
-
-    add: list[str]
-    remove: list[str]
-    rename: dict[str, str]
-
-    @classmethod
-    def from_arguments(cls, add: Any, remove: Any, rename: Any) -> TagChange:
-        """Returns the change that `runs.tag`'s arguments ask for."""
-        if not isinstance(rename, Mapping | None):
-            raise TrackingError(f"rename is a dict such as {{'old': 'new'}}, not {rename!r:.60}.")
-        change = cls(_check_tags(add), _check_tags(remove), dict(rename or {}))
-        coming = {*change.add, *_check_tags(change.rename.values())}
-        # Otherwise the order would matter, and a second call would not end as the first did.
-        jobs = Counter([*coming, *change.remove, *_check_tags(change.rename)])
-        if twice := [tag for tag, count in jobs.items() if count > 1]:
-            raise TrackingError(f"The tag {twice[0]!r} is given two jobs; do one at a time.")
-        if not jobs:
-            raise TrackingError("Say which tags to add, remove or rename.")
-        return change
-
-    def apply_to(self, tags: list[str]) -> list[str]:
-        kept = [self.rename.get(tag, tag) for tag in tags if tag not in self.remove]
-        return list(dict.fromkeys([*kept, *self.add]))
+def plan_change(add: Any, remove: Any, rename: Any) -> Callable[[list[str]], list[str]]:
+    """Checks `runs.tag`'s arguments, and returns what gives a run's new tags from its old ones."""
+    if not isinstance(rename, Mapping | None):
+        raise TrackingError(f"rename is a dict such as {{'old': 'new'}}, not {rename!r:.60}.")
+    add, remove, renamed = _check_tags(add), _check_tags(remove), dict(rename or {})
+    # Otherwise the order would matter, and a second call would not end as the first did.
+    jobs = Counter([*{*add, *_check_tags(renamed.values())}, *remove, *_check_tags(renamed)])
+    if twice := [tag for tag, count in jobs.items() if count > 1]:
+        raise TrackingError(f"The tag {twice[0]!r} is given two jobs; do one at a time.")
+    if not jobs:
+        raise TrackingError("Say which tags to add, remove or rename.")
+    return lambda old: [*dict.fromkeys([renamed.get(t, t) for t in old if t not in remove] + add)]

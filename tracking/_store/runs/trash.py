@@ -34,28 +34,24 @@ def move_to_trash(folder: Path) -> None:
             os.rename(trash / folder.name, trash / f"{folder.name}~{disk.draw_token()}")
         os.rename(folder, trash / folder.name)
     with suppress(OSError):  # a full disk must not stop a deletion
-        disk.write(trash / folder.name / DELETED, _now().isoformat().encode())
-
-
-def _now() -> datetime.datetime:
-    return datetime.datetime.now(datetime.UTC)
+        now = datetime.datetime.now(datetime.UTC)
+        disk.write(trash / folder.name / DELETED, now.isoformat().encode())
 
 
 def measure_age(folder: Path) -> datetime.timedelta:
     """Returns how long a run has been in the trash."""
+    now = datetime.datetime.now(datetime.UTC)
     with suppress(OSError, ValueError, TypeError):
-        return _now() - datetime.datetime.fromisoformat(disk.read(folder / DELETED).decode())
+        return now - datetime.datetime.fromisoformat(disk.read(folder / DELETED).decode())
     # Moving a folder sets its ctime. So does copying the store, which only makes it seem newer.
-    return _now() - datetime.datetime.fromtimestamp(folder.stat().st_ctime, datetime.UTC)
+    return now - datetime.datetime.fromtimestamp(folder.stat().st_ctime, datetime.UTC)
 
 
 def _match_pattern(trash: Path, pattern: str | int) -> list[str]:
     if not isinstance(pattern, int) or isinstance(pattern, bool):
         return catalog.select_runs(trash, pattern)
     names = [name for name in catalog.scan(trash) if not _DISPLACED.search(name)]
-    if not -len(names) <= pattern < len(names):
-        raise NotFoundError(f"No run at position {pattern}: {trash} holds {len(names)} runs.")
-    return [names[pattern]]
+    return [catalog.pick_position(names, pattern, trash)]
 
 
 def select_runs(root: Path, selection: Selection) -> list[str]:
@@ -78,9 +74,8 @@ def find(root: Path, run: str | int) -> str:
     try:
         first, *others = select_runs(root, run)
     except NotFoundError:
-        raise NotFoundError(
-            f"No run {run!r} in {trash}; `tracking ls --trash` lists what is there."
-        ) from None
+        advice = "`tracking ls --trash` lists what is there"
+        raise NotFoundError(f"No run {run!r} in {trash}; {advice}.") from None
     if others:
         raise TrackingError(
             f"{run!r} matches {len(others) + 1} deleted runs, such as {first}; give one's name, "

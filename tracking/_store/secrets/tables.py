@@ -18,11 +18,9 @@ _NEXT_CELL = re.compile(
 
 def _is_secret_cell(name: str, value: str) -> bool:
     """Wants more evidence under a name such as `token`, which may head a vocabulary."""
-    if classify_key(name) in (Kind.SURE, Kind.HOOK):
-        return is_credential(name, value)
-    return bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[ -~]{12,}", value)) and (
-        is_credential(name, value)
-    )
+    sure = classify_key(name) in (Kind.SURE, Kind.HOOK)
+    likely = sure or re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[ -~]{12,}", value)
+    return bool(likely) and is_credential(name, value)
 
 
 def find_in_rows(text: str) -> Iterator[tuple[int, int]]:

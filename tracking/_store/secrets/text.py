@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .code import find_literal_values
 from .digests import resolve_digests
-from .labels import find_endings, find_named_values
+from .labels import find_endings, find_literal_values, find_named_values
 from .names import HIDDEN, TEMPLATE, is_directory, is_secret_option, is_wordy
 from .tables import find_in_rows
 
@@ -116,17 +115,12 @@ def hide_in_text(text: str, secrets: Sequence[str], *, code: bool = False) -> st
     return hide_spans(text, find_in_rows(text))
 
 
-def _list_suspects(text: str, secrets: Sequence[str]) -> list[int]:
-    """Returns, in order, the places in a text that `may_hold_secret` would notice."""
-    parts = (re.escape(part) for part in (*_HINTS, *secrets) if part in text)
-    places = [found.start() for part in parts for found in re.finditer(part, text)]
-    return sorted([*places, *(ending - 1 for ending in find_endings(text))])
-
-
 def hide_in_log(text: str, secrets: Sequence[str]) -> str:
     """Hides the secrets in each record of a run's log, as they would be if it were logged now."""
     parts, done, secrets = [], 0, resolve_digests(text, secrets)
-    for place in _list_suspects(text, secrets):
+    hints = (re.escape(hint) for hint in (*_HINTS, *secrets) if hint in text)
+    suspects = [found.start() for hint in hints for found in re.finditer(hint, text)]
+    for place in sorted([*suspects, *(ending - 1 for ending in find_endings(text))]):
         if place < done:
             continue
         start = text.rfind("\n", 0, place) + 1

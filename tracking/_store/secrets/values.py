@@ -31,13 +31,11 @@ def _is_secret_setting(name: str, value: str) -> bool:
 def _find_in_arguments(argv: Sequence[str]) -> Iterator[tuple[int, str]]:
     """Yields the position and value of each secret in `--token x`, `--token=x` or `token=x`."""
     for i, word in enumerate(argv):
-        name, equals, value = word.partition("=")
+        name, _, value = word.partition("=")
         flag = argv[i - 1] if i and not word.startswith("--") else ""
         if re.fullmatch(r"-[\w.-]+", flag) and _is_secret_setting(flag, word):
             yield i, word
-        elif (
-            equals and value and re.fullmatch(r"[\w.+-]+", name) and _is_secret_setting(name, value)
-        ):
+        elif value and re.fullmatch(r"[\w.+-]+", name) and _is_secret_setting(name, value):
             yield i, value
         else:
             pairs = _ASSIGNMENT.findall(word)
@@ -64,9 +62,8 @@ def find_known(environ: Mapping[str, str] | None = None) -> list[str]:
     """Returns the secrets in an environment and in this process's arguments, longest first."""
     environ = os.environ if environ is None else environ
     values = {value for name, value in environ.items() if _is_secret_setting(name, value)}
-    values.update(
-        value for argv in (sys.orig_argv, sys.argv) for _, value in _find_in_arguments(argv)
-    )
+    for argv in (sys.orig_argv, sys.argv):
+        values.update(value for _, value in _find_in_arguments(argv))
     return list_spellings(values)
 
 
@@ -133,9 +130,8 @@ class Cleaner:
             return kept | {self.clean(item, None, key, named) for item in value - kept}
         # YAML reads a password that is all digits as a number.
         digits = type(value) is int and value.bit_length() < 200
-        digits = digits and (
-            bool(named and re.search(r"(?i)pass|pwd", key)) or str(value) in self.secrets
-        )
+        is_password = digits and named and re.search(r"(?i)pass|pwd", key)
+        digits = digits and (bool(is_password) or str(value) in self.secrets)
         if not (text := str(value) if digits else _as_text(value)):
             return value
         if (clean := self._clean_text(text, key, named)) == text:

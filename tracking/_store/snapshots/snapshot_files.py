@@ -99,10 +99,8 @@ def read_metadata(folder: Path, idx: int, *, removed_too: bool = False) -> dict[
     try:
         return decode(disk.read(path))
     except FileNotFoundError:
-        present = list_numbers(folder, "json")
-        raise NotFoundError(
-            f"Run {folder.name} has no snapshot {idx}; it has {present or 'none'}."
-        ) from None
+        present = list_numbers(folder, "json") or "none"
+        raise NotFoundError(f"Run {folder.name} has no snapshot {idx}; it has {present}.") from None
     except (ValueError, IsADirectoryError) as error:
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
 

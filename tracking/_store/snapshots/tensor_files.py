@@ -62,17 +62,6 @@ def _view_bytes(value: _Array) -> memoryview:
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy().data
 
 
-def _make_header(structure: str, arrays: dict[str, _Array]) -> dict[str, Any]:
-    """Returns a file's header, with the arrays in the order that their bytes must follow it."""
-    header: dict[str, Any] = {tensor_headers.METADATA: {tensor_headers.KEY: structure}}
-    codes, end = {key: _find_dtype_code(value) for key, value in arrays.items()}, 0
-    for key in sorted(arrays, key=lambda key: (_RANKS[codes[key]], key)):
-        start, end = end, end + arrays[key].nbytes
-        shape = list(arrays[key].shape)
-        header[key] = {"dtype": codes[key], "shape": shape, "data_offsets": [start, end]}
-    return header
-
-
 def _encode(state: Any, write: Callable[[bytes | memoryview], object]) -> None:
     """Passes a state's file to `write` in parts. At most one of its tensors is copied at a time."""
     arrays: dict[str, _Array] = {}
@@ -85,7 +74,14 @@ def _encode(state: Any, write: Callable[[bytes | memoryview], object]) -> None:
         arrays[key] = value
         return {"$array" if numeric else "$tensor": key}
 
-    header = _make_header(codec.dumps(state, "state", array=set_aside), arrays)
+    structure = codec.dumps(state, "state", array=set_aside)
+    header: dict[str, Any] = {tensor_headers.METADATA: {tensor_headers.KEY: structure}}
+    codes, end = {key: _find_dtype_code(value) for key, value in arrays.items()}, 0
+    order = sorted(arrays, key=lambda key: (_RANKS[codes[key]], key))
+    for key in order:
+        start, end = end, end + arrays[key].nbytes
+        shape = list(arrays[key].shape)
+        header[key] = {"dtype": codes[key], "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     if len(text) > tensor_headers.MAX_BYTES:
@@ -96,7 +92,7 @@ def _encode(state: Any, write: Callable[[bytes | memoryview], object]) -> None:
     write(len(text).to_bytes(8, "little"))
     write(text)
     try:
-        for key in list(header)[1:]:
+        for key in order:
             write(_view_bytes(arrays[key]))
     except RuntimeError as error:  # such as a tensor on the meta device, which has no data
         raise _describe_refusal(str(error).partition("\n")[0]) from None
@@ -129,9 +125,7 @@ def load(file: io.BufferedReader, device: str | torch.device) -> Any:
 
     try:
         structure, entries = tensor_headers.read(file)
-        return codec.loads(
-            structure,
-            {"$tensor": lambda k: tensor(k).to(device), "$array": lambda k: tensor(k).numpy()},
-        )
+        extra = {"$tensor": lambda k: tensor(k).to(device), "$array": lambda k: tensor(k).numpy()}
+        return codec.loads(structure, extra)
     except ValueError as error:
         raise DamagedError(f"{file.name} is damaged ({error}); restore it from a backup.") from None

@@ -6,7 +6,6 @@ import io
 import json
 import math
 import os
-from typing import NamedTuple
 
 KEY, METADATA = "eelo", "__metadata__"
 MAX_BYTES = 100_000_000  # the format's own limit
@@ -35,24 +34,8 @@ DTYPES = {
 _BY_CODE = {code: (name, width) for name, (code, width) in DTYPES.items()}
 
 
-class Entry(NamedTuple):
-    """Where a tensor starts in its file, with its dtype's name and its shape."""
-
-    position: int
-    dtype: str
-    shape: list[int]
-
-
-def _is_shape(shape: object) -> bool:
-    return (
-        isinstance(shape, list)
-        and all(type(size) is int and size >= 0 for size in shape)
-        and math.prod(filter(None, shape)) < 2**60  # even an empty tensor has strides
-    )
-
-
-def read(file: io.BufferedReader) -> tuple[str, dict[str, Entry]]:
-    """Returns a file's structure and its tensors. The file must be open at its start.
+def read(file: io.BufferedReader) -> tuple[str, dict[str, tuple[int, str, list[int]]]]:
+    """Returns the structure, and each tensor's position, dtype and shape, of a file at its start.
 
     It raises ValueError unless the tensors fill the rest of the file exactly.
     """
@@ -65,12 +48,14 @@ def read(file: io.BufferedReader) -> tuple[str, dict[str, Entry]]:
         structure = header.pop(METADATA)[KEY]
         for key, about in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
             dtype, width = _BY_CODE[about["dtype"]]
-            if not _is_shape(about["shape"]):
+            shape = about["shape"]
+            sound = isinstance(shape, list) and all(type(n) is int and n >= 0 for n in shape)
+            if not sound or math.prod(filter(None, shape)) >= 2**60:  # an empty one has strides too
                 raise ValueError("a tensor's shape is impossible")
-            start, end = end, end + width * math.prod(about["shape"])
+            start, end = end, end + width * math.prod(shape)
             if about["data_offsets"] != [start, end]:
                 raise ValueError("its tensors overlap or leave gaps")
-            entries[key] = Entry(8 + size + start, dtype, about["shape"])
+            entries[key] = 8 + size + start, dtype, shape
     except (AttributeError, KeyError, TypeError, RecursionError):
         structure = None
     if not isinstance(structure, str):
