@@ -100,26 +100,6 @@ def sort_runs(table: pd.DataFrame, by: str | None, reverse: bool) -> pd.DataFram
     return table.loc[having + [run for run in table.index if run not in ranks]]
 
 
-def choose_columns(table: pd.DataFrame, asked: list[str], *, brief: bool) -> pd.DataFrame:
-    """Returns the columns that are worth printing. Those that were `asked` for always are."""
-    keys = [key for key in table if key not in run_table.STANDARD and not key.startswith("_")]
-    if not brief:
-        return table[["_created", "status", "description", "parent", "job", *keys]]
-    # A terminal has room for the params that tell these runs apart.
-    varied = [key for key in keys if len(table) == 1 or table[key].map(repr).nunique() > 1]
-    given = (pair for row in table["params"] for pair in row.items())
-    names = {name for key, value in given for name in params.flatten_params({key: value}) or [key]}
-    names |= {f"params.{name}" for name in names}
-    shown = [key for key in varied if key in names and key != "seed"][:_MOST_PARAMS]
-    table = table.assign(_created=table["_created"].dt.strftime("%Y-%m-%d %H:%M"))
-    if tagged := TAGS in table and table[TAGS].notna().any():
-        joined = [", ".join(map(str, c)) if isinstance(c, list) else c for c in table[TAGS]]
-        table = table.assign(**{TAGS: joined})
-    more = [_find_column(table, name) for name in asked if name != "run"]
-    first = ["_created", "status", "description", *([TAGS] if tagged else [])]
-    return table[list(dict.fromkeys([*first, *shown, *more]))]
-
-
 def build_table(
     table: pd.DataFrame, folder: Path, metrics: list[str], by: str | None, reverse: bool, to: Format
 ) -> pd.DataFrame:
@@ -129,9 +109,23 @@ def build_table(
     if by and readable and any(stats.exists(run, by) for run in table.index):
         metrics = [*metrics, by]
     measured = read_metrics(table, metrics, folder)
-    table = sort_runs(table.join(measured), by, reverse)
-    asked = [*([by] if by and len(table) else []), *measured]
-    return choose_columns(table, asked, brief=to is Format.table)
+    table = sort_runs(table.join(measured), by, reverse).copy()
+    keys = [key for key in table if key not in run_table.STANDARD and not key.startswith("_")]
+    if to is not Format.table:
+        return table[["_created", "status", "description", "parent", "job", *keys]]
+    # A terminal has room for the params that tell these runs apart, and what was asked for.
+    varied = [key for key in keys if len(table) == 1 or table[key].map(repr).nunique() > 1]
+    given = (pair for row in table["params"] for pair in row.items())
+    names = {name for key, value in given for name in params.flatten_params({key: value}) or [key]}
+    names |= {f"params.{name}" for name in names}
+    shown = [key for key in varied if key in names and key != "seed"][:_MOST_PARAMS]
+    if by and by != "run" and len(table):
+        shown.append(_find_column(table, by))
+    table["_created"] = table["_created"].dt.strftime("%Y-%m-%d %H:%M")
+    if TAGS in table and table[TAGS].notna().any():
+        table[TAGS] = [", ".join(map(str, c)) if isinstance(c, list) else c for c in table[TAGS]]
+        shown.insert(0, TAGS)
+    return table[list(dict.fromkeys(["_created", "status", "description", *shown, *measured]))]
 
 
 def _format_last_value(curve: Any, kind: str) -> Any:

@@ -21,7 +21,6 @@ def select_runs(selection: list[str] | None) -> list[str]:
 
 
 def report_problems(problems: list[str]) -> None:
-    """Prints each problem as an error, and exits with 1 if there are any."""
     for problem in problems:
         say(f"Error: {problem}")
     if problems:

@@ -14,7 +14,6 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -146,22 +145,18 @@ def dumps(
     return json.dumps(encoded, indent=indent, allow_nan=False)
 
 
-def _untag(decoders: Mapping[str, Callable[[Any], Any]], obj: dict[str, Any]) -> Any:
-    """Decodes an object such as `{"$tuple": [...]}`, and returns any other as it is."""
-    if len(obj) == 1:
-        ((key, value),) = obj.items()
-        if key in decoders:
-            return decoders[key](value)
-    return obj
-
-
 def loads(data: str | bytes, extra: Mapping[str, Callable[[Any], Any]] | None = None) -> Any:
     """Decodes what `dumps` wrote, or raises ValueError. `extra` has decoders for more `$` tags."""
+
+    def untag(obj: dict[str, Any]) -> Any:
+        if len(obj) == 1 and (tag := next(iter(obj))) in decoders:
+            return decoders[tag](obj[tag])
+        return obj
+
     text = data if isinstance(data, str) else data.removeprefix(codecs.BOM_UTF8).decode()
+    decoders = {**_DECODERS, **extra} if extra else _DECODERS
     try:
-        if '"$' not in text:
-            return json.loads(text)
-        return json.loads(text, object_hook=partial(_untag, {**_DECODERS, **(extra or {})}))
+        return json.loads(text, object_hook=untag if '"$' in text else None)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except (TypeError, KeyError, OverflowError) as error:

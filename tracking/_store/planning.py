@@ -20,8 +20,7 @@ class Plan:
     """The changes to one run's channels and snapshots that have been asked for so far."""
 
     folder: Path
-    moves: dict[str, str | None] = field(default_factory=dict)
-    """The new name of each channel that is to move, by its stored name. None deletes it."""
+    moves: dict[str, str | None] = field(default_factory=dict)  # new names by old; None deletes
     annotations: dict[int, dict[str, Any]] = field(default_factory=dict)
 
     def find_stored_name(self, name: str) -> str | None:
@@ -44,7 +43,6 @@ def collect_plan(folder: Path) -> Iterator[Plan]:
 
 
 def get_plan(folder: Path) -> Plan | None:
-    """Returns the plan that is being collected for a run, if there is one."""
     plan = _current.get()
     return plan if plan and plan.folder == folder else None
 

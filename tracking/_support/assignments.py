@@ -14,7 +14,6 @@ from .._errors import TrackingError
 
 
 def make_param_option(about: str) -> Any:
-    """Returns the repeatable `--param` option, with `about` as its help."""
     return Option("--param", "-p", help=f"{about}; repeatable.")
 
 

@@ -135,18 +135,7 @@ def show(frame: pd.DataFrame, style: Format) -> None:
 
 
 def say(text: object) -> None:
-    """Prints a message to standard error."""
     print(make_printable(str(text)), file=sys.stderr)
-
-
-def _report_exit(stop: SystemExit) -> Any:
-    """Returns the status, which is never 0, for a `sys.exit` that cut a command short."""
-    if is_from_signal(stop):
-        return stop.code or 130
-    if not (stop.code and isinstance(stop.__context__, BrokenPipeError)):  # as Typer exits
-        *_, last = (f for f in traceback.extract_tb(stop.__traceback__) if f.filename[0] != "<")
-        say(f"Error: {last.filename} failed at line {last.lineno}: {describe_error(stop)}.")
-    return 1
 
 
 def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
@@ -175,7 +164,12 @@ def main(app: typer.Typer, name: str, *mistakes: type[Exception]) -> None:
     except typer.Abort:
         status = 130
     except SystemExit as stop:  # our own commands raise typer.Exit
-        status = _report_exit(stop)
+        status = 1
+        if is_from_signal(stop):
+            status = stop.code or 130
+        elif not (stop.code and isinstance(stop.__context__, BrokenPipeError)):  # as Typer exits
+            *_, last = (f for f in traceback.extract_tb(stop.__traceback__) if f.filename[0] != "<")
+            say(f"Error: {last.filename} failed at line {last.lineno}: {describe_error(stop)}.")
     except Exception as error:
         if not hasattr(error, "format_message"):  # the parser's errors have no public base class
             raise

@@ -83,7 +83,6 @@ def writer_lives(name: str) -> bool | None:
 
 
 def describe_full(place: object, cause: object) -> str:
-    """Returns the message for a write to `place` that found no room."""
     where = f" for {place}" if place else ""
     return f"The disk{where} is full, or over a limit ({cause}); make room there, and try again."
 

@@ -21,19 +21,6 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _resolve_omegaconf(config: Any) -> Any:
-    """Returns an OmegaConf config as dicts and lists, with its interpolations filled in."""
-    omegaconf = sys.modules["omegaconf"]
-    try:
-        return omegaconf.OmegaConf.to_container(config, resolve=True)
-    except (omegaconf.errors.OmegaConfBaseException, RecursionError) as error:
-        where, cause = getattr(error, "full_key", None), str(error).partition("\n")[0]
-        raise TrackingError(
-            f"Cannot resolve {where or 'a value'} in the config ({cause:.200}); "
-            "set it, or pass OmegaConf.to_container(config) to store it unresolved."
-        ) from None
-
-
 def simplify_value(value: Any) -> Any:
     """Returns a config object as a dict or a list, and an enum, a device or a dtype as text.
 
@@ -42,7 +29,15 @@ def simplify_value(value: Any) -> Any:
     if isinstance(value, str | int | float | list | tuple | dict):  # IntEnum and StrEnum too
         return value
     if is_instance(value, "omegaconf", "Container"):
-        return _resolve_omegaconf(value)
+        omegaconf = sys.modules["omegaconf"]
+        try:
+            return omegaconf.OmegaConf.to_container(value, resolve=True)
+        except (omegaconf.errors.OmegaConfBaseException, RecursionError) as error:
+            where, cause = getattr(error, "full_key", None), str(error).partition("\n")[0]
+            raise TrackingError(
+                f"Cannot resolve {where or 'a value'} in the config ({cause:.200}); "
+                "set it, or pass OmegaConf.to_container(config) to store it unresolved."
+            ) from None
     if isinstance(value, enum.Enum):
         return value.name or str(value)  # an empty Flag has no name
     if isinstance(value, type):

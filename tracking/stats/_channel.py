@@ -28,19 +28,12 @@ EARLIEST, LATEST = -2_208_988_800_000_000, 7_258_118_400_000_000
 SUMMARY, BINS = ("min", "max", "mean", "std", "nonfinite"), 64
 
 FIELDS: dict[str, tuple[str, ...]] = {
-    "last": ("x",),
-    "silent": ("x",),
-    "max": ("x",),
-    "max_percent": ("x",),
-    "mean": ("total", "count"),
-    "mean_percent": ("total", "count"),
-    "std": ("x",),
+    **dict.fromkeys(("last", "silent", "max", "max_percent", "std", "timeaverage"), ("x",)),
+    **dict.fromkeys(("mean", "mean_percent"), ("total", "count")),
+    **dict.fromkeys(("rate", "period"), ("count",)),
     "cumsum": ("total",),
-    "timeaverage": ("x",),
     "duty": ("duration",),
     "maxrate": ("duration", "count"),
-    "rate": ("count",),
-    "period": ("count",),
     "mean_std": ("μ", "σ"),
     "line": ("x", "y"),
     "histogram": (*SUMMARY, *(f"counts.{i}" for i in range(BINS))),

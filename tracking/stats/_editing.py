@@ -14,7 +14,6 @@ from . import _channel, _reading
 
 
 def list_moves(plan: planning.Plan) -> list[journal.ChannelMove]:
-    """Returns a plan's renamings and deletions, as an edit records them."""
 
     def locate(name: str) -> journal.ChannelName:
         return journal.ChannelName(name, _channel.get_folder(plan.folder, name).name)

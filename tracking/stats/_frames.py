@@ -37,15 +37,6 @@ def parse_time_rule(rule: Any) -> int:
     raise TrackingError(f"A rule is a time of 1us or more, such as '60s' or '5min', not {rule!r}.")
 
 
-def _parse_step_rule(rule: Any) -> int:
-    """Returns the width of a bin by step. The default rule, which is a time, means one step."""
-    if rule == DEFAULT_RULE:
-        return 1
-    if isinstance(rule, numbers.Integral) and 1 <= int(rule) < 2**63:
-        return int(rule)
-    raise TrackingError(f"With by='step', a rule is a number of steps or None, not {rule!r}.")
-
-
 def _measure_ages(channel: Channel, records: _records.Records) -> np.ndarray:
     """Returns each record's time in microseconds since the run's creation."""
     created = catalog.parse_created(catalog.read(channel.folder.parent.parent))
@@ -84,7 +75,10 @@ def _read_columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, Colum
         if (records.steps[1:] < records.steps[:-1]).any():
             records = records.take(np.argsort(records.steps, kind="stable"))
         return pd.Index(records.steps, name="step"), evaluate_records(channel.kind, records.values)
-    bins = bin_by_step(_measure_ages(channel, records), records.steps, _parse_step_rule(rule))
+    width = 1 if rule == DEFAULT_RULE else rule
+    if not (isinstance(width, numbers.Integral) and 1 <= int(width) < 2**63):
+        raise TrackingError(f"With by='step', a rule is a number of steps or None, not {rule!r}.")
+    bins = bin_by_step(_measure_ages(channel, records), records.steps, int(width))
     return pd.Index(bins.labels, name="step"), resample(channel.kind, records.values, bins)
 
 

@@ -243,7 +243,6 @@ def mean_std(name: str, mu: Number, sigma: Number, *, step: Step = None, at: Tim
 
 
 def _list_values(name: str, values: Any) -> list[Any]:
-    """Returns the values given for channel `name` as a list. Text and scalars are refused."""
     with suppress(TypeError):
         if not isinstance(values, str | bytes):
             return list(values)

@@ -29,7 +29,6 @@ def _locate_channel(run: Path, name: str) -> Path | None:
 
 
 def find_channel_folder(run: Path, name: str) -> Path:
-    """Returns a channel's folder, or raises an error that lists the run's channels."""
     if not (folder := _locate_channel(run, name)):
         names = list_some(map(repr, channels(run.name)), 20)
         raise NotFoundError(f"Run {run.name} has no channel {name!r}; it has {names}.")

@@ -45,7 +45,6 @@ def check_number(name: str, value: Any) -> float:
 
 
 def encode_step(value: Any) -> int:
-    """Returns a step as it is stored: an int, which is NO_STEP for None."""
     return NO_STEP if value is None else codec.check_step(value)
 
 

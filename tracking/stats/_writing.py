@@ -69,7 +69,6 @@ class Writer:
         self._guard = threading.Lock()
 
     def open_stream(self, name: str, kind: str, count: int) -> Stream:
-        """Returns the open file for a channel whose records have `count` values."""
         assert self.folder is not None
         stream = self.streams.get(name) if isinstance(name, str) else None
         if stream is not None and stream.kind == kind and stream.count == count:

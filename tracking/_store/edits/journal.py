@@ -133,11 +133,36 @@ def list_checks(run: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
 
 
 def list_migrations(run: Path) -> list[str]:
-    """Returns the names of the migrations that a run has had, oldest first."""
     return [edit.migration for edit in read_edits(run) if edit.migration is not None]
 
 
-def _put_channels(edit: Edit) -> None:
+def _advance_edit(edit: Edit, state: str) -> Edit:
+    os.rename(edit.path, (later := replace(edit, state=state)).path)
+    return later
+
+
+def _do_taking(edit: Edit) -> None:
+    """Changes the run's info and its snapshots' metadata, and takes the moving channels away."""
+    undo = edit.undoing
+    if any(edit.info.lines()):
+        info, _ = (edit.info.invert() if undo else edit.info).apply_to(catalog.read(edit.run))
+        catalog.change(edit.run, info, is_clean=True)
+    for idx, change in edit.snapshots.items():
+        with disk.hold_lock(edit.run, "snapshots"):
+            if (path := snapshot_files.get_paths(edit.run, idx)[0]).exists():  # or it was thinned
+                stored = snapshot_files.read_metadata(edit.run, idx)
+                metadata, _ = (change.invert() if undo else change).apply_to(stored)
+                disk.write(path, snapshot_files.encode(metadata, metadata))
+    for place, move in enumerate(edit.moves):
+        name, held = move.new if undo else move.old, edit.get_holding_folder(place)
+        if name and not held.exists() and (source := edit.run / "stats" / name.folder).exists():
+            os.rename(source, held)
+
+
+def _finish_edit(edit: Edit) -> None:
+    if edit.state.endswith("taking"):
+        _do_taking(edit)
+        edit = _advance_edit(edit, edit.state.replace("taking", "putting"))
     for place, move in enumerate(edit.moves):
         name, held = move.old if edit.undoing else move.new, edit.get_holding_folder(place)
         if not name or not held.exists():
@@ -150,36 +175,6 @@ def _put_channels(edit: Edit) -> None:
             header = json.loads(disk.read(held / "channel.json")) | {"name": name.channel}
             disk.write(held / "channel.json", json.dumps(header).encode() + b"\n")
         os.rename(held, target)
-
-
-def _rewrite_records(edit: Edit) -> None:
-    """Changes the run's info and its snapshots' metadata."""
-    undo = edit.undoing
-    if any(edit.info.lines()):
-        info, _ = (edit.info.invert() if undo else edit.info).apply_to(catalog.read(edit.run))
-        catalog.change(edit.run, info, is_clean=True)
-    for idx, change in edit.snapshots.items():
-        with disk.hold_lock(edit.run, "snapshots"):
-            if (path := snapshot_files.get_paths(edit.run, idx)[0]).exists():  # or it was thinned
-                stored = snapshot_files.read_metadata(edit.run, idx)
-                metadata, _ = (change.invert() if undo else change).apply_to(stored)
-                disk.write(path, snapshot_files.encode(metadata, metadata))
-
-
-def _advance_edit(edit: Edit, state: str) -> Edit:
-    os.rename(edit.path, (later := replace(edit, state=state)).path)
-    return later
-
-
-def _finish_edit(edit: Edit) -> None:
-    if edit.state.endswith("taking"):
-        _rewrite_records(edit)
-        for place, move in enumerate(edit.moves):
-            name, held = move.new if edit.undoing else move.old, edit.get_holding_folder(place)
-            if name and not held.exists() and (source := edit.run / "stats" / name.folder).exists():
-                os.rename(source, held)
-        edit = _advance_edit(edit, edit.state.replace("taking", "putting"))
-    _put_channels(edit)
     if edit.undoing:
         edit.path.unlink()
     else:
@@ -267,17 +262,6 @@ def find_deleted_channels(run: Path) -> dict[str, Path]:
     }
 
 
-def _subtract_history(ours: list[Edit], theirs: list[Edit]) -> list[Edit]:
-    """Returns the edits of one history that the other lacks."""
-    shared, found = [edit.moves for edit in theirs], []
-    for edit in ours:
-        if edit.moves in shared:
-            shared.remove(edit.moves)
-        else:
-            found.append(edit)
-    return found
-
-
 def _trace_origin(folder: str, history: list[Edit]) -> str | None:
     """Returns a channel's folder before some edits, or None if it took a name that they freed."""
     for edit in reversed(history):
@@ -311,9 +295,14 @@ def find_counterpart(run: Path, other: Path, folder: str) -> Path | None:
     Either copy may have renamed or deleted channels. The result is None if `run` lacks the channel,
     and has a different one under its name.
     """
-    ours, theirs = read_edits(run), read_edits(other)
-    origin = _trace_origin(folder, _subtract_history(theirs, ours))
-    home = origin and find_destination(run, origin, _subtract_history(ours, theirs))
+    ours, theirs = [], read_edits(other)  # each ends with only the edits that the other lacks
+    for edit in read_edits(run):
+        if twin := next((each for each in theirs if each.moves == edit.moves), None):
+            theirs.remove(twin)
+        else:
+            ours.append(edit)
+    origin = _trace_origin(folder, theirs)
+    home = origin and find_destination(run, origin, ours)
     if home and home.exists():
         return home
     return None if (same := run / "stats" / folder).exists() else same

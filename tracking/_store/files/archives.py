@@ -47,20 +47,13 @@ def store_entries(
     max_total: float = MAX_TOTAL,
 ) -> Archived:
     """Packs `entries` into an archive in `folder`, beside a note of what was left out."""
-    tracked: list[str] = []
-
-    def note_tracked(entry: source_trees.Entry) -> source_trees.Entry:
-        if entry.tracked and file_kinds.is_document(entry.name):
-            tracked.append(entry.name)
-        return entry
-
     with disk.scratch(folder) as draft:
-        entries = map(note_tracked, entries)
         kept, skipped = source_trees.pack(entries, draft, secrets, max_bytes, max_total)
+        tracked = [name for name, in_git in kept.items() if in_git and file_kinds.is_document(name)]
         notes = {"left_out": skipped, **({TRACKED: tracked} if tracked else {})}
         disk.write(folder / NOTES, json.dumps(notes, indent=1).encode())
         os.replace(draft, folder / FILE)
-    return Archived(folder / FILE, kept, skipped)
+    return Archived(folder / FILE, list(kept), skipped)
 
 
 def describe_left_out(skipped: dict[str, str]) -> str:

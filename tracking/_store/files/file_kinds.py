@@ -59,7 +59,6 @@ def is_key_file(name: str) -> bool:
 
 
 def is_for_secrets(name: str) -> bool:
-    """Tells whether a file is named as those are that hold little but secrets."""
     path = PurePosixPath(name.lower())
     return bool(
         is_key_file(name)

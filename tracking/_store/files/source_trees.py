@@ -146,27 +146,17 @@ def list_working_tree(folder: Path, store: Path) -> Iterator[Entry]:
 
 def list_commit(commit: Any) -> Iterator[Entry]:
     """Yields a commit's files straight from git's objects, so that no checkout is touched."""
-
-    def read(blob: Any) -> bytes:
-        return blob.data_stream.read()
-
-    def walk(tree: Any) -> Iterator[Entry]:
-        for item in tree:
-            if item.type == "tree":
-                yield from walk(item)
-            elif item.type != "blob":
-                yield Entry(item.path, left_out="a submodule")
-            elif stat.S_ISLNK(item.mode):
-                yield Entry(item.path, link=os.fsdecode(read(item)))
-            else:
-                mtime = commit.committed_date
-                yield Entry(item.path, item.size, item.mode, mtime, partial(read, item))
-
-    return walk(commit.tree)
+    for item in commit.tree.traverse(branch_first=False):
+        if item.type == "submodule":
+            yield Entry(item.path, left_out="a submodule")
+        elif stat.S_ISLNK(item.mode):
+            yield Entry(item.path, link=os.fsdecode(item.data_stream.read()))
+        elif item.type == "blob":
+            read = partial(lambda blob: blob.data_stream.read(), item)
+            yield Entry(item.path, item.size, item.mode, commit.committed_date, read)
 
 
 def why_secret(name: str, data: bytes, secrets: Sequence[str]) -> str | None:
-    """Returns why a file must stay out of the store, if it must."""
     if file_kinds.is_key_file(name):
         return "a key or .env file"
     if _PRIVATE_KEY.search(data) or any(os.fsencode(secret) in data for secret in secrets):
@@ -180,9 +170,9 @@ def pack(
     secrets: Sequence[str],
     max_bytes: float,
     max_total: float,
-) -> tuple[list[str], dict[str, str]]:
-    """Writes a .tar.gz. Returns the names in it, and the reason for each entry left out."""
-    kept, left_out, total = [], {}, 0
+) -> tuple[dict[str, bool], dict[str, str]]:
+    """Writes a .tar.gz. Returns whether git tracks each name in it, and why others are left out."""
+    kept, left_out, total = {}, {}, 0
     with (
         disk.replace_atomically(target) as draft,
         open(draft, "wb") as file,
@@ -212,5 +202,5 @@ def pack(
             if entry.link is not None:
                 member.type, member.linkname = tarfile.SYMTYPE, entry.link
             tar.addfile(member, io.BytesIO(data))
-            kept.append(entry.name)
+            kept[entry.name] = entry.tracked
     return kept, left_out

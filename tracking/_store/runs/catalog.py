@@ -25,7 +25,6 @@ _TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
 
 
 def find_problem(info: Any) -> str | None:
-    """Returns what is wrong with a run's info, or None if it is valid."""
     if not isinstance(info, dict):
         return "it is not an object"
     for key, kind in _TYPES.items():
@@ -51,7 +50,6 @@ def parse_created(info: dict[str, Any]) -> datetime.datetime:
 
 
 def read(folder: str | Path) -> dict[str, Any]:
-    """Returns a run's info, or raises DamagedError with the file's name."""
     return read_with_stamps(folder)[0]
 
 
@@ -217,7 +215,6 @@ def _filter_by_condition(condition: str, found: Scan) -> list[str]:
 
 
 def _match_pattern(folder: Path, pattern: str | int, found: Scan) -> list[str]:
-    """Returns the runs that one pattern of a selection matches, given the folder's `scan`."""
     if pattern == "":
         raise TrackingError("The selection is empty; give a run or a description, or * for all.")
     if isinstance(pattern, bool):

@@ -51,7 +51,6 @@ def _run_git(*args: str) -> str | None:
 
 
 def _describe_checkout() -> dict[str, Any] | None:
-    """Describes the working directory's git checkout, or returns None outside one."""
     status = _run_git("status", "--porcelain=v2", "--branch", "--untracked-files=no")
     if status is None:
         return None

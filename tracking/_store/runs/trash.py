@@ -25,7 +25,6 @@ def refuse_running(folder: Path) -> None:
 
 
 def move_to_trash(folder: Path) -> None:
-    """Moves a run to the trash, unless it is running."""
     trash = folder.parent.parent / layout.TRASH
     with disk.hold_lock(folder, "writers"):
         refuse_running(folder)
@@ -65,7 +64,6 @@ def select_runs(root: Path, selection: Selection) -> list[str]:
 
 
 def find(root: Path, run: str | int) -> str:
-    """Returns the one deleted run that `run` stands for."""
     trash = root / layout.TRASH
     if layout.is_name(run) and (trash / str(run)).is_dir():
         return str(run)
@@ -90,7 +88,6 @@ def refuse_taken(root: Path, name: str) -> None:
 
 
 def restore_run(root: Path, name: str) -> None:
-    """Moves a run from the trash back among the store's runs."""
     refuse_taken(root, name)
     (root / layout.TRASH / name / DELETED).unlink(missing_ok=True)
     os.rename(root / layout.TRASH / name, root / "runs" / name)

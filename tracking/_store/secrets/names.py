@@ -104,7 +104,6 @@ def is_wordy(value: str) -> bool:
 
 
 def may_be_secret(value: str) -> bool:
-    """Tells whether text that is under a secret's name could be one."""
     return len(value) >= MIN_LENGTH and not _INNOCENT_VALUE.fullmatch(value)
 
 
@@ -116,7 +115,6 @@ def is_directory(name: str, value: str) -> bool:
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Tells whether a value is a secret, given the key that it is under."""
     if not (kind := classify_key(name)) or not may_be_secret(value):
         return False
     if kind is Kind.HOOK:

@@ -38,7 +38,6 @@ def hide_foreign_secrets(record: dict[str, Any], secrets: Sequence[str]) -> dict
 
 
 def list_digests(info: Mapping[str, Any]) -> list[str]:
-    """Returns the digests of the keys that were kept out of a run's info."""
     stored = info.get(DIGESTS)
     return list(filter(digests.is_digest, stored)) if isinstance(stored, list) else []
 
@@ -83,6 +82,5 @@ def dumps(
 
 
 def filter_environment(environ: Mapping[str, str]) -> dict[str, str]:
-    """Returns the environment variables that may be recorded, with any secrets in them hidden."""
     secrets = find_known(environ)
     return {name: hide_in_text(environ[name], secrets) for name in sorted(_ALLOWED & set(environ))}

@@ -22,7 +22,6 @@ _ASSIGNMENT = re.compile(r"([\w.-]{1,64})[\"']?(?:=|: ?)[\"']?(?=([^\s&\"',;}]+)
 
 
 def _is_secret_setting(name: str, value: str) -> bool:
-    """Tells whether an option's or a variable's value is a secret."""
     if classify_key(name) is Kind.HOOK:
         return names.is_secret(name, value)
     return is_secret_option(name) and not names.is_directory(name, value)
@@ -43,7 +42,6 @@ def _find_in_arguments(argv: Sequence[str]) -> Iterator[tuple[int, str]]:
 
 
 def hide_in_command(argv: Sequence[str]) -> list[str]:
-    """Returns a command line with the values of secret options hidden."""
     words = list(argv)
     for i, value in _find_in_arguments(argv):
         words[i] = words[i].replace(value, HIDDEN) if value else words[i]

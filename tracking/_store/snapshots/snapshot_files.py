@@ -47,7 +47,6 @@ def list_numbers(folder: Path, *suffixes: str) -> list[int]:
 
 
 def _is_rating(rating: Any) -> bool:
-    """Tells whether a stored rating has all that its readers rely on."""
     if not isinstance(rating, dict):
         return False
     source = rating.get("source") or {"player": None, "anchor": None}
@@ -151,7 +150,6 @@ def verify(folder: Path, idx: int) -> None:
 
 
 def read_state(folder: Path, idx: int) -> bytes:
-    """Returns the bytes of a snapshot's state, after checking their checksum."""
     with open_state(folder, idx) as file:
         return file.read()
 

@@ -38,7 +38,6 @@ def _describe_refusal(cause: object) -> TrackingError:
 
 
 def _find_dtype_code(value: _Array) -> str:
-    """Returns the format's name for a value's dtype, or raises if the format cannot hold it."""
     if isinstance(value, np.ndarray):
         name = value.dtype.name
     elif str(value.layout) != "torch.strided" or value.is_nested:
