@@ -49,11 +49,11 @@ def store_entries(
     """Packs `entries` into an archive in `folder`, beside a note of what was left out."""
     with disk.scratch(folder) as draft:
         kept, skipped = source_trees.pack(entries, draft, secrets, max_bytes, max_total)
-        tracked = [name for name, in_git in kept.items() if in_git and file_kinds.is_document(name)]
+        tracked = [name for name, in_git in kept if in_git and file_kinds.is_document(name)]
         notes = {"left_out": skipped, **({TRACKED: tracked} if tracked else {})}
         disk.write(folder / NOTES, json.dumps(notes, indent=1).encode())
         os.replace(draft, folder / FILE)
-    return Archived(folder / FILE, list(kept), skipped)
+    return Archived(folder / FILE, [name for name, _ in kept], skipped)
 
 
 def describe_left_out(skipped: dict[str, str]) -> str:

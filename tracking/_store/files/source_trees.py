@@ -170,9 +170,9 @@ def pack(
     secrets: Sequence[str],
     max_bytes: float,
     max_total: float,
-) -> tuple[dict[str, bool], dict[str, str]]:
-    """Writes a .tar.gz. Returns whether git tracks each name in it, and why others are left out."""
-    kept, left_out, total = {}, {}, 0
+) -> tuple[list[tuple[str, bool]], dict[str, str]]:
+    """Writes a .tar.gz. Returns its names, with whether git tracks each, and what was left out."""
+    kept, left_out, total = [], {}, 0
     with (
         disk.replace_atomically(target) as draft,
         open(draft, "wb") as file,
@@ -202,5 +202,5 @@ def pack(
             if entry.link is not None:
                 member.type, member.linkname = tarfile.SYMTYPE, entry.link
             tar.addfile(member, io.BytesIO(data))
-            kept[entry.name] = entry.tracked
+            kept.append((entry.name, entry.tracked))
     return kept, left_out
