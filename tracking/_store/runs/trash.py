@@ -25,7 +25,6 @@ def refuse_running(folder: Path) -> None:
 
 
 def move_to_trash(folder: Path) -> None:
-    """Moves a run to the trash, unless it is running."""
     trash = folder.parent.parent / layout.TRASH
     with disk.hold_lock(folder, "writers"):
         refuse_running(folder)
@@ -34,28 +33,24 @@ def move_to_trash(folder: Path) -> None:
             os.rename(trash / folder.name, trash / f"{folder.name}~{disk.draw_token()}")
         os.rename(folder, trash / folder.name)
     with suppress(OSError):  # a full disk must not stop a deletion
-        disk.write(trash / folder.name / DELETED, _now().isoformat().encode())
-
-
-def _now() -> datetime.datetime:
-    return datetime.datetime.now(datetime.UTC)
+        now = datetime.datetime.now(datetime.UTC)
+        disk.write(trash / folder.name / DELETED, now.isoformat().encode())
 
 
 def measure_age(folder: Path) -> datetime.timedelta:
     """Returns how long a run has been in the trash."""
+    now = datetime.datetime.now(datetime.UTC)
     with suppress(OSError, ValueError, TypeError):
-        return _now() - datetime.datetime.fromisoformat(disk.read(folder / DELETED).decode())
+        return now - datetime.datetime.fromisoformat(disk.read(folder / DELETED).decode())
     # Moving a folder sets its ctime. So does copying the store, which only makes it seem newer.
-    return _now() - datetime.datetime.fromtimestamp(folder.stat().st_ctime, datetime.UTC)
+    return now - datetime.datetime.fromtimestamp(folder.stat().st_ctime, datetime.UTC)
 
 
 def _match_pattern(trash: Path, pattern: str | int) -> list[str]:
     if not isinstance(pattern, int) or isinstance(pattern, bool):
         return catalog.select_runs(trash, pattern)
     names = [name for name in catalog.scan(trash) if not _DISPLACED.search(name)]
-    if not -len(names) <= pattern < len(names):
-        raise NotFoundError(f"No run at position {pattern}: {trash} holds {len(names)} runs.")
-    return [names[pattern]]
+    return [catalog.pick_position(names, pattern, trash)]
 
 
 def select_runs(root: Path, selection: Selection) -> list[str]:
@@ -69,7 +64,6 @@ def select_runs(root: Path, selection: Selection) -> list[str]:
 
 
 def find(root: Path, run: str | int) -> str:
-    """Returns the one deleted run that `run` stands for."""
     trash = root / layout.TRASH
     if layout.is_name(run) and (trash / str(run)).is_dir():
         return str(run)
@@ -78,9 +72,8 @@ def find(root: Path, run: str | int) -> str:
     try:
         first, *others = select_runs(root, run)
     except NotFoundError:
-        raise NotFoundError(
-            f"No run {run!r} in {trash}; `tracking ls --trash` lists what is there."
-        ) from None
+        advice = "`tracking ls --trash` lists what is there"
+        raise NotFoundError(f"No run {run!r} in {trash}; {advice}.") from None
     if others:
         raise TrackingError(
             f"{run!r} matches {len(others) + 1} deleted runs, such as {first}; give one's name, "
@@ -95,7 +88,6 @@ def refuse_taken(root: Path, name: str) -> None:
 
 
 def restore_run(root: Path, name: str) -> None:
-    """Moves a run from the trash back among the store's runs."""
     refuse_taken(root, name)
     (root / layout.TRASH / name / DELETED).unlink(missing_ok=True)
     os.rename(root / layout.TRASH / name, root / "runs" / name)

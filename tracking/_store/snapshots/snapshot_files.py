@@ -47,7 +47,6 @@ def list_numbers(folder: Path, *suffixes: str) -> list[int]:
 
 
 def _is_rating(rating: Any) -> bool:
-    """Tells whether a stored rating has all that its readers rely on."""
     if not isinstance(rating, dict):
         return False
     source = rating.get("source") or {"player": None, "anchor": None}
@@ -99,10 +98,8 @@ def read_metadata(folder: Path, idx: int, *, removed_too: bool = False) -> dict[
     try:
         return decode(disk.read(path))
     except FileNotFoundError:
-        present = list_numbers(folder, "json")
-        raise NotFoundError(
-            f"Run {folder.name} has no snapshot {idx}; it has {present or 'none'}."
-        ) from None
+        present = list_numbers(folder, "json") or "none"
+        raise NotFoundError(f"Run {folder.name} has no snapshot {idx}; it has {present}.") from None
     except (ValueError, IsADirectoryError) as error:
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
 
@@ -153,7 +150,6 @@ def verify(folder: Path, idx: int) -> None:
 
 
 def read_state(folder: Path, idx: int) -> bytes:
-    """Returns the bytes of a snapshot's state, after checking their checksum."""
     with open_state(folder, idx) as file:
         return file.read()
 
