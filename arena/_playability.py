@@ -39,12 +39,6 @@ def _find_deciding_params(params: Mapping[str, Any]) -> dict[str, Any] | None:
     return _READ | (_SIZES if network == DEFAULT_NETWORK else {})
 
 
-def _list_lost(
-    old: Mapping[str, Any], new: Mapping[str, Any], needed: Mapping[str, Any]
-) -> list[str]:
-    return [key for key, usual in needed.items() if old.get(key, usual) != usual and key not in new]
-
-
 def _why_loading_fails(run: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
     """Loads a run's newest weights under both infos, and says what goes wrong only afterwards."""
     from . import _loading, _registry
@@ -54,23 +48,18 @@ def _why_loading_fails(run: str, before: Mapping[str, Any], after: Mapping[str, 
         state, old = _loading.load_state(run, idx), _loading.extract_params(run, before)
         _loading.build_agent(old, state, "It")
     except ArenaError as error:  # so this may well be a repair
-        if (
-            set(_flatten_params(before)) - set(_flatten_params(after))
-            and _find_deciding_params(_flatten_params(before)) is None
-        ):
-            warnings.warn(
-                f"Cannot tell whether the arena needs a removed param: {error}", stacklevel=2
-            )
+        had = _flatten_params(before)
+        if had.keys() - _flatten_params(after).keys() and _find_deciding_params(had) is None:
+            message = f"Cannot tell whether the arena needs a removed param: {error}"
+            warnings.warn(message, stacklevel=2)
         return None
     try:
         new = _loading.extract_params(run, after)
         if _registry.find(_registry.AGENT, old):
             lost = [_registry.AGENT] * (not _registry.find(_registry.AGENT, new))
         else:  # a constructor's default would stand in for a lost param, in silence
-            lost = sorted(
-                set(_registry.get_network_arguments(old))
-                - set(_registry.get_network_arguments(new))
-            )
+            given, kept = (set(_registry.get_network_arguments(params)) for params in (old, new))
+            lost = sorted(given - kept)
         _loading.build_agent(new, state, "Its newest snapshot")
     except ArenaError as error:
         return f"The arena could no longer play this run ({str(error).rstrip('.')})"
@@ -89,7 +78,8 @@ def why_unplayable(run: str, before: Mapping[str, Any], after: Mapping[str, Any]
     if new["boardsize"] is None:
         del new["boardsize"]
     needed = _find_deciding_params(old)
-    if lost := _list_lost(old, new, _READ if needed is None else needed):
+    defaults = (needed or _READ).items()
+    if lost := [key for key, usual in defaults if old.get(key, usual) != usual and key not in new]:
         return _describe_lost(lost)
     watched = old.keys() | {"network", "game"} if needed is None else {*needed, "agent"}
     same = all(repr(old.get(key)) == repr(new.get(key)) for key in watched)

@@ -140,7 +140,7 @@ def test_a_read_only_store_of_2652a13_has_the_same_views(root, monkeypatch):
     shutil.copytree(TESTS / "stores/2652a13", root)
     before = {path: path.read_bytes() for path in root.rglob("[!.]*") if path.is_file()}
     with monkeypatch.context() as patch:
-        patch.setattr("arena._ledger.ratings.storing._lock_ratings", refuse)
+        patch.setattr("arena._ledger.ratings._lock_ratings", refuse)
         found = analysis.load_field("elo-reference-2", selection="plain", by="step").iloc[:, 0]
     assert before == {path: path.read_bytes() for path in before}
     assert found.tolist() == pytest.approx(analysis.snapshot_data("plain").eelo.tolist())

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
@@ -45,15 +46,6 @@ def _is_part(part: Any) -> bool:
     return hashed and all(map(_is_count, counts)) and (opening is None or _is_count(opening))
 
 
-def _check_player(row: tuple[Any, ...]) -> str | None:
-    spec = _parse(row[1])
-    if not isinstance(spec, dict):
-        return "its spec is not a JSON object"
-    if "sha256" in spec and (type(spec["sha256"]), type(spec.get("nodes"))) != (str, int):
-        return "its spec lacks a snapshot's checksum or nodes"
-    return None
-
-
 def _check_result(row: tuple[Any, ...]) -> str | None:
     _, first, second, _, start, games, wins1, wins2, draws, moves, text = row
     if min(start, wins1, wins2, draws, moves) < 0:
@@ -71,36 +63,28 @@ def _check_result(row: tuple[Any, ...]) -> str | None:
     return None
 
 
-def _check_game(row: tuple[Any, ...]) -> str | None:
-    *_, winner, moves, _ = row
-    if winner not in (None, 0, 1):
-        return "its winner is not a seat"
-    return None if _is_line(_parse(moves)) else "its moves are damaged"
-
-
-def _check_forfeit(row: tuple[Any, ...]) -> str | None:
-    *_, seat, _, games = row
-    return None if seat in (0, 1) and games >= 0 else "its seat or its count is damaged"
-
-
-def _check_book(row: tuple[Any, ...]) -> str | None:
-    lines = _parse(row[1])
-    return None if isinstance(lines, list) and all(map(_is_line, lines)) else "it is damaged"
-
-
-def _check_behaviour(row: tuple[Any, ...]) -> str | None:
-    return None if isinstance(_parse(row[3]), dict) else "its sample is damaged"
-
-
-# By table, what says why a row is damaged though its values have the schema's types.
-_CHECKS = {
-    "players": _check_player,
-    "results": _check_result,
-    "games": _check_game,
-    "forfeits": _check_forfeit,
-    "books": _check_book,
-    "behaviours": _check_behaviour,
-}
+def _check_row(table: str, row: tuple[Any, ...]) -> str | None:
+    """Says why a row is damaged though its values have the schema's types."""
+    match table, row:
+        case "results", _:
+            return _check_result(row)
+        case "players", (_, text):
+            if not isinstance(spec := _parse(text), dict):
+                return "its spec is not a JSON object"
+            if "sha256" in spec and (type(spec["sha256"]), type(spec.get("nodes"))) != (str, int):
+                return "its spec lacks a snapshot's checksum or nodes"
+        case "games", (*_, winner, _, _) if winner not in (None, 0, 1):
+            return "its winner is not a seat"
+        case "games", (*_, moves, _) if not _is_line(_parse(moves)):
+            return "its moves are damaged"
+        case "forfeits", (*_, seat, _, games) if seat not in (0, 1) or games < 0:
+            return "its seat or its count is damaged"
+        case "books", (_, text):
+            if not isinstance(lines := _parse(text), list) or not all(map(_is_line, lines)):
+                return "it is damaged"
+        case "behaviours", (*_, sample) if not isinstance(_parse(sample), dict):
+            return "its sample is damaged"
+    return None
 
 
 @functools.cache
@@ -126,18 +110,13 @@ def _decode(data: bytes) -> str | bytes:
 
 
 class SoundRows:
-    """Reads a ledger's sound rows. Making one raises DatabaseError if the tables are not right.
-
-    Attributes:
-        tables: Which of eelo's tables it has.
-        faults: A description of each damaged row that has been passed over.
-    """
+    """Reads a ledger's sound rows. Making one raises DatabaseError if the tables are not right."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
-        self._db, self.faults = db, list[str]()
-        found = {
-            name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type='table'")
-        }
+        self._db = db
+        self.faults: list[str] = []  # a description of each damaged row that has been passed over
+        query = "SELECT name FROM sqlite_master WHERE type = 'table'"
+        found = {name for (name,) in db.execute(query)}
         if missing := sorted(set(_list_tables(db)) - found):
             raise sqlite3.DatabaseError(f"it has no table `{missing[0]}`")
         self.tables = [table for table in _TABLES if table in found]
@@ -150,7 +129,7 @@ class SoundRows:
 
     def read(self, table: str, wanted: Callable[[Any], bool] | None = None) -> Iterator[Any]:
         """Yields a table's sound rows, or the `wanted` ones."""
-        db, types, check_row = self._db, list_columns(table).values(), _CHECKS.get(table)
+        db, types = self._db, list_columns(table).values()
         named = {player for (player,) in db.execute("SELECT player FROM names")}
         key = db.execute("SELECT cid, name FROM pragma_table_info(?) WHERE pk", [table]).fetchall()
         for row in filter(wanted, db.execute(f"SELECT * FROM {table}")):
@@ -159,7 +138,7 @@ class SoundRows:
             elif table == "games" and not named.issuperset(row[1:3]):
                 fault = "a player has no name"
             else:
-                fault = check_row(row[: len(types)]) if check_row else None
+                fault = _check_row(table, row[: len(types)])
             if fault:
                 where = " AND ".join(f"{name} = {row[i]!r:.200}" for i, name in key)
                 self.faults.append(f"in `{table}` where {where}: {fault}")
@@ -172,38 +151,30 @@ class SoundRows:
         return f"{count:,} damaged row{'s' * (count > 1)}: {'; '.join(self.faults[:3])}{more}"
 
 
-def _find_faults(db: sqlite3.Connection) -> str | None:
-    rows = SoundRows(db)
-    for table in rows.tables:
-        for _ in rows.read(table):
-            continue
-    return rows.describe_faults() if rows.faults else None
+def open_ledger(path: Path, *, packed: bool = False) -> AbstractContextManager[sqlite3.Connection]:
+    """Opens a ledger to read. Verifying a `packed` one could run the file's own SQL."""
+    return sqlite.connect(path, "untouched") if packed else sqlite.open_verified(path, len(FORMATS))
 
 
-def check(path: Path) -> None:
-    """Raises DamagedError if a ledger, or any row of it, is damaged."""
-    with sqlite.open_verified(path, len(FORMATS)) as db:
-        if faults := _find_faults(db):
-            raise DamagedError(
-                f"{path} has {faults}. Delete them, or restore the file from a backup."
-            )
-
-
-def check_packed(path: Path) -> None:
-    """As `check`, but the ledger may hold nothing besides eelo's tables and their columns."""
-    # The schema is checked first: reading a view or a generated column runs the file's own SQL.
+def check(path: Path, *, packed: bool) -> None:
+    """Raises DamagedError if any of a ledger is damaged. A `packed` one may hold nothing else."""
     try:
-        with sqlite.connect(path, "untouched") as db:
-            sqlite.refuse_newer(db, path, len(FORMATS))
-            tables = [(table, 1) for table in sorted(_list_tables(db))]
-            query = "SELECT name, type = 'table' AND rootpage > 0 FROM sqlite_master"
-            if not tables or sorted(db.execute(query)) != tables:
-                raise sqlite3.DatabaseError("its tables are not a ledger's")
-            for table, _ in tables:
-                found = db.execute("SELECT name, hidden FROM pragma_table_xinfo(?)", [table])
-                if found.fetchall() != [(column, 0) for column in list_columns(table)]:
-                    raise sqlite3.DatabaseError(f"the columns of `{table}` have changed")
-            if faults := _find_faults(db):
-                raise DamagedError(f"{path} has {faults}")
+        with open_ledger(path, packed=packed) as db:
+            if packed:  # first, since reading a view or a generated column runs the file's own SQL
+                sqlite.refuse_newer(db, path, len(FORMATS))
+                tables = [(table, 1) for table in sorted(_list_tables(db))]
+                query = "SELECT name, type = 'table' AND rootpage > 0 FROM sqlite_master"
+                if not tables or sorted(db.execute(query)) != tables:
+                    raise sqlite3.DatabaseError("its tables are not a ledger's")
+                for table, _ in tables:
+                    found = db.execute("SELECT name, hidden FROM pragma_table_xinfo(?)", [table])
+                    if found.fetchall() != [(column, 0) for column in list_columns(table)]:
+                        raise sqlite3.DatabaseError(f"the columns of `{table}` have changed")
+            rows = SoundRows(db)
+            for _ in itertools.chain.from_iterable(map(rows.read, rows.tables)):
+                continue
     except sqlite3.DatabaseError as error:
         raise DamagedError(f"{path} is damaged ({error})") from None
+    if rows.faults:
+        fix = "" if packed else ". Delete them, or restore the file from a backup."
+        raise DamagedError(f"{path} has {rows.describe_faults()}{fix}")

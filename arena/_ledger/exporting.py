@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tracking import TrackingError
 from tracking._extension.extensions import Table
 
-from .._errors import ArenaError
 from . import names, ratings
 from .conditions import conditions_of
 from .tables import Ledger
@@ -46,17 +44,8 @@ def _count_repeats_once(games: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(parts).sort_values(_SEATS, kind="stable")
 
 
-def _make_columns(games: pd.DataFrame, labels: dict[str, str]) -> dict[str, Any]:
-    opening = games["opening"].to_numpy(float)
-    return {
-        **{seat: [labels[player] for player in games[seat]] for seat in _SEATS},
-        **{count: games[count].to_numpy(np.int64) for count in (*_COUNTS, "times")},
-        "opening": np.ma.array(np.nan_to_num(opening).astype(np.int64), mask=np.isnan(opening)),
-    }
-
-
-def _list_leagues(runs: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yields each league's rules, and the columns of a table of these runs' games in it.
+def tabulate_results(runs: Sequence[str]) -> Iterator[Table]:
+    """Yields a table of these runs' games for each league, since one fit must never mix two.
 
     Games between two players who are not snapshots, such as the ladder's, come too, since they tie
     the rest to an anchor. If the runs are all that the store has, so do all other games.
@@ -82,17 +71,12 @@ def _list_leagues(runs: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
                     continue
                 others = [player for player, name in labels.items() if _find_run(name) is None]
                 games = games[ours | games[_SEATS].isin(others).all(axis=1)]
-            columns = _make_columns(_count_repeats_once(games), labels)
-        yield rules, columns
-
-
-def tabulate_results(runs: Sequence[str]) -> Iterator[Table]:
-    """Yields a table for each league, since one fit must never mix two."""
-    try:
-        for rules, columns in _list_leagues(runs):
-            yield rules, _TYPES, {"rules": rules, **columns}
-    except ArenaError as error:  # `tracking export` knows only its own errors
-        raise TrackingError(str(error)) from None
+            games = _count_repeats_once(games)
+            columns: dict[str, Any] = {seat: [labels[p] for p in games[seat]] for seat in _SEATS}
+            columns |= {count: games[count].to_numpy(np.int64) for count in (*_COUNTS, "times")}
+            line = games["opening"].to_numpy(float)
+            columns["opening"] = np.ma.array(np.nan_to_num(line), np.int64, mask=np.isnan(line))
+        yield rules, _TYPES, {"rules": rules, **columns}
 
 
 def describe_rating(run: str, idx: int, rating: Mapping[str, Any]) -> dict[str, Any]:

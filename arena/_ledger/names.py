@@ -34,17 +34,13 @@ def is_snapshot(text: object) -> bool:
 def split_name(name: object) -> tuple[str, int, int] | None:
     """Returns the run, snapshot and nodes in a player's name, or None if it has another form."""
     found = _SNAPSHOT.fullmatch(name) if isinstance(name, str) else None
-    if not (found and found["nodes"]):
-        return None
-    return found["run"], int(found["idx"]), int(found["nodes"])
+    return (found[1], int(found["idx"]), int(found["nodes"])) if found and found["nodes"] else None
 
 
 def selects_snapshot(pattern: Any) -> bool:
     """Tells whether part of a selection names a snapshot. A description such as lr:3 does not."""
-    if not is_snapshot(pattern):
-        return False
     try:
-        return not runs.select(pattern)
+        return is_snapshot(pattern) and not runs.select(pattern)
     except TrackingError:
         return True
 

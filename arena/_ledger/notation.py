@@ -24,7 +24,6 @@ _STEP = (
 _KEEP_KEYS = "/^(Arrow|Page|Home|End)/.test(event.key) && event.stopPropagation()"
 _FOCUS = "this.parentNode.querySelector('input').focus({preventScroll: true})"
 
-_CHESS = "openspiel/chess("
 # PGN's `Termination` for each way that a forfeit's reason starts. Any other is a rules infraction.
 _TERMINATIONS = {"resigned": "normal", "gave no answer": "time forfeit", "crashed": "abandoned"}
 
@@ -69,11 +68,6 @@ class Game:
     opening: int = 0
     fen: str | None = None
 
-    def _read_hex_size(self) -> int | None:
-        """Returns the side of the board, or None if the game is not Hex."""
-        named = re.match(r"hex-(\d+)/", self.rules)
-        return int(named[1]) if named else None
-
     def svg(self, moves: int | None = None) -> str:
         """Draws the board of a game of Hex, Connect Four, Othello, tic-tac-toe or Gomoku.
 
@@ -99,12 +93,10 @@ class Game:
             ArenaError: If it is any other game.
         """
         if go := re.match(r"openspiel/go\(board_size=(\d+),komi=([^,)]+)", self.rules):
-            head, moves = (
-                f"GM[1]SZ[{go[1]}]KM[{go[2]}]",
-                [_go_point(m, int(go[1])) for m in self.moves],
-            )
-        elif size := self._read_hex_size():
-            head, moves = f"GM[11]SZ[{size}]", list(map(str, self.moves))
+            head = f"GM[1]SZ[{go[1]}]KM[{go[2]}]"
+            moves = [_go_point(move, int(go[1])) for move in self.moves]
+        elif size := re.match(r"hex-(\d+)/", self.rules):
+            head, moves = f"GM[11]SZ[{size[1]}]", list(map(str, self.moves))
         else:
             raise ArenaError(f"SGF is for Hex and Go, and this is {self.rules}; use PGN.")
         how = "" if self.forfeit is None else "R" if self.forfeit == "resigned" else "F"
@@ -113,14 +105,6 @@ class Game:
         body = "".join(f";{'BW'[i % 2]}[{move}]" for i, move in enumerate(moves))
         note = f"GC[{_escape_sgf(self.forfeit)}]" if self.forfeit else ""
         return f"(;FF[4]{head}CA[UTF-8]PB[{black}]PW[{white}]RE[{result}]{note}\n{body})\n"
-
-    def _name_termination(self) -> str | None:
-        """Returns PGN's word for how the game ended, or None if it was played out."""
-        if self.forfeit:
-            known = (word for how, word in _TERMINATIONS.items() if self.forfeit.startswith(how))
-            return next(known, "rules infraction")
-        too_long = self.rules.startswith(_CHESS) and f"/max-{len(self.moves)}/" in self.rules
-        return "adjudication" if too_long and self.winner is None else None
 
     def _write_movetext(self) -> Iterator[str]:
         """Yields PGN's numbered moves and comments."""
@@ -146,18 +130,19 @@ class Game:
         result = {0: "1-0", 1: "0-1", None: "1/2-1/2"}[self.winner]
         tags = {"Event": self.rules, "Site": "?", "Date": "????.??.??", "Round": "-"}
         tags |= {"White": self.players[0], "Black": self.players[1], "Result": result}
-        if not self.rules.startswith(_CHESS):
+        if not (is_chess := self.rules.startswith("openspiel/chess(")):
             tags["Variant"] = self.rules.partition(BOOK_MARK)[0]
         if self.fen:
             tags |= {"SetUp": "1", "FEN": self.fen}
-        if termination := self._name_termination():
-            tags["Termination"] = termination
+        if self.forfeit:
+            known = (word for how, word in _TERMINATIONS.items() if self.forfeit.startswith(how))
+            tags["Termination"] = next(known, "rules infraction")
+        elif is_chess and self.winner is None and f"/max-{len(self.moves)}/" in self.rules:
+            tags["Termination"] = "adjudication"
         words = " ".join([*self._write_movetext(), result])
         text = textwrap.fill(words, 79, break_long_words=False, break_on_hyphens=False)
-        return (
-            "".join(f'[{tag} "{_escape_pgn(value)}"]\n' for tag, value in tags.items())
-            + f"\n{text}\n"
-        )
+        head = "".join(f'[{tag} "{_escape_pgn(value)}"]\n' for tag, value in tags.items())
+        return f"{head}\n{text}\n"
 
     def __repr__(self) -> str:
         why = f", when the loser {self.forfeit}" if self.forfeit else ""
@@ -178,11 +163,6 @@ class Game:
         return f'<div class="eelo-game tex2jax_ignore mathjax_ignore">{caption}{body}</div>'
 
 
-def _is_fen(item: object) -> bool:
-    """Tells a chess position from a move, whose name never has a space."""
-    return isinstance(item, str) and item.count("/") == 7 and " " in item
-
-
 def load_kept_games(
     ledger: Ledger,
     rules: str,
@@ -198,7 +178,8 @@ def load_kept_games(
                 raise ValueError("a kept game has no winner or no moves")
             opening = next(n for n in lengths if not n or tuple(moves[:n]) in book)
             players, fen = (names[first], names[second]), None
-            if moves and _is_fen(moves[0]):
+            # A chess position has a space, which no move's name has.
+            if moves and isinstance(moves[0], str) and moves[0].count("/") == 7 and " " in moves[0]:
                 fen, moves, opening = moves[0], moves[1:], max(opening - 1, 0)
             games.append(Game(rules, players, tuple(moves), winner, forfeit, opening, fen))
     return games

@@ -1,4 +1,4 @@
-"""Writes the ledger of a pack: the games of its runs, and those that their ratings rest on.
+"""Copies rows between ledgers: into a pack, and from a pack or another store into ours.
 
 The ledger knows a snapshot by its weights, and by the names that it had when it played. Neither is
 enough alone: another run may hold the same weights, and a run's folder may have been renamed.
@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from tracking import TrackingError
 from tracking._extension import stored_ratings
+from tracking._extension.extensions import PackedSnapshots, Predicate
 from tracking._shared import sqlite
 
-from .checking import SoundRows
-from .merging import insert_rows
+from .checking import SoundRows, list_columns, open_ledger
+from .conditions import conditions_of
 from .names import snapshot_name, split_name
 from .schema import FORMATS, GAME, SCHEMA, code_of, subject_of
 
@@ -32,71 +35,44 @@ def find_anchor(channel: str) -> tuple[str, int] | None:
     return found[:2] if found else None
 
 
-class PackedPlayers:
-    """Tells which of the ledger's players are a pack's, from the arguments of `Extension.pack`.
-
-    Attributes:
-        anchors: The rules, anchor's id and anchor's name of each rating that is packed.
-    """
-
-    def __init__(
-        self,
-        snapshots: Iterable[tuple[str, int, Mapping[str, Any]]],
-        is_shared: Callable[[str], bool],
-        is_left_out: Callable[[str], bool],
-    ) -> None:
-        self.anchors: set[tuple[Any, Any, str]] = set()
-        self._is_shared, self._runs = is_shared, set[str]()
-        self._holders: dict[str, list[tuple[str, int]]] = {}  # runs and numbers, by checksum
-        self._rated: set[str] = set()
-        self._unsourced: set[tuple[str, Any]] = set()  # checksums and nodes
-        for run, idx, metadata in snapshots:
-            self._runs.add(run)
-            self._holders.setdefault(metadata["_sha256"], []).append((run, idx))
-            for channel, some in stored_ratings.read_stored(metadata).items():
-                for rating in some:
-                    if source := rating.get("source") or {}:
-                        self._rated.add(source["player"])
-                    else:
-                        self._unsourced.add((metadata["_sha256"], rating.get("nodes")))
-                    if not is_left_out(channel):
-                        name = stored_ratings.anchor_of(channel)
-                        self.anchors.add(
-                            (rating.get(stored_ratings.RULES), source.get("anchor"), name)
-                        )
-
-    def list_names(self, player: str, spec: Mapping[str, Any], known: Sequence[str]) -> list[str]:
-        """Returns a snapshot player's names in the pack, or none if it is another run's.
-
-        `known` are its names in the ledger.
-        """
-        checksum, nodes = spec["sha256"], spec["nodes"]
-        today = [snapshot_name(run, idx, nodes) for run, idx in self._holders.get(checksum, ())]
-        if not today:
-            return []
-        if own := [
-            name for name in known if (found := split_name(name)) and found[0] in self._runs
-        ]:
-            return own
-        usual = (checksum, nodes) in self._unsourced and not spec.keys() & _UNUSUAL
-        return today if player in self._rated or usual or not self._is_shared(checksum) else []
-
-
-def _choose_names(rows: SoundRows, packed: PackedPlayers) -> tuple[dict[str, list[str]], set[str]]:
-    """Returns the names of each player that a pack may hold, and which are its snapshots."""
-    known: dict[str, list[str]] = {}
+def _choose_players(
+    rows: SoundRows, snapshots: PackedSnapshots, is_shared: Predicate, is_left_out: Predicate
+) -> tuple[dict[str, list[str]], set[str], set[_Seat]]:
+    """Returns the names of each player that a pack may hold, its own players, and its anchors."""
+    holders: dict[str, list[tuple[str, int]]] = {}  # runs and numbers, by checksum
+    runs, rated = set(), set()
+    unsourced = set()  # checksums and nodes
+    anchors = set()  # the rules, anchor's id and anchor's name of each rating that is packed
+    for run, idx, metadata in snapshots:
+        runs.add(run)
+        holders.setdefault(metadata["_sha256"], []).append((run, idx))
+        for channel, some in stored_ratings.read_stored(metadata).items():
+            for rating in some:
+                if source := rating.get("source") or {}:
+                    rated.add(source["player"])
+                else:
+                    unsourced.add((metadata["_sha256"], rating.get("nodes")))
+                if not is_left_out(channel):
+                    name = stored_ratings.anchor_of(channel)
+                    anchors.add((rating.get(stored_ratings.RULES), source.get("anchor"), name))
+    known: dict[str, list[str]] = defaultdict(list)
     for player, name in rows.read("names"):
-        known.setdefault(player, []).append(name)
-    names, own = {}, set()
-    anchors = {name for *_, name in packed.anchors}
+        known[player].append(name)
+    names, own, anchor_names = {}, set(), {name for *_, name in anchors}
     for player, text, *_ in rows.read("players"):
         if "sha256" not in (spec := json.loads(text)):
-            names[player] = known.get(player, [])
-        elif ours := packed.list_names(player, spec, known.get(player, [])):
-            # A rating's anchor is found by the name that it had then.
-            names[player] = ours + [name for name in known.get(player, []) if name in anchors]
-            own.add(player)
-    return names, own
+            names[player] = known[player]
+        elif (checksum := spec["sha256"]) in holders:
+            ours = [n for n in known[player] if (found := split_name(n)) and found[0] in runs]
+            usual = (checksum, spec["nodes"]) in unsourced and not spec.keys() & _UNUSUAL
+            if ours or player in rated or usual or not is_shared(checksum):
+                ours = ours or [snapshot_name(*held, spec["nodes"]) for held in holders[checksum]]
+                # A rating's anchor is found by the name that it had then.
+                names[player] = ours + [name for name in known[player] if name in anchor_names]
+                own.add(player)
+    ids = {name: player for player, some in names.items() for name in some}
+    seats = {(rules, anchor or ids.get(name, "")) for rules, anchor, name in anchors}
+    return names, own, {seat for seat in seats if seat[1] in names}
 
 
 def _find_connected(
@@ -121,20 +97,18 @@ def _find_connected(
     return reached
 
 
-def write_ledger(ledger: Path, path: Path, packed: PackedPlayers) -> list[str]:
-    """Copies the pack's part of a ledger to a new file, unless it has none.
-
-    Returns a note about any rows that were left out because they are damaged.
-    """
-    with sqlite.open_verified(ledger, len(FORMATS)) as db:
+def write_ledger(
+    ledger: Path, path: Path, held: PackedSnapshots, shared: Predicate, lacks: Predicate
+) -> list[str]:
+    """Copies some snapshots' games, and those that their ratings rest on, as `Extension.pack`."""
+    with open_ledger(ledger) as db:
         if not (source := SoundRows(db)).tables:
             return []
-        names, own = _choose_names(SoundRows(db), packed)  # whose faults may be other runs'
+        # Another reader, since the faults that this finds may be other runs'.
+        names, own, anchors = _choose_players(SoundRows(db), held, shared, lacks)
         if not own:
             return []
-        ids = {name: player for player, some in names.items() for name in some}
-        anchors = {(rules, anchor or ids.get(name, "")) for rules, anchor, name in packed.anchors}
-        seats = _find_connected(db, names, own, {seat for seat in anchors if seat[1] in names})
+        seats = _find_connected(db, names, own, anchors)
         players, leagues = own | {player for _, player in seats}, {rules for rules, _ in seats}
         specs = list(source.read("players", lambda row: row[0] in players))
         subjects = {GAME, *(subject_of(json.loads(row[1])) for row in specs)}
@@ -165,6 +139,45 @@ def write_ledger(ledger: Path, path: Path, packed: PackedPlayers) -> list[str]:
             setup = ("PRAGMA journal_mode = OFF", f"PRAGMA user_version = {len(FORMATS)}", *SCHEMA)
             target.executescript(";".join(setup))
             for table in source.tables:
-                insert_rows(target, table, rows.get(table) or source.read(table, is_between))
+                _insert_rows(target, table, rows.get(table) or source.read(table, is_between))
             target.commit()
     return [f"Left out of {ledger}: {source.describe_faults()}"] if source.faults else []
+
+
+def _insert_rows(db: sqlite3.Connection, table: str, rows: Iterable[Any]) -> int:
+    """Adds the rows that one of eelo's tables lacks, and returns how many those are."""
+    width = len(list_columns(table))
+    statement = f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * width)})"
+    return max(db.executemany(statement, (row[:width] for row in rows)).rowcount, 0)
+
+
+def merge(theirs: Path, ours: Path, *, packed: bool) -> tuple[int, list[str]]:
+    """Adds the sound rows that our ledger lacks, and runs none of their ledger's own statements.
+
+    Returns how many of them are match results, and a message about any rows that were left out.
+    A `packed` ledger has passed `check`, so all its rows are sound.
+    """
+    added = {}
+    with open_ledger(theirs, packed=packed) as db:
+        source = SoundRows(db)
+        with sqlite.transaction(ours, FORMATS, True, TrackingError) as target:
+            for table in source.tables:
+                rows = db.execute(f"SELECT * FROM {table}") if packed else source.read(table)
+                added[table] = _insert_rows(target, table, rows)
+    problems = [f"{theirs} was merged without {source.describe_faults()}."] if source.faults else []
+    return added.get("results", 0), problems
+
+
+def join_ratings(ours: Mapping[str, list[Any]], theirs: Mapping[str, list[Any]]) -> dict[str, Any]:
+    """Where both have a rating of the same channel, conditions and code, ours is kept."""
+
+    def identify(rating: Mapping[str, Any]) -> tuple[Any, ...]:
+        source = rating.get("source") or {}
+        rules = rating.get(stored_ratings.RULES)
+        return conditions_of(rating), rules, source.get("player"), source.get("anchor")
+
+    both = dict(theirs)
+    for channel, ratings in ours.items():
+        held = set(map(identify, ratings))
+        both[channel] = ratings + [r for r in theirs.get(channel, []) if identify(r) not in held]
+    return both

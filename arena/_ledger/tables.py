@@ -76,8 +76,7 @@ class Identity:
     """Who a player is in the ledger. Players with the same `spec` are one, whatever their names."""
 
     name: str
-    spec: str
-    """All that decides how it plays, as canonical JSON."""
+    spec: str  # all that decides how it plays, as canonical JSON
 
     @functools.cached_property
     def id(self) -> str:
@@ -193,7 +192,10 @@ class Ledger:
                 db.executemany("INSERT OR IGNORE INTO games VALUES (?, ?, ?, ?, ?, ?, ?, ?)", kept)
                 lost = [(*key, r.start, *forfeit) for forfeit in r.forfeits]
                 db.executemany("INSERT INTO forfeits VALUES (?, ?, ?, ?, ?, ?, ?, ?)", lost)
-        self._extend_reading(rules, added)
+        with self._noting:  # so that `details` need not read them again
+            if self._reading and self._read[0] == rules and added:
+                self._reading.add(added)
+                self._read = rules, self._read[1] + len(added)
         return len(results) - len(added)
 
     def add(self, rules: str, seed: int, results: Sequence[Result]) -> bool:
@@ -215,13 +217,6 @@ class Ledger:
                 self._reading = None  # so that the two are not in memory together
                 self._reading, self._read = Reading(db, rules, ()), (rules, count)
         return self._reading.frame()
-
-    def _extend_reading(self, rules: str, results: Sequence[Result]) -> None:
-        """Adds just-recorded results to the cached reading, so `details` need not read again."""
-        with self._noting:
-            if self._reading and self._read[0] == rules and results:
-                self._reading.add(results)
-                self._read = rules, self._read[1] + len(results)
 
     def details_by_name(self, rules: str, names: Mapping[str, str] | None = None) -> pd.DataFrame:
         """Returns `details` by the players' names."""
@@ -273,11 +268,9 @@ class Ledger:
         if shared := [player for player, name in names.items() if uses[name] > 1]:
             with self.explain_damage():
                 specs, seen = self.specs(), self.sightings()
-                held = [
-                    p
-                    for p in shared
-                    if p in preferred or seen.holds_player(json.loads(specs.get(p, "{}")))
-                ]
+                unnamed = (p for p in shared if p not in preferred)
+                held = {p for p in unnamed if seen.holds_player(json.loads(specs.get(p, "{}")))}
+            held |= holders.intersection(shared)
             rivals = Counter(names[player] for player in held)
             holders |= {player for player in held if rivals[names[player]] == 1}
         return {

@@ -25,9 +25,8 @@ def find_rating(
     rating = stored_ratings.read_published(snapshots.get(idx, {})).get(channel)
     if rating and stored_ratings.CONDITIONS not in rating:
         return rating["eelo"], rating.get("stderr", 0)
-    return next(
-        (row[2] for row in ratings.list_logged(run, channel) if row[:2] == (saved, step)), None
-    )
+    logged = ratings.list_logged(run, channel)
+    return next((row[2] for row in logged if row[:2] == (saved, step)), None)
 
 
 def log_rating(run: str, channel: str, rating: tuple[float, float], saved: Any, step: Any) -> None:

@@ -17,6 +17,8 @@ _GROUP = "tracking.extensions"
 
 Record = Mapping[str, Any]  # a run's info, a snapshot's metadata, or one rating in that
 Snapshots = dict[str, dict[int, dict[str, Any]]]  # metadata, by run and number
+PackedSnapshots = Iterable[tuple[str, int, Record]]  # each one's run, number and metadata
+Predicate = Callable[[str], object]  # which answers yes or no by its result's truth
 # A table's name, the type of each of its columns, and their values, as an export writes them.
 Table = tuple[str, Mapping[str, str], Mapping[str, Any]]
 
@@ -37,17 +39,12 @@ class Extension(Protocol):
         """Returns the union of two copies' ratings of a snapshot, by channel. Ours win."""
 
     def pack(
-        self,
-        ledger: Path,
-        target: Path,
-        snapshots: Iterable[tuple[str, int, Record]],
-        is_shared: Callable[[str], bool],
-        is_left_out: Callable[[str], bool],
+        self, ledger: Path, target: Path, held: PackedSnapshots, shared: Predicate, lacks: Predicate
     ) -> list[str]:
         """Writes some snapshots' part of a ledger, unless they have none, and returns any notes.
 
-        A snapshot is its run, number and metadata. `is_shared` tells by a checksum whether another
-        run has those weights too, and `is_left_out` whether the pack lacks a channel of ratings.
+        `shared` tells by a checksum whether another run has those weights too, and `lacks` whether
+        the pack leaves out a channel of ratings.
         """
 
     def find_anchor(self, channel: str) -> tuple[str, int] | None:

@@ -59,18 +59,15 @@ def read_stored(metadata: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
 
 def read_published(metadata: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Returns the rating that each channel shows for a snapshot, if it shows one."""
-    return {
-        c: some[0] for c, some in read_stored(metadata).items() if some[0].get("published", True)
-    }
+    stored = read_stored(metadata)
+    return {c: some[0] for c, some in stored.items() if some[0].get("published", True)}
 
 
 class Substitute(NamedTuple):
     """Ratings to read in place of a channel's stored ones."""
 
-    rows: Sequence[Any]
-    """As `stats.replace` takes them."""
-    with_logged: bool
-    """Whether the ratings that were logged in training belong with them."""
+    rows: Sequence[Any]  # as `stats.replace` takes them
+    with_logged: bool  # whether the ratings that were logged in training belong with them
 
 
 # By run and channel.

@@ -97,11 +97,8 @@ def connect(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
     """Yields a connection inside a transaction, which the caller commits if it writes.
 
     A kill in mid-commit leaves a journal, which must be rolled back before anything is read.
-
-    Args:
-        path: The database.
-        mode: `"write"` writes, and makes a missing database. `"read"` rolls a journal back in place
-            if it may, and otherwise in a temporary copy. `"untouched"` always does so in a copy.
+    The mode `"write"` makes a missing database. `"read"` rolls a journal back in place if it may,
+    and otherwise in a temporary copy. `"untouched"` always does so in a copy.
     """
     _require_locks((path := path.absolute()).parent)
     place = f"{path.as_uri()}?mode={_ACCESS[mode]}"

@@ -1,10 +1,18 @@
-"""Reads and writes the two copies of a run's ratings."""
+"""The one reader and writer of snapshots' ratings, which also names their players.
+
+A rating is the current fit of the ledger. A run holds two copies, in its snapshots' metadata and in
+a channel. Each copy in the metadata has a `source`: the ids of its player and anchor, and the
+ledger's fingerprint when it was fitted. A reader that finds another fingerprint fits it again.
+
+A snapshot has a rating for each anchor and set of conditions. The channel holds those in the run's
+own conditions, or if there are none, those of the variant that was played first.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -14,13 +22,14 @@ from tracking._extension import stored_ratings
 from tracking._extension.extensions import Snapshots
 from tracking._shared import hold_lock
 
-from ..._errors import ArenaError
-from .. import conditions
-from ..conditions import BOOK_MARK
-from ..fitter import Fitter
-from ..tables import Ledger
-from ..versions import Versions, version_of
-from .refitting import Rating, Refitter
+from .._errors import ArenaError
+from . import conditions
+from .conditions import BOOK_MARK, conditions_of
+from .names import snapshot_name
+from .refitting import TERMS as TERMS
+from .refitting import Fitter, Rating, Refitter
+from .tables import Ledger
+from .versions import Versions, version_of
 
 # By run and snapshot, the ids of its players, of which there is one for each count of nodes.
 Entries = Mapping[str, Mapping[int, Sequence[str]]]
@@ -32,7 +41,7 @@ def step_of(metadata: Mapping[str, Any]) -> Any:
     return metadata.get("n_samples", step if type(step) is int and 0 <= step < 2**63 else None)
 
 
-def read_snapshots(run: str) -> dict[int, dict[str, Any]]:
+def _read_snapshots(run: str) -> dict[int, dict[str, Any]]:
     """Returns a run's snapshots with no warning of damage, since the user did not ask for them."""
     with warnings.catch_warnings(action="ignore", category=DamageWarning):
         return storage.snapshots(run)
@@ -52,9 +61,8 @@ def list_logged(run: str, channel: str, **options: bool) -> list[Any]:
     """Returns the rows of a channel that no tournament stored."""
     if not stats.exists(run, channel):
         return []
-    with stored_ratings.substitute_ratings(
-        {(run, channel): stored_ratings.Substitute([], with_logged=True)}
-    ):
+    only_logged = stored_ratings.Substitute([], with_logged=True)
+    with stored_ratings.substitute_ratings({(run, channel): only_logged}):
         found = stats.records(run, channel, **options).reindex(columns=["at", "step", "μ", "σ"])
     return [
         (at, None if pd.isna(step) else step, (eelo, error))
@@ -69,21 +77,19 @@ def is_watched(run: str, channel: str) -> bool:
 
 def _write(run: str, refitter: Refitter, new: Mapping[int, Any]) -> None:
     """Stores both copies of a run's ratings. The caller holds the lock."""
-    snapshots = read_snapshots(run)
+    snapshots = _read_snapshots(run)
     changes = refitter.list_changes(run, snapshots, new)
-    channels: dict[str, list[Any]] = {
-        c: [] for m in snapshots.values() for c in stored_ratings.read_stored(m)
-    }
+    stored = map(stored_ratings.read_stored, snapshots.values())
+    channels: dict[str, list[Any]] = {channel: [] for found in stored for channel in found}
     variants = set()
     for idx, metadata in snapshots.items():
         for channel, rating in stored_ratings.read_published(changes.get(idx, metadata)).items():
             channels.setdefault(channel, []).append(as_record(metadata, rating))
             variants |= {channel} if stored_ratings.CONDITIONS in rating else set()
     for channel, rows in channels.items():
-        unlike = channel in variants and is_watched(run, channel)  # in the run's own conditions
-        stats.replace(
-            run, channel, "mean_std", [] if unlike else rows, source=stored_ratings.SOURCE
-        )
+        if channel in variants and is_watched(run, channel):  # in the run's own conditions
+            rows = []
+        stats.replace(run, channel, "mean_std", rows, source=stored_ratings.SOURCE)
     if changes:  # last, so that a kill leaves the old fingerprints, and a reader writes both again
         storage.annotate(run, changes)
 
@@ -135,9 +141,7 @@ def publish(
 
     with _lock_ratings(fitter.ledger):
         for run, snapshots in entries.items():
-            _write(
-                run, refitter, {idx: rate_players(players) for idx, players in snapshots.items()}
-            )
+            _write(run, refitter, {idx: rate_players(ids) for idx, ids in snapshots.items()})
         _write_all(refitter, (run for run in list_runs() if run not in entries))
 
 
@@ -157,10 +161,7 @@ def refit_snapshots(snapshots: Snapshots) -> Snapshots:
         warnings.warn(f"The stored ratings may be out of date: {error}", stacklevel=2)
         return snapshots
     if outdated := [run for run in changes if changes[run]]:
-        with (
-            contextlib.suppress(OSError),
-            _lock_ratings(refitter.ledger),
-        ):  # a store may be read-only
+        with contextlib.suppress(OSError), _lock_ratings(refitter.ledger):  # it may be read-only
             if not refitter.is_overtaken():
                 _write_all(refitter, outdated)
     return {
@@ -176,13 +177,43 @@ def snapshots_of(names: Iterable[str]) -> Snapshots:
 
 def readable_snapshots_of(names: Iterable[str]) -> Snapshots:
     """As `snapshots_of`, for a caller that reads channels, and so is not told of damage."""
-    found = {run: read_snapshots(run) for run in names}
+    found = {run: _read_snapshots(run) for run in names}
     return refit_snapshots(found) if Ledger().path.exists() else found
 
 
 def is_withdrawn(snapshots: Mapping[int, Mapping[str, Any]]) -> bool:
     """Tells whether a run has no ratings, since those that it had were of other code."""
     marks = [metadata.get(stored_ratings.KEY) for metadata in snapshots.values()]
-    return {stored_ratings.OUTDATED: True} in marks and not any(
-        map(stored_ratings.read_stored, snapshots.values())
-    )
+    is_rated = any(map(stored_ratings.read_stored, snapshots.values()))
+    return {stored_ratings.OUTDATED: True} in marks and not is_rated
+
+
+def _list_named_players(refitter: Refitter, run: str) -> Iterator[tuple[str, Any, Rating]]:
+    """Yields the name and id of each player and anchor of a run, and their rating."""
+    for idx, metadata in _read_snapshots(run).items():
+        for channel, ratings in stored_ratings.read_stored(metadata).items():
+            for rating in (rating for rating in ratings if rating.get(stored_ratings.RULES)):
+                source = refitter.find_source(metadata, channel, rating)
+                yield snapshot_name(run, idx, rating["nodes"]), source["player"], rating
+                yield stored_ratings.anchor_of(channel), source["anchor"], rating
+
+
+def current_names(ledger: Ledger, first: Sequence[str] = ()) -> dict[str, dict[str, str]]:
+    """Returns the names that rated snapshots and their anchors have today, by rules and id.
+
+    The ledger's own names are those that players had when they played, and a run's folder may have
+    been renamed since. Identical snapshots are one player, who is named after the runs in `first`.
+    Where a snapshot has played in several ways, the variants' names end as in `#greedy`.
+    """
+    refitter, taken = Refitter(ledger), set[tuple[str, str]]()
+    found: dict[str, dict[str, str]] = {}
+    for run in dict.fromkeys([*first, *list_runs()]):
+        for name, player, rating in _list_named_players(refitter, run):
+            rules = rating[stored_ratings.RULES]
+            if player and player not in (names := found.setdefault(rules, {})):
+                how = conditions.describe(conditions_of(rating), "", nodes=False)
+                name += f"#{how.replace(', ', '-')}" * bool(how and (rules, name) in taken)
+                if (rules, name) not in taken:
+                    names[player] = name
+                    taken.add((rules, name))
+    return found

@@ -1,23 +1,25 @@
-"""Works out what a run's stored ratings should now be. It writes nothing."""
+"""Fits the ledger's games, and works out what a run's ratings should be. It writes nothing."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+import pandas as pd
 
 from tracking import TrackingError, runs
 from tracking._extension import stored_ratings
 
-from ..._params import DEFAULT_NODES, FULL_PRECISION
-from .. import conditions
-from ..conditions import BOOK_MARK, Conditions, conditions_of
-from ..fitter import Fitter
-from ..schema import LABEL
-from ..tables import Identity, Ledger, spec_of
-from ..versions import Sightings, Versions
+from .._params import DEFAULT_NODES, FULL_PRECISION
+from ..ratings import Fit, fitting, quasi_variances
+from . import conditions
+from .conditions import BOOK_MARK, Conditions, conditions_of
+from .schema import LABEL
+from .tables import Identity, Ledger, spec_of
+from .versions import Versions
 
 Rating = dict[str, Any]
 TERMS = "error_terms"  # in a rating: what gives its error against other snapshots
@@ -29,33 +31,69 @@ def _own_conditions(run: str) -> Conditions:
     return Conditions(DEFAULT_NODES)
 
 
-def _mark_variant(rating: Rating, own: Conditions, shown: Conditions) -> Rating:
-    """Returns a rating that says whether it is a variant, and whether its channel holds it."""
-    held = conditions.resolve_conditions(rating, own)
-    variant = conditions.describe(held, conditions.name_book(rating), nodes=held.nodes != own.nodes)
-    marks = ({stored_ratings.CONDITIONS: variant} if variant else {}) | (
-        {} if held == shown else {"published": False}
-    )
-    return {
-        k: v for k, v in rating.items() if k not in (stored_ratings.CONDITIONS, "published")
-    } | marks
-
-
 def _put_published_first(rated: Mapping[int, dict[str, list[Rating]]], own: Conditions) -> None:
-    """Puts first in each of a run's lists of ratings the one that its channel shows."""
-    for channel in dict.fromkeys(
-        channel for by_channel in rated.values() for channel in by_channel
-    ):
-        lists = [by_channel[channel] for by_channel in rated.values() if channel in by_channel]
-        played = [conditions.resolve_conditions(rating, own) for some in lists for rating in some]
-        shown = own if own in played else played[0]
-        for some in lists:
-            marked = (_mark_variant(rating, own, shown) for rating in some)
-            some[:] = sorted(marked, key=lambda rating: "published" in rating)
+    """Marks a run's variants, and puts first in each list the rating that its channel shows."""
+    shown: dict[str, Conditions] = {}  # its own if it has played in those, and else the first
+    lists = [item for by_channel in rated.values() for item in by_channel.items()]
+    for channel, some in lists:
+        played = [conditions.resolve_conditions(rating, own) for rating in some]
+        shown[channel] = own if own in played else shown.get(channel, played[0])
+    for channel, some in lists:
+        for i, old in enumerate(some):
+            held, book = conditions.resolve_conditions(old, own), conditions.name_book(old)
+            some[i] = {k: old[k] for k in old if k not in (stored_ratings.CONDITIONS, "published")}
+            if variant := conditions.describe(held, book, nodes=held.nodes != own.nodes):
+                some[i][stored_ratings.CONDITIONS] = variant
+            if held != shown[channel]:
+                some[i]["published"] = False
+        some.sort(key=lambda rating: "published" in rating)
 
 
-def _label_of(rating: Rating) -> str:
-    return (rating.get("source") or {}).get(LABEL, "")
+class Fitter:
+    """Fits one league's results, and fits them again only once there are more.
+
+    `anchor` is a player's id. `names` maps some ids to names to use in place of the ledger's own.
+    """
+
+    def __init__(self, ledger: Ledger, rules: str, anchor: str, names: Mapping[str, str]) -> None:
+        self.ledger, self.rules, self.anchor, self.names = ledger, rules, anchor, names
+        self._fitted: tuple[pd.DataFrame, Fit] | None = None
+
+    def fit(self) -> Fit | None:
+        """Returns the fit, by the players' names, or None if the anchor has no games."""
+        results = self.ledger.details(self.rules)
+        if self.anchor not in results.player1.cat.categories:
+            return None
+        if self._fitted is None or self._fitted[0] is not results:
+            self._fitted = None  # so that the two are not in memory together
+            named = self.ledger.details_by_name(self.rules, self.names)
+            anchor = self.ledger.names(self.names)[self.anchor]
+            self._fitted = results, fitting.fit_without_warnings(named, anchor)
+        return self._fitted[1]
+
+    def ratings(self) -> dict[str, dict[str, Any]]:
+        """Returns eelo, stderr, games and bound, by id, for each player tied to the anchor."""
+        if (fit := self.fit()) is None:
+            return {}
+        rows: Any = fit.table.dropna().to_dict("index")
+        return {
+            player: rows[name] | {"bound": fit.bounds.get(name, "")}
+            for player, name in self.ledger.names(self.names).items()
+            if name in rows
+        }
+
+    def split_errors(self, players: Iterable[str]) -> dict[str, list[float]]:
+        """Returns the terms of `quasi_variances.split_covariance` for some rated players, by id."""
+        ids, fit, names = sorted(players), self.fit(), self.ledger.names(self.names)
+        if not ids or fit is None or len(fit.table) > quasi_variances.MOST_PLAYERS:
+            return {}
+        rows = [names[player] for player in ids]
+        terms = quasi_variances.split_covariance(fit.covariance().loc[rows, rows].to_numpy())
+        return dict(zip(ids, terms.round(5).tolist(), strict=True))
+
+    def forget(self) -> None:
+        """Frees the fit's memory, when more games are about to outdate it."""
+        self._fitted = None
 
 
 class Refitter:
@@ -66,6 +104,8 @@ class Refitter:
     ) -> None:
         self.ledger, self._fitter, self._versions = ledger, fitter, versions or Versions()
         self.withdrawn: dict[str, None] = {}  # runs
+        self._read_ids = functools.cache(ledger.ids)
+        self._read_sightings = functools.cache(ledger.sightings)
         self._fingerprints: dict[str, str] = {}
         self._ratings: dict[tuple[str, str], dict[str, Rating]] = {}
 
@@ -85,21 +125,13 @@ class Refitter:
             if "sha256" in s and not s.keys() & {"precision", "agent", "greedy", LABEL}
         }
 
-    @functools.cached_property
-    def _sightings(self) -> Sightings:
-        return self.ledger.sightings()
-
-    @functools.cached_property
-    def _ids(self) -> dict[str, str]:
-        return self.ledger.ids()
-
     def find_source(
         self, metadata: Mapping[str, Any], channel: str, rating: Rating
     ) -> dict[str, Any]:
         """Returns a rating's source. One that was stored without it is looked up in the ledger."""
         return rating.get("source") or {
             "player": self._players.get((metadata["_sha256"], rating.get("nodes", 0))),
-            "anchor": self._ids.get(stored_ratings.anchor_of(channel)),
+            "anchor": self._read_ids().get(stored_ratings.anchor_of(channel)),
         }
 
     def _fingerprint(self, rules: str) -> str:
@@ -133,9 +165,8 @@ class Refitter:
 
     def _find_plain_twin(self, player: str) -> str:
         """Returns the id of a player who is neither greedy nor of low precision, if this one is."""
-        spec = {
-            k: v for k, v in self.specs.get(player, {}).items() if k not in ("greedy", "precision")
-        }
+        spec = self.specs.get(player, {})
+        spec = {k: v for k, v in spec.items() if k not in ("greedy", "precision")}
         return Identity("", spec_of(**spec)).id if spec else player
 
     def _refit(self, source: Mapping[str, Any], rating: Rating) -> list[Rating]:
@@ -151,11 +182,7 @@ class Refitter:
         if not (found := self.rate(rules, player, anchor)):
             return [rating]
         found = {**rating, **found, "source": {**source, **found["source"]}}
-        plain = (
-            rules.partition(BOOK_MARK)[0],
-            self._find_plain_twin(player),
-            self._find_plain_twin(anchor),
-        )
+        plain = rules.partition(BOOK_MARK)[0], *map(self._find_plain_twin, (player, anchor))
         if "precision" in rating or plain == (rules, player, anchor):
             return [found]
         return [found, *filter(None, [self.rate(*plain)])]
@@ -165,16 +192,14 @@ class Refitter:
     ) -> Iterator[Rating]:
         """Yields a snapshot's stored ratings as the ledger has them now, but for outdated ones."""
         for rating in stored_ratings.read_stored(metadata).get(channel, ()):
-            rules = rating.get(stored_ratings.RULES)
-            if (
-                rules is None
-                or not (source := self.find_source(metadata, channel, rating))["player"]
-            ):
+            rules: Any = rating.get(stored_ratings.RULES)
+            source = self.find_source(metadata, channel, rating) if rules is not None else {}
+            if not source.get("player"):
                 yield rating
                 continue
             player, anchor = self.specs.get(source["player"]), self.specs.get(source["anchor"])
             if player and anchor:
-                seen = self._sightings
+                seen = self._read_sightings()
                 held = seen.holds_game(rules) and all(map(seen.holds_player, (player, anchor)))
                 if not held or self._versions.outdate(run, channel, rules, player, anchor):
                     self.withdrawn[run] = None
@@ -195,9 +220,8 @@ class Refitter:
             fresh, rated[idx] = new.get(idx, {}), {}
             # The channel that the run last played for in its own conditions goes last.
             newest = [c for c, some in fresh.items() if own in map(conditions_of, some)]
-            for channel in sorted(
-                {**stored_ratings.read_stored(metadata), **fresh}, key=newest.__contains__
-            ):
+            channels = stored_ratings.read_stored(metadata) | fresh
+            for channel in sorted(channels, key=newest.__contains__):
                 held: dict[Conditions, Rating] = {}
                 for rating in self._list_current(run, metadata, channel):
                     held.setdefault(conditions_of(rating), rating)
@@ -205,11 +229,11 @@ class Refitter:
                 rated[idx][channel] = list(held.values())
         # A merge can bring ratings of other code than the newest snapshot's, which would be a jump.
         every = [r for of in reversed(rated.values()) for some in of.values() for r in some]
-        label = next((_label_of(rating) for rating in every if rating.get("source")), "")
+        label = next((r["source"].get(LABEL, "") for r in every if r.get("source")), "")
         for idx, by_channel in rated.items():
             alike = {
-                channel: [r for r in some if not r.get("source") or _label_of(r) == label]
-                for channel, some in by_channel.items()
+                c: [r for r in some if not r.get("source") or r["source"].get(LABEL, "") == label]
+                for c, some in by_channel.items()
             }
             rated[idx] = {channel: some for channel, some in alike.items() if some}
         _put_published_first(rated, own)
