@@ -72,7 +72,7 @@ def odd_runs():
 
 @TABLES
 def test_tables_hold_every_kind_of_stat(out, format, monkeypatch):
-    monkeypatch.setattr("tracking.maintenance._export.table_files.ROWS", 2)
+    monkeypatch.setattr("tracking.maintenance._export.tables.ROWS", 2)
     run = runs.new_run()
     single = [
         "last",

@@ -41,16 +41,8 @@ def pack(
     # A mistyped option, or a selection with the file forgotten, would otherwise name the pack.
     if isinstance(parse_run(str(file)), int) or (not file.suffix and "=" in file.name):
         raise TrackingError(f"The last argument is the pack's file, not {file}; add its name.")
-    chosen = list(map(parse_run, selection))
-    report = maintenance.pack(
-        chosen,
-        file,
-        snapshots=snapshots,
-        source=source,
-        remove=remove,
-        private=private,
-        dry_run=dry_run,
-    )
+    options = {"snapshots": snapshots, "source": source, "remove": remove, "private": private}
+    report = maintenance.pack(list(map(parse_run, selection)), file, **options, dry_run=dry_run)
     for note in report.notes:
         say(f"Warning: {note}.")
     held = f"{len(report.runs)} run{'s' * (len(report.runs) != 1)}"

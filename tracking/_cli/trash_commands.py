@@ -15,6 +15,7 @@ from .._support.console import Format, FormatOption, make_printable, parse_run, 
 from .migrate_commands import print_report
 from .options import RUNS, DryRun, RequiredSelection, Selection, report_problems, select_runs
 
+_DELETED = Argument(help=f"{RUNS} They are looked for in the trash.")
 _LARGEST = 20  # rows that `du` prints as a table
 
 
@@ -37,10 +38,7 @@ def rm(selection: RequiredSelection, dry_run: DryRun = False) -> None:
     report_problems(problems)
 
 
-def restore(
-    names: Annotated[list[str], Argument(help=f"{RUNS} They are looked for in the trash.")],
-    dry_run: DryRun = False,
-) -> None:
+def restore(names: Annotated[list[str], _DELETED], dry_run: DryRun = False) -> None:
     """Brings runs back from the trash."""
     root, problems, restored = files.root(), [], []
     for run in trash.select_runs(root, list(map(parse_run, names))):
@@ -78,9 +76,7 @@ def prune(
 
 
 def empty_trash(
-    selection: Annotated[
-        list[str] | None, Argument(help=f"{RUNS} They are looked for in the trash.")
-    ] = None,
+    selection: Annotated[list[str] | None, _DELETED] = None,
     older_than: Annotated[
         str | None, Option(help="How long a run must have been there, such as 30days. 0 means all.")
     ] = None,

@@ -4,7 +4,6 @@ They need `pip install huggingface_hub Jinja2`. docs/sharing.md is the guide.
 """
 
 from ._facts import CardWarning
-from ._publishing import push
-from ._rendering import render, save, stale
+from ._rendering import push, render, save, stale
 
 __all__ = ["CardWarning", "push", "render", "save", "stale"]

@@ -32,9 +32,7 @@ def find_weights(state: Any) -> dict[str, Any] | None:
     """Returns a state's tensors by name: those under `agent` or `model`, or else at its top."""
     import torch
 
-    places: list[Any] = (
-        [state.get(key) for key in ("agent", "model")] if isinstance(state, Mapping) else []
-    )
+    places = map(state.get, ("agent", "model")) if isinstance(state, Mapping) else ()
     for found in (*places, state):
         entries = found.items() if isinstance(found, Mapping) else ()
         if tensors := {str(k): v for k, v in entries if isinstance(v, torch.Tensor)}:
@@ -80,17 +78,6 @@ def _read_last_value(
     }
 
 
-def _list_ratings(metadata: dict[str, Any], logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Returns a rating for each anchor: a tournament's, or else the last that was logged."""
-    found = {
-        r["name"]: {**r, "eelo": r["value"]} for r in logged if stored_ratings.is_channel(r["name"])
-    }
-    found |= {
-        name: {**r, "own": True} for name, r in stored_ratings.read_published(metadata).items()
-    }
-    return [{**r, "anchor": stored_ratings.anchor_of(name)} for name, r in sorted(found.items())]
-
-
 def _list_acknowledgments(info: dict[str, Any]) -> list[dict[str, str]]:
     """Returns the run's own acknowledgments, and then the software that it used."""
     given = info.get("acknowledgments") or {}
@@ -134,7 +121,11 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
         if kind not in NO_LAST_VALUE
     )
     logged = [reading for reading in readings if reading]
-    rated = _list_ratings(metadata, logged)
+    metrics = [r for r in logged if not stored_ratings.is_channel(r["name"])]
+    # Each anchor's rating is a tournament's, or else the last that was logged.
+    found = {r["name"]: {**r, "eelo": r["value"]} for r in logged if r not in metrics}
+    found |= {c: {**r, "own": True} for c, r in stored_ratings.read_published(metadata).items()}
+    rated = [{**r, "anchor": stored_ratings.anchor_of(c)} for c, r in sorted(found.items())]
     if not any(rating["own"] for rating in rated):
         warnings.warn(
             f"Snapshot {idx} has no eElo; `arena play {shlex.quote(run)}` rates it.", CardWarning, 3
@@ -147,9 +138,7 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
         "snapshot": {**metadata, "number": idx, "step": step},
         "n_parameters": tensors
         and sum(t.numel() for t in tensors.values() if t.is_floating_point()),
-        "metrics": [
-            reading for reading in logged if not stored_ratings.is_channel(reading["name"])
-        ],
+        "metrics": metrics,
         "ratings": rated,
         "acknowledgments": _list_acknowledgments(info),
     }

@@ -1,8 +1,9 @@
-"""Fills a card's template, and keeps a saved card from going stale or being written over."""
+"""Fills a card's template, and saves or uploads it. No other part of the tracker goes online."""
 
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import numbers
 import os
@@ -11,8 +12,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from .. import files, runs
+from .. import files, runs, storage
 from .._errors import TrackingError
+from .._store.edits import secret_records
+from .._store.files import secret_files
+from .._store.runs import catalog
+from .._store.secrets import find_known
+from .._store.snapshots import snapshot_files
 from .._support import decoding, disk, escapes
 from .._support.extras import import_extra
 from . import _facts
@@ -31,9 +37,8 @@ class _Raw(str):
 def _escape_markdown(text: str) -> str:
     """Escapes all that could be markup, in a paragraph or in a table's cell."""
     text = escapes.make_printable(" ".join(text.split()))
-    text = re.sub(
-        r"([\\`*\[\]<>|~$&#!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=/)|(?<=www)\.)", r"\\\1", text
-    )
+    markup = r"([\\`*\[\]<>|~$&#!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=/)|(?<=www)\.)"
+    text = re.sub(markup, r"\\\1", text)
     return re.sub(r"^(\d+(?=[.)](?: |$))|(?=[-+=](?![\d.])))", r"\1\\", text)
 
 
@@ -50,25 +55,20 @@ def _make_environment(missing: list[str]) -> Any:
         def __round__(self, _: int = 0) -> Any:
             return self
 
-    def finalize(value: Any) -> str:
-        return value if isinstance(value, _Raw) else _escape_markdown(str(value))
-
     def format_figure(value: Any, spec: str = "") -> Any:
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             return value
         return format(value, spec or ("," if isinstance(value, int) else ".4g"))
 
-    def dump_yaml(value: Any) -> _Raw:
-        return _Raw(json.dumps(value, default=str))  # JSON is YAML
-
     environment = sandbox.ImmutableSandboxedEnvironment(
         undefined=Absent,
-        finalize=finalize,
+        finalize=lambda value: value if isinstance(value, _Raw) else _escape_markdown(str(value)),
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"figure": format_figure, "yaml": dump_yaml, "safe": _Raw}
+    environment.filters |= {"figure": format_figure, "safe": _Raw}
+    environment.filters["yaml"] = lambda value: _Raw(json.dumps(value, default=str))  # JSON is YAML
     return environment
 
 
@@ -115,11 +115,6 @@ def render(run: str | int, snapshot: int = -1, *, template: PathLike | None = No
     return _add_seal(body)
 
 
-def _locate_card(run: str | int, path: PathLike | None) -> Path:
-    """Returns where a card is saved: `path`, or by default the run's `card.md`."""
-    return files.path(run, FILE) if path is None else Path(path)
-
-
 def save(
     run: str | int,
     snapshot: int = -1,
@@ -145,7 +140,8 @@ def save(
         TrackingError: The file was written or edited by hand and `force` is false, or the template
             cannot be filled in.
     """
-    card, path = render(run, snapshot, template=template), _locate_card(run, output)
+    card = render(run, snapshot, template=template)
+    path = files.path(run, FILE) if output is None else Path(output)
     saved = decoding.read(path) if path.exists() and not force else ""
     if saved.strip() and saved != _add_seal(saved.rpartition(_SEAL.partition("{")[0])[0]):
         raise TrackingError(
@@ -175,5 +171,97 @@ def stale(
     Returns:
         True if the file is missing, or differs from what `save` would write now.
     """
-    path = _locate_card(run, output)
+    path = files.path(run, FILE) if output is None else Path(output)
     return not path.exists() or decoding.read(path) != render(run, snapshot, template=template)
+
+
+def _encode_weights(run: str, idx: int) -> bytes:
+    """Returns the bytes of `model.safetensors`: the snapshot's weights, or else its whole file."""
+    import safetensors.torch
+
+    if tensors := _facts.find_weights(storage.load_snapshot(run, idx)):
+        return safetensors.torch.save(tensors, {"format": "pt"})
+    data = snapshot_files.read_state(folder := catalog.find_folder(run), idx)
+    secrets = secret_records.find_secrets(folder, find_known())
+    if secret_files.state_holds_secret(io.BytesIO(data), secrets):
+        raise TrackingError(
+            f"The state of snapshot {idx} holds a secret, so nothing was pushed; "
+            "save a snapshot without it, or with the weights under 'model'."
+        )
+    return data
+
+
+def _fetch_objections(hub: Any, api: Any, card: str) -> str:
+    """Returns what the Hub finds wrong with a card's front matter, such as its licence id.
+
+    `ModelCard.validate` would do, but it sends no token, and older versions ignore `HF_ENDPOINT`.
+    """
+    response = hub.get_session().post(
+        f"{api.endpoint}/api/validate-yaml",
+        json={"content": card, "repoType": "model"},
+        headers=hub.utils.build_hf_headers(),
+    )
+    if response.status_code == 400:
+        return "; ".join(error["message"] for error in response.json()["errors"])
+    hub.utils.hf_raise_for_status(response)
+    return ""
+
+
+def _shorten(cause: object, words: int) -> str:
+    return " ".join(str(cause).split()[:words]).rstrip(".,")
+
+
+def push(
+    run: str | int,
+    repo: str,
+    snapshot: int = -1,
+    *,
+    template: PathLike | None = None,
+    private: bool = True,
+) -> str:
+    """Uploads a snapshot's card and weights to the Hugging Face Hub, in one commit.
+
+    The card is rendered afresh, and becomes `README.md`. `model.safetensors` holds the state dict
+    that the snapshot has under `agent` or `model`, or else the tensors at the top of its state. Any
+    other state is uploaded as it is stored. Log in first, with `hf auth login`.
+
+    The Hub first checks the card's licence id and other metadata, and if it refuses them, no
+    repository is made.
+
+    Args:
+        run: A run's name, a unique part or glob of one, or a position such as -1.
+        repo: The model repository, such as `"me/hex-5"`. It is made if it is missing.
+        snapshot: The snapshot's number. -1 is the newest.
+        template: The path of a Jinja2 template, as for `render`. None uses the default card.
+        private: Whether a new repository is made private. An existing one stays as it is.
+
+    Returns:
+        The URL of the commit.
+
+    Raises:
+        NotFoundError: The run has no such snapshot.
+        TrackingError: The template or the upload fails, the Hub refuses the card's metadata, or a
+            state that would be uploaded whole holds a secret.
+    """
+    hub, run = import_extra("huggingface_hub", "cards", "Pushing a card"), runs.resolve(run)
+    idx = _facts.resolve_snapshot(run, snapshot)
+    card = render(run, idx, template=template)
+    contents = {"README.md": card.encode(), "model.safetensors": _encode_weights(run, idx)}
+    try:
+        api = hub.HfApi()
+        if not (objections := _fetch_objections(hub, api, card)):
+            return api.create_commit(
+                api.create_repo(repo, private=private, exist_ok=True).repo_id,
+                [hub.CommitOperationAdd(name, data) for name, data in contents.items()],
+                commit_message=f"Snapshot {idx} of {run}",
+            ).commit_url
+    except Exception as error:  # its HTTP library, and so its errors, differ by version
+        raise TrackingError(
+            f"Could not push to {repo}: {_shorten(error, 50)}. "
+            "Check the name, and log in with `hf auth login`."
+        ) from error
+    raise TrackingError(
+        f"The Hub refuses the card's metadata, so nothing was pushed: {_shorten(objections, 20)}. "
+        "Correct the template, or use runs.update to set the run's license to an id from "
+        "https://huggingface.co/docs/hub/repositories-licenses."
+    )

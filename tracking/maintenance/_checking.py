@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -57,10 +58,6 @@ def _check_latest(path: Path) -> None:
         raise DamagedError(f"{path} is damaged ({error}); restore it from a backup.") from None
 
 
-def _passes(test: Callable[[], object]) -> bool:
-    return not _run_test(test)
-
-
 def _list_channel_tests(run: Path, readable: bool) -> Iterator[_Test]:
     """Yields the tests of a run's stats. `readable` is whether the run's info can be read."""
     from ..stats import _records
@@ -69,7 +66,7 @@ def _list_channel_tests(run: Path, readable: bool) -> Iterator[_Test]:
         yield path, partial(_records.read_rewind, path)
     for folder in _channel.list_folders(run):
         yield folder / "channel.json", (header := partial(_channel.read, folder))
-        if not _passes(header):
+        if _run_test(header):
             continue
         channel = _channel.read(folder)
         for path in sorted(folder.glob("[!.]*.bin")):
@@ -82,7 +79,7 @@ def _list_snapshot_tests(run: Path) -> Iterator[_Test]:
     for idx in snapshot_files.list_numbers(run, "json"):
         json_path, data = snapshot_files.get_paths(run, idx)
         yield json_path, (metadata := partial(snapshot_files.read_metadata, run, idx))
-        if _passes(metadata) and not snapshot_files.is_absent(run, idx):
+        if not _run_test(metadata) and not snapshot_files.is_absent(run, idx):
             yield data, partial(snapshot_files.verify, run, idx)
     for idx in snapshot_files.list_numbers(run, "removed"):
         path = snapshot_files.get_paths(run, idx)[0].with_suffix(".removed")
@@ -98,7 +95,7 @@ def _list_run_tests(run: Path) -> Iterator[_Test]:
     """Yields the tests of a run's files."""
     yield run / layout.INFO, (info := partial(catalog.read, run))
     yield run / "writers", partial(liveness.status, run)
-    yield from _list_channel_tests(run, _passes(info))
+    yield from _list_channel_tests(run, not _run_test(info))
     yield from _list_snapshot_tests(run)
     yield from added_files.list_checks(run)
     yield from journal.list_checks(run)
@@ -125,26 +122,18 @@ def _run_test(test: Callable[[], object]) -> list[str]:
     return [str(w.message) for w in caught if issubclass(w.category, DamageWarning)] + failure
 
 
-def _locate_damage(path: Path, problem: str, home: Path) -> Damage:
-    """Returns a test's finding. For a folder, it is pinned on the file in `home` that it names."""
-    if os.path.isdir(path):
-        path = max((p for p in home.rglob("*") if str(p) in problem), key=str, default=path)
-    return Damage(path, problem.replace(str(path), "it"))
-
-
 def _find_damage(home: Path, tests: Iterable[_Test]) -> list[Damage]:
     """Runs the tests of the files in a folder, and returns the first problem of each file."""
     found: dict[Path, Damage] = {}
 
-    def run_all() -> None:
-        for path, test in tests:
-            for problem in _run_test(test):
-                damage = _locate_damage(path, problem, home)
-                found.setdefault(damage.path, damage)
+    def run_one(path: Path, test: Callable[[], object]) -> None:
+        for problem in _run_test(test):
+            inside = home.rglob("*") if os.path.isdir(path) else ()
+            named = max((p for p in inside if str(p) in problem), key=str, default=path)
+            found.setdefault(named, Damage(named, problem.replace(str(named), "it")))
 
-    for problem in _run_test(run_all):  # such as a folder that cannot be listed
-        damage = _locate_damage(home, problem, home)
-        found.setdefault(damage.path, damage)
+    # Listing the tests is one too, since a folder may be unreadable.
+    run_one(home, lambda: list(itertools.starmap(run_one, tests)))
     return list(found.values())
 
 
@@ -165,16 +154,14 @@ def check(*runs: Selection) -> list[Damage]:
     """
     root = layout.root()
     names = catalog.select_runs(root / "runs", runs) if runs else disk.listdir(root / "runs")
-    folders = filter(catalog.looks_like_run, (root / "runs" / name for name in names))
-    found = [
-        damage for folder in folders for damage in _find_damage(folder, _list_run_tests(folder))
-    ]
+    found = []
+    for folder in filter(catalog.looks_like_run, (root / "runs" / name for name in names)):
+        found += _find_damage(folder, _list_run_tests(folder))
     if not runs:
         from ..jobs import _checking as queue_checks
 
         for folder in filter(catalog.looks_like_run, sorted(root.glob("trash/*"))):
-            info: _Test = folder / layout.INFO, partial(catalog.read, folder)
-            found += _find_damage(folder, [info])
+            found += _find_damage(folder, [(folder / layout.INFO, partial(catalog.read, folder))])
         if extension := extensions.require_for(root):
             ledger = root / extensions.LEDGER
             found += _find_damage(root, [(ledger, partial(extension.check, ledger))])

@@ -50,9 +50,7 @@ def _list_values(run: Path, wanted: str) -> Iterator[str]:
 
 def _replace_files(run: Path, copies: Mapping[str, Path | None]) -> None:
     """Puts the clean copies in place. The records go last, since they say what the secrets are."""
-    for name in sorted(
-        copies, key=lambda name: (name == layout.INFO, secret_records.is_record(name))
-    ):
+    for name in sorted(copies, key=lambda n: (n == layout.INFO, secret_records.is_record(n))):
         path = run / name
         if copy := copies[name]:
             with disk.replace_atomically(path) as draft:

@@ -8,7 +8,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -25,6 +25,7 @@ from .._store.secrets import find_known, hide_in_text, hide_in_value
 from .._support import disk
 
 _NOTE = "a document that git is not known to track"
+_ADDED = re.compile(rf"({added_files.FOLDER}/[^/]+)/{re.escape(added_files.ABOUT)}")
 _STATE = re.compile(r"latest\.safetensors|snapshots/.*\.safetensors")
 # These hold only numbers, and the names of channels, hosts and files.
 _PLAIN = re.compile(r"(?:stats|writers|edits/\d+-\d+)/.*|archive\.json|cleaned\.json")
@@ -32,19 +33,12 @@ _PLAIN = re.compile(r"(?:stats|writers|edits/\d+-\d+)/.*|archive\.json|cleaned\.
 
 @dataclass
 class Screening:
-    """What a run holds that is not for others. Files go by their paths in the run.
+    """What a run holds that is not for others. Files go by their paths in the run."""
 
-    Attributes:
-        copies: The clean copy of each file that needs one, or None if it must be left out.
-        secrets: Where there are secrets, in words.
-        notes: What else is private, in words.
-        problems: When erasing, a message for each file that has a secret and must stay as it is.
-    """
-
-    copies: dict[str, Path | None] = field(default_factory=dict)
-    secrets: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+    copies: dict[str, Path | None] = field(default_factory=dict)  # clean ones; None to leave it out
+    secrets: list[str] = field(default_factory=list)  # where there are any, in words
+    notes: list[str] = field(default_factory=list)  # what else is private, in words
+    problems: list[str] = field(default_factory=list)  # when erasing, the secrets that must stay
 
 
 class Screen:
@@ -71,7 +65,8 @@ class Screen:
         self._run, self._files, self._found = run, files, Screening()
         self._secrets = secret_records.find_secrets(run, [*more, *self._known])
         self._deleted = secret_records.find_deleted(run)
-        added = {name for folder in self._list_added() for name in self._screen_added(folder)}
+        folders = [found[1] for found in map(_ADDED.fullmatch, files) if found]
+        added = {name for folder in folders for name in self._screen_added(folder)}
         for name in files:
             origin = secret_records.find_origin(name)
             if name in added or _PLAIN.fullmatch(origin):
@@ -85,10 +80,8 @@ class Screen:
                     if state_holds_secret(file, self._secrets):
                         self._leave_out(name, "has a secret beside the weights")
             else:
-                log = origin.startswith("logs/")
-                self._screen_file(
-                    name, origin, Syntax.LOG if log else file_kinds.guess_syntax(name)
-                )
+                syntax = Syntax.LOG if origin.startswith("logs/") else file_kinds.guess_syntax(name)
+                self._screen_file(name, origin, syntax)
         return self._found
 
     def _report_secret(self, what: str) -> None:
@@ -129,11 +122,6 @@ class Screen:
                 hidden = bare if self._drops_notes else hidden
         if hidden != data:
             self._found.copies[name] = self._write_draft([hidden])
-
-    def _list_added(self) -> Iterator[str]:
-        for name in self._files:
-            if re.fullmatch(rf"{added_files.FOLDER}/[^/]+/{re.escape(added_files.ABOUT)}", name):
-                yield name.rpartition("/")[0]
 
     def _screen_added(self, folder: str) -> list[str]:
         """Screens an added file, keeps its description true, and returns the paths of the two."""
@@ -185,13 +173,13 @@ class Screen:
                     left_out[entry.name] = finding.value
                     self._report_secret(f"{entry.name} in {name} (left out, as it {finding.value})")
         except DamagedError:
-            return self._leave_out(name, "is damaged, and cannot be searched")
+            self._leave_out(name, "is damaged, and cannot be searched")
+            return
         if left_out or hidden:
             self._found.copies[name] = self._copy_archive(path, left_out, hidden)
         if left_out and isinstance(about.get("left_out"), dict):
             about["left_out"] |= {hide_in_value(k, self._secrets): v for k, v in left_out.items()}
             self._found.copies[beside] = self._write_draft([json.dumps(about, indent=1).encode()])
-        return None
 
     def _copy_archive(self, path: Path, left_out: Iterable[str], hidden: Iterable[str]) -> Path:
         def hide_in_entry(entry: source_trees.Entry) -> source_trees.Entry:
@@ -203,7 +191,3 @@ class Screen:
         entries = (hide_in_entry(entry) if entry.name in hidden else entry for entry in kept)
         source_trees.pack(entries, copy := self._write_draft(), (), math.inf, math.inf)
         return copy
-
-
-def join_briefly(places: Sequence[str]) -> str:
-    return ", ".join(places[:8]) + f" and {len(places) - 8:,} more" * (len(places) > 8)

@@ -81,4 +81,4 @@ def export(
             from . import tables
 
             tables.write(output, names, _read_current_snapshots(names))
-    return output.list_paths()
+    return [output.folder / name for name in sorted(output.drafts)]

@@ -1,4 +1,4 @@
-"""The folder that an export goes to, and the list of the files in it that are the export's own."""
+"""The folder that an export goes to, its list of its own files, and the runs' files to copy."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from ..._errors import TrackingError
 from ..._store import layout
+from ..._store.files import added_files, file_kinds
+from ..._store.files.secret_files import Finding, hide_in_file, search_file
+from ..._store.secrets import hide_in_text
 from ..._support import disk
 
 _DRAFTS = ".eelo-export-drafts"
@@ -36,17 +40,15 @@ def _read_list(path: Path) -> dict[str, list[str]]:
     with suppress(ValueError, RecursionError):
         files = json.loads(disk.read(path))
         if isinstance(files, list | dict) and all(map(_is_inside, files)):
-            if isinstance(files, list):
-                return {name: _checksum_if_older(path.parent / name, path) for name in files}
+            if isinstance(files, list):  # it was written last, so a newer file has been edited
+                written, found = path.stat().st_mtime_ns, {n: path.parent / n for n in files}
+                return {
+                    n: [disk.sha256(p)] if p.is_file() and p.stat().st_mtime_ns <= written else []
+                    for n, p in found.items()
+                }
             if all(isinstance(checksums, list) for checksums in files.values()):
                 return files
     raise TrackingError(f"{path} is damaged; export to a new folder.")
-
-
-def _checksum_if_older(file: Path, listing: Path) -> list[str]:
-    """Stands in for a list that has only names. It was written last, so a newer file is edited."""
-    older = file.is_file() and file.stat().st_mtime_ns <= listing.stat().st_mtime_ns
-    return [disk.sha256(file)] if older else []
 
 
 class ExportFolder:
@@ -60,7 +62,7 @@ class ExportFolder:
     def __init__(self, folder: Path, format: str) -> None:
         self.folder, self.format = folder, format
         self._list = folder / f".eelo-export-{format}.json"
-        self._drafts: dict[str, Path] = {}
+        self.drafts: dict[str, Path] = {}
         earlier = _read_list(self._list)
         # Parquet and CSV both export the runs' own files, to the same places.
         self._shared: dict[str, list[str]] = {}
@@ -102,11 +104,11 @@ class ExportFolder:
         if name not in self._earlier:
             self._verify(name, [])
         # A number for a name, so that a TensorBoard that watches the folder loads no draft.
-        return self._drafts.setdefault(name, self.folder / _DRAFTS / str(len(self._drafts)))
+        return self.drafts.setdefault(name, self.folder / _DRAFTS / str(len(self.drafts)))
 
     def commit(self) -> None:
         """Removes the last export's files, and moves the drafts into place."""
-        new = {name: [disk.sha256(draft)] for name, draft in self._drafts.items()}
+        new = {name: [disk.sha256(draft)] for name, draft in self.drafts.items()}
         self._write_list(new | {n: old + new.get(n, []) for n, old in self._earlier.items()})
         for name in self._earlier.keys() - new.keys() - self._shared.keys():
             if not (self.folder / name).is_dir():
@@ -115,13 +117,10 @@ class ExportFolder:
             for parent in PurePosixPath(name).parents[:-1]:
                 with suppress(OSError):  # it holds other files
                     (self.folder / parent).rmdir()
-        for name, draft in self._drafts.items():
+        for name, draft in self.drafts.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             os.replace(draft, self.folder / name)
         self._write_list(new)
-
-    def list_paths(self) -> list[Path]:
-        return [self.folder / name for name in sorted(self._drafts)]
 
 
 @contextmanager
@@ -146,3 +145,23 @@ def open_export(folder: Path, format: str) -> Iterator[ExportFolder]:
             raise
         finally:
             shutil.rmtree(folder / _DRAFTS, ignore_errors=True)
+
+
+def screen_files(run: Path, secrets: Sequence[str]) -> Iterator[tuple[added_files.File, bool]]:
+    """Yields a run's added files that may be exported, and whether each has a secret to hide."""
+    for file in added_files.list_files(run):
+        with open(file.path, "rb") as stream:
+            found = search_file(file.name, stream, secrets, file_kinds.guess_syntax(file.path.name))
+        if found:
+            which = f"{hide_in_text(file.name, secrets)!r} of run {run.name}"
+            done = f"Hid a secret in {which}"
+            done = done if found is Finding.TEXT else f"Left out {which}, which {found.value}"
+            warnings.warn(f"{done}.", stacklevel=2)
+        if found in (None, Finding.TEXT):
+            yield file, bool(found)
+
+
+def read_hidden(file: added_files.File, secrets: Sequence[str]) -> Iterator[bytes]:
+    """Yields the bytes of a text file, with its secrets hidden."""
+    with open(file.path, "rb") as stream:
+        yield from hide_in_file(file.name, stream, secrets, file_kinds.guess_syntax(file.path.name))

@@ -1,1 +1,1 @@
-"""Merging: `stores` brings in a store or a pack, whose runs the others match and merge."""
+"""Merging: `stores` brings in a store or a pack, and `run_merging` joins two copies of a run."""

@@ -9,6 +9,7 @@ import filecmp
 import os
 import shutil
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,8 @@ from ..._store.secrets import fill_hidden
 from ..._store.snapshots import snapshot_files
 from ..._support import disk
 from ...stats import _channel
-from .. import _cleaned_copies
-from .._run_files import is_appended, is_growing, list_files
+from .. import _run_files
+from .._run_files import is_appended, is_growing, keep_cleaned, list_files, read_cleaned
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -75,9 +76,8 @@ def read_translated(
     info, stamped = catalog.read_with_stamps(theirs)
     parent = names.get(info["parent"], info["parent"])
     if info.get("parent_snapshot") is not None and layout.is_name(parent):
-        here, there = (
-            list_snapshots(p, []) for p in (home / parent, theirs.parent / info["parent"])
-        )
+        here = list_snapshots(home / parent, [])
+        there = list_snapshots(theirs.parent / info["parent"], [])
         numbers = {idx: here[key][0] for key, (idx, _) in there.items() if key in here}
         if type(idx := info["parent_snapshot"]) is int:
             info["parent_snapshot"] = numbers.get(idx, idx)
@@ -99,33 +99,25 @@ def _read_declaration(channel: Path) -> bytes | None:
     return disk.read(path).rpartition(b'"kind"')[2] if path.is_file() else None
 
 
+@dataclass
 class RunMerge:
-    """Gives our copy of a run whatever theirs has that it lacks.
+    """Gives our copy of a run whatever theirs has that it lacks."""
 
-    If theirs was `unpacked` for this merge, its weights are moved and not copied.
-    """
-
-    def __init__(
-        self,
-        theirs: Path,
-        their_info: tuple[dict[str, Any], stamps.Stamps],
-        ours: Path,
-        *,
-        unpacked: bool = False,
-    ) -> None:
-        self.theirs, self.ours, self._unpacked = theirs, ours, unpacked
-        self._their_info = their_info
-        self.changed = False
-        self.conflicts: list[str] = []
-        self.problems: list[str] = []
-        # Their files of published ratings. These never conflict with ours, which are written
-        # afresh from the merged ledger.
-        self._rating_files: set[Path] = set()
+    theirs: Path
+    their_info: tuple[dict[str, Any], stamps.Stamps]
+    ours: Path
+    unpacked: bool  # whether theirs was unpacked for this merge, so that its weights can be moved
+    changed: bool = False
+    conflicts: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    # Their files of published ratings. These never conflict with ours, which are written afresh
+    # from the merged ledger.
+    _rating_files: set[Path] = field(default_factory=set)
 
     def _take(self, name: Path, target: Path | None = None) -> None:
         """Copies one of their files into our run."""
         source, place = self.theirs / name, self.ours / (target or name)
-        if self._unpacked and name.suffix == ".safetensors":
+        if self.unpacked and name.suffix == ".safetensors":
             place.parent.mkdir(parents=True, exist_ok=True)
             disk.sync(source)
             os.replace(source, place)
@@ -145,7 +137,7 @@ class RunMerge:
         """Takes their edits, and the keys that only they have. An overruled copy is set aside."""
         with disk.hold_lock(self.ours, "info"):
             ours = catalog.read_with_stamps(self.ours)
-            theirs = self._their_info  # what a pack has hidden in one copy is no edit
+            theirs = self.their_info  # what a pack has hidden in one copy is no edit
             both = stamps.InfoMerge(
                 (fill_hidden(ours[0], theirs[0]), ours[1]),
                 (fill_hidden(theirs[0], ours[0]), theirs[1]),
@@ -174,26 +166,24 @@ class RunMerge:
             self.changed = True
 
     def _verify(self, idx: int) -> None:
-        if not self._unpacked:  # a pack's were checked before it was unpacked
+        if not self.unpacked:  # a pack's were checked before it was unpacked
             snapshot_files.verify(self.theirs, idx)
 
     def _fill_in_state(self, number: int, idx: int) -> None:
         """Gives our snapshot `number` the state of their `idx`, if a pack left ours without it."""
         json_path, data = snapshot_files.get_paths(self.ours, number)
-        source = snapshot_files.get_paths(self.theirs, idx)[1]
+        source = snapshot_files.get_paths(self.theirs, idx)
         lacking = json_path.exists() and snapshot_files.is_absent(self.ours, number)
-        if lacking and source.exists() and source.with_suffix(".json").exists():
+        if lacking and all(path.exists() for path in source):
             self._verify(idx)
-            self._take(source.relative_to(self.theirs), data.relative_to(self.ours))
+            self._take(source[1].relative_to(self.theirs), data.relative_to(self.ours))
         if (mark := snapshot_files.get_absence_mark(self.ours, number)).exists() and data.exists():
             mark.unlink()
 
     def _add_snapshot(self, idx: int) -> None:
         """Copies a snapshot that only they have, under a new number if ours has used `idx`."""
-        source, used = (
-            snapshot_files.get_paths(self.theirs, idx),
-            snapshot_files.list_numbers(self.ours, "json", "removed"),
-        )
+        source = snapshot_files.get_paths(self.theirs, idx)
+        used = snapshot_files.list_numbers(self.ours, "json", "removed")
         if not source[0].exists():  # thinned there, and its number must stay taken
             if idx not in used:
                 self._take(source[0].with_suffix(".removed").relative_to(self.theirs))
@@ -203,10 +193,8 @@ class RunMerge:
         number = idx
         if idx in used:
             number = max(*used, *snapshot_files.list_numbers(self.theirs, "json", "removed")) + 1
-            self.conflicts.append(
-                f"Both copies of {self.ours.name} have a snapshot {idx}; "
-                f"the other's is now {number}"
-            )
+            clash = f"Both copies of {self.ours.name} have a snapshot {idx}"
+            self.conflicts.append(f"{clash}; the other's is now {number}")
         json_path, data = snapshot_files.get_paths(self.ours, number)
         _copy(source[0], json_path.with_suffix(".pending"))
         if absent:
@@ -264,32 +252,30 @@ class RunMerge:
             theirs in self._rating_files
             or theirs.is_symlink()
             or ours.is_symlink()
-            or filecmp.cmp(theirs, ours, shallow=False)
+            or (_is_prefix(theirs, ours) if is_growing(name) else filecmp.cmp(theirs, ours, False))
         ):
             return
         elif is_growing(name) and _is_prefix(ours, theirs):
             self._take(name, target)
-        elif is_growing(name) and _is_prefix(theirs, ours):
-            return
         elif not is_appended(name) and theirs.stat().st_mtime_ns > ours.stat().st_mtime_ns:
             self._set_aside(ours, target)
             self._take(name, target)
         else:
             self._set_aside(theirs, name)
 
-    def _keep_whole(self, name: Path, whole: Path, cleaned_is_later: bool) -> None:
-        """Merges a file that a pack has cleaned in one copy. The run `whole` has the other."""
-        if cleaned_is_later:
-            self._set_aside((self.theirs if whole == self.ours else self.ours) / name, name)
+    def _prefer_whole(self, name: Path, cleaned: Path) -> bool:
+        """Merges a file that a pack cleaned only in the run `cleaned`, and tells whether it did."""
+        whole = self.ours if cleaned == self.theirs else self.theirs
+        if not ((cleaned / name).is_file() and (whole / name).is_file()):
+            return False
+        gap = (cleaned / name).stat().st_mtime_ns - (whole / name).stat().st_mtime_ns
+        if gap and name.parts[0] == journal.FOLDER:  # that number may be another edit's there
+            return False
+        if gap > 0:  # the cleaned copy is of a later version, and so may hold more
+            self._set_aside(cleaned / name, name)
         if whole == self.theirs:
             self._take(name)
-
-    def _report_divergence(self) -> None:
-        if have_diverged(self.theirs, self.ours):
-            self.conflicts.append(
-                f"Both copies of {self.ours.name} were written to, so its channels now hold the "
-                "records of both; to keep two trainings apart, fork a run instead of copying it"
-            )
+        return True
 
     def _merge_channel_file(self, name: Path, home: Path | None) -> None:
         """Merges a file of a channel into `home`, which is where our copy keeps that channel."""
@@ -328,31 +314,35 @@ class RunMerge:
 
     def merge(self, *, new: bool = False) -> None:
         """Merges the copies. If ours is `new`, and so empty, it gets their edits' records too."""
-        if self._unpacked:
+        if self.unpacked:
             self._refuse_links()
         if not new:
             journal.finish_interrupted(self.ours)
             self._refuse_other_migrations()
-        self._report_divergence()
+        if have_diverged(self.theirs, self.ours):
+            self.conflicts.append(
+                f"Both copies of {self.ours.name} were written to, so its channels now hold the "
+                "records of both; to keep two trainings apart, fork a run instead of copying it"
+            )
         self._merge_info()
         self._merge_snapshots()
         folders = [] if new else disk.listdir(self.theirs / "stats")
-        homes = {
-            folder: journal.find_counterpart(self.ours, self.theirs, folder) for folder in folders
-        }
-        cleaned = _cleaned_copies.CleanedFiles(self.theirs, self.ours)
+        homes = {name: journal.find_counterpart(self.ours, self.theirs, name) for name in folders}
+        there, here = read_cleaned(self.theirs), read_cleaned(self.ours)
+        cleaned = {n: self.theirs if n in there else self.ours for n in there.keys() ^ here.keys()}
+        skipped = [layout.INFO, layout.IMPORTED, "snapshots", *([] if new else [journal.FOLDER])]
         for name in list_files(self.theirs):
-            top = name.parts[0]
-            if top == _cleaned_copies.FILE:
+            top, run = name.parts[0], cleaned.get(str(name))
+            if top == _run_files.CLEANED or (run and self._prefer_whole(name, run)):
                 continue
-            if choice := cleaned.choose_whole(name):
-                self._keep_whole(name, *choice)
-            elif top == "writers" and name.suffix != ".resume":
+            if top == "writers" and name.suffix != ".resume":
                 self._merge_writer(name)
             elif top == "stats" and len(name.parts) == 3 and not new:
                 self._merge_channel_file(name, homes.get(name.parts[1]))
-            elif top not in (layout.INFO, layout.IMPORTED, "snapshots") and (
-                new or top != journal.FOLDER
-            ):
+            elif top not in skipped:
                 self._merge_file(name, name)
-        cleaned.record()
+        checksums = keep_cleaned(self.ours, here) | keep_cleaned(self.ours, there)
+        if checksums and checksums != here:
+            disk.write(self.ours / _run_files.CLEANED, _run_files.encode_cleaned(checksums))
+        elif not checksums and (there or here):
+            (self.ours / _run_files.CLEANED).unlink(missing_ok=True)

@@ -41,12 +41,10 @@ class Member:
     """A file to pack."""
 
     name: str
-    source: str | bytes
-    """Its path, or its contents."""
+    source: str | bytes  # its path, or its contents
     size: int
     mtime_ns: int = 0
-    sha256: str | None = None
-    """The checksum that its snapshot's metadata gives, if it is a snapshot's state."""
+    sha256: str | None = None  # of a snapshot's state, as its metadata gives it
 
     @classmethod
     def from_bytes(cls, name: str, data: bytes, mtime_ns: int = 0) -> Member:
@@ -64,9 +62,8 @@ class Member:
             finally:  # tarfile raises an error of its own for a file that has shrunk
                 now = os.fstat(file.fileno())
                 if (now.st_size, now.st_mtime_ns) != (self.size, self.mtime_ns):
-                    raise TrackingError(
-                        f"{self.source} changed while it was being packed; try again."
-                    )
+                    message = f"{self.source} changed while it was being packed; try again."
+                    raise TrackingError(message)
 
     def read(self) -> bytes:
         with self.open() as file:
@@ -207,13 +204,7 @@ def blame_pack(path: Path, why: object) -> DamagedError:
 
 
 class Pack:
-    """An open pack, whose format and checksum have been checked.
-
-    Attributes:
-        runs: The names of its runs.
-        files: How many files it holds, besides the manifest and the checksum.
-        size: What those add up to, in bytes. Reading stops at any file that would exceed it.
-    """
+    """An open pack, whose format and checksum have been checked."""
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self.path, self._file = path, file
@@ -227,8 +218,8 @@ class Pack:
         if not (counts and isinstance(runs, list) and all(map(layout.is_name, runs))):
             raise blame_pack(path, f"its {MANIFEST} is incomplete")
         self.runs: list[str] = about["runs"]
-        self.files: int = about["files"]
-        self.size: int = about["bytes"]
+        self.files: int = about["files"]  # besides the manifest and the checksum
+        self.size: int = about["bytes"]  # of those; reading stops at a file that would exceed it
 
     def _read_all(self, room: int = 0) -> Iterator[Entry]:
         """Yields every entry. `room` is the most that the tar may hold after the manifest."""

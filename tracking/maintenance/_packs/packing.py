@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,17 +12,18 @@ from pathlib import Path
 from ... import runs
 from ..._errors import NotFoundError, TrackingError
 from ..._extension import extensions
-from ..._store import layout, planning
+from ..._store import codec, layout, planning
+from ..._store.changes import is_same
 from ..._store.edits import journal
-from ..._store.runs import catalog, liveness
+from ..._store.runs import catalog, liveness, run_ids, stamps
 from ..._support import disk
 from ..._support.arguments import Selection, list_patterns
 from .._cleaning import remove_dead_drafts
-from .._screening import Screen, join_briefly
-from . import container, replacing, unpacking
-from .container import Member
-from .contents import Contents
-from .packed_runs import PackedRuns
+from .._run_files import CLEANED, is_growing, read_cleaned
+from .._screening import Screen
+from . import container, unpacking
+from .container import Entry, Member
+from .contents import Contents, Options, PackedRuns
 from .unpacking import Digests
 
 
@@ -50,17 +51,6 @@ class Packed:
     problems: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class _Options:
-    """The keywords of `pack`."""
-
-    snapshots: bool
-    source: bool
-    remove: bool
-    private: bool
-    dry_run: bool
-
-
 def _resolve_target(file: str | os.PathLike[str], root: Path) -> Path:
     """Returns where the pack goes, after checking that it can go there."""
     path = Path(os.path.realpath(Path(file).expanduser()))
@@ -79,24 +69,11 @@ def _read_pack(path: Path) -> tuple[Digests, int]:
         return unpacking.inspect(opened), opened.size
 
 
-def _read_earlier(path: Path) -> tuple[Digests, int]:
-    """Reads the pack that is already at `path`, if there is a file there."""
-    try:
-        return _read_pack(path) if path.exists() else ({}, 0)
-    except extensions.NoExtensionError:
-        raise
-    except TrackingError:
-        raise TrackingError(
-            f"{path} exists, and is no pack that this eelo reads; delete it, or give another name."
-        ) from None
-
-
 def _select_runs(root: Path, selection: Selection, trashed: Collection[str]) -> list[str]:
     """Returns what a selection meant before these runs were moved to the trash, oldest first."""
     present = catalog.scan(root / "runs")
-    gone = (
-        {n: i for n, i in catalog.scan(root / "trash").items() if n in trashed} if trashed else {}
-    )
+    deleted = catalog.scan(root / "trash") if trashed else {}
+    gone = {name: info for name, info in deleted.items() if name in trashed}
     everyone = sorted(both := present | gone, key=lambda name: catalog.parse_created(both[name]))
     chosen = list[str]()
     for pattern in list_patterns(selection):
@@ -122,69 +99,77 @@ def _refuse_running(folders: list[Path]) -> None:
             raise TrackingError(f"Run {folder.name} is running; stop it, or leave it out.")
 
 
-def _note_parents(folders: list[Path]) -> list[str]:
-    """Returns a note for each parent that is not among these runs."""
-    names = {"", *(folder.name for folder in folders)}
-    return [
-        f"Run {folder.name} names its parent {parent}, which is not in the pack"
-        for folder in folders
-        if (parent := catalog.read(folder)["parent"]) not in names
-    ]
+def _is_kept(entry: Entry, digest: str, member: Member) -> bool:
+    """Tells whether a file of the new pack has all that its namesake in the earlier one has."""
+    name = Path(*entry.name.split("/")[2:])
+    if name == Path(layout.INFO):
+        infos = map(codec.load_record, (b"".join(entry.blocks), member.read()))
+        old, new = ((info, info.pop(stamps.KEY, {})) for info in infos)
+        is_one_run = run_ids.read_id(old[0]) == run_ids.read_id(new[0])
+        return is_one_run and is_same(stamps.InfoMerge(new, old).info, new[0])
+    if member.sha256:
+        return member.sha256 == digest
+    return not is_growing(name) or member.digest(entry.size) == digest
 
 
-def _note_deleted_channels(folders: list[Path]) -> list[str]:
-    return [
-        f"Run {folder.name} is packed with its deleted channel {name!r}, so that it can be restored"
-        for folder in folders
-        for name in journal.find_deleted_channels(folder)
-    ]
-
-
-def _clean(contents: Contents, run: str, screen: Screen, remove: bool) -> list[str]:
-    """Takes out of a run's contents what is not for others, and returns notes that say what."""
-    found, notes = contents.clean(screen), []
-    if found.secrets and remove:
-        raise TrackingError(
-            f"Run {run} has secrets that a pack would lose, in {join_briefly(found.secrets[:3])}; "
-            "pack it whole with --private, and keep that file to yourself."
-        )
-    if found.secrets:
-        notes.append(f"Hid secrets of run {run}, in {join_briefly(found.secrets)}")
-    if (listed := join_briefly(found.notes)) and remove:
-        notes.append(f"Run {run} is packed with what a pack for sharing would leave out: {listed}")
-    elif listed:
-        notes.append(f"Left out of run {run}, as it may be private: {listed}")
-    return notes
+def _refuse_losses(path: Path, earlier: Digests, members: Sequence[Member]) -> None:
+    """Raises unless the new `members` hold the earlier pack's runs, edits, records and games."""
+    if not earlier:
+        return
+    new = {member.name: member for member in members}
+    with container.open_pack(path) as pack:
+        for entry in pack.read_entries():
+            if entry.name == layout.MARKER or entry.name.endswith(".absent"):
+                continue
+            if entry.name not in new:
+                held = "games, and" if entry.name == extensions.LEDGER else f"{entry.name}, which"
+                raise TrackingError(
+                    f"{path} holds {held} the new pack would not; give another name."
+                )
+            if entry.name != extensions.LEDGER:
+                digest = earlier[entry.name.split("/")[1]][entry.name]
+                if not _is_kept(entry, digest, new[entry.name]):
+                    raise TrackingError(
+                        f"{path} holds another {entry.name}, which the new pack would lose; "
+                        "merge that pack first, or give another name."
+                    )
 
 
 def _write(
-    path: Path, folders: list[Path], earlier: Digests, options: _Options, drafts: Path
+    path: Path, folders: list[Path], earlier: Digests, options: Options, drafts: Path
 ) -> tuple[Packed, Digests]:
     """Writes a pack and reads it back. Only then does it replace the `earlier` one."""
     root, names = layout.root(), [folder.name for folder in folders]
     packed, members, notes = PackedRuns(root, folders), list[Member](), list[str]()
     screen = Screen(drafts, keeps_notes=options.remove)
-    replacing.refuse_cleaned_copies(path, folders, earlier)
     for folder in folders:
-        contents = Contents(
-            folder,
-            packed,
-            snapshots=options.snapshots,
-            source=options.source,
-            last_copy=options.remove,
-            private=options.private,
-        )
-        notes += contents.notes
+        had = earlier.get(folder.name)
+        if had and f"runs/{folder.name}/{CLEANED}" not in had and read_cleaned(folder):
+            raise TrackingError(
+                f"{path} holds run {folder.name} whole, and this store has a cleaned copy; "
+                "merge that pack first, or give another name."
+            )
+        contents = Contents(folder, packed, options)
         if not options.private:
-            notes += _clean(contents, folder.name, screen, options.remove)
-        members += contents.list_members()
+            contents.clean(screen)
+        notes += contents.notes
+        members += contents.files.values()
     with disk.scratch(drafts.parent) as games, ExitStack() as stack:
         notes += packed.write_ledger(games)
         if games.exists():
             os.utime(games, ns=(0, 0))
             members.append(Member(extensions.LEDGER, str(games), games.stat().st_size))
-        replacing.refuse_losses(path, earlier, members)
-        notes += _note_parents(folders) + _note_deleted_channels(folders)
+        _refuse_losses(path, earlier, members)
+        notes += [
+            f"Run {folder.name} names its parent {parent}, which is not in the pack"
+            for folder in folders
+            if (parent := catalog.read(folder)["parent"]) and parent not in names
+        ]
+        notes += [
+            f"Run {run} is packed with its deleted channel {name!r}, so that it can be restored"
+            for run in names
+            for name in journal.find_deleted_channels(root / "runs" / run)
+        ]
         if options.dry_run:
             return Packed(path, names, 0, container.add_up(members), notes=notes), {}
         draft = stack.enter_context(disk.replace_atomically(path))
@@ -198,27 +183,24 @@ def _write(
     return Packed(path, names, path.stat().st_size, unpacked_size, notes=notes), digests
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _remove(folders: list[Path], digests: Digests, report: Packed, options: _Options) -> None:
+def _remove(folders: list[Path], digests: Digests, report: Packed, options: Options) -> None:
     """Moves each run to the trash, if the pack holds it as it is now, with nothing hidden."""
     from ...jobs import _deleted_runs
 
     root = layout.root()
-    _sync_folder(report.path.parent)  # or a power cut could keep the removal and lose the pack
+    descriptor = os.open(report.path.parent, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)  # or a power cut could keep the removal and lose the pack
+    finally:
+        os.close(descriptor)
     places = ([root / part / name for part in ("runs", "trash")] for name in digests)
     packed = PackedRuns(root, [kept if kept.exists() else deleted for kept, deleted in places])
     notes = dict.fromkeys(report.notes)
     for folder in folders:
         try:
-            contents = Contents(folder, packed, last_copy=True, private=options.private)
-            if contents.digest_files() != digests[folder.name]:
+            contents = Contents(folder, packed, options)
+            now = {m.name: m.sha256 or m.digest(m.size) for m in contents.files.values()}
+            if now != digests[folder.name]:
                 raise TrackingError(
                     f"it differs from its copy in {report.path}; pack it to another file."
                 )
@@ -294,10 +276,17 @@ def pack(
             "A pack without snapshots or source cannot bring its runs back whole; "
             "pack everything, or pack without removing and then use `tracking rm`."
         )
-    options = _Options(snapshots, source, remove, private, dry_run)
+    options = Options(snapshots, source, remove, private, dry_run)
     path = _resolve_target(file, root := layout.root())
     extensions.require_for(root)
-    digests, unpacked_size = _read_earlier(path)
+    try:
+        digests, unpacked_size = _read_pack(path) if path.exists() else ({}, 0)
+    except extensions.NoExtensionError:
+        raise
+    except TrackingError:
+        raise TrackingError(
+            f"{path} exists, and is no pack that this eelo reads; delete it, or give another name."
+        ) from None
     gone = {name for name in digests if remove and not (root / "runs" / name).exists()}
     names = _select_runs(root, selection, gone)
     folders = [root / "runs" / name for name in names if name not in gone]

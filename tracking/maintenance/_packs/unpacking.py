@@ -87,22 +87,10 @@ def _check_record(pack: Pack, name: str, data: bytes) -> str | None:
     return None
 
 
-def _check_states(pack: Pack, digests: Digests, expected: dict[str, str]) -> None:
-    """Checks each snapshot's state. `expected` has their checksums, by name less the suffix."""
-    for stem, checksum in expected.items():
-        files = digests[stem.split("/")[1]]
-        found = files.get(f"{stem}.safetensors")
-        if found != checksum and (found or f"{stem}.absent" not in files):
-            raise DamagedError(
-                f"{stem}.safetensors is missing or has the wrong checksum, so {pack.path} cannot "
-                "hold it; run `tracking check` on the store that it is from."
-            )
-
-
 def inspect(pack: Pack) -> Digests:
     """Reads all of a pack, and raises if it is damaged or any part of it has a newer format."""
     digests: Digests = {run: {} for run in pack.runs}
-    expected: dict[str, str] = {}
+    expected: dict[str, str] = {}  # the checksums of snapshots' states, by name less the suffix
     for entry in pack.read_entries():
         parts, digest = entry.name.split("/"), hashlib.sha256()
         snapshot = _SNAPSHOT.fullmatch(entry.name)
@@ -125,7 +113,14 @@ def inspect(pack: Pack) -> Digests:
     for run, files in digests.items():
         if f"runs/{run}/{layout.INFO}" not in files:
             raise blame_pack(pack.path, f"the run {run!r} has no {layout.INFO}")
-    _check_states(pack, digests, expected)
+    for stem, checksum in expected.items():
+        files = digests[stem.split("/")[1]]
+        found = files.get(f"{stem}.safetensors")
+        if found != checksum and (found or f"{stem}.absent" not in files):
+            raise DamagedError(
+                f"{stem}.safetensors is missing or has the wrong checksum, so {pack.path} cannot "
+                "hold it; run `tracking check` on the store that it is from."
+            )
     return digests
 
 
