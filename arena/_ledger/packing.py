@@ -71,7 +71,7 @@ def _choose_players(
                 names[player] = ours + [name for name in known[player] if name in anchor_names]
                 own.add(player)
     ids = {name: player for player, some in names.items() for name in some}
-    seats = {(rules, anchor or ids.get(name, "")) for rules, anchor, name in anchors}
+    seats: set[Any] = {(rules, anchor or ids.get(name, "")) for rules, anchor, name in anchors}
     return names, own, {seat for seat in seats if seat[1] in names}
 
 
