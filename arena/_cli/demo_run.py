@@ -31,49 +31,32 @@ def _train_once(description: str, device: Any, samples: int, **params: Any) -> s
         if any(about["n_samples"] >= samples for about in storage.snapshots(run).values()):
             return run
         return training.train(resume=run, device=device)
-    return training.train(
-        samples=samples,
-        description=description,
-        n_envs=256,
-        snapshot_ratio=4,
-        seed=0,
-        device=device,
-        **params,
-    )
-
-
-def _summarize_runs(table: pd.DataFrame, params: dict[str, dict[str, int]]) -> pd.DataFrame:
-    """Returns a row for each run, with the ratings of its first and last snapshots."""
-    rows = []
-    for run, about in params.items():
-        rated = table[table.run == run].sort_values("snapshot")
-        first, last = (
-            f"{row.eelo:.2f} ± {row.stderr:.2f}" for row in rated.iloc[[0, -1]].itertuples()
-        )
-        rows.append({**about, "first eElo": first, "last eElo": last, "run": run})
-    return pd.DataFrame(rows)
+    recipe: dict[str, Any] = {"n_envs": 256, "snapshot_ratio": 4, "seed": 0, **params}
+    return training.train(samples=samples, description=description, device=device, **recipe)
 
 
 def run_demo(quick: bool, device: str) -> None:
     where = hardware.resolve(device)
     budgets, group = (_QUICK_SAMPLES, "quick-demo") if quick else (_SAMPLES, "demo")
     picture = style.prepare_stored_picture(group)
-    ratings = Output(
-        files.root() / f"{group}-ratings.csv", ArenaError, _RATINGS.match, sealed=False
-    )
+    path = files.root() / f"{group}-ratings.csv"
+    ratings = Output(path, ArenaError, _RATINGS.match, sealed=False)
     grid = list(itertools.product(budgets, _WIDTHS, _DEPTHS))
     console.say("The first run also compiles the kernels, which takes about 20 seconds.")
     trained = {}
-    for i, (boardsize, width, depth) in enumerate(grid, 1):
-        console.say(
-            f"Run {i} of {len(grid)}: {boardsize}x{boardsize}, width {width}, depth {depth}"
-        )
-        params = {"boardsize": boardsize, "width": width, "depth": depth}
-        trained[_train_once(f"{group}/{boardsize}", where, budgets[boardsize], **params)] = params
+    for i, (size, width, depth) in enumerate(grid, 1):
+        console.say(f"Run {i} of {len(grid)}: {size}x{size}, width {width}, depth {depth}")
+        params = {"boardsize": size, "width": width, "depth": depth}
+        trained[_train_once(f"{group}/{size}", where, budgets[size], **params)] = params
     table = tournament.play(trained, games=4 if quick else 16, device=where)
 
     ratings.write(console.render(table, console.Format.csv).encode())
     curves.grouped_curves(trained, figure=(figure := style.make_blank_figure()))
     style.save_figure(figure, picture)
-    console.show(_summarize_runs(table, trained), console.Format.table)
+    rows = []
+    for run, params in trained.items():
+        ends = table[table.run == run].sort_values("snapshot").iloc[[0, -1]]
+        first, last = (f"{row.eelo:.2f} ± {row.stderr:.2f}" for row in ends.itertuples())
+        rows.append({**params, "first eElo": first, "last eElo": last, "run": run})
+    console.show(pd.DataFrame(rows), console.Format.table)
     print(f"\nRatings: {ratings.path}\nPicture: {picture.path}")

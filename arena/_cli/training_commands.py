@@ -12,9 +12,7 @@ from . import options
 from .options import Anchor, Device, Game, Ladder, MaxMoves, Plugins, Quiet, make_option
 
 Network = Annotated[str | None, make_option("fc, resnet, or one that a plug-in registers.", "fc")]
-Params = Annotated[
-    list[str] | None, console.make_param_option("The network's own param, as NAME=VALUE")
-]
+Params = Annotated[list[str] | None, console.make_param_option("The network's own, as NAME=VALUE")]
 Boardsize = Annotated[int | None, make_option("The side of the board.", "7 in Hex")]
 Width = Annotated[int | None, make_option("The network's width, or channels.", 64)]
 Depth = Annotated[int | None, make_option("The network's residual blocks.", 2)]
@@ -70,9 +68,7 @@ def ppo(
     context: Context,
     game: Game = None,
     opponent: Annotated[str, Option(help="random, reference-16, or an engine.")] = "random",
-    model: Annotated[
-        str | None, make_option("A language model's name on the hub, or folder.")
-    ] = None,
+    model: Annotated[str | None, make_option("A language model's hub name, or folder.")] = None,
     free_text: Annotated[bool, Option("--free-text", help="It writes, and may forfeit.")] = False,
     prompt: Annotated[str | None, make_option("With {game}, {seat}, {moves} and {legal}.")] = None,
     network: Network = None,
@@ -83,9 +79,7 @@ def ppo(
     max_moves: MaxMoves = None,
     samples: Annotated[int | None, make_option("Its own moves.", "500000; a model's 1024")] = None,
     seconds: Seconds = None,
-    lr: Annotated[
-        float | None, make_option("Adam's learning rate.", "1e-3; a model's 1e-5")
-    ] = None,
+    lr: Annotated[float | None, make_option("The learning rate.", "1e-3; a model's 1e-5")] = None,
     n_envs: Annotated[int | None, make_option("Games at once.", "128; a model's 4")] = None,
     horizon: Annotated[int | None, make_option("Moves in each game between updates.", 16)] = None,
     epochs: Annotated[int | None, make_option("Passes over those.", "4; a model's 2")] = None,

@@ -6,8 +6,7 @@ import re
 
 from .._errors import ArenaError
 from .baselines import PLAYOUTS, ReferenceAgent
-from .engines import Engine
-from .engines.presets import PRESETS
+from .engines.engine import PRESETS, Engine
 
 _RUNG = re.compile(r"random|reference(?:-(\d+))?")
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from .._errors import NetworkError
 from .._kernels.threads import share_cores
-from .ppo_policies import Policy
+from ..agents import Decision, LanguageAgent, SearchAgent
+from ..worlds import World
+from .starting import count_multiply_adds
 from .switch import PolicySwitch
 
 _CLIP = 0.2
@@ -18,14 +22,79 @@ _VALUE_WEIGHT = 0.5
 _MAX_GRADIENT_NORM = 1.0
 
 
+class NetworkPolicy:
+    """A network that samples its move from its own policy, with no search.
+
+    A *turn* is whatever a policy needs to score one of its moves again.
+    """
+
+    def __init__(self, network: nn.Module, world: World) -> None:
+        self._cost = count_multiply_adds(network, world)
+        self.network = network.eval()  # with dropout, a move would score differently each time
+        self._model = SearchAgent(network)._model(world)  # read as it will be when it is rated
+
+    def _evaluate(self, obs: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the log-probabilities of the actions, with illegal ones masked, and values."""
+        logits, values = self._model(obs, valid.shape[1])
+        return logits.masked_fill(~valid, -1e9).log_softmax(1), values
+
+    @torch.no_grad()
+    def act(self, world: World) -> tuple[Decision, list[Any], Tensor, int]:
+        """Returns a decision with values, each game's turn, its log-probability, and FLOPs."""
+        obs, valid = world.obs, world.valid
+        logs, values = self._evaluate(obs, valid)
+        if not (logs.sum() + values.sum()).isfinite():
+            raise NetworkError(0)
+        actions = torch.multinomial(logs.exp(), 1)
+        turns = list(zip(obs, valid, actions, strict=True))
+        decision = Decision(actions[:, 0], logs.exp(), values)
+        return decision, turns, logs.gather(1, actions)[:, 0], len(turns) * self._cost
+
+    def estimate_values(self, world: World) -> Tensor:
+        return self._evaluate(world.obs, world.valid)[1]
+
+    def split_turns(self, turns: Sequence[Any]) -> list[list[int]]:
+        return [list(range(len(turns)))]
+
+    def score(self, turns: Sequence[Any]) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the log-probability of what was done in each turn, its value and entropy."""
+        obs, valid, actions = map(torch.stack, zip(*turns, strict=True))
+        logs, values = self._evaluate(obs, valid)
+        return logs.gather(1, actions)[:, 0], values, -(logs.exp() * logs).sum(1)
+
+
+class LanguagePolicy:
+    """A language agent as a policy. Its turns hold tokens, so none is generated twice."""
+
+    def __init__(self, agent: LanguageAgent) -> None:
+        self._agent, self.network = agent, agent.network
+        self.split_turns = agent._split_turns  # into as many parts as memory needs
+        self._size = sum(p.numel() for p in self.network.parameters())
+
+    def act(self, world: World) -> tuple[Decision, list[Any], Tensor, int]:
+        decision, turns, logs = self._agent._take_turns(world, None)
+        reader, written = self.network.reader, self._agent.free_text
+        tokens = sum(reader.count_tokens(turn.prompt, turn.answers, written) for turn in turns)
+        return decision, turns, logs, tokens * self._size
+
+    def estimate_values(self, world: World) -> Tensor:
+        turns, _ = self._agent._prepare_turns(world)
+        return self.network.estimate_values([turn.prompt for turn in turns])
+
+    def score(self, turns: Sequence[Any]) -> tuple[Tensor, Tensor, Tensor]:
+        scores, values = self._agent._score_turns(turns)
+        logs = torch.stack([score[turn.chosen] for score, turn in zip(scores, turns, strict=True)])
+        if self._agent.free_text:  # one answer tells little of the spread over all of them
+            return logs, values, torch.zeros_like(logs)
+        return logs, values, torch.stack([-(score.exp() * score).sum() for score in scores])
+
+
+Policy = NetworkPolicy | LanguagePolicy
+
+
 def estimate_advantages(
-    rewards: torch.Tensor,
-    values: torch.Tensor,
-    ended: torch.Tensor,
-    last_values: torch.Tensor,
-    gamma: float,
-    lam: float,
-) -> torch.Tensor:
+    rewards: Tensor, values: Tensor, ended: Tensor, last_values: Tensor, gamma: float, lam: float
+) -> Tensor:
     """Returns generalised advantage estimates, for (steps, envs) rewards, values and endings.
 
     `last_values` are the values of the positions after the last step.
@@ -43,10 +112,10 @@ class Rollout:
     """The learner's turns, flattened, with all that was worked out before any update."""
 
     turns: list[Any]
-    logs: torch.Tensor
-    advantages: torch.Tensor
-    returns: torch.Tensor
-    outcomes: torch.Tensor  # the reward of each game that ended
+    logs: Tensor
+    advantages: Tensor
+    returns: Tensor
+    outcomes: Tensor  # the reward of each game that ended
     forfeits: int
     flops: int
 
@@ -74,7 +143,7 @@ class PPOLearner:
         logs, gains, returns = (x.flatten() for x in (logs, gains, gains + values))
         return Rollout(turns, logs, gains, returns, rewards[ended], forfeits, flops)
 
-    def _fit_batch(self, rollout: Rollout, gains: torch.Tensor, rows: list[int]) -> Counter[str]:
+    def _fit_batch(self, rollout: Rollout, gains: Tensor, rows: list[int]) -> Counter[str]:
         """Takes one gradient step on these rows of a rollout, and returns each figure's sum."""
         figures, turns = Counter[Any](), [rollout.turns[i] for i in rows]
         share_cores()

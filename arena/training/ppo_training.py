@@ -15,25 +15,67 @@ import torch
 
 from tracking import stats
 
-from .. import _registry
-from .._errors import ArenaError, refuse_exits
+from .. import _loading, _registry
+from .._errors import ArenaError, check_int, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME, LANGUAGE, Default, DefaultNumber, DefaultText
 from ..agents import Agent, Engine, LanguageAgent, opponents
 from ..agents.language.agent import PROMPT
 from ..agents.protocol import RESIGNED
 from ..worlds import World
-from . import costs, ppo_start, recording, starting
-from .ppo_learner import PPOLearner
-from .ppo_policies import LanguagePolicy, NetworkPolicy, Policy
+from . import recording, starting
+from .ppo_learner import LanguagePolicy, NetworkPolicy, Policy, PPOLearner
+from .recording import Recorder
 from .starting import Start
 from .switch import PolicySwitch
 
+_SHARED = {"gamma": 0.99, "lam": 0.95, "entropy": 0.01}
+_NETWORK = {"lr": 1e-3, "n_envs": 128, "horizon": 16, "epochs": 4, "minibatch": 512}
+_LANGUAGE = {"lr": 1e-5, "n_envs": 4, "horizon": 16, "epochs": 2, "minibatch": 16}
+# The params of a run of PPO, but for the network's own.
+_OPTIONS = (*starting.OPTIONS, "model", "free_text", "opponent", "nodes", *_SHARED, *_NETWORK)
 _HEX, _RANDOM = DefaultText(DEFAULT_GAME), DefaultText("random")
-_GAMMA, _LAM, _ENTROPY = map(DefaultNumber, ppo_start.SHARED.values())
+_GAMMA, _LAM, _ENTROPY = map(DefaultNumber, _SHARED.values())
 
 
-def _update_policy(learner: PPOLearner, recorder: recording.Recorder) -> str:
+def _check_params(params: dict[str, Any]) -> dict[str, Any]:
+    params["n_envs"] = check_int("n_envs", params["n_envs"], minimum=1, maximum=starting.MAX_ENVS)
+    for key in ("horizon", "epochs", "minibatch"):
+        params[key] = check_int(key, params[key], minimum=1)
+    params["seed"] = check_int("seed", params["seed"], minimum=0, maximum=2**62)
+    for key, high in (("lr", math.inf), ("entropy", math.inf), ("gamma", 1), ("lam", 1)):
+        if not (isinstance(params[key], int | float) and 0 <= params[key] <= high):
+            raise ArenaError(f"{key} must be from 0 to {high}, not {params[key]!r}.")
+    return params
+
+
+def _start_run(given: dict[str, Any], prompt: str | None, more: float | None) -> Start:
+    language, own = "model" in given, [key for key in given if key not in _OPTIONS]
+    foreign = ("network", *own) if language else ("prompt", "free_text")
+    if clash := [key for key in foreign if (given | {"prompt": prompt}).get(key) is not None]:
+        raise ArenaError(f"{clash[0]} is {'not' if language else 'only'} for a language model.")
+    defaults = {"network": LANGUAGE, "free_text": False, **_LANGUAGE} if language else _NETWORK
+    params = starting.add_defaults(given, {"algorithm": "ppo", "nodes": 1, **defaults, **_SHARED})
+    params = _check_params(params if language else starting.add_network_defaults(params, own))
+    return Start(params, None, starting.read_counters({}), more or (1024 if language else 500_000))
+
+
+def _resume_run(
+    run: str | int, given: dict[str, Any], prompt: str | None, more: float | None
+) -> Start:
+    run = starting.resolve_stopped_run(run)
+    params = _loading.read_params(run)
+    if params.get("algorithm") != "ppo" or not params.keys() >= {"opponent", *_SHARED, *_NETWORK}:
+        raise ArenaError(f"Run {run} was not trained by `arena ppo`; try `arena train --resume`.")
+    begin = starting.resume_from_checkpoint(run, _check_params(params), more)
+    blueprint = (begin.state or {}).get(LANGUAGE, {})
+    theirs = params | {"prompt": blueprint.get("prompt", prompt if "model" in params else None)}
+    asked = given if prompt is None else given | {"prompt": prompt}
+    starting.refuse_changes(run, theirs, asked, "leave that out to resume")
+    return begin
+
+
+def _update_policy(learner: PPOLearner, recorder: Recorder) -> str:
     """Makes and logs one update, and returns its score for the progress line."""
     rollout = learner.collect()
     figures, games = learner.learn(rollout), len(rollout.outcomes)
@@ -118,27 +160,23 @@ def ppo(
     run gets a snapshot before the first update, at each doubling of samples, and at the end or at
     Ctrl-C. It also keeps its latest state, to resume from. docs/training.md has more.
 
-    The latest state is three times the size of a snapshot, so a large one is saved less often, to
-    take at most a tenth of the time. A run with none resumes from its newest snapshot, with a new
-    optimiser.
+    The latest state is three times a snapshot's size, so it is saved rarely enough to take at most
+    a tenth of the time. A run with none resumes from its newest snapshot, with a new optimiser.
 
     Args:
-        game: A built-in game such as `hex`, one of OpenSpiel's, or a registered game.
+        game: The game, as in `train`.
         opponent: An agent, or a name such as `random`, `reference-16` or `sunfish:depth=1`.
-        model: A language model's name on the Hugging Face hub, or its folder. With None, a
-            network is trained.
+        model: A language model's name on the Hugging Face hub, or folder. None trains a network.
         free_text: Whether the language model writes its move, and forfeits if that is not legal.
-        prompt: The language model's prompt, as `arena.agents.LanguageAgent` takes it. None is that
-            class's default.
+        prompt: The language model's prompt, as in `arena.agents.LanguageAgent`, or its default.
         network: `fc`, `resnet` or a registered network's name. None is `fc`.
         width: The network's width. None is 64.
         depth: The network's number of residual blocks. None is 2.
         params: The network's own params, as in `train`.
         boardsize: The side of the board. None is 7 for Hex, and for another game its own.
         max_moves: The length at which an OpenSpiel game is drawn, as in `train`.
-        samples: The learner's moves to train for, rounded up to a whole update. None is 500,000,
-            or 1,024 for a language model, or no limit if `seconds` is given. A resumed run trains
-            for this many more, and with None for the rest of its budget.
+        samples: The learner's moves to train for, as in `train`, rounded up to a whole update. A
+            new run's default is 500,000, or 1,024 for a language model.
         seconds: Stop after this long, if `samples` is not reached first. None sets no limit.
         lr: Adam's learning rate. None is 0.001, or 0.00001 for a language model.
         n_envs: The games played at once. None is 128, or 4 for a language model.
@@ -175,20 +213,20 @@ def ppo(
     """
     # The opponent is recorded by its name once it has been made.
     spelt = {"model": model and os.fspath(model), "free_text": free_text or None, "opponent": None}
-    given = starting.gather_params(locals() | spelt, ppo_start.OPTIONS)
+    given = starting.gather_params(locals() | spelt, _OPTIONS)
     device, more = hardware.resolve(device), starting.check_budget(samples, seconds)
-    if resume is not None and description is not None:
-        raise ArenaError("resume goes on with a run as it is, so it takes no description.")
     if resume is None:
-        begin = ppo_start.start_run(given, prompt, more)
+        begin = _start_run(given, prompt, more)
+    elif description is None:
+        begin = _resume_run(resume, given, prompt, more)
     else:
-        begin = ppo_start.resume_run(resume, given, prompt, more)
+        raise ArenaError("resume goes on with a run as it is, so it takes no description.")
     settings, done = begin.params, begin.counters["n_samples"]
     _registry.check_training_game(settings)
     worldfunc = functools.partial(_registry.make_world, settings, device=device)
     world = worldfunc(1)
     rollout_bytes = settings["n_envs"] * settings["horizon"] * 4 * math.prod(world.obs_shape)
-    costs.check_memory(settings, world, rollout_bytes, device)
+    starting.check_memory(settings, world, rollout_bytes, device)
 
     gpus = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(devices=gpus), contextlib.ExitStack() as stack:
@@ -206,16 +244,11 @@ def ppo(
         learner = PPOLearner(policy, switch, settings)
         begin.restore_weights(policy.network, learner.optimizer)
 
-        def get_state() -> dict[str, Any]:
-            return {"agent": policy.network.state_dict(), **blueprint}
-
         description = f"ppo/{settings['game']}" if description is None else description
         suffix = f"ppo-{settings['game']}"[:100]
         run = recording.prepare_run(begin, suffix, description, opponent=name)
         with recording.open_run(run, begin, device), refuse_exits():
-            recorder = recording.Recorder(
-                run, begin, get_state, learner.optimizer, command, snapshot_at_stop=True
-            )
+            recorder = Recorder(run, begin, policy.network, learner.optimizer, command, blueprint)
             if begin.state is None:  # so that what it learns has something to be measured from
                 recorder.save_snapshot()
             recorder.train(lambda: _update_policy(learner, recorder), seconds, progress=progress)

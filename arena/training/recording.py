@@ -10,6 +10,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -45,44 +46,36 @@ def open_run(run: str, begin: Start, device: torch.device) -> Iterator[None]:
     rewind = begin.counters["n_samples"] if begin.run else None
     with stats.to_run(run, resume_step=rewind), logs.to_run(run):
         _log.info("Training on %s with %s", device, runs.info(run)["params"])
-        if not begin.run:
-            _archive_source(run)
+        try:
+            if not begin.run:
+                with warnings.catch_warnings(action="ignore"):  # the log tells of it instead
+                    made = archive.archive(run)
+                left_out = made.left_out or "none"
+                _log.info("Archived %d files, and left out %s", len(made.files), left_out)
+        except TrackingError as error:
+            warnings.warn(f"Training without an archive of the source: {error}", stacklevel=5)
         yield
 
 
-def _archive_source(run: str) -> None:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the log tells of it instead
-            made = archive.archive(run)
-        _log.info("Archived %d files, and left out %s", len(made.files), made.left_out or "none")
-    except TrackingError as error:
-        warnings.warn(f"Training without an archive of the source: {error}", stacklevel=6)
-
-
+@dataclass
 class Recorder:
-    """Keeps a run's counters, and saves a snapshot each time that its samples grow by `ratio`.
+    """Keeps a run's counters, and saves a snapshot each time that its samples grow by a ratio.
 
-    `state` returns a snapshot, with the network's weights under "agent". The run also keeps its
-    latest state, which has the counters and the optimizer's moments too. `command` is the arena's
-    command that resumes from that, with any options.
+    The run also keeps its latest state, which has the counters and the optimizer's moments too.
+    Self-play's snapshots have the moments as well, so that a fork can start from any of them.
     """
 
-    def __init__(
-        self,
-        run: str,
-        begin: Start,
-        state: Callable[[], dict[str, Any]],
-        optimizer: torch.optim.Optimizer,
-        command: Sequence[str],
-        *,
-        ratio: float = 2.0,
-        snapshot_at_stop: bool = False,
-    ) -> None:
-        self._run, self._state, self._optimizer = run, state, optimizer
-        self._params, self._command = begin.params, command
-        self._target, self._counters = begin.target, dict(begin.counters)
-        self._ratio, self._snapshot_at_stop = ratio, snapshot_at_stop
-        snapshots = storage.snapshots(run).values()
+    run: str
+    begin: Start
+    network: torch.nn.Module
+    optimizer: torch.optim.Optimizer
+    command: Sequence[str]  # `train` or `ppo`, with any options that it needs to resume
+    extras: dict[str, Any] = field(default_factory=dict)  # for every checkpoint to hold
+
+    def __post_init__(self) -> None:
+        self._is_ppo = self.command[0] == "ppo"
+        self._counters = dict(self.begin.counters)
+        snapshots = storage.snapshots(self.run).values()
         self._saved = max((read_counters(about)["n_samples"] for about in snapshots), default=0)
         self._latest_at = self._counted_at = time.monotonic()
         self._saving_seconds = 0.0
@@ -102,29 +95,30 @@ class Recorder:
         stats.last("count.samples", self.samples, step=self.samples)
         return self.samples
 
-    def _get_state(self) -> dict[str, Any]:
-        """Returns the state to save, or raises if the weights are no longer finite."""
-        state = self._state()
+    def _get_state(self, *, moments: bool) -> dict[str, Any]:
+        state = {"agent": self.network.state_dict(), **self.extras}
         if not all(tensor.isfinite().all() for tensor in state["agent"].values()):
-            raise ArenaError(f"Run {self._run} has diverged to NaN; train again with a lower lr.")
-        return state
+            raise ArenaError(f"Run {self.run} has diverged to NaN; train again with a lower lr.")
+        return state | {"moments": self.optimizer.state_dict()["state"]} if moments else state
 
     def save_snapshot(self) -> None:
-        idx = storage.save_snapshot(self._run, self._get_state(), **self._counters)
+        state = self._get_state(moments=not self._is_ppo)
+        idx = storage.save_snapshot(self.run, state, **self._counters)
         self._saved = self.samples
         _log.info("Saved snapshot %d at %d samples", idx, self.samples)
 
     def save_latest(self) -> None:
-        began, moments = time.monotonic(), self._optimizer.state_dict()["state"]
-        storage.save_latest(self._run, self._get_state() | {"moments": moments} | self._counters)
+        began = time.monotonic()
+        storage.save_latest(self.run, self._get_state(moments=True) | self._counters)
         self._latest_at = time.monotonic()
         self._saving_seconds = self._latest_at - began
 
     def _save_if_due(self, *, last: bool) -> None:
         """Saves a snapshot, and the latest state, when due or at the `last` step."""
-        grown = self.samples >= self._saved * self._ratio
+        ratio = 2.0 if self._is_ppo else self.begin.params["snapshot_ratio"]
+        grown = self.samples >= self._saved * ratio
         # A snapshot just short of the end would be nearly the same as the last one.
-        apart = not self._saved or self.samples * self._ratio**0.25 <= self._target
+        apart = not self._saved or self.samples * ratio**0.25 <= self.begin.target
         if self._saved < self.samples and (last or (grown and apart)):
             self.save_snapshot()
         pause = min(max(self._counters["runtime"] / 10, _LATEST_SECONDS[0]), _LATEST_SECONDS[1])
@@ -132,38 +126,32 @@ class Recorder:
         if last or time.monotonic() - self._latest_at > pause:
             self.save_latest()
 
-    def _repeat_steps(self, step: Callable[[], str], seconds: float, meter: Meter | None) -> None:
-        began, first, fraction = time.monotonic(), self.samples, 0.0
-        while fraction < 1:
-            note = step()
-            spent, done = time.monotonic() - began, self.samples - first
-            fraction = min(1.0, max(done / (self._target - first), spent / seconds))
-            self._save_if_due(last=fraction == 1)
-            if meter:
-                left = clock(spent * (1 - fraction) / fraction)
-                text = f"{self.samples:,} samples, {done / spent:,.0f} samples/s, {note}{left} left"
-                meter.show(fraction, text, last=fraction == 1)
-
     def train(self, step: Callable[[], str], seconds: float | None, *, progress: bool) -> None:
         """Calls `step` until the target or the time is reached. An interruption loses nothing.
 
         `step` learns, calls `count_step`, and returns any text for the progress line.
         """
+        began, first, fraction = time.monotonic(), self.samples, 0.0
+        meter, target = Meter() if progress else None, self.begin.target
         try:
-            self._repeat_steps(step, seconds or math.inf, Meter() if progress else None)
+            while fraction < 1:
+                note = step()
+                spent, done = time.monotonic() - began, self.samples - first
+                fraction = min(1.0, max(done / (target - first), spent / (seconds or math.inf)))
+                self._save_if_due(last=fraction == 1)
+                if meter:
+                    text = f"{self.samples:,} samples, {done / spent:,.0f} samples/s, {note}"
+                    left = clock(spent * (1 - fraction) / fraction)
+                    meter.show(fraction, f"{text}{left} left", last=fraction == 1)
         except (KeyboardInterrupt, AgentError):
-            self._save_if_due(last=(last := self._snapshot_at_stop or self.samples >= self._target))
+            self._save_if_due(last=(last := self._is_ppo or self.samples >= target))
             if not last:
                 self.save_latest()
             if progress:
-                print(f"\nStopped. To go on: {self._format_command()}", file=sys.stderr)
+                entries = _registry.collect_entries(self.begin.params).values()
+                words = ["arena", self.command[0], "--resume", self.run]
+                for name in dict.fromkeys(e.origin.name for e in entries if e.origin.name):
+                    words += ["--plugin", name]
+                command = shlex.join([*words, *self.command[1:]])
+                print(f"\nStopped. To go on: {command}", file=sys.stderr)
             raise
-
-    def _format_command(self) -> str:
-        """Returns the command line that goes on with the run, with the plug-ins that it needs."""
-        plugins = dict.fromkeys(
-            e.origin.name for e in _registry.collect_entries(self._params).values()
-        )
-        flags = [word for name in plugins if name for word in ("--plugin", name)]
-        command, *options = self._command
-        return shlex.join(["arena", command, "--resume", self._run, *flags, *options])

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import nn
 
 from ..agents import RandomAgent, SearchAgent
 from ..agents.baselines import draw_random_moves
-from ..worlds import World
+from ..worlds import Transition, World
 from ..worlds.moves import replaying
 
 _NOISE = 0.25
@@ -25,17 +24,6 @@ _BATCHES_OF_ENVS = 2  # so each position is learnt from about twice
 _RESULT_SHARE = 0.5
 _MAX_GRADIENT_NORM = 5.0
 _SAMPLES_AT_FULL_RATE = 2**19
-
-
-@dataclass(frozen=True)
-class StepStats:
-    """One step's figures, as tensors that are still on the device."""
-
-    policy_loss: torch.Tensor
-    value_loss: torch.Tensor
-    entropy: torch.Tensor
-    games: torch.Tensor
-    first_wins: torch.Tensor  # the games that the first mover won
 
 
 def decay_rate(first: float, final: float, samples: int) -> float:
@@ -133,7 +121,8 @@ class SelfPlayLearner:
         self.optimizer.step()
         return torch.stack([policy_loss.detach(), value_loss.detach()])
 
-    def step(self) -> StepStats:
+    def step(self) -> tuple[dict[str, torch.Tensor], Transition]:
+        """Returns the figures to log, still on the device, and what the moves led to."""
         decision = self.agent(self.world)
         assert decision.policy is not None and decision.value is not None
         self._buffer.add(self.world, decision.policy, decision.value)
@@ -143,10 +132,6 @@ class SelfPlayLearner:
         steps = max(1, self.world.n_envs // USUAL_ENVS)
         batch = _BATCHES_OF_ENVS * self.world.n_envs // steps
         losses = torch.stack([self._fit_batch(batch) for _ in range(steps)]).mean(0)
-        return StepStats(
-            losses[0],
-            losses[1],
-            torch.special.entr(decision.policy).sum(1).mean(),
-            transition.terminal.sum(),
-            (transition.rewards[:, 0] > 0).sum(),
-        )
+        entropy = torch.special.entr(decision.policy).sum(1).mean()
+        figures = {"loss.policy": losses[0], "loss.value": losses[1], "policy-entropy": entropy}
+        return figures, transition

@@ -1,4 +1,4 @@
-"""What both trainers do to start: gather the params, and find the checkpoint and the budget."""
+"""What both trainers do to start: gather the params, and find the checkpoint, budget and costs."""
 
 from __future__ import annotations
 
@@ -16,12 +16,16 @@ from tracking import DamagedError, DamageWarning, NotFoundError, runs, storage
 
 from .. import _loading, _registry
 from .._errors import ArenaError, check_int
+from .._kernels import hardware
 from .._params import DEFAULT_GAME, DEFAULT_NETWORK, Default
 from .._weights import load_weights
+from ..networks.fc_model import FCModel, count_weight_bytes
+from ..worlds import World
 
 # The arguments that are a run's params in either trainer.
 OPTIONS = ("game", "boardsize", "max_moves", "network", "n_envs", "lr", "seed")
-_SIZES = ("width", "depth")
+MAX_ENVS = 2**24
+_COPIES_OF_WEIGHTS = 4  # the weights, their gradients and Adam's two moments
 _COUNTERS = ("n_samples", "n_flops", "runtime")
 
 
@@ -48,7 +52,7 @@ class Start:
 
 def gather_params(arguments: Mapping[str, Any], options: Collection[str]) -> dict[str, Any]:
     """Returns the params that a trainer's caller gave: its `options`, and the network's own."""
-    values = {key: arguments.get(key) for key in (*options, *_SIZES)}
+    values = {key: arguments.get(key) for key in (*options, "width", "depth")}
     given = {k: v for k, v in values.items() if v is not None and not isinstance(v, Default)}
     if not isinstance(own := {} if arguments["params"] is None else arguments["params"], Mapping):
         raise ArenaError(f'params must be a dict such as {{"channels": 64}}, not {own!r:.60}.')
@@ -104,7 +108,6 @@ def read_counters(source: dict[str, Any]) -> dict[str, Any]:
 
 
 def resolve_stopped_run(run: str | int) -> str:
-    """Returns the full name of a run to resume, or raises if it is still running."""
     if runs.status(run := runs.resolve(run)) == "running":
         raise ArenaError(f"Run {run} is still running; stop it first.")
     return run
@@ -134,3 +137,29 @@ def resume_from_checkpoint(run: str, params: dict[str, Any], more: float | None)
             f"Run {run} has had all its {target:,} samples; give samples or seconds for more."
         )
     return Start(params, state, counters, target, run=run)
+
+
+def check_memory(
+    params: Mapping[str, Any], world: World, position_bytes: int, device: torch.device
+) -> None:
+    """Raises if the built-in network and the `position_bytes` that a learner keeps cannot fit."""
+    network = 0
+    if params["network"] == DEFAULT_NETWORK:
+        sizes = world.obs_shape, world.n_actions, params["width"], params["depth"]
+        network = _COPIES_OF_WEIGHTS * count_weight_bytes(*sizes)
+    culprits = ["width", "depth"] if network > position_bytes else ["n_envs", "horizon"]
+    culprits = [key for key in culprits if key in params]
+    task = "Training with " + " and ".join(f"{key}={params[key]}" for key in culprits)
+    fix = f"use a smaller {' or '.join(culprits)}"
+    hardware.check_fits(task, network + position_bytes, device, fix)
+
+
+def count_multiply_adds(network: nn.Module, world: World) -> int:
+    """Returns the cost of one forward pass."""
+    if type(network) is FCModel:
+        return sum(p.numel() for p in network.parameters() if p.ndim)
+    from torch.utils.flop_counter import FlopCounterMode
+
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        network.eval()(world.obs[:1])
+    return max(1, counter.get_total_flops() // 2)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from .._errors import ArenaError, check_int, refuse_exits
 from ..agents import Agent, Decision
@@ -65,23 +66,22 @@ class PolicySwitch:
         self._worldfunc, self._swapping = worldfunc, seat is None
         self.world = worldfunc(check_int("n_envs", n_envs, minimum=1))
         rows = torch.arange(n_envs, device=self.world.seats.device)
-        self.seats = (
-            rows % 2 if seat is None else rows * 0 + check_int("seat", seat, minimum=0, maximum=1)
-        )
+        self.seats = rows % 2
+        if seat is not None:
+            self.seats[:] = check_int("seat", seat, minimum=0, maximum=1)
         self.forfeits = Counter[str]()
         self._lineup = Lineup({_OPPONENT: opponent}, self.world, stacked=False)
-        self._rng = torch.Generator().manual_seed(
-            check_int("seed", seed, minimum=0, maximum=2**63 - 1)
-        )
+        seed = check_int("seed", seed, minimum=0, maximum=2**63 - 1)
+        self._rng = torch.Generator().manual_seed(seed)
         self._play_replies(torch.zeros_like(rows, dtype=torch.float32), rows >= 0)
 
     def _play_moves(
         self,
-        rows: torch.Tensor,
-        actions: torch.Tensor,
+        rows: Tensor,
+        actions: Tensor,
         forfeits: dict[int, str],
-        rewards: torch.Tensor,
-        ended: torch.Tensor,
+        rewards: Tensor,
+        ended: Tensor,
     ) -> None:
         """Makes one move in the games `rows`, and updates `rewards` and `ended` in place."""
         before = self.world[rows]
@@ -97,7 +97,7 @@ class PolicySwitch:
         if self._swapping:
             self.seats[rows] ^= transition.terminal
 
-    def _play_replies(self, rewards: torch.Tensor, ended: torch.Tensor) -> None:
+    def _play_replies(self, rewards: Tensor, ended: Tensor) -> None:
         """Lets the opponent move until it is the learner's turn in every game."""
         for _ in range(_MAX_OPENINGS):
             if not len(rows := (self.world.seats != self.seats).nonzero()[:, 0]):
@@ -106,12 +106,10 @@ class PolicySwitch:
             actions, forfeits = self._lineup.actions(self.world[rows], rows * 0, seeds)
             self.forfeits.update(forfeits.values())
             self._play_moves(rows, actions, forfeits, rewards, ended)
-        raise ArenaError(
-            "The learner never gets a turn against this opponent; give it the other seat."
-        )
+        raise ArenaError("The learner never gets a turn against this opponent; change its seat.")
 
     @refuse_exits()
-    def step(self, move: Decision | Any) -> tuple[torch.Tensor, torch.Tensor]:
+    def step(self, move: Decision | Any) -> tuple[Tensor, Tensor]:
         """Plays the learner's move in each game, and then the opponent's replies.
 
         Args:
@@ -126,14 +124,12 @@ class PolicySwitch:
             AgentError: If the opponent fails.
         """
         device = self.seats.device
-        decision = (
-            move if isinstance(move, Decision) else Decision(torch.as_tensor(move, device=device))
-        )
+        if not isinstance(move, Decision):
+            move = Decision(torch.as_tensor(move, device=device))
         rows = torch.arange(len(self.seats), device=device)
         rewards, ended = torch.zeros(len(rows), device=device), rows < 0
         self.world, self.seats = self.world[rows], self.seats.clone()  # the caller may hold the old
-        self._play_moves(
-            rows, validate_actions(decision, self.world), dict(decision.forfeits), rewards, ended
-        )
+        actions = validate_actions(move, self.world)
+        self._play_moves(rows, actions, dict(move.forfeits), rewards, ended)
         self._play_replies(rewards, ended)
         return rewards, ended

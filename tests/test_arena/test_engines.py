@@ -14,7 +14,8 @@ import arena
 from arena import ArenaError, ChunkEvaluator, TournamentError, analysis, ratings
 from arena._ledger import Ledger
 from arena.agents import Engine, RandomAgent, RandomMix
-from arena.agents.engines import dead_stones, dialects, presets, process
+from arena.agents.engines import dialects, process
+from arena.agents.engines.engine import locate_program
 from arena.worlds import Hex, OpenSpiel
 from arena.worlds.moves import replaying
 from tracking import stats
@@ -291,7 +292,7 @@ def test_mohex_is_told_not_to_reuse_its_tree(fake, monkeypatch):
 def gnugo_without(commands, **options):
     program = real("gnugo")._command[0]
     words = [
-        presets.locate_program("gnugo", program),
+        locate_program("gnugo", program),
         "--mode",
         "gtp",
         "--level",
@@ -337,7 +338,7 @@ def test_dead_stones_are_captured_whatever_their_shape(line, dead, moves):
         0
     ]
     made = 0
-    while (move := dead_stones.choose_capture(world, dead.split())) != "pass":
+    while (move := dialects.choose_capture(world, dead.split())) != "pass":
         for name in (move, "pass"):
             world = world.step(world.parse_moves([name]))[0]
         made += 1

@@ -11,7 +11,7 @@ from arena import ArenaError, ChunkEvaluator, PolicySwitch, common
 from arena._cli import commands
 from arena.agents import Decision, FCModel, LanguageAgent, RandomAgent
 from arena.agents.language.agent import PROMPT
-from arena.training import ppo_learner, ppo_policies
+from arena.training import ppo_learner
 from arena.worlds import Hex, OpenSpiel
 from tracking import runs, stats, storage
 
@@ -73,9 +73,9 @@ def test_advantages_are_the_textbooks():
 @pytest.mark.parametrize("kind", ["network", "legal", "free"])
 def test_the_ratio_is_one_before_the_first_update_and_only_the_learner_is_scored(kind, request):
     if kind == "network":
-        policy = ppo_policies.NetworkPolicy(FCModel((4, 3, 3), 9, 8, 1), noughts(1))
+        policy = ppo_learner.NetworkPolicy(FCModel((4, 3, 3), 9, 8, 1), noughts(1))
     else:
-        policy = ppo_policies.LanguagePolicy(
+        policy = ppo_learner.LanguagePolicy(
             LanguageAgent(request.getfixturevalue("tiny"), free_text=kind == "free")
         )
     params = {

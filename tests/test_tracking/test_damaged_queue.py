@@ -15,7 +15,7 @@ DEEP = "[" * 100_000
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, tmp_path):
-    monkeypatch.setattr("tracking.jobs._local.Local.pause", 0.01)
+    monkeypatch.setattr("tracking.jobs._backends.Local.pause", 0.01)
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
 

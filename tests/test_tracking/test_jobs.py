@@ -19,7 +19,7 @@ WORK = ["-m", "tracking", "jobs", "work"]
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, tmp_path):
-    monkeypatch.setattr("tracking.jobs._local.Local.pause", 0.01)
+    monkeypatch.setattr("tracking.jobs._backends.Local.pause", 0.01)
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
 
@@ -109,7 +109,7 @@ def test_jobs_outlive_their_supervisor(start, root, number):
 @pytest.mark.slow
 def test_two_supervisors_launch_each_job_once(start):
     jobs.sweep("""sh -c 'echo "$1" >> ran' sh {i}""", {"i": range(20)})
-    code = "from tracking import jobs; jobs._local.Local.pause = 0.01; "
+    code = "from tracking import jobs; jobs._backends.Local.pause = 0.01; "
     both = [start("-c", code + "jobs.Supervisor(cpus=6).work()") for _ in range(2)]
     assert [supervisor.wait(60) for supervisor in both] == [0, 0]
     assert sorted(map(int, Path("ran").read_text().split())) == list(range(20))
@@ -118,8 +118,8 @@ def test_two_supervisors_launch_each_job_once(start):
 
 def test_a_supervisor_that_dies_while_launching_loses_nothing(python):
     name = jobs.submit("true")
-    dies = "import os; from tracking.jobs import Supervisor, _local"
-    dies += "; _local.Local.launch = lambda *_: os._exit(9); Supervisor().tick()"
+    dies = "import os; from tracking.jobs import Supervisor, _backends"
+    dies += "; _backends.Local.launch = lambda *_: os._exit(9); Supervisor().tick()"
     python("-c", dies, status=9, fresh=True)
     assert jobs.job(name).status == "active"
     jobs.Supervisor().work()
@@ -163,7 +163,7 @@ def test_gpus_are_found_without_importing_torch(python, variable):
     Path("torch.py").write_text("class cuda: device_count = lambda: 2")
     name = jobs.submit(["printenv", variable], gpus=2)
     code = (
-        "import sys; from tracking import jobs; jobs._local.Local.pause = 0.01; "
+        "import sys; from tracking import jobs; jobs._backends.Local.pause = 0.01; "
         "jobs.Supervisor().work(); assert 'torch' not in sys.modules"
     )
     python("-c", code, env=os.environ | {variable: "5,7"}, fresh=True)

@@ -98,8 +98,8 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def slurm(cluster, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", cluster)
-    monkeypatch.setattr("tracking.jobs._slurm.Slurm.pause", 0.05)
-    monkeypatch.setattr("tracking.jobs._slurm.LAG_SECONDS", 0)
+    monkeypatch.setattr("tracking.jobs._backends.Slurm.pause", 0.05)
+    monkeypatch.setattr("tracking.jobs._backends.LAG_SECONDS", 0)
 
 
 @pytest.mark.slow
@@ -133,7 +133,7 @@ def scontrol(*words):
 
 @pytest.mark.slow
 def test_a_job_waits_out_a_drained_partition_and_runs_again_when_requeued(slurm, monkeypatch, root):
-    monkeypatch.setattr("tracking.jobs._slurm.RETRY_SECONDS", 0)
+    monkeypatch.setattr("tracking.jobs._backends.RETRY_SECONDS", 0)
     orderly = "import os, signal; signal.signal(15, lambda *_: os._exit(0))"
     name, supervisor = jobs.submit(script(orderly + GATED)), jobs.Supervisor(slurm={})
     scontrol("update", "PartitionName=all", "State=DRAIN")
@@ -169,7 +169,7 @@ def pretend(tmp_path, monkeypatch):
         (folder / name).write_text(f"#!/bin/sh\n{bodies.get(name, '')}\n")
         (folder / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-    monkeypatch.setattr("tracking.jobs._slurm.LAG_SECONDS", 0)
+    monkeypatch.setattr("tracking.jobs._backends.LAG_SECONDS", 0)
     return folder
 
 
@@ -193,7 +193,7 @@ def test_only_a_lasting_refusal_fails_jobs(pretend, monkeypatch, root, refusal, 
     assert len(calls.read_text()) == (1 if status == "fresh" else 3)
     if status == "fresh":
         assert not list((root / "jobs").glob("*/slurm/*"))
-        monkeypatch.setattr("tracking.jobs._slurm.RETRY_SECONDS", 0)
+        monkeypatch.setattr("tracking.jobs._backends.RETRY_SECONDS", 0)
         supervisor.tick()
         (pretend / "answer").write_text("echo Submitted batch job 7")
         assert supervisor.tick() == 3

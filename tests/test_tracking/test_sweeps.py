@@ -38,7 +38,7 @@ def test_each_game_has_its_own_front():
 
 @pytest.mark.slow
 def test_suggestions_are_random_at_first_and_then_follow_the_results(monkeypatch):
-    monkeypatch.setattr("tracking.jobs._local.Local.pause", 0.01)
+    monkeypatch.setattr("tracking.jobs._backends.Local.pause", 0.01)
     space = {"x": {"low": 0.0, "high": 1.0}}
     first = jobs.suggest(space, maximize="score", seed=0)
     assert [s.source for s in first] == ["random"] * 3 and not jobs.jobs()

@@ -8,7 +8,6 @@ import re
 import shlex
 import time
 from collections import Counter
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -16,7 +15,8 @@ from typer import Argument, Exit, Option
 from .. import jobs
 from .._errors import TrackingError
 from .._extension import stored_ratings
-from .._support import assignments, console
+from .._support import console
+from .._support.assignments import make_param_option, parse_assignments, parse_value
 from .._support.console import TAKES_RUNS, Format, FormatOption, make_printable, parse_run, say
 
 app = console.make_app("Queues commands, and runs them here or on Slurm.")
@@ -31,10 +31,8 @@ Pattern = Annotated[str, Argument(help="A description or a name, with * for anyt
 Maximize = Annotated[list[str] | None, Option(help="A measure, such as eelo; repeatable.")]
 Minimize = Annotated[list[str] | None, Option(help="A measure, such as flops; repeatable.")]
 Slots = Annotated[int | None, Option(help="Cores to fill.  [default: all]")]
-Devices = Annotated[
-    str | None,
-    Option("--devices", help="GPUs to fill: 0,1, or 0,0 for two jobs on one.  [default: all]"),
-]
+_DEVICES = "GPUs to fill: 0,1, or 0,0 for two jobs on one.  [default: all]"
+Devices = Annotated[str | None, Option("--devices", help=_DEVICES)]
 
 
 def _parse_values(text: str) -> Any:
@@ -43,17 +41,17 @@ def _parse_values(text: str) -> Any:
         return range(int(ends[1]), int(ends[2]) + 1)
     if re.fullmatch(r"\s*[-.\de]+\.\.[-.\de]+(:log)?\s*", text):
         raise TrackingError(f"A grid cannot take the range {text}; list its values with commas.")
-    if isinstance(parsed := assignments.parse_value(text), list):
+    if isinstance(parsed := parse_value(text), list):
         return parsed
     if not all(parts := [part.strip() for part in text.split(",")]):
         raise TrackingError(f"{text!r} has an empty value; write them like 16,32.")
-    return [parsed] if isinstance(parsed, dict) else list(map(assignments.parse_value, parts))
+    return [parsed] if isinstance(parsed, dict) else list(map(parse_value, parts))
 
 
 def _parse_range(text: str) -> Any:
     """Reads one param's entry in a space: `LOW..HIGH`, perhaps with `:log`, or else its choices."""
     if ends := re.fullmatch(r"\s*([-+.\de]*?\d)\.\.([-+.\de]+)(:log)?\s*", text):
-        low, high = map(assignments.parse_value, ends.group(1, 2))
+        low, high = map(parse_value, ends.group(1, 2))
         return {"low": low, "high": high, "log": bool(ends[3])}
     return _parse_values(text)
 
@@ -64,36 +62,31 @@ def parse_devices(text: str | None) -> list[str] | None:
 
 
 def _format_params(params: dict[str, Any]) -> str:
-    """Formats params as `NAME=VALUE` words."""
-    return " ".join(
-        f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in params.items()
-    )
+    return " ".join(f"{k}={json.dumps(value, ensure_ascii=False)}" for k, value in params.items())
 
 
-def _print_event(event: jobs.Event) -> None:
-    """Prints an event on one line."""
-    text = f"{event.id} {event.at[:19]} {event.job} {event.kind}: {event.text}"
-    print(make_printable(text), flush=True)
+def _format_event(event: jobs.Event) -> str:
+    return make_printable(f"{event.id} {event.at[:19]} {event.job} {event.kind}: {event.text}")
 
 
 @app.command()
 def submit(
     command: Command,
-    param: Annotated[list[str] | None, assignments.make_param_option("NAME=VALUE")] = None,
+    param: Annotated[list[str] | None, make_param_option("NAME=VALUE")] = None,
     description: Description = "",
     cpus: Cpus = 1,
     gpus: Gpus = 0,
     archive: Archive = False,
 ) -> None:
     """Queues one job, and prints its name."""
-    params = assignments.parse_assignments(param)
+    params = parse_assignments(param)
     print(jobs.submit(command, params, description, cpus=cpus, gpus=gpus, archive=archive))
 
 
 @app.command()
 def sweep(
     command: Command,
-    param: Annotated[list[str], assignments.make_param_option("NAME=A,B,C or NAME=1..5")],
+    param: Annotated[list[str], make_param_option("NAME=A,B,C or NAME=1..5")],
     description: Description = "",
     cpus: Cpus = 1,
     gpus: Gpus = 0,
@@ -103,14 +96,10 @@ def sweep(
 ) -> None:
     """Queues each point of a grid that has not been queued or run."""
     options = {key: value for key, value in locals().items() if key != "param"}
-    grid = assignments.parse_assignments(param, _parse_values)
+    grid = parse_assignments(param, _parse_values)
     new = jobs.sweep(grid=grid, **options)
     for name, params in new.items():
-        print(
-            make_printable(
-                _format_params(params) if dry_run else f"{name} {_format_params(params)}"
-            )
-        )
+        print(make_printable(("" if dry_run else f"{name} ") + _format_params(params)))
     total, verb = math.prod(map(len, grid.values())), "Would queue" if dry_run else "Queued"
     advice = "; this description has had the rest, so change it to run them again"
     rest = advice if len(new) < total else ""
@@ -134,20 +123,16 @@ def work(
     """Runs the queue until it is empty. Stopping this leaves the jobs running."""
     if option and not slurm:
         raise TrackingError("--option is for Slurm; add --slurm.")
-    options = assignments.parse_assignments(option) if slurm else None
+    options = parse_assignments(option) if slurm else None
+    devices = parse_devices(gpus)
     supervisor = jobs.Supervisor(
-        cpus=cpus,
-        gpus=parse_devices(gpus),
-        slurm=options,
-        limit=limit,
-        silence=silence,
-        grace=grace,
+        cpus=cpus, gpus=devices, slurm=options, limit=limit, silence=silence, grace=grace
     )
     kinds = Counter[str]()
 
     def show(event: jobs.Event) -> None:
         kinds[event.kind] += 1
-        _print_event(event)
+        print(_format_event(event), flush=True)
 
     try:
         if once:
@@ -170,21 +155,15 @@ def ls(
     """Lists jobs, oldest first."""
     import pandas as pd
 
-    found, brief = jobs.jobs(status, description).values(), style is Format.table
     columns = ["job", "status", "exit_code", "seconds", "description", "params", "reason"]
-    rows = [
-        (job.name, job.status, job.exit_code, job.seconds, job.description)
-        + (
-            _format_params(job.params) if brief else job.params,
-            job.reason or ", ".join(job.warnings),
-        )
-        + (shlex.join(job.command), job.submitted, job.started, job.ended, job.host)
-        for job in found
-    ]
-    table = pd.DataFrame(
-        rows, columns=[*columns, "command", "submitted", "started", "ended", "host"], dtype=object
-    )
-    console.show(table[columns] if brief else table, style)
+    if style is not Format.table:
+        columns += ["command", "submitted", "started", "ended", "host"]
+    rows = []
+    for job in jobs.jobs(status, description).values():
+        row = vars(job) | {"job": job.name, "seconds": job.seconds}
+        row |= {"command": shlex.join(job.command), "reason": job.reason or ", ".join(job.warnings)}
+        rows.append(row | {"params": _format_params(job.params)} if style is Format.table else row)
+    console.show(pd.DataFrame(rows, columns=columns, dtype=object), style)
 
 
 @app.command(**TAKES_RUNS)
@@ -197,14 +176,8 @@ def log(
         print(make_printable(line))
 
 
-def _change_jobs(
-    action: Callable[[Any], list[str]], selection: list[str], done: str, needs: str
-) -> None:
-    """Calls `action` on each selection, and prints `done` with the name of each job it changed.
-
-    If it changed none, the error says that a job must have the status `needs`.
-    """
-    names = [name for text in selection for name in action(parse_run(text))]
+def _report_jobs(names: list[str], done: str, needs: str) -> None:
+    """Prints the jobs that were changed. If none was, it says what status that `needs`."""
     if not names:
         raise TrackingError(f"None of those jobs is {needs}; see `tracking jobs ls`.")
     print(*(f"{done} {name}" for name in names), sep="\n")
@@ -213,13 +186,15 @@ def _change_jobs(
 @app.command(**TAKES_RUNS)
 def cancel(selection: Chosen) -> None:
     """Cancels jobs. An active one gets SIGTERM, and then SIGKILL."""
-    _change_jobs(jobs.cancel, selection, "Cancelled", "fresh or active")
+    names = [name for text in selection for name in jobs.cancel(parse_run(text))]
+    _report_jobs(names, "Cancelled", "fresh or active")
 
 
 @app.command(**TAKES_RUNS)
 def retry(selection: Chosen) -> None:
     """Makes failed and lost jobs fresh again, or one cancelled job."""
-    _change_jobs(jobs.retry, selection, "Queued", "failed or lost")
+    names = [name for text in selection for name in jobs.retry(parse_run(text))]
+    _report_jobs(names, "Queued", "failed or lost")
 
 
 @app.command()
@@ -237,9 +212,8 @@ def events(
     while follow:
         for event in jobs.events(after, name):
             after = event.id
-            print(json.dumps(vars(event)), flush=True) if style is Format.json else _print_event(
-                event
-            )
+            text = json.dumps(vars(event)) if style is Format.json else _format_event(event)
+            print(text, flush=True)
         time.sleep(1)
     rows = map(vars, jobs.events(after, name))
     console.show(pd.DataFrame(rows, columns=["id", "at", "job", "kind", "text"]), style)
@@ -268,9 +242,7 @@ def results(
 @app.command()
 @console.allow_any_text()
 def suggest(
-    param: Annotated[
-        list[str], assignments.make_param_option("NAME=A,B,C or NAME=LOW..HIGH[:log]")
-    ],
+    param: Annotated[list[str], make_param_option("NAME=A,B,C or NAME=LOW..HIGH[:log]")],
     description: Pattern = "*",
     maximize: Maximize = None,
     minimize: Minimize = None,
@@ -281,10 +253,7 @@ def suggest(
     import pandas as pd
 
     goals: dict[str, Any] = {"maximize": maximize or (), "minimize": minimize or ()}
-    found = jobs.suggest(
-        assignments.parse_assignments(param, _parse_range), description, seed=seed, **goals
-    )
-    rows = [
-        (s.source, _format_params(s.params) if style is Format.table else s.params) for s in found
-    ]
+    found = jobs.suggest(parse_assignments(param, _parse_range), description, seed=seed, **goals)
+    spell = _format_params if style is Format.table else dict
+    rows = [(each.source, spell(each.params)) for each in found]
     console.show(pd.DataFrame(rows, columns=["source", "params"]), style)

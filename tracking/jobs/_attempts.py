@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import json
 import os
 import signal
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from .._errors import DamagedError, DamageWarning
 from .._store.files import archives
 from .._support import disk, locks
-from . import _fields, _queue, _wrapper
+from . import _queue, _wrapper
 from ._queue import Job, Queue
 
 
@@ -30,36 +32,28 @@ class Attempt:
     def has(self, suffix: str) -> bool:
         return os.path.exists(f"{self.stem}.{suffix}")
 
-    def take_lock(self) -> int:
-        """Returns a descriptor that proves the attempt alive while any process holds it."""
+    @contextlib.contextmanager
+    def hold_lock(self) -> Iterator[int]:
+        """Yields a descriptor that proves the attempt alive while any process holds it."""
         self.home.mkdir(exist_ok=True)
-        descriptor = os.open(self.path("lock"), os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            locks.flock(descriptor, fcntl.LOCK_EX, self.path("lock"))
-        except BaseException:
-            os.close(descriptor)
-            raise
-        return descriptor
+        with open(self.path("lock"), "a+b") as file:
+            locks.flock(file, fcntl.LOCK_EX, file.name)
+            yield file.fileno()
 
     def is_locked(self) -> bool:
         try:
-            with open(self.path("lock"), "rb") as file:
+            with contextlib.suppress(FileNotFoundError), open(self.path("lock"), "rb") as file:
                 locks.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB, file.name)
         except BlockingIOError:
             return True
-        except FileNotFoundError:
-            pass
         return False
 
     def verify(self, suffix: str) -> dict[str, Any]:
-        """Returns the JSON in one of its files, or {} if that is missing.
-
-        Raises DamagedError if the file is torn, or holds what no wrapper or supervisor writes.
-        """
+        """Returns the JSON in one of its files, or {} if that is missing. Raises if damaged."""
         if not self.has(suffix):
             return {}
         found = _wrapper.read_json(path := f"{self.stem}.{suffix}")
-        fault = _fields.find_fault(found, _fields.ATTEMPT[suffix])
+        fault = _queue.find_fault(found, _queue.FILE_TESTS[suffix])
         if fault and self.has(suffix):  # a requeued wrapper removes `.stopped`
             raise DamagedError(f"{path} is damaged ({fault}); delete it once the job has ended.")
         return found or {}

@@ -11,7 +11,7 @@ from .._errors import DamagedError, DamageWarning
 from .._store import layout
 from .._store.files import archives
 from .._support import sqlite
-from . import _fields, _queue
+from . import _queue
 from ._attempts import Attempt
 from ._queue import SOURCES, Job, Queue
 
@@ -48,7 +48,7 @@ def list_checks(folder: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
     if (path := folder / layout.QUEUE).exists():
         yield path, partial(_read_rows, path, found)
     for attempt in (Attempt(folder, job) for job in found):
-        for suffix in filter(attempt.has, _fields.ATTEMPT):
+        for suffix in filter(attempt.has, _queue.FILE_TESTS):
             yield attempt.path(suffix), partial(attempt.verify, suffix)
     # Only a job that has not unpacked its source will read the archive.
     waiting = (job for job in found if not (folder / job.name / "source").exists())

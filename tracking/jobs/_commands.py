@@ -6,13 +6,13 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .._errors import TrackingError
 from .._store.secrets import hide_in_command, redaction
 from .._support.params import is_too_deep
-from . import _fields
+from ._queue import MAX_DEPTH
 
 Command = str | Sequence[str | os.PathLike[str]]
 BUILT_IN = ("job", "description")
@@ -28,7 +28,7 @@ def list_placeholders(*texts: str) -> list[str]:
     return [found[2] for text in texts for found in _PLACEHOLDER.finditer(text) if found[2]]
 
 
-def _split_command(command: str) -> list[str]:
+def _split_text(command: str) -> list[str]:
     """Splits a command as a shell would, and refuses operators such as `|` that need a shell."""
     if "\xa0" in command:
         raise TrackingError("The command has a no-break space, as from a web page; type it again.")
@@ -43,31 +43,19 @@ def _split_command(command: str) -> list[str]:
     return words
 
 
-def _find_inline_code(arguments: list[str]) -> list[str]:
-    """Given a shell's arguments, returns the one that `-c` would run as code, if any, in a list."""
-    words, inline = iter(arguments), False
-    for word in words:
-        if not word.startswith(("-", "+")):
-            return [word] * inline
-        inline |= bool(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*|--command", word))
-        if re.fullmatch(r"[-+][a-zA-Z]*[oO]|--(rcfile|init-file)", word):
-            next(words, None)
-    return []
-
-
-def _find_shell_code(words: list[str]) -> list[str]:
-    """Returns the words that a shell in the command would read as code."""
-    found = []
-    for i, word in enumerate(words):
-        rest, program = words[i + 1 :], os.path.basename(word)
-        found += (
-            rest
-            if program in ("ssh", "su")
-            else _find_inline_code(rest)
-            if program in _SHELLS
-            else []
-        )
-    return found
+def _find_shell_code(words: list[str]) -> Iterator[str]:
+    """Yields the words that a shell in the command would read as code."""
+    for i, program in enumerate(map(os.path.basename, words)):
+        arguments, inline = iter(words[i + 1 :]), False
+        if program in ("ssh", "su"):
+            yield from arguments
+        elif program in _SHELLS:
+            while (word := next(arguments, "")).startswith(("-", "+")):
+                inline |= bool(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*|--command", word))
+                if re.fullmatch(r"[-+][a-zA-Z]*[oO]|--(rcfile|init-file)", word):
+                    next(arguments, None)  # the option's own value
+            if inline:
+                yield word
 
 
 def parse_command(command: Command) -> list[str]:
@@ -75,9 +63,7 @@ def parse_command(command: Command) -> list[str]:
     if isinstance(command, os.PathLike):
         command = [command]
     try:
-        words = (
-            _split_command(command) if isinstance(command, str) else list(map(os.fsdecode, command))
-        )
+        words = _split_text(command) if isinstance(command, str) else [*map(os.fsdecode, command)]
     except TypeError:
         words = []
     if not words or not words[0]:
@@ -95,12 +81,12 @@ def _encode_value(value: Any) -> Any:
 
 
 def make_depth_error(what: str) -> TrackingError:
-    return TrackingError(f"{what} is nested over {_fields.MAX_DEPTH} deep; flatten it.")
+    return TrackingError(f"{what} is nested over {MAX_DEPTH} deep; flatten it.")
 
 
 def refuse_deep(value: Any, what: str) -> None:
     """Raises if a value is nested too deep to store, compare or print. `what` names it."""
-    if is_too_deep(value, _fields.MAX_DEPTH):
+    if is_too_deep(value, MAX_DEPTH):
         raise make_depth_error(what)
 
 

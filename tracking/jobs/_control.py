@@ -12,8 +12,9 @@ from .._store.runs import catalog
 from .._store.secrets import find_known, hide_in_text
 from .._support import sqlite
 from .._support.arguments import check_int, matches
-from . import _deleted_runs, _queue, _slurm, _supervisor
+from . import _backends, _queue, _supervisor
 from ._attempts import Attempt
+from ._deleted_runs import find_undone_jobs, list_lost_runs
 from ._queue import Event, Job, Queue
 from ._submitting import identify_point
 
@@ -33,13 +34,13 @@ def _select_jobs(queue: Queue, pattern: str | int) -> list[Job]:
     if isinstance(pattern, str) and (exact := queue.get_job(pattern)):
         return [exact]
     everyone = list(queue.list_jobs())
-    if isinstance(pattern, int):
-        found = [everyone[pattern]] if -len(everyone) <= pattern < len(everyone) else []
-    elif not pattern or not isinstance(pattern, str):
-        found = []
-    elif not (found := [job for job in everyone if _is_selected(job, pattern)]):
-        found = [job for job in everyone if pattern in job.name]
-        if len(found) > 1:
+    found = []
+    if isinstance(pattern, int) and -len(everyone) <= pattern < len(everyone):
+        found = [everyone[pattern]]
+    elif pattern and isinstance(pattern, str):
+        if found := [job for job in everyone if _is_selected(job, pattern)]:
+            return found
+        if len(found := [job for job in everyone if pattern in job.name]) > 1:
             raise TrackingError(f"{pattern!r} is in {len(found)} jobs' names; give more of it.")
     if not found:
         raise NotFoundError(f"No job matches {pattern!r}; `tracking jobs ls` lists them.")
@@ -54,8 +55,7 @@ def jobs(status: str | None = None, description: str = "*") -> dict[str, Job]:
     """Lists the jobs in the queue.
 
     Args:
-        status: `"fresh"`, `"active"`, `"succeeded"`, `"failed"`, `"cancelled"` or `"lost"`, to list
-            only those jobs. None lists jobs of any status.
+        status: One of those that `Job` lists, for only those jobs. None lists jobs of any status.
         description: A glob that a job's description or name must match.
 
     Returns:
@@ -95,8 +95,7 @@ def cancel(selection: str | int) -> list[str]:
     This call does not wait for that.
 
     Args:
-        selection: A job's name, a unique part of one, a position such as -1, or a glob of names or
-            descriptions.
+        selection: What `job` takes as a name, but a glob may match many jobs.
 
     Returns:
         The names of the selected jobs that were fresh or active.
@@ -115,7 +114,7 @@ def cancel(selection: str | int) -> list[str]:
                 request.touch()
     for job in chosen:
         if job.backend == "slurm":
-            _slurm.withdraw_job(Attempt(folder, job))
+            _backends.withdraw_job(Attempt(folder, job))
     return [job.name for job in chosen]
 
 
@@ -132,8 +131,7 @@ def retry(selection: str | int) -> list[str]:
     fresh, active or has succeeded, unless that one's runs have been deleted.
 
     Args:
-        selection: A job's name, a unique part of one, a position such as -1, or a glob of names or
-            descriptions.
+        selection: The jobs, as `cancel` takes them.
 
     Returns:
         The names of the jobs that are fresh again.
@@ -147,22 +145,14 @@ def retry(selection: str | int) -> list[str]:
     with _queue.open_queue(folder, write=folder.exists()) as queue:
         found = _select_jobs(queue, selection)
         chosen = [job for job in found if job.status in ("failed", "lost")]
-        if len(found) == 1 and (
-            found[0].status == "cancelled" or _deleted_runs.list_lost_runs(folder, found[0])
-        ):
+        if len(found) == 1 and (found[0].status == "cancelled" or list_lost_runs(folder, found[0])):
             chosen = found
         # A sweep may have queued the same point again since.
-        others = [
-            job for job in queue.list_jobs() if job.status in ("fresh", "active", "succeeded")
-        ]
-        void = _deleted_runs.find_undone_jobs(folder, others, runs) | {job.name for job in chosen}
-        taken = {
-            _identify_try(job): job.name for job in others if job.params and job.name not in void
-        }
+        others = [j for j in queue.list_jobs() if j.status in ("fresh", "active", "succeeded")]
+        void = find_undone_jobs(folder, others, runs) | {job.name for job in chosen}
+        taken = {_identify_try(j): j.name for j in others if j.params and j.name not in void}
         if len(chosen) == 1 and (twin := taken.get(_identify_try(chosen[0]))):
-            raise TrackingError(
-                f"Job {twin} has the same description and params; submit a copy instead."
-            )
+            raise TrackingError(f"Job {twin} has the same description and params; submit a copy.")
         chosen = [job for job in chosen if _identify_try(job) not in taken]
         for job in chosen:
             queue.add_event(job.name, "retried", f"after it {job.reason}")
@@ -178,9 +168,8 @@ def log(name: str | int, *, tail: int | None = None) -> str:
     only in its last form.
 
     Args:
-        name: A job's name, a unique part of one, or a position such as -1.
-        tail: How many lines to return, counting from the end and within the last 1 MB. None returns
-            them all.
+        name: The job, as `job` takes it.
+        tail: How many of the last lines to return, within the last 1 MB. None returns them all.
 
     Returns:
         The text, which is empty if the job has not been launched.

@@ -29,17 +29,13 @@ def list_lost_runs(folder: Path, job: Job) -> list[str]:
 
 
 def find_undone_jobs(folder: Path, jobs: Iterable[Job], runs: Mapping[str, Any]) -> set[str]:
-    """Returns the names of the finished jobs whose runs have all been deleted.
-
-    `runs` has the info of the store's runs.
-    """
+    """Returns the names of the finished jobs whose runs are all deleted. `runs` has runs' info."""
     packed = set(disk.listdir(folder / _PACKED))
     lost = {job.name: list_lost_runs(folder, job) for job in jobs}
     undone = {job for job, names in lost.items() if names and packed.isdisjoint(names)}
     for run, info in runs.items():
         # No attempt wrote to a run of this name, so its folder was renamed and not deleted.
-        if (job := str(info.get("job"))) in undone and not any(
-            (marks / run).exists() for marks in (folder / job).glob("*.runs")
-        ):
+        job = str(info.get("job"))
+        if job in undone and not any((m / run).exists() for m in (folder / job).glob("*.runs")):
             undone.remove(job)
     return undone

@@ -33,40 +33,29 @@ def _describe_divergences(run: Path) -> Iterator[str]:
                 yield f"{channel.name} is {value}{when} in run {run.name}"
 
 
-def _measure_silence(attempt: Attempt, runs: list[Path]) -> float:
-    """Returns the seconds since an attempt last started, printed or logged anything."""
-    paths = [attempt.path("started"), attempt.path("log")]
-    paths += [path for run in runs for part in ("stats/*/*", "logs/*") for path in run.glob(part)]
-    written = [path.stat().st_mtime for path in paths if path.exists()]
-    return time.time() - max(written, default=time.time())
-
-
-def _find_warnings(attempt: Attempt, silence: float) -> dict[str, str]:
-    """Returns the text of each warning that applies to a job now, by the warning's kind."""
-    folder, job, found = attempt.folder, attempt.job, {}
-    runs = [folder.parent / "runs" / run for run in _queue.list_runs(folder, job)]
-    with contextlib.suppress(TrackingError, OSError):  # a damaged run must not stop the queue
-        for run in runs if "diverged" not in job.warnings else ():
-            if text := next(_describe_divergences(run), None):
-                found["diverged"] = text
-        if job.backend == "slurm" and attempt.read("started").get("requeued"):
-            found["requeued"] = "was requeued by Slurm, and ran its command again"
-        running = attempt.has("started") and not (attempt.has("exit") or attempt.has("stopped"))
-        if running and (quiet := _measure_silence(attempt, runs)) > silence:
-            found["silent"] = f"has printed and logged nothing for {clock(quiet)}"
-    return found
-
-
 def update_warnings(attempt: Attempt, silence: float) -> None:
     """Adds the warnings that a job deserves, and clears `silent` if it has woken.
 
     It reads the job's runs outside the queue's lock, since runs can be big.
     """
-    found, had = _find_warnings(attempt, silence), set(attempt.job.warnings)
+    folder, had, found = attempt.folder, set(attempt.job.warnings), {}
+    runs = [folder.parent / "runs" / run for run in _queue.list_runs(folder, attempt.job)]
+    with contextlib.suppress(TrackingError, OSError):  # a damaged run must not stop the queue
+        for run in runs if "diverged" not in had else ():
+            if text := next(_describe_divergences(run), None):
+                found["diverged"] = text
+        if attempt.job.backend == "slurm" and attempt.read("started").get("requeued"):
+            found["requeued"] = "was requeued by Slurm, and ran its command again"
+        if attempt.has("started") and not (attempt.has("exit") or attempt.has("stopped")):
+            paths = [attempt.path("started"), attempt.path("log")]
+            paths += [p for run in runs for part in ("stats/*/*", "logs/*") for p in run.glob(part)]
+            written = [path.stat().st_mtime for path in paths if path.exists()]
+            if written and (quiet := time.time() - max(written)) > silence:
+                found["silent"] = f"has printed and logged nothing for {clock(quiet)}"
     woke = "silent" in had and "silent" not in found and not attempt.has("exit")
     if not woke and found.keys() <= had:
         return
-    with _queue.open_queue(attempt.folder, write=True) as queue:
+    with _queue.open_queue(folder, write=True) as queue:
         if job := queue.reload_active(attempt.job):
             for kind, text in found.items():
                 job = queue.warn_once(job, kind, text)

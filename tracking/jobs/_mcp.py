@@ -81,9 +81,8 @@ class _Tools:
         """Gives a template's newest finished jobs, its Pareto front, and three points to try."""
         chosen = self._get_template(template)
         table = _results.results(chosen.pattern)
-        reply = {
-            "results": console.to_json_value(table.tail(_ROWS).reset_index().to_dict("records"))
-        }
+        rows = table.tail(_ROWS).reset_index().to_dict("records")
+        reply = {"results": console.to_json_value(rows)}
         goals: dict[str, Any] = {"maximize": chosen.maximize, "minimize": chosen.minimize}
         try:
             found = _suggesting.suggest(chosen.space, chosen.pattern, **goals)

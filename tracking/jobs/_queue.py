@@ -6,9 +6,10 @@ import dataclasses
 import datetime
 import json
 import shlex
+import signal
 import sqlite3
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,13 +18,16 @@ from typing import Any
 from .._errors import DamagedError, DamageWarning, TrackingError
 from .._store import layout
 from .._support import disk, sqlite
-from . import _fields
+from .._support.params import is_too_deep
 from ._wrapper import now
 
 FORMAT = 1
+MAX_DEPTH = 100
+_Test = Callable[[Any], bool]
 SOURCES = "sources"  # the folder of the archives that jobs run in
 FINAL = ("succeeded", "failed", "cancelled", "lost")
 STATES = ("fresh", "active", *FINAL)
+_SELECT_JOBS = "SELECT name, status, CAST(about AS BLOB) FROM jobs"
 _SCHEMA = (
     """CREATE TABLE jobs (
         number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, status TEXT NOT NULL,
@@ -51,9 +55,8 @@ class Job:
         template: The command's words as they were given.
         cpus: How many cores it asks for.
         gpus: How many GPUs it asks for.
-        cwd: The folder that it runs in. If it has an archive, this is relative to the archive.
-        archive: The name of its source archive in the store's `jobs/sources`, or None if it runs in
-            the folder that it was submitted from.
+        cwd: The folder that it was submitted from and runs in, relative to any archive.
+        archive: The name of its source archive in the store's `jobs/sources`, if it has one.
         submitted: When it was queued.
         attempt: The number of its newest attempt, from 1. It is 0 before the first launch.
         started: When that attempt began, or None while the job is fresh or if it never ran.
@@ -128,8 +131,70 @@ class Event:
     text: str
 
 
-_FIELDS = {f.name for f in dataclasses.fields(Job)} - {"name", "status"}
-_SELECT_JOBS = "SELECT name, status, CAST(about AS BLOB) FROM jobs"
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _is_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(map(_is_text, value))
+
+
+def _is_time(value: Any) -> bool:
+    try:
+        return datetime.datetime.fromisoformat(value).tzinfo is not None
+    except (TypeError, ValueError):
+        return False
+
+
+def _allow_whole(least: int, most: int = 2**63 - 1) -> _Test:
+    return lambda value: type(value) is int and least <= value <= most
+
+
+def _allow_none(test: _Test) -> _Test:
+    return lambda value: value is None or test(value)
+
+
+_is_exit_code = _allow_none(_allow_whole(1 - signal.NSIG, 255))
+_JOB_TESTS: dict[str, _Test] = {
+    "command": lambda value: _is_texts(value) and bool(value),
+    "params": lambda value: isinstance(value, dict) and not is_too_deep(value, MAX_DEPTH),
+    **dict.fromkeys(("description", "cwd", "reason"), _is_text),
+    **dict.fromkeys(("template", "devices", "warnings"), _is_texts),
+    **dict.fromkeys(("submitted", "started", "ended"), _allow_none(_is_time)),
+    **dict.fromkeys(("gpus", "attempt"), _allow_whole(0)),
+    "cpus": _allow_whole(1),
+    "archive": _allow_none(layout.is_name),
+    "exit_code": _is_exit_code,
+    "backend": lambda value: value in (None, "local", "slurm"),
+    "host": _allow_none(_is_text),
+}
+_ENDING: dict[str, _Test] = {
+    "ended": _is_time,
+    "code": _is_exit_code,
+    "cancelled": lambda value: value is None or isinstance(value, bool),
+    "reason": _allow_none(_is_text),
+}
+# By the suffix of an attempt's file.
+FILE_TESTS: dict[str, dict[str, _Test]] = {
+    "json": {"command": _is_texts, "grace": lambda value: type(value) in (int, float)},
+    "started": {  # empty from when it is claimed until the wrapper fills it in
+        "started": _allow_none(_is_time),
+        "host": _allow_none(_is_text),
+        "group": _allow_none(_allow_whole(2, 2**31 - 1)),
+        "slurm": _allow_none(_is_text),
+    },
+    "slurm": {"slurm": _is_text},
+    "stopped": _ENDING,
+    "exit": _ENDING,
+}
+
+
+def find_fault(record: Any, tests: Mapping[str, _Test]) -> str | None:
+    """Says what is wrong with a JSON object, or returns None. A missing key counts as null."""
+    if not isinstance(record, dict):
+        return "it is not a JSON object"
+    wrong = (key for key, test in tests.items() if not test(record.get(key)))
+    return next((f"{key!r} is missing or invalid" for key in wrong), None)
 
 
 def find_folder(*, create: bool = False) -> Path:
@@ -164,7 +229,7 @@ class Queue:
             fields = json.loads(about.decode())
         except (ValueError, AttributeError, RecursionError):
             fields = None
-        fault = _fields.find_fault(fields, _fields.JOB)
+        fault = find_fault(fields, _JOB_TESTS)
         if not layout.is_name(name) or not (name.isascii() and name.isprintable()):
             fault = "its name is invalid"
         elif status not in STATES:
@@ -172,10 +237,9 @@ class Queue:
         elif not fault and status == "active" and not fields.get("backend"):
             fault = "it is active on no backend"
         if fault:
-            raise DamagedError(
-                f"Job {name} is damaged ({fault}); mend or delete its row in {self._path}."
-            )
-        return Job(name, status, **{key: fields[key] for key in _FIELDS & fields.keys()})
+            fix = f"mend or delete its row in {self._path}"
+            raise DamagedError(f"Job {name} is damaged ({fault}); {fix}.")
+        return Job(name, status, **{key: fields[key] for key in fields.keys() & _JOB_TESTS})
 
     def list_jobs(self, status: str | None = None) -> Iterator[Job]:
         """Yields the jobs, oldest first. A damaged one is left out, with a warning."""
@@ -199,27 +263,23 @@ class Queue:
         return new if new and (new.status, new.attempt) == ("active", job.attempt) else None
 
     def add_job(self, job: Job) -> None:
-        about = json.dumps({key: value for key, value in vars(job).items() if key in _FIELDS})
+        about = json.dumps({key: value for key, value in vars(job).items() if key in _JOB_TESTS})
         query = "INSERT INTO jobs (name, status, about) VALUES (?, ?, ?)"
         self._db.execute(query, (job.name, job.status, about))
         self.add_event(job.name, "submitted", shlex.join(job.command))
 
     def change_job(self, job: Job, **changes: Any) -> Job:
-        """Stores changes to a job, and returns the changed job.
-
-        Any stored fields that this release does not know stay as they are.
-        """
+        """Stores and returns a changed job. Stored fields that this release does not know stay."""
         job = dataclasses.replace(job, **changes)
         row = self._db.execute(f"{_SELECT_JOBS} WHERE name = ?", (job.name,)).fetchone()
         if row is None:
             raise sqlite3.DatabaseError(f"its index has lost job {job.name}")
-        about = json.loads(row[2]) | {key: changes[key] for key in changes.keys() & _FIELDS}
+        about = json.loads(row[2]) | {key: changes[key] for key in changes.keys() & _JOB_TESTS}
         query = "UPDATE jobs SET status = ?, about = ? WHERE name = ?"
         self._db.execute(query, (job.status, json.dumps(about), job.name))
         return job
 
     def finish_job(self, job: Job, status: str, reason: str, **changes: Any) -> Job:
-        """Gives a job its final status, and adds the event for that."""
         self.add_event(job.name, status, reason)
         return self.change_job(job, status=status, reason=reason, **changes)
 
@@ -231,7 +291,6 @@ class Queue:
         return self.change_job(job, warnings=[*job.warnings, kind])
 
     def add_event(self, name: str, kind: str, text: str) -> Event:
-        """Adds an event about the job called `name`."""
         row = (now(), name, kind, text.encode(errors="backslashreplace").decode())
         query = "INSERT INTO events (at, job, kind, text) VALUES (?, ?, ?, ?)"
         return Event(self._db.execute(query, row).lastrowid or 0, *row)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .. import files, stats, storage
 from .._errors import DamagedError, TrackingError
 from .._extension import stored_ratings
+from .._extension.stored_ratings import CONDITIONS, RULES
 from ..stats._channel import NO_LAST_VALUE
 from ..stats._reading import read_last_value
 from . import _control, _queue
@@ -32,11 +33,9 @@ def _read_measures(run: str, snapshots: dict[int, Any]) -> dict[str, Any]:
         found |= {column: metadata[key] for column, key in _COUNTERS.items() if key in metadata}
         rated = stored_ratings.read_published(metadata)
         found |= {channel: rating["eelo"] for channel, rating in rated.items()}
-        found[stored_ratings.RULES] = next(
-            (r.get(stored_ratings.RULES) for r in rated.values()), None
-        )
-        if variant := next((r.get(stored_ratings.CONDITIONS) for r in rated.values()), None):
-            found[stored_ratings.CONDITIONS] = variant
+        found[RULES] = next((r.get(RULES) for r in rated.values()), None)
+        if variant := next((r.get(CONDITIONS) for r in rated.values()), None):
+            found[CONDITIONS] = variant
     return found
 
 
@@ -62,16 +61,13 @@ def results(description: str = "*") -> pd.DataFrame:
 
     ended = [job for job in _control.jobs(None, description).values() if job.status in _queue.FINAL]
     runs = [(job.runs or [""])[-1] for job in ended]
-    snapshots = stored_ratings.refit_snapshots(
-        files.root(), {run: storage.snapshots(run) for run in runs if run}
-    )
+    held = {run: storage.snapshots(run) for run in runs if run}
+    snapshots = stored_ratings.refit_snapshots(files.root(), held)
     measured = [_read_measures(run, snapshots[run]) if run else {} for run in runs]
     if channel := stored_ratings.commonest_channel(name for found in measured for name in found):
         measured = [{"eelo": found.get(channel), **found} for found in measured]
     own = (*_ENDING, "run", "job")
-    measured = [
-        {f"stats.{k}" if k in own else k: v for k, v in found.items()} for found in measured
-    ]
+    measured = [{f"stats.{k}" if k in own else k: v for k, v in row.items()} for row in measured]
     taken = {*own, *(name for found in measured for name in found)}
     endings = [(job.status, job.exit_code, job.seconds, job.description) for job in ended]
     table = pd.DataFrame(endings, columns=list(_ENDING)).assign(run=pd.Series(runs, dtype=str))
@@ -114,14 +110,8 @@ def name_leagues(table: pd.DataFrame, signs: dict[str, int]) -> pd.Series:
     If a rating is among the measures, it is of the game and any variant. Otherwise it is empty.
     """
     rated = any(name == "eelo" or stored_ratings.is_channel(name) for name in signs)
-    named = (
-        table.reindex(columns=[stored_ratings.RULES, stored_ratings.CONDITIONS])
-        .astype(object)
-        .fillna("")
-    )
-    return (named[stored_ratings.RULES] + " " + named[stored_ratings.CONDITIONS]).map(
-        lambda n: n.strip() * rated
-    )
+    named = table.reindex(columns=[RULES, CONDITIONS]).astype(object).fillna("")
+    return (named[RULES] + " " + named[CONDITIONS]).map(lambda name: name.strip() if rated else "")
 
 
 def pareto(

@@ -24,6 +24,7 @@ from ._commands import Command
 from ._queue import Job
 
 MAX_POINTS = 10_000
+_Try = tuple[str, dict[str, Any], Job | None]  # a description, params, and the job
 
 
 def _archive_source(drafts: list[Job], folder: Path) -> list[Job]:
@@ -52,19 +53,15 @@ def _draft_jobs(
     if not isinstance(description, str):
         raise TrackingError(f"description must be text, not {description!r}.")
     words, secrets, drafts = _commands.parse_command(command), find_known(), []
-    shared: dict[str, Any] = {
-        "cpus": check_int("cpus", cpus, minimum=1),
-        "gpus": check_int("gpus", gpus, minimum=0),
-        "cwd": os.getcwd(),
-        "submitted": _wrapper.now(),
-    }
+    cpus, gpus = check_int("cpus", cpus, minimum=1), check_int("gpus", gpus, minimum=0)
+    shared: dict[str, Any] = {"cwd": os.getcwd(), "submitted": _wrapper.now()}
     for params in map(_commands.check_params, points):
         name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{disk.draw_token()[:10]}"
         label = _commands.fill_placeholders(description, params)
         values = {"job": name, "description": label, **params}
         filled = [_commands.fill_placeholders(word, values) for word in words]
         _commands.refuse_unfit([*filled, label], params, secrets)
-        drafts.append(Job(name, "fresh", filled, params, label, template=words, **shared))
+        drafts.append(Job(name, "fresh", filled, params, label, words, cpus, gpus, **shared))
     return drafts
 
 
@@ -86,8 +83,7 @@ def submit(
         command: A list of words, or text to split as a shell would. No shell runs it. In a word,
             `{name}` stands for a param, `{job}` for the job's name and `{description}` for its
             description; `{{name}}` gives the braces themselves.
-        params: JSON values by name. The job also gets them all in `$TRACKING_PARAMS`, as JSON. None
-            means that it has none.
+        params: JSON values by name, if any. The job also gets them as JSON in `$TRACKING_PARAMS`.
         description: Text to select the job by. `{name}` stands for a param here too.
         cpus: How many cores the job needs.
         gpus: How many GPUs the job needs.
@@ -126,22 +122,13 @@ def _normalize_value(value: Any) -> Any:
 
 
 def identify_point(params: Mapping[str, Any], keys: Iterable[str] | None = None) -> str:
-    """Returns text that is equal for any two dicts of params that agree in `keys`, or in all.
-
-    1 and 1.0 agree, and True and 1 do not.
-    """
+    """Returns equal text for params that agree in `keys`, or in all. 1 is 1.0, but is not True."""
     chosen = {key: params[key] for key in (params if keys is None else keys) if key in params}
     return json.dumps(_normalize_value(chosen), sort_keys=True, default=str)
 
 
-_Try = tuple[str, dict[str, Any], Job | None]
-
-
 def _list_tries(folder: Path, queue: _queue.Queue, runs: dict[str, dict[str, Any]]) -> list[_Try]:
-    """Returns `(description, params, job)` for each job and run that counts as a try.
-
-    These are the points that a sweep may skip. `job` is None for a run that no known job made.
-    """
+    """Returns each job and run that counts as a try. A run that no known job made has None."""
     known = {job.name: job for job in queue.list_jobs()}
     found: list[_Try] = [(job.description, job.params, job) for job in known.values()]
     for info in runs.values():
@@ -190,15 +177,10 @@ def _list_points(grid: Any, most: int) -> list[Any]:
 
 
 def _stands_for(old: Job | None, new: Job) -> bool:
-    """Tells whether `old`, with the same description and params, makes `new` needless.
-
-    `old` is None for a run that no job made.
-    """
-    if old is None:
-        return bool(new.description)
-    if old.status in ("failed", "lost"):  # a mended command or source has not been tried
+    """Tells whether a try at the same point, by job `old` or by no job, makes `new` needless."""
+    if old and old.status in ("failed", "lost"):  # a mended command or source has not been tried
         return (old.template, old.archive) == (new.template, new.archive)
-    return bool(new.description) or old.template == new.template
+    return bool(new.description or (old and old.template == new.template))
 
 
 def _find_missing(drafts: list[Job], tries: list[_Try]) -> list[Job]:
@@ -243,8 +225,7 @@ def sweep(
         gpus: How many GPUs each job needs.
         archive: Whether to run each job in its own copy of the source as it is now.
         max_points: The most points that the grid may have.
-        dry_run: Whether only to say what is missing. Nothing is queued, so the names that come back
-            are not those of any job.
+        dry_run: Whether only to say what is missing, under names that no job will have.
 
     Returns:
         The params of each new job, by the job's name.

@@ -65,10 +65,7 @@ class Axis:
         return type(self.low) is type(self.high) is int
 
     def locate_value(self, value: Any) -> float | None:
-        """Returns a value as Optuna sees it: its index among the choices, or itself in a range.
-
-        It returns None for a value that is not on this axis.
-        """
+        """Returns a choice's index, a value in the range as it is, or None for any other."""
         if self.choices is not None:
             spelt = [identify_point({"": item}) for item in (*self.choices, value)]
             return spelt.index(spelt[-1]) if spelt[-1] in spelt[:-1] else None

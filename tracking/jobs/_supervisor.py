@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-import os
 import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,9 +17,8 @@ from typing import Any
 from .._errors import TrackingError
 from . import _health, _queue, _wrapper
 from ._attempts import Attempt
-from ._local import Local
+from ._backends import DeferredError, Local, Slurm
 from ._queue import Event, Job, Queue
-from ._slurm import DeferredError, Slurm
 
 _HEALTH_SECONDS = 10.0
 _NEXT_JOBS = 20  # GPUs are looked for ahead if one of this many fresh jobs asks for any
@@ -43,17 +41,16 @@ def record_exits(folder: Path) -> None:
 class Supervisor:
     """Launches fresh jobs, oldest first, on this machine or on Slurm.
 
-    Jobs run on if their supervisor stops, and several supervisors can share a queue.
-
-    Supervisors on one machine share its slots. A job that Slurm defers is tried again every 30
-    seconds, and one that it requeues is the same attempt, with the same log. One that has been gone
-    from `squeue` for a minute has failed. A job whose row in the queue is damaged is left out with
-    a warning, and one whose exit file is damaged is `lost`.
+    Jobs run on if their supervisor stops. Several supervisors can share a queue, and those on one
+    machine share its slots. A job that Slurm defers is tried again every 30 seconds, and one that
+    it requeues is the same attempt, with the same log. One that has been gone from `squeue` for a
+    minute has failed. A job whose row in the queue is damaged is left out with a warning, and one
+    whose exit file is damaged is `lost`.
 
     Args:
         cpus: How many of this machine's cores to fill. None means all that this process may use.
-        gpus: This machine's GPUs to fill, such as `[0, 1]`. A device that is listed twice takes two
-            jobs. None means all the visible ones.
+        gpus: The GPUs to fill, such as `[0, 1]`, or `[0, 0]` for two jobs on one. None means all
+            the visible ones.
         slurm: Options for submitit's `SlurmExecutor`, such as `{"partition": "gpu"}`, to hand the
             jobs to Slurm. `{}` uses the defaults, and None runs the jobs on this machine.
         limit: The most jobs to keep in Slurm at once. It has no effect without `slurm`.
@@ -87,10 +84,7 @@ class Supervisor:
         return list(filter(self._backend.owns, queue.list_jobs("active")))
 
     def _reap_job(self, queue: Queue, job: Job) -> None:
-        """Deals with an active job, if it is gone with no exit code.
-
-        A job that never began is made fresh again, and any other is recorded as lost or cancelled.
-        """
+        """Ends an active job that is gone with no exit code, or if it never began, queues it."""
         attempt = Attempt(self._folder, job)
         if not attempt.home.is_dir():
             queue.finish_job(job, "lost", f"cannot be followed, since {attempt.home} is gone")
@@ -109,16 +103,9 @@ class Supervisor:
         if self._backend.name == "local":  # Slurm may yet defer it, so those are told of later
             gpus = f", GPU {','.join(devices)}" * bool(devices)
             queue.add_event(job.name, "started", f"on {platform.node()}{gpus}")
-        return queue.change_job(
-            job,
-            status="active",
-            attempt=job.attempt + 1,
-            started=_wrapper.now(),
-            backend=self._backend.name,
-            host=platform.node(),
-            devices=devices,
-            warnings=[],
-        )
+        where = {"backend": self._backend.name, "host": platform.node(), "devices": devices}
+        new = {"attempt": job.attempt + 1, "started": _wrapper.now(), "warnings": []}
+        return queue.change_job(job, status="active", **new, **where)
 
     def _put_back(self, launches: list[_Launch], reason: str) -> None:
         """Makes jobs that Slurm deferred as they were."""
@@ -140,20 +127,18 @@ class Supervisor:
     def _launch_jobs(self, launches: list[_Launch]) -> int:
         """Launches jobs until one is deferred, and returns how many that was."""
         for done, (_, attempt, lock) in enumerate(launches):
-            failure = None
             try:
                 self._backend.launch(attempt, lock)
             except DeferredError as error:
                 self._put_back(launches[done:], str(error))
                 return done
             except Exception as error:  # whatever it is, it is this job's failure alone
-                failure = " ".join(str(error).split()[:60])
+                cause = " ".join(str(error).split()[:60])
+                attempt.write("exit", reason=f"could not start: {cause}", ended=_wrapper.now())
             if self._backend.name == "slurm":
                 with _queue.open_queue(self._folder, write=True) as queue:
                     if job := queue.reload_active(attempt.job):
                         queue.add_event(job.name, "started", "on Slurm")
-            if failure is not None:
-                attempt.write("exit", reason=f"could not start: {failure}", ended=_wrapper.now())
         return len(launches)
 
     def tick(self) -> int:
@@ -186,8 +171,7 @@ class Supervisor:
                         continue
                     attempt = Attempt(folder, self._claim_job(queue, job, place))
                     # Locked before the commit, so the job is never seen active with a free lock.
-                    locks.callback(os.close, lock := attempt.take_lock())
-                    launches.append((job, attempt, lock))
+                    launches.append((job, attempt, locks.enter_context(attempt.hold_lock())))
             launched = self._launch_jobs(launches)
         return launched + len(mine) + backend.stalled
 
@@ -199,7 +183,6 @@ class Supervisor:
         Args:
             forever: Whether to go on waiting for new jobs instead of returning.
             on_event: A function to call with each `Event` that the queue gains meanwhile, in order.
-                None reports nothing.
         """
         with _queue.open_queue(self._folder) as queue:
             cursor = queue.get_cursor()

@@ -40,19 +40,15 @@ class Template:
         return _commands.fill_placeholders(self.description, dict.fromkeys(self.space, "*"))
 
     def check_point(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Returns `params` after checking that they lie in the template's space.
-
-        A param that has a single choice may be left out, and is filled in.
-        """
+        """Returns `params`, which must lie in the space. One with a single choice is filled in."""
         if strangers := params.keys() - self.space.keys():
             raise TrackingError(f"No param {strangers.pop()!r}; there are {list(self.space)}.")
         point = {}
         for name, axis in (_suggesting.parse_space(self.space) if self.space else {}).items():
             only = axis.choices[0] if axis.choices and len(axis.choices) == 1 else None
             if (place := axis.locate_value(params.get(name, only))) is None:
-                raise TrackingError(
-                    f"{name} must be in {self.space[name]}, not {params.get(name)!r}."
-                )
+                allowed = self.space[name]
+                raise TrackingError(f"{name} must be in {allowed}, not {params.get(name)!r}.")
             point[name] = axis.get_value(place)
         return point
 

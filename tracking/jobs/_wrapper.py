@@ -59,7 +59,6 @@ def claim_attempt(stem: str) -> bool:
 
 
 def _is_group_alive(leader: int) -> bool:
-    """Tells whether any process is left in the process group of `leader`."""
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:  # adopted orphans stay in the group until reaped
             continue
@@ -81,10 +80,8 @@ def _end_group(process: subprocess.Popen[bytes], grace: float) -> None:
         time.sleep(_POLL_SECONDS / 5)
 
 
-def _run_command(
-    stem: str, spec: dict[str, Any], start: dict[str, Any], lock: int | None
-) -> dict[str, Any]:
-    """Runs the command in `spec` until it ends or is stopped, and returns the fields of `.exit`."""
+def _run_command(stem: str, start: dict[str, Any], lock: int | None) -> dict[str, Any]:
+    """Runs the command until it ends or is stopped, and returns the fields of `.exit`."""
     signalled: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda caught, _: signalled.append(caught))
@@ -93,6 +90,7 @@ def _run_command(
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if os.path.exists(f"{stem}.cancel"):
         return {"cancelled": True}
+    spec = read_json(f"{stem}.json") or {}
     if not spec.keys() >= {"command", "cwd", "source", "env", "grace"}:
         return {"reason": f"could not start: {stem}.json is damaged"}
     env = os.environ | spec["env"]
@@ -129,37 +127,26 @@ def _run_command(
 
 
 def run_attempt(stem: str, lock: int | None = None, *, requeued: bool = False) -> None:
-    """Runs an attempt that has been claimed, and records its start and its end.
-
-    `lock` is the descriptor of the attempt's lock, or None on Slurm. `requeued` is whether it has
-    begun before.
-    """
+    """Runs a claimed attempt and records it. `lock` is its lock's descriptor, or None on Slurm."""
     start = {"started": now(), "host": os.uname().nodename, "wrapper": os.getpid()}
-    start["slurm"] = os.environ.get("SLURM_JOB_ID")
-    start["requeued"] = requeued
+    start |= {"slurm": os.environ.get("SLURM_JOB_ID"), "requeued": requeued}
     write_json(f"{stem}.started", **start)
-    ending = _run_command(stem, read_json(f"{stem}.json") or {}, start, lock)
+    ending = _run_command(stem, start, lock)
     may_return = lock is None and "code" in ending and ending["reason"] and not ending["cancelled"]
     write_json(f"{stem}.{'stopped' if may_return else 'exit'}", **ending, ended=now())
-
-
-def _is_requeued(stem: str) -> bool:
-    """Tells whether this is the Slurm job that claimed an attempt, back to finish it."""
-    if any(os.path.exists(f"{stem}.{suffix}") for suffix in ("exit", "gone")):
-        return False
-    started, given = (read_json(f"{stem}.{suffix}") or {} for suffix in ("started", "slurm"))
-    owner = started.get("slurm") or given.get("slurm")
-    return "SLURM_RESTART_COUNT" in os.environ and owner == os.environ["SLURM_JOB_ID"]
 
 
 def on_slurm(stem: str) -> None:
     """Runs an attempt on a Slurm node, unless it has ended or another Slurm job has claimed it."""
     if claim_attempt(stem):
         run_attempt(stem)
-    elif _is_requeued(stem):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(f"{stem}.stopped")
-        run_attempt(stem, requeued=True)
+    elif not any(os.path.exists(f"{stem}.{suffix}") for suffix in ("exit", "gone")):
+        started, given = (read_json(f"{stem}.{suffix}") or {} for suffix in ("started", "slurm"))
+        owner = started.get("slurm") or given.get("slurm")
+        if "SLURM_RESTART_COUNT" in os.environ and owner == os.environ["SLURM_JOB_ID"]:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{stem}.stopped")
+            run_attempt(stem, requeued=True)
 
 
 if __name__ == "__main__" and claim_attempt(sys.argv[1]) and not os.fork():

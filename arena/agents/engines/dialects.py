@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+import torch
+from scipy import ndimage
 
 from .process import Fault, Process
 
 LIMITS = ("nodes", "depth", "movetime")
+_COLUMNS = "abcdefghjklmnopqrstuvwxyz"
 _OPTION = re.compile(r"option\s+name\s+(.*?)\s+type\s+(\w+)(.*)")
 
 
@@ -31,7 +36,6 @@ class Position:
 
 
 def _spell_value(value: Any) -> str:
-    """Returns an option's value as engines write it, with booleans in lower case."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -63,11 +67,11 @@ class UCI:
     """
 
     def __init__(self, process: Process, options: Mapping[str, Any], setup: Sequence[str]) -> None:
-        self.process, self.name, self.version, known = process, "", "", {}
+        self.process, title, version, known = process, "", "", {}
         process.send("uci")
         while (line := process.read_line()) != "uciok":  # a banner is usual here
             if line.startswith("id name "):
-                self.name, _, self.version = line.removeprefix("id name ").partition(" ")
+                title, _, version = line.removeprefix("id name ").partition(" ")
             elif option := _OPTION.match(line):
                 known[option[1].casefold().replace(" ", "_")] = option.groups()
         limits = {key: value for key, value in options.items() if key in LIMITS}
@@ -84,7 +88,7 @@ class UCI:
             limited = settings.get("uci_limitstrength", "true" in switch[2].lower())
             if _spell_value(limited) != "true":
                 raise Fault("ignores UCI_Elo unless it is also given UCI_LimitStrength=true")
-        self.identity: dict[str, Any] = {"options": dict(options) | settings}
+        self.identity = {"name": title, "version": version, "options": dict(options) | settings}
         process.send(*setup, "isready")
         while process.read_line() != "readyok":
             continue
@@ -108,27 +112,23 @@ class UCI:
 class GTP:
     """A session with one Go or Hex engine's process. Making it sends the setup and options.
 
-    Our Go scores every stone as alive. So with `leaves_dead_stones`, an engine that passes is asked
+    Our Go scores every stone as alive. So with `leaves_dead`, an engine that passes is asked
     to capture the dead ones first, or failing that to list them. `identity` is as in `UCI`.
     """
 
     def __init__(
-        self,
-        process: Process,
-        options: Mapping[str, Any],
-        setup: Sequence[str],
-        leaves_dead_stones: bool = False,
+        self, process: Process, options: Mapping[str, Any], setup: Sequence[str], leaves_dead: bool
     ) -> None:
         self.process = process
         commands = [f"{key} {_spell_value(value)}" for key, value in options.items()]
-        self.name, self.version, *_ = self._ask("name", "version", *setup, *commands)
+        name, version, *_ = self._ask("name", "version", *setup, *commands)
         self._seeded = self._knows_command("set_random_seed")
-        self._cleans_up = leaves_dead_stones and self._knows_command("kgs-genmove_cleanup")
-        self.lists_dead = (
-            leaves_dead_stones and not self._cleans_up and self._knows_command("final_status_list")
-        )
-        cleanup = self._cleans_up or (self.lists_dead and "final_status_list")
-        self.identity: dict[str, Any] = {"cleanup": cleanup} if cleanup else {}
+        self._cleans_up = leaves_dead and self._knows_command("kgs-genmove_cleanup")
+        must_list = leaves_dead and not self._cleans_up
+        self.lists_dead = must_list and self._knows_command("final_status_list")
+        self.identity: dict[str, Any] = {"name": name, "version": version}
+        if cleanup := self._cleans_up or (self.lists_dead and "final_status_list"):
+            self.identity["cleanup"] = cleanup
 
     def _knows_command(self, command: str) -> bool:
         self.process.send(f"known_command {command}")
@@ -168,3 +168,40 @@ class GTP:
         self.process.send("final_status_list dead")
         status, *dead = self._read_answer().lower().split()
         return dead if status == "=" else None
+
+
+def _read_planes(game: Any, seat: int) -> np.ndarray:
+    """Returns (n_envs, 3, size, size) bool: the stones of `seat`, the other's, and empty points."""
+    return game.obs.cpu().numpy()[:, [seat, 1 - seat, 2]] > 0
+
+
+def choose_capture(game: Any, dead: Collection[str]) -> str:
+    """Returns a move that takes a liberty from the opponent's dead stones, or else `pass`.
+
+    `game` is a world of one game of Go, and `dead` has the points of both sides' dead stones. The
+    best move captures the most stones, and then leaves the new stone the most liberties.
+    """
+    seat, size = int(game.seats), game.boardsize
+    own, theirs, empty = _read_planes(game, seat)[0]
+    names = [f"{column}{row + 1}" for row in range(size) for column in _COLUMNS[:size]]
+    listed = np.isin(names, list(dead)).reshape(size, size)
+    liberties = ndimage.binary_dilation(theirs & listed) & empty
+    points = np.flatnonzero(liberties.ravel() & game.valid[0, :-1].cpu().numpy())
+    if not len(points):
+        return "pass"
+    actions = torch.from_numpy(points).to(game.seats.device)
+    after, transition = game[actions * 0].step(actions)
+    # A position that repeats draws the game, and at the limit on moves it is scored.
+    rewards, ended = transition.rewards[:, seat].tolist(), transition.terminal.tolist()
+    merits = {}
+    boards = _read_planes(after, seat)
+    for point, (ours, left, free), reward, over in zip(points, boards, rewards, ended, strict=True):
+        if over and reward > 0:
+            return names[point]
+        groups = ndimage.label(ours)[0]
+        group = groups == groups.flat[point]
+        breaths = int((ndimage.binary_dilation(group) & free).sum())
+        # Stones may be thrown into an eye, but a living group is never put in atari.
+        if not over and (breaths > 1 or not (group & own & ~listed).any()):
+            merits[names[point]] = -int(left.sum()), breaths
+    return max(merits, key=merits.__getitem__, default="pass")

@@ -1,4 +1,4 @@
-"""A pool of an engine's processes, as one agent."""
+"""The kinds of engine, and a pool of one engine's processes as an agent."""
 
 from __future__ import annotations
 
@@ -7,8 +7,11 @@ import functools
 import itertools
 import os
 import re
+import shlex
+import shutil
 import threading
 import weakref
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
@@ -19,9 +22,8 @@ from ..._errors import ArenaError, IllegalMoveError, check_int
 from ...worlds import World
 from ...worlds.moves import replaying
 from ..protocol import RESIGNED, Decision, resolve_seeds, split_outcomes
-from . import dead_stones, presets
-from .dialects import GTP, LIMITS, UCI, Position
-from .process import Crash, Fault, Process, Timeout
+from .dialects import GTP, LIMITS, UCI, Position, choose_capture
+from .process import Fault, Process
 
 # An engine is broken after _IN_A_ROW faults in a row. It is also broken once it has _IN_ALL faults,
 # if that is at least one for every _MOVES_PER_FAULT moves.
@@ -32,6 +34,83 @@ _DEAD_STONES = (
     "so it would lose won games of Go by leaving dead stones on the board; set it to capture them, "
     "as under Tromp-Taylor rules, and say so with the option captures_dead=true."
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class Preset:
+    """How to run and talk to one kind of engine. `install` is advice for when it is missing."""
+
+    dialect: str
+    plays: str  # a pattern for a world's rules
+    program: str = ""
+    install: str = ""
+    arguments: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
+    prefix: str = ""  # of the GTP command that sets an option
+    on_crash: str = "check its install"
+    leaves_dead_stones: bool = False  # whether it may pass in Go before it has captured them
+
+
+_CHESS = r"openspiel/chess\(\)"
+_GO = r"openspiel/go\((?!.*handicap)"
+# OpenSpiel scores every stone on the board as alive.
+_GNUGO_RULES = ("--chinese-rules", "--capture-all-dead", "--never-resign", "--positional-superko")
+_GNUGO_FLAGS = ("--mode", "gtp", *_GNUGO_RULES)
+PRESETS = {
+    "stockfish": Preset(
+        "uci", _CHESS, "stockfish", "apt install stockfish", defaults={"nodes": 1000}
+    ),
+    "sunfish": Preset("uci", _CHESS, "sunfish-uci", "pipx install sunfish", defaults={"depth": 2}),
+    "gnugo": Preset("gtp", _GO, "gnugo", "apt install gnugo", _GNUGO_FLAGS, defaults={"level": 1}),
+    "mohex": Preset(
+        "gtp",
+        "hex-",
+        "mohex",
+        "build benzene-vanilla-cmake at commit f888938",
+        ("--use-logfile=0", "--quiet"),
+        ("param_game allow_swap 0",),
+        # Otherwise it keeps its tree through `clear_board`, and one game affects another.
+        {"max_games": 1000, "reuse_subtree": 0},
+        "param_mohex ",
+        "build benzene-vanilla-cmake at commit f888938, as later ones crash in decided positions",
+    ),
+    "uci": Preset("uci", _CHESS),
+    "gtp": Preset("gtp", f"hex-|{_GO}", leaves_dead_stones=True),
+}
+
+
+def _parse_description(description: str) -> tuple[str, dict[str, Any]]:
+    kind, _, rest = str(description).partition(":")
+    if (kind := kind.strip().lower()) not in PRESETS:
+        raise ArenaError(f"No engine {kind!r}; use {', '.join(PRESETS)}, as in gnugo:level=1.")
+    parts = [part.partition("=") for part in re.split(r",(?=[\w\s]+=)", rest) if part.strip()]
+    if bare := [name for name, equals, _ in parts if not equals]:
+        raise ArenaError(f"An engine's option is NAME=VALUE, not {bare[0]!r}.")
+    texts = {name.strip(): value.strip() for name, _, value in parts}
+    return kind, {k: int(v) if re.fullmatch(r"-?[0-9]+", v) else v for k, v in texts.items()}
+
+
+def _split_command(kind: str, command: str | os.PathLike[str] | Sequence[str] | None) -> list[str]:
+    """Returns a command as a program and its arguments. With none, it is the kind's program."""
+    if isinstance(command, os.PathLike) or (isinstance(command, str) and os.path.isfile(command)):
+        command = [os.fspath(command)]
+    try:
+        found = shlex.split(command) if isinstance(command, str) else list(map(str, command or ()))
+    except (ValueError, TypeError):
+        raise ArenaError(f"Cannot read the command {command!r}; check its quotes.") from None
+    if not found and not PRESETS[kind].program:
+        raise ArenaError(f"Say what to run, as in {kind}:command=/path/to/engine.")
+    return found or [PRESETS[kind].program]
+
+
+def locate_program(kind: str, program: str) -> str:
+    """Returns a program's path, or raises with advice on installing that kind of engine."""
+    path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/games"])
+    if found := shutil.which(os.path.expanduser(program), path=path):
+        return found
+    install = PRESETS[kind].install and f"{PRESETS[kind].install}, or "
+    raise ArenaError(f"Cannot find the program {program}; {install}give {kind}:command=PATH.")
 
 
 class Engine:
@@ -64,9 +143,9 @@ class Engine:
     """
 
     def __init__(self, description: str, /, **options: Any) -> None:
-        self._kind, given = presets.parse_description(description)
-        self._preset, given = presets.PRESETS[self._kind], given | options
-        self._command = presets.split_command(self._kind, given.pop("command", None))
+        self._kind, given = _parse_description(description)
+        self._preset, given = PRESETS[self._kind], given | options
+        self._command = _split_command(self._kind, given.pop("command", None))
         self._label = str(given.pop("name", ""))
         if (captures := str(given.pop("captures_dead", False)).lower()) not in ("true", "false"):
             raise ArenaError(f"An engine's captures_dead is true or false, not {captures!r}.")
@@ -87,8 +166,7 @@ class Engine:
         self._options = dict(sorted((({} if limits else self._preset.defaults) | given).items()))
         if self._preset.dialect == "uci" and not self._options.keys() & set(LIMITS):
             raise ArenaError(f"A UCI engine needs a limit; give it {' or '.join(LIMITS)}.")
-        presets.locate_program(self._kind, self._command[0])
-        self._known: tuple[str, str] | None = None
+        locate_program(self._kind, self._command[0])
         self._learnt: dict[str, Any] = {}  # what the handshake adds to `_identity`
         self._read: dict[str, int] = {}  # as `_stamp_files`, but for those that starting writes to
         self._forget_processes()
@@ -114,35 +192,33 @@ class Engine:
         options = {preset.prefix + key: value for key, value in self._options.items()}
         process, before = None, self._stamp_files()
         try:
-            command = [presets.locate_program(self._kind, program), *rest, *preset.arguments]
-            self._live.add(process := Process(command, self._timeout))
+            command = [locate_program(self._kind, program), *rest, *preset.arguments]
+            self._live.add(process := Process(command, self._timeout, preset.on_crash))
             session = (
                 UCI(process, options, preset.setup)
                 if preset.dialect == "uci"
                 else GTP(process, options, preset.setup, self._leaves_dead)
             )
-            self._learnt, after = session.identity, self._stamp_files()
+            after = self._stamp_files()
             self._read = {name: stamp for name, stamp in before.items() if after.get(name) == stamp}
-            self._known = self._known or (session.name, session.version)
-            if self._known != (session.name, session.version):
-                raise Fault(f"is version {session.version} here, and was {self._known[1]}")
+            found, had = session.identity, self._learnt or session.identity
+            if (found["name"], found["version"]) != (had["name"], had["version"]):
+                raise Fault(f"is version {found['version']} here, and was {had['version']}")
+            self._learnt = found
         except Fault as fault:
             if process:
                 process.close()
-            raise ArenaError(
-                f"{self._label or self._kind} ({program}) {fault}; check its install and options."
-            ) from None
+            who = f"{self._label or self._kind} ({program})"
+            raise ArenaError(f"{who} {fault}; check its install and options.") from None
         return session
 
     @functools.cached_property
     def _identity(self) -> dict[str, Any]:
         """All that decides how it plays: the name and version that it gives, and its options."""
-        if self._known is None:
+        if not self._learnt:
             self._idle.append(self._start_session())
-        assert self._known
         arguments = [*self._command[1:], *self._preset.arguments]
-        name, version = self._known
-        known = {"name": name, "version": version, "arguments": arguments, "options": self._options}
+        known = {"arguments": arguments, "options": self._options}
         return known | self._learnt | ({"label": self._label} if self._label else {})
 
     @property
@@ -156,9 +232,8 @@ class Engine:
         kind = self._kind
         if not self._preset.program:
             kind = " ".join([self._identity["name"].lower() or kind, *self._command[1:]])
-        changed = (
-            f"{k}={v}" for k, v in self._options.items() if self._preset.defaults.get(k) != v
-        )
+        defaults = self._preset.defaults
+        changed = (f"{k}={v}" for k, v in self._options.items() if defaults.get(k) != v)
         return f"{kind}:{','.join(changed)}".removesuffix(":")
 
     def _stamp_files(self) -> dict[str, int]:
@@ -168,7 +243,7 @@ class Engine:
             flag, _, text = word.rpartition("=")
             named.append((flag or before * before.startswith("-"), text))
         given = (os.path.expanduser(text) for key, text in named if not _WRITTEN.search(key))
-        files = (presets.locate_program(self._kind, self._command[0]), *given)
+        files = (locate_program(self._kind, self._command[0]), *given)
         return {name: os.stat(name).st_mtime_ns for name in files if os.path.isfile(name)}
 
     def _find_files(self) -> list[Path]:
@@ -182,38 +257,16 @@ class Engine:
     def _can_play(self, world: World) -> bool:
         """Tells whether this kind of engine plays a game. Raises if it would be scored wrongly."""
         rules = getattr(world, "rules", "").removeprefix("user/")
-        if self._leaves_dead and re.match(presets.GO, rules) and "cleanup" not in self._identity:
-            raise ArenaError(
-                f"{self.name} knows neither kgs-genmove_cleanup nor final_status_list, "
-                + _DEAD_STONES
-            )
+        if self._leaves_dead and re.match(_GO, rules) and "cleanup" not in self._identity:
+            commands = "kgs-genmove_cleanup nor final_status_list"
+            raise ArenaError(f"{self.name} knows neither {commands}, {_DEAD_STONES}")
         return bool(re.match(self._preset.plays, rules))
-
-    def _ask_move(self, session: UCI | GTP, game: Any, position: Position) -> str:
-        """Returns the engine's move, or a capture if it passes with dead stones on the board."""
-        move = session.ask_move(position)
-        passed = move == "pass" and position.komi is not None
-        if not (passed and isinstance(session, GTP) and session.lists_dead):
-            return move
-        if (dead := session.list_dead()) is None:
-            session.process.close()
-            raise ArenaError(f"{self.name} refused final_status_list {position}, {_DEAD_STONES}")
-        return dead_stones.choose_capture(game, dead)
-
-    def _advise_on(self, fault: Fault) -> str:
-        if isinstance(fault, Timeout):
-            return "raise its timeout"
-        if isinstance(fault, Crash):
-            return self._preset.on_crash
-        return "check its install and options"
 
     def _refuse_if_broken(self) -> None:
         often = self._faults >= max(_IN_ALL, self._moves / _MOVES_PER_FAULT)
         if often or self._streak >= _IN_A_ROW:
-            raise ArenaError(
-                f"{self.name} failed on {self._faults} of {self._moves} moves, and last "
-                f"{self._last_fault}."
-            )
+            share = f"{self._faults} of {self._moves} moves"
+            raise ArenaError(f"{self.name} failed on {share}, and last {self._last_fault}.")
 
     def _try_first_move(self, start: Position) -> None:
         """Raises unless a new process can make a game's first move.
@@ -226,9 +279,8 @@ class Engine:
                 raise Fault(f"answered {move[:20]!r}")
         except Fault as fault:
             session.process.close()
-            raise ArenaError(
-                f"{self.name} cannot make a first move: it {fault}; {self._advise_on(fault)}."
-            ) from None
+            why = f"it {fault}; {fault.advice}"
+            raise ArenaError(f"{self.name} cannot make a first move: {why}.") from None
         self._idle.append(session)
 
     def _play_move(self, game: Any, position: Position) -> int | str:
@@ -238,7 +290,14 @@ class Engine:
             session = self._idle.pop() if self._idle else None
         session = session or self._start_session()
         try:
-            text = self._ask_move(session, game, position)
+            text = session.ask_move(position)
+            passed = text == "pass" and position.komi is not None
+            if passed and isinstance(session, GTP) and session.lists_dead:
+                if (dead := session.list_dead()) is None:
+                    session.process.close()
+                    refusal = f"refused final_status_list {position}"
+                    raise ArenaError(f"{self.name} {refusal}, {_DEAD_STONES}")
+                text = choose_capture(game, dead)
             try:
                 outcome: int | str = RESIGNED if text == "resign" else int(game.parse_moves([text]))
             except IllegalMoveError:
@@ -255,7 +314,7 @@ class Engine:
                 self._moves += 1
                 self._faults += 1
                 self._streak += 1
-                self._last_fault = f"{fault}, {position}; {self._advise_on(fault)}"
+                self._last_fault = f"{fault}, {position}; {fault.advice}"
                 self._refuse_if_broken()
             return str(fault)
         with self._lock:

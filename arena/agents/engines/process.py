@@ -35,13 +35,9 @@ _guard = threading.RLock()
 class Fault(Exception):
     """What an engine did wrong. The text is worded to follow the engine's name."""
 
-
-class Timeout(Fault):
-    """The engine did not answer in time."""
-
-
-class Crash(Fault):
-    """The engine's process ended."""
+    def __init__(self, text: str, advice: str = "check its install and options") -> None:
+        super().__init__(text)
+        self.advice = advice
 
 
 def _tell_warden(group: int) -> None:
@@ -79,7 +75,7 @@ def _end_engine(process: subprocess.Popen[bytes], errors: IO[bytes], owner: int)
 class Process:
     """A running engine. Each `send` gives it `timeout` seconds to answer, and `close` ends it."""
 
-    def __init__(self, command: list[str], timeout: float) -> None:
+    def __init__(self, command: list[str], timeout: float, on_crash: str = "") -> None:
         self._errors = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         pipe = subprocess.PIPE
         try:
@@ -92,6 +88,7 @@ class Process:
         _tell_warden(self._process.pid)
         self.close = weakref.finalize(self, _end_engine, self._process, self._errors, os.getpid())
         self._timeout, self._deadline, self._unread = timeout, 0.0, b""
+        self._on_crash = on_crash  # the advice to give then
 
     def kill(self) -> None:
         """Kills the process, which wakes any thread that is waiting for its answer."""
@@ -99,13 +96,14 @@ class Process:
             with contextlib.suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    def _describe_crash(self) -> Crash:
+    def _describe_crash(self) -> Fault:
         """Returns a fault with the exit status and the last line of standard error."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - 1000))
         last = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2][:200]
-        return Crash(f"crashed with status {self._process.returncode}" + (last and f": {last}"))
+        text = f"crashed with status {self._process.returncode}" + (last and f": {last}")
+        return Fault(text, self._on_crash)
 
     def send(self, *lines: str) -> None:
         """Writes lines to the engine, and starts one deadline for the answers to all of them."""
@@ -125,7 +123,7 @@ class Process:
             waiting, left = select.poll(), self._deadline - time.monotonic()
             waiting.register(self._process.stdout, select.POLLIN)
             if left <= 0 or not waiting.poll(1000 * left):
-                raise Timeout(f"gave no answer in {self._timeout:g} seconds")
+                raise Fault(f"gave no answer in {self._timeout:g} seconds", "raise its timeout")
             if not (more := self._process.stdout.read(65536)):
                 raise self._describe_crash()
             if len(self._unread) > _MAX_LINE:

@@ -36,15 +36,8 @@ class Turn:
     """What the model was shown and what it said, as tokens, so that it can be scored again."""
 
     prompt: list[int]
-    answers: list[list[int]]
-    """Every legal move, or in free text the one answer."""
+    answers: list[list[int]]  # every legal move, or in free text the one answer
     chosen: int = 0
-
-
-def _name_game(world: Any) -> str:
-    """Returns the game's name for a prompt, such as `hex` or `connect four`."""
-    rules = getattr(world, "rules", "a board game")
-    return re.sub(r"^openspiel/|^kit/|-\d+/.*|[(/].*", "", rules).replace("_", " ")
 
 
 class LanguageAgent:
@@ -85,9 +78,8 @@ class LanguageAgent:
         try:
             prompt.format(**dict.fromkeys(_FIELDS, ""))
         except (KeyError, IndexError, ValueError, AttributeError):
-            raise ArenaError(
-                f"A prompt's only fields are {', '.join(_FIELDS)}; double other braces."
-            ) from None
+            fields = ", ".join(_FIELDS)
+            raise ArenaError(f"A prompt's only fields are {fields}; double other braces.") from None
         self.network = model if isinstance(model, LanguageModel) else LanguageModel.load(model)
         self.free_text, self.prompt, self.forfeits = free_text, prompt, Counter[str]()
         self.to(device)
@@ -125,8 +117,10 @@ class LanguageAgent:
         return found
 
     def _fill_prompt(self, world: Any, seat: int, moves: list[str], legal: Sequence[str]) -> str:
+        rules = getattr(world, "rules", "a board game")
+        game = re.sub(r"^openspiel/|^kit/|-\d+/.*|[(/].*", "", rules).replace("_", " ")
         told = {"moves": " ".join(moves) or "none", "legal": " ".join(legal)}
-        return self.prompt.format(game=_name_game(world), seat=("first", "second")[seat], **told)
+        return self.prompt.format(game=game, seat=("first", "second")[seat], **told)
 
     def prompts(self, world: Any) -> list[str]:
         """Returns what the model is asked in each game.
@@ -141,30 +135,25 @@ class LanguageAgent:
         games = zip(self._list_moves(world), world.seats.tolist(), world.history(), strict=True)
         return [self._fill_prompt(world, seat, moves, list(legal)) for legal, seat, moves in games]
 
-    def _fit_prompt(self, world: Any, seat: int, moves: list[str], legal: list[str]) -> list[int]:
-        """Returns one game's prompt as tokens, less its oldest moves if the context is full."""
-        network, (before, after) = self.network, self.network.frame
-        while True:
-            tokens = network.encode(before + self._fill_prompt(world, seat, moves, legal) + after)
-            if len(tokens) + _ANSWER_TOKENS <= network.context:
-                return tokens
-            if not moves:
-                raise ArenaError(
-                    f"The prompt is over the model's {network.context} tokens; shorten it."
-                )
-            moves = moves[1 + len(moves) // 4 :]
-
     def _prepare_turns(self, world: Any) -> tuple[list[Turn], list[dict[str, int]]]:
         """Returns each game's turn before it is taken, and its legal actions by name."""
         network, legal, turns = self.network, self._list_moves(world), []
+        (before, after), most = network.frame, network.context
         for names, seat, moves in zip(legal, world.seats.tolist(), world.history(), strict=True):
+            while True:
+                text = before + self._fill_prompt(world, seat, moves, list(names)) + after
+                if len(tokens := network.encode(text)) + _ANSWER_TOKENS <= most:
+                    break
+                if not moves:
+                    raise ArenaError(f"The prompt is over the model's {most} tokens; shorten it.")
+                moves = moves[1 + len(moves) // 4 :]
             answers = [[]] if self.free_text else [[*network.encode(n), network.end] for n in names]
-            turns.append(Turn(self._fit_prompt(world, seat, moves, list(names)), answers))
+            turns.append(Turn(tokens, answers))
         return turns, legal
 
     def _split_turns(self, turns: Sequence[Turn]) -> list[list[int]]:
         """Groups turns of like length, so that their answers' caches and logits fit in memory."""
-        config, batches, rows = self.network.text_config, list[list[int]](), 0
+        config, batches, rows = self.network.model.config.get_text_config(), list[list[int]](), 0
         per_token = 8 * config.num_hidden_layers * self.network.value.in_features
         for i in sorted(range(len(turns)), key=lambda i: len(turns[i].prompt)):
             each = len(turns[i].prompt) * per_token + 32 * config.vocab_size

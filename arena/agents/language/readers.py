@@ -11,10 +11,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 Tokens = Sequence[int]
-Advance = Callable[[torch.Tensor], torch.Tensor]
+Answers = Sequence[Sequence[Tokens]]  # some for each prompt
+Advance = Callable[[Tensor], Tensor]
 """Appends a token to each text, and returns the (texts, vocabulary) logits of the next one."""
 
 _PASS_TOKENS = 1024
@@ -22,7 +24,7 @@ _PASS_TOKENS = 1024
 _TOLERANCE = 1e-3
 
 
-def _pad_rows(rows: Sequence[Tokens], left: bool, device: torch.device) -> tuple[torch.Tensor, ...]:
+def _pad_rows(rows: Sequence[Tokens], left: bool, device: torch.device) -> tuple[Tensor, ...]:
     """Returns the tokens, and a mask of those that are not padding."""
     lengths = torch.tensor([len(row) for row in rows], device=device)
     mask = torch.arange(int(lengths.max()), device=device) < lengths[:, None]
@@ -32,13 +34,13 @@ def _pad_rows(rows: Sequence[Tokens], left: bool, device: torch.device) -> tuple
     return tokens, mask.long()
 
 
-def _sum_logs(logits: torch.Tensor, tokens: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+def _sum_logs(logits: Tensor, tokens: Tensor, real: Tensor) -> Tensor:
     """Returns the log-probability of each row of tokens, leaving out its padding."""
     logs = logits.log_softmax(-1).gather(2, tokens[..., None])[..., 0]
     return logs.masked_fill(real == 0, 0).sum(1)
 
 
-class UncachedReader:
+class Reader:
     """Reads the prompt again for each answer, which is right for any causal model.
 
     A *state* is the model's last hidden state at the end of a prompt.
@@ -47,35 +49,30 @@ class UncachedReader:
     def __init__(self, model: Any) -> None:
         self.model = model
 
-    def _run_model(self, tokens: torch.Tensor, keep: int = 1) -> tuple[torch.Tensor, torch.Tensor]:
+    def _run_model(self, tokens: Tensor, keep: int = 1) -> tuple[Tensor, Tensor]:
         """Returns the logits at the last `keep` places, and the state at the first of those."""
         out = self.model(tokens, use_cache=False, output_hidden_states=True, logits_to_keep=keep)
         return out.logits[:, -keep:], out.hidden_states[-1][:, -keep]
 
-    def read_prompts(self, prompts: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor, Advance]:
+    def read_prompts(self, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor, Advance]:
         """Returns the logits of each prompt's next token, its state, and a way to go on."""
         texts = [torch.tensor(prompt, device=self.model.device) for prompt in prompts]
 
-        def advance(tokens: torch.Tensor) -> torch.Tensor:
+        def advance(tokens: Tensor) -> Tensor:
             texts[:] = map(torch.cat, zip(texts, tokens[:, None], strict=True))
             return torch.cat([self._run_model(text[None])[0][:, 0] for text in texts])
 
         logits, states = zip(*(self._run_model(text[None]) for text in texts), strict=True)
         return torch.cat(logits)[:, 0], torch.cat(states), advance
 
-    def _score_prompt(self, prompt: Tokens, answers: Sequence[Tokens]) -> tuple[torch.Tensor, ...]:
+    def _score_prompt(self, prompt: Tokens, answers: Sequence[Tokens]) -> tuple[Tensor, ...]:
         # Padding on the right needs no mask, since a causal model never looks ahead.
-        tokens, real = _pad_rows(
-            [[*prompt, *answer] for answer in answers], False, self.model.device
-        )
-        logits, states = self._run_model(tokens[:, :-1], tokens.shape[1] - len(prompt))
-        return _sum_logs(logits, tokens[:, len(prompt) :], real[:, len(prompt) :]), states[
-            0
-        ].clone()
+        start = len(prompt)
+        tokens, real = _pad_rows([[*prompt, *each] for each in answers], False, self.model.device)
+        logits, states = self._run_model(tokens[:, :-1], tokens.shape[1] - start)
+        return _sum_logs(logits, tokens[:, start:], real[:, start:]), states[0].clone()
 
-    def score(
-        self, prompts: Sequence[Tokens], answers: Sequence[Sequence[Tokens]]
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def score(self, prompts: Sequence[Tokens], answers: Answers) -> tuple[Tensor, Tensor]:
         """Returns the log-probabilities of all the prompts' answers in a row, and the states."""
         scores, states = [], []
         for prompt, some in zip(prompts, answers, strict=True):
@@ -95,16 +92,10 @@ class UncachedReader:
         return sum(len(prompt) + len(answer) for answer in answers)
 
 
-class CachedReader:
-    """Reads a batch of prompts once, and lets each one's answers share its attention cache.
+class CachedReader(Reader):
+    """Reads a batch of prompts once, and lets each one's answers share its attention cache."""
 
-    Its methods mean what `UncachedReader`'s do.
-    """
-
-    def __init__(self, model: Any) -> None:
-        self.model = model
-
-    def _run_prompts(self, prompts: Sequence[Tokens]) -> tuple[Any, torch.Tensor]:
+    def _run_prompts(self, prompts: Sequence[Tokens]) -> tuple[Any, Tensor]:
         """Runs the prompts. Returns the output with its cache, and the attention mask."""
         from transformers import DynamicCache
 
@@ -121,33 +112,27 @@ class CachedReader:
         )
         return out, mask
 
-    def _extend_cache(
-        self, cache: Any, seen: torch.Tensor, tokens: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def _extend_cache(self, cache: Any, seen: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Runs more tokens after a cache. Returns their logits and the longer mask."""
         mask = torch.cat([seen, torch.ones_like(tokens)], 1)
         places = (mask.cumsum(1) - 1)[:, seen.shape[1] :]
         out = self.model(tokens, attention_mask=mask, position_ids=places, cache=cache)
         return out.logits, mask
 
-    def read_prompts(self, prompts: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor, Advance]:
+    def read_prompts(self, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor, Advance]:
         out, seen = self._run_prompts(prompts)
 
-        def advance(tokens: torch.Tensor) -> torch.Tensor:
+        def advance(tokens: Tensor) -> Tensor:
             nonlocal seen
             logits, seen = self._extend_cache(out.cache, seen, tokens[:, None])
             return logits[:, 0]
 
         return out.logits[:, -1], out.hidden_states[-1][:, -1], advance
 
-    def score(
-        self, prompts: Sequence[Tokens], answers: Sequence[Sequence[Tokens]]
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def score(self, prompts: Sequence[Tokens], answers: Answers) -> tuple[Tensor, Tensor]:
         out, seen = self._run_prompts(prompts)
         owner = torch.repeat_interleave(torch.tensor(list(map(len, answers)), device=seen.device))
-        tokens, real = _pad_rows(
-            [answer for some in answers for answer in some], False, seen.device
-        )
+        tokens, real = _pad_rows([each for some in answers for each in some], False, seen.device)
         scores = out.logits[:, -1].log_softmax(-1)[owner, tokens[:, 0]]
         if tokens.shape[1] > 1:
             out.cache.reorder_cache(owner)
@@ -157,9 +142,6 @@ class CachedReader:
 
     def count_tokens(self, prompt: Tokens, answers: Sequence[Tokens], written: bool) -> int:
         return len(prompt) + sum(map(len, answers))
-
-
-Reader = CachedReader | UncachedReader
 
 
 @torch.no_grad()
@@ -173,9 +155,7 @@ def choose_reader(model: Any, text: Tokens) -> Reader:
     following = torch.tensor(answers[0], device=model.device)
     # (prompts, places, vocabulary), from one pass for each, so that none can see what follows it.
     passes = [[*prompt, *answers[0][:n]] for prompt in prompts for n in range(len(following))]
-    rows = [
-        model(torch.tensor([tokens], device=model.device), use_cache=False) for tokens in passes
-    ]
+    rows = [model(torch.tensor([each], device=model.device), use_cache=False) for each in passes]
     logits = torch.stack([out.logits[0, -1] for out in rows]).unflatten(0, (len(prompts), -1))
     logs, allowed = logits.log_softmax(-1), _TOLERANCE * logits[logits.isfinite()].std()
     whole = logs[:, range(len(following)), following].sum(1)
@@ -193,6 +173,6 @@ def choose_reader(model: Any, text: Tokens) -> Reader:
     with contextlib.suppress(Exception):  # a model with a recurrent state takes no such cache
         if agrees(cached := CachedReader(model)):
             return cached
-    if not agrees(uncached := UncachedReader(model)):
+    if not agrees(uncached := Reader(model)):
         raise ValueError("its prediction of a token depends on the tokens that come later")
     return uncached

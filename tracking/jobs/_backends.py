@@ -1,17 +1,23 @@
-"""Hands jobs to Slurm, through submitit. The nodes must see the store at the same path."""
+"""Runs jobs on this machine, in CPU and GPU slots, or hands them to Slurm through submitit."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import getpass
 import itertools
 import math
+import os
+import platform
 import re
 import shutil
+import signal
 import subprocess
+import sys
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._errors import TrackingError
@@ -20,9 +26,10 @@ from .._support.arguments import check_int
 from .._support.extras import import_extra
 from . import _wrapper
 from ._attempts import Attempt
-from ._local import Choice
 from ._queue import Job
 
+Choice = tuple[Job, list[str] | str]  # a job with its devices, or with why it is too big
+_HIP, _CUDA = "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 # A shared file system can take this long to show a file that another machine wrote.
 LAG_SECONDS = 60.0
 # How long to leave Slurm alone after it has deferred a job.
@@ -37,20 +44,99 @@ _PASSING = re.compile(
 _DEFAULTS = {"time": 24 * 60, "use_srun": False, "stderr_to_stdout": True}
 
 
+class Local:
+    """The backend that runs jobs on this machine. `Slurm` has the same interface.
+
+    A supervisor sleeps for `pause` seconds between ticks. `stalled` is whether the backend cannot
+    tell how its jobs are doing, or take more for now, which never happens here.
+    """
+
+    name, pause, stalled = "local", 0.25, False
+
+    def __init__(self, cpus: int | None, gpus: Sequence[int | str] | None, grace: float) -> None:
+        if isinstance(gpus, int | str):
+            raise TrackingError(f"gpus is a list of devices, such as [0, 1], not {gpus!r}.")
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        self.cpus = check_int("cpus", cores if cpus is None else cpus, minimum=1)
+        self._given, self._grace = gpus, grace
+
+    @functools.cached_property
+    def gpus(self) -> Counter[str]:
+        """How many jobs each device may take at once."""
+        if self._given is not None:
+            return Counter(map(str, self._given))
+        # torch serves CUDA and ROCm alike. It is asked in another process, to avoid importing it.
+        command = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
+        asked = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        found = int(asked.stdout.split()[-1]) if asked.returncode == 0 else 0
+        visible = os.environ.get(_HIP, os.environ.get(_CUDA))
+        names = visible.split(",") if visible else map(str, range(found))
+        return Counter([name.strip() for name in names][:found])
+
+    def owns(self, job: Job) -> bool:
+        return job.backend == self.name and job.host == platform.node()
+
+    def survey_jobs(self, mine: list[Attempt], wanted: bool) -> None:
+        """Does the slow work before the queue is locked: finds GPUs, and kills overdue jobs.
+
+        `mine` are its own active jobs, and `wanted` is whether a waiting job asks for a GPU.
+        """
+        if wanted:
+            _ = self.gpus
+        for attempt in mine:
+            # If a cancelled job outlives its grace, its wrapper was killed, so end the job here.
+            with contextlib.suppress(OSError, KeyError, TypeError):
+                waited = time.time() - attempt.path("cancel").stat().st_mtime
+                grace = attempt.read("json").get("grace", self._grace)
+                if waited > grace + 1 and attempt.is_locked():
+                    os.killpg(attempt.read("started")["group"], signal.SIGKILL)
+
+    def find_fate(self, attempt: Attempt) -> str | None:
+        """Says what became of an active job whose lock is free.
+
+        A backend returns None if the job lives, "" if it never began, and otherwise why it is lost.
+        """
+        return "vanished with no exit code, as after a reboot" if attempt.has("started") else ""
+
+    def choose_jobs(self, fresh: Iterable[Job], mine: list[Job]) -> Iterator[Choice]:
+        """Yields the fresh jobs to launch beside `mine`, and those that are too big."""
+        cpus = self.cpus - sum(job.cpus for job in mine)
+        taken, gpus_awaited = Counter(device for job in mine for device in job.devices), False
+        for job in fresh:
+            if job.cpus > self.cpus:
+                yield job, f"asks for {job.cpus} CPUs, and {platform.node()} has {self.cpus}"
+            elif job.gpus and job.gpus > len(self.gpus):
+                yield job, f"asks for {job.gpus} GPUs, and {platform.node()} has {len(self.gpus)}"
+            elif job.gpus and (gpus_awaited or job.gpus > len(self.gpus - taken)):
+                gpus_awaited = True  # only jobs that need no GPU may pass it
+            elif job.cpus > cpus:
+                return
+            else:
+                free = self.gpus - taken if job.gpus else Counter[str]()
+                devices = [device for device, _ in free.most_common(job.gpus)]
+                cpus, taken = cpus - job.cpus, taken + Counter(devices)
+                yield job, devices
+
+    def launch(self, attempt: Attempt, lock: int) -> None:
+        """Starts a job's wrapper, which detaches and inherits the descriptor `lock`."""
+        names = (_CUDA, _HIP) if _HIP in os.environ else (_CUDA,)  # on ROCm, _HIP overrides _CUDA
+        attempt.prepare_launch(dict.fromkeys(names, ",".join(attempt.job.devices)), self._grace)
+        command = [sys.executable, "-I", "-S", _wrapper.__file__, attempt.stem, str(lock)]
+        with open(attempt.path("log"), "ab") as log:
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            subprocess.check_call(command, pass_fds=(lock,), start_new_session=True, **streams)
+
+
 class DeferredError(Exception):
     """Slurm will not take a job now, through no fault of the job's. The message is its reason."""
 
 
 def _read_id(attempt: Attempt) -> str | None:
-    """Returns Slurm's id for an attempt, or None if none is recorded.
-
-    If Slurm was given the attempt twice, the id is that of the copy that claimed it.
-    """
+    """Returns Slurm's id for an attempt. If it has two, it is that of the copy that claimed it."""
     return attempt.read("started").get("slurm") or attempt.read("slurm").get("slurm") or None
 
 
 def _was_given(attempt: Attempt) -> bool:
-    """Tells whether Slurm is known to have taken an attempt."""
     return attempt.has("started") or _read_id(attempt) is not None
 
 
@@ -62,7 +148,7 @@ def withdraw_job(attempt: Attempt) -> None:
 
 
 class Slurm:
-    """The backend that runs jobs on Slurm. `Local` documents the methods that they share."""
+    """The backend for Slurm, whose nodes must see the store at the same path."""
 
     name, pause = "slurm", 5.0
 
@@ -93,10 +179,8 @@ class Slurm:
         self._surveyed, self._queued = {each.stem for each in filter(_was_given, mine)}, None
         command = ["squeue", "--noheader", "--all", "--format=%i", f"--user={getpass.getuser()}"]
         try:
-            listed = subprocess.run(
-                command, capture_output=True, text=True, timeout=120, check=True
-            )
-            self._queued = set(listed.stdout.split())
+            listed = subprocess.check_output(command, stderr=subprocess.PIPE, timeout=120)
+            self._queued = set(listed.decode().split())
         except subprocess.SubprocessError:
             warnings.warn("Slurm does not answer squeue; waiting for it.", stacklevel=2)
 
