@@ -8,7 +8,7 @@ import pytest
 from queueing import GATED, edit_queue, script, wait_for, wait_until_up
 
 from tracking import DamagedError, DamageWarning, TrackingError, jobs, maintenance
-from tracking.jobs import _mcp, _templates
+from tracking.jobs import _mcp
 
 DEEP = "[" * 100_000
 
@@ -146,8 +146,8 @@ def test_deep_nesting_is_refused(tmp_path, depth):
         lambda: jobs.suggest({"x": {"low": value}}),
         lambda: job_commands.submit("true", [f"x={text}"]),
         lambda: _mcp._parse_params(f'{{"x": {text}}}'),
-        lambda: _templates.load_templates(lists),
-        lambda: _templates.load_templates(tables),
+        lambda: _mcp.load_templates(lists),
+        lambda: _mcp.load_templates(tables),
     ):
         with pytest.raises(TrackingError, match="nested over 100 deep"):
             call()

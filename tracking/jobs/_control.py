@@ -14,9 +14,8 @@ from .._support import sqlite
 from .._support.arguments import check_int, matches
 from . import _backends, _queue, _supervisor
 from ._attempts import Attempt
-from ._deleted_runs import find_undone_jobs, list_lost_runs
 from ._queue import Event, Job, Queue
-from ._submitting import identify_point
+from ._submitting import find_undone_jobs, identify_point, list_lost_runs
 
 _TAIL_BYTES = 1_000_000
 

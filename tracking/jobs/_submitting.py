@@ -1,7 +1,8 @@
-"""Adds jobs to the queue."""
+"""Adds jobs to the queue, and tells which points have been tried already."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import itertools
@@ -19,11 +20,12 @@ from .._store.runs import catalog
 from .._store.secrets import find_known
 from .._support import disk
 from .._support.arguments import check_int, matches
-from . import _commands, _deleted_runs, _queue, _wrapper
+from . import _commands, _queue, _wrapper
 from ._commands import Command
 from ._queue import Job
 
 MAX_POINTS = 10_000
+_PACKED = "packed"  # a folder with an empty file for each run that was removed once it was packed
 _Try = tuple[str, dict[str, Any], Job | None]  # a description, params, and the job
 
 
@@ -127,6 +129,35 @@ def identify_point(params: Mapping[str, Any], keys: Iterable[str] | None = None)
     return json.dumps(_normalize_value(chosen), sort_keys=True, default=str)
 
 
+def mark_packed(run: str) -> None:
+    """Records that a run is leaving the store for a pack, so that its job still counts as a try."""
+    if (folder := _queue.find_folder()).is_dir():
+        with contextlib.suppress(
+            OSError
+        ):  # a full disk must not stop the removal that would relieve it
+            (folder / _PACKED).mkdir(exist_ok=True)
+            (folder / _PACKED / run).touch()
+
+
+def list_lost_runs(folder: Path, job: Job) -> list[str]:
+    """Returns the runs of a finished job's newest attempt, if the store now has none of them."""
+    lost = job.status in _queue.FINAL and not _queue.list_runs(folder, job)
+    return _queue.list_marked_runs(folder, job) if lost else []
+
+
+def find_undone_jobs(folder: Path, jobs: Iterable[Job], runs: Mapping[str, Any]) -> set[str]:
+    """Returns the names of the finished jobs whose runs are all deleted. `runs` has runs' info."""
+    packed = set(disk.listdir(folder / _PACKED))
+    lost = {job.name: list_lost_runs(folder, job) for job in jobs}
+    undone = {job for job, names in lost.items() if names and packed.isdisjoint(names)}
+    for run, info in runs.items():
+        # No attempt wrote to a run of this name, so its folder was renamed and not deleted.
+        job = str(info.get("job"))
+        if job in undone and not any((m / run).exists() for m in (folder / job).glob("*.runs")):
+            undone.remove(job)
+    return undone
+
+
 def _list_tries(folder: Path, queue: _queue.Queue, runs: dict[str, dict[str, Any]]) -> list[_Try]:
     """Returns each job and run that counts as a try. A run that no known job made has None."""
     known = {job.name: job for job in queue.list_jobs()}
@@ -135,7 +166,7 @@ def _list_tries(folder: Path, queue: _queue.Queue, runs: dict[str, dict[str, Any
         job = known.get(str(info.get("job")))
         found.append((info["description"], {**(job.params if job else {}), **info["params"]}, job))
     void = {job.name for job in known.values() if job.status == "cancelled"}
-    void |= _deleted_runs.find_undone_jobs(folder, known.values(), runs)
+    void |= find_undone_jobs(folder, known.values(), runs)
     return [each for each in found if not each[2] or each[2].name not in void]
 
 

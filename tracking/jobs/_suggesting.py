@@ -15,8 +15,7 @@ from . import _commands, _control, _results
 from ._results import Measures
 from ._submitting import acknowledged, identify_point
 
-# With fewer results than this there is nothing to model.
-_LEAST_HISTORY = 3
+_LEAST_HISTORY = 3  # with fewer results there is nothing to model
 _TRIES = 50
 
 
@@ -61,7 +60,6 @@ class Axis:
 
     @property
     def whole(self) -> bool:
-        """Whether the range is of whole numbers."""
         return type(self.low) is type(self.high) is int
 
     def locate_value(self, value: Any) -> float | None:
@@ -78,8 +76,7 @@ class Axis:
             return self.choices[place]
         return int(place) if self.whole else place
 
-    def make_distribution(self, optuna: Any) -> Any:
-        kinds = optuna.distributions
+    def make_distribution(self, kinds: Any) -> Any:
         if self.choices is not None:
             return kinds.CategoricalDistribution(range(len(self.choices)))
         kind = kinds.IntDistribution if self.whole else kinds.FloatDistribution
@@ -152,7 +149,7 @@ def suggest(
     seed = None if seed is None else check_int("seed", seed, minimum=0) % 2**32
     history = _read_history(ranges, description, signs)
     seen = {identify_point(params, ranges) for params in acknowledged(description)}
-    shapes = {name: axis.make_distribution(optuna) for name, axis in ranges.items()}
+    shapes = {name: axis.make_distribution(optuna.distributions) for name, axis in ranges.items()}
     samplers = {"random": optuna.samplers.RandomSampler(seed)}
     if len(history) >= _LEAST_HISTORY:
         samplers = {"model": optuna.samplers.TPESampler(n_startup_trials=0, seed=seed), **samplers}

@@ -10,12 +10,14 @@ import itertools
 import math
 import platform
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from .._errors import TrackingError
-from . import _health, _queue, _wrapper
+from .._support.progress import clock
+from ..stats import _channel
+from . import _queue, _wrapper
 from ._attempts import Attempt
 from ._backends import DeferredError, Local, Slurm
 from ._queue import Event, Job, Queue
@@ -25,13 +27,62 @@ _NEXT_JOBS = 20  # GPUs are looked for ahead if one of this many fresh jobs asks
 _Launch = tuple[Job, Attempt, int]  # a job as it was while fresh, its new attempt, and its lock
 
 
+def _describe_divergences(run: Path) -> Iterator[str]:
+    """Yields a message for each of a run's loss channels that holds NaN or infinity."""
+    for channel in _channel.list_channels(run):
+        if "loss" in channel.name.casefold():
+            import numpy as np
+
+            from ..stats import _records
+
+            records = _records.load(channel)
+            values = records.values
+            if channel.kind == "histogram":  # it counts such values, and is itself NaN when empty
+                values = np.where(values[:, [channel.fields.index("nonfinite")]] > 0, np.nan, 0)
+            for row, column in np.argwhere(~np.isfinite(values))[:1]:
+                value = "not all finite" if channel.kind == "histogram" else values[row, column]
+                step = records.steps[row]
+                when = "" if step == _channel.NO_STEP else f" at step {step}"
+                yield f"{channel.name} is {value}{when} in run {run.name}"
+
+
+def _update_warnings(attempt: Attempt, silence: float) -> None:
+    """Adds the warnings that a job deserves, and clears `silent` if it has woken.
+
+    It reads the job's runs outside the queue's lock, since runs can be big.
+    """
+    folder, had, found = attempt.folder, set(attempt.job.warnings), {}
+    runs = [folder.parent / "runs" / run for run in _queue.list_runs(folder, attempt.job)]
+    with contextlib.suppress(TrackingError, OSError):  # a damaged run must not stop the queue
+        for run in runs if "diverged" not in had else ():
+            if text := next(_describe_divergences(run), None):
+                found["diverged"] = text
+        if attempt.job.backend == "slurm" and attempt.read("started").get("requeued"):
+            found["requeued"] = "was requeued by Slurm, and ran its command again"
+        if attempt.has("started") and not (attempt.has("exit") or attempt.has("stopped")):
+            paths = [attempt.path("started"), attempt.path("log")]
+            paths += [p for run in runs for part in ("stats/*/*", "logs/*") for p in run.glob(part)]
+            written = [path.stat().st_mtime for path in paths if path.exists()]
+            if written and (quiet := time.time() - max(written)) > silence:
+                found["silent"] = f"has printed and logged nothing for {clock(quiet)}"
+    woke = "silent" in had and "silent" not in found and not attempt.has("exit")
+    if not woke and found.keys() <= had:
+        return
+    with _queue.open_queue(folder, write=True) as queue:
+        if job := queue.reload_active(attempt.job):
+            for kind, text in found.items():
+                job = queue.warn_once(job, kind, text)
+            if woke:
+                queue.change_job(job, warnings=[kind for kind in job.warnings if kind != "silent"])
+
+
 def record_exits(folder: Path) -> None:
     """Records the jobs that have exited. It needs no supervisor, and works from any machine."""
     with _queue.open_queue(folder) as queue:
         active = [Attempt(folder, job) for job in queue.list_jobs("active")]
     if ended := [attempt for attempt in active if attempt.has("exit")]:
         for attempt in ended:
-            _health.update_warnings(attempt, math.inf)
+            _update_warnings(attempt, math.inf)
         with _queue.open_queue(folder, write=True) as queue:
             for attempt in ended:
                 if job := queue.reload_active(attempt.job):
@@ -156,7 +207,7 @@ class Supervisor:
         backend.survey_jobs([attempt for attempt in active if backend.owns(attempt.job)], wanted)
         if time.monotonic() - self._checked > min(_HEALTH_SECONDS, self._silence / 4):
             for attempt in active:
-                _health.update_warnings(attempt, self._silence)
+                _update_warnings(attempt, self._silence)
             self._checked = time.monotonic()
         with contextlib.ExitStack() as locks:
             launches = []

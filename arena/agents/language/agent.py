@@ -171,7 +171,8 @@ class LanguageAgent:
 
     def _parse_answer(self, answer: list[int], game: Any, legal: dict[str, int]) -> int | str:
         """Returns the action that a free-text answer names, or the reason for a forfeit."""
-        words = re.sub(r"^\W*\d+\.+", "", self.network.decode(answer)).split()
+        text = self.network.tokenizer.decode([t for t in answer if t != self.network.end])
+        words = re.sub(r"^\W*\d+\.+", "", text).split()
         said = words[0].strip("*`'\".,!?") if words else ""
         said = said.replace("0", "O") if re.match(r"0-0", said) else said
         if said in legal:

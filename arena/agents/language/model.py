@@ -152,10 +152,6 @@ class LanguageModel(nn.Module):
     def encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
-    def decode(self, answer: Tokens) -> str:
-        """Returns an answer's text, without the token that ended it."""
-        return self.tokenizer.decode([token for token in answer if token != self.end])
-
     def _value_states(self, states: Tensor) -> Tensor:
         # Detached, so that learning values cannot disturb the language.
         states = nn.functional.layer_norm(states.detach(), self.value.weight.shape[1:])
