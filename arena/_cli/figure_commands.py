@@ -15,14 +15,10 @@ from . import options
 from .options import SELECTION, Plugins, make_option
 
 Selection = Annotated[list[str] | None, Argument(help=f"{SELECTION}  [default: all]")]
-X = Annotated[
-    str,
-    Option(
-        help="flops, samples, time, step, or another number in the snapshots' metadata.  "
-        "[default: the first that the runs have; for a channel, step]",
-        show_default=False,
-    ),
-]
+_X = "flops, samples, time, step, or another number in the snapshots' metadata.  "
+_USUAL_X = "[default: the first that the runs have; for a channel, step]"
+X = Annotated[str, Option(help=_X + _USUAL_X, show_default=False)]
+_PICTURES = "STORE/eelo.png, or CHANNEL.png"
 Boardsize = Annotated[int | None, Option(help="Only this board size.")]
 Channel = Annotated[
     str | None, make_option("Any channel, such as loss.value.", "the eElo that most runs hold")
@@ -33,13 +29,8 @@ Smooth = Annotated[
 Panel = Annotated[str, Option(help="The param that makes the panels.")]
 Color = Annotated[str, Option(help="The param that picks the colour.")]
 Style = Annotated[str, Option(help="The param that picks the dashes.")]
-Band = Annotated[
-    str,
-    Option(
-        help="relative (the error against the other snapshots), error (against the zero point), "
-        "seeds, none or auto."
-    ),
-]
+_BANDS = "relative (the error against the other snapshots), error (against the zero point)"
+Band = Annotated[str, Option(help=f"{_BANDS}, seeds, none or auto.")]
 Nodes = Annotated[
     list[int] | None, make_option("Ratings at these nodes; repeatable.", "each run's")
 ]
@@ -67,21 +58,15 @@ def _is_logged(channel: str | None, selection: list[Any]) -> bool:
 
     if not channel or stored_ratings.is_channel(channel) or snapshot_tables.is_probe(channel):
         return False
-    return not any(
-        stats.exists(run, stored_ratings.channel_of(channel)) for run in runs.select(selection)
-    )
+    rated = stored_ratings.channel_of(channel)  # it may be an anchor's name
+    return not any(stats.exists(run, rated) for run in runs.select(selection))
 
 
 def plot(
     context: Context,
     selection: Selection = None,
     output: Annotated[
-        Path | None,
-        Option(
-            "--output",
-            "-o",
-            help="A .png, .svg or .pdf.  [default: STORE/eelo.png, or CHANNEL.png]",
-        ),
+        Path | None, Option("--output", "-o", help=f"A .png, .svg or .pdf.  [default: {_PICTURES}]")
     ] = None,
     x: X = "flops",
     boardsize: Boardsize = None,
@@ -101,24 +86,17 @@ def plot(
 ) -> None:
     """Draws eElo or any channel: a panel per board size, and colours and dashes by what differs."""
     from .. import analysis
-    from ..analysis.plots.drawing.style import (
-        make_blank_figure,
-        prepare_picture,
-        prepare_stored_picture,
-        save_figure,
-    )
+    from ..analysis.plots.drawing import style as figures
 
-    arguments, figure = _arguments(context), make_blank_figure()
+    arguments, figure = _arguments(context), figures.make_blank_figure()
     if (of_channel := arguments.keys() & {"field", "logy"}) and not channel:
         raise ArenaError("--field and --logy are for a channel; add --channel NAME.")
     logged = of_channel or _is_logged(channel, arguments["selection"])
     name = (make_slug(str(channel), 100) or "channel") if logged else "eelo"
-    picture = prepare_picture(output) if output else prepare_stored_picture(name)
-    if logged:
-        analysis.channel_curves(figure=figure, **arguments)
-    else:
-        analysis.grouped_curves(figure=figure, **arguments)
-    print(save_figure(figure, picture))
+    picture = figures.prepare_picture(output) if output else figures.prepare_stored_picture(name)
+    draw = analysis.channel_curves if logged else analysis.grouped_curves
+    draw(figure=figure, **arguments)
+    print(figures.save_figure(figure, picture))
 
 
 def report(

@@ -7,15 +7,13 @@ from .._ledger.notation import Game
 from .browser.live_view import LiveView, live
 from .browser.reporting import Page, browse, report
 from .data.channel_means import load_field
-from .data.job_progress import progress
 from .data.leaderboards import LeaderboardTable, leaderboard
-from .data.league_tables import fit, games, results
-from .data.run_tables import run_data
+from .data.league_players import fit, games, results
+from .data.run_tables import progress, run_data
 from .data.snapshot_tables import snapshot_data
 from .plots.channel_plots import board_runs, channel_curves
-from .plots.crosstables import crosstable
+from .plots.crosstables import crosstable, forgetting
 from .plots.curves import grouped_curves
-from .plots.predecessors import forgetting
 from .plots.scaling_laws import scaling, tradeoff
 from .statistics.comparing import compare
 from .statistics.frontiers import FrontierFit, fit_frontier

@@ -10,7 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from arena import ArenaError, analysis
-from arena.analysis.statistics.predecessor_scores import score_predecessors
+from arena.analysis.statistics.peaks import score_predecessors
 from arena.ratings.results import NumberedResults
 
 

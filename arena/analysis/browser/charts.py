@@ -52,10 +52,8 @@ class Charts:
         """Adds a curve, with its points' places on each axis in `xs` and all else in `ys`."""
 
         def store_arrays(points: Points) -> dict[str, int]:
-            return {
-                k: self._arrays.setdefault(_pack_floats(v), len(self._arrays))
-                for k, v in points.items()
-            }
+            arrays = self._arrays
+            return {k: arrays.setdefault(_pack_floats(v), len(arrays)) for k, v in points.items()}
 
         xs = {axis: x for axis, x in xs.items() if x[-1] == x[-1] or not np.isnan(x).all()}
         channel = self._channels.setdefault(name, {"name": name, "label": name, "curves": []})
@@ -67,9 +65,8 @@ class Charts:
         """Adds the eElo curves, from the rows of `rating_bands.add_errors`."""
         name = self._rated = rated.attrs["channel"]
         axes = {axis.column: axis for axis in x_axes.list_axes(rated).values()}
-        self.axes |= {
-            column: axis.label for column, axis in axes.items() if column not in self.axes
-        }
+        for column, axis in axes.items():
+            self.axes.setdefault(column, axis.label)
         xs = {column: rated[column].astype(float).to_numpy() for column in axes}
         ys = {key: rated[column].to_numpy(float) for key, column in _RATING_ARRAYS.items()}
         for run, rows in rated.groupby("run").indices.items():
@@ -103,9 +100,7 @@ class Charts:
                 if len(values := points["value"]):
                     self._thinned += len(values) > self._most
                     points = traces.summarise_points(points, self._most)
-                    xs = compute.locate(points) | {
-                        axis: points.pop(axis) for axis in ("step", "time")
-                    }
+                    xs = compute.locate(points) | {x: points.pop(x) for x in ("step", "time")}
                     self._add_curve(name, run, xs, points, values[-1])
 
     def _order_channels(self) -> list[str]:
@@ -130,7 +125,6 @@ class Charts:
         }
 
     def write_notes(self) -> list[str]:
-        """Returns what the page must say about thinning."""
         if not self._thinned:
             return []
         return [

@@ -12,8 +12,8 @@ import pandas as pd
 
 from ... import _labels
 from ..._errors import ArenaError
-from ..data import table_columns, x_axes
-from ..data.leaderboards import format_rating
+from ..data import markup, table_columns, x_axes
+from ..data.leaderboards import format_ratings
 from ..data.league_fits import LeagueFit
 from ..plots import crosstables
 from ..statistics import peaks
@@ -22,45 +22,28 @@ _RANKED, _LEADERS, _PLAYERS, _GAMES = 2_000, 12, 20, 12
 _TEXT = ("player", "description", "run", "trend")
 
 
-def _render_table(rows: pd.DataFrame) -> str:
-    kinds = [' class="text"' * (name in _TEXT) for name in rows]
-
-    def line(tag: str, cells: Any) -> str:
-        texts = ("" if pd.isna(cell) else escape(str(cell)) for cell in cells)
-        return "".join(f"<{tag}{k}>{text}</{tag}>" for k, text in zip(kinds, texts, strict=True))
-
-    body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows[:_RANKED].itertuples(index=False))
-    table = f"<table><thead><tr>{line('th', rows)}</tr></thead><tbody>{body}</tbody></table>"
+def _render_table(columns: Mapping[str, Any]) -> str:
+    rows = pd.DataFrame(columns)
+    texts = rows[:_RANKED].astype(object).map(lambda cell: "" if pd.isna(cell) else str(cell))
+    kinds = [' class="text"' if name in _TEXT else "" for name in columns]
+    table = markup.render_table(columns, texts.to_numpy(), kinds)
     cut = f"<p>These are the best {_RANKED:,} of {len(rows):,}.</p>" * (len(rows) > _RANKED)
     return f'<div class="scroll ranking">{table}</div>{cut}'
 
 
-def _format_ratings(rows: pd.DataFrame) -> pd.Series:
-    return pd.Series(list(map(format_rating, rows["eelo"], rows["bound"])), rows.index)
-
-
-def _format_training(rows: pd.DataFrame) -> dict[str, pd.Series]:
-    """Returns the column that says how far each snapshot has trained."""
-    if rows["flops"].isna().all() and "step" in table_columns.list_metadata(rows):
-        return {"step": rows["step"].map("{:,.0f}".format, na_action="ignore")}
-    return {"FLOPs": rows["flops"].map("{:.1e}".format, na_action="ignore")}
-
-
 def _render_ranking(league: LeagueFit) -> str:
     rows = league.snapshots.sort_values("eelo", ascending=False, kind="stable")
-    table = pd.DataFrame(
-        {
-            "rank": range(1, len(rows) + 1),
-            "player": rows.index.map(league.labels),
-            "eElo": _format_ratings(rows),
-            "error": rows["stderr"].map("{:.2f}".format),
-            "games": rows["games"].map("{:,}".format),
-            **_format_training(rows),
-            "description": rows["description"],
-            "run": rows["run"],
-        }
-    )
-    return _render_table(table)
+    training = {"FLOPs": rows["flops"].map("{:.1e}".format, na_action="ignore")}
+    if rows["flops"].isna().all() and "step" in table_columns.list_metadata(rows):
+        training = {"step": rows["step"].map("{:,.0f}".format, na_action="ignore")}
+    columns = {
+        "rank": range(1, len(rows) + 1),
+        "player": rows.index.map(league.labels),
+        "eElo": format_ratings(rows),
+        "error": rows["stderr"].map("{:.2f}".format),
+        "games": rows["games"].map("{:,}".format),
+    }
+    return _render_table({**columns, **training, **rows[["description", "run"]]})
 
 
 def _render_peaks(league: LeagueFit, x: str, labels: Mapping[str, str]) -> Iterator[str]:
@@ -73,27 +56,20 @@ def _render_peaks(league: LeagueFit, x: str, labels: Mapping[str, str]) -> Itera
         return
     found = peaks.tabulate_peaks(rows, fit, axis, stretch=0.5)
     gains = found["gain"].map("{:+z.2f} ± ".format) + found["gain_stderr"].map("{:.2f}".format)
-    table = pd.DataFrame(
-        {
-            "run": found["run"].map(labels),
-            "nodes": found["nodes"],
-            "best": found["best"],
-            "eElo": _format_ratings(found),
-            "rivals": found["rivals"],
-            "last half's gain": gains.where(found["gain"].notna()),
-            "trend": found["trend"],
-        }
-    )
+    table = {
+        "run": found["run"].map(labels),
+        "nodes": found["nodes"],
+        "best": found["best"],
+        "eElo": format_ratings(found),
+        "rivals": found["rivals"],
+        "last half's gain": gains.where(found["gain"].notna()),
+        "trend": found["trend"],
+    }
     yield f"<h3>Best of each run</h3>{_render_table(table)}"
     yield (
         "<p>Rivals are the run's snapshots that the games cannot tell from its best. The more "
         "there are, the more the best one's rating is biased up.</p>"
     )
-
-
-def _render_caution(text: str, league: LeagueFit) -> str:
-    """Returns a warning of the fit as HTML, with labels in place of the players' names."""
-    return f"<p><b>Take care.</b> {escape(_labels.relabel_message(text, league.labels))}</p>"
 
 
 def _render_square(matrix: crosstables.Matrix, value: float, hint: str) -> str:
@@ -132,10 +108,10 @@ def _render_games(league: LeagueFit) -> Iterator[str]:
     """Yields the HTML of a few kept games between the strongest players."""
     eelo, labels, leaders = league.fit.table["eelo"], league.labels, _LEADERS
     # A large tournament has kept millions, so only the leaders' are read.
-    kept = league.read_kept_games(eelo.index[:leaders])
-    while len(kept) < _GAMES and leaders < len(eelo):
+    while len(kept := league.read_kept_games(eelo.index[:leaders])) < _GAMES:
+        if leaders >= len(eelo):
+            break
         leaders *= 2
-        kept = league.read_kept_games(eelo.index[:leaders])
     if kept.empty:
         yield "<p>The ledger holds no moves for these snapshots.</p>"
         return
@@ -163,7 +139,9 @@ def render_tabs(boards: list[LeagueFit], x: str, labels: Mapping[str, str]) -> d
             for name in ("crosstable", "games"):
                 parts[name].append(f"<p>{escape(str(error))}</p>")
             continue
-        parts["leaderboard"] += (_render_caution(text, league) for text in cautions)
+        for text in cautions:
+            caution = escape(_labels.relabel_message(text, league.labels))
+            parts["leaderboard"].append(f"<p><b>Take care.</b> {caution}</p>")
         parts["leaderboard"] += _render_peaks(league, x, labels)
         parts["crosstable"] += _render_crosstables(league)
         parts["games"] += _render_games(league)

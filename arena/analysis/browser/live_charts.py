@@ -18,6 +18,7 @@ COLOURS = (
 )
 _WIDTH, _HEIGHT = 300, 170
 _TOP, _RIGHT, _BOTTOM = 8, _WIDTH - 20, _HEIGHT - 34  # the edges of the plot
+_UNITS = ((86400, "days"), (3600, "hours"), (60, "minutes"))
 _LETTER = 6.5  # the width of a digit, in pixels
 _LARGEST = 1e300  # past which a difference of two values may overflow
 
@@ -55,14 +56,7 @@ class _Axis:
         return start + (values - self.low) / (self.high - self.low) * (end - start)
 
 
-def _pick_time_unit(longest: float) -> tuple[int, str]:
-    """Returns the seconds in a unit that suits a run of this length, and its name."""
-    units = ((86400, "days"), (3600, "hours"), (60, "minutes"))
-    return next((unit for unit in units if longest > 3 * unit[0]), (1, "seconds"))
-
-
 def _draw_axes(x: _Axis, y: _Axis, left: float, title: str) -> list[str]:
-    """Returns the grid, the ticks' labels and the title of the x axis."""
     columns, rows = x.pixels(x.ticks, left, _RIGHT), y.pixels(y.ticks, _BOTTOM, _TOP)
     grid = [f"M{column:.1f},{_TOP}V{_BOTTOM}" for column in columns]
     grid += [f"M{left},{row:.1f}H{_RIGHT}" for row in rows]
@@ -99,7 +93,8 @@ def _draw_line(xs: np.ndarray, ys: np.ndarray, colour: str) -> list[str]:
 
 def _draw_picture(name: str, curves: Mapping[str, pd.Series], by: str) -> str:
     longest = max(curve.index[-1] for curve in curves.values())
-    unit, title = _pick_time_unit(longest) if by == "time" else (1, "step")
+    in_time = next((unit for unit in _UNITS if longest > 3 * unit[0]), (1, "seconds"))
+    unit, title = in_time if by == "time" else (1, "step")
     xs = [curve.index.to_numpy(float) / unit for curve in curves.values()]
     ys = [curve.where(curve.abs() < _LARGEST).to_numpy() for curve in curves.values()]
     finite = np.concatenate([values[~np.isnan(values)] for values in ys])
@@ -124,11 +119,8 @@ def draw_swatch(colour: str) -> str:
 def draw_chart(name: str, curves: Mapping[str, pd.Series], by: str, *, several: bool) -> str:
     """Returns a channel's name, its chart and each run's last value, as HTML.
 
-    Args:
-        name: The channel's name.
-        curves: Each run's values, by its colour. None of them is empty.
-        by: What the curves are indexed by: `step`, or `time` in seconds.
-        several: Whether the view has several runs, so that a value needs its run's colour.
+    `curves` are by colour, and indexed `by` step or seconds. If the view has `several` runs, each
+    value gets its run's colour.
     """
     lasts = {colour: f"<b>{format_number(curve.iloc[-1])}</b>" for colour, curve in curves.items()}
     if several:

@@ -8,20 +8,38 @@ import gzip
 import json
 import os
 import re
+import warnings
 from html import escape
 from importlib import resources
 from pathlib import Path
 from string import Template
 from typing import Any
 
+import pandas as pd
+
 from tracking import _console as console
-from tracking import files
+from tracking import files, stats
+from tracking._extension import stored_ratings
+from tracking._extension.stored_ratings import CONDITIONS
 from tracking._shared import Output, Selection, make_printable
 
+from ... import _labels
 from ..._errors import ArenaError, check_int
-from ..data import x_axes
+from ..._params import Default
+from ..data import (
+    curve_groups,
+    league_players,
+    rating_bands,
+    rating_channels,
+    run_tables,
+    snapshot_tables,
+    table_columns,
+    traces,
+    variants,
+    x_axes,
+)
 from ..data.curve_groups import DEPTH, WIDTH
-from .contents import Contents, View, gather_contents
+from . import charts, leagues, run_details
 
 _SCRIPTS = ("data.js", "curves.js", "chart.js", "table.js", "details.js", "main.js")
 _NOTES = 10
@@ -29,6 +47,80 @@ _NOTES = 10
 _PAGE = re.compile(
     rb'<!doctype html>\n.{,400}<link rel="icon" href="data:,">.*?data-tab="crosstable"', re.DOTALL
 )
+
+
+def _write_summary(table: pd.DataFrame, rated: pd.DataFrame | None) -> str:
+    count = f"{len(table):,} run{'s' * (len(table) != 1)}."
+    if rated is None:
+        return f"{count} None has ratings."
+    return (
+        f"{count} Ratings are in eElo, of which one is 173.7 Elo, and count from "
+        f"{stored_ratings.anchor_of(rated.attrs['channel'])}. Errors are standard errors."
+    )
+
+
+def _gather_contents(
+    selection: Selection, filters: dict[str, Any], x: str, smooth: float, **grouping: Any
+) -> tuple[dict[str, Any], dict[str, str], list[str]]:
+    """Returns what the page's scripts read, the HTML of its other parts by name, and its notes."""
+    channel, table = filters.pop("channel", None), run_tables.require_runs(selection)
+    columns = {"run", *table} - set(table_columns.COUNTERS)
+    of_runs = {k: v for k, v in variants.split_filters(filters, table)[1].items() if k in columns}
+    of_ratings = {k: v for k, v in filters.items() if k not in of_runs}
+    table = run_tables.filter_runs(table, of_runs)
+    kinds = {run: stats.channels(run) for run in table.index}
+    names = {name for own in kinds.values() for name in own}
+    has_ratings = rating_channels.complete_channel(channel) in names
+    anchor = channel if has_ratings or channel not in names else None
+    if not snapshot_tables.is_rated_table(selection):
+        selection, filters = list(table.index), of_ratings
+    try:
+        rated = rating_bands.add_errors(snapshot_tables.gather_points(selection, anchor, filters))
+    except ArenaError:
+        if anchor and not stored_ratings.is_channel(anchor) and not has_ratings:
+            raise run_tables.explain_no_channel(anchor, table) from None
+        if of_ratings and not any(map(stored_ratings.is_channel, names)):
+            run_tables.filter_runs(table, filters)  # names the unknown filter
+        if of_ratings or anchor:
+            raise
+        rated = None
+    if of_ratings and rated is not None:
+        table = table[table.index.isin(rated["run"])]
+
+    drawn = charts.Charts(table)
+    opened = None if anchor else channel
+    trend_x = x_axes.USUAL if opened else x
+    if rated is not None:
+        drawn.add_ratings(rated)
+        if not opened:
+            x_axes.warn_of_lacking(rated, axis := x_axes.find_axis(rated, x))
+            x = axis.column
+    drawn.add_channels(kinds, always=opened)
+    if not isinstance(x, Default) and x not in (axes := drawn.list_axes() or ["step", "time"]):
+        raise ArenaError(f"These runs do not record their {x}; x can be {', '.join(axes)}.")
+
+    rows, labels = table_columns.flatten_runs(table), _labels.label_runs(table)
+    if rated is not None and CONDITIONS in rated and (rated[CONDITIONS] != variants.OWN).any():
+        variants.check_single(dict(list(by_run := rated.groupby("run")[CONDITIONS])))
+        rows[CONDITIONS] = rows["run"].map(by_run.first()).fillna(variants.OWN)
+        rows.attrs["params"] += (CONDITIONS,)
+    groups = curve_groups.choose_groups(rows, **grouping)
+    data = run_details.describe_runs(table, rows, labels, groups) | drawn.pack_curves()
+    data["view"] = {
+        "channel": drawn.find_place(opened),
+        "x": None if isinstance(x, Default) else x,
+        "panel": groups.panel,
+        "color": groups.color,
+        "style": groups.style,
+        "band": groups.band,
+        "smooth": traces.check_smoothing(smooth),
+    }
+    boards = []
+    if rated is not None and rated["snapshot"].notna().any():
+        filters["channel"] = rated.attrs["channel"]
+        boards = league_players.list_rated_leagues(selection, filters)
+    parts = leagues.render_tabs(boards, trend_x, labels)
+    return data, parts | {"summary": escape(_write_summary(table, rated))}, drawn.write_notes()
 
 
 def _read_asset(name: str) -> str:
@@ -42,21 +134,18 @@ def _pack_library() -> str:
     return base64.b64encode(gzip.compress(source, 4, mtime=0)).decode()
 
 
-def _render_page(title: str, contents: Contents) -> str:
+def _render_page(title: str, data: dict[str, Any], parts: dict[str, str], notes: list[str]) -> str:
     """Returns the page. It asks for no other file, and its policy forbids any request."""
-    notes = contents.notes[:_NOTES]
-    notes += [f"And {len(contents.notes) - _NOTES:,} more warnings."] * (
-        len(contents.notes) > _NOTES
-    )
+    if len(notes) > _NOTES:
+        notes = [*notes[:_NOTES], f"And {len(notes) - _NOTES:,} more warnings."]
     # With no `<` in it, no text of a user's can end the element that holds the data.
-    data = json.dumps(contents.data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    packed = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     page = Template(_read_asset("page.html")).substitute(
-        contents.tabs,
+        parts,
         title=escape(make_printable(title)),
-        summary=escape(contents.summary),
         notes="".join(f"<li>{escape(note)}</li>" for note in notes),
         style=_read_asset("page.css"),
-        data=data,
+        data=packed,
         library=_pack_library(),
         script="\n".join(map(_read_asset, _SCRIPTS)),
     )
@@ -165,8 +254,14 @@ def browse(
         ```
     """
     height = check_int("height", height, minimum=100)
-    view = View(x, panel, color, style, band, smooth)
-    return Page(_render_page(title, gather_contents(selection, view, filters)), height)
+    grouping = {"panel": panel, "color": color, "style": style, "band": band}
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        data, parts, notes = _gather_contents(selection, filters, x, smooth, **grouping)
+    for text, category in {str(each.message): each.category for each in caught}.items():
+        warnings.warn(text, category, stacklevel=2)
+        if issubclass(category, UserWarning):
+            notes.append(text)
+    return Page(_render_page(title, data, parts, notes), height)
 
 
 def report(
@@ -174,13 +269,7 @@ def report(
     output: str | os.PathLike[str] | None = None,
     *,
     title: str = "eElo report",
-    x: str = x_axes.USUAL,
-    panel: str | None = "boardsize",
-    color: str | None = WIDTH,
-    style: str | None = DEPTH,
-    band: str | None = "auto",
-    smooth: float = 0.0,
-    **filters: Any,
+    **options: Any,
 ) -> Path:
     """Writes the page that `browse` shows to one file, which needs no other and no network.
 
@@ -188,13 +277,7 @@ def report(
         selection: A selection, as `tracking.runs.select` takes it.
         output: The file to write, ending in `.html` or `.htm`. None is `report.html` in the store.
         title: The page's title.
-        x: What the curves are drawn against, as `browse` takes it.
-        panel: The param whose values get a panel of curves each, or None.
-        color: The param that picks a curve's colour, or None.
-        style: The param that picks a curve's dashes, or None.
-        band: `relative`, `error`, `seeds`, `auto` or `none`, as `grouped_curves` takes it.
-        smooth: From 0 to below 1, as `browse` takes it.
-        **filters: As `browse` takes them, such as `boardsize=7` or `channel="loss.value"`.
+        **options: The other options and filters of `browse`, such as `smooth=0.9` or `boardsize=7`.
 
     Returns:
         The path of the page.
@@ -204,5 +287,4 @@ def report(
             a page as eelo wrote it.
     """
     page = _prepare_page(output or files.root() / "report.html")
-    view = View(x, panel, color, style, band, smooth)
-    return page.write(_render_page(title, gather_contents(selection, view, filters)).encode())
+    return page.write(browse(selection, title=title, **options)._html.encode())

@@ -43,18 +43,15 @@ def _list_columns(
     varied = [name for name in names if values[name].nunique() > 1 and name != "parent"]
     shown = [*[TAGS] * (TAGS in values), *varied[:_COLUMNS]]
     values["status"] = table["status"]
-    values |= {
-        name: groupings.normalise_cells(rows[name]) for name in asked if name and name not in values
-    }
+    values |= {k: groupings.normalise_cells(rows[k]) for k in asked if k and k not in values}
     return [
         {
             "name": str(name),
             "shown": name in ("status", *shown),
-            "values": list(map(encode_cell, column)),
+            "values": list(map(encode_cell, values[name])),
         }
         for name in dict.fromkeys(["status", *shown, *asked, "game"])
         if name not in (None, "run")
-        for column in [values[name]]
     ]
 
 
@@ -97,26 +94,16 @@ def describe_runs(
     """Returns the runs and the table's columns, as the page's scripts read them."""
     params, count = _labels.gather_params(table), len(table)
     keys = ["description", "parent", *table_columns.get_keys(rows)]
-    own = pd.DataFrame({key: groupings.normalise_cells(rows[key]) for key in keys}).to_dict(
-        "records"
-    )
+    cells = {key: groupings.normalise_cells(rows[key]) for key in keys}
     runs, assigned = [], curve_groups.assign_groups(rows, groups)
-    seeds = pd.factorize(assigned["_original"])[0]
-    for run, created, recipe, seed, about in zip(
-        table.index, table["_created"], assigned["_recipe"], seeds, own, strict=True
-    ):
-        about = {key: value for key, value in about.items() if value not in ("", curve_groups.NONE)}
-        about = {"created": f"{created:%Y-%m-%d %H:%M:%S} UTC", **about}
-        runs.append(
-            {
-                "name": run,
-                "label": labels[run],
-                "recipe": int(recipe),
-                "seed": int(seed),
-                "facts": _list_facts(about, params[run], _PARAMS // count),
-                "log": _read_log_end(run, min(max(_LOGS // count, 100), _ONE_LOG)),
-                **_list_files(run, max(_LISTED_FILES // count, 1), _PREVIEWS // count),
-            }
-        )
+    seeds, recipes = pd.factorize(assigned["_original"])[0], assigned["_recipe"].tolist()
+    for i, (run, created) in enumerate(zip(table.index, table["_created"], strict=True)):
+        own = {key: column.iloc[i] for key, column in cells.items()}
+        own = {key: value for key, value in own.items() if value not in ("", curve_groups.NONE)}
+        own = {"created": f"{created:%Y-%m-%d %H:%M:%S} UTC", **own}
+        about = {"name": run, "label": labels[run], "recipe": recipes[i], "seed": int(seeds[i])}
+        about["facts"] = _list_facts(own, params[run], _PARAMS // count)
+        about["log"] = _read_log_end(run, min(max(_LOGS // count, 100), _ONE_LOG))
+        runs.append(about | _list_files(run, max(_LISTED_FILES // count, 1), _PREVIEWS // count))
     asked = [groups.panel, *groups.color, groups.style]
     return {"runs": runs, "columns": _list_columns(table, rows, asked)}

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 
 from tracking import stats
 
@@ -18,31 +17,21 @@ _SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 
 POOLED_KINDS, _POOLED_RECORDS = ("rate", "period", "duty", "std"), 4
 
 
-def _read_records(run: str, channel: str) -> pd.DataFrame:
-    """Returns a channel's records, other than means of no values."""
-    records = stats.records(run, channel)
-    return records[records["count"] != 0] if {"total", "count"} <= set(records) else records
-
-
-def _place_records(records: pd.DataFrame) -> dict[str, np.ndarray]:
-    steps = np.sort(records["step"].dropna().to_numpy(np.int64))
-    return {"time": records.index.total_seconds().to_numpy(), "step": steps}
-
-
-def locate_records(run: str, channel: str) -> dict[str, np.ndarray]:
+def locate_records(run: str, channel: str, *, broken: bool = False) -> dict[str, np.ndarray]:
     """Returns where a channel's records are, in order: by `time`, in seconds, and by `step`.
 
     A mean of no values is left out, and records that have no step are left out of `step`.
+    `broken` keeps only those with a NaN, or in a histogram an infinity.
     """
-    return _place_records(_read_records(run, channel))
-
-
-def locate_nans(run: str, channel: str) -> dict[str, np.ndarray]:
-    """As `locate_records`, for the records with a NaN. In a histogram an infinity counts too."""
-    records = _read_records(run, channel)
-    if "nonfinite" in records:
-        return _place_records(records[records["nonfinite"] > 0])
-    return _place_records(records[records.drop(columns="step").isna().any(axis=1)])
+    records = stats.records(run, channel)
+    if {"total", "count"} <= set(records):
+        records = records[records["count"] != 0]
+    if broken and "nonfinite" in records:
+        records = records[records["nonfinite"] > 0]
+    elif broken:
+        records = records[records.drop(columns="step").isna().any(axis=1)]
+    steps = np.sort(records["step"].dropna().to_numpy(np.int64))
+    return {"time": records.index.total_seconds().to_numpy(), "step": steps}
 
 
 def find_records(labels: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -63,22 +52,11 @@ def round_up(length: float) -> float:
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= length)
 
 
-def round_up_seconds(seconds: float) -> float:
-    """Returns the shortest round time, such as 15 seconds or 2 hours, that is at least this."""
-    return next((s for s in _SECONDS if s >= seconds), 3600 * math.ceil(seconds / 3600))
-
-
 def choose_width(places: Iterable[np.ndarray], by: str, kind: str = "", count: int = BINS) -> float:
     """Returns a bin that is short beside the longest run, but leaves no run mostly gaps.
 
-    Args:
-        places: Each run's times or steps, as `locate_records` gives them.
-        by: `time` or `step`.
-        kind: The channel's kind.
-        count: About the most bins to make.
-
-    Returns:
-        A rule for `tracking.stats.pandas`: seconds, or an int of steps.
+    `places` are each run's, from `locate_records`, and `count` is about the most bins to make. The
+    bin is a rule for `tracking.stats.pandas`: seconds, or an int of steps.
     """
     filled = [xs for xs in places if len(xs)]
     if not filled:
@@ -90,7 +68,8 @@ def choose_width(places: Iterable[np.ndarray], by: str, kind: str = "", count: i
     spacing *= _POOLED_RECORDS if pooled else 0.99  # a clock's jitter must not double the bin
     first, last = min(float(xs[0]) for xs in filled), max(float(xs[-1]) for xs in filled)
     if by == "time":  # whose bins start at the run's creation
-        return round_up_seconds(max((last - min(first, 0)) / count, spacing))
+        least = max((last - min(first, 0)) / count, spacing)
+        return next((s for s in _SECONDS if s >= least), 3600 * math.ceil(least / 3600))
     if not pooled and len(np.unique(np.concatenate(filled))) <= count:
         return 1
     return int(round_up(max((last - first) / count, spacing, 1)))

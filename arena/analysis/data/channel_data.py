@@ -91,10 +91,9 @@ def read_points(
         except NotFoundError as error:  # of the field
             raise ArenaError(str(error)) from None
         if len(points.get("value", ())):
-            compute = (
-                ComputeScale(run, created, bool(parent)).locate(points) if x in _COMPUTE else {}
-            )
-            found[run] = points | compute
+            found[run] = points
+            if x in _COMPUTE:
+                found[run] = points | ComputeScale(run, created, bool(parent)).locate(points)
     return found, {run: f"no {channel}" for run in table.index if run not in found}
 
 

@@ -91,8 +91,7 @@ def load_field(
             the runs, and makes up to about 240 rows. If it is given by time, a mean is NaN in
             a bin where none of its runs has a value.
         by: `time` or `step`.
-        **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
-            glob or a list of those. An eElo channel's conditions are picked as in `snapshot_data`.
+        **filters: As `channel_curves` takes them.
 
     Returns:
         A row for each bin, indexed by its first step, or by the time since a run's creation. The

@@ -36,16 +36,18 @@ class Groups:
 
 def list_levels(values: pd.Series) -> list[Any]:
     """Returns distinct values, or tuples of them, in order: numbers, and then the rest as text."""
-    return sorted(
-        set(values), key=lambda v: groupings.rank_values(v if isinstance(v, tuple) else (v,))
-    )
+    levels = {value: value if isinstance(value, tuple) else (value,) for value in values}
+    return sorted(levels, key=lambda value: groupings.rank_values(levels[value]))
+
+
+def _list_seeds(data: pd.DataFrame) -> list[str]:
+    return [name for name in table_columns.list_settings(data) if _labels.is_seed(str(name))]
 
 
 def _find_differences(data: pd.DataFrame) -> dict[str, pd.Series]:
     """Returns the settings that differ among the runs by more than their seeds, indexed by run."""
-    return groupings.find_differences(
-        data.drop_duplicates("run").set_index("run")[table_columns.list_settings(data)]
-    )
+    runs = data.drop_duplicates("run").set_index("run")
+    return groupings.find_differences(runs[table_columns.list_settings(data)])
 
 
 def _list_varied(data: pd.DataFrame) -> list[str]:
@@ -68,9 +70,7 @@ def _number_recipes(data: pd.DataFrame) -> pd.Series:
     """Numbers the rows so that runs share a number if they differ only in their seeds."""
     of_runs = _find_differences(data.drop(columns="nodes", errors="ignore"))
     keys = [data["run"].map(column.map(repr)) for column in of_runs.values()]
-    keys += [
-        data[key].map(repr) for key in ("nodes", CONDITIONS) if key in data
-    ]  # within a run too
+    keys += [data[key].map(repr) for key in ("nodes", CONDITIONS) if key in data]  # within a run
     return data.groupby(keys).ngroup() if keys else pd.Series(0, data.index)
 
 
@@ -83,9 +83,7 @@ def _drop_own_descriptions(data: pd.DataFrame, band: str) -> pd.DataFrame:
 def _are_mostly_twins(data: pd.DataFrame) -> bool:
     """Tells whether most runs have another that differs from them only in its seed."""
     runs = data.drop_duplicates("run")
-    if not (
-        names := [name for name in table_columns.list_settings(data) if _labels.is_seed(str(name))]
-    ):
+    if not (names := _list_seeds(data)):
         return False
     seeds = runs[names[0]].map(repr, na_action="ignore")  # a seed may be a list
     return (seeds.groupby(_number_recipes(runs)).transform("nunique") > 1).mean() > 0.5
@@ -113,9 +111,8 @@ def _list_untold(runs: pd.DataFrame, varied: list[str], used: list[Any]) -> list
     """Returns the fewest of the `varied` params that tell apart the runs which `used` does not."""
     found: list[str] = []
     for name in varied:
-        if _count_groups(runs, ["game", *used, *found, name]) > _count_groups(
-            runs, ["game", *used, *found]
-        ):
+        keys = ["game", *used, *found]
+        if _count_groups(runs, [*keys, name]) > _count_groups(runs, keys):
             found.append(name)
     return found
 
@@ -137,9 +134,8 @@ def choose_groups(
     if (count := _count_groups(runs, [panel])) > MOST_PANELS:
         raise ArenaError(f"{panel} would make {count} panels; give it to color instead.")
     if free_color and _count_groups(runs, [color]) == 1:
-        color = next(
-            iter(_list_untold(runs, varied, [panel, None if free_style else style])), color
-        )
+        left = _list_untold(runs, varied, [panel, None if free_style else style])
+        color = left[0] if left else color
     if free_style and (_count_groups(runs, [style]) == 1 or style == color):
         left = _list_untold(runs, varied, [panel, color])
         dashable = (name for name in left if _count_groups(runs, [name]) <= MOST_STYLES)
@@ -154,12 +150,8 @@ def choose_groups(
     left = _list_untold(runs, varied, [panel, *colors, style])
     if free_color and _count_groups(runs, colors + left) <= LEGEND_COLOURS:
         colors, left = colors + left, []
-    if (
-        free_color
-        and not colors
-        and band != "seeds"
-        and len(runs) > _count_groups(runs, [panel, style])
-    ):
+    overlap = band != "seeds" and len(runs) > _count_groups(runs, [panel, style])
+    if free_color and not colors and overlap:
         colors = ["run"]
     return Groups(panel, tuple(colors), style, band, tuple(left))
 
@@ -170,7 +162,7 @@ def assign_groups(data: pd.DataFrame, groups: Groups) -> pd.DataFrame:
     Runs of one recipe that share an `_original` are one seed, which was trained again. Rows that
     share a `_trace` are one run's points on one curve, and are numbered from 0 in their order.
     """
-    seeds = [name for name in table_columns.list_settings(data) if _labels.is_seed(str(name))]
+    seeds = _list_seeds(data)
     originals = groupings.find_originals(data.drop_duplicates("run").set_index("run")[seeds])
     colors = [groupings.normalise_cells(data[key]) for key in groups.color]
     data = data.assign(

@@ -35,7 +35,6 @@ def find_column(rows: pd.DataFrame, name: str, known: Sequence[Any]) -> str:
 
 
 def find_columns(rows: pd.DataFrame, by: str | Sequence[str]) -> list[str]:
-    """Returns the column of each param in `by`."""
     wanted = list(by) if isinstance(by, list | tuple) else [by]
     if not wanted or not all(isinstance(name, str) for name in wanted):
         raise ArenaError(f'by must be a param or a list of params, such as "width", not {by!r}.')
@@ -60,9 +59,8 @@ def normalise_cells(column: pd.Series) -> pd.Series:
         listed = column.name == TAGS and isinstance(cell, list | tuple | set)
         return (", ".join(sorted(map(str, cell))) or None) if listed else cell
 
-    return pd.Series(
-        [_normalise_value(join_tags(cell)) for cell in column], column.index, dtype=object
-    )
+    cells = [_normalise_value(join_tags(cell)) for cell in column]
+    return pd.Series(cells, column.index, dtype=object)
 
 
 def rank_values(values: tuple[Any, ...]) -> list[tuple[bool, Any]]:
@@ -146,9 +144,8 @@ def describe_confounders(rows: pd.DataFrame, keys: list[str]) -> Iterator[str]:
     for key in find_differences(rows[_list_params(rows)]):
         if key in ("description", "parent") or any(f"{key}.".startswith(f"{by}.") for by in keys):
             continue
-        shares = [
-            g[key].map(_normalise_value).value_counts(normalize=True).to_dict() for g in groups
-        ]
+        cells = (group[key].map(_normalise_value) for group in groups)
+        shares = [column.value_counts(normalize=True).to_dict() for column in cells]
         if any(len(share) > 1 for share in shares):
             mixed.append(str(key))
         if any(share != shares[0] for share in shares):

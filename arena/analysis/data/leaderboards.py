@@ -23,9 +23,10 @@ _RATING = ["eelo", "stderr", "bound", "games"]
 _BOUND_SIGNS = {"lower": "≥ ", "upper": "≤ "}
 
 
-def format_rating(eelo: float, bound: str) -> str:
-    """Returns a rating as a table shows it, with a sign if it is only a bound."""
-    return f"{_BOUND_SIGNS.get(bound, '')}{eelo:z.2f}"
+def format_ratings(rows: pd.DataFrame) -> list[str]:
+    """Returns ratings as a table shows them, with a sign on each that is only a bound."""
+    pairs = zip(rows["eelo"], rows["bound"].map(_BOUND_SIGNS.get).fillna(""), strict=True)
+    return ["" if pd.isna(eelo) else f"{sign}{eelo:z.2f}" for eelo, sign in pairs]
 
 
 def _typeset_power(value: float) -> str:
@@ -38,20 +39,13 @@ def _typeset_rating(text: str) -> str:
     return "$" + text.replace("≥", r"\geq").replace("≤", r"\leq") + "$"
 
 
-def _format_column(column: pd.Series, layout: Callable[[Any], str]) -> list[str]:
-    return ["" if pd.isna(value) else layout(value) for value in column]
-
-
 def _pad_columns(rows: list[list[str]]) -> list[list[str]]:
     """Pads each column to one width: the players' on the right, and numbers on the left."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        [
-            (cell.ljust if rows[0][i] == _PLAYER else cell.rjust)(widths[i])
-            for i, cell in enumerate(row)
-        ]
-        for row in rows
-    ]
+    columns = []
+    for column in zip(*rows, strict=True):
+        pad, width = str.ljust if column[0] == _PLAYER else str.rjust, max(map(len, column))
+        columns.append([pad(cell, width) for cell in column])
+    return list(map(list, zip(*columns, strict=True)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,23 +68,22 @@ class LeaderboardTable:
     def _format_cells(
         self, escape: Callable[[str], str], wanted: Sequence[str] | None = None, latex: bool = False
     ) -> list[list[str]]:
-        """Returns the headings and then the rows, as text."""
-        table = self.table
-        ratings = [
-            "" if pd.isna(eelo) else format_rating(eelo, bound)
-            for eelo, bound in zip(table["eelo"], table["bound"], strict=True)
-        ]
+
+        def format_column(name: str, layout: Callable[[Any], str]) -> list[str]:
+            return ["" if pd.isna(value) else layout(value) for value in self.table[name]]
+
+        ratings = format_ratings(self.table)
         columns = {
-            "Rank": _format_column(table["rank"], str),
-            _PLAYER: _format_column(table["player"], escape),
+            "Rank": format_column("rank", str),
+            _PLAYER: format_column("player", escape),
             "eElo": [_typeset_rating(text) if latex and text else text for text in ratings],
-            "Std. error": _format_column(table["stderr"], "{:.2f}".format),
-            "Games": _format_column(table["games"], "{:,.0f}".format),
+            "Std. error": format_column("stderr", "{:.2f}".format),
+            "Games": format_column("games", "{:,.0f}".format),
         }
-        for name in _TRAINING.keys() & set(table):
+        for name in _TRAINING.keys() & set(self.table):
             power = _typeset_power if latex else "{:.1e}".format
             layout = power if name == "flops" else "{:,.0f}".format
-            columns[_TRAINING[name]] = _format_column(table[name], layout)
+            columns[_TRAINING[name]] = format_column(name, layout)
         if wanted is not None:
             if isinstance(wanted, str) or not wanted or not columns.keys() >= set(wanted):
                 raise ArenaError(f"columns is a list of some of {list(columns)}, not {wanted!r}.")
@@ -122,19 +115,13 @@ class LeaderboardTable:
         """
         head, *rows = _pad_columns(self._format_cells(markup.escape_latex, columns, latex=True))
         sides = "".join("l" if cell.strip() == _PLAYER else "r" for cell in head)
-        lines = [
-            rf"\begin{{tabular}}{{{sides}}}",
-            r"\toprule",
-            " & ".join(head) + r" \\",
-            r"\midrule",
-            *(" & ".join(row) + r" \\" for row in rows),
-            r"\bottomrule",
-            r"\end{tabular}",
-        ]
+        top, *body = (" & ".join(row) + r" \\" for row in (head, *rows))
+        lines = [r"\toprule", top, r"\midrule", *body, r"\bottomrule"]
+        lines = [rf"\begin{{tabular}}{{{sides}}}", *lines, r"\end{tabular}"]
         if caption is not None or label is not None:
             title = markup.escape_latex(self._write_note()) if caption is None else caption
-            top = [r"\begin{table}", r"\centering", rf"\caption{{{title}}}"]
-            lines = [*top, *([rf"\label{{{label}}}"] if label else []), *lines, r"\end{table}"]
+            start = [r"\begin{table}", r"\centering", rf"\caption{{{title}}}"]
+            lines = [*start, *([rf"\label{{{label}}}"] if label else []), *lines, r"\end{table}"]
         return "\n".join(lines) + "\n"
 
     def to_markdown(self, *, columns: Sequence[str] | None = None) -> str:
@@ -152,18 +139,11 @@ class LeaderboardTable:
         return "\n".join([*rows, make_printable(self._write_note())])
 
     def _repr_html_(self) -> str:
-        def line(tag: str, row: list[str]) -> str:
-            sides = ["left" if i == 1 else "right" for i in range(len(row))]
-            cells = zip(sides, row, strict=True)
-            return "".join(f'<{tag} style="text-align:{s}">{cell}</{tag}>' for s, cell in cells)
-
-        head, *rows = self._format_cells(lambda text: html.escape(make_printable(text)))
-        body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<table><thead><tr>{line('th', head)}</tr></thead><tbody>{body}</tbody></table>"
-            f"<p>{html.escape(make_printable(self._write_note()))}</p></div>"
-        )
+        head, *rows = self._format_cells(make_printable)
+        sides = [f' style="text-align:{"left" if h == _PLAYER else "right"}"' for h in head]
+        table = markup.render_table(head, rows, sides)
+        note = html.escape(make_printable(self._write_note()))
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}<p>{note}</p></div>'
 
 
 def _add_others(league: LeagueFit, others: list[str]) -> pd.DataFrame:
@@ -225,9 +205,8 @@ def leaderboard(
     others = [others] if isinstance(others, str) else list(others)
     rows = _add_others(league, others) if others else league.snapshots
     if snapshots != "all":
-        ordered = rows.sort_values(
-            "eelo" if snapshots == "best" else "snapshot", ascending=False, kind="stable"
-        )
+        key = "eelo" if snapshots == "best" else "snapshot"
+        ordered = rows.sort_values(key, ascending=False, kind="stable")
         rows = ordered[~ordered.duplicated(["run", "nodes"]) | ordered.index.isin(others)]
     rows = rows.sort_values("eelo", ascending=False, kind="stable")[:count]
 

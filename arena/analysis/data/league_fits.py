@@ -118,9 +118,8 @@ class LeagueFit:
     @functools.cached_property
     def fit(self) -> Fit:
         """The fit, which has raised none of its warnings."""
-        return _add_aliases(
-            fitting.fit_without_warnings(self.games, self.anchor, self.first_move), self.aliases
-        )
+        fit = fitting.fit_without_warnings(self.games, self.anchor, self.first_move)
+        return _add_aliases(fit, self.aliases)
 
     @functools.cached_property
     def labels(self) -> dict[Hashable, str]:

@@ -1,4 +1,4 @@
-"""Finds which of the ledger's players a selection's snapshots are, and the league they play in."""
+"""A selection's league: which of the ledger's players it has, and their results, fit and games."""
 
 from __future__ import annotations
 
@@ -14,14 +14,15 @@ import pandas as pd
 
 from tracking import runs
 from tracking._extension import stored_ratings
-from tracking._shared import Selection
+from tracking._shared import Selection, list_patterns
 
 from ..._errors import ArenaError
 from ..._ledger import Ledger, ratings
 from ..._ledger.conditions import conditions_of
-from ..._ledger.names import snapshot_name
+from ..._ledger.names import find_snapshot, selects_snapshot, snapshot_name
 from ..._ledger.ratings import Rating
 from ..._ledger.versions import version_of
+from ...ratings import Fit, RatingWarning
 from . import rating_channels, run_tables, snapshot_tables, variants
 from .league_fits import LeagueFit
 from .table_columns import IDS
@@ -92,10 +93,8 @@ def _list_players(
         )
     found: dict[int, dict[Any, Rating]] = {}
     for idx in snapshots:
-        for rating in (
-            *rated[idx],
-            *(p for p in played[idx] if finder.describe_version(p) in versions),
-        ):
+        current = [player for player in played[idx] if finder.describe_version(player) in versions]
+        for rating in rated[idx] + current:
             key = rating[stored_ratings.RULES], conditions_of(rating)
             found.setdefault(idx, {}).setdefault(key, rating)
     return {idx: list(some.values()) for idx, some in found.items()}
@@ -108,14 +107,6 @@ def _require_one(leagues: Collection[str]) -> None:
             f"These runs play {listed or 'no game that the ledger knows'}; pick one with "
             "boardsize=, openings= or rules=."
         )
-
-
-def _pick_league(rows: pd.DataFrame, filters: dict[str, Any]) -> str:
-    """Returns the rows' league. For a rated run, only those that it is rated in count."""
-    rated = rows["_anchor"].notna()
-    counted = rated | ~rated.groupby(rows["run"]).transform("any") | ("rules" in filters)
-    _require_one(leagues := set(rows["rules"][counted]))
-    return leagues.pop()
 
 
 def _pick_anchor(
@@ -135,19 +126,15 @@ def _pick_anchor(
 
 def _add_searches(
     usual: variants.ChosenRatings, every: variants.ChosenRatings
-) -> dict[Any, dict[int, list[Rating]]]:
+) -> variants.ChosenRatings:
     """Returns the usual players, and those that differ from them only in their nodes."""
-    found = {
-        run: {idx: list(some) for idx, some in of.items()} for run, of in usual.ratings.items()
-    }
-    for run, of_run in found.items():
-        held = {conditions_of(r) for some in of_run.values() for r in some}
-        for idx, some in every.ratings.get(run, {}).items():
-            for rating in some:
-                other = conditions_of(rating)
-                if other not in held and any(other[1:] == one[1:] for one in held):
-                    of_run.setdefault(idx, []).append(rating)
-    return found
+    found = {run: {idx: list(of[idx]) for idx in of} for run, of in usual.ratings.items()}
+    held = {run: {conditions_of(r) for some in found[run].values() for r in some} for run in found}
+    for run, idx, rating in every.list_ratings():
+        other, own = conditions_of(rating), held.get(run, ())
+        if other not in own and any(other[1:] == one[1:] for one in own):
+            found[run].setdefault(idx, []).append(rating)
+    return variants.ChosenRatings(found, {})
 
 
 def find_played_league(selection: Selection, filters: dict[str, Any]) -> LeagueFit:
@@ -160,9 +147,8 @@ def find_played_league(selection: Selection, filters: dict[str, Any]) -> LeagueF
     by_run, own = ratings.snapshots_of(table.index), variants.list_own_conditions(table)
     lists = (variants.list_channels(by_run[run], own[run], request) for run in by_run)
     with warnings.catch_warnings(action="ignore"):  # one fit has every run, so none is left out
-        channel = rating_channels.complete_channel(asked) or rating_channels.pick_channel(
-            a or b for a, b in lists
-        )
+        channel = rating_channels.complete_channel(asked)
+        channel = channel or rating_channels.pick_channel(a or b for a, b in lists)
     finder = _PlayerFinder(Ledger())
     players = {run: _list_players(finder, run, by_run[run], channel) for run in by_run}
     rating_channels.warn_of_withdrawn({run: by_run[run] for run in by_run if not players[run]})
@@ -174,11 +160,7 @@ def find_played_league(selection: Selection, filters: dict[str, Any]) -> LeagueF
     usual = variants.choose_conditions(players, table, request)
     usual.warn_of_variants()
     every = variants.choose_conditions(players, table, replace(request, all_nodes=True))
-    shown = (
-        usual
-        if "nodes" in request.wanted
-        else variants.ChosenRatings(_add_searches(usual, every), {})
-    )
+    shown = usual if "nodes" in request.wanted else _add_searches(usual, every)
     cells = variants.make_cells(shown, table)
     for cell in (c for of_run in cells.values() for some in of_run.values() for c in some):
         for key in ("eelo", "stderr", "games", "bound", "in_channel"):
@@ -186,25 +168,27 @@ def find_played_league(selection: Selection, filters: dict[str, Any]) -> LeagueF
     rows = snapshot_tables.make_rows(table, by_run, cells)
     data = snapshot_tables.tabulate_rows(rows, selection, None, table, filters, usual)
     data.index = pd.Index(map(snapshot_name, data["run"], data["snapshot"], data["nodes"]))
-    chosen = [(run, idx, r) for run, of in usual.ratings.items() for idx in of for r in of[idx]]
+    chosen = usual.list_ratings()
     named = {snapshot_name(run, idx, rating["nodes"]) for run, idx, rating in chosen}
-    rules = _pick_league(data[data.index.isin(named)] if named & set(data.index) else data, filters)
+    ours = data[data.index.isin(named)] if named & set(data.index) else data
+    rated = ours["_anchor"].notna()  # for a rated run, only the leagues that it is rated in count
+    counted = rated | ~rated.groupby(ours["run"]).transform("any") | ("rules" in filters)
+    _require_one(leagues := set(ours["rules"][counted]))
+    rules = leagues.pop()
     variants.check_players(data := data[data["rules"] == rules])
     playing = dict.fromkeys(data["run"])
-    ours = [r for run, _, r in chosen if run in playing and r.get("in_channel")]
+    published = [r for run, _, r in chosen if run in playing and r.get("in_channel")]
+    published = [rating for rating in published if rating[stored_ratings.RULES] == rules]
+    idle = {run for run in by_run if not (players[run] or ratings.is_withdrawn(by_run[run]))}
     return LeagueFit(
         rules=rules,
         channel=channel,
         snapshots=data[data.index.isin(named)].drop(columns=IDS),
         searches=data.drop(columns=IDS),
-        runs=[
-            r for r in by_run if r in playing or not (players[r] or ratings.is_withdrawn(by_run[r]))
-        ],
+        runs=[run for run in by_run if run in playing or run in idle],
         ids=data["_player"].to_dict(),
         needs_anchor=bool(asked),
-        anchor_id=_pick_anchor(
-            finder, [r for r in ours if r[stored_ratings.RULES] == rules], channel
-        ),
+        anchor_id=_pick_anchor(finder, published, channel),
     )
 
 
@@ -229,3 +213,114 @@ def find_rated_league(selection: Selection, filters: dict[str, Any]) -> LeagueFi
     found = list_rated_leagues(selection, filters)
     _require_one([league.rules for league in found])
     return found[0]
+
+
+def _find_league(selection: Selection, filters: dict[str, Any], **options: Any) -> LeagueFit:
+    """Returns the league of a selection in which a snapshot's name stands for its run."""
+    named = [
+        find_snapshot(str(pattern)).run if selects_snapshot(pattern) else pattern
+        for pattern in list_patterns(selection, ArenaError)
+    ]
+    return replace(find_played_league(named, filters), **options)
+
+
+def results(selection: Selection = "*", *, others: bool = True, **filters: Any) -> pd.DataFrame:
+    """Returns the ledger's games in the selected runs' league, as `arena.ratings.fit` takes them.
+
+    Args:
+        selection: As `fit` takes it.
+        others: Whether to give all of the league's games, which the published ratings rest on.
+            False keeps only those between two selected snapshots.
+        **filters: Select only some snapshots, as `fit` does. `channel` is as there too.
+
+    Returns:
+        Rows of `player1` (who moved first), `player2`, `wins1`, `wins2`, `draws`, `opening` and
+        `game`. A snapshot is named `RUN:SNAPSHOT@NODES`. Identical snapshots are one player, named
+        after the first, and `attrs["aliases"]` gives that name for each of the others.
+        `attrs["rules"]` is the league, and `attrs["anchor"]` the player that `fit` counts from.
+
+    Raises:
+        ArenaError: Where `fit` does.
+    """
+    league = _find_league(selection, filters, others=others)
+    found = league.games.copy()
+    found.attrs.update(rules=league.rules, anchor=league.anchor, aliases=league.aliases)
+    return found
+
+
+def fit(
+    selection: Selection = "*",
+    *,
+    channel: str | None = None,
+    others: bool = True,
+    first_move: bool = False,
+    **filters: Any,
+) -> Fit:
+    """Returns the fit behind the selected runs' ratings, whose `difference` gives a gap's error.
+
+    With the defaults it agrees with the published ratings. Each reason to doubt it brings a
+    `RatingWarning`.
+
+    A snapshot that has also played in other conditions, or with other code, has a second name there
+    that ends as in `#greedy`.
+
+    Args:
+        selection: A selection, as `tracking.runs.select` takes it. The selected runs must play in
+            one league, once `filters` are applied. They need games, but no published ratings.
+            A snapshot's name selects its run.
+        channel: The zero point: an eElo channel, or the name of any player. None is the channel
+            that most of the runs hold. If they hold none it is the reference player, and if no
+            games lead to that, the ratings have mean 0.
+        others: Whether to fit all of the league's games. False keeps only those between two
+            selected snapshots, and their ratings have mean 0 unless one is the anchor.
+        first_move: Whether to fit an advantage for moving first, which published ratings lack.
+        **filters: Select only some snapshots, by a param, a counter, `snapshot` or `rules`. Each
+            is a value, a glob or a list of those. Conditions are picked as in `snapshot_data`.
+
+    Returns:
+        The fit, in which a snapshot is named `RUN:SNAPSHOT@NODES`. Identical snapshots each have a
+        row in its `table` and `covariance`, and a gap of 0 ± 0; `pairings` has only the first.
+
+    Raises:
+        ArenaError: If the snapshots have no games or play in several leagues, `channel` names no
+            player, or a filter names no column or leaves no snapshot.
+
+    Example:
+        ```python
+        import arena
+        from arena import analysis
+
+        run = arena.train(boardsize=3, nodes=8, samples=2048, progress=False)
+        arena.play(run, games=2, progress=False)
+        print(analysis.fit(run).difference(f"{run}:1@8", f"{run}:0@8"))
+        ```
+    """
+    filters["channel"] = channel
+    found = _find_league(selection, filters, others=others, first_move=first_move).fit
+    for message in found.warnings:
+        warnings.warn(message, RatingWarning, 2)
+    return found
+
+
+def games(selection: Selection = "*", **filters: object) -> pd.DataFrame:
+    """Returns the games of the selected runs' snapshots whose moves a tournament kept.
+
+    Args:
+        selection: As `leaderboard` takes it.
+        **filters: As `snapshot_data` takes them, such as `boardsize=7`.
+
+    Returns:
+        A row for each game. The columns are `player1` (who moved first, or in chess was White),
+        `player2`, the `winner`'s name (empty for a draw), the `length` in moves, and the `Game`
+        itself in `game`.
+
+    Raises:
+        ArenaError: If the runs are not rated or play in several leagues, or no moves were kept.
+    """
+    league = find_rated_league(selection, filters)
+    if (frame := league.read_kept_games()).empty:
+        raise ArenaError(
+            f"The ledger holds no moves for these snapshots in {league.rules}; "
+            "`arena play` keeps those of each new pair's first game."
+        )
+    return frame

@@ -1,8 +1,10 @@
-"""Escapes users' text, so that LaTeX and Markdown show it as it was written."""
+"""Escapes users' text, so that LaTeX, Markdown and HTML show it as it was written."""
 
 from __future__ import annotations
 
+import html
 import re
+from collections.abc import Iterable
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
@@ -46,3 +48,14 @@ def escape_latex(text: object) -> str:
 def escape_markdown(text: object) -> str:
     """Returns text as one cell of a Markdown table."""
     return _join_lines(text).translate(_MARKDOWN)
+
+
+def render_table(head: Iterable[str], rows: Iterable[Iterable[str]], attributes: list[str]) -> str:
+    """Returns plain text as an HTML table. Each column's cells get its `attributes`."""
+
+    def render_row(tag: str, row: Iterable[str]) -> str:
+        cells = zip(attributes, map(html.escape, row), strict=True)
+        return "<tr>" + "".join(f"<{tag}{more}>{text}</{tag}>" for more, text in cells) + "</tr>"
+
+    body = "".join(render_row("td", row) for row in rows)
+    return f"<table><thead>{render_row('th', head)}</thead><tbody>{body}</tbody></table>"

@@ -54,7 +54,7 @@ def match_terms(
         for rating in held
         if (terms := read_terms(rating))
     }
-    if not known:
+    if not known:  # which spares rounding every point of a long, watched curve
         return [None] * len(eelo)
     return [known.get(round_off(*point)) for point in zip(eelo, stderr, strict=True)]
 

@@ -32,9 +32,8 @@ def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
     `channels` has each run's, oldest first, with a name for each rating where that is known. The
     one that most runs have wins, then the reference player's, then the fullest, then the newest.
     """
-    by_run = [
-        listed for names in channels if (listed := list(filter(stored_ratings.is_channel, names)))
-    ]
+    lists = (list(filter(stored_ratings.is_channel, names)) for names in channels)
+    by_run = [names for names in lists if names]
     holders = Counter(name for names in by_run for name in set(names))
     sizes, newest = Counter(n for names in by_run for n in names), Counter(n[-1] for n in by_run)
     usual = stored_ratings.channel_of(stored_ratings.REFERENCE)
@@ -57,20 +56,15 @@ def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
 def _list_watched(run: str, snapshots: dict[int, Any], rated: Collection[str]) -> list[str]:
     """Returns a run's eElo channels, other than the `rated`, that a watcher has logged to."""
     played = any(metadata.get(stored_ratings.KEY) for metadata in snapshots.values())
-    names = (
-        name
-        for name in stats.channels(run)
-        if stored_ratings.is_channel(name) and name not in rated
-    )
+    names = [n for n in stats.channels(run) if stored_ratings.is_channel(n) and n not in rated]
     return [name for name in names if not played or ratings.is_watched(run, name)]
 
 
 def warn_of_withdrawn(by_run: stored_ratings.Snapshots) -> None:
     if withdrawn := [run for run, saved in by_run.items() if ratings.is_withdrawn(saved)]:
-        message = (
-            f"Left out runs whose ratings were of code that has changed: {abridge_names(withdrawn)}"
-        )
-        warnings.warn(f"{message}; `arena play` rates them again.", stacklevel=5)
+        message = "Left out runs whose ratings were of code that has changed"
+        fix = "`arena play` rates them again"
+        warnings.warn(f"{message}: {abridge_names(withdrawn)}; {fix}.", stacklevel=5)
 
 
 def choose_ratings(
@@ -92,20 +86,13 @@ def choose_ratings(
         watched[run] = _list_watched(run, by_run[run], plain) if usable else []
         rated[run] = [*watched[run], *plain] or varied
     channel = channel or pick_channel(rated.values())
-    everything = (
-        c
-        for of_run in by_run.values()
-        for m in of_run.values()
-        for c in stored_ratings.read_stored(m)
-    )
-    name = channel or next(everything, "")  # so that an error says what conditions there are
-    stored = {
-        run: {
-            idx: stored_ratings.read_stored(about).get(name, [])
-            for idx, about in by_run[run].items()
-        }
-        for run in table.index
+    read = {
+        run: {idx: stored_ratings.read_stored(about) for idx, about in saved.items()}
+        for run, saved in by_run.items()
     }
+    everything = (name for of_run in read.values() for held in of_run.values() for name in held)
+    name = channel or next(everything, "")  # so that an error says what conditions there are
+    stored = {run: {i: held.get(name, []) for i, held in read[run].items()} for run in table.index}
     unrated = [run for run in table.index if channel in watched[run]]
     warn_of_withdrawn({run: by_run[run] for run in table.index if run not in unrated})
     choice = variants.choose_conditions(stored, table, request, unrated)
@@ -165,19 +152,12 @@ def open_channel(
         if held := [rating[CONDITIONS] for _, rating in chosen]:
             variants.check_single({run: held})
             labels[run] = held[0]
-        if channel and any(
-            channel in stored_ratings.read_stored(metadata) for metadata in saved.values()
-        ):
+        if channel and any(channel in stored_ratings.read_stored(m) for m in saved.values()):
             rows = [ratings.as_record(saved[idx], rating) for idx, rating in chosen]
-            plain = any(
-                conditions.resolve_conditions(rating, own[run]) == own[run] for _, rating in chosen
-            )
+            plain = own[run] in (conditions.resolve_conditions(r, own[run]) for _, r in chosen)
             substitutes[run, channel] = Substitute(rows, with_logged=plain or run in watched)
-    shown = [
-        run
-        for run, saved in snapshots.items()
-        if run in labels or not (request.wanted or ratings.is_withdrawn(saved))
-    ]
+    unlabelled = () if request.wanted else snapshots
+    shown = [*labels, *(run for run in unlabelled if not ratings.is_withdrawn(snapshots[run]))]
     table = table[table.index.isin(shown)]
     usual = set(labels.values()) <= {variants.OWN}
     return RatingChannel(table, channel, {} if usual else labels, substitutes, snapshots)

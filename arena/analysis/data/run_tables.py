@@ -1,17 +1,19 @@
-"""Selects runs, applies filters to any table, and says what there is when nothing is left."""
+"""Tables of runs and of active jobs, filters on any table, and errors for when none is left."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from tracking import files, runs, stats
+from tracking import files, jobs, runs, stats, storage
 from tracking._extension import stored_ratings
 from tracking._shared import (
     Selection,
     find_near_name,
     find_param_paths,
+    flatten_params,
     hide_in_table,
     list_patterns,
     passes,
@@ -20,6 +22,8 @@ from tracking._shared import (
 from ..._errors import ArenaError
 from ..._params import DEFAULT_GAME, DEFAULT_NODES
 from .table_columns import KEY
+
+_PROGRESS = ["job", "run", "seconds", "step", "target", "fraction", "snapshots", "warnings"]
 
 
 def describe_selection(selection: Selection) -> str:
@@ -40,9 +44,7 @@ def select_runs(selection: Selection, **filters: Any) -> pd.DataFrame:
     table = runs.pandas(**filters)
     if (wanted := list_patterns(selection, ArenaError)) != ["*"]:
         table = table[table.index.isin(runs.select(wanted))]
-    table = hide_in_table(table).rename(
-        columns=_spell_out_bytes
-    )  # figures and reports are passed on
+    table = hide_in_table(table).rename(columns=_spell_out_bytes)  # reports are passed on
     for name, column in table.select_dtypes([object, "string"]).items():
         if (cells := list(map(_spell_out_bytes, column))) != list(column):
             table[name] = pd.Series(cells, table.index, column.dtype)
@@ -61,22 +63,18 @@ def explain_no_ratings(sought: str, found: int) -> ArenaError:
     table = runs.pandas()
     if table.empty:
         return ArenaError(f"No {sought}: {files.root()} holds no runs; `arena demo` makes some.")
-    listed = ", ".join(map(repr, sorted(set(table.description))[:8]))
-    sizes = (
-        ", ".join(table["boardsize"].dropna().map(str).unique()[:8]) if "boardsize" in table else ""
-    )
-    channels = {name for run in table.index[-200:] for name in stats.channels(run)}
-    anchors = ", ".join(sorted(filter(stored_ratings.is_channel, channels)))
-    has = f"and it has the descriptions {listed}" + (sizes and f" and the board sizes {sizes}")
     if found:
-        has = (
-            f"but have no such ratings, though some runs have {anchors}"
-            if anchors
-            else "but have no ratings"
-        )
-    fix = "`arena play '*'` rates them" if found else "`arena train` makes more"
-    if found and channels and not anchors:
-        fix += ", and `arena plot --channel NAME` draws what they logged"
+        channels = {name for run in table.index[-200:] for name in stats.channels(run)}
+        has, fix = "but have no ratings", "`arena play '*'` rates them"
+        if anchors := ", ".join(sorted(filter(stored_ratings.is_channel, channels))):
+            has = f"but have no such ratings, though some runs have {anchors}"
+        elif channels:
+            fix += ", and `arena plot --channel NAME` draws what they logged"
+    else:
+        listed = ", ".join(map(repr, sorted(set(table.description))[:8]))
+        has, fix = f"and it has the descriptions {listed}", "`arena train` makes more"
+        if "boardsize" in table and len(sizes := table["boardsize"].dropna().map(str).unique()):
+            has += f" and the board sizes {', '.join(sizes[:8])}"
     return ArenaError(
         f"No {sought}: {found} of the {len(table)} runs in {files.root()} match, {has}; {fix}."
     )
@@ -100,7 +98,6 @@ def require_runs(selection: Selection) -> pd.DataFrame:
 
 
 def _mask_passing(column: pd.Series, wanted: Any) -> pd.Series:
-    """Returns a mask of the cells that pass a filter."""
     cells = column.astype(object).where(column.notna(), None)
     return cells.map(lambda value: passes(value, wanted, str(column.name))).astype(bool)
 
@@ -154,3 +151,44 @@ def run_data(selection: Selection = "*", **filters: Any) -> pd.DataFrame:
     """
     table = filter_rows(select_runs(selection).reset_index(), filters, "runs")
     return table[["run", "description", *KEY, "nodes"]]
+
+
+def _measure_run(run: str) -> dict[str, Any]:
+    """Returns the columns of `progress` that come from a job's run."""
+    channels = stats.channels(run)
+    names = ["count.samples"] if "count.samples" in channels else channels
+    steps = [stats.records(run, name)["step"].max() for name in names]
+    step = pd.Series(steps, dtype="Int64").max()
+    target = runs.info(run).get("target_samples")
+    fraction = min(step / target, 1) if target and pd.notna(step) else None
+    found = {"step": step, "target": target, "fraction": fraction}
+    return {"run": run, **found, "snapshots": len(storage.snapshots(run))}
+
+
+def progress(key: str | Sequence[str] | None = None) -> pd.DataFrame:
+    """Returns how far each of the queue's active jobs has got.
+
+    Args:
+        key: The param, or params, to index the rows by. None is `boardsize`, `width` and `depth`,
+            or the jobs' own params if they have others.
+
+    Returns:
+        A row for each active job, with a level of the index for each param in `key`. The columns
+        are `job`, its newest `run`, the job's `seconds`, the furthest `step` that the run has
+        logged, the run's `target_samples` as `target`, the `fraction` of that done, the number of
+        `snapshots`, and the job's `warnings`.
+    """
+    active = jobs.jobs("active").values()
+    named = list(dict.fromkeys(name for job in active for name in job.params))
+    key = key or (KEY if set(named) <= set(KEY) else named)
+    key, rows, places = [key] if isinstance(key, str) else list(key), [], []
+    for job in active:
+        made = job.runs[-1:]
+        params = {**job.params, **(runs.info(made[0])["params"] if made else {})}
+        params = flatten_params(params) | params
+        own = {"job": job.name, "seconds": job.seconds, "warnings": ", ".join(job.warnings)}
+        rows.append(own | (_measure_run(made[0]) if made else {"run": "", "snapshots": 0}))
+        places.append([str(v) if isinstance(v, list | dict) else v for v in map(params.get, key)])
+    index = pd.MultiIndex.from_frame(pd.DataFrame(places, columns=key))
+    kinds = {"step": "Int64", "target": "Int64", "fraction": float, "seconds": float}
+    return pd.DataFrame(rows, columns=_PROGRESS).astype(kinds).set_axis(index)

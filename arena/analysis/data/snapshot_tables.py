@@ -90,9 +90,8 @@ def _interpolate_counter(
 
 def _read_logged(run: str, channel: str, params: dict[Any, Any]) -> list[Any]:
     """Returns rows of a watcher's ratings, with the counters that the snapshots had by then."""
-    with stored_ratings.substitute_ratings(
-        {(run, channel): stored_ratings.Substitute([], with_logged=True)}
-    ):
+    only_logged = stored_ratings.Substitute([], with_logged=True)
+    with stored_ratings.substitute_ratings({(run, channel): only_logged}):
         records = stats.records(run, channel)
     if not {"μ", "σ"} <= set(records):
         return []
@@ -163,12 +162,10 @@ def gather_ratings(
     table = run_tables.select_runs(selection)
     request, filters = variants.split_filters(filters, table)
     snapshots = ratings.snapshots_of(table.index)
+    request = replace(request, all_nodes=all_nodes)
+    narrowed = run_tables.narrow_runs(table, filters)
     channel, choice, watched = rating_channels.choose_ratings(
-        run_tables.narrow_runs(table, filters),
-        snapshots,
-        rating_channels.complete_channel(channel),
-        replace(request, all_nodes=all_nodes),
-        logged=logged,
+        narrowed, snapshots, rating_channels.complete_channel(channel), request, logged=logged
     )
     rows = make_rows(table, snapshots, variants.make_cells(choice, table))
     for run, params in table_columns.tabulate_params(table).loc[watched].to_dict("index").items():
@@ -177,7 +174,6 @@ def gather_ratings(
 
 
 def is_rated_table(selection: Selection) -> bool:
-    """Tells whether a selection is itself a table of ratings."""
     return isinstance(selection, pd.DataFrame) and "eelo" in selection
 
 
@@ -204,11 +200,8 @@ def gather_probes(selection: Selection, channel: str, filters: dict[str, Any]) -
     cells = {}
     for run, snapshots in by_run.items():
         scores = _probe_records.read_scores(run, channel, snapshots)
-        cells[run] = {
-            idx: [search | {"eelo": scores[idx][0], "stderr": scores[idx][1]}]
-            for idx in snapshots
-            if idx in scores
-        }
+        found = ((idx, *scores[idx][:2]) for idx in snapshots if idx in scores)
+        cells[run] = {idx: [search | {"eelo": mean, "stderr": error}] for idx, mean, error in found}
     if not (rows := make_rows(table, by_run, cells)):
         others = sorted({name for run in table.index for name in stats.channels(run)})
         has = ", ".join(filter(is_probe, others)) or "no probes"
@@ -245,11 +238,10 @@ def snapshot_data(
         is, and each of the run's params has a column, such as `width` or `model.width`. `samples`,
         `flops` and `time` (in seconds) are the training so far. `eelo`, `stderr`, `games` and
         `bound` are the rating, `nodes` the search that was rated (if any is not its run's own,
-        `params.nodes` has those), and `rules` the game that it was
-        earned in. `conditions` is `own`, or a label such as `128 nodes, greedy`. Each other number
-        in the snapshots' metadata has a column too, such as `step`, or `metadata.step` if that name
-        is taken. So do the runs' `tags` and other keys of your own.
-        `attrs["channel"]` is the channel.
+        `params.nodes` has those), and `rules` the game that it was earned in. `conditions` is
+        `own`, or a label such as `128 nodes, greedy`. Each other number in the snapshots' metadata
+        has a column too, such as `step`, or `metadata.step` if that name is taken. So do the runs'
+        `tags` and other keys of your own. `attrs["channel"]` is the channel.
 
     Raises:
         ArenaError: If no selected snapshot is rated, or a filter names no column or leaves no row.

@@ -31,10 +31,8 @@ def tabulate_params(table: pd.DataFrame) -> pd.DataFrame:
     A param that has the name of another of `snapshot_data`'s columns becomes `params.NAME`.
     """
     names = (name for of_run in table.params for name in (*of_run, *flatten_params(of_run)))
-    params = list(dict.fromkeys(["game", *KEY, "nodes", *names]))
-    columns = table[
-        list(dict.fromkeys(["description", "parent", *(p for p in params if p in table)]))
-    ]
+    params = [name for name in ("game", *KEY, "nodes", *names) if name in table]
+    columns = table[list(dict.fromkeys(["description", "parent", *params]))]
     return columns.rename(columns={name: f"params.{name}" for name in RESERVED})
 
 
@@ -79,9 +77,7 @@ def flatten_runs(table: pd.DataFrame) -> pd.DataFrame:
     keys = [key for key in list_keys(table) if key not in params and key != "run"]
     playing = [bool({"game", "boardsize"} & set(own)) for own in table["params"]]
     rows = params.join(table[keys]).assign(game=table["game"].where(playing, "")).reset_index()
-    searching = [
-        plays or "nodes" in own for plays, own in zip(playing, table["params"], strict=True)
-    ]
+    searching = [bool({"game", "boardsize", "nodes"} & set(own)) for own in table["params"]]
     rows["nodes"] = rows["nodes"].astype(object).where(searching, None)
     rows.attrs = {"params": tuple(params), "keys": tuple(keys)}
     return rows

@@ -50,6 +50,7 @@ def _average_recent(values: np.ndarray, weight: float) -> np.ndarray:
     return result
 
 
+@functools.lru_cache(16)
 def _place_buckets(count: int, buckets: int) -> np.ndarray:
     """Returns where each bucket of points starts. The first and last points have one each.
 
@@ -75,14 +76,6 @@ def find_extremes(values: np.ndarray, most: int) -> np.ndarray:
     return np.unique(np.concatenate(kept))
 
 
-@functools.lru_cache(16)
-def _measure_buckets(count: int, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns each bucket's first place, middle place and size."""
-    starts = _place_buckets(count, most)
-    sizes = np.diff(starts, append=count)
-    return starts, starts + sizes // 2, sizes
-
-
 def summarise_points(points: Points, most: int) -> Points:
     """Returns up to `most` points, each of which stands for a bucket of the given ones.
 
@@ -96,13 +89,13 @@ def summarise_points(points: Points, most: int) -> Points:
         values = np.where(finite, values, np.nan)
     if len(values) <= most:
         return points | {"value": values} | ({} if whole else {"broken": np.flatnonzero(~finite)})
-    starts, middles, sizes = _measure_buckets(len(values), most)
-    found = {key: column[middles] for key, column in points.items()}
+    starts = _place_buckets(len(values), most)
+    sizes = np.diff(starts, append=len(values))
+    found = {key: column[starts + sizes // 2] for key, column in points.items()}
     counts = sizes if whole else np.add.reduceat(finite, starts, dtype=int)
     with np.errstate(all="ignore"):
-        found["value"] = (
-            np.add.reduceat(values if whole else np.nan_to_num(values), starts) / counts
-        )
+        totals = np.add.reduceat(values if whole else np.nan_to_num(values), starts)
+        found["value"] = totals / counts
     found |= {"low": np.fmin.reduceat(values, starts), "high": np.fmax.reduceat(values, starts)}
     return found | {"count": counts} | ({} if whole else {"broken": np.flatnonzero(counts < sizes)})
 

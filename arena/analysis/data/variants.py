@@ -76,17 +76,6 @@ class WantedConditions:
         book = held.book and conditions.name_book(rating)
         return conditions.describe(held, book, nodes=held.nodes != own.nodes)
 
-    def refuse(self, held: Iterable[tuple[Rating, Conditions]]) -> ArenaError:
-        """Returns the error for a request that none of these ratings meets."""
-        asked = " and ".join(f"{KEYWORDS[field]}={v!s:.60}" for field, v in self.wanted.items())
-        labels = list(
-            dict.fromkeys(_describe_conditions(rating, own, True) for rating, own in held)
-        )
-        return ArenaError(
-            f"No ratings have {asked}; they have {'; '.join(labels[:8])}. "
-            "`arena play` with the same options makes them."
-        )
-
 
 def split_filters(
     filters: Mapping[str, Any], runs: pd.DataFrame
@@ -111,7 +100,6 @@ def _describe_conditions(rating: Rating, own: Conditions, nodes: bool) -> str:
 
 
 def list_own_conditions(runs: pd.DataFrame) -> dict[Any, Conditions]:
-    """Returns the own conditions of each run of `run_tables.select_runs`."""
     return {run: Conditions(nodes) for run, nodes in runs["nodes"].items()}
 
 
@@ -141,6 +129,9 @@ class ChosenRatings:
     variants: dict[Any, str]
     """The runs that were rated only in conditions that are neither theirs nor asked for."""
 
+    def list_ratings(self) -> list[tuple[Any, int, Rating]]:
+        return [(run, i, r) for run, of in self.ratings.items() for i in of for r in of[i]]
+
     def warn_of_variants(self) -> None:
         if self.variants:
             kinds = " or ".join(list(dict.fromkeys(self.variants.values()))[:4])
@@ -151,25 +142,19 @@ class ChosenRatings:
             )
 
 
-def _label_conditions(chosen: dict[Any, dict[int, list[Rating]]], runs: pd.DataFrame) -> None:
-    """Puts in each rating's place a copy with its label. Unlike ratings get unlike labels."""
-    own = list_own_conditions(runs)
-    boards = dict(
-        zip(runs.index, map(repr, zip(runs.game, runs.boardsize, strict=True)), strict=True)
-    )
-    lists = [(run, ratings) for run, of_run in chosen.items() for ratings in of_run.values()]
-    nodes = any(r.get("nodes", own[run].nodes) != own[run].nodes for run, rs in lists for r in rs)
+def _label_conditions(choice: ChosenRatings, runs: pd.DataFrame) -> None:
+    """Puts its label in each rating. Unlike ratings get unlike labels."""
+    own, chosen = list_own_conditions(runs), choice.list_ratings()
+    boards = {run: repr(board) for run, *board in runs[["game", "boardsize"]].itertuples()}
+    nodes = any(r.get("nodes", own[run].nodes) != own[run].nodes for run, _, r in chosen)
     leagues: dict[tuple[str, str], set[Any]] = {}
-    for run, ratings in lists:
-        ratings[:] = [r | {CONDITIONS: _describe_conditions(r, own[run], nodes)} for r in ratings]
-        for rating in (rating for rating in ratings if "eelo" in rating):
-            leagues.setdefault((boards[run], rating[CONDITIONS]), set()).add(
-                rating.get(stored_ratings.RULES)
-            )
-    for run, ratings in lists:
-        for rating in ratings:
-            if len(leagues.get((boards[run], rating[CONDITIONS]), set()) - {None}) > 1:
-                rating[CONDITIONS] += f" in {rating.get(stored_ratings.RULES)}"
+    for run, _, rating in chosen:
+        label = rating[CONDITIONS] = _describe_conditions(rating, own[run], nodes)
+        if "eelo" in rating:
+            leagues.setdefault((boards[run], label), set()).add(rating.get(stored_ratings.RULES))
+    for run, _, rating in chosen:
+        if len(leagues.get((boards[run], rating[CONDITIONS]), set()) - {None}) > 1:
+            rating[CONDITIONS] += f" in {rating.get(stored_ratings.RULES)}"
 
 
 def choose_conditions(
@@ -200,26 +185,26 @@ def choose_conditions(
         variants |= {run: best} if best else {}
         for idx, rating, rest in passing[run]:
             if rest == best:
-                chosen.setdefault(run, {}).setdefault(idx, []).append(rating)
+                chosen.setdefault(run, {}).setdefault(idx, []).append(rating.copy())
     held = [(r, own[run]) for run, of_run in ratings.items() for rs in of_run.values() for r in rs]
     if held and request.wanted and not (chosen or watched) and request.rules == "*":
-        raise request.refuse(held)
-    _label_conditions(chosen, runs)
-    return ChosenRatings(chosen, variants)
+        asked = " and ".join(f"{KEYWORDS[field]}={v!s:.60}" for field, v in request.wanted.items())
+        labels = list(dict.fromkeys(_describe_conditions(*pair, nodes=True) for pair in held))
+        raise ArenaError(
+            f"No ratings have {asked}; they have {'; '.join(labels[:8])}. "
+            "`arena play` with the same options makes them."
+        )
+    _label_conditions(choice := ChosenRatings(chosen, variants), runs)
+    return choice
 
 
 def warn_of_anchors(choice: ChosenRatings, channel: str) -> None:
     """Warns if ratings count from several players who had the anchor's name, as after a merge."""
     anchors: dict[Any, dict[Any, str]] = {}
-    for run, of_run in choice.ratings.items():
-        for rating in (rating for ratings in of_run.values() for rating in ratings):
-            if anchor := (rating.get("source") or {}).get("anchor"):
-                league = (
-                    rating.get(stored_ratings.RULES),
-                    rating.get("greedy"),
-                    rating.get("precision"),
-                )
-                anchors.setdefault(league, {}).setdefault(anchor, run)
+    for run, _, rating in choice.list_ratings():
+        if anchor := (rating.get("source") or {}).get("anchor"):
+            league = tuple(map(rating.get, (stored_ratings.RULES, "greedy", "precision")))
+            anchors.setdefault(league, {}).setdefault(anchor, run)
     for first, second, *_ in (list(one.values()) for one in anchors.values() if len(one) > 1):
         warnings.warn(
             f"Ratings in {first} and {second} count from different versions of "
@@ -235,7 +220,7 @@ def make_cells(
 
     A condition has a column if it is unusual in any of them, and no param has its name.
     """
-    every = [r for of_run in choice.ratings.values() for rs in of_run.values() for r in rs]
+    every = [rating for *_, rating in choice.list_ratings()]
     readers = {
         "greedy": (lambda rating: bool(rating.get("greedy")), False),
         "precision": (lambda rating: rating.get("precision", FULL_PRECISION), FULL_PRECISION),
@@ -252,12 +237,8 @@ def make_cells(
         kept = {k: v for k, v in rating.items() if k not in hidden}
         kept["_terms"] = rating_bands.read_terms(rating)
         ids = {f"_{role}": (rating.get("source") or {}).get(role) for role in ("player", "anchor")}
-        return (
-            {stored_ratings.RULES: None}
-            | kept
-            | {k: read(rating) for k, read in columns.items()}
-            | ids
-        )
+        unusual = {name: read(rating) for name, read in columns.items()}
+        return {stored_ratings.RULES: None} | kept | unusual | ids
 
     return {
         run: {idx: list(map(make_cell, ratings)) for idx, ratings in of_run.items()}

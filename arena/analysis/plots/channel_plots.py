@@ -57,10 +57,8 @@ def _draw_channel(
     """Draws runs' points. Returns them as they were traced, and the params that grouped them."""
     rows = table_columns.flatten_runs(shown.runs.loc[list(points)])
     rows, channel = shown.add_conditions(rows, points), str(shown.name)
-    groups, rating = (
-        curve_groups.choose_groups(rows, **grouping),
-        stored_ratings.is_channel(channel),
-    )
+    groups = curve_groups.choose_groups(rows, **grouping)
+    rating = stored_ratings.is_channel(channel)
 
     def style_y(ax: Axes) -> None:
         ax.set_yscale("log" if logy else "linear")
@@ -80,12 +78,10 @@ def _draw_channel(
 def _tabulate_traces(traced: dict[str, Points], params: pd.DataFrame, x: str) -> pd.DataFrame:
     """Returns a row for each point that was drawn, with its run's params."""
     hidden = ("kept", rating_bands.OWN)
-    parts = [
-        pd.DataFrame(
-            {"run": run} | {key: own[key][own["kept"]] for key in own if key not in hidden}
-        )
-        for run, own in traced.items()
-    ]
+    parts = []
+    for run, own in traced.items():
+        kept = {key: column[own["kept"]] for key, column in own.items() if key not in hidden}
+        parts.append(pd.DataFrame({"run": run} | kept))
     data = pd.concat(parts, ignore_index=True).rename(columns={"x": x})
     data = data[list(dict.fromkeys(["run", x, "value", "smoothed", *data]))]
     return data.join(params.rename(columns=lambda key: "params." * (key in data) + key), on="run")
@@ -127,18 +123,13 @@ def channel_curves(
         panel: The param whose values get a panel each, or None.
         color: The param that picks the colour, or None, as `grouped_curves` takes it.
         style: The param that picks the dashes, or None, as `grouped_curves` takes it.
-        band: `seeds` averages the runs that differ only in their seed, and shows one standard
-            deviation. `error` draws each run, with two standard errors if the channel is a
-            `mean_std`. `relative` is the same, but for an eElo channel it is as in
-            `grouped_curves`. `auto` is `seeds` if most runs have a twin, and otherwise `relative`.
-            `none` or None shows no bands.
+        band: As `grouped_curves` takes it. Of the channels that are not eElo only a `mean_std` has
+            errors, and `relative` is the same as `error`.
         logx: Whether the x axis has a log scale. None gives one only to `flops`.
         logy: Whether the y axis has a log scale.
-        figure: The figure or subfigure to draw on, which keeps its size. None makes a new pyplot
-            figure.
-        ax: The axes to draw on in place of a figure, or a list with one for each panel.
-        **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
-            glob or a list of those. An eElo channel's conditions are picked as in `snapshot_data`.
+        figure: As `grouped_curves` takes it.
+        ax: As `grouped_curves` takes it.
+        **filters: As `run_data` takes them. An eElo channel's conditions are as in `snapshot_data`.
 
     Returns:
         A row for each of the runs' points after thinning: `run`, `x` by its name, `value`,
@@ -215,9 +206,8 @@ def _parse_length(length: Any) -> float:
     try:
         return length if isinstance(length, int | float) else pd.Timedelta(length).total_seconds()
     except (ValueError, TypeError):
-        raise ArenaError(
-            f"min_length is a length of time, such as '10min', not {length!r}."
-        ) from None
+        message = f"min_length is a length of time, such as '10min', not {length!r}."
+        raise ArenaError(message) from None
 
 
 def board_runs(
@@ -260,10 +250,9 @@ def board_runs(
         band: `relative`, `error`, or `none` or None, as `grouped_curves` takes it.
         smooth: From 0 to below 1, as `grouped_curves` takes it. It smooths only the lines.
         game: The runs' `game` param.
-        ax: The axes to draw on, which keep their size. None makes a new pyplot figure.
-        figure: A figure or subfigure to draw on in place of axes, which keeps its size.
-        **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
-            glob or a list of those. Conditions are picked as in `snapshot_data`.
+        ax: As `grouped_curves` takes it.
+        figure: As `grouped_curves` takes it.
+        **filters: As `channel_curves` takes them.
 
     Returns:
         The eElos that were drawn, with a column for each run. The index is the time since a run's

@@ -1,17 +1,19 @@
-"""Who scored what against whom, and where the ratings miss."""
+"""Who scored what against whom: where the ratings miss, and where a run has forgotten."""
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
-from matplotlib.patches import Patch
+from matplotlib.image import AxesImage
+from matplotlib.patches import Patch, Rectangle
 
 from tracking._shared import Selection
 
@@ -19,8 +21,11 @@ from ... import _labels
 from ..._errors import ArenaError, check_int
 from ..._params import Default, DefaultInt
 from ...ratings import Fit
-from ..data import league_players
+from ...ratings.diagnostics import abridge_names
+from ...ratings.results import NumberedResults
+from ..data import league_players, variants
 from ..data.league_fits import LeagueFit
+from ..statistics.peaks import score_predecessors
 from .drawing import canvases, lettering
 from .drawing.style import escape_label
 
@@ -28,10 +33,13 @@ _PLAYERS = DefaultInt(20)
 _NUMBERED_PLAYERS = 12
 _UNMET = "0.85"
 _LINE = 1.25  # the height of a row, over the size of its label
+_MOST_PANELS, _IN_A_ROW, _NUMBERED, _TICKS = 24, 4, 10, 12
+_UNMET_EARLIER = "0.7"  # darker, since an even score is white
+_CELLS: dict[str, Any] = {"interpolation": "nearest", "aspect": "auto"}
+_MARK: dict[str, Any] = {"fill": False, "edgecolor": "k", "linewidth": 2}
 
 
-@dataclass(frozen=True)
-class Matrix:
+class Matrix(NamedTuple):
     """How a crosstable shows one column of the pairings, in a figure or in the run browser."""
 
     column: str
@@ -50,25 +58,11 @@ class Matrix:
         return sum(self.pick_colour(value)[:3]) < 1.4
 
 
+_RESIDUAL = "Residual (observed − expected score), in standard deviations"
 MATRICES = (
     Matrix("score", "viridis", 0, 1, "{:.2f}", "The row's score against the column", "Row's score"),
-    Matrix(
-        "residual",
-        "RdBu",
-        -4,
-        4,
-        "{:+z.1f}",
-        "Residual (observed − expected score), in standard deviations",
-        "Residual (s.d.)",
-    ),
+    Matrix("residual", "RdBu", -4, 4, "{:+z.1f}", _RESIDUAL, "Residual (s.d.)"),
 )
-
-
-def _make_canvas(target: canvases.Target, players: int, longest: int) -> canvases.Canvas:
-    """Returns a panel for the scores and one for the residuals. Lone axes get only the scores."""
-    side = float(np.clip(0.3 * players, 3, 9))
-    count = 1 if len(canvases.list_axes(target)) == 1 else 2
-    return canvases.Canvas(target, count, (side, side), margin=(2.2 + longest / 14, 0.9))
 
 
 def _count_nameable(target: canvases.Target) -> int:
@@ -86,9 +80,8 @@ def _name_rows(canvas: canvases.Canvas, names: list[str]) -> None:
     canvas.arrange()
     row = 72 * canvas.axes[0].bbox.height / canvas.root.dpi / len(names)
     # The names may take about a third of the figure, and a letter is about 0.6 of its size wide.
-    ems = (
-        np.inf if canvas.grows else 72 * canvas.width * (0.36 if canvas.columns > 1 else 0.45) / 0.6
-    )
+    share = 0.36 if canvas.columns > 1 else 0.45
+    ems = np.inf if canvas.grows else 72 * canvas.width * share / 0.6
     size = max(min(canvas.font - 1.5, row / _LINE, ems / max(map(len, names))), lettering.SMALLEST)
     if row < 1.1 * size:
         message = f"The figure has no room to name {len(names)} players; give fewer as players."
@@ -117,21 +110,16 @@ def _draw_matrices(
     among = (at >= 0).all(0)
     rows, n = rows[among].reset_index(drop=True), len(shown)
     names = [str(labels.get(player, player)) for player in shown]
-    canvas = _make_canvas(target, n, min(max(map(len, names)), 60))
+    side, longest = float(np.clip(0.3 * n, 3, 9)), min(max(map(len, names)), 60)
+    count = 1 if len(canvases.list_axes(target)) == 1 else 2  # lone axes get only the scores
+    canvas = canvases.Canvas(target, count, (side, side), margin=(2.2 + longest / 14, 0.9))
     panels = list(zip(canvas.axes, MATRICES, strict=False))
     under = len(canvas.axes) > 1 if canvas.borrowed else canvas.cramped and canvas.columns > 1
     for ax, matrix in panels:
         values = np.full((n, n), np.nan)
         values[*at[:, among]] = rows[matrix.column]
         colours = mpl.colormaps[matrix.colormap].with_extremes(bad=_UNMET)
-        image = ax.imshow(
-            values,
-            colours,
-            vmin=matrix.low,
-            vmax=matrix.high,
-            interpolation="nearest",
-            aspect="auto",
-        )
+        image = ax.imshow(values, colours, vmin=matrix.low, vmax=matrix.high, **_CELLS)
         canvas.add_colour_bar(image, [ax], under, extend="both" if matrix.low else "neither")
         title = matrix.short_title if canvas.cramped else matrix.title
         ax.set_title(escape_label(title), fontsize="medium")
@@ -190,13 +178,11 @@ def crosstable(
     met are grey. A residual beyond about ±3 is a result that the ratings do not explain.
 
     Args:
-        selection: An `arena.ratings.Fit`, or a selection, as `tracking.runs.select` takes it. The
-            selected runs must play in one league, once `filters` are applied.
+        selection: An `arena.ratings.Fit`, or a selection, as `leaderboard` takes it.
         players: A list of the players to show, by name or by their labels in the plot. Or how many
             of the best to show; for a selection, the anchor is one if it has met another. If it is
             not given, a small figure shows only as many as it has room to name.
-        figure: The figure or subfigure to draw on, which keeps its size. None makes a new pyplot
-            figure.
+        figure: As `grouped_curves` takes it.
         ax: The axes to draw the scores on in place of a figure, or two for the residuals too.
         **filters: As `snapshot_data` takes them, such as `boardsize=7`. A fit takes none.
 
@@ -214,10 +200,8 @@ def crosstable(
         fit, league = selection, None
     else:
         fit = (league := league_players.find_rated_league(selection, filters)).fit
-    ranked, target = (
-        _rank_players(fit, pairings := fit.pairings()),
-        canvases.choose_target(figure, ax),
-    )
+    target = canvases.choose_target(figure, ax)
+    ranked = _rank_players(fit, pairings := fit.pairings())
     labels = league.labels if league else _labels.label_players(ranked)
     if isinstance(players, str) or not isinstance(players, Iterable):
         count = check_int("players", players, minimum=2)
@@ -228,3 +212,102 @@ def crosstable(
     if league:
         labels = league.label_with(shown)  # such as an anchor from another run
     return _draw_matrices(pairings, shown, labels, target)
+
+
+def _draw_triangle(ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str) -> AxesImage:
+    """Draws a run's triangle: a row for each snapshot but the first, against each before it."""
+    n = len(numbers) - 1
+    ys, xs = np.searchsorted(numbers, rows.snapshot) - 1, np.searchsorted(numbers, rows.predecessor)
+    matrix = np.full((n, n), np.nan)
+    matrix[ys, xs] = rows["score"]
+    unmet = np.where(np.tri(n, dtype=bool), 0, np.nan)
+    ax.imshow(unmet, mpl.colors.ListedColormap([_UNMET_EARLIER]), **_CELLS)
+    image = ax.imshow(matrix, "RdBu", vmin=0, vmax=1, **_CELLS)
+    for x, y, forgot in zip(xs, ys, rows["forgot"], strict=True):
+        if forgot:
+            mark: dict[str, Any] = _MARK | {"linewidth": min(2, 30 / n)}
+            ax.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, clip_on=False, **mark))
+    ticks = range(0, n, math.ceil(n / _TICKS))
+    ax.set_xticks(ticks, [str(numbers[i]) for i in ticks])
+    ax.set_yticks(ticks, [str(numbers[i + 1]) for i in ticks])
+    ax.set(xlabel="predecessor", ylabel="snapshot")
+    ax.tick_params(labelsize="small")
+    ax.set_title(escape_label(title), fontsize="medium")
+    ax.spines[:].set_visible(False)
+    return image
+
+
+def _draw_triangles(
+    target: canvases.Target, panels: list[tuple[pd.DataFrame, list[int], str]]
+) -> None:
+    side = 4.6 if len(panels) == 1 else 3.3
+    canvas = canvases.Canvas(target, len(panels), (side, side), _IN_A_ROW, margin=(1.2, 0.6))
+    images = [_draw_triangle(ax, *panel) for ax, panel in zip(canvas.axes, panels, strict=True)]
+    label = "The snapshot's score against its predecessor"
+    canvas.add_colour_bar(images[0], canvas.axes, label="score" if canvas.cramped else label)
+    forgot = any(rows["forgot"].any() for rows, *_ in panels)
+    unmet = any(len(rows) < math.comb(len(numbers), 2) for rows, numbers, _ in panels)
+    keys = [(Patch(**_MARK), "forgot: clearly below 0.5 or an earlier score")] * forgot
+    keys += [(Patch(color=_UNMET_EARLIER), "no games")] * unmet
+    canvas.add_legend(keys, under=True)
+    canvas.finish()
+    for ax, image, (_, numbers, _) in zip(canvas.axes, images, panels, strict=True):
+        if len(numbers) - 1 <= _NUMBERED:
+            size = min(8, lettering.measure_cell(ax, len(numbers)))
+            lettering.write_cells(ax, image, "{:.2f}", size, lambda score: abs(score - 0.5) > 0.3)
+
+
+def forgetting(
+    selection: Selection = "*",
+    *,
+    figure: FigureBase | None = None,
+    ax: canvases.SomeAxes | None = None,
+    **filters: Any,
+) -> pd.DataFrame:
+    """Draws each snapshot's score against its run's earlier snapshots, with a panel for each run.
+
+    In a run that only improves, scores rise down each column. A snapshot is marked as having
+    forgotten if it clearly loses to a predecessor, or scores clearly less against it than an
+    earlier snapshot did. Chance alone marks at most about 5% of runs.
+
+    Args:
+        selection: A selection of up to 24 runs, as `leaderboard` takes it.
+        figure: As `grouped_curves` takes it.
+        ax: The axes to draw on in place of a figure, or a list with one for each run.
+        **filters: As `fit` takes them, such as `width=64`.
+
+    Returns:
+        A row for each `run`, `nodes`, `snapshot` and `predecessor` that met. `games` counts a
+        repeated game once. `score` is the snapshot's share of the points, with the seats weighted
+        equally, and `stderr` its error, which is NaN if they met in one seating only. `drop` is how
+        far the score is below that of the snapshot `earlier`, which it falls short of most
+        clearly; that may be the predecessor itself, at 0.5. `forgot` is if that is beyond chance.
+
+    Raises:
+        ArenaError: If the runs are too many or play in several leagues, or no snapshot has played
+            another of its own run.
+    """
+    league = league_players.find_played_league(selection, filters)
+    curves = (snapshots := league.snapshots).groupby(["run", "nodes"], sort=False)
+    if len(curves) > _MOST_PANELS:
+        raise ArenaError(f"{len(curves)} runs are too many to draw; select up to {_MOST_PANELS}.")
+    pairs, panels = NumberedResults(league.games).pairs()[1], []
+    labels, searches = variants.label_runs(snapshots), snapshots["nodes"].nunique()
+    for (run, nodes), of_run in curves:
+        players, numbers = [league.aliases.get(p, p) for p in of_run.index], list(of_run.snapshot)
+        if len(rows := score_predecessors(pairs, players, numbers)):
+            rows.insert(0, "run", run)
+            rows.insert(1, "nodes", nodes)
+            title = labels[str(run)]
+            title += f", {nodes} nodes" * (searches > 1 and f"nodes={nodes}" not in title.split())
+            panels.append((rows, numbers, title))
+    if not panels:
+        raise ArenaError(
+            "No snapshot has played another of its own run; `arena play RUN` plays them all."
+        )
+    table = pd.concat([rows for rows, *_ in panels], ignore_index=True)
+    if unmet := [run for run in league.runs if run not in set(table["run"])]:
+        message = f"Left out runs whose snapshots have not met each other: {abridge_names(unmet)}"
+        warnings.warn(f"{message}; `arena play RUN` plays them.", stacklevel=2)
+    _draw_triangles(canvases.choose_target(figure, ax), panels)
+    return table

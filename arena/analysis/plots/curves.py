@@ -70,10 +70,8 @@ def grouped_curves(
             channel from `arena.probe`, such as `probe-solved`, draws its accuracy in place of eElo.
         figure: The figure or subfigure to draw on, which keeps its size. None makes a new pyplot
             figure.
-        ax: The axes to draw on in place of a figure, or a list with one for each panel.
-        **filters: Keep only some rows, by any param or column. Each is a value, a glob or a list
-            of those. `nodes`, `greedy`, `precision` and `openings` pick the conditions, as in
-            `snapshot_data`, and the figure names any that are not the runs' own.
+        ax: The axes to draw on instead, which keep their size, or a list with one for each panel.
+        **filters: As `snapshot_data` takes them. The figure names any unusual conditions.
 
     Returns:
         A row for each rating, with the columns of `snapshot_data`. `relative_stderr` is its error

@@ -35,9 +35,8 @@ def _draw_frontiers(
         for x, eelo, _ in runs.values():
             ax.plot(10**x, eelo, color=shade, alpha=min(0.25, 5 / len(runs)), linewidth=0.7)
         rows, name = fit.frontier[fit.frontier["boardsize"] == size], f"{size:g}x{size:g}"
-        keys.append(
-            (ax.plot(rows.flops, rows.eelo, color=shade, lw=2 * scale, label=name)[0], name)
-        )
+        (line,) = ax.plot(rows.flops, rows.eelo, color=shade, lw=2 * scale, label=name)
+        keys.append((line, name))
         ax.plot(rows.flops, rows.fitted, color=shade, linestyle="--", linewidth=1.2 * scale)
     keys.append((Line2D([], [], color="0.3", linestyle="--", linewidth=1.2 * scale), "fit"))
     keys.append((Line2D([], [], color="0.3", alpha=0.3, linewidth=0.7), "one run"))
@@ -45,15 +44,14 @@ def _draw_frontiers(
     style.style_rating_axes(ax, rated.attrs.get("channel", "the anchor"))
     slope, low, high = fit.table.iloc[0]
     doubt = f"(95%: {low:.2f} to {high:.2f})" if np.isfinite(low) else ""
-    _set_title(
-        ax, f"{slope:.2f} eElo for each tenfold in compute", doubt, variants.name_shared(rated)
-    )
+    finding = f"{slope:.2f} eElo for each tenfold in compute"
+    _finish_plot(canvas, keys, finding, doubt, variants.name_shared(rated))
+
+
+def _finish_plot(canvas: canvases.Canvas, keys: list[legends.Key], *title: str) -> None:
+    canvas.axes[0].set_title("\n".join(style.escape_label(line, 80) for line in title if line))
     canvas.add_legend(keys)
     canvas.finish()
-
-
-def _set_title(ax: Axes, *lines: str) -> None:
-    ax.set_title("\n".join(style.escape_label(line, 80) for line in lines if line))
 
 
 def scaling(
@@ -68,19 +66,14 @@ def scaling(
 ) -> FrontierFit:
     """Draws every run's curve, each board size's compute frontier, and the law fitted to those.
 
-    It is `fit_frontier` with a picture.
-
     Args:
-        selection: A selection, as `tracking.runs.select` takes it, or a table with the columns
-            `run`, `boardsize`, `flops`, `eelo` and optionally `stderr`.
-        per_board: Whether each board size has its own floor and top. Otherwise the floor is linear
-            in the size and the top is 0, which suits only an anchor that plays perfectly.
-        resamples: How many resamples the intervals come from, at least 2.
-        seed: The seed of the resampling.
-        ax: The axes to draw on, which keep their size. None makes a new pyplot figure.
-        figure: A figure or subfigure to draw on in place of axes, which keeps its size.
-        **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
-            list of those. `channel` and the conditions are picked as in `snapshot_data`.
+        selection: As `fit_frontier` takes it.
+        per_board: As `fit_frontier` takes it.
+        resamples: As `fit_frontier` takes it.
+        seed: As `fit_frontier` takes it.
+        ax: As `grouped_curves` takes it.
+        figure: As `grouped_curves` takes it.
+        **filters: As `fit_frontier` takes them.
 
     Returns:
         The law's parameters, and the frontiers that it was fitted to.
@@ -109,9 +102,7 @@ def _draw_costs(target: canvases.Target, found: Tradeoff, conditions: str) -> No
     ax.yaxis.set_minor_locator(NullLocator())
     doubt = f"(95%: {found.low:.1f} to {found.high:.1f})" if np.isfinite(found.low) else ""
     finding = f"ten times the search saves {found.factor:.1f} times the training"
-    _set_title(ax, finding, doubt, conditions)
-    canvas.add_legend(keys[::-1])
-    canvas.finish()
+    _finish_plot(canvas, keys[::-1], finding, doubt, conditions)
 
 
 def tradeoff(
@@ -134,10 +125,9 @@ def tradeoff(
             `run`, `nodes`, `flops`, `eelo` and optionally `stderr`.
         levels: The eElos to reach. None picks a few round numbers that span most of the ratings.
         resamples: How many resamples the interval comes from, at least 2.
-        ax: The axes to draw on, which keep their size. None makes a new pyplot figure.
-        figure: A figure or subfigure to draw on in place of axes, which keeps its size.
-        **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
-            list of those. `channel` and the conditions are picked as in `snapshot_data`.
+        ax: As `grouped_curves` takes it.
+        figure: As `grouped_curves` takes it.
+        **filters: As `fit_frontier` takes them.
 
     Returns:
         The compute for each level and count, and how much of it ten times the search saves, with

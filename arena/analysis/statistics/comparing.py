@@ -127,17 +127,6 @@ def _find_furthest(curves: list[_Curve]) -> float:
     return max((float(curve.xs[-1]) for curve in curves), key=rank_point)
 
 
-def _explain_too_few(curves: list[_Curve], keys: list[str], where: str) -> ArenaError:
-    spans: dict[Hashable, list[float]] = {}
-    for curve in curves:
-        spans.setdefault(curve.group, []).extend(curve.xs[[0, -1]])
-    listed = ", ".join(f"{g} from {min(xs):.3g} to {max(xs):.3g}" for g, xs in spans.items())
-    return ArenaError(
-        f"Fewer than two groups have rated runs that cover {where}, and none is extrapolated: "
-        f"{' and '.join(keys)} {listed:.300}; choose another at, or train and play more."
-    )
-
-
 def _group_seeds(
     curves: list[_Curve], weights: np.ndarray, notes: list[str]
 ) -> dict[Hashable, _Seeds]:
@@ -166,7 +155,6 @@ def _group_seeds(
 
 
 def _note_lone_seeds(seeds: dict[Hashable, _Seeds], keys: list[str]) -> Iterator[str]:
-    """Yields a note if any group has one seed."""
     lone = [group for group, found in seeds.items() if len(found) == 1]
     if len(lone) == len(seeds):
         yield (
@@ -183,7 +171,6 @@ def _note_lone_seeds(seeds: dict[Hashable, _Seeds], keys: list[str]) -> Iterator
 def _compare_pairs(
     seeds: dict[Hashable, _Seeds], eelo: np.ndarray, covariance: np.ndarray, confidence: float
 ) -> pd.DataFrame:
-    """Returns a row for each two groups."""
     stacked = {group: np.array(list(found.values())) for group, found in seeds.items()}
     pairs, rows, verdicts = list(itertools.combinations(seeds, 2)), [], []
     for b, a in pairs:
@@ -201,24 +188,6 @@ def _compare_pairs(
     return pd.DataFrame(rows).assign(better=pd.Series(verdicts, dtype=object))
 
 
-def _keep_covering(
-    curves: list[_Curve], point: float, column: str, left_out: dict[str, str]
-) -> list[_Curve]:
-    """Returns the curves that cover a point, and adds the others to `left_out`."""
-    for curve in curves:
-        if not curve.covers(point):
-            edge, x = ("ends", curve.xs[-1]) if curve.xs[-1] < point else ("starts", curve.xs[0])
-            left_out[curve.name] = f"{edge} at {column} {x:.6g}"
-    return [curve for curve in curves if curve.name not in left_out]
-
-
-def _note_short_run(curves: list[_Curve], point: float, column: str) -> Iterator[str]:
-    """Yields a note if one short run has set the point far below the end of its group's others."""
-    short = min(curves, key=lambda curve: curve.xs[-1])
-    if 0 < 2 * point < max(curve.xs[-1] for curve in curves if curve.group == short.group):
-        yield f"Comparing at {column} {point:.3g}, where {short.name} ends; give at to go further."
-
-
 def compare(
     selection: Selection = "*",
     by: str | Sequence[str] = "description",
@@ -234,8 +203,7 @@ def compare(
     limits the answer brings a warning. docs/comparing.md gives the method.
 
     Args:
-        selection: A selection, as `tracking.runs.select` takes it. The selected runs must play in
-            one league, once `filters` are applied.
+        selection: As `leaderboard` takes it, but the runs need games and no ratings.
         by: The param whose values are the groups, or a list of params. `description`, `run` and
             `nodes` serve too.
         at: Where to compare, such as `{"flops": 1e11}`. The key is `flops`, `samples`, `time`,
@@ -249,11 +217,10 @@ def compare(
         A row for each two groups, `a` and `b`. `eelo` is the gap of `a` over `b`, with its `stderr`
         and the interval from `low` to `high`. `p` is the p-value, times the number of rows.
         `better` is the group that wins, or None if the interval holds 0. `seeds_a` and `seeds_b`
-        count independent runs, so a seed that was trained twice counts once.
-        `rating_stderr` is the error that the games alone leave, and is the only
-        one that is not NaN if every group has one seed. The last column is `at`'s point.
-        `attrs["runs"]` has each run's rating there, `attrs["left_out"]` the reason for each run
-        that has none, and `attrs["notes"]` the warnings.
+        count independent runs, so a seed that was trained twice counts once. `rating_stderr` is the
+        error that the games alone leave, and is the only one that is not NaN if every group has one
+        seed. The last column is `at`'s point. `attrs["runs"]` has each run's rating there,
+        `attrs["left_out"]` why each other run has none, and `attrs["notes"]` the warnings.
 
     Raises:
         ArenaError: If the runs have no games or play in several leagues, `by` or `at` names
@@ -278,9 +245,8 @@ def compare(
     keys = groupings.find_columns(league.snapshots, by)
     # Runs that trained with several counts of nodes are compared at those, whatever else played.
     searches = "nodes" in keys and league.snapshots["nodes"].nunique() == 1
-    rows = variants.keep_alike(
-        league.add_ratings(league.searches if searches else league.snapshots)
-    )
+    rows = league.add_ratings(league.searches if searches else league.snapshots)
+    rows = variants.keep_alike(rows)
     if rows["nodes"].equals(rows.get(table_columns.TRAINED_NODES)):
         rows = rows.drop(columns=table_columns.TRAINED_NODES)
     groups, axis = groupings.split_rows(rows, keys), x_axes.find_axis(rows, name, "at can name")
@@ -296,12 +262,26 @@ def compare(
     if not (everyone := list(_list_curves(groups, axis, several, left_out))):
         raise ArenaError(f"No rated snapshot records its {axis.column}; choose another at.")
     point = _find_furthest(everyone) if asked is None else asked
-    curves = _keep_covering(everyone, point, axis.column, left_out)
+    for curve in everyone:
+        if not curve.covers(point):
+            edge, x = ("ends", curve.xs[-1]) if curve.xs[-1] < point else ("starts", curve.xs[0])
+            left_out[curve.name] = f"{edge} at {axis.column} {x:.6g}"
+    curves = [curve for curve in everyone if curve.name not in left_out]
     if len({curve.group for curve in curves}) < 2:
         where = f"the same {axis.column}" if asked is None else f"{axis.column} {point:.6g}"
-        raise _explain_too_few(everyone, keys, where)
+        spans: dict[Hashable, list[float]] = {}
+        for curve in everyone:
+            spans.setdefault(curve.group, []).extend(curve.xs[[0, -1]])
+        listed = ", ".join(f"{g} from {min(xs):.3g} to {max(xs):.3g}" for g, xs in spans.items())
+        raise ArenaError(
+            f"Fewer than two groups have rated runs that cover {where}, and none is extrapolated: "
+            f"{' and '.join(keys)} {listed:.300}; choose another at, or train and play more."
+        )
 
-    notes = list(_note_short_run(curves, point, axis.column)) if asked is None else []
+    notes, short = [], min(curves, key=lambda curve: curve.xs[-1])
+    if asked is None and 0 < 2 * point < max(c.xs[-1] for c in curves if c.group == short.group):
+        where = f"{axis.column} {point:.3g}, where {short.name} ends"
+        notes.append(f"Comparing at {where}; give at to go further.")
     if left_out:
         shown = "; ".join(f"{run} ({why})" for run, why in list(left_out.items())[:5])
         more = '; attrs["left_out"] has the rest' * (len(left_out) > 5)

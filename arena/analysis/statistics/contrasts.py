@@ -48,9 +48,8 @@ class Contrast:
 
     def find_margin(self, alpha: float) -> float:
         """Returns half the width of the interval that misses the truth with chance `alpha`."""
-        return self._combine_errors(
-            special.stdtrit(self.freedom, alpha / 2), special.ndtri(alpha / 2)
-        )
+        tail = alpha / 2
+        return self._combine_errors(special.stdtrit(self.freedom, tail), special.ndtri(tail))
 
     def find_p_value(self) -> float:
         """Returns the `alpha` at which the interval just reaches 0, or 1e-12 if that is less."""

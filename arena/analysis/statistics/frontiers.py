@@ -20,13 +20,10 @@ from ..data import snapshot_tables, variants
 _STEP = 0.1  # between a frontier's points, in powers of ten
 FEWEST_RUNS = 3  # to resample, since fewer say too little of how runs vary
 _PLATEAU_POINTS = 5  # fewer than this at a frontier's end are a wobble, and not a floor or a top
-PARAMETERS = [
-    "incline.flops",
-    "incline.boardsize",
-    "incline.intercept",
-    "plateau.boardsize",
-    "plateau.intercept",
-]
+_INCLINE = ["incline.flops", "incline.boardsize", "incline.intercept"]
+PARAMETERS = [*_INCLINE, "plateau.boardsize", "plateau.intercept"]
+# The parts of a frontier's height that first guesses are fitted to: the clamp makes local minima.
+_BANDS = ((0, 1), (0.1, 0.9), (0.3, 0.95), (0.05, 0.7), (0.3, 0.7))
 Source: TypeAlias = Selection | pd.DataFrame
 Run = np.ndarray  # (3, points): log10 FLOPs in order, eElo and its error
 
@@ -37,9 +34,8 @@ def gather_rows(selection: Source, needed: list[str], filters: dict[str, Any]) -
     if missing := [column for column in needed if column not in data or data[column].isna().all()]:
         raise ArenaError(f"These ratings do not record their {missing[0]}, which this needs.")
     if "game" in data and data["game"].nunique() > 1:
-        raise ArenaError(
-            f"These runs play {', '.join(data['game'].unique())}; pick one with game=."
-        )
+        games = ", ".join(data["game"].unique())
+        raise ArenaError(f"These runs play {games}; pick one with game=.")
     data = variants.keep_alike(data).dropna(subset=needed)
     data = data[np.isfinite(data["eelo"]) & (data["flops"] > 0)]
     if data.empty:
@@ -60,18 +56,6 @@ def find_envelope(runs: list[Run]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     grid = np.linspace(low, high, 1 + round((high - low) / _STEP))
     each = np.maximum.accumulate([np.interp(grid, r[0], r[1], -np.inf) for r in runs], 1)
     return grid, each.max(0), each.argmax(0)
-
-
-def _tabulate_frontiers(boards: dict[Any, dict[Any, Run]]) -> pd.DataFrame:
-    """Returns every board size's frontier, as `FrontierFit.frontier` holds it but for `fit_law`."""
-    parts = []
-    for size, runs in boards.items():
-        grid, best, whose = find_envelope(list(runs.values()))
-        names = pd.Series(list(runs)).iloc[whose].to_numpy()
-        parts.append(
-            pd.DataFrame({"boardsize": size, "flops": 10**grid, "eelo": best, "run": names})
-        )
-    return pd.concat(parts, ignore_index=True)
 
 
 def gather_boards(
@@ -114,7 +98,7 @@ class FrontierFit:
             the top of a frontier that is still rising. So are the intervals with under three runs.
             If over 5% of the resamples lack a floor or a top, its interval's far end is infinite.
         frontier: A row for each point that was fitted. The columns are `boardsize`, `flops`, the
-            best `eelo` with at most that much compute, its `run`, and the `fit_law` eElo.
+            best `eelo` with at most that much compute, its `run`, and the `fitted` eElo.
     """
 
     table: pd.DataFrame
@@ -168,22 +152,20 @@ def _solve(data: np.ndarray, start: np.ndarray) -> tuple[float, np.ndarray]:
     return solved.cost, np.where(used, p, np.nan)
 
 
-def _guess_starts(data: np.ndarray) -> list[np.ndarray]:
-    """Returns several first guesses, since the clamp makes local minima.
+def _fit_inclines(x: np.ndarray, size: np.ndarray, y: np.ndarray, bands: Any) -> list[np.ndarray]:
+    """Returns the plane through each mask of points in `bands` that has enough."""
+    design = np.c_[x, size, np.ones(len(x))]
+    return [np.linalg.lstsq(design[on], y[on])[0] for on in bands if on.sum() > 2]
 
-    Each is a line through the points within one band of eElo.
-    """
+
+def _guess_starts(data: np.ndarray) -> list[np.ndarray]:
     size, x, y = data
     size = size * (np.ptp(size) > 0)
     floor = pd.Series(y).groupby(size).transform("min").to_numpy()
     plateau = np.linalg.lstsq(np.c_[size, size * 0 + 1], floor)[0]
-    starts = []
-    for low, high in ((0, 1), (0.1, 0.9), (0.3, 0.95), (0.05, 0.7), (0.3, 0.7)):
-        on = (y <= floor * low) & (y >= floor * high)
-        if on.sum() > 2:
-            incline = np.linalg.lstsq(np.c_[x, size, x * 0 + 1][on], y[on])[0]
-            starts += [np.r_[incline, plateau + [0, lift]] for lift in (0.0, 0.5)]
-    return starts
+    bands = ((y <= floor * low) & (y >= floor * high) for low, high in _BANDS)
+    inclines = _fit_inclines(x, size, y, bands)
+    return [np.r_[incline, plateau + [0, lift]] for incline in inclines for lift in (0.0, 0.5)]
 
 
 def _measure_ranges(data: np.ndarray) -> np.ndarray:
@@ -240,15 +222,10 @@ def _guess_starts_per_board(data: np.ndarray) -> list[np.ndarray]:
     size, x, y = data
     ranges, board = _measure_ranges(data), np.unique(size, return_inverse=True)[1]
     floor, rise = ranges[board, 0], np.ptp(ranges, axis=1)[board]
-    starts = []
-    for low, high in ((0, 1), (0.1, 0.9), (0.3, 0.95), (0.05, 0.7), (0.3, 0.7)):
-        on = (y >= floor + rise * low) & (y <= floor + rise * high) & (rise > 0)
-        if on.sum() > 2:
-            incline = np.linalg.lstsq(np.c_[x, size, x * 0 + 1][on], y[on])[0]
-            for inset in (0.0, 0.15):
-                limits = ranges + inset * np.ptp(ranges, axis=1)[:, None] * [1, -1]
-                starts.append(np.r_[incline, limits.ravel()])
-    return starts
+    bands = ((y >= floor + rise * a) & (y <= floor + rise * b) & (rise > 0) for a, b in _BANDS)
+    limits = [ranges + inset * np.ptp(ranges, axis=1)[:, None] * [1, -1] for inset in (0.0, 0.15)]
+    inclines = _fit_inclines(x, size, y, bands)
+    return [np.r_[incline, each.ravel()] for incline in inclines for each in limits]
 
 
 def resample_indices(count: int, rng: np.random.Generator) -> np.ndarray:
@@ -257,13 +234,8 @@ def resample_indices(count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def redraw_ratings(run: Run, rng: np.random.Generator) -> Run:
-    """Returns a run with each rating redrawn within its error."""
     x, eelo, error = run
     return np.stack([x, rng.normal(eelo, error), error])
-
-
-def _resample_runs(runs: list[Run], rng: np.random.Generator) -> list[Run]:
-    return [redraw_ratings(runs[i], rng) for i in resample_indices(len(runs), rng)]
 
 
 def fit_law(
@@ -271,16 +243,14 @@ def fit_law(
 ) -> FrontierFit:
     """Fits the law to the runs that `gather_boards` returns, with bootstrap intervals."""
     boards = {size: list(runs.values()) for size, runs in named.items()}
-    data, rng = (
-        _stack_frontiers(boards),
-        np.random.default_rng(check_int("seed", seed, minimum=0)),
-    )
+    data = _stack_frontiers(boards)
+    rng = np.random.default_rng(check_int("seed", seed, minimum=0))
     if not isinstance(per_board, bool | np.bool_):
         raise ArenaError(f"per_board is True or False, not {per_board!r:.60}.")
     solve, starts, names = _solve, _guess_starts, PARAMETERS
     if per_board:
         limits = [f"{limit}.{size:g}" for size in np.unique(data[0]) for limit in ("floor", "top")]
-        solve, starts, names = _solve_per_board, _guess_starts_per_board, [*PARAMETERS[:3], *limits]
+        solve, starts, names = _solve_per_board, _guess_starts_per_board, [*_INCLINE, *limits]
     solutions = [solve(data, start) for start in starts(data)]
     best = min(solutions, key=lambda s: s[0])[1] if solutions else np.full(5, np.nan)
     if not abs(best[0]) > 1e-6:
@@ -289,23 +259,27 @@ def fit_law(
             "slope to fit; rate snapshots from a wider range of compute"
             + ("." if per_board else ", or give per_board=True if it rises above the anchor.")
         )
-    draws = pd.DataFrame(
-        solve(
-            _stack_frontiers({size: _resample_runs(runs, rng) for size, runs in boards.items()}),
-            best,
-        )[1]
-        for _ in range(check_int("resamples", resamples, minimum=2))
-    )
-    half = (
-        1.96 * draws.std().to_numpy() if sum(map(len, boards.values())) >= FEWEST_RUNS else np.nan
-    )
+    resampled = []
+    for _ in range(check_int("resamples", resamples, minimum=2)):
+        sample = {
+            size: [redraw_ratings(runs[i], rng) for i in resample_indices(len(runs), rng)]
+            for size, runs in boards.items()
+        }
+        resampled.append(solve(_stack_frontiers(sample), best)[1])
+    draws, enough = pd.DataFrame(resampled), sum(map(len, boards.values())) >= FEWEST_RUNS
+    half = 1.96 * draws.std().to_numpy() if enough else np.nan
     columns = {"estimate": best, "low": best - half, "high": best + half}
     table = pd.DataFrame(columns, pd.Index(names, name="parameter"))
     # The spread of the resamples that have a limit says nothing of those in which there is none.
     unsure = table["low"].notna() & (draws.isna().mean().to_numpy() > 0.05)
     table.loc[unsure & table.index.str.startswith("floor."), "low"] = -np.inf
     table.loc[unsure & table.index.str.startswith("top."), "high"] = np.inf
-    fit = FrontierFit(table, _tabulate_frontiers(named))
+    parts = []
+    for size, runs in named.items():
+        grid, eelo, whose = find_envelope(boards[size])
+        frontier = {"flops": 10**grid, "eelo": eelo, "run": pd.Series(list(runs))[whose].to_numpy()}
+        parts.append(pd.DataFrame({"boardsize": size} | frontier))
+    fit = FrontierFit(table, pd.concat(parts, ignore_index=True))
     fit.frontier["fitted"] = fit.predict(fit.frontier["boardsize"], fit.frontier["flops"])
     return fit
 
@@ -331,8 +305,7 @@ def fit_frontier(
             in the size and the top is 0, which suits only an anchor that plays perfectly.
         resamples: How many resamples the intervals come from, at least 2.
         seed: The seed of the resampling.
-        **filters: Keep only some ratings, by any param or column. Each is a value, a glob or a
-            list of those. `channel` and the conditions are picked as in `snapshot_data`.
+        **filters: As `snapshot_data` takes them, and its `channel`.
 
     Returns:
         The law's parameters, and the frontiers that it was fitted to.

@@ -32,8 +32,8 @@ class Tradeoff:
 
     factor: float
     costs: pd.DataFrame
-    low: float = float("nan")
-    high: float = float("nan")
+    low: float
+    high: float
 
 
 def _find_costs(searches: _Searches, levels: np.ndarray) -> np.ndarray:
@@ -97,9 +97,8 @@ def gather_searches(selection: Source, filters: dict[str, Any]) -> pd.DataFrame:
             "`arena play RUN --nodes 4 --nodes 16 --nodes 64` does that."
         )
     if "boardsize" in rows and rows["boardsize"].nunique() > 1:
-        raise ArenaError(
-            f"These are on boards {sorted({*rows.boardsize})}; pick one with boardsize=."
-        )
+        sizes = sorted({*rows.boardsize})
+        raise ArenaError(f"These are on boards {sizes}; pick one with boardsize=.")
     return rows
 
 

@@ -66,12 +66,8 @@ def _list_subfigures(figure: FigureBase) -> list[Any]:
 class Canvas:
     """The panels of one plot. Draw on `axes`, and then call `finish`.
 
-    Args:
-        target: What the caller gave to draw on, or None.
-        count: The number of panels.
-        panel: The width and height that suit a panel, in inches.
-        in_a_row: The most panels side by side in a new figure.
-        margin: The width and height that a new figure needs besides, in inches.
+    `panel` is the size that suits each of the `count` panels, in inches. A new figure has up to
+    `in_a_row` side by side, and `margin` besides.
     """
 
     def __init__(
@@ -91,8 +87,7 @@ class Canvas:
             from matplotlib import pyplot
 
             target = pyplot.figure(layout="constrained")
-        owner: Any = self.axes[0].figure if self.borrowed else target
-        self.figure = owner
+        self.figure: Any = self.axes[0].figure if self.borrowed else target
         self.root = _find_root(self.figure)
         if self.borrowed:
             if len(self.axes) != count:
@@ -174,17 +169,17 @@ class Canvas:
                 ax.set_ylabel("")
 
     def _add_outer_legend(self, keys: Sequence[legends.Key], under: bool) -> None:
-        """Adds the legend of a whole figure or subfigure."""
         size = min(self.font, max(self.font - 1, 6))
         if not under and (self.grows or self.inches[0] >= _WIDE):
-            legend = legends.add_beside(self.figure, keys, size)
+            room = 17 * size * self.root.dpi / 72
+            legend = legends.add_legend(self.figure, keys, "outside right center", size, room)
             width, height = np.divide(legend.get_window_extent().size, self.root.dpi)
             if self.grows:
                 self.root.set_size_inches(self.inches[0] + width, max(self.inches[1], height + 0.2))
             if self.grows or (width < 0.3 * self.inches[0] and height < self.inches[1]):
                 return
             legend.remove()
-        legends.add_below(self.figure, keys, size)
+        legends.add_flattest(self.figure, keys, "outside lower center", size, 0.25)
 
     def arrange(self) -> None:
         """Puts the panels where they will be drawn, so that their sizes can be read."""
@@ -202,9 +197,7 @@ class Canvas:
         """Lays out our panels in a figure that has no layout engine, and moves nothing else."""
         others = [ax for ax in self.root.axes if ax not in (*self.axes, *self.bars)]
         places = [(ax, ax.get_position(original=True), ax.get_in_layout()) for ax in others]
-        boxes = [
-            (sub, sub.bbox_relative.get_points().copy()) for sub in _list_subfigures(self.root)
-        ]
+        boxes = {sub: sub.bbox_relative.get_points().copy() for sub in _list_subfigures(self.root)}
         # Nothing will lay them out again when they are saved, so the margins allow for that.
         margin = max(ax.bbox.x0 - _measure_extent(ax).x0 for ax in self.axes) / self.root.dpi
         pad = 0.02 + (lettering.STRETCH - 1) * margin
@@ -212,7 +205,7 @@ class Canvas:
         for ax, position, in_layout in places:
             ax.set_position(position)
             ax.set_in_layout(in_layout)
-        for sub, points in boxes:
+        for sub, points in boxes.items():
             sub.bbox_relative.set_points(points)
 
     def add_legend(self, keys: Sequence[legends.Key], under: bool = False) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import FigureBase
 from matplotlib.legend import Legend
 from matplotlib.path import Path
 
@@ -21,7 +20,7 @@ _MOST_COLUMNS, _LONGEST = 5, 90
 _MOST_PATHS = 100  # to look among for a free corner; more than this leave none
 
 
-def _add_legend(
+def add_legend(
     owner: Any, keys: Sequence[Key], loc: str, size: float, room: float, columns: int = 1
 ) -> Legend:
     """Adds a legend whose labels are at most `room` pixels wide."""
@@ -44,13 +43,13 @@ def _add_legend(
     return legend
 
 
-def _add_flattest(owner: Any, keys: Sequence[Key], loc: str, size: float, share: float) -> Legend:
+def add_flattest(owner: Any, keys: Sequence[Key], loc: str, size: float, share: float) -> Legend:
     """Adds a legend across its owner, in type small enough for `share` of its height."""
     width, height = owner.bbox.size
     while True:
         em = size * owner.figure.dpi / 72
         room = (width - 3 * em) / lettering.STRETCH
-        single = _add_legend(owner, keys, loc, size, room)
+        single = add_legend(owner, keys, loc, size, room)
         lengths = np.array([text.get_window_extent().width for text in single.get_texts()])
         lengths *= lettering.STRETCH
         single.remove()
@@ -61,23 +60,11 @@ def _add_flattest(owner: Any, keys: Sequence[Key], loc: str, size: float, share:
             if count == 1
             or sum(part.max() + 3.5 * em for part in np.array_split(lengths, count)) <= width + em
         )
-        legend = _add_legend(owner, keys, loc, size, room, columns)
+        legend = add_legend(owner, keys, loc, size, room, columns)
         if legend.get_window_extent().height <= share * height or size <= lettering.SMALLEST:
             return legend
         legend.remove()
         size = max(size - 1, lettering.SMALLEST)
-
-
-def add_beside(figure: FigureBase, keys: Sequence[Key], size: float) -> Legend:
-    """Adds a legend to the right of a figure's panels."""
-    return _add_legend(
-        figure, keys, "outside right center", size, 17 * size * figure.figure.dpi / 72
-    )
-
-
-def add_below(figure: FigureBase, keys: Sequence[Key], size: float) -> Legend:
-    """Adds a legend under a figure's panels."""
-    return _add_flattest(figure, keys, "outside lower center", size, 0.25)
 
 
 def _list_paths(ax: Axes) -> list[Path]:
@@ -97,17 +84,17 @@ def _crosses(path: Path, legend: Legend) -> bool:
     return bool(inside or (len(path) > 1 and path.intersects_bbox(box, filled=False)))
 
 
-def add_inside(ax: Axes, keys: Sequence[Key], size: float) -> Legend:
+def add_inside(ax: Axes, keys: Sequence[Key], size: float) -> None:
     """Adds a legend in a free corner of axes, or else widens their y range to make room."""
     if not ax.images and len(paths := _list_paths(ax)) <= _MOST_PATHS:
-        legend = _add_legend(ax, keys, _CORNERS[0], size, 0.6 * ax.bbox.width)
+        legend = add_legend(ax, keys, _CORNERS[0], size, 0.6 * ax.bbox.width)
         for corner in _CORNERS if legend.get_window_extent().height < ax.bbox.height * 0.9 else ():
             legend.set_loc(corner)
             if not any(_crosses(path, legend) for path in paths):
-                return legend
+                return
         legend.remove()
     # Under a matrix, the legend would come between its columns and their labels.
-    legend = _add_flattest(ax, keys, "upper center" if ax.images else "lower center", size, 0.3)
+    legend = add_flattest(ax, keys, "upper center" if ax.images else "lower center", size, 0.3)
     share = min(legend.get_window_extent().height / ax.bbox.height + 0.04, 0.8)
     extra, (bottom, top) = ax.bbox.height * share / (1 - share), ax.get_ylim()
     edge = ax.bbox.y1 + extra if ax.images else ax.bbox.y0 - extra
@@ -115,4 +102,3 @@ def add_inside(ax: Axes, keys: Sequence[Key], size: float) -> Legend:
     ax.set_ylim((bottom, limit) if ax.images else (limit, top), auto=None)
     if not ax.images and limit < -0.05 * top < bottom:  # as a share or a loss is never negative
         ax.set_yticks([y for y in ax.get_yticks() if 0 <= y <= top])
-    return legend

@@ -70,13 +70,9 @@ def wrap_text(text: Text, room: float, most_lines: int = 3) -> bool:
             break
         text.set_fontsize(max(0.9 * size, SMALLEST))
     if _measure_length(text) > room and not text.get_usetex():
-        _fill_lines(text, _split_letters(" ".join(words)), "", room)
+        letters = re.findall(r"\\\$|.", " ".join(words))  # keeps each escaped dollar whole
+        _fill_lines(text, letters, "", room)
     return True
-
-
-def _split_letters(escaped: str) -> list[str]:
-    """Splits a label into characters, keeping each escaped dollar whole."""
-    return [r"\$" if letter == "$" else letter for letter in escaped.replace(r"\$", "$")]
 
 
 def _fill_lines(text: Text, pieces: list[str], joint: str, room: float) -> list[str]:
@@ -96,11 +92,8 @@ def _list_labels(axis: Axis, minor: bool) -> list[tuple[float, float, float]]:
     axis.get_ticklabels(minor)  # which brings them up to date
     for tick in axis.get_minor_ticks() if minor else axis.get_major_ticks():
         label = tick.label1 if tick.label1.get_visible() else tick.label2
-        if (
-            label.get_visible()
-            and label.get_text()
-            and low - slack <= tick.get_loc() <= high + slack
-        ):
+        in_view = low - slack <= tick.get_loc() <= high + slack
+        if in_view and label.get_visible() and label.get_text():
             box = label.get_window_extent()
             span = box.intervalx + [-0.2 * box.height, 0.2 * box.height]
             start, end = span if axis is axis.axes.xaxis else box.intervaly

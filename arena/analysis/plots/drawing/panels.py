@@ -70,12 +70,6 @@ def _pick_banded(curves: list[Curve]) -> list[Curve]:
     return [c for c in curves if c.half is not None and np.isfinite(c.half + c.ys).any()]
 
 
-def _mask_isolated(ys: np.ndarray) -> np.ndarray:
-    """Returns a mask of the points that have no neighbour, and so make no line."""
-    present = np.pad(np.isfinite(ys), 1)
-    return np.asarray(present[1:-1] & ~present[:-2] & ~present[2:])
-
-
 def _draw_lines(
     ax: Axes,
     curves: list[Curve],
@@ -89,7 +83,8 @@ def _draw_lines(
     banded = _pick_banded(curves)
     for curve in curves:
         shade, dash = palette[curve.look[0]], dashes[curve.look[1]]
-        xs, ys, lone = curve.xs, curve.ys, _mask_isolated(curve.ys)
+        xs, ys, present = curve.xs, curve.ys, np.pad(np.isfinite(curve.ys), 1)
+        lone = present[1:-1] & ~present[:-2] & ~present[2:]  # points that make no line
         if curve.half is not None and curve in banded:
             look = _style_band(shade, min(0.2, 2 / count), curve.band in outlined)
             low, high = ys - curve.half, ys + curve.half
@@ -138,10 +133,7 @@ def _name_value(name: str, value: str) -> str:
 
 
 def _key_colours(
-    canvas: canvases.Canvas,
-    rows: pd.DataFrame,
-    names: dict[str, str],
-    palette: dict[Any, Any],
+    canvas: canvases.Canvas, rows: pd.DataFrame, names: dict[str, str], palette: dict[Any, Any]
 ) -> list[Key]:
     """Returns the legend's entries for the colours. For many, it draws a colour bar instead.
 
@@ -155,13 +147,9 @@ def _key_colours(
         labels = [", ".join(value) for value in values]
         canvas.add_colour_scale(", ".join(names.values()), labels, list(palette.values()))
         return []
-    return [
-        (
-            Line2D([], [], color=shade, linewidth=3),
-            ", ".join(map(_name_value, names.values(), value)),
-        )
-        for value, shade in zip(values, palette.values(), strict=True)
-    ]
+    samples = [Line2D([], [], color=shade, linewidth=3) for shade in palette.values()]
+    labels = [", ".join(map(_name_value, names.values(), value)) for value in values]
+    return list(zip(samples, labels, strict=True))
 
 
 def _make_palette(rows: pd.DataFrame, color: tuple[str, ...]) -> dict[Any, Any]:
@@ -195,17 +183,8 @@ def draw_curves(
 ) -> dict[Any, Points]:
     """Draws a panel for each game and value of `groups.panel`, with one legend for them all.
 
-    Args:
-        target: The figure, subfigure or axes to draw on, or None for a new pyplot figure.
-        rows: A table with `run`, the runs' params, and what `curve_groups.assign_groups` adds.
-        points: The points of each `_trace` in the rows, as `traces.trace_run` takes them.
-        groups: What `curve_groups.choose_groups` returned.
-        axis: The x axis.
-        smooth: The weight of the smoothing.
-        style_y: Sets the scale and the label of a panel's y axis, once its curves are drawn.
-
-    Returns:
-        What `traces.trace_run` gave for each of `points`.
+    `rows` come from `curve_groups.assign_groups`, and `points` has those of each `_trace`, which
+    are returned as `traces.trace_run` leaves them. `style_y` is called once a panel is drawn.
     """
     traced = {k: traces.trace_run(own, groups.band, smooth, axis.log) for k, own in points.items()}
     palette, short = _make_palette(rows, groups.color), _shorten_columns(rows, groups)
@@ -228,9 +207,7 @@ def draw_curves(
     for ax, (game, value, part), panel in zip(canvas.axes, parts, curves, strict=True):
         _draw_lines(ax, panel, palette, dashes, outlined, min(canvas.font / 10, 1))
         extras[:0] = _shade_zero(ax, max((curve.zero for curve in _pick_banded(panel)), default=0))
-        runs = [
-            (traced[k], palette[c]) for k, c in zip(part["_trace"], part["_color"], strict=True)
-        ]
+        runs = [(traced[k], palette[color]) for k, color in part[["_trace", "_color"]].to_numpy()]
         extras += _draw_records(ax, runs, faint=smooth > 0 and len(runs) <= _FEW_CURVES)
         name = short.get(groups.panel)
         if groups.panel == "run":

@@ -11,16 +11,10 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
-from matplotlib.ticker import (
-    LogFormatterSciNotation,
-    LogLocator,
-    MaxNLocator,
-    NullFormatter,
-    NullLocator,
-)
 
 from tracking import files
 from tracking._extension.stored_ratings import anchor_of
@@ -92,20 +86,22 @@ def style_log_x(ax: Axes, label: str) -> None:
     """Makes the x axis logarithmic, with as many tick labels as fit."""
     ax.set_xscale("log")
     if (span := np.ptp(np.log10(ax.get_xlim()))) > 2:  # more labels than this would collide
-        ax.xaxis.set_minor_formatter(NullFormatter())
+        ax.xaxis.set_minor_formatter(ticker.NullFormatter())
     elif span > 1:
-        ax.xaxis.set_minor_locator(LogLocator(subs=(3,)))
-        ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
+        ax.xaxis.set_minor_locator(ticker.LogLocator(subs=(3,)))
+        ax.xaxis.set_minor_formatter(
+            ticker.LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf))
+        )
     else:
-        ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
         ax.xaxis.set_major_formatter(_format_scientific)
-        ax.xaxis.set_minor_locator(NullLocator())
+        ax.xaxis.set_minor_locator(ticker.NullLocator())
     ax.set_xlabel(label)
 
 
 def style_linear_x(ax: Axes, label: str) -> None:
     """Labels a linear x axis, with few enough ticks for long numbers, and whole ones if it can."""
-    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter(_abbreviate_number)
     ax.set_xlabel(label)
 
