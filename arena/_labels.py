@@ -48,21 +48,6 @@ def format_values(values: Sequence[Any]) -> list[str]:
     return next(texts for texts in tries if len(set(texts)) >= len(set(tries[-1])))
 
 
-def format_differences(params: Params) -> dict[str, list[str]]:
-    """Returns each param that differs among the runs, with every run's value as text.
-
-    Numbers come first, then text, then seeds, and then paths.
-    """
-    found, ranks = {}, {}
-    for name in dict.fromkeys(name for own in params.values() for name in own):
-        values = [own.get(name) for own in params.values()]
-        if len(set(shown := format_values(values))) > 1:
-            numbers = all(value is None or isinstance(value, int | float) for value in values)
-            paths = all(value.startswith("/") for value in shown)
-            found[name], ranks[name] = shown, (paths, is_seed(name), not numbers)
-    return {name: found[name] for name in sorted(found, key=ranks.__getitem__)}
-
-
 def shorten_names(names: Iterable[str]) -> dict[str, str]:
     """Returns each param's last part, as `width` for `model.width`, unless another shares it."""
     ends = {name: name.rpartition(".")[2] for name in names}
@@ -87,9 +72,16 @@ def _add_run_names(labels: list[str], runs: list[str]) -> list[str]:
 
 def _label_by_params(params: Params, descriptions: list[str], forks: list[str]) -> list[str]:
     """Returns labels of the params, and then the other words, that each tell more runs apart."""
-    short = shorten_names(varied := format_differences(params))
-    words = {name: [f"{short[name]}={v}" for v in values] for name, values in varied.items()}
-    usable = [words[name] for name, values in varied.items() if max(map(len, values)) <= _LONG]
+    varied, ranks = {}, {}  # numbers come first, then text, then seeds, and then paths
+    for name in dict.fromkeys(name for own in params.values() for name in own):
+        values = [own.get(name) for own in params.values()]
+        if len(set(shown := format_values(values))) > 1:
+            numbers = all(value is None or isinstance(value, int | float) for value in values)
+            paths = all(value.startswith("/") for value in shown)
+            varied[name], ranks[name] = shown, (paths, is_seed(name), not numbers)
+    short, ranked = shorten_names(varied), sorted(varied, key=ranks.__getitem__)
+    brief = [name for name in ranked if max(map(len, varied[name])) <= _LONG]
+    usable = [[f"{short[name]}={value}" for value in varied[name]] for name in brief]
     labels = [""] * len(params)
     for more in (*usable, descriptions, forks):
         if len(set(zip(labels, more, strict=True))) > len(set(labels)):

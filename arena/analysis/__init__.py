@@ -11,9 +11,8 @@ from .data.leaderboards import LeaderboardTable, leaderboard
 from .data.league_players import fit, games, results
 from .data.run_tables import progress, run_data
 from .data.snapshot_tables import snapshot_data
-from .plots.channel_plots import board_runs, channel_curves
 from .plots.crosstables import crosstable, forgetting
-from .plots.curves import grouped_curves
+from .plots.curves import board_runs, channel_curves, grouped_curves
 from .plots.scaling_laws import scaling, tradeoff
 from .statistics.comparing import compare
 from .statistics.frontiers import FrontierFit, fit_frontier

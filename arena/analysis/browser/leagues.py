@@ -47,7 +47,6 @@ def _render_ranking(league: LeagueFit) -> str:
 
 
 def _render_peaks(league: LeagueFit, x: str, labels: Mapping[str, str]) -> Iterator[str]:
-    """Yields the HTML of each run's best snapshot and its last gain, if the ledger has them."""
     try:
         fit, axis = league.fit, x_axes.find_axis(rows := league.snapshots, x)
     except ArenaError:
@@ -72,14 +71,7 @@ def _render_peaks(league: LeagueFit, x: str, labels: Mapping[str, str]) -> Itera
     )
 
 
-def _render_square(matrix: crosstables.Matrix, value: float, hint: str) -> str:
-    ink = "#fff" if matrix.is_dark(value) else "#000"
-    style = f"background:{mpl.colors.to_hex(matrix.pick_colour(value))};color:{ink}"
-    return f'<td style="{style}" title="{escape(hint)}">{matrix.layout.format(value)}</td>'
-
-
 def _render_crosstables(league: LeagueFit) -> Iterator[str]:
-    """Yields the HTML of the best players' scores against each other, and of their residuals."""
     rows, labels = league.fit.pairings(), league.labels
     shown = crosstables.pick_best_players(league, rows, _PLAYERS)
     rows = rows[rows["player"].isin(shown) & rows["opponent"].isin(shown)]
@@ -97,7 +89,11 @@ def _render_crosstables(league: LeagueFit) -> Iterator[str]:
                     body += '<td class="unmet"></td>'
                     continue
                 hint = f"{names[player]} against {names[opponent]}: {pair.games:g} games"
-                body += _render_square(matrix, getattr(pair, matrix.column), hint)
+                value = getattr(pair, matrix.column)
+                ink = "#fff" if matrix.is_dark(value) else "#000"
+                style = f"background:{mpl.colors.to_hex(matrix.pick_colour(value))};color:{ink}"
+                text = matrix.layout.format(value)
+                body += f'<td style="{style}" title="{escape(hint)}">{text}</td>'
             body += "</tr>"
         table = f'<table class="cross"><tr><th></th>{head}</tr>{body}</table>'
         yield f'<h3>{escape(matrix.title)}</h3><div class="scroll">{table}</div>'
@@ -105,7 +101,6 @@ def _render_crosstables(league: LeagueFit) -> Iterator[str]:
 
 
 def _render_games(league: LeagueFit) -> Iterator[str]:
-    """Yields the HTML of a few kept games between the strongest players."""
     eelo, labels, leaders = league.fit.table["eelo"], league.labels, _LEADERS
     # A large tournament has kept millions, so only the leaders' are read.
     while len(kept := league.read_kept_games(eelo.index[:leaders])) < _GAMES:
@@ -127,7 +122,6 @@ def _render_games(league: LeagueFit) -> Iterator[str]:
 
 
 def render_tabs(boards: list[LeagueFit], x: str, labels: Mapping[str, str]) -> dict[str, str]:
-    """Returns the HTML of the tabs `leaderboard`, `crosstable` and `games`, with every league."""
     parts: dict[str, list[str]] = {"leaderboard": [], "crosstable": [], "games": []}
     for league in boards:
         for tab in parts.values():

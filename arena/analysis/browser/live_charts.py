@@ -9,7 +9,7 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-from ..data import bins
+from ..data import channel_data
 
 # Matplotlib's usual ten, which can be read on a light page and on a dark one.
 COLOURS = (
@@ -24,7 +24,6 @@ _LARGEST = 1e300  # past which a difference of two values may overflow
 
 
 def format_number(value: float) -> str:
-    """Returns a value to four digits, or whole if it has five or six."""
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.4g}"
 
 
@@ -48,7 +47,7 @@ class _Axis:
         room = max(abs(high) / 10, 1 if whole or abs(high) < 1e-290 else 0)
         room = room if flat else margin * (high - low)
         self.low, self.high = low - room, high + room
-        gap = float(bins.round_up(max((self.high - self.low) / 5, whole)))
+        gap = float(channel_data.round_up(max((self.high - self.low) / 5, whole)))
         self.ticks = gap * np.arange(math.ceil(self.low / gap), math.floor(self.high / gap) + 1)
         self.labels = _label_ticks(self.ticks)
 

@@ -20,7 +20,7 @@ from tracking._shared import Cell, Selection, get_current_cell, in_notebook, lis
 
 from ... import _labels
 from ..._errors import ArenaError, check_int
-from ..data import bins
+from ..data.channel_data import choose_width, find_records, locate_records
 from . import live_charts
 from .live_charts import COLOURS
 
@@ -35,7 +35,6 @@ _FIELDS = {"mean_std": "μ", "histogram": "mean"}
 
 
 def _stamp_files(run: str) -> list[tuple[str, int, int]]:
-    """Returns the name, size and time of each file that holds a run's channels and log."""
     found, folder = [], files.path(run)
     for part in ("writers", "stats", "logs"):
         for parent, _, names in os.walk(folder / part):
@@ -51,7 +50,7 @@ class RunReading:
 
     def __init__(self, run: str, status: str, patterns: list[str], tail: int) -> None:
         # Stamped first, so that what is written during the reading brings another.
-        self.run, self.status, self._stamp = run, status, _stamp_files(run)
+        self.run, self.status, self.stamp = run, status, _stamp_files(run)
         self.log = _TERMINAL_COLOURS.sub("", logs.read(run, tail=tail)) if tail else ""
         self.kinds = {
             name: kind
@@ -62,15 +61,12 @@ class RunReading:
         self._rules: dict[str, dict[str, float]] = {}
         self._curves: dict[tuple[str, str], pd.Series] = {}
 
-    def is_current(self, status: str) -> bool:
-        return status == self.status and _stamp_files(self.run) == self._stamp
-
     def choose_rules(self, name: str) -> dict[str, float]:
         """Returns a channel's bin by `time` if it has records, and by `step` if any has a step."""
         if name not in self._rules:
-            places = bins.locate_records(self.run, name) if name in self.kinds else {}
+            places = locate_records(self.run, name) if name in self.kinds else {}
             self._rules[name] = {
-                by: bins.choose_width([xs], by, self.kinds[name], _BINS)
+                by: choose_width([xs], by, self.kinds[name], _BINS)
                 for by, xs in places.items()
                 if len(xs)
             }
@@ -86,10 +82,10 @@ class RunReading:
                 curve = curve.set_axis(curve.index.total_seconds())
             labels = curve.index.to_numpy()
             # An empty bin may be NaN or infinite, but only a logged one is worth showing.
-            shown = bins.find_records(labels, bins.locate_records(self.run, name)[by])
+            shown = find_records(labels, locate_records(self.run, name)[by])
             if kind in ("std", "duty"):  # which have no value for a first or lone record
                 shown &= curve.notna()
-            broken = bins.find_records(labels, bins.locate_records(self.run, name, broken=True)[by])
+            broken = find_records(labels, locate_records(self.run, name, broken=True)[by])
             # A bin passes over a NaN that the run recovers from, which gets a row of its own.
             passed = curve[broken & curve.notna()] * np.nan
             curve = curve[np.isfinite(curve) | shown | broken]
@@ -115,8 +111,8 @@ class FollowedRuns:
         self._patterns = [str(pattern) for pattern in patterns if pattern not in self.names]
         self._selected_at: tuple[int, float] | None = None
 
-    def _admit_runs(self) -> None:
-        """Adds the runs that now match, if the store has gained any or a condition is due."""
+    def read_statuses(self) -> dict[str, str]:
+        """Admits the runs that now match, and returns the status of each that is still stored."""
         conditional = any("=" in pattern for pattern in self._patterns)
         period = time.monotonic() // _CONDITION_SECONDS if conditional else 0
         now = (files.root() / "runs").stat().st_mtime_ns, period
@@ -125,10 +121,6 @@ class FollowedRuns:
             for pattern in self._patterns:
                 with contextlib.suppress(TrackingError):  # it may match nothing by now
                     self.names = list(dict.fromkeys([*self.names, *runs.select(pattern)]))
-
-    def read_statuses(self) -> dict[str, str]:
-        """Returns the status of each run that is still in the store, in the order they joined."""
-        self._admit_runs()
         found = {}
         for run in self.names:
             with contextlib.suppress(NotFoundError):
@@ -171,17 +163,15 @@ class LiveView:
         ranked = sorted(statuses, key=lambda run: statuses[run] == "running")
         readings = {}
         for run in filter(set(ranked[-len(COLOURS) :]).__contains__, statuses):
-            old, status = self._readings.get(run), statuses[run]
-            if old and old.is_current(status):
-                readings[run] = old
-            else:
-                readings[run] = RunReading(run, status, self._patterns, self._tail)
+            reading, status = self._readings.get(run), statuses[run]
+            if not (reading and reading.status == status and reading.stamp == _stamp_files(run)):
+                reading = RunReading(run, status, self._patterns, self._tail)
+            readings[run] = reading
         return readings
 
     def _gather_curves(
         self, readings: dict[str, RunReading], name: str
     ) -> tuple[str, dict[str, pd.Series]]:
-        """Returns what a channel is drawn against, and the curve of each run that has it."""
         rules = {run: found for run in readings if (found := readings[run].choose_rules(name))}
         stepped = all("step" in found for found in rules.values())
         by = "step" if stepped and self._by == "step" else "time"
@@ -249,7 +239,6 @@ class LiveView:
             return self._latest[1]
 
     def _refresh(self, shown: dict[str, str], every: float) -> None:
-        """Updates the display whenever the runs change, until the view is stopped."""
         going, worked = True, 0.0
         while going:
             going = not self._stopping.wait(max(every, _REST * worked))

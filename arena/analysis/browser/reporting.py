@@ -15,8 +15,6 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-import pandas as pd
-
 from tracking import _console as console
 from tracking import files, stats
 from tracking._extension import stored_ratings
@@ -27,7 +25,7 @@ from ... import _labels
 from ..._errors import ArenaError, check_int
 from ..._params import Default
 from ..data import (
-    curve_groups,
+    groupings,
     league_players,
     rating_bands,
     rating_channels,
@@ -38,25 +36,20 @@ from ..data import (
     variants,
     x_axes,
 )
-from ..data.curve_groups import DEPTH, WIDTH
-from . import charts, leagues, run_details
+from ..data.groupings import DEPTH, WIDTH
+from . import charts, leagues
 
 _SCRIPTS = ("data.js", "curves.js", "chart.js", "table.js", "details.js", "main.js")
+_GROUPING = {"panel": "boardsize", "color": WIDTH, "style": DEPTH, "band": "auto"}
+_VIEW: dict[str, Any] = {"x": x_axes.USUAL, "smooth": 0.0, **_GROUPING}  # `browse`'s defaults
 _NOTES = 10
+_SUMMARY = (
+    "Ratings are in eElo, of which one is 173.7 Elo, and count from {}. Errors are standard errors."
+)
 # A page with no seal, such as a notebook holds.
 _PAGE = re.compile(
     rb'<!doctype html>\n.{,400}<link rel="icon" href="data:,">.*?data-tab="crosstable"', re.DOTALL
 )
-
-
-def _write_summary(table: pd.DataFrame, rated: pd.DataFrame | None) -> str:
-    count = f"{len(table):,} run{'s' * (len(table) != 1)}."
-    if rated is None:
-        return f"{count} None has ratings."
-    return (
-        f"{count} Ratings are in eElo, of which one is 173.7 Elo, and count from "
-        f"{stored_ratings.anchor_of(rated.attrs['channel'])}. Errors are standard errors."
-    )
 
 
 def _gather_contents(
@@ -89,13 +82,15 @@ def _gather_contents(
 
     drawn = charts.Charts(table)
     opened = None if anchor else channel
+    summary = "None has ratings."
     trend_x = x_axes.USUAL if opened else x
     if rated is not None:
+        summary = _SUMMARY.format(stored_ratings.anchor_of(rated.attrs["channel"]))
         drawn.add_ratings(rated)
         if not opened:
             x_axes.warn_of_lacking(rated, axis := x_axes.find_axis(rated, x))
             x = axis.column
-    drawn.add_channels(kinds, always=opened)
+    notes = drawn.add_channels(kinds, always=opened)
     if not isinstance(x, Default) and x not in (axes := drawn.list_axes() or ["step", "time"]):
         raise ArenaError(f"These runs do not record their {x}; x can be {', '.join(axes)}.")
 
@@ -104,23 +99,19 @@ def _gather_contents(
         variants.check_single(dict(list(by_run := rated.groupby("run")[CONDITIONS])))
         rows[CONDITIONS] = rows["run"].map(by_run.first()).fillna(variants.OWN)
         rows.attrs["params"] += (CONDITIONS,)
-    groups = curve_groups.choose_groups(rows, **grouping)
-    data = run_details.describe_runs(table, rows, labels, groups) | drawn.pack_curves()
-    data["view"] = {
-        "channel": drawn.find_place(opened),
-        "x": None if isinstance(x, Default) else x,
-        "panel": groups.panel,
-        "color": groups.color,
-        "style": groups.style,
-        "band": groups.band,
-        "smooth": traces.check_smoothing(smooth),
-    }
+    groups = groupings.choose_groups(rows, **grouping)
+    data, place = drawn.pack_curves(opened)
+    data = charts.describe_runs(table, rows, labels, groups) | data
+    data["view"] = {"channel": place, "x": None if isinstance(x, Default) else x}
+    data["view"] |= {key: getattr(groups, key) for key in grouping}
+    data["view"]["smooth"] = traces.check_smoothing(smooth)
     boards = []
     if rated is not None and rated["snapshot"].notna().any():
         filters["channel"] = rated.attrs["channel"]
         boards = league_players.list_rated_leagues(selection, filters)
     parts = leagues.render_tabs(boards, trend_x, labels)
-    return data, parts | {"summary": escape(_write_summary(table, rated))}, drawn.write_notes()
+    parts["summary"] = escape(f"{len(table):,} run{'s' * (len(table) != 1)}. {summary}")
+    return data, parts, notes
 
 
 def _read_asset(name: str) -> str:
@@ -134,8 +125,15 @@ def _pack_library() -> str:
     return base64.b64encode(gzip.compress(source, 4, mtime=0)).decode()
 
 
-def _render_page(title: str, data: dict[str, Any], parts: dict[str, str], notes: list[str]) -> str:
-    """Returns the page. It asks for no other file, and its policy forbids any request."""
+def _render_page(selection: Selection, title: str, options: dict[str, Any]) -> str:
+    """Returns the page, which makes no request. Whatever is warned of is a note on it too."""
+    view = {key: options.pop(key, usual) for key, usual in _VIEW.items()}
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        data, parts, notes = _gather_contents(selection, options, **view)
+    for text, category in {str(each.message): each.category for each in caught}.items():
+        warnings.warn(text, category, stacklevel=3)
+        if issubclass(category, UserWarning):
+            notes.append(text)
     if len(notes) > _NOTES:
         notes = [*notes[:_NOTES], f"And {len(notes) - _NOTES:,} more warnings."]
     # With no `<` in it, no text of a user's can end the element that holds the data.
@@ -225,9 +223,9 @@ def browse(
         selection: A selection, as `tracking.runs.select` takes it.
         title: The page's title.
         x: What the curves are drawn against, as `grouped_curves` or `channel_curves` takes it.
-        panel: The param whose values get a panel of curves each, or None.
-        color: The param that picks a curve's colour, or None. By default it is one that differs.
-        style: The param that picks a curve's dashes, or None.
+        panel: As `grouped_curves` takes it.
+        color: As `grouped_curves` takes it.
+        style: As `grouped_curves` takes it.
         band: `relative`, `error`, `seeds`, `auto` or `none`, as `grouped_curves` takes it.
         smooth: From 0 to below 1, as `grouped_curves` and `channel_curves` take it.
         height: The page's height in a notebook, in pixels.
@@ -254,14 +252,8 @@ def browse(
         ```
     """
     height = check_int("height", height, minimum=100)
-    grouping = {"panel": panel, "color": color, "style": style, "band": band}
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        data, parts, notes = _gather_contents(selection, filters, x, smooth, **grouping)
-    for text, category in {str(each.message): each.category for each in caught}.items():
-        warnings.warn(text, category, stacklevel=2)
-        if issubclass(category, UserWarning):
-            notes.append(text)
-    return Page(_render_page(title, data, parts, notes), height)
+    view = {"x": x, "panel": panel, "color": color, "style": style, "band": band, "smooth": smooth}
+    return Page(_render_page(selection, title, view | filters), height)
 
 
 def report(
@@ -277,7 +269,7 @@ def report(
         selection: A selection, as `tracking.runs.select` takes it.
         output: The file to write, ending in `.html` or `.htm`. None is `report.html` in the store.
         title: The page's title.
-        **options: The other options and filters of `browse`, such as `smooth=0.9` or `boardsize=7`.
+        **options: `browse`'s options from `x` to `smooth`, and its filters, such as `boardsize=7`.
 
     Returns:
         The path of the page.
@@ -287,4 +279,4 @@ def report(
             a page as eelo wrote it.
     """
     page = _prepare_page(output or files.root() / "report.html")
-    return page.write(browse(selection, title=title, **options)._html.encode())
+    return page.write(_render_page(selection, title, options).encode())

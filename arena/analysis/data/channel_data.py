@@ -1,11 +1,12 @@
-"""Reads any channel of some runs: as each run's points, or as a table with a column for each."""
+"""Reads any channel of some runs: as each run's points, or in bins that suit their records."""
 
 from __future__ import annotations
 
 import datetime
 import functools
+import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,17 @@ import pandas as pd
 from tracking import DamagedError, DamageWarning, NotFoundError, stats, storage
 
 from ..._errors import ArenaError
-from ...ratings.diagnostics import abridge_names
-from . import bins
+from .run_tables import warn_of_left_out
 from .table_columns import COUNTERS
 from .x_axes import CHANNEL_LABELS
 
 Points = dict[str, np.ndarray]  # as `tracking.stats.points` returns them
 _COMPUTE = ("flops", "samples")
-
-
-def _extrapolate(xs: np.ndarray, known: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Interpolates, and goes on past the last known point at the mean slope so far."""
-    slope = (values[-1] - values[0]) / (known[-1] - known[0])
-    return np.interp(xs, known, values, np.nan) + slope * np.maximum(xs - known[-1], 0)
+# A run with no more records than this, as with one for each snapshot, does not lengthen the bins.
+FEW_RECORDS = 40
+_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800)
+# These kinds are wrong, or undefined, in a bin that holds only a record or two.
+POOLED_KINDS, _POOLED_RECORDS = ("rate", "period", "duty", "std"), 4
 
 
 class ComputeScale:
@@ -71,8 +70,9 @@ class ComputeScale:
             values = self._known[axis][usable][first]
             if len(xs) and xs[0] > 0 and (basis == "step" or not self._forked):
                 xs, values = np.append(0, xs), np.append(0, values)
-            if len(xs) > 1:
-                found[axis] = _extrapolate(points[basis], xs, values)
+            if len(xs) > 1:  # past the last snapshot, it goes on at the mean slope so far
+                at, slope = points[basis], (values[-1] - values[0]) / (xs[-1] - xs[0])
+                found[axis] = np.interp(at, xs, values, np.nan) + slope * np.maximum(at - xs[-1], 0)
         return found
 
 
@@ -99,8 +99,7 @@ def read_points(
 
 def warn_of_skipped(skipped: Mapping[str, str]) -> None:
     for reason in dict.fromkeys(skipped.values()):
-        lacking = [run for run in skipped if skipped[run] == reason]
-        warnings.warn(f"Left out the runs with {reason}: {abridge_names(lacking)}.", stacklevel=3)
+        warn_of_left_out(f"the runs with {reason}", [r for r in skipped if skipped[r] == reason])
 
 
 def tabulate_bins(
@@ -118,7 +117,65 @@ def tabulate_bins(
     xs = (index.total_seconds() if isinstance(index, pd.TimedeltaIndex) else index).to_numpy()
     held = ~np.isnan(values)
     for run, ys, own in zip(curves.columns, values.T, held.T, strict=True):
-        own |= bins.find_records(xs, places[run])
+        own |= find_records(xs, places[run])
         if own.any():
             ys[~own] = np.interp(xs[~own], xs[own], ys[own], np.nan, np.nan)
     return pd.DataFrame(values, index, curves.columns), pd.DataFrame(held, index, curves.columns)
+
+
+def locate_records(run: str, channel: str, *, broken: bool = False) -> dict[str, np.ndarray]:
+    """Returns where a channel's records are, in order: by `time`, in seconds, and by `step`.
+
+    A mean of no values is left out, and records that have no step are left out of `step`.
+    `broken` keeps only those with a NaN, or in a histogram an infinity.
+    """
+    records = stats.records(run, channel)
+    if {"total", "count"} <= set(records):
+        records = records[records["count"] != 0]
+    if broken and "nonfinite" in records:
+        records = records[records["nonfinite"] > 0]
+    elif broken:
+        records = records[records.drop(columns="step").isna().any(axis=1)]
+    steps = np.sort(records["step"].dropna().to_numpy(np.int64))
+    return {"time": records.index.total_seconds().to_numpy(), "step": steps}
+
+
+def find_records(labels: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Returns a mask of a table's rows that hold a run's records: a NaN there is not a mere gap.
+
+    `labels` are the rows' starts, and `places` the records' positions, both in order. Of rows that
+    share a label, the k-th holds the k-th record, as in `tracking.stats.compare`.
+    """
+    rows = np.searchsorted(labels, places, "right") - 1
+    held, firsts = labels[rows[rows >= 0]], np.searchsorted(labels, labels)
+    counts = np.searchsorted(held, labels, "right") - np.searchsorted(held, labels)
+    return np.asarray(np.arange(len(labels)) - firsts < counts)
+
+
+def round_up(length: float) -> float:
+    """Returns the least of 1, 2 and 5 times a power of ten that is at least `length`."""
+    power = 10 ** math.floor(math.log10(length))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= length)
+
+
+def choose_width(places: Iterable[np.ndarray], by: str, kind: str = "", count: int = 240) -> float:
+    """Returns a bin that is short beside the longest run, but leaves no run mostly gaps.
+
+    `places` are each run's, from `locate_records`, and `count` is about the most bins to make. The
+    bin is a rule for `tracking.stats.pandas`: seconds, or an int of steps.
+    """
+    filled = [xs for xs in places if len(xs)]
+    if not filled:
+        return 1
+    # By step, a rate is divided by the time that its own records took, so any bin is right.
+    pooled = kind in POOLED_KINDS if by == "time" else kind == "std"
+    dense = [xs for xs in filled if len(xs) > (1 if pooled else FEW_RECORDS)]
+    spacing = max((float(np.median(np.diff(xs))) for xs in dense), default=0.0)
+    spacing *= _POOLED_RECORDS if pooled else 0.99  # a clock's jitter must not double the bin
+    first, last = min(float(xs[0]) for xs in filled), max(float(xs[-1]) for xs in filled)
+    if by == "time":  # whose bins start at the run's creation
+        least = max((last - min(first, 0)) / count, spacing)
+        return next((s for s in _SECONDS if s >= least), 3600 * math.ceil(least / 3600))
+    if not pooled and len(np.unique(np.concatenate(filled))) <= count:
+        return 1
+    return int(round_up(max((last - first) / count, spacing, 1)))

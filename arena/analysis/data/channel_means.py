@@ -16,7 +16,7 @@ from tracking._shared import TAGS, Selection
 from ... import _labels
 from ..._errors import ArenaError
 from ..._params import Default, DefaultText
-from . import bins, channel_data, groupings, rating_channels, run_tables, table_columns
+from . import channel_data, groupings, rating_channels, run_tables, table_columns
 
 
 class _DefaultKey(tuple[str, ...], Default):
@@ -119,7 +119,7 @@ def load_field(
     with shown.substitute():
         points, skipped = channel_data.read_points(shown.runs, channel, field, by)
         keys = shown.add_conditions(_find_keys(shown.runs.loc[list(points)], key), points)
-        places = {run: bins.locate_records(run, channel)[by] for run in points}
+        places = {run: channel_data.locate_records(run, channel)[by] for run in points}
         skipped |= {run: "no steps" for run in places if not len(places[run])}
         skipped |= {run: f"no {row.idxmax()}" for run, row in keys.isna().iterrows() if row.any()}
         if not (places := {run: xs for run, xs in places.items() if run not in skipped}):
@@ -133,8 +133,8 @@ def load_field(
         channel_data.warn_of_skipped(skipped)
         kind, width = stats.channels(next(iter(places)))[channel], rule
         if isinstance(rule, Default):
-            width = bins.choose_width(places.values(), by, kind)
-        elif by == "step" and rule is None and kind not in bins.POOLED_KINDS:
+            width = channel_data.choose_width(places.values(), by, kind)
+        elif by == "step" and rule is None and kind not in channel_data.POOLED_KINDS:
             width = 1  # so that records which share a step are joined by the rule of their kind
         if kind == "line":  # which has its own x
             places = {run: points[run]["step"] for run in places}

@@ -14,29 +14,24 @@ from tracking._shared import Selection, make_printable
 
 from ..._errors import ArenaError, check_int
 from . import league_players, markup
-from .league_fits import LeagueFit
 
 # The measures of training, with their headings. A table has the first that its snapshots record.
 _TRAINING = {"flops": "FLOPs", "samples": "Samples", "step": "Step", "time": "Time (s)"}
 _PLAYER = "Player"  # the one column of text
 _RATING = ["eelo", "stderr", "bound", "games"]
+_LATEX_SIGNS = str.maketrans({"≥": r"\geq", "≤": r"\leq"})
 _BOUND_SIGNS = {"lower": "≥ ", "upper": "≤ "}
 
 
 def format_ratings(rows: pd.DataFrame) -> list[str]:
     """Returns ratings as a table shows them, with a sign on each that is only a bound."""
-    pairs = zip(rows["eelo"], rows["bound"].map(_BOUND_SIGNS.get).fillna(""), strict=True)
-    return ["" if pd.isna(eelo) else f"{sign}{eelo:z.2f}" for eelo, sign in pairs]
+    pairs = zip(rows["eelo"], rows["bound"], strict=True)
+    return ["" if pd.isna(x) else f"{_BOUND_SIGNS.get(bound, '')}{x:z.2f}" for x, bound in pairs]
 
 
 def _typeset_power(value: float) -> str:
     digits, power = f"{value:.1e}".split("e")
     return rf"${digits} \times 10^{{{int(power)}}}$"
-
-
-def _typeset_rating(text: str) -> str:
-    """Returns a rating in maths mode, where its minus sign is a true one."""
-    return "$" + text.replace("≥", r"\geq").replace("≤", r"\leq") + "$"
 
 
 def _pad_columns(rows: list[list[str]]) -> list[list[str]]:
@@ -73,10 +68,12 @@ class LeaderboardTable:
             return ["" if pd.isna(value) else layout(value) for value in self.table[name]]
 
         ratings = format_ratings(self.table)
+        if latex:  # in maths mode a minus sign is a true one
+            ratings = [text and f"${text.translate(_LATEX_SIGNS)}$" for text in ratings]
         columns = {
             "Rank": format_column("rank", str),
             _PLAYER: format_column("player", escape),
-            "eElo": [_typeset_rating(text) if latex and text else text for text in ratings],
+            "eElo": ratings,
             "Std. error": format_column("stderr", "{:.2f}".format),
             "Games": format_column("games", "{:,.0f}".format),
         }
@@ -146,19 +143,6 @@ class LeaderboardTable:
         return f'<div class="tex2jax_ignore mathjax_ignore">{table}<p>{note}</p></div>'
 
 
-def _add_others(league: LeagueFit, others: list[str]) -> pd.DataFrame:
-    """Returns the snapshots and some other players, all with their ratings in the ledger's fit."""
-    fit = league.fit
-    if strangers := [name for name in others if name not in fit.table.index]:
-        known = [name for name in fit.table.index if name not in league.snapshots.index]
-        raise ArenaError(
-            f"No player {strangers[0]!r} in {league.rules}; "
-            f"the others are {', '.join(map(str, known[:8])) or 'none'}."
-        )
-    players = list(dict.fromkeys([*league.snapshots.index, *others]))
-    return league.add_ratings(league.snapshots.reindex(players))
-
-
 def leaderboard(
     selection: Selection = "*",
     *,
@@ -203,7 +187,13 @@ def leaderboard(
     count = None if top is None else check_int("top", top, minimum=1)
     league = league_players.find_rated_league(selection, filters)
     others = [others] if isinstance(others, str) else list(others)
-    rows = _add_others(league, others) if others else league.snapshots
+    rows = league.snapshots
+    if strangers := [name for name in others if name not in league.fit.table.index]:
+        known = [str(name) for name in league.fit.table.index if name not in rows.index]
+        listed = ", ".join(known[:8]) or "none"
+        raise ArenaError(f"No player {strangers[0]!r} in {league.rules}; the others are {listed}.")
+    if others:  # then all have their ratings in the ledger's fit
+        rows = league.add_ratings(rows.reindex(list(dict.fromkeys([*rows.index, *others]))))
     if snapshots != "all":
         key = "eelo" if snapshots == "best" else "snapshot"
         ordered = rows.sort_values(key, ascending=False, kind="stable")

@@ -33,38 +33,19 @@ def _add_aliases(fit: Fit, aliases: dict[str, str]) -> Fit:
     )
 
 
-def _keep_among(games: pd.DataFrame, players: list[str]) -> pd.DataFrame:
-    games = games[games.player1.isin(players) & games.player2.isin(players)]
-    if games.empty:
-        raise ArenaError(
-            "The selected snapshots have not played each other; leave out others=False, or "
-            "play them with `arena play`."
-        )
-    met = sorted({*games.player1.unique(), *games.player2.unique()})
-    seats = {seat: games[seat].cat.set_categories(met) for seat in ("player1", "player2")}
-    return games.assign(**seats).reset_index(drop=True)
-
-
 @dataclasses.dataclass(frozen=True)
 class LeagueFit:
     """Some snapshots of one league, with its games and their fit. `league_players` finds them."""
 
     rules: str
     channel: str | None
-    snapshots: pd.DataFrame
-    """Rows like those of `snapshot_data`, by their players' names."""
-    searches: pd.DataFrame
-    """The same, and the players that differ from those only in their count of nodes."""
-    runs: list[str]
-    """The selected runs that play in the league, and those that have no games at all."""
-    ids: dict[str, str]
-    """The players' ids in the ledger, where they are known. Identical snapshots share one."""
-    anchor_id: str | None = None
-    """The player that the published ratings count from, if its name does not say."""
-    needs_anchor: bool = True
-    """Whether only the channel's anchor will do as the zero point."""
-    others: bool = True
-    """Whether the games of players that were not selected count."""
+    snapshots: pd.DataFrame  # rows like those of `snapshot_data`, by their players' names
+    searches: pd.DataFrame  # the same, and the players that differ from those only in their nodes
+    runs: list[str]  # the selected runs that play in the league, and those with no games at all
+    ids: dict[str, str]  # the players' ids in the ledger, if known; identical snapshots share one
+    anchor_id: str | None = None  # what published ratings count from, if its name does not say
+    needs_anchor: bool = True  # whether only the channel's anchor will do as the zero point
+    others: bool = True  # whether the games of players that were not selected count
     first_move: bool = False
 
     @functools.cached_property
@@ -92,7 +73,16 @@ class LeagueFit:
                 f"This store's ledger has no games of these snapshots in {self.rules}; "
                 "`arena play` plays them, and `tracking merge` brings another store's."
             )
-        return games if self.others else _keep_among(games, players)
+        if self.others:
+            return games
+        if (games := games[games.player1.isin(players) & games.player2.isin(players)]).empty:
+            raise ArenaError(
+                "The selected snapshots have not played each other; leave out others=False, or "
+                "play them with `arena play`."
+            )
+        met = sorted({*games.player1.unique(), *games.player2.unique()})
+        seats = {seat: games[seat].cat.set_categories(met) for seat in ("player1", "player2")}
+        return games.assign(**seats).reset_index(drop=True)
 
     @functools.cached_property
     def anchor(self) -> str | None:

@@ -45,18 +45,14 @@ class _PlayerFinder:
             for player in ledger.details(rules).player1.cat.categories:
                 self._leagues.setdefault(player, []).append(rules)
 
-    def _is_renamed(self, player: str) -> bool:
-        """Tells whether a player entered under the name of a run that the store no longer has."""
-        return self._names.get(player, "").rpartition(":")[0] not in self._runs
-
     def list_players(self, run: str, idx: int, metadata: dict[str, Any]) -> list[Rating]:
         """Returns each of a snapshot's players in each league, as a rating with no eElo."""
         found = []
         for player, spec in self._by_weights.get(metadata["_sha256"], []):
             entered = (player, snapshot_name(run, idx, spec["nodes"])) in self._entered
             # Where params decide how weights play, another run's player may not be this one's.
-            ours = entered or "params" not in spec or self._is_renamed(player)
-            if ours and self._seen.holds_player(spec):
+            renamed = self._names.get(player, "").rpartition(":")[0] not in self._runs
+            if (entered or "params" not in spec or renamed) and self._seen.holds_player(spec):
                 how: Rating = {k: spec[k] for k in ("nodes", "greedy", "precision") if k in spec}
                 how["source"] = {"player": player, "entered": entered}
                 leagues = filter(self._seen.holds_game, self._leagues.get(player, ()))
@@ -107,21 +103,6 @@ def _require_one(leagues: Collection[str]) -> None:
             f"These runs play {listed or 'no game that the ledger knows'}; pick one with "
             "boardsize=, openings= or rules=."
         )
-
-
-def _pick_anchor(
-    finder: _PlayerFinder, rated: list[dict[str, Any]], channel: str | None
-) -> str | None:
-    """Returns the id of the anchor that most of these ratings count from."""
-    anchors = Counter(filter(None, (finder.find_id(rating, "anchor") for rating in rated)))
-    if len(anchors) > 1:
-        warnings.warn(
-            f"The published ratings count from different versions of "
-            f"{stored_ratings.anchor_of(channel or '')}, and these from the commonest; play the "
-            "runs again, to give them one zero point.",
-            stacklevel=4,
-        )
-    return max(anchors, key=anchors.__getitem__, default=None)
 
 
 def _add_searches(
@@ -177,8 +158,15 @@ def find_played_league(selection: Selection, filters: dict[str, Any]) -> LeagueF
     rules = leagues.pop()
     variants.check_players(data := data[data["rules"] == rules])
     playing = dict.fromkeys(data["run"])
-    published = [r for run, _, r in chosen if run in playing and r.get("in_channel")]
-    published = [rating for rating in published if rating[stored_ratings.RULES] == rules]
+    published = (r for run, _, r in chosen if run in playing and r.get("in_channel"))
+    ids = (finder.find_id(r, "anchor") for r in published if r[stored_ratings.RULES] == rules)
+    if len(anchors := Counter(filter(None, ids))) > 1:
+        warnings.warn(
+            f"The published ratings count from different versions of "
+            f"{stored_ratings.anchor_of(channel or '')}, and these from the commonest; play the "
+            "runs again, to give them one zero point.",
+            stacklevel=3,
+        )
     idle = {run for run in by_run if not (players[run] or ratings.is_withdrawn(by_run[run]))}
     return LeagueFit(
         rules=rules,
@@ -188,12 +176,11 @@ def find_played_league(selection: Selection, filters: dict[str, Any]) -> LeagueF
         runs=[run for run in by_run if run in playing or run in idle],
         ids=data["_player"].to_dict(),
         needs_anchor=bool(asked),
-        anchor_id=_pick_anchor(finder, published, channel),
+        anchor_id=max(anchors, key=anchors.__getitem__, default=None),
     )
 
 
 def list_rated_leagues(selection: Selection, filters: dict[str, Any]) -> list[LeagueFit]:
-    """Returns each league in which the selected snapshots have ratings, with or without games."""
     filters = dict(filters)
     channel, all_nodes = filters.pop("channel", None), filters.pop("all_nodes", False)
     data = snapshot_tables.gather_ratings(selection, channel, filters, all_nodes=all_nodes)
@@ -209,7 +196,6 @@ def list_rated_leagues(selection: Selection, filters: dict[str, Any]) -> list[Le
 
 
 def find_rated_league(selection: Selection, filters: dict[str, Any]) -> LeagueFit:
-    """Returns the one league in which the selected snapshots have ratings."""
     found = list_rated_leagues(selection, filters)
     _require_one([league.rules for league in found])
     return found[0]

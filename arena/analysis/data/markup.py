@@ -40,7 +40,6 @@ def _join_lines(text: object) -> str:
 
 
 def escape_latex(text: object) -> str:
-    """Returns text as one line of LaTeX."""
     escaped = _LATEX.unicode_to_latex(_join_lines(text))
     return re.sub(r"-(?=-)", "-{}", escaped)  # two hyphens would be set as a dash
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,6 @@ from tracking._extension import stored_ratings
 from tracking._extension.stored_ratings import CONDITIONS, Substitute
 
 from ..._ledger import conditions, ratings
-from ...ratings.diagnostics import abridge_names
 from . import rating_bands, run_tables, variants
 from .rating_bands import Columns
 
@@ -53,18 +52,10 @@ def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
     return best
 
 
-def _list_watched(run: str, snapshots: dict[int, Any], rated: Collection[str]) -> list[str]:
-    """Returns a run's eElo channels, other than the `rated`, that a watcher has logged to."""
-    played = any(metadata.get(stored_ratings.KEY) for metadata in snapshots.values())
-    names = [n for n in stats.channels(run) if stored_ratings.is_channel(n) and n not in rated]
-    return [name for name in names if not played or ratings.is_watched(run, name)]
-
-
 def warn_of_withdrawn(by_run: stored_ratings.Snapshots) -> None:
-    if withdrawn := [run for run, saved in by_run.items() if ratings.is_withdrawn(saved)]:
-        message = "Left out runs whose ratings were of code that has changed"
-        fix = "`arena play` rates them again"
-        warnings.warn(f"{message}: {abridge_names(withdrawn)}; {fix}.", stacklevel=5)
+    names = [run for run, saved in by_run.items() if ratings.is_withdrawn(saved)]
+    what = "runs whose ratings were of code that has changed"
+    run_tables.warn_of_left_out(what, names, "`arena play` rates them again", 6)
 
 
 def choose_ratings(
@@ -83,7 +74,10 @@ def choose_ratings(
     for run in table.index:
         plain, varied = variants.list_channels(by_run[run], own[run], request)
         usable = logged and request.admits({}, own[run])
-        watched[run] = _list_watched(run, by_run[run], plain) if usable else []
+        names = filter(stored_ratings.is_channel, stats.channels(run) if usable else ())
+        watched[run] = [name for name in names if name not in plain]
+        if any(metadata.get(stored_ratings.KEY) for metadata in by_run[run].values()):
+            watched[run] = [name for name in watched[run] if ratings.is_watched(run, name)]
         rated[run] = [*watched[run], *plain] or varied
     channel = channel or pick_channel(rated.values())
     read = {
@@ -107,8 +101,7 @@ class RatingChannel:
 
     runs: pd.DataFrame
     name: str | None
-    labels: dict[Any, str] = field(default_factory=dict)
-    """The conditions of each run's ratings. It is empty if all are the runs' own."""
+    labels: dict[Any, str] = field(default_factory=dict)  # runs' conditions, if any are unusual
     substitutes: dict[tuple[str, str], Substitute] = field(default_factory=dict)
     snapshots: stored_ratings.Snapshots = field(default_factory=dict)
 

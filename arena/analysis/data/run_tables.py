@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from tracking import files, jobs, runs, stats, storage
+from tracking import _shared, files, jobs, runs, stats, storage
 from tracking._extension import stored_ratings
-from tracking._shared import (
-    Selection,
-    find_near_name,
-    find_param_paths,
-    flatten_params,
-    hide_in_table,
-    list_patterns,
-    passes,
-)
+from tracking._shared import Selection, find_near_name, list_patterns, passes
 
 from ..._errors import ArenaError
 from ..._params import DEFAULT_GAME, DEFAULT_NODES
+from ...ratings.diagnostics import abridge_names
 from .table_columns import KEY
 
 _PROGRESS = ["job", "run", "seconds", "step", "target", "fraction", "snapshots", "warnings"]
@@ -30,6 +24,12 @@ def describe_selection(selection: Selection) -> str:
     """Returns a selection as text, for a message."""
     words = list(map(str, list_patterns(selection, ArenaError)))
     return " ".join(words[:4]) + f" and {len(words) - 4:,} more" * (len(words) > 4)
+
+
+def warn_of_left_out(what: str, names: list[Any], fix: str = "", stacklevel: int = 4) -> None:
+    if names:
+        advice = f"; {fix}" if fix else ""
+        warnings.warn(f"Left out {what}: {abridge_names(names)}{advice}.", stacklevel=stacklevel)
 
 
 def _spell_out_bytes(value: Any) -> Any:
@@ -44,7 +44,7 @@ def select_runs(selection: Selection, **filters: Any) -> pd.DataFrame:
     table = runs.pandas(**filters)
     if (wanted := list_patterns(selection, ArenaError)) != ["*"]:
         table = table[table.index.isin(runs.select(wanted))]
-    table = hide_in_table(table).rename(columns=_spell_out_bytes)  # reports are passed on
+    table = _shared.hide_in_table(table).rename(columns=_spell_out_bytes)  # reports are passed on
     for name, column in table.select_dtypes([object, "string"]).items():
         if (cells := list(map(_spell_out_bytes, column))) != list(column):
             table[name] = pd.Series(cells, table.index, column.dtype)
@@ -81,7 +81,6 @@ def explain_no_ratings(sought: str, found: int) -> ArenaError:
 
 
 def explain_no_channel(channel: str, table: pd.DataFrame) -> ArenaError:
-    """Returns the error for a channel that the runs lack. The name most like it comes first."""
     names = {name for run in table.index for name in stats.channels(run)}
     near = find_near_name(channel, names)
     listed = ", ".join(sorted(names, key=lambda name: (name != near, name))[:10])
@@ -91,7 +90,6 @@ def explain_no_channel(channel: str, table: pd.DataFrame) -> ArenaError:
 
 
 def require_runs(selection: Selection) -> pd.DataFrame:
-    """As `select_runs`, but raises if there are none."""
     if (table := select_runs(selection)).empty:
         raise explain_no_ratings(f"runs in {describe_selection(selection)}", 0)
     return table
@@ -115,7 +113,7 @@ def filter_rows(frame: pd.DataFrame, filters: dict[str, Any], sought: str) -> pd
     for key, wanted in filters.items():
         if key not in frame or frame[key].isna().all():
             held = [name for name in frame if name != key and frame[name].notna().any()]
-            if wanted is not None and (paths := find_param_paths(key, held)):
+            if wanted is not None and (paths := _shared.find_param_paths(key, held)):
                 raise ArenaError(f"A filter needs a param's whole name: {' or '.join(paths)}.")
         if key not in frame:
             listed = ", ".join(name for name in frame if not name.startswith("_"))
@@ -154,7 +152,6 @@ def run_data(selection: Selection = "*", **filters: Any) -> pd.DataFrame:
 
 
 def _measure_run(run: str) -> dict[str, Any]:
-    """Returns the columns of `progress` that come from a job's run."""
     channels = stats.channels(run)
     names = ["count.samples"] if "count.samples" in channels else channels
     steps = [stats.records(run, name)["step"].max() for name in names]
@@ -185,7 +182,7 @@ def progress(key: str | Sequence[str] | None = None) -> pd.DataFrame:
     for job in active:
         made = job.runs[-1:]
         params = {**job.params, **(runs.info(made[0])["params"] if made else {})}
-        params = flatten_params(params) | params
+        params = _shared.flatten_params(params) | params
         own = {"job": job.name, "seconds": job.seconds, "warnings": ", ".join(job.warnings)}
         rows.append(own | (_measure_run(made[0]) if made else {"run": "", "snapshots": 0}))
         places.append([str(v) if isinstance(v, list | dict) else v for v in map(params.get, key)])

@@ -127,12 +127,9 @@ def tabulate_rows(
     channel: str | None,
     table: pd.DataFrame,
     filters: dict[str, Any],
-    choice: variants.ChosenRatings | None = None,
+    varied: dict[Any, str],
 ) -> pd.DataFrame:
-    """Returns rows of ratings as a filtered table, or raises with advice if there are none.
-
-    `table` holds the selected runs, and `choice` is where the ratings came from.
-    """
+    """Returns ratings as a filtered table, or raises with advice. `table` has the selected runs."""
     sought = f"snapshots with {channel or 'eElo'} in {run_tables.describe_selection(selection)}"
     if not rows:
         raise run_tables.explain_no_ratings(sought, len(table))
@@ -142,8 +139,7 @@ def tabulate_rows(
     if "nodes" in frame and (frame["nodes"] != trained).any():  # it still tells recipes apart
         frame[TRAINED_NODES], params = trained, (*params, TRAINED_NODES)
     frame = run_tables.filter_rows(frame.join(table[keys], on="run"), filters, sought)
-    frame.attrs.update(keys=tuple(keys), channel=channel, params=params)
-    frame.attrs["variants"] = choice.variants if choice else {}
+    frame.attrs.update(keys=tuple(keys), channel=channel, params=params, variants=varied)
     return frame
 
 
@@ -155,10 +151,7 @@ def gather_ratings(
     all_nodes: bool = False,
     logged: bool = False,
 ) -> pd.DataFrame:
-    """Returns `snapshot_data`, with the columns `IDS`.
-
-    With `logged`, a run that was only watched has rows from its channel, with no `snapshot`.
-    """
+    """Returns `snapshot_data` with `IDS`, and with `logged` the rows of runs that were watched."""
     table = run_tables.select_runs(selection)
     request, filters = variants.split_filters(filters, table)
     snapshots = ratings.snapshots_of(table.index)
@@ -170,7 +163,7 @@ def gather_ratings(
     rows = make_rows(table, snapshots, variants.make_cells(choice, table))
     for run, params in table_columns.tabulate_params(table).loc[watched].to_dict("index").items():
         rows += _read_logged(str(run), str(channel), params)
-    return tabulate_rows(rows, selection, channel, table, filters, choice)
+    return tabulate_rows(rows, selection, channel, table, filters, choice.variants)
 
 
 def is_rated_table(selection: Selection) -> bool:
@@ -209,7 +202,7 @@ def gather_probes(selection: Selection, channel: str, filters: dict[str, Any]) -
             f"No snapshots with {channel} in {run_tables.describe_selection(selection)}: its "
             f"{len(table)} runs have {has}; `arena probe SELECTION FILE` makes such a channel."
         )
-    return tabulate_rows(rows, selection, channel, table, filters)
+    return tabulate_rows(rows, selection, channel, table, filters, {})
 
 
 def snapshot_data(

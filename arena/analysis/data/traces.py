@@ -22,32 +22,19 @@ _OUTLASTS = 0.05  # a seed that goes this share further than the others is also 
 class Curve:
     """One line of a panel, with its band."""
 
-    look: tuple[Any, Any]
-    """Its `_color` and `_style`."""
+    look: tuple[Any, Any]  # its `_color` and `_style`
     xs: np.ndarray
-    ys: np.ndarray
-    """A NaN is a gap in the line."""
-    half: np.ndarray | None
-    """Half the band's height at each x."""
-    band: str
-    """What the band is: `error`, `relative` or `seeds`."""
-    zero: float
-    """The standard error of the zero point, if the band leaves that out."""
-    thin: bool = False
-    """Whether it is one seed, where it goes on past the mean of several."""
+    ys: np.ndarray  # a NaN is a gap in the line
+    half: np.ndarray | None  # half the band's height at each x
+    band: str  # error, relative or seeds
+    zero: float  # the standard error of the zero point, if the band leaves that out
+    thin: bool = False  # whether it is one seed, where it goes on past the mean of several
 
 
 def check_smoothing(smooth: Any) -> float:
     if isinstance(smooth, bool) or not (isinstance(smooth, int | float) and 0 <= smooth < 1):
         raise ArenaError(f"smooth is a weight from 0 to below 1, such as 0.9, not {smooth!r}.")
     return float(smooth)
-
-
-def _average_recent(values: np.ndarray, weight: float) -> np.ndarray:
-    """Returns TensorBoard's debiased moving average. Values that are not finite stay, as NaN."""
-    finite, result = np.isfinite(values), np.full(len(values), np.nan)
-    result[finite] = pd.Series(values[finite]).ewm(alpha=1 - weight).mean()
-    return result
 
 
 @functools.lru_cache(16)
@@ -110,8 +97,10 @@ def trace_run(points: Points, band: str, smooth: float, log: bool) -> Points:
         xs = np.log(points["x"]) if log else points["x"]
         traced = rating_bands.trace_curve(xs, points, band, smooth)
         points = points | dict(zip(rating_bands.SMOOTHED, traced, strict=True))
-    else:
-        points = points | {"smoothed": _average_recent(points["value"], smooth)}
+    else:  # TensorBoard's debiased moving average, with NaN for values that are not finite
+        finite, line = np.isfinite(points["value"]), np.full(len(points["value"]), np.nan)
+        line[finite] = pd.Series(points["value"][finite]).ewm(alpha=1 - smooth).mean()
+        points = points | {"smoothed": line}
     kept = (find_extremes(points[key], _POINTS // 2) for key in ("value", "smoothed"))
     return points | {"kept": np.union1d(*kept)}
 

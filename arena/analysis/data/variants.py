@@ -24,7 +24,7 @@ from ..._ledger.conditions import Conditions
 from ..._ledger.ratings import TERMS, Rating
 from ..._params import FULL_PRECISION
 from ...ratings.diagnostics import abridge_names
-from . import rating_bands, table_columns
+from . import rating_bands, run_tables, table_columns
 
 OWN = "own"  # the label of a run's own conditions
 # The keyword that asks for each field of `Conditions`.
@@ -38,11 +38,9 @@ Ratings = Mapping[Any, Mapping[int, list[Rating]]]  # in one channel, by run and
 class WantedConditions:
     """The conditions that a view was asked for."""
 
-    wanted: Mapping[str, Any]
-    """By field of `Conditions`. In the others, each run has its own if it was rated so."""
+    wanted: Mapping[str, Any]  # by field of `Conditions`; in the others a run has its own if it can
     rules: Any = "*"
-    all_nodes: bool = False
-    """Whether any count of nodes will do, if none is wanted."""
+    all_nodes: bool = False  # whether any count of nodes will do, if none is wanted
 
     @functools.cached_property
     def _book(self) -> str:
@@ -124,10 +122,8 @@ def list_channels(
 class ChosenRatings:
     """The ratings that a view shows."""
 
-    ratings: dict[Any, dict[int, list[Rating]]]
-    """Each has `conditions`, which is its label."""
-    variants: dict[Any, str]
-    """The runs that were rated only in conditions that are neither theirs nor asked for."""
+    ratings: dict[Any, dict[int, list[Rating]]]  # each has `conditions`, which is its label
+    variants: dict[Any, str]  # the runs rated only in conditions neither theirs nor asked for
 
     def list_ratings(self) -> list[tuple[Any, int, Rating]]:
         return [(run, i, r) for run, of in self.ratings.items() for i in of for r in of[i]]
@@ -273,9 +269,8 @@ def check_single(labels: Mapping[Any, Iterable[str]]) -> None:
     for held in (list(dict.fromkeys(of_one)) for of_one in labels.values()):
         if len(held) > 1:
             listed = " and ".join(map(repr, held[:4]))
-            raise ArenaError(
-                f"This shows a run in one set of conditions, not in {listed}; pick one."
-            )
+            message = f"This shows a run in one set of conditions, not in {listed}; pick one."
+            raise ArenaError(message)
 
 
 def check_players(rows: pd.DataFrame) -> None:
@@ -284,16 +279,13 @@ def check_players(rows: pd.DataFrame) -> None:
 
 
 def keep_alike(rows: pd.DataFrame) -> pd.DataFrame:
-    """Returns the rows that may be pooled: those of the runs' own conditions, or of one variant.
-
-    It warns of the runs that it leaves out.
-    """
+    """Returns the rows that may be pooled: those of the runs' own conditions, or of one variant."""
     known = rows.attrs.get("variants", {})
     variants = rows["run"].map(lambda run: known.get(run, ""))
     best = "" if (variants == "").any() else variants[~rows["run"].duplicated()].mode()[0]
-    if others := list(dict.fromkeys(rows["run"][variants != best])):
-        message = f"Left out runs that were rated only in other conditions: {abridge_names(others)}"
-        warnings.warn(f"{message}; play them as the rest were played.", stacklevel=3)
+    others = list(dict.fromkeys(rows["run"][variants != best]))
+    what = "runs that were rated only in other conditions"
+    run_tables.warn_of_left_out(what, others, "play them as the rest were played")
     rows = rows[variants == best]
     if len(labels := [label or OWN for label in _list_labels(rows, nodes=False)]) > 1:
         raise ArenaError(

@@ -14,12 +14,8 @@ from . import table_columns
 USUAL = DefaultText("flops")
 FLOPS = "training compute (FLOPs)"
 _LABELS = {"flops": FLOPS, "samples": "samples", "time": "training time (s)"}
-CHANNEL_LABELS = {
-    "step": "step",
-    "time": "time since the run began (s)",
-    "flops": FLOPS,
-    "samples": "samples",
-}
+_AGE = "time since the run began (s)"
+CHANNEL_LABELS = {"step": "step", "time": _AGE, "flops": FLOPS, "samples": "samples"}
 _PREFERRED = ("flops", "samples", "step", "time")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -21,13 +21,12 @@ from ... import _labels
 from ..._errors import ArenaError, check_int
 from ..._params import Default, DefaultInt
 from ...ratings import Fit
-from ...ratings.diagnostics import abridge_names
 from ...ratings.results import NumberedResults
-from ..data import league_players, variants
+from ..data import league_players, run_tables, variants
 from ..data.league_fits import LeagueFit
 from ..statistics.peaks import score_predecessors
 from .drawing import canvases, lettering
-from .drawing.style import escape_label
+from .drawing.style import BlankFigure, escape_label
 
 _PLAYERS = DefaultInt(20)
 _NUMBERED_PLAYERS = 12
@@ -66,11 +65,11 @@ MATRICES = (
 
 
 def _count_nameable(target: canvases.Target) -> int:
-    """Returns about how many players the caller's figure or axes has room to name."""
-    if (size := canvases.measure_target(target)) is None:
+    if target is None or isinstance(target, BlankFigure):
         return _PLAYERS
-    width, height = size
-    if not canvases.list_axes(target):  # less the titles, ticks, colour bars and legend
+    given: Any = axes[0] if (axes := canvases.list_axes(target)) else target
+    width, height = given.bbox.size / given.figure.dpi
+    if not axes:  # less the titles, ticks, colour bars and legend
         height = (height - 0.2) / 2 - 0.45 if height > width else height - 0.95
     return int(np.clip(72 * height / (_LINE * lettering.SMALLEST), 2, _PLAYERS))
 
@@ -98,13 +97,22 @@ def _name_rows(canvas: canvases.Canvas, names: list[str]) -> None:
         ax.tick_params(labelsize=size, length=0)
 
 
+def _write_cells(ax: Axes, layout: str, most: float, n: int, dark: Callable[[float], bool]) -> None:
+    """Writes an n by n matrix's values in type of up to `most` points, if that can be read."""
+    width, height = 72 * ax.bbox.size / ax.figure.dpi / n
+    size = min(most, width / 2.9, height / 1.3)  # in which `0.00` fits a cell
+    matrix: np.ndarray = np.ma.asarray(ax.images[-1].get_array())
+    for y, x in np.argwhere(~np.ma.getmaskarray(matrix)) if size >= lettering.SMALLEST else ():
+        text, shade = layout.format(matrix[y, x]), "w" if dark(matrix[y, x]) else "k"
+        ax.text(x, y, text, fontsize=size, ha="center", va="center", color=shade)
+
+
 def _draw_matrices(
     rows: pd.DataFrame,
     shown: list[Hashable],
     labels: Mapping[Hashable, str],
     target: canvases.Target,
 ) -> pd.DataFrame:
-    """Draws the pairings in `rows` that are among the `shown` players, and returns those."""
     places = {player: i for i, player in enumerate(shown)}
     at = np.array([[places.get(p, -1) for p in rows[side]] for side in ("player", "opponent")])
     among = (at >= 0).all(0)
@@ -129,13 +137,11 @@ def _draw_matrices(
     canvas.finish()
     if n <= _NUMBERED_PLAYERS:
         for ax, matrix in panels:
-            size = min(7, lettering.measure_cell(ax, n))
-            lettering.write_cells(ax, ax.images[0], matrix.layout, size, matrix.is_dark)
+            _write_cells(ax, matrix.layout, 7, n, matrix.is_dark)
     return rows
 
 
 def _rank_players(fit: Fit, pairings: pd.DataFrame) -> list[Hashable]:
-    """Returns a fit's players, best first. Identical snapshots are one, as in its `pairings`."""
     return list(fit.table.index[fit.table.index.isin(pairings["player"])])
 
 
@@ -251,10 +257,9 @@ def _draw_triangles(
     keys += [(Patch(color=_UNMET_EARLIER), "no games")] * unmet
     canvas.add_legend(keys, under=True)
     canvas.finish()
-    for ax, image, (_, numbers, _) in zip(canvas.axes, images, panels, strict=True):
+    for ax, (_, numbers, _) in zip(canvas.axes, panels, strict=True):
         if len(numbers) - 1 <= _NUMBERED:
-            size = min(8, lettering.measure_cell(ax, len(numbers)))
-            lettering.write_cells(ax, image, "{:.2f}", size, lambda score: abs(score - 0.5) > 0.3)
+            _write_cells(ax, "{:.2f}", 8, len(numbers), lambda score: abs(score - 0.5) > 0.3)
 
 
 def forgetting(
@@ -306,8 +311,8 @@ def forgetting(
             "No snapshot has played another of its own run; `arena play RUN` plays them all."
         )
     table = pd.concat([rows for rows, *_ in panels], ignore_index=True)
-    if unmet := [run for run in league.runs if run not in set(table["run"])]:
-        message = f"Left out runs whose snapshots have not met each other: {abridge_names(unmet)}"
-        warnings.warn(f"{message}; `arena play RUN` plays them.", stacklevel=2)
+    unmet = [run for run in league.runs if run not in set(table["run"])]
+    what = "runs whose snapshots have not met each other"
+    run_tables.warn_of_left_out(what, unmet, "`arena play RUN` plays them", 3)
     _draw_triangles(canvases.choose_target(figure, ax), panels)
     return table

@@ -17,7 +17,7 @@ from ..data import variants, x_axes
 from ..statistics import frontiers, tradeoffs
 from ..statistics.frontiers import FrontierFit, Run, Source
 from ..statistics.tradeoffs import Tradeoff
-from .drawing import canvases, legends, style
+from .drawing import canvases, lettering, style
 
 _PANEL = (5.6, 4.4)  # inches
 
@@ -30,7 +30,7 @@ def _draw_frontiers(
 ) -> None:
     canvas = canvases.Canvas(target, panel=_PANEL)
     (ax,), scale = canvas.axes, min(canvas.font / 10, 1)
-    keys: list[legends.Key] = []
+    keys: list[lettering.Key] = []
     for (size, runs), shade in zip(boards.items(), style.pick_colours(len(boards)), strict=True):
         for x, eelo, _ in runs.values():
             ax.plot(10**x, eelo, color=shade, alpha=min(0.25, 5 / len(runs)), linewidth=0.7)
@@ -48,7 +48,7 @@ def _draw_frontiers(
     _finish_plot(canvas, keys, finding, doubt, variants.name_shared(rated))
 
 
-def _finish_plot(canvas: canvases.Canvas, keys: list[legends.Key], *title: str) -> None:
+def _finish_plot(canvas: canvases.Canvas, keys: list[lettering.Key], *title: str) -> None:
     canvas.axes[0].set_title("\n".join(style.escape_label(line, 80) for line in title if line))
     canvas.add_legend(keys)
     canvas.finish()
@@ -90,7 +90,7 @@ def scaling(
 def _draw_costs(target: canvases.Target, found: Tradeoff, conditions: str) -> None:
     canvas, lines = canvases.Canvas(target, panel=_PANEL), found.costs.groupby("eelo")
     (ax,) = canvas.axes
-    keys: list[legends.Key] = []
+    keys: list[lettering.Key] = []
     for (level, line), shade in zip(lines, style.pick_colours(len(lines)), strict=True):
         name = f"{level:zg} eElo".replace("-", "−")
         keys.append((ax.plot(line.flops, line.nodes, color=shade, marker=".", label=name)[0], name))

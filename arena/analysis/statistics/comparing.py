@@ -7,8 +7,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,8 +24,7 @@ _CLOSE = 1e-9  # a snapshot that misses the point by this share of it is at the 
 _Seeds = dict[str, np.ndarray]  # a group's seeds by founder, each as weights on the players
 
 
-@dataclass(frozen=True)
-class _Curve:
+class _Curve(NamedTuple):
     """One run's rated snapshots at one count of nodes, in the axis's order."""
 
     name: str
@@ -128,7 +126,7 @@ def _find_furthest(curves: list[_Curve]) -> float:
 
 
 def _group_seeds(
-    curves: list[_Curve], weights: np.ndarray, notes: list[str]
+    curves: list[_Curve], weights: np.ndarray, by: str, notes: list[str]
 ) -> dict[Hashable, _Seeds]:
     """Returns each group's independent seeds, given a row of `weights` for each curve."""
     founders, shared = _find_founders(curve.run for curve in curves)
@@ -148,24 +146,20 @@ def _group_seeds(
             "These runs are forks or copies of another in their group, or repeat its params and "
             f"seed, and are averaged with it as one seed: {abridge_names(merged)}."
         )
-    return {
-        group: {founder: np.mean(found[founder], 0) for founder in sorted(found)}
-        for group, found in families.items()
-    }
-
-
-def _note_lone_seeds(seeds: dict[Hashable, _Seeds], keys: list[str]) -> Iterator[str]:
-    lone = [group for group, found in seeds.items() if len(found) == 1]
-    if len(lone) == len(seeds):
-        yield (
+    if len(lone := [g for g, found in families.items() if len(found) == 1]) == len(families):
+        notes.append(
             "Each group has one seed, so nothing shows how much seeds differ, and there is no "
             "interval; rating_stderr is for these runs alone. Train more seeds."
         )
     elif lone:
-        yield (
-            f"There is one seed for {' and '.join(keys)} {abridge_names(lone)}, so its scatter "
-            "is taken to be that of the other groups; train more seeds."
+        notes.append(
+            f"There is one seed for {by} {abridge_names(lone)}, so its scatter is taken to be that "
+            "of the other groups; train more seeds."
         )
+    return {
+        group: {founder: np.mean(found[founder], 0) for founder in sorted(found)}
+        for group, found in families.items()
+    }
 
 
 def _compare_pairs(
@@ -288,16 +282,14 @@ def compare(
         notes.append(f"Left out {len(left_out)} runs: {shown}{more}.")
     used = [curve.weigh_players(point, axis.log) for curve in curves]
     if bounded := [player for row in used for player in row if player in league.fit.bounds]:
-        notes.append(
-            f"Perfect scores make these ratings only bounds: {abridge_names(bounded)}; play more."
-        )
+        listed = abridge_names(bounded)
+        notes.append(f"Perfect scores make these ratings only bounds: {listed}; play more.")
     notes += groupings.describe_confounders(rows.loc[[curve.players[0] for curve in curves]], keys)
     weights = pd.DataFrame(used).fillna(0).T.groupby(lambda p: league.aliases.get(p, p)).sum().T
     players = weights.columns
     eelo = league.fit.table["eelo"][players].to_numpy()
     covariance = league.fit.covariance().loc[players, players].to_numpy()
-    seeds = _group_seeds(curves, weights.to_numpy(), notes)
-    notes += _note_lone_seeds(seeds, keys)
+    seeds = _group_seeds(curves, weights.to_numpy(), " and ".join(keys), notes)
 
     table = _compare_pairs(seeds, eelo, covariance, confidence)
     table[table_columns.METADATA * (axis.column in table) + axis.column] = point

@@ -24,14 +24,10 @@ class Contrast:
     """A gap, and the parts of its variance. `scatter` is NaN if no seeds measure it."""
 
     gap: float
-    rating: float
-    """The variance that is due to the games alone."""
-    scatter: float = math.nan
-    """The variance that the scatter between seeds implies, with the games' noise that it holds."""
-    freedom: float = math.nan
-    """The degrees of freedom of `scatter`."""
-    seen: float = 0.0
-    """The part of `scatter` that the games' noise is expected to make up."""
+    rating: float  # the variance that is due to the games alone
+    scatter: float = math.nan  # that which the seeds' scatter implies, with the games' noise in it
+    freedom: float = math.nan  # the degrees of freedom of `scatter`
+    seen: float = 0.0  # the part of `scatter` that the games' noise is expected to make up
 
     def _combine_errors(self, t: float, z: float) -> float:
         """Weights the estimated variance by t², and the known one by z²."""

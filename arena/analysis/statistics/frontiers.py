@@ -44,7 +44,6 @@ def gather_rows(selection: Source, needed: list[str], filters: dict[str, Any]) -
 
 
 def split_runs(rows: pd.DataFrame) -> dict[Any, Run]:
-    """Returns each run's ratings as a `Run` array, by the run's name."""
     table = rows.assign(flops=np.log10(rows["flops"].astype(float))).sort_values("flops")
     columns = ["flops", "eelo", "stderr"]
     return {run: part[columns].to_numpy(float).T for run, part in table.groupby("run")}
@@ -61,7 +60,6 @@ def find_envelope(runs: list[Run]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def gather_boards(
     selection: Source, filters: dict[str, Any]
 ) -> tuple[dict[Any, dict[Any, Run]], pd.DataFrame]:
-    """Returns the selected runs' ratings by board size and run, and as rows."""
     rows = gather_rows(selection, ["run", "boardsize", "flops", "eelo"], filters)
     if "nodes" in rows and rows.groupby("run")["nodes"].nunique().max() > 1:
         raise ArenaError("A frontier is for one search; give one count of nodes, or use tradeoff.")
@@ -241,7 +239,6 @@ def redraw_ratings(run: Run, rng: np.random.Generator) -> Run:
 def fit_law(
     named: dict[Any, dict[Any, Run]], per_board: bool, resamples: int, seed: int
 ) -> FrontierFit:
-    """Fits the law to the runs that `gather_boards` returns, with bootstrap intervals."""
     boards = {size: list(runs.values()) for size, runs in named.items()}
     data = _stack_frontiers(boards)
     rng = np.random.default_rng(check_int("seed", seed, minimum=0))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,8 @@ from tracking._shared import Selection
 
 from ..._errors import ArenaError
 from ...ratings import Fit
-from ...ratings.diagnostics import abridge_names
 from ...ratings.results import Pairs
-from ..data import league_players, variants, x_axes
+from ..data import league_players, run_tables, variants, x_axes
 
 _CLEAR = 1.96  # standard errors
 _FALSE_ALARMS = 0.05  # the most that a run which never gets worse is marked
@@ -47,7 +45,6 @@ def _measure_last_stretch(
 
 
 def tabulate_peaks(rows: pd.DataFrame, fit: Fit, axis: x_axes.Axis, stretch: float) -> pd.DataFrame:
-    """Returns the table of `best_snapshots`, from rated snapshots by their names in `fit`."""
     table = pd.DataFrame(
         {"run": run, "nodes": nodes}
         | _find_peak(of_run, fit)
@@ -95,11 +92,10 @@ def best_snapshots(
         labels = rows.groupby(["run", "nodes"])[CONDITIONS].first()
         table = table.join(labels, on=["run", "nodes"])
     league.warn_of_caveats()
-    if untied:
-        message = f"Left out snapshots that no games tie to the others: {abridge_names(untied)}"
-        warnings.warn(f"{message}; `arena play` rates them.", stacklevel=2)
-    if idle := [run for run in league.runs if run not in set(league.snapshots["run"])]:
-        warnings.warn(f"Left out runs with no games: {abridge_names(idle)}.", stacklevel=2)
+    what = "snapshots that no games tie to the others"
+    run_tables.warn_of_left_out(what, untied, "`arena play` rates them", 3)
+    idle = [run for run in league.runs if run not in set(league.snapshots["run"])]
+    run_tables.warn_of_left_out("runs with no games", idle, stacklevel=3)
     return table
 
 

@@ -103,13 +103,11 @@ def gather_searches(selection: Source, filters: dict[str, Any]) -> pd.DataFrame:
 
 
 def fit_tradeoff(rows: pd.DataFrame, levels: Any, resamples: int) -> Tradeoff:
-    """Returns what search is worth at these levels of eElo, given `gather_searches`."""
     searches = {nodes: frontiers.split_runs(part) for nodes, part in rows.groupby("nodes")}
     counts, targets = list(searches), np.unique(levels)
     if np.isnan(log_factor := _fit_log_factor(found := _find_costs(searches, targets), counts)):
-        raise ArenaError(
-            "Training crosses none of these levels at two counts of nodes; try others."
-        )
+        message = "Training crosses none of these levels at two counts of nodes; try others."
+        raise ArenaError(message)
     half = _bootstrap_margin(searches, targets, resamples)
     factor, low, high = (10 ** (log_factor + np.array([0, -half, half]))).tolist()
     costs = pd.DataFrame(

@@ -9,7 +9,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import matplotlib as mpl
 import numpy as np
@@ -21,7 +21,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
 from matplotlib.transforms import Bbox
 
 from ...._errors import ArenaError
-from . import legends, lettering, style
+from . import lettering, style
 
 SomeAxes: TypeAlias = Axes | Sequence[Axes] | np.ndarray
 Target: TypeAlias = FigureBase | SomeAxes | None
@@ -43,20 +43,6 @@ def list_axes(target: Target) -> list[Axes]:
     if not found or not all(isinstance(ax, Axes) for ax in found):
         raise ArenaError(f"Draw on a matplotlib figure, subfigure or axes, not {target!r:.60}.")
     return found
-
-
-def measure_target(target: Target) -> np.ndarray | None:
-    """Returns the size of the caller's figure or first axes, or None if the plot may choose."""
-    if target is None or isinstance(target, style.BlankFigure):
-        return None
-    given: Any = next(iter(list_axes(target)), target)
-    return np.asarray(given.bbox.size / _find_root(given).dpi)
-
-
-def _find_root(figure: Any) -> Figure:
-    while not isinstance(figure, Figure):
-        figure = figure.figure
-    return figure
 
 
 def _list_subfigures(figure: FigureBase) -> list[Any]:
@@ -82,13 +68,13 @@ class Canvas:
         self.borrowed = bool(self.axes)  # the axes are the caller's
         self.grows = target is None or isinstance(target, style.BlankFigure)
         self.bars: list[Axes] = []
-        self._inner_keys: Sequence[legends.Key] = ()
+        self._inner_keys: Sequence[lettering.Key] = ()
         if target is None:
             from matplotlib import pyplot
 
             target = pyplot.figure(layout="constrained")
         self.figure: Any = self.axes[0].figure if self.borrowed else target
-        self.root = _find_root(self.figure)
+        self.root = cast(Figure, self.figure.figure)  # of a subfigure, at any depth
         if self.borrowed:
             if len(self.axes) != count:
                 raise ArenaError(
@@ -104,12 +90,12 @@ class Canvas:
             grid = self.figure.add_gridspec(self.rows, self.columns)
             self.axes = [self.figure.add_subplot(grid[i]) for i in range(count)]
             width, height = self.inches / (self.columns, self.rows)
-        self.width: float = width * self.columns
-        """The inches across that the plot has, with its labels."""
+        self.width: float = width * self.columns  # in inches, with the labels
         usual = float(mpl.rcParams["font.size"])
         fitting = round(2 * (4 + 1.2 * min(width, 1.6 * height))) / 2
-        self.font: float = usual if self.grows else min(usual, max(fitting, 6))
-        """The size of labels, in points: 8 in a column of 3.3 inches."""
+        self.font: float = (
+            usual if self.grows else min(usual, max(fitting, 6))
+        )  # 8 points in 3.3 inches
         self.cramped = self.font < usual
         style.embed_fonts(self.root)
 
@@ -132,16 +118,16 @@ class Canvas:
         self, scale: ScalarMappable, axes: Sequence[Axes], under: bool = False, **options: Any
     ) -> Colorbar:
         """Adds a colour bar to the right of some of the panels, or `under` them."""
-        bar: Colorbar
         if self.borrowed:  # matplotlib's own placing would take the room from the caller's axes
             inch = self.root.dpi / axes[-1].bbox.height
             place = (0, -0.26 * inch, 1, 0.06 * inch) if under else (1.03, 0, 0.04, 1)
             options |= {"location": "bottom"} if under else {}
-            bar = self.figure.colorbar(scale, cax=axes[-1].inset_axes(place), **options)
+            options["cax"] = axes[-1].inset_axes(place)
         else:
             side, pad = ("bottom", 0.03) if under else ("right", 0.03 / self.columns)
-            options = {"location": side, "pad": pad, "aspect": 20 if under else 30} | options
-            bar = self.figure.colorbar(scale, ax=list(axes), use_gridspec=False, **options)
+            options |= {"location": side, "pad": pad, "aspect": 20 if under else 30}
+            options |= {"ax": list(axes), "use_gridspec": False}
+        bar: Colorbar = self.figure.colorbar(scale, **options)
         self.bars.append(bar.ax)
         return bar
 
@@ -167,19 +153,6 @@ class Canvas:
                 ax.set_xlabel("")
             if same_y and i % self.columns:
                 ax.set_ylabel("")
-
-    def _add_outer_legend(self, keys: Sequence[legends.Key], under: bool) -> None:
-        size = min(self.font, max(self.font - 1, 6))
-        if not under and (self.grows or self.inches[0] >= _WIDE):
-            room = 17 * size * self.root.dpi / 72
-            legend = legends.add_legend(self.figure, keys, "outside right center", size, room)
-            width, height = np.divide(legend.get_window_extent().size, self.root.dpi)
-            if self.grows:
-                self.root.set_size_inches(self.inches[0] + width, max(self.inches[1], height + 0.2))
-            if self.grows or (width < 0.3 * self.inches[0] and height < self.inches[1]):
-                return
-            legend.remove()
-        legends.add_flattest(self.figure, keys, "outside lower center", size, 0.25)
 
     def arrange(self) -> None:
         """Puts the panels where they will be drawn, so that their sizes can be read."""
@@ -208,12 +181,23 @@ class Canvas:
         for sub, points in boxes.items():
             sub.bbox_relative.set_points(points)
 
-    def add_legend(self, keys: Sequence[legends.Key], under: bool = False) -> None:
+    def add_legend(self, keys: Sequence[lettering.Key], under: bool = False) -> None:
         """Adds a legend beside the panels or `under` them. In the caller's axes it goes inside."""
-        if self.borrowed:
-            self._inner_keys = keys  # which wait until the axes have their final size
-        elif keys:
-            self._add_outer_legend(keys, under or (bool(self.bars) and len(keys) < 3))
+        self._inner_keys = keys if self.borrowed else ()  # which wait for the axes' final size
+        if self.borrowed or not keys:
+            return
+        size = min(self.font, max(self.font - 1, 6))
+        under = under or (bool(self.bars) and len(keys) < 3)
+        if not under and (self.grows or self.inches[0] >= _WIDE):
+            room = 17 * size * self.root.dpi / 72
+            legend = lettering.add_legend(self.figure, keys, "outside right center", size, room)
+            width, height = np.divide(legend.get_window_extent().size, self.root.dpi)
+            if self.grows:
+                self.root.set_size_inches(self.inches[0] + width, max(self.inches[1], height + 0.2))
+            if self.grows or (width < 0.3 * self.inches[0] and height < self.inches[1]):
+                return
+            legend.remove()
+        lettering.add_flattest(self.figure, keys, "outside lower center", size, 0.25)
 
     def finish(self) -> None:
         """Fits all the text to the room that it has."""
@@ -229,7 +213,7 @@ class Canvas:
                 break
         if self._inner_keys:
             size = max(self.font - 1.5, lettering.SMALLEST)
-            legends.add_inside(self.axes[-1], self._inner_keys, size)
+            lettering.add_inside(self.axes[-1], self._inner_keys, size)
             self.arrange()  # a wider range may have longer ticks
             lettering.thin_ticks(self.axes[-1].yaxis)
 

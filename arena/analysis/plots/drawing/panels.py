@@ -18,11 +18,11 @@ from .... import _labels
 from ...._params import DEFAULT_GAME
 from ...data import traces, variants
 from ...data.channel_data import Points
-from ...data.curve_groups import LEGEND_COLOURS, NONE, Groups, list_levels
+from ...data.groupings import LEGEND_COLOURS, NONE, Groups, list_levels
 from ...data.traces import Curve
 from ...data.x_axes import Axis
 from . import canvases
-from .legends import Key
+from .lettering import Key
 from .style import escape_label, pick_colours, style_linear_x, style_log_x
 
 _BANDS = {
@@ -46,7 +46,6 @@ def _write_title(panel: str | None, value: Any, game: Any, rows: pd.DataFrame, g
 
 
 def _shade_zero(ax: Axes, error: float) -> list[Key]:
-    """Draws the zero point's band, if it has an error, and returns its entry for the legend."""
     if not error:
         return []
     for width, shade in (1, "0.955"), (0.015, "0.45"):  # a pale strip, with a bar at its left end
@@ -76,9 +75,8 @@ def _draw_lines(
     palette: dict[Any, Any],
     dashes: dict[Any, Any],
     outlined: set[str],
-    scale: float,
+    scale: float,  # thins the lines of a small figure
 ) -> None:
-    """Draws one panel's curves. `scale` thins the lines of a small figure."""
     count = max(sum(not curve.thin for curve in curves), 1)
     banded = _pick_banded(curves)
     for curve in curves:
@@ -163,15 +161,6 @@ def _make_palette(rows: pd.DataFrame, color: tuple[str, ...]) -> dict[Any, Any]:
     return dict(zip(shades, pick_colours(len(shades), ordered), strict=True))
 
 
-def _shorten_columns(rows: pd.DataFrame, groups: Groups) -> dict[Any, str]:
-    """Returns the name to show for each column, which is its last part if no other has that."""
-    used = [groups.panel, *groups.color, groups.style, *groups.untold]
-    firsts = rows.drop_duplicates("run")
-    held = [name for name in firsts if name in used or firsts[name].notna().any()]
-    short = _labels.shorten_names(map(str, held))
-    return {name: short[str(name)] for name in held}
-
-
 def draw_curves(
     target: canvases.Target,
     rows: pd.DataFrame,
@@ -183,11 +172,15 @@ def draw_curves(
 ) -> dict[Any, Points]:
     """Draws a panel for each game and value of `groups.panel`, with one legend for them all.
 
-    `rows` come from `curve_groups.assign_groups`, and `points` has those of each `_trace`, which
+    `rows` come from `groupings.assign_groups`, and `points` has those of each `_trace`, which
     are returned as `traces.trace_run` leaves them. `style_y` is called once a panel is drawn.
     """
     traced = {k: traces.trace_run(own, groups.band, smooth, axis.log) for k, own in points.items()}
-    palette, short = _make_palette(rows, groups.color), _shorten_columns(rows, groups)
+    palette = _make_palette(rows, groups.color)
+    used = [groups.panel, *groups.color, groups.style, *groups.untold]
+    held = rows.drop_duplicates("run").notna().any()
+    ends = _labels.shorten_names(str(name) for name in rows if name in used or held[name])
+    short: dict[Any, str] = {name: ends[str(name)] for name in rows if str(name) in ends}
     dashes = dict(zip(list_levels(rows["_style"]), _STYLES, strict=False))
     firsts = rows.drop_duplicates("_trace")
     games = list(firsts.groupby("game")) if "game" in rows else [("", firsts)]

@@ -45,7 +45,6 @@ def pick_colours(count: int, ordered: bool = True) -> np.ndarray:
 
 
 def style_frame(ax: Axes) -> None:
-    """Gives axes a faint grid, and no top or right edge."""
     ax.grid(alpha=0.25)
     ax.spines[["top", "right"]].set_visible(False)
 
@@ -88,10 +87,9 @@ def style_log_x(ax: Axes, label: str) -> None:
     if (span := np.ptp(np.log10(ax.get_xlim()))) > 2:  # more labels than this would collide
         ax.xaxis.set_minor_formatter(ticker.NullFormatter())
     elif span > 1:
+        every = ticker.LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf))
         ax.xaxis.set_minor_locator(ticker.LogLocator(subs=(3,)))
-        ax.xaxis.set_minor_formatter(
-            ticker.LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf))
-        )
+        ax.xaxis.set_minor_formatter(every)
     else:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
         ax.xaxis.set_major_formatter(_format_scientific)
@@ -135,9 +133,8 @@ def prepare_picture(
 ) -> Output:
     """Returns a file for `save_figure`, or raises if a picture may not be written there."""
     if path.suffix.removeprefix(".").lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise ArenaError(
-            f"Cannot tell what picture {path} should be; end it in .png, .svg or .pdf."
-        )
+        message = f"Cannot tell what picture {path} should be; end it in .png, .svg or .pdf."
+        raise ArenaError(message)
     return Output(path, ArenaError, recognize)
 
 
