@@ -147,7 +147,7 @@ def find_played_league(selection: Selection, filters: dict[str, Any]) -> LeagueF
         for key in ("eelo", "stderr", "games", "bound", "in_channel"):
             cell.pop(key, None)
     rows = snapshot_tables.make_rows(table, by_run, cells)
-    data = snapshot_tables.tabulate_rows(rows, selection, None, table, filters, usual)
+    data = snapshot_tables.tabulate_rows(rows, selection, None, table, filters, usual.variants)
     data.index = pd.Index(map(snapshot_name, data["run"], data["snapshot"], data["nodes"]))
     chosen = usual.list_ratings()
     named = {snapshot_name(run, idx, rating["nodes"]) for run, idx, rating in chosen}

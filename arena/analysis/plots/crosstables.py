@@ -99,7 +99,7 @@ def _name_rows(canvas: canvases.Canvas, names: list[str]) -> None:
 
 def _write_cells(ax: Axes, layout: str, most: float, n: int, dark: Callable[[float], bool]) -> None:
     """Writes an n by n matrix's values in type of up to `most` points, if that can be read."""
-    width, height = 72 * ax.bbox.size / ax.figure.dpi / n
+    width, height = (72 * side / ax.figure.dpi / n for side in ax.bbox.size)
     size = min(most, width / 2.9, height / 1.3)  # in which `0.00` fits a cell
     matrix: np.ndarray = np.ma.asarray(ax.images[-1].get_array())
     for y, x in np.argwhere(~np.ma.getmaskarray(matrix)) if size >= lettering.SMALLEST else ():

@@ -73,7 +73,8 @@ class Canvas:
             from matplotlib import pyplot
 
             target = pyplot.figure(layout="constrained")
-        self.figure: Any = self.axes[0].figure if self.borrowed else target
+        owner: Any = self.axes[0].figure if self.borrowed else target
+        self.figure = owner
         self.root = cast(Figure, self.figure.figure)  # of a subfigure, at any depth
         if self.borrowed:
             if len(self.axes) != count:
