@@ -22,19 +22,13 @@ _OUTLASTS = 0.05  # a seed that goes this share further than the others is also 
 class Curve:
     """One line of a panel, with its band."""
 
-    look: tuple[Any, Any]
-    """Its `_color` and `_style`."""
+    look: tuple[Any, Any]  # its `_color` and `_style`
     xs: np.ndarray
-    ys: np.ndarray
-    """A NaN is a gap in the line."""
-    half: np.ndarray | None
-    """Half the band's height at each x."""
-    band: str
-    """What the band is: `error`, `relative` or `seeds`."""
-    zero: float
-    """The standard error of the zero point, if the band leaves that out."""
-    thin: bool = False
-    """Whether it is one seed, where it goes on past the mean of several."""
+    ys: np.ndarray  # a NaN is a gap in the line
+    half: np.ndarray | None  # half the band's height at each x
+    band: str  # error, relative or seeds
+    zero: float  # the standard error of the zero point, if the band leaves that out
+    thin: bool = False  # whether it is one seed, where it goes on past the mean of several
 
 
 def check_smoothing(smooth: Any) -> float:
@@ -43,13 +37,7 @@ def check_smoothing(smooth: Any) -> float:
     return float(smooth)
 
 
-def _average_recent(values: np.ndarray, weight: float) -> np.ndarray:
-    """Returns TensorBoard's debiased moving average. Values that are not finite stay, as NaN."""
-    finite, result = np.isfinite(values), np.full(len(values), np.nan)
-    result[finite] = pd.Series(values[finite]).ewm(alpha=1 - weight).mean()
-    return result
-
-
+@functools.lru_cache(16)
 def _place_buckets(count: int, buckets: int) -> np.ndarray:
     """Returns where each bucket of points starts. The first and last points have one each.
 
@@ -75,14 +63,6 @@ def find_extremes(values: np.ndarray, most: int) -> np.ndarray:
     return np.unique(np.concatenate(kept))
 
 
-@functools.lru_cache(16)
-def _measure_buckets(count: int, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns each bucket's first place, middle place and size."""
-    starts = _place_buckets(count, most)
-    sizes = np.diff(starts, append=count)
-    return starts, starts + sizes // 2, sizes
-
-
 def summarise_points(points: Points, most: int) -> Points:
     """Returns up to `most` points, each of which stands for a bucket of the given ones.
 
@@ -96,13 +76,13 @@ def summarise_points(points: Points, most: int) -> Points:
         values = np.where(finite, values, np.nan)
     if len(values) <= most:
         return points | {"value": values} | ({} if whole else {"broken": np.flatnonzero(~finite)})
-    starts, middles, sizes = _measure_buckets(len(values), most)
-    found = {key: column[middles] for key, column in points.items()}
+    starts = _place_buckets(len(values), most)
+    sizes = np.diff(starts, append=len(values))
+    found = {key: column[starts + sizes // 2] for key, column in points.items()}
     counts = sizes if whole else np.add.reduceat(finite, starts, dtype=int)
     with np.errstate(all="ignore"):
-        found["value"] = (
-            np.add.reduceat(values if whole else np.nan_to_num(values), starts) / counts
-        )
+        totals = np.add.reduceat(values if whole else np.nan_to_num(values), starts)
+        found["value"] = totals / counts
     found |= {"low": np.fmin.reduceat(values, starts), "high": np.fmax.reduceat(values, starts)}
     return found | {"count": counts} | ({} if whole else {"broken": np.flatnonzero(counts < sizes)})
 
@@ -117,8 +97,10 @@ def trace_run(points: Points, band: str, smooth: float, log: bool) -> Points:
         xs = np.log(points["x"]) if log else points["x"]
         traced = rating_bands.trace_curve(xs, points, band, smooth)
         points = points | dict(zip(rating_bands.SMOOTHED, traced, strict=True))
-    else:
-        points = points | {"smoothed": _average_recent(points["value"], smooth)}
+    else:  # TensorBoard's debiased moving average, with NaN for values that are not finite
+        finite, line = np.isfinite(points["value"]), np.full(len(points["value"]), np.nan)
+        line[finite] = pd.Series(points["value"][finite]).ewm(alpha=1 - smooth).mean()
+        points = points | {"smoothed": line}
     kept = (find_extremes(points[key], _POINTS // 2) for key in ("value", "smoothed"))
     return points | {"kept": np.union1d(*kept)}
 

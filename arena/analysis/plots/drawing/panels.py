@@ -18,11 +18,11 @@ from .... import _labels
 from ...._params import DEFAULT_GAME
 from ...data import traces, variants
 from ...data.channel_data import Points
-from ...data.curve_groups import LEGEND_COLOURS, NONE, Groups, list_levels
+from ...data.groupings import LEGEND_COLOURS, NONE, Groups, list_levels
 from ...data.traces import Curve
 from ...data.x_axes import Axis
 from . import canvases
-from .legends import Key
+from .lettering import Key
 from .style import escape_label, pick_colours, style_linear_x, style_log_x
 
 _BANDS = {
@@ -46,7 +46,6 @@ def _write_title(panel: str | None, value: Any, game: Any, rows: pd.DataFrame, g
 
 
 def _shade_zero(ax: Axes, error: float) -> list[Key]:
-    """Draws the zero point's band, if it has an error, and returns its entry for the legend."""
     if not error:
         return []
     for width, shade in (1, "0.955"), (0.015, "0.45"):  # a pale strip, with a bar at its left end
@@ -70,26 +69,20 @@ def _pick_banded(curves: list[Curve]) -> list[Curve]:
     return [c for c in curves if c.half is not None and np.isfinite(c.half + c.ys).any()]
 
 
-def _mask_isolated(ys: np.ndarray) -> np.ndarray:
-    """Returns a mask of the points that have no neighbour, and so make no line."""
-    present = np.pad(np.isfinite(ys), 1)
-    return np.asarray(present[1:-1] & ~present[:-2] & ~present[2:])
-
-
 def _draw_lines(
     ax: Axes,
     curves: list[Curve],
     palette: dict[Any, Any],
     dashes: dict[Any, Any],
     outlined: set[str],
-    scale: float,
+    scale: float,  # thins the lines of a small figure
 ) -> None:
-    """Draws one panel's curves. `scale` thins the lines of a small figure."""
     count = max(sum(not curve.thin for curve in curves), 1)
     banded = _pick_banded(curves)
     for curve in curves:
         shade, dash = palette[curve.look[0]], dashes[curve.look[1]]
-        xs, ys, lone = curve.xs, curve.ys, _mask_isolated(curve.ys)
+        xs, ys, present = curve.xs, curve.ys, np.pad(np.isfinite(curve.ys), 1)
+        lone = present[1:-1] & ~present[:-2] & ~present[2:]  # points that make no line
         if curve.half is not None and curve in banded:
             look = _style_band(shade, min(0.2, 2 / count), curve.band in outlined)
             low, high = ys - curve.half, ys + curve.half
@@ -138,10 +131,7 @@ def _name_value(name: str, value: str) -> str:
 
 
 def _key_colours(
-    canvas: canvases.Canvas,
-    rows: pd.DataFrame,
-    names: dict[str, str],
-    palette: dict[Any, Any],
+    canvas: canvases.Canvas, rows: pd.DataFrame, names: dict[str, str], palette: dict[Any, Any]
 ) -> list[Key]:
     """Returns the legend's entries for the colours. For many, it draws a colour bar instead.
 
@@ -155,13 +145,9 @@ def _key_colours(
         labels = [", ".join(value) for value in values]
         canvas.add_colour_scale(", ".join(names.values()), labels, list(palette.values()))
         return []
-    return [
-        (
-            Line2D([], [], color=shade, linewidth=3),
-            ", ".join(map(_name_value, names.values(), value)),
-        )
-        for value, shade in zip(values, palette.values(), strict=True)
-    ]
+    samples = [Line2D([], [], color=shade, linewidth=3) for shade in palette.values()]
+    labels = [", ".join(map(_name_value, names.values(), value)) for value in values]
+    return list(zip(samples, labels, strict=True))
 
 
 def _make_palette(rows: pd.DataFrame, color: tuple[str, ...]) -> dict[Any, Any]:
@@ -175,15 +161,6 @@ def _make_palette(rows: pd.DataFrame, color: tuple[str, ...]) -> dict[Any, Any]:
     return dict(zip(shades, pick_colours(len(shades), ordered), strict=True))
 
 
-def _shorten_columns(rows: pd.DataFrame, groups: Groups) -> dict[Any, str]:
-    """Returns the name to show for each column, which is its last part if no other has that."""
-    used = [groups.panel, *groups.color, groups.style, *groups.untold]
-    firsts = rows.drop_duplicates("run")
-    held = [name for name in firsts if name in used or firsts[name].notna().any()]
-    short = _labels.shorten_names(map(str, held))
-    return {name: short[str(name)] for name in held}
-
-
 def draw_curves(
     target: canvases.Target,
     rows: pd.DataFrame,
@@ -195,20 +172,15 @@ def draw_curves(
 ) -> dict[Any, Points]:
     """Draws a panel for each game and value of `groups.panel`, with one legend for them all.
 
-    Args:
-        target: The figure, subfigure or axes to draw on, or None for a new pyplot figure.
-        rows: A table with `run`, the runs' params, and what `curve_groups.assign_groups` adds.
-        points: The points of each `_trace` in the rows, as `traces.trace_run` takes them.
-        groups: What `curve_groups.choose_groups` returned.
-        axis: The x axis.
-        smooth: The weight of the smoothing.
-        style_y: Sets the scale and the label of a panel's y axis, once its curves are drawn.
-
-    Returns:
-        What `traces.trace_run` gave for each of `points`.
+    `rows` come from `groupings.assign_groups`, and `points` has those of each `_trace`, which
+    are returned as `traces.trace_run` leaves them. `style_y` is called once a panel is drawn.
     """
     traced = {k: traces.trace_run(own, groups.band, smooth, axis.log) for k, own in points.items()}
-    palette, short = _make_palette(rows, groups.color), _shorten_columns(rows, groups)
+    palette = _make_palette(rows, groups.color)
+    used = [groups.panel, *groups.color, groups.style, *groups.untold]
+    held = rows.drop_duplicates("run").notna().any()
+    ends = _labels.shorten_names(str(name) for name in rows if name in used or held[name])
+    short: dict[Any, str] = {name: ends[str(name)] for name in rows if str(name) in ends}
     dashes = dict(zip(list_levels(rows["_style"]), _STYLES, strict=False))
     firsts = rows.drop_duplicates("_trace")
     games = list(firsts.groupby("game")) if "game" in rows else [("", firsts)]
@@ -228,9 +200,7 @@ def draw_curves(
     for ax, (game, value, part), panel in zip(canvas.axes, parts, curves, strict=True):
         _draw_lines(ax, panel, palette, dashes, outlined, min(canvas.font / 10, 1))
         extras[:0] = _shade_zero(ax, max((curve.zero for curve in _pick_banded(panel)), default=0))
-        runs = [
-            (traced[k], palette[c]) for k, c in zip(part["_trace"], part["_color"], strict=True)
-        ]
+        runs = [(traced[k], palette[color]) for k, color in part[["_trace", "_color"]].to_numpy()]
         extras += _draw_records(ax, runs, faint=smooth > 0 and len(runs) <= _FEW_CURVES)
         name = short.get(groups.panel)
         if groups.panel == "run":
