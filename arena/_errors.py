@@ -108,9 +108,8 @@ def _locate_users_line(error: BaseException) -> str:
         return f" at {error.filename}, line {error.lineno}"
     top = os.path.dirname(os.path.dirname(__file__))
     ours = ("<frozen", *(os.path.join(top, name, "") for name in OUR_PACKAGES))
-    frames = [
-        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
-    ]
+    passed = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in passed if not frame.filename.startswith(ours)]
     theirs = [frame for frame in frames if not frame.filename.startswith(LIBRARIES)]
     theirs = theirs or [frame for frame in frames if frame.name == "<module>"][:1]
     return f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""

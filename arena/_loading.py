@@ -13,16 +13,14 @@ from tracking._shared import get_user_errors
 
 from . import _boardlaw, _registry
 from ._errors import ArenaError, describe_failure, refuse_exits
-from ._kernels import hardware
-from ._params import DEFAULT_NETWORK, DEFAULT_NODES, FULL_PRECISION, LANGUAGE, ONNX
+from ._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE, ONNX
 from ._registry import AGENT, GAME, NETWORK, Entry, make_network, make_world
 from ._weights import load_weights
 from .agents import Agent, LanguageAgent, SearchAgent
 from .networks.onnx_network import OnnxNetwork
 from .networks.outputs import Reading
 from .networks.positions import Positions, sample_positions
-from .search.settings import DEFAULT_C, RUNS_OWN, Settings
-from .worlds import World
+from .search.settings import RUNS_OWN, Settings
 
 _CPU = torch.device("cpu")
 _positions: dict[Any, Positions] = {}  # by game
@@ -70,17 +68,16 @@ def find_users_agent(params: Mapping[str, Any]) -> Entry | None:
 def call_agent_factory(
     entry: Entry, state: Any, params: Mapping[str, Any], device: torch.device
 ) -> Agent:
-    """Calls a registered agent's factory."""
     try:
         with torch.random.fork_rng(devices=[]):
             made = entry.factory(state, _registry.drop_providers(params), device)
     except (torch.OutOfMemoryError, MemoryError):
         raise
     except get_user_errors() as error:
-        alone = " An extra player has no state or run; for a snapshot, give RUN:3." * (
-            state is None
-        )
-        raise ArenaError(f"The agent's factory failed{describe_failure(error)}.{alone}") from error
+        message = f"The agent's factory failed{describe_failure(error)}."
+        if state is None:
+            message += " An extra player has no state or run; for a snapshot, give RUN:3."
+        raise ArenaError(message) from error
     _registry.plugins.send_by_value()
     return made
 
@@ -101,9 +98,9 @@ def identify_game(params: Mapping[str, Any]) -> tuple[Any, ...]:
 
 def has_foreign_network(params: Mapping[str, Any]) -> bool:
     """Tells whether eelo's search plays a run with a user's network or an ONNX model."""
-    return not find_users_agent(params) and bool(
-        _registry.find(NETWORK, params) or params.get(NETWORK) == ONNX
-    )
+    if find_users_agent(params):
+        return False
+    return bool(_registry.find(NETWORK, params) or params.get(NETWORK) == ONNX)
 
 
 def _examine(
@@ -121,9 +118,8 @@ def _examine(
     except ArenaError as error:
         raise ArenaError(f"{where} cannot play. {error}") from None
     except Exception as error:
-        raise ArenaError(
-            f"{where} cannot play. Its network failed{describe_failure(error)}"
-        ) from error
+        failure = describe_failure(error)
+        raise ArenaError(f"{where} cannot play. Its network failed{failure}") from error
 
 
 def was_misread(agent: Any) -> bool:
@@ -144,7 +140,6 @@ def was_misread(agent: Any) -> bool:
 
 
 def _build_network(params: Mapping[str, Any], state: Any, where: str) -> Any:
-    """Returns the network that a checkpoint holds."""
     world = make_world(params, 1, "cpu")
     if _registry.get_network(params).factory is OnnxNetwork:
         if not isinstance(state, Mapping) or ONNX not in state:
@@ -153,9 +148,8 @@ def _build_network(params: Mapping[str, Any], state: Any, where: str) -> Any:
             model = torch.as_tensor(state[ONNX]).numpy().tobytes()
             return OnnxNetwork(model, world.obs_shape, world.n_actions)
         except ArenaError as error:
-            raise ArenaError(
-                f"{where} cannot play, since {error}{_advise_on_game(params)}"
-            ) from None
+            advice = _advise_on_game(params)
+            raise ArenaError(f"{where} cannot play, since {error}{advice}") from None
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use the caller's draws
         network = make_network(params, world, state)
     load_weights(network, state, where, _advise_on_game(params))
@@ -210,70 +204,3 @@ def build_agent(
     if has_foreign_network(params):
         _examine(agent, params, where, device)
     return agent
-
-
-def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> World:
-    """Returns new games of the kind that a run was trained on.
-
-    Args:
-        run: A run's name, a unique part of one, or a position such as -1 for the newest.
-        n_envs: The number of games.
-        device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
-
-    Returns:
-        A world of `n_envs` games, each at its start.
-
-    Raises:
-        ArenaError: If the run's params do not say which game it plays, or name an unknown game.
-    """
-    return make_world(read_params(run), n_envs, device)
-
-
-def agent(
-    run: str | int,
-    idx: int | None = -1,
-    device: str | torch.device = "cpu",
-    *,
-    nodes: int | None = None,
-    c: float = DEFAULT_C,
-    precision: str = FULL_PRECISION,
-    greedy: bool = False,
-) -> Any:
-    """Returns the agent that one of a run's snapshots holds.
-
-    It searches with no noise. A language model does not search, and ignores the last four. An
-    agent from `register_agent` ignores the last three.
-
-    Args:
-        run: A run's name, a unique part of one, or a position such as -1 for the newest.
-        idx: The snapshot's number. -1 is the newest snapshot, and None is the run's latest state,
-            as `tracking.storage.save_latest` saved it.
-        device: Where to put the network: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there
-            is one.
-        nodes: Search nodes for each move. None is the run's own count, or 64 if it has none.
-        c: The search constant, as `arena.agents.SearchAgent` takes it. The default is the one
-            that tournaments use, and not the one that the run trained with.
-        precision: `fp32` or `bf16`, as `arena.agents.SearchAgent` takes it.
-        greedy: Whether it plays its search's likeliest move, and does not draw one.
-
-    Returns:
-        A `SearchAgent`. For a run that trained a language model it is a `LanguageAgent`, and for
-        one whose param `agent` is registered, it is what that factory returns.
-
-    Raises:
-        ArenaError: If the run's game, network or agent is not registered, the checkpoint holds no
-            weights that fit the network, its values go beyond ±1, or its rows affect each other.
-
-    Example:
-        ```python
-        import arena
-        from arena import common
-
-        run = arena.train(boardsize=3, nodes=8, samples=2048, progress=False)
-        agent, world = common.agent(run, nodes=16), common.worlds(run, 1)
-        print(world.move_names(agent(world).actions))
-        ```
-    """
-    run, device = runs.resolve(run), hardware.resolve(device)
-    settings = Settings.from_options(nodes, c=c, precision=precision, greedy=greedy)
-    return load_agent(run, idx, device, settings, name_checkpoint(run, idx))

@@ -57,9 +57,7 @@ def load_weights(network: nn.Module, state: Any, where: str, advice: str = "") -
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
-        cause = _describe_differences(weights, expected) or " ".join(
-            str(error).split()[:40]
-        ).rstrip(".")
-        raise ArenaError(
-            f"{where} does not fit the network that its params give: {cause}.{advice}"
-        ) from None
+        cause = _describe_differences(weights, expected)
+        cause = cause or " ".join(str(error).split()[:40]).rstrip(".")
+        problem = f"{where} does not fit the network that its params give"
+        raise ArenaError(f"{problem}: {cause}.{advice}") from None

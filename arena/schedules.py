@@ -134,9 +134,7 @@ def adaptive(
     if not (np.isfinite(importance).all() and importance.min() >= 0 < importance.max()):
         raise ArenaError("weights must be numbers of 0 or more, and one name's must be above 0.")
     origin = None if anchor is None else everyone.index(anchor)
-    rounds, variety = (
-        check_int("more", more, minimum=0) // 2,
-        check_int("n_openings", n_openings, minimum=1),
-    )
+    rounds = check_int("more", more, minimum=0) // 2
+    variety = check_int("n_openings", n_openings, minimum=1)
     added = Planner(everyone, results, variety=variety).shrink_errors(rounds, origin, importance)
     return played(everyone, results) + added

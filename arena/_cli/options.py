@@ -43,8 +43,19 @@ Ladder = Annotated[
 ]
 
 
+Sprt = Annotated[
+    str | None,
+    Option(
+        metavar="LOW,HIGH",
+        help="Test whether the gap is LOW or HIGH: 0,0.2 in eElo, 0,5elo, or 0,2nelo in normalised "
+        "Elo. Exits with 0 if HIGH is accepted, 3 if it is rejected, and 4 if undecided.",
+    ),
+]
+Alpha = Annotated[float, Option(help="The test's chance of accepting when the gap is LOW.")]
+Beta = Annotated[float, Option(help="Its chance of rejecting when the gap is HIGH.")]
+
+
 def load_plugins(plugins: list[str] | None) -> None:
-    """Imports the plug-ins that `--plugin` names."""
     if plugins:
         from .. import _registry
 

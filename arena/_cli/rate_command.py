@@ -10,8 +10,7 @@ from tracking import _console as console
 from tracking._console import Format, FormatOption
 
 from .._errors import ArenaError
-from .options import make_option
-from .verdicts import Alpha, Beta, Sprt, show_match
+from .options import Alpha, Beta, Sprt, make_option
 
 
 def _column(holds: str) -> Any:
@@ -53,6 +52,7 @@ def rate(
 ) -> None:
     """Rates the results in other tools' files, or in the store's ledger."""
     options = dict(locals())
+    from ..ratings.reading import read, text
     from . import rate_tables
 
     view = rate_tables.RateOptions(first_move, elo, nash)
@@ -60,15 +60,18 @@ def rate(
         del options[key]
     if sprt is not None:
         found = rate_tables.run_sequential_test(files, anchor, view, (sprt, alpha, beta), **options)
-        return show_match(found, style, view.unit)
+        return rate_tables.show_match(found, style, view.unit)
     if (alpha, beta) != (0.05, 0.05):
         raise ArenaError("--alpha and --beta are a sequential test's; give --sprt too.")
     if files:
-        table = rate_tables.rate_files(files, anchor, view, **options)
+        table = rate_tables.fit_table(
+            read(files, **options), anchor and text.tidy_cell(anchor), view
+        )
     elif given := [key for key, value in options.items() if value is not None]:
         raise ArenaError(f"--{given[0].replace('_', '-')} describes a file; give the FILE to rate.")
     else:
         table = rate_tables.rate_ledger(anchor, view)
-    console.show(
-        rate_tables.drop_constant_columns(table) if style is Format.table else table, style
-    )
+    if style is Format.table:  # a person needs no column that is the same on every row
+        same = ["first_move", "first_move_stderr", *(["group"] if table.group.max() == 1 else [])]
+        table = table.drop(columns=same, errors="ignore")
+    console.show(table, style)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import pandas as pd
+from typer import Exit
 
 from tracking import _console as console
 from tracking import files
+from tracking._console import Format
 from tracking._extension.stored_ratings import REFERENCE
+from tracking._shared import make_printable
 
 from .. import ratings
 from .._errors import ArenaError
@@ -23,6 +26,10 @@ from ..ratings.diagnostics import abridge_names
 from ..ratings.fitting import ELO_PER_EELO
 from ..ratings.reading.text import tidy_cell
 from ..ratings.results import SEATLESS, TOTALS
+
+# 1 is an error, and 2 a mistake in the command line.
+_STATUSES = {"H1": 0, "H0": 3, None: 4}
+_VERDICTS = {"H1": "Accepted (H1)", "H0": "Rejected (H0)", None: "Undecided"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class RateOptions:
         return ELO_PER_EELO if self.elo else 1.0
 
 
-def _fit_table(results: pd.DataFrame, anchor: str | None, view: RateOptions) -> pd.DataFrame:
+def fit_table(results: pd.DataFrame, anchor: str | None, view: RateOptions) -> pd.DataFrame:
     """Fits results, and returns the ratings with each player's bound and group."""
     fit, elo = ratings.fit(results, anchor, view.first_move), view.elo
     table = fit.elo() if elo else fit.table.copy()
@@ -55,20 +62,6 @@ def _fit_table(results: pd.DataFrame, anchor: str | None, view: RateOptions) -> 
     return table
 
 
-def drop_constant_columns(table: pd.DataFrame) -> pd.DataFrame:
-    """Drops the columns that are the same on every row, for a table that a person will read."""
-    same = ["first_move", "first_move_stderr", *(["group"] if table["group"].max() == 1 else [])]
-    return table.drop(columns=same, errors="ignore")
-
-
-def rate_files(
-    paths: Sequence[str], anchor: str | None, view: RateOptions, **columns: Any
-) -> pd.DataFrame:
-    """Returns the ratings of the results in files. `columns` are `ratings.read`'s keywords."""
-    results = ratings.read(paths, **columns)
-    return _fit_table(results, anchor and tidy_cell(anchor), view)
-
-
 def run_sequential_test(
     paths: Sequence[str] | None, anchor: str | None, view: RateOptions, options: Any, **columns: Any
 ) -> head_to_head.Match:
@@ -79,9 +72,8 @@ def run_sequential_test(
     bounds, alpha, beta = options
     test = sequential.SequentialTest.from_options(bounds, alpha, beta, "Elo" if view.elo else None)
     if not paths or view.first_move or view.nash:
-        raise ArenaError(
-            "--sprt takes a FILE, and no --first-move or --nash; or use `arena match`."
-        )
+        takes = "a FILE, and no --first-move or --nash"
+        raise ArenaError(f"--sprt takes {takes}; or use `arena match`.")
     results = ratings.read(paths, **columns)
     results = results[results["player1"] != results["player2"]]
     if len(players := list(pd.unique(results[["player1", "player2"]].to_numpy().ravel()))) != 2:
@@ -105,6 +97,30 @@ def run_sequential_test(
     return head_to_head.summarise_match(results, player, base, test)
 
 
+def show_match(found: Any, style: Format, unit: float = 1.0) -> None:
+    """Prints a `Match`, with `unit` to the eElo, and exits with the status of any test."""
+    name = "eelo" if unit == 1 else "elo"
+    if style is Format.table:
+        sign = {"lower": "at least ", "upper": "at most ", "": ""}[found.bound]
+        gap = f"{found.eelo * unit:+.3f} ± {found.stderr * unit:.3f} {name.replace('elo', 'Elo')}"
+        if unit == 1 and found.sprt_unit in ("Elo", "nElo"):
+            gap += f" ({found.eelo * ELO_PER_EELO:+.1f} ± {found.stderr * ELO_PER_EELO:.1f} Elo)"
+        print(make_printable(f"{found.a} against {found.b}: {sign}{gap}"))
+        tally = f"{found.wins:,} won, {found.draws:,} drawn, {found.losses:,} lost"
+        print(f"{found.games:,} games: {tally}")
+        print(f"Likelihood of superiority: {found.superiority:.1%}")
+        if found.llr is not None:
+            test = f"{found.sprt[0]:g} against {found.sprt[1]:g} {found.sprt_unit}"
+            verdict = _VERDICTS[found.verdict]
+            print(f"{verdict}: {test} has a log-likelihood ratio of {found.llr:.3f}")
+    else:
+        row = asdict(found) | {"eelo": found.eelo * unit, "stderr": found.stderr * unit}
+        row["sprt_low"], row["sprt_high"] = row.pop("sprt") or (None, None)
+        console.show(pd.DataFrame([row]).rename(columns={"eelo": name}), style)
+    if found.llr is not None:
+        raise Exit(_STATUSES[found.verdict])
+
+
 def rate_ledger(anchor: str | None, view: RateOptions) -> pd.DataFrame:
     """Returns the ratings of each league in the ledger, or of each that `anchor` has played in."""
     ledger, tables = Ledger(), []
@@ -115,7 +131,7 @@ def rate_ledger(anchor: str | None, view: RateOptions) -> pd.DataFrame:
         if (zero := find_player(anchor or REFERENCE, list(players))) or anchor is None:
             if not zero:
                 console.say(f"The ratings in {rules} count from their mean; --anchor picks a zero.")
-            tables.append(_fit_table(results, zero, view))
+            tables.append(fit_table(results, zero, view))
             tables[-1].insert(0, "rules", rules)
     if not tables:
         lacks = "no games" if anchor is None else f"no games of {anchor!r}"

@@ -5,10 +5,9 @@ Each hands its options, by name, to the function of the same name in `tournament
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +19,6 @@ from tracking._console import Format, FormatOption
 from .._errors import TournamentError
 from . import options
 from .options import SELECTION, Anchor, Device, Ladder, MaxMoves, Plugins, Quiet, make_option
-from .verdicts import Alpha, Beta, Sprt, show_match
 
 Nodes = Annotated[int | None, make_option("Snapshots' search nodes.", "each run's")]
 Precision = Annotated[str, Option(help="The networks': fp32 or bf16.")]
@@ -47,9 +45,8 @@ def _call(function: str, context: Context) -> Any:
     finally:
         gc.freeze()
         gc.enable()
-    given = {
-        k: v for k, v in options.collect_options(context).items() if k not in ("style", "once")
-    }
+    collected = options.collect_options(context)
+    given = {key: value for key, value in collected.items() if key not in ("style", "once")}
     if given.pop("quiet", False):
         given["progress"] = False
     for key in given.keys() & {"a", "b", "run"}:
@@ -59,11 +56,10 @@ def _call(function: str, context: Context) -> Any:
     return getattr(tournament, function)(**given)
 
 
-@contextlib.contextmanager
-def _show_failures(show_table: Callable[[Any], None]) -> Iterator[None]:
-    """If some players fail, shows the others' table, and each run's reasons once."""
+def _show_table(function: str, context: Context, show_table: Callable[[Any], None]) -> None:
+    """Shows a call's table. If players fail, it is the others', with each run's reasons once."""
     try:
-        yield
+        show_table(_call(function, context))
     except TournamentError as error:
         from .._ledger import names
 
@@ -132,9 +128,7 @@ def play(
     style: FormatOption = Format.table,
 ) -> None:
     """Plays the games that the selected runs' snapshots lack, and publishes their ratings."""
-    table = functools.partial(_show_ratings, style=style)
-    with _show_failures(table):
-        table(_call("play", context))
+    _show_table("play", context, functools.partial(_show_ratings, style=style))
 
 
 def match(
@@ -142,9 +136,9 @@ def match(
     a: Annotated[str, Argument(help="RUN:3, RUN:3@16, a run's newest, a rung or an engine.")],
     b: Annotated[str, Argument(help="The player that A is measured against.")],
     games: Annotated[int | None, make_option("Games from each seat, with no test.", 128)] = None,
-    sprt: Sprt = None,
-    alpha: Alpha = 0.05,
-    beta: Beta = 0.05,
+    sprt: options.Sprt = None,
+    alpha: options.Alpha = 0.05,
+    beta: options.Beta = 0.05,
     budget: Annotated[
         int | None, make_option("The test's most games in all.", "five fixed tests'")
     ] = None,
@@ -164,7 +158,10 @@ def match(
     style: FormatOption = Format.table,
 ) -> None:
     """Plays A against B from both seats, and tells whether A is better, in eElo."""
-    show_match(_call("match", context), style)
+    found = _call("match", context)
+    from .rate_tables import show_match
+
+    show_match(found, style)
 
 
 def watch(
@@ -198,6 +195,4 @@ def probe(
     style: FormatOption = Format.table,
 ) -> None:
     """Gives each snapshot's share of won positions in which it finds a winning move."""
-    table = functools.partial(console.show, style=style)
-    with _show_failures(table):
-        table(_call("probe", context))
+    _show_table("probe", context, functools.partial(console.show, style=style))

@@ -32,10 +32,8 @@ GROUP = "eelo.plugins"
 class Origin:
     """The plug-in that is being imported."""
 
-    name: str = ""
-    """As the user gave it. It is empty if the program itself is registering."""
-    ambient: bool = False
-    """Whether it comes from the environment, and so gives way to what the program registers."""
+    name: str = ""  # as the user gave it, or empty if the program itself is registering
+    ambient: bool = False  # if it is from the environment, and so gives way to the program's own
 
 
 _lock = threading.RLock()
@@ -61,9 +59,8 @@ def _add_to_path(folder: Path) -> Iterator[None]:
         with contextlib.suppress(ValueError):
             sys.path.remove(str(folder))
         sys.path += [] if str(folder) in sys.path else [str(folder)]
-        shared = {
-            Path(path).resolve() for path in os.getenv("PYTHONPATH", "").split(os.pathsep) if path
-        }
+        listed = filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))
+        shared = {Path(path).resolve() for path in listed}
         _folders.update({folder, *(Path(path).resolve() for path in added)} - shared)
 
 
@@ -93,10 +90,7 @@ def _import(source: str) -> None:
     if source.endswith(".py") or not all(map(str.isidentifier, source.split("."))):
         raise ModuleNotFoundError(name=source)
     with _add_to_path(Path.cwd().resolve()):
-        if (
-            not hasattr(module := importlib.import_module(source), "__file__")
-            or not module.__file__
-        ):
+        if not getattr(importlib.import_module(source), "__file__", None):
             raise ModuleNotFoundError(name=source)  # a folder with no __init__.py runs nothing
 
 
@@ -128,18 +122,9 @@ def load(sources: Iterable[str]) -> None:
         load_ambient()
 
 
-def _load_installed() -> None:
-    """Imports the plug-ins of installed packages. A broken one must not stop all other work."""
-    for point in importlib.metadata.entry_points(group=GROUP):
-
-        def run(point: Any = point) -> None:
-            if callable(found := point.load()):
-                found()
-
-        try:
-            _load(Origin(point.module, ambient=True), run, f" of the entry point {point.name}")
-        except ArenaError as error:
-            warnings.warn(str(error), stacklevel=2)
+def _run_entry_point(point: importlib.metadata.EntryPoint) -> None:
+    if callable(found := point.load()):
+        found()
 
 
 def load_ambient() -> None:
@@ -151,9 +136,15 @@ def load_ambient() -> None:
             for source in filter(None, map(str.strip, re.split(f"[,{os.pathsep}]", listed))):
                 _load(Origin(source, ambient=True), lambda: _import(source), f" in {VARIABLE}")  # noqa: B023
             _ambient_loaded.add(listed)
-        if GROUP not in _ambient_loaded:
-            _ambient_loaded.add(GROUP)
-            _load_installed()
+        if GROUP in _ambient_loaded:
+            return
+        _ambient_loaded.add(GROUP)
+        for point in importlib.metadata.entry_points(group=GROUP):
+            run = functools.partial(_run_entry_point, point)
+            try:
+                _load(Origin(point.module, ambient=True), run, f" of the entry point {point.name}")
+            except ArenaError as error:  # a broken package must not stop all other work
+                warnings.warn(str(error), stacklevel=1)
 
 
 def send_by_value() -> None:

@@ -40,11 +40,7 @@ def build_run_keywords(params: Mapping[str, Any]) -> dict[str, Any]:
 
 def record_users(run: str, params: Mapping[str, Any]) -> None:
     """Notes, in a run that another trainer made, what users' code it has been played with."""
-    new = {
-        k: record
-        for k, record in _list_users_code(params).items()
-        if not tables.get_provider(k, params)
-    }
+    new = {k: v for k, v in _list_users_code(params).items() if not tables.get_provider(k, params)}
     if new and isinstance(params.get(PROVIDERS, {}), dict):  # else the key is the user's own
         with contextlib.suppress(TrackingError, OSError), runs.update(run) as about:
             about[_KEY] = about.get(_KEY, {}) | new

@@ -45,7 +45,6 @@ def add(kind: str, name: str, factory: Any, *details: Any) -> None:
 
 
 def list_names(kind: str) -> list[str]:
-    """Returns the names that users have registered."""
     plugins.load_ambient()
     return [name for its_kind, name in _entries if its_kind == kind]
 

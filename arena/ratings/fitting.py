@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import optimize, special
 
 from .._errors import ArenaError
-from . import diagnostics, graph, misfit, nash, opponent_errors, solver, standard_errors
+from . import diagnostics, graph, misfit, opponent_errors, solver, standard_errors
 from .results import FIXED, SEATLESS, NumberedResults, Pairs, Results
 
 ELO_PER_EELO = 400 / math.log(10)
 # The errors need a dense matrix, which at this size takes 7 GB.
 _MAX_PLAYERS = 30_000
+_NASH_PLAYERS, _NASH_SLACKS = 2000, (1e-2, 1e-4, 1e-6)
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,8 @@ class Fit:
     warnings: list[str]
     _places: dict[Hashable, int] = field(repr=False)
     _workings: FitState = field(repr=False)
-    caveats: list[diagnostics.Caveat] = field(default_factory=list)
-    misfit: float = math.nan
+    caveats: list[diagnostics.Caveat]
+    misfit: float
 
     def difference(self, a: Hashable, b: Hashable) -> tuple[float, float]:
         """Returns the gap between two players' ratings, with its error.
@@ -119,10 +120,6 @@ class Fit:
         gap = state.parameters[i] - state.parameters[j]
         return float(gap), math.sqrt(state.covariance.measure_gap_variance(i, j))
 
-    def _locate_rows(self) -> np.ndarray:
-        """Returns the position in `FitState` of each row of `table`."""
-        return np.array([self._places[player] for player in self.table.index])
-
     def covariance(self) -> pd.DataFrame:
         """Returns the covariance of the ratings in `table`.
 
@@ -130,7 +127,7 @@ class Fit:
             A square table with the players as its index and columns, best first. It is NaN between
             groups.
         """
-        state, order = self._workings, self._locate_rows()
+        state, order = self._workings, [self._places[player] for player in self.table.index]
         matrix = state.covariance.full()[:-1, :-1]
         for axis in (0, 1):
             matrix = np.apply_along_axis(state.centre_values, axis, matrix)
@@ -161,10 +158,8 @@ class Fit:
         pairs, x = self._workings.pairs, self._workings.parameters
         chances = special.expit(x[pairs.low] - x[pairs.high] + np.array([[1], [-1]]) * x[-1])
         games, points, due = (a.sum(0) for a in (pairs.games, pairs.points, pairs.games * chances))
-        deviance = 2 * (
-            special.kl_div(points, due) + special.kl_div(np.abs(games - points), games - due)
-        )
-        residual = np.sign(points - due) * np.sqrt(np.maximum(deviance, 0))
+        divergence = special.kl_div(points, due) + special.kl_div(abs(games - points), games - due)
+        residual = np.sign(points - due) * np.sqrt(np.maximum(2 * divergence, 0))
         return pd.DataFrame(
             {
                 "player": pairs.players[np.r_[pairs.low, pairs.high]],
@@ -195,10 +190,8 @@ class Fit:
         pairs, x = state.pairs, state.parameters[:-1]
         first = self._places[self.groups[0][0]] if state.origin is None else state.origin
         members = np.flatnonzero(state.group == state.group[first])
-        if len(members) > nash.MOST_PLAYERS:
-            raise ArenaError(
-                f"Nash averaging takes up to {nash.MOST_PLAYERS:,} players; fit fewer."
-            )
+        if len(members) > _NASH_PLAYERS:
+            raise ArenaError(f"Nash averaging takes up to {_NASH_PLAYERS:,} players; fit fewer.")
         place = np.full(len(x), -1)
         place[members] = np.arange(len(members))
         inside, gaps = place[pairs.low] >= 0, x[pairs.low] - x[pairs.high]
@@ -208,10 +201,9 @@ class Fit:
         low, high = place[pairs.low[inside]], place[pairs.high[inside]]
         payoffs = x[members, None] - x[members]
         payoffs[low, high], payoffs[high, low] = odds, -odds
-        weights = nash.find_equilibrium(payoffs)
-        table = pd.DataFrame(
-            {"weight": weights, "average": payoffs @ weights}, pairs.players[members]
-        )
+        weights = _find_equilibrium(payoffs)
+        columns = {"weight": weights, "average": payoffs @ weights}
+        table = pd.DataFrame(columns, pairs.players[members])
         return table.round(4).add(0.0).sort_values(["average", "weight"], ascending=False)
 
     def __repr__(self) -> str:
@@ -230,6 +222,30 @@ class Fit:
             + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
             + "</div>"
         )
+
+
+def _find_equilibrium(payoffs: np.ndarray) -> np.ndarray:
+    """Returns the mixture of players with the most entropy, of those that no player beats.
+
+    `payoffs` is antisymmetric. The dual problem is solved: the mixture is a softmax of a weighted
+    sum of the rows. A player may beat it by a slack, which keeps the weights finite, and shrinks.
+    """
+    weights, positive = np.zeros(len(payoffs)), optimize.Bounds(0, np.inf)
+
+    def dual(weights: np.ndarray, slack: float) -> tuple[float, np.ndarray]:
+        scores = -weights @ payoffs
+        value = special.logsumexp(scores) + slack * weights.sum()
+        return value, slack - payoffs @ special.softmax(scores)
+
+    for slack in _NASH_SLACKS:
+        options = {"ftol": 0, "gtol": slack / 10, "maxiter": 20_000, "maxfun": 50_000}
+        weights = optimize.minimize(
+            dual, weights, (slack,), "L-BFGS-B", jac=True, bounds=positive, options=options
+        ).x
+    mixture = special.softmax(-weights @ payoffs)
+    if (payoffs @ mixture).max() > 1e-3:
+        raise ArenaError("The Nash equilibrium did not settle; please report this.")
+    return mixture
 
 
 def _round_if_whole(counts: np.ndarray) -> np.ndarray:
@@ -251,9 +267,8 @@ def fit_without_warnings(
         raise ArenaError(f"{n:,} players are more than the {_MAX_PLAYERS:,} that can be rated.")
     places = {name: i for i, name in enumerate(names)}
     if anchor is not None and anchor not in places:
-        raise ArenaError(
-            f"The anchor {anchor!r} is not among the players: {diagnostics.abridge_names(names)}."
-        )
+        listed = diagnostics.abridge_names(names)
+        raise ArenaError(f"The anchor {anchor!r} is not among the players: {listed}.")
     origin = None if anchor is None else places[anchor]
     played, pairs = checked.pairs()
     found = graph.find_structure(pairs)
@@ -261,11 +276,15 @@ def fit_without_warnings(
     if origin is not None:
         pinned[found.group[origin]] = origin
     extra = graph.share_virtual_draws(pairs, found)
-    solution = solver.solve(pairs, extra, pinned, first_move=first_move)
-    scales = standard_errors.estimate_dispersions(
-        pairs, solution, extra > 0, n - len(pinned) + first_move
-    )
-    x, fault = solution.parameters, misfit.measure_misfit(pairs, solution, scales[0], extra > 0)
+
+    def solve(first_move: bool) -> tuple[solver.Solution, Any, misfit.Misfit]:
+        solution = solver.solve(pairs, extra, pinned, first_move=first_move)
+        rank = n - len(pinned) + first_move
+        scales = standard_errors.estimate_dispersions(pairs, solution, extra > 0, rank)
+        return solution, scales, misfit.measure_misfit(pairs, solution, scales[0], extra > 0)
+
+    solution, scales, fault = solve(first_move)
+    x = solution.parameters
     covariance = standard_errors.build_covariance(pairs, solution, *scales)
     fixed = pairs.players.isin(attrs.get(FIXED, ()))
     is_snapshot = ~fixed if 0 < fixed.sum() < n else None
@@ -283,11 +302,7 @@ def fit_without_warnings(
         covariance = standard_errors.build_covariance(pairs, solution, widened, scales[1])
     if fault.is_clear and not (first_move or seatless):
         # One scale does fit, if the first move's advantage is all that the ratings leave out.
-        seated = solver.solve(pairs, extra, pinned, first_move=True)
-        spread = standard_errors.estimate_dispersions(
-            pairs, seated, extra > 0, n - len(pinned) + 1
-        )[0]
-        rest = misfit.measure_misfit(pairs, seated, spread, extra > 0)
+        rest = solve(first_move=True)[2]
         fault = fault if rest.is_clear else rest
     state = FitState(pairs, played, found.group, origin, x, covariance)
 
@@ -295,41 +310,36 @@ def fit_without_warnings(
     met = played.met
     games, stderr = played.by_player(met, met), errors[:-1]
     eelo[games == 0] = stderr[games == 0] = np.nan
-    table = pd.DataFrame(
-        {"eelo": eelo, "stderr": stderr, "games": _round_if_whole(games)}, pairs.players
-    )
+    columns = {"eelo": eelo, "stderr": stderr, "games": _round_if_whole(games)}
+    table = pd.DataFrame(columns, pairs.players)
     groups: list[list[Hashable]] = [[] for _ in pinned]
     for name, group in zip(names, found.group, strict=True):
         groups[group].append(name)
     repeats = met - pairs.met
-    shifts = (
-        x[:-1] * 0
-        if first_move or seatless
-        else np.abs(state.centre_values(diagnostics.estimate_seat_shifts(pairs, solution)))
-    )
+    shifts = np.zeros(n)
+    if not (first_move or seatless):
+        shifts = np.abs(state.centre_values(diagnostics.estimate_seat_shifts(pairs, solution)))
     # An advantage of half an eElo is common. It would move these ratings by over a standard error.
     skewed = np.flatnonzero(shifts > np.clip(2 * stderr, 1e-9, 0.45))
     lopsided = [names[i] for i in skewed[np.argsort(-shifts[skewed], kind="stable")]]
     repeating = [(names[pairs.low[k]], names[pairs.high[k]]) for k in np.flatnonzero(repeats > 0.5)]
-    findings: dict[str, Any] = {
-        "first_move": (float(x[n]), float(errors[n])) if first_move else None,
-        "bounds": {names[i]: side for i, side in graph.find_bounds(found, x[:-1], origin).items()},
-        "groups": sorted(groups, key=len, reverse=True),
-        "cycles": [[names[i] for i in ring] for ring in graph.find_cycles(played, x[:-1], x[n])],
-        "repeats": round(repeats.sum()),
-    }
-    caveats = list(diagnostics.list_caveats(**findings, repeating=repeating, lopsided=lopsided))
-    caveats += diagnostics.diagnose_misfit(pairs, fault, x, covariance)
-    return Fit(
+    fit = Fit(
         table=table.sort_values("eelo", ascending=False, kind="stable"),
         anchor=anchor,
-        **findings,
-        warnings=list(map(str, caveats)),
-        caveats=caveats,
+        first_move=(float(x[n]), float(errors[n])) if first_move else None,
+        bounds={names[i]: side for i, side in graph.find_bounds(found, x[:-1], origin).items()},
+        groups=sorted(groups, key=len, reverse=True),
+        cycles=[[names[i] for i in ring] for ring in graph.find_cycles(played, x[:-1], x[n])],
+        repeats=round(repeats.sum()),
+        warnings=[],
+        caveats=[],
         misfit=fault.ratio,
         _places=places,
         _workings=state,
     )
+    caveats = list(diagnostics.list_caveats(fit, repeating, lopsided))
+    caveats += diagnostics.diagnose_misfit(pairs, fault, x, covariance)
+    return replace(fit, caveats=caveats, warnings=list(map(str, caveats)))
 
 
 def fit(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import pandas as pd
 from scipy import special
@@ -50,12 +50,7 @@ class Match:
     sprt: tuple[float, float] | None
     llr: float | None
     verdict: str | None
-    sprt_unit: str | None = None
-
-    def _table(self) -> pd.DataFrame:
-        row = asdict(self)
-        row["sprt_low"], row["sprt_high"] = row.pop("sprt") or (None, None)
-        return pd.DataFrame([row])
+    sprt_unit: str | None
 
 
 def summarise_match(
@@ -65,18 +60,19 @@ def summarise_match(
     fit, first = fitting.fit_without_warnings(results, b), results["player1"] == a
     eelo, stderr = fit.difference(a, b)
     won, lost, draws = (results[column].fillna(0) for column in COLUMNS[2:5])
-    counts = [round(c.sum()) for c in (won.where(first, lost), draws, lost.where(first, won))]
+    wins, losses = round(won.where(first, lost).sum()), round(lost.where(first, won).sum())
+    drawn = round(draws.sum())
     llr = test.llr(sequential.count_outcomes(results, a)) if test else None
     return Match(
         a,
         b,
         eelo,
         stderr,
-        fit.bounds.get(a, ""),
-        sum(counts),
-        counts[0],
-        counts[1],
-        counts[2],
+        bound=fit.bounds.get(a, ""),
+        games=wins + drawn + losses,
+        wins=wins,
+        draws=drawn,
+        losses=losses,
         superiority=float(special.ndtr(eelo / stderr)) if stderr else math.nan,
         sprt=(test.low, test.high) if test else None,
         llr=llr,

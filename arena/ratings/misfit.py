@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from . import solver
 from .results import Pairs
+from .solver import Solution
 
 # The chances, where one scale does fit, of a clear misfit and of wider errors.
 _FALSE_ALARMS, _FALSE_WIDENINGS = 0.001, 0.1
@@ -23,34 +23,22 @@ _SAMPLED_PAIRS = 20_000
 class Misfit:
     """How far the pairs' scores are from those that the ratings expect."""
 
-    ratio: float
-    """The mean squared residual over what chance would give, or NaN if nothing can be told."""
-    matchup_variance: float
-    """In eElo squared. It is 0 unless the misfit is unlikely to be chance."""
+    ratio: float  # the mean squared residual over what chance would give; NaN if that is unknown
+    matchup_variance: float  # in eElo squared. It is 0 unless the misfit is unlikely to be chance
     is_clear: bool
-    player_variances: np.ndarray
-    """The same for each player's own matchups. A pair's is the mean of its two players'."""
+    player_variances: np.ndarray  # of each player's own matchups. A pair's is the mean of the two
 
 
 def measure_misfit(
-    pairs: Pairs, solution: solver.Solution, dispersion: np.ndarray, bounded: np.ndarray
+    pairs: Pairs, solution: Solution, dispersion: np.ndarray, bounded: np.ndarray, stride: int = 1
 ) -> Misfit:
     """Compares the scores with the fit. `bounded` marks the pairs that hold virtual draws."""
     # In a large league, a sample of the pairs is enough to show that one scale fits.
-    if (stride := len(pairs.low) // _SAMPLED_PAIRS) > 1:
-        sample = _measure_sample(pairs, solution, dispersion, bounded, slice(None, None, stride))
+    if stride == 1 and (longer := len(pairs.low) // _SAMPLED_PAIRS) > 1:
+        sample = measure_misfit(pairs, solution, dispersion, bounded, longer)
         if sample.ratio < _TOLERATED and not sample.matchup_variance:
             return sample
-    return _measure_sample(pairs, solution, dispersion, bounded, slice(None))
-
-
-def _measure_sample(
-    pairs: Pairs,
-    solution: solver.Solution,
-    dispersion: np.ndarray,
-    bounded: np.ndarray,
-    some: slice,
-) -> Misfit:
+    some = slice(None, None, stride)
     low, high, dispersion, bounded = (x[some] for x in (pairs.low, pairs.high, dispersion, bounded))
     information, inverse = solution.information[:, some].sum(0), solution.inverse
     surprise = (pairs.points[:, some] - pairs.games[:, some] * solution.chances[:, some]).sum(0)
@@ -72,8 +60,7 @@ def _measure_sample(
     variance = max(variance, 0.0) if chance < _FALSE_WIDENINGS else 0.0
     is_clear = ratio > _TOLERATED and chance < _FALSE_ALARMS
     is_clear &= evidence.sum() > _PRIOR_INFORMATION / 4
-    excess, evidence = (
-        np.bincount(low, x, n) + np.bincount(high, x, n) for x in (excess, evidence)
-    )
+    excess = np.bincount(low, excess, n) + np.bincount(high, excess, n)
+    evidence = np.bincount(low, evidence, n) + np.bincount(high, evidence, n)
     by_player = np.maximum(excess + _PLAYER_PRIOR * variance, 0) / (evidence + _PLAYER_PRIOR)
     return Misfit(ratio, variance, bool(is_clear), by_player * (variance > 0))

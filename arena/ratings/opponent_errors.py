@@ -9,7 +9,7 @@ schedule's ratings by one amount and a large round robin's by another, and the e
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg, special
@@ -65,33 +65,27 @@ def is_bent(pairs: Pairs, solution: solver.Solution) -> bool:
     return bend.item() ** 2 > _CLEAR_BEND**2 * variance.item()
 
 
-@dataclass(frozen=True)
-class _Entrants:
-    """The players of the round robin: the league's, and then any imagined snapshots."""
+def _gather_entrants(
+    pairs: Pairs, eelo: np.ndarray, group: np.ndarray, is_snapshot: np.ndarray | None
+) -> tuple[Any, ...]:
+    """Returns the round robin's ratings, shares, groups and kinds, with imagined snapshots last.
 
-    eelo: np.ndarray
-    shares: np.ndarray  # how far each is part of it, so that a few stray games change little
-    group: np.ndarray
-    is_snapshot: np.ndarray | None
-
-    @classmethod
-    def gather(
-        cls, pairs: Pairs, eelo: np.ndarray, group: np.ndarray, is_snapshot: np.ndarray | None
-    ) -> _Entrants:
-        ordered = np.sort(games := pairs.by_player(pairs.met, pairs.met))
-        usual = ordered[np.searchsorted(ordered.cumsum(), games.sum() / 2)]  # a typical game's
-        shares = np.minimum(games / (_FULL_SHARE * usual), 1)
-        parts = [(eelo, shares, group, is_snapshot)]
-        if is_snapshot is None:
-            return cls(*parts[0])
-        for mixed in np.intersect1d(group[is_snapshot], group[~is_snapshot]):
-            own = is_snapshot & (group == mixed)
-            if (lacking := _LARGE_LEAGUE - shares[own].sum()) > 0:
-                # A run starts about as weak as the weakest rung.
-                spread = np.linspace(eelo[group == mixed].min(), eelo[own].max(), _IMAGINED)
-                alike = (np.full(_IMAGINED, v) for v in (lacking / _IMAGINED, mixed, True))
-                parts.append((spread, *alike))  # type: ignore[arg-type]
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+    A share is how far a player is part of it, so that a few stray games change little.
+    """
+    ordered = np.sort(games := pairs.by_player(pairs.met, pairs.met))
+    usual = ordered[np.searchsorted(ordered.cumsum(), games.sum() / 2)]  # a typical game's
+    shares = np.minimum(games / (_FULL_SHARE * usual), 1)
+    parts: list[tuple[Any, ...]] = [(eelo, shares, group, is_snapshot)]
+    if is_snapshot is None:
+        return parts[0]
+    for mixed in np.intersect1d(group[is_snapshot], group[~is_snapshot]):
+        own = is_snapshot & (group == mixed)
+        if (lacking := _LARGE_LEAGUE - shares[own].sum()) > 0:
+            # A run starts about as weak as the weakest rung.
+            spread = np.linspace(eelo[group == mixed].min(), eelo[own].max(), _IMAGINED)
+            alike = (np.full(_IMAGINED, v) for v in (lacking / _IMAGINED, mixed, True))
+            parts.append((spread, *alike))
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def compare_with_round_robin(
@@ -109,11 +103,11 @@ def compare_with_round_robin(
     each player's. `is_snapshot` is None unless the league has both snapshots and other players.
     """
     n = len(pairs.players)
-    entrants = _Entrants.gather(pairs, solution.parameters[:-1], group, is_snapshot)
-    x, everyone = entrants.eelo, np.arange(len(entrants.eelo))
+    x, shares, groups, kinds = _gather_entrants(pairs, solution.parameters[:-1], group, is_snapshot)
+    everyone = np.arange(len(x))
     chances = special.expit(gaps := x[:, None] - x)
-    even = np.maximum(chances * chances.T * np.outer(entrants.shares, entrants.shares), 1e-12)
-    even *= (entrants.group[:, None] == entrants.group) & (everyone[:, None] != everyone)
+    even = np.maximum(chances * chances.T * np.outer(shares, shares), 1e-12)
+    even *= (groups[:, None] == groups) & (everyone[:, None] != everyone)
     curvature = _build_laplacian(even)
     curvature[pinned] = curvature[:, pinned] = 0
     curvature[pinned, pinned] = 1
@@ -122,7 +116,7 @@ def compare_with_round_robin(
 
     bends, covariance, shifts = _estimate_bends(pairs, solution, is_snapshot)
     bends /= max(np.linalg.norm(bends / _PRIORS[: len(bends)]) / _LARGEST_BENDS, 1)
-    shapes = _list_bends(gaps, entrants.is_snapshot, everyone[:, None], everyone)
+    shapes = _list_bends(gaps, kinds, everyone[:, None], everyone)
     shifts -= np.array([theirs @ (even * shape).sum(1) for shape in shapes])
     apart = _BEND_SHARE * shifts.T @ (np.outer(bends, bends) + covariance) @ shifts
     if matchups.any():  # those with imagined snapshots are too many to matter

@@ -7,14 +7,14 @@ that each rating stays tied to distant ones. What is chosen is how many games ea
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 from scipy import linalg, special
 
 from . import misfit, solver
-from .placement import place_players
-from .results import NumberedResults, Results
+from .results import NumberedResults, Pairs, Results
 
 # A band's standard deviation in eElo, at these levels of the usual player's information. Real
 # players' close games spread them more than distant ones do, which matters once chance is small.
@@ -26,17 +26,17 @@ _OVERHEAD = 8.0  # what making any move costs, in the units of `costs`
 _LEAST_IMPORTANCE = 0.02
 _FEWEST_PASSES, _MOST_PASSES, _PASS_WORK = 4, 40, 2e9  # the last in players cubed
 _USUAL_WORTH = 0.16  # the information in a game against a band's opponent
+# The standard deviations to choose from: of a step along a run, and of a player's own part.
+_STEPS, _OWN_PARTS = np.geomspace(0.005, 2, 7), np.geomspace(0.05, 4, 6)
+_FREE = 25.0  # the variance between runs, and that of an outlier's own part
+_LEVEL = 1e-3  # the precision that holds the whole curve near 0
+_OUTLIER = 3.5  # standard deviations
+_PLACING_PASSES, _NEWTON_STEPS, _SETTLED = 4, 8, 0.05
 
 
 def estimate_games(information: float) -> float:
     """Returns about how many games give a player so much information."""
     return information / _USUAL_WORTH
-
-
-def _contrast_pairs(matrix: np.ndarray) -> np.ndarray:
-    """Returns (eᵢ - eⱼ)ᵀ·matrix·(eᵢ - eⱼ) for every i and j."""
-    own = matrix.diagonal()
-    return own[:, None] + own - 2 * matrix
 
 
 def _normalise_rows(weights: np.ndarray) -> np.ndarray:
@@ -46,6 +46,70 @@ def _normalise_rows(weights: np.ndarray) -> np.ndarray:
 def _round_together(shares: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Rounds each row to whole numbers that keep its sum, by systematic sampling."""
     return np.diff(np.floor(shares.cumsum(1) + offsets[:, None]), prepend=0).astype(np.int64)
+
+
+def _measure_surprise(pairs: Pairs, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each player's points beyond those expected, and each pair's information."""
+    chances = special.expit(x[pairs.low] - x[pairs.high])
+    surprise = pairs.points.sum(0) - pairs.met * chances
+    return pairs.by_player(surprise, -surprise), pairs.met * chances * (1 - chances)
+
+
+def _factor_precision(weights: np.ndarray, links: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Returns the Cholesky factor of a curve's precision, from its points' and its steps'."""
+    diagonal = weights + _LEVEL + np.pad(links, (1, 0)) + np.pad(links, (0, 1))
+    return linalg.cholesky_banded([np.pad(-links, (1, 0)), diagonal]), False
+
+
+def _choose_prior(
+    seen: np.ndarray, noise: np.ndarray, joined: np.ndarray, free: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the likeliest precisions of the steps and variances of own parts, and the outliers.
+
+    Each player was `seen` at a rating, with `noise` as its variance. The `free` were outliers.
+    """
+    alone = ~(np.pad(joined, (1, 0)) | np.pad(joined, (0, 1)))
+
+    def weigh(step: float, part: float) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+        links = np.where(joined, step**-2, 1 / _FREE)
+        weights = 1 / (noise + (own := np.where(free | alone, _FREE, part**2)))
+        factor = _factor_precision(weights, links)
+        curve = linalg.cho_solve_banded(factor, weights * seen)
+        cost = (weights * seen) @ (seen - curve) + 2 * np.log(factor[0][1]).sum()
+        far = (seen - curve) ** 2 > _OUTLIER**2 * (noise + part**2)
+        return cost - np.log(weights).sum() - np.log(links).sum(), links, own, far
+
+    tried = itertools.starmap(weigh, itertools.product(_STEPS, _OWN_PARTS))
+    _, links, own, far = min(tried, key=lambda found: found[0])
+    return links, np.where(far, _FREE, own), far
+
+
+def _place_players(pairs: Pairs, joined: np.ndarray) -> np.ndarray:
+    """Returns each player's place, in eElo. `joined[i]` tells if i and i + 1 share a run.
+
+    Pairing players by their fitted ratings locks their luck in: a lucky player goes on to meet only
+    other lucky ones, and the fit then stretches the scale. So here a rating is a curve that is
+    smooth along its run, plus a part of its own, and the games say how large each is. Players in no
+    order are then merely shrunk towards their mean, and one that is far off its curve is let go.
+    """
+    n = len(pairs.players)
+    x, free = np.zeros(n), np.zeros(n, bool)
+    for _ in range(_PLACING_PASSES if len(pairs.low) else 0):
+        surprise, information = _measure_surprise(pairs, x)
+        noise = 1 / (pairs.by_player(information, information) + 1e-3)
+        links, own, free = _choose_prior(x + np.clip(surprise * noise, -4, 4), noise, joined, free)
+        prior = linalg.cho_solve_banded(_factor_precision(1 / own, links), np.diag(-1 / own))
+        prior = prior / own[:, None] + np.diag(1 / own)  # the ratings' precision
+        for _ in range(_NEWTON_STEPS):
+            half = solver.build_curvature(pairs, information[None])[:n, :n]
+            curvature = prior + (half + half.T)
+            factor = linalg.cho_factor(curvature, overwrite_a=True, check_finite=False)
+            step = linalg.cho_solve(factor, surprise - prior @ x, check_finite=False)
+            x = x + np.clip(step, -2, 2)
+            if np.abs(step).max() < _SETTLED:
+                break
+            surprise, information = _measure_surprise(pairs, x)
+    return x
 
 
 class Planner:
@@ -72,7 +136,7 @@ class Planner:
         self._pairs = pairs
         size, runs = len(pairs.players), [0] * n if runs is None else runs
         joined = [a is not None and a == b for a, b in zip(runs, runs[1:], strict=False)]
-        self._places = x = place_players(pairs, np.pad(np.array(joined, bool), (0, size - n)))
+        self._places = x = _place_players(pairs, np.pad(np.array(joined, bool), (0, size - n)))
         chances = special.expit(x[:, None] - x)
         self._worth = chances * (1 - chances)
         self._games, spent = np.zeros((size, size)), np.eye(size, dtype=bool)
@@ -116,29 +180,21 @@ class Planner:
         counts = _round_together(wanted[None], self._rng.uniform(0.01, 0.99, 1))[0]
         offsets = self._rng.uniform(0.001, 0.999, self._n)
         drawn = np.empty_like(shares, np.int64)
-        drawn[:, order] = batch * _round_together(
-            _normalise_rows(shares[:, order]) * counts[:, None], offsets
-        )
+        rows = _normalise_rows(shares[:, order]) * counts[:, None]
+        drawn[:, order] = batch * _round_together(rows, offsets)
         return drawn + drawn.T
-
-    def _share_games(self, lacking: np.ndarray) -> np.ndarray:
-        """Returns each player's games with its band, which give it the `lacking` information.
-
-        A player also gains from being drawn as an opponent.
-        """
-        bands = _normalise_rows(self._bands)
-        gains = 2 * bands * self._worth[: self._n, : self._n]
-        own = np.maximum(gains.sum(1), 1e-12)
-        games = lacking / own * bands.any(1)
-        for _ in range(10):
-            games *= np.minimum(lacking / np.maximum(games * own + games @ gains, 1e-300), 2)
-        return games
 
     def reach(self, goals: np.ndarray, most: np.ndarray, batch: int = 1) -> np.ndarray:
         """Returns games that bring each player's information to its goal, with `most` for each."""
-        games = np.minimum(self._share_games(np.maximum(goals - self.information, 0)), most)
+        lacking, bands = np.maximum(goals - self.information, 0), _normalise_rows(self._bands)
+        gains = 2 * bands * self._worth[: self._n, : self._n]
+        own = np.maximum(gains.sum(1), 1e-12)
+        games = lacking / own * bands.any(1)
+        for _ in range(10):  # a player also gains from being drawn as an opponent
+            games *= np.minimum(lacking / np.maximum(games * own + games @ gains, 1e-300), 2)
+        games = np.minimum(games, most)
         games = np.where(games > 0, np.maximum(games, batch), 0)
-        return self._draw_games(games[:, None] * _normalise_rows(self._bands), batch)
+        return self._draw_games(games[:, None] * bands, batch)
 
     def _invert_curvature(self, added: np.ndarray | float = 0.0) -> np.ndarray:
         """Returns the ratings' covariance, if so many games were `added` from each seat."""
@@ -172,7 +228,9 @@ class Planner:
         pairs play.
         """
         n, importance = self._n, np.maximum(importance / importance.max(), _LEAST_IMPORTANCE)
-        kinds = self._bands, self._bands * self._loneliness, self._cheapness, np.arange(n) == anchor
+        x = self._places[:n]
+        loneliness = 1 / np.exp(-2 * np.square(x[:, None] - x)).sum(0)
+        kinds = self._bands, self._bands * loneliness, self._cheapness, np.arange(n) == anchor
         bands = [_normalise_rows(kind * (self._open & allowed)) for kind in kinds]
         if not (rounds and bands[0].any()):
             return np.zeros((n, n), np.int64)
@@ -192,14 +250,10 @@ class Planner:
             centred = inverse - (inverse.mean(0) if anchor is None else inverse[anchor])
             # SciPy's BLAS, as for the inverse: NumPy's has its own threads, and the two compete.
             squared = linalg.blas.dgemm(1, centred.T, centred.T * importance, trans_b=True)
-            gains = self._worth[:n, :n] * _contrast_pairs(squared)
+            own = squared.diagonal()  # with the next line, (eᵢ - eⱼ)ᵀ·squared·(eᵢ - eⱼ)
+            gains = self._worth[:n, :n] * (own[:, None] + own - 2 * squared)
             gains *= self._discount_games(self._games[:n, :n] + 2 * (shares + shares.T)) ** 2
             value = np.array([(band * gains).sum(1) for band in bands]) / np.maximum(prices, 1e-300)
             games *= np.sqrt(np.maximum(value, 1e-300))
         games *= rounds / games.sum()
         return self._draw_games(spread(), batch)
-
-    @property
-    def _loneliness(self) -> np.ndarray:
-        x = self._places[: self._n]
-        return 1 / np.exp(-2 * np.square(x[:, None] - x)).sum(0)

@@ -115,9 +115,8 @@ def tabulate_results(results: Results) -> pd.DataFrame:
                 "ratings.read makes one from a file."
             ) from None
     if missing := [column for column in COLUMNS[:4] if column not in results]:
-        raise ArenaError(
-            f"results has no {', '.join(missing)}; it needs the columns {', '.join(COLUMNS[:4])}."
-        )
+        needed = ", ".join(COLUMNS[:4])
+        raise ArenaError(f"results has no {', '.join(missing)}; it needs the columns {needed}.")
     return results
 
 
@@ -131,18 +130,16 @@ def _read_counts(results: pd.DataFrame, column: str) -> np.ndarray:
     if len(counts) and not (counts.min() >= 0 and counts.max() < np.inf):
         counts = np.where(given.isna(), 0, counts) if column == "draws" else counts
         for row in np.flatnonzero(~(np.isfinite(counts) & (counts >= 0)))[:1]:
-            raise ArenaError(
-                f"{column} is {given.iloc[row]} in row {results.index[row]}; "
-                "it must be a count of 0 or more."
-            )
+            found = f"{column} is {given.iloc[row]} in row {results.index[row]}"
+            raise ArenaError(f"{found}; it must be a count of 0 or more.")
     return counts
 
 
-def _number_labels(results: pd.DataFrame, column: str) -> np.ndarray | None:
-    """Numbers an optional column's values, with -1 for a blank."""
+def _number_labels(results: pd.DataFrame, column: str, rows: Any) -> np.ndarray | None:
+    """Numbers an optional column's values in some rows, with -1 for a blank."""
     if column not in results or results[column].isna().all():
         return None
-    return pd.factorize(results[column])[0]
+    return pd.factorize(results[column])[0][rows]
 
 
 def _rank_keys(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
@@ -183,8 +180,6 @@ def number_players(
 
 
 class NumberedResults:
-    """Checked results, with the players numbered."""
-
     def __init__(self, results: Results, players: Iterable[Hashable] = ()) -> None:
         """`players` come first in the numbering, whether or not they have played."""
         results = tabulate_results(results)
@@ -209,10 +204,8 @@ class NumberedResults:
         self._low = keys // max(n, 1)
         self._high = keys - self._low * n
         self._counts = [games[rows], np.where(self._seat, losses[rows], wins[rows]), draws[rows]]
-        self._opening, self._game = (
-            None if (labels := _number_labels(results, column)) is None else labels[rows]
-            for column in COLUMNS[5:]
-        )
+        self._opening = _number_labels(results, "opening", rows)
+        self._game = _number_labels(results, "game", rows)
 
     def __len__(self) -> int:
         return len(self._pair)

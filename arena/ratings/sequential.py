@@ -56,10 +56,8 @@ def count_pairs(results: Results, player: Hashable) -> np.ndarray:
         whole = named.sum(1).min(0) > 0
         # A few openings with one seat's game are pairs under way. If most are so, none was paired.
         taken = whole | (whole.mean() >= 0.5)
-        counts, loose = (
-            _count_paired(named),
-            (loose - named[..., taken].sum(2, keepdims=True)).clip(0),
-        )
+        counts = _count_paired(named)
+        loose = (loose - named[..., taken].sum(2, keepdims=True)).clip(0)
     return counts + _count_paired(loose)
 
 
@@ -94,9 +92,8 @@ def _fit_nelo(counts: np.ndarray, nelo: float) -> float:
     for _ in range(_MOST_ROUNDS):
         squares = (scores - chances @ scores) ** 2
         variance = chances @ squares
-        tilt = _tilt_counts(
-            counts, scores - 0.5 - lead * (variance + squares) / (2 * variance**0.5)
-        )
+        offsets = scores - 0.5 - lead * (variance + squares) / (2 * variance**0.5)
+        tilt = _tilt_counts(counts, offsets)
         before, chances = chances, counts / counts.sum() / tilt
         if np.abs(chances - before).max() < 1e-10:
             break
@@ -141,9 +138,8 @@ class SequentialTest:
             )
         scale, widest = _UNITS[unit := unit or "eElo"]
         if not -widest <= low < high <= widest or (high - low) / scale < 1e-4:
-            raise ArenaError(
-                f"sprt needs a lower gap and then a higher, within ±{widest} {unit}, not {bounds}."
-            )
+            wanted = f"a lower gap and then a higher, within ±{widest} {unit}"
+            raise ArenaError(f"sprt needs {wanted}, not {bounds}.")
         for name, rate in (("alpha", alpha), ("beta", beta)):
             if not (isinstance(rate, int | float) and 0 < rate < 0.5):
                 raise ArenaError(f"{name} must be above 0 and under 0.5, not {rate!r}.")

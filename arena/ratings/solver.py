@@ -13,7 +13,6 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import cg
 
 from .._errors import ArenaError
-from . import warm_start
 from .results import Pairs
 
 _MAX_STEPS = 200
@@ -25,6 +24,7 @@ ADVANTAGE_PRECISION = 0.01
 # With more players than this, conjugate gradients find a step sooner than a factorisation does.
 _DIRECT_PLAYERS = 1500
 _BLOCK = 128
+_PASSES, _MEMORY, _GUESS_TOLERANCE = 60, 6, 4e-6  # of the first guess
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _factor_curvature(half: sparse.csr_array, pinned: np.ndarray) -> np.ndarray:
     return factor
 
 
-def invert_factor(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
+def _invert_factor(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
     """Returns the inverse from a Cholesky factor, in place, with 0 for the pinned parameters."""
     matrix = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
     matrix[pinned, pinned] = 0
@@ -87,6 +87,39 @@ def _iterate_step(
     step = np.zeros(len(slope))
     step[free] = solved
     return None if unsettled else step
+
+
+def _guess_ratings(pairs: Pairs, games: np.ndarray, points: np.ndarray) -> np.ndarray | None:
+    """Returns ratings from each pair's games and `low`'s points, or None if they do not settle.
+
+    It is the fixed-point iteration of Newman 2023, "Efficient computation of rankings from pairwise
+    comparisons", with Anderson acceleration. Each pass is three operations on a float32 matrix.
+    """
+    n = len(pairs.players)
+    won, lost = (
+        sparse.csr_array((x.astype(np.float32), pairs.high, pairs.starts), (n, n)).toarray()
+        for x in (points, games - points)
+    )
+    won += lost.T
+    x, ones, work = np.zeros(n), np.ones(n, np.float32), lost
+    images, changes = [], []
+    with np.errstate(all="ignore"):
+        for _ in range(_PASSES):
+            strength = np.exp(x, dtype=np.float32)
+            np.divide(won, np.add(strength[:, None], strength, out=work), out=work)
+            gained = linalg.blas.sgemv(1, work.T, strength, trans=True)
+            image = np.log(gained / linalg.blas.sgemv(1, work.T, ones), dtype=float)
+            if not np.isfinite(image).all():
+                return None
+            images.append(image - image.mean())
+            changes.append(images[-1] - x)
+            x = images[-1]
+            if np.abs(changes[-1]).max() < _GUESS_TOLERANCE:
+                return x
+            if len(changes) > 2:
+                mix = linalg.lstsq(np.diff(changes[-_MEMORY:], axis=0).T, changes[-1])[0]
+                x = x - np.einsum("i,ij", mix, np.diff(images[-_MEMORY:], axis=0))
+    return None
 
 
 class _Likelihood:
@@ -150,30 +183,24 @@ def solve(
     n = len(pairs.players)
     pinned = pinned if first_move else np.append(pinned, n).astype(int)
     model = _Likelihood(pairs, extra_draws, first_move, precision)
-
-    def take_newton_step(
-        weights: np.ndarray, slope: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        half, slope[pinned] = build_curvature(pairs, weights, precision), 0
-        if n > _DIRECT_PLAYERS and (step := _iterate_step(half, slope, pinned)) is not None:
-            return step, None
-        factor = _factor_curvature(half, pinned)
-        return linalg.lapack.dpotrs(factor, slope, lower=True)[0], factor
-
     x = np.zeros(n + 1)
-    if warm_start.is_worthwhile(pairs) and (pinned < n).sum() == 1:
-        guess = warm_start.guess_ratings(pairs, model.games.sum(0), model.points.sum(0))
+    # In a big table where most pairs have met, a close first guess leaves Newton one step to take.
+    if n >= 100 and 16 * len(pairs.low) > n * n and (pinned < n).sum() == 1:
+        guess = _guess_ratings(pairs, model.games.sum(0), model.points.sum(0))
         x[:-1] = 0 if guess is None else guess - guess[pinned[0]]
     loss = None
     for _ in range(_MAX_STEPS):
         chances, weights = model.predict(x)
         slope = model.compute_slope(x, model.points - model.games * chances)
-        step, factor = take_newton_step(weights, slope)
+        half, slope[pinned] = build_curvature(pairs, weights, precision), 0
+        step, factor = _iterate_step(half, slope, pinned) if n > _DIRECT_PLAYERS else None, None
+        if step is None:
+            factor = _factor_curvature(half, pinned)
+            step = linalg.lapack.dpotrs(factor, slope, lower=True)[0]
         if (expected := slope @ step / 2) < _TOLERANCE * max(1, n / 10):
-            if factor is None:
-                factor = _factor_curvature(build_curvature(pairs, weights, precision), pinned)
-            return Solution(x + step, chances, weights, invert_factor(factor, pinned))
-        del factor
+            factor = _factor_curvature(half, pinned) if factor is None else factor
+            return Solution(x + step, chances, weights, _invert_factor(factor, pinned))
+        del factor, half
         loss = model.compute_loss(x) if loss is None else loss
         while (trial := model.compute_loss(x + step)) > loss + 1e-12 * abs(loss):
             step /= 2

@@ -51,10 +51,7 @@ class Covariance:
 
     def diagonal(self) -> np.ndarray:
         blocks = (slice(start, start + _BLOCK) for start in range(0, len(self.inverse), _BLOCK))
-        sums = [
-            np.einsum("ij,ij->i", self._multiply_halfway(rows), self.inverse[rows])
-            for rows in blocks
-        ]
+        sums = [np.einsum("ij,ij->i", self._multiply_halfway(b), self.inverse[b]) for b in blocks]
         return 2 * np.concatenate(sums) + (0 if self.extra is None else self.extra.diagonal())
 
     def full(self) -> np.ndarray:
@@ -105,21 +102,16 @@ def estimate_dispersions(
 
         # Each opening is one sample. The fit has used up `rank` of the samples' freedom.
         parts = (units.games, units.wins, units.draws)
-        loose = [
-            np.maximum(total - sum_by_pair(part), 0)
-            for total, part in zip(loose, parts, strict=True)
-        ]
+        loose = [np.maximum(loose[i] - sum_by_pair(part), 0) for i, part in enumerate(parts)]
         free = max(0.0, 1 - rank / (len(units.pair) + loose[0].sum()))
         surprise = units.wins + units.draws / 2 - units.games * chances[:, units.pair]
         sums = np.stack([surprise[0] + surprise[1], surprise[0] - surprise[1]])
         extra = list(sum_by_pair(sums**2) / (free or 1))
         information_gain = np.minimum(4 * (units.games * coin[:, units.pair]).sum(0), 1)
-        evidence = free * np.bincount(units.pair, information_gain, size) + 4 * (
-            loose[0] * coin
-        ).sum(0)
-    variance = np.add(
-        *(_estimate_scatter(loose[0][s], loose[1][s], loose[2][s], coin[-s]) for s in (0, 1))
-    )
+        evidence = free * np.bincount(units.pair, information_gain, size)
+        evidence += 4 * (loose[0] * coin).sum(0)
+    scatters = [_estimate_scatter(loose[0][s], loose[1][s], loose[2][s], coin[-s]) for s in (0, 1)]
+    variance = scatters[0] + scatters[1]
     evidence[bounded] = 0
     score = _shrink_dispersions(variance + extra[0], expected, evidence)
     seat = score if units is None else _shrink_dispersions(variance + extra[1], expected, evidence)

@@ -42,10 +42,8 @@ def prepare_output(given: str | os.PathLike[str], rules: Iterable[str]) -> Outpu
 
 def write_games(output: Output, ledger: Ledger, rules: Sequence[str]) -> None:
     """Writes these leagues' kept games, and warns of any games whose moves were not kept."""
-    games = [game for name in rules for game in load_kept_games(ledger, name)]
-    output.write(
-        "\n".join(_format_game(game, output.path) for game in games).encode(errors="replace")
-    )
+    games = [_format_game(g, output.path) for name in rules for g in load_kept_games(ledger, name)]
+    output.write("\n".join(games).encode(errors="replace"))
     if lacking := sum(ledger.results(name).games.sum() for name in rules) - len(games):
         message = f"{output.path} lacks {lacking:,} earlier games, whose moves were not kept."
         warnings.warn(message, stacklevel=3)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import sys
+import time
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -16,7 +18,6 @@ from .._errors import ArenaError
 from .._ledger import Fitter, ratings
 from ..evaluator import Progress
 from . import standings
-from .meters import RoundsMeter
 from .openings.books import Book
 from .players import shipped_games
 from .players.ladders import FixedPlayers
@@ -30,8 +31,50 @@ from .scheduling.roles import Roles
 from .scheduling.schedule import LARGEST_ROUND_ROBIN, Schedule
 
 
+def _say(line: str) -> None:
+    if line:
+        print(line, file=sys.stderr)
+
+
 def _count_games(games: pd.DataFrame) -> int:
     return round(games.to_numpy().sum())
+
+
+def _round_count(games: pd.DataFrame) -> int:
+    """Counts games to two significant figures."""
+    count = _count_games(games)
+    return round(count, 2 - len(str(count)))
+
+
+class _RoundsMeter:
+    """Counts towards the games that were announced, until the rounds turn out to need more."""
+
+    def __init__(self, expected_games: int) -> None:
+        self._expected, self._began = expected_games, time.perf_counter()
+        self._earlier = self._latest = Progress(0, 0, 0, 0, 0, 0.0, 0.0)
+
+    def begin_round(self) -> Callable[[Progress], None]:
+        """Returns the function that takes the next round's progress."""
+        self._earlier = self._latest
+        return self._report
+
+    def _report(self, progress: Progress) -> None:
+        earlier = self._earlier
+        total = max(earlier.games + progress.total_games, self._expected, 1)
+        self._latest = replace(
+            earlier,
+            games=earlier.games + progress.games,
+            total_games=total,
+            matches=earlier.matches + progress.matches,
+            moves=earlier.moves + progress.moves,
+            seconds=time.perf_counter() - self._began,
+            fraction=(earlier.games + progress.fraction * progress.total_games) / total,
+        )
+        if self._latest.games < total:  # only `finish` knows that no round follows
+            self._latest.report()
+
+    def finish(self) -> None:
+        replace(self._latest, total_games=self._latest.games, fraction=1.0).report()
 
 
 class LeagueTournament:
@@ -52,15 +95,13 @@ class LeagueTournament:
         groups = (league.snapshots, opponents, extras, rungs)
         known = iter(recognizer.identify_players(league, [p for group in groups for p in group]))
         snapshots, opponents, extras, self._rungs = ([next(known) for _ in g] for g in groups)
-        self._league, self._book = dataclasses.replace(league, snapshots=snapshots), book
+        self._league, self._book = replace(league, snapshots=snapshots), book
         self._runner, self._versions = runner, recognizer.versions
         self._selected, self._opponents = snapshots or extras, [*opponents, *extras]
         # With no ladder, the anchor is one of the players.
         laddered = len(self._rungs) > 1 or self._rungs[0].family == REFERENCE
         self._laddered = laddered and schedule.ladder != "off" and bool(league.snapshots)
-        self._schedule = (
-            schedule if self._laddered else dataclasses.replace(schedule, ladder="full")
-        )
+        self._schedule = schedule if self._laddered else replace(schedule, ladder="full")
         named: dict[str, Player] = {}
         for player in (*self._selected, *self._opponents, *self._rungs):
             if named.setdefault(player.name, player).id != player.id:
@@ -76,7 +117,7 @@ class LeagueTournament:
         device = runner.devices[0]
         self._worldfunc = league.make_worldfunc(device)
         self._forecast = forecast.Forecast(self._worldfunc, self._players, device)
-        self._meter: RoundsMeter | None = None
+        self._meter: _RoundsMeter | None = None
 
     @property
     def ladder(self) -> set[str]:
@@ -105,11 +146,9 @@ class LeagueTournament:
             if schedule.budget and not schedule.target_error:
                 what = f"up to {_count_games(games + later):,} games"
             elif schedule.kind == "adaptive":
-                what = f"about {forecast.round_count(_count_games(games + later)):,} games"
+                what = f"about {_round_count(games + later):,} games"
             elif _count_games(later):
-                what += (
-                    f" and then about {forecast.round_count(_count_games(later)):,} with the ladder"
-                )
+                what += f" and then about {_round_count(later):,} with the ladder"
             what, games = f"{len(self._players):,} players, {what}", games + later
         elif schedule.kind == "adaptive":
             return
@@ -121,33 +160,26 @@ class LeagueTournament:
             line += " on this machine alone" * (self._runner.executor is not None)
         if schedule.to_precision:  # which only the games themselves can show
             line += f"; up to {MOST_GAMES} times that, if they differ widely in strength or style"
-        print(line, file=sys.stderr)
+        _say(line)
         if first and self._runner.executor is None:
             sample, chunksize = self._worldfunc(1), self._runner.chunksize
-            if memory := memory_use.describe_memory(self._players, sample, chunksize):
-                print(memory, file=sys.stderr)
+            _say(memory_use.describe_memory(self._players, sample, chunksize))
         if seconds > forecast.HOUR:
-            print(
-                f"For a shorter tournament, use {self._suggest_shortcuts(games)}.", file=sys.stderr
-            )
-        if first and (advice := self._forecast.advise_on_ladder(self._rungs)):
-            print(advice, file=sys.stderr)
+            _say(f"For a shorter tournament, use {self._suggest_shortcuts(games)}.")
+        if first:
+            _say(self._forecast.advise_on_ladder(self._rungs))
         if schedule.kind == "adaptive":
-            self._meter = RoundsMeter(_count_games(games))
+            self._meter = _RoundsMeter(_count_games(games))
 
     def _suggest_shortcuts(self, games: pd.DataFrame) -> str:
-        """Returns the options that would shorten these games, as a phrase for a message."""
         kind, rungs = self._schedule.kind, [rung.id for rung in self._rungs]
         without = games.drop(index=rungs, columns=rungs, errors="ignore")
-        slow_ladder = (
-            self._forecast.estimate_seconds(without) < self._forecast.estimate_seconds(games) / 2
-        )
+        estimate = self._forecast.estimate_seconds
+        slow_ladder = estimate(without) < estimate(games) / 2 and self._rungs[-1].cost > CHEAP
         ways = {
             "fewer --snapshots of each run": len(self._league.snapshots) > LARGEST_ROUND_ROBIN,
             "--ladder near": self._schedule.ladder == "full" and self._laddered,
-            "a lower zero point (--anchor reference-64)": (
-                slow_ladder and self._rungs[-1].cost > CHEAP and self._laddered
-            ),
+            "a lower zero point (--anchor reference-64)": slow_ladder and self._laddered,
             "an adaptive schedule (--target-error 0.3, or --budget GAMES)": kind != "adaptive",
             "a gauntlet (--against RUNS)": kind == "round-robin" and bool(self._league.snapshots),
             "fewer --games": kind != "adaptive",
@@ -185,9 +217,7 @@ class LeagueTournament:
         if self._meter:
             self._meter.finish()
         if self._runner.progress and not rounds:
-            print(
-                f"{book.rules}: {len(self._players):,} players, no games to play", file=sys.stderr
-            )
+            _say(f"{book.rules}: {len(self._players):,} players, no games to play")
 
     def _publish(self, snapshots: list[Player]) -> None:
         entries: dict[str, dict[Any, list[str]]] = {}
@@ -207,14 +237,11 @@ class LeagueTournament:
         # An engine's rungs fail with it, and nothing can be counted from an anchor that has failed.
         anchored = self._rungs[-1].id not in failed
         failed_rungs = set() if anchored else {rung.id for rung in self._rungs[:-1]}
-        failures |= {
-            self._players[p].name: why for p, why in failed.items() if p not in failed_rungs
-        }
-        rateable = {p.id for p in self._everyone if anchored and p.id not in failed}
-        table = standings.tabulate_league(
-            self._fitter, [p for p in self._everyone if p.id in rateable]
-        )
-        snapshots = [player for player in self._league.snapshots if player.id in rateable]
+        for player in (player for player in failed if player not in failed_rungs):
+            failures[self._players[player].name] = failed[player]
+        rateable = [p for p in self._everyone if anchored and p.id not in failed]
+        table = standings.tabulate_league(self._fitter, rateable)
+        snapshots = [p for p in self._league.snapshots if anchored and p.id not in failed]
         self._publish(snapshots)
         self._fitter.forget()
         if untied := [player.name for player in snapshots if player.name not in table.index]:

@@ -6,10 +6,10 @@ import contextlib
 import dataclasses
 import functools
 import os
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -30,14 +30,14 @@ from ..ratings.head_to_head import Match
 from ..ratings.sequential import SequentialTest
 from ..search.settings import RUNS_OWN, Settings
 from ..worlds.moves.replaying import Line
-from . import cluster, standings
+from . import standings
 from .openings.books import Book, Openings
 from .players import leagues
 from .players.ladders import FixedPlayers
 from .players.leagues import League
 from .players.player import Player
 from .players.recognition import Recognizer
-from .rounds import RoundRunner
+from .rounds import RoundRunner, connect_executor
 
 _GAMES = 128  # from each seat
 _BUDGET_IN_FIXED_TESTS = 5
@@ -66,9 +66,8 @@ def _find_league(fixed: FixedPlayers, asked: dict[str, Any]) -> League:
             own = {**params, "game": _registry.get_name(_registry.GAME, params)}
             own["boardsize"] = own["boardsize"] or asked["boardsize"]
             if any(value not in (None, own.get(key)) for key, value in asked.items()):
-                raise ArenaError(
-                    f"{entrant.player.name} plays {entrant.rules}; leave the game out."
-                )
+                name = entrant.player.name
+                raise ArenaError(f"{name} plays {entrant.rules}; leave the game out.")
             return leagues.make_league(params)
     return leagues.make_league_for_game(**asked)
 
@@ -86,10 +85,9 @@ class _HeadToHead:
     def _read_results(self) -> pd.DataFrame:
         return self._runner.ledger.details(self._book.rules, self._ids)
 
-    def count_games(self) -> tuple[int, int]:
-        """Returns the games from each seat."""
-        table = schedules.played(self._ids, self._read_results()).to_numpy()
-        return int(table[0, 1]), int(table[1, 0])
+    def count_games(self) -> int:
+        """Returns the most games that either seat has had."""
+        return int(schedules.played(self._ids, self._read_results()).to_numpy().max())
 
     def count_pairs(self) -> float:
         """Returns the pairs of games that count, which repeats do not."""
@@ -97,7 +95,7 @@ class _HeadToHead:
 
     def play(self, games: int) -> None:
         """Brings both seats up to `games`, or to as many as either has had."""
-        totals = schedules.round_robin(self._ids, max(games, *self.count_games()))
+        totals = schedules.round_robin(self._ids, max(games, self.count_games()))
         before = schedules.played(self._ids, self._read_results())
         if (before < totals).any(axis=None):
             failed = self._runner.play(self._league, self._book, self._players, before, totals)
@@ -118,10 +116,10 @@ def _play_until_verdict(
 
     A batch counts only once all of its games have ended, since the short ones end first.
     """
-    games, counted = max(series.count_games()) or min(test.next_look(0), most), -1.0
+    games, counted = series.count_games() or min(test.next_look(0), most), -1.0
     while True:
         series.play(games)
-        found, games = series.summarise(test), max(series.count_games())
+        found, games = series.summarise(test), series.count_games()
         repeating, counted = series.count_pairs() <= counted, series.count_pairs()
         last = bool(found.verdict) or games >= most or repeating
         if meter and found.llr is not None:
@@ -220,9 +218,8 @@ def match(
     if scheduler is None:
         hardware.list_devices(device)
     with refuse_exits(), contextlib.ExitStack() as stack:
-        fixed = FixedPlayers(
-            None, [_pair_with_name(a, "a"), _pair_with_name(b, "b")], "off", stack, [search]
-        )
+        named = [_pair_with_name(a, "a"), _pair_with_name(b, "b")]
+        fixed = FixedPlayers(None, named, "off", stack, [search])
         league = _find_league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
         fixed.check([league])
         pair = fixed.list_extras(league)
@@ -231,14 +228,12 @@ def match(
         if pair[0].id == pair[1].id:
             raise ArenaError(f"{pair[0].name} and {pair[1].name} are the same player; give two.")
         kept = not any(map(_is_nameless, (a, b)))
-        folder = (
-            files.root(create=True) if kept else stack.enter_context(tempfile.TemporaryDirectory())
-        )
+        folder = files.root(create=True) if kept else stack.enter_context(TemporaryDirectory())
         runner = RoundRunner(
             ledger=Ledger(Path(folder) / LEDGER),
             device=device,
             seed=seed,
-            executor=stack.enter_context(cluster.connect_executor(scheduler)),
+            executor=stack.enter_context(connect_executor(scheduler)),
             progress=progress and not test,
             skip_trial=skip_trial,
         )
@@ -255,13 +250,12 @@ def match(
         else:
             series.play(most)
             found = series.summarise(None)
-        runner.check_cut_offs(league, book, [player.id for player in pair])
+        names = {player.id: player.name for player in pair}
+        runner.check_cut_offs(league, book, list(names))
         if repeats := found.games - round(2 * series.count_pairs()):
             message = f"{repeats:,} games repeat another move for move, and count only once"
             warnings.warn(f"{message}; give more openings to learn more.", RatingWarning, 2)
-        standings.report_forfeits(
-            runner.ledger, book.rules, {p.id: p.name for p in pair}, among=True
-        )
+        standings.report_forfeits(runner.ledger, book.rules, names, among=True)
     if kept:
         ratings.refresh(recognizer.versions)
     return found

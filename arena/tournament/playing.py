@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,13 +23,13 @@ from .._ledger import Ledger
 from .._params import FULL_PRECISION, DefaultInt
 from ..search.settings import Settings
 from ..worlds.moves.replaying import Line
-from . import cluster, exporting, standings
+from . import exporting, standings
 from .league_tournament import LeagueTournament
 from .openings.books import Openings
 from .players import leagues
 from .players.ladders import FixedPlayers, Opponent, Players, as_list, pair_with_names
 from .players.recognition import Recognizer
-from .rounds import EVERY_GAME, RoundRunner
+from .rounds import EVERY_GAME, RoundRunner, connect_executor
 from .scheduling import adaptive_rounds
 from .scheduling.schedule import Schedule
 
@@ -180,11 +181,10 @@ def play(
     elif (game, boardsize, max_moves) != (None, None, None):
         raise ArenaError("Runs play the game that they trained on; game is for engines alone.")
     else:
-        found = leagues.group_runs(
-            [] if selection is None else selection, searches, failures, snapshots
-        )
+        selection = [] if selection is None else selection
+        found = leagues.group_runs(selection, searches, failures, snapshots)
     opposing = leagues.group_runs(rivals, [usual], failures, snapshots) if rivals else []
-    opponents = {league.rules: league.snapshots for league in opposing}
+    opponents = defaultdict(list, {league.rules: league.snapshots for league in opposing})
     if rivals and not any(league.rules in opponents for league in found):
         raise ArenaError(
             f"The selection plays {found[0].rules}, and its opponents {opposing[0].rules}; "
@@ -202,30 +202,17 @@ def play(
     ledger = Ledger(files.root(create=True) / LEDGER)
     recognizer = Recognizer(ledger, hardware.list_devices("cpu" if scheduler else device)[0])
     found = list(map(recognizer.identify_game, found))
-    books = list(
-        map(Openings(openings).make_book, found)
-    )  # so that a bad one is refused before any game
+    books = list(map(Openings(openings).make_book, found))  # a bad one is refused before any game
     rules = [book.rules for book in books]
     output = None if export is None else exporting.prepare_output(export, rules)
     with contextlib.ExitStack() as stack:
-        fixed = FixedPlayers(
-            anchor, extras, ladder if found[0].snapshots else "off", stack, searches
-        )
+        ladder = ladder if found[0].snapshots else "off"
+        fixed = FixedPlayers(anchor, extras, ladder, stack, searches)
         fixed.check(found)
-        runner = RoundRunner(
-            ledger=ledger,
-            device=device,
-            chunksize=chunksize,
-            seed=seed,
-            keep=keep,
-            executor=stack.enter_context(cluster.connect_executor(scheduler)),
-            progress=progress,
-            skip_trial=skip_trial,
-        )
+        executor = stack.enter_context(connect_executor(scheduler))
+        runner = RoundRunner(ledger, device, chunksize, seed, keep, executor, progress, skip_trial)
         tournaments = [
-            LeagueTournament(
-                league, book, opponents.get(league.rules, []), fixed, plan, runner, recognizer
-            )
+            LeagueTournament(league, book, opponents[league.rules], fixed, plan, runner, recognizer)
             for league, book, plan in zip(found, books, plans, strict=True)
         ]
         recognizer.withdraw_outdated()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,9 @@ from ..ratings.results import FIXED, tabulate_results
 from . import rounds
 from .openings.books import Book
 from .players import shipped_games
-from .players.ladders import FixedPlayers, Players, pair_with_names
 from .players.leagues import League
 from .players.player import Player
-from .players.recognition import Recognizer
 from .scheduling.forecast import Forecast
-from .scheduling.schedule import check_ladder
 
 _SUBJECT = "weights"
 _SCOUTING_GAMES = 2
@@ -56,9 +53,8 @@ def place_player(
     """
     nearest = [*rungs, *snapshots]
     for each in (min(_SCOUTING_GAMES, games), games):
-        table = fitting.fit_without_warnings(
-            play(schedules.gauntlet([subject], nearest, each)), rungs[-1]
-        ).table
+        results = play(schedules.gauntlet([subject], nearest, each))
+        table = fitting.fit_without_warnings(results, rungs[-1]).table
         gaps = (table.eelo - table.eelo[subject]).abs()
         nearest = [*gaps[rungs].nsmallest(_NEAREST_RUNGS).index]
         nearest += [*gaps[snapshots].nsmallest(_NEAREST_SNAPSHOTS).index]
@@ -66,120 +62,71 @@ def place_player(
 
 
 class Rater:
-    """Rates agents of one league, from an anchor, ladder and players as `arena.play` takes them."""
+    """Rates agents of a league, which is from `Recognizer.identify_game`."""
 
-    def __init__(
-        self,
-        league: League,
-        games: int,
-        device: torch.device,
-        anchor: Any,
-        ladder: str,
-        players: Players | None,
-    ) -> None:
+    def __init__(self, league: League, games: int, device: torch.device) -> None:
         self._league, self._games, self._device = league, games, device
-        self._anchor, self._ladder, self._extras = (
-            anchor,
-            check_ladder(ladder),
-            pair_with_names(players),
-        )
-        with contextlib.ExitStack() as stack:
-            fixed = FixedPlayers(anchor, self._extras, ladder, stack)
-            fixed.check([league])
-        if fixed.anchor and fixed.anchor.params and not fixed.is_extra(fixed.anchor):
-            self._anchor = fixed.anchor.player.name  # RUN:-1 must not move as snapshots are added
-        self.params = [
-            league.params,
-            *(e.params or {"agent": e.registered} for e in fixed.entrants),
-        ]
-        """The params that name all that must be registered for it to work."""
+        self._ledger, self._rules = Ledger(), league.ledger_rules
 
-    @contextlib.contextmanager
-    def start_opponents(self, first: Callable[[], Player]) -> Iterator[list[Player]]:
-        """Yields the opponents, anchor last. `first` gives the anchor of a ladder that is off."""
-        with contextlib.ExitStack() as stack:
-            fixed = FixedPlayers(self._anchor, self._extras, self._ladder, stack)
-            rungs = fixed.list_rungs(self._league, first)
-            everyone = {p.id: p for p in (*rungs[:-1], *fixed.list_extras(self._league))}
-            yield [*(p for p in everyone.values() if p.id != rungs[-1].id), rungs[-1]]
+    def _lacks(self, totals: pd.DataFrame) -> bool:
+        return bool((self._ledger.games(self._rules, list(totals.index)) < totals).any(axis=None))
 
-    def identify(self, players: Sequence[Player], subject: Player) -> list[Player]:
-        """Returns players as the ledger knows them, and withdraws any ratings of other code.
-
-        `subject` has the weights that are to be rated.
-        """
-        recognizer = Recognizer(Ledger(), self._device)
-        self._league = recognizer.identify_game(self._league)
-        latest = subject if subject.idx is None else None
-        *known, _ = recognizer.identify_players(self._league, [*players, subject], latest)
-        recognizer.withdraw_outdated()
-        return known
-
-    def _record(self, ledger: Ledger, players: dict[str, Player], totals: pd.DataFrame) -> None:
+    def _record(self, players: dict[str, Player], totals: pd.DataFrame) -> None:
         """Plays into the ledger the games of `totals` that it lacks."""
-        rules = self._league.ledger_rules
-        runner = rounds.RoundRunner(ledger, self._device, skip_trial=True)
-        if ((played := ledger.games(rules, list(totals.index))) < totals).any(axis=None):
-            ledger.enter([players[player] for player in totals.index])
-            failed = runner.play(self._league, Book(rules, [], []), players, played, totals)
+        if self._lacks(totals):
+            self._ledger.enter([players[player] for player in totals.index])
+            runner = rounds.RoundRunner(self._ledger, self._device, skip_trial=True)
+            played = self._ledger.games(self._rules, list(totals.index))
+            failed = runner.play(self._league, Book(self._rules, [], []), players, played, totals)
             for player, reason in failed.items():
                 raise AgentError(players[player].name, reason)
 
-    def _join_rungs(self, ledger: Ledger, rungs: dict[str, Player]) -> None:
+    def _join_rungs(self, rungs: dict[str, Player]) -> None:
         """Plays the neighbouring rungs that lack games with each other."""
-        league, ids = self._league, list(rungs)
-        totals = link_rungs(ids, self._games)
-        if (ledger.games(league.ledger_rules, ids) < totals).any(axis=None):
-            ledger.enter(list(rungs.values()))
-            shipped_games.add_shipped_games(ledger, league.ledger_rules, list(rungs.values()))
-            if (ledger.games(league.ledger_rules, ids) < totals).any(axis=None):
-                self._warn_if_slow(rungs)
-            self._record(ledger, rungs, totals)
-
-    def _warn_if_slow(self, rungs: dict[str, Player]) -> None:
+        if not self._lacks(totals := link_rungs(list(rungs), self._games)):
+            return
+        self._ledger.enter(ladder := list(rungs.values()))
+        shipped_games.add_shipped_games(self._ledger, self._rules, ladder)
         forecast = Forecast(self._league.make_worldfunc(self._device), rungs, self._device)
-        if advice := forecast.advise_on_ladder(list(rungs.values()), _SLOW_GAME):
+        if advice := self._lacks(totals) and forecast.advise_on_ladder(ladder, _SLOW_GAME):
             print(f"The first rating waits for the ladder's own games. {advice}", file=sys.stderr)
+        self._record(rungs, totals)
 
-    def _place_snapshots(
-        self, ledger: Ledger, rungs: dict[str, Player], earlier: Sequence[Player]
-    ) -> dict[str, Player]:
+    def _place_snapshots(self, rungs: dict[str, Player], earlier: list[Player]) -> list[Player]:
         """Returns the latest `earlier` snapshots that have games, after placing the last two."""
-        rules, others = self._league.ledger_rules, {p.id: p for p in earlier if p.id not in rungs}
-        known = set(ledger.details(rules).player1.cat.categories)
+        others = {player.id: player for player in earlier if player.id not in rungs}
+        known = set(self._ledger.details(self._rules).player1.cat.categories)
         placed = [player for player in others if player in known][-_MOST_SNAPSHOTS:]
-        for newest in [
-            player for player in list(others)[-_NEAREST_SNAPSHOTS:] if player not in known
-        ]:
 
-            def play(totals: pd.DataFrame) -> pd.DataFrame:
-                self._record(ledger, rungs | others, totals)
-                return ledger.details(rules)
+        def play(totals: pd.DataFrame) -> pd.DataFrame:
+            self._record(rungs | others, totals)
+            return self._ledger.details(self._rules)
 
+        for newest in [p for p in list(others)[-_NEAREST_SNAPSHOTS:] if p not in known]:
             with contextlib.suppress(AgentError):  # a damaged snapshot is not these weights' fault
                 place_player(newest, list(rungs), placed, self._games, play)
                 placed.append(newest)
-        return {player: others[player] for player in placed}
+        return [others[player] for player in placed]
 
     def rate(
-        self, agent: Agent, opponents: Sequence[Player], earlier: Sequence[Player], seed: int
+        self, agent: Agent, opponents: list[Player], earlier: list[Player], seed: int
     ) -> tuple[float, float]:
         """Returns an agent's eElo and error, from games with `opponents` and `earlier` snapshots.
 
         Rungs and networks do not quite share one scale, so a rating from rungs alone would differ
         from a tournament's. The fit takes in all of the league's games, as a tournament's does.
         """
-        ledger, rules = Ledger(), self._league.ledger_rules
+        ledger, rules = self._ledger, self._rules
         rungs = {rung.id: rung for rung in opponents}
         before, agents = ledger.fingerprint(rules), {_SUBJECT: agent}
-        self._join_rungs(ledger, rungs)
-        snapshots = self._place_snapshots(ledger, rungs, earlier)
+        self._join_rungs(rungs)
+        snapshots = self._place_snapshots(rungs, earlier)
         if ledger.fingerprint(rules) != before:
             ratings.refresh()
         agents |= {player: rung.load(self._device) for player, rung in rungs.items()}
-        for player, snapshot in snapshots.items():
+        for snapshot in snapshots:
             with contextlib.suppress(ArenaError, TrackingError):
-                agents[player] = snapshot.load(self._device)
+                agents[snapshot.id] = snapshot.load(self._device)
         worldfunc, results = self._league.make_worldfunc(self._device), list[Any]()
 
         def play(totals: pd.DataFrame) -> pd.DataFrame:
@@ -191,5 +138,5 @@ class Rater:
             both.attrs[FIXED] = ledger.list_fixed()
             return both
 
-        loaded = [player for player in snapshots if player in agents]
+        loaded = [snapshot.id for snapshot in snapshots if snapshot.id in agents]
         return place_player(_SUBJECT, list(rungs), loaded, self._games, play)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
+import logging
+import re
 import threading
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+
+from tracking._shared import import_extra
 
 from .._errors import ArenaError
 from .._kernels import hardware
@@ -27,7 +31,6 @@ from ..evaluator.roster import LoadedAgents
 from ..evaluator.runner import Evaluation
 from ..worlds import World
 from ..worlds.moves import limits, replaying
-from .meters import SideBySideMeter
 from .openings.books import Book
 from .players import trial
 from .players.leagues import League
@@ -37,6 +40,52 @@ from .players.player import CHEAP, Player
 _COMMIT_SECONDS = 1.0
 EVERY_GAME = 2**40  # as `keep`
 _CPU = torch.device("cpu")
+_Rosters = defaultdict[int, LoadedAgents]
+_CONNECT_SECONDS = 10
+_ADDRESS = re.compile(r"\S+:\d{1,5}/?")
+
+
+@contextmanager
+def connect_executor(scheduler: Any) -> Iterator[Any]:
+    """Yields an executor for an address or a Dask cluster. An executor, or None, comes as it is."""
+    if scheduler is None or hasattr(scheduler, "submit"):
+        yield scheduler
+        return
+    if not (hasattr(scheduler, "scheduler_address") or _ADDRESS.fullmatch(str(scheduler))):
+        # Given no address, Dask would start a cluster, and its dashboard on every interface.
+        raise ArenaError(f"scheduler is an address such as tcp://HOST:8786, not {scheduler!r}.")
+    distributed = import_extra("distributed", "dask", "Playing on a cluster", ArenaError)
+    try:
+        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ArenaError(
+            f"No Dask scheduler answers at {scheduler} ({str(error).splitlines()[0]}); "
+            "give the address that `dask scheduler` prints."
+        ) from None
+    log = logging.getLogger("distributed.client")  # it would add tracebacks to our one line
+    disabled, log.disabled = log.disabled, True
+    try:
+        with client:
+            yield client
+    finally:
+        log.disabled = disabled
+
+
+class _SideBySideMeter:
+    """Adds up the progress of evaluations that run at the same time."""
+
+    def __init__(self, games: list[int], show: Callable[[Progress], None]) -> None:
+        self._parts = [Progress(0, total, 0, 0, 0, 0.0, 0.0) for total in games]
+        self._first, self._show, self._lock = self._parts[0], show, threading.Lock()
+
+    def report(self, index: int, progress: Progress) -> None:
+        with self._lock:
+            self._parts[index] = progress
+            names = ("games", "total_games", "matches", "total_matches", "moves")
+            sums: Any = {name: sum(getattr(p, name) for p in self._parts) for name in names}
+            fraction = min(part.fraction for part in self._parts)  # the slower decides the end
+            seconds = max(part.seconds for part in self._parts)
+            self._show(replace(self._first, **sums, fraction=fraction, seconds=seconds))
 
 
 def _add_cut_offs(result: Result) -> Result:
@@ -44,7 +93,7 @@ def _add_cut_offs(result: Result) -> Result:
     if not result.cut_off:
         return result
     row = 0, long_games.CUT_OFF, result.cut_off
-    return dataclasses.replace(result, forfeits=(*result.forfeits, row))
+    return replace(result, forfeits=(*result.forfeits, row))
 
 
 @dataclass(frozen=True)
@@ -59,11 +108,9 @@ class RoundRunner:
     executor: Any = None
     progress: bool = False
     skip_trial: bool = False
-    _tried: set[str] = dataclasses.field(default_factory=set, init=False)
+    _tried: set[str] = field(default_factory=set, init=False)
     # The agents that are still loaded from earlier rounds, by their game and `on_cpu`.
-    _rosters: dict[tuple[str, bool], defaultdict[int, LoadedAgents]] = dataclasses.field(
-        default_factory=dict, init=False
-    )
+    _rosters: dict[tuple[str, bool], _Rosters] = field(default_factory=dict, init=False)
 
     def enter(self, book: Book, players: Sequence[Player]) -> None:
         """Puts players and their book in the ledger, before their first round."""
@@ -117,22 +164,13 @@ class RoundRunner:
             by_seed.setdefault(self.seed if complete else ~self.seed, []).append(_add_cut_offs(r))
         for seed, some in by_seed.items():
             kept = [sample.actions for result in some for sample in result.samples]
-            self.ledger.record(
-                book.rules, seed, some, replaying.name_lines(league.make_worldfunc(), kept)
-            )
+            moves = replaying.name_lines(league.make_worldfunc(), kept)
+            self.ledger.record(book.rules, seed, some, moves)
 
     @property
     def devices(self) -> list[torch.device]:
         """Where this process plays. With an executor it only loads the agents, onto the CPU."""
         return hardware.list_devices(self.device) if self.executor is None else [_CPU]
-
-    def _try_networks(self, players: Mapping[str, Player], games: pd.DataFrame) -> None:
-        """Tries the network of each run that is about to play for the first time."""
-        playing = games.index[games.any(axis=0) | games.any(axis=1)]
-        for run in dict.fromkeys(players[player].run for player in playing):
-            if run and run not in self._tried and not self.skip_trial:
-                trial.try_network(run, self.devices[0])
-                self._tried.add(run)
 
     def play(
         self,
@@ -154,7 +192,11 @@ class RoundRunner:
         stopping = threading.Event()
         for other in [key for key in self._rosters if key[0] != book.rules]:
             del self._rosters[other]
-        self._try_networks(players, lacking)
+        playing = lacking.index[lacking.any(axis=0) | lacking.any(axis=1)]
+        for run in dict.fromkeys(players[player].run for player in playing):
+            if run and run not in self._tried and not self.skip_trial:
+                trial.try_network(run, devices[0])
+                self._tried.add(run)
 
         def lane(games: Any, on_cpu: bool, report: Callable[[Progress], None]) -> None:
             """Plays some of the games, and records them as they end."""
@@ -205,7 +247,7 @@ class RoundRunner:
         if home == _CPU or not all(counts):
             lane(lacking, False, show)
             return failed
-        meter = SideBySideMeter(counts, show)
+        meter = _SideBySideMeter(counts, show)
         # The CPU's share stays in this thread, where Ctrl-C reaches an engine that is thinking.
         with ThreadPoolExecutor(1) as pool:
             background = pool.submit(lane, shares[0], False, functools.partial(meter.report, 0))

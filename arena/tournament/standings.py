@@ -25,7 +25,6 @@ _EVEN_THE_SEATS = "an interrupted job left them so, and running it again evens t
 
 
 def _label_snapshots(snapshots: Sequence[tuple[str, int, int]]) -> list[str]:
-    """Returns a label for each run, snapshot and count of nodes."""
     names = {run: run for run, _, _ in snapshots}
     names |= _labels.label_runs(runs.pandas(list(names))) if names else {}
     return _labels.label_snapshots(snapshots, names)

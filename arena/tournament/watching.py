@@ -27,13 +27,13 @@ from tracking._extension.stored_ratings import channel_of
 from .. import _loading, _registry
 from .._errors import ArenaError, check_int, refuse_exits
 from .._kernels import hardware
-from .._ledger import ratings, watched
-from .._ledger.names import snapshot_name
-from .._params import DEFAULT_NODES
+from .._ledger import Ledger, ratings, watched
 from .players import leagues, trial
-from .players.ladders import Opponent, Players
+from .players.ladders import FixedPlayers, Opponent, Players, pair_with_names
 from .players.player import Player, make_snapshot_players
+from .players.recognition import Recognizer
 from .quick_ratings import Rater
+from .scheduling.schedule import check_ladder
 
 _POLL_SECONDS = 0.5
 
@@ -49,7 +49,19 @@ def _find_newest_weights(run: str) -> tuple[pd.Timestamp, int | None] | None:
 
 
 class Watcher:
-    """Rates a run's newest weights against the ladder. Make one with `watch`.
+    """Rates a run's newest weights against the ladder while it trains.
+
+    `watch` is this class, which does nothing until it is used. `with watch(run):` rates in the
+    background, `for eelo, error in watch(run):` follows a run that trains elsewhere, and
+    `watch(run).once()` rates it now.
+
+    The weights are those of the newest snapshot or of `tracking.storage.save_latest`, whichever is
+    later. Each rating goes to the anchor's channel, such as `elo-reference`, at the time that they
+    were saved.
+
+    The weights play two games from each seat against every rung and up to six earlier snapshots,
+    before the nearest are chosen. It rates in the run's own conditions. The background process
+    never outlives yours, and rates the last weights when the block ends.
 
     Args:
         run: A run's name, a unique part of one, or a position such as -1 for the newest.
@@ -57,21 +69,32 @@ class Watcher:
             nearest earlier snapshots.
         every: The fewest seconds between the starts of two ratings.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
-        anchor: The player at 0, as `watch` takes it.
-        ladder: `near`, `full` or `off`, as `watch` takes it.
-        players: Extra opponents, as `watch` takes them.
+        anchor: The player at 0, as `arena.play` takes it. The reference player is slow on a game
+            whose rules are not compiled, so there give a lower rung or a snapshot.
+        ladder: With `off` there are no rungs but the anchor, which by default is then the run's
+            first snapshot. `full` adds the reference ladder to an anchor that has none.
+        players: Extra opponents, as `arena.play` takes them. They serve as rungs do.
         skip_trial: Whether to go on even if a network seems to have a usual mistake.
 
     Attributes:
         run: The run's full name.
+
+    Example:
+        ```python
+        import arena
+
+        run = arena.train(boardsize=3, nodes=8, samples=2048, progress=False)
+        eelo, error = arena.watch(run, games=2).once()
+        print(f"{eelo:.1f} ± {error:.1f}")
+        ```
     """
 
     def __init__(
         self,
         run: str | int,
-        games: int,
-        every: float,
-        device: str | torch.device,
+        games: int = 32,
+        every: float = 5.0,
+        device: str | torch.device = "cpu",
         *,
         anchor: Opponent | None = None,
         ladder: str = "near",
@@ -81,11 +104,17 @@ class Watcher:
         if not (isinstance(every, int | float) and every >= 0):
             raise ArenaError(f"every must be 0 seconds or more, not {every!r}.")
         self.run, self._every = runs.resolve(run), every
-        games = check_int("games", games, minimum=1)
-        self._device, params = hardware.resolve(device), _loading.read_params(self.run)
-        self._league = leagues.make_league(params)
-        self._nodes = params.get("nodes", DEFAULT_NODES)
-        self._rater = Rater(self._league, games, self._device, anchor, ladder, players)
+        self._games = check_int("games", games, minimum=1)
+        self._device = hardware.resolve(device)
+        self._league = leagues.make_league(_loading.read_params(self.run))
+        self._anchor, self._ladder = anchor, check_ladder(ladder)
+        self._extras = pair_with_names(players)
+        with contextlib.ExitStack() as stack:
+            fixed = FixedPlayers(anchor, self._extras, ladder, stack)
+            fixed.check([self._league])
+        if fixed.anchor and fixed.anchor.params and fixed.anchor not in fixed.extras:
+            self._anchor = fixed.anchor.player.name  # RUN:-1 must not move as snapshots are added
+        self._others_params = [e.params or {"agent": e.registered} for e in fixed.entrants]
         self._skip_trial = skip_trial
         self._tried: pd.Timestamp | None = None
         self._process: subprocess.Popen[bytes] | None = None
@@ -97,6 +126,13 @@ class Watcher:
         if not saved:
             raise ArenaError(f"Run {self.run} has no snapshot yet to count from; give an anchor.")
         return make_snapshot_players(self.run, self._league.params, saved)[0]
+
+    def _start_opponents(self, stack: contextlib.ExitStack) -> list[Player]:
+        """Returns the opponents, anchor last. Their engines end with `stack`."""
+        fixed = FixedPlayers(self._anchor, self._extras, self._ladder, stack)
+        *rungs, anchor = fixed.list_rungs(self._league, self._first_snapshot)
+        everyone = {player.id: player for player in (*rungs, *fixed.list_extras(self._league))}
+        return [*(player for player in everyone.values() if player.id != anchor.id), anchor]
 
     def _list_earlier(self, idx: int | None, step: Any) -> list[Player]:
         """Returns the run's snapshots in order, but for any that hold the weights to be rated."""
@@ -117,7 +153,8 @@ class Watcher:
         Raises:
             ArenaError: If the run has saved no weights, or they cannot be played.
         """
-        with self._rater.start_opponents(self._first_snapshot) as opponents:
+        with contextlib.ExitStack() as stack:
+            opponents = self._start_opponents(stack)
             run, anchor = self.run, opponents[-1]
             channel = channel_of(anchor.anchor_name)
             while True:
@@ -128,29 +165,34 @@ class Watcher:
                     )
                 self._tried, idx = newest
                 state = _loading.load_state(run, idx)
-                if (
-                    idx is not None or _find_newest_weights(run) == newest
-                ):  # else it was replaced meanwhile
-                    break
+                if idx is not None or _find_newest_weights(run) == newest:
+                    break  # or else the latest state was replaced meanwhile
             about = {"_sha256": f"{run} at {self._tried}"}
             about = about if idx is None else storage.snapshots(run)[idx]
             step = ratings.step_of(state if idx is None else about)
             where = _loading.name_checkpoint(run, idx)
             load = functools.partial(_loading.build_agent, _loading.read_params(run), state, where)
             (subject,) = make_snapshot_players(run, self._league.params, {idx: about})
-            everyone = [*opponents, *self._list_earlier(idx, step)]
-            known = self._rater.identify(everyone, dataclasses.replace(subject, load=load))
+            subject = dataclasses.replace(subject, load=load)
+            everyone = [*opponents, *self._list_earlier(idx, step), subject]
+            recognizer = Recognizer(Ledger(), self._device)
+            league = recognizer.identify_game(self._league)
+            latest = subject if idx is None else None
+            *known, _ = recognizer.identify_players(league, everyone, latest)
+            recognizer.withdraw_outdated()
             opponents, earlier = known[: len(opponents)], known[len(opponents) :]
             if rating := watched.find_rating(run, channel, idx, self._tried, step):
                 return rating
             agent = load(self._device)
             for each in () if self._skip_trial else {run, *(p.run for p in opponents if p.run)}:
                 trial.try_network(each, self._device, agent if each == run else None)
-            if anchor.name == snapshot_name(run, idx, self._nodes):
+            if anchor.name == subject.name:
                 rating = 0.0, 0.0
             else:
                 seed = zlib.crc32(str(self._tried).encode())
-                rating = self._rater.rate(agent, opponents, earlier, seed)
+                rating = Rater(league, self._games, self._device).rate(
+                    agent, opponents, earlier, seed
+                )
         watched.log_rating(run, channel, rating, self._tried, step)
         return rating
 
@@ -202,7 +244,8 @@ class Watcher:
             raise ArenaError(f"This watcher is already watching {self.run}.")
         if not _loading.find_users_agent(self._league.params):
             _registry.get_network(self._league.params)  # so that an unknown one is an error here
-        payload = cloudpickle.dumps((_registry.collect_entries(*self._rater.params), self))
+        registered = _registry.collect_entries(self._league.params, *self._others_params)
+        payload = cloudpickle.dumps((registered, self))
         code = (
             "import sys; from multiprocessing.connection import Connection; "
             "parent = Connection(0, writable=False); sys.path[:] = parent.recv(); "
@@ -237,6 +280,9 @@ class Watcher:
             warnings.warn(f"The watcher failed; `arena watch {self.run}` tells why.", stacklevel=2)
 
 
+watch = Watcher
+
+
 def serve(parent: Connection) -> None:
     """Runs in the watcher's own process, and receives the watcher from `parent`.
 
@@ -259,63 +305,3 @@ def serve(parent: Connection) -> None:
             pass
     except (ArenaError, TrackingError) as error:
         sys.exit(f"Could not rate the last weights of {watcher.run}: {error}")
-
-
-def watch(
-    run: str | int,
-    *,
-    games: int = 32,
-    every: float = 5.0,
-    device: str | torch.device = "cpu",
-    anchor: Opponent | None = None,
-    ladder: str = "near",
-    players: Players | None = None,
-    skip_trial: bool = False,
-) -> Watcher:
-    """Makes a watcher, which rates a run's newest weights against the ladder while it trains.
-
-    The weights are those of the newest snapshot or of `tracking.storage.save_latest`, whichever is
-    later. Each rating goes to the anchor's channel, such as `elo-reference`, at the time that they
-    were saved.
-
-    The weights play two games from each seat against every rung and up to six earlier snapshots,
-    before the nearest are chosen. It rates in the run's own conditions. The background process
-    never outlives yours, and rates the last weights when the block ends.
-
-    Args:
-        run: A run's name, a unique part of one, or a position such as -1 for the newest.
-        games: The games from each seat against each of the five nearest rungs, and of the two
-            nearest earlier snapshots.
-        every: The fewest seconds between the starts of two ratings.
-        device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
-        anchor: The player at 0, as `arena.play` takes it. The reference player is slow on a game
-            whose rules are not compiled, so there give a lower rung or a snapshot.
-        ladder: With `off` there are no rungs but the anchor, which by default is then the run's
-            first snapshot. `full` adds the reference ladder to an anchor that has none.
-        players: Extra opponents, as `arena.play` takes them. They serve as rungs do.
-        skip_trial: Whether to go on even if a network seems to have a usual mistake.
-
-    Returns:
-        A watcher, which does nothing until it is used. `with watch(run):` rates in the background,
-        `for eelo, error in watch(run):` follows a run that trains elsewhere, and
-        `watch(run).once()` rates it now.
-
-    Example:
-        ```python
-        import arena
-
-        run = arena.train(boardsize=3, nodes=8, samples=2048, progress=False)
-        eelo, error = arena.watch(run, games=2).once()
-        print(f"{eelo:.1f} ± {error:.1f}")
-        ```
-    """
-    return Watcher(
-        run,
-        games,
-        every,
-        device,
-        anchor=anchor,
-        ladder=ladder,
-        players=players,
-        skip_trial=skip_trial,
-    )

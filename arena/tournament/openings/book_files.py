@@ -71,9 +71,8 @@ def _read_games(name: str, content: str) -> Iterator[_Game]:
     yield from [game] if game else []
     if variations:
         count = f"{variations:,} variation{'s' * (variations > 1)}"
-        warnings.warn(
-            f"Left out {count} in {name}; an opening is a game's main line.", stacklevel=2
-        )
+        message = f"Left out {count} in {name}; an opening is a game's main line."
+        warnings.warn(message, stacklevel=2)
 
 
 def _read_pgn(name: str, content: str) -> Iterator[tuple[int, Line]]:

@@ -58,13 +58,10 @@ class Openings:
                 if self._file is not None:
                     place = f"{self._file}, line {self._numbers[start + error.index]}"
                 raise ArenaError(f"{place}: in {league.rules}, {error.reason}") from None
-            names.update(
-                zip(map(tuple, played), replaying.name_lines(worldfunc, played), strict=True)
-            )
+            names |= zip(map(tuple, played), replaying.name_lines(worldfunc, played), strict=True)
         if twins := len(self._lines) - len(names):
-            warnings.warn(
-                f"{twins} of the openings repeat another, and are left out.", stacklevel=3
-            )
+            message = f"{twins} of the openings repeat another, and are left out."
+            warnings.warn(message, stacklevel=3)
         # Ledgers hold the digest and each opening's place, so neither may change.
         order = sorted(names, key=replaying.split_position)
         actions = replaying.SortedBook(map(list, order))

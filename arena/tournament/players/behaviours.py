@@ -10,8 +10,7 @@ import functools
 import hashlib
 import random
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,17 +40,6 @@ _SEEDS, _DRAWS = 4, 12  # an agent's moves in each position, if it repeats itsel
 _GAME_ROUNDING, _NETWORK_ROUNDING, _MOVES_ROUNDING = 1e-4, 0.02, 0.01
 _LEAST_LOG = -10.0  # a rarer move is never played, and its logit is rounded coarsely
 _SHUFFLES, _CLEAR = 200, 5.0  # the second in standard deviations
-
-
-class Behaviour(Protocol):
-    """What something does now."""
-
-    @property
-    def sample(self) -> Sample:
-        """The record of it, as JSON."""
-
-    def matches(self, recorded: Sample) -> bool:
-        """Tells whether an earlier `sample` was of the same behaviour."""
 
 
 def _draw_weights(seed: int, count: int) -> torch.Tensor:
@@ -137,15 +125,12 @@ class NetworkBehaviour:
     def __init__(
         self, load_network: Callable[[], Any], load: Callable[[], SearchAgent], positions: World
     ) -> None:
-        self._load_network, self._load, self._positions = load_network, load, positions
-
-    @functools.cached_property
-    def _agent(self) -> SearchAgent:
-        return self._load()
+        self._load_network, self._positions = load_network, positions
+        self._load = functools.cache(load)
 
     @property
     def was_misread(self) -> bool:
-        return _loading.was_misread(self._agent)
+        return _loading.was_misread(self._load())
 
     def _observe(self, model: Model, reading: Reading | None) -> Sample | None:
         """Returns a sample, or None for NaN. With no reading, it finds one from these positions."""
@@ -163,7 +148,7 @@ class NetworkBehaviour:
         return {"values": round_numbers(values, 4), "policy": round_numbers(policy, 4)}
 
     def _observe_agent(self) -> Sample:
-        model = self._agent._model(self._positions)
+        model = self._load()._model(self._positions)
         if not (sample := self._observe(model, model.reading)):
             raise NetworkError(0)
         return sample
@@ -249,11 +234,6 @@ class AgentBehaviour:
         return draw_alike(then, now)
 
 
-def _digest_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
 class EngineBehaviour:
     """The checksums of an engine's program, and of the files that its arguments and options name.
 
@@ -261,7 +241,14 @@ class EngineBehaviour:
     """
 
     def __init__(self, engine: Engine) -> None:
-        self.sample = {"files": [_digest_file(path) for path in engine._find_files()]}
+        self.sample: Sample = {"files": []}
+        for path in engine._find_files():
+            with path.open("rb") as file:
+                self.sample["files"].append(hashlib.file_digest(file, "sha256").hexdigest()[:16])
 
     def matches(self, recorded: Sample) -> bool:
         return self.sample == recorded
+
+
+# Each has a `sample`, which is JSON, and `matches`, which tells whether an earlier one was alike.
+Behaviour = GameBehaviour | NetworkBehaviour | AgentBehaviour | EngineBehaviour

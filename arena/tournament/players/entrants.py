@@ -36,19 +36,15 @@ def _find_registered_agent(name: str | None) -> _registry.Entry | None:
     return _registry.find(_registry.AGENT, {_registry.AGENT: name})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entrant:
     """An anchor or an extra player, before it is put in a league."""
 
     player: Player
-    agent: Any = None
-    """The agent, if it exists already."""
-    params: Mapping[str, Any] | None = None
-    """A snapshot's run's params, which say what game it plays."""
-    mixed: bool = False
-    """Whether it is an engine that makes some of its moves at random."""
-    registered: str | None = None
-    """A registered agent's name. Its factory is called with each league's params."""
+    agent: Any = None  # if it exists already
+    params: Mapping[str, Any] | None = None  # a snapshot's run's, which say what game it plays
+    mixed: bool = False  # whether it is an engine that makes some of its moves at random
+    registered: str | None = None  # the name of an agent whose factory each league calls
 
     @property
     def rules(self) -> str | None:
@@ -83,13 +79,10 @@ def make_rung(agent: ReferenceAgent | Engine, share: float = 0.0) -> Player:
 
 
 def _make_python_player(name: str, version: Any, agent: Any = None) -> Player:
-    """Returns a user's agent as a player."""
     if not isinstance(version, int | str):
         raise ArenaError(f"The version of {name} must be a whole number or text, not {version!r}.")
-    spec, load = (
-        spec_of(kind="agent", name=name, version=version),
-        functools.partial(_return_agent, agent),
-    )
+    spec = spec_of(kind="agent", name=name, version=version)
+    load = functools.partial(_return_agent, agent)
     versioned = "" if version == 1 else f"{name}-v{version}"
     return Player(name, spec, load, baselines.PLAYOUTS, f"agent {name}", channel_name=versioned)
 
@@ -114,7 +107,6 @@ def _find_snapshot(text: str, searches: Sequence[Settings]) -> Entrant:
 
 
 def _parse_entrant(text: str, searches: Sequence[Settings], stack: ExitStack) -> Entrant:
-    """Returns the player that a name or a description stands for."""
     snapshot = names.is_snapshot(text)
     mixed = re.fullmatch(r"(.+)\+random-(0\.\d+)", text)
     plain = mixed[1] if mixed and not opponents.is_rung(mixed[1]) else text

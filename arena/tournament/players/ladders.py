@@ -9,8 +9,7 @@ from typing import Any
 from ..._errors import ArenaError
 from ...agents import Engine, ReferenceAgent
 from ...search.settings import RUNS_OWN, Settings
-from . import entrants
-from .entrants import Entrant, make_rung
+from .entrants import Entrant, make_entrant, make_rung
 from .leagues import League
 from .player import Player
 
@@ -57,31 +56,24 @@ class FixedPlayers:
         searches: Sequence[Settings] = (RUNS_OWN,),
     ) -> None:
         self._ladder = ladder
-        self._extras = [
-            entrants.make_entrant(extra, searches, stack, name) for name, extra in extras
-        ]
+        self.extras = [make_entrant(extra, searches, stack, name) for name, extra in extras]
         self.anchor: Entrant | None = None
-        for (name, given), extra in zip(extras, self._extras, strict=True):
+        for (name, given), extra in zip(extras, self.extras, strict=True):
             if anchor is not None and (anchor in (name, given) or anchor is extra.agent):
                 self.anchor = extra
         if anchor is not None and self.anchor is None:
-            self.anchor = entrants.make_entrant(anchor, searches, stack)
+            self.anchor = make_entrant(anchor, searches, stack)
         seen: dict[str, Any] = {}
         for entrant in self.entrants:
             makeup = entrant.player.id, getattr(entrant.agent, "_command", None)
             if seen.setdefault(name := entrant.player.name, makeup) != makeup:
-                engines = isinstance(entrant.agent, Engine)
-                kind, fix = (
-                    ("engines", "a name= option") if engines else ("players", "its own name")
-                )
-                raise ArenaError(f"Two {kind} are called {name}; give each {fix}.")
+                if isinstance(entrant.agent, Engine):
+                    raise ArenaError(f"Two engines are called {name}; give each a name= option.")
+                raise ArenaError(f"Two players are called {name}; give each its own name.")
 
     @property
     def entrants(self) -> list[Entrant]:
-        return [*self._extras, *filter(None, [self.anchor])]
-
-    def is_extra(self, entrant: Entrant) -> bool:
-        return any(entrant is extra for extra in self._extras)
+        return [*self.extras, *filter(None, [self.anchor])]
 
     def check(self, leagues: Sequence[League]) -> None:
         """Raises if the anchor cannot play in every league, or an extra player in any."""
@@ -98,8 +90,7 @@ class FixedPlayers:
                     raise ArenaError(f"{name} cannot play {league.rules}; pick another engine.")
 
     def list_extras(self, league: League) -> list[Player]:
-        """Returns the extra players of a league."""
-        return [e.make_player(league) for e in self._extras if e.rules in (None, league.rules)]
+        return [e.make_player(league) for e in self.extras if e.rules in (None, league.rules)]
 
     def list_rungs(self, league: League, first: Callable[[], Player]) -> list[Player]:
         """Returns a league's ladder, anchor last. `first` gives the default when it is off."""

@@ -33,10 +33,9 @@ class League:
     rules: str
     params: dict[str, Any]  # enough to make its worlds
     snapshots: list[Player]
-    label: str = ""
-    """Of a user's game's behaviour, once `Recognizer.identify_game` has found it."""
+    label: str = ""  # of a user's game's behaviour, once `Recognizer.identify_game` has found it
+    # The metadata of all the snapshots of its runs, where that has been read.
     saved: dict[str, dict[int, Any]] = field(default_factory=dict)
-    """The metadata of all the snapshots of its runs, where that has been read."""
 
     @property
     def ledger_rules(self) -> str:
@@ -68,22 +67,6 @@ def make_league_for_game(game: str | None, boardsize: int | None, max_moves: int
     return make_league({"game": game, "boardsize": boardsize, "max_moves": max_moves})
 
 
-def _read_snapshots(run: str, failures: dict[str, str]) -> dict[int, Any]:
-    """Returns a run's readable snapshots, and notes any damage in `failures`."""
-    with warnings.catch_warnings(record=True, action="always", category=DamageWarning) as caught:
-        snapshots = storage.snapshots(run)
-    if caught:
-        failures[run] = " ".join(str(warning.message) for warning in caught)
-    return snapshots
-
-
-def _resolve_selection(wanted: list[Any]) -> list[tuple[str, int | None, int | None]]:
-    """Returns each selected run, and then each named snapshot with its number and nodes."""
-    single = list(filter(names.selects_snapshot, wanted))
-    whole = [pattern for pattern in wanted if pattern not in single]
-    return [*((run, None, None) for run in runs.select(*whole)), *map(names.find_snapshot, single)]
-
-
 def _spread_snapshots(snapshots: dict[int, Any], most: int | None) -> dict[int, Any]:
     """Returns at most so many snapshots, evenly spread, with the last and then the first."""
     numbers = list(snapshots)
@@ -103,9 +86,17 @@ def group_runs(
     """
     wanted = list_patterns(selection, ArenaError)
     found: dict[str, League] = {}
-    chosen, empty = _resolve_selection(wanted), []
+    single = list(filter(names.selects_snapshot, wanted))
+    whole = runs.select(*(pattern for pattern in wanted if pattern not in single))
+    chosen: list[tuple[str, Any, Any]] = [(run, None, None) for run in whole]
+    chosen += map(names.find_snapshot, single)
+    empty = []
     for run, idx, nodes in chosen:
-        if not (saved := _read_snapshots(run, failures)):
+        with warnings.catch_warnings(record=True, action="always", category=DamageWarning) as told:
+            saved = storage.snapshots(run)
+        if told:
+            failures[run] = " ".join(str(warning.message) for warning in told)
+        if not saved:
             empty.append(run)
             continue
         snapshots = _spread_snapshots(saved, most) if idx is None else {idx: saved[idx]}
@@ -132,7 +123,6 @@ def group_runs(
             "`arena train` makes some."
         )
     if empty:
-        warnings.warn(
-            f"Left out {len(empty)} runs with no snapshots, such as {empty[0]}.", stacklevel=3
-        )
+        message = f"Left out {len(empty)} runs with no snapshots, such as {empty[0]}."
+        warnings.warn(message, stacklevel=3)
     return sorted(found.values(), key=lambda league: (len(league.rules), league.rules))

@@ -29,17 +29,13 @@ class Player(Identity):
     """A player in a tournament. `load` makes its agent, and only a snapshot has a `run`."""
 
     load: Callable[[torch.device], Agent]
-    cost: float
-    """Roughly what a move takes, in the reference player's playouts. It is not a measurement."""
-    family: str
-    """Players that share this take times in proportion to their costs."""
+    cost: float  # roughly what a move takes, in the reference player's playouts; not a measurement
+    family: str  # players that share this take times in proportion to their costs
     run: str = ""
     idx: int | None = None
     nodes: int | None = None
-    published: bool = True
-    """Whether a selected snapshot's rating is stored with its run."""
-    channel_name: str = ""
-    """What the channel is named after when it is the anchor, if not its name."""
+    published: bool = True  # whether a selected snapshot's rating is stored with its run
+    channel_name: str = ""  # what the channel is named after when it is the anchor, if not its name
 
     @property
     def anchor_name(self) -> str:
@@ -80,9 +76,8 @@ def make_snapshot_players(
     if params.get("network") == LANGUAGE and not _loading.find_users_agent(params):
         searches = [RUNS_OWN]  # it does not search
     own, players = params.get("nodes", DEFAULT_NODES), []
-    ordered = sorted(
-        dict.fromkeys(s.for_run(params) for s in searches), key=lambda s: s.nodes != own
-    )
+    distinct = dict.fromkeys(settings.for_run(params) for settings in searches)
+    ordered = sorted(distinct, key=lambda settings: settings.nodes != own)
     fields = _list_identity_fields(params, ordered[0])
     if "precision" not in fields:
         ordered = [replace(settings, precision=FULL_PRECISION) for settings in ordered]
@@ -90,7 +85,6 @@ def make_snapshot_players(
         nodes = settings.nodes
         spec = spec_of(kind="snapshot", sha256=metadata["_sha256"], nodes=nodes, **fields)
         load = functools.partial(_loading.load_agent, run, idx, settings=settings)
-        players.append(
-            Player(snapshot_name(run, idx, nodes), spec, load, nodes / 2, run, run, idx, nodes)
-        )
+        name = snapshot_name(run, idx, nodes)
+        players.append(Player(name, spec, load, nodes / 2, run, run, idx, nodes))
     return players

@@ -8,12 +8,15 @@ under the empty label.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
+import hashlib
 import json
+import operator
 import warnings
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -22,30 +25,103 @@ from tracking import DamageWarning, TrackingError, runs, storage
 from tracking._extension import stored_ratings
 
 from ... import _loading, _registry
-from ..._errors import ArenaError
+from ..._errors import AgentError, ArenaError
 from ..._ledger import Ledger, ratings, watched
 from ..._ledger.schema import GAME, LABEL, code_of, subject_of
 from ..._ledger.tables import spec_of
 from ..._ledger.versions import Versions, version_of
 from ...agents import RandomMix
+from ...evaluator.lineup import blame_agent
 from ...search.settings import Settings
 from ...worlds import World
 from . import behaviours, leagues
-from .behaviours import Behaviour
+from .behaviours import Behaviour, Sample
 from .leagues import League
 from .player import Player, make_snapshot_players
-from .witnesses import Observers, Witnesses, make_label
 
 _FAILING = "failing"  # the label of code that raises, under which no game is ever played
 _SENTINELS = 3  # runs that were not selected, which are checked in case an edit has reached them
 _KINDS = (_registry.GAME, _registry.NETWORK, _registry.AGENT)
 
 
+# By subject, the oldest first. A run's own agent has a subject for each count of nodes, after an @.
+_Observers = Mapping[str, Callable[[], Behaviour]]
+
+
+def _make_label(subject: str, sample: Mapping[str, Any]) -> str:
+    """Returns a label for a new behaviour. Other stores are likely to choose the same."""
+    rough = {
+        key: behaviours.round_numbers(value, 2) if key in behaviours.ROUNDED else value
+        for key, value in sample.items()
+    }
+    return hashlib.sha256(json.dumps([subject, rough]).encode()).hexdigest()[:8]
+
+
+class _Witnesses:
+    """The subjects that share some code, such as a run's snapshots, and the ledger's records."""
+
+    def __init__(self, observers: _Observers, records: dict[str, dict[str, str]]) -> None:
+        self._observers, self._records = observers, records
+        self._seen: dict[str, Behaviour | None] = {}
+        self.faults: dict[str, str] = {}
+        """Why the code failed, by subject. A file that cannot be read is no fault of the code."""
+
+    def ask(self, subject: str, question: Callable[[Behaviour], Any]) -> Any:
+        """Returns the answer to a question about a subject's behaviour, or None if that fails."""
+        try:
+            with blame_agent(lambda _: subject):
+                if subject not in self._seen:
+                    self._seen = {subject: None}  # only one is kept, since it holds its weights
+                    self._seen[subject] = self._observers[subject]()
+                return question(seen) if (seen := self._seen[subject]) else None
+        except AgentError as error:
+            self._seen[subject] = None
+            if not isinstance(error.__cause__, TrackingError | OSError):
+                self.faults[subject] = error.reason
+            return None
+
+    def take_sample(self, subject: str) -> Sample | None:
+        return self.ask(subject, lambda seen: seen.sample)
+
+    def sample_newest(self) -> tuple[str, Sample] | None:
+        """Returns the newest subject that works, and its sample."""
+        samples = ((s, self.take_sample(s)) for s in reversed(list(self._observers)))
+        return next(((subject, sample) for subject, sample in samples if sample), None)
+
+    def list_labels(self) -> list[str]:
+        """Returns the labels that these subjects have had, the commonest first."""
+        counts = Counter(label for s in self._observers for label in self._records.get(s, ()))
+        return sorted(counts, key=lambda label: (-counts[label], label))
+
+    def _compare_newest(self, subjects: list[str], label: str) -> bool | None:
+        """Asks the newest subject that works whether it matches its record under a label."""
+        dull = []  # a network whose values are all alike may have died, and would hide an edit
+        for subject in reversed(subjects):
+            recorded = json.loads(self._records[subject][label])
+            matches = operator.methodcaller("matches", recorded)
+            if len(set(recorded.get("values", ()))) == 1:
+                dull.append((subject, matches))
+            elif (same := self.ask(subject, matches)) is not None:
+                return same
+        return next((same for pair in dull if (same := self.ask(*pair)) is not None), None)
+
+    def confirm(self, label: str) -> bool | None:
+        """Tells whether the code still behaves as it did under a label. None is no answer."""
+        by_nodes: dict[str, list[str]] = {}
+        for subject in (s for s in self._observers if label in self._records.get(s, ())):
+            by_nodes.setdefault(subject.partition("@")[2], []).append(subject)
+        answers = {self._compare_newest(subjects, label) for subjects in by_nodes.values()}
+        return min(answers - {None}, default=None)  # type: ignore[type-var]
+
+
 class _Finding(NamedTuple):
     label: str = ""
-    changed: bool = False
-    """Whether the code was last seen to behave otherwise."""
+    changed: bool = False  # whether the code was last seen to behave otherwise
     faults: dict[str, str] = {}  # noqa: RUF012
+
+
+def _was_misread(seen: Behaviour) -> bool:
+    return isinstance(seen, behaviours.NetworkBehaviour) and seen.was_misread
 
 
 def _refuse(reason: str, _: torch.device) -> NoReturn:
@@ -88,21 +164,21 @@ class Recognizer:
     def _unlabelled(self) -> set[str]:
         return {subject_of(spec) for spec in self._specs.values() if LABEL not in spec}
 
-    def _is_inherited(self, rules: str, observers: Observers) -> bool:
+    def _is_inherited(self, rules: str, observers: _Observers) -> bool:
         """Tells whether these subjects have played with no label."""
         if GAME in observers:
             return self._ledger.has_league(rules)
         return not self._unlabelled.isdisjoint(s.partition("@")[0] for s in observers)
 
     def _identify(
-        self, rules: str, code: str, what: str, observers: Observers, wanted: Collection[str] = ()
+        self, rules: str, code: str, what: str, observers: _Observers, wanted: Collection[str] = ()
     ) -> _Finding:
         """Finds the label of some subjects' code, and puts the `wanted` ones on record under it.
 
         `what` names the code in a message.
         """
         records = self._records(rules)
-        witnesses, samples = Witnesses(observers, records), dict[str, Any]()
+        witnesses, samples = _Witnesses(observers, records), dict[str, Any]()
         labels = sorted(witnesses.list_labels(), key=lambda x: not self._sightings.holds(code, x))
         held = [label for label in labels if self._sightings.holds(code, label)]
         label = next((label for label in labels if witnesses.confirm(label)), None)
@@ -113,12 +189,12 @@ class Recognizer:
                 self._seen.update((code, label) for label in known[:1])
                 return _Finding(next(iter(known), _FAILING), False, witnesses.faults)
             samples, held = dict([newest]), held + inherited
-            if inherited and not witnesses.was_misread(newest[0]):
+            if inherited and not witnesses.ask(newest[0], _was_misread):
                 label, self._adopted = "", True
             else:
-                label = make_label(*newest)
+                label = _make_label(*newest)
                 while label in labels:  # the change was too fine for a rough sample to show
-                    label = make_label(label, {})
+                    label = _make_label(label, {})
                 self._news |= {what: None} if labels or inherited else {}
         for subject in wanted:
             if subject not in samples and label not in records.get(subject, ()):
@@ -146,26 +222,22 @@ class Recognizer:
 
     def _choose_positions(self, league: League) -> World:
         if (rules := league.ledger_rules) not in self._positions:
-            self._positions[rules] = behaviours.choose_positions(
-                league.make_worldfunc(self._device)
-            )
+            worldfunc = league.make_worldfunc(self._device)
+            self._positions[rules] = behaviours.choose_positions(worldfunc)
         return self._positions[rules]
 
     def _observe_run(
         self, league: League, players: list[Player], wanted: Sequence[Player], is_network: bool
-    ) -> Observers:
+    ) -> _Observers:
         """Returns the observers of a run's `players`, at the `wanted` and the recorded nodes."""
 
         def observe(player: Any, nodes: int | None) -> Behaviour:
-            load = functools.partial(
-                player.load, self._device, settings=Settings.from_options(nodes)
-            )
-            if is_network:
-                bare = functools.partial(
-                    _loading.load_network, player.run, player.idx, self._device
-                )
-                return behaviours.NetworkBehaviour(bare, load, self._choose_positions(league))
-            return behaviours.AgentBehaviour(load, self._choose_positions(league))
+            device, positions = self._device, self._choose_positions(league)
+            load = functools.partial(player.load, device, settings=Settings.from_options(nodes))
+            if not is_network:
+                return behaviours.AgentBehaviour(load, positions)
+            bare = functools.partial(_loading.load_network, player.run, player.idx, device)
+            return behaviours.NetworkBehaviour(bare, load, positions)
 
         by_subject = {subject_of(json.loads(player.spec)): player for player in players}
         if is_network:
@@ -269,10 +341,7 @@ class Recognizer:
     def _check_other(self, run: str) -> bool:
         """Identifies a run that was not selected, and tells whether it has ever played."""
         # Whatever stops it from playing is told when it is selected.
-        with (
-            contextlib.suppress(ArenaError, TrackingError),
-            warnings.catch_warnings(action="ignore"),
-        ):
+        with suppress(ArenaError, TrackingError), warnings.catch_warnings(action="ignore"):
             if any(about["_sha256"] in self._entered for about in storage.snapshots(run).values()):
                 league = self.identify_game(leagues.make_league(_loading.read_params(run)))
                 self._identify_run(league, run)
@@ -283,9 +352,8 @@ class Recognizer:
         """Identifies a few other runs that use the same code, and if any has changed, them all."""
         with warnings.catch_warnings(action="ignore"):
             params = runs.pandas()["params"].to_dict() if self._named else {}
-        waiting = [run for run in reversed(params) if run not in self.versions.runs]
         left = _SENTINELS
-        for run in map(str, waiting):
+        for run in [str(run) for run in reversed(params) if run not in self.versions.runs]:
             names = {(kind, str(params[run].get(kind))) for kind in _KINDS}
             if names & self._named and (left > 0 or self._changed or self._adopted):
                 left -= self._check_other(run)
@@ -296,13 +364,11 @@ class Recognizer:
         self._check_others()
         if rows := self._sightings.list_news(self._seen, self._changed):
             self._ledger.enter_sightings(rows)
-        others = []
+        refreshed = []
         if self._changed:
-            others = [run for run in ratings.refresh(self.versions) if run not in selected]
+            refreshed = list(ratings.refresh(self.versions))
             watched.withdraw_ratings(self._edited_runs, self._edited_players)
-        others = list(
-            dict.fromkeys([*others, *(r for r in self._edited_runs if r not in selected)])
-        )
+        others = [r for r in dict.fromkeys([*refreshed, *self._edited_runs]) if r not in selected]
         told = []
         if self._news:
             told.append(

@@ -11,7 +11,7 @@ from tracking import storage
 
 from ... import _loading, _registry
 from ..._errors import ArenaError, NetworkError
-from ...networks.mistakes import Mistake, find_mistake
+from ...networks.mistakes import find_mistake
 from ...networks.models import use_eval_mode
 from ...networks.quiz import Quiz, make_quiz
 
@@ -21,15 +21,6 @@ _quizzes: dict[Any, Quiz] = {}  # by game
 
 class MistakeError(ArenaError):
     """A run's network seems to be joined wrongly to its game."""
-
-
-def _describe_mistake(run: str, mistake: Mistake) -> str:
-    faults, fixes = (" and ".join(words) for words in zip(*mistake.faults, strict=True))
-    return (
-        f"It seems that the network of {run} {faults}: with that undone, its score for predicting "
-        f"short games goes from {mistake.score:.2f} to {mistake.mended:.2f}. In its forward, "
-        f"{fixes}; or to rate it as it is, pass --skip-trial (skip_trial=True)."
-    )
 
 
 def try_network(run: str, device: torch.device = _CPU, agent: Any = None) -> None:
@@ -56,6 +47,11 @@ def try_network(run: str, device: torch.device = _CPU, agent: Any = None) -> Non
                 mistake = find_mistake(heads, model.reading, _quizzes[game])
         except (NetworkError, torch.OutOfMemoryError, MemoryError):
             continue
-        if mistake:
-            raise MistakeError(_describe_mistake(run, mistake))
-        return
+        if not mistake:
+            return
+        faults, fixes = (" and ".join(words) for words in zip(*mistake.faults, strict=True))
+        raise MistakeError(
+            f"It seems that the network of {run} {faults}: with that undone, its score for "
+            f"predicting short games goes from {mistake.score:.2f} to {mistake.mended:.2f}. In its "
+            f"forward, {fixes}; or to rate it as it is, pass --skip-trial (skip_trial=True)."
+        )

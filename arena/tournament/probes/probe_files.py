@@ -76,11 +76,10 @@ def _parse_json(number: int, row: str, ignored: dict[str, int]) -> SolvedPositio
         raise ArenaError(f'"game" is {json.dumps(game):.60}; give its name, such as "hex".')
     if fen is not None and not chess_notation.is_position(fen):
         raise ArenaError(f'"fen" is {json.dumps(fen):.60}; give a chess position, or leave it out.')
-    moves = (
-        _parse_moves(fields, "moves")
-        if fen is None
-        else (fen, *_parse_moves({"moves": []} | fields, "moves"))
-    )
+    if fen is None:
+        moves = _parse_moves(fields, "moves")
+    else:
+        moves = (fen, *_parse_moves({"moves": []} | fields, "moves"))
     winning, (start, played) = _parse_moves(fields, "winning"), replaying.split_position(moves)
     if len({type(move) for move in (*played, *winning)}) > 1:
         raise ArenaError("this mixes moves' names with actions' numbers; use one or the other.")
@@ -95,9 +94,8 @@ def _split_operations(text: str) -> Iterator[list[str]]:
         if re.match(r"\s*[abd]m\b", operation, re.IGNORECASE):  # as in bm Rb5 dm 14
             parts = re.split(rf"\s(?={chess_notation.OPCODE})", operation)
         for part in parts:  # as in bm e8 = Q + !
-            if words := re.sub(
-                r"\s+(?:[+#!?]+|e\.p\.)(?!\S)", "", re.sub(r"\s*=\s*", "=", part)
-            ).split():
+            joined = re.sub(r"\s*=\s*", "=", part)
+            if words := re.sub(r"\s+(?:[+#!?]+|e\.p\.)(?!\S)", "", joined).split():
                 yield words
 
 
@@ -133,9 +131,8 @@ def read_positions(name: str) -> list[SolvedPosition]:
             elif fen := chess_notation.split_position(row)[0]:
                 found.append(_parse_epd(number, row, fen))
             elif row and not row.startswith("#"):
-                raise ArenaError(
-                    f"{row!r:.40} is no position; write each line like {_EXAMPLE}, or as EPD."
-                )
+                fix = f"write each line like {_EXAMPLE}, or as EPD"
+                raise ArenaError(f"{row!r:.40} is no position; {fix}.")
         except ArenaError as error:
             raise ArenaError(f"{name}, line {number}: {error}") from None
     if not found:

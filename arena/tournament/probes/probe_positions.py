@@ -30,8 +30,6 @@ _BLOCK = 512  # positions that are set up and searched at once
 
 @dataclass(frozen=True)
 class PositionBatch:
-    """Some won positions."""
-
     world: World
     winning: torch.Tensor  # (n_envs, n_actions) bool
     seeds: torch.Tensor  # (n_envs,) int64
@@ -104,9 +102,7 @@ def group_by_league(
             found[rules].append(one)
     won = {rules: some for rules, some in found.items() if any(one.winning != () for one in some)}
     if lacking := ", ".join(_describe_board(*boards[rules]) for rules in found if rules not in won):
-        held = dict.fromkeys(
-            _describe_board(one.game, one.size) for one in solved if one.winning != ()
-        )
+        held = dict.fromkeys(_describe_board(p.game, p.size) for p in solved if p.winning != ())
         has = f"it has them for {', '.join(list(held)[:8])}" if held else "all of them are lost"
         message = f"{name} has no won positions for {lacking}; {has}"
         if not won:
@@ -116,7 +112,7 @@ def group_by_league(
 
 
 def _mask_moves(world: World, moves: list[tuple[Any, ...]]) -> torch.Tensor:
-    """Returns a mask of each game's listed moves. `lines.OpeningError` says which is illegal."""
+    """Returns a mask of each game's listed moves. `OpeningError` says which is illegal."""
     mask = torch.zeros_like(world.valid)
     if not (listed := [(row, move) for row, some in enumerate(moves) for move in some]):
         return mask
@@ -154,9 +150,8 @@ def set_up_positions(
     seen: set[int] = set()
     for batch in _split_batches(solved):
         try:
-            world, played = replaying.play_lines(
-                league.make_worldfunc(device), [one.moves for one in batch]
-            )
+            lines = [one.moves for one in batch]
+            world, played = replaying.play_lines(league.make_worldfunc(device), lines)
             winning = _mask_moves(world, [one.winning or () for one in batch])
             losing = _mask_moves(world, [one.losing for one in batch])
         except replaying.OpeningError as error:
@@ -183,9 +178,7 @@ def set_up_positions(
         if kept:
             # A position's seed is its own, so that the file's order and length change nothing.
             rows = torch.tensor(kept, device=winning.device)
-            seeds = torch.tensor(
-                [_hash_parts(seed, played[row]) for row in kept], device=rows.device
-            )
+            seeds = rows.new_tensor([_hash_parts(seed, played[row]) for row in kept])
             found.append(PositionBatch(world[rows], winning[rows], seeds))
     if not found:
         raise ArenaError(f"{name} leaves no winning move in {league.rules}; add some with bm.")

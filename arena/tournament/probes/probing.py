@@ -20,14 +20,14 @@ from ... import _loading, _probe_records, _registry
 from ..._errors import AgentError, ArenaError, TournamentError, check_int, refuse_exits
 from ..._kernels import hardware
 from ..._ledger import names
-from ...agents import Agent, Decision, LanguageAgent
+from ...agents import Decision, LanguageAgent
 from ...evaluator.lineup import Lineup, blame_agent
 from ...search.settings import Settings
 from ...worlds import World
 from ..players import leagues
 from ..players.player import Player
 from . import probe_files, probe_positions
-from .probe_positions import PositionBatch
+from .probe_positions import PositionBatch, set_up_positions
 
 _COLUMNS = {"run": str, "snapshot": int, "accuracy": float, "stderr": float, "positions": int}
 
@@ -56,21 +56,14 @@ def _play_likeliest(agent: LanguageAgent, world: World, *, seeds: torch.Tensor) 
     return decision if decision.policy is None else Decision(decision.policy.argmax(1))
 
 
-def _load_greedy_agent(player: Player, device: torch.device) -> Agent:
-    """Loads a snapshot to play its likeliest move. A registered agent is left as it was made."""
-    agent = player.load(device)
-    if isinstance(agent, LanguageAgent) and not _loading.find_users_agent(
-        _loading.read_params(player.run)
-    ):
-        return functools.partial(_play_likeliest, agent)
-    return agent
-
-
 @torch.no_grad()
 def _count_solved(player: Player, blocks: list[PositionBatch], device: torch.device) -> int:
-    """Returns the number of positions in which a snapshot plays a winning move."""
     with blame_agent(lambda _: player.name):
-        lineup = Lineup({player.name: _load_greedy_agent(player, device)}, blocks[0].world)
+        agent = player.load(device)
+        registered = _loading.find_users_agent(_loading.read_params(player.run))
+        if isinstance(agent, LanguageAgent) and not registered:  # a user's is left as it was made
+            agent = functools.partial(_play_likeliest, agent)
+        lineup = Lineup({player.name: agent}, blocks[0].world)
     found = 0
     for block in blocks:
         actions, forfeits = lineup.actions(block.world, torch.zeros_like(block.seeds), block.seeds)
@@ -80,48 +73,36 @@ def _count_solved(player: Player, blocks: list[PositionBatch], device: torch.dev
     return found
 
 
-def _probe_run(
-    players: list[Player],
-    blocks: list[PositionBatch],
-    device: torch.device,
-    failures: dict[str, str],
-) -> list[tuple[Any, ...]]:
-    """Returns the table's rows for a run's snapshots. Those that fail are added to `failures`."""
-    rows, positions = [], sum(len(block.seeds) for block in blocks)
-    for player in players:
-        try:
-            found = _count_solved(player, blocks, device)
-        except AgentError as error:
-            failures[player.name] = error.reason
-        except (torch.OutOfMemoryError, MemoryError):
-            failures[player.name] = "It ran out of memory; give it fewer nodes."
-        else:
-            score = found / positions, standard_error(found, positions)
-            rows.append((player.run, player.idx, *score, positions))
-    return rows
-
-
-def _store_scores(run: str, channel: str, rows: list[tuple[Any, ...]], asked: set[Any]) -> None:
+def _store_scores(run: str, channel: str, scores: _probe_records.Scores, asked: set[Any]) -> None:
     """Replaces the results of the snapshots `asked`, and keeps those of the others."""
     try:
         with warnings.catch_warnings(action="ignore"):  # any damage is already a failure
             saved = storage.snapshots(run)
-        scores = {idx: (accuracy, stderr) for _, idx, accuracy, stderr, _ in rows}
         if (others := saved.keys() - asked) and stats.exists(run, channel):
             old = _probe_records.read_scores(run, channel, saved)
-            scores |= {idx: old[idx] for idx in others & old.keys()}
+            scores = scores | {idx: old[idx] for idx in others & old.keys()}
         _probe_records.write_scores(run, channel, saved, scores)
     except (ArenaError, TrackingError, OSError) as error:
         warnings.warn(f"Could not store {channel} in {run}: {error}", stacklevel=3)
 
 
-def _announce(rules: str, snapshots: int, blocks: list[PositionBatch], channel: str) -> None:
-    chances = torch.cat([block.winning.sum(1) / block.world.valid.sum(1) for block in blocks])
-    print(
-        f"{rules}: {snapshots:,} snapshots, {len(chances):,} won positions, where random moves "
-        f"score {chances.mean():.2f}; the channel is {channel}",
-        file=sys.stderr,
-    )
+def _score_snapshots(
+    players: list[Player],
+    blocks: list[PositionBatch],
+    device: torch.device,
+    failures: dict[str, str],
+) -> dict[Any, tuple[float, float]]:
+    """Returns each of a run's snapshots' share and error. Those that fail go in `failures`."""
+    scores, positions = {}, sum(len(block.seeds) for block in blocks)
+    for player in players:
+        try:
+            found = _count_solved(player, blocks, device)
+            scores[player.idx] = found / positions, standard_error(found, positions)
+        except AgentError as error:
+            failures[player.name] = error.reason
+        except (torch.OutOfMemoryError, MemoryError):
+            failures[player.name] = "It ran out of memory; give it fewer nodes."
+    return scores
 
 
 @refuse_exits()
@@ -186,33 +167,31 @@ def probe(
     solved, failures = probe_files.read_positions(name := os.fspath(file)), dict[str, str]()
     _registry.plugins.load_ambient()
     found = leagues.group_runs(selection, [search], failures)
-    if named := [
-        p
-        for p in flatten_selection(selection)
-        if names.selects_snapshot(p) and names.find_snapshot(p).nodes
-    ]:
-        raise ArenaError(
-            f"A probe has one count of nodes; give it as nodes, and not in {named[0]}."
-        )
+    for one in flatten_selection(selection):
+        if names.selects_snapshot(one) and names.find_snapshot(one).nodes:
+            raise ArenaError(f"A probe has one count of nodes; give it as nodes, and not in {one}.")
     suited, prepared = probe_positions.group_by_league(name, solved, found), []
     for league in found:  # all are set up first, so that a bad line is refused before any search
-        if league.rules in suited:
+        if own := suited.get(league.rules):
             _registry.check_game(league.params)
-            blocks = probe_positions.set_up_positions(
-                name, suited[league.rules], league, device, seed
-            )
-            prepared.append((league, blocks))
+            prepared.append((league, set_up_positions(name, own, league, device, seed)))
 
     channel, rows = _name_channel(name, nodes and search.nodes), []
     for league, blocks in prepared:
+        chances = torch.cat([block.winning.sum(1) / block.world.valid.sum(1) for block in blocks])
         if progress:
-            _announce(league.rules, len(league.snapshots), blocks, channel)
+            print(
+                f"{league.rules}: {len(league.snapshots):,} snapshots, {len(chances):,} won "
+                f"positions, where random moves score {chances.mean():.2f}; the channel is "
+                + channel,
+                file=sys.stderr,
+            )
         for run in dict.fromkeys(player.run for player in league.snapshots):
             players = [player for player in league.snapshots if player.run == run]
             # A run that fails throughout, as with no plug-in, keeps the results that it had.
-            if of_run := _probe_run(players, blocks, device, failures):
-                _store_scores(run, channel, of_run, {player.idx for player in players})
-            rows += of_run
+            if scores := _score_snapshots(players, blocks, device, failures):
+                _store_scores(run, channel, scores, {player.idx for player in players})
+            rows += [(run, p.idx, *scores[p.idx], len(chances)) for p in players if p.idx in scores]
     table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
     table.attrs["channel"] = channel
     if failures:

@@ -60,10 +60,6 @@ def _measure_gap_errors(players: pd.Index, fitter: Fitter) -> np.ndarray:
     return errors
 
 
-def _warn_of_miss(problem: str) -> None:
-    warnings.warn(problem, RatingWarning, 2)
-
-
 @dataclass(frozen=True)
 class ToPrecision:
     """Plays until neighbours' gaps are known to `GAP`, and then ties the field to its anchor."""
@@ -75,7 +71,6 @@ class ToPrecision:
         return np.isin(roles.everyone, [*roles.selected, *roles.opponents]) | self.full_ladder
 
     def estimate_games(self, roles: Roles, played: pd.DataFrame) -> float:
-        """Guesses at the games that are left to play."""
         had = 2 * played.to_numpy().sum(1)[self._mark_measured(roles)]
         own = np.maximum(pairing.estimate_games(_SPARE * _GOAL) - had, 0).sum() / 2
         is_tied = len(roles.ladder) < 2 or played.loc[roles.ladder, roles.selected].any(axis=None)
@@ -109,10 +104,9 @@ class ToPrecision:
         if (short := (excess > 1) & (had < _HIGHEST_GOAL) & (room > 0)).any():
             added = reach(had * np.clip(_SPARE * excess**2, _STEP, 2) * short)
         if not added.any() and (vague := (excess > 1).sum()):
-            _warn_of_miss(
-                f"{vague:,} players' gaps are known only to ±{GAP * excess.max():.2f}, since their "
-                "games repeat, no opponent is near them, or one scale does not fit them."
-            )
+            problem = f"{vague:,} players' gaps are known only to ±{GAP * excess.max():.2f}"
+            why = "their games repeat, no opponent is near them, or one scale does not fit them"
+            warnings.warn(f"{problem}, since {why}.", RatingWarning, 1)
         return added
 
     def _tie_to_anchor(
@@ -145,7 +139,6 @@ class ToTarget:
         return self.budget or self.games * int(_mark_charged(roles).sum())
 
     def estimate_games(self, roles: Roles, played: pd.DataFrame) -> float:
-        """Guesses at the games that are left to play."""
         most = float(self._count_budget(roles))
         if self.target:  # about half of a variance is the ladder's
             most = min(most, len(roles.selected) * pairing.estimate_games(2 / self.target**2) / 2)
@@ -168,9 +161,8 @@ class ToTarget:
             if errors.max() <= target:
                 return added
             if _list_errors(roles, fitter, by_chance=True).max() <= target / _HOPELESS:
-                _warn_of_miss(
-                    f"{missed} one scale does not fit these players; more games will not help."
-                )
+                why = "one scale does not fit these players; more games will not help"
+                warnings.warn(f"{missed} {why}.", RatingWarning, 1)
                 return added
             # Errors go as one over the root of the games, and well-chosen games do better.
             needed = spent * (min(errors.max() / target, 2) ** 2 - 1) / 2
@@ -184,10 +176,9 @@ class ToTarget:
             )
             added = _fit_budget(np.triu(planned), charged, rounds)
         if target and not added.any():
-            spent_all = f"the budget of {budget:,} games is spent; raise it to go on."
-            _warn_of_miss(
-                f"{missed} {spent_all if rounds <= 0 else 'the games only repeat; give openings.'}"
-            )
+            spent_all = f"the budget of {budget:,} games is spent; raise it to go on"
+            why = spent_all if rounds <= 0 else "the games only repeat; give openings"
+            warnings.warn(f"{missed} {why}.", RatingWarning, 1)
         return added
 
     def may_level(self, roles: Roles, level: np.ndarray) -> bool:

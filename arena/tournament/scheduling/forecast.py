@@ -30,11 +30,6 @@ _RUN_SECONDS, _OTHER_SECONDS = 0.5, 0.1  # for a batch of games: of all the runs
 _SLOW_CALL = 0.2  # seconds. A rung that would take longer is not timed, if a cheaper one is
 
 
-def round_count(count: int) -> int:
-    """Rounds to two significant figures."""
-    return round(count, 2 - len(str(count)))
-
-
 def format_duration(seconds: float) -> str:
     return humanize.naturaldelta(max(seconds, 1))
 

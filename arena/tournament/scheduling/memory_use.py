@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -22,20 +21,8 @@ _LOADING_COPIES = 3  # of the network that is being loaded: its checkpoint, modu
 _WORTH_TELLING = 50e6  # bytes of weights, under which they are lost in what torch itself takes
 
 
-@dataclass(frozen=True)
-class MemoryUse:
-    """What a tournament's snapshots take on one device."""
-
-    weights: float  # the bytes of them all
-    peak: float  # the most bytes in use at once. On a CPU, it includes what the process has now
-    loaded: int  # how many are in memory together
-    snapshots: int
-
-
-def _estimate_memory(
-    players: Mapping[str, Player], sample: World, chunksize: int | None
-) -> MemoryUse:
-    """Estimates a tournament's memory. It loads a few snapshots, one at a time."""
+def describe_memory(players: Mapping[str, Player], sample: World, chunksize: int | None) -> str:
+    """Returns a line for the forecast, or nothing if the networks are small."""
     snapshots, device = [player for player in players.values() if player.run], sample.seats.device
     newest = list({player.run: player for player in snapshots}.values())
     sizes: dict[str, int] = {}
@@ -45,23 +32,18 @@ def _estimate_memory(
             sizes[player.run] = pack_agent(player.load(torch.device("cpu")), sample)[1].total()
     usual = float(np.mean(list(sizes.values()) or [0]))
     weights = sum(sizes.get(player.run, usual) for player in snapshots)
-    each = max(weights / max(len(snapshots), 1), 1)
+    if weights < _WORTH_TELLING:
+        return ""
+    each = max(weights / len(snapshots), 1)
     most = 2 * chunksize if chunksize else max(2, int(measure_room(device) / each))
     loaded = min(len(snapshots), most)
     if device.type == "cuda":
-        return MemoryUse(weights, GPU_COPIES * loaded * each, loaded, len(snapshots))
-    others = host_memory.resident_bytes() + _LOADING_COPIES * max(sizes.values(), default=0)
-    return MemoryUse(weights, loaded * each + others, loaded, len(snapshots))
-
-
-def describe_memory(players: Mapping[str, Player], sample: World, chunksize: int | None) -> str:
-    """Returns a line for the forecast, or nothing if the networks are small."""
-    use = _estimate_memory(players, sample, chunksize)
-    if use.weights < _WORTH_TELLING:
-        return ""
-    kind = "GPU memory, besides the searches'" if sample.seats.is_cuda else "memory"
-    some = "all" if use.loaded == use.snapshots else f"{use.loaded:,} of the"
+        peak, kind = GPU_COPIES * loaded * each, "GPU memory, besides the searches'"
+    else:
+        others = host_memory.resident_bytes() + _LOADING_COPIES * max(sizes.values())
+        peak, kind = loaded * each + others, "memory"
+    some = "all" if loaded == len(snapshots) else f"{loaded:,} of the"
     return (
-        f"It will take about {use.peak / 1e9:,.1f} GB of {kind}, with {some} {use.snapshots:,} "
+        f"It will take about {peak / 1e9:,.1f} GB of {kind}, with {some} {len(snapshots):,} "
         "snapshots loaded at once."
     )

@@ -42,17 +42,12 @@ _OVERHEAD = 8
 class NearLadder:
     """Plans the ladder's games. Players are positions in `names`."""
 
-    names: pd.Index
-    """The players' names, as the fit knows them."""
-    full: np.ndarray
-    """The games that each ordered pair would have with the full ladder."""
-    games: int
-    """The most games that any ordered pair has in `full`."""
-    rungs: np.ndarray
-    """The rungs' positions, from the weakest up to the anchor."""
+    names: pd.Index  # as the fit knows them
+    full: np.ndarray  # the games that each ordered pair would have with the full ladder
+    games: int  # the most that any ordered pair has in `full`
+    rungs: np.ndarray  # from the weakest up to the anchor
     selected: np.ndarray
-    costs: np.ndarray
-    """The cost of each player's moves, in playouts."""
+    costs: np.ndarray  # of each player's moves, in playouts
 
     def first_round(self, played: np.ndarray) -> np.ndarray:
         """Returns the totals that depend on no result, which include all games with no rung."""

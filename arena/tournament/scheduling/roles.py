@@ -15,10 +15,8 @@ class Roles:
     opponents: Sequence[str]
     ladder: Sequence[str]
     anchor: str
-    costs: Mapping[str, float]
-    """Each player's `Player.cost`."""
-    runs: Mapping[str, Hashable]
-    """Each snapshot's curve: its run and its nodes."""
+    costs: Mapping[str, float]  # each player's `Player.cost`
+    runs: Mapping[str, Hashable]  # each snapshot's curve: its run and its nodes
 
     @functools.cached_property
     def everyone(self) -> list[str]:

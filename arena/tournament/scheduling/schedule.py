@@ -90,21 +90,34 @@ class Schedule:
         `played` counts the ledger's games among `roles.everyone`.
         """
         if self.kind == "adaptive":
-            return self._adapt(roles, fitter, played, n_openings)
+            rounds, level = self._rounds, np.maximum(played, played.T)
+            # A kill can leave a pair with one seat's games and not the other's.
+            uneven = not level.equals(played)
+            if uneven and (self.to_precision or rounds.may_level(roles, level.to_numpy())):
+                return level
+            if not roles.selected:
+                return played
+            return played + rounds.plan(roles, fitter, played, n_openings)
         full = self._plan_full_ladder(roles)
-        return (
-            full if self.ladder == "full" else self._plan_near_ladder(roles, fitter, played, full)
-        )
+        if self.ladder == "full" or (played >= full).all(axis=None):
+            return full
+        near, ids = self._make_near_ladder(roles, fitter, full), full.index
+        before = played.to_numpy()
+        # A rung that is entered by name as well plays all its games, as any extra player does.
+        extras, others = ids.isin(roles.opponents), ~ids.isin(roles.ladder)
+        in_full = np.outer(extras, others) | np.outer(others, extras)
+        totals = np.where(in_full, full, near.first_round(before))
+        if (totals <= before).all() and roles.anchor in ids and (fit := fitter.fit()):
+            totals = near.next_round(before, fit)
+        return pd.DataFrame(totals, ids, ids)
 
     def _plan_full_ladder(self, roles: Roles) -> pd.DataFrame:
         """Returns the totals of a round robin or gauntlet in which every rung plays in full."""
         if self.kind == "round-robin":
             return schedules.round_robin(roles.everyone, self.games)
-        assert self.kind == "gauntlet"
-        table = schedules.gauntlet(roles.selected, [*roles.opponents, *roles.ladder], self.games)
-        table.loc[list(roles.ladder), list(roles.ladder)] = self.games * (
-            1 - np.eye(len(roles.ladder), dtype=np.int64)
-        )
+        rungs = list(roles.ladder)
+        table = schedules.gauntlet(roles.selected, [*roles.opponents, *rungs], self.games)
+        table.loc[rungs, rungs] = self.games * (1 - np.eye(len(rungs), dtype=np.int64))
         return table
 
     def _make_near_ladder(self, roles: Roles, fitter: Fitter, full: pd.DataFrame) -> NearLadder:
@@ -126,33 +139,3 @@ class Schedule:
             return totals * 0
         near = self._make_near_ladder(roles, fitter, self._plan_full_ladder(roles))
         return (near.guess_totals(played.to_numpy()) - np.maximum(totals, played)).clip(lower=0)
-
-    def _plan_near_ladder(
-        self, roles: Roles, fitter: Fitter, played: pd.DataFrame, full: pd.DataFrame
-    ) -> pd.DataFrame:
-        """Returns the totals after the near ladder's next round, which never exceed `full`."""
-        if (played >= full).all(axis=None):
-            return full
-        ids, before, near = (
-            full.index,
-            played.to_numpy(),
-            self._make_near_ladder(roles, fitter, full),
-        )
-        totals = near.first_round(before)
-        # A rung that is entered by name as well plays all its games, as any extra player does.
-        extras, others = ids.isin(roles.opponents), ~ids.isin(roles.ladder)
-        totals = np.where(np.outer(extras, others) | np.outer(others, extras), full, totals)
-        if (totals <= before).all() and roles.anchor in ids and (fit := fitter.fit()):
-            totals = near.next_round(before, fit)
-        return pd.DataFrame(totals, ids, ids)
-
-    def _adapt(
-        self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
-    ) -> pd.DataFrame:
-        """Returns the totals after the next adaptive round, or `played` if it is time to stop."""
-        rounds, level = self._rounds, np.maximum(played, played.T)
-        # A kill can leave a pair with one seat's games and not the other's.
-        uneven = not level.equals(played)
-        if uneven and (self.to_precision or rounds.may_level(roles, level.to_numpy())):
-            return level
-        return played + rounds.plan(roles, fitter, played, n_openings) if roles.selected else played
