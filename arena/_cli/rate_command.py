@@ -14,7 +14,6 @@ from .options import Alpha, Beta, Sprt, make_option
 
 
 def _column(holds: str) -> Any:
-    """Returns an option of `arena rate` that names a file's column."""
     return Option(help=f"The column of {holds}.", metavar="COLUMN")
 
 

@@ -34,8 +34,6 @@ _VERDICTS = {"H1": "Accepted (H1)", "H0": "Rejected (H0)", None: "Undecided"}
 
 @dataclass(frozen=True)
 class RateOptions:
-    """The options of `arena rate` that say what to fit and show."""
-
     first_move: bool = False
     elo: bool = False
     nash: bool = False

@@ -82,7 +82,6 @@ def _run_file(path: Path) -> None:
 
 
 def _import(source: str) -> None:
-    """Imports a plug-in that is given as a file's path or a module's name."""
     path = Path(source).expanduser().resolve()
     if source.endswith(".py") and path.is_file():
         with _add_to_path(path.parent):

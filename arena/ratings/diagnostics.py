@@ -50,7 +50,6 @@ class RatingWarning(UserWarning):
 
 
 def abridge_names(names: Sequence[Hashable]) -> str:
-    """Lists the first few names for a message, and counts the rest."""
     more = f" and {len(names) - 4} more" if len(names) > 4 else ""
     return ", ".join(map(repr, names[:4])) + more
 

@@ -21,8 +21,6 @@ _SAMPLED_PAIRS = 20_000
 
 @dataclass(frozen=True)
 class Misfit:
-    """How far the pairs' scores are from those that the ratings expect."""
-
     ratio: float  # the mean squared residual over what chance would give; NaN if that is unknown
     matchup_variance: float  # in eElo squared. It is 0 unless the misfit is unlikely to be chance
     is_clear: bool

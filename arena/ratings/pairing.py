@@ -35,7 +35,6 @@ _PLACING_PASSES, _NEWTON_STEPS, _SETTLED = 4, 8, 0.05
 
 
 def estimate_games(information: float) -> float:
-    """Returns about how many games give a player so much information."""
     return information / _USUAL_WORTH
 
 

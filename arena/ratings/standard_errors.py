@@ -36,7 +36,6 @@ class Covariance:
         return product if self.extra is None else product + self.extra @ vector
 
     def measure_gap_variance(self, i: int, j: int) -> float:
-        """Returns the variance of the gap between two players' ratings."""
         pushed = self.inverse[i] - self.inverse[j]
         more = 0.0 if (e := self.extra) is None else e[i, i] + e[j, j] - 2 * e[i, j]
         return max(0.0, float(2 * pushed @ (self.half @ pushed) + more))

@@ -19,11 +19,11 @@ from .._ledger import Fitter, ratings
 from ..evaluator import Progress
 from . import standings
 from .openings.books import Book
-from .players import shipped_games
 from .players.ladders import FixedPlayers
 from .players.leagues import League
 from .players.player import CHEAP, Player
 from .players.recognition import Recognizer
+from .players.shipped_games import SEED, read_shipped_games
 from .rounds import EVERY_GAME, RoundRunner
 from .scheduling import forecast, memory_use
 from .scheduling.adaptive_rounds import MOST_GAMES
@@ -138,7 +138,6 @@ class LeagueTournament:
     def _announce(
         self, roles: Roles, played: pd.DataFrame, totals: pd.DataFrame, first: bool
     ) -> None:
-        """Says how many games are coming, and about how long they will take."""
         schedule, games = self._schedule, (totals - played).clip(lower=0)
         if first:
             later = schedule.guess_later_games(roles, self._fitter, played, totals)
@@ -190,7 +189,6 @@ class LeagueTournament:
         return f"{', '.join(some)} or {last}" if some else last
 
     def _play(self) -> None:
-        """Plays rounds until the schedule asks for no more games."""
         ledger, book, rounds = self._runner.ledger, self._book, 0
         # The shipped games have no moves, so they would leave gaps in an export.
         may_ship = self._schedule.ladder == "near" and self._runner.keep < EVERY_GAME
@@ -204,7 +202,7 @@ class LeagueTournament:
             self._fitter.forget()
             if may_ship:
                 may_ship = False
-                if shipped_games.add_shipped_games(ledger, book.rules, self._rungs):
+                if ledger.add(book.rules, SEED, read_shipped_games(book.rules, self._rungs)):
                     continue
             self._runner.check_recorded(book, before, played)
             if self._runner.progress:

@@ -229,16 +229,13 @@ def match(
             raise ArenaError(f"{pair[0].name} and {pair[1].name} are the same player; give two.")
         kept = not any(map(_is_nameless, (a, b)))
         folder = files.root(create=True) if kept else stack.enter_context(TemporaryDirectory())
+        ledger = Ledger(Path(folder) / LEDGER)
+        executor, shown = stack.enter_context(connect_executor(scheduler)), progress and not test
         runner = RoundRunner(
-            ledger=Ledger(Path(folder) / LEDGER),
-            device=device,
-            seed=seed,
-            executor=stack.enter_context(connect_executor(scheduler)),
-            progress=progress and not test,
-            skip_trial=skip_trial,
+            ledger, device, seed=seed, executor=executor, progress=shown, skip_trial=skip_trial
         )
         if kept:
-            recognizer = Recognizer(runner.ledger, runner.devices[0])
+            recognizer = Recognizer(ledger, runner.devices[0])
             pair = recognizer.identify_players(league := recognizer.identify_game(league), pair)
             recognizer.withdraw_outdated()
         else:
@@ -255,7 +252,7 @@ def match(
         if repeats := found.games - round(2 * series.count_pairs()):
             message = f"{repeats:,} games repeat another move for move, and count only once"
             warnings.warn(f"{message}; give more openings to learn more.", RatingWarning, 2)
-        standings.report_forfeits(runner.ledger, book.rules, names, among=True)
+        standings.report_forfeits(ledger, book.rules, names, among=True)
     if kept:
         ratings.refresh(recognizer.versions)
     return found

@@ -22,9 +22,9 @@ from ..ratings import fitting
 from ..ratings.results import FIXED, tabulate_results
 from . import rounds
 from .openings.books import Book
-from .players import shipped_games
 from .players.leagues import League
 from .players.player import Player
+from .players.shipped_games import SEED, read_shipped_games
 from .scheduling.forecast import Forecast
 
 _SUBJECT = "weights"
@@ -82,11 +82,10 @@ class Rater:
                 raise AgentError(players[player].name, reason)
 
     def _join_rungs(self, rungs: dict[str, Player]) -> None:
-        """Plays the neighbouring rungs that lack games with each other."""
         if not self._lacks(totals := link_rungs(list(rungs), self._games)):
             return
         self._ledger.enter(ladder := list(rungs.values()))
-        shipped_games.add_shipped_games(self._ledger, self._rules, ladder)
+        self._ledger.add(self._rules, SEED, read_shipped_games(self._rules, ladder))
         forecast = Forecast(self._league.make_worldfunc(self._device), rungs, self._device)
         if advice := self._lacks(totals) and forecast.advise_on_ladder(ladder, _SLOW_GAME):
             print(f"The first rating waits for the ladder's own games. {advice}", file=sys.stderr)

@@ -199,7 +199,6 @@ class RoundRunner:
                 self._tried.add(run)
 
         def lane(games: Any, on_cpu: bool, report: Callable[[Progress], None]) -> None:
-            """Plays some of the games, and records them as they end."""
             ids = list(played.index)
             wanted = (played + games).loc[ids, ids]
             series_starts = functools.partial(self.ledger.series_starts, book.rules, self.seed)

@@ -31,7 +31,6 @@ def _label_snapshots(snapshots: Sequence[tuple[str, int, int]]) -> list[str]:
 
 
 def _warn_of_caveats(fit: Fit, rules: str, players: Sequence[Player]) -> None:
-    """Warns of a fit's caveats, with advice that suits a tournament."""
     # The table has a column for bounds. Other groups are other tournaments' with no ladder, or
     # players that this one warns of itself.
     if not (caveats := [c for c in fit.caveats if c.kind not in ("bounds", "groups")]):

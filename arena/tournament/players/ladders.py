@@ -2,30 +2,184 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import hashlib
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
+import torch
+
+from tracking import NotFoundError, runs, storage
+from tracking import _console as console
+from tracking._extension.stored_ratings import REFERENCE
+
+from ... import _loading, _registry
 from ..._errors import ArenaError
-from ...agents import Engine, ReferenceAgent
+from ..._ledger import names
+from ..._ledger.tables import spec_of
+from ..._params import LANGUAGE
+from ...agents import Agent, Engine, LanguageAgent, RandomMix, ReferenceAgent, baselines, opponents
+from ...agents.language import agent as language
 from ...search.settings import RUNS_OWN, Settings
-from .entrants import Entrant, make_entrant, make_rung
+from . import player as players
 from .leagues import League
 from .player import Player
 
 # An engine's ladder: the share of random moves in each rung between random play and the engine.
 SHARES = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
+_KINDS = "a run, a snapshot such as RUN:3, lm:MODEL, an agent that a --plugin registers"
 Opponent = str | Engine | ReferenceAgent
 Players = Mapping[str, Any] | Opponent | Sequence[Opponent]
+
+
+def _find_registered_agent(name: str | None) -> _registry.Entry | None:
+    return _registry.find(_registry.AGENT, {_registry.AGENT: name})
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """An anchor or an extra player, before it is put in a league."""
+
+    player: Player
+    agent: Any = None  # if it exists already
+    params: Mapping[str, Any] | None = None  # a snapshot's run's, which say what game it plays
+    mixed: bool = False  # whether it is an engine that makes some of its moves at random
+    registered: str | None = None  # the name of an agent whose factory each league calls
+
+    @property
+    def rules(self) -> str | None:
+        """The one league that it can play in, if it is a snapshot."""
+        return self.params and _registry.name_rules(self.params)  # type: ignore[return-value]
+
+    def make_player(self, league: League) -> Player:
+        if not (entry := _find_registered_agent(self.registered)):
+            return self.player
+        game = {key: league.params.get(key) for key in ("boardsize", "max_moves")}
+        game["game"] = _registry.get_name(_registry.GAME, league.params)
+        load = functools.partial(_loading.call_agent_factory, entry, None, game)
+        return dataclasses.replace(self.player, load=load)
+
+
+def _return_agent(agent: Agent, _: torch.device) -> Agent:
+    """Returns an agent that already exists, as a `Player.load` for any device."""
+    return agent
+
+
+def _make_rung(agent: ReferenceAgent | Engine, share: float = 0.0) -> Player:
+    """Returns a rung or an engine as a player, which makes a `share` of its moves at random."""
+    if isinstance(agent, ReferenceAgent):
+        spec = spec_of(kind="reference", version=baselines.VERSION, playouts=agent.playouts)
+        cost, family = float(agent.playouts), REFERENCE
+    else:
+        spec = spec_of(kind="engine", random=share, **agent._identity)
+        cost, family = (1 - share) * baselines.PLAYOUTS, f"engine {agent.name}"
+    name = agent.name + (f"+random-{share:g}" if share else "")
+    load = functools.partial(_return_agent, RandomMix(agent, share) if share else agent)
+    return Player(name, spec, load, cost, family)
+
+
+def _make_python_player(name: str, version: Any, agent: Any = None) -> Player:
+    if not isinstance(version, int | str):
+        raise ArenaError(f"The version of {name} must be a whole number or text, not {version!r}.")
+    spec = spec_of(kind="agent", name=name, version=version)
+    load = functools.partial(_return_agent, agent)
+    versioned = "" if version == 1 else f"{name}-v{version}"
+    return Player(name, spec, load, baselines.PLAYOUTS, f"agent {name}", channel_name=versioned)
+
+
+def _load_language_model(name: str, model: str) -> Entrant:
+    """Returns a stock language model, which is known by its weights wherever it came from."""
+    with torch.random.fork_rng(devices=[]):
+        agent, digest = LanguageAgent(model), hashlib.sha256()
+    for tensor in agent.network.state_dict().values():
+        digest.update(tensor.contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    asked = {"prompt": agent.prompt, "frame": agent.network.frame}
+    spec = spec_of(kind=LANGUAGE, version=language.VERSION, weights=digest.hexdigest(), **asked)
+    return Entrant(Player(name, spec, agent.to, players.CHEAP, name), agent)
+
+
+def _find_snapshot(text: str, searches: Sequence[Settings]) -> Entrant:
+    """Returns the snapshot that text names. With no count, it plays as a selected one would."""
+    run, idx, nodes = names.find_snapshot(text)
+    searches = searches if nodes is None else [searches[0].with_nodes(nodes)]
+    params, saved = _loading.read_params(run), {idx: storage.snapshots(run)[idx]}
+    return Entrant(players.make_snapshot_players(run, params, saved, searches)[0], params=params)
+
+
+def _parse_entrant(text: str, searches: Sequence[Settings], stack: ExitStack) -> Entrant:
+    snapshot = names.is_snapshot(text)
+    mixed = re.fullmatch(r"(.+)\+random-(0\.\d+)", text)
+    plain = mixed[1] if mixed and not opponents.is_rung(mixed[1]) else text
+    # An engine's options have = in them, so mohex:3 can only be a snapshot.
+    if opponents.is_named(plain) and ("=" in text or not snapshot):
+        agent = opponents.make_opponent(plain)
+        if not isinstance(agent, Engine):
+            return Entrant(_make_rung(agent), agent)
+        share = float(mixed[2]) if mixed else 0.0
+        return Entrant(_make_rung(stack.enter_context(agent), share), agent, mixed=bool(mixed))
+    if entry := _find_registered_agent(text):
+        return Entrant(_make_python_player(text, entry.version), registered=text)
+    if snapshot:
+        return _find_snapshot(text, searches)
+    if text.startswith(f"{LANGUAGE}:"):
+        return _load_language_model(text, text.partition(":")[2])
+    run, nodes = re.fullmatch(r"(.*?)(@\d+|)", text, re.DOTALL).groups()  # type: ignore[union-attr]
+    try:
+        runs.select(console.parse_run(run))
+    except NotFoundError:
+        raise opponents.make_unknown_error(text, _KINDS) from None
+    return _find_snapshot(f"{run}:-1{nodes}", searches)
+
+
+def _make_entrant(
+    given: Any, searches: Sequence[Settings], stack: ExitStack, name: Any = None
+) -> Entrant:
+    """Returns an entrant, under `name` if that is given. A new engine ends with `stack`.
+
+    `given` is a description, a `ReferenceAgent` or an `Engine`. With a name, it may also be any
+    agent, or a pair of an agent and its version.
+    """
+    if name is not None and not (isinstance(name, str) and name.strip()):
+        raise ArenaError(f"A player's name must be text, not {name!r}.")
+    if isinstance(given, str | int):
+        entrant = _parse_entrant(str(given), searches, stack)
+    elif isinstance(given, Engine | ReferenceAgent):
+        entrant = Entrant(_make_rung(given), given)
+    else:
+        pair = isinstance(given, tuple) and len(given) == 2
+        agent, version = given if pair else (given, getattr(given, "version", 1))
+        if not callable(agent) or isinstance(agent, type):
+            raise ArenaError(f"{name or 'A player'} must be an agent or a name, not {agent!r:.60}.")
+        if name is None:
+            raise ArenaError(
+                f'The agent {agent!r:.60} needs a name; give it as players={{"NAME": agent}}, and '
+                'to count from it, anchor="NAME".'
+            )
+        entrant = Entrant(_make_python_player(name, version, agent), agent)
+    player = entrant.player
+    if name is None:
+        return entrant
+    if opponents.is_rung(name) and (player.family, player.name) != (REFERENCE, name):
+        raise ArenaError(f"{name} is a rung of the ladder; give your player another name.")
+    # Its channel keeps the name that says who it is, so that no other zero point can share it.
+    player = dataclasses.replace(player, name=name, channel_name=player.anchor_name)
+    return dataclasses.replace(entrant, player=player)
 
 
 def make_ladder(top: ReferenceAgent | Engine | None = None) -> list[Player]:
     """Returns the rungs from random play up to the anchor `top`, by default `reference`."""
     if isinstance(top, Engine):
-        return [make_rung(ReferenceAgent(0)), *(make_rung(top, share) for share in (*SHARES, 0.0))]
+        return [
+            _make_rung(ReferenceAgent(0)),
+            *(_make_rung(top, share) for share in (*SHARES, 0.0)),
+        ]
     top = top or ReferenceAgent()
     below = [agent for agent in ReferenceAgent.ladder().values() if agent.playouts < top.playouts]
-    return [make_rung(agent) for agent in (*below, top)]
+    return [_make_rung(agent) for agent in (*below, top)]
 
 
 def as_list(value: Any) -> list[Any]:
@@ -56,13 +210,13 @@ class FixedPlayers:
         searches: Sequence[Settings] = (RUNS_OWN,),
     ) -> None:
         self._ladder = ladder
-        self.extras = [make_entrant(extra, searches, stack, name) for name, extra in extras]
+        self.extras = [_make_entrant(extra, searches, stack, name) for name, extra in extras]
         self.anchor: Entrant | None = None
         for (name, given), extra in zip(extras, self.extras, strict=True):
             if anchor is not None and (anchor in (name, given) or anchor is extra.agent):
                 self.anchor = extra
         if anchor is not None and self.anchor is None:
-            self.anchor = make_entrant(anchor, searches, stack)
+            self.anchor = _make_entrant(anchor, searches, stack)
         seen: dict[str, Any] = {}
         for entrant in self.entrants:
             makeup = entrant.player.id, getattr(entrant.agent, "_command", None)

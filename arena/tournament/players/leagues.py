@@ -39,7 +39,6 @@ class League:
 
     @property
     def ledger_rules(self) -> str:
-        """The name of its games in the ledger."""
         return f"{self.rules}/{self.label}" if self.label else self.rules
 
     def make_worldfunc(self, device: str | torch.device = "cpu") -> WorldFunc:
@@ -56,12 +55,10 @@ def _make_world(factory: _registry.GameFactory, boardsize: Any, device: Any, n_e
 
 
 def make_league(params: Mapping[str, Any]) -> League:
-    """Returns the league of some params' game, with no snapshots."""
     return League(_registry.name_rules(params), dict(params), [])
 
 
 def make_league_for_game(game: str | None, boardsize: int | None, max_moves: int | None) -> League:
-    """Returns a league for engines alone."""
     if game is None:
         raise ArenaError("Say which game they are to play, as in --game chess.")
     return make_league({"game": game, "boardsize": boardsize, "max_moves": max_moves})

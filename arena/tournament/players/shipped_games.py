@@ -11,7 +11,6 @@ from pathlib import Path
 
 from tracking._extension.stored_ratings import REFERENCE
 
-from ..._ledger import Ledger
 from ...evaluator import Result
 from .player import Player
 
@@ -31,8 +30,3 @@ def read_shipped_games(rules: str, rungs: Sequence[Player]) -> list[Result]:
         for game, first, second, wins1, wins2, draws, moves in rows
         if game == rules and first in ids and second in ids
     ]
-
-
-def add_shipped_games(ledger: Ledger, rules: str, rungs: Sequence[Player]) -> bool:
-    """Puts the shipped games among these rungs in the ledger, and tells whether any were new."""
-    return ledger.add(rules, SEED, read_shipped_games(rules, rungs))

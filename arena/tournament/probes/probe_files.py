@@ -49,7 +49,6 @@ def _normalise_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse_moves(fields: dict[str, Any], key: str) -> tuple[Any, ...]:
-    """Returns a list of moves, which may also be written as one text."""
     if (moves := fields.get(key)) is None:
         raise ArenaError(f'this has no "{key}"; write it like {_EXAMPLE}, with [] for none.')
     listed = isinstance(moves, list) and all(type(move) in (str, int) for move in moves)

@@ -72,7 +72,6 @@ class Schedule:
         return cls(kind, games, target, budget, ladder, is_default)
 
     def adapt_to_size(self, snapshots: int) -> Schedule:
-        """Returns the schedule for a league of so many snapshots."""
         large = self.is_default and snapshots > LARGEST_ROUND_ROBIN
         return replace(self, kind="adaptive", to_precision=True) if large else self
 
