@@ -190,9 +190,8 @@ class Watcher:
                 rating = 0.0, 0.0
             else:
                 seed = zlib.crc32(str(self._tried).encode())
-                rating = Rater(league, self._games, self._device).rate(
-                    agent, opponents, earlier, seed
-                )
+                rater = Rater(league, self._games, self._device)
+                rating = rater.rate(agent, opponents, earlier, seed)
         watched.log_rating(run, channel, rating, self._tried, step)
         return rating
 

@@ -25,9 +25,8 @@ from ..._params import LANGUAGE
 from ...agents import Agent, Engine, LanguageAgent, RandomMix, ReferenceAgent, baselines, opponents
 from ...agents.language import agent as language
 from ...search.settings import RUNS_OWN, Settings
-from . import player as players
 from .leagues import League
-from .player import Player
+from .player import CHEAP, Player, make_snapshot_players
 
 # An engine's ladder: the share of random moves in each rung between random play and the engine.
 SHARES = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
@@ -99,7 +98,7 @@ def _load_language_model(name: str, model: str) -> Entrant:
         digest.update(tensor.contiguous().reshape(-1).view(torch.uint8).numpy().data)
     asked = {"prompt": agent.prompt, "frame": agent.network.frame}
     spec = spec_of(kind=LANGUAGE, version=language.VERSION, weights=digest.hexdigest(), **asked)
-    return Entrant(Player(name, spec, agent.to, players.CHEAP, name), agent)
+    return Entrant(Player(name, spec, agent.to, CHEAP, name), agent)
 
 
 def _find_snapshot(text: str, searches: Sequence[Settings]) -> Entrant:
@@ -107,7 +106,7 @@ def _find_snapshot(text: str, searches: Sequence[Settings]) -> Entrant:
     run, idx, nodes = names.find_snapshot(text)
     searches = searches if nodes is None else [searches[0].with_nodes(nodes)]
     params, saved = _loading.read_params(run), {idx: storage.snapshots(run)[idx]}
-    return Entrant(players.make_snapshot_players(run, params, saved, searches)[0], params=params)
+    return Entrant(make_snapshot_players(run, params, saved, searches)[0], params=params)
 
 
 def _parse_entrant(text: str, searches: Sequence[Settings], stack: ExitStack) -> Entrant:

@@ -22,8 +22,7 @@ from ..._params import DEFAULT_NODES
 from ...search.settings import Settings
 from ...worlds import World
 from ...worlds.moves.replaying import WorldFunc
-from . import player as players
-from .player import Player
+from .player import Player, make_snapshot_players
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def group_runs(
     """
     wanted = list_patterns(selection, ArenaError)
     found: dict[str, League] = {}
-    single = list(filter(names.selects_snapshot, wanted))
+    single: list[Any] = list(filter(names.selects_snapshot, wanted))
     whole = runs.select(*(pattern for pattern in wanted if pattern not in single))
     chosen: list[tuple[str, Any, Any]] = [(run, None, None) for run in whole]
     chosen += map(names.find_snapshot, single)
@@ -101,7 +100,7 @@ def group_runs(
         try:
             params = _loading.read_params(run)
             rules = _registry.name_rules(params)
-            entered = players.make_snapshot_players(run, params, snapshots, own)
+            entered = make_snapshot_players(run, params, snapshots, own)
         except ArenaError as error:
             failures[run] = str(error)
             if isinstance(error, UnwantedParamError) and "_imported" in runs.info(run):
