@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from scipy import special
@@ -14,9 +14,6 @@ from . import solver
 from .misfit import Misfit
 from .results import Pairs
 from .standard_errors import Covariance
-
-if TYPE_CHECKING:
-    from .fitting import Fit
 
 _WORST_PAIRS, _MOST_UPSETS = 3, 30  # to name, and to examine
 _FALSE_REVERSALS = 0.05
@@ -109,13 +106,20 @@ def diagnose_misfit(
 
 
 def list_caveats(
-    fit: Fit, repeating: Sequence[Hashable], lopsided: Sequence[Hashable]
+    *,
+    groups: Sequence[Sequence[Hashable]],
+    bounds: Mapping[Hashable, str],
+    cycles: Sequence[Sequence[Hashable]],
+    repeats: int,
+    first_move: tuple[float, float] | None,
+    repeating: Sequence[Hashable],
+    lopsided: Sequence[Hashable],
 ) -> Iterator[Caveat]:
     """Yields a caveat for each thing that is wrong with a fit.
 
-    `repeating` is the pairs with repeated games, and `lopsided` those whom uneven seats may skew.
+    `repeating` is the pairs with repeated games, and `lopsided` the players whose ratings uneven
+    seats may skew. The other arguments are the `Fit`'s fields.
     """
-    groups, bounds, cycles, first_move = fit.groups, fit.bounds, fit.cycles, fit.first_move
     if len(groups) > 1:
         listed = "; ".join(abridge_names(group) for group in groups[:5])
         problem = f"No games connect these {len(groups)} groups, so they do not compare: {listed}"
@@ -127,8 +131,8 @@ def list_caveats(
         rings = "; ".join(" beats ".join(map(repr, [*ring, ring[0]])) for ring in cycles)
         problem = f"These results go round in a cycle, which no ratings can describe: {rings}"
         yield Caveat("cycles", problem)
-    if fit.repeats:
-        problem = f"{fit.repeats:,} games repeat another move for move, and count only once"
+    if repeats:
+        problem = f"{repeats:,} games repeat another move for move, and count only once"
         problem += f", in the pairs {abridge_names(repeating)}"
         yield Caveat("repeats", problem, "vary the openings to learn more")
     if lopsided:

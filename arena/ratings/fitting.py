@@ -323,23 +323,25 @@ def fit_without_warnings(
     skewed = np.flatnonzero(shifts > np.clip(2 * stderr, 1e-9, 0.45))
     lopsided = [names[i] for i in skewed[np.argsort(-shifts[skewed], kind="stable")]]
     repeating = [(names[pairs.low[k]], names[pairs.high[k]]) for k in np.flatnonzero(repeats > 0.5)]
-    fit = Fit(
+    findings: dict[str, Any] = {
+        "first_move": (float(x[n]), float(errors[n])) if first_move else None,
+        "bounds": {names[i]: side for i, side in graph.find_bounds(found, x[:-1], origin).items()},
+        "groups": sorted(groups, key=len, reverse=True),
+        "cycles": [[names[i] for i in ring] for ring in graph.find_cycles(played, x[:-1], x[n])],
+        "repeats": round(repeats.sum()),
+    }
+    caveats = list(diagnostics.list_caveats(**findings, repeating=repeating, lopsided=lopsided))
+    caveats += diagnostics.diagnose_misfit(pairs, fault, x, covariance)
+    return Fit(
         table=table.sort_values("eelo", ascending=False, kind="stable"),
         anchor=anchor,
-        first_move=(float(x[n]), float(errors[n])) if first_move else None,
-        bounds={names[i]: side for i, side in graph.find_bounds(found, x[:-1], origin).items()},
-        groups=sorted(groups, key=len, reverse=True),
-        cycles=[[names[i] for i in ring] for ring in graph.find_cycles(played, x[:-1], x[n])],
-        repeats=round(repeats.sum()),
-        warnings=[],
-        caveats=[],
+        **findings,
+        warnings=list(map(str, caveats)),
+        caveats=caveats,
         misfit=fault.ratio,
         _places=places,
         _workings=state,
     )
-    caveats = list(diagnostics.list_caveats(fit, repeating, lopsided))
-    caveats += diagnostics.diagnose_misfit(pairs, fault, x, covariance)
-    return replace(fit, caveats=caveats, warnings=list(map(str, caveats)))
 
 
 def fit(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:
