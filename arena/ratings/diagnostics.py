@@ -47,7 +47,6 @@ class RatingWarning(UserWarning):
 
 
 def abridge_names(names: Sequence[Hashable]) -> str:
-    """Lists the first few names for a message, and counts the rest."""
     more = f" and {len(names) - 4} more" if len(names) > 4 else ""
     return ", ".join(map(repr, names[:4])) + more
 
@@ -133,16 +132,12 @@ def list_caveats(
         problem = f"These results go round in a cycle, which no ratings can describe: {rings}"
         yield Caveat("cycles", problem)
     if repeats:
-        problem = (
-            f"{repeats:,} games repeat another move for move, and count only once, "
-            f"in the pairs {abridge_names(repeating)}"
-        )
+        problem = f"{repeats:,} games repeat another move for move, and count only once"
+        problem += f", in the pairs {abridge_names(repeating)}"
         yield Caveat("repeats", problem, "vary the openings to learn more")
     if lopsided:
-        problem = (
-            "The seats are unbalanced, so any advantage in moving first skews the ratings of "
-            + abridge_names(lopsided)
-        )
+        problem = "The seats are unbalanced, so any advantage in moving first skews the ratings of "
+        problem += abridge_names(lopsided)
         yield Caveat("seats", problem, "fit it with first_move (--first-move)")
     if first_move and first_move[1] ** 2 * solver.ADVANTAGE_PRECISION > 0.5:
         problem = "The first move cannot be told apart from the ratings, hence the wide errors"
