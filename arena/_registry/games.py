@@ -36,7 +36,6 @@ def is_openspiel(params: Mapping[str, Any]) -> bool:
 
 
 def find_game_factory(params: Mapping[str, Any]) -> GameFactory:
-    """Returns the factory of the params' game."""
     name, max_moves = str(tables.get_name(GAME, params)), params.get("max_moves")
     if is_openspiel(params):
         return functools.partial(_start_openspiel, name, max_moves)

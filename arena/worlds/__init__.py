@@ -3,7 +3,7 @@
 from .adapters.batch import PythonWorld
 from .adapters.openspiel import OpenSpiel
 from .adapters.python import PythonGame
-from .contract.checking import check_world
+from .contract import check_world
 from .games.hex.world import Hex
 from .games.in_a_row import ConnectFour, Gomoku, TicTacToe
 from .games.othello import Othello

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, runtime_checkable
 
@@ -70,13 +71,17 @@ class World(Protocol):
 
         Returns:
             The new world, in which games that ended have started again, and the `Transition`.
+
+        Raises:
+            IllegalMoveError: In eelo's worlds, if there is not one legal action for each game.
         """
 
     def __getitem__(self, index: torch.Tensor) -> Self:
         """Copies some of the games.
 
         Args:
-            index: An (n_envs,) bool mask, or a tensor of indices, which may repeat.
+            index: An (n_envs,) bool mask, or a tensor of indices, which may repeat. eelo's worlds,
+                and any `TensorWorld`, also take a slice or one index.
 
         Returns:
             A world of those games, which can be changed without changing this one.
@@ -86,8 +91,52 @@ class World(Protocol):
         """Overwrites the whole state of some of the games.
 
         Args:
-            index: An (n_envs,) bool mask, or a tensor of indices.
+            index: As for `__getitem__`, with no repeats.
             other: A world with a game for each one picked.
+        """
+
+
+class NamedMoves(Protocol):
+    """What a world adds if its moves have names. Callers tell that by its having these methods."""
+
+    def move_names(self, actions: Any) -> list[str]:
+        """Names each game's action. docs/games.md gives the names in each kind of game.
+
+        Args:
+            actions: (n_envs,) integers, as for `step`.
+
+        Returns:
+            A name for each game, the same for both seats.
+
+        Raises:
+            ArenaError: If there is not one action for each game, or one is out of range. In
+                OpenSpiel's games they must also be legal.
+        """
+
+    def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
+        """Turns a named move for each game into its action.
+
+        Args:
+            names: One name for each game, as `move_names` gives them.
+
+        Returns:
+            (n_envs,) int64 actions, as for `step`.
+
+        Raises:
+            IllegalMoveError: If there is not one name for each game, or a name is no legal move's.
+                `Hex` takes any cell's name, whether or not it is empty.
+        """
+
+    def history(self, *, coordinates: bool = False) -> list[list[str]]:
+        """Returns each game's moves so far.
+
+        Args:
+            coordinates: Whether chess moves are written like `e2e4`, and not in SAN. Other games
+                ignore it.
+
+        Returns:
+            A list of names for each game, in the order that they were played. A game of chess
+            that an opening started from a position has that position's FEN first.
         """
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ..moves.names import refuse_action, validate_names
-from ..protocol import Transition, convert_actions
+from ..protocol import NamedMoves, Transition, World, convert_actions
 from ..traits import Traits
 
 
@@ -76,7 +76,7 @@ class NamingAdapter(Adapter, Protocol):
         """Returns one game's part of `NamingWorld.history`."""
 
 
-class PythonWorld:
+class PythonWorld(World):
     """A batch of games whose states are Python objects, which step on the CPU, one at a time.
 
     Start from `PythonGame.initial`, not this constructor.
@@ -116,17 +116,14 @@ class PythonWorld:
 
     @property
     def n_envs(self) -> int:
-        """The number of games."""
         return len(self._states)
 
     @property
     def n_actions(self) -> int:
-        """The number of actions, legal or not."""
         return self._rules.n_actions
 
     @property
     def obs_shape(self) -> tuple[int, ...]:
-        """The shape of one game's observation."""
         return self._rules.obs_shape
 
     def _make_tensor(self, array: np.ndarray) -> torch.Tensor:
@@ -138,17 +135,14 @@ class PythonWorld:
 
     @property
     def seats(self) -> torch.Tensor:
-        """(n_envs,) int64: who is to move, 0 or 1."""
         return self._make_tensor(self._seats.copy())
 
     @property
     def valid(self) -> torch.Tensor:
-        """(n_envs, n_actions) bool: the legal actions."""
         return self._make_tensor(self._rules.find_legal(self._states))
 
     @property
     def obs(self) -> torch.Tensor:
-        """(n_envs, *obs_shape) float32: what the mover sees."""
         obs = self._rules.observe(self._states, self._seats)
         return self._make_tensor(obs.reshape(self.n_envs, *self.obs_shape))
 
@@ -160,17 +154,6 @@ class PythonWorld:
         return actions
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
-        """Plays a move in each game, and leaves this world as it was.
-
-        Args:
-            actions: (n_envs,) integers, as the game numbers them.
-
-        Returns:
-            The new world, in which games that ended have started again, and the `Transition`.
-
-        Raises:
-            IllegalMoveError: If there is not one action for each game, or an action is illegal.
-        """
         return self._step(self._validate_actions(actions, self._rules.is_legal))
 
     def _step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
@@ -194,23 +177,9 @@ class PythonWorld:
         return np.arange(self.n_envs)[index].reshape(-1)
 
     def __getitem__(self, index: Any) -> Self:
-        """Copies some of the games.
-
-        Args:
-            index: A mask, indices, a slice or one index.
-
-        Returns:
-            A world of those games.
-        """
         return type(self)(self._rules, self._states[self._find_rows(index)], self.device)
 
     def __setitem__(self, index: Any, other: Self) -> None:
-        """Overwrites some of the games.
-
-        Args:
-            index: A mask, indices, a slice or one index.
-            other: A world with a game for each one picked.
-        """
         self._states[self._find_rows(index)] = other._states
         vars(self).pop("_seats", None)
 
@@ -219,51 +188,18 @@ class PythonWorld:
         return f"{title}\n{self.states[0]}" if self.n_envs == 1 else title
 
 
-class NamingWorld(PythonWorld):
-    """A `PythonWorld` whose moves have names. Callers tell that by its having these methods."""
+class NamingWorld(PythonWorld, NamedMoves):
+    """A `PythonWorld` whose moves have names."""
 
     _rules: NamingAdapter
 
     def move_names(self, actions: Any) -> list[str]:
-        """Names each game's action: in SAN for chess, and as GTP does for Go.
-
-        docs/games.md gives the names in other games.
-
-        Args:
-            actions: (n_envs,) legal actions.
-
-        Returns:
-            A name for each game.
-
-        Raises:
-            IllegalMoveError: If there is not one action for each game, or an action is illegal.
-        """
         numbers = self._validate_actions(actions, self._rules.has_name).tolist()
         return list(map(self._rules.name_move, self._states, numbers))
 
     def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
-        """Turns a named move for each game into its action.
-
-        Args:
-            names: One name for each game, as `move_names` gives them. Chess takes `e2e4` too.
-
-        Returns:
-            (n_envs,) int64 actions.
-
-        Raises:
-            IllegalMoveError: If there is not one name for each game, or a name is no legal move's.
-        """
         actions = map(self._rules.find_action, self._states, validate_names(names, self.n_envs))
         return self._make_tensor(np.array(list(actions), np.int64))
 
     def history(self, *, coordinates: bool = False) -> list[list[str]]:
-        """Returns each game's moves so far.
-
-        Args:
-            coordinates: Whether chess moves are written like `e2e4`, and not in SAN.
-
-        Returns:
-            A list of names for each game, in the order that they were played. A game of chess
-            that an opening started from a position has that position's FEN first.
-        """
         return [self._rules.list_moves(state, coordinates) for state in self._states]

@@ -3,27 +3,112 @@
 from __future__ import annotations
 
 import array
+import difflib
 import functools
 import itertools
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from ..._errors import IllegalMoveError, check_int
+from tracking._shared import import_extra
+
+from ..._errors import ArenaError, IllegalMoveError, check_int
 from ..._kernels import hardware
 from ..moves import chess_notation
+from ..moves.limits import USUAL_LIMIT, DefaultLimit, validate_limit
 from ..moves.names import name_cells, refuse_name
+from ..traits import Traits, why_unplayable
 from .batch import NamingWorld, make_objects
-from .openspiel_loading import import_pyspiel, load_game
 
 # Raise this when the outcome of any game could change, so that old results are not mixed in.
 VERSION = 1
 # The reference player's exploration constant, and the bound on its seeds.
 UCT_C, SEEDS = 2.0, 2**31 - 1
+# With their usual settings these end long before 400 moves, and OpenSpiel's figure for them is only
+# a large number. So they have the usual limit, and the names that ledgers know them by.
+_SHORT_GAMES = ("antichess", "checkers", "mancala")
+
+
+def _import_pyspiel() -> Any:
+    return import_extra("pyspiel", "games", "An OpenSpiel game", ArenaError)
+
+
+def _read_traits(game: Any) -> Traits:
+    kind, kinds = game.get_type(), _import_pyspiel().GameType
+    return Traits(
+        n_seats=game.num_players(),
+        is_simultaneous=kind.dynamics != kinds.Dynamics.SEQUENTIAL,
+        has_chance=kind.chance_mode != kinds.ChanceMode.DETERMINISTIC,
+        hides_information=kind.information != kinds.Information.PERFECT_INFORMATION,
+        has_scores=kind.utility != kinds.Utility.ZERO_SUM,  # of a margin, only the sign is kept
+        omits_history=True,  # an observation may lack a part of the state, such as repetitions
+    )
+
+
+def _load_game(text: str, boardsize: int | None, max_moves: int | None) -> tuple[Any, Traits]:
+    """Loads a game from text such as `go(komi=5.5)`, and refuses one that eelo cannot play."""
+    name = text.partition("(")[0].strip()
+    try:
+        pyspiel = _import_pyspiel()
+    except ArenaError as error:
+        raise ArenaError(f"{error} If {name!r} is a game of yours, pass --plugin FILE.") from None
+    known = {kind.short_name: kind for kind in pyspiel.registered_games()}
+    if name not in known:
+        near = difflib.get_close_matches(name, known, 1) or ["connect_four"]
+        raise ArenaError(
+            f"No game {name!r}; use hex or one of OpenSpiel's, such as {near[0]}, or pass "
+            f"--plugin FILE, where FILE calls arena.common.register_game({name!r}, ...)."
+        )
+    try:
+        params = pyspiel.game_parameters_from_string(text.replace(" ", ""))
+        del params["name"]
+        if boardsize is not None:
+            params["board_size"] = check_int("boardsize", boardsize, minimum=2, maximum=26)
+        if name == "go" and max_moves is not None:  # so that the board is scored there
+            params["max_game_length"] = check_int("max_moves", max_moves, minimum=1)
+        takes = known[name].parameter_specification
+        if strangers := sorted(params.keys() - takes.keys()):
+            settings = ", ".join(takes) or "nothing"
+            raise ArenaError(f"{name} has no {strangers[0]}; it takes {settings}.")
+        params = {k: float(v) if type(takes[k]) is float else v for k, v in params.items()}
+        game = pyspiel.load_game(name, params)
+        traits = _read_traits(game)
+        if not why_unplayable(traits):  # a setting may give chance to a game whose kind has none
+            traits = replace(traits, has_chance=game.new_initial_state().is_chance_node())
+    except (pyspiel.SpielError, LookupError, TypeError, ValueError) as error:
+        if isinstance(error, ArenaError):
+            raise
+        raise ArenaError(f"OpenSpiel cannot load {text!r}: {str(error).splitlines()[0]}") from None
+    sizes = game.get_parameters()
+    if name == "hex" and sizes["swap"] and sizes["num_cols"] > sizes["num_rows"]:
+        raise ArenaError("OpenSpiel's swap puts a stone off a board this wide; use a square one.")
+    if fault := why_unplayable(traits):
+        raise ArenaError(f"{name} {fault}.")
+    if not game.get_type().provides_observation_tensor:
+        raise ArenaError(f"{name} has no observation tensor for a network; pick another game.")
+    return game, replace(traits, max_moves=_choose_limit(game, max_moves))
+
+
+def _choose_limit(game: Any, max_moves: int | None) -> int:
+    """Returns the limit on moves. It is in the ledger's name for the game."""
+    kind, params, longest = game.get_type(), game.get_parameters(), game.max_game_length()
+    if kind.short_name == "hex":  # OpenSpiel's own figure is too low for these two
+        longest += int(params.get("swap", False))
+    elif kind.short_name == "dots_and_boxes":
+        longest += max(params["num_rows"] - params["num_cols"], 0)
+    if max_moves is not None:
+        return min(validate_limit(max_moves), longest)
+    if kind.short_name == "chess":
+        # This is an adjudication, and may cut off any number of games. By then the fifty-move rule
+        # is about to draw them: it changes the result of 0.2% of random games, of 30% that it ends.
+        return int(USUAL_LIMIT)
+    is_usual = params.items() <= kind.parameter_specification.items()
+    return USUAL_LIMIT if kind.short_name in _SHORT_GAMES and is_usual else DefaultLimit(longest)
 
 
 class _Adapter:
@@ -31,11 +116,11 @@ class _Adapter:
 
     def __init__(self, text: str, boardsize: int | None, max_moves: int | None) -> None:
         self._arguments = text, boardsize, max_moves
-        self.game, self.traits = load_game(text, boardsize, max_moves)
+        self.game, self.traits = _load_game(text, boardsize, max_moves)
         self.start, self.params = self.game.new_initial_state(), self.game.get_parameters()
         self.kind, self.boardsize = self.game.get_type().short_name, self.params.get("board_size")
         self._first = self.start.current_player()  # OpenSpiel's number for seat 0
-        self._chess = import_pyspiel().chess if self.kind == "chess" else None
+        self._chess = _import_pyspiel().chess if self.kind == "chess" else None
         self.n_actions, self.ledger_name = self.game.num_distinct_actions(), self._name_rules()
         shape = self.game.observation_tensor_shape()
         self.obs_shape = (shape[0] + 1, *shape[1:]) if len(shape) == 3 else (math.prod(shape) + 1,)
@@ -103,15 +188,6 @@ class _Adapter:
     def copy_state(self, state: Any) -> Any:
         return state.clone()
 
-    def set_up(self, fen: str) -> Any:
-        """Returns a state of chess that starts from a position."""
-        if not self._chess:
-            raise IllegalMoveError("only chess can start from a position; give moves.")
-        state = self.game.new_initial_state(chess_notation.validate_position(fen))
-        if state.is_terminal():
-            raise IllegalMoveError(f"the game is already over in {fen!r}.")
-        return state
-
     def name_move(self, state: Any, action: int) -> str:
         if self.kind == "connect_four":
             return chr(97 + action)
@@ -160,7 +236,8 @@ class OpenSpiel(NamingWorld):
     """A batch of one of OpenSpiel's games. Start from `OpenSpiel.initial`, not this constructor.
 
     It needs `pip install open_spiel`. Seat 0 moves first, whatever OpenSpiel numbers that
-    player. The games step on the CPU, one at a time.
+    player. The games step on the CPU, one at a time. Actions are OpenSpiel's. Chess moves are named
+    in SAN, and are also read as `e2e4`. Go's are named as GTP does.
 
     `obs` is OpenSpiel's observation tensor for the mover: planes first if it has planes, and else
     flat. It has one more plane or entry, which holds the mover's seat. Both players see every
@@ -215,17 +292,22 @@ class OpenSpiel(NamingWorld):
 
     def _set_up(self, fens: Iterable[str]) -> Self:
         """Returns new games of chess from these positions. An empty one is the usual start."""
-        states = [self._rules.set_up(fen) if fen else self._rules.start for fen in fens]
+        if self._rules.kind != "chess":
+            raise IllegalMoveError("only chess can start from a position; give moves.")
+        start, set_up = self._rules.start, self._rules.game.new_initial_state
+        states = []
+        for fen in fens:
+            states.append(set_up(chess_notation.validate_position(fen)) if fen else start)
+            if states[-1].is_terminal():
+                raise IllegalMoveError(f"the game is already over in {fen!r}.")
         return type(self)(self._rules, make_objects(states, len(states)), self.device)
 
     def _run_own_search(self, playouts: int, seeds: torch.Tensor) -> torch.Tensor:
         """Returns the moves of OpenSpiel's own compiled search, with one random playout a leaf."""
-        pyspiel, actions = import_pyspiel(), []
+        pyspiel, game, actions = _import_pyspiel(), self._rules.game, []
         for state, seed in zip(self._states, (seeds % SEEDS).tolist(), strict=True):
             judge = pyspiel.RandomRolloutEvaluator(1, seed)
-            bot = pyspiel.MCTSBot(
-                self._rules.game, judge, UCT_C, playouts + 1, 1000, True, seed, False
-            )
+            bot = pyspiel.MCTSBot(game, judge, UCT_C, playouts + 1, 1000, True, seed, False)
             actions.append(bot.step(state))
         return torch.tensor(actions, dtype=torch.int64, device=self.device)
 

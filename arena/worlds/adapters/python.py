@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from ..._errors import ArenaError, RulesError
-from ..contract.chance import trace_games
-from ..kit.description import STARTS, GameDescription
+from ..contract import trace_games
+from ..kit.game import STARTS, GameDescription
 from ..kit.plain_rules import ENDS_AT_ONCE, SHOWS_NOTHING, PlainRules, ReturningRules
 from ..moves.limits import USUAL_LIMIT
 from ..moves.names import MoveNames
@@ -148,14 +148,11 @@ class PythonGame(GameDescription[PythonWorld]):
             It is not for a game with `n_actions`, whose `play` returns that seat.
         n_actions: The number of actions, for rules that are written as for a `CompiledGame`.
         obs_shape: The shape of an observation, for such rules.
-        move_names: A name for each action, with no spaces. With None they go by number.
-        boardsize: The usual size, for a game that has several. `start` then takes the size, and
-            `n_actions`, `obs_shape` and `move_names` may be functions of it.
-        max_moves: The length at which a game is cut off and drawn, counting both players' moves.
-            Unless you give it, cutting off more than 5% of the games is an error.
-        version: Raise this when you change the rules, and the ledger keeps old results apart.
-        omits_history: Whether `observe` leaves out something that both players know from the moves
-            so far, such as a count of repetitions. It does not allow chance or secrets.
+        move_names: As for `CompiledGame`.
+        boardsize: As for `CompiledGame`.
+        max_moves: As for `CompiledGame`.
+        version: As for `CompiledGame`.
+        omits_history: As for `CompiledGame`.
 
     Raises:
         ArenaError: If a rule cannot be called, or a number is out of range. Mistakes within the

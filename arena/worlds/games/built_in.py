@@ -50,6 +50,3 @@ class BuiltInGame(CompiledGame):
 
     def _name_rules(self, size: int | None) -> str:
         return self._read_option("ledger_name", size)
-
-    def _convert_to_tensors(self, world: CompiledWorld) -> World:
-        return self._as_tensors(world)

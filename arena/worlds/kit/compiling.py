@@ -16,9 +16,9 @@ import numpy as np
 from numba import types
 
 from ..._kernels.compiling import digest_sources
-from . import calls, entry
+from . import calls
 from .freezing import Freezer
-from .trial import TrialRules
+from .plain_rules import TrialRules
 
 # By digest. They are never dropped, since a kernel may hold one's address.
 _compiled: dict[str, Any] = {}
@@ -28,10 +28,8 @@ _lock = threading.Lock()
 def _blame_function(plain: TrialRules, copies: dict[str, Any], error: Exception) -> None:
     """Compiles the functions one by one, and raises the error of the first that fails."""
     state = numba.typeof(plain.start)
-    lasts = {
-        "legal": types.Array(types.boolean, 1, "C"),
-        "observe": types.Array(types.float32, len(plain.obs_shape), "C"),
-    }
+    obs = types.Array(types.float32, len(plain.obs_shape), "C")
+    lasts = {"legal": types.boolean[::1], "observe": obs}
     for role, copy in copies.items():
         try:
             copy.compile((state, types.int64, lasts.get(role, types.int64)))
@@ -59,7 +57,7 @@ def _compile(plain: TrialRules, words: int) -> Any:
     freezer.note(sizes, digest_sources())
     if (digest := freezer.seal()) in _compiled:
         return _compiled[digest]
-    function = FunctionType(entry.entry.__code__, vars(entry) | copies | sizes)
+    function = FunctionType(calls.entry.__code__, vars(calls) | copies | sizes)
     function.__qualname__ += f"_{digest}"
     position, obs = types.CPointer(types.int64), types.CPointer(types.float32)
     pointers = position, position, types.voidptr, types.voidptr, obs

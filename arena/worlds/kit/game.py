@@ -1,25 +1,137 @@
-"""A game whose five functions are compiled."""
+"""A game as its author describes it, and the kind of game whose five functions are compiled."""
 
 from __future__ import annotations
 
+import abc
+import copy
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 
-from ..._errors import ArenaError, RulesError
-from ..contract.chance import RANDOM_START
-from ..moves.limits import USUAL_LIMIT
+from tracking._shared import get_user_errors
+
+from ..._errors import ArenaError, RulesError, UnwantedParamError, check_int, describe_failure
+from ..._kernels import hardware
+from ..contract import RANDOM_START
+from ..moves.limits import USUAL_LIMIT, validate_limit
 from ..moves.names import MoveNames
 from ..protocol import World
+from ..traits import Traits
 from .compiling import CompiledRules
-from .description import STARTS, GameDescription
-from .trial import TrialRules
+from .plain_rules import TrialRules, name_function
 from .world import Board, CompiledWorld
 
+STARTS = 64  # calls of `start` that are compared, to find a random one
+SomeWorld = TypeVar("SomeWorld")
 Rule = Callable[[Any, int, Any], Any]
+
+
+class GameDescription(abc.ABC, Generic[SomeWorld]):
+    """Checks the arguments that `CompiledGame` and `PythonGame` share, and keeps a board a size.
+
+    `sized` holds `n_actions`, `obs_shape` and `move_names`, each a value or a function of the size.
+    """
+
+    _most: int | None = None  # actions, and moves in a game
+    _trusted = False  # whether it is one of eelo's own, which need no trial and no limit on loops
+
+    def __init__(
+        self,
+        name: str,
+        functions: dict[str, Any],
+        sized: dict[str, Any],
+        boardsize: int | None,
+        max_moves: int,
+        version: int,
+        omits_history: bool,
+    ) -> None:
+        for role, function in functions.items():
+            if not callable(function):
+                raise ArenaError(f"{role} must be a function, not a {type(function).__name__}.")
+        self._name, self._title = name, name or "The game"
+        if boardsize is None and any(map(callable, sized.values())):
+            raise ArenaError(
+                f"{self._title} has functions of its size; give the usual one as boardsize=."
+            )
+        self._start = functions["start"]
+        self._functions = {role: f for role, f in functions.items() if role != "start"}
+        self._sized = sized | {"max_moves": validate_limit(max_moves, self._most)}
+        self._boardsize, self._version = boardsize, version
+        self._omits_history = bool(omits_history)
+        self._boards: dict[int | None, Any] = {}
+
+    def initial(
+        self, n_envs: int, boardsize: int | None = None, device: str | torch.device = "cpu"
+    ) -> SomeWorld:
+        """Starts new games.
+
+        The first call for each size tries the rules out. For a `CompiledGame` it also compiles
+        them, or finds them in the cache on disk.
+
+        Args:
+            n_envs: The number of games.
+            boardsize: The size of the board. None is the usual one.
+            device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+
+        Returns:
+            A world of `n_envs` games, each at its start.
+
+        Raises:
+            ArenaError: If the game has no such size, or there is a mistake in its rules.
+        """
+        n_envs, device = check_int("n_envs", n_envs, minimum=0), hardware.resolve(device)
+        return self._make_world(self._load_board(boardsize), n_envs, device)
+
+    @abc.abstractmethod
+    def _make_board(self, size: int | None) -> Any:
+        """Returns what all worlds of this size share, once its rules have been tried out."""
+
+    @abc.abstractmethod
+    def _make_world(self, board: Any, n_envs: int, device: torch.device) -> SomeWorld:
+        """Returns new games on a board."""
+
+    def _load_board(self, size: int | None) -> Any:
+        if size is not None and self._boardsize is None:
+            other = "" if self._trusted else ", or give the game one, and a start that takes it"
+            message = f"{self._title} has one size of board; leave boardsize out{other}."
+            raise UnwantedParamError(message, "boardsize")
+        size = self._boardsize if size is None else check_int("boardsize", size, minimum=1)
+        if size not in self._boards:
+            self._boards[size] = self._make_board(size)
+        return self._boards[size]
+
+    def _call_start(self, size: int | None) -> Any:
+        try:
+            return copy.deepcopy(self._start() if size is None else self._start(size))
+        except ArenaError:
+            raise
+        except get_user_errors() as error:
+            subject = name_function(self._name, "start", self._start)
+            raise RulesError(f"{subject} failed{describe_failure(error)}") from error
+
+    def _read_option(self, key: str, size: int | None) -> Any:
+        value = self._sized[key]
+        return value(size) if callable(value) else value
+
+    def _read_shapes(self, size: int | None) -> dict[str, tuple[int, ...]]:
+        """Returns the shapes of the arrays that `legal` and `observe` fill in."""
+        n_actions = self._read_option("n_actions", size)
+        sides = np.atleast_1d(self._read_option("obs_shape", size)).tolist()
+        return {
+            "legal": (check_int("n_actions", n_actions, minimum=1, maximum=self._most),),
+            "observe": tuple(check_int("Each side of obs_shape", n, minimum=1) for n in sides),
+        }
+
+    def _read_traits(self, size: int | None) -> Traits:
+        max_moves = self._read_option("max_moves", size)
+        return Traits(omits_history=self._omits_history, max_moves=max_moves)
+
+    def _name_rules(self, size: int | None) -> str:
+        """Returns the game's own part of its name in the ledger."""
+        return f"max-{self._sized['max_moves']}/v{self._version}"
 
 
 class CompiledGame(GameDescription[CompiledWorld]):
@@ -85,6 +197,8 @@ class CompiledGame(GameDescription[CompiledWorld]):
     """
 
     _most = 2**15 - 1  # they are stored as int16
+    # Gives a world's games as one that steps by tensor operations, if the game has such a form.
+    _as_tensors: Callable[[CompiledWorld], World | None] = staticmethod(lambda world: None)
 
     def __init__(
         self,
@@ -128,15 +242,9 @@ class CompiledGame(GameDescription[CompiledWorld]):
         max_moves = self._read_option("max_moves", size)
         plain = TrialRules(self._name, self._functions, shapes, start, max_moves, self._trusted)
         turns = [] if self._trusted else plain.try_out()
-        board = Board(
-            size=size,
-            ledger_name=self._name_rules(size),
-            traits=self._read_traits(size),
-            names=MoveNames(self._read_option("move_names", size), plain.n_actions),
-            rules=CompiledRules(plain),
-            as_tensors=self._convert_to_tensors,
-            remake=self._load_board,
-        )
+        names = MoveNames(self._read_option("move_names", size), plain.n_actions)
+        about = size, self._name_rules(size), self._read_traits(size), names
+        board = Board(*about, CompiledRules(plain), self._as_tensors, self._load_board)
         plain.compare_compiled(turns, self._make_world(board, 1, torch.device("cpu")))
         return board
 
@@ -144,21 +252,14 @@ class CompiledGame(GameDescription[CompiledWorld]):
         """Returns the first state, if it is an array of numbers and is the same each time."""
         start, *others = (self._call_start(size) for _ in range(1 if self._trusted else STARTS))
         is_array = isinstance(start, np.ndarray) and start.ndim > 0
+        subject = f"In the rules of {self._name}, start"
         if not (is_array and start.dtype.char in "?bBhHiIlLqQfd"):
-            raise RulesError(
-                f"In the rules of {self._name}, start returned {start!r:.40}; it must return a "
-                "NumPy array of numbers, such as np.zeros((6, 7), np.int8)."
-            )
+            wanted = "a NumPy array of numbers, such as np.zeros((6, 7), np.int8)"
+            raise RulesError(f"{subject} returned {start!r:.40}; it must return {wanted}.")
         if not all(np.array_equal(start, other, equal_nan=True) for other in others):
-            raise RulesError(
-                f"In the rules of {self._name}, start returns different states; {RANDOM_START}."
-            )
+            raise RulesError(f"{subject} returns different states; {RANDOM_START}.")
         return start.copy()  # in C's order, whatever the original's
 
     def _name_rules(self, size: int | None) -> str:
         board = "" if size is None else f"-{size}"
         return f"kit/{self._name}{board}/{super()._name_rules(size)}"
-
-    def _convert_to_tensors(self, world: CompiledWorld) -> World | None:
-        """Returns the games as a world that steps by tensor operations, if there is one."""
-        return None

@@ -13,7 +13,7 @@ import torch
 from ... import _drawing
 from ..._kernels.compiling import at, kernel
 from ..moves.names import MoveNames, refuse_action, validate_names
-from ..protocol import TensorWorld, Transition, World, convert_actions
+from ..protocol import NamedMoves, TensorWorld, Transition, World, convert_actions
 from ..traits import Traits
 from .calls import GOING, LEGAL, MOVES, OBSERVE, PLAY, SEAT, Handle, call, count_mask_bytes
 from .compiling import CompiledRules
@@ -64,8 +64,12 @@ class Board:
 
 
 @dataclass(eq=False, repr=False)
-class CompiledWorld(TensorWorld):
-    """A batch of games of a `CompiledGame`, as its `initial` returns them. It is a `World`."""
+class CompiledWorld(TensorWorld, World, NamedMoves):
+    """A batch of games of a `CompiledGame`, as its `initial` returns them.
+
+    In a move's name, capitals may stand for small letters, and a closing `+`, `#`, `!` or `?` is
+    ignored.
+    """
 
     _positions: torch.Tensor  # (n_envs, words) int64, as `calls` describes
     _moves: torch.Tensor  # (n_envs, max_moves) int16: the actions so far
@@ -92,22 +96,18 @@ class CompiledWorld(TensorWorld):
 
     @property
     def n_envs(self) -> int:
-        """The number of games."""
         return len(self._positions)
 
     @property
     def n_actions(self) -> int:
-        """The number of actions, legal or not."""
         return self._board.rules.plain.n_actions
 
     @property
     def obs_shape(self) -> tuple[int, ...]:
-        """The shape of one game's observation."""
         return self._board.rules.plain.obs_shape
 
     @property
     def seats(self) -> torch.Tensor:
-        """(n_envs,) int64: who is to move, 0 or 1."""
         return self._positions[:, SEAT].clone()
 
     @property
@@ -118,9 +118,7 @@ class CompiledWorld(TensorWorld):
     def _array(self) -> np.ndarray:
         return self._positions.cpu().contiguous().numpy()
 
-    def _make_arrays(
-        self, ops: int, mask_width: int, obs_width: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _make_arrays(self, ops: int, mask_width: int, obs_width: int) -> tuple[np.ndarray, ...]:
         masks = np.empty((self.n_envs, mask_width), np.bool_)
         obs = np.empty((self.n_envs, obs_width), np.float32)
         with self._board.rules.handle() as rules:
@@ -129,28 +127,15 @@ class CompiledWorld(TensorWorld):
 
     @property
     def valid(self) -> torch.Tensor:
-        """(n_envs, n_actions) bool: the legal actions."""
         masks = self._make_arrays(LEGAL, count_mask_bytes(self.n_actions), 0)[0]
         return torch.from_numpy(masks[:, : self.n_actions].copy()).to(self.device)
 
     @property
     def obs(self) -> torch.Tensor:
-        """(n_envs, *obs_shape) float32: what the mover sees."""
         obs = self._make_arrays(OBSERVE, 0, math.prod(self.obs_shape))[1]
         return torch.from_numpy(obs).view(self.n_envs, *self.obs_shape).to(self.device)
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
-        """Plays a move in each game, and leaves this world as it was.
-
-        Args:
-            actions: (n_envs,) integers.
-
-        Returns:
-            The new world, in which games that ended have started again, and the `Transition`.
-
-        Raises:
-            IllegalMoveError: If there is not one action for each game, or an action is illegal.
-        """
         actions, positions = convert_actions(actions, self.n_envs, self.device), self._array()
         n, mask = self.n_envs, np.empty(count_mask_bytes(self.n_actions), np.bool_)
         ends = np.empty(n, np.bool_), np.zeros((n, 2), np.float32), np.empty(n, np.bool_)
@@ -165,17 +150,6 @@ class CompiledWorld(TensorWorld):
         return type(self)(following, moves, self._board), Transition(*ending)
 
     def move_names(self, actions: Any) -> list[str]:
-        """Names each game's action.
-
-        Args:
-            actions: (n_envs,) integers.
-
-        Returns:
-            A name for each game.
-
-        Raises:
-            IllegalMoveError: If there is not one action for each game, or one is out of range.
-        """
         numbers = convert_actions(actions, self.n_envs, self.device).tolist()
         for game, action in enumerate(numbers):
             if not 0 <= action < self.n_actions:
@@ -183,31 +157,11 @@ class CompiledWorld(TensorWorld):
         return [self._board.names[action] for action in numbers]
 
     def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
-        """Turns a named move for each game into its action.
-
-        Args:
-            names: One name for each game, as `move_names` gives them. Capitals may stand for small
-                letters, and a closing `+`, `#`, `!` or `?` is ignored.
-
-        Returns:
-            (n_envs,) int64 actions.
-
-        Raises:
-            IllegalMoveError: If there is not one name for each game, or a name is no legal move's.
-        """
         names, valid = validate_names(names, self.n_envs), self.valid.cpu().numpy()
         actions = list(map(self._board.names.find_action, names, valid))
         return torch.tensor(actions, dtype=torch.int64, device=self.device)
 
     def history(self, *, coordinates: bool = False) -> list[list[str]]:
-        """Returns each game's moves so far.
-
-        Args:
-            coordinates: Ignored. It is here to match `OpenSpiel.history`.
-
-        Returns:
-            A list of names for each game, in the order that they were played.
-        """
         games = zip(self._moves.tolist(), self._positions[:, MOVES].tolist(), strict=True)
         return [[self._board.names[action] for action in moves[:n]] for moves, n in games]
 
@@ -216,12 +170,9 @@ class CompiledWorld(TensorWorld):
         title = f"CompiledWorld({self.n_envs} games of {name}, {self.device})"
         if self.n_envs != 1:
             return title
-        board = _drawing.draw_text(self.rules, self.history()[0]) or self.states[0]
-        return f"{title}\n{board}\nSeat {self.seats.item()} to move"
+        board = _drawing.find_board(self.rules)
+        position = board.draw_text(self.history()[0]) if board else self.states[0]
+        return f"{title}\n{position}\nSeat {self.seats.item()} to move"
 
     def _repr_html_(self) -> str | None:
-        if not _drawing.can_draw(self.rules):
-            return None
-        shown = self[: _drawing.SHOWN]
-        pictures = [_drawing.draw_svg(self.rules, moves) for moves in shown.history()]
-        return _drawing.draw_gallery(pictures, shown.seats.tolist(), self.n_envs)
+        return _drawing.draw_gallery(self, numbered=True)

@@ -18,6 +18,7 @@ from ..protocol import World
 from . import chess_notation
 
 WorldFunc = Callable[[int], World]
+Lines = Sequence[Sequence[Any]]
 Line = str | Sequence[str] | Sequence[int]
 _MOVE, _NUMBER = re.compile(r"[^\s,;]+"), re.compile(r"(?<!\S)\d+\.+")  # as in 1. e4 e5
 _SAMPLE_GAMES, _LONGEST_GAME = 16, 1000
@@ -75,9 +76,8 @@ def find_actions(world: Any, moves: list[Any]) -> torch.Tensor:
         within = [min(max(int(move), -1), world.n_actions) for move in moves]
         actions = torch.tensor(within, device=world.seats.device)
     elif len(moves) > 1:
-        actions = torch.cat(
-            [find_actions(world[_make_rows([i], world)], [m]) for i, m in enumerate(moves)]
-        )
+        alone = [find_actions(world[_make_rows([i], world)], [m]) for i, m in enumerate(moves)]
+        actions = torch.cat(alone)
     else:
         raise IllegalMoveError(f"{moves[0]!r} is not an action's number.")
     inside = actions.clamp(0, world.n_actions - 1)
@@ -90,9 +90,7 @@ def _make_rows(indices: list[int], world: World) -> torch.Tensor:
     return torch.tensor(indices, device=world.seats.device)
 
 
-def _start_lines(
-    worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]
-) -> tuple[Any, list[list[Any]], Sequence[Sequence[Any]]]:
+def _start_lines(worldfunc: WorldFunc, lines: Lines) -> tuple[Any, list[list[Any]], Lines]:
     """Returns the position that each line starts from, its FEN in a list, and its moves.
 
     A FEN comes back in one standard spelling, and is left out if it is the game's usual start.
@@ -107,9 +105,7 @@ def _start_lines(
     return world, world.history(), moves
 
 
-def _play_batch(
-    worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]
-) -> tuple[World, list[list[Any]]]:
+def _play_batch(worldfunc: WorldFunc, lines: Lines) -> tuple[World, list[list[Any]]]:
     """As `play_lines`, but an illegal move raises without saying which line it is in."""
     world, played, lines = _start_lines(worldfunc, lines)
     for ply in range(max(map(len, lines))):
@@ -124,9 +120,7 @@ def _play_batch(
     return world, played
 
 
-def play_lines(
-    worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]
-) -> tuple[World, list[list[Any]]]:
+def play_lines(worldfunc: WorldFunc, lines: Lines) -> tuple[World, list[list[Any]]]:
     """Returns the position after each line of names or actions, and each line as actions."""
     try:
         return _play_batch(worldfunc, lines)
@@ -153,7 +147,7 @@ def measure_mean_length(
     return moves / _SAMPLE_GAMES
 
 
-def name_lines(worldfunc: WorldFunc, lines: Sequence[Sequence[Any]]) -> list[list[Any]]:
+def name_lines(worldfunc: WorldFunc, lines: Lines) -> list[list[Any]]:
     """Returns lines of actions by the moves' names, if the world has `move_names`."""
     if not lines:
         return []

@@ -16,7 +16,7 @@ from .... import _drawing
 from ...._errors import ArenaError, IllegalMoveError, check_int
 from ...._kernels import gpu_guard, hardware
 from ...moves.names import name_cells, refuse_action, validate_names
-from ...protocol import TensorWorld, Transition, convert_actions, draw_actions
+from ...protocol import NamedMoves, TensorWorld, Transition, convert_actions, draw_actions
 from . import cpu
 
 MIN_SIZE, MAX_SIZE = 2, 19
@@ -25,12 +25,13 @@ VERSION = 1
 
 
 @dataclass(eq=False, repr=False)
-class Hex(TensorWorld):
+class Hex(TensorWorld, NamedMoves):
     """A batch of games of Hex with no swap rule. Start from `Hex.initial` or `Hex.from_moves`.
 
     Black is seat 0 and joins top to bottom; white joins left to right. White sees the board
     transposed, so the mover always joins top to bottom, and plane 0 of `obs` is always the mover's
-    stones. An action is `row * boardsize + column` on the board as the mover sees it.
+    stones. An action is `row * boardsize + column` on the board as the mover sees it. A name is
+    the same for both colours: `c2` is the third column and the second row.
 
     Attributes:
         seats: (n_envs,) int64: who is to move, 0 for black and 1 for white.
@@ -76,8 +77,8 @@ class Hex(TensorWorld):
 
         Args:
             moves: The moves' names, black's first: a list, or text such as `"c3 b4"`.
-            boardsize: The side of the board, from 2 to 19.
-            device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
+            boardsize: As for `initial`.
+            device: As for `initial`.
 
         Returns:
             A world of one game, after those moves.
@@ -100,7 +101,6 @@ class Hex(TensorWorld):
 
     @property
     def n_envs(self) -> int:
-        """The number of games."""
         return self.seats.shape[0]
 
     @property
@@ -163,48 +163,32 @@ class Hex(TensorWorld):
         """
         actions = convert_actions(actions, self.n_envs, self.seats.device)
         check = _make_rules_check(self.boardsize)
-        illegal, outputs = self._play(
-            actions, gpu_guard.can_use_kernels(actions.device, check, "Hex")
-        )
+        on_gpu = gpu_guard.can_use_kernels(actions.device, check, "Hex")
+        illegal, (groups, seats, terminal, rewards) = self._play(actions, on_gpu)
         if illegal >= 0:
             action = int(actions[illegal])
             fault = f" is not from 0 to {self.n_actions - 1}"
             if 0 <= action < self.n_actions:
                 fault = f" is {self[illegal].move_names([action])[0]}, which is taken"
             refuse_action(illegal, action, fault)
-        groups, seats, terminal, rewards = outputs
         return type(self)(groups, seats, self.boardsize), Transition(terminal, rewards)
 
     def _play(self, actions: torch.Tensor, on_gpu: bool) -> tuple[int, list[torch.Tensor]]:
         """Returns the first illegal game or -1, and the new groups, seats, terminal and rewards."""
-        n, device = self.n_envs, actions.device
-        inputs = [
-            x.contiguous() if on_gpu else x.cpu().contiguous()
-            for x in (self._groups, self.seats, actions)
-        ]
-        outputs = [
-            torch.empty_like(inputs[0]),
-            torch.empty_like(inputs[1]),
-            inputs[1].new_empty(n, dtype=torch.bool),
-            inputs[1].new_empty((n, 2), dtype=torch.float32),
-        ]
+        n, device = self.n_envs, actions.device if on_gpu else "cpu"
+        inputs = [x.to(device).contiguous() for x in (self._groups, self.seats, actions)]
+        terminal = torch.empty(n, dtype=torch.bool, device=device)
+        rewards = torch.empty((n, 2), dtype=torch.float32, device=device)
+        outputs = [torch.empty_like(inputs[0]), torch.empty_like(inputs[1]), terminal, rewards]
         if on_gpu:
             from . import gpu
 
             return gpu.step(inputs, outputs, self.boardsize), outputs
         arrays = (x.numpy() for x in (*inputs, *outputs))
         illegal = cpu.step(cpu.make_geometry(self.boardsize), *arrays)
-        return illegal, [output.to(device) for output in outputs]
+        return illegal, [output.to(actions.device) for output in outputs]
 
     def move_names(self, actions: Any) -> list[str]:
-        """Names each game's action as people do, the same for both colours.
-
-        Args:
-            actions: (n_envs,) integers, in the mover's frame.
-
-        Returns:
-            A name for each game. `c2` is the third column and the second row.
-        """
         size, actions = self.boardsize, convert_actions(actions, self.n_envs, self.seats.device)
         for action in actions[(actions < 0) | (actions >= self.n_actions)].tolist():
             check_int("An action", action, minimum=0, maximum=self.n_actions - 1)
@@ -212,17 +196,6 @@ class Hex(TensorWorld):
         return list(map(name_cells(size).__getitem__, cells.tolist()))
 
     def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
-        """Turns a named move for each game into its action.
-
-        Args:
-            names: One name for each game, such as `c3`. The cell need not be empty.
-
-        Returns:
-            (n_envs,) int64 actions, in the mover's frame.
-
-        Raises:
-            IllegalMoveError: If there is not one name for each game, or a name is not a cell's.
-        """
         size, cells, actions = self.boardsize, name_cells(self.boardsize), []
         for name, seat in zip(validate_names(names, self.n_envs), self.seats.tolist(), strict=True):
             if (cell := re.sub(r"(?<=[a-z])0(?=\d$)", "", name.strip().lower())) not in cells:
@@ -235,8 +208,7 @@ class Hex(TensorWorld):
         """Returns moves that lead to each position. A board does not keep their true order.
 
         Args:
-            coordinates: Ignored, since Hex's names are coordinates already. It is here to match
-                `OpenSpiel.history`.
+            coordinates: Ignored, since these names are coordinates. It matches `OpenSpiel.history`.
 
         Returns:
             A list of names for each game, with black's and white's in turn.
@@ -256,30 +228,21 @@ class Hex(TensorWorld):
             lines.append("White (O) to move" if self.seats.item() else "Black (X) to move")
         return "\n".join(lines)
 
-    def _repr_html_(self) -> str:
-        shown = self[: _drawing.SHOWN]
-        pictures = [
-            _drawing.draw_hex_board(
-                self.boardsize,
-                [(r, c, int(board[r, c] < 0), None) for r, c in board.nonzero().tolist()],
-            )
-            for board in shown.board.cpu()
-        ]
-        return _drawing.draw_gallery(pictures, shown.seats.tolist(), self.n_envs)
+    def _repr_html_(self) -> str | None:
+        return _drawing.draw_gallery(self, numbered=False)
 
 
 @functools.cache
 def _make_rules_check(size: int) -> gpu_guard.Check:
-    """Returns the GPU's self-check for a board size. It is cached, so that it runs only once."""
-    return functools.partial(_check_gpu_rules, size)
+    """Returns a check that the GPU plays as the CPU does. It is cached, so that it runs once."""
 
+    def check(device: torch.device) -> None:
+        world, rng = Hex.initial(16, size, device), torch.Generator().manual_seed(0)
+        for _ in range(size**2 + 1):
+            actions = draw_actions(world, rng)
+            (illegal, ours), (_, expected) = world._play(actions, True), world._play(actions, False)
+            if illegal >= 0 or not all(map(torch.equal, ours, expected)):
+                raise AssertionError("their rules of Hex disagree with the CPU's")
+            world = Hex(expected[0], expected[1], size)
 
-def _check_gpu_rules(size: int, device: torch.device) -> None:
-    """Plays a few games to their ends on both the GPU and the CPU, and raises if they differ."""
-    world, rng = Hex.initial(16, size, device), torch.Generator().manual_seed(0)
-    for _ in range(size**2 + 1):
-        actions = draw_actions(world, rng).to(device)
-        (illegal, ours), (_, expected) = world._play(actions, True), world._play(actions, False)
-        if illegal >= 0 or not all(map(torch.equal, ours, expected)):
-            raise AssertionError("their rules of Hex disagree with the CPU's")
-        world = Hex(expected[0], expected[1], size)
+    return check

@@ -1,1 +1,0 @@
-"""The test that every world must pass."""
