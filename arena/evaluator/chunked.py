@@ -1,22 +1,23 @@
-"""A round robin among more agents than fit in memory, a chunk at a time."""
+"""Round robins: among more agents than fit in memory, a chunk at a time, or among a few."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from .._errors import AgentError, ArenaError, check_int
+from .._errors import AgentError, ArenaError, check_int, refuse_exits
 from .._kernels import hardware
+from ..agents import Agent
 from ..worlds.moves.replaying import Line
-from . import multi_device, remote
+from . import remote
 from .matches import Matches, find_missing_matches
-from .pool import PlayOptions, WorldFunc
+from .pool import PlayOptions, Pool, WorldFunc
 from .results import Counts, Progress, Result
-from .runner import AgentFunc, Evaluation, Runner, Step
+from .runner import AgentFunc, Evaluation, Runner, Step, play_on_devices
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,13 +41,6 @@ def group_by_chunks(matches: Matches, chunksize: int, n_players: int) -> list[Ma
     order = np.argsort(task, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(task[order])) + 1)
     return [matches.take(group) for group in groups if len(group)]
-
-
-def _cut_for_devices(count: int, tasks: list[Matches]) -> list[Matches]:
-    """Cuts the tasks into pieces if there are fewer than `count`, so each device gets one."""
-    pieces = -(-count // max(len(tasks), 1))
-    cut = (task.take(np.arange(i, len(task), pieces)) for task in tasks for i in range(pieces))
-    return [task for task in cut if len(task)]
 
 
 def _add_progress(
@@ -136,9 +130,7 @@ def evaluate(
         ```
     """
     if not hasattr(games, "columns"):
-        raise ArenaError(
-            "games must be a square DataFrame: pd.DataFrame(0, names, names) to start."
-        )
+        raise ArenaError("games must be a square DataFrame, such as pd.DataFrame(0, names, names).")
     names = list(games.index)
     matches = find_missing_matches(names, games, n_envs_per, seed)
     options = PlayOptions.from_options(slots, openings, keep)
@@ -163,13 +155,106 @@ def play(
     if executor is not None:
         if devices is not None:
             raise ArenaError("Give devices or an executor; a worker's device is worldfunc's.")
-        return _add_progress(remote.play(evaluation, tasks, counts, executor), counts, on_error)
-    if devices is None:
+        steps = remote.Coordinator(evaluation, tasks, counts, executor).play()
+    elif devices is None:
         steps = Runner(evaluation, counts, whole_tasks=whole).play(tasks)
-        return _add_progress(steps, counts, on_error)
-    if isinstance(devices, str) or not devices:
+    elif isinstance(devices, str) or not devices:
         raise ArenaError(f'devices is a list such as ["cuda:0", "cuda:1"], not {devices!r}.')
-    chosen = [hardware.resolve(device) for device in devices]
-    tasks = _cut_for_devices(len(chosen), tasks)
-    steps = multi_device.play(evaluation, tasks, counts, chosen, whole_tasks=whole)
+    else:
+        chosen = [hardware.resolve(device) for device in devices]
+        steps = play_on_devices(evaluation, tasks, counts, chosen, whole_tasks=whole)
     return _add_progress(steps, counts, on_error)
+
+
+class ChunkEvaluator:
+    """Plays every ordered pair of agents that are all in memory, one move at a time.
+
+    Call `step` until `finished`. Weights are read when the evaluator is made. For more agents than
+    fit in memory, or several devices, use `evaluate`.
+
+    Args:
+        worldfunc: `worldfunc(n)` returns a world of `n` new games.
+        agents: At least two agents, by name.
+        n_envs_per: As for `evaluate`.
+        games: As for `evaluate`. None means that none have been played.
+        seed: As for `evaluate`.
+        slots: As for `evaluate`.
+        openings: As for `evaluate`.
+        keep: As for `evaluate`.
+
+    Raises:
+        ArenaError: As for `evaluate`.
+
+    Example:
+        ```python
+        import arena
+        from arena.agents import RandomAgent, ReferenceAgent
+        from arena.worlds import Hex
+
+        agents = {"random": RandomAgent(), "playouts": ReferenceAgent(8)}
+        evaluator, results = arena.ChunkEvaluator(lambda n: Hex.initial(n, 3), agents, 16), []
+        while not evaluator.finished():
+            results += evaluator.step()
+        print(results)
+        ```
+    """
+
+    @refuse_exits()
+    def __init__(
+        self,
+        worldfunc: WorldFunc,
+        agents: Mapping[Any, Agent],
+        n_envs_per: int | pd.DataFrame = 512,
+        *,
+        games: pd.DataFrame | None = None,
+        seed: int = 0,
+        slots: int | None = None,
+        openings: Sequence[Line] | None = None,
+        keep: int = 0,
+    ) -> None:
+        if not isinstance(agents, Mapping):
+            raise ArenaError(f"agents must be a dict by name, not a {type(agents).__name__}.")
+        matches = find_missing_matches(list(agents), games, n_envs_per, seed)
+        self._counts = Counts(int(matches.wanted.sum()), len(matches))
+        options = PlayOptions.from_options(slots, openings, keep)
+        self._pool = Pool(worldfunc, agents, matches, self._counts, options)
+
+    def finished(self) -> bool:
+        """Returns whether every match is complete, or `stop` has ended it."""
+        return self._pool.is_finished()
+
+    @refuse_exits()
+    def step(self) -> list[Result]:
+        """Makes one move in every game under way.
+
+        After an interrupt, call it again to go on. The incomplete matches may then start again.
+
+        Returns:
+            A result for each match that is now complete. There are often none.
+
+        Raises:
+            AgentError: If an agent fails. `stop` then returns the games that had ended.
+        """
+        return self._pool.step()
+
+    def stop(self) -> list[Result]:
+        """Ends the evaluation early, as after an error.
+
+        Returns:
+            The finished games of the incomplete matches. Those are the shorter games, which tend
+            to favour the stronger player. They are not a pair's first games, so a top-up that
+            counts them in `games` needs another `seed`, or it may play some of them again.
+        """
+        return self._pool.abandon(everyone=True)
+
+    @property
+    def progress(self) -> Progress:
+        """How far the evaluation has got."""
+        return self._counts.measure_progress()
+
+    def report(self) -> None:
+        """Shows moves/s, matches/min and the time left, in place, in a terminal or in Jupyter.
+
+        In Jupyter, each cell that calls it has its own line.
+        """
+        self.progress.report()

@@ -71,10 +71,9 @@ def validate_actions(decision: Any, world: World) -> torch.Tensor:
     if lost := list(getattr(decision, "forfeits", ())):
         actions[lost] = valid[lost].byte().argmax(1)
     within = actions.clamp(0, world.n_actions - 1)
-    for game in (~valid.gather(1, within[:, None])[:, 0] | (within != actions)).nonzero()[:1]:
-        raise IllegalMoveError(
-            f"it played the illegal move {int(actions[game])}; pick from world.valid."
-        )
+    illegal = actions[~valid.gather(1, within[:, None])[:, 0] | (within != actions)]
+    if len(illegal):
+        raise IllegalMoveError(f"it played the illegal move {illegal[0]}; pick from world.valid.")
     return actions
 
 
@@ -142,9 +141,8 @@ class Lineup:
         groups = self._group[movers]
         sizes = torch.bincount(groups, minlength=len(self._groups)).tolist()
         actions, forfeits = torch.empty_like(movers), dict[int, str]()
-        for group, games in zip(
-            self._groups, groups.argsort(stable=True).split(sizes), strict=True
-        ):
+        batches = groups.argsort(stable=True).split(sizes)
+        for group, games in zip(self._groups, batches, strict=True):
             if len(games):
                 actions[games], lost = self._ask(group, world[games], movers[games], seeds[games])
                 forfeits |= {int(games[i]): why for i, why in lost.items()}

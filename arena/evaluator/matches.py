@@ -95,9 +95,8 @@ def find_missing_matches(
     if hasattr(n_envs_per, "columns"):
         totals = _read_counts("n_envs_per", n_envs_per, names)
     else:
-        totals = np.broadcast_to(
-            check_int("n_envs_per", n_envs_per, minimum=1, maximum=2**40), shape
-        )
+        each = check_int("n_envs_per", n_envs_per, minimum=1, maximum=2**40)
+        totals = np.broadcast_to(each, shape)
     if len(names) < 2:
         raise ArenaError(f"It takes at least two agents to play, and there are {len(names)}.")
     before = np.zeros(shape, np.int64) if games is None else _read_counts("games", games, names)

@@ -52,7 +52,7 @@ class PlayOptions:
     slots: int | None
     openings: tuple[tuple[Any, ...], ...]
     keep: int
-    sorted_book: bool = False  # whether the openings came as a `lines.SortedBook`
+    sorted_book: bool = False  # whether the openings came as a `SortedBook`
 
     @classmethod
     def from_options(
@@ -60,12 +60,8 @@ class PlayOptions:
     ) -> PlayOptions:
         slots = None if slots is None else check_int("slots", slots, minimum=1)
         keep = check_int("keep", keep, minimum=0, maximum=2**40)
-        return cls(
-            slots,
-            replaying.parse_openings(openings),
-            keep,
-            isinstance(openings, replaying.SortedBook),
-        )
+        is_sorted = isinstance(openings, replaying.SortedBook)
+        return cls(slots, replaying.parse_openings(openings), keep, is_sorted)
 
 
 @dataclass(frozen=True)
@@ -74,9 +70,6 @@ class _Live:
 
     world: World
     rows: torch.Tensor  # (games, 4): id, pair, moves so far, and their hash
-
-    def __getitem__(self, index: torch.Tensor) -> _Live:
-        return _Live(self.world[index], self.rows[index])
 
 
 class Pool:
@@ -97,9 +90,8 @@ class Pool:
         self._worldfunc, self._matches, self._counts = worldfunc, matches, counts
         self._seed = int(matches.seeds[0]) if len(matches) else 0
         with seed_generators(self._seed, torch.device("cpu")):
-            sample = worldfunc(1)
+            self._sample = sample = worldfunc(1)
         self._device, self._sizes = sample.seats.device, (tuple(sample.obs_shape), sample.n_actions)
-        self._sample = sample
         self._open_book(options)
         self._lineup = Lineup(agents, sample)
         self.slots = options.slots or choose_slots(agents, sample)
@@ -142,14 +134,6 @@ class Pool:
         """Returns each game's number within its match, from 0."""
         return rows[:, 0] - self._first_ids[rows[:, 1]]
 
-    def _make_boards(self, rows: torch.Tensor) -> World:
-        """Returns the starting position of each game: its opening's, or a new game."""
-        if self._book is not None:
-            openings = self._tally.find_openings(rows[:, 1], self._number_games(rows))
-            return self._book[torch.searchsorted(self._set_up, openings)]
-        with seed_generators(self._seed, self._device):
-            return self._worldfunc(len(rows))
-
     def _start_games(self, count: int) -> _Live | None:
         """Starts up to `count` games."""
         while count > 0 and self._next < self._total:
@@ -159,7 +143,12 @@ class Pool:
             rows = torch.stack([ids, pairs, ids * 0, ids * 0], 1)[self._open[pairs]]
             if not len(rows):
                 continue
-            world = self._make_boards(rows)
+            if self._book is not None:
+                openings = self._tally.find_openings(rows[:, 1], self._number_games(rows))
+                world = self._book[torch.searchsorted(self._set_up, openings)]
+            else:
+                with seed_generators(self._seed, self._device):
+                    world = self._worldfunc(len(rows))
             if (world.n_envs, tuple(world.obs_shape), world.n_actions) != (len(rows), *self._sizes):
                 raise ArenaError(
                     f"worldfunc({len(rows)}) must give that many games, with observations of "
@@ -180,7 +169,8 @@ class Pool:
                 live.world[taken], live.rows[taken] = fresh.world, fresh.rows
             if len(idle):
                 busy = torch.ones(len(live.rows), dtype=torch.bool, device=self._device)
-                live = live[busy.index_fill_(0, idle, False).nonzero()[:, 0]]
+                kept = busy.index_fill_(0, idle, False).nonzero()[:, 0]
+                live = _Live(live.world[kept], live.rows[kept])
         self._live, self._idle = live, idle[:0]
 
     def _count(self, **changes: int) -> None:
@@ -247,19 +237,10 @@ class Pool:
         self._count(moves=len(moves) - len(forfeits))
         for game, reason in forfeits.items():
             moves[game] -= 1
-            self._tally.note_forfeit(int(pairs[game]), int(numbers[game]), int(seats[game]), reason)
+            self._tally.forfeits[int(pairs[game])][int(numbers[game])] = int(seats[game]), reason
         cut = getattr(transition, "truncated", None)
         transition = apply_forfeits(transition, seats, forfeits)
         return self._score(transition.terminal.nonzero()[:, 0], transition.rewards, cut)
-
-    def _refuse_cut_offs(self) -> None:
-        """Raises if too many games are cut off, and forgets the open pairs' so that none counts."""
-        if (cut_off := int(self._tally.totals[:, 4].sum())) > _FEW_CUT_OFFS:
-            try:
-                limits.refuse_cut_offs(self._sample, cut_off, int(self._matches.wanted.sum()))
-            except ArenaError:
-                self._restart()
-                raise
 
     def _score(
         self, ended: torch.Tensor, rewards: torch.Tensor, truncated: torch.Tensor | None
@@ -279,8 +260,13 @@ class Pool:
         scores = torch.stack([first > second, first < second, drawn, moves, cut], 1)
         self._tally.add(pairs, self._number_games(rows), scores, moves_hash)
         self._count(games=len(ended), finished_moves=int(moves.sum()))
-        if truncated is not None and cut.any():
-            self._refuse_cut_offs()
+        cut_off = int(self._tally.totals[:, 4].sum()) if truncated is not None and cut.any() else 0
+        if cut_off > _FEW_CUT_OFFS:
+            try:
+                limits.refuse_cut_offs(self._sample, cut_off, int(self._matches.wanted.sum()))
+            except ArenaError:
+                self._restart()  # so that none of the open pairs' games counts
+                raise
         complete = self._tally.totals[pairs, :3].sum(1) == self._wanted[pairs]
         results = self._close(pairs[complete].unique())
         self._counts.matches += len(results)
@@ -290,7 +276,7 @@ class Pool:
         """Marks pairs as no longer open, and returns their results."""
         if not len(pairs):
             return []
-        results = self._tally.make_results(pairs, self._lineup.names)
+        results = list(self._tally.make_results(pairs, self._lineup.names))
         self._open[pairs] = False
         self._unreported -= len(pairs)
         games, moves = sum(r.games for r in results), sum(r.moves for r in results)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import concurrent.futures as futures
-import dataclasses
 import time
 import warnings
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
@@ -42,6 +42,9 @@ class _Workers:
     """A `concurrent.futures` executor, or a Dask client."""
 
     def __init__(self, executor: Any) -> None:
+        if not hasattr(executor, "submit"):
+            wanted = "a concurrent.futures executor or a Dask client"
+            raise ArenaError(f"executor must be {wanted}, not {executor!r}.")
         self._client = executor if hasattr(executor, "get_executor") else None
         self._executor = executor.get_executor(pure=False) if self._client else executor
         self._client = self._client or getattr(executor, "_client", None)
@@ -61,14 +64,13 @@ class _Workers:
         return max(self._count, 1)
 
     def submit(self, request: worker.Request) -> futures.Future[bytes]:
+        packed = cloudpickle.dumps(request)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # weights have to travel
-            return self._executor.submit(
-                worker.play, worker.get_versions(), cloudpickle.dumps(request)
-            )
+            return self._executor.submit(worker.play, worker.get_versions(), packed)
 
 
-class _Coordinator(Driver):
+class Coordinator(Driver):
     """Sends tasks to the workers, sized by their measured speed, and gathers the replies."""
 
     def __init__(
@@ -148,15 +150,13 @@ class _Coordinator(Driver):
         self._counts.add(reply.counts)
         pace = int(task.wanted.sum()) / reply.seconds
         self._games = int(min(max(pace * _TASK_SECONDS, self._games / 4, 1), 8 * self._games))
-        yield [
-            dataclasses.replace(result, names=(names[result.names[0]], names[result.names[1]]))
-            for result in reply.results
-        ]
+        yield [replace(r, names=(names[r.names[0]], names[r.names[1]])) for r in reply.results]
         for i, reason in reply.failures.items():
             yield self._fail(AgentError(names[i], reason))
         self._fatal = self._fatal or reply.error
 
     def play(self) -> Iterator[Step]:
+        """Yields what `Runner.play` does, a whole task at a time."""
         try:
             while self._pending or (self._waiting and not self._fatal):
                 try:
@@ -187,14 +187,3 @@ def _explain_failure(error: Exception) -> ArenaError:
     lost = ArenaError(f"The workers failed ({cause}); see their logs, then run this again.")
     lost.__cause__ = error
     return lost
-
-
-def play(
-    evaluation: Evaluation, tasks: list[Matches], counts: Counts, executor: Any
-) -> Iterator[Step]:
-    """Yields what `Runner.play` does, a whole task at a time."""
-    if not hasattr(executor, "submit"):
-        raise ArenaError(
-            f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}."
-        )
-    return _Coordinator(evaluation, tasks, counts, executor).play()

@@ -170,17 +170,14 @@ class Counts:
         total = copy.copy(self)
         for part in self._parts:
             total.add(part)
-        return total._measure_own()
-
-    def _measure_own(self) -> Progress:
-        fraction = float(self.games == self.total_games)
-        if self.finished_moves and self.games < self.total_games:
+        games, lacking = total.games, total.total_games - total.games
+        fraction = float(not lacking)
+        if total.finished_moves and lacking > 0:
             # Games start together and end together, so a count of ended ones moves in jumps. Moves
             # in the games under way are therefore counted too, at the mean length so far. Those
             # games are longer than that mean, so they count for at most half of what is left.
-            under_way = (self.moves - self.finished_moves) * self.games / self.finished_moves
-            under_way = min(under_way, (self.total_games - self.games) / 2)
-            fraction = (self.games + under_way) / self.total_games
-        games, matches = (self.games, self.total_games), (self.matches, self.total_matches)
+            under_way = (total.moves - total.finished_moves) * games / total.finished_moves
+            fraction = (games + min(under_way, lacking / 2)) / total.total_games
+        counts = games, total.total_games, total.matches, total.total_matches, total.moves
         seconds = time.perf_counter() - self._started
-        return Progress(*games, *matches, self.moves, seconds, fraction, self.chunks, self._meter)
+        return Progress(*counts, seconds, fraction, total.chunks, self._meter)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,14 +31,12 @@ _CPU = torch.device("cpu")
 def _weigh_agent(agent: Any) -> Counter[torch.device]:
     """Returns the bytes on each device of an agent's modules, tensors and arrays."""
     sizes = Counter[torch.device]()
-    for part in (
-        [agent] if isinstance(agent, nn.Module) else getattr(agent, "__dict__", {}).values()
-    ):
+    parts = [agent] if isinstance(agent, nn.Module) else getattr(agent, "__dict__", {}).values()
+    for part in parts:
         if isinstance(part, OnnxNetwork | CachedNetwork | np.ndarray):
             sizes[_CPU] += part.nbytes
-        for tensor in (
-            [*part.parameters(), *part.buffers()] if isinstance(part, nn.Module) else [part]
-        ):
+        tensors = [*part.parameters(), *part.buffers()] if isinstance(part, nn.Module) else [part]
+        for tensor in tensors:
             if isinstance(tensor, torch.Tensor) and not nn.parameter.is_lazy(tensor):
                 sizes[tensor.device if tensor.is_cuda else _CPU] += tensor.numel() * tensor.itemsize
     return sizes
@@ -60,8 +57,7 @@ def measure_room(device: torch.device, held: int = 0) -> int:
     return int(_SHARE * (hardware.free_bytes(device) + held) / copies)
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(NamedTuple):
     agent: Agent
     sizes: Counter[torch.device]
     is_opaque: bool

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import queue
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,13 +34,10 @@ class Evaluation:
     agentfunc: AgentFunc
     names: Sequence[Hashable]
     options: PlayOptions
-    play_on: bool
-    """Whether the others go on when an agent fails."""
+    play_on: bool  # whether the others go on when an agent fails
     failed: set[int] = field(default_factory=set)
-    rosters: defaultdict[int, LoadedAgents] = field(
-        default_factory=lambda: defaultdict(LoadedAgents)
-    )
-    """The agents that each device has loaded, by its place among the devices."""
+    # The agents that each device has loaded, by its place among the devices.
+    rosters: dict[int, LoadedAgents] = field(default_factory=lambda: defaultdict(LoadedAgents))
 
     def load_agent(self, name: Hashable) -> Agent:
         """Calls `agentfunc`, which may draw from torch's generators, while no other thread does."""
@@ -62,7 +62,6 @@ class Driver:
         return error
 
     def _drop_failed(self, task: Matches) -> Matches:
-        """Leaves out the pairs of agents that have failed."""
         lost = np.isin(task.players, list(self._evaluation.failed)).sum(1) > 0
         self._counts.total_games -= int(task.wanted[lost].sum())
         self._counts.total_matches -= int(lost.sum())
@@ -152,3 +151,53 @@ class Runner(Driver):
             yield from self._play(task)
             if self._fatal:
                 raise self._fatal
+
+
+def play_on_devices(
+    evaluation: Evaluation,
+    tasks: list[Matches],
+    counts: Counts,
+    devices: Sequence[torch.device],
+    *,
+    whole_tasks: bool,
+) -> Iterator[Step]:
+    """Yields what `Runner.play` does. Each device's thread takes the next task when it is free."""
+    pieces = -(-len(devices) // max(len(tasks), 1))  # of each task, so that every device gets one
+    cut = [task.take(np.arange(i, len(task), pieces)) for task in tasks for i in range(pieces)]
+    steps: queue.SimpleQueue[Step | None] = queue.SimpleQueue()
+    waiting, stopping = iter([task for task in cut if len(task)]), threading.Event()
+    errors: list[BaseException] = []
+
+    def work(device: torch.device, runner: Runner) -> None:
+        try:
+            with torch.cuda.device(-1 if device.index is None else device.index):
+                for step in runner.play(waiting):
+                    steps.put(step)
+                    if stopping.is_set():
+                        break
+        except BaseException as error:
+            errors.append(error)
+            stopping.set()
+        finally:
+            steps.put(None)
+
+    with ThreadPoolExecutor(running := len(devices)) as threads:
+        try:
+            for place, device in enumerate(devices):
+                runner = Runner(evaluation, counts.add_part(), place, whole_tasks=whole_tasks)
+                threads.submit(work, device, runner)
+            while running:
+                try:
+                    step = steps.get()
+                except KeyboardInterrupt as error:
+                    errors.append(error)
+                    stopping.set()
+                    continue
+                if step is None:
+                    running -= 1
+                else:
+                    yield step
+        finally:
+            stopping.set()
+    if errors:
+        raise errors[0]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,7 @@ _SMALL_BOOK = 100
 def _choose_stride(size: int) -> int:
     """Returns a step that visits all of a sorted book, and spreads any few turns evenly over it."""
     golden = round(size * (math.sqrt(5) - 1) / 2)
-    return (
-        1 if size <= _SMALL_BOOK else next(n for n in range(golden, size) if math.gcd(n, size) == 1)
-    )
+    return next(n for n in range(golden, size) if math.gcd(n, size) == 1)
 
 
 class Tally:
@@ -44,7 +42,7 @@ class Tally:
         is_sorted: bool,
     ) -> None:
         self._matches, self._book, self._period = matches, book, max(len(book), 1)
-        self._stride = _choose_stride(self._period) if is_sorted else 1
+        self._stride = _choose_stride(len(book)) if is_sorted and len(book) > _SMALL_BOOK else 1
         self._places = matches.start + matches.offsets  # each pair's first turn at the book
         # A cell is the games of one pair from one opening.
         self._cell_at = np.r_[0, np.minimum(matches.wanted, self._period).cumsum()]
@@ -59,7 +57,8 @@ class Tally:
         # The last row takes what is written for all the games that are not kept.
         self._trace = new((self._n_kept + 1, 0), dtype=torch.int32)
         self._endings = new((self._n_kept + 1, 4))
-        self._forfeits: dict[int, dict[int, tuple[int, str]]] = {}
+        # By pair and number: the seat that forfeited, and why.
+        self.forfeits: dict[int, dict[int, tuple[int, str]]] = defaultdict(dict)
 
     def clear(self) -> None:
         """Forgets every game. It needs no new memory."""
@@ -67,10 +66,7 @@ class Tally:
             table.zero_()
         self._least.fill_(2**63 - 1)
         self._most.fill_(-(2**63 - 1))
-        self._forfeits.clear()
-
-    def note_forfeit(self, pair: int, number: int, seat: int, reason: str) -> None:
-        self._forfeits.setdefault(pair, {})[number] = seat, reason
+        self.forfeits.clear()
 
     def _find_opening(self, turn: Any) -> Any:
         """Returns the index in the book for a turn at it, or for an array or a tensor of turns."""
@@ -123,61 +119,39 @@ class Tally:
 
     def _make_parts(self, place: int, cells: list) -> tuple[Part, ...]:
         """Returns one pair's `Result.parts`. `place` is its first turn at the book."""
-        parts = tuple(
-            Part(
-                self._find_opening(place + i) if self._book else None,
-                (won, lost),
-                draws,
-                f"{least % 2**64:016x}" if least == most else None,
-            )
-            for i, ((won, lost, draws), least, most) in enumerate(cells)
-            if won or lost or draws
-        )
-        return parts if self._book or any(part.game for part in parts) else ()
+        parts = []
+        for turn, ((won, lost, draws), least, most) in enumerate(cells, place):
+            game = f"{least % 2**64:016x}" if least == most else None
+            opening = self._find_opening(turn) if self._book else None
+            if (won or lost or draws) and (self._book or game):
+                parts.append(Part(opening, (won, lost), draws, game))
+        return tuple(parts)
 
-    def _make_samples(
-        self, start: int, place: int, kept: list, forfeits: dict
-    ) -> tuple[Sample, ...]:
-        """Returns one pair's `Result.samples`, with each game's opening put before its actions."""
-        book = self._book or [()]
-        return tuple(
-            Sample(
-                start + i,
-                (*book[self._find_opening(place + i)], *actions[:length]),
-                0 if won else 1 if lost else None,
-                forfeits[i][1] if i in forfeits else None,
-            )
-            for i, ((won, lost, drawn, length), actions) in enumerate(kept)
-            if won or lost or drawn
-        )
+    def _make_samples(self, start: int, place: int, kept: list, forfeits: dict) -> Iterator[Sample]:
+        """Yields one pair's `Result.samples`, with each game's opening put before its actions."""
+        for i, ((won, lost, drawn, length), actions) in enumerate(kept):
+            if won or lost or drawn:
+                opening = self._book[self._find_opening(place + i)] if self._book else ()
+                winner = 0 if won else 1 if lost else None
+                forfeit = forfeits[i][1] if i in forfeits else None
+                yield Sample(start + i, (*opening, *actions[:length]), winner, forfeit)
 
-    def make_results(self, pairs: torch.Tensor, names: Sequence[Hashable]) -> list[Result]:
-        """Returns a result for each of these pairs that has finished at least one game."""
+    def make_results(self, pairs: torch.Tensor, names: Sequence[Hashable]) -> Iterator[Result]:
+        """Yields a result for each of these pairs that has finished at least one game."""
         which = pairs.cpu().numpy()
-        rows = zip(
+        for (i, j), (won, lost, draws, moves, cut), start, place, forfeits, cells, kept in zip(
             self._matches.players[which].tolist(),
             self.totals[pairs].tolist(),
             self._matches.start[which].tolist(),
             self._places[which].tolist(),
-            (self._forfeits.pop(pair, {}) for pair in which.tolist()),
+            (self.forfeits.pop(pair, {}) for pair in which.tolist()),
             self._gather_rows(self._cell_at, which, self._cells, self._least, self._most),
             self._gather_rows(self._kept_at, which, self._endings, self._trace),
             strict=True,
-        )
-        return [
-            Result(
-                (names[i], names[j]),
-                (won, lost),
-                draws,
-                moves,
-                start,
-                self._make_parts(place, cells),
-                self._make_samples(start, place, kept, forfeits),
-                tuple(
-                    (seat, why, n) for (seat, why), n in sorted(Counter(forfeits.values()).items())
-                ),
-                cut,
-            )
-            for (i, j), (won, lost, draws, moves, cut), start, place, forfeits, cells, kept in rows
-            if won or lost or draws
-        ]
+        ):
+            if won or lost or draws:
+                parts = self._make_parts(place, cells)
+                samples = tuple(self._make_samples(start, place, kept, forfeits))
+                reasons = tuple((*why, n) for why, n in sorted(Counter(forfeits.values()).items()))
+                pair, wins = (names[i], names[j]), (won, lost)
+                yield Result(pair, wins, draws, moves, start, parts, samples, reasons, cut)

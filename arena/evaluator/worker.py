@@ -50,23 +50,6 @@ def get_versions() -> dict[str, int]:
     return {"protocol": _PROTOCOL, **played}
 
 
-def _play_matches(request: Request, reply: Reply) -> None:
-    device = request.worldfunc(1).seats.device
-
-    def load(i: int) -> Agent:
-        agent = cloudpickle.loads(request.agents[i])
-        return agent.to(device) if hasattr(agent, "to") else agent
-
-    evaluation = Evaluation(
-        request.worldfunc, load, range(max(request.agents) + 1), request.options, request.play_on
-    )
-    for step in Runner(evaluation, reply.counts).play([request.matches]):
-        if isinstance(step, AgentError):
-            reply.failures[step.name] = step.reason
-        else:
-            reply.results += step
-
-
 @refuse_exits()
 def play(expected: dict[str, int], packed: bytes) -> bytes:
     """Plays a pickled `Request`, and returns a pickled `Reply`. The versions must be `expected`."""
@@ -79,9 +62,20 @@ def play(expected: dict[str, int], packed: bytes) -> bytes:
         request = cloudpickle.loads(packed)
     except (ImportError, AttributeError) as error:
         raise ArenaError(f"A worker cannot load the game: {error}; install it there.") from None
+
+    def load(i: int) -> Agent:
+        agent = cloudpickle.loads(request.agents[i])
+        return agent.to(device) if hasattr(agent, "to") else agent
+
     began, reply = time.perf_counter(), Reply(Counts(0, 0))
     try:
-        _play_matches(request, reply)
+        device, names = request.worldfunc(1).seats.device, range(max(request.agents) + 1)
+        evaluation = Evaluation(request.worldfunc, load, names, request.options, request.play_on)
+        for step in Runner(evaluation, reply.counts).play([request.matches]):
+            if isinstance(step, AgentError):
+                reply.failures[step.name] = step.reason
+            else:
+                reply.results += step
     except AgentError:
         pass  # it is among the failures
     except Exception as error:
