@@ -152,6 +152,7 @@ class Tally:
             if won or lost or draws:
                 parts = self._make_parts(place, cells)
                 samples = tuple(self._make_samples(start, place, kept, forfeits))
-                reasons = tuple((*why, n) for why, n in sorted(Counter(forfeits.values()).items()))
+                counted = sorted(Counter(forfeits.values()).items())
+                reasons = tuple((seat, why, n) for (seat, why), n in counted)
                 pair, wins = (names[i], names[j]), (won, lost)
                 yield Result(pair, wins, draws, moves, start, parts, samples, reasons, cut)
