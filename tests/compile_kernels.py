@@ -23,7 +23,7 @@ from triton.runtime.jit import JITFunction
 
 from arena.networks.fc_model import extract_weights
 from arena.search.calls import Request
-from arena.search.gpu import forest, general, hex, hex_network, tree
+from arena.search.gpu import forest, general, hex, tree
 from arena.search.settings import Settings
 from arena.worlds import Hex
 
@@ -90,7 +90,7 @@ def main(arch, *cases):
             if case != "--fused":
                 launch_everything(*map(int, case.split(",")))
     JITFunction.run = run
-    for module in (tree, hex, hex_network, sys.modules["arena.worlds.games.hex.gpu"]):
+    for module in (tree, hex, sys.modules["arena.worlds.games.hex.gpu"]):
         for kernel in vars(module).values():
             if isinstance(kernel, JITFunction):
                 variants |= kernel.device_caches[0][0]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import torch
 
-Check = Callable[[torch.device], None]
+Check = Callable[..., None]
 
-_passed: set[tuple[torch.device, Check]] = set()
+_passed: set[Hashable] = set()
 _failed: set[tuple[torch.device, str]] = set()
 _lock = threading.RLock()
 
@@ -23,18 +23,18 @@ def has_kernels(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def can_use_kernels(device: torch.device, check: Check, family: str) -> bool:
-    """Tells whether the kernels may be used on `device`, and runs `check` the first time.
+def can_use_kernels(device: torch.device, check: Check, family: str, *args: Hashable) -> bool:
+    """Tells whether the kernels may be used on `device`, and runs `check(device, *args)` once.
 
     If the check raises, this warns once and rules out that `family` of kernels on the device.
     """
     if not has_kernels(device):
         return False
     with _lock:
-        if (device, family) not in _failed and (device, check) not in _passed:
+        if (device, family) not in _failed and (device, check, args) not in _passed:
             try:
-                check(device)
-                _passed.add((device, check))
+                check(device, *args)
+                _passed.add((device, check, args))
             except torch.OutOfMemoryError:  # says nothing about the kernels
                 raise
             except Exception as error:

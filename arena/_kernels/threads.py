@@ -36,6 +36,8 @@ _CROWDED = 0.25
 _monitor: threading.Thread | None = None
 _last_work = 0.0
 
+n_threads = torch.get_num_threads  # so `set_num_threads` and OMP_NUM_THREADS govern kernels too
+
 
 def _after_fork() -> None:
     global _forked
@@ -64,11 +66,6 @@ def _get_pool(pid: int) -> ThreadPoolExecutor:
     """Returns the threads to use where OpenMP's cannot be."""
     # By process, because a forked child inherits a pool but not its threads.
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="arena")
-
-
-def n_threads() -> int:
-    """Returns torch's count, so `torch.set_num_threads` and OMP_NUM_THREADS govern kernels too."""
-    return torch.get_num_threads()
 
 
 def _measure_queueing() -> float:
@@ -128,16 +125,12 @@ def in_threads(work: Callable[[int], Any], count: int, *, parallel: bool = True)
     share_cores()
     if count <= 1 or not parallel:
         return [work(i) for i in range(count)]
-    waiting, results, errors = list(range(count))[::-1], [], list[BaseException]()
+    waiting, results, errors = iter(range(count)), [], list[BaseException]()
 
     def take(_: object = None) -> None:
         try:  # an exception cannot cross OpenMP's C frames
             try:
-                while not errors:
-                    try:
-                        i = waiting.pop()
-                    except IndexError:
-                        return
+                while not errors and (i := next(waiting, None)) is not None:
                     results.append(work(i))
             except Exception as error:
                 errors.append(error)  # a signal that came while a kernel failed is raised here

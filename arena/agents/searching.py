@@ -9,8 +9,9 @@ import torch
 from torch import nn
 
 from .._params import DEFAULT_NODES, FULL_PRECISION
+from ..networks.examining import examine
 from ..networks.fc_model import FCModel, extract_weights
-from ..networks.models import Model
+from ..networks.models import Model, use_eval_mode
 from ..networks.outputs import Network, Reading
 from ..networks.positions import Positions, sample_positions
 from ..search.backends import Searcher, choose_backend
@@ -99,7 +100,9 @@ class SearchAgent:
 
     def _examine(self, positions: Positions) -> Reading:
         """Finds how the network's outputs are read, and raises if it cannot be searched with."""
-        if reading := Model(self.network, None).examine(positions):
+        with use_eval_mode([model := Model(self.network, None)]):
+            reading = examine(model, positions)
+        if reading:
             sizes = tuple(positions.obs.shape[1:]), positions.valid.shape[1]
             self._examined = self.network, sizes, reading
         return reading or Reading()

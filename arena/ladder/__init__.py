@@ -6,7 +6,7 @@ import torch
 
 from ..worlds import Hex, OpenSpiel, World
 from ..worlds.kit import CompiledWorld
-from . import any_world, hex_rollouts, random_play, uct
+from . import hex_rollouts, random_play, uct
 
 
 def choose_moves(world: World, playouts: int, seeds: torch.Tensor) -> torch.Tensor:
@@ -19,4 +19,4 @@ def choose_moves(world: World, playouts: int, seeds: torch.Tensor) -> torch.Tens
         return uct.search(world, playouts, random_play.mix(seeds))
     if isinstance(world, OpenSpiel):
         return world._run_own_search(playouts, random_play.mix(seeds))
-    return any_world.search(world, playouts, seeds)
+    return random_play.search(world, playouts, seeds)

@@ -17,12 +17,70 @@ from .._kernels.threads import in_threads, n_threads
 from ..worlds.adapters.openspiel import SEEDS, UCT_C
 from ..worlds.kit import CompiledWorld
 from ..worlds.kit.calls import GOING, LEGAL, PLAY, SEAT, Handle, call, count_mask_bytes
-from . import twister
 
 # A node is a row of int32. Its children are the COUNT nodes from FIRST on. TOTAL and PROVED are for
 # seat 0, and PROVED is UNKNOWN until the result under perfect play is known.
 _ACTION, _FIRST, _COUNT, _VISITS, _TOTAL, _PROVED, _FIELDS = range(7)
 _UNKNOWN = 2
+# OpenSpiel draws from the Mersenne Twister (Matsumoto and Nishimura 1998). A generator is a row of
+# uint32: its words, and then the place of the next.
+_WORDS, _MIDDLE, _LOW = 624, 397, 2**32 - 1
+
+
+@inlined
+def _seed(rng: Any, value: int) -> None:
+    for i in range(_WORDS):
+        rng[i] = value
+        value = (1812433253 * (value ^ value >> 30) + i + 1) & _LOW
+    rng[_WORDS] = 0
+
+
+@inlined
+def _draw_word(rng: Any) -> Any:
+    """Returns 32 bits. A word is renewed as it is used, which gives the same as all at once."""
+    i = np.int64(rng[_WORDS])
+    following = i + 1 - _WORDS * (i == _WORDS - 1)
+    far = i + _MIDDLE - _WORDS * (i >= _WORDS - _MIDDLE)
+    joined = np.int64(rng[i]) & 0x80000000 | np.int64(rng[following]) & 0x7FFFFFFF
+    x = np.int64(rng[far]) ^ joined >> 1 ^ 0x9908B0DF * (joined & 1)
+    rng[i], rng[_WORDS] = x, following
+    x ^= x >> 11
+    x ^= x << 7 & 0x9D2C5680
+    x ^= x << 15 & 0xEFC60000
+    return x ^ x >> 18
+
+
+@inlined
+def _draw_below(rng: Any, limit: int) -> int:
+    """Returns a whole number under `limit`, from 32 bits, by the method of Lemire 2019."""
+    product = _draw_word(rng) * limit
+    while product & _LOW < (2**32 - limit) % limit:
+        product = _draw_word(rng) * limit
+    return product >> 32
+
+
+@inlined
+def _shuffle(rng: Any, items: Any, count: int) -> None:
+    """Shuffles as GNU's C++ library does, with one draw for each two swaps."""
+    if count % 2 == 0:
+        j = _draw_below(rng, 2)
+        items[1], items[j] = items[j], items[1]
+    for i in range(2 - count % 2, count, 2):
+        j, k = divmod(_draw_below(rng, (i + 1) * (i + 2)), i + 2)
+        items[i], items[j] = items[j], items[i]
+        items[i + 1], items[k] = items[k], items[i + 1]
+
+
+@inlined
+def _choose_index(rng: Any, count: int) -> int:
+    """Returns a whole number under `count`, from 64 bits, as Abseil does.
+
+    Abseil draws again less than once in 10¹⁴ times, and this does not.
+    """
+    high, low = _draw_word(rng), _draw_word(rng)
+    return (
+        low & (count - 1) if count & (count - 1) == 0 else high * count + (low * count >> 32) >> 32
+    )
 
 
 @inlined
@@ -100,13 +158,13 @@ def _search(
     roots, seeds = given
     tree, path, positions, masks, words, legal, rngs, no_obs = work
     nodes, mask, obs = at(tree, 0), at(masks, 0), at(no_obs, 0)
-    shuffling, playing = at(rngs, 0), at(rngs, twister.SIZE)
+    shuffling, playing = at(rngs, 0), at(rngs, _WORDS + 1)
     while True:
         env = take_next(counter)
         if env >= len(roots):
             return
-        twister.seed(shuffling, seeds[env])
-        twister.seed(playing, seeds[env])
+        _seed(shuffling, seeds[env])
+        _seed(playing, seeds[env])
         _clear_node(nodes, 0)
         made, root = 1, at(roots, env * rules.words)
         for _ in range(playouts + 1):
@@ -120,7 +178,7 @@ def _search(
                     for action in range(rules.n_actions):
                         legal[count] = action
                         count += mask[action]
-                    twister.shuffle(shuffling, at(legal, 0), count)
+                    _shuffle(shuffling, at(legal, 0), count)
                     for i in range(count):
                         _clear_node(at(nodes, (made + i) * _FIELDS), legal[i])
                     node[_FIRST], node[_COUNT], made = made, count, made + count
@@ -135,9 +193,7 @@ def _search(
             else:
                 status = call(rules, LEGAL, 0, here, other, mask, obs)
             while status >= GOING:
-                action = _find_legal(
-                    mask, at(words, 0), twister.choose_index(playing, status - GOING)
-                )
+                action = _find_legal(mask, at(words, 0), _choose_index(playing, status - GOING))
                 status = call(rules, PLAY | LEGAL, action, here, other, mask, obs)
                 here, other = other, here
             leaf[_VISITS] += 1
@@ -166,7 +222,7 @@ def search(world: CompiledWorld, playouts: int, seeds: torch.Tensor) -> torch.Te
             mask,
             mask.view(np.int64),
             np.empty(world.n_actions + 1, np.int64),
-            np.empty((2, twister.SIZE), np.uint32),
+            np.empty((2, _WORDS + 1), np.uint32),
             np.empty(0, np.float32),
         )
         _search(counter, rules, given, playouts, arrays, actions)

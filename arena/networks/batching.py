@@ -55,10 +55,9 @@ class Networks:
             return self._models[0].reading.apply(*split_heads(result, len(obs), self._n_actions))
 
         weight = next(iter(self._tensors.values()))
+        obs = obs.to(weight) if weight.is_floating_point() else obs
         with self._models[0].use_precision(obs.device):
-            return torch.vmap(one)(
-                self._tensors, obs.to(weight) if weight.is_floating_point() else obs
-            )
+            return torch.vmap(one)(self._tensors, obs)
 
     def assign_games(self, which: torch.Tensor) -> Call:
         """Returns a function that runs network `which[game]` on each game's observation."""
@@ -74,17 +73,13 @@ class Networks:
             return tuple(torch.cat(parts).to(device)[back] for parts in zip(*answers, strict=True))
 
         most = max(sizes)
-        if (
-            self._tensors is None
-            or most >= _ENOUGH_GAMES
-            or most * len(models) > 4 * n + _ENOUGH_GAMES
-        ):
+        is_uneven = most * len(models) > 4 * n + _ENOUGH_GAMES
+        if self._tensors is None or most >= _ENOUGH_GAMES or is_uneven:
             return in_turn
         # Every network gets as many rows as the busiest, and the spare rows repeat game 0.
         places = which * most + back - (counts.cumsum(0) - counts)[which]
-        games = which.new_zeros(len(models) * most).scatter_(
-            0, places, torch.arange(n, device=device)
-        )
+        games = which.new_zeros(len(models) * most)
+        games.scatter_(0, places, torch.arange(n, device=device))
 
         def together(obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
             outputs = self._run_together(obs[games].unflatten(0, (len(models), most)))

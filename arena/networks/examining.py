@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
 
 from .._errors import ArenaError
-from .outputs import OUTCOMES, Network, Reading, agree
+from .models import Model
+from .outputs import OUTCOMES, Reading, agree
 from .positions import Positions
 
-# Takes observations, and returns a network's heads as `outputs.split_heads` does.
-Heads = Network
-
+# By how much a position's outputs may depend on its batch: in fp32 on a CPU, and otherwise.
+_FINE, _COARSE = 1e-3, 0.05
 _SLACK = 0.01  # by which half precision may miss a total of 1, or overshoot a value of 1
 _REPEATS = 32
 _BEYOND_CHANCE = 25  # a squared gap between two means, in its own variances: five standard errors
@@ -34,16 +35,20 @@ def find_reading(policy: torch.Tensor, value: torch.Tensor, valid: torch.Tensor)
     )
 
 
-def check_rows(
-    heads: Heads, reading: Reading, positions: Positions, rows: Iterable[int], rounding: float
-) -> None:
+def check_rows(model: Model, positions: Positions, rows: Iterable[int]) -> None:
     """Raises if any of these positions gets another answer alone than among the others."""
+    obs, n_actions = positions.obs, positions.valid.shape[1]
+    is_coarse = getattr(model.network, "is_coarse", False) or any(
+        not t.is_cpu or (t.is_floating_point() and t.element_size() < 4)
+        for t in model.list_tensors().values()
+    )
+    rounding = _FINE if obs.is_cpu and not is_coarse else _COARSE
 
     def answer(some: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits, values = reading.apply(*heads(positions.obs[some.to(positions.obs.device)]))
+        logits, values = model(obs[some.to(obs.device)], n_actions)
         return logits.cpu().where(positions.valid.cpu()[some], 0).clamp(min=-1e4), values.cpu()
 
-    everyone, picked = torch.arange(len(positions.obs)), torch.tensor(list(rows))
+    everyone, picked = torch.arange(len(obs)), torch.tensor(list(rows))
 
     def among_others() -> list[torch.Tensor]:
         return [output[picked] for output in answer(everyone)]
@@ -70,20 +75,20 @@ def check_rows(
     )
 
 
-def examine(heads: Heads, positions: Positions, rounding: float) -> Reading | None:
-    """Returns how to read a network, or None if it gives NaN, which the search will report.
+def examine(model: Model, positions: Positions) -> Reading | None:
+    """Returns how to read a network in eval mode, or None if it gives NaN, which a search reports.
 
     Raises:
-        ArenaError: If its values go beyond ±1, or its rows affect each other by over `rounding`.
+        ArenaError: If its values go beyond ±1, or its rows affect each other.
     """
-    policy, value = (head.cpu() for head in heads(positions.obs.clone()))
-    valid, n = positions.valid.cpu(), len(policy)
+    valid, n = positions.valid.cpu(), len(positions.obs)
+    policy, value = (head.cpu() for head in model.run_heads(positions.obs.clone(), valid.shape[1]))
     if policy[valid].isnan().any() or value.isnan().any():
         return None
     reading = find_reading(policy, value, valid)
     if not (values := reading.apply(policy, value)[1]).isfinite().all():
         return None
-    check_rows(heads, reading, positions, {0, min(1, n - 1), n // 2, n - 1}, rounding)
+    check_rows(replace(model, reading=reading), positions, {0, min(1, n - 1), n // 2, n - 1})
     if (extreme := values[values.abs().argmax()]).abs() > 1 + _SLACK:
         raise ArenaError(
             f"The network gives values such as {extreme:.3g}, which are beyond -1 to 1; scale them "

@@ -13,13 +13,13 @@ from .._kernels import hardware
 from .stack import Weights
 
 RELU_LAST = "relu_last"
-_MAX_DEPTH = 10_000
+MAX_DEPTH = 10_000
 
 
 def count_weight_bytes(obs_shape: Sequence[int], n_actions: int, width: int, depth: int) -> int:
     """Returns the size of an `FCModel`'s matrices, or raises if a size is out of range."""
     width = check_int("width", width, minimum=1)
-    depth = check_int("depth", depth, minimum=0, maximum=_MAX_DEPTH)
+    depth = check_int("depth", depth, minimum=0, maximum=MAX_DEPTH)
     return 4 * width * (math.prod(obs_shape) + depth * width + n_actions + 1)
 
 

@@ -6,18 +6,16 @@ mistake if it then scores far better in a quiz, and too well to be untrained.
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from .._errors import NetworkError
 from .boards import has_planes_last, locate_cells
-from .examining import Heads
-from .outputs import OUTCOMES, Reading
+from .outputs import OUTCOMES, Network, Reading
 from .quiz import Quiz
 
 # By benchmarks/network_trial.py. A trained network's score is above both of the first two.
@@ -53,7 +51,7 @@ class _Layout:
 
     faults: tuple[Fault, ...]
     inputs: torch.Tensor  # (2, entries): for each seat
-    actions: torch.Tensor | slice = dataclasses.field(default_factory=lambda: slice(None))
+    actions: torch.Tensor | slice = field(default_factory=lambda: slice(None))
 
 
 def _move_entries(size: int, *pairs: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
@@ -98,7 +96,7 @@ def _list_reshapings(
 
 
 class _Trial:
-    def __init__(self, heads: Heads, reading: Reading) -> None:
+    def __init__(self, heads: Network, reading: Reading) -> None:
         self._heads, self._reading = heads, reading
 
     def run(self, obs: torch.Tensor) -> list[torch.Tensor]:
@@ -154,7 +152,7 @@ def _pick_reshapings(trial: _Trial, quiz: Quiz, cells: torch.Tensor) -> list[_La
     return likeliest + layouts
 
 
-def find_mistake(heads: Heads, reading: Reading, quiz: Quiz) -> Mistake | None:
+def find_mistake(heads: Network, reading: Reading, quiz: Quiz) -> Mistake | None:
     """Returns the mistake that a network seems to have, or None.
 
     Raises:

@@ -16,15 +16,11 @@ import torch
 from torch import nn
 
 from .._params import FULL_PRECISION
-from . import examining
 from .outputs import Network, Reading, split_heads
-from .positions import Positions
 from .stack import Weights
 
 _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
 _PLAIN = int, float, str, bytes, set, frozenset, slice, range, np.generic, torch.dtype, type
-# By how much a position's outputs may depend on its batch: in fp32 on a CPU, and otherwise.
-_FINE, _COARSE = 1e-3, 0.05
 _DEEPEST = 4  # levels of a module's attributes that tell architectures apart
 
 # For each module that was in training mode, the number of searches that are using it. Threads may
@@ -33,7 +29,7 @@ _searches: dict[nn.Module, int] = {}
 _switching = threading.Lock()
 
 
-def _add_checksum(value: torch.Tensor | np.ndarray, start: int = 0) -> int:
+def _add_checksum(start: int, value: torch.Tensor | np.ndarray) -> int:
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
     return zlib.crc32(np.ascontiguousarray(value).data, start)
@@ -42,7 +38,7 @@ def _add_checksum(value: torch.Tensor | np.ndarray, start: int = 0) -> int:
 def _describe_value(value: Any, depth: int = 0) -> Any:
     """Returns something that is equal for two attributes if they would have the same effect."""
     if isinstance(value, torch.Tensor | np.ndarray):
-        return tuple(value.shape), _add_checksum(value)
+        return tuple(value.shape), _add_checksum(0, value)
     if value is None or isinstance(value, _PLAIN):
         return repr(value)
     if isinstance(value, nn.Module) or depth == _DEEPEST:
@@ -88,41 +84,16 @@ class Model:
     def describe_architecture(self) -> Any:
         """Returns a key that is equal for modules that differ only in parameters and buffers."""
         assert isinstance(self.network, nn.Module)
-        layers = tuple(
-            (
-                name,
-                type(m),
-                _describe_value({k: v for k, v in vars(m).items() if k not in _OWN_ATTRIBUTES}),
-            )
-            for name, m in self.network.named_modules()
-        )
-        return layers, tuple(
-            (name, t.shape, t.dtype, t.device) for name, t in self.list_tensors().items()
-        )
+        layers = []
+        for name, module in self.network.named_modules():
+            attributes = {k: v for k, v in vars(module).items() if k not in _OWN_ATTRIBUTES}
+            layers.append((name, type(module), _describe_value(attributes)))
+        tensors = [(name, t.shape, t.dtype, t.device) for name, t in self.list_tensors().items()]
+        return tuple(layers), tuple(tensors)
 
     def compute_checksum(self) -> int:
         """Returns a number that changes when the parameters or buffers do."""
-        total = 0
-        for tensor in self.list_tensors().values():
-            total = _add_checksum(tensor, total)
-        return total
-
-    @property
-    def rounding(self) -> float:
-        """The share by which its outputs may differ from one batch to another, and mean nothing."""
-        coarse = getattr(self.network, "is_coarse", False) or any(
-            not t.is_cpu or (t.is_floating_point() and t.element_size() < 4)
-            for t in self.list_tensors().values()
-        )
-        return _COARSE if coarse else _FINE
-
-    def examine(self, positions: Positions) -> Reading | None:
-        """Tries the network on real positions, as `examining.examine` does."""
-        heads = functools.partial(self.run_heads, n_actions=positions.valid.shape[1])
-        with use_eval_mode([self]):
-            return examining.examine(
-                heads, positions, self.rounding if positions.obs.is_cpu else _COARSE
-            )
+        return functools.reduce(_add_checksum, self.list_tensors().values(), 0)
 
     def __call__(self, obs: torch.Tensor, n_actions: int) -> tuple[torch.Tensor, ...]:
         """Returns (n, n_actions) logits and (n,) values, as the search sees them."""

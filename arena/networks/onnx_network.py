@@ -1,8 +1,9 @@
-"""A network that a user has saved as an ONNX file."""
+"""Runs ONNX models: the files that users have saved, and the modules that the search exports."""
 
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,10 +11,43 @@ import numpy as np
 import torch
 
 from .._errors import ArenaError
-from .onnx_sessions import start_session
 from .outputs import OUTCOMES, Evaluate, Reading
+from .stack import round_up
 
 _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
+
+
+class Session:
+    """Runs a model of one input, on one thread, so that each core can run its own."""
+
+    def __init__(self, model: bytes) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to Microsoft
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        # Otherwise each of many sessions would keep its own working memory.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        self.runtime = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        # It keeps the bytes only to start again with another provider, and they hold every weight.
+        self.runtime.disable_fallback()
+        self.runtime._model_bytes = None
+        if len(inputs := self.runtime.get_inputs()) != 1:
+            names = ", ".join(entry.name for entry in inputs)
+            raise ArenaError(f"it has the inputs {names}; export it with the observation alone.")
+        self.input, shape = inputs[0], inputs[0].shape
+        self._rows = shape[0] if shape and isinstance(shape[0], int) else 0
+
+    def __call__(self, obs: np.ndarray) -> list[np.ndarray]:
+        """Returns each output with a row for each observation, whatever batch the model takes."""
+        n = len(obs)
+        size = self._rows or max(n, 2)  # one row alone would take code that rounds differently
+        batches = [obs] if n == size else obs[np.arange(round_up(n, size)).reshape(-1, size) % n]
+        parts = [self.runtime.run(None, {self.input.name: batch}) for batch in batches]
+        return [
+            np.concatenate([part.reshape(size, -1) for part in output], dtype=np.float32)[:n]
+            for output in zip(*parts, strict=True)
+        ]
 
 
 def _find_input_shape(declared: Sequence[Any], obs_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -39,7 +73,7 @@ class OnnxNetwork:
     def __init__(self, model: bytes, obs_shape: Sequence[int], n_actions: int) -> None:
         self._model, self._obs_shape, self._n_actions = model, tuple(obs_shape), n_actions
         try:
-            self._session = start_session(model)
+            self._session = Session(model)
             self._inspect()
         except ArenaError:
             raise
@@ -47,27 +81,19 @@ class OnnxNetwork:
             raise ArenaError(f"ONNX Runtime says: {' '.join(str(error).split()):.300}") from None
         # Dynamic quantisation rounds every row by the range of the whole batch.
         self.is_coarse = b"DynamicQuantize" in model or self._dtype == np.float16
+        self.nbytes = 2 * len(model)  # the file, which workers are sent, and about as much to run
         self.evaluators: dict[Reading, Evaluate] = {}  # the search's, which remember its answers
-
-    @property
-    def nbytes(self) -> int:
-        """About the memory that it takes: the file, which workers are sent, and its session."""
-        return 2 * len(self._model)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._model, self._obs_shape, self._n_actions)
 
     def _inspect(self) -> None:
         """Learns how the model takes its input, and which outputs are which, from a trial."""
-        if len(inputs := self._session.get_inputs()) != 1:
-            names = ", ".join(entry.name for entry in inputs)
-            raise ArenaError(f"it has the inputs {names}; export it with the observation alone.")
-        (entry,) = inputs
-        self._name, self._shape = entry.name, _find_input_shape(entry.shape, self._obs_shape)
+        entry = self._session.input
+        self._shape = _find_input_shape(entry.shape, self._obs_shape)
         self._dtype = np.dtype(_DTYPES.get(entry.type, entry.type[len("tensor(") : -1]))
-        self._rows = entry.shape[0] if entry.shape and isinstance(entry.shape[0], int) else 0
         widths = [output.shape[1] for output in self._run(np.zeros((3, *self._obs_shape)))]
-        titles = [output.name for output in self._session.get_outputs()]
+        titles = [output.name for output in self._session.runtime.get_outputs()]
         policies = [i for i, width in enumerate(widths) if width == self._n_actions]
         policies = [i for i in policies if titles[i] == "policy"] or policies
         values = [i for i, width in enumerate(widths) if width == 1] or [
@@ -82,16 +108,7 @@ class OnnxNetwork:
         self._policy, self._value = policies[0], values[0]
 
     def _run(self, obs: np.ndarray) -> list[np.ndarray]:
-        """Returns each output with a row for each observation, whatever batch the model takes."""
-        n = len(obs)
-        size = self._rows or max(n, 2)  # one row alone would take code that rounds differently
-        batches = np.arange(-(-n // size) * size).reshape(-1, size) % n
-        obs = obs.reshape(n, *self._shape).astype(self._dtype, copy=False)
-        parts = [self._session.run(None, {self._name: obs[rows]}) for rows in batches]
-        return [
-            np.concatenate([part.reshape(size, -1) for part in output], dtype=np.float32)[:n]
-            for output in zip(*parts, strict=True)
-        ]
+        return self._session(obs.reshape(len(obs), *self._shape).astype(self._dtype, copy=False))
 
     def run_heads(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         outputs = self._run(obs)

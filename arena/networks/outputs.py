@@ -43,9 +43,8 @@ class Reading:
 def split_heads(result: Any, n: int, n_actions: int) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns what a network gave for n positions as `Reading.apply` takes it, in fp32."""
     if not isinstance(result, tuple | list) or len(result) != 2:
-        got = (
-            f"{len(result)} outputs" if isinstance(result, tuple) else f"a {type(result).__name__}"
-        )
+        kind = type(result).__name__
+        got = f"{len(result)} outputs" if isinstance(result, tuple) else f"a {kind}"
         fix = "give it a subclass whose forward returns just those two"
     elif strays := [head for head in result if not isinstance(head, torch.Tensor)]:
         got, fix = f"a {type(strays[0]).__name__} as one", "return tensors"

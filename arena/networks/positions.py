@@ -70,9 +70,8 @@ def sample_positions(world: World, games: int = 4, most: int = 32) -> Positions:
 
 
 def _draw_positions(world: World, games: int, most: int) -> Positions:
-    stages = [
-        (going.obs, going.valid) for going, _, _ in play_randomly(_restart_game(world), games)
-    ]
+    plies = play_randomly(_restart_game(world), games)
+    stages = [(going.obs, going.valid) for going, _, _ in plies]
     stages[0] = stages[0][0][:1], stages[0][1][:1]  # every game has the same start
     obs, valid = map(torch.cat, zip(*stages, strict=True))
     rows = torch.linspace(0, len(obs) - 1, min(len(obs), most)).long().to(obs.device)

@@ -36,14 +36,10 @@ class Quiz:
 
     n_actions: int
     obs: torch.Tensor
-    signs: torch.Tensor
-    """(rows,): 1 where seat 0 is to move, and otherwise -1."""
-    results: torch.Tensor
-    """(endings,): how each game ended, for seat 0."""
-    moves: torch.Tensor
-    """(choices, 2): the two moves."""
-    rewards: torch.Tensor
-    """(choices, 2): the result for seat 0 of a move that ends its game, and otherwise NaN."""
+    signs: torch.Tensor  # (rows,): 1 where seat 0 is to move, and otherwise -1
+    results: torch.Tensor  # (endings,): how each game ended, for seat 0
+    moves: torch.Tensor  # (choices, 2): the two moves
+    rewards: torch.Tensor  # (choices, 2): seat 0's result if a move ends its game, or else NaN
 
     def shorten(self, size: int) -> Quiz:
         """Returns a quiz of at most so many endings and choices."""

@@ -11,8 +11,8 @@ from torch import nn
 from .._errors import ArenaError, check_int
 from .._kernels import hardware
 from .boards import has_planes_last
+from .fc_model import MAX_DEPTH
 
-_MAX_DEPTH = 10_000
 _POLICY_PLANES, _VALUE_PLANES = 2, 1
 
 
@@ -21,13 +21,16 @@ def _make_convolution(inputs: int, outputs: int, side: int) -> nn.Sequential:
     return nn.Sequential(layer, nn.BatchNorm2d(outputs))
 
 
+def _make_head(width: int, planes: int, cells: int, outputs: int) -> nn.Sequential:
+    layers = *_make_convolution(width, planes, 1), nn.ReLU(), nn.Flatten()
+    return nn.Sequential(*layers, nn.Linear(planes * cells, outputs))
+
+
 class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first, self.second = (
-            _make_convolution(width, width, 3),
-            _make_convolution(width, width, 3),
-        )
+        self.first = _make_convolution(width, width, 3)
+        self.second = _make_convolution(width, width, 3)
 
     def forward(self, h: torch.Tensor) -> torch.Tensor:
         return (h + self.second(self.first(h).relu())).relu()
@@ -71,7 +74,7 @@ class ResNet(nn.Module):
             raise ArenaError(f"A ResNet takes observations of up to three sides, not {shape}.")
         self.n_actions = check_int("n_actions", n_actions, minimum=1)
         self.width = width = check_int("width", width, minimum=1)
-        self.depth = depth = check_int("depth", depth, minimum=0, maximum=_MAX_DEPTH)
+        self.depth = depth = check_int("depth", depth, minimum=0, maximum=MAX_DEPTH)
         hardware.check_fits(
             f"A ResNet of width {width} and depth {depth}",
             4 * width**2 * 18 * depth + 4 * width * 10 * math.prod(shape),
@@ -87,20 +90,8 @@ class ResNet(nn.Module):
         value = max(_VALUE_PLANES, -(-width // cells))
         self.intake = _make_convolution(planes, width, 3)
         self.blocks = nn.Sequential(*(_Block(width) for _ in range(depth)))
-        self.policy = nn.Sequential(
-            *_make_convolution(width, policy, 1),
-            nn.ReLU(),
-            nn.Flatten(),
-            nn.Linear(policy * cells, n_actions),
-        )
-        self.value = nn.Sequential(
-            *_make_convolution(width, value, 1),
-            nn.ReLU(),
-            nn.Flatten(),
-            nn.Linear(value * cells, width),
-            nn.ReLU(),
-            nn.Linear(width, 1),
-        )
+        self.policy = _make_head(width, policy, cells, n_actions)
+        self.value = _make_head(width, value, cells, width).extend([nn.ReLU(), nn.Linear(width, 1)])
 
     def forward(self, obs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns the policy's logits and the value of each position.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -63,15 +62,9 @@ class Stack:
     ) -> Stack:
         inputs, width, depth, _ = networks[0].shape
         n_actions, width, n = len(networks[0].policy[1]), round_up(width, multiple), len(networks)
-        shapes = [
-            (n, inputs + 1, width),
-            (n, depth, width + 1, width),
-            (n, depth),
-            (n, width + 1, round_up(n_actions + 1, multiple)),
-        ]
-        intake, blocks, alphas, heads = (
-            torch.zeros(shape, dtype=torch.float32, device=device) for shape in shapes
-        )
+        zeros = functools.partial(torch.zeros, dtype=torch.float32, device=device)
+        intake, blocks = zeros(n, inputs + 1, width), zeros(n, depth, width + 1, width)
+        alphas, heads = zeros(n, depth), zeros(n, width + 1, round_up(n_actions + 1, multiple))
 
         def put(target: torch.Tensor, layer: Layer) -> None:
             weight, bias = layer
@@ -97,9 +90,7 @@ class Rack:
     def __init__(self, stacks: Sequence[Stack]) -> None:
         self._stacks, first = stacks, stacks[0]
         self.intake, self.blocks, self.heads = first.intake, first.blocks, first.heads
-        self._addresses = np.concatenate([stack.addresses for stack in stacks])
-
-    def list_arrays(self) -> tuple[Any, ...]:
-        """Returns what the kernels take. They read only the shapes of the first stack's arrays."""
+        addresses = np.concatenate([stack.addresses for stack in stacks])
+        # What the kernels take. They read only the shapes of the first stack's arrays.
         intake, blocks, heads = (t.numpy() for t in (self.intake, self.blocks, self.heads))
-        return intake, blocks, self._addresses, heads, self._stacks[0].shape[3]
+        self.arrays = intake, blocks, addresses, heads, first.shape[3]

@@ -45,7 +45,7 @@ class Backend:
     """Returns a search with one prepared network, or with several that share a key."""
 
 
-def _check_on_gpu(boardsize: int | None, device: torch.device) -> None:
+def _check_on_gpu(device: torch.device, boardsize: int | None = None) -> None:
     from .gpu import selfcheck
 
     if boardsize:
@@ -54,15 +54,9 @@ def _check_on_gpu(boardsize: int | None, device: torch.device) -> None:
         selfcheck.check_general(device)
 
 
-@functools.cache
-def _get_self_check(boardsize: int | None) -> gpu_guard.Check:
-    """Returns the check for a size of Hex, or for any world. It is cached, so that it runs once."""
-    return functools.partial(_check_on_gpu, boardsize)
-
-
 def _is_hex_on_gpu(world: World) -> bool:
     return type(world) is Hex and gpu_guard.can_use_kernels(
-        world.device, _get_self_check(world.boardsize), "Hex"
+        world.device, _check_on_gpu, "Hex", world.boardsize
     )
 
 
@@ -77,7 +71,7 @@ def _steps_on_gpu(world: World) -> bool:
         and world.n_actions <= _MOST_GPU_ACTIONS
         and type(world) not in (Hex, OpenSpiel)
         and _convert_to_tensors(world) is not None
-        and gpu_guard.can_use_kernels(device, _get_self_check(None), "general")
+        and gpu_guard.can_use_kernels(device, _check_on_gpu, "general")
     )
 
 

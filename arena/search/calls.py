@@ -16,25 +16,20 @@ class Request:
     """The games to search, each with a fresh tree."""
 
     world: Any
-    which: torch.Tensor
-    """(n_envs,) int64: which of the search's networks moves in each game."""
+    which: torch.Tensor  # (n_envs,) int64: which of the search's networks moves in each game
     settings: Settings
-    seeds: torch.Tensor
-    """(n_envs,) int64."""
+    seeds: torch.Tensor  # (n_envs,) int64
+    # (n_envs, n_actions): what replaces the share `settings.noise` of each root's prior.
     noise: torch.Tensor | None = None
-    """(n_envs, n_actions): what replaces the share `settings.noise` of each root's prior."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     """What a search finds in each game."""
 
-    actions: torch.Tensor
-    """(n_envs,) int64: a draw from `policy`."""
-    policy: torch.Tensor
-    """(n_envs, n_actions) float32: the root's policy after the last simulation."""
-    value: torch.Tensor
-    """(n_envs,) float32: the root's mean value, for the mover."""
+    actions: torch.Tensor  # (n_envs,) int64: a draw from `policy`
+    policy: torch.Tensor  # (n_envs, n_actions) float32: the root's, after the last simulation
+    value: torch.Tensor  # (n_envs,) float32: the root's mean value, for the mover
 
 
 Search = Callable[[Request], Outcome]

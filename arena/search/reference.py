@@ -126,9 +126,8 @@ def search(
 ) -> Outcome:
     """Searches each game with a fresh tree. `noise` is (n_envs, n_actions), for the root."""
     n, device = world.n_envs, world.seats.device
-    out = Outcome(
-        torch.zeros(n, dtype=torch.int64), torch.zeros(n, world.n_actions), torch.zeros(n)
-    )
+    actions = torch.zeros(n, dtype=torch.int64)
+    policy, value = torch.zeros(n, world.n_actions), torch.zeros(n)
     for env, seed in enumerate(seeds.tolist()):
         root = _evaluate_node(world[torch.tensor([env], device=device)], network)
         if noise is not None:
@@ -139,7 +138,7 @@ def search(
         for simulation in range(1, settings.nodes):
             _simulate(root, network, settings.c, seed, simulation)
         for action, p in solve_policy(root, settings.c).items():
-            out.policy[env, action] = p
-        out.actions[env] = _choose(root, settings.c, _draw_pair(seed, settings.nodes, 0))
-        out.value[env] = root.sign * root.total / root.visits
-    return Outcome(out.actions.to(device), out.policy.to(device), out.value.to(device))
+            policy[env, action] = p
+        actions[env] = _choose(root, settings.c, _draw_pair(seed, settings.nodes, 0))
+        value[env] = root.sign * root.total / root.visits
+    return Outcome(actions.to(device), policy.to(device), value.to(device))

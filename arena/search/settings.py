@@ -50,9 +50,8 @@ class Settings:
         return self.with_nodes(params.get("nodes", DEFAULT_NODES)) if self.own_nodes else self
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "nodes", check_int("nodes", self.nodes, minimum=1, maximum=MAX_NODES)
-        )
+        nodes = check_int("nodes", self.nodes, minimum=1, maximum=MAX_NODES)
+        object.__setattr__(self, "nodes", nodes)
         if not (isinstance(self.c, int | float) and math.isfinite(self.c) and self.c >= 1e-4):
             raise ArenaError(f"c must be a number of at least 0.0001, not {self.c!r}.")
         if not (isinstance(self.noise, int | float) and 0 <= self.noise < 1):

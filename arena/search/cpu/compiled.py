@@ -22,13 +22,14 @@ from ...worlds.games.hex import compiled as hex_rules
 from ...worlds.kit import CompiledWorld, calls
 from ...worlds.kit.calls import GOING, SEAT, Handle
 from ..calls import Outcome, Request
-from . import blocks, memory, network, tree
+from . import memory, network, tree
 from .simd import LANES, load, prefetch, splat, store
 from .tree import ACTION, LEGAL, PARENT, PRIOR, RESULT, SIGN
 
 _LOOK = calls.LEGAL | calls.OBSERVE
 # A thread's network runs on this many games at once, which keeps its layers in cache.
 _STEPWISE_GAMES = 64
+_TREE_BYTES = 32 << 20  # per thread
 _WORDS_IN_LINE = 8
 
 
@@ -182,10 +183,13 @@ def _lay_out(request: Request) -> tuple[CompiledWorld, tree.Shape, Any]:
 def search_fused(stack: Rack, request: Request) -> Outcome:
     """Searches each game with network `request.which[game]` of the stack."""
     world, shape, io = _lay_out(request)
-    games, counter = blocks.choose_fused_size(stack, shape), np.zeros(1, np.int64)
-    cut = blocks.cut_games(request.which.cpu().numpy(), games)
+    # Small blocks keep their trees in cache; large ones share the cost of fetching weights.
+    n_bytes = 4 * (stack.blocks[0].numel() + stack.heads[0].numel())
+    wanted = 18 if n_bytes < 200_000 else 48 if n_bytes < 4_000_000 else 96
+    games, counter = min(wanted, tree.count_fitting(shape, _TREE_BYTES)), np.zeros(1, np.int64)
+    cut = memory.cut_games(request.which.cpu().numpy(), games, n_threads())
     length, width = round_up(math.prod(world.obs_shape), network.SPAN), stack.intake.shape[2]
-    rows, weights = round_up(games, network.ROWS), stack.list_arrays()
+    rows = round_up(games, network.ROWS)
     scratch = (
         ((2 * games, length), np.float32),
         ((2 * games, width), np.float32),
@@ -202,7 +206,7 @@ def search_fused(stack: Rack, request: Request) -> Outcome:
 
         def search(i: int) -> int:
             own = arrays[i][: len(work)], arrays[i][len(work) :]
-            return _search_blocks(counter, cut, rules, shape, weights, own, io)
+            return _search_blocks(counter, cut, rules, shape, stack.arrays, own, io)
 
         if (failed := max(in_threads(search, len(arrays)), default=-1)) >= 0:
             raise NetworkError(failed)
@@ -214,17 +218,14 @@ def search_stepwise(networks: Sequence[Evaluate], request: Request, *, threaded:
 
     If they are not `threaded`, they are called from this thread alone, on large batches.
     """
-    (world, shape, io), owners = _lay_out(request), request.which.cpu().numpy()
-    if threaded:
-        order, pieces = blocks.cut_games(owners, blocks.limit_games(shape, _STEPWISE_GAMES))
-    else:
-        order, pieces = blocks.cut_games(owners, tree.choose_batch_size(shape), 1)
+    world, shape, io = _lay_out(request)
+    for_thread = min(_STEPWISE_GAMES, tree.count_fitting(shape, _TREE_BYTES))
+    most = for_thread if threaded else tree.count_fitting(shape)
 
-    def search(block: int) -> None:
-        owner, first, count = pieces[block].tolist()
-        specs = _describe_work(rules, shape, count, math.prod(world.obs_shape))
-        work = tuple(memory.allocate_arrays(*specs))
-        obs, games = work[-1].reshape(count, *world.obs_shape), order[first : first + count]
+    def search(owner: int, games: np.ndarray) -> None:
+        specs = _describe_work(rules, shape, len(games), math.prod(world.obs_shape))
+        work = memory.allocate_arrays(*specs)
+        obs = work[-1].reshape(len(games), *world.obs_shape)
         answers, simulation = (np.empty((0, 0), np.float32), np.empty(0, np.float32)), -1
         while True:
             simulation, rows = _advance(rules, shape, work, io, games, answers, simulation)
@@ -235,5 +236,5 @@ def search_stepwise(networks: Sequence[Evaluate], request: Request, *, threaded:
             answers = networks[owner](obs[:rows])
 
     with world._board.rules.handle() as rules:
-        in_threads(search, len(pieces), parallel=threaded)
+        memory.run_blocks(search, request.which.cpu().numpy(), most, threaded=threaded)
     return memory.make_outcome(io[1], world.device)

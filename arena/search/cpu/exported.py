@@ -8,16 +8,13 @@ session with its own weights as constants, which lets the runtime fold batch nor
 from __future__ import annotations
 
 import contextlib
-import functools
 import io
 import threading
 import warnings
 import weakref
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -25,8 +22,7 @@ from ..._kernels import hardware
 from ..._params import FULL_PRECISION
 from ...networks.examining import check_rows
 from ...networks.models import Model, use_eval_mode
-from ...networks.onnx_network import OnnxNetwork
-from ...networks.onnx_sessions import start_session
+from ...networks.onnx_network import OnnxNetwork, Session
 from ...networks.outputs import Evaluate, Reading, agree
 from ...networks.positions import sample_positions
 from ...worlds import World
@@ -41,14 +37,8 @@ class _UnfitError(Exception):
     """The module has to run in torch, for this reason."""
 
 
-@dataclass(frozen=True)
-class _Graph:
-    onnx: bytes
-    fixed: bool  # whether it takes _TRACED rows and no other number, as after `len(obs)`
-
-
 _lock = threading.RLock()  # torch's exporter has global state
-_graphs: dict[Any, _Graph | None] = {}  # by architecture and game. None runs in torch
+_graphs: dict[Any, bytes | None] = {}  # by architecture and game. None runs in torch
 _blind: set[Any] = set()  # those architectures and games whose code reads no values
 _samples: dict[Any, torch.Tensor] = {}  # by game: real positions, on which each network is checked
 _sessions: weakref.WeakKeyDictionary[nn.Module, tuple[Hashable, Evaluate, Evaluate]]
@@ -69,7 +59,8 @@ def _quieten_exporter() -> Iterator[None]:
         torch._C._jit_onnx_log = log
 
 
-def _export(network: nn.Module, obs: torch.Tensor, *, fixed: bool) -> _Graph:
+def _export(network: nn.Module, obs: torch.Tensor, *, fixed: bool) -> bytes:
+    """If `fixed`, the graph takes _TRACED rows and no other number, as after `len(obs)`."""
     # The tracing exporter takes a fifth of a second, and the newer one several seconds.
     file, names = io.BytesIO(), ["obs", "logits", "values"]
     with _quieten_exporter():
@@ -84,33 +75,19 @@ def _export(network: nn.Module, obs: torch.Tensor, *, fixed: bool) -> _Graph:
             do_constant_folding=False,
             dynamo=False,
         )
-    return _Graph(file.getvalue(), fixed)
+    return file.getvalue()
 
 
-def _run_in_session(graph: _Graph, model: Model) -> Evaluate:
-    """Returns a function that runs the graph with this network's weights."""
+def _run_in_session(graph: bytes, network: nn.Module, reading: Reading) -> Evaluate:
+    """Returns a function that runs the graph with a copy of this network's weights."""
     import onnx
 
-    assert model.module is not None
-    proto, state = onnx.load_from_string(graph.onnx), model.module.state_dict()
-    reading = model.reading  # the session must not hold the network, which would then never go
+    proto, state = onnx.load_from_string(graph), network.state_dict()
     for name in [entry.name for entry in proto.graph.input[1:]]:
         proto.graph.initializer.append(onnx.numpy_helper.from_array(state[name].numpy(), name))
     del proto.graph.input[1:]
-    run = start_session(proto.SerializeToString()).run
-
-    def evaluate(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        n = len(obs)
-        if graph.fixed:
-            rows = np.arange(-(-n // _TRACED) * _TRACED).reshape(-1, _TRACED) % n
-            parts = [run(None, {"obs": obs[some]}) for some in rows]
-            logits, values = map(np.concatenate, zip(*parts, strict=True))
-        else:  # one row alone would take other code, which rounds differently
-            logits, values = run(None, {"obs": obs if n > 1 else obs.repeat(2, 0)})
-        values = values.reshape(len(logits), -1)[:n].astype(np.float32)
-        return reading.apply(logits[:n].astype(np.float32, copy=False), values)
-
-    return evaluate
+    session = Session(proto.SerializeToString())
+    return lambda obs: reading.apply(*session(obs))
 
 
 def _reads_values(network: nn.Module, obs: torch.Tensor) -> bool:
@@ -148,12 +125,11 @@ def _translate_module(model: Model, world: World, key: tuple[Any, Any]) -> Evalu
     program = trace_program(network, obs, model.reading)
     if program and agree(program(obs.numpy()), expected):
         return program
-    reason = ""
     for fixed in (None, False, True) if known else (False, True):
         try:
-            graph = known if fixed is None else _export(network, obs, fixed=fixed)
-            assert graph is not None
-            if agree((session := _run_in_session(graph, model))(obs.numpy()), expected):
+            graph = known if known and fixed is None else _export(network, obs, fixed=bool(fixed))
+            session = _run_in_session(graph, network, model.reading)
+            if agree(session(obs.numpy()), expected):
                 _graphs[key] = graph
                 return session
             reason = "its export gives other outputs"
@@ -164,46 +140,27 @@ def _translate_module(model: Model, world: World, key: tuple[Any, Any]) -> Evalu
     raise _UnfitError(reason)
 
 
-def _check_every_row(model: Model, world: World) -> None:
-    """Raises if rows affect each other in any of many positions, as by a branch that is rare."""
-    positions = sample_positions(world, _GAMES, _POSITIONS)
-    heads = functools.partial(model.run_heads, n_actions=world.n_actions)
-    check_rows(heads, model.reading, positions, range(len(positions.obs)), model.rounding)
-
-
-def _wrap_onnx(network: OnnxNetwork, reading: Reading, world: World) -> Evaluate | None:
-    if not network.fits(world.obs_shape, world.n_actions):
-        return None
-    fresh = CachedNetwork(lambda obs: reading.apply(*network.run_heads(obs)), world.n_actions)
-    return network.evaluators.setdefault(reading, fresh)
-
-
 def make_evaluator(model: Model, world: World) -> Evaluate | None:
     """Returns a function that runs the network as it is now, or None if that takes torch.
 
     Any thread may call the function, and it remembers its answers.
     """
-    if isinstance(model.network, OnnxNetwork):
-        return _wrap_onnx(model.network, model.reading, world)
+    reading, sizes = model.reading, (tuple(world.obs_shape), world.n_actions)
+    if isinstance(saved := model.network, OnnxNetwork):
+        cached = CachedNetwork(lambda obs: reading.apply(*saved.run_heads(obs)), world.n_actions)
+        return saved.evaluators.setdefault(reading, cached) if saved.fits(*sizes) else None
     network, tensors = model.module, model.list_tensors().values()
-    if (
-        network is None
-        or model.precision != FULL_PRECISION
-        or torch.is_autocast_enabled("cpu")
-        or not all(
-            t.is_cpu and (t.dtype == torch.float32 or not t.is_floating_point()) for t in tensors
-        )
-        or not world.n_envs
-    ):
+    is_single = all(t.dtype == torch.float32 for t in tensors if t.is_floating_point())
+    is_rounded = model.precision != FULL_PRECISION or torch.is_autocast_enabled("cpu")
+    if network is None or is_rounded or not (is_single and model.is_on_cpu() and world.n_envs):
         return None
     with _lock, use_eval_mode([model]):
-        sizes = tuple(world.obs_shape), world.n_actions
         if (type(network), sizes) in _graphs:
             return None
         key = model.describe_architecture(), (sizes, type(world), getattr(world, "rules", ""))
         if _graphs.get(key, True) is None:
             return None
-        version = key, model.reading, model.compute_checksum()
+        version = key, reading, model.compute_checksum()
         if network in _sessions and _sessions[network][0] == version:
             # Its result may also depend on something that cannot be seen, such as a global.
             _, session, cached = _sessions[network]
@@ -214,11 +171,11 @@ def make_evaluator(model: Model, world: World) -> Evaluate | None:
             if (fresh := _translate_module(model, world, key)) is None:
                 return None
         except _UnfitError as error:
-            _check_every_row(model, world)
+            positions = sample_positions(world, _GAMES, _POSITIONS)  # a branch may be rare
+            check_rows(model, positions, range(len(positions.obs)))
             # By its class, if its attributes change and it would never have this key again.
-            _graphs[key if model.describe_architecture() == key[0] else (type(network), sizes)] = (
-                None
-            )
+            is_steady = model.describe_architecture() == key[0]
+            _graphs[key if is_steady else (type(network), sizes)] = None
             message = f"{type(network).__name__} runs in torch, which is slower, since {error}."
             warnings.warn(message, stacklevel=2)
             return None

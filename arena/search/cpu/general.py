@@ -14,7 +14,7 @@ from ..._kernels.threads import in_threads, n_threads
 from ...networks.outputs import Evaluate
 from ...worlds import OpenSpiel, World
 from ..calls import Outcome, Request
-from . import blocks, memory, tree
+from . import memory, tree
 from .simd import splat, store
 from .tree import ACTION, ILLEGAL, LEGAL, PARENT, PRIOR, RESULT, SIGN
 
@@ -30,17 +30,10 @@ _ROWS = 32  # that a thread gives its network at once
 
 @kernel
 def _descend(
-    start: int,
-    stop: int,
-    trees: Any,
-    shape: tree.Shape,
-    seeds: Any,
-    simulation: int,
-    steps: Any,
-    lists: Any,
-    floats: Any,
+    start: int, stop: int, work: Any, shape: tree.Shape, seeds: Any, simulation: int
 ) -> None:
     """Writes each game's new leaf as (parent, action), or a parent of -1 if it needs none."""
+    trees, lists, floats, steps = work
     size = shape.nodes * shape.row
     for first in range(start, stop, _BLOCK):
         count, last = min(_BLOCK, stop - first), at(lists, first * tree.LISTS)
@@ -108,23 +101,19 @@ def _to_numpy(tensor: torch.Tensor, dtype: torch.dtype) -> np.ndarray:
     return tensor.detach().to("cpu", dtype).contiguous().numpy()
 
 
-def _step(world: World, actions: torch.Tensor) -> Any:
-    """Steps a world, and skips OpenSpiel's slow check of actions that are known to be legal."""
-    return world._step(actions) if type(world) is OpenSpiel else world.step(actions)
-
-
 def _search_batch(
     world: World, first: int, judge: Judge, shape: tree.Shape, draws: Any, results: Any
 ) -> None:
     """Searches a batch that starts at the request's game `first`."""
     n, device, seeds = world.n_envs, world.seats.device, draws[0]
-    trees, lists, floats = memory.allocate_arrays(
+    trees, _, floats, steps = work = memory.allocate_arrays(
         ((n, shape.nodes, shape.row), np.float32),
         ((n, tree.LISTS), np.int64),
         ((n, tree.FLOATS), np.float32),
+        ((2, n), np.int64),
     )
     positions = world[torch.arange(n, device=device).repeat(shape.nodes)]  # by node, then game
-    steps, games, leaf = np.empty((2, n), np.int64), np.arange(n), world
+    games, leaf = np.arange(n), world
     terminal, rewards = torch.zeros(n, dtype=torch.bool), torch.zeros(n, 2)
 
     def tensor(array: np.ndarray) -> torch.Tensor:
@@ -132,12 +121,14 @@ def _search_batch(
 
     for simulation in range(shape.nodes):
         if simulation:
-            _spread(_descend, n, trees, shape, seeds, simulation, steps, lists, floats)
+            _spread(_descend, n, work, shape, seeds, simulation)
             games = np.flatnonzero(steps[0] >= 0)
             if not len(games):
                 continue
             parents = positions[tensor(steps[0, games] * n + games)]
-            leaf, transition = _step(parents, tensor(steps[1, games]))
+            # OpenSpiel's check of the actions is slow, and these are known to be legal.
+            step = parents._step if type(parents) is OpenSpiel else parents.step
+            leaf, transition = step(tensor(steps[1, games]))
             terminal, rewards = transition.terminal, transition.rewards
             positions[tensor(simulation * n + games)] = leaf
         found = (
@@ -160,7 +151,7 @@ def search(judge: Judge, request: Request) -> Outcome:
     world, (seeds, noise, share) = request.world, memory.unpack_draws(request)
     n, device = world.n_envs, world.seats.device
     shape = tree.make_shape(request.settings, world.n_actions)
-    results, batch = memory.allocate_results(world), tree.choose_batch_size(shape)
+    results, batch = memory.allocate_results(world), tree.count_fitting(shape)
     for first in range(0, n, batch):
         part = slice(first, min(first + batch, n))
         games = world if n <= batch else world[torch.arange(first, part.stop, device=device)]
@@ -179,15 +170,12 @@ def search_with_networks(
         obs, n = _to_numpy(leaf.obs, torch.float32), len(games)
         if len(networks) == 1 and (n <= _ROWS or not threaded):
             return networks[0](obs)
-        order, pieces = blocks.cut_games(owners[games], *((_ROWS, 0) if threaded else (n, 1)))
         logits, values = np.empty((n, n_actions), np.float32), np.empty(n, np.float32)
 
-        def evaluate(block: int) -> None:
-            owner, first, count = pieces[block].tolist()
-            rows = order[first : first + count]
+        def evaluate(owner: int, rows: np.ndarray) -> None:
             logits[rows], values[rows] = networks[owner](obs[rows])
 
-        in_threads(evaluate, len(pieces), parallel=threaded)
+        memory.run_blocks(evaluate, owners[games], _ROWS if threaded else n, threaded=threaded)
         return logits, values
 
     return search(judge, request)

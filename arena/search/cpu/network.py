@@ -18,16 +18,10 @@ from ...networks.stack import Rack, round_up
 from . import simd
 from .simd import LANES, load, store
 
-
-def _has_wide_registers() -> bool:
-    features = config.CPU_FEATURES  # type: ignore[attr-defined]
-    return "+avx512f" in (
-        binding.get_host_cpu_features().flatten() if features is None else features
-    )
-
-
+_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES
 # A tile's sums must fit in registers: 32 whole vectors with AVX-512, and about 8 elsewhere.
-ROWS, VECTORS = 6, 4 if _has_wide_registers() else 1
+ROWS, VECTORS = 6, 4 if "+avx512f" in _FEATURES else 1
 
 
 def make_tile(rows: int, vectors: int) -> Any:
@@ -103,7 +97,7 @@ INTAKE, _BLOCKS, _ALPHAS, _HEADS = range(4)
 
 @inlined
 def find_layer(stack: Any, which: int, kind: int) -> Any:
-    """Points at one kind of weights of one network in `Rack.list_arrays`."""
+    """Points at one kind of weights of one network in `Rack.arrays`."""
     return _point_at(at(stack[2], 4 * which)[kind])
 
 
@@ -191,7 +185,7 @@ def _evaluate(stack: Any, which: int, obs: Any, scratch: Any, logits: Any, value
 
 def make_evaluator(stack: Rack, which: int, n_actions: int) -> Evaluate:
     """Returns a function that runs one network of a stack on rows of observations."""
-    arrays, width = stack.list_arrays(), stack.intake.shape[2]
+    width = stack.intake.shape[2]
 
     def evaluate(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         n, obs = len(obs), obs.reshape(len(obs), -1)
@@ -200,7 +194,7 @@ def make_evaluator(stack: Rack, which: int, n_actions: int) -> Evaluate:
         floats = (np.zeros((rows, columns), np.float32) for columns in widths)
         scratch = np.zeros((2, length), np.float32), np.empty(length, np.int64), *floats
         logits, values = np.empty((n, n_actions), np.float32), np.empty(n, np.float32)
-        _evaluate(arrays, which, obs, scratch, logits, values)
+        _evaluate(stack.arrays, which, obs, scratch, logits, values)
         return logits, values
 
     return evaluate

@@ -39,7 +39,6 @@ _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _NO_Q = np.float32(-1)  # below every real Q, so an empty slot never leads
 _ENOUGH = np.float32(1 + TOLERANCE)
 _FLOOR = np.float32(-3e38)  # a network may give a legal action a logit of -inf
-_BATCH_BYTES = 256 << 20
 
 
 class Shape(NamedTuple):
@@ -56,9 +55,9 @@ def make_shape(settings: Settings, n_actions: int) -> Shape:
     return Shape(nodes, columns, (row // LANES | 1) * LANES, np.float32(settings.c))
 
 
-def choose_batch_size(shape: Shape) -> int:
-    """Returns the most games to search in one batch, where large batches suit the network."""
-    return max(1, _BATCH_BYTES // (4 * shape.nodes * shape.row))
+def count_fitting(shape: Shape, n_bytes: int = 256 << 20) -> int:
+    """Returns how many trees fit in so many bytes. The default suits a network's large batches."""
+    return max(1, n_bytes // (4 * shape.nodes * shape.row))
 
 
 @inlined

@@ -91,8 +91,7 @@ class Search:
             call = self._networks.assign_games(request.which)
             if verdicts is not None and type(world) not in verdicts:
                 verdicts[type(world)] = self._can_capture(world, call)
-            replay = functools.partial(graphs.repeat, allocates=True)
-            is_captured = verdicts is not None and verdicts[type(world)]
-            return search(
-                request, self._kind, call, replay if is_captured else forest.repeat_plainly
-            )
+            repeat: forest.Repeat = forest.repeat_plainly
+            if verdicts is not None and verdicts[type(world)]:
+                repeat = functools.partial(graphs.repeat, allocates=True)
+            return search(request, self._kind, call, repeat)

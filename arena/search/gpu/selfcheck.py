@@ -36,9 +36,8 @@ def _compare(outcome: Outcome, expected: Outcome) -> None:
     same &= outcome.actions.cpu() == expected.actions
     # Rounding can tip a draw the other way, after which that game's two trees differ.
     if same.sum() < 0.9 * GAMES:
-        raise AssertionError(
-            f"their search disagrees with the CPU's in {(~same).sum()} of {GAMES} games"
-        )
+        wrong = f"{(~same).sum()} of {GAMES} games"
+        raise AssertionError(f"their search disagrees with the CPU's in {wrong}")
 
 
 def _run_linear(weights: torch.Tensor, obs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -11,9 +11,8 @@ import numpy as np
 from ....networks.outputs import Reading
 from ....networks.stack import round_up
 from .. import memory
-from . import winograd
-from .products import PANEL, lay_out
 from .running import ADJUST, CONVOLVE, GATHER, IDENTITY, LINEAR, MAXIMUM, MULTIPLY, SUM, Program
+from .winograd import PANEL, count_tiles, lay_out, measure_scratch, transform_filters
 
 # The tiles that go through the layers together. Few keep their results in cache, and many share
 # the cost of fetching weights that are not there.
@@ -71,7 +70,7 @@ def _simplify(layers: list[Layer], heads: tuple[Layer, ...]) -> list[Layer]:
 def _tabulate(layer: Layer) -> np.ndarray:
     """Returns a layer's weights as the kernel reads them."""
     if layer.kind == CONVOLVE:
-        return winograd.transform_filters(layer.tables[0], *layer.shape[:2])
+        return transform_filters(layer.tables[0], *layer.shape[:2])
     if layer.kind == LINEAR:
         return lay_out(layer.tables[0].T, layer.tables[1])
     table = np.zeros((3 * (layer.kind == ADJUST), round_up(layer.shape[2], PANEL)), np.float32)
@@ -83,7 +82,7 @@ def _tabulate(layer: Layer) -> np.ndarray:
 def count_weights(layers: list[Layer]) -> int:
     """Returns about how many floats the layers' filters and matrices will take in a program."""
     return sum(
-        layer.tables[0].size // 9 * winograd.count_tiles(*layer.shape[:2])[1]
+        layer.tables[0].size // 9 * count_tiles(*layer.shape[:2])[1]
         if layer.kind == CONVOLVE
         else layer.tables[0].size
         for layer in layers
@@ -122,12 +121,12 @@ def build_program(layers: list[Layer], policy: Layer, value: Layer, reading: Rea
     """Returns the program for layers in the order that they ran, after the observations'."""
     layers = _simplify(layers, (policy, value))
     convolutions = [layer for layer in layers if layer.kind == CONVOLVE]
-    tiles = max((winograd.count_tiles(*c.shape[:2])[0] for c in convolutions), default=1)
+    tiles = max((count_tiles(*c.shape[:2])[0] for c in convolutions), default=1)
     wanted = _FEW_TILES if 4 * count_weights(layers) < _CACHED_BYTES else _MANY_TILES
     boards = -(-wanted // tiles)
     scratch = max(
         (
-            winograd.measure_scratch(boards, *end.shape[:2], round_up(end.shape[2], PANEL))
+            measure_scratch(boards, *end.shape[:2], round_up(end.shape[2], PANEL))
             for layer in convolutions
             for end in (layer, layer.source or layer)
         ),

@@ -13,8 +13,7 @@ import numpy as np
 from ...._kernels.compiling import at, inlined, kernel
 from .. import memory, simd
 from ..simd import LANES, load, splat, store
-from . import winograd
-from .products import multiply, pad_channels
+from .winograd import convolve, multiply, pad_channels
 
 GATHER, LINEAR, CONVOLVE, ADJUST, MULTIPLY, SUM, MAXIMUM, SOFTMAX, LOG_SOFTMAX = range(9)
 IDENTITY, RELU, LEAKY_RELU, SIGMOID, SILU, TANH = range(6)
@@ -117,7 +116,7 @@ def _take_step(step: Any, weights: Any, indices: Any, work: Any, scratch: Any, b
     channels, cells = pad_channels(step.outputs), step.height * step.width
     if step.kind == CONVOLVE:
         sizes = step.height, step.width, step.inputs, step.outputs
-        winograd.convolve(x, w, out, boards, sizes, scratch)
+        convolve(x, w, out, boards, sizes, scratch)
     elif step.kind == ADJUST:
         _adjust(step, x, other, w, out, boards * cells)
     elif step.kind == LINEAR:

@@ -1,4 +1,4 @@
-"""3×3 convolutions by Winograd's minimal filtering (Lavin and Gray 2016).
+"""3×3 convolutions by Winograd's minimal filtering (Lavin and Gray 2016), and their products.
 
 A board is cut into tiles of 3 or 4 cells a side. A side of m takes m + 2 products in place of 3m,
 so a 6×7 board takes 120 for each pair of channels in place of 378. A board is (height, width,
@@ -17,12 +17,52 @@ from numba.core import cgutils
 from numpy.polynomial import polynomial
 
 from ...._kernels.compiling import at, inlined, intrinsic
+from ....networks.stack import round_up
 from .. import simd
+from ..network import ROWS, VECTORS, make_tile
 from ..simd import LANES
-from .products import lay_out, multiply, pad_channels
 
 # By a tile's side: where the polynomials are evaluated, besides infinity. These round little.
 _POINTS = {3: (0, 1, -1, 2), 4: (0, math.sqrt(2), -math.sqrt(2), math.sqrt(0.5), -math.sqrt(0.5))}
+PANEL = LANES * min(VECTORS, 2)  # columns. A tile's sums then take 12 registers
+
+_six, _four, _two = (make_tile(rows, PANEL // LANES) for rows in (ROWS, 4, 2))
+
+
+def lay_out(matrices: np.ndarray, bias: Any = 0) -> np.ndarray:
+    """Turns (..., inputs, outputs) into (..., panels, inputs + 1, PANEL), with the bias last.
+
+    Each panel is then read from start to end.
+    """
+    *batch, inputs, outputs = matrices.shape
+    whole = np.zeros((*batch, inputs + 1, round_up(outputs, PANEL)), np.float32)
+    whole[..., :inputs, :outputs], whole[..., inputs, :outputs] = matrices, bias
+    return whole.reshape(*batch, inputs + 1, -1, PANEL).swapaxes(-2, -3)
+
+
+@inlined
+def pad_channels(channels: int) -> int:
+    return (channels + PANEL - 1) // PANEL * PANEL
+
+
+@inlined
+def multiply(x: Any, w: Any, out: Any, rows: int, inputs: int, outputs: int) -> None:
+    """Applies a matrix from `lay_out` to rows of padded channels. An odd count does one more."""
+    wide, columns = pad_channels(inputs), pad_channels(outputs)
+    strides = wide, PANEL, columns
+    for j in range(0, columns, PANEL):
+        panel, i = at(w, j * (inputs + 1)), 0
+        while i < rows:
+            given, result, left = at(x, i * wide), at(out, i * columns + j), rows - i
+            if left > 8 or 4 < left <= 6:  # two tiles of four are quicker than six and two
+                _six(given, panel, result, inputs, strides)
+                i += 6
+            elif left > 2:
+                _four(given, panel, result, inputs, strides)
+                i += 4
+            else:
+                _two(given, panel, result, inputs, strides)
+                i += 2
 
 
 def _derive_matrices(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -117,9 +157,8 @@ def transform_filters(filters: np.ndarray, height: int, width: int) -> np.ndarra
     """Turns (outputs, inputs, 3, 3) filters into a matrix for each of a tile's products."""
     both = np.kron(*(_MATRICES[_cut_side(cells)[0]][1] for cells in (height, width)))
     outputs, inputs = filters.shape[:2]
-    return lay_out(
-        (both @ filters.transpose(2, 3, 1, 0).reshape(9, -1)).reshape(-1, inputs, outputs)
-    )
+    products = both @ filters.transpose(2, 3, 1, 0).reshape(9, -1)
+    return lay_out(products.reshape(-1, inputs, outputs))
 
 
 def measure_scratch(boards: int, height: int, width: int, channels: int) -> int:
@@ -158,8 +197,7 @@ def convolve(x: Any, w: Any, out: Any, boards: int, sizes: Any, scratch: Any) ->
         for i in range(tall + 2):
             for column in range(across):
                 tile = at(products, i * (wide + 2) * after + (band * across + column) * made)
-                _collect(
-                    wide, tile, after, (at(lines, i * covered + column * wide * made), made), made
-                )
+                target = at(lines, i * covered + column * wide * made), made
+                _collect(wide, tile, after, target, made)
         first = band // down * height + band % down * tall
         _collect(tall, lines, covered, (at(out, first * line), line), line)
