@@ -24,7 +24,7 @@ from ...networks.examining import check_rows
 from ...networks.models import Model, use_eval_mode
 from ...networks.onnx_network import OnnxNetwork, Session
 from ...networks.outputs import Evaluate, Reading, agree
-from ...networks.positions import sample_positions
+from ...networks.positions import Positions, sample_positions
 from ...worlds import World
 from .convnets.tracing import trace_program
 from .evaluations import CachedNetwork
@@ -79,7 +79,7 @@ def _export(network: nn.Module, obs: torch.Tensor, *, fixed: bool) -> bytes:
 
 
 def _run_in_session(graph: bytes, network: nn.Module, reading: Reading) -> Evaluate:
-    """Returns a function that runs the graph with a copy of this network's weights."""
+    """Returns a function that runs the graph with these weights, and holds no network."""
     import onnx
 
     proto, state = onnx.load_from_string(graph), network.state_dict()
@@ -147,8 +147,8 @@ def make_evaluator(model: Model, world: World) -> Evaluate | None:
     """
     reading, sizes = model.reading, (tuple(world.obs_shape), world.n_actions)
     if isinstance(saved := model.network, OnnxNetwork):
-        cached = CachedNetwork(lambda obs: reading.apply(*saved.run_heads(obs)), world.n_actions)
-        return saved.evaluators.setdefault(reading, cached) if saved.fits(*sizes) else None
+        new = CachedNetwork(lambda obs: reading.apply(*saved.run_heads(obs)), world.n_actions)
+        return saved.evaluators.setdefault(reading, new) if saved.fits(*sizes) else None
     network, tensors = model.module, model.list_tensors().values()
     is_single = all(t.dtype == torch.float32 for t in tensors if t.is_floating_point())
     is_rounded = model.precision != FULL_PRECISION or torch.is_autocast_enabled("cpu")
@@ -171,8 +171,8 @@ def make_evaluator(model: Model, world: World) -> Evaluate | None:
             if (fresh := _translate_module(model, world, key)) is None:
                 return None
         except _UnfitError as error:
-            positions = sample_positions(world, _GAMES, _POSITIONS)  # a branch may be rare
-            check_rows(model, positions, range(len(positions.obs)))
+            many = sample_positions(world, _GAMES, _POSITIONS)  # since a branch may be rare
+            check_rows(model, Positions(many.obs.cpu(), many.valid), range(len(many.obs)))
             # By its class, if its attributes change and it would never have this key again.
             is_steady = model.describe_architecture() == key[0]
             _graphs[key if is_steady else (type(network), sizes)] = None
