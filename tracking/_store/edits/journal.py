@@ -21,7 +21,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._errors import DamagedError, TrackingError
+from ..._errors import MALFORMED, DamagedError, TrackingError
 from ..._support import disk
 from .. import codec, layout
 from ..changes import Change
@@ -85,32 +85,22 @@ class Edit:
         return lines
 
 
-def _decode_name(stored: list[str]) -> ChannelName:
-    name = ChannelName(*stored)
-    if not isinstance(name.channel, str) or not layout.is_name(name.folder):
-        raise ValueError(name)
-    return name
-
-
-def _decode_change(before: object, after: object) -> Change:
-    if not (isinstance(before, dict) and isinstance(after, dict)):
-        raise TypeError(before, after)
-    return Change(before, after)
-
-
 def _read_edit(run: Path, number: int, state: str, path: Path) -> Edit:
-    try:
+    with suppress(*MALFORMED):
         record = codec.loads(disk.read(path))
-        info = _decode_change(*record["info"])
-        snapshots = {int(idx): _decode_change(*pair) for idx, pair in record["snapshots"].items()}
+        info = Change(*record["info"])
+        snapshots = {int(idx): Change(*pair) for idx, pair in record["snapshots"].items()}
         moves = [
-            ChannelMove(_decode_name(old), _decode_name(new) if new else None)
+            ChannelMove(ChannelName(*old), ChannelName(*new) if new else None)
             for old, new in record["channels"]
         ]
-        if isinstance(record["migration"], str | None):
+        names = [name for move in moves for name in move if name]
+        if (
+            isinstance(record["migration"], str | None)
+            and all(isinstance(side, dict) for pair in (info, *snapshots.values()) for side in pair)
+            and all(isinstance(name.channel, str) and layout.is_name(name.folder) for name in names)
+        ):
             return Edit(run, record["migration"], info, snapshots, moves, number, state)
-    except (ValueError, KeyError, TypeError, AttributeError, IsADirectoryError):
-        pass
     raise DamagedError(f"{path} is damaged; restore it from a backup.")
 
 
@@ -143,18 +133,36 @@ def list_checks(run: Path) -> Iterator[tuple[Path, Callable[[], object]]]:
 
 
 def list_migrations(run: Path) -> list[str]:
-    """Returns the names of the migrations that a run has had, oldest first."""
     return [edit.migration for edit in read_edits(run) if edit.migration is not None]
 
 
-def _take_channels(edit: Edit) -> None:
+def _advance_edit(edit: Edit, state: str) -> Edit:
+    os.rename(edit.path, (later := replace(edit, state=state)).path)
+    return later
+
+
+def _do_taking(edit: Edit) -> None:
+    """Changes the run's info and its snapshots' metadata, and takes the moving channels away."""
+    undo = edit.undoing
+    if any(edit.info.lines()):
+        info, _ = (edit.info.invert() if undo else edit.info).apply_to(catalog.read(edit.run))
+        catalog.change(edit.run, info, is_clean=True)
+    for idx, change in edit.snapshots.items():
+        with disk.hold_lock(edit.run, "snapshots"):
+            if (path := snapshot_files.get_paths(edit.run, idx)[0]).exists():  # or it was thinned
+                stored = snapshot_files.read_metadata(edit.run, idx)
+                metadata, _ = (change.invert() if undo else change).apply_to(stored)
+                disk.write(path, snapshot_files.encode(metadata, metadata))
     for place, move in enumerate(edit.moves):
-        name, held = move.new if edit.undoing else move.old, edit.get_holding_folder(place)
+        name, held = move.new if undo else move.old, edit.get_holding_folder(place)
         if name and not held.exists() and (source := edit.run / "stats" / name.folder).exists():
             os.rename(source, held)
 
 
-def _put_channels(edit: Edit) -> None:
+def _finish_edit(edit: Edit) -> None:
+    if edit.state.endswith("taking"):
+        _do_taking(edit)
+        edit = _advance_edit(edit, edit.state.replace("taking", "putting"))
     for place, move in enumerate(edit.moves):
         name, held = move.old if edit.undoing else move.new, edit.get_holding_folder(place)
         if not name or not held.exists():
@@ -167,33 +175,6 @@ def _put_channels(edit: Edit) -> None:
             header = json.loads(disk.read(held / "channel.json")) | {"name": name.channel}
             disk.write(held / "channel.json", json.dumps(header).encode() + b"\n")
         os.rename(held, target)
-
-
-def _rewrite_records(edit: Edit) -> None:
-    """Changes the run's info and its snapshots' metadata."""
-    undo = edit.undoing
-    if any(edit.info.lines()):
-        info, _ = (edit.info.invert() if undo else edit.info).apply_to(catalog.read(edit.run))
-        catalog.change(edit.run, info, is_clean=True)
-    for idx, change in edit.snapshots.items():
-        with disk.hold_lock(edit.run, "snapshots"):
-            if (path := snapshot_files.get_paths(edit.run, idx)[0]).exists():  # or it was thinned
-                stored = snapshot_files.read_metadata(edit.run, idx)
-                metadata, _ = (change.invert() if undo else change).apply_to(stored)
-                disk.write(path, snapshot_files.encode(metadata, metadata))
-
-
-def _advance_edit(edit: Edit, state: str) -> Edit:
-    os.rename(edit.path, (later := replace(edit, state=state)).path)
-    return later
-
-
-def _finish_edit(edit: Edit) -> None:
-    if edit.state.endswith("taking"):
-        _rewrite_records(edit)
-        _take_channels(edit)
-        edit = _advance_edit(edit, edit.state.replace("taking", "putting"))
-    _put_channels(edit)
     if edit.undoing:
         edit.path.unlink()
     else:
@@ -211,8 +192,7 @@ def lock_for_editing(run: Path, *, info: bool = False) -> Iterator[list[Edit]]:
 
     It first finishes any edits that were cut short, and yields those.
     """
-    with ExitStack() as stack:
-        stack.enter_context(disk.hold_lock(run, "writers"))
+    with disk.hold_lock(run, "writers"), ExitStack() as stack:
         refuse_running(run)
         if (cut_short := list_unfinished(run)) or info:
             stack.enter_context(disk.hold_lock(run, "info"))
@@ -282,17 +262,6 @@ def find_deleted_channels(run: Path) -> dict[str, Path]:
     }
 
 
-def _subtract_history(ours: list[Edit], theirs: list[Edit]) -> list[Edit]:
-    """Returns the edits of one history that the other lacks."""
-    shared, found = [edit.moves for edit in theirs], []
-    for edit in ours:
-        if edit.moves in shared:
-            shared.remove(edit.moves)
-        else:
-            found.append(edit)
-    return found
-
-
 def _trace_origin(folder: str, history: list[Edit]) -> str | None:
     """Returns a channel's folder before some edits, or None if it took a name that they freed."""
     for edit in reversed(history):
@@ -326,9 +295,14 @@ def find_counterpart(run: Path, other: Path, folder: str) -> Path | None:
     Either copy may have renamed or deleted channels. The result is None if `run` lacks the channel,
     and has a different one under its name.
     """
-    ours, theirs = read_edits(run), read_edits(other)
-    origin = _trace_origin(folder, _subtract_history(theirs, ours))
-    home = origin and find_destination(run, origin, _subtract_history(ours, theirs))
+    ours, theirs = [], read_edits(other)  # each ends with only the edits that the other lacks
+    for edit in read_edits(run):
+        if twin := next((each for each in theirs if each.moves == edit.moves), None):
+            theirs.remove(twin)
+        else:
+            ours.append(edit)
+    origin = _trace_origin(folder, theirs)
+    home = origin and find_destination(run, origin, ours)
     if home and home.exists():
         return home
     return None if (same := run / "stats" / folder).exists() else same
