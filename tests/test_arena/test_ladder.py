@@ -166,7 +166,7 @@ def test_the_games_and_their_time_are_told_first(capsys, monkeypatch):
     assert first == "hex-3/v1: 6 players, 20 games, in about 5 hours"
     assert all(way in advice for way in ("--ladder near", "--target-error", "--against", "--games"))
     assert told(budget=148)[:2] == [
-        "hex-3/v1: 6 players, up to 100 games, in about 25 hours",
+        "hex-3/v1: 6 players, up to 100 games, in about a day",
         "For a shorter tournament, use --ladder near, a lower zero point (--anchor reference-64) "
         "or a smaller --budget.",
     ]
