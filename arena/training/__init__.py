@@ -1,7 +1,7 @@
 """Learners, which record what they do as runs."""
 
 from .ppo_training import ppo
-from .selfplay_start import train
+from .selfplay_training import train
 from .switch import PolicySwitch
 
 __all__ = ["PolicySwitch", "ppo", "train"]
