@@ -26,7 +26,7 @@ TENSORS = [
     "tracking.migrations._importers.folders.loading",
 ]
 LATE = {
-    "folders": [*TENSORS, "tracking.migrations._importers.folders.weights"],
+    "folders": TENSORS,
     "pavlov": [*TENSORS, "tracking.migrations._importers.pavlov_files"],
     "jsonl": ["bs4"],
     "afresh": ["bs4"],

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+import tracking  # which imports `migrations` only when a command uses it
+
 from .._support import assignments, console
 from .._support.console import TAKES_RUNS, make_printable, parse_run, say
 from .options import DryRun, Selection
@@ -97,11 +99,8 @@ def folders(
     dry_run: DryRun = False,
 ) -> None:
     """Imports each folder of checkpoints or logs, or what it has gained."""
-    options = dict(locals())
-    options["params"] = assignments.parse_assignments(params, _parse_param)
-    from .. import migrations
-
-    print_report(migrations.folders(**options), "import")
+    options = locals() | {"params": assignments.parse_assignments(params, _parse_param)}
+    print_report(tracking.migrations.folders(**options), "import")
 
 
 @app.command()
@@ -113,10 +112,7 @@ def pavlov(
     dry_run: DryRun = False,
 ) -> None:
     """Imports boardlaw's runs, with their stats, logs, snapshots and archives."""
-    options = dict(locals())
-    from .. import migrations
-
-    print_report(migrations.pavlov(**options), "import")
+    print_report(tracking.migrations.pavlov(**locals()), "import")
 
 
 @app.command()
@@ -143,10 +139,7 @@ def jsonl(
     dry_run: DryRun = False,
 ) -> None:
     """Does as `folders` does for those with a metrics.jsonl, but leaves out checkpoints."""
-    options = dict(locals())
-    from .. import migrations
-
-    print_report(migrations.jsonl(**options), "import")
+    print_report(tracking.migrations.jsonl(**locals()), "import")
 
 
 @app.command()
@@ -156,9 +149,7 @@ def tags(
     dry_run: DryRun = False,
 ) -> None:
     """Replaces each run's `tag` key with an archive of that git tag."""
-    from .. import migrations
-
-    print_report(migrations.tags(repo, prefix=prefix, dry_run=dry_run), "archive")
+    print_report(tracking.migrations.tags(repo, prefix=prefix, dry_run=dry_run), "archive")
 
 
 @app.command(**TAKES_RUNS)
@@ -174,11 +165,10 @@ def script(
     dry_run: DryRun = False,
 ) -> None:
     """Runs your own migration on each run that has not had it. A dry run shows the diffs."""
-    from .. import migrations
     from ..migrations._applying import load_script
 
     chosen, name = list(map(parse_run, selection or ["*"])), file.stem if name is None else name
-    report = migrations.apply(name, load_script(file), chosen, dry_run, force=force)
+    report = tracking.migrations.apply(name, load_script(file), chosen, dry_run, force=force)
     print_report(report, "change")
 
 
@@ -189,6 +179,5 @@ def undo(
     dry_run: DryRun = False,
 ) -> None:
     """Takes back one of your own migrations."""
-    from .. import migrations
-
-    print_report(migrations.undo(name, list(map(parse_run, selection or ["*"])), dry_run), "change")
+    chosen = list(map(parse_run, selection or ["*"]))
+    print_report(tracking.migrations.undo(name, chosen, dry_run), "change")

@@ -26,11 +26,13 @@ from .._support.arguments import Selection
 from .._support.escapes import make_printable
 from .._support.exits import describe_error, get_user_errors
 from ..stats import _editing
-from ._reports import Report, is_out_of_room, show_progress
+from ._reports import Report, raise_if_out_of_room, show_progress
 
 Function = Callable[[str, dict[str, Any]], object]
 _MAX_NAME, _SHOWN_RUNS = 250, 20
 _MODULE = "__migration__"
+_ERASED = "its secrets are erased from its records, and undo cannot restore them"
+_NOT_RESTORED = f"secrets are not kept, so what was one comes back as {secrets.HIDDEN}"
 
 
 @dataclass(repr=False)
@@ -68,13 +70,9 @@ class _Migrated(Report):
         else:
             self.unchanged.append(run)
         if erased:
-            self.notes[run] = (
-                "its secrets are erased from its records, and undo cannot restore them"
-            )
+            self.notes[run] = _ERASED
         elif undo and any(line[0] == "+" and secrets.HIDDEN in line for line in lines):
-            self.notes[run] = (
-                f"secrets are not kept, so what was one comes back as {secrets.HIDDEN}"
-            )
+            self.notes[run] = _NOT_RESTORED
 
 
 def _describe_failure(error: BaseException, file: str | None) -> str:
@@ -93,8 +91,7 @@ def _attempt(report: Report, run: str, function: Any = None) -> Iterator[None]:
     except journal.RunningError:
         report.skipped[run] = "it is running"
     except get_user_errors() as error:
-        if is_out_of_room(error):
-            raise
+        raise_if_out_of_room(error)
         file = getattr(getattr(function, "__code__", None), "co_filename", None)
         report.failed[run] = _describe_failure(error, file)
 
@@ -121,15 +118,6 @@ def _select_folders(name: str, selection: Selection | None) -> list[Path]:
     return [home / run for run in runs.select("*" if selection is None else selection)]
 
 
-def _plan_annotations(plan: planning.Plan) -> dict[int, tuple[dict[str, Any], dict[str, Any]]]:
-    """Returns the metadata of each snapshot that a plan would change, before and after."""
-    found = {}
-    for idx, more in plan.annotations.items():
-        stored = snapshot_files.read_metadata(plan.folder, idx)
-        found[idx] = stored, codec.loads(snapshot_files.encode(stored | more, stored))
-    return found
-
-
 def _plan_edit(
     folder: Path, name: str, function: Function, force: bool
 ) -> tuple[journal.Edit, list[str] | None]:
@@ -153,17 +141,15 @@ def _plan_edit(
             harm = extensions.why_unplayable(folder, before, after)
         if harm:
             raise TrackingError(f"{harm}; leave that as it is, or migrate with force (--force).")
-    versions, moves = (
-        [(before, after), *(annotated := _plan_annotations(plan)).values()],
-        _editing.list_moves(plan),
-    )
+    versions = [(before, after)]  # of the info, and then of each annotated snapshot's metadata
+    for idx, more in plan.annotations.items():
+        stored = snapshot_files.read_metadata(folder, idx)
+        versions.append((stored, codec.loads(snapshot_files.encode(stored | more, stored))))
     known = secret_records.find_secrets(folder, secrets.find_known())
     changes = [Change.between(*pair) for pair in versions]
     hidden = [Change.between(*(secrets.hide_in_value(v, known) for v in pair)) for pair in versions]
-    of_info, *of_snapshots = hidden
-    edit = journal.Edit(
-        folder, name, of_info, dict(zip(annotated, of_snapshots, strict=True)), moves
-    )
+    of_snapshots = dict(zip(plan.annotations, hidden[1:], strict=True))
+    edit = journal.Edit(folder, name, hidden[0], of_snapshots, _editing.list_moves(plan))
     journal.encode(edit)  # so that a dry run fails where a real one would
     return edit, known if repr(hidden) != repr(changes) else None
 

@@ -16,16 +16,16 @@ from ._reports import Report, parse_moment, show_progress
 if TYPE_CHECKING:
     import pandas as pd
 
+_COLUMN = re.compile(r"(?:`([^`]*)`|(\w+))(\.(?:is|not)(?:na|null)\()?")
+
 
 def _measure_run(run: str, created: Any) -> tuple[float, int]:
     """Returns a run's length in seconds, to its last record or snapshot, and its snapshot count."""
     from ..stats import _records
 
     saved = storage.snapshots(run)
-    times = [
-        _values.to_microseconds(when)
-        for when in (created, *(a["_created"] for a in saved.values()))
-    ]
+    moments = (created, *(about["_created"] for about in saved.values()))
+    times = list(map(_values.to_microseconds, moments))
     for channel in _channel.list_channels(catalog.find_folder(run)):
         times += _records.load(channel, superseded=True).times[-1:].tolist()
     return (max(times) - times[0]) / 1e6, len(saved)
@@ -45,9 +45,7 @@ def _run_query(table: pd.DataFrame, query: str) -> pd.Series:
         )
     # Whether `lr != 0.1` holds of a run with no lr would depend on the column's dtype.
     code = re.sub(r"\"[^\"]*\"|'[^']*'", "", query)
-    for quoted, bare, tested in re.findall(
-        r"(?:`([^`]*)`|(\w+))(\.(?:is|not)(?:na|null)\()?", code
-    ):
+    for quoted, bare, tested in _COLUMN.findall(code):
         if (quoted or bare) in table and not tested:
             result = result & table[quoted or bare].notna()
     return result.fillna(False).astype(bool)
@@ -99,11 +97,8 @@ def prune(
         raise TrackingError("Say what to prune: by date, length, number of snapshots or a query.")
     yes = yes and not dry_run
     limit = None if shorter_than is None else _frames.parse_time_rule(shorter_than) / 1e6
-    cutoff, everyone, report = (
-        parse_moment("before", before),
-        runs.pandas(),
-        Report(dry_run=not yes),
-    )
+    cutoff = parse_moment("before", before)
+    everyone, report = runs.pandas(), Report(dry_run=not yes)
     wanted = flatten_selection(selection)
     table = everyone if wanted == ["*"] else everyone.loc[runs.select(*wanted)]
     if cutoff:
@@ -112,14 +107,12 @@ def prune(
         return report
     sizes, damaged = [], set()
     for run in show_progress(list(table.index), "Measured", progress):
-        with warnings.catch_warnings(
-            record=True, action="always", category=DamageWarning
-        ) as caught:
+        with warnings.catch_warnings(record=True, action="always", category=DamageWarning) as seen:
             sizes.append(_measure_run(run, table.at[run, "_created"]))
         origin = runs.info(run).get("_imported", {})
         if origin.get("timed") is False:
             sizes[-1] = (float("nan"), sizes[-1][1])
-        if caught or origin.get("incomplete"):
+        if seen or origin.get("incomplete"):
             damaged.add(run)
     seconds, snapshots = zip(*sizes, strict=True)
     table = table.rename(columns={key: f"params.{key}" for key in ("seconds", "snapshots")})

@@ -67,10 +67,10 @@ class Report:
         )
 
 
-def is_out_of_room(error: BaseException) -> bool:
-    """Tells whether the disk or memory is full, which must stop an import and not just one run."""
-    full = isinstance(error, OSError) and error.errno in disk.NO_ROOM
-    return full or isinstance(error, MemoryError)
+def raise_if_out_of_room(error: BaseException) -> None:
+    """Raises the error of a full disk or memory, which must stop an import and not just one run."""
+    if isinstance(error, MemoryError) or isinstance(error, OSError) and error.errno in disk.NO_ROOM:
+        raise error
 
 
 def show_progress(items: Sequence[T], verb: str, progress: bool) -> Iterator[T]:
@@ -91,4 +91,8 @@ def parse_moment(name: str, value: Any) -> datetime.datetime | None:
         micros = _values.to_microseconds(str(value) if type(value) is datetime.date else value)
     except TrackingError:
         raise TrackingError(f"{name} is a date such as 2021-03-01, not {value!r}.") from None
+    return parse_micros(micros)
+
+
+def parse_micros(micros: int) -> datetime.datetime:
     return _values.EPOCH + datetime.timedelta(microseconds=micros)

@@ -16,7 +16,8 @@ import pandas as pd
 from ..._errors import ArenaError, check_int
 from ..diagnostics import RatingWarning, abridge_names
 from ..results import COLUMNS, SEATLESS, TOTALS
-from . import cells, columns, layout, pgn, sgf, sides, tables, text, twogtp
+from . import cells, layout, pgn, sgf, sides, tables, text
+from .cells import Meanings
 
 _PGN = re.compile(r'^[ \t]*\[\s*(Event|White|Black|Result)\s+"', re.MULTILINE | re.IGNORECASE)
 _SGF = re.compile(r"^[ \t]*\(\s*;\s*[A-Za-z]+\s*\[", re.MULTILINE)
@@ -26,11 +27,7 @@ Path = str | os.PathLike[str]
 
 
 def _read_file(
-    name: str,
-    blocks: Iterator[str],
-    header: list[str] | None,
-    named: dict[str, str],
-    meanings: cells.Meanings,
+    name: str, blocks: Iterator[str], header: list[str], named: dict[str, str], meanings: Meanings
 ) -> text.Found:
     """Reads one file in its format, going by its name and its content."""
     suffix = os.path.splitext(name.lower().removesuffix(".gz"))[1]
@@ -43,14 +40,13 @@ def _read_file(
     if suffix in (".sgf", ".sgfs") or (by_content and _SGF.search(start)):
         return sgf.read(name, content, meanings)
     if _TWOGTP.search(start):
-        return twogtp.read(name, content, meanings)
+        return sgf.read_twogtp(name, content, meanings)
     if suffix in (".json", ".jsonl") or _JSON.match(content):
-        return columns.read(tables.read_json(name, content), named, meanings)
-    return columns.read(tables.read_csv(name, content, header, named), named, meanings)
+        return tables.read(tables.split_json(name, content), named, meanings)
+    return tables.read(tables.split_csv(name, content, header, named), named, meanings)
 
 
 def _hash_blocks(blocks: Iterator[str], digest: Any) -> Iterator[str]:
-    """Passes blocks on, and adds each to a digest."""
     for block in blocks:
         digest.update(block.encode())
         yield block
@@ -87,11 +83,12 @@ def read(
     `player1` to `opening` names a column whose name is not a usual one, and None leaves it to be
     recognised. A `RatingWarning` names whatever was left out or could mean something else.
 
-    With a column of colours, White moves first unless results are written as in Go, and a bare
-    number as Black's result is refused until `outcomes` says whose it is. A gzip may expand to 100
-    MB, or to 100 times its size. In SGF, openings are not read. In gogui-twogtp's table the players
-    are `BlackLabel` and `WhiteLabel`, a game with `ERR` is left out, and one that `DUP` marks
-    counts once.
+    With a column of colours, White moves first unless results are written as in Go. A bare number
+    that decides Black's game is refused until `outcomes` says whose it is, except under the title
+    `score` or `reward`, where it is the row's player's. A gzip may expand to 100 MB, or to 100
+    times its size. In SGF, openings are not read. In gogui-twogtp's table the players are
+    `BlackLabel` and `WhiteLabel`, or else `Black` and `White`. A game whose `ERR` is 1 is left out,
+    and one that `DUP` marks has the `game` of the one that it repeats, so `fit` counts it once.
 
     Args:
         files: A path, or several. A file may be gzipped, and `-` is standard input. Files with the
@@ -136,9 +133,8 @@ def read(
     by_name, seen = dict[str, text.Found](), dict[bytes, str]()
     for path in [files] if isinstance(files, str | os.PathLike) else files:
         name, digest = os.fspath(path), hashlib.sha256()
-        found = _read_file(
-            name, _hash_blocks(text.read_blocks(name), digest), titles or None, named, meanings
-        )
+        blocks = _hash_blocks(text.read_blocks(name), digest)
+        found = _read_file(name, blocks, titles, named, meanings)
         if twin := seen.get(digest.digest()):
             warnings.warn(f"{name} is the same as {twin}, and counts only once.", RatingWarning, 2)
             continue
@@ -156,9 +152,7 @@ def read(
     rows = [row for found in by_name.values() for row in found.rows]
     seatless = [name for name, found in by_name.items() if not found.seats]
     # The ordered pairs in files that may hold totals.
-    summed = {
-        r[:2] for found in by_name.values() if found.totals for r in found.rows if r[0] != r[1]
-    }
+    summed = {r[:2] for f in by_name.values() if f.totals for r in f.rows if r[0] != r[1]}
     if unfinished := sum(found.unfinished for found in by_name.values()):
         plural = "" if unfinished == 1 else "s"
         warnings.warn(f"Left out {unfinished:,} unfinished game{plural}.", RatingWarning, 2)

@@ -67,7 +67,6 @@ def parse_meanings(given: str | Mapping[object, str] | None) -> Meanings:
 
 
 def make_unknown_error(role: str, cell: str, expected: str) -> ArenaError:
-    """Returns the error for a result or a winner that is not understood."""
     cell = cell if len(cell) < 60 else cell[:50] + "…"
     return ArenaError(
         f"the {role} {cell!r} is not {expected}; say what it means for the first player, with one "
@@ -75,8 +74,8 @@ def make_unknown_error(role: str, cell: str, expected: str) -> ArenaError:
     )
 
 
-def _pick_higher(first: float, second: float) -> Outcome:
-    return FIRST if first > second else SECOND if first < second else DRAW
+def _parse_points(text: str) -> list[float | None]:
+    return [_parse_number(part) for part in re.split("[-:]", text)]
 
 
 def _parse_count(role: str, cell: str, commas: bool) -> float:
@@ -97,11 +96,8 @@ def _parse_count(role: str, cell: str, commas: bool) -> float:
 
 def read_counts(row: dict[str, str], commas: bool) -> Outcome:
     """Reads a row of a pair's counts, and works out the one of wins or draws that it lacks."""
-    given = {
-        role: _parse_count(role, row[role], commas)
-        for role in ("wins1", "wins2", "games")
-        if role in row
-    }
+    roles = [role for role in ("wins1", "wins2", "games") if role in row]
+    given = {role: _parse_count(role, row[role], commas) for role in roles}
     draws = _parse_count("draws", row["draws"], commas) if row.get("draws") else 0
     known = given.get("wins1", 0) + given.get("wins2", 0) + draws
     rest = given.get("games", known) - known
@@ -116,9 +112,7 @@ def repeat_outcome(outcome: Outcome, row: dict[str, str], commas: bool) -> Outco
     """Returns one game's outcome as many times as the row's `games` says."""
     if outcome is None:
         return None
-    points = [
-        _parse_number(part) for part in re.split("[-:]", _squeeze_cell(row.get("result", "")))
-    ]
+    points = _parse_points(_squeeze_cell(row.get("result", "")))
     if len(points) == 2 and None not in points and sum(filter(None, points)) > 1:
         raise ArenaError(
             f"the result {row['result']!r} may be a match's score, so --games cannot repeat it; "
@@ -129,7 +123,6 @@ def repeat_outcome(outcome: Outcome, row: dict[str, str], commas: bool) -> Outco
 
 
 def is_marked_drawn(row: dict[str, str]) -> bool:
-    """Tells whether a row of one game has a cell that marks it as a draw."""
     drawn = normalise_cell(row.get("draws", ""))
     if drawn not in ("", "0", "false", "no", "1", "true", "yes"):
         raise ArenaError(f"the draw {row['draws']!r} is not true or false.")
@@ -143,13 +136,9 @@ def read_decided_game(row: dict[str, str], given: Meanings) -> Outcome:
         return given[result]
     if result in UNFINISHED:
         return None
-    halves = [_parse_number(part) for part in re.split("[-:]", result)]
-    level = (
-        result in DRAWN
-        or halves == [0.5]
-        or (len(halves) == 2 and halves[0] == halves[1] is not None)
-    )
-    return DRAW if level else FIRST
+    points = _parse_points(result)
+    is_level = len(points) == 2 and points[0] == points[1] is not None
+    return DRAW if is_level or result in DRAWN or points == [0.5] else FIRST
 
 
 class Scores:
@@ -161,13 +150,10 @@ class Scores:
     def __init__(self, column: Iterable[str], commas: bool) -> None:
         shown = set()
         for text in map(_squeeze_cell, column):
-            if not (grouped := _GROUPED.fullmatch(text)):
-                shown |= (
-                    set(re.findall(r"([.,])\d+$", text))
-                    if _parse_number(text) is not None
-                    else set()
-                )
-            elif grouped[3] or grouped[4]:  # as in 1.000.000 or 1.000,5
+            grouped = _GROUPED.fullmatch(text)
+            if not grouped and _parse_number(text) is not None:
+                shown.update(re.findall(r"([.,])\d+$", text))
+            elif grouped and (grouped[3] or grouped[4]):  # as in 1.000.000 or 1.000,5
                 shown |= {".", ","} - {grouped[2]}
         self._points = sorted(shown) or (["."] if commas else [".", ","])  # possible decimal marks
 
@@ -176,8 +162,9 @@ class Scores:
         outcomes = set()
         for point in self._points:
             first, second = (_parse_number(_ungroup(text, point)) for text in texts)
-            outcomes.add(None if first is None or second is None else _pick_higher(first, second))
-        if len(outcomes := outcomes - {None}) > 1:
+            if first is not None and second is not None:
+                outcomes.add(FIRST if first > second else SECOND if first < second else DRAW)
+        if len(outcomes) > 1:
             doubtful = next(text for text in texts if _GROUPED.fullmatch(text))
             raise ArenaError(
                 f"the score {doubtful!r} may or may not be thousands; write it plainly."
@@ -185,7 +172,6 @@ class Scores:
         return outcomes.pop() if outcomes else None
 
     def read(self, row: dict[str, str]) -> Outcome:
-        """Reads a row that has both players' scores as one game."""
         texts = [_squeeze_cell(row[role]) for role in ("score1", "score2")]
         if UNFINISHED.issuperset(texts) or not any(texts):
             return None
@@ -220,9 +206,8 @@ class Verdict:
         # H, D and A go before names, since a team may be called A.
         letters = {side[0]: self._seats[side] for side in ("home", "away") if side in self._seats}
         lettered = spellings <= {*letters, *given, "d", "", *UNFINISHED}
-        self._given = (
-            letters | given if lettered and (role == "result" or "h" in spellings) else given
-        )
+        has_letters = lettered and (role == "result" or "h" in spellings)
+        self._given = letters | given if has_letters else given
         # Whether 0 is read as a loss, though nothing shows that it is not a draw.
         self.zero_in_doubt = "0" in spellings - given.keys() and not (
             role == "winner" or spellings & {"-1", "0.5", "2", *DRAWN} or DRAW in given.values()
@@ -231,31 +216,24 @@ class Verdict:
         # A bare W is white beside a B, and a win beside an L.
         self._bare_initials = role == "winner" or "b" in map(_squeeze_cell, column)
         # Among goals 0-0 is a draw, but in chess it is a double forfeit.
-        self._goals = any(
-            re.search(r"^[2-9]\d*[-:]|[-:][2-9]", _squeeze_cell(cell)) and "/" not in cell
-            for cell in column
-        )
+        whole = (_squeeze_cell(cell) for cell in column if "/" not in cell)
+        self._goals = any(re.search(r"^[2-9]\d*[-:]|[-:][2-9]", text) for text in whole)
         self._seat_numbers = {1: FIRST, 2: SECOND} if "1" in words[0] else {1: SECOND, 2: FIRST}
 
     def _read_number(self, cell: str, number: float) -> Outcome:
         """Reads a number as a seat or as the first player's score, going by the whole column."""
-        if self._role == "winner" or 2 in self._numbers:
-            if (
-                self._role == "winner"
-                and number in (1, 2)
-                and (2 in self._numbers or 0 not in self._numbers)
-            ):
-                return self._seat_numbers[int(number)]
-            if self._role == "winner" and number == 0 and 2 in self._numbers:
-                return DRAW
+        numbers = self._numbers
+        if self._role == "winner" and number in (1, 2) and (2 in numbers or 0 not in numbers):
+            return self._seat_numbers[int(number)]
+        if self._role == "winner" and number == 0 and 2 in numbers:
+            return DRAW
+        if self._role == "winner" or 2 in numbers:
             raise ArenaError(
                 f"{cell!r} could be a seat or a score; use names, or give the first player's "
                 "score (1, 0.5 or 0) as --result, or map each, as in --outcomes 1=win,2=loss."
             )
-        meanings: dict[float, Outcome] = {1: FIRST, 0: DRAW, -1: SECOND}
-        scale: dict[float, Outcome] = (
-            meanings if -1 in self._numbers else {1: FIRST, 0.5: DRAW, 0: SECOND}
-        )
+        draw, loss = (0, -1) if -1 in numbers else (0.5, 0)
+        scale: dict[float, Outcome] = {1: FIRST, draw: DRAW, loss: SECOND}
         if number not in scale:
             raise make_unknown_error("score", cell, f"one of {', '.join(map(str, scale))}")
         return scale[number]
@@ -270,9 +248,9 @@ class Verdict:
         if not text and self._role == "result":  # a blank winner may be a draw, and is refused
             return None
         if self._role == "winner" or (number is None and text not in DRAWN | {*_WON, *_LOST}):
-            for spelt in (names, [name.casefold() for name in names]):
-                for name, win in zip(spelt, (FIRST, SECOND), strict=True):
-                    if name == (cell if spelt is names else cell.casefold()):
+            for spell in (str, str.casefold):
+                for name, win in zip(names, (FIRST, SECOND), strict=True):
+                    if spell(name) == spell(cell):
                         return win
         if text in UNFINISHED:
             return None
@@ -280,18 +258,15 @@ class Verdict:
             return DRAW
         if (word := re.sub("[_.-]", "", text)) in self._seats:
             return self._seats[word]
-        if text[:1] in self._initials and (
-            text[1:2] == "+" or not text[1:] and self._bare_initials
-        ):
+        is_initial = text[1:2] == "+" or (not text[1:] and self._bare_initials)
+        if is_initial and text[:1] in self._initials:
             return self._initials[text[0]]
         parts = re.split("[-:]", text)
         outcome: Outcome = None
         if number is not None:
             outcome = self._read_number(cell, number)
         elif len(parts) == 2 and (higher := self._scores.compare(parts)):
-            outcome = (
-                higher if self._goals or any(_parse_number(part) != 0 for part in parts) else None
-            )
+            outcome = higher if self._goals or _parse_points(text) != [0, 0] else None
         elif self._role == "result":
             outcome = (_WON | _LOST).get(text)
         if outcome is None:

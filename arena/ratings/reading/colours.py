@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from ..._errors import ArenaError
 from . import cells
+from .layout import SEAT, Layout
 
 _TITLE = r"colou?r|side|seat|play(?:ed|ing|s)?as|(?:is|as|plays|played)(white|black|first)"
 _TITLE += r"|(?:moved|moves|went|plays|played)(first)"
@@ -17,7 +18,7 @@ _BY_SEAT = {"1-0": "white", "0-1": "black", "1:0": "white", "0:1": "black"}
 _WINNER = re.compile(r"(white|black|first|second)[_.-]?(?:wins?|won)?|([wb])\+.*")
 
 
-def match_title(key: str, words: tuple[set[str], set[str]], owner: int) -> tuple[int, str] | None:
+def _match_title(key: str, words: tuple[set[str], set[str]], owner: int) -> tuple[int, str] | None:
     """Returns whose seat a column gives, as 1 or 2, and the seat that a true in it stands for.
 
     `words` has what each player is called. A title that names neither is `owner`'s, which may be 0.
@@ -30,19 +31,25 @@ def match_title(key: str, words: tuple[set[str], set[str]], owner: int) -> tuple
     return None
 
 
-def is_seat(cell: str) -> bool:
-    return cells.normalise_cell(cell) in _SEATS
-
-
-def choose_column(found: list[tuple[int, int, str]], rows: list[list[str]]) -> tuple[int, int, str]:
-    """Returns the best of some places with what `match_title` said: one that can be understood."""
-
-    def count_understood(column: tuple[int, int, str]) -> int:
-        place, owner, flag = column
-        known = _SEATS.keys() | (_TRUTHS.keys() if flag else set())
-        return sum(cells.normalise_cell(row[place]) in known for row in rows) if owner else -1
-
-    return max(found, key=count_understood)
+def find_colours(layout: Layout, rows: list[list[str]], given: cells.Meanings) -> Colours | None:
+    """Gives the role `colour` to the column that best tells a player's seat, if one does."""
+    at = layout.at
+    if "player1" not in at or SEAT.search(layout.keys[at["player1"]]):
+        return None
+    words = layout.list_words(1), layout.list_words(2) | {"opp"}
+    owner, understood = int(layout.describe_order() == "views"), {}
+    for i, key in enumerate(layout.keys):
+        if i not in at.values() and (meaning := _match_title(key, words, owner)):
+            whose, flag = meaning
+            known = {*_SEATS, *(_TRUTHS if whose and flag else ())}
+            count = sum(cells.normalise_cell(row[i]) in known for row in rows)
+            if any(row[i] for row in rows) if whose else count:
+                understood[i, whose, flag] = count if whose else -1
+    if not understood:
+        return None
+    at["colour"], whose, flag = max(understood, key=understood.__getitem__)
+    results = {row[at[role]] for role in ("result", "winner") if role in at for row in rows}
+    return Colours(layout.titles[at["colour"]], whose, flag, results, given)
 
 
 class Colours:

@@ -26,22 +26,13 @@ _SIDES = [
 _PLAYER = ("{}", "{}name", "{}player", "player{}", "{}id", "{}team", "{}engine", "{}agent")
 _WINS = ("{}wins", "wins{}", "{}won", "{}win")
 _SCORE = ("{}score", "score{}", "{}points", "points{}", "{}goals")
+_VAGUE = {"n", "total", "played"}  # these count games only beside counts of wins
 TITLES = {
     "result": {"result", "outcome", "score", "reward", "res"},
     "winner": {"winner", "winnername", "wonby"},
     "loser": {"loser", "losername"},
     "draws": {"draws", "draw", "drawn", "ties", "tied", "d", "ndraws", "numdraws", "drawcount"},
-    "games": {
-        "games",
-        "ngames",
-        "numgames",
-        "totalgames",
-        "gamesplayed",
-        "played",
-        "total",
-        "n",
-        "count",
-    },
+    "games": {"games", "ngames", "numgames", "totalgames", "gamesplayed", "count", *_VAGUE},
     "opening": {"opening", "openingid", "fen", "pairid"},
 }
 _OWN = ({"wins", "won", "w"}, {"losses", "lost", "l"})  # of the first player
@@ -57,7 +48,6 @@ def make_key(title: str) -> str:
 
 
 def _list_spellings(patterns: Iterable[str], sides: Iterable[str]) -> set[str]:
-    """Returns every pattern filled in with every side's name, such as `whitewins`."""
     return {pattern.format(side) for pattern in patterns for side in sides}
 
 
@@ -68,11 +58,8 @@ _KNOWN = _list_spellings(_PLAYER + _WINS + _SCORE, [s for pair in _SIDES for s i
 
 def is_known(title: str, named: dict[str, str]) -> bool:
     """Tells whether a title is a usual one, or one that the user has `named`."""
-    return (
-        make_key(title) in _KNOWN
-        or bool(title)
-        and make_key(title) in map(make_key, named.values())
-    )
+    key = make_key(title)
+    return key in _KNOWN or (bool(title) and key in map(make_key, named.values()))
 
 
 class Layout:
@@ -133,10 +120,8 @@ class Layout:
         if found or all(self._take(role, TITLES[role]) for role in ("winner", "loser")):
             return
         fix = "or give a file with no header one with --header"
-        if (
-            len(lone := self._find_columns(_list_spellings(_PLAYER[:2] + ("{}id",), _NOUNS[:-1])))
-            == 1
-        ):
+        lone = self._find_columns(_list_spellings(_PLAYER[:2] + ("{}id",), _NOUNS[:-1]))
+        if len(lone) == 1:
             fix = (
                 f"or if there is a row for each {self.titles[lone[0]]!r} in a game, give each row "
                 "its opponent. Games of more than two players cannot be rated"
@@ -151,19 +136,12 @@ class Layout:
         own, other = (self.keys[self.at[f"player{s}"]] for s in (seat, 3 - seat))
         for sides in _SIDES:
             for ours, theirs in (sides, sides[::-1]):
-                if own in _list_spellings(_PLAYER, [ours]) and other in _list_spellings(
-                    _PLAYER, [theirs]
-                ):
+                is_ours = own in _list_spellings(_PLAYER, [ours])
+                if is_ours and other in _list_spellings(_PLAYER, [theirs]):
                     own, other = ours, theirs
-        endings = [
-            end for end in ("1", "2", "a", "b") if own.endswith(end) and own[:-1] == other[:-1]
-        ]
+        endings = [end for end in "12ab" if own.endswith(end) and own[:-1] == other[:-1]]
         plain = [] if endings and endings[0] in "12" else [str(seat)]
-        return {
-            own,
-            *endings,
-            *(noun + end for noun in ("", "p", "player") for end in endings + plain),
-        }
+        return {own, *(noun + end for noun in ("", "p", "player") for end in endings + plain)}
 
     def names_seats(self) -> bool:
         """Tells whether the titles name a seat, as `white` and `wins1` do, and `wins` does not."""
@@ -183,7 +161,7 @@ class Layout:
             self._take("result", {"result", "outcome"})
             self._take("draws", TITLES["draws"] - {"d"})
             self._take("draws", TIES)
-            self._take("games", TITLES["games"] - {"n", "total", "played"})
+            self._take("games", TITLES["games"] - _VAGUE)
             self._require_named_weights()
             if {"wins1", "wins2"} & set(self.at):
                 raise ArenaError(
@@ -193,12 +171,11 @@ class Layout:
             return
         chosen = {role for roles in _OUTCOMES for role in roles} & set(self.at)
         for seat in (1, 2):
+            words = self.list_words(seat)
             if not chosen or chosen & {"wins1", "wins2"}:
-                self._take(
-                    f"wins{seat}", _list_spellings(_WINS, self.list_words(seat)) | _OWN[seat - 1]
-                )
+                self._take(f"wins{seat}", _list_spellings(_WINS, words) | _OWN[seat - 1])
             if not chosen:
-                self._take(f"score{seat}", _list_spellings(_SCORE, self.list_words(seat)))
+                self._take(f"score{seat}", _list_spellings(_SCORE, words))
         if not chosen:
             self._take("winner", TITLES["winner"])
             # Beside counts of wins, a score is only their summary.
@@ -211,7 +188,7 @@ class Layout:
             raise self._name_rivals(places, "the outcome", "--result, --winner or --wins1")
         counted = bool(kinds and kinds[0] & {"wins1", "wins2"})
         for role in ("draws", "games", "opening") if counted else ("games", "opening"):
-            self._take(role, TITLES[role] - (set() if counted else {"n", "total", "played"}))
+            self._take(role, TITLES[role] - (set() if counted else _VAGUE))
         if counted:
             self._take("draws", TIES)
         self.counted, have = counted, set(self.at)
@@ -229,11 +206,8 @@ class Layout:
 
     def _refuse_crossed_numbers(self) -> None:
         """Refuses `black,white,wins2,wins1`, where only the columns' order says who is player 1."""
-        if (
-            "player1" in self.named
-            or "player1" not in self.at
-            or not {"white", "black"} & self.list_words(1)
-        ):
+        is_guessed = "player1" in self.at and "player1" not in self.named
+        if not (is_guessed and {"white", "black"} & self.list_words(1)):
             return
         for kind in ("wins", "score"):
             first, second = (self.at.get(f"{kind}{seat}", -1) for seat in (1, 2))

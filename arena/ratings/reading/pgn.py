@@ -51,7 +51,6 @@ class _Game:
 
 
 def _respell_result(result: str) -> str:
-    """Returns a result in PGN's standard spelling."""
     result = result.replace(" ", "").replace("–", "-")
     return _SPELLINGS.get(result, result)
 

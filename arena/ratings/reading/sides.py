@@ -111,12 +111,12 @@ def join_mirrors(files: dict[str, Found], rows_per_game: int | None) -> None:
     elif rows_per_game is None:
         views = {name: found.rows for name, found in left.items() if found.order == "views"}
         together = [row for rows in views.values() for row in rows]
-        for name, rows in (*views.items(), (" and ".join(views), together)):
-            if any(row[0] != row[1] for row in rows) and not _find_unmirrored(rows):
-                raise ArenaError(f"{name}: every result is there from both sides; {_CHOICE}.")
-        for name, found in left.items():
-            if found.order == "unknown" and _is_interleaved(found.rows):
-                raise ArenaError(f"{name}: every result is there from both sides; {_CHOICE}.")
+        sets = (*views.items(), (" and ".join(views), together))
+        played = [(name, rows) for name, rows in sets if any(row[0] != row[1] for row in rows)]
+        doubled = [name for name, rows in played if not _find_unmirrored(rows)]
+        doubled += [n for n, f in left.items() if f.order == "unknown" and _is_interleaved(f.rows)]
+        if doubled:
+            raise ArenaError(f"{doubled[0]}: every result is there from both sides; {_CHOICE}.")
 
 
 def seat_players(found: Found) -> None:

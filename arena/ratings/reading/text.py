@@ -57,17 +57,6 @@ def tidy_cell(cell: str) -> str:
     return " ".join(cell.split())
 
 
-def _open_peekable(name: str) -> contextlib.AbstractContextManager[Any]:
-    """Opens a file, or standard input, so that its start can be peeked at."""
-    if name != "-":
-        return open(name, "rb")
-    stream = sys.stdin.buffer
-    peekable = hasattr(stream, "peek")
-    return (
-        contextlib.nullcontext(stream) if peekable else io.BufferedReader(io.BytesIO(stream.read()))
-    )
-
-
 def _open_gzip(name: str, file: IO[bytes], stack: contextlib.ExitStack) -> gzip.GzipFile:
     """Opens a gzip, having first measured it, which is far quicker than parsing it."""
     if not file.seekable():
@@ -94,7 +83,9 @@ def read_blocks(name: str) -> Iterator[str]:
     empty, line = True, 1
     try:
         with contextlib.ExitStack() as stack:
-            file = stack.enter_context(_open_peekable(name))
+            file: Any = sys.stdin.buffer if name == "-" else stack.enter_context(open(name, "rb"))
+            if not hasattr(file, "peek"):  # a stand-in for standard input
+                file = io.BufferedReader(io.BytesIO(file.read()))
             if file.peek(2).startswith(b"\x1f\x8b"):
                 file = _open_gzip(name, file, stack)
             if file.peek(4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -133,5 +124,4 @@ def join_blocks(name: str, parts: Iterable[str]) -> str:
 
 
 def read_text(name: str) -> str:
-    """Returns the whole of what `read_blocks` yields."""
     return join_blocks(name, read_blocks(name))

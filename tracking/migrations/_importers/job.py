@@ -20,7 +20,7 @@ from ..._store import layout
 from ..._store.runs import catalog, run_ids
 from ..._store.snapshots import snapshot_files
 from ..._support import disk
-from .._reports import Report, is_out_of_room
+from .._reports import Report, raise_if_out_of_room
 
 
 def resolve_folder(given: str | os.PathLike[str]) -> Path:
@@ -85,48 +85,27 @@ class Importer:
 
     def __init__(self, drafts: Path, report: Report) -> None:
         self.root, self.report, self._drafts = layout.root(), report, drafts
-
-    def locate_run(self, name: str) -> Path:
-        """Returns the folder that a run has, or will have, in the store."""
-        return self.root / "runs" / name
-
-    @functools.cached_property
-    def _shelves(self) -> dict[Path, dict[str, Any] | None]:
-        """Each run's info, deleted ones last. It is None for a run that cannot be read."""
-        found: dict[Path, dict[str, Any] | None] = {}
+        self._infos = dict[Path, dict[str, Any] | None]()  # None for a run that cannot be read
         for shelf in (self.root / "runs", self.root / layout.TRASH):
             infos = catalog.scan(shelf, warn=False)
-            found |= {shelf / name: infos.get(name) for name in disk.listdir(shelf)}
-        return found
-
-    @functools.cached_property
-    def earlier(self) -> list[Earlier]:
-        """The store's runs that were imported, deleted ones last."""
-        runs = (Earlier(folder, info) for folder, info in self._shelves.items() if info)
-        return [run for run in runs if run.origin]
-
-    @functools.cached_property
-    def _by_origin(self) -> dict[tuple[str, str], list[Earlier]]:
-        found = defaultdict(list)
+            self._infos |= {shelf / name: infos.get(name) for name in disk.listdir(shelf)}
+        ids = map(run_ids.read_id, filter(None, self._infos.values()))
+        self._taken = {*ids, *(folder.name for folder in self._infos)}
+        runs = (Earlier(folder, info) for folder, info in self._infos.items() if info)
+        self.earlier = [run for run in runs if run.origin]  # deleted ones last
+        self._by_origin = defaultdict[tuple[str, str], list[Earlier]](list)
         for run in self.earlier:
-            found[str(run.origin.get("from")), str(run.origin.get("path"))].append(run)
+            self._by_origin[str(run.origin.get("from")), str(run.origin.get("path"))].append(run)
             if "jsonl" in run.origin and not run.is_of_jsonl:
-                found["jsonl", str(run.origin["jsonl"])].append(run)
-        return found
+                self._by_origin["jsonl", str(run.origin["jsonl"])].append(run)
 
     def list_earlier(self, importer: str, path: Path) -> list[Earlier]:
         """Returns the runs that an importer has made from a path, deleted ones last."""
         return self._by_origin.get((importer, str(path)), [])
 
-    @functools.cached_property
-    def _taken(self) -> set[str]:
-        """The names and ids of the runs, with those that this import has given out."""
-        ids = map(run_ids.read_id, filter(None, self._shelves.values()))
-        return {*ids, *(folder.name for folder in self._shelves)}
-
     def name_run(self, label: str, *facts: object) -> tuple[str, str]:
         """Returns a new run's name and id. `facts` tell it from other runs of the same path."""
-        for folder, info in self._shelves.items():
+        for folder, info in self._infos.items():
             if not info and folder.name.startswith(f"{label}-") and catalog.looks_like_run(folder):
                 catalog.read(folder)  # which raises, since this may be the same run
         ids = (run_ids.derive_id(*facts, again) for again in itertools.count())
@@ -134,17 +113,13 @@ class Importer:
         self._taken.update(chosen := next(filter(self._taken.isdisjoint, choices)))
         return chosen
 
-    def skip_deleted(self, name: str, way: str = "--afresh imports it again") -> None:
-        self.report.skipped[name] = f"it is in the trash; {way}"
-
     @contextmanager
     def attempt(self, name: str) -> Iterator[None]:
         """Reports an error in the block as this run's failure, so that the other runs go on."""
         try:
             yield
         except Exception as error:
-            if is_out_of_room(error):
-                raise
+            raise_if_out_of_room(error)
             known = isinstance(error, TrackingError | OSError)
             self.report.failed[name] = str(error) if known else repr(error)
 
@@ -157,7 +132,7 @@ class Importer:
             info = {run_ids.KEY: run_ids.read_id(info), **info}
             disk.write(draft / layout.INFO, catalog.encode(info, {}))
             if not self.report.dry_run:
-                os.rename(draft, self.locate_run(name))
+                os.rename(draft, self.root / "runs" / name)
         self.report.changed.append(name)
 
 

@@ -18,7 +18,7 @@ from ..._store.runs import catalog
 from ..._store.secrets import find_known, redaction
 from ..._store.snapshots import snapshot_files
 from ..._support import disk
-from .._reports import Problem, Report, is_out_of_room, parse_moment, show_progress
+from .._reports import Problem, Report, parse_moment, raise_if_out_of_room, show_progress
 from .job import Importer, resolve_folder, start_import
 
 _INFO = "_info.json"
@@ -28,7 +28,6 @@ _COUNTERS = ("n_samples", "n_flops", "runtime")
 
 
 def _read_info(folder: Path) -> tuple[dict[str, Any], datetime.datetime]:
-    """Returns a pavlov run's info and the time of its creation."""
     try:
         theirs = json.loads(disk.read(folder / _INFO))
         created = parse_moment("_created", theirs["_created"])
@@ -40,31 +39,17 @@ def _read_info(folder: Path) -> tuple[dict[str, Any], datetime.datetime]:
     raise TrackingError(f"{folder / _INFO} is damaged")
 
 
-def _read_launch_params(env: dict[str, str]) -> dict[str, Any]:
-    """Returns the params that jittens, boardlaw's job queue, put in a run's environment."""
-    given = ast.literal_eval(env.get("JITTENS_PARAMS", "{}"))
-    if not isinstance(given, dict):
-        raise ValueError
-    return {str(key): value for key, value in given.items()}
-
-
 class _Run:
     """One pavlov run, as it is being imported. In its methods, `run` is the folder to write to."""
 
     def __init__(self, folder: Path, report: Report) -> None:
-        self.folder, self.report = folder, report
+        self.folder, self.problems = folder, report.problems
         self.theirs, self.created = _read_info(folder)
         self.files: dict[str, dict[str, Any]] = self.theirs.get("_files") or {}
         self.env = {str(k): str(v) for k, v in (self.theirs.get("_env") or {}).items()}
         self.secrets = find_known(self.env)
         self.shapes: dict[str, int] = {}
-        self.incomplete: dict[str, int | None] = {}  # the size that each faulty file had
-
-    def _add_problem(self, name: str, what: object) -> None:
-        self.report.problems.append(Problem(self.folder / name, str(what)))
-
-    def count_snapshots(self) -> int:
-        return sum(bool(_SNAPSHOT.fullmatch(n)) and (self.folder / n).exists() for n in self.files)
+        self.faulty: dict[str, int | None] = {}  # the size that each faulty file had
 
     def _import_checkpoint(self, path: Path, made: datetime.datetime, run: Path) -> None:
         """Imports a snapshot or the latest state. One that will not load is only copied."""
@@ -81,9 +66,7 @@ class _Run:
             with disk.replace_atomically(run / snapshot_files.LATEST) as draft:
                 tensor_files.save(draft, state)
             return
-        counters = {
-            key: state[key] for key in _COUNTERS if isinstance(state, dict) and key in state
-        }
+        counters = {k: state[k] for k in _COUNTERS if isinstance(state, dict) and k in state}
         snapshot_files.save(run, state, counters, made, int(numbered[1]))
 
     def _convert(self, name: str, run: Path) -> str | None:
@@ -111,14 +94,17 @@ class _Run:
             pavlov_files.copy_file(path, run / "pavlov" / name, self.secrets)
         return None
 
-    def _make_info(self) -> dict[str, Any]:
-        """Returns the run's info in eelo's form, without secrets."""
+    def fill(self, run: Path) -> dict[str, Any]:
+        """Imports every file, and returns the run's info in eelo's form, without secrets."""
+        self.import_files(run)
         keys = {key: value for key, value in self.theirs.items() if key not in _THEIRS}
         try:
-            launched = _read_launch_params(self.env)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):  # too deep
+            # jittens, boardlaw's job queue, put the params in the run's environment.
+            given = ast.literal_eval(self.env.get("JITTENS_PARAMS", "{}"))
+            launched = {str(key): value for key, value in given.items()}
+        except (ValueError, SyntaxError, TypeError, AttributeError, RecursionError, MemoryError):
             launched = {}
-            self._add_problem(_INFO, "its JITTENS_PARAMS cannot be read")
+            self.problems.append(Problem(self.folder / _INFO, "its JITTENS_PARAMS cannot be read"))
         suffix = "".join(self.folder.name.split(" ", 3)[3:])
         description = keys.pop("description", None) or launched.get("desc") or suffix
         guessed = {k: v for k, v in (self.shapes | launched).items() if k not in (*keys, "desc")}
@@ -132,47 +118,32 @@ class _Run:
             "params": params,
             "_host": self.theirs.get("_host"),
             "_env": redaction.filter_environment(self.env),
-            "_imported": {
-                "from": "pavlov",
-                "path": str(self.folder),
-                "incomplete": self.incomplete,
-            },
-            **{
-                (f"pavlov_{key.lstrip('_')}" if key == "status" or key[:1] == "_" else key): value
-                for key, value in keys.items()
-            },
+            "_imported": {"from": "pavlov", "path": str(self.folder), "incomplete": self.faulty},
         }
+        for key, value in keys.items():
+            info[f"pavlov_{key.lstrip('_')}" if key == "status" or key[:1] == "_" else key] = value
         return redaction.hide_foreign_secrets(info, self.secrets)
 
-    def _import_file(self, name: str, run: Path, present: bool) -> None:
-        """Imports one file, and notes any fault in the report and in `incomplete`."""
-        size = _get_size(self.folder / name) if present else None
-        try:
-            if size is None:
-                raise ValueError("it is listed, but missing")
-            if not size and name.startswith(("stats.", "storage.")):
-                raise ValueError("it is empty")
-            fault: object = self._convert(name, run)
-        except Exception as error:  # a damaged file can make NumPy or zlib raise anything
-            if is_out_of_room(error):
-                raise
-            fault = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        if fault:
-            self._add_problem(name, fault)
-            self.incomplete[name] = size
-
     def import_files(self, run: Path, only: list[str] | None = None) -> None:
-        """Imports the run's files, or `only` those named."""
+        """Imports the run's files, or `only` those named, and notes any faults."""
         paths = (path for path in self.folder.rglob("*") if path.is_file())
         present = {path.relative_to(self.folder).as_posix() for path in paths}
         for name in only or sorted({*self.files, *present} - {_INFO, "_lock"}):
-            if not name.endswith((".tmp", ".tmp.npz", ".lock")):
-                self._import_file(name, run, name in present)
-
-    def fill(self, run: Path) -> dict[str, Any]:
-        """Imports every file and returns the info, for `Importer.add`."""
-        self.import_files(run)
-        return self._make_info()
+            if name.endswith((".tmp", ".tmp.npz", ".lock")):
+                continue
+            size = _get_size(self.folder / name) if name in present else None
+            try:
+                if size is None:
+                    raise ValueError("it is listed, but missing")
+                if not size and name.startswith(("stats.", "storage.")):
+                    raise ValueError("it is empty")
+                fault: object = self._convert(name, run)
+            except Exception as error:  # a damaged file can make NumPy or zlib raise anything
+                raise_if_out_of_room(error)
+                fault = "it is nested too deeply" if isinstance(error, RecursionError) else error
+            if fault:
+                self.problems.append(Problem(self.folder / name, str(fault)))
+                self.faulty[name] = size
 
 
 def _get_size(path: Path) -> int | None:
@@ -181,39 +152,39 @@ def _get_size(path: Path) -> int | None:
 
 def _retry_faulty_files(folder: Path, name: str, job: Importer) -> None:
     """Tries again those files of an imported run that were faulty, and have changed since."""
-    faulty = catalog.read(job.locate_run(name)).get("_imported", {}).get("incomplete", {})
+    faulty = catalog.read(job.root / "runs" / name).get("_imported", {}).get("incomplete", {})
     if not (mended := [file for file, size in faulty.items() if _get_size(folder / file) != size]):
         job.report.unchanged.append(name)
         return
     run = _Run(folder, job.report)
-    if job.report.dry_run:
-        with tempfile.TemporaryDirectory() as stand_in:
-            run.import_files(Path(stand_in), mended)
-    else:
-        run.import_files(job.locate_run(name), mended)
+    with tempfile.TemporaryDirectory() as stand_in:
+        run.import_files(Path(stand_in) if job.report.dry_run else job.root / "runs" / name, mended)
+    if not job.report.dry_run:
         with runs.update(name) as info:
             rest = {file: size for file, size in faulty.items() if file not in mended}
-            info["_imported"]["incomplete"] = rest | run.incomplete
+            info["_imported"]["incomplete"] = rest | run.faulty
     job.report.changed.append(name)
 
 
 def _import_run(folder: Path, job: Importer, since: Any, before: Any, min_snapshots: int) -> None:
     """Imports, completes or skips one folder of the pavlov root, and reports which."""
     name, report = folder.name, job.report
-    if not job.locate_run(name).exists():  # it may have been renamed
+    if not (job.root / "runs" / name).exists():  # it may have been renamed
         name = next((run.folder.name for run in job.list_earlier("pavlov", folder)), name)
     if not (folder / _INFO).exists():
         report.problems.append(Problem(folder, f"it has no {_INFO}, so it is no run"))
-    elif job.locate_run(name).exists():
+    elif (job.root / "runs" / name).exists():
         _retry_faulty_files(folder, name, job)
     elif (job.root / layout.TRASH / name).exists():
-        job.skip_deleted(name, "to import it again, remove it with `tracking empty-trash`")
+        way = "to import it again, remove it with `tracking empty-trash`"
+        report.skipped[name] = f"it is in the trash; {way}"
     else:
         run = _Run(folder, report)
+        count = sum(bool(_SNAPSHOT.fullmatch(n)) and (folder / n).exists() for n in run.files)
         if (since and run.created < since) or (before and run.created >= before):
             report.skipped[name] = f"it was created on {run.created:%Y-%m-%d}"
-        elif run.count_snapshots() < min_snapshots:
-            report.skipped[name] = f"it has {run.count_snapshots()} snapshots"
+        elif count < min_snapshots:
+            report.skipped[name] = f"it has {count} snapshots"
         else:
             job.add(name, run.fill)
 
@@ -256,10 +227,8 @@ def pavlov(
     Raises:
         TrackingError: `source` holds no pavlov runs, or the store is inside it.
     """
-    root, limits = (
-        resolve_folder(source),
-        (parse_moment("since", since), parse_moment("before", before)),
-    )
+    root = resolve_folder(source)
+    limits = parse_moment("since", since), parse_moment("before", before)
     if layout.root().resolve().is_relative_to(root):
         raise TrackingError(
             f"The store is inside {root}; set TRACKING_ROOT to a folder outside it."

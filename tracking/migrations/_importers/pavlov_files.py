@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import datetime
+import functools
 import math
 import re
 import shutil
@@ -63,7 +64,7 @@ def convert_stats(path: Path, run: Path, name: str, kind: str, writer: str) -> s
 
 
 def convert_line(path: Path, run: Path, name: str) -> None:
-    """Converts the .npz file of a `convert_line` channel."""
+    """Converts the .npz file of a `line` channel."""
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
             if sum(part.file_size for part in arrays.zip.infolist()) > _MAX_LINE_BYTES:
@@ -102,9 +103,7 @@ def convert_log(path: Path, run: Path, began: datetime.datetime, secrets: Sequen
 def infer_params(state: Any) -> dict[str, int]:
     """Returns the params that a boardlaw checkpoint shows by its shapes."""
     raw = state.get("agent") if isinstance(state, dict) else None
-    agent = (
-        {str(key).partition(".")[2]: x for key, x in raw.items()} if isinstance(raw, dict) else {}
-    )
+    agent = {str(k).partition(".")[2]: x for k, x in raw.items()} if isinstance(raw, dict) else {}
     if getattr(agent.get("body.0.weight"), "ndim", 0) != 2:
         return {}
     (width, inputs), depth = agent["body.0.weight"].shape, sum(key.endswith(".α") for key in agent)
@@ -114,14 +113,11 @@ def infer_params(state: Any) -> dict[str, int]:
 
 def copy_archive(path: Path, run: Path, secrets: Sequence[str]) -> str | None:
     """Copies a source archive byte for byte, or if it holds secrets, says what was left out."""
-    if not any(
-        source_trees.why_secret(e.name, e.read(), secrets) for e in archives.read_entries(path)
-    ):
+    entries = functools.partial(archives.read_entries, path)
+    if not any(source_trees.why_secret(entry.name, entry.read(), secrets) for entry in entries()):
         shutil.copyfile(path, run / archives.FILE)
         return None
-    made = archives.store_entries(
-        run, archives.read_entries(path), list(secrets), math.inf, math.inf
-    )
+    made = archives.store_entries(run, entries(), list(secrets), math.inf, math.inf)
     return f"left out {archives.describe_left_out(made.left_out)}"
 
 

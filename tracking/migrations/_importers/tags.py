@@ -63,9 +63,7 @@ def tags(
     report.unchanged = [run for run, info in found.items() if "_tag" in info and "tag" not in info]
     with repository:
         known = {tag.name: tag for tag in repository.tags}
-        for run in show_progress(
-            [run for run in found if found[run].get("tag")], "Archived", progress
-        ):
+        for run in show_progress([r for r in found if found[r].get("tag")], "Archived", progress):
             name, folder = f"{prefix}{found[run]['tag']}", home / run
             try:
                 if name not in known:

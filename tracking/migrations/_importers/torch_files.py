@@ -43,13 +43,13 @@ def list_plain_types() -> list[Any]:
 
 def _explain_refusal(path: Path, refusal: Exception) -> str | None:
     """Says why torch refused a file, if the file is whole and holds more than plain data."""
-    is_refused = isinstance(refusal, pickle.UnpicklingError)
+    other = "it holds more than tensors" if isinstance(refusal, pickle.UnpicklingError) else None
     if not zipfile.is_zipfile(path):
         with open(path, "rb") as file, suppress(ValueError):
             # torch's first format: a number, a version, the system, and then the contents.
             for _ in range(4):
                 list(pickletools.genops(file))
-            return "it holds more than tensors" if is_refused else None
+            return other
         return None
     with zipfile.ZipFile(path) as archive:
         if any(name.endswith("/constants.pkl") for name in archive.namelist()):
@@ -58,7 +58,7 @@ def _explain_refusal(path: Path, refusal: Exception) -> str | None:
         if classes := torch.serialization.get_unsafe_globals_in_checkpoint(path):
             telling = min(classes, key=lambda name: (name.startswith(_COMMON), name))
             return f"it holds a pickled {telling:.100}"
-    return "it holds more than tensors" if is_refused else None
+    return other
 
 
 def load_safely(path: Path) -> Any:

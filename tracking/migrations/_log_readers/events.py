@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,25 +15,12 @@ _FRAME_BYTES = 16  # around each record: its length, and two checksums
 
 
 class Scalars(NamedTuple):
-    """One file's scalars, by their tags.
+    """What one event file holds."""
 
-    Attributes:
-        restarts: The steps that the writer was told to purge from, each with its record's number.
-        hparams: What `add_hparams` and the like were last given, or None.
-        unread: How many bytes are left after the last record that is whole.
-    """
-
-    points: dict[str, list[Point]]
-    restarts: list[tuple[int, int]]
-    hparams: dict[str, Any] | None
-    unread: int
-
-
-def _import_tensorboard(name: str) -> Any:
-    extras.import_extra("tensorboard", "tensorboard", "Reading TensorBoard's event files")
-    return extras.import_extra(
-        f"tensorboard.{name}", "tensorboard", "Reading TensorBoard's event files"
-    )
+    points: dict[str, list[Point]]  # by their tags
+    restarts: list[tuple[int, int]]  # each record that purges: its number, and the step it is from
+    hparams: dict[str, Any] | None  # what `add_hparams` and the like were last given
+    unread: int  # the bytes after the last record that is whole
 
 
 def name_channel(prefix: str, tag: str) -> str:
@@ -48,9 +34,9 @@ def name_channel(prefix: str, tag: str) -> str:
 
 def _read_hparams(content: bytes) -> dict[str, Any]:
     """Reads the start of a session. All its numbers are floats, so whole ones become ints again."""
-    data = _import_tensorboard("plugins.hparams.plugin_data_pb2").HParamsPluginData.FromString(
-        content
-    )
+    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+    data = HParamsPluginData.FromString(content)
     given = sorted(data.session_start_info.hparams.items())
     values = {key: getattr(value, value.WhichOneof("kind") or "", None) for key, value in given}
     return {
@@ -62,17 +48,17 @@ def _read_hparams(content: bytes) -> dict[str, Any]:
 
 def read(path: Path) -> Scalars:
     """Reads a file as far as it is whole. Images, histograms and the like are passed over."""
-    loader = _import_tensorboard("backend.event_processing.event_file_loader")
-    protos, tensors = (
-        _import_tensorboard("compat.proto.event_pb2"),
-        _import_tensorboard("util.tensor_util"),
-    )
+    extras.import_extra("tensorboard", "tensorboard", "Reading TensorBoard's event files")
+    from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+    from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+    from tensorboard.util.tensor_util import make_ndarray
+
     unread, plugins = path.stat().st_size, dict[str, str]()
     tags, restarts, hparams = defaultdict[str, list[Point]](list), [], None
-    for number, record in zip(itertools.count(1), loader.RawEventFileLoader(str(path)).Load()):
+    for number, record in enumerate(RawEventFileLoader(str(path)).Load(), 1):
         unread -= len(record) + _FRAME_BYTES
-        event = protos.Event.FromString(record)
-        if event.session_log.status == protos.SessionLog.START:
+        event = Event.FromString(record)
+        if event.session_log.status == SessionLog.START:
             restarts.append((number, event.step))
         at = round(event.wall_time * 1e6) if 0 < event.wall_time * 1e6 < _channel.LATEST else 0
         for value in event.summary.value:
@@ -82,6 +68,6 @@ def read(path: Path) -> Scalars:
                 hparams = _read_hparams(value.metadata.plugin_data.content)
             elif value.HasField("simple_value"):
                 tags[value.tag].append(Point(number, at, event.step, value.simple_value))
-            elif plugin == "scalars" and (array := tensors.make_ndarray(value.tensor)).size == 1:
+            elif plugin == "scalars" and (array := make_ndarray(value.tensor)).size == 1:
                 tags[value.tag].append(Point(number, at, event.step, float(array.item())))
     return Scalars(dict(tags), restarts, hparams, max(unread, 0))

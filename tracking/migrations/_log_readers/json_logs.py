@@ -20,16 +20,11 @@ from .metrics import Metrics
 MAX_BYTES = 1_000_000_000
 MAX_LINE = 10_000_000  # characters
 MAX_DEPTH = 128
-_NO_OBJECT = "is no JSON object"
+_NO_OBJECT, _TOO_DEEP = "is no JSON object", f"is nested over {MAX_DEPTH} deep"
 
 
 class Lines:
-    """A file's complete lines that are not blank. `longest` is the most characters to parse.
-
-    Attributes:
-        waiting: Why the file's last line is not among them, if it has no line end and will not
-            parse. Otherwise None.
-    """
+    """A file's complete lines that are not blank. `longest` is the most characters to parse."""
 
     def __init__(self, path: Path, longest: int = MAX_LINE) -> None:
         if (size := path.stat().st_size) > MAX_BYTES:
@@ -42,13 +37,12 @@ class Lines:
         stripped = (text.removeprefix("\ufeff").strip() for text in texts)
         self._lines = [(number, text) for number, text in enumerate(stripped, 1) if text]
         self._longest = longest
-        self.waiting: str | None = None
+        self.waiting = list[str]()  # why a last line with no end, if it will not parse, is left out
         if self._lines and self._lines[-1][0] == len(texts):
-            try:
-                self._parse_line(self._lines[-1][1])
-            except ValueError as error:
-                fault = error if isinstance(error, TrackingError) else "is half written"
-                self.waiting = f"line {self._lines.pop()[0]} {fault}, and waits for a later import"
+            fault = self._parse_line(self._lines[-1][1], invalid="is half written")
+            if isinstance(fault, str) and fault != _NO_OBJECT:
+                self._lines.pop()
+                self.waiting = [f"line {len(texts)} {fault}, and waits for a later import"]
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -58,32 +52,25 @@ class Lines:
         joined = "\n".join(text for _, text in self._lines[:count])
         return hashlib.sha256(joined.encode(errors="surrogatepass")).hexdigest()
 
-    def _parse_line(self, text: str) -> Any:
-        """Returns a line's value. Raises TrackingError past a limit, or else ValueError."""
+    def _parse_line(self, text: str, invalid: str = _NO_OBJECT) -> dict[str, Any] | str:
+        """Returns a line's object, or else why it has none: `invalid`, if it is not JSON."""
         if len(text) > self._longest:
-            raise TrackingError(f"is over {self._longest:,} characters long")
+            return f"is over {self._longest:,} characters long"
         if "\0" in text:
-            raise TrackingError(f"has NUL bytes, {decoding.NUL_CAUSES}")
+            return f"has NUL bytes, {decoding.NUL_CAUSES}"
         if not text.isascii() and re.search("[\udc80-\udcff]", text):
-            raise TrackingError("is not UTF-8, as JSON must be")
+            return "is not UTF-8, as JSON must be"
         try:
-            value = json.loads(text)
-            may_be_deep = isinstance(value, dict) and text.count("{") + text.count("[") > MAX_DEPTH
-            if not (may_be_deep and is_too_deep(value, MAX_DEPTH)):
-                return value
-        except RecursionError:
-            pass
-        raise TrackingError(f"is nested over {MAX_DEPTH} deep")
+            if not isinstance(value := json.loads(text), dict):
+                return _NO_OBJECT
+            may_be_deep = text.count("{") + text.count("[") > MAX_DEPTH
+            return _TOO_DEEP if may_be_deep and is_too_deep(value, MAX_DEPTH) else value
+        except (ValueError, RecursionError) as error:
+            return _TOO_DEEP if isinstance(error, RecursionError) else invalid
 
     def parse(self, count: int | None = None) -> Iterator[Entry]:
         """Parses the first `count` lines, or all. Each call yields new objects."""
-        for number, text in self._lines[:count]:
-            try:
-                value = self._parse_line(text)
-            except ValueError as error:
-                yield number, str(error) if isinstance(error, TrackingError) else _NO_OBJECT
-            else:
-                yield number, value if isinstance(value, dict) else _NO_OBJECT
+        return ((number, self._parse_line(text)) for number, text in self._lines[:count])
 
 
 def read_trainer_state(path: Path, options: Options) -> Metrics:
@@ -95,23 +82,17 @@ def read_trainer_state(path: Path, options: Options) -> Metrics:
     return metrics.read(entries, Keys(("step",), (), ()), datetime.UTC, resumes=False)
 
 
-def _keep_scalars(entry: Entry) -> Entry:
+def _keep_scalars(values: dict[str, Any]) -> dict[str, Any]:
     """Drops W&B's images, tables and histograms, and its own keys but for the step and time."""
-    number, values = entry
-    if isinstance(values, str):
-        return entry
-    return number, {
-        key: value
-        for key, value in values.items()
-        if (key in ("_step", "_timestamp") or not key.startswith("_"))
-        and not (isinstance(value, dict) and "_type" in value)
-    }
+    plain = {k: v for k, v in values.items() if not (isinstance(v, dict) and "_type" in v)}
+    return {k: v for k, v in plain.items() if k in ("_step", "_timestamp") or k[:1] != "_"}
 
 
 def read_wandb_history(path: Path, options: Options) -> Metrics:
     lines, keys = Lines(path), Keys(("_step",), ("_timestamp",), ())
-    found = metrics.read(map(_keep_scalars, lines.parse()), keys, datetime.UTC, resumes=False)
-    found.problems += filter(None, [lines.waiting])
+    entries = ((n, e if isinstance(e, str) else _keep_scalars(e)) for n, e in lines.parse())
+    found = metrics.read(entries, keys, datetime.UTC, resumes=False)
+    found.problems += lines.waiting
     return found
 
 
@@ -127,6 +108,6 @@ def read_jsonl(path: Path, options: Options) -> Metrics:
         resumes = named.pop("resumes", True)
         keys = choose_keys(lines.parse, named, options.step_columns)
     found = metrics.read(lines.parse(), keys, zone, resumes=resumes)
-    found.problems += filter(None, [lines.waiting])
+    found.problems += lines.waiting
     found.extent = {"jsonl": str(path), "lines": len(lines), "sha256": lines.digest()}
     return found

@@ -26,18 +26,13 @@ _COUNTING = re.compile(
 
 
 class Options(NamedTuple):
-    """What the user has said about how to read a run's logs.
+    """What the user has said about how to read a run's logs."""
 
-    Attributes:
-        step_columns: The keys that a table's step may have. `""` says that it may have none.
-        named: The keys of a metrics.jsonl under "step", "time" and "type", and "resumes" if that
-            is off. None, which a stored run may have, means `STANDARD` and no resuming.
-        timezone: The zone of a metrics.jsonl's times that give none.
-    """
-
-    step_columns: Sequence[str] = ()
+    step_columns: Sequence[str] = ()  # the keys that a table's step may have; "" allows none
+    # The keys of a metrics.jsonl under "step", "time" and "type", and "resumes" if that is off.
+    # None, which a stored run may have, means `STANDARD` and no resuming.
     named: Mapping[str, Any] | None = {}
-    timezone: str = "UTC"
+    timezone: str = "UTC"  # of a metrics.jsonl's times that give none
 
 
 class Keys(NamedTuple):
@@ -144,13 +139,13 @@ class _Survey:
         if any(counts[key] > before[key] for key in counts):
             self.cycling.update(key for key in counts if counts[key] < before[key])
 
-    def _list_keys(self, names: tuple[str, ...]) -> list[str]:
+    def list_keys(self, names: tuple[str, ...]) -> list[str]:
         """Returns the file's fit keys that spell one of `names`, in the order of `names`."""
         fit = [key for key in self.seen if _normalise_key(key) in names and key not in self.unfit]
         return sorted(fit, key=lambda key: names.index(_normalise_key(key)))
 
     def choose_steps(self) -> tuple[str, ...]:
-        found = self._list_keys(COUNTERS)
+        found = self.list_keys(COUNTERS)
         if found and found[0] in self.cycling:
             lines = self.seen[found[0]]
             found = [k for k in found if k not in self.cycling and self.seen[k] >= lines]
@@ -158,22 +153,17 @@ class _Survey:
             return standard
         return tuple([key for key in found if key in self.moving] or found)[:1]
 
-    def choose_times(self) -> tuple[str, ...]:
-        return tuple(self._list_keys(STANDARD.time) or self._list_keys(_CLOCKS)[:1])
-
     def choose_types(self) -> tuple[str, ...]:
         def marks_lines(words: Counter[str]) -> bool:  # unlike `"mode": "fp16"` on every line
             return max(words.values()) < self.lines or not _SPLITS.isdisjoint(words)
 
-        others = [k for k in self._list_keys(_TYPES) if k != "type" and marks_lines(self.words[k])]
+        others = [k for k in self.list_keys(_TYPES) if k != "type" and marks_lines(self.words[k])]
         return ("type", *others) if "type" in self.seen else tuple(others)
 
     def choose_pair(self, taken: Iterable[str]) -> tuple[str, str] | tuple[None, None]:
         """Returns the keys of a metric's name and its value, as in `step,name,value`."""
-        names, values = (
-            [k for k in self._list_keys(_NAMES) if k not in taken],
-            self._list_keys(_VALUES),
-        )
+        names = [key for key in self.list_keys(_NAMES) if key not in taken]
+        values = self.list_keys(_VALUES)
         if not (names and values):
             return None, None
         usual = (*COUNTERS, *_CLOCKS, *_TYPES, *_NAMES, *_VALUES)
@@ -225,7 +215,7 @@ def choose_keys(
                 f"no line has the {role} key {key!r}; give --{role}-key one of "
                 + ", ".join(f"{other!r:.40}" for other in list(survey.seen)[:20])
             )
-    times = survey.choose_times()
+    times = survey.list_keys(STANDARD.time) or survey.list_keys(_CLOCKS)[:1]
     chosen = {
         "step": tuple(key for key in (*step_columns, *TOTALS) if key and key in survey.seen)[:1]
         or survey.choose_steps(),

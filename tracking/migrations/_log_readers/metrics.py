@@ -43,8 +43,6 @@ class Point(NamedTuple):
 
 @dataclass
 class Metrics:
-    """What some lines of metrics hold."""
-
     keys: Keys
     params: dict[str, Any] = field(default_factory=dict)
     first: int | None = None  # the first date given, in microseconds
@@ -59,7 +57,6 @@ class Metrics:
         return sum(map(len, (*self.points.values(), *self.superseded.values())))
 
     def describe(self) -> str:
-        """Returns a sentence on how the lines were read."""
         step, time, kind = (" and ".join(f"{key!r:.40}" for key in keys) for keys in self.keys[:3])
         parts = [
             f"steps from {step}" if step else "no steps" if time else "steps by counting lines",
@@ -152,11 +149,8 @@ class _Reader:
             if parse_word(entry.get(key)) == "config":
                 del entry[key]
         # A key that is called `time` may be a param here, though it is a date on other lines.
-        clocks = tuple(
-            key
-            for key in self.keys.time
-            if key in STANDARD.time or parse_time(entry.get(key), self.zone) is not None
-        )
+        dated = {key for key in self.keys.time if parse_time(entry.get(key), self.zone) is not None}
+        clocks = tuple(key for key in self.keys.time if key in STANDARD.time or key in dated)
         if (given := _pop_first(entry, clocks)) is not None:
             self._set_time(given, number, False)
         for key in _WRAPPERS:
@@ -169,20 +163,15 @@ class _Reader:
             except TrackingError as error:
                 self.found.problems.append(f"line {number} loses the param {key!r:.60}: {error}")
 
-    def _take_pair(self, entry: dict[str, Any]) -> dict[str, Any]:
-        """Pops a line's name and value, if the log has one value to a line."""
-        name, value = self.keys.name, self.keys.value
-        if name is None or value is None or is_blank(entry.get(name)):
-            return {}
-        return {entry.pop(name).strip(): entry.pop(value, None)}
-
     def add_line(self, entry: dict[str, Any], number: int) -> None:
         if is_config(entry, self.keys.type):
             self._add_config(entry, number)
             return
         words = (parse_word(entry.pop(key, None)) for key in self.keys.type)
         kinds = tuple(dict.fromkeys(word for word in words if word not in ("", "train")))
-        metric = self._take_pair(entry)
+        metric = {}  # in a log with one value to a line
+        if self.keys.name and self.keys.value and not is_blank(entry.get(self.keys.name)):
+            metric[entry.pop(self.keys.name).strip()] = entry.pop(self.keys.value, None)
         step = self._take_step(entry, (*kinds, *metric), number)
         if (given := _pop_first(entry, self.keys.time)) is not None:
             self._set_time(given, number, NO_STEP < step < self.step)
@@ -212,9 +201,7 @@ def _find_falls(points: list[Point]) -> list[Point]:
     return [b for a, b in itertools.pairwise(stepped) if b.step < a.step]
 
 
-def _split_superseded(
-    points: list[Point], resumes: list[Point], since: int
-) -> tuple[list[Point], ...]:
+def _split_superseded(points: list[Point], resumes: list[Point], since: int) -> list[list[Point]]:
     """Returns one channel's standing points, and those that resuming has superseded.
 
     As in a live run, a later attempt hides the steps that it logs again, and all after the step
@@ -237,7 +224,7 @@ def _split_superseded(
         (hidden if gone else standing).append(point)
         if not gone and point.step != NO_STEP:
             attempt.add(point.step)
-    return standing[::-1], hidden[::-1]
+    return [standing[::-1], hidden[::-1]]
 
 
 def _set_aside_abandoned(found: Metrics, training: set[str]) -> None:
@@ -254,10 +241,9 @@ def _set_aside_abandoned(found: Metrics, training: set[str]) -> None:
     longest = found.points[leader := max(found.points, key=weight)]
     resumes = _find_falls(longest)
     found.resumed = [point.line for point in resumes]
+    since = longest[0].line
     for name, points in found.points.items():
-        found.points[name], found.superseded[name] = _split_superseded(
-            points, resumes, longest[0].line
-        )
+        found.points[name], found.superseded[name] = _split_superseded(points, resumes, since)
     if (hidden := len(found.superseded[leader])) > len(found.points[leader]):
         found.problems.append(
             f"going back on line {found.resumed[0]} is read as resuming, which hides {hidden:,} of "
@@ -280,12 +266,11 @@ def read(
             reader.add_line(entry, number)
         else:
             found.problems.append(f"line {number} {entry}, and was left out")
-    found.problems = _cap_problems(found.problems) + _cap_problems(
-        [
-            f"{key!r:.60} is no number, first on line {number}, and was left out"
-            for key, number in reader.unusable.items()
-        ]
-    )
+    unusable = [
+        f"{key!r:.60} is no number, first on line {number}, and was left out"
+        for key, number in reader.unusable.items()
+    ]
+    found.problems = _cap_problems(found.problems) + _cap_problems(unusable)
     if resumes and found.points:
         _set_aside_abandoned(found, reader.training)
     return found

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +17,23 @@ from ..._log_readers.keys import Options
 from ..._reports import Problem
 from ..job import Earlier, read_known_files
 from . import configs, logs, names, options, records, retraining, series, snapshots
-from .finding import Group
+from .finding import File, Group
 from .options import STEP_COLUMNS, Call
-from .params import Params
 from .series import Series
+
+
+def _digest_files(paths: Sequence[Path]) -> str | None:
+    """Returns what tells this version of a log or checkpoint from others. None if it is gone."""
+    with suppress(OSError):
+        return snapshots.digest_source(str(paths[0]), [series.stamp_file(path) for path in paths])
+    return None
 
 
 class Comparison:
     """A folder's files, beside what an `earlier` run has of them.
 
-    With None they are for a new run. `origin` is laid over the run's `_imported`.
-
-    Attributes:
-        known: The files that this store has read into the run, and how.
-        how, named, keys: The options that the run is to remember: for its checkpoints, for which
-            files it has, and for its metrics.jsonl.
-        stamps: The size and time of each log.
-        mirrors_logs: Whether the run is known to have no imported record that its logs lack.
-        replaces: Whether the logs' records are to replace those that were imported.
-        start: The time of the first record or snapshot.
-        signs: What says that the folder was trained in again.
+    With None they are for a new run. `origin` is laid over the run's `_imported`. The run is to
+    remember `how` its checkpoints are read, which files are `named`, and a metrics.jsonl's `keys`.
     """
 
     def __init__(
@@ -49,9 +48,15 @@ class Comparison:
         self.place = earlier.folder if earlier else layout.root() / "runs" / ".new"
         self.stored = catalog.read(self.place) if earlier else {}
         self.origin: dict[str, Any] = self.stored.get("_imported", {}) | (origin or {})
+        self._is_of_jsonl = bool(earlier and earlier.is_of_jsonl)
         left = set(self.origin.get("left", ()))
-        self.group, self.saved = retraining.drop_files(group, saved, left)
-        self.known = read_known_files(self.place)
+        if left:  # the files that an earlier training left in the folder
+            old = [f for f in group.list_files(*names.LOGS) if _digest_files([f.path]) in left]
+            group = replace(group, files=[file for file in group.files if file not in old])
+            kept = [c for c in saved.checkpoints if _digest_files(c.paths) not in left]
+            saved = replace(saved, checkpoints=kept)
+        self.group, self.saved = group, saved
+        self.known = read_known_files(self.place)  # those that this store has read into the run
         self.named = self._recall_named()
         self.keys = options.recall_keys(self.origin)
         if (asked := call.jsonl) and (call.afresh or not earlier):
@@ -61,10 +66,8 @@ class Comparison:
         restarted = self._compare_logs()
         changed = self._compare_params()
         logged = max((time for _, time in self.stamps.values()), default=0)
-        self.timeline = retraining.Timeline.gather(
-            self.config_files, self.group, logged, self.logs.found
-        )
-        self.signs = retraining.Signs.gather(self.plan, changed, restarted, self._list_strangers())
+        self.timeline = retraining.Timeline(self.config_files, self.group, logged, self.logs.found)
+        self.signs = retraining.Signs(self.plan, changed, restarted, self._list_strangers())
 
     @property
     def has_news(self) -> bool:
@@ -76,9 +79,8 @@ class Comparison:
 
     def _recall_named(self) -> dict[str, Any]:
         """Returns what the run is to remember of the options that name its files and steps."""
-        choice = self.call.choice
         named: dict[str, Any] = {
-            key: choice.add_remembered(key, [self.origin]) for key in options.NAMING
+            key: self.call.add_remembered(key, [self.origin]) for key in options.NAMING
         }
         has_read = any(str(f.path) in self.known["logs"] for f in self.group.list_files(JSONL))
         if STEP_COLUMNS not in self.origin and (has_read or self.origin.get("from") == "jsonl"):
@@ -87,7 +89,7 @@ class Comparison:
         paths = (file.path for file in (*self.group.files, *self.group.inherited))
         folders = {self.group.home, *(p.parent for p in paths if options.is_matched(p, globs))}
         named["named_in"] = sorted(map(str, folders)) if globs else []
-        return named | {"one_run": choice.one_run or self.origin.get("one_run", False)}
+        return named | {"one_run": self.call.one_run or self.origin.get("one_run", False)}
 
     def _plan_snapshots(self) -> None:
         call, origin = self.call, self.origin
@@ -96,20 +98,18 @@ class Comparison:
         self.how: dict[str, Any] = {"weights": list(dict.fromkeys(keys)), "strip": strip}
         done = self.known["checkpoints"] if self.known.get("how") == self.how else {}
         any_shapes = self.named["one_run"] or bool(self.earlier and call.resumed is False)
-        how = snapshots.Options(**self.how, allow_pickle=call.allow_pickle, any_shapes=any_shapes)
-        self.plan = snapshots.Plan(self.place, self.saved.checkpoints, how, done, self.problems)
+        read = functools.partial(snapshots.read, **self.how, allow_pickle=call.allow_pickle)
+        files = self.saved.checkpoints
+        self.plan = snapshots.Plan(self.place, files, read, any_shapes, done, self.problems)
         self.plan.done |= done if call.jsonl else {}  # which looks at no checkpoint
 
-    def _read_logs(self, is_stale: bool) -> None:
-        files, given = logs.list_files(self.group), self.origin.get("given", {})
-        if not (is_stale or given | self.call.params != given):  # a log may hold params too
-            files = []
+    def _read_logs(self, files: list[File]) -> None:
         how = Options(self.named[STEP_COLUMNS], self.keys["options"], self.keys["timezone"])
         kinds = list(names.LOGS)
-        if self.earlier and self.earlier.is_of_jsonl:  # so that no other log displaces its values
+        if self._is_of_jsonl:  # so that no other log displaces its values
             kinds.sort(key=lambda kind: kind != JSONL)
         self.logs = logs.Logs(files, self.problems, how, kinds)
-        for key in self.call.choice.given[STEP_COLUMNS] if self.logs.steps_from else ():
+        for key in self.call.given[STEP_COLUMNS] if self.logs.steps_from else ():
             if key and key not in self.logs.steps_from:
                 reason = f"no log here has the column {key!r}"
                 self.problems.append(Problem(self.group.home, reason))
@@ -125,15 +125,16 @@ class Comparison:
         has_new_keys = known.get("keys", usual) != self.keys
         is_reread = has_new_keys or bool(self.call.jsonl and self.call.afresh)
         has_grown = self.stamps != known["logs"] or len(self.stamps) < len(files)
-        self._read_logs(is_stale := has_grown or has_new_steps or is_reread)
+        is_stale = has_grown or has_new_steps or is_reread
+        given = self.origin.get("given", {})
+        has_new_params = given | self.call.params != given  # a log may hold params too
+        self._read_logs(files if is_stale or has_new_params else [])
         are_all_here = known["logs"].keys() <= self.stamps.keys() and not self.logs.faulty
-        is_of_jsonl = bool(self.earlier and self.earlier.is_of_jsonl)
-        self.mirrors_logs = known.get("mirrors_logs", is_of_jsonl or not self.earlier)
-        # Stored records may be dropped only if all that they were read from is still here.
-        may_replace = (
-            self.mirrors_logs and are_all_here and (not has_grown or self._has_only_grown())
-        )
-        self.replaces = may_replace and (is_reread or (is_of_jsonl and "how" not in known))
+        # Whether the run is known to have no imported record that its logs lack.
+        self.mirrors_logs = known.get("mirrors_logs", self._is_of_jsonl or not self.earlier)
+        # The logs' records may replace stored ones only if all those logs are still here.
+        may_replace = self.mirrors_logs and are_all_here and self._has_only_grown(has_grown)
+        self.replaces = may_replace and (is_reread or (self._is_of_jsonl and "how" not in known))
         if self.earlier and is_reread and not may_replace and self.call.jsonl:
             reason = "its run keeps the records that it has, as not all of them are in these logs"
             self.problems.append(Problem(self.group.home, reason))
@@ -150,7 +151,8 @@ class Comparison:
 
     def _find_start(self) -> int:
         """Returns the time of the first record or snapshot. An undated log has its file's time."""
-        times = [*self.plan.list_times(), *filter(None, [self.logs.found.first])]
+        times = [snapshot.made for snapshot in (*self.plan.stored, *self.plan.writes)]
+        times += filter(None, [self.logs.found.first])
         if not self.stored or (self.replaces and self.logs.dates):
             times += self.logs.dates
         else:
@@ -168,21 +170,22 @@ class Comparison:
                     return lines
         return None
 
-    def _has_only_grown(self) -> bool:
+    def _has_only_grown(self, has_grown: bool) -> bool:
         """Tells whether the logs that were read are as they were, but for new lines of JSON."""
         before = self.known["logs"]
         changed = {path for path in before if before[path] != self.stamps[path]}
-        return changed <= {self.origin.get("jsonl")} and self._continued is not None
+        return not has_grown or (
+            changed <= {self.origin.get("jsonl")} and self._continued is not None
+        )
 
     def _compare_params(self) -> list[str]:
         """Reads the configs. Returns the params to which the files now give other values."""
         self.config, self.config_files = configs.read(self.group, self.problems)
         in_files = self.logs.found.params | self.config
-        self.params = Params(in_files, self.origin, self.kind == names.ONNX)
+        self.params = configs.Params(in_files, self.origin, self.kind == names.ONNX)
         if "configured" not in self.origin and (lines := self._continued):
             types = ((self.origin.get("options") or {}).get("type", "type"),)
-            entries = lines.parse(self.origin["lines"])
-            logged = metrics.read_params(entries, types)
+            logged = metrics.read_params(lines.parse(self.origin["lines"]), types)
             self.params.mark_imported({k: self.config.get(k, v) for k, v in logged.items()})
         return self.params.list_changed(self.stored.get("params", {}))
 
@@ -205,15 +208,13 @@ class Comparison:
         sources |= {snapshots.digest_source(path, stamp) for path, stamp in done.items()}
         sources |= {snapshots.digest_source(path, [stamp]) for path, stamp in logs.items()}
         paths = (*(c.paths for c in self.saved.checkpoints), *([Path(p)] for p in self.stamps))
-        return [
-            found for found in map(retraining.digest_files, paths) if found and found in sources
-        ]
+        return [found for found in map(_digest_files, paths) if found and found in sources]
 
     def is_of_folder(self) -> bool:
         """Tells whether the earlier run came from this folder, and not another with its path."""
         if (self.place / layout.IMPORTED).exists() or self.list_known_files():
             return True
-        if self.earlier and self.earlier.is_of_jsonl and self._continued:
+        if self._is_of_jsonl and self._continued:
             return True
         weights = {snapshot.sha256 for snapshot in self.plan.stored}
         shares = self._same_logs or any(file.sha256 in weights for file in self.plan.fresh)

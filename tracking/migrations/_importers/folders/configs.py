@@ -1,16 +1,22 @@
-"""Turns a run's config files, and the params that the user gave, into its params."""
+"""Brings a run's params up to date with its configs, and leaves alone those that the user edited.
+
+A run's `_imported` has a digest of each param that an import has set, under `configured`.
+"""
 
 from __future__ import annotations
 
 import copy
+import hashlib
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from ...._store import codec
+from ...._store.changes import ABSENT, is_same
 from ...._store.edits import secret_records
-from ...._store.secrets import find_named, hide_in_value, redaction
+from ...._store.secrets import fill_hidden, find_known, find_named, hide_in_value, redaction
 from ...._support import decoding
 from ..._reports import Problem
 from . import names
@@ -30,6 +36,7 @@ _TYPES: dict[str, type | None] = {
 }
 _REFERENCE = re.compile(r"(?<!\\)\$\{([\w.-]+)\}")
 _MISSING: Any = object()
+_RESUMING = re.compile(r"resume|restore|^(?:ckpt|load)_path$", re.IGNORECASE)
 
 
 def _parse(path: Path) -> dict[Any, Any]:
@@ -89,17 +96,12 @@ def _merge_dicts(base: dict[Any, Any], over: dict[Any, Any]) -> dict[Any, Any]:
 
 def _order_configs(group: Group) -> list[File]:
     """Returns the configs to read. A later one wins: a deeper one, or one that a logger saved."""
-    own = sorted(
-        group.list_files(names.CONFIG),
-        key=lambda f: (len(f.path.parts), names.make_sort_key(f.path)),
-    )
+    own = sorted(group.list_files(names.CONFIG), key=lambda file: names.make_sort_key(file.path))
+    own.sort(key=lambda file: len(file.path.parts))
     saved = [file for file in own if file.step_folder]
     last = max((f.step_folder or f.path for f in saved), key=names.make_sort_key, default=None)
-    return [
-        *group.inherited,
-        *(file for file in saved if file.step_folder == last),
-        *(file for file in own if not file.step_folder),
-    ]
+    latest = [file for file in saved if file.step_folder == last]
+    return [*group.inherited, *latest, *(file for file in own if not file.step_folder)]
 
 
 def read(group: Group, problems: list[Problem]) -> tuple[dict[str, Any], list[Path]]:
@@ -149,14 +151,9 @@ def combine_params(config: dict[str, Any], given: dict[str, Any]) -> dict[str, A
         if key in holder and holder[key] != value:
             shown = hidden[name] if name in hidden else _look_up(hidden, name)
             secret = shown is not _MISSING and repr(shown) != repr(holder[key])
-            unwanted = value is None and name not in _TYPES
-            if not (
-                secret
-                or (
-                    unwanted
-                    and (name.startswith("config_") or any(secret_records.list_texts(holder[key])))
-                )
-            ):
+            is_removed = value is None and name not in _TYPES
+            has_text = name.startswith("config_") or any(secret_records.list_texts(holder[key]))
+            if not (secret or (is_removed and has_text)):
                 params[f"config_{name}"] = holder[key]
         holder[key] = copy.deepcopy(value)
         if value is None:
@@ -164,3 +161,74 @@ def combine_params(config: dict[str, Any], given: dict[str, Any]) -> dict[str, A
     # A YAML alias may have copied a secret whose own name has now gone.
     orphans = [secret for secret in find_named(config) if secret not in find_named(params)]
     return hide_in_value(params, orphans) if orphans else params
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:10]
+
+
+def _drop_resuming(value: Any) -> Any:
+    """Returns params without those that only say where to resume from."""
+    if not isinstance(value, dict):
+        return value
+    return {k: _drop_resuming(v) for k, v in value.items() if not _RESUMING.search(str(k))}
+
+
+class Params:
+    """The params in a run's files, beside those that its `origin` says were imported before."""
+
+    def __init__(self, in_files: dict[str, Any], origin: dict[str, Any], is_onnx: bool) -> None:
+        self._in_files, self._forced = in_files, {"network": "onnx"} if is_onnx else {}
+        self._given: dict[str, Any] = origin.get("given", {})
+        self._seen: dict[str, str] = origin.get("configured", {})
+        self._secrets = find_known()
+
+    def _fingerprint(self, name: str, value: Any) -> tuple[str, str]:
+        """Returns digests of a param's name and of its value. No secret goes into either."""
+        ((name, value),) = redaction.hide_foreign_secrets({name: value}, self._secrets).items()
+        return digest(ascii(name)), digest(codec.dumps(value, name))
+
+    def _combine(self, given: dict[str, Any]) -> dict[str, Any]:
+        return combine_params(self._in_files, given | self._forced)
+
+    def mark_imported(self, params: dict[str, Any]) -> None:
+        """Counts some params as set by an import that stored no digests."""
+        self._seen = dict(self._fingerprint(*item) for item in combine_params(params, {}).items())
+
+    def list_changed(self, stored: dict[str, Any]) -> list[str]:
+        """Returns the params whose values in the files are not what they were, nor the run's.
+
+        If there are any, those that the files have gained follow.
+        """
+        changed, added = list[str](), list[str]()
+        ours = redaction.hide_foreign_secrets(stored, self._secrets)
+        for name, value in self._combine(self._given).items() if self._seen else ():
+            key, mark = self._fingerprint(name, value)
+            if self._seen.get(key) == mark:
+                continue
+            theirs = redaction.hide_foreign_secrets({name: value}, self._secrets)
+            own = {name: ours.get(name)}  # an earlier import may have hidden more, or less
+            both = fill_hidden(theirs, own), fill_hidden(own, theirs)
+            if not is_same(*map(_drop_resuming, both)):
+                (changed if key in self._seen else added).append(name)
+        return changed and changed + added
+
+    def merge_into(
+        self, stored: dict[str, Any], asked: dict[str, Any], doubtful: Collection[str], is_new: bool
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns a run's new params, and what it is to remember. The `doubtful` stay as they are.
+
+        `asked` are this call's. One that is only repeated undoes no edit of the user's.
+        """
+        given, before, seen = self._given | asked, {} if is_new else self._given, self._seen.items()
+        told = {k: v for k, v in asked.items() if not is_same(before.get(k, ABSENT), v)}
+        named, combined = {*told, *(name.partition(".")[0] for name in told)}, self._combine(given)
+        params = {k: v for k, v in combined.items() if k not in doubtful or k in asked}
+        marks = {name: self._fingerprint(name, value) for name, value in params.items()}
+        fresh = {k: v for k, v in params.items() if marks[k] not in seen or k in named}
+        stale = {f"config_{name}" for name in given}  # kept once, but it may be a secret
+        if self._fingerprint("nodes", stored.get("nodes")) in seen:
+            stale.add("nodes")  # a config's, which is now `config_nodes`
+        removed = {name for name, value in told.items() if value is None} | stale - combined.keys()
+        kept = {k: v for k, v in stored.items() if k not in removed}
+        return kept | fresh, {"given": given, "configured": self._seen | dict(marks.values())}

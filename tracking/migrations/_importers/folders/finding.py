@@ -10,8 +10,8 @@ import os
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from ..._log_readers import EVENTS, NAMED, TRAINER, keys
 from ..._reports import Problem
 from . import names, options, unread
 from .names import CONFIG, ONNX, TORCH
-from .options import Choice
+from .options import Call
 
 SB3_WEIGHTS = "policy.pth"  # in each .zip that Stable-Baselines3 saves
 _NOT_SEARCHED = ("__pycache__", "node_modules", "site-packages")
@@ -41,18 +41,12 @@ class File(NamedTuple):
 
 @dataclass
 class Group:
-    """The files of one training run.
+    """The files of one training run."""
 
-    Attributes:
-        home: The folder that the run is named after.
-        folders: Every folder by which an earlier import may have known it, starting with `home`.
-        inherited: The configs of the folders above it, outermost first, but for another run's.
-    """
-
-    home: Path
-    files: list[File] = field(default_factory=list)
-    folders: list[Path] = field(default_factory=list)
-    inherited: list[File] = field(default_factory=list)
+    home: Path  # the folder that the run is named after
+    files: list[File]
+    folders: list[Path]  # all by which an earlier import may have known it, starting with `home`
+    inherited: Sequence[File] = ()  # the configs above it, outermost first, but for another run's
 
     def list_files(self, *kinds: str) -> list[File]:
         return [file for file in self.files if file.kind in kinds]
@@ -72,13 +66,13 @@ def _list_zip(path: Path) -> list[str]:
         return [SB3_WEIGHTS] if path.name.endswith("_steps.zip") else ["data"]
 
 
-def _classify_files(paths: list[Path], choice: Choice, reasons: dict[Path, str]) -> Iterator[File]:
+def _classify_files(paths: list[Path], call: Call, reasons: dict[Path, str]) -> Iterator[File]:
     """Yields the files of one folder that can be read, and notes why any lookalike cannot."""
-    logs, configs = (choice.find_globs(o, paths[0].parent) for o in (options.LOGS, options.CONFIGS))
+    logs, configs = (call.find_globs(o, paths[0].parent) for o in (options.LOGS, options.CONFIGS))
     for path in paths:
         if path.exists() and not path.is_file():  # a broken link goes on, to be reported
             continue
-        kind, reason = names.classify_file(path, choice.checkpoints), None
+        kind, reason = names.classify_file(path, call.checkpoints), None
         if kind and path.suffix.lower() == ".zip" and path.exists():
             if SB3_WEIGHTS not in (inside := _list_zip(path)):
                 saved = any(Path(name).name in ("data", "data.pkl") for name in inside)
@@ -92,7 +86,7 @@ def _classify_files(paths: list[Path], choice: Choice, reasons: dict[Path, str])
                 kind = NAMED
         if kind:
             yield File(path, kind)
-        elif reason and (reason != unread.CHECKPOINT or choice.checkpoints == "*"):
+        elif reason and (reason != unread.CHECKPOINT or call.checkpoints == "*"):
             reasons[path] = reason
 
 
@@ -100,9 +94,7 @@ def _is_stored(folder: Path) -> bool:
     """Tells whether a folder is part of a store. A script may save to `output/runs` as well."""
     if folder.name in ("trash", layout.JOBS):
         return os.path.exists(folder.parent / layout.MARKER)
-    return os.path.exists(folder / layout.INFO) and os.path.exists(
-        folder.parent.parent / layout.MARKER
-    )
+    return all(map(os.path.exists, [folder / layout.INFO, folder.parent.parent / layout.MARKER]))
 
 
 def _walk(root: Path, problems: list[Problem]) -> Iterator[tuple[Path, list[Path]]]:
@@ -176,7 +168,7 @@ def _group_by_home(root: Path, tree: dict[Path, list[File]]) -> dict[Path, Group
             home = home.parent
         if home in saves and not step_folder:
             step_folder = root
-        group = groups.setdefault(home, Group(home, folders=[home]))
+        group = groups.setdefault(home, Group(home, [], [home]))
         group.files += [file._replace(step_folder=step_folder, prefix=prefix) for file in files]
         group.folders += [folder, *folder.parents[: len(folder.parts) - len(home.parts)]]
     return groups
@@ -208,47 +200,33 @@ def _join(members: list[Group], groups: dict[Path, Group]) -> None:
             del groups[other.home]
 
 
-def _join_parallel(groups: dict[Path, Group]) -> None:
-    """Joins `checkpoints/a` with `logs/a`, and `a_checkpoints` with `a_logs`."""
-    alike = defaultdict(list)
-    for home, group in groups.items():
-        alike[tuple(list_names(home))].append(group)
-    for members in alike.values():
-        if len(members) > 1 and are_complements(members):
-            _join(members, groups)
-
-
 def _is_attempt(group: Group, above: Path) -> bool:
     parts = group.home.relative_to(above).parts
     return all(ATTEMPT.fullmatch(part) or not names.list_own_words(part) for part in parts)
 
 
-def _is_config_of(inner: Group, group: Group, choice: Choice) -> bool:
+def _is_config_of(inner: Group, group: Group, call: Call) -> bool:
     """Tells whether a folder of configs is named by the user, or after the run, as RL Zoo's is."""
-    globs, stems = (
-        choice.find_globs(options.CONFIGS, inner.home),
-        {f.path.stem for f in group.files},
-    )
-    named = any(options.is_matched(file.path, globs) for file in inner.files)
-    alike = inner.home.name in stems or group.home.name.startswith(f"{inner.home.name}_")
-    return named or alike
+    globs, name = call.find_globs(options.CONFIGS, inner.home), inner.home.name
+    alike = name in {f.path.stem for f in group.files} or group.home.name.startswith(f"{name}_")
+    return alike or any(options.is_matched(file.path, globs) for file in inner.files)
 
 
-def _are_rivals(groups: list[Group], choice: Choice) -> bool:
+def _are_rivals(groups: list[Group], call: Call) -> bool:
     """Tells `checkpoints/a` and `logs/b`, which are two runs unless an import has joined them."""
     listed = [g for g in groups if g.kinds and not names.list_own_words(g.home.parent.name)]
     for saved, logged in itertools.permutations(listed, 2):
         ours, theirs = (names.list_own_words(group.home.name) for group in (saved, logged))
         alike = ours == theirs[: len(ours)] or ATTEMPT.fullmatch(logged.home.name)
         if TORCH in saved.kinds and not alike:
-            runs = choice.find_runs([saved.home, logged.home])
+            runs = call.find_runs([saved.home, logged.home])
             joined = (run for run in runs if run.origin.get("kind"))
             if not any(run.has_read(file.path) for run in joined for file in logged.files):
                 return True
     return False
 
 
-def _join_nested(groups: dict[Path, Group], choice: Choice) -> None:
+def _join_nested(groups: dict[Path, Group], call: Call) -> None:
     """Joins a folder with those under it, where they can only be parts of one run."""
     under = defaultdict(list)
     for home in groups:
@@ -266,21 +244,21 @@ def _join_nested(groups: dict[Path, Group], choice: Choice) -> None:
         if group.kinds and (TORCH in group.kinds or not has_runs):
             runs = [other.home for other in inner if other.kinds]
             outside = [o for o in inner if not (o.kinds or any(map(o.home.is_relative_to, runs)))]
-            _join([group, *(o for o in outside if _is_config_of(o, group, choice))], groups)
+            _join([group, *(o for o in outside if _is_config_of(o, group, call))], groups)
             inner = [other for other in inner if other.home in groups]
         inner = [other for other in inner if other.kinds or _is_attempt(other, home)]
         configured = sum(bool(other.list_files(CONFIG)) for other in inner if other.kinds)
         fit = configured < 2 and has_runs and are_complements([group, *inner])
-        if fit and not _are_rivals([other for other in inner if other.home.parent != home], choice):
+        if fit and not _are_rivals([other for other in inner if other.home.parent != home], call):
             _join([group, *inner], groups)
 
 
-def _check_globs(root: Path, files: list[File], choice: Choice) -> None:
+def _check_globs(root: Path, files: list[File], call: Call) -> None:
     """Raises if a glob that this call was given matches no file that it could be meant for."""
     wanted: list[tuple[str, str, tuple[str, ...]]] = [
-        ("checkpoint", choice.checkpoints if choice.checkpoints != "*" else "", (TORCH, ONNX)),
-        *(("log", glob, names.LOGS) for glob in choice.given[options.LOGS]),
-        *(("JSON or YAML file", glob, (CONFIG,)) for glob in choice.given[options.CONFIGS]),
+        ("checkpoint", call.checkpoints if call.checkpoints != "*" else "", (TORCH, ONNX)),
+        *(("log", glob, names.LOGS) for glob in call.given[options.LOGS]),
+        *(("JSON or YAML file", glob, (CONFIG,)) for glob in call.given[options.CONFIGS]),
     ]
     for what, glob, kinds in wanted:
         if glob and not any(f.kind in kinds and options.is_matched(f.path, [glob]) for f in files):
@@ -289,29 +267,29 @@ def _check_globs(root: Path, files: list[File], choice: Choice) -> None:
             )
 
 
-def find(
-    root: Path, choice: Choice, reasons: dict[Path, str], problems: list[Problem]
-) -> list[Group]:
-    """Returns the groups at or under `root`, in order. One that has no `kinds` is no run.
+def find(call: Call, reasons: dict[Path, str], problems: list[Problem]) -> list[Group]:
+    """Returns the groups at or under the root, in order. One that has no `kinds` is no run.
 
     `reasons` gains each file that looks as if it might have been read.
     """
     tree = {
-        folder: list(_classify_files(paths, choice, reasons)) if paths else []
-        for folder, paths in _walk(root, problems)
+        folder: list(_classify_files(paths, call, reasons)) if paths else []
+        for folder, paths in _walk(call.root, problems)
     }
-    _check_globs(root, [file for files in tree.values() for file in files], choice)
-    groups = _group_by_home(root, tree)
+    _check_globs(call.root, [file for files in tree.values() for file in files], call)
+    groups = _group_by_home(call.root, tree)
     configs = {home: group.list_files(CONFIG) for home, group in groups.items()}
-    _join_parallel(groups)
-    _join_nested(groups, choice)
+    alike = defaultdict(list)  # as `checkpoints/a` is like `logs/a`, and `a_ckpt` like `a_logs`
+    for home, group in groups.items():
+        alike[tuple(list_names(home))].append(group)
+    for members in filter(are_complements, alike.values()):
+        _join(members, groups)
+    _join_nested(groups, call)
     owned = {file for group in groups.values() if TORCH in group.kinds for file in group.files}
     for group in groups.values():
-        globs = choice.find_globs(options.CONFIGS, group.home)
+        globs = call.find_globs(options.CONFIGS, group.home)
         above = itertools.chain(*(configs.get(home, ()) for home in reversed(group.home.parents)))
-        shared = (
-            file for file in above if file not in owned or options.is_matched(file.path, globs)
-        )
+        shared = (f for f in above if f not in owned or options.is_matched(f.path, globs))
         group.inherited = [file for file in shared if file not in group.files]
         group.folders = list(dict.fromkeys(group.folders))
     return sorted(groups.values(), key=lambda group: names.make_sort_key(group.home))

@@ -1,11 +1,12 @@
-"""Reads a checkpoint's files. Each function raises ValueError with the cause and the fix."""
+"""Reads a checkpoint, and finds its weights and numbers. A ValueError has the cause and the fix."""
 
 from __future__ import annotations
 
 import json
+import re
 import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import safetensors.torch
 import torch
 
 from ...._support.exits import get_user_errors
-from ..._reports import is_out_of_room
+from ..._reports import raise_if_out_of_room
 from .. import torch_files
 from . import names
 from .finding import SB3_WEIGHTS
@@ -25,6 +26,13 @@ Loaded = tuple[Any, dict[str, Any]]
 
 _TORN = "it is half written or damaged; a later import will try it again"
 _PICKLED = "{}, so reading it would run its code; if you trust the file, add --allow-pickle"
+_State = dict[str, Any]
+TOP = "."  # the key of weights that are under no key
+_MAX_DEPTH = 4
+_MAX_TUPLE = 8  # as in torch.save((model, optimizer)); a longer one is data
+_BOOKKEEPING = ("callbacks", "loops", "hyper_parameters", "param_groups")  # Lightning's, torch's
+_PARAMETER = re.compile(r"weight|bias|embed|kernel|^[wb](\d|_|$)", re.IGNORECASE)
+_EXAMPLE = re.compile(r"obs|(observation|state|board|action|reward|input|label)s?", re.IGNORECASE)
 
 
 def _load_torch(path: Path, allow_pickle: bool) -> Any:
@@ -64,7 +72,7 @@ def _load_safetensors(path: Path) -> Loaded:
     return tensors, _parse_numbers(header.get("__metadata__") or {})
 
 
-def _load_stable_baselines(path: Path) -> Loaded:
+def _load_sb3(path: Path) -> Loaded:
     with zipfile.ZipFile(path) as archive, archive.open(SB3_WEIGHTS) as file:
         steps = json.loads(archive.read("data")).get("num_timesteps")
         return torch.load(file, map_location="cpu", weights_only=True), {"step": steps}
@@ -78,12 +86,8 @@ def _load_onnx(path: Path) -> Loaded:
     if not (model.graph.output and model.opset_import):  # protobuf reads some cut files as whole
         raise ValueError(_TORN)
     size = model.ByteSize()
-    lengths = [
-        (tensor, int(entry.value))
-        for tensor in model.graph.initializer
-        for entry in tensor.external_data
-        if entry.key == "length"
-    ]
+    entries = ((t, entry) for t in model.graph.initializer for entry in t.external_data)
+    lengths = [(tensor, int(entry.value)) for tensor, entry in entries if entry.key == "length"]
     try:
         onnx.load_external_data_for_model(model, str(path.resolve().parent))
         if any(len(tensor.raw_data) != length for tensor, length in lengths):
@@ -101,17 +105,14 @@ def _load_file(path: Path, allow_pickle: bool) -> Loaded:
     with open(path, "rb") as file:
         if file.read(40).startswith(b"version https://git-lfs"):
             raise ValueError("it is only a Git LFS pointer; run `git lfs pull`")
-    readers = {
-        ".safetensors": _load_safetensors,
-        ".onnx": _load_onnx,
-        ".zip": _load_stable_baselines,
-    }
-    if path.suffix.lower() not in readers:
+    readers = {".safetensors": _load_safetensors, ".onnx": _load_onnx, ".zip": _load_sb3}
+    if not (reader := readers.get(path.suffix.lower())):
         return _load_torch(path, allow_pickle), {}
     try:
-        return readers[path.suffix.lower()](path)
+        return reader(path)
     except Exception as error:  # each library has kinds of its own for a torn file
-        if type(error) is ValueError or is_out_of_room(error):
+        raise_if_out_of_room(error)
+        if type(error) is ValueError:
             raise
         raise ValueError(_TORN) from None
 
@@ -139,3 +140,112 @@ def load(paths: Sequence[Path], allow_pickle: bool) -> Loaded:
         state.update(part)
         numbers.update(more)
     return state, numbers
+
+
+def _pick_tensors(node: Mapping[Any, Any]) -> dict[str, Any]:
+    named = ((key, value) for key, value in node.items() if isinstance(key, str))
+    return {k: v for k, v in named if isinstance(v, torch.Tensor) or k.endswith("_extra_state")}
+
+
+def _is_state_dict(node: Mapping[Any, Any]) -> bool:
+    """Tells a state dict from a wrapper that holds a few tensors, such as a loss or an RNG's."""
+    tensors = _pick_tensors(node)
+    arrays = [key for key, value in tensors.items() if getattr(value, "ndim", 0)]
+    layers = any("." in key or key == "weight" for key in arrays)
+    return layers or (bool(arrays) and len(tensors) == len(node))
+
+
+def _is_data(state: dict[str, Any]) -> bool:
+    """Tells training examples, such as `{obs, pi, z}`, from a network's parameters."""
+    if any("." in key for key in state):
+        return False
+    lengths = [value.shape[0] for value in state.values() if getattr(value, "ndim", 0)]
+    rows = len(lengths) > 1 and len(set(lengths)) == 1
+    return any(map(_EXAMPLE.fullmatch, state)) or (rows and not any(map(_PARAMETER.search, state)))
+
+
+def _find_state_dicts(node: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, _State]]:
+    """Yields each state dict, with the keys that lead to it joined by dots."""
+    if isinstance(node, torch.nn.Module):
+        node = node.state_dict()
+    elif isinstance(node, list | tuple) and len(node) <= _MAX_TUPLE:
+        node = dict(enumerate(node))
+    if not isinstance(node, Mapping) or "param_groups" in node:
+        return
+    if _is_state_dict(node):
+        yield ".".join(path) or TOP, _pick_tensors(node)
+    for key, value in node.items() if len(path) < _MAX_DEPTH else ():
+        if key not in _BOOKKEEPING and not str(key).endswith("_extra_state"):
+            yield from _find_state_dicts(value, (*path, str(key)))
+
+
+def _list_networks(found: dict[str, dict[str, Any]]) -> list[str]:
+    return [key for key in found if not (names.is_not_weights(key) or _is_data(found[key]))]
+
+
+def has_weights(contents: Any) -> bool:
+    return bool(_list_networks(dict(_find_state_dicts(contents))))
+
+
+def choose_weights(contents: Any, keys: Sequence[str]) -> tuple[str, dict[str, Any]] | None:
+    """Returns the key and state dict of the first of `keys`, or else of the only candidate.
+
+    It returns None for an optimizer or examples. It raises ValueError if there are none or several.
+    """
+    found = dict(_find_state_dicts(contents))
+    for wanted in keys:
+        inside = [key for key in found if key.startswith(f"{wanted}.")]
+        if wanted in found or len(inside) == 1:
+            key = wanted if wanted in found else inside[0]
+            return key, found[key]
+    networks = _list_networks(found)
+    if len(networks) == 1:
+        return networks[0], found[networks[0]]
+    if networks:
+        listed = ", ".join(f"{key!r:.60}" for key in networks[:10])
+        raise ValueError(f"it holds several sets of weights ({listed}); choose with --weights KEY")
+    if found or (isinstance(contents, Mapping) and "param_groups" in contents):
+        return None
+    raise ValueError("it holds no state dict; if it is no checkpoint, set --checkpoints to skip it")
+
+
+def _unwrap_names(state: dict[str, Any]) -> dict[str, Any]:
+    """Undoes what `torch.compile` and `DataParallel` do to the names of tensors."""
+    state = {f".{key}".replace("._orig_mod.", ".")[1:]: value for key, value in state.items()}
+    while all(key.startswith("module.") for key in state):
+        state = {key.removeprefix("module."): value for key, value in state.items()}
+    return state
+
+
+def strip_names(state: dict[str, Any], prefix: str) -> tuple[dict[str, Any], str]:
+    """Returns a state dict with plain names, and a remark if `prefix` did not fit all of them.
+
+    If some names start with `prefix`, the others are left out. The names are sorted, so that the
+    same weights make the same snapshot whatever file they came from.
+    """
+    state, remark = _unwrap_names(state), ""
+    if prefix:
+        prefix = prefix.removesuffix(".") + "."
+        inside = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+        if not inside:
+            remark = f"no tensor's name starts with {prefix!r}"
+        elif others := [key for key in state if not key.startswith(prefix)]:
+            remark = f"left out the tensors outside {prefix!r}, such as {others[0]!r:.60}"
+        state = _unwrap_names(inside) if inside else state
+    return dict(sorted(state.items())), remark
+
+
+def find_numbers(contents: Any, state: Mapping[str, Any]) -> dict[str, int | float]:
+    """Returns the plain numbers at a checkpoint's top or under `meta`, other than its weights."""
+    if not isinstance(contents, Mapping):
+        return {}
+    found: dict[str, int | float] = {}
+    for part in (contents.get("metadata"), contents.get("meta"), contents):
+        for key, value in part.items() if isinstance(part, Mapping) else ():
+            if not isinstance(key, str) or (key in state and state[key] is value):
+                continue
+            scalar = isinstance(value, torch.Tensor | np.ndarray | np.generic) and not value.ndim
+            number = value.item() if scalar else value
+            if isinstance(number, int | float) and not isinstance(number, bool):
+                found[key] = number
+    return found

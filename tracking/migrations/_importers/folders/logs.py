@@ -14,7 +14,7 @@ from ....stats._channel import NO_STEP
 from ..._log_readers import FORMATS, JSONL, NAMED, TRAINER, events, metrics
 from ..._log_readers.keys import Keys, Options
 from ..._log_readers.metrics import Metrics, Point
-from ..._reports import Problem, is_out_of_room
+from ..._reports import Problem, raise_if_out_of_room
 from . import names
 from .finding import File, Group
 
@@ -75,28 +75,21 @@ class _Channels:
 
 
 class Logs:
-    """What a run's log files hold.
-
-    Attributes:
-        found: The channels, and any params that the logs give.
-        faulty: The files that could not be read at all.
-        remarks: How the files were read.
-        steps_from: The key of each table's steps, or `""` if it has none.
-        dates: The first date in each table, which may be that of a config line.
-    """
+    """What a run's log files hold: in `found`, their channels and any params that they give."""
 
     def __init__(
         self, files: list[File], problems: list[Problem], options: Options, kinds: Sequence[str]
     ) -> None:
         self.found, self.problems, self.options = Metrics(Keys((), (), ())), problems, options
-        self.faulty, self.remarks, self.steps_from = list[Path](), list[str](), list[str]()
-        self.dates = list[int]()
+        self.faulty = list[Path]()  # the files that could not be read at all
+        self.remarks = list[str]()  # on how the files were read
+        self.steps_from = list[str]()  # the key of each table's steps, or "" if it has none
+        self.dates = list[int]()  # the first in each table, which may be that of a config line
         for kind in kinds:
             if some := [file for file in files if file.kind == kind]:
                 read = FORMATS[kind].read
-                self._add_kind(
-                    self._join_tables(some, read) if read else self._join_events(some), some
-                )
+                channels = self._join_tables(some, read) if read else self._join_events(some)
+                self._add_kind(channels, some)
         if len(self.found.points) > metrics.MAX_CHANNELS:
             raise TrackingError(f"its logs have over {metrics.MAX_CHANNELS:,} channels")
         every = (*self.found.points.values(), *self.found.superseded.values())
@@ -104,8 +97,7 @@ class Logs:
         self.found.first = min(dates, default=None)
 
     def _add_fault(self, file: File, error: Exception) -> None:
-        if is_out_of_room(error):
-            raise error
+        raise_if_out_of_room(error)
         torn = "it is half written or damaged: " if isinstance(error, json.JSONDecodeError) else ""
         said = str(error) if isinstance(error, ValueError | OSError) else f"{error!r:.200}"
         self.problems.append(Problem(file.path, torn + said))
@@ -174,8 +166,8 @@ class Logs:
             self.problems += [Problem(file.path, p) for p in found.problems]
             self.steps_from += found.keys.step or [""]
         if files[0].kind == TRAINER and read:  # each has the whole history up to its step
-            ends = {f: max(map(_find_last_step, read[f].points.values()), default=0) for f in read}
-            last = max(reversed(ends), key=ends.__getitem__)
+            steps = {f: [p.step for some in read[f].points.values() for p in some] for f in read}
+            last = max(reversed(read), key=lambda file: max(steps[file], default=0))
             read = {last: read[last]}
         sources = defaultdict(set, {name: {""} for name in self.found.points})
         for file, found in read.items():
@@ -214,10 +206,8 @@ class Logs:
                 points[name] = [p for p in standing if NO_STEP < p.step < first] + points[name]
                 if {p.step for p in standing} - {p.step for p in points[name]}:
                     passed.append(name)
-        if passed:
-            reason = (
-                f"some steps of {passed[0]!r:.60} were not read, as another log has that channel"
-            )
+        for name in passed[:1]:
+            reason = f"some steps of {name!r:.60} were not read, as another log has that channel"
             self.problems.append(Problem(path, reason))
         if [file.kind for file in files] == [JSONL]:  # its reader has said what it hides
             return
@@ -230,10 +220,6 @@ class Logs:
             self.problems.append(Problem(path, reason))
         elif hidden and files[0].kind != JSONL:
             self.remarks.append(f"superseded values: {hidden:,}")
-
-
-def _find_last_step(points: list[Point]) -> int:
-    return max(point.step for point in points)
 
 
 def list_files(group: Group) -> list[File]:

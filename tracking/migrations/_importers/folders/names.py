@@ -14,6 +14,7 @@ from ..._log_readers import FORMATS
 TORCH, ONNX, CONFIG = "torch", "onnx", "config"
 IGNORED = "ignored"  # a checkpoint by its suffix, but an optimizer or the like by its name
 LOGS = tuple(FORMATS)
+_Numbers = dict[str, re.Match[str]]  # where a name has each of its counters
 
 _KINDS = {
     **{kind: form.pattern for kind, form in FORMATS.items()},
@@ -149,11 +150,8 @@ def _blank_ids(stems: dict[str, str]) -> dict[str, str]:
     """Blanks seeds and hashes. A hash of digits alone is known by those in its place elsewhere."""
 
     def place(word: re.Match[str]) -> tuple[int, int, int]:
-        return (
-            len(split_words(word.string[: word.start()])),
-            len(word[0]),
-            len(split_words(word.string)),
-        )
+        before = word.string[: word.start()]
+        return len(split_words(before)), len(word[0]), len(split_words(word.string))
 
     found = (word for stem in stems.values() for word in _HEX.finditer(stem))
     hashes = {place(word) for word in found if re.search(r"\d[a-f]", word[0])}
@@ -164,12 +162,7 @@ def _blank_ids(stems: dict[str, str]) -> dict[str, str]:
     return {name: _SEED.sub(blank, _HEX.sub(blank, stem)) for name, stem in stems.items()}
 
 
-def _find_stem(name: str) -> str:
-    whole = SHARD.sub("", _MINUS_ONE.sub("latest", name.lower()))
-    return _DATE.sub("", RANK.sub("", _SUFFIX.sub("", whole)))
-
-
-def _find_labelled_counters(text: str) -> dict[str, re.Match[str]]:
+def _find_labelled_counters(text: str) -> _Numbers:
     """Finds the numbers that say what they count, as in `epoch=3-step=100` or `100_steps`."""
     found = {}
     for counter, label in _COUNTERS.items():
@@ -192,28 +185,18 @@ def parse_folder_counters(folder: Path) -> dict[str, int]:
         found = {"number": number} if rest and set(rest) <= set(_SAVES.split()) else {}
     for number in found.values():
         text = text.replace(number[0], " ")
-    return (
-        {} if list_own_words(text) else {key: _parse_count(number) for key, number in found.items()}
-    )
+    return {} if list_own_words(text) else {key: _parse_count(n) for key, n in found.items()}
 
 
 @dataclass(frozen=True)
 class Name:
-    """What a checkpoint's name says.
+    """What a checkpoint's name says."""
 
-    Attributes:
-        counters: Any of `step`, `iteration` and `epoch`, or else a `number` with no label.
-        series: What is left to tell it from other networks in its folder, such as `actor`.
-        copy: Whether it is called `best`, `last`, `init` or the like.
-        tail: The words after its step that `series` leaves out, other than scores and hashes.
-        date: The digits of its date and time, if it has them.
-    """
-
-    counters: dict[str, int]
-    series: str
-    copy: bool
-    tail: str
-    date: str
+    counters: dict[str, int]  # any of `step`, `iteration` and `epoch`, or an unlabelled `number`
+    series: str  # what is left to tell it from other networks in its folder, such as `actor`
+    copy: bool  # whether it is called `best`, `last`, `init` or the like
+    tail: str  # the words after its step that `series` leaves out, other than scores and hashes
+    date: str  # the digits of its date and time, if it has them
 
     def identify_agent(self, folder: Path) -> str:
         """Returns `series` less any score, or "" for a name such as `agent` or `Pong_1/Pong`."""
@@ -228,7 +211,7 @@ def _drop_scores(series: str, also: str = "") -> str:
     return re.sub(rf"(?:^|-){_SCORE}-?\d[\d.]*(?=-|$){also}", "", series).strip("-")
 
 
-def _pick_unlabelled_step(stems: list[str]) -> list[dict[str, re.Match[str]]]:
+def _pick_unlabelled_step(stems: list[str]) -> list[_Numbers]:
     """Picks the number that is the step, in names that differ only in their numbers."""
     rows = [list(re.finditer(_NUMBER, stem)) for stem in stems]
 
@@ -242,47 +225,37 @@ def _pick_unlabelled_step(stems: list[str]) -> list[dict[str, re.Match[str]]]:
     return [{"number": row[best]} if best is not None and merit(best)[0] else {} for row in rows]
 
 
-def _name_series(stem: str, numbers: Iterable[re.Match[str]]) -> str:
-    spans = [number.span() for number in numbers] or [(len(stem), len(stem))]
+def _read_name(name: str, stem: str, plain: str, numbers: _Numbers) -> Name:
+    """`plain` is `stem` with its seeds and hashes blanked."""
+    spans = [number.span() for number in numbers.values()] or [(len(stem), len(stem))]
     before, after = stem[: min(spans)[0]], stem[max(spans)[1] :]
+    rest = plain[max(end for _, end in spans) :]
     # A number after the step is a score, as in `100-val_loss=0.3`, unless it is a seed.
     kept = _SEED.findall(after) if re.search(r"\d", after) else [after]
-    return "-".join(list_own_words(" ".join([before, *kept])))
-
-
-def _find_tail(plain: str, numbers: Iterable[re.Match[str]]) -> str:
-    after = plain[max((number.end() for number in numbers), default=len(plain)) :]
-    return _drop_scores("-".join(list_own_words(after))) if re.search(r"\d", after) else ""
-
-
-def _find_date(name: str) -> str:
-    return re.sub(r"\D", "", date[0]) if (date := _DATE.search(name.lower())) else ""
+    return Name(
+        {counter: _parse_count(number) for counter, number in numbers.items()},
+        "-".join(list_own_words(" ".join([before, *kept]))),
+        is_copy(stem) or any(number.re is _INITIAL for number in numbers.values()),
+        _drop_scores("-".join(list_own_words(rest))) if re.search(r"\d", rest) else "",
+        re.sub(r"\D", "", date[0]) if (date := _DATE.search(name.lower())) else "",
+    )
 
 
 def parse(file_names: Iterable[str]) -> dict[str, Name]:
     """Reads the names of one run's checkpoints, which together show which number is the step."""
-    stems = _join_thousands({name: _find_stem(name) for name in file_names})
+    wholes = {name: SHARD.sub("", _MINUS_ONE.sub("latest", name.lower())) for name in file_names}
+    stems = {name: _DATE.sub("", RANK.sub("", _SUFFIX.sub("", wholes[name]))) for name in wholes}
+    stems = _join_thousands(stems)
     numbers = {name: _find_labelled_counters(stem) for name, stem in stems.items()}
-    alike, plain, initial = defaultdict(list), _blank_ids(stems), set()
+    alike, plain = defaultdict(list), _blank_ids(stems)
     for name, stem in plain.items():
         if not numbers[name]:
             alike[re.sub(rf"{_NUMBER}|\d+", "#", " ".join(stem.split()))].append(name)
     for group in alike.values():
-        for name, found in zip(
-            group, _pick_unlabelled_step([plain[name] for name in group]), strict=True
-        ):
+        picked = _pick_unlabelled_step([plain[name] for name in group])
+        for name, found in zip(group, picked, strict=True):
             numbers[name], number = found, found.get("number")
             word = _INITIAL.search(stems[name])  # as in `net_64_init`, but not `zero_init_100`
             if word and (not number or (len(group) == 1 and number.end() <= word.start())):
                 numbers[name] = {"step": word}
-                initial.add(name)
-    return {
-        name: Name(
-            {counter: _parse_count(number) for counter, number in numbers[name].items()},
-            _name_series(stem, numbers[name].values()),
-            is_copy(stem) or name in initial,
-            _find_tail(plain[name], numbers[name].values()),
-            _find_date(name),
-        )
-        for name, stem in stems.items()
-    }
+    return {name: _read_name(name, stems[name], plain[name], numbers[name]) for name in stems}

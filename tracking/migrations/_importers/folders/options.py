@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,23 +17,25 @@ NAMING = (LOGS, CONFIGS, STEP_COLUMNS)
 
 
 @dataclass
-class Choice:
-    """Which files one import reads.
+class Call:
+    """The arguments of `folders` or `jsonl`, and the runs that earlier imports made."""
 
-    Attributes:
-        checkpoints: The glob of checkpoints.
-        given: This call's values of LOGS, CONFIGS and STEP_COLUMNS. `""` forgets old globs.
-        one_run: Whether a folder's checkpoints are all one agent's, whatever they look like.
-    """
-
-    checkpoints: str
-    given: dict[str, list[str]]
-    one_run: bool
+    root: Path
+    resumed: bool | None
+    afresh: bool
+    description: str | None = None
+    checkpoints: str = "*"
+    given: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by NAMING
+    one_run: bool = False
+    params: dict[str, Any] = field(default_factory=dict)
+    weights: str | None = None
+    strip: str | None = None
+    allow_pickle: bool = False
+    jsonl: Options | None = None  # the keys that `jsonl` was given; None from `folders`
     _by_path: dict[Path, list[Earlier]] = field(default_factory=lambda: defaultdict(list))
     _by_named: dict[Path, list[Earlier]] = field(default_factory=lambda: defaultdict(list))
 
     def recall_imports(self, earlier: Iterable[Earlier]) -> None:
-        """Notes where some of the store's runs came from."""
         for run in earlier:
             if run.is_of_jsonl or run.origin.get("from") == "folders":
                 self._by_path[run.home].append(run)
@@ -57,22 +59,6 @@ class Choice:
         return self.add_remembered(option, (run.origin for run in runs))
 
 
-@dataclass(frozen=True)
-class Call:
-    """The arguments of `folders` or `jsonl`. Only the latter gives `jsonl`, which is its keys."""
-
-    root: Path
-    choice: Choice
-    resumed: bool | None
-    afresh: bool
-    description: str | None = None
-    params: dict[str, Any] = field(default_factory=dict)
-    weights: str | None = None
-    strip: str | None = None
-    allow_pickle: bool = False
-    jsonl: Options | None = None
-
-
 def recall_keys(origin: dict[str, Any]) -> dict[str, Any]:
     """Returns how a run's metrics.jsonl is read, as its `_imported` has that."""
     named = origin.get("options", None if origin.get("from") == "jsonl" else {})
@@ -88,14 +74,6 @@ def refuse_other_keys(origin: dict[str, Any], asked: Options) -> None:
         if (named or {}).get(role) != key:
             flag = "--no-resumes" if role == "resumes" else f"--{role}-key {key!r}"
             raise TrackingError(f"it was imported without {flag}; add --afresh to read it that way")
-
-
-def list_texts(argument: str, value: str | Sequence[str] | None) -> list[str]:
-    """Returns an argument that is one string or several as a list."""
-    texts = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(text, str) for text in texts):
-        raise TrackingError(f"{argument} must be a string or a list of them, not {value!r:.60}.")
-    return [str(text) for text in texts]
 
 
 def is_matched(path: Path, globs: Iterable[str]) -> bool:

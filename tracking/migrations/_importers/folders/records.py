@@ -41,10 +41,8 @@ def locate_channels(run: Path, names: Iterable[str] = ()) -> dict[str, Path | No
     history = journal.read_edits(run)
     former = (move.old.channel for edit in history for move in edit.moves)
     everything = (*names, *(channel.name for channel in _channel.list_channels(run)), *former)
-    return {
-        name: journal.find_destination(run, _channel.get_folder(run, name).name, history)
-        for name in everything
-    }
+    folders = {name: _channel.get_folder(run, name).name for name in everything}
+    return {name: journal.find_destination(run, folders[name], history) for name in folders}
 
 
 def write(run: Path, found: Metrics, start: int, report: Report) -> None:
@@ -74,10 +72,14 @@ def write(run: Path, found: Metrics, start: int, report: Report) -> None:
                 path.unlink()
 
 
-def _read_stored(folder: Path | None, file: str) -> list[Point]:
-    data = disk.read(folder / file) if folder and (folder / file).exists() else b""
-    rows = _RECORD.iter_unpack(data[: len(data) - len(data) % _RECORD.size])
-    return [Point(0, at, step, value) for at, step, value, _ in rows]
+def _read_stored(folder: Path | None) -> list[list[Point]]:
+    """Returns a channel's imported points: those that stand, and those that are superseded."""
+    found = []
+    for file in (_STANDING, _SUPERSEDED):
+        data = disk.read(folder / file) if folder and (folder / file).exists() else b""
+        rows = _RECORD.iter_unpack(data[: len(data) - len(data) % _RECORD.size])
+        found.append([Point(0, at, step, value) for at, step, value, _ in rows])
+    return found
 
 
 def _list_lost(earlier: list[Point], now: Counter[tuple[int, str]]) -> list[Point]:
@@ -111,11 +113,8 @@ def compare_starts(run: Path, found: Metrics) -> tuple[list[str], list[str]]:
 
     Only the longest can start again, since a short one may be an evaluation that was repeated.
     """
-    stored = {
-        name: (_read_stored(folder, _STANDING), _read_stored(folder, _SUPERSEDED))
-        for name, folder in locate_channels(run).items()
-        if folder and found.points.get(name)
-    }
+    homes = {name: home for name, home in locate_channels(run).items() if found.points.get(name)}
+    stored = {name: _read_stored(folder) for name, folder in homes.items()}
     longest, same, again = max((len(old) for old, _ in stored.values()), default=0), [], []
     for name, (old, hidden) in stored.items():
         if old and found.points[name][0].step <= old[0].step:
@@ -131,7 +130,7 @@ def find_moved(run: Path, found: Metrics) -> dict[str, set[Point]]:
     moved = {}
     for name, folder in locate_channels(run).items():
         now = [*found.points.get(name, []), *found.superseded.get(name, [])]
-        stored = _read_stored(folder, _STANDING)
+        stored, _ = _read_stored(folder)
         values = [Counter(point.value.hex() for point in some) for some in (stored, now)]
         if (old := _list_lost(stored, _count_values(now))) and values[0] <= values[1]:
             moved[name] = set(old)
@@ -149,7 +148,7 @@ def keep_earlier(
     homes, differ = locate_channels(run, found.points), False
     unmatched = {name for name in found.points if homes[name]}
     for name, folder in homes.items():
-        standing, hidden = _read_stored(folder, _STANDING), _read_stored(folder, _SUPERSEDED)
+        standing, hidden = _read_stored(folder)
         if not (standing or hidden):
             continue
         unmatched.discard(name)
@@ -157,23 +156,18 @@ def keep_earlier(
         now = _count_values([*new, *gone])
         first = min((point.step for point in new), default=math.inf)
         last = max((p.at if p.at >= ELAPSED else math.inf for p in new), default=0)
-        lost = (
-            []
-            if replace
-            else [p for p in _list_lost(standing, now) if p not in moved.get(name, ())]
-        )
+        if replace:
+            lost, extra = list[Point](), list[Point]()
+        else:
+            lost = [p for p in _list_lost(standing, now) if p not in moved.get(name, ())]
+            twice = set(lost)  # a killed import may have left a point in both files
+            extra = [point for point in _list_lost(hidden, now) if point not in twice]
         later = [point for point in lost if point.step >= first and point.at > last]
         replaced = [point for point in lost if point.step >= first and point.at <= last]
         kept = [p for p in new if p.step < later[0].step] if later else new
         found.points[name] = [point for point in lost if point.step < first] + kept + later
-        # A killed import may have left a point in both files.
-        twice = set(lost)
-        extra = (
-            [] if replace else [point for point in _list_lost(hidden, now) if point not in twice]
-        )
-        found.superseded[name] = sorted(
-            [*extra, *replaced, *gone, *new[len(kept) :]], key=lambda point: point[1:3]
-        )
+        superseded = [*extra, *replaced, *gone, *new[len(kept) :]]
+        found.superseded[name] = sorted(superseded, key=lambda point: (point.at, point.step))
         for before, after in ((standing, found.points), (hidden, found.superseded)):
             differ |= _pack_points(before, start) != _pack_points(after[name], start)
     return differ or bool(unmatched)

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 
 from ....stats._channel import NO_STEP
 from ..._log_readers import EVENTS
 from ..._log_readers.metrics import Metrics
-from . import names, series, snapshots
+from . import names, series
 from .finding import Group
-from .series import Series
 from .snapshots import Candidate, Plan
 
 _SECOND = 1_000_000  # microseconds
@@ -22,63 +18,27 @@ _SECOND = 1_000_000  # microseconds
 _PAUSE, _PAUSE_WITH_CONFIG = 60 * _SECOND, _SECOND
 
 
-def digest_files(paths: Sequence[Path]) -> str | None:
-    """Returns what tells this version of a log or checkpoint from others. None if it is gone."""
-    with suppress(OSError):
-        return snapshots.digest_source(str(paths[0]), [series.stamp_file(path) for path in paths])
-    return None
-
-
-def drop_files(group: Group, saved: Series, digests: Collection[str]) -> tuple[Group, Series]:
-    """Returns a run's files without those that an earlier training left in its folder."""
-    if not digests:
-        return group, saved
-    files = [
-        f for f in group.files if f.kind not in names.LOGS or digest_files([f.path]) not in digests
-    ]
-    kept = [c for c in saved.checkpoints if digest_files(c.paths) not in digests]
-    return dataclasses.replace(group, files=files), dataclasses.replace(saved, checkpoints=kept)
-
-
 def _list_numbered(candidates: Iterable[Candidate]) -> list[tuple[int, Candidate]]:
     """Returns the files that have steps, with those. A copy of the best may be of any step."""
-    return [
-        (c.step, c)
-        for c in candidates
-        if c.step is not None and "best" not in names.split_words(c.source.label)
-    ]
+    ordinary = (c for c in candidates if "best" not in names.split_words(c.source.label))
+    return [(c.step, c) for c in ordinary if c.step is not None]
 
 
-@dataclass(frozen=True)
 class Timeline:
-    """When a folder's config and logs were written, and how far its longest channel goes.
+    """When a folder's newest config and log were written, and how far its longest channel goes."""
 
-    Attributes:
-        configured: The time of its newest config.
-        logged: The time of its newest log.
-        steps: The steps that stand in that channel.
-        restarted: The time at which TensorBoard's events went back to their first step.
-        was_resumed: Whether the channel went back only part of the way.
-    """
-
-    configured: int | None
-    logged: int
-    steps: list[int]
-    restarted: int | None
-    was_resumed: bool
-
-    @classmethod
-    def gather(cls, configs: list[Path], group: Group, logged: int, found: Metrics) -> Timeline:
-        configured = max((series.stamp_file(path)[1] for path in configs), default=None)
+    def __init__(self, configs: list[Path], group: Group, logged: int, found: Metrics) -> None:
+        self.configured = max((series.stamp_file(path)[1] for path in configs), default=None)
+        self.logged = logged
         name = max(found.points, key=lambda name: len(found.points[name]), default="")
         standing = [point for point in found.points.get(name, ()) if point.step != NO_STEP]
+        self.steps = [point.step for point in standing]
         hidden = [point.step for point in found.superseded.get(name, ()) if standing]
         is_over = bool(hidden) and min(hidden) <= standing[0].step
-        # Other logs' times may be of another zone than the files'.
+        self.was_resumed = bool(hidden) and not is_over  # it went back only part of the way
+        # When it went back to its first step. Other logs' times may be of another zone than files'.
         is_timed = group.kinds & set(names.LOGS) == {EVENTS}
-        restarted = standing[0].at if is_over and is_timed else None
-        steps = [point.step for point in standing]
-        return cls(configured, logged, steps, restarted, bool(hidden) and not is_over)
+        self.restarted = standing[0].at if is_over and is_timed else None
 
 
 def _find_overwriting(files: list[Candidate], configured: int | None) -> int | None:
@@ -116,45 +76,30 @@ def find_leftovers(plan: Plan, timeline: Timeline) -> list[Candidate]:
     files = sorted(plan.fresh, key=Candidate.order)
     begun = _find_overwriting(files, timeline.configured) or _find_restart(files, timeline)
     # A run's untrained weights are saved before it logs anything.
-    return [
-        c for c in files if begun and c.made < begun and (c.step != 0 or c.made < begun - _PAUSE)
-    ]
+    return [c for c in files if begun and c.made < begun - (_PAUSE if c.step == 0 else 0)]
 
 
-@dataclass(frozen=True)
 class Signs:
-    """What says that a folder has been trained in again since a run was imported from it.
+    """What says that a folder has been trained in again since a run was imported from it."""
 
-    Attributes:
-        params: The names to which its config now gives other values.
-        channels: The channels whose logs start again.
-        checkpoints: The new checkpoints that go back among the run's steps.
-        strangers: The new checkpoints whose names or layers are unlike those of the run's.
-        are_certain: Whether no resuming could leave these signs.
-    """
-
-    params: list[str]
-    channels: list[str]
-    checkpoints: list[Candidate]
-    strangers: list[Candidate]
-    are_certain: bool
-
-    @classmethod
-    def gather(
-        cls, plan: Plan, params: list[str], channels: list[str], strangers: list[Candidate]
-    ) -> Signs:
+    def __init__(
+        self, plan: Plan, params: list[str], channels: list[str], strangers: list[Candidate]
+    ) -> None:
+        self.params = params  # those to which its config now gives other values
+        self.channels = channels  # those whose logs start again
+        self.strangers = strangers  # new checkpoints whose names or layers are unlike the run's
         saved = {(s.metadata.get("file"), s.step) for s in plan.stored if s.step is not None}
-        if not (steps := sorted(step for _, step in saved if step is not None)):
-            return cls(params, channels, [], strangers, bool(params and channels))
-        newest = max(snapshot.made for snapshot in plan.stored)
-        new = _list_numbered(c for c in plan.writes if c.idx is None)
+        steps = sorted(step for _, step in saved)
+        newest = max((snapshot.made for snapshot in plan.stored), default=0)
+        new = _list_numbered(c for c in plan.writes if c.idx is None and steps)
         overwritten = [c for step, c in new if (c.source.label, step) in saved]
         back = [*overwritten, *(c for step, c in new if step < steps[-1] and c.made > newest)]
         # With the same seed, the first checkpoint is rewritten with the weights that it had.
         from_start = bool(back) and any(step <= steps[0] for step, _ in _list_numbered(plan.fresh))
-        replaced = any(not candidate.is_copy() for candidate in overwritten)
-        is_certain = sum(map(bool, (params, channels, from_start))) > 1 or (from_start and replaced)
-        return cls(params, channels, back, strangers, is_certain)
+        replaced = from_start and any(not candidate.is_copy() for candidate in overwritten)
+        self.checkpoints = back  # the new ones that go back among the run's steps
+        # No resuming could leave these signs.
+        self.are_certain = replaced or sum(map(bool, (params, channels, from_start))) > 1
 
     def __bool__(self) -> bool:
         return bool(self.params or self.channels or self.checkpoints or self.strangers)

@@ -15,20 +15,15 @@ from ..job import Earlier
 from . import names
 from .finding import File, Group
 from .names import ONNX, TORCH
-from .options import Choice
+from .options import Call
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One saved network.
+    """One saved network."""
 
-    Attributes:
-        paths: Its file, or its shards.
-        label: The file's name, with its folder's if that gives the step.
-    """
-
-    paths: tuple[Path, ...]
-    label: str
+    paths: tuple[Path, ...]  # its file, or its shards
+    label: str  # the file's name, with its folder's if that gives the step
     name: names.Name
 
     def stamp(self) -> list[list[int]]:
@@ -37,28 +32,17 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Series:
-    """The checkpoints that become one run's snapshots.
+    """The checkpoints that become one run's snapshots."""
 
-    Attributes:
-        kind: TORCH or ONNX, or None if there are no checkpoints.
-        name: What their names share, or None if that does not show yet.
-        alone: Whether the folder has no other series of this kind.
-        data: The files that were left out, as their series holds no weights.
-        words: What its logs may be named after. Unlike `name`, no earlier import affects them.
-        is_numbered: Whether any of its names, chosen or not, gives a step.
-        is_nameless: Whether it has only files such as `best.pt`, which may be any agent's.
-        earlier: The run that has some of these files already.
-    """
-
-    kind: str | None
-    name: str | None
-    alone: bool
+    kind: str | None  # TORCH or ONNX, or None if there are no checkpoints
+    name: str | None  # what their names share, or None if that does not show yet
+    alone: bool  # whether the folder has no other series of this kind
     checkpoints: list[Checkpoint]
-    data: Sequence[Checkpoint] = ()
-    words: tuple[str, ...] = ()
-    is_numbered: bool = False
-    is_nameless: bool = False
-    earlier: Earlier | None = None
+    data: Sequence[Checkpoint] = ()  # the files left out, as their series holds no weights
+    words: tuple[str, ...] = ()  # what its logs may be named after, whatever was imported before
+    is_numbered: bool = False  # whether any of its names, chosen or not, gives a step
+    is_nameless: bool = False  # whether it has only files such as `best.pt`, which may be anyone's
+    earlier: Earlier | None = None  # the run that has some of these files already
 
 
 NO_CHECKPOINTS = Series(None, None, True, [])
@@ -81,9 +65,8 @@ def _gather_checkpoints(files: list[File], chosen: Container[Path]) -> list[Chec
     for first, *rest in shards.values():
         name, label = parsed[first.path.name], first.path.name
         if folder := first.step_folder:
-            name = dataclasses.replace(
-                name, counters=names.parse_folder_counters(folder) | name.counters
-            )
+            counters = names.parse_folder_counters(folder) | name.counters
+            name = dataclasses.replace(name, counters=counters)
             label = first.path.relative_to(folder.parent).as_posix()
         found.append(Checkpoint(tuple(file.path for file in (first, *rest)), label, name))
     return found
@@ -118,27 +101,15 @@ def _sort_by_agent(checkpoints: list[Checkpoint], home: Path) -> _Members:
     return dict(members)
 
 
-def _place_nameless(members: _Members) -> None:
-    """Gives files such as `best.pt` to the only series, or to the only one that has steps."""
-    if "" in members and not _is_numbered(members[""]):
-        numbered = [name for name in members if _is_numbered(members[name])]
-        named = [name for name in members if name and _are_copies(members[""])]
-        if len(heirs := numbered or named) == 1:
-            members[heirs[0]] += members.pop("")
-
-
 def _find_holders(members: _Members, earlier: list[Earlier]) -> dict[Earlier, list[str]]:
     """Returns the series whose files each earlier run has.
 
     A run that has several names of one form, such as `x0.1_5` and `x0.2_6`, gets the next too.
     """
-    held, forms = (
-        defaultdict(list),
-        {name: re.sub(r"[\w.]*\d[\w.]*", "#", name) for name in members},
-    )
+    held = defaultdict(list)
+    forms = {name: re.sub(r"[\w.]*\d[\w.]*", "#", name) for name in members}
     for name, some in members.items():
-        runs = [run for run in earlier if any(c.label in run.labels for c in some)]
-        if runs:
+        if runs := [run for run in earlier if any(c.label in run.labels for c in some)]:
             held[min(runs, key=lambda run: run.origin.get("series") != name)].append(name)
     new = set(members).difference(*held.values())
     for some_names in held.values():
@@ -152,30 +123,25 @@ def _find_holders(members: _Members, earlier: list[Earlier]) -> dict[Earlier, li
 
 def _is_data(checkpoints: list[Checkpoint]) -> bool:
     """Tells by its first files whether a series holds no weights, as self-play games do not."""
-    from . import loading, weights
+    from . import loading
 
     read = False
     for checkpoint in checkpoints[:2]:
         with suppress(Exception):  # importing it will report this
-            if weights.has_weights(loading.load(checkpoint.paths, allow_pickle=False)[0]):
+            if loading.has_weights(loading.load(checkpoint.paths, allow_pickle=False)[0]):
                 return False
             read = True
     return read
 
 
-def is_chosen(file: File, pattern: str) -> bool:
-    """Tells whether a file is a checkpoint whose name, or the end of whose path, matches a glob."""
-    return file.kind in (TORCH, ONNX) and file.path.match(pattern)
-
-
 def _name_series(members: _Members, kind: str, earlier: list[Earlier]) -> list[Series]:
     """Returns the series, in order. What an earlier run has stays its own."""
-    found, rest = list[Series](), dict(members)
+    found = list[Series]()
     held = [*_find_holders(members, earlier).items()]
     parts: list[tuple[Earlier | None, list[str]]] = [*held]
-    parts += [(None, [name]) for name in sorted(rest) if all(name not in some for _, some in held)]
+    parts += [(None, [name]) for name in sorted(members) if all(name not in s for _, s in held)]
     for run, some in parts:
-        checkpoints = [c for name in some for c in rest.pop(name)]
+        checkpoints = [c for name in some for c in members[name]]
         words = tuple(names.split_words(some[0])) if len(some) == 1 else ()
         name = some[0] if words or (len(some) == 1 and _is_numbered(checkpoints)) else None
         if len(parts) > 1 and run and (len(some) > 1 or run.origin.get("series") is not None):
@@ -218,11 +184,11 @@ def _warn_of_scores(found: list[Series], problems: list[Problem]) -> None:
             problems.append(Problem(first.paths[0], reason))
 
 
-def split(group: Group, choice: Choice, problems: list[Problem]) -> list[Series]:
+def split(group: Group, call: Call, problems: list[Problem]) -> list[Series]:
     """Returns a series for each agent of a group. One has no checkpoints if none is chosen."""
-    if not group.list_files(TORCH, ONNX):
+    if not (files := group.list_files(TORCH, ONNX)):
         return [NO_CHECKPOINTS]
-    chosen = {file.path: file.kind for file in group.files if is_chosen(file, choice.checkpoints)}
+    chosen = {f.path: f.kind for f in files if f.path.match(call.checkpoints)}
     kind = TORCH if TORCH in (chosen.values() or [f.kind for f in group.files]) else ONNX
     if exported := [path for path in chosen if chosen[path] != kind]:
         reason = (
@@ -231,19 +197,21 @@ def split(group: Group, choice: Choice, problems: list[Problem]) -> list[Series]
         )
         problems.append(Problem(exported[0], reason))
     every = _gather_checkpoints(group.list_files(kind), {file.path for file in group.files})
-    members, wanted = (
-        _sort_by_agent(every, group.home),
-        _gather_checkpoints(group.list_files(kind), chosen),
-    )
-    data = list[Checkpoint]()
+    wanted = _gather_checkpoints(group.list_files(kind), chosen)
+    members, data = _sort_by_agent(every, group.home), list[Checkpoint]()
     several = sum(bool(name) or _is_numbered(some) for name, some in members.items()) > 1
     if several and kind == TORCH and chosen:
         bare = [name for name, some in members.items() if _is_data(some)]
         if any(c.paths[0] in chosen for name in members.keys() - bare for c in members[name]):
             data = [c for name in bare for c in members.pop(name) if c.paths[0] in chosen]
-    _place_nameless(members)
-    earlier = [run for run in choice.find_runs(group.folders) if run.origin.get("kind") == kind]
-    if choice.one_run or any(run.origin.get("one_run") for run in earlier):
+    # Files such as `best.pt` go to the only series, or to the only one that has steps.
+    if "" in members and not _is_numbered(members[""]):
+        numbered = [name for name in members if _is_numbered(members[name])]
+        named = [name for name in members if name and _are_copies(members[""])]
+        if len(heirs := numbered or named) == 1:
+            members[heirs[0]] += members.pop("")
+    earlier = [run for run in call.find_runs(group.folders) if run.origin.get("kind") == kind]
+    if call.one_run or any(run.origin.get("one_run") for run in earlier):
         members = {"": [c for some in members.values() for c in some]}
     found = []
     for saved in _name_series(members, kind, earlier):

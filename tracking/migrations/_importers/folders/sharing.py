@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -12,7 +13,7 @@ from ..._reports import Problem
 from . import finding, names, options, series, unread
 from .finding import File, Group
 from .names import CONFIG, TORCH
-from .options import Choice
+from .options import Call
 from .series import Series
 
 # Networks that one training saves side by side, and that therefore share its logs.
@@ -22,6 +23,7 @@ _PARTS = (
 )
 _FILE_WORDS = "progress monitor history train training cfg params hparams hyperparameters args"
 _Words = tuple[str, ...]
+Run = tuple[Group, Series]  # the files of one
 
 
 def _name_training(saved: Series) -> _Words:
@@ -30,9 +32,9 @@ def _name_training(saved: Series) -> _Words:
     return tuple(word for word in words if word not in _PARTS.split())
 
 
-def _find_owner(path: Path, top: Path, owners: set[_Words]) -> _Words | None:
-    """Returns the owner that a path names below `top`, as `logs/ppo_1` and `ppo.csv` name `ppo`."""
-    *folders, name = path.parts[len(top.parts) :]
+def _find_owner(path: Path, home: Path, owners: set[_Words]) -> _Words | None:
+    """Returns the owner that a path names where it leaves `home`: `ppo` for `logs/ppo_1/x.csv`."""
+    *folders, name = path.relative_to(os.path.commonpath([home, path])).parts
     stem = tuple(w for w in names.list_own_words(Path(name).stem) if w not in _FILE_WORDS.split())
     forms = [stem]
     for folder in reversed(folders):
@@ -44,13 +46,7 @@ def _find_owner(path: Path, top: Path, owners: set[_Words]) -> _Words | None:
     return next((form for form in forms if form and form in owners), None)
 
 
-def _find_top(*paths: Path) -> Path:
-    """Returns the deepest folder that is, or is above, all of some paths."""
-    first, *rest = paths
-    return next(f for f in (first, *first.parents) if all(p.is_relative_to(f) for p in rest))
-
-
-def _join_namesakes(groups: list[Group], found: dict[Path, list[Series]], choice: Choice) -> None:
+def _join_namesakes(groups: list[Group], found: dict[Path, list[Series]], call: Call) -> None:
     """Joins `logs/a/` to the folder of `models/a.zip`, unless each is a run already."""
     owners = {
         (*finding.list_names(group.home), _name_training(saved)): (group, saved)
@@ -66,7 +62,7 @@ def _join_namesakes(groups: list[Group], found: dict[Path, list[Series]], choice
             claims[key].append(group)
     for key, parts in claims.items():
         group, saved = owners[key]
-        earlier = choice.find_runs(folder for part in parts for folder in part.folders)
+        earlier = call.find_runs(folder for part in parts for folder in part.folders)
         apart = saved.earlier and any(run.origin.get("kind") is None for run in earlier)
         if not apart and finding.are_complements([group, *parts] if saved.alone else parts):
             for part in parts:
@@ -75,26 +71,24 @@ def _join_namesakes(groups: list[Group], found: dict[Path, list[Series]], choice
                 part.files = []
 
 
-def _find_named(files: list[File], saved: Series, choice: Choice) -> list[File]:
+def _find_named(files: list[File], saved: Series, call: Call) -> list[File]:
     """Returns the files that the user gave to a series. A glob gives those of only one folder."""
     origins, found = [saved.earlier.origin] if saved.earlier else [], []
     for option in (options.LOGS, options.CONFIGS):
         some = [file for file in files if (file.kind == CONFIG) == (option == options.CONFIGS)]
-        for glob in choice.add_remembered(option, origins):
+        for glob in call.add_remembered(option, origins):
             matched = [file for file in some if options.is_matched(file.path, [glob])]
             found += matched if len({file.path.parent for file in matched}) == 1 else []
     return found
 
 
-def _divide_group(group: Group, found: list[Series], choice: Choice) -> list[tuple[Group, Series]]:
+def _divide_group(group: Group, found: list[Series], call: Call) -> list[Run]:
     """Returns each series with a group that has only its logs and configs."""
     trainings = {_name_training(saved) for saved in found if not saved.is_nameless}
     if len(trainings) < 2:
         return [(group, saved) for saved in found]
-    owners = {
-        file: _find_owner(file.path, _find_top(group.home, file.path), trainings)
-        for file in group.list_files(CONFIG, *names.LOGS)
-    }
+    shared = group.list_files(CONFIG, *names.LOGS)
+    owners = {file: _find_owner(file.path, group.home, trainings) for file in shared}
     loose = [file for file, owner in owners.items() if not owner]
     numbered = {_name_training(saved) for saved in found if saved.is_numbered}
     common = {folder for file in group.files if file not in owners for folder in file.path.parents}
@@ -103,14 +97,14 @@ def _divide_group(group: Group, found: list[Series], choice: Choice) -> list[tup
         training = _name_training(saved)
         # `step_100.pt` keeps its folder's logs when an `opponent.pt` is put beside it.
         is_main = not (training or saved.is_nameless or any(numbered))
-        own = set(loose) & set(loose if is_main else _find_named(list(owners), saved, choice))
+        own = set(loose) & set(loose if is_main else _find_named(shared, saved, call))
         own |= {file for file, owner in owners.items() if owner == training}
         files = [file for file in group.files if file in own or file not in owners]
         reached = {group.home, *common, *(folder for file in own for folder in file.path.parents)}
         folders = [folder for folder in group.folders if folder in reached]
         divided.append((dataclasses.replace(group, files=files, folders=folders), saved))
     left = set(loose).difference(*(part.files for part, _ in divided))
-    for run in choice.find_runs(group.folders[1:]):  # made of logs, before any checkpoint came
+    for run in call.find_runs(group.folders[1:]):  # made of logs, before any checkpoint came
         home = run.home
         files = [file for file in loose if file in left and file.path.is_relative_to(home)]
         if files and run.origin.get("kind") is None:
@@ -119,7 +113,7 @@ def _divide_group(group: Group, found: list[Series], choice: Choice) -> list[tup
     return divided
 
 
-def _sift_inherited(runs: list[tuple[Group, Series]]) -> list[tuple[Group, Series]]:
+def _sift_inherited(runs: list[Run]) -> list[Run]:
     """Takes from each run the configs above it that are another's, as `configs/b.yaml` is `b`'s."""
     titles = [{_name_training(saved), names.list_own_words(g.home.name)} for g, saved in runs]
     every, sifted = set[_Words]().union(*titles), []
@@ -134,30 +128,20 @@ def _sift_inherited(runs: list[tuple[Group, Series]]) -> list[tuple[Group, Serie
     return sifted
 
 
-def _explain_unused(file: File, group: Group) -> str:
-    if file.kind == names.IGNORED:
-        return unread.ALSO_CHECKPOINT
-    if not group.kinds and names.is_config(file.path):
-        return unread.NO_RUN + "; if it is that of the run above it, name it with --configs"
-    return unread.WHOSE.format("--configs" if file.kind == CONFIG else "--logs")
-
-
-def _part_stored_files(groups: list[Group], choice: Choice) -> list[tuple[Group, Series]]:
+def _part_stored_files(groups: list[Group], call: Call) -> list[Run]:
     """Takes out of a group with several metrics.jsonl each one that is stored as its own run."""
     parted = []
     for group in groups:
         for file in group.list_files(JSONL):
             folder = file.path.parent
-            is_stored = any(run.is_of_jsonl for run in choice.find_runs([folder]))
+            is_stored = any(run.is_of_jsonl for run in call.find_runs([folder]))
             if is_stored and len(group.list_files(JSONL)) > 1:
                 group.files.remove(file)
                 parted.append((Group(folder, [file], [folder]), series.NO_CHECKPOINTS))
     return parted
 
 
-def _keep_jsonl(
-    runs: list[tuple[Group, Series]], groups: list[Group]
-) -> list[tuple[Group, Series]]:
+def _keep_jsonl(runs: list[Run], groups: list[Group]) -> list[Run]:
     """Returns one run for each metrics.jsonl, with no checkpoints, even if it is no one agent's."""
     kept, taken = [], set[File]()
     holders = Counter(file for group, _ in runs for file in group.list_files(JSONL))
@@ -174,23 +158,20 @@ def _keep_jsonl(
     return kept
 
 
-def find_runs(
-    root: Path, choice: Choice, problems: list[Problem], only_jsonl: bool
-) -> list[tuple[Group, Series]]:
-    """Returns the files of each run at or under `root`, and names those that no run has."""
+def find_runs(call: Call, problems: list[Problem]) -> list[Run]:
+    """Returns the files of each run at or under the root, and names those that no run has."""
     reasons = dict[Path, str]()
-    groups = finding.find(root, choice, reasons, problems)
-    parted = _part_stored_files(groups, choice)
-    found = {group.home: series.split(group, choice, problems) for group in groups}
-    _join_namesakes(groups, found, choice)
-    runs = _sift_inherited(
-        [run for g in groups if g.kinds for run in _divide_group(g, found[g.home], choice)]
-    )
-    runs += parted
-    if only_jsonl:
+    groups = finding.find(call, reasons, problems)
+    parted = _part_stored_files(groups, call)
+    found = {group.home: series.split(group, call, problems) for group in groups}
+    _join_namesakes(groups, found, call)
+    runs = [run for g in groups if g.kinds for run in _divide_group(g, found[g.home], call)]
+    runs = _sift_inherited(runs) + parted
+    if call.jsonl:
         return _keep_jsonl(runs, groups)
     used = {file for group, _ in runs for file in (*group.files, *group.inherited)}
     for group in groups:
-        reasons |= {f.path: _explain_unused(f, group) for f in group.files if f not in used}
+        for file in (file for file in group.files if file not in used):
+            reasons[file.path] = unread.explain_unused(file.path, file.kind, bool(group.kinds))
     problems += unread.list_problems(reasons)
     return [(group, saved) for group, saved in runs if saved.checkpoints or not saved.kind]

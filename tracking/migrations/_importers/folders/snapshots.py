@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import datetime
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from ...._store.snapshots import snapshot_files
 from ...._support import disk
 from ....stats import _values
 from ..._log_readers.keys import parse_step
-from ..._reports import Problem, is_out_of_room
+from ..._reports import Problem, parse_micros, raise_if_out_of_room
 from . import names
 from .series import Checkpoint
 
@@ -26,26 +25,12 @@ _ITERATIONS = ("iteration", "iter", "iter_num", "iterations", "update", "generat
 # Where a step may come from, the finest first. `name:` marks a counter in the file's name.
 _NAMED = ("name:step", "name:iteration", "name:number", "name:epoch")
 _CHOICES = (*_STEPS[:2], _NAMED[0], *_STEPS[2:], *_ITERATIONS, *_NAMED[1:])
+_Read = tuple[Any, dict[str, Any], list[str]]  # a state (None for data), metadata and remarks
 _MAX_NUMBERS = 100
 _MAX_NAME = 100
 _SOURCE = "_source"  # in metadata: a digest of the file's path, size and time
 _SHAPES = "_shapes"  # in metadata: a digest of the shapes of its layers
 _COUNTERS = "_counters"  # in metadata: the file's `_CHOICES`, to compare with those of later files
-
-
-@dataclass(frozen=True)
-class Options:
-    """How to read a checkpoint.
-
-    Attributes:
-        weights: The keys that the user has named for the weights, the latest first.
-        any_shapes: Whether to take networks whose layers have other shapes than the run's.
-    """
-
-    weights: Sequence[str]
-    strip: str
-    allow_pickle: bool
-    any_shapes: bool
 
 
 @dataclass
@@ -67,7 +52,7 @@ class _Snapshot:
 
     @property
     def shapes(self) -> str | None:
-        return self.metadata.get(_SHAPES)
+        return self.shapes
 
     @property
     def counters(self) -> dict[str, int]:
@@ -84,10 +69,8 @@ class Candidate(_Snapshot):
 
     def order(self) -> tuple[Any, ...]:
         """Sorts by step, and then those with none by the date in their names, or else by time."""
-        counters, name = (
-            self.source.name.counters.values(),
-            names.make_sort_key(self.source.paths[0]),
-        )
+        counters = self.source.name.counters.values()
+        name = names.make_sort_key(self.source.paths[0])
         when = not self.source.name.date, self.source.name.date, self.made
         return self.step is None, self.step, not counters, tuple(counters), when, name
 
@@ -135,83 +118,66 @@ def _read_trainer_epoch(checkpoint: Checkpoint) -> dict[str, Any]:
     return {}
 
 
-def _read_checkpoint(
-    checkpoint: Checkpoint, options: Options
-) -> tuple[Any, dict[str, Any], list[str]]:
-    """Returns a snapshot's state, its metadata, and remarks. A file of data has no state."""
-    from . import loading, weights
+def read(checkpoint: Checkpoint, weights: Sequence[str], strip: str, allow_pickle: bool) -> _Read:
+    """Reads a file. `weights` are the keys that the user has named, the latest first."""
+    from . import loading
 
-    contents, beside = loading.load(checkpoint.paths, options.allow_pickle)
-    numbers = weights.find_numbers(_read_trainer_epoch(checkpoint) | beside, {})
+    contents, beside = loading.load(checkpoint.paths, allow_pickle)
+    numbers = loading.find_numbers(_read_trainer_epoch(checkpoint) | beside, {})
     if checkpoint.paths[0].suffix.lower() == ".onnx":
         return {"onnx": contents}, _make_metadata(checkpoint, numbers), []
-    if not (chosen := weights.choose(contents, options.weights)):
+    if not (chosen := loading.choose_weights(contents, weights)):
         return None, {}, []
     key, state = chosen
-    numbers |= weights.find_numbers(contents, state)
-    state, remark = weights.strip_names(state, options.strip)
-    remarks = ["" if key == weights.TOP else f"weights from {key!r:.60}", remark]
-    metadata = _make_metadata(checkpoint, numbers) | {_SHAPES: weights.digest_shapes(state)}
-    return {"agent": state}, metadata, list(filter(None, remarks))
-
-
-def _list_stored(run: Path) -> list[_Snapshot]:
-    """Returns a run's snapshots. Thinned ones count, so that they are not imported again."""
-    found = []
-    for idx in snapshot_files.list_numbers(run, "json", "removed"):
-        metadata = snapshot_files.read_metadata(run, idx, removed_too=True)
-        made = _values.to_microseconds(metadata["_created"])
-        found.append(_Snapshot(metadata, metadata["_sha256"], made, idx))
-    return found
+    numbers |= loading.find_numbers(contents, state)
+    state, remark = loading.strip_names(state, strip)
+    remarks = ["" if key == loading.TOP else f"weights from {key!r:.60}", remark]
+    shapes = sorted(tuple(x.shape) for x in state.values() if getattr(x, "ndim", 0) > 1)
+    digest = hashlib.sha256(str(shapes).encode()).hexdigest()[:8]
+    return {"agent": state}, _make_metadata(checkpoint, numbers) | {_SHAPES: digest}, remarks
 
 
 class Plan:
-    """What one import does to a run's snapshots. Making it reads the new files, and writes nothing.
-
-    Attributes:
-        done: The stamp of each file that needs no reading again until it changes.
-        faulty: The files that could not be imported.
-        stored: The run's snapshots.
-        fresh: The files that are new or rewritten, even if a snapshot has their weights.
-        writes: The snapshots to store, in order.
-        labels: Metadata for stored snapshots, by number, whose step has only now come to light.
-    """
+    """What one import does to a run's snapshots. Making it reads new files, and writes nothing."""
 
     def __init__(
         self,
         run: Path,
         checkpoints: list[Checkpoint],
-        options: Options,
+        read_file: Callable[[Checkpoint], _Read],
+        any_shapes: bool,  # whether to take networks whose layers are unlike the run's
         done: dict[str, Any],
         problems: list[Problem],
     ) -> None:
-        self.options, self.problems = options, problems
-        self.done, self.faulty, self._remarks = dict[str, Any](), list[Path](), list[str]()
-        self.writes, self.labels = list[Candidate](), dict[int, dict[str, Any]]()
-        self.stored, self._thinned = (
-            _list_stored(run),
-            set(snapshot_files.list_numbers(run, "removed")),
-        )
-        self._by_source = {snapshot.metadata.get(_SOURCE): snapshot for snapshot in self.stored}
+        self._read_file, self.problems = read_file, problems
+        self.done = dict[str, Any]()  # the stamps of files that need no reading until they change
+        self.faulty, self._remarks = list[Path](), list[str]()
+        self.writes = list[Candidate]()  # the snapshots to store, in order
+        self.labels = dict[int, dict[str, Any]]()  # for stored ones whose step is only now known
         self._empty = list[str]()  # the files that hold no weights
-        self._by_weights = defaultdict[str, list[_Snapshot]](list)
-        for snapshot in self.stored:
+        self._thinned = set(snapshot_files.list_numbers(run, "removed"))
+        self.stored, self._by_weights = list[_Snapshot](), defaultdict[str, list[_Snapshot]](list)
+        for idx in snapshot_files.list_numbers(run, "json", "removed"):  # so none comes back
+            about = snapshot_files.read_metadata(run, idx, removed_too=True)
+            made = _values.to_microseconds(about["_created"])
+            self.stored.append(snapshot := _Snapshot(about, about["_sha256"], made, idx))
             self._by_weights[snapshot.sha256].append(snapshot)
+        self._by_source = {snapshot.source_digest: snapshot for snapshot in self.stored}
         read = [c for checkpoint in checkpoints if (c := self._survey(checkpoint, done))]
-        self.fresh = [c for c in read if c.metadata[_SOURCE] not in self._by_source]
+        # The files that are new or rewritten, even if a snapshot has their weights.
+        self.fresh = [c for c in read if c.source_digest not in self._by_source]
         self._choose_steps(read)
         self._step_by_epoch(read)
         # Originals go first, so that their copies are seen to be copies.
         new = [candidate for candidate in read if not self._plan_replacement(candidate)]
         new.sort(key=lambda c: (c.is_copy(), c.order()))
-        for candidate in new if options.any_shapes else self._refuse_other_networks(new, read):
+        for candidate in new if any_shapes else self._drop_misshapen(new, read):
             self._add(candidate)
         self.writes.sort(key=Candidate.order)
         self._warn_of_repeated_steps()
 
     def _add_fault(self, checkpoint: Checkpoint, error: Exception) -> None:
-        if is_out_of_room(error):
-            raise error
+        raise_if_out_of_room(error)
         reason = error.strerror if isinstance(error, OSError) else str(error)
         known = isinstance(error, OSError | ValueError) and reason
         self.problems.append(Problem(checkpoint.paths[0], known or f"{error!r:.200}"))
@@ -227,7 +193,7 @@ class Plan:
                 return None
             from ...._store.snapshots import tensor_files
 
-            state, metadata, remarks = _read_checkpoint(checkpoint, self.options)
+            state, metadata, remarks = self._read_file(checkpoint)
             if state is None:
                 self._empty.append(checkpoint.label)
                 return None
@@ -235,7 +201,7 @@ class Plan:
         except Exception as error:  # an unpickled object can make anything go wrong
             self._add_fault(checkpoint, error)
             return None
-        self._remarks += [remark for remark in remarks if remark not in self._remarks]
+        self._remarks += [remark for remark in remarks if remark not in ("", *self._remarks)]
         metadata[_SOURCE] = digest_source(key, stamp)
         return Candidate(metadata, sha256, max(made for _, made in stamp), None, checkpoint, stamp)
 
@@ -276,9 +242,7 @@ class Plan:
         self._by_weights[candidate.sha256].append(earlier)
         return True
 
-    def _refuse_other_networks(
-        self, new: list[Candidate], read: list[Candidate]
-    ) -> list[Candidate]:
+    def _drop_misshapen(self, new: list[Candidate], read: list[Candidate]) -> list[Candidate]:
         """Returns the new files that have the run's shapes, and names the others.
 
         A new run has those of its newest. Steps that go back are for `retraining` to judge.
@@ -286,18 +250,18 @@ class Plan:
         last = max((s.step for s in self.stored if s.step is not None), default=-1)
         if not new or any(c.step is not None and c.step <= last and not c.is_copy() for c in new):
             return new
-        again = [c for c in read if c.metadata[_SOURCE] in self._by_source]
+        again = [c for c in read if c.source_digest in self._by_source]
         known = [s for s in (*self.stored, *again) if _SHAPES in s.metadata]
         model = known[-1] if known else max(new, key=lambda c: (not c.is_copy(), c.made))
         for candidate in new:
-            if candidate.metadata.get(_SHAPES) != model.metadata.get(_SHAPES):
+            if candidate.shapes != model.shapes:
                 reason = (
                     "it was left out, as its layers have other shapes than those of "
                     f"{model.metadata.get('file')}; give another agent a name or a folder of its "
                     "own, or add --retrained or --one-run"
                 )
                 self._add_fault(candidate.source, ValueError(reason))
-        return [c for c in new if c.metadata.get(_SHAPES) == model.metadata.get(_SHAPES)]
+        return [c for c in new if c.shapes == model.shapes]
 
     def _add(self, candidate: Candidate) -> None:
         """Plans a new snapshot, unless it is a copy. Equal weights at two steps are not copies."""
@@ -337,14 +301,8 @@ class Plan:
         counted = [f"{what}: {count:,}" for what, count in counts.items() if count]
         if steps:
             counted.insert(1, f"steps: {steps[0]:,}" + f" to {steps[-1]:,}" * (len(steps) > 1))
-        empty = [
-            f"files with no weights: {len(self._empty):,}, such as {x}" for x in self._empty[:1]
-        ]
-        return [*counted, *self._remarks, *empty] if counted else empty
-
-    def list_times(self) -> list[int]:
-        """Returns the times of the snapshots that the run will have."""
-        return [snapshot.made for snapshot in (*self.stored, *self.writes)]
+        empty = [f"files with no weights: {len(self._empty):,}, such as {x}" for x in self._empty]
+        return [*counted, *self._remarks, *empty[:1]] if counted else empty[:1]
 
     def carry_out(self, run: Path) -> None:
         """Writes the snapshots. After a kill, a new plan finds those that are left."""
@@ -352,13 +310,13 @@ class Plan:
             self._mend(run)
         for candidate in self.writes:
             try:
-                state = _read_checkpoint(candidate.source, self.options)[0]
+                state = self._read_file(candidate.source)[0]
                 if candidate.source.stamp() != candidate.stamp:
                     raise ValueError("it is being written; a later import will try it again")
             except Exception as error:  # it may have been changed or removed since it was read
                 self._add_fault(candidate.source, error)
                 continue
-            made = _values.EPOCH + datetime.timedelta(microseconds=candidate.made)
+            made = parse_micros(candidate.made)
             snapshot_files.save(run, state, candidate.metadata, made, candidate.idx)
 
     def _mend(self, run: Path) -> None:

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from ..._reports import Problem
+from . import names
 
 CHECKPOINT = (
     "it looks like a checkpoint, and was not read; if torch saved it, name it with --checkpoints, "
@@ -21,12 +22,6 @@ SETTINGS = "it looks like a config, and was not read; name it with --configs"
 OTHER_SETTINGS = (
     "it is a config of a kind that eelo does not read; save it as JSON or YAML, or give its params "
     "with -p"
-)
-NO_RUN = "it was not read, as it is beside no run's checkpoints or logs"
-ALSO_CHECKPOINT = "it was not read, as its name is not that of weights; name it with --checkpoints"
-WHOSE = (
-    "it was not read, as its folder has several runs and its path names none of them; give it to "
-    "one with --checkpoints GLOB {0} GLOB, or to all with {0} GLOB"
 )
 
 _MAX_NAMES = 10  # with one suffix and one reason, that each get a line
@@ -62,6 +57,22 @@ def explain_file(path: Path) -> str | None:
         if folder.name in ("metrics", "params") and (folder.parent / "meta.yaml").exists():
             return LOG if folder.name == "metrics" else OTHER_SETTINGS
     return next((reason for form, reason in _FORMS.items() if re.fullmatch(form, name)), None)
+
+
+def explain_unused(path: Path, kind: str, is_beside_run: bool) -> str:
+    """Returns why no run has a file of a kind that is read."""
+    if kind == names.IGNORED:
+        return "it was not read, as its name is not that of weights; name it with --checkpoints"
+    if not is_beside_run and names.is_config(path):
+        return (
+            "it was not read, as it is beside no run's checkpoints or logs; if it is that of the "
+            "run above it, name it with --configs"
+        )
+    option = "--configs" if kind == names.CONFIG else "--logs"
+    return (
+        "it was not read, as its folder has several runs and its path names none of them; give it "
+        f"to one with --checkpoints GLOB {option} GLOB, or to all with {option} GLOB"
+    )
 
 
 def list_problems(reasons: dict[Path, str]) -> list[Problem]:

@@ -43,11 +43,6 @@ def _list_fields(node: yaml.Node) -> dict[str, yaml.Node]:
     return {key.value: value for key, value in pairs if isinstance(key, yaml.ScalarNode)}
 
 
-def _read_numpy_scalar(arguments: list[Any]) -> Any:
-    code, data = arguments
-    return np.frombuffer(data, code)[0].item()
-
-
 def _describe_call(loader: _Loader, name: str, node: yaml.Node) -> Any:
     """Describes what a call would make, by the items, the attributes or the arguments it has."""
     fields = _list_fields(node)
@@ -64,7 +59,8 @@ def _describe_call(loader: _Loader, name: str, node: yaml.Node) -> Any:
     if name == "numpy.dtype":
         return arguments[0]
     if name.endswith("multiarray.scalar"):
-        return _read_numpy_scalar(arguments)
+        code, data = arguments
+        return np.frombuffer(data, code)[0].item()
     if name.endswith("multiarray._reconstruct") or name.startswith("torch._utils."):
         return name
     return arguments[0] if len(arguments) == 1 else arguments or name
