@@ -139,9 +139,8 @@ class _Reader:
         if given is None and not self.keys.time:  # with neither, a channel would be one point
             return max(self.step, 0)
         if (step := parse_step(given)) is None and given is not None:
-            self.found.problems.append(
-                f"line {number} keeps its values, but not its step {given!r:.40}"
-            )
+            problem = f"line {number} keeps its values, but not its step {given!r:.40}"
+            self.found.problems.append(problem)
         return NO_STEP if step is None else step
 
     def _add_config(self, entry: dict[str, Any], number: int) -> None:

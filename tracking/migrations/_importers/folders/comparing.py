@@ -132,8 +132,9 @@ class Comparison:
         are_all_here = known["logs"].keys() <= self.stamps.keys() and not self.logs.faulty
         # Whether the run is known to have no imported record that its logs lack.
         self.mirrors_logs = known.get("mirrors_logs", self._is_of_jsonl or not self.earlier)
-        # The logs' records may replace stored ones only if all those logs are still here.
-        may_replace = self.mirrors_logs and are_all_here and self._has_only_grown(has_grown)
+        # Stored records may be replaced only if all that they were read from is still here.
+        is_intact = are_all_here and (not has_grown or self._has_only_grown())
+        may_replace = self.mirrors_logs and is_intact
         self.replaces = may_replace and (is_reread or (self._is_of_jsonl and "how" not in known))
         if self.earlier and is_reread and not may_replace and self.call.jsonl:
             reason = "its run keeps the records that it has, as not all of them are in these logs"
@@ -170,13 +171,11 @@ class Comparison:
                     return lines
         return None
 
-    def _has_only_grown(self, has_grown: bool) -> bool:
+    def _has_only_grown(self) -> bool:
         """Tells whether the logs that were read are as they were, but for new lines of JSON."""
         before = self.known["logs"]
         changed = {path for path in before if before[path] != self.stamps[path]}
-        return not has_grown or (
-            changed <= {self.origin.get("jsonl")} and self._continued is not None
-        )
+        return changed <= {self.origin.get("jsonl")} and self._continued is not None
 
     def _compare_params(self) -> list[str]:
         """Reads the configs. Returns the params to which the files now give other values."""

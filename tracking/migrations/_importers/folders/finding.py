@@ -58,14 +58,6 @@ class Group:
         return found - {CONFIG, names.IGNORED}
 
 
-def _list_zip(path: Path) -> list[str]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.namelist()
-    except (zipfile.BadZipFile, OSError):  # so that a half-written checkpoint is reported
-        return [SB3_WEIGHTS] if path.name.endswith("_steps.zip") else ["data"]
-
-
 def _classify_files(paths: list[Path], call: Call, reasons: dict[Path, str]) -> Iterator[File]:
     """Yields the files of one folder that can be read, and notes why any lookalike cannot."""
     logs, configs = (call.find_globs(o, paths[0].parent) for o in (options.LOGS, options.CONFIGS))
@@ -74,7 +66,12 @@ def _classify_files(paths: list[Path], call: Call, reasons: dict[Path, str]) -> 
             continue
         kind, reason = names.classify_file(path, call.checkpoints), None
         if kind and path.suffix.lower() == ".zip" and path.exists():
-            if SB3_WEIGHTS not in (inside := _list_zip(path)):
+            try:
+                with zipfile.ZipFile(path) as archive:
+                    inside = archive.namelist()
+            except (zipfile.BadZipFile, OSError):  # so that a half-written checkpoint is reported
+                inside = [SB3_WEIGHTS] if path.name.endswith("_steps.zip") else ["data"]
+            if SB3_WEIGHTS not in inside:
                 saved = any(Path(name).name in ("data", "data.pkl") for name in inside)
                 kind, reason = None, _BAD_ZIP if saved else None
         elif not kind:

@@ -72,12 +72,6 @@ def _load_safetensors(path: Path) -> Loaded:
     return tensors, _parse_numbers(header.get("__metadata__") or {})
 
 
-def _load_sb3(path: Path) -> Loaded:
-    with zipfile.ZipFile(path) as archive, archive.open(SB3_WEIGHTS) as file:
-        steps = json.loads(archive.read("data")).get("num_timesteps")
-        return torch.load(file, map_location="cpu", weights_only=True), {"step": steps}
-
-
 def _load_onnx(path: Path) -> Loaded:
     """Returns a model as one array of bytes, with any tensors that it keeps in other files."""
     import onnx
@@ -105,11 +99,14 @@ def _load_file(path: Path, allow_pickle: bool) -> Loaded:
     with open(path, "rb") as file:
         if file.read(40).startswith(b"version https://git-lfs"):
             raise ValueError("it is only a Git LFS pointer; run `git lfs pull`")
-    readers = {".safetensors": _load_safetensors, ".onnx": _load_onnx, ".zip": _load_sb3}
-    if not (reader := readers.get(path.suffix.lower())):
+    if (suffix := path.suffix.lower()) not in (".safetensors", ".onnx", ".zip"):
         return _load_torch(path, allow_pickle), {}
     try:
-        return reader(path)
+        if suffix != ".zip":
+            return _load_onnx(path) if suffix == ".onnx" else _load_safetensors(path)
+        with zipfile.ZipFile(path) as archive, archive.open(SB3_WEIGHTS) as policy:
+            steps = json.loads(archive.read("data")).get("num_timesteps")
+            return torch.load(policy, map_location="cpu", weights_only=True), {"step": steps}
     except Exception as error:  # each library has kinds of its own for a torn file
         raise_if_out_of_room(error)
         if type(error) is ValueError:
