@@ -165,7 +165,9 @@ def test_the_default_number_of_games_suits_the_game_and_the_memory(monkeypatch):
 
     def n_envs(**given):
         with pretend_cuda.pretending():
-            return selfplay_training.start_run(given, None, torch.device("cuda", 0)).params["n_envs"]
+            return selfplay_training.start_run(given, None, torch.device("cuda", 0)).params[
+                "n_envs"
+            ]
 
     assert [n_envs(boardsize=size) for size in (3, 5, 7, 19)] == [8192, 4096, 2048, 256]
     assert n_envs(game="chess") <= 256

@@ -9,7 +9,7 @@ import torch
 
 from tracking import TrackingError, files, runs, stats
 from tracking._cli import listing
-from tracking.jobs import _health, _results
+from tracking.jobs import _results, _supervisor
 from tracking.stats import _counting
 
 pytestmark = pytest.mark.usefixtures("quick_runs")
@@ -127,10 +127,10 @@ def test_summaries_know_the_kind():
     assert listing.summarize_channels(run)["last"][0] == "mean 2, std 1, 1 to 3"
     assert "loss: 2" in repr(analysis.live(run))
     assert "loss" not in _results._read_measures(run, {})
-    assert not list(_health._describe_divergences(files.path(run)))
+    assert not list(_supervisor._describe_divergences(files.path(run)))
     run = logged([1], [math.inf, 2], name="loss")
     assert listing.summarize_channels(run)["last"][0].endswith("2 to 2, 1 not finite")
-    assert "at step 1" in next(_health._describe_divergences(files.path(run)))
+    assert "at step 1" in next(_supervisor._describe_divergences(files.path(run)))
 
 
 def test_lists_and_files_need_no_heavy_library(python):

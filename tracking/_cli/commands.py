@@ -218,9 +218,9 @@ def mcp(
     work: Annotated[bool, Option(help="Run the queue too, as `tracking jobs work` does.")] = True,
 ) -> None:
     """Serves the job queue to a coding assistant, over MCP on standard input and output."""
-    from ..jobs import Supervisor, _mcp, _templates
+    from ..jobs import Supervisor, _mcp
 
-    allowed = _templates.load_templates(templates) if templates else {}
+    allowed = _mcp.load_templates(templates) if templates else {}
     supervisor = Supervisor(cpus=cpus, gpus=job_commands.parse_devices(gpus)) if work else None
     _mcp.serve(allowed, supervisor)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import difflib
 import functools
 import itertools
 import math
@@ -15,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from tracking._shared import import_extra
+from tracking._shared import find_near_name, import_extra
 
 from ..._errors import ArenaError, IllegalMoveError, check_int
 from ..._kernels import hardware
@@ -59,9 +58,9 @@ def _load_game(text: str, boardsize: int | None, max_moves: int | None) -> tuple
         raise ArenaError(f"{error} If {name!r} is a game of yours, pass --plugin FILE.") from None
     known = {kind.short_name: kind for kind in pyspiel.registered_games()}
     if name not in known:
-        near = difflib.get_close_matches(name, known, 1) or ["connect_four"]
+        near = find_near_name(name, known) or "connect_four"
         raise ArenaError(
-            f"No game {name!r}; use hex or one of OpenSpiel's, such as {near[0]}, or pass "
+            f"No game {name!r}; use hex or one of OpenSpiel's, such as {near}, or pass "
             f"--plugin FILE, where FILE calls arena.common.register_game({name!r}, ...)."
         )
     try:

@@ -185,7 +185,7 @@ def _write(
 
 def _remove(folders: list[Path], digests: Digests, report: Packed, options: Options) -> None:
     """Moves each run to the trash, if the pack holds it as it is now, with nothing hidden."""
-    from ...jobs import _deleted_runs
+    from ...jobs import _submitting
 
     root = layout.root()
     descriptor = os.open(report.path.parent, os.O_RDONLY)
@@ -205,7 +205,7 @@ def _remove(folders: list[Path], digests: Digests, report: Packed, options: Opti
                     f"it differs from its copy in {report.path}; pack it to another file."
                 )
             if not options.dry_run:
-                _deleted_runs.mark_packed(folder.name)
+                _submitting.mark_packed(folder.name)
                 runs.delete(folder.name)
         except (TrackingError, OSError) as error:
             report.problems.append(f"Run {folder.name} was not removed: {error}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
 from collections.abc import Iterable
@@ -162,8 +161,7 @@ class Hex(TensorWorld, NamedMoves):
                 off the board.
         """
         actions = convert_actions(actions, self.n_envs, self.seats.device)
-        check = _make_rules_check(self.boardsize)
-        on_gpu = gpu_guard.can_use_kernels(actions.device, check, "Hex")
+        on_gpu = gpu_guard.can_use_kernels(actions.device, _check_gpu_rules, "Hex", self.boardsize)
         illegal, (groups, seats, terminal, rewards) = self._play(actions, on_gpu)
         if illegal >= 0:
             action = int(actions[illegal])
@@ -232,17 +230,11 @@ class Hex(TensorWorld, NamedMoves):
         return _drawing.draw_gallery(self, numbered=False)
 
 
-@functools.cache
-def _make_rules_check(size: int) -> gpu_guard.Check:
-    """Returns a check that the GPU plays as the CPU does. It is cached, so that it runs once."""
-
-    def check(device: torch.device) -> None:
-        world, rng = Hex.initial(16, size, device), torch.Generator().manual_seed(0)
-        for _ in range(size**2 + 1):
-            actions = draw_actions(world, rng)
-            (illegal, ours), (_, expected) = world._play(actions, True), world._play(actions, False)
-            if illegal >= 0 or not all(map(torch.equal, ours, expected)):
-                raise AssertionError("their rules of Hex disagree with the CPU's")
-            world = Hex(expected[0], expected[1], size)
-
-    return check
+def _check_gpu_rules(device: torch.device, size: int) -> None:
+    world, rng = Hex.initial(16, size, device), torch.Generator().manual_seed(0)
+    for _ in range(size**2 + 1):
+        actions = draw_actions(world, rng)
+        (illegal, ours), (_, expected) = world._play(actions, True), world._play(actions, False)
+        if illegal >= 0 or not all(map(torch.equal, ours, expected)):
+            raise AssertionError("their rules of Hex disagree with the CPU's")
+        world = Hex(expected[0], expected[1], size)

@@ -1,1 +1,0 @@
-from ._submitting import mark_packed as mark_packed

@@ -1,1 +1,0 @@
-from ._supervisor import _describe_divergences as _describe_divergences

@@ -1,1 +1,0 @@
-from ._mcp import load_templates as load_templates
