@@ -99,7 +99,8 @@ def folders(
     dry_run: DryRun = False,
 ) -> None:
     """Imports each folder of checkpoints or logs, or what it has gained."""
-    options = locals() | {"params": assignments.parse_assignments(params, _parse_param)}
+    options = dict(locals())
+    options["params"] = assignments.parse_assignments(params, _parse_param)
     print_report(tracking.migrations.folders(**options), "import")
 
 

@@ -181,9 +181,8 @@ def folders(
         options.CONFIGS: _list_texts("configs", configs),
         options.STEP_COLUMNS: _list_texts("step_column", step_column),
     }
-    choosing = checkpoints, given, bool(one_run)
-    reading = _check_params(params), weights, strip, allow_pickle
-    call = Call(resolve_folder(source), resumed, afresh, description, *choosing, *reading)
+    reading = checkpoints, given, bool(one_run), _check_params(params), weights, strip, allow_pickle
+    call = Call(resolve_folder(source), resumed, afresh, description, *reading)
     return _import_runs(call, dry_run, progress)
 
 
