@@ -25,14 +25,12 @@ _EVEN_THE_SEATS = "an interrupted job left them so, and running it again evens t
 
 
 def _label_snapshots(snapshots: Sequence[tuple[str, int, int]]) -> list[str]:
-    """Returns a label for each run, snapshot and count of nodes."""
     names = {run: run for run, _, _ in snapshots}
     names |= _labels.label_runs(runs.pandas(list(names))) if names else {}
     return _labels.label_snapshots(snapshots, names)
 
 
 def _warn_of_caveats(fit: Fit, rules: str, players: Sequence[Player]) -> None:
-    """Warns of a fit's caveats, with advice that suits a tournament."""
     # The table has a column for bounds. Other groups are other tournaments' with no ladder, or
     # players that this one warns of itself.
     if not (caveats := [c for c in fit.caveats if c.kind not in ("bounds", "groups")]):

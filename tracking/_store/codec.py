@@ -13,7 +13,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -51,28 +51,26 @@ def _is_hashable(encoded: Any) -> bool:
     return any(tag.startswith("$") and tag not in ("$set", "$dict", "$array") for tag in encoded)
 
 
+@dataclass
 class _Encoder:
     """Turns a value into what `json` can write, within limits on its size and depth."""
 
-    def __init__(
-        self, array: Callable[[Any], Any] | None, max_bytes: float, what: str, fields: bool
-    ) -> None:
-        self.array, self.fields = array, fields
-        self.max_bytes = self.room = max_bytes
-        self.what = what
+    array: Callable[[Any], Any] | None
+    max_bytes: float
+    what: str
+    fields: bool
+    spent: int = 0
 
     def spend(self, size: int) -> None:
-        """Counts `size` bytes against the limit."""
         # Counted on the way, so that a huge or self-repeating value is refused early.
-        self.room -= size
-        if self.room < 0:
+        self.spent += size
+        if self.spent > self.max_bytes:
             raise TrackingError(
                 f"{self.what} would take over {self.max_bytes:,.0f} bytes; "
                 "keep large values in a snapshot or a file."
             )
 
     def encode_key(self, value: Any, where: str, depth: int) -> Any:
-        """Encodes a dict's key or a set's member."""
         if not _is_hashable(encoded := self.encode(value, where, depth)):
             raise TrackingError(
                 f"Cannot store a {type(value).__name__} as a key or a set's member, in {where}; "
@@ -147,22 +145,18 @@ def dumps(
     return json.dumps(encoded, indent=indent, allow_nan=False)
 
 
-def _untag(decoders: Mapping[str, Callable[[Any], Any]], obj: dict[str, Any]) -> Any:
-    """Decodes an object such as `{"$tuple": [...]}`, and returns any other as it is."""
-    if len(obj) == 1:
-        ((key, value),) = obj.items()
-        if key in decoders:
-            return decoders[key](value)
-    return obj
-
-
 def loads(data: str | bytes, extra: Mapping[str, Callable[[Any], Any]] | None = None) -> Any:
     """Decodes what `dumps` wrote, or raises ValueError. `extra` has decoders for more `$` tags."""
+
+    def untag(obj: dict[str, Any]) -> Any:
+        if len(obj) == 1 and (tag := next(iter(obj))) in decoders:
+            return decoders[tag](obj[tag])
+        return obj
+
     text = data if isinstance(data, str) else data.removeprefix(codecs.BOM_UTF8).decode()
+    decoders = {**_DECODERS, **extra} if extra else _DECODERS
     try:
-        if '"$' not in text:
-            return json.loads(text)
-        return json.loads(text, object_hook=partial(_untag, {**_DECODERS, **(extra or {})}))
+        return json.loads(text, object_hook=untag if '"$' in text else None)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except (TypeError, KeyError, OverflowError) as error:

@@ -16,7 +16,7 @@ from tracking._shared import TAGS, Selection
 from ... import _labels
 from ..._errors import ArenaError
 from ..._params import Default, DefaultText
-from . import bins, channel_data, groupings, rating_channels, run_tables, table_columns
+from . import channel_data, groupings, rating_channels, run_tables, table_columns
 
 
 class _DefaultKey(tuple[str, ...], Default):
@@ -91,8 +91,7 @@ def load_field(
             the runs, and makes up to about 240 rows. If it is given by time, a mean is NaN in
             a bin where none of its runs has a value.
         by: `time` or `step`.
-        **filters: Keep only some runs, by any column of `tracking.runs.pandas`. Each is a value, a
-            glob or a list of those. An eElo channel's conditions are picked as in `snapshot_data`.
+        **filters: As `channel_curves` takes them.
 
     Returns:
         A row for each bin, indexed by its first step, or by the time since a run's creation. The
@@ -120,7 +119,7 @@ def load_field(
     with shown.substitute():
         points, skipped = channel_data.read_points(shown.runs, channel, field, by)
         keys = shown.add_conditions(_find_keys(shown.runs.loc[list(points)], key), points)
-        places = {run: bins.locate_records(run, channel)[by] for run in points}
+        places = {run: channel_data.locate_records(run, channel)[by] for run in points}
         skipped |= {run: "no steps" for run in places if not len(places[run])}
         skipped |= {run: f"no {row.idxmax()}" for run, row in keys.isna().iterrows() if row.any()}
         if not (places := {run: xs for run, xs in places.items() if run not in skipped}):
@@ -134,8 +133,8 @@ def load_field(
         channel_data.warn_of_skipped(skipped)
         kind, width = stats.channels(next(iter(places)))[channel], rule
         if isinstance(rule, Default):
-            width = bins.choose_width(places.values(), by, kind)
-        elif by == "step" and rule is None and kind not in bins.POOLED_KINDS:
+            width = channel_data.choose_width(places.values(), by, kind)
+        elif by == "step" and rule is None and kind not in channel_data.POOLED_KINDS:
             width = 1  # so that records which share a step are joined by the rule of their kind
         if kind == "line":  # which has its own x
             places = {run: points[run]["step"] for run in places}

@@ -90,9 +90,8 @@ def _interpolate_counter(
 
 def _read_logged(run: str, channel: str, params: dict[Any, Any]) -> list[Any]:
     """Returns rows of a watcher's ratings, with the counters that the snapshots had by then."""
-    with stored_ratings.substitute_ratings(
-        {(run, channel): stored_ratings.Substitute([], with_logged=True)}
-    ):
+    only_logged = stored_ratings.Substitute([], with_logged=True)
+    with stored_ratings.substitute_ratings({(run, channel): only_logged}):
         records = stats.records(run, channel)
     if not {"μ", "σ"} <= set(records):
         return []
@@ -128,12 +127,9 @@ def tabulate_rows(
     channel: str | None,
     table: pd.DataFrame,
     filters: dict[str, Any],
-    choice: variants.ChosenRatings | None = None,
+    varied: dict[Any, str],
 ) -> pd.DataFrame:
-    """Returns rows of ratings as a filtered table, or raises with advice if there are none.
-
-    `table` holds the selected runs, and `choice` is where the ratings came from.
-    """
+    """Returns ratings as a filtered table, or raises with advice. `table` has the selected runs."""
     sought = f"snapshots with {channel or 'eElo'} in {run_tables.describe_selection(selection)}"
     if not rows:
         raise run_tables.explain_no_ratings(sought, len(table))
@@ -143,8 +139,7 @@ def tabulate_rows(
     if "nodes" in frame and (frame["nodes"] != trained).any():  # it still tells recipes apart
         frame[TRAINED_NODES], params = trained, (*params, TRAINED_NODES)
     frame = run_tables.filter_rows(frame.join(table[keys], on="run"), filters, sought)
-    frame.attrs.update(keys=tuple(keys), channel=channel, params=params)
-    frame.attrs["variants"] = choice.variants if choice else {}
+    frame.attrs.update(keys=tuple(keys), channel=channel, params=params, variants=varied)
     return frame
 
 
@@ -156,28 +151,22 @@ def gather_ratings(
     all_nodes: bool = False,
     logged: bool = False,
 ) -> pd.DataFrame:
-    """Returns `snapshot_data`, with the columns `IDS`.
-
-    With `logged`, a run that was only watched has rows from its channel, with no `snapshot`.
-    """
+    """Returns `snapshot_data` with `IDS`, and with `logged` the rows of runs that were watched."""
     table = run_tables.select_runs(selection)
     request, filters = variants.split_filters(filters, table)
     snapshots = ratings.snapshots_of(table.index)
+    request = replace(request, all_nodes=all_nodes)
+    narrowed = run_tables.narrow_runs(table, filters)
     channel, choice, watched = rating_channels.choose_ratings(
-        run_tables.narrow_runs(table, filters),
-        snapshots,
-        rating_channels.complete_channel(channel),
-        replace(request, all_nodes=all_nodes),
-        logged=logged,
+        narrowed, snapshots, rating_channels.complete_channel(channel), request, logged=logged
     )
     rows = make_rows(table, snapshots, variants.make_cells(choice, table))
     for run, params in table_columns.tabulate_params(table).loc[watched].to_dict("index").items():
         rows += _read_logged(str(run), str(channel), params)
-    return tabulate_rows(rows, selection, channel, table, filters, choice)
+    return tabulate_rows(rows, selection, channel, table, filters, choice.variants)
 
 
 def is_rated_table(selection: Selection) -> bool:
-    """Tells whether a selection is itself a table of ratings."""
     return isinstance(selection, pd.DataFrame) and "eelo" in selection
 
 
@@ -204,11 +193,8 @@ def gather_probes(selection: Selection, channel: str, filters: dict[str, Any]) -
     cells = {}
     for run, snapshots in by_run.items():
         scores = _probe_records.read_scores(run, channel, snapshots)
-        cells[run] = {
-            idx: [search | {"eelo": scores[idx][0], "stderr": scores[idx][1]}]
-            for idx in snapshots
-            if idx in scores
-        }
+        found = ((idx, *scores[idx][:2]) for idx in snapshots if idx in scores)
+        cells[run] = {idx: [search | {"eelo": mean, "stderr": error}] for idx, mean, error in found}
     if not (rows := make_rows(table, by_run, cells)):
         others = sorted({name for run in table.index for name in stats.channels(run)})
         has = ", ".join(filter(is_probe, others)) or "no probes"
@@ -216,7 +202,7 @@ def gather_probes(selection: Selection, channel: str, filters: dict[str, Any]) -
             f"No snapshots with {channel} in {run_tables.describe_selection(selection)}: its "
             f"{len(table)} runs have {has}; `arena probe SELECTION FILE` makes such a channel."
         )
-    return tabulate_rows(rows, selection, channel, table, filters)
+    return tabulate_rows(rows, selection, channel, table, filters, {})
 
 
 def snapshot_data(
@@ -245,11 +231,10 @@ def snapshot_data(
         is, and each of the run's params has a column, such as `width` or `model.width`. `samples`,
         `flops` and `time` (in seconds) are the training so far. `eelo`, `stderr`, `games` and
         `bound` are the rating, `nodes` the search that was rated (if any is not its run's own,
-        `params.nodes` has those), and `rules` the game that it was
-        earned in. `conditions` is `own`, or a label such as `128 nodes, greedy`. Each other number
-        in the snapshots' metadata has a column too, such as `step`, or `metadata.step` if that name
-        is taken. So do the runs' `tags` and other keys of your own.
-        `attrs["channel"]` is the channel.
+        `params.nodes` has those), and `rules` the game that it was earned in. `conditions` is
+        `own`, or a label such as `128 nodes, greedy`. Each other number in the snapshots' metadata
+        has a column too, such as `step`, or `metadata.step` if that name is taken. So do the runs'
+        `tags` and other keys of your own. `attrs["channel"]` is the channel.
 
     Raises:
         ArenaError: If no selected snapshot is rated, or a filter names no column or leaves no row.

@@ -32,8 +32,8 @@ class Tradeoff:
 
     factor: float
     costs: pd.DataFrame
-    low: float = float("nan")
-    high: float = float("nan")
+    low: float
+    high: float
 
 
 def _find_costs(searches: _Searches, levels: np.ndarray) -> np.ndarray:
@@ -97,20 +97,17 @@ def gather_searches(selection: Source, filters: dict[str, Any]) -> pd.DataFrame:
             "`arena play RUN --nodes 4 --nodes 16 --nodes 64` does that."
         )
     if "boardsize" in rows and rows["boardsize"].nunique() > 1:
-        raise ArenaError(
-            f"These are on boards {sorted({*rows.boardsize})}; pick one with boardsize=."
-        )
+        sizes = sorted({*rows.boardsize})
+        raise ArenaError(f"These are on boards {sizes}; pick one with boardsize=.")
     return rows
 
 
 def fit_tradeoff(rows: pd.DataFrame, levels: Any, resamples: int) -> Tradeoff:
-    """Returns what search is worth at these levels of eElo, given `gather_searches`."""
     searches = {nodes: frontiers.split_runs(part) for nodes, part in rows.groupby("nodes")}
     counts, targets = list(searches), np.unique(levels)
     if np.isnan(log_factor := _fit_log_factor(found := _find_costs(searches, targets), counts)):
-        raise ArenaError(
-            "Training crosses none of these levels at two counts of nodes; try others."
-        )
+        message = "Training crosses none of these levels at two counts of nodes; try others."
+        raise ArenaError(message)
     half = _bootstrap_margin(searches, targets, resamples)
     factor, low, high = (10 ** (log_factor + np.array([0, -half, half]))).tolist()
     costs = pd.DataFrame(
