@@ -52,7 +52,7 @@ class _Snapshot:
 
     @property
     def shapes(self) -> str | None:
-        return self.shapes
+        return self.metadata.get(_SHAPES)
 
     @property
     def counters(self) -> dict[str, int]:
