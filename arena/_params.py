@@ -8,6 +8,8 @@ FULL_PRECISION = "fp32"
 LANGUAGE = "lm"
 # The network of a run whose checkpoints are ONNX files, and the key of a snapshot that holds one.
 ONNX = "onnx"
+# The network of a run from Stable-Baselines3, and the key of a snapshot that describes its policy.
+SB3 = "sb3"
 
 
 class Default:

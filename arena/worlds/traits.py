@@ -16,6 +16,7 @@ class Traits:
     hides_information: bool = False
     has_scores: bool = False  # any rewards but a win against a loss, or a draw
     omits_history: bool = False  # `obs` lacks something that all know from the moves so far
+    is_searchable: bool = True  # False if a position cannot be copied, as in PettingZoo
     max_moves: int | None = None  # the length at which eelo cuts a game off
 
 
