@@ -84,7 +84,7 @@ bench-ratings: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/sequential_errors.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/compare_errors.py
 
-bench-%: .venv/installed .venv-%-peers/installed
+bench-%: .venv/installed-dev .venv-%-peers/installed
 	$(BIN)/python benchmarks/$*_speed.py
 
 # Installs nothing, so it needs no network: PYTHON must have pytest, and a CUDA build of torch.

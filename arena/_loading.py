@@ -13,17 +13,24 @@ from tracking._shared import get_user_errors
 
 from . import _boardlaw, _registry
 from ._errors import ArenaError, describe_failure, refuse_exits
-from ._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE, ONNX
+from ._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE, ONNX, SB3
 from ._registry import AGENT, GAME, NETWORK, Entry, make_network, make_world
 from ._weights import load_weights
-from .agents import Agent, LanguageAgent, SearchAgent
+from .agents import Agent, LanguageAgent, PolicyAgent, SearchAgent
+from .agents.policy import is_recurrent
+from .agents.searching import NetworkAgent
+from .networks import sb3
+from .networks.models import Model, use_eval_mode
 from .networks.onnx_network import OnnxNetwork
 from .networks.outputs import Reading
 from .networks.positions import Positions, sample_positions
 from .search.settings import RUNS_OWN, Settings
+from .worlds import World
+from .worlds.traits import get_traits
 
 _CPU = torch.device("cpu")
 _positions: dict[Any, Positions] = {}  # by game
+_policies: dict[Any, bool] = {}  # by game and network: whether it plays as a policy unasked
 
 
 def read_params(run: str | int) -> dict[str, Any]:
@@ -97,14 +104,52 @@ def identify_game(params: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def has_foreign_network(params: Mapping[str, Any]) -> bool:
-    """Tells whether eelo's search plays a run with a user's network or an ONNX model."""
+    """Tells whether eelo plays a run with a user's network or an ONNX model."""
     if find_users_agent(params):
         return False
     return bool(_registry.find(NETWORK, params) or params.get(NETWORK) == ONNX)
 
 
+def _returns_only_a_policy(params: Mapping[str, Any], world: World) -> bool:
+    """Tries a user's network untrained. Whatever is wrong with it is told when it is loaded."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            model = Model(network := make_network(params, world), None)
+            if is_recurrent(network):
+                return True
+            with use_eval_mode([model]):
+                result = network(model.convert_inputs(world.obs[[0, 0]]))
+    except get_user_errors():
+        return False
+    return getattr(result, "shape", None) == (2, world.n_actions)
+
+
+def choose_policy(params: Mapping[str, Any], greedy: bool = False) -> Settings | None:
+    """Returns how a run's network plays as a policy, or None if it does not.
+
+    With `greedy`, it plays its best move whatever the run's params say.
+    """
+    if find_users_agent(params) or params.get(NETWORK) == LANGUAGE:
+        return None
+    if not (entry := _registry.get_network(params)).outputs:
+        key = identify_game(params), entry, repr(_registry.get_network_arguments(params))
+        if key not in _policies:
+            world = make_world(params, 1, "cpu")
+            _policies[key] = not get_traits(world).is_searchable or bool(
+                _registry.find(NETWORK, params) and _returns_only_a_policy(params, world)
+            )
+        if not _policies[key]:
+            return None
+    own, epsilon = params.get("greedy"), params.get("epsilon")
+    if own not in (None, True, False):
+        raise ArenaError(f"The param greedy must be true or false, not {own!r:.60}.")
+    epsilon = 0.0 if greedy or epsilon is None else epsilon
+    greedy = greedy or bool(own) or entry.outputs == "q"
+    return Settings(1, greedy=greedy, searches=False, epsilon=epsilon)
+
+
 def _examine(
-    agent: SearchAgent, params: Mapping[str, Any], where: str, device: torch.device
+    agent: NetworkAgent, params: Mapping[str, Any], where: str, device: torch.device
 ) -> None:
     """Has an agent find how to read its network now, so that a refusal names the snapshot."""
     if (game := identify_game(params)) not in _positions:
@@ -150,6 +195,12 @@ def _build_network(params: Mapping[str, Any], state: Any, where: str) -> Any:
         except ArenaError as error:
             advice = _advise_on_game(params)
             raise ArenaError(f"{where} cannot play, since {error}{advice}") from None
+    if _registry.get_network(params).factory is sb3.rebuild_policy:
+        try:
+            with torch.random.fork_rng(devices=[]):
+                return sb3.rebuild_policy(state, world.obs_shape, world.n_actions)
+        except ArenaError as error:
+            raise ArenaError(f"{where} cannot play, since {error}") from None
     with torch.random.fork_rng(devices=[]):  # the initial weights must not use the caller's draws
         network = make_network(params, world, state)
     load_weights(network, state, where, _advise_on_game(params))
@@ -159,7 +210,7 @@ def _build_network(params: Mapping[str, Any], state: Any, where: str) -> Any:
 def load_network(run: str, idx: int | None, device: torch.device) -> Any:
     """Returns the network in one of a run's snapshots, without trying it as `agent` does."""
     network = _build_network(read_params(run), load_state(run, idx), name_checkpoint(run, idx))
-    return network if isinstance(network, OnnxNetwork) else network.to(device)
+    return network.to(device) if isinstance(network, torch.nn.Module) else network
 
 
 def load_agent(
@@ -198,8 +249,13 @@ def build_agent(
         load_weights(language.network, state, where)
         return language.to(device)
     network = _build_network(params, state, where)
-    agent = SearchAgent._from_settings(network, settings.for_run(params))
-    if not isinstance(network, OnnxNetwork):
+    agent: NetworkAgent
+    if policy := choose_policy(params, settings.greedy):
+        gives_q = params.get(NETWORK) == SB3 and getattr(network, "outputs", None) == "q"
+        agent = PolicyAgent(network, policy.greedy or gives_q, policy.epsilon)
+    else:
+        agent = SearchAgent._from_settings(network, settings.for_run(params))
+    if isinstance(network, torch.nn.Module):
         network.to(device).eval()
     if has_foreign_network(params):
         _examine(agent, params, where, device)

@@ -71,7 +71,8 @@ def agent(
         greedy: Whether it plays its search's likeliest move, and does not draw one.
 
     Returns:
-        A `SearchAgent`. For a run that trained a language model it is a `LanguageAgent`, and for
+        A `SearchAgent`, or a `PolicyAgent` for a policy, which ignores `nodes`, `c` and
+        `precision`. For a run that trained a language model it is a `LanguageAgent`, and for
         one whose param `agent` is registered, it is what that factory returns.
 
     Raises:
@@ -145,6 +146,7 @@ def register_network(
     *,
     version: int = 1,
     params: Sequence[str] | None = None,
+    outputs: str | None = None,
 ) -> None:
     """Lets `arena.train`, `arena.play` and `agent` use a network of your own by name.
 
@@ -163,10 +165,13 @@ def register_network(
             the call is `factory(obs_shape, n_actions, channels=…, blocks=…)`, and a factory may
             leave out the first two. A param is also found inside another, as `model.channels`. With
             None the call is `factory(obs_shape, n_actions, width, depth)`.
+        outputs: `policy` or `q` to play it as an `arena.agents.PolicyAgent`, with no search, and
+            with the run's params `greedy` and `epsilon`. Q-values always play greedily. With None
+            it is a policy if it returns one tensor, is recurrent, or its game cannot be searched.
 
     Raises:
-        ArenaError: If the name is `fc` or `lm`, which are built in, or the factory does not take
-            those arguments.
+        ArenaError: If the name is `fc` or `lm`, which are built in, `outputs` is unknown, or the
+            factory does not take those arguments.
 
     Example:
         ```python
@@ -193,6 +198,8 @@ def register_network(
         ```
     """
     _refuse(name, DEFAULT_NETWORK, LANGUAGE)
+    if outputs not in (None, "policy", "q"):
+        raise ArenaError(f'outputs is "policy", "q" or None, not {outputs!r:.60}.')
     if params is not None:
         params = (params,) if isinstance(params, str) else tuple(params)
         if not all(isinstance(param, str) for param in params):
@@ -201,7 +208,7 @@ def register_network(
         raise ArenaError(f"Register the class {type(factory).__name__}, and not one network of it.")
     if callable(factory):
         networks.check_constructor(factory, params)
-    tables.add(tables.NETWORK, name, factory, version, params)
+    tables.add(tables.NETWORK, name, factory, version, params, outputs)
 
 
 def register_agent(

@@ -1,6 +1,6 @@
 """The arena on the CPU, beside the network ceiling, pgx + mctx and OpenSpiel, in one run.
 
-Usage: arena_speed.py [hex] [games] [resnet] [large-resnet]
+Usage: arena_speed.py [hex] [games] [resnet] [large-resnet] [policies] [pettingzoo]
 """
 
 import json
@@ -49,12 +49,12 @@ def fresh(work):
     return json.loads(subprocess.check_output(command, cwd=HERE))
 
 
-def peer(name, work=SMALL):
+def peer(name, work=SMALL, game=None):
     states = [work.network(i).state_dict() for i in range(work.agents)]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "weights.npz"
         np.savez(path, **{key: np.stack([state[key] for state in states]) for key in states[0]})
-        command = [PEERS, HERE / "peers.py", name, path, work.game, str(work.games)]
+        command = [PEERS, HERE / "peers.py", name, path, game or work.game, str(work.games)]
         return float(subprocess.check_output(command))
 
 
@@ -147,11 +147,41 @@ def resnet_rows(work):
     )
 
 
+def policy_rows():
+    policies = replace(CONNECT_FOUR, agents=16, mlp=True, searches=False)
+    policies = replace(policies, game="pettingzoo:connect_four_v3")  # pgx's observations
+    replace(policies, agents=2).speed()  # compiles
+    for games, target in ((4096, 2), (64, 1.5)):
+        work = replace(policies, games=games)
+        speed = statistics.median(work.speed() for _ in range(3))
+        theirs = peer("policies", work, "connect_four")
+        note = f"{speed / theirs:.1f}x the peer (target {target}x)"
+        row(f"Connect Four, 16 policies, {games:,} games a pair", speed, note)
+        row("  pgx", theirs)
+    searching = replace(CONNECT_FOUR, mlp=True)
+    against_peer("Connect Four, that MLP with 64 nodes", searching, *in_turn(searching), 8)
+
+
+def pettingzoo_rows():
+    from pettingzoo_loop import measure_speeds
+
+    compiled, real, loop = measure_speeds()
+    row(
+        "pettingzoo:connect_four_v3, SB3's policies",
+        compiled,
+        f"{compiled / loop:.0f}x (target 50x)",
+    )
+    row("The same environment, not compiled", real, f"{real / loop:.2f}x (target 1x)")
+    row("  a batched loop on every core", loop)
+
+
 PARTS = {
     "hex": hex_rows,
     "games": game_rows,
     "resnet": lambda: resnet_rows(RESNET),
     "large-resnet": lambda: resnet_rows(replace(RESNET, width=64, depth=5)),
+    "policies": policy_rows,
+    "pettingzoo": pettingzoo_rows,
 }
 
 if __name__ == "__main__":

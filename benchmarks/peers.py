@@ -16,7 +16,16 @@ BOARDSIZE, NODES = 7, 64
 OPENSPIEL_SECONDS = 15
 
 
+def mlp_forward(xp, weights, obs):
+    for layer in ("trunk.1", "trunk.3"):
+        obs = xp.tanh(obs @ weights[f"{layer}.weight"].T + weights[f"{layer}.bias"])
+    value = xp.tanh(obs @ weights["value.weight"].T + weights["value.bias"])[..., 0]
+    return obs @ weights["policy.weight"].T + weights["policy.bias"], value
+
+
 def forward(xp, weights, obs):
+    if "trunk.1.weight" in weights:
+        return mlp_forward(xp, weights, obs)
     h = obs @ weights["intake.weight"].T + weights["intake.bias"]
     for i in range(sum(key.endswith("alpha") for key in weights)):
         block = xp.maximum(h, 0) @ weights[f"blocks.{i}.weight"].T + weights[f"blocks.{i}.bias"]
@@ -149,6 +158,41 @@ def mctx_speed(networks, game, games):
     return moves / (time.perf_counter() - began)
 
 
+def policies_speed(networks, game, games):
+    """Jits whole matches, and runs only the mover's network. It takes the best size of batch."""
+    import jax
+    import jax.numpy as jnp
+    import pgx
+
+    env, pairs = pgx.make(game), np.array(list(itertools.permutations(range(len(networks)), 2)))
+    stacked = jax.tree.map(lambda *each: jnp.stack(each), *networks)
+
+    def match(pair, key):
+        def move(carried):
+            state, key, ply, moves = carried
+            weights = jax.tree.map(lambda x: x[pair[ply % 2]], stacked)
+            obs = state.observation.reshape(games, -1).astype(jnp.float32)
+            logits = jnp.where(state.legal_action_mask, mlp_forward(jnp, weights, obs)[0], -1e9)
+            key, draw = jax.random.split(key)
+            following = jax.vmap(env.step)(state, jax.random.categorical(draw, logits))
+            return following, key, ply + 1, moves + (~state.terminated).sum()
+
+        start = jax.vmap(env.init)(jax.random.split(key, games)), key, 0, 0
+        return jax.lax.while_loop(lambda carried: ~carried[0].terminated.all(), move, start)[3]
+
+    def speed(together):
+        play = jax.jit(jax.vmap(match) if together > 1 else lambda p, k: match(p[0], k[0]))
+        batches = pairs.reshape(-1, together, 2)
+        keys = list(jax.random.split(jax.random.key(0), batches.shape[:2]))
+        play(batches[0], keys[0]).block_until_ready()
+        began = time.perf_counter()
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            moves = sum(pool.map(lambda *args: int(play(*args).sum()), batches, keys))
+        return moves / (time.perf_counter() - began)
+
+    return max(map(speed, (1, 15) if games < 1000 else (1,)))
+
+
 def _openspiel_worker(networks, seed):
     import pyspiel
     from open_spiel.python.algorithms import mcts
@@ -205,8 +249,5 @@ if __name__ == "__main__":
     networks = [
         {key: stacked[key][i] for key in stacked} for i in range(len(stacked["value.bias"]))
     ]
-    print(
-        {"mctx": mctx_speed, "openspiel": openspiel_speed}[sys.argv[1]](
-            networks, sys.argv[3], int(sys.argv[4])
-        )
-    )
+    speeds = {"mctx": mctx_speed, "openspiel": openspiel_speed, "policies": policies_speed}
+    print(speeds[sys.argv[1]](networks, sys.argv[3], int(sys.argv[4])))

@@ -1,6 +1,7 @@
 """A network and two games, written as users write theirs, with no thought for speed."""
 
 import functools
+import math
 import re
 from pathlib import Path
 
@@ -27,6 +28,18 @@ class Block(nn.Module):
 
     def forward(self, x):
         return (x + self.second(self.first(x).relu())).relu()
+
+
+class Mlp(nn.Module):
+    def __init__(self, obs_shape, n_actions, width):
+        super().__init__()
+        layers = nn.Linear(math.prod(obs_shape), width), nn.Linear(width, width)
+        self.trunk = nn.Sequential(nn.Flatten(), layers[0], nn.Tanh(), layers[1], nn.Tanh())
+        self.policy, self.value = nn.Linear(width, n_actions), nn.Linear(width, 1)
+
+    def forward(self, obs):
+        h = self.trunk(obs)
+        return self.policy(h), self.value(h).tanh()
 
 
 class ResNet(nn.Module):

@@ -6,11 +6,11 @@ import time
 from dataclasses import dataclass
 
 import torch
-from users_code import ResNet, kalah
+from users_code import Mlp, ResNet, kalah
 
 from arena import ChunkEvaluator
-from arena.agents import FCModel, SearchAgent
-from arena.worlds import ConnectFour, Hex, OpenSpiel, Othello
+from arena.agents import FCModel, PolicyAgent, SearchAgent
+from arena.worlds import ConnectFour, Hex, OpenSpiel, Othello, PettingZoo
 
 BOARDSIZE, NODES = 7, 64
 GAMES = {
@@ -33,6 +33,8 @@ def network(width, depth, seed=0, game="hex", resnet=False):
 
 
 def worlds(game, n, device):
+    if game.startswith("pettingzoo:"):
+        return PettingZoo.initial(n, game, device)
     return GAMES[game](n, device) if game in GAMES else OpenSpiel.initial(n, game, device)
 
 
@@ -44,12 +46,20 @@ class Workload:
     depth: int = 2
     game: str = "hex"
     resnet: bool = False
+    mlp: bool = False
+    searches: bool = True
 
     def network(self, seed=0):
+        if self.mlp:
+            torch.manual_seed(seed)
+            world = worlds(self.game, 1, "cpu")
+            return Mlp(world.obs_shape, world.n_actions, self.width)
         return network(self.width, self.depth, seed, self.game, self.resnet)
 
     def players(self, device):
-        return {i: SearchAgent(self.network(i).to(device), NODES) for i in range(self.agents)}
+        networks = (self.network(i).to(device) for i in range(self.agents))
+        make = (lambda network: SearchAgent(network, NODES)) if self.searches else PolicyAgent
+        return dict(enumerate(map(make, networks)))
 
     def evaluator(self, device="cpu", agents=None):
         agents = agents or self.players(device)

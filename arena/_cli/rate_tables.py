@@ -106,6 +106,8 @@ def show_match(found: Any, style: Format, unit: float = 1.0) -> None:
         print(make_printable(f"{found.a} against {found.b}: {sign}{gap}"))
         tally = f"{found.wins:,} won, {found.draws:,} drawn, {found.losses:,} lost"
         print(f"{found.games:,} games: {tally}")
+        if found.random_openings:
+            print(f"{found.random_openings:,} began with random moves, or they would all be alike")
         print(f"Likelihood of superiority: {found.superiority:.1%}")
         if found.llr is not None:
             test = f"{found.sprt[0]:g} against {found.sprt[1]:g} {found.sprt_unit}"

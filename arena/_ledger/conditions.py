@@ -36,9 +36,9 @@ def conditions_of(rating: Mapping[str, Any]) -> Conditions:
 
 
 def resolve_conditions(rating: Mapping[str, Any], own: Conditions) -> Conditions:
-    """Returns a rating's conditions. One that a user stored with no nodes has its run's."""
+    """Returns a rating's conditions. A policy's, or one with no nodes, has its run's nodes."""
     found = conditions_of(rating)
-    return found._replace(nodes=own.nodes) if found.nodes is None else found
+    return found if found.nodes else found._replace(nodes=own.nodes)
 
 
 def name_book(rating: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ from .tables import Ledger
 
 # A result's cut-off games are counted in `forfeits`, under seat 0 and this reason.
 CUT_OFF = "cut off at the limit on moves"
+RANDOM_OPENING = "opened at random"  # likewise no forfeit, and with a row for each seat
 _OLD_LIMIT = 400
 
 # The pairs of the league `:old` that have no results in `:new`, and no draw that may be cut off:

@@ -11,9 +11,10 @@ from torch import nn
 from tracking._shared import find_param_paths, flatten_params, get_user_errors
 
 from .._errors import ArenaError, describe_failure
-from .._params import DEFAULT_NETWORK, LANGUAGE, ONNX
+from .._params import DEFAULT_NETWORK, LANGUAGE, ONNX, SB3
 from ..agents import FCModel, LanguageAgent, ResNet
 from ..agents.language import agent as language
+from ..networks import sb3
 from ..networks.fc_model import RELU_LAST
 from ..networks.onnx_network import OnnxNetwork
 from ..worlds import World
@@ -21,7 +22,11 @@ from . import plugins, tables
 from .tables import NETWORK, Entry
 
 _TRAINABLE = {DEFAULT_NETWORK: Entry(FCModel), "resnet": Entry(ResNet)}
-_STORED = {LANGUAGE: Entry(LanguageAgent, language.VERSION), ONNX: Entry(OnnxNetwork)}
+_STORED = {
+    LANGUAGE: Entry(LanguageAgent, language.VERSION),
+    ONNX: Entry(OnnxNetwork),
+    SB3: Entry(sb3.rebuild_policy, outputs="policy"),
+}
 SIZES, USUAL = ("obs_shape", "n_actions"), ("width", "depth")
 _USUAL_VALUES = {"width": 64, "depth": 2}
 

@@ -27,6 +27,8 @@ class Entry:
     version: int = 1
     params: tuple[str, ...] | None = None
     """The params that a network takes by name. With None it takes width and depth by position."""
+    outputs: str | None = None
+    """`policy` or `q` for a network that plays with no search."""
     origin: plugins.Origin = plugins.Origin()
 
 

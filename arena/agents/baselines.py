@@ -5,8 +5,9 @@ from __future__ import annotations
 import torch
 
 from .._errors import ArenaError, check_int
+from .._kernels.tensor_bits import draw_uniform
 from ..ladder import choose_moves
-from ..ladder.random_play import draw_actions, mix
+from ..ladder.random_play import draw_actions
 from ..worlds import World
 from .protocol import Agent, Decision, resolve_seeds, takes_seeds
 
@@ -40,12 +41,6 @@ def draw_random_moves(world: World, ply: int) -> torch.Tensor:
     """Returns a legal action for each game, which depends on `ply` and not on torch's generator."""
     games = torch.arange(world.n_envs, device=world.seats.device)
     return draw_actions(world, (games << 32) + ply)
-
-
-def draw_uniform(seeds: torch.Tensor, count: int) -> torch.Tensor:
-    """Returns (games, count) draws from 0 up to 1, which depend on each game's seed alone."""
-    streams = mix(seeds)[:, None] + torch.arange(1, count + 1, device=seeds.device)
-    return (mix(streams) & (2**53 - 1)).double() / 2**53
 
 
 class RandomMix:

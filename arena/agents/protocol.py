@@ -26,12 +26,14 @@ class Decision:
         value: (n_envs,) float32: the expected reward, for the mover. None if the agent gives none.
         forfeits: The games that the agent loses instead of moving: the reason for each, by its
             index in the world. Their actions are ignored.
+        state: A recurrent `PolicyAgent`'s new state, for this seat's next turn in these games.
     """
 
     actions: torch.Tensor
     policy: torch.Tensor | None = None
     value: torch.Tensor | None = None
     forfeits: Mapping[int, str] = field(default_factory=dict)
+    state: Any = field(default=None, repr=False)
 
 
 class Agent(Protocol):

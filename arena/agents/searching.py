@@ -1,21 +1,25 @@
-"""A network with a tree search."""
+"""A network with a tree search, and what it shares with a policy."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from torch import nn
 
+from .._errors import NetworkError
 from .._params import DEFAULT_NODES, FULL_PRECISION
 from ..networks.examining import examine
 from ..networks.fc_model import FCModel, extract_weights
 from ..networks.models import Model, use_eval_mode
 from ..networks.outputs import Network, Reading
 from ..networks.positions import Positions, sample_positions
-from ..search.backends import Searcher, choose_backend
-from ..search.calls import Request
+from ..networks.stack import Rack
+from ..search.backends import STACKED_POLICIES, Searcher, choose_backend
+from ..search.calls import Outcome, Request
+from ..search.cpu.policies import Side
 from ..search.settings import DEFAULT_C, Settings
 from ..worlds import World
 from .protocol import Decision, resolve_seeds
@@ -31,7 +35,80 @@ def _draw_noise(valid: torch.Tensor) -> torch.Tensor:
     return draws / draws.sum(1, keepdim=True)
 
 
-class SearchAgent:
+class NetworkAgent:
+    """What agents that play by a network share."""
+
+    _policy_only = False
+    precision = FULL_PRECISION
+
+    def __init__(self, network: Any) -> None:
+        self.network = network
+        self._check_settings()
+        # The network that was examined, the sizes of its game, and how its outputs are read.
+        self._examined: tuple[Any, Any, Reading] | None = None
+
+    def _check_settings(self) -> Settings:
+        """Returns the settings as they now are, or raises if one is out of range."""
+        raise NotImplementedError
+
+    def _make_bare_model(self) -> Model:
+        return Model(self.network, None, policy_only=self._policy_only)
+
+    def _examine(self, positions: Positions) -> Reading:
+        """Finds how the network's outputs are read, and raises if it cannot be played."""
+        with use_eval_mode([model := self._make_bare_model()]):
+            reading = examine(model, positions)
+        if reading:
+            sizes = tuple(positions.obs.shape[1:]), positions.valid.shape[1]
+            self._examined = self.network, sizes, reading
+        return reading or Reading()
+
+    def _model(self, world: World) -> Model:
+        sizes, known = (tuple(world.obs_shape), world.n_actions), self._examined
+        model = replace(self._make_bare_model(), precision=self.precision)
+        if isinstance(self.network, FCModel):
+            self.network._check(*sizes)
+        if (weights := extract_weights(self.network)) or not world.n_envs:
+            return replace(model, weights=weights if self.precision == FULL_PRECISION else None)
+        if known and known[0] is self.network and known[1] == sizes:
+            return replace(model, reading=known[2])
+        return replace(model, reading=self._examine(sample_positions(world)))
+
+    def _choose_backend(self, world: World) -> Searcher:
+        return choose_backend(self._model(world), world, self._check_settings())
+
+    def _can_stack(self) -> bool:
+        """Tells whether its backend plays just as it does, which a subclass's may not."""
+        return False
+
+    def to(self, device: str | torch.device) -> Self:
+        """Moves the network to a device, if it is a torch module.
+
+        Args:
+            device: A device, as torch takes it.
+
+        Returns:
+            This agent.
+        """
+        if isinstance(self.network, nn.Module):
+            self.network.to(device)
+        return self
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns the network's state, as a snapshot holds it under "agent"."""
+        return self.network.state_dict()  # type: ignore[attr-defined]
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Loads weights into the network.
+
+        Args:
+            state: The network's state, as `state_dict` returns it.
+        """
+        self.network.load_state_dict(state)  # type: ignore[attr-defined]
+        self._examined = None
+
+
+class SearchAgent(NetworkAgent):
     """A network that plays by the regularised-policy search of Grill et al. 2020.
 
     Each move gets a fresh tree, and the network runs in eval mode. docs/training.md gives the
@@ -79,15 +156,12 @@ class SearchAgent:
         greedy: bool = False,
         precision: str = FULL_PRECISION,
     ) -> None:
-        self.network = network
         self.nodes = nodes
         self.c = c
         self.noise = noise
         self.greedy = greedy
         self.precision = precision
-        self._check_settings()
-        # The network that was examined, the sizes of its game, and how its outputs are read.
-        self._examined: tuple[Any, Any, Reading] | None = None
+        super().__init__(network)
 
     @classmethod
     def _from_settings(cls, network: Network, settings: Settings) -> Self:
@@ -95,31 +169,10 @@ class SearchAgent:
         return cls(network, settings.nodes, **others)
 
     def _check_settings(self) -> Settings:
-        """Returns the settings as they now are, or raises if one is out of range."""
         return Settings(self.nodes, self.c, self.noise, self.greedy, self.precision)
 
-    def _examine(self, positions: Positions) -> Reading:
-        """Finds how the network's outputs are read, and raises if it cannot be searched with."""
-        with use_eval_mode([model := Model(self.network, None)]):
-            reading = examine(model, positions)
-        if reading:
-            sizes = tuple(positions.obs.shape[1:]), positions.valid.shape[1]
-            self._examined = self.network, sizes, reading
-        return reading or Reading()
-
-    def _model(self, world: World) -> Model:
-        sizes, known = (tuple(world.obs_shape), world.n_actions), self._examined
-        if isinstance(self.network, FCModel):
-            self.network._check(*sizes)
-        if (weights := extract_weights(self.network)) or not world.n_envs:
-            full = self.precision == FULL_PRECISION
-            return Model(self.network, weights if full else None, self.precision)
-        if known and known[0] is self.network and known[1] == sizes:
-            return Model(self.network, None, self.precision, known[2])
-        return Model(self.network, None, self.precision, self._examine(sample_positions(world)))
-
-    def _choose_backend(self, world: World) -> Searcher:
-        return choose_backend(self._model(world), world, self._check_settings())
+    def _can_stack(self) -> bool:
+        return type(self) is SearchAgent and not self.noise
 
     def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
         """Searches each game, and picks its move.
@@ -136,59 +189,54 @@ class SearchAgent:
             ArenaError: If the network does not fit the world's observations or actions, its values
                 go beyond ±1, or the rows of its batch affect each other.
         """
-        seeds = resolve_seeds(world, seeds)
-        stack = AgentStack([self._choose_backend(world)], world)
-        return stack(world, torch.zeros_like(seeds), seeds)
-
-    def to(self, device: str | torch.device) -> Self:
-        """Moves the network to a device, if it is a torch module.
-
-        Args:
-            device: A device, as torch takes it.
-
-        Returns:
-            This agent.
-        """
-        if isinstance(self.network, nn.Module):
-            self.network.to(device)
-        return self
-
-    def state_dict(self) -> dict[str, Any]:
-        """Returns the network's state, as a snapshot holds it under "agent"."""
-        return self.network.state_dict()  # type: ignore[attr-defined]
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Loads weights into the network.
-
-        Args:
-            state: The network's state, as `state_dict` returns it.
-        """
-        self.network.load_state_dict(state)  # type: ignore[attr-defined]
-        self._examined = None
+        return move_alone(self, world, seeds)
 
     def __repr__(self) -> str:
         return f"SearchAgent({type(self.network).__name__}, nodes={self.nodes}, c={self.c})"
 
 
-class PackedAgent(SearchAgent):
-    """A search agent for one game, whose `network` is only what its backend needs of it.
+class PackedAgent(NetworkAgent):
+    """An agent for one game, whose `network` is only what its backend needs of it.
 
     It does not hold the module, so once the agent that it was made from is gone, there is one copy
     of the weights.
     """
 
     def __init__(self, searcher: Searcher) -> None:
-        super().__init__(searcher.network, searcher.settings.nodes)  # the searcher has the rest
         self._searcher = searcher
+        super().__init__(searcher.network)
+
+    def _check_settings(self) -> Settings:
+        return self._searcher.settings
 
     def _choose_backend(self, world: World) -> Searcher:
         return self._searcher
 
+    def _can_stack(self) -> bool:
+        return True
+
+    def __call__(self, world: World, *, seeds: torch.Tensor | None = None) -> Decision:
+        return move_alone(self, world, seeds)
+
+
+def move_alone(agent: NetworkAgent, world: World, seeds: torch.Tensor | None) -> Decision:
+    seeds = resolve_seeds(world, seeds)
+    return AgentStack([agent._choose_backend(world)], world)(world, torch.zeros_like(seeds), seeds)
+
 
 def prepare_for_stack(agent: Any, world: World) -> Searcher | None:
     """Returns what an `AgentStack` takes in an agent's place, or None if it must be called."""
-    is_plain = type(agent) in (SearchAgent, PackedAgent) and not agent.noise
-    return agent._choose_backend(world) if is_plain else None
+    can_stack = isinstance(agent, NetworkAgent) and agent._can_stack()
+    return agent._choose_backend(world) if can_stack else None
+
+
+def make_decision(outcome: Outcome, settings: Settings) -> Decision:
+    if not settings.searches:
+        for game in (outcome.actions < 0).nonzero()[:1]:
+            raise NetworkError(int(game))
+    is_best = settings.searches and settings.greedy
+    actions = outcome.policy.argmax(1) if is_best else outcome.actions
+    return Decision(actions, outcome.policy, outcome.value)
 
 
 class AgentStack:
@@ -199,11 +247,15 @@ class AgentStack:
 
     def __init__(self, searchers: Sequence[Searcher], world: World) -> None:
         self._settings, backend = searchers[0].settings, searchers[0].backend
-        self._search = backend.build([searcher.network for searcher in searchers], world)
+        networks = [searcher.network for searcher in searchers]
+        self._search = backend.build(networks, world)
+        # Policies that a kernel can play for whole games.
+        self.side = (
+            Side(Rack(networks), self._settings) if backend.name == STACKED_POLICIES else None
+        )
 
     def __call__(self, world: World, which: torch.Tensor, seeds: torch.Tensor) -> Decision:
         """Moves in each game as agent `which[game]` would."""
         noise = _draw_noise(world.valid) if self._settings.noise else None
         outcome = self._search(Request(world, which, self._settings, seeds, noise))
-        actions = outcome.policy.argmax(1) if self._settings.greedy else outcome.actions
-        return Decision(actions, outcome.policy, outcome.value)
+        return make_decision(outcome, self._settings)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from tracking._shared import get_user_errors
@@ -18,9 +19,13 @@ from .._errors import (
     RulesError,
     describe_failure,
 )
-from ..agents import Agent, Decision, SearchAgent
+from ..agents import Agent, Decision, PolicyAgent, SearchAgent
+from ..agents.policy import RecurrentMover, is_recurrent
 from ..agents.protocol import takes_seeds
 from ..agents.searching import AgentStack, prepare_for_stack
+from ..search.cpu import policies
+from ..search.cpu.compiled import has_compiled_rules
+from ..search.cpu.policies import Games
 from ..worlds import Transition, World
 from .seeding import seed_generators
 
@@ -28,8 +33,10 @@ _Group = Callable[[World, torch.Tensor, torch.Tensor], Decision]
 Moves = tuple[torch.Tensor, dict[int, str]]
 
 
-def _ask_alone(agent: Any) -> _Group:
+def _ask_alone(agent: Any) -> _Group | RecurrentMover:
     """Wraps one agent as a group. If it may draw from torch's generator, that is seeded first."""
+    if isinstance(agent, PolicyAgent) and is_recurrent(agent.network):
+        return RecurrentMover(agent)
     seedable = takes_seeds(agent)
 
     def ask(world: World, _: torch.Tensor, seeds: torch.Tensor) -> Decision:
@@ -93,7 +100,7 @@ def apply_forfeits(
 class Lineup:
     """The agents of a pool, in groups that are each asked for their moves in one call.
 
-    Search agents that can be stacked form one group, and any other agent is a group of its own.
+    Networks that can be stacked form one group, and any other agent is a group of its own.
     A stack copies weights, so give `stacked=False` for agents that may be trained meanwhile.
     """
 
@@ -110,40 +117,83 @@ class Lineup:
                     players[i] = searcher
             members.setdefault(key or i, []).append(i)
 
-        self._groups: list[_Group] = []
+        self._groups: list[Any] = []
         places = torch.zeros((2, len(players)), dtype=torch.int64)
         for number, (key, indices) in enumerate(members.items()):
             group = [players[i] for i in indices]
-            self._groups.append(
-                _ask_alone(group[0]) if isinstance(key, int) else AgentStack(group, world)
-            )
+            with blame_agent(lambda _, i=indices[0]: self.names[i]):  # type: ignore[misc]
+                alone = isinstance(key, int)
+                self._groups.append(_ask_alone(group[0]) if alone else AgentStack(group, world))
             places[0, indices], places[1, indices] = number, torch.arange(len(indices))
         self._group, self._rank = places.to(world.seats.device)
+        sizes = (group.size for group in self._groups if isinstance(group, RecurrentMover))
+        self.memory_size = max(sizes, default=0)
+        """The floats that recurrent policies need for each game and seat."""
+        in_kernel = has_compiled_rules(world) and world.seats.is_cpu
+        sides = [in_kernel and bool(getattr(group, "side", None)) for group in self._groups]
+        self.plays_whole_games = np.array(sides, bool)[places[0].numpy()]
+        """For each agent, whether `play_games` can take its games against another such."""
 
     @property
     def is_one_batch(self) -> bool:
         """Whether these agents, and any others of their shape, are searched together."""
         return len(self._groups) == 1 and isinstance(self._groups[0], AgentStack)
 
-    def _ask(self, group: _Group, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> Moves:
+    def _ask(
+        self,
+        group: Any,
+        world: World,
+        movers: torch.Tensor,
+        seeds: torch.Tensor,
+        memory: torch.Tensor,
+    ) -> Moves:
         """Returns one group's actions and forfeits, and blames any error on the agent at fault."""
         with blame_agent(lambda game: self.names[int(movers[game])]):
-            decision = group(world, self._rank[movers], seeds)
+            if isinstance(group, RecurrentMover):
+                decision = group(world, seeds, memory)
+            else:
+                decision = group(world, self._rank[movers], seeds)
             if isinstance(group, AgentStack):
                 return decision.actions.to(movers), {}
             forfeits = {int(i): str(why) for i, why in getattr(decision, "forfeits", {}).items()}
             return validate_actions(decision, world), forfeits
 
-    def actions(self, world: World, movers: torch.Tensor, seeds: torch.Tensor) -> Moves:
-        """Returns the legal action that agent `movers[game]` picks in each game, and forfeits."""
+    def actions(
+        self,
+        world: World,
+        movers: torch.Tensor,
+        seeds: torch.Tensor,
+        memory: torch.Tensor | None = None,
+    ) -> Moves:
+        """Returns the legal action that agent `movers[game]` picks in each game, and forfeits.
+
+        `memory` is (games, memory_size), for the movers, and is updated. With none, they have none.
+        """
+        if memory is None:
+            memory = torch.zeros((len(movers), self.memory_size), device=movers.device)
         if self.is_one_batch:
-            return self._ask(self._groups[0], world, movers, seeds)
+            return self._ask(self._groups[0], world, movers, seeds, memory)
         groups = self._group[movers]
         sizes = torch.bincount(groups, minlength=len(self._groups)).tolist()
         actions, forfeits = torch.empty_like(movers), dict[int, str]()
         batches = groups.argsort(stable=True).split(sizes)
         for group, games in zip(self._groups, batches, strict=True):
             if len(games):
-                actions[games], lost = self._ask(group, world[games], movers[games], seeds[games])
-                forfeits |= {int(games[i]): why for i, why in lost.items()}
+                own = memory[games]
+                moves = self._ask(group, world[games], movers[games], seeds[games], own)
+                actions[games], memory[games] = moves[0], own
+                forfeits |= {int(games[i]): why for i, why in moves[1].items()}
         return actions, forfeits
+
+    def find_kinds(self, players: np.ndarray) -> np.ndarray:
+        """Returns a number for each pair of agents, which `play_games` needs to be the same."""
+        groups = self._group.cpu().numpy()[players]
+        return groups[:, 0] * len(self._groups) + groups[:, 1]
+
+    def play_games(
+        self, world: World, players: torch.Tensor, seeds: torch.Tensor, opening: int
+    ) -> Games:
+        """Plays games to their end between the agents `players[game]`, all of one kind."""
+        sides = [self._groups[group].side for group in self._group[players[0]].tolist()]
+        with blame_agent(lambda index: self.names[int(players.flatten()[index])]):
+            return policies.play_games(world, sides, self._rank[players], seeds, opening)

@@ -6,25 +6,30 @@ import gc
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._errors import ArenaError, check_int
 from .._kernels import hardware
 from ..agents import Agent, SearchAgent
+from ..ladder.random_play import draw_actions
+from ..search.cpu.policies import LINE_FACTOR
 from ..search.gpu.footprint import estimate_search_bytes
 from ..worlds import World
 from ..worlds.moves import limits, replaying
 from ..worlds.moves.replaying import WorldFunc
 from .lineup import Lineup, apply_forfeits
 from .matches import GAME_SHIFT, Matches
+from .random_openings import count_random_moves
 from .results import Counts, Result
 from .seeding import seed_generators
-from .tally import LINE_FACTOR, Tally
+from .tally import Tally
 
 _CPU_SLOTS = 4096
+_WHOLE_GAME_SLOTS = 32768  # a step of whole games then takes about a tenth of a second
 _SLOTS_PER_AGENT = 32  # so that each of very many networks still gets a batch
 _GPU_SLOTS = 2**18  # more than fills any GPU, and a step still takes a fraction of a second
 _FEW_CUT_OFFS = 4  # so many may be bad luck in a small pool, which is only a part of the games
@@ -33,6 +38,8 @@ _FEW_CUT_OFFS = 4  # so many may be bad luck in a small pool, which is only a pa
 def choose_slots(agents: Mapping[Any, Agent], sample: World) -> int:
     """Returns how many games to play at once: enough to fill a CPU, or what fits on a GPU."""
     device, each = sample.seats.device, 16 * sample.obs.numel()
+    if most := getattr(sample, "_most_slots", None):  # each slot holds an environment
+        return most
     if device.type != "cuda":
         affordable = hardware.free_bytes(device) // 4 // each
         return max(_CPU_SLOTS, min(_SLOTS_PER_AGENT * len(agents), affordable))
@@ -70,6 +77,7 @@ class _Live:
 
     world: World
     rows: torch.Tensor  # (games, 4): id, pair, moves so far, and their hash
+    memory: torch.Tensor  # (games, seats, size): the states of recurrent policies
 
 
 class Pool:
@@ -94,7 +102,18 @@ class Pool:
         self._device, self._sizes = sample.seats.device, (tuple(sample.obs_shape), sample.n_actions)
         self._open_book(options)
         self._lineup = Lineup(agents, sample)
-        self.slots = options.slots or choose_slots(agents, sample)
+        is_whole = self._lineup.plays_whole_games[matches.players].all(1)
+        usual = _WHOLE_GAME_SLOTS if is_whole.all() else choose_slots(agents, sample)
+        self.slots = options.slots or usual
+        random_moves = np.zeros(len(matches), np.int64)
+        if not options.openings:
+            with seed_generators(self._seed, self._device):
+                random_moves = count_random_moves(agents.values(), matches.players, worldfunc)
+        self._opening = int(random_moves.max(initial=0))
+        self._is_opened = torch.from_numpy(random_moves > 0).to(self._device)
+        # Pairs of one kind play whole games in one call. The others have -1, and go move by move.
+        kinds = 2 * self._lineup.find_kinds(matches.players) + (random_moves > 0)
+        self._kinds = torch.from_numpy(np.where(is_whole, kinds, -1)) if is_whole.any() else None
 
         self._players, self._wanted, self._seeds = (
             torch.from_numpy(array).to(self._device)
@@ -155,7 +174,8 @@ class Pool:
                     f"shape {self._sizes[0]}, but gave {world.n_envs} of {tuple(world.obs_shape)}; "
                     "play each board size on its own."
                 )
-            return _Live(world, rows)
+            shape = len(rows), 2, self._lineup.memory_size
+            return _Live(world, rows, torch.zeros(shape, device=self._device))
         return None
 
     def _refill(self) -> None:
@@ -167,10 +187,11 @@ class Pool:
             if fresh := self._start_games(len(idle)):
                 taken, idle = idle[: len(fresh.rows)], idle[len(fresh.rows) :]
                 live.world[taken], live.rows[taken] = fresh.world, fresh.rows
+                live.memory[taken] = 0
             if len(idle):
                 busy = torch.ones(len(live.rows), dtype=torch.bool, device=self._device)
                 kept = busy.index_fill_(0, idle, False).nonzero()[:, 0]
-                live = _Live(live.world[kept], live.rows[kept])
+                live = _Live(live.world[kept], live.rows[kept], live.memory[kept])
         self._live, self._idle = live, idle[:0]
 
     def _count(self, **changes: int) -> None:
@@ -202,7 +223,10 @@ class Pool:
             torch.cuda.empty_cache()
 
     def step(self) -> list[Result]:
-        """Makes one move in every game under way, and returns the matches that are now complete."""
+        """Makes one move in every game under way, and returns the matches that are now complete.
+
+        If a kernel can play some of those games to their end, it does that instead.
+        """
         if self._torn:
             self._restart()
         while not self.is_finished():
@@ -225,22 +249,44 @@ class Pool:
         _, pairs, moves, moves_hash = self._live.rows.T
         world, numbers = self._live.world, self._number_games(self._live.rows)
         seeds = self._seeds[pairs] + (numbers + 1 << GAME_SHIFT) + moves
+        if self._kinds is not None and (kinds := self._kinds[pairs]).max() >= 0:
+            return self._play_whole_games((kinds == kinds.max()).nonzero()[:, 0], numbers, seeds)
         movers = self._players[pairs, seats := world.seats]
-        self._thinking = True
-        actions, forfeits = self._lineup.actions(world, movers, seeds)
-        self._thinking = False
+        turns = torch.arange(len(seats), device=self._device), seats
+        memory, self._thinking = self._live.memory[turns], True
+        actions, forfeits = self._lineup.actions(world, movers, seeds, memory)
+        self._thinking, self._live.memory[turns] = False, memory
+        if self._opening:  # the players were asked all the same, so that recurrent ones see it
+            is_random = self._is_opened[pairs] & (moves < self._opening)
+            actions = draw_actions(world, seeds).where(is_random, actions)
         self._tally.trace(pairs, numbers, moves, actions)
         world, transition = world.step(actions)
         moves += 1
         moves_hash.mul_(LINE_FACTOR).add_(actions + 1)
-        self._live = _Live(world, self._live.rows)
+        self._live = replace(self._live, world=world)
         self._count(moves=len(moves) - len(forfeits))
         for game, reason in forfeits.items():
             moves[game] -= 1
             self._tally.forfeits[int(pairs[game])][int(numbers[game])] = int(seats[game]), reason
         cut = getattr(transition, "truncated", None)
         transition = apply_forfeits(transition, seats, forfeits)
-        return self._score(transition.terminal.nonzero()[:, 0], transition.rewards, cut)
+        ended = transition.terminal.nonzero()[:, 0]
+        return self._score(ended, transition.rewards[ended], None if cut is None else cut[ended])
+
+    def _play_whole_games(
+        self, slots: torch.Tensor, numbers: torch.Tensor, seeds: torch.Tensor
+    ) -> list[Result]:
+        """Plays some slots' games, which are new and of one kind, to their end."""
+        assert self._live is not None
+        world, rows = self._live.world, self._live.rows
+        world, pairs = world if len(slots) == len(rows) else world[slots], rows[slots, 1]
+        opening, self._thinking = self._opening if self._is_opened[pairs[0]] else 0, True
+        games = self._lineup.play_games(world, self._players[pairs], seeds[slots], opening)
+        self._thinking = False
+        self._tally.trace_games(pairs, numbers[slots], games.moves, games.actions)
+        rows[slots, 2], rows[slots, 3] = games.moves, games.lines
+        self._count(moves=int(games.moves.sum()))
+        return self._score(slots, torch.stack([games.rewards, -games.rewards], 1), games.cut_off)
 
     def _score(
         self, ended: torch.Tensor, rewards: torch.Tensor, truncated: torch.Tensor | None
@@ -252,11 +298,11 @@ class Pool:
             return []
         rows = self._live.rows[ended]
         _, pairs, moves, moves_hash = rows.T
-        first, second = rewards[ended].T
+        first, second = rewards.T
         if (first + second).isnan().any():
             raise ArenaError("The world gave a reward of NaN; test it with check_world.")
         drawn = first == second  # a forfeit on the last move is no cut-off
-        cut = drawn & (False if truncated is None else truncated[ended])
+        cut = drawn & (False if truncated is None else truncated)
         scores = torch.stack([first > second, first < second, drawn, moves, cut], 1)
         self._tally.add(pairs, self._number_games(rows), scores, moves_hash)
         self._count(games=len(ended), finished_moves=int(moves.sum()))
@@ -277,6 +323,10 @@ class Pool:
         if not len(pairs):
             return []
         results = list(self._tally.make_results(pairs, self._lineup.names))
+        if self._opening:
+            players = self._players[pairs[self._is_opened[pairs]]].tolist()
+            opened = {(self._lineup.names[i], self._lineup.names[j]) for i, j in players}
+            results = [replace(r, random_openings=r.games * (r.names in opened)) for r in results]
         self._open[pairs] = False
         self._unreported -= len(pairs)
         games, moves = sum(r.games for r in results), sum(r.moves for r in results)

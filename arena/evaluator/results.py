@@ -62,6 +62,7 @@ class Result:
         samples: The games whose moves `keep` asked for.
         forfeits: Tuples of a seat, a reason, and how many of these games that seat lost for it.
         cut_off: How many of the draws were games that a limit on moves cut off.
+        random_openings: How many began with random moves, since the two would only repeat a game.
     """
 
     names: tuple[Hashable, Hashable]
@@ -73,6 +74,7 @@ class Result:
     samples: tuple[Sample, ...] = field(default=(), repr=False)
     forfeits: tuple[tuple[int, str, int], ...] = field(default=(), repr=False)
     cut_off: int = field(default=0, repr=False)
+    random_openings: int = field(default=0, repr=False)
 
     @property
     def games(self) -> int:

@@ -12,8 +12,8 @@ from torch import nn
 
 from .._errors import AgentError, ArenaError
 from .._kernels import hardware, host_memory
-from ..agents import Agent, SearchAgent
-from ..agents.searching import PackedAgent, prepare_for_stack
+from ..agents import Agent
+from ..agents.searching import NetworkAgent, PackedAgent, prepare_for_stack
 from ..networks.models import Model
 from ..networks.onnx_network import OnnxNetwork
 from ..search.cpu.evaluations import CachedNetwork
@@ -99,7 +99,7 @@ class LoadedAgents:
             if hardware.is_out_of_memory(error):
                 return False
             raise
-        is_opaque = not (sizes.total() and isinstance(agent, SearchAgent))
+        is_opaque = not (sizes.total() and isinstance(agent, NetworkAgent))
         sizes[_CPU] = max(sizes[_CPU], host_memory.resident_bytes() - before)
         self._entries[name], self._last = _Entry(agent, sizes, is_opaque), sizes
         self._held += sizes

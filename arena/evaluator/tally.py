@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..search.cpu.policies import LINE_FACTOR
 from .matches import Matches
 from .results import Part, Result, Sample
 
-# A game's *line* is a polynomial hash of its actions, with this factor, modulo 2⁶⁴.
-LINE_FACTOR = 6364136223846793005
 _SMALL_BOOK = 100
 
 
@@ -92,9 +91,18 @@ class Tally:
     ) -> None:
         """Notes this step's action in each game whose moves are kept."""
         if self._n_kept:
-            if int(plies.max()) >= (length := self._trace.shape[1]):
-                self._trace = torch.nn.functional.pad(self._trace, (0, length + 32))
+            if int(plies.max()) >= self._trace.shape[1]:
+                self._trace = torch.nn.functional.pad(self._trace, (0, int(plies.max()) + 32))
             self._trace[self._find_kept_rows(pairs, numbers), plies] = actions.int()
+
+    def trace_games(
+        self, pairs: torch.Tensor, numbers: torch.Tensor, moves: torch.Tensor, actions: torch.Tensor
+    ) -> None:
+        """As `trace`, for whole games: each has so many `moves` in its row of `actions`."""
+        kept = (self._find_kept_rows(pairs, numbers) < self._n_kept).nonzero()[:, 0]
+        games, plies = (torch.arange(actions.shape[1]) < moves[kept, None]).nonzero().T
+        if len(games := kept[games]):
+            self.trace(pairs[games], numbers[games], plies, actions[games, plies])
 
     def add(
         self, pairs: torch.Tensor, numbers: torch.Tensor, scores: torch.Tensor, lines: torch.Tensor

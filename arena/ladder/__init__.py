@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import torch
 
+from .._errors import UNSEARCHABLE, ArenaError
 from ..worlds import Hex, OpenSpiel, World
 from ..worlds.kit import CompiledWorld
+from ..worlds.traits import get_traits
 from . import hex_rollouts, random_play, uct
 
 
@@ -13,6 +15,8 @@ def choose_moves(world: World, playouts: int, seeds: torch.Tensor) -> torch.Tens
     """Returns each game's action, as the rung with so many playouts picks it."""
     if playouts == 0:
         return random_play.draw_actions(world, seeds)
+    if not get_traits(world).is_searchable:
+        raise ArenaError(f"{UNSEARCHABLE}; of the ladder, only random can play.")
     if type(world) is Hex:  # exactly, since a subclass may have other rules
         return hex_rollouts.search(world, playouts, seeds)
     if type(world) is CompiledWorld:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
 from ..worlds import World
 from .models import Model, use_eval_mode
-from .outputs import split_heads
 from .positions import sample_positions
 
 # Takes an observation for each game, and returns its network's logits and values.
@@ -46,18 +46,38 @@ class Networks:
             pass
         self._tensors = None
 
-    def _run_together(self, obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """Takes (networks, games, *obs_shape), and returns their logits and values."""
+    def _run_together(self, obs: torch.Tensor, owners: Any = ...) -> tuple[torch.Tensor, ...]:
+        """Takes (owners, games, *obs_shape), and returns their logits and values."""
         assert self._tensors is not None
+        model = self._models[0]
 
         def one(tensors: dict[str, torch.Tensor], obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
             result = torch.func.functional_call(self._skeleton, tensors, obs)  # type: ignore[arg-type]
-            return self._models[0].reading.apply(*split_heads(result, len(obs), self._n_actions))
+            return model.reading.apply(*model.split(result, len(obs), self._n_actions))
 
         weight = next(iter(self._tensors.values()))
         obs = obs.to(weight) if weight.is_floating_point() else obs
-        with self._models[0].use_precision(obs.device):
-            return torch.vmap(one)(self._tensors, obs)
+        with model.use_precision(obs.device):
+            return torch.vmap(one)({name: t[owners] for name, t in self._tensors.items()}, obs)
+
+    def run_once(self, which: torch.Tensor, obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """As `assign_games(which)(obs)`, but stacked networks need no wait for their games' counts.
+
+        The games are cut into blocks of one network each, of which two a network are enough.
+        """
+        n, n_models = len(which), len(self._models)
+        if self._tensors is None or not n:
+            return self.assign_games(which)(obs)
+        size, numbers = -(-n // n_models), torch.arange(2 * n_models, device=which.device)
+        counts = which.new_zeros(n_models).index_add_(0, which, torch.ones_like(which))
+        blocks = (counts + size - 1) // size
+        ranks = which.argsort(stable=True).argsort() - (counts.cumsum(0) - counts)[which]
+        places = (blocks.cumsum(0) - blocks)[which] * size + ranks
+        games = which.new_zeros(len(numbers) * size)
+        games.scatter_(0, places, torch.arange(n, device=which.device))
+        owners = torch.searchsorted(blocks.cumsum(0), numbers, right=True).clamp(max=n_models - 1)
+        outputs = self._run_together(obs[games].unflatten(0, (-1, size)), owners)
+        return tuple(output.flatten(0, 1).to(which.device)[places] for output in outputs)
 
     def assign_games(self, which: torch.Tensor) -> Call:
         """Returns a function that runs network `which[game]` on each game's observation."""

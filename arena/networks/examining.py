@@ -92,6 +92,7 @@ def examine(model: Model, positions: Positions) -> Reading | None:
     if (extreme := values[values.abs().argmax()]).abs() > 1 + _SLACK:
         raise ArenaError(
             f"The network gives values such as {extreme:.3g}, which are beyond -1 to 1; scale them "
-            "to that range, or end its value head with the tanh or clamp that your search applies."
+            "to that range, or end its value head with the tanh or clamp that your search applies. "
+            'If it is a critic and there is no search, register it with outputs="policy".'
         )
     return reading

@@ -10,7 +10,7 @@ from torch import nn
 
 from .._errors import ArenaError, check_int
 from .._kernels import hardware
-from .stack import Weights
+from .stack import RESIDUAL_RELU_FIRST, RESIDUAL_RELU_LAST, Weights
 
 RELU_LAST = "relu_last"
 MAX_DEPTH = 10_000
@@ -122,4 +122,5 @@ def extract_weights(network: object) -> Weights | None:
         return None
     intake, policy, value = ((layer.weight, layer.bias) for layer in layers)
     body = [(block.weight, block.bias) for block in blocks]
-    return Weights(intake, body, [b.alpha for b in blocks], policy, value, network.relu_first)
+    kind = RESIDUAL_RELU_FIRST if network.relu_first else RESIDUAL_RELU_LAST
+    return Weights(intake, body, [block.alpha for block in blocks], policy, value, kind)

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from .._params import FULL_PRECISION
-from .outputs import Network, Reading, split_heads
+from .outputs import Network, Reading, split_heads, split_policy
 from .stack import Weights
 
 _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
@@ -60,9 +60,11 @@ class Model:
 
     network: Network
     weights: Weights | None
-    """Its weights, if the kernels for residual networks would compute just what it does."""
+    """Its weights, if the kernels for `Weights` would compute just what it does."""
     precision: str = FULL_PRECISION
     reading: Reading = Reading()  # noqa: RUF009
+    policy_only: bool = False
+    """Whether all but its first output are ignored."""
 
     @property
     def module(self) -> nn.Module | None:
@@ -101,11 +103,17 @@ class Model:
 
     def run_heads(self, obs: torch.Tensor, n_actions: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Runs it in torch, on its own device and in its own dtype. Returns its heads, unread."""
+        obs = self.convert_inputs(obs)
+        with self.use_precision(obs.device):
+            return self.split(self.network(obs), obs.shape[0], n_actions)
+
+    def convert_inputs(self, obs: torch.Tensor) -> torch.Tensor:
         is_module = isinstance(self.network, nn.Module)
         weight = next(self.network.parameters(), None) if is_module else None  # type: ignore[attr-defined]
-        obs = obs.to(weight) if weight is not None and weight.is_floating_point() else obs
-        with self.use_precision(obs.device):
-            return split_heads(self.network(obs), obs.shape[0], n_actions)
+        return obs.to(weight) if weight is not None and weight.is_floating_point() else obs
+
+    def split(self, result: Any, n: int, n_actions: int) -> tuple[torch.Tensor, torch.Tensor]:
+        return (split_policy if self.policy_only else split_heads)(result, n, n_actions)
 
     def use_precision(self, device: torch.device) -> contextlib.AbstractContextManager[Any]:
         """Returns the context in which torch computes in this model's precision."""

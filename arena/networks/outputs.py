@@ -40,16 +40,35 @@ class Reading:
         return logits, (odds[:, 0] - odds[:, 2]) / odds.sum(1)
 
 
+def convert_to_tensor(array: Any) -> torch.Tensor:
+    return array if isinstance(array, torch.Tensor) else torch.from_numpy(np.array(array))
+
+
+def split_policy(result: Any, n: int, n_actions: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """As `split_heads` for a policy, which is a network's first or only output. Values are 0."""
+    first = result[0] if isinstance(result, tuple | list) and result else result
+    if not hasattr(first, "__array__"):
+        got, fix = f"a {type(first).__name__}", "return its logits"
+    elif (policy := convert_to_tensor(first)).shape == (n, n_actions):
+        return policy.float(), policy.new_zeros((n, 1), dtype=torch.float32)
+    else:
+        got, fix = f"the shape {tuple(policy.shape)}", "check its game, and its outputs' order"
+    raise ArenaError(
+        f"A policy must return logits or Q-values of shape {(n, n_actions)}, alone or first, but "
+        f"this one returned {got}; {fix}."
+    )
+
+
 def split_heads(result: Any, n: int, n_actions: int) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns what a network gave for n positions as `Reading.apply` takes it, in fp32."""
     if not isinstance(result, tuple | list) or len(result) != 2:
         kind = type(result).__name__
         got = f"{len(result)} outputs" if isinstance(result, tuple) else f"a {kind}"
-        fix = "give it a subclass whose forward returns just those two"
-    elif strays := [head for head in result if not isinstance(head, torch.Tensor)]:
+        fix = "give it a subclass whose forward returns just those two, or use PolicyAgent"
+    elif strays := [head for head in result if not hasattr(head, "__array__")]:
         got, fix = f"a {type(strays[0]).__name__} as one", "return tensors"
     else:
-        policy, value = result
+        policy, value = map(convert_to_tensor, result)
         alone = [(), (OUTCOMES,)] if n == 1 else []  # as after `squeeze()`
         if policy.shape == (n, n_actions) and value.shape in [(n,), (n, 1), (n, OUTCOMES), *alone]:
             return policy.float(), value.float().reshape(n, -1 if n else 1)

@@ -1,4 +1,4 @@
-"""The weights of several residual networks of one shape, laid out for the kernels."""
+"""The weights of several fully connected networks of one shape, laid out for the kernels."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 Layer = tuple[torch.Tensor, torch.Tensor]  # (outputs, inputs) weight and (outputs,) bias
+# The kinds of block: h += α·relu(W·h + b), h += α·(W·relu(h) + b), and an MLP's h = f(W·h + b).
+RESIDUAL_RELU_LAST, RESIDUAL_RELU_FIRST, PLAIN_RELU, PLAIN_TANH, PLAIN_SILU = range(5)
 
 
 def round_up(n: int, multiple: int = 16) -> int:
@@ -19,21 +21,23 @@ def round_up(n: int, multiple: int = 16) -> int:
 
 @dataclass(frozen=True)
 class Weights:
-    """One network: h = intake(x), then h += α·block(h) for each block, then the two heads."""
+    """One network: h = intake(x), then each block, then the two heads.
+
+    A plain MLP applies its activation after the intake too, and its layers may differ in width.
+    """
 
     intake: Layer
     blocks: Sequence[Layer]
     alphas: Sequence[torch.Tensor]
     policy: Layer
     value: Layer
-    relu_first: bool
-    """Whether a block is W·relu(h) + b, rather than relu(W·h + b)."""
+    kind: int
 
     @property
-    def shape(self) -> tuple[int, int, int, bool]:
+    def shape(self) -> tuple[int, int, int, int]:
         """The inputs, width, depth and kind of block. Networks that share it can be stacked."""
-        width, inputs = self.intake[0].shape
-        return inputs, width, len(self.blocks), self.relu_first
+        width = max(len(bias) for _, bias in (self.intake, *self.blocks))
+        return self.intake[0].shape[1], width, len(self.blocks), self.kind
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Stack:
     blocks: torch.Tensor  # (networks, depth, width + 1, width)
     alphas: torch.Tensor  # (networks, depth)
     heads: torch.Tensor  # (networks, width + 1, columns): the logits, then the value before tanh
-    shape: tuple[int, int, int, bool]  # as `Weights` has it
+    shape: tuple[int, int, int, int]  # as `Weights` has it
 
     @functools.cached_property
     def addresses(self) -> np.ndarray:

@@ -35,6 +35,7 @@ class Match:
         verdict: `H1` if the test accepted its higher gap, `H0` if its lower one, and None if it
             reached neither or there was no test.
         sprt_unit: The unit that `sprt` was given in: `eElo`, `Elo` or `nElo`. None with no test.
+        random_openings: The games that began with random moves, as two greedy policies' do.
     """
 
     a: Hashable
@@ -51,6 +52,7 @@ class Match:
     llr: float | None
     verdict: str | None
     sprt_unit: str | None
+    random_openings: int = 0
 
 
 def summarise_match(

@@ -16,16 +16,21 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._errors import UNSEARCHABLE, ArenaError
 from .._kernels import gpu_guard
+from ..networks.batching import Networks
 from ..networks.models import Model, use_eval_mode
 from ..networks.outputs import Evaluate
 from ..networks.stack import Rack, Stack
 from ..worlds import Hex, OpenSpiel, World
 from ..worlds.kit import CompiledWorld
+from ..worlds.traits import get_traits
 from .calls import Outcome, Request, Search
-from .cpu import compiled, exported, general, network
+from .cpu import compiled, exported, general, mlps, network, policies
+from .policies import choose_actions
 from .settings import Settings
 
+STACKED_POLICIES = "policy-cpu-stacked"
 _MOST_GPU_ACTIONS = 4096  # a node's priors must fit in one program's registers
 _WEIGHTS_WORTH_THREADS = 100_000  # a smaller network runs in less time than it takes to hand over
 
@@ -43,6 +48,8 @@ class Backend:
     """Returns a key that is equal for prepared networks that can share a search, or None."""
     build: Callable[[Sequence[Any], World], Search]
     """Returns a search with one prepared network, or with several that share a key."""
+    searches: bool = True
+    """False for a backend of policies."""
 
 
 def _check_on_gpu(device: torch.device, boardsize: int | None = None) -> None:
@@ -75,8 +82,9 @@ def _steps_on_gpu(world: World) -> bool:
     )
 
 
-def _stack_on_cpu(model: Model, _: World) -> Stack | None:
-    return Stack.from_weights([model.weights], torch.device("cpu")) if model.weights else None
+def _stack_on_cpu(model: Model, world: World) -> Stack | None:
+    weights = model.weights or mlps.find_mlp(model, world.obs_shape, world.n_actions)
+    return Stack.from_weights([weights], torch.device("cpu")) if weights else None
 
 
 def _describe_module(model: Model, world: World) -> Hashable | None:
@@ -128,6 +136,16 @@ def _search_in_torch(model: Model, request: Request) -> Outcome:
         return _search_with_callbacks([evaluate], request, threaded=False)
 
 
+def _build_torch_policies(models: Sequence[Model], world: World) -> Search:
+    networks = Networks(models, world)
+
+    def choose(request: Request) -> Outcome:
+        with use_eval_mode(models):
+            return choose_actions(networks.run_once(request.which, request.world.obs)[0], request)
+
+    return choose
+
+
 # The first that takes both the world and the network is used.
 BACKENDS = (
     Backend(
@@ -145,14 +163,14 @@ BACKENDS = (
         build=_build_gpu,
     ),
     Backend(
-        "cpu-fused",  # compiled rules and FCModel in one kernel
+        "cpu-fused",  # compiled rules and FCModel or a plain MLP in one kernel
         takes_world=compiled.has_compiled_rules,
         prepare=_stack_on_cpu,
         batch_key=lambda stack, _: stack.shape,
         build=lambda stacks, _: functools.partial(compiled.search_fused, Rack(stacks)),
     ),
     Backend(
-        "cpu-stacked",  # any world, with FCModel in a kernel of its own
+        "cpu-stacked",  # any world, with FCModel or a plain MLP in a kernel of its own
         takes_world=lambda _: True,
         prepare=lambda model, world: _stack_on_cpu(model, world) if model.is_on_cpu() else None,
         batch_key=lambda stack, _: stack.shape,
@@ -171,6 +189,24 @@ BACKENDS = (
         prepare=lambda model, _: model,
         batch_key=lambda *_: None,
         build=lambda models, _: functools.partial(_search_in_torch, models[0]),
+    ),
+    Backend(
+        STACKED_POLICIES,  # FCModel or a plain MLP. On compiled rules it can play whole games
+        takes_world=lambda _: True,
+        prepare=lambda model, world: _stack_on_cpu(model, world) if model.is_on_cpu() else None,
+        batch_key=lambda stack, _: stack.shape,
+        build=lambda stacks, _: functools.partial(policies.choose_moves, Rack(stacks)),
+        searches=False,
+    ),
+    Backend(
+        "policy-torch",  # any network. On a GPU, those of one architecture run in one pass
+        takes_world=lambda _: True,
+        prepare=lambda model, _: model,
+        batch_key=lambda model, world: (
+            None if model.is_on_cpu() else _describe_module(model, world)
+        ),
+        build=_build_torch_policies,
+        searches=False,
     ),
 )
 
@@ -191,7 +227,9 @@ class Searcher:
 
 def choose_backend(model: Model, world: World, settings: Settings) -> Searcher:
     """Prepares a network for the first backend that takes both it and the world."""
-    for backend in BACKENDS:
+    if settings.searches and not get_traits(world).is_searchable:
+        raise ArenaError(f"{UNSEARCHABLE}; play the network with arena.agents.PolicyAgent.")
+    for backend in (each for each in BACKENDS if each.searches == settings.searches):
         if backend.takes_world(world) and (prepared := backend.prepare(model, world)) is not None:
             return Searcher(backend, prepared, settings)
     raise AssertionError("the last backend takes everything")

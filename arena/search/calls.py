@@ -27,9 +27,11 @@ class Request:
 class Outcome:
     """What a search finds in each game."""
 
-    actions: torch.Tensor  # (n_envs,) int64: a draw from `policy`
+    actions: torch.Tensor  # (n_envs,) int64: a draw from `policy`, or -1 if a policy failed
     policy: torch.Tensor  # (n_envs, n_actions) float32: the root's, after the last simulation
-    value: torch.Tensor  # (n_envs,) float32: the root's mean value, for the mover
+    value: (
+        torch.Tensor | None
+    )  # (n_envs,) float32: the root's mean value, for the mover; none for a policy
 
 
 Search = Callable[[Request], Outcome]

@@ -36,12 +36,21 @@ class Settings:
     greedy: bool = False
     """Whether to play the likeliest move of the search's policy, and not draw from it."""
     precision: str = FULL_PRECISION
+    searches: bool = True
+    """False for a policy, which plays its network's own move."""
+    epsilon: float = 0.0
+    """The share of a policy's moves that are made at random."""
     own_nodes: bool = False
     """Whether no count was asked for, so that `for_run` is to put a run's own in `nodes`."""
 
     @classmethod
     def from_options(cls, nodes: int | None = None, **others: Any) -> Settings:
         return cls(own_nodes=True, **others) if nodes is None else cls(nodes, **others)
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether a position always gets the same move. A search draws the lines that it tries."""
+        return self.greedy and self.nodes == 1 and not (self.epsilon or self.noise)
 
     def with_nodes(self, nodes: int) -> Settings:
         return replace(self, nodes=nodes, own_nodes=False)
@@ -56,6 +65,10 @@ class Settings:
             raise ArenaError(f"c must be a number of at least 0.0001, not {self.c!r}.")
         if not (isinstance(self.noise, int | float) and 0 <= self.noise < 1):
             raise ArenaError(f"noise must be at least 0 and under 1, not {self.noise!r}.")
+        if isinstance(self.epsilon, bool) or not (
+            isinstance(self.epsilon, int | float) and 0 <= self.epsilon <= 1
+        ):
+            raise ArenaError(f"epsilon must be a number from 0 to 1, not {self.epsilon!r}.")
         if self.precision not in _PRECISIONS:
             raise ArenaError(f"precision must be fp32 or bf16, not {self.precision!r}.")
 

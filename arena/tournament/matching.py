@@ -253,6 +253,8 @@ def match(
             message = f"{repeats:,} games repeat another move for move, and count only once"
             warnings.warn(f"{message}; give more openings to learn more.", RatingWarning, 2)
         standings.report_forfeits(ledger, book.rules, names, among=True)
+        opened = standings.count_random_openings(ledger, book.rules, list(names))
+        found = dataclasses.replace(found, random_openings=max(opened.values(), default=0))
     if kept:
         ratings.refresh(recognizer.versions)
     return found

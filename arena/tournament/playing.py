@@ -141,11 +141,12 @@ def play(
         progress: Whether to say how long the games will take, and to show their progress.
 
     Returns:
-        A row for each player that games connect to the anchor, indexed by name. Snapshots and
-        extra players come first, and then the ladder's rungs; both go by league, best first.
-        `rules` names the league. `run`, `snapshot` and `nodes` are blank for other players.
-        `eelo`, `stderr` and `games` are the rating, and `bound` is `lower` or `upper` if that is
-        only a bound. `forfeits` counts games forfeited, but not resigned. `label` is a short name
+        A row for each player that games connect to the anchor, indexed by name. Snapshots and extra
+        players come first, and then the ladder's rungs; both go by league, best first. `rules`
+        names the league. `run`, `snapshot` and `nodes` are blank for other players. `eelo`,
+        `stderr` and `games` are the rating, and `bound` is `lower` or `upper` if that is only a
+        bound. `forfeits` counts games forfeited, but not resigned. If greedy policies have met,
+        `random_openings` counts the games that began with random moves. `label` is a short name
         such as `lr=0.01 #3`, made of what differs among this table's runs.
 
     Raises:

@@ -88,12 +88,12 @@ class _SideBySideMeter:
             self._show(replace(self._first, **sums, fraction=fraction, seconds=seconds))
 
 
-def _add_cut_offs(result: Result) -> Result:
-    """Returns a result as the ledger takes it, with its cut-off games among its forfeits."""
-    if not result.cut_off:
-        return result
-    row = 0, long_games.CUT_OFF, result.cut_off
-    return replace(result, forfeits=(*result.forfeits, row))
+def _add_counts(result: Result) -> Result:
+    """Returns a result as the ledger takes it, with its other counts among its forfeits."""
+    rows = [(0, long_games.CUT_OFF, result.cut_off)]
+    rows += [(seat, long_games.RANDOM_OPENING, result.random_openings) for seat in (0, 1)]
+    counted = [row for row in rows if row[2]]
+    return replace(result, forfeits=(*result.forfeits, *counted)) if counted else result
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class RoundRunner:
         by_seed: dict[int, list[Result]] = {}
         for r in results:
             complete = r.start + r.games == wanted[place[r.names[0]], place[r.names[1]]]
-            by_seed.setdefault(self.seed if complete else ~self.seed, []).append(_add_cut_offs(r))
+            by_seed.setdefault(self.seed if complete else ~self.seed, []).append(_add_counts(r))
         for seed, some in by_seed.items():
             kept = [sample.actions for result in some for sample in result.samples]
             moves = replaying.name_lines(league.make_worldfunc(), kept)

@@ -14,7 +14,7 @@ from tracking import runs
 
 from .. import _labels
 from .._ledger import Fitter, Ledger
-from .._ledger.long_games import CUT_OFF
+from .._ledger.long_games import CUT_OFF, RANDOM_OPENING
 from ..agents.protocol import RESIGNED
 from ..ratings import Fit, RatingWarning
 from .players.player import Player
@@ -52,13 +52,17 @@ def report_forfeits(
     Returns rows of a name, a reason and a count.
     """
     rows = ledger.forfeits(rules, list(names) if among else ())
-    lost = [
-        (names[p], why, n) for p, why, n in rows if p in names and why not in (RESIGNED, CUT_OFF)
-    ]
+    others = RESIGNED, CUT_OFF, RANDOM_OPENING
+    lost = [(names[p], why, n) for p, why, n in rows if p in names and why not in others]
     if lost:
         told = "; ".join(f"{name} {why} in {n:,}" for name, why, n in lost[:4])
         warnings.warn(f"Games were forfeited: {told}{' and more' * (len(lost) > 4)}.", stacklevel=3)
     return lost
+
+
+def count_random_openings(ledger: Ledger, rules: str, among: Sequence[str] = ()) -> dict[str, int]:
+    """Returns each player's games that began with random moves, if it has any."""
+    return {p: n for p, why, n in ledger.forfeits(rules, among) if why == RANDOM_OPENING}
 
 
 def tabulate_league(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
@@ -75,6 +79,9 @@ def tabulate_league(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
     found.insert(1, "rules", rules)
     lost = report_forfeits(ledger, rules, names)
     found["forfeits"] = [sum(n for name, _, n in lost if name == p) for p in found["player"]]
+    if opened := count_random_openings(ledger, rules):
+        ids = {player.name: player.id for player in players}
+        found["random_openings"] = [opened.get(ids[name], 0) for name in found["player"]]
     return found.sort_values("eelo", ascending=False, kind="stable").set_index("player")
 
 
@@ -84,6 +91,8 @@ def join_leagues(leagues: Sequence[tuple[pd.DataFrame, Collection[str]]]) -> pd.
     Each table comes with the names of its ladder's rungs.
     """
     found = pd.concat(table for table, _ in leagues)
+    if "random_openings" in found:
+        found["random_openings"] = found["random_openings"].fillna(0).astype(int)
     is_rung = np.concatenate([table.index.isin(rungs) for table, rungs in leagues])
     found = found.iloc[np.argsort(is_rung, kind="stable")]
     labels, is_snapshot = found.index.to_numpy(object, copy=True), (found["run"] != "").to_numpy()

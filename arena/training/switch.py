@@ -71,6 +71,7 @@ class PolicySwitch:
             self.seats[:] = check_int("seat", seat, minimum=0, maximum=1)
         self.forfeits = Counter[str]()
         self._lineup = Lineup({_OPPONENT: opponent}, self.world, stacked=False)
+        self._memory = torch.zeros((n_envs, self._lineup.memory_size), device=rows.device)
         seed = check_int("seed", seed, minimum=0, maximum=2**63 - 1)
         self._rng = torch.Generator().manual_seed(seed)
         self._play_replies(torch.zeros_like(rows, dtype=torch.float32), rows >= 0)
@@ -94,6 +95,7 @@ class PolicySwitch:
         ours = transition.rewards.gather(1, self.seats[rows, None])[:, 0]
         rewards[rows] += ours * ~ended[rows]
         ended[rows] |= transition.terminal
+        self._memory[rows[transition.terminal]] = 0
         if self._swapping:
             self.seats[rows] ^= transition.terminal
 
@@ -103,7 +105,9 @@ class PolicySwitch:
             if not len(rows := (self.world.seats != self.seats).nonzero()[:, 0]):
                 return
             seeds = torch.randint(2**62, rows.shape, generator=self._rng).to(rows.device)
-            actions, forfeits = self._lineup.actions(self.world[rows], rows * 0, seeds)
+            memory = self._memory[rows]
+            actions, forfeits = self._lineup.actions(self.world[rows], rows * 0, seeds, memory)
+            self._memory[rows] = memory
             self.forfeits.update(forfeits.values())
             self._play_moves(rows, actions, forfeits, rewards, ended)
         raise ArenaError("The learner never gets a turn against this opponent; change its seat.")

@@ -86,7 +86,7 @@ def test_cut_offs_that_were_stored_with_no_count_are_found(monkeypatch):
     players = {"long": Fixed(last=True), "short": Fixed()}
     common.register_game("trap", trap(2, max_moves=10))
     with monkeypatch.context() as patch:
-        patch.setattr(rounds, "_add_cut_offs", lambda result: result)
+        patch.setattr(rounds, "_add_counts", lambda result: result)
         arena.play(players=players, game="trap", games=2, **QUIET)
     common.register_game("trap", trap(2))
     with pytest.raises(ArenaError, match="2 of 4 games are cut off"):

@@ -63,6 +63,7 @@ class WantedConditions:
         return (self.rules == "*" or passes(rating.get(stored_ratings.RULES), self.rules)) and all(
             self._has_book(rating) if field == "book" else passes(held[field], value)
             for field, value in self.wanted.items()
+            if field != "nodes" or rating.get("nodes") != 0  # a policy is the same at any count
         )
 
     def describe_rest(self, rating: Rating, own: Conditions) -> str:

@@ -1,4 +1,4 @@
-"""The residual network's forward pass in fp32, on a few dozen rows that stay in cache.
+"""A fully connected network's forward pass in fp32, on a few dozen rows that stay in cache.
 
 Each row's sums run in one fixed order, so a result does not depend on the other rows.
 """
@@ -14,7 +14,7 @@ from numba.core import cgutils
 
 from ..._kernels.compiling import at, inlined, intrinsic, kernel
 from ...networks.outputs import Evaluate
-from ...networks.stack import Rack, round_up
+from ...networks.stack import PLAIN_RELU, PLAIN_TANH, RESIDUAL_RELU_FIRST, Rack, round_up
 from . import simd
 from .simd import LANES, load, store
 
@@ -102,10 +102,29 @@ def find_layer(stack: Any, which: int, kind: int) -> Any:
 
 
 @inlined
+def _activate(kind: int, source: Any, target: Any, count: int) -> None:
+    """Applies a plain MLP's activation. NaN stays NaN."""
+    if kind == PLAIN_RELU:
+        for i in range(0, count, LANES):
+            store(target, i, simd.maximum(0, load(source, i)))
+    elif kind == PLAIN_TANH:
+        for i in range(0, count, LANES):
+            minus = simd.maximum(-30, simd.maximum(-15, load(source, i)) * -2)
+            store(target, i, 2 / (simd.exp(minus) + 1) - 1)
+    else:
+        for i in range(0, count, LANES):
+            minus = simd.maximum(-60, simd.maximum(-60, load(source, i)) * -1)
+            store(target, i, load(source, i) / (simd.exp(minus) + 1))
+
+
+@inlined
 def forward(stack: Any, which: int, rows: int, h: Any, x: Any, out: Any) -> None:
     """Takes the first layer's result in `h`, and leaves the heads' in `out`. `x` is scratch."""
-    _, blocks, _, heads, relu_first = stack
+    _, blocks, _, heads, kind = stack
     depth, width, columns = blocks.shape[1], blocks.shape[3], heads.shape[2]
+    is_plain, relu_first = kind >= PLAIN_RELU, kind == RESIDUAL_RELU_FIRST
+    if is_plain:
+        _activate(kind, h, h, rows * width)
     for layer in range(depth):
         weights = at(find_layer(stack, which, _BLOCKS), layer * (width + 1) * width)
         alpha = find_layer(stack, which, _ALPHAS)[layer]
@@ -113,6 +132,9 @@ def forward(stack: Any, which: int, rows: int, h: Any, x: Any, out: Any) -> None
             for i in range(0, rows * width, LANES):
                 store(x, i, simd.maximum(0, load(h, i)))
         _apply_layer(x if relu_first else h, weights, out, rows, width, width)
+        if is_plain:
+            _activate(kind, out, h, rows * width)
+            continue
         for i in range(0, rows * width, LANES):
             change = load(out, i) if relu_first else simd.maximum(0, load(out, i))
             store(h, i, load(h, i) + change * alpha)

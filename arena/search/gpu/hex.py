@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from ..._errors import NetworkError
-from ...networks.stack import Stack, Weights
+from ...networks.stack import RESIDUAL_RELU_FIRST, Stack, Weights
 from ...worlds.games.hex.gpu import find_row, place, transpose_cell
 from ..calls import Outcome, Request
 from . import graphs
@@ -218,7 +218,8 @@ class FusedSearch:
 
     def start(self, request: Request) -> tuple[Outcome, Forest]:
         """Queues a whole search without waiting for the device."""
-        stack, cells, relu_first = self._stack, request.world.n_actions, self._stack.shape[3]
+        stack, cells = self._stack, request.world.n_actions
+        relu_first = stack.shape[3] == RESIDUAL_RELU_FIRST
         networks, depth = stack.alphas.shape
         width, outputs = stack.intake.shape[2], stack.heads.shape[2]
         envs, owners = _sort_into_tiles(request.which, networks)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...networks.stack import Rack, Stack, Weights
+from ...networks.stack import RESIDUAL_RELU_FIRST, Rack, Stack, Weights
 from ...worlds import Hex, TicTacToe
 from ..calls import Outcome, Request
 from ..cpu import compiled
@@ -71,7 +71,7 @@ def _draw_network(rng: torch.Generator, cells: int) -> Weights:
         return values[:, :-1], values[:, -1]
 
     body = draw_layer(_WIDTH, 2 * cells), [draw_layer(_WIDTH, _WIDTH)], [torch.tensor(0.5)]
-    return Weights(*body, draw_layer(cells, _WIDTH), draw_layer(1, _WIDTH), relu_first=True)
+    return Weights(*body, draw_layer(cells, _WIDTH), draw_layer(1, _WIDTH), RESIDUAL_RELU_FIRST)
 
 
 def check_hex(device: torch.device, size: int) -> None:

@@ -19,8 +19,9 @@ from tracking._shared import get_user_errors
 
 from ... import _loading
 from ..._errors import NetworkError
-from ...agents import Agent, Engine, SearchAgent
+from ...agents import Agent, Engine
 from ...agents.baselines import draw_random_moves, draw_uniform
+from ...agents.searching import NetworkAgent
 from ...evaluator.lineup import Lineup
 from ...evaluator.seeding import seed_generators
 from ...networks.examining import find_reading
@@ -123,7 +124,7 @@ class NetworkBehaviour:
     """
 
     def __init__(
-        self, load_network: Callable[[], Any], load: Callable[[], SearchAgent], positions: World
+        self, load_network: Callable[[], Any], load: Callable[[], NetworkAgent], positions: World
     ) -> None:
         self._load_network, self._positions = load_network, positions
         self._load = functools.cache(load)

@@ -18,7 +18,7 @@ from tracking import _console as console
 from tracking._extension.stored_ratings import REFERENCE
 
 from ... import _loading, _registry
-from ..._errors import ArenaError
+from ..._errors import UNSEARCHABLE, ArenaError
 from ..._ledger import names
 from ..._ledger.tables import spec_of
 from ..._params import LANGUAGE
@@ -26,7 +26,7 @@ from ...agents import Agent, Engine, LanguageAgent, RandomMix, ReferenceAgent, b
 from ...agents.language import agent as language
 from ...search.settings import RUNS_OWN, Settings
 from .leagues import League
-from .player import CHEAP, Player, make_snapshot_players
+from .player import CHEAP, Player, choose_searches, make_snapshot_players
 
 # An engine's ladder: the share of random moves in each rung between random play and the engine.
 SHARES = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
@@ -104,7 +104,7 @@ def _load_language_model(name: str, model: str) -> Entrant:
 def _find_snapshot(text: str, searches: Sequence[Settings]) -> Entrant:
     """Returns the snapshot that text names. With no count, it plays as a selected one would."""
     run, idx, nodes = names.find_snapshot(text)
-    searches = searches if nodes is None else [searches[0].with_nodes(nodes)]
+    searches = choose_searches(run, searches, nodes)
     params, saved = _loading.read_params(run), {idx: storage.snapshots(run)[idx]}
     return Entrant(make_snapshot_players(run, params, saved, searches)[0], params=params)
 
@@ -238,6 +238,11 @@ class FixedPlayers:
                     f"{name} plays {rules}, and so cannot meet the players of {others[0]}; "
                     "pick runs of its game and board size."
                 )
+            if isinstance(entrant.agent, ReferenceAgent) and entrant.agent.playouts:
+                for league in filter(lambda league: not league.is_searchable, leagues):
+                    raise ArenaError(
+                        f"{name} cannot play {league.rules}. {UNSEARCHABLE}; use random."
+                    )
             for league in leagues if isinstance(entrant.agent, Engine) else ():
                 if not entrant.agent._can_play(league.make_worldfunc()(1)):
                     raise ArenaError(f"{name} cannot play {league.rules}; pick another engine.")
@@ -247,12 +252,13 @@ class FixedPlayers:
 
     def list_rungs(self, league: League, first: Callable[[], Player]) -> list[Player]:
         """Returns a league's ladder, anchor last. `first` gives the default when it is off."""
+        usual = make_ladder(None if league.is_searchable else ReferenceAgent(0))
         if self.anchor is None:
-            return [first()] if self._ladder == "off" else make_ladder()
+            return [first()] if self._ladder == "off" else usual
         top = self.anchor.make_player(league)
         if self._ladder == "off":
             return [top]
         if isinstance(self.anchor.agent, Engine | ReferenceAgent) and not self.anchor.mixed:
             return [*make_ladder(self.anchor.agent)[:-1], top]
         # The ladder leads up to no other kind of anchor, so its rungs play only on request.
-        return [*make_ladder() * (self._ladder == "full"), top]
+        return [*usual * (self._ladder == "full"), top]

@@ -22,7 +22,8 @@ from ..._params import DEFAULT_NODES
 from ...search.settings import Settings
 from ...worlds import World
 from ...worlds.moves.replaying import WorldFunc
-from .player import Player, make_snapshot_players
+from ...worlds.traits import get_traits
+from .player import Player, choose_searches, make_snapshot_players
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class League:
     @property
     def ledger_rules(self) -> str:
         return f"{self.rules}/{self.label}" if self.label else self.rules
+
+    @property
+    def is_searchable(self) -> bool:
+        return get_traits(self.make_worldfunc()(1)).is_searchable
 
     def make_worldfunc(self, device: str | torch.device = "cpu") -> WorldFunc:
         """Returns a function that makes new games.
@@ -96,7 +101,7 @@ def group_runs(
             empty.append(run)
             continue
         snapshots = _spread_snapshots(saved, most) if idx is None else {idx: saved[idx]}
-        own = searches if nodes is None else [searches[0].with_nodes(nodes)]
+        own = choose_searches(run, searches, nodes)
         try:
             params = _loading.read_params(run)
             rules = _registry.name_rules(params)
@@ -107,7 +112,7 @@ def group_runs(
                 failures[run] += f" To remove it, import again with -p {error.param}=null."
             continue
         # One point at another count would be out of place on the run's published curve.
-        if nodes not in (None, params.get("nodes", DEFAULT_NODES)):
+        if nodes not in (None, 0, params.get("nodes", DEFAULT_NODES)):
             entered = [replace(player, published=False) for player in entered]
         found.setdefault(rules, League(rules, params, [])).snapshots.extend(entered)
         found[rules].saved[run] = saved

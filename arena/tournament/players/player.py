@@ -33,7 +33,7 @@ class Player(Identity):
     family: str  # players that share this take times in proportion to their costs
     run: str = ""
     idx: int | None = None
-    nodes: int | None = None
+    nodes: int | None = None  # 0 for a policy
     published: bool = True  # whether a selected snapshot's rating is stored with its run
     channel_name: str = ""  # what the channel is named after when it is the anchor, if not its name
 
@@ -55,15 +55,29 @@ def _list_identity_fields(params: dict[str, Any], settings: Settings) -> dict[st
         others = {k: v for k, v in _registry.drop_providers(params).items() if k != "nodes"}
         return {"agent": f"{params['agent']}/v{agent.version}", "params": _digest_params(others)}
     name, network = params.get("network", DEFAULT_NETWORK), _registry.get_network(params)
-    fields = {"network": f"{name}/v{network.version}", "search": VERSION, "c": settings.c}
+    fields: dict[str, Any] = {"network": f"{name}/v{network.version}"}
+    if policy := _loading.choose_policy(params):
+        fields |= {
+            "policy": "greedy" if policy.greedy else "drawn",
+            "epsilon": float(policy.epsilon),
+        }
+    else:
+        fields |= {"search": VERSION, "c": settings.c}
     # These are named only where they apply, so that players keep the ids that ledgers have.
     if network.params is not None:
         fields["params"] = _digest_params(_registry.get_network_arguments(params))
-    if settings.precision != FULL_PRECISION and not _registry.is_stored(network):
+    if settings.precision != FULL_PRECISION and not (policy or _registry.is_stored(network)):
         fields["precision"] = settings.precision
     if settings.greedy and name != LANGUAGE:
         fields["greedy"] = True
     return fields
+
+
+def choose_searches(run: str, usual: Sequence[Settings], nodes: int | None) -> Sequence[Settings]:
+    """Returns the searches of a snapshot whose name may end in `@nodes`, or for a policy `@0`."""
+    if nodes is None or (nodes == 0 and _loading.choose_policy(_loading.read_params(run))):
+        return usual
+    return [usual[0].with_nodes(nodes)]
 
 
 def make_snapshot_players(
@@ -75,6 +89,8 @@ def make_snapshot_players(
     """Returns each of a run's snapshots with each search, and that of the run's own nodes first."""
     if params.get("network") == LANGUAGE and not _loading.find_users_agent(params):
         searches = [RUNS_OWN]  # it does not search
+    if is_policy := bool(_loading.choose_policy(params)):
+        searches = [searches[0].with_nodes(1)]
     own, players = params.get("nodes", DEFAULT_NODES), []
     distinct = dict.fromkeys(settings.for_run(params) for settings in searches)
     ordered = sorted(distinct, key=lambda settings: settings.nodes != own)
@@ -82,9 +98,9 @@ def make_snapshot_players(
     if "precision" not in fields:
         ordered = [replace(settings, precision=FULL_PRECISION) for settings in ordered]
     for (idx, metadata), settings in itertools.product(snapshots.items(), ordered):
-        nodes = settings.nodes
+        nodes = 0 if is_policy else settings.nodes
         spec = spec_of(kind="snapshot", sha256=metadata["_sha256"], nodes=nodes, **fields)
         load = functools.partial(_loading.load_agent, run, idx, settings=settings)
         name = snapshot_name(run, idx, nodes)
-        players.append(Player(name, spec, load, nodes / 2, run, run, idx, nodes))
+        players.append(Player(name, spec, load, max(nodes, 1) / 2, run, run, idx, nodes))
     return players

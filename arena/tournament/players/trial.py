@@ -27,10 +27,10 @@ def try_network(run: str, device: torch.device = _CPU, agent: Any = None) -> Non
     """Raises MistakeError if a run's network predicts far better with a usual mistake undone.
 
     It tries `agent`, or else the newest snapshot that can play. Whatever else is wrong with a
-    snapshot is left for its games to report. eelo's own networks are not tried.
+    snapshot is left for its games to report. Policies and eelo's own networks are not tried.
     """
     params = _loading.read_params(run)
-    if not _loading.has_foreign_network(params):
+    if not _loading.has_foreign_network(params) or _loading.choose_policy(params):
         return
     world = _registry.make_world(params, 1, _CPU)
     if (game := _loading.identify_game(params)) not in _quizzes:

@@ -276,8 +276,7 @@ class _Watcher(TorchFunctionMode):
         return result
 
 
-def _watch_pass(network: nn.Module, obs: torch.Tensor) -> tuple[list[Layer], Layer, Layer]:
-    """Returns a module's layers, and those of its policy and its value."""
+def _watch_pass(network: nn.Module, obs: torch.Tensor, n_heads: int) -> tuple[list[Layer], ...]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))  # which would not count writes
         stack.enter_context(torch.no_grad())
@@ -287,9 +286,19 @@ def _watch_pass(network: nn.Module, obs: torch.Tensor) -> tuple[list[Layer], Lay
         with _Watcher(obs) as watcher:
             outputs = network(obs)
     require(not watcher.failed)
-    views, translator = map(watcher.find_view, outputs), watcher.translator
-    policy, value = (translator.arrange(View(view.layer, view.places.ravel())) for view in views)
-    return translator.layers, policy, value
+    heads = outputs[:n_heads] if isinstance(outputs, tuple | list) else [outputs]
+    views, translator = map(watcher.find_view, heads), watcher.translator
+    return translator.layers, [translator.arrange(View(v.layer, v.places.ravel())) for v in views]
+
+
+def trace_layers(network: nn.Module, obs: torch.Tensor, n_heads: int) -> tuple[list[Layer], ...]:
+    """Returns a module's layers and those of its first outputs, or none if it cannot be traced."""
+    try:
+        return _watch_pass(network, obs, n_heads)
+    except Exception as error:
+        if hardware.is_out_of_memory(error):
+            raise
+        return [], []
 
 
 def trace_program(network: nn.Module, obs: torch.Tensor, reading: Reading) -> Program | None:
@@ -297,12 +306,8 @@ def trace_program(network: nn.Module, obs: torch.Tensor, reading: Reading) -> Pr
 
     It is None too if there is no 3×3 convolution, which is what the kernel is quick at.
     """
-    try:
-        layers, policy, value = _watch_pass(network, obs)
-    except Exception as error:
-        if hardware.is_out_of_memory(error):
-            raise
-        return None
+    layers, heads = trace_layers(network, obs, 2)
     if count_weights(layers) > _MOST_WEIGHTS or all(layer.kind != CONVOLVE for layer in layers):
         return None
+    policy, value = heads
     return build_program(layers, policy, value, reading)
