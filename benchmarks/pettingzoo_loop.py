@@ -1,4 +1,4 @@
-"""Stable-Baselines3's policies on PettingZoo's Connect Four: in eelo, and in a hand-written loop."""
+"""Stable-Baselines3's policies on PettingZoo's Connect Four: in eelo, and in a plain loop."""
 
 import itertools
 import multiprocessing
@@ -75,7 +75,7 @@ def time_eelo(run, game):
 
 
 def measure_speeds():
-    """Returns the moves/s of the compiled game, of the real environment in eelo, and of the loop."""
+    """Returns the moves/s of the compiled game, the real environment in eelo, and the loop."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TRACKING_ROOT"] = str(Path(folder) / "store")
         paths = [Path(folder) / "sb3" / f"model_{i}_steps.zip" for i in range(AGENTS)]
