@@ -41,12 +41,18 @@ def _current():
     return getattr(_thread, "index", 0)
 
 
+def _storage(tensor):
+    while torch._C._functorch.is_batchedtensor(tensor):  # under vmap
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage()
+
+
 def _home(tensor):
-    return getattr(tensor.untyped_storage(), "pretend", CPU)
+    return getattr(_storage(tensor), "pretend", CPU)
 
 
 def _marked(tensor, device):
-    tensor.untyped_storage().pretend = device
+    _storage(tensor).pretend = device
     return tensor
 
 
@@ -123,9 +129,9 @@ class _Mode(TorchFunctionMode):
 
         result = func(*args, **kwargs)
         if device != CPU:
-            given = {t.untyped_storage()._cdata for t in tensors}
+            given = {_storage(t)._cdata for t in tensors}
             for t in result if isinstance(result, tuple) else tree_leaves(result):
-                if isinstance(t, Tensor) and t.untyped_storage()._cdata not in given:
+                if isinstance(t, Tensor) and _storage(t)._cdata not in given:
                     _marked(t, device)
         return result
 

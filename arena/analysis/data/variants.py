@@ -94,7 +94,7 @@ def split_filters(
 
 
 def _describe_conditions(rating: Rating, own: Conditions, nodes: bool) -> str:
-    held = conditions.resolve_conditions(rating, own)
+    held, nodes = conditions.resolve_conditions(rating, own), nodes and rating.get("nodes") != 0
     return conditions.describe(held, conditions.name_book(rating), nodes=nodes) or OWN
 
 
@@ -143,7 +143,7 @@ def _label_conditions(choice: ChosenRatings, runs: pd.DataFrame) -> None:
     """Puts its label in each rating. Unlike ratings get unlike labels."""
     own, chosen = list_own_conditions(runs), choice.list_ratings()
     boards = {run: repr(board) for run, *board in runs[["game", "boardsize"]].itertuples()}
-    nodes = any(r.get("nodes", own[run].nodes) != own[run].nodes for run, _, r in chosen)
+    nodes = any(r.get("nodes") not in (None, 0, own[run].nodes) for run, _, r in chosen)
     leagues: dict[tuple[str, str], set[Any]] = {}
     for run, _, rating in chosen:
         label = rating[CONDITIONS] = _describe_conditions(rating, own[run], nodes)

@@ -99,7 +99,10 @@ def _move_in_blocks(counter: Any, cut: Any, side: Any, scratch: Any, given: Any,
     inputs, length, n_actions = obs.shape[1], seen.shape[1], policy.shape[1]
     width, outputs = stack[0].shape[2], stack[3].shape[2]
     seen[:2] = 0
-    while (block := take_next(counter)) < len(pieces):
+    while True:
+        block = take_next(counter)
+        if block >= len(pieces):
+            return -1
         which, envs, count = pieces[block, 0], at(order, pieces[block, 1]), pieces[block, 2]
         intake = network.find_layer(stack, which, network.INTAKE)
         blank, own = (at(seen, length), at(intake, inputs * width)), (at(seen, 0), length)
@@ -117,7 +120,6 @@ def _move_in_blocks(counter: Any, cut: Any, side: Any, scratch: Any, given: Any,
             actions[env] = _draw_action(chances, n_actions, seeds[env])
             for action in range(n_actions):
                 policy[env, action] = chances[action]
-    return -1
 
 
 class Side(NamedTuple):
@@ -218,7 +220,10 @@ def _play_blocks(
     (order, pieces), (roots, players, seeds, opening) = cut, given
     seen, (positions, masks, bases, views, _) = arrays[0][0], arrays[1]
     seen[:] = 0
-    while (block := take_next(counter)) < len(pieces):
+    while True:
+        block = take_next(counter)
+        if block >= len(pieces):
+            return -1
         envs, count = at(order, pieces[block, 1]), pieces[block, 2]
         bases[: 2 * count] = 0
         for game in range(count):
@@ -239,7 +244,6 @@ def _play_blocks(
             if result >= 0:
                 return 2 * result + seat
             seat, idle = 1 - seat, idle + 1 if result == -1 else 0
-    return -1
 
 
 def play_games(
