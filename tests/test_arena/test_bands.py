@@ -244,7 +244,7 @@ def test_stored_ratings_need_no_fit_and_older_ones_get_one_without_a_write(store
     def refuse(*_):
         raise PermissionError
 
-    monkeypatch.setattr("arena._ledger.ratings.storing._lock_ratings", refuse)
+    monkeypatch.setattr("arena._ledger.ratings._lock_ratings", refuse)
     assert draw(analysis.grouped_curves)[1] == expected
     assert np.array(draw(analysis.channel_curves, "elo-reference")[1]) == pytest.approx(
         np.array(expected)

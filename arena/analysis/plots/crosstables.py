@@ -142,7 +142,7 @@ def _draw_matrices(
 
 
 def _rank_players(fit: Fit, pairings: pd.DataFrame) -> list[Hashable]:
-    return list(fit.table.index[fit.table.index.isin(pairings["player"])])
+    return list(fit.table.index[fit.table.index.isin(pairings["player"].unique())])
 
 
 def pick_best_players(league: LeagueFit, pairings: pd.DataFrame, count: int) -> list[Hashable]:
