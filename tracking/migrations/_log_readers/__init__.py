@@ -11,11 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from . import csv_logs, json_logs
+from . import csv_logs, evaluations, json_logs
 from .keys import Options
 from .metrics import Metrics
 
 EVENTS, WANDB, JSONL, CSV, TRAINER = "events", "wandb", "jsonl", "csv", "trainer"
+EVALUATIONS = "evaluations"
 NAMED = "named"  # a table of any other name, which the user has said is a log
 
 
@@ -40,5 +41,6 @@ FORMATS = {
     JSONL: Format(r"metrics\.jsonl", json_logs.read_jsonl),
     CSV: Format(r"(metrics|progress)\.csv", csv_logs.read),
     TRAINER: Format(r"trainer_state\.json", json_logs.read_trainer_state),
+    EVALUATIONS: Format(r"evaluations\.npz", evaluations.read),
     NAMED: Format("", _read_named),
 }

@@ -110,6 +110,10 @@ def folders(
     with no step come last, by date. A snapshot's time is its file's, and its metadata has `file`,
     `step` and the checkpoint's other numbers.
 
+    A .zip of Stable-Baselines3's gives its step, and the first of a run gives its algorithm,
+    architecture and hyperparameters as params, with the `network` `sb3`. No pickle in it is loaded.
+    Zips of different algorithms or architectures are different runs.
+
     Of two configs, the deeper wins, unless it is in a checkpoint's folder. In YAML,
     `${model.width}` is filled in, and `${oc.env:HOME}` is not. If two kinds of log have a channel,
     the second adds only earlier steps; a file that `logs` names gets its own, such as `val/loss`.

@@ -16,7 +16,7 @@ from ..._log_readers import JSONL, json_logs, metrics
 from ..._log_readers.keys import Options
 from ..._reports import Problem
 from ..job import Earlier, read_known_files
-from . import configs, logs, names, options, records, retraining, series, snapshots
+from . import configs, logs, names, options, records, retraining, sb3, series, snapshots
 from .finding import File, Group
 from .options import STEP_COLUMNS, Call
 from .series import Series
@@ -55,7 +55,7 @@ class Comparison:
             group = replace(group, files=[file for file in group.files if file not in old])
             kept = [c for c in saved.checkpoints if _digest_files(c.paths) not in left]
             saved = replace(saved, checkpoints=kept)
-        self.group, self.saved = group, saved
+        self.group, self.saved, self.training = group, saved, series.find_first_training(saved)
         self.known = read_known_files(self.place)  # those that this store has read into the run
         self.named = self._recall_named()
         self.keys = options.recall_keys(self.origin)
@@ -96,9 +96,15 @@ class Comparison:
         keys = filter(None, [call.weights, *origin.get("weights", [])])
         strip = origin.get("strip", "") if call.strip is None else call.strip
         self.how: dict[str, Any] = {"weights": list(dict.fromkeys(keys)), "strip": strip}
+        # A run that holds its zips as bare weights goes on so, or each would seem a new snapshot.
+        is_bare = self.earlier and self.earlier.labels and call.params.get("network") != sb3.KEY
+        if sb3.KEY in origin:
+            self.how[sb3.KEY] = origin[sb3.KEY]
+        elif self.training and not is_bare:
+            self.how[sb3.KEY] = self.training.design
         done = self.known["checkpoints"] if self.known.get("how") == self.how else {}
         any_shapes = self.named["one_run"] or bool(self.earlier and call.resumed is False)
-        read = functools.partial(snapshots.read, **self.how, allow_pickle=call.allow_pickle)
+        read = functools.partial(snapshots.read, how=self.how, allow_pickle=call.allow_pickle)
         files = self.saved.checkpoints
         self.plan = snapshots.Plan(self.place, files, read, any_shapes, done, self.problems)
         self.plan.done |= done if call.jsonl else {}  # which looks at no checkpoint
@@ -181,7 +187,9 @@ class Comparison:
         """Reads the configs. Returns the params to which the files now give other values."""
         self.config, self.config_files = configs.read(self.group, self.problems)
         in_files = self.logs.found.params | self.config
-        self.params = configs.Params(in_files, self.origin, self.kind == names.ONNX)
+        if (is_sb3 := sb3.KEY in self.how) and self.training:
+            in_files = self.training.architecture | self.training.hyperparameters | in_files
+        self.params = configs.Params(in_files, self.origin, self.kind == names.ONNX, is_sb3)
         if "configured" not in self.origin and (lines := self._continued):
             types = ((self.origin.get("options") or {}).get("type", "type"),)
             logged = metrics.read_params(lines.parse(self.origin["lines"]), types)

@@ -19,7 +19,7 @@ from ...._store.edits import secret_records
 from ...._store.secrets import fill_hidden, find_known, find_named, hide_in_value, redaction
 from ...._support import decoding
 from ..._reports import Problem
-from . import names
+from . import names, sb3
 from .finding import File, Group
 
 _MAX_FILE_BYTES = 10_000_000
@@ -31,9 +31,12 @@ _TYPES: dict[str, type | None] = {
     "network": str,
     "agent": str,
     "nodes": None,  # in a config it most often counts machines, so only the user can give it
+    "greedy": None,  # these two most often say how training explored or clipped
+    "epsilon": None,
     "boardsize": int,
     "max_moves": int,
 }
+_OF_POLICIES = ("greedy", "epsilon")  # a run that took these from a config keeps their names
 _REFERENCE = re.compile(r"(?<!\\)\$\{([\w.-]+)\}")
 _MISSING: Any = object()
 _RESUMING = re.compile(r"resume|restore|^(?:ckpt|load)_path$", re.IGNORECASE)
@@ -129,16 +132,20 @@ def read(group: Group, problems: list[Problem]) -> tuple[dict[str, Any], list[Pa
     return found, used
 
 
-def combine_params(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def combine_params(
+    config: dict[str, Any], given: dict[str, Any], unmoved: Collection[str] = ()
+) -> dict[str, Any]:
     """Returns a config with the `given` params laid over it. `model.width` reaches into `model`.
 
     A value that is displaced, or that the arena would misread, moves to `config_NAME`. A given
     None leaves its param out. That may be to get rid of a secret, so its text is not kept.
+    The `unmoved` keep their names unless they are displaced.
     """
     params, hidden = copy.deepcopy(config), hide_in_value(config, ())
     for name, kind in _TYPES.items():
         restated = name in given and given[name] == params.get(name)
-        if name in params and type(value := params[name]) is not kind and not restated:
+        stays = restated or name in unmoved
+        if name in params and type(value := params[name]) is not kind and not stays:
             del params[name]
             if kind is int and type(value) is float and value.is_integer():
                 params[name] = int(value)
@@ -177,8 +184,11 @@ def _drop_resuming(value: Any) -> Any:
 class Params:
     """The params in a run's files, beside those that its `origin` says were imported before."""
 
-    def __init__(self, in_files: dict[str, Any], origin: dict[str, Any], is_onnx: bool) -> None:
+    def __init__(
+        self, in_files: dict[str, Any], origin: dict[str, Any], is_onnx: bool, is_sb3: bool
+    ) -> None:
         self._in_files, self._forced = in_files, {"network": "onnx"} if is_onnx else {}
+        self._is_sb3, self._implied = is_sb3, {"network": sb3.KEY} if is_sb3 else {}
         self._given: dict[str, Any] = origin.get("given", {})
         self._seen: dict[str, str] = origin.get("configured", {})
         self._secrets = find_known()
@@ -189,7 +199,9 @@ class Params:
         return digest(ascii(name)), digest(codec.dumps(value, name))
 
     def _combine(self, given: dict[str, Any]) -> dict[str, Any]:
-        return combine_params(self._in_files, given | self._forced)
+        taken = [name for name in _OF_POLICIES if digest(ascii(name)) in self._seen]
+        unmoved = () if self._is_sb3 else [name for name in taken if name not in given]
+        return combine_params(self._in_files, self._implied | given | self._forced, unmoved)
 
     def mark_imported(self, params: dict[str, Any]) -> None:
         """Counts some params as set by an import that stored no digests."""
@@ -204,7 +216,7 @@ class Params:
         ours = redaction.hide_foreign_secrets(stored, self._secrets)
         for name, value in self._combine(self._given).items() if self._seen else ():
             key, mark = self._fingerprint(name, value)
-            if self._seen.get(key) == mark:
+            if self._seen.get(key) == mark or name in self._implied:
                 continue
             theirs = redaction.hide_foreign_secrets({name: value}, self._secrets)
             own = {name: ours.get(name)}  # an earlier import may have hidden more, or less
@@ -227,8 +239,11 @@ class Params:
         marks = {name: self._fingerprint(name, value) for name, value in params.items()}
         fresh = {k: v for k, v in params.items() if marks[k] not in seen or k in named}
         stale = {f"config_{name}" for name in given}  # kept once, but it may be a secret
-        if self._fingerprint("nodes", stored.get("nodes")) in seen:
-            stale.add("nodes")  # a config's, which is now `config_nodes`
+        moved = (
+            "nodes",
+            *(_OF_POLICIES if self._is_sb3 else ()),
+        )  # a config's are now `config_NAME`
+        stale |= {name for name in moved if self._fingerprint(name, stored.get(name)) in seen}
         removed = {name for name, value in told.items() if value is None} | stale - combined.keys()
         kept = {k: v for k, v in stored.items() if k not in removed}
         return kept | fresh, {"given": given, "configured": self._seen | dict(marks.values())}

@@ -17,13 +17,12 @@ from typing import NamedTuple
 
 from ...._errors import TrackingError
 from ...._store import layout
-from ..._log_readers import EVENTS, NAMED, TRAINER, keys
+from ..._log_readers import EVALUATIONS, EVENTS, NAMED, TRAINER, keys
 from ..._reports import Problem
-from . import names, options, unread
+from . import names, options, sb3, unread
 from .names import CONFIG, ONNX, TORCH
 from .options import Call
 
-SB3_WEIGHTS = "policy.pth"  # in each .zip that Stable-Baselines3 saves
 _NOT_SEARCHED = ("__pycache__", "node_modules", "site-packages")
 _SPLITS = {"train", "training", "test", "eval", "evaluation", *keys.VALIDATION}
 # The folders that Lightning, torch's SummaryWriter and W&B make afresh at each start.
@@ -70,8 +69,8 @@ def _classify_files(paths: list[Path], call: Call, reasons: dict[Path, str]) -> 
                 with zipfile.ZipFile(path) as archive:
                     inside = archive.namelist()
             except (zipfile.BadZipFile, OSError):  # so that a half-written checkpoint is reported
-                inside = [SB3_WEIGHTS] if path.name.endswith("_steps.zip") else ["data"]
-            if SB3_WEIGHTS not in inside:
+                inside = [sb3.WEIGHTS] if path.name.endswith("_steps.zip") else ["data"]
+            if sb3.WEIGHTS not in inside:
                 saved = any(Path(name).name in ("data", "data.pkl") for name in inside)
                 kind, reason = None, _BAD_ZIP if saved else None
         elif not kind:
@@ -145,9 +144,16 @@ def _is_one_save(folder: Path, files: list[File]) -> bool:
     return numbers <= {(), tuple(names.parse_folder_counters(folder).values())}
 
 
-def _group_by_home(root: Path, tree: dict[Path, list[File]]) -> dict[Path, Group]:
+def _is_evaluation(folder: Path, files: list[File], call: Call) -> bool:
+    """Tells whether a folder such as `eval` is where Stable-Baselines3's `EvalCallback` saves."""
+    is_named = re.fullmatch(r"eval(uation)?s?", " ".join(names.list_own_words(folder.name)))
+    saved = (file.kind == EVALUATIONS or file.path.name == "best_model.zip" for file in files)
+    return bool(is_named) and all(saved) and not call.find_runs([folder])
+
+
+def _group_by_home(call: Call, tree: dict[Path, list[File]]) -> dict[Path, Group]:
     """Gives each file to its nearest folder that is not named for what it holds, as `logs` is."""
-    groups, under = dict[Path, Group](), defaultdict[Path, list[File]](list)
+    root, groups, under = call.root, dict[Path, Group](), defaultdict[Path, list[File]](list)
     for folder, files in tree.items():
         for above in (folder, *folder.parents[: len(folder.parts) - len(root.parts)]):
             under[above] += files
@@ -160,6 +166,8 @@ def _group_by_home(root: Path, tree: dict[Path, list[File]]) -> dict[Path, Group
         while home != root:
             if home in saves:
                 step_folder = step_folder or home
+            elif _is_evaluation(home, under[home], call):
+                pass
             elif names.list_own_words(home.name) or not names.split_words(home.name):
                 break
             home = home.parent
@@ -274,7 +282,7 @@ def find(call: Call, reasons: dict[Path, str], problems: list[Problem]) -> list[
         for folder, paths in _walk(call.root, problems)
     }
     _check_globs(call.root, [file for files in tree.values() for file in files], call)
-    groups = _group_by_home(call.root, tree)
+    groups = _group_by_home(call, tree)
     configs = {home: group.list_files(CONFIG) for home, group in groups.items()}
     alike = defaultdict(list)  # as `checkpoints/a` is like `logs/a`, and `a_ckpt` like `a_logs`
     for home, group in groups.items():

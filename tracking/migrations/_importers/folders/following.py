@@ -18,7 +18,7 @@ from ...._support import disk
 from ..._log_readers import JSONL
 from ..._reports import Problem, Report, parse_micros
 from ..job import Earlier, Importer
-from . import configs, names, options, records, retraining, snapshots
+from . import configs, names, options, records, retraining, sb3, snapshots
 from .comparing import Comparison
 from .finding import Group
 from .options import Call
@@ -93,6 +93,9 @@ def _add_notes(run: Comparison, name: str, report: Report, *first: str) -> None:
         remarks.append(f"params from {', '.join(paths)}")
     if run.saved.kind == names.ONNX and run.call.params.get("network", "onnx") != "onnx":
         remarks.append("its network is 'onnx', as the files hold their own")
+    is_bare = run.training and sb3.KEY not in run.how
+    if is_bare and not {"network", "agent"} & {*run.stored["params"], *run.call.params}:
+        remarks.append("with -p network=sb3, its zips would play as they are")
     if run.keys["options"] is None:
         remarks.append(_UNKEYED)
     if remarks:
@@ -161,10 +164,12 @@ def _list_candidates(group: Group, series: Series, call: Call, job: Importer) ->
         kind, name = run.origin.get("kind"), run.origin.get("series")
         is_held = series.earlier is not None and series.earlier.folder == run.folder
         is_named = name == series.name or (name is None and (kind is None or is_held))
+        is_named &= run.origin.get(sb3.KEY) in (None, series.design) or not series.design
         return (None in (kind, series.kind) or kind == series.kind) and (series.alone or is_named)
 
     def rank(run: Earlier) -> tuple[Any, ...]:
         return (
+            bool(series.design) and run.origin.get(sb3.KEY) not in (None, series.design),
             -run.origin.get("training", 0),
             run.is_deleted,
             # A store may hold a run of the folder and one of its file. Each command keeps its own.

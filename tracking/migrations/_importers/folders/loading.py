@@ -18,8 +18,7 @@ import torch
 from ...._support.exits import get_user_errors
 from ..._reports import raise_if_out_of_room
 from .. import torch_files
-from . import names
-from .finding import SB3_WEIGHTS
+from . import names, sb3
 
 # A file's contents, and any numbers that are stored beside them.
 Loaded = tuple[Any, dict[str, Any]]
@@ -104,7 +103,7 @@ def _load_file(path: Path, allow_pickle: bool) -> Loaded:
     try:
         if suffix != ".zip":
             return _load_onnx(path) if suffix == ".onnx" else _load_safetensors(path)
-        with zipfile.ZipFile(path) as archive, archive.open(SB3_WEIGHTS) as policy:
+        with zipfile.ZipFile(path) as archive, archive.open(sb3.WEIGHTS) as policy:
             steps = json.loads(archive.read("data")).get("num_timesteps")
             return torch.load(policy, map_location="cpu", weights_only=True), {"step": steps}
     except Exception as error:  # each library has kinds of its own for a torn file

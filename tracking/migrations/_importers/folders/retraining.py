@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ....stats._channel import NO_STEP
-from ..._log_readers import EVENTS
+from ..._log_readers import EVALUATIONS, EVENTS
 from ..._log_readers.metrics import Metrics
 from . import names, series
 from .finding import Group
@@ -37,7 +37,7 @@ class Timeline:
         is_over = bool(hidden) and min(hidden) <= standing[0].step
         self.was_resumed = bool(hidden) and not is_over  # it went back only part of the way
         # When it went back to its first step. Other logs' times may be of another zone than files'.
-        is_timed = group.kinds & set(names.LOGS) == {EVENTS}
+        is_timed = group.kinds & set(names.LOGS) - {EVALUATIONS} == {EVENTS}
         self.restarted = standing[0].at if is_over and is_timed else None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from ..._reports import Problem
 from ..job import Earlier
-from . import names
+from . import names, sb3
 from .finding import File, Group
 from .names import ONNX, TORCH
 from .options import Call
@@ -29,6 +30,11 @@ class Checkpoint:
     def stamp(self) -> list[list[int]]:
         return [stamp_file(path) for path in self.paths]
 
+    @functools.cached_property
+    def training(self) -> sb3.Training | None:
+        """What it says of its training, if it is a whole .zip of Stable-Baselines3's."""
+        return sb3.read(self.paths[0])
+
 
 @dataclass(frozen=True)
 class Series:
@@ -43,6 +49,7 @@ class Series:
     is_numbered: bool = False  # whether any of its names, chosen or not, gives a step
     is_nameless: bool = False  # whether it has only files such as `best.pt`, which may be anyone's
     earlier: Earlier | None = None  # the run that has some of these files already
+    design: str | None = None  # a digest of the algorithm and the architecture in its zips
 
 
 NO_CHECKPOINTS = Series(None, None, True, [])
@@ -101,6 +108,59 @@ def _sort_by_agent(checkpoints: list[Checkpoint], home: Path) -> _Members:
     return dict(members)
 
 
+def _join_trainings(members: _Members) -> _Members:
+    """Moves a zip such as `final_model.zip` to the series that the same call of `learn` saved."""
+    owners, joined = dict[int | None, str](), defaultdict(list)
+    for name in sorted(members, key=lambda name: (len(members[name]), name)):
+        numbered = (c.training for c in members[name] if _is_numbered([c]))
+        owners |= {each.started: name for each in numbered if each and each.started}
+    for name, some in members.items():
+        for c in some:
+            is_loose = len(some) == 1 or not _is_numbered([c])
+            started = c.training.started if c.training and is_loose else None
+            joined[owners.get(started, name)].append(c)
+    return dict(joined)
+
+
+def _sort_by_design(checkpoints: list[Checkpoint]) -> list[list[Checkpoint]]:
+    """Sorts zips by algorithm and architecture. Any other file goes with those of its name."""
+    designs = {c.name.series: c.training.design for c in checkpoints if c.training}
+    parts = defaultdict(list)
+    for c in checkpoints:
+        likeliest = designs.get(c.name.series, min(designs.values(), default=""))
+        parts[c.training.design if c.training else likeliest].append(c)
+    return list(parts.values())
+
+
+def _name_designs(found: list[tuple[Series, sb3.Training | None]]) -> list[Series]:
+    """Names a folder's series after their designs, where their files' names do not differ."""
+    named = []
+    for saved, training in found:
+        name, words = saved.name, saved.words
+        rivals = [other.design for other, _ in found if other.words == words]
+        if training and (not words or len(set(rivals)) > 1):
+            own = training.list_words()
+            others = [t.list_words() for _, t in found if t and t.design != training.design]
+            n = next(n for n in range(1, 5) if all(own[:n] != other[:n] for other in others))
+            shared = sum(other.design == saved.design for other, _ in found) > 1
+            words = (*(words if shared else ()), *own[:n])
+            name = "-".join(words)
+        if saved.earlier and saved.earlier.origin.get("series") is not None:
+            name = saved.earlier.origin["series"]
+        is_nameless = saved.is_nameless and not words
+        named.append(
+            dataclasses.replace(saved, name=name, words=words, alone=False, is_nameless=is_nameless)
+        )
+    return named
+
+
+def _holds_any(run: Earlier, checkpoints: list[Checkpoint]) -> bool:
+    """Tells whether a run has any of some files. By now `final_model.zip` may be another's."""
+    if sb3.KEY in run.origin and any(name.counters for name in names.parse(run.labels).values()):
+        checkpoints = [c for c in checkpoints if c.name.counters] or checkpoints
+    return any(c.label in run.labels for c in checkpoints)
+
+
 def _find_holders(members: _Members, earlier: list[Earlier]) -> dict[Earlier, list[str]]:
     """Returns the series whose files each earlier run has.
 
@@ -109,7 +169,7 @@ def _find_holders(members: _Members, earlier: list[Earlier]) -> dict[Earlier, li
     held = defaultdict(list)
     forms = {name: re.sub(r"[\w.]*\d[\w.]*", "#", name) for name in members}
     for name, some in members.items():
-        if runs := [run for run in earlier if any(c.label in run.labels for c in some)]:
+        if runs := [run for run in earlier if _holds_any(run, some)]:
             held[min(runs, key=lambda run: run.origin.get("series") != name)].append(name)
     new = set(members).difference(*held.values())
     for some_names in held.values():
@@ -159,7 +219,7 @@ def _warn_of_mixture(saved: Series, members: _Members, problems: list[Problem]) 
     """Names a run that an earlier import made of what seem to be several agents."""
     labels = {c.label for c in saved.checkpoints}
     firsts = [some[0] for some in members.values() if some[0].label in labels]
-    if len(firsts) > 1 and saved.earlier:
+    if len(firsts) > 1 and saved.earlier and sb3.KEY not in saved.earlier.origin:
         reason = (
             f"an earlier import put it and {firsts[1].label} in one run; if they are one agent's, "
             f"add --one-run, or else remove {saved.earlier.folder.name} and add --afresh"
@@ -184,6 +244,34 @@ def _warn_of_scores(found: list[Series], problems: list[Problem]) -> None:
             problems.append(Problem(first.paths[0], reason))
 
 
+def _set_data_aside(members: _Members, chosen: Container[Path]) -> list[Checkpoint]:
+    """Takes the series that hold no weights out of several, and returns their chosen files."""
+    if sum(bool(name) or _is_numbered(some) for name, some in members.items()) < 2:
+        return []
+    bare = [name for name, some in members.items() if _is_data(some)]
+    if not any(c.paths[0] in chosen for name in members.keys() - bare for c in members[name]):
+        return []
+    return [c for name in bare for c in members.pop(name) if c.paths[0] in chosen]
+
+
+def _bequeath_copies(members: _Members) -> None:
+    """Gives files such as `best.pt` to the only series, or to the only one that has steps."""
+    if "" in members and not _is_numbered(members[""]):
+        numbered = [name for name in members if _is_numbered(members[name])]
+        named = [name for name in members if name and _are_copies(members[""])]
+        if len(heirs := numbered or named) == 1:
+            members[heirs[0]] += members.pop("")
+
+
+def find_first_training(saved: Series) -> sb3.Training | None:
+    """Returns what a series' first zip says. A callback may have changed the later ones' values."""
+
+    def order(c: Checkpoint) -> tuple[object, ...]:
+        return not _is_numbered([c]), *c.name.counters.values()
+
+    return next((c.training for c in sorted(saved.checkpoints, key=order) if c.training), None)
+
+
 def split(group: Group, call: Call, problems: list[Problem]) -> list[Series]:
     """Returns a series for each agent of a group. One has no checkpoints if none is chosen."""
     if not (files := group.list_files(TORCH, ONNX)):
@@ -198,26 +286,29 @@ def split(group: Group, call: Call, problems: list[Problem]) -> list[Series]:
         problems.append(Problem(exported[0], reason))
     every = _gather_checkpoints(group.list_files(kind), {file.path for file in group.files})
     wanted = _gather_checkpoints(group.list_files(kind), chosen)
-    members, data = _sort_by_agent(every, group.home), list[Checkpoint]()
-    several = sum(bool(name) or _is_numbered(some) for name, some in members.items()) > 1
-    if several and kind == TORCH and chosen:
-        bare = [name for name, some in members.items() if _is_data(some)]
-        if any(c.paths[0] in chosen for name in members.keys() - bare for c in members[name]):
-            data = [c for name in bare for c in members.pop(name) if c.paths[0] in chosen]
-    # Files such as `best.pt` go to the only series, or to the only one that has steps.
-    if "" in members and not _is_numbered(members[""]):
-        numbered = [name for name in members if _is_numbered(members[name])]
-        named = [name for name in members if name and _are_copies(members[""])]
-        if len(heirs := numbered or named) == 1:
-            members[heirs[0]] += members.pop("")
     earlier = [run for run in call.find_runs(group.folders) if run.origin.get("kind") == kind]
-    if call.one_run or any(run.origin.get("one_run") for run in earlier):
-        members = {"": [c for some in members.values() for c in some]}
-    found = []
-    for saved in _name_series(members, kind, earlier):
-        _warn_of_mixture(saved, members, problems)
-        paths = {path for c in saved.checkpoints for path in c.paths}
-        some = [c for c in wanted if c.paths[0] in paths]
-        found.append(dataclasses.replace(saved, checkpoints=some, data=data))
-    _warn_of_scores(found, problems)
-    return found
+    is_one = call.one_run or any(run.origin.get("one_run") for run in earlier)
+    # Zips that a run holds as bare weights were sorted by their names alone, and stay so.
+    zips = {c.label for c in every if c.training}
+    by_name = is_one or any(sb3.KEY not in r.origin and zips & r.labels for r in earlier if zips)
+    parts, found = [every] if by_name else _sort_by_design(every), []
+    for part in parts:
+        members = _sort_by_agent(part, group.home)
+        members = members if by_name else _join_trainings(members)
+        data = _set_data_aside(members, chosen) if kind == TORCH and chosen else []
+        _bequeath_copies(members)
+        if is_one:
+            members = {"": [c for some in members.values() for c in some]}
+        designs = {None, *(c.training.design for c in part if c.training)}
+        runs = [run for run in earlier if len(parts) == 1 or run.origin.get(sb3.KEY) in designs]
+        for saved in _name_series(members, kind, runs):
+            _warn_of_mixture(saved, members, problems)
+            paths = {path for c in saved.checkpoints for path in c.paths}
+            some, first = [c for c in wanted if c.paths[0] in paths], find_first_training(saved)
+            design = first.design if first else None
+            found.append(
+                (dataclasses.replace(saved, checkpoints=some, data=data, design=design), first)
+            )
+    named = _name_designs(found) if len(parts) > 1 else [saved for saved, _ in found]
+    _warn_of_scores(named, problems)
+    return named

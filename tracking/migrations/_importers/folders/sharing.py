@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..._log_readers import JSONL
 from ..._reports import Problem
-from . import finding, names, options, series, unread
+from . import finding, names, options, sb3, series, unread
 from .finding import File, Group
 from .names import CONFIG, TORCH
 from .options import Call
@@ -173,5 +173,9 @@ def find_runs(call: Call, problems: list[Problem]) -> list[Run]:
     for group in groups:
         for file in (file for file in group.files if file not in used):
             reasons[file.path] = unread.explain_unused(file.path, file.kind, bool(group.kinds))
+    if any(saved.design for _, saved in runs):
+        reasons = {
+            path: why for path, why in reasons.items() if not sb3.SIDE_FILE.fullmatch(path.name)
+        }
     problems += unread.list_problems(reasons)
     return [(group, saved) for group, saved in runs if saved.checkpoints or not saved.kind]

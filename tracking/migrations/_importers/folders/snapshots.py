@@ -17,7 +17,7 @@ from ...._support import disk
 from ....stats import _values
 from ..._log_readers.keys import parse_step
 from ..._reports import Problem, parse_micros, raise_if_out_of_room
-from . import names
+from . import names, sb3
 from .series import Checkpoint
 
 _STEPS = ("global_step", "step", "steps", "total_steps", "num_steps", "n_steps", "num_timesteps")
@@ -30,6 +30,7 @@ _MAX_NUMBERS = 100
 _MAX_NAME = 100
 _SOURCE = "_source"  # in metadata: a digest of the file's path, size and time
 _SHAPES = "_shapes"  # in metadata: a digest of the shapes of its layers
+_UPDATES = "_updates"  # in metadata: how many updates Stable-Baselines3 had made
 _COUNTERS = "_counters"  # in metadata: the file's `_CHOICES`, to compare with those of later files
 
 
@@ -72,7 +73,8 @@ class Candidate(_Snapshot):
         counters = self.source.name.counters.values()
         name = names.make_sort_key(self.source.paths[0])
         when = not self.source.name.date, self.source.name.date, self.made
-        return self.step is None, self.step, not counters, tuple(counters), when, name
+        updates = self.metadata.get(_UPDATES) or 0
+        return self.step is None, self.step, updates, not counters, tuple(counters), when, name
 
 
 def digest_source(path: str, stamp: list[list[int]]) -> str:
@@ -118,23 +120,33 @@ def _read_trainer_epoch(checkpoint: Checkpoint) -> dict[str, Any]:
     return {}
 
 
-def read(checkpoint: Checkpoint, weights: Sequence[str], strip: str, allow_pickle: bool) -> _Read:
-    """Reads a file. `weights` are the keys that the user has named, the latest first."""
+def read(checkpoint: Checkpoint, how: dict[str, Any], allow_pickle: bool) -> _Read:
+    """Reads a file. `how["weights"]` are the keys that the user has named, the latest first."""
     from . import loading
 
     contents, beside = loading.load(checkpoint.paths, allow_pickle)
     numbers = loading.find_numbers(_read_trainer_epoch(checkpoint) | beside, {})
     if checkpoint.paths[0].suffix.lower() == ".onnx":
         return {"onnx": contents}, _make_metadata(checkpoint, numbers), []
-    if not (chosen := loading.choose_weights(contents, weights)):
+    if not (chosen := loading.choose_weights(contents, how["weights"])):
         return None, {}, []
     key, state = chosen
     numbers |= loading.find_numbers(contents, state)
-    state, remark = loading.strip_names(state, strip)
+    state, remark = loading.strip_names(state, how["strip"])
     remarks = ["" if key == loading.TOP else f"weights from {key!r:.60}", remark]
     shapes = sorted(tuple(x.shape) for x in state.values() if getattr(x, "ndim", 0) > 1)
     digest = hashlib.sha256(str(shapes).encode()).hexdigest()[:8]
-    return {"agent": state}, _make_metadata(checkpoint, numbers) | {_SHAPES: digest}, remarks
+    metadata = _make_metadata(checkpoint, numbers) | {_SHAPES: digest}
+    if training := sb3.read(checkpoint.paths[0]):
+        metadata[_UPDATES] = training.updates
+    if sb3.KEY not in how:
+        return {"agent": state}, metadata, remarks
+    if not training:
+        raise ValueError(
+            "it was left out, as its run is made of Stable-Baselines3's zips, and it does not "
+            "describe its policy as they do; give it a name or a folder of its own"
+        )
+    return {"agent": state, sb3.KEY: training.policy}, metadata, remarks
 
 
 class Plan:
@@ -278,15 +290,17 @@ class Plan:
         self.writes.append(candidate)
 
     def _warn_of_repeated_steps(self) -> None:
-        files = {snapshot.step: snapshot.metadata.get("file") for snapshot in self.stored}
+        """Stable-Baselines3 updates once more after its last callback, which is no repeat."""
+        files = {(s.step, s.metadata.get(_UPDATES)): s.metadata.get("file") for s in self.stored}
         for candidate in self.writes:
-            if candidate.idx is None and candidate.step is not None and candidate.step in files:
+            moment = candidate.step, candidate.metadata.get(_UPDATES)
+            if candidate.idx is None and candidate.step is not None and moment in files:
                 reason = (
-                    f"an earlier snapshot, from {files[candidate.step]}, has other weights at "
+                    f"an earlier snapshot, from {files[moment]}, has other weights at "
                     f"step {candidate.step}; the run has both"
                 )
                 self.problems.append(Problem(candidate.source.paths[0], reason))
-            files[candidate.step] = candidate.metadata["file"]
+            files[moment] = candidate.metadata["file"]
 
     def list_remarks(self) -> list[str]:
         """Returns remarks on what is new, and on how it was read."""

@@ -37,7 +37,7 @@ _CONFIG_WORD = (
 _FORMS = {
     r"(.*[^a-z])?(config|cfg|args|hparams)\.(bin|pkl|pickle)"
     r"|.+\.(toml|ini|cfg|gin)": OTHER_SETTINGS,
-    rf"{_LOG_WORD}\.(np[yz]|pkl|pickle|h5)|evaluations\.npz|.+\.(wandb|parquet)"
+    rf"{_LOG_WORD}\.(np[yz]|pkl|pickle|h5)|.+\.(wandb|parquet)"
     r"|.*(tfevents.*|\.csv|\.jsonl)\.(gz|bz2|xz|zst)": LOG,
     rf".+\.(csv|tsv|jsonl|ndjson|log)|{_LOG_WORD}([^a-z].*)?\.(json|txt)": TABLE,
     rf".+\.ya?ml|{_CONFIG_WORD}([^a-z].*)?\.(json|txt)": SETTINGS,
