@@ -18,7 +18,7 @@ from . import _loading
 from ._errors import ArenaError
 from ._kernels import hardware
 from ._params import DEFAULT_GAME, DEFAULT_NETWORK, FULL_PRECISION, LANGUAGE
-from ._registry import GameFactory, make_world, networks, tables
+from ._registry import GameFactory, make_game_factory, make_world, networks, tables
 from .agents import Agent
 from .search.settings import DEFAULT_C, Settings
 from .worlds import CompiledGame, PythonGame, World
@@ -98,7 +98,9 @@ def _refuse(name: str, *built_in: str) -> None:
         raise ArenaError(f"{name!r} is built in; register yours under another name.")
 
 
-def register_game(name: str, factory: GameFactory | CompiledGame | PythonGame) -> None:
+def register_game(
+    name: str, factory: GameFactory | CompiledGame | PythonGame | Callable[[], Any]
+) -> None:
     """Lets `arena.train`, `arena.play` and `worlds` use a game of your own by name.
 
     A run stores only the name. So call this in each program that loads the run, or in a plug-in,
@@ -115,7 +117,8 @@ def register_game(name: str, factory: GameFactory | CompiledGame | PythonGame) -
         name: What to give as `game=`. It replaces any game that was registered under that name.
         factory: Called as `factory(n_envs, boardsize, device)`, it returns a world of `n_envs` new
             games on a `torch.device`. `boardsize` is the run's param, or None if it has none.
-            It may also be a `CompiledGame` or a `PythonGame`.
+            It may also be a `CompiledGame` or a `PythonGame`, or a function or a class that takes
+            no arguments and makes a PettingZoo environment, as `arena.worlds.PettingZoo` describes.
 
     Raises:
         ArenaError: If the name is `hex`, which is built in.
@@ -135,8 +138,7 @@ def register_game(name: str, factory: GameFactory | CompiledGame | PythonGame) -
         ```
     """
     _refuse(name, DEFAULT_GAME)
-    described = isinstance(factory, CompiledGame | PythonGame)
-    tables.add(tables.GAME, name, factory.initial if described else factory)  # type: ignore[union-attr]
+    tables.add(tables.GAME, name, make_game_factory(name, factory))
 
 
 def register_network(

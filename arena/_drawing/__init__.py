@@ -20,6 +20,7 @@ _RADIUS = _PITCH / math.sqrt(3)  # of a hexagon
 _FILLS = ("#222", "#fff")
 _BACKGROUNDS = {"connect_four": "#7fa6dd", "othello": "#5aa272"}
 _USUAL = {"connect_four": (6, 7), "tic_tac_toe": (3, 3), "othello": (8, 8), "gomoku": (15, 15)}
+_PETTINGZOO = {"connect_four_v3": "connect_four", "tictactoe_v3": "tic_tac_toe"}
 _Cell = tuple[int, int]  # a row from the top, and a column
 
 
@@ -156,6 +157,8 @@ def find_board(rules: str) -> _Board | None:
     """Returns the board of the game that the ledger knows by this name, if it can be drawn."""
     if named := re.match(r"hex-(\d+)/", rules):
         return _HexBoard("Hex", int(named[1]), int(named[1]))
+    if (named := re.match(r"pettingzoo/(\w+)", rules)) and (game := _PETTINGZOO.get(named[1])):
+        return _Board(game, *_USUAL[game])
     pattern = rf"(?:openspiel/)?({'|'.join(_USUAL)})(?:\(\)|\(size=(\d+)\)|-(\d+))/"
     if not (named := re.match(pattern, rules)):
         return None

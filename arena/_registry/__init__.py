@@ -7,7 +7,9 @@ from .games import (
     check_game,
     check_training_game,
     find_game_factory,
+    find_library,
     is_openspiel,
+    make_game_factory,
     make_world,
     name_rules,
 )

@@ -1,4 +1,4 @@
-"""Makes the worlds of the game that a run names: a user's, a built-in one or OpenSpiel's."""
+"""Makes the worlds of the game that a run names: a user's, a built-in one or a library's."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from typing import Any
 
 import torch
 
-from .._errors import ArenaError, UnwantedParamError, refuse_exits
+from .._environments import Source
+from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME
-from ..worlds import Hex, OpenSpiel, World, check_world
+from ..worlds import CompiledGame, Hex, OpenSpiel, PythonGame, World, check_world
+from ..worlds.adapters.pettingzoo import names
+from ..worlds.adapters.pettingzoo.functions import makes_environments
+from ..worlds.adapters.pettingzoo.world import EnvironmentFactory, find_factory, limit_moves
 from ..worlds.games import built_in
 from ..worlds.moves import limits
 from ..worlds.protocol import draw_actions
@@ -28,23 +32,40 @@ def _start_openspiel(
     return OpenSpiel.initial(n_envs, game, device, boardsize=size, max_moves=max_moves)
 
 
+def make_game_factory(name: str, game: Any) -> GameFactory:
+    """Returns the factory for anything that `register_game` takes."""
+    if isinstance(game, CompiledGame | PythonGame):
+        return game.initial
+    if makes_environments(game):
+        return EnvironmentFactory(Source(game, f"The environment {name}"))
+    return game
+
+
+def find_library(params: Mapping[str, Any]) -> str:
+    """Returns whose game the params name, unless it is a user's: eelo, OpenSpiel or PettingZoo."""
+    name = str(tables.get_name(GAME, params))
+    if names.is_name(name):
+        return "PettingZoo"
+    in_the_kit = name in built_in.GAMES and params.get("max_moves") is None
+    return "eelo" if name == DEFAULT_GAME or in_the_kit else "OpenSpiel"
+
+
 def is_openspiel(params: Mapping[str, Any]) -> bool:
     """Tells whether the params' game is left to OpenSpiel."""
-    name = str(tables.get_name(GAME, params))
-    in_the_kit = name in built_in.GAMES and params.get("max_moves") is None
-    return not (tables.find(GAME, params) or name == DEFAULT_GAME or in_the_kit)
+    return not tables.find(GAME, params) and find_library(params) == "OpenSpiel"
 
 
 def find_game_factory(params: Mapping[str, Any]) -> GameFactory:
     name, max_moves = str(tables.get_name(GAME, params)), params.get("max_moves")
     if is_openspiel(params):
         return functools.partial(_start_openspiel, name, max_moves)
-    if max_moves is not None:
-        message = f"max_moves is for OpenSpiel's games, and not for {name}; leave it out."
-        raise UnwantedParamError(message, "max_moves")
     if entry := tables.find(GAME, params):
-        return entry.factory
-    return Hex.initial if name == DEFAULT_GAME else built_in.GAMES[name].initial
+        factory = entry.factory
+    elif names.is_name(name):
+        factory = find_factory(name)
+    else:
+        factory = Hex.initial if name == DEFAULT_GAME else built_in.GAMES[name].initial
+    return limit_moves(factory, name, max_moves)
 
 
 @refuse_exits()
@@ -54,13 +75,18 @@ def make_world(params: Mapping[str, Any], n_envs: int, device: str | torch.devic
 
 def check_game(params: Mapping[str, Any]) -> None:
     """Raises if the params' game is a user's, and breaks the contract of a world."""
-    if tables.find(GAME, params):
+    if not (entry := tables.find(GAME, params)):
+        return
+    if isinstance(entry.factory, EnvironmentFactory):  # whose own trial needs no copies of a game
+        entry.factory.refresh()
+        make_world(params, 1, "cpu")
+    else:
         try:
             with torch.random.fork_rng(devices=[]):
                 check_world(lambda n: make_world(params, n, "cpu"), n_envs=_CHECKED_GAMES)
         except AssertionError as error:
             raise ArenaError(f"Cannot rate games of {params[GAME]}. {error}") from None
-        plugins.send_by_value()
+    plugins.send_by_value()
 
 
 def check_training_game(params: Mapping[str, Any]) -> None:

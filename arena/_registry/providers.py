@@ -1,4 +1,4 @@
-"""A run's record of who provided its game, network and agent: eelo, OpenSpiel or a user."""
+"""A run's record of who provided its game, network and agent: eelo, a library or a user."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _list_users_code(params: Mapping[str, Any]) -> dict[str, dict[str, str]]:
 
 def build_run_keywords(params: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the keywords of `runs.new_run` that record these params and their providers."""
-    ours = {GAME: "openspiel" if games.is_openspiel(params) else "eelo", NETWORK: "eelo"}
+    ours = {GAME: games.find_library(params).lower(), NETWORK: "eelo"}
     built_in = {k: {"name": tables.get_name(k, params), "provider": by} for k, by in ours.items()}
     return {"params": drop_providers(params), _KEY: built_in | _list_users_code(params)}
 

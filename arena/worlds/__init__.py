@@ -2,6 +2,7 @@
 
 from .adapters.batch import PythonWorld
 from .adapters.openspiel import OpenSpiel
+from .adapters.pettingzoo.world import PettingZoo
 from .adapters.python import PythonGame
 from .contract import check_world
 from .games.hex.world import Hex
@@ -18,6 +19,7 @@ __all__ = [
     "Hex",
     "OpenSpiel",
     "Othello",
+    "PettingZoo",
     "PythonGame",
     "PythonWorld",
     "TensorWorld",

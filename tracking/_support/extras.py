@@ -14,6 +14,7 @@ PACKAGES = {
     "games": "open_spiel",
     "lm": "transformers",
     "parquet": "pyarrow",
+    "pettingzoo": "'pettingzoo[classic]'",
     "slurm": "submitit",
     "sweeps": "'mcp<3' optuna",
     "tensorboard": "tensorboard",

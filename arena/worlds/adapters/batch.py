@@ -19,6 +19,14 @@ def make_objects(items: Iterable[Any], count: int) -> np.ndarray:
     return np.fromiter(items, object, count)
 
 
+def find_rows(index: Any, n_envs: int) -> np.ndarray:
+    """Turns any index of a world into a one-dimensional mask, or array of indices."""
+    index = index.cpu().numpy() if isinstance(index, torch.Tensor) else index
+    if isinstance(index, np.ndarray) and index.ndim == 1:
+        return index
+    return np.arange(n_envs)[index].reshape(-1)
+
+
 class Adapter(Protocol):
     """How to play one game on its own objects. `states` is an array with one for each game.
 
@@ -170,17 +178,11 @@ class PythonWorld(World):
         states[terminal], world._seats[terminal] = rules.start_games(int(terminal.sum())), 0
         return world, Transition(*map(self._make_tensor, (terminal, rewards, cut)))
 
-    def _find_rows(self, index: Any) -> np.ndarray:
-        index = index.cpu().numpy() if isinstance(index, torch.Tensor) else index
-        if isinstance(index, np.ndarray) and index.ndim == 1:
-            return index
-        return np.arange(self.n_envs)[index].reshape(-1)
-
     def __getitem__(self, index: Any) -> Self:
-        return type(self)(self._rules, self._states[self._find_rows(index)], self.device)
+        return type(self)(self._rules, self._states[find_rows(index, self.n_envs)], self.device)
 
     def __setitem__(self, index: Any, other: Self) -> None:
-        self._states[self._find_rows(index)] = other._states
+        self._states[find_rows(index, self.n_envs)] = other._states
         vars(self).pop("_seats", None)
 
     def __repr__(self) -> str:

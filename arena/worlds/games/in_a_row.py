@@ -2,7 +2,7 @@
 
 A state is the board: 0 for empty, and otherwise 1 + the stone's seat. Actions, observations and
 move names are OpenSpiel's, with one more plane or entry for the seat, so that runs and games carry
-over between the two.
+over between the two. PettingZoo's two games are variants, with its actions and observations.
 """
 
 from __future__ import annotations
@@ -39,6 +39,19 @@ def _count_height(board: Any, column: int) -> int:
     for row in range(len(board)):
         height += board[row, column] != 0
     return height
+
+
+def _has_line(board: Any, stone: int, length: int) -> bool:
+    """Tells, with no branch to mispredict, whether a board of up to 7 by 7 has such a line."""
+    held = 0
+    for r in range(board.shape[0]):
+        for c in range(board.shape[1]):
+            held |= int(board[r, c] == stone) << 8 * r + c  # an empty column parts the rows
+    across = down = rising = falling = held
+    for _ in range(length - 1):
+        across, down = across & across >> 1, down & down >> 8
+        rising, falling = rising & rising >> 9, falling & falling >> 7
+    return across | down | rising | falling != 0
 
 
 def _observe_gomoku(board: Any, seat: int, obs: Any) -> None:
@@ -106,6 +119,15 @@ class _TensorRows(TensorWorld):
         return replace(self, board=board, seats=seats), make_transition(over, won, self.seats)
 
 
+class _TensorSides(_TensorRows):
+    """As `_TensorRows`, with PettingZoo's observations."""
+
+    @property
+    def obs(self) -> torch.Tensor:
+        board, seats = self.board.flip(1) if self.falls else self.board, self.seats[:, None, None]
+        return torch.stack([board == 1 + seats, board == 2 - seats], 3).float()
+
+
 def _make_game(
     name: str,
     start: Callable[..., np.ndarray],
@@ -113,12 +135,14 @@ def _make_game(
     *,
     falls: bool = False,
     planes: tuple[int, int, int] | None = None,
+    by_side: bool = False,
     **options: Any,
 ) -> BuiltInGame:
     """Returns the game that is won by `length` or more in a row.
 
     If a stone `falls`, an action is a column, and row 0 is the bottom. `planes` is what the cells
-    hold that each plane of `obs` marks, or None for Gomoku's flat observation.
+    hold that each plane of `obs` marks, or None for Gomoku's flat observation. With `by_side`, it
+    is instead (rows from the top, columns, 2): the mover's stones, and then the other's.
     """
 
     def legal(board: Any, seat: int, mask: Any) -> None:
@@ -133,8 +157,7 @@ def _make_game(
         return 1 - seat
 
     def result(board: Any, seat: int, action: int) -> int | None:
-        row = _count_height(board, action) - 1 if falls else action // board.shape[1]
-        column = action % board.shape[1]
+        row, column = action // board.shape[1], action % board.shape[1]
         for down, right in _DIRECTIONS:
             ahead = _count_run(board, row, column, down, right)
             if ahead + 1 + _count_run(board, row, column, -down, -right) >= length:
@@ -144,6 +167,15 @@ def _make_game(
                 return None
         return 0
 
+    def result_when_small(board: Any, seat: int, action: int) -> int | None:
+        if _has_line(board, 1 + seat, length):
+            return 1
+        empty = 0
+        for r in range(len(board) - 1 if falls else 0, len(board)):
+            for c in range(board.shape[1]):
+                empty += board[r, c] == 0
+        return None if empty else 0
+
     def observe(board: Any, seat: int, obs: Any) -> None:
         for r in range(board.shape[0]):
             for c in range(board.shape[1]):
@@ -152,13 +184,22 @@ def _make_game(
                 obs[2, r, c] = board[r, c] == third
         obs[3] = seat
 
+    def observe_by_side(board: Any, seat: int, obs: Any) -> None:
+        for r in range(board.shape[0]):
+            for c in range(board.shape[1]):
+                cell = board[len(board) - 1 - r if falls else r, c]
+                obs[r, c, (cell + seat + 1) & 1] = cell != 0
+
     def convert_to_tensors(world: CompiledWorld) -> World:
         empty = world._board.rules.plain.start
         cells = world._positions[:, STATE:].contiguous().view(torch.int8)[:, : empty.size]
-        return _TensorRows(cells.reshape(-1, *empty.shape), world.seats, length, falls, planes)
+        kind = _TensorSides if by_side else _TensorRows
+        return kind(cells.reshape(-1, *empty.shape), world.seats, length, falls, planes)
 
     first, second, third = planes or (0, 0, 0)
-    rules = start, legal, play, result, observe if planes else _observe_gomoku
+    rules: Any = start, legal, play, result, _observe_gomoku
+    if planes or by_side:
+        rules = start, legal, play, result_when_small, observe_by_side if by_side else observe
     return BuiltInGame(name, *rules, as_tensors=convert_to_tensors, **options)
 
 
@@ -188,6 +229,31 @@ TicTacToe = _make_game(
     ledger_name=lambda _: "openspiel/tic_tac_toe()/max-9/v1",
 )
 """Tic-tac-toe, as a `CompiledGame`. A move is a column and a row, such as `b2`."""
+
+_make_game(
+    "pettingzoo:connect_four_v3",
+    lambda: np.zeros((6, 7), np.int8),
+    length=4,
+    falls=True,
+    by_side=True,
+    n_actions=7,
+    obs_shape=(6, 7, 2),
+    move_names="abcdefg",
+    longest=lambda _: 42,
+    ledger_name=lambda _: "pettingzoo/connect_four_v3",
+)
+
+_make_game(
+    "pettingzoo:tictactoe_v3",
+    lambda: np.zeros((3, 3), np.int8),
+    length=3,
+    by_side=True,
+    n_actions=9,
+    obs_shape=(3, 3, 2),
+    move_names=sorted(name_cells(3)),  # PettingZoo draws its actions down the columns
+    longest=lambda _: 9,
+    ledger_name=lambda _: "pettingzoo/tictactoe_v3",
+)
 
 Gomoku = _make_game(
     "gomoku",

@@ -33,7 +33,8 @@ def refuse_cut_offs(world: Any, cut_off: int, games: int) -> None:
     """Raises if a default limit has cut off more than a few percent of a world's games."""
     limit = get_move_limit(world)
     if isinstance(limit, DefaultLimit) and cut_off > _TOLERATED * games:
-        where = "" if world.rules.startswith("openspiel/") else " where you define the game"
+        is_param = world.rules.startswith(("openspiel/", "pettingzoo"))
+        where = "" if is_param else " where you define the game"
         raise RulesError(
             f"At least {cut_off:,} of {games:,} games are cut off at {limit} moves, too many to "
             f"score as draws; give a higher max_moves{where}, or max_moves={limit} to accept that."
