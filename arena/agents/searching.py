@@ -96,7 +96,7 @@ class NetworkAgent:
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the network's state, as a snapshot holds it under "agent"."""
-        return self.network.state_dict()  # type: ignore[attr-defined]
+        return self.network.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Loads weights into the network.
@@ -104,7 +104,7 @@ class NetworkAgent:
         Args:
             state: The network's state, as `state_dict` returns it.
         """
-        self.network.load_state_dict(state)  # type: ignore[attr-defined]
+        self.network.load_state_dict(state)
         self._examined = None
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -65,9 +66,9 @@ def _fold_layers(last: Layer) -> list[_Dense]:
     return [*earlier, _Dense(scaled, bias * scale + shift, last.activation)]
 
 
-def _are_equal(ours: Sequence[_Dense], theirs: Sequence[_Dense]) -> bool:
-    pairs = zip(ours, theirs, strict=False)
-    return len(ours) == len(theirs) and all(all(map(np.array_equal, *pair)) for pair in pairs)
+def _are_equal(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
+    parts = (itertools.chain(*layers) for layers in (ours, theirs))
+    return len(ours) == len(theirs) and all(map(np.array_equal, *parts))
 
 
 def _convert_layer(layer: _Dense) -> stack.Layer:

@@ -259,7 +259,8 @@ def play_games(
     most = world.n_actions if type(world) is Hex else world._moves.shape[1]
     world = hex_rules.convert_to_kit(world) if type(world) is Hex else world
     n, pairs, counter = world.n_envs, np.ascontiguousarray(players), np.zeros(1, np.int64)
-    games = Games(*np.zeros((3, n), np.int64), np.zeros(n, np.bool_), np.empty((n, most), np.int32))
+    moves, lines, rewards = np.zeros((3, n), np.int64)
+    games = Games(moves, lines, rewards, np.zeros(n, np.bool_), np.empty((n, most), np.int32))
     owners = np.unique(pairs[:, 0] << 32 | pairs[:, 1], return_inverse=True)[1]
     cut = memory.cut_games(owners, _BLOCK, n_threads())
     given = world._array(), pairs, seeds.numpy(), opening
