@@ -244,3 +244,9 @@ def test_a_run_of_bare_weights_goes_on_as_it_was_until_it_is_given_the_network(
     params = read_params(run)
     assert params["algorithm"] == "A2C" and "epsilon" not in params and params["config_epsilon"]
     assert not import_cleanly(old)
+
+
+def test_any_new_runs_config_gives_no_epsilon(old):
+    put(old, {"config.yaml": "epsilon: 0.2", "metrics.csv": "step,loss\n1,0.5\n"})
+    (run,) = import_cleanly(old)
+    assert not import_cleanly(old) and read_params(run) == {"config_epsilon": 0.2}
