@@ -72,13 +72,16 @@ def _add_run_names(labels: list[str], runs: list[str]) -> list[str]:
 
 def _label_by_params(params: Params, descriptions: list[str], forks: list[str]) -> list[str]:
     """Returns labels of the params, and then the other words, that each tell more runs apart."""
-    varied, ranks = {}, {}  # numbers come first, then text, then seeds, and then paths
+    varied, ranks = {}, {}  # the algorithm comes first, then numbers, text, seeds and paths
     for name in dict.fromkeys(name for own in params.values() for name in own):
         values = [own.get(name) for own in params.values()]
         if len(set(shown := format_values(values))) > 1:
             numbers = all(value is None or isinstance(value, int | float) for value in values)
             paths = all(value.startswith("/") for value in shown)
-            varied[name], ranks[name] = shown, (paths, is_seed(name), not numbers)
+            varied[name], ranks[name] = (
+                shown,
+                (name != "algorithm", paths, is_seed(name), not numbers),
+            )
     short, ranked = shorten_names(varied), sorted(varied, key=ranks.__getitem__)
     brief = [name for name in ranked if max(map(len, varied[name])) <= _LONG]
     usable = [[f"{short[name]}={value}" for value in varied[name]] for name in brief]

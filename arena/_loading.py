@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from tracking import runs, storage
-from tracking._shared import get_user_errors
+from tracking._shared import get_user_errors, was_edited
 
 from . import _boardlaw, _registry
 from ._errors import ArenaError, describe_failure, refuse_exits
 from ._params import DEFAULT_NETWORK, DEFAULT_NODES, LANGUAGE, ONNX, SB3
 from ._registry import AGENT, GAME, NETWORK, Entry, make_network, make_world
+from ._registry.tables import CONFIGURED
 from ._weights import load_weights
 from .agents import Agent, LanguageAgent, PolicyAgent, SearchAgent
 from .agents.policy import is_recurrent
@@ -51,6 +52,11 @@ def extract_params(run: str | int, about: Mapping[str, Any]) -> dict[str, Any]:
             f"The network param of {runs.resolve(run)} must be a network's name, not "
             f"{network!r:.60}; change it with runs.update."
         )
+    # A stored run may hold a config's own greedy or epsilon, which mean something else.
+    if isinstance(origin := about.get("_imported"), dict) and "configured" in origin:
+        unasked = params.keys() & {"greedy", "epsilon"} - origin.get("given", {}).keys()
+        if configured := [name for name in unasked if not was_edited(about, "params", name)]:
+            params[CONFIGURED] = configured
     return _registry.add_providers(params, about)
 
 
@@ -140,7 +146,8 @@ def choose_policy(params: Mapping[str, Any], greedy: bool = False) -> Settings |
             )
         if not _policies[key]:
             return None
-    own, epsilon = params.get("greedy"), params.get("epsilon")
+    asked = {key: value for key, value in params.items() if key not in params.get(CONFIGURED, ())}
+    own, epsilon = asked.get("greedy"), asked.get("epsilon")
     if own not in (None, True, False):
         raise ArenaError(f"The param greedy must be true or false, not {own!r:.60}.")
     epsilon = 0.0 if greedy or epsilon is None else epsilon

@@ -9,7 +9,7 @@ from typing import Any
 from tracking import TrackingError, runs
 
 from . import games, tables
-from .tables import GAME, NETWORK, PROVIDERS, USER
+from .tables import CONFIGURED, GAME, NETWORK, PROVIDERS, USER
 
 _KEY = "providers"  # in a run's info
 
@@ -20,7 +20,7 @@ def add_providers(params: Mapping[str, Any], info: Mapping[str, Any]) -> dict[st
 
 
 def drop_providers(params: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in params.items() if key != PROVIDERS}
+    return {key: value for key, value in params.items() if key not in (PROVIDERS, CONFIGURED)}
 
 
 def _list_users_code(params: Mapping[str, Any]) -> dict[str, dict[str, str]]:

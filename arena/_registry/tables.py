@@ -16,6 +16,7 @@ GAME, NETWORK, AGENT = "game", "network", "agent"
 _DEFAULTS = {GAME: DEFAULT_GAME, NETWORK: DEFAULT_NETWORK, AGENT: None}
 # While a run's params are in memory, they hold its record of providers under this key.
 PROVIDERS = "_providers"
+CONFIGURED = "_configured"  # likewise, the params that an import took from a config file
 USER = "user"
 
 

@@ -145,9 +145,10 @@ def play(
         players come first, and then the ladder's rungs; both go by league, best first. `rules`
         names the league. `run`, `snapshot` and `nodes` are blank for other players. `eelo`,
         `stderr` and `games` are the rating, and `bound` is `lower` or `upper` if that is only a
-        bound. `forfeits` counts games forfeited, but not resigned. If greedy policies have met,
-        `random_openings` counts the games that began with random moves. `label` is a short name
-        such as `lr=0.01 #3`, made of what differs among this table's runs.
+        bound. `forfeits` counts games forfeited, but not resigned. `step` is there if any snapshot
+        has one. If greedy policies have met, `random_openings` counts the games that began with
+        random moves. `label` is a short name such as `lr=0.01 #3`, made of what differs among this
+        table's runs.
 
     Raises:
         TournamentError: If some players failed. It is raised after the rest have been rated, and

@@ -79,6 +79,8 @@ def tabulate_league(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
     found.insert(1, "rules", rules)
     lost = report_forfeits(ledger, rules, names)
     found["forfeits"] = [sum(n for name, _, n in lost if name == p) for p in found["player"]]
+    if steps := {player.name: player.step for player in players if player.step is not None}:
+        found["step"] = pd.array([steps.get(name) for name in found["player"]], "Int64")
     if opened := count_random_openings(ledger, rules):
         ids = {player.name: player.id for player in players}
         found["random_openings"] = [opened.get(ids[name], 0) for name in found["player"]]

@@ -193,7 +193,7 @@ def _find_differences(data: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def _list_varied(data: pd.DataFrame) -> list[str]:
-    """Returns what may tell curves apart: conditions, then params with numbers first.
+    """Returns what may tell curves apart: conditions, the algorithm, numbers, and then text.
 
     Text that is different in each of many runs is left out, since no legend could list it.
     """
@@ -202,9 +202,9 @@ def _list_varied(data: pd.DataFrame) -> list[str]:
         if all(isinstance(value, int | float) for value in held[held != NONE]):
             ranks[name] = 0
         elif name != "game" and not (held.is_unique and len(held) > LEGEND_COLOURS):
-            ranks[name] = {"description": 2, "parent": 3}.get(name, 1)
+            ranks[name] = {"algorithm": -1, "description": 2, "parent": 3}.get(name, 1)
     if CONDITIONS in data and data[CONDITIONS].nunique() > 1:
-        ranks[CONDITIONS] = -1
+        ranks[CONDITIONS] = -2
     return sorted(ranks, key=ranks.__getitem__)
 
 

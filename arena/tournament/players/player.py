@@ -36,6 +36,7 @@ class Player(Identity):
     nodes: int | None = None  # 0 for a policy
     published: bool = True  # whether a selected snapshot's rating is stored with its run
     channel_name: str = ""  # what the channel is named after when it is the anchor, if not its name
+    step: int | None = None  # of a snapshot that has one
 
     @property
     def anchor_name(self) -> str:
@@ -102,5 +103,6 @@ def make_snapshot_players(
         spec = spec_of(kind="snapshot", sha256=metadata["_sha256"], nodes=nodes, **fields)
         load = functools.partial(_loading.load_agent, run, idx, settings=settings)
         name = snapshot_name(run, idx, nodes)
-        players.append(Player(name, spec, load, max(nodes, 1) / 2, run, run, idx, nodes))
+        step = metadata["step"] if type(metadata.get("step")) is int else None
+        players.append(Player(name, spec, load, max(nodes, 1) / 2, run, run, idx, nodes, step=step))
     return players

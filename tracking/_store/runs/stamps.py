@@ -33,6 +33,11 @@ def _digest_place(place: _Place) -> str:
     return hashlib.sha256(ascii(place).encode()).hexdigest()[:12]
 
 
+def was_edited(info: Any, *place: str) -> bool:
+    """Tells whether a key of a run's info, or a key within one, has changed since it was made."""
+    return _digest_place(place) in info.get(KEY, {})
+
+
 def _list_parts(value: Any, place: _Place) -> dict[Any, Any] | None:
     """Returns the parts of a value that change one by one, or None if it changes as a whole."""
     if place != (TAGS,):
