@@ -167,6 +167,7 @@ def test_the_long_classic_games_play(name):
         ("hanabi_v5", "cards and dice|needs .*pip install"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
 def test_the_other_classic_games_are_refused(name, cause):
     with pytest.raises(ArenaError, match=cause):
         PettingZoo.initial(1, name)
