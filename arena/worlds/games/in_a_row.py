@@ -42,15 +42,19 @@ def _count_height(board: Any, column: int) -> int:
 
 
 def _has_line(board: Any, stone: int, length: int) -> bool:
-    """Tells, with no branch to mispredict, whether a board of up to 7 by 7 has such a line."""
-    held = 0
-    for r in range(board.shape[0]):
-        for c in range(board.shape[1]):
-            held |= int(board[r, c] == stone) << 8 * r + c  # an empty column parts the rows
-    across = down = rising = falling = held
-    for _ in range(length - 1):
-        across, down = across & across >> 1, down & down >> 8
-        rising, falling = rising & rising >> 9, falling & falling >> 7
+    """Tells, with no branch to mispredict, whether a board of under 64 cells has such a line."""
+    rows, columns = board.shape
+    cells, held, starts, ends = board.reshape(-1), 0, 0, 0
+    for cell in range(rows * columns):
+        held |= int(cells[cell] == stone) << cell
+    for row in range(rows):  # the cells from which a line fits to the right, and to the left
+        starts |= (1 << columns - length + 1) - 1 << row * columns
+        ends = starts << length - 1
+    across, down, rising, falling = held & starts, held, held & starts, held & ends
+    for i in range(1, length):
+        across, down = across & held >> i, down & held >> i * columns
+        rising &= held >> i * (columns + 1)
+        falling &= held >> i * (columns - 1)
     return across | down | rising | falling != 0
 
 
@@ -179,9 +183,7 @@ def _make_game(
     def observe(board: Any, seat: int, obs: Any) -> None:
         for r in range(board.shape[0]):
             for c in range(board.shape[1]):
-                obs[0, r, c] = board[r, c] == first
-                obs[1, r, c] = board[r, c] == second
-                obs[2, r, c] = board[r, c] == third
+                obs[places >> 2 * (board[r, c] & 3) & 3, r, c] = 1
         obs[3] = seat
 
     def observe_by_side(board: Any, seat: int, obs: Any) -> None:
@@ -196,7 +198,8 @@ def _make_game(
         kind = _TensorSides if by_side else _TensorRows
         return kind(cells.reshape(-1, *empty.shape), world.seats, length, falls, planes)
 
-    first, second, third = planes or (0, 0, 0)
+    # Two bits for each thing that a cell may hold give its plane, so a cell takes one write.
+    places = sum(plane << 2 * held for plane, held in enumerate(planes or ()))
     rules: Any = start, legal, play, result, _observe_gomoku
     if planes or by_side:
         rules = start, legal, play, result_when_small, observe_by_side if by_side else observe

@@ -27,7 +27,7 @@ from .pool import EnvironmentPool
 from .trial import LIMIT, try_environment
 
 _MOST_GAMES = 8  # whose environments and workers are kept while no world uses them
-_SLOTS_PER_THREAD = 256  # making an environment costs some twenty moves, so more gain nothing
+_SLOTS_PER_THREAD = 256  # making an environment costs as much as dozens of moves
 
 
 @dataclass(eq=False)
