@@ -55,7 +55,7 @@ def extract_params(run: str | int, about: Mapping[str, Any]) -> dict[str, Any]:
     # A stored run may hold a config's own greedy or epsilon, which mean something else.
     if isinstance(origin := about.get("_imported"), dict) and "configured" in origin:
         unasked = params.keys() & {"greedy", "epsilon"} - origin.get("given", {}).keys()
-        if configured := [name for name in unasked if not was_edited(about, "params", name)]:
+        if configured := [name for name in unasked if not was_edited(run, "params", name)]:
             params[CONFIGURED] = configured
     return _registry.add_providers(params, about)
 
@@ -99,7 +99,7 @@ def _advise_on_game(params: Mapping[str, Any]) -> str:
     """Returns advice for weights that do not fit, if they may be for a user's game of that name."""
     if GAME not in params or _registry.get_provider(GAME, params) or _registry.find(GAME, params):
         return ""
-    whose = "OpenSpiel's" if _registry.is_openspiel(params) else "eelo's"
+    whose = f"{_registry.find_library(params)}'s"
     return f" The game was taken to be {whose} {params[GAME]}; for your own, pass --plugin FILE."
 
 

@@ -16,7 +16,8 @@ from .._ledger.notation import Game, load_kept_games
 
 # A game just as `Game` writes it. Any other tag, comment or variation is a user's work.
 _PGN_GAME = rb"""
-    \[Event\ "(?:user/|openspiel/|[\w-]+/v\d).*"\]\n\[Site\ "\?"\]\n\[Date\ "\?{4}\.\?\?\.\?\?"\]\n
+    \[Event\ "(?:user/|openspiel/|pettingzoo/|[\w-]+/v\d).*"\]\n
+    \[Site\ "\?"\]\n\[Date\ "\?{4}\.\?\?\.\?\?"\]\n
     \[Round\ "-"\]\n(?:\[(?:White|Black|Result|Variant|SetUp|FEN|Termination)\ ".*"\]\n)++\n
     (?:[^(){}\[\];]++|\{book\}|\{the\sloser\s[^{}]*+\})++"""
 _SGF_GAME = rb"""

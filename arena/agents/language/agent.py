@@ -118,7 +118,7 @@ class LanguageAgent:
 
     def _fill_prompt(self, world: Any, seat: int, moves: list[str], legal: Sequence[str]) -> str:
         rules = getattr(world, "rules", "a board game")
-        game = re.sub(r"^openspiel/|^kit/|-\d+/.*|[(/].*", "", rules).replace("_", " ")
+        game = re.sub(r"^(openspiel|pettingzoo|kit)/|-\d+/.*|[(/].*", "", rules).replace("_", " ")
         told = {"moves": " ".join(moves) or "none", "legal": " ".join(legal)}
         return self.prompt.format(game=game, seat=("first", "second")[seat], **told)
 

@@ -65,6 +65,11 @@ def read_with_stamps(folder: str | Path) -> tuple[dict[str, Any], stamps.Stamps]
     return info, info.pop(stamps.KEY, {})
 
 
+def was_edited(run: str | int, *place: str) -> bool:
+    """Tells whether a key of a run's info, or a key within one, has changed since it was made."""
+    return stamps.has_stamp(read_with_stamps(find_folder(run))[1], place)
+
+
 def find_writable(run: str | int) -> Path:
     """Returns a run's folder for writing. It raises if the run has a newer format than ours."""
     planning.refuse_writing()

@@ -33,9 +33,8 @@ def _digest_place(place: _Place) -> str:
     return hashlib.sha256(ascii(place).encode()).hexdigest()[:12]
 
 
-def was_edited(info: Any, *place: str) -> bool:
-    """Tells whether a key of a run's info, or a key within one, has changed since it was made."""
-    return _digest_place(place) in info.get(KEY, {})
+def has_stamp(stamps: Stamps, place: _Place) -> bool:
+    return _digest_place(place) in stamps
 
 
 def _list_parts(value: Any, place: _Place) -> dict[Any, Any] | None:
