@@ -78,10 +78,8 @@ def _label_by_params(params: Params, descriptions: list[str], forks: list[str]) 
         if len(set(shown := format_values(values))) > 1:
             numbers = all(value is None or isinstance(value, int | float) for value in values)
             paths = all(value.startswith("/") for value in shown)
-            varied[name], ranks[name] = (
-                shown,
-                (name != "algorithm", paths, is_seed(name), not numbers),
-            )
+            varied[name] = shown
+            ranks[name] = name != "algorithm", paths, is_seed(name), not numbers
     short, ranked = shorten_names(varied), sorted(varied, key=ranks.__getitem__)
     brief = [name for name in ranked if max(map(len, varied[name])) <= _LONG]
     usable = [[f"{short[name]}={value}" for value in varied[name]] for name in brief]
