@@ -17,7 +17,7 @@ def make_option(about: str, default: object = None) -> Any:
 Game = Annotated[
     str | None,
     make_option(
-        "hex, connect_four, othello, tic_tac_toe, gomoku, OpenSpiel's chess…, or pettingzoo:go_v6…",
+        "hex, connect_four, othello, tic_tac_toe, gomoku, OpenSpiel's or PettingZoo's.",
         "hex",
     ),
 ]
