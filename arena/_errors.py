@@ -16,7 +16,6 @@ from tracking._shared import describe_error, is_from_signal
 if TYPE_CHECKING:
     import pandas as pd
 
-UNSEARCHABLE = "This game's positions cannot be copied, so nothing can search it"
 OUR_PACKAGES = ("arena", "tracking")
 # Where Python's own modules and installed packages are.
 LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

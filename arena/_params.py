@@ -1,5 +1,7 @@
 """What a run's params, and some arguments, are when they are not given."""
 
+# The ledger's name for a game that has scores ends in the first, or if not zero-sum the second.
+SCORES_MARK, DIFFERENCE_MARK = "+scores", "+difference"
 DEFAULT_GAME = "hex"
 DEFAULT_NETWORK = "fc"
 DEFAULT_NODES = 64

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import json
+import math
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -15,7 +16,8 @@ from typing import Any
 from tracking import DamagedError
 from tracking._shared import sqlite
 
-from .schema import FORMATS, SCHEMA
+from .conditions import is_scored
+from .schema import FORMATS, RETURNS, SCHEMA
 
 _HEX = re.compile(r"[0-9a-f]+")
 _TYPES = {"TEXT": str, "INTEGER": int}
@@ -34,6 +36,10 @@ def _is_count(value: Any) -> bool:
     return type(value) is int and 0 <= value <= sqlite.MAX_INT
 
 
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < math.inf
+
+
 def _is_line(moves: Any) -> bool:
     return isinstance(moves, list) and all(type(move) in (str, int) for move in moves)
 
@@ -47,16 +53,22 @@ def _is_part(part: Any) -> bool:
 
 
 def _check_result(row: tuple[Any, ...]) -> str | None:
-    _, first, second, _, start, games, wins1, wins2, draws, moves, text = row
+    rules, first, second, _, start, games, wins1, wins2, draws, moves, text = row
     if min(start, wins1, wins2, draws, moves) < 0:
         return "a count is negative"
     if wins1 + wins2 + draws != games:
         return f"its wins and draws add up to {wins1 + wins2 + draws}, not its {games} games"
     if "," in first + second:
         return "a player's id is damaged"
+    if is_scored(rules) and not (text or "").startswith("{"):
+        return "it has no returns"
     if text is None:
         return None
-    if not isinstance(parts := _parse(text), list) or not all(map(_is_part, parts)):
+    if isinstance(parts := _parse(text), dict):
+        if not isinstance(returns := parts.get(RETURNS), list) or not all(map(_is_number, returns)):
+            return "its returns are damaged"
+        parts = [[int(x > 0), int(x < 0), int(x == 0), None, None] for x in returns]
+    if not isinstance(parts, list) or not all(map(_is_part, parts)):
         return "its parts are damaged"
     if [sum(part[i] for part in parts) for i in range(3)] != [wins1, wins2, draws]:
         return "its parts do not add up to its wins and draws"

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tracking._extension.stored_ratings import RULES
 
-from .._params import FULL_PRECISION
+from .._params import DIFFERENCE_MARK, FULL_PRECISION, SCORES_MARK
 
 OPENINGS = "openings"  # in a rating: its book's file name, if the book was a file
 # Games from an opening book are stored under the game's rules, then this, then the book's hash.
 BOOK_MARK = "/book-"
+_LABEL = re.compile(r"/[0-9a-f]{8}$")  # of a user's game's behaviour
+
+
+def is_scored(rules: str) -> bool:
+    """Tells whether a league is rated by mean return, and not in eElo."""
+    return _LABEL.sub("", rules).endswith((SCORES_MARK, DIFFERENCE_MARK))
+
+
+def is_difference(rules: str) -> bool:
+    """Tells whether a league's game is not zero-sum, so that a score is a lead in returns."""
+    return _LABEL.sub("", rules).endswith(DIFFERENCE_MARK)
 
 
 class Conditions(NamedTuple):

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
+from typing import Any
 
 from .. import _drawing
 from .._errors import ArenaError, check_int
@@ -14,6 +15,7 @@ from .conditions import BOOK_MARK
 from .tables import Ledger
 
 _GO_COLUMNS = "abcdefghjklmnopqrstuvwxyz"
+_NOTE = re.compile(r"\[(deal|chance|score): (.*)\]")  # among a kept game's moves
 # The slider's script. It is inline, so it needs no ids and works in a notebook and a page alike.
 _STEP = (
     "this.parentNode.querySelectorAll('.stone').forEach("
@@ -34,6 +36,10 @@ def _escape_sgf(text: str) -> str:
 
 def _escape_pgn(text: str) -> str:
     return re.sub(r'([\\"])', r"\\\1", " ".join(text.split()))
+
+
+def _write_comment(text: str) -> str:
+    return "{" + " ".join(re.sub(r"[{}\[\]%]", "_", text).split()) + "}"
 
 
 def _go_point(move: object, size: int) -> str:
@@ -58,6 +64,11 @@ class Game:
         forfeit: Why the loser gave the game up, or None if it did not.
         opening: How many of the moves came from an opening book.
         fen: The chess position that the moves start from, or None for the game's usual start.
+        deal: The seed of its chance, or None. `world.deal` of it, and then `moves`, replay it.
+        score: The first player's return, or its lead if the game is not zero-sum. None in a game
+            that has no scores.
+        chance: What chance did before the last move, as pairs of the number of moves so far and
+            text such as a card's name.
     """
 
     rules: str
@@ -67,6 +78,16 @@ class Game:
     forfeit: str | None = None
     opening: int = 0
     fen: str | None = None
+    deal: int | None = None
+    score: float | None = None
+    chance: tuple[tuple[int, str], ...] = ()
+
+    def text(self) -> str:
+        """Returns the moves on one line, with what chance did in brackets: `[K] [J] bet fold`."""
+        words = list(map(str, self.moves))
+        for place, outcome in reversed(self.chance):
+            words.insert(place, f"[{outcome}]")
+        return " ".join(words)
 
     def svg(self, moves: int | None = None) -> str:
         """Draws the board of a game of Hex, Connect Four, Othello, tic-tac-toe or Gomoku.
@@ -113,19 +134,20 @@ class Game:
         first = 2 * number + (fields[1:2] == ["b"])
         for i, move in enumerate(self.moves):
             number, black = divmod(first + i, 2)
+            yield from (_write_comment(f"chance: {text}") for at, text in self.chance if at == i)
             # Black's move is numbered only if it is the first, or follows a comment.
             if not black or i <= self.opening:
                 yield f"{number}{'...' if black else '.'}"
             yield re.sub(r"[(){}\[\];]", "_", str(move)) + " {book}" * (i < self.opening)
         if self.forfeit:
-            yield "{the loser " + " ".join(re.sub(r"[{}\[\]%]", "_", self.forfeit).split()) + "}"
+            yield _write_comment(f"the loser {self.forfeit}")
 
     def pgn(self) -> str:
         """Returns the game as PGN text, in which the first player is White.
 
         A game other than chess has a `Variant` tag, and one from a position has `SetUp` and `FEN`.
         An opening's moves are commented `{book}`. A forfeit has a standard `Termination`, and its
-        reason is the last comment.
+        reason is the last comment. `deal` and `score` are tags too, and `chance` is in comments.
         """
         result = {0: "1-0", 1: "0-1", None: "1/2-1/2"}[self.winner]
         tags = {"Event": self.rules, "Site": "?", "Date": "????.??.??", "Round": "-"}
@@ -134,6 +156,10 @@ class Game:
             tags["Variant"] = self.rules.partition(BOOK_MARK)[0]
         if self.fen:
             tags |= {"SetUp": "1", "FEN": self.fen}
+        if self.deal is not None:
+            tags["Deal"] = str(self.deal)
+        if self.score is not None:
+            tags["Score"] = f"{self.score:.9g}"
         if self.forfeit:
             known = (word for how, word in _TERMINATIONS.items() if self.forfeit.startswith(how))
             tags["Termination"] = next(known, "rules infraction")
@@ -147,13 +173,14 @@ class Game:
     def __repr__(self) -> str:
         why = f", when the loser {self.forfeit}" if self.forfeit else ""
         verb = {0: "beat", 1: "lost to", None: "drew with"}[self.winner]
+        why += f", by {abs(self.score):g}" if self.score else ""
         return f"{self.players[0]} {verb} {self.players[1]} in {len(self.moves)} moves{why}"
 
     def _repr_html_(self) -> str:
         count, caption = len(self.moves), f"<div>{escape(repr(self))}</div>"
         if not _drawing.can_draw(self.rules):
             start = f"From {self.fen}\n" if self.fen else ""
-            body = f"<pre>{escape(start + ' '.join(map(str, self.moves)))}</pre>"
+            body = f"<pre>{escape(start + self.text())}</pre>"
         else:
             body = (
                 f'<div onclick="{escape(_FOCUS)}">{self.svg()}</div>'
@@ -161,6 +188,19 @@ class Game:
                 f'oninput="{escape(_STEP)}" onkeydown="{escape(_KEEP_KEYS)}"> <span>{count}</span>'
             )
         return f'<div class="eelo-game tex2jax_ignore mathjax_ignore">{caption}{body}</div>'
+
+
+def _split_notes(items: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Returns a kept game's moves, and the fields of `Game` that its notes give."""
+    moves, fields = list[Any](), dict[str, Any](chance=())
+    for item in items:
+        if not (note := _NOTE.fullmatch(str(item))):
+            moves.append(item)
+        elif note[1] == "chance":
+            fields["chance"] += ((len(moves), note[2]),)
+        else:
+            fields[note[1]] = int(note[2]) if note[1] == "deal" else float(note[2])
+    return tuple(moves), fields
 
 
 def load_kept_games(
@@ -181,5 +221,6 @@ def load_kept_games(
             # A chess position has a space, which no move's name has.
             if moves and isinstance(moves[0], str) and moves[0].count("/") == 7 and " " in moves[0]:
                 fen, moves, opening = moves[0], moves[1:], max(opening - 1, 0)
-            games.append(Game(rules, players, tuple(moves), winner, forfeit, opening, fen))
+            moves, notes = _split_notes(moves)
+            games.append(Game(rules, players, moves, winner, forfeit, opening, fen, **notes))
     return games

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..ratings.results import COLUMNS, clear_chance_repeats, list_tallies
+from ..ratings.results import COLUMNS, RETURN, clear_chance_repeats, list_tallies
+from .conditions import is_scored
+from .schema import RETURNS
 
 # A row for each first mover, with lists as text: a Python object for each value would take longer
 # than the fit does.
@@ -45,6 +47,13 @@ def _make_array(rows: Iterable[Sequence[Any]]) -> np.ndarray:
     return np.array(plain, float).reshape(-1, len(COLUMNS)).T
 
 
+def _expand_returns(players: Sequence[float], start: int, returns: Sequence[float]) -> np.ndarray:
+    """As `_make_array`, with RETURN too, for the rows that `list_tallies` makes of listed games."""
+    x = np.array(returns, np.float32).astype(float)  # as the evaluator had them
+    columns = *players, x > 0, x < 0, x == 0, start + np.arange(len(x)), np.nan, x
+    return np.stack(np.broadcast_arrays(*columns))
+
+
 class Reading:
     """The results that a query found, and any that this process has recorded since."""
 
@@ -52,8 +61,9 @@ class Reading:
         self._numbers = _Numbering()
         self._frame: pd.DataFrame | None = None
         where, values = filter_league(rules, among)
-        # COLUMNS, with players as numbers and NaN for a blank. A buffer grows in place.
-        buffers = [bytearray() for _ in COLUMNS]
+        self._titles = [*COLUMNS, *[RETURN] * is_scored(rules)]
+        # Those columns, with players as numbers and NaN for a blank. A buffer grows in place.
+        buffers = [bytearray() for _ in self._titles]
         for *group, adds_up in db.execute(_BY_FIRST_MOVER.format(where), values):
             if not adds_up:
                 raise ValueError("a result's wins and draws do not add up to its games")
@@ -76,14 +86,26 @@ class Reading:
         if "[" not in parts:
             return block[:, order]
         divided = json.loads(f"[{parts}]")
+        if "{" in parts:
+            listed = [_expand_returns(block[:2, i], start[i], divided[i][RETURNS]) for i in order]
+            if [games.shape[1] for games in listed] != block[2:5, order].sum(0).tolist():
+                raise ValueError("a result's returns are not as many as its games")
+            return np.hstack(listed)[: len(self._titles)]
         has_parts, players = np.fromiter(map(bool, divided), bool)[order], block[:2].T.tolist()
         rows = ((*players[i], *part) for i in order[has_parts].tolist() for part in divided[i])
         return np.hstack([block[:, order[~has_parts]], _make_array(rows)])
 
     def add(self, results: Iterable[Any]) -> None:
         """Adds the evaluator's results, whose names are player ids."""
-        rows, numbers = (row for result in results for row in list_tallies(result)), self._numbers
-        self._added.append(_make_array((numbers[a], numbers[b], *rest) for a, b, *rest in rows))
+        numbers, rows = self._numbers, list[Any]()
+        for result in results:
+            players = [numbers[name] for name in result.names]
+            if result.returns:
+                games = _expand_returns(players, result.start, result.returns)
+                self._added.append(games[: len(self._titles)])
+            else:
+                rows += [(*players, *row[2:]) for row in list_tallies(result)]
+        self._added += [_make_array(rows)] if rows else []
         self._frame = None
 
     def frame(self) -> pd.DataFrame:
@@ -101,6 +123,6 @@ class Reading:
             for i in range(len(columns)):
                 columns[i] = columns[i][order]
             seats = (pd.Categorical.from_codes(seat, ids) for seat in columns[:2])
-            named = dict(zip(COLUMNS, [*seats, *columns[2:]], strict=True))
+            named = dict(zip(self._titles, [*seats, *columns[2:]], strict=True))
             self._frame = clear_chance_repeats(pd.DataFrame(named, copy=False))
         return self._frame

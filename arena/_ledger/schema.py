@@ -46,6 +46,7 @@ _SECOND = (
 FORMATS = (_FIRST, _SECOND)  # what each format adds to the one before
 SCHEMA = (*_FIRST, *_SECOND)
 
+RETURNS = "returns"  # the one key of `parts`, in a game with chance or scores
 GAME = "game"  # the subject of a game's own behaviour
 LABEL = "behaviour"  # in a player's spec
 # The fields of a spec that say how a player was asked to play, and not who it is.

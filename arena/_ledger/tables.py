@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from tracking import TrackingError, files
@@ -26,7 +27,7 @@ from .._errors import ArenaError
 from ..ratings.results import COLUMNS, FIXED, list_tallies
 from .conditions import BOOK_MARK
 from .reading import Reading, filter_league
-from .schema import FORMATS
+from .schema import FORMATS, RETURNS
 from .versions import Row, Sightings
 
 if TYPE_CHECKING:
@@ -60,15 +61,34 @@ def _find_open_series(db: sqlite3.Connection, key: tuple[Any, ...], games: int) 
     return list(row or (games, 0, 0, 0, 0, 0, None))
 
 
+def _shorten_numbers(returns: Sequence[float]) -> list[Any]:
+    """Returns 32-bit floats as the numbers that JSON writes in the fewest digits."""
+    short = {x: int(x) if x.is_integer() else float(str(np.float32(x))) for x in set(returns)}
+    return [short[x] for x in returns]
+
+
 def _extend_row(row: Sequence[Any], result: Result) -> tuple[Any, ...]:
     """Returns a row, from `start` on, that has the games of `row` and then those of `result`."""
     start, *counts, text = row
     more = (result.games, *result.wins, result.draws, result.moves)
     parts = None
-    if text or result.parts:
+    if result.returns:
+        listed = [*(json.loads(text)[RETURNS] if text else ()), *_shorten_numbers(result.returns)]
+        parts = _dump_json({RETURNS: listed})
+    elif text or result.parts:
         earlier = json.loads(text) if text else [(*counts[1:4], None, None)] * (counts[0] > 0)
         parts = _dump_json([*earlier, *(tally[2:] for tally in list_tallies(result))])
     return start, *map(operator.add, counts, more), parts
+
+
+def _list_kept_rows(result: Result, lines: Iterator[Any]) -> Iterator[tuple[Any, ...]]:
+    """Yields the rows of a result's kept games, from `number` on, and takes their moves."""
+    # Kept games are the first that ended, by number, and so are the first returns.
+    scores = _shorten_numbers(result.returns[: len(result.samples)] * result.has_scores)
+    for i, sample in enumerate(result.samples):
+        moves = [f"[deal: {sample.deal}]"] * (sample.deal is not None) + list(next(lines))
+        moves += [f"[score: {score}]" for score in scores[i : i + 1]]
+        yield sample.number, sample.winner, _dump_json(moves), sample.forfeit
 
 
 @dataclass(frozen=True)
@@ -180,10 +200,7 @@ class Ledger:
         with self._open(write=True) as db:
             for r in results:
                 key = (rules, *r.names, seed)
-                kept = [
-                    (*key, s.number, s.winner, _dump_json(next(lines)), s.forfeit)
-                    for s in r.samples
-                ]
+                kept = [key + row for row in _list_kept_rows(r, lines)]
                 if db.execute(query, key[:3]).fetchone()[0] != r.start:
                     continue
                 added.append(r)

@@ -11,7 +11,7 @@ import torch
 from .._environments import Source
 from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
-from .._params import DEFAULT_GAME
+from .._params import DEFAULT_GAME, DIFFERENCE_MARK, SCORES_MARK
 from ..worlds import CompiledGame, Hex, OpenSpiel, PythonGame, World, check_world
 from ..worlds.adapters.pettingzoo import names
 from ..worlds.adapters.pettingzoo.functions import makes_environments
@@ -19,6 +19,7 @@ from ..worlds.adapters.pettingzoo.world import EnvironmentFactory, find_factory,
 from ..worlds.games import built_in
 from ..worlds.moves import limits
 from ..worlds.protocol import draw_actions
+from ..worlds.traits import get_traits
 from . import plugins, tables
 from .tables import GAME
 
@@ -104,9 +105,11 @@ def check_training_game(params: Mapping[str, Any]) -> None:
 
 def name_rules(params: Mapping[str, Any]) -> str:
     """Names a game for the ledger. A user's game never shares a name with a built-in one."""
-    own = getattr(make_world(params, 1, "cpu"), "rules", "")
+    world = make_world(params, 1, "cpu")
+    own, traits = getattr(world, "rules", ""), get_traits(world)
+    mark = (SCORES_MARK if traits.is_zero_sum else DIFFERENCE_MARK) * traits.has_scores
     if not tables.find(GAME, params):
-        return own
+        return own + mark
     sized = params["boardsize"] and not str(own).startswith("kit/")  # the kit names the size itself
     size = f"-{params['boardsize']}" if sized else ""
-    return f"user/{params[GAME]}{size}" + (own and f"/{own}")
+    return f"user/{params[GAME]}{size}" + (own and f"/{own}") + mark

@@ -27,6 +27,8 @@ from ..search.cpu import policies
 from ..search.cpu.compiled import has_compiled_rules
 from ..search.cpu.policies import Games
 from ..worlds import Transition, World
+from ..worlds.seat_view import hide_secrets
+from ..worlds.traits import get_traits
 from .seeding import seed_generators
 
 _Group = Callable[[World, torch.Tensor, torch.Tensor], Decision]
@@ -105,7 +107,7 @@ class Lineup:
     """
 
     def __init__(self, agents: Mapping[Any, Agent], world: World, *, stacked: bool = True) -> None:
-        self.names = list(agents)
+        self.names, self._traits = list(agents), get_traits(world)
         players: list[Any] = list(agents.values())
         members: dict[Hashable, list[int]] = {}
         for i, agent in enumerate(agents.values()):
@@ -149,13 +151,16 @@ class Lineup:
     ) -> Moves:
         """Returns one group's actions and forfeits, and blames any error on the agent at fault."""
         with blame_agent(lambda game: self.names[int(movers[game])]):
+            if isinstance(group, AgentStack):  # eelo's own code, which reads only `obs` here
+                return group(world, self._rank[movers], seeds).actions.to(movers), {}
+            seen = hide_secrets(world) if self._traits.has_secrets else world
             if isinstance(group, RecurrentMover):
-                decision = group(world, seeds, memory)
+                decision = group(seen, seeds, memory)
             else:
-                decision = group(world, self._rank[movers], seeds)
-            if isinstance(group, AgentStack):
-                return decision.actions.to(movers), {}
+                decision = group(seen, self._rank[movers], seeds)
             forfeits = {int(i): str(why) for i, why in getattr(decision, "forfeits", {}).items()}
+            for why in forfeits.values() if self._traits.has_scores else ():
+                raise ArenaError(f"it gave a game up ({why}), and that has no score in this game.")
             return validate_actions(decision, world), forfeits
 
     def actions(

@@ -33,6 +33,7 @@ class Matches:
     wanted: np.ndarray  # games to play
     seeds: np.ndarray
     offsets: np.ndarray  # where the pair starts in a book of openings; the same from both seats
+    deals: np.ndarray  # a hash of this plus a game's number is its deal's seed; likewise the same
 
     def __len__(self) -> int:
         return len(self.wanted)
@@ -113,4 +114,5 @@ def find_missing_matches(
     unseeded = _hash_names(names, 0)[:, 0]
     offsets = (unseeded[first] + unseeded[second]) >> 16 & 2**40 - 1
     wanted = totals[first, second] - start
-    return Matches(np.stack([first, second], 1), start, wanted, seeds, offsets)
+    deals = (keys[first, 2] | 1) * (keys[second, 2] | 1) + start
+    return Matches(np.stack([first, second], 1), start, wanted, seeds, offsets, deals)

@@ -21,10 +21,12 @@ from ..search.gpu.footprint import estimate_search_bytes
 from ..worlds import World
 from ..worlds.moves import limits, replaying
 from ..worlds.moves.replaying import WorldFunc
+from ..worlds.traits import get_traits, why_unplayable
 from .lineup import Lineup, apply_forfeits
 from .matches import GAME_SHIFT, Matches
 from .random_openings import count_random_moves
 from .results import Counts, Result
+from .scoring import measure_returns
 from .seeding import seed_generators
 from .tally import Tally
 
@@ -78,6 +80,7 @@ class _Live:
     world: World
     rows: torch.Tensor  # (games, 4): id, pair, moves so far, and their hash
     memory: torch.Tensor  # (games, seats, size): the states of recurrent policies
+    earned: torch.Tensor  # (games, seats) float64: the rewards so far, if the game has scores
 
 
 class Pool:
@@ -100,13 +103,16 @@ class Pool:
         with seed_generators(self._seed, torch.device("cpu")):
             self._sample = sample = worldfunc(1)
         self._device, self._sizes = sample.seats.device, (tuple(sample.obs_shape), sample.n_actions)
+        self._traits = get_traits(sample)
+        if fault := why_unplayable(self._traits):
+            raise ArenaError(f"This game {fault}.")
         self._open_book(options)
         self._lineup = Lineup(agents, sample)
         is_whole = self._lineup.plays_whole_games[matches.players].all(1)
         usual = _WHOLE_GAME_SLOTS if is_whole.all() else choose_slots(agents, sample)
         self.slots = options.slots or usual
         random_moves = np.zeros(len(matches), np.int64)
-        if not options.openings:
+        if not (options.openings or self._traits.is_listed):
             with seed_generators(self._seed, self._device):
                 random_moves = count_random_moves(agents.values(), matches.players, worldfunc)
         self._opening = int(random_moves.max(initial=0))
@@ -135,12 +141,13 @@ class Pool:
         """Makes the tally, and sets up a position in `_book` for each opening in `_set_up`."""
         self._book: World | None = None
         book: Sequence[Sequence[Any]] = options.openings
+        if book:
+            replaying.refuse_openings(self._traits)
         with seed_generators(self._seed, torch.device("cpu")):
             if book and not options.sorted_book:  # all are played, to check them
                 self._book, book = replaying.play_lines(self._worldfunc, book)
-            self._tally = Tally(
-                self._matches, book, options.keep, self._device, is_sorted=options.sorted_book
-            )
+            about = options.keep, self._device, self._traits
+            self._tally = Tally(self._matches, book, *about, is_sorted=options.sorted_book)
             indices = list(range(len(book)))
             if options.sorted_book and (indices := self._tally.list_needed_openings().tolist()):
                 self._book = replaying.play_lines(self._worldfunc, [book[i] for i in indices])[0]
@@ -165,6 +172,9 @@ class Pool:
             if self._book is not None:
                 openings = self._tally.find_openings(rows[:, 1], self._number_games(rows))
                 world = self._book[torch.searchsorted(self._set_up, openings)]
+            elif self._traits.has_chance:
+                deals = self._tally.find_deals(rows[:, 1], self._number_games(rows))
+                world = replaying.deal_games(self._sample, deals)
             else:
                 with seed_generators(self._seed, self._device):
                     world = self._worldfunc(len(rows))
@@ -175,7 +185,8 @@ class Pool:
                     "play each board size on its own."
                 )
             shape = len(rows), 2, self._lineup.memory_size
-            return _Live(world, rows, torch.zeros(shape, device=self._device))
+            earned = rows.new_zeros((len(rows), 2), dtype=torch.float64)
+            return _Live(world, rows, torch.zeros(shape, device=self._device), earned)
         return None
 
     def _refill(self) -> None:
@@ -187,11 +198,13 @@ class Pool:
             if fresh := self._start_games(len(idle)):
                 taken, idle = idle[: len(fresh.rows)], idle[len(fresh.rows) :]
                 live.world[taken], live.rows[taken] = fresh.world, fresh.rows
-                live.memory[taken] = 0
+                live.memory[taken], live.earned[taken] = 0, 0
             if len(idle):
                 busy = torch.ones(len(live.rows), dtype=torch.bool, device=self._device)
                 kept = busy.index_fill_(0, idle, False).nonzero()[:, 0]
-                live = _Live(live.world[kept], live.rows[kept], live.memory[kept])
+                live = _Live(
+                    live.world[kept], live.rows[kept], live.memory[kept], live.earned[kept]
+                )
         self._live, self._idle = live, idle[:0]
 
     def _count(self, **changes: int) -> None:
@@ -271,7 +284,11 @@ class Pool:
         cut = getattr(transition, "truncated", None)
         transition = apply_forfeits(transition, seats, forfeits)
         ended = transition.terminal.nonzero()[:, 0]
-        return self._score(ended, transition.rewards[ended], None if cut is None else cut[ended])
+        earned = transition.rewards
+        if self._traits.has_scores:
+            earned = self._live.earned.add_(earned)
+        returns = measure_returns(earned[ended], self._traits)
+        return self._score(ended, returns, None if cut is None else cut[ended])
 
     def _play_whole_games(
         self, slots: torch.Tensor, numbers: torch.Tensor, seeds: torch.Tensor
@@ -286,25 +303,28 @@ class Pool:
         self._tally.trace_games(pairs, numbers[slots], games.moves, games.actions)
         rows[slots, 2], rows[slots, 3] = games.moves, games.lines
         self._count(moves=int(games.moves.sum()))
-        return self._score(slots, torch.stack([games.rewards, -games.rewards], 1), games.cut_off)
+        return self._score(slots, games.rewards, games.cut_off)
 
     def _score(
-        self, ended: torch.Tensor, rewards: torch.Tensor, truncated: torch.Tensor | None
+        self, ended: torch.Tensor, returns: torch.Tensor, truncated: torch.Tensor | None
     ) -> list[Result]:
-        """Tallies the games that have just ended, and returns the matches that they complete."""
+        """Tallies games that have just ended, and returns the matches that they complete."""
         assert self._live is not None
         self._idle = ended
         if not len(ended):
             return []
         rows = self._live.rows[ended]
         _, pairs, moves, moves_hash = rows.T
-        first, second = rewards.T
-        if (first + second).isnan().any():
-            raise ArenaError("The world gave a reward of NaN; test it with check_world.")
-        drawn = first == second  # a forfeit on the last move is no cut-off
-        cut = drawn & (False if truncated is None else truncated)
-        scores = torch.stack([first > second, first < second, drawn, moves, cut], 1)
-        self._tally.add(pairs, self._number_games(rows), scores, moves_hash)
+        if not returns.isfinite().all():
+            raise ArenaError(
+                "The world gave a reward of NaN or infinity; test it with check_world."
+            )
+        drawn, numbers = returns == 0, self._number_games(rows)
+        # A forfeit on the last move is no cut-off.
+        cut = (drawn | self._traits.has_scores) & (False if truncated is None else truncated)
+        scores = torch.stack([returns > 0, returns < 0, drawn, moves, cut], 1)
+        self._tally.add(pairs, numbers, scores, moves_hash)
+        self._tally.list_returns(pairs, numbers, returns)
         self._count(games=len(ended), finished_moves=int(moves.sum()))
         cut_off = int(self._tally.totals[:, 4].sum()) if truncated is not None and cut.any() else 0
         if cut_off > _FEW_CUT_OFFS:

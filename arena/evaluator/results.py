@@ -38,12 +38,14 @@ class Sample:
             from a chess position, its FEN comes first.
         winner: The winner's seat, or None for a draw.
         forfeit: Why the loser gave the game up, or None if it did not.
+        deal: The seed that the world's `deal` was given, or None if the game has no chance.
     """
 
     number: int
     actions: tuple[Any, ...]
     winner: int | None
     forfeit: str | None = None
+    deal: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,10 @@ class Result:
         forfeits: Tuples of a seat, a reason, and how many of these games that seat lost for it.
         cut_off: How many of the draws were games that a limit on moves cut off.
         random_openings: How many began with random moves, since the two would only repeat a game.
+        returns: In a game with chance or scores, the first seat's return in each game, in order:
+            1, 0 or -1 if there are no scores, and its lead if the game is not zero-sum. Games that
+            have the same number from the two seats had one deal. Empty in any other game.
+        has_scores: Whether to rate by `returns`. A win is then a game that ended ahead.
     """
 
     names: tuple[Hashable, Hashable]
@@ -75,6 +81,8 @@ class Result:
     forfeits: tuple[tuple[int, str, int], ...] = field(default=(), repr=False)
     cut_off: int = field(default=0, repr=False)
     random_openings: int = field(default=0, repr=False)
+    returns: tuple[float, ...] = field(default=(), repr=False)
+    has_scores: bool = field(default=False, repr=False)
 
     @property
     def games(self) -> int:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from .._kernels.tensor_bits import mix
 from ..search.cpu.policies import LINE_FACTOR
+from ..worlds.traits import Traits
 from .matches import Matches
 from .results import Part, Result, Sample
 
@@ -37,6 +40,7 @@ class Tally:
         book: Sequence[Sequence[Any]],
         keep: int,
         device: torch.device,
+        traits: Traits,
         *,
         is_sorted: bool,
     ) -> None:
@@ -56,6 +60,10 @@ class Tally:
         # The last row takes what is written for all the games that are not kept.
         self._trace = new((self._n_kept + 1, 0), dtype=torch.int32)
         self._endings = new((self._n_kept + 1, 4))
+        self._traits, self._deals = traits, torch.from_numpy(matches.deals).to(device)
+        self._return_at = np.r_[0, (matches.wanted * traits.is_listed).cumsum()]
+        self._return_starts = torch.from_numpy(self._return_at).to(device)
+        self._returns = new(self._return_at[-1], dtype=torch.float32) + math.nan  # until it ends
         # By pair and number: the seat that forfeited, and why.
         self.forfeits: dict[int, dict[int, tuple[int, str]]] = defaultdict(dict)
 
@@ -65,7 +73,12 @@ class Tally:
             table.zero_()
         self._least.fill_(2**63 - 1)
         self._most.fill_(-(2**63 - 1))
+        self._returns.fill_(math.nan)
         self.forfeits.clear()
+
+    def find_deals(self, pairs: Any, numbers: Any) -> torch.Tensor:
+        """Returns the seed of each game's chance, which its twin from the other seat shares."""
+        return mix(self._deals[pairs] + numbers) & 2**63 - 1
 
     def _find_opening(self, turn: Any) -> Any:
         """Returns the index in the book for a turn at it, or for an array or a tensor of turns."""
@@ -117,6 +130,13 @@ class Tally:
         if self._n_kept:
             self._endings[self._find_kept_rows(pairs, numbers)] = scores[:, :4]
 
+    def list_returns(
+        self, pairs: torch.Tensor, numbers: torch.Tensor, returns: torch.Tensor
+    ) -> None:
+        """Notes the first seat's return in games that have ended, if results list those."""
+        if self._traits.is_listed:
+            self._returns[self._return_starts[pairs] + numbers] = returns.float()
+
     def _gather_rows(self, at: np.ndarray, pairs: np.ndarray, *tables: torch.Tensor) -> list[list]:
         """Returns each pair's rows of `tables`, in one fetch from the device for each table."""
         sizes = at[pairs + 1] - at[pairs]
@@ -135,19 +155,28 @@ class Tally:
                 parts.append(Part(opening, (won, lost), draws, game))
         return tuple(parts)
 
-    def _make_samples(self, start: int, place: int, kept: list, forfeits: dict) -> Iterator[Sample]:
+    def _make_samples(self, pair: int, kept: list, forfeits: dict) -> Iterator[Sample]:
         """Yields one pair's `Result.samples`, with each game's opening put before its actions."""
+        start, place = int(self._matches.start[pair]), int(self._places[pair])
         for i, ((won, lost, drawn, length), actions) in enumerate(kept):
             if won or lost or drawn:
                 opening = self._book[self._find_opening(place + i)] if self._book else ()
                 winner = 0 if won else 1 if lost else None
                 forfeit = forfeits[i][1] if i in forfeits else None
-                yield Sample(start + i, (*opening, *actions[:length]), winner, forfeit)
+                deal = int(self.find_deals(pair, i)) if self._traits.has_chance else None
+                yield Sample(start + i, (*opening, *actions[:length]), winner, forfeit, deal)
+
+    def _add_returns(self, result: Result, pair: int) -> Result:
+        """Returns a result with its games' returns, which take the place of its parts."""
+        returns = self._returns[self._return_at[pair] : self._return_at[pair + 1]]
+        listed = tuple(returns[~returns.isnan()].tolist())
+        return replace(result, parts=(), returns=listed, has_scores=self._traits.has_scores)
 
     def make_results(self, pairs: torch.Tensor, names: Sequence[Hashable]) -> Iterator[Result]:
         """Yields a result for each of these pairs that has finished at least one game."""
         which = pairs.cpu().numpy()
-        for (i, j), (won, lost, draws, moves, cut), start, place, forfeits, cells, kept in zip(
+        for k, (i, j), (won, lost, draws, moves, cut), start, place, forfeits, cells, kept in zip(
+            which.tolist(),
             self._matches.players[which].tolist(),
             self.totals[pairs].tolist(),
             self._matches.start[which].tolist(),
@@ -159,8 +188,9 @@ class Tally:
         ):
             if won or lost or draws:
                 parts = self._make_parts(place, cells)
-                samples = tuple(self._make_samples(start, place, kept, forfeits))
+                samples = tuple(self._make_samples(k, kept, forfeits))
                 counted = sorted(Counter(forfeits.values()).items())
                 reasons = tuple((seat, why, n) for (seat, why), n in counted)
                 pair, wins = (names[i], names[j]), (won, lost)
-                yield Result(pair, wins, draws, moves, start, parts, samples, reasons, cut)
+                result = Result(pair, wins, draws, moves, start, parts, samples, reasons, cut)
+                yield self._add_returns(result, k) if self._traits.is_listed else result

@@ -13,6 +13,7 @@ import pandas as pd
 from .._errors import ArenaError
 
 COLUMNS = ("player1", "player2", "wins1", "wins2", "draws", "opening", "game")
+RETURN = "return1"  # the column that a table of scores has too: the first mover's, in one game
 FIXED = "_fixed"  # in attrs: the players of a store's league that are no snapshots
 SEATLESS = "_seatless"  # in attrs: the files whose rows do not say who moved first
 TOTALS = "_totals"  # in attrs: whether some rows may sum up two players' games from both seats
@@ -68,9 +69,13 @@ class Pairs:
 
 
 def tabulate_tallies(rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
-    """Tabulates the evaluator's tallies, which have the values of COLUMNS."""
-    frame = pd.DataFrame(list(rows), columns=list(COLUMNS), dtype=object)
-    return clear_chance_repeats(frame.astype(dict.fromkeys(COLUMNS[2:5], float)))
+    """Tabulates the evaluator's tallies, which have the values of COLUMNS, and any RETURN."""
+    tallies = list(rows)
+    if len(widths := set(map(len, tallies))) > 1:
+        raise ArenaError("Only some of these results have scores; rate each game on its own.")
+    columns = [*COLUMNS, RETURN][: max(widths, default=len(COLUMNS))]
+    frame = pd.DataFrame(tallies, columns=columns, dtype=object)
+    return clear_chance_repeats(frame.astype(dict.fromkeys(columns[2:5] + columns[7:], float)))
 
 
 def clear_chance_repeats(frame: pd.DataFrame) -> pd.DataFrame:
@@ -97,7 +102,16 @@ def clear_chance_repeats(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def list_tallies(result: Any) -> Iterable[tuple[Any, ...]]:
-    """Returns one of the evaluator's results as rows of COLUMNS."""
+    """Returns one of the evaluator's results as rows of COLUMNS, and RETURN if it has scores.
+
+    One that lists its returns has a row for each game, with the game's number as its opening. So a
+    deal's two games are one sample.
+    """
+    if returns := getattr(result, "returns", ()):
+        return [
+            (*result.names, x > 0, x < 0, x == 0, number, None, *[x] * result.has_scores)
+            for number, x in enumerate(returns, result.start)
+        ]
     parts = getattr(result, "parts", None)
     if not parts:
         return [(*result.names, *result.wins, result.draws, None, None)]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._errors import UNSEARCHABLE, ArenaError
+from .._errors import ArenaError
 from .._kernels import gpu_guard
 from ..networks.batching import Networks
 from ..networks.models import Model, use_eval_mode
@@ -24,7 +24,7 @@ from ..networks.outputs import Evaluate
 from ..networks.stack import Rack, Stack
 from ..worlds import Hex, OpenSpiel, World
 from ..worlds.kit import CompiledWorld
-from ..worlds.traits import get_traits
+from ..worlds.traits import get_traits, why_unsearchable
 from .calls import Outcome, Request, Search
 from .cpu import compiled, exported, general, mlps, network, policies
 from .policies import choose_actions
@@ -227,8 +227,8 @@ class Searcher:
 
 def choose_backend(model: Model, world: World, settings: Settings) -> Searcher:
     """Prepares a network for the first backend that takes both it and the world."""
-    if settings.searches and not get_traits(world).is_searchable:
-        raise ArenaError(f"{UNSEARCHABLE}; play the network with arena.agents.PolicyAgent.")
+    if settings.searches and (reason := why_unsearchable(get_traits(world))):
+        raise ArenaError(f"{reason}; play the network with arena.agents.PolicyAgent.")
     for backend in (each for each in BACKENDS if each.searches == settings.searches):
         if backend.takes_world(world) and (prepared := backend.prepare(model, world)) is not None:
             return Searcher(backend, prepared, settings)

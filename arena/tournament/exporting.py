@@ -18,8 +18,9 @@ from .._ledger.notation import Game, load_kept_games
 _PGN_GAME = rb"""
     \[Event\ "(?:user/|openspiel/|pettingzoo/|[\w-]+/v\d).*"\]\n
     \[Site\ "\?"\]\n\[Date\ "\?{4}\.\?\?\.\?\?"\]\n
-    \[Round\ "-"\]\n(?:\[(?:White|Black|Result|Variant|SetUp|FEN|Termination)\ ".*"\]\n)++\n
-    (?:[^(){}\[\];]++|\{book\}|\{the\sloser\s[^{}]*+\})++"""
+    \[Round\ "-"\]\n
+    (?:\[(?:White|Black|Result|Variant|SetUp|FEN|Deal|Score|Termination)\ ".*"\]\n)++\n
+    (?:[^(){}\[\];]++|\{book\}|\{(?:the\sloser|chance:)\s[^{}]*+\})++"""
 _SGF_GAME = rb"""
     \(;FF\[4\](?:GM\[11\]SZ\[\d+\]|GM\[1\]SZ\[\d+\]KM\[[^\]]+\])CA\[UTF-8\]
     (?:(?:PB|PW|RE|GC)\[(?:[^\\\]]|\\.)*+\])++\n(?:;[BW]\[\w*\])*+\)\n++"""

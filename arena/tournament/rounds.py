@@ -138,9 +138,10 @@ class RoundRunner:
         if cut_off := self._count_cut_offs(world, book, ids):
             games = round(self.ledger.games(book.rules, ids).to_numpy().sum())
             limits.refuse_cut_offs(world, cut_off, games)
+            scored = league.traits.has_scores
             warnings.warn(
                 f"{cut_off:,} of {games:,} games were cut off at the limit on moves of "
-                f"{book.rules}, and count as draws.",
+                f"{book.rules}, and {'keep their scores' if scored else 'count as draws'}.",
                 stacklevel=3,
             )
 
@@ -163,8 +164,9 @@ class RoundRunner:
             complete = r.start + r.games == wanted[place[r.names[0]], place[r.names[1]]]
             by_seed.setdefault(self.seed if complete else ~self.seed, []).append(_add_counts(r))
         for seed, some in by_seed.items():
-            kept = [sample.actions for result in some for sample in result.samples]
-            moves = replaying.name_lines(league.make_worldfunc(), kept)
+            kept = [sample for result in some for sample in result.samples]
+            deals = [sample.deal for sample in kept if sample.deal is not None]
+            moves = replaying.name_lines(league.make_worldfunc(), [s.actions for s in kept], deals)
             self.ledger.record(book.rules, seed, some, moves)
 
     @property

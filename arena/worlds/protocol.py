@@ -19,8 +19,9 @@ class Transition:
     Attributes:
         terminal: (n_envs,) bool: the game ended, and its env now holds a new one.
         rewards: (n_envs, 2) float32, by seat: zero until the end, then (1, -1), (-1, 1) or (0, 0).
-        truncated: (n_envs,) bool: a limit on moves cut the game off, so it is terminal and drawn.
-            None if the world has no such limit.
+            In a game that `has_scores` they are any amounts, at any move, and are summed.
+        truncated: (n_envs,) bool: a limit on moves cut the game off, so it is terminal. It is
+            drawn, or keeps its rewards so far. None if the world has no such limit.
     """
 
     terminal: torch.Tensor
@@ -30,13 +31,21 @@ class Transition:
 
 @runtime_checkable
 class World(Protocol):
-    """A batch of two-player, zero-sum games of perfect information, with no chance.
+    """A batch of two-player games.
 
     `obs`, `valid` and actions share the mover's frame. Seat 0 moves first, and after that the
     turns need not alternate. `check_world` tests all of this.
 
-    `obs` and `valid` must decide what a move leads to. A world whose `obs` leaves out something
-    that both players know from the moves so far says so with the attribute `omits_history = True`.
+    Unless it says otherwise, `obs` and `valid` decide what a move leads to, and a game is won, lost
+    or drawn. It says otherwise with these attributes:
+
+    - `has_chance = True`: there are cards or dice. It then has `deal`, as `Dealing` describes.
+    - `hides_information = True`: `obs` leaves out something that the mover may not know.
+    - `is_simultaneous = True`: the seats choose at once. They take a turn each, and the second
+      does not see the first's choice.
+    - `has_scores = True`: rewards are amounts, and players are rated by their mean return.
+    - `is_zero_sum = False`: the seats' returns need not cancel, and the difference is rated.
+    - `omits_history = True`: `obs` leaves out something that both know from the moves so far.
     """
 
     @property
@@ -96,6 +105,24 @@ class World(Protocol):
         """
 
 
+class Dealing(Protocol):
+    """What a world that `has_chance` adds.
+
+    A game holds its seed, and all of its chance follows from that and the moves. So a copy of it
+    steps as it does. A game that ends starts again with a seed that follows from its own.
+    """
+
+    def deal(self, seeds: torch.Tensor) -> Self:
+        """Starts new games of this kind, on this device, and leaves this world as it was.
+
+        Args:
+            seeds: (games,) int64, none negative. There may be any number of them.
+
+        Returns:
+            A world with a game for each seed. Equal seeds deal each seat the same cards.
+        """
+
+
 class NamedMoves(Protocol):
     """What a world adds if its moves have names. Callers tell that by its having these methods."""
 
@@ -136,7 +163,8 @@ class NamedMoves(Protocol):
 
         Returns:
             A list of names for each game, in the order that they were played. A game of chess
-            that an opening started from a position has that position's FEN first.
+            that an opening started from a position has that position's FEN first. What chance
+            did is among them, as in `[chance: K]`.
         """
 
 

@@ -1,9 +1,19 @@
-"""What kind of game a world is, and whether eelo can play that kind."""
+"""What kind of game a world is, and so whether eelo can play it, and whether it can search it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from typing import Any
+
+# What a user's world may declare, as attributes.
+DECLARED = (
+    "has_chance",
+    "hides_information",
+    "is_simultaneous",
+    "has_scores",
+    "is_zero_sum",
+    "omits_history",
+)
 
 
 @dataclass(frozen=True)
@@ -11,29 +21,96 @@ class Traits:
     """A game's description. The defaults are those of a world that declares nothing."""
 
     n_seats: int = 2
-    is_simultaneous: bool = False
     has_chance: bool = False
     hides_information: bool = False
+    is_simultaneous: bool = False  # each seat's part of such a move is a hidden turn
     has_scores: bool = False  # any rewards but a win against a loss, or a draw
+    is_zero_sum: bool = True
+    is_cooperative: bool = False
     omits_history: bool = False  # `obs` lacks something that all know from the moves so far
-    is_searchable: bool = True  # False if a position cannot be copied, as in PettingZoo
+    is_copyable: bool = True  # False if a position cannot be copied, as in PettingZoo
     max_moves: int | None = None  # the length at which eelo cuts a game off
+
+    def __post_init__(self) -> None:
+        if self.is_simultaneous:
+            object.__setattr__(self, "hides_information", True)
+        if not self.is_zero_sum:
+            object.__setattr__(self, "has_scores", True)
+
+    @property
+    def is_searchable(self) -> bool:
+        return not why_unsearchable(self)
+
+    @property
+    def has_secrets(self) -> bool:
+        """Whether a world holds more than its mover may know: hidden things, or future chance."""
+        return self.has_chance or self.hides_information
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether results list each game's score, so that a deal's two games can be paired."""
+        return self.has_chance or self.has_scores
+
+
+class HasTraits:
+    """Gives one of eelo's worlds, which holds `_traits`, the attributes that a user's declares."""
+
+    @property
+    def _traits(self) -> Traits:
+        raise NotImplementedError
+
+    @property
+    def has_chance(self) -> bool:
+        """Whether cards, dice or the like are drawn from each game's seed."""
+        return self._traits.has_chance
+
+    @property
+    def hides_information(self) -> bool:
+        """Whether `obs` leaves out something that the mover may not know."""
+        return self._traits.hides_information
+
+    @property
+    def is_simultaneous(self) -> bool:
+        """Whether the seats choose at once, which is played as a hidden turn for each."""
+        return self._traits.is_simultaneous
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether the rewards are amounts, and not only a win, a loss or a draw."""
+        return self._traits.has_scores
+
+    @property
+    def is_zero_sum(self) -> bool:
+        """Whether one seat's return is always the other's loss."""
+        return self._traits.is_zero_sum
+
+    @property
+    def omits_history(self) -> bool:
+        """Whether `obs` leaves out something that both players know from the moves so far."""
+        return self._traits.omits_history
 
 
 def get_traits(world: Any) -> Traits:
-    """Returns any world's traits. eelo's worlds hold theirs, and a user's may declare one."""
-    omits_history = bool(getattr(world, "omits_history", False))
-    return replace(getattr(world, "_traits", Traits()), omits_history=omits_history)
+    """Returns any world's traits. eelo's worlds hold theirs, and a user's may declare some."""
+    declared: Any = {name: bool(getattr(world, name)) for name in DECLARED if hasattr(world, name)}
+    return replace(getattr(world, "_traits", Traits()), **declared)
 
 
 def why_unplayable(traits: Traits) -> str | None:
     """Returns the words that follow a game's name if eelo cannot play it, and otherwise None."""
-    faults = {
-        "does not have two players": traits.n_seats != 2,
-        "is not turn-based": traits.is_simultaneous,
-        "has chance in it": traits.has_chance,
-        "hides information": traits.hides_information,
-        "is not zero-sum": traits.has_scores,
+    if traits.n_seats != 2:
+        return "does not have two players; eelo plays games of two"
+    if traits.is_cooperative:
+        return "is cooperative, so neither player can be rated against the other"
+    return None
+
+
+def why_unsearchable(traits: Traits) -> str | None:
+    """Returns a sentence, with no full stop, if neither our search nor the ladder can play."""
+    reasons = {
+        "A search of this game would see what is hidden": traits.hides_information,
+        "A search of this game would see the chance that is to come": traits.has_chance,
+        "This game has scores, and a search values only wins": traits.has_scores,
+        "This game's positions cannot be copied, so nothing can search it": not traits.is_copyable,
     }
-    playable = "two-player, zero-sum, turn-based games of perfect information with no chance"
-    return next((f"{fault}; eelo plays {playable}" for fault in faults if faults[fault]), None)
+    return next((reason for reason in reasons if reasons[reason]), None)

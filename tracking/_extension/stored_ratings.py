@@ -23,20 +23,30 @@ OUTDATED = "outdated"
 RULES = "rules"  # in a rating: the game that it was earned in
 CONDITIONS = "conditions"  # in a rating: how they differ from its run's own, if they do
 REFERENCE = "reference"  # the usual anchor
-_PREFIX = "elo-"
+# How a channel's name starts, by the key that its ratings have their value under.
+_PREFIXES = {"eelo": "elo-", "score": "score-"}
 
 
-def channel_of(anchor: str) -> str:
-    """Returns the channel of the ratings that count from an anchor."""
-    return _PREFIX + anchor
+def channel_of(anchor: str, unit: str = "eelo") -> str:
+    """Returns the channel of the ratings that count from an anchor, in `eelo` or as a `score`."""
+    return _PREFIXES[unit] + anchor
+
+
+def unit_of(channel: str) -> str:
+    """Returns the key under which a channel's ratings have their value: `eelo` or `score`."""
+    return "score" if channel.startswith(_PREFIXES["score"]) else "eelo"
+
+
+def value_of(rating: Mapping[str, Any]) -> float:
+    return rating["score"] if "score" in rating else rating["eelo"]
 
 
 def anchor_of(channel: str) -> str:
-    return channel.removeprefix(_PREFIX)
+    return channel.removeprefix(_PREFIXES[unit_of(channel)])
 
 
 def is_channel(name: str) -> bool:
-    return name.startswith(_PREFIX)
+    return name.startswith(tuple(_PREFIXES.values()))
 
 
 def commonest_channel(names: Iterable[str]) -> str | None:

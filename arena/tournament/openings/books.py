@@ -48,6 +48,7 @@ class Openings:
         """Plays the openings in a league's game, and returns a sorted book with no repeats."""
         if not self._lines:
             return Book(league.ledger_rules, [], [])
+        replaying.refuse_openings(league.traits)
         worldfunc = league.make_worldfunc()
         names: dict[tuple[Any, ...], list[Any]] = {}
         for start in range(0, len(self._lines), _BLOCK):

@@ -18,13 +18,14 @@ from tracking import _console as console
 from tracking._extension.stored_ratings import REFERENCE
 
 from ... import _loading, _registry
-from ..._errors import UNSEARCHABLE, ArenaError
+from ..._errors import ArenaError
 from ..._ledger import names
 from ..._ledger.tables import spec_of
 from ..._params import LANGUAGE
 from ...agents import Agent, Engine, LanguageAgent, RandomMix, ReferenceAgent, baselines, opponents
 from ...agents.language import agent as language
 from ...search.settings import RUNS_OWN, Settings
+from ...worlds.traits import why_unsearchable
 from .leagues import League
 from .player import CHEAP, Player, choose_searches, make_snapshot_players
 
@@ -239,10 +240,9 @@ class FixedPlayers:
                     "pick runs of its game and board size."
                 )
             if isinstance(entrant.agent, ReferenceAgent) and entrant.agent.playouts:
-                for league in filter(lambda league: not league.is_searchable, leagues):
-                    raise ArenaError(
-                        f"{name} cannot play {league.rules}. {UNSEARCHABLE}; use random."
-                    )
+                for league in leagues:
+                    if why := why_unsearchable(league.traits):
+                        raise ArenaError(f"{name} cannot play {league.rules}. {why}; use random.")
             for league in leagues if isinstance(entrant.agent, Engine) else ():
                 if not entrant.agent._can_play(league.make_worldfunc()(1)):
                     raise ArenaError(f"{name} cannot play {league.rules}; pick another engine.")
@@ -252,7 +252,7 @@ class FixedPlayers:
 
     def list_rungs(self, league: League, first: Callable[[], Player]) -> list[Player]:
         """Returns a league's ladder, anchor last. `first` gives the default when it is off."""
-        usual = make_ladder(None if league.is_searchable else ReferenceAgent(0))
+        usual = make_ladder(None if league.traits.is_searchable else ReferenceAgent(0))
         if self.anchor is None:
             return [first()] if self._ladder == "off" else usual
         top = self.anchor.make_player(league)

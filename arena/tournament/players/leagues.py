@@ -22,7 +22,7 @@ from ..._params import DEFAULT_NODES
 from ...search.settings import Settings
 from ...worlds import World
 from ...worlds.moves.replaying import WorldFunc
-from ...worlds.traits import get_traits
+from ...worlds.traits import Traits, get_traits
 from .player import Player, choose_searches, make_snapshot_players
 
 
@@ -42,8 +42,8 @@ class League:
         return f"{self.rules}/{self.label}" if self.label else self.rules
 
     @property
-    def is_searchable(self) -> bool:
-        return get_traits(self.make_worldfunc()(1)).is_searchable
+    def traits(self) -> Traits:
+        return get_traits(self.make_worldfunc()(1))
 
     def make_worldfunc(self, device: str | torch.device = "cpu") -> WorldFunc:
         """Returns a function that makes new games.

@@ -11,7 +11,7 @@ import torch
 
 from ..moves.names import refuse_action, validate_names
 from ..protocol import NamedMoves, Transition, World, convert_actions
-from ..traits import Traits
+from ..traits import HasTraits, Traits
 
 
 def make_objects(items: Iterable[Any], count: int) -> np.ndarray:
@@ -84,7 +84,7 @@ class NamingAdapter(Adapter, Protocol):
         """Returns one game's part of `NamingWorld.history`."""
 
 
-class PythonWorld(World):
+class PythonWorld(HasTraits, World):
     """A batch of games whose states are Python objects, which step on the CPU, one at a time.
 
     Start from `PythonGame.initial`, not this constructor.
@@ -106,11 +106,6 @@ class PythonWorld(World):
     @property
     def _traits(self) -> Traits:
         return self._rules.traits
-
-    @property
-    def omits_history(self) -> bool:
-        """Whether `obs` leaves out something that both players know from the moves so far."""
-        return self._traits.omits_history
 
     @property
     def boardsize(self) -> int | None:

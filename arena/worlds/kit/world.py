@@ -14,7 +14,7 @@ from ... import _drawing
 from ..._kernels.compiling import at, kernel
 from ..moves.names import MoveNames, refuse_action, validate_names
 from ..protocol import NamedMoves, TensorWorld, Transition, World, convert_actions
-from ..traits import Traits
+from ..traits import HasTraits, Traits
 from .calls import GOING, LEGAL, MOVES, OBSERVE, PLAY, SEAT, Handle, call, count_mask_bytes
 from .compiling import CompiledRules
 
@@ -64,7 +64,7 @@ class Board:
 
 
 @dataclass(eq=False, repr=False)
-class CompiledWorld(TensorWorld, World, NamedMoves):
+class CompiledWorld(TensorWorld, HasTraits, World, NamedMoves):
     """A batch of games of a `CompiledGame`, as its `initial` returns them.
 
     In a move's name, capitals may stand for small letters, and a closing `+`, `#`, `!` or `?` is
@@ -79,11 +79,6 @@ class CompiledWorld(TensorWorld, World, NamedMoves):
     def rules(self) -> str:
         """The ledger's name for the game, with its size, limit on moves and version."""
         return self._board.ledger_name
-
-    @property
-    def omits_history(self) -> bool:
-        """Whether `obs` leaves out something that both players know from the moves so far."""
-        return self._traits.omits_history
 
     @property
     def _traits(self) -> Traits:

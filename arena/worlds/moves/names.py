@@ -57,3 +57,8 @@ class MoveNames(list[str]):
         if action is None or not valid[action]:
             refuse_name(name, itertools.compress(self, valid))
         return action
+
+
+def name_chance(outcome: object) -> str:
+    """Returns what chance did, as an item of a game's `history`."""
+    return f"[chance: {' '.join(str(outcome).split())}]"

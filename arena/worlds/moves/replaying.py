@@ -15,6 +15,7 @@ import torch
 
 from ..._errors import ArenaError, IllegalMoveError
 from ..protocol import World
+from ..traits import Traits
 from . import chess_notation
 
 WorldFunc = Callable[[int], World]
@@ -41,6 +42,22 @@ class SortedBook(list[list[Any]]):
     The evaluator sets up only those that it needs, and does not take neighbours in turn if there
     are many, since those are nearly alike.
     """
+
+
+def refuse_openings(traits: Traits) -> None:
+    """Raises if a game of this kind cannot start from a book."""
+    if traits.is_listed:
+        why = (
+            "chance: its deals vary the games" if traits.has_chance else "scores: they add to them"
+        )
+        raise ArenaError(f"Openings are not for a game with {why}. Leave them out.")
+
+
+def deal_games(world: Any, seeds: torch.Tensor) -> World:
+    """Returns new games of a world that has chance, one for each seed."""
+    if not callable(getattr(world, "deal", None)):
+        raise ArenaError("A world that has chance needs deal(seeds), which starts seeded games.")
+    return world.deal(seeds.to(world.seats.device))
 
 
 def split_position(line: Sequence[Any]) -> tuple[str, Sequence[Any]]:
@@ -147,11 +164,15 @@ def measure_mean_length(
     return moves / _SAMPLE_GAMES
 
 
-def name_lines(worldfunc: WorldFunc, lines: Lines) -> list[list[Any]]:
-    """Returns lines of actions by the moves' names, if the world has `move_names`."""
+def name_lines(worldfunc: WorldFunc, lines: Lines, deals: Sequence[int] = ()) -> list[list[Any]]:
+    """Returns lines of actions by the moves' names, if the world has `move_names`.
+
+    With a seed in `deals` for each line, they also hold what chance did before their last move.
+    """
     if not lines:
         return []
     world, names, lines = _start_lines(worldfunc, lines)
+    world = deal_games(world, torch.tensor(deals)) if deals else world
     if not hasattr(world, "move_names"):
         return [list(line) for line in lines]
     going = list(range(len(lines)))
@@ -159,6 +180,10 @@ def name_lines(worldfunc: WorldFunc, lines: Lines) -> list[list[Any]]:
         left = [row for row, i in enumerate(going) if len(lines[i]) > ply]
         world, going = world[_make_rows(left, world)], [going[row] for row in left]
         actions = _make_rows([lines[i][ply] for i in going], world)
+        ending = [row for row, i in enumerate(going) if len(lines[i]) == ply + 1]
+        if deals and ending and hasattr(world, "history"):
+            for row, told in zip(ending, world[_make_rows(ending, world)].history(), strict=True):
+                names[going[row]] = list(told)
         for i, name in zip(going, world.move_names(actions), strict=True):
             names[i].append(name)
         world = world.step(actions)[0]

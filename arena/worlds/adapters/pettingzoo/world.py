@@ -195,7 +195,7 @@ class PettingZoo(World):
 
     @property
     def _traits(self) -> Traits:
-        return Traits(omits_history=True, is_searchable=False, max_moves=self._limit)
+        return Traits(omits_history=True, is_copyable=False, max_moves=self._limit)
 
     @property
     def _most_slots(self) -> int:
