@@ -9,6 +9,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 import torch
 
+from ..._errors import ArenaError
+from ..._kernels.tensor_bits import mix
 from ..moves.names import refuse_action, validate_names
 from ..protocol import NamedMoves, Transition, World, convert_actions
 from ..traits import HasTraits, Traits
@@ -32,6 +34,8 @@ class Adapter(Protocol):
 
     Most methods take the whole array, so that a library's can be called with no Python in between.
     The world never copies a state: whether an old world outlives a step is up to `play_moves`.
+    In a game of chance a state holds its seed, and never waits for a draw: `start_games` and
+    `play_moves` make those.
     """
 
     ledger_name: str
@@ -40,8 +44,11 @@ class Adapter(Protocol):
     n_actions: int
     obs_shape: tuple[int, ...]
 
-    def start_games(self, count: int) -> np.ndarray:
-        """Returns the states of new games, in which seat 0 moves."""
+    def start_games(self, seeds: np.ndarray) -> np.ndarray:
+        """Returns the state of a new game, in which seat 0 moves, for each int64 seed."""
+
+    def get_seeds(self, states: np.ndarray) -> np.ndarray:
+        """Returns int64: the seeds that games began with, or any numbers if there is no chance."""
 
     def find_seats(self, states: np.ndarray) -> np.ndarray:
         """Returns int64: each mover's seat, or a negative number where the game is over."""
@@ -55,14 +62,17 @@ class Adapter(Protocol):
     def play_moves(self, states: np.ndarray, actions: list[int]) -> np.ndarray:
         """Returns a new array, of the states after these legal actions."""
 
+    def find_rewards(self, states: np.ndarray, over: np.ndarray) -> np.ndarray:
+        """Returns (games, 2) float32: what each seat got from the move that led to these states.
+
+        `over` marks the games that ended. With no scores, only those have rewards.
+        """
+
     def count_moves(self, states: np.ndarray) -> np.ndarray:
         """Returns each game's length so far."""
 
     def is_legal(self, state: Any, action: int) -> bool:
         """Tells whether a state allows an action, which may be any whole number."""
-
-    def get_reward(self, state: Any) -> float:
-        """Returns seat 0's reward in a game that is over."""
 
     def copy_state(self, state: Any) -> Any:
         """Returns a state as users know it, for them to keep."""
@@ -156,21 +166,38 @@ class PythonWorld(HasTraits, World):
                 refuse_action(game, action)
         return actions
 
+    def deal(self, seeds: torch.Tensor) -> Self:
+        """Starts new games of this kind, on this device, and leaves this world as it was.
+
+        Args:
+            seeds: (games,) int64, none negative. A game that has no chance ignores them.
+
+        Returns:
+            A world with a game for each seed, from which all of its chance follows.
+
+        Raises:
+            ArenaError: If the seeds are not such numbers.
+        """
+        array = torch.as_tensor(seeds).cpu().numpy()
+        if array.ndim != 1 or (array.size and (array.dtype.kind != "i" or array.min() < 0)):
+            raise ArenaError(f"deal takes a row of whole numbers from 0 up, not {seeds!r:.60}.")
+        return type(self)(self._rules, self._rules.start_games(array.astype(np.int64)), self.device)
+
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         return self._step(self._validate_actions(actions, self._rules.is_legal))
 
     def _step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         """As `step`, for actions that are known to be legal."""
-        rules, rewards = self._rules, np.zeros((self.n_envs, 2), np.float32)
+        rules = self._rules
         states = rules.play_moves(self._states, actions.tolist())
         world = type(self)(rules, states, self.device)
         terminal = world._seats < 0
-        for game in np.flatnonzero(terminal).tolist():
-            first = rules.get_reward(states[game])
-            rewards[game] = first, 0 - first  # -first would be -0.0 in a draw
+        rewards = rules.find_rewards(states, terminal) + np.float32(0)  # -0.0 becomes 0.0
         cut = ~terminal & (rules.count_moves(states) >= (rules.traits.max_moves or np.inf))
         terminal |= cut
-        states[terminal], world._seats[terminal] = rules.start_games(int(terminal.sum())), 0
+        if terminal.any():
+            seeds = mix(~torch.from_numpy(rules.get_seeds(states[terminal]))) & 2**63 - 1
+            states[terminal], world._seats[terminal] = rules.start_games(seeds.numpy()), 0
         return world, Transition(*map(self._make_tensor, (terminal, rewards, cut)))
 
     def __getitem__(self, index: Any) -> Self:

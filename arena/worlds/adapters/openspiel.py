@@ -142,8 +142,11 @@ class _Adapter:
         """Calls a method of every state, with no Python between the calls."""
         return map(getattr(type(self.start), method), *arguments)
 
-    def start_games(self, count: int) -> np.ndarray:
-        return make_objects(itertools.repeat(self.start), count)
+    def start_games(self, seeds: np.ndarray) -> np.ndarray:
+        return make_objects(itertools.repeat(self.start), len(seeds))
+
+    def get_seeds(self, states: np.ndarray) -> np.ndarray:
+        return np.zeros(len(states), np.int64)
 
     def find_seats(self, states: np.ndarray) -> np.ndarray:
         players = np.fromiter(self._call_each("current_player", states), np.int64, len(states))
@@ -181,8 +184,11 @@ class _Adapter:
 
     has_name = is_legal  # OpenSpiel may crash on any other
 
-    def get_reward(self, state: Any) -> float:
-        return np.sign(state.player_return(self._first))
+    def find_rewards(self, states: np.ndarray, over: np.ndarray) -> np.ndarray:
+        rewards = np.zeros((len(states), 2), np.float32)
+        firsts = np.sign([state.player_return(self._first) for state in states[over]])
+        rewards[over] = firsts[:, None] * (1, -1)
+        return rewards
 
     def copy_state(self, state: Any) -> Any:
         return state.clone()
@@ -281,7 +287,7 @@ class OpenSpiel(NamingWorld):
                 chance.
         """
         rules = _load_adapter(str(game), boardsize, max_moves)
-        states = rules.start_games(check_int("n_envs", n_envs, minimum=0))
+        states = rules.start_games(np.arange(check_int("n_envs", n_envs, minimum=0)))
         return cls(rules, states, hardware.resolve(device))
 
     @property

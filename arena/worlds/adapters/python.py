@@ -67,8 +67,11 @@ class _Adapter:
         moves, first = (*before.moves, action), reward * (1 - 2 * before.seat)
         return _Position(state, -1 if seat is None else seat, moves, first)
 
-    def start_games(self, count: int) -> np.ndarray:
-        return make_objects(itertools.repeat(self.start), count)
+    def start_games(self, seeds: np.ndarray) -> np.ndarray:
+        return make_objects(itertools.repeat(self.start), len(seeds))
+
+    def get_seeds(self, states: np.ndarray) -> np.ndarray:
+        return np.zeros(len(states), np.int64)
 
     def find_seats(self, states: np.ndarray) -> np.ndarray:
         return np.array([position.seat for position in states], np.int64)
@@ -88,8 +91,8 @@ class _Adapter:
     def is_legal(self, state: _Position, action: int) -> bool:
         return self.has_name(state, action) and self.load_legal(state)[action]
 
-    def get_reward(self, state: _Position) -> float:
-        return state.reward
+    def find_rewards(self, states: np.ndarray, over: np.ndarray) -> np.ndarray:
+        return np.array([(p.reward, -p.reward) for p in states], np.float32).reshape(-1, 2)
 
     def copy_state(self, state: _Position) -> Any:
         return copy.deepcopy(state.state)
@@ -205,7 +208,8 @@ class PythonGame(GameDescription[PythonWorld]):
     def _make_world(self, board: _Adapter, n_envs: int, device: torch.device) -> PythonWorld:
         # With no names, the ledger holds kept games and openings as numbers, and not as text.
         has_names = self._fills_arrays or self._sized["move_names"] is not None
-        return (NamingWorld if has_names else PythonWorld)(board, board.start_games(n_envs), device)
+        states = board.start_games(np.arange(n_envs))
+        return (NamingWorld if has_names else PythonWorld)(board, states, device)
 
     def _make_board(self, size: int | None) -> _Adapter:
         if self._fills_arrays:
