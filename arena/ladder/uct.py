@@ -14,7 +14,7 @@ import torch
 
 from .._kernels.compiling import at, inlined, kernel, take_next
 from .._kernels.threads import in_threads, n_threads
-from ..worlds.adapters.openspiel import SEEDS, UCT_C
+from ..worlds.adapters.openspiel.world import SEEDS, UCT_C
 from ..worlds.kit import CompiledWorld
 from ..worlds.kit.calls import GOING, LEGAL, PLAY, SEAT, Handle, call, count_mask_bytes
 

@@ -1,7 +1,7 @@
 """Games, played in batches."""
 
 from .adapters.batch import PythonWorld
-from .adapters.openspiel import OpenSpiel
+from .adapters.openspiel.world import OpenSpiel
 from .adapters.pettingzoo.world import PettingZoo
 from .adapters.python import PythonGame
 from .contract import check_world

@@ -1,0 +1,1 @@
+"""OpenSpiel's games as worlds. They need `pip install open_spiel`."""
