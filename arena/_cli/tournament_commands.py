@@ -76,6 +76,7 @@ def _show_ratings(table: Any, style: Format) -> None:
     if style is Format.table:
         idle = ["run", "snapshot", "nodes", *["forfeits"] * (not table["forfeits"].any())]
         idle += ["rules"] * (table["rules"].nunique() == 1)
+        idle += ["bound"] * ("eelo" not in table)
         table = table.drop(columns=idle).set_index("label").rename_axis("player")
     console.show(table, style)
 

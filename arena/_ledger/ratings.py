@@ -54,7 +54,8 @@ def list_runs() -> list[str]:
 
 def as_record(metadata: Mapping[str, Any], rating: Rating) -> tuple[Any, Any, tuple[float, float]]:
     """Returns a snapshot's rating as a row of a channel."""
-    return metadata["_created"], step_of(metadata), (rating["eelo"], rating.get("stderr", 0))
+    value = stored_ratings.value_of(rating)
+    return metadata["_created"], step_of(metadata), (value, rating.get("stderr", 0))
 
 
 def list_logged(run: str, channel: str, **options: bool) -> list[Any]:
@@ -65,8 +66,8 @@ def list_logged(run: str, channel: str, **options: bool) -> list[Any]:
     with stored_ratings.substitute_ratings({(run, channel): only_logged}):
         found = stats.records(run, channel, **options).reindex(columns=["at", "step", "μ", "σ"])
     return [
-        (at, None if pd.isna(step) else step, (eelo, error))
-        for at, step, eelo, error in found.itertuples(index=False)
+        (at, None if pd.isna(step) else step, (value, error))
+        for at, step, value, error in found.itertuples(index=False)
     ]
 
 
@@ -126,7 +127,7 @@ def publish(
     Ratings that `versions` outdate are withdrawn. `book` is the file name of the tournament's
     openings, and their `conditions.digest_book`.
     """
-    channel, versions = stored_ratings.channel_of(anchor_name), versions or Versions()
+    channel, versions = stored_ratings.channel_of(anchor_name, fitter.unit), versions or Versions()
     refitter = Refitter(fitter.ledger, fitter, versions)
     game, _, digest = fitter.rules.partition(BOOK_MARK)
     if entries:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -23,6 +24,11 @@ from .versions import Versions
 
 Rating = dict[str, Any]
 TERMS = "error_terms"  # in a rating: what gives its error against other snapshots
+
+
+def find_unit(rules: str) -> str:
+    """Returns what a league is rated in: `score` or `eelo`."""
+    return "score" if conditions.is_scored(rules) else "eelo"
 
 
 def _own_conditions(run: str) -> Conditions:
@@ -57,6 +63,7 @@ class Fitter:
 
     def __init__(self, ledger: Ledger, rules: str, anchor: str, names: Mapping[str, str]) -> None:
         self.ledger, self.rules, self.anchor, self.names = ledger, rules, anchor, names
+        self.unit = find_unit(rules)
         self._fitted: tuple[pd.DataFrame, Fit] | None = None
 
     def fit(self) -> Fit | None:
@@ -72,7 +79,7 @@ class Fitter:
         return self._fitted[1]
 
     def ratings(self) -> dict[str, dict[str, Any]]:
-        """Returns eelo, stderr, games and bound, by id, for each player tied to the anchor."""
+        """Returns `unit`, stderr, games and bound, by id, for each player tied to the anchor."""
         if (fit := self.fit()) is None:
             return {}
         rows: Any = fit.table.dropna().to_dict("index")
@@ -89,7 +96,10 @@ class Fitter:
             return {}
         rows = [names[player] for player in ids]
         terms = quasi_variances.split_covariance(fit.covariance().loc[rows, rows].to_numpy())
-        return dict(zip(ids, terms.round(5).tolist(), strict=True))
+        digits = 5
+        if self.unit == "score" and (largest := abs(terms).max()) > 0:  # its units may be any size
+            digits -= math.ceil(math.log10(largest))
+        return dict(zip(ids, terms.round(digits).tolist(), strict=True))
 
     def forget(self) -> None:
         """Frees the fit's memory, when more games are about to outdate it."""

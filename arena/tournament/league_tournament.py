@@ -229,6 +229,8 @@ class LeagueTournament:
     def run(self, failures: dict[str, str]) -> pd.DataFrame:
         """Plays, publishes and returns the ratings. Players that fail are added to `failures`."""
         book, failed = self._book, self._failed
+        if self._runner.progress:
+            _say(standings.describe_scores(book.rules))
         self._runner.enter(book, self._everyone)
         self._play()
         self._runner.check_cut_offs(self._league, book, list(self._players))

@@ -13,13 +13,12 @@ import pandas as pd
 from tracking import runs
 
 from .. import _labels
-from .._ledger import Fitter, Ledger
+from .._ledger import Fitter, Ledger, conditions
 from .._ledger.long_games import CUT_OFF, RANDOM_OPENING
 from ..agents.protocol import RESIGNED
 from ..ratings import Fit, RatingWarning
 from .players.player import Player
 
-COLUMNS = ["player", "run", "snapshot", "nodes", "eelo", "stderr", "games", "bound"]
 # A tournament plays both seats alike, and has no first_move option to advise.
 _EVEN_THE_SEATS = "an interrupted job left them so, and running it again evens them"
 
@@ -42,6 +41,12 @@ def _warn_of_caveats(fit: Fit, rules: str, players: Sequence[Player]) -> None:
             caveat = dataclasses.replace(caveat, advice=_EVEN_THE_SEATS)
         message = _labels.relabel_message(str(caveat), labels)
         warnings.warn(f"{message} The league is {rules}.", RatingWarning, 3)
+
+
+def describe_scores(rules: str) -> str:
+    """Returns a line on what a league's scores are, if they are not simply its returns."""
+    line = f"{rules} is not zero-sum, so a score is a player's return less its opponent's."
+    return line * conditions.is_difference(rules)
 
 
 def report_forfeits(
@@ -75,7 +80,8 @@ def tabulate_league(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
         rows = [
             (p.name, p.run, p.idx, p.nodes, *rated[p.id].values()) for p in players if p.id in rated
         ]
-    found = pd.DataFrame(rows, columns=COLUMNS).astype({"snapshot": "Int64", "nodes": "Int64"})
+    columns = ["player", "run", "snapshot", "nodes", fitter.unit, "stderr", "games", "bound"]
+    found = pd.DataFrame(rows, columns=columns).astype({"snapshot": "Int64", "nodes": "Int64"})
     found.insert(1, "rules", rules)
     lost = report_forfeits(ledger, rules, names)
     found["forfeits"] = [sum(n for name, _, n in lost if name == p) for p in found["player"]]
@@ -84,7 +90,7 @@ def tabulate_league(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
     if opened := count_random_openings(ledger, rules):
         ids = {player.name: player.id for player in players}
         found["random_openings"] = [opened.get(ids[name], 0) for name in found["player"]]
-    return found.sort_values("eelo", ascending=False, kind="stable").set_index("player")
+    return found.sort_values(fitter.unit, ascending=False, kind="stable").set_index("player")
 
 
 def join_leagues(leagues: Sequence[tuple[pd.DataFrame, Collection[str]]]) -> pd.DataFrame:
@@ -93,6 +99,9 @@ def join_leagues(leagues: Sequence[tuple[pd.DataFrame, Collection[str]]]) -> pd.
     Each table comes with the names of its ladder's rungs.
     """
     found = pd.concat(table for table, _ in leagues)
+    for unit in ("eelo", "score") if {"eelo", "score"} <= {*found} else ():
+        values = found.pop(unit)
+        found.insert(list(found).index("stderr"), unit, values.to_numpy())
     if "random_openings" in found:
         found["random_openings"] = found["random_openings"].fillna(0).astype(int)
     is_rung = np.concatenate([table.index.isin(rungs) for table, rungs in leagues])
