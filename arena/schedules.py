@@ -93,7 +93,8 @@ def adaptive(
 
     It minimises the weighted sum of the ratings' variances, with each player's opponents drawn from
     a wide band so that the scale is not stretched. Call it again after playing, each time for about
-    a third as many games as there have been.
+    a third as many games as there have been. In a game with scores no opponent tells more than
+    another, so the band takes in everyone.
 
     Args:
         names: The players' names, at least two. A run's snapshots pair best if they are in order.

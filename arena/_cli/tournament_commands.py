@@ -85,7 +85,11 @@ def play(
     context: Context,
     selection: Annotated[list[str] | None, Argument(help=SELECTION)] = None,
     games: Annotated[
-        int, Option(help="Games for each ordered pair. Over 50 snapshots adapt, unless given.")
+        int,
+        Option(
+            help="Games for each ordered pair. Unless given, short games with scores play "
+            "more, and over 50 snapshots fewer."
+        ),
     ] = 64,
     snapshots: Annotated[
         int | None, make_option("At most so many of each run, evenly spread.")
@@ -100,7 +104,7 @@ def play(
     ] = None,
     against: Annotated[list[str] | None, make_option("A gauntlet's opponents; repeatable.")] = None,
     target_error: Annotated[
-        float | None, make_option("Adapt until no error is above this.")
+        float | None, make_option("Adapt until no error is above this, in eElo or score.")
     ] = None,
     budget: Annotated[
         int | None, make_option("Adapt until this many games in all.", "a round robin's")
@@ -168,7 +172,9 @@ def match(
 def watch(
     context: Context,
     run: Annotated[str, Argument(help="A run's name, or -1 for the newest.")],
-    games: Annotated[int, Option(help="Games from each seat against the nearest rungs.")] = 32,
+    games: Annotated[
+        int, Option(help="From each seat against each near opponent; more with scores.")
+    ] = 32,
     every: Annotated[float, Option(help="The fewest seconds between ratings.")] = 5.0,
     once: Annotated[bool, Option("--once", help="Rate the newest weights, and stop.")] = False,
     anchor: Anchor = None,
@@ -180,8 +186,14 @@ def watch(
 ) -> None:
     """Rates a run's newest weights against the ladder, until it ends."""
     watcher = _call("watch", context)
-    for eelo, error in [watcher.once()] if once else watcher:
-        print(f"{eelo:.2f} ± {error:.2f}", flush=True)
+    from ..ratings.fitting import count_decimals
+    from ..tournament.standings import describe_scores
+
+    if note := describe_scores(watcher._league.rules):
+        console.say(note)
+    for rating, error in [watcher.once()] if once else watcher:
+        digits = count_decimals(error) if watcher.unit == "score" else 2
+        print(f"{rating:.{digits}f} ± {error:.{digits}f}", flush=True)
 
 
 def probe(

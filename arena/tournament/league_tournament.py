@@ -100,6 +100,7 @@ class LeagueTournament:
         self._selected, self._opponents = snapshots or extras, [*opponents, *extras]
         # With no ladder, the anchor is one of the players.
         laddered = len(self._rungs) > 1 or self._rungs[0].family == REFERENCE
+        laddered &= not schedule.is_scored  # where no rung is nearer than another
         self._laddered = laddered and schedule.ladder != "off" and bool(league.snapshots)
         self._schedule = schedule if self._laddered else replace(schedule, ladder="full")
         named: dict[str, Player] = {}
@@ -142,7 +143,7 @@ class LeagueTournament:
         if first:
             later = schedule.guess_later_games(roles, self._fitter, played, totals)
             what = f"{_count_games(games):,} games"
-            if schedule.budget and not schedule.target_error:
+            if schedule.kind == "adaptive" and schedule.may_spend_budget:
                 what = f"up to {_count_games(games + later):,} games"
             elif schedule.kind == "adaptive":
                 what = f"about {_round_count(games + later):,} games"
@@ -175,11 +176,13 @@ class LeagueTournament:
         without = games.drop(index=rungs, columns=rungs, errors="ignore")
         estimate = self._forecast.estimate_seconds
         slow_ladder = estimate(without) < estimate(games) / 2 and self._rungs[-1].cost > CHEAP
+        target = "ERROR" if self._schedule.is_scored else 0.3
         ways = {
             "fewer --snapshots of each run": len(self._league.snapshots) > LARGEST_ROUND_ROBIN,
             "--ladder near": self._schedule.ladder == "full" and self._laddered,
             "a lower zero point (--anchor reference-64)": slow_ladder and self._laddered,
-            "an adaptive schedule (--target-error 0.3, or --budget GAMES)": kind != "adaptive",
+            f"an adaptive schedule (--target-error {target}, or --budget GAMES)": kind
+            != "adaptive",
             "a gauntlet (--against RUNS)": kind == "round-robin" and bool(self._league.snapshots),
             "fewer --games": kind != "adaptive",
             "a smaller --budget": kind == "adaptive" and not self._schedule.to_precision,

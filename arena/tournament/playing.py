@@ -30,7 +30,6 @@ from .players import leagues
 from .players.ladders import FixedPlayers, Opponent, Players, as_list, pair_with_names
 from .players.recognition import Recognizer
 from .rounds import EVERY_GAME, RoundRunner, connect_executor
-from .scheduling import adaptive_rounds
 from .scheduling.schedule import Schedule
 
 _GAMES = DefaultInt(64)
@@ -75,6 +74,10 @@ def play(
     anchor. Those with other `nodes`, `precision`, `greedy` or `openings` than the run's own are
     kept beside them, and `arena.analysis` takes the same keywords. docs/playing.md has more.
 
+    A game with scores is rated by mean return, in its own units, and its channel is `score-random`
+    or `score-ANCHOR`. If it is not zero-sum, a return counts less the opponent's. All its rungs
+    play in full, and a pair that a kill left with more games from one seat is evened up.
+
     In a book of over 100 openings each pair takes long strides, and the order of the lines does not
     matter. A PGN book's variations are left out, and of EPD's operations only `hmvc` and `fmvn` are
     read. A position may be followed by moves, as in `FEN moves e2e4`. The rungs' games that come
@@ -88,7 +91,9 @@ def play(
             play `game` among themselves.
         games: The games for each ordered pair. If neither this nor another option says how many to
             play, a league of over 50 snapshots plays an adaptive schedule instead, until
-            neighbours' gaps are known to ±0.25 eElo, which is two standard errors.
+            neighbours' gaps are known to ±0.25 eElo, which is two standard errors. With scores the
+            default is up to 1,024, as many as make 8,192 moves of random play, and in such a large
+            league each player has the games of 16 opponents, spread over up to 256.
         snapshots: The most snapshots of each run to play, evenly spread, with its first and its
             last. With 1 it is the last, and with None all.
         nodes: The counts of search nodes to enter each selected snapshot at. None is its run's
@@ -102,7 +107,7 @@ def play(
             or else `gauntlet` if there is `against`, or else as `games` says.
         against: A selection of runs whose snapshots are opponents. Their ratings are not published.
         target_error: An adaptive schedule stops when no selected snapshot's standard error is
-            above this, in eElo. With None it spends its budget.
+            above this, in eElo or in a scored game's units. With None it spends its budget.
         budget: An adaptive schedule stops when the selected snapshots have had this many games in
             a league, counting those already in the ledger. None is as many as in a round robin.
         ladder: `near` plays only the games against rungs that the errors need, and takes those
@@ -145,10 +150,11 @@ def play(
         players come first, and then the ladder's rungs; both go by league, best first. `rules`
         names the league. `run`, `snapshot` and `nodes` are blank for other players. `eelo`,
         `stderr` and `games` are the rating, and `bound` is `lower` or `upper` if that is only a
-        bound. `forfeits` counts games forfeited, but not resigned. `step` is there if any snapshot
-        has one. If greedy policies have met, `random_openings` counts the games that began with
-        random moves. `label` is a short name such as `lr=0.01 #3`, made of what differs among this
-        table's runs.
+        bound. A game with scores has `score` in place of `eelo`, and a table of both kinds has both
+        columns. `forfeits` counts games forfeited, but not resigned. `step` is there if any
+        snapshot has one. If greedy policies have met, `random_openings` counts the games that began
+        with random moves. `label` is a short name such as `lr=0.01 #3`, made of what differs among
+        this table's runs.
 
     Raises:
         TournamentError: If some players failed. It is raised after the rest have been rated, and
@@ -192,18 +198,14 @@ def play(
             f"The selection plays {found[0].rules}, and its opponents {opposing[0].rules}; "
             "pick runs of one game and board size."
         )
-    plans = [plan.adapt_to_size(len(league.snapshots)) for league in found]
-    for league, suited in zip(found, plans, strict=True):
-        if progress and suited.to_precision:
-            print(
-                f"{league.rules}: {len(league.snapshots):,} snapshots, so playing an adaptive "
-                f"schedule until neighbours' gaps are known to ±{adaptive_rounds.GAP} eElo; "
-                "--games gives a round robin.",
-                file=sys.stderr,
-            )
     ledger = Ledger(files.root(create=True) / LEDGER)
     recognizer = Recognizer(ledger, hardware.list_devices("cpu" if scheduler else device)[0])
     found = list(map(recognizer.identify_game, found))
+    plans = list(map(plan.adapt_to_league, found))
+    for league, suited in zip(found, plans, strict=True):
+        if progress and (shortcut := suited.describe_shortcut()):
+            size = f"{league.rules}: {len(league.snapshots):,} snapshots"
+            print(f"{size}, so playing {shortcut}; --games gives a round robin.", file=sys.stderr)
     books = list(map(Openings(openings).make_book, found))  # a bad one is refused before any game
     rules = [book.rules for book in books]
     output = None if export is None else exporting.prepare_output(export, rules)

@@ -67,6 +67,7 @@ class Rater:
     def __init__(self, league: League, games: int, device: torch.device) -> None:
         self._league, self._games, self._device = league, games, device
         self._ledger, self._rules = Ledger(), league.ledger_rules
+        self._is_scored = league.traits.has_scores
 
     def _lacks(self, totals: pd.DataFrame) -> bool:
         return bool((self._ledger.games(self._rules, list(totals.index)) < totals).any(axis=None))
@@ -82,7 +83,8 @@ class Rater:
                 raise AgentError(players[player].name, reason)
 
     def _join_rungs(self, rungs: dict[str, Player]) -> None:
-        if not self._lacks(totals := link_rungs(list(rungs), self._games)):
+        link = schedules.round_robin if self._is_scored else link_rungs
+        if not self._lacks(totals := link(list(rungs), self._games)):
             return
         self._ledger.enter(ladder := list(rungs.values()))
         self._ledger.add(self._rules, SEED, read_shipped_games(self._rules, ladder))
@@ -107,10 +109,26 @@ class Rater:
                 placed.append(newest)
         return [others[player] for player in placed]
 
+    def _spread_snapshots(self, rungs: dict[str, Player], earlier: list[Player]) -> list[Player]:
+        """Returns a few snapshots from all along the run, after their round robin with the rungs.
+
+        A tournament's score is a mean over the whole run, and no opponent tells more for being
+        near. The stride doubles as the run grows, so that most of their games serve again.
+        """
+        others, field = [player for player in earlier if player.id not in rungs], dict(rungs)
+        while len(others) > _MOST_SNAPSHOTS:
+            others = others[::2]
+        for player in others:
+            with contextlib.suppress(AgentError):  # a damaged snapshot is not these weights' fault
+                wider = field | {player.id: player}
+                self._record(wider, schedules.round_robin(wider, self._games))
+                field = wider
+        return list(field.values())[len(rungs) :]
+
     def rate(
         self, agent: Agent, opponents: list[Player], earlier: list[Player], seed: int
     ) -> tuple[float, float]:
-        """Returns an agent's eElo and error, from games with `opponents` and `earlier` snapshots.
+        """Returns an agent's rating and error, from games with `opponents` and `earlier` snapshots.
 
         Rungs and networks do not quite share one scale, so a rating from rungs alone would differ
         from a tournament's. The fit takes in all of the league's games, as a tournament's does.
@@ -119,7 +137,8 @@ class Rater:
         rungs = {rung.id: rung for rung in opponents}
         before, agents = ledger.fingerprint(rules), {_SUBJECT: agent}
         self._join_rungs(rungs)
-        snapshots = self._place_snapshots(rungs, earlier)
+        choose = self._spread_snapshots if self._is_scored else self._place_snapshots
+        snapshots = choose(rungs, earlier)
         if ledger.fingerprint(rules) != before:
             ratings.refresh()
         agents |= {player: rung.load(self._device) for player, rung in rungs.items()}
@@ -138,4 +157,8 @@ class Rater:
             return both
 
         loaded = [snapshot.id for snapshot in snapshots if snapshot.id in agents]
-        return place_player(_SUBJECT, list(rungs), loaded, self._games, play)
+        if not self._is_scored:
+            return place_player(_SUBJECT, list(rungs), loaded, self._games, play)
+        everything = play(schedules.gauntlet([_SUBJECT], [*rungs, *loaded], self._games))
+        table = fitting.fit_without_warnings(everything, opponents[-1].id).table
+        return float(table.score[_SUBJECT]), float(table.stderr[_SUBJECT])

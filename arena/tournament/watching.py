@@ -28,14 +28,18 @@ from .. import _loading, _registry
 from .._errors import ArenaError, check_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger, ratings, watched
+from .._ledger.refitting import find_unit
+from .._params import Default, DefaultInt
 from .players import leagues, trial
 from .players.ladders import FixedPlayers, Opponent, Players, pair_with_names
 from .players.player import Player, make_snapshot_players
 from .players.recognition import Recognizer
 from .quick_ratings import Rater
+from .scheduling import scored_games
 from .scheduling.schedule import check_ladder
 
 _POLL_SECONDS = 0.5
+_GAMES = DefaultInt(32)
 
 
 def _find_newest_weights(run: str) -> tuple[pd.Timestamp, int | None] | None:
@@ -56,17 +60,19 @@ class Watcher:
     `watch(run).once()` rates it now.
 
     The weights are those of the newest snapshot or of `tracking.storage.save_latest`, whichever is
-    later. Each rating goes to the anchor's channel, such as `elo-reference`, at the time that they
-    were saved.
+    later. Each rating goes to the anchor's channel, such as `elo-reference` or `score-random`, at
+    the time that they were saved.
 
     The weights play two games from each seat against every rung and up to six earlier snapshots,
-    before the nearest are chosen. It rates in the run's own conditions. The background process
-    never outlives yours, and rates the last weights when the block ends.
+    before the nearest are chosen. In a game with scores they meet every rung, and up to six
+    snapshots from all along the run, alike. It rates in the run's own conditions. The background
+    process never outlives yours, and rates the last weights when the block ends.
 
     Args:
         run: A run's name, a unique part of one, or a position such as -1 for the newest.
         games: The games from each seat against each of the five nearest rungs, and of the two
-            nearest earlier snapshots.
+            nearest earlier snapshots. With scores it is against each opponent, and the default is
+            that of `arena.play`.
         every: The fewest seconds between the starts of two ratings.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
         anchor: The player at 0, as `arena.play` takes it. The reference player is slow on a game
@@ -78,6 +84,7 @@ class Watcher:
 
     Attributes:
         run: The run's full name.
+        unit: What its ratings are in: `eelo`, or `score` if its game has scores.
 
     Example:
         ```python
@@ -92,7 +99,7 @@ class Watcher:
     def __init__(
         self,
         run: str | int,
-        games: int = 32,
+        games: int = _GAMES,
         every: float = 5.0,
         device: str | torch.device = "cpu",
         *,
@@ -105,8 +112,10 @@ class Watcher:
             raise ArenaError(f"every must be 0 seconds or more, not {every!r}.")
         self.run, self._every = runs.resolve(run), every
         self._games = check_int("games", games, minimum=1)
+        self._has_default_games = isinstance(games, Default)
         self._device = hardware.resolve(device)
         self._league = leagues.make_league(_loading.read_params(self.run))
+        self.unit = find_unit(self._league.rules)
         self._anchor, self._ladder = anchor, check_ladder(ladder)
         self._extras = pair_with_names(players)
         with contextlib.ExitStack() as stack:
@@ -148,7 +157,7 @@ class Watcher:
         """Rates the run's newest weights now, unless its channel already holds their rating.
 
         Returns:
-            Their eElo and its standard error.
+            Their eElo or score, and its standard error.
 
         Raises:
             ArenaError: If the run has saved no weights, or they cannot be played.
@@ -156,7 +165,7 @@ class Watcher:
         with contextlib.ExitStack() as stack:
             opponents = self._start_opponents(stack)
             run, anchor = self.run, opponents[-1]
-            channel = channel_of(anchor.anchor_name)
+            channel = channel_of(anchor.anchor_name, self.unit)
             while True:
                 if (newest := _find_newest_weights(run)) is None:
                     raise ArenaError(
@@ -190,8 +199,10 @@ class Watcher:
                 rating = 0.0, 0.0
             else:
                 seed = zlib.crc32(str(self._tried).encode())
-                rater = Rater(league, self._games, self._device)
-                rating = rater.rate(agent, opponents, earlier, seed)
+                games = self._games
+                if self._has_default_games and self.unit == "score":
+                    games = scored_games.choose_games(league.make_worldfunc())
+                rating = Rater(league, games, self._device).rate(agent, opponents, earlier, seed)
         watched.log_rating(run, channel, rating, self._tried, step)
         return rating
 
@@ -221,7 +232,7 @@ class Watcher:
         A failure to rate any weights but the last is only a warning, unless they fail their trial.
 
         Yields:
-            The eElo and standard error of each newly rated set of weights.
+            The rating and standard error of each newly rated set of weights.
         """
         yield from self._follow(lambda: runs.status(self.run) in ("new", "running"))
         if self._tried is None:

@@ -13,6 +13,7 @@ from ..._ledger import Fitter
 from ...ratings import RatingWarning, pairing
 from ...ratings.pairing import Planner
 from ..players.player import CHEAP
+from . import scored_games
 from .roles import Roles
 
 GAP = 0.25  # eElo: two errors of the gap between neighbours, when the schedule is the default
@@ -33,6 +34,9 @@ _RUNG_PAIR, _SLOW_RUNG, _TIE_ROUND = 64, 128, 256  # games from each seat
 _GROWTH = 0.3  # a round's games on the way to a target or a budget, as a share of those before it
 _LEAST_PER_PLAYER = 8
 _HOPELESS = 4  # a target is given up when the errors' part from chance is this many times smaller
+# With scores: the games for each player that show how far returns vary, and a round's most games as
+# a multiple of those before it. Rounds are few, since each stores its pairs' earlier returns again.
+_FIRST_SCORES, _MOST_GROWTH = 128, 15
 
 
 def _make_planner(roles: Roles, fitter: Fitter, n_openings: int) -> Planner:
@@ -148,12 +152,11 @@ class ToTarget:
         self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
     ) -> np.ndarray:
         """Returns the next round's games, of which there are none if it is time to stop."""
-        before, target, charged = played.to_numpy(), self.target, _mark_charged(roles)
-        n, spent, budget = len(before), before[charged].sum(), self._count_budget(roles)
+        before, target, errors = played.to_numpy(), self.target, None
+        spent, budget = int(before[_mark_charged(roles)].sum()), self._count_budget(roles)
         added = before * 0
         if roles.anchor not in played.index:
             return added
-        more, weights = max(_GROWTH * spent, _LEAST_PER_PLAYER * n), pd.Series(1, roles.selected)
         if target:
             errors = _list_errors(roles, fitter)
             worst = f"is {errors.max():.3g}" if errors.max() < np.inf else "is unbounded"
@@ -164,25 +167,68 @@ class ToTarget:
                 why = "one scale does not fit these players; more games will not help"
                 warnings.warn(f"{missed} {why}.", RatingWarning, 1)
                 return added
-            # Errors go as one over the root of the games, and well-chosen games do better.
-            needed = spent * (min(errors.max() / target, 2) ** 2 - 1) / 2
-            more = max(min(max(more, spent), needed), more / 4)
-            weights = (errors.clip(upper=3) / min(errors.max(), 3)) ** 4
         if (rounds := (budget - spent) // 2) > 0:
-            importance = weights[~weights.index.duplicated()].reindex(played.index).fillna(0)
-            anchor, wanted = played.index.get_indexer([roles.anchor])[0], int(more) // 2
-            planned = _make_planner(roles, fitter, n_openings).shrink_errors(
-                wanted, anchor, importance.to_numpy(), batch=_choose_batch(wanted, n)
-            )
-            added = _fit_budget(np.triu(planned), charged, rounds)
+            added = self._choose_games(roles, fitter, played, n_openings, errors, spent, rounds)
         if target and not added.any():
             spent_all = f"the budget of {budget:,} games is spent; raise it to go on"
             why = spent_all if rounds <= 0 else "the games only repeat; give openings"
             warnings.warn(f"{missed} {why}.", RatingWarning, 1)
         return added
 
+    def _choose_games(
+        self,
+        roles: Roles,
+        fitter: Fitter,
+        played: pd.DataFrame,
+        n_openings: int,
+        errors: pd.Series | None,
+        spent: int,
+        most: int,
+    ) -> np.ndarray:
+        """Returns a round's games, of which at `most` so many from each seat are charged."""
+        n = len(played)
+        more, weights = max(_GROWTH * spent, _LEAST_PER_PLAYER * n), pd.Series(1, roles.selected)
+        if errors is not None:
+            # Errors go as one over the root of the games, and well-chosen games do better.
+            needed = spent * (min(errors.max() / self.target, 2) ** 2 - 1) / 2
+            more = max(min(max(more, spent), needed), more / 4)
+            weights = (errors.clip(upper=3) / min(errors.max(), 3)) ** 4
+        importance = weights[~weights.index.duplicated()].reindex(played.index).fillna(0)
+        anchor, wanted = played.index.get_indexer([roles.anchor])[0], int(more) // 2
+        planned = _make_planner(roles, fitter, n_openings).shrink_errors(
+            wanted, anchor, importance.to_numpy(), batch=_choose_batch(wanted, n)
+        )
+        return _fit_budget(np.triu(planned), _mark_charged(roles), most)
+
     def may_level(self, roles: Roles, level: np.ndarray) -> bool:
         return level[_mark_charged(roles)].sum() <= self._count_budget(roles)
+
+
+class ToScoreTarget(ToTarget):
+    """The same in a game with scores, where it evens out the pairs' games."""
+
+    def estimate_games(self, roles: Roles, played: pd.DataFrame) -> float:
+        """Returns what is left of the budget, since only games can show what a target needs."""
+        return max(self._count_budget(roles) - played.to_numpy()[_mark_charged(roles)].sum(), 0)
+
+    def _choose_games(
+        self,
+        roles: Roles,
+        fitter: Fitter,
+        played: pd.DataFrame,
+        n_openings: int,
+        errors: pd.Series | None,
+        spent: int,
+        most: int,
+    ) -> np.ndarray:
+        before, charged = played.to_numpy(), _mark_charged(roles)
+        if errors is not None:
+            more = _FIRST_SCORES * len(played)
+            if errors.max() < np.inf:
+                growth = min((_SPARE * errors.max() / self.target) ** 2 - 1, _MOST_GROWTH)
+                more = max(more, growth * spent)
+            most = min(most, int(more) // 2)
+        return scored_games.spread_deals(roles, before, charged, most)
 
 
 def _mark_charged(roles: Roles) -> np.ndarray:

@@ -13,7 +13,9 @@ from ... import schedules
 from ..._errors import ArenaError, check_int
 from ..._ledger import Fitter
 from ..._params import Default
-from .adaptive_rounds import ToPrecision, ToTarget
+from ..players.leagues import League
+from . import scored_games
+from .adaptive_rounds import GAP, ToPrecision, ToScoreTarget, ToTarget
 from .near_ladder import NearLadder
 from .roles import Roles
 
@@ -39,7 +41,10 @@ class Schedule:
     ladder: str
     is_default: bool = False
     """Whether nothing says how many games to play, so that the size of the league may."""
+    has_default_games: bool = False
     to_precision: bool = False
+    is_scored: bool = False
+    is_thinned: bool = False  # a large league with scores plays only a part of its round robin
 
     @classmethod
     def from_options(
@@ -64,22 +69,43 @@ class Schedule:
         if against and kind == "round-robin":
             raise ArenaError("A round robin has no one to be against; use the schedule gauntlet.")
         if target is not None and not (isinstance(target, int | float) and 0 < target < math.inf):
-            raise ArenaError(f"The target error must be above 0, in eElo, not {target!r}.")
+            raise ArenaError(f"The target error must be above 0, not {target!r}.")
         budget = None if budget is None else check_int("budget", budget, minimum=2, maximum=2**40)
-        is_default = isinstance(games, Default) and not stops
+        has_default_games = isinstance(games, Default)
+        is_default = has_default_games and not stops
         is_default &= kind == "adaptive" or (kind == "round-robin" and not given)
         games = check_int("games", games, minimum=1, maximum=2**40)
-        return cls(kind, games, target, budget, ladder, is_default)
+        return cls(kind, games, target, budget, ladder, is_default, has_default_games)
 
-    def adapt_to_size(self, snapshots: int) -> Schedule:
-        large = self.is_default and snapshots > LARGEST_ROUND_ROBIN
-        return replace(self, kind="adaptive", to_precision=True) if large else self
+    def adapt_to_league(self, league: League) -> Schedule:
+        """Returns the schedule with what the options leave open suited to a league."""
+        large = self.is_default and len(league.snapshots) > LARGEST_ROUND_ROBIN
+        if not league.traits.has_scores:
+            return replace(self, kind="adaptive", to_precision=True) if large else self
+        games, kind = self.games, "round-robin" if large else self.kind
+        if self.has_default_games:
+            games = scored_games.choose_games(league.make_worldfunc())
+        return replace(self, kind=kind, games=games, is_scored=True, is_thinned=large)
+
+    def describe_shortcut(self) -> str:
+        """Returns the words for what a large league plays in place of a round robin, if it does."""
+        if self.is_thinned:
+            each = 2 * scored_games.FULL_OPPONENTS * self.games
+            return f"about {each:,} games for each, spread evenly over the others"
+        aim = f"an adaptive schedule until neighbours' gaps are known to ±{GAP} eElo"
+        return aim * self.to_precision
+
+    @property
+    def may_spend_budget(self) -> bool:
+        """Whether the budget is the best guess at the games. What a score needs is not known."""
+        return self.is_scored or bool(self.budget and not self.target_error)
 
     @property
     def _rounds(self) -> Any:
         if self.to_precision:
             return ToPrecision(self.ladder == "full")
-        return ToTarget(self.target_error, self.budget, self.games)
+        kind = ToScoreTarget if self.is_scored else ToTarget
+        return kind(self.target_error, self.budget, self.games)
 
     def totals(
         self, roles: Roles, fitter: Fitter, played: pd.DataFrame, n_openings: int
@@ -98,6 +124,8 @@ class Schedule:
                 return played
             return played + rounds.plan(roles, fitter, played, n_openings)
         full = self._plan_full_ladder(roles)
+        if self.is_scored:  # a killed job's deals are played from the other seat too
+            return np.maximum(full, played.T.loc[full.index, full.index] * (full > 0))
         if self.ladder == "full" or (played >= full).all(axis=None):
             return full
         near, ids = self._make_near_ladder(roles, fitter, full), full.index
@@ -112,6 +140,8 @@ class Schedule:
 
     def _plan_full_ladder(self, roles: Roles) -> pd.DataFrame:
         """Returns the totals of a round robin or gauntlet in which every rung plays in full."""
+        if self.is_thinned:
+            return scored_games.thin_round_robin(roles, self.games)
         if self.kind == "round-robin":
             return schedules.round_robin(roles.everyone, self.games)
         rungs = list(roles.ladder)
